@@ -1,0 +1,29 @@
+PYTHON ?= python3
+ARCH ?= gfx90a
+BIN := .venv/bin
+
+.PHONY: demo test test-slow lint pins
+
+demo: .venv/ready
+	$(BIN)/hipbuild wheel hip-probe examples/saxpy.toml --arch "$(ARCH)" --python $(BIN)/python
+
+test: .venv/ready
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+test-slow: .venv/ready
+	$(BIN)/pytest -m slow --capture=no
+
+lint: .venv/ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+pins: .venv/ready
+	$(BIN)/python scripts/pin_toolchain.py
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --editable . --group dev
+	touch $@

@@ -1,0 +1,173 @@
+"""Settings, from flags, HIPBUILD_* variables, and the project's, user's and site's files."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import platformdirs
+
+from hipbuild.documents import Memo, Table, convert_strictly, read_toml
+from hipbuild.errors import InputError
+
+FILE_NAME = "hipbuild.toml"
+
+_Text = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class _Layer(Table, frozen=True):
+    """What one file or variable may set."""
+
+    schema: Literal[1] = 1
+    arch: _Text | tuple[_Text, ...] | None = None
+    python: _Text | None = None
+    rocm: _Text | None = None
+    jobs: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    offline: bool | None = None
+    wheelhouse: _Text | None = None
+    cache_dir: _Text | None = None
+    toolchain_dir: _Text | None = None
+    shared_toolchain_dirs: tuple[_Text, ...] | None = None
+    recipe_dirs: tuple[_Text, ...] | None = None
+    host_compiler: _Text | None = None
+    pass_env: tuple[_Text, ...] | None = None
+    runtime_paths: tuple[_Text, ...] | None = None
+    index_url: _Text | None = None
+    rocm_index: _Text | None = None
+    debian_mirror: _Text | None = None
+    debian_snapshot: _Text | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    project_dir: Path
+    wheelhouse: Path
+    cache_dir: Path
+    toolchain_dir: Path
+    shared_toolchain_dirs: tuple[Path, ...] = ()
+    recipe_dirs: tuple[Path, ...] = ()
+    arch: tuple[str, ...] = ()
+    python: str | None = None
+    rocm: str | None = None
+    jobs: int | None = None
+    offline: bool = False
+    host_compiler: str | None = None
+    pass_env: tuple[str, ...] = ()
+    runtime_paths: tuple[str, ...] = ("/opt/rocm/lib",)
+    index_url: str | None = None
+    rocm_index: str | None = None
+    debian_mirror: str | None = None
+    debian_snapshot: str = "https://snapshot.debian.org/archive/debian"
+
+    @property
+    def memo(self) -> Memo:
+        return Memo(self.cache_dir / "memo")
+
+
+NAMES = tuple(name for name in _Layer.__struct_fields__ if name != "schema")
+
+_FOLDERS = {"wheelhouse", "cache_dir", "toolchain_dir"}
+_FOLDER_LISTS = {"shared_toolchain_dirs", "recipe_dirs"}
+_NAME_OR_PATH = {"python", "rocm", "host_compiler"}
+_URL_OR_FOLDER = {"index_url", "rocm_index", "debian_mirror", "debian_snapshot"}
+BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("0", "false", "no", "off"), False
+)
+
+
+def load_settings(**flags: object) -> Settings:
+    """The settings in force in the current folder. A flag that is None is not set."""
+    project_dir = _find_project(Path.cwd())
+    values: dict[str, Any] = {
+        "wheelhouse": project_dir / "wheels",
+        "cache_dir": platformdirs.user_cache_path("hipbuild"),
+        "toolchain_dir": platformdirs.user_data_path("hipbuild") / "toolchains",
+    }
+    for origin, base, table in _layers(project_dir, flags):
+        layer = convert_strictly(
+            table, _Layer, origin=origin, code="bad-setting", page="docs/settings.md"
+        )
+        for name in NAMES:
+            if (value := getattr(layer, name)) is not None:
+                values[name] = _anchored(name, value, base)
+    settings = Settings(project_dir=project_dir, **values)
+    _check_runtime_paths(settings)
+    return settings
+
+
+def absolute(path: str | Path, base: Path) -> Path:
+    """`path` from `base`, with `~` expanded. Links stay: a venv's Python is one."""
+    joined = base / os.path.expanduser(path)  # noqa: PTH111 (Path's raises for an unknown user)
+    if ".." not in joined.parts:
+        return joined
+    return joined.resolve() if joined.name == ".." else joined.parent.resolve() / joined.name
+
+
+def _find_project(start: Path) -> Path:
+    for folder in (start, *start.parents):
+        if any(os.access(folder / name, os.F_OK) for name in (FILE_NAME, "pyproject.toml")):
+            return folder
+    return start
+
+
+def _layers(project: Path, flags: Mapping[str, object]) -> Iterator[tuple[object, Path, object]]:
+    """Each source of settings, the weakest first: its name, its folder and its table."""
+    site = platformdirs.site_config_dir("hipbuild", multipath=True).split(os.pathsep)
+    for folder in (*map(Path, reversed(site)), platformdirs.user_config_path("hipbuild")):
+        if os.access(file := folder / FILE_NAME, os.F_OK):
+            yield file, folder, read_toml(file, code="bad-setting")
+    if (file := project / "pyproject.toml").is_file():
+        tools = read_toml(file, code="bad-setting").get("tool")
+        if isinstance(tools, dict):
+            yield f"[tool.hipbuild] in {file}", project, tools.get("hipbuild", {})
+    if (file := project / FILE_NAME).is_file():
+        yield file, project, read_toml(file, code="bad-setting")
+    for name in NAMES:
+        if text := os.environ.get(variable := f"HIPBUILD_{name.upper()}"):
+            yield variable, Path.cwd(), {name.replace("_", "-"): _from_variable(name, text)}
+    yield "the arguments", Path.cwd(), {name.replace("_", "-"): flags[name] for name in flags}
+
+
+def _from_variable(name: str, text: str) -> object:
+    if name in _FOLDER_LISTS or name == "runtime_paths":
+        return [part for part in text.split(os.pathsep) if part]
+    if name == "pass_env":
+        return re.findall(r"[^\s,;:]+", text)
+    if name == "jobs" and text.isdecimal():
+        return int(text)
+    if name == "offline":
+        return BOOLEANS.get(text.lower(), text)
+    return text
+
+
+def _anchored(name: str, value: Any, base: Path) -> object:
+    if name in _FOLDERS:
+        return absolute(value, base)
+    if name in _FOLDER_LISTS:
+        return tuple(absolute(folder, base) for folder in value)
+    if name in _NAME_OR_PATH and ("/" in value or (base / value).is_dir()):
+        return str(absolute(value, base))
+    if name in _URL_OR_FOLDER and "://" not in value:
+        return absolute(value, base).as_uri()
+    if name == "arch" and isinstance(value, str):
+        return (value,)
+    return value
+
+
+def _check_runtime_paths(settings: Settings) -> None:
+    private = (settings.cache_dir, settings.toolchain_dir, *settings.shared_toolchain_dirs)
+    for entry in settings.runtime_paths:
+        if ":" in entry or not entry.startswith(("/", "$ORIGIN")):
+            problem = "is not one absolute path"
+        elif any(Path(entry).is_relative_to(folder) for folder in private):
+            problem = "is inside hipbuild's cache or a managed toolchain"
+        else:
+            continue
+        raise InputError(
+            "bad-setting",
+            f"runtime-paths: {entry} {problem}",
+            hint="name the ROCm library folder of the machines that will run the artifact",
+        )

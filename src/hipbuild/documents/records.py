@@ -1,0 +1,79 @@
+"""JSON records. Readers ignore keys that they do not know, and refuse a higher schema."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from hipbuild.errors import InputError, MissingError
+from hipbuild.files import write_atomically
+
+T = TypeVar("T")
+
+SCHEMA = 1
+
+
+class _Header(msgspec.Struct):
+    schema: int
+
+
+def refuse_newer_schema(schema: object, origin: object) -> None:
+    if isinstance(schema, int) and schema > SCHEMA:
+        raise InputError(
+            "newer-schema",
+            f"{origin} has schema {schema}, and this hipbuild reads up to {SCHEMA}",
+            hint="upgrade hipbuild",
+        )
+
+
+def read_record(path: Path, model: type[T]) -> T:
+    content = path.read_bytes()
+    try:
+        refuse_newer_schema(msgspec.json.decode(content, type=_Header).schema, path)
+        return msgspec.json.decode(content, type=model)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise MissingError(
+            "damaged-record",
+            f"{path} is damaged: {error}",
+            hint="restore it from a backup, or delete it and run this again",
+        ) from error
+
+
+def encode_record(record: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record)) + b"\n"
+
+
+def write_record(path: Path, record: object) -> None:
+    write_atomically(path, encode_record(record))
+
+
+def digest_of(value: object) -> str:
+    """A sha256 of structured data that does not depend on the order of its keys."""
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
+
+
+class _Answer(_Header):
+    value: str
+
+
+@dataclass(frozen=True)
+class Memo:
+    """Answers kept in the cache. One that is lost or damaged is simply worked out again."""
+
+    folder: Path
+    read_only: bool = False
+
+    def get(self, *question: object) -> str | None:
+        with suppress(OSError, MissingError, InputError):
+            return read_record(self._path(question), _Answer).value
+        return None
+
+    def put(self, *question: object, answer: str) -> None:
+        if not self.read_only:
+            write_record(self._path(question), _Answer(SCHEMA, answer))
+
+    def _path(self, question: object) -> Path:
+        return self.folder / f"{digest_of(ascii(question))[:32]}.json"

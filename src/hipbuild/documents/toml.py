@@ -1,0 +1,107 @@
+"""TOML as people save it, checked strictly against a model."""
+
+import codecs
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import msgspec.inspect
+
+from hipbuild.documents.records import SCHEMA, refuse_newer_schema
+from hipbuild.errors import InputError, suggest
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+T = TypeVar("T")
+
+_TOML_WORDS = {"object": "table", "str": "string", "int": "integer", "bool": "boolean"}
+
+
+class Table(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
+    """The base of every model that is read from TOML."""
+
+
+def read_text(path: Path, *, code: str) -> str:
+    """The text of a file in UTF-8 or, as Windows tools write it, UTF-16 with a byte order mark."""
+    try:
+        content = path.read_bytes()
+        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return content.decode("utf-16" if wide else "utf-8-sig")
+    except OSError as error:
+        raise InputError(
+            code, f"cannot read {path}: {error.strerror}", hint="check the path and its permissions"
+        ) from error
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            code, f"{path}: line {line} is not UTF-8", hint="save the file as UTF-8"
+        ) from error
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    return tomllib.loads(re.sub(r"\r\n?", "\n", text))
+
+
+def read_toml(path: Path, *, code: str) -> dict[str, Any]:
+    try:
+        return parse_toml(read_text(path, code=code))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            code,
+            f"{path} is not valid TOML: {error}",
+            hint='mend that line; text needs straight quotes, as in name = "value"',
+        ) from error
+
+
+def convert_strictly(data: object, model: type[T], *, origin: object, code: str, page: str) -> T:
+    """Turn parsed TOML into `model`. `page` is the documentation that the hint points to."""
+    if isinstance(data, dict):
+        schema = data.get("schema", SCHEMA)
+        refuse_newer_schema(schema, origin)
+    for place, key, known in _unknown_keys(data, msgspec.inspect.type_info(model), ""):
+        raise InputError(code, f"{origin}: unknown key {place}{key}", hint=suggest(key, known))
+    try:
+        return msgspec.convert(data, model)
+    except msgspec.ValidationError as error:
+        raise InputError(
+            code, f"{origin}: {_in_toml_words(str(error))}", hint=f"see {page} for the format"
+        ) from error
+
+
+def _unknown_keys(
+    data: object, model: msgspec.inspect.Type, place: str
+) -> Iterator[tuple[str, str, list[str]]]:
+    match model, data:
+        case msgspec.inspect.StructType(fields=fields), dict(table):
+            types = {field.encode_name: field.type for field in fields}
+            for key, value in table.items():
+                if key in types:
+                    yield from _unknown_keys(value, types[key], f"{place}{key}.")
+                else:
+                    yield place, key, list(types)
+        case msgspec.inspect.DictType(value_type=value_type), dict(table):
+            for key, value in table.items():
+                yield from _unknown_keys(value, value_type, f"{place}{key}.")
+        case msgspec.inspect.VarTupleType(item_type=item_type), list(items):
+            for item in items:
+                yield from _unknown_keys(item, item_type, place)
+        case msgspec.inspect.UnionType(types=members), _:
+            for member in members:
+                yield from _unknown_keys(data, member, place)
+
+
+def _in_toml_words(message: str) -> str:
+    problem, _, place = message.partition(" - at `$.")
+    problem = problem.replace("Object missing required field", "missing key")
+    problem = problem.replace("Invalid enum value", "cannot be").replace(" | null", "")
+    if problem.startswith("Expected"):
+        problem = re.sub(r"\b(object|str|int|bool)\b", lambda word: _TOML_WORDS[word[0]], problem)
+        problem = "expected" + problem.removeprefix("Expected").replace(" |", " or")
+    problem = problem.replace("`", "")
+    return f"{place.rstrip('`')}: {problem}" if place else problem

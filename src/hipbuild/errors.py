@@ -1,0 +1,71 @@
+"""Every expected failure: what is wrong, what to do about it, and the exit code."""
+
+import difflib
+import errno
+import re
+from collections.abc import Iterable
+from typing import ClassVar
+
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+_URL_QUERY = re.compile(r"(://[^\s?]+)\?[^\s#]+")
+
+
+def redact(text: str) -> str:
+    """Remove user names, passwords and query tokens from the URLs in `text`."""
+    return _URL_QUERY.sub(r"\1", _URL_CREDENTIALS.sub("", text))
+
+
+class HipbuildError(Exception):
+    """A failure that the user can act on. `code` is stable; the wording is not."""
+
+    exit_code: ClassVar[int]
+
+    def __init__(self, code: str, message: str, *, hint: str, detail: str = "") -> None:
+        self.code = code
+        self.message = redact(message)
+        self.hint = redact(hint)
+        self.detail = redact(detail.strip("\n"))
+        super().__init__(self.message)
+
+
+class InputError(HipbuildError):
+    """A flag, setting or recipe is wrong."""
+
+    exit_code = 2
+
+
+class MissingError(HipbuildError):
+    """The machine or the network lacks something."""
+
+    exit_code = 3
+
+
+class BuildError(HipbuildError):
+    """A patch or a build step failed."""
+
+    exit_code = 4
+
+
+class CheckError(HipbuildError):
+    """An artifact does not hold what it should."""
+
+    exit_code = 5
+
+
+def from_os_error(error: OSError) -> MissingError:
+    place = f"{error.filename}: " if error.filename else ""
+    cure = "free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "check that path"
+    return MissingError(
+        "file-system",
+        f"{place}{error.strerror or error}",
+        hint=f"{cure}, or choose other folders with --wheelhouse, HIPBUILD_CACHE_DIR "
+        "and HIPBUILD_TOOLCHAIN_DIR",
+    )
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A hint that names the closest of `known`, or else all of them."""
+    names = sorted(known)
+    if close := difflib.get_close_matches(word.lower(), names, n=1):
+        return f"did you mean {close[0]}?"
+    return f"choose from {', '.join(names)}" if names else "there are none to choose from"

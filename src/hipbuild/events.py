@@ -1,0 +1,71 @@
+"""What the library has to say while it works. It prints nothing; a listener may."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Message:
+    text: str
+    level: Literal["note", "warning"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """The state of one long task. Its title identifies it."""
+
+    title: str
+    unit: Literal["bytes", "steps"]
+    done: int = 0
+    total: int | None = None
+    ended: bool = False
+
+
+Event = Message | Progress
+Listener = Callable[[Event], None]
+Advance = Callable[[int, int | None], None]
+
+
+def _ignore(_event: Event) -> None:
+    return
+
+
+_listener: ContextVar[Listener] = ContextVar("listener", default=_ignore)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def note(text: str) -> None:
+    _listener.get()(Message(text, "note"))
+
+
+def warn(text: str) -> None:
+    _listener.get()(Message(text, "warning"))
+
+
+@contextmanager
+def task(title: str, unit: Literal["bytes", "steps"] = "steps") -> Iterator[Advance]:
+    """Announce a long task, and yield a function that takes (done, total)."""
+    listener = _listener.get()
+    listener(Progress(title=title, unit=unit))
+    try:
+        yield lambda done, total: listener(Progress(title=title, unit=unit, done=done, total=total))
+    finally:
+        listener(Progress(title=title, unit=unit, ended=True))
+
+
+def size_text(size: int) -> str:
+    for unit, scale in (("GB", 10**9), ("MB", 10**6)):
+        if size >= scale:
+            return f"{size / scale:.{1 if size < 10 * scale else 0}f} {unit}"
+    return f"{-(-size // 1000)} kB"

@@ -1,0 +1,89 @@
+"""File operations that stay whole under interruption and concurrency."""
+
+import hashlib
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hipbuild import events
+
+CHUNK = 1 << 20
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(CHUNK):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """An unused name beside `path`, to fill and then move into place. Leftovers are removed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".draft-{secrets.token_hex(8)}")
+    try:
+        yield draft
+    finally:
+        remove(draft)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with draft_of(path) as draft:
+        draft.write_bytes(content)
+        _flush(draft)
+        draft.replace(path)
+
+
+def move_unless_present(draft: Path, path: Path) -> None:
+    """Give a finished draft its name. A file that already has that name stays."""
+    _flush(draft)
+    try:
+        os.link(draft, path)
+    except FileExistsError:
+        pass
+    except OSError:
+        # Some network and FUSE file systems have no hard links.
+        if not path.exists():
+            draft.rename(path)
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+def remove(path: Path) -> None:
+    """Remove a file or a tree, read-only folders included, if it is there."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        for folder, _, _ in os.walk(path):
+            Path(folder).chmod(stat.S_IRWXU)
+        shutil.rmtree(path)
+
+
+@contextmanager
+def locked(lock_file: Path, what: str) -> Iterator[None]:
+    """Hold a lock that the kernel drops if this process dies."""
+    import filelock
+
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(lock_file)
+    try:
+        lock.acquire(timeout=1)
+    except filelock.Timeout:
+        events.note(f"waiting for another hipbuild that is using {what}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,139 @@
+"""The Python to build for, and its torch. Torch is read, never imported."""
+
+import json
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging import tags
+
+from hipbuild import process
+from hipbuild.errors import InputError, MissingError
+
+OLDEST_PYTHON = (3, 9)
+
+# Runs in the user's Python. `libraries` are the LD_LIBRARY_PATH folders that it cannot do without.
+_QUESTION = """
+import sys
+sys.path = [entry for entry in sys.path if entry]
+import importlib.util, json, os, sysconfig
+libraries = [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+if libraries:
+    for module in ("bz2", "ctypes", "hashlib", "lzma", "ssl", "zlib"):
+        try:
+            __import__(module)
+        except ImportError:
+            pass
+    with open("/proc/self/maps") as maps:
+        loaded = {os.path.dirname(line.split(None, 5)[-1]) for line in maps}
+    libraries = [os.path.abspath(f) for f in libraries if os.path.realpath(f) in loaded]
+torch = importlib.util.find_spec("torch")
+print()
+print(json.dumps({
+    "executable": sys.executable,
+    "version": sys.version_info[:2],
+    "implementation": sys.implementation.name,
+    "abiflags": sys.abiflags,
+    "scripts": sysconfig.get_path("scripts"),
+    "libraries": libraries,
+    "torch": list(torch.submodule_search_locations or ()) if torch else [],
+}))
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Torch:
+    version: str
+    hip: tuple[int, int] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interpreter:
+    executable: Path
+    version: tuple[int, int]
+    abi: str
+    scripts_dir: Path
+    torch: Torch | None
+    environment: dict[str, str]
+    """Variables that it needs to start, as a module system's Python does."""
+
+    def can_install(self, wheel_tag: str) -> bool:
+        wheel_tags = tags.parse_tag(wheel_tag)
+        platforms = [tag.platform for tag in wheel_tags]
+        own = "cp{}{}".format(*self.version)
+        return not wheel_tags.isdisjoint(
+            [
+                *tags.cpython_tags(self.version, [self.abi], platforms),
+                *tags.compatible_tags(self.version, own, platforms),
+            ]
+        )
+
+
+def find_interpreter(asked: str | None, project_dir: Path) -> Interpreter:
+    executable = _named(asked) if asked else _default(project_dir)
+    result = process.run([executable, "-c", _QUESTION])
+    try:
+        answer = json.loads(result.stdout.splitlines()[-1])
+        major, minor = answer["version"]
+    except (IndexError, KeyError, TypeError, ValueError):
+        raise InputError(
+            "bad-python",
+            f"{executable} does not run as Python 3",
+            detail=result.stderr[-2000:],
+            hint="name another with --python; if it belongs to a module, load that first",
+        ) from None
+    if answer["implementation"] != "cpython" or (major, minor) < OLDEST_PYTHON:
+        raise InputError(
+            "bad-python",
+            f"{executable} is {answer['implementation']} {major}.{minor}",
+            hint="name a CPython {}.{} or later with --python".format(*OLDEST_PYTHON),
+        )
+    environment = {
+        "LD_LIBRARY_PATH": os.pathsep.join(answer["libraries"]),
+        "PYTHONHOME": os.environ.get("PYTHONHOME", ""),
+    }
+    return Interpreter(
+        executable=Path(answer["executable"]),
+        version=(major, minor),
+        abi=f"cp{major}{minor}{answer['abiflags']}",
+        scripts_dir=Path(answer["scripts"]),
+        torch=_read_torch(Path(answer["torch"][0])) if answer["torch"] else None,
+        environment={name: value for name, value in environment.items() if value},
+    )
+
+
+def _named(asked: str) -> str:
+    if found := shutil.which(Path(asked, "bin/python")) or shutil.which(asked):
+        return str(found)
+    raise InputError(
+        "bad-python",
+        f"there is no Python at {asked}",
+        hint="give --python a program such as python3.12, its path, or the folder of a venv",
+    )
+
+
+def _default(project_dir: Path) -> str:
+    venvs = [os.environ.get("VIRTUAL_ENV"), project_dir / ".venv"]
+    for candidate in (*(f"{venv}/bin/python" for venv in venvs if venv), "python3"):
+        if found := shutil.which(candidate):
+            return found
+    raise MissingError(
+        "missing-python",
+        "there is no active venv, no .venv and no python3 on PATH",
+        hint="name the Python to build for with --python",
+    )
+
+
+def _read_torch(package: Path) -> Torch | None:
+    try:
+        text = (package / "version.py").read_text(errors="replace")
+    except OSError:
+        return None
+    values = dict(re.findall(r"""^(\w+)\s*(?::[^=\n]*)?=\s*['"]([^'"]*)['"]""", text, re.MULTILINE))
+    hip = re.match(r"(\d+)\.(\d+)", values.get("hip", ""))
+    return Torch(
+        version=values.get("__version__", "of unknown version"),
+        hip=(int(hip[1]), int(hip[2])) if hip else None,
+    )

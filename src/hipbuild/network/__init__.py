@@ -1,0 +1,1 @@
+"""Downloads and Python package indexes, reached as the user's own tools would reach them."""

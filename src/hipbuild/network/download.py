@@ -1,0 +1,85 @@
+"""Resumable downloads over HTTP, or from a `file:` URL."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+from hipbuild.events import Advance
+
+if TYPE_CHECKING:
+    import requests
+
+TIMEOUT_SECONDS = 60
+_ATTEMPTS = 3
+
+
+class UnreachableError(Exception):
+    """A URL gave no file. The caller knows what it was for, and so what to advise."""
+
+
+def open_session(certificates: str | None = None) -> "requests.Session":
+    """A session that honours proxy variables, ~/.netrc and the usual certificate variables."""
+    import requests
+
+    session = requests.Session()
+    session.verify = certificates or os.environ.get("SSL_CERT_FILE") or True
+    return session
+
+
+def local_path(url: str) -> Path | None:
+    parts = urlsplit(url)
+    return Path(unquote(parts.path)) if parts.scheme == "file" else None
+
+
+def download(url: str, partial: Path, session: "requests.Session", advance: Advance) -> None:
+    """Complete the file `partial`, which may hold the start of it. The caller checks the hash."""
+    import requests
+
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    if path := local_path(url):
+        if not path.is_file():
+            raise UnreachableError("no such file")
+        shutil.copyfile(path, partial)
+        return
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            _append_rest(url, partial, session, advance)
+        except requests.exceptions.ChunkedEncodingError as error:
+            if not attempts_left:
+                raise UnreachableError("the connection kept breaking off") from error
+        except requests.RequestException as error:
+            raise UnreachableError(explain(error)) from error
+        else:
+            return
+
+
+def _append_rest(url: str, partial: Path, session: "requests.Session", advance: Advance) -> None:
+    have = partial.stat().st_size if partial.exists() else 0
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    with session.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
+        if response.status_code == 416:  # Nothing lies beyond what is here already.
+            return
+        response.raise_for_status()
+        if response.status_code != 206:
+            have = 0
+        length = response.headers.get("Content-Length", "")
+        total = have + int(length) if length.isdecimal() else None
+        with partial.open("ab" if have else "wb") as file:
+            for chunk in response.iter_content(1 << 16):
+                have += file.write(chunk)
+                advance(have, total)
+
+
+def explain(error: "requests.RequestException") -> str:
+    """The cause in a few words. The library's own text repeats the URL, credentials and all."""
+    import requests
+
+    if error.response is not None:
+        return f"HTTP {error.response.status_code} {error.response.reason}"
+    if isinstance(error, requests.exceptions.SSLError):
+        return "the server's certificate is not trusted (SSL_CERT_FILE names others to trust)"
+    if isinstance(error, requests.Timeout):
+        return "the server did not answer in time"
+    return "no connection" if isinstance(error, requests.ConnectionError) else "not a usable URL"

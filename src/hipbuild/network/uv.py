@@ -1,0 +1,72 @@
+"""uv, as hipbuild's installer: the user's indexes, and none of a project's overrides."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipbuild import process
+from hipbuild.config import Settings
+from hipbuild.errors import MissingError
+from hipbuild.network.download import local_path
+from hipbuild.network.indexes import Indexes
+from hipbuild.programs import bundled
+
+# uv's other variables choose what is installed, and where.
+_CONNECTION_VARIABLES = (
+    "UV_HTTP_",
+    "UV_INSECURE_HOST",
+    "UV_KEYRING_PROVIDER",
+    "UV_NATIVE_TLS",
+    "UV_SYSTEM_CERTS",
+)
+
+
+@dataclass(frozen=True)
+class Uv:
+    settings: Settings
+    indexes: Indexes
+
+    def run(self, *arguments: str | Path, stdin: str = "") -> process.Result:
+        command = [bundled("uv"), "--no-config", "--no-progress", "--color=never", *arguments]
+        if arguments[0] == "pip" and self.indexes.no_index:
+            command.append("--no-index")
+        return process.run(command, cwd=Path("/"), env=self._environment(), stdin=stdin.encode())
+
+    def make_venv(self, folder: Path, python: Path) -> Path:
+        """Make a venv that may be moved, and return its Python."""
+        result = self.run("venv", "--no-project", "--relocatable", "--python", python, folder)
+        if not result.ok:
+            raise MissingError(
+                "venv-failed",
+                f"cannot make a venv of {python}",
+                detail=result.stderr,
+                hint="name another Python with --python",
+            )
+        return folder / "bin/python"
+
+    def _environment(self) -> Mapping[str, str]:
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("UV_") or name.startswith(_CONNECTION_VARIABLES)
+        }
+        indexes = self.indexes
+        # Variables, not arguments: URLs may hold passwords, and `ps` shows arguments to all.
+        own = {
+            "UV_CACHE_DIR": str(self.settings.cache_dir / "uv"),
+            "UV_PYTHON_DOWNLOADS": "never",
+            "UV_OFFLINE": "1" if self.settings.offline else None,
+            "UV_DEFAULT_INDEX": indexes.default,
+            "UV_INDEX": " ".join(filter(_may_exist, indexes.extra)),
+            "UV_FIND_LINKS": ",".join(filter(_may_exist, indexes.find_links)),
+            "UV_INDEX_STRATEGY": "unsafe-best-match" if indexes.merged else None,
+            "SSL_CERT_FILE": indexes.certificates,
+        }
+        return inherited | {name: value for name, value in own.items() if value}
+
+
+def _may_exist(url: str) -> bool:
+    """pip passes over a folder that is not there; uv would stop."""
+    path = local_path(url)
+    return path is None or os.access(path, os.R_OK)
