@@ -1,0 +1,34 @@
+"""The table of known processors."""
+
+import functools
+from pathlib import Path
+
+import msgspec
+
+from hipbuild.documents import Table, parse_toml
+
+
+class Processor(Table, frozen=True):
+    mach: int
+    features: tuple[str, ...] = ()
+    products: tuple[str, ...] = ()
+
+
+@functools.cache
+def processors() -> dict[str, Processor]:
+    text = Path(__file__).with_name("targets.toml").read_text(encoding="utf-8")
+    return msgspec.convert(parse_toml(text), dict[str, Processor])
+
+
+def is_listed(processor: str) -> bool:
+    return processor in processors()
+
+
+def processor_with_mach(mach: int) -> str | None:
+    return next((name for name, entry in processors().items() if entry.mach == mach), None)
+
+
+def describe(processor: str) -> str:
+    """As in `gfx90a (MI210, MI250, MI250X)`."""
+    products = processors()[processor].products
+    return f"{processor} ({', '.join(products)})" if products else processor

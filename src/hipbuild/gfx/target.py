@@ -1,0 +1,26 @@
+"""A target id: a processor, and the features that are set."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, order=True)
+class Target:
+    processor: str
+    features: tuple[tuple[str, bool], ...] = ()
+    """In alphabetical order. A feature that is left out means either state."""
+
+    @classmethod
+    def from_id(cls, target_id: str) -> "Target":
+        """Read an id that a compiler or hipbuild wrote. For what people type: `parse_targets`."""
+        processor, *features = target_id.split(":")
+        return cls(processor, tuple(sorted((name[:-1], name[-1:] == "+") for name in features)))
+
+    def __str__(self) -> str:
+        return self.processor + "".join(
+            f":{name}{'+' if on else '-'}" for name, on in self.features
+        )
+
+    @property
+    def folder_name(self) -> str:
+        features = (f"_{name}-{'on' if on else 'off'}" for name, on in self.features)
+        return self.processor + "".join(features)
