@@ -1,0 +1,126 @@
+"""The recipe format. docs/recipes.md describes each key."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from hipbuild.documents import Table
+
+OptionValue = bool | int | str
+
+Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*\Z")]
+Variable = Annotated[str, Meta(pattern=r"^[^=\x00]+$")]
+Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}\Z")]
+Commit = Annotated[str, Meta(pattern=r"^([0-9a-fA-F]{40}|[0-9a-fA-F]{64})\Z")]
+
+
+class Source(Table, frozen=True):
+    git: Text | None = None
+    ref: Text | None = None
+    commit: Commit | None = None
+    pypi: Text | None = None
+    url: Text | None = None
+    sha256: Sha256 | None = None
+    path: Text | None = None
+    subdirectory: Text | None = None
+    version: Text | None = None
+
+    @property
+    def kinds(self) -> list[str]:
+        return [kind for kind in ("git", "pypi", "url", "path") if getattr(self, kind)]
+
+
+class VersionFrom(Table, frozen=True):
+    file: Text
+    pattern: Text
+
+
+class Option(Table, frozen=True):
+    default: OptionValue
+    help: str = ""
+    choices: tuple[int | str, ...] = ()
+
+
+class Condition(Table, frozen=True):
+    """Holds when every key that is given holds."""
+
+    target: Text | tuple[Text, ...] = ()
+    hip: str = ""
+    version: str = ""
+    option: dict[str, OptionValue] = {}
+
+
+class Requires(Table, frozen=True):
+    hip: str = ""
+    components: tuple[Name, ...] = ()
+
+
+class Patch(Table, frozen=True):
+    file: Text
+    sha256: dict[Text, Sha256] = {}
+    when: Condition = Condition()
+
+
+class CMakeStep(Table, frozen=True):
+    define: dict[Variable, OptionValue] = {}
+    env: dict[Variable, str] = {}
+
+
+class WheelStep(CMakeStep, frozen=True):
+    config_settings: dict[Text, str] = {}
+    tag: Annotated[str, Meta(pattern=r"^[a-z0-9_.]+-[a-z0-9_]+\Z")] | None = None
+    exclude: tuple[Text, ...] = ()
+    rename: dict[Text, Text] = {}
+
+
+class Verify(Table, frozen=True):
+    device_code: Literal["jit", "none"] | Annotated[tuple[Text, ...], Meta(min_length=1)]
+    extra_targets: tuple[Text, ...] = ()
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        """Empty where the recipe promises no compiled device code."""
+        return () if isinstance(self.device_code, str) else self.device_code
+
+
+class Override(Table, frozen=True):
+    when: Condition
+    requires: Requires = Requires()
+    cmake: CMakeStep | None = None
+    wheel: WheelStep = WheelStep()
+    verify: Verify | None = None
+
+
+class Recipe(Table, frozen=True, kw_only=True):
+    schema: Literal[1]
+    name: Name
+    kind: Literal["wheel", "binary"]
+    description: str = ""
+    aliases: tuple[Name, ...] = ()
+    version: Text | None = None
+    version_from: VersionFrom | None = None
+    repository: Text | None = None
+    source: Source
+    versions: dict[Text, Source] = {}
+    clean: tuple[Text, ...] = ()
+    options: dict[Name, Option] = {}
+    requires: Requires = Requires()
+    job_memory_gb: Annotated[float, Meta(gt=0)] = 2.0
+    patch: tuple[Patch, ...] = ()
+    cmake: CMakeStep | None = None
+    wheel: WheelStep = WheelStep()
+    verify: Verify
+    override: tuple[Override, ...] = ()
+
+    @property
+    def parts(self) -> "tuple[Recipe | Override, ...]":
+        return (self, *self.override)
+
+    @property
+    def needs_rocm(self) -> bool:
+        """One that promises no compiled device code needs none, unless it asks for it."""
+        return any(
+            part.requires != Requires() or (part.verify and part.verify.patterns)
+            for part in self.parts
+        )

@@ -1,0 +1,64 @@
+"""`{name}` and `{name:format}` in a recipe's values."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from packaging.version import Version
+
+from hipbuild.errors import InputError, suggest
+from hipbuild.gfx import Target
+from hipbuild.recipe.model import OptionValue
+
+# These stand for folders of one build, so they stay out of its key.
+PATH_NAMES = ("build", "clang", "python", "rocm", "source")
+
+_TOKEN = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+
+
+def values_for(
+    targets: Sequence[Target],
+    options: Mapping[str, OptionValue],
+    hip: Version | None,
+    torch_hip: Version | None,
+) -> dict[str, str]:
+    """Every placeholder but the paths."""
+    ids = [str(target) for target in targets]
+    values = {
+        "targets": ";".join(ids),
+        "targets:space": " ".join(ids),
+        "targets:comma": ",".join(ids),
+    }
+    for name, version in (("hip", hip), ("runtime-hip", torch_hip or hip)):
+        if version:
+            major, minor = version.major, version.minor
+            values[name] = f"{major}.{minor}"
+            values[f"{name}:digits"] = f"{major}{minor}"
+            values[f"{name}:tens"] = str(major * 10 + minor)
+    return values | {f"option.{name}": as_text(value) for name, value in options.items()}
+
+
+def as_text(value: OptionValue) -> str:
+    return ("ON" if value else "OFF") if isinstance(value, bool) else str(value)
+
+
+def names_in(templates: Iterable[str]) -> Iterator[str]:
+    for template in templates:
+        yield from (token[1] for token in _TOKEN.finditer(template) if token[1] is not None)
+
+
+def expand(template: OptionValue, values: Mapping[str, str]) -> str:
+    """One pass, so that braces in a value stay text. `{{` and `}}` are literal braces."""
+
+    def value_of(token: re.Match[str]) -> str:
+        if token[1] is None:
+            return token[0][0]
+        if token[1] not in values:
+            raise InputError(
+                "bad-recipe",
+                f"unknown placeholder {token[0]} in {template!r}",
+                hint=suggest(token[0], (f"{{{name}}}" for name in values))
+                + " (a literal brace is doubled: {{)",
+            )
+        return values[token[1]]
+
+    return _TOKEN.sub(value_of, as_text(template))
