@@ -1,0 +1,139 @@
+"""Write the pins of the managed ROCm again, from Debian's unstable and experimental suites.
+
+Run it on Debian, as any user: `make pins`. apt checks the archive's signatures and solves the
+dependencies in a temporary folder, through the machine's own mirror. Nothing is installed.
+"""
+
+import argparse
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from datetime import timedelta
+from email import message_from_string
+from email.message import Message
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+
+from hipbuild.documents import write_record
+from hipbuild.toolchain.debian.archives import apt_archives
+from hipbuild.toolchain.debian.pins import PINS_FILE, Component, Package, Pins
+
+KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+
+COMPILER = "hipcc"
+LIBRARIES = """
+    hipblas hipblaslt hipcub hipfft hiprand hipsolver hipsparse rccl
+    rocblas rocfft rocprim rocrand rocsolver rocsparse rocthrust rocwmma
+"""
+COMPONENTS = {name: f"lib{name}-dev" for name in LIBRARIES.split()} | {
+    "hipify": "hipify-perl",
+    "rocm-cmake": "rocm-cmake",
+}
+
+# The host supplies these: builds use its C and C++ headers, linker and scripting languages.
+FROM_THE_HOST = re.compile(
+    r"binutils|debconf|kmod|pciutils|perl|python3.*|lib32.*|libc6-(dev|i386)"
+    r"|lib(gcc|objc|stdc\+\+)-\d+-dev|.*-base|libc-gconv.*|libsasl2-modules.*|openssl-provider.*"
+)
+# Hundreds of megabytes each, which the thin hip* libraries need to be loaded but not to be linked.
+BACKENDS = re.compile(r"libroc(blas|fft|solver|sparse)\d+")
+# The source packages of what a build may see.
+VISIBLE = re.compile(r"llvm-toolchain|roc|hip|rccl")
+# The snapshot archive imports a few hours after the Release file is signed.
+SNAPSHOT_DELAY = timedelta(hours=12)
+
+
+def solve(mirror: str, state: Path) -> dict[str, Message]:
+    """The control record of every package that apt would install."""
+    for folder in ("lists/partial", "archives/partial", "empty"):
+        (state / folder).mkdir(parents=True)
+    (state / "status").touch()
+    suites = ("unstable", "experimental")
+    (state / "sources.list").write_text(
+        "".join(f"deb [arch=amd64 signed-by={KEYRING}] {mirror} {s} main\n" for s in suites)
+    )
+    options = {
+        "Dir::Etc::SourceList": state / "sources.list",
+        "Dir::Etc::SourceParts": state / "empty",
+        "Dir::State": state,
+        "Dir::State::status": state / "status",
+        "Dir::Cache": state,
+        "APT::Architecture": "amd64",
+        "APT::Install-Recommends": "false",
+    }
+
+    def apt(program: str, *arguments: str) -> str:
+        command = [program, *(f"-o{name}={value}" for name, value in options.items()), *arguments]
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    apt("apt-get", "update", "--error-on=any")
+    plan = apt("apt-get", "-s", "-t", "experimental", "install", COMPILER, *COMPONENTS.values())
+    chosen = map("=".join, re.findall(r"^Inst (\S+) \((\S+)", plan, re.MULTILINE))
+    records = map(message_from_string, apt("apt-cache", "show", *chosen).strip().split("\n\n"))
+    return {record["Package"]: record for record in records}
+
+
+def closure(root: str, records: dict[str, Message], *, to_load: bool) -> set[str]:
+    found, queue = set(), [root]
+    while queue:
+        if (name := queue.pop()) in found:
+            continue
+        found.add(name)
+        for needed in re.findall(r"(?:^|[,|] )([\w.+-]+)", records[name].get("Depends", "")):
+            only_to_load = BACKENDS.fullmatch(needed) and not name.endswith("-dev")
+            if needed in records and not FROM_THE_HOST.fullmatch(needed):
+                queue += [needed] if to_load or not only_to_load else []
+    return found
+
+
+def pin(record: Message) -> Package:
+    return Package(
+        file=record["Filename"],
+        sha256=record["SHA256"],
+        size=int(record["Size"]),
+        installed_size=int(record["Installed-Size"]) * 1024,
+        private=not VISIBLE.match(record["Filename"].split("/")[-2]),
+    )
+
+
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(names))
+
+
+def make_pins(mirror: str) -> Pins:
+    with tempfile.TemporaryDirectory() as folder:
+        records = solve(mirror, Path(folder))
+        release = next(Path(folder).glob("lists/*_experimental_InRelease")).read_text()
+    signed = parsedate_to_datetime(re.findall(r"^Date: (.*)", release, re.MULTILINE)[0])
+    compiler = closure(COMPILER, records, to_load=True)
+    components, used = {}, set(compiler)
+    for name, root in sorted(COMPONENTS.items()):
+        build, load = (closure(root, records, to_load=flag) - compiler for flag in (False, True))
+        components[name] = Component(build=in_order(build), runtime=in_order(load - build))
+        used |= load
+    rocm = re.findall(r"\d+\.\d+\.\d+", records["libamdhip64-dev"]["Version"])[0]
+    return Pins(
+        rocm=rocm,
+        hip=rocm.rpartition(".")[0],
+        snapshot=f"{signed + SNAPSHOT_DELAY:%Y%m%dT%H%M%SZ}",
+        compiler=in_order(compiler),
+        components=components,
+        packages={name: pin(records[name]) for name in sorted(used)},
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mirror", default=next(apt_archives(), None), help="a Debian archive")
+    parser.add_argument("--output", type=Path, default=PINS_FILE)
+    arguments = parser.parse_args()
+    if not arguments.mirror:
+        parser.error("apt has no source for Debian here; give --mirror")
+    pins = make_pins(arguments.mirror)
+    write_record(arguments.output, pins)
+    print(f"pinned {len(pins.packages)} packages of ROCm {pins.rocm} in {arguments.output}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+"""Choose the ROCm for a build: by the user's word, else by torch, else by the machine."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from hipbuild import events
+from hipbuild.config import Settings
+from hipbuild.errors import HipbuildError, MissingError, suggest
+from hipbuild.interpreter import Interpreter
+from hipbuild.recipe import Requires, hip_meets
+from hipbuild.toolchain.candidate import Candidate, describe
+from hipbuild.toolchain.debian import load_pins
+from hipbuild.toolchain.inventory import candidates_for
+from hipbuild.toolchain.model import Toolchain
+from hipbuild.toolchain.torch_hip import TorchHip
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    recipe: str
+    requires: Callable[[Version], Requires]
+    """By HIP version, on which a recipe's conditions may depend."""
+    torch: TorchHip | None
+    trial: Callable[[Toolchain], None]
+
+
+@dataclass(frozen=True)
+class Choice:
+    candidate: Candidate
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{describe(self.candidate)}: {self.reason}"
+
+
+def choose_toolchain(settings: Settings, interpreter: Interpreter, needs: Needs) -> Choice:
+    """Downloads nothing. A ROCm that is on disk must pass its trial to be chosen."""
+    candidates = candidates_for(settings, interpreter.scripts_dir)
+    if needs.torch:
+        candidates = _with_hip_major(candidates, needs.torch, asked=settings.rocm)
+    refusals: list[HipbuildError] = []
+    for candidate in sorted(candidates, key=lambda candidate: _rank(candidate, needs)):
+        try:
+            _check_fit(candidate, needs)
+        except HipbuildError as refusal:
+            refusals.append(refusal)
+            continue
+        for passed_over in refusals:
+            events.note(f"passed over: {passed_over.message}")
+        return Choice(candidate, _reason(candidate, settings, needs))
+    for passed_over in refusals[:-1]:
+        events.note(f"passed over: {passed_over.message}")
+    raise refusals[-1]
+
+
+def _with_hip_major(
+    candidates: Sequence[Candidate], torch: TorchHip, asked: str | None
+) -> list[Candidate]:
+    if fitting := [candidate for candidate in candidates if candidate.hip.major == torch.major]:
+        return fitting
+    release = f"{torch.major}.{'x' if torch.minor is None else torch.minor}"
+    have = ", ".join(dict.fromkeys(f"{c.hip.major}.{c.hip.minor}" for c in candidates))
+    image = f"rocm/dev-ubuntu-22.04:{release}-complete"
+    in_image = f" AMD's image {image} has one." if torch.major < 7 else ""
+    raise MissingError(
+        "no-fitting-toolchain",
+        f"{torch}, and "
+        + (f"--rocm {asked} has HIP {have}" if asked else f"the toolchains here have HIP {have}"),
+        hint=f"install or load ROCm {release}, then add: --rocm /opt/rocm-{release} (or wherever "
+        f"it is).{in_image} To build for another torch, or for none, use --python.",
+    )
+
+
+def _rank(candidate: Candidate, needs: Needs) -> tuple[bool, bool, int]:
+    """What needs no download first. Then torch's own release, an older one, a newer one."""
+    downloads = candidate.download_size(needs.requires(candidate.hip).components) > 0
+    if not needs.torch or needs.torch.minor is None:
+        return downloads, False, 0
+    gap = candidate.hip.minor - needs.torch.minor
+    return downloads, gap > 0, abs(gap)
+
+
+def _check_fit(candidate: Candidate, needs: Needs) -> None:
+    requires = needs.requires(candidate.hip)
+    if not hip_meets(candidate.hip, requires.hip):
+        raise MissingError(
+            "no-fitting-toolchain",
+            f"{needs.recipe} needs HIP {requires.hip}, which {describe(candidate)} is not",
+            hint="name such a ROCm with --rocm; if torch ties you to this one, change torch",
+        )
+    if missing := candidate.lacks(requires.components):
+        raise MissingError(
+            "missing-component",
+            f"{needs.recipe} needs {', '.join(missing)}, which {describe(candidate)} lacks",
+            hint=_cure_for_missing(missing, candidate),
+        )
+    if not candidate.download_size(()):
+        needs.trial(candidate.provide(()))
+
+
+def _cure_for_missing(missing: Sequence[str], candidate: Candidate) -> str:
+    pins = load_pins()
+    if unknown := [name for name in missing if name not in pins.components]:
+        close = suggest(unknown[0], pins.components)
+        return f"name a ROCm that has {unknown[0]} with --rocm; else, {close}"
+    if candidate.origin == "shared":
+        flags = " ".join(f"--component {name}" for name in missing)
+        return f"have its owner run: hipbuild toolchain install {flags}"
+    return f"install their development packages, or use the managed ROCm: --rocm {pins.rocm}"
+
+
+def _reason(candidate: Candidate, settings: Settings, needs: Needs) -> str:
+    if settings.rocm:
+        return f"--rocm or the settings name {settings.rocm}"
+    if needs.torch:
+        return str(needs.torch)
+    if candidate.origin in ("managed", "shared"):
+        return "no torch asks for another, and no other ROCm here fits"
+    return f"no torch asks for another, and it was found by {candidate.origin}"

@@ -1,0 +1,85 @@
+"""Download and unpack a set of packages, with progress."""
+
+import os
+import shutil
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipbuild import events, files
+from hipbuild.errors import MissingError
+from hipbuild.toolchain.debian.archives import Archives
+from hipbuild.toolchain.debian.pins import Package
+from hipbuild.toolchain.debian.unpack import unpack
+
+_MOST_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Batch:
+    home: Path
+    packages: Mapping[str, Package]
+
+    def check_space(self) -> None:
+        begun = sum(deb.stat().st_size for deb in map(self._deb, self.packages) if deb.exists())
+        needed = self._size + sum(p.installed_size for p in self.packages.values()) - begun
+        free = shutil.disk_usage(self.home.parent).free
+        if needed > free:
+            raise MissingError(
+                "no-space",
+                f"the install needs {events.size_text(needed)} in {self.home.parent}, "
+                f"which has {events.size_text(free)} free",
+                hint="free some space, or set HIPBUILD_TOOLCHAIN_DIR to a larger disk",
+            )
+
+    def download(self, archives: Archives) -> None:
+        with events.task("downloading the toolchain", "bytes") as advance:
+            finished = 0
+
+            def advance_file(done: int, _total: int | None) -> None:
+                advance(finished + done, self._size)
+
+            for name, package in self.packages.items():
+                archives.fetch(package, self._deb(name), advance_file)
+                finished += package.size
+                advance(finished, self._size)
+
+    def unpack(self, on_unpacked: Callable[[str], None]) -> None:
+        """In threads, the largest first: xz is the slow part, and it runs without the GIL."""
+        read = dict.fromkeys(self.packages, 0)
+        stopping = threading.Event()
+
+        def unpack_one(name: str) -> str:
+            def on_read(position: int) -> None:
+                read[name] = position
+                if stopping.is_set():
+                    raise InterruptedError
+
+            unpack(self._deb(name), self.home, private=self.packages[name].private, on_read=on_read)
+            read[name] = self.packages[name].size
+            return name
+
+        largest_first = sorted(self.packages, key=lambda name: -self.packages[name].size)
+        pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
+        try:
+            with events.task("unpacking the toolchain", "bytes") as advance:
+                pending = {pool.submit(unpack_one, name) for name in largest_first}
+                while pending:
+                    done, pending = wait(pending, timeout=0.2)
+                    for future in done:
+                        on_unpacked(future.result())
+                        self._deb(future.result()).unlink()
+                    advance(sum(read.values()), self._size)
+        finally:
+            stopping.set()
+            pool.shutdown(cancel_futures=True)
+        files.remove(self.home / "downloads")
+
+    @property
+    def _size(self) -> int:
+        return sum(package.size for package in self.packages.values())
+
+    def _deb(self, name: str) -> Path:
+        return self.home / "downloads" / f"{name}.deb"

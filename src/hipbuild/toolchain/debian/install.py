@@ -1,0 +1,152 @@
+"""One folder with Debian's ROCm: what it holds, and how more gets into it.
+
+A package counts as installed only once its name is in the record, and it gets there last. So an
+interrupted install is not mistaken for a whole one, and the next run does only the rest.
+"""
+
+import platform
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+from packaging.version import Version
+
+from hipbuild import events
+from hipbuild.config import Settings
+from hipbuild.documents import digest_of, read_record, write_record
+from hipbuild.errors import MissingError
+from hipbuild.toolchain import record
+from hipbuild.toolchain.debian import unpack
+from hipbuild.toolchain.debian.archives import Archives
+from hipbuild.toolchain.debian.batch import Batch
+from hipbuild.toolchain.debian.pins import Pins, load_pins
+from hipbuild.toolchain.layouts import read_toolchain
+from hipbuild.toolchain.model import Toolchain
+
+
+class _DebianRecord(record.Record, frozen=True, kw_only=True):
+    location: str
+    """Where the folder was when its programs were pointed at its loader."""
+    unpacked: tuple[str, ...]
+    pins: Pins
+    """Its own copy, so that it stays consistent when a later hipbuild pins other files."""
+
+
+@dataclass
+class DebianToolchain:
+    home: Path
+    settings: Settings
+    state: _DebianRecord
+    read_only: bool = False
+
+    @classmethod
+    def open(cls, home: Path, settings: Settings, *, read_only: bool) -> "DebianToolchain":
+        return cls(home, settings, read_record(home / record.FILE_NAME, _DebianRecord), read_only)
+
+    @classmethod
+    def default(cls, settings: Settings, pins: Pins | None = None) -> "DebianToolchain":
+        """The user's own, whether or not any of it is installed."""
+        pins = pins or load_pins()
+        home = settings.toolchain_dir / f"rocm-{pins.rocm}"
+        with suppress(FileNotFoundError):
+            return cls.open(home, settings, read_only=False)
+        empty = _DebianRecord(provider="debian", location=str(home), unpacked=(), pins=pins)
+        return cls(home, settings, empty)
+
+    @property
+    def pins(self) -> Pins:
+        return self.state.pins
+
+    @property
+    def rocm(self) -> Version:
+        return Version(self.pins.rocm)
+
+    @property
+    def hip(self) -> Version:
+        return Version(self.pins.hip)
+
+    @property
+    def origin(self) -> str:
+        return "shared" if self.read_only else "managed"
+
+    def lacks(self, components: Sequence[str]) -> list[str]:
+        return [
+            name
+            for name in components
+            if name not in self.pins.components or (self.read_only and self._absent([name]))
+        ]
+
+    def download_size(self, components: Sequence[str], /) -> int:
+        return sum(self.pins.packages[name].size for name in self._absent(components))
+
+    def identity(self, components: Sequence[str]) -> dict[str, str]:
+        groups = {"compiler": self.pins.compiler}
+        groups |= {name: self.pins.components[name].build for name in components}
+        return {"rocm": self.pins.rocm, "hip": self.pins.hip} | {
+            group: digest_of([self.pins.packages[name].sha256 for name in names])
+            for group, names in groups.items()
+        }
+
+    def announce(self, components: Sequence[str], *, runtime: bool, verb: str) -> None:
+        if packages := [self.pins.packages[name] for name in self._absent(components, runtime)]:
+            parts = ["the compiler"] * bool(self._absent(()))
+            parts += [name for name in components if self._absent([name], runtime)]
+            events.note(
+                f"{verb} {', '.join(parts)} of ROCm {self.rocm} into {self.home}: "
+                f"{events.size_text(sum(p.size for p in packages))} to download, "
+                f"{events.size_text(sum(p.installed_size for p in packages))} on disk"
+            )
+
+    def provide(self, components: Sequence[str], /, *, runtime: bool = False) -> Toolchain:
+        if self._absent(components, runtime) or self._was_moved():
+            self._check_may_change()
+            with record.lock_for(self.home):
+                with suppress(FileNotFoundError):  # Another process may have done the work by now.
+                    self.state = read_record(self.home / record.FILE_NAME, _DebianRecord)
+                if self._was_moved():
+                    events.note(f"mending {self.home}, which was moved from {self.state.location}")
+                    unpack.point_programs_at_loader(self.home)
+                    self._save(location=str(self.home))
+                if names := self._absent(components, runtime):
+                    self.announce(components, runtime=runtime, verb="installing")
+                    self._install(names)
+        toolchain = read_toolchain(self.home / "usr", rocm=self.rocm)
+        return replace(toolchain, private_dir=self.home / unpack.PRIVATE_DIR)
+
+    def _absent(self, components: Sequence[str], runtime: bool = False) -> list[str]:
+        wanted = self.pins.packages_for(components, runtime=runtime)
+        return [name for name in wanted if name not in self.state.unpacked]
+
+    def _was_moved(self) -> bool:
+        with suppress(OSError):  # The same folder under another name, as with automounts, is fine.
+            return not self.home.samefile(self.state.location)
+        return self.state.location != str(self.home)
+
+    def _check_may_change(self) -> None:
+        if self.read_only:
+            fault = f"was moved from {self.state.location}" if self._was_moved() else "is not whole"
+            raise MissingError(
+                "read-only-toolchain",
+                f"the shared toolchain {self.home} {fault}",
+                hint=f"have its owner run: HIPBUILD_TOOLCHAIN_DIR={self.home.parent} "
+                "hipbuild toolchain install",
+            )
+        if platform.machine() != "x86_64":
+            raise MissingError(
+                "no-fitting-toolchain",
+                f"the managed ROCm is for x86_64, and this machine is {platform.machine()}",
+                hint="name a ROCm for this machine with --rocm",
+            )
+
+    def _save(self, **changes: object) -> None:
+        self.state = msgspec.structs.replace(self.state, **changes)
+        write_record(self.home / record.FILE_NAME, self.state)
+
+    def _install(self, names: list[str]) -> None:
+        batch = Batch(self.home, {name: self.pins.packages[name] for name in names})
+        batch.check_space()
+        self._save()
+        batch.download(Archives(self.settings, self.pins.snapshot))
+        batch.unpack(on_unpacked=lambda name: self._save(unpacked=(*self.state.unpacked, name)))

@@ -1,0 +1,49 @@
+"""The exact files of the managed ROCm. scripts/pin_toolchain.py writes pins.json."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from hipbuild.documents import read_record
+
+PINS_FILE = Path(__file__).with_name("pins.json")
+
+
+class Package(msgspec.Struct, frozen=True, kw_only=True):
+    file: str
+    """Its path below the top of a Debian archive."""
+    sha256: str
+    size: int
+    installed_size: int
+    private: bool
+    """Not ROCm or LLVM, but a library that they need. No build may see it."""
+
+
+class Component(msgspec.Struct, frozen=True, kw_only=True):
+    build: tuple[str, ...]
+    runtime: tuple[str, ...]
+    """Packages that only loading the component needs."""
+
+
+class Pins(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    rocm: str
+    hip: str
+    snapshot: str
+    """A time at which Debian's snapshot archive has every file."""
+    compiler: tuple[str, ...]
+    components: dict[str, Component]
+    packages: dict[str, Package]
+
+    def packages_for(self, components: Sequence[str], *, runtime: bool = False) -> list[str]:
+        names = list(self.compiler)
+        for component in (self.components[name] for name in components if name in self.components):
+            names += component.build + (component.runtime if runtime else ())
+        return list(dict.fromkeys(names))
+
+
+@functools.cache
+def load_pins() -> Pins:
+    return read_record(PINS_FILE, Pins)

@@ -1,0 +1,103 @@
+"""Lay a package out in a toolchain's folder, and make its programs run from there."""
+
+import lzma
+import os
+import shutil
+import tarfile
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from hipbuild import files
+from hipbuild.binaries import ar, read_linkage
+from hipbuild.programs import patchelf
+from hipbuild.toolchain.model import LOADER_NAME
+
+PRIVATE_DIR = "private"
+LIBRARY_DIR = "usr/lib/x86_64-linux-gnu"
+
+_LEFT_OUT = ("usr/share/doc", "usr/share/man", "usr/share/lintian")
+
+
+def unpack(deb: Path, home: Path, *, private: bool, on_read: Callable[[int], None]) -> None:
+    """`on_read` is told how far into `deb` the work has come."""
+    with deb.open("rb") as file:
+        file.seek(next(m.offset for m in ar.members(file) if m.name == "data.tar.xz"))
+        with lzma.open(file) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:
+            for member in archive:
+                if not member.isdir() and (place := _place(member.name, private)):
+                    _extract(archive, member, home, place, lambda: on_read(file.tell()))
+                    if member.isreg() and not private:
+                        _use_private_libraries(home / place, home)
+
+
+def _place(name: str, private: bool) -> PurePosixPath | None:
+    path = PurePosixPath(name)
+    if path.parts[0] != "usr" or ".." in path.parts or any(map(path.is_relative_to, _LEFT_OUT)):
+        return None
+    if not private:
+        return path
+    is_library = str(path.parent) == LIBRARY_DIR and ".so" in path.name
+    return PurePosixPath(PRIVATE_DIR, path.name) if is_library else None
+
+
+def _extract(
+    archive: tarfile.TarFile,
+    member: tarfile.TarInfo,
+    home: Path,
+    place: PurePosixPath,
+    on_chunk: Callable[[], None],
+) -> None:
+    path = home / place
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    if member.issym():
+        target = member.linkname
+        path.symlink_to(
+            os.path.relpath(f"{home}{target}", path.parent) if target[0] == "/" else target
+        )
+    elif member.islnk() and (original := _place(member.linkname, place.parts[0] == PRIVATE_DIR)):
+        shutil.copy(home / original, path)
+    elif content := archive.extractfile(member):
+        with _create(path, executable=bool(member.mode & 0o100)) as output:
+            while chunk := content.read(files.CHUNK):
+                output.write(chunk)
+                on_chunk()
+
+
+def _create(path: Path, *, executable: bool) -> BinaryIO:
+    """The umask decides who else may read it."""
+    return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o777 if executable else 0o666), "wb")
+
+
+def _use_private_libraries(path: Path, home: Path) -> None:
+    if not (linkage := read_linkage(path)):
+        return
+    if linkage.has_interpreter:
+        folders = (os.path.relpath(home / name, path.parent) for name in (PRIVATE_DIR, LIBRARY_DIR))
+        # RPATH, unlike RUNPATH, also serves the libraries that the program loads.
+        patchelf(path, "--force-rpath", "--set-rpath", ":".join(f"$ORIGIN/{f}" for f in folders))
+        patchelf(path, "--set-interpreter", loader_in(home))
+    elif linkage.search_path:
+        # A library with a RUNPATH of its own would ignore the program's.
+        patchelf(path, "--remove-rpath")
+
+
+def loader_in(home: Path) -> Path:
+    return home / PRIVATE_DIR / LOADER_NAME
+
+
+def point_programs_at_loader(home: Path) -> None:
+    """After a move. The loader's path is the only absolute one in a toolchain."""
+    for program in list(_programs(home / "usr")):
+        with files.draft_of(program) as draft:
+            patchelf(program, "--set-interpreter", loader_in(home), "--output", draft)
+            shutil.copymode(program, draft)
+            draft.replace(program)
+
+
+def _programs(folder: Path) -> Iterator[Path]:
+    for path in folder.rglob("[!.]*"):
+        is_executable = not path.is_symlink() and path.is_file() and path.stat().st_mode & 0o100
+        if is_executable and (linkage := read_linkage(path)) and linkage.has_interpreter:
+            yield path

@@ -1,0 +1,63 @@
+"""Where a machine may have ROCm: variables, PATH, AMD's pip SDK, and the usual folders."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from hipbuild import process
+from hipbuild.toolchain.layouts import holds_hip
+
+_VARIABLES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
+_USUAL_FOLDERS = ("opt/rocm", "opt/rocm/core", "opt/rocm/core-*", "opt/rocm-*", "usr")
+
+
+@dataclass(frozen=True)
+class Sighting:
+    root: Path
+    found_by: str
+    rocm: Version | None = None
+    ambient: bool = True
+    """The user's environment points at it, so that environment may also complete it."""
+
+
+def discover(scripts_dir: Path | None, system: Path = Path("/")) -> Iterator[Sighting]:
+    """Each folder that holds HIP, once, those that the user's environment names first."""
+    seen = set()
+    for sighting in _sightings(scripts_dir, system):
+        if holds_hip(sighting.root) and (real := sighting.root.resolve()) not in seen:
+            seen.add(real)
+            yield sighting
+
+
+def _sightings(scripts_dir: Path | None, system: Path) -> Iterator[Sighting]:
+    for variable in _VARIABLES:
+        if folder := os.environ.get(variable):
+            yield Sighting(Path(folder).absolute(), variable)
+    for search in (str(scripts_dir or ""), None):
+        if (program := shutil.which("rocm-sdk", path=search)) and (sdk := ask_sdk(Path(program))):
+            yield sdk
+    if program := shutil.which("hipconfig") or shutil.which("hipcc"):
+        # /usr/bin/hipcc may be a link into /opt/rocm.
+        beside = Path(program).parent.resolve().parent
+        yield Sighting(beside if holds_hip(beside) else Path(program).resolve().parents[1], "PATH")
+    if folder := os.environ.get("CONDA_PREFIX"):
+        yield Sighting(Path(folder), "CONDA_PREFIX")
+    for pattern in _USUAL_FOLDERS:
+        for root in sorted(system.glob(pattern)):
+            yield Sighting(root, "its usual place", ambient=False)
+
+
+def ask_sdk(program: Path) -> Sighting | None:
+    """The development tree of AMD's pip SDK. There is none without `rocm[devel]`."""
+    root = process.run([program, "path", "--root"])
+    if not (root.ok and root.stdout.strip()):
+        return None
+    try:
+        version = Version(process.run([program, "version"]).stdout)
+    except InvalidVersion:
+        return None
+    return Sighting(Path(root.stdout.splitlines()[-1]), "rocm-sdk", version, ambient=False)

@@ -1,0 +1,55 @@
+"""The machine's own C and C++ compilers, whose libstdc++ and glibc an artifact is built on."""
+
+import os
+import platform
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipbuild import process
+from hipbuild.errors import MissingError
+
+_C_TWINS = {"clang++": "clang", "g++": "gcc", "c++": "cc"}
+_HINT = "install g++, or name a compiler in the setting host-compiler (HIPBUILD_HOST_COMPILER)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Host:
+    cxx: Path
+    cc: Path | None
+    compiler_version: str
+    gcc_dir: Path | None
+    """The GCC installation that `cxx` takes libstdc++ from."""
+
+    @property
+    def identity(self) -> dict[str, str]:
+        return {
+            "compiler": self.compiler_version,
+            "cpu": platform.machine(),
+            "libc": os.confstr("CS_GNU_LIBC_VERSION") or "",
+        }
+
+
+def find_host(asked: str | None) -> Host:
+    names = [asked] if asked else ["g++", "c++", "clang++"]
+    if not (found := next(filter(None, map(shutil.which, names)), None)):
+        raise MissingError(
+            "missing-compiler", f"there is no C++ compiler ({', '.join(names)})", hint=_HINT
+        )
+    cxx = Path(found).absolute()
+    english = {**os.environ, "LC_ALL": "C"}
+    version = process.run([cxx, "--version"], env=english)
+    if not (version.ok and version.stdout):
+        raise MissingError(
+            "missing-compiler", f"{cxx} does not run", detail=version.stderr, hint=_HINT
+        )
+    start_file = Path(process.run([cxx, "-print-file-name=crtbegin.o"]).stdout.strip())
+    cc = cxx.with_name(re.sub(r"(clang|g|c)\+\+", lambda name: _C_TWINS[name[0]], cxx.name))
+    return Host(
+        cxx=cxx,
+        cc=cc if cc != cxx and cc.exists() else None,
+        # GCC starts the line with the name that it was called by.
+        compiler_version=version.stdout.splitlines()[0].removeprefix(cxx.name).strip(),
+        gcc_dir=start_file.parent.resolve() if start_file.is_absolute() else None,
+    )

@@ -1,0 +1,115 @@
+"""Read a ROCm from a folder, however AMD or a distribution laid it out."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from packaging.version import Version
+
+from hipbuild.errors import MissingError
+from hipbuild.toolchain.model import Toolchain
+
+_CLANG_DIRS = (
+    "lib/llvm/bin",  # AMD's packages, tarballs and pip SDK
+    "llvm/bin",  # AMD's older packages, Cray
+    "lib64/rocm/llvm/bin",  # Fedora
+    "lib/llvm-*/bin",  # Debian, Ubuntu
+    "bin",  # conda-forge
+)
+_DEVICE_LIBS_BY_CLANG = (
+    "amdgcn/bitcode",
+    "lib*/clang/*/amdgcn/bitcode",
+    "lib*/clang/*/lib/amdgcn/bitcode",
+)
+_DEVICE_LIBS_BY_ROOT = ("amdgcn/bitcode", "lib*/amdgcn/bitcode", "lib/*-linux-gnu/amdgcn/bitcode")
+_LIBRARY_DIRS = ("lib", "lib64", "lib/*-linux-gnu")
+_HIP_VERSION_FILES = ("share/hip/version", "bin/.hipVersion", "include/hip/hip_version.h")
+
+
+def holds_hip(root: Path) -> bool:
+    return any(os.access(root / name, os.R_OK) for name in _HIP_VERSION_FILES)
+
+
+def read_toolchain(root: Path, *, rocm: Version | None = None, ambient: bool = False) -> Toolchain:
+    """With `ambient`, the user's variables may point outside `root`, as Spack's and conda's do."""
+    hip = _hip_version(root)
+    clang, device_libs = _compiler(root, ambient)
+    runtime = next(_matches(root, (f"{name}/libamdhip64.so" for name in _LIBRARY_DIRS)), None)
+    if not runtime:
+        raise _incomplete(root, "libamdhip64.so", "HIP's development package")
+    prefixes = [root]
+    # Only a ROCm that is spread over folders may draw on others: a whole one must not be mixed.
+    if not clang.is_relative_to(root):
+        others = os.environ.get("CMAKE_PREFIX_PATH", "").split(os.pathsep)
+        prefixes += [Path(other) for other in others if other.startswith("/")]
+    return Toolchain(
+        root=root,
+        rocm=rocm or _rocm_version(root) or Version(f"{hip.major}.{hip.minor}"),
+        hip=hip,
+        clang=clang,
+        device_libs=device_libs,
+        library_dir=runtime.parent,
+        prefixes=tuple(dict.fromkeys(prefixes)),
+    )
+
+
+def _matches(folder: Path, patterns: Iterable[str]) -> Iterator[Path]:
+    """For each pattern in turn, the highest numbered match first: llvm-22 before llvm-9."""
+    for pattern in patterns:
+        existing = (path for path in folder.glob(pattern) if path.exists())
+        yield from sorted(existing, key=_numbers, reverse=True)
+
+
+def _numbers(path: Path) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", str(path))]
+
+
+def _compiler(root: Path, ambient: bool) -> tuple[Path, Path]:
+    def named(variable: str, file: str) -> list[Path]:
+        folder = os.environ.get(variable) if ambient else None
+        return list(_matches(Path(folder).absolute(), [file])) if folder else []
+
+    def bitcode(folder: Path, patterns: Iterable[str]) -> list[Path]:
+        return list(_matches(folder, (f"{pattern}/ocml.bc" for pattern in patterns)))
+
+    own = list(_matches(root, (f"{folder}/clang++" for folder in _CLANG_DIRS)))
+    chosen = named("HIP_CLANG_PATH", "clang++")
+    # A distribution may have several clangs. The one with device libraries is ROCm's.
+    for clang in own:
+        if found := bitcode(clang.parents[1], _DEVICE_LIBS_BY_CLANG):
+            return clang, found[0].parent
+    if not (clangs := chosen + own):
+        raise _incomplete(root, "clang++", "ROCm's compiler (or set HIP_CLANG_PATH)")
+    found = (
+        bitcode(root, _DEVICE_LIBS_BY_ROOT)
+        + named("HIP_DEVICE_LIB_PATH", "ocml.bc")
+        + bitcode(clangs[0].parents[1], _DEVICE_LIBS_BY_CLANG)
+    )
+    if not found:
+        raise _incomplete(root, "ocml.bc", "rocm-device-libs (or set HIP_DEVICE_LIB_PATH)")
+    return clangs[0], found[0].parent
+
+
+def _hip_version(root: Path) -> Version:
+    for file in _matches(root, _HIP_VERSION_FILES):
+        text = file.read_text(errors="replace")
+        parts = dict(re.findall(r"HIP_VERSION_(MAJOR|MINOR|PATCH)[= ]+(\d+)", text))
+        if "MAJOR" in parts and "MINOR" in parts:
+            return Version(f"{parts['MAJOR']}.{parts['MINOR']}.{parts.get('PATCH', 0)}")
+    raise _incomplete(root, "include/hip/hip_version.h", "HIP's development package")
+
+
+def _rocm_version(root: Path) -> Version | None:
+    for file in _matches(root, [".info/version"]):
+        if number := re.match(r"\d+(\.\d+)+", file.read_text(errors="replace")):
+            return Version(number[0])
+    return None
+
+
+def _incomplete(root: Path, file: str, package: str) -> MissingError:
+    return MissingError(
+        "incomplete-rocm",
+        f"{root} is not a whole ROCm: it has no {file}",
+        hint=f"install {package}, or leave out --rocm to let hipbuild find or install one",
+    )

@@ -1,0 +1,70 @@
+"""A ROCm on disk, and how to compile and run with it."""
+
+import os
+import shlex
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from hipbuild.toolchain.host import Host
+
+LOADER_NAME = "ld-linux-x86-64.so.2"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Toolchain:
+    root: Path
+    rocm: Version
+    hip: Version
+    """HIP has a number of its own: ROCm 10.1 ships HIP 7.16."""
+    clang: Path
+    device_libs: Path
+    library_dir: Path
+    prefixes: tuple[Path, ...]
+    """Where components are looked for: the root and, with Spack, one folder per package."""
+    private_dir: Path | None = None
+    """Set where ROCm's libraries need a newer glibc than the host's, and bring it along."""
+
+    def compile_flags(self, host: Host) -> list[str]:
+        flags = [f"--rocm-path={self.root}", f"--rocm-device-lib-path={self.device_libs}"]
+        if self.root != Path("/usr"):
+            # Else a distribution's older /usr/include/hip comes first.
+            flags += ["-isystem", str(self.root / "include")]
+        if host.gcc_dir:
+            # Else clang takes the newest GCC folder, which often has no libstdc++ headers.
+            flags.append(f"--gcc-install-dir={host.gcc_dir}")
+        return flags
+
+    def link_flags(self) -> list[str]:
+        # ROCm's libraries may need a newer libc than the linker sees. The loader supplies it.
+        flags = ["-Wl,--allow-shlib-undefined"]
+        return flags if self.root == Path("/usr") else [f"-L{self.library_dir}", *flags]
+
+    def hip_flags(self, host: Host) -> list[str]:
+        """For commands that may compile or link, with no warning about the part left unused."""
+        flags = self.compile_flags(host) + self.link_flags()
+        return ["--start-no-unused-arguments", *flags, "--end-no-unused-arguments"]
+
+    def environment(self, host: Host) -> dict[str, str]:
+        """This ROCm, under every name that CMake, hipcc and projects read."""
+        return dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH"), str(self.root)) | {
+            "HIP_PLATFORM": "amd",
+            "HIP_CLANG_PATH": str(self.clang.parent),
+            "HIP_DEVICE_LIB_PATH": str(self.device_libs),
+            "HIPCXX": str(self.clang),
+            "HIPCC_COMPILE_FLAGS_APPEND": shlex.join(self.hip_flags(host)),
+            "HIPCC_LINK_FLAGS_APPEND": shlex.join(self.hip_flags(host)),
+            # In the environment, since as a -D it would hide the prefixes of build requirements.
+            "CMAKE_PREFIX_PATH": os.pathsep.join(map(str, self.prefixes)),
+        }
+
+    def run_prefix(self) -> list[str]:
+        """The words to put before a program so that it loads this ROCm's libraries."""
+        if not self.private_dir:
+            return ["env", f"LD_LIBRARY_PATH={self.library_dir}"]
+        host_dirs = (f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}", "/usr/lib64", "/usr/lib")
+        search = [self.private_dir, self.library_dir, *filter(os.path.isdir, host_dirs)]
+        loader = self.private_dir / LOADER_NAME
+        return [str(loader), "--library-path", os.pathsep.join(map(str, search))]

@@ -1,0 +1,83 @@
+"""AMD's own pip SDK as a managed toolchain: `rocm[devel,libraries]` in a venv of its own."""
+
+import sys
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from hipbuild import events, files, process
+from hipbuild.config import Settings
+from hipbuild.documents import read_record, write_record
+from hipbuild.errors import InputError, MissingError, redact
+from hipbuild.network.indexes import Indexes, find_indexes
+from hipbuild.network.uv import Uv
+from hipbuild.toolchain import record
+from hipbuild.toolchain.candidate import Existing
+from hipbuild.toolchain.discover import ask_sdk
+from hipbuild.toolchain.layouts import read_toolchain
+
+_INDEX_HINT = "give --index the URL from AMD's release notes for that version (PyPI has only stubs)"
+
+
+class _SdkRecord(record.Record, frozen=True, kw_only=True):
+    rocm: str | None = None
+    root: str | None = None
+    """Relative, so that the folder can move. None until the install is whole."""
+
+
+def open_sdk(home: Path, origin: str) -> Existing | None:
+    sdk = read_record(home / record.FILE_NAME, _SdkRecord)
+    if not (sdk.root and sdk.rocm):
+        return None
+    return Existing(read_toolchain(home / sdk.root, rocm=Version(sdk.rocm)), origin, home)
+
+
+def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Path:
+    try:
+        wanted = Version(version or "")
+    except InvalidVersion:
+        raise InputError(
+            "bad-rocm",
+            f"{version!r} is not a ROCm version" if version else "AMD's pip SDK needs a version",
+            hint="as in: hipbuild toolchain install 10.1.0 --index URL",
+        ) from None
+    if not (index := settings.rocm_index):
+        raise InputError("bad-rocm", f"ROCm {wanted} needs AMD's pip index", hint=_INDEX_HINT)
+    home = settings.toolchain_dir / f"rocm-{wanted}-pip"
+    if dry_run:
+        events.note(f"would install AMD's pip SDK {wanted} from {redact(index)} into {home}")
+        return home
+    with record.lock_for(home):
+        if not (record.provider_of(home) and open_sdk(home, "managed")):
+            events.note(f"installing AMD's pip SDK {wanted} from {redact(index)} into {home}")
+            _install(settings, index, wanted, home)
+    return home
+
+
+def _install(settings: Settings, index: str, version: Version, home: Path) -> None:
+    write_record(home / record.FILE_NAME, _SdkRecord(provider="pip"))
+    files.remove(home / "venv")
+    # AMD's index first, and for good: uv takes a name from the first index that has it.
+    users = find_indexes(settings)
+    indexes = Indexes(default=users.default, extra=(index,), certificates=users.certificates)
+    uv = Uv(settings, indexes)
+    python = uv.make_venv(home / "venv", Path(sys.executable))
+    exact = version.is_prerelease or len(version.release) > 2
+    requirement = f"rocm[devel,libraries]=={version}{'' if exact else '.*'}"
+    program = python.with_name("rocm-sdk")
+    with events.task(f"installing {requirement}"):
+        result = uv.run("pip", "install", "--python", python, requirement)
+        if result.ok and program.exists():
+            result = process.run([program, "init"])
+    if not (result.ok and program.exists() and (sdk := ask_sdk(program))):
+        files.remove(home)
+        raise MissingError(
+            "toolchain-install-failed",
+            f"{index} gave no working {requirement}",
+            detail=result.stderr,
+            hint=_INDEX_HINT,
+        )
+    root = sdk.root.resolve().relative_to(home.resolve())
+    write_record(
+        home / record.FILE_NAME, _SdkRecord(provider="pip", rocm=str(sdk.rocm), root=str(root))
+    )

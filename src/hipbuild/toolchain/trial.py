@@ -1,0 +1,83 @@
+"""Compile and link one tiny kernel, so that a broken toolchain fails in seconds, by name."""
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from hipbuild import events, process
+from hipbuild.documents import Memo
+from hipbuild.errors import HipbuildError, InputError, MissingError
+from hipbuild.gfx import Target, is_listed, suggest_target
+from hipbuild.toolchain.host import Host
+from hipbuild.toolchain.model import Toolchain
+
+_KERNEL = """\
+#include <cmath>
+#include <hip/hip_runtime.h>
+static_assert(HIP_VERSION_MAJOR == EXPECTED_MAJOR && HIP_VERSION_MINOR == EXPECTED_MINOR,
+              "another ROCm's headers come first");
+__global__ void wave(float* x) { x[threadIdx.x] = sinf(x[threadIdx.x]); }
+int main() { wave<<<1, 1>>>(nullptr); }
+"""
+
+_CURES = {
+    r"'(cmath|cstdlib)' file not found|Could not find standard C\+\+ header": (
+        "install the libstdc++ headers of your compiler, or set host-compiler to a whole g++"
+    ),
+    "cannot find ROCm device library": "install the rocm-device-libs of this ROCm",
+    "error while loading shared libraries": (
+        "install that library; if a module provides it, add LD_LIBRARY_PATH to the setting pass-env"
+    ),
+    "headers come first": "install this ROCm's own HIP headers, or remove the other ROCm's",
+    "code object version 6": "generic targets need ROCm 6.4 or later; name the GPU itself",
+}
+_UNKNOWN_TARGET = re.compile(
+    r"(?:invalid target ID|unsupported HIP gpu architecture:?) '?([\w:+-]+)"
+)
+
+
+def try_kernel(
+    toolchain: Toolchain,
+    host: Host,
+    targets: Sequence[Target],
+    passed_on: Mapping[str, str],
+    memo: Memo,
+) -> None:
+    """Only a pass is remembered: a failure may be mended by the next run."""
+    command = [
+        str(toolchain.clang),
+        *toolchain.hip_flags(host),
+        f"-DEXPECTED_MAJOR={toolchain.hip.major}",
+        f"-DEXPECTED_MINOR={toolchain.hip.minor}",
+        *(f"--offload-arch={target}" for target in targets),
+        *("-O1", "--hip-link", "-x", "hip", "kernel.hip", "-o", "kernel"),
+    ]
+    parts = (toolchain.clang, toolchain.device_libs / "ocml.bc", host.cxx)
+    question = ("trial", command, passed_on, [part.stat().st_mtime_ns for part in parts])
+    if memo.get(*question):
+        return
+    with events.task("testing the toolchain"), tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.hip").write_text(_KERNEL)
+        environment = {"PATH": os.environ.get("PATH", os.defpath), "TMPDIR": folder, **passed_on}
+        result = process.run(command, cwd=Path(folder), env=environment)
+    if not result.ok:
+        raise _diagnosis(toolchain, result.stderr)
+    memo.put(*question, answer="passed")
+
+
+def _diagnosis(toolchain: Toolchain, output: str) -> HipbuildError:
+    if unknown := _UNKNOWN_TARGET.search(output):
+        message = f"the compiler of ROCm {toolchain.rocm} does not know the target {unknown[1]}"
+        if not is_listed(Target.from_id(unknown[1]).processor):
+            return InputError("bad-target", message, hint=suggest_target(unknown[1]))
+        return MissingError("unknown-target", message, hint="name a newer ROCm with --rocm")
+    lines = output.splitlines()
+    cures = (cure for symptom, cure in _CURES.items() if re.search(symptom, output))
+    return MissingError(
+        "broken-toolchain",
+        f"the ROCm at {toolchain.root} cannot build a test kernel",
+        detail="\n".join(([line for line in lines if "error" in line] or lines)[:5]),
+        hint=next(cures, "mend that ROCm, or name another with --rocm"),
+    )
