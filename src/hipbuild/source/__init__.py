@@ -1,0 +1,7 @@
+"""Fetch, cache and patch sources."""
+
+from hipbuild.source.patch import LoadedPatch, apply_patch, load_patch
+from hipbuild.source.provider import Fetching
+from hipbuild.source.select import ChosenSource, choose_source
+
+__all__ = ["ChosenSource", "Fetching", "LoadedPatch", "apply_patch", "choose_source", "load_patch"]

@@ -1,0 +1,68 @@
+"""Tar and zip archives as sources."""
+
+import lzma
+import sys
+import zipfile
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from hipbuild import files
+from hipbuild.errors import InputError
+
+if sys.version_info >= (3, 12):
+    import tarfile
+else:  # Distributions still ship Pythons without the extraction filter.
+    from backports import tarfile
+
+_DAMAGED = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError)
+
+
+@dataclass(frozen=True)
+class ArchiveSource:
+    path: Path
+    origin: str
+
+    @cached_property
+    def _sha256(self) -> str:
+        return files.sha256_of(self.path)
+
+    def identity(self) -> str:
+        return f"sha256:{self._sha256}"
+
+    known_identity = identity
+
+    def copy_to(self, folder: Path) -> None:
+        extract(self.path, folder, shown_as=str(self.path))
+
+
+def extract(archive: Path, folder: Path, *, shown_as: str) -> None:
+    """Nothing is written outside `folder`. A single top folder is stripped."""
+    with files.draft_of(folder) as draft:
+        draft.mkdir()
+        try:
+            if tarfile.is_tarfile(archive):
+                with tarfile.open(archive) as tar:
+                    tar.extractall(draft, filter="data")
+            else:
+                _unzip(archive, draft)
+        except _DAMAGED as error:
+            raise InputError(
+                "bad-archive",
+                f"cannot unpack {shown_as}: {error}",
+                hint="give a folder, or a whole .tar.gz, .tar.xz, .tar.bz2 or .zip "
+                "whose members stay inside it",
+            ) from error
+        top = [path for path in draft.iterdir() if not path.name.startswith(("__MACOSX", "._"))]
+        (top[0] if len(top) == 1 and top[0].is_dir() else draft).rename(folder)
+
+
+def _unzip(archive: Path, folder: Path) -> None:
+    if not zipfile.is_zipfile(archive):
+        raise zipfile.BadZipFile("it is neither a tar nor a zip archive")
+    with zipfile.ZipFile(archive) as content:
+        for member in content.infolist():
+            path = Path(content.extract(member, folder))
+            if member.external_attr >> 16 & 0o100:
+                path.chmod(path.stat().st_mode | 0o111)
