@@ -1,0 +1,3 @@
+from hipbuild.cli import main
+
+main()

@@ -1,0 +1,119 @@
+"""What a build step sees: variables made here, and only those others that the user allowed."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipbuild.builder.plan import Plan
+from hipbuild.builder.workspace import Workspace
+from hipbuild.recipe import CMakeStep, expand
+from hipbuild.toolchain import Toolchain
+
+# 1980-01-01, the earliest time that a zip file can state.
+EPOCH = 315532800
+
+_TARGET_NAMES = ("GPU_TARGETS", "AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES")
+_TARGET_VARIABLES = (*_TARGET_NAMES, "PYTORCH_ROCM_ARCH", "GPU_ARCHS")
+_SEARCH_PATHS = ("PATH", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
+_FLAG_LISTS = ("LDFLAGS", "HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildEnvironment:
+    plan: Plan
+    workspace: Workspace
+    project: Path
+    toolchain: Toolchain | None
+    jobs: int
+
+    @property
+    def python(self) -> Path:
+        return self.workspace / "venv/bin/python"
+
+    @property
+    def placeholders(self) -> dict[str, str]:
+        paths = {"source": self.project, "build": self.workspace / "build", "python": self.python}
+        if self.toolchain:
+            paths |= {"rocm": self.toolchain.root, "clang": self.toolchain.clang}
+        return {**self.plan.values, **{name: str(path) for name, path in paths.items()}}
+
+    def variables(self, step: CMakeStep) -> dict[str, str]:
+        """The recipe's win over hipbuild's, and those over the user's. Lists are joined."""
+        recipes = {name: expand(value, self.placeholders) for name, value in step.env.items()}
+        variables = {"PATH": _users_path(), **self.plan.interpreter.environment}
+        for layer in (self.plan.passed_on, self._for_rocm(), self._for_any_build(), recipes):
+            for name, value in layer.items():
+                variables[name] = _joined(name, value, variables.get(name))
+        return variables
+
+    def defines(self, step: CMakeStep) -> list[str]:
+        """CMake's -D arguments."""
+        defines = {}
+        if self.toolchain and self.plan.host:
+            flags = [shlex.join(self.toolchain.hip_flags(self.plan.host))]
+            flags += [self.plan.passed_on.get("HIPFLAGS", "")]
+            flags += [expand(step.define.get("CMAKE_HIP_FLAGS", ""), self.placeholders)]
+            defines = dict.fromkeys(_TARGET_NAMES, self.plan.values["targets"]) | {
+                "ROCM_PATH": str(self.toolchain.root),
+                "CMAKE_HIP_COMPILER": str(self.toolchain.clang),
+                "CMAKE_HIP_COMPILER_ROCM_ROOT": str(self.toolchain.root),
+                "CMAKE_HIP_FLAGS": " ".join(filter(None, flags)),
+            }
+        for name, value in step.define.items():
+            if not (name == "CMAKE_HIP_FLAGS" and name in defines):
+                defines[name] = expand(value, self.placeholders)
+        return [f"-D{name}={value}" for name, value in defines.items()]
+
+    def _for_rocm(self) -> Mapping[str, str]:
+        if not (self.toolchain and self.plan.host):
+            return {}
+        return {
+            **self.toolchain.environment(self.plan.host),
+            **dict.fromkeys(_TARGET_VARIABLES, self.plan.values["targets"]),
+            "HCC_AMDGPU_TARGET": self.plan.values["targets:comma"],
+            "LDFLAGS": shlex.join(self.toolchain.link_flags()),
+            "PATH": str(self.toolchain.root / "bin"),
+        }
+
+    def _for_any_build(self) -> Mapping[str, str]:
+        workspace, host = self.workspace, self.plan.host
+        site_packages = "venv/lib/python{}.{}/site-packages".format(*self.plan.interpreter.version)
+        variables = {
+            "PATH": f"{self.python.parent}{os.pathsep}{workspace / 'tools'}",
+            "VIRTUAL_ENV": workspace / "venv",
+            "CMAKE_PREFIX_PATH": workspace / site_packages,
+            "HOME": None if "HOME" in self.plan.passed_on else workspace / "home",
+            "TMPDIR": workspace / "tmp",
+            "LC_ALL": "C.UTF-8",
+            "TZ": "UTC",
+            "SOURCE_DATE_EPOCH": EPOCH,
+            "PYTHONHASHSEED": 0,
+            "PYTHONUNBUFFERED": 1,
+            # Projects run git for their version, and must not find a repository above the cache.
+            "GIT_CEILING_DIRECTORIES": workspace.root,
+            "SETUPTOOLS_SCM_PRETEND_VERSION": self.plan.source.recipe.version,
+            "CC": host and host.cc,
+            "CXX": host and host.cxx,
+            "CMAKE_GENERATOR": "Ninja",
+            # CMake 4 refuses projects that ask for less, as many vendored ones do.
+            "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
+            "CMAKE_BUILD_PARALLEL_LEVEL": self.jobs,
+            "MAX_JOBS": self.jobs,
+            "MAKEFLAGS": f"-j{self.jobs}",
+            "SKBUILD_BUILD_DIR": workspace / "wheel-build",
+        }
+        return {name: str(value) for name, value in variables.items() if value is not None}
+
+
+def _users_path() -> str:
+    """For git, make, perl and the host compiler's tools, which a module may provide."""
+    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    return os.pathsep.join(folder for folder in folders if folder.startswith("/"))
+
+
+def _joined(name: str, stronger: str, weaker: str | None) -> str:
+    if weaker and name in _SEARCH_PATHS:
+        return f"{stronger}{os.pathsep}{weaker}"
+    return f"{weaker} {stronger}" if weaker and name in _FLAG_LISTS else stronger

@@ -1,0 +1,75 @@
+"""Run a build command: all output to the log, Ninja's count as progress, the first error kept."""
+
+import re
+import shlex
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+
+from hipbuild import events, process
+from hipbuild.errors import BuildError, redact
+
+_NINJA_STATUS = re.compile(r"\[(\d+)/(\d+)\] ")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_ERROR = re.compile(
+    r"^CMake Error"
+    r"|^(?:(?!warning:|note:)[^|])*?(?:^|: )(?:fatal )?error:"
+    r"|undefined reference to|\bld[.\w]*: cannot find|: not found$"
+    r"|^[\w.]*(?:Error|Exception): "
+)
+# What follows an error once its own explanation is over.
+_SEQUEL = re.compile(r"\[\d+/\d+\] |ninja: |FAILED: |-- |\*\*\* ")
+_OUT_OF_MEMORY = re.compile(r"\bKilled\b|out of memory|std::bad_alloc")
+_LINES_SHOWN = 12
+_WIDEST_LINE = 400
+
+
+class FirstError:
+    """Keeps the cause of a failure out of any amount of output."""
+
+    def __init__(self) -> None:
+        self._error: list[str] = []
+        self._complete = False
+        self._tail: deque[str] = deque(maxlen=_LINES_SHOWN)
+
+    def feed(self, line: str) -> None:
+        if self._complete:
+            return
+        line = _COLOUR.sub("", line).rstrip()[:_WIDEST_LINE]
+        if self._error:
+            self._complete = bool(_SEQUEL.match(line)) or len(self._error) == _LINES_SHOWN
+            self._error += [] if self._complete else [line]
+        elif _ERROR.search(line):
+            self._error.append(line)
+        else:
+            self._tail.append(line)
+
+    @property
+    def text(self) -> str:
+        """The end of the output, where nothing in it looks like an error."""
+        return "\n".join(self._error or self._tail)
+
+
+def run_step(
+    title: str, command: process.Command, *, cwd: Path, env: Mapping[str, str], log_file: Path
+) -> None:
+    first_error = FirstError()
+    with events.task(title) as advance, log_file.open("a", encoding="utf-8", buffering=1) as log:
+
+        def on_line(line: str) -> None:
+            log.write(line)
+            first_error.feed(line)
+            if status := _NINJA_STATUS.match(line):
+                advance(int(status[1]), int(status[2]))
+
+        log.write(f"\n$ {redact(shlex.join(map(str, command)))}\n")
+        status = process.stream(command, cwd=cwd, env=env, on_line=on_line)
+    if status:
+        killed = status in (-9, 137) or _OUT_OF_MEMORY.search(first_error.text)
+        advice = "it probably ran out of memory, so try fewer jobs with -j; " if killed else ""
+        raise BuildError(
+            "build-failed",
+            f"{title} failed with exit status {status}",
+            detail=first_error.text,
+            hint=f"{advice}the full log is {log_file}",
+        )

@@ -1,0 +1,106 @@
+"""Turn a backend's wheel into hipbuild's: labelled, retagged, and free of this machine's paths."""
+
+import fnmatch
+import platform
+import re
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.tags import parse_tag
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from hipbuild import events
+from hipbuild.builder.plan import Plan
+from hipbuild.builder.runpath import rewrite_runpaths
+from hipbuild.builder.wheel_file import names_in_tree, pack_wheel, unpack_wheel
+from hipbuild.errors import BuildError
+from hipbuild.recipe import expand
+
+
+@dataclass(frozen=True, kw_only=True)
+class Packaged:
+    path: Path
+    name: str
+    version: str
+    tag: str
+    requires_python: str | None
+
+
+def package_wheel(built: Path, plan: Plan, label: str, scratch: Path) -> Packaged:
+    tree = scratch / "unpacked"
+    with events.task("packaging"):
+        try:
+            name, upstream, _, _ = parse_wheel_filename(built.name)
+            unpack_wheel(built, tree)
+            (info,) = tree.glob("*.dist-info")
+            metadata, wheel = ((info / file).read_bytes() for file in ("METADATA", "WHEEL"))
+        except (InvalidWheelFilename, zipfile.BadZipFile, FileNotFoundError, ValueError) as error:
+            raise BuildError(
+                "bad-wheel",
+                f"the build made {built.name}, which is not a valid wheel: {error}",
+                hint="check the project's build backend",
+            ) from error
+        _arrange(tree, plan)
+        is_native = rewrite_runpaths(tree, names_in_tree(tree), plan.runtime_paths)
+        version = f"{upstream.public}+{label}"
+        tag = _tag(built.name, plan.recipe.wheel.tag, is_native=is_native)
+        (info / "METADATA").write_bytes(_with_header(metadata, "Version", [version]))
+        wheel = _with_header(wheel, "Tag", sorted(map(str, parse_tag(tag))))
+        (info / "WHEEL").write_bytes(_with_header(wheel, "Build", []))
+        stem = f"{name.replace('-', '_')}-{version}"
+        for folder in (info.with_suffix(".data"), info):
+            if folder.exists():
+                folder.rename(tree / f"{stem}{folder.suffix}")
+        path = scratch / f"{stem}-{tag}.whl"
+        pack_wheel(tree, f"{stem}.dist-info", path)
+    python = re.search(rb"^Requires-Python:(.*)", _split(metadata)[0], re.MULTILINE | re.IGNORECASE)
+    return Packaged(
+        path=path,
+        name=name,
+        version=version,
+        tag=tag,
+        requires_python=python[1].decode().strip() if python else None,
+    )
+
+
+def _arrange(tree: Path, plan: Plan) -> None:
+    step = plan.recipe.wheel
+    for pattern in step.exclude:
+        for name in fnmatch.filter(names_in_tree(tree), expand(pattern, plan.values)):
+            if ".dist-info/" not in name:
+                (tree / name).unlink()
+    for pattern, template in step.rename.items():
+        matches, new_name = (
+            fnmatch.filter(names_in_tree(tree), pattern),
+            expand(template, plan.values),
+        )
+        if len(matches) > 1 or "/" in new_name:
+            raise BuildError(
+                "bad-rename",
+                f"cannot rename {', '.join(matches) or pattern} to {new_name}",
+                hint="wheel.rename takes a pattern for one file, and a new name with no folder",
+            )
+        for name in matches:  # If there is none, the check for device code says what is missing.
+            (tree / name).rename((tree / name).with_name(new_name))
+
+
+def _tag(file_name: str, asked: str | None, *, is_native: bool) -> str:
+    """Never manylinux: the wheel needs ROCm's libraries, which that would promise it does not."""
+    python, abi, built_for = file_name.removesuffix(".whl").split("-")[-3:]
+    pure = built_for == "any" and not is_native
+    return f"{asked or f'{python}-{abi}'}-{'any' if pure else f'linux_{platform.machine()}'}"
+
+
+def _split(message: bytes) -> tuple[bytes, bytes]:
+    end = re.search(rb"\n(?=\r?\n)", message)
+    return (message[: end.end()], message[end.end() :]) if end else (message.rstrip() + b"\n", b"")
+
+
+def _with_header(message: bytes, name: str, values: list[str]) -> bytes:
+    """Replace a header where it stands. An email parser would also refold the others."""
+    head, body = _split(message)
+    pattern = re.compile(rb"^%b:.*\n" % name.encode(), re.MULTILINE | re.IGNORECASE)
+    start = found.start() if (found := pattern.search(head)) else len(head)
+    lines = "".join(f"{name}: {value}\n" for value in values).encode()
+    return head[:start] + lines + pattern.sub(b"", head[start:]) + body

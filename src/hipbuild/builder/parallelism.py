@@ -1,0 +1,46 @@
+"""How many compilers fit: by this process's CPUs and memory, not by the host's totals."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def count_jobs(gb_per_job: float, system: Path = Path("/")) -> int:
+    cpus = min([len(os.sched_getaffinity(0)), *_cpu_quotas(system)])
+    by_memory = (int(limit / (gb_per_job * 2**30)) for limit in _memory_limits(system))
+    return max(1, min([cpus, *by_memory]))
+
+
+def _memory_limits(system: Path) -> Iterator[int]:
+    if available := re.search(r"MemAvailable:\s*(\d+) kB", _read(system / "proc/meminfo")):
+        yield int(available[1]) * 1024
+    for group in _cgroups(system, "memory"):
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            if (limit := _read(group / name)).isdecimal():
+                yield int(limit)
+
+
+def _cpu_quotas(system: Path) -> Iterator[int]:
+    for group in _cgroups(system, "cpu"):
+        version_1 = " ".join(_read(group / f"cpu.cfs_{part}_us") for part in ("quota", "period"))
+        if share := re.fullmatch(r"(\d+) ([1-9]\d*)", _read(group / "cpu.max") or version_1):
+            yield math.ceil(int(share[1]) / int(share[2]))
+
+
+def _cgroups(system: Path, controller: str) -> Iterator[Path]:
+    """This process's group and those above it: Slurm sets the limit on the job, not the task."""
+    for line in _read(system / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount = system / "sys/fs/cgroup" / (controller if controllers else "")
+            group = Path(path.lstrip("/"))
+            yield from (mount / folder for folder in (group, *group.parents))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,164 @@
+"""A plan: all that is decided before a build. The hash of its inputs is the build key."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from hipbuild.config import Settings
+from hipbuild.documents import digest_of
+from hipbuild.errors import MissingError
+from hipbuild.gfx import Target
+from hipbuild.interpreter import Interpreter
+from hipbuild.recipe import (
+    Circumstances,
+    OptionValue,
+    RecipeFile,
+    Resolved,
+    names_in,
+    resolve,
+    values_for,
+)
+from hipbuild.source import ChosenSource, LoadedPatch, load_patch
+from hipbuild.toolchain import (
+    Choice,
+    Host,
+    Needs,
+    Toolchain,
+    choose_toolchain,
+    find_host,
+    find_torch_hip,
+    try_kernel,
+)
+
+# Raise this when hipbuild itself starts to make other bytes from the same inputs.
+PACKAGING_REVISION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    recipe: Resolved
+    source: ChosenSource
+    patches: tuple[LoadedPatch, ...]
+    targets: tuple[Target, ...]
+    options: Mapping[str, OptionValue]
+    values: Mapping[str, str]
+    """For the recipe's placeholders."""
+    toolchain: Choice | None
+    host: Host | None
+    interpreter: Interpreter
+    passed_on: Mapping[str, str]
+    runtime_paths: tuple[str, ...]
+
+    @cached_property
+    def inputs(self) -> dict[str, Any]:
+        """All that decides the bytes, but for build requirements: no path, time, user or Python."""
+        recipe = msgspec.to_builtins(msgspec.structs.replace(self.recipe, patches=()))
+        components = self.recipe.requires.components
+        used = {name for name in names_in(self.recipe.templates()) if name in self.values}
+        return {
+            "packaging": PACKAGING_REVISION,
+            "source": self.source.provider.identity(),
+            "subdirectory": self.source.subdirectory,
+            "version": self.source.recipe.version,
+            "patches": [patch.sha256 for patch in self.patches],
+            "recipe": msgspec.json.decode(msgspec.json.encode(recipe)),
+            "options": dict(self.options),
+            "placeholders": {name: self.values[name] for name in sorted(used)},
+            "targets": [str(target) for target in self.targets] if self.toolchain else [],
+            "toolchain": self.toolchain and self.toolchain.candidate.identity(components),
+            "host": self.host and self.host.identity,
+            # Hashed, since a value may be a secret and the inputs are published.
+            "environment": {name: digest_of(ascii(text)) for name, text in self.passed_on.items()},
+            "runtime-paths": list(self.runtime_paths),
+        }
+
+    @cached_property
+    def request_key(self) -> str:
+        """Finds an earlier build with no network, and so with the requirements that it resolved."""
+        return digest_of(self.inputs)
+
+    def key(self, build_requirements: Sequence[str]) -> str:
+        return digest_of([self.request_key, build_requirements])
+
+    @property
+    def rocm(self) -> str | None:
+        """The release that a wheel with device code is labelled and indexed by."""
+        if not (self.toolchain and self.recipe.verify.patterns):
+            return None
+        release = self.toolchain.candidate.rocm
+        return f"{release.major}.{release.minor}"
+
+    def label(self, key: str) -> str:
+        if not self.rocm:
+            return f"rocm.h{key[:8]}"
+        single = self.targets[0].processor.replace("-", "")
+        return f"rocm.{self.rocm}.{single if len(self.targets) == 1 else 'multi'}.h{key[:8]}"
+
+    @property
+    def slug(self) -> str:
+        """Names the build's folder and log."""
+        targets = self.targets[0].folder_name if len(self.targets) == 1 else "multi"
+        return f"{canonicalize_name(self.recipe.name)}-{targets}-{self.request_key[:8]}"
+
+
+def make_plan(
+    file: RecipeFile,
+    source: ChosenSource,
+    *,
+    targets: Sequence[Target],
+    options: Mapping[str, OptionValue],
+    interpreter: Interpreter,
+) -> Plan:
+    settings, memo = source.fetching.settings, source.fetching.memo
+    recipe, targets = file.recipe, tuple(sorted(targets))
+    passed_on = {name: os.environ[name] for name in sorted(settings.pass_env) if name in os.environ}
+
+    def resolved_for(hip: Version | None) -> Resolved:
+        given = Circumstances(targets=targets, options=options, hip=hip, version=source.version)
+        return resolve(recipe, given)
+
+    def trial(toolchain: Toolchain) -> None:
+        assert host
+        try_kernel(toolchain, host, targets, passed_on, memo)
+
+    choice = torch = hip = None
+    host = _host(settings, required=recipe.needs_rocm)
+    if recipe.needs_rocm:
+        torch = find_torch_hip(interpreter, settings.project_dir)
+        needs = Needs(
+            recipe=recipe.name,
+            requires=lambda hip: resolved_for(hip).requires,
+            torch=torch,
+            trial=trial,
+        )
+        choice = choose_toolchain(settings, interpreter, needs)
+        hip = choice.candidate.hip
+    resolved = resolved_for(hip)
+    return Plan(
+        recipe=resolved,
+        source=source,
+        patches=tuple(load_patch(file.locate(p.file), p.sha256) for p in resolved.patches),
+        targets=targets,
+        options=options,
+        values=values_for(targets, options, hip, torch.version if torch else None),
+        toolchain=choice,
+        host=host,
+        interpreter=interpreter,
+        passed_on=passed_on,
+        runtime_paths=settings.runtime_paths,
+    )
+
+
+def _host(settings: Settings, *, required: bool) -> Host | None:
+    try:
+        return find_host(settings.host_compiler)
+    except MissingError:
+        if required or settings.host_compiler:
+            raise
+        return None

@@ -1,0 +1,81 @@
+"""A project's build requirements: resolved once, for every Python alike, then installed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from hipbuild import events, process
+from hipbuild.config import Settings
+from hipbuild.errors import MissingError
+from hipbuild.interpreter import OLDEST_PYTHON, Interpreter
+from hipbuild.network.indexes import find_indexes
+from hipbuild.network.uv import Uv
+
+
+class Pinned(msgspec.Struct, frozen=True):
+    asked: tuple[str, ...] = ()
+    pins: tuple[str, ...] = ()
+    """With environment markers, so that the build key does not depend on the Python."""
+
+
+@dataclass(frozen=True)
+class Resolver:
+    settings: Settings
+    interpreter: Interpreter
+    update: bool
+    earlier: Pinned | None = None
+    """What a published build of the same request used. It outlasts the cache."""
+
+    @cached_property
+    def uv(self) -> Uv:
+        return Uv(self.settings, find_indexes(self.settings))
+
+    def pin(self, requirements: Iterable[str]) -> Pinned:
+        asked = tuple(sorted(set(requirements)))
+        if self.earlier and set(asked) <= set(self.earlier.asked):
+            return self.earlier
+        if not asked:
+            return Pinned()
+        memo = self.settings.memo
+        pins = None if self.update else memo.get("requirements", asked)
+        if pins is None:
+            pins = self._resolve(asked)
+            memo.put("requirements", asked, answer=pins)
+        return Pinned(asked, tuple(pins.splitlines()))
+
+    def install(self, pinned: Pinned, python: Path) -> None:
+        if not pinned.pins:
+            return
+        with events.task("installing build requirements"):
+            arguments = ("pip", "install", "--python", python, "--no-deps", "-r", "-")
+            self._check(self.uv.run(*arguments, stdin="\n".join(pinned.pins)), pinned.asked)
+
+    def _resolve(self, asked: tuple[str, ...]) -> str:
+        with events.task("resolving build requirements"):
+            # A requirement may have dropped the oldest Python. Then the one at hand is the floor.
+            for floor in (OLDEST_PYTHON, self.interpreter.version):
+                result = self.uv.run(
+                    *("pip", "compile", "-", "--universal", "--no-header", "--no-annotate"),
+                    *("--python", self.interpreter.executable),
+                    "--python-version={}.{}".format(*floor),
+                    stdin="\n".join(asked),
+                )
+                if "No solution" not in result.stderr:
+                    break
+        self._check(result, asked)
+        return result.stdout
+
+    def _check(self, result: process.Result, asked: tuple[str, ...]) -> None:
+        if not result.ok:
+            raise MissingError(
+                "requirements-unavailable",
+                f"cannot get the build requirements {', '.join(asked)}",
+                detail=result.stderr,
+                hint="run once without --offline"
+                if self.settings.offline
+                else "name an index that has them in the setting index-url, UV_DEFAULT_INDEX or "
+                "PIP_INDEX_URL; --update resolves their versions again",
+            )

@@ -1,0 +1,64 @@
+"""The entry point, and the one place that turns a failure into a message and an exit code."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from hipbuild import events
+from hipbuild.cli.display import display
+from hipbuild.cli.index import index
+from hipbuild.cli.outcome import Outcome
+from hipbuild.cli.toolchain import toolchain
+from hipbuild.cli.wheel import wheel
+from hipbuild.errors import HipbuildError, InputError, from_os_error
+from hipbuild.version import __version__
+
+
+class _InterruptError(HipbuildError):
+    exit_code = 130
+
+
+@click.group(
+    commands=[wheel, toolchain, index],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Example: hipbuild wheel bitsandbytes --arch gfx90a",
+)
+@click.version_option(__version__, prog_name="hipbuild")
+def app() -> None:
+    """Build HIP wheels for your AMD GPU, and prove that they hold code for it."""
+
+
+def main() -> NoReturn:
+    # Builds run in a session of their own, so they must be stopped from here.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    # Read here, not by click: a usage error must come out as JSON too.
+    outcome = Outcome(as_json="--json" in arguments)
+    try:
+        with display() as listener, events.listening(listener):
+            app.main(arguments, "hipbuild", standalone_mode=False, obj=outcome)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "hipbuild"
+        hint = f"see `{command} --help`"
+        outcome.errors.append(InputError("bad-usage", error.format_message(), hint=hint))
+    except HipbuildError as error:
+        outcome.errors.append(error)
+    except OSError as error:
+        outcome.errors.append(from_os_error(error))
+    except (click.Abort, KeyboardInterrupt):
+        hint = "run it again to go on: downloads resume, and finished builds are kept"
+        outcome.errors.append(_InterruptError("interrupted", "interrupted", hint=hint))
+    outcome.show(colour=False if os.environ.get("NO_COLOR") else None)
+    return max((error.exit_code for error in outcome.errors), default=0)

@@ -1,0 +1,102 @@
+"""Draw the library's events on stderr: bars in a terminal, and a few plain lines in a log."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from hipbuild.events import Event, Listener, Message, Progress, size_text
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+@contextmanager
+def display() -> Iterator[Listener]:
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+    bars = _Bars()
+    try:
+        yield bars
+    finally:
+        bars.stop()
+
+
+def _text(message: Message) -> str:
+    return f"warning: {message.text}" if message.level == "warning" else message.text
+
+
+def _amount(progress: Progress) -> str:
+    show = size_text if progress.unit == "bytes" else str
+    if progress.total:
+        return f"{show(progress.done)} of {show(progress.total)}"
+    return show(progress.done) if progress.done else ""
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._last_shown: dict[str, float] = {}
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Message):
+            click.echo(_text(event), err=True)
+        elif event.ended:
+            del self._last_shown[event.title]
+        elif (last := self._last_shown.get(event.title)) is None or (
+            time.monotonic() - last >= _SECONDS_BETWEEN_LINES
+        ):
+            self._last_shown[event.title] = time.monotonic()
+            click.echo(f"  {event.title}: {_amount(event)}".removesuffix(": "), err=True)
+
+
+class _Bars:
+    def __init__(self) -> None:
+        self._progress: rich.progress.Progress | None = None
+        self._tasks: dict[str, rich.progress.TaskID] = {}
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Progress):
+            self._draw(event)
+        elif self._progress:
+            self._progress.console.out(_text(event), highlight=False)
+        else:
+            click.echo(_text(event), err=True)
+
+    def _draw(self, event: Progress) -> None:
+        progress = self._progress = self._progress or _start_bars()
+        if event.title not in self._tasks:
+            self._tasks[event.title] = progress.add_task(event.title, total=None, amount="")
+        task = self._tasks[event.title]
+        progress.update(task, completed=event.done, total=event.total, amount=_amount(event))
+        if event.ended:
+            progress.remove_task(self._tasks.pop(event.title))
+            if not self._tasks:
+                self.stop()
+
+    def stop(self) -> None:
+        if self._progress:
+            self._progress.stop()
+            self._progress = None
+
+
+def _start_bars() -> "rich.progress.Progress":
+    from rich import progress as widgets
+    from rich.console import Console
+
+    progress = widgets.Progress(
+        widgets.TextColumn("  {task.description}", markup=False),
+        widgets.BarColumn(),
+        widgets.TextColumn("{task.fields[amount]}"),
+        widgets.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    progress.start()
+    return progress

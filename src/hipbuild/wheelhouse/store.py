@@ -1,0 +1,110 @@
+"""The wheelhouse's folder. A file or a manifest is written once, and never again."""
+
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from hipbuild import files
+from hipbuild.documents import encode_record, read_record, write_record
+from hipbuild.errors import CheckError, InputError, MissingError
+from hipbuild.wheelhouse.manifest import Manifest
+from hipbuild.wheelhouse.standing import Build, Listing
+
+
+class _Marker(msgspec.Struct):
+    schema: int = 1
+
+
+@dataclass(frozen=True)
+class Wheelhouse:
+    root: Path
+
+    @classmethod
+    def open(cls, root: Path) -> "Wheelhouse":
+        """Makes nothing: the folder appears with the first file."""
+        if root.exists() and not root.is_dir():
+            raise InputError(
+                "bad-wheelhouse", f"the wheelhouse {root} is a file", hint="name a folder"
+            )
+        with suppress(FileNotFoundError):
+            read_record(root / "wheelhouse.json", _Marker)
+        return cls(root)
+
+    def check_writable(self) -> None:
+        """Before a build, so that this does not come out only after it."""
+        nearest = next(filter(os.path.exists, (self.root / "files", self.root, *self.root.parents)))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise MissingError(
+                "read-only-wheelhouse",
+                f"cannot publish to {self.root}: {nearest} is not a folder that you may write to",
+                hint="name another with --wheelhouse",
+            )
+
+    def path_of(self, manifest: Manifest) -> Path:
+        return self.root / "files" / manifest.name / manifest.file
+
+    def listing_path(self, manifest: Manifest) -> Path:
+        return self.path_of(manifest).with_name(f"{manifest.file}.listing")
+
+    def projects(self) -> list[str]:
+        return sorted(path.name for path in self.root.glob("files/[!.]*") if path.is_dir())
+
+    def manifests(self, project: str) -> list[Manifest]:
+        """Of the files that are there, the newest first."""
+        paths = (self.root / "files" / project).glob("*.whl.json")
+        found = (read_record(path, Manifest) for path in paths if path.with_suffix("").exists())
+        return sorted(found, key=lambda manifest: manifest.created, reverse=True)
+
+    def check_intact(self, manifest: Manifest) -> None:
+        if files.sha256_of(path := self.path_of(manifest)) != manifest.sha256:
+            raise CheckError(
+                "damaged-artifact",
+                f"{path} is not the file that its manifest describes",
+                hint="restore it from a backup, or delete it and run this again",
+            )
+
+    def add_file(self, wheel: Path, project: str) -> Path:
+        """A name never gets new bytes: if it is taken, that file stays, and is returned."""
+        if not (marker := self.root / "wheelhouse.json").exists():
+            write_record(marker, _Marker())
+        path = self.root / "files" / project / wheel.name
+        with files.draft_of(path) as draft:
+            shutil.copyfile(wheel, draft)
+            with suppress(FileNotFoundError):
+                _refuse_new_bytes(path, draft, read_record(_manifest_path(path), Manifest))
+            files.move_unless_present(draft, path)
+        return path
+
+    def add_manifest(self, manifest: Manifest) -> Manifest:
+        """Return the manifest that the file has from now on, which is the first one written."""
+        path = _manifest_path(self.path_of(manifest))
+        with files.draft_of(path) as draft:
+            draft.write_bytes(encode_record(manifest))
+            files.move_unless_present(draft, path)
+        return read_record(path, Manifest)
+
+    def builds(self, project: str) -> list[Build]:
+        builds = []
+        for manifest in self.manifests(project):
+            path = self.listing_path(manifest)
+            builds.append(
+                Build(manifest, read_record(path, Listing) if path.exists() else Listing())
+            )
+        return builds
+
+
+def _refuse_new_bytes(path: Path, draft: Path, earlier: Manifest) -> None:
+    if not path.exists() and files.sha256_of(draft) != earlier.sha256:
+        raise CheckError(
+            "name-taken",
+            f"{path.name} was published before, with other bytes, and has been deleted",
+            hint=f"restore it; or, if no project has locked it, delete {_manifest_path(path)}",
+        )
+
+
+def _manifest_path(file: Path) -> Path:
+    return file.with_name(f"{file.name}.json")
