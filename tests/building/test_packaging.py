@@ -1,0 +1,72 @@
+import base64
+import csv
+import hashlib
+import sys
+import zipfile
+
+from support.command import call
+from support.wheels import install, llvm_runpath, manifest, member, members
+
+LIBRARIES = """'''
+mkdir tiny/lib
+echo 'int inner() {{ return 42; }}' | $CC -xc - -shared -fPIC -o tiny/lib/libinner.so
+echo 'int inner(); int outer() {{ return inner(); }}' | $CC -xc - -xnone -shared -fPIC \
+    $PWD/tiny/lib/libinner.so -o tiny/libouter.so \
+    -Wl,--disable-new-dtags,-rpath,$PWD/tiny/lib::'$ORIGIN/kept':
+'''"""
+
+
+def test_the_label_and_the_tag_agree_everywhere(hipbuild, plain):
+    variables = 'env = { TINY_VERSION = "1.0+cpu", TINY_TAG = "cp311-cp311-manylinux2014_x86_64" }'
+    artifact = hipbuild.wheel(plain.recipe(f'[wheel]\n{variables}\ntag = "py3-none"'))
+    version = f"1.0+rocm.h{manifest(artifact)['key'][:8]}"
+    assert artifact["path"].endswith(f"/tiny-{version}-py3-none-linux_x86_64.whl")
+    assert {name.split("/")[0] for name in members(artifact)} == {
+        "tiny",
+        f"tiny-{version}.data",
+        f"tiny-{version}.dist-info",
+    }
+    assert member(artifact, "METADATA").decode() == (
+        f"Metadata-Version: 2.1\nName: tiny\nVersion: {version}\nRequires-Python: >=3.9\n"
+        "\nVersion: 0\n"
+    )
+    assert member(artifact, "WHEEL").endswith(b"true\nTag: py3-none-linux_x86_64\n")
+
+
+def test_record_times_and_modes(hipbuild, plain):
+    (plain.folder / "tiny/a, b.sh").touch(0o700)
+    artifact = hipbuild.wheel(plain.recipe())
+    with zipfile.ZipFile(artifact["path"]) as wheel:
+        *rows, own = csv.reader(member(artifact, "RECORD").decode().splitlines())
+        assert [row[0] for row in (*rows, own)] == wheel.namelist()
+        for name, digest, size in rows:
+            content = wheel.read(name)
+            actual = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+            assert (digest, int(size)) == (f"sha256={actual}", len(content))
+        assert {info.date_time for info in wheel.infolist()} == {(1980, 1, 1, 0, 0, 0)}
+        assert wheel.getinfo("tiny/a, b.sh").external_attr >> 16 == 0o100755
+        assert wheel.getinfo("tiny/__init__.py").external_attr >> 16 == 0o100644
+
+
+def test_libraries_find_each_other_with_no_path_of_the_build(hipbuild, plain, rocm, tmp_path):
+    recipe = plain.recipe(f"[wheel]\nenv.TINY_SCRIPT = {LIBRARIES}")
+    (recipe.parent / "hipbuild.toml").write_text('runtime-paths = ["/apps/rocm/lib"]')
+    artifact = hipbuild.wheel(recipe)
+    assert artifact["path"].endswith("-py3-none-linux_x86_64.whl")
+    assert llvm_runpath(rocm, member(artifact, "libouter.so")) == [
+        ("RUNPATH", "$ORIGIN/kept:$ORIGIN/lib:/apps/rocm/lib")
+    ]
+    install("uv", artifact["indexes"][0], "tiny", tmp_path / "site")
+    load = "import ctypes; print(ctypes.CDLL('tiny/libouter.so').outer())"
+    assert call(sys.executable, "-c", load, cwd=tmp_path / "site") == "42\n"
+
+
+def test_exclude_and_rename(hipbuild, plain):
+    for name in ("old.txt", "junk.tmp"):
+        (plain.folder / "tiny" / name).touch()
+    step = '[wheel]\nexclude = ["*.tmp", "*.json"]\nrename."tiny/o*.txt" = "{targets}.txt"'
+    names = members(hipbuild.wheel(plain.recipe(step)))
+    assert [name for name in names if name.startswith("tiny/")] == [
+        "tiny/__init__.py",
+        "tiny/gfx90a.txt",
+    ]

@@ -1,0 +1,260 @@
+import io
+import os
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+from support.command import call, commit_all
+from support.wheels import greeting, manifest, member, members, write_project_page
+
+pytestmark = pytest.mark.usefixtures("cache")
+
+
+class TestFolder:
+    def test_the_key_follows_content_not_place_or_time(self, hipbuild, plain, tmp_path):
+        recipe = plain.recipe()
+        first = hipbuild.wheel(recipe)
+        copy = shutil.copytree(plain.folder, tmp_path / "elsewhere", copy_function=shutil.copy)
+        assert hipbuild.wheel(recipe, "--source", copy)["path"] == first["path"]
+        plain.greet("edited")
+        assert greeting(hipbuild.wheel(recipe)) == "edited"
+
+    def test_a_checkout_gives_its_edits_and_not_what_git_ignores(self, hipbuild, plain):
+        (plain.folder / ".gitignore").write_text("*.stale\n")
+        (plain.folder / "tiny/deleted.py").touch()
+        commit_all(plain.folder)
+        plain.greet("uncommitted")
+        (plain.folder / "tiny/deleted.py").unlink()
+        for name in ("new.py", "old.stale"):
+            (plain.folder / "tiny" / name).touch()
+        artifact = hipbuild.wheel(plain.recipe())
+        assert greeting(artifact) == "uncommitted"
+        assert {"tiny/new.py", "tiny/old.stale", "tiny/deleted.py"} & set(members(artifact)) == {
+            "tiny/new.py"
+        }
+
+    def test_a_folder_that_a_repository_above_it_ignores(self, hipbuild, plain):
+        Path(".gitignore").write_text("tiny/\n")
+        commit_all(Path.cwd())
+        assert greeting(hipbuild.wheel(plain.recipe())) == "hello"
+
+    @pytest.mark.parametrize("in_git", [False, True])
+    def test_a_wheelhouse_inside_the_source_is_not_source(self, hipbuild, plain, in_git):
+        if in_git:
+            commit_all(plain.folder)
+        arguments = (plain.recipe(), "--wheelhouse", plain.folder / "out/wheels")
+        hipbuild.wheel(*arguments)
+        assert hipbuild.wheel(*arguments)["cached"]
+
+    def test_a_build_cannot_write_through_a_link_to_the_original(self, hipbuild, plain):
+        Path("outside.txt").write_text("original")
+        (plain.folder / "tiny/link.txt").symlink_to(Path("outside.txt").absolute())
+        script = '[wheel]\nenv.TINY_SCRIPT = "printf +built >> tiny/link.txt"'
+        assert member(hipbuild.wheel(plain.recipe(script)), "link.txt") == b"original+built"
+        assert Path("outside.txt").read_text() == "original"
+
+    def test_a_failed_build_leaves_nothing_to_the_next(self, hipbuild, plain, tmp_path):
+        script = f"test ! -e left; touch left; test -e {tmp_path}/go"
+        recipe = plain.recipe(f'[wheel]\nenv.TINY_SCRIPT = "{script}"')
+        hipbuild.wheel_fails(4, recipe)
+        (tmp_path / "go").touch()
+        assert greeting(hipbuild.wheel(recipe)) == "hello"
+
+    def test_a_subdirectory(self, hipbuild, plain, tmp_path):
+        shutil.copytree(plain.folder, tmp_path / "mono/python")
+        recipe = plain.recipe(source='path = "../mono"\nsubdirectory = "python"')
+        assert greeting(hipbuild.wheel(recipe)) == "hello"
+        plain.greet("the subdirectory itself")
+        assert greeting(hipbuild.wheel(recipe, "--source", "tiny")) == "the subdirectory itself"
+
+    def test_a_source_that_is_not_there(self, hipbuild, plain):
+        error = hipbuild.wheel_fails(2, plain.recipe(), "--source", "nowhere")
+        assert "nowhere, which does not exist" in error["message"]
+
+
+class TestArchive:
+    @pytest.mark.parametrize("kind", ["zip", "gztar", "xztar"])
+    def test_as_source(self, hipbuild, plain, kind):
+        archive = shutil.make_archive("copy", kind, plain.folder.parent, "tiny")
+        plain.greet("not this")
+        assert greeting(hipbuild.wheel(plain.recipe(), "--source", archive)) == "hello"
+
+    def test_members_cannot_leave_their_folder(self, hipbuild, plain, tmp_path):
+        with tarfile.open("bad.tar", "w") as archive:
+            archive.addfile(tarfile.TarInfo("../../../../escaped"), io.BytesIO())
+        assert (
+            hipbuild.wheel_fails(2, plain.recipe(), "--source", "bad.tar")["code"] == "bad-archive"
+        )
+        assert not list(tmp_path.rglob("escaped"))
+
+    @pytest.mark.parametrize("length", [0, 400])
+    def test_one_that_is_cut_short(self, hipbuild, plain, tmp_path, length):
+        archive, _ = plain.sdist(tmp_path)
+        os.truncate(archive, length)
+        assert hipbuild.wheel_fails(2, plain.recipe(), "--source", archive)["code"] == "bad-archive"
+
+
+class TestGit:
+    def test_a_branch_stays_as_first_resolved_until_update(self, hipbuild, plain):
+        commit_all(plain.folder)
+        recipe = plain.recipe(source='git = "tiny"\nref = "main"')
+        first = hipbuild.wheel(recipe)
+        plain.greet("newer")
+        commit_all(plain.folder)
+        assert hipbuild.wheel(recipe)["path"] == first["path"]
+        assert greeting(hipbuild.wheel(recipe, "--update")) == "newer"
+        assert greeting(hipbuild.wheel(recipe)) == "newer"
+
+    def test_the_cached_clone_serves_when_the_origin_is_gone(self, hipbuild, plain):
+        commit = commit_all(plain.folder)
+        recipe = plain.recipe(source=f'git = "tiny"\ncommit = "{commit}"')
+        hipbuild.wheel(recipe)
+        shutil.rmtree(plain.folder)
+        rebuilt = hipbuild.wheel(recipe, "--wheelhouse", "another", "--offline")
+        assert (rebuilt["cached"], greeting(rebuilt)) == (False, "hello")
+
+    def test_known_versions_come_first_and_other_refs_are_untested(self, hipbuild, plain):
+        old = commit_all(plain.folder, tag="v0.9")
+        plain.greet("on main")
+        commit_all(plain.folder)
+        recipe = plain.recipe(
+            f'[versions."0.9"]\nref = "v0.9"\ncommit = "{old}"', source='git = "tiny"'
+        )
+        assert greeting(hipbuild.wheel(recipe)) == "on main"
+        assert greeting(hipbuild.wheel(recipe, "--ref", "0.9")) == "hello"
+        assert "untested" not in hipbuild.last.err
+        assert greeting(hipbuild.wheel(recipe, "--ref", old[:10])) == "hello"
+        assert "untested" in hipbuild.last.err
+
+    def test_a_ref_of_a_local_checkout(self, hipbuild, plain):
+        commit_all(plain.folder, tag="v1")
+        plain.greet("uncommitted")
+        recipe = plain.recipe(source='git = "https://upstream.invalid/tiny"')
+        assert greeting(hipbuild.wheel(recipe, "--source", "tiny", "--ref", "v1")) == "hello"
+
+    def test_a_tag_that_moved_is_refused(self, hipbuild, plain):
+        pinned = commit_all(plain.folder)
+        moved = commit_all(plain.folder, tag="v1")
+        recipe = plain.recipe(source=f'git = "tiny"\nref = "v1"\ncommit = "{pinned}"')
+        message = hipbuild.wheel_fails(3, recipe)["message"]
+        assert f"the tag v1 at {moved}, not at the pinned {pinned}" in message
+
+    def test_a_pinned_commit_that_is_not_there(self, hipbuild, plain):
+        commit_all(plain.folder)
+        recipe = plain.recipe(source=f'git = "tiny"\nref = "main"\ncommit = "{"1" * 40}"')
+        assert "has no commit 1111" in hipbuild.wheel_fails(3, recipe)["message"]
+
+    @pytest.mark.parametrize("ref", ["no-such-tag", "--upload-pack=touch x", "a;b", "main:x"])
+    def test_a_wrong_ref(self, hipbuild, plain, ref):
+        commit_all(plain.folder)
+        error = hipbuild.wheel_fails(2, plain.recipe(source='git = "tiny"'), f"--ref={ref}")
+        assert ref in error["message"]
+
+    def test_nested_submodules_come_at_their_recorded_commits(self, hipbuild, plain, tmp_path):
+        for name in ("inner", "outer"):
+            (tmp_path / name).mkdir()
+            (tmp_path / name / f"{name}.txt").write_text("recorded")
+            commit_all(tmp_path / name)
+        add = ("git", "-c", "protocol.file.allow=always", "submodule", "add")
+        call(*add, "../inner", "a b", cwd=tmp_path / "outer")
+        commit_all(tmp_path / "outer")
+        commit_all(plain.folder)
+        call(*add, "../../outer", "tiny/vendor", cwd=plain.folder)
+        commit_all(plain.folder)
+        (tmp_path / "inner/inner.txt").write_text("later")
+        commit_all(tmp_path / "inner")
+        artifact = hipbuild.wheel(plain.recipe(source=f'git = "{plain.folder.as_uri()}"'))
+        assert member(artifact, "tiny/vendor/a b/inner.txt") == b"recorded"
+
+    def test_the_users_mirror_is_used_and_their_line_endings_are_not(self, hipbuild, plain):
+        commit_all(plain.folder)
+        url = "https://me:secret@upstream.invalid/tiny"
+        call("git", "config", "--global", f"url.{plain.folder}.insteadOf", url)
+        call("git", "config", "--global", "core.autocrlf", "true")
+        artifact = hipbuild.wheel(plain.recipe(source=f'git = "{url}"'))
+        assert b"\r" not in member(artifact, "__init__.py")
+        assert "secret" not in str(manifest(artifact)) + hipbuild.last.err
+
+    def test_out_of_reach(self, hipbuild, plain, server):
+        url = server.url.replace("//", "//me:secret@")
+        error = hipbuild.wheel_fails(3, plain.recipe(source=f'git = "{url}/tiny"'))
+        assert "--source PATH" in error["hint"]
+        assert "insteadOf" in error["hint"]
+        assert "secret" not in hipbuild.last.out + hipbuild.last.err
+
+
+class TestDownload:
+    def test_a_url_is_fetched_once(self, hipbuild, plain, server):
+        archive, digest = plain.sdist(server.folder)
+        recipe = plain.recipe(source=f'url = "{server.url}/{archive.name}"\nsha256 = "{digest}"')
+        hipbuild.wheel(recipe)
+        assert not hipbuild.wheel(recipe, "--wheelhouse", "another")["cached"]
+        assert len(server.requests) == 1
+
+    def test_a_known_key_needs_neither_network_nor_cache(self, hipbuild, plain, server, cache):
+        archive, digest = plain.sdist(server.folder)
+        recipe = plain.recipe(source=f'url = "{server.url}/{archive.name}"\nsha256 = "{digest}"')
+        hipbuild.wheel(recipe)
+        shutil.rmtree(cache)
+        assert hipbuild.wheel(recipe)["cached"]
+        assert len(server.requests) == 1
+
+    def test_other_bytes_are_refused(self, hipbuild, plain, server):
+        archive, digest = plain.sdist(server.folder)
+        recipe = plain.recipe(source=f'url = "{server.url}/{archive.name}"\nsha256 = "{"0" * 64}"')
+        assert f"has the sha256 {digest}" in hipbuild.wheel_fails(3, recipe)["message"]
+
+    def test_an_unpinned_url_warns_and_stays_until_update(self, hipbuild, plain, server):
+        archive, digest = plain.sdist(server.folder)
+        recipe = plain.recipe(source=f'url = "{server.url}/{archive.name}"')
+        hipbuild.wheel(recipe)
+        assert f'add sha256 = "{digest}"' in hipbuild.last.err
+        plain.greet("newer")
+        plain.sdist(server.folder)
+        assert hipbuild.wheel(recipe)["cached"]
+        assert greeting(hipbuild.wheel(recipe, "--update")) == "newer"
+
+    def test_a_dropped_connection_resumes(self, hipbuild, plain, server):
+        (plain.folder / "noise").write_bytes(os.urandom(300_000))
+        archive, digest = plain.sdist(server.folder)
+        server.cut_after = 1 << 17
+        hipbuild.wheel(
+            plain.recipe(source=f'url = "{server.url}/{archive.name}"\nsha256 = "{digest}"')
+        )
+        assert [start for _, start in server.requests] == [0, 1 << 17, 2 << 17]
+
+    @pytest.mark.parametrize(
+        "variable", ["PIP_INDEX_URL", "UV_DEFAULT_INDEX", "HIPBUILD_INDEX_URL"]
+    )
+    def test_an_sdist_from_the_users_index(
+        self, hipbuild, plain, server, index, monkeypatch, variable
+    ):
+        _, digest = plain.sdist(index / "tiny")
+        plain.greet("too new")
+        plain.sdist(index / "tiny", "2.0")
+        write_project_page(index / "tiny")
+        server.credentials = "me:secret"
+        monkeypatch.setenv(variable, f"{server.url}/simple".replace("//", "//me:secret@"))
+        artifact = hipbuild.wheel(plain.recipe(source=f'pypi = "Tiny==1.0"\nsha256 = "{digest}"'))
+        assert greeting(artifact) == "hello"
+        assert "secret" not in str(manifest(artifact)) + hipbuild.last.err
+
+    @pytest.mark.usefixtures("index")
+    def test_an_sdist_in_a_flat_folder_serves_offline(self, hipbuild, plain, tmp_path, monkeypatch):
+        _, digest = plain.sdist(tmp_path / "flat")
+        monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "flat"))
+        recipe = plain.recipe(source=f'pypi = "tiny"\nsha256 = "{digest}"', top='version = "1.0"')
+        assert greeting(hipbuild.wheel(recipe, "--offline")) == "hello"
+
+    @pytest.mark.usefixtures("index")
+    def test_an_sdist_out_of_reach(self, hipbuild, plain):
+        error = hipbuild.wheel_fails(3, plain.recipe(source='pypi = "tiny==1.0"'))
+        assert "/simple/tiny/: HTTP 404" in error["detail"]
+        assert "--source PATH" in error["hint"]
+        assert "PIP_INDEX_URL" in error["hint"]
+
+    @pytest.mark.usefixtures("index")
+    def test_offline_asks_no_server(self, hipbuild, plain, server):
+        hipbuild.wheel_fails(3, plain.recipe(source='pypi = "tiny==1.0"'), "--offline")
+        assert server.requests == []

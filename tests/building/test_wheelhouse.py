@@ -1,0 +1,165 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+from support.wheels import install, manifest
+
+from hipbuild.files import sha256_of
+from hipbuild.gfx import Target
+from hipbuild.wheelhouse import Manifest, Wheelhouse, offer
+
+OPTION = "[options.trial]\ndefault = false\n"
+
+
+def current(index, project="tiny"):
+    page = (Path(index) / project / "index.html").read_text()
+    return [re.search(">(.*?)</a>", line)[1] for line in page.splitlines() if _is_current(line)]
+
+
+def _is_current(line):
+    return line.startswith("<a ") and "data-yanked" not in line
+
+
+def file_name(artifact):
+    return Path(artifact["path"]).name
+
+
+def publish_as(artifact, **changes):
+    """Publish the same bytes again, under a manifest with `changes`."""
+    house = Wheelhouse.open(Path("wheels").absolute())
+    other = msgspec.convert(manifest(artifact) | changes, Manifest)
+    house.add_file(Path(shutil.copy(artifact["path"], other.file)), other.name)
+    (index,) = offer(house, house.add_manifest(other), [Target("gfx90a")])
+    return index
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_the_build_last_asked_for_is_the_one_installed(hipbuild, plain, tmp_path, installer):
+    def build(greeting):
+        return hipbuild.wheel(plain.recipe(plain.patch(greeting)))
+
+    def installed(requirement, folder):
+        return install(installer, first["indexes"][0], requirement, tmp_path / folder)
+
+    first, second = build("a"), build("b")
+    assert installed("tiny", "1") == second["version"]
+    assert build("a")["cached"]
+    assert installed("tiny", "2") == first["version"]
+    assert installed(f"tiny=={second['version']}", "3") == second["version"]
+
+
+def test_a_moved_wheelhouse_serves_over_http(hipbuild, plain, wheelhouse, server, tmp_path):
+    artifact = hipbuild.wheel(plain.recipe())
+    wheelhouse.rename(server.folder / "lab")
+    index = f"{server.url}/lab/any/gfx90a/simple/"
+    for installer in ("pip", "uv"):
+        assert install(installer, index, "tiny", tmp_path / installer) == artifact["version"]
+
+
+def test_a_page_has_the_hash_and_the_python_requirement(hipbuild, plain, wheelhouse):
+    artifact = hipbuild.wheel(plain.recipe())
+    link = f"../../../../files/tiny/{file_name(artifact).replace('+', '%2B')}"
+    assert (
+        f'<a href="{link}#sha256={sha256_of(Path(artifact["path"]))}" '
+        'data-requires-python="&gt;=3.9">'
+    ) in (wheelhouse / "any/gfx90a/simple/tiny/index.html").read_text()
+    assert '<a href="tiny/">tiny</a>' in (wheelhouse / "any/gfx90a/simple/index.html").read_text()
+    assert json.loads((wheelhouse / "wheelhouse.json").read_text()) == {"schema": 1}
+
+
+def test_a_variant_displaces_nothing_until_it_is_promoted(hipbuild, plain):
+    usual = hipbuild.wheel(plain.recipe(OPTION))
+    trial = hipbuild.wheel(plain.recipe(OPTION), "-o", "trial=on")
+    assert f"hipbuild index promote {file_name(trial)}" in hipbuild.last.err
+    hipbuild.ok("index", "promote", trial["path"], "--dry-run")
+    assert current(usual["indexes"][0]) == [file_name(usual)]
+    hipbuild.ok("index", "promote", trial["path"])
+    assert current(usual["indexes"][0]) == [file_name(trial)]
+    assert hipbuild.fails(2, "index", "promote", "absent.whl")["code"] == "unknown-artifact"
+
+
+def test_a_higher_glibc_floor_displaces_nothing(hipbuild, plain):
+    artifact = hipbuild.wheel(plain.recipe())
+    other = {"name": "other", "inputs": {"host": {"libc": "old"}}}
+    publish_as(artifact, **other, file="a.whl", needs={"glibc": "2.9"})
+    index = publish_as(artifact, name="other", file="b.whl", needs={"glibc": "2.34"})
+    assert current(index, "other") == ["a.whl"]
+
+
+def test_a_wheel_without_device_code_is_in_every_index_of_its_target(hipbuild, plain):
+    recipe = plain.recipe(device_code='"jit"')
+    artifact = hipbuild.wheel(recipe, arch="gfx942")
+    present = publish_as(artifact, name="native", file="a.whl", rocm="6.4")
+    assert not (present / "tiny").exists()
+    assert hipbuild.wheel(recipe)["cached"]
+    later = publish_as(artifact, name="native", file="b.whl", rocm="7.2")
+    assert current(present) == current(later) == [file_name(artifact)]
+    assert re.findall('href="(.*?)"', (later / "index.html").read_text()) == ["native/", "tiny/"]
+
+
+def test_a_wheel_need_not_be_named_as_its_recipe(hipbuild, plain):
+    recipe = plain.recipe()
+    recipe.write_text(recipe.read_text().replace('name = "tiny"', 'name = "other"'))
+    assert "/files/tiny/" in hipbuild.wheel(recipe)["path"]
+    assert hipbuild.wheel(recipe)["cached"]
+
+
+def test_lost_pages_come_back(hipbuild, plain, wheelhouse):
+    artifact = hipbuild.wheel(plain.recipe())
+    shutil.rmtree(wheelhouse / "any")
+    hipbuild.wheel(plain.recipe())
+    assert current(artifact["indexes"][0]) == [file_name(artifact)]
+
+
+class TestANameNeverGetsNewBytes:
+    UNREPEATABLE = '[wheel]\nenv.TINY_SCRIPT = "date +%N > tiny/stamp"'
+
+    def test_where_publishing_stopped_before_the_manifest(self, hipbuild, plain):
+        first = hipbuild.wheel(plain.recipe(self.UNREPEATABLE))
+        Path(first["path"] + ".json").unlink()
+        assert hipbuild.wheel(plain.recipe(self.UNREPEATABLE)) == first
+        assert sha256_of(Path(first["path"])) == first["sha256"]
+
+    def test_where_the_file_was_deleted(self, hipbuild, plain):
+        Path(hipbuild.wheel(plain.recipe(self.UNREPEATABLE))["path"]).unlink()
+        assert hipbuild.wheel_fails(5, plain.recipe(self.UNREPEATABLE))["code"] == "name-taken"
+
+    def test_but_the_same_bytes_may_come_back(self, hipbuild, plain):
+        first = hipbuild.wheel(plain.recipe())
+        Path(first["path"]).unlink()
+        assert hipbuild.wheel(plain.recipe()) == first
+
+
+def test_a_damaged_file_is_not_handed_out(hipbuild, plain):
+    Path(hipbuild.wheel(plain.recipe())["path"]).write_bytes(b"cut")
+    assert hipbuild.wheel_fails(5, plain.recipe())["code"] == "damaged-artifact"
+
+
+def test_records_may_gain_keys_but_not_a_schema(hipbuild, plain, wheelhouse):
+    artifact = hipbuild.wheel(plain.recipe())
+    record = Path(artifact["path"] + ".json")
+    record.write_text(json.dumps(manifest(artifact) | {"from_the_future": 1}))
+    assert hipbuild.wheel(plain.recipe())["cached"]
+    for file in (record, wheelhouse / "wheelhouse.json"):
+        file.write_text('{"schema": 2}')
+        assert f"{file} has schema 2" in hipbuild.wheel_fails(2, plain.recipe())["message"]
+
+
+def test_the_manifest_names_no_folder_of_this_machine(hipbuild, hip_project, rocm, tmp_path):
+    recipe = hip_project.recipe('[wheel]\nenv.WHERE = "{rocm} {source}"\n' + hip_project.patch("x"))
+    text = json.dumps(manifest(hipbuild.wheel(recipe)))
+    for folder in (tmp_path.parent, rocm.root.parent, sys.prefix):
+        assert str(folder) not in text
+
+
+def test_the_same_key_is_built_once_by_several_processes(plain):
+    recipe = plain.recipe('[wheel]\nenv.TINY_SCRIPT = "sleep 1"')
+    command = [sys.executable, "-m", "hipbuild", "wheel", recipe, "--arch=gfx90a", "--json"]
+    runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]
+    artifacts = [json.loads(run.communicate()[0])["artifacts"][0] for run in runs]
+    assert sorted(artifact["cached"] for artifact in artifacts) == [False, True, True]

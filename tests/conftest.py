@@ -1,0 +1,118 @@
+import os
+import sys
+
+import platformdirs
+import pytest
+from support.command import Hipbuild
+from support.project import Project
+from support.server import serving
+
+from hipbuild.config import load_settings
+from hipbuild.toolchain.debian import DebianToolchain
+
+ROCM_VARIABLES = (
+    *("ROCM_PATH", "ROCM_HOME", "HIP_PATH", "HIP_CLANG_PATH", "HIP_DEVICE_LIB_PATH"),
+    *("CONDA_PREFIX", "CMAKE_PREFIX_PATH", "VIRTUAL_ENV"),
+)
+KEPT_SETTINGS = ("HIPBUILD_INDEX_URL", "HIPBUILD_DEBIAN_MIRROR", "HIPBUILD_HOST_COMPILER")
+
+# Read before any test changes the environment. The toolchain is the user's own, since it is large.
+USER_SETTINGS = load_settings()
+USER_CONFIG = platformdirs.user_config_path()
+
+
+@pytest.fixture(scope="session")
+def managed():
+    return DebianToolchain.default(USER_SETTINGS)
+
+
+@pytest.fixture(scope="session")
+def rocm(managed):
+    """The real managed ROCm, installed on first use."""
+    return managed.provide(())
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, shared_cache, monkeypatch):
+    """A project folder of the test's own, with the user's package mirrors but no ROCm of theirs."""
+    for name in os.environ:
+        if name in ROCM_VARIABLES or (name.startswith("HIPBUILD_") and name not in KEPT_SETTINGS):
+            monkeypatch.delenv(name)
+    config = tmp_path / "config"
+    config.mkdir()
+    for tool in ("pip", "uv"):
+        (config / tool).symlink_to(USER_CONFIG / tool)
+    (tmp_path / "gitconfig").write_text(
+        "[user]\nname = Test\nemail = test@example.org\n[init]\ndefaultBranch = main\n"
+    )
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(config))
+    monkeypatch.setenv("HIPBUILD_CACHE_DIR", str(shared_cache))
+    monkeypatch.setenv("HIPBUILD_TOOLCHAIN_DIR", str(USER_SETTINGS.toolchain_dir))
+    monkeypatch.setenv("HIPBUILD_PYTHON", sys.executable)
+    monkeypatch.setattr("hipbuild.toolchain.discover._USUAL_FOLDERS", ())
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work/hipbuild.toml").touch()
+    monkeypatch.chdir(tmp_path / "work")
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache, for tests that look into it or depend on its being empty."""
+    monkeypatch.setenv("HIPBUILD_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def no_toolchains(tmp_path, monkeypatch):
+    monkeypatch.setenv("HIPBUILD_TOOLCHAIN_DIR", str(tmp_path / "toolchains"))
+    return tmp_path / "toolchains"
+
+
+@pytest.fixture
+def wheelhouse(tmp_path):
+    return tmp_path / "work/wheels"
+
+
+@pytest.fixture
+def hipbuild(capsys):
+    return Hipbuild(capsys)
+
+
+@pytest.fixture
+def plain(tmp_path):
+    """A project with no compiled code: all but the compiler, in a fraction of a second."""
+    return Project.make(tmp_path / "work", with_kernel=False)
+
+
+@pytest.fixture
+def hip_project(tmp_path, rocm):
+    """A project whose backend compiles a kernel with the real hipcc."""
+    return Project.make(tmp_path / "work", with_kernel=True)
+
+
+@pytest.fixture
+def server(tmp_path):
+    with serving(tmp_path / "served") as running:
+        yield running
+
+
+@pytest.fixture
+def no_index_settings(tmp_path, monkeypatch):
+    for name in os.environ:
+        if name.startswith(("PIP_", "UV_", "HIPBUILD_INDEX_URL")):
+            monkeypatch.delenv(name)
+    (tmp_path / "config/uv").unlink()
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+
+
+@pytest.fixture
+def index(server, no_index_settings, cache, monkeypatch):
+    """The folder of a loopback package index, which is the only one configured."""
+    monkeypatch.setenv("PIP_INDEX_URL", f"{server.url}/simple")
+    return server.folder / "simple"

@@ -1,0 +1,1 @@
+extern "C" void launch(float* x) { *x *= 2; }

@@ -1,0 +1,3 @@
+NAME = "tiny"
+GREETING = "hello"
+FAREWELL = "goodbye"

@@ -1,0 +1,71 @@
+"""A loopback file server that knows ranges, and can ask for a password or break off."""
+
+import base64
+import re
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+
+@dataclass
+class Server:
+    folder: Path
+    url: str = ""
+    requests: list = field(default_factory=list)
+    """The path and the first byte of each."""
+    agents: set = field(default_factory=set)
+    credentials: str | None = None
+    cut_after: int | None = None
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        state = self.server.state
+        name = unquote(urlsplit(self.path).path)
+        start = int(re.sub(r"\D", "", self.headers.get("Range", "0").split("-")[0]))
+        state.requests.append((name, start))
+        state.agents.add(self.headers["User-Agent"])
+        file = state.folder / (name + "index.html" * name.endswith("/")).lstrip("/")
+        token = base64.b64encode((state.credentials or "").encode()).decode()
+        if state.credentials and self.headers["Authorization"] != f"Basic {token}":
+            self.send_error(401)
+        elif not file.is_file():
+            self.send_error(404)
+        elif start >= file.stat().st_size:
+            self.send_error(416)
+        else:
+            self._send(file, start, state.cut_after)
+
+    def _send(self, file, start, cut_after):
+        content = file.read_bytes()
+        self.send_response(206 if start else 200)
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
+        self.send_header("Content-Type", "text/html" if file.suffix == ".html" else "data/raw")
+        self.send_header("Content-Length", str(len(content) - start))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(content[start:][:cut_after])
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def serving(folder):
+    folder.mkdir(exist_ok=True)
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as http:
+        http.state = Server(folder, f"http://127.0.0.1:{http.server_port}")
+        thread = threading.Thread(target=http.serve_forever, args=(0.01,))
+        thread.start()
+        try:
+            yield http.state
+        finally:
+            http.shutdown()
+            thread.join()

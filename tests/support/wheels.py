@@ -1,0 +1,90 @@
+"""Look into wheels with tools other than hipbuild's, and make small ones."""
+
+import json
+import re
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+from hipbuild.programs import bundled
+from support.command import call
+
+
+def members(artifact):
+    with zipfile.ZipFile(artifact["path"]) as wheel:
+        return wheel.namelist()
+
+
+def member(artifact, suffix):
+    (name,) = [name for name in members(artifact) if name.endswith(suffix)]
+    with zipfile.ZipFile(artifact["path"]) as wheel:
+        return wheel.read(name)
+
+
+def greeting(artifact):
+    return re.search(r'GREETING = "(.*)"', member(artifact, "tiny/__init__.py").decode())[1]
+
+
+def build_environment(artifact):
+    """What the tiny project's backend saw."""
+    return json.loads(member(artifact, "environment.json"))
+
+
+def manifest(artifact):
+    return json.loads(Path(artifact["path"] + ".json").read_text())
+
+
+def _tool_output(rocm, content, tool, *flags):
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "file.so")).write_bytes(content)
+        return call(rocm.clang.with_name(tool), *flags, file, cwd=folder)
+
+
+def llvm_targets(rocm, content):
+    """The target of each code object, according to llvm-objdump."""
+    output = _tool_output(rocm, content, "llvm-objdump", "--offloading")
+    return re.findall(r"amdgcn-amd-amdhsa--(\S+)", output)
+
+
+def llvm_runpath(rocm, content):
+    output = _tool_output(rocm, content, "llvm-readelf", "--dynamic")
+    return re.findall(r"\((R(?:UN)?PATH)\).*\[(.*)\]", output)
+
+
+def make_wheel(index, name, version, contents, metadata=""):
+    """Add a pure wheel to the PEP 503 folder `index`."""
+    stem = f"{name.replace('-', '_')}-{version}"
+    info = f"{stem}.dist-info"
+    contents = {key.replace("INFO", info): text for key, text in contents.items()} | {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{metadata}",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/RECORD": "",
+    }
+    (index / name).mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(index / name / f"{stem}-py3-none-any.whl", "w") as wheel:
+        for path, text in contents.items():
+            wheel.writestr(path, text)
+    write_project_page(index / name)
+
+
+def write_project_page(folder):
+    names = sorted(path.name for path in folder.iterdir() if path.name != "index.html")
+    (folder / "index.html").write_text("".join(f'<a href="{name}">{name}</a>' for name in names))
+
+
+def install(installer, index, requirement, folder):
+    """Install from that index alone, with real pip or uv. Return the version that was taken."""
+    program = {
+        "pip": [sys.executable, "-m", "pip", "--isolated", "--no-cache-dir"],
+        "uv": [bundled("uv"), "--no-config", "--no-cache", "pip"],
+    }[installer]
+    python = ["--python", sys.executable] if installer == "uv" else []
+    url = index if isinstance(index, str) and "://" in index else Path(index).as_uri()
+    call(
+        *(*program, "install", *python, "--no-deps", "--index-url", url),
+        *("--target", folder, requirement),
+        env={"PIP_CONFIG_FILE": "/dev/null", "PATH": "/usr/bin:/bin"},
+    )
+    (info,) = folder.glob("*.dist-info")
+    return info.name.removesuffix(".dist-info").split("-", 1)[1]

@@ -1,0 +1,78 @@
+"""The references name all that the code has, and their examples are valid."""
+
+import re
+from pathlib import Path
+
+import click
+import msgspec
+import pytest
+from support.command import REPOSITORY
+
+from hipbuild.cli.app import app
+from hipbuild.config import NAMES, load_settings
+from hipbuild.jobs import Artifact, Planned
+from hipbuild.recipe import Recipe, load_recipe
+from hipbuild.toolchain import Entry
+from hipbuild.toolchain.debian import load_pins
+from hipbuild.wheelhouse import Manifest
+
+PAGES = sorted([REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")])
+
+
+def page(name):
+    return (REPOSITORY / "docs" / name).read_text()
+
+
+def toml_examples(name):
+    return re.findall(r"```toml\n(.*?)```", page(name), re.DOTALL)
+
+
+def flags_of(command):
+    if isinstance(command, click.Group):
+        return [flag for child in command.commands.values() for flag in flags_of(child)]
+    return [flag for option in command.params for flag in option.opts if flag.startswith("-")]
+
+
+def keys_of(*models):
+    schemas = msgspec.json.schema_components(models)[1].values()
+    return [key for schema in schemas for key in schema.get("properties", ())]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("commands.md", flags_of(app)),
+        (
+            "commands.md",
+            [key for model in (Artifact, Planned, Entry) for key in model.__annotations__],
+        ),
+        ("settings.md", [name.replace("_", "-") for name in NAMES]),
+        ("recipes.md", keys_of(Recipe)),
+        ("wheelhouse.md", Manifest.__struct_fields__),
+        ("toolchains.md", list(load_pins().components)),
+    ],
+)
+def test_a_reference_is_complete(name, words):
+    assert set(words) - set(re.findall(r"[\w-]+", page(name))) == set()
+
+
+def test_the_recipe_examples_make_one_valid_recipe():
+    Path("example.toml").write_text("\n".join(toml_examples("recipes.md")))
+    recipe = load_recipe("example.toml").recipe
+    assert (len(recipe.patch), len(recipe.override), list(recipe.versions)) == (2, 1, ["0.9"])
+
+
+def test_the_settings_examples_are_valid():
+    examples = toml_examples("settings.md") + toml_examples("toolchains.md")
+    Path("hipbuild.toml").write_text("\n".join(examples))
+    assert load_settings().shared_toolchain_dirs == (Path("/apps/hipbuild"),)
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", path.read_text()):
+        text = (path.parent / (file or path.name)).read_text()
+        headings = [
+            h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        ]
+        assert anchor in ("", *headings)

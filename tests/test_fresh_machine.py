@@ -1,0 +1,153 @@
+"""hipbuild as a newcomer gets it: installed outside the checkout, with no ROCm and no root."""
+
+import json
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from support.command import REPOSITORY, call, commit_all
+from support.wheels import install, llvm_targets, member
+
+from hipbuild import files
+from hipbuild.config import load_settings
+from hipbuild.network.indexes import find_indexes
+from hipbuild.network.uv import Uv
+
+NO_COMPILER = {"CC": "/nonexistent", "CXX": "/nonexistent"}
+PROBE = ("wheel", "hip-probe", "--arch", "gfx90a", "--json")
+USE_THE_PROBE = """
+import hip_probe
+print(hip_probe.runtime_version() // 10**5)
+for device in hip_probe.devices():
+    if device.target.startswith("gfx90a"):
+        assert hip_probe.saxpy(2, [1, 2], [10, 20], device.index) == [12, 24]
+"""
+
+
+def uv(*arguments):
+    settings = load_settings()
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in NO_COMPILER.items():
+            patch.setenv(name, value)
+        result = Uv(settings, find_indexes(settings)).run(*arguments)
+    assert result.ok, result.stderr
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """A repository of the files as they are now, committed or not."""
+    folder = tmp_path / "checkout"
+    left_out = shutil.ignore_patterns(".git", ".venv", ".*_cache", "wheels", "__pycache__")
+    shutil.copytree(REPOSITORY, folder, ignore=left_out)
+    commit_all(folder)
+    return folder
+
+
+def install_hipbuild(how, checkout, venv, python):
+    """The checkout is gone afterwards, so that nothing can lean on it."""
+    if how == "git":
+        requirement = f"hipbuild @ git+{checkout.as_uri()}"
+    else:
+        uv("build", f"--{how}", "--python", python, "--out-dir", checkout / "dist", checkout)
+        (requirement,) = (checkout / "dist").glob("hipbuild-*")
+        assert requirement.name.endswith((".tar.gz", "-py3-none-any.whl"))
+    uv("venv", "--python", python, venv)
+    uv("pip", "install", "--python", venv, requirement)
+    shutil.rmtree(checkout)
+    return venv / "bin/hipbuild"
+
+
+@pytest.mark.parametrize("how", ["sdist", "git"])
+def test_an_installed_hipbuild_builds_the_probe(rocm, checkout, tmp_path, how):
+    program = install_hipbuild(how, checkout, tmp_path / "venv", sys.executable)
+    (artifact,) = json.loads(call(program, *PROBE, "--rocm", rocm.root.parent))["artifacts"]
+    assert llvm_targets(rocm, member(artifact, ".so")) == ["gfx90a"]
+    install("pip", artifact["indexes"][0], "hip-probe", tmp_path / "site")
+    output = call(*rocm.run_prefix(), sys.executable, "-c", USE_THE_PROBE, cwd=tmp_path / "site")
+    assert output == "702\n"
+
+
+class User:
+    """Someone who is not root: `nobody` where the tests run as root, and else the tester."""
+
+    def __init__(self, home, program):
+        self.home, self.program = home, program
+        self.options = {"cwd": home, "env": {}}
+        for name, value in os.environ.items():
+            if not name.startswith(("XDG_", "GIT_CONFIG", "HIPBUILD_", "TMPDIR")):
+                self.options["env"][name] = value
+        self.options["env"] |= {"HOME": str(home), "PATH": "/usr/bin:/bin"}
+        self.options["env"]["HIPBUILD_DEBIAN_MIRROR"] = load_settings().debian_mirror or ""
+        self.options["env"]["HIPBUILD_INDEX_URL"] = find_indexes(load_settings()).default or ""
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            os.chown(home, nobody.pw_uid, nobody.pw_gid)
+            self.options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    def start(self, *arguments, **variables):
+        options = self.options | {"env": self.options["env"] | variables}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen([self.program, *arguments], **pipes, **options)
+
+    def run(self, *arguments, status=0, **variables):
+        with self.start(*arguments, **variables) as process:
+            out, self.err = process.communicate()
+        assert process.returncode == status, self.err
+        return json.loads(out)
+
+
+@pytest.fixture
+def user(checkout):
+    top = Path(tempfile.mkdtemp())  # pytest's own folders are closed to other users.
+    top.chmod(0o755)
+    (top / "home").mkdir()
+    python = "/usr/bin/python3" if os.geteuid() == 0 else sys.executable
+    user = User(top / "home", install_hipbuild("wheel", checkout, top / "venv", python))
+    user.options["env"] |= {"HIPBUILD_PYTHON": python, "HIPBUILD_ROCM": "7.2.4"}
+    yield user
+    files.remove(top)
+
+
+def test_a_user_with_no_root_and_no_rocm(user, rocm):
+    """One story, since each part needs the toolchain that the part before it left."""
+    toolchains = user.home / ".local/share/hipbuild/toolchains"
+
+    # Killed while unpacking, the toolchain does not count as installed.
+    with user.start(*PROBE) as process:
+        while not list(toolchains.glob("*/usr/lib/llvm-22/lib/libclang-cpp*")):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.05)
+        process.send_signal(signal.SIGKILL)
+    listed = user.run("toolchain", "list", "--json")["toolchains"]
+    assert [entry["installed"] for entry in listed if entry["origin"] == "managed"] == [False]
+
+    # The next run finishes the install by itself, and builds.
+    (artifact,) = user.run(*PROBE)["artifacts"]
+    assert "installing the compiler of ROCm 7.2.4" in user.err
+    assert llvm_targets(rocm, member(artifact, ".so")) == ["gfx90a"]
+    assert Path(artifact["path"]).stat().st_uid != 0
+
+    # Moved and shared read-only, it cannot be mended, and says who can.
+    site = toolchains.rename(user.home / "site")
+    shared = {"HIPBUILD_SHARED_TOOLCHAIN_DIRS": str(site)}
+    by_path = ("--rocm", site / "rocm-7.2.4")
+    (error,) = user.run(*PROBE, *by_path, status=3, **shared)["errors"]
+    assert f"HIPBUILD_TOOLCHAIN_DIR={site} hipbuild toolchain install" in error["hint"]
+
+    # Its owner's next run mends it, and the build key is as before.
+    (again,) = user.run(*PROBE, HIPBUILD_TOOLCHAIN_DIR=str(site))["artifacts"]
+    assert "mending" in user.err
+    assert again == artifact | {"cached": True}
+
+    # Now it serves read-only, and the user downloads nothing.
+    call("chmod", "-R", "a-w", site)
+    (other,) = user.run("wheel", "hip-probe", "--arch", "gfx1100", "--json", **shared)["artifacts"]
+    assert llvm_targets(rocm, member(other, ".so")) == ["gfx1100"]
+    assert not toolchains.exists()

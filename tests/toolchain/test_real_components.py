@@ -1,0 +1,39 @@
+"""Every pinned file, from the real archive. It downloads over 2 GB."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from support.command import call
+
+from hipbuild.config import load_settings
+from hipbuild.toolchain.candidate import Existing
+from hipbuild.toolchain.debian import DebianToolchain, load_pins
+
+FIND = """\
+cmake_minimum_required(VERSION 3.21)
+project(uses_component LANGUAGES CXX HIP)
+find_package(hip REQUIRED)
+find_package({name} REQUIRED)
+"""
+LOAD = "import ctypes, os, sys; print(bool(ctypes.CDLL(sys.argv[1], os.RTLD_NOW)))"
+NO_CMAKE_PACKAGE = ("hipify", "rocm-cmake", "rocwmma")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_toolchains")
+def test_each_component_is_found_by_cmake_and_loads(hipbuild, plain):
+    components = list(load_pins().components)
+    # The thin libraries first, while the large ones that they do not need to link are absent.
+    for name in sorted(set(components) - set(NO_CMAKE_PACKAGE)):
+        (plain.folder / "CMakeLists.txt").write_text(FIND.format(name=name))
+        artifact = hipbuild.wheel(plain.recipe(f'[requires]\ncomponents = ["{name}"]\n[cmake]'))
+        assert not artifact["cached"]
+
+    hipbuild.ok("toolchain", "install", "--component", "all", "--runtime")
+    rocm = DebianToolchain.default(load_settings()).provide(())
+    assert Existing(rocm, "--rocm", Path()).lacks(components) == []
+    libraries = [path for name in components for path in rocm.library_dir.glob(f"lib{name}.so")]
+    assert len(libraries) == 12
+    for library in libraries:
+        assert call(*rocm.run_prefix(), sys.executable, "-c", LOAD, library) == "True\n"
