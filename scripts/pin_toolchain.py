@@ -28,12 +28,13 @@ LIBRARIES = """
 """
 COMPONENTS = {name: f"lib{name}-dev" for name in LIBRARIES.split()} | {
     "hipify": "hipify-perl",
+    "openmp": "libomp-22-dev",
     "rocm-cmake": "rocm-cmake",
 }
 
 # The host supplies these: builds use its C and C++ headers, linker and scripting languages.
 FROM_THE_HOST = re.compile(
-    r"binutils|debconf|kmod|pciutils|perl|python3.*|lib32.*|libc6-(dev|i386)"
+    r"binutils|debconf|kmod|pciutils|perl|(lib)?python3.*|lib32.*|libc6-(dev|i386)"
     r"|lib(gcc|objc|stdc\+\+)-\d+-dev|.*-base|libc-gconv.*|libsasl2-modules.*|openssl-provider.*"
 )
 # Hundreds of megabytes each, which the thin hip* libraries need to be loaded but not to be linked.

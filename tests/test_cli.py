@@ -3,12 +3,13 @@ import pty
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from support.command import is_running, wait_until
 
+from hipbuild.errors import redact
 from hipbuild.gfx import Target
 
 HIPBUILD = [sys.executable, "-m", "hipbuild"]
@@ -93,20 +94,6 @@ def test_a_cache_that_cannot_be_written(hipbuild, plain, monkeypatch):
     assert "HIPBUILD_CACHE_DIR" in hipbuild.wheel_fails(3, plain.recipe())["hint"]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def is_running(pid):
-    try:
-        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_exits_130_and_leaves_no_process(plain, tmp_path, wheelhouse, number):
     script = f"echo $$ > {tmp_path}/pid.new; mv {tmp_path}/pid.new {tmp_path}/pid; exec sleep 100"
@@ -141,3 +128,16 @@ def test_a_terminal_gets_a_progress_bar(plain):
     assert run.returncode == 0
     assert "3 of 8" in screen.decode()
     assert "━" in screen.decode()
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("https://me:p/w@d@host/x", "https://host/x"),
+        ("https://token@host/x?key=secret", "https://host/x"),
+        ("ssh://git@host/x", "ssh://git@host/x"),
+        ("http://host:8080/x@v1", "http://host:8080/x@v1"),
+    ],
+)
+def test_credentials_are_not_shown(text, shown):
+    assert redact(f"cannot fetch {text} today") == f"cannot fetch {shown} today"

@@ -6,7 +6,10 @@ import re
 from collections.abc import Iterable
 from typing import ClassVar
 
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+# A name with a password, or a token. ssh's bare user name is no secret, and is needed.
+_URL_CREDENTIALS = re.compile(
+    r"(?<=://)(?:[^/\s:]*:(?!\d+/)[^\s@]*@(?:[^/\s]*@)?|(?<!ssh://)[^/\s]+@)"
+)
 _URL_QUERY = re.compile(r"(://[^\s?]+)\?[^\s#]+")
 
 

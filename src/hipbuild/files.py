@@ -1,5 +1,6 @@
 """File operations that stay whole under interruption and concurrency."""
 
+import fcntl
 import hashlib
 import os
 import secrets
@@ -72,18 +73,20 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
-def locked(lock_file: Path, what: str) -> Iterator[None]:
-    """Hold a lock that the kernel drops if this process dies."""
-    import filelock
+def locked(lock_file: Path, what: str) -> Iterator[bool]:
+    """Hold a lock that the kernel drops if this process dies. Yield whether there is one.
 
+    Some cluster file systems have no locks. A lock by file name would outlive a killed holder.
+    """
     lock_file.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(lock_file)
-    try:
-        lock.acquire(timeout=1)
-    except filelock.Timeout:
-        events.note(f"waiting for another hipbuild that is using {what}")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+    with lock_file.open("ab") as file:
+        held = True
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            events.note(f"waiting for another hipbuild that is using {what}")
+            fcntl.flock(file, fcntl.LOCK_EX)
+        except OSError as error:
+            events.warn(f"going on with no lock on {what}: {error.strerror}")
+            held = False
+        yield held

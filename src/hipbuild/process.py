@@ -1,6 +1,7 @@
 """The one place that starts other programs. Arguments never pass through a shell."""
 
 import os
+import select
 import signal
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ from hipbuild.errors import MissingError
 Command = Sequence[str | Path]
 
 _GRACE_SECONDS = 5
+_POLL_SECONDS = 0.2
 _LONGEST_LINE = 1 << 16
 
 
@@ -41,7 +43,7 @@ def run(
     with _started(command, cwd=cwd, env=env, stdin=pipe, stderr=pipe, own_group=False) as child:
         while while_waiting and child.poll() is None:
             with suppress(subprocess.TimeoutExpired):
-                child.communicate(timeout=0.2)
+                child.communicate(timeout=_POLL_SECONDS)
             while_waiting()
         stdout, stderr = child.communicate(stdin or None)
     return Result(child.returncode, os.fsdecode(stdout), stderr.decode(errors="replace"))
@@ -59,10 +61,32 @@ def stream(
         stderr=subprocess.STDOUT,
         own_group=True,
     ) as child:
-        assert child.stdout
-        while line := child.stdout.readline(_LONGEST_LINE):
+        for line in _lines_until_exit(child):
             on_line(line.decode(errors="replace"))
-        return child.wait()
+        status = child.wait()
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        return status
+
+
+def _lines_until_exit(child: "subprocess.Popen[bytes]") -> Iterator[bytes]:
+    """Not until the end of the output: something left in the background may hold that open."""
+    assert child.stdout
+    pending = b""
+    while True:
+        ended = child.poll() is not None
+        if select.select([child.stdout], [], [], 0 if ended else _POLL_SECONDS)[0]:
+            if not (chunk := os.read(child.stdout.fileno(), _LONGEST_LINE)):
+                break
+            *lines, pending = (pending + chunk).split(b"\n")
+            yield from (line + b"\n" for line in lines)
+            if len(pending) >= _LONGEST_LINE:
+                yield pending
+                pending = b""
+        elif ended:
+            break
+    if pending:
+        yield pending
 
 
 @contextmanager

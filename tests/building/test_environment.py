@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.command import call, commit_all
-from support.wheels import build_environment, make_wheel, manifest
+from support.command import call, commit_all, is_running, wait_until
+from support.wheels import build_environment, make_wheel, manifest, member
 
 from hipbuild.config import load_settings
 from hipbuild.interpreter import find_interpreter
@@ -39,6 +39,7 @@ def test_the_targets_go_under_every_name(hipbuild, plain, rocm, monkeypatch):
     for name in ("GPU_TARGETS", "AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES"):
         assert seen[name] == defines[name] == "gfx90a;gfx942"
     assert seen["PYTORCH_ROCM_ARCH"] == "gfx90a;gfx942"
+    assert defines["CMAKE_INTERPROCEDURAL_OPTIMIZATION"] == "OFF"
     assert defines["MINE"] == "gfx90a gfx942"
     assert defines["CMAKE_HIP_COMPILER"] == str(rocm.clang)
     assert {"-DX", f"--rocm-device-lib-path={rocm.device_libs}"} < set(
@@ -54,7 +55,7 @@ def test_an_options_text_stays_text(hipbuild, plain):
     )
     seen = build_environment(hipbuild.wheel(recipe, "-o", f"text={text}"))
     assert (seen["TEXT"], seen["config"]) == (text, {"text": text})
-    assert shlex.split(seen["CMAKE_ARGS"]) == [f"-DTEXT={text}"]
+    assert shlex.split(seen["CMAKE_ARGS"])[-1] == f"-DTEXT={text}"
 
 
 def test_jobs_reach_the_build_and_not_the_key(hipbuild, plain):
@@ -76,10 +77,29 @@ def test_ninjas_count_is_reported_as_progress(hipbuild, plain, monkeypatch):
     assert "compiling: 1 of 2\n  compiling: 2 of 2\n" in hipbuild.last.err
 
 
-def test_a_killed_compiler_suggests_fewer_jobs(hipbuild, plain):
-    script = "echo 'c++: fatal error: Killed signal terminated program cc1plus'; exit 1"
-    error = hipbuild.wheel_fails(4, plain.recipe(f'[wheel]\nenv.TINY_SCRIPT = "{script}"'))
-    assert "fewer jobs with -j" in error["hint"]
+@pytest.mark.parametrize(
+    ("line", "cure"),
+    [
+        ("c++: fatal error: Killed signal terminated program cc1plus", "fewer jobs with -j"),
+        ("g++: error: unrecognized command-line option `--offload-arch=gfx90a`", '= "{clang}"'),
+        ('CMake Error: By not providing "Findhipfft.cmake"', "add hipfft to the recipe's"),
+        ("k.hip:1:1: fatal error: 'rocprim/rocprim.hpp' file not found", "add rocprim to the"),
+        ("/usr/bin/ld: cannot find -lomp: No such file or directory", "add openmp to the"),
+        ("LookupError: setuptools-scm was unable to detect version", "top-level `version`"),
+        ("m.cpp:1:1: fatal error: Python.h: No such file or directory", "python3-dev"),
+    ],
+)
+def test_a_known_error_comes_with_its_cure(hipbuild, plain, line, cure):
+    (plain.folder / "output").write_text(f"{line}\n")
+    error = hipbuild.wheel_fails(4, plain.recipe('[wheel]\nenv.TINY_SCRIPT = "cat output; false"'))
+    assert error["detail"] == line
+    assert cure in error["hint"]
+
+
+def test_what_a_build_leaves_running_neither_blocks_nor_survives(hipbuild, plain):
+    recipe = plain.recipe('[wheel]\nenv.TINY_SCRIPT = "sleep 600 & echo $! > tiny/pid"')
+    pid = int(member(hipbuild.wheel(recipe), "pid"))
+    wait_until(lambda: not is_running(pid))
 
 
 def test_a_project_that_is_not_a_python_package(hipbuild, plain):

@@ -2,6 +2,7 @@ import base64
 import csv
 import hashlib
 import sys
+import sysconfig
 import zipfile
 
 from support.command import call
@@ -70,3 +71,14 @@ def test_exclude_and_rename(hipbuild, plain):
         "tiny/__init__.py",
         "tiny/gfx90a.txt",
     ]
+
+
+def test_an_extension_module_packed_as_data_ties_the_wheel_to_its_python(hipbuild, plain):
+    (plain.folder / f"tiny/module{sysconfig.get_config_var('EXT_SUFFIX')}").touch()
+    own = "cp{}{}".format(*sys.version_info)
+    assert f"-{own}-{own}" in hipbuild.wheel(plain.recipe())["path"]
+
+
+def test_a_tag_that_the_python_cannot_install(hipbuild, plain):
+    error = hipbuild.wheel_fails(2, plain.recipe('[wheel]\ntag = "cp399-cp399"'))
+    assert "cannot install a cp399-cp399 wheel" in error["message"]

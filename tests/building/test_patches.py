@@ -46,6 +46,7 @@ def apply(tree, content, **expected):
     [
         HI,
         HI.rstrip(),
+        HI.replace(" a/", " ").replace(" b/", " "),
         f"Subject: hi\n\ndiff --git a/tiny/__init__.py b/tiny/__init__.py\n{HI}-- \n2.39\n",
         codecs.BOM_UTF8 + HI.replace("\n", "\r\n").encode(),
         HI.replace("\n", "\r\n").encode("utf-16"),
@@ -101,3 +102,12 @@ def test_a_patch_cannot_write_outside_the_tree(tree):
 def test_a_patch_file_that_is_missing(hipbuild, plain):
     error = hipbuild.wheel_fails(2, plain.recipe('[[patch]]\nfile = "absent.patch"'))
     assert "absent.patch" in error["message"]
+
+
+def test_a_replacement_without_context_needs_it_too_unless_it_is_the_whole_file(tree):
+    replacement = "--- a/other.txt\n+++ b/other.txt\n@@ -1 +1 @@\n-line 1\n+one\n"
+    with pytest.raises(InputError, match="could land anywhere"):
+        apply(tree, replacement)
+    (tree / "other.txt").write_text("line 1\n")
+    apply(tree, replacement)
+    assert (tree / "other.txt").read_text() == "one\n"

@@ -1,12 +1,21 @@
 import io
 import os
 import shutil
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
 import pytest
 from support.command import call, commit_all
-from support.wheels import greeting, manifest, member, members, write_project_page
+from support.wheels import (
+    build_environment,
+    greeting,
+    manifest,
+    member,
+    members,
+    write_project_page,
+)
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -67,6 +76,19 @@ class TestFolder:
         assert greeting(hipbuild.wheel(recipe)) == "hello"
         plain.greet("the subdirectory itself")
         assert greeting(hipbuild.wheel(recipe, "--source", "tiny")) == "the subdirectory itself"
+
+    def test_a_checkout_that_git_refuses_is_not_taken_whole(self, hipbuild, plain, monkeypatch):
+        commit_all(plain.folder)
+        monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+        monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+        assert "safe.directory" in hipbuild.wheel_fails(3, plain.recipe())["detail"]
+
+    def test_its_own_log_in_the_source_is_not_source(self, plain):
+        command = [sys.executable, "-m", "hipbuild", "wheel", plain.recipe(), "--arch=gfx90a"]
+        for state in ("built", "already built"):
+            with (plain.folder / "nohup.out").open("a") as log:
+                subprocess.run(command, stdout=log, stderr=log, check=True)
+            assert f"gfx90a: {state}" in (plain.folder / "nohup.out").read_text()
 
     def test_a_source_that_is_not_there(self, hipbuild, plain):
         error = hipbuild.wheel_fails(2, plain.recipe(), "--source", "nowhere")
@@ -133,12 +155,39 @@ class TestGit:
         recipe = plain.recipe(source='git = "https://upstream.invalid/tiny"')
         assert greeting(hipbuild.wheel(recipe, "--source", "tiny", "--ref", "v1")) == "hello"
 
+    def test_a_known_sdist_version_of_a_local_checkout(self, hipbuild, plain):
+        commit_all(plain.folder, tag="v1.0")
+        plain.greet("later")
+        commit_all(plain.folder)
+        recipe = plain.recipe(source='pypi = "tiny"\nversion = "1.0"')
+        assert greeting(hipbuild.wheel(recipe, "--source", "tiny", "--ref", "v1.0")) == "hello"
+
+    def test_a_ref_of_a_plain_folder(self, hipbuild, plain):
+        error = hipbuild.wheel_fails(2, plain.recipe(), "--source", "tiny", "--ref", "v1")
+        assert "leave out --ref" in error["hint"]
+
+    def test_a_new_commit_in_the_recipe_is_an_update_and_no_variant(self, hipbuild, plain):
+        for text in ("one", "two"):
+            plain.greet(text)
+            hipbuild.wheel(
+                plain.recipe(source=f'git = "tiny"\ncommit = "{commit_all(plain.folder)}"')
+            )
+            assert "not the current one" not in hipbuild.last.err
+
+    def test_a_dry_run_fetches_nothing_to_learn_the_version(self, hipbuild, plain, cache):
+        source = f'git = "tiny"\ncommit = "{commit_all(plain.folder)}"'
+        recipe = plain.recipe('[[override]]\nwhen.version = ">=1"', source=source)
+        assert hipbuild.ok("wheel", recipe, "--arch=gfx90a", "--dry-run")["planned"]
+        assert not cache.exists()
+
     def test_a_tag_that_moved_is_refused(self, hipbuild, plain):
         pinned = commit_all(plain.folder)
         moved = commit_all(plain.folder, tag="v1")
         recipe = plain.recipe(source=f'git = "tiny"\nref = "v1"\ncommit = "{pinned}"')
         message = hipbuild.wheel_fails(3, recipe)["message"]
         assert f"the tag v1 at {moved}, not at the pinned {pinned}" in message
+        call("git", "tag", "--force", "v1", pinned, cwd=plain.folder)
+        assert greeting(hipbuild.wheel(recipe)) == "hello"
 
     def test_a_pinned_commit_that_is_not_there(self, hipbuild, plain):
         commit_all(plain.folder)
@@ -166,6 +215,22 @@ class TestGit:
         commit_all(tmp_path / "inner")
         artifact = hipbuild.wheel(plain.recipe(source=f'git = "{plain.folder.as_uri()}"'))
         assert member(artifact, "tiny/vendor/a b/inner.txt") == b"recorded"
+        assert not [name for name in members(artifact) if "/.git/" in name]
+
+        hipbuild.wheel(plain.recipe())
+        assert "a b is empty; run `git submodule update --init`" in hipbuild.last.err
+
+    def test_a_local_checkout_gives_its_own_submodules(self, hipbuild, plain, tmp_path):
+        (tmp_path / "inner").mkdir()
+        (tmp_path / "inner/inner.txt").write_text("later")
+        commit_all(tmp_path / "inner")
+        commit_all(plain.folder)
+        add = ("git", "-c", "protocol.file.allow=always", "submodule", "add")
+        call(*add, tmp_path / "inner", "tiny/direct", cwd=plain.folder)
+        commit_all(plain.folder)
+        shutil.rmtree(tmp_path / "inner")
+        artifact = hipbuild.wheel(plain.recipe(), "--source", "tiny", "--ref", "main")
+        assert member(artifact, "tiny/direct/inner.txt") == b"later"
 
     def test_the_users_mirror_is_used_and_their_line_endings_are_not(self, hipbuild, plain):
         commit_all(plain.folder)
@@ -182,6 +247,36 @@ class TestGit:
         assert "--source PATH" in error["hint"]
         assert "insteadOf" in error["hint"]
         assert "secret" not in hipbuild.last.out + hipbuild.last.err
+
+
+class TestVersionFromGit:
+    DESCRIBE = '[wheel]\nenv.TINY_SCRIPT = "git describe --dirty > tiny/described"\n'
+
+    def test_each_of_two_tags_on_a_commit_gives_its_own(self, hipbuild, plain):
+        commit_all(plain.folder, tag="v1.0rc1")
+        call("git", "tag", "--annotate", "--message=Final", "v1.0", cwd=plain.folder)
+        recipe = plain.recipe(self.DESCRIBE + plain.patch("hi"), source='git = "tiny"')
+        for tag in ("v1.0rc1", "v1.0"):
+            assert member(hipbuild.wheel(recipe, "--ref", tag), "described") == f"{tag}\n".encode()
+
+    def test_a_checkout_keeps_its_history_if_the_project_reads_it(self, hipbuild, plain):
+        with (plain.folder / "pyproject.toml").open("a") as file:
+            file.write("[tool.setuptools_scm]\n")
+        for tag in ("v1.0", "v1.1"):
+            commit_all(plain.folder, tag=tag)
+            artifact = hipbuild.wheel(plain.recipe(self.DESCRIBE))
+            assert member(artifact, "described") == f"{tag}\n".encode()
+
+    def test_the_recipes_version_is_not_put_on_another_ref(self, hipbuild, plain):
+        commit_all(plain.folder, tag="old")
+        recipe = plain.recipe(
+            '[versions."0.9"]\nref = "old"', source='git = "tiny"', top='version = "1.0"'
+        )
+        told = [
+            build_environment(hipbuild.wheel(recipe, *ref)).get("SETUPTOOLS_SCM_PRETEND_VERSION")
+            for ref in ((), ("--ref", "0.9"), ("--ref", "main"))
+        ]
+        assert told == ["1.0", "0.9", None]
 
 
 class TestDownload:
@@ -214,6 +309,15 @@ class TestDownload:
         plain.sdist(server.folder)
         assert hipbuild.wheel(recipe)["cached"]
         assert greeting(hipbuild.wheel(recipe, "--update")) == "newer"
+
+    def test_urls_that_differ_only_in_their_query(self, hipbuild, plain, server):
+        for text in ("one", "two"):
+            plain.greet(text)
+            archive, _ = plain.sdist(server.folder)
+            artifact = hipbuild.wheel(
+                plain.recipe(source=f'url = "{server.url}/{archive.name}?{text}"')
+            )
+            assert greeting(artifact) == text
 
     def test_a_dropped_connection_resumes(self, hipbuild, plain, server):
         (plain.folder / "noise").write_bytes(os.urandom(300_000))

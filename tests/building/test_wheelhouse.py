@@ -1,3 +1,4 @@
+import errno
 import json
 import re
 import shutil
@@ -85,8 +86,7 @@ def test_a_variant_displaces_nothing_until_it_is_promoted(hipbuild, plain):
 
 def test_a_higher_glibc_floor_displaces_nothing(hipbuild, plain):
     artifact = hipbuild.wheel(plain.recipe())
-    other = {"name": "other", "inputs": {"host": {"libc": "old"}}}
-    publish_as(artifact, **other, file="a.whl", needs={"glibc": "2.9"})
+    publish_as(artifact, name="other", file="a.whl", needs={"glibc": "2.9"})
     index = publish_as(artifact, name="other", file="b.whl", needs={"glibc": "2.34"})
     assert current(index, "other") == ["a.whl"]
 
@@ -163,3 +163,20 @@ def test_the_same_key_is_built_once_by_several_processes(plain):
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]
     artifacts = [json.loads(run.communicate()[0])["artifacts"][0] for run in runs]
     assert sorted(artifact["cached"] for artifact in artifacts) == [False, True, True]
+
+
+def test_a_file_system_without_locks_still_serves(hipbuild, plain, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    artifact = hipbuild.wheel(plain.recipe())
+    assert "going on with no lock" in hipbuild.last.err
+    assert current(artifact["indexes"][0]) == [file_name(artifact)]
+
+
+def test_another_projects_unreadable_record_stops_nothing(hipbuild, plain, wheelhouse):
+    (wheelhouse / "files/other").mkdir(parents=True)
+    for name in ("a.whl", "a.whl.json"):
+        (wheelhouse / "files/other" / name).write_text('{"schema": 2}')
+    assert not hipbuild.wheel(plain.recipe())["cached"]

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,3 +72,17 @@ def commit_all(folder, tag=None):
     if tag:
         call("git", "tag", "--force", "--annotate", "--message", tag, tag, cwd=folder)
     return call("git", "rev-parse", "HEAD", cwd=folder).strip()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_running(pid):
+    try:
+        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return False

@@ -57,7 +57,15 @@ def test_spack_has_a_prefix_per_component(hipbuild, rocm, tmp_path, monkeypatch)
 
 def test_where_rocm_is_looked_for(rocm, tmp_path, monkeypatch):
     monkeypatch.setattr("hipbuild.toolchain.discover._USUAL_FOLDERS", _USUAL_FOLDERS)
-    places = ["module", "tarball", "conda", "opt/rocm/core-7.12", "opt/rocm-6.4.1", "usr"]
+    places = [
+        "module",
+        "tarball",
+        "conda",
+        "opt/rocm/core-7.12",
+        "opt/rocm-6.10.0",
+        "opt/rocm-6.4.1",
+        "usr",
+    ]
     roots = [stand_in_rocm(rocm, tmp_path / place) for place in places]
     (tmp_path / "opt/rocm-latest").symlink_to("rocm-6.4.1")
     monkeypatch.setenv("ROCM_PATH", str(roots[0]))
@@ -132,3 +140,23 @@ def test_a_named_rocm_that_lacks_a_part(hipbuild, rocm, tmp_path):
 def test_with_no_host_compiler(hipbuild, monkeypatch):
     monkeypatch.setenv("HIPBUILD_HOST_COMPILER", "g++-0")
     assert hipbuild.wheel_fails(3, "hip-probe")["code"] == "missing-compiler"
+
+
+def test_a_dead_rocm_sdk_program_is_no_obstacle(hipbuild, tmp_path, monkeypatch):
+    (program := tmp_path / "rocm-sdk").write_text("#!/moved/venv/bin/python\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert [entry["origin"] for entry in hipbuild.ok("toolchain", "list")["toolchains"]] == [
+        "managed"
+    ]
+
+
+def test_a_damaged_managed_toolchain_does_not_hide_the_others(
+    hipbuild, rocm, tmp_path, no_toolchains, monkeypatch
+):
+    (no_toolchains / "rocm-7.2.4").mkdir(parents=True)
+    (no_toolchains / "rocm-7.2.4/toolchain.json").write_text("{")
+    monkeypatch.setenv("ROCM_PATH", str(stand_in_rocm(rocm, tmp_path / "rocm")))
+    assert hipbuild.ok("toolchain", "list")["toolchains"][0]["origin"] == "ROCM_PATH"
+    assert "is damaged" in hipbuild.last.err
+    hipbuild.ok("toolchain", "remove", "7.2.4")

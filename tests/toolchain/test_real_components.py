@@ -17,14 +17,14 @@ find_package(hip REQUIRED)
 find_package({name} REQUIRED)
 """
 LOAD = "import ctypes, os, sys; print(bool(ctypes.CDLL(sys.argv[1], os.RTLD_NOW)))"
-NO_CMAKE_PACKAGE = ("hipify", "rocm-cmake", "rocwmma")
+NO_CMAKE_PACKAGE = ("hipify", "openmp", "rocm-cmake", "rocwmma")
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_toolchains")
 def test_each_component_is_found_by_cmake_and_loads(hipbuild, plain):
     components = list(load_pins().components)
-    # The thin libraries first, while the large ones that they do not need to link are absent.
+    # By name, the thin hip* libraries come first, while the large roc* ones are still absent.
     for name in sorted(set(components) - set(NO_CMAKE_PACKAGE)):
         (plain.folder / "CMakeLists.txt").write_text(FIND.format(name=name))
         artifact = hipbuild.wheel(plain.recipe(f'[requires]\ncomponents = ["{name}"]\n[cmake]'))

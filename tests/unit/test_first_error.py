@@ -25,6 +25,7 @@ def first_error(text):
         "CMake Error at CMakeLists.txt:4 (find_package):\n  No hipblas.",
         "k.cpp:(.text+0x5): undefined reference to `f'",
         "/usr/bin/ld: cannot find -lhipblas",
+        "/usr/bin/ld: LLVMgold.so: error loading plugin",
         "/bin/sh: 1: hipify-perl: not found",
         "ModuleNotFoundError: No module named 'torch'",
     ],

@@ -41,6 +41,7 @@ def test_targets_as_people_type_them(text, expected):
         ("MI201", "did you mean MI210 (gfx90a)?"),
         ("gfx9010", "did you mean gfx90a (MI210, MI250, MI250X)? Some versions of rocm-smi"),
         ("gfx11003", "did you mean gfx1103"),
+        ("gfx90", "gfx908, gfx90a"),
         ("gfx110X-all", "gfx1100, gfx1101, gfx1102, gfx1103"),
         ("gfx1100:xnack+", "write gfx1100"),
         ("gfx90a:xnack", ":xnack+ or :xnack-"),

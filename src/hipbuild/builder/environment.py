@@ -17,7 +17,8 @@ EPOCH = 315532800
 _TARGET_NAMES = ("GPU_TARGETS", "AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES")
 _TARGET_VARIABLES = (*_TARGET_NAMES, "PYTORCH_ROCM_ARCH", "GPU_ARCHS")
 _SEARCH_PATHS = ("PATH", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
-_FLAG_LISTS = ("LDFLAGS", "HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND")
+_HIP_FLAG_LISTS = ("HIPFLAGS", "HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND")
+_FLAG_LISTS = ("CPPFLAGS", "LDFLAGS", *_HIP_FLAG_LISTS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,28 +50,40 @@ class BuildEnvironment:
         return variables
 
     def defines(self, step: CMakeStep) -> list[str]:
-        """CMake's -D arguments."""
-        defines = {}
-        if self.toolchain and self.plan.host:
-            flags = [shlex.join(self.toolchain.hip_flags(self.plan.host))]
-            flags += [self.plan.passed_on.get("HIPFLAGS", "")]
-            flags += [expand(step.define.get("CMAKE_HIP_FLAGS", ""), self.placeholders)]
-            defines = dict.fromkeys(_TARGET_NAMES, self.plan.values["targets"]) | {
+        """CMake's -D arguments. Flags go by variables, since few projects can split them again."""
+        defines = {
+            f"CMAKE_{language}_FLAGS_INIT": shlex.join(self._path_maps[:1])
+            for language in ("C", "CXX")
+        }
+        recipes = {name: expand(value, self.placeholders) for name, value in step.define.items()}
+        if self.toolchain:
+            variables, clang = self.variables(step), str(self.toolchain.clang)
+            defines |= dict.fromkeys(_TARGET_NAMES, self.plan.values["targets"]) | {
                 "ROCM_PATH": str(self.toolchain.root),
-                "CMAKE_HIP_COMPILER": str(self.toolchain.clang),
+                "CMAKE_HIP_COMPILER": clang,
                 "CMAKE_HIP_COMPILER_ROCM_ROOT": str(self.toolchain.root),
-                "CMAKE_HIP_FLAGS": " ".join(filter(None, flags)),
+                # GCC's and clang's link-time formats do not mix. pybind11 turns this on by default.
+                "CMAKE_INTERPROCEDURAL_OPTIMIZATION": "OFF",
             }
-        for name, value in step.define.items():
-            if not (name == "CMAKE_HIP_FLAGS" and name in defines):
-                defines[name] = expand(value, self.placeholders)
-        return [f"-D{name}={value}" for name, value in defines.items()]
+            if recipes.get("CMAKE_CXX_COMPILER", variables.get("CXX")) == clang:
+                defines["CMAKE_CXX_FLAGS_INIT"] = variables["HIPFLAGS"]
+            if "CMAKE_HIP_FLAGS" in recipes:  # It would replace the variable.
+                recipes["CMAKE_HIP_FLAGS"] = f"{variables['HIPFLAGS']} {recipes['CMAKE_HIP_FLAGS']}"
+        return [f"-D{name}={value}" for name, value in (defines | recipes).items()]
+
+    @property
+    def _path_maps(self) -> list[str]:
+        """Keep the builder's folders, and so their name, out of __FILE__ and debug information."""
+        maps = [f"-ffile-prefix-map={self.workspace.root}=."]
+        return maps + ([f"-ffile-prefix-map={self.toolchain.root}=rocm"] if self.toolchain else [])
 
     def _for_rocm(self) -> Mapping[str, str]:
         if not (self.toolchain and self.plan.host):
             return {}
+        flags = shlex.join([*self.toolchain.hip_flags(self.plan.host), *self._path_maps])
         return {
-            **self.toolchain.environment(self.plan.host),
+            **self.toolchain.environment(),
+            **dict.fromkeys(_HIP_FLAG_LISTS, flags),
             **dict.fromkeys(_TARGET_VARIABLES, self.plan.values["targets"]),
             "HCC_AMDGPU_TARGET": self.plan.values["targets:comma"],
             "LDFLAGS": shlex.join(self.toolchain.link_flags()),
@@ -93,9 +106,11 @@ class BuildEnvironment:
             "PYTHONUNBUFFERED": 1,
             # Projects run git for their version, and must not find a repository above the cache.
             "GIT_CEILING_DIRECTORIES": workspace.root,
-            "SETUPTOOLS_SCM_PRETEND_VERSION": self.plan.source.recipe.version,
+            "SETUPTOOLS_SCM_PRETEND_VERSION": self.plan.source.supplied_version,
             "CC": host and host.cc,
             "CXX": host and host.cxx,
+            # Not CFLAGS, with which setuptools would drop its own -O3.
+            "CPPFLAGS": shlex.join(self._path_maps),
             "CMAKE_GENERATOR": "Ninja",
             # CMake 4 refuses projects that ask for less, as many vendored ones do.
             "CMAKE_POLICY_VERSION_MINIMUM": "3.5",

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hipbuild import events, process
+from hipbuild.documents import parse_toml
 from hipbuild.errors import BuildError, redact
 
 _NINJA_STATUS = re.compile(r"\[(\d+)/(\d+)\] ")
@@ -14,12 +15,11 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _ERROR = re.compile(
     r"^CMake Error"
     r"|^(?:(?!warning:|note:)[^|])*?(?:^|: )(?:fatal )?error:"
-    r"|undefined reference to|\bld[.\w]*: cannot find|: not found$"
+    r"|undefined reference to|\bld[.\w]*: (?!.*(?:warning:|in function))|: not found$"
     r"|^[\w.]*(?:Error|Exception): "
 )
 # What follows an error once its own explanation is over.
-_SEQUEL = re.compile(r"\[\d+/\d+\] |ninja: |FAILED: |-- |\*\*\* ")
-_OUT_OF_MEMORY = re.compile(r"\bKilled\b|out of memory|std::bad_alloc")
+_SEQUEL = re.compile(r"\[\d+/\d+\] |ninja: |FAILED: |-- |\*\*\* |Traceback ")
 _LINES_SHOWN = 12
 _WIDEST_LINE = 400
 
@@ -65,11 +65,18 @@ def run_step(
         log.write(f"\n$ {redact(shlex.join(map(str, command)))}\n")
         status = process.stream(command, cwd=cwd, env=env, on_line=on_line)
     if status:
-        killed = status in (-9, 137) or _OUT_OF_MEMORY.search(first_error.text)
-        advice = "it probably ran out of memory, so try fewer jobs with -j; " if killed else ""
+        cure = _cure_for("Killed" if status in (-9, 137) else first_error.text)
         raise BuildError(
             "build-failed",
             f"{title} failed with exit status {status}",
             detail=first_error.text,
-            hint=f"{advice}the full log is {log_file}",
+            hint=f"{cure}; the full log is {log_file}".removeprefix("; "),
         )
+
+
+def _cure_for(error: str) -> str:
+    table = parse_toml(Path(__file__).with_name("hints.toml").read_text(encoding="utf-8"))
+    for hint in table["hint"]:
+        if found := re.search(hint["pattern"], error):
+            return str(found.expand(hint["cure"]))
+    return ""

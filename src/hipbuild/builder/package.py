@@ -1,4 +1,4 @@
-"""Turn a backend's wheel into hipbuild's: labelled, retagged, and free of this machine's paths."""
+"""Turn a backend's wheel into hipbuild's: labelled, retagged, and with a clean RUNPATH."""
 
 import fnmatch
 import platform
@@ -42,9 +42,10 @@ def package_wheel(built: Path, plan: Plan, label: str, scratch: Path) -> Package
                 hint="check the project's build backend",
             ) from error
         _arrange(tree, plan)
-        is_native = rewrite_runpaths(tree, names_in_tree(tree), plan.runtime_paths)
+        names = names_in_tree(tree)
+        is_native = rewrite_runpaths(tree, names, plan.runtime_paths)
         version = f"{upstream.public}+{label}"
-        tag = _tag(built.name, plan.recipe.wheel.tag, is_native=is_native)
+        tag = _tag(built.name, plan.recipe.wheel.tag, names, is_native=is_native)
         (info / "METADATA").write_bytes(_with_header(metadata, "Version", [version]))
         wheel = _with_header(wheel, "Tag", sorted(map(str, parse_tag(tag))))
         (info / "WHEEL").write_bytes(_with_header(wheel, "Build", []))
@@ -85,9 +86,14 @@ def _arrange(tree: Path, plan: Plan) -> None:
             (tree / name).rename((tree / name).with_name(new_name))
 
 
-def _tag(file_name: str, asked: str | None, *, is_native: bool) -> str:
+def _tag(file_name: str, asked: str | None, names: list[str], *, is_native: bool) -> str:
     """Never manylinux: the wheel needs ROCm's libraries, which that would promise it does not."""
     python, abi, built_for = file_name.removesuffix(".whl").split("-")[-3:]
+    # A backend that packs an extension module as data does not know that it suits one Python only.
+    modules = set(re.findall(r"\.cpython-(\d+)(\w*)-[^/\n]*\.so$", "\n".join(names), re.MULTILINE))
+    if abi == "none" and len(modules) == 1:
+        version, flags = modules.pop()
+        python, abi = f"cp{version}", f"cp{version}{flags}"
     pure = built_for == "any" and not is_native
     return f"{asked or f'{python}-{abi}'}-{'any' if pure else f'linux_{platform.machine()}'}"
 

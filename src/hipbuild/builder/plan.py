@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from hipbuild.config import Settings
 from hipbuild.documents import digest_of
-from hipbuild.errors import MissingError
+from hipbuild.errors import InputError, MissingError
 from hipbuild.gfx import Target
 from hipbuild.interpreter import Interpreter
 from hipbuild.recipe import (
@@ -65,7 +65,8 @@ class Plan:
             "packaging": PACKAGING_REVISION,
             "source": self.source.provider.identity(),
             "subdirectory": self.source.subdirectory,
-            "version": self.source.recipe.version,
+            "version": self.source.supplied_version,
+            "tag": self.source.release_tag,
             "patches": [patch.sha256 for patch in self.patches],
             "recipe": msgspec.json.decode(msgspec.json.encode(recipe)),
             "options": dict(self.options),
@@ -136,10 +137,17 @@ def make_plan(
             requires=lambda hip: resolved_for(hip).requires,
             torch=torch,
             trial=trial,
+            dry_run=source.fetching.dry_run,
         )
         choice = choose_toolchain(settings, interpreter, needs)
         hip = choice.candidate.hip
     resolved = resolved_for(hip)
+    if resolved.wheel.tag and not interpreter.can_install(f"{resolved.wheel.tag}-linux"):
+        raise InputError(
+            "bad-recipe",
+            f"{file.path}: {interpreter.executable} cannot install a {resolved.wheel.tag} wheel",
+            hint="correct wheel.tag, or name another Python with --python",
+        )
     return Plan(
         recipe=resolved,
         source=source,

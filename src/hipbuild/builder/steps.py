@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hipbuild import events, files
+from hipbuild import events
 from hipbuild.builder.environment import BuildEnvironment
 from hipbuild.builder.log import run_step
 from hipbuild.builder.parallelism import count_jobs
@@ -17,7 +17,6 @@ from hipbuild.config import Settings
 from hipbuild.errors import BuildError
 from hipbuild.programs import bundled
 from hipbuild.recipe import CMakeStep, expand
-from hipbuild.source import apply_patch
 from hipbuild.toolchain import Toolchain, try_kernel
 
 if TYPE_CHECKING:
@@ -31,7 +30,7 @@ def build_wheel(
     from build import BuildBackendException, BuildException
 
     workspace.reset()
-    project = _prepare_tree(plan, workspace)
+    project = plan.source.prepare(workspace / "source", plan.recipe.clean, plan.patches)
     environment = BuildEnvironment(
         plan=plan,
         workspace=workspace,
@@ -50,16 +49,6 @@ def build_wheel(
             f"{plan.recipe.name} cannot be built as a wheel: {error}",
             hint=f"check [build-system] in its pyproject.toml; the tree is kept in {project}",
         ) from error
-
-
-def _prepare_tree(plan: Plan, workspace: Workspace) -> Path:
-    project = plan.source.check_out(workspace / "source")
-    for pattern in plan.recipe.clean:
-        for path in list(project.glob(pattern)):
-            files.remove(path)
-    for patch in plan.patches:
-        apply_patch(patch, project)
-    return project
 
 
 def _prepare_toolchain(plan: Plan, settings: Settings) -> Toolchain | None:

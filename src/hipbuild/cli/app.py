@@ -27,6 +27,7 @@ class _InterruptError(HipbuildError):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Example: hipbuild wheel bitsandbytes --arch gfx90a",
 )
+@click.option("--json", is_flag=True, hidden=True, expose_value=False)
 @click.version_option(__version__, prog_name="hipbuild")
 def app() -> None:
     """Build HIP wheels for your AMD GPU, and prove that they hold code for it."""

@@ -64,13 +64,18 @@ def convert_strictly(data: object, model: type[T], *, origin: object, code: str,
     if isinstance(data, dict):
         schema = data.get("schema", SCHEMA)
         refuse_newer_schema(schema, origin)
-    for place, key, known in _unknown_keys(data, msgspec.inspect.type_info(model), ""):
+    info = msgspec.inspect.type_info(model)
+    for place, key, known in _unknown_keys(data, info, ""):
         raise InputError(code, f"{origin}: unknown key {place}{key}", hint=suggest(key, known))
     try:
         return msgspec.convert(data, model)
     except msgspec.ValidationError as error:
+        problem, _, place = str(error).replace("`", "").partition(" - at $.")
+        wanted = _what_to_write(info, re.findall(r"[a-z][\w-]*", place))
         raise InputError(
-            code, f"{origin}: {_in_toml_words(str(error))}", hint=f"see {page} for the format"
+            code,
+            ": ".join(filter(None, (str(origin), place, _in_toml_words(problem)))),
+            hint=f"write {wanted}" if wanted else f"see {page} for the format",
         ) from error
 
 
@@ -96,12 +101,32 @@ def _unknown_keys(
                 yield from _unknown_keys(data, member, place)
 
 
-def _in_toml_words(message: str) -> str:
-    problem, _, place = message.partition(" - at `$.")
+def _what_to_write(model: msgspec.inspect.Type, keys: list[str]) -> str | None:
+    """The description of the type that `keys` lead to."""
+    match model:
+        case msgspec.inspect.Metadata(extra_json_schema={"description": str(text)}):
+            return text
+        case msgspec.inspect.StructType(fields=fields) if keys:
+            types = {field.encode_name: field.type for field in fields}
+            return _what_to_write(types[keys[0]], keys[1:]) if keys[0] in types else None
+        case msgspec.inspect.VarTupleType(item_type=msgspec.inspect.StructType()) if not keys:
+            return "each of these tables with double brackets: [[...]]"
+        case (
+            msgspec.inspect.VarTupleType(item_type=inner)
+            | msgspec.inspect.DictType(value_type=inner)
+        ):
+            return _what_to_write(inner, keys)
+        case msgspec.inspect.UnionType(types=members):
+            return next(filter(None, (_what_to_write(member, keys) for member in members)), None)
+    return None
+
+
+def _in_toml_words(problem: str) -> str:
+    problem = re.sub(r"Expected str matching regex.*", "it has the wrong form", problem)
+    problem = re.sub(r"Expected \w+ of length >= 1", "it is empty", problem)
     problem = problem.replace("Object missing required field", "missing key")
-    problem = problem.replace("Invalid enum value", "cannot be").replace(" | null", "")
+    problem = problem.replace("Invalid enum value", "it cannot be").replace(" | null", "")
     if problem.startswith("Expected"):
         problem = re.sub(r"\b(object|str|int|bool)\b", lambda word: _TOML_WORDS[word[0]], problem)
         problem = "expected" + problem.removeprefix("Expected").replace(" |", " or")
-    problem = problem.replace("`", "")
-    return f"{place.rstrip('`')}: {problem}" if place else problem
+    return problem

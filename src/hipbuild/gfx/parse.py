@@ -101,10 +101,10 @@ def suggest_target(text: str) -> str:
     word = text.lower().partition(":")[0]
     if f"gfx{word}" in processors():
         return f"did you mean {describe(f'gfx{word}')}?"
-    if family := re.fullmatch(r"(gfx\d+)x(-\w+)?", word):
+    if family := re.fullmatch(r"(gfx\d{2,3})(x(-\w+)?)?", word):
         members = [name for name in processors() if re.fullmatch(f"{family[1]}.", name)]
         if members:
-            return f"that is a family of AMD's packages; name your GPU: {', '.join(members)}"
+            return f"that is a family; name your GPU: {', '.join(members)}"
     # rocm-smi has printed the last digit as two decimal ones: gfx9010 for gfx90a.
     if misprint := re.fullmatch(r"(gfx\d{2,3})(\d\d)", word):
         meant = f"{misprint[1]}{int(misprint[2]):x}"

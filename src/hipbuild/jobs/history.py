@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from hipbuild.builder import Pinned, Plan
+from hipbuild.errors import HipbuildError
 from hipbuild.wheelhouse import Manifest, Wheelhouse
 
 
@@ -45,7 +46,12 @@ class History:
     def _same_request(self) -> list[Manifest]:
         """The newest first. A wheel need not be named as its recipe is."""
         for project in sorted(self.house.projects(), key=lambda name: name != self._likely_project):
-            manifests = self.house.manifests(project)
+            try:
+                manifests = self.house.manifests(project)
+            except HipbuildError:
+                if project == self._likely_project:
+                    raise
+                continue  # Another project's unreadable record must not stop this one.
             if found := [m for m in manifests if m.request_key == self.plan.request_key]:
                 return found
         return []

@@ -53,7 +53,7 @@ def read_back(wheel: Packaged, plan: Plan, requirements: Pinned, workspace: Work
         targets=targets,
         variant=Variant(
             options=dict(plan.options),
-            source=plan.source.provider.origin,
+            source=plan.source.origin,
             targets=targets,
             torch=plan.values["runtime-hip"] if reads_torch else None,
         ),

@@ -1,5 +1,6 @@
 """One wheel's way: look it up, else build, package and read it back, then publish it."""
 
+import secrets
 from dataclasses import dataclass, replace
 
 from hipbuild import events, files
@@ -27,7 +28,7 @@ class WheelJob:
         return Planned(
             recipe=plan.recipe.name,
             targets=tuple(map(str, plan.targets)),
-            source=plan.source.provider.origin,
+            source=str(plan.source.provider),
             patches=tuple(patch.path.name for patch in plan.patches),
             toolchain=str(plan.toolchain) if plan.toolchain else None,
             download_size=candidate.download_size(components) if candidate else 0,
@@ -40,7 +41,9 @@ class WheelJob:
         if known := self._history.published(requirements):
             return self._artifact(known, cached=True)
         workspace = Workspace(self.settings.cache_dir, self.plan.slug)
-        with files.locked(workspace.lock_file, f"the build {workspace.name}"):
+        with files.locked(workspace.lock_file, f"the build {workspace.name}") as held:
+            if not held:
+                workspace = replace(workspace, name=f"{workspace.name}-{secrets.token_hex(4)}")
             # Whoever held the lock may have built just this.
             requirements = requirements or self._requirements()
             if known := self._history.published(requirements):

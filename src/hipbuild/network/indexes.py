@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import platformdirs
 
-from hipbuild.config import Settings, absolute
+from hipbuild.config import BOOLEANS, Settings, absolute
 from hipbuild.documents import read_text, read_toml
 from hipbuild.errors import InputError
 
@@ -87,7 +87,7 @@ def _from_pip(values: dict[str, str]) -> Indexes:
         default=next(iter(urls("index-url")), None),
         extra=urls("extra-index-url"),
         find_links=urls("find-links"),
-        no_index=values.get("no-index", "").lower() in ("1", "true", "yes", "on"),
+        no_index=BOOLEANS.get(values.get("no-index", "").lower(), False),
         merged=True,
         certificates=values.get("cert"),
     )
@@ -148,7 +148,7 @@ def _uv_files(project: Path) -> list[Path]:
     """The strongest first."""
     if named := os.environ.get("UV_CONFIG_FILE"):
         return [Path(named)]
-    if os.environ.get("UV_NO_CONFIG", "").lower() in ("1", "true"):
+    if BOOLEANS.get(os.environ.get("UV_NO_CONFIG", "").lower()):
         return []
     local = project / "uv.toml"
     files = [

@@ -38,6 +38,8 @@ def load_recipe(asked: str, user_dirs: Sequence[Path] = ()) -> RecipeFile:
             if canonicalize_name(name) == canonicalize_name(asked):
                 return _load(path)
             known.append(name)
+    if Path(f"{asked}.toml").is_file():
+        known = [f"{asked}.toml"]
     raise InputError(
         "unknown-recipe",
         f"there is no recipe {asked}",

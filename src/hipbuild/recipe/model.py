@@ -9,10 +9,23 @@ from hipbuild.documents import Table
 OptionValue = bool | int | str
 
 Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
-Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*\Z")]
 Variable = Annotated[str, Meta(pattern=r"^[^=\x00]+$")]
-Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}\Z")]
-Commit = Annotated[str, Meta(pattern=r"^([0-9a-fA-F]{40}|[0-9a-fA-F]{64})\Z")]
+# A description says what to write, in the error for a value that does not fit.
+Name = Annotated[
+    str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*\Z", description="letters, digits and . _ -")
+]
+Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}\Z", description="64 hexadecimal digits")]
+Commit = Annotated[
+    str,
+    Meta(pattern=r"^([0-9a-fA-F]{40}|[0-9a-fA-F]{64})\Z", description="the commit's full hash"),
+]
+Tag = Annotated[
+    str, Meta(pattern=r"^[a-z0-9_.]+-[a-z0-9_]+\Z", description='two parts, as in "py3-none"')
+]
+DeviceCode = Annotated[
+    Literal["jit", "none"] | Annotated[tuple[Text, ...], Meta(min_length=1)],
+    Meta(description='a list of patterns, as in ["package/*.so"]; or "jit"; or "none"'),
+]
 
 
 class Source(Table, frozen=True):
@@ -64,18 +77,18 @@ class Patch(Table, frozen=True):
 
 class CMakeStep(Table, frozen=True):
     define: dict[Variable, OptionValue] = {}
-    env: dict[Variable, str] = {}
+    env: dict[Variable, int | str] = {}
 
 
 class WheelStep(CMakeStep, frozen=True):
     config_settings: dict[Text, str] = {}
-    tag: Annotated[str, Meta(pattern=r"^[a-z0-9_.]+-[a-z0-9_]+\Z")] | None = None
+    tag: Tag | None = None
     exclude: tuple[Text, ...] = ()
     rename: dict[Text, Text] = {}
 
 
 class Verify(Table, frozen=True):
-    device_code: Literal["jit", "none"] | Annotated[tuple[Text, ...], Meta(min_length=1)]
+    device_code: DeviceCode
     extra_targets: tuple[Text, ...] = ()
 
     @property

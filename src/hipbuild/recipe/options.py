@@ -30,5 +30,9 @@ def _typed(name: str, option: Option, text: str) -> OptionValue:
         value = value if value in option.choices else None
         expected = f"one of {', '.join(map(str, option.choices))}"
     if value is None:
-        raise InputError("bad-option", f"option {name} cannot be {text!r}", hint=f"give {expected}")
+        raise InputError(
+            "bad-option",
+            f"option {name} cannot be {text!r}",
+            hint=f"give {expected}. {option.help}".rstrip(". "),
+        )
     return value

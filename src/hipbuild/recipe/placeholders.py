@@ -10,7 +10,8 @@ from hipbuild.gfx import Target
 from hipbuild.recipe.model import OptionValue
 
 # These stand for folders of one build, so they stay out of its key.
-PATH_NAMES = ("build", "clang", "python", "rocm", "source")
+PATH_NAMES = ("build", "python", "source")
+ROCM_PATH_NAMES = ("clang", "rocm")
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 

@@ -46,16 +46,20 @@ class Resolved(Table, frozen=True, kw_only=True):
     verify: Verify
 
     def templates(self) -> Iterator[str]:
-        return templates_in(self.cmake, self.wheel, self.verify)
+        yield from step_templates(self.cmake, self.wheel)
+        yield from file_templates(self.wheel, self.verify)
 
 
-def templates_in(cmake: CMakeStep | None, wheel: WheelStep, verify: Verify | None) -> Iterator[str]:
-    """Every value in which placeholders are expanded."""
+def step_templates(cmake: CMakeStep | None, wheel: WheelStep) -> Iterator[str]:
+    """The values that a build step is given."""
     for step in (cmake or CMakeStep(), wheel):
-        yield from map(str, step.define.values())
-        yield from step.env.values()
-    yield from (*wheel.config_settings.values(), *wheel.rename.values(), *wheel.exclude)
-    yield from verify.patterns if verify else ()
+        yield from map(str, (*step.define.values(), *step.env.values()))
+    yield from wheel.config_settings.values()
+
+
+def file_templates(wheel: WheelStep, verify: Verify | None) -> tuple[str, ...]:
+    """The values that name a wheel's files, where no folder of the build has a meaning."""
+    return (*wheel.rename.values(), *wheel.exclude, *(verify.patterns if verify else ()))
 
 
 def resolve(recipe: Recipe, given: Circumstances) -> Resolved:

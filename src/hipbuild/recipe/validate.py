@@ -12,8 +12,8 @@ from hipbuild.errors import InputError, suggest
 from hipbuild.gfx import parse_targets
 from hipbuild.recipe.model import Condition, Recipe, Source
 from hipbuild.recipe.options import choose_options
-from hipbuild.recipe.placeholders import PATH_NAMES, expand, values_for
-from hipbuild.recipe.resolve import templates_in
+from hipbuild.recipe.placeholders import PATH_NAMES, ROCM_PATH_NAMES, expand, values_for
+from hipbuild.recipe.resolve import file_templates, step_templates
 
 Faults = Iterator[tuple[str, str]]
 
@@ -25,9 +25,12 @@ def validate(recipe: Recipe) -> None:
     for message, hint in _faults(recipe):
         raise InputError("bad-recipe", message, hint=hint)
     options = choose_options(recipe, {name: o.default for name, o in recipe.options.items()})
-    values = values_for((), options, Version("0"), None) | dict.fromkeys(PATH_NAMES, "")
+    values = values_for((), options, Version("0") if recipe.needs_rocm else None, None)
+    paths = dict.fromkeys(PATH_NAMES + (ROCM_PATH_NAMES if recipe.needs_rocm else ()), "")
     for part in recipe.parts:
-        for template in templates_in(part.cmake, part.wheel, part.verify):
+        for template in step_templates(part.cmake, part.wheel):
+            expand(template, values | paths)
+        for template in file_templates(part.wheel, part.verify):
             expand(template, values)
         parse_targets(part.verify.extra_targets if part.verify else ())
 
@@ -47,6 +50,9 @@ def _faults(recipe: Recipe) -> Faults:
         yield from _condition_faults(recipe, when)
     for pattern in recipe.clean:
         yield from _inside_faults("clean", pattern)
+        parts = PurePosixPath(pattern).parts
+        if not parts or any("**" in part and part != "**" for part in parts):
+            yield f"clean: {pattern} is not a pattern for files", 'write one such as "**/*.so"'
     if recipe.version_from:
         yield from _inside_faults("version-from.file", recipe.version_from.file)
         yield from _pattern_faults(recipe.version_from.pattern)
@@ -64,6 +70,10 @@ def _source_faults(place: str, source: Source, kinds: list[str]) -> Faults:
             Requirement(source.pypi)
         except InvalidRequirement:
             yield f"{place}.pypi: {source.pypi!r} names no package", 'write pypi = "name==1.0"'
+    if source.url and not re.fullmatch(
+        r"(https?://(\[[0-9a-f:]+\]|[^][/\s])+|file://)/.*", source.url
+    ):
+        yield f"{place}.url: {source.url} is not a URL", "start it with https://, or use path"
     yield from _inside_faults(f"{place}.subdirectory", source.subdirectory or ".")
 
 
@@ -74,9 +84,12 @@ def _inside_faults(place: str, path: str) -> Faults:
 
 def _specifier_faults(place: str, specifier: str) -> Faults:
     try:
-        SpecifierSet(specifier)
+        clauses = SpecifierSet(specifier)
     except InvalidSpecifier:
         yield f"{place}: {specifier!r} is not a version range", 'write one such as ">=6.1,<8"'
+        return
+    if place.endswith("hip") and any(re.match(r"\d+\.\d+\.[1-9]", c.version) for c in clauses):
+        yield f"{place}: HIP's third number counts builds", "give a major and a minor, as in 7.2"
 
 
 def _pattern_faults(pattern: str) -> Faults:

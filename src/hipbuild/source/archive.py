@@ -7,6 +7,7 @@ import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 from hipbuild import files
 from hipbuild.errors import InputError
@@ -22,7 +23,10 @@ _DAMAGED = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZM
 @dataclass(frozen=True)
 class ArchiveSource:
     path: Path
-    origin: str
+    is_on_disk: ClassVar[bool] = True
+
+    def __str__(self) -> str:
+        return str(self.path)
 
     @cached_property
     def _sha256(self) -> str:

@@ -1,36 +1,52 @@
 """A folder of the user's as a source. It is only ever read."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
+from hipbuild import events
 from hipbuild.documents import digest_of
 from hipbuild.errors import InputError, MissingError
 from hipbuild.files import sha256_of
-from hipbuild.source.git import git
+from hipbuild.source.git_command import clone_without_files, git, git_or_fail
 
 _NEVER_SOURCE = {".git", "__pycache__"}
 # A folder with one of these files is a venv, a build tree, a cache or a wheelhouse.
 _OUTPUT_MARKERS = ("pyvenv.cfg", "CMakeCache.txt", "CACHEDIR.TAG", "wheelhouse.json")
 
 
+_VERSION_FROM_GIT = re.compile(
+    r"setuptools.scm|hatch.vcs|versioneer|versioningit|dynamic.versioning"
+)
+
+
 @dataclass(frozen=True)
 class FolderSource:
     path: Path
-    origin: str
     own_dirs: tuple[Path, ...]
     """hipbuild's own folders, which may lie inside the source."""
+    is_on_disk: ClassVar[bool] = True
+
+    def __str__(self) -> str:
+        return str(self.path)
 
     def identity(self) -> str:
-        return f"tree:{digest_of(sorted((ascii(name), c) for name, c in self._contents.items()))}"
+        contents = digest_of(sorted((ascii(name), value) for name, value in self._contents.items()))
+        return f"tree:{contents} {self._history}".strip()
 
     known_identity = identity
 
     def copy_to(self, folder: Path) -> None:
         folder.mkdir(parents=True)
+        if self._history:
+            clone_without_files(self.path, folder)
+            git_or_fail("read-tree", "HEAD", cwd=folder)
         for name, content in self._contents.items():
             original, copy = self.path / name, folder / name
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -43,8 +59,17 @@ class FolderSource:
                 raise InputError(
                     "source-changed",
                     f"{original} changed after the build began",
-                    hint="run the build again",
+                    hint="run the build again, with any log outside the source or ignored by git",
                 )
+
+    @cached_property
+    def _history(self) -> str:
+        """What git calls the checkout, if the project takes its version from that."""
+        build_files = filter(Path.is_file, (self.path / "pyproject.toml", self.path / "setup.py"))
+        asks = any(_VERSION_FROM_GIT.search(f.read_text(errors="replace")) for f in build_files)
+        if not (asks and (self.path / ".git").exists()):
+            return ""
+        return git("describe", "--tags", "--always", "--long", cwd=self.path).stdout.strip()
 
     @cached_property
     def _contents(self) -> dict[str, str]:
@@ -76,8 +101,10 @@ class FolderSource:
                     outputs[candidate] = self._is_output(candidate)
             if any(outputs[candidate] for candidate in (*inner, path)):
                 continue
-            if self._is_inner_link(path) or path.is_file():
+            if self._is_inner_link(path) or (path.is_file() and not _is_own_output(path)):
                 yield path
+            elif listed and path.is_dir() and not any(path.iterdir()):
+                events.warn(f"the submodule {path} is empty; run `git submodule update --init`")
             elif path.is_dir():
                 yield from self._files_in(path, (*above, real))
 
@@ -90,16 +117,27 @@ class FolderSource:
         )
 
 
+def _is_own_output(file: Path) -> bool:
+    """As with nohup.out, slurm-N.out or `2> log`."""
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(file.stat(), os.fstat(descriptor)):
+                return True
+    return False
+
+
 def _listed_by_git(folder: Path) -> list[Path] | None:
     """Tracked and new files, but not ignored ones, which may be stale outputs.
 
     None where git tracks nothing in `folder`: it may be installed below an ignored .venv.
     """
     try:
-        tracked = git("ls-files", "-z", cwd=folder).stdout
+        listing = git("ls-files", "-z", cwd=folder, LC_ALL="C")
     except MissingError:
         return None
-    if not tracked:
+    if "dubious ownership" in listing.stderr and (folder / ".git").exists():
+        git_or_fail("ls-files", cwd=folder)
+    if not (tracked := listing.stdout):
         return None
     new = git("ls-files", "-z", "--others", "--exclude-standard", cwd=folder).stdout
     return [folder / name for name in sorted(set((tracked + new).split("\0")) - {""})]

@@ -1,6 +1,5 @@
 """Git sources, through a cached bare clone. git runs with the user's own configuration."""
 
-import os
 import posixpath
 import re
 import shlex
@@ -8,25 +7,22 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from hipbuild import events, files, process
 from hipbuild.documents import digest_of
 from hipbuild.errors import InputError, MissingError, redact
+from hipbuild.source.git_command import (
+    clone_without_files,
+    git,
+    git_or_fail,
+    is_remote,
+    is_repository,
+)
 from hipbuild.source.provider import Fetching
 
-# Set while a git hook runs. They would point every command at the user's repository.
-_REPOSITORY_VARIABLES = re.compile(
-    r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|PREFIX|\w*OBJECT_DIRECTOR\w+)"
-)
-# A checkout must give the same bytes for everyone.
-_EXACT_CHECKOUT = ("core.autocrlf=false", "core.eol=lf", f"core.hooksPath={os.devnull}")
 _BAD_REF = re.compile(r"^[-+]|[\s~^:?*\[\\\x00-\x1f]|\.\.|@\{")
 _DEFAULT_BRANCH = "HEAD"
-
-
-def git(*arguments: str | Path, cwd: Path, **variables: str) -> process.Result:
-    inherited = {k: v for k, v in os.environ.items() if not _REPOSITORY_VARIABLES.fullmatch(k)}
-    return process.run(["git", *arguments], cwd=cwd, env=inherited | variables)
 
 
 @dataclass
@@ -36,6 +32,7 @@ class GitSource:
     commit: str | None
     fetching: Fetching
     _resolved: str | None = None
+    is_on_disk: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.ref and _BAD_REF.search(self.ref):
@@ -43,10 +40,8 @@ class GitSource:
                 "bad-ref", f"{self.ref!r} is not a git ref", hint="name a tag, a branch or a commit"
             )
 
-    @property
-    def origin(self) -> str:
-        place = "a local repository" if self.url.startswith(("/", "file:")) else redact(self.url)
-        return f"{place} at {self.ref or self.commit or 'its default branch'}"
+    def __str__(self) -> str:
+        return f"{redact(self.url)} at {self.ref or self.commit or 'its default branch'}"
 
     def known_identity(self) -> str | None:
         commit = self._known_commit()
@@ -58,30 +53,31 @@ class GitSource:
     def copy_to(self, folder: Path) -> None:
         commit = self._commit()
         with self._lock():
-            if not self._find(commit):
+            if not self._find(commit) or self._tag_elsewhere():
                 self._fetch(commit)
-            self._check_pin(commit)
-        options = [f"--config={option}" for option in _EXACT_CHECKOUT]
-        folder.mkdir(parents=True, exist_ok=True)
-        clone = ("clone", "--shared", "--no-checkout", "--origin=origin", *options)
-        self._git_or_fail(*clone, "--", self._clone, ".", cwd=folder)
-        self._git_or_fail("config", "--", "remote.origin.url", self.url, cwd=folder)
-        self._git_or_fail("checkout", "--detach", commit, cwd=folder)
+            self._check_tag()
+        clone_without_files(self._clone, folder)
+        git_or_fail("config", "--", "remote.origin.url", redact(self.url), cwd=folder)
+        git_or_fail("checkout", "--detach", commit, cwd=folder)
+        # `git describe` must give the tag that was asked for, not another on the same commit.
+        tags = git_or_fail("tag", "--points-at", commit, cwd=folder).split()
+        if self.ref in tags and (others := set(tags) - {self.ref}):
+            git_or_fail("tag", "--delete", *others, cwd=folder)
         for path, submodule in self._submodules(folder):
             submodule.copy_to(folder / path)
+            # Else a backend that packs whole folders would pack the submodule's repository too.
+            git_or_fail("submodule", "absorbgitdirs", "--", path, cwd=folder)
 
     @property
     def _clone(self) -> Path:
         name = re.sub(r"[^\w.-]", "_", posixpath.basename(redact(self.url).rstrip("/")))[:40]
-        return (
-            self.fetching.settings.cache_dir / "git" / f"{name}-{digest_of(redact(self.url))[:12]}"
-        )
+        return self.fetching.settings.cache_dir / "git" / f"{name}-{digest_of(self.url)[:12]}"
 
     @property
     def _question(self) -> tuple[str, ...]:
-        return ("git", redact(self.url), self.ref or _DEFAULT_BRANCH)
+        return ("git", self.url, self.ref or _DEFAULT_BRANCH)
 
-    def _lock(self) -> AbstractContextManager[None]:
+    def _lock(self) -> AbstractContextManager[bool]:
         return files.locked(self._clone.with_name(f"{self._clone.name}.lock"), redact(self.url))
 
     def _known_commit(self) -> str | None:
@@ -110,11 +106,11 @@ class GitSource:
 
     def _fetch(self, name: str) -> str:
         """Bring the clone up to date, and return the commit that `name` stands for."""
-        if self.fetching.settings.offline and not self.url.startswith(("/", "file:")):
+        if self.fetching.settings.offline and is_remote(self.url):
             raise self._out_of_reach("")
         if not self._clone.exists():
             with files.draft_of(self._clone) as draft:
-                self._git_or_fail("init", "--bare", draft, cwd=draft.parent)
+                git_or_fail("init", "--bare", draft, cwd=draft.parent)
                 draft.rename(self._clone)
         fetch = ("fetch", "--force", "--no-recurse-submodules")
         everything = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
@@ -130,7 +126,7 @@ class GitSource:
             ):
                 return commit
         if self.commit:
-            self._check_pin(self.commit.lower())
+            self._check_tag()
             raise self._pin_error(f"has no commit {name}")
         raise InputError(
             "bad-ref",
@@ -138,11 +134,17 @@ class GitSource:
             hint=f"see what it has with: git ls-remote {shlex.quote(self.url)}",
         )
 
-    def _check_pin(self, commit: str) -> None:
+    def _tag_elsewhere(self) -> str | None:
         """A tag must be the pinned commit. A branch may have moved on."""
-        tagged = self._find(f"refs/tags/{self.ref}") if self.ref and self.commit else None
-        if tagged and tagged != commit:
-            raise self._pin_error(f"has the tag {self.ref} at {tagged}, not at the pinned {commit}")
+        if not (self.ref and self.commit):
+            return None
+        tagged = self._find(f"refs/tags/{self.ref}")
+        return None if tagged == self.commit.lower() else tagged
+
+    def _check_tag(self) -> None:
+        if tagged := self._tag_elsewhere():
+            fault = f"has the tag {self.ref} at {tagged}, not at the pinned {self.commit}"
+            raise self._pin_error(fault)
 
     def _pin_error(self, fault: str) -> MissingError:
         return MissingError(
@@ -155,27 +157,18 @@ class GitSource:
     def _submodules(self, checkout: Path) -> Iterator[tuple[str, "GitSource"]]:
         if not (checkout / ".gitmodules").is_file():
             return
-        listing = self._git_or_fail("config", "--file=.gitmodules", "--list", "-z", cwd=checkout)
+        listing = git_or_fail("config", "--file=.gitmodules", "--list", "-z", cwd=checkout)
         values = dict(entry.partition("\n")[::2] for entry in listing.split("\0"))
-        tree = self._git_or_fail("ls-tree", "-r", "-z", "HEAD", cwd=checkout)
+        tree = git_or_fail("ls-tree", "-r", "-z", "HEAD", cwd=checkout)
         commits = {path: at for at, path in re.findall(r"160000 commit (\w+)\t([^\0]+)", tree)}
         for key, path in values.items():
             section = key.removesuffix(".path")
             wanted = values.get(f"{section}.update") != "none"
             if key != section and path in commits and wanted and f"{section}.url" in values:
                 url = _submodule_url(self.url, values[f"{section}.url"])
+                if not is_remote(self.url) and is_repository(Path(self.url, path)):
+                    url = str(Path(self.url, path))  # A local checkout has its own copy.
                 yield path, GitSource(url, None, commits[path], self.fetching)
-
-    def _git_or_fail(self, *arguments: str | Path, cwd: Path) -> str:
-        result = git(*arguments, cwd=cwd)
-        if not result.ok:
-            raise MissingError(
-                "git-failed",
-                f"git {arguments[0]} failed for {self.url}",
-                detail=result.stderr,
-                hint=f"if the cached clone is damaged, delete {self._clone}",
-            )
-        return result.stdout
 
     def _out_of_reach(self, detail: str) -> MissingError:
         mirror = f"git config --global url.MIRROR.insteadOf {shlex.quote(redact(self.url))}"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from hipbuild.errors import BuildError, InputError
 from hipbuild.files import sha256_of
-from hipbuild.source.git import git
+from hipbuild.source.git_command import git
 
 if TYPE_CHECKING:
     from unidiff.patch import Hunk
@@ -61,16 +61,23 @@ def load_patch(path: Path, expected: Mapping[str, str]) -> LoadedPatch:
     return LoadedPatch(path=path, content=content, expected=expected)
 
 
-def apply_patch(patch: LoadedPatch, project: Path) -> None:
-    changes = _parse(patch)
+def apply_patch(patch: LoadedPatch, project: Path) -> list[str]:
+    """Return the names of the files that were there and have changed."""
+    changes, strip = _parse(patch, project)
     _check_expected(patch, changes, project)
-    unanchored = any(_lacks_context(change) for change in changes)
+    unanchored = any(_lacks_context(change, project) for change in changes)
     with tempfile.NamedTemporaryFile() as copy:
         copy.write(patch.content)
         copy.flush()
         # With no repository in sight: below one's top, git skips files and still exits 0.
         result = git(
-            *("apply", "--whitespace=nowarn", *["--unidiff-zero"] * unanchored, copy.name),
+            *(
+                "apply",
+                f"-p{strip}",
+                "--whitespace=nowarn",
+                *["--unidiff-zero"] * unanchored,
+                copy.name,
+            ),
             cwd=project,
             GIT_DIR=os.devnull,
             GIT_CONFIG_GLOBAL=os.devnull,
@@ -83,9 +90,11 @@ def apply_patch(patch: LoadedPatch, project: Path) -> None:
             f"{patch.path.name} does not apply: {_fault(result.stderr, changes)}",
             hint=_STALE_HINT,
         )
+    return [change.file for change in changes if not change.is_new]
 
 
-def _parse(patch: LoadedPatch) -> list[_Change]:
+def _parse(patch: LoadedPatch, project: Path) -> tuple[list[_Change], int]:
+    """Return the changes, and how many folders such as a/ and b/ stand before their names."""
     from unidiff.errors import UnidiffParseError
     from unidiff.patch import PatchSet
 
@@ -99,16 +108,30 @@ def _parse(patch: LoadedPatch) -> list[_Change]:
         ) from error
     if not parsed:
         raise InputError("bad-patch", f"{patch.path} holds no diff", hint=_FORMAT_HINT)
-    changes = []
-    for file in parsed:
-        is_new = file.source_file == "/dev/null"
-        name = (file.target_file if is_new else file.source_file).strip('"').partition("/")[2]
-        changes.append(_Change(name, is_new, list(file)))
-    return changes
+    created = [file.source_file == "/dev/null" for file in parsed]
+    names = [
+        (file.target_file if is_new else file.source_file).strip('"')
+        for file, is_new in zip(parsed, created, strict=True)
+    ]
+    # `git diff --no-prefix` and `diff -u` write names as they are.
+    as_they_are = any((project / name).is_file() for name in names)
+    strip = 0 if as_they_are and not all(name.startswith(("a/", "b/")) for name in names) else 1
+    return [
+        _Change(name.split("/", strip)[-1], is_new, list(file))
+        for name, is_new, file in zip(names, created, parsed, strict=True)
+    ], strip
 
 
-def _lacks_context(change: _Change) -> bool:
-    return not change.is_new and any(not any(line.is_context for line in h) for h in change.hunks)
+def _lacks_context(change: _Change, project: Path) -> bool:
+    """Such a hunk lands wherever its few lines occur. One that is the whole file cannot stray."""
+    file = project / change.file
+    if change.is_new or not file.is_file():
+        return False
+    length = len(file.read_bytes().splitlines())
+    return any(
+        hunk.source_length != length and not any(line.is_context for line in hunk)
+        for hunk in change.hunks
+    )
 
 
 def _check_expected(patch: LoadedPatch, changes: list[_Change], project: Path) -> None:
@@ -126,11 +149,10 @@ def _check_expected(patch: LoadedPatch, changes: list[_Change], project: Path) -
             )
     for change in changes:
         name = change.file
-        only_adds = any(hunk.source_length == 0 for hunk in change.hunks)
-        if only_adds and not change.is_new and actual[name] and name not in patch.expected:
+        if _lacks_context(change, project) and name not in patch.expected:
             raise InputError(
                 "bad-patch",
-                f"{patch.path.name} adds to {name} with no context, so it could land anywhere",
+                f"{patch.path.name} changes {name} with no context, so it could land anywhere",
                 hint=f'add to its [[patch]]: sha256 = {{ "{name}" = "{actual[name]}" }}',
             )
 

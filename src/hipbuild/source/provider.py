@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from hipbuild.config import Settings
 from hipbuild.documents import Memo
@@ -10,9 +10,10 @@ from hipbuild.errors import MissingError
 
 
 class Provider(Protocol):
-    @property
-    def origin(self) -> str:
-        """Where it comes from, with no credentials and no local path."""
+    """Its `str` says what it is, for messages."""
+
+    is_on_disk: ClassVar[bool]
+    """It can be read without fetching anything into the cache."""
 
     def known_identity(self) -> str | None:
         """Its commit or content hash, if that can be told without the network."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from hipbuild import events, files
 from hipbuild.documents import digest_of
@@ -19,12 +19,17 @@ if TYPE_CHECKING:
 
 @dataclass
 class RemoteArchive:
-    origin: str
+    name: str
+    """A URL or a requirement, whole: two archives may differ only in the URL's query."""
     sha256: str | None
     fetching: Fetching
     locate: Callable[["requests.Session"], str]
     """Gives the archive's URL."""
     mirror_hint: str
+    is_on_disk: ClassVar[bool] = False
+
+    def __str__(self) -> str:
+        return redact(self.name)
 
     def known_identity(self) -> str | None:
         digest = self._known_sha256()
@@ -34,19 +39,19 @@ class RemoteArchive:
         return self.known_identity() or f"sha256:{self._archive().name}"
 
     def copy_to(self, folder: Path) -> None:
-        extract(self._archive(), folder, shown_as=self.origin)
+        extract(self._archive(), folder, shown_as=str(self))
 
     def _known_sha256(self) -> str | None:
         if self.sha256:
             return self.sha256.lower()
         memo = self.fetching.settings.memo
-        return None if self.fetching.update else memo.get("archive", self.origin)
+        return None if self.fetching.update else memo.get("archive", self.name)
 
     def _archive(self) -> Path:
         store = self.fetching.settings.cache_dir / "downloads"
         expected = self._known_sha256()
-        name = expected or digest_of(self.origin)
-        with files.locked(store / f"{name}.lock", self.origin):
+        name = expected or digest_of(self.name)
+        with files.locked(store / f"{name}.lock", str(self)):
             if expected and (store / name).exists() and files.sha256_of(store / name) == expected:
                 return store / name
             partial = store / f"{name}.partial"
@@ -62,8 +67,8 @@ class RemoteArchive:
                 raise self._mismatch(expected, actual)
             partial.replace(store / actual)
         if not expected:
-            events.warn(f'{self.origin} is not pinned; add sha256 = "{actual}" to its recipe')
-            self.fetching.settings.memo.put("archive", self.origin, answer=actual)
+            events.warn(f'{self} is not pinned; add sha256 = "{actual}" to its recipe')
+            self.fetching.settings.memo.put("archive", self.name, answer=actual)
             self.sha256 = actual
         return store / actual
 
@@ -80,14 +85,14 @@ class RemoteArchive:
                     download(url, partial, session, advance)
         except UnreachableError as error:
             raise self.fetching.out_of_reach(
-                self.origin, str(error), mirror=self.mirror_hint
+                str(self), str(error), mirror=self.mirror_hint
             ) from error
         return files.sha256_of(partial)
 
     def _mismatch(self, expected: str, actual: str) -> MissingError:
         return MissingError(
             "source-mismatch",
-            f"{self.origin} has the sha256 {actual}, not {expected}",
+            f"{self} has the sha256 {actual}, not {expected}",
             hint="if you trust the new file, "
             + ("change the recipe's sha256" if self.sha256 else "take it with --update"),
         )

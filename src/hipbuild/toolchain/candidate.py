@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from packaging.version import Version
 
@@ -13,6 +13,8 @@ from hipbuild import process
 from hipbuild.documents import parse_toml
 from hipbuild.files import sha256_of
 from hipbuild.toolchain.model import Toolchain
+
+State = Literal["absent", "moved", "ready"]
 
 _CMAKE_PARENTS = ("lib*/cmake", "lib/*-linux-gnu/cmake", "share/cmake")
 
@@ -30,6 +32,10 @@ class Candidate(Protocol):
     @property
     def origin(self) -> str:
         """`managed`, `shared`, or how it was found."""
+
+    @property
+    def state(self) -> State:
+        """`provide` installs an absent compiler, and mends a moved one."""
 
     def lacks(self, components: Sequence[str]) -> list[str]:
         """Those that it neither has nor can install."""
@@ -55,6 +61,7 @@ class Existing:
     toolchain: Toolchain
     origin: str
     home: Path
+    state: State = "ready"
 
     @property
     def rocm(self) -> Version:
@@ -84,7 +91,7 @@ class Existing:
 
     def _evidence_of(self, component: str) -> list[Path]:
         """Files that show the component to be there, and that change with its version."""
-        package = [f"{parent}/{component}/*.cmake" for parent in _CMAKE_PARENTS]
+        package = [f"{parent}/{component}/*[cC]onfig*.cmake" for parent in _CMAKE_PARENTS]
         for prefix in self.toolchain.prefixes:
             for pattern in _special_components().get(component, package):
                 if files := sorted(filter(Path.is_file, prefix.glob(pattern))):

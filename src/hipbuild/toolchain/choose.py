@@ -24,6 +24,7 @@ class Needs:
     """By HIP version, on which a recipe's conditions may depend."""
     torch: TorchHip | None
     trial: Callable[[Toolchain], None]
+    dry_run: bool
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def _check_fit(candidate: Candidate, needs: Needs) -> None:
         raise MissingError(
             "no-fitting-toolchain",
             f"{needs.recipe} needs HIP {requires.hip}, which {describe(candidate)} is not",
-            hint="name such a ROCm with --rocm; if torch ties you to this one, change torch",
+            hint="name such a ROCm with --rocm" + (f"; but {needs.torch}" if needs.torch else ""),
         )
     if missing := candidate.lacks(requires.components):
         raise MissingError(
@@ -96,7 +97,7 @@ def _check_fit(candidate: Candidate, needs: Needs) -> None:
             f"{needs.recipe} needs {', '.join(missing)}, which {describe(candidate)} lacks",
             hint=_cure_for_missing(missing, candidate),
         )
-    if not candidate.download_size(()):
+    if candidate.state == "ready" or (candidate.state == "moved" and not needs.dry_run):
         needs.trial(candidate.provide(()))
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from hipbuild import process
-from hipbuild.toolchain.layouts import holds_hip
+from hipbuild.errors import MissingError
+from hipbuild.toolchain.layouts import holds_hip, newest_first
 
 _VARIABLES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
 _USUAL_FOLDERS = ("opt/rocm", "opt/rocm/core", "opt/rocm/core-*", "opt/rocm-*", "usr")
@@ -46,18 +47,17 @@ def _sightings(scripts_dir: Path | None, system: Path) -> Iterator[Sighting]:
         yield Sighting(beside if holds_hip(beside) else Path(program).resolve().parents[1], "PATH")
     if folder := os.environ.get("CONDA_PREFIX"):
         yield Sighting(Path(folder), "CONDA_PREFIX")
-    for pattern in _USUAL_FOLDERS:
-        for root in sorted(system.glob(pattern)):
-            yield Sighting(root, "its usual place", ambient=False)
+    for root in newest_first(system, _USUAL_FOLDERS):
+        yield Sighting(root, "its usual place", ambient=False)
 
 
 def ask_sdk(program: Path) -> Sighting | None:
     """The development tree of AMD's pip SDK. There is none without `rocm[devel]`."""
-    root = process.run([program, "path", "--root"])
-    if not (root.ok and root.stdout.strip()):
-        return None
     try:
+        root = process.run([program, "path", "--root"])
         version = Version(process.run([program, "version"]).stdout)
-    except InvalidVersion:
+    except (InvalidVersion, MissingError):
+        return None
+    if not (root.ok and root.stdout.strip()):
         return None
     return Sighting(Path(root.stdout.splitlines()[-1]), "rocm-sdk", version, ambient=False)

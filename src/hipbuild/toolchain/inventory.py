@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from hipbuild.errors import HipbuildError, InputError, MissingError
 from hipbuild.toolchain.candidate import Candidate, Existing, describe
 from hipbuild.toolchain.debian import DebianToolchain, load_pins
 from hipbuild.toolchain.discover import Sighting, ask_sdk, discover
-from hipbuild.toolchain.layouts import holds_hip, read_toolchain
+from hipbuild.toolchain.layouts import holds_hip, newest_first, read_toolchain
 from hipbuild.toolchain.managed import managed_at, managed_toolchains, names_release
 
 
@@ -46,7 +47,7 @@ def candidates_for(settings: Settings, scripts_dir: Path | None) -> list[Candida
 def list_toolchains(settings: Settings, scripts_dir: Path | None) -> list[Entry]:
     entries = []
     for candidate in _all(settings, scripts_dir):
-        installed = not candidate.download_size(())
+        installed = candidate.state != "absent"
         components = [
             name
             for name in load_pins().components
@@ -83,9 +84,11 @@ def _all(settings: Settings, scripts_dir: Path | None) -> Iterator[Candidate]:
                 events.note(f"passed over: {error.message}")
     yield from found
     yield from managed
-    default = DebianToolchain.default(settings)
-    if default.home.resolve() not in homes:
-        yield default
+    # A damaged record has been warned of. It matters only if there is nothing else.
+    with suppress(HipbuildError) if found or managed else nullcontext():
+        default = DebianToolchain.default(settings)
+        if default.home.resolve() not in homes:
+            yield default
 
 
 def _from_sighting(sighting: Sighting, settings: Settings) -> Candidate:
@@ -107,5 +110,5 @@ def _at_path(path: Path, settings: Settings) -> Candidate:
         return managed
     if (program := path / "bin/rocm-sdk").is_file() and (sdk := ask_sdk(program)):
         return _from_sighting(sdk, settings)
-    roots = (path, path / "core", *sorted(path.glob("core-*"), reverse=True), path / "usr")
+    roots = (path, path / "core", *newest_first(path, ["core-*"]), path / "usr")
     return _from_sighting(Sighting(next(filter(holds_hip, roots), path), "--rocm"), settings)

@@ -35,7 +35,7 @@ def read_toolchain(root: Path, *, rocm: Version | None = None, ambient: bool = F
     """With `ambient`, the user's variables may point outside `root`, as Spack's and conda's do."""
     hip = _hip_version(root)
     clang, device_libs = _compiler(root, ambient)
-    runtime = next(_matches(root, (f"{name}/libamdhip64.so" for name in _LIBRARY_DIRS)), None)
+    runtime = next(newest_first(root, (f"{name}/libamdhip64.so" for name in _LIBRARY_DIRS)), None)
     if not runtime:
         raise _incomplete(root, "libamdhip64.so", "HIP's development package")
     prefixes = [root]
@@ -54,7 +54,7 @@ def read_toolchain(root: Path, *, rocm: Version | None = None, ambient: bool = F
     )
 
 
-def _matches(folder: Path, patterns: Iterable[str]) -> Iterator[Path]:
+def newest_first(folder: Path, patterns: Iterable[str]) -> Iterator[Path]:
     """For each pattern in turn, the highest numbered match first: llvm-22 before llvm-9."""
     for pattern in patterns:
         existing = (path for path in folder.glob(pattern) if path.exists())
@@ -68,12 +68,12 @@ def _numbers(path: Path) -> list[int]:
 def _compiler(root: Path, ambient: bool) -> tuple[Path, Path]:
     def named(variable: str, file: str) -> list[Path]:
         folder = os.environ.get(variable) if ambient else None
-        return list(_matches(Path(folder).absolute(), [file])) if folder else []
+        return list(newest_first(Path(folder).absolute(), [file])) if folder else []
 
     def bitcode(folder: Path, patterns: Iterable[str]) -> list[Path]:
-        return list(_matches(folder, (f"{pattern}/ocml.bc" for pattern in patterns)))
+        return list(newest_first(folder, (f"{pattern}/ocml.bc" for pattern in patterns)))
 
-    own = list(_matches(root, (f"{folder}/clang++" for folder in _CLANG_DIRS)))
+    own = list(newest_first(root, (f"{folder}/clang++" for folder in _CLANG_DIRS)))
     chosen = named("HIP_CLANG_PATH", "clang++")
     # A distribution may have several clangs. The one with device libraries is ROCm's.
     for clang in own:
@@ -92,7 +92,7 @@ def _compiler(root: Path, ambient: bool) -> tuple[Path, Path]:
 
 
 def _hip_version(root: Path) -> Version:
-    for file in _matches(root, _HIP_VERSION_FILES):
+    for file in newest_first(root, _HIP_VERSION_FILES):
         text = file.read_text(errors="replace")
         parts = dict(re.findall(r"HIP_VERSION_(MAJOR|MINOR|PATCH)[= ]+(\d+)", text))
         if "MAJOR" in parts and "MINOR" in parts:
@@ -101,7 +101,7 @@ def _hip_version(root: Path) -> Version:
 
 
 def _rocm_version(root: Path) -> Version | None:
-    for file in _matches(root, [".info/version"]):
+    for file in newest_first(root, [".info/version"]):
         if number := re.match(r"\d+(\.\d+)+", file.read_text(errors="replace")):
             return Version(number[0])
     return None

@@ -8,6 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from hipbuild import events, files
 from hipbuild.config import Settings, absolute
+from hipbuild.documents import write_record
 from hipbuild.errors import HipbuildError, InputError, MissingError, suggest
 from hipbuild.toolchain import pip_sdk, record
 from hipbuild.toolchain.candidate import Candidate
@@ -93,11 +94,13 @@ def remove_toolchain(settings: Settings, asked: str, *, dry_run: bool) -> Path:
             hint=f"managed toolchains only: {suggest('', (home.name for home in named or homes))}",
         )
     if not dry_run:
-        # Renamed first, so that a removal that is cut short leaves nothing that looks whole.
+        # The record changes first, so that a removal that is cut short does not look whole.
         with record.lock_for(named[0]):
-            doomed = named[0].with_name(f".{named[0].name}.removing")
-            files.remove(doomed)
-            files.remove(named[0].rename(doomed))
+            write_record(named[0] / record.FILE_NAME, record.Record(provider="removed"))
+            for path in named[0].iterdir():
+                if path.name != record.FILE_NAME:
+                    files.remove(path)
+            files.remove(named[0])
     return named[0]
 
 

@@ -1,7 +1,6 @@
 """A ROCm on disk, and how to compile and run with it."""
 
 import os
-import shlex
 import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,17 +46,17 @@ class Toolchain:
         flags = self.compile_flags(host) + self.link_flags()
         return ["--start-no-unused-arguments", *flags, "--end-no-unused-arguments"]
 
-    def environment(self, host: Host) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         """This ROCm, under every name that CMake, hipcc and projects read."""
+        # CMake looks into Debian's multiarch folder only on a host that has one itself.
+        prefixes = (*self.prefixes, self.library_dir / "cmake")
         return dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH"), str(self.root)) | {
             "HIP_PLATFORM": "amd",
             "HIP_CLANG_PATH": str(self.clang.parent),
             "HIP_DEVICE_LIB_PATH": str(self.device_libs),
             "HIPCXX": str(self.clang),
-            "HIPCC_COMPILE_FLAGS_APPEND": shlex.join(self.hip_flags(host)),
-            "HIPCC_LINK_FLAGS_APPEND": shlex.join(self.hip_flags(host)),
             # In the environment, since as a -D it would hide the prefixes of build requirements.
-            "CMAKE_PREFIX_PATH": os.pathsep.join(map(str, self.prefixes)),
+            "CMAKE_PREFIX_PATH": os.pathsep.join(map(str, prefixes)),
         }
 
     def run_prefix(self) -> list[str]:

@@ -48,7 +48,7 @@ def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Pa
         events.note(f"would install AMD's pip SDK {wanted} from {redact(index)} into {home}")
         return home
     with record.lock_for(home):
-        if not (record.provider_of(home) and open_sdk(home, "managed")):
+        if not (record.provider_of(home) == "pip" and open_sdk(home, "managed")):
             events.note(f"installing AMD's pip SDK {wanted} from {redact(index)} into {home}")
             _install(settings, index, wanted, home)
     return home

@@ -23,6 +23,6 @@ def provider_of(home: Path) -> str | None:
         return None
 
 
-def lock_for(home: Path) -> AbstractContextManager[None]:
+def lock_for(home: Path) -> AbstractContextManager[bool]:
     """Beside the folder, so that it outlives a removal."""
     return locked(home.with_name(f".{home.name}.lock"), str(home))

@@ -44,8 +44,9 @@ class Archives:
             "download-failed",
             f"cannot download {Path(package.file).name}",
             detail="\n".join(failures),
-            hint="run this again to resume; set debian-mirror (HIPBUILD_DEBIAN_MIRROR) to a Debian "
-            "archive that you can reach; or name a ROCm of your own with --rocm",
+            hint=("run this without --offline" if self._offline else "run this again to resume")
+            + "; set debian-mirror (HIPBUILD_DEBIAN_MIRROR) to a Debian archive that you can reach"
+            "; or name a ROCm of your own with --rocm",
         )
 
     def _fetch_from(self, archive: str, package: Package, file: Path, advance: Advance) -> None:

@@ -13,11 +13,12 @@ from pathlib import Path
 import msgspec
 from packaging.version import Version
 
-from hipbuild import events
+from hipbuild import events, files
 from hipbuild.config import Settings
 from hipbuild.documents import digest_of, read_record, write_record
 from hipbuild.errors import MissingError
 from hipbuild.toolchain import record
+from hipbuild.toolchain.candidate import State
 from hipbuild.toolchain.debian import unpack
 from hipbuild.toolchain.debian.archives import Archives
 from hipbuild.toolchain.debian.batch import Batch
@@ -38,7 +39,7 @@ class _DebianRecord(record.Record, frozen=True, kw_only=True):
 class DebianToolchain:
     home: Path
     settings: Settings
-    state: _DebianRecord
+    stored: _DebianRecord
     read_only: bool = False
 
     @classmethod
@@ -50,14 +51,14 @@ class DebianToolchain:
         """The user's own, whether or not any of it is installed."""
         pins = pins or load_pins()
         home = settings.toolchain_dir / f"rocm-{pins.rocm}"
-        with suppress(FileNotFoundError):
+        if record.provider_of(home) == "debian":
             return cls.open(home, settings, read_only=False)
         empty = _DebianRecord(provider="debian", location=str(home), unpacked=(), pins=pins)
         return cls(home, settings, empty)
 
     @property
     def pins(self) -> Pins:
-        return self.state.pins
+        return self.stored.pins
 
     @property
     def rocm(self) -> Version:
@@ -70,6 +71,12 @@ class DebianToolchain:
     @property
     def origin(self) -> str:
         return "shared" if self.read_only else "managed"
+
+    @property
+    def state(self) -> State:
+        if self._absent(()):
+            return "absent"
+        return "moved" if self._was_moved() else "ready"
 
     def lacks(self, components: Sequence[str]) -> list[str]:
         return [
@@ -103,30 +110,39 @@ class DebianToolchain:
         if self._absent(components, runtime) or self._was_moved():
             self._check_may_change()
             with record.lock_for(self.home):
-                with suppress(FileNotFoundError):  # Another process may have done the work by now.
-                    self.state = read_record(self.home / record.FILE_NAME, _DebianRecord)
+                if (
+                    record.provider_of(self.home) == "debian"
+                ):  # Another process may have been at work.
+                    self.stored = read_record(self.home / record.FILE_NAME, _DebianRecord)
                 if self._was_moved():
-                    events.note(f"mending {self.home}, which was moved from {self.state.location}")
+                    events.note(f"mending {self.home}, which was moved from {self.stored.location}")
                     unpack.point_programs_at_loader(self.home)
                     self._save(location=str(self.home))
                 if names := self._absent(components, runtime):
                     self.announce(components, runtime=runtime, verb="installing")
                     self._install(names)
         toolchain = read_toolchain(self.home / "usr", rocm=self.rocm)
-        return replace(toolchain, private_dir=self.home / unpack.PRIVATE_DIR)
+        # The real folder: CMake's packages find their prefix by climbing from it.
+        return replace(
+            toolchain,
+            library_dir=self.home / unpack.LIBRARY_DIR,
+            private_dir=self.home / unpack.PRIVATE_DIR,
+        )
 
     def _absent(self, components: Sequence[str], runtime: bool = False) -> list[str]:
         wanted = self.pins.packages_for(components, runtime=runtime)
-        return [name for name in wanted if name not in self.state.unpacked]
+        return [name for name in wanted if name not in self.stored.unpacked]
 
     def _was_moved(self) -> bool:
         with suppress(OSError):  # The same folder under another name, as with automounts, is fine.
-            return not self.home.samefile(self.state.location)
-        return self.state.location != str(self.home)
+            return not self.home.samefile(self.stored.location)
+        return self.stored.location != str(self.home)
 
     def _check_may_change(self) -> None:
         if self.read_only:
-            fault = f"was moved from {self.state.location}" if self._was_moved() else "is not whole"
+            fault = (
+                f"was moved from {self.stored.location}" if self._was_moved() else "is not whole"
+            )
             raise MissingError(
                 "read-only-toolchain",
                 f"the shared toolchain {self.home} {fault}",
@@ -141,12 +157,13 @@ class DebianToolchain:
             )
 
     def _save(self, **changes: object) -> None:
-        self.state = msgspec.structs.replace(self.state, **changes)
-        write_record(self.home / record.FILE_NAME, self.state)
+        self.stored = msgspec.structs.replace(self.stored, **changes)
+        write_record(self.home / record.FILE_NAME, self.stored)
 
     def _install(self, names: list[str]) -> None:
         batch = Batch(self.home, {name: self.pins.packages[name] for name in names})
         batch.check_space()
         self._save()
+        files.write_atomically(self.home / "usr/.info/version", f"{self.rocm}\n".encode())
         batch.download(Archives(self.settings, self.pins.snapshot))
-        batch.unpack(on_unpacked=lambda name: self._save(unpacked=(*self.state.unpacked, name)))
+        batch.unpack(on_unpacked=lambda name: self._save(unpacked=(*self.stored.unpacked, name)))

@@ -2,6 +2,7 @@
 
 import lzma
 import os
+import re
 import shutil
 import tarfile
 from collections.abc import Callable, Iterator
@@ -17,6 +18,15 @@ PRIVATE_DIR = "private"
 LIBRARY_DIR = "usr/lib/x86_64-linux-gnu"
 
 _LEFT_OUT = ("usr/share/doc", "usr/share/man", "usr/share/lintian")
+# Many projects expect AMD's layout below ROCM_PATH. When a file matches, these link to its target.
+_AMD_LINKS = {
+    rf"(?P<target>{LIBRARY_DIR}/(lib[^/]+\.so[.\d]*))": [r"usr/lib/\2"],
+    rf"(?P<target>{LIBRARY_DIR}/cmake/hip/FindHIP)/run_hipcc.cmake": ["usr/lib/cmake/hip/FindHIP"],
+    rf"(?P<target>{LIBRARY_DIR}/cmake/hip/FindHIP.cmake)": ["usr/lib/cmake/hip/FindHIP.cmake"],
+    r"(?P<target>usr/lib/llvm-\d+)/bin/clang\+\+": ["usr/llvm", "usr/lib/llvm"],
+    r"(?P<target>usr/lib/llvm-\d+/bin/(clang|clang\+\+))": [r"usr/bin/amd\2"],
+    r"(?P<target>.*/amdgcn)/bitcode/ocml.bc": ["usr/amdgcn"],
+}
 
 
 def unpack(deb: Path, home: Path, *, private: bool, on_read: Callable[[int], None]) -> None:
@@ -29,6 +39,7 @@ def unpack(deb: Path, home: Path, *, private: bool, on_read: Callable[[int], Non
                     _extract(archive, member, home, place, lambda: on_read(file.tell()))
                     if member.isreg() and not private:
                         _use_private_libraries(home / place, home)
+                    _link_as_amd_has_it(place, home)
 
 
 def _place(name: str, private: bool) -> PurePosixPath | None:
@@ -63,6 +74,16 @@ def _extract(
             while chunk := content.read(files.CHUNK):
                 output.write(chunk)
                 on_chunk()
+
+
+def _link_as_amd_has_it(place: PurePosixPath, home: Path) -> None:
+    for pattern, links in _AMD_LINKS.items():
+        if found := re.fullmatch(pattern, str(place)):
+            for link in links:
+                path, target = home / found.expand(link), home / found["target"]
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.unlink(missing_ok=True)
+                path.symlink_to(os.path.relpath(target, path.parent))
 
 
 def _create(path: Path, *, executable: bool) -> BinaryIO:

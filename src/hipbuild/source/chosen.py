@@ -1,0 +1,99 @@
+"""The source of one build: its tree, and its version."""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from hipbuild import files
+from hipbuild.errors import InputError
+from hipbuild.recipe import Recipe
+from hipbuild.source.git_command import git
+from hipbuild.source.patch import LoadedPatch, apply_patch
+from hipbuild.source.provider import Fetching, Provider
+
+_VERSION_PATTERNS = (
+    ("PKG-INFO", r"^Version: (\S+)"),
+    ("pyproject.toml", r"""^\[project\](?:\n(?!\[).*)*?\nversion\s*=\s*["']([^"']+)"""),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChosenSource:
+    recipe: Recipe
+    provider: Provider
+    fetching: Fetching
+    origin: str
+    """Where it comes from, for the manifest: no credentials, and no local path."""
+    subdirectory: str | None
+    subdirectory_is_optional: bool
+    """Another source than the recipe's may be that subdirectory itself."""
+    stated_version: str | None
+    release_tag: str | None
+    """Two tags on one commit can give two versions, so this is in the build key."""
+
+    @property
+    def supplied_version(self) -> str | None:
+        """The version to tell a source that does not state its own."""
+        return self.stated_version if self.recipe.version else None
+
+    def prepare(self, folder: Path, clean: Sequence[str], patches: Sequence[LoadedPatch]) -> Path:
+        """Make a clean, patched tree of the caller's own, and return the project's folder in it."""
+        project = self._check_out(folder)
+        for pattern in clean:
+            for path in list(project.glob(pattern)):
+                files.remove(path)
+        patched = [name for patch in patches for name in apply_patch(patch, project)]
+        if (folder / ".git").is_dir():
+            for name in patched:  # Else a version that comes from git would count as the next one.
+                git("update-index", "--assume-unchanged", "--", name, cwd=project)
+        return project
+
+    def _check_out(self, folder: Path) -> Path:
+        self.provider.copy_to(folder)
+        project = folder / (self.subdirectory or "")
+        if project.is_dir():
+            return project
+        if self.subdirectory_is_optional:
+            return folder
+        raise InputError(
+            "bad-recipe",
+            f"{self.provider} has no folder {self.subdirectory}",
+            hint="correct source.subdirectory in the recipe",
+        )
+
+    def version(self) -> Version:
+        if self.stated_version:
+            return Version(self.stated_version)
+        provider, memo = self.provider, self.fetching.memo
+        may_read = provider.is_on_disk or not self.fetching.dry_run
+        identity = provider.identity() if may_read else provider.known_identity()
+        question = ("version", identity, self.subdirectory, self._patterns)
+        if not (text := memo.get(*question)) and may_read:
+            with tempfile.TemporaryDirectory() as scratch:
+                text = self._read_version(self._check_out(Path(scratch, "source")))
+            memo.put(*question, answer=text)
+        # A dry run fetches nothing, and so may have to guess.
+        return Version(text or self.recipe.source.version or "0")
+
+    @property
+    def _patterns(self) -> tuple[tuple[str, str], ...]:
+        own = self.recipe.version_from
+        return ((own.file, own.pattern),) if own else _VERSION_PATTERNS
+
+    def _read_version(self, project: Path) -> str:
+        for name, pattern in self._patterns:
+            try:
+                text = (project / name).read_text(encoding="utf-8-sig", errors="replace")
+                return str(Version(re.findall(pattern, text, re.MULTILINE)[0]))
+            except (OSError, IndexError, InvalidVersion):
+                continue
+        raise InputError(
+            "unknown-version",
+            f"{self.recipe.name} depends on its source's version, and found none in "
+            f"{' or '.join(name for name, _ in self._patterns)} of {self.provider}",
+            hint="check that this is the right source, or set version-from in the recipe",
+        )

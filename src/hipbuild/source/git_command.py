@@ -1,0 +1,49 @@
+"""Run git, with the user's own configuration."""
+
+import os
+import re
+from pathlib import Path
+
+from hipbuild import process
+from hipbuild.errors import MissingError
+
+# Set while a git hook runs. They would point every command at the user's repository.
+_REPOSITORY_VARIABLES = re.compile(
+    r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|PREFIX|\w*OBJECT_DIRECTOR\w+)"
+)
+# A checkout must give the same bytes for everyone.
+_EXACT_CHECKOUT = ("core.autocrlf=false", "core.eol=lf", f"core.hooksPath={os.devnull}")
+
+
+def git(*arguments: str | Path, cwd: Path, **variables: str) -> process.Result:
+    inherited = {k: v for k, v in os.environ.items() if not _REPOSITORY_VARIABLES.fullmatch(k)}
+    return process.run(["git", *arguments], cwd=cwd, env=inherited | variables)
+
+
+def git_or_fail(*arguments: str | Path, cwd: Path) -> str:
+    result = git(*arguments, cwd=cwd)
+    if not result.ok:
+        raise MissingError(
+            "git-failed",
+            f"git {arguments[0]} failed in {cwd}",
+            detail=result.stderr,
+            hint="do as git says; if a cached clone is damaged, delete git/ in hipbuild's cache",
+        )
+    return result.stdout
+
+
+def clone_without_files(repository: Path, folder: Path) -> None:
+    """The clone borrows its objects, and never writes to `repository`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    options = [f"--config={option}" for option in _EXACT_CHECKOUT]
+    clone = ("clone", "--shared", "--no-checkout", "--origin=origin", *options)
+    git_or_fail(*clone, "--", repository, ".", cwd=folder)
+
+
+def is_remote(url: str) -> bool:
+    """As git reads it: a colon before any slash."""
+    return bool(re.match(r"(?!file:)[^/]+:", url))
+
+
+def is_repository(folder: Path) -> bool:
+    return (folder / ".git").exists() or (folder / "objects").is_dir()
