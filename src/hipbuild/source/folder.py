@@ -19,8 +19,6 @@ from hipbuild.source.git_command import clone_without_files, git, git_or_fail
 _NEVER_SOURCE = {".git", "__pycache__"}
 # A folder with one of these files is a venv, a build tree, a cache or a wheelhouse.
 _OUTPUT_MARKERS = ("pyvenv.cfg", "CMakeCache.txt", "CACHEDIR.TAG", "wheelhouse.json")
-
-
 _VERSION_FROM_GIT = re.compile(
     r"setuptools.scm|hatch.vcs|versioneer|versioningit|dynamic.versioning"
 )

@@ -110,9 +110,8 @@ class DebianToolchain:
         if self._absent(components, runtime) or self._was_moved():
             self._check_may_change()
             with record.lock_for(self.home):
-                if (
-                    record.provider_of(self.home) == "debian"
-                ):  # Another process may have been at work.
+                # Another process may have done some of the work by now.
+                if record.provider_of(self.home) == "debian":
                     self.stored = read_record(self.home / record.FILE_NAME, _DebianRecord)
                 if self._was_moved():
                     events.note(f"mending {self.home}, which was moved from {self.stored.location}")
