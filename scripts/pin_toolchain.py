@@ -13,6 +13,7 @@ from datetime import timedelta
 from email import message_from_string
 from email.message import Message
 from email.utils import parsedate_to_datetime
+from itertools import chain
 from pathlib import Path
 
 from hipbuild.documents import write_record
@@ -21,15 +22,17 @@ from hipbuild.toolchain.debian.pins import PINS_FILE, Component, Package, Pins
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
-COMPILER = "hipcc"
+COMPILER = ["hipcc"]
 LIBRARIES = """
     hipblas hipblaslt hipcub hipfft hiprand hipsolver hipsparse rccl
     rocblas rocfft rocprim rocrand rocsolver rocsparse rocthrust rocwmma
 """
-COMPONENTS = {name: f"lib{name}-dev" for name in LIBRARIES.split()} | {
-    "hipify": "hipify-perl",
-    "openmp": "libomp-22-dev",
-    "rocm-cmake": "rocm-cmake",
+COMPONENTS = {name: [f"lib{name}-dev"] for name in LIBRARIES.split()} | {
+    "hipify": ["hipify-perl"],
+    # Its CMake package insists on the Fortran library, which it does not depend on.
+    "hipsolver": ["libhipsolver-dev", "libhipsolver-fortran1"],
+    "openmp": ["libomp-22-dev"],
+    "rocm-cmake": ["rocm-cmake"],
 }
 
 # The host supplies these: builds use its C and C++ headers, linker and scripting languages.
@@ -69,14 +72,15 @@ def solve(mirror: str, state: Path) -> dict[str, Message]:
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     apt("apt-get", "update", "--error-on=any")
-    plan = apt("apt-get", "-s", "-t", "experimental", "install", COMPILER, *COMPONENTS.values())
+    roots = chain(COMPILER, *COMPONENTS.values())
+    plan = apt("apt-get", "-s", "-t", "experimental", "install", *roots)
     chosen = map("=".join, re.findall(r"^Inst (\S+) \((\S+)", plan, re.MULTILINE))
     records = map(message_from_string, apt("apt-cache", "show", *chosen).strip().split("\n\n"))
     return {record["Package"]: record for record in records}
 
 
-def closure(root: str, records: dict[str, Message], *, to_load: bool) -> set[str]:
-    found, queue = set(), [root]
+def closure(roots: list[str], records: dict[str, Message], *, to_load: bool) -> set[str]:
+    found, queue = set(), list(roots)
     while queue:
         if (name := queue.pop()) in found:
             continue
@@ -109,8 +113,8 @@ def make_pins(mirror: str) -> Pins:
     signed = parsedate_to_datetime(re.findall(r"^Date: (.*)", release, re.MULTILINE)[0])
     compiler = closure(COMPILER, records, to_load=True)
     components, used = {}, set(compiler)
-    for name, root in sorted(COMPONENTS.items()):
-        build, load = (closure(root, records, to_load=flag) - compiler for flag in (False, True))
+    for name, roots in sorted(COMPONENTS.items()):
+        build, load = (closure(roots, records, to_load=flag) - compiler for flag in (False, True))
         components[name] = Component(build=in_order(build), runtime=in_order(load - build))
         used |= load
     rocm = re.findall(r"\d+\.\d+\.\d+", records["libamdhip64-dev"]["Version"])[0]
