@@ -58,7 +58,7 @@ class Plan:
     @cached_property
     def inputs(self) -> dict[str, Any]:
         """All that decides the bytes, but for build requirements: no path, time, user or Python."""
-        recipe = msgspec.to_builtins(msgspec.structs.replace(self.recipe, patches=()))
+        recipe = msgspec.structs.replace(self.recipe, patches=())
         components = self.recipe.requires.components
         used = {name for name in names_in(self.recipe.templates()) if name in self.values}
         return {

@@ -1,6 +1,7 @@
-"""What the wheelhouse already knows of a plan."""
+"""What the wheelhouse knows of a plan, when it is first asked."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from packaging.utils import canonicalize_name
 
@@ -16,10 +17,10 @@ class History:
 
     def requirements(self) -> Pinned | None:
         """Those of the newest build of this request, for whichever Python."""
-        return next((manifest.build_requirements for manifest in self._same_request()), None)
+        return next((manifest.build_requirements for manifest in self._same_request), None)
 
     def published(self, requirements: Pinned | None) -> Manifest | None:
-        for manifest in self._same_request():
+        for manifest in self._same_request:
             same = manifest.build_requirements == requirements
             if same and self.plan.interpreter.can_install(manifest.tag):
                 return manifest
@@ -43,6 +44,7 @@ class History:
     def _likely_project(self) -> str:
         return canonicalize_name(self.plan.recipe.name)
 
+    @cached_property
     def _same_request(self) -> list[Manifest]:
         """The newest first. A wheel need not be named as its recipe is."""
         for project in sorted(self.house.projects(), key=lambda name: name != self._likely_project):

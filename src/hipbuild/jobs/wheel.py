@@ -22,7 +22,8 @@ class WheelJob:
     def describe(self) -> Planned:
         plan, known = self.plan, None
         if plan.source.provider.known_identity() and not self.update:
-            known = self._history.published(self._history.requirements())
+            history = History(plan, self.house)
+            known = history.published(history.requirements())
         candidate = plan.toolchain.candidate if plan.toolchain and not known else None
         components = plan.recipe.requires.components
         return Planned(
@@ -37,32 +38,30 @@ class WheelJob:
         )
 
     def run(self) -> Artifact:
-        requirements = self._requirements()
-        if known := self._history.published(requirements):
+        history = History(self.plan, self.house)
+        requirements = self._requirements(history)
+        if known := history.published(requirements):
             return self._artifact(known, cached=True)
         workspace = Workspace(self.settings.cache_dir, self.plan.slug)
         with files.locked(workspace.lock_file, f"the build {workspace.name}") as held:
             if not held:
                 workspace = replace(workspace, name=f"{workspace.name}-{secrets.token_hex(4)}")
-            # Whoever held the lock may have built just this.
-            requirements = requirements or self._requirements()
-            if known := self._history.published(requirements):
+            # Read again: whoever held the lock may have built just this.
+            history = History(self.plan, self.house)
+            requirements = requirements or self._requirements(history)
+            if known := history.published(requirements):
                 return self._artifact(known, cached=True)
-            if change := self._history.what_changed():
+            if change := history.what_changed():
                 events.note(f"changed since the nearest published build: {change}")
             manifest = self._build(workspace, requirements)
             files.remove(workspace.root)
             return self._artifact(manifest, cached=False)
 
-    @property
-    def _history(self) -> History:
-        return History(self.plan, self.house)
-
     def _resolver(self, earlier: Pinned | None = None) -> Resolver:
         return Resolver(self.settings, self.plan.interpreter, self.update, earlier)
 
-    def _requirements(self) -> Pinned | None:
-        earlier = self._history.requirements()
+    def _requirements(self, history: History) -> Pinned | None:
+        earlier = history.requirements()
         return self._resolver().pin(earlier.asked) if earlier and self.update else earlier
 
     def _build(self, workspace: Workspace, earlier: Pinned | None) -> Manifest:

@@ -64,20 +64,15 @@ def load_patch(path: Path, expected: Mapping[str, str]) -> LoadedPatch:
 def apply_patch(patch: LoadedPatch, project: Path) -> list[str]:
     """Return the names of the files that were there and have changed."""
     changes, strip = _parse(patch, project)
-    _check_expected(patch, changes, project)
-    unanchored = any(_lacks_context(change, project) for change in changes)
+    unanchored = [change.file for change in changes if _lacks_context(change, project)]
+    _check_expected(patch, unanchored, project)
+    flags = [f"-p{strip}", "--whitespace=nowarn"] + (["--unidiff-zero"] if unanchored else [])
     with tempfile.NamedTemporaryFile() as copy:
         copy.write(patch.content)
         copy.flush()
         # With no repository in sight: below one's top, git skips files and still exits 0.
         result = git(
-            *(
-                "apply",
-                f"-p{strip}",
-                "--whitespace=nowarn",
-                *["--unidiff-zero"] * unanchored,
-                copy.name,
-            ),
+            *("apply", *flags, copy.name),
             cwd=project,
             GIT_DIR=os.devnull,
             GIT_CONFIG_GLOBAL=os.devnull,
@@ -134,26 +129,23 @@ def _lacks_context(change: _Change, project: Path) -> bool:
     )
 
 
-def _check_expected(patch: LoadedPatch, changes: list[_Change], project: Path) -> None:
-    actual = {
-        name: sha256_of(project / name) if (project / name).is_file() else None
-        for name in (*patch.expected, *(change.file for change in changes))
-    }
+def _check_expected(patch: LoadedPatch, unanchored: list[str], project: Path) -> None:
     for name, digest in patch.expected.items():
-        if actual[name] != digest.lower():
-            state = f"has the sha256 {actual[name]}, not {digest}" if actual[name] else "is missing"
+        actual = sha256_of(project / name) if (project / name).is_file() else None
+        if actual != digest.lower():
+            state = f"has the sha256 {actual}, not {digest}" if actual else "is missing"
             raise BuildError(
                 "patch-failed",
                 f"{patch.path.name} does not apply: {name} {state}",
                 hint=_STALE_HINT,
             )
-    for change in changes:
-        name = change.file
-        if _lacks_context(change, project) and name not in patch.expected:
+    for name in unanchored:
+        if name not in patch.expected:
+            actual = sha256_of(project / name)
             raise InputError(
                 "bad-patch",
                 f"{patch.path.name} changes {name} with no context, so it could land anywhere",
-                hint=f'add to its [[patch]]: sha256 = {{ "{name}" = "{actual[name]}" }}',
+                hint=f'add to its [[patch]]: sha256 = {{ "{name}" = "{actual}" }}',
             )
 
 
