@@ -72,10 +72,8 @@ def _arrange(tree: Path, plan: Plan) -> None:
             if ".dist-info/" not in name:
                 (tree / name).unlink()
     for pattern, template in step.rename.items():
-        matches, new_name = (
-            fnmatch.filter(names_in_tree(tree), pattern),
-            expand(template, plan.values),
-        )
+        matches = fnmatch.filter(names_in_tree(tree), pattern)
+        new_name = expand(template, plan.values)
         if len(matches) > 1 or "/" in new_name:
             raise BuildError(
                 "bad-rename",

@@ -22,10 +22,8 @@ def promote(outcome: Outcome, /, *, file: str, wheelhouse: str | None, dry_run: 
     from hipbuild import wheelhouse as store
     from hipbuild.config import load_settings
 
-    house, name = (
-        store.Wheelhouse.open(load_settings(wheelhouse=wheelhouse).wheelhouse),
-        Path(file).name,
-    )
+    house = store.Wheelhouse.open(load_settings(wheelhouse=wheelhouse).wheelhouse)
+    name = Path(file).name
     indexes = store.promote(house, name, dry_run=dry_run)
     outcome.document |= {"file": name, "indexes": indexes}
     outcome.lines.append(

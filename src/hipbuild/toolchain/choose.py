@@ -41,19 +41,16 @@ def choose_toolchain(settings: Settings, interpreter: Interpreter, needs: Needs)
     candidates = candidates_for(settings, interpreter.scripts_dir)
     if needs.torch:
         candidates = _with_hip_major(candidates, needs.torch, asked=settings.rocm)
-    refusals: list[HipbuildError] = []
-    for candidate in sorted(candidates, key=lambda candidate: _rank(candidate, needs)):
+    ranked = sorted(candidates, key=lambda candidate: _rank(candidate, needs))
+    for candidate in ranked[:-1]:
         try:
             _check_fit(candidate, needs)
         except HipbuildError as refusal:
-            refusals.append(refusal)
-            continue
-        for passed_over in refusals:
-            events.note(f"passed over: {passed_over.message}")
-        return Choice(candidate, _reason(candidate, settings, needs))
-    for passed_over in refusals[:-1]:
-        events.note(f"passed over: {passed_over.message}")
-    raise refusals[-1]
+            events.note(f"passed over: {refusal.message}")
+        else:
+            return Choice(candidate, _reason(candidate, settings, needs))
+    _check_fit(ranked[-1], needs)  # With no other left, its refusal is the error.
+    return Choice(ranked[-1], _reason(ranked[-1], settings, needs))
 
 
 def _with_hip_major(

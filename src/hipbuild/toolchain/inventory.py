@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,11 +83,14 @@ def _all(settings: Settings, scripts_dir: Path | None) -> Iterator[Candidate]:
                 events.note(f"passed over: {error.message}")
     yield from found
     yield from managed
-    # A damaged record has been warned of. It matters only if there is nothing else.
-    with suppress(HipbuildError) if found or managed else nullcontext():
+    try:
         default = DebianToolchain.default(settings)
-        if default.home.resolve() not in homes:
-            yield default
+    except HipbuildError:
+        if found or managed:  # Its damaged record has been warned of.
+            return
+        raise
+    if default.home.resolve() not in homes:
+        yield default
 
 
 def _from_sighting(sighting: Sighting, settings: Settings) -> Candidate:
