@@ -89,6 +89,17 @@ def test_of_several_failures_the_highest_code_wins(hipbuild, plain):
     assert [error["code"] for error in ran.json["errors"]] == ["build-failed", "source-unreachable"]
 
 
+def test_a_later_recipes_missing_source_stops_the_command_before_any_build(
+    hipbuild, plain, wheelhouse
+):
+    good = plain.recipe().rename("good.toml")
+    assert (
+        hipbuild.wheel_fails(2, good, plain.recipe(source='path = "absent"'))["code"]
+        == "missing-source"
+    )
+    assert not wheelhouse.exists()
+
+
 def test_a_cache_that_cannot_be_written(hipbuild, plain, monkeypatch):
     monkeypatch.setenv("HIPBUILD_CACHE_DIR", "hipbuild.toml/cache")
     assert "HIPBUILD_CACHE_DIR" in hipbuild.wheel_fails(3, plain.recipe())["hint"]

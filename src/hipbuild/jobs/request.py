@@ -37,8 +37,8 @@ def build_wheels(request: Request, settings: Settings, report: Report) -> None:
     interpreter = find_interpreter(settings.python, settings.project_dir)
     fetching = Fetching(settings, update=request.update, dry_run=request.dry_run)
     local = None if request.source is None else absolute(request.source, Path.cwd())
-    for file, chosen in zip(recipes, options, strict=True):
-        source = choose_source(file, fetching, ref=request.ref, local=local)
+    sources = [choose_source(file, fetching, ref=request.ref, local=local) for file in recipes]
+    for file, source, chosen in zip(recipes, sources, options, strict=True):
         for targets in groups:
             events.note(f"{file.recipe.name} for {', '.join(map(str, targets))}")
             try:
