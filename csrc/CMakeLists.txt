@@ -7,8 +7,11 @@ set(CMAKE_HIP_STANDARD 17)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
-# g++ and clang compile one file each, and their link-time formats do not mix.
+# Both g++ and clang compile files here, and their link-time formats do not mix.
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
-pybind11_add_module(_native src/module.cpp src/probe.hip)
+pybind11_add_module(_native src/module.cpp src/known_answers.hip src/gemm.cpp src/runtime.cpp)
+# They have no kernels, but need HIP's headers.
+set_source_files_properties(src/gemm.cpp src/runtime.cpp PROPERTIES LANGUAGE HIP)
+target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS})
 
 install(TARGETS _native DESTINATION hip_probe)

@@ -4,6 +4,8 @@ import sys
 import platformdirs
 import pytest
 from support.command import Hipbuild
+from support.compiled import Compiler
+from support.gpus import build_stand_in_runtime
 from support.project import Project
 from support.server import serving
 
@@ -12,7 +14,7 @@ from hipbuild.toolchain.debian import DebianToolchain
 
 ROCM_VARIABLES = (
     *("ROCM_PATH", "ROCM_HOME", "HIP_PATH", "HIP_CLANG_PATH", "HIP_DEVICE_LIB_PATH"),
-    *("CONDA_PREFIX", "CMAKE_PREFIX_PATH", "VIRTUAL_ENV"),
+    *("CONDA_PREFIX", "CMAKE_PREFIX_PATH", "VIRTUAL_ENV", "HSA_OVERRIDE_GFX_VERSION"),
 )
 KEPT_SETTINGS = ("HIPBUILD_INDEX_URL", "HIPBUILD_DEBIAN_MIRROR", "HIPBUILD_HOST_COMPILER")
 
@@ -34,7 +36,35 @@ def rocm(managed):
 
 @pytest.fixture(scope="session")
 def shared_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+    """Each worker has its own, but for the built probes, which take long."""
+    folder = tmp_path_factory.mktemp("cache")
+    base = tmp_path_factory.getbasetemp()
+    probes = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "probes"
+    probes.mkdir(exist_ok=True)
+    (folder / "probes").symlink_to(probes)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def stand_in_runtime(rocm, tmp_path_factory):
+    return build_stand_in_runtime(rocm, tmp_path_factory.mktemp("stand-in ROCm"))
+
+
+@pytest.fixture
+def gpus(stand_in_runtime, monkeypatch):
+    """Call it to give this machine a stand-in ROCm with these GPUs."""
+
+    def plug_in(*targets, fault=""):
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_in_runtime))
+        monkeypatch.setenv("STAND_IN_GPUS", ",".join(targets))
+        monkeypatch.setenv("STAND_IN_FAULT", fault)
+
+    return plug_in
+
+
+@pytest.fixture
+def compiler(rocm, tmp_path):
+    return Compiler(rocm, tmp_path)
 
 
 @pytest.fixture(autouse=True)

@@ -8,13 +8,16 @@ import msgspec
 import pytest
 from support.command import REPOSITORY
 
+from hipbuild import Check, Fit, InspectedFile, InspectedKernel, Verified
+from hipbuild.checks import Gpu
 from hipbuild.cli.app import app
 from hipbuild.config import NAMES, load_settings
 from hipbuild.jobs import Artifact, Planned
+from hipbuild.jobs.verdicts import _CURES
 from hipbuild.recipe import Recipe, load_recipe
 from hipbuild.toolchain import Entry
 from hipbuild.toolchain.debian import load_pins
-from hipbuild.wheelhouse import Manifest
+from hipbuild.wheelhouse import Listed, Manifest
 
 PAGES = sorted([REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")])
 
@@ -44,8 +47,17 @@ def keys_of(*models):
         ("commands.md", flags_of(app)),
         (
             "commands.md",
-            [key for model in (Artifact, Planned, Entry) for key in model.__annotations__],
+            [
+                key
+                for model in (Artifact, Planned, Entry, Verified, Listed, Check, Gpu)
+                for key in model.__annotations__
+            ],
         ),
+        (
+            "inspect.md",
+            [k for m in (InspectedFile, InspectedKernel, Fit) for k in m.__annotations__],
+        ),
+        ("checks.md", list(_CURES)),
         ("settings.md", [name.replace("_", "-") for name in NAMES]),
         ("recipes.md", keys_of(Recipe)),
         ("wheelhouse.md", Manifest.__struct_fields__),
@@ -73,6 +85,7 @@ def test_links_lead_somewhere(path):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", path.read_text()):
         text = (path.parent / (file or path.name)).read_text()
         headings = [
-            h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", text, re.MULTILINE)
+            re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-")
+            for h in re.findall(r"^#+ (.*)", text, re.MULTILINE)
         ]
         assert anchor in ("", *headings)

@@ -1,4 +1,4 @@
-"""Lists the GPUs that HIP sees, and runs a kernel on them."""
+"""Lists the GPUs that HIP sees, and runs kernels with known answers on them."""
 
 from hip_probe._native import Device, HipError, devices, runtime_version, saxpy
 

@@ -9,18 +9,36 @@ from hipbuild.errors import BuildError, CheckError, HipbuildError, InputError, M
 from hipbuild.version import __version__
 
 if TYPE_CHECKING:
-    from hipbuild.api import Artifact, Check, build
+    from hipbuild.api import (
+        Artifact,
+        Check,
+        Fit,
+        InspectedFile,
+        InspectedKernel,
+        Inspection,
+        Verified,
+        build,
+        inspect,
+        verify,
+    )
 
 __all__ = [
     "Artifact",
     "BuildError",
     "Check",
     "CheckError",
+    "Fit",
     "HipbuildError",
     "InputError",
+    "InspectedFile",
+    "InspectedKernel",
+    "Inspection",
     "MissingError",
+    "Verified",
     "__version__",
     "build",
+    "inspect",
+    "verify",
 ]
 
 

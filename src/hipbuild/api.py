@@ -4,11 +4,25 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from hipbuild.binaries import Fit, InspectedFile, InspectedKernel, Inspection, inspect_path
 from hipbuild.checks import Check
 from hipbuild.config import load_settings
-from hipbuild.jobs import Artifact, Report, Request, build_wheels
+from hipbuild.errors import HipbuildError
+from hipbuild.gfx import Target, parse_targets
+from hipbuild.jobs import Artifact, Report, Request, Verified, Verifier, build_wheels
 
-__all__ = ["Artifact", "Check", "build"]
+__all__ = [
+    "Artifact",
+    "Check",
+    "Fit",
+    "InspectedFile",
+    "InspectedKernel",
+    "Inspection",
+    "Verified",
+    "build",
+    "inspect",
+    "verify",
+]
 
 
 def build(
@@ -25,18 +39,20 @@ def build(
     jobs: int | None = None,
     offline: bool | None = None,
     update: bool = False,
+    require_gpu: bool = False,
+    runner: str | Sequence[str] | None = None,
 ) -> list[Artifact]:
     """Build, verify and publish a recipe, as `hipbuild wheel` does. It prints nothing.
 
     Each argument means what the flag of its name means; None leaves it to the settings.
     Every target is tried, and then the `HipbuildError` with the highest exit code is raised.
     """
-    paths = {"rocm": rocm, "python": python, "wheelhouse": wheelhouse}
     settings = load_settings(
         arch=arch,
         jobs=jobs,
         offline=offline,
-        **{name: path and os.fspath(path) for name, path in paths.items()},
+        runner=runner,
+        **_as_text(rocm=rocm, python=python, wheelhouse=wheelhouse),
     )
     request = Request(
         recipes=[os.fspath(recipe)],
@@ -45,9 +61,47 @@ def build(
         source=source,
         options=options or {},
         update=update,
+        require_gpu=require_gpu,
     )
     report = Report()
     build_wheels(request, settings, report)
     if report.errors:
         raise max(report.errors, key=lambda error: error.exit_code)
     return report.artifacts
+
+
+def inspect(
+    path: str | Path, *, arch: str | Sequence[str] = (), kernels: bool = False
+) -> Inspection:
+    """Read a wheel, archive, ELF file, code object or folder, as `hipbuild inspect` does.
+
+    A member that cannot be read has a `fault`. If `path` itself cannot, `InputError` is raised.
+    """
+    return inspect_path(Path(path), _targets(arch), with_kernels=kernels)
+
+
+def verify(
+    path: str | Path,
+    *,
+    arch: str | Sequence[str] = (),
+    python: str | Path | None = None,
+    rocm: str | Path | None = None,
+    wheelhouse: str | Path | None = None,
+    offline: bool | None = None,
+    runner: str | Sequence[str] | None = None,
+) -> Verified:
+    """Run the checks, as `hipbuild verify` does. One that fails is a result, not an exception."""
+    paths = _as_text(rocm=rocm, python=python, wheelhouse=wheelhouse)
+    settings = load_settings(offline=offline, runner=runner, **paths)
+    first = next(Verifier(settings, _targets(arch), require_gpu=False).verify_all([Path(path)]))
+    if isinstance(first, HipbuildError):
+        raise first
+    return first
+
+
+def _targets(arch: str | Sequence[str]) -> tuple[Target, ...]:
+    return parse_targets([arch] if isinstance(arch, str) else arch)
+
+
+def _as_text(**paths: str | Path | None) -> dict[str, str | None]:
+    return {name: None if path is None else os.fspath(path) for name, path in paths.items()}

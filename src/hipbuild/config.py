@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,10 @@ from hipbuild.errors import InputError
 FILE_NAME = "hipbuild.toml"
 
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
+# As a number, 2.30 would be 2.3.
+_Release = Annotated[
+    str, msgspec.Meta(pattern=r"^[0-9]+\.[0-9]+\Z", description='a version in quotes, as in "2.28"')
+]
 
 
 class _Layer(Table, frozen=True):
@@ -35,6 +40,9 @@ class _Layer(Table, frozen=True):
     host_compiler: _Text | None = None
     pass_env: tuple[_Text, ...] | None = None
     runtime_paths: tuple[_Text, ...] | None = None
+    max_glibc: _Release | None = None
+    runner: _Text | tuple[_Text, ...] | None = None
+    check_timeout: Annotated[int, msgspec.Meta(ge=1, le=10**6)] | None = None
     index_url: _Text | None = None
     rocm_index: _Text | None = None
     debian_mirror: _Text | None = None
@@ -57,10 +65,18 @@ class Settings:
     host_compiler: str | None = None
     pass_env: tuple[str, ...] = ()
     runtime_paths: tuple[str, ...] = ("/opt/rocm/lib",)
+    max_glibc: str | None = None
+    runner: tuple[str, ...] = ()
+    check_timeout: int = 300
     index_url: str | None = None
     rocm_index: str | None = None
     debian_mirror: str | None = None
     debian_snapshot: str = "https://snapshot.debian.org/archive/debian"
+
+    @property
+    def scratch_dir(self) -> Path:
+        """In the cache and not in /tmp, because a node behind a runner must see it."""
+        return self.cache_dir / "scratch"
 
     @property
     def memo(self) -> Memo:
@@ -136,7 +152,7 @@ def _from_variable(name: str, text: str) -> object:
         return [part for part in text.split(os.pathsep) if part]
     if name == "pass_env":
         return re.findall(r"[^\s,;:]+", text)
-    if name == "jobs" and text.isdecimal():
+    if name in ("jobs", "check_timeout") and text.isdecimal():
         return int(text)
     if name == "offline":
         return BOOLEANS.get(text.lower(), text)
@@ -154,7 +170,20 @@ def _anchored(name: str, value: Any, base: Path) -> object:
         return absolute(value, base).as_uri()
     if name == "arch" and isinstance(value, str):
         return (value,)
+    if name == "runner" and isinstance(value, str):
+        return _words_of_runner(value)
     return value
+
+
+def _words_of_runner(text: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(text))
+    except ValueError as error:
+        raise InputError(
+            "bad-setting",
+            f"runner: {text} cannot be split into words: {str(error).lower()}",
+            hint="quote it as for a shell, as in --runner 'srun --gres=gpu:1'",
+        ) from error
 
 
 def _check_runtime_paths(settings: Settings) -> None:

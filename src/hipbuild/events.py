@@ -62,10 +62,3 @@ def task(title: str, unit: Literal["bytes", "steps"] = "steps") -> Iterator[Adva
         yield lambda done, total: listener(Progress(title=title, unit=unit, done=done, total=total))
     finally:
         listener(Progress(title=title, unit=unit, ended=True))
-
-
-def size_text(size: int) -> str:
-    for unit, scale in (("GB", 10**9), ("MB", 10**6)):
-        if size >= scale:
-            return f"{size / scale:.{1 if size < 10 * scale else 0}f} {unit}"
-    return f"{-(-size // 1000)} kB"

@@ -6,21 +6,33 @@ import os
 import secrets
 import shutil
 import stat
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from hipbuild import events
 
 CHUNK = 1 << 20
 
 
-def sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
+def hash_of(path: Path, algorithm: str) -> bytes:
+    digest = hashlib.new(algorithm)
     with path.open("rb") as file:
         while chunk := file.read(CHUNK):
             digest.update(chunk)
-    return digest.hexdigest()
+    return digest.digest()
+
+
+def sha256_of(path: Path) -> str:
+    return hash_of(path, "sha256").hex()
+
+
+def create(path: Path, *, executable: bool) -> BinaryIO:
+    """The umask decides who else may read it."""
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    return os.fdopen(os.open(path, flags, 0o777 if executable else 0o666), "wb")
 
 
 @contextmanager
@@ -32,6 +44,17 @@ def draft_of(path: Path) -> Iterator[Path]:
         yield draft
     finally:
         remove(draft)
+
+
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(dir=folder))
+    try:
+        yield scratch
+    finally:
+        with suppress(OSError):  # NFS keeps a file that a stuck process has open.
+            remove(scratch)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from packaging import tags
@@ -37,6 +38,7 @@ print(json.dumps({
     "implementation": sys.implementation.name,
     "abiflags": sys.abiflags,
     "scripts": sysconfig.get_path("scripts"),
+    "path": sys.path,
     "libraries": libraries,
     "torch": list(torch.submodule_search_locations or ()) if torch else [],
 }))
@@ -47,6 +49,7 @@ print(json.dumps({
 class Torch:
     version: str
     hip: tuple[int, int] | None
+    folder: Path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,9 +58,15 @@ class Interpreter:
     version: tuple[int, int]
     abi: str
     scripts_dir: Path
+    path: tuple[str, ...]
     torch: Torch | None
     environment: dict[str, str]
     """Variables that it needs to start, as a module system's Python does."""
+
+    def seems_to_have(self, module: str) -> bool:
+        """Without starting it, and so without the finders that editable installs add."""
+        PathFinder.invalidate_caches()
+        return bool(PathFinder.find_spec(module.partition(".")[0], list(self.path)))
 
     def can_install(self, wheel_tag: str) -> bool:
         wheel_tags = tags.parse_tag(wheel_tag)
@@ -99,6 +108,7 @@ def find_interpreter(asked: str | None, project_dir: Path) -> Interpreter:
         version=(major, minor),
         abi=f"cp{major}{minor}{answer['abiflags']}",
         scripts_dir=Path(answer["scripts"]),
+        path=tuple(answer["path"]),
         torch=_read_torch(Path(answer["torch"][0])) if answer["torch"] else None,
         environment={name: value for name, value in environment.items() if value},
     )
@@ -136,4 +146,5 @@ def _read_torch(package: Path) -> Torch | None:
     return Torch(
         version=values.get("__version__", "of unknown version"),
         hip=(int(hip[1]), int(hip[2])) if hip else None,
+        folder=package,
     )

@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -61,7 +62,7 @@ def stream(
         stderr=subprocess.STDOUT,
         own_group=True,
     ) as child:
-        for line in _lines_until_exit(child):
+        for line in filter(None, _lines_until_exit(child)):
             on_line(line.decode(errors="replace"))
         status = child.wait()
         with suppress(ProcessLookupError):
@@ -69,8 +70,53 @@ def stream(
         return status
 
 
+class Conversation:
+    """A running program that is sent lines, and answers in lines."""
+
+    def __init__(self, child: "subprocess.Popen[bytes]") -> None:
+        self._child = child
+        self._lines = _lines_until_exit(child)
+
+    def say(self, line: str) -> None:
+        assert self._child.stdin
+        with suppress(BrokenPipeError):  # `hear` tells that it has ended.
+            os.write(self._child.stdin.fileno(), f"{line}\n".encode())
+
+    def hear(self, seconds: float | None) -> Iterator[str]:
+        """Its output, until it ends. A long line comes in pieces. Raises TimeoutError."""
+        start = time.monotonic()
+        for line in self._lines:
+            if seconds is not None and time.monotonic() - start > seconds:
+                raise TimeoutError
+            if line:
+                yield line.decode(errors="replace")
+
+    def end(self) -> int | None:
+        """Close its input, and return its exit status if that ends it."""
+        assert self._child.stdin
+        self._child.stdin.close()
+        self._child.stdin = None
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(_GRACE_SECONDS)
+        return self._child.returncode
+
+
+@contextmanager
+def conversation(command: Command) -> Iterator[Conversation]:
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with _started(command, own_group=True, **pipes) as child:
+        yield (talk := Conversation(child))
+        if child.stdin:
+            talk.end()
+        if child.poll() is None:
+            _stop(child, own_group=True)
+
+
 def _lines_until_exit(child: "subprocess.Popen[bytes]") -> Iterator[bytes]:
-    """Not until the end of the output: something left in the background may hold that open."""
+    """Not until the end of the output: something left in the background may hold that open.
+
+    An empty one now and then says that it is silent.
+    """
     assert child.stdout
     pending = b""
     while True:
@@ -85,6 +131,8 @@ def _lines_until_exit(child: "subprocess.Popen[bytes]") -> Iterator[bytes]:
                 pending = b""
         elif ended:
             break
+        else:
+            yield b""
     if pending:
         yield pending
 
@@ -104,6 +152,15 @@ def _started(
             hint=f"install {Path(command[0]).name}, or put a working one on PATH",
         ) from error
 
+    with child:
+        try:
+            yield child
+        except BaseException:
+            _stop(child, own_group=own_group)
+            raise
+
+
+def _stop(child: "subprocess.Popen[bytes]", *, own_group: bool) -> None:
     def send(signal_number: int) -> None:
         with suppress(ProcessLookupError):
             if own_group:
@@ -111,13 +168,8 @@ def _started(
             else:
                 child.send_signal(signal_number)
 
-    with child:
-        try:
-            yield child
-        except BaseException:
-            # Ninja puts each compiler in a group of its own, and stops them only if asked nicely.
-            send(signal.SIGTERM)
-            with suppress(subprocess.TimeoutExpired):
-                child.communicate(timeout=_GRACE_SECONDS)
-            send(signal.SIGKILL)
-            raise
+    # Ninja puts each compiler in a group of its own, and stops them only if asked nicely.
+    send(signal.SIGTERM)
+    with suppress(subprocess.TimeoutExpired):
+        child.communicate(timeout=_GRACE_SECONDS)
+    send(signal.SIGKILL)

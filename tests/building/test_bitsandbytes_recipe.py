@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from support.command import call, commit_all
+from support.gpus import statuses
 from support.project import PROJECTS
 from support.stand_ins import python_with_torch
 from support.wheels import llvm_runpath, llvm_targets, manifest, member, members
@@ -38,6 +39,8 @@ def test_from_git_it_is_named_for_torch(hipbuild, upstream, rocm, tmp_path, cach
     needed = set(manifest(artifact)["needs"]["libraries"])
     assert {"libhipblas.so.3", "libhipblaslt.so.1"} <= needed
     assert "libamdhip64.so.7" not in needed
+    expected = {"torch": "passed", "libraries": "passed", "load": "passed", "4-bit": "not-run"}
+    assert expected.items() <= statuses(artifact).items()
 
     other = python_with_torch(tmp_path / "other", "7.1")
     plans = (

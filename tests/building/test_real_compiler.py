@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.command import REPOSITORY, call
+from support.gpus import check_named, statuses
 from support.wheels import install, llvm_runpath, llvm_targets, manifest, member
 
 CMAKE = "[cmake]\ndefine = {{ {} }}\n[options.block]\ndefault = 64\n"
@@ -20,11 +21,11 @@ def test_a_build_is_read_back_published_and_installed(hipbuild, hip_project, roc
     version = f"1.0+rocm.7.2.gfx90a.h{manifest(artifact)['key'][:8]}"
     assert artifact["path"].endswith(f"wheels/files/tiny/tiny-{version}-py3-none-linux_x86_64.whl")
     assert (artifact["version"], artifact["targets"]) == (version, ["gfx90a"])
-    assert {check["name"]: check["status"] for check in artifact["checks"]} == {
-        "device-code": "passed",
-        "targets": "passed",
-        "runpath": "passed",
-    }
+    passed = ("device-code", "targets", "kernels", "runpath", "wheel", "host", "libraries", "load")
+    not_run = ("torch", "rocm", "gpu-probe", "gpu-gemm", "gpu-code")
+    assert statuses(artifact) == dict.fromkeys(passed, "passed") | dict.fromkeys(not_run, "not-run")
+    assert manifest(artifact)["checks"] == artifact["checks"]
+    assert check_named(artifact, "load")["detail"].endswith("managed ROCm 7.2.4 (private loader)")
     library = member(artifact, "libkernel.so")
     assert llvm_targets(rocm, library) == ["gfx90a"]
     assert llvm_runpath(rocm, library) == [("RUNPATH", "/opt/rocm/lib")]

@@ -1,8 +1,53 @@
-"""Readers for ELF files, offload bundles and code objects. They need no ROCm."""
+"""Readers for archives, ELF files, offload bundles and code objects. They need no ROCm."""
 
 from hipbuild.binaries import ar
+from hipbuild.binaries.archive import is_archive
+from hipbuild.binaries.binary import Binary, read_binary
+from hipbuild.binaries.bundle import SPIRV, Bundle
 from hipbuild.binaries.elf import Linkage, read_linkage
-from hipbuild.binaries.malformed import MalformedError
-from hipbuild.binaries.scan import Binary, scan_wheel
+from hipbuild.binaries.fit import Fit, fit_of_all
+from hipbuild.binaries.host_kernels import HostKernels, read_host_kernels
+from hipbuild.binaries.inspection import (
+    InspectedFile,
+    InspectedKernel,
+    Inspection,
+    check_can_be_opened,
+    errors_of,
+    inspect_path,
+    of_unknown_kind,
+    unreadable,
+)
+from hipbuild.binaries.needs import Needs, belongs_to, highest_version, needs_of
+from hipbuild.binaries.scan import scan_folder, unpack_archive
+from hipbuild.binaries.window import MalformedError, opened
 
-__all__ = ["Binary", "Linkage", "MalformedError", "ar", "read_linkage", "scan_wheel"]
+__all__ = [
+    "SPIRV",
+    "Binary",
+    "Bundle",
+    "Fit",
+    "HostKernels",
+    "InspectedFile",
+    "InspectedKernel",
+    "Inspection",
+    "Linkage",
+    "MalformedError",
+    "Needs",
+    "ar",
+    "belongs_to",
+    "check_can_be_opened",
+    "errors_of",
+    "fit_of_all",
+    "highest_version",
+    "inspect_path",
+    "is_archive",
+    "needs_of",
+    "of_unknown_kind",
+    "opened",
+    "read_binary",
+    "read_host_kernels",
+    "read_linkage",
+    "scan_folder",
+    "unpack_archive",
+    "unreadable",
+]

@@ -1,76 +1,110 @@
 """What a host ELF file needs from the system, and where its device code lies."""
 
+import itertools
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, cast
 
-from elftools.common.exceptions import ELFError
-from elftools.construct import ConstructError
 from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
-from elftools.elf.gnuversions import GNUVerNeedSection
+from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
+from elftools.elf.sections import Section
 
-from hipbuild.binaries.code_object import ELF_MAGIC
-from hipbuild.binaries.malformed import MalformedError
+from hipbuild.binaries.code_object import ELF_MAGIC, HEADER_SIZE, is_code_object
+from hipbuild.binaries.window import MalformedError, Window, opened
+
+# A damaged list of versions can be a loop.
+_MOST_VERSIONS = 5000
+_DF_1_PIE = 0x08000000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Linkage:
+    soname: str | None
     needed: tuple[str, ...]
     search_path: tuple[str, ...]
     """The entries of RUNPATH and RPATH, empty ones included."""
     symbol_versions: tuple[str, ...]
-    """As in GLIBC_2.34."""
-    has_interpreter: bool
+    """Those that it needs, as in GLIBC_2.34."""
+    own_versions: tuple[str, ...]
+    interpreter: str | None
+    """The loader that a program names."""
+    is_static_program: bool
+    cpu: str
     has_external_code: bool
     """Its device code is in separate kpack files. patchelf corrupts such a library."""
 
 
 @contextmanager
-def _parsed(file: BinaryIO) -> Iterator[ELFFile]:
+def parsed(window: Window) -> Iterator[ELFFile]:
     try:
-        yield ELFFile(file)
-    except (ELFError, ConstructError, OSError, OverflowError, ValueError) as error:
+        yield ELFFile(cast("IO[bytes]", window))
+    except (MalformedError, OSError):
+        raise
+    except Exception as error:  # On damaged input pyelftools raises nearly every kind.
         raise MalformedError(f"it is not a valid ELF file: {error}") from error
+
+
+def contents_of(section: Section, window: Window) -> Window:
+    return window.part(section["sh_offset"], section["sh_size"])
+
+
+def read_host_file(window: Window) -> tuple[Linkage | None, list[Window]]:
+    """Its linkage, if it is dynamically linked, and each section that holds bundles."""
+    with parsed(window) as elf:
+        sections = list(elf.iter_sections())
+        linkage = _linkage(elf, {section.name: section for section in sections}, window)
+        if linkage and linkage.has_external_code:
+            return linkage, []
+        return linkage, [
+            contents_of(section, window)
+            for section in sections
+            if section.name == ".hip_fatbin" and section["sh_type"] != "SHT_NOBITS"
+        ]
 
 
 def read_linkage(path: Path) -> Linkage | None:
     """None for anything but a dynamically linked ELF file for the host."""
-    with path.open("rb") as file:
-        if file.read(len(ELF_MAGIC)) != ELF_MAGIC:
+    with opened(path) as window:
+        header = window.peek(0, HEADER_SIZE)
+        if not header.startswith(ELF_MAGIC) or is_code_object(header):
             return None
-        with _parsed(file) as elf:
-            return None if elf["e_machine"] == "EM_AMDGPU" else _linkage(elf)
+        return read_host_file(window)[0]
 
 
-def _linkage(elf: ELFFile) -> Linkage | None:
-    sections = {section.name: section for section in elf.iter_sections()}
-    dynamic, versions = sections.get(".dynamic"), sections.get(".gnu.version_r")
-    if not isinstance(dynamic, DynamicSection):
+def _linkage(elf: ELFFile, sections: dict[str, Section], window: Window) -> Linkage | None:
+    if not isinstance(dynamic := sections.get(".dynamic"), DynamicSection):
         return None
+    tags = list(dynamic.iter_tags())
     strings = {
-        name: [getattr(tag, name) for tag in dynamic.iter_tags(f"DT_{name.upper()}")]
-        for name in ("needed", "runpath", "rpath")
+        name: [getattr(tag, name) for tag in tags if tag["d_tag"] == f"DT_{name.upper()}"]
+        for name in ("soname", "needed", "runpath", "rpath")
     }
-    needs = versions.iter_versions() if isinstance(versions, GNUVerNeedSection) else ()
+    loader = (
+        contents_of(sections[".interp"], window).peek(0, 4096) if ".interp" in sections else b""
+    )
     return Linkage(
+        soname=next(iter(strings["soname"]), None),
         needed=tuple(strings["needed"]),
         search_path=tuple(
             entry for path in strings["runpath"] + strings["rpath"] for entry in path.split(":")
         ),
-        symbol_versions=tuple(version.name for _, entries in needs for version in entries),
-        has_interpreter=".interp" in sections,
+        symbol_versions=_versions(sections.get(".gnu.version_r")),
+        own_versions=_versions(sections.get(".gnu.version_d")),
+        interpreter=os.fsdecode(loader.partition(b"\0")[0]) or None,
+        is_static_program=not loader
+        and any(tag["d_tag"] == "DT_FLAGS_1" and tag["d_val"] & _DF_1_PIE for tag in tags),
+        cpu=elf.get_machine_arch(),
         has_external_code=".rocm_kpack_ref" in sections,
     )
 
 
-def device_code_ranges(file: BinaryIO) -> list[tuple[int, int]]:
-    """The start and end in `file` of each section that holds bundles."""
-    with _parsed(file) as elf:
-        return [
-            (section["sh_offset"], section["sh_offset"] + section["sh_size"])
-            for section in elf.iter_sections()
-            if section.name == ".hip_fatbin" and section["sh_type"] != "SHT_NOBITS"
-        ]
+def _versions(section: Section | None) -> tuple[str, ...]:
+    if not isinstance(section, GNUVerNeedSection | GNUVerDefSection):
+        return ()
+    groups = itertools.islice(section.iter_versions(), _MOST_VERSIONS)
+    names = (version.name for _, versions in groups for version in versions)
+    return tuple(dict.fromkeys(itertools.islice(names, _MOST_VERSIONS)))

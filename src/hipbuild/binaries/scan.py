@@ -1,79 +1,82 @@
-"""Find every binary in a wheel by its first bytes, whatever its name, and read it."""
+"""Find and read every binary in an archive or a folder."""
 
-import io
-import mmap
+import os
+import posixpath
 import shutil
 import tempfile
-import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
-from hipbuild.binaries import ar
-from hipbuild.binaries.bundle import COMPRESSED_MAGIC, PLAIN_MAGIC, Bundle, read_bundles
-from hipbuild.binaries.code_object import ELF_MAGIC, is_code_object, target_in_header
-from hipbuild.binaries.elf import Linkage, device_code_ranges, read_linkage
-from hipbuild.binaries.malformed import Bytes, MalformedError
-from hipbuild.gfx import Target
-
-_MAGICS = (ELF_MAGIC, PLAIN_MAGIC, COMPRESSED_MAGIC, ar.MAGIC)
+from hipbuild import events, files
+from hipbuild.binaries import archive
+from hipbuild.binaries.binary import HEAD_SIZE, Binary, is_binary, read_binary, read_window
+from hipbuild.binaries.window import MalformedError, Window
 
 
-@dataclass(frozen=True, kw_only=True)
-class Binary:
-    name: str
-    bundles: tuple[Bundle, ...] = ()
-    loose_target: Target | None = None
-    """Set where the file is one code object, as a .hsaco file is."""
-    linkage: Linkage | None = None
-    fault: str | None = None
-    """Why it could not be read."""
-
-    @property
-    def targets(self) -> set[Target]:
-        loose = {self.loose_target} if self.loose_target else set()
-        return loose.union(*self.bundles)
-
-
-def scan_wheel(wheel: Path, scratch: Path) -> list[Binary]:
-    """Members are copied to `scratch` one at a time, so that memory does not grow with them."""
-    found = []
-    with zipfile.ZipFile(wheel) as archive:
-        for name in archive.namelist():
-            with archive.open(name) as member:
-                if not (head := member.read(len(PLAIN_MAGIC))).startswith(_MAGICS):
+def scan_archive(path: Path) -> Iterator[Binary]:
+    """Members go through a temporary file one at a time, so that memory does not grow."""
+    with archive.members(path) as members:
+        for member in members:
+            if not (content := member.open()):
+                continue
+            with content:
+                if not is_binary(head := content.read(HEAD_SIZE)):
                     continue
-                with tempfile.NamedTemporaryFile(dir=scratch) as copy:
+                with tempfile.TemporaryFile() as copy:
                     copy.write(head)
-                    shutil.copyfileobj(member, copy)
+                    shutil.copyfileobj(content, copy, files.CHUNK)
                     copy.flush()
-                    found.append(read_binary(Path(copy.name), name))
-    return found
+                    yield read_window(Window(copy.fileno(), 0, copy.tell()), member.name)
 
 
-def read_binary(path: Path, name: str) -> Binary:
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        try:
-            if is_code_object(data, 0, len(data)):
-                target = target_in_header(data, 0, len(data)) or Target("an unknown processor")
-                return Binary(name=name, loose_target=target)
-            bundles = tuple(_bundles(file, data))
-            return Binary(name=name, bundles=bundles, linkage=read_linkage(path))
-        except MalformedError as error:
-            return Binary(name=name, fault=str(error))
+def files_in(folder: Path) -> Iterator[Path]:
+    """Each file once. Links to files elsewhere count, since uv can install a package as such."""
+    inside = folder.resolve()
+    elsewhere = set()
+    for parent, folders, names in os.walk(folder, onerror=_skip):
+        folders.sort()
+        for path in filter(os.path.isfile, (Path(parent, name) for name in sorted(names))):
+            if path.is_symlink():
+                if (real := path.resolve()).is_relative_to(inside) or real in elsewhere:
+                    continue
+                elsewhere.add(real)
+            yield path
 
 
-def _bundles(file: BinaryIO, data: Bytes) -> Iterator[Bundle]:
-    if data[: len(ar.MAGIC)] == ar.MAGIC:
-        for member in ar.members(file):
-            content = data[member.offset : member.offset + member.size]
-            if content.startswith(ELF_MAGIC):
-                yield from _bundles(io.BytesIO(content), content)
-    elif data[: len(ELF_MAGIC)] == ELF_MAGIC:
-        for start, end in device_code_ranges(file):
-            if end > len(data):
-                raise MalformedError("its device code is cut short")
-            yield from read_bundles(data, start, end)
-    else:
-        yield from read_bundles(data, 0, len(data))
+def _skip(error: OSError) -> None:
+    events.warn(f"left out {error.filename}: {error.strerror}")
+
+
+def scan_folder(folder: Path) -> Iterator[Binary]:
+    for path in files_in(folder):
+        if binary := read_binary(path, str(path.relative_to(folder))):
+            yield binary
+
+
+def unpack_archive(path: Path, folder: Path) -> None:
+    """Nothing is written outside `folder`, and no link leads out of it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    inside = folder.resolve()
+    links = []
+    with archive.members(path) as members:
+        for member in members:
+            target = inside / posixpath.normpath(member.name)
+            if ".." in target.parts or inside not in target.parents:
+                raise MalformedError(f"its member {member.name} would lie outside its folder")
+            try:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if member.link:
+                    links.append((target, member.link))
+                elif content := member.open():
+                    with content, files.create(target, executable=member.is_executable) as copy:
+                        shutil.copyfileobj(content, copy, files.CHUNK)
+            except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+                raise MalformedError(f"its member {member.name} clashes with another") from error
+    # Last, and after all folders are made, so that nothing is written through a link.
+    for target, link in links:
+        if os.path.lexists(target):
+            raise MalformedError(f"its link {target.relative_to(inside)} clashes with another")
+        target.symlink_to(link)
+    for target, _ in links:
+        if not Path(os.path.realpath(target)).is_relative_to(inside):
+            raise MalformedError(f"its link {target.relative_to(inside)} leads outside its folder")

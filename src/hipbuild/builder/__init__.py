@@ -3,7 +3,7 @@
 from hipbuild.builder.package import Packaged, package_wheel
 from hipbuild.builder.plan import Plan, make_plan
 from hipbuild.builder.requirements import Pinned, Resolver
-from hipbuild.builder.steps import build_wheel
+from hipbuild.builder.steps import build_wheel, prepare_build
 from hipbuild.builder.workspace import Workspace
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "build_wheel",
     "make_plan",
     "package_wheel",
+    "prepare_build",
 ]

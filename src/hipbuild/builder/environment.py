@@ -34,6 +34,11 @@ class BuildEnvironment:
         return self.workspace / "venv/bin/python"
 
     @property
+    def site_packages(self) -> Path:
+        version = self.plan.interpreter.version
+        return self.workspace / "venv/lib/python{}.{}/site-packages".format(*version)
+
+    @property
     def placeholders(self) -> dict[str, str]:
         paths = {"source": self.project, "build": self.workspace / "build", "python": self.python}
         if self.toolchain:
@@ -92,11 +97,10 @@ class BuildEnvironment:
 
     def _for_any_build(self) -> Mapping[str, str]:
         workspace, host = self.workspace, self.plan.host
-        site_packages = "venv/lib/python{}.{}/site-packages".format(*self.plan.interpreter.version)
         variables = {
             "PATH": f"{self.python.parent}{os.pathsep}{workspace / 'tools'}",
             "VIRTUAL_ENV": workspace / "venv",
-            "CMAKE_PREFIX_PATH": workspace / site_packages,
+            "CMAKE_PREFIX_PATH": self.site_packages,
             "HOME": None if "HOME" in self.plan.passed_on else workspace / "home",
             "TMPDIR": workspace / "tmp",
             "LC_ALL": "C.UTF-8",

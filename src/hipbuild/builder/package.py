@@ -11,10 +11,13 @@ from packaging.tags import parse_tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from hipbuild import events
+from hipbuild.binaries import belongs_to
+from hipbuild.builder.environment import BuildEnvironment
 from hipbuild.builder.plan import Plan
 from hipbuild.builder.runpath import rewrite_runpaths
 from hipbuild.builder.wheel_file import names_in_tree, pack_wheel, unpack_wheel
 from hipbuild.errors import BuildError
+from hipbuild.interpreter import find_interpreter
 from hipbuild.recipe import expand
 
 
@@ -27,7 +30,8 @@ class Packaged:
     requires_python: str | None
 
 
-def package_wheel(built: Path, plan: Plan, label: str, scratch: Path) -> Packaged:
+def package_wheel(built: Path, environment: BuildEnvironment, label: str) -> Packaged:
+    plan, scratch = environment.plan, environment.workspace.root
     tree = scratch / "unpacked"
     with events.task("packaging"):
         try:
@@ -43,9 +47,12 @@ def package_wheel(built: Path, plan: Plan, label: str, scratch: Path) -> Package
             ) from error
         _arrange(tree, plan)
         names = names_in_tree(tree)
-        is_native = rewrite_runpaths(tree, names, plan.runtime_paths)
+        linkages = rewrite_runpaths(tree, names, plan.runtime_paths)
+        if any(belongs_to("torch", name) for linkage in linkages for name in linkage.needed):
+            head, body = _split(metadata)
+            metadata = head + f"Requires-Dist: {_torch_requirement(environment)}\n".encode() + body
         version = f"{upstream.public}+{label}"
-        tag = _tag(built.name, plan.recipe.wheel.tag, names, is_native=is_native)
+        tag = _tag(built.name, plan.recipe.wheel.tag, names, is_native=bool(linkages))
         (info / "METADATA").write_bytes(_with_header(metadata, "Version", [version]))
         wheel = _with_header(wheel, "Tag", sorted(map(str, parse_tag(tag))))
         (info / "WHEEL").write_bytes(_with_header(wheel, "Build", []))
@@ -63,6 +70,19 @@ def package_wheel(built: Path, plan: Plan, label: str, scratch: Path) -> Package
         tag=tag,
         requires_python=python[1].decode().strip() if python else None,
     )
+
+
+def _torch_requirement(environment: BuildEnvironment) -> str:
+    """torch's C++ interface changes with each minor version."""
+    own = find_interpreter(str(environment.python), environment.project).torch
+    torch = own or environment.plan.interpreter.torch
+    if not (minor := re.match(r"\d+\.\d+", torch.version if torch else "")):
+        raise BuildError(
+            "unknown-torch",
+            "the wheel links torch, and the version of that torch is not known",
+            hint="set requires.torch = true in the recipe, and name its Python with --python",
+        )
+    return f"torch=={minor[0]}.*"
 
 
 def _arrange(tree: Path, plan: Plan) -> None:

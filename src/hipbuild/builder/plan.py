@@ -14,12 +14,14 @@ from hipbuild.config import Settings
 from hipbuild.documents import digest_of
 from hipbuild.errors import InputError, MissingError
 from hipbuild.gfx import Target
-from hipbuild.interpreter import Interpreter
+from hipbuild.interpreter import Interpreter, Torch
 from hipbuild.recipe import (
+    CheckScript,
     Circumstances,
     OptionValue,
     RecipeFile,
     Resolved,
+    load_scripts,
     names_in,
     resolve,
     values_for,
@@ -27,8 +29,8 @@ from hipbuild.recipe import (
 from hipbuild.source import ChosenSource, LoadedPatch, load_patch
 from hipbuild.toolchain import (
     Choice,
+    Demands,
     Host,
-    Needs,
     Toolchain,
     choose_toolchain,
     find_host,
@@ -37,7 +39,7 @@ from hipbuild.toolchain import (
 )
 
 # Raise this when hipbuild itself starts to make other bytes from the same inputs.
-PACKAGING_REVISION = 1
+PACKAGING_REVISION = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,7 @@ class Plan:
     recipe: Resolved
     source: ChosenSource
     patches: tuple[LoadedPatch, ...]
+    scripts: tuple[CheckScript, ...]
     targets: tuple[Target, ...]
     options: Mapping[str, OptionValue]
     values: Mapping[str, str]
@@ -58,7 +61,7 @@ class Plan:
     @cached_property
     def inputs(self) -> dict[str, Any]:
         """All that decides the bytes, but for build requirements: no path, time, user or Python."""
-        recipe = msgspec.structs.replace(self.recipe, patches=())
+        recipe = msgspec.structs.replace(self.recipe, patches=(), checks=())
         components = self.recipe.requires.components
         used = {name for name in names_in(self.recipe.templates()) if name in self.values}
         return {
@@ -73,11 +76,17 @@ class Plan:
             "placeholders": {name: self.values[name] for name in sorted(used)},
             "targets": [str(target) for target in self.targets] if self.toolchain else [],
             "toolchain": self.toolchain and self.toolchain.candidate.identity(components),
+            "torch": self.torch and self.torch.version,
             "host": self.host and self.host.identity,
             # Hashed, since a value may be a secret and the inputs are published.
             "environment": {name: digest_of(ascii(text)) for name, text in self.passed_on.items()},
             "runtime-paths": list(self.runtime_paths),
         }
+
+    @property
+    def torch(self) -> Torch | None:
+        """The one that the build compiles against."""
+        return self.interpreter.torch if self.recipe.requires.torch else None
 
     @cached_property
     def request_key(self) -> str:
@@ -132,14 +141,14 @@ def make_plan(
     host = _host(settings, required=recipe.needs_rocm)
     if recipe.needs_rocm:
         torch = find_torch_hip(interpreter, settings.project_dir)
-        needs = Needs(
+        demands = Demands(
             recipe=recipe.name,
             requires=lambda hip: resolved_for(hip).requires,
             torch=torch,
             trial=trial,
             dry_run=source.fetching.dry_run,
         )
-        choice = choose_toolchain(settings, interpreter, needs)
+        choice = choose_toolchain(settings, interpreter, demands)
         hip = choice.candidate.hip
     resolved = resolved_for(hip)
     if resolved.wheel.tag and not interpreter.can_install(f"{resolved.wheel.tag}-linux"):
@@ -148,10 +157,17 @@ def make_plan(
             f"{file.path}: {interpreter.executable} cannot install a {resolved.wheel.tag} wheel",
             hint="correct wheel.tag, or name another Python with --python",
         )
+    if resolved.requires.torch and not (interpreter.torch and interpreter.torch.hip):
+        raise MissingError(
+            "missing-torch",
+            f"{recipe.name} is built against torch, and {interpreter.executable} has no ROCm torch",
+            hint="install one there, or name a Python that has one with --python",
+        )
     return Plan(
         recipe=resolved,
         source=source,
         patches=tuple(load_patch(file.locate(p.file), p.sha256) for p in resolved.patches),
+        scripts=load_scripts(file, resolved),
         targets=targets,
         options=options,
         values=values_for(targets, options, hip, torch.version if torch else None),

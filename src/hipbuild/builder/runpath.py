@@ -12,8 +12,10 @@ _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(/|$)")
 _INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
 
 
-def rewrite_runpaths(tree: Path, names: Sequence[str], runtime_paths: Sequence[str]) -> bool:
-    """Return whether any of `names` is a dynamically linked ELF file."""
+def rewrite_runpaths(
+    tree: Path, names: Sequence[str], runtime_paths: Sequence[str]
+) -> list[Linkage]:
+    """Return the linkage of those of `names` that are dynamically linked ELF files."""
     linked = {}
     for name in names:
         try:
@@ -28,7 +30,7 @@ def rewrite_runpaths(tree: Path, names: Sequence[str], runtime_paths: Sequence[s
         if not linkage.has_external_code:
             entries = [*_origin_entries(name, linkage, folders), *runtime_paths]
             _rewrite(tree / name, linkage, tuple(dict.fromkeys(entries)))
-    return bool(linked)
+    return list(linked.values())
 
 
 def _installed_folder(name: str) -> str:

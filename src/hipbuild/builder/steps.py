@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,22 +23,23 @@ if TYPE_CHECKING:
     from build import ProjectBuilder
 
 
-def build_wheel(
-    plan: Plan, workspace: Workspace, resolver: Resolver, settings: Settings
-) -> tuple[Path, Pinned]:
-    """Return the wheel as its backend made it. What can fail quickly comes first."""
-    from build import BuildBackendException, BuildException
-
+def prepare_build(plan: Plan, workspace: Workspace, settings: Settings) -> BuildEnvironment:
+    """The patched source and the toolchain. What can fail quickly comes first."""
     workspace.reset()
-    project = plan.source.prepare(workspace / "source", plan.recipe.clean, plan.patches)
-    environment = BuildEnvironment(
+    return BuildEnvironment(
         plan=plan,
         workspace=workspace,
-        project=project,
+        project=plan.source.prepare(workspace / "source", plan.recipe.clean, plan.patches),
         toolchain=_prepare_toolchain(plan, settings),
         jobs=settings.jobs or count_jobs(plan.source.recipe.job_memory_gb),
     )
-    events.note(f"building with {environment.jobs} job(s); log: {workspace.log_file}")
+
+
+def build_wheel(environment: BuildEnvironment, resolver: Resolver) -> tuple[Path, Pinned]:
+    """Return the wheel as its backend made it."""
+    from build import BuildBackendException, BuildException
+
+    events.note(f"building with {environment.jobs} job(s); log: {environment.workspace.log_file}")
     try:
         return _run_steps(environment, resolver)
     except (BuildException, BuildBackendException) as error:
@@ -46,8 +47,9 @@ def build_wheel(
             raise cause from None
         raise BuildError(
             "build-failed",
-            f"{plan.recipe.name} cannot be built as a wheel: {error}",
-            hint=f"check [build-system] in its pyproject.toml; the tree is kept in {project}",
+            f"{environment.plan.recipe.name} cannot be built as a wheel: {error}",
+            hint="check [build-system] in its pyproject.toml; "
+            f"the tree is kept in {environment.project}",
         ) from error
 
 
@@ -64,7 +66,9 @@ def _run_steps(environment: BuildEnvironment, resolver: Resolver) -> tuple[Path,
     plan, workspace = environment.plan, environment.workspace
     backend = _backend(environment, "preparing the wheel")
     resolver.uv.make_venv(workspace / "venv", plan.interpreter.executable)
-    pinned = resolver.pin(backend.build_system_requires)
+    if plan.torch:
+        _lend_packages(environment)
+    pinned = resolver.pin(_to_install(backend.build_system_requires, plan))
     resolver.install(pinned, environment.python)
     if plan.recipe.cmake:
         _run_cmake(environment, plan.recipe.cmake)
@@ -73,11 +77,23 @@ def _run_steps(environment: BuildEnvironment, resolver: Resolver) -> tuple[Path,
         for name, value in plan.recipe.wheel.config_settings.items()
     }
     # Only now: a setup.py may insist on what CMake has just built.
-    if more := backend.get_requires_for_build("wheel", config) - set(pinned.asked):
+    if more := _to_install(backend.get_requires_for_build("wheel", config), plan) - {*pinned.asked}:
         pinned = resolver.pin({*pinned.asked, *more})
         resolver.install(pinned, environment.python)
     wheel = _backend(environment, "building the wheel").build("wheel", workspace / "dist", config)
     return Path(wheel), pinned
+
+
+def _lend_packages(environment: BuildEnvironment) -> None:
+    """torch needs its neighbours. They come after the build's own requirements."""
+    folders = (f for f in environment.plan.interpreter.path if Path(f).is_dir())
+    (environment.site_packages / "hipbuild-torch.pth").write_text("\n".join(folders))
+
+
+def _to_install(requirements: Iterable[str], plan: Plan) -> set[str]:
+    """The index's torch would be a CUDA build, and would hide the one to build against."""
+    is_torch = re.compile(r"\s*torch(?![\w.-])", re.IGNORECASE).match
+    return {text for text in requirements if not (plan.torch and is_torch(text))}
 
 
 def _run_cmake(environment: BuildEnvironment, step: CMakeStep) -> None:

@@ -1,16 +1,19 @@
-"""Does an artifact hold device code where its recipe says, and for exactly the right targets?"""
+"""Does an artifact hold device code where its recipe says, and for the right targets?"""
 
 import fnmatch
 from collections.abc import Collection, Iterator, Sequence
 
-from hipbuild.binaries import Binary
-from hipbuild.checks.result import Check, counted, listed, verdict
-from hipbuild.gfx import Target
+from hipbuild.binaries import Binary, fit_of_all
+from hipbuild.checks.result import Check, Status, verdict
+from hipbuild.gfx import Target, names_of
+from hipbuild.wording import counted, listed
+
+_STATUS_OF_ANSWER: dict[str, Status] = {"yes": "passed", "no": "failed", "partly": "failed"}
 
 
 def check_promised_code(binaries: Sequence[Binary], patterns: Sequence[str]) -> Check:
     """Each pattern must match a file with device code. With no pattern, there must be none."""
-    with_code = [binary.name for binary in binaries if binary.targets]
+    with_code = [binary.name for binary in binaries if binary.has_device_code]
     if not patterns:
         faults = [f"{name} holds device code, and the recipe promises none" for name in with_code]
         return verdict("device-code", faults, "none is compiled ahead of time, as the recipe says")
@@ -22,43 +25,52 @@ def check_promised_code(binaries: Sequence[Binary], patterns: Sequence[str]) -> 
             faults.append(f"there is no device code in {listed(without)}")
         else:
             others = listed(binary.name for binary in binaries) or "none"
-            faults.append(f"no binary matches {pattern} (the wheel's binaries: {others})")
+            faults.append(f"no binary matches {pattern} (the binaries: {others})")
     return verdict("device-code", faults, f"found in {listed(with_code)}")
 
 
 def check_targets(
-    binaries: Sequence[Binary], asked: Collection[Target], extra: Collection[Target] = ()
+    binaries: Sequence[Binary], built_for: Collection[Target] = (), extra: Collection[Target] = ()
 ) -> Check:
-    faults = list(_faults(binaries, set(asked), set(extra)))
-    bundles = sum(len(binary.bundles) for binary in binaries)
-    loose = sum(1 for binary in binaries if binary.loose_target)
-    if not (faults or bundles or loose):
-        return Check("targets", "not-run", "there is no device code to read")
-    read = [
-        counted(n, noun) for n, noun in ((bundles, "bundle"), (loose, "loose code object")) if n
-    ]
-    found = set().union(*(binary.targets for binary in binaries))
-    return verdict("targets", faults, f"{_names(found)}, in {' and '.join(read)}")
+    """Every entry must hold the code that its id names, and a build exactly its targets."""
+    faults = [f"{b.name} cannot be read: {b.fault}" for b in binaries if b.fault]
+    faults += _wrong_targets(binaries, set(built_for), set(extra)) if built_for else ()
+    counts = {
+        "bundle": sum(len(binary.bundles) for binary in binaries if not binary.is_loose),
+        "loose file": sum(binary.is_loose for binary in binaries),
+    }
+    if not (faults or any(counts.values())):
+        external = any(binary.has_external_code for binary in binaries)
+        reason = "the device code is external" if external else "there is no device code to read"
+        return Check("targets", "not-run", reason)
+    read = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+    found = (target for binary in binaries for target in binary.targets)
+    return verdict("targets", faults, f"{names_of(found)}, in {read}")
 
 
-def _faults(binaries: Sequence[Binary], asked: set[Target], extra: set[Target]) -> Iterator[str]:
+def _wrong_targets(
+    binaries: Sequence[Binary], asked: set[Target], extra: set[Target]
+) -> Iterator[str]:
     def fits(found: set[Target]) -> bool:
         return asked <= found <= asked | extra
 
     for binary in binaries:
-        if binary.fault:
-            yield f"{binary.name} cannot be read: {binary.fault}"
-        wrong = [bundle for bundle in binary.bundles if not fits(set(bundle))]
-        if wrong:
+        wrong = [bundle for bundle in binary.bundles if not fits(bundle.targets)]
+        if wrong and not binary.is_loose:
             yield (
-                f"{binary.name} holds {_names(wrong[0])}, not {_names(asked)}, "
+                f"{binary.name} holds {names_of(wrong[0].targets)}, not {names_of(asked)}, "
                 f"in {len(wrong)} of {counted(len(binary.bundles), 'bundle')}"
             )
-    # A loose code object holds one target, so it is all of them together that must fit.
-    loose = {binary.name: binary.loose_target for binary in binaries if binary.loose_target}
-    if loose and not fits(set(loose.values())):
-        yield f"the code objects {listed(loose)} hold {_names(loose.values())}, not {_names(asked)}"
+    # Loose files come one per target, so it is all of them together that must fit.
+    loose = [binary for binary in binaries if binary.is_loose]
+    if loose and not fits(held := {target for binary in loose for target in binary.targets}):
+        names = listed(binary.name for binary in loose)
+        yield f"the loose code in {names} is for {names_of(held)}, not {names_of(asked)}"
 
 
-def _names(targets: Collection[Target]) -> str:
-    return ", ".join(map(str, sorted(set(targets)))) or "no target"
+def check_runs_on(binaries: Sequence[Binary], gpus: Sequence[Target]) -> Check:
+    fits = [fit_of_all(binaries, gpu) for gpu in gpus]
+    for status in ("failed", "not-run", "passed"):
+        if alike := [fit for fit in fits if _STATUS_OF_ANSWER.get(fit.runs, "not-run") == status]:
+            break
+    return Check("runs-on", status, "; ".join(f"{fit.gpu}: {fit.reason}" for fit in alike))

@@ -1,19 +1,29 @@
 """The result of a check."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 import msgspec
 
-_MOST_LISTED = 5
+from hipbuild.errors import HipbuildError
+from hipbuild.wording import listed
+
+Status = Literal["passed", "failed", "not-run"]
 
 
-class Check(msgspec.Struct, frozen=True):
-    """`not-run` means that nothing was learnt; its detail says why."""
+class Check(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`not-run` means that nothing was learnt; its detail says why.
+
+    Results are published, so a detail names no folder of the user's where it need not.
+    """
 
     name: str
-    status: Literal["passed", "failed", "not-run"]
+    status: Status
     detail: str
+    target: str | None = None
+    """Set where it ran for one target."""
+    decisive: bool = False
+    """Only the artifact explains the result. A failure withdraws it, and a pass undoes that."""
 
 
 def verdict(name: str, faults: Sequence[str], otherwise: str) -> Check:
@@ -22,11 +32,15 @@ def verdict(name: str, faults: Sequence[str], otherwise: str) -> Check:
     )
 
 
-def listed(items: Iterable[object], separator: str = ", ") -> str:
-    words = list(map(str, items))
-    rest = [f"and {len(words) - _MOST_LISTED} more"] if len(words) > _MOST_LISTED + 1 else []
-    return separator.join(words[:_MOST_LISTED] + rest if rest else words)
+def failures(checks: Iterable[Check]) -> list[Check]:
+    return [check for check in checks if check.status == "failed"]
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+def guarded(name: str, checker: Callable[[], Check | None]) -> list[Check]:
+    """A checker's own crash is a failure. None is for a check that does not apply."""
+    try:
+        return [check] if (check := checker()) else []
+    except (HipbuildError, OSError):  # A full disk is no verdict on the artifact.
+        raise
+    except Exception as error:  # noqa: BLE001
+        return [Check(name, "failed", f"the check broke off: {type(error).__name__}: {error}")]

@@ -11,8 +11,10 @@ import click
 from hipbuild import events
 from hipbuild.cli.display import display
 from hipbuild.cli.index import index
+from hipbuild.cli.inspect import inspect
 from hipbuild.cli.outcome import Outcome
 from hipbuild.cli.toolchain import toolchain
+from hipbuild.cli.verify import probe, verify
 from hipbuild.cli.wheel import wheel
 from hipbuild.errors import HipbuildError, InputError, from_os_error
 from hipbuild.version import __version__
@@ -23,7 +25,7 @@ class _InterruptError(HipbuildError):
 
 
 @click.group(
-    commands=[wheel, toolchain, index],
+    commands=[wheel, inspect, verify, probe, toolchain, index],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Example: hipbuild wheel bitsandbytes --arch gfx90a",
 )

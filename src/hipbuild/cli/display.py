@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hipbuild.events import Event, Listener, Message, Progress, size_text
+from hipbuild.events import Event, Listener, Message, Progress
+from hipbuild.wording import size_text
 
 if TYPE_CHECKING:
     import rich.progress

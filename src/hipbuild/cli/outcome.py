@@ -1,6 +1,7 @@
 """What a command has to show, whether it ends well or not."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import TypeVar
@@ -10,6 +11,8 @@ import click
 from hipbuild.errors import HipbuildError
 
 Command = TypeVar("Command", bound=Callable[..., None])
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 @dataclass
@@ -23,12 +26,12 @@ class Outcome:
         if self.as_json:
             click.echo(self._json())
         elif self.lines:
-            click.echo("\n".join(self.lines))
+            click.echo(_printable("\n".join(self.lines)))
         for error in self.errors:
             lines = [
-                f"{click.style('error:', fg='red', bold=True)} {error.message}",
-                *(f"  {line}".rstrip() for line in error.detail.splitlines()),
-                f"{click.style('hint:', fg='cyan')} {error.hint}",
+                f"{click.style('error:', fg='red', bold=True)} {_printable(error.message)}",
+                *(f"  {line}".rstrip() for line in _printable(error.detail).splitlines()),
+                f"{click.style('hint:', fg='cyan')} {_printable(error.hint)}",
             ]
             click.echo("\n".join(lines), err=True, color=colour)
 
@@ -46,22 +49,14 @@ class Outcome:
         return json.dumps(msgspec.to_builtins(document, enc_hook=PurePath.__fspath__), indent=2)
 
 
+def _printable(text: str) -> str:
+    """Names come from other people's files, and may hold escape codes or bytes that are no text."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def reports(command: Command) -> Command:
     """Give a command `--json`, and the outcome to fill as its first argument."""
     flag = click.option(
         "--json", is_flag=True, expose_value=False, help="Put one JSON document on stdout."
     )
     return flag(click.pass_obj(command))  # type: ignore[return-value]
-
-
-dry_run_option = click.option(
-    "--dry-run", is_flag=True, help="Say what would be done, and do none of it."
-)
-wheelhouse_option = click.option(
-    "--wheelhouse", metavar="DIR", help="The wheelhouse. [default: wheels/ in the project]"
-)
-
-
-def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -2,7 +2,9 @@
 
 import click
 
-from hipbuild.cli.outcome import Outcome, dry_run_option, reports, table
+from hipbuild.cli.flags import dry_run_option, offline_option
+from hipbuild.cli.outcome import Outcome, reports
+from hipbuild.cli.text import table
 
 
 @click.group()
@@ -39,7 +41,7 @@ def list_(outcome: Outcome, /) -> None:
 )
 @click.option("--runtime", is_flag=True, help="Also what only loading those libraries needs.")
 @click.option("--index", metavar="URL", help="Install AMD's pip SDK from this index instead.")
-@click.option("--offline", is_flag=True, default=None, help="Use only what is on this machine.")
+@offline_option
 @dry_run_option
 @reports
 def install(

@@ -1,13 +1,21 @@
 """`hipbuild wheel`."""
 
 import shlex
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from hipbuild.cli.outcome import Outcome, dry_run_option, reports, table, wheelhouse_option
-from hipbuild.events import size_text
+from hipbuild.cli.flags import (
+    arch_option,
+    dry_run_option,
+    offline_option,
+    require_gpu_option,
+    runner_option,
+    wheelhouse_option,
+)
+from hipbuild.cli.outcome import Outcome, reports
+from hipbuild.cli.text import check_rows, shown, table
+from hipbuild.wording import size_text
 
 if TYPE_CHECKING:
     from hipbuild.jobs import Artifact, Planned
@@ -24,7 +32,7 @@ def _parse_options(
 
 @click.command(epilog="Example: hipbuild wheel bitsandbytes --arch MI210")
 @click.argument("recipes", metavar="RECIPE...", nargs=-1, required=True)
-@click.option("--arch", metavar="T", multiple=True, help="A target id or product name, or several.")
+@arch_option
 @click.option("--fat", is_flag=True, help="One wheel for all the targets, not one each.")
 @click.option("--ref", metavar="REF", help="A version that the recipe knows, or any git ref.")
 @click.option("--source", metavar="PATH", help="A checkout or archive to build. It is only read.")
@@ -41,7 +49,9 @@ def _parse_options(
 @click.option("--python", metavar="EXE", help="The Python, and so the torch, to build for.")
 @wheelhouse_option
 @click.option("-j", "--jobs", metavar="N", type=click.IntRange(min=1), help="Compilers at a time.")
-@click.option("--offline", is_flag=True, default=None, help="Use only what is on this machine.")
+@require_gpu_option
+@runner_option
+@offline_option
 @click.option("--update", is_flag=True, help="Resolve a branch and build requirements again.")
 @dry_run_option
 @reports
@@ -68,19 +78,17 @@ def wheel(outcome: Outcome, /, **flags: Any) -> None:
             outcome.lines += _preview(planned)
 
 
-def _shown(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-
-
 def _summary(artifact: "Artifact") -> list[str]:
     state = "already built" if artifact.cached else "built"
     pin = f"{artifact.name}=={artifact.version}"
-    install = ["pip", "install", "--extra-index-url", artifact.indexes[0].as_uri(), pin]
+    installs = (
+        ["pip", "install", "--extra-index-url", i.as_uri(), pin] for i in artifact.indexes[:1]
+    )
     rows = [
-        ("file", f"{_shown(artifact.path)} ({size_text(artifact.size)})"),
+        ("file", f"{shown(artifact.path)} ({size_text(artifact.size)})"),
         ("sha256", artifact.sha256),
-        *((check.status, f"{check.name}: {check.detail}") for check in artifact.checks),
-        ("install", shlex.join(install)),
+        *check_rows(artifact.checks),
+        *(("install", shlex.join(words)) for words in installs),
     ]
     return [f"{artifact.recipe} for {', '.join(artifact.targets)}: {state}", *table(rows, "  ")]
 
@@ -88,7 +96,7 @@ def _summary(artifact: "Artifact") -> list[str]:
 def _preview(planned: "Planned") -> list[str]:
     state = "already built" if planned.published else "would build"
     rows = [
-        ("file", planned.published and _shown(planned.published)),
+        ("file", planned.published and shown(planned.published)),
         ("source", planned.source),
         ("patches", ", ".join(planned.patches)),
         ("toolchain", planned.toolchain),

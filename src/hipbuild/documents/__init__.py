@@ -1,6 +1,13 @@
 """Structured files: TOML that people write, and JSON records that hipbuild writes."""
 
-from hipbuild.documents.records import Memo, digest_of, encode_record, read_record, write_record
+from hipbuild.documents.records import (
+    Memo,
+    digest_of,
+    encode_record,
+    now,
+    read_record,
+    write_record,
+)
 from hipbuild.documents.toml import Table, convert_strictly, parse_toml, read_text, read_toml
 
 __all__ = [
@@ -9,6 +16,7 @@ __all__ = [
     "convert_strictly",
     "digest_of",
     "encode_record",
+    "now",
     "parse_toml",
     "read_record",
     "read_text",

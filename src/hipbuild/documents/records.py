@@ -3,6 +3,7 @@
 import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import TypeVar
 
@@ -48,6 +49,10 @@ def encode_record(record: object) -> bytes:
 
 def write_record(path: Path, record: object) -> None:
     write_atomically(path, encode_record(record))
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
 
 
 def digest_of(value: object) -> str:

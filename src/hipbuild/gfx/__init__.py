@@ -1,16 +1,31 @@
 """GPU targets: their ids, the products that they stand for, and those in this machine."""
 
 from hipbuild.gfx.catalog import is_listed, processor_with_mach
+from hipbuild.gfx.compatibility import (
+    OVERRIDE_VARIABLE,
+    code_for,
+    may_run,
+    members_of,
+    modes_of,
+    sibling_of,
+)
 from hipbuild.gfx.detect import detect_targets
 from hipbuild.gfx.parse import check_can_share_a_file, parse_targets, suggest_target
-from hipbuild.gfx.target import Target
+from hipbuild.gfx.target import Target, names_of
 
 __all__ = [
+    "OVERRIDE_VARIABLE",
     "Target",
     "check_can_share_a_file",
+    "code_for",
     "detect_targets",
     "is_listed",
+    "may_run",
+    "members_of",
+    "modes_of",
+    "names_of",
     "parse_targets",
     "processor_with_mach",
+    "sibling_of",
     "suggest_target",
 ]

@@ -10,6 +10,8 @@ from hipbuild.documents import Table, parse_toml
 
 class Processor(Table, frozen=True):
     mach: int
+    generic: str | None = None
+    sibling: str | None = None
     features: tuple[str, ...] = ()
     products: tuple[str, ...] = ()
 

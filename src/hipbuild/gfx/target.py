@@ -1,5 +1,6 @@
 """A target id: a processor, and the features that are set."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -15,6 +16,10 @@ class Target:
         processor, *features = target_id.split(":")
         return cls(processor, tuple(sorted((name[:-1], name[-1:] == "+") for name in features)))
 
+    @classmethod
+    def from_folder_name(cls, name: str) -> "Target":
+        return cls.from_id(name.replace("_", ":").replace("-on", "+").replace("-off", "-"))
+
     def __str__(self) -> str:
         return self.processor + "".join(
             f":{name}{'+' if on else '-'}" for name, on in self.features
@@ -24,3 +29,8 @@ class Target:
     def folder_name(self) -> str:
         features = (f"_{name}-{'on' if on else 'off'}" for name, on in self.features)
         return self.processor + "".join(features)
+
+
+def names_of(targets: Iterable[Target]) -> str:
+    oldest_first = sorted(set(targets), key=lambda target: (target.processor < "gfx2", target))
+    return ", ".join(map(str, oldest_first)) or "no target"

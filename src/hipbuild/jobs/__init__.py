@@ -1,6 +1,17 @@
 """Take plans through every stage, from source to index."""
 
+from hipbuild.jobs.probe import probe_gpus
 from hipbuild.jobs.report import Artifact, Planned, Report
 from hipbuild.jobs.request import Request, build_wheels
+from hipbuild.jobs.verify import Verified, Verifier
 
-__all__ = ["Artifact", "Planned", "Report", "Request", "build_wheels"]
+__all__ = [
+    "Artifact",
+    "Planned",
+    "Report",
+    "Request",
+    "Verified",
+    "Verifier",
+    "build_wheels",
+    "probe_gpus",
+]

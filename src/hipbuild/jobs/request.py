@@ -10,7 +10,9 @@ from hipbuild.config import Settings, absolute
 from hipbuild.errors import HipbuildError, InputError, from_os_error
 from hipbuild.gfx import Target, check_can_share_a_file, detect_targets, parse_targets
 from hipbuild.interpreter import find_interpreter
+from hipbuild.jobs.probe import ProbeBuilder
 from hipbuild.jobs.report import Report
+from hipbuild.jobs.verdicts import GpuPolicy
 from hipbuild.jobs.wheel import WheelJob
 from hipbuild.recipe import OptionValue, RecipeFile, choose_options, load_recipe
 from hipbuild.source import Fetching, choose_source
@@ -25,6 +27,7 @@ class Request:
     source: str | Path | None = None
     options: Mapping[str, OptionValue] = field(default_factory=dict)
     update: bool = False
+    require_gpu: bool = False
     dry_run: bool = False
 
 
@@ -38,6 +41,9 @@ def build_wheels(request: Request, settings: Settings, report: Report) -> None:
     fetching = Fetching(settings, update=request.update, dry_run=request.dry_run)
     local = None if request.source is None else absolute(request.source, Path.cwd())
     sources = [choose_source(file, fetching, ref=request.ref, local=local) for file in recipes]
+    gpu = GpuPolicy(
+        provide_probe=ProbeBuilder(interpreter, settings), is_required=request.require_gpu
+    )
     for file, source, chosen in zip(recipes, sources, options, strict=True):
         for targets in groups:
             events.note(f"{file.recipe.name} for {', '.join(map(str, targets))}")
@@ -47,11 +53,13 @@ def build_wheels(request: Request, settings: Settings, report: Report) -> None:
                 )
                 if plan.toolchain:
                     events.note(f"using {plan.toolchain}")
-                job = WheelJob(plan, house, settings, update=request.update)
+                job = WheelJob(plan, house, settings, update=request.update, gpu=gpu)
                 if request.dry_run:
                     report.planned.append(job.describe())
                 else:
-                    report.artifacts.append(job.run())
+                    artifact, errors = job.run()
+                    report.artifacts.append(artifact)
+                    report.errors.extend(errors)
             except (HipbuildError, OSError) as error:
                 _add_once(report, from_os_error(error) if isinstance(error, OSError) else error)
 

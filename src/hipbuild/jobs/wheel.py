@@ -1,15 +1,29 @@
-"""One wheel's way: look it up, else build, package and read it back, then publish it."""
+"""One wheel's way: look it up, else build, package and check it, then publish it."""
 
 import secrets
 from dataclasses import dataclass, replace
+from functools import cached_property
+
+import msgspec
 
 from hipbuild import events, files
-from hipbuild.builder import Pinned, Plan, Resolver, Workspace, build_wheel, package_wheel
+from hipbuild.builder import (
+    Packaged,
+    Pinned,
+    Plan,
+    Resolver,
+    Workspace,
+    build_wheel,
+    package_wheel,
+    prepare_build,
+)
 from hipbuild.config import Settings
+from hipbuild.errors import CheckError
+from hipbuild.jobs.build_checks import BuildChecks
 from hipbuild.jobs.history import History
-from hipbuild.jobs.read_back import read_back
 from hipbuild.jobs.report import Artifact, Planned
-from hipbuild.wheelhouse import Manifest, Wheelhouse, offer
+from hipbuild.jobs.verdicts import GpuPolicy
+from hipbuild.wheelhouse import Manifest, Wheelhouse, manifest_for, offer, withdrawn_error
 
 
 @dataclass(frozen=True)
@@ -18,6 +32,8 @@ class WheelJob:
     house: Wheelhouse
     settings: Settings
     update: bool
+    gpu: GpuPolicy | None
+    """None for the probe's own build."""
 
     def describe(self) -> Planned:
         plan, known = self.plan, None
@@ -37,12 +53,39 @@ class WheelJob:
             published=self.house.path_of(known) if known else None,
         )
 
-    def run(self) -> Artifact:
+    def run(self) -> tuple[Artifact, list[CheckError]]:
+        """The errors are of checks that a stored artifact failed."""
+        manifest, cached = self._find_or_build()
+        if cached:
+            self.house.check_intact(manifest)
+        checks = self._checks.of_known(manifest, self.house) if cached else manifest.checks
+        artifact = Artifact(
+            recipe=self.plan.recipe.name,
+            name=manifest.name,
+            version=manifest.version,
+            path=self.house.path_of(manifest),
+            sha256=manifest.sha256,
+            size=manifest.size,
+            targets=tuple(map(str, self.plan.targets)),
+            cached=cached,
+            checks=tuple(checks),
+            indexes=tuple(offer(self.house, manifest, self.plan.targets)),
+        )
+        if len(artifact.indexes) < len(artifact.targets):
+            withdrawn = self.house.listing_of(manifest).withdrawn
+            return artifact, [withdrawn_error(self.house, manifest, withdrawn)]
+        return artifact, self._checks.errors(checks, manifest.file)
+
+    @cached_property
+    def _checks(self) -> BuildChecks:
+        return BuildChecks(self.plan, self.settings, self.gpu)
+
+    def _find_or_build(self) -> tuple[Manifest, bool]:
         history = History(self.plan, self.house)
         requirements = self._requirements(history)
         if known := history.published(requirements):
-            return self._artifact(known, cached=True)
-        workspace = Workspace(self.settings.cache_dir, self.plan.slug)
+            return known, True
+        workspace = Workspace(self.settings.cache_dir, self.plan.slug + "-probe" * (not self.gpu))
         with files.locked(workspace.lock_file, f"the build {workspace.name}") as held:
             if not held:
                 workspace = replace(workspace, name=f"{workspace.name}-{secrets.token_hex(4)}")
@@ -50,12 +93,12 @@ class WheelJob:
             history = History(self.plan, self.house)
             requirements = requirements or self._requirements(history)
             if known := history.published(requirements):
-                return self._artifact(known, cached=True)
-            if change := history.what_changed():
+                return known, True
+            if self.gpu and (change := history.what_changed()):
                 events.note(f"changed since the nearest published build: {change}")
             manifest = self._build(workspace, requirements)
             files.remove(workspace.root)
-            return self._artifact(manifest, cached=False)
+            return manifest, False
 
     def _resolver(self, earlier: Pinned | None = None) -> Resolver:
         return Resolver(self.settings, self.plan.interpreter, self.update, earlier)
@@ -67,26 +110,24 @@ class WheelJob:
     def _build(self, workspace: Workspace, earlier: Pinned | None) -> Manifest:
         plan = self.plan
         self.house.check_writable()
-        built, pinned = build_wheel(plan, workspace, self._resolver(earlier), self.settings)
-        wheel = package_wheel(built, plan, plan.label(plan.key(pinned.pins)), workspace.root)
-        manifest = read_back(wheel, plan, pinned, workspace)
-        stored = self.house.add_file(wheel.path, wheel.name)
-        if files.sha256_of(stored) != manifest.sha256:  # Another builder came first.
-            manifest = read_back(replace(wheel, path=stored), plan, pinned, workspace)
-        return self.house.add_manifest(manifest)
+        environment = prepare_build(plan, workspace, self.settings)
+        self._checks.warn_ahead()
+        built, pinned = build_wheel(environment, self._resolver(earlier))
+        wheel = package_wheel(built, environment, plan.label(plan.key(pinned.pins)))
+        return self._publish(wheel, pinned)
 
-    def _artifact(self, manifest: Manifest, *, cached: bool) -> Artifact:
-        if cached:
-            self.house.check_intact(manifest)
-        return Artifact(
-            recipe=self.plan.recipe.name,
-            name=manifest.name,
-            version=manifest.version,
-            path=self.house.path_of(manifest),
-            sha256=manifest.sha256,
-            size=manifest.size,
-            targets=tuple(map(str, self.plan.targets)),
-            cached=cached,
-            checks=manifest.checks,
-            indexes=tuple(offer(self.house, manifest, self.plan.targets)),
-        )
+    def _publish(self, wheel: Packaged, pinned: Pinned) -> Manifest:
+        with self._checks.opened(wheel.path) as (subject, scratch):
+            checks, suite = self._checks.admit(wheel.path, subject, scratch)
+            manifest = manifest_for(wheel, self.plan, pinned, subject.needs)
+            stored = self.house.add_file(wheel.path, wheel.name)
+            if files.sha256_of(stored) != manifest.sha256:  # Another builder came first.
+                return self._publish(replace(wheel, path=stored), pinned)
+            context = None
+            try:
+                checks += self._checks.try_out(suite, checks)
+                context = self._checks.context
+            finally:  # Ctrl-C in a runner's queue must not cost the build.
+                manifest = msgspec.structs.replace(manifest, checks=tuple(checks), context=context)
+                manifest = self.house.add_manifest(manifest)
+        return manifest

@@ -14,6 +14,7 @@ Variable = Annotated[str, Meta(pattern=r"^[^=\x00]+$")]
 Name = Annotated[
     str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*\Z", description="letters, digits and . _ -")
 ]
+Module = Annotated[str, Meta(pattern=r"^[A-Za-z_][\w.]*\Z", description="a module's name")]
 Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}\Z", description="64 hexadecimal digits")]
 Commit = Annotated[
     str,
@@ -67,6 +68,7 @@ class Condition(Table, frozen=True):
 class Requires(Table, frozen=True):
     hip: str = ""
     components: tuple[Name, ...] = ()
+    torch: bool = False
 
 
 class Patch(Table, frozen=True):
@@ -90,11 +92,22 @@ class WheelStep(CMakeStep, frozen=True):
 class Verify(Table, frozen=True):
     device_code: DeviceCode
     extra_targets: tuple[Text, ...] = ()
+    name_falls_back: bool = False
+    optional_kernels: tuple[Text, ...] = ()
+    skip_load: tuple[Text, ...] = ()
 
     @property
     def patterns(self) -> tuple[str, ...]:
         """Empty where the recipe promises no compiled device code."""
         return () if isinstance(self.device_code, str) else self.device_code
+
+
+class OwnCheck(Table, frozen=True):
+    name: Name
+    script: Text
+    runs: Literal["per-gpu", "per-target", "once"] = "per-gpu"
+    imports: tuple[Module, ...] = ()
+    when: Condition = Condition()
 
 
 class Override(Table, frozen=True):
@@ -124,6 +137,7 @@ class Recipe(Table, frozen=True, kw_only=True):
     cmake: CMakeStep | None = None
     wheel: WheelStep = WheelStep()
     verify: Verify
+    check: tuple[OwnCheck, ...] = ()
     override: tuple[Override, ...] = ()
 
     @property

@@ -12,6 +12,7 @@ from hipbuild.recipe.model import OptionValue
 # These stand for folders of one build, so they stay out of its key.
 PATH_NAMES = ("build", "python", "source")
 ROCM_PATH_NAMES = ("clang", "rocm")
+RUNTIME_HIP = "runtime-hip"
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 
@@ -29,13 +30,27 @@ def values_for(
         "targets:space": " ".join(ids),
         "targets:comma": ",".join(ids),
     }
-    for name, version in (("hip", hip), ("runtime-hip", torch_hip or hip)):
+    for name, version in (("hip", hip), (RUNTIME_HIP, torch_hip or hip)):
         if version:
-            major, minor = version.major, version.minor
-            values[name] = f"{major}.{minor}"
-            values[f"{name}:digits"] = f"{major}{minor}"
-            values[f"{name}:tens"] = str(major * 10 + minor)
+            values |= version_values(name, version.major, version.minor)
     return values | {f"option.{name}": as_text(value) for name, value in options.items()}
+
+
+def version_values(name: str, major: int, minor: int) -> dict[str, str]:
+    return {
+        name: f"{major}.{minor}",
+        f"{name}:digits": f"{major}{minor}",
+        f"{name}:tens": str(major * 10 + minor),
+    }
+
+
+def reads_torch(templates: Iterable[str]) -> bool:
+    return any(name.startswith(RUNTIME_HIP) for name in names_in(templates))
+
+
+def as_pattern(template: str, values: Mapping[str, str]) -> str:
+    """Placeholders that have no value match anything."""
+    return expand(template, dict.fromkeys(names_in([template]), "*") | dict(values))
 
 
 def as_text(value: OptionValue) -> str:

@@ -15,6 +15,7 @@ from hipbuild.recipe.model import (
     CMakeStep,
     Condition,
     OptionValue,
+    OwnCheck,
     Patch,
     Recipe,
     Requires,
@@ -44,6 +45,7 @@ class Resolved(Table, frozen=True, kw_only=True):
     cmake: CMakeStep | None
     wheel: WheelStep
     verify: Verify
+    checks: tuple[OwnCheck, ...]
 
     def templates(self) -> Iterator[str]:
         yield from step_templates(self.cmake, self.wheel)
@@ -70,6 +72,7 @@ def resolve(recipe: Recipe, given: Circumstances) -> Resolved:
         requires = Requires(
             hip=",".join(filter(None, (requires.hip, override.requires.hip))),
             components=tuple(dict.fromkeys(requires.components + override.requires.components)),
+            torch=requires.torch or override.requires.torch,
         )
         if override.cmake:
             cmake = _merged(cmake or CMakeStep(), override.cmake)
@@ -83,6 +86,7 @@ def resolve(recipe: Recipe, given: Circumstances) -> Resolved:
         cmake=cmake,
         wheel=wheel,
         verify=verify,
+        checks=tuple(check for check in recipe.check if _holds(check.when, given)),
     )
 
 

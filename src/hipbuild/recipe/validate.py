@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from hipbuild.errors import InputError, suggest
 from hipbuild.gfx import parse_targets
-from hipbuild.recipe.model import Condition, Recipe, Source
+from hipbuild.recipe.model import Condition, Override, OwnCheck, Patch, Recipe, Source
 from hipbuild.recipe.options import choose_options
 from hipbuild.recipe.placeholders import PATH_NAMES, ROCM_PATH_NAMES, expand, values_for
 from hipbuild.recipe.resolve import file_templates, step_templates
@@ -46,8 +46,13 @@ def _faults(recipe: Recipe) -> Faults:
             yield f"{version!r} is not a version", "write one such as 1.0 or 2.8.3.post2"
     for part in recipe.parts:
         yield from _specifier_faults("requires.hip", part.requires.hip)
-    for when in (*(p.when for p in recipe.patch), *(o.when for o in recipe.override)):
-        yield from _condition_faults(recipe, when)
+    conditional: list[Patch | Override | OwnCheck] = [
+        *recipe.patch,
+        *recipe.override,
+        *recipe.check,
+    ]
+    for entry in conditional:
+        yield from _condition_faults(recipe, entry.when)
     for pattern in recipe.clean:
         yield from _inside_faults("clean", pattern)
         parts = PurePosixPath(pattern).parts

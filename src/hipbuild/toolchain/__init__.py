@@ -1,27 +1,33 @@
 """Find, test and install ROCm. All that is known of its layouts is here."""
 
 from hipbuild.toolchain.candidate import Candidate
-from hipbuild.toolchain.choose import Choice, Needs, choose_toolchain
+from hipbuild.toolchain.choose import Choice, Demands, choose_toolchain
 from hipbuild.toolchain.host import Host, find_host
-from hipbuild.toolchain.inventory import Entry, list_toolchains
+from hipbuild.toolchain.inventory import Entry, candidates_for, list_toolchains
 from hipbuild.toolchain.managed import install_toolchain, remove_toolchain
 from hipbuild.toolchain.model import Toolchain
+from hipbuild.toolchain.runtime import Runtime, machine_runtime, toolchain_runtime, torch_runtime
 from hipbuild.toolchain.torch_hip import TorchHip, find_torch_hip
 from hipbuild.toolchain.trial import try_kernel
 
 __all__ = [
     "Candidate",
     "Choice",
+    "Demands",
     "Entry",
     "Host",
-    "Needs",
+    "Runtime",
     "Toolchain",
     "TorchHip",
+    "candidates_for",
     "choose_toolchain",
     "find_host",
     "find_torch_hip",
     "install_toolchain",
     "list_toolchains",
+    "machine_runtime",
     "remove_toolchain",
+    "toolchain_runtime",
+    "torch_runtime",
     "try_kernel",
 ]

@@ -45,8 +45,8 @@ class Candidate(Protocol):
     def identity(self, components: Sequence[str]) -> dict[str, str]:
         """What stands for the compiler and each component in a build key. It holds no path."""
 
-    def provide(self, components: Sequence[str], /) -> Toolchain:
-        """Install what is missing, and return the toolchain."""
+    def provide(self, components: Sequence[str], /, *, runtime: bool = False) -> Toolchain:
+        """Install what is missing, with `runtime` also what only loading needs."""
 
 
 def describe(candidate: Candidate) -> str:
@@ -86,7 +86,7 @@ class Existing:
             "device-libs": sha256_of(self.toolchain.device_libs / "ocml.bc"),
         } | {name: _digest(self._evidence_of(name)) for name in components}
 
-    def provide(self, _components: Sequence[str], /) -> Toolchain:
+    def provide(self, _components: Sequence[str], /, *, runtime: bool = False) -> Toolchain:  # noqa: ARG002
         return self.toolchain
 
     def _evidence_of(self, component: str) -> list[Path]:

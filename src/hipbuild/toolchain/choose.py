@@ -18,7 +18,7 @@ from hipbuild.toolchain.torch_hip import TorchHip
 
 
 @dataclass(frozen=True, kw_only=True)
-class Needs:
+class Demands:
     recipe: str
     requires: Callable[[Version], Requires]
     """By HIP version, on which a recipe's conditions may depend."""
@@ -36,21 +36,21 @@ class Choice:
         return f"{describe(self.candidate)}: {self.reason}"
 
 
-def choose_toolchain(settings: Settings, interpreter: Interpreter, needs: Needs) -> Choice:
+def choose_toolchain(settings: Settings, interpreter: Interpreter, demands: Demands) -> Choice:
     """Downloads nothing. A ROCm that is on disk must pass its trial to be chosen."""
     candidates = candidates_for(settings, interpreter.scripts_dir)
-    if needs.torch:
-        candidates = _with_hip_major(candidates, needs.torch, asked=settings.rocm)
-    ranked = sorted(candidates, key=lambda candidate: _rank(candidate, needs))
+    if demands.torch:
+        candidates = _with_hip_major(candidates, demands.torch, asked=settings.rocm)
+    ranked = sorted(candidates, key=lambda candidate: _rank(candidate, demands))
     for candidate in ranked[:-1]:
         try:
-            _check_fit(candidate, needs)
+            _check_fit(candidate, demands)
         except HipbuildError as refusal:
             events.note(f"passed over: {refusal.message}")
         else:
-            return Choice(candidate, _reason(candidate, settings, needs))
-    _check_fit(ranked[-1], needs)  # With no other left, its refusal is the error.
-    return Choice(ranked[-1], _reason(ranked[-1], settings, needs))
+            return Choice(candidate, _reason(candidate, settings, demands))
+    _check_fit(ranked[-1], demands)  # With no other left, its refusal is the error.
+    return Choice(ranked[-1], _reason(ranked[-1], settings, demands))
 
 
 def _with_hip_major(
@@ -71,31 +71,32 @@ def _with_hip_major(
     )
 
 
-def _rank(candidate: Candidate, needs: Needs) -> tuple[bool, bool, int]:
+def _rank(candidate: Candidate, demands: Demands) -> tuple[bool, bool, int]:
     """What needs no download first. Then torch's own release, an older one, a newer one."""
-    downloads = candidate.download_size(needs.requires(candidate.hip).components) > 0
-    if not needs.torch or needs.torch.minor is None:
+    downloads = candidate.download_size(demands.requires(candidate.hip).components) > 0
+    if not demands.torch or demands.torch.minor is None:
         return downloads, False, 0
-    gap = candidate.hip.minor - needs.torch.minor
+    gap = candidate.hip.minor - demands.torch.minor
     return downloads, gap > 0, abs(gap)
 
 
-def _check_fit(candidate: Candidate, needs: Needs) -> None:
-    requires = needs.requires(candidate.hip)
+def _check_fit(candidate: Candidate, demands: Demands) -> None:
+    requires = demands.requires(candidate.hip)
     if not hip_meets(candidate.hip, requires.hip):
         raise MissingError(
             "no-fitting-toolchain",
-            f"{needs.recipe} needs HIP {requires.hip}, which {describe(candidate)} is not",
-            hint="name such a ROCm with --rocm" + (f"; but {needs.torch}" if needs.torch else ""),
+            f"{demands.recipe} needs HIP {requires.hip}, which {describe(candidate)} is not",
+            hint="name such a ROCm with --rocm"
+            + (f"; but {demands.torch}" if demands.torch else ""),
         )
     if missing := candidate.lacks(requires.components):
         raise MissingError(
             "missing-component",
-            f"{needs.recipe} needs {', '.join(missing)}, which {describe(candidate)} lacks",
+            f"{demands.recipe} needs {', '.join(missing)}, which {describe(candidate)} lacks",
             hint=_cure_for_missing(missing, candidate),
         )
-    if candidate.state == "ready" or (candidate.state == "moved" and not needs.dry_run):
-        needs.trial(candidate.provide(()))
+    if candidate.state == "ready" or (candidate.state == "moved" and not demands.dry_run):
+        demands.trial(candidate.provide(()))
 
 
 def _cure_for_missing(missing: Sequence[str], candidate: Candidate) -> str:
@@ -109,11 +110,11 @@ def _cure_for_missing(missing: Sequence[str], candidate: Candidate) -> str:
     return f"install their development packages, or use the managed ROCm: --rocm {pins.rocm}"
 
 
-def _reason(candidate: Candidate, settings: Settings, needs: Needs) -> str:
+def _reason(candidate: Candidate, settings: Settings, demands: Demands) -> str:
     if settings.rocm:
         return f"--rocm or the settings name {settings.rocm}"
-    if needs.torch:
-        return str(needs.torch)
+    if demands.torch:
+        return str(demands.torch)
     if candidate.origin in ("managed", "shared"):
         return "no torch asks for another, and no other ROCm here fits"
     return f"no torch asks for another, and it was found by {candidate.origin}"

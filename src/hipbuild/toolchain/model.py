@@ -2,6 +2,7 @@
 
 import os
 import sysconfig
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,11 +60,11 @@ class Toolchain:
             "CMAKE_PREFIX_PATH": os.pathsep.join(map(str, prefixes)),
         }
 
-    def run_prefix(self) -> list[str]:
-        """The words to put before a program so that it loads this ROCm's libraries."""
+    def run_prefix(self, others: Sequence[str] = ()) -> list[str]:
+        """The words that make a program load this ROCm's libraries, then those in `others`."""
         if not self.private_dir:
-            return ["env", f"LD_LIBRARY_PATH={self.library_dir}"]
+            return ["env", f"LD_LIBRARY_PATH={':'.join([str(self.library_dir), *others])}"]
         host_dirs = (f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}", "/usr/lib64", "/usr/lib")
-        search = [self.private_dir, self.library_dir, *filter(os.path.isdir, host_dirs)]
+        search = [self.private_dir, self.library_dir, *others, *filter(os.path.isdir, host_dirs)]
         loader = self.private_dir / LOADER_NAME
         return [str(loader), "--library-path", os.pathsep.join(map(str, search))]

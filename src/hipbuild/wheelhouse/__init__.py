@@ -1,7 +1,21 @@
 """The wheelhouse: files, their records, and index pages that are made from those."""
 
-from hipbuild.wheelhouse.index import offer, promote
-from hipbuild.wheelhouse.manifest import Manifest, Variant
+from hipbuild.wheelhouse.index import apply_results, offer, promote, withdrawn_error
+from hipbuild.wheelhouse.manifest import Manifest, manifest_for
+from hipbuild.wheelhouse.overview import Listed, overview
+from hipbuild.wheelhouse.results import Verification, filled_in
 from hipbuild.wheelhouse.store import Wheelhouse
 
-__all__ = ["Manifest", "Variant", "Wheelhouse", "offer", "promote"]
+__all__ = [
+    "Listed",
+    "Manifest",
+    "Verification",
+    "Wheelhouse",
+    "apply_results",
+    "filled_in",
+    "manifest_for",
+    "offer",
+    "overview",
+    "promote",
+    "withdrawn_error",
+]

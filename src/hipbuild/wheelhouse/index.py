@@ -1,27 +1,46 @@
 """List files in the per-target indexes, and keep the pages in step with the records."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hipbuild import events, files
 from hipbuild.documents import encode_record
-from hipbuild.errors import InputError, suggest
+from hipbuild.errors import CheckError, InputError, suggest
 from hipbuild.gfx import Target
 from hipbuild.wheelhouse import pages
 from hipbuild.wheelhouse.manifest import Manifest
-from hipbuild.wheelhouse.standing import ANY_ROCM, Build, current_beside, index_for, rank
+from hipbuild.wheelhouse.results import withdrawal
+from hipbuild.wheelhouse.standing import (
+    ANY_ROCM,
+    Build,
+    Listing,
+    current_beside,
+    index_for,
+    rank,
+    target_of,
+)
 from hipbuild.wheelhouse.store import Wheelhouse
 
 
 def offer(house: Wheelhouse, manifest: Manifest, targets: Sequence[Target]) -> list[Path]:
-    """List a file for `targets`, as current unless it is a variant. Return the indexes' folders."""
+    """List a file for `targets`, as current unless it is a variant. Return the indexes' folders.
+
+    It is not listed where a check has withdrawn it.
+    """
     indexes = [index_for(manifest.rocm, target) for target in targets]
-    for index, reason in _list(house, manifest, indexes, displace=False).items():
+    listing, refusals = _list(house, manifest, indexes, displace=False)
+    for index, reason in refusals.items():
         events.warn(
             f"this build is not the current one in {index}, because {reason}. An exact pin "
             f"installs it; to make it current: hipbuild index promote {manifest.file}"
         )
-    return [house.root / index / "simple" for index in indexes]
+    return [house.root / index / "simple" for index in indexes if index not in listing.withdrawn]
+
+
+def apply_results(house: Wheelhouse, manifest: Manifest) -> dict[str, str]:
+    """Withdraw a file, or offer it again, as its records say. Return where it is withdrawn."""
+    return _list(house, manifest, [], displace=False)[0].withdrawn
 
 
 def promote(house: Wheelhouse, file_name: str, *, dry_run: bool) -> list[str]:
@@ -33,32 +52,59 @@ def promote(house: Wheelhouse, file_name: str, *, dry_run: bool) -> list[str]:
             f"the wheelhouse {house.root} has no {file_name}",
             hint=suggest(file_name, builds),
         )
-    indexes = list(build.listing.indexes)
+    indexes = [index for index in build.listing.indexes if index not in build.listing.withdrawn]
+    if build.listing.withdrawn and not indexes:
+        raise withdrawn_error(house, build.manifest, build.listing.withdrawn)
     if not dry_run:
         _list(house, build.manifest, indexes, displace=True)
     return indexes
 
 
+def withdrawn_error(house: Wheelhouse, manifest: Manifest, reasons: dict[str, str]) -> CheckError:
+    return CheckError(
+        "withdrawn",
+        f"{manifest.file} is withdrawn from {', '.join(reasons)}",
+        detail="\n".join(dict.fromkeys(reasons.values())),
+        hint="mend the source or the recipe. It is offered again once that check passes: "
+        f"hipbuild verify {shlex.quote(str(house.path_of(manifest)))}",
+    )
+
+
 def _list(
-    house: Wheelhouse, manifest: Manifest, indexes: list[str], *, displace: bool
-) -> dict[str, str]:
-    """Return the indexes in which the file is not current, each with the reason."""
+    house: Wheelhouse, manifest: Manifest, asked: list[str], *, displace: bool
+) -> tuple[Listing, dict[str, str]]:
+    """Return the file's listing, and the indexes in which it is not current, with the reason."""
 
-    def pending() -> tuple[dict[Path, bytes], dict[str, str]]:
+    def pending() -> tuple[dict[Path, bytes], tuple[Listing, dict[str, str]]]:
         builds = house.builds(manifest.name)
-        listing, refusals = rank(manifest, indexes, builds, displace=displace)
-        builds = [Build(manifest, listing), *(b for b in builds if b.manifest != manifest)]
-        wanted = {house.listing_path(manifest): encode_record(listing)}
-        wanted |= _pages(house, builds, indexes)
-        return {path: new for path, new in wanted.items() if not _holds(path, new)}, refusals
+        others = [build for build in builds if build.manifest != manifest]
+        old = next((build.listing for build in builds if build.manifest == manifest), Listing())
+        withdrawn = dict(_withdrawals(house, manifest, {*asked, *old.indexes, *old.withdrawn}))
+        indexes = [i for i in dict.fromkeys([*asked, *old.withdrawn]) if i not in withdrawn]
+        # One that is offered again takes its old rank, if it had one.
+        to_rank = [index for index in indexes if index in asked or index not in old.indexes]
+        own = Build(manifest, Listing(indexes=old.indexes, withdrawn=withdrawn))
+        listing, refusals = rank(own, to_rank, others, displace=displace)
+        wanted = dict(_pages(house, [Build(manifest, listing), *others], list(listing.indexes)))
+        wanted = {house.listing_path(manifest): encode_record(listing), **wanted}
+        return {p: new for p, new in wanted.items() if not _holds(p, new)}, (listing, refusals)
 
-    changes, refusals = pending()
+    changes, outcome = pending()
     if changes:  # With nothing to change there is nothing to lock: a read-only wheelhouse serves.
         with files.locked(house.root / ".lock", f"the wheelhouse {house.root}"):
-            changes, refusals = pending()
+            changes, outcome = pending()
             for path, content in changes.items():
                 files.write_atomically(path, content)
-    return refusals
+    return outcome
+
+
+def _withdrawals(
+    house: Wheelhouse, manifest: Manifest, indexes: set[str]
+) -> Iterator[tuple[str, str]]:
+    checks = house.checks_of(manifest)
+    for index in sorted(indexes):
+        if failure := withdrawal(checks, target_of(index)):
+            yield index, f"it failed the check {failure.name}: {failure.detail}"
 
 
 def _pages(
@@ -81,11 +127,12 @@ def _pages(
             yield simple / "index.html", pages.projects_page(names | _projects_in(simple))
 
 
-def _rows(builds: list[Build], indexes: set[str]) -> Iterator[tuple[Manifest, Manifest]]:
+def _rows(builds: list[Build], indexes: set[str]) -> Iterator[tuple[Manifest, str | None]]:
     for build in builds:
         for index in indexes & build.listing.indexes.keys():
             current = current_beside(build.manifest, index, builds) or build
-            yield build.manifest, current.manifest
+            superseded = current != build and f"the current build is {current.manifest.version}"
+            yield build.manifest, build.listing.withdrawn.get(index) or superseded or None
 
 
 def _projects_in(simple: Path) -> set[str]:

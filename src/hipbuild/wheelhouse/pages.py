@@ -12,18 +12,18 @@ def projects_page(names: Iterable[str]) -> bytes:
     return _page("Projects", links)
 
 
-def files_page(name: str, files: Iterable[tuple[Manifest, Manifest]]) -> bytes:
-    """Each file comes with the one that is current in its place."""
+def files_page(name: str, files: Iterable[tuple[Manifest, str | None]]) -> bytes:
+    """Each file comes with the reason for which it is yanked, if it is."""
     ordered = sorted(files, key=lambda pair: pair[0].file)
-    return _page(f"Links for {name}", (_link(file, current) for file, current in ordered))
+    return _page(f"Links for {name}", (_link(file, yanked) for file, yanked in ordered))
 
 
-def _link(manifest: Manifest, current: Manifest) -> str:
+def _link(manifest: Manifest, yanked: str | None) -> str:
     attributes = {
         "href": f"../../../../files/{quote(manifest.name)}/{quote(manifest.file)}"
         f"#sha256={manifest.sha256}",
         "data-requires-python": manifest.requires_python,
-        "data-yanked": None if current == manifest else f"the current build is {current.version}",
+        "data-yanked": yanked,
     }
     text = " ".join(f'{name}="{escape(value)}"' for name, value in attributes.items() if value)
     return f"<a {text}>{escape(manifest.file)}</a>"

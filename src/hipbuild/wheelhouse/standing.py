@@ -20,6 +20,8 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = 1
     indexes: dict[str, int] = {}
     """The indexes that list a file, each with its rank there. The highest rank is current."""
+    withdrawn: dict[str, str] = {}
+    """The indexes for whose target it failed a check, each with the reason."""
 
 
 @dataclass(frozen=True)
@@ -32,24 +34,28 @@ def index_for(rocm: str | None, target: Target) -> str:
     return f"{f'rocm{rocm}' if rocm else ANY_ROCM}/{target.folder_name}"
 
 
+def target_of(index: str) -> Target:
+    return Target.from_folder_name(index.partition("/")[2])
+
+
 def current_beside(manifest: Manifest, index: str, builds: Iterable[Build]) -> Build | None:
     """The current one among the builds that compete with `manifest`, which may be its own."""
     rivals = [
         build
         for build in builds
-        if index in build.listing.indexes and _slot(build.manifest) == _slot(manifest)
+        if index in build.listing.indexes.keys() - build.listing.withdrawn
+        and _slot(build.manifest) == _slot(manifest)
     ]
     return max(rivals, key=lambda b: (b.listing.indexes[index], b.manifest.file), default=None)
 
 
 def rank(
-    manifest: Manifest, indexes: Iterable[str], builds: Sequence[Build], *, displace: bool
+    build: Build, indexes: Iterable[str], others: Sequence[Build], *, displace: bool
 ) -> tuple[Listing, dict[str, str]]:
-    """The listing of `manifest` once it is asked for, and why it is not current where it is not."""
-    ranks = next((dict(b.listing.indexes) for b in builds if b.manifest == manifest), {})
-    refusals = {}
+    """The listing of `build` once it is asked for, and why it is not current where it is not."""
+    manifest, ranks, refusals = build.manifest, dict(build.listing.indexes), {}
     for index in indexes:
-        current = current_beside(manifest, index, builds)
+        current = current_beside(manifest, index, [build, *others])
         if not current:
             ranks[index] = 1
         elif not displace and (reason := _why_a_variant(manifest, current.manifest)):
@@ -57,7 +63,7 @@ def rank(
             refusals[index] = reason
         elif current.manifest != manifest:
             ranks[index] = current.listing.indexes[index] + 1
-    return Listing(indexes=ranks), refusals
+    return msgspec.structs.replace(build.listing, indexes=ranks), refusals
 
 
 def _why_a_variant(new: Manifest, current: Manifest) -> str | None:

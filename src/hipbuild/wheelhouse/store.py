@@ -1,6 +1,7 @@
 """The wheelhouse's folder. A file or a manifest is written once, and never again."""
 
 import os
+import secrets
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,10 +10,13 @@ from pathlib import Path
 import msgspec
 
 from hipbuild import files
+from hipbuild.checks import Check
 from hipbuild.documents import encode_record, read_record, write_record
 from hipbuild.errors import CheckError, InputError, MissingError
+from hipbuild.gfx import Target
 from hipbuild.wheelhouse.manifest import Manifest
-from hipbuild.wheelhouse.standing import Build, Listing
+from hipbuild.wheelhouse.results import Verification, merged
+from hipbuild.wheelhouse.standing import Build, Listing, target_of
 
 
 class _Marker(msgspec.Struct):
@@ -33,6 +37,12 @@ class Wheelhouse:
         with suppress(FileNotFoundError):
             read_record(root / "wheelhouse.json", _Marker)
         return cls(root)
+
+    @classmethod
+    def holding(cls, file: Path) -> "Wheelhouse | None":
+        """The one that a file lies in, if it does."""
+        root = file.resolve().parent.parent.parent
+        return cls.open(root) if os.access(root / "wheelhouse.json", os.F_OK) else None
 
     def check_writable(self) -> None:
         """Before a build, so that this does not come out only after it."""
@@ -58,6 +68,30 @@ class Wheelhouse:
         paths = (self.root / "files" / project).glob("*.whl.json")
         found = (read_record(path, Manifest) for path in paths if path.with_suffix("").exists())
         return sorted(found, key=lambda manifest: manifest.created, reverse=True)
+
+    def manifest_of(self, file_name: str) -> Manifest | None:
+        paths = (_manifest_path(self.root / "files" / p / file_name) for p in self.projects())
+        return next((read_record(p, Manifest) for p in paths if os.access(p, os.F_OK)), None)
+
+    def verifications(self, manifest: Manifest) -> list[Verification]:
+        """The oldest first."""
+        paths = sorted(self._results_folder(manifest).glob("[!.]*.json"))
+        found = (read_record(path, Verification) for path in paths)
+        return [verification for verification in found if verification.sha256 == manifest.sha256]
+
+    def checks_of(self, manifest: Manifest) -> list[Check]:
+        later = (check for each in self.verifications(manifest) for check in each.checks)
+        return merged(manifest.checks, later)
+
+    def add_verification(self, manifest: Manifest, verification: Verification) -> None:
+        """Numbered, since the clocks of two nodes may disagree on which came later."""
+        folder = self._results_folder(manifest)
+        numbers = (path.name[:6] for path in folder.glob("*.json"))
+        number = max(map(int, filter(str.isdecimal, numbers)), default=0) + 1
+        write_record(folder / f"{number:06}-{secrets.token_hex(4)}.json", verification)
+
+    def _results_folder(self, manifest: Manifest) -> Path:
+        return self.path_of(manifest).with_name(f"{manifest.file}.checks")
 
     def check_intact(self, manifest: Manifest) -> None:
         if files.sha256_of(path := self.path_of(manifest)) != manifest.sha256:
@@ -87,14 +121,17 @@ class Wheelhouse:
             files.move_unless_present(draft, path)
         return read_record(path, Manifest)
 
+    def listing_of(self, manifest: Manifest) -> Listing:
+        path = self.listing_path(manifest)
+        return read_record(path, Listing) if path.exists() else Listing()
+
+    def targets_of(self, manifest: Manifest) -> list[Target]:
+        """Those that it was published for, withdrawn or not."""
+        listing = self.listing_of(manifest)
+        return sorted(map(target_of, {*listing.indexes, *listing.withdrawn}))
+
     def builds(self, project: str) -> list[Build]:
-        builds = []
-        for manifest in self.manifests(project):
-            path = self.listing_path(manifest)
-            builds.append(
-                Build(manifest, read_record(path, Listing) if path.exists() else Listing())
-            )
-        return builds
+        return [Build(manifest, self.listing_of(manifest)) for manifest in self.manifests(project)]
 
 
 def _refuse_new_bytes(path: Path, draft: Path, earlier: Manifest) -> None:

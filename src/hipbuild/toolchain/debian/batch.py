@@ -13,6 +13,7 @@ from hipbuild.errors import MissingError
 from hipbuild.toolchain.debian.archives import Archives
 from hipbuild.toolchain.debian.pins import Package
 from hipbuild.toolchain.debian.unpack import unpack
+from hipbuild.wording import size_text
 
 _MOST_THREADS = 8
 
@@ -29,8 +30,8 @@ class Batch:
         if needed > free:
             raise MissingError(
                 "no-space",
-                f"the install needs {events.size_text(needed)} in {self.home.parent}, "
-                f"which has {events.size_text(free)} free",
+                f"the install needs {size_text(needed)} in {self.home.parent}, "
+                f"which has {size_text(free)} free",
                 hint="free some space, or set HIPBUILD_TOOLCHAIN_DIR to a larger disk",
             )
 

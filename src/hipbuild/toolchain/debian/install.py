@@ -25,6 +25,7 @@ from hipbuild.toolchain.debian.batch import Batch
 from hipbuild.toolchain.debian.pins import Pins, load_pins
 from hipbuild.toolchain.layouts import read_toolchain
 from hipbuild.toolchain.model import Toolchain
+from hipbuild.wording import size_text
 
 
 class _DebianRecord(record.Record, frozen=True, kw_only=True):
@@ -102,8 +103,8 @@ class DebianToolchain:
             parts += [name for name in components if self._absent([name], runtime)]
             events.note(
                 f"{verb} {', '.join(parts)} of ROCm {self.rocm} into {self.home}: "
-                f"{events.size_text(sum(p.size for p in packages))} to download, "
-                f"{events.size_text(sum(p.installed_size for p in packages))} on disk"
+                f"{size_text(sum(p.size for p in packages))} to download, "
+                f"{size_text(sum(p.installed_size for p in packages))} on disk"
             )
 
     def provide(self, components: Sequence[str], /, *, runtime: bool = False) -> Toolchain:

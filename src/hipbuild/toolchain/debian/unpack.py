@@ -7,10 +7,9 @@ import shutil
 import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
 
 from hipbuild import files
-from hipbuild.binaries import ar, read_linkage
+from hipbuild.binaries import ar, opened, read_linkage
 from hipbuild.programs import patchelf
 from hipbuild.toolchain.model import LOADER_NAME
 
@@ -31,8 +30,8 @@ _AMD_LINKS = {
 
 def unpack(deb: Path, home: Path, *, private: bool, on_read: Callable[[int], None]) -> None:
     """`on_read` is told how far into `deb` the work has come."""
-    with deb.open("rb") as file:
-        file.seek(next(m.offset for m in ar.members(file) if m.name == "data.tar.xz"))
+    with opened(deb) as package, deb.open("rb") as file:
+        file.seek(dict(ar.members(package))["data.tar.xz"].start)
         with lzma.open(file) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:
             for member in archive:
                 if not member.isdir() and (place := _place(member.name, private)):
@@ -70,7 +69,7 @@ def _extract(
     elif member.islnk() and (original := _place(member.linkname, place.parts[0] == PRIVATE_DIR)):
         shutil.copy(home / original, path)
     elif content := archive.extractfile(member):
-        with _create(path, executable=bool(member.mode & 0o100)) as output:
+        with files.create(path, executable=bool(member.mode & 0o100)) as output:
             while chunk := content.read(files.CHUNK):
                 output.write(chunk)
                 on_chunk()
@@ -86,15 +85,10 @@ def _link_as_amd_has_it(place: PurePosixPath, home: Path) -> None:
                 path.symlink_to(os.path.relpath(target, path.parent))
 
 
-def _create(path: Path, *, executable: bool) -> BinaryIO:
-    """The umask decides who else may read it."""
-    return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o777 if executable else 0o666), "wb")
-
-
 def _use_private_libraries(path: Path, home: Path) -> None:
     if not (linkage := read_linkage(path)):
         return
-    if linkage.has_interpreter:
+    if linkage.interpreter:
         folders = (os.path.relpath(home / name, path.parent) for name in (PRIVATE_DIR, LIBRARY_DIR))
         # RPATH, unlike RUNPATH, also serves the libraries that the program loads.
         patchelf(path, "--force-rpath", "--set-rpath", ":".join(f"$ORIGIN/{f}" for f in folders))
@@ -120,5 +114,5 @@ def point_programs_at_loader(home: Path) -> None:
 def _programs(folder: Path) -> Iterator[Path]:
     for path in folder.rglob("[!.]*"):
         is_executable = not path.is_symlink() and path.is_file() and path.stat().st_mode & 0o100
-        if is_executable and (linkage := read_linkage(path)) and linkage.has_interpreter:
+        if is_executable and (linkage := read_linkage(path)) and linkage.interpreter:
             yield path

@@ -1,47 +1,18 @@
-"""The reader and the checks, on files from the real compiler."""
+"""The reader, and the checks that only read, on files from the real compiler."""
 
-import random
+import re
 import struct
 import zlib
 
 import pytest
-from support.command import call
-from support.project import PROJECTS
+import zstandard
+from support.compiled import FAT, bundle_of
 from support.wheels import llvm_targets
 
-from hipbuild.binaries.scan import read_binary
-from hipbuild.checks import check_promised_code, check_runpath, check_targets, needs_of
+from hipbuild.binaries import needs_of, read_binary
+from hipbuild.checks.device_code import check_promised_code, check_targets
+from hipbuild.checks.runpath import check_runpath
 from hipbuild.gfx import parse_targets
-from hipbuild.toolchain import find_host
-
-FAT = "gfx1100 gfx11-generic gfx90a:xnack+ gfx90a:xnack-"
-
-
-@pytest.fixture(scope="module")
-def built(rocm, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("binaries")
-    # Without HIP's headers, which take most of a small file's compile time.
-    (folder / "k.hip").write_text(
-        'extern "C" int hipLaunchKernel(...), hipConfigureCall(...);\n'
-        "__attribute__((device, used)) int VALUE;\n"
-    )
-    clang = [rocm.clang, *rocm.hip_flags(find_host(None)), "-fPIC"]
-
-    def compile_to(name, arch, *flags):
-        targets = [f"--offload-arch={target}" for target in arch.split()]
-        define = f"-DVALUE=value_{name.partition('.')[0]}"
-        call(*clang, "-nogpuinc", *targets, *flags, define, "-c", "k.hip", "-o", name, cwd=folder)
-
-    compile_to("fat.o", FAT)
-    compile_to("packed.o", FAT, "--offload-compress")
-    compile_to("thin.o", "gfx1100")
-    compile_to("bundle.co", "gfx942", "--offload-device-only")
-    compile_to("loose.hsaco", "gfx942:xnack-", "--offload-device-only", "--no-gpu-bundle-output")
-    call(*clang, "-shared", "fat.o", "packed.o", "-o", "fat.so", cwd=folder)
-    call(*clang, "-shared", "fat.o", "thin.o", "-Wl,-rpath,/build::", "-o", "mixed.so", cwd=folder)
-    call(*clang, "-shared", PROJECTS / "tiny/cpu.cpp", "-o", "cpu.so", cwd=folder)
-    call(rocm.clang.with_name("llvm-ar"), "rc", "static.a", "fat.o", "thin.o", cwd=folder)
-    return folder
 
 
 def read(folder, name):
@@ -54,7 +25,7 @@ def read_bytes(tmp_path, content):
 
 
 def names(binary):
-    return [sorted(map(str, bundle)) for bundle in binary.bundles]
+    return [sorted(map(str, bundle.targets)) for bundle in binary.bundles]
 
 
 def test_plain_and_compressed_bundles_read_as_llvm_reads_them(built, rocm):
@@ -66,21 +37,46 @@ def test_plain_and_compressed_bundles_read_as_llvm_reads_them(built, rocm):
 def test_static_libraries_and_loose_files(built):
     assert names(read(built, "static.a")) == [sorted(FAT.split()), ["gfx1100"]]
     assert names(read(built, "bundle.co")) == [["gfx942"]]
-    assert str(read(built, "loose.hsaco").loose_target) == "gfx942:xnack-"
+    assert names(read(built, "loose.hsaco")) == [["gfx942:xnack-"]]
 
 
-def bundle_of(entry_id, payload):
-    header = b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<4Q", 1, 4096, len(payload), len(entry_id))
-    return (header + entry_id.encode()).ljust(4096, b"\0") + payload
+def test_kernels_read_as_llvm_reads_them(built):
+    notes = built.tool("llvm-readelf", "--notes", "loose.hsaco")
+    (code,) = read(built, "loose.hsaco").code_objects
+    assert [kernel.lds_bytes for kernel in code.kernels] == [96 * 4, 0, 0]
+    assert code.kernels[1].vgpr_spills > 0
+    for field, key in {
+        "name": "name",
+        "vgprs": "vgpr_count",
+        "agprs": "agpr_count",
+        "sgprs": "sgpr_count",
+        "vgpr_spills": "vgpr_spill_count",
+        "sgpr_spills": "sgpr_spill_count",
+        "scratch_bytes": "private_segment_fixed_size",
+        "wavefront_size": "wavefront_size",
+    }.items():
+        theirs = re.findall(rf"^  [- ] \.{key}: +(\S+)", notes, re.MULTILINE)
+        assert [str(getattr(kernel, field)) for kernel in code.kernels] == theirs
+
+
+@pytest.mark.parametrize("version", [4, 5, 6])
+def test_the_code_object_version(compiler, version):
+    compiler.hip("k.co", "gfx90a", f"-mcode-object-version={version}")
+    assert [code.version for code in read(compiler, "k.co").code_objects] == [version]
+
+
+def test_a_processor_that_the_table_lacks_is_named_by_its_metadata(compiler):
+    compiler.hip("k.hsaco", "gfx1013")
+    assert names(read(compiler, "k.hsaco")) == [["gfx1013"]]
 
 
 @pytest.mark.parametrize(
     ("entry_id", "target"),
     [
         ("hipv4-amdgcn-amd-amdhsa--gfx942:xnack-", "gfx942:xnack-"),
-        ("hip-amdgcn-amd-amdhsa-gfx942", "gfx942"),
-        ("hipv4-amdgcn-amd-amdhsa-unknown-gfx942", "gfx942"),
-        ("hipv4-amdgcn-amd-amdhsa--gfx942-", "gfx942"),
+        ("hip-amdgcn-amd-amdhsa-gfx942:xnack-", "gfx942:xnack-"),
+        ("hipv4-amdgcn-amd-amdhsa-unknown-gfx942:xnack-", "gfx942:xnack-"),
+        ("hipv4-amdgcn-amd-amdhsa--gfx942:xnack--", "gfx942:xnack-"),
         ("hipv4-spirv64-amd-amdhsa--amdgcnspirv", "amdgcnspirv"),
     ],
 )
@@ -89,43 +85,28 @@ def test_every_spelling_of_an_id(built, tmp_path, entry_id, target):
     assert names(read_bytes(tmp_path, bundle_of(entry_id, payload))) == [[target]]
 
 
+@pytest.mark.parametrize("method", [0, 1])
 @pytest.mark.parametrize("version", [1, 2, 3])
-def test_every_version_of_the_compressed_header(built, tmp_path, version):
+def test_every_version_of_the_compressed_header(built, tmp_path, version, method):
     plain = (built / "bundle.co").read_bytes()
-    data = zlib.compress(plain)
+    data = (zlib, zstandard)[method].compress(plain)
     sizes = {
         1: struct.pack("<I", len(plain)),
         2: struct.pack("<II", len(data) + 24, len(plain)),
         3: struct.pack("<QQ", len(data) + 32, len(plain)),
     }[version]
-    one = b"CCOB" + struct.pack("<HH", version, 0) + sizes + b"hashhash" + data
+    one = b"CCOB" + struct.pack("<HH", version, method) + sizes + b"hashhash" + data
     assert names(read_bytes(tmp_path, one + bytes(100) + one)) == [["gfx942"]] * 2
 
 
 def test_an_entry_must_hold_the_code_that_it_names(built, tmp_path):
     entry_id, code = "hipv4-amdgcn-amd-amdhsa--gfx90a", (built / "loose.hsaco").read_bytes()
     assert "holds code for gfx942" in read_bytes(tmp_path, bundle_of(entry_id, code)).fault
+    other_state = bundle_of("hipv4-amdgcn-amd-amdhsa--gfx942:xnack+", code)
+    assert "holds code for gfx942:xnack-" in read_bytes(tmp_path, other_state).fault
     empty = read_bytes(tmp_path, bundle_of(entry_id, b""))
     check = check_targets([empty], parse_targets(["gfx90a"]))
     assert (check.status, "holds no code object" in check.detail) == ("failed", True)
-
-
-def test_a_bundle_that_claims_terabytes_is_refused(tmp_path):
-    header = b"CCOB" + struct.pack("<HHQQQ", 3, 1, 40, 1 << 42, 0)
-    assert "the limit is" in read_bytes(tmp_path, header + bytes(8)).fault
-
-
-@pytest.mark.parametrize("name", ["fat.so", "bundle.co", "static.a"])
-def test_damage_is_a_fault_and_never_a_crash(built, tmp_path, name):
-    whole, dice = (built / name).read_bytes(), random.Random(name)
-    assert read_bytes(tmp_path, whole[: len(whole) // 2]).fault
-    faults = 0
-    for _ in range(100):
-        damaged = bytearray(whole)
-        for _ in range(8):
-            damaged[dice.choice((dice.randrange(8, 200), -dice.randrange(1, 2000)))] ^= 0xFF
-        faults += bool(read_bytes(tmp_path, damaged).fault)
-    assert faults
 
 
 @pytest.mark.parametrize(
@@ -136,9 +117,9 @@ def test_damage_is_a_fault_and_never_a_crash(built, tmp_path, name):
         ("fat.so", "gfx1100", "", "failed", "not gfx1100, in 2 of 2"),
         ("fat.so", f"{FAT} gfx942", "", "failed", "in 2 of 2"),
         ("mixed.so", "gfx1100", FAT, "passed", "in 2 bundles"),
-        ("thin.o bundle.co", "gfx1100", "", "failed", "bundle.co holds gfx942"),
-        ("loose.hsaco", "gfx942:xnack-", "", "passed", "1 loose code object"),
-        ("loose.hsaco", "gfx942", "", "failed", "hold gfx942:xnack-, not gfx942"),
+        ("thin.o bundle.co", "gfx1100", "", "failed", "bundle.co is for gfx942"),
+        ("loose.hsaco", "gfx942:xnack-", "", "passed", "1 loose file"),
+        ("loose.hsaco", "gfx942", "", "failed", "is for gfx942:xnack-, not gfx942"),
         ("cpu.so", "gfx90a", "", "not-run", "no device code"),
     ],
 )

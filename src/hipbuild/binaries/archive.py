@@ -1,0 +1,127 @@
+"""The members of a zip or tar file, one after the other and within the limits."""
+
+import errno
+import lzma
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+import zstandard
+
+from hipbuild.binaries import limits
+from hipbuild.binaries.window import MalformedError
+
+_ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_PACKED_TAR_MAGICS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", _ZSTD_MAGIC)
+_LONGEST_TAR_HEADER = 1 << 20
+_DAMAGE = (
+    *(EOFError, ValueError, OverflowError, RuntimeError, lzma.LZMAError, zlib.error),
+    *(tarfile.TarError, zipfile.BadZipFile, zstandard.ZstdError),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member:
+    name: str
+    size: int
+    is_executable: bool = False
+    open: Callable[[], IO[bytes] | None]
+    link: str | None = None
+    """Where a link leads, from its own folder."""
+
+
+def is_archive(path: Path) -> bool:
+    head = _head(path)
+    return head.startswith((*_ZIP_MAGICS, *_PACKED_TAR_MAGICS)) or head[257:262] == b"ustar"
+
+
+@contextmanager
+def members(path: Path) -> Iterator[Iterator[Member]]:
+    """Read each before taking the next. Damage that shows while reading is reported too."""
+    packed = path.stat().st_size
+    try:
+        with ExitStack() as stack:
+            if (head := _head(path)).startswith(_ZIP_MAGICS):
+                listed = _zip_members(stack.enter_context(zipfile.ZipFile(path)))
+                yield iter(list(_within_limits(listed, packed)))
+            else:
+                yield _within_limits(_tar_members(_open_tar(path, head, stack)), packed)
+    except (*_DAMAGE, OSError) as error:
+        # The decompressors' OSError has no number, and a damaged offset gives EINVAL.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
+        raise MalformedError(f"it is not a whole zip or tar file: {error}") from error
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(tarfile.BLOCKSIZE)
+
+
+def _within_limits(found: Iterator[Member], packed: int) -> Iterator[Member]:
+    total = 0
+    for count, member in enumerate(found, start=1):
+        if count > limits.MEMBERS:
+            raise MalformedError(f"it has more than {limits.MEMBERS} members, which is the limit")
+        total += member.size
+        limits.check_unpacked_size(f"with {member.name}, its content", total, packed=packed)
+        yield member
+
+
+def _zip_members(archive: zipfile.ZipFile) -> Iterator[Member]:
+    for entry in archive.infolist():
+        if not entry.filename.endswith("/"):
+            yield Member(
+                name=entry.filename,
+                size=entry.file_size,
+                is_executable=bool(entry.external_attr >> 16 & stat.S_IXUSR),
+                open=partial(archive.open, entry),
+            )
+
+
+class _BoundedHeader(tarfile.TarInfo):
+    """tarfile reads a long name or an extended header whole, whatever size it claims."""
+
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        if not self.isreg():
+            limits.check_size("a member's header", self.size, _LONGEST_TAR_HEADER)
+        return super()._proc_member(archive)  # type: ignore[misc,no-any-return]
+
+
+def _open_tar(path: Path, head: bytes, stack: ExitStack) -> tarfile.TarFile:
+    file: IO[bytes] = stack.enter_context(path.open("rb"))
+    is_zstd = head.startswith(_ZSTD_MAGIC)
+    if is_zstd:
+        reader = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+        file = stack.enter_context(reader)
+    return stack.enter_context(
+        tarfile.open(fileobj=file, mode="r|" if is_zstd else "r:*", tarinfo=_BoundedHeader)
+    )
+
+
+def _tar_members(archive: tarfile.TarFile) -> Iterator[Member]:
+    for entry in archive:
+        if entry.size < 0:
+            raise MalformedError(f"{entry.name} claims a size below zero")
+        name = entry.name.removeprefix("./")
+        if entry.isreg():
+            yield Member(
+                name=name,
+                size=entry.size,
+                is_executable=bool(entry.mode & stat.S_IXUSR),
+                open=partial(archive.extractfile, entry),
+            )
+        elif entry.issym() or entry.islnk():
+            up = "" if entry.issym() else "../" * name.count("/")
+            yield Member(name=name, size=0, open=lambda: None, link=up + entry.linkname)
+    # tarfile takes a cut or damaged header for the end. The true end is two blocks of zeros.
+    if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise MalformedError("it is cut short, or a member's header is damaged")

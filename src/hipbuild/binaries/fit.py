@@ -1,0 +1,80 @@
+"""Will this run on my GPU?"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from hipbuild.binaries.binary import Binary
+from hipbuild.binaries.bundle import SPIRV
+from hipbuild.gfx import Target, code_for, modes_of, names_of, sibling_of
+from hipbuild.wording import listed
+
+Answer = Literal["yes", "depends", "unknown", "partly", "no"]
+
+_WORST_FIRST: tuple[Answer, ...] = ("no", "partly", "unknown", "depends", "yes")
+
+
+class Fit(msgspec.Struct, frozen=True):
+    """Whether there is code for a GPU. `depends` and `unknown` say on what, in `reason`."""
+
+    gpu: str
+    runs: Answer
+    reason: str
+
+    @property
+    def lacks_code(self) -> bool:
+        return self.runs in ("no", "partly")
+
+
+def fit_of_file(binary: Binary, gpu: Target) -> Fit:
+    if binary.fault:
+        return Fit(str(gpu), "unknown", f"it cannot be read: {binary.fault}")
+    if binary.has_external_code:
+        return Fit(str(gpu), "unknown", "its device code is external, in kpack files")
+    return _fit([bundle.targets for bundle in binary.bundles if bundle.targets], gpu)
+
+
+def fit_of_all(binaries: Sequence[Binary], gpu: Target) -> Fit:
+    """Each library needs code for the GPU. Of loose files, which come per target, one will do."""
+    linked = [b for b in binaries if b.fault or (b.has_device_code and not b.is_loose)]
+    fits = {binary.name: fit_of_file(binary, gpu) for binary in linked}
+    if loose := {target for b in binaries if b.is_loose for target in b.targets}:
+        fits["the loose code"] = _fit([loose], gpu)
+    if not fits:
+        return _fit([], gpu)
+    worst = min((fit.runs for fit in fits.values()), key=_WORST_FIRST.index)
+    names = [name for name, fit in fits.items() if fit.runs == worst]
+    reason = fits[names[0]].reason
+    if len(names) == len(fits):
+        return Fit(str(gpu), worst, reason)
+    if worst == "no":
+        return Fit(str(gpu), "partly", f"there is no code for it in {listed(names)}")
+    return Fit(str(gpu), worst, f"{listed(names)}: {reason}")
+
+
+def _fit(bundles: list[set[Target]], gpu: Target) -> Fit:
+    """The runtime chooses in each bundle by itself, so each must have something."""
+
+    def lacking(mode: Target) -> int:
+        return sum(not (SPIRV in held or code_for(mode, held)) for held in bundles)
+
+    if not bundles:
+        return Fit(str(gpu), "no", "there is no device code")
+    modes = modes_of(gpu)
+    served = [mode for mode in modes if not lacking(mode)]
+    used = {next(iter(code_for(mode, held)), SPIRV) for mode in served for held in bundles}
+    if SPIRV in used:
+        return Fit(str(gpu), "depends", "it is SPIR-V, which the runtime must compile for the GPU")
+    if served == modes:
+        return Fit(str(gpu), "yes", f"it has code for {names_of(used)}")
+    if served:
+        return Fit(str(gpu), "depends", f"its code is only for a GPU set to {names_of(used)}")
+    if (fewest := min(map(lacking, modes))) < len(bundles):
+        return Fit(
+            str(gpu), "partly", f"there is no code for it in {fewest} of {len(bundles)} bundles"
+        )
+    reason = f"its code is for {names_of(set().union(*bundles))}"
+    if (sibling := sibling_of(gpu)) and not lacking(sibling.target):
+        reason += f"; with {sibling.setting} the GPU passes for {sibling.target}"
+    return Fit(str(gpu), "no", reason)

@@ -1,0 +1,164 @@
+"""What is in anyone's wheel, archive, ELF file, code object or folder."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from hipbuild.binaries.archive import is_archive
+from hipbuild.binaries.binary import Binary, read_binary
+from hipbuild.binaries.fit import Fit, fit_of_all, fit_of_file
+from hipbuild.binaries.needs import needs_of
+from hipbuild.binaries.scan import files_in, scan_archive
+from hipbuild.binaries.window import MalformedError
+from hipbuild.errors import CheckError, HipbuildError, InputError
+from hipbuild.gfx import Target, may_run
+from hipbuild.wording import listed
+
+_ARTIFACT_SUFFIXES = (".whl", ".tar.zst")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class InspectedKernel:
+    name: str
+    target: str
+    vgprs: int
+    agprs: int
+    sgprs: int
+    vgpr_spills: int
+    sgpr_spills: int
+    lds_bytes: int
+    scratch_bytes: int
+    wavefront_size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectedFile:
+    path: str
+    """Inside an archive or folder, the name there."""
+    container: str | None
+    targets: tuple[str, ...]
+    external: bool
+    bundles: int
+    compressed_bundles: int
+    code_object_versions: tuple[int, ...]
+    kernel_counts: dict[str, int]
+    rocm_libraries: tuple[str, ...]
+    glibc: str | None
+    glibcxx: str | None
+    fits: tuple[Fit, ...]
+    kernels: tuple[InspectedKernel, ...]
+    fault: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    path: str
+    files: tuple[InspectedFile, ...]
+    fits: tuple[Fit, ...]
+
+
+def inspect_path(path: Path, gpus: Sequence[Target], *, with_kernels: bool) -> Inspection:
+    described, slim = [], []
+    for container, binary in _binaries_at(path):
+        described.append(_describe(binary, container, gpus, with_kernels))
+        slim.append(binary.without_kernels())
+    fits = tuple(fit_of_all(slim, gpu) for gpu in gpus)
+    return Inspection(path=str(path), files=tuple(described), fits=fits)
+
+
+def errors_of(inspection: Inspection) -> Iterator[HipbuildError]:
+    if damaged := [file for file in inspection.files if file.fault]:
+        names = listed(file.path for file in damaged)
+        yield unreadable(f"in {inspection.path}, {names}", damaged[0].fault)
+    for fit in inspection.fits:
+        if fit.lacks_code:
+            yield CheckError(
+                "no-code-for-gpu",
+                f"{inspection.path} is not fit for {fit.gpu}: {fit.reason}",
+                hint=f"build it for that GPU: hipbuild wheel RECIPE --arch {fit.gpu}",
+            )
+
+
+def check_can_be_opened(path: Path) -> None:
+    if not (os.path.isdir(path) or os.path.isfile(path)):  # noqa: PTH112, PTH113 (they never raise)
+        raise InputError(
+            "bad-path",
+            f"there is no file or folder {path}",
+            hint="name a wheel, an archive, a library, a program, a code object or a folder",
+        )
+
+
+def unreadable(name: object, cause: object) -> InputError:
+    return InputError(
+        "unreadable-file",
+        f"{name} cannot be read: {cause}",
+        hint="get or build it again; docs/inspect.md lists the formats and their limits",
+    )
+
+
+def of_unknown_kind(path: Path) -> InputError:
+    return unreadable(path, "it is no zip or tar archive, ELF file, bundle or code object")
+
+
+def _binaries_at(path: Path) -> Iterator[tuple[Path | None, Binary]]:
+    check_can_be_opened(path)
+    if path.is_dir():
+        for file in files_in(path):
+            yield from _binaries_in_folder(path, file)
+    elif binary := read_binary(path, str(path)):
+        if binary.fault:
+            raise unreadable(path, binary.fault)
+        yield None, binary
+    elif is_archive(path):
+        try:
+            yield from ((path, member) for member in scan_archive(path))
+        except MalformedError as error:
+            raise unreadable(path, error) from error
+    else:
+        raise of_unknown_kind(path)
+
+
+def _binaries_in_folder(folder: Path, file: Path) -> Iterator[tuple[Path, Binary]]:
+    """One file that cannot be read does not hide the others."""
+    name = str(file.relative_to(folder))
+    try:
+        if name.endswith(_ARTIFACT_SUFFIXES):
+            yield from ((file, member) for member in scan_archive(file))
+        elif binary := read_binary(file, name):
+            yield folder, binary
+    except (MalformedError, PermissionError) as error:
+        yield folder, Binary(name=name, fault=getattr(error, "strerror", str(error)))
+
+
+def _describe(
+    binary: Binary, container: Path | None, gpus: Sequence[Target], with_kernels: bool
+) -> InspectedFile:
+    needs = needs_of([binary])
+    counts = dict.fromkeys(sorted(map(str, binary.targets)), 0)
+    for code in binary.code_objects:
+        counts[str(code.target)] += len(code.kernels)
+    kernels = (
+        InspectedKernel(target=str(code.target), **msgspec.structs.asdict(kernel))
+        for code in binary.code_objects
+        if with_kernels and (not gpus or any(may_run(code.target, gpu) for gpu in gpus))
+        for kernel in code.kernels
+    )
+    return InspectedFile(
+        path=binary.name,
+        container=str(container) if container else None,
+        targets=tuple(counts),
+        external=binary.has_external_code,
+        bundles=len(binary.bundles),
+        compressed_bundles=sum(bundle.is_compressed for bundle in binary.bundles),
+        code_object_versions=tuple(sorted({c.version for c in binary.code_objects if c.version})),
+        kernel_counts=counts,
+        rocm_libraries=tuple(needs.of("rocm")),
+        glibc=needs.glibc,
+        glibcxx=needs.glibcxx,
+        fits=tuple(fit_of_file(binary, gpu) for gpu in gpus),
+        kernels=tuple(kernels),
+        fault=binary.fault,
+    )

@@ -1,0 +1,56 @@
+"""What binaries need from the machine that runs them."""
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal
+
+import msgspec
+
+from hipbuild.binaries.binary import Binary
+from hipbuild.documents import parse_toml
+
+Family = Literal["rocm", "torch", "other-gpus"]
+
+
+class Needs(msgspec.Struct, frozen=True, kw_only=True):
+    libraries: tuple[str, ...] = ()
+    glibc: str | None = None
+    glibcxx: str | None = None
+
+    def of(self, family: Family) -> list[str]:
+        return [name for name in self.libraries if belongs_to(family, name)]
+
+    @property
+    def hip_majors(self) -> set[int]:
+        known = (_table()["hip-major"].get(name) for name in self.libraries)
+        own = (re.match(r"libamdhip64\.so\.(\d+)", name) for name in self.libraries)
+        return {*filter(None, known), *(int(match[1]) for match in own if match)}
+
+
+def needs_of(binaries: Sequence[Binary]) -> Needs:
+    linkages = [binary.linkage for binary in binaries if binary.linkage]
+    own = {PurePosixPath(binary.name).name for binary in binaries}
+    own |= {linkage.soname for linkage in linkages if linkage.soname}
+    versions = {name for linkage in linkages for name in linkage.symbol_versions}
+    return Needs(
+        libraries=tuple(sorted({name for linkage in linkages for name in linkage.needed} - own)),
+        glibc=highest_version("GLIBC", versions),
+        glibcxx=highest_version("GLIBCXX", versions),
+    )
+
+
+def highest_version(library: str, symbol_versions: Iterable[str]) -> str | None:
+    pattern = re.compile(rf"{library}_(\d{{1,9}}(?:\.\d{{1,9}})*)", re.ASCII)
+    numbers = (match[1] for match in map(pattern.fullmatch, symbol_versions) if match)
+    return max(numbers, key=lambda number: [*map(int, number.split("."))], default=None)
+
+
+def belongs_to(family: Family, soname: str) -> bool:
+    return soname.removeprefix("lib").partition(".so")[0] in _table()[family]
+
+
+@functools.cache
+def _table() -> dict[str, Any]:
+    return parse_toml(Path(__file__).with_name("libraries.toml").read_text(encoding="utf-8"))

@@ -1,0 +1,141 @@
+"""Do an artifact's libraries and symbols resolve, and does it load? The real loader is asked."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hipbuild.binaries import Linkage, belongs_to, read_linkage
+from hipbuild.checks.consumer import Consumer
+from hipbuild.checks.machine import Machine
+from hipbuild.checks.result import Check, verdict
+from hipbuild.checks.subject import Subject
+from hipbuild.toolchain import Runtime
+from hipbuild.wording import counted, listed
+
+# What `ldd -r` sets. The loader then binds every symbol, and runs none of the file's code.
+_TRACE = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_WARN": "1", "LD_BIND_NOW": "1", "LC_ALL": "C"}
+_MISSING = re.compile(r"^\s*(\S+) => not found", re.MULTILINE)
+_UNDEFINED = re.compile(r"^undefined symbol: ([^\s,]+).*\t\((.*)\)$", re.MULTILINE)
+_VERSION = re.compile(r"(?<!weak) version `(.+)' not found \(required by (.*)\)$", re.MULTILINE)
+_FROM_PYTHON = re.compile(r"_?Py")
+_OF_THE_HOST = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_")
+_NO_RUNTIME = Runtime(title="", folders=(), is_consumers=False)
+
+
+@dataclass
+class _Findings:
+    root: Path
+    own: list[str] = field(default_factory=list)
+    """Faults of the artifact."""
+    below: list[str] = field(default_factory=list)
+    """Faults of the libraries that it needs."""
+    absent: list[str] = field(default_factory=list)
+    """What the consumer must supply, and does not. Other checks judge that."""
+
+    def add(self, culprit: str, fault: str) -> None:
+        if Path(culprit).is_relative_to(self.root):
+            self.own.append(f"{os.path.relpath(culprit, self.root)} {fault}")
+        else:
+            self.below.append(f"{Path(culprit).name} {fault}")
+
+    def add_version(self, culprit: str, version: str) -> None:
+        if _OF_THE_HOST.match(version):
+            self.absent.append(f"{Path(culprit).name} needs {version}")
+        else:
+            self.add(culprit, f"needs the version {version}, which its library lacks")
+
+
+@dataclass(frozen=True)
+class Loading:
+    subject: Subject
+    consumer: Consumer
+    machine: Machine
+
+    def check_libraries(self) -> Check:
+        if not self.subject.linked:
+            return Check("libraries", "not-run", "there is no dynamically linked file")
+        python = read_linkage(self.machine.python)
+        if not (python and python.interpreter):
+            return Check("libraries", "not-run", "this Python names no loader")
+        found = _Findings(self.subject.root)
+        for binary in self.subject.linked:
+            assert binary.linkage
+            if binary.linkage.cpu == python.cpu:
+                self._trace(binary.name, binary.linkage, python.interpreter, found)
+            else:
+                found.absent.append(f"{binary.name} is for another CPU ({binary.linkage.cpu})")
+        runtime = self.consumer.loads_under
+        stands_in = self.consumer.is_builder or (runtime and not runtime.is_consumers)
+        faults = found.own + ([] if stands_in or found.absent else found.below)
+        if not faults and (obstacles := found.absent or found.below):
+            reason = listed(dict.fromkeys(obstacles), "; ")
+            return Check("libraries", "not-run", f"{reason}{self._under}")
+        files = counted(len(self.subject.linked), "file")
+        passed = f"all libraries and symbols of {files} resolve{self._under}"
+        return verdict("libraries", list(dict.fromkeys(faults)), passed)
+
+    def check_load(self) -> Check:
+        python, wheel = self.consumer.python, self.subject.wheel
+        if wheel and not wheel.suits(python):
+            return Check("load", "not-run", "the wheel is not for this Python")
+        names = [b.name for b in self.subject.linked if b.linkage and not b.linkage.interpreter]
+        if not names:
+            return Check("load", "not-run", "there is no shared library")
+        paths = {str(self.subject.root / name): name for name in names}
+        loader, variables = self._launch()
+        ran = self.machine.run(
+            [*loader, *self.machine.script("load_libraries.py"), *paths], variables
+        )
+        if ran.status == "passed" and ran.detail == "all loaded":
+            loaded = counted(len(names), "library", "libraries")
+            return Check("load", "passed", f"{loaded} loaded{self._under}")
+        reached = [paths[line] for line in ran.stdout.splitlines() if line in paths]
+        cause = ran.detail if ran.status == "failed" else "it ended the process"
+        cause = cause.replace(f"{self.subject.root}/", "")
+        if not reached:
+            return Check("load", "not-run", f"Python does not start{self._under}: {cause}")
+        cause = cause.removesuffix(f": {reached[-1]}")
+        return Check("load", "failed", f"{reached[-1]} does not load{self._under}: {cause}")
+
+    @property
+    def _under(self) -> str:
+        runtime = self.consumer.loads_under
+        return f", under {runtime}" if runtime else ""
+
+    def _launch(self) -> tuple[list[str], dict[str, str]]:
+        torch, needs = self.consumer.python.torch, self.subject.needs
+        more = [torch.folder / "lib"] if torch and needs.of("torch") else []
+        runtime = self.consumer.loads_under or _NO_RUNTIME
+        return runtime.launch(self.machine.variables, needs.of("rocm"), more)
+
+    def _trace(self, name: str, linkage: Linkage, system_loader: str, found: _Findings) -> None:
+        loader, variables = self._launch()
+        command = [*(loader or [system_loader]), str(self.subject.root / name)]
+        ran = self.machine.run(command, variables | _TRACE)
+        output = f"{ran.stdout}\n{ran.stderr}"
+        missing, versions = _MISSING.findall(output), _VERSION.findall(output)
+        for library in missing:
+            if self._is_the_consumers_to_supply(library):
+                found.absent.append(f"there is no {library}")
+            elif library in linkage.needed:
+                found.own.append(f"{name} needs {library}, which is not found")
+            else:
+                found.below.append(
+                    f"a library that {name} loads needs {library}, which is not found"
+                )
+        for version, culprit in versions:
+            found.add_version(culprit, version)
+        if missing or versions:
+            return  # Undefined symbols follow from these.
+        for symbol, culprit in _UNDEFINED.findall(output):
+            if not _FROM_PYTHON.match(symbol):
+                found.add(culprit, f"needs the symbol {symbol}, which no library has")
+        if ran.status != "passed":
+            found.own.append(f"the loader refuses {name}: {ran.detail}")
+
+    def _is_the_consumers_to_supply(self, library: str) -> bool:
+        runtime, torch = self.consumer.loads_under, self.consumer.python.torch
+        if belongs_to("torch", library):
+            return not (torch and os.access(torch.folder / "lib" / library, os.F_OK))
+        return belongs_to("rocm", library) and not (runtime and runtime.locate(library))

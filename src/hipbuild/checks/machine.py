@@ -1,0 +1,181 @@
+"""The machine that runs a check's programs: this one, or the one behind a runner."""
+
+import json
+import re
+import shlex
+import shutil
+import signal
+import tempfile
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from hipbuild import events, process
+from hipbuild.checks.result import Status
+from hipbuild.errors import MissingError
+from hipbuild.toolchain import Runtime
+
+Message = TypeVar("Message", bound="_Numbered")
+
+_MARK = "hipbuild-agent:"
+_NOT_RUN = 77
+_SPARE_SECONDS = 30
+_WIDEST_CAUSE = 500
+_OUT_OF_MEMORY = re.compile(r"out ?of ?memory|MemoryError|bad_alloc|No space left", re.IGNORECASE)
+# Sent by the kernel when memory runs out, by a scheduler, or by a person.
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXCPU)
+
+
+class LostMachineError(MissingError):
+    def __init__(self, message: str) -> None:
+        hint = "see that the runner passes standard input on, and reaches the cache and --python"
+        super().__init__("lost-machine", message, hint=hint)
+
+
+class _Numbered(msgspec.Struct):
+    number: int
+
+
+class _Greeting(_Numbered):
+    machine: str
+    variables: dict[str, str]
+    gpu_is_barred: bool
+
+
+class _Reply(_Numbered):
+    status: int | None
+    stdout: str
+    stderr: str
+
+
+@dataclass(frozen=True)
+class Ran:
+    """A program exits with 0 for passed and 77 for not-run. Its last line says more."""
+
+    exit_status: int | None
+    stdout: str
+    stderr: str
+    seconds: int
+
+    @property
+    def status(self) -> Status:
+        if self.exit_status == _NOT_RUN:
+            return "not-run"
+        return "passed" if self.exit_status == 0 else "failed"
+
+    @property
+    def detail(self) -> str:
+        out, err = (_last_line(text) for text in (self.stdout, self.stderr))
+        if self.status != "failed":
+            return out or err or f"exit status {self.exit_status}"
+        if self.exit_status is None:
+            ending = f"it hung, and was stopped after {self.seconds} s (the setting check-timeout)"
+        elif self.exit_status < 0:
+            ending = f"it crashed ({signal.strsignal(-self.exit_status)})"
+        else:
+            return err or out or f"exit status {self.exit_status}"
+        return f"{ending}: {err or out}".removesuffix(": ")
+
+    @property
+    def was_disturbed(self) -> bool:
+        """It failed for a reason that lies with the machine."""
+        killed = -(self.exit_status or 0) in _FROM_OUTSIDE
+        return self.status == "failed" and (killed or bool(_OUT_OF_MEMORY.search(self.detail)))
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2].strip()[:_WIDEST_CAUSE]
+
+
+class Machine:
+    def __init__(
+        self, talk: process.Conversation, title: str, python: Path, folder: Path, seconds: int
+    ) -> None:
+        self.python, self.folder = python, folder
+        self._talk, self._title, self._seconds = talk, title, seconds
+        self._number = 0
+        self._chatter: deque[str] = deque(maxlen=3)
+        greeting = self._hear(_Greeting, seconds=None)
+        self.name, self.variables = greeting.machine, greeting.variables
+        self.gpu_is_barred = greeting.gpu_is_barred
+
+    def script(self, name: str) -> list[str | Path]:
+        return [self.python, self.folder / "remote" / name]
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    def python_path(self, first: Path) -> dict[str, str]:
+        path = filter(None, (str(first), self.variables.get("PYTHONPATH")))
+        return {"PYTHONPATH": ":".join(path), "PYTHONDONTWRITEBYTECODE": "1"}
+
+    def run(
+        self,
+        command: process.Command,
+        variables: Mapping[str, str] | None = None,
+        *,
+        under: Runtime | None = None,
+        needed: Sequence[str] = (),
+        folder: Path | None = None,
+    ) -> Ran:
+        loader, for_runtime = under.launch(self.variables, needed) if under else ([], {})
+        self._number += 1
+        request = {
+            "number": self._number,
+            "command": [str(word) for word in (*loader, *command)],
+            "variables": {**for_runtime, **(variables or {})},
+            "folder": str(folder or self.folder),
+            "seconds": self._seconds,
+        }
+        self._talk.say(json.dumps(request))
+        reply = self._hear(_Reply, seconds=self._seconds + _SPARE_SECONDS)
+        return Ran(reply.status, reply.stdout, reply.stderr, self._seconds)
+
+    def _hear(self, kind: type[Message], *, seconds: int | None) -> Message:
+        """A runner may label the lines, add its own, or start several agents that all answer."""
+        line = ""
+        try:
+            for piece in self._talk.hear(seconds):
+                if not (line := line + piece).endswith("\n"):
+                    continue
+                text, mark, message = line.partition(_MARK)
+                line = ""
+                if mark:
+                    with suppress(ValueError, msgspec.ValidationError):
+                        if (
+                            answer := msgspec.convert(json.loads(message), kind)
+                        ).number == self._number:
+                            return answer
+                elif text.strip():
+                    self._chatter.append(text.strip()[:_WIDEST_CAUSE])
+                    if not self._number:
+                        events.note(text.strip())
+        except TimeoutError:
+            raise LostMachineError(f"{self._title} stopped answering") from None
+        said = "; ".join(filter(None, (*self._chatter, line.strip()[:_WIDEST_CAUSE])))
+        ending = f"{self._title} ended early, with status {self._talk.end()}: {said}"
+        raise LostMachineError(ending.removesuffix(": "))
+
+
+@contextmanager
+def connect(
+    python: Path, scratch: Path, *, seconds: int, runner: Sequence[str] = ()
+) -> Iterator[Machine]:
+    """The scripts are copied, since a node may see the cache and not hipbuild itself."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    shutil.copytree(Path(__file__).with_name("remote"), folder / "remote")
+    title = f"the runner `{shlex.join(runner)}`" if runner else str(python)
+    with ExitStack() as stack:
+        try:
+            command = [*runner, str(python), str(folder / "remote/agent.py")]
+            talk = stack.enter_context(process.conversation(command))
+        except MissingError as error:
+            raise LostMachineError(error.message) from error
+        with events.task(f"waiting for {title}") if runner else nullcontext():
+            machine = Machine(talk, title, python, folder, seconds)
+        yield machine

@@ -1,0 +1,127 @@
+"""Find the GPUs of a machine, and run the probe on them."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from hipbuild.binaries import SPIRV
+from hipbuild.checks.machine import Machine, Ran
+from hipbuild.checks.result import Check
+from hipbuild.checks.rocblas import ROCBLAS, rocblas_processors
+from hipbuild.gfx import OVERRIDE_VARIABLE, Target, code_for, sibling_of
+from hipbuild.toolchain import Runtime
+
+T = TypeVar("T")
+
+PROBE, GEMM = "gpu-probe", "gpu-gemm"
+
+
+class Gpu(msgspec.Struct, frozen=True, kw_only=True):
+    index: int
+    name: str
+    target: str
+    pci: str
+    compute_units: int
+    wavefront_size: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class BuiltProbe:
+    folder: Path
+    needed: tuple[str, ...]
+
+
+ProvideProbe = Callable[[Sequence[Target], Runtime, Path], BuiltProbe]
+"""Build it for these targets and this runtime, and unpack it into the folder."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seat:
+    """A GPU, and the target that is tried on it."""
+
+    index: int
+    gpu: Target
+    """As the runtime sees it, and so after an override."""
+    target: Target
+    override: str | None
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {OVERRIDE_VARIABLE: self.override} if self.override else {}
+
+    def __str__(self) -> str:
+        return f"GPU {self.index}" + f" with {OVERRIDE_VARIABLE}={self.override}" * bool(
+            self.override
+        )
+
+
+class Survey(msgspec.Struct, frozen=True):
+    hip: tuple[int, int]
+    targets: list[str]
+
+
+def survey_gpus(machine: Machine, runtime: Runtime) -> tuple[Survey | None, Ran]:
+    ran = machine.run([*machine.script("list_gpus.py"), str(runtime.hip_library)], under=runtime)
+    return _printed(ran, Survey) if ran.status == "passed" else None, ran
+
+
+def seats_for(gpus: Sequence[Target], targets: Collection[Target], machine: Machine) -> list[Seat]:
+    """With no `targets`, every GPU has a seat. One that has no code may pass for its sibling."""
+    override = machine.variables.get(OVERRIDE_VARIABLE) or None
+    seats = []
+    for index, gpu in enumerate(gpus):
+        sibling = None if override else sibling_of(gpu)
+        if code := code_for(gpu, targets):
+            seats.append(Seat(index=index, gpu=gpu, target=code[0], override=override))
+        elif not targets or SPIRV in targets:
+            target = SPIRV if targets else Target(gpu.processor)
+            seats.append(Seat(index=index, gpu=gpu, target=target, override=override))
+        elif sibling and (code := code_for(sibling.target, targets)):
+            seat = Seat(index=index, gpu=sibling.target, target=code[0], override=sibling.version)
+            seats.append(seat)
+    return seats
+
+
+@dataclass(frozen=True)
+class Probe:
+    built: BuiltProbe
+    machine: Machine
+    runtime: Runtime
+
+    def self_test(self, seat: Seat) -> tuple[Check, Gpu | None]:
+        ran = self.run("self-test", seat)
+        gpu = _printed(ran, Gpu)
+        properties = gpu and (
+            f"{gpu.name}, {gpu.target}, {gpu.compute_units} compute units, "
+            f"wavefront {gpu.wavefront_size}, {gpu.memory_bytes / 2**30:.0f} GiB: "
+        )
+        return Check(PROBE, ran.status, f"{properties or ''}{ran.detail}", str(seat.target)), gpu
+
+    def gemm(self, seat: Seat) -> Check:
+        library, served = self.runtime.find(ROCBLAS), rocblas_processors(self.runtime)
+        if not library or (served and seat.gpu.processor not in served):
+            lack = f"no rocBLAS kernels for {seat.gpu.processor}" if library else "no rocBLAS"
+            return Check(GEMM, "not-run", f"there is {lack} in {self.runtime}", str(seat.target))
+        ran = self.run("gemm", seat, library)
+        return Check(GEMM, ran.status, ran.detail, str(seat.target))
+
+    def run(self, step: str, seat: Seat, *arguments: Path) -> Ran:
+        return self.machine.run(
+            [self.machine.python, "-m", "hip_probe", step, str(seat.index), *arguments],
+            seat.variables | self.machine.python_path(self.built.folder),
+            under=self.runtime,
+            needed=self.built.needed,
+        )
+
+
+def _printed(ran: Ran, kind: type[T]) -> T | None:
+    """The runtime may log to the same output."""
+    for line in ran.stdout.splitlines():
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(line, type=kind)
+    return None

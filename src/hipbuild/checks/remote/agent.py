@@ -1,0 +1,77 @@
+"""Runs programs for hipbuild on the machine with the GPU, each under a time limit.
+
+It reads one JSON request a line, and answers each. So one Slurm allocation serves all checks, and
+time in the queue counts against none. Like its neighbours, it runs in the user's Python, from 3.9
+on, and needs only the standard library.
+"""
+
+import contextlib
+import json
+import os
+import platform
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from typing import IO, Any
+
+MARK = "hipbuild-agent:"
+REPORTED = (
+    *("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"),
+    *("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"),
+)
+KEPT_BYTES = 1 << 20
+
+
+def answer(**fields: object) -> None:
+    sys.stdout.write(f"\n{MARK}{json.dumps(fields)}\n")
+    sys.stdout.flush()
+
+
+def end_of(output: IO[bytes]) -> str:
+    output.seek(max(0, output.seek(0, os.SEEK_END) - KEPT_BYTES))
+    return output.read().decode(errors="replace")
+
+
+def run(request: "dict[str, Any]", stdout: IO[bytes], stderr: IO[bytes]) -> "int | None":
+    """None if the time is up. One stuck in the driver cannot be killed, so none is awaited."""
+    child = subprocess.Popen(
+        request["command"],
+        cwd=request["folder"],
+        env={**os.environ, **request["variables"]},
+        stdin=subprocess.DEVNULL,
+        stdout=stdout,
+        stderr=stderr,
+        start_new_session=True,
+    )
+    deadline = time.monotonic() + request["seconds"]
+    try:
+        while child.poll() is None and time.monotonic() < deadline:
+            if select.select([sys.stdin], [], [], 0.005)[0]:
+                sys.exit("hipbuild has gone")
+        return child.returncode
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+
+
+def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit("stopped by a signal"))
+    answer(
+        number=0,
+        machine=platform.node(),
+        variables={name: os.environ[name] for name in REPORTED if name in os.environ},
+        gpu_is_barred=os.access("/dev/kfd", os.F_OK) and not os.access("/dev/kfd", os.W_OK),
+    )
+    for request in map(json.loads, sys.stdin):
+        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+            status = run(request, stdout, stderr)
+            texts = {"stdout": end_of(stdout), "stderr": end_of(stderr)}
+        answer(number=request["number"], status=status, **texts)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""Print a HIP runtime's version and its GPUs' targets. Unlike the probe, this needs no compiler."""
+
+import ctypes
+import json
+import re
+import sys
+
+NOT_RUN = 77
+LARGER_THAN_ANY_PROPERTIES = 1 << 14
+NAME_SIZE = 256
+
+
+def give_up(reason: object) -> None:
+    print(reason)
+    sys.exit(NOT_RUN)
+
+
+def target_of(hip: ctypes.CDLL, index: int) -> str:
+    """The structure differs between releases. After the name, only the target reads like one."""
+    ask = getattr(hip, "hipGetDevicePropertiesR0600", None) or hip.hipGetDeviceProperties
+    properties = ctypes.create_string_buffer(LARGER_THAN_ANY_PROPERTIES)
+    status = ask(properties, index)
+    if status or not (target := re.search(rb"gfx\d[\w:+-]+", properties.raw[NAME_SIZE:])):
+        sys.exit(f"HIP cannot describe GPU {index} (error {status})")
+    return target[0].decode()
+
+
+def main(library: str) -> None:
+    try:
+        hip = ctypes.CDLL(library)
+    except OSError as error:
+        give_up(error)
+    count, version = ctypes.c_int(), ctypes.c_int()
+    if status := hip.hipGetDeviceCount(ctypes.byref(count)):
+        hip.hipGetErrorString.restype = ctypes.c_char_p
+        give_up(hip.hipGetErrorString(status).decode())
+    if not count.value:
+        give_up("the runtime counts none")
+    hip.hipRuntimeGetVersion(ctypes.byref(version))
+    targets = [target_of(hip, index) for index in range(count.value)]
+    print(json.dumps({"hip": divmod(version.value // 10**5, 100), "targets": targets}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

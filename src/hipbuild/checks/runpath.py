@@ -1,0 +1,31 @@
+"""Where do an artifact's files look for libraries?"""
+
+import re
+from collections.abc import Collection, Sequence
+
+from hipbuild.binaries import Binary
+from hipbuild.checks.result import Check, verdict
+from hipbuild.wording import counted
+
+_USUAL_FOLDER = re.compile(r"(/opt/rocm[-\d.]*|/usr|/usr/local)(/core[-\d.]*)?/lib(64)?(/.*)?")
+
+
+def check_runpath(
+    binaries: Sequence[Binary], runtime_paths: Collection[str], *, allow_usual: bool = False
+) -> Check:
+    """With `allow_usual`, as for a wheel built elsewhere, ROCm's and the system's folders pass."""
+    linked = {binary.name: binary.linkage for binary in binaries if binary.linkage}
+    if not linked:
+        return Check("runpath", "not-run", "there is no dynamically linked file")
+    faults = [
+        f"{name} looks in {entry or 'the current folder (an empty entry)'}"
+        for name, linkage in linked.items()
+        for entry in (*linkage.search_path, *(needed for needed in linkage.needed if "/" in needed))
+        if entry not in runtime_paths
+        and not entry.startswith(("$ORIGIN", "${ORIGIN}"))
+        and not (allow_usual and _USUAL_FOLDER.fullmatch(entry))
+    ]
+    allowed = "the usual folders" if allow_usual else "runtime-paths"
+    return verdict(
+        "runpath", faults, f"only $ORIGIN and {allowed}, in {counted(len(linked), 'file')}"
+    )

@@ -1,0 +1,135 @@
+"""Does a wheel agree with itself? Installers fail, or reinstall for ever, where it does not."""
+
+import base64
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from email.message import Message
+from email.parser import BytesHeaderParser
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.tags import Tag, parse_tag
+from packaging.utils import canonicalize_name, canonicalize_version, parse_wheel_filename
+from packaging.version import Version
+
+from hipbuild import files
+from hipbuild.binaries import Binary, needs_of
+from hipbuild.checks.result import Check, verdict
+from hipbuild.interpreter import Interpreter
+
+_OLD_MANYLINUX = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wheel:
+    name: str = ""
+    version: Version | None = None
+    tags: frozenset[Tag] = frozenset()
+    requirements: tuple[Requirement, ...] = ()
+    faults: tuple[str, ...] = ()
+
+    def suits(self, python: Interpreter) -> bool:
+        return any(python.can_install(str(tag)) for tag in self.tags)
+
+
+def read_wheel(file_name: str, tree: Path) -> Wheel:
+    """`tree` is the wheel as it was unpacked."""
+    try:
+        name, version, _, tags = parse_wheel_filename(file_name)
+    except ValueError:
+        return Wheel(faults=(f"{file_name} is not a wheel's name",))
+    infos = list(tree.glob("*.dist-info"))
+    parts = ("METADATA", "WHEEL", "RECORD")
+    if len(infos) != 1 or not all((infos[0] / part).is_file() for part in parts):
+        fault = "it needs one .dist-info folder, with METADATA, WHEEL and RECORD"
+        return Wheel(name=name, version=version, tags=tags, faults=(fault,))
+    info = infos[0]
+    metadata, wheel = (_headers(info / part) for part in parts[:2])
+    faults = []
+    stated = {
+        "METADATA": (str(metadata["Name"]), str(metadata["Version"])),
+        "the .dist-info folder": info.stem.rpartition("-")[::2],
+    }
+    for place, (its_name, its_version) in stated.items():
+        if (canonicalize_name(its_name), canonicalize_version(its_version.strip())) != (
+            name,
+            canonicalize_version(version),
+        ):
+            faults.append(f"{place} says {its_name} {its_version}, the file name {name} {version}")
+    its_tags = [str(tag).strip() for tag in wheel.get_all("Tag", [])]
+    if {tag for text in its_tags if text.count("-") == 2 for tag in parse_tag(text)} != tags:
+        faults.append(f"the tags in WHEEL ({', '.join(its_tags)}) are not the file name's")
+    return Wheel(
+        name=name,
+        version=version,
+        tags=tags,
+        requirements=tuple(_requirements(metadata)),
+        faults=(*faults, *_record_faults(tree, info / "RECORD")),
+    )
+
+
+def check_wheel(wheel: Wheel, binaries: Sequence[Binary]) -> Check:
+    faults = [*wheel.faults, *_tag_faults(wheel.tags, binaries)]
+    return verdict("wheel", faults, "RECORD, tags and version agree")
+
+
+def _headers(path: Path) -> Message:
+    with path.open("rb") as file:
+        return BytesHeaderParser().parse(file)
+
+
+def _requirements(metadata: Message) -> Iterator[Requirement]:
+    for text in metadata.get_all("Requires-Dist", []):
+        with suppress(InvalidRequirement):
+            if not (requirement := Requirement(str(text))).marker:
+                yield requirement
+
+
+def _record_faults(tree: Path, record: Path) -> Iterator[str]:
+    try:
+        with record.open(encoding="utf-8", errors="replace", newline="") as file:
+            rows = {row[0]: (*row[1:], "", "")[:2] for row in csv.reader(file) if row}
+    except csv.Error as error:
+        yield f"RECORD cannot be read: {error}"
+        return
+    own = str(record.relative_to(tree))
+    present = {str(path.relative_to(tree)) for path in tree.rglob("*") if path.is_file()}
+    for name in sorted(rows.keys() - present):
+        if not name.endswith("/"):
+            yield f"RECORD lists {name}, which is not there"
+    for name in sorted(present - {own, f"{own}.jws", f"{own}.p7s"}):
+        if name not in rows:
+            yield f"RECORD lacks {name}"
+        elif not _matches(tree / name, *rows[name]):
+            yield f"{name} is not the file that RECORD describes"
+
+
+def _matches(path: Path, stated_hash: str, stated_size: str) -> bool:
+    algorithm, _, stated = stated_hash.partition("=")
+    if algorithm not in ("sha256", "sha384", "sha512"):
+        return False
+    digest = base64.urlsafe_b64encode(files.hash_of(path, algorithm)).decode()
+    return digest.rstrip("=") == stated.rstrip("=") and stated_size in (
+        "",
+        str(path.stat().st_size),
+    )
+
+
+def _tag_faults(tags: frozenset[Tag], binaries: Sequence[Binary]) -> Iterator[str]:
+    native = [binary for binary in binaries if binary.linkage]
+    floor = needs_of(native).glibc
+    for platform in sorted({tag.platform for tag in tags}):
+        if platform == "any" and native:
+            yield f"its tag is for any platform, and {native[0].name} is for one"
+        numbered = re.match(r"manylinux_(\d+)_(\d+)", platform)
+        promised = numbered and ".".join(numbered.groups())
+        promised = promised or _OLD_MANYLINUX.get(platform.partition("_")[0])
+        if promised and floor and Version(floor) > Version(promised):
+            yield f"its tag {platform} promises glibc {promised}, and it needs {floor}"
+    modules = {m[1] for b in native if (m := re.search(r"\.cpython-(\d+\w*)-[^/]*\.so$", b.name))}
+    for abi in sorted({tag.abi for tag in tags if tag.abi.startswith("cp")}):
+        if modules and abi.removeprefix("cp") not in modules:
+            yield f"its tag is for {abi}, and its modules for cp{min(modules)}"

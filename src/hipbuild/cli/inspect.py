@@ -1,0 +1,107 @@
+"""`hipbuild inspect`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from hipbuild.cli.flags import arch_option
+from hipbuild.cli.outcome import Outcome, reports
+from hipbuild.cli.text import table
+from hipbuild.wording import counted, listed
+
+if TYPE_CHECKING:
+    from hipbuild.binaries import InspectedFile, Inspection
+
+_KERNEL_COLUMNS = {
+    "target": "target",
+    "VGPRs": "vgprs",
+    "AGPRs": "agprs",
+    "SGPRs": "sgprs",
+    "VGPR spills": "vgpr_spills",
+    "SGPR spills": "sgpr_spills",
+    "LDS bytes": "lds_bytes",
+    "scratch bytes": "scratch_bytes",
+    "wavefront": "wavefront_size",
+    "kernel": "name",
+}
+
+
+@click.command(epilog="Example: hipbuild inspect .venv --arch 'RX 6700 XT'")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@arch_option
+@click.option("--kernels", is_flag=True, help="Also each kernel's registers, spills and LDS.")
+@reports
+def inspect(
+    outcome: Outcome, /, *, paths: tuple[str, ...], arch: tuple[str, ...], kernels: bool
+) -> None:
+    """Show the device code in a wheel, archive, ELF file, code object or folder.
+
+    With --arch, say whether it runs on that GPU. This needs no ROCm, and runs nothing.
+    """
+    from hipbuild import events
+    from hipbuild.binaries import errors_of, inspect_path
+    from hipbuild.errors import InputError
+    from hipbuild.gfx import parse_targets
+
+    gpus = parse_targets(arch)
+    files: list[InspectedFile] = []
+    fits: list[dict[str, str]] = []
+    outcome.document |= {"files": files, "fits": fits}
+    for path in paths:
+        try:
+            with events.task(f"reading {path}"):
+                inspection = inspect_path(Path(path), gpus, with_kernels=kernels)
+        except InputError as error:
+            outcome.errors.append(error)
+            continue
+        files += inspection.files
+        fits += (
+            {"path": path, "gpu": f.gpu, "runs": f.runs, "reason": f.reason}
+            for f in inspection.fits
+        )
+        outcome.errors += errors_of(inspection)
+        outcome.lines += _describe(inspection)
+
+
+def _describe(inspection: "Inspection") -> list[str]:
+    lines, plain = [], []
+    for file in inspection.files:
+        if file.targets or file.external or file.fault or not file.container:
+            is_nested = file.container and Path(file.container) != Path(inspection.path)
+            title = f"{file.container}: {file.path}" if is_nested else file.path
+            lines += [title, *table(_rows(file), "  "), *_kernel_lines(file)]
+        else:
+            plain.append(file.path)
+    if plain:
+        lines.append(f"no AMD device code in {listed(plain)}")
+    elif not lines:
+        lines.append(f"no binaries in {inspection.path}")
+    return lines + [
+        f"{inspection.path} on {fit.gpu}: {fit.runs} ({fit.reason})" for fit in inspection.fits
+    ]
+
+
+def _rows(file: "InspectedFile") -> list[tuple[str, str]]:
+    if file.fault:
+        return [("unreadable", file.fault)]
+    names = (f"SPIR-V ({name})" if "spirv" in name else name for name in file.targets)
+    counts = sorted({count for name, count in file.kernel_counts.items() if "spirv" not in name})
+    kernels = " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))
+    bundles = counted(file.bundles, "bundle")
+    bundles += f", {file.compressed_bundles} compressed" * bool(file.compressed_bundles)
+    versions = "".join(f"; code object version {number}" for number in file.code_object_versions)
+    floors = (("glibc", file.glibc), ("GLIBCXX", file.glibcxx))
+    rows = [
+        ("targets", "external, in kpack files" if file.external else ", ".join(names) or "none"),
+        ("kernels", f"{kernels} per target" if counts and len(file.targets) > 1 else kernels),
+        ("code", bundles + versions if file.bundles else ""),
+        ("needs", ", ".join([*file.rocm_libraries, *(f"{n} {v}" for n, v in floors if v)])),
+        *((f"on {fit.gpu}", f"{fit.runs} ({fit.reason})") for fit in file.fits if file.container),
+    ]
+    return [(name, text) for name, text in rows if text]
+
+
+def _kernel_lines(file: "InspectedFile") -> list[str]:
+    rows = [[str(getattr(k, field)) for field in _KERNEL_COLUMNS.values()] for k in file.kernels]
+    return table([list(_KERNEL_COLUMNS), *rows], "  ") if rows else []

@@ -1,0 +1,80 @@
+"""`hipbuild verify` and `hipbuild probe`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hipbuild.cli.flags import (
+    arch_option,
+    offline_option,
+    require_gpu_option,
+    runner_option,
+    wheelhouse_option,
+)
+from hipbuild.cli.outcome import Outcome, reports
+from hipbuild.cli.text import check_rows, shown, table
+
+_python_option = click.option(
+    "--python", metavar="EXE", help="The Python, and so the torch, to use."
+)
+_rocm_option = click.option(
+    "--rocm", metavar="PATH|VERSION", help="The ROCm to run with, if torch brings none."
+)
+
+
+@click.command(epilog="Example: hipbuild verify my.whl --require-gpu --runner 'srun --gres=gpu:1'")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@arch_option
+@_python_option
+@_rocm_option
+@require_gpu_option
+@runner_option
+@wheelhouse_option
+@offline_option
+@reports
+def verify(
+    outcome: Outcome,
+    /,
+    *,
+    paths: tuple[str, ...],
+    arch: tuple[str, ...],
+    require_gpu: bool,
+    **flags: Any,
+) -> None:
+    """Check an artifact, on a GPU too if there is one. This loads it, and so runs its code."""
+    from hipbuild.config import load_settings
+    from hipbuild.errors import HipbuildError
+    from hipbuild.gfx import parse_targets
+    from hipbuild.jobs import Verified, Verifier
+
+    artifacts: list[Verified] = []
+    outcome.document["artifacts"] = artifacts
+    verifier = Verifier(load_settings(**flags), parse_targets(arch), require_gpu)
+    for result in verifier.verify_all(list(map(Path, paths))):
+        if isinstance(result, HipbuildError):
+            outcome.errors.append(result)
+            continue
+        artifacts.append(result)
+        rows = check_rows(result.checks)
+        rows += [("recorded", f"in {shown(result.recorded_in)}")] if result.recorded_in else []
+        rows += [("withdrawn", f"from {index}") for index in result.withdrawn]
+        outcome.lines += [str(result.path), *table(rows, "  ")]
+
+
+@click.command(epilog="Example: hipbuild probe --runner 'srun --gres=gpu:1'")
+@_python_option
+@_rocm_option
+@require_gpu_option
+@runner_option
+@offline_option
+@reports
+def probe(outcome: Outcome, /, *, require_gpu: bool, **flags: Any) -> None:
+    """Run kernels with known answers on this machine's GPUs."""
+    from hipbuild.config import load_settings
+    from hipbuild.jobs import probe_gpus
+
+    probed = probe_gpus(load_settings(**flags), require_gpu=require_gpu)
+    outcome.document |= {"gpus": probed.gpus, "checks": probed.checks}
+    outcome.errors += probed.errors
+    outcome.lines += table(check_rows(probed.checks))

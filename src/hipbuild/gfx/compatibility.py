@@ -1,0 +1,65 @@
+"""Which code runs on which GPU, by the rules of the HIP runtime."""
+
+import itertools
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from hipbuild.gfx.catalog import processors
+from hipbuild.gfx.target import Target
+
+OVERRIDE_VARIABLE = "HSA_OVERRIDE_GFX_VERSION"
+
+
+def may_run(code: Target, gpu: Target) -> bool:
+    """A feature that either leaves out may have the state that the other needs."""
+    entry = processors().get(gpu.processor)
+    states = dict(gpu.features)
+    return code.processor in (gpu.processor, entry and entry.generic) and all(
+        states.get(name, on) == on for name, on in code.features
+    )
+
+
+def modes_of(gpu: Target) -> list[Target]:
+    """`gpu` with every feature set, in each way that its id leaves open."""
+    entry = processors().get(gpu.processor)
+    given = dict(gpu.features)
+    names = sorted({*given, *(entry.features if entry else ("sramecc", "xnack"))})
+    choices = ([given[name]] if name in given else [False, True] for name in names)
+    return [
+        Target(gpu.processor, tuple(zip(names, states, strict=True)))
+        for states in itertools.product(*choices)
+    ]
+
+
+def code_for(gpu: Target, held: Collection[Target]) -> list[Target]:
+    """What the runtime would choose from: a processor's own code before generic code."""
+    fitting = [code for code in held if may_run(code, gpu)]
+    return sorted(fitting, key=lambda code: (code.processor != gpu.processor, code))
+
+
+def members_of(target: Target) -> list[str]:
+    """The processors that a target stands for: several if it is generic."""
+    members = [name for name, entry in processors().items() if entry.generic == target.processor]
+    return members or [target.processor]
+
+
+@dataclass(frozen=True)
+class Sibling:
+    """A processor that a GPU can pass for."""
+
+    target: Target
+
+    @property
+    def version(self) -> str:
+        """The variable has in decimal what the name has in hexadecimal."""
+        digits = self.target.processor.removeprefix("gfx")
+        return f"{digits[:-2]}.{int(digits[-2], 16)}.{int(digits[-1], 16)}"
+
+    @property
+    def setting(self) -> str:
+        return f"{OVERRIDE_VARIABLE}={self.version}"
+
+
+def sibling_of(gpu: Target) -> Sibling | None:
+    entry = processors().get(gpu.processor)
+    return Sibling(Target(entry.sibling, gpu.features)) if entry and entry.sibling else None

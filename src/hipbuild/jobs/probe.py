@@ -1,0 +1,66 @@
+"""Build the probe, once for each toolchain and set of targets; and `hipbuild probe`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hipbuild import events, files
+from hipbuild.binaries import Needs, needs_of, scan_folder, unpack_archive
+from hipbuild.builder import make_plan
+from hipbuild.checks import BuiltProbe, Check, Gpu, GpuChecks, find_consumer, run_gpu_checks
+from hipbuild.config import Settings
+from hipbuild.errors import CheckError, MissingError
+from hipbuild.gfx import Target, names_of
+from hipbuild.interpreter import Interpreter, find_interpreter
+from hipbuild.jobs.runtimes import runtimes_for
+from hipbuild.jobs.verdicts import error_for, gpu_required_error
+from hipbuild.jobs.wheel import WheelJob
+from hipbuild.recipe import load_recipe
+from hipbuild.source import Fetching, choose_source
+from hipbuild.toolchain import Runtime
+from hipbuild.wheelhouse import Wheelhouse
+
+
+@dataclass(frozen=True)
+class ProbeBuilder:
+    python: Interpreter
+    settings: Settings
+
+    def __call__(self, targets: Sequence[Target], runtime: Runtime, scratch: Path) -> BuiltProbe:
+        """It is built as any recipe is, into a wheelhouse of its own in the cache."""
+        rocm = str(runtime.toolchain.root) if runtime.toolchain else self.settings.rocm
+        settings = replace(self.settings, rocm=rocm, max_glibc=None)
+        file = load_recipe("hip-probe")
+        source = choose_source(file, Fetching(settings), ref=None, local=None)
+        plan = make_plan(file, source, targets=targets, options={}, interpreter=self.python)
+        house = Wheelhouse.open(settings.cache_dir / "probes")
+        with events.task(f"preparing the probe for {names_of(targets)}"):
+            artifact, _ = WheelJob(plan, house, settings, update=False, gpu=None).run()
+        unpack_archive(artifact.path, scratch)
+        needed = needs_of(list(scan_folder(scratch))).of("rocm")
+        if lacking := runtime.lacks(needed):
+            raise MissingError(
+                "no-fitting-toolchain",
+                f"the compiler at hand builds for {lacking[0]}, which {runtime} lacks",
+                hint="name a ROCm of that major version, with its compiler, with --rocm",
+            )
+        return BuiltProbe(scratch, tuple(needed))
+
+
+@dataclass(frozen=True)
+class Probed:
+    gpus: list[Gpu]
+    checks: list[Check]
+    errors: list[CheckError]
+
+
+def probe_gpus(settings: Settings, *, require_gpu: bool) -> Probed:
+    python = find_interpreter(settings.python, settings.project_dir)
+    consumer = find_consumer(python, Needs(), runtimes_for(python, settings), is_builder=False)
+    gpus = GpuChecks(None, consumer, ())
+    with files.scratch_in(settings.scratch_dir) as scratch:
+        checks = run_gpu_checks(gpus, ProbeBuilder(python, settings), settings, scratch)
+    error = error_for(checks, "the probe failed")
+    if require_gpu and not error:
+        error = gpu_required_error(checks, gpus.names, "the probe", every_target=True)
+    return Probed(gpus.gpus, checks, [error] if error else [])

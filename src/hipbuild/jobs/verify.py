@@ -1,0 +1,161 @@
+"""`hipbuild verify`: check anyone's artifact, and add the results to its wheelhouse's record."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+from packaging.version import Version
+
+from hipbuild import events, files
+from hipbuild.binaries import check_can_be_opened
+from hipbuild.checks import (
+    Build,
+    Check,
+    Subject,
+    Suite,
+    check_contents,
+    failures,
+    find_consumer,
+    open_subject,
+    passed_over_by_loader,
+)
+from hipbuild.config import Settings
+from hipbuild.errors import HipbuildError, InputError
+from hipbuild.gfx import Target
+from hipbuild.interpreter import Interpreter, find_interpreter
+from hipbuild.jobs.probe import ProbeBuilder
+from hipbuild.jobs.runtimes import runtimes_for
+from hipbuild.jobs.verdicts import error_for, gpu_required_error, record
+from hipbuild.recipe import (
+    Circumstances,
+    Verify,
+    choose_options,
+    load_recipe,
+    load_scripts,
+    resolve,
+)
+from hipbuild.wheelhouse import Manifest, Wheelhouse, apply_results, withdrawn_error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verified:
+    path: Path
+    checks: tuple[Check, ...]
+    recorded_in: Path | None = None
+    """The wheelhouse that has the results now."""
+    withdrawn: tuple[str, ...] = ()
+    """The indexes of that wheelhouse that do not offer it."""
+
+    @property
+    def failed(self) -> bool:
+        return bool(failures(self.checks))
+
+
+@dataclass(frozen=True)
+class Verifier:
+    settings: Settings
+    asked: Sequence[Target]
+    require_gpu: bool
+
+    def verify_all(self, paths: Sequence[Path]) -> Iterator[Verified | HipbuildError]:
+        """A path that is missing is raised at once. After that, one failure stops no other."""
+        for path in paths:
+            check_can_be_opened(path)
+        python = find_interpreter(self.settings.python, self.settings.project_dir)
+        for path in paths:
+            events.note(f"verifying {path}")
+            try:
+                with files.scratch_in(self.settings.scratch_dir) as scratch:
+                    outcome = list(self._verify(path, python, scratch))
+            except HipbuildError as error:
+                outcome = [error]
+            yield from outcome
+
+    def _verify(
+        self, path: Path, python: Interpreter, scratch: Path
+    ) -> Iterator[Verified | HipbuildError]:
+        house, manifest = self._home_of(path)
+        with events.task("reading the device code"):
+            subject = open_subject(path, scratch)
+        subject = _as_built(subject, manifest) if manifest else self._by_its_name(subject, python)
+        runtimes = runtimes_for(python, self.settings)
+        if runtimes and not (manifest or subject.passed_over):
+            subject = subject.for_hip_major(runtimes[0].hip_major)
+        listed_for = house.targets_of(manifest) if manifest and subject.is_compiled_when_run else ()
+        suite = Suite(
+            subject=subject,
+            consumer=find_consumer(python, subject.needs, runtimes, is_builder=False),
+            asked=self.asked or listed_for,
+            settings=self.settings,
+            scratch=scratch,
+        )
+        checks = check_contents(subject, self.settings) + suite.with_consumer()
+        checks += suite.own_without_gpu(checks)
+        checks += suite.on_gpus(checks, ProbeBuilder(python, self.settings))
+        verified, withdrawn = Verified(path=path, checks=tuple(checks)), {}
+        if manifest and record(house, manifest, checks):
+            withdrawn = apply_results(house, manifest)
+            verified = replace(verified, recorded_in=house.root, withdrawn=tuple(withdrawn))
+        yield verified
+        if error := error_for(checks, f"{path} failed a check"):
+            yield error
+        elif manifest and withdrawn:
+            yield withdrawn_error(house, manifest, withdrawn)
+        elif self.require_gpu:
+            names, every = suite.gpu_checks().names, bool(self.asked)
+            yield from filter(
+                None, [gpu_required_error(checks, names, str(path), every_target=every)]
+            )
+
+    def _home_of(self, path: Path) -> tuple[Wheelhouse, Manifest | None]:
+        """The wheelhouse that a file lies in, or the configured one if it has the same bytes."""
+        house = Wheelhouse.holding(path) or Wheelhouse.open(self.settings.wheelhouse)
+        manifest = house.manifest_of(path.resolve().name) if path.is_file() else None
+        if manifest and house.path_of(manifest).resolve() == path.resolve():
+            house.check_intact(manifest)
+        elif manifest and files.sha256_of(path) != manifest.sha256:
+            events.warn(f"{path} is not the file of that name in {house.root}")
+            manifest = None
+        return house, manifest
+
+    def _by_its_name(self, subject: Subject, python: Interpreter) -> Subject:
+        """A recipe knows how a wheel of its name finds its library, whoever built the wheel."""
+        if not (subject.wheel and (version := subject.wheel.version)):
+            return subject
+        try:
+            file = load_recipe(subject.wheel.name, self.settings.recipe_dirs)
+        except InputError as error:
+            if error.code != "unknown-recipe":
+                raise
+            return subject
+        given = Circumstances(
+            targets=tuple(subject.targets),
+            options=choose_options(file.recipe, {}),
+            hip=None,
+            version=lambda: version,
+        )
+        recipe = resolve(file.recipe, given)
+        if file.recipe.kind != "wheel" or (subject.targets and not recipe.verify.patterns):
+            return subject  # It was built in another way than the recipe's.
+        subject = replace(subject, promises=recipe.verify, scripts=load_scripts(file, recipe))
+        return replace(subject, passed_over=passed_over_by_loader(subject, python.torch))
+
+
+def _as_built(subject: Subject, manifest: Manifest) -> Subject:
+    inputs = manifest.inputs
+    hip = Version(inputs["toolchain"]["hip"]) if manifest.rocm else None
+    build = Build(
+        targets=tuple(map(Target.from_id, manifest.targets)),
+        hip=(hip.major, hip.minor) if hip else None,
+        values=inputs["placeholders"],
+        runtime_paths=tuple(inputs["runtime-paths"]),
+    )
+    known = {field.encode_name for field in msgspec.structs.fields(Verify)}
+    promises = {key: value for key, value in inputs["recipe"]["verify"].items() if key in known}
+    return replace(
+        subject,
+        build=build,
+        promises=msgspec.convert(promises, Verify),
+        scripts=manifest.check_scripts,
+    )

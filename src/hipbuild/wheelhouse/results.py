@@ -1,0 +1,63 @@
+"""Checks that ran after a file was published. Each run is a new record, so none needs a lock."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from hipbuild.checks import Check
+from hipbuild.gfx import Target, may_run
+
+_WORTH = {"not-run": 0, "failed": 1, "passed": 2}
+
+
+class Verification(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    sha256: str
+    checks: tuple[Check, ...]
+    context: str | None
+    """A hash of what a build's checks depended on. With the same, they need not run again."""
+    created: str
+    hipbuild: str
+
+
+def merged(first: Sequence[Check], later: Iterable[Check]) -> list[Check]:
+    """What is known of the artifact itself. A consumer's misfit or a faulty node hides nothing."""
+    best = {(check.name, check.target): check for check in first}
+    for check in later:
+        if check.status == "failed" and not (check.target or check.decisive):
+            continue
+        known = best.get((check.name, check.target))
+        if (
+            not known
+            or check.decisive
+            or (not known.decisive and _WORTH[check.status] >= max(1, _WORTH[known.status]))
+        ):
+            best[check.name, check.target] = check
+    return list(best.values())
+
+
+def for_target(checks: Sequence[Check], target: Target) -> list[Check]:
+    """A result for the target takes the place of a general one of the same name."""
+    own = [c for c in checks if c.target and may_run(target, Target.from_id(c.target))]
+    names = {check.name for check in own}
+    return [check for check in checks if not check.target and check.name not in names] + own
+
+
+def filled_in(
+    checks: Sequence[Check], known: Sequence[Check], targets: Sequence[Target]
+) -> list[Check]:
+    """`checks`, with what did not run for `targets` taken from a run elsewhere that is telling."""
+    ran = {(check.name, check.target) for check in checks if check.status != "not-run"}
+    ids = set(map(str, targets))
+    telling = (check for check in known if check.decisive or check.status == "passed")
+    filled = merged(
+        checks, (c for c in telling if c.target in ids and (c.name, c.target) not in ran)
+    )
+    covered = {(check.name, check.target) for check in filled}
+    return [c for c in filled if c.target or not all((c.name, each) in covered for each in ids)]
+
+
+def withdrawal(checks: Sequence[Check], target: Target) -> Check | None:
+    """The failure for which the artifact is not offered for `target`."""
+    own = for_target(checks, target)
+    return next((check for check in own if check.decisive and check.status == "failed"), None)

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <signal.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+// Crashes or hangs if STAND_IN_FAULT says so. Else returns the fault that is to happen here, if any.
+inline std::string fault_at(const std::string& place, int gpu) {
+  const std::string asked = getenv("STAND_IN_FAULT") ? getenv("STAND_IN_FAULT") : "";
+  const std::string what = asked.substr(0, asked.find(':')), here = what + ":" + place;
+  if (asked != here && asked != here + ":" + std::to_string(gpu)) return "";
+  if (what == "crash") {
+    fputs("Memory access fault by GPU node-1\n", stderr);
+    raise(SIGSEGV);
+  }
+  while (what == "hang") pause();
+  return what;
+}
