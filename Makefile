@@ -2,10 +2,10 @@ PYTHON ?= python3
 ARCH ?= gfx90a
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint pins
+.PHONY: demo test test-slow lint pins schema
 
 demo: .venv/ready
-	$(BIN)/hipbuild wheel hip-probe examples/saxpy.toml --arch "$(ARCH)" --python $(BIN)/python
+	$(BIN)/hipbuild wheel hip-probe flash-attention examples/saxpy.toml --arch "$(ARCH)" --python $(BIN)/python
 
 test: .venv/ready
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
@@ -21,6 +21,9 @@ lint: .venv/ready
 
 pins: .venv/ready
 	$(BIN)/python scripts/pin_toolchain.py
+
+schema: .venv/ready
+	$(BIN)/hipbuild recipe schema > recipes/recipe.schema.json
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 
 import platformdirs
@@ -6,7 +7,7 @@ import pytest
 from support.command import Hipbuild
 from support.compiled import Compiler
 from support.gpus import build_stand_in_runtime
-from support.project import Project
+from support.project import PROJECTS, Project
 from support.server import serving
 
 from hipbuild.config import load_settings
@@ -124,6 +125,12 @@ def plain(tmp_path):
 def hip_project(tmp_path, rocm):
     """A project whose backend compiles a kernel with the real hipcc."""
     return Project.make(tmp_path / "work", with_kernel=True)
+
+
+@pytest.fixture
+def tool(tmp_path, rocm):
+    """A program with a library, for CMake or make. It has no recipe yet."""
+    return shutil.copytree(PROJECTS / "tool", tmp_path / "work/tool")
 
 
 @pytest.fixture

@@ -9,12 +9,14 @@ import pytest
 from support.command import REPOSITORY
 
 from hipbuild import Check, Fit, InspectedFile, InspectedKernel, Verified
+from hipbuild.authoring import RecipeEntry
 from hipbuild.checks import Gpu
 from hipbuild.cli.app import app
 from hipbuild.config import NAMES, load_settings
+from hipbuild.consume import Installed
 from hipbuild.jobs import Artifact, Planned
-from hipbuild.jobs.verdicts import _CURES
 from hipbuild.recipe import Recipe, load_recipe
+from hipbuild.recipe.validate import BUILT_IN_CHECKS
 from hipbuild.toolchain import Entry
 from hipbuild.toolchain.debian import load_pins
 from hipbuild.wheelhouse import Listed, Manifest
@@ -49,7 +51,17 @@ def keys_of(*models):
             "commands.md",
             [
                 key
-                for model in (Artifact, Planned, Entry, Verified, Listed, Check, Gpu)
+                for model in (
+                    Artifact,
+                    Planned,
+                    Entry,
+                    Verified,
+                    Listed,
+                    Check,
+                    Gpu,
+                    Installed,
+                    RecipeEntry,
+                )
                 for key in model.__annotations__
             ],
         ),
@@ -57,7 +69,7 @@ def keys_of(*models):
             "inspect.md",
             [k for m in (InspectedFile, InspectedKernel, Fit) for k in m.__annotations__],
         ),
-        ("checks.md", list(_CURES)),
+        ("checks.md", BUILT_IN_CHECKS),
         ("settings.md", [name.replace("_", "-") for name in NAMES]),
         ("recipes.md", keys_of(Recipe)),
         ("wheelhouse.md", Manifest.__struct_fields__),
@@ -72,6 +84,25 @@ def test_the_recipe_examples_make_one_valid_recipe():
     Path("example.toml").write_text("\n".join(toml_examples("recipes.md")))
     recipe = load_recipe("example.toml").recipe
     assert (len(recipe.patch), len(recipe.override), list(recipe.versions)) == (2, 1, ["0.9"])
+
+
+def test_the_examples_for_programs_and_extensions_are_valid():
+    program, extension = toml_examples("own-recipes.md")
+    Path("program.toml").write_text(program)
+    Path("extension.toml").write_text(extension)
+    assert load_recipe("program.toml").recipe.make.variables["GPU_ARCH"] == "{targets:space}"
+    assert load_recipe("extension.toml").recipe.cmake.define["COMPUTE_BACKEND"] == "hip"
+
+
+@pytest.mark.parametrize(
+    "path", sorted(REPOSITORY.glob("recipes/*.toml")), ids=lambda path: path.stem
+)
+def test_each_built_in_recipe_has_its_entry(path):
+    recipe = load_recipe(str(path)).recipe
+    entry = page("built-in-recipes.md").partition(f"\n## {recipe.name}\n")[2].partition("\n## ")[0]
+    names = [*recipe.aliases, *recipe.options, *recipe.versions, *(c.name for c in recipe.check)]
+    assert "**What was tested.**" in entry
+    assert [name for name in names if f"`{name}`" not in entry] == []
 
 
 def test_the_settings_examples_are_valid():

@@ -9,7 +9,7 @@ from hipbuild.checks import Check
 from hipbuild.config import load_settings
 from hipbuild.errors import HipbuildError
 from hipbuild.gfx import Target, parse_targets
-from hipbuild.jobs import Artifact, Report, Request, Verified, Verifier, build_wheels
+from hipbuild.jobs import Artifact, Report, Request, Verified, Verifier, build_all
 
 __all__ = [
     "Artifact",
@@ -42,7 +42,7 @@ def build(
     require_gpu: bool = False,
     runner: str | Sequence[str] | None = None,
 ) -> list[Artifact]:
-    """Build, verify and publish a recipe, as `hipbuild wheel` does. It prints nothing.
+    """Build, verify and publish a recipe, as `hipbuild wheel` or `binary` does.
 
     Each argument means what the flag of its name means; None leaves it to the settings.
     Every target is tried, and then the `HipbuildError` with the highest exit code is raised.
@@ -64,7 +64,7 @@ def build(
         require_gpu=require_gpu,
     )
     report = Report()
-    build_wheels(request, settings, report)
+    build_all(request, settings, report)
     if report.errors:
         raise max(report.errors, key=lambda error: error.exit_code)
     return report.artifacts

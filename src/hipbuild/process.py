@@ -70,6 +70,17 @@ def stream(
         return status
 
 
+def attached(command: Command, *, cwd: Path, env: Mapping[str, str]) -> int:
+    """Hand the terminal to a program, with Ctrl-C. Return its status as a shell would."""
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        with _started(command, cwd=cwd, env=env, stdout=None, own_group=False) as child:
+            status = child.wait()
+    finally:
+        signal.signal(signal.SIGINT, before)
+    return status if status >= 0 else 128 - status
+
+
 class Conversation:
     """A running program that is sent lines, and answers in lines."""
 
@@ -141,10 +152,9 @@ def _lines_until_exit(child: "subprocess.Popen[bytes]") -> Iterator[bytes]:
 def _started(
     command: Command, *, own_group: bool, **options: Any
 ) -> Iterator["subprocess.Popen[bytes]"]:
+    options.setdefault("stdout", subprocess.PIPE)
     try:
-        child = subprocess.Popen(
-            command, stdout=subprocess.PIPE, start_new_session=own_group, **options
-        )
+        child = subprocess.Popen(command, start_new_session=own_group, **options)
     except OSError as error:
         raise MissingError(
             "missing-program",

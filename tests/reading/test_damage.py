@@ -117,6 +117,19 @@ def test_archive_members_that_claim_too_much():
         assert "claims 5.0 TB" in refusal(entry.tobuf(tarfile.GNU_FORMAT) + bytes(10240))
 
 
+def test_what_could_hide_its_size_or_content():
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_BZIP2) as archive:
+        archive.writestr("a", b"x")
+    assert "not with deflate" in refusal(data.getvalue())
+    folder = tarfile.TarInfo("folder")
+    folder.type = tarfile.DIRTYPE
+    assert "the limit is" in refusal(zstandard.compress(folder.tobuf() * 50_000))
+    assert "Debian package" in refusal(
+        b"!<arch>\n" + b"debian-binary".ljust(48) + b"0".ljust(10) + b"`\n"
+    )
+
+
 @pytest.mark.parametrize(
     "members",
     [
@@ -126,10 +139,11 @@ def test_archive_members_that_claim_too_much():
         [("a/b", "../..")],
         [("a", "."), ("b", "a/a/..")],
         [("a", b"x"), ("a/b", b"x")],
+        [("a" * 300, b"x")],
     ],
 )
 def test_nothing_is_unpacked_outside_its_folder(tmp_path, members):
     Path("made").write_bytes(tar_of((n.replace("ABSOLUTE", str(tmp_path)), c) for n, c in members))
-    with pytest.raises(MalformedError, match=r"outside|clashes"):
+    with pytest.raises(MalformedError, match=r"outside|clashes|too long"):
         unpack_archive(Path("made"), tmp_path / "inside")
     assert not (tmp_path / "out").exists()

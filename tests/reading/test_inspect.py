@@ -110,6 +110,13 @@ def test_will_it_run(hipbuild, built, files, gpu, runs, reason):
     assert reason in fit["reason"]
 
 
+def test_wheels_whose_members_have_one_name_are_judged_apart(hipbuild, built):
+    wheel_of(Path("a-1-py3-none-any.whl"), {"p/k.so": built / "thin.o"})
+    wheel_of(Path("b-1-py3-none-any.whl"), {"p/k.so": built / "fat.so"})
+    error = hipbuild.fails(5, "inspect", ".", "--arch=gfx90a")
+    assert error["message"].endswith("no code for it in a-1-py3-none-any.whl: p/k.so")
+
+
 def test_a_sibling_is_offered(hipbuild, compiler):
     error = hipbuild.fails(5, "inspect", compiler.hip("k.co", "gfx1030"), "--arch", "RX 6700 XT")
     assert "HSA_OVERRIDE_GFX_VERSION=10.3.0" in error["message"]

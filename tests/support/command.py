@@ -44,6 +44,10 @@ class Hipbuild:
         (artifact,) = self.ok("wheel", recipe, "--arch", arch, *arguments)["artifacts"]
         return artifact
 
+    def binary(self, recipe, *arguments, arch="gfx90a"):
+        (artifact,) = self.ok("binary", recipe, "--arch", arch, *arguments)["artifacts"]
+        return artifact
+
     def fails(self, status, *arguments):
         """The one error of a command that must fail."""
         ran = self(*arguments, "--json")

@@ -14,6 +14,7 @@ def build_stand_in_runtime(rocm, folder):
     for soname, arguments in {
         "libamdhip64.so.7": ["hip.cpp", *hip, "-Wl,--version-script=hip.map"],
         "librocblas.so.5": ["rocblas.cpp"],
+        "librccl.so.1": ["rccl.cpp"],
     }.items():
         call(
             *compile_library, *arguments, f"-Wl,-soname,{soname}", "-o", folder / soname, cwd=SOURCE

@@ -2,10 +2,13 @@
 
 import json
 import re
+import subprocess
 import sys
 import tempfile
 import zipfile
 from pathlib import Path
+
+import zstandard
 
 from hipbuild.programs import bundled
 from support.command import call
@@ -20,6 +23,16 @@ def member(artifact, suffix):
     (name,) = [name for name in members(artifact) if name.endswith(suffix)]
     with zipfile.ZipFile(artifact["path"]) as wheel:
         return wheel.read(name)
+
+
+def unpacked(artifact, folder):
+    """An archive's top folder, by tar."""
+    folder.mkdir(parents=True)
+    with Path(artifact["path"]).open("rb") as file:
+        plain = zstandard.ZstdDecompressor().stream_reader(file).readall()
+    subprocess.run(["tar", "-x", "-C", folder], input=plain, check=True)
+    (top,) = folder.iterdir()
+    return top
 
 
 def greeting(artifact):

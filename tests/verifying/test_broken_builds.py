@@ -111,6 +111,33 @@ def test_a_fault_in_the_consumers_own_library(
     }
 
 
+def test_a_rocm_library_that_the_consumers_own_lacks(
+    compiler, failing, gpus, monkeypatch, stand_in_runtime
+):
+    gpus()
+    solver = compiler.cpp("librocsolver.so.0", "")
+    blas = compiler.cpp("libhipblas.so.3", "", solver)
+    built = compiler.hip("k.so", "gfx90a", f"-Wl,{blas}")
+    solver.unlink()
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{stand_in_runtime}:{compiler.folder}")
+    assert "needs librocsolver.so.0" in failing(built)["libraries"]
+
+
+def test_an_older_rocm_on_the_builder_refuses_nothing(hipbuild, hip_project, gpus):
+    gpus()
+    with (hip_project.folder / "kernel.hip").open("a") as file:
+        file.write("int only_in_the_real_runtime() { return hipDeviceSynchronize(); }")
+    artifact = hipbuild.wheel(hip_project.recipe())
+    assert "under the managed ROCm" in check_named(artifact, "load")["detail"]
+    assert "hipDeviceSynchronize" in hipbuild.fails(5, "verify", "wheels")["message"]
+
+
+@pytest.mark.parametrize("version", ["2.9.1+rocm7.2", "2.10.0.dev20261001+rocm7.2"])
+def test_an_exact_pin_accepts_that_torch(sound, failing, tmp_path, version):
+    wheel_of(Path(WHEEL), {"p/k.so": sound}, metadata=f"Requires-Dist: torch=={version}\n")
+    assert failing(WHEEL, "--python", python_with_torch(tmp_path / "venv", "7.2", version)) == {}
+
+
 def test_an_undefined_symbol_is_refused_unless_it_is_a_plug_in(hipbuild, hip_project):
     with (hip_project.folder / "kernel.hip").open("a") as file:
         file.write('extern "C" int from_the_host(); int ask() { return from_the_host(); }')
@@ -144,12 +171,14 @@ def test_a_build_folder_in_the_runpath(compiler, failing):
 def test_a_build_on_a_newer_glibc_and_libstdcxx(compiler, rocm, failing):
     """The managed ROCm's private ones are newer than this machine's."""
     source = """extern "C" void __isoc23_strtol(), _ZSt21ios_base_library_initv();
-    void use() { __isoc23_strtol(); _ZSt21ios_base_library_initv(); }"""
+    extern "C" void __cxa_call_terminate(void*);
+    void use() { __cxa_call_terminate(0); __isoc23_strtol(); _ZSt21ios_base_library_initv(); }"""
     newer = [rocm.private_dir / name for name in ("libc.so.6", "libstdc++.so.6")]
     built = compiler.hip("k.so", "gfx90a", "-nostdlib++", *newer, source=KERNELS + source)
     (detail,) = failing(built).values()
     assert "it needs glibc 2.38, and here is" in detail
     assert "it needs GLIBCXX 3.4.32, and here is" in detail
+    assert "it needs CXXABI 1.3.15, and here is" in detail
 
 
 def test_max_glibc_fails_a_build_and_a_known_one(hipbuild, hip_project, wheelhouse, monkeypatch):
@@ -160,6 +189,7 @@ def test_max_glibc_fails_a_build_and_a_known_one(hipbuild, hip_project, wheelhou
     assert statuses(hipbuild.wheel(hip_project.recipe()))["max-glibc"] == "passed"
     monkeypatch.setenv("HIPBUILD_MAX_GLIBC", "2.1")
     assert "max-glibc is 2.1" in hipbuild.wheel_fails(5, hip_project.recipe())["message"]
+    assert hipbuild.last.json["artifacts"] == []
 
 
 def test_a_build_for_another_rocm_major(sound, failing, gpus, tmp_path):
@@ -190,6 +220,7 @@ def test_a_build_for_another_rocm_major(sound, failing, gpus, tmp_path):
             {},
             "METADATA says p 1.0, the file name p 1.0+rocm",
         ),
+        ("p-1.0-py3-none-linux_aarch64.whl", {}, {}, "is for another CPU"),
         ("p-1.0-py3-none-any.whl", {}, {}, "its tag is for any platform"),
         ("p-1.0-py3-none-manylinux_2_1_x86_64.whl", {}, {}, "promises glibc 2.1"),
     ],

@@ -1,17 +1,23 @@
 """The real probe and real artifacts, on stand-in GPUs."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.command import is_running, wait_until
 from support.compiled import wheel_of
 from support.gpus import check_named, statuses
 from support.wheels import install, manifest
+
+from hipbuild import Check
+from hipbuild.gfx import Target
+from hipbuild.wheelhouse.results import standing_results, withdrawal
 
 MI210 = "gfx90a:sramecc+:xnack-"
 GPU_CHECKS = ("gpu-probe", "gpu-gemm", "gpu-code", "answer")
@@ -180,7 +186,7 @@ def test_a_failure_withdraws_for_that_target_until_it_passes(
     ("targets", "variables"),
     [
         ([MI210] * 2, {"WRONG_ON": "1"}),
-        ([MI210], {"WRONG_ON": "0", "WRONG_HOW": "torch.OutOfMemoryError: HIP out of memory"}),
+        ([MI210], {"WRONG_ON": "0", "WRONG_HOW": "HIP error: out of memory\nCompile with more"}),
         ([MI210], {"STAND_IN_FAULT": "full:load"}),
         ([MI210], {"STAND_IN_FAULT": "refuse:load", "STAND_IN_HIP": "70000000"}),
         (["gfx1031"], {"WRONG_ON": "0"}),
@@ -257,6 +263,70 @@ def test_a_known_build_gets_the_checks_that_it_lacks(hipbuild, recipe, gpus):
     artifact = hipbuild.wheel(recipe, node)
     assert artifact["cached"]
     assert check_named(artifact, "answer")["detail"] == "GPU 0: a better check"
+
+
+def test_a_result_holds_only_for_its_script(hipbuild, wheel, recipe, gpus):
+    def build(status, *flags):
+        ran = hipbuild("wheel", recipe, "--fat", "--arch=gfx90a,gfx1030", *flags, "--json")
+        assert ran.status == status
+        return {c["status"] for c in ran.json["artifacts"][0]["checks"] if c["name"] == "answer"}
+
+    gpus(MI210)
+    verify(hipbuild, 0, wheel)
+    gpus()
+    assert build(0) == {"passed", "not-run"}
+    Path("answer.py").write_text("raise SystemExit('stricter')")
+    assert build(0) == {"not-run"}
+
+    gpus(MI210)
+    assert check_named(verify(hipbuild, 5, wheel), "answer")["detail"] == "GPU 0: stricter"
+    gpus()
+    Path("answer.py").write_text("raise SystemExit('as strict')")
+    assert build(5) == {"failed", "not-run"}
+    recipe.write_text(recipe.read_text().replace(OWN_CHECK, ""))
+    assert build(0) == set()
+    assert set(states(hipbuild).values()) == {"current"}
+
+
+def test_a_known_build_makes_no_claim_for_another_machine(hipbuild, wheel, recipe, gpus):
+    gpus()
+    assert statuses(hipbuild.wheel(recipe, "--fat", arch="gfx90a gfx1030"))["rocm"] == "passed"
+    del os.environ["LD_LIBRARY_PATH"]
+    assert statuses(hipbuild.wheel(recipe, "--fat", arch="gfx90a gfx1030"))["rocm"] == "not-run"
+
+
+def test_a_rocm_that_only_the_node_has(hipbuild, wheel, stand_in_runtime):
+    node = runner(f'shift; LD_LIBRARY_PATH="{stand_in_runtime}" STAND_IN_GPUS={MI210} exec "$@"')
+    verified = verify(hipbuild, 0, wheel, node, "--require-gpu")
+    assert {statuses(rows(hipbuild)["gfx90a"])[name] for name in GPU_CHECKS} == {"passed"}
+    assert statuses(verified)["rocm"] == "not-run"
+
+
+def test_a_machine_that_cannot_load_it_runs_no_script(hipbuild, hip_project, monkeypatch, tmp_path):
+    Path("load.py").write_text(
+        "import ctypes, tiny\nctypes.CDLL(tiny.__path__[0] + '/libkernel.so')"
+    )
+    artifact = hipbuild.wheel(
+        hip_project.recipe('[[check]]\nname = "own"\nscript = "load.py"\nruns = "once"')
+    )
+    assert statuses(artifact)["own"] == "passed"
+    monkeypatch.setenv("HIPBUILD_TOOLCHAIN_DIR", str(tmp_path / "none"))
+    assert statuses(verify(hipbuild, 0, artifact["path"]))["own"] == "not-run"
+
+
+def test_generic_code_is_judged_apart_and_on_each_kind_of_gpu():
+    def ran(status, target, gpu):
+        check = Check("gpu-code", status, "", target, gpu, decisive=True)
+        return SimpleNamespace(checks=[check], check_scripts=())
+
+    def withdrawn(*runs):
+        known = standing_results(runs, ())
+        return [name for name in ("gfx1100", "gfx11-generic") if withdrawal(known, Target(name))]
+
+    assert withdrawn(ran("failed", "gfx1100", "gfx1100")) == ["gfx1100"]
+    failure = ran("failed", "gfx11-generic", "gfx1101")
+    assert withdrawn(failure, ran("passed", "gfx11-generic", "gfx1151")) == ["gfx11-generic"]
+    assert withdrawn(failure, ran("passed", "gfx11-generic", "gfx1101")) == []
 
 
 def test_a_runner_may_talk_label_and_choose_the_gpu(hipbuild, wheel, gpus):

@@ -11,6 +11,7 @@ from hipbuild.binaries.inspection import (
     InspectedFile,
     InspectedKernel,
     Inspection,
+    artifacts_at,
     check_can_be_opened,
     errors_of,
     inspect_path,
@@ -18,7 +19,7 @@ from hipbuild.binaries.inspection import (
     unreadable,
 )
 from hipbuild.binaries.needs import Needs, belongs_to, highest_version, needs_of
-from hipbuild.binaries.scan import scan_folder, unpack_archive
+from hipbuild.binaries.scan import scan_folder, top_folder, unpack_archive
 from hipbuild.binaries.window import MalformedError, opened
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "MalformedError",
     "Needs",
     "ar",
+    "artifacts_at",
     "belongs_to",
     "check_can_be_opened",
     "errors_of",
@@ -48,6 +50,7 @@ __all__ = [
     "read_host_kernels",
     "read_linkage",
     "scan_folder",
+    "top_folder",
     "unpack_archive",
     "unreadable",
 ]

@@ -53,10 +53,14 @@ def members(path: Path) -> Iterator[Iterator[Member]]:
                 listed = _zip_members(stack.enter_context(zipfile.ZipFile(path)))
                 yield iter(list(_within_limits(listed, packed)))
             else:
-                yield _within_limits(_tar_members(_open_tar(path, head, stack)), packed)
+                yield _within_limits(_tar_members(_open_tar(path, head, stack), packed), packed)
     except (*_DAMAGE, OSError) as error:
         # The decompressors' OSError has no number, and a damaged offset gives EINVAL.
-        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+        if isinstance(error, OSError) and error.errno not in (
+            None,
+            errno.EINVAL,
+            errno.ENAMETOOLONG,
+        ):
             raise
         raise MalformedError(f"it is not a whole zip or tar file: {error}") from error
 
@@ -78,6 +82,9 @@ def _within_limits(found: Iterator[Member], packed: int) -> Iterator[Member]:
 
 def _zip_members(archive: zipfile.ZipFile) -> Iterator[Member]:
     for entry in archive.infolist():
+        # zipfile puts no bound on what its other methods unpack at once.
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise MalformedError(f"{entry.filename} is compressed, and not with deflate")
         if not entry.filename.endswith("/"):
             yield Member(
                 name=entry.filename,
@@ -107,8 +114,10 @@ def _open_tar(path: Path, head: bytes, stack: ExitStack) -> tarfile.TarFile:
     )
 
 
-def _tar_members(archive: tarfile.TarFile) -> Iterator[Member]:
-    for entry in archive:
+def _tar_members(archive: tarfile.TarFile, packed: int) -> Iterator[Member]:
+    while entry := archive.next():
+        archive.members.clear()  # type: ignore[attr-defined]
+        limits.check_unpacked_size("its content", entry.offset_data, packed=packed)
         if entry.size < 0:
             raise MalformedError(f"{entry.name} claims a size below zero")
         name = entry.name.removeprefix("./")

@@ -87,7 +87,9 @@ def read_window(window: Window, name: str) -> Binary:
 
 
 def _bundles_of_members(archive: Window) -> Iterator[Bundle]:
-    for _, member in ar.members(archive):
+    for name, member in ar.members(archive):
+        if name == "debian-binary":
+            raise MalformedError("it is a Debian package; unpack it with `dpkg -x` first")
         if member.peek(0, len(ELF_MAGIC)) == ELF_MAGIC:
             for section in read_host_file(member)[1]:
                 yield from read_bundles(section)

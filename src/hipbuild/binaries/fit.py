@@ -38,14 +38,14 @@ def fit_of_file(binary: Binary, gpu: Target) -> Fit:
 def fit_of_all(binaries: Sequence[Binary], gpu: Target) -> Fit:
     """Each library needs code for the GPU. Of loose files, which come per target, one will do."""
     linked = [b for b in binaries if b.fault or (b.has_device_code and not b.is_loose)]
-    fits = {binary.name: fit_of_file(binary, gpu) for binary in linked}
+    fits = [(binary.name, fit_of_file(binary, gpu)) for binary in linked]
     if loose := {target for b in binaries if b.is_loose for target in b.targets}:
-        fits["the loose code"] = _fit([loose], gpu)
+        fits.append(("the loose code", _fit([loose], gpu)))
     if not fits:
         return _fit([], gpu)
-    worst = min((fit.runs for fit in fits.values()), key=_WORST_FIRST.index)
-    names = [name for name, fit in fits.items() if fit.runs == worst]
-    reason = fits[names[0]].reason
+    worst = min((fit.runs for _, fit in fits), key=_WORST_FIRST.index)
+    names = [name for name, fit in fits if fit.runs == worst]
+    reason = next(fit.reason for _, fit in fits if fit.runs == worst)
     if len(names) == len(fits):
         return Fit(str(gpu), worst, reason)
     if worst == "no":

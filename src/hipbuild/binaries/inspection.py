@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -11,7 +11,7 @@ from hipbuild.binaries.archive import is_archive
 from hipbuild.binaries.binary import Binary, read_binary
 from hipbuild.binaries.fit import Fit, fit_of_all, fit_of_file
 from hipbuild.binaries.needs import needs_of
-from hipbuild.binaries.scan import files_in, scan_archive
+from hipbuild.binaries.scan import files_in, scan_archive, scan_folder
 from hipbuild.binaries.window import MalformedError
 from hipbuild.errors import CheckError, HipbuildError, InputError
 from hipbuild.gfx import Target, may_run
@@ -64,7 +64,10 @@ def inspect_path(path: Path, gpus: Sequence[Target], *, with_kernels: bool) -> I
     described, slim = [], []
     for container, binary in _binaries_at(path):
         described.append(_describe(binary, container, gpus, with_kernels))
-        slim.append(binary.without_kernels())
+        name = (
+            f"{container.name}: {binary.name}" if container and container != path else binary.name
+        )
+        slim.append(replace(binary.without_kernels(), name=name))
     fits = tuple(fit_of_all(slim, gpu) for gpu in gpus)
     return Inspection(path=str(path), files=tuple(described), fits=fits)
 
@@ -80,6 +83,14 @@ def errors_of(inspection: Inspection) -> Iterator[HipbuildError]:
                 f"{inspection.path} is not fit for {fit.gpu}: {fit.reason}",
                 hint=f"build it for that GPU: hipbuild wheel RECIPE --arch {fit.gpu}",
             )
+
+
+def artifacts_at(path: Path) -> list[Path]:
+    """A folder that has wheels or archives, and no binaries of its own, stands for those."""
+    archives = (
+        [f for f in files_in(path) if f.name.endswith(_ARTIFACT_SUFFIXES)] if path.is_dir() else []
+    )
+    return archives if archives and not any(scan_folder(path)) else [path]
 
 
 def check_can_be_opened(path: Path) -> None:

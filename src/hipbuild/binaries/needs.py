@@ -34,6 +34,7 @@ def needs_of(binaries: Sequence[Binary]) -> Needs:
     own = {PurePosixPath(binary.name).name for binary in binaries}
     own |= {linkage.soname for linkage in linkages if linkage.soname}
     versions = {name for linkage in linkages for name in linkage.symbol_versions}
+    versions |= {"GLIBC_2.36"} if "GLIBC_ABI_DT_RELR" in versions else set()
     return Needs(
         libraries=tuple(sorted({name for linkage in linkages for name in linkage.needed} - own)),
         glibc=highest_version("GLIBC", versions),

@@ -80,3 +80,9 @@ def unpack_archive(path: Path, folder: Path) -> None:
     for target, _ in links:
         if not Path(os.path.realpath(target)).is_relative_to(inside):
             raise MalformedError(f"its link {target.relative_to(inside)} leads outside its folder")
+
+
+def top_folder(unpacked: Path) -> Path:
+    """An archive's one top folder, if it has one."""
+    content = list(unpacked.iterdir())
+    return content[0] if len(content) == 1 and content[0].is_dir() else unpacked

@@ -1,19 +1,22 @@
 """Plan a build, run its steps, and package what they made."""
 
-from hipbuild.builder.package import Packaged, package_wheel
+from hipbuild.builder.failed import FailedBuild, failed_builds, kept_on_failure
+from hipbuild.builder.packaged import Packaged
 from hipbuild.builder.plan import Plan, make_plan
 from hipbuild.builder.requirements import Pinned, Resolver
-from hipbuild.builder.steps import build_wheel, prepare_build
+from hipbuild.builder.steps import build_and_package, prepare_build
 from hipbuild.builder.workspace import Workspace
 
 __all__ = [
+    "FailedBuild",
     "Packaged",
     "Pinned",
     "Plan",
     "Resolver",
     "Workspace",
-    "build_wheel",
+    "build_and_package",
+    "failed_builds",
+    "kept_on_failure",
     "make_plan",
-    "package_wheel",
     "prepare_build",
 ]

@@ -2,13 +2,15 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hipbuild import process
+from hipbuild.builder.log import run_step
 from hipbuild.builder.plan import Plan
-from hipbuild.builder.workspace import Workspace
-from hipbuild.recipe import CMakeStep, expand
+from hipbuild.builder.workspace import StartedStep, Workspace
+from hipbuild.recipe import CMakeStep, Step, expand
 from hipbuild.toolchain import Toolchain
 
 # 1980-01-01, the earliest time that a zip file can state.
@@ -39,13 +41,38 @@ class BuildEnvironment:
         return self.workspace / "venv/lib/python{}.{}/site-packages".format(*version)
 
     @property
+    def nominal_prefix(self) -> Path:
+        """What CMake is told, since projects write it into their files. DESTDIR diverts them."""
+        return Path("/opt", self.plan.recipe.name)
+
+    def run(
+        self,
+        title: str,
+        command: process.Command,
+        variables: Mapping[str, str],
+        *,
+        folder: Path | None = None,
+        repeat: Sequence[str] = (),
+    ) -> None:
+        """`repeat` is how a person would run it again, if not by `command`."""
+        folder = folder or self.project
+        step = StartedStep(title, tuple(repeat or map(str, command)), dict(variables))
+        self.workspace.steps.append(step)
+        run_step(title, command, cwd=folder, env=variables, log_file=self.workspace.log_file)
+
+    @property
     def placeholders(self) -> dict[str, str]:
-        paths = {"source": self.project, "build": self.workspace / "build", "python": self.python}
+        paths = {
+            "source": self.project,
+            "build": self.workspace / "build",
+            "prefix": self.workspace / "install",
+            "python": self.python,
+        }
         if self.toolchain:
             paths |= {"rocm": self.toolchain.root, "clang": self.toolchain.clang}
         return {**self.plan.values, **{name: str(path) for name, path in paths.items()}}
 
-    def variables(self, step: CMakeStep) -> dict[str, str]:
+    def variables(self, step: Step) -> dict[str, str]:
         """The recipe's win over hipbuild's, and those over the user's. Lists are joined."""
         recipes = {name: expand(value, self.placeholders) for name, value in step.env.items()}
         variables = {"PATH": _users_path(), **self.plan.interpreter.environment}

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +12,10 @@ from packaging.version import Version
 
 from hipbuild.config import Settings
 from hipbuild.documents import digest_of
-from hipbuild.errors import InputError, MissingError
+from hipbuild.errors import InputError, MissingError, redact
 from hipbuild.gfx import Target
 from hipbuild.interpreter import Interpreter, Torch
+from hipbuild.network.indexes import index_named
 from hipbuild.recipe import (
     CheckScript,
     Circumstances,
@@ -35,6 +36,7 @@ from hipbuild.toolchain import (
     choose_toolchain,
     find_host,
     find_torch_hip,
+    identify_library,
     try_kernel,
 )
 
@@ -54,6 +56,10 @@ class Plan:
     """For the recipe's placeholders."""
     toolchain: Choice | None
     host: Host | None
+    libraries: Mapping[str, str]
+    """The machine's own that the recipe requires, each with its identity."""
+    index: str | None
+    """For build requirements, before the user's own indexes."""
     interpreter: Interpreter
     passed_on: Mapping[str, str]
     runtime_paths: tuple[str, ...]
@@ -61,7 +67,11 @@ class Plan:
     @cached_property
     def inputs(self) -> dict[str, Any]:
         """All that decides the bytes, but for build requirements: no path, time, user or Python."""
-        recipe = msgspec.structs.replace(self.recipe, patches=(), checks=())
+        index = self.recipe.wheel.index
+        wheel = msgspec.structs.replace(self.recipe.wheel, index=index and digest_of(redact(index)))
+        recipe = msgspec.structs.replace(
+            self.recipe, patches=(), checks=(), refusals=(), wheel=wheel
+        )
         components = self.recipe.requires.components
         used = {name for name in names_in(self.recipe.templates()) if name in self.values}
         return {
@@ -78,6 +88,7 @@ class Plan:
             "toolchain": self.toolchain and self.toolchain.candidate.identity(components),
             "torch": self.torch and self.torch.version,
             "host": self.host and self.host.identity,
+            "libraries": dict(self.libraries),
             # Hashed, since a value may be a secret and the inputs are published.
             "environment": {name: digest_of(ascii(text)) for name, text in self.passed_on.items()},
             "runtime-paths": list(self.runtime_paths),
@@ -137,10 +148,13 @@ def make_plan(
         assert host
         try_kernel(toolchain, host, targets, passed_on, memo)
 
-    choice = torch = hip = None
+    choice = torch = hip = rocm = None
     host = _host(settings, required=recipe.needs_rocm)
-    if recipe.needs_rocm:
+    if recipe.kind == "binary":  # A program shares its process with no torch.
+        interpreter = replace(interpreter, torch=None)
+    elif recipe.needs_rocm:
         torch = find_torch_hip(interpreter, settings.project_dir)
+    if recipe.needs_rocm:
         demands = Demands(
             recipe=recipe.name,
             requires=lambda hip: resolved_for(hip).requires,
@@ -149,7 +163,7 @@ def make_plan(
             dry_run=source.fetching.dry_run,
         )
         choice = choose_toolchain(settings, interpreter, demands)
-        hip = choice.candidate.hip
+        hip, rocm = choice.candidate.hip, choice.candidate.rocm
     resolved = resolved_for(hip)
     if resolved.wheel.tag and not interpreter.can_install(f"{resolved.wheel.tag}-linux"):
         raise InputError(
@@ -167,12 +181,18 @@ def make_plan(
         recipe=resolved,
         source=source,
         patches=tuple(load_patch(file.locate(p.file), p.sha256) for p in resolved.patches),
-        scripts=load_scripts(file, resolved),
+        scripts=load_scripts(file, resolved.checks),
         targets=targets,
         options=options,
-        values=values_for(targets, options, hip, torch.version if torch else None),
+        values=values_for(targets, options, hip, torch.version if torch else None, rocm),
         toolchain=choice,
         host=host,
+        libraries={
+            name: identify_library(host, name) for name in resolved.requires.libraries if host
+        },
+        index=index_named(resolved.wheel.index, file.path.parent, settings)
+        if resolved.wheel.index
+        else None,
         interpreter=interpreter,
         passed_on=passed_on,
         runtime_paths=settings.runtime_paths,

@@ -1,7 +1,7 @@
 """A project's build requirements: resolved once, for every Python alike, then installed."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -28,10 +28,17 @@ class Resolver:
     update: bool
     earlier: Pinned | None = None
     """What a published build of the same request used. It outlasts the cache."""
+    first_index: str | None = None
 
     @cached_property
     def uv(self) -> Uv:
-        return Uv(self.settings, find_indexes(self.settings))
+        indexes = find_indexes(self.settings)
+        if (
+            self.first_index
+        ):  # What it has comes from it alone, even if another has a later version.
+            extra = (self.first_index, *indexes.extra)
+            indexes = replace(indexes, extra=extra, merged=False, no_index=False)
+        return Uv(self.settings, indexes)
 
     def pin(self, requirements: Iterable[str]) -> Pinned:
         asked = tuple(sorted(set(requirements)))
@@ -40,10 +47,10 @@ class Resolver:
         if not asked:
             return Pinned()
         memo = self.settings.memo
-        pins = None if self.update else memo.get("requirements", asked)
+        pins = None if self.update else memo.get("requirements", asked, self.first_index)
         if pins is None:
             pins = self._resolve(asked)
-            memo.put("requirements", asked, answer=pins)
+            memo.put("requirements", asked, self.first_index, answer=pins)
         return Pinned(asked, tuple(pins.splitlines()))
 
     def install(self, pinned: Pinned, python: Path) -> None:

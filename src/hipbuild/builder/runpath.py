@@ -1,4 +1,4 @@
-"""Make a wheel's ELF files find their libraries anywhere: beside them, then in `runtime-paths`."""
+"""Make an artifact's ELF files find their libraries: beside them, then in `runtime-paths`."""
 
 import posixpath
 import re
@@ -27,7 +27,7 @@ def rewrite_runpaths(
     for name in linked:
         folders.setdefault(PurePosixPath(name).name, []).append(_installed_folder(name))
     for name, linkage in linked.items():
-        if not linkage.has_external_code:
+        if not (linkage.has_external_code or (tree / name).is_symlink()):
             entries = [*_origin_entries(name, linkage, folders), *runtime_paths]
             _rewrite(tree / name, linkage, tuple(dict.fromkeys(entries)))
     return list(linked.values())

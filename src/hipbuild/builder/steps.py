@@ -1,26 +1,21 @@
-"""The build steps, in their order: CMake, then the project's PEP 517 backend."""
+"""The build steps, in their order: CMake, make, and then the wheel or the archive."""
 
-import re
-import shlex
-from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hipbuild import events
+from hipbuild.builder.backend import Backend
+from hipbuild.builder.binary_package import package_binary
 from hipbuild.builder.environment import BuildEnvironment
-from hipbuild.builder.log import run_step
+from hipbuild.builder.packaged import Packaged
 from hipbuild.builder.parallelism import count_jobs
 from hipbuild.builder.plan import Plan
 from hipbuild.builder.requirements import Pinned, Resolver
+from hipbuild.builder.wheel_package import package_wheel
 from hipbuild.builder.workspace import Workspace
 from hipbuild.config import Settings
-from hipbuild.errors import BuildError
 from hipbuild.programs import bundled
-from hipbuild.recipe import CMakeStep, expand
+from hipbuild.recipe import CMakeStep, MakeStep, expand
 from hipbuild.toolchain import Toolchain, try_kernel
-
-if TYPE_CHECKING:
-    from build import ProjectBuilder
 
 
 def prepare_build(plan: Plan, workspace: Workspace, settings: Settings) -> BuildEnvironment:
@@ -29,28 +24,26 @@ def prepare_build(plan: Plan, workspace: Workspace, settings: Settings) -> Build
     return BuildEnvironment(
         plan=plan,
         workspace=workspace,
-        project=plan.source.prepare(workspace / "source", plan.recipe.clean, plan.patches),
+        project=plan.source.prepare(workspace / "source", plan.recipe, plan.patches),
         toolchain=_prepare_toolchain(plan, settings),
         jobs=settings.jobs or count_jobs(plan.source.recipe.job_memory_gb),
     )
 
 
-def build_wheel(environment: BuildEnvironment, resolver: Resolver) -> tuple[Path, Pinned]:
-    """Return the wheel as its backend made it."""
-    from build import BuildBackendException, BuildException
-
-    events.note(f"building with {environment.jobs} job(s); log: {environment.workspace.log_file}")
-    try:
-        return _run_steps(environment, resolver)
-    except (BuildException, BuildBackendException) as error:
-        if isinstance(cause := getattr(error, "exception", None), BuildError):
-            raise cause from None
-        raise BuildError(
-            "build-failed",
-            f"{environment.plan.recipe.name} cannot be built as a wheel: {error}",
-            hint="check [build-system] in its pyproject.toml; "
-            f"the tree is kept in {environment.project}",
-        ) from error
+def build_and_package(environment: BuildEnvironment, resolver: Resolver) -> tuple[Packaged, Pinned]:
+    plan, workspace = environment.plan, environment.workspace
+    events.note(f"building with {environment.jobs} job(s); log: {workspace.log_file}")
+    resolver.uv.make_venv(workspace / "venv", plan.interpreter.executable)
+    backend = Backend(environment, resolver) if plan.recipe.kind == "wheel" else None
+    pinned = backend.install_requirements() if backend else Pinned()
+    if plan.recipe.cmake:
+        _run_cmake(environment, plan.recipe.cmake)
+    if plan.recipe.make:
+        _run_make(environment, plan.recipe.make)
+    if not backend:
+        return package_binary(environment, plan.label(plan.key(pinned.pins))), pinned
+    wheel, pinned = backend.build(pinned)
+    return package_wheel(wheel, environment, plan.label(plan.key(pinned.pins))), pinned
 
 
 def _prepare_toolchain(plan: Plan, settings: Settings) -> Toolchain | None:
@@ -62,81 +55,27 @@ def _prepare_toolchain(plan: Plan, settings: Settings) -> Toolchain | None:
     return candidate.provide(plan.recipe.requires.components)
 
 
-def _run_steps(environment: BuildEnvironment, resolver: Resolver) -> tuple[Path, Pinned]:
-    plan, workspace = environment.plan, environment.workspace
-    backend = _backend(environment, "preparing the wheel")
-    resolver.uv.make_venv(workspace / "venv", plan.interpreter.executable)
-    if plan.torch:
-        _lend_packages(environment)
-    pinned = resolver.pin(_to_install(backend.build_system_requires, plan))
-    resolver.install(pinned, environment.python)
-    if plan.recipe.cmake:
-        _run_cmake(environment, plan.recipe.cmake)
-    config = {
-        name: expand(value, environment.placeholders)
-        for name, value in plan.recipe.wheel.config_settings.items()
-    }
-    # Only now: a setup.py may insist on what CMake has just built.
-    if more := _to_install(backend.get_requires_for_build("wheel", config), plan) - {*pinned.asked}:
-        pinned = resolver.pin({*pinned.asked, *more})
-        resolver.install(pinned, environment.python)
-    wheel = _backend(environment, "building the wheel").build("wheel", workspace / "dist", config)
-    return Path(wheel), pinned
-
-
-def _lend_packages(environment: BuildEnvironment) -> None:
-    """torch needs its neighbours. They come after the build's own requirements."""
-    folders = (f for f in environment.plan.interpreter.path if Path(f).is_dir())
-    (environment.site_packages / "hipbuild-torch.pth").write_text("\n".join(folders))
-
-
-def _to_install(requirements: Iterable[str], plan: Plan) -> set[str]:
-    """The index's torch would be a CUDA build, and would hide the one to build against."""
-    is_torch = re.compile(r"\s*torch(?![\w.-])", re.IGNORECASE).match
-    return {text for text in requirements if not (plan.torch and is_torch(text))}
-
-
 def _run_cmake(environment: BuildEnvironment, step: CMakeStep) -> None:
     cmake, build_dir = bundled("cmake"), environment.workspace / "build"
-    commands: dict[str, list[str | Path]] = {
-        "configuring": [
-            *(cmake, "-S", environment.project, "-B", build_dir, "--no-warn-unused-cli"),
-            "-DCMAKE_BUILD_TYPE=Release",
-            *(f"-D{name}_EXECUTABLE={environment.python}" for name in ("Python", "Python3")),
-            *environment.defines(step),
-        ],
-        "compiling": [cmake, "--build", build_dir],
-    }
-    for title, command in commands.items():
-        run_step(
-            title,
-            command,
-            cwd=environment.project,
-            env=environment.variables(step),
-            log_file=environment.workspace.log_file,
-        )
-
-
-def _backend(environment: BuildEnvironment, title: str) -> "ProjectBuilder":
-    from build import ProjectBuilder
-
-    step = environment.plan.recipe.wheel
-    variables = environment.variables(step)
-    # Quoted only where needed: many a setup.py splits CMAKE_ARGS at spaces and knows no quotes.
-    words = [
-        shlex.quote(d) if re.search(r"""[\s'"\\]""", d) else d for d in environment.defines(step)
+    variables, recipe = environment.variables(step), environment.plan.recipe
+    layout = [f"-DCMAKE_INSTALL_PREFIX={environment.nominal_prefix}", "-DCMAKE_INSTALL_LIBDIR=lib"]
+    configure: list[str | Path] = [
+        *(cmake, "-S", environment.project, "-B", build_dir, "--no-warn-unused-cli"),
+        "-DCMAKE_BUILD_TYPE=Release",
+        *(f"-D{name}_EXECUTABLE={environment.python}" for name in ("Python", "Python3")),
+        *(layout if recipe.kind == "binary" else ()),
+        *environment.defines(step),
     ]
-    variables["CMAKE_ARGS"] = " ".join([*words, variables.get("CMAKE_ARGS", "")]).strip()
+    environment.run("configuring", configure, variables)
+    environment.run("compiling", [cmake, "--build", build_dir], variables)
 
-    def runner(
-        cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
-    ) -> None:
-        run_step(
-            title,
-            cmd,
-            cwd=Path(cwd or environment.project),
-            env={**variables, **(extra_environ or {})},
-            log_file=environment.workspace.log_file,
-        )
 
-    return ProjectBuilder(environment.project, str(environment.python), runner)
+def _run_make(environment: BuildEnvironment, step: MakeStep) -> None:
+    # make would expand a `$` in an option's value. One in the recipe's own text is meant for it.
+    values = {name: text.replace("$", "$$") for name, text in environment.placeholders.items()}
+    settings = [f"{name}={expand(value, values)}" for name, value in step.variables.items()]
+    command = ["make", "-C", step.directory or ".", *settings]
+    variables = environment.variables(step)
+    # One after the other: with several jobs, `install` would not wait for `all`.
+    for goal in step.goals or [None]:
+        environment.run(f"make {goal or ''}".strip(), [*command, *filter(None, [goal])], variables)

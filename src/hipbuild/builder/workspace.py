@@ -1,6 +1,6 @@
 """The folders of one build. It starts empty, and is kept only if the build fails."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hipbuild import files
@@ -8,9 +8,18 @@ from hipbuild.programs import bundled
 
 
 @dataclass(frozen=True)
+class StartedStep:
+    title: str
+    command: tuple[str, ...]
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Workspace:
     cache_dir: Path
     name: str
+    steps: list[StartedStep] = field(default_factory=list, compare=False)
+    """Those that have been started."""
 
     @property
     def root(self) -> Path:

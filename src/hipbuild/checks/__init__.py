@@ -2,14 +2,16 @@
 
 from hipbuild.checks.consumer import Consumer, find_consumer
 from hipbuild.checks.gpu import GpuChecks, gpu_check_names, gpu_status, unproven
+from hipbuild.checks.loader_trace import TRACE_VARIABLES, read_trace
 from hipbuild.checks.probe import BuiltProbe, Gpu, ProvideProbe
-from hipbuild.checks.result import Check, failures
+from hipbuild.checks.result import Check, Status, failures
 from hipbuild.checks.rocblas import rocblas_gaps, uses_rocblas
-from hipbuild.checks.subject import Build, Subject, open_subject
+from hipbuild.checks.subject import Build, Subject, matches_any, open_subject
 from hipbuild.checks.suite import Suite, check_contents, run_gpu_checks
 from hipbuild.checks.torch_fit import passed_over_by_loader
 
 __all__ = [
+    "TRACE_VARIABLES",
     "Build",
     "BuiltProbe",
     "Check",
@@ -17,6 +19,7 @@ __all__ = [
     "Gpu",
     "GpuChecks",
     "ProvideProbe",
+    "Status",
     "Subject",
     "Suite",
     "check_contents",
@@ -24,8 +27,10 @@ __all__ = [
     "find_consumer",
     "gpu_check_names",
     "gpu_status",
+    "matches_any",
     "open_subject",
     "passed_over_by_loader",
+    "read_trace",
     "rocblas_gaps",
     "run_gpu_checks",
     "unproven",

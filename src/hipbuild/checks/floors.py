@@ -9,6 +9,7 @@ from hipbuild.binaries import Needs, highest_version, read_linkage
 from hipbuild.checks.consumer import Consumer
 from hipbuild.checks.machine import Machine
 from hipbuild.checks.result import Check, verdict
+from hipbuild.checks.subject import Subject
 from hipbuild.wording import listed
 
 
@@ -20,24 +21,25 @@ def check_max_glibc(needs: Needs, limit: str | None) -> Check | None:
     return Check("max-glibc", "failed" if too_new else "passed", detail)
 
 
-def check_host(needs: Needs, machine: Machine) -> Check | None:
-    floors = {"glibc": needs.glibc, "GLIBCXX": needs.glibcxx}
-    present = {
-        "glibc": (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc "),
-        "GLIBCXX": needs.glibcxx and _glibcxx_of(machine),
-    }
-    faults, facts = [], []
-    for name, floor in floors.items():
-        if floor:
-            facts.append(f"it needs {name} {floor}, and here is {present[name] or 'none'}")
-            faults += [facts[-1]] * (Version(floor) > Version(present[name] or "0"))
-    return verdict("host", faults, "; ".join(facts)) if facts else None
+def check_host(subject: Subject, machine: Machine) -> Check | None:
+    needed = [name for b in subject.in_use if b.linkage for name in b.linkage.symbol_versions]
+    floors = {name: highest_version(name, needed) for name in ("GLIBCXX", "CXXABI")}
+    own = _libstdcxx_versions(machine) if any(floors.values()) else ()
+    present = {name: highest_version(name, own) for name in floors}
+    present["glibc"] = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
+    faults, met = [], []
+    for name, floor in {"glibc": subject.needs.glibc, **floors}.items():
+        if floor and Version(floor) > Version(present[name] or "0"):
+            faults.append(f"it needs {name} {floor}, and here is {present[name] or 'none'}")
+        elif floor:
+            met.append(f"{name} {floor}")
+    return verdict("host", faults, f"this machine meets {listed(met)}") if faults or met else None
 
 
-def _glibcxx_of(machine: Machine) -> str | None:
+def _libstdcxx_versions(machine: Machine) -> tuple[str, ...]:
     ran = machine.run(machine.script("find_libstdcxx.py"))
     linkage = read_linkage(Path(ran.stdout.splitlines()[-1])) if ran.status == "passed" else None
-    return highest_version("GLIBCXX", linkage.own_versions if linkage else ())
+    return linkage.own_versions if linkage else ()
 
 
 def check_rocm(needs: Needs, consumer: Consumer) -> Check | None:

@@ -4,6 +4,7 @@ The probe comes first, as the control. Only what fails on every GPU that passed 
 else in the way, is held against the artifact.
 """
 
+import dataclasses
 import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from hipbuild.checks.probe import (
     Probe,
     ProvideProbe,
     Seat,
+    runtime_on,
     seats_for,
     survey_gpus,
 )
@@ -61,6 +63,15 @@ class GpuChecks:
         """The machine failed, so nothing that it has said decides anything."""
         rest = self.not_run("the GPU could not be tried")[1:]
         return [Check(PROBE, "failed", cause), *rest]
+
+    def prefer_rocm_of(self, node: Machine, runtime_paths: Sequence[str]) -> None:
+        """A login node often has no ROCm, where the node behind the runner has one."""
+        here = self.consumer.loads_under
+        majors = self.subject.needs.hip_majors if self.subject else set()
+        major = min(majors, default=here.hip_major if here else None)
+        if major and not (here and here.is_consumers):
+            theirs = runtime_on(node, f"libamdhip64.so.{major}", runtime_paths)
+            self.consumer = dataclasses.replace(self.consumer, loads_under=theirs or here)
 
     def run(self, machine: Machine, provide_probe: ProvideProbe) -> list[Check]:
         if not (runtime := self.consumer.loads_under):
@@ -133,19 +144,23 @@ class GpuChecks:
         if uses_rocblas(subject.needs.libraries):
             for gap in rocblas_gaps(probe.runtime, [seat.gpu]):
                 return gap
-        load = Loading(subject, self.consumer, probe.machine).check_load()
-        return load.detail if load.status == "failed" else None
+        loading = Loading(subject, self.consumer, probe.machine)
+        if subject.linked and (libraries := loading.check_libraries()).status != "passed":
+            return libraries.detail
+        return load.detail if (load := loading.check_load()).status == "failed" else None
 
     @staticmethod
     def _skipped(name: str, seat: Seat, reason: str) -> Check:
         return Check(name, "not-run", reason, str(seat.target))
 
     def _combined(self) -> Iterator[Check]:
-        """One result for each check and target, however many GPUs there are."""
-        groups: dict[tuple[str, str | None], list[tuple[Seat, Check]]] = {}
+        """One result for each check, target and kind of GPU, however many GPUs there are."""
+        groups: dict[tuple[str, Target, str], list[tuple[Seat, Check]]] = {}
         for seat, check in self._results:
-            groups.setdefault((check.name, check.target), []).append((seat, check))
-        for group in groups.values():
+            groups.setdefault((check.name, seat.target, seat.gpu.processor), []).append(
+                (seat, check)
+            )
+        for (_, _, processor), group in groups.items():
             ran = [check for _, check in group if check.status != "not-run"]
             lead = (failures(ran) or ran or [group[0][1]])[0]
             seats_by_detail: dict[str, list[Seat]] = {}
@@ -154,7 +169,8 @@ class GpuChecks:
                     seats_by_detail.setdefault(check.detail, []).append(seat)
             details = (f"{', '.join(map(str, s))}: {text}" for text, s in seats_by_detail.items())
             agreed = all(check.decisive and check.status == lead.status for check in ran)
-            yield replace(lead, detail=listed(details, "; "), decisive=bool(ran) and agreed)
+            detail = listed(details, "; ")
+            yield replace(lead, detail=detail, gpu=processor, decisive=bool(ran) and agreed)
 
 
 def _load_code(subject: Subject, probe: Probe, seat: Seat) -> Check:
@@ -173,7 +189,7 @@ def _load_code(subject: Subject, probe: Probe, seat: Seat) -> Check:
     plan.write_text(json.dumps({"root": str(subject.root), "bundles": work}))
     ran = probe.run("load", seat, plan)
     decisive = ran.status != "not-run" and not ran.was_disturbed
-    return Check(CODE, ran.status, ran.detail, str(seat.target), decisive)
+    return Check(CODE, ran.status, ran.detail, str(seat.target), decisive=decisive)
 
 
 def _only(seat: Seat, machine: Machine) -> dict[str, str]:

@@ -7,19 +7,14 @@ from pathlib import Path
 
 from hipbuild.binaries import Linkage, belongs_to, read_linkage
 from hipbuild.checks.consumer import Consumer
+from hipbuild.checks.loader_trace import TRACE_VARIABLES, read_trace
 from hipbuild.checks.machine import Machine
 from hipbuild.checks.result import Check, verdict
 from hipbuild.checks.subject import Subject
 from hipbuild.toolchain import Runtime
 from hipbuild.wording import counted, listed
 
-# What `ldd -r` sets. The loader then binds every symbol, and runs none of the file's code.
-_TRACE = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_WARN": "1", "LD_BIND_NOW": "1", "LC_ALL": "C"}
-_MISSING = re.compile(r"^\s*(\S+) => not found", re.MULTILINE)
-_UNDEFINED = re.compile(r"^undefined symbol: ([^\s,]+).*\t\((.*)\)$", re.MULTILINE)
-_VERSION = re.compile(r"(?<!weak) version `(.+)' not found \(required by (.*)\)$", re.MULTILINE)
-_FROM_PYTHON = re.compile(r"_?Py")
-_OF_THE_HOST = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_")
+_OF_THE_HOST = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d|ABI_DT_RELR)")
 _NO_RUNTIME = Runtime(title="", folders=(), is_consumers=False)
 
 
@@ -40,7 +35,7 @@ class _Findings:
             self.below.append(f"{Path(culprit).name} {fault}")
 
     def add_version(self, culprit: str, version: str) -> None:
-        if _OF_THE_HOST.match(version):
+        if _OF_THE_HOST.match(version) and Path(culprit).is_relative_to(self.root):
             self.absent.append(f"{Path(culprit).name} needs {version}")
         else:
             self.add(culprit, f"needs the version {version}, which its library lacks")
@@ -112,10 +107,9 @@ class Loading:
     def _trace(self, name: str, linkage: Linkage, system_loader: str, found: _Findings) -> None:
         loader, variables = self._launch()
         command = [*(loader or [system_loader]), str(self.subject.root / name)]
-        ran = self.machine.run(command, variables | _TRACE)
-        output = f"{ran.stdout}\n{ran.stderr}"
-        missing, versions = _MISSING.findall(output), _VERSION.findall(output)
-        for library in missing:
+        ran = self.machine.run(command, variables | TRACE_VARIABLES)
+        trace = read_trace(f"{ran.stdout}\n{ran.stderr}")
+        for library in trace.missing:
             if self._is_the_consumers_to_supply(library):
                 found.absent.append(f"there is no {library}")
             elif library in linkage.needed:
@@ -124,18 +118,17 @@ class Loading:
                 found.below.append(
                     f"a library that {name} loads needs {library}, which is not found"
                 )
-        for version, culprit in versions:
+        for version, culprit in trace.versions:
             found.add_version(culprit, version)
-        if missing or versions:
-            return  # Undefined symbols follow from these.
-        for symbol, culprit in _UNDEFINED.findall(output):
-            if not _FROM_PYTHON.match(symbol):
-                found.add(culprit, f"needs the symbol {symbol}, which no library has")
-        if ran.status != "passed":
+        for symbol, culprit in trace.symbols:
+            found.add(culprit, f"needs the symbol {symbol}, which no library has")
+        if ran.status != "passed" and not (trace.missing or trace.versions):
             found.own.append(f"the loader refuses {name}: {ran.detail}")
 
     def _is_the_consumers_to_supply(self, library: str) -> bool:
         runtime, torch = self.consumer.loads_under, self.consumer.python.torch
+        if library not in self.subject.needs.libraries:
+            return False
         if belongs_to("torch", library):
             return not (torch and os.access(torch.folder / "lib" / library, os.F_OK))
         return belongs_to("rocm", library) and not (runtime and runtime.locate(library))

@@ -26,7 +26,13 @@ _MARK = "hipbuild-agent:"
 _NOT_RUN = 77
 _SPARE_SECONDS = 30
 _WIDEST_CAUSE = 500
-_OUT_OF_MEMORY = re.compile(r"out ?of ?memory|MemoryError|bad_alloc|No space left", re.IGNORECASE)
+_ENDING = 2000
+# Its message may go on for several lines.
+_RAISED = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)+(.+)", re.MULTILINE)
+_OUT_OF_MEMORY = re.compile(
+    r"out ?of ?memory|memory_?error|bad_alloc|alloc_failed|cannot allocate|No space left",
+    re.IGNORECASE,
+)
 # Sent by the kernel when memory runs out, by a scheduler, or by a person.
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXCPU)
 
@@ -71,6 +77,11 @@ class Ran:
     @property
     def detail(self) -> str:
         out, err = (_last_line(text) for text in (self.stdout, self.stderr))
+        err = (
+            next(reversed(_RAISED.findall(self.stderr)), err)[:_WIDEST_CAUSE]
+            if self.exit_status == 1
+            else err
+        )
         if self.status != "failed":
             return out or err or f"exit status {self.exit_status}"
         if self.exit_status is None:
@@ -84,8 +95,9 @@ class Ran:
     @property
     def was_disturbed(self) -> bool:
         """It failed for a reason that lies with the machine."""
+        ending = self.stdout[-_ENDING:] + self.stderr[-_ENDING:]
         killed = -(self.exit_status or 0) in _FROM_OUTSIDE
-        return self.status == "failed" and (killed or bool(_OUT_OF_MEMORY.search(self.detail)))
+        return self.status == "failed" and (killed or bool(_OUT_OF_MEMORY.search(ending)))
 
 
 def _last_line(text: str) -> str:

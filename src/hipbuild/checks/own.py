@@ -1,15 +1,20 @@
-"""Run a recipe's own check: a script that sees the artifact as if it were installed."""
+"""Run a recipe's own check: a script that can import the artifact, or one of its programs."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
+from hipbuild.binaries import scan_folder
 from hipbuild.checks.consumer import Consumer
-from hipbuild.checks.machine import Machine
-from hipbuild.checks.result import Check
+from hipbuild.checks.device_code import check_targets
+from hipbuild.checks.machine import Machine, Ran
+from hipbuild.checks.result import Check, Status
 from hipbuild.checks.subject import Subject
 from hipbuild.gfx import Target
 from hipbuild.recipe import CheckScript
 from hipbuild.toolchain import Runtime
+from hipbuild.wording import listed
 
 
 @dataclass(frozen=True)
@@ -21,20 +26,38 @@ class OwnChecks:
     def run(
         self, script: CheckScript, target: Target | None, variables: Mapping[str, str]
     ) -> Check:
-        name, machine, target_id = script.name, self.machine, str(target) if target else None
+        target_id = str(target) if target else None
         if reason := self._obstacle(script, variables):
-            return Check(name, "not-run", reason, target_id)
-        folder = machine.new_folder()
-        (folder / "check.py").write_text(script.text, encoding="utf-8")
-        ran = machine.run(
-            [machine.python, folder / "check.py", *filter(None, [target_id])],
-            {**variables, **machine.python_path(self.subject.root)},
+            return Check(script.name, "not-run", reason, target_id)
+        folder = self.machine.new_folder()
+        ran = self._start(script, target_id, variables, folder)
+        status, detail = _judged(script, ran)
+        if status == "passed" and script.writes_code and target:
+            status, detail = _read_back(folder, target)
+        decisive = status != "not-run" and not ran.was_disturbed
+        detail = detail.replace(f"{self.subject.root}/", "")
+        return Check(script.name, status, detail, target_id, decisive=decisive)
+
+    def _start(
+        self, script: CheckScript, target: str | None, variables: Mapping[str, str], folder: Path
+    ) -> Ran:
+        command: list[str | Path]
+        if script.command:
+            program = self.subject.root / script.command[0]
+            # Under a private loader a program cannot tell where it lies, and looks around itself.
+            command, folder = [program, *script.command[1:]], program.parent
+        else:
+            file = self.machine.new_folder() / "check.py"
+            file.write_text(script.text, encoding="utf-8")
+            command = [self.machine.python, file, *filter(None, [target])]
+        root = self.subject.root
+        return self.machine.run(
+            command,
+            {**variables, **self.machine.python_path(root), "HIPBUILD_ARTIFACT": str(root)},
             under=self._runtime(script),
             needed=self._needed(script),
-            folder=folder,
+            folder=folder if folder.is_dir() else root,
         )
-        decisive = ran.status != "not-run" and not ran.was_disturbed
-        return Check(name, ran.status, ran.detail, target_id, decisive)
 
     def _obstacle(self, script: CheckScript, variables: Mapping[str, str]) -> str | None:
         python, wheel = self.consumer.python, self.subject.wheel
@@ -56,3 +79,26 @@ class OwnChecks:
     def _needed(self, script: CheckScript) -> list[str]:
         """torch loads its own ROCm, and a second copy in the process would break it."""
         return [] if "torch" in script.imports else self.subject.needs.of("rocm")
+
+
+def _judged(script: CheckScript, ran: Ran) -> tuple[Status, str]:
+    found = script.find and re.search(script.find, f"{ran.stdout}\n{ran.stderr}", re.MULTILINE)
+    if found and script.expect is not None and found[1] != script.expect:
+        return "failed", found[0].strip()
+    if ran.status != "passed" or not script.find:
+        return ran.status, ran.detail
+    if found:
+        return "passed", found[0].strip()
+    return "failed", f"its output lacks `{script.find}`, and ends with: {ran.detail}"
+
+
+def _read_back(folder: Path, target: Target) -> tuple[Status, str]:
+    binaries = [binary for binary in scan_folder(folder) if binary.is_loose or binary.fault]
+    kernels = {k.name for binary in binaries for code in binary.code_objects for k in code.kernels}
+    # A compiler that is given a processor leaves its features open, and that code fits.
+    check = check_targets(binaries, [Target(target.processor)])
+    if check.status == "failed":
+        return "failed", check.detail
+    if not kernels:
+        return "failed", "it wrote no code object with a kernel"
+    return "passed", f"{target.processor} code for {listed(sorted(kernels))}"

@@ -63,11 +63,27 @@ class Seat:
 class Survey(msgspec.Struct, frozen=True):
     hip: tuple[int, int]
     targets: list[str]
+    library: str
 
 
 def survey_gpus(machine: Machine, runtime: Runtime) -> tuple[Survey | None, Ran]:
-    ran = machine.run([*machine.script("list_gpus.py"), str(runtime.hip_library)], under=runtime)
+    library = runtime.library_elsewhere or runtime.hip_library
+    ran = machine.run([*machine.script("list_gpus.py"), str(library)], under=runtime)
     return _printed(ran, Survey) if ran.status == "passed" else None, ran
+
+
+def runtime_on(node: Machine, soname: str, runtime_paths: Sequence[str]) -> Runtime | None:
+    """The ROCm that the node's loader finds, if that one has a GPU."""
+    for library in (soname, *(f"{folder}/{soname}" for folder in runtime_paths)):
+        if survey := _printed(node.run([*node.script("list_gpus.py"), library]), Survey):
+            return Runtime(
+                title="the node's ROCm",
+                folders=(Path(survey.library).parent,),
+                is_consumers=True,
+                is_found_unaided=True,
+                library_elsewhere=Path(survey.library),
+            )
+    return None
 
 
 def seats_for(gpus: Sequence[Target], targets: Collection[Target], machine: Machine) -> list[Seat]:
@@ -106,7 +122,7 @@ class Probe:
         library, served = self.runtime.find(ROCBLAS), rocblas_processors(self.runtime)
         if not library or (served and seat.gpu.processor not in served):
             lack = f"no rocBLAS kernels for {seat.gpu.processor}" if library else "no rocBLAS"
-            return Check(GEMM, "not-run", f"there is {lack} in {self.runtime}", str(seat.target))
+            return Check(GEMM, "not-run", f"{lack} can be seen in {self.runtime}", str(seat.target))
         ran = self.run("gemm", seat, library)
         return Check(GEMM, ran.status, ran.detail, str(seat.target))
 

@@ -22,6 +22,8 @@ class Check(msgspec.Struct, frozen=True, omit_defaults=True):
     detail: str
     target: str | None = None
     """Set where it ran for one target."""
+    gpu: str | None = None
+    """The processor that it ran on. Generic code can be right on one, and wrong on another."""
     decisive: bool = False
     """Only the artifact explains the result. A failure withdraws it, and a pass undoes that."""
 

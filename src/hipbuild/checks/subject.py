@@ -31,6 +31,8 @@ class Subject:
     """The folder that the binaries' names start at."""
     binaries: tuple[Binary, ...]
     wheel: Wheel | None = None
+    is_program: bool = False
+    """An archive of programs, which has nothing to do with torch."""
     build: Build | None = None
     promises: Verify | None = None
     scripts: tuple[CheckScript, ...] = ()
@@ -103,7 +105,10 @@ def open_subject(path: Path, scratch: Path) -> Subject:
         readers.unpack_archive(path, root)
     except MalformedError as error:
         raise readers.unreadable(path, error) from error
-    wheel = read_wheel(path.name, root) if path.suffix == ".whl" else None
-    for folder in root.glob("*.data/*lib") if wheel else ():
+    if path.suffix != ".whl":
+        root = readers.top_folder(root)
+        return Subject(root=root, binaries=tuple(readers.scan_folder(root)), is_program=True)
+    wheel = read_wheel(path.name, root)
+    for folder in root.glob("*.data/*lib"):
         shutil.copytree(folder, root, dirs_exist_ok=True, copy_function=shutil.move)
     return Subject(root=root, binaries=tuple(readers.scan_folder(root)), wheel=wheel)

@@ -72,8 +72,8 @@ class Suite:
             checks = _run(
                 {
                     "runs-on": self._check_runs_on,
-                    "torch": lambda: check_torch(subject, consumer),
-                    "host": lambda: check_host(subject.needs, machine),
+                    "torch": lambda: None if subject.is_program else check_torch(subject, consumer),
+                    "host": lambda: check_host(subject, machine),
                     "rocm": lambda: check_rocm(subject.needs, consumer),
                     "rocblas": self._check_rocblas,
                     "libraries": loading.check_libraries,
@@ -85,10 +85,13 @@ class Suite:
         return [*checks, Check("load", "not-run", reason)]
 
     def own_without_gpu(self, earlier: Sequence[Check]) -> list[Check]:
-        checks = []
+        checks, obstacle = [], _misfit(earlier)
+        states = {check.name: check.status for check in earlier}
+        if self.subject.linked and (states["libraries"] != "passed" or states["load"] == "failed"):
+            obstacle = "the artifact does not load here"
         for script in (script for script in self.subject.scripts if script.runs != "per-gpu"):
             targets = [None] if script.runs == "once" else self._targets()
-            if reason := _misfit(earlier) or (None if targets else "name a target with --arch"):
+            if reason := obstacle or (None if targets else "name a target with --arch"):
                 checks.append(Check(script.name, "not-run", reason))
                 continue
             with events.task(f"checking {script.name}"), self._connect() as machine:
@@ -142,6 +145,8 @@ def run_gpu_checks(
     python, seconds = gpus.consumer.python.executable, settings.check_timeout
     try:
         with connect(python, scratch, seconds=seconds, runner=settings.runner) as machine:
+            if settings.runner:
+                gpus.prefer_rocm_of(machine, settings.runtime_paths)
             return gpus.run(machine, provide_probe)
     except LostMachineError as error:
         return gpus.broken_off(f"{error.message}; {error.hint}")

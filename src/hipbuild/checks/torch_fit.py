@@ -1,8 +1,10 @@
 """Does an artifact fit the torch that it will share a process with? Torch is never imported."""
 
 import fnmatch
-import re
 from collections.abc import Iterator
+
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
 
 from hipbuild.checks.consumer import Consumer
 from hipbuild.checks.result import Check, Status, verdict
@@ -26,9 +28,7 @@ def check_torch(subject: Subject, consumer: Consumer) -> Check:
     built_with = subject.build and subject.build.hip
     majors = {built_with[0]} if built_with else subject.needs.hip_majors
     faults = [f"it is for HIP {major}, and not for {title}" for major in majors - {torch.hip[0]}]
-    # A nightly or a local build counts as its release.
-    if release := re.match(r"\d+(\.\d+)*", torch.version):
-        faults += (f"it requires {r}, not {title}" for r in wanted if release[0] not in r.specifier)
+    faults += (f"it requires {r}, not {title}" for r in wanted if not _accepts(r, torch.version))
     names = []
     for asked, found, _ in _named_for(subject, torch):
         names += found
@@ -39,6 +39,15 @@ def check_torch(subject: Subject, consumer: Consumer) -> Check:
     return verdict(
         "torch", faults, f"it fits {title}" + f", which loads {listed(names)}" * bool(names)
     )
+
+
+def _accepts(requirement: Requirement, version: str) -> bool:
+    """A nightly or a local build also counts as its release."""
+    try:
+        forms = (Version(version), Version(version).base_version)
+    except InvalidVersion:
+        return True
+    return any(requirement.specifier.contains(form, prereleases=True) for form in forms)
 
 
 def passed_over_by_loader(subject: Subject, torch: Torch | None) -> frozenset[str]:

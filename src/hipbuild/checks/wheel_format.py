@@ -20,6 +20,7 @@ from hipbuild.binaries import Binary, needs_of
 from hipbuild.checks.result import Check, verdict
 from hipbuild.interpreter import Interpreter
 
+_CPUS = {"x86_64": "x64", "aarch64": "AArch64", "ppc64le": "64-bit PowerPC"}
 _OLD_MANYLINUX = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
 
 
@@ -124,6 +125,9 @@ def _tag_faults(tags: frozenset[Tag], binaries: Sequence[Binary]) -> Iterator[st
     for platform in sorted({tag.platform for tag in tags}):
         if platform == "any" and native:
             yield f"its tag is for any platform, and {native[0].name} is for one"
+        cpu = next((name for end, name in _CPUS.items() if platform.endswith(end)), None)
+        if cpu and native and all(b.linkage and b.linkage.cpu != cpu for b in native):
+            yield f"its tag is {platform}, and {native[0].name} is for another CPU"
         numbered = re.match(r"manylinux_(\d+)_(\d+)", platform)
         promised = numbered and ".".join(numbered.groups())
         promised = promised or _OLD_MANYLINUX.get(platform.partition("_")[0])

@@ -4,18 +4,21 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NoReturn
 
 import click
 
 from hipbuild import events
+from hipbuild.cli.build import binary, wheel
 from hipbuild.cli.display import display
 from hipbuild.cli.index import index
 from hipbuild.cli.inspect import inspect
+from hipbuild.cli.install import install
 from hipbuild.cli.outcome import Outcome
+from hipbuild.cli.recipe import recipe, shell
 from hipbuild.cli.toolchain import toolchain
 from hipbuild.cli.verify import probe, verify
-from hipbuild.cli.wheel import wheel
 from hipbuild.errors import HipbuildError, InputError, from_os_error
 from hipbuild.version import __version__
 
@@ -25,14 +28,14 @@ class _InterruptError(HipbuildError):
 
 
 @click.group(
-    commands=[wheel, inspect, verify, probe, toolchain, index],
+    commands=[wheel, binary, install, inspect, verify, probe, recipe, shell, toolchain, index],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Example: hipbuild wheel bitsandbytes --arch gfx90a",
 )
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 @click.version_option(__version__, prog_name="hipbuild")
 def app() -> None:
-    """Build HIP wheels for your AMD GPU, and prove that they hold code for it."""
+    """Build HIP wheels and programs for your AMD GPU, and prove that they hold code for it."""
 
 
 def main() -> NoReturn:
@@ -45,7 +48,7 @@ def main() -> NoReturn:
 
 def run(arguments: Sequence[str]) -> int:
     # Read here, not by click: a usage error must come out as JSON too.
-    outcome = Outcome(as_json="--json" in arguments)
+    outcome = Outcome(as_json="--json" in takewhile(lambda word: word != "--", arguments))
     try:
         with display() as listener, events.listening(listener):
             app.main(arguments, "hipbuild", standalone_mode=False, obj=outcome)
@@ -64,4 +67,4 @@ def run(arguments: Sequence[str]) -> int:
         hint = "run it again to go on: downloads resume, and finished builds are kept"
         outcome.errors.append(_InterruptError("interrupted", "interrupted", hint=hint))
     outcome.show(colour=False if os.environ.get("NO_COLOR") else None)
-    return max((error.exit_code for error in outcome.errors), default=0)
+    return max((error.exit_code for error in outcome.errors), default=outcome.status)

@@ -1,9 +1,27 @@
 """Flags that several commands have."""
 
+from collections.abc import Callable
+
 import click
 
+Command = Callable[..., None]
+
+
+def _parse_options(
+    _context: click.Context, _flag: object, pairs: tuple[str, ...]
+) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise click.BadParameter(f"{pair!r} is not NAME=VALUE")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
 arch_option = click.option(
-    "--arch", metavar="T", multiple=True, help="A target id or product name, or several."
+    "--arch",
+    metavar="T",
+    multiple=True,
+    callback=lambda _c, _f, given: given or None,
+    help="A target id or product name, or several.",
 )
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Say what would be done, and do none of it."
@@ -19,4 +37,43 @@ runner_option = click.option(
 )
 wheelhouse_option = click.option(
     "--wheelhouse", metavar="DIR", help="The wheelhouse. [default: wheels/ in the project]"
+)
+ref_option = click.option(
+    "--ref", metavar="REF", help="A version that the recipe knows, or any git ref."
+)
+source_option = click.option(
+    "--source",
+    metavar="PATH",
+    help="A checkout or archive in place of the recipe's. It is only read.",
+)
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+# Those that decide what a recipe means.
+recipe_options = together(
+    arch_option,
+    ref_option,
+    source_option,
+    click.option(
+        "-o",
+        "--option",
+        "options",
+        metavar="NAME=VALUE",
+        multiple=True,
+        callback=_parse_options,
+        help="Set one of the recipe's options.",
+    ),
+    click.option(
+        "--rocm", metavar="PATH|VERSION", help="The ROCm to build with. [default: torch's]"
+    ),
+    click.option("--python", metavar="EXE", help="The Python, and so the torch, to build for."),
+    offline_option,
 )

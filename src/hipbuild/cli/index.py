@@ -25,7 +25,12 @@ def index() -> None:
 @wheelhouse_option
 @reports
 def list_(
-    outcome: Outcome, /, *, names: tuple[str, ...], arch: tuple[str, ...], wheelhouse: str | None
+    outcome: Outcome,
+    /,
+    *,
+    names: tuple[str, ...],
+    arch: tuple[str, ...] | None,
+    wheelhouse: str | None,
 ) -> None:
     """Show each published version and target, with the results of its checks."""
     from hipbuild import wheelhouse as store
@@ -33,7 +38,9 @@ def list_(
     from hipbuild.gfx import parse_targets
 
     house = store.Wheelhouse.open(load_settings(wheelhouse=wheelhouse).wheelhouse)
-    outcome.document["artifacts"] = listed = list(store.overview(house, names, parse_targets(arch)))
+    outcome.document["artifacts"] = listed = list(
+        store.overview(house, names, parse_targets(arch or ()))
+    )
     rows = [(e.name, e.version, e.tag, e.index, e.state, *_results(e.checks)) for e in listed]
     heading = ("name", "version", "tag", "index", "state", "on a GPU", "checks")
     outcome.lines += table([heading, *rows]) if rows else [f"nothing is listed in {house.root}"]

@@ -33,7 +33,7 @@ _KERNEL_COLUMNS = {
 @click.option("--kernels", is_flag=True, help="Also each kernel's registers, spills and LDS.")
 @reports
 def inspect(
-    outcome: Outcome, /, *, paths: tuple[str, ...], arch: tuple[str, ...], kernels: bool
+    outcome: Outcome, /, *, paths: tuple[str, ...], arch: tuple[str, ...] | None, kernels: bool
 ) -> None:
     """Show the device code in a wheel, archive, ELF file, code object or folder.
 
@@ -44,7 +44,7 @@ def inspect(
     from hipbuild.errors import InputError
     from hipbuild.gfx import parse_targets
 
-    gpus = parse_targets(arch)
+    gpus = parse_targets(arch or ())
     files: list[InspectedFile] = []
     fits: list[dict[str, str]] = []
     outcome.document |= {"files": files, "fits": fits}

@@ -21,6 +21,8 @@ class Outcome:
     document: dict[str, object] = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)
     errors: list[HipbuildError] = field(default_factory=list)
+    status: int = 0
+    """Of a program that the user had hipbuild run."""
 
     def show(self, *, colour: bool | None) -> None:
         if self.as_json:

@@ -38,7 +38,7 @@ def verify(
     /,
     *,
     paths: tuple[str, ...],
-    arch: tuple[str, ...],
+    arch: tuple[str, ...] | None,
     require_gpu: bool,
     **flags: Any,
 ) -> None:
@@ -50,7 +50,7 @@ def verify(
 
     artifacts: list[Verified] = []
     outcome.document["artifacts"] = artifacts
-    verifier = Verifier(load_settings(**flags), parse_targets(arch), require_gpu)
+    verifier = Verifier(load_settings(**flags), parse_targets(arch or ()), require_gpu)
     for result in verifier.verify_all(list(map(Path, paths))):
         if isinstance(result, HipbuildError):
             outcome.errors.append(result)

@@ -1,8 +1,9 @@
 """GPU targets: their ids, the products that they stand for, and those in this machine."""
 
-from hipbuild.gfx.catalog import is_listed, processor_with_mach
+from hipbuild.gfx.catalog import is_listed, known_processors, processor_with_mach
 from hipbuild.gfx.compatibility import (
     OVERRIDE_VARIABLE,
+    Sibling,
     code_for,
     may_run,
     members_of,
@@ -15,11 +16,13 @@ from hipbuild.gfx.target import Target, names_of
 
 __all__ = [
     "OVERRIDE_VARIABLE",
+    "Sibling",
     "Target",
     "check_can_share_a_file",
     "code_for",
     "detect_targets",
     "is_listed",
+    "known_processors",
     "may_run",
     "members_of",
     "modes_of",

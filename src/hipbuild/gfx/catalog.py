@@ -22,6 +22,10 @@ def processors() -> dict[str, Processor]:
     return msgspec.convert(parse_toml(text), dict[str, Processor])
 
 
+def known_processors() -> list[str]:
+    return list(processors())
+
+
 def is_listed(processor: str) -> bool:
     return processor in processors()
 

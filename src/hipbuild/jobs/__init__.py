@@ -2,7 +2,7 @@
 
 from hipbuild.jobs.probe import probe_gpus
 from hipbuild.jobs.report import Artifact, Planned, Report
-from hipbuild.jobs.request import Request, build_wheels
+from hipbuild.jobs.request import Request, build_all
 from hipbuild.jobs.verify import Verified, Verifier
 
 __all__ = [
@@ -12,6 +12,6 @@ __all__ = [
     "Request",
     "Verified",
     "Verifier",
-    "build_wheels",
+    "build_all",
     "probe_gpus",
 ]

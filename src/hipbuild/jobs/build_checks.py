@@ -26,14 +26,14 @@ from hipbuild.checks import (
 from hipbuild.config import Settings
 from hipbuild.documents import digest_of
 from hipbuild.errors import CheckError
+from hipbuild.gfx import detect_targets
 from hipbuild.jobs.runtimes import complete_for_loading, runtimes_for
 from hipbuild.jobs.verdicts import GpuPolicy, error_for, gpu_required_error, record
-from hipbuild.toolchain import Runtime
+from hipbuild.toolchain import Runtime, machine_runtime
 from hipbuild.version import __version__
-from hipbuild.wheelhouse import Manifest, Verification, Wheelhouse, filled_in
+from hipbuild.wheelhouse import Manifest, Wheelhouse, filled_in, standing_results
 
-# The others judge this machine, or withdraw the artifact for one target.
-_REFUSING = ("torch", "libraries", "load")
+_OF_THE_MACHINE = ("host", "rocm", "rocblas")
 _GPU_DEVICES = ("/dev/kfd", "/dev/dxg")
 
 
@@ -49,6 +49,8 @@ class BuildChecks:
         """Changes when a check could end otherwise than it did."""
         plan, torch = self.plan, self.plan.interpreter.torch
         modules = {module for script in plan.scripts for module in script.imports}
+        rocm = machine_runtime(self.settings.runtime_paths)
+        library = rocm.hip_library if rocm else None
         return digest_of(
             {
                 "hipbuild": __version__,
@@ -58,7 +60,10 @@ class BuildChecks:
                 "scripts": plan.scripts,
                 "modules": sorted(filter(plan.interpreter.seems_to_have, modules)),
                 "max-glibc": self.settings.max_glibc,
-                "gpu": any(os.access(device, os.W_OK) for device in _GPU_DEVICES),
+                "libc": os.confstr("CS_GNU_LIBC_VERSION"),
+                "rocm": ascii(library.resolve()) if library else None,
+                "gpus": any(os.access(device, os.W_OK) for device in _GPU_DEVICES)
+                and detect_targets(),
             }
         )
 
@@ -90,32 +95,32 @@ class BuildChecks:
     def admit(self, artifact: Path, subject: Subject, scratch: Path) -> tuple[list[Check], Suite]:
         """The checks that a new artifact must pass to be stored at all."""
         self._refuse(artifact, checks := check_contents(subject, self.settings))
-        toolchain = self.plan.toolchain
-        suite = self._suite(subject, scratch)
-        if toolchain and (runtime := suite.consumer.loads_under) and runtime.toolchain:
-            complete_for_loading(toolchain.candidate, subject.needs)
-        checks += suite.with_consumer()
-        self._refuse(artifact, [check for check in checks if check.name in _REFUSING])
-        return checks, suite
+        more, suite = self._with_consumer(subject, scratch, may_download=True)
+        self._refuse(artifact, more)
+        return checks + more, suite
 
     def try_out(self, suite: Suite, earlier: Sequence[Check]) -> list[Check]:
         checks = suite.own_without_gpu(earlier)
         return checks + (suite.on_gpus(earlier, self.gpu.provide_probe) if self.gpu else [])
 
     def of_known(self, manifest: Manifest, house: Wheelhouse) -> list[Check]:
-        """The recorded results if they still hold, else new ones."""
-        runs: list[Manifest | Verification] = [manifest, *house.verifications(manifest)]
-        known, targets = house.checks_of(manifest), self.plan.targets
-        if same := [run.checks for run in runs if run.context == self.context]:
-            checks = filled_in(same[-1], known, targets)
+        """The recorded results if they still hold, else new ones. It may be refused as if new."""
+        plan, runs, path = self.plan, house.runs_of(manifest), house.path_of(manifest)
+        torch = plan.interpreter.torch.version if plan.interpreter.torch else None
+        alike = [run for run in runs if run.checked_torch == torch or not plan.scripts]
+        known = standing_results(alike, plan.scripts) if alike else []
+        same = [run.checks for run in runs if run.context == self.context]
+        if same and runs[-1].check_scripts == plan.scripts:
+            checks = filled_in(same[-1], known, plan.targets)
             if not (failures(checks) or self._wants_a_gpu(checks)):
                 return checks
-        with self.opened(house.path_of(manifest)) as (subject, scratch):
-            suite = self._suite(subject, scratch)
-            checks = check_contents(subject, self.settings) + suite.with_consumer()
-            checks += self.try_out(suite, checks)
-        record(house, manifest, checks, self.context)
-        return filled_in(checks, known, targets)
+        with self.opened(path) as (subject, scratch):
+            self._refuse(path, checks := check_contents(subject, self.settings))
+            more, suite = self._with_consumer(subject, scratch, may_download=False)
+            self._refuse(path, more)
+            checks += more + self.try_out(suite, checks + more)
+        record(house, manifest, suite, checks, self.context)
+        return filled_in(checks, known, plan.targets)
 
     def errors(self, checks: Sequence[Check], file_name: str) -> list[CheckError]:
         errors = [error_for(checks, f"{file_name} is stored, but failed a check")]
@@ -135,19 +140,36 @@ class BuildChecks:
         built_with = self.plan.toolchain.candidate if self.plan.toolchain else None
         return runtimes_for(self.plan.interpreter, self.settings, built_with)
 
-    def _suite(self, subject: Subject, scratch: Path) -> Suite:
+    def _with_consumer(
+        self, subject: Subject, scratch: Path, *, may_download: bool
+    ) -> tuple[list[Check], Suite]:
         is_for_gpus = subject.targets or subject.is_compiled_when_run or subject.needs.of("rocm")
         runtimes = self._runtimes() if is_for_gpus else []
-        consumer = find_consumer(self.plan.interpreter, subject.needs, runtimes, is_builder=True)
-        return Suite(
-            subject=subject,
-            consumer=consumer,
-            asked=self.plan.targets,
-            settings=self.settings,
-            scratch=scratch,
-        )
+        while True:
+            consumer = find_consumer(
+                self.plan.interpreter, subject.needs, runtimes, is_builder=True
+            )
+            runtime = consumer.loads_under
+            if may_download and self.plan.toolchain and runtime and runtime.toolchain:
+                complete_for_loading(self.plan.toolchain.candidate, subject.needs)
+            suite = Suite(
+                subject=subject,
+                consumer=consumer,
+                asked=self.plan.targets,
+                settings=self.settings,
+                scratch=scratch,
+            )
+            checks = suite.with_consumer()
+            if not (_refusals(checks) and runtime and runtime.is_found_unaided and runtimes[1:]):
+                return checks, suite
+            # This machine's ROCm may be older than the toolchain. Then the build is for others.
+            runtimes.remove(runtime)
 
     def _refuse(self, artifact: Path, checks: Sequence[Check]) -> None:
         lead = f"{self.plan.recipe.name} is refused, and nothing was published"
-        if error := error_for(checks, lead, f"The refused file is {artifact}"):
+        if error := error_for(_refusals(checks), lead, f"The refused file is {artifact}"):
             raise error
+
+
+def _refusals(checks: Sequence[Check]) -> list[Check]:
+    return [check for check in failures(checks) if check.name not in _OF_THE_MACHINE]

@@ -22,7 +22,9 @@ class History:
     def published(self, requirements: Pinned | None) -> Manifest | None:
         for manifest in self._same_request:
             same = manifest.build_requirements == requirements
-            if same and self.plan.interpreter.can_install(manifest.tag):
+            if same and (
+                manifest.kind == "binary" or self.plan.interpreter.can_install(manifest.tag)
+            ):
                 return manifest
         return None
 

@@ -12,9 +12,9 @@ from hipbuild.config import Settings
 from hipbuild.errors import CheckError, MissingError
 from hipbuild.gfx import Target, names_of
 from hipbuild.interpreter import Interpreter, find_interpreter
+from hipbuild.jobs.build import BuildJob
 from hipbuild.jobs.runtimes import runtimes_for
 from hipbuild.jobs.verdicts import error_for, gpu_required_error
-from hipbuild.jobs.wheel import WheelJob
 from hipbuild.recipe import load_recipe
 from hipbuild.source import Fetching, choose_source
 from hipbuild.toolchain import Runtime
@@ -35,10 +35,10 @@ class ProbeBuilder:
         plan = make_plan(file, source, targets=targets, options={}, interpreter=self.python)
         house = Wheelhouse.open(settings.cache_dir / "probes")
         with events.task(f"preparing the probe for {names_of(targets)}"):
-            artifact, _ = WheelJob(plan, house, settings, update=False, gpu=None).run()
+            artifact, _ = BuildJob(plan, house, settings, update=False, gpu=None).run()
         unpack_archive(artifact.path, scratch)
         needed = needs_of(list(scan_folder(scratch))).of("rocm")
-        if lacking := runtime.lacks(needed):
+        if not runtime.library_elsewhere and (lacking := runtime.lacks(needed)):
             raise MissingError(
                 "no-fitting-toolchain",
                 f"the compiler at hand builds for {lacking[0]}, which {runtime} lacks",

@@ -10,11 +10,11 @@ from hipbuild.config import Settings, absolute
 from hipbuild.errors import HipbuildError, InputError, from_os_error
 from hipbuild.gfx import Target, check_can_share_a_file, detect_targets, parse_targets
 from hipbuild.interpreter import find_interpreter
+from hipbuild.jobs.build import BuildJob
 from hipbuild.jobs.probe import ProbeBuilder
 from hipbuild.jobs.report import Report
 from hipbuild.jobs.verdicts import GpuPolicy
-from hipbuild.jobs.wheel import WheelJob
-from hipbuild.recipe import OptionValue, RecipeFile, choose_options, load_recipe
+from hipbuild.recipe import Kind, OptionValue, RecipeFile, choose_options, load_recipe
 from hipbuild.source import Fetching, choose_source
 from hipbuild.wheelhouse import Wheelhouse
 
@@ -22,6 +22,8 @@ from hipbuild.wheelhouse import Wheelhouse
 @dataclass(frozen=True, kw_only=True)
 class Request:
     recipes: Sequence[str]
+    kind: Kind | None = None
+    """The kind that they must be of, if it matters."""
     fat: bool = False
     ref: str | None = None
     source: str | Path | None = None
@@ -31,7 +33,7 @@ class Request:
     dry_run: bool = False
 
 
-def build_wheels(request: Request, settings: Settings, report: Report) -> None:
+def build_all(request: Request, settings: Settings, report: Report) -> None:
     """Fill `report` as the builds end. Bad input is raised before the first one starts."""
     groups = _target_groups(settings, fat=request.fat)
     recipes = _load_recipes(request, settings)
@@ -53,7 +55,7 @@ def build_wheels(request: Request, settings: Settings, report: Report) -> None:
                 )
                 if plan.toolchain:
                     events.note(f"using {plan.toolchain}")
-                job = WheelJob(plan, house, settings, update=request.update, gpu=gpu)
+                job = BuildJob(plan, house, settings, update=request.update, gpu=gpu)
                 if request.dry_run:
                     report.planned.append(job.describe())
                 else:
@@ -98,11 +100,11 @@ def _load_recipes(request: Request, settings: Settings) -> list[RecipeFile]:
                 "bad-usage", f"{flag} needs exactly one recipe", hint="build the recipes one by one"
             )
     for file in recipes:
-        if file.recipe.kind != "wheel":
+        if request.kind not in (None, file.recipe.kind):
             raise InputError(
                 "wrong-kind",
-                f"the recipe {file.recipe.name} is of kind {file.recipe.kind}, not wheel",
-                hint='if the project is a Python package, set kind = "wheel"',
+                f"the recipe {file.recipe.name} is of kind {file.recipe.kind}, not {request.kind}",
+                hint=f"build it with: hipbuild {file.recipe.kind} {file.recipe.name}",
             )
     return recipes
 

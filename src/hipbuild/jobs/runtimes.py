@@ -12,6 +12,7 @@ from hipbuild.toolchain import (
     Candidate,
     Runtime,
     candidates_for,
+    components_of,
     machine_runtime,
     toolchain_runtime,
     torch_runtime,
@@ -39,9 +40,7 @@ def _of_toolchains(python: Interpreter, settings: Settings) -> Iterator[Runtime]
 
 def complete_for_loading(toolchain: Candidate, needs: Needs) -> None:
     """A managed ROCm gets what only loading needs when it is first asked to load."""
-    stems = (name.removeprefix("lib").partition(".so")[0] for name in needs.of("rocm"))
-    components = [stem for stem in stems if not toolchain.lacks([stem])]
     try:
-        toolchain.provide(components, runtime=True)
+        toolchain.provide(components_of(needs.of("rocm"), toolchain), runtime=True)
     except MissingError as error:
         events.warn(f"the artifact may not be loadable here: {error.message}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hipbuild import events
-from hipbuild.checks import Check, ProvideProbe, failures, unproven
+from hipbuild.checks import Check, ProvideProbe, Suite, failures, unproven
 from hipbuild.documents import now
 from hipbuild.errors import CheckError
 from hipbuild.version import __version__
@@ -67,12 +67,19 @@ def gpu_required_error(
 
 
 def record(
-    house: Wheelhouse, manifest: Manifest, checks: Sequence[Check], context: str | None = None
+    house: Wheelhouse,
+    manifest: Manifest,
+    suite: Suite,
+    checks: Sequence[Check],
+    context: str | None = None,
 ) -> bool:
     """Return whether it could be kept. Those who only read a shared wheelhouse may still verify."""
+    torch = suite.consumer.python.torch
     verification = Verification(
         sha256=manifest.sha256,
         checks=tuple(checks),
+        check_scripts=suite.subject.scripts,
+        checked_torch=torch.version if torch else None,
         context=context,
         created=now(),
         hipbuild=__version__,

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
-import msgspec
 from packaging.version import Version
 
 from hipbuild import events, files
-from hipbuild.binaries import check_can_be_opened
+from hipbuild.binaries import artifacts_at, check_can_be_opened
 from hipbuild.checks import (
     Build,
     Check,
@@ -29,7 +29,6 @@ from hipbuild.jobs.runtimes import runtimes_for
 from hipbuild.jobs.verdicts import error_for, gpu_required_error, record
 from hipbuild.recipe import (
     Circumstances,
-    Verify,
     choose_options,
     load_recipe,
     load_scripts,
@@ -63,7 +62,7 @@ class Verifier:
         for path in paths:
             check_can_be_opened(path)
         python = find_interpreter(self.settings.python, self.settings.project_dir)
-        for path in paths:
+        for path in chain.from_iterable(map(artifacts_at, paths)):
             events.note(f"verifying {path}")
             try:
                 with files.scratch_in(self.settings.scratch_dir) as scratch:
@@ -78,7 +77,13 @@ class Verifier:
         house, manifest = self._home_of(path)
         with events.task("reading the device code"):
             subject = open_subject(path, scratch)
-        subject = _as_built(subject, manifest) if manifest else self._by_its_name(subject, python)
+        if subject.is_program:
+            python = replace(python, torch=None)
+        if manifest:
+            scripts = house.runs_of(manifest)[-1].check_scripts
+            subject = replace(_as_built(subject, manifest), scripts=scripts)
+        else:
+            subject = self._by_its_name(subject, python)
         runtimes = runtimes_for(python, self.settings)
         if runtimes and not (manifest or subject.passed_over):
             subject = subject.for_hip_major(runtimes[0].hip_major)
@@ -94,7 +99,7 @@ class Verifier:
         checks += suite.own_without_gpu(checks)
         checks += suite.on_gpus(checks, ProbeBuilder(python, self.settings))
         verified, withdrawn = Verified(path=path, checks=tuple(checks)), {}
-        if manifest and record(house, manifest, checks):
+        if manifest and record(house, manifest, suite, checks):
             withdrawn = apply_results(house, manifest)
             verified = replace(verified, recorded_in=house.root, withdrawn=tuple(withdrawn))
         yield verified
@@ -138,7 +143,9 @@ class Verifier:
         recipe = resolve(file.recipe, given)
         if file.recipe.kind != "wheel" or (subject.targets and not recipe.verify.patterns):
             return subject  # It was built in another way than the recipe's.
-        subject = replace(subject, promises=recipe.verify, scripts=load_scripts(file, recipe))
+        subject = replace(
+            subject, promises=recipe.verify, scripts=load_scripts(file, recipe.checks)
+        )
         return replace(subject, passed_over=passed_over_by_loader(subject, python.torch))
 
 
@@ -151,11 +158,4 @@ def _as_built(subject: Subject, manifest: Manifest) -> Subject:
         values=inputs["placeholders"],
         runtime_paths=tuple(inputs["runtime-paths"]),
     )
-    known = {field.encode_name for field in msgspec.structs.fields(Verify)}
-    promises = {key: value for key, value in inputs["recipe"]["verify"].items() if key in known}
-    return replace(
-        subject,
-        build=build,
-        promises=msgspec.convert(promises, Verify),
-        scripts=manifest.check_scripts,
-    )
+    return replace(subject, build=build, promises=manifest.promises)

@@ -4,6 +4,7 @@ import configparser
 import os
 import re
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import platformdirs
 
 from hipbuild.config import BOOLEANS, Settings, absolute
 from hipbuild.documents import read_text, read_toml
-from hipbuild.errors import InputError
+from hipbuild.errors import InputError, suggest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,26 @@ def find_indexes(settings: Settings) -> Indexes:
     else:
         chosen = pip
     return replace(chosen, certificates=pip.certificates)
+
+
+def index_named(name: str, base: Path, settings: Settings) -> str:
+    """The URL for a URL, a folder, or the name of an index in uv's settings."""
+    if "/" in name:
+        return _as_url(name, base)
+    known = {}
+    for file in reversed(_uv_files(settings.project_dir)):
+        table: Any = read_toml(file, code="bad-setting")
+        with suppress(AttributeError, KeyError, TypeError):  # Other shapes are uv's to complain of.
+            for entry in (table["tool"]["uv"] if file.name == "pyproject.toml" else table)["index"]:
+                known[entry.get("name")] = _uv_url(entry["url"], entry.get("name"), file.parent)
+    if name not in known:
+        names = filter(None, known)
+        raise InputError(
+            "unknown-index",
+            f"uv's settings have no index named {name}",
+            hint=f"give a URL, or add it as [[tool.uv.index]]; {suggest(name, names)}",
+        )
+    return known[name]
 
 
 def _as_url(location: str, base: Path) -> str:

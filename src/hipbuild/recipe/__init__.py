@@ -1,18 +1,34 @@
 """Recipes: their format, where they are found, and what one means for a given build."""
 
-from hipbuild.recipe.lookup import RecipeFile, load_recipe
-from hipbuild.recipe.model import CMakeStep, OptionValue, Patch, Recipe, Requires, Source, Verify
+from hipbuild.recipe.extend import anchored
+from hipbuild.recipe.lookup import RecipeFile, built_in_dir, load_recipe, recipe_paths
+from hipbuild.recipe.model import (
+    CMakeStep,
+    Condition,
+    Kind,
+    MakeStep,
+    OptionValue,
+    Patch,
+    Recipe,
+    Refusal,
+    Requires,
+    Source,
+    Step,
+    Verify,
+)
 from hipbuild.recipe.options import choose_options
 from hipbuild.recipe.placeholders import (
     RUNTIME_HIP,
     as_pattern,
     expand,
+    filled_in,
     names_in,
     reads_torch,
     values_for,
     version_values,
 )
 from hipbuild.recipe.resolve import Circumstances, Resolved, hip_meets, resolve
+from hipbuild.recipe.schema import json_schema
 from hipbuild.recipe.scripts import CheckScript, load_scripts
 
 __all__ = [
@@ -20,22 +36,32 @@ __all__ = [
     "CMakeStep",
     "CheckScript",
     "Circumstances",
+    "Condition",
+    "Kind",
+    "MakeStep",
     "OptionValue",
     "Patch",
     "Recipe",
     "RecipeFile",
+    "Refusal",
     "Requires",
     "Resolved",
     "Source",
+    "Step",
     "Verify",
+    "anchored",
     "as_pattern",
+    "built_in_dir",
     "choose_options",
     "expand",
+    "filled_in",
     "hip_meets",
+    "json_schema",
     "load_recipe",
     "load_scripts",
     "names_in",
     "reads_torch",
+    "recipe_paths",
     "resolve",
     "values_for",
     "version_values",

@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 from hipbuild.config import absolute
 from hipbuild.documents import convert_strictly, read_toml
 from hipbuild.errors import InputError, suggest
+from hipbuild.recipe.extend import extended
 from hipbuild.recipe.model import Recipe
 from hipbuild.recipe.validate import validate
 
@@ -30,15 +31,27 @@ def built_in_dir() -> Path:
 
 
 def load_recipe(asked: str, user_dirs: Sequence[Path] = ()) -> RecipeFile:
+    return _load(_find(asked, Path.cwd(), user_dirs), user_dirs)
+
+
+def recipe_paths(user_dirs: Sequence[Path]) -> list[Path]:
+    """In the order in which they are searched."""
+    folders = (*user_dirs, built_in_dir())
+    return [path for folder in folders for path in _recipes_in(folder)]
+
+
+def _find(asked: str, base: Path, user_dirs: Sequence[Path], but: Sequence[Path] = ()) -> Path:
     if "/" in asked or asked.lower().endswith(".toml"):
-        return _load(absolute(asked, Path.cwd()))
+        return absolute(asked, base)
     known = []
     for folder in (*user_dirs, built_in_dir()):
-        for name, path in _names_in(folder):
+        for name, path in _names_in([p for p in _recipes_in(folder) if p.resolve() not in but]):
             if canonicalize_name(name) == canonicalize_name(asked):
-                return _load(path)
+                # By an alias too, it is the user's own of that name that is meant.
+                own = (each / path.name for each in user_dirs if folder not in user_dirs)
+                return next((p for p in own if p.is_file() and p.resolve() not in but), path)
             known.append(name)
-    if Path(f"{asked}.toml").is_file():
+    if (base / f"{asked}.toml").is_file():
         known = [f"{asked}.toml"]
     raise InputError(
         "unknown-recipe",
@@ -47,15 +60,18 @@ def load_recipe(asked: str, user_dirs: Sequence[Path] = ()) -> RecipeFile:
     )
 
 
-def _names_in(folder: Path) -> Iterator[tuple[str, Path]]:
-    """File names first: they are known without reading anything."""
+def _recipes_in(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise InputError(
             "bad-setting",
             f"recipe-dirs: {folder} is not a folder",
             hint="make it, or remove it there",
         )
-    paths = sorted(folder.glob("[!.]*.toml"))
+    return sorted(folder.glob("[!.]*.toml"))
+
+
+def _names_in(paths: Sequence[Path]) -> Iterator[tuple[str, Path]]:
+    """File names first: they are known without reading anything."""
     yield from ((path.stem, path) for path in paths)
     for path in paths:
         table = read_toml(path, code="bad-recipe")
@@ -65,8 +81,15 @@ def _names_in(folder: Path) -> Iterator[tuple[str, Path]]:
                 yield name, path
 
 
-def _load(path: Path) -> RecipeFile:
+def _load(path: Path, user_dirs: Sequence[Path], extending: Sequence[Path] = ()) -> RecipeFile:
+    if path.resolve() in extending:
+        raise InputError("bad-recipe", f"{path} extends itself", hint="remove one `extends`")
     table = read_toml(path, code="bad-recipe")
+    if isinstance(name := table.get("extends"), str):
+        # A recipe of the user's may have the name of the built-in one that it extends.
+        chain = (*extending, path.resolve())
+        base = _load(_find(name, path.parent, user_dirs, but=chain), user_dirs, chain)
+        table = extended(base.recipe, base.locate, table)
     recipe = convert_strictly(table, Recipe, origin=path, code="bad-recipe", page="docs/recipes.md")
     try:
         validate(recipe)

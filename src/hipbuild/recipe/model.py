@@ -7,6 +7,7 @@ from msgspec import Meta
 from hipbuild.documents import Table
 
 OptionValue = bool | int | str
+Kind = Literal["wheel", "binary"]
 
 Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
 Variable = Annotated[str, Meta(pattern=r"^[^=\x00]+$")]
@@ -15,6 +16,10 @@ Name = Annotated[
     str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*\Z", description="letters, digits and . _ -")
 ]
 Module = Annotated[str, Meta(pattern=r"^[A-Za-z_][\w.]*\Z", description="a module's name")]
+Goal = Annotated[
+    str, Meta(pattern=r"^[^-=\x00][^=\x00]*$", description="a goal's name, not a flag")
+]
+MakeVariable = Annotated[str, Meta(pattern=r"^\w[\w.-]*\Z", description="a variable's name")]
 Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}\Z", description="64 hexadecimal digits")]
 Commit = Annotated[
     str,
@@ -69,6 +74,7 @@ class Requires(Table, frozen=True):
     hip: str = ""
     components: tuple[Name, ...] = ()
     torch: bool = False
+    libraries: tuple[Name, ...] = ()
 
 
 class Patch(Table, frozen=True):
@@ -77,13 +83,38 @@ class Patch(Table, frozen=True):
     when: Condition = Condition()
 
 
-class CMakeStep(Table, frozen=True):
-    define: dict[Variable, OptionValue] = {}
+class Refusal(Table, frozen=True, kw_only=True):
+    file: Text
+    has: Text | None = None
+    lacks: Text | None = None
+    reason: Text
+    hint: Text
+    when: Condition = Condition()
+
+
+class Step(Table, frozen=True):
     env: dict[Variable, int | str] = {}
+
+
+class CMakeStep(Step, frozen=True):
+    define: dict[Variable, OptionValue] = {}
+
+
+class MakeStep(Step, frozen=True):
+    directory: Text | None = None
+    goals: tuple[Goal, ...] = ()
+    variables: dict[MakeVariable, OptionValue] = {}
+
+
+class BinaryStep(Table, frozen=True):
+    files: dict[Text, tuple[Text, ...]] = {}
+    exclude: tuple[Text, ...] = ()
 
 
 class WheelStep(CMakeStep, frozen=True):
     config_settings: dict[Text, str] = {}
+    requires: tuple[Text, ...] = ()
+    index: Text | None = None
     tag: Tag | None = None
     exclude: tuple[Text, ...] = ()
     rename: dict[Text, Text] = {}
@@ -104,7 +135,11 @@ class Verify(Table, frozen=True):
 
 class OwnCheck(Table, frozen=True):
     name: Name
-    script: Text
+    script: Text | None = None
+    command: tuple[Text, ...] = ()
+    find: Text | None = None
+    expect: str | None = None
+    writes_code: bool = False
     runs: Literal["per-gpu", "per-target", "once"] = "per-gpu"
     imports: tuple[Module, ...] = ()
     when: Condition = Condition()
@@ -114,14 +149,17 @@ class Override(Table, frozen=True):
     when: Condition
     requires: Requires = Requires()
     cmake: CMakeStep | None = None
+    make: MakeStep | None = None
     wheel: WheelStep = WheelStep()
+    binary: BinaryStep = BinaryStep()
     verify: Verify | None = None
 
 
 class Recipe(Table, frozen=True, kw_only=True):
     schema: Literal[1]
     name: Name
-    kind: Literal["wheel", "binary"]
+    kind: Kind
+    extends: Text | None = None
     description: str = ""
     aliases: tuple[Name, ...] = ()
     version: Text | None = None
@@ -129,13 +167,17 @@ class Recipe(Table, frozen=True, kw_only=True):
     repository: Text | None = None
     source: Source
     versions: dict[Text, Source] = {}
+    submodules: bool = True
+    refuse: tuple[Refusal, ...] = ()
     clean: tuple[Text, ...] = ()
     options: dict[Name, Option] = {}
     requires: Requires = Requires()
     job_memory_gb: Annotated[float, Meta(gt=0)] = 2.0
     patch: tuple[Patch, ...] = ()
     cmake: CMakeStep | None = None
+    make: MakeStep | None = None
     wheel: WheelStep = WheelStep()
+    binary: BinaryStep = BinaryStep()
     verify: Verify
     check: tuple[OwnCheck, ...] = ()
     override: tuple[Override, ...] = ()

@@ -10,7 +10,7 @@ from hipbuild.gfx import Target
 from hipbuild.recipe.model import OptionValue
 
 # These stand for folders of one build, so they stay out of its key.
-PATH_NAMES = ("build", "python", "source")
+PATH_NAMES = ("build", "prefix", "python", "source")
 ROCM_PATH_NAMES = ("clang", "rocm")
 RUNTIME_HIP = "runtime-hip"
 
@@ -22,6 +22,7 @@ def values_for(
     options: Mapping[str, OptionValue],
     hip: Version | None,
     torch_hip: Version | None,
+    rocm: Version | None,
 ) -> dict[str, str]:
     """Every placeholder but the paths."""
     ids = [str(target) for target in targets]
@@ -33,6 +34,8 @@ def values_for(
     for name, version in (("hip", hip), (RUNTIME_HIP, torch_hip or hip)):
         if version:
             values |= version_values(name, version.major, version.minor)
+    if rocm:
+        values["rocm-version"] = f"{rocm.major}.{rocm.minor}.{rocm.micro}"
     return values | {f"option.{name}": as_text(value) for name, value in options.items()}
 
 
@@ -51,6 +54,15 @@ def reads_torch(templates: Iterable[str]) -> bool:
 def as_pattern(template: str, values: Mapping[str, str]) -> str:
     """Placeholders that have no value match anything."""
     return expand(template, dict.fromkeys(names_in([template]), "*") | dict(values))
+
+
+def filled_in(template: str, values: Mapping[str, str]) -> str:
+    """Still a template: what has no value stays, and braces stay doubled."""
+
+    def value_of(token: re.Match[str]) -> str:
+        return re.sub(r"[{}]", r"\g<0>\g<0>", values[token[1]]) if token[1] in values else token[0]
+
+    return _TOKEN.sub(value_of, template)
 
 
 def as_text(value: OptionValue) -> str:

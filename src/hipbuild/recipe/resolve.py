@@ -12,18 +12,23 @@ from packaging.version import Version
 from hipbuild.documents import Table
 from hipbuild.gfx import Target
 from hipbuild.recipe.model import (
+    BinaryStep,
     CMakeStep,
     Condition,
+    Kind,
+    MakeStep,
     OptionValue,
+    Override,
     OwnCheck,
     Patch,
     Recipe,
+    Refusal,
     Requires,
     Verify,
     WheelStep,
 )
 
-Step = TypeVar("Step", bound=CMakeStep)
+T = TypeVar("T", bound=Table)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,67 +44,86 @@ class Resolved(Table, frozen=True, kw_only=True):
     """What is left of a recipe once its conditions are decided. Placeholders still stand."""
 
     name: str
+    kind: Kind
+    submodules: bool = True
+    refusals: tuple[Refusal, ...] = ()
     clean: tuple[str, ...]
     requires: Requires
-    patches: tuple[Patch, ...]
+    patches: tuple[Patch, ...] = ()
     cmake: CMakeStep | None
+    make: MakeStep | None
     wheel: WheelStep
+    binary: BinaryStep
     verify: Verify
-    checks: tuple[OwnCheck, ...]
+    checks: tuple[OwnCheck, ...] = ()
 
     def templates(self) -> Iterator[str]:
-        yield from step_templates(self.cmake, self.wheel)
-        yield from file_templates(self.wheel, self.verify)
+        yield from step_templates(self)
+        yield from file_templates(self)
 
 
-def step_templates(cmake: CMakeStep | None, wheel: WheelStep) -> Iterator[str]:
+def step_templates(part: Recipe | Override | Resolved) -> Iterator[str]:
     """The values that a build step is given."""
-    for step in (cmake or CMakeStep(), wheel):
-        yield from map(str, (*step.define.values(), *step.env.values()))
-    yield from wheel.config_settings.values()
+    cmake, make, wheel = part.cmake or CMakeStep(), part.make or MakeStep(), part.wheel
+    tables = (cmake.define, make.variables, wheel.define, wheel.config_settings)
+    for table in (*tables, cmake.env, make.env, wheel.env):
+        yield from map(str, table.values())
+    yield from (pattern for patterns in part.binary.files.values() for pattern in patterns)
 
 
-def file_templates(wheel: WheelStep, verify: Verify | None) -> tuple[str, ...]:
-    """The values that name a wheel's files, where no folder of the build has a meaning."""
-    return (*wheel.rename.values(), *wheel.exclude, *(verify.patterns if verify else ()))
+def file_templates(part: Recipe | Override | Resolved) -> tuple[str, ...]:
+    """The values that name an artifact's files, where no folder of the build has a meaning."""
+    patterns = part.verify.patterns if part.verify else ()
+    return (*part.wheel.rename.values(), *part.wheel.exclude, *part.binary.exclude, *patterns)
 
 
 def resolve(recipe: Recipe, given: Circumstances) -> Resolved:
-    requires, cmake, wheel, verify = recipe.requires, recipe.cmake, recipe.wheel, recipe.verify
+    requires, verify = recipe.requires, recipe.verify
+    cmake, make, wheel, binary = recipe.cmake, recipe.make, recipe.wheel, recipe.binary
     for override in recipe.override:
         if not _holds(override.when, given):
             continue
-        requires = Requires(
-            hip=",".join(filter(None, (requires.hip, override.requires.hip))),
-            components=tuple(dict.fromkeys(requires.components + override.requires.components)),
-            torch=requires.torch or override.requires.torch,
-        )
+        hip = ",".join(filter(None, (requires.hip, override.requires.hip)))
+        requires = msgspec.structs.replace(_merged(requires, override.requires), hip=hip)
         if override.cmake:
             cmake = _merged(cmake or CMakeStep(), override.cmake)
-        wheel = _merged(wheel, override.wheel)
+        if override.make:
+            make = _merged(make or MakeStep(), override.make)
+        wheel, binary = _merged(wheel, override.wheel), _merged(binary, override.binary)
         verify = override.verify or verify
     return Resolved(
         name=recipe.name,
+        kind=recipe.kind,
+        submodules=recipe.submodules,
+        refusals=tuple(refusal for refusal in recipe.refuse if _holds(refusal.when, given)),
         clean=recipe.clean,
         requires=requires,
         patches=tuple(patch for patch in recipe.patch if _holds(patch.when, given)),
         cmake=cmake,
+        make=make,
         wheel=wheel,
+        binary=binary,
         verify=verify,
         checks=tuple(check for check in recipe.check if _holds(check.when, given)),
     )
 
 
-def _merged(base: Step, addition: Step) -> Step:
-    """Tables merge, lists grow, and single values are replaced."""
-    changes: dict[str, Any] = {}
-    for name, new in msgspec.structs.asdict(addition).items():
-        old = getattr(base, name)
-        if isinstance(new, dict):
-            changes[name] = old | new
-        else:
-            changes[name] = old + new if isinstance(new, tuple) else new or old
+def _merged(base: T, addition: T) -> T:
+    changes = {
+        name: merged_value(getattr(base, name), new)
+        for name, new in msgspec.structs.asdict(addition).items()
+        if new
+    }
     return msgspec.structs.replace(base, **changes)
+
+
+def merged_value(old: Any, new: Any) -> Any:
+    """Tables merge, lists grow, and single values are replaced."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {key: merged_value(old.get(key), value) for key, value in new.items()}
+    if isinstance(old, list | tuple) and isinstance(new, list | tuple):
+        return type(old)([*old, *(item for item in new if item not in old)])
+    return new
 
 
 def _holds(when: Condition, given: Circumstances) -> bool:

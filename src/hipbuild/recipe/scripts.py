@@ -1,6 +1,8 @@
 """A recipe's own checks, with their scripts read in, so that a manifest can carry them."""
 
 import tokenize
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -8,25 +10,37 @@ import msgspec
 from hipbuild.errors import InputError
 from hipbuild.recipe.lookup import RecipeFile
 from hipbuild.recipe.model import OwnCheck
-from hipbuild.recipe.resolve import Resolved
 
 
-class CheckScript(msgspec.Struct, frozen=True, kw_only=True):
+class CheckScript(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     runs: Literal["per-gpu", "per-target", "once"]
-    imports: tuple[str, ...]
-    text: str
+    imports: tuple[str, ...] = ()
+    text: str = ""
+    command: tuple[str, ...] = ()
+    """In place of a text: a program of the artifact, and its arguments."""
+    find: str | None = None
+    expect: str | None = None
+    writes_code: bool = False
 
 
-def load_scripts(file: RecipeFile, resolved: Resolved) -> tuple[CheckScript, ...]:
+def load_scripts(file: RecipeFile, checks: Iterable[OwnCheck]) -> tuple[CheckScript, ...]:
     return tuple(
-        CheckScript(name=c.name, runs=c.runs, imports=c.imports, text=_read(file, c))
-        for c in resolved.checks
+        CheckScript(
+            name=check.name,
+            runs=check.runs,
+            imports=check.imports,
+            text=_read(file, check, file.locate(check.script)) if check.script else "",
+            command=check.command,
+            find=check.find,
+            expect=check.expect,
+            writes_code=check.writes_code,
+        )
+        for check in checks
     )
 
 
-def _read(file: RecipeFile, check: OwnCheck) -> str:
-    path = file.locate(check.script)
+def _read(file: RecipeFile, check: OwnCheck, path: Path) -> str:
     try:
         with tokenize.open(path) as script:
             return script.read()

@@ -10,13 +10,26 @@ from packaging.version import InvalidVersion, Version
 
 from hipbuild.errors import InputError, suggest
 from hipbuild.gfx import parse_targets
-from hipbuild.recipe.model import Condition, Override, OwnCheck, Patch, Recipe, Source
+from hipbuild.recipe.model import (
+    BinaryStep,
+    Condition,
+    Override,
+    OwnCheck,
+    Recipe,
+    Refusal,
+    Source,
+    WheelStep,
+)
 from hipbuild.recipe.options import choose_options
 from hipbuild.recipe.placeholders import PATH_NAMES, ROCM_PATH_NAMES, expand, values_for
 from hipbuild.recipe.resolve import file_templates, step_templates
 
 Faults = Iterator[tuple[str, str]]
 
+BUILT_IN_CHECKS = (
+    *("device-code", "targets", "kernels", "runpath", "wheel", "max-glibc", "runs-on", "torch"),
+    *("host", "rocm", "rocblas", "libraries", "load", "gpu-probe", "gpu-gemm", "gpu-code"),
+)
 _BELONGS_TO = {"ref": ("git",), "commit": ("git",), "sha256": ("pypi", "url")}
 
 
@@ -25,12 +38,14 @@ def validate(recipe: Recipe) -> None:
     for message, hint in _faults(recipe):
         raise InputError("bad-recipe", message, hint=hint)
     options = choose_options(recipe, {name: o.default for name, o in recipe.options.items()})
-    values = values_for((), options, Version("0") if recipe.needs_rocm else None, None)
+    values = values_for(
+        (), options, some := Version("0") if recipe.needs_rocm else None, None, some
+    )
     paths = dict.fromkeys(PATH_NAMES + (ROCM_PATH_NAMES if recipe.needs_rocm else ()), "")
     for part in recipe.parts:
-        for template in step_templates(part.cmake, part.wheel):
+        for template in step_templates(part):
             expand(template, values | paths)
-        for template in file_templates(part.wheel, part.verify):
+        for template in file_templates(part):
             expand(template, values)
         parse_targets(part.verify.extra_targets if part.verify else ())
 
@@ -46,13 +61,21 @@ def _faults(recipe: Recipe) -> Faults:
             yield f"{version!r} is not a version", "write one such as 1.0 or 2.8.3.post2"
     for part in recipe.parts:
         yield from _specifier_faults("requires.hip", part.requires.hip)
-    conditional: list[Patch | Override | OwnCheck] = [
-        *recipe.patch,
-        *recipe.override,
-        *recipe.check,
-    ]
-    for entry in conditional:
-        yield from _condition_faults(recipe, entry.when)
+        yield from _step_faults(recipe, part)
+    for entries in (recipe.patch, recipe.override, recipe.check, recipe.refuse):
+        for entry in entries:
+            yield from _condition_faults(recipe, entry.when)
+    for check in recipe.check:
+        yield from _check_faults(check)
+        rivals = (c.name for c in recipe.check if c is not check and c.when == check.when)
+        if check.name in (*BUILT_IN_CHECKS, *rivals):
+            yield f"the check {check.name} has the name of another", "give it one of its own"
+    for refusal in recipe.refuse:
+        yield from _refusal_faults(refusal)
+    yield from _file_faults(recipe)
+
+
+def _file_faults(recipe: Recipe) -> Faults:
     for pattern in recipe.clean:
         yield from _inside_faults("clean", pattern)
         parts = PurePosixPath(pattern).parts
@@ -60,7 +83,46 @@ def _faults(recipe: Recipe) -> Faults:
             yield f"clean: {pattern} is not a pattern for files", 'write one such as "**/*.so"'
     if recipe.version_from:
         yield from _inside_faults("version-from.file", recipe.version_from.file)
-        yield from _pattern_faults(recipe.version_from.pattern)
+        yield from _pattern_faults("version-from.pattern", recipe.version_from.pattern, groups=1)
+
+
+def _step_faults(recipe: Recipe, part: Recipe | Override) -> Faults:
+    if recipe.kind == "wheel" and part.binary != BinaryStep():
+        yield "[binary] is not for a recipe of kind wheel", 'remove it, or set kind = "binary"'
+    if recipe.kind == "binary" and (part.wheel != WheelStep() or part.requires.torch):
+        yield "[wheel] and requires.torch are not for a binary", 'remove it, or set kind = "wheel"'
+    for folder in part.binary.files:
+        yield from _inside_faults("binary.files", folder)
+    yield from _inside_faults("make.directory", (part.make and part.make.directory) or ".")
+    for requirement in part.wheel.requires:
+        try:
+            Requirement(requirement)
+        except InvalidRequirement:
+            yield (
+                f"wheel.requires: {requirement!r} names no package",
+                'write one such as "wheel>=0.40"',
+            )
+
+
+def _check_faults(check: OwnCheck) -> Faults:
+    place = f"the check {check.name}"
+    if bool(check.script) == bool(check.command):
+        yield f"{place} needs a script or a command", "give exactly one of them"
+    if check.expect is not None and not check.find:
+        yield f"{place} has expect, and no find", "add a pattern whose group is to be that text"
+    if check.writes_code and check.runs == "once":
+        yield f"{place} writes code, and has no target", 'set runs = "per-target"'
+    yield from _inside_faults(place, check.command[0] if check.command else ".")
+    yield from _pattern_faults(
+        f"find of {place}", check.find or "", groups=check.expect is not None
+    )
+
+
+def _refusal_faults(refusal: Refusal) -> Faults:
+    if bool(refusal.has) == bool(refusal.lacks):
+        yield f"the refusal for {refusal.file} needs has or lacks", "give exactly one of them"
+    yield from _inside_faults("refuse.file", refusal.file)
+    yield from _pattern_faults("refuse", refusal.has or refusal.lacks or "", groups=0)
 
 
 def _source_faults(place: str, source: Source, kinds: list[str]) -> Faults:
@@ -97,13 +159,13 @@ def _specifier_faults(place: str, specifier: str) -> Faults:
         yield f"{place}: HIP's third number counts builds", "give a major and a minor, as in 7.2"
 
 
-def _pattern_faults(pattern: str) -> Faults:
+def _pattern_faults(place: str, pattern: str, *, groups: int) -> Faults:
+    cure = "write a regular expression" + " with a group in parentheses" * bool(groups)
     try:
-        groups = re.compile(pattern).groups
-    except re.error:
-        groups = 0
-    if groups != 1:
-        yield "version-from.pattern is wrong", "write a regular expression with exactly one group"
+        if re.compile(pattern).groups < groups:
+            yield f"{place} has no group", cure
+    except re.error as error:
+        yield f"{place} is wrong: {error}", cure
 
 
 def _condition_faults(recipe: Recipe, when: Condition) -> Faults:

@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from hipbuild import files
 from hipbuild.errors import InputError
-from hipbuild.recipe import Recipe
+from hipbuild.recipe import Recipe, Refusal, Resolved, Source
 from hipbuild.source.git_command import git
 from hipbuild.source.patch import LoadedPatch, apply_patch
 from hipbuild.source.provider import Fetching, Provider
@@ -18,6 +18,7 @@ from hipbuild.source.provider import Fetching, Provider
 _VERSION_PATTERNS = (
     ("PKG-INFO", r"^Version: (\S+)"),
     ("pyproject.toml", r"""^\[project\](?:\n(?!\[).*)*?\nversion\s*=\s*["']([^"']+)"""),
+    ("CMakeLists.txt", r"(?i)^\s*project\s*\([^)]*\bVERSION\s+\"?([\d.]+)"),
 )
 
 
@@ -25,6 +26,8 @@ _VERSION_PATTERNS = (
 class ChosenSource:
     recipe: Recipe
     provider: Provider
+    location: Source
+    """As a recipe would state it."""
     fetching: Fetching
     origin: str
     """Where it comes from, for the manifest: no credentials, and no local path."""
@@ -40,10 +43,12 @@ class ChosenSource:
         """The version to tell a source that does not state its own."""
         return self.stated_version if self.recipe.version else None
 
-    def prepare(self, folder: Path, clean: Sequence[str], patches: Sequence[LoadedPatch]) -> Path:
+    def prepare(self, folder: Path, recipe: Resolved, patches: Sequence[LoadedPatch]) -> Path:
         """Make a clean, patched tree of the caller's own, and return the project's folder in it."""
         project = self._check_out(folder)
-        for pattern in clean:
+        for refusal in recipe.refusals:
+            self._apply(refusal, project)
+        for pattern in recipe.clean:
             for path in list(project.glob(pattern)):
                 files.remove(path)
         patched = [name for patch in patches for name in apply_patch(patch, project)]
@@ -52,8 +57,22 @@ class ChosenSource:
                 git("update-index", "--assume-unchanged", "--", name, cwd=project)
         return project
 
+    def _apply(self, refusal: Refusal, project: Path) -> None:
+        file = project / refusal.file
+        text = file.read_text(errors="replace") if file.is_file() else ""
+        found = re.search(refusal.has or refusal.lacks or "", text, re.MULTILINE)
+        if bool(found) == bool(refusal.has):
+            raise InputError(
+                "refused-source",
+                f"{self.recipe.name} cannot be built from {self.provider}: {refusal.reason}",
+                hint=refusal.hint,
+            )
+
     def _check_out(self, folder: Path) -> Path:
         self.provider.copy_to(folder)
+        return self.project_in(folder)
+
+    def project_in(self, folder: Path) -> Path:
         project = folder / (self.subdirectory or "")
         if project.is_dir():
             return project
@@ -71,10 +90,10 @@ class ChosenSource:
         provider, memo = self.provider, self.fetching.memo
         may_read = provider.is_on_disk or not self.fetching.dry_run
         identity = provider.identity() if may_read else provider.known_identity()
-        question = ("version", identity, self.subdirectory, self._patterns)
+        question = ("version", identity, self.release_tag, self.subdirectory, self._patterns)
         if not (text := memo.get(*question)) and may_read:
             with tempfile.TemporaryDirectory() as scratch:
-                text = self._read_version(self._check_out(Path(scratch, "source")))
+                text = self.version_in(self._check_out(Path(scratch, "source")))
             memo.put(*question, answer=text)
         # A dry run fetches nothing, and so may have to guess.
         return Version(text or self.recipe.source.version or "0")
@@ -84,13 +103,22 @@ class ChosenSource:
         own = self.recipe.version_from
         return ((own.file, own.pattern),) if own else _VERSION_PATTERNS
 
-    def _read_version(self, project: Path) -> str:
+    def version_in(self, project: Path) -> str:
+        """A program need not state one. Then its tag's number serves, or else 0."""
+        if self.stated_version:
+            return str(Version(self.stated_version))
+        is_program = self.recipe.kind == "binary"
+        if is_program and (number := re.search(r"\d+(\.\d+)*", self.release_tag or "")):
+            return str(Version(number[0]))
         for name, pattern in self._patterns:
             try:
                 text = (project / name).read_text(encoding="utf-8-sig", errors="replace")
-                return str(Version(re.findall(pattern, text, re.MULTILINE)[0]))
-            except (OSError, IndexError, InvalidVersion):
+                if found := re.search(pattern, text, re.MULTILINE):
+                    return str(Version(".".join(filter(None, found.groups()))))
+            except (OSError, InvalidVersion):
                 continue
+        if is_program:
+            return "0"
         raise InputError(
             "unknown-version",
             f"{self.recipe.name} depends on its source's version, and found none in "

@@ -31,6 +31,7 @@ class GitSource:
     ref: str | None
     commit: str | None
     fetching: Fetching
+    with_submodules: bool = True
     _resolved: str | None = None
     is_on_disk: ClassVar[bool] = False
 
@@ -155,7 +156,7 @@ class GitSource:
         )
 
     def _submodules(self, checkout: Path) -> Iterator[tuple[str, "GitSource"]]:
-        if not (checkout / ".gitmodules").is_file():
+        if not (self.with_submodules and (checkout / ".gitmodules").is_file()):
             return
         listing = git_or_fail("config", "--file=.gitmodules", "--list", "-z", cwd=checkout)
         values = dict(entry.partition("\n")[::2] for entry in listing.split("\0"))

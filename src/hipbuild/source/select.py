@@ -22,6 +22,9 @@ from hipbuild.source.provider import Fetching, Provider
 from hipbuild.source.pypi import find_sdist
 from hipbuild.source.remote import RemoteArchive
 
+# As in v1.2 or b6789, and not a commit.
+_RELEASE_TAG = re.compile(r"\d\.\d|^[a-z]\d{1,5}$")
+
 
 def choose_source(
     file: RecipeFile, fetching: Fetching, *, ref: str | None, local: Path | None
@@ -33,23 +36,30 @@ def choose_source(
     if local and ref:
         ref = (known and (known.ref or known.commit)) or ref
         provider, origin = _ref_of_checkout(local, ref, fetching), "--source"
+        location = Source(git=str(local), ref=ref)
     elif local:
         provider, origin, known = _local(local, "--source", fetching), "--source", None
+        location = Source(path=str(local))
     elif known:
         provider, origin, ref = _provider(known, file, fetching), _origin(known), known.ref
+        location = known
     else:
-        provider, origin = GitSource(_repository(file, ref), ref, None, fetching), f"--ref {ref}"
+        location = Source(git=(url := _repository(file, ref)), ref=ref)
+        provider, origin = GitSource(url, ref, None, fetching), f"--ref {ref}"
         events.warn(f"the recipe {recipe.name} does not know {ref}, so this build is untested")
+    if isinstance(provider, GitSource):
+        provider.with_submodules = recipe.submodules
     version = known.version if known else None
     return ChosenSource(
         recipe=recipe,
         provider=provider,
+        location=location,
         fetching=fetching,
         origin=origin,
         subdirectory=(known or recipe.source).subdirectory,
         subdirectory_is_optional=bool(local) or not known,
         stated_version=version or (None if ref and not known else recipe.version),
-        release_tag=ref if ref and re.search(r"\d\.\d", ref) else None,
+        release_tag=ref if ref and _RELEASE_TAG.search(ref) else None,
     )
 
 

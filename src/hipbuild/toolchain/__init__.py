@@ -2,11 +2,18 @@
 
 from hipbuild.toolchain.candidate import Candidate
 from hipbuild.toolchain.choose import Choice, Demands, choose_toolchain
-from hipbuild.toolchain.host import Host, find_host
-from hipbuild.toolchain.inventory import Entry, candidates_for, list_toolchains
+from hipbuild.toolchain.dependents import note_dependent
+from hipbuild.toolchain.host import Host, find_host, identify_library
+from hipbuild.toolchain.inventory import Entry, candidates_for, component_names, list_toolchains
 from hipbuild.toolchain.managed import install_toolchain, remove_toolchain
 from hipbuild.toolchain.model import Toolchain
-from hipbuild.toolchain.runtime import Runtime, machine_runtime, toolchain_runtime, torch_runtime
+from hipbuild.toolchain.runtime import (
+    Runtime,
+    components_of,
+    machine_runtime,
+    toolchain_runtime,
+    torch_runtime,
+)
 from hipbuild.toolchain.torch_hip import TorchHip, find_torch_hip
 from hipbuild.toolchain.trial import try_kernel
 
@@ -21,11 +28,15 @@ __all__ = [
     "TorchHip",
     "candidates_for",
     "choose_toolchain",
+    "component_names",
+    "components_of",
     "find_host",
     "find_torch_hip",
+    "identify_library",
     "install_toolchain",
     "list_toolchains",
     "machine_runtime",
+    "note_dependent",
     "remove_toolchain",
     "toolchain_runtime",
     "torch_runtime",

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hipbuild import process
 from hipbuild.errors import MissingError
+from hipbuild.files import sha256_of
 
 _C_TWINS = {"clang++": "clang", "g++": "gcc", "c++": "cc"}
 _HINT = "install g++, or name a compiler in the setting host-compiler (HIPBUILD_HOST_COMPILER)"
@@ -52,4 +53,28 @@ def find_host(asked: str | None) -> Host:
         # GCC starts the line with the name that it was called by.
         compiler_version=version.stdout.splitlines()[0].removeprefix(cxx.name).strip(),
         gcc_dir=start_file.parent.resolve() if start_file.is_absolute() else None,
+    )
+
+
+def identify_library(host: Host, name: str) -> str:
+    """What stands in a build key for a library of the machine's, such as `mpi` for libmpi.so."""
+    file = f"lib{name}.so"
+
+    def folders_in(variable: str) -> list[Path]:
+        return [
+            Path(f) for f in os.environ.get(variable, "").split(os.pathsep) if f.startswith("/")
+        ]
+
+    places = [
+        *(folder / file for folder in folders_in("LIBRARY_PATH") + folders_in("LD_LIBRARY_PATH")),
+        Path(process.run([host.cxx, f"-print-file-name={file}"]).stdout.strip()),
+        *(folder.parent / lib / file for folder in folders_in("PATH") for lib in ("lib", "lib64")),
+    ]
+    for place in places:
+        if place.is_absolute() and os.access(place, os.R_OK):
+            return f"{place.resolve().name} {sha256_of(place)}"
+    raise MissingError(
+        "missing-library",
+        f"the recipe needs {file}, and this machine has none",
+        hint="install its development package, or load its module",
     )

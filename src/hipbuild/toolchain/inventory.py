@@ -43,6 +43,10 @@ def candidates_for(settings: Settings, scripts_dir: Path | None) -> list[Candida
     )
 
 
+def component_names() -> list[str]:
+    return list(load_pins().components)
+
+
 def list_toolchains(settings: Settings, scripts_dir: Path | None) -> list[Entry]:
     entries = []
     for candidate in _all(settings, scripts_dir):

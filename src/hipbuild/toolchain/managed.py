@@ -13,6 +13,7 @@ from hipbuild.errors import HipbuildError, InputError, MissingError, suggest
 from hipbuild.toolchain import pip_sdk, record
 from hipbuild.toolchain.candidate import Candidate
 from hipbuild.toolchain.debian import DebianToolchain
+from hipbuild.toolchain.dependents import dependents_of
 
 
 def names_release(asked: str, release: Version) -> bool:
@@ -92,6 +93,11 @@ def remove_toolchain(settings: Settings, asked: str, *, dry_run: bool) -> Path:
             "unknown-toolchain",
             f"{asked} names {len(named) or 'no'} toolchains in {settings.toolchain_dir}",
             hint=f"managed toolchains only: {suggest('', (home.name for home in named or homes))}",
+        )
+    for prefix in dict.fromkeys(dependents_of(named[0])):
+        events.warn(
+            f"the programs in {prefix}/bin run with this ROCm; without it, they need "
+            "`hipbuild install` again"
         )
     if not dry_run:
         # The record changes first, so that a removal that is cut short does not look whole.

@@ -13,7 +13,7 @@ from hipbuild.binaries import MalformedError, Needs, read_linkage
 from hipbuild.interpreter import Torch
 from hipbuild.toolchain.candidate import Candidate
 from hipbuild.toolchain.layouts import newest_first
-from hipbuild.toolchain.model import Toolchain
+from hipbuild.toolchain.model import LOADER_NAME, Toolchain
 
 _HIP = "libamdhip64.so"
 _SEARCH_PATH = "LD_LIBRARY_PATH"
@@ -27,6 +27,8 @@ class Runtime:
     """Else it only stands in for the ROCm that will run the artifact, which is not known."""
     is_found_unaided: bool = False
     toolchain: Toolchain | None = None
+    library_elsewhere: Path | None = None
+    """HIP's library, where that is on another machine and may be out of sight here."""
 
     def __str__(self) -> str:
         return self.title
@@ -41,6 +43,11 @@ class Runtime:
             if (library := self.hip_library) and (linkage := read_linkage(library)):
                 return min(Needs(libraries=(linkage.soname or "",)).hip_majors, default=None)
         return None
+
+    @property
+    def private_loader(self) -> Path | None:
+        folder = self.toolchain.private_dir if self.toolchain else None
+        return folder / LOADER_NAME if folder else None
 
     def find(self, stem: str) -> Path | None:
         """The library of that name, whatever its version."""
@@ -133,3 +140,9 @@ def toolchain_runtime(candidate: Candidate, *, is_consumers: bool = False) -> Ru
         is_consumers=is_consumers,
         toolchain=toolchain,
     )
+
+
+def components_of(sonames: Iterable[str], candidate: Candidate) -> list[str]:
+    """Those that have these libraries, and that it has or can install."""
+    stems = (name.removeprefix("lib").partition(".so")[0] for name in sonames)
+    return [stem for stem in stems if not candidate.lacks([stem])]

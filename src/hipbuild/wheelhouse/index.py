@@ -33,9 +33,10 @@ def offer(house: Wheelhouse, manifest: Manifest, targets: Sequence[Target]) -> l
     for index, reason in refusals.items():
         events.warn(
             f"this build is not the current one in {index}, because {reason}. An exact pin "
-            f"installs it; to make it current: hipbuild index promote {manifest.file}"
+            f"or its path installs it; to make it current: hipbuild index promote {manifest.file}"
         )
-    return [house.root / index / "simple" for index in indexes if index not in listing.withdrawn]
+    offered = [index for index in indexes if index not in listing.withdrawn]
+    return [house.root / index / "simple" for index in offered if manifest.kind == "wheel"]
 
 
 def apply_results(house: Wheelhouse, manifest: Manifest) -> dict[str, str]:
@@ -85,7 +86,8 @@ def _list(
         to_rank = [index for index in indexes if index in asked or index not in old.indexes]
         own = Build(manifest, Listing(indexes=old.indexes, withdrawn=withdrawn))
         listing, refusals = rank(own, to_rank, others, displace=displace)
-        wanted = dict(_pages(house, [Build(manifest, listing), *others], list(listing.indexes)))
+        paged = list(listing.indexes) if manifest.kind == "wheel" else []
+        wanted = dict(_pages(house, [Build(manifest, listing), *others], paged))
         wanted = {house.listing_path(manifest): encode_record(listing), **wanted}
         return {p: new for p, new in wanted.items() if not _holds(p, new)}, (listing, refusals)
 
@@ -129,7 +131,9 @@ def _pages(
 
 def _rows(builds: list[Build], indexes: set[str]) -> Iterator[tuple[Manifest, str | None]]:
     for build in builds:
-        for index in indexes & build.listing.indexes.keys():
+        for index in (
+            indexes & build.listing.indexes.keys() if build.manifest.kind == "wheel" else ()
+        ):
             current = current_beside(build.manifest, index, builds) or build
             superseded = current != build and f"the current build is {current.manifest.version}"
             yield build.manifest, build.listing.withdrawn.get(index) or superseded or None

@@ -9,7 +9,7 @@ from hipbuild.binaries import Needs
 from hipbuild.builder import Packaged, Pinned, Plan
 from hipbuild.checks import Check
 from hipbuild.documents import now
-from hipbuild.recipe import CheckScript, OptionValue, reads_torch
+from hipbuild.recipe import CheckScript, Kind, OptionValue, Verify, reads_torch
 from hipbuild.version import __version__
 
 
@@ -32,6 +32,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     version: str
     tag: str
     requires_python: str | None
+    kind: Kind = "wheel"
     recipe: str
     rocm: str | None
     """None for a wheel without device code, which suits every ROCm."""
@@ -43,6 +44,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """A hash of what those checks depended on."""
     check_scripts: tuple[CheckScript, ...] = ()
     """The recipe's, so that a later `verify` needs no recipe."""
+    checked_torch: str | None = None
     key: str
     request_key: str
     inputs: dict[str, Any]
@@ -50,19 +52,24 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     created: str
     hipbuild: str
 
+    @property
+    def promises(self) -> Verify:
+        return msgspec.convert(self.inputs["recipe"]["verify"], Verify)
 
-def manifest_for(wheel: Packaged, plan: Plan, requirements: Pinned, needs: Needs) -> Manifest:
+
+def manifest_for(made: Packaged, plan: Plan, requirements: Pinned, needs: Needs) -> Manifest:
     """Without its checks, which are still to end."""
     targets = tuple(map(str, plan.targets)) if plan.rocm else ()
     torch_hip = plan.values["runtime-hip"] if reads_torch(plan.recipe.templates()) else None
     return Manifest(
-        file=wheel.path.name,
-        sha256=files.sha256_of(wheel.path),
-        size=wheel.path.stat().st_size,
-        name=wheel.name,
-        version=wheel.version,
-        tag=wheel.tag,
-        requires_python=wheel.requires_python,
+        file=made.path.name,
+        sha256=files.sha256_of(made.path),
+        size=made.path.stat().st_size,
+        name=made.name,
+        version=made.version,
+        tag=made.tag,
+        requires_python=made.requires_python,
+        kind=plan.recipe.kind,
         recipe=plan.recipe.name,
         rocm=plan.rocm,
         targets=targets,
@@ -75,6 +82,7 @@ def manifest_for(wheel: Packaged, plan: Plan, requirements: Pinned, needs: Needs
         needs=needs,
         checks=(),
         check_scripts=plan.scripts,
+        checked_torch=plan.interpreter.torch.version if plan.interpreter.torch else None,
         key=plan.key(requirements.pins),
         request_key=plan.request_key,
         inputs=plan.inputs,

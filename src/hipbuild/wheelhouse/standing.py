@@ -76,4 +76,5 @@ def _why_a_variant(new: Manifest, current: Manifest) -> str | None:
 
 
 def _slot(manifest: Manifest) -> tuple[str, str]:
-    return Version(manifest.version).public, manifest.tag
+    """`install` takes no version range, so all versions of a program compete."""
+    return Version(manifest.version).public if manifest.kind == "wheel" else "", manifest.tag

@@ -15,7 +15,7 @@ from hipbuild.documents import encode_record, read_record, write_record
 from hipbuild.errors import CheckError, InputError, MissingError
 from hipbuild.gfx import Target
 from hipbuild.wheelhouse.manifest import Manifest
-from hipbuild.wheelhouse.results import Verification, merged
+from hipbuild.wheelhouse.results import Run, Verification, standing_results
 from hipbuild.wheelhouse.standing import Build, Listing, target_of
 
 
@@ -65,7 +65,7 @@ class Wheelhouse:
 
     def manifests(self, project: str) -> list[Manifest]:
         """Of the files that are there, the newest first."""
-        paths = (self.root / "files" / project).glob("*.whl.json")
+        paths = (self.root / "files" / project).glob("[!.]*.json")
         found = (read_record(path, Manifest) for path in paths if path.with_suffix("").exists())
         return sorted(found, key=lambda manifest: manifest.created, reverse=True)
 
@@ -73,15 +73,15 @@ class Wheelhouse:
         paths = (_manifest_path(self.root / "files" / p / file_name) for p in self.projects())
         return next((read_record(p, Manifest) for p in paths if os.access(p, os.F_OK)), None)
 
-    def verifications(self, manifest: Manifest) -> list[Verification]:
-        """The oldest first."""
+    def runs_of(self, manifest: Manifest) -> list[Run]:
+        """Each time that its checks ran, the build first."""
         paths = sorted(self._results_folder(manifest).glob("[!.]*.json"))
-        found = (read_record(path, Verification) for path in paths)
-        return [verification for verification in found if verification.sha256 == manifest.sha256]
+        later = (read_record(path, Verification) for path in paths)
+        return [manifest, *(run for run in later if run.sha256 == manifest.sha256)]
 
     def checks_of(self, manifest: Manifest) -> list[Check]:
-        later = (check for each in self.verifications(manifest) for check in each.checks)
-        return merged(manifest.checks, later)
+        runs = self.runs_of(manifest)
+        return standing_results(runs, runs[-1].check_scripts)
 
     def add_verification(self, manifest: Manifest, verification: Verification) -> None:
         """Numbered, since the clocks of two nodes may disagree on which came later."""
@@ -93,21 +93,21 @@ class Wheelhouse:
     def _results_folder(self, manifest: Manifest) -> Path:
         return self.path_of(manifest).with_name(f"{manifest.file}.checks")
 
-    def check_intact(self, manifest: Manifest) -> None:
-        if files.sha256_of(path := self.path_of(manifest)) != manifest.sha256:
+    def check_intact(self, manifest: Manifest, copy: Path | None = None) -> None:
+        if files.sha256_of(path := copy or self.path_of(manifest)) != manifest.sha256:
             raise CheckError(
                 "damaged-artifact",
                 f"{path} is not the file that its manifest describes",
                 hint="restore it from a backup, or delete it and run this again",
             )
 
-    def add_file(self, wheel: Path, project: str) -> Path:
+    def add_file(self, file: Path, project: str) -> Path:
         """A name never gets new bytes: if it is taken, that file stays, and is returned."""
         if not (marker := self.root / "wheelhouse.json").exists():
             write_record(marker, _Marker())
-        path = self.root / "files" / project / wheel.name
+        path = self.root / "files" / project / file.name
         with files.draft_of(path) as draft:
-            shutil.copyfile(wheel, draft)
+            shutil.copyfile(file, draft)
             with suppress(FileNotFoundError):
                 _refuse_new_bytes(path, draft, read_record(_manifest_path(path), Manifest))
             files.move_unless_present(draft, path)

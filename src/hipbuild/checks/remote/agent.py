@@ -68,7 +68,13 @@ def main() -> None:
     )
     for request in map(json.loads, sys.stdin):
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-            status = run(request, stdout, stderr)
+            try:
+                status = run(request, stdout, stderr)
+            except OSError as error:
+                status = 127
+                stderr.write(
+                    f"cannot run {error.filename}: {error.strerror}".encode(errors="replace")
+                )
             texts = {"stdout": end_of(stdout), "stderr": end_of(stderr)}
         answer(number=request["number"], status=status, **texts)
 

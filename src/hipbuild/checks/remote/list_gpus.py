@@ -4,6 +4,7 @@ import ctypes
 import json
 import re
 import sys
+from pathlib import Path
 
 NOT_RUN = 77
 LARGER_THAN_ANY_PROPERTIES = 1 << 14
@@ -38,7 +39,10 @@ def main(library: str) -> None:
         give_up("the runtime counts none")
     hip.hipRuntimeGetVersion(ctypes.byref(version))
     targets = [target_of(hip, index) for index in range(count.value)]
-    print(json.dumps({"hip": divmod(version.value // 10**5, 100), "targets": targets}))
+    maps = Path("/proc/self/maps").read_text(errors="replace").splitlines()
+    loaded = next(line.split(None, 5)[5] for line in maps if "/libamdhip64" in line)
+    release = divmod(version.value // 10**5, 100)
+    print(json.dumps({"hip": release, "targets": targets, "library": loaded}))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import fnmatch
 import platform
 import re
 import zipfile
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.tags import parse_tag
@@ -13,21 +12,13 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from hipbuild import events
 from hipbuild.binaries import belongs_to
 from hipbuild.builder.environment import BuildEnvironment
+from hipbuild.builder.packaged import Packaged
 from hipbuild.builder.plan import Plan
 from hipbuild.builder.runpath import rewrite_runpaths
 from hipbuild.builder.wheel_file import names_in_tree, pack_wheel, unpack_wheel
 from hipbuild.errors import BuildError
 from hipbuild.interpreter import find_interpreter
 from hipbuild.recipe import expand
-
-
-@dataclass(frozen=True, kw_only=True)
-class Packaged:
-    path: Path
-    name: str
-    version: str
-    tag: str
-    requires_python: str | None
 
 
 def package_wheel(built: Path, environment: BuildEnvironment, label: str) -> Packaged:

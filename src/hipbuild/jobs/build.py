@@ -1,4 +1,4 @@
-"""One wheel's way: look it up, else build, package and check it, then publish it."""
+"""One artifact's way: look it up, else build, package and check it, then publish it."""
 
 import secrets
 from dataclasses import dataclass, replace
@@ -13,8 +13,8 @@ from hipbuild.builder import (
     Plan,
     Resolver,
     Workspace,
-    build_wheel,
-    package_wheel,
+    build_and_package,
+    kept_on_failure,
     prepare_build,
 )
 from hipbuild.config import Settings
@@ -23,11 +23,18 @@ from hipbuild.jobs.build_checks import BuildChecks
 from hipbuild.jobs.history import History
 from hipbuild.jobs.report import Artifact, Planned
 from hipbuild.jobs.verdicts import GpuPolicy
-from hipbuild.wheelhouse import Manifest, Wheelhouse, manifest_for, offer, withdrawn_error
+from hipbuild.wheelhouse import (
+    Manifest,
+    Wheelhouse,
+    manifest_for,
+    offer,
+    target_of,
+    withdrawn_error,
+)
 
 
 @dataclass(frozen=True)
-class WheelJob:
+class BuildJob:
     plan: Plan
     house: Wheelhouse
     settings: Settings
@@ -71,8 +78,10 @@ class WheelJob:
             checks=tuple(checks),
             indexes=tuple(offer(self.house, manifest, self.plan.targets)),
         )
-        if len(artifact.indexes) < len(artifact.targets):
-            withdrawn = self.house.listing_of(manifest).withdrawn
+        everywhere = self.house.listing_of(manifest).withdrawn
+        if withdrawn := {
+            i: why for i, why in everywhere.items() if target_of(i) in self.plan.targets
+        }:
             return artifact, [withdrawn_error(self.house, manifest, withdrawn)]
         return artifact, self._checks.errors(checks, manifest.file)
 
@@ -101,7 +110,7 @@ class WheelJob:
             return manifest, False
 
     def _resolver(self, earlier: Pinned | None = None) -> Resolver:
-        return Resolver(self.settings, self.plan.interpreter, self.update, earlier)
+        return Resolver(self.settings, self.plan.interpreter, self.update, earlier, self.plan.index)
 
     def _requirements(self, history: History) -> Pinned | None:
         earlier = history.requirements()
@@ -110,19 +119,18 @@ class WheelJob:
     def _build(self, workspace: Workspace, earlier: Pinned | None) -> Manifest:
         plan = self.plan
         self.house.check_writable()
-        environment = prepare_build(plan, workspace, self.settings)
-        self._checks.warn_ahead()
-        built, pinned = build_wheel(environment, self._resolver(earlier))
-        wheel = package_wheel(built, environment, plan.label(plan.key(pinned.pins)))
-        return self._publish(wheel, pinned)
+        with kept_on_failure(workspace, plan):
+            environment = prepare_build(plan, workspace, self.settings)
+            self._checks.warn_ahead()
+            return self._publish(*build_and_package(environment, self._resolver(earlier)))
 
-    def _publish(self, wheel: Packaged, pinned: Pinned) -> Manifest:
-        with self._checks.opened(wheel.path) as (subject, scratch):
-            checks, suite = self._checks.admit(wheel.path, subject, scratch)
-            manifest = manifest_for(wheel, self.plan, pinned, subject.needs)
-            stored = self.house.add_file(wheel.path, wheel.name)
+    def _publish(self, made: Packaged, pinned: Pinned) -> Manifest:
+        with self._checks.opened(made.path) as (subject, scratch):
+            checks, suite = self._checks.admit(made.path, subject, scratch)
+            manifest = manifest_for(made, self.plan, pinned, subject.needs)
+            stored = self.house.add_file(made.path, made.name)
             if files.sha256_of(stored) != manifest.sha256:  # Another builder came first.
-                return self._publish(replace(wheel, path=stored), pinned)
+                return self._publish(replace(made, path=stored), pinned)
             context = None
             try:
                 checks += self._checks.try_out(suite, checks)

@@ -1,4 +1,4 @@
-"""`hipbuild wheel`."""
+"""`hipbuild wheel` and `hipbuild binary`."""
 
 import shlex
 from typing import TYPE_CHECKING, Any
@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hipbuild.cli.flags import (
-    arch_option,
     dry_run_option,
-    offline_option,
+    recipe_options,
     require_gpu_option,
     runner_option,
+    together,
     wheelhouse_option,
 )
 from hipbuild.cli.outcome import Outcome, reports
@@ -21,56 +21,54 @@ if TYPE_CHECKING:
     from hipbuild.jobs import Artifact, Planned
 
 
-def _parse_options(
-    _context: click.Context, _flag: object, pairs: tuple[str, ...]
-) -> dict[str, str]:
-    for pair in pairs:
-        if "=" not in pair:
-            raise click.BadParameter(f"{pair!r} is not NAME=VALUE")
-    return dict(pair.split("=", 1) for pair in pairs)
+_build_options = together(
+    click.argument("recipes", metavar="RECIPE...", nargs=-1, required=True),
+    recipe_options,
+    click.option("--fat", is_flag=True, help="One artifact for all the targets, not one each."),
+    wheelhouse_option,
+    click.option(
+        "-j", "--jobs", metavar="N", type=click.IntRange(min=1), help="Compilers at a time."
+    ),
+    require_gpu_option,
+    runner_option,
+    click.option("--update", is_flag=True, help="Resolve a branch and build requirements again."),
+    dry_run_option,
+)
 
 
 @click.command(epilog="Example: hipbuild wheel bitsandbytes --arch MI210")
-@click.argument("recipes", metavar="RECIPE...", nargs=-1, required=True)
-@arch_option
-@click.option("--fat", is_flag=True, help="One wheel for all the targets, not one each.")
-@click.option("--ref", metavar="REF", help="A version that the recipe knows, or any git ref.")
-@click.option("--source", metavar="PATH", help="A checkout or archive to build. It is only read.")
-@click.option(
-    "-o",
-    "--option",
-    "options",
-    metavar="NAME=VALUE",
-    multiple=True,
-    callback=_parse_options,
-    help="Set one of the recipe's options.",
-)
-@click.option("--rocm", metavar="PATH|VERSION", help="The ROCm to build with. [default: torch's]")
-@click.option("--python", metavar="EXE", help="The Python, and so the torch, to build for.")
-@wheelhouse_option
-@click.option("-j", "--jobs", metavar="N", type=click.IntRange(min=1), help="Compilers at a time.")
-@require_gpu_option
-@runner_option
-@offline_option
-@click.option("--update", is_flag=True, help="Resolve a branch and build requirements again.")
-@dry_run_option
+@_build_options
 @reports
 def wheel(outcome: Outcome, /, **flags: Any) -> None:
     """Build, verify and publish wheels.
 
-    RECIPE is a name, such as bitsandbytes, llama-cpp-python or hip-probe, or a .toml file.
+    RECIPE is a name from `hipbuild recipe list`, or a .toml file.
     """
+    _build(outcome, flags | {"kind": "wheel"})
+
+
+@click.command(epilog="Example: hipbuild binary llama.cpp --arch 'RX 7900 XTX'")
+@_build_options
+@reports
+def binary(outcome: Outcome, /, **flags: Any) -> None:
+    """Build, verify and publish programs, as archives for `hipbuild install`.
+
+    RECIPE is a name from `hipbuild recipe list`, or a .toml file.
+    """
+    _build(outcome, flags | {"kind": "binary"})
+
+
+def _build(outcome: Outcome, flags: dict[str, Any]) -> None:
     from hipbuild.config import NAMES, load_settings
-    from hipbuild.jobs import Report, Request, build_wheels
+    from hipbuild.jobs import Report, Request, build_all
 
     report = Report(errors=outcome.errors)
     outcome.document["artifacts"] = report.artifacts
     if flags["dry_run"]:
         outcome.document["planned"] = report.planned
-    flags["arch"] = flags["arch"] or None
     settings = load_settings(**{name: flags.pop(name) for name in NAMES if name in flags})
     try:
-        build_wheels(Request(**flags), settings, report)
+        build_all(Request(**flags), settings, report)
     finally:
         for artifact in report.artifacts:
             outcome.lines += _summary(artifact)
@@ -80,17 +78,20 @@ def wheel(outcome: Outcome, /, **flags: Any) -> None:
 
 def _summary(artifact: "Artifact") -> list[str]:
     state = "already built" if artifact.cached else "built"
-    pin = f"{artifact.name}=={artifact.version}"
-    installs = (
-        ["pip", "install", "--extra-index-url", i.as_uri(), pin] for i in artifact.indexes[:1]
-    )
     rows = [
         ("file", f"{shown(artifact.path)} ({size_text(artifact.size)})"),
         ("sha256", artifact.sha256),
         *check_rows(artifact.checks),
-        *(("install", shlex.join(words)) for words in installs),
+        *(("install", shlex.join(words)) for words in _ways_to_install(artifact)),
     ]
     return [f"{artifact.recipe} for {', '.join(artifact.targets)}: {state}", *table(rows, "  ")]
+
+
+def _ways_to_install(artifact: "Artifact") -> list[list[str]]:
+    if artifact.path.suffix != ".whl":
+        return [["hipbuild", "install", shown(artifact.path), "--prefix", "DIR"]]
+    pin = f"{artifact.name}=={artifact.version}"
+    return [["pip", "install", "--extra-index-url", i.as_uri(), pin] for i in artifact.indexes[:1]]
 
 
 def _preview(planned: "Planned") -> list[str]:

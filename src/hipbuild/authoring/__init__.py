@@ -1,0 +1,18 @@
+"""For those who write recipes: draft one, see and try it, and go on from a failed build."""
+
+from hipbuild.authoring.draft import write_draft
+from hipbuild.authoring.patch_trial import try_recipe
+from hipbuild.authoring.shell import find_failed_build, open_shell, save_patch
+from hipbuild.authoring.show import RecipeEntry, as_toml, list_recipes, resolved_table
+
+__all__ = [
+    "RecipeEntry",
+    "as_toml",
+    "find_failed_build",
+    "list_recipes",
+    "open_shell",
+    "resolved_table",
+    "save_patch",
+    "try_recipe",
+    "write_draft",
+]

@@ -1,0 +1,103 @@
+"""`recipe check`: try a recipe's patches on each of its sources, with no compiler."""
+
+import fnmatch
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.version import Version
+
+from hipbuild import events, files
+from hipbuild.checks import Check, Status
+from hipbuild.config import Settings
+from hipbuild.errors import HipbuildError, InputError, MissingError
+from hipbuild.gfx import Target, known_processors
+from hipbuild.recipe import (
+    Circumstances,
+    Condition,
+    RecipeFile,
+    Resolved,
+    choose_options,
+    hip_meets,
+    load_scripts,
+    resolve,
+)
+from hipbuild.source import ChosenSource, Fetching, choose_source, load_patch
+from hipbuild.wording import counted, listed
+
+_HIP_VERSIONS = [Version(f"{major}.{minor}") for major in (7, 6, 5, 8, 9) for minor in range(20)]
+
+
+def try_recipe(
+    file: RecipeFile, settings: Settings, *, ref: str | None, local: Path | None
+) -> Iterator[Check | HipbuildError]:
+    """A fault of the recipe's own files is raised. Those of a source follow its result."""
+    recipe = file.recipe
+    for script in load_scripts(file, recipe.check):
+        _check_syntax(script.name, script.text, file)
+    for patch in recipe.patch:
+        load_patch(file.locate(patch.file), patch.sha256)
+    yield Check("format", "passed", "its keys, placeholders and files are in order")
+    untried = {patch.file for patch in recipe.patch}
+    for version in [ref] if ref or local else [None, *recipe.versions]:
+        source = choose_source(file, Fetching(settings), ref=version, local=local)
+        if not recipe.patch:
+            continue
+        try:
+            applied = _try_source(file, source, settings)
+        except HipbuildError as error:
+            status: Status = "not-run" if isinstance(error, MissingError) else "failed"
+            yield Check("patches", status, f"{source.provider}: {error.message}")
+            yield error
+            untried.clear()
+        else:
+            untried -= applied
+            yield Check(
+                "patches",
+                "passed",
+                f"{source.provider}: {counted(len(applied), 'patch', 'patches')} applied",
+            )
+    if untried:
+        yield Check("patches", "not-run", f"the condition of {listed(sorted(untried))} never held")
+
+
+def _check_syntax(name: str, text: str, file: RecipeFile) -> None:
+    try:
+        compile(text, name, "exec")
+    except (SyntaxError, ValueError) as error:
+        raise InputError(
+            "bad-recipe",
+            f"{file.path}: the script of the check {name} is not valid Python: {error}",
+            hint="mend that line",
+        ) from error
+
+
+def _try_source(file: RecipeFile, source: ChosenSource, settings: Settings) -> set[str]:
+    """Once for each set of patches that can come together. Return those that were applied."""
+    conditions = [Condition(), *(patch.when for patch in file.recipe.patch)]
+    sets: dict[tuple[str, ...], Resolved] = {}
+    for when in conditions:
+        resolved = resolve(file.recipe, _meeting(when, file, source))
+        sets.setdefault(tuple(patch.file for patch in resolved.patches), resolved)
+    for names, resolved in sets.items():
+        if names:
+            patches = [load_patch(file.locate(p.file), p.sha256) for p in resolved.patches]
+            with (
+                events.task(f"patching {source.provider}"),
+                files.scratch_in(settings.scratch_dir) as scratch,
+            ):
+                source.prepare(scratch / "source", resolved, patches)
+    return {name for names in sets for name in names}
+
+
+def _meeting(when: Condition, file: RecipeFile, source: ChosenSource) -> Circumstances:
+    patterns = [
+        pattern.lower()
+        for pattern in ((when.target,) if isinstance(when.target, str) else when.target)
+    ]
+    names = [name for pattern in patterns for name in fnmatch.filter(known_processors(), pattern)]
+    return Circumstances(
+        targets=(Target.from_id([*names, *patterns, "gfx90a"][0]),),
+        options=choose_options(file.recipe, when.option),
+        hip=next((hip for hip in _HIP_VERSIONS if hip_meets(hip, when.hip)), None),
+        version=source.version,
+    )

@@ -1,0 +1,136 @@
+"""The recipes that there are, and what one comes to."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomlkit
+from packaging.utils import canonicalize_name
+
+from hipbuild import events
+from hipbuild.builder import Plan, make_plan
+from hipbuild.config import Settings
+from hipbuild.errors import InputError, redact
+from hipbuild.gfx import parse_targets
+from hipbuild.interpreter import find_interpreter
+from hipbuild.recipe import (
+    Condition,
+    OptionValue,
+    Recipe,
+    RecipeFile,
+    anchored,
+    choose_options,
+    filled_in,
+    load_recipe,
+    recipe_paths,
+)
+from hipbuild.source import Fetching, choose_source
+
+_TEMPLATE_TABLES = ("cmake", "make", "wheel", "binary", "verify")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeEntry:
+    name: str
+    kind: str
+    aliases: tuple[str, ...]
+    description: str
+    versions: tuple[str, ...]
+    """The default first."""
+    options: dict[str, OptionValue]
+    path: Path
+
+
+def list_recipes(settings: Settings) -> Iterator[RecipeEntry]:
+    """One of the user's hides a later one of its name."""
+    seen = set()
+    for path in recipe_paths(settings.recipe_dirs):
+        try:
+            recipe = load_recipe(str(path), settings.recipe_dirs).recipe
+        except InputError as error:
+            events.warn(error.message)
+            continue
+        if (name := canonicalize_name(recipe.name)) not in seen:
+            seen.add(name)
+            default = recipe.source.version or recipe.version
+            yield RecipeEntry(
+                name=recipe.name,
+                kind=recipe.kind,
+                aliases=recipe.aliases,
+                description=recipe.description,
+                versions=tuple(filter(None, (default, *recipe.versions))),
+                options={name: option.default for name, option in recipe.options.items()},
+                path=path,
+            )
+
+
+def resolved_table(
+    file: RecipeFile,
+    settings: Settings,
+    *,
+    ref: str | None,
+    local: Path | None,
+    options: Mapping[str, OptionValue],
+) -> dict[str, Any]:
+    """With what it extends merged in. With a target, also as one build for it would see it."""
+    chosen = choose_options(file.recipe, options)
+    if not (targets := parse_targets(settings.arch)):
+        if ref or local or options:
+            raise InputError(
+                "no-target", "--ref, --source and -o need a target here", hint="add --arch"
+            )
+        return _table(file.recipe, file)
+    source = choose_source(file, Fetching(settings, dry_run=True), ref=ref, local=local)
+    python = find_interpreter(settings.python, settings.project_dir)
+    plan = make_plan(file, source, targets=targets, options=chosen, interpreter=python)
+    table = _table(_decided(file.recipe, plan), file)
+    return {k: _filled(v, plan.values) if k in _TEMPLATE_TABLES else v for k, v in table.items()}
+
+
+def _decided(recipe: Recipe, plan: Plan) -> Recipe:
+    resolved = plan.recipe
+
+    def always(entries: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(msgspec.structs.replace(entry, when=Condition()) for entry in entries)
+
+    same = ("requires", "cmake", "make", "wheel", "binary", "verify")
+    return msgspec.structs.replace(
+        recipe,
+        **{name: getattr(resolved, name) for name in same},
+        source=plan.source.location,
+        versions={},
+        options={},
+        override=(),
+        patch=always(resolved.patches),
+        check=always(resolved.checks),
+        refuse=always(resolved.refusals),
+    )
+
+
+def _table(recipe: Recipe, file: RecipeFile) -> dict[str, Any]:
+    table = anchored(recipe, file.locate)
+    table.pop("extends", None)
+    for entry in (table, *(e for key in ("patch", "check", "refuse") for e in table.get(key, ()))):
+        for key in ("when", "requires", "wheel", "binary"):
+            if entry.get(key) == {}:
+                del entry[key]
+    redacted: dict[str, Any] = _mapped(table, redact)
+    return redacted
+
+
+def _filled(value: object, values: Mapping[str, str]) -> Any:
+    return _mapped(value, lambda template: filled_in(template, values))
+
+
+def _mapped(value: object, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _mapped(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_mapped(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def as_toml(table: Mapping[str, Any]) -> str:
+    return tomlkit.dumps(table)

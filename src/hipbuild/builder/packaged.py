@@ -1,0 +1,13 @@
+"""A finished artifact, before it is checked."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Packaged:
+    path: Path
+    name: str
+    version: str
+    tag: str
+    requires_python: str | None = None

@@ -1,0 +1,58 @@
+"""`hipbuild install`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hipbuild.cli.flags import arch_option, dry_run_option, offline_option, wheelhouse_option
+from hipbuild.cli.outcome import Outcome, reports
+from hipbuild.cli.text import shown, table
+from hipbuild.wording import listed
+
+
+@click.command(epilog="Example: hipbuild install llama.cpp --prefix ~/.local")
+@click.argument("name")
+@click.option("--prefix", metavar="DIR", required=True, help="The programs appear in DIR/bin.")
+@arch_option
+@click.option("--modulefile", metavar="FILE", help="Also write one: Tcl, or Lua for FILE.lua.")
+@click.option(
+    "--rocm", metavar="PATH|VERSION", help="The ROCm to run with. [default: one that fits]"
+)
+@wheelhouse_option
+@offline_option
+@dry_run_option
+@reports
+def install(
+    outcome: Outcome,
+    /,
+    *,
+    name: str,
+    prefix: str,
+    modulefile: str | None,
+    dry_run: bool,
+    **flags: Any,
+) -> None:
+    """Install programs that `hipbuild binary` built. NAME may also be an archive's path."""
+    from hipbuild import consume
+    from hipbuild.config import absolute, load_settings
+
+    if not prefix:
+        raise click.BadParameter("it is empty", param_hint="--prefix")
+    request = consume.InstallRequest(
+        name=name,
+        prefix=absolute(prefix, Path.cwd()),
+        modulefile=absolute(modulefile, Path.cwd()) if modulefile else None,
+        dry_run=dry_run,
+    )
+    settings = load_settings(**flags)
+    outcome.document["installed"] = done = consume.install(request, settings)
+    rows = [
+        ("archive", shown(done.archive)),
+        ("programs", done.programs and f"{listed(done.programs)}, in {done.prefix / 'bin'}"),
+        ("ROCm", done.rocm),
+        ("override", done.override and f"HSA_OVERRIDE_GFX_VERSION={done.override}"),
+        ("modulefile", request.modulefile),
+    ]
+    outcome.lines.append(f"{done.name} for {done.target}: {'would be ' * dry_run}installed")
+    outcome.lines += table([(title, str(value)) for title, value in rows if value], "  ")

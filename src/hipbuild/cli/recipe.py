@@ -1,0 +1,158 @@
+"""`hipbuild recipe` and `hipbuild shell`."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hipbuild.cli.flags import (
+    arch_option,
+    dry_run_option,
+    offline_option,
+    recipe_options,
+    ref_option,
+    source_option,
+)
+from hipbuild.cli.outcome import Outcome, reports
+from hipbuild.cli.text import check_rows, shown, table
+
+
+def _path(text: str | None) -> Path | None:
+    from hipbuild.config import absolute
+
+    return absolute(text, Path.cwd()) if text else None
+
+
+@click.group()
+def recipe() -> None:
+    """List, show, check and draft recipes."""
+
+
+@recipe.command("list", epilog="Example: hipbuild recipe list --json")
+@reports
+def list_(outcome: Outcome, /) -> None:
+    """Show your own recipes and the built-in ones."""
+    from hipbuild.authoring import list_recipes
+    from hipbuild.config import load_settings
+
+    outcome.document["recipes"] = entries = list(list_recipes(load_settings()))
+    rows = [
+        (", ".join([e.name, *e.aliases]), e.kind, " ".join(e.versions), e.description)
+        for e in entries
+    ]
+    outcome.lines += table([("name", "kind", "versions", "description"), *rows])
+
+
+@recipe.command(epilog="Example: hipbuild recipe show llama.cpp --arch gfx1100 -o rccl=true")
+@click.argument("name", metavar="RECIPE")
+@recipe_options
+@reports
+def show(
+    outcome: Outcome,
+    /,
+    *,
+    name: str,
+    ref: str | None,
+    source: str | None,
+    options: dict[str, str],
+    **flags: Any,
+) -> None:
+    """Print a recipe whole. With a target, its conditions are decided and its values filled in."""
+    from hipbuild.authoring import as_toml, resolved_table
+    from hipbuild.config import load_settings
+    from hipbuild.recipe import load_recipe
+
+    settings = load_settings(**flags)
+    file = load_recipe(name, settings.recipe_dirs)
+    resolved = resolved_table(file, settings, ref=ref, local=_path(source), options=options)
+    outcome.document["recipe"] = resolved
+    outcome.lines.append(as_toml(resolved).rstrip())
+
+
+@recipe.command(epilog="Example: hipbuild recipe check my-kernels.toml")
+@click.argument("name", metavar="RECIPE")
+@ref_option
+@source_option
+@offline_option
+@reports
+def check(
+    outcome: Outcome, /, *, name: str, ref: str | None, source: str | None, **flags: Any
+) -> None:
+    """Validate a recipe, and try its patches on each version that it knows."""
+    from hipbuild.authoring import try_recipe
+    from hipbuild.checks import Check
+    from hipbuild.config import load_settings
+    from hipbuild.recipe import load_recipe
+
+    settings = load_settings(**flags)
+    file = load_recipe(name, settings.recipe_dirs)
+    results = list(try_recipe(file, settings, ref=ref, local=_path(source)))
+    outcome.document["checks"] = checks = [each for each in results if isinstance(each, Check)]
+    outcome.errors += (each for each in results if not isinstance(each, Check))
+    outcome.lines += [shown(file.path), *table(check_rows(checks), "  ")]
+
+
+@recipe.command(epilog="Example: hipbuild recipe new ~/src/my-kernels")
+@click.argument("checkout", default=".")
+@click.option("--output", metavar="FILE", help="Where to write it. [default: NAME.toml]")
+@click.option("--index", metavar="NAME|URL", help="An index to take build requirements from first.")
+@dry_run_option
+@reports
+def new(
+    outcome: Outcome, /, *, checkout: str, output: str | None, index: str | None, dry_run: bool
+) -> None:
+    """Draft a recipe for a project that uses CMake, scikit-build-core, make or torch."""
+    from hipbuild.authoring import write_draft
+
+    path, text = write_draft(
+        _path(checkout) or Path.cwd(), _path(output), index=index, dry_run=dry_run
+    )
+    outcome.document |= {"path": path, "text": text}
+    outcome.lines += [text, f"# {'would be ' * dry_run}written to {shown(path)}"]
+
+
+@recipe.command(epilog="Example: hipbuild recipe schema > recipe.schema.json")
+@reports
+def schema(outcome: Outcome, /) -> None:
+    """Print the JSON Schema of recipes, for editors."""
+    from hipbuild.recipe import json_schema
+
+    outcome.document["json_schema"] = document = json_schema()
+    outcome.lines.append(json.dumps(document, indent=2))
+
+
+@click.command(epilog="Example: hipbuild shell llama.cpp --save-patch fix.patch")
+@click.argument("name", metavar="RECIPE")
+@click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
+@arch_option
+@click.option("--save-patch", metavar="FILE", help="Write the edits made there, and open no shell.")
+@reports
+def shell(
+    outcome: Outcome,
+    /,
+    *,
+    name: str,
+    command: tuple[str, ...],
+    save_patch: str | None,
+    **flags: Any,
+) -> None:
+    """Open the tree and environment of a recipe's failed build, or run a command there."""
+    from hipbuild import authoring, events
+    from hipbuild.config import load_settings
+
+    build = authoring.find_failed_build(name, load_settings(**flags))
+    outcome.document["path"] = build.project
+    if command or not save_patch:
+        outcome.status = authoring.open_shell(build, command)
+    if patch := _path(save_patch):
+        outcome.document["files"] = names = authoring.save_patch(build, patch)
+        outcome.lines += [
+            f"# {shown(patch)} changes {', '.join(names)}. Add this at the recipe's end:",
+            f"[[patch]]\nfile = {json.dumps(str(patch), ensure_ascii=False)}",
+        ]
+    elif not command and build.edits():
+        events.note(
+            f"to keep your edits: hipbuild shell {shlex.quote(name)} --save-patch fix.patch"
+        )

@@ -1,0 +1,52 @@
+"""A recipe that is another one, with additions."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hipbuild.recipe.model import Recipe
+from hipbuild.recipe.resolve import merged_value
+
+_LOCATIONS = {"git", "pypi", "url", "path"}
+
+
+def extended(base: Recipe, locate: Callable[[str], Path], own: dict[str, Any]) -> dict[str, Any]:
+    """The table of the whole recipe. `locate` finds the base's files."""
+    table = anchored(base, locate)
+    for key in ("extends", "schema", *["aliases"] * ("name" in own)):
+        table.pop(key, None)
+    if isinstance(source := own.get("source"), dict):
+        # The base's pins are for its own source. With no location, only the place is inherited.
+        place = {} if _LOCATIONS & source.keys() else table["source"]
+        table["source"] = {k: v for k, v in place.items() if k in {*_LOCATIONS, "subdirectory"}}
+        if not place:
+            table.pop("versions", None)
+    if isinstance(checks := own.get("check"), list):
+        replaced = [check.get("name") for check in checks if isinstance(check, dict)]
+        table["check"] = [c for c in table.get("check", ()) if c["name"] not in replaced]
+    if isinstance(verify := own.get("verify"), dict) and "device-code" in verify:
+        del table["verify"]["device-code"]
+    merged: dict[str, Any] = merged_value(table, own)
+    return merged
+
+
+def anchored(recipe: Recipe, locate: Callable[[str], Path]) -> dict[str, Any]:
+    """As a table whose paths hold in any folder."""
+    table: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(recipe))
+    sources = [table["source"], *table.get("versions", {}).values()]
+    paths = [
+        *((source, "path") for source in sources),
+        *((patch, "file") for patch in table.get("patch", ())),
+        *((check, "script") for check in table.get("check", ())),
+    ]
+    # These may be URLs, and an index may be a name.
+    wheels = [part.get("wheel", {}) for part in (table, *table.get("override", ()))]
+    others = [(table, "repository"), *((source, "git") for source in sources)]
+    others += [(wheel, "index") for wheel in wheels if "/" in wheel.get("index", "")]
+    paths += [(owner, key) for owner, key in others if ":" not in owner.get(key, "").split("/")[0]]
+    for owner, key in paths:
+        if key in owner:
+            owner[key] = str(locate(owner[key]))
+    return table

@@ -1,0 +1,167 @@
+"""`recipe list`, `show`, `check` and `schema`, and recipes that extend others."""
+
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+from support.command import REPOSITORY, commit_all
+from support.wheels import build_environment, greeting
+
+from hipbuild.documents import parse_toml
+from hipbuild.recipe import json_schema, load_recipe
+
+BUILT_IN = sorted(REPOSITORY.glob("recipes/*.toml"))
+
+
+def write(name, text):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text(f"schema = 1\n{text}")
+    return name
+
+
+def test_ones_own_recipes_are_listed_first_and_hide_built_in_ones(hipbuild, monkeypatch):
+    write("mine/bitsandbytes.toml", 'extends = "bitsandbytes"\ndescription = "ours"')
+    write("mine/broken.toml", "nmae = 1")
+    monkeypatch.setenv("HIPBUILD_RECIPE_DIRS", "mine")
+    first, *others = hipbuild.ok("recipe", "list")["recipes"]
+    assert (first["description"], first["versions"]) == ("ours", ["0.50.1", "0.50.0", "0.49.2"])
+    assert len(others) == len(BUILT_IN) - 1
+    assert "unknown key nmae" in hipbuild.last.err
+    Path("mine/broken.toml").unlink()
+    assert load_recipe("bnb", [Path("mine").absolute()]).recipe.description == "ours"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_extension_as_windows_saves_it_adds_a_patch_and_a_flag(hipbuild, plain, encoding):
+    plain.recipe(
+        plain.patch("hi") + '[options.level]\ndefault = 1\n[wheel]\nenv.A = "{option.level}"'
+    )
+    (folder := Path("mes recettes é")).mkdir()
+    patch = "--- /dev/null\n+++ b/tiny/more.py\n@@ -0,0 +1 @@\n+MORE = 1\n"
+    (folder / "à moi.patch").write_text(patch, encoding, newline="\r\n")
+    text = (
+        'schema = 1\nextends = "../tiny.toml"\noptions.level.default = 2\nwheel.env.B = "é"\n'
+        '[[patch]]\nfile = "à moi.patch"\n'
+    )
+    (folder / "ma recette.toml").write_text(text, encoding, newline="\r\n")
+    assert hipbuild.ok("recipe", "check", folder / "ma recette.toml")["checks"][1][
+        "detail"
+    ].endswith("2 patches applied")
+    artifact = hipbuild.wheel(folder / "ma recette.toml")
+    seen = build_environment(artifact)
+    assert (greeting(artifact), seen["A"], seen["B"]) == ("hi", "2", "é")
+
+
+def test_how_an_extension_merges():
+    def extension(text, base="bitsandbytes"):
+        return load_recipe(write("own.toml", f'extends = "{base}"\n{text}')).recipe
+
+    base = load_recipe("bitsandbytes").recipe
+    fork = extension('source.git = "https://example.org/fork"')
+    assert (fork.source.commit, fork.versions) == (None, {})
+    newer = extension('source.ref = "main"').source
+    assert (newer.git, newer.ref, newer.commit) == (base.source.git, "main", None)
+    assert extension('requires.components = ["rccl", "hipblas"]').requires.components == (
+        *base.requires.components,
+        "rccl",
+    )
+    assert extension('verify.device-code = ["x"]').verify.patterns == ("x",)
+    (check,) = extension('[[check]]\nname = "4-bit"\nscript = "own.py"').check
+    assert (check.script, check.imports) == ("own.py", ())
+    assert Path(extension("", "hip-probe").source.path) == REPOSITORY / "csrc"
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ('extends = "own.toml"', "extends itself"),
+        ('extends = "bitsandbites"', "there is no recipe bitsandbites"),
+        ('extends = "bnb"\ncmake.defines.A = 1', "own.toml: unknown key cmake.defines"),
+        ('extends = "bnb"\npatch = "x.patch"', "own.toml: patch"),
+        ('extends = "bnb"\nbinary.exclude = ["x"]', "[binary] is not for"),
+        ('extends = "llama.cpp"\nwheel.tag = "py3-none"', "are not for a binary"),
+        ('extends = "llama.cpp"\nmake.goals = ["--eval=x"]', "make.goals"),
+        ('extends = "llama.cpp"\nbinary.files."../x" = ["x"]', "outside"),
+        ('extends = "bnb"\nwheel.requires = ["-e ."]', "names no package"),
+        ('extends = "bnb"\n[[check]]\nname = "c"', "needs a script or a command"),
+        (
+            'extends = "bnb"\n[[check]]\nname = "c"\ncommand = ["x"]\nfind = "a"\nexpect = "0"',
+            "has no group",
+        ),
+        ('extends = "bnb"\n[[check]]\nname = "load"\ncommand = ["x"]', "has the name of another"),
+        (
+            'extends = "bnb"\n[[check]]\nname = "c"\nscript = "own.toml"\n[cmake.define]\n1a = 1',
+            "is not valid Python",
+        ),
+        (
+            'extends = "bnb"\n[[refuse]]\nfile = "f"\nhas = "("\nreason = "r"\nhint = "h"',
+            "refuse is wrong",
+        ),
+        ('extends = "bnb"\n[[patch]]\nfile = "gone.patch"', "cannot read the patch"),
+    ],
+)
+def test_a_wrong_recipe(hipbuild, text, fault):
+    assert fault in hipbuild.fails(2, "recipe", "check", write("own.toml", text))["message"]
+
+
+def test_patches_are_tried_on_each_version_and_under_each_condition(hipbuild, plain):
+    commit_all(plain.folder, tag="v1")
+    plain.greet("changed")
+    commit_all(plain.folder, tag="v2")
+    when = 'when = { target = "gfx11*", hip = "<6.2", option = { fast = true } }'
+    versions = '[versions."2"]\nref = "v2"\n[options.fast]\ndefault = false\n'
+    recipe = plain.recipe(versions + plain.patch("hi") + when, source='git = "tiny"\nref = "v1"')
+    assert "hunk 1 of tiny/__init__.py" in hipbuild.fails(4, "recipe", "check", recipe)["message"]
+    assert [check["status"] for check in hipbuild.last.json["checks"]] == [
+        "passed",
+        "passed",
+        "failed",
+    ]
+
+    recipe = plain.recipe(plain.patch("hi") + 'when.version = ">5"')
+    assert hipbuild.ok("recipe", "check", recipe)["checks"][-1]["status"] == "not-run"
+    recipe = plain.recipe(plain.patch("hi"), source='git = "https://example.invalid/tiny"')
+    hipbuild.fails(3, "recipe", "check", recipe, "--offline")
+    assert hipbuild.last.json["checks"][-1]["status"] == "not-run"
+
+
+@pytest.mark.usefixtures("rocm")
+@pytest.mark.parametrize("path", BUILT_IN, ids=lambda path: path.stem)
+@pytest.mark.parametrize("flags", [(), ("--arch=gfx90a",)], ids=["whole", "decided"])
+def test_what_is_shown_is_a_recipe_again(hipbuild, path, flags):
+    ran = hipbuild("recipe", "show", path, *flags)
+    Path("shown.toml").write_text(ran.out)
+    shown = load_recipe("shown.toml").recipe
+    assert (shown.name, len(shown.patch)) == (path.stem, len(load_recipe(str(path)).recipe.patch))
+
+
+@pytest.mark.usefixtures("rocm")
+def test_show_decides_conditions_and_fills_in_values(hipbuild):
+    old = hipbuild.ok("recipe", "show", "bnb", "--arch=MI210", "--ref=0.49.2")["recipe"]
+    assert (old["source"]["ref"], "hipsparse" in old["requires"]["components"]) == ("0.49.2", True)
+    assert old["cmake"]["define"] == {"COMPUTE_BACKEND": "hip", "BNB_ROCM_ARCH": "gfx90a"}
+    assert "override" not in old
+    assert hipbuild.fails(2, "recipe", "show", "bnb", "--ref=0.49.2")["code"] == "no-target"
+    write("own.toml", 'extends = "bnb"\nsource.git = "https://me:secret@example.org/x"')
+    assert "secret" not in hipbuild("recipe", "show", "own.toml").out
+
+
+def test_the_schema_serves_editors(hipbuild):
+    schema = json.loads((REPOSITORY / "recipes/recipe.schema.json").read_text())
+    assert schema == json_schema() == json.loads(hipbuild("recipe", "schema").out), (
+        "run `make schema`"
+    )
+    jsonschema.Draft7Validator.check_schema(schema)
+    accepts = jsonschema.Draft7Validator(schema).is_valid
+    assert all(accepts(parse_toml(path.read_text())) for path in BUILT_IN)
+    assert accepts({"schema": 1, "extends": "bnb", "verify": {"skip-load": ["x"]}})
+    whole = parse_toml(BUILT_IN[0].read_text())
+    for wrong in (
+        {"nmae": "x"},
+        {"kind": "egg"},
+        {"verify": {}},
+        {"cmake": {"defines": {}}},
+        {"name": "a b"},
+    ):
+        assert not accepts(whole | wrong)

@@ -1,0 +1,155 @@
+"""`hipbuild binary`, with CMake and with make."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from support.command import call, commit_all
+from support.gpus import check_named, statuses
+from support.stand_ins import python_with_torch
+from support.wheels import llvm_runpath, llvm_targets, manifest, unpacked
+
+MAKE = '[make]\nvariables = { HIPCC = "{rocm}/bin/hipcc", GPU_ARCH = "{targets:space}" }\n'
+FILES = '[binary]\nfiles = { bin = ["tool"] }\n'
+
+
+def test_an_archive_is_relocatable_and_has_no_index_page(
+    hipbuild, tool_recipe, rocm, tmp_path, wheelhouse
+):
+    old_torch = python_with_torch(tmp_path / "venv", "6.4")
+    artifact = hipbuild.binary(tool_recipe(), "--python", old_torch, arch="gfx1100")
+    stem = f"my_tool-2.5+rocm.7.2.gfx1100.h{manifest(artifact)['key'][:8]}-linux_x86_64"
+    assert artifact["path"] == str(wheelhouse / f"files/my-tool/{stem}.tar.zst")
+    assert (artifact["indexes"], list(wheelhouse.glob("rocm*"))) == ([], [])
+    assert statuses(artifact)["load"] == "passed"
+    assert "torch" not in statuses(artifact)
+
+    top = unpacked(artifact, tmp_path / "some where")
+    assert (top.name, (top / "lib/libwork.so.2").readlink()) == (stem, Path("libwork.so.2.5"))
+    assert llvm_targets(rocm, (top / "lib/libwork.so").read_bytes()) == ["gfx1100"]
+    assert llvm_runpath(rocm, (top / "bin/tool").read_bytes()) == [
+        ("RUNPATH", "$ORIGIN/../lib:/opt/rocm/lib")
+    ]
+    assert call(*rocm.run_prefix(), top / "bin/tool", env={}).startswith("gpus: 0\n")
+
+    assert hipbuild.binary(tool_recipe(), arch="gfx1100")["cached"]
+    assert statuses(hipbuild.ok("verify", artifact["path"])["artifacts"][0])["kernels"] == "passed"
+    (row,) = hipbuild.ok("index", "list")["artifacts"]
+    assert (row["name"], row["state"]) == ("my-tool", "current")
+
+
+def test_make_with_listed_files_for_several_targets(hipbuild, tool, tool_recipe, rocm, tmp_path):
+    commit_all(tool, tag="b4321")
+    more = (
+        '[binary]\nfiles = { bin = ["tool"], "share/x" = ["{source}/*.cpp"] }\nexclude = ["*/m*"]'
+    )
+    artifact = hipbuild.binary(
+        tool_recipe(MAKE, more), "--fat", "--source", tool, "--ref=b4321", arch="gfx90a gfx1100"
+    )
+    assert artifact["version"].startswith("4321+rocm.7.2.multi.h")
+    top = unpacked(artifact, tmp_path / "out")
+    files = [str(path.relative_to(top)) for path in top.rglob("*") if path.is_file()]
+    assert sorted(files) == ["bin/tool", "share/x/work.cpp"]
+    assert llvm_targets(rocm, (top / "bin/tool").read_bytes()) == ["gfx1100", "gfx90a"]
+    assert not (tool / "tool").exists()
+
+
+def test_a_makefile_that_ignores_the_targets_is_refused(hipbuild, tool_recipe):
+    recipe = tool_recipe(MAKE.replace("GPU_ARCH", "OTHER"), FILES)
+    assert (
+        "holds gfx906, not gfx90a"
+        in hipbuild.fails(5, "binary", recipe, "--arch=gfx90a")["message"]
+    )
+
+
+@pytest.fixture
+def scripted(tmp_path):
+    """A binary with no compiler: make runs these commands."""
+
+    def write(commands, tables=""):
+        Path("project").mkdir(exist_ok=True)
+        Path("project/Makefile").write_text(
+            f"export TEXT\nall:\n\t{commands}\nlast:\n\ttest -d $(P)\n"
+        )
+        Path("s.toml").write_text(
+            'schema = 1\nname = "s"\nkind = "binary"\nsource.path = "project"\n'
+            'verify.device-code = "none"\noptions.text.default = ""\n'
+            '[make]\ngoals = ["all", "last"]\n'
+            'variables = { P = "{prefix}", TEXT = "{option.text}" }\n'
+            f"{tables}"
+        )
+        return "s.toml"
+
+    return write
+
+
+def test_an_options_value_stays_text_for_make(hipbuild, scripted, tmp_path):
+    text = "$(shell touch ran) $HOME `x`"
+    artifact = hipbuild.binary(
+        scripted("mkdir $(P); printenv TEXT > $(P)/seen"), "-o", f"text={text}"
+    )
+    assert (unpacked(artifact, tmp_path / "out") / "seen").read_text() == f"{text}\n"
+    assert artifact["version"].startswith("0+rocm.h")
+
+
+def test_the_same_files_give_the_same_archive(hipbuild, scripted, wheelhouse):
+    recipe = scripted("mkdir $(P); echo a > $(P)/a; ln -s $(P)/a $(P)/b; touch -d @$$$$ $(P)/a")
+    first = hipbuild.binary(recipe)
+    shutil.rmtree(wheelhouse)
+    assert hipbuild.binary(recipe)["sha256"] == first["sha256"]
+
+
+@pytest.mark.parametrize(
+    ("commands", "tables", "fault"),
+    [
+        ("mkdir $(P)", "", "installed no file"),
+        ("mkdir $(P)", '[binary]\nfiles.bin = ["nothing*"]', "no file that matches nothing*"),
+        ("mkdir $(P) a b; touch a/x b/x", '[binary]\nfiles.bin = ["*/x"]', "two files the name x"),
+        ("mkdir $(P); ln -s /etc/passwd $(P)/x", "", "outside the archive"),
+        ("exit 3", "", "make all failed"),
+    ],
+)
+def test_what_cannot_be_packed(hipbuild, scripted, commands, tables, fault):
+    assert (
+        fault in hipbuild.fails(4, "binary", scripted(commands, tables), "--arch=gfx90a")["message"]
+    )
+
+
+def test_a_library_of_the_machine_is_in_the_key(hipbuild, scripted, compiler, monkeypatch):
+    recipe = scripted("mkdir $(P); touch $(P)/x", '[requires]\nlibraries = ["special"]')
+    assert hipbuild.fails(3, "binary", recipe, "--arch=gfx90a")["code"] == "missing-library"
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(compiler.folder))
+    versions = set()
+    for source in ("int a;", "int b;"):
+        compiler.cpp("libspecial.so", source)
+        versions.add(hipbuild.binary(recipe)["version"])
+    assert len(versions) == 2
+
+
+def test_a_check_that_is_a_command(hipbuild, tool_recipe, gpus):
+    gpus("gfx90a")
+    check = '[[check]]\nname = "{}"\ncommand = ["{}"]\nfind = \'{}\'\n'
+    checks = [
+        ("found", "bin/tool", r"gpus: [1-9]"),
+        ("silent", "bin/tool", "xyz"),
+        ("absent", "bin/no", "x"),
+    ]
+    ran = hipbuild(
+        "binary",
+        tool_recipe(more="".join(check.format(*c) for c in checks)),
+        "--arch=gfx90a",
+        "--json",
+    )
+    (artifact,) = ran.json["artifacts"]
+    assert check_named(artifact, "found")["detail"] == "GPU 0: gpus: 1"
+    assert "its output lacks `xyz`" in check_named(artifact, "silent")["detail"]
+    assert "cannot run bin/no" in check_named(artifact, "absent")["detail"]
+    assert hipbuild.fails(5, "install", artifact["path"], "--prefix=p")["code"] == "withdrawn"
+
+
+def test_each_kind_has_its_command(hipbuild):
+    assert "hipbuild binary llama.cpp" in hipbuild.wheel_fails(2, "llama.cpp")["hint"]
+    assert (
+        "hipbuild wheel hip-probe"
+        in hipbuild.fails(2, "binary", "hip-probe", "--arch=gfx90a")["hint"]
+    )
