@@ -175,7 +175,9 @@ def test_an_override_adds_to_the_recipe():
 
 def test_placeholders():
     targets = parse_targets(["gfx90a gfx942"])
-    values = values_for(targets, {"on": True, "text": "{hip}"}, Version("7.2.1"), Version("7.14"))
+    values = values_for(
+        targets, {"on": True, "text": "{hip}"}, Version("7.2.1"), Version("7.14"), None
+    )
     assert expand("{targets}|{targets:space}", values) == "gfx90a;gfx942|gfx90a gfx942"
     assert expand("{hip} {runtime-hip:digits} {runtime-hip:tens}", values) == "7.2 714 84"
     assert expand("{option.on} {option.text} ${{HOME}}", values) == "ON {hip} ${HOME}"

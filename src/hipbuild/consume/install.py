@@ -11,7 +11,7 @@ from hipbuild.checks import matches_any, rocblas_gaps, uses_rocblas
 from hipbuild.config import Settings
 from hipbuild.consume.binding import Binding
 from hipbuild.consume.choose import Chosen, choose_archives
-from hipbuild.consume.modulefile import refuse_foreign_modulefile, write_modulefile
+from hipbuild.consume.modulefile import check_modulefile, write_modulefile
 from hipbuild.consume.prefix import Prefix, write_launcher
 from hipbuild.consume.rocm import downloaded_runtime, runtimes_at_hand
 from hipbuild.errors import InputError, MissingError
@@ -78,7 +78,7 @@ def _check_places(request: InstallRequest) -> None:
             hint="name a folder with no `:` in its path, so that it can be on PATH",
         )
     if request.modulefile:
-        refuse_foreign_modulefile(request.modulefile)
+        check_modulefile(request.modulefile, request.prefix)
 
 
 def _result(chosen: Chosen, request: InstallRequest) -> Installed:

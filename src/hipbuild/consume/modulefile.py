@@ -10,7 +10,13 @@ from hipbuild.errors import InputError
 _MARK = "Written by hipbuild install."
 
 
-def refuse_foreign_modulefile(path: Path) -> None:
+def check_modulefile(path: Path, prefix: Path) -> None:
+    if path.suffix != ".lua" and re.search(r'["\\\n]', str(prefix)):
+        raise InputError(
+            "bad-prefix",
+            f"Lmod misreads a Tcl modulefile that names {prefix}",
+            hint="choose a prefix with no quote or backslash, or a modulefile that ends in .lua",
+        )
     if os.path.lexists(path) and not (path.is_file() and _MARK.encode() in path.read_bytes()):
         raise InputError(
             "name-clash",
@@ -37,7 +43,7 @@ def write_modulefile(path: Path, description: str, programs: Path) -> None:
 
 
 def _tcl(text: str) -> str:
-    return '"' + re.sub(r'[][$"\\{}]', r"\\\g<0>", text) + '"'
+    return '"' + re.sub(r"[][${}]", r"\\\g<0>", text) + '"'
 
 
 def _lua(text: str) -> str:
