@@ -170,15 +170,14 @@ def test_removing_its_toolchain_warns_and_the_launcher_says_why(
     assert error["message"].startswith("cannot download")
 
 
-@pytest.mark.parametrize(("suffix", "folder"), [("", "it's [my] é"), (".lua", 'my "own" é')])
+@pytest.mark.parametrize(("suffix", "folder"), [("", "it's [my] $own"), (".lua", 'my "own" é')])
 def test_a_modulefile(hipbuild, archive, tmp_path, suffix, folder):
     modulefile = f"--modulefile={tmp_path}/modules/tool/2.5{suffix}"
     for _ in range(2):
         hipbuild.ok("install", archive, "--prefix", folder, modulefile)
-    assert (
-        hipbuild.fails(2, "install", archive, '--prefix=a"b', "--modulefile=tcl")["code"]
-        == "bad-prefix"
-    )
+    for prefix in ('a"b', "é"):
+        error = hipbuild.fails(2, "install", archive, "--prefix", prefix, "--modulefile=tcl")
+        assert error["code"] == "bad-prefix"
     script = 'eval "$("$0" bash load tool/2.5)" && tool'
     variables = {"MODULEPATH": str(tmp_path / "modules"), "PATH": os.defpath, "HOME": str(tmp_path)}
     assert call("bash", "-c", script, LMOD, env=variables).startswith("gpus: 0\n")

@@ -11,11 +11,13 @@ _MARK = "Written by hipbuild install."
 
 
 def check_modulefile(path: Path, prefix: Path) -> None:
-    if path.suffix != ".lua" and re.search(r'["\\\n]', str(prefix)):
+    # Tcl decodes the file by the locale of whoever loads it.
+    if path.suffix != ".lua" and re.search(r'["\\]|[^ -~]', str(prefix)):
         raise InputError(
             "bad-prefix",
             f"Lmod misreads a Tcl modulefile that names {prefix}",
-            hint="choose a prefix with no quote or backslash, or a modulefile that ends in .lua",
+            hint="choose a prefix in ASCII with no quote or backslash, "
+            "or a modulefile that ends in .lua",
         )
     if os.path.lexists(path) and not (path.is_file() and _MARK.encode() in path.read_bytes()):
         raise InputError(
