@@ -7,7 +7,7 @@ import secrets
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -80,6 +80,16 @@ def move_unless_present(draft: Path, path: Path) -> None:
 def _flush(path: Path) -> None:
     with path.open("rb") as file:
         os.fsync(file.fileno())
+
+
+def files_below(
+    top: Path, skip: Callable[[Path], bool] = lambda folder: folder.name == ".git"
+) -> Iterator[Path]:
+    """Links count as files, and are not followed."""
+    for folder, folders, names in os.walk(top):
+        links = [name for name in folders if Path(folder, name).is_symlink()]
+        folders[:] = [name for name in folders if not skip(Path(folder, name))]
+        yield from (Path(folder, name) for name in (*names, *links))
 
 
 def remove(path: Path) -> None:

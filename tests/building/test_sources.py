@@ -362,3 +362,18 @@ class TestDownload:
     def test_offline_asks_no_server(self, hipbuild, plain, server):
         hipbuild.wheel_fails(3, plain.recipe(source='pypi = "tiny==1.0"'), "--offline")
         assert server.requests == []
+
+
+def test_git_sees_no_change_in_the_new_time_of_a_prebuilt_file(hipbuild, plain):
+    (plain.folder / "prebuilt.a").write_bytes(b"!<arch>\n")
+    commit_all(plain.folder)
+    script = "test prebuilt.a -ot backend.py && git diff-index --quiet HEAD"
+    hipbuild.wheel(plain.recipe(f'[wheel]\nenv.TINY_SCRIPT = "{script}"', source='git = "tiny"'))
+
+
+def test_the_copies_in_a_build_folder_are_older_than_their_sources(hipbuild, plain):
+    (plain.folder / "build").mkdir()
+    (plain.folder / "build/backend.py").touch()
+    hipbuild.wheel(
+        plain.recipe('[wheel]\nenv.TINY_SCRIPT = "test build/backend.py -ot backend.py"')
+    )

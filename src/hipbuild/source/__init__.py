@@ -1,8 +1,17 @@
 """Fetch, cache and patch sources."""
 
 from hipbuild.source.chosen import ChosenSource
+from hipbuild.source.originals import originals_of
 from hipbuild.source.patch import LoadedPatch, apply_patch, load_patch
 from hipbuild.source.provider import Fetching
 from hipbuild.source.select import choose_source
 
-__all__ = ["ChosenSource", "Fetching", "LoadedPatch", "apply_patch", "choose_source", "load_patch"]
+__all__ = [
+    "ChosenSource",
+    "Fetching",
+    "LoadedPatch",
+    "apply_patch",
+    "choose_source",
+    "load_patch",
+    "originals_of",
+]

@@ -11,9 +11,11 @@ from packaging.version import InvalidVersion, Version
 from hipbuild import files
 from hipbuild.errors import InputError
 from hipbuild.recipe import Recipe, Refusal, Resolved, Source
-from hipbuild.source.git_command import git
+from hipbuild.source.git_command import git, is_remote
+from hipbuild.source.originals import note_originals
 from hipbuild.source.patch import LoadedPatch, apply_patch
 from hipbuild.source.provider import Fetching, Provider
+from hipbuild.source.times import age_compiled_files
 
 _VERSION_PATTERNS = (
     ("PKG-INFO", r"^Version: (\S+)"),
@@ -43,6 +45,11 @@ class ChosenSource:
         """The version to tell a source that does not state its own."""
         return self.stated_version if self.recipe.version else None
 
+    @property
+    def is_local(self) -> bool:
+        url = self.location.git
+        return self.provider.is_on_disk or bool(url and not is_remote(url))
+
     def prepare(self, folder: Path, recipe: Resolved, patches: Sequence[LoadedPatch]) -> Path:
         """Make a clean, patched tree of the caller's own, and return the project's folder in it."""
         project = self._check_out(folder)
@@ -51,8 +58,13 @@ class ChosenSource:
         for pattern in recipe.clean:
             for path in list(project.glob(pattern)):
                 files.remove(path)
-        patched = [name for patch in patches for name in apply_patch(patch, project)]
+        age_compiled_files(folder)
+        try:
+            patched = [name for patch in patches for name in apply_patch(patch, project)]
+        finally:  # A patch that fails is made again in this tree.
+            note_originals(folder, project)
         if (folder / ".git").is_dir():
+            git("update-index", "-q", "--refresh", cwd=folder)  # A new time is no change.
             for name in patched:  # Else a version that comes from git would count as the next one.
                 git("update-index", "--assume-unchanged", "--", name, cwd=project)
         return project

@@ -15,6 +15,7 @@ from hipbuild.documents import digest_of
 from hipbuild.errors import InputError, MissingError
 from hipbuild.files import sha256_of
 from hipbuild.source.git_command import clone_without_files, git, git_or_fail
+from hipbuild.source.times import GENERATED_TIME, SOURCE_TIME, set_time
 
 _NEVER_SOURCE = {".git", "__pycache__"}
 # A folder with one of these files is a venv, a build tree, a cache or a wheelhouse.
@@ -45,6 +46,7 @@ class FolderSource:
         if self._history:
             clone_without_files(self.path, folder)
             git_or_fail("read-tree", "HEAD", cwd=folder)
+        untracked = _untracked_in(self.path)
         for name, content in self._contents.items():
             original, copy = self.path / name, folder / name
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -53,6 +55,9 @@ class FolderSource:
             else:
                 shutil.copy2(original, copy)
                 copy.chmod(copy.stat().st_mode | 0o200)
+                # The user's times are not in the build key, so they must decide nothing.
+                may_be_generated = name in untracked or "build" in Path(name).parent.parts
+                set_time(copy, GENERATED_TIME if may_be_generated else SOURCE_TIME)
             if self._fingerprint(copy, like=original) != content:
                 raise InputError(
                     "source-changed",
@@ -137,5 +142,11 @@ def _listed_by_git(folder: Path) -> list[Path] | None:
         git_or_fail("ls-files", cwd=folder)
     if not (tracked := listing.stdout):
         return None
-    new = git("ls-files", "-z", "--others", "--exclude-standard", cwd=folder).stdout
-    return [folder / name for name in sorted(set((tracked + new).split("\0")) - {""})]
+    return [folder / name for name in sorted({*tracked.split("\0"), *_untracked_in(folder)} - {""})]
+
+
+def _untracked_in(folder: Path) -> set[str]:
+    with suppress(MissingError):
+        listing = git("ls-files", "-z", "--others", "--exclude-standard", cwd=folder)
+        return set(listing.stdout.split("\0"))
+    return set()

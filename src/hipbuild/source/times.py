@@ -1,0 +1,33 @@
+"""The times of a tree's files, from which make and its like tell what is up to date."""
+
+import os
+from pathlib import Path
+
+from hipbuild.files import files_below
+
+_HOUR = 3600
+# In 2000, since a zip file can state no time before 1980.
+SOURCE_TIME = 946_771_200
+GENERATED_TIME = SOURCE_TIME - _HOUR
+
+_COMPILED = (b"\x7fELF", b"!<arch>\n", b"!<thin>\n", b"__CLANG_OFFLOAD", b"CCOB", b"BC\xc0\xde")
+# Each is made from those before it, and a program from all of them.
+_LINK_ORDER = (".o", ".a", ".so")
+
+
+def set_time(path: Path, time: int) -> None:
+    os.utime(path, (time, time))
+
+
+def age_compiled_files(tree: Path) -> None:
+    """A leftover, perhaps for another GPU, is then made again. One with no rule stays as it is."""
+    for path in files_below(tree):
+        if path.is_symlink() or not path.is_file():
+            continue
+        with path.open("rb") as file:
+            is_compiled = file.read(16).startswith(_COMPILED)
+        if is_compiled:
+            stages = (n for n, suffix in enumerate(_LINK_ORDER) if suffix in path.suffixes)
+            set_time(path, GENERATED_TIME - _HOUR * (1 + next(stages, len(_LINK_ORDER))))
+        elif path.stat().st_mtime < GENERATED_TIME:
+            set_time(path, GENERATED_TIME)
