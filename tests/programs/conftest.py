@@ -14,3 +14,24 @@ def tool_recipe(tool):
         return path
 
     return write
+
+
+@pytest.fixture
+def scripted(tmp_path):
+    """A binary with no compiler: make runs these commands."""
+
+    def write(commands, tables=""):
+        Path("project").mkdir(exist_ok=True)
+        Path("project/Makefile").write_text(
+            f"export TEXT\nall:\n\t{commands}\nlast:\n\ttest -d $(P)\n"
+        )
+        Path("s.toml").write_text(
+            'schema = 1\nname = "s"\nkind = "binary"\nsource.path = "project"\n'
+            'verify.device-code = "none"\noptions.text.default = ""\n'
+            '[make]\ngoals = ["all", "last"]\n'
+            'variables = { P = "{prefix}", TEXT = "{option.text}" }\n'
+            f"{tables}"
+        )
+        return "s.toml"
+
+    return write

@@ -1,5 +1,6 @@
 """`hipbuild binary`, with CMake and with make."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from support.command import call, commit_all
 from support.gpus import check_named, statuses
 from support.stand_ins import python_with_torch
 from support.wheels import llvm_runpath, llvm_targets, manifest, unpacked
+
+from hipbuild.files import CHUNK
 
 MAKE = '[make]\nvariables = { HIPCC = "{rocm}/bin/hipcc", GPU_ARCH = "{targets:space}" }\n'
 FILES = '[binary]\nfiles = { bin = ["tool"] }\n'
@@ -62,27 +65,6 @@ def test_a_makefile_that_ignores_the_targets_is_refused(hipbuild, tool_recipe):
     )
 
 
-@pytest.fixture
-def scripted(tmp_path):
-    """A binary with no compiler: make runs these commands."""
-
-    def write(commands, tables=""):
-        Path("project").mkdir(exist_ok=True)
-        Path("project/Makefile").write_text(
-            f"export TEXT\nall:\n\t{commands}\nlast:\n\ttest -d $(P)\n"
-        )
-        Path("s.toml").write_text(
-            'schema = 1\nname = "s"\nkind = "binary"\nsource.path = "project"\n'
-            'verify.device-code = "none"\noptions.text.default = ""\n'
-            '[make]\ngoals = ["all", "last"]\n'
-            'variables = { P = "{prefix}", TEXT = "{option.text}" }\n'
-            f"{tables}"
-        )
-        return "s.toml"
-
-    return write
-
-
 def test_an_options_value_stays_text_for_make(hipbuild, scripted, tmp_path):
     text = "$(shell touch ran) $HOME `x`"
     artifact = hipbuild.binary(
@@ -113,6 +95,70 @@ def test_what_cannot_be_packed(hipbuild, scripted, commands, tables, fault):
     assert (
         fault in hipbuild.fails(4, "binary", scripted(commands, tables), "--arch=gfx90a")["message"]
     )
+
+
+def packed(artifact, folder):
+    top = unpacked(artifact, folder)
+    return sorted(str(path.relative_to(top)) for path in top.rglob("*"))
+
+
+LINKS_A_PREBUILT_OBJECT = """\
+all last: program
+\tinstall -D program $(P)/program
+program: made.o prebuilt.o
+\t$(CC) -o $@ $^
+made.c: main.in
+\tcp $< $@
+"""
+
+
+@pytest.mark.parametrize("form", ["checkout", "folder", "archive", "repository"])
+def test_leftovers_of_an_earlier_build_are_made_again(hipbuild, scripted, tmp_path, form):
+    recipe, project = scripted(""), Path("project").absolute()
+    main = 'int puts(const char *); extern char word[]; int main() { puts("old"); puts(word); }'
+    (project / "Makefile").write_text(LINKS_A_PREBUILT_OBJECT)
+    (project / "main.in").write_text(main)
+    if form == "checkout":
+        commit_all(project)
+    call("cc", "-xc", "-c", "-oprebuilt.o", "-", input='char word[] = "shipped";', cwd=project)
+    call("make", "program", cwd=project)
+    edited = project / ("main.in" if form == "checkout" else "made.c")
+    edited.write_text(edited.read_text().replace("old", "new"))
+    for name in ("main.in", "made.c"):
+        os.utime(project / name, (0, 0))
+    flags = ["--source", shutil.make_archive("a", "tar", project) if form == "archive" else project]
+    if form == "repository":
+        (project / "main.in").write_text(edited.read_text())
+        flags += ["--ref", commit_all(project)]
+    top = unpacked(hipbuild.binary(recipe, *flags), tmp_path / "out")
+    assert call(top / "program") == "new\nshipped\n"
+
+
+def test_the_temporary_prefix_in_a_packed_file_is_reported(hipbuild, scripted):
+    # The path lies across the end of the first piece that is read.
+    data = f"mkdir -p $(P)/bin; (head -c {CHUNK - 9} /dev/zero; echo $(P)) > $(P)/bin/data"
+    recipe = scripted(f"{data}; touch $(P)/sound; printf '\\043!/bin/sh\\n$(P)/x' > $(P)/bin/run")
+    error = hipbuild.fails(4, "binary", recipe, "--arch=gfx90a")
+    assert (error["code"], "into bin/run, which" in error["message"]) == ("not-relocatable", True)
+    with Path(recipe).open("a") as file:
+        file.write('[binary]\nexclude = ["bin/run"]')
+    hipbuild.binary(recipe)
+    assert "{prefix} is written into bin/data, and" in hipbuild.last.err
+
+
+def test_exclude_drops_folders_and_names_an_idle_pattern(hipbuild, scripted, tmp_path):
+    commands = "mkdir -p $(P)/include/x $(P)/doc; cd $(P); touch a doc/b include/x/c.h"
+    recipe = scripted(commands, '[binary]\nexclude = ["include", "*.h", "doc/", "lib"]')
+    assert packed(hipbuild.binary(recipe), tmp_path / "out") == ["a"]
+    assert hipbuild.last.err.count("matches nothing") == 1
+    assert "binary.exclude: lib matches nothing" in hipbuild.last.err
+
+
+def test_a_search_for_a_program_takes_no_folder_of_its_name(hipbuild, scripted, tmp_path):
+    commands = "mkdir -p $(P) out/tool; touch out/tool/tool"
+    recipe = scripted(commands, '[binary]\nfiles = { bin = ["**/tool"], all = ["**/tool/"] }')
+    names = packed(hipbuild.binary(recipe), tmp_path / "out")
+    assert names == ["all", "all/tool", "all/tool/tool", "bin", "bin/tool"]
 
 
 def test_a_library_of_the_machine_is_in_the_key(hipbuild, scripted, compiler, monkeypatch):

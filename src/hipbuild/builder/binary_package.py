@@ -10,7 +10,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from hipbuild import events
+from hipbuild import events, files
+from hipbuild.builder.baked_paths import report_baked_prefix
 from hipbuild.builder.environment import EPOCH, BuildEnvironment
 from hipbuild.builder.packaged import Packaged
 from hipbuild.builder.runpath import rewrite_runpaths
@@ -32,9 +33,7 @@ def package_binary(environment: BuildEnvironment, label: str) -> Packaged:
     elif recipe.cmake:
         _install_with_cmake(environment, tree)
     with events.task("packaging"):
-        for pattern in recipe.binary.exclude:
-            for name in fnmatch.filter(_entries(tree), expand(pattern, plan.values)):
-                (tree / name).unlink()
+        _exclude(tree, [expand(pattern, plan.values) for pattern in recipe.binary.exclude])
         _make_links_relative(tree, environment.nominal_prefix)
         if not (names := names_in_tree(tree)):
             raise BuildError(
@@ -44,6 +43,7 @@ def package_binary(environment: BuildEnvironment, label: str) -> Packaged:
                 'or have make install it: goals = ["install"], variables = { PREFIX = "{prefix}" }',
             )
         rewrite_runpaths(tree, names, plan.runtime_paths)
+        report_baked_prefix(tree, names)
         name, tag = canonicalize_name(recipe.name), f"linux_{platform.machine()}"
         version = f"{plan.source.version_in(environment.project).partition('+')[0]}+{label}"
         stem = f"{name.replace('-', '_')}-{version}-{tag}"
@@ -75,6 +75,9 @@ def _copy_listed_files(environment: BuildEnvironment, tree: Path) -> None:
             # Path.glob takes no absolute pattern.
             pattern = os.path.join(literal["source"], expand(template, literal))  # noqa: PTH118
             found = glob.glob(pattern, recursive=True)  # noqa: PTH207
+            if "**" in template and not template.endswith("/"):
+                # CMake names a folder of the build after each of the source's.
+                found = [each for each in found if not Path(each).is_dir()]
             if not (paths := sorted(map(Path, found))):
                 raise BuildError(
                     "nothing-installed",
@@ -98,6 +101,18 @@ def _copy(path: Path, copy: Path, beside: set[str]) -> None:
         shutil.copy(
             path, copy, follow_symlinks=not (path.is_symlink() and str(path.readlink()) in beside)
         )
+
+
+def _exclude(tree: Path, patterns: list[str]) -> None:
+    names = [str(path.relative_to(tree)) for path in tree.rglob("*")]
+    for pattern in patterns:
+        if not (matches := fnmatch.filter(names, pattern.rstrip("/"))):
+            events.warn(
+                f"binary.exclude: {pattern} matches nothing; a pattern starts at the archive's "
+                f"top, which has {listed(sorted(name for name in names if '/' not in name))}"
+            )
+        for name in matches:
+            files.remove(tree / name)
 
 
 def _entries(tree: Path) -> list[str]:
