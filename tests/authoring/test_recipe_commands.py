@@ -165,3 +165,62 @@ def test_the_schema_serves_editors(hipbuild):
         {"name": "a b"},
     ):
         assert not accepts(whole | wrong)
+
+
+OVERRIDING = """\
+name = "base"
+kind = "binary"
+source.path = "."
+verify.device-code = "none"
+make = { goals = ["install"], env = { CFLAGS = "-base", LDFLAGS = "-base", A = "base" } }
+[[override]]
+when.target = "gfx950"
+make = { goals = ["check", "install"], env = { CFLAGS = "-over", A = "over", B = "over" } }
+verify.device-code = "jit"
+"""
+
+
+def test_no_override_of_the_base_undoes_an_extensions_values(hipbuild):
+    def shown(recipe, arch):
+        return hipbuild.ok("recipe", "show", recipe, "--arch", arch)["recipe"]
+
+    assert shown(write("base.toml", OVERRIDING), "gfx950")["make"]["goals"] == ["check", "install"]
+    goals = ["clean", "all", "install"]
+    own = write(
+        "own.toml",
+        f'extends = "base.toml"\nverify.skip-load = ["x"]\nmake.goals = {goals}\n'
+        'make.env = { CFLAGS = "-own", LDFLAGS = "-own", A = "own" }',
+    )
+    env = {"CFLAGS": "-base -own", "LDFLAGS": "-base -own", "A": "own"}
+    assert shown(own, "gfx90a")["make"] == {"goals": goals, "env": env}
+    overridden = shown(own, "gfx950")
+    env |= {"CFLAGS": "-over -own", "B": "over"}
+    assert overridden["make"] == {"goals": goals, "env": env}
+    assert overridden["verify"] == {"device-code": "jit", "skip-load": ["x"]}
+
+
+def test_check_finds_a_wrong_component_or_subdirectory(hipbuild, plain):
+    recipe = plain.recipe('[requires]\ncomponents = ["hipblas", "hipblass"]')
+    assert hipbuild.fails(2, "recipe", "check", recipe)["hint"].startswith("did you mean hipblas?")
+    commit_all(plain.folder)
+    for kind in ("path", "git"):
+        hipbuild.ok(
+            "recipe", "check", plain.recipe(source=f'{kind} = "tiny"\nsubdirectory = "tiny"')
+        )
+        recipe = plain.recipe(source=f'{kind} = "tiny"\nsubdirectory = "nope"')
+        assert "has no folder nope" in hipbuild.fails(2, "recipe", "check", recipe)["message"]
+
+
+def test_show_says_what_it_hides(hipbuild, plain):
+    ran = hipbuild("recipe", "show", plain.recipe(source='url = "https://example.org/a?k=secret"'))
+    assert "warning: https://example.org/a is shown without" in ran.err
+    assert "secret" not in ran.out + ran.err
+    assert not hipbuild("recipe", "show", plain.recipe()).err
+
+
+def test_a_file_that_is_no_toml_stops_only_itself(hipbuild, monkeypatch):
+    write("mine/broken.toml", "= =")
+    monkeypatch.setenv("HIPBUILD_RECIPE_DIRS", "mine")
+    hipbuild.ok("recipe", "check", "llama.cpp")
+    assert "broken.toml is not valid TOML" in hipbuild.last.err
+    assert "not valid TOML" in hipbuild.fails(2, "recipe", "check", "broken")["message"]

@@ -9,7 +9,7 @@ from packaging.version import Version
 from hipbuild import events, files
 from hipbuild.checks import Check, Status
 from hipbuild.config import Settings
-from hipbuild.errors import HipbuildError, InputError, MissingError
+from hipbuild.errors import HipbuildError, InputError, MissingError, suggest
 from hipbuild.gfx import Target, known_processors
 from hipbuild.recipe import (
     Circumstances,
@@ -22,6 +22,7 @@ from hipbuild.recipe import (
     resolve,
 )
 from hipbuild.source import ChosenSource, Fetching, choose_source, load_patch
+from hipbuild.toolchain import candidates_for, component_names
 from hipbuild.wording import counted, listed
 
 _HIP_VERSIONS = [Version(f"{major}.{minor}") for major in (7, 6, 5, 8, 9) for minor in range(20)]
@@ -36,10 +37,12 @@ def try_recipe(
         _check_syntax(script.name, script.text, file)
     for patch in recipe.patch:
         load_patch(file.locate(patch.file), patch.sha256)
+    _check_components(file, settings)
     yield Check("format", "passed", "its keys, placeholders and files are in order")
     untried = {patch.file for patch in recipe.patch}
     for version in [ref] if ref or local else [None, *recipe.versions]:
         source = choose_source(file, Fetching(settings), ref=version, local=local)
+        _check_subdirectory(source, settings)
         if not recipe.patch:
             continue
         try:
@@ -69,6 +72,26 @@ def _check_syntax(name: str, text: str, file: RecipeFile) -> None:
             f"{file.path}: the script of the check {name} is not valid Python: {error}",
             hint="mend that line",
         ) from error
+
+
+def _check_components(file: RecipeFile, settings: Settings) -> None:
+    """The managed ROCm does not have them all, so another one here may vouch for a name."""
+    known = component_names()
+    for name in (name for part in file.recipe.parts for name in part.requires.components):
+        if name not in known and all(c.lacks([name]) for c in candidates_for(settings, None)):
+            raise InputError(
+                "bad-recipe",
+                f"{file.path}: requires.components has {name}, which no ROCm here offers",
+                hint=f"{suggest(name, known)} (or name a ROCm that has it in HIPBUILD_ROCM)",
+            )
+
+
+def _check_subdirectory(source: ChosenSource, settings: Settings) -> None:
+    """Not worth a download."""
+    if source.subdirectory and source.is_local:
+        with files.scratch_in(settings.scratch_dir) as scratch:
+            source.provider.copy_to(scratch / "source")
+            source.project_in(scratch / "source")
 
 
 def _try_source(file: RecipeFile, source: ChosenSource, settings: Settings) -> set[str]:

@@ -116,8 +116,14 @@ def _table(recipe: Recipe, file: RecipeFile) -> dict[str, Any]:
         for key in ("when", "requires", "wheel", "binary"):
             if entry.get(key) == {}:
                 del entry[key]
-    redacted: dict[str, Any] = _mapped(table, redact)
+    redacted: dict[str, Any] = _mapped(table, _without_secrets)
     return redacted
+
+
+def _without_secrets(text: str) -> str:
+    if (shown := redact(text)) != text:
+        events.warn(f"{shown} is shown without its credentials or query; put them back in a copy")
+    return shown
 
 
 def _filled(value: object, values: Mapping[str, str]) -> Any:

@@ -1,7 +1,13 @@
 """Recipes: their format, where they are found, and what one means for a given build."""
 
 from hipbuild.recipe.extend import anchored
-from hipbuild.recipe.lookup import RecipeFile, built_in_dir, load_recipe, recipe_paths
+from hipbuild.recipe.lookup import (
+    RecipeFile,
+    built_in_dir,
+    is_recipe_path,
+    load_recipe,
+    recipe_paths,
+)
 from hipbuild.recipe.model import (
     CMakeStep,
     Condition,
@@ -56,6 +62,7 @@ __all__ = [
     "expand",
     "filled_in",
     "hip_meets",
+    "is_recipe_path",
     "json_schema",
     "load_recipe",
     "load_scripts",

@@ -10,6 +10,8 @@ from hipbuild.recipe.model import Recipe
 from hipbuild.recipe.resolve import merged_value
 
 _LOCATIONS = {"git", "pypi", "url", "path"}
+_STEPS = ("cmake", "make", "wheel")
+_LISTS_THAT_REPLACE = {("make", "goals"), ("verify", "device-code")}
 
 
 def extended(base: Recipe, locate: Callable[[str], Path], own: dict[str, Any]) -> dict[str, Any]:
@@ -26,10 +28,27 @@ def extended(base: Recipe, locate: Callable[[str], Path], own: dict[str, Any]) -
     if isinstance(checks := own.get("check"), list):
         replaced = [check.get("name") for check in checks if isinstance(check, dict)]
         table["check"] = [c for c in table.get("check", ()) if c["name"] not in replaced]
-    if isinstance(verify := own.get("verify"), dict) and "device-code" in verify:
-        del table["verify"]["device-code"]
-    merged: dict[str, Any] = merged_value(table, own)
+    # The base's overrides are applied later, and would undo what this recipe sets.
+    for override in table.get("override", ()):
+        for key in override.keys() & own.keys() & {*_STEPS, "verify"}:
+            contested = _also_in(override[key], own[key]) if key in _STEPS else own[key]
+            override[key] = _on_top(override[key], contested, (key,))
+    merged: dict[str, Any] = _on_top(table, own, ())
     return merged
+
+
+def _on_top(base: Any, own: Any, place: tuple[str, ...]) -> Any:
+    if isinstance(base, dict) and isinstance(own, dict):
+        return base | {key: _on_top(base.get(key), own[key], (*place, key)) for key in own}
+    if place[-1].endswith("FLAGS") and all(isinstance(text, str) and text for text in (base, own)):
+        return f"{base} {own}"
+    return own if place in _LISTS_THAT_REPLACE else merged_value(base, own)
+
+
+def _also_in(base: Any, own: Any) -> Any:
+    if isinstance(base, dict) and isinstance(own, dict):
+        return {key: _also_in(base[key], own[key]) for key in own if key in base}
+    return own
 
 
 def anchored(recipe: Recipe, locate: Callable[[str], Path]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from hipbuild import events
 from hipbuild.config import absolute
 from hipbuild.documents import convert_strictly, read_toml
 from hipbuild.errors import InputError, suggest
@@ -30,6 +31,10 @@ def built_in_dir() -> Path:
     return installed if installed.is_dir() else package.parents[1] / "recipes"
 
 
+def is_recipe_path(asked: str) -> bool:
+    return "/" in asked or asked.lower().endswith(".toml")
+
+
 def load_recipe(asked: str, user_dirs: Sequence[Path] = ()) -> RecipeFile:
     return _load(_find(asked, Path.cwd(), user_dirs), user_dirs)
 
@@ -41,7 +46,7 @@ def recipe_paths(user_dirs: Sequence[Path]) -> list[Path]:
 
 
 def _find(asked: str, base: Path, user_dirs: Sequence[Path], but: Sequence[Path] = ()) -> Path:
-    if "/" in asked or asked.lower().endswith(".toml"):
+    if is_recipe_path(asked):
         return absolute(asked, base)
     known = []
     for folder in (*user_dirs, built_in_dir()):
@@ -74,7 +79,11 @@ def _names_in(paths: Sequence[Path]) -> Iterator[tuple[str, Path]]:
     """File names first: they are known without reading anything."""
     yield from ((path.stem, path) for path in paths)
     for path in paths:
-        table = read_toml(path, code="bad-recipe")
+        try:
+            table = read_toml(path, code="bad-recipe")
+        except InputError as error:
+            events.warn(f"passing over a recipe: {error.message}")
+            continue
         aliases = table.get("aliases")
         for name in (table.get("name"), *(aliases if isinstance(aliases, list) else ())):
             if isinstance(name, str):

@@ -89,6 +89,7 @@ def resolve(recipe: Recipe, given: Circumstances) -> Resolved:
             cmake = _merged(cmake or CMakeStep(), override.cmake)
         if override.make:
             make = _merged(make or MakeStep(), override.make)
+            make = msgspec.structs.replace(make, goals=override.make.goals or make.goals)
         wheel, binary = _merged(wheel, override.wheel), _merged(binary, override.binary)
         verify = override.verify or verify
     return Resolved(
