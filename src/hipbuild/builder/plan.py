@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -47,6 +48,7 @@ PACKAGING_REVISION = 2
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     recipe: Resolved
+    recipe_path: Path
     source: ChosenSource
     patches: tuple[LoadedPatch, ...]
     scripts: tuple[CheckScript, ...]
@@ -179,6 +181,7 @@ def make_plan(
         )
     return Plan(
         recipe=resolved,
+        recipe_path=file.path,
         source=source,
         patches=tuple(load_patch(file.locate(p.file), p.sha256) for p in resolved.patches),
         scripts=load_scripts(file, resolved.checks),

@@ -1,7 +1,6 @@
 """`hipbuild recipe` and `hipbuild shell`."""
 
 import json
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -152,7 +151,7 @@ def shell(
             f"# {shown(patch)} changes {', '.join(names)}. Add this at the recipe's end:",
             f"[[patch]]\nfile = {json.dumps(str(patch), ensure_ascii=False)}",
         ]
-    elif not command and build.edits():
+    elif not command and build.edits().patch:
         events.note(
-            f"to keep your edits: hipbuild shell {shlex.quote(name)} --save-patch fix.patch"
+            f"to keep your edits: hipbuild shell {build.workspace.name} --save-patch fix.patch"
         )

@@ -1,0 +1,58 @@
+"""Which failed build `hipbuild shell` is asked for."""
+
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from hipbuild import events
+from hipbuild.builder import FailedBuild, failed_builds
+from hipbuild.config import Settings, absolute
+from hipbuild.errors import InputError
+from hipbuild.gfx import names_of, parse_targets
+from hipbuild.recipe import is_recipe_path, load_recipe
+from hipbuild.wording import listed
+
+
+def find_failed_build(asked: str, settings: Settings) -> FailedBuild:
+    """The latest of a recipe's file or name, for the targets if there are any; or a named tree."""
+    builds, targets = failed_builds(settings.cache_dir), parse_targets(settings.arch)
+    fitting = [build for build in builds if build.workspace.name == asked] or [
+        build
+        for build in _of_recipe(asked, builds, settings)
+        if not targets or set(map(str, targets)) & set(build.record.targets)
+    ]
+    if not fitting:
+        raise InputError(
+            "no-failed-build",
+            f"the cache has no failed build of {asked}"
+            + f" for {names_of(targets)}" * bool(targets),
+            hint="a tree is kept only when a patch, a step or a check fails; build it first"
+            + f", or name one of {listed(b.workspace.name for b in builds)}" * bool(builds),
+        )
+    _introduce(fitting[0], _named(fitting[0].record.recipe, builds))
+    return fitting[0]
+
+
+def _of_recipe(asked: str, builds: list[FailedBuild], settings: Settings) -> list[FailedBuild]:
+    """The records come first: a recipe that was given by its path cannot be found by its name."""
+    if is_recipe_path(asked):
+        path = absolute(asked, Path.cwd())
+        if not (found := [build for build in builds if build.is_of(path)]):
+            load_recipe(asked, settings.recipe_dirs)  # A mistyped path is the likelier fault.
+        return found
+    return _named(asked, builds) or _named(
+        load_recipe(asked, settings.recipe_dirs).recipe.name, builds
+    )
+
+
+def _named(name: str, builds: list[FailedBuild]) -> list[FailedBuild]:
+    return [b for b in builds if canonicalize_name(b.record.recipe) == canonicalize_name(name)]
+
+
+def _introduce(build: FailedBuild, namesakes: list[FailedBuild]) -> None:
+    events.note(f"{build}, in {build.project}")
+    if build.is_superseded:
+        events.warn("a later build of this recipe has succeeded, so this tree may be obsolete")
+    for other in namesakes:
+        if other is not build and other.edits().patch:
+            events.note(f"there are edits in {other}: hipbuild shell {other.workspace.name}")
