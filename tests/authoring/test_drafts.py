@@ -68,3 +68,26 @@ def test_what_is_read_from_a_project(hipbuild):
     assert "fill in binary.files" in hipbuild.last.err
     assert hipbuild.fails(2, "recipe", "new", ".")["code"] == "unknown-project"
     assert hipbuild.fails(2, "recipe", "new", "nowhere")["code"] == "bad-path"
+
+
+def drafted(hipbuild, name, text):
+    Path("p").mkdir(exist_ok=True)
+    Path("p", name).write_text(text)
+    return parse_toml(hipbuild.ok("recipe", "new", "p", "--dry-run")["text"])
+
+
+def test_a_switch_that_turns_hip_off_is_drafted_as_false(hipbuild):
+    expected = {"DISABLE_HIP": False, "X_NO_ROCM": False, "NANO_HIP": True, "WITH_HIP": True}
+    text = "".join(f'option({name} "" OFF)\n' for name in expected)
+    assert drafted(hipbuild, "CMakeLists.txt", text)["cmake"]["define"] == expected
+
+
+def test_targets_in_one_flag_are_joined_with_commas(hipbuild):
+    text = "A = gfx906\nB = gfx906\nx:\n\tcc --offload-arch=$(A) $(B:%=--offload-arch=%) -o x\n"
+    variables = drafted(hipbuild, "Makefile", text)["make"]["variables"]
+    assert variables == {"A": "{targets:comma}", "B": "{targets:space}"}
+
+
+def test_a_pyproject_with_no_build_system(hipbuild):
+    assert drafted(hipbuild, "pyproject.toml", '[project]\nname = "x"')["kind"] == "wheel"
+    assert drafted(hipbuild, "Makefile", "x:\n\tcc -o x\n")["kind"] == "binary"

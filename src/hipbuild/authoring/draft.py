@@ -92,7 +92,8 @@ def _for_binary(survey: Survey) -> Tables:
     else:
         raise InputError(
             "unknown-project",
-            f"{survey.folder} has no pyproject.toml, setup.py, CMakeLists.txt or Makefile",
+            f"{survey.folder} has no setup.py, CMakeLists.txt or Makefile, "
+            "and no pyproject.toml with [build-system] or [project]",
             hint="name the folder that has one",
         )
     if not (installs or programs):

@@ -19,6 +19,7 @@ _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _MOST_FILES = 5000
 _HEAD = 1 << 18
 _FOR_HIP = r"(?:\w+_)?(?:HIP|ROCM)"
+_TURNS_OFF = re.compile(r"(^|_)(DISABLE|EXCLUDE|NO|SKIP|WITHOUT)_")
 _FOR_TARGETS = r"\w*(?:ARCH|TARGET|GFX|GPU)\w*"
 # Those that every build is given already.
 _USUAL_TARGET_NAMES = {"AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS"}
@@ -44,7 +45,10 @@ class Survey:
         """A pyproject.toml may only hold the settings of tools, or describe some scripts."""
         backend = str(self.pyproject.get("build-system", ""))
         builds_code = not self.text("CMakeLists.txt") or not re.search("poetry|flit", backend)
-        return bool(self.text("setup.py") or (backend and builds_code))
+        is_alone = "project" in self.pyproject and not (
+            self.text("CMakeLists.txt") or self.makefile
+        )
+        return bool(self.text("setup.py") or (backend and builds_code) or is_alone)
 
     @property
     def uses_torch(self) -> bool:
@@ -95,7 +99,7 @@ class Survey:
 
     def cmake_defines(self) -> dict[str, bool | str]:
         switches = re.findall(rf"(?i:option)\s*\(\s*({_FOR_HIP})\s", self.cmake)
-        defines: dict[str, bool | str] = dict.fromkeys(switches, True)
+        defines: dict[str, bool | str] = {name: not _TURNS_OFF.search(name) for name in switches}
         settable = re.findall(
             rf"(?i:set)\s*\(\s*({_FOR_TARGETS})\s[^)]*\bgfx\d[^)]*CACHE", self.cmake
         )
@@ -122,7 +126,9 @@ class Survey:
         variables = {}
         for name, value in sorted(self.make_values.items()):
             if re.fullmatch(r"(gfx[\w:+-]+[ ;,]*)+", value):
-                form = ":comma" if "," in value else "" if ";" in value else ":space"
+                flag = rf"""--(offload-arch|amdgpu-target)=["']?\$[({{]{name}[)}}]"""
+                has_commas = "," in value or re.search(flag, self.makefile)
+                form = ":comma" if has_commas else "" if ";" in value else ":space"
                 variables[name] = f"{{targets{form}}}"
             elif re.fullmatch(r"(--(offload-arch|amdgpu-target)=\S+\s*)+", value):
                 variables[name] = "--offload-arch={targets:comma}"
