@@ -181,3 +181,40 @@ def test_a_modulefile(hipbuild, archive, tmp_path, suffix, folder):
     script = 'eval "$("$0" bash load tool/2.5)" && tool'
     variables = {"MODULEPATH": str(tmp_path / "modules"), "PATH": os.defpath, "HOME": str(tmp_path)}
     assert call("bash", "-c", script, LMOD, env=variables).startswith("gpus: 0\n")
+
+
+@pytest.fixture
+def script(hipbuild, scripted):
+    """The recipe of a built script that reads a file beside it."""
+    recipe = scripted("install -D run $(P)/bin/run; echo found > $(P)/data")
+    Path("project/run").write_text('#!/bin/sh\ncat "$(dirname "$0")/../data"\n')
+    hipbuild.binary(recipe)
+    return recipe
+
+
+def test_a_script_finds_the_files_beside_it(script, install, prefix):
+    install(name=f"./{script}")
+    assert call(prefix / "bin/run", env={}) == "found\n"
+
+
+def test_a_recipe_that_is_missing_or_not_built(hipbuild, script):
+    assert "cannot read" in hipbuild.fails(2, "install", "./no.toml", "--prefix=p")["message"]
+    Path("other.toml").write_text(f'schema = 1\nextends = "{script}"\nname = "other"')
+    error = hipbuild.fails(3, "install", "./other.toml", "--prefix=p")
+    assert error["hint"] == "build it first: hipbuild binary ./other.toml"
+
+
+def test_a_bad_modulefile_or_rocm_changes_nothing(hipbuild, script, install, prefix):
+    def refusal(*flags, name=script):
+        return hipbuild.fails(2, "install", name, "--arch=gfx90a", "--prefix", prefix, *flags)
+
+    Path("other.toml").write_text(f'schema = 1\nextends = "{script}"\nname = "other"')
+    hipbuild.binary("other.toml")
+    install("--modulefile=module.lua", name=script)
+    before = sorted(prefix.rglob("*")), Path("module.lua").read_text()
+    for flags in ((), ("--dry-run",)):
+        assert "--modulefile" in refusal("--modulefile=module.lua/1.lua", *flags)["hint"]
+        assert refusal("--modulefile=module.lua", *flags, name="other")["code"] == "name-clash"
+        assert "/nonexistent" in refusal("--rocm=/nonexistent", *flags)["message"]
+    assert "too long" in refusal(f"--modulefile={'x' * 300}/1.lua")["message"]
+    assert (sorted(prefix.rglob("*")), Path("module.lua").read_text()) == before

@@ -1,5 +1,6 @@
 """Which archive of the wheelhouse serves a GPU."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from packaging.utils import canonicalize_name
 from hipbuild.config import Settings
 from hipbuild.errors import InputError, MissingError, suggest
 from hipbuild.gfx import Sibling, Target, code_for, names_of, sibling_of
-from hipbuild.recipe import load_recipe
+from hipbuild.recipe import is_recipe_path, load_recipe
 from hipbuild.wheelhouse import Manifest, Wheelhouse, overview, target_of, withdrawn_error
 
 
@@ -24,7 +25,7 @@ class Chosen:
 
 def choose_archives(asked: str, gpus: Sequence[Target], settings: Settings) -> list[Chosen]:
     """Never empty. A GPU's own code comes before its sibling's."""
-    if "/" in asked or asked.endswith(".tar.zst"):
+    if asked.endswith(".tar.zst") or ("/" in asked and not asked.lower().endswith(".toml")):
         return _by_path(Path(asked), gpus, settings)
     house = Wheelhouse.open(settings.wheelhouse)
     name = _project_of(asked, house, settings)
@@ -50,7 +51,7 @@ def choose_archives(asked: str, gpus: Sequence[Target], settings: Settings) -> l
         raise MissingError(
             "no-fitting-artifact",
             f"the wheelhouse has no current {asked} for {names_of(gpus)}; it has {held}",
-            hint=f"build it: hipbuild binary {asked} --arch {gpus[0]}",
+            hint=f"build it: hipbuild binary {shlex.quote(asked)} --arch {gpus[0]}",
         )
     return chosen
 
@@ -77,11 +78,13 @@ def _project_of(asked: str, house: Wheelhouse, settings: Settings) -> str:
     try:
         recipe = load_recipe(asked, settings.recipe_dirs).recipe
     except InputError:
+        if is_recipe_path(asked):
+            raise
         hint = suggest(asked, projects)
     else:
         if canonicalize_name(recipe.name) in projects:
             return canonicalize_name(recipe.name)
-        hint = f"build it first: hipbuild {recipe.kind} {recipe.name}"
+        hint = f"build it first: hipbuild {recipe.kind} {shlex.quote(asked)}"
     raise MissingError("unknown-artifact", f"the wheelhouse {house.root} has no {asked}", hint=hint)
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,12 +12,12 @@ from hipbuild.checks import matches_any, rocblas_gaps, uses_rocblas
 from hipbuild.config import Settings
 from hipbuild.consume.binding import Binding
 from hipbuild.consume.choose import Chosen, choose_archives
-from hipbuild.consume.modulefile import check_modulefile, write_modulefile
+from hipbuild.consume.modulefile import check_modulefile, writing_modulefile
 from hipbuild.consume.prefix import Prefix, write_launcher
 from hipbuild.consume.rocm import downloaded_runtime, runtimes_at_hand
 from hipbuild.errors import InputError, MissingError
 from hipbuild.gfx import detect_targets, parse_targets
-from hipbuild.toolchain import Runtime, note_dependent
+from hipbuild.toolchain import Runtime, candidates_for, note_dependent
 from hipbuild.wording import listed
 
 
@@ -44,7 +45,9 @@ class Installed:
 def install(request: InstallRequest, settings: Settings) -> Installed:
     gpus = parse_targets(settings.arch) or detect_targets()
     choices = choose_archives(request.name, gpus, settings)
-    _check_places(request)
+    _check_places(request, choices[0].manifest.name)
+    if settings.rocm:
+        candidates_for(settings, None)  # It refuses one that is not there.
     if request.dry_run:
         return _result(choices[0], request)
     prefix = Prefix(request.prefix, choices[0].manifest.name)
@@ -60,17 +63,24 @@ def install(request: InstallRequest, settings: Settings) -> Installed:
             write_launcher(folder / "launchers" / name, program, loader, chosen.sibling)
         if binding.runtime and binding.runtime.toolchain:
             note_dependent(binding.runtime.toolchain, folder, request.prefix)
-        prefix.make_current(folder, programs)
+        with _modulefile(request, chosen, prefix):
+            prefix.make_current(folder, programs)
     if not programs:
         events.warn(f"it has no programs in bin/; its files are in {binding.root}")
-    manifest = chosen.manifest
-    if request.modulefile:
-        write_modulefile(request.modulefile, f"{manifest.recipe} {manifest.version}", prefix.bin)
     rocm = str(binding.runtime) if binding.runtime else None
     return replace(_result(chosen, request), rocm=rocm, programs=tuple(programs))
 
 
-def _check_places(request: InstallRequest) -> None:
+def _modulefile(
+    request: InstallRequest, chosen: Chosen, prefix: Prefix
+) -> AbstractContextManager[None]:
+    if not request.modulefile:
+        return nullcontext()
+    description = f"{chosen.manifest.recipe} {chosen.manifest.version}"
+    return writing_modulefile(request.modulefile, prefix.name, description, prefix.bin)
+
+
+def _check_places(request: InstallRequest, name: str) -> None:
     if ":" in str(request.prefix) or (request.prefix.exists() and not request.prefix.is_dir()):
         raise InputError(
             "bad-prefix",
@@ -78,7 +88,7 @@ def _check_places(request: InstallRequest) -> None:
             hint="name a folder with no `:` in its path, so that it can be on PATH",
         )
     if request.modulefile:
-        check_modulefile(request.modulefile, request.prefix)
+        check_modulefile(request.modulefile, name, request.prefix)
 
 
 def _result(chosen: Chosen, request: InstallRequest) -> Installed:

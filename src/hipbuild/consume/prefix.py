@@ -76,10 +76,12 @@ class Prefix:
 
 
 def write_launcher(path: Path, program: Path, loader: Path | None, sibling: Sibling | None) -> None:
-    """A link, where the program needs nothing more."""
+    """A link, where the program needs nothing more. A script would take the link for its place."""
     path.parent.mkdir(exist_ok=True)
     relative = os.path.relpath(program, path.parent)
-    if not (loader or sibling):
+    with program.open("rb") as original:
+        is_elf = original.read(4) == b"\x7fELF"
+    if is_elf and not (loader or sibling):
         path.symlink_to(relative)
         return
     lines = ["#!/bin/sh"]
