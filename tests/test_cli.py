@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from support.command import is_running, wait_until
 
-from hipbuild.errors import redact
 from hipbuild.gfx import Target
+from hipbuild.redaction import redact
 
 HIPBUILD = [sys.executable, "-m", "hipbuild"]
 

@@ -16,9 +16,12 @@ if TYPE_CHECKING:
         InspectedFile,
         InspectedKernel,
         Inspection,
+        Listed,
         Verified,
+        Wheelhouse,
         build,
         inspect,
+        open_wheelhouse,
         verify,
     )
 
@@ -33,11 +36,14 @@ __all__ = [
     "InspectedFile",
     "InspectedKernel",
     "Inspection",
+    "Listed",
     "MissingError",
     "Verified",
+    "Wheelhouse",
     "__version__",
     "build",
     "inspect",
+    "open_wheelhouse",
     "verify",
 ]
 

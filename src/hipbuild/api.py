@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from hipbuild import wheelhouse as store
 from hipbuild.binaries import Fit, InspectedFile, InspectedKernel, Inspection, inspect_path
 from hipbuild.checks import Check
 from hipbuild.config import load_settings
 from hipbuild.errors import HipbuildError
 from hipbuild.gfx import Target, parse_targets
 from hipbuild.jobs import Artifact, Report, Request, Verified, Verifier, build_all
+from hipbuild.wheelhouse import Listed
 
 __all__ = [
     "Artifact",
@@ -18,9 +21,12 @@ __all__ = [
     "InspectedFile",
     "InspectedKernel",
     "Inspection",
+    "Listed",
     "Verified",
+    "Wheelhouse",
     "build",
     "inspect",
+    "open_wheelhouse",
     "verify",
 ]
 
@@ -97,6 +103,24 @@ def verify(
     if isinstance(first, HipbuildError):
         raise first
     return first
+
+
+@dataclass(frozen=True)
+class Wheelhouse:
+    """A view of a wheelhouse. Get one from `open_wheelhouse`."""
+
+    root: Path
+
+    def artifacts(self, *names: str, arch: str | Sequence[str] = ()) -> list[Listed]:
+        """Each file in each of its indexes, as `hipbuild index list` shows them."""
+        return list(store.overview(store.Wheelhouse.open(self.root), names, _targets(arch)))
+
+
+def open_wheelhouse(folder: str | Path | None = None) -> Wheelhouse:
+    """By default the one of the settings. `InputError` is raised if there is none."""
+    house = store.Wheelhouse.open(load_settings(**_as_text(wheelhouse=folder)).wheelhouse)
+    house.check_exists()
+    return Wheelhouse(house.root)
 
 
 def _targets(arch: str | Sequence[str]) -> tuple[Target, ...]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 import platformdirs
@@ -52,7 +53,8 @@ class _Layer(Table, frozen=True):
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     project_dir: Path
-    wheelhouse: Path
+    wheelhouse: Path | str
+    """A folder, or the URL of one that can only be read."""
     cache_dir: Path
     toolchain_dir: Path
     shared_toolchain_dirs: tuple[Path, ...] = ()
@@ -85,7 +87,7 @@ class Settings:
 
 NAMES = tuple(name for name in _Layer.__struct_fields__ if name != "schema")
 
-_FOLDERS = {"wheelhouse", "cache_dir", "toolchain_dir"}
+_FOLDERS = {"cache_dir", "toolchain_dir"}
 _FOLDER_LISTS = {"shared_toolchain_dirs", "recipe_dirs"}
 _NAME_OR_PATH = {"python", "rocm", "host_compiler"}
 _URL_OR_FOLDER = {"index_url", "rocm_index", "debian_mirror", "debian_snapshot"}
@@ -94,9 +96,9 @@ BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
 )
 
 
-def load_settings(**flags: object) -> Settings:
-    """The settings in force in the current folder. A flag that is None is not set."""
-    project_dir = _find_project(Path.cwd())
+def load_settings(start: Path | None = None, /, **flags: object) -> Settings:
+    """Those in force in `start`, or in the current folder. A flag that is None is not set."""
+    project_dir = _find_project(start or Path.cwd())
     values: dict[str, Any] = {
         "wheelhouse": project_dir / "wheels",
         "cache_dir": platformdirs.user_cache_path("hipbuild"),
@@ -159,7 +161,23 @@ def _from_variable(name: str, text: str) -> object:
     return text
 
 
+def folder_or_url(text: str, base: Path) -> Path | str:
+    if text.startswith("file:"):
+        return Path(unquote(urlsplit(text).path))
+    if re.match(r"https?://", text):
+        return text
+    if "://" in text:
+        raise InputError(
+            "bad-setting",
+            f"the wheelhouse {text} is neither a folder nor an HTTP address",
+            hint="name the folder where it is mounted, or its https:// address",
+        )
+    return absolute(text, base)
+
+
 def _anchored(name: str, value: Any, base: Path) -> object:
+    if name == "wheelhouse":
+        return folder_or_url(value, base)
     if name in _FOLDERS:
         return absolute(value, base)
     if name in _FOLDER_LISTS:

@@ -2,20 +2,10 @@
 
 import difflib
 import errno
-import re
 from collections.abc import Iterable
 from typing import ClassVar
 
-# A name with a password, or a token. ssh's bare user name is no secret, and is needed.
-_URL_CREDENTIALS = re.compile(
-    r"(?<=://)(?:[^/\s:]*:(?!\d+/)[^\s@]*@(?:[^/\s]*@)?|(?<!ssh://)[^/\s]+@)"
-)
-_URL_QUERY = re.compile(r"(://[^\s?]+)\?[^\s#]+")
-
-
-def redact(text: str) -> str:
-    """Remove user names, passwords and query tokens from the URLs in `text`."""
-    return _URL_QUERY.sub(r"\1", _URL_CREDENTIALS.sub("", text))
+from hipbuild.redaction import redact
 
 
 class HipbuildError(Exception):

@@ -15,6 +15,7 @@ from typing import BinaryIO
 from hipbuild import events
 
 CHUNK = 1 << 20
+DRAFT_PREFIX = ".draft-"
 
 
 def hash_of(path: Path, algorithm: str) -> bytes:
@@ -29,6 +30,13 @@ def sha256_of(path: Path) -> str:
     return hash_of(path, "sha256").hex()
 
 
+def content_of(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+
+
 def create(path: Path, *, executable: bool) -> BinaryIO:
     """The umask decides who else may read it."""
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
@@ -39,7 +47,7 @@ def create(path: Path, *, executable: bool) -> BinaryIO:
 def draft_of(path: Path) -> Iterator[Path]:
     """An unused name beside `path`, to fill and then move into place. Leftovers are removed."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{secrets.token_hex(8)}")
+    draft = path.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(8)}")
     try:
         yield draft
     finally:

@@ -4,11 +4,13 @@ import json
 import os
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 from packaging import tags
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from hipbuild import process
 from hipbuild.errors import InputError, MissingError
@@ -34,6 +36,7 @@ torch = importlib.util.find_spec("torch")
 print()
 print(json.dumps({
     "executable": sys.executable,
+    "base": getattr(sys, "_base_executable", None) or sys.executable,
     "version": sys.version_info[:2],
     "implementation": sys.implementation.name,
     "abiflags": sys.abiflags,
@@ -55,6 +58,8 @@ class Torch:
 @dataclass(frozen=True, kw_only=True)
 class Interpreter:
     executable: Path
+    base_executable: Path
+    """The one that it was made from, if it is a venv's."""
     version: tuple[int, int]
     abi: str
     scripts_dir: Path
@@ -78,6 +83,14 @@ class Interpreter:
                 *tags.compatible_tags(self.version, own, platforms),
             ]
         )
+
+
+def admits_python(specifier: str | None, version: tuple[int, int]) -> bool:
+    """Some release of that version is in bounds. Bounds that cannot be read admit all."""
+    with suppress(InvalidSpecifier):
+        bounds = SpecifierSet(specifier or "")
+        return any("{}.{}.{}".format(*version, micro) in bounds for micro in range(40))
+    return True
 
 
 def find_interpreter(asked: str | None, project_dir: Path) -> Interpreter:
@@ -105,6 +118,7 @@ def find_interpreter(asked: str | None, project_dir: Path) -> Interpreter:
     }
     return Interpreter(
         executable=Path(answer["executable"]),
+        base_executable=Path(answer["base"]),
         version=(major, minor),
         abi=f"cp{major}{minor}{answer['abiflags']}",
         scripts_dir=Path(answer["scripts"]),

@@ -12,7 +12,7 @@ from support.wheels import install, manifest
 
 from hipbuild.files import sha256_of
 from hipbuild.gfx import Target
-from hipbuild.wheelhouse import Manifest, Wheelhouse, offer
+from hipbuild.wheelhouse import Manifest, Wheelhouse, index_for, offer
 
 OPTION = "[options.trial]\ndefault = false\n"
 
@@ -35,7 +35,7 @@ def publish_as(artifact, **changes):
     house = Wheelhouse.open(Path("wheels").absolute())
     other = msgspec.convert(manifest(artifact) | changes, Manifest)
     house.add_file(Path(shutil.copy(artifact["path"], other.file)), other.name)
-    (index,) = offer(house, house.add_manifest(other), [Target("gfx90a")])
+    (index,) = offer(house, house.add_manifest(other), [index_for(other.rocm, Target("gfx90a"))])
     return index
 
 
@@ -67,7 +67,7 @@ def test_a_page_has_the_hash_and_the_python_requirement(hipbuild, plain, wheelho
     link = f"../../../../files/tiny/{file_name(artifact).replace('+', '%2B')}"
     assert (
         f'<a href="{link}#sha256={sha256_of(Path(artifact["path"]))}" '
-        'data-requires-python="&gt;=3.9">'
+        'data-requires-python="&gt;=3.9" '
     ) in (wheelhouse / "any/gfx90a/simple/tiny/index.html").read_text()
     assert '<a href="tiny/">tiny</a>' in (wheelhouse / "any/gfx90a/simple/index.html").read_text()
     assert json.loads((wheelhouse / "wheelhouse.json").read_text()) == {"schema": 1}

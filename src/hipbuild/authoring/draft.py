@@ -8,7 +8,8 @@ import tomlkit
 
 from hipbuild import events, files
 from hipbuild.authoring.survey import Survey
-from hipbuild.errors import InputError, redact
+from hipbuild.errors import InputError
+from hipbuild.redaction import redact
 
 Tables = dict[str, dict[str, Any]]
 

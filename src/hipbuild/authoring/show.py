@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from hipbuild import events
 from hipbuild.builder import Plan, make_plan
 from hipbuild.config import Settings
-from hipbuild.errors import InputError, redact
+from hipbuild.errors import InputError
 from hipbuild.gfx import parse_targets
 from hipbuild.interpreter import find_interpreter
 from hipbuild.recipe import (
@@ -26,6 +26,7 @@ from hipbuild.recipe import (
     load_recipe,
     recipe_paths,
 )
+from hipbuild.redaction import redact
 from hipbuild.source import Fetching, choose_source
 
 _TEMPLATE_TABLES = ("cmake", "make", "wheel", "binary", "verify")

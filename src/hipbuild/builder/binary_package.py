@@ -14,7 +14,9 @@ from hipbuild import events, files
 from hipbuild.builder.baked_paths import report_baked_prefix
 from hipbuild.builder.environment import EPOCH, BuildEnvironment
 from hipbuild.builder.packaged import Packaged
-from hipbuild.builder.runpath import rewrite_runpaths
+from hipbuild.builder.provenance import embed_provenance
+from hipbuild.builder.requirements import Pinned
+from hipbuild.builder.runpath import libraries_outside, rewrite_runpaths
 from hipbuild.builder.wheel_file import names_in_tree
 from hipbuild.errors import BuildError
 from hipbuild.programs import bundled
@@ -24,7 +26,7 @@ from hipbuild.wording import listed
 _ZSTD_LEVEL = 12
 
 
-def package_binary(environment: BuildEnvironment, label: str) -> Packaged:
+def package_binary(environment: BuildEnvironment) -> Packaged:
     plan, tree = environment.plan, Path(environment.placeholders["prefix"])
     recipe = plan.recipe
     tree.mkdir(exist_ok=True)
@@ -42,10 +44,13 @@ def package_binary(environment: BuildEnvironment, label: str) -> Packaged:
                 hint='list what it makes, as in [binary] files = { bin = ["{build}/my-program"] }, '
                 'or have make install it: goals = ["install"], variables = { PREFIX = "{prefix}" }',
             )
-        rewrite_runpaths(tree, names, plan.runtime_paths)
+        libraries = libraries_outside(names, rewrite_runpaths(tree, names, plan.runtime_paths))
         report_baked_prefix(tree, names)
         name, tag = canonicalize_name(recipe.name), f"linux_{platform.machine()}"
-        version = f"{plan.source.version_in(environment.project).partition('+')[0]}+{label}"
+        public = plan.source.version_in(environment.project).partition("+")[0]
+        version = f"{public}+{plan.label(())}"
+        records = tree / "share/hipbuild" / name
+        embed_provenance(records, plan, Pinned(), name=name, version=version, libraries=libraries)
         stem = f"{name.replace('-', '_')}-{version}-{tag}"
         path = environment.workspace / f"{stem}.tar.zst"
         _pack(tree, stem, path)

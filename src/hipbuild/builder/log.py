@@ -8,7 +8,8 @@ from pathlib import Path
 
 from hipbuild import events, process
 from hipbuild.documents import parse_toml
-from hipbuild.errors import BuildError, redact
+from hipbuild.errors import BuildError
+from hipbuild.redaction import redactor_for
 
 _NINJA_STATUS = re.compile(r"\[(\d+)/(\d+)\] ")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -53,11 +54,11 @@ class FirstError:
 def run_step(
     title: str, command: process.Command, *, cwd: Path, env: Mapping[str, str], log_file: Path
 ) -> None:
-    first_error = FirstError()
+    first_error, redact = FirstError(), redactor_for(env)
     with events.task(title) as advance, log_file.open("a", encoding="utf-8", buffering=1) as log:
 
         def on_line(line: str) -> None:
-            log.write(line)
+            log.write(line := redact(line))
             first_error.feed(line)
             if status := _NINJA_STATUS.match(line):
                 advance(int(status[1]), int(status[2]))

@@ -10,4 +10,3 @@ class Packaged:
     name: str
     version: str
     tag: str
-    requires_python: str | None = None

@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from hipbuild.config import Settings
 from hipbuild.documents import digest_of
-from hipbuild.errors import InputError, MissingError, redact
+from hipbuild.errors import InputError, MissingError
 from hipbuild.gfx import Target
 from hipbuild.interpreter import Interpreter, Torch
 from hipbuild.network.indexes import index_named
@@ -28,6 +28,7 @@ from hipbuild.recipe import (
     resolve,
     values_for,
 )
+from hipbuild.redaction import redact, with_strings, without_credentials
 from hipbuild.source import ChosenSource, LoadedPatch, load_patch
 from hipbuild.toolchain import (
     Choice,
@@ -42,7 +43,7 @@ from hipbuild.toolchain import (
 )
 
 # Raise this when hipbuild itself starts to make other bytes from the same inputs.
-PACKAGING_REVISION = 2
+PACKAGING_REVISION = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +77,7 @@ class Plan:
         )
         components = self.recipe.requires.components
         used = {name for name in names_in(self.recipe.templates()) if name in self.values}
-        return {
+        inputs = {
             "packaging": PACKAGING_REVISION,
             "source": self.source.provider.identity(),
             "subdirectory": self.source.subdirectory,
@@ -95,6 +96,7 @@ class Plan:
             "environment": {name: digest_of(ascii(text)) for name, text in self.passed_on.items()},
             "runtime-paths": list(self.runtime_paths),
         }
+        return dict(with_strings(inputs, _publishable))
 
     @property
     def torch(self) -> Torch | None:
@@ -107,7 +109,7 @@ class Plan:
         return digest_of(self.inputs)
 
     def key(self, build_requirements: Sequence[str]) -> str:
-        return digest_of([self.request_key, build_requirements])
+        return digest_of([self.request_key, list(map(_publishable, build_requirements))])
 
     @property
     def rocm(self) -> str | None:
@@ -117,7 +119,8 @@ class Plan:
         release = self.toolchain.candidate.rocm
         return f"{release.major}.{release.minor}"
 
-    def label(self, key: str) -> str:
+    def label(self, build_requirements: Sequence[str]) -> str:
+        key = self.key(build_requirements)
         if not self.rocm:
             return f"rocm.h{key[:8]}"
         single = self.targets[0].processor.replace("-", "")
@@ -200,6 +203,12 @@ def make_plan(
         passed_on=passed_on,
         runtime_paths=settings.runtime_paths,
     )
+
+
+def _publishable(text: str) -> str:
+    """A URL's password decides nothing. Its query may, and may also be a token."""
+    bare, shown = without_credentials(text), redact(text)
+    return shown if shown == bare else f"{shown} ({digest_of(bare)[:16]})"
 
 
 def _host(settings: Settings, *, required: bool) -> Host | None:

@@ -13,12 +13,16 @@ from hipbuild.errors import MissingError
 from hipbuild.interpreter import OLDEST_PYTHON, Interpreter
 from hipbuild.network.indexes import find_indexes
 from hipbuild.network.uv import Uv
+from hipbuild.redaction import redact
 
 
 class Pinned(msgspec.Struct, frozen=True):
     asked: tuple[str, ...] = ()
     pins: tuple[str, ...] = ()
     """With environment markers, so that the build key does not depend on the Python."""
+
+    def redacted(self) -> "Pinned":
+        return Pinned(tuple(map(redact, self.asked)), tuple(map(redact, self.pins)))
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,11 @@ def rewrite_runpaths(
     return list(linked.values())
 
 
+def libraries_outside(names: Sequence[str], linkages: Sequence[Linkage]) -> set[str]:
+    needed = {posixpath.basename(name) for linkage in linkages for name in linkage.needed}
+    return needed - set(map(posixpath.basename, names)) - {each.soname for each in linkages}
+
+
 def _installed_folder(name: str) -> str:
     return posixpath.dirname(f"/{_INSTALLED_AT_TOP.sub('', name)}")
 

@@ -41,9 +41,9 @@ def build_and_package(environment: BuildEnvironment, resolver: Resolver) -> tupl
     if plan.recipe.make:
         _run_make(environment, plan.recipe.make)
     if not backend:
-        return package_binary(environment, plan.label(plan.key(pinned.pins))), pinned
+        return package_binary(environment), pinned
     wheel, pinned = backend.build(pinned)
-    return package_wheel(wheel, environment, plan.label(plan.key(pinned.pins))), pinned
+    return package_wheel(wheel, environment, pinned), pinned
 
 
 def _prepare_toolchain(plan: Plan, settings: Settings) -> Toolchain | None:

@@ -14,14 +14,16 @@ from hipbuild.binaries import belongs_to
 from hipbuild.builder.environment import BuildEnvironment
 from hipbuild.builder.packaged import Packaged
 from hipbuild.builder.plan import Plan
-from hipbuild.builder.runpath import rewrite_runpaths
+from hipbuild.builder.provenance import embed_provenance
+from hipbuild.builder.requirements import Pinned
+from hipbuild.builder.runpath import libraries_outside, rewrite_runpaths
 from hipbuild.builder.wheel_file import names_in_tree, pack_wheel, unpack_wheel
 from hipbuild.errors import BuildError
 from hipbuild.interpreter import find_interpreter
 from hipbuild.recipe import expand
 
 
-def package_wheel(built: Path, environment: BuildEnvironment, label: str) -> Packaged:
+def package_wheel(built: Path, environment: BuildEnvironment, pinned: Pinned) -> Packaged:
     plan, scratch = environment.plan, environment.workspace.root
     tree = scratch / "unpacked"
     with events.task("packaging"):
@@ -42,25 +44,20 @@ def package_wheel(built: Path, environment: BuildEnvironment, label: str) -> Pac
         if any(belongs_to("torch", name) for linkage in linkages for name in linkage.needed):
             head, body = _split(metadata)
             metadata = head + f"Requires-Dist: {_torch_requirement(environment)}\n".encode() + body
-        version = f"{upstream.public}+{label}"
+        version = f"{upstream.public}+{plan.label(pinned.pins)}"
         tag = _tag(built.name, plan.recipe.wheel.tag, names, is_native=bool(linkages))
         (info / "METADATA").write_bytes(_with_header(metadata, "Version", [version]))
         wheel = _with_header(wheel, "Tag", sorted(map(str, parse_tag(tag))))
         (info / "WHEEL").write_bytes(_with_header(wheel, "Build", []))
+        libraries = libraries_outside(names, linkages)
+        embed_provenance(info, plan, pinned, name=name, version=version, libraries=libraries)
         stem = f"{name.replace('-', '_')}-{version}"
         for folder in (info.with_suffix(".data"), info):
             if folder.exists():
                 folder.rename(tree / f"{stem}{folder.suffix}")
         path = scratch / f"{stem}-{tag}.whl"
         pack_wheel(tree, f"{stem}.dist-info", path)
-    python = re.search(rb"^Requires-Python:(.*)", _split(metadata)[0], re.MULTILINE | re.IGNORECASE)
-    return Packaged(
-        path=path,
-        name=name,
-        version=version,
-        tag=tag,
-        requires_python=python[1].decode().strip() if python else None,
-    )
+    return Packaged(path=path, name=name, version=version, tag=tag)
 
 
 def _torch_requirement(environment: BuildEnvironment) -> str:

@@ -8,7 +8,7 @@ from hipbuild.checks.result import Check, Status, failures
 from hipbuild.checks.rocblas import rocblas_gaps, uses_rocblas
 from hipbuild.checks.subject import Build, Subject, matches_any, open_subject
 from hipbuild.checks.suite import Suite, check_contents, run_gpu_checks
-from hipbuild.checks.torch_fit import passed_over_by_loader
+from hipbuild.checks.torch_fit import accepts_torch, passed_over_by_loader
 
 __all__ = [
     "TRACE_VARIABLES",
@@ -22,6 +22,7 @@ __all__ = [
     "Status",
     "Subject",
     "Suite",
+    "accepts_torch",
     "check_contents",
     "failures",
     "find_consumer",

@@ -28,7 +28,9 @@ def check_torch(subject: Subject, consumer: Consumer) -> Check:
     built_with = subject.build and subject.build.hip
     majors = {built_with[0]} if built_with else subject.needs.hip_majors
     faults = [f"it is for HIP {major}, and not for {title}" for major in majors - {torch.hip[0]}]
-    faults += (f"it requires {r}, not {title}" for r in wanted if not _accepts(r, torch.version))
+    faults += (
+        f"it requires {r}, not {title}" for r in wanted if not accepts_torch(r, torch.version)
+    )
     names = []
     for asked, found, _ in _named_for(subject, torch):
         names += found
@@ -41,7 +43,7 @@ def check_torch(subject: Subject, consumer: Consumer) -> Check:
     )
 
 
-def _accepts(requirement: Requirement, version: str) -> bool:
+def accepts_torch(requirement: Requirement, version: str) -> bool:
     """A nightly or a local build also counts as its release."""
     try:
         forms = (Version(version), Version(version).base_version)

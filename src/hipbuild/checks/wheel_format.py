@@ -30,7 +30,9 @@ class Wheel:
     version: Version | None = None
     tags: frozenset[Tag] = frozenset()
     requirements: tuple[Requirement, ...] = ()
-    faults: tuple[str, ...] = ()
+    identity_faults: tuple[str, ...] = ()
+    """With one of these, installers refuse it or reinstall it for ever."""
+    record_faults: tuple[str, ...] = ()
 
     def suits(self, python: Interpreter) -> bool:
         return any(python.can_install(str(tag)) for tag in self.tags)
@@ -41,12 +43,12 @@ def read_wheel(file_name: str, tree: Path) -> Wheel:
     try:
         name, version, _, tags = parse_wheel_filename(file_name)
     except ValueError:
-        return Wheel(faults=(f"{file_name} is not a wheel's name",))
+        return Wheel(identity_faults=(f"{file_name} is not a wheel's name",))
     infos = list(tree.glob("*.dist-info"))
     parts = ("METADATA", "WHEEL", "RECORD")
     if len(infos) != 1 or not all((infos[0] / part).is_file() for part in parts):
         fault = "it needs one .dist-info folder, with METADATA, WHEEL and RECORD"
-        return Wheel(name=name, version=version, tags=tags, faults=(fault,))
+        return Wheel(name=name, version=version, tags=tags, identity_faults=(fault,))
     info = infos[0]
     metadata, wheel = (_headers(info / part) for part in parts[:2])
     faults = []
@@ -68,12 +70,13 @@ def read_wheel(file_name: str, tree: Path) -> Wheel:
         version=version,
         tags=tags,
         requirements=tuple(_requirements(metadata)),
-        faults=(*faults, *_record_faults(tree, info / "RECORD")),
+        identity_faults=tuple(faults),
+        record_faults=tuple(_record_faults(tree, info / "RECORD")),
     )
 
 
 def check_wheel(wheel: Wheel, binaries: Sequence[Binary]) -> Check:
-    faults = [*wheel.faults, *_tag_faults(wheel.tags, binaries)]
+    faults = [*wheel.identity_faults, *wheel.record_faults, *_tag_faults(wheel.tags, binaries)]
     return verdict("wheel", faults, "RECORD, tags and version agree")
 
 

@@ -18,6 +18,7 @@ from hipbuild.cli.install import install
 from hipbuild.cli.outcome import Outcome
 from hipbuild.cli.recipe import recipe, shell
 from hipbuild.cli.toolchain import toolchain
+from hipbuild.cli.use import use
 from hipbuild.cli.verify import probe, verify
 from hipbuild.errors import HipbuildError, InputError, from_os_error
 from hipbuild.version import __version__
@@ -28,7 +29,7 @@ class _InterruptError(HipbuildError):
 
 
 @click.group(
-    commands=[wheel, binary, install, inspect, verify, probe, recipe, shell, toolchain, index],
+    commands=[wheel, binary, use, install, inspect, verify, probe, recipe, shell, toolchain, index],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Example: hipbuild wheel bitsandbytes --arch gfx90a",
 )

@@ -66,32 +66,35 @@ def _build(outcome: Outcome, flags: dict[str, Any]) -> None:
     outcome.document["artifacts"] = report.artifacts
     if flags["dry_run"]:
         outcome.document["planned"] = report.planned
+    elsewhere = ["--wheelhouse", flags["wheelhouse"]] if flags["wheelhouse"] else []
     settings = load_settings(**{name: flags.pop(name) for name in NAMES if name in flags})
     try:
         build_all(Request(**flags), settings, report)
     finally:
         for artifact in report.artifacts:
-            outcome.lines += _summary(artifact)
+            outcome.lines += _summary(artifact, elsewhere)
         for planned in report.planned:
             outcome.lines += _preview(planned)
 
 
-def _summary(artifact: "Artifact") -> list[str]:
+def _summary(artifact: "Artifact", elsewhere: list[str]) -> list[str]:
     state = "already built" if artifact.cached else "built"
     rows = [
         ("file", f"{shown(artifact.path)} ({size_text(artifact.size)})"),
         ("sha256", artifact.sha256),
         *check_rows(artifact.checks),
-        *(("install", shlex.join(words)) for words in _ways_to_install(artifact)),
+        *(("install", shlex.join(words)) for words in _ways_to_install(artifact, elsewhere)),
     ]
     return [f"{artifact.recipe} for {', '.join(artifact.targets)}: {state}", *table(rows, "  ")]
 
 
-def _ways_to_install(artifact: "Artifact") -> list[list[str]]:
+def _ways_to_install(artifact: "Artifact", elsewhere: list[str]) -> list[list[str]]:
     if artifact.path.suffix != ".whl":
         return [["hipbuild", "install", shown(artifact.path), "--prefix", "DIR"]]
     pin = f"{artifact.name}=={artifact.version}"
-    return [["pip", "install", "--extra-index-url", i.as_uri(), pin] for i in artifact.indexes[:1]]
+    with_uv = ["hipbuild", "use", artifact.name, "--arch", ",".join(artifact.targets)]
+    with_pip = [["pip", "install", "--extra-index-url", i.as_uri(), pin] for i in artifact.indexes]
+    return [[*with_uv, *elsewhere], with_pip[0]] if with_pip else []
 
 
 def _preview(planned: "Planned") -> list[str]:

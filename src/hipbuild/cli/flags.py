@@ -38,6 +38,9 @@ runner_option = click.option(
 wheelhouse_option = click.option(
     "--wheelhouse", metavar="DIR", help="The wheelhouse. [default: wheels/ in the project]"
 )
+wheelhouse_or_url_option = click.option(
+    "--wheelhouse", metavar="DIR|URL", help="The wheelhouse. [default: wheels/ in the project]"
+)
 ref_option = click.option(
     "--ref", metavar="REF", help="A version that the recipe knows, or any git ref."
 )

@@ -6,17 +6,28 @@ from typing import TYPE_CHECKING
 
 import click
 
+from hipbuild import events
 from hipbuild.cli.flags import arch_option, dry_run_option, wheelhouse_option
 from hipbuild.cli.outcome import Outcome, reports
-from hipbuild.cli.text import table
+from hipbuild.cli.text import shown, table
+from hipbuild.errors import CheckError, HipbuildError
+from hipbuild.wording import counted, listed
 
 if TYPE_CHECKING:
     from hipbuild.checks import Check
+    from hipbuild.wheelhouse import Wheelhouse
 
 
 @click.group()
 def index() -> None:
     """Look after the wheelhouse's indexes."""
+
+
+def _open(location: str | None) -> "Wheelhouse":
+    from hipbuild.config import load_settings
+    from hipbuild.wheelhouse import Wheelhouse
+
+    return Wheelhouse.open(load_settings(wheelhouse=location).wheelhouse)
 
 
 @index.command("list", epilog="Example: hipbuild index list bitsandbytes --arch gfx90a")
@@ -33,15 +44,12 @@ def list_(
     wheelhouse: str | None,
 ) -> None:
     """Show each published version and target, with the results of its checks."""
-    from hipbuild import wheelhouse as store
-    from hipbuild.config import load_settings
     from hipbuild.gfx import parse_targets
+    from hipbuild.wheelhouse import overview
 
-    house = store.Wheelhouse.open(load_settings(wheelhouse=wheelhouse).wheelhouse)
-    outcome.document["artifacts"] = listed = list(
-        store.overview(house, names, parse_targets(arch or ()))
-    )
-    rows = [(e.name, e.version, e.tag, e.index, e.state, *_results(e.checks)) for e in listed]
+    house = _open(wheelhouse)
+    outcome.document["artifacts"] = found = list(overview(house, names, parse_targets(arch or ())))
+    rows = [(e.name, e.version, e.tag, e.index, e.state, *_results(e.checks)) for e in found]
     heading = ("name", "version", "tag", "index", "state", "on a GPU", "checks")
     outcome.lines += table([heading, *rows]) if rows else [f"nothing is listed in {house.root}"]
 
@@ -55,6 +63,44 @@ def _results(checks: Sequence["Check"]) -> tuple[str, str]:
     return gpu_status(checks), ", ".join(words)
 
 
+@index.command(epilog="Example: hipbuild index add ~/Downloads/*.whl")
+@click.argument("paths", metavar="WHEEL...", nargs=-1, required=True)
+@arch_option
+@click.option("--rocm", metavar="RELEASE", help="The ROCm to file it under. [default: its own]")
+@wheelhouse_option
+@dry_run_option
+@reports
+def add(
+    outcome: Outcome,
+    /,
+    *,
+    paths: tuple[str, ...],
+    arch: tuple[str, ...] | None,
+    rocm: str | None,
+    wheelhouse: str | None,
+    dry_run: bool,
+) -> None:
+    """Publish anyone's wheels, under the targets that they have code for."""
+    from hipbuild.config import load_settings
+    from hipbuild.gfx import parse_targets
+    from hipbuild.jobs import Added, Adder
+
+    settings, asked = load_settings(wheelhouse=wheelhouse), parse_targets(arch or ())
+    adder = Adder(settings=settings, asked=asked, release=rocm, dry_run=dry_run)
+    added: list[Added] = []
+    outcome.document["artifacts"] = added
+    for result in adder.add_all([Path(path) for path in paths]):
+        if isinstance(result, HipbuildError):
+            outcome.errors.append(result)
+        else:
+            added.append(result)
+            outcome.lines.append(f"{result.path.name} {_is(dry_run)} in {listed(result.indexes)}")
+
+
+def _is(dry_run: bool) -> str:
+    return "would be" if dry_run else "is"
+
+
 @index.command(epilog="Example: hipbuild index promote wheels/files/saxpy/saxpy-1.0+rocm...whl")
 @click.argument("file")
 @wheelhouse_option
@@ -63,12 +109,84 @@ def _results(checks: Sequence["Check"]) -> tuple[str, str]:
 def promote(outcome: Outcome, /, *, file: str, wheelhouse: str | None, dry_run: bool) -> None:
     """Make a published wheel the one that pip and uv choose."""
     from hipbuild import wheelhouse as store
-    from hipbuild.config import load_settings
 
-    house = store.Wheelhouse.open(load_settings(wheelhouse=wheelhouse).wheelhouse)
     name = Path(file).name
-    indexes = store.promote(house, name, dry_run=dry_run)
+    indexes = store.promote(_open(wheelhouse), name, dry_run=dry_run)
     outcome.document |= {"file": name, "indexes": indexes}
-    outcome.lines.append(
-        f"{name} {'would be' if dry_run else 'is'} current in {', '.join(indexes)}"
+    outcome.lines.append(f"{name} {_is(dry_run)} current in {', '.join(indexes)}")
+
+
+@index.command(epilog="Example: hipbuild index yank saxpy-1.0+rocm...whl --reason 'wrong sums'")
+@click.argument("file")
+@click.option("--reason", metavar="TEXT", default="", help="Installers show it.")
+@click.option("--undo", is_flag=True, help="Offer it again.")
+@wheelhouse_option
+@dry_run_option
+@reports
+def yank(
+    outcome: Outcome,
+    /,
+    *,
+    file: str,
+    reason: str,
+    undo: bool,
+    wheelhouse: str | None,
+    dry_run: bool,
+) -> None:
+    """Stop offering a file. Locks and exact pins that name it still install it."""
+    from hipbuild import wheelhouse as store
+
+    name, why = Path(file).name, None if undo else reason.strip() or "no reason was given"
+    indexes = store.yank(_open(wheelhouse), name, why, dry_run=dry_run)
+    outcome.document |= {"file": name, "indexes": indexes}
+    outcome.lines.append(f"{name} {_is(dry_run)} {'offered again' if undo else 'yanked'}")
+
+
+@index.command(epilog="Example: hipbuild index check --repair")
+@click.option("--repair", is_flag=True, help="Make the pages again. No artifact or record changes.")
+@wheelhouse_option
+@reports
+def check(outcome: Outcome, /, *, repair: bool, wheelhouse: str | None) -> None:
+    """Check every hash, and look for orphans and outdated pages."""
+    from hipbuild.wheelhouse import audit
+
+    house = _open(wheelhouse)
+    house.check_exists()
+    count, faults = audit(house, repair=repair)
+    outcome.document |= {"checked": count, "faults": faults}
+    outcome.lines += table(
+        [("repaired" if f.repaired else f.kind, f"{shown(f.path)}: {f.detail}") for f in faults]
     )
+    if left := [fault for fault in faults if not fault.repaired]:
+        raise CheckError(
+            "damaged-wheelhouse",
+            f"{house.root} has {counted(len(left), 'fault')}; the first is {shown(left[0].path)}",
+            detail="\n".join(dict.fromkeys(f"{f.kind}: {f.cure}" for f in left[1:])),
+            hint=left[0].cure,
+        )
+    outcome.lines.append(f"{house.root} is in order, with {counted(count, 'file')}")
+
+
+@index.command(epilog="Example: hipbuild index serve --port 8080")
+@click.option(
+    "--host", metavar="ADDRESS", default="127.0.0.1", show_default=True, help="Listen there."
+)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes any."
+)
+@wheelhouse_option
+@reports
+def serve(outcome: Outcome, /, *, host: str, port: int, wheelhouse: str | None) -> None:
+    """Serve the wheelhouse, read-only and with no password, until Ctrl-C."""
+    from hipbuild.wheelhouse import server
+
+    def announce(url: str) -> None:
+        outcome.document["url"] = url
+        events.note(f"serving {house.root} at {url}")
+
+    house = _open(wheelhouse)
+    house.check_exists()
+    try:
+        server.serve(house, host, port, announce)
+    except KeyboardInterrupt:
+        outcome.status = 130

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from hipbuild.cli.flags import arch_option, dry_run_option, offline_option, wheelhouse_option
+from hipbuild.cli.flags import arch_option, dry_run_option, offline_option, wheelhouse_or_url_option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import shown, table
 from hipbuild.wording import listed
@@ -19,7 +19,7 @@ from hipbuild.wording import listed
 @click.option(
     "--rocm", metavar="PATH|VERSION", help="The ROCm to run with. [default: one that fits]"
 )
-@wheelhouse_option
+@wheelhouse_or_url_option
 @offline_option
 @dry_run_option
 @reports

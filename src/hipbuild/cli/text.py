@@ -10,12 +10,15 @@ if TYPE_CHECKING:
 
 def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
     """The last column is not padded: a kernel's name can be kilobytes long."""
+    if not rows:
+        return []
     widths = [*(max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]), 0]
     return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def shown(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+def shown(place: Path | str) -> str:
+    is_below = Path(place).is_relative_to(Path.cwd())
+    return str(Path(place).relative_to(Path.cwd()) if is_below else place)
 
 
 def check_rows(checks: Iterable["Check"]) -> list[tuple[str, str]]:

@@ -18,6 +18,7 @@ from hipbuild.consume.rocm import downloaded_runtime, runtimes_at_hand
 from hipbuild.errors import InputError, MissingError
 from hipbuild.gfx import detect_targets, parse_targets
 from hipbuild.toolchain import Runtime, candidates_for, note_dependent
+from hipbuild.wheelhouse import at_hand, place_of
 from hipbuild.wording import listed
 
 
@@ -33,7 +34,8 @@ class InstallRequest:
 class Installed:
     name: str
     version: str
-    archive: Path
+    archive: Path | str
+    """A path, or a URL."""
     prefix: Path
     target: str
     override: str | None
@@ -95,7 +97,7 @@ def _result(chosen: Chosen, request: InstallRequest) -> Installed:
     return Installed(
         name=chosen.manifest.name,
         version=chosen.manifest.version,
-        archive=chosen.house.path_of(chosen.manifest),
+        archive=place_of(chosen.reader, chosen.build),
         prefix=request.prefix,
         target=str(chosen.target),
         override=chosen.sibling.version if chosen.sibling else None,
@@ -137,8 +139,8 @@ def _pairings(
     """A download comes last, and so only if nothing that is here will do."""
     for chosen in choices:
         needs = chosen.manifest.needs
-        at_hand = runtimes_at_hand(needs, settings) if needs.of("rocm") else [None]
-        yield from ((chosen, runtime) for runtime in at_hand)
+        runtimes = runtimes_at_hand(needs, settings) if needs.of("rocm") else [None]
+        yield from ((chosen, runtime) for runtime in runtimes)
     for chosen in choices:
         needs = chosen.manifest.needs
         if needs.of("rocm") and (runtime := downloaded_runtime(needs, settings)):
@@ -146,18 +148,17 @@ def _pairings(
 
 
 def _unpack(chosen: Chosen, folder: Path) -> Path:
-    chosen.house.check_intact(chosen.manifest)
-    archive = chosen.house.path_of(chosen.manifest)
-    try:
-        with events.task(f"unpacking {archive.name}"):
-            unpack_archive(archive, folder)
-    except MalformedError as error:
-        raise unreadable(archive, error) from error
+    with at_hand(chosen.reader, chosen.build, folder.parent) as archive:
+        try:
+            with events.task(f"unpacking {archive.name}"):
+                unpack_archive(archive, folder)
+        except MalformedError as error:
+            raise unreadable(archive, error) from error
     return top_folder(folder).resolve()
 
 
 def _binding(chosen: Chosen, root: Path, runtime: Runtime | None) -> Binding:
-    skipped = chosen.manifest.promises.skip_load
+    skipped = promises.skip_load if (promises := chosen.manifest.promises) else ()
     linked = {
         binary.name: binary.linkage
         for binary in scan_folder(root)

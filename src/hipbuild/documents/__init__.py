@@ -2,6 +2,7 @@
 
 from hipbuild.documents.records import (
     Memo,
+    decode_record,
     digest_of,
     encode_record,
     now,
@@ -14,6 +15,7 @@ __all__ = [
     "Memo",
     "Table",
     "convert_strictly",
+    "decode_record",
     "digest_of",
     "encode_record",
     "now",

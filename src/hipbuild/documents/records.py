@@ -31,14 +31,17 @@ def refuse_newer_schema(schema: object, origin: object) -> None:
 
 
 def read_record(path: Path, model: type[T]) -> T:
-    content = path.read_bytes()
+    return decode_record(path.read_bytes(), model, path)
+
+
+def decode_record(content: bytes, model: type[T], origin: object) -> T:
     try:
-        refuse_newer_schema(msgspec.json.decode(content, type=_Header).schema, path)
+        refuse_newer_schema(msgspec.json.decode(content, type=_Header).schema, origin)
         return msgspec.json.decode(content, type=model)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise MissingError(
             "damaged-record",
-            f"{path} is damaged: {error}",
+            f"{origin} is damaged: {error}",
             hint="restore it from a backup, or delete it and run this again",
         ) from error
 

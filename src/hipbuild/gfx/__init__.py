@@ -1,6 +1,6 @@
 """GPU targets: their ids, the products that they stand for, and those in this machine."""
 
-from hipbuild.gfx.catalog import is_listed, known_processors, processor_with_mach
+from hipbuild.gfx.catalog import describe, is_listed, known_processors, processor_with_mach
 from hipbuild.gfx.compatibility import (
     OVERRIDE_VARIABLE,
     Sibling,
@@ -20,6 +20,7 @@ __all__ = [
     "Target",
     "check_can_share_a_file",
     "code_for",
+    "describe",
     "detect_targets",
     "is_listed",
     "known_processors",

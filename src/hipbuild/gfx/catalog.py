@@ -34,7 +34,7 @@ def processor_with_mach(mach: int) -> str | None:
     return next((name for name, entry in processors().items() if entry.mach == mach), None)
 
 
-def describe(processor: str) -> str:
+def describe(target: object) -> str:
     """As in `gfx90a (MI210, MI250, MI250X)`."""
-    products = processors()[processor].products
-    return f"{processor} ({', '.join(products)})" if products else processor
+    entry = processors().get(str(target).partition(":")[0])
+    return f"{target} ({', '.join(entry.products)})" if entry and entry.products else str(target)

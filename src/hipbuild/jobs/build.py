@@ -26,6 +26,7 @@ from hipbuild.jobs.verdicts import GpuPolicy
 from hipbuild.wheelhouse import (
     Manifest,
     Wheelhouse,
+    index_for,
     manifest_for,
     offer,
     target_of,
@@ -66,6 +67,7 @@ class BuildJob:
         if cached:
             self.house.check_intact(manifest)
         checks = self._checks.of_known(manifest, self.house) if cached else manifest.checks
+        indexes = [index_for(manifest.rocm, target) for target in self.plan.targets]
         artifact = Artifact(
             recipe=self.plan.recipe.name,
             name=manifest.name,
@@ -76,7 +78,7 @@ class BuildJob:
             targets=tuple(map(str, self.plan.targets)),
             cached=cached,
             checks=tuple(checks),
-            indexes=tuple(offer(self.house, manifest, self.plan.targets)),
+            indexes=tuple(offer(self.house, manifest, indexes)),
         )
         everywhere = self.house.listing_of(manifest).withdrawn
         if withdrawn := {

@@ -79,15 +79,19 @@ class Verifier:
             subject = open_subject(path, scratch)
         if subject.is_program:
             python = replace(python, torch=None)
-        if manifest:
+        if house and manifest and manifest.recipe:
             scripts = house.runs_of(manifest)[-1].check_scripts
             subject = replace(_as_built(subject, manifest), scripts=scripts)
         else:
             subject = self._by_its_name(subject, python)
         runtimes = runtimes_for(python, self.settings)
-        if runtimes and not (manifest or subject.passed_over):
+        if runtimes and not (subject.build or subject.passed_over):
             subject = subject.for_hip_major(runtimes[0].hip_major)
-        listed_for = house.targets_of(manifest) if manifest and subject.is_compiled_when_run else ()
+        listed_for = (
+            house.targets_of(manifest)
+            if house and manifest and subject.is_compiled_when_run
+            else ()
+        )
         suite = Suite(
             subject=subject,
             consumer=find_consumer(python, subject.needs, runtimes, is_builder=False),
@@ -99,13 +103,13 @@ class Verifier:
         checks += suite.own_without_gpu(checks)
         checks += suite.on_gpus(checks, ProbeBuilder(python, self.settings))
         verified, withdrawn = Verified(path=path, checks=tuple(checks)), {}
-        if manifest and record(house, manifest, suite, checks):
+        if house and manifest and record(house, manifest, suite, checks):
             withdrawn = apply_results(house, manifest)
             verified = replace(verified, recorded_in=house.root, withdrawn=tuple(withdrawn))
         yield verified
         if error := error_for(checks, f"{path} failed a check"):
             yield error
-        elif manifest and withdrawn:
+        elif house and manifest and withdrawn:
             yield withdrawn_error(house, manifest, withdrawn)
         elif self.require_gpu:
             names, every = suite.gpu_checks().names, bool(self.asked)
@@ -113,9 +117,13 @@ class Verifier:
                 None, [gpu_required_error(checks, names, str(path), every_target=every)]
             )
 
-    def _home_of(self, path: Path) -> tuple[Wheelhouse, Manifest | None]:
+    def _home_of(self, path: Path) -> tuple[Wheelhouse | None, Manifest | None]:
         """The wheelhouse that a file lies in, or the configured one if it has the same bytes."""
-        house = Wheelhouse.holding(path) or Wheelhouse.open(self.settings.wheelhouse)
+        house = Wheelhouse.holding(path)
+        if not house and isinstance(self.settings.wheelhouse, Path):
+            house = Wheelhouse.open(self.settings.wheelhouse)
+        if not house:
+            return None, None
         manifest = house.manifest_of(path.resolve().name) if path.is_file() else None
         if manifest and house.path_of(manifest).resolve() == path.resolve():
             house.check_intact(manifest)

@@ -181,11 +181,16 @@ def _uv_files(project: Path) -> list[Path]:
     return [file for file in files if os.access(file, os.R_OK)]
 
 
+def credential_variables(index: str) -> tuple[str, str]:
+    """Those from which uv takes the user name and the password for an index."""
+    prefix = f"UV_INDEX_{re.sub('[^A-Z0-9]', '_', index.upper())}"
+    return f"{prefix}_USERNAME", f"{prefix}_PASSWORD"
+
+
 def _uv_url(location: str, name: str | None, base: Path) -> str:
     """The index's URL, with the credentials that uv's variables give for its name."""
     url = _as_url(location, base)
-    prefix = f"UV_INDEX_{re.sub('[^A-Z0-9]', '_', (name or '').upper())}_"
-    user, password = (os.environ.get(prefix + part, "") for part in ("USERNAME", "PASSWORD"))
+    user, password = (os.environ.get(each, "") for each in credential_variables(name or ""))
     if not (user or password):
         return url
     return url.replace("://", f"://{quote(user, safe='')}:{quote(password, safe='')}@", 1)

@@ -1,6 +1,7 @@
 """Fetch, cache and patch sources."""
 
 from hipbuild.source.chosen import ChosenSource
+from hipbuild.source.git_command import git as run_git
 from hipbuild.source.originals import originals_of
 from hipbuild.source.patch import LoadedPatch, apply_patch, load_patch
 from hipbuild.source.provider import Fetching
@@ -14,4 +15,5 @@ __all__ = [
     "choose_source",
     "load_patch",
     "originals_of",
+    "run_git",
 ]

@@ -11,7 +11,8 @@ from typing import ClassVar
 
 from hipbuild import events, files, process
 from hipbuild.documents import digest_of
-from hipbuild.errors import InputError, MissingError, redact
+from hipbuild.errors import InputError, MissingError
+from hipbuild.redaction import redact
 from hipbuild.source.git_command import (
     clone_without_files,
     git,

@@ -9,9 +9,9 @@ from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist
 from packaging.version import Version
 
 from hipbuild.config import Settings
-from hipbuild.errors import redact
 from hipbuild.network.download import TIMEOUT_SECONDS, UnreachableError, explain, local_path
 from hipbuild.network.indexes import find_indexes
+from hipbuild.redaction import redact
 
 if TYPE_CHECKING:
     import requests

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, ClassVar
 
 from hipbuild import events, files
 from hipbuild.documents import digest_of
-from hipbuild.errors import MissingError, redact
+from hipbuild.errors import MissingError
 from hipbuild.network.download import UnreachableError, download, local_path, open_session
 from hipbuild.network.indexes import find_indexes
+from hipbuild.redaction import redact
 from hipbuild.source.archive import extract
 from hipbuild.source.provider import Fetching
 

@@ -11,8 +11,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from hipbuild import events
-from hipbuild.errors import InputError, redact
+from hipbuild.errors import InputError
 from hipbuild.recipe import Recipe, RecipeFile, Source
+from hipbuild.redaction import redact
 from hipbuild.source.archive import ArchiveSource
 from hipbuild.source.chosen import ChosenSource
 from hipbuild.source.folder import FolderSource
@@ -145,7 +146,7 @@ def _local(path: Path, named_by: str, fetching: Fetching) -> Provider:
     if path.is_dir():
         settings = fetching.settings
         own = (settings.wheelhouse, settings.cache_dir, settings.toolchain_dir)
-        return FolderSource(path, tuple(folder.resolve() for folder in own))
+        return FolderSource(path, tuple(f.resolve() for f in own if isinstance(f, Path)))
     if path.is_file():
         return ArchiveSource(path)
     raise InputError(

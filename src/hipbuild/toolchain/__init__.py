@@ -14,7 +14,14 @@ from hipbuild.toolchain.runtime import (
     toolchain_runtime,
     torch_runtime,
 )
-from hipbuild.toolchain.torch_hip import TorchHip, find_torch_hip
+from hipbuild.toolchain.torch_hip import (
+    TorchHip,
+    declared_torch_hip,
+    find_torch_hip,
+    hip_in_label,
+    hip_major_of,
+    installed_torch_hip,
+)
 from hipbuild.toolchain.trial import try_kernel
 
 __all__ = [
@@ -30,10 +37,14 @@ __all__ = [
     "choose_toolchain",
     "component_names",
     "components_of",
+    "declared_torch_hip",
     "find_host",
     "find_torch_hip",
+    "hip_in_label",
+    "hip_major_of",
     "identify_library",
     "install_toolchain",
+    "installed_torch_hip",
     "list_toolchains",
     "machine_runtime",
     "note_dependent",

@@ -8,9 +8,10 @@ from packaging.version import InvalidVersion, Version
 from hipbuild import events, files, process
 from hipbuild.config import Settings
 from hipbuild.documents import read_record, write_record
-from hipbuild.errors import InputError, MissingError, redact
+from hipbuild.errors import InputError, MissingError
 from hipbuild.network.indexes import Indexes, find_indexes
 from hipbuild.network.uv import Uv
+from hipbuild.redaction import redact
 from hipbuild.toolchain import record
 from hipbuild.toolchain.candidate import Existing
 from hipbuild.toolchain.discover import ask_sdk

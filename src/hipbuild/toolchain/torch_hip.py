@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -23,6 +23,8 @@ class TorchHip:
     major: int
     minor: int | None
     evidence: str
+    release: str | None = None
+    """Of torch itself."""
 
     @property
     def version(self) -> Version | None:
@@ -35,26 +37,43 @@ class TorchHip:
 
 def find_torch_hip(interpreter: Interpreter, project: Path) -> TorchHip | None:
     """From the installed torch, else the one in the project's lock, else its index URL."""
-    torch = interpreter.torch
-    if torch and torch.hip:
-        evidence = f"torch {torch.version} of {interpreter.executable}"
-        return TorchHip(major=torch.hip[0], minor=torch.hip[1], evidence=evidence)
-    if torch:
+    if (torch := interpreter.torch) and not torch.hip:
         events.warn(f"torch {torch.version} of {interpreter.executable} is not a ROCm build")
-    for text, evidence in _declared(project):
-        if label := _ROCM_LABEL.search(unquote(text)):
-            major, minor = int(label[1]), int(label[2])
-            if major in _HIP_MAJOR_OF_ROCM:
-                return TorchHip(major=_HIP_MAJOR_OF_ROCM[major], minor=None, evidence=evidence)
-            return TorchHip(major=major, minor=minor, evidence=evidence)
-    return None
+    return installed_torch_hip(interpreter) or declared_torch_hip(project)
 
 
-def _declared(project: Path) -> Iterator[tuple[str, str]]:
+def installed_torch_hip(interpreter: Interpreter) -> TorchHip | None:
+    if not ((torch := interpreter.torch) and torch.hip):
+        return None
+    major, minor = torch.hip
+    evidence = f"torch {torch.version} of {interpreter.executable}"
+    return TorchHip(major=major, minor=minor, evidence=evidence, release=torch.version)
+
+
+def declared_torch_hip(project: Path) -> TorchHip | None:
     if (lock := project / "uv.lock").is_file():
         for package in _tables(read_toml(lock, code="bad-project"), "package"):
-            if package.get("name") == "torch":
-                yield f"{package.get('version')} {package.get('source')}", f"the torch in {lock}"
+            version = str(package.get("version"))
+            hip = hip_in_label(f"{version} {package.get('source')}", f"the torch in {lock}")
+            if hip and package.get("name") == "torch":
+                return replace(hip, release=version)
+    return next(filter(None, (hip_in_label(*found) for found in _torch_indexes(project))), None)
+
+
+def hip_in_label(text: str, evidence: str) -> TorchHip | None:
+    """`text` has torch's version, or the URL of its index."""
+    if not (label := _ROCM_LABEL.search(unquote(text))):
+        return None
+    major, minor = int(label[1]), int(label[2])
+    hip = hip_major_of(major)
+    return TorchHip(major=hip, minor=minor if hip == major else None, evidence=evidence)
+
+
+def hip_major_of(rocm_major: int) -> int:
+    return _HIP_MAJOR_OF_ROCM.get(rocm_major, rocm_major)
+
+
+def _torch_indexes(project: Path) -> Iterator[tuple[str, str]]:
     if (file := project / "pyproject.toml").is_file():
         for uv in _tables(read_toml(file, code="bad-project"), "tool", "uv"):
             indexes = _tables(uv, "index")

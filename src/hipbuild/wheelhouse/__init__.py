@@ -1,24 +1,46 @@
 """The wheelhouse: files, their records, and index pages that are made from those."""
 
-from hipbuild.wheelhouse.index import apply_results, offer, promote, withdrawn_error
-from hipbuild.wheelhouse.manifest import Manifest, manifest_for
+from hipbuild.wheelhouse.catalog import builds_of, by_index, precedence, stored_summaries
+from hipbuild.wheelhouse.faults import Fault, audit
+from hipbuild.wheelhouse.index import apply_results, offer, promote, withdrawn_error, yank
+from hipbuild.wheelhouse.manifest import Manifest, Variant, manifest_for, manifest_of_file
 from hipbuild.wheelhouse.overview import Listed, overview
+from hipbuild.wheelhouse.reader import Reader, at_hand, check_hash, fetch, open_reader, place_of
 from hipbuild.wheelhouse.results import Verification, filled_in, standing_results
-from hipbuild.wheelhouse.standing import target_of
+from hipbuild.wheelhouse.standing import Build, current_in, index_for, release_of, target_of
 from hipbuild.wheelhouse.store import Wheelhouse
 
 __all__ = [
+    "Build",
+    "Fault",
     "Listed",
     "Manifest",
+    "Reader",
+    "Variant",
     "Verification",
     "Wheelhouse",
     "apply_results",
+    "at_hand",
+    "audit",
+    "builds_of",
+    "by_index",
+    "check_hash",
+    "current_in",
+    "fetch",
     "filled_in",
+    "index_for",
     "manifest_for",
+    "manifest_of_file",
     "offer",
+    "open_reader",
     "overview",
+    "place_of",
+    "precedence",
     "promote",
+    "release_of",
     "standing_results",
+    "stored_summaries",
     "target_of",
     "withdrawn_error",
+    "yank",
 ]

@@ -10,15 +10,18 @@ from packaging.utils import canonicalize_name
 from hipbuild.checks import Check
 from hipbuild.errors import InputError, suggest
 from hipbuild.gfx import Target, may_run
+from hipbuild.wheelhouse.catalog import by_index
 from hipbuild.wheelhouse.results import for_target
-from hipbuild.wheelhouse.standing import Build, current_beside, target_of
+from hipbuild.wheelhouse.standing import Listing, current_in, target_of
 from hipbuild.wheelhouse.store import Wheelhouse
 
-State = Literal["current", "superseded", "withdrawn"]
+State = Literal["current", "superseded", "withdrawn", "yanked"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Listed:
+    """A file in one index."""
+
     name: str
     version: str
     tag: str
@@ -26,6 +29,8 @@ class Listed:
     index: str
     target: str
     state: State
+    reason: str | None
+    """Why it is withdrawn or yanked."""
     checks: tuple[Check, ...]
 
 
@@ -39,25 +44,32 @@ def overview(house: Wheelhouse, names: Sequence[str], gpus: Sequence[Target]) ->
                 hint=suggest(name, projects),
             )
     for project in dict.fromkeys(map(canonicalize_name, names)) or projects:
-        builds = house.builds(project)
+        builds = sorted(house.builds(project), key=lambda build: build.created, reverse=True)
+        current = {
+            (index, build.file)
+            for index, listed in by_index(builds).items()
+            for build in current_in(index, listed).values()
+        }
         for build in builds:
-            manifest, checks = build.manifest, house.checks_of(build.manifest)
-            for index in sorted({*build.listing.indexes, *build.listing.withdrawn}):
+            manifest, listing = house.manifest(project, build.file), build.listing
+            checks = house.checks_of(manifest)
+            for index in sorted({*listing.indexes, *listing.withdrawn}):
                 target = target_of(index)
                 if not gpus or any(may_run(target, gpu) for gpu in gpus):
                     yield Listed(
-                        name=manifest.name,
-                        version=manifest.version,
-                        tag=manifest.tag,
+                        name=build.name,
+                        version=build.version,
+                        tag=build.tag,
                         path=house.path_of(manifest),
                         index=index,
                         target=str(target),
-                        state=_state(build, index, builds),
+                        state=_state(listing, index, is_current=(index, build.file) in current),
+                        reason=listing.withdrawn.get(index) or listing.yanked,
                         checks=tuple(for_target(checks, target)),
                     )
 
 
-def _state(build: Build, index: str, builds: Sequence[Build]) -> State:
-    if index in build.listing.withdrawn:
+def _state(listing: Listing, index: str, *, is_current: bool) -> State:
+    if index in listing.withdrawn:
         return "withdrawn"
-    return "current" if current_beside(build.manifest, index, builds) == build else "superseded"
+    return "yanked" if listing.yanked else "current" if is_current else "superseded"

@@ -1,32 +1,85 @@
-"""PEP 503 pages. Links are relative, so the folder works wherever it is mounted or served."""
+"""The simple repository API, as HTML (PEP 503) and JSON (PEP 691).
 
-from collections.abc import Iterable
+Links are relative, so the folder works wherever it is mounted or served.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from urllib.parse import quote
 
-from hipbuild.wheelhouse.manifest import Manifest
+import msgspec
+
+from hipbuild.wheelhouse.standing import Build, current_in, shared_index
+
+Row = tuple[Build, str | None]
+"""A file, and the reason for which it is yanked, if it is."""
+
+_API = {"api-version": "1.1"}
+
+
+def rows_of(index: str, listed: Mapping[str, Sequence[Build]]) -> list[Row]:
+    """`listed` has a project's builds by index. Those for any ROCm are shown here too."""
+    rows = {}
+    for home in dict.fromkeys((shared_index(index), index)):
+        wheels = [build for build in listed.get(home, ()) if build.kind == "wheel"]
+        current = current_in(home, wheels)
+        for build in wheels:
+            rival = current.get(build.slot, build)
+            superseded = None if rival is build else f"the current build is {rival.version}"
+            reason = build.listing.yanked or build.listing.withdrawn.get(home) or superseded
+            rows[build.file] = (build, reason)
+    return [rows[file] for file in sorted(rows)]
 
 
 def projects_page(names: Iterable[str]) -> bytes:
-    links = (f'<a href="{quote(name)}/">{escape(name)}</a>' for name in sorted(names))
-    return _page("Projects", links)
+    return _page("Projects", (f'<a href="{name}/">{name}</a>' for name in map(quote, names)))
 
 
-def files_page(name: str, files: Iterable[tuple[Manifest, str | None]]) -> bytes:
-    """Each file comes with the reason for which it is yanked, if it is."""
-    ordered = sorted(files, key=lambda pair: pair[0].file)
-    return _page(f"Links for {name}", (_link(file, yanked) for file, yanked in ordered))
+def files_page(name: str, rows: Iterable[Row]) -> bytes:
+    return _page(f"Links for {name}", (_link(*row) for row in rows))
 
 
-def _link(manifest: Manifest, yanked: str | None) -> str:
+def projects_json(names: Iterable[str]) -> bytes:
+    return msgspec.json.encode({"meta": _API, "projects": [{"name": name} for name in names]})
+
+
+def files_json(name: str, rows: Sequence[Row]) -> bytes:
+    files = [
+        {
+            "filename": build.file,
+            "url": _url(build),
+            "hashes": {"sha256": build.sha256},
+            "requires-python": build.requires_python,
+            "core-metadata": {"sha256": build.metadata_sha256} if build.metadata_sha256 else False,
+            "yanked": yanked or False,
+            "size": build.size,
+            "upload-time": _upload_time(build),
+        }
+        for build, yanked in rows
+    ]
+    versions = list(dict.fromkeys(build.version for build, _ in rows))
+    return msgspec.json.encode({"meta": _API, "name": name, "versions": versions, "files": files})
+
+
+def _url(build: Build) -> str:
+    return quote(f"../../../../files/{build.name}/{build.file}")
+
+
+def _upload_time(build: Build) -> str:
+    """Without it, uv's `exclude-newer` passes over a file."""
+    return build.created.replace("+00:00", "Z")
+
+
+def _link(build: Build, yanked: str | None) -> str:
     attributes = {
-        "href": f"../../../../files/{quote(manifest.name)}/{quote(manifest.file)}"
-        f"#sha256={manifest.sha256}",
-        "data-requires-python": manifest.requires_python,
+        "href": f"{_url(build)}#sha256={build.sha256}",
+        "data-requires-python": build.requires_python,
+        "data-core-metadata": build.metadata_sha256 and f"sha256={build.metadata_sha256}",
+        "data-upload-time": _upload_time(build),
         "data-yanked": yanked,
     }
-    text = " ".join(f'{name}="{escape(value)}"' for name, value in attributes.items() if value)
-    return f"<a {text}>{escape(manifest.file)}</a>"
+    text = " ".join([f'{name}="{escape(value)}"' for name, value in attributes.items() if value])
+    return f"<a {text}>{escape(build.file)}</a>" + (f" yanked: {escape(yanked)}" if yanked else "")
 
 
 def _page(title: str, links: Iterable[str]) -> bytes:

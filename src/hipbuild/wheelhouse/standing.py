@@ -5,29 +5,66 @@ and wheel tag, one is current and the others are yanked, which still lets an exa
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import Annotated
 
 import msgspec
 from packaging.version import Version
 
 from hipbuild.gfx import Target
-from hipbuild.wheelhouse.manifest import Manifest
+from hipbuild.recipe import Kind
+from hipbuild.wheelhouse.manifest import Manifest, Variant
 
 ANY_ROCM = "any"
+
+# These come from other machines too, and become parts of paths.
+FileName = Annotated[str, msgspec.Meta(pattern=r"^\w[^/\\\x00]*\Z")]
+IndexName = Annotated[str, msgspec.Meta(pattern=r"^(any|rocm\d+\.\d+)/[\w-]+\Z")]
+
+Slot = tuple[str, str]
 
 
 class Listing(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = 1
-    indexes: dict[str, int] = {}
+    indexes: dict[IndexName, int] = {}
     """The indexes that list a file, each with its rank there. The highest rank is current."""
-    withdrawn: dict[str, str] = {}
+    withdrawn: dict[IndexName, str] = {}
     """The indexes for whose target it failed a check, each with the reason."""
+    yanked: str | None = None
+    """Why a person took it out of use."""
+
+    def offers(self, index: str) -> bool:
+        return index in self.indexes and index not in self.withdrawn and not self.yanked
 
 
-@dataclass(frozen=True)
-class Build:
-    manifest: Manifest
+class Build(msgspec.Struct, frozen=True, kw_only=True):
+    """A file's listing, and as much of its manifest as ranks and pages need."""
+
+    file: FileName
+    name: FileName
+    version: str
+    tag: str
+    kind: Kind
+    sha256: str
+    size: int
+    requires_python: str | None
+    metadata_sha256: str | None
+    created: str
+    recipe: str | None
+    request_key: str | None
+    variant: Variant
+    glibc: str | None
     listing: Listing
+
+    @classmethod
+    def of(cls, manifest: Manifest, listing: Listing) -> "Build":
+        shared = set(cls.__struct_fields__) & set(Manifest.__struct_fields__)
+        values = {name: getattr(manifest, name) for name in shared}
+        return cls(**values, glibc=manifest.needs.glibc, listing=listing)
+
+    @property
+    def slot(self) -> Slot:
+        """`install` takes no version range, so all versions of a program compete."""
+        return self.version.partition("+")[0] if self.kind == "wheel" else "", self.tag
 
 
 def index_for(rocm: str | None, target: Target) -> str:
@@ -38,43 +75,47 @@ def target_of(index: str) -> Target:
     return Target.from_folder_name(index.partition("/")[2])
 
 
-def current_beside(manifest: Manifest, index: str, builds: Iterable[Build]) -> Build | None:
-    """The current one among the builds that compete with `manifest`, which may be its own."""
-    rivals = [
-        build
-        for build in builds
-        if index in build.listing.indexes.keys() - build.listing.withdrawn
-        and _slot(build.manifest) == _slot(manifest)
-    ]
-    return max(rivals, key=lambda b: (b.listing.indexes[index], b.manifest.file), default=None)
+def release_of(index: str) -> Version | None:
+    folder = index.partition("/")[0]
+    return None if folder == ANY_ROCM else Version(folder.removeprefix("rocm"))
+
+
+def shared_index(index: str) -> str:
+    """The one for the same target, whose wheels suit every ROCm."""
+    return f"{ANY_ROCM}/{index.partition('/')[2]}"
+
+
+def current_in(index: str, builds: Iterable[Build]) -> dict[Slot, Build]:
+    offered = (build for build in builds if build.listing.offers(index))
+    ranked = sorted(offered, key=lambda build: (build.listing.indexes[index], build.file))
+    return {build.slot: build for build in ranked}
 
 
 def rank(
     build: Build, indexes: Iterable[str], others: Sequence[Build], *, displace: bool
 ) -> tuple[Listing, dict[str, str]]:
     """The listing of `build` once it is asked for, and why it is not current where it is not."""
-    manifest, ranks, refusals = build.manifest, dict(build.listing.indexes), {}
+    ranks, refusals = dict(build.listing.indexes), {}
+    rivals = [build, *(other for other in others if other.slot == build.slot)]
     for index in indexes:
-        current = current_beside(manifest, index, [build, *others])
-        if not current:
+        current = current_in(index, rivals).get(build.slot)
+        if build.listing.yanked:
+            ranks.setdefault(index, 0)
+        elif not current:
             ranks[index] = 1
-        elif not displace and (reason := _why_a_variant(manifest, current.manifest)):
+        elif not displace and (reason := _why_a_variant(build, current)):
             ranks.setdefault(index, 0)
             refusals[index] = reason
-        elif current.manifest != manifest:
-            ranks[index] = current.listing.indexes[index] + 1
+        elif current.file != build.file:
+            # Above a yanked one too, which would otherwise come back ahead of it.
+            ranks[index] = max(rival.listing.indexes.get(index, 0) for rival in rivals) + 1
     return msgspec.structs.replace(build.listing, indexes=ranks), refusals
 
 
-def _why_a_variant(new: Manifest, current: Manifest) -> str | None:
-    ours, theirs = (msgspec.structs.asdict(manifest.variant) for manifest in (new, current))
+def _why_a_variant(new: Build, current: Build) -> str | None:
+    ours, theirs = (msgspec.structs.asdict(build.variant) for build in (new, current))
     if differing := [name for name in ours if ours[name] != theirs[name]]:
         return f"it differs in its {' and '.join(differing)}"
-    if Version(new.needs.glibc or "0") > Version(current.needs.glibc or "0"):
-        return f"it needs a newer glibc ({new.needs.glibc})"
+    if Version(new.glibc or "0") > Version(current.glibc or "0"):
+        return f"it needs a newer glibc ({new.glibc})"
     return None
-
-
-def _slot(manifest: Manifest) -> tuple[str, str]:
-    """`install` takes no version range, so all versions of a program compete."""
-    return Version(manifest.version).public if manifest.kind == "wheel" else "", manifest.tag

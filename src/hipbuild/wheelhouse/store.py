@@ -3,20 +3,26 @@
 import os
 import secrets
 import shutil
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
+from packaging.utils import canonicalize_name
 
 from hipbuild import files
 from hipbuild.checks import Check
 from hipbuild.documents import encode_record, read_record, write_record
-from hipbuild.errors import CheckError, InputError, MissingError
+from hipbuild.errors import CheckError, InputError, MissingError, suggest
 from hipbuild.gfx import Target
-from hipbuild.wheelhouse.manifest import Manifest
+from hipbuild.redaction import redactor_for
+from hipbuild.wheelhouse.manifest import Manifest, core_metadata
 from hipbuild.wheelhouse.results import Run, Verification, standing_results
 from hipbuild.wheelhouse.standing import Build, Listing, target_of
+
+R = TypeVar("R", Manifest, Verification)
 
 
 class _Marker(msgspec.Struct):
@@ -28,8 +34,14 @@ class Wheelhouse:
     root: Path
 
     @classmethod
-    def open(cls, root: Path) -> "Wheelhouse":
+    def open(cls, root: Path | str) -> "Wheelhouse":
         """Makes nothing: the folder appears with the first file."""
+        if isinstance(root, str):
+            raise InputError(
+                "bad-wheelhouse",
+                f"the wheelhouse {root} is a URL, from which only `use` and `install` can take",
+                hint="name its folder, or another, with --wheelhouse",
+            )
         if root.exists() and not root.is_dir():
             raise InputError(
                 "bad-wheelhouse", f"the wheelhouse {root} is a file", hint="name a folder"
@@ -43,6 +55,22 @@ class Wheelhouse:
         """The one that a file lies in, if it does."""
         root = file.resolve().parent.parent.parent
         return cls.open(root) if os.access(root / "wheelhouse.json", os.F_OK) else None
+
+    @property
+    def is_writable(self) -> bool:
+        return os.access(self.root, os.W_OK)
+
+    def locked(self) -> AbstractContextManager[bool]:
+        """For changes to listings and pages. Files and other records need no lock."""
+        return files.locked(self.root / ".lock", f"the wheelhouse {self.root}")
+
+    def check_exists(self) -> None:
+        if not any((self.root / name).exists() for name in ("wheelhouse.json", "files")):
+            raise InputError(
+                "bad-wheelhouse",
+                f"there is no wheelhouse in {self.root}",
+                hint="name one with --wheelhouse, or fill it with `hipbuild wheel`",
+            )
 
     def check_writable(self) -> None:
         """Before a build, so that this does not come out only after it."""
@@ -61,17 +89,30 @@ class Wheelhouse:
         return self.path_of(manifest).with_name(f"{manifest.file}.listing")
 
     def projects(self) -> list[str]:
-        return sorted(path.name for path in self.root.glob("files/[!.]*") if path.is_dir())
+        return sorted(_names_in(self.root / "files", os.DirEntry.is_dir))
 
-    def manifests(self, project: str) -> list[Manifest]:
-        """Of the files that are there, the newest first."""
-        paths = (self.root / "files" / project).glob("[!.]*.json")
-        found = (read_record(path, Manifest) for path in paths if path.with_suffix("").exists())
-        return sorted(found, key=lambda manifest: manifest.created, reverse=True)
+    def files_of(self, project: str) -> list[str]:
+        """Those that are there, and have their manifest."""
+        names = _names_in(self.root / "files" / project)
+        return sorted(name for name in names if f"{name}.json" in names)
 
-    def manifest_of(self, file_name: str) -> Manifest | None:
-        paths = (_manifest_path(self.root / "files" / p / file_name) for p in self.projects())
-        return next((read_record(p, Manifest) for p in paths if os.access(p, os.F_OK)), None)
+    def manifest(self, project: str, file: str) -> Manifest:
+        return read_record(_manifest_path(self.root / "files" / project / file), Manifest)
+
+    def manifest_of(self, file: str) -> Manifest | None:
+        project = _project_of(file)
+        is_there = os.access(self.root / "files" / project / f"{file}.json", os.F_OK)
+        return self.manifest(project, file) if is_there else None
+
+    def published(self, file: str) -> Manifest:
+        if (manifest := self.manifest_of(file)) and self.path_of(manifest).exists():
+            return manifest
+        alike = self.files_of(_project_of(file)) or self.files_of(canonicalize_name(file))
+        raise InputError(
+            "unknown-artifact",
+            f"the wheelhouse {self.root} has no file {file}",
+            hint=suggest(file, alike[-8:]) if alike else "see `hipbuild index list --json`",
+        )
 
     def runs_of(self, manifest: Manifest) -> list[Run]:
         """Each time that its checks ran, the build first."""
@@ -88,7 +129,7 @@ class Wheelhouse:
         folder = self._results_folder(manifest)
         numbers = (path.name[:6] for path in folder.glob("*.json"))
         number = max(map(int, filter(str.isdecimal, numbers)), default=0) + 1
-        write_record(folder / f"{number:06}-{secrets.token_hex(4)}.json", verification)
+        write_record(folder / f"{number:06}-{secrets.token_hex(4)}.json", _redacted(verification))
 
     def _results_folder(self, manifest: Manifest) -> Path:
         return self.path_of(manifest).with_name(f"{manifest.file}.checks")
@@ -115,9 +156,12 @@ class Wheelhouse:
 
     def add_manifest(self, manifest: Manifest) -> Manifest:
         """Return the manifest that the file has from now on, which is the first one written."""
-        path = _manifest_path(self.path_of(manifest))
+        file = self.path_of(manifest)
+        path = _manifest_path(file)
+        if not path.exists() and (metadata := core_metadata(file)):
+            files.write_atomically(file.with_name(f"{file.name}.metadata"), metadata)
         with files.draft_of(path) as draft:
-            draft.write_bytes(encode_record(manifest))
+            draft.write_bytes(encode_record(_redacted(manifest)))
             files.move_unless_present(draft, path)
         return read_record(path, Manifest)
 
@@ -130,8 +174,25 @@ class Wheelhouse:
         listing = self.listing_of(manifest)
         return sorted(map(target_of, {*listing.indexes, *listing.withdrawn}))
 
+    def build(self, project: str, file: str) -> Build:
+        manifest = self.manifest(project, file)
+        return Build.of(manifest, self.listing_of(manifest))
+
     def builds(self, project: str) -> list[Build]:
-        return [Build(manifest, self.listing_of(manifest)) for manifest in self.manifests(project)]
+        return [self.build(project, file) for file in self.files_of(project)]
+
+
+def _redacted(record: R) -> R:
+    """A check's detail may quote a program that could see the user's variables."""
+    redact = redactor_for(os.environ)
+    checks = (msgspec.structs.replace(c, detail=redact(c.detail)) for c in record.checks)
+    return msgspec.structs.replace(record, checks=tuple(checks))
+
+
+def _names_in(folder: Path, wanted: Callable[[os.DirEntry[str]], bool] = bool) -> set[str]:
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        return {entry.name for entry in entries if entry.name[0] != "." and wanted(entry)}
+    return set()
 
 
 def _refuse_new_bytes(path: Path, draft: Path, earlier: Manifest) -> None:
@@ -141,6 +202,10 @@ def _refuse_new_bytes(path: Path, draft: Path, earlier: Manifest) -> None:
             f"{path.name} was published before, with other bytes, and has been deleted",
             hint=f"restore it; or, if no project has locked it, delete {_manifest_path(path)}",
         )
+
+
+def _project_of(file: str) -> str:
+    return canonicalize_name(file.partition("-")[0])
 
 
 def _manifest_path(file: Path) -> Path:

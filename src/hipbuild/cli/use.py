@@ -1,0 +1,79 @@
+"""`hipbuild use`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hipbuild.cli.flags import (
+    arch_option,
+    dry_run_option,
+    offline_option,
+    wheelhouse_or_url_option,
+)
+from hipbuild.cli.outcome import Outcome, reports
+from hipbuild.cli.text import shown, table
+
+if TYPE_CHECKING:
+    from hipbuild.consume.project import Used
+
+
+@click.command(epilog="Example: hipbuild use bitsandbytes flash-attn --site-torch")
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.option("--project", metavar="DIR", help="The uv project. [default: the one around here]")
+@arch_option
+@click.option(
+    "--via",
+    type=click.Choice(["path", "index"]),
+    help="How uv gets the wheel. [default: as it does now, else path]",
+)
+@click.option("--upgrade", is_flag=True, help="Move to the current build. With no NAME, of all.")
+@click.option("--torch-index", metavar="URL", help="Take torch and its Triton from this index.")
+@click.option("--site-torch", is_flag=True, help="Keep the torch of a loaded module.")
+@click.option("--python", metavar="EXE", help="The Python to fit. [default: the project's]")
+@wheelhouse_or_url_option
+@offline_option
+@dry_run_option
+@reports
+def use(outcome: Outcome, /, *, project: str | None, torch_index: str | None, **flags: Any) -> None:
+    """Make a uv project take wheels from the wheelhouse, and lock it.
+
+    NAME is a wheel's or its recipe's name, and may have a version, as in 'NAME==0.50.1'.
+    """
+    from hipbuild import config
+    from hipbuild.consume import project as projects
+
+    if torch_index is not None and flags["site_torch"]:
+        raise click.UsageError("--torch-index and --site-torch exclude each other")
+    if torch_index == "":
+        raise click.BadParameter("it is empty", param_hint="--torch-index")
+    here = Path.cwd()
+    if project:
+        folder = config.absolute(project, here)
+        folder = folder.parent if folder.name == "pyproject.toml" else folder
+    else:
+        folder = next((f for f in (here, *here.parents) if (f / "pyproject.toml").exists()), here)
+    if torch_index and "://" not in torch_index:
+        torch_index = config.absolute(torch_index, here).as_uri()
+    given = {name: flags.pop(name) for name in config.NAMES if name in flags}
+    request = projects.UseRequest(folder=folder, torch_index=torch_index, **flags)
+    used = projects.use(request, config.load_settings(folder if project else None, **given))
+    outcome.document["used"] = used
+    outcome.lines += _summary(used, dry_run=request.dry_run)
+
+
+def _summary(used: "Used", *, dry_run: bool) -> list[str]:
+    rows = [(each.name, each.version, ", ".join(each.targets)) for each in used.packages]
+    lines = [used.diff, ""] if used.diff else []
+    lines += table(rows)
+    lines += [f"{'would add' if dry_run else 'added'} {shown(path)}" for path in used.new_files]
+    if not (used.diff or used.new_files):
+        return [*lines, "nothing to change"]
+    if dry_run:
+        return [*lines, "nothing was changed"]
+    default, *others = used.groups or ("",)
+    lines.append("locked; to install it: uv sync" + f"    # {default}" * bool(default))
+    return lines + [
+        f"  UV_PROJECT_ENVIRONMENT=.venv-{group} uv sync --no-group {default} --group {group}"
+        for group in others
+    ]

@@ -1,0 +1,203 @@
+"""`hipbuild index add`: file anyone's wheel by what is found in it. None of its code runs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from packaging.version import Version
+
+from hipbuild import events, files
+from hipbuild.binaries import Binary, check_can_be_opened, fit_of_all, needs_of
+from hipbuild.builder import PROVENANCE_FILE, Packaged, Provenance
+from hipbuild.checks import Check, Subject, check_contents, failures, open_subject
+from hipbuild.config import Settings
+from hipbuild.documents import read_record
+from hipbuild.errors import CheckError, HipbuildError, InputError, from_os_error
+from hipbuild.gfx import Target, may_run, names_of, parse_targets
+from hipbuild.toolchain import candidates_for
+from hipbuild.wheelhouse import Manifest, Variant, Wheelhouse, index_for, manifest_of_file, offer
+
+_RELEASE_IN_PATH = re.compile(r"/(?:rocm|core)-(\d+\.\d+)")
+_RELEASE_IN_LABEL = re.compile(r"rocm\.?(?:sdk)?(\d+\.\d+)")
+# With these, a wheel does not hold what it seems to. It can be of use with other faults.
+_MUST_PASS = ("targets", "kernels", "max-glibc")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Added:
+    path: Path
+    name: str
+    version: str
+    sha256: str
+    targets: tuple[str, ...]
+    indexes: tuple[str, ...]
+    checks: tuple[Check, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adder:
+    settings: Settings
+    asked: Sequence[Target]
+    """Narrows the targets. A wheel without device code needs it."""
+    release: str | None
+    dry_run: bool
+
+    def add_all(self, paths: Sequence[Path]) -> Iterator[Added | HipbuildError]:
+        """A path that is missing is raised at once. After that, one failure stops no other."""
+        if self.release and not re.fullmatch(r"\d+\.\d+(\.\d+)?", self.release, re.ASCII):
+            message = f"{self.release} is not a ROCm release"
+            raise InputError("bad-usage", message, hint="write it as in --rocm 7.2")
+        house = Wheelhouse.open(self.settings.wheelhouse)
+        for wheel in [wheel for path in paths for wheel in _wheels_at(path)]:
+            try:
+                with files.scratch_in(self.settings.scratch_dir) as scratch:
+                    added = self._add(wheel, open_subject(wheel, scratch), house)
+            except (HipbuildError, OSError) as error:
+                yield from_os_error(error) if isinstance(error, OSError) else error
+            else:
+                yield added
+
+    def _add(self, path: Path, subject: Subject, house: Wheelhouse) -> Added:
+        wheel, provenance = subject.wheel, _provenance_in(subject)
+        if not (wheel and wheel.version) or wheel.identity_faults:
+            fault = wheel.identity_faults[0] if wheel else "it is no zip file"
+            raise InputError("bad-wheel", f"{path}: {fault}", hint="get or build the wheel again")
+        checks = self._checked(path, subject)
+        places = self._places(path, subject, provenance)
+        tag = "-".join(path.stem.split("-")[-3:])
+        file = Packaged(path=path, name=wheel.name, version=str(wheel.version), tag=tag)
+        held = tuple(map(str, sorted(subject.targets)))
+        variant = Variant(options={}, source="added", targets=held, torch=None)
+        releases = filter(None, (release for release, _ in places))
+        manifest = msgspec.structs.replace(
+            manifest_of_file(file, variant, subject.needs, provenance),
+            rocm=max(releases, key=Version, default=None),
+            checks=tuple(checks),
+        )
+        indexes = list(dict.fromkeys(index_for(*place) for place in places))
+        self._store(path, manifest, indexes, house)
+        return Added(
+            path=house.path_of(manifest),
+            name=manifest.name,
+            version=manifest.version,
+            sha256=manifest.sha256,
+            targets=tuple(map(str, sorted({target for _, target in places}))),
+            indexes=tuple(indexes),
+            checks=manifest.checks,
+        )
+
+    def _checked(self, path: Path, subject: Subject) -> list[Check]:
+        checks = check_contents(subject, self.settings)
+        checks = [check for check in checks if subject.targets or check.name != "device-code"]
+        for check in failures(checks):
+            if check.name in _MUST_PASS:
+                message = f"{path} is refused: {check.detail}"
+                raise CheckError("check-failed", message, hint="get or build the wheel again")
+            events.warn(f"{path.name} fails the check {check.name}: {check.detail}")
+        return checks
+
+    def _store(self, path: Path, manifest: Manifest, indexes: list[str], house: Wheelhouse) -> None:
+        stored = house.path_of(manifest)
+        if not (self.dry_run or stored.exists()):
+            house.check_writable()
+            house.add_file(path, manifest.name)
+        if stored.exists() and files.sha256_of(stored) != manifest.sha256:
+            raise CheckError(
+                "name-taken",
+                f"the wheelhouse has another file named {path.name}",
+                hint="installers would keep the old bytes: give the new wheel another version",
+            )
+        if not self.dry_run:
+            offer(house, house.add_manifest(manifest), indexes)
+
+    def _places(
+        self, path: Path, subject: Subject, provenance: Provenance | None
+    ) -> list[tuple[str | None, Target]]:
+        """A wheel may have a library for each ROCm release, and those may differ in targets."""
+        if not subject.targets:
+            return [(None, target) for target in self._stated_targets(path, subject)]
+        assert subject.wheel
+        label = _RELEASE_IN_LABEL.search(str(subject.wheel.version))
+        stated = self.release or (provenance and provenance.rocm)
+        groups: dict[str | None, list[Binary]] = {}
+        for binary in (binary for binary in subject.in_use if binary.targets):
+            search_path = ":".join(binary.linkage.search_path if binary.linkage else ())
+            found = _RELEASE_IN_PATH.search(search_path) or label
+            groups.setdefault(stated or (found[1] if found else None), []).append(binary)
+        if unknown := groups.pop(None, []):
+            # They are helpers of those that do tell, and each release needs them.
+            for release in list(groups) or [self._likely_release(path, subject)]:
+                groups.setdefault(release, []).extend(unknown)
+        places = [
+            (release and ".".join(release.split(".")[:2]), target)
+            for release, binaries in groups.items()
+            for target in sorted({target for binary in binaries for target in binary.targets})
+            if not fit_of_all(binaries, target).lacks_code and self._is_asked(target)
+        ]
+        if not places:
+            raise CheckError(
+                "no-fitting-code",
+                f"{path} has code for {names_of(subject.targets)}, and none in every library "
+                f"for {names_of(self.asked) if self.asked else 'one target'}",
+                hint=f"see: hipbuild inspect {path}",
+            )
+        return places
+
+    def _is_asked(self, code: Target) -> bool:
+        is_for_a_gpu = code.processor.startswith("gfx")
+        return is_for_a_gpu and (not self.asked or any(may_run(code, gpu) for gpu in self.asked))
+
+    def _stated_targets(self, path: Path, subject: Subject) -> Sequence[Target]:
+        if needs_of(subject.binaries).of("other-gpus"):
+            raise CheckError(
+                "no-fitting-code",
+                f"{path} is built for other GPUs, and has no code for AMD's",
+                hint="get its ROCm build, or build one with `hipbuild wheel`",
+            )
+        if not (targets := self.asked or parse_targets(self.settings.arch)):
+            raise InputError(
+                "no-target",
+                f"{path} has no device code to tell its targets by",
+                hint="name the GPUs to list it for, as in --arch gfx90a",
+            )
+        return targets
+
+    def _likely_release(self, path: Path, subject: Subject) -> str | None:
+        """A library's name tells HIP's major version alone. Bare code objects suit any ROCm."""
+        if not (majors := subject.needs.hip_majors):
+            return None
+        for candidate in candidates_for(self.settings, None):
+            if majors == {candidate.hip.major}:
+                release = f"{candidate.rocm.major}.{candidate.rocm.minor}"
+                events.warn(
+                    f"{path.name} tells only that it is for HIP {candidate.hip.major}. It is "
+                    f"filed under ROCm {release}, as the toolchain here; --rocm names another"
+                )
+                return release
+        raise InputError(
+            "unknown-release",
+            f"{path} does not tell its ROCm release",
+            hint=f"name it, as in --rocm {max(majors)}.2",
+        )
+
+
+def _wheels_at(path: Path) -> list[Path]:
+    check_can_be_opened(path)
+    wheels = sorted(path.glob("*.whl")) if path.is_dir() else [path] * (path.suffix == ".whl")
+    if not wheels:
+        raise InputError(
+            "bad-wheel", f"{path} is no wheel, and no folder of wheels", hint="name a .whl file"
+        )
+    return wheels
+
+
+def _provenance_in(subject: Subject) -> Provenance | None:
+    """One that hipbuild built elsewhere says how."""
+    for path in subject.root.glob(f"*.dist-info/{PROVENANCE_FILE}"):
+        with suppress(HipbuildError):
+            provenance = read_record(path, Provenance)
+            return provenance if provenance.is_consistent else None
+    return None

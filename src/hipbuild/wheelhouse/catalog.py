@@ -1,0 +1,127 @@
+"""Catalogs: the records in brief, for readers over HTTP, and so that publishing reads few files."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from packaging.version import Version
+
+from hipbuild.documents import read_record
+from hipbuild.errors import HipbuildError, MissingError
+from hipbuild.recipe import Kind
+from hipbuild.wheelhouse.standing import Build, FileName, current_in
+from hipbuild.wheelhouse.store import Wheelhouse
+
+T = TypeVar("T")
+
+CONTENTS = "catalog.json"
+_UNFINISHED = ".unfinished-"
+
+
+class Catalog(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    builds: list[Build]
+
+
+class Offer(msgspec.Struct, frozen=True, kw_only=True):
+    """The current build of a project's highest version, in one index and for one tag."""
+
+    index: str
+    version: str
+    tag: str
+    file: str
+    size: int
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    has_files: bool
+    kind: Kind
+    recipes: tuple[str, ...]
+    indexes: tuple[str, ...]
+    """Those that have a page for it."""
+    offers: tuple[Offer, ...]
+
+
+class Contents(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    projects: dict[FileName, Summary]
+
+
+def catalog_name(project: str) -> str:
+    return f"catalog/{project}.json"
+
+
+def unfinished_mark(house: Wheelhouse, project: str) -> Path:
+    """It is there while a project's listings may be ahead of its catalog and pages."""
+    return house.root / f"{_UNFINISHED}{project}"
+
+
+def unfinished_projects(house: Wheelhouse) -> list[str]:
+    return [path.name.removeprefix(_UNFINISHED) for path in house.root.glob(f"{_UNFINISHED}*")]
+
+
+def builds_of(house: Wheelhouse, project: str) -> list[Build]:
+    """As `Wheelhouse.builds`, reading the records of only those files that the catalog lacks."""
+    is_trusted = not unfinished_mark(house, project).exists()
+    catalog = _stored(house.root / catalog_name(project), Catalog) if is_trusted else None
+    known = {build.file: build for build in catalog.builds} if catalog else {}
+    return [known.get(file) or house.build(project, file) for file in house.files_of(project)]
+
+
+def stored_summaries(house: Wheelhouse) -> dict[str, Summary]:
+    contents = _stored(house.root / CONTENTS, Contents)
+    return contents.projects if contents else {}
+
+
+def summaries_of(house: Wheelhouse, stored: dict[str, Summary]) -> dict[str, Summary]:
+    """`stored`, for the projects that are there now. One project's damage stops no other."""
+    summaries = {}
+    for project in house.projects():
+        with suppress(HipbuildError, OSError):
+            known = stored.get(project)
+            if not (known and known.has_files):
+                known = summarize(house.builds(project))
+            summaries[project] = known
+    return summaries
+
+
+def summarize(builds: Sequence[Build]) -> Summary:
+    wheels = [build for build in builds if build.kind == "wheel"]
+    offers = []
+    for index, listed in sorted(by_index(builds).items()):
+        current = sorted(current_in(index, listed).values(), key=precedence)
+        newest = {build.tag: build for build in current}
+        offers += [
+            Offer(index=index, version=b.version, tag=b.tag, file=b.file, size=b.size)
+            for _, b in sorted(newest.items())
+        ]
+    return Summary(
+        has_files=bool(builds),
+        kind="wheel" if wheels else "binary",
+        recipes=tuple(sorted({build.recipe for build in builds if build.recipe})),
+        indexes=tuple(sorted(by_index(wheels))),
+        offers=tuple(offers),
+    )
+
+
+def precedence(build: Build) -> tuple[bool, Version]:
+    """As installers choose: a release before a pre-release, and then the higher version."""
+    version = Version(build.version.partition("+")[0])
+    return not version.is_prerelease, version
+
+
+def by_index(builds: Sequence[Build]) -> dict[str, list[Build]]:
+    listed: dict[str, list[Build]] = {}
+    for build in builds:
+        for index in build.listing.indexes:
+            listed.setdefault(index, []).append(build)
+    return listed
+
+
+def _stored(path: Path, model: type[T]) -> T | None:
+    """One that is lost or damaged is made again."""
+    with suppress(OSError, MissingError):
+        return read_record(path, model)
+    return None

@@ -1,0 +1,123 @@
+"""`hipbuild index check`: hold the folder against its records, and mend what follows from them."""
+
+import os
+import re
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from hipbuild import events, files
+from hipbuild.errors import HipbuildError
+from hipbuild.wheelhouse import catalog, derived
+from hipbuild.wheelhouse.manifest import core_metadata
+from hipbuild.wheelhouse.standing import Build
+from hipbuild.wheelhouse.store import Wheelhouse
+
+FaultKind = Literal["damaged", "missing", "orphan", "unlisted", "outdated", "leftover"]
+
+_RECORD = re.compile(r"(.+\.(?:whl|tar\.zst))\.(?:json|listing|checks|metadata)")
+# A younger one may belong to a publisher that is at work.
+_OLDEST_DRAFT_SECONDS = 3600
+_REPAIR = "hipbuild index check --repair"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault:
+    path: Path
+    kind: FaultKind
+    detail: str
+    cure: str
+    repaired: bool = False
+
+
+def audit(house: Wheelhouse, *, repair: bool) -> tuple[int, list[Fault]]:
+    """The number of files, and the faults. A repair changes no artifact and no record."""
+    faults: list[Fault] = []
+    mends: derived.Changes = {}
+    names = [(project, file) for project in house.projects() for file in house.files_of(project)]
+    with events.task("checking hashes") as advance:
+        for done, (project, file) in enumerate(names):
+            faults += _file_faults(house, project, file, mends)
+            advance(done, len(names))
+    for project in house.projects():
+        faults += _strays(house, project)
+    with ExitStack() as stack:
+        if house.is_writable:  # Else a publisher's half-made pages would count as faults.
+            stack.enter_context(house.locked())
+        builds = {project: list(_readable(house, project)) for project in house.projects()}
+        mends |= derived.changes_for_all(house, builds)
+        leftovers = list(_leftovers(house))
+        mendable = [
+            *(_mendable(path, "outdated", "it is not as the records say") for path in mends),
+            *(_mendable(path, "leftover", "a run that was killed left it") for path in leftovers),
+        ]
+        if repair:
+            derived.apply(mends)
+            for path in leftovers:
+                files.remove(path)
+    return len(names), faults + [replace(fault, repaired=repair) for fault in mendable]
+
+
+def _mendable(path: Path, kind: FaultKind, detail: str) -> Fault:
+    return Fault(path=path, kind=kind, detail=detail, cure=_REPAIR)
+
+
+def _file_faults(
+    house: Wheelhouse, project: str, file: str, mends: derived.Changes
+) -> Iterator[Fault]:
+    path = house.root / "files" / project / file
+    try:
+        manifest = house.manifest(project, file)
+        listing = house.listing_of(manifest)
+        house.runs_of(manifest)
+        house.check_intact(manifest)
+    except HipbuildError as error:
+        if error.code == "newer-schema":
+            raise
+        yield Fault(path=path, kind="damaged", detail=error.message, cure=error.hint)
+        return
+    if not (listing.indexes or listing.withdrawn):
+        yield Fault(path=path, kind="unlisted", detail="no index lists it", cure=_publish(path))
+    metadata, beside = core_metadata(path), path.with_name(f"{file}.metadata")
+    if manifest.metadata_sha256 and files.content_of(beside) != metadata:
+        mends[beside] = metadata
+
+
+def _strays(house: Wheelhouse, project: str) -> Iterator[Fault]:
+    folder, whole = house.root / "files" / project, set(house.files_of(project))
+    names = {path.name for path in folder.glob("[!.]*")}
+    for name in sorted(names - whole):
+        owner = record[1] if (record := _RECORD.fullmatch(name)) else None
+        if owner in names:
+            continue
+        if name == f"{owner}.json":
+            cure = f"restore it; or, if no project has locked it, delete {owner}.*"
+            detail = "it has a manifest, and is gone"
+            yield Fault(path=folder / str(owner), kind="missing", detail=detail, cure=cure)
+        elif f"{owner}.json" not in names:
+            cure = "delete it" if owner else f"{_publish(folder / name)}; or delete it"
+            yield Fault(path=folder / name, kind="orphan", detail="it has no manifest", cure=cure)
+
+
+def _publish(path: Path) -> str:
+    add = f", or: hipbuild index add {shlex.quote(str(path))}" if path.suffix == ".whl" else ""
+    return f"run its build again{add}"
+
+
+def _readable(house: Wheelhouse, project: str) -> Iterator[Build]:
+    for file in house.files_of(project):
+        try:
+            yield house.build(project, file)
+        except HipbuildError:
+            continue  # It is reported with its file.
+
+
+def _leftovers(house: Wheelhouse) -> Iterator[Path]:
+    yield from (catalog.unfinished_mark(house, p) for p in catalog.unfinished_projects(house))
+    for draft in house.root.rglob(f"{files.DRAFT_PREFIX}*"):
+        if os.path.lexists(draft) and time.time() - draft.lstat().st_mtime > _OLDEST_DRAFT_SECONDS:
+            yield draft

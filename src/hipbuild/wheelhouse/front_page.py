@@ -1,0 +1,54 @@
+"""The page for people: what there is for each target, and the lines that install it."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from html import escape
+from pathlib import Path
+from urllib.parse import quote
+
+from hipbuild.gfx import describe
+from hipbuild.wheelhouse.catalog import Offer, Summary
+from hipbuild.wheelhouse.standing import release_of, target_of
+from hipbuild.wording import size_text
+
+# Only the browser knows where the folder is. The page's script fills that in.
+_HERE = "<var>WHEELHOUSE</var>"
+
+
+def front_page(summaries: Mapping[str, Summary]) -> bytes:
+    by_index: dict[str, dict[tuple[str, str], list[Offer]]] = {}
+    for name, summary in summaries.items():
+        for offer in summary.offers:
+            by_index.setdefault(offer.index, {}).setdefault((name, offer.version), []).append(offer)
+    targets = sorted(set(map(target_of, by_index)))
+    links = (f'<a href="#{t.folder_name}">{escape(str(t))}</a>' for t in targets)
+    lines = [f"<nav>{' '.join(links)}</nav>" if targets else "<p>There is nothing yet.</p>"]
+    for target in targets:
+        lines.append(f'<h2 id="{target.folder_name}">{escape(describe(target))}</h2>')
+        for index in sorted((i for i in by_index if target_of(i) == target), reverse=True):
+            release, arch = release_of(index), _word(str(target))
+            suits = f"ROCm {release}" if release else "any ROCm"
+            for (name, version), offers in by_index[index].items():
+                lines.append(f"<h3>{escape(name)} <small>{escape(version)}, {suits}</small></h3>")
+                lines += _ways_to_get(name, offers, arch, is_wheel=summaries[name].kind == "wheel")
+    template = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
+    return template.replace("<!-- targets -->", "\n".join(lines)).encode()
+
+
+def _ways_to_get(name: str, offers: list[Offer], arch: str, *, is_wheel: bool) -> Iterator[str]:
+    downloads = (
+        f'<a href="{quote(f"files/{name}/{o.file}")}">{escape(o.tag)}</a> ({size_text(o.size)})'
+        for o in offers
+    )
+    yield f"<p>{', '.join(downloads)}</p>"
+    what = f"{_word(name)} --arch {arch} --wheelhouse {_HERE}"
+    if is_wheel:
+        index, pin = offers[0].index, _word(f"{name}=={offers[0].version}")
+        yield f"<pre>hipbuild use {what} --via index</pre>"
+        yield f"<pre>pip install --extra-index-url {_HERE}/{index}/simple/ {pin}</pre>"
+    else:
+        yield f"<pre>hipbuild install {what} --prefix ~/.local</pre>"
+
+
+def _word(text: str) -> str:
+    return escape(shlex.quote(text))

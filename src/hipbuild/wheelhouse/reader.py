@@ -1,0 +1,186 @@
+"""Take from a wheelhouse, be it a folder here or a URL."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, TypeVar
+from urllib.parse import quote
+
+from hipbuild import events, files
+from hipbuild.config import Settings
+from hipbuild.documents import decode_record
+from hipbuild.errors import CheckError, MissingError
+from hipbuild.network.download import (
+    TIMEOUT_SECONDS,
+    UnreachableError,
+    download,
+    explain,
+    open_session,
+)
+from hipbuild.network.indexes import find_indexes
+from hipbuild.redaction import redact
+from hipbuild.wheelhouse import catalog
+from hipbuild.wheelhouse.manifest import Manifest
+from hipbuild.wheelhouse.standing import Build
+from hipbuild.wheelhouse.store import Wheelhouse
+
+if TYPE_CHECKING:
+    import requests
+
+T = TypeVar("T")
+
+
+class Reader(Protocol):
+    """Its `str` says where it is, without credentials."""
+
+    @property
+    def location(self) -> Path | str: ...
+
+    def projects(self) -> dict[str, catalog.Summary]: ...
+
+    def builds(self, project: str) -> list[Build]: ...
+
+    def manifest(self, build: Build) -> Manifest: ...
+
+    def copy(self, build: Build, path: Path) -> None:
+        """With no check of the hash: see `fetch`."""
+
+
+def open_reader(location: Path | str, settings: Settings) -> Reader:
+    if isinstance(location, Path):
+        return _Folder(Wheelhouse.open(location))
+    return _Remote(location.rstrip("/").removesuffix("/index.html"), settings)
+
+
+def place_of(reader: Reader, build: Build) -> Path | str:
+    """A path, or a URL without credentials."""
+    if isinstance(reader.location, Path):
+        return reader.location / _name_of(build)
+    return f"{reader}/{quote(_name_of(build))}"
+
+
+def fetch(reader: Reader, build: Build, path: Path) -> None:
+    with files.draft_of(path) as draft:
+        reader.copy(build, draft)
+        check_hash(build, draft, place_of(reader, build))
+        draft.replace(path)
+
+
+@contextmanager
+def at_hand(reader: Reader, build: Build, scratch_parent: Path) -> Iterator[Path]:
+    """The file on this machine, with its hash checked."""
+    if isinstance(place := place_of(reader, build), Path):
+        check_hash(build, place, place)
+        yield place
+        return
+    with files.scratch_in(scratch_parent) as scratch:
+        fetch(reader, build, scratch / build.file)
+        yield scratch / build.file
+
+
+def check_hash(build: Build, file: Path, shown: object) -> None:
+    if files.sha256_of(file) != build.sha256:
+        raise CheckError(
+            "damaged-artifact",
+            f"{shown} is not the file that its manifest describes",
+            hint="have it restored from a backup; `hipbuild index check` finds others",
+        )
+
+
+def _name_of(build: Build) -> str:
+    return f"files/{build.name}/{build.file}"
+
+
+@dataclass(frozen=True)
+class _Folder:
+    house: Wheelhouse
+
+    def __str__(self) -> str:
+        return str(self.house.root)
+
+    @property
+    def location(self) -> Path:
+        return self.house.root
+
+    def projects(self) -> dict[str, catalog.Summary]:
+        return catalog.summaries_of(self.house, catalog.stored_summaries(self.house))
+
+    def builds(self, project: str) -> list[Build]:
+        return catalog.builds_of(self.house, project)
+
+    def manifest(self, build: Build) -> Manifest:
+        return self.house.manifest(build.name, build.file)
+
+    def copy(self, build: Build, path: Path) -> None:
+        shutil.copyfile(self.location / _name_of(build), path)
+
+
+@dataclass(frozen=True)
+class _Remote:
+    """It asks for no folder's listing, which object storage would not give."""
+
+    location: str
+    settings: Settings
+
+    def __str__(self) -> str:
+        return redact(self.location)
+
+    def projects(self) -> dict[str, catalog.Summary]:
+        return self._projects
+
+    def builds(self, project: str) -> list[Build]:
+        if project not in self._projects:
+            return []
+        return self._record(catalog.catalog_name(project), catalog.Catalog).builds
+
+    def manifest(self, build: Build) -> Manifest:
+        return self._record(f"{_name_of(build)}.json", Manifest)
+
+    def copy(self, build: Build, path: Path) -> None:
+        try:
+            with events.task(f"downloading {build.file}", "bytes") as advance:
+                download(self._url(_name_of(build)), path, self._session, advance)
+        except UnreachableError as error:
+            raise self._unreachable(_name_of(build), error) from error
+
+    @cached_property
+    def _projects(self) -> dict[str, catalog.Summary]:
+        return self._record(catalog.CONTENTS, catalog.Contents).projects
+
+    @cached_property
+    def _session(self) -> "requests.Session":
+        if self.settings.offline:
+            raise MissingError(
+                "wheelhouse-unreachable",
+                f"the wheelhouse {self} is a URL, and this is --offline",
+                hint="name a copy of it with --wheelhouse",
+            )
+        return open_session(find_indexes(self.settings).certificates)
+
+    def _url(self, name: str) -> str:
+        return f"{self.location}/{quote(name)}"
+
+    def _record(self, name: str, model: type[T]) -> T:
+        import requests
+
+        try:
+            fresh = {"Cache-Control": "no-cache"}
+            response = self._session.get(self._url(name), headers=fresh, timeout=TIMEOUT_SECONDS)
+            response.raise_for_status()
+        except requests.RequestException as error:
+            raise self._unreachable(name, explain(error)) from error
+        try:
+            return decode_record(response.content, model, f"{self}/{name}")
+        except MissingError as error:
+            raise self._unreachable(name, "the answer is not that record") from error
+
+    def _unreachable(self, name: str, reason: object) -> MissingError:
+        return MissingError(
+            "wheelhouse-unreachable",
+            f"cannot read {name} of the wheelhouse {self}: {reason}",
+            hint="give the URL of its top folder, which has wheelhouse.json; "
+            "a password goes in that URL, or in ~/.netrc",
+        )

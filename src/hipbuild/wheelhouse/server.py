@@ -1,0 +1,138 @@
+"""`hipbuild index serve`: the wheelhouse over HTTP, to be read only."""
+
+import asyncio
+import hashlib
+import os
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from aiohttp import web
+from packaging.utils import canonicalize_name
+
+from hipbuild.errors import HipbuildError, MissingError
+from hipbuild.wheelhouse import catalog, derived, pages
+from hipbuild.wheelhouse.store import Wheelhouse
+
+_JSON = "application/vnd.pypi.simple.v1+json"
+_HTML = "application/vnd.pypi.simple.v1+html"
+# Of those that a client likes equally, the first is sent.
+_PAGE_TYPES = ("text/html", _HTML, _JSON)
+_FILE_TYPES = {".html": "text/html", ".json": "application/json", ".metadata": "text/plain"}
+_FOR_GOOD = "max-age=31536000, immutable"
+_ASK_AGAIN = "no-cache"
+
+_NAME = r"\w[^/]*"
+_INDEX = r"/{index:(?:any|rocm[\d.]+)/[\w-]+}/simple"
+
+
+def serve(house: Wheelhouse, host: str, port: int, on_start: Callable[[str], None]) -> None:
+    """Until the process is interrupted."""
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        raise MissingError(
+            "cannot-listen",
+            f"cannot listen on {host}, port {port}: {getattr(error, 'strerror', error)}",
+            hint="name an address of this machine with --host, or another --port; 0 takes any",
+        ) from error
+    with listener:
+        on_start(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/")
+        asyncio.run(_run(_Site(house).application(), listener))
+
+
+async def _run(application: web.Application, listener: socket.socket) -> None:
+    runner = web.AppRunner(application, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        await asyncio.Event().wait()
+    finally:
+        await runner.cleanup()
+
+
+@dataclass(frozen=True)
+class _Site:
+    house: Wheelhouse
+
+    def application(self) -> web.Application:
+        """Only the shapes of path that a wheelhouse has, whatever else its folder holds."""
+        application = web.Application()
+        stored = (
+            r"/{name:(index\.html|wheelhouse\.json|catalog\.json)?}",
+            rf"/catalog/{{file:{_NAME}\.json}}",
+            rf"/files/{{project:{_NAME}}}/{{file:{_NAME}\.(whl|tar\.zst)(\.json|\.metadata)?}}",
+        )
+        application.add_routes(web.get(path, self.file) for path in stored)
+        for path in (_INDEX, rf"{_INDEX}/{{project:[\w.-]+(?<!\.html)}}"):
+            application.add_routes(web.get(path + end, self.page) for end in ("", "/"))
+            application.router.add_get(f"{path}/index.html", self.file)
+        return application
+
+    async def file(self, request: web.Request) -> web.StreamResponse:
+        name = request.path.lstrip("/") or derived.FRONT_PAGE
+        if "\0" in name or "/." in f"/{name}":
+            raise web.HTTPNotFound
+        root = self.house.root.resolve()
+        path = root / name
+        if not (os.path.isfile(path) and path.resolve().is_relative_to(root)):  # noqa: PTH113
+            raise web.HTTPNotFound
+        text_type = _FILE_TYPES.get(path.suffix)
+        headers = {
+            "Cache-Control": _FOR_GOOD if name.startswith("files/") else _ASK_AGAIN,
+            "Content-Type": f"{text_type}; charset=utf-8"
+            if text_type
+            else "application/octet-stream",
+            "X-Content-Type-Options": "nosniff",
+        }
+        return web.FileResponse(path, headers=headers)
+
+    async def page(self, request: web.Request) -> web.StreamResponse:
+        index, asked = request.match_info["index"], request.match_info.get("project")
+        project = canonicalize_name(asked) if asked else None
+        if asked != project or not request.path.endswith("/"):
+            # Relative, so that it also holds behind a proxy that adds a prefix.
+            place = f"{'../' * request.path.endswith('/')}{project or 'simple'}/"
+            raise web.HTTPMovedPermanently(place)
+        if not (media_type := _negotiate(request.headers.get("Accept") or "*/*")):
+            raise web.HTTPNotAcceptable
+        try:
+            body = await asyncio.to_thread(self._render, index, project, media_type == _JSON)
+        except HipbuildError as error:
+            raise web.HTTPInternalServerError(text="see `hipbuild index check`") from error
+        if body is None:
+            raise web.HTTPNotFound
+        tag = hashlib.sha256(media_type.encode() + body).hexdigest()[:32]
+        headers = {"Cache-Control": _ASK_AGAIN, "Vary": "Accept", "ETag": f'"{tag}"'}
+        if any(known.value == tag for known in request.if_none_match or ()):
+            return web.Response(status=304, headers=headers)
+        return web.Response(body=body, content_type=media_type, headers=headers)
+
+    def _render(self, index: str, project: str | None, as_json: bool) -> bytes | None:
+        names = derived.members_of(catalog.stored_summaries(self.house)).get(index, [])
+        if project is None:
+            return (
+                (pages.projects_json if as_json else pages.projects_page)(names) if names else None
+            )
+        if project not in names:
+            return None
+        rows = pages.rows_of(index, catalog.by_index(catalog.builds_of(self.house, project)))
+        return (pages.files_json if as_json else pages.files_page)(project, rows)
+
+
+def _negotiate(accept: str) -> str | None:
+    qualities = {}
+    for entry in accept.lower().replace(" ", "").replace(".latest+", ".v1+").split(","):
+        media_range, _, quality = entry.partition(";q=")
+        try:
+            qualities[media_range.partition(";")[0]] = float(quality or 1)
+        except ValueError:
+            continue
+
+    def quality_of(media_type: str) -> float:
+        ranges = (media_type, f"{media_type.partition('/')[0]}/*", "*/*")
+        return next((qualities[each] for each in ranges if each in qualities), 0)
+
+    best = max(_PAGE_TYPES, key=quality_of)
+    return best if quality_of(best) > 0 else None
