@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 import sys
@@ -5,7 +6,7 @@ import sys
 import platformdirs
 import pytest
 from support.command import Hipbuild
-from support.compiled import Compiler
+from support.compiled import Compiler, wheel_of
 from support.gpus import build_stand_in_runtime
 from support.project import PROJECTS, Project
 from support.server import serving
@@ -66,6 +67,33 @@ def gpus(stand_in_runtime, monkeypatch):
 @pytest.fixture
 def compiler(rocm, tmp_path):
     return Compiler(rocm, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def libraries(rocm, tmp_path_factory):
+    """Call it with targets, for a small HIP library. Each is compiled once."""
+    compiler = Compiler(rocm, tmp_path_factory.mktemp("libraries"))
+
+    @functools.cache
+    def library(arch, release="7.2"):
+        flags = [f"-Wl,-rpath,/opt/rocm-{release}.1/lib"] if release else []
+        return compiler.hip(f"{arch} {release}.so", arch, *flags)
+
+    return library
+
+
+@pytest.fixture
+def add(hipbuild, libraries, tmp_path):
+    """Publish someone else's wheel, with real code for `arch`, or with none."""
+
+    def run(stem, arch, *flags, release="7.2", metadata="", tag="py3-none-linux_x86_64"):
+        name, version = stem.split("-")
+        contents = {f"{name}/__init__.py": f"VERSION = {version!r}\n"}
+        contents |= {f"{name}/lib.so": libraries(arch, release)} if arch else {}
+        wheel = wheel_of(tmp_path / f"{stem}-{tag}.whl", contents, metadata=metadata)
+        return hipbuild.ok("index", "add", wheel, *flags)["artifacts"][0]
+
+    return run
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ _URL_CREDENTIALS = re.compile(
 )
 _URL_QUERY = re.compile(r"(://[^\s?]+)\?[^\s#]+")
 _SECRET_NAME = re.compile(
-    r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|APIKEY|(^|_)(KEY|PASS|PAT|AUTH\w*)($|_)",
+    r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|APIKEY|(^|_)(KEY|PASS|PAT|AUTH|AUTHORIZATION)($|_)",
     re.IGNORECASE,
 )
 # Shorter values are mostly switches, and would be found in any text.

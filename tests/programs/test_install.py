@@ -129,7 +129,7 @@ def test_what_is_asked_for_must_be_there(hipbuild, archive, plain, install, pref
     def refusal(status, *arguments):
         return hipbuild.fails(status, "install", *arguments, "--prefix", prefix)
 
-    assert "gfx1030 (current)" in refusal(3, "my-tool", "--arch=gfx942")["message"]
+    assert "one for gfx90a, gfx1030" in refusal(3, "my-tool", "--arch=gfx942")["message"]
     assert refusal(2, archive, "--arch=gfx942")["code"] == "no-fitting-artifact"
     assert refusal(2, "my-tool")["code"] == "no-target"
     assert refusal(3, "my-tol")["hint"] == "did you mean my-tool?"
@@ -139,6 +139,26 @@ def test_what_is_asked_for_must_be_there(hipbuild, archive, plain, install, pref
     assert refusal(2, "tiny")["code"] == "wrong-kind"
     assert install("--dry-run")["archive"] == str(archive)
     assert not prefix.exists()
+
+
+def test_from_a_wheelhouse_over_http(hipbuild, scripted, wheelhouse, server, prefix):
+    recipe = scripted(
+        "mkdir -p $(P)/bin; printf '#!/bin/sh\\necho hi' > $(P)/bin/s; chmod +x $(P)/bin/s"
+    )
+    file = Path(hipbuild.binary(recipe)["path"]).relative_to(wheelhouse)
+    wheelhouse.rename(server.folder / "lab")
+    command = [
+        "install",
+        "s",
+        "--arch=gfx90a",
+        "--prefix",
+        prefix,
+        f"--wheelhouse={server.url}/lab",
+    ]
+    assert hipbuild.ok(*command)["installed"]["archive"].startswith(f"{server.url}/lab/files/s/")
+    (server.folder / "lab" / file).write_bytes(b"other")
+    assert hipbuild.fails(5, *command)["code"] == "damaged-artifact"
+    assert call(prefix / "bin/s", env={}) == "hi\n"
 
 
 def test_a_copy_with_other_bytes_is_not_taken_for_the_published_one(hipbuild, archive, prefix):

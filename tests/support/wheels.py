@@ -86,6 +86,17 @@ def write_project_page(folder):
     (folder / "index.html").write_text("".join(f'<a href="{name}">{name}</a>' for name in names))
 
 
+def current(index, project="tiny"):
+    """The files on a project's page that are not yanked."""
+    page = (Path(index) / project / "index.html").read_text()
+    links = re.findall(r"<a ([^>]*)>(.*?)</a>", page)
+    return [name for attributes, name in links if "data-yanked" not in attributes]
+
+
+def file_name(artifact):
+    return Path(artifact["path"]).name
+
+
 def install(installer, index, requirement, folder):
     """Install from that index alone, with real pip or uv. Return the version that was taken."""
     program = {

@@ -100,7 +100,7 @@ def _tag(file_name: str, asked: str | None, names: list[str], *, is_native: bool
     if abi == "none" and len(modules) == 1:
         version, flags = modules.pop()
         python, abi = f"cp{version}", f"cp{version}{flags}"
-    pure = built_for == "any" and not is_native
+    pure = built_for == "any" and abi == "none" and not is_native
     return f"{asked or f'{python}-{abi}'}-{'any' if pure else f'linux_{platform.machine()}'}"
 
 

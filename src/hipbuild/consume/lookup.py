@@ -22,19 +22,17 @@ def project_named(asked: str, kind: Kind, reader: Reader, settings: Settings) ->
         except InputError:
             if is_recipe_path(asked):
                 raise
-            names, hint = [name], suggest(asked, projects)
+            names, built_by, hint = [name], asked, suggest(asked, projects)
             if not projects:
                 hint = "name another with --wheelhouse, or fill it with `hipbuild wheel`"
         else:
             names = [canonicalize_name(each) for each in (recipe.name, *recipe.aliases)]
-            targets = ",".join(settings.arch) or "TARGET"
+            built_by, targets = recipe.name, ",".join(settings.arch) or "TARGET"
             hint = (
                 f"build it first: {shlex.join(['hipbuild', recipe.kind, asked, '--arch', targets])}"
             )
         found: list[str] = [n for n in names if n in projects]
-        found += [
-            n for n, each in projects.items() if names[0] in map(canonicalize_name, each.recipes)
-        ]
+        found += [n for n, each in projects.items() if built_by in each.recipes]
         if not found:
             raise MissingError(
                 "unknown-artifact", f"the wheelhouse {reader} has no {asked}", hint=hint

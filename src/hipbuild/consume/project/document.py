@@ -16,6 +16,8 @@ Table = dict[str, Any]
 Keys = tuple[str, ...]
 
 _SOURCES = ("tool", "uv", "sources")
+# They come after the plain keys of their table, in this order.
+_WITH_HEADER = {"uv": 1, "sources": 2, "index": 3}
 _WIDEST_ARRAY = 72
 
 
@@ -85,9 +87,9 @@ def _merge_list(node: Any, old: list[Any], new: list[Any], keys: Keys) -> None:
 def _item(value: Any, keys: Keys, *, inline: bool) -> Any:
     """In the style that `uv add` writes."""
     if isinstance(value, dict) and not inline and keys[:-1] != _SOURCES:
-        table = tomlkit.table(is_super_table=all(map(_has_header, value.items())))
-        for key, each in sorted(value.items(), key=_has_header):
-            table[key] = _item(each, (*keys, key), inline=False)
+        table = tomlkit.table(is_super_table=value.keys() <= _WITH_HEADER.keys())
+        for key in sorted(value, key=lambda key: _WITH_HEADER.get(key, 0)):
+            table[key] = _item(value[key], (*keys, key), inline=False)
         return table
     if keys == ("tool", "uv", "index") and not inline:
         return AoT([_entry(entry) for entry in value])
@@ -95,10 +97,6 @@ def _item(value: Any, keys: Keys, *, inline: bool) -> Any:
     if isinstance(item, Array):
         item.multiline(keys[-1] == "dependencies" or len(item.as_string()) > _WIDEST_ARRAY)
     return item
-
-
-def _has_header(pair: tuple[str, Any]) -> bool:
-    return pair[0] in ("uv", "sources", "index")
 
 
 def _entry(values: Table) -> Any:

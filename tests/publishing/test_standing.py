@@ -8,26 +8,14 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from support.wheels import install, manifest
+from support.wheels import current, file_name, install, manifest
 
+from hipbuild import open_wheelhouse
 from hipbuild.files import sha256_of
 from hipbuild.gfx import Target
 from hipbuild.wheelhouse import Manifest, Wheelhouse, index_for, offer
 
 OPTION = "[options.trial]\ndefault = false\n"
-
-
-def current(index, project="tiny"):
-    page = (Path(index) / project / "index.html").read_text()
-    return [re.search(">(.*?)</a>", line)[1] for line in page.splitlines() if _is_current(line)]
-
-
-def _is_current(line):
-    return line.startswith("<a ") and "data-yanked" not in line
-
-
-def file_name(artifact):
-    return Path(artifact["path"]).name
 
 
 def publish_as(artifact, **changes):
@@ -37,6 +25,29 @@ def publish_as(artifact, **changes):
     house.add_file(Path(shutil.copy(artifact["path"], other.file)), other.name)
     (index,) = offer(house, house.add_manifest(other), [index_for(other.rocm, Target("gfx90a"))])
     return index
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_a_yanked_build_is_installed_only_by_its_pin(hipbuild, plain, tmp_path, installer):
+    def installed(requirement, folder):
+        return install(installer, first["indexes"][0], requirement, tmp_path / folder)
+
+    first, second = (hipbuild.wheel(plain.recipe(plain.patch(text))) for text in "ab")
+    hipbuild.ok("index", "yank", second["path"], "--dry-run")
+    assert current(first["indexes"][0]) == [file_name(second)]
+    hipbuild.ok("index", "yank", second["path"], "--reason", "wrong\nsums")
+    assert hipbuild.wheel(plain.recipe(plain.patch("b")))["cached"]
+    assert "this build is yanked: wrong sums" in hipbuild.last.err
+    assert hipbuild.fails(2, "index", "promote", second["path"])["code"] == "yanked"
+    assert installed("tiny", "1") == first["version"]
+    assert installed(f"tiny=={second['version']}", "2") == second["version"]
+    rows = open_wheelhouse().artifacts("tiny", arch="MI210")
+    assert [(row.state, row.reason) for row in rows] == [
+        ("yanked", "wrong sums"),
+        ("current", None),
+    ]
+    hipbuild.ok("index", "yank", "--undo", file_name(second))
+    assert current(first["indexes"][0]) == [file_name(second)]
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])

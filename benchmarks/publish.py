@@ -1,0 +1,76 @@
+"""Time `hipbuild index add` into a wheelhouse of 500 files, and into one of 5,000."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from hipbuild.builder import pack_wheel
+from hipbuild.documents import encode_record
+from hipbuild.wheelhouse import Wheelhouse
+from hipbuild.wheelhouse.standing import Listing
+
+SIZES = (500, 5000)
+RUNS = 9
+# How many projects a wheelhouse of that size has.
+SHAPES: dict[str, Callable[[int], int]] = {
+    "20 projects": lambda _: 20,
+    "one project": lambda _: 1,
+    "a project each": int,
+}
+
+
+def make_wheel(folder: Path, name: str, version: str) -> Path:
+    info = folder / f"tree-{version}" / f"{name}-{version}.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+    (info / "WHEEL").write_text("Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+    pack_wheel(info.parent, info.name, wheel := folder / f"{name}-{version}-py3-none-any.whl")
+    return wheel
+
+
+def index(house: Path, *arguments: str | Path) -> float:
+    command = [sys.executable, "-m", "hipbuild", "index", *arguments, "--wheelhouse", house]
+    start = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def fill(folder: Path, size: int, projects: int) -> Path:
+    """Copies of one published file's records, all in one index, with pages by `--repair`."""
+    house, wheel = Wheelhouse(folder / "house"), make_wheel(folder, "p0", "1+0")
+    index(house.root, "add", wheel, "--arch=gfx90a")
+    first = house.published(wheel.name)
+    for number in range(1, size):
+        name, version = f"p{number % projects}", f"1+{number}"
+        file = f"{name}-{version}-py3-none-any.whl"
+        manifest = msgspec.structs.replace(first, name=name, version=version, file=file)
+        house.path_of(manifest).parent.mkdir(exist_ok=True)
+        house.path_of(manifest).hardlink_to(wheel)
+        Path(f"{house.path_of(manifest)}.json").write_bytes(encode_record(manifest))
+        listing = Listing(indexes={"any/gfx90a": number})
+        house.listing_path(manifest).write_bytes(encode_record(listing))
+    index(house.root, "check", "--repair")
+    return house.root
+
+
+def main() -> None:
+    print(
+        f"| the files are of | {SIZES[0]:,} files | {SIZES[1]:,} files | ratio |\n|---|---|---|---|"
+    )
+    for shape, projects_of in SHAPES.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            houses = [fill(Path(scratch, str(size)), size, projects_of(size)) for size in SIZES]
+            wheels = (make_wheel(Path(scratch), "p0", f"1+new{run}") for run in range(RUNS))
+            times = [[index(h, "add", wheel, "--arch=gfx90a") for h in houses] for wheel in wheels]
+        small, large = map(statistics.median, zip(*times, strict=True))
+        print(f"| {shape} | {small:.2f} s | {large:.2f} s | {large / small:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,154 @@
+"""`index add` and `index check`."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from support.compiled import wheel_of
+from support.wheels import current, file_name, install, manifest
+
+TAG = "py3-none-linux_x86_64"
+
+
+def tree_of(folder):
+    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+class TestAdd:
+    def test_it_is_filed_by_its_code_and_not_by_its_name(self, add, wheelhouse, tmp_path):
+        added = add("Other-2.0+gfx1100", "gfx90a:xnack+ gfx942", release="6.4")
+        assert added["indexes"] == ["rocm6.4/gfx90a_xnack-on", "rocm6.4/gfx942"]
+        original = tmp_path / f"Other-2.0+gfx1100-{TAG}.whl"
+        assert (wheelhouse / "files/other" / original.name).read_bytes() == original.read_bytes()
+        for installer in ("pip", "uv"):
+            index = wheelhouse / "rocm6.4/gfx942/simple"
+            assert install(installer, index, "other", tmp_path / installer) == "2.0+gfx1100"
+
+    def test_a_library_for_each_release(self, hipbuild, libraries):
+        contents = {
+            "old.so": libraries("gfx90a:xnack+ gfx942", "6.4"),
+            "new.so": libraries("gfx90a"),
+        }
+        wheel = wheel_of(Path(f"both-1-{TAG}.whl"), contents)
+        (added,) = hipbuild.ok("index", "add", wheel, "--arch=gfx942")["artifacts"]
+        assert added["indexes"] == ["rocm6.4/gfx942"]
+        assert "rocm7.2/gfx90a" in hipbuild.ok("index", "add", wheel)["artifacts"][0]["indexes"]
+
+    def test_only_targets_that_every_library_has(self, hipbuild, libraries):
+        contents = {"a.so": libraries("gfx90a gfx1100"), "b.so": libraries("gfx90a")}
+        (added,) = hipbuild.ok("index", "add", wheel_of(Path(f"a-1-{TAG}.whl"), contents))[
+            "artifacts"
+        ]
+        assert added["targets"] == ["gfx90a"]
+
+    def test_the_release_where_the_library_does_not_tell(self, hipbuild, add):
+        assert add("a-1+rocm7.0", "gfx90a", release=None)["indexes"] == ["rocm7.0/gfx90a"]
+        assert add("b-1", "gfx90a", "--rocm=7.1.1", release=None)["indexes"] == ["rocm7.1/gfx90a"]
+        assert add("c-1", "gfx90a", release=None)["indexes"] == ["rocm7.2/gfx90a"]
+        assert "tells only that it is for HIP 7" in hipbuild.last.err
+
+    def test_without_device_code_it_needs_a_target(self, hipbuild, add):
+        pure = wheel_of(Path("pure-1-py3-none-any.whl"), {"pure.py": ""})
+        assert hipbuild.fails(2, "index", "add", pure)["code"] == "no-target"
+        assert add("pure-1", None, "--arch=MI210")["indexes"] == ["any/gfx90a"]
+
+    def test_a_name_keeps_its_bytes(self, hipbuild, add, wheelhouse, libraries):
+        first = add("other-1", "gfx90a")
+        before = tree_of(wheelhouse)
+        assert hipbuild.ok("index", "add", first["path"])["artifacts"] == [first]
+        second = wheel_of(Path(file_name(first)), {"lib.so": libraries("gfx90a gfx1100")})
+        assert hipbuild.fails(5, "index", "add", second)["code"] == "name-taken"
+        assert tree_of(wheelhouse) == before
+
+    def test_what_is_refused_stops_no_other(self, hipbuild, libraries, compiler, wheelhouse):
+        cuda = compiler.cpp("libcudart.so.12", "")
+        Path("in").mkdir()
+        Path(f"in/cut-1-{TAG}.whl").write_bytes(b"PK\3\4 cut")
+        wheel_of(Path(f"in/cuda-1-{TAG}.whl"), {"a.so": compiler.cpp("a.so", "", cuda)})
+        wheel_of(Path(f"x-1-{TAG}.whl"), {"a.so": libraries("gfx90a")}).rename(f"in/x-2-{TAG}.whl")
+        wheel_of(Path(f"in/sound-1-{TAG}.whl"), {"a.so": libraries("gfx90a")})
+        assert len(hipbuild("index", "add", "in", "--dry-run", "--json").json["errors"]) == 3
+        assert not wheelhouse.exists()
+        ran = hipbuild("index", "add", "in", "--arch=gfx90a", "--json")
+        assert (ran.status, len(ran.json["errors"])) == (5, 3)
+        assert [path.name for path in wheelhouse.glob("files/*")] == ["sound"]
+
+    def test_it_can_be_verified_and_listed(self, hipbuild, add, wheelhouse):
+        (verified,) = hipbuild.ok("verify", add("other-1", "gfx90a")["path"])["artifacts"]
+        assert verified["recorded_in"] == str(wheelhouse)
+        (row,) = hipbuild.ok("index", "list")["artifacts"]
+        assert {check["name"]: check["status"] for check in row["checks"]}["load"] == "passed"
+
+    def test_one_built_elsewhere_is_not_built_again(self, hipbuild, plain):
+        built = hipbuild.wheel(plain.recipe(), "--wheelhouse=elsewhere")
+        (added,) = hipbuild.ok("index", "add", built["path"], "--arch=gfx90a")["artifacts"]
+        assert manifest(added)["key"] == manifest(built)["key"]
+        assert hipbuild.wheel(plain.recipe())["cached"]
+
+
+class TestCheck:
+    @pytest.fixture
+    def wheels(self, add):
+        return [add(f"{name}-1", None, "--arch=gfx90a") for name in "abcde"] + [
+            add("f-1", "gfx90a")
+        ]
+
+    def faults(self, hipbuild, *flags):
+        found = hipbuild("index", "check", *flags, "--json").json["faults"]
+        return {
+            (f["kind"], Path(f["path"]).name.partition("-")[0]) for f in found if not f["repaired"]
+        }
+
+    def test_each_fault_is_named_and_no_file_is_touched(self, hipbuild, wheels, wheelhouse):
+        assert hipbuild.ok("index", "check")["checked"] == 6
+        a, b, c, d, e, _ = (Path(wheel["path"]) for wheel in wheels)
+        a.write_bytes(a.read_bytes()[:-1] + b"x")
+        b.unlink()
+        Path(f"{c}.json").unlink()
+        Path(f"{d}.listing").unlink()
+        Path(f"{e}.json").write_text("{")
+        before = tree_of(wheelhouse / "files")
+        assert self.faults(hipbuild, "--repair") == {
+            *(
+                ("damaged", "a"),
+                ("missing", "b"),
+                ("orphan", "c"),
+                ("unlisted", "d"),
+                ("damaged", "e"),
+            )
+        }
+        assert hipbuild.last.status == 5
+        assert tree_of(wheelhouse / "files") == before
+        pages = wheelhouse.glob("rocm7.2/gfx90a/simple/*/index.html")
+        assert sorted(page.parent.name for page in pages) == ["a", "f"]
+
+    def test_pages_come_back_as_they_were(self, hipbuild, wheels, wheelhouse):
+        before = tree_of(wheelhouse)
+        for name in ("any", "catalog"):
+            shutil.rmtree(wheelhouse / name)
+        for name in ("index.html", "catalog.json", "rocm7.2/gfx90a/simple/f/index.html"):
+            (wheelhouse / name).write_text("damaged")
+        Path(wheels[0]["path"] + ".metadata").unlink()
+        for name, time in (("old", (0, 0)), ("young", None)):
+            (draft := wheelhouse / f"files/a/.draft-{name}").touch()
+            os.utime(draft, time)
+        assert {kind for kind, _ in self.faults(hipbuild)} == {"outdated", "leftover"}
+        assert hipbuild.last.json["errors"][0]["hint"] == "hipbuild index check --repair"
+        hipbuild.ok("index", "check", "--repair")
+        assert tree_of(wheelhouse) == before
+        assert [path.name for path in wheelhouse.rglob(".draft-*")] == [".draft-young"]
+
+    def test_lost_catalogs_cost_no_entry(self, wheels, add, wheelhouse):
+        shutil.rmtree(wheelhouse / "catalog")
+        (wheelhouse / "catalog.json").write_text("{")
+        add("f-2", "gfx90a")
+        assert len(current(wheelhouse / "rocm7.2/gfx90a/simple", "f")) == 2
+        assert len(current(wheelhouse / "rocm7.2/gfx90a/simple", "")) == 6
+
+    def test_a_folder_that_is_no_wheelhouse(self, hipbuild):
+        assert hipbuild.fails(2, "index", "check", "--wheelhouse=.")["code"] == "bad-wheelhouse"
+
+    def test_a_url_is_only_read(self, hipbuild, plain, server):
+        error = hipbuild.wheel_fails(2, plain.recipe(), "--wheelhouse", server.url)
+        assert (error["code"], server.requests) == ("bad-wheelhouse", [])

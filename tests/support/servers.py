@@ -1,0 +1,56 @@
+"""Real servers in front of a wheelhouse, on loopback."""
+
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from support.command import wait_until
+
+NGINX = """
+daemon off; master_process off; pid pid; error_log stderr;
+events {{}}
+http {{
+  access_log off;
+  types {{ text/html html; }}
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
+  uwsgi_temp_path .; scgi_temp_path .;
+  server {{ listen 127.0.0.1:{port}; location /lab/ {{ alias "{root}/"; }} }}
+}}
+"""
+
+
+def program(name):
+    return shutil.which(name) or shutil.which(name, path="/usr/sbin") or pytest.skip(f"no {name}")
+
+
+@contextmanager
+def hipbuild_serving(wheelhouse):
+    command = [sys.executable, "-m", "hipbuild", "index", "serve", "--port=0"]
+    with subprocess.Popen(
+        [*command, "--wheelhouse", wheelhouse], stderr=subprocess.PIPE, text=True
+    ) as child:
+        try:
+            yield re.search(r"http://127\.0\.0\.1:\d+", child.stderr.readline())[0]
+        finally:
+            child.terminate()
+        assert (child.stderr.read(), child.wait()) == ("", 130)
+
+
+@contextmanager
+def nginx_serving(wheelhouse, folder):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    (folder / "nginx.conf").write_text(NGINX.format(port=port, root=wheelhouse))
+    with subprocess.Popen(
+        [program("nginx"), "-e", "stderr", "-p", folder, "-c", "nginx.conf"]
+    ) as child:
+        try:
+            wait_until((folder / "pid").exists)
+            yield f"http://127.0.0.1:{port}/lab"
+        finally:
+            child.terminate()
