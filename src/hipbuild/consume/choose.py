@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from packaging.version import Version
-
 from hipbuild.config import Settings
 from hipbuild.consume.lookup import check_kind, project_named
 from hipbuild.errors import InputError, MissingError
@@ -19,8 +17,8 @@ from hipbuild.wheelhouse import (
     Wheelhouse,
     by_index,
     current_in,
+    newness,
     open_reader,
-    release_of,
     target_of,
     withdrawn_error,
 )
@@ -52,7 +50,7 @@ def choose_archives(asked: str, gpus: Sequence[Target], settings: Settings) -> l
             hint="name the GPU that will run it: --arch gfx1100, or --arch 'RX 7900 XTX'",
         )
     # The newest ROCm first, since that is the likeliest to be at hand.
-    indexes = sorted(by_index(builds), key=lambda i: release_of(i) or Version("0"), reverse=True)
+    indexes = sorted(by_index(builds), key=newness, reverse=True)
     offered = [(target_of(i), build) for i in indexes for build in current_in(i, builds).values()]
     chosen = [
         Chosen(reader, build, target, sibling)

@@ -7,7 +7,14 @@ from hipbuild.wheelhouse.manifest import Manifest, Variant, manifest_for, manife
 from hipbuild.wheelhouse.overview import Listed, overview
 from hipbuild.wheelhouse.reader import Reader, at_hand, check_hash, fetch, open_reader, place_of
 from hipbuild.wheelhouse.results import Verification, filled_in, standing_results
-from hipbuild.wheelhouse.standing import Build, current_in, index_for, release_of, target_of
+from hipbuild.wheelhouse.standing import (
+    Build,
+    current_in,
+    index_for,
+    newness,
+    release_of,
+    target_of,
+)
 from hipbuild.wheelhouse.store import Wheelhouse
 
 __all__ = [
@@ -31,6 +38,7 @@ __all__ = [
     "index_for",
     "manifest_for",
     "manifest_of_file",
+    "newness",
     "offer",
     "open_reader",
     "overview",

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from hipbuild.gfx import describe
 from hipbuild.wheelhouse.catalog import Offer, Summary
-from hipbuild.wheelhouse.standing import release_of, target_of
+from hipbuild.wheelhouse.standing import newness, release_of, target_of
 from hipbuild.wording import size_text
 
 # Only the browser knows where the folder is. The page's script fills that in.
@@ -25,7 +25,7 @@ def front_page(summaries: Mapping[str, Summary]) -> bytes:
     lines = [f"<nav>{' '.join(links)}</nav>" if targets else "<p>There is nothing yet.</p>"]
     for target in targets:
         lines.append(f'<h2 id="{target.folder_name}">{escape(describe(target))}</h2>')
-        for index in sorted((i for i in by_index if target_of(i) == target), reverse=True):
+        for index in sorted((i for i in by_index if target_of(i) == target), key=newness)[::-1]:
             release, arch = release_of(index), _word(str(target))
             suits = f"ROCm {release}" if release else "any ROCm"
             for (name, version), offers in by_index[index].items():

@@ -80,6 +80,10 @@ def release_of(index: str) -> Version | None:
     return None if folder == ANY_ROCM else Version(folder.removeprefix("rocm"))
 
 
+def newness(index: str) -> Version:
+    return release_of(index) or Version("0")
+
+
 def shared_index(index: str) -> str:
     """The one for the same target, whose wheels suit every ROCm."""
     return f"{ANY_ROCM}/{index.partition('/')[2]}"

@@ -23,6 +23,7 @@ from hipbuild.wheelhouse import (
     Reader,
     by_index,
     current_in,
+    newness,
     precedence,
     release_of,
     target_of,
@@ -96,7 +97,7 @@ class Chooser:
 
     def _nearness(self, index: str, gpu: Target) -> tuple[object, ...]:
         """torch's own ROCm, an older one, a newer one. Then a processor's own code."""
-        release, torch = release_of(index) or Version("0"), self.torch
+        release, torch = newness(index), self.torch
         is_same_major = bool(torch and hip_major_of(release.major) == torch.major)
         gap = release.minor - torch.minor if torch and torch.minor is not None else 0
         is_own = target_of(index).processor == gpu.processor
