@@ -14,12 +14,13 @@ from hipbuild.checks import Gpu
 from hipbuild.cli.app import app
 from hipbuild.config import NAMES, load_settings
 from hipbuild.consume import Installed
-from hipbuild.jobs import Artifact, Planned
+from hipbuild.consume.project import Use, Used
+from hipbuild.jobs import Added, Artifact, Planned
 from hipbuild.recipe import Recipe, load_recipe
 from hipbuild.recipe.validate import BUILT_IN_CHECKS
 from hipbuild.toolchain import Entry
 from hipbuild.toolchain.debian import load_pins
-from hipbuild.wheelhouse import Listed, Manifest
+from hipbuild.wheelhouse import Fault, Listed, Manifest
 
 PAGES = sorted([REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")])
 
@@ -61,6 +62,7 @@ def keys_of(*models):
                     Gpu,
                     Installed,
                     RecipeEntry,
+                    *(Added, Fault, Use, Used),
                 )
                 for key in model.__annotations__
             ],
