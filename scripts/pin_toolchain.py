@@ -22,7 +22,7 @@ from hipbuild.toolchain.debian.pins import PINS_FILE, Component, Package, Pins
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
-COMPILER = ["hipcc"]
+COMPILER = ["hipcc", "ccache"]
 LIBRARIES = """
     hipblas hipblaslt hipcub hipfft hiprand hipsolver hipsparse rccl
     rocblas rocfft rocprim rocrand rocsolver rocsparse rocthrust rocwmma
@@ -43,7 +43,7 @@ FROM_THE_HOST = re.compile(
 # Hundreds of megabytes each, which the thin hip* libraries need to be loaded but not to be linked.
 BACKENDS = re.compile(r"libroc(blas|fft|solver|sparse)\d+")
 # The source packages of what a build may see.
-VISIBLE = re.compile(r"llvm-toolchain|roc|hip|rccl")
+VISIBLE = re.compile(r"llvm-toolchain|roc|hip|rccl|ccache")
 # The snapshot archive imports a few hours after the Release file is signed.
 SNAPSHOT_DELAY = timedelta(hours=12)
 

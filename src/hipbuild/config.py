@@ -22,6 +22,9 @@ _Text = Annotated[str, msgspec.Meta(min_length=1)]
 _Release = Annotated[
     str, msgspec.Meta(pattern=r"^[0-9]+\.[0-9]+\Z", description='a version in quotes, as in "2.28"')
 ]
+_Size = Annotated[
+    str, msgspec.Meta(pattern=r"^[0-9]+(\.[0-9]+)?[kMGT]B?\Z", description='a size, as in "20G"')
+]
 
 
 class _Layer(Table, frozen=True):
@@ -35,6 +38,11 @@ class _Layer(Table, frozen=True):
     offline: bool | None = None
     wheelhouse: _Text | None = None
     cache_dir: _Text | None = None
+    compiler_cache: _Text | None = None
+    compiler_cache_size: _Size | None = None
+    remote_cache: _Text | None = None
+    launcher: bool | None = None
+    compress: bool | None = None
     toolchain_dir: _Text | None = None
     shared_toolchain_dirs: tuple[_Text, ...] | None = None
     recipe_dirs: tuple[_Text, ...] | None = None
@@ -56,6 +64,11 @@ class Settings:
     wheelhouse: Path | str
     """A folder, or the URL of one that can only be read."""
     cache_dir: Path
+    compiler_cache: Path
+    compiler_cache_size: str = "20G"
+    remote_cache: str | None = None
+    launcher: bool = True
+    compress: bool = True
     toolchain_dir: Path
     shared_toolchain_dirs: tuple[Path, ...] = ()
     recipe_dirs: tuple[Path, ...] = ()
@@ -87,10 +100,10 @@ class Settings:
 
 NAMES = tuple(name for name in _Layer.__struct_fields__ if name != "schema")
 
-_FOLDERS = {"cache_dir", "toolchain_dir"}
+_FOLDERS = {"cache_dir", "compiler_cache", "toolchain_dir"}
 _FOLDER_LISTS = {"shared_toolchain_dirs", "recipe_dirs"}
 _NAME_OR_PATH = {"python", "rocm", "host_compiler"}
-_URL_OR_FOLDER = {"index_url", "rocm_index", "debian_mirror", "debian_snapshot"}
+_URL_OR_FOLDER = {"remote_cache", "index_url", "rocm_index", "debian_mirror", "debian_snapshot"}
 BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
@@ -111,6 +124,7 @@ def load_settings(start: Path | None = None, /, **flags: object) -> Settings:
         for name in NAMES:
             if (value := getattr(layer, name)) is not None:
                 values[name] = _anchored(name, value, base)
+    values.setdefault("compiler_cache", values["cache_dir"] / "ccache")
     settings = Settings(project_dir=project_dir, **values)
     _check_runtime_paths(settings)
     return settings
@@ -156,7 +170,7 @@ def _from_variable(name: str, text: str) -> object:
         return re.findall(r"[^\s,;:]+", text)
     if name in ("jobs", "check_timeout") and text.isdecimal():
         return int(text)
-    if name == "offline":
+    if name in ("offline", "launcher", "compress"):
         return BOOLEANS.get(text.lower(), text)
     return text
 
@@ -184,7 +198,7 @@ def _anchored(name: str, value: Any, base: Path) -> object:
         return tuple(absolute(folder, base) for folder in value)
     if name in _NAME_OR_PATH and ("/" in value or (base / value).is_dir()):
         return str(absolute(value, base))
-    if name in _URL_OR_FOLDER and "://" not in value:
+    if name in _URL_OR_FOLDER and "://" not in value and not value.startswith("file:"):
         return absolute(value, base).as_uri()
     if name == "arch" and isinstance(value, str):
         return (value,)

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
+
+from hipbuild import interruption
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,21 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
+@contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """For one of several things that go on at once."""
+    outer = _listener.get()
+
+    def listener(event: Event) -> None:
+        if isinstance(event, Message):
+            outer(replace(event, text=f"{label}: {event.text}"))
+        else:
+            outer(replace(event, title=f"{label}: {event.title}"))
+
+    with listening(listener):
+        yield
+
+
 def note(text: str) -> None:
     _listener.get()(Message(text, "note"))
 
@@ -57,8 +74,13 @@ def warn(text: str) -> None:
 def task(title: str, unit: Literal["bytes", "steps"] = "steps") -> Iterator[Advance]:
     """Announce a long task, and yield a function that takes (done, total)."""
     listener = _listener.get()
-    listener(Progress(title=title, unit=unit))
+
+    def advance(done: int, total: int | None) -> None:
+        interruption.check()
+        listener(Progress(title=title, unit=unit, done=done, total=total))
+
+    advance(0, None)
     try:
-        yield lambda done, total: listener(Progress(title=title, unit=unit, done=done, total=total))
+        yield advance
     finally:
         listener(Progress(title=title, unit=unit, ended=True))

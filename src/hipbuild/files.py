@@ -7,15 +7,17 @@ import secrets
 import shutil
 import stat
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from hipbuild import events
+from hipbuild import events, interruption
 
 CHUNK = 1 << 20
 DRAFT_PREFIX = ".draft-"
+_POLL_SECONDS = 0.05
 
 
 def hash_of(path: Path, algorithm: str) -> bytes:
@@ -114,20 +116,47 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
-def locked(lock_file: Path, what: str) -> Iterator[bool]:
+def locked(lock_file: Path, what: str | None, *, shared: bool = False) -> Iterator[bool]:
     """Hold a lock that the kernel drops if this process dies. Yield whether there is one.
 
     Some cluster file systems have no locks. A lock by file name would outlive a killed holder.
+    With no `what`, nothing is said.
     """
-    lock_file.parent.mkdir(parents=True, exist_ok=True)
-    with lock_file.open("ab") as file:
-        held = True
+    with _opened_for_locking(lock_file) as file:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            events.note(f"waiting for another hipbuild that is using {what}")
-            fcntl.flock(file, fcntl.LOCK_EX)
+            is_free = _try_lock(file, shared=shared)
         except OSError as error:
-            events.warn(f"going on with no lock on {what}: {error.strerror}")
-            held = False
-        yield held
+            if what:
+                events.warn(f"going on with no lock on {what}: {error.strerror}")
+            is_free = None
+        if is_free is False:
+            if what:
+                events.note(f"waiting for another hipbuild that is using {what}")
+            while not _try_lock(file, shared=shared):
+                interruption.check()
+                time.sleep(_POLL_SECONDS)
+        yield is_free is not None
+
+
+@contextmanager
+def locked_if_free(lock_file: Path) -> Iterator[bool]:
+    """Yield whether nobody else holds it. Where there are no locks, that is not known."""
+    with _opened_for_locking(lock_file) as file:
+        is_free = False
+        with suppress(OSError):
+            is_free = _try_lock(file, shared=False)
+        yield is_free
+
+
+def _opened_for_locking(lock_file: Path) -> BinaryIO:
+    """NFS wants it readable for a shared lock, and writable for the other kind."""
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    return lock_file.open("a+b")
+
+
+def _try_lock(file: BinaryIO, *, shared: bool) -> bool:
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

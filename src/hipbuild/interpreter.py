@@ -128,6 +128,14 @@ def find_interpreter(asked: str | None, project_dir: Path) -> Interpreter:
     )
 
 
+def own_library_path() -> str:
+    """The folders of LD_LIBRARY_PATH that hipbuild's own Python has loaded from."""
+    maps = Path("/proc/self/maps").read_text(errors="replace").splitlines()
+    loaded = {line.split(None, 5)[-1].rpartition("/")[0] for line in maps}
+    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    return os.pathsep.join(folder for folder in folders if os.path.realpath(folder) in loaded)
+
+
 def _named(asked: str) -> str:
     if found := shutil.which(Path(asked, "bin/python")) or shutil.which(asked):
         return str(found)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hipbuild import interruption
 from hipbuild.errors import MissingError
 
 Command = Sequence[str | Path]
@@ -42,11 +43,16 @@ def run(
     """Run a program and collect its output. It keeps the terminal, to ask for a password."""
     pipe = subprocess.PIPE
     with _started(command, cwd=cwd, env=env, stdin=pipe, stderr=pipe, own_group=False) as child:
-        while while_waiting and child.poll() is None:
+        unsent = stdin or None
+        while True:
             with suppress(subprocess.TimeoutExpired):
-                child.communicate(timeout=_POLL_SECONDS)
-            while_waiting()
-        stdout, stderr = child.communicate(stdin or None)
+                stdout, stderr = child.communicate(unsent, timeout=_POLL_SECONDS)
+                break
+            unsent = None
+            interruption.check()
+            if while_waiting:
+                while_waiting()
+        interruption.check()  # It may have ended by the same Ctrl-C.
     return Result(child.returncode, os.fsdecode(stdout), stderr.decode(errors="replace"))
 
 
@@ -131,6 +137,7 @@ def _lines_until_exit(child: "subprocess.Popen[bytes]") -> Iterator[bytes]:
     assert child.stdout
     pending = b""
     while True:
+        interruption.check()
         ended = child.poll() is not None
         if select.select([child.stdout], [], [], 0 if ended else _POLL_SECONDS)[0]:
             if not (chunk := os.read(child.stdout.fileno(), _LONGEST_LINE)):

@@ -1,7 +1,9 @@
 """Plan a build, run its steps, and package what they made."""
 
 from hipbuild.builder.failed import FailedBuild, failed_builds, kept_on_failure
+from hipbuild.builder.launching import Budget, job_budget
 from hipbuild.builder.packaged import Packaged
+from hipbuild.builder.parallelism import count_jobs
 from hipbuild.builder.plan import Plan, make_plan
 from hipbuild.builder.provenance import PROVENANCE_FILE, Provenance, provenance_of
 from hipbuild.builder.requirements import Pinned, Resolver
@@ -11,6 +13,7 @@ from hipbuild.builder.workspace import Workspace
 
 __all__ = [
     "PROVENANCE_FILE",
+    "Budget",
     "FailedBuild",
     "Packaged",
     "Pinned",
@@ -19,7 +22,9 @@ __all__ = [
     "Resolver",
     "Workspace",
     "build_and_package",
+    "count_jobs",
     "failed_builds",
+    "job_budget",
     "kept_on_failure",
     "make_plan",
     "pack_wheel",

@@ -73,7 +73,12 @@ class Backend:
 
     @contextmanager
     def _hooks(self, title: str) -> Iterator["ProjectBuilder"]:
-        from build import BuildBackendException, BuildException, ProjectBuilder
+        from build import BuildBackendException, BuildException, ProjectBuilder, TypoWarning
+        from pyproject_hooks import BuildBackendWarning
+
+        # Upstream's deprecations are not the user's concern. catch_warnings is not for threads.
+        for category in (TypoWarning, BuildBackendWarning):
+            warnings.filterwarnings("ignore", category=category)
 
         environment = self.environment
         project, python, variables = environment.project, str(environment.python), self._variables()
@@ -89,9 +94,7 @@ class Backend:
             environment.run(title, cmd, everything, folder=Path(cwd or project), repeat=repeat)
 
         try:
-            with warnings.catch_warnings():  # Upstream's deprecations are not the user's concern.
-                warnings.simplefilter("ignore")
-                yield ProjectBuilder(project, python, runner)
+            yield ProjectBuilder(project, python, runner)
         except (BuildException, BuildBackendException) as error:
             if isinstance(cause := getattr(error, "exception", None), BuildError):
                 raise cause from None

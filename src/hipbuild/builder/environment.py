@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipbuild import process
+from hipbuild.builder.launcher_choice import path_maps
+from hipbuild.builder.launching import Launcher
 from hipbuild.builder.log import run_step
 from hipbuild.builder.plan import Plan
 from hipbuild.builder.workspace import StartedStep, Workspace
-from hipbuild.recipe import CMakeStep, Step, expand
+from hipbuild.recipe import CMakeStep, MakeStep, Step, expand
 from hipbuild.toolchain import Toolchain
 
 # 1980-01-01, the earliest time that a zip file can state.
@@ -30,6 +32,7 @@ class BuildEnvironment:
     project: Path
     toolchain: Toolchain | None
     jobs: int
+    launcher: Launcher | None
 
     @property
     def python(self) -> Path:
@@ -72,11 +75,26 @@ class BuildEnvironment:
             paths |= {"rocm": self.toolchain.root, "clang": self.toolchain.clang}
         return {**self.plan.values, **{name: str(path) for name, path in paths.items()}}
 
+    def placeholders_for(self, step: Step) -> dict[str, str]:
+        """Only CMake can be given a launcher beside the compiler."""
+        launcher = self.launcher if self.toolchain and isinstance(step, MakeStep) else None
+        return self.placeholders | ({"clang": str(launcher.clang)} if launcher else {})
+
     def variables(self, step: Step) -> dict[str, str]:
         """The recipe's win over hipbuild's, and those over the user's. Lists are joined."""
-        recipes = {name: expand(value, self.placeholders) for name, value in step.env.items()}
+        values, plan = self.placeholders_for(step), self.plan
+        recipes = {name: expand(value, values) for name, value in step.env.items()}
+        launching = {}
+        if self.launcher and plan.host:
+            launching = self.launcher.variables(plan.host, wrap_host=type(step) is not CMakeStep)
         variables = {"PATH": _users_path(), **self.plan.interpreter.environment}
-        for layer in (self.plan.passed_on, self._for_rocm(), self._for_any_build(), recipes):
+        for layer in (
+            self.plan.passed_on,
+            self._for_rocm(),
+            self._for_any_build(),
+            launching,
+            recipes,
+        ):
             for name, value in layer.items():
                 variables[name] = _joined(name, value, variables.get(name))
         return variables
@@ -84,7 +102,7 @@ class BuildEnvironment:
     def defines(self, step: CMakeStep) -> list[str]:
         """CMake's -D arguments. Flags go by variables, since few projects can split them again."""
         defines = {
-            f"CMAKE_{language}_FLAGS_INIT": shlex.join(self._path_maps[:1])
+            f"CMAKE_{language}_FLAGS_INIT": shlex.join(path_maps(self.workspace.root, None))
             for language in ("C", "CXX")
         }
         recipes = {name: expand(value, self.placeholders) for name, value in step.define.items()}
@@ -105,9 +123,7 @@ class BuildEnvironment:
 
     @property
     def _path_maps(self) -> list[str]:
-        """Keep the builder's folders, and so their name, out of __FILE__ and debug information."""
-        maps = [f"-ffile-prefix-map={self.workspace.root}=."]
-        return maps + ([f"-ffile-prefix-map={self.toolchain.root}=rocm"] if self.toolchain else [])
+        return path_maps(self.workspace.root, self.toolchain)
 
     def _for_rocm(self) -> Mapping[str, str]:
         if not (self.toolchain and self.plan.host):

@@ -35,6 +35,7 @@ from hipbuild.toolchain import (
     Demands,
     Host,
     Toolchain,
+    TorchHip,
     choose_toolchain,
     find_host,
     find_torch_hip,
@@ -43,7 +44,9 @@ from hipbuild.toolchain import (
 )
 
 # Raise this when hipbuild itself starts to make other bytes from the same inputs.
-PACKAGING_REVISION = 3
+PACKAGING_REVISION = 4
+
+_FIRST_WITH_COMPRESSION = Version("6.3")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +69,8 @@ class Plan:
     interpreter: Interpreter
     passed_on: Mapping[str, str]
     runtime_paths: tuple[str, ...]
+    has_launcher: bool
+    compresses: bool
 
     @cached_property
     def inputs(self) -> dict[str, Any]:
@@ -89,6 +94,7 @@ class Plan:
             "placeholders": {name: self.values[name] for name in sorted(used)},
             "targets": [str(target) for target in self.targets] if self.toolchain else [],
             "toolchain": self.toolchain and self.toolchain.candidate.identity(components),
+            "launcher": self.toolchain and {"on": self.has_launcher, "compress": self.compresses},
             "torch": self.torch and self.torch.version,
             "host": self.host and self.host.identity,
             "libraries": dict(self.libraries),
@@ -202,7 +208,15 @@ def make_plan(
         interpreter=interpreter,
         passed_on=passed_on,
         runtime_paths=settings.runtime_paths,
+        has_launcher=settings.launcher,
+        compresses=settings.launcher and settings.compress and _reads_compressed(hip, torch),
     )
+
+
+def _reads_compressed(hip: Version | None, torch: TorchHip | None) -> bool:
+    """The compiler's ROCm and torch's. The latter is the one that loads it."""
+    known = [hip, torch.version or Version(str(torch.major))] if torch else [hip]
+    return all(version and version >= _FIRST_WITH_COMPRESSION for version in known)
 
 
 def _publishable(text: str) -> str:

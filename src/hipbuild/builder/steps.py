@@ -6,8 +6,9 @@ from hipbuild import events
 from hipbuild.builder.backend import Backend
 from hipbuild.builder.binary_package import package_binary
 from hipbuild.builder.environment import BuildEnvironment
+from hipbuild.builder.launcher_choice import launcher_for
+from hipbuild.builder.launching import Budget
 from hipbuild.builder.packaged import Packaged
-from hipbuild.builder.parallelism import count_jobs
 from hipbuild.builder.plan import Plan
 from hipbuild.builder.requirements import Pinned, Resolver
 from hipbuild.builder.wheel_package import package_wheel
@@ -18,15 +19,20 @@ from hipbuild.recipe import CMakeStep, MakeStep, expand
 from hipbuild.toolchain import Toolchain, try_kernel
 
 
-def prepare_build(plan: Plan, workspace: Workspace, settings: Settings) -> BuildEnvironment:
+def prepare_build(
+    plan: Plan, workspace: Workspace, settings: Settings, budget: Budget
+) -> BuildEnvironment:
     """The patched source and the toolchain. What can fail quickly comes first."""
     workspace.reset()
+    project = plan.source.prepare(workspace / "source", plan.recipe, plan.patches)
+    toolchain = _prepare_toolchain(plan, settings)
     return BuildEnvironment(
         plan=plan,
         workspace=workspace,
-        project=plan.source.prepare(workspace / "source", plan.recipe, plan.patches),
-        toolchain=_prepare_toolchain(plan, settings),
-        jobs=settings.jobs or count_jobs(plan.source.recipe.job_memory_gb),
+        project=project,
+        toolchain=toolchain,
+        jobs=budget.jobs,
+        launcher=launcher_for(plan, workspace.root, project, toolchain, settings, budget),
     )
 
 
@@ -40,10 +46,13 @@ def build_and_package(environment: BuildEnvironment, resolver: Resolver) -> tupl
         _run_cmake(environment, plan.recipe.cmake)
     if plan.recipe.make:
         _run_make(environment, plan.recipe.make)
-    if not backend:
-        return package_binary(environment), pinned
-    wheel, pinned = backend.build(pinned)
-    return package_wheel(wheel, environment, pinned), pinned
+    wheel, pinned = backend.build(pinned) if backend else (None, pinned)
+    made = package_wheel(wheel, environment, pinned) if wheel else package_binary(environment)
+    if (launcher := environment.launcher) and (summary := launcher.summary()):
+        events.note(summary)
+        with workspace.log_file.open("a", encoding="utf-8") as log:
+            log.writelines(f"launcher: {line}\n" for line in launcher.journal())
+    return made, pinned
 
 
 def _prepare_toolchain(plan: Plan, settings: Settings) -> Toolchain | None:
@@ -72,7 +81,9 @@ def _run_cmake(environment: BuildEnvironment, step: CMakeStep) -> None:
 
 def _run_make(environment: BuildEnvironment, step: MakeStep) -> None:
     # make would expand a `$` in an option's value. One in the recipe's own text is meant for it.
-    values = {name: text.replace("$", "$$") for name, text in environment.placeholders.items()}
+    values = {
+        name: text.replace("$", "$$") for name, text in environment.placeholders_for(step).items()
+    }
     settings = [f"{name}={expand(value, values)}" for name, value in step.variables.items()]
     command = ["make", "-C", step.directory or ".", *settings]
     variables = environment.variables(step)

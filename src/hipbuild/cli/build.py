@@ -29,6 +29,11 @@ _build_options = together(
     click.option(
         "-j", "--jobs", metavar="N", type=click.IntRange(min=1), help="Compilers at a time."
     ),
+    click.option(
+        "--launcher/--no-launcher",
+        default=None,
+        help="Split, cache and share the passes of each compile. [default: on]",
+    ),
     require_gpu_option,
     runner_option,
     click.option("--update", is_flag=True, help="Resolve a branch and build requirements again."),

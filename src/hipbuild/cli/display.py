@@ -1,6 +1,7 @@
 """Draw the library's events on stderr: bars in a terminal, and a few plain lines in a log."""
 
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,12 +20,15 @@ _SECONDS_BETWEEN_LINES = 10
 
 @contextmanager
 def display() -> Iterator[Listener]:
-    if not sys.stderr.isatty():
-        yield _Lines()
-        return
-    bars = _Bars()
+    bars, lock = _Bars(), threading.Lock()
+    draw = bars if sys.stderr.isatty() else _Lines()
+
+    def one_at_a_time(event: Event) -> None:
+        with lock:
+            draw(event)
+
     try:
-        yield bars
+        yield one_at_a_time
     finally:
         bars.stop()
 
@@ -48,7 +52,7 @@ class _Lines:
         if isinstance(event, Message):
             click.echo(_text(event), err=True)
         elif event.ended:
-            del self._last_shown[event.title]
+            self._last_shown.pop(event.title, None)
         elif (last := self._last_shown.get(event.title)) is None or (
             time.monotonic() - last >= _SECONDS_BETWEEN_LINES
         ):

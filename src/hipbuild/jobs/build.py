@@ -1,6 +1,7 @@
 """One artifact's way: look it up, else build, package and check it, then publish it."""
 
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,12 +9,14 @@ import msgspec
 
 from hipbuild import events, files
 from hipbuild.builder import (
+    Budget,
     Packaged,
     Pinned,
     Plan,
     Resolver,
     Workspace,
     build_and_package,
+    count_jobs,
     kept_on_failure,
     prepare_build,
 )
@@ -34,6 +37,12 @@ from hipbuild.wheelhouse import (
 )
 
 
+def jobs_for(plans: Iterable[Plan], settings: Settings) -> int:
+    """Any of them may fill every slot, so the hungriest decides."""
+    needs = (plan.source.recipe.job_memory_gb for plan in plans)
+    return settings.jobs or count_jobs(max(needs, default=1))
+
+
 @dataclass(frozen=True)
 class BuildJob:
     plan: Plan
@@ -42,6 +51,7 @@ class BuildJob:
     update: bool
     gpu: GpuPolicy | None
     """None for the probe's own build."""
+    budget: Budget
 
     def describe(self) -> Planned:
         plan, known = self.plan, None
@@ -122,9 +132,12 @@ class BuildJob:
         plan = self.plan
         self.house.check_writable()
         with kept_on_failure(workspace, plan):
-            environment = prepare_build(plan, workspace, self.settings)
+            environment = prepare_build(plan, workspace, self.settings, self.budget)
             self._checks.warn_ahead()
-            return self._publish(*build_and_package(environment, self._resolver(earlier)))
+            manifest = self._publish(*build_and_package(environment, self._resolver(earlier)))
+        if environment.launcher:
+            environment.launcher.remove_link()
+        return manifest
 
     def _publish(self, made: Packaged, pinned: Pinned) -> Manifest:
         with self._checks.opened(made.path) as (subject, scratch):

@@ -1,18 +1,19 @@
 """Build the probe, once for each toolchain and set of targets; and `hipbuild probe`."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hipbuild import events, files
 from hipbuild.binaries import Needs, needs_of, scan_folder, unpack_archive
-from hipbuild.builder import make_plan
+from hipbuild.builder import Budget, job_budget, make_plan
 from hipbuild.checks import BuiltProbe, Check, Gpu, GpuChecks, find_consumer, run_gpu_checks
 from hipbuild.config import Settings
 from hipbuild.errors import CheckError, MissingError
 from hipbuild.gfx import Target, names_of
 from hipbuild.interpreter import Interpreter, find_interpreter
-from hipbuild.jobs.build import BuildJob
+from hipbuild.jobs.build import BuildJob, jobs_for
 from hipbuild.jobs.runtimes import runtimes_for
 from hipbuild.jobs.verdicts import error_for, gpu_required_error
 from hipbuild.recipe import load_recipe
@@ -25,6 +26,7 @@ from hipbuild.wheelhouse import Wheelhouse
 class ProbeBuilder:
     python: Interpreter
     settings: Settings
+    budget: Budget | None = None
 
     def __call__(self, targets: Sequence[Target], runtime: Runtime, scratch: Path) -> BuiltProbe:
         """It is built as any recipe is, into a wheelhouse of its own in the cache."""
@@ -34,8 +36,9 @@ class ProbeBuilder:
         source = choose_source(file, Fetching(settings), ref=None, local=None)
         plan = make_plan(file, source, targets=targets, options={}, interpreter=self.python)
         house = Wheelhouse.open(settings.cache_dir / "probes")
-        with events.task(f"preparing the probe for {names_of(targets)}"):
-            artifact, _ = BuildJob(plan, house, settings, update=False, gpu=None).run()
+        with ExitStack() as stack, events.task(f"preparing the probe for {names_of(targets)}"):
+            budget = self.budget or stack.enter_context(job_budget(jobs_for([plan], settings)))
+            artifact, _ = BuildJob(plan, house, settings, False, None, budget).run()
         unpack_archive(artifact.path, scratch)
         needed = needs_of(list(scan_folder(scratch))).of("rocm")
         if not runtime.library_elsewhere and (lacking := runtime.lacks(needed)):

@@ -1,22 +1,28 @@
 """From what the user asked for to one job per recipe and target. One failure stops no other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from hipbuild import events
-from hipbuild.builder import make_plan
+from hipbuild.builder import job_budget, make_plan
 from hipbuild.config import Settings, absolute
 from hipbuild.errors import HipbuildError, InputError, from_os_error
 from hipbuild.gfx import Target, check_can_share_a_file, detect_targets, parse_targets
 from hipbuild.interpreter import find_interpreter
-from hipbuild.jobs.build import BuildJob
+from hipbuild.jobs.build import BuildJob, jobs_for
 from hipbuild.jobs.probe import ProbeBuilder
 from hipbuild.jobs.report import Report
+from hipbuild.jobs.together import run_together
 from hipbuild.jobs.verdicts import GpuPolicy
 from hipbuild.recipe import Kind, OptionValue, RecipeFile, choose_options, load_recipe
 from hipbuild.source import Fetching, choose_source
 from hipbuild.wheelhouse import Wheelhouse
+
+# Enough to keep the slots filled while some configure, link or are checked.
+_MOST_AT_ONCE = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,27 +49,68 @@ def build_all(request: Request, settings: Settings, report: Report) -> None:
     fetching = Fetching(settings, update=request.update, dry_run=request.dry_run)
     local = None if request.source is None else absolute(request.source, Path.cwd())
     sources = [choose_source(file, fetching, ref=request.ref, local=local) for file in recipes]
-    gpu = GpuPolicy(
-        provide_probe=ProbeBuilder(interpreter, settings), is_required=request.require_gpu
-    )
+    plans = []
     for file, source, chosen in zip(recipes, sources, options, strict=True):
         for targets in groups:
-            events.note(f"{file.recipe.name} for {', '.join(map(str, targets))}")
-            try:
+            events.note(_title(file.recipe.name, targets))
+            with _reported(report):
                 plan = make_plan(
                     file, source, targets=targets, options=chosen, interpreter=interpreter
                 )
                 if plan.toolchain:
                     events.note(f"using {plan.toolchain}")
-                job = BuildJob(plan, house, settings, update=request.update, gpu=gpu)
-                if request.dry_run:
+                plans.append(plan)
+    with job_budget(jobs_for(plans, settings)) as budget:
+        probes = ProbeBuilder(interpreter, settings, budget)
+        gpu = GpuPolicy(provide_probe=probes, is_required=request.require_gpu)
+        jobs = [BuildJob(plan, house, settings, request.update, gpu, budget) for plan in plans]
+        if request.dry_run:
+            for job in jobs:
+                with _reported(report):
                     report.planned.append(job.describe())
-                else:
-                    artifact, errors = job.run()
-                    report.artifacts.append(artifact)
-                    report.errors.extend(errors)
-            except (HipbuildError, OSError) as error:
-                _add_once(report, from_os_error(error) if isinstance(error, OSError) else error)
+        else:
+            # With no launcher, nothing would hold builds side by side to the budget.
+            _run_all(
+                jobs, report, at_once=min(budget.jobs, _MOST_AT_ONCE) if settings.launcher else 1
+            )
+
+
+def _run_all(jobs: Sequence[BuildJob], report: Report, at_once: int) -> None:
+    """The report is in the order of `jobs`, however they end."""
+    parts = [Report() for _ in jobs]
+    # One wheel without device code serves all targets. The first of its jobs builds it.
+    by_key: dict[str, list[int]] = {}
+    for number, job in enumerate(jobs):
+        with _reported(parts[number]):
+            by_key.setdefault(job.plan.request_key, []).append(number)
+
+    def run(numbers: list[int]) -> None:
+        for job, part in ((jobs[number], parts[number]) for number in numbers):
+            title = _title(job.plan.recipe.name, job.plan.targets)
+            with _reported(part), events.labelled(title) if len(jobs) > 1 else nullcontext():
+                artifact, errors = job.run()
+                part.artifacts.append(artifact)
+                part.errors.extend(errors)
+
+    try:
+        run_together([partial(run, numbers) for numbers in by_key.values()], at_once)
+    finally:
+        for part in parts:
+            report.artifacts.extend(part.artifacts)
+            for error in part.errors:
+                _add_once(report, error)
+
+
+def _title(recipe: str, targets: Sequence[Target]) -> str:
+    return f"{recipe} for {', '.join(map(str, targets))}"
+
+
+@contextmanager
+def _reported(report: Report) -> Iterator[None]:
+    try:
+        yield
+    except (HipbuildError, OSError) as error:
+        _add_once(report, from_os_error(error) if isinstance(error, OSError) else error)
 
 
 def _add_once(report: Report, error: HipbuildError) -> None:

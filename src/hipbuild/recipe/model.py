@@ -172,6 +172,7 @@ class Recipe(Table, frozen=True, kw_only=True):
     clean: tuple[Text, ...] = ()
     options: dict[Name, Option] = {}
     requires: Requires = Requires()
+    precompile: tuple[Text, ...] = ()
     job_memory_gb: Annotated[float, Meta(gt=0)] = 2.0
     patch: tuple[Patch, ...] = ()
     cmake: CMakeStep | None = None

@@ -48,6 +48,7 @@ class Resolved(Table, frozen=True, kw_only=True):
     submodules: bool = True
     refusals: tuple[Refusal, ...] = ()
     clean: tuple[str, ...]
+    precompile: tuple[str, ...] = ()
     requires: Requires
     patches: tuple[Patch, ...] = ()
     cmake: CMakeStep | None
@@ -98,6 +99,7 @@ def resolve(recipe: Recipe, given: Circumstances) -> Resolved:
         submodules=recipe.submodules,
         refusals=tuple(refusal for refusal in recipe.refuse if _holds(refusal.when, given)),
         clean=recipe.clean,
+        precompile=recipe.precompile,
         requires=requires,
         patches=tuple(patch for patch in recipe.patch if _holds(patch.when, given)),
         cmake=cmake,

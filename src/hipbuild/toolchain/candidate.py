@@ -16,6 +16,7 @@ from hipbuild.toolchain.model import Toolchain
 
 State = Literal["absent", "moved", "ready"]
 
+_LARGEST_WRAPPER = 1 << 16
 _CMAKE_PARENTS = ("lib*/cmake", "lib/*-linux-gnu/cmake", "share/cmake")
 
 
@@ -78,12 +79,16 @@ class Existing:
         return 0
 
     def identity(self, components: Sequence[str]) -> dict[str, str]:
-        banner = process.run([self.toolchain.clang, "--version"]).stdout
+        clang = self.toolchain.clang
+        banner = process.run([clang, "--version"]).stdout
+        # A wrapper or a rebuilt compiler has the same banner. A real one is too large to hash.
+        size = clang.stat().st_size
         return {
             "rocm": str(self.rocm),
             "hip": str(self.hip),
             "compiler": banner.partition("\n")[0],
-            "device-libs": sha256_of(self.toolchain.device_libs / "ocml.bc"),
+            "program": sha256_of(clang) if size < _LARGEST_WRAPPER else str(size),
+            "device-libs": _digest(sorted(self.toolchain.device_libs.glob("*.bc"))),
         } | {name: _digest(self._evidence_of(name)) for name in components}
 
     def provide(self, _components: Sequence[str], /, *, runtime: bool = False) -> Toolchain:  # noqa: ARG002

@@ -1,0 +1,86 @@
+"""Set the launcher up for one build."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+from hipbuild import events, files
+from hipbuild.builder.ccache import ccache_variables, find_ccache
+from hipbuild.builder.launcher_trial import fault_of_splitting
+from hipbuild.builder.launching import Budget, Launcher
+from hipbuild.builder.plan import Plan
+from hipbuild.config import Settings
+from hipbuild.toolchain import Toolchain
+
+_HEADER_SUFFIXES = {".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".def"}
+
+
+def launcher_for(
+    plan: Plan,
+    workspace: Path,
+    project: Path,
+    toolchain: Toolchain | None,
+    settings: Settings,
+    budget: Budget,
+) -> Launcher | None:
+    if not (plan.has_launcher and plan.host):
+        return None
+    ccache = find_ccache([toolchain.root] if toolchain else [])
+    if toolchain and not ccache:
+        events.note("no ccache 4.4 or later is on PATH, so no compiled code is kept or shared")
+    compiler = plan.toolchain and plan.toolchain.candidate.identity(())
+    install = partial(
+        Launcher.install,
+        host=plan.host,
+        toolchain=toolchain,
+        compress=plan.compresses,
+        ccache=ccache and str(ccache),
+        pool=str(budget.pool),
+    )
+    variables = ccache_variables(settings)
+
+    def for_trial(folder: Path) -> Launcher:
+        own = {k: v for k, v in variables.items() if not k.endswith("_STORAGE")}
+        own |= {"CCACHE_DIR": str(folder / "cache"), "CCACHE_TEMPDIR": str(folder / "tmp")}
+        header = str(folder / "first.h")
+        return install(
+            folder, salt=None, flags=[], split=True, headers=[header], ccache_variables=own
+        )
+
+    split = False
+    if toolchain:
+        question = ("launcher", plan.inputs["packaging"], compiler, ccache, plan.compresses)
+        with files.locked(budget.pool / "trial", None):
+            if not (split := bool(settings.memo.get(*question))):
+                if fault := fault_of_splitting(for_trial, toolchain.hip_flags(plan.host)):
+                    events.note(f"with this toolchain, HIP files are compiled whole: {fault}")
+                else:
+                    settings.memo.put(*question, answer="passed")
+                split = not fault
+    return install(
+        workspace,
+        # A new header may hide an old one, which no list of included files would show.
+        salt=[plan.inputs["packaging"], compiler, _header_names(workspace / "source")],
+        flags=path_maps(workspace, toolchain),
+        split=split,
+        headers=[_header(project, name) for name in plan.recipe.precompile],
+        ccache_variables=variables | {"CCACHE_TEMPDIR": str(workspace / "tmp")},
+    )
+
+
+def path_maps(workspace: Path, toolchain: Toolchain | None) -> list[str]:
+    """Keep the builder's folders, and so their name, out of __FILE__ and debug information."""
+    names = dict.fromkeys((workspace, workspace.resolve()), ".")
+    names |= {toolchain.root: "rocm"} if toolchain else {}
+    return [f"-ffile-prefix-map={folder}={name}" for folder, name in names.items()]
+
+
+def _header_names(tree: Path) -> list[str]:
+    paths = (path for path in files.files_below(tree) if path.suffix in _HEADER_SUFFIXES)
+    return sorted(ascii(os.path.relpath(path, tree)) for path in paths)
+
+
+def _header(project: Path, name: str) -> str:
+    if not (project / name).is_file():
+        events.warn(f"the source has no {name} to precompile")
+    return str((project / name).resolve())

@@ -1,0 +1,148 @@
+"""Put the launcher between a build and its compilers."""
+
+import os
+import shlex
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipbuild import files
+from hipbuild.documents import digest_of
+from hipbuild.interpreter import own_library_path
+from hipbuild.launcher.setup import TOOLCHAIN_LINK, Setup
+from hipbuild.launcher.slots import make_slots
+from hipbuild.toolchain import Host, Toolchain
+from hipbuild.wording import counted
+
+_START = (
+    "import sys; sys.path.append(sys.argv.pop(1)); "
+    "from hipbuild.launcher.main import main; sys.exit(main())"
+)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The compilers that one run may have going, over all its builds."""
+
+    jobs: int
+    pool: Path
+
+
+@contextmanager
+def job_budget(jobs: int) -> Iterator[Budget]:
+    with tempfile.TemporaryDirectory(prefix="hipbuild-") as folder:
+        make_slots(Path(folder), jobs)
+        yield Budget(jobs, Path(folder))
+
+
+@dataclass(frozen=True)
+class Launcher:
+    setup: Setup
+    wrappers: Path
+    """Programs that stand in for the compilers, where a launcher cannot be named."""
+
+    @classmethod
+    def install(
+        cls,
+        workspace: Path,
+        host: Host,
+        toolchain: Toolchain | None,
+        *,
+        salt: object,
+        **choices: object,
+    ) -> "Launcher":
+        """`salt` is what else the results depend on. `choices` are for the `Setup`."""
+        (folder := workspace / "launcher").mkdir()
+        wrappers = _plainly_named(folder)
+        places = [(str(path), ".") for path in (workspace, workspace.resolve())]
+        real = {f"host/{path.name}": path for path in (host.cxx, host.cc) if path}
+        identities = {name: digest_of([name, host.identity, salt]) for name in real}
+        clang = toolchain and digest_of(["clang", host.identity, salt])
+        if toolchain and clang:
+            real |= {f"llvm/bin/{n}": toolchain.clang.with_name(n) for n in ("clang", "clang++")}
+            identities |= dict.fromkeys(real.keys() - identities.keys(), clang)
+            if toolchain.root != Path("/usr"):
+                (workspace / TOOLCHAIN_LINK).symlink_to(toolchain.root)
+                roots = (toolchain.root, toolchain.root.resolve())
+                places += [(str(root), TOOLCHAIN_LINK) for root in roots]
+        compilers = {
+            str(alias): (str(path), identities[name])
+            for name, path in real.items()
+            for alias in (path, wrappers / name)
+        }
+        setup = Setup(str(workspace), places, compilers, clang, **choices)  # type: ignore[arg-type]
+        setup.write()
+        scripts = {"launch": [], "compile-pass": ["--pass"]} | {
+            n: [str(p)] for n, p in real.items()
+        }
+        for name, arguments in scripts.items():
+            _write_script(folder / name, [str(setup.file), *arguments])
+        if toolchain:
+            _link_the_rest(folder / "llvm", toolchain.clang.parent.parent)
+        return cls(setup, wrappers)
+
+    @property
+    def clang(self) -> Path:
+        return self.wrappers / "llvm/bin/clang++"
+
+    def variables(self, host: Host, *, wrap_host: bool) -> dict[str, str]:
+        """hipcc takes no launcher, but can be told where its clang is."""
+        languages = ("C", "CXX", "HIP")
+        variables = {f"CMAKE_{n}_COMPILER_LAUNCHER": self.wrappers / "launch" for n in languages}
+        if self.setup.clang:
+            variables["HIP_CLANG_PATH"] = self.clang.parent
+        for name, path in {"CC": host.cc, "CXX": host.cxx}.items():
+            if path and wrap_host:
+                variables[name] = self.wrappers / "host" / path.name
+        return {name: str(path) for name, path in variables.items()}
+
+    def journal(self) -> list[str]:
+        return (files.content_of(self.setup.journal) or b"").decode(errors="replace").splitlines()
+
+    def summary(self) -> str | None:
+        counts = Counter(line.partition(" ")[0] for line in self.journal())
+        whole = f"; {counted(counts['whole'], 'HIP command')} ran whole" * bool(counts["whole"])
+        passes = counted(counts["compiled"], "pass", "passes")
+        return f"{passes} compiled, {counts['cached']} from the cache{whole}" if counts else None
+
+    def remove_link(self) -> None:
+        if self.wrappers != self.setup.folder:
+            files.remove(self.wrappers.parent)
+
+
+def _plainly_named(folder: Path) -> Path:
+    """make and hipcc hand a compiler's path to a shell as it is."""
+    if shlex.quote(str(folder)) == str(folder):
+        return folder
+    (link := Path(tempfile.mkdtemp(prefix="hipbuild-"), "launcher")).symlink_to(folder)
+    return link
+
+
+def _write_script(path: Path, arguments: Sequence[str]) -> None:
+    packages = Path(__file__).parents[2]
+    words = [sys.executable, "-I", "-S", "-c", _START, str(packages), *arguments]
+    # A module's Python does not start without its libraries.
+    needed = own_library_path()
+    exports = [
+        f'export LD_LIBRARY_PATH="${{LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}}"{shlex.quote(needed)}'
+    ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with files.create(path, executable=True) as file:
+        file.write(
+            os.fsencode(
+                "\n".join(
+                    ["#!/bin/sh", *exports * bool(needed), f'exec {shlex.join(words)} "$@"\n']
+                )
+            )
+        )
+
+
+def _link_the_rest(mirror: Path, llvm: Path) -> None:
+    """Projects look beside HIP_CLANG_PATH's clang for its tools and headers."""
+    for path in (*llvm.iterdir(), *(llvm / "bin").glob("*")):
+        if not os.path.lexists(link := mirror / path.relative_to(llvm)):
+            link.symlink_to(path)

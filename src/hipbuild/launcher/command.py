@@ -1,0 +1,110 @@
+"""A compiler's arguments, sorted by what they are for."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hipbuild.launcher import flags
+
+
+class Source(NamedTuple):
+    path: str
+    language: str
+    is_stated: bool
+    """By -x. Else the compiler goes by the name, and g++ takes a .c file for C++."""
+
+    @property
+    def words(self) -> list[str]:
+        return ["-x", self.language, self.path] if self.is_stated else [self.path]
+
+
+class Command:
+    def __init__(self, words: Sequence[str]) -> None:
+        self.words = list(words)
+        self.compiling: list[str] = []
+        self.bundling: list[str] = []
+        """The targets, and whether to compress. No pass depends on them."""
+        self.linking: list[str | Source] = []
+        """All but -x, in order."""
+        self.sources: list[Source] = []
+        self.options: dict[str, list[str]] = {}
+        """-c, -o, and those for a depfile."""
+        self.unknown: list[str] = []
+        self._language: str | None = None
+        remaining = iter(words)
+        for word in remaining:
+            self._take(word, remaining)
+
+    @property
+    def links(self) -> bool:
+        return "-c" not in self.options
+
+    @property
+    def output(self) -> str:
+        stem = self.sources[0].path.rpartition("/")[2].rpartition(".")[0]
+        return self.options.get("-o", [f"{stem}.o"])[-1]
+
+    @property
+    def depfile(self) -> str | None:
+        beside = re.sub(r"(\.[^./]*)?$", ".d", self.output, count=1)
+        return self.options.get("-MF", [beside])[-1] if {"-MD", "-MMD"} & {*self.options} else None
+
+    @property
+    def hip_sources(self) -> list[Source]:
+        return [source for source in self.sources if source.language == "hip"]
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why it must be run as it is."""
+        if self.unknown:
+            return self.unknown[0]
+        if not self.sources or (len(self.sources) > 1 and not self.links):
+            return "not one source"
+        if self.hip_sources and all("compress" in word for word in self.bundling):
+            return "no target"
+        if self.links and self.depfile:
+            return "a depfile while linking"
+        if self.output == "-" or self.output.startswith("/dev/"):
+            return "no object file"
+        return None
+
+    def _take(self, word: str, remaining: Iterator[str]) -> None:
+        if word.startswith("-x"):
+            language = word[2:] or next(remaining, "")
+            self._language = None if language == "none" else language
+        elif word in ("-c", "-MD", "-MMD", "-MP"):
+            self.options[word] = []
+        elif found := re.fullmatch(r"(-o(?!bj|ffload|pt)|-M[FTQ])(.*)", word, re.DOTALL):
+            value = found[2] or next(remaining, "-")
+            self.options.setdefault(found[1], []).append(value)
+        elif word in flags.COMPILING_WITH_VALUE:
+            value = next(remaining, "")
+            is_known = re.fullmatch(flags.COMPILING_WITH_VALUE[word], value, re.DOTALL)
+            (self.compiling if is_known else self.unknown).extend((word, value))
+            self.linking += (word, value)
+        elif word in flags.LINKING_WITH_VALUE:
+            self.linking += (word, next(remaining, ""))
+        elif word.startswith(("-", "@")):
+            self._take_flag(word)
+        else:
+            self._take_file(word)
+
+    def _take_flag(self, word: str) -> None:
+        self.linking.append(word)
+        if flags.BUNDLING.fullmatch(word):
+            self.bundling.append(word)
+        elif flags.COMPILING.fullmatch(word):
+            self.compiling.append(word)
+        elif not flags.LINKING.fullmatch(word):
+            self.unknown.append(word)
+
+    def _take_file(self, word: str) -> None:
+        language = self._language or flags.LANGUAGE_OF_SUFFIX.get(word.rpartition(".")[2])
+        if language in ("c", "c++", "hip") and os.access(word, os.R_OK):
+            self.sources.append(source := Source(word, language, bool(self._language)))
+            self.linking.append(source)
+        elif not language and flags.LINKING.fullmatch(word):
+            self.linking.append(word)
+        else:
+            self.unknown.append(word)

@@ -1,0 +1,51 @@
+"""The flags that the launcher understands.
+
+Each must mean the same to a pass as to a whole compile, read no file that a depfile would not
+list, write none but the object, and not depend on the machine.
+"""
+
+import re
+
+_SWITCHES = (
+    "PIC|pic|PIE|pie|exceptions|rtti|common|plt|wrapv|trapv|permissive|builtin.*|inline.*"
+    "|strict-.*|visibility.*|(function|data)-sections|omit-frame-pointer|stack-(prot|clash).*"
+    "|cf-protection.*|semantic-interposition|(asynchronous-)?unwind-tables|threadsafe-statics"
+    "|(un)?signed-(char|zeros)|char8_t|sized-deallocation|ms-extensions|bracket-depth=.*"
+    "|template-.*|constexpr-.*|fast-math|.*-math(-.*)?|math-errno|fp-(contract|model)=.*"
+    "|honor-.*|approx-func|denormal-fp-math.*|(slp-|tree-)?vectorize|unroll-loops|openmp-simd"
+    "|(color|caret)-diagnostics|diagnostics-(color|show).*|message-length=.*|error-limit=.*"
+    "|(file|debug|macro)-prefix-map=.*|gpu-(flush-|default-stream|defer-diag|approx-|exclude-).*"
+    "|cuda-(flush-|approx-|host-device-).*|hip-(fp32-|kernel-arg|new-launch).*"
+    "|offload-uniform-block"
+)
+
+COMPILING = re.compile(
+    r"-[DUI].+|-(isystem|iquote|idirafter).+|-O(\d|s|z|g|fast)?|--?std=.+|-stdlib=.+"
+    r"|-W(?![lap],|invalid-pch).*|-w|-pedantic.*|-pthread|-pipe|-ansi|-Qunused-arguments"
+    r"|-g(\d|gdb\d?|dwarf(-\d)?|line-tables-only)?|-m(?!llvm|.*native)[\w.=+,-]+"
+    rf"|-f(no-)?({_SWITCHES})|-fno-(gpu-rdc|lto|openmp)|-nogpu(inc|lib)|-parallel-jobs=\d+"
+    r"|--(rocm-path|(rocm|hip)-device-lib-path|hip-path|gcc-install-dir|gcc-toolchain)=.+"
+    r"|--(sysroot|target|driver-mode|gpu-max-threads-per-block)=.+"
+    r"|--(start|end)-no-unused-arguments",
+    re.DOTALL,
+)
+# Each with what its value must look like.
+COMPILING_WITH_VALUE = {
+    **dict.fromkeys(("-D", "-U", "-I", "-isystem", "-iquote", "-idirafter"), ".+"),
+    **dict.fromkeys(("-include", "-imacros"), ".+"),
+    **dict.fromkeys(("-Xarch_host", "-Xarch_device"), COMPILING.pattern),
+    "-mllvm": r"--?(amdgpu|inline|unroll|greedy|enable|disable)[\w=.-]*",
+    "--param": r"[\w=-]+",
+}
+BUNDLING = re.compile(
+    r"--(offload-arch|cuda-gpu-arch|amdgpu-target)=(?!.*native).+"
+    r"|--(no-)?offload-compress(ion-level=\d+)?"
+)
+LINKING = re.compile(
+    r"-[Ll].+|-Wl,.*|-shared|-rdynamic|-(no-)?pie|-s|-static-lib.*|--hip-link|-no-hip-rt"
+    r"|--?(rtlib|unwindlib)=.+|-fuse-ld=.+|-f(no-)?rtlib-add-rpath|[^-@].*\.(o|a|so[.\d]*)",
+    re.DOTALL,
+)
+LINKING_WITH_VALUE = ("-L", "-l", "-Xlinker")
+
+LANGUAGE_OF_SUFFIX = {"c": "c", "hip": "hip"} | dict.fromkeys(("cc", "cpp", "cxx", "C"), "c++")

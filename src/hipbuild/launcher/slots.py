@@ -1,0 +1,46 @@
+"""The job budget: a compiler runs only while it holds one of the pool's slots.
+
+A slot is a locked file, and not a token in make's kind of pipe, which a killed holder would lose.
+"""
+
+import fcntl
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+_POLL_SECONDS = 0.005
+
+
+def make_slots(pool: Path, count: int) -> None:
+    (pool / "slots").mkdir()
+    for number in range(count):
+        (pool / "slots" / str(number)).touch()
+
+
+@contextmanager
+def turn(lock_file: Path) -> Iterator[None]:
+    """Where there is no such folder any more, or no locks, nobody is waited for."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            fcntl.flock(stack.enter_context(lock_file.open("ab")), fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def slot(pool: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        # Only the first in line polls.
+        with turn(Path(pool, "line")), suppress(OSError):
+            paths = list(Path(pool, "slots").iterdir())
+            while not any(_take(path, stack) for path in paths):
+                time.sleep(_POLL_SECONDS)
+        yield
+
+
+def _take(path: Path, stack: ExitStack) -> bool:
+    with ExitStack() as attempt, suppress(BlockingIOError):
+        fcntl.flock(attempt.enter_context(path.open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        stack.push(attempt.pop_all())
+        return True
+    return False
