@@ -5,7 +5,7 @@ The names in `__all__` are the public API. Everything else is private, and may c
 
 from typing import TYPE_CHECKING
 
-from hipbuild.errors import BuildError, CheckError, HipbuildError, InputError, MissingError
+from hipbuild import lazy
 from hipbuild.version import __version__
 
 if TYPE_CHECKING:
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
         open_wheelhouse,
         verify,
     )
+    from hipbuild.errors import BuildError, CheckError, HipbuildError, InputError, MissingError
+else:
+    __getattr__ = lazy.imports_of(__file__)
 
 __all__ = [
     "Artifact",
@@ -46,12 +49,3 @@ __all__ = [
     "open_wheelhouse",
     "verify",
 ]
-
-
-def __getattr__(name: str) -> object:
-    """The rest is imported on first use, which keeps `hipbuild --help` quick."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    import importlib
-
-    return getattr(importlib.import_module("hipbuild.api"), name)

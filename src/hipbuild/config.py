@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 import platformdirs
 
+from hipbuild import files
 from hipbuild.documents import Memo, Table, convert_strictly, read_toml
 from hipbuild.errors import InputError
 
@@ -88,10 +90,23 @@ class Settings:
     debian_mirror: str | None = None
     debian_snapshot: str = "https://snapshot.debian.org/archive/debian"
 
-    @property
-    def scratch_dir(self) -> Path:
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
         """In the cache and not in /tmp, because a node behind a runner must see it."""
-        return self.cache_dir / "scratch"
+        with self.cache_in_use(), files.scratch_in(self.cache_dir / "scratch") as folder:
+            yield folder
+
+    @property
+    def cache_lock(self) -> Path:
+        return self.cache_dir / "in-use.lock"
+
+    @contextmanager
+    def cache_in_use(self) -> Iterator[None]:
+        """Keep `cache prune` from what a build may need. A read-only cache needs no lock."""
+        with ExitStack() as stack:
+            with suppress(OSError):
+                stack.enter_context(files.locked(self.cache_lock, None, shared=True))
+            yield
 
     @property
     def memo(self) -> Memo:

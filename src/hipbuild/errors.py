@@ -1,6 +1,5 @@
 """Every expected failure: what is wrong, what to do about it, and the exit code."""
 
-import difflib
 import errno
 from collections.abc import Iterable
 from typing import ClassVar
@@ -58,6 +57,8 @@ def from_os_error(error: OSError) -> MissingError:
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A hint that names the closest of `known`, or else all of them."""
+    import difflib
+
     names = sorted(known)
     if close := difflib.get_close_matches(word.lower(), names, n=1):
         return f"did you mean {close[0]}?"

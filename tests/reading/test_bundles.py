@@ -7,7 +7,7 @@ import zlib
 import pytest
 import zstandard
 from support.compiled import FAT, bundle_of
-from support.wheels import llvm_targets
+from support.wheels import objdump_targets
 
 from hipbuild.binaries import needs_of, read_binary
 from hipbuild.checks.device_code import check_promised_code, check_targets
@@ -31,7 +31,9 @@ def names(binary):
 def test_plain_and_compressed_bundles_read_as_llvm_reads_them(built, rocm):
     assert names(read(built, "fat.so")) == [sorted(FAT.split())] * 2
     for name in ("fat.o", "packed.o"):  # llvm-objdump stops at the first change of kind.
-        assert names(read(built, name)) == [sorted(llvm_targets(rocm, (built / name).read_bytes()))]
+        assert names(read(built, name)) == [
+            sorted(objdump_targets(rocm, (built / name).read_bytes()))
+        ]
 
 
 def test_static_libraries_and_loose_files(built):

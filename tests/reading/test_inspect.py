@@ -10,7 +10,7 @@ import pytest
 import zstandard
 from support.command import call
 from support.compiled import FAT, bundle_of, wheel_of
-from support.wheels import llvm_targets
+from support.wheels import objdump_targets
 
 import hipbuild as api
 
@@ -146,7 +146,7 @@ def test_the_bitsandbytes_wheel_on_pypi(hipbuild, rocm, tmp_path):
     for name in with_code:
         # llvm-objdump 22 reads a compressed bundle's entries from past the file's end, and crashes.
         padded = (tmp_path / "wheel/bitsandbytes" / name).read_bytes() + bytes(80 << 20)
-        theirs = llvm_targets(rocm, padded)
+        theirs = objdump_targets(rocm, padded)
         assert sorted(files[name]["targets"] * files[name]["bundles"]) == sorted(theirs)
     assert len(files["libbitsandbytes_rocm64.so"]["targets"]) == 14
     fits = api.inspect(wheel, arch="gfx90a gfx906 gfx1031").fits

@@ -54,6 +54,15 @@ def stand_in_rocm(real, root, layout="amd", *, hip="7.2", release=None):
     return root
 
 
+def wrapped_rocm(rocm, folder, script):
+    """A ROCm whose clang is a script around the real one."""
+    root = stand_in_rocm(rocm, folder) if not folder.exists() else folder
+    (clang := root / "lib/llvm/bin/clang++").unlink()
+    clang.write_text(f'#!/bin/sh\nCLANG={rocm.clang}\n{script}\nexec $CLANG "$@"\n')
+    clang.chmod(0o755)
+    return f"--rocm={root}"
+
+
 def python_with_torch(venv, hip, version="2.7.0+rocm"):
     """A venv with a torch that has a version file, and that fails if it is imported."""
     call(bundled("uv"), "--no-config", "--no-cache", "venv", "--python", sys.executable, venv)

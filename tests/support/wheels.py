@@ -12,6 +12,7 @@ import zstandard
 
 from hipbuild.programs import bundled
 from support.command import call
+from support.device_code import code_objects
 
 
 def members(artifact):
@@ -55,7 +56,11 @@ def _tool_output(rocm, content, tool, *flags):
 
 
 def llvm_targets(rocm, content):
-    """The target of each code object, according to llvm-objdump."""
+    """The target of each code object, according to LLVM."""
+    return [target for bundle in code_objects(rocm, content) for target in bundle]
+
+
+def objdump_targets(rocm, content):
     output = _tool_output(rocm, content, "llvm-objdump", "--offloading")
     return re.findall(r"amdgcn-amd-amdhsa--(\S+)", output)
 

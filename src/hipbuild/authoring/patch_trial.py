@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from hipbuild import events, files
+from hipbuild import events
 from hipbuild.checks import Check, Status
 from hipbuild.config import Settings
 from hipbuild.errors import HipbuildError, InputError, MissingError, suggest
@@ -89,7 +89,7 @@ def _check_components(file: RecipeFile, settings: Settings) -> None:
 def _check_subdirectory(source: ChosenSource, settings: Settings) -> None:
     """Not worth a download."""
     if source.subdirectory and source.is_local:
-        with files.scratch_in(settings.scratch_dir) as scratch:
+        with settings.scratch() as scratch:
             source.provider.copy_to(scratch / "source")
             source.project_in(scratch / "source")
 
@@ -106,7 +106,7 @@ def _try_source(file: RecipeFile, source: ChosenSource, settings: Settings) -> s
             patches = [load_patch(file.locate(p.file), p.sha256) for p in resolved.patches]
             with (
                 events.task(f"patching {source.provider}"),
-                files.scratch_in(settings.scratch_dir) as scratch,
+                settings.scratch() as scratch,
             ):
                 source.prepare(scratch / "source", resolved, patches)
     return {name for names in sets for name in names}

@@ -4,12 +4,14 @@ import functools
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from hipbuild.binaries.binary import Binary
 from hipbuild.documents import parse_toml
+
+if TYPE_CHECKING:
+    from hipbuild.binaries.binary import Binary
 
 Family = Literal["rocm", "torch", "other-gpus"]
 
@@ -29,7 +31,7 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True):
         return {*filter(None, known), *(int(match[1]) for match in own if match)}
 
 
-def needs_of(binaries: Sequence[Binary]) -> Needs:
+def needs_of(binaries: Sequence["Binary"]) -> Needs:
     linkages = [binary.linkage for binary in binaries if binary.linkage]
     own = {PurePosixPath(binary.name).name for binary in binaries}
     own |= {linkage.soname for linkage in linkages if linkage.soname}

@@ -7,7 +7,8 @@ from pathlib import Path
 from hipbuild import events, files
 from hipbuild.builder.ccache import ccache_variables, find_ccache
 from hipbuild.builder.launcher_trial import fault_of_splitting
-from hipbuild.builder.launching import Budget, Launcher
+from hipbuild.builder.launching import Launcher
+from hipbuild.builder.parallelism import Budget
 from hipbuild.builder.plan import Plan
 from hipbuild.config import Settings
 from hipbuild.toolchain import Toolchain

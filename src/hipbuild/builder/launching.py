@@ -5,8 +5,7 @@ import shlex
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from hipbuild import files
 from hipbuild.documents import digest_of
 from hipbuild.interpreter import own_library_path
 from hipbuild.launcher.setup import TOOLCHAIN_LINK, Setup
-from hipbuild.launcher.slots import make_slots
 from hipbuild.toolchain import Host, Toolchain
 from hipbuild.wording import counted
 
@@ -22,21 +20,6 @@ _START = (
     "import sys; sys.path.append(sys.argv.pop(1)); "
     "from hipbuild.launcher.main import main; sys.exit(main())"
 )
-
-
-@dataclass(frozen=True)
-class Budget:
-    """The compilers that one run may have going, over all its builds."""
-
-    jobs: int
-    pool: Path
-
-
-@contextmanager
-def job_budget(jobs: int) -> Iterator[Budget]:
-    with tempfile.TemporaryDirectory(prefix="hipbuild-") as folder:
-        make_slots(Path(folder), jobs)
-        yield Budget(jobs, Path(folder))
 
 
 @dataclass(frozen=True)

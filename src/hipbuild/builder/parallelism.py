@@ -3,8 +3,28 @@
 import math
 import os
 import re
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+
+from hipbuild.launcher.slots import make_slots
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The compilers that one run may have going, over all its builds."""
+
+    jobs: int
+    pool: Path
+
+
+@contextmanager
+def job_budget(jobs: int) -> Iterator[Budget]:
+    with tempfile.TemporaryDirectory(prefix="hipbuild-") as folder:
+        make_slots(Path(folder), jobs)
+        yield Budget(jobs, Path(folder))
 
 
 def count_jobs(gb_per_job: float, system: Path = Path("/")) -> int:

@@ -7,8 +7,8 @@ from hipbuild.builder.backend import Backend
 from hipbuild.builder.binary_package import package_binary
 from hipbuild.builder.environment import BuildEnvironment
 from hipbuild.builder.launcher_choice import launcher_for
-from hipbuild.builder.launching import Budget
 from hipbuild.builder.packaged import Packaged
+from hipbuild.builder.parallelism import Budget
 from hipbuild.builder.plan import Plan
 from hipbuild.builder.requirements import Pinned, Resolver
 from hipbuild.builder.wheel_package import package_wheel

@@ -1,5 +1,6 @@
 """The entry point, and the one place that turns a failure into a message and an exit code."""
 
+import gc
 import os
 import signal
 import sys
@@ -11,6 +12,7 @@ import click
 
 from hipbuild import events
 from hipbuild.cli.build import binary, wheel
+from hipbuild.cli.cache import cache
 from hipbuild.cli.display import display
 from hipbuild.cli.index import index
 from hipbuild.cli.inspect import inspect
@@ -29,7 +31,20 @@ class _InterruptError(HipbuildError):
 
 
 @click.group(
-    commands=[wheel, binary, use, install, inspect, verify, probe, recipe, shell, toolchain, index],
+    commands=[
+        wheel,
+        binary,
+        use,
+        install,
+        inspect,
+        verify,
+        probe,
+        recipe,
+        shell,
+        toolchain,
+        index,
+        cache,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Example: hipbuild wheel bitsandbytes --arch gfx90a",
 )
@@ -44,7 +59,11 @@ def main() -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
-    sys.exit(run(sys.argv[1:]))
+    # Most of a short run is imports, which leave nothing to collect, on the way or at the end.
+    gc.set_threshold(100_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -1,6 +1,5 @@
 """Targets as people type them: ids and product names, in any case and with any separator."""
 
-import difflib
 import functools
 import itertools
 import re
@@ -98,6 +97,8 @@ def _not_a_target(text: str) -> InputError:
 
 
 def suggest_target(text: str) -> str:
+    import difflib
+
     word = text.lower().partition(":")[0]
     if f"gfx{word}" in processors():
         return f"did you mean {describe(f'gfx{word}')}?"

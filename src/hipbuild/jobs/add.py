@@ -53,7 +53,7 @@ class Adder:
         house = Wheelhouse.open(self.settings.wheelhouse)
         for wheel in [wheel for path in paths for wheel in _wheels_at(path)]:
             try:
-                with files.scratch_in(self.settings.scratch_dir) as scratch:
+                with self.settings.scratch() as scratch:
                     added = self._add(wheel, open_subject(wheel, scratch), house)
             except (HipbuildError, OSError) as error:
                 yield from_os_error(error) if isinstance(error, OSError) else error

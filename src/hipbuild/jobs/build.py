@@ -1,24 +1,19 @@
-"""One artifact's way: look it up, else build, package and check it, then publish it."""
+"""One artifact's way: look it up, else have it built; then offer it in its indexes."""
 
 import secrets
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-
-import msgspec
 
 from hipbuild import events, files
 from hipbuild.builder import (
     Budget,
-    Packaged,
     Pinned,
     Plan,
     Resolver,
     Workspace,
-    build_and_package,
     count_jobs,
-    kept_on_failure,
-    prepare_build,
 )
 from hipbuild.config import Settings
 from hipbuild.errors import CheckError
@@ -30,11 +25,12 @@ from hipbuild.wheelhouse import (
     Manifest,
     Wheelhouse,
     index_for,
-    manifest_for,
     offer,
     target_of,
     withdrawn_error,
 )
+
+_QUICKLY_HASHED = 1 << 20
 
 
 def jobs_for(plans: Iterable[Plan], settings: Settings) -> int:
@@ -75,7 +71,7 @@ class BuildJob:
         """The errors are of checks that a stored artifact failed."""
         manifest, cached = self._find_or_build()
         if cached:
-            self.house.check_intact(manifest)
+            self._check_intact(manifest)
         checks = self._checks.of_known(manifest, self.house) if cached else manifest.checks
         indexes = [index_for(manifest.rocm, target) for target in self.plan.targets]
         artifact = Artifact(
@@ -97,6 +93,16 @@ class BuildJob:
             return artifact, [withdrawn_error(self.house, manifest, withdrawn)]
         return artifact, self._checks.errors(checks, manifest.file)
 
+    def _check_intact(self, manifest: Manifest) -> None:
+        """A large file is read again only if it has been touched."""
+        status, memo = self.house.path_of(manifest).stat(), self.settings.memo
+        question = ("intact", manifest.sha256, status.st_ino, status.st_size, status.st_ctime_ns)
+        if not memo.get(*question):
+            self.house.check_intact(manifest)
+            with suppress(OSError):
+                if manifest.size > _QUICKLY_HASHED:
+                    memo.put(*question, answer="yes")
+
     @cached_property
     def _checks(self) -> BuildChecks:
         return BuildChecks(self.plan, self.settings, self.gpu)
@@ -117,7 +123,10 @@ class BuildJob:
                 return known, True
             if self.gpu and (change := history.what_changed()):
                 events.note(f"changed since the nearest published build: {change}")
-            manifest = self._build(workspace, requirements)
+            from hipbuild.jobs.fresh import FreshBuild
+
+            fresh = FreshBuild(self.plan, self.house, self.settings, self._checks)
+            manifest = fresh.build(workspace, self._resolver(requirements), self.budget)
             files.remove(workspace.root)
             return manifest, False
 
@@ -127,30 +136,3 @@ class BuildJob:
     def _requirements(self, history: History) -> Pinned | None:
         earlier = history.requirements()
         return self._resolver().pin(earlier.asked) if earlier and self.update else earlier
-
-    def _build(self, workspace: Workspace, earlier: Pinned | None) -> Manifest:
-        plan = self.plan
-        self.house.check_writable()
-        with kept_on_failure(workspace, plan):
-            environment = prepare_build(plan, workspace, self.settings, self.budget)
-            self._checks.warn_ahead()
-            manifest = self._publish(*build_and_package(environment, self._resolver(earlier)))
-        if environment.launcher:
-            environment.launcher.remove_link()
-        return manifest
-
-    def _publish(self, made: Packaged, pinned: Pinned) -> Manifest:
-        with self._checks.opened(made.path) as (subject, scratch):
-            checks, suite = self._checks.admit(made.path, subject, scratch)
-            manifest = manifest_for(made, self.plan, pinned, subject.needs)
-            stored = self.house.add_file(made.path, made.name)
-            if files.sha256_of(stored) != manifest.sha256:  # Another builder came first.
-                return self._publish(replace(made, path=stored), pinned)
-            context = None
-            try:
-                checks += self._checks.try_out(suite, checks)
-                context = self._checks.context
-            finally:  # Ctrl-C in a runner's queue must not cost the build.
-                manifest = msgspec.structs.replace(manifest, checks=tuple(checks), context=context)
-                manifest = self.house.add_manifest(manifest)
-        return manifest

@@ -4,22 +4,25 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from hipbuild import events, files
-from hipbuild.binaries import Needs, needs_of, scan_folder, unpack_archive
+from hipbuild import events
+from hipbuild.binaries import Needs
 from hipbuild.builder import Budget, job_budget, make_plan
-from hipbuild.checks import BuiltProbe, Check, Gpu, GpuChecks, find_consumer, run_gpu_checks
+from hipbuild.checks import Check
 from hipbuild.config import Settings
 from hipbuild.errors import CheckError, MissingError
 from hipbuild.gfx import Target, names_of
 from hipbuild.interpreter import Interpreter, find_interpreter
 from hipbuild.jobs.build import BuildJob, jobs_for
-from hipbuild.jobs.runtimes import runtimes_for
 from hipbuild.jobs.verdicts import error_for, gpu_required_error
 from hipbuild.recipe import load_recipe
 from hipbuild.source import Fetching, choose_source
 from hipbuild.toolchain import Runtime
 from hipbuild.wheelhouse import Wheelhouse
+
+if TYPE_CHECKING:
+    from hipbuild.checks import BuiltProbe, Gpu
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,11 @@ class ProbeBuilder:
     settings: Settings
     budget: Budget | None = None
 
-    def __call__(self, targets: Sequence[Target], runtime: Runtime, scratch: Path) -> BuiltProbe:
+    def __call__(self, targets: Sequence[Target], runtime: Runtime, scratch: Path) -> "BuiltProbe":
         """It is built as any recipe is, into a wheelhouse of its own in the cache."""
+        from hipbuild.binaries import needs_of, scan_folder, unpack_archive
+        from hipbuild.checks import BuiltProbe
+
         rocm = str(runtime.toolchain.root) if runtime.toolchain else self.settings.rocm
         settings = replace(self.settings, rocm=rocm, max_glibc=None)
         file = load_recipe("hip-probe")
@@ -52,16 +58,19 @@ class ProbeBuilder:
 
 @dataclass(frozen=True)
 class Probed:
-    gpus: list[Gpu]
+    gpus: list["Gpu"]
     checks: list[Check]
     errors: list[CheckError]
 
 
 def probe_gpus(settings: Settings, *, require_gpu: bool) -> Probed:
+    from hipbuild.checks import GpuChecks, find_consumer, run_gpu_checks
+    from hipbuild.jobs.runtimes import runtimes_for
+
     python = find_interpreter(settings.python, settings.project_dir)
     consumer = find_consumer(python, Needs(), runtimes_for(python, settings), is_builder=False)
     gpus = GpuChecks(None, consumer, ())
-    with files.scratch_in(settings.scratch_dir) as scratch:
+    with settings.scratch() as scratch:
         checks = run_gpu_checks(gpus, ProbeBuilder(python, settings), settings, scratch)
     error = error_for(checks, "the probe failed")
     if require_gpu and not error:

@@ -41,6 +41,11 @@ class Request:
 
 def build_all(request: Request, settings: Settings, report: Report) -> None:
     """Fill `report` as the builds end. Bad input is raised before the first one starts."""
+    with nullcontext() if request.dry_run else settings.cache_in_use():
+        _build_all(request, settings, report)
+
+
+def _build_all(request: Request, settings: Settings, report: Report) -> None:
     groups = _target_groups(settings, fat=request.fat)
     recipes = _load_recipes(request, settings)
     options = _share_options(recipes, request.options)

@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from hipbuild import events
-from hipbuild.checks import Check, ProvideProbe, Suite, failures, unproven
+from hipbuild.checks import Check, failures
 from hipbuild.documents import now
 from hipbuild.errors import CheckError
 from hipbuild.version import __version__
 from hipbuild.wheelhouse import Manifest, Verification, Wheelhouse
+
+if TYPE_CHECKING:
+    from hipbuild.checks import ProvideProbe, Suite
 
 _CURES = {
     "device-code": "check the recipe's verify.device-code, and its switch for HIP: "
@@ -37,7 +41,7 @@ _CURES = {
 
 @dataclass(frozen=True, kw_only=True)
 class GpuPolicy:
-    provide_probe: ProvideProbe
+    provide_probe: "ProvideProbe"
     is_required: bool
 
 
@@ -57,6 +61,8 @@ def error_for(checks: Sequence[Check], lead: str, hint: str = "") -> CheckError 
 def gpu_required_error(
     checks: Sequence[Check], names: Sequence[str], what: str, *, every_target: bool
 ) -> CheckError | None:
+    from hipbuild.checks import unproven
+
     if not (missed := unproven(checks, names, every_target=every_target)):
         return None
     return CheckError(
@@ -69,7 +75,7 @@ def gpu_required_error(
 def record(
     house: Wheelhouse,
     manifest: Manifest,
-    suite: Suite,
+    suite: "Suite",
     checks: Sequence[Check],
     context: str | None = None,
 ) -> bool:

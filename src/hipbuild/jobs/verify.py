@@ -65,7 +65,7 @@ class Verifier:
         for path in chain.from_iterable(map(artifacts_at, paths)):
             events.note(f"verifying {path}")
             try:
-                with files.scratch_in(self.settings.scratch_dir) as scratch:
+                with self.settings.scratch() as scratch:
                     outcome = list(self._verify(path, python, scratch))
             except HipbuildError as error:
                 outcome = [error]

@@ -86,7 +86,7 @@ def _run_whole(compiler: Compiler, command: Command, reason: str, is_hip: bool) 
             words.append("-fuse-cuid=none")
     if not command.sources:
         os.execv(compiler.path, words)
-    if is_hip:
+    if is_hip and "--cuda-host-only" not in words:  # CMake's test of the compiler has that.
         compiler.setup.record("whole", f"{sources[0].path}: {reason}")
     with slot(compiler.setup.pool):
         return status_of(subprocess.run(words, close_fds=False, check=False))

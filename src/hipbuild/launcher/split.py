@@ -78,7 +78,7 @@ class Compiler(NamedTuple):
         ]
         self._run_all(passes)
         names = (name for job in (host, *devices) for name in read_depfile(job.depfile))
-        included = list(map(self.setup.local, dict.fromkeys(names)))
+        included = [source.path, *map(self.setup.local, dict.fromkeys(names))]
         return self._joined(host, devices, bundler) if bundler else host.output, included
 
     def _run_all(self, passes: list[Pass]) -> None:

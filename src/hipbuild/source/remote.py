@@ -11,7 +11,6 @@ from hipbuild.errors import MissingError
 from hipbuild.network.download import UnreachableError, download, local_path, open_session
 from hipbuild.network.indexes import find_indexes
 from hipbuild.redaction import redact
-from hipbuild.source.archive import extract
 from hipbuild.source.provider import Fetching
 
 if TYPE_CHECKING:
@@ -40,6 +39,8 @@ class RemoteArchive:
         return self.known_identity() or f"sha256:{self._archive().name}"
 
     def copy_to(self, folder: Path) -> None:
+        from hipbuild.source.archive import extract
+
         extract(self._archive(), folder, shown_as=str(self))
 
     def _known_sha256(self) -> str | None:

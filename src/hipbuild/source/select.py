@@ -14,7 +14,6 @@ from hipbuild import events
 from hipbuild.errors import InputError
 from hipbuild.recipe import Recipe, RecipeFile, Source
 from hipbuild.redaction import redact
-from hipbuild.source.archive import ArchiveSource
 from hipbuild.source.chosen import ChosenSource
 from hipbuild.source.folder import FolderSource
 from hipbuild.source.git import GitSource
@@ -148,6 +147,8 @@ def _local(path: Path, named_by: str, fetching: Fetching) -> Provider:
         own = (settings.wheelhouse, settings.cache_dir, settings.toolchain_dir)
         return FolderSource(path, tuple(f.resolve() for f in own if isinstance(f, Path)))
     if path.is_file():
+        from hipbuild.source.archive import ArchiveSource
+
         return ArchiveSource(path)
     raise InputError(
         "missing-source",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipbuild import process
-from hipbuild.binaries import MalformedError, Needs, read_linkage
+from hipbuild.binaries import Needs
 from hipbuild.interpreter import Torch
 from hipbuild.toolchain.candidate import Candidate
 from hipbuild.toolchain.layouts import newest_first
@@ -39,6 +39,8 @@ class Runtime:
 
     @property
     def hip_major(self) -> int | None:
+        from hipbuild.binaries import MalformedError, read_linkage
+
         with suppress(OSError, MalformedError):
             if (library := self.hip_library) and (linkage := read_linkage(library)):
                 return min(Needs(libraries=(linkage.soname or "",)).hip_majors, default=None)
@@ -55,6 +57,8 @@ class Runtime:
         return next(found, None)
 
     def locate(self, soname: str) -> Path | None:
+        from hipbuild.binaries import MalformedError, read_linkage
+
         for folder in self.folders:
             if os.access(folder / soname, os.R_OK):
                 return folder / soname

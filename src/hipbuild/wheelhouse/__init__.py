@@ -1,21 +1,29 @@
 """The wheelhouse: files, their records, and index pages that are made from those."""
 
-from hipbuild.wheelhouse.catalog import builds_of, by_index, precedence, stored_summaries
-from hipbuild.wheelhouse.faults import Fault, audit
-from hipbuild.wheelhouse.index import apply_results, offer, promote, withdrawn_error, yank
-from hipbuild.wheelhouse.manifest import Manifest, Variant, manifest_for, manifest_of_file
-from hipbuild.wheelhouse.overview import Listed, overview
-from hipbuild.wheelhouse.reader import Reader, at_hand, check_hash, fetch, open_reader, place_of
-from hipbuild.wheelhouse.results import Verification, filled_in, standing_results
-from hipbuild.wheelhouse.standing import (
-    Build,
-    current_in,
-    index_for,
-    newness,
-    release_of,
-    target_of,
-)
-from hipbuild.wheelhouse.store import Wheelhouse
+from typing import TYPE_CHECKING
+
+from hipbuild import lazy
+
+if TYPE_CHECKING:
+    from hipbuild.wheelhouse.catalog import builds_of, by_index, precedence, stored_summaries
+    from hipbuild.wheelhouse.describe import manifest_for, manifest_of_file
+    from hipbuild.wheelhouse.faults import Fault, audit
+    from hipbuild.wheelhouse.index import apply_results, offer, promote, withdrawn_error, yank
+    from hipbuild.wheelhouse.listed import Listed, overview
+    from hipbuild.wheelhouse.manifest import Manifest, Variant
+    from hipbuild.wheelhouse.reader import Reader, at_hand, check_hash, fetch, open_reader, place_of
+    from hipbuild.wheelhouse.results import Verification, filled_in, standing_results
+    from hipbuild.wheelhouse.standing import (
+        Build,
+        current_in,
+        index_for,
+        newness,
+        release_of,
+        target_of,
+    )
+    from hipbuild.wheelhouse.store import Wheelhouse
+else:
+    __getattr__ = lazy.imports_of(__file__)
 
 __all__ = [
     "Build",

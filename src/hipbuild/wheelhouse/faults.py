@@ -13,7 +13,7 @@ from typing import Literal
 from hipbuild import events, files
 from hipbuild.errors import HipbuildError
 from hipbuild.wheelhouse import catalog, derived
-from hipbuild.wheelhouse.manifest import core_metadata
+from hipbuild.wheelhouse.describe import core_metadata
 from hipbuild.wheelhouse.standing import Build
 from hipbuild.wheelhouse.store import Wheelhouse
 

@@ -18,7 +18,7 @@ from hipbuild.documents import encode_record, read_record, write_record
 from hipbuild.errors import CheckError, InputError, MissingError, suggest
 from hipbuild.gfx import Target
 from hipbuild.redaction import redactor_for
-from hipbuild.wheelhouse.manifest import Manifest, core_metadata
+from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.results import Run, Verification, standing_results
 from hipbuild.wheelhouse.standing import Build, Listing, target_of
 
@@ -156,6 +156,8 @@ class Wheelhouse:
 
     def add_manifest(self, manifest: Manifest) -> Manifest:
         """Return the manifest that the file has from now on, which is the first one written."""
+        from hipbuild.wheelhouse.describe import core_metadata
+
         file = self.path_of(manifest)
         path = _manifest_path(file)
         if not path.exists() and (metadata := core_metadata(file)):

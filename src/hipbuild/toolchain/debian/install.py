@@ -19,10 +19,7 @@ from hipbuild.documents import digest_of, read_record, write_record
 from hipbuild.errors import MissingError
 from hipbuild.toolchain import record
 from hipbuild.toolchain.candidate import State
-from hipbuild.toolchain.debian import unpack
-from hipbuild.toolchain.debian.archives import Archives
-from hipbuild.toolchain.debian.batch import Batch
-from hipbuild.toolchain.debian.pins import Pins, load_pins
+from hipbuild.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR, Pins, load_pins
 from hipbuild.toolchain.layouts import read_toolchain
 from hipbuild.toolchain.model import Toolchain
 from hipbuild.wording import size_text
@@ -115,9 +112,7 @@ class DebianToolchain:
                 if record.provider_of(self.home) == "debian":
                     self.stored = read_record(self.home / record.FILE_NAME, _DebianRecord)
                 if self._was_moved():
-                    events.note(f"mending {self.home}, which was moved from {self.stored.location}")
-                    unpack.point_programs_at_loader(self.home)
-                    self._save(location=str(self.home))
+                    self._mend()
                 if names := self._absent(components, runtime):
                     self.announce(components, runtime=runtime, verb="installing")
                     self._install(names)
@@ -125,8 +120,8 @@ class DebianToolchain:
         # The real folder: CMake's packages find their prefix by climbing from it.
         return replace(
             toolchain,
-            library_dir=self.home / unpack.LIBRARY_DIR,
-            private_dir=self.home / unpack.PRIVATE_DIR,
+            library_dir=self.home / LIBRARY_DIR,
+            private_dir=self.home / PRIVATE_DIR,
         )
 
     def _absent(self, components: Sequence[str], runtime: bool = False) -> list[str]:
@@ -160,7 +155,17 @@ class DebianToolchain:
         self.stored = msgspec.structs.replace(self.stored, **changes)
         write_record(self.home / record.FILE_NAME, self.stored)
 
+    def _mend(self) -> None:
+        from hipbuild.toolchain.debian.unpack import point_programs_at_loader
+
+        events.note(f"mending {self.home}, which was moved from {self.stored.location}")
+        point_programs_at_loader(self.home)
+        self._save(location=str(self.home))
+
     def _install(self, names: list[str]) -> None:
+        from hipbuild.toolchain.debian.archives import Archives
+        from hipbuild.toolchain.debian.batch import Batch
+
         batch = Batch(self.home, {name: self.pins.packages[name] for name in names})
         batch.check_space()
         self._save()

@@ -9,6 +9,9 @@ import msgspec
 from hipbuild.documents import read_record
 
 PINS_FILE = Path(__file__).with_name("pins.json")
+# Below the toolchain's folder: for the libraries of private packages, and for the others.
+PRIVATE_DIR = "private"
+LIBRARY_DIR = "usr/lib/x86_64-linux-gnu"
 
 
 class Package(msgspec.Struct, frozen=True, kw_only=True):

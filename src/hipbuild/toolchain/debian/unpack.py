@@ -11,10 +11,8 @@ from pathlib import Path, PurePosixPath
 from hipbuild import files
 from hipbuild.binaries import ar, opened, read_linkage
 from hipbuild.programs import patchelf
+from hipbuild.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR
 from hipbuild.toolchain.model import LOADER_NAME
-
-PRIVATE_DIR = "private"
-LIBRARY_DIR = "usr/lib/x86_64-linux-gnu"
 
 _LEFT_OUT = ("usr/share/doc", "usr/share/man", "usr/share/lintian")
 # Many projects expect AMD's layout below ROCM_PATH. When a file matches, these link to its target.

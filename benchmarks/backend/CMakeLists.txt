@@ -1,0 +1,21 @@
+# llama.cpp's HIP backend alone, or every STEP-th of its HIP files. ggml/ is put beside this file.
+cmake_minimum_required(VERSION 3.21)
+project(backend VERSION 1.0 LANGUAGES C CXX)
+
+set(BUILD_SHARED_LIBS ON)
+set(GGML_HIP ON CACHE BOOL "")
+foreach(switch GGML_CPU GGML_NATIVE GGML_CCACHE GGML_OPENMP)
+  set(${switch} OFF CACHE BOOL "")
+endforeach()
+enable_language(HIP)
+add_subdirectory(ggml)
+
+get_target_property(sources ggml-hip SOURCES)
+list(FILTER sources INCLUDE REGEX "\\.cu$")
+list(LENGTH sources count)
+foreach(place RANGE ${STEP} ${count} ${STEP})
+  math(EXPR place "${place} - 1")
+  list(GET sources ${place} source)
+  list(APPEND sample ${source})
+endforeach()
+set_property(TARGET ggml-hip PROPERTY SOURCES ${sample})

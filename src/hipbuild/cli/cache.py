@@ -1,0 +1,52 @@
+"""`hipbuild cache`."""
+
+import click
+
+from hipbuild.cli.flags import dry_run_option
+from hipbuild.cli.outcome import Outcome, reports
+from hipbuild.cli.text import table
+from hipbuild.wording import size_text
+
+
+@click.group()
+def cache() -> None:
+    """Look into the cache, and make room in it."""
+
+
+@cache.command(epilog="Example: hipbuild cache info --json")
+@reports
+def info(outcome: Outcome, /) -> None:
+    """Show the size of each part."""
+    from hipbuild.config import load_settings
+    from hipbuild.jobs import cache_parts
+
+    settings = load_settings()
+    outcome.document["parts"] = parts = cache_parts(settings)
+    outcome.lines += table([(part.name, size_text(part.size), str(part.path)) for part in parts])
+    total = size_text(sum(part.size for part in parts))
+    outcome.lines.append(f"{total} in all; compiled code is held to {settings.compiler_cache_size}")
+
+
+@cache.command(epilog="Example: hipbuild cache prune --older-than 7")
+@click.option(
+    "--older-than",
+    "days",
+    metavar="DAYS",
+    type=click.IntRange(0, 10**5),
+    default=30,
+    show_default=True,
+    help="What has not been used for so long.",
+)
+@click.option("--all", "everything", is_flag=True, help="All, and what branches resolved to.")
+@dry_run_option
+@reports
+def prune(outcome: Outcome, /, *, days: int, everything: bool, dry_run: bool) -> None:
+    """Remove old sources, compiled code and failed builds. What is in use stays."""
+    from hipbuild.config import load_settings
+    from hipbuild.jobs import prune_cache
+
+    parts = prune_cache(load_settings(), None if everything else days, dry_run=dry_run)
+    outcome.document["parts"] = parts
+    outcome.lines += table([(part.name, size_text(part.size)) for part in parts if part.size])
+    total = size_text(sum(part.size for part in parts))
+    outcome.lines.append(f"{'would remove' if dry_run else 'removed'} {total}")

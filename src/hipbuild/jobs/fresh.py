@@ -1,0 +1,64 @@
+"""A build that is not known yet: compile, package, check and store it."""
+
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from hipbuild import files
+from hipbuild.builder import (
+    Budget,
+    Packaged,
+    Pinned,
+    Plan,
+    Resolver,
+    Workspace,
+    build_and_package,
+    kept_on_failure,
+    prepare_build,
+)
+from hipbuild.config import Settings
+from hipbuild.jobs.admission import Admission
+from hipbuild.jobs.build_checks import BuildChecks
+from hipbuild.wheelhouse import (
+    Manifest,
+    Wheelhouse,
+    manifest_for,
+)
+
+
+@dataclass(frozen=True)
+class FreshBuild:
+    plan: Plan
+    house: Wheelhouse
+    settings: Settings
+    results: BuildChecks
+
+    def build(self, workspace: Workspace, resolver: Resolver, budget: Budget) -> Manifest:
+        self.house.check_writable()
+        with kept_on_failure(workspace, self.plan):
+            environment = prepare_build(self.plan, workspace, self.settings, budget)
+            self._admission.warn_ahead()
+            manifest = self._store(*build_and_package(environment, resolver))
+        if environment.launcher:
+            environment.launcher.remove_link()
+        return manifest
+
+    @property
+    def _admission(self) -> Admission:
+        return Admission(self.plan, self.settings, self.results.gpu)
+
+    def _store(self, made: Packaged, pinned: Pinned) -> Manifest:
+        with self._admission.opened(made.path) as (subject, scratch):
+            checks, suite = self._admission.admit(made.path, subject, scratch)
+            manifest = manifest_for(made, self.plan, pinned, subject.needs)
+            stored = self.house.add_file(made.path, made.name)
+            if files.sha256_of(stored) != manifest.sha256:  # Another builder came first.
+                return self._store(replace(made, path=stored), pinned)
+            context = None
+            try:
+                checks += self._admission.try_out(suite, checks)
+                context = self.results.context
+            finally:  # Ctrl-C in a runner's queue must not cost the build.
+                manifest = msgspec.structs.replace(manifest, checks=tuple(checks), context=context)
+                manifest = self.house.add_manifest(manifest)
+        return manifest

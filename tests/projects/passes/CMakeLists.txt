@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.21)
+project(passes VERSION 1.0 LANGUAGES CXX HIP)
+add_library(passes SHARED first.hip second.hip plain.cpp)
+target_include_directories(passes PRIVATE include)
+target_compile_definitions(passes PRIVATE FACTOR=${FACTOR})
+install(TARGETS passes)

@@ -1,0 +1,11 @@
+// In place of HIP's headers, which take most of a small file's compile time.
+#pragma once
+#define __global__ __attribute__((global))
+struct dim3 { unsigned x, y, z; dim3(unsigned x = 1) : x(x), y(1), z(1) {} };
+extern "C" int hipLaunchKernel(const void*, dim3, dim3, void**, unsigned long, void*);
+extern "C" int __hipPushCallConfiguration(dim3, dim3, unsigned long = 0, void* = 0);
+
+#ifndef OFFSET
+#define OFFSET 0
+#endif
+template <class T> static __global__ void place(T* x) { *x = __FILE__[*x] + OFFSET; }

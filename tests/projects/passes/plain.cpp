@@ -1,0 +1,1 @@
+const char* plain() { return __FILE__; }
