@@ -27,11 +27,15 @@ def redact(text: str) -> str:
     return _URL_QUERY.sub(r"\1", without_credentials(text)) if "://" in text else text
 
 
+def is_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not value.startswith("/")
+
+
 def redactor_for(variables: Mapping[str, str]) -> Callable[[str], str]:
     """Like `redact`, for the output of a program that could see `variables`."""
     secrets = set()
     for name, value in variables.items():
-        if _SECRET_NAME.search(name) and not value.startswith("/"):
+        if is_secret(name, value):
             secrets.update(value.splitlines())  # Output comes line by line.
         for credentials in _URL_CREDENTIALS.findall(value):
             password = credentials.removesuffix("@").split(":", 1)[-1]

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -83,9 +84,11 @@ class TestChoice:
 def test_several_kinds_of_gpu(hipbuild, add, project, via):
     add("tiny-1+mi", "gfx90a")
     add("tiny-1+rx", "gfx1100")
-    project.file.write_text(project.file.read_text() + '[dependency-groups]\ndev = ["numpy"]\n')
+    text = project.file.read_text().replace('"peft",', '"tiny",  # mine\n    "peft",')
+    project.file.write_text(text + '[dependency-groups]\ndev = ["numpy"]\n')
     ran = hipbuild("use", "tiny", "--arch=gfx90a,gfx1100", "--via", via)
     assert "--arch gfx90a,gfx1100 --fat" in ran.err
+    assert '    # "tiny": mine\n' in project.file.read_text()
     variable, _, _, *flags = shlex.split(ran.out.splitlines()[-1])
     assert project.value("tiny.VERSION", *flags, **dict([variable.split("=")])) == "1+rx"
     assert (project.value("tiny.VERSION"), project.value("numpy.VERSION")) == ("1+mi", "numpy 2")
@@ -97,6 +100,25 @@ def test_several_kinds_of_gpu(hipbuild, add, project, via):
     assert project.value("tiny.VERSION") == "1+fat"
     assert project.table["dependency-groups"] == {"dev": ["numpy"]}
     assert "gfx" not in str(project.table["tool"]["uv"].get("conflicts"))
+
+
+@pytest.mark.usefixtures("project")
+def test_a_wheel_that_is_left_on_another_target_is_named(hipbuild, add):
+    add("tiny-1", "gfx90a")
+    add("other-1", "gfx1100")
+    hipbuild.ok("use", "tiny")
+    assert (
+        "move it too: hipbuild use tiny --arch gfx1100"
+        in hipbuild("use", "other", "--arch=gfx1100").err
+    )
+
+
+@pytest.mark.usefixtures("project")
+def test_a_wheel_without_device_code_needs_its_target_once(hipbuild, add):
+    add("tiny-1", None, "--arch=gfx90a,gfx1100")
+    hipbuild.ok("use", "tiny", "--arch=gfx90a")
+    add("tiny-2", None, "--arch=gfx90a")
+    assert chosen(hipbuild, "--upgrade") == "2"
 
 
 class TestTorch:
@@ -138,12 +160,33 @@ class TestTorch:
             hipbuild.fails(3, "use", "--site-torch", "--python=/usr/bin/python3")["code"]
             == "missing-torch"
         )
+        hipbuild.ok("use", "--torch-index", torch_index)
         site_module()
         hipbuild.ok("use", "tiny", "--site-torch")
         monkeypatch.delenv("PYTHONPATH")
         hipbuild.ok("use", "--torch-index", torch_index)
         assert project.table["tool"]["uv"]["exclude-dependencies"] == ["triton"]
         assert project.value("torch.__version__") == "2.11.0+rocm7.2"
+
+    @pytest.mark.parametrize("from_site", [True, False])
+    def test_in_a_workspace(self, hipbuild, project, site_module, torch_index, from_site):
+        Path("pk/m").mkdir(parents=True)
+        member = replace(
+            project, folder=project.file.rename("pk/m/pyproject.toml").resolve().parent
+        )
+        project.file.write_text('[tool.uv.workspace]\nmembers = ["pk/*"]\n')
+        flags = ["--site-torch"] if from_site and site_module() else ["--torch-index", torch_index]
+        hipbuild.ok("use", "tiny", "--project=pk/m", "--wheelhouse=wheels", *flags)
+        member.uv("add", "timm")
+        assert not {"triton", "nvidia-cublas-cu13"} & project.locked.keys()
+        assert "rocm" in member.value("torch.__version__")
+
+    @pytest.mark.parametrize("condition", ['extra = "cpu"', "marker = \"os_name == 'nt'\""])
+    def test_a_conditional_source_is_not_lost(self, hipbuild, project, torch_index, condition):
+        source = f'[tool.uv.sources]\ntorch = [{{ index = "cpu", {condition} }}]\n'
+        project.file.write_text(project.file.read_text() + source)
+        error = hipbuild.fails(2, "use", "--torch-index", torch_index)
+        assert "depends on an extra, a group or the platform" in error["message"]
 
     def test_an_index_without_torch(self, hipbuild, project, server):
         before = project.state
@@ -220,6 +263,10 @@ class TestTheProjectsFiles:
             ('[project]\ndynamic = ["dependencies"]', "are dynamic"),
             ('[project]\nrequires-python = "new"', "'new'"),
             ("[project]\n[tool.uv]\nsources = 1", "tool.uv.sources"),
+            (
+                '[project]\nname="p"\nversion="1"\n[tool.uv]\nexclude-dependencies=["tiny"]',
+                "not lock",
+            ),
         ],
     )
     def test_what_is_no_uv_project(self, hipbuild, project, text, cause):

@@ -36,8 +36,11 @@ class Built:
 
 
 @pytest.fixture
-def build(hipbuild, rocm, cache, tmp_path):
-    """Build the project `passes` into one artifact. The cache starts empty."""
+def build(hipbuild, rocm, cache, shared_cache, tmp_path):
+    """Build the project `passes` into one artifact. No compiled code is cached yet."""
+    (shared_cache / "memo").mkdir(exist_ok=True)
+    cache.mkdir()
+    (cache / "memo").symlink_to(shared_cache / "memo")  # So that the toolchain is tried once.
     shutil.copytree(PROJECTS / "passes", "passes")
 
     def run(arch, *flags, step="make", top='precompile = ["include/common.h"]'):

@@ -41,7 +41,7 @@ def test_the_bundle_is_clangs_own_to_the_byte(build, rocm, flags, monkeypatch):
     split = built()
     # As for a toolchain that is not trusted: clang does it all, with the same id for each file.
     monkeypatch.setattr("hipbuild.builder.launcher_choice.fault_of_splitting", lambda *_: "no")
-    shutil.rmtree(Path(os.environ["HIPBUILD_CACHE_DIR"], "memo"))
+    Path(os.environ["HIPBUILD_CACHE_DIR"], "memo").unlink()
     whole = built("--wheelhouse=whole")
     assert (len(split.passes("whole")), len(whole.passes("whole"))) == (0, 2)
     assert section(split.library, ".hip_fatbin") == section(whole.library, ".hip_fatbin")

@@ -47,6 +47,10 @@ class TestAdd:
         assert add("b-1", "gfx90a", "--rocm=7.1.1", release=None)["indexes"] == ["rocm7.1/gfx90a"]
         assert add("c-1", "gfx90a", release=None)["indexes"] == ["rocm7.2/gfx90a"]
         assert "tells only that it is for HIP 7" in hipbuild.last.err
+        wheel = add("d-1+a", "gfx90a")["path"]
+        assert "needs HIP 7" in hipbuild.fails(2, "index", "add", wheel, "--rocm=6.4")["message"]
+        saved = shutil.copy(wheel, f"d-1%2Ba-{TAG} (1).whl")
+        assert hipbuild.fails(2, "index", "add", saved)["hint"] == f"rename it to d-1+a-{TAG}.whl"
 
     def test_without_device_code_it_needs_a_target(self, hipbuild, add):
         pure = wheel_of(Path("pure-1-py3-none-any.whl"), {"pure.py": ""})
@@ -147,7 +151,8 @@ class TestCheck:
         assert len(current(wheelhouse / "rocm7.2/gfx90a/simple", "")) == 6
 
     def test_a_folder_that_is_no_wheelhouse(self, hipbuild):
-        assert hipbuild.fails(2, "index", "check", "--wheelhouse=.")["code"] == "bad-wheelhouse"
+        for command in ("check", "list"):
+            assert hipbuild.fails(2, "index", command, "--wheelhouse=.")["code"] == "bad-wheelhouse"
 
     def test_a_url_is_only_read(self, hipbuild, plain, server):
         error = hipbuild.wheel_fails(2, plain.recipe(), "--wheelhouse", server.url)

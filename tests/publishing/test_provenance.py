@@ -88,6 +88,7 @@ def test_no_credential_is_published_or_logged(hipbuild, plain, index, server, ca
     texts = [member(artifact, name) for name in ("hipbuild.json", "cdx.json")] + [shown.encode()]
     kept = [*Path("wheels").rglob("*"), *cache.glob("logs/*")]
     assert not [t for t in texts + [p.read_bytes() for p in kept if p.is_file()] if b"hunter" in t]
+    monkeypatch.setenv("HF_TOKEN", "renewed")
     assert hipbuild.wheel(recipe("env"), option.replace("hunter-5", "renewed"))["cached"]
     assert not hipbuild.wheel(recipe("env"), f"{option}?version=2")["cached"]
 

@@ -46,7 +46,7 @@ def test_a_yanked_build_is_installed_only_by_its_pin(hipbuild, plain, tmp_path, 
         ("yanked", "wrong sums"),
         ("current", None),
     ]
-    hipbuild.ok("index", "yank", "--undo", file_name(second))
+    hipbuild.ok("index", "yank", "--undo", f"Tiny=={second['version']}")
     assert current(first["indexes"][0]) == [file_name(second)]
 
 

@@ -28,7 +28,7 @@ from hipbuild.recipe import (
     resolve,
     values_for,
 )
-from hipbuild.redaction import redact, with_strings, without_credentials
+from hipbuild.redaction import is_secret, redact, with_strings, without_credentials
 from hipbuild.source import ChosenSource, LoadedPatch, load_patch
 from hipbuild.toolchain import (
     Choice,
@@ -98,8 +98,13 @@ class Plan:
             "torch": self.torch and self.torch.version,
             "host": self.host and self.host.identity,
             "libraries": dict(self.libraries),
-            # Hashed, since a value may be a secret and the inputs are published.
-            "environment": {name: digest_of(ascii(text)) for name, text in self.passed_on.items()},
+            # The inputs are published, and even a password's hash would let it be guessed.
+            "environment": {
+                name: "set"
+                if is_secret(name, text)
+                else digest_of(ascii(without_credentials(text)))
+                for name, text in self.passed_on.items()
+            },
             "runtime-paths": list(self.runtime_paths),
         }
         return dict(with_strings(inputs, _publishable))

@@ -27,7 +27,11 @@ def _open(location: str | None) -> "Wheelhouse":
     from hipbuild.config import load_settings
     from hipbuild.wheelhouse import Wheelhouse
 
-    return Wheelhouse.open(load_settings(wheelhouse=location).wheelhouse)
+    settings = load_settings(wheelhouse=location)
+    house = Wheelhouse.open(settings.wheelhouse)
+    if house.root != settings.project_dir / "wheels":  # A share that is not mounted is not empty.
+        house.check_exists()
+    return house
 
 
 @index.command("list", epilog="Example: hipbuild index list bitsandbytes --arch gfx90a")
@@ -101,7 +105,7 @@ def _is(dry_run: bool) -> str:
     return "would be" if dry_run else "is"
 
 
-@index.command(epilog="Example: hipbuild index promote wheels/files/saxpy/saxpy-1.0+rocm...whl")
+@index.command(epilog="Example: hipbuild index promote saxpy==1.0+rocm.7.2.gfx90a.h1a2b3c4d")
 @click.argument("file")
 @wheelhouse_option
 @dry_run_option
@@ -110,13 +114,16 @@ def promote(outcome: Outcome, /, *, file: str, wheelhouse: str | None, dry_run: 
     """Make a published wheel the one that pip and uv choose."""
     from hipbuild import wheelhouse as store
 
-    name = Path(file).name
-    indexes = store.promote(_open(wheelhouse), name, dry_run=dry_run)
-    outcome.document |= {"file": name, "indexes": indexes}
-    outcome.lines.append(f"{name} {_is(dry_run)} current in {', '.join(indexes)}")
+    house = _open(wheelhouse)
+    for name in house.files_named(file):
+        indexes = store.promote(house, name, dry_run=dry_run)
+        outcome.document |= {"file": name, "indexes": indexes}
+        outcome.lines.append(f"{name} {_is(dry_run)} current in {', '.join(indexes)}")
 
 
-@index.command(epilog="Example: hipbuild index yank saxpy-1.0+rocm...whl --reason 'wrong sums'")
+@index.command(
+    epilog="Example: hipbuild index yank saxpy==1.0+rocm.h1a2b3c4d --reason 'wrong sums'"
+)
 @click.argument("file")
 @click.option("--reason", metavar="TEXT", default="", help="Installers show it.")
 @click.option("--undo", is_flag=True, help="Offer it again.")
@@ -136,10 +143,11 @@ def yank(
     """Stop offering a file. Locks and exact pins that name it still install it."""
     from hipbuild import wheelhouse as store
 
-    name, why = Path(file).name, None if undo else reason.strip() or "no reason was given"
-    indexes = store.yank(_open(wheelhouse), name, why, dry_run=dry_run)
-    outcome.document |= {"file": name, "indexes": indexes}
-    outcome.lines.append(f"{name} {_is(dry_run)} {'offered again' if undo else 'yanked'}")
+    house, why = _open(wheelhouse), None if undo else reason.strip() or "no reason was given"
+    for name in house.files_named(file):
+        indexes = store.yank(house, name, why, dry_run=dry_run)
+        outcome.document |= {"file": name, "indexes": indexes}
+        outcome.lines.append(f"{name} {_is(dry_run)} {'offered again' if undo else 'yanked'}")
 
 
 @index.command(epilog="Example: hipbuild index check --repair")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 import msgspec
 from packaging.version import Version
@@ -17,7 +18,7 @@ from hipbuild.config import Settings
 from hipbuild.documents import read_record
 from hipbuild.errors import CheckError, HipbuildError, InputError, from_os_error
 from hipbuild.gfx import Target, may_run, names_of, parse_targets
-from hipbuild.toolchain import candidates_for
+from hipbuild.toolchain import candidates_for, hip_major_of
 from hipbuild.wheelhouse import Manifest, Variant, Wheelhouse, index_for, manifest_of_file, offer
 
 _RELEASE_IN_PATH = re.compile(r"/(?:rocm|core)-(\d+\.\d+)")
@@ -64,7 +65,7 @@ class Adder:
         wheel, provenance = subject.wheel, _provenance_in(subject)
         if not (wheel and wheel.version) or wheel.identity_faults:
             fault = wheel.identity_faults[0] if wheel else "it is no zip file"
-            raise InputError("bad-wheel", f"{path}: {fault}", hint="get or build the wheel again")
+            raise InputError("bad-wheel", f"{path}: {fault}", hint=_cure_for(path))
         checks = self._checked(path, subject)
         places = self._places(path, subject, provenance)
         tag = "-".join(path.stem.split("-")[-3:])
@@ -121,6 +122,13 @@ class Adder:
             return [(None, target) for target in self._stated_targets(path, subject)]
         assert subject.wheel
         label = _RELEASE_IN_LABEL.search(str(subject.wheel.version))
+        majors = subject.needs.hip_majors
+        if self.release and majors and hip_major_of(Version(self.release).major) not in majors:
+            raise InputError(
+                "bad-usage",
+                f"{path} needs HIP {max(majors)}, which ROCm {self.release} does not have",
+                hint="correct --rocm, or leave it out",
+            )
         stated = self.release or (provenance and provenance.rocm)
         groups: dict[str | None, list[Binary]] = {}
         for binary in (binary for binary in subject.in_use if binary.targets):
@@ -182,6 +190,12 @@ class Adder:
             f"{path} does not tell its ROCm release",
             hint=f"name it, as in --rocm {max(majors)}.2",
         )
+
+
+def _cure_for(path: Path) -> str:
+    """curl keeps %2B in a name, and a browser numbers a second copy."""
+    name = re.sub(r" ?\(\d+\)(?=\.whl$)", "", unquote(path.name))
+    return f"rename it to {name}" if name != path.name else "get or build the wheel again"
 
 
 def _wheels_at(path: Path) -> list[Path]:

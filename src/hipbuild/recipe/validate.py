@@ -76,6 +76,8 @@ def _faults(recipe: Recipe) -> Faults:
 
 
 def _file_faults(recipe: Recipe) -> Faults:
+    for header in recipe.precompile:
+        yield from _inside_faults("precompile", header)
     for pattern in recipe.clean:
         yield from _inside_faults("clean", pattern)
         parts = PurePosixPath(pattern).parts

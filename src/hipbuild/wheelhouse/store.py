@@ -104,6 +104,12 @@ class Wheelhouse:
         is_there = os.access(self.root / "files" / project / f"{file}.json", os.F_OK)
         return self.manifest(project, file) if is_there else None
 
+    def files_named(self, text: str) -> list[str]:
+        """By a file's name or path, or as NAME==VERSION, which has a file for each Python."""
+        name, is_pin, version = Path(text).name.partition("==")
+        builds = self.builds(canonicalize_name(name)) if is_pin else []
+        return [build.file for build in builds if build.version == version] or [Path(text).name]
+
     def published(self, file: str) -> Manifest:
         if (manifest := self.manifest_of(file)) and self.path_of(manifest).exists():
             return manifest
@@ -111,7 +117,7 @@ class Wheelhouse:
         raise InputError(
             "unknown-artifact",
             f"the wheelhouse {self.root} has no file {file}",
-            hint=suggest(file, alike[-8:]) if alike else "see `hipbuild index list --json`",
+            hint=suggest(file, alike[-8:]) if alike else "see `hipbuild index list`",
         )
 
     def runs_of(self, manifest: Manifest) -> list[Run]:

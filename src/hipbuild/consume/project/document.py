@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,7 @@ Keys = tuple[str, ...]
 _SOURCES = ("tool", "uv", "sources")
 # They come after the plain keys of their table, in this order.
 _WITH_HEADER = {"uv": 1, "sources": 2, "index": 3}
+_COMMENTED_ENTRY = re.compile(r"""(\s*)("[^"]*"|'[^']*'),?\s*#\s*(.*)""")
 _WIDEST_ARRAY = 72
 
 
@@ -72,7 +74,7 @@ def _merge_list(node: Any, old: list[Any], new: list[Any], keys: Keys) -> None:
             continue
         values = new[new_start:new_end]
         for place in reversed(range(start + len(values), end)):
-            del node[place]
+            _delete(node, place)
         for place, value in enumerate(values, start):
             if place >= end:
                 node.insert(place, _entry(value) if has_headers else _inline(value))
@@ -82,6 +84,16 @@ def _merge_list(node: Any, old: list[Any], new: list[Any], keys: Keys) -> None:
                 node[place] = _inline(value)
     if isinstance(node, Array) and "\n" not in (text := node.as_string()):
         node.multiline(len(text) > _WIDEST_ARRAY)
+
+
+def _delete(node: Any, place: int) -> None:
+    """The comment on an entry's line stays, at the end of its array."""
+    before = node.as_string().splitlines()
+    del node[place]
+    gone = [line for line in before if line not in node.as_string().splitlines()]
+    for line in gone if isinstance(node, Array) else ():
+        if found := _COMMENTED_ENTRY.fullmatch(line):
+            node.add_line(comment=f"{found[2]}: {found[3]}", indent=found[1])
 
 
 def _item(value: Any, keys: Keys, *, inline: bool) -> Any:

@@ -1,5 +1,6 @@
 """Changes to a project's files: shown first, then made, and taken back if anything fails."""
 
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ VENDOR = "vendor"
 
 @dataclass(frozen=True)
 class Edits:
+    folder: Path
     _texts: dict[Path, bytes] = field(default_factory=dict)
     _before: dict[Path, bytes | None] = field(default_factory=dict)
     _others: dict[Path, Callable[[Path], None]] = field(default_factory=dict)
@@ -39,7 +41,7 @@ class Edits:
         return "\n".join(
             line
             for path, new in self._texts.items()
-            for line in diff_of(path.name, self._before[path], new)
+            for line in diff_of(os.path.relpath(path, self.folder), self._before[path], new)
         )
 
     @contextmanager

@@ -2,8 +2,7 @@
 
 import os
 import platform
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -51,6 +50,8 @@ class Chooser:
     torch: TorchHip | None
     torch_may_change: bool
     """A wheel that links another release of torch may have that one."""
+    how_to_build: Callable[[str], str]
+    """From a recipe's name."""
     asked: SpecifierSet
     """From the command line. It must hold."""
     preferred: SpecifierSet
@@ -72,7 +73,7 @@ class Chooser:
         if shared and not all(pick and pick.version in self.kept for pick in each):
             return [shared]
         if lacking := [gpu for gpu, pick in zip(gpus, each, strict=True) if not pick]:
-            raise self._nothing_fits(lacking[0], gpus)
+            raise self._nothing_fits(lacking[0])
         return list(filter(None, each))
 
     def _best(self, gpus: Sequence[Target]) -> Pick | None:
@@ -92,7 +93,7 @@ class Chooser:
 
     def _index_for(self, build: Build, gpu: Target) -> str | None:
         offered = filter(build.listing.offers, build.listing.indexes)
-        serving = [index for index in offered if _serves(target_of(index), gpu)]
+        serving = [index for index in offered if serves(target_of(index), gpu)]
         return max(serving, key=lambda index: self._nearness(index, gpu), default=None)
 
     def _nearness(self, index: str, gpu: Target) -> tuple[object, ...]:
@@ -156,7 +157,7 @@ class Chooser:
         for build in sorted(self.wheels, key=lambda build: build.created, reverse=True):
             listing = build.listing
             for index in {*listing.indexes, *listing.withdrawn}:
-                if _serves(target_of(index), gpu):
+                if serves(target_of(index), gpu):
                     reason = (
                         (listing.yanked and f"it is yanked: {listing.yanked}")
                         or listing.withdrawn.get(index)
@@ -167,7 +168,7 @@ class Chooser:
                     yield f"{build.version} ({build.tag}): {reason}"
                     break
 
-    def _nothing_fits(self, gpu: Target, gpus: Sequence[Target]) -> MissingError:
+    def _nothing_fits(self, gpu: Target) -> MissingError:
         held = {target_of(index) for build in self.wheels for index in build.listing.indexes}
         details = [*self._obstacles(gpu)][:6] or [f"it has that for {names_of(held)}"]
         if (sibling := sibling_of(gpu)) and replace(self, kept=())._best([sibling.target]):
@@ -177,17 +178,8 @@ class Chooser:
             "no-fitting-artifact",
             f"the wheelhouse {self.reader} has no {self.name}{self.asked} for {gpu} that fits",
             detail="\n".join(details),
-            hint=f"build it: {build_command(recipe, gpus, self.python, self.torch)}",
+            hint=f"build it: {self.how_to_build(recipe)}",
         )
-
-
-def build_command(
-    recipe: str, gpus: Sequence[Target], python: Interpreter, torch: TorchHip | None
-) -> str:
-    words = ["hipbuild", "wheel", recipe, "--arch", ",".join(map(str, gpus)) or "TARGET"]
-    words += ["--fat"] * (len(gpus) > 1) + ["--python", str(python.executable)]
-    unseen = f" (once the project has its torch: {torch})" if torch and not python.torch else ""
-    return shlex.join(words) + unseen
 
 
 def torch_requirements(manifest: Manifest) -> Iterator[Requirement]:
@@ -197,7 +189,7 @@ def torch_requirements(manifest: Manifest) -> Iterator[Requirement]:
                 yield requirement
 
 
-def _serves(code: Target, gpu: Target) -> bool:
+def serves(code: Target, gpu: Target) -> bool:
     return all(may_run(code, mode) for mode in modes_of(gpu))
 
 

@@ -36,17 +36,17 @@ class ProjectUv:
     """With the user's own settings, so that the lock is the one that their `uv run` expects."""
 
     folder: Path
+    root: Path
+    """Of its workspace, or else its own."""
     settings: Settings
 
     @property
     def venv(self) -> Path:
-        return self.folder / os.environ.get("UV_PROJECT_ENVIRONMENT", ".venv")
+        return self.root / os.environ.get("UV_PROJECT_ENVIRONMENT", ".venv")
 
     @property
-    def lock_files(self) -> list[Path]:
-        """The project's own, and that of each workspace that it may be in."""
-        roots = (f for f in self.folder.parents if os.access(f / "pyproject.toml", os.F_OK))
-        return [folder / "uv.lock" for folder in (self.folder, *roots)]
+    def lock_file(self) -> Path:
+        return self.root / "uv.lock"
 
     def python(self) -> str | None:
         if (own := self.venv / "bin/python").exists():
@@ -72,8 +72,8 @@ class ProjectUv:
             )
 
     def locked(self) -> list[Locked]:
-        file = next((path for path in self.lock_files if path.is_file()), None)
-        packages = read_toml(file, code="bad-project").get("package", []) if file else []
+        file = self.lock_file
+        packages = read_toml(file, code="bad-project").get("package", []) if file.exists() else []
         return [
             Locked(
                 str(package.get("name")),

@@ -1,9 +1,12 @@
 """pyproject.toml as data: what a uv project requires, and where it takes that from."""
 
+import fnmatch
+import glob
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from hipbuild import events
 from hipbuild.consume.project.document import Table
 from hipbuild.documents import read_toml
 from hipbuild.errors import InputError
@@ -19,6 +23,7 @@ from hipbuild.gfx import Target
 
 OWN_INDEX_PREFIX = "hipbuild-"
 
+_OWN_MARKER = re.compile(r"python_version [=!]= '3\.\d+'( and )?")
 _TARGET_GROUP = re.compile(r"gfx[0-9a-f]{2,}(-\d*-?generic)?(_[a-z]+-(on|off))*")
 
 
@@ -35,6 +40,7 @@ class _Uv(msgspec.Struct, rename="kebab"):
     conflicts: list[list[dict[str, str]]] = []
     default_groups: list[str] | str = []
     exclude_dependencies: list[Any] = []
+    workspace: dict[str, list[str]] = {}
 
 
 class _Tools(msgspec.Struct):
@@ -44,7 +50,7 @@ class _Tools(msgspec.Struct):
 class _Shape(msgspec.Struct, rename="kebab"):
     """The parts that are edited. The rest is uv's to judge."""
 
-    project: _Project
+    project: _Project = msgspec.field(default_factory=_Project)
     dependency_groups: dict[str, list[str | Table]] = {}
     tool: _Tools | None = None
 
@@ -55,6 +61,9 @@ class Pyproject:
 
     folder: Path
     table: Table
+    content: bytes
+    """As it was read."""
+    workspace: "Pyproject | None" = None
 
     @classmethod
     def read(cls, folder: Path) -> "Pyproject":
@@ -62,19 +71,43 @@ class Pyproject:
         table = read_toml(file, code="bad-project") if file.exists() else {}
         if "project" not in table:
             what = f"{file} has no [project]" if file.exists() else f"there is no {file}"
-            hint = "start one with `uv init`, or name another folder with --project"
+            hint = "start one with `uv init`, or name it, or a workspace's member, with --project"
             raise InputError("bad-project", f"this is no uv project: {what}", hint=hint)
+        project = cls._checked(folder, table)
+        if "dependencies" in table["project"].get("dynamic", ()):
+            hint = "take `dependencies` out of project.dynamic, and list them in [project]"
+            raise InputError("bad-project", f"the dependencies of {file} are dynamic", hint=hint)
+        # As uv does, it looks at the nearest one alone.
+        above = (f for f in folder.parents if os.access(f / "pyproject.toml", os.R_OK))
+        if project.setting("workspace") is None and (top := next(above, None)):
+            outer = cls._checked(top, read_toml(top / "pyproject.toml", code="bad-project"))
+            if outer._has_member(folder):
+                return replace(project, workspace=outer)
+        return project
+
+    @classmethod
+    def _checked(cls, folder: Path, table: Table) -> "Pyproject":
+        content = (file := folder / "pyproject.toml").read_bytes()
         try:
-            project = msgspec.convert(table, _Shape).project
-            SpecifierSet(project.requires_python)
-            file.read_bytes().decode()
+            SpecifierSet(msgspec.convert(table, _Shape).project.requires_python)
+            content.decode()
         except (msgspec.ValidationError, InvalidSpecifier, UnicodeDecodeError) as error:
             hint = "mend that, and save it as UTF-8, so that `uv lock` can read it"
             raise InputError("bad-project", f"{file}: {error}", hint=hint) from error
-        if "dependencies" in project.dynamic:
-            hint = "take `dependencies` out of project.dynamic, and list them in [project]"
-            raise InputError("bad-project", f"the dependencies of {file} are dynamic", hint=hint)
-        return cls(folder, table)
+        return cls(folder, table, content)
+
+    def _has_member(self, folder: Path) -> bool:
+        def matches(key: str) -> bool:
+            patterns = self.setting("workspace", {}).get(key, ())
+            wanted = (os.path.normpath(f"{glob.escape(str(self.folder))}/{p}") for p in patterns)
+            return any(fnmatch.fnmatchcase(str(folder), pattern) for pattern in wanted)
+
+        return matches("members") and not matches("exclude")
+
+    @property
+    def root(self) -> "Pyproject":
+        """It has the lock and the venv, and uv reads most settings there alone."""
+        return self.workspace or self
 
     @property
     def requires_python(self) -> SpecifierSet:
@@ -112,6 +145,9 @@ class Pyproject:
         self, name: str, versions: dict[Target, str], extras: Iterable[str]
     ) -> None:
         model = next(iter(self.requirements(name)), Requirement(name))
+        for extra, entries in self.table["project"].get("optional-dependencies", {}).items():
+            if any(_matches(entries, name)):
+                events.warn(f"{name} moves from the extra {extra} to the groups for targets")
         groups = self.table.setdefault("dependency-groups", {})
         lists = [groups.setdefault(target.folder_name, []) for target in versions]
         for entries in (each for each in self._lists() if not any(each is own for own in lists)):
@@ -134,9 +170,25 @@ class Pyproject:
 
     def route(self, name: str, sources: Sequence[Table]) -> None:
         if list(sources) != self.sources(name):
+            self._refuse_conditions(name)
             value = sources[0] if len(sources) == 1 else list(sources)
             merged = self.setting("sources", {}) | {self._source_key(name): value}
             self.set("sources", {key: source for key, source in merged.items() if source})
+
+    def _refuse_conditions(self, name: str) -> None:
+        """One pin and one source would reach the other platforms and extras too."""
+        for source in self.sources(name):
+            is_for_others = "group" in source and not _TARGET_GROUP.fullmatch(str(source["group"]))
+            marker = _OWN_MARKER.sub("", str(source.get("marker", "")))
+            if is_for_others or marker or "extra" in source:
+                raise InputError(
+                    "bad-project",
+                    f"the project takes {name} from a source that depends on an extra, a group or "
+                    "the platform, and hipbuild would lose that",
+                    detail=str(source),
+                    hint=f"remove {name} from [tool.uv.sources], or keep that by hand and "
+                    "leave it out of this command",
+                )
 
     def index_url(self, name: str | None) -> str | None:
         return next(
@@ -158,8 +210,12 @@ class Pyproject:
 
     def exclude(self, names: Iterable[str], *, admit: Iterable[str] = ()) -> None:
         admitted = list(admit)
-        kept = [name for name in self.setting("exclude-dependencies", []) if name not in admitted]
-        self.set("exclude-dependencies", [*kept, *(name for name in names if name not in kept)])
+        kept = [name for name in self.excluded if name not in admitted]
+        self.root.set("exclude-dependencies", [*kept, *(n for n in names if n not in kept)])
+
+    @property
+    def excluded(self) -> list[Any]:
+        return list(self.root.setting("exclude-dependencies", []))
 
     @property
     def target_groups(self) -> list[Target]:

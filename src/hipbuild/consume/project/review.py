@@ -1,11 +1,11 @@
 """What a user should know of a project once `use` has had its way with it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 from hipbuild import events
-from hipbuild.consume.project.fit import Chooser, Pick, torch_requirements
+from hipbuild.consume.project.fit import Chooser, Pick, serves, torch_requirements
 from hipbuild.consume.project.lock import (
     Locked,
     ProjectUv,
@@ -14,10 +14,13 @@ from hipbuild.consume.project.lock import (
 )
 from hipbuild.consume.project.pyproject import Pyproject
 from hipbuild.consume.project.site_torch import CARRIER
-from hipbuild.errors import MissingError
+from hipbuild.consume.project.targets import names_in_use, pinned_builds
+from hipbuild.errors import InputError, MissingError
+from hipbuild.gfx import Target, names_of
 from hipbuild.interpreter import Interpreter
 from hipbuild.network.indexes import credential_variables
 from hipbuild.toolchain import torch_runtime
+from hipbuild.wheelhouse import Reader
 from hipbuild.wording import listed
 
 Picks = Mapping[str, Sequence[Pick]]
@@ -30,6 +33,20 @@ def tell_of_newer(name: str, kept: Sequence[Pick], chooser: Chooser) -> None:
         best = chooser.choose([gpu for pick in kept for gpu in pick.gpus])
         if others := {pick.version for pick in best} - {pick.version for pick in kept}:
             events.note(f"{name} stays as it is; --upgrade moves it to {listed(sorted(others))}")
+
+
+def tell_of_others(
+    project: Pyproject, reader: Reader, asked: Collection[str], gpus: Sequence[Target]
+) -> None:
+    """One venv would hold wheels for different GPUs."""
+    for name in names_in_use(project, reader):
+        builds = () if name in asked else pinned_builds(project, reader, name)
+        held = {Target.from_id(target) for build in builds for target in build.variant.targets}
+        if held and (lacking := [g for g in gpus if not any(serves(code, g) for code in held)]):
+            events.warn(
+                f"the project's {name} has no code for {names_of(lacking)}; move it too: "
+                f"hipbuild use {name} --arch {','.join(map(str, gpus))}"
+            )
 
 
 def before_locking(
@@ -57,7 +74,7 @@ def foresee_torch(project: Pyproject, picks: Picks, locked: Sequence[Locked]) ->
     """As far as that can be told without locking."""
     manifests = (pick.manifest for each in picks.values() for pick in each)
     is_needed = project.requirements("torch") or any(any(torch_requirements(m)) for m in manifests)
-    is_settled = project.sources("torch") or "torch" in project.setting("exclude-dependencies", [])
+    is_settled = project.sources("torch") or "torch" in project.excluded
     has_rocms = any(each.name == "torch" for each in locked) and not foreign_torch(locked)
     if (is_needed or foreign_torch(locked)) and not (is_settled or has_rocms):
         events.warn(f"uv would take PyPI's torch, which is a CUDA build. {_GET_ROCM_TORCH}")
@@ -66,6 +83,7 @@ def foresee_torch(project: Pyproject, picks: Picks, locked: Sequence[Locked]) ->
 def after_locking(project: Pyproject, picks: Picks, uv: ProjectUv) -> list[str]:
     """Return the CUDA builds in the lock."""
     locked = uv.locked()
+    _check_picks(picks, locked)
     if project.requirements(CARRIER):
         _check_site_torch(locked, uv)
     sources = project.sources("torch")
@@ -87,12 +105,23 @@ def after_locking(project: Pyproject, picks: Picks, uv: ProjectUv) -> list[str]:
     return list(map(str, cuda))
 
 
+def _check_picks(picks: Picks, locked: Sequence[Locked]) -> None:
+    present = {(each.name, each.version) for each in locked}
+    for name, each in picks.items():
+        if any((name, pick.version) not in present for pick in each):
+            raise InputError(
+                "bad-project",
+                f"uv did not lock the chosen {name}, so the project is left as it was",
+                hint=f"take {name} out of exclude-dependencies and override-dependencies",
+            )
+
+
 def _check_site_torch(locked: Sequence[Locked], uv: ProjectUv) -> None:
     if any(each.name == "torch" for each in locked):
         raise MissingError(
             "lock-failed",
             "uv locked a torch in spite of exclude-dependencies; the project is left as it was",
-            hint="use uv 0.9.8 or later; in a workspace, run this in its root",
+            hint="use uv 0.9.8 or later",
         )
     if any(uv.venv.glob("lib/*/site-packages/torch")):
         events.warn(f"{uv.venv} holds a torch that hides the site's. `uv sync` removes it")

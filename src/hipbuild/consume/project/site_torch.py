@@ -63,13 +63,15 @@ class SiteTorch:
             events.warn(f"the site's torch {torch.version} is not a ROCm build")
         version, file_name, content = _carrier(self.folders)
         edits.write(project.folder / VENDOR / file_name, content)
-        edits.write_text(project.folder / ".python-version", f"{python.base_executable}\n")
+        for folder in {project.root.folder, project.folder}:
+            if folder == project.root.folder or (folder / ".python-version").exists():
+                edits.write_text(folder / ".python-version", f"{python.base_executable}\n")
         project.require(CARRIER, version)
         project.route(CARRIER, [{"path": f"{VENDOR}/{file_name}"}])
         project.exclude(["torch", *among(self._names(), *_PROVIDED)])
         warn_if_ignored(project.folder, Path(VENDOR, file_name))
-        project.set("python-downloads", "never")
-        project.set("required-version", project.setting("required-version", _OLDEST_UV))
+        project.root.set("python-downloads", "never")
+        project.root.set("required-version", project.root.setting("required-version", _OLDEST_UV))
 
     def _names(self) -> Iterator[str]:
         """Of distributions, and of packages: PyPI's `triton` would hide that of `triton-rocm`."""
@@ -81,7 +83,7 @@ class SiteTorch:
 def undo_site_torch(project: Pyproject) -> None:
     if project.drop(CARRIER):
         project.route(CARRIER, [])
-        excluded = map(str, project.setting("exclude-dependencies", []))
+        excluded = map(str, project.excluded)
         project.exclude([], admit=["torch", *among(excluded, *_PROVIDED)])
 
 

@@ -13,7 +13,7 @@ from hipbuild.wheelhouse import Build, Reader, target_of
 def names_in_use(project: Pyproject, reader: Reader) -> list[str]:
     """The project's dependencies that are builds of the wheelhouse."""
     pinned = (name for name in reader.projects() if project.sources(name))
-    return [name for name in pinned if _pinned_builds(project, reader, name)]
+    return [name for name in pinned if pinned_builds(project, reader, name)]
 
 
 def targets_for(
@@ -22,7 +22,7 @@ def targets_for(
     """What the project has comes before this machine, so that another machine changes nothing."""
     if stated := parse_targets(settings.arch) or project.target_groups:
         return list(stated)
-    pinned = [b for n in names_in_use(project, reader) for b in _pinned_builds(project, reader, n)]
+    pinned = [b for n in names_in_use(project, reader) for b in pinned_builds(project, reader, n)]
     if in_use := _shared_by([build] for build in pinned if build.variant.targets):
         return in_use
     if here := [gpu for gpu in detect_targets() if not pinned or gpu in _shared_by([pinned])]:
@@ -30,6 +30,10 @@ def targets_for(
         return here
     builds = [reader.builds(name) for name in names]
     held = _shared_by([*builds, *([build] for build in pinned)])
+    if pinned and held and not any(build.variant.targets for each in builds for build in each):
+        # Such a wheel is the same for every target, so the newest decides among the project's.
+        newest = ([max(each, key=lambda build: build.created)] for each in builds)
+        return [target for target in _shared_by(newest) if target in held] or held
     # Several are no choice to be made if each wheel is for all of them.
     if len(held) == 1 or (held and held == _shared_by([b] for each in builds for b in each)):
         events.note(f"no --arch; the wheelhouse has this for {names_of(held)}")
@@ -42,7 +46,7 @@ def targets_for(
     )
 
 
-def _pinned_builds(project: Pyproject, reader: Reader, name: str) -> list[Build]:
+def pinned_builds(project: Pyproject, reader: Reader, name: str) -> list[Build]:
     pins = project.pins(name)
     return [build for build in reader.builds(name) if build.version in pins]
 

@@ -22,6 +22,11 @@ _INDEX_NAME = "pytorch-rocm"
 _NOT_ROCM = re.compile(r"\+(cu\d|cpu|xpu)")
 
 
+def _overwriting(own: list[str]) -> list[str]:
+    """PyPI's `triton` has the same files as a Triton by another name."""
+    return ["triton"] * ("triton" not in own and any("triton" in name for name in own))
+
+
 @dataclass(frozen=True, kw_only=True)
 class TorchIndex:
     url: str
@@ -59,14 +64,14 @@ class TorchIndex:
         is_settled = self._is_routed and project.pins("torch") == [version]
         former = [name for name in project.setting("sources", {}) if self._shares_index(name)]
         index = project.index_with(redact(self.url), _INDEX_NAME)
-        if is_settled and among(former, "own"):
+        if is_settled and (own := among(former, "own")):
+            project.exclude(_overwriting(own))
             return index
         with events.task("looking for torch's Triton"):
             resolved = self._resolve(f"torch=={version}", alone=False)
             offered = [name for name in patterns_of("companions") if self._has(name)]
         own = among(resolved, "own")
-        # PyPI's `triton` would overwrite the files of a Triton by another name.
-        hidden = ["triton"] * any("triton" in name for name in own if "triton" not in own)
+        hidden = _overwriting(own)
         for name in {*among(former, "own"), *hidden} - set(own):
             project.drop(name)
             project.route(name, [])

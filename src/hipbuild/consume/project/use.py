@@ -1,8 +1,9 @@
 """From a request to an edited and locked project."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
 
@@ -93,6 +94,8 @@ class _Run:
         self.project.tidy(gpus if any(used.group for used in packages) else [])
         self._write_pyproject()
         review.before_locking(self.project, self.picks, self._python, self.index_urls)
+        if asked:
+            review.tell_of_others(self.project, self._reader, asked, gpus)
         if self.request.dry_run:
             review.foresee_torch(self.project, self.picks, self._uv.locked())
         return Used(
@@ -105,7 +108,7 @@ class _Run:
 
     def carry_out(self) -> Used:
         used, project, uv = self.plan(), self.project, self._uv
-        with self._edits.applied(*uv.lock_files) as write:
+        with self._edits.applied(uv.lock_file) as write:
             write()
             uv.lock([*self.picks] if used.diff else [], self.index_urls)
             # A source holds only for a direct dependency.
@@ -123,19 +126,16 @@ class _Run:
 
     @cached_property
     def _edits(self) -> Edits:
-        return Edits()
-
-    @cached_property
-    def _original(self) -> bytes:
-        return (self.project.folder / "pyproject.toml").read_bytes()
+        return Edits(self.project.folder)
 
     def _write_pyproject(self) -> None:
-        content = rewritten(self._original, self.project.table)
-        self._edits.write_text(self.project.folder / "pyproject.toml", content)
+        for each in filter(None, (self.project, self.project.workspace)):
+            content = rewritten(each.content, each.table)
+            self._edits.write_text(each.folder / "pyproject.toml", content)
 
     @cached_property
     def _uv(self) -> ProjectUv:
-        return ProjectUv(self.project.folder, self.settings)
+        return ProjectUv(self.project.folder, self.project.root.folder, self.settings)
 
     @cached_property
     def _reader(self) -> Reader:
@@ -205,7 +205,8 @@ class _Run:
         installed = installed_torch_hip(self._python)
         if self._site or self.project.requirements(CARRIER):
             return installed
-        declared = declared_torch_hip(self.project.folder)
+        folders = (self.project.root.folder, self.project.folder)
+        declared = next(filter(None, map(declared_torch_hip, folders)), None)
         is_same = installed and declared and installed.release == declared.release
         return installed if is_same else declared or installed
 
@@ -221,6 +222,7 @@ class _Run:
                 python=self._python,
                 torch=torch,
                 torch_may_change=bool(self.request.torch_index),
+                how_to_build=partial(self._build_command, gpus),
                 asked=requirement.specifier,
                 preferred=SpecifierSet(",".join(filter(None, bounds))),
             )
@@ -228,6 +230,17 @@ class _Run:
             self.picks[name] = picks = replace(chooser, kept=pins if stays else ()).choose(gpus)
             if stays and not requirement.specifier:
                 review.tell_of_newer(name, picks, chooser)
+
+    def _build_command(self, gpus: Sequence[Target], recipe: str) -> str:
+        """A build follows the torch that the project has, so that must come first."""
+        words = ["hipbuild", "wheel", recipe, "--arch", ",".join(map(str, gpus))]
+        words += ["--fat"] * (len(gpus) > 1) + ["--python", str(self._python.executable)]
+        house = self._reader.location
+        if isinstance(house, Path) and house != self.settings.project_dir / "wheels":
+            words += ["--wheelhouse", str(house)]
+        url = self.request.torch_index
+        first = [["hipbuild", "use", "--torch-index", url]] if url else []
+        return " && ".join(map(shlex.join, [*first, words]))
 
     def _pin(self, name: str, asked: Requirement) -> Iterator[Use]:
         project, picks = self.project, self.picks[name]

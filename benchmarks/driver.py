@@ -1,0 +1,79 @@
+"""Time a run with nothing to do against `pip --version`, and measure the driver's own memory."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+PROGRAMS = Path(sys.executable).parent
+SAXPY = Path(__file__).parents[1] / "examples/saxpy.toml"
+RUNS = 21
+
+# The peak of this process alone: compilers are its children.
+MEASURED = """
+import resource, sys
+from hipbuild.cli.app import run
+status = run(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000)
+sys.exit(status)
+"""
+LARGE = {
+    "a 1 GB archive": ("binary", "mkdir -p $(P)/share; head -c 1G /dev/urandom > $(P)/share/blob"),
+    "a 1 GB wheel": ("wheel", "head -c 1G /dev/urandom > big/blob"),
+    "a 1 GB log": ("wheel", "yes $$(seq -s, 40) | head -c 1G"),
+}
+PYPROJECT = """
+build-system = { requires = ["setuptools"], build-backend = "setuptools.build_meta" }
+project = { name = "big", version = "1" }
+tool.setuptools = { packages = ["big"], package-data = { big = ["blob"] } }
+"""
+
+
+def seconds(*command: str | Path) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def start_up(folder: Path) -> None:
+    hipbuild = PROGRAMS / "hipbuild"
+    flags = ["--arch=gfx90a", f"--python={sys.executable}", f"--wheelhouse={folder}"]
+    commands: dict[str, list[str | Path]] = {
+        "`pip --version`": [PROGRAMS / "pip", "--version"],
+        "`hipbuild --help`": [hipbuild, "--help"],
+        "`hipbuild wheel examples/saxpy.toml`, built": [hipbuild, "wheel", SAXPY, *flags],
+        "`hipbuild wheel flash-attention`, built": [hipbuild, "wheel", "flash-attention", *flags],
+    }
+    rounds = [[seconds(*command) for command in commands.values()] for _ in range(RUNS + 1)]
+    medians = [statistics.median(times[1:]) for times in zip(*rounds, strict=True)]
+    for title, median in zip(commands, medians, strict=True):
+        print(f"| {title} | {median * 1000:.0f} ms | {median / medians[0]:.2f} |", flush=True)
+
+
+def peak_megabytes(folder: Path, kind: str, commands: str) -> str:
+    (folder / "source/big").mkdir(parents=True)
+    (folder / "source/pyproject.toml").write_text(PYPROJECT)
+    (folder / "source/Makefile").write_text(f"all:\n\t{commands}\n")
+    (folder / "big.toml").write_text(
+        f'schema = 1\nname = "big"\nkind = "{kind}"\nsource.path = "source"\n'
+        'verify.device-code = "none"\nmake.variables.P = "{prefix}"\n'
+    )
+    (folder / "hipbuild.toml").write_text('cache-dir = "cache"')
+    command = [sys.executable, "-c", MEASURED, kind, "big.toml", "--arch=gfx90a"]
+    return (
+        subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL).split()[-1].decode()
+    )
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        start_up(Path(scratch))
+    for title, (kind, commands) in LARGE.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            print(f"| {title} | {peak_megabytes(Path(scratch), kind, commands)} MB |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
