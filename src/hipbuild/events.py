@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from hipbuild import interruption
+from hipbuild.redaction import redact
 
 
 @dataclass(frozen=True)
@@ -63,17 +64,17 @@ def labelled(label: str) -> Iterator[None]:
 
 
 def note(text: str) -> None:
-    _listener.get()(Message(text, "note"))
+    _listener.get()(Message(redact(text), "note"))
 
 
 def warn(text: str) -> None:
-    _listener.get()(Message(text, "warning"))
+    _listener.get()(Message(redact(text), "warning"))
 
 
 @contextmanager
 def task(title: str, unit: Literal["bytes", "steps"] = "steps") -> Iterator[Advance]:
     """Announce a long task, and yield a function that takes (done, total)."""
-    listener = _listener.get()
+    listener, title = _listener.get(), redact(title)
 
     def advance(done: int, total: int | None) -> None:
         interruption.check()

@@ -41,6 +41,7 @@ print(json.dumps({
     "implementation": sys.implementation.name,
     "abiflags": sys.abiflags,
     "scripts": sysconfig.get_path("scripts"),
+    "include": sysconfig.get_path("include"),
     "path": sys.path,
     "libraries": libraries,
     "torch": list(torch.submodule_search_locations or ()) if torch else [],
@@ -63,6 +64,7 @@ class Interpreter:
     version: tuple[int, int]
     abi: str
     scripts_dir: Path
+    include_dir: Path
     path: tuple[str, ...]
     torch: Torch | None
     environment: dict[str, str]
@@ -122,6 +124,7 @@ def find_interpreter(asked: str | None, project_dir: Path) -> Interpreter:
         version=(major, minor),
         abi=f"cp{major}{minor}{answer['abiflags']}",
         scripts_dir=Path(answer["scripts"]),
+        include_dir=Path(answer["include"]),
         path=tuple(answer["path"]),
         torch=_read_torch(Path(answer["torch"][0])) if answer["torch"] else None,
         environment={name: value for name, value in environment.items() if value},

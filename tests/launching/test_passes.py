@@ -1,6 +1,7 @@
 """The launcher gives the code of a whole compile, and compiles each pass once."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -98,6 +99,25 @@ def test_a_toolchain_that_fails_the_trial_compiles_whole(
     built = build("gfx90a", flag)
     assert reason in hipbuild.last.err
     assert (len(built.passes("whole")), built.passes("compiled")) == (2, ["plain plain.cpp"])
+
+
+def test_commands_that_only_look_alike_share_nothing(hipbuild, build):
+    """By the driver's name, by a folder in a macro, and by a header that has appeared."""
+    Path("passes/f.c").write_text(
+        "#if __has_include(<made.h>)\nint with_header;\n#endif\nconst char* f() { return AT; }\n"
+    )
+    Path("passes/Makefile").write_text(
+        Path("passes/Makefile").read_text()
+        + "libpasses.so: a.o b.o c.o\n"
+        + "C = -fPIC -I../tmp -D AT='\"$(CURDIR)\"' -w -c f.c -o $@\n"
+        + "a.o:\n\t$(HIP_CLANG_PATH)/clang++ $(C)\n"
+        + "b.o: a.o\n\t$(HIP_CLANG_PATH)/clang $(C) && objcopy --redefine-sym f=in_c $@\n"
+        + "c.o: b.o\n\ttouch ../tmp/made.h && $(HIP_CLANG_PATH)/clang $(C)\n"
+    )
+    for target in ("gfx90a", "gfx1100"):
+        library = build(target).library
+        assert all(name in library for name in (b"_Z1fv", b"in_c", b"with_header"))
+        assert set(re.findall(rb"passes-(gfx\w+)", library)) == {target.encode()}
 
 
 def test_what_the_assembler_reads_is_never_stale(build):

@@ -11,9 +11,10 @@ from hipbuild.builder.launching import Launcher
 from hipbuild.builder.parallelism import Budget
 from hipbuild.builder.plan import Plan
 from hipbuild.config import Settings
+from hipbuild.launcher.flags import HEADER_SUFFIXES
 from hipbuild.toolchain import Toolchain
 
-_HEADER_SUFFIXES = {".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".def"}
+_SALTED = ("packaging", "toolchain", "libraries")
 
 
 def launcher_for(
@@ -34,6 +35,7 @@ def launcher_for(
         Launcher.install,
         host=plan.host,
         toolchain=toolchain,
+        outside=(outside := _folders_outside(plan, toolchain)),
         compress=plan.compresses,
         ccache=ccache and str(ccache),
         pool=str(budget.pool),
@@ -61,11 +63,26 @@ def launcher_for(
     return install(
         workspace,
         # A new header may hide an old one, which no list of included files would show.
-        salt=[plan.inputs["packaging"], compiler, _header_names(workspace / "source")],
-        flags=path_maps(workspace, toolchain),
+        salt=[*(plan.inputs[name] for name in _SALTED), _header_names(workspace / "source")],
+        flags=[
+            *path_maps(workspace, toolchain),
+            *(
+                f"-ffile-prefix-map={path}={name}"
+                for name, path in outside.items()
+                if name != "rocm"
+            ),
+        ],
         split=split,
         headers=[_header(project, name) for name in plan.recipe.precompile],
         ccache_variables=variables | {"CCACHE_TEMPDIR": str(workspace / "tmp")},
+    )
+
+
+def _folders_outside(plan: Plan, toolchain: Toolchain | None) -> dict[str, Path]:
+    folders = {"python": plan.interpreter.include_dir}
+    folders |= {"torch": plan.torch.folder} if plan.torch else {}
+    return folders | (
+        {"rocm": toolchain.root} if toolchain and toolchain.root != Path("/usr") else {}
     )
 
 
@@ -77,7 +94,7 @@ def path_maps(workspace: Path, toolchain: Toolchain | None) -> list[str]:
 
 
 def _header_names(tree: Path) -> list[str]:
-    paths = (path for path in files.files_below(tree) if path.suffix in _HEADER_SUFFIXES)
+    paths = (path for path in files.files_below(tree) if path.suffix in HEADER_SUFFIXES)
     return sorted(ascii(os.path.relpath(path, tree)) for path in paths)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from hipbuild import files
 from hipbuild.documents import digest_of
 from hipbuild.interpreter import own_library_path
-from hipbuild.launcher.setup import TOOLCHAIN_LINK, Setup
+from hipbuild.launcher.setup import Setup
 from hipbuild.toolchain import Host, Toolchain
 from hipbuild.wording import counted
 
@@ -35,29 +35,30 @@ class Launcher:
         host: Host,
         toolchain: Toolchain | None,
         *,
+        outside: dict[str, Path],
         salt: object,
         **choices: object,
     ) -> "Launcher":
-        """`salt` is what else the results depend on. `choices` are for the `Setup`."""
+        """`outside` names folders of headers that differ from user to user.
+
+        `salt` is what else the results depend on. `choices` are for the `Setup`.
+        """
         (folder := workspace / "launcher").mkdir()
         wrappers = _plainly_named(folder)
         places = [(str(path), ".") for path in (workspace, workspace.resolve())]
+        for name, path in outside.items():
+            (workspace / name).symlink_to(path)
+            places += [(str(each), name) for each in (path, path.resolve())]
         real = {f"host/{path.name}": path for path in (host.cxx, host.cc) if path}
-        identities = {name: digest_of([name, host.identity, salt]) for name in real}
-        clang = toolchain and digest_of(["clang", host.identity, salt])
-        if toolchain and clang:
-            real |= {f"llvm/bin/{n}": toolchain.clang.with_name(n) for n in ("clang", "clang++")}
-            identities |= dict.fromkeys(real.keys() - identities.keys(), clang)
-            if toolchain.root != Path("/usr"):
-                (workspace / TOOLCHAIN_LINK).symlink_to(toolchain.root)
-                roots = (toolchain.root, toolchain.root.resolve())
-                places += [(str(root), TOOLCHAIN_LINK) for root in roots]
+        names = ("clang", "clang++")
+        clangs = {f"llvm/bin/{n}": toolchain.clang.with_name(n) for n in names} if toolchain else {}
+        real |= clangs
         compilers = {
-            str(alias): (str(path), identities[name])
+            str(alias): (str(path), digest_of([name, host.identity, salt]))
             for name, path in real.items()
             for alias in (path, wrappers / name)
         }
-        setup = Setup(str(workspace), places, compilers, clang, **choices)  # type: ignore[arg-type]
+        setup = Setup(str(workspace), places, compilers, [*map(str, clangs.values())], **choices)  # type: ignore[arg-type]
         setup.write()
         scripts = {"launch": [], "compile-pass": ["--pass"]} | {
             n: [str(p)] for n, p in real.items()
@@ -76,7 +77,7 @@ class Launcher:
         """hipcc takes no launcher, but can be told where its clang is."""
         languages = ("C", "CXX", "HIP")
         variables = {f"CMAKE_{n}_COMPILER_LAUNCHER": self.wrappers / "launch" for n in languages}
-        if self.setup.clang:
+        if self.setup.clangs:
             variables["HIP_CLANG_PATH"] = self.clang.parent
         for name, path in {"CC": host.cc, "CXX": host.cxx}.items():
             if path and wrap_host:

@@ -78,6 +78,8 @@ class Command:
         elif found := re.fullmatch(r"(-o(?!bj|ffload|pt)|-M[FTQ])(.*)", word, re.DOTALL):
             value = found[2] or next(remaining, "-")
             self.options.setdefault(found[1], []).append(value)
+        elif word in ("-D", "-U", "-I"):
+            self._take_flag(word + next(remaining, ""))
         elif word in flags.COMPILING_WITH_VALUE:
             value = next(remaining, "")
             is_known = re.fullmatch(flags.COMPILING_WITH_VALUE[word], value, re.DOTALL)

@@ -31,8 +31,7 @@ COMPILING = re.compile(
 )
 # Each with what its value must look like.
 COMPILING_WITH_VALUE = {
-    **dict.fromkeys(("-D", "-U", "-I", "-isystem", "-iquote", "-idirafter"), ".+"),
-    **dict.fromkeys(("-include", "-imacros"), ".+"),
+    **dict.fromkeys(("-isystem", "-iquote", "-idirafter", "-include", "-imacros"), ".+"),
     **dict.fromkeys(("-Xarch_host", "-Xarch_device"), COMPILING.pattern),
     "-mllvm": r"--?(amdgpu|inline|unroll|greedy|enable|disable)[\w=.-]*",
     "--param": r"[\w=-]+",
@@ -48,4 +47,5 @@ LINKING = re.compile(
 )
 LINKING_WITH_VALUE = ("-L", "-l", "-Xlinker")
 
+HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".def")
 LANGUAGE_OF_SUFFIX = {"c": "c", "hip": "hip"} | dict.fromkeys(("cc", "cpp", "cxx", "C"), "c++")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from hipbuild.launcher.command import Command, Source
 from hipbuild.launcher.depfile import escaped, write_depfile
+from hipbuild.launcher.flags import HEADER_SUFFIXES
 from hipbuild.launcher.passes import compile_pass, status_of
 from hipbuild.launcher.setup import Setup
 from hipbuild.launcher.slots import slot
@@ -39,7 +40,7 @@ def main() -> int:
 
 def launch(compiler: Compiler, words: list[str]) -> int:
     setup, command = compiler.setup, Command(words)
-    is_hip = bool(command.hip_sources) and compiler.identity == setup.clang
+    is_hip = bool(command.hip_sources) and compiler.path in setup.clangs
     if is_hip and setup.compress and not any(map(_NOT_TO_COMPRESS.fullmatch, words)):
         command = Command([*words, "--offload-compress"])
         # Every runtime that reads compressed code reads this version.
@@ -69,7 +70,7 @@ def launch(compiler: Compiler, words: list[str]) -> int:
 
 
 def _is_header(command: Command) -> bool:
-    return command.unknown[-1].endswith((".h", ".hh", ".hpp", ".hxx"))
+    return command.unknown[-1].endswith(HEADER_SUFFIXES)
 
 
 def _untrusted(setup: Setup, is_hip: bool) -> str | None:

@@ -11,10 +11,14 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from hipbuild.launcher.depfile import read_depfile, write_depfile
+from hipbuild.launcher.flags import HEADER_SUFFIXES
+from hipbuild.launcher.precompiled import search_path
 from hipbuild.launcher.setup import Setup
 from hipbuild.launcher.slots import slot, turn
 
@@ -55,12 +59,28 @@ def digest(setup: Setup, *words: str) -> str:
     return hashlib.sha256(os.fsencode("\0".join(portable))).hexdigest()[:32]
 
 
+def _key(job: Pass, setup: Setup, identity: str) -> str:
+    """Of all but the contents of files, which are ccache's to compare."""
+    variables = [
+        f"{k}={v}" for k, v in sorted(os.environ.items()) if _READ_BY_COMPILERS.fullmatch(k)
+    ]
+    # A folder in a macro ends up in the code, so there it counts as it is.
+    macros = [os.fsencode(word).hex() for word in job.command if word.startswith("-D")]
+    words = [*job.command[1:], *job.source, job.header or "", *variables, *macros]
+    return digest(setup, identity, *words, *_other_headers(job, setup))
+
+
+def _other_headers(job: Pass, setup: Setup) -> Iterator[str]:
+    """A generated one may hide another. Those of the source and the ROCm are in the identity."""
+    for folder in search_path(job.command, "-I", "-iquote", "-isystem"):
+        if not setup.portable(f"{folder}/").startswith(("./source/", "rocm/")):
+            with suppress(OSError):
+                yield from sorted(n for n in os.listdir(folder) if n.endswith(HEADER_SUFFIXES))  # noqa: PTH208
+
+
 def run_pass(job: Pass, setup: Setup, identity: str | None) -> tuple[int, bytes]:
     """Return its status and its messages. With no `identity`, it is not cached."""
-    variables = (
-        f"{k}={v}" for k, v in sorted(os.environ.items()) if _READ_BY_COMPILERS.fullmatch(k)
-    )
-    key = digest(setup, identity or "", *job.command[1:], *job.source, job.header or "", *variables)
+    key = _key(job, setup, identity or "")
     (ticket := Path(f"{job.stem}.json")).write_text(json.dumps(job))
     command = [str(setup.folder / "compile-pass")]
     if setup.ccache and identity:

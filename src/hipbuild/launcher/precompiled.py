@@ -31,7 +31,7 @@ def first_header(source: str, words: Sequence[str], headers: Sequence[str]) -> s
     for _ in range(_DEEPEST):
         if not (found := _FIRST_INCLUDE.match(Path(file).read_bytes())):
             break
-        folders = [file.rpartition("/")[0] or ".", *_search_path(words)]
+        folders = [file.rpartition("/")[0] or ".", *search_path(words, "-iquote", "-I")]
         places = (os.path.join(folder, os.fsdecode(found[1])) for folder in folders)  # noqa: PTH118
         if not (file := next(filter(os.path.isfile, places), "")):
             break
@@ -41,8 +41,8 @@ def first_header(source: str, words: Sequence[str], headers: Sequence[str]) -> s
     return None
 
 
-def _search_path(words: Sequence[str]) -> Iterator[str]:
-    for flag in ("-iquote", "-I"):
+def search_path(words: Sequence[str], *flags: str) -> Iterator[str]:
+    for flag in flags:
         for word, following in pairwise([*words, ""]):
             if word.startswith(flag):
                 yield word.removeprefix(flag) or following

@@ -5,17 +5,16 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-TOOLCHAIN_LINK = "rocm"
-
 
 class Setup(NamedTuple):
     workspace: str
-    """It holds `TOOLCHAIN_LINK`. Paths from it are the same for every user and machine."""
+    """It holds a link to each of the other `places`, so paths from it are the same anywhere."""
     places: list[tuple[str, str]]
     """Folders, each with its name from the workspace."""
     compilers: dict[str, tuple[str, str]]
     """By the path that it is called by: the real compiler, and what stands for it in a key."""
-    clang: str | None
+    clangs: list[str]
+    """The real paths of those that compile HIP."""
     flags: list[str]
     """For every compile."""
     split: bool
@@ -69,7 +68,6 @@ class Setup(NamedTuple):
         return next((f"{folder}/{rest}" for folder, own in self.places if own == name), portable)
 
     def without_places(self, word: str) -> str:
-        """For keys. A macro that holds a folder stays, since the code then holds it too."""
-        for folder, name in () if word.startswith("-D") else self.places:
+        for folder, name in self.places:
             word = word.replace(folder, f"<{name}>")
         return word
