@@ -25,6 +25,22 @@ USER_SETTINGS = load_settings()
 USER_CONFIG = platformdirs.user_config_path()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Where every program has been installed, a skipped test is a failed one."""
+    report = yield
+    if report.skipped and os.environ.get("SKIP_NO_TEST"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(scope="session")
+def run_folder(tmp_path_factory):
+    """One for all the workers."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
 @pytest.fixture(scope="session")
 def managed():
     return DebianToolchain.default(USER_SETTINGS)
@@ -37,12 +53,10 @@ def rocm(managed):
 
 
 @pytest.fixture(scope="session")
-def shared_cache(tmp_path_factory):
+def shared_cache(tmp_path_factory, run_folder):
     """Each worker has its own, but for the built probes, which take long."""
     folder = tmp_path_factory.mktemp("cache")
-    base = tmp_path_factory.getbasetemp()
-    probes = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "probes"
-    probes.mkdir(exist_ok=True)
+    (probes := run_folder / "probes").mkdir(exist_ok=True)
     (folder / "probes").symlink_to(probes)
     return folder
 

@@ -12,10 +12,10 @@ from hipbuild import Check, Fit, InspectedFile, InspectedKernel, Verified
 from hipbuild.authoring import RecipeEntry
 from hipbuild.checks import Gpu
 from hipbuild.cli.app import app
-from hipbuild.config import NAMES, load_settings
+from hipbuild.config import NAMES, MatrixEntry, load_settings
 from hipbuild.consume import Installed
 from hipbuild.consume.project import Use, Used
-from hipbuild.jobs import Added, Artifact, Planned
+from hipbuild.jobs import Added, Artifact, CachePart, Planned, Row, orders_of_matrix
 from hipbuild.recipe import Recipe, load_recipe
 from hipbuild.recipe.validate import BUILT_IN_CHECKS
 from hipbuild.toolchain import Entry
@@ -62,7 +62,7 @@ def keys_of(*models):
                     Gpu,
                     Installed,
                     RecipeEntry,
-                    *(Added, Fault, Use, Used),
+                    *(Added, CachePart, Fault, Row, Use, Used),
                 )
                 for key in model.__annotations__
             ],
@@ -73,6 +73,7 @@ def keys_of(*models):
         ),
         ("checks.md", BUILT_IN_CHECKS),
         ("settings.md", [name.replace("_", "-") for name in NAMES]),
+        ("matrix.md", MatrixEntry.__struct_fields__),
         ("recipes.md", keys_of(Recipe)),
         ("wheelhouse.md", Manifest.__struct_fields__),
         ("toolchains.md", list(load_pins().components)),
@@ -111,6 +112,12 @@ def test_the_settings_examples_are_valid():
     examples = toml_examples("settings.md") + toml_examples("toolchains.md")
     Path("hipbuild.toml").write_text("\n".join(examples))
     assert load_settings().shared_toolchain_dirs == (Path("/apps/hipbuild"),)
+
+
+@pytest.mark.parametrize(("name", "builds"), [("matrix.md", 6), ("clusters.md", 2)])
+def test_the_matrix_examples_are_valid(name, builds):
+    Path("hipbuild.toml").write_text(toml_examples(name)[0])
+    assert len(orders_of_matrix(load_settings())) == builds
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

@@ -11,7 +11,16 @@ from hipbuild.checks import Check
 from hipbuild.config import load_settings
 from hipbuild.errors import HipbuildError
 from hipbuild.gfx import Target, parse_targets
-from hipbuild.jobs import Artifact, Report, Request, Verified, Verifier, build_all
+from hipbuild.jobs import (
+    Artifact,
+    Manner,
+    Report,
+    Request,
+    Verified,
+    Verifier,
+    carry_out,
+    orders_of,
+)
 from hipbuild.wheelhouse import Listed
 
 __all__ = [
@@ -47,6 +56,9 @@ def build(
     update: bool = False,
     require_gpu: bool = False,
     runner: str | Sequence[str] | None = None,
+    launcher: bool | None = None,
+    image: str | Path | None = None,
+    slurm: bool = False,
 ) -> list[Artifact]:
     """Build, verify and publish a recipe, as `hipbuild wheel` or `binary` does.
 
@@ -58,7 +70,8 @@ def build(
         jobs=jobs,
         offline=offline,
         runner=runner,
-        **_as_text(rocm=rocm, python=python, wheelhouse=wheelhouse),
+        launcher=launcher,
+        **_as_text(rocm=rocm, python=python, wheelhouse=wheelhouse, image=image),
     )
     request = Request(
         recipes=[os.fspath(recipe)],
@@ -66,11 +79,10 @@ def build(
         ref=ref,
         source=source,
         options=options or {},
-        update=update,
-        require_gpu=require_gpu,
     )
     report = Report()
-    build_all(request, settings, report)
+    manner = Manner(update=update, require_gpu=require_gpu, on_slurm=slurm)
+    carry_out(orders_of(request, settings), manner, settings, report)
     if report.errors:
         raise max(report.errors, key=lambda error: error.exit_code)
     return report.artifacts

@@ -9,7 +9,7 @@ import stat
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -30,6 +30,11 @@ def hash_of(path: Path, algorithm: str) -> bytes:
 
 def sha256_of(path: Path) -> str:
     return hash_of(path, "sha256").hex()
+
+
+def umask() -> int:
+    """os.umask can only tell it by changing it, for all threads."""
+    return int(Path("/proc/self/status").read_text().partition("Umask:")[2].split()[0], 8)
 
 
 def content_of(path: Path) -> bytes | None:
@@ -139,10 +144,19 @@ def locked(lock_file: Path, what: str | None, *, shared: bool = False) -> Iterat
 
 
 @contextmanager
-def locked_if_free(lock_file: Path) -> Iterator[bool]:
-    """Yield whether nobody else holds it. Where there are no locks, that is not known."""
+def in_use(lock_file: Path) -> Iterator[None]:
+    """Any number may hold this, and `locked_if_free` then fails. What is read-only needs none."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.enter_context(locked(lock_file, None, shared=True))
+        yield
+
+
+@contextmanager
+def locked_if_free(lock_file: Path) -> Iterator[bool | None]:
+    """Yield whether nobody else holds it, or None where there are no locks."""
     with _opened_for_locking(lock_file) as file:
-        is_free = False
+        is_free = None
         with suppress(OSError):
             is_free = _try_lock(file, shared=False)
         yield is_free

@@ -6,6 +6,10 @@ from contextvars import ContextVar
 requested: ContextVar[threading.Event | None] = ContextVar("requested", default=None)
 
 
+class HangUp(KeyboardInterrupt):
+    """The terminal is gone. What runs on other machines may go on."""
+
+
 def check() -> None:
     """For whatever waits or works long."""
     if (event := requested.get()) and event.is_set():

@@ -155,6 +155,14 @@ def _lines_until_exit(child: "subprocess.Popen[bytes]") -> Iterator[bytes]:
         yield pending
 
 
+def not_runnable(program: str | Path, reason: str | None) -> MissingError:
+    return MissingError(
+        "missing-program",
+        f"cannot run {program}: {reason}",
+        hint=f"install {Path(program).name}, or put a working one on PATH",
+    )
+
+
 @contextmanager
 def _started(
     command: Command, *, own_group: bool, **options: Any
@@ -163,11 +171,7 @@ def _started(
     try:
         child = subprocess.Popen(command, start_new_session=own_group, **options)
     except OSError as error:
-        raise MissingError(
-            "missing-program",
-            f"cannot run {command[0]}: {error.strerror}",
-            hint=f"install {Path(command[0]).name}, or put a working one on PATH",
-        ) from error
+        raise not_runnable(command[0], error.strerror) from error
 
     with child:
         try:

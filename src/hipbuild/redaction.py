@@ -51,7 +51,7 @@ def redactor_for(variables: Mapping[str, str]) -> Callable[[str], str]:
     return apply
 
 
-def with_strings(value: object, change: Callable[[str], str]) -> Any:
+def with_strings(value: object, change: Callable[[str], object]) -> Any:
     """A copy of nested tables and lists, with `change` applied to each string."""
     if isinstance(value, dict):
         return {key: with_strings(item, change) for key, item in value.items()}

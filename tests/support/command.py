@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,6 +60,12 @@ class Hipbuild:
 
     def wheel_fails(self, status, recipe, *arguments, arch="gfx90a"):
         return self.fails(status, "wheel", recipe, "--arch", arch, *arguments)
+
+
+def started(*arguments):
+    """hipbuild in a process of its own, to be sent a signal."""
+    command = [sys.executable, "-m", "hipbuild", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
 def call(*command, **options):

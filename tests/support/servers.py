@@ -28,6 +28,11 @@ def program(name):
     return shutil.which(name) or shutil.which(name, path="/usr/sbin") or pytest.skip(f"no {name}")
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 @contextmanager
 def hipbuild_serving(wheelhouse):
     command = [sys.executable, "-m", "hipbuild", "index", "serve", "--port=0"]
@@ -43,8 +48,7 @@ def hipbuild_serving(wheelhouse):
 
 @contextmanager
 def nginx_serving(wheelhouse, folder):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     (folder / "nginx.conf").write_text(NGINX.format(port=port, root=wheelhouse))
     with subprocess.Popen(
         [program("nginx"), "-e", "stderr", "-p", folder, "-c", "nginx.conf"]

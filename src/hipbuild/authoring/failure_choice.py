@@ -15,7 +15,10 @@ from hipbuild.wording import listed
 
 def find_failed_build(asked: str, settings: Settings) -> FailedBuild:
     """The latest of a recipe's file or name, for the targets if there are any; or a named tree."""
-    builds, targets = failed_builds(settings.cache_dir), parse_targets(settings.arch)
+    builds, targets = (
+        failed_builds(settings.cache_dir, settings.build_trees),
+        parse_targets(settings.arch),
+    )
     fitting = [build for build in builds if build.workspace.name == asked] or [
         build
         for build in _of_recipe(asked, builds, settings)

@@ -16,7 +16,8 @@ _TERMINAL_VARIABLES = ("COLORTERM", "DISPLAY", "EDITOR", "PAGER", "TERM", "TERMI
 _REBUILD = """\
 import pathlib, sys
 from hipbuild.builder import FailedBuild, Workspace
-sys.exit(FailedBuild.open(Workspace(pathlib.Path(sys.argv[1]), sys.argv[2])).repeat_last_step())
+cache, tree = map(pathlib.Path, sys.argv[1:3])
+sys.exit(FailedBuild.open(Workspace(cache, tree.name, tree.parent)).repeat_last_step())
 """
 
 
@@ -27,7 +28,14 @@ def open_shell(build: FailedBuild, command: Sequence[str]) -> int:
         variables = dict(step.variables if step else os.environ)
         variables |= {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ}
         if step:
-            again = [sys.executable, "-E", "-c", _REBUILD, str(workspace.cache_dir), workspace.name]
+            again = [
+                sys.executable,
+                "-E",
+                "-c",
+                _REBUILD,
+                str(workspace.cache_dir),
+                str(workspace.root),
+            ]
             with files.create(workspace / "tools/rebuild", executable=True) as script:
                 script.write(os.fsencode(f"#!/bin/sh\ncd / && exec {shlex.join(again)}\n"))
             if not command:

@@ -8,11 +8,11 @@ if TYPE_CHECKING:
     from hipbuild.builder.ccache import ccache_variables, find_ccache
     from hipbuild.builder.failed import FailedBuild, failed_builds, kept_on_failure
     from hipbuild.builder.packaged import Packaged
-    from hipbuild.builder.parallelism import Budget, count_jobs, job_budget
+    from hipbuild.builder.parallelism import Budget, count_jobs, hold_slots, job_budget
     from hipbuild.builder.plan import Plan, make_plan
     from hipbuild.builder.provenance import PROVENANCE_FILE, Provenance, provenance_of
     from hipbuild.builder.requirements import Pinned, Resolver
-    from hipbuild.builder.steps import build_and_package, prepare_build
+    from hipbuild.builder.steps import build_and_package, fetch_requirements, prepare_build
     from hipbuild.builder.wheel_file import pack_wheel
     from hipbuild.builder.workspace import Workspace
 else:
@@ -32,7 +32,9 @@ __all__ = [
     "ccache_variables",
     "count_jobs",
     "failed_builds",
+    "fetch_requirements",
     "find_ccache",
+    "hold_slots",
     "job_budget",
     "kept_on_failure",
     "make_plan",

@@ -41,12 +41,14 @@ class Backend:
         with self._hooks("preparing the wheel") as hooks:
             return self._install({*hooks.build_system_requires, *plan.recipe.wheel.requires})
 
-    def build(self, pinned: Pinned) -> tuple[Path, Pinned]:
-        """The backend is asked for more only now: a setup.py may insist on what CMake built."""
+    def install_further_requirements(self, pinned: Pinned) -> Pinned:
         with self._hooks("preparing the wheel") as hooks:
             more = self._wanted(hooks.get_requires_for_build("wheel", self._config))
-        if more - set(pinned.asked):
-            pinned = self._install({*pinned.asked, *more})
+        return self._install({*pinned.asked, *more}) if more - set(pinned.asked) else pinned
+
+    def build(self, pinned: Pinned) -> tuple[Path, Pinned]:
+        """The backend is asked for more only now: a setup.py may insist on what CMake built."""
+        pinned = self.install_further_requirements(pinned)
         with self._hooks("building the wheel") as hooks:
             return Path(hooks.build("wheel", self._output, self._config)), pinned
 

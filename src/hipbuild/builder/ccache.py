@@ -22,8 +22,13 @@ def find_ccache(toolchain_roots: Iterable[Path]) -> Path | None:
     return None
 
 
-def ccache_variables(settings: Settings) -> dict[str, str]:
+def remote_storage(settings: Settings) -> str | None:
     remote = settings.remote_cache or os.environ.get("CCACHE_REMOTE_STORAGE")
+    return None if remote and settings.offline and not remote.startswith("file:") else remote
+
+
+def ccache_variables(settings: Settings) -> dict[str, str]:
+    remote = remote_storage(settings)
     return {
         "CCACHE_DIR": str(settings.compiler_cache),
         "CCACHE_MAXSIZE": settings.compiler_cache_size,

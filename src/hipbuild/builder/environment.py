@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipbuild import process
+from hipbuild.builder.isolation import reaches_network
 from hipbuild.builder.launcher_choice import path_maps
 from hipbuild.builder.launching import Launcher
 from hipbuild.builder.log import run_step
@@ -33,6 +34,11 @@ class BuildEnvironment:
     toolchain: Toolchain | None
     jobs: int
     launcher: Launcher | None
+    isolation: tuple[str, ...]
+
+    @property
+    def reaches_network(self) -> bool:
+        return reaches_network(self.isolation)
 
     @property
     def python(self) -> Path:
@@ -61,7 +67,10 @@ class BuildEnvironment:
         folder = folder or self.project
         step = StartedStep(title, tuple(repeat or map(str, command)), dict(variables))
         self.workspace.steps.append(step)
-        run_step(title, command, cwd=folder, env=variables, log_file=self.workspace.log_file)
+        log_file = self.workspace.log_file
+        run_step(
+            title, command, cwd=folder, env=variables, log_file=log_file, prefix=self.isolation
+        )
 
     @property
     def placeholders(self) -> dict[str, str]:

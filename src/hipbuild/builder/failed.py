@@ -79,10 +79,10 @@ class FailedBuild:
             return process.attached(self.record.step.command, cwd=self.project, env=os.environ)
 
 
-def failed_builds(cache_dir: Path) -> list[FailedBuild]:
+def failed_builds(cache_dir: Path, trees: Path) -> list[FailedBuild]:
     """The newest first."""
-    names = (path.name for path in cache_dir.glob("builds/*") if path.is_dir())
-    found = filter(None, (FailedBuild.open(Workspace(cache_dir, name)) for name in names))
+    names = (path.name for path in trees.glob("*") if path.is_dir())
+    found = filter(None, (FailedBuild.open(Workspace(cache_dir, name, trees)) for name in names))
     return sorted(found, key=lambda build: build.record.created, reverse=True)
 
 
@@ -97,7 +97,7 @@ def kept_on_failure(workspace: Workspace, plan: Plan) -> Iterator[None]:
             arch = ",".join(map(str, plan.targets))
             events.note(f"to look into it: hipbuild shell {plan.recipe.name} --arch {arch}")
         raise
-    for earlier in failed_builds(workspace.cache_dir):
+    for earlier in failed_builds(workspace.cache_dir, workspace.trees):
         if earlier.is_of(plan.recipe_path) and {*earlier.record.targets} <= {
             *map(str, plan.targets)
         }:

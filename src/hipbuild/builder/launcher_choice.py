@@ -14,7 +14,7 @@ from hipbuild.config import Settings
 from hipbuild.launcher.flags import HEADER_SUFFIXES
 from hipbuild.toolchain import Toolchain
 
-_SALTED = ("packaging", "toolchain", "libraries")
+_SALTED = ("packaging", "image", "toolchain", "libraries")
 
 
 def launcher_for(
@@ -30,7 +30,7 @@ def launcher_for(
     ccache = find_ccache([toolchain.root] if toolchain else [])
     if toolchain and not ccache:
         events.note("no ccache 4.4 or later is on PATH, so no compiled code is kept or shared")
-    compiler = plan.toolchain and plan.toolchain.candidate.identity(())
+    compiler = [plan.image, plan.toolchain and plan.toolchain.candidate.identity(())]
     install = partial(
         Launcher.install,
         host=plan.host,

@@ -2,8 +2,9 @@
 
 import re
 import shlex
+import shutil
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hipbuild import events, process
@@ -52,8 +53,16 @@ class FirstError:
 
 
 def run_step(
-    title: str, command: process.Command, *, cwd: Path, env: Mapping[str, str], log_file: Path
+    title: str,
+    command: process.Command,
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    log_file: Path,
+    prefix: Sequence[str],
 ) -> None:
+    if not shutil.which(command[0], path=env.get("PATH")):
+        raise process.not_runnable(command[0], "it is not on PATH")
     first_error, redact = FirstError(), redactor_for(env)
     with events.task(title) as advance, log_file.open("a", encoding="utf-8", buffering=1) as log:
 
@@ -64,7 +73,7 @@ def run_step(
                 advance(int(status[1]), int(status[2]))
 
         log.write(f"\n$ {redact(shlex.join(map(str, command)))}\n")
-        status = process.stream(command, cwd=cwd, env=env, on_line=on_line)
+        status = process.stream([*prefix, *command], cwd=cwd, env=env, on_line=on_line)
     if status:
         cure = _cure_for("Killed" if status in (-9, 137) else first_error.text)
         raise BuildError(

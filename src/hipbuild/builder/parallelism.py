@@ -5,11 +5,11 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipbuild.launcher.slots import make_slots
+from hipbuild.launcher.slots import every_slot, make_slots
 
 
 @dataclass(frozen=True)
@@ -27,19 +27,31 @@ def job_budget(jobs: int) -> Iterator[Budget]:
         yield Budget(jobs, Path(folder))
 
 
+def hold_slots(budget: Budget) -> AbstractContextManager[None]:
+    """All of them, for work that keeps to the budget by itself."""
+    return every_slot(str(budget.pool))
+
+
 def count_jobs(gb_per_job: float, system: Path = Path("/")) -> int:
-    cpus = min([len(os.sched_getaffinity(0)), *_cpu_quotas(system)])
+    cpus = min([len(os.sched_getaffinity(0)), *_cpu_quotas(system), *_granted("CPUS_PER_TASK")])
     by_memory = (int(limit / (gb_per_job * 2**30)) for limit in _memory_limits(system))
     return max(1, min([cpus, *by_memory]))
 
 
 def _memory_limits(system: Path) -> Iterator[int]:
+    yield from (megabytes << 20 for megabytes in _granted("MEM_PER_NODE"))
     if available := re.search(r"MemAvailable:\s*(\d+) kB", _read(system / "proc/meminfo")):
         yield int(available[1]) * 1024
     for group in _cgroups(system, "memory"):
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             if (limit := _read(group / name)).isdecimal():
                 yield int(limit)
+
+
+def _granted(name: str) -> list[int]:
+    """Not every cluster enforces what Slurm grants."""
+    text = os.environ.get(f"SLURM_{name}", "")
+    return [int(text)] if text.isdecimal() and int(text) else []
 
 
 def _cpu_quotas(system: Path) -> Iterator[int]:

@@ -71,6 +71,7 @@ class Plan:
     runtime_paths: tuple[str, ...]
     has_launcher: bool
     compresses: bool
+    image: str | None
 
     @cached_property
     def inputs(self) -> dict[str, Any]:
@@ -97,6 +98,7 @@ class Plan:
             "launcher": self.toolchain and {"on": self.has_launcher, "compress": self.compresses},
             "torch": self.torch and self.torch.version,
             "host": self.host and self.host.identity,
+            "image": self.image,
             "libraries": dict(self.libraries),
             # The inputs are published, and even a password's hash would let it be guessed.
             "environment": {
@@ -141,6 +143,7 @@ class Plan:
     def slug(self) -> str:
         """Names the build's folder and log."""
         targets = self.targets[0].folder_name if len(self.targets) == 1 else "multi"
+        targets = targets if self.toolchain else "any"
         return f"{canonicalize_name(self.recipe.name)}-{targets}-{self.request_key[:8]}"
 
 
@@ -213,6 +216,7 @@ def make_plan(
         interpreter=interpreter,
         passed_on=passed_on,
         runtime_paths=settings.runtime_paths,
+        image=settings.image_identity,
         has_launcher=settings.launcher,
         compresses=settings.launcher and settings.compress and _reads_compressed(hip, torch),
     )

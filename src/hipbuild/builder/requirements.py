@@ -1,5 +1,6 @@
 """A project's build requirements: resolved once, for every Python alike, then installed."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,11 +10,14 @@ import msgspec
 
 from hipbuild import events, process
 from hipbuild.config import Settings
-from hipbuild.errors import MissingError
+from hipbuild.errors import InputError, MissingError
 from hipbuild.interpreter import OLDEST_PYTHON, Interpreter
 from hipbuild.network.indexes import find_indexes
 from hipbuild.network.uv import Uv
 from hipbuild.redaction import redact
+from hipbuild.wording import listed
+
+_URL = re.compile(r"\w+://\S+")
 
 
 class Pinned(msgspec.Struct, frozen=True):
@@ -24,6 +28,15 @@ class Pinned(msgspec.Struct, frozen=True):
     def redacted(self) -> "Pinned":
         return Pinned(tuple(map(redact, self.asked)), tuple(map(redact, self.pins)))
 
+    def with_credentials_of(self, requirements: Iterable[str]) -> "Pinned":
+        """A manifest and a lock hold none."""
+        whole = {redact(url): url for text in requirements for url in _URL.findall(text)}
+
+        def restored(text: str) -> str:
+            return _URL.sub(lambda url: whole.get(url[0], url[0]), text)
+
+        return Pinned(tuple(map(restored, self.asked)), tuple(map(restored, self.pins)))
+
 
 @dataclass(frozen=True)
 class Resolver:
@@ -33,6 +46,8 @@ class Resolver:
     earlier: Pinned | None = None
     """What a published build of the same request used. It outlasts the cache."""
     first_index: str | None = None
+    is_frozen: bool = False
+    """`earlier` is a lock's, which must not change."""
 
     @cached_property
     def uv(self) -> Uv:
@@ -46,10 +61,17 @@ class Resolver:
 
     def pin(self, requirements: Iterable[str]) -> Pinned:
         asked = tuple(sorted(set(requirements)))
-        if self.earlier and set(asked) <= set(self.earlier.asked):
-            return self.earlier
+        known = set(self.earlier.asked if self.earlier else ())
+        if self.earlier and set(map(redact, asked)) <= set(map(redact, known)):
+            return self.earlier.with_credentials_of(asked)
         if not asked:
             return Pinned()
+        if self.is_frozen:
+            raise InputError(
+                "outdated-lock",
+                f"the lock does not pin {listed(sorted({*asked} - known))}, and this is --locked",
+                hint="run `hipbuild build` without --locked, and commit the lock",
+            )
         memo = self.settings.memo
         pins = None if self.update else memo.get("requirements", asked, self.first_index)
         if pins is None:
@@ -85,7 +107,7 @@ class Resolver:
                 "requirements-unavailable",
                 f"cannot get the build requirements {', '.join(asked)}",
                 detail=result.stderr,
-                hint="run once without --offline"
+                hint="run `hipbuild fetch`, or once without --offline"
                 if self.settings.offline
                 else "name an index that has them in the setting index-url, UV_DEFAULT_INDEX or "
                 "PIP_INDEX_URL; --update resolves their versions again",

@@ -6,6 +6,7 @@ from hipbuild import events
 from hipbuild.builder.backend import Backend
 from hipbuild.builder.binary_package import package_binary
 from hipbuild.builder.environment import BuildEnvironment
+from hipbuild.builder.isolation import isolation_for
 from hipbuild.builder.launcher_choice import launcher_for
 from hipbuild.builder.packaged import Packaged
 from hipbuild.builder.parallelism import Budget
@@ -14,6 +15,7 @@ from hipbuild.builder.requirements import Pinned, Resolver
 from hipbuild.builder.wheel_package import package_wheel
 from hipbuild.builder.workspace import Workspace
 from hipbuild.config import Settings
+from hipbuild.errors import BuildError
 from hipbuild.programs import bundled
 from hipbuild.recipe import CMakeStep, MakeStep, expand
 from hipbuild.toolchain import Toolchain, try_kernel
@@ -32,8 +34,26 @@ def prepare_build(
         project=project,
         toolchain=toolchain,
         jobs=budget.jobs,
+        isolation=isolation_for(settings),
         launcher=launcher_for(plan, workspace.root, project, toolchain, settings, budget),
     )
+
+
+def fetch_requirements(environment: BuildEnvironment, resolver: Resolver) -> Pinned:
+    """All that a build would install, as far as its backend tells before anything is compiled."""
+    plan = environment.plan
+    if plan.recipe.kind != "wheel":
+        return Pinned()
+    resolver.uv.make_venv(environment.workspace / "venv", plan.interpreter.executable)
+    backend = Backend(environment, resolver)
+    pinned = backend.install_requirements()
+    try:
+        return backend.install_further_requirements(pinned)
+    except BuildError:
+        if not (plan.recipe.cmake or plan.recipe.make):
+            raise
+    events.note("its backend names further requirements only once CMake or make has run")
+    return pinned
 
 
 def build_and_package(environment: BuildEnvironment, resolver: Resolver) -> tuple[Packaged, Pinned]:

@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from hipbuild import events
-from hipbuild.cli.build import binary, wheel
+from hipbuild.cli.build import binary, build, fetch, wheel, work
 from hipbuild.cli.cache import cache
 from hipbuild.cli.display import display
 from hipbuild.cli.index import index
@@ -23,6 +23,7 @@ from hipbuild.cli.toolchain import toolchain
 from hipbuild.cli.use import use
 from hipbuild.cli.verify import probe, verify
 from hipbuild.errors import HipbuildError, InputError, from_os_error
+from hipbuild.interruption import HangUp
 from hipbuild.version import __version__
 
 
@@ -34,6 +35,9 @@ class _InterruptError(HipbuildError):
     commands=[
         wheel,
         binary,
+        build,
+        fetch,
+        work,
         use,
         install,
         inspect,
@@ -54,11 +58,18 @@ def app() -> None:
     """Build HIP wheels and programs for your AMD GPU, and prove that they hold code for it."""
 
 
+def _hang_up(_number: int, _frame: object) -> None:
+    raise HangUp
+
+
 def main() -> NoReturn:
     # Builds run in a session of their own, so they must be stopped from here.
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number, handler in {
+        signal.SIGTERM: signal.default_int_handler,
+        signal.SIGHUP: _hang_up,
+    }.items():
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, handler)
     # Most of a short run is imports, which leave nothing to collect, on the way or at the end.
     gc.set_threshold(100_000)
     status = run(sys.argv[1:])

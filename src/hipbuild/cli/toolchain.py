@@ -77,7 +77,12 @@ def install(
 def remove(outcome: Outcome, /, *, version: str, dry_run: bool) -> None:
     """Remove a ROCm that hipbuild installed, named by its version or folder."""
     from hipbuild.config import load_settings
+    from hipbuild.jobs import has_queued_jobs
     from hipbuild.toolchain import remove_toolchain
 
-    outcome.document["path"] = home = remove_toolchain(load_settings(), version, dry_run=dry_run)
+    settings = load_settings()
+    home = remove_toolchain(
+        settings, version, is_awaited=has_queued_jobs(settings), dry_run=dry_run
+    )
+    outcome.document["path"] = home
     outcome.lines.append(f"{'would remove' if dry_run else 'removed'} {home}")

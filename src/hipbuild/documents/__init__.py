@@ -7,6 +7,7 @@ from hipbuild.documents.records import (
     encode_record,
     now,
     read_record,
+    refuse_newer_schema,
     write_record,
 )
 from hipbuild.documents.toml import Table, convert_strictly, parse_toml, read_text, read_toml
@@ -23,5 +24,6 @@ __all__ = [
     "read_record",
     "read_text",
     "read_toml",
+    "refuse_newer_schema",
     "write_record",
 ]

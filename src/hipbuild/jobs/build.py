@@ -1,9 +1,9 @@
 """One artifact's way: look it up, else have it built; then offer it in its indexes."""
 
 import secrets
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from hipbuild import events, files
@@ -16,11 +16,14 @@ from hipbuild.builder import (
     count_jobs,
 )
 from hipbuild.config import Settings
-from hipbuild.errors import CheckError
+from hipbuild.errors import HipbuildError
 from hipbuild.jobs.build_checks import BuildChecks
 from hipbuild.jobs.history import History
+from hipbuild.jobs.job import Fetched, Pins
 from hipbuild.jobs.report import Artifact, Planned
 from hipbuild.jobs.verdicts import GpuPolicy
+from hipbuild.recipe import Recipe
+from hipbuild.source import NotStagedError
 from hipbuild.wheelhouse import (
     Manifest,
     Wheelhouse,
@@ -33,10 +36,9 @@ from hipbuild.wheelhouse import (
 _QUICKLY_HASHED = 1 << 20
 
 
-def jobs_for(plans: Iterable[Plan], settings: Settings) -> int:
+def jobs_for(recipes: Iterable[Recipe], settings: Settings) -> int:
     """Any of them may fill every slot, so the hungriest decides."""
-    needs = (plan.source.recipe.job_memory_gb for plan in plans)
-    return settings.jobs or count_jobs(max(needs, default=1))
+    return settings.jobs or count_jobs(max(recipe.job_memory_gb for recipe in recipes))
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,37 @@ class BuildJob:
     gpu: GpuPolicy | None
     """None for the probe's own build."""
     budget: Budget
+    asked_pins: Pins = field(default_factory=Pins)
+
+    @property
+    def key(self) -> str:
+        return self.plan.request_key
+
+    @property
+    def pins(self) -> Pins:
+        provider = self.plan.source.provider
+        return Pins(source=None if provider.is_on_disk else provider.known_identity())
+
+    def fetch(self) -> Fetched:
+        """Also for a build that is published: another machine may have another wheelhouse."""
+        from hipbuild.jobs.fetch import fetch_for
+
+        history = History(self.plan, self.house)
+        with self._asking_for_source():
+            resolver = self._resolver(self._requirements(history))
+            requirements = fetch_for(self.plan, resolver, self.budget)
+        known = history.published(requirements)
+        return Fetched(requirements, self.house.path_of(known) if known else None)
+
+    def published(self) -> Fetched | None:
+        """With no network, and so never under --update."""
+        history = History(self.plan, self.house)
+        known = None if self.update else history.published(self._requirements(history))
+        return Fetched(known.build_requirements, self.house.path_of(known)) if known else None
 
     def describe(self) -> Planned:
-        plan, known = self.plan, None
-        if plan.source.provider.known_identity() and not self.update:
-            history = History(plan, self.house)
-            known = history.published(history.requirements())
+        plan = self.plan
+        known = self.published() if plan.source.provider.known_identity() else None
         candidate = plan.toolchain.candidate if plan.toolchain and not known else None
         components = plan.recipe.requires.components
         return Planned(
@@ -64,11 +91,10 @@ class BuildJob:
             toolchain=str(plan.toolchain) if plan.toolchain else None,
             download_size=candidate.download_size(components) if candidate else 0,
             python=plan.interpreter.executable,
-            published=self.house.path_of(known) if known else None,
+            published=known.published if known else None,
         )
 
-    def run(self) -> tuple[Artifact, list[CheckError]]:
-        """The errors are of checks that a stored artifact failed."""
+    def run(self) -> tuple[Artifact, list[HipbuildError]]:
         manifest, cached = self._find_or_build()
         if cached:
             self._check_intact(manifest)
@@ -91,7 +117,7 @@ class BuildJob:
             i: why for i, why in everywhere.items() if target_of(i) in self.plan.targets
         }:
             return artifact, [withdrawn_error(self.house, manifest, withdrawn)]
-        return artifact, self._checks.errors(checks, manifest.file)
+        return artifact, [*self._checks.errors(checks, manifest.file)]
 
     def _check_intact(self, manifest: Manifest) -> None:
         """A large file is read again only if it has been touched."""
@@ -112,10 +138,10 @@ class BuildJob:
         requirements = self._requirements(history)
         if known := history.published(requirements):
             return known, True
-        workspace = Workspace(self.settings.cache_dir, self.plan.slug + "-probe" * (not self.gpu))
-        with files.locked(workspace.lock_file, f"the build {workspace.name}") as held:
-            if not held:
-                workspace = replace(workspace, name=f"{workspace.name}-{secrets.token_hex(4)}")
+        name = self.plan.slug + "-probe" * (not self.gpu)
+        with ExitStack() as locks:
+            key_lock = self.settings.cache_dir / "builds" / f"{name}.key.lock"
+            held = locks.enter_context(files.locked(key_lock, f"the build {name}"))
             # Read again: whoever held the lock may have built just this.
             history = History(self.plan, self.house)
             requirements = requirements or self._requirements(history)
@@ -125,14 +151,35 @@ class BuildJob:
                 events.note(f"changed since the nearest published build: {change}")
             from hipbuild.jobs.fresh import FreshBuild
 
+            # One Python's failed tree must outlast the build for the next.
+            name += f"-{self.plan.interpreter.abi}" * (self.plan.recipe.kind == "wheel")
+            workspace = Workspace.of(self.settings, name)
+            if not (held and workspace.is_ours):
+                workspace = replace(workspace, name=f"{name}-{secrets.token_hex(4)}")
+            locks.enter_context(files.locked(workspace.lock_file, None))
             fresh = FreshBuild(self.plan, self.house, self.settings, self._checks)
-            manifest = fresh.build(workspace, self._resolver(requirements), self.budget)
+            with self._asking_for_source():
+                manifest = fresh.build(workspace, self._resolver(requirements), self.budget)
             files.remove(workspace.root)
             return manifest, False
 
     def _resolver(self, earlier: Pinned | None = None) -> Resolver:
-        return Resolver(self.settings, self.plan.interpreter, self.update, earlier, self.plan.index)
+        plan, is_frozen = self.plan, self.asked_pins.is_frozen
+        return Resolver(
+            self.settings, plan.interpreter, self.update, earlier, plan.index, is_frozen
+        )
+
+    @contextmanager
+    def _asking_for_source(self) -> Iterator[None]:
+        """In a container, whoever stages the source must know the HIP that its patches are for."""
+        try:
+            yield
+        except NotStagedError as request:
+            request.hip = str(self.plan.toolchain.candidate.hip) if self.plan.toolchain else None
+            raise
 
     def _requirements(self, history: History) -> Pinned | None:
+        if self.asked_pins.requirements:
+            return self.asked_pins.requirements
         earlier = history.requirements()
         return self._resolver().pin(earlier.asked) if earlier and self.update else earlier

@@ -10,6 +10,8 @@ from pathlib import Path
 from hipbuild import events, files, process
 from hipbuild.builder import FailedBuild, Workspace, ccache_variables, find_ccache
 from hipbuild.config import Settings
+from hipbuild.errors import MissingError
+from hipbuild.jobs.slurm.client import all_jobs
 
 # Of each folder: the pattern of its entries. uv's and the probes' can only go whole.
 _ENTRIES = {
@@ -19,7 +21,9 @@ _ENTRIES = {
     "downloads": "*",
     "uv": "",
     "probes": "",
+    "images": "*",
     "scratch": "*",
+    "slurm": "*",
     "memo": "*",
 }
 # It remembers what branches resolved to, so losing it can change a build.
@@ -47,7 +51,7 @@ def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> lis
     deadline = time.time() - days * _DAY if days is not None else float("inf")
     removed = []
     with files.locked_if_free(settings.cache_lock) as is_idle:
-        if not is_idle:
+        if not (is_idle := is_idle and not has_queued_jobs(settings)):
             events.warn(
                 "the cache may be in use, so only failed builds and compiled code are pruned"
             )
@@ -66,9 +70,20 @@ def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> lis
     return removed
 
 
+def has_queued_jobs(settings: Settings) -> bool:
+    """They hold no lock yet, and will have no network. Where Slurm does not answer, assume so."""
+    folders = (path.parent for path in settings.cache_dir.glob("slurm/*/ticket.json"))
+    if not (unfinished := {f.name for f in folders if not (f / "result.json").exists()}):
+        return False
+    try:
+        return any(job.name in unfinished and not job.ending for job in all_jobs())
+    except MissingError:
+        return True
+
+
 def _folders(settings: Settings) -> dict[str, Path]:
     own = {name: settings.cache_dir / name for name in _ENTRIES}
-    return {_COMPILED: settings.compiler_cache, **own}
+    return {_COMPILED: settings.compiler_cache, **own, "builds": settings.build_trees}
 
 
 def _removable(name: str, folder: Path, settings: Settings) -> Iterator[Path]:
@@ -84,7 +99,9 @@ def _removable(name: str, folder: Path, settings: Settings) -> Iterator[Path]:
 def _idle_builds(folder: Path, settings: Settings) -> Iterator[Path]:
     """Each is locked while the caller has it."""
     for path in [path for path in folder.glob("*") if path.is_dir()]:
-        workspace = Workspace(settings.cache_dir, path.name)
+        workspace = Workspace.of(settings, path.name)
+        if not workspace.is_ours:  # Its edits may be closed to this user.
+            continue
         with files.locked_if_free(workspace.lock_file) as is_free:
             if is_free and (failed := FailedBuild.open(workspace)) and failed.edits():
                 events.note(f"{path} stays, since it holds edits; see: hipbuild shell {path.name}")

@@ -38,7 +38,8 @@ class FreshBuild:
         with kept_on_failure(workspace, self.plan):
             environment = prepare_build(self.plan, workspace, self.settings, budget)
             self._admission.warn_ahead()
-            manifest = self._store(*build_and_package(environment, resolver))
+            made, pinned = build_and_package(environment, resolver)
+            manifest = self._store(made, pinned, environment.reaches_network)
         if environment.launcher:
             environment.launcher.remove_link()
         return manifest
@@ -47,18 +48,20 @@ class FreshBuild:
     def _admission(self) -> Admission:
         return Admission(self.plan, self.settings, self.results.gpu)
 
-    def _store(self, made: Packaged, pinned: Pinned) -> Manifest:
+    def _store(self, made: Packaged, pinned: Pinned, had_network: bool) -> Manifest:
         with self._admission.opened(made.path) as (subject, scratch):
             checks, suite = self._admission.admit(made.path, subject, scratch)
             manifest = manifest_for(made, self.plan, pinned, subject.needs)
             stored = self.house.add_file(made.path, made.name)
             if files.sha256_of(stored) != manifest.sha256:  # Another builder came first.
-                return self._store(replace(made, path=stored), pinned)
+                return self._store(replace(made, path=stored), pinned, had_network)
             context = None
             try:
                 checks += self._admission.try_out(suite, checks)
                 context = self.results.context
             finally:  # Ctrl-C in a runner's queue must not cost the build.
-                manifest = msgspec.structs.replace(manifest, checks=tuple(checks), context=context)
+                manifest = msgspec.structs.replace(
+                    manifest, checks=tuple(checks), context=context, had_network=had_network
+                )
                 manifest = self.house.add_manifest(manifest)
         return manifest

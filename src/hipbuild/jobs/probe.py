@@ -43,7 +43,9 @@ class ProbeBuilder:
         plan = make_plan(file, source, targets=targets, options={}, interpreter=self.python)
         house = Wheelhouse.open(settings.cache_dir / "probes")
         with ExitStack() as stack, events.task(f"preparing the probe for {names_of(targets)}"):
-            budget = self.budget or stack.enter_context(job_budget(jobs_for([plan], settings)))
+            budget = self.budget or stack.enter_context(
+                job_budget(jobs_for([file.recipe], settings))
+            )
             artifact, _ = BuildJob(plan, house, settings, False, None, budget).run()
         unpack_archive(artifact.path, scratch)
         needed = needs_of(list(scan_folder(scratch))).of("rocm")

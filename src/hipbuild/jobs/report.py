@@ -39,8 +39,25 @@ class Planned:
     """The file that makes the build needless, if there is one."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """One thing that was asked for, and what became of it."""
+
+    recipe: str
+    targets: tuple[str, ...]
+    ref: str | None
+    options: dict[str, bool | int | str]
+    """Those that differ from the recipe's defaults."""
+    rocm: str | None
+    python: str | None
+    image: str | None
+    state: str
+    path: Path | None
+
+
 @dataclass(frozen=True)
 class Report:
+    rows: list[Row] = field(default_factory=list)
     artifacts: list[Artifact] = field(default_factory=list)
     planned: list[Planned] = field(default_factory=list)
     errors: list[HipbuildError] = field(default_factory=list)

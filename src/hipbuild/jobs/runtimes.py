@@ -33,7 +33,7 @@ def runtimes_for(
 
 
 def _of_toolchains(python: Interpreter, settings: Settings) -> Iterator[Runtime]:
-    for candidate in candidates_for(settings, python.scripts_dir):
+    for candidate in candidates_for(settings, python.scripts_dir, at_least_one=False):
         if runtime := toolchain_runtime(candidate, is_consumers=bool(settings.rocm)):
             yield runtime
 

@@ -38,6 +38,15 @@ def slot(pool: str) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def every_slot(pool: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        with turn(Path(pool, "line")):
+            for path in Path(pool, "slots").iterdir():
+                stack.enter_context(turn(path))
+        yield
+
+
 def _take(path: Path, stack: ExitStack) -> bool:
     with ExitStack() as attempt, suppress(BlockingIOError):
         fcntl.flock(attempt.enter_context(path.open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import msgspec
 import platformdirs
 
 from hipbuild.config import BOOLEANS, Settings, absolute
@@ -31,6 +32,8 @@ class Indexes:
 
 def find_indexes(settings: Settings) -> Indexes:
     """The strongest source that names an index wins whole: hipbuild, variables, then files."""
+    if settings.indexes is not None:
+        return msgspec.convert(settings.indexes, Indexes)
     pip_variables = {
         name.removeprefix("PIP_").lower().replace("_", "-"): value
         for name, value in os.environ.items()

@@ -188,6 +188,11 @@ class Recipe(Table, frozen=True, kw_only=True):
         return (self, *self.override)
 
     @property
+    def conditions(self) -> list[Condition]:
+        lists = (self.override, self.patch, self.check, self.refuse)
+        return [each.when for entries in lists for each in entries]
+
+    @property
     def needs_rocm(self) -> bool:
         """One that promises no compiled device code needs none, unless it asks for it."""
         return any(

@@ -6,14 +6,18 @@ from hipbuild.source.originals import originals_of
 from hipbuild.source.patch import LoadedPatch, apply_patch, load_patch
 from hipbuild.source.provider import Fetching
 from hipbuild.source.select import choose_source
+from hipbuild.source.staged import NotStagedError, Staged, staged_source
 
 __all__ = [
     "ChosenSource",
     "Fetching",
     "LoadedPatch",
+    "NotStagedError",
+    "Staged",
     "apply_patch",
     "choose_source",
     "load_patch",
     "originals_of",
     "run_git",
+    "staged_source",
 ]

@@ -37,6 +37,9 @@ class ArchiveSource:
 
     known_identity = identity
 
+    def hold_at(self, identity: str) -> bool:
+        return identity == self.identity()
+
     def copy_to(self, folder: Path) -> None:
         extract(self.path, folder, shown_as=str(self.path))
 

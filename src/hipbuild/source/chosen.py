@@ -3,14 +3,16 @@
 import re
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
 from hipbuild import files
+from hipbuild.config import Settings
 from hipbuild.errors import InputError
 from hipbuild.recipe import Recipe, Refusal, Resolved, Source
+from hipbuild.redaction import redact
 from hipbuild.source.git_command import git, is_remote
 from hipbuild.source.originals import note_originals
 from hipbuild.source.patch import LoadedPatch, apply_patch
@@ -44,6 +46,16 @@ class ChosenSource:
     def supplied_version(self) -> str | None:
         """The version to tell a source that does not state its own."""
         return self.stated_version if self.recipe.version else None
+
+    @property
+    def place(self) -> str:
+        """What was asked for, in words that hold anywhere and change with a recipe's pin."""
+        where = self.location
+        named = redact(where.pypi or where.url or self.origin)
+        return " ".join(filter(None, (named, where.version, where.ref, where.commit, where.sha256)))
+
+    def with_settings(self, settings: Settings) -> "ChosenSource":
+        return replace(self, fetching=replace(self.fetching, settings=settings))
 
     @property
     def is_local(self) -> bool:

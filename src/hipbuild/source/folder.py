@@ -41,6 +41,9 @@ class FolderSource:
 
     known_identity = identity
 
+    def hold_at(self, identity: str) -> bool:
+        return identity == self.identity()
+
     def copy_to(self, folder: Path) -> None:
         folder.mkdir(parents=True)
         if self._history:

@@ -52,13 +52,17 @@ class GitSource:
     def identity(self) -> str:
         return f"git:{self._commit()}"
 
+    def hold_at(self, identity: str) -> bool:
+        kind, _, self._resolved = identity.partition(":")
+        return kind == "git" and self.known_identity() == identity
+
     def copy_to(self, folder: Path) -> None:
         commit = self._commit()
         with self._lock():
             if not self._find(commit) or self._tag_elsewhere():
                 self._fetch(commit)
             self._check_tag()
-        clone_without_files(self._clone, folder)
+        clone_without_files(self._clone, folder, is_cached=True)
         git_or_fail("config", "--", "remote.origin.url", redact(self.url), cwd=folder)
         git_or_fail("checkout", "--detach", commit, cwd=folder)
         # `git describe` must give the tag that was asked for, not another on the same commit.

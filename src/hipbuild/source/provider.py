@@ -20,6 +20,9 @@ class Provider(Protocol):
 
     def identity(self) -> str: ...
 
+    def hold_at(self, identity: str) -> bool:
+        """Be that, whatever it would be now. False if it is bound to be something else."""
+
     def copy_to(self, folder: Path) -> None:
         """Make `folder`, holding a tree that the caller may change."""
 

@@ -38,6 +38,10 @@ class RemoteArchive:
     def identity(self) -> str:
         return self.known_identity() or f"sha256:{self._archive().name}"
 
+    def hold_at(self, identity: str) -> bool:
+        self.sha256 = self.sha256 or identity.removeprefix("sha256:")
+        return self.known_identity() == identity
+
     def copy_to(self, folder: Path) -> None:
         from hipbuild.source.archive import extract
 

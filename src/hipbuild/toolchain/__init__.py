@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from hipbuild.toolchain.inventory import Entry, candidates_for, component_names, list_toolchains
     from hipbuild.toolchain.managed import install_toolchain, remove_toolchain
     from hipbuild.toolchain.model import Toolchain
+    from hipbuild.toolchain.record import toolchain_in_use
     from hipbuild.toolchain.runtime import (
         Runtime,
         components_of,
@@ -56,6 +57,7 @@ __all__ = [
     "machine_runtime",
     "note_dependent",
     "remove_toolchain",
+    "toolchain_in_use",
     "toolchain_runtime",
     "torch_runtime",
     "try_kernel",

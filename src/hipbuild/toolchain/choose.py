@@ -61,7 +61,7 @@ def _with_hip_major(
     release = f"{torch.major}.{'x' if torch.minor is None else torch.minor}"
     have = ", ".join(dict.fromkeys(f"{c.hip.major}.{c.hip.minor}" for c in candidates))
     image = f"rocm/dev-ubuntu-22.04:{release}-complete"
-    in_image = f" AMD's image {image} has one." if torch.major < 7 else ""
+    in_image = f" Or build in AMD's image: --image {image}." if torch.major < 7 else ""
     raise MissingError(
         "no-fitting-toolchain",
         f"{torch}, and "

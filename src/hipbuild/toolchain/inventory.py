@@ -26,12 +26,23 @@ class Entry:
     run_prefix: list[str]
 
 
-def candidates_for(settings: Settings, scripts_dir: Path | None) -> list[Candidate]:
-    """Never empty. The machine's own come first, and the one still to download last."""
+def candidates_for(
+    settings: Settings, scripts_dir: Path | None, *, at_least_one: bool = True
+) -> list[Candidate]:
+    """The machine's own come first, and the one still to download last. Only an image has none."""
     asked = settings.rocm
     if asked and not re.fullmatch(r"\d+(\.\d+)*\w*", asked):
         return [_at_path(Path(asked).absolute(), settings)]
     everything = list(_all(settings, scripts_dir))
+    if not (everything or at_least_one):
+        return []
+    if not everything:
+        raise MissingError(
+            "no-fitting-toolchain",
+            "the image has no ROCm",
+            hint="name one that has its compiler, such as rocm/dev-ubuntu-24.04:6.4.4-complete; "
+            "or name the ROCm's folder in it with --rocm",
+        )
     if named := [c for c in everything if not asked or names_release(asked, c.rocm)]:
         return named
     raise MissingError(
@@ -87,6 +98,8 @@ def _all(settings: Settings, scripts_dir: Path | None) -> Iterator[Candidate]:
                 events.note(f"passed over: {error.message}")
     yield from found
     yield from managed
+    if settings.image_identity:  # The point of an image is its own ROCm.
+        return
     try:
         default = DebianToolchain.default(settings)
     except HipbuildError:

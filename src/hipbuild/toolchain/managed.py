@@ -83,7 +83,7 @@ def install_toolchain(
     return debian.home
 
 
-def remove_toolchain(settings: Settings, asked: str, *, dry_run: bool) -> Path:
+def remove_toolchain(settings: Settings, asked: str, *, is_awaited: bool, dry_run: bool) -> Path:
     """`asked` is a version or a folder. Only what hipbuild installed for this user is removed."""
     homes = sorted(path for path in settings.toolchain_dir.glob("rocm-*") if path.is_dir())
     named = [home for home in homes if _is_named(home, asked)]
@@ -99,15 +99,25 @@ def remove_toolchain(settings: Settings, asked: str, *, dry_run: bool) -> Path:
             f"the programs in {prefix}/bin run with this ROCm; without it, they need "
             "`hipbuild install` again"
         )
-    if not dry_run:
-        # The record changes first, so that a removal that is cut short does not look whole.
-        with record.lock_for(named[0]):
-            write_record(named[0] / record.FILE_NAME, record.Record(provider="removed"))
-            for path in named[0].iterdir():
-                if path.name != record.FILE_NAME:
-                    files.remove(path)
-            files.remove(named[0])
+    with files.locked_if_free(record.use_lock_of(named[0])) as is_free:
+        if is_free is False or is_awaited:
+            hint = "remove it when that has ended"
+            raise MissingError(
+                "in-use", f"{named[0]} stays, since a running or queued build may use it", hint=hint
+            )
+        if not dry_run:
+            _remove(named[0])
     return named[0]
+
+
+def _remove(home: Path) -> None:
+    """The record changes first, so that a removal that is cut short does not look whole."""
+    with record.lock_for(home):
+        write_record(home / record.FILE_NAME, record.Record(provider="removed"))
+        for path in home.iterdir():
+            if path.name != record.FILE_NAME:
+                files.remove(path)
+        files.remove(home)
 
 
 def _is_named(home: Path, asked: str) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from hipbuild.documents import read_record
-from hipbuild.files import locked
+from hipbuild.files import in_use, locked
 
 FILE_NAME = "toolchain.json"
 
@@ -21,6 +21,15 @@ def provider_of(home: Path) -> str | None:
         return read_record(home / FILE_NAME, Record).provider
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
+
+
+def use_lock_of(home: Path) -> Path:
+    return home.with_name(f".{home.name}.in-use")
+
+
+def toolchain_in_use(home: Path) -> AbstractContextManager[None]:
+    """While this is held, it is not removed."""
+    return in_use(use_lock_of(home))
 
 
 def lock_for(home: Path) -> AbstractContextManager[bool]:

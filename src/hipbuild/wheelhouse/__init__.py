@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from hipbuild.wheelhouse.listed import Listed, overview
     from hipbuild.wheelhouse.manifest import Manifest, Variant
     from hipbuild.wheelhouse.reader import Reader, at_hand, check_hash, fetch, open_reader, place_of
-    from hipbuild.wheelhouse.results import Verification, filled_in, standing_results
+    from hipbuild.wheelhouse.results import Verification, filled_in, for_target, standing_results
     from hipbuild.wheelhouse.standing import (
         Build,
         current_in,
@@ -43,6 +43,7 @@ __all__ = [
     "current_in",
     "fetch",
     "filled_in",
+    "for_target",
     "index_for",
     "manifest_for",
     "manifest_of_file",

@@ -50,6 +50,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     request_key: str | None = None
     inputs: dict[str, Any] = {}
     build_requirements: Pinned = Pinned()
+    had_network: bool | None = None
+    """Whether the build's steps could reach one."""
     created: str
     hipbuild: str
 

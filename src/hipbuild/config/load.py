@@ -4,121 +4,25 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 import platformdirs
 
-from hipbuild import files
-from hipbuild.documents import Memo, Table, convert_strictly, read_toml
+from hipbuild.config.model import FOLDER_LISTS, FOLDERS, NAMES, Layer, MatrixEntry, Settings
+from hipbuild.documents import convert_strictly, read_toml
 from hipbuild.errors import InputError
+from hipbuild.redaction import with_strings
 
 FILE_NAME = "hipbuild.toml"
 
-_Text = Annotated[str, msgspec.Meta(min_length=1)]
-# As a number, 2.30 would be 2.3.
-_Release = Annotated[
-    str, msgspec.Meta(pattern=r"^[0-9]+\.[0-9]+\Z", description='a version in quotes, as in "2.28"')
-]
-_Size = Annotated[
-    str, msgspec.Meta(pattern=r"^[0-9]+(\.[0-9]+)?[kMGT]B?\Z", description='a size, as in "20G"')
-]
-
-
-class _Layer(Table, frozen=True):
-    """What one file or variable may set."""
-
-    schema: Literal[1] = 1
-    arch: _Text | tuple[_Text, ...] | None = None
-    python: _Text | None = None
-    rocm: _Text | None = None
-    jobs: Annotated[int, msgspec.Meta(ge=1)] | None = None
-    offline: bool | None = None
-    wheelhouse: _Text | None = None
-    cache_dir: _Text | None = None
-    compiler_cache: _Text | None = None
-    compiler_cache_size: _Size | None = None
-    remote_cache: _Text | None = None
-    launcher: bool | None = None
-    compress: bool | None = None
-    toolchain_dir: _Text | None = None
-    shared_toolchain_dirs: tuple[_Text, ...] | None = None
-    recipe_dirs: tuple[_Text, ...] | None = None
-    host_compiler: _Text | None = None
-    pass_env: tuple[_Text, ...] | None = None
-    runtime_paths: tuple[_Text, ...] | None = None
-    max_glibc: _Release | None = None
-    runner: _Text | tuple[_Text, ...] | None = None
-    check_timeout: Annotated[int, msgspec.Meta(ge=1, le=10**6)] | None = None
-    index_url: _Text | None = None
-    rocm_index: _Text | None = None
-    debian_mirror: _Text | None = None
-    debian_snapshot: _Text | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    project_dir: Path
-    wheelhouse: Path | str
-    """A folder, or the URL of one that can only be read."""
-    cache_dir: Path
-    compiler_cache: Path
-    compiler_cache_size: str = "20G"
-    remote_cache: str | None = None
-    launcher: bool = True
-    compress: bool = True
-    toolchain_dir: Path
-    shared_toolchain_dirs: tuple[Path, ...] = ()
-    recipe_dirs: tuple[Path, ...] = ()
-    arch: tuple[str, ...] = ()
-    python: str | None = None
-    rocm: str | None = None
-    jobs: int | None = None
-    offline: bool = False
-    host_compiler: str | None = None
-    pass_env: tuple[str, ...] = ()
-    runtime_paths: tuple[str, ...] = ("/opt/rocm/lib",)
-    max_glibc: str | None = None
-    runner: tuple[str, ...] = ()
-    check_timeout: int = 300
-    index_url: str | None = None
-    rocm_index: str | None = None
-    debian_mirror: str | None = None
-    debian_snapshot: str = "https://snapshot.debian.org/archive/debian"
-
-    @contextmanager
-    def scratch(self) -> Iterator[Path]:
-        """In the cache and not in /tmp, because a node behind a runner must see it."""
-        with self.cache_in_use(), files.scratch_in(self.cache_dir / "scratch") as folder:
-            yield folder
-
-    @property
-    def cache_lock(self) -> Path:
-        return self.cache_dir / "in-use.lock"
-
-    @contextmanager
-    def cache_in_use(self) -> Iterator[None]:
-        """Keep `cache prune` from what a build may need. A read-only cache needs no lock."""
-        with ExitStack() as stack:
-            with suppress(OSError):
-                stack.enter_context(files.locked(self.cache_lock, None, shared=True))
-            yield
-
-    @property
-    def memo(self) -> Memo:
-        return Memo(self.cache_dir / "memo")
-
-
-NAMES = tuple(name for name in _Layer.__struct_fields__ if name != "schema")
-
-_FOLDERS = {"cache_dir", "compiler_cache", "toolchain_dir"}
-_FOLDER_LISTS = {"shared_toolchain_dirs", "recipe_dirs"}
-_NAME_OR_PATH = {"python", "rocm", "host_compiler"}
+_NAME_OR_PATH = {"python", "rocm", "host_compiler", "container_engine"}
+_COMMAND_WORDS = {"runner", "container_args", "slurm_args"}
 _URL_OR_FOLDER = {"remote_cache", "index_url", "rocm_index", "debian_mirror", "debian_snapshot"}
+_TABLES = {"build", "slurm_gpus"}
 BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
@@ -134,7 +38,7 @@ def load_settings(start: Path | None = None, /, **flags: object) -> Settings:
     }
     for origin, base, table in _layers(project_dir, flags):
         layer = convert_strictly(
-            table, _Layer, origin=origin, code="bad-setting", page="docs/settings.md"
+            table, Layer, origin=origin, code="bad-setting", page="docs/settings.md"
         )
         for name in NAMES:
             if (value := getattr(layer, name)) is not None:
@@ -173,19 +77,19 @@ def _layers(project: Path, flags: Mapping[str, object]) -> Iterator[tuple[object
     if (file := project / FILE_NAME).is_file():
         yield file, project, read_toml(file, code="bad-setting")
     for name in NAMES:
-        if text := os.environ.get(variable := f"HIPBUILD_{name.upper()}"):
+        if name not in _TABLES and (text := os.environ.get(variable := f"HIPBUILD_{name.upper()}")):
             yield variable, Path.cwd(), {name.replace("_", "-"): _from_variable(name, text)}
     yield "the arguments", Path.cwd(), {name.replace("_", "-"): flags[name] for name in flags}
 
 
 def _from_variable(name: str, text: str) -> object:
-    if name in _FOLDER_LISTS or name == "runtime_paths":
+    if name in FOLDER_LISTS or name == "runtime_paths":
         return [part for part in text.split(os.pathsep) if part]
     if name == "pass_env":
         return re.findall(r"[^\s,;:]+", text)
-    if name in ("jobs", "check_timeout") and text.isdecimal():
+    if name in ("jobs", "check_timeout", "slurm_cpus") and text.isdecimal():
         return int(text)
-    if name in ("offline", "launcher", "compress"):
+    if name in ("offline", "launcher", "compress", "build_network"):
         return BOOLEANS.get(text.lower(), text)
     return text
 
@@ -205,30 +109,53 @@ def folder_or_url(text: str, base: Path) -> Path | str:
 
 
 def _anchored(name: str, value: Any, base: Path) -> object:
-    if name == "wheelhouse":
-        return folder_or_url(value, base)
-    if name in _FOLDERS:
-        return absolute(value, base)
-    if name in _FOLDER_LISTS:
+    if name in FOLDER_LISTS:
         return tuple(absolute(folder, base) for folder in value)
-    if name in _NAME_OR_PATH and ("/" in value or (base / value).is_dir()):
-        return str(absolute(value, base))
-    if name in _URL_OR_FOLDER and "://" not in value and not value.startswith("file:"):
-        return absolute(value, base).as_uri()
+    if name == "build":
+        return tuple(_anchored_entry(entry, base) for entry in value)
+    if name == "slurm_gpus":
+        return {gpu: _words(name, words) for gpu, words in value.items()}
+    if name in _COMMAND_WORDS:
+        return _words(name, value)
     if name == "arch" and isinstance(value, str):
         return (value,)
-    if name == "runner" and isinstance(value, str):
-        return _words_of_runner(value)
-    return value
+    return _anchored_text(name, value, base) if isinstance(value, str) else value
 
 
-def _words_of_runner(text: str) -> tuple[str, ...]:
+def _anchored_text(name: str, text: str, base: Path) -> Path | str:
+    if name == "wheelhouse":
+        return folder_or_url(text, base)
+    if name in FOLDERS:
+        return absolute(text, base)
+    if name in _URL_OR_FOLDER and "://" not in text and not text.startswith("file:"):
+        return absolute(text, base).as_uri()
+    is_path = {
+        **dict.fromkeys(_NAME_OR_PATH, "/" in text or os.path.isdir(base / text)),  # noqa: PTH112
+        "recipe": "/" in text or text.lower().endswith(".toml"),
+        "image": text.startswith((".", "~"))
+        or text.endswith(".sif")
+        or os.access(base / text, os.F_OK),
+        "build_dir": not text.startswith("$"),
+        "source": True,
+    }
+    return str(absolute(text, base)) if is_path.get(name) and "://" not in text else text
+
+
+def _anchored_entry(entry: MatrixEntry, base: Path) -> MatrixEntry:
+    changes = {
+        name: with_strings(getattr(entry, name), partial(_anchored_text, name, base=base))
+        for name in ("recipe", "source", "rocm", "python", "image")
+    }
+    return msgspec.structs.replace(entry, **changes)
+
+
+def _words(name: str, given: str | tuple[str, ...]) -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(text))
+        return tuple(shlex.split(given) if isinstance(given, str) else given)
     except ValueError as error:
         raise InputError(
             "bad-setting",
-            f"runner: {text} cannot be split into words: {str(error).lower()}",
+            f"{name.replace('_', '-')}: {given} cannot be split into words: {str(error).lower()}",
             hint="quote it as for a shell, as in --runner 'srun --gres=gpu:1'",
         ) from error
 

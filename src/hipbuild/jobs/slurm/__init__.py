@@ -1,0 +1,1 @@
+"""Send jobs to Slurm, which does the scheduling, and follow them."""

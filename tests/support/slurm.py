@@ -1,0 +1,89 @@
+"""A real Slurm with two nodes, on loopback. The second has two GPUs that are null devices."""
+
+import ipaddress
+import os
+import socket
+import stat
+import subprocess
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+from support.command import wait_until
+from support.servers import free_port, program
+
+CONFIGURATION = """
+ClusterName=test
+SlurmctldHost=localhost(127.0.0.1)
+SlurmctldPort={ports[0]}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser=root
+AuthType=auth/munge
+AuthInfo=socket={top}/munge.sock
+StateSaveLocation={top}/state
+SlurmdSpoolDir={top}/spool-%n
+SlurmctldPidFile={top}/controller.pid
+SlurmdPidFile={top}/%n.pid
+SlurmctldLogFile={top}/controller.log
+SlurmdLogFile={top}/%n.log
+ProctrackType=proctrack/linuxproc
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherParams=OverMemoryKill
+JobAcctGatherFrequency=1
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU=1000
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
+ReturnToService=2
+KillWait=2
+MailProg=/bin/true
+GresTypes=gpu
+NodeName=DEFAULT CPUs=8 RealMemory=8000
+NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port={ports[1]}
+NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port={ports[2]} Gres=gpu:2
+PartitionName=main Nodes=n1,n2 Default=YES State=UP
+"""
+
+
+@contextmanager
+def running_slurm():
+    """Yield the path of its configuration."""
+    daemons = {name: program(name) for name in ("munged", "slurmctld", "slurmd")}
+    if os.geteuid():
+        pytest.skip("Slurm's daemons need root")
+    if not ipaddress.ip_address(socket.gethostbyname(socket.gethostname())).is_loopback:
+        pytest.skip("Slurm would listen on this machine's name, which is not loopback")
+    with ExitStack() as stack:
+        top = Path(stack.enter_context(tempfile.TemporaryDirectory()))  # Short, for its sockets.
+        top.chmod(0o755)
+        ports = [free_port() for _ in range(3)]
+        (configuration := top / "slurm.conf").write_text(CONFIGURATION.format(top=top, ports=ports))
+        (top / "gres.conf").write_text(f"NodeName=n2 Name=gpu File={top}/gpu[0-1]\n")
+        for number in range(2):
+            os.mknod(top / f"gpu{number}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
+        for name in ("state", "spool-n1", "spool-n2"):
+            (top / name).mkdir()
+        (top / "munge.key").touch(mode=0o600)
+        (top / "munge.key").write_bytes(os.urandom(128))
+        environment = os.environ | {"SLURM_CONF": str(configuration)}
+
+        def start(*command):
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            child = stack.enter_context(subprocess.Popen(command, env=environment, **quiet))
+            stack.callback(child.terminate)
+
+        def idle_nodes():
+            command = ["sinfo", "--noheader", "--Node", "--format=%t"]
+            return subprocess.run(command, env=environment, capture_output=True, check=False).stdout
+
+        own = (f"--{name}-file={top}/munge.{name}" for name in ("key", "pid", "log", "seed"))
+        start(daemons["munged"], "--foreground", "--force", f"--socket={top}/munge.sock", *own)
+        wait_until((top / "munge.sock").exists)
+        start(daemons["slurmctld"], "-D")
+        for node in ("n1", "n2"):
+            start(daemons["slurmd"], "-D", "-N", node)
+        wait_until(lambda: idle_nodes().split() == [b"idle"] * 2)
+        yield configuration
