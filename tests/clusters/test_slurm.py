@@ -21,13 +21,14 @@ def held(plain, tmp_path, name="tiny"):
     return recipe.rename(f"{name}.toml")
 
 
-def test_builds_on_the_nodes_and_checks_on_the_one_with_a_gpu(
+def test_builds_on_the_nodes_and_checks_on_a_gpu(
     hipbuild, hip_project, slurm, matrix, gpus, rocm, tmp_path
 ):
     gpus("gfx90a")
     hip_project.recipe()
     matrix(
-        'slurm-partition = "main"\nslurm-account = "lab"\nslurm-time = "7:00"\nslurm-memory = "3G"\n'
+        'slurm-partition = "main"\nslurm-account = "lab"\nslurm-time = "7:00"\n'
+        'slurm-memory = "3G"\n'
         'slurm-gpus.MI210 = "--gres=gpu:1"\n'
         f'build-dir = "{tmp_path}/disk-$SLURMD_NODENAME"\n'
         '[[build]]\nrecipe = "tiny.toml"\narch = ["gfx90a", "gfx1100"]\n'

@@ -36,7 +36,12 @@ def _has_network() -> bool:
 
 @functools.cache
 def _prefix() -> tuple[str, ...]:
-    words = (sys.executable, "-I", "-S", str(Path(__file__).with_name("no_network.py")))
+    words: tuple[str, ...] = (
+        sys.executable,
+        "-I",
+        "-S",
+        str(Path(__file__).with_name("no_network.py")),
+    )
     # A module's Python needs its libraries, and a step's environment may not have them.
     if needed := own_library_path():
         script = 'LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$0 exec "$@"'

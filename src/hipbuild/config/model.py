@@ -158,7 +158,9 @@ class Settings:
 
     @classmethod
     def from_table(cls, table: dict[str, Any]) -> "Settings":
-        values = {k: tuple(v) if isinstance(v, list) else v for k, v in table.items()}
+        values: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in table.items()
+        }
         values |= {name: Path(table[name]) for name in (*FOLDERS, "project_dir", "wheelhouse")}
         values |= {name: tuple(map(Path, table[name])) for name in FOLDER_LISTS}
         return cls(**values)
