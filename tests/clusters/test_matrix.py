@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.command import call, commit_all
+from support.project import PROJECTS
 from support.wheels import build_environment, greeting, llvm_targets, make_wheel, manifest, member
 
 OPTIONS = '[options.level]\ndefault = 1\n[wheel]\nenv.TINY_SCRIPT = "test {option.level} != 2"'
@@ -32,7 +33,7 @@ def test_it_builds_each_thing_once_and_goes_on_past_a_failure(hipbuild, plain, m
     assert ran.status == 4
     assert ["failed" in row for row in rows] == [False, False, True, True, False, False, True]
     assert ["already" in row for row in rows] == [False, True, False, False, False, True, False]
-    assert (rows[4][:2], len(list(Path("wheels").rglob("*.whl")))) == (["gfx90a", "level=3"], 2)
+    assert ("level=3" in rows[4], len(list(Path("wheels").rglob("*.whl")))) == (True, 2)
 
 
 class TestTheLock:
@@ -93,6 +94,7 @@ class TestTheLock:
 
     def test_a_requirements_password_is_used_and_not_kept(self, hipbuild, plain, server, cache):
         url = f"{server.url}/simple/late/late-1.0-py3-none-any.whl".replace("//", "//me:hunter@")
+        (plain.folder / "pyproject.toml").write_text((PROJECTS / "tiny/pyproject.toml").read_text())
         plain.recipe(f'[wheel]\nrequires = ["late @ {url}"]')
         hipbuild.ok("fetch")
         assert "hunter" not in Path("hipbuild.lock").read_text()

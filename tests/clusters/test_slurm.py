@@ -24,12 +24,12 @@ def held(plain, tmp_path, name="tiny"):
 def test_builds_on_the_nodes_and_checks_on_a_gpu(
     hipbuild, hip_project, slurm, matrix, gpus, rocm, tmp_path
 ):
-    gpus("gfx90a")
+    gpus()
     hip_project.recipe()
     matrix(
         'slurm-partition = "main"\nslurm-account = "lab"\nslurm-time = "7:00"\n'
         'slurm-memory = "3G"\n'
-        'slurm-gpus.MI210 = "--gres=gpu:1"\n'
+        'slurm-gpus.MI210 = "--gres=gpu:1 --export=ALL,STAND_IN_GPUS=gfx90a"\n'
         f'build-dir = "{tmp_path}/disk-$SLURMD_NODENAME"\n'
         '[[build]]\nrecipe = "tiny.toml"\narch = ["gfx90a", "gfx1100"]\n'
     )

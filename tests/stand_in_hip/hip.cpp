@@ -64,9 +64,10 @@ T number(const char* at) {
 
 // The code object for the current GPU; empty if there is none.
 std::string choose(const char* image) {
-  if (memcmp(image, "CCOB", 4) == 0) {  // Version 3, with zstd.
-    std::string plain(number<uint64_t>(image + 16), 0);
-    ZSTD_decompress(plain.data(), plain.size(), image + 32, number<uint64_t>(image + 8) - 32);
+  if (memcmp(image, "CCOB", 4) == 0) {  // With zstd. Version 2 has sizes of 32 bits.
+    const size_t width = image[4] == 2 ? 4 : 8, header = 16 + 2 * width;
+    std::string plain(number<uint32_t>(image + 8 + width), 0);
+    ZSTD_decompress(plain.data(), plain.size(), image + header, number<uint32_t>(image + 8) - header);
     return choose(plain.data());
   }
   if (memcmp(image, "\177ELF", 4) == 0) {
