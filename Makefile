@@ -8,7 +8,7 @@ demo: .venv/ready
 	$(BIN)/hipbuild wheel hip-probe flash-attention examples/saxpy.toml --arch "$(ARCH)" --python $(BIN)/python
 
 test: .venv/ready
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	$(BIN)/pytest --numprocesses=3 --dist=worksteal
 
 test-slow: .venv/ready
 	$(BIN)/pytest -m slow --capture=no

@@ -1,6 +1,7 @@
 import functools
 import os
 import shutil
+import signal
 import sys
 
 import platformdirs
@@ -23,6 +24,9 @@ KEPT_SETTINGS = ("HIPBUILD_INDEX_URL", "HIPBUILD_DEBIAN_MIRROR", "HIPBUILD_HOST_
 # Read before any test changes the environment. The toolchain is the user's own, since it is large.
 USER_SETTINGS = load_settings()
 USER_CONFIG = platformdirs.user_config_path()
+
+# A shell has what it starts in the background ignore Ctrl-C, and tests send that to their children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -111,7 +115,7 @@ def add(hipbuild, libraries, tmp_path):
 
 
 @pytest.fixture(autouse=True)
-def _isolated(tmp_path, shared_cache, monkeypatch):
+def _isolated(tmp_path, shared_cache, run_folder, monkeypatch):
     """A project folder of the test's own, with the user's package mirrors but no ROCm of theirs."""
     for name in os.environ:
         if name in ROCM_VARIABLES or (name.startswith("HIPBUILD_") and name not in KEPT_SETTINGS):
@@ -126,6 +130,7 @@ def _isolated(tmp_path, shared_cache, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(config))
     monkeypatch.setenv("HIPBUILD_CACHE_DIR", str(shared_cache))
+    monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(run_folder / "compiled"))
     monkeypatch.setenv("HIPBUILD_TOOLCHAIN_DIR", str(USER_SETTINGS.toolchain_dir))
     monkeypatch.setenv("HIPBUILD_PYTHON", sys.executable)
     monkeypatch.setattr("hipbuild.toolchain.discover._USUAL_FOLDERS", ())

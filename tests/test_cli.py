@@ -54,9 +54,9 @@ def test_without_arch_the_settings_come_first_then_the_machine(hipbuild, plain, 
     def targets():
         return hipbuild.ok("wheel", plain.recipe(), "--dry-run")["planned"][0]["targets"]
 
-    monkeypatch.setattr("hipbuild.jobs.request.detect_targets", tuple)
+    monkeypatch.setattr("hipbuild.jobs.order.detect_targets", tuple)
     assert "--arch gfx90a" in hipbuild.fails(2, "wheel", plain.recipe())["hint"]
-    monkeypatch.setattr("hipbuild.jobs.request.detect_targets", lambda: (Target("gfx1100"),))
+    monkeypatch.setattr("hipbuild.jobs.order.detect_targets", lambda: (Target("gfx1100"),))
     assert targets() == ["gfx1100"]
     monkeypatch.setenv("HIPBUILD_ARCH", "MI300X")
     assert targets() == ["gfx942"]

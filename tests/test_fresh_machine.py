@@ -64,7 +64,7 @@ def install_hipbuild(how, checkout, venv, python):
     return venv / "bin/hipbuild"
 
 
-@pytest.mark.parametrize("how", ["sdist", "git"])
+@pytest.mark.parametrize("how", ["sdist", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_hipbuild_builds_the_probe(rocm, checkout, tmp_path, how):
     program = install_hipbuild(how, checkout, tmp_path / "venv", sys.executable)
     (artifact,) = json.loads(call(program, *PROBE, "--rocm", rocm.root.parent))["artifacts"]

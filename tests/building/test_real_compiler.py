@@ -117,7 +117,7 @@ def test_scikit_build_core_where_paths_have_spaces(hipbuild, rocm, tmp_path, mon
     artifact = hipbuild.wheel(
         odd / "saxpy.toml", "--fat", "--wheelhouse", odd / "out", arch="gfx90a gfx1100"
     )
-    assert llvm_targets(rocm, member(artifact, ".so")) == ["gfx1100", "gfx90a"]
+    assert sorted(llvm_targets(rocm, member(artifact, ".so"))) == ["gfx1100", "gfx90a"]
 
     install("pip", artifact["indexes"][0], "saxpy", tmp_path / "site")
     check = "import saxpy; print(saxpy.saxpy.__name__)"

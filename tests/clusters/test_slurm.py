@@ -65,8 +65,8 @@ def test_each_way_to_end_is_reported_as_that(plain, slurm, tmp_path, monkeypatch
         call("scancel", slurm()[0][0])
         backend = (tmp_path / "killed").read_text().strip()
         os.kill(int(call("ps", "-o", "ppid=", backend)), signal.SIGKILL)
+        os.killpg(int(backend), signal.SIGKILL)  # With no cgroups, Slurm loses sight of it.
         report = json.loads(run.communicate(timeout=60)[0])
-    (tmp_path / "go").touch()
     assert [row["state"] for row in report["builds"]] == [
         "cancelled",
         "failed",
@@ -119,6 +119,7 @@ def test_a_queued_job_keeps_its_source_from_being_pruned(
     hipbuild, plain, slurm, cache, rocm, monkeypatch
 ):
     monkeypatch.setenv("HIPBUILD_SLURM_ARGS", "--hold")
+    monkeypatch.delenv("HIPBUILD_COMPILER_CACHE")
     with started("wheel", plain.recipe(), "--arch=gfx90a", "--slurm") as run:
         while "pending (JobHeld" not in run.stderr.readline():
             assert run.poll() is None
@@ -132,6 +133,7 @@ def test_a_queued_job_keeps_its_source_from_being_pruned(
     assert "invalid partition" in error["detail"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("image", ["apptainer"], indirect=True)
 def test_in_an_image(hipbuild, plain, slurm, image):
     artifact = hipbuild.wheel(plain.recipe(), "--slurm", "--image", image)

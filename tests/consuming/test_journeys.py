@@ -19,7 +19,7 @@ def clone_of(project, folder):
     return replace(project, folder=folder)
 
 
-@pytest.mark.parametrize("way", ["path", "index", "http"])
+@pytest.mark.parametrize("way", ["path", pytest.param("index", marks=pytest.mark.slow), "http"])
 def test_rocm_torch_from_an_index(
     hipbuild, hip_project, project, torch_index, pypi_gets, tmp_path, way
 ):

@@ -36,8 +36,9 @@ class Built:
 
 
 @pytest.fixture
-def build(hipbuild, rocm, cache, shared_cache, tmp_path):
+def build(hipbuild, rocm, cache, shared_cache, tmp_path, monkeypatch):
     """Build the project `passes` into one artifact. No compiled code is cached yet."""
+    monkeypatch.delenv("HIPBUILD_COMPILER_CACHE")
     (shared_cache / "memo").mkdir(exist_ok=True)
     cache.mkdir()
     (cache / "memo").symlink_to(shared_cache / "memo")  # So that the toolchain is tried once.

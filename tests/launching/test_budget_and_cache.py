@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from support.command import is_running, wait_until
 from support.stand_ins import wrapped_rocm
 
@@ -87,7 +86,6 @@ def test_pruning(hipbuild, build, plain, cache, monkeypatch, tmp_path):
     assert build("gfx90a", "--wheelhouse=again").passes("cached") == []
 
 
-@pytest.mark.usefixtures("cache")
 def test_a_run_with_nothing_to_do_loads_little(hipbuild, hip_project):
     """Imports are most of its time."""
     recipe = hip_project.recipe()

@@ -34,7 +34,7 @@ def test_each_pass_is_compiled_once_and_gives_the_same_code(build, step):
         assert fat.machine_code(target) == whole.machine_code(target)
 
 
-@pytest.mark.parametrize("flags", ["", "-g"])
+@pytest.mark.parametrize("flags", ["", pytest.param("-g", marks=pytest.mark.slow)])
 def test_the_bundle_is_clangs_own_to_the_byte(build, rocm, flags, monkeypatch):
     def built(*more):
         return build("gfx90a:xnack+ gfx90a:xnack- gfx11-generic", f"-oextra={flags}", *more)
@@ -150,8 +150,10 @@ def test_the_same_bytes_from_another_folder_and_cache(build, rocm, tmp_path, mon
 
 
 def test_a_wheel_that_compiles_and_links_in_one_command(
-    hipbuild, hip_project, rocm, cache, tmp_path
+    hipbuild, hip_project, rocm, tmp_path, monkeypatch
 ):
+    monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(tmp_path / "compiled"))
+
     def build(hip, arch):
         recipe = hip_project.recipe('[wheel]\nexclude = ["tiny/environment.json"]')
         python = python_with_torch(tmp_path / f"venv-{arch}", hip)

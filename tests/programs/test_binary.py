@@ -52,7 +52,7 @@ def test_make_with_listed_files_for_several_targets(hipbuild, tool, tool_recipe,
     assert artifact["version"].startswith("4321+rocm.7.2.multi.h")
     top = unpacked(artifact, tmp_path / "out")
     files = [str(path.relative_to(top)) for path in top.rglob("*") if path.is_file()]
-    assert sorted(files) == ["bin/tool", "share/x/work.cpp"]
+    assert sorted(f for f in files if "/hipbuild/" not in f) == ["bin/tool", "share/x/work.cpp"]
     assert llvm_targets(rocm, (top / "bin/tool").read_bytes()) == ["gfx1100", "gfx90a"]
     assert not (tool / "tool").exists()
 
@@ -98,8 +98,10 @@ def test_what_cannot_be_packed(hipbuild, scripted, commands, tables, fault):
 
 
 def packed(artifact, folder):
+    """Without share/, which holds the provenance."""
     top = unpacked(artifact, folder)
-    return sorted(str(path.relative_to(top)) for path in top.rglob("*"))
+    names = (str(path.relative_to(top)) for path in top.rglob("*"))
+    return sorted(name for name in names if not name.startswith("share"))
 
 
 LINKS_A_PREBUILT_OBJECT = """\

@@ -73,7 +73,7 @@ def _key(job: Pass, setup: Setup, identity: str) -> str:
 def _other_headers(job: Pass, setup: Setup) -> Iterator[str]:
     """A generated one may hide another. Those of the source and the ROCm are in the identity."""
     for folder in search_path(job.command, "-I", "-iquote", "-isystem"):
-        if not setup.portable(f"{folder}/").startswith(("./source/", "rocm/")):
+        if os.path.normpath(setup.portable(f"{folder}/")).split("/")[0] not in ("source", "rocm"):
             with suppress(OSError):
                 yield from sorted(n for n in os.listdir(folder) if n.endswith(HEADER_SUFFIXES))  # noqa: PTH208
 
