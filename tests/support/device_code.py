@@ -28,7 +28,7 @@ def code_objects(rocm, library):
             size = int.from_bytes(bundle[8:12], "little") if bundle.startswith(b"CCOB") else None
             Path(folder, "bundle").write_bytes(bundle[:size])
             found.append({})
-            for entry in re.findall(r"hip\S+", call(*bundler, "-list", cwd=folder)):
+            for entry in sorted(re.findall(r"hip\S+", call(*bundler, "-list", cwd=folder))):
                 call(*bundler, "-unbundle", f"-targets={entry}", "-output=code", cwd=folder)
                 found[-1][entry.partition("--")[2]] = Path(folder, "code").read_bytes()
     return found
