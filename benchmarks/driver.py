@@ -54,6 +54,7 @@ def start_up(folder: Path) -> None:
 
 def peak_megabytes(folder: Path, kind: str, commands: str) -> str:
     (folder / "source/big").mkdir(parents=True)
+    (folder / "source/big/__init__.py").touch()
     (folder / "source/pyproject.toml").write_text(PYPROJECT)
     (folder / "source/Makefile").write_text(f"all:\n\t{commands}\n")
     (folder / "big.toml").write_text(

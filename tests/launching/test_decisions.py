@@ -25,6 +25,7 @@ from hipbuild.launcher.precompiled import first_header
         *((flag, flag) for flag in ("-march=native", "--offload-arch=native", "-Wp,-MD,x", "-")),
         *((flag, flag) for flag in ("-gsplit-dwarf", "--coverage", "-cuid=x", "-fprofile-use=p")),
         ("-Xclang -include-pch", "-Xclang"),
+        ("-fopenmp", "-fopenmp"),
         ("-Xarch_host -flto", "-Xarch_host"),
         ("a.hip", "not one source"),
         ("-o /dev/null", "no object file"),

@@ -20,6 +20,8 @@ _ERROR = re.compile(
     r"|undefined reference to|\bld[.\w]*: (?!.*(?:warning:|in function))|: not found$"
     r"|^[\w.]*(?:Error|Exception): "
 )
+# Far quicker, and matches whatever that does.
+_MAY_BE_ERROR = re.compile(r"CMake Error|undefined reference|:")
 # What follows an error once its own explanation is over.
 _SEQUEL = re.compile(r"\[\d+/\d+\] |ninja: |FAILED: |-- |\*\*\* |Traceback ")
 _LINES_SHOWN = 12
@@ -41,7 +43,7 @@ class FirstError:
         if self._error:
             self._complete = bool(_SEQUEL.match(line)) or len(self._error) == _LINES_SHOWN
             self._error += [] if self._complete else [line]
-        elif _ERROR.search(line):
+        elif _MAY_BE_ERROR.search(line) and _ERROR.search(line):
             self._error.append(line)
         else:
             self._tail.append(line)

@@ -63,6 +63,8 @@ class Command:
             return "not one source"
         if self.hip_sources and all("compress" in word for word in self.bundling):
             return "no target"
+        if self.hip_sources and "-fopenmp" in self.compiling:  # It may offload too.
+            return "-fopenmp"
         if self.links and self.depfile:
             return "a depfile while linking"
         if self.output == "-" or self.output.startswith("/dev/"):

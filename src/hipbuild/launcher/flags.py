@@ -21,7 +21,7 @@ _SWITCHES = (
 
 COMPILING = re.compile(
     r"-[DUI].+|-(isystem|iquote|idirafter).+|-O(\d|s|z|g|fast)?|--?std=.+|-stdlib=.+"
-    r"|-W(?![lap],|invalid-pch).*|-w|-pedantic.*|-pthread|-pipe|-ansi|-Qunused-arguments"
+    r"|-W(?![lap],|invalid-pch).*|-w|-pedantic.*|-pthread|-fopenmp|-pipe|-ansi|-Qunused-arguments"
     r"|-g(\d|gdb\d?|dwarf(-\d)?|line-tables-only)?|-m(?!llvm|.*native)[\w.=+,-]+"
     rf"|-f(no-)?({_SWITCHES})|-fno-(gpu-rdc|lto|openmp)|-nogpu(inc|lib)|-parallel-jobs=\d+"
     r"|--(rocm-path|(rocm|hip)-device-lib-path|hip-path|gcc-install-dir|gcc-toolchain)=.+"
