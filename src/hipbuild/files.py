@@ -50,6 +50,12 @@ def create(path: Path, *, executable: bool) -> BinaryIO:
     return os.fdopen(os.open(path, flags, 0o777 if executable else 0o666), "wb")
 
 
+def write_script(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with create(path, executable=True) as file:
+        file.write(os.fsencode(text))
+
+
 @contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
     """An unused name beside `path`, to fill and then move into place. Leftovers are removed."""

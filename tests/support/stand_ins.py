@@ -35,7 +35,7 @@ def stand_in_rocm(real, root, layout="amd", *, hip="7.2", release=None):
     root.mkdir(parents=True, exist_ok=True)
     for name in ("clang++", "clang"):
         link(root / clang_dir / name, real.clang.with_name(name))
-    for name in ("hipcc", "hipconfig"):
+    for name in ("ccache", "hipcc", "hipconfig"):
         link(root / "bin" / name, real.root / "bin" / name)
     link(root / device_libs, real.device_libs)
     for library in real.library_dir.glob("libamdhip64.so*"):

@@ -28,16 +28,9 @@ def open_shell(build: FailedBuild, command: Sequence[str]) -> int:
         variables = dict(step.variables if step else os.environ)
         variables |= {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ}
         if step:
-            again = [
-                sys.executable,
-                "-E",
-                "-c",
-                _REBUILD,
-                str(workspace.cache_dir),
-                str(workspace.root),
-            ]
-            with files.create(workspace / "tools/rebuild", executable=True) as script:
-                script.write(os.fsencode(f"#!/bin/sh\ncd / && exec {shlex.join(again)}\n"))
+            places = map(str, (workspace.cache_dir, workspace.root))
+            again = shlex.join([sys.executable, "-E", "-c", _REBUILD, *places])
+            files.write_script(workspace / "tools/rebuild", f"#!/bin/sh\ncd / && exec {again}\n")
             if not command:
                 events.note(f"`rebuild` repeats its last step ({step.title}); `exit` leaves")
         shell = os.environ.get("SHELL") or shutil.which("bash") or "sh"

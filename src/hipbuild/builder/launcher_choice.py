@@ -1,6 +1,7 @@
 """Set the launcher up for one build."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -30,60 +31,66 @@ def launcher_for(
     ccache = find_ccache([toolchain.root] if toolchain else [])
     if toolchain and not ccache:
         events.note("no ccache 4.4 or later is on PATH, so no compiled code is kept or shared")
-    compiler = [plan.image, plan.toolchain and plan.toolchain.candidate.identity(())]
     install = partial(
         Launcher.install,
         host=plan.host,
         toolchain=toolchain,
-        outside=(outside := _folders_outside(plan, toolchain)),
+        outside=_python_folders(plan) | _rocm_folder(toolchain),
         compress=plan.compresses,
         ccache=ccache and str(ccache),
         pool=str(budget.pool),
     )
-    variables = ccache_variables(settings)
-
-    def for_trial(folder: Path) -> Launcher:
-        own = {k: v for k, v in variables.items() if not k.endswith("_STORAGE")}
-        own |= {"CCACHE_DIR": str(folder / "cache"), "CCACHE_TEMPDIR": str(folder / "tmp")}
-        header = str(folder / "first.h")
-        return install(
-            folder, salt=None, flags=[], split=True, headers=[header], ccache_variables=own
-        )
-
-    split = False
-    if toolchain:
-        question = ("launcher", plan.inputs["packaging"], compiler, ccache, plan.compresses)
-        with files.locked(budget.pool / "trial", None):
-            if not (split := bool(settings.memo.get(*question))):
-                if fault := fault_of_splitting(for_trial, toolchain.hip_flags(plan.host)):
-                    events.note(f"with this toolchain, HIP files are compiled whole: {fault}")
-                else:
-                    settings.memo.put(*question, answer="passed")
-                split = not fault
+    with files.locked(budget.pool / "trial", None):
+        split = bool(toolchain and _may_split(install, plan, toolchain, ccache, settings))
+    maps = (f"-ffile-prefix-map={path}={name}" for name, path in _python_folders(plan).items())
     return install(
         workspace,
         # A new header may hide an old one, which no list of included files would show.
         salt=[*(plan.inputs[name] for name in _SALTED), _header_names(workspace / "source")],
-        flags=[
-            *path_maps(workspace, toolchain),
-            *(
-                f"-ffile-prefix-map={path}={name}"
-                for name, path in outside.items()
-                if name != "rocm"
-            ),
-        ],
+        flags=[*path_maps(workspace, toolchain), *maps],
         split=split,
         headers=[_header(project, name) for name in plan.recipe.precompile],
-        ccache_variables=variables | {"CCACHE_TEMPDIR": str(workspace / "tmp")},
+        ccache_variables=ccache_variables(settings) | {"CCACHE_TEMPDIR": str(workspace / "tmp")},
     )
 
 
-def _folders_outside(plan: Plan, toolchain: Toolchain | None) -> dict[str, Path]:
-    folders = {"python": plan.interpreter.include_dir}
-    folders |= {"torch": plan.torch.folder} if plan.torch else {}
-    return folders | (
-        {"rocm": toolchain.root} if toolchain and toolchain.root != Path("/usr") else {}
-    )
+def _may_split(
+    install: Callable[..., Launcher],
+    plan: Plan,
+    toolchain: Toolchain,
+    ccache: Path | None,
+    settings: Settings,
+) -> bool:
+    """Only a passed trial is remembered."""
+    assert plan.toolchain
+    assert plan.host
+    compiler = [plan.image, plan.toolchain.candidate.identity(())]
+    question = ("launcher", plan.inputs["packaging"], compiler, ccache, plan.compresses)
+    if settings.memo.get(*question):
+        return True
+
+    def for_trial(folder: Path) -> Launcher:
+        own = {k: v for k, v in ccache_variables(settings).items() if not k.endswith("_STORAGE")}
+        own |= {"CCACHE_DIR": str(folder / "cache"), "CCACHE_TEMPDIR": str(folder / "tmp")}
+        headers = [str(folder / "first.h")]
+        return install(
+            folder, salt=None, flags=[], split=True, headers=headers, ccache_variables=own
+        )
+
+    if fault := fault_of_splitting(for_trial, toolchain.hip_flags(plan.host)):
+        events.note(f"with this toolchain, HIP files are compiled whole: {fault}")
+    else:
+        settings.memo.put(*question, answer="passed")
+    return not fault
+
+
+def _python_folders(plan: Plan) -> dict[str, Path]:
+    torch = {"torch": plan.torch.folder} if plan.torch else {}
+    return {"python": plan.interpreter.include_dir, **torch}
+
+
+def _rocm_folder(toolchain: Toolchain | None) -> dict[str, Path]:
+    return {"rocm": toolchain.root} if toolchain and toolchain.root != Path("/usr") else {}
 
 
 def path_maps(workspace: Path, toolchain: Toolchain | None) -> list[str]:

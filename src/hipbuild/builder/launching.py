@@ -5,7 +5,6 @@ import shlex
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from hipbuild import files
 from hipbuild.documents import digest_of
 from hipbuild.interpreter import own_library_path
 from hipbuild.launcher.setup import Setup
+from hipbuild.launcher.store import STAND_IN, STAND_IN_SCRIPT
 from hipbuild.toolchain import Host, Toolchain
 from hipbuild.wording import counted
 
@@ -60,11 +60,10 @@ class Launcher:
         }
         setup = Setup(str(workspace), places, compilers, [*map(str, clangs.values())], **choices)  # type: ignore[arg-type]
         setup.write()
-        scripts = {"launch": [], "compile-pass": ["--pass"]} | {
-            n: [str(p)] for n, p in real.items()
-        }
-        for name, arguments in scripts.items():
-            _write_script(folder / name, [str(setup.file), *arguments])
+        files.write_script(folder / STAND_IN, STAND_IN_SCRIPT)
+        files.write_script(folder / "launch", _script(setup.file))
+        for name, path in real.items():
+            files.write_script(folder / name, _script(setup.file, path))
         if toolchain:
             _link_the_rest(folder / "llvm", toolchain.clang.parent.parent)
         return cls(setup, wrappers)
@@ -106,23 +105,14 @@ def _plainly_named(folder: Path) -> Path:
     return link
 
 
-def _write_script(path: Path, arguments: Sequence[str]) -> None:
+def _script(*arguments: Path) -> str:
     packages = Path(__file__).parents[2]
-    words = [sys.executable, "-I", "-S", "-c", _START, str(packages), *arguments]
-    # A module's Python does not start without its libraries.
-    needed = own_library_path()
-    exports = [
-        f'export LD_LIBRARY_PATH="${{LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}}"{shlex.quote(needed)}'
-    ]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with files.create(path, executable=True) as file:
-        file.write(
-            os.fsencode(
-                "\n".join(
-                    ["#!/bin/sh", *exports * bool(needed), f'exec {shlex.join(words)} "$@"\n']
-                )
-            )
-        )
+    words = [sys.executable, "-I", "-S", "-c", _START, *map(str, (packages, *arguments))]
+    lines = ["#!/bin/sh"]
+    if needed := own_library_path():  # A module's Python does not start without its libraries.
+        present = '"${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}"'
+        lines.append(f"export LD_LIBRARY_PATH={present}{shlex.quote(needed)}")
+    return "\n".join([*lines, f'exec {shlex.join(words)} "$@"\n'])
 
 
 def _link_the_rest(mirror: Path, llvm: Path) -> None:

@@ -44,7 +44,7 @@ from hipbuild.toolchain import (
 )
 
 # Raise this when hipbuild itself starts to make other bytes from the same inputs.
-PACKAGING_REVISION = 4
+PACKAGING_REVISION = 5
 
 _FIRST_WITH_COMPRESSION = Version("6.3")
 

@@ -93,5 +93,4 @@ def write_launcher(path: Path, program: Path, loader: Path | None, sibling: Sibl
     if sibling:
         lines.append(f'export {OVERRIDE_VARIABLE}="${{{OVERRIDE_VARIABLE}:-{sibling.version}}}"')
     lines.append(f'exec {shlex.quote(str(program))} "$@"\n')
-    with files.create(path, executable=True) as file:
-        file.write(os.fsencode("\n".join(lines)))
+    files.write_script(path, "\n".join(lines))

@@ -12,7 +12,7 @@ from pathlib import Path
 from hipbuild.launcher.command import Command, Source
 from hipbuild.launcher.depfile import escaped, write_depfile
 from hipbuild.launcher.flags import HEADER_SUFFIXES
-from hipbuild.launcher.passes import compile_pass, status_of
+from hipbuild.launcher.passes import status_of
 from hipbuild.launcher.setup import Setup
 from hipbuild.launcher.slots import slot
 from hipbuild.launcher.split import Compiler, FailedError
@@ -23,12 +23,10 @@ _MAKES_A_HEADER = re.compile(r".*\.[gp]ch(/.*)?")
 
 
 def main() -> int:
-    """The arguments are the setup's file, and then a compiler with its own, or `--pass`."""
+    """The arguments are the setup's file, and then a compiler with its own."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     setup, program, words = Setup.read(sys.argv[1]), sys.argv[2], sys.argv[3:]
     try:
-        if program == "--pass":
-            return compile_pass(setup, words)
         if not (known := setup.compilers.get(program)):
             os.execvp(program, [program, *words])  # hipcc, for one. Its clang comes back here.
         return launch(Compiler(*known, setup), words)

@@ -1,18 +1,12 @@
-"""One pass over one file: from the cache, or compiled.
-
-ccache is not shown the real command. It sees a plain C++ compile whose one macro is a hash of
-that command, and calls `compile_pass` as its compiler. So it needs to know nothing of HIP, and a
-header is precompiled only once something has to be compiled.
-"""
+"""One pass over one file: from the cache, or compiled."""
 
 import hashlib
-import json
 import os
 import re
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,15 +15,14 @@ from hipbuild.launcher.flags import HEADER_SUFFIXES
 from hipbuild.launcher.precompiled import search_path
 from hipbuild.launcher.setup import Setup
 from hipbuild.launcher.slots import slot, turn
-
-PASS_VARIABLE = "HIPBUILD_PASS"
+from hipbuild.launcher.store import Result, through_ccache
 
 _READ_BY_COMPILERS = re.compile(
     r"CPATH|C(PLUS)?_INCLUDE_PATH|CCC_OVERRIDE_OPTIONS|COMPILER_PATH|GCC_EXEC_PREFIX"
     r"|SOURCE_DATE_EPOCH|ROCM_PATH|HIP_(DEVICE_LIB_)?PATH"
 )
 _ASSEMBLER_READS = re.compile(rb"\.(incbin|include)\s*\\?\"|\.incbin\b")
-_HEADER_FLAGS = ("-S", "-Xclang", "-emit-pch")
+_HEADER_FLAGS = ("-S", "-Xclang", "-emit-pch", "-fpch-instantiate-templates")
 
 
 class Pass(NamedTuple):
@@ -42,7 +35,6 @@ class Pass(NamedTuple):
     """To use precompiled."""
     stem: str
     """Of its outputs."""
-    cwd: str
 
     @property
     def output(self) -> Path:
@@ -52,6 +44,11 @@ class Pass(NamedTuple):
     def depfile(self) -> Path:
         """With portable paths."""
         return Path(f"{self.stem}.d")
+
+    @property
+    def own_depfile(self) -> Path:
+        """As the compiler writes it."""
+        return Path(f"{self.stem}.raw")
 
 
 def digest(setup: Setup, *words: str) -> str:
@@ -78,34 +75,24 @@ def _other_headers(job: Pass, setup: Setup) -> Iterator[str]:
                 yield from sorted(n for n in os.listdir(folder) if n.endswith(HEADER_SUFFIXES))  # noqa: PTH208
 
 
-def run_pass(job: Pass, setup: Setup, identity: str | None) -> tuple[int, bytes]:
-    """Return its status and its messages. With no `identity`, it is not cached."""
-    key = _key(job, setup, identity or "")
-    (ticket := Path(f"{job.stem}.json")).write_text(json.dumps(job))
-    command = [str(setup.folder / "compile-pass")]
-    if setup.ccache and identity:
-        source = ("-x", "c++", "-c", setup.portable(job.source[-1]), f"-DPASS={key}")
-        outputs = ("-o", str(job.output), "-MD", "-MF", str(job.depfile), "-MT", "pass")
-        command = [setup.ccache, *command, *source, *outputs]
-    environment = {**os.environ, **setup.ccache_variables, PASS_VARIABLE: str(ticket)}
+def run_pass(job: Pass, setup: Setup, identity: str | None) -> Result:
+    """With no `identity`, it is not cached."""
+    key, compile_pass = _key(job, setup, identity or ""), partial(_compile, job, setup)
     # A build for another target may be at this very pass. It is in the cache after that.
     with turn(Path(setup.pool, key)), slot(setup.pool):
-        result = subprocess.run(
-            command, cwd=setup.workspace, env=environment, stderr=subprocess.PIPE, check=False
-        )
-    was_compiled = Path(f"{job.stem}.raw").exists() or result.returncode
+        if setup.ccache and identity:
+            source = setup.portable(job.source[-1])
+            status, messages = through_ccache(setup, key, source, job.stem, compile_pass)
+        else:
+            status, messages = compile_pass()
+    was_compiled = job.own_depfile.exists() or status
     setup.record("compiled" if was_compiled else "cached", f"{job.title} {job.source[-1]}")
-    return result.returncode, result.stderr
+    return status, messages
 
 
-def compile_pass(setup: Setup, arguments: list[str]) -> int:
-    if "-E" in arguments:  # ccache then gives up on caching, and calls again.
-        return 1
-    ticket = os.environ[PASS_VARIABLE]
-    job = Pass(*json.loads(Path(ticket).read_bytes()))
-    os.chdir(job.cwd)
-    raw = Path(f"{job.stem}.raw")
-    command = [*job.command, *_listing_into(raw, job), "-c", *job.source, "-o", str(job.output)]
+def _compile(job: Pass, setup: Setup) -> Result:
+    listing = _listing_into(job.own_depfile, job)
+    command = [*job.command, *listing, "-c", *job.source, "-o", str(job.output)]
     included, result = [], None
     if job.header and (header := _precompiled(job, setup)):
         result = _run([*command, "-Xclang", "-include-pch", "-Xclang", str(header)])
@@ -113,16 +100,19 @@ def compile_pass(setup: Setup, arguments: list[str]) -> int:
     # The header may have been edited since. A real error is also told best without it.
     if not result or result.returncode:
         result = _run(command)
-    sys.stderr.buffer.write(result.stdout)
-    if result.returncode:
-        return status_of(result)
-    names = [n for n in (*read_depfile(raw), *included) if not n.startswith(f"{setup.folder}/")]
-    own = [name for name in names if setup.portable(name).startswith("./")]
+    if not result.returncode:
+        _write_portable_depfile(job, setup, [*read_depfile(job.own_depfile), *included])
+    return status_of(result), result.stdout
+
+
+def _write_portable_depfile(job: Pass, setup: Setup, included: list[str]) -> None:
+    launchers = f"{setup.folder}/"
+    names = {name: setup.portable(name) for name in included if not name.startswith(launchers)}
+    own = (name for name, portable in names.items() if portable.startswith("./"))
     if any(_ASSEMBLER_READS.search(Path(name).read_bytes()) for name in own):
-        # No depfile lists what the assembler reads. One that lists the ticket never holds again.
-        names.append(ticket)
-    write_depfile(job.depfile, "pass", map(setup.portable, names))
-    return 0
+        # No depfile lists what the assembler reads. One with a scratch file never holds again.
+        names[""] = setup.portable(str(job.own_depfile))
+    write_depfile(job.depfile, "pass", names.values())
 
 
 def status_of(result: "subprocess.CompletedProcess[bytes]") -> int:

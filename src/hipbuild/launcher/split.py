@@ -73,7 +73,7 @@ class Compiler(NamedTuple):
             kinds["host"] = [*flags, "--offload-host-only"]
             header = first_header(source.path, flags, self.setup.headers)
         *devices, host = passes = [
-            Pass(title, words, source.words, header, str(folder / str(number)), str(Path.cwd()))
+            Pass(title, words, source.words, header, str(folder / str(number)))
             for number, (title, words) in enumerate(kinds.items())
         ]
         self._run_all(passes)
@@ -85,7 +85,10 @@ class Compiler(NamedTuple):
         results = dict.fromkeys(range(len(passes)), (1, b""))
 
         def run(number: int) -> None:
-            results[number] = run_pass(passes[number], self.setup, self.identity)
+            try:
+                results[number] = run_pass(passes[number], self.setup, self.identity)
+            except OSError as error:
+                results[number] = 1, os.fsencode(f"hipbuild's launcher: error: {error}\n")
 
         threads = [threading.Thread(target=run, args=(number,)) for number in results]
         for thread in threads:
