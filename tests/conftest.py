@@ -9,15 +9,19 @@ import pytest
 from support.command import Hipbuild
 from support.compiled import Compiler, wheel_of
 from support.gpus import build_stand_in_runtime
+from support.machine import Machine
 from support.project import PROJECTS, Project
 from support.server import serving
 
 from hipbuild.config import load_settings
 from hipbuild.toolchain.debian import DebianToolchain
 
+pytest_plugins = ["support.clusters", "support.uv_projects"]
+
 ROCM_VARIABLES = (
     *("ROCM_PATH", "ROCM_HOME", "HIP_PATH", "HIP_CLANG_PATH", "HIP_DEVICE_LIB_PATH"),
     *("CONDA_PREFIX", "CMAKE_PREFIX_PATH", "VIRTUAL_ENV", "HSA_OVERRIDE_GFX_VERSION"),
+    *("CRAY_ACCEL_TARGET", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
 )
 KEPT_SETTINGS = ("HIPBUILD_INDEX_URL", "HIPBUILD_DEBIAN_MIRROR", "HIPBUILD_HOST_COMPILER")
 
@@ -134,9 +138,16 @@ def _isolated(tmp_path, shared_cache, run_folder, monkeypatch):
     monkeypatch.setenv("HIPBUILD_TOOLCHAIN_DIR", str(USER_SETTINGS.toolchain_dir))
     monkeypatch.setenv("HIPBUILD_PYTHON", sys.executable)
     monkeypatch.setattr("hipbuild.toolchain.discover._USUAL_FOLDERS", ())
+    monkeypatch.setattr("hipbuild.gfx.detection.sysfs._ROOT", tmp_path / "machine")
     (tmp_path / "work").mkdir()
     (tmp_path / "work/hipbuild.toml").touch()
     monkeypatch.chdir(tmp_path / "work")
+
+
+@pytest.fixture
+def machine(tmp_path):
+    """It has no GPU until a test gives it one."""
+    return Machine(tmp_path / "machine")
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 from support.command import is_running, wait_until
 
-from hipbuild.gfx import Target
 from hipbuild.redaction import redact
 
 HIPBUILD = [sys.executable, "-m", "hipbuild"]
@@ -50,13 +49,14 @@ def test_bad_input_exits_2_with_a_json_error(hipbuild, arguments, code):
     assert hipbuild.last.json["schema"] == 1
 
 
-def test_without_arch_the_settings_come_first_then_the_machine(hipbuild, plain, monkeypatch):
+def test_without_arch_the_settings_come_first_then_the_machine(
+    hipbuild, plain, machine, monkeypatch
+):
     def targets():
         return hipbuild.ok("wheel", plain.recipe(), "--dry-run")["planned"][0]["targets"]
 
-    monkeypatch.setattr("hipbuild.jobs.order.detect_targets", tuple)
     assert "--arch gfx90a" in hipbuild.fails(2, "wheel", plain.recipe())["hint"]
-    monkeypatch.setattr("hipbuild.jobs.order.detect_targets", lambda: (Target("gfx1100"),))
+    machine.with_gpus(110000)
     assert targets() == ["gfx1100"]
     monkeypatch.setenv("HIPBUILD_ARCH", "MI300X")
     assert targets() == ["gfx942"]

@@ -6,6 +6,12 @@ from typing import ClassVar
 
 from hipbuild.redaction import redact
 
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_CURES = {
+    **dict.fromkeys(NO_SPACE, "free some space, as `hipbuild cache prune` does"),
+    **dict.fromkeys((errno.EACCES, errno.EROFS), "have its owner open it to you"),
+}
+
 
 class HipbuildError(Exception):
     """A failure that the user can act on. `code` is stable; the wording is not."""
@@ -44,14 +50,16 @@ class CheckError(HipbuildError):
     exit_code = 5
 
 
-def from_os_error(error: OSError) -> MissingError:
-    place = f"{error.filename}: " if error.filename else ""
-    cure = "free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "check that path"
+def as_hipbuild_error(error: HipbuildError | OSError) -> HipbuildError:
+    if isinstance(error, HipbuildError):
+        return error
+    place = error.filename2 or error.filename
+    cure = _CURES.get(error.errno or 0, "check that path")
     return MissingError(
         "file-system",
-        f"{place}{error.strerror or error}",
-        hint=f"{cure}, or choose other folders with --wheelhouse, HIPBUILD_CACHE_DIR "
-        "and HIPBUILD_TOOLCHAIN_DIR",
+        f"{place}: " * bool(place) + str(error.strerror or error),
+        hint=f"{cure}, or choose other folders with --wheelhouse, HIPBUILD_CACHE_DIR, "
+        "HIPBUILD_TOOLCHAIN_DIR and TMPDIR",
     )
 
 

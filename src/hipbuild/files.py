@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hipbuild import events, interruption
+from hipbuild.errors import NO_SPACE
 
 CHUNK = 1 << 20
 DRAFT_PREFIX = ".draft-"
@@ -35,6 +36,15 @@ def sha256_of(path: Path) -> str:
 def umask() -> int:
     """os.umask can only tell it by changing it, for all threads."""
     return int(Path("/proc/self/status").read_text().partition("Umask:")[2].split()[0], 8)
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(filter(os.path.exists, (path, *path.parents)))
+
+
+def is_writable(folder: Path) -> bool:
+    """Or can be made."""
+    return (nearest := nearest_existing(folder)).is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 
 
 def content_of(path: Path) -> bytes | None:
@@ -63,6 +73,10 @@ def draft_of(path: Path) -> Iterator[Path]:
     draft = path.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(8)}")
     try:
         yield draft
+    except OSError as error:
+        if error.errno in NO_SPACE:  # A failed write names no file.
+            error.filename, error.filename2 = path, None
+        raise
     finally:
         remove(draft)
 

@@ -17,6 +17,7 @@ from hipbuild.errors import InputError, MissingError
 
 OLDEST_PYTHON = (3, 9)
 
+_ASSIGNMENT = re.compile(r"""^(\w+)\s*(?::[^=\n]*)?=\s*['"]([^'"]*)['"]""", re.MULTILINE)
 # Runs in the user's Python. `libraries` are the LD_LIBRARY_PATH folders that it cannot do without.
 _QUESTION = """
 import sys
@@ -54,6 +55,20 @@ class Torch:
     version: str
     hip: tuple[int, int] | None
     folder: Path
+
+    @classmethod
+    def read(cls, package: Path) -> "Torch | None":
+        try:
+            text = (package / "version.py").read_text(errors="replace")
+        except OSError:
+            return None
+        values = dict(_ASSIGNMENT.findall(text))
+        hip = re.match(r"(\d+)\.(\d+)", values.get("hip", ""))
+        return cls(
+            version=values.get("__version__", "of unknown version"),
+            hip=(int(hip[1]), int(hip[2])) if hip else None,
+            folder=package,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +141,7 @@ def find_interpreter(asked: str | None, project_dir: Path) -> Interpreter:
         scripts_dir=Path(answer["scripts"]),
         include_dir=Path(answer["include"]),
         path=tuple(answer["path"]),
-        torch=_read_torch(Path(answer["torch"][0])) if answer["torch"] else None,
+        torch=Torch.read(Path(answer["torch"][0])) if answer["torch"] else None,
         environment={name: value for name, value in environment.items() if value},
     )
 
@@ -158,18 +173,4 @@ def _default(project_dir: Path) -> str:
         "missing-python",
         "there is no active venv, no .venv and no python3 on PATH",
         hint="name the Python to build for with --python",
-    )
-
-
-def _read_torch(package: Path) -> Torch | None:
-    try:
-        text = (package / "version.py").read_text(errors="replace")
-    except OSError:
-        return None
-    values = dict(re.findall(r"""^(\w+)\s*(?::[^=\n]*)?=\s*['"]([^'"]*)['"]""", text, re.MULTILINE))
-    hip = re.match(r"(\d+)\.(\d+)", values.get("hip", ""))
-    return Torch(
-        version=values.get("__version__", "of unknown version"),
-        hip=(int(hip[1]), int(hip[2])) if hip else None,
-        folder=package,
     )

@@ -1,5 +1,6 @@
 """The one place that starts other programs. Arguments never pass through a shell."""
 
+import math
 import os
 import select
 import signal
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from hipbuild import interruption
-from hipbuild.errors import MissingError
+from hipbuild.errors import NO_SPACE, MissingError
 
 Command = Sequence[str | Path]
 
@@ -39,9 +40,13 @@ def run(
     env: Mapping[str, str] | None = None,
     stdin: bytes = b"",
     while_waiting: Callable[[], None] | None = None,
+    seconds: float = math.inf,
 ) -> Result:
-    """Run a program and collect its output. It keeps the terminal, to ask for a password."""
-    pipe = subprocess.PIPE
+    """Run a program and collect its output. It keeps the terminal, to ask for a password.
+
+    After `seconds` it is stopped, and TimeoutError is raised.
+    """
+    pipe, deadline = subprocess.PIPE, time.monotonic() + seconds
     with _started(command, cwd=cwd, env=env, stdin=pipe, stderr=pipe, own_group=False) as child:
         unsent = stdin or None
         while True:
@@ -50,10 +55,16 @@ def run(
                 break
             unsent = None
             interruption.check()
+            if time.monotonic() > deadline:
+                raise TimeoutError
             if while_waiting:
                 while_waiting()
         interruption.check()  # It may have ended by the same Ctrl-C.
-    return Result(child.returncode, os.fsdecode(stdout), stderr.decode(errors="replace"))
+    result = Result(child.returncode, os.fsdecode(stdout), stderr.decode(errors="replace"))
+    for number in NO_SPACE:  # Else each caller would give its own cure for this.
+        if not result.ok and os.strerror(number) in result.stderr:
+            raise OSError(number, f"{Path(command[0]).name} failed: {os.strerror(number)}")
+    return result
 
 
 def stream(
@@ -73,17 +84,21 @@ def stream(
         status = child.wait()
         with suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
-        return status
+        return _as_a_shell_has_it(status)
 
 
 def attached(command: Command, *, cwd: Path, env: Mapping[str, str]) -> int:
-    """Hand the terminal to a program, with Ctrl-C. Return its status as a shell would."""
+    """Hand the terminal to a program, with Ctrl-C."""
     before = signal.signal(signal.SIGINT, lambda *_: None)
     try:
         with _started(command, cwd=cwd, env=env, stdout=None, own_group=False) as child:
             status = child.wait()
     finally:
         signal.signal(signal.SIGINT, before)
+    return _as_a_shell_has_it(status)
+
+
+def _as_a_shell_has_it(status: int) -> int:
     return status if status >= 0 else 128 - status
 
 

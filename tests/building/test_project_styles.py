@@ -64,3 +64,13 @@ def test_openmp(hipbuild, hip_project):
     assert (
         "libomp.so.5" in manifest(hipbuild.wheel(hip_project.recipe(tables)))["needs"]["libraries"]
     )
+
+
+def test_cmake_gets_quotes_and_spaces_as_they_are(hipbuild, plain, tmp_path, monkeypatch):
+    monkeypatch.setenv("HIPBUILD_CACHE_DIR", str(tmp_path / "my cache"))
+    (plain.folder / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.21)\nproject(p C)\n"
+        'file(WRITE tiny/told "${QUOTED}|${PADDED}|")'
+    )
+    artifact = hipbuild.wheel(plain.recipe("""[cmake.define]\nQUOTED = "'a'"\nPADDED = 'b '"""))
+    assert member(artifact, "told") == b"'a'|b |"

@@ -48,6 +48,17 @@ def test_the_bundle_is_clangs_own_to_the_byte(build, rocm, flags, monkeypatch):
     assert section(split.library, ".hip_fatbin") == section(whole.library, ".hip_fatbin")
 
 
+def test_a_file_that_starts_otherwise_still_gets_clangs_own_header_precompiled(build):
+    makefile = Path("passes/Makefile")
+    makefile.write_text(makefile.read_text().replace("-nogpuinc", "").replace(" second.o", ""))
+    Path("passes/first.hip").write_text(
+        "#define N 3\n#include <hip/hip_runtime.h>\n__global__ void k(float* x) { *x = sinf(N); }"
+    )
+    built = build("gfx90a")
+    assert built.passes("precompiled") == ["gfx90a empty.h", "host empty.h"]
+    assert built.machine_code("gfx90a") == build("gfx90a", "--no-launcher").machine_code("gfx90a")
+
+
 def test_a_command_that_is_not_understood_is_compiled_whole(build):
     built = build("gfx90a", "-oextra=-fgpu-inline-threshold=9")
     assert built.passes("whole") == [f"{file}: -fgpu-inline-threshold=9" for file in FILES]

@@ -1,7 +1,7 @@
 import pytest
 
 from hipbuild.errors import InputError
-from hipbuild.gfx import check_can_share_a_file, detect_targets, parse_targets
+from hipbuild.gfx import check_can_share_a_file, parse_targets
 
 
 @pytest.mark.parametrize(
@@ -71,14 +71,3 @@ def test_features_must_be_set_alike_in_one_file():
 def test_folder_names_spell_features_out():
     (target,) = parse_targets(["gfx90a:xnack+:sramecc-"])
     assert target.folder_name == "gfx90a_sramecc-off_xnack-on"
-
-
-def test_detection_reads_the_drivers_topology(tmp_path):
-    for node, version in enumerate((0, 90010, 110003, 90010)):
-        (tmp_path / str(node)).mkdir()
-        (tmp_path / f"{node}/properties").write_text(
-            f"simd_count 4\ngfx_target_version {version}\n"
-        )
-    (tmp_path / "unreadable/properties").mkdir(parents=True)
-    assert [str(target) for target in detect_targets(tmp_path)] == ["gfx1103", "gfx90a"]
-    assert detect_targets(tmp_path / "absent") == ()

@@ -1,6 +1,6 @@
 """The recipes that there are, and what one comes to."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from hipbuild.recipe import (
     load_recipe,
     recipe_paths,
 )
-from hipbuild.redaction import redact
+from hipbuild.redaction import redact, with_strings
 from hipbuild.source import Fetching, choose_source
 
 _TEMPLATE_TABLES = ("cmake", "make", "wheel", "binary", "verify")
@@ -117,7 +117,7 @@ def _table(recipe: Recipe, file: RecipeFile) -> dict[str, Any]:
         for key in ("when", "requires", "wheel", "binary"):
             if entry.get(key) == {}:
                 del entry[key]
-    redacted: dict[str, Any] = _mapped(table, _without_secrets)
+    redacted: dict[str, Any] = with_strings(table, _without_secrets)
     return redacted
 
 
@@ -128,15 +128,7 @@ def _without_secrets(text: str) -> str:
 
 
 def _filled(value: object, values: Mapping[str, str]) -> Any:
-    return _mapped(value, lambda template: filled_in(template, values))
-
-
-def _mapped(value: object, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _mapped(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_mapped(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+    return with_strings(value, lambda template: filled_in(template, values))
 
 
 def as_toml(table: Mapping[str, Any]) -> str:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         of_unknown_kind,
         unreadable,
     )
+    from hipbuild.binaries.limits import Tally
     from hipbuild.binaries.needs import Needs, belongs_to, highest_version, needs_of
     from hipbuild.binaries.scan import scan_folder, top_folder, unpack_archive
     from hipbuild.binaries.window import MalformedError, opened
@@ -40,6 +41,7 @@ __all__ = [
     "Linkage",
     "MalformedError",
     "Needs",
+    "Tally",
     "artifacts_at",
     "belongs_to",
     "check_can_be_opened",

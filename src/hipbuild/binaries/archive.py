@@ -71,12 +71,9 @@ def _head(path: Path) -> bytes:
 
 
 def _within_limits(found: Iterator[Member], packed: int) -> Iterator[Member]:
-    total = 0
-    for count, member in enumerate(found, start=1):
-        if count > limits.MEMBERS:
-            raise MalformedError(f"it has more than {limits.MEMBERS} members, which is the limit")
-        total += member.size
-        limits.check_unpacked_size(f"with {member.name}, its content", total, packed=packed)
+    tally = limits.Tally(packed)
+    for member in found:
+        tally.add(member.name, member.size)
         yield member
 
 

@@ -106,7 +106,7 @@ def unreadable(name: object, cause: object) -> InputError:
     return InputError(
         "unreadable-file",
         f"{name} cannot be read: {cause}",
-        hint="get or build it again; docs/inspect.md lists the formats and their limits",
+        hint="get or build it again; docs/inspect.md has the formats, and the limits",
     )
 
 

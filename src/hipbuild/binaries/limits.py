@@ -1,4 +1,6 @@
-"""How much a file may claim to hold. docs/inspect.md states these."""
+"""How much a file may claim to hold. docs/trust.md states these."""
+
+from dataclasses import dataclass
 
 from hipbuild.binaries.window import MalformedError
 from hipbuild.wording import size_text
@@ -6,7 +8,7 @@ from hipbuild.wording import size_text
 KERNEL_METADATA = 100 * 10**6
 TABLE = 10**9
 ENTRIES_IN_A_BUNDLE = 1000
-MEMBERS = 10**6
+_MEMBERS = 10**6
 _UNPACKED = 50 * 10**9
 _RATIO = 1000
 _WHATEVER_THE_RATIO = 20 * 10**6
@@ -19,3 +21,18 @@ def check_size(what: str, size: int, limit: int) -> None:
 
 def check_unpacked_size(what: str, size: int, *, packed: int) -> None:
     check_size(what, size, min(_UNPACKED, max(_WHATEVER_THE_RATIO, packed * _RATIO)))
+
+
+@dataclass
+class Tally:
+    """Of an archive's members so far."""
+
+    packed: int
+    _count: int = 0
+    _size: int = 0
+
+    def add(self, name: str, size: int) -> None:
+        self._count, self._size = self._count + 1, self._size + size
+        if self._count > _MEMBERS:
+            raise MalformedError(f"it has more than {_MEMBERS} members, which is the limit")
+        check_unpacked_size(f"with {name}, its content", self._size, packed=self.packed)

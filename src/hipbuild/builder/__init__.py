@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from hipbuild.builder.failed import FailedBuild, failed_builds, kept_on_failure
     from hipbuild.builder.packaged import Packaged
     from hipbuild.builder.parallelism import Budget, count_jobs, hold_slots, job_budget
-    from hipbuild.builder.plan import Plan, make_plan
+    from hipbuild.builder.plan import Plan, make_plan, probe_plan
     from hipbuild.builder.provenance import PROVENANCE_FILE, Provenance, provenance_of
     from hipbuild.builder.requirements import Pinned, Resolver
     from hipbuild.builder.steps import build_and_package, fetch_requirements, prepare_build
@@ -40,5 +40,6 @@ __all__ = [
     "make_plan",
     "pack_wheel",
     "prepare_build",
+    "probe_plan",
     "provenance_of",
 ]

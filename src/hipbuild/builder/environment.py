@@ -1,6 +1,7 @@
 """What a build step sees: variables made here, and only those others that the user allowed."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -67,10 +68,8 @@ class BuildEnvironment:
         folder = folder or self.project
         step = StartedStep(title, tuple(repeat or map(str, command)), dict(variables))
         self.workspace.steps.append(step)
-        log_file = self.workspace.log_file
-        run_step(
-            title, command, cwd=folder, env=variables, log_file=log_file, prefix=self.isolation
-        )
+        workspace, prefix = self.workspace, self.isolation
+        run_step(title, command, cwd=folder, env=variables, workspace=workspace, prefix=prefix)
 
     @property
     def placeholders(self) -> dict[str, str]:
@@ -128,7 +127,7 @@ class BuildEnvironment:
                 defines["CMAKE_CXX_FLAGS_INIT"] = variables["HIPFLAGS"]
             if "CMAKE_HIP_FLAGS" in recipes:  # It would replace the variable.
                 recipes["CMAKE_HIP_FLAGS"] = f"{variables['HIPFLAGS']} {recipes['CMAKE_HIP_FLAGS']}"
-        return [f"-D{name}={value}" for name, value in (defines | recipes).items()]
+        return [f"-D{name}={_for_cmake(value)}" for name, value in (defines | recipes).items()]
 
     @property
     def _path_maps(self) -> list[str]:
@@ -176,6 +175,11 @@ class BuildEnvironment:
             "SKBUILD_BUILD_DIR": workspace / "wheel-build",
         }
         return {name: str(value) for name, value in variables.items() if value is not None}
+
+
+def _for_cmake(value: str) -> str:
+    """It drops blanks at a value's end, and then one pair of single quotes around it."""
+    return f"'{value}'" if re.fullmatch(r"'.*'|.*\s", value, re.DOTALL) else value
 
 
 def _users_path() -> str:

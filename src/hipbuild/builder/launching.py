@@ -60,6 +60,7 @@ class Launcher:
         }
         setup = Setup(str(workspace), places, compilers, [*map(str, clangs.values())], **choices)  # type: ignore[arg-type]
         setup.write()
+        setup.empty_header.touch()
         files.write_script(folder / STAND_IN, STAND_IN_SCRIPT)
         files.write_script(folder / "launch", _script(setup.file))
         for name, path in real.items():

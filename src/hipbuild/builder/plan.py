@@ -23,13 +23,14 @@ from hipbuild.recipe import (
     OptionValue,
     RecipeFile,
     Resolved,
+    load_recipe,
     load_scripts,
     names_in,
     resolve,
     values_for,
 )
 from hipbuild.redaction import is_secret, redact, with_strings, without_credentials
-from hipbuild.source import ChosenSource, LoadedPatch, load_patch
+from hipbuild.source import ChosenSource, Fetching, LoadedPatch, choose_source, load_patch
 from hipbuild.toolchain import (
     Choice,
     Demands,
@@ -220,6 +221,12 @@ def make_plan(
         has_launcher=settings.launcher,
         compresses=settings.launcher and settings.compress and _reads_compressed(hip, torch),
     )
+
+
+def probe_plan(targets: Sequence[Target], python: Interpreter, settings: Settings) -> Plan:
+    file = load_recipe("hip-probe")
+    source = choose_source(file, Fetching(settings), ref=None, local=None)
+    return make_plan(file, source, targets=targets, options={}, interpreter=python)
 
 
 def _reads_compressed(hip: Version | None, torch: TorchHip | None) -> bool:

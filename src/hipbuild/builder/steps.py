@@ -22,20 +22,23 @@ from hipbuild.toolchain import Toolchain, try_kernel
 
 
 def prepare_build(
-    plan: Plan, workspace: Workspace, settings: Settings, budget: Budget
+    plan: Plan, workspace: Workspace, settings: Settings, budget: Budget | None
 ) -> BuildEnvironment:
-    """The patched source and the toolchain. What can fail quickly comes first."""
+    """The patched source and the toolchain. With no `budget`, nothing is to be compiled."""
     workspace.reset()
     project = plan.source.prepare(workspace / "source", plan.recipe, plan.patches)
     toolchain = _prepare_toolchain(plan, settings)
+    launcher = None
+    if budget:
+        launcher = launcher_for(plan, workspace.root, project, toolchain, settings, budget)
     return BuildEnvironment(
         plan=plan,
         workspace=workspace,
         project=project,
         toolchain=toolchain,
-        jobs=budget.jobs,
+        jobs=budget.jobs if budget else 1,
         isolation=isolation_for(settings),
-        launcher=launcher_for(plan, workspace.root, project, toolchain, settings, budget),
+        launcher=launcher,
     )
 
 

@@ -1,6 +1,5 @@
 """Are the consumer's glibc, libstdc++ and ROCm what the artifact needs?"""
 
-import os
 from pathlib import Path
 
 from packaging.version import Version
@@ -10,6 +9,7 @@ from hipbuild.checks.consumer import Consumer
 from hipbuild.checks.machine import Machine
 from hipbuild.checks.result import Check, verdict
 from hipbuild.checks.subject import Subject
+from hipbuild.toolchain import glibc_version
 from hipbuild.wording import listed
 
 
@@ -26,7 +26,7 @@ def check_host(subject: Subject, machine: Machine) -> Check | None:
     floors = {name: highest_version(name, needed) for name in ("GLIBCXX", "CXXABI")}
     own = _libstdcxx_versions(machine) if any(floors.values()) else ()
     present = {name: highest_version(name, own) for name in floors}
-    present["glibc"] = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
+    present["glibc"] = glibc_version()
     faults, met = [], []
     for name, floor in {"glibc": subject.needs.glibc, **floors}.items():
         if floor and Version(floor) > Version(present[name] or "0"):

@@ -1,11 +1,13 @@
 """The entry point, and the one place that turns a failure into a message and an exit code."""
 
 import gc
+import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from itertools import takewhile
+from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -13,6 +15,7 @@ import click
 from hipbuild import events
 from hipbuild.cli.build import binary, build, fetch, wheel, work
 from hipbuild.cli.cache import cache
+from hipbuild.cli.diagnose import doctor, explain
 from hipbuild.cli.display import display
 from hipbuild.cli.index import index
 from hipbuild.cli.inspect import inspect
@@ -22,7 +25,7 @@ from hipbuild.cli.recipe import recipe, shell
 from hipbuild.cli.toolchain import toolchain
 from hipbuild.cli.use import use
 from hipbuild.cli.verify import probe, verify
-from hipbuild.errors import HipbuildError, InputError, from_os_error
+from hipbuild.errors import HipbuildError, InputError, MissingError, as_hipbuild_error
 from hipbuild.interruption import HangUp
 from hipbuild.version import __version__
 
@@ -43,6 +46,8 @@ class _InterruptError(HipbuildError):
         inspect,
         verify,
         probe,
+        doctor,
+        explain,
         recipe,
         shell,
         toolchain,
@@ -72,15 +77,32 @@ def main() -> NoReturn:
             signal.signal(number, handler)
     # Most of a short run is imports, which leave nothing to collect, on the way or at the end.
     gc.set_threshold(100_000)
+    streams = [each for each in (sys.stdout, sys.stderr) if isinstance(each, io.TextIOWrapper)]
+    for stream in streams:
+        stream.reconfigure(errors="backslashreplace")
     status = run(sys.argv[1:])
+    for stream in streams:
+        try:
+            stream.flush()
+        except OSError:  # Else Python would try again at exit, and change the status.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     gc.freeze()
     sys.exit(status)
+
+
+def _check_current_folder() -> None:
+    try:
+        Path.cwd()
+    except FileNotFoundError as error:
+        hint = 'change to another; if it has been made again, `cd "$PWD"` will do'
+        raise MissingError("file-system", "the current folder is gone", hint=hint) from error
 
 
 def run(arguments: Sequence[str]) -> int:
     # Read here, not by click: a usage error must come out as JSON too.
     outcome = Outcome(as_json="--json" in takewhile(lambda word: word != "--", arguments))
     try:
+        _check_current_folder()
         with display() as listener, events.listening(listener):
             app.main(arguments, "hipbuild", standalone_mode=False, obj=outcome)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -90,10 +112,8 @@ def run(arguments: Sequence[str]) -> int:
         command = error.ctx.command_path if error.ctx else "hipbuild"
         hint = f"see `{command} --help`"
         outcome.errors.append(InputError("bad-usage", error.format_message(), hint=hint))
-    except HipbuildError as error:
-        outcome.errors.append(error)
-    except OSError as error:
-        outcome.errors.append(from_os_error(error))
+    except (HipbuildError, OSError) as error:
+        outcome.errors.append(as_hipbuild_error(error))
     except (click.Abort, KeyboardInterrupt):
         hint = "run it again to go on: downloads resume, and finished builds are kept"
         outcome.errors.append(_InterruptError("interrupted", "interrupted", hint=hint))

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from hipbuild.cli import completion
 from hipbuild.cli.flags import (
     dry_run_option,
     offline_option,
@@ -38,7 +39,9 @@ _run_options = together(
     click.option("--update", is_flag=True, help="Resolve a branch and build requirements again."),
     dry_run_option,
 )
-_recipes = click.argument("recipes", metavar="RECIPE...", nargs=-1, required=True)
+_recipes = click.argument(
+    "recipes", metavar="RECIPE...", shell_complete=completion.recipes, nargs=-1, required=True
+)
 _locked_option = click.option("--locked", is_flag=True, help="Refuse to change hipbuild.lock.")
 
 
@@ -73,7 +76,7 @@ def build(outcome: Outcome, /, **flags: Any) -> None:
 
 
 @click.command(epilog="Example: hipbuild fetch bitsandbytes --arch gfx90a")
-@click.argument("recipes", metavar="[RECIPE]...", nargs=-1)
+@click.argument("recipes", metavar="[RECIPE]...", shell_complete=completion.recipes, nargs=-1)
 @together(_locked_option, _artifact_options, _run_options)
 @reports
 def fetch(outcome: Outcome, /, **flags: Any) -> None:

@@ -8,7 +8,7 @@ from hipbuild.cli.text import table
 from hipbuild.wording import size_text
 
 
-@click.group()
+@click.group(epilog="Example: hipbuild cache prune --older-than 7")
 def cache() -> None:
     """Look into the cache, and make room in it."""
 

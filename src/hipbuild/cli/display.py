@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -21,16 +21,17 @@ _SECONDS_BETWEEN_LINES = 10
 @contextmanager
 def display() -> Iterator[Listener]:
     bars, lock = _Bars(), threading.Lock()
-    draw = bars if sys.stderr.isatty() else _Lines()
+    draw = bars if sys.stderr and sys.stderr.isatty() else _Lines()
 
     def one_at_a_time(event: Event) -> None:
-        with lock:
+        with lock, suppress(OSError):  # A build goes on though nobody reads of it.
             draw(event)
 
     try:
         yield one_at_a_time
     finally:
-        bars.stop()
+        with suppress(OSError):
+            bars.stop()
 
 
 def _text(message: Message) -> str:
@@ -93,13 +94,16 @@ class _Bars:
 def _start_bars() -> "rich.progress.Progress":
     from rich import progress as widgets
     from rich.console import Console
+    from rich.table import Column
 
+    console = Console(stderr=True)
+    title = Column(no_wrap=True, max_width=max(10, console.width * 4 // 5 - 30))
     progress = widgets.Progress(
-        widgets.TextColumn("  {task.description}", markup=False),
-        widgets.BarColumn(),
+        widgets.TextColumn("  {task.description}", markup=False, table_column=title),
+        widgets.BarColumn(bar_width=min(40, console.width // 5)),
         widgets.TextColumn("{task.fields[amount]}"),
-        widgets.TimeElapsedColumn(),
-        console=Console(stderr=True),
+        widgets.TimeElapsedColumn(table_column=Column(no_wrap=True)),
+        console=console,
         transient=True,
         redirect_stdout=False,
     )

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import click
 
+from hipbuild.cli import completion
+
 Command = Callable[..., None]
 
 
@@ -19,6 +21,7 @@ def _parse_options(
 arch_option = click.option(
     "--arch",
     metavar="T",
+    shell_complete=completion.targets,
     multiple=True,
     callback=lambda _c, _f, given: given or None,
     help="A target id or product name, or several.",
@@ -36,10 +39,16 @@ runner_option = click.option(
     "--runner", metavar="COMMAND", help="Reach the GPU through it, as in 'srun --gres=gpu:1'."
 )
 wheelhouse_option = click.option(
-    "--wheelhouse", metavar="DIR", help="The wheelhouse. [default: wheels/ in the project]"
+    "--wheelhouse",
+    metavar="DIR",
+    type=completion.PATH,
+    help="The wheelhouse. [default: wheels/ in the project]",
 )
 wheelhouse_or_url_option = click.option(
-    "--wheelhouse", metavar="DIR|URL", help="The wheelhouse. [default: wheels/ in the project]"
+    "--wheelhouse",
+    metavar="DIR|URL",
+    type=completion.PATH,
+    help="The wheelhouse. [default: wheels/ in the project]",
 )
 ref_option = click.option(
     "--ref", metavar="REF", help="A version that the recipe knows, or any git ref."
@@ -47,6 +56,7 @@ ref_option = click.option(
 source_option = click.option(
     "--source",
     metavar="PATH",
+    type=completion.PATH,
     help="A checkout or archive in place of the recipe's. It is only read.",
 )
 
@@ -75,8 +85,16 @@ recipe_options = together(
         help="Set one of the recipe's options.",
     ),
     click.option(
-        "--rocm", metavar="PATH|VERSION", help="The ROCm to build with. [default: torch's]"
+        "--rocm",
+        metavar="PATH|VERSION",
+        type=completion.PATH,
+        help="The ROCm to build with. [default: torch's]",
     ),
-    click.option("--python", metavar="EXE", help="The Python, and so the torch, to build for."),
+    click.option(
+        "--python",
+        metavar="EXE",
+        type=completion.PATH,
+        help="The Python, and so the torch, to build for.",
+    ),
     offline_option,
 )

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from hipbuild import events
+from hipbuild.cli import completion
 from hipbuild.cli.flags import arch_option, dry_run_option, wheelhouse_option
 from hipbuild.cli.outcome import Outcome, reports
-from hipbuild.cli.text import shown, table
+from hipbuild.cli.text import headed_table, shown, table
 from hipbuild.errors import CheckError, HipbuildError
 from hipbuild.wording import counted, listed
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from hipbuild.wheelhouse import Wheelhouse
 
 
-@click.group()
+@click.group(epilog="Example: hipbuild index list")
 def index() -> None:
     """Look after the wheelhouse's indexes."""
 
@@ -35,7 +36,7 @@ def _open(location: str | None) -> "Wheelhouse":
 
 
 @index.command("list", epilog="Example: hipbuild index list bitsandbytes --arch gfx90a")
-@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.argument("names", metavar="[NAME]...", shell_complete=completion.published, nargs=-1)
 @arch_option
 @wheelhouse_option
 @reports
@@ -55,7 +56,7 @@ def list_(
     outcome.document["artifacts"] = found = list(overview(house, names, parse_targets(arch or ())))
     rows = [(e.name, e.version, e.tag, e.index, e.state, *_results(e.checks)) for e in found]
     heading = ("name", "version", "tag", "index", "state", "on a GPU", "checks")
-    outcome.lines += table([heading, *rows]) if rows else [f"nothing is listed in {house.root}"]
+    outcome.lines += headed_table(heading, rows) if rows else [f"nothing is listed in {house.root}"]
 
 
 def _results(checks: Sequence["Check"]) -> tuple[str, str]:
@@ -68,7 +69,7 @@ def _results(checks: Sequence["Check"]) -> tuple[str, str]:
 
 
 @index.command(epilog="Example: hipbuild index add ~/Downloads/*.whl")
-@click.argument("paths", metavar="WHEEL...", nargs=-1, required=True)
+@click.argument("paths", metavar="WHEEL...", type=completion.PATH, nargs=-1, required=True)
 @arch_option
 @click.option("--rocm", metavar="RELEASE", help="The ROCm to file it under. [default: its own]")
 @wheelhouse_option
@@ -106,7 +107,7 @@ def _is(dry_run: bool) -> str:
 
 
 @index.command(epilog="Example: hipbuild index promote saxpy==1.0+rocm.7.2.gfx90a.h1a2b3c4d")
-@click.argument("file")
+@click.argument("file", type=completion.PATH)
 @wheelhouse_option
 @dry_run_option
 @reports
@@ -124,7 +125,7 @@ def promote(outcome: Outcome, /, *, file: str, wheelhouse: str | None, dry_run: 
 @index.command(
     epilog="Example: hipbuild index yank saxpy==1.0+rocm.h1a2b3c4d --reason 'wrong sums'"
 )
-@click.argument("file")
+@click.argument("file", type=completion.PATH)
 @click.option("--reason", metavar="TEXT", default="", help="Installers show it.")
 @click.option("--undo", is_flag=True, help="Offer it again.")
 @wheelhouse_option

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from hipbuild.cli import completion
 from hipbuild.cli.flags import arch_option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import table
@@ -28,7 +29,7 @@ _KERNEL_COLUMNS = {
 
 
 @click.command(epilog="Example: hipbuild inspect .venv --arch 'RX 6700 XT'")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.argument("paths", metavar="PATH...", type=completion.PATH, nargs=-1, required=True)
 @arch_option
 @click.option("--kernels", is_flag=True, help="Also each kernel's registers, spills and LDS.")
 @reports

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from hipbuild.cli import completion
 from hipbuild.cli.flags import arch_option, dry_run_option, offline_option, wheelhouse_or_url_option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import shown, table
@@ -12,12 +13,26 @@ from hipbuild.wording import listed
 
 
 @click.command(epilog="Example: hipbuild install llama.cpp --prefix ~/.local")
-@click.argument("name")
-@click.option("--prefix", metavar="DIR", required=True, help="The programs appear in DIR/bin.")
-@arch_option
-@click.option("--modulefile", metavar="FILE", help="Also write one: Tcl, or Lua for FILE.lua.")
+@click.argument("name", shell_complete=completion.published)
 @click.option(
-    "--rocm", metavar="PATH|VERSION", help="The ROCm to run with. [default: one that fits]"
+    "--prefix",
+    metavar="DIR",
+    type=completion.PATH,
+    required=True,
+    help="The programs appear in DIR/bin.",
+)
+@arch_option
+@click.option(
+    "--modulefile",
+    metavar="FILE",
+    type=completion.PATH,
+    help="Also write one: Tcl, or Lua for FILE.lua.",
+)
+@click.option(
+    "--rocm",
+    metavar="PATH|VERSION",
+    type=completion.PATH,
+    help="The ROCm to run with. [default: one that fits]",
 )
 @wheelhouse_or_url_option
 @offline_option

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import TypeVar
 
 import click
 
-from hipbuild.errors import HipbuildError
+from hipbuild.errors import HipbuildError, MissingError
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -25,17 +26,22 @@ class Outcome:
     """Of a program that the user had hipbuild run."""
 
     def show(self, *, colour: bool | None) -> None:
-        if self.as_json:
-            click.echo(self._json())
-        elif self.lines:
-            click.echo(_printable("\n".join(self.lines)))
+        try:
+            if self.as_json or self.lines:
+                click.echo(self._json() if self.as_json else _printable("\n".join(self.lines)))
+        except BrokenPipeError:
+            pass  # `head` has seen enough.
+        except OSError as error:
+            message, hint = f"cannot write the output: {error.strerror}", "send it elsewhere"
+            self.errors.append(MissingError("file-system", message, hint=hint))
         for error in self.errors:
             lines = [
                 f"{click.style('error:', fg='red', bold=True)} {_printable(error.message)}",
                 *(f"  {line}".rstrip() for line in _printable(error.detail).splitlines()),
                 f"{click.style('hint:', fg='cyan')} {_printable(error.hint)}",
             ]
-            click.echo("\n".join(lines), err=True, color=colour)
+            with suppress(OSError):
+                click.echo("\n".join(lines), err=True, color=colour)
 
     def _json(self) -> str:
         import json

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from hipbuild.cli import completion
 from hipbuild.cli.flags import (
     arch_option,
     dry_run_option,
@@ -15,7 +16,7 @@ from hipbuild.cli.flags import (
     source_option,
 )
 from hipbuild.cli.outcome import Outcome, reports
-from hipbuild.cli.text import check_rows, shown, table
+from hipbuild.cli.text import check_rows, headed_table, shown, table
 
 
 def _path(text: str | None) -> Path | None:
@@ -24,7 +25,7 @@ def _path(text: str | None) -> Path | None:
     return absolute(text, Path.cwd()) if text else None
 
 
-@click.group()
+@click.group(epilog="Example: hipbuild recipe new ~/src/my-kernels")
 def recipe() -> None:
     """List, show, check and draft recipes."""
 
@@ -41,11 +42,11 @@ def list_(outcome: Outcome, /) -> None:
         (", ".join([e.name, *e.aliases]), e.kind, " ".join(e.versions), e.description)
         for e in entries
     ]
-    outcome.lines += table([("name", "kind", "versions", "description"), *rows])
+    outcome.lines += headed_table(("name", "kind", "versions", "description"), rows)
 
 
 @recipe.command(epilog="Example: hipbuild recipe show llama.cpp --arch gfx1100 -o rccl=true")
-@click.argument("name", metavar="RECIPE")
+@click.argument("name", metavar="RECIPE", shell_complete=completion.recipes)
 @recipe_options
 @reports
 def show(
@@ -71,7 +72,7 @@ def show(
 
 
 @recipe.command(epilog="Example: hipbuild recipe check my-kernels.toml")
-@click.argument("name", metavar="RECIPE")
+@click.argument("name", metavar="RECIPE", shell_complete=completion.recipes)
 @ref_option
 @source_option
 @offline_option
@@ -94,8 +95,10 @@ def check(
 
 
 @recipe.command(epilog="Example: hipbuild recipe new ~/src/my-kernels")
-@click.argument("checkout", default=".")
-@click.option("--output", metavar="FILE", help="Where to write it. [default: NAME.toml]")
+@click.argument("checkout", default=".", type=completion.PATH)
+@click.option(
+    "--output", metavar="FILE", type=completion.PATH, help="Where to write it. [default: NAME.toml]"
+)
 @click.option("--index", metavar="NAME|URL", help="An index to take build requirements from first.")
 @dry_run_option
 @reports
@@ -123,10 +126,15 @@ def schema(outcome: Outcome, /) -> None:
 
 
 @click.command(epilog="Example: hipbuild shell llama.cpp --save-patch fix.patch")
-@click.argument("name", metavar="RECIPE")
+@click.argument("name", metavar="RECIPE", shell_complete=completion.recipes)
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
 @arch_option
-@click.option("--save-patch", metavar="FILE", help="Write the edits made there, and open no shell.")
+@click.option(
+    "--save-patch",
+    metavar="FILE",
+    type=completion.PATH,
+    help="Write the edits made there, and open no shell.",
+)
 @reports
 def shell(
     outcome: Outcome,

@@ -3,7 +3,7 @@
 import shlex
 from typing import TYPE_CHECKING
 
-from hipbuild.cli.text import check_rows, shown, table
+from hipbuild.cli.text import Verbatim, check_rows, headed_table, shown, table
 from hipbuild.wording import size_text
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def table_of(report: "Report") -> list[str]:
         )
         for row in report.rows
     ]
-    return table([("recipe", "targets", "with", "result", "file"), *rows]) if rows else []
+    return headed_table(("recipe", "targets", "with", "result", "file"), rows) if rows else []
 
 
 def _choices(row: "Row") -> str:
@@ -39,10 +39,13 @@ def _choices(row: "Row") -> str:
 def _summary(artifact: "Artifact", elsewhere: list[str]) -> list[str]:
     state = "already built" if artifact.cached else "built"
     rows = [
-        ("file", f"{shown(artifact.path)} ({size_text(artifact.size)})"),
+        ("file", Verbatim(f"{shown(artifact.path)} ({size_text(artifact.size)})")),
         ("sha256", artifact.sha256),
         *check_rows(artifact.checks),
-        *(("install", shlex.join(words)) for words in _ways_to_install(artifact, elsewhere)),
+        *(
+            ("install", Verbatim(shlex.join(words)))
+            for words in _ways_to_install(artifact, elsewhere)
+        ),
     ]
     return [f"{artifact.recipe} for {', '.join(artifact.targets)}: {state}", *table(rows, "  ")]
 

@@ -1,5 +1,8 @@
 """Results as lines of text."""
 
+import shutil
+import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,12 +11,45 @@ if TYPE_CHECKING:
     from hipbuild.checks import Check
 
 
+_NARROWEST_TEXT = 24
+
+
+class Verbatim(str):
+    """Never broken into lines, since it may be pasted."""
+
+
 def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
-    """The last column is not padded: a kernel's name can be kilobytes long."""
+    """In a terminal, the last column is wrapped to the window."""
     if not rows:
         return []
-    widths = [*(max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]), 0]
-    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    widths = [max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]]
+    lines, window = [], _window()
+    for *firsts, last in rows:
+        lead = indent + "".join(
+            f"{text:{width}}  " for text, width in zip(firsts, widths, strict=True)
+        )
+        first, *rest = _wrapped(last, window - len(lead)) if window else [last]
+        lines += [f"{lead}{first}".rstrip(), *(" " * len(lead) + line for line in rest)]
+    return lines
+
+
+def headed_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """In a window that is too narrow for it, each row is a table of its own."""
+    lines, window = table([heading, *rows]), _window()
+    if not window or max(map(len, lines)) <= window:
+        return lines
+    pairs = ([pair for pair in zip(heading, row, strict=True) if pair[1]] for row in rows)
+    return [line for each in pairs for line in ("", *table(each))][1:]
+
+
+def _window() -> int | None:
+    return shutil.get_terminal_size().columns if sys.stdout and sys.stdout.isatty() else None
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    if isinstance(text, Verbatim) or width < _NARROWEST_TEXT:
+        return [text]
+    return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False) or [""]
 
 
 def shown(place: Path | str) -> str:

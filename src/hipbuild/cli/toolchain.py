@@ -2,12 +2,13 @@
 
 import click
 
+from hipbuild.cli import completion
 from hipbuild.cli.flags import dry_run_option, offline_option
 from hipbuild.cli.outcome import Outcome, reports
-from hipbuild.cli.text import table
+from hipbuild.cli.text import headed_table
 
 
-@click.group()
+@click.group(epilog="Example: hipbuild toolchain list")
 def toolchain() -> None:
     """List, install and remove ROCm toolchains."""
 
@@ -27,17 +28,23 @@ def list_(outcome: Outcome, /) -> None:
     with suppress(MissingError):
         scripts_dir = find_interpreter(settings.python, settings.project_dir).scripts_dir
     outcome.document["toolchains"] = entries = list_toolchains(settings, scripts_dir)
-    rows = [("ROCm", "HIP", "from", "folder", "components")]
+    rows = []
     for entry in entries:
         contents = " ".join(entry.components) if entry.installed else "(not installed)"
         rows.append((entry.rocm, entry.hip, entry.origin, str(entry.path), contents))
-    outcome.lines += table(rows)
+    outcome.lines += headed_table(("ROCm", "HIP", "from", "folder", "components"), rows)
 
 
 @toolchain.command(epilog="Example: hipbuild toolchain install --component hipblas")
 @click.argument("version", required=False)
 @click.option(
-    "-c", "--component", "components", metavar="NAME", multiple=True, help="A library, or all."
+    "-c",
+    "--component",
+    "components",
+    metavar="NAME",
+    shell_complete=completion.components,
+    multiple=True,
+    help="A library, or all.",
 )
 @click.option("--runtime", is_flag=True, help="Also what only loading those libraries needs.")
 @click.option("--index", metavar="URL", help="Install AMD's pip SDK from this index instead.")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hipbuild.cli import completion
 from hipbuild.cli.flags import (
     arch_option,
     dry_run_option,
@@ -19,8 +20,13 @@ if TYPE_CHECKING:
 
 
 @click.command(epilog="Example: hipbuild use bitsandbytes flash-attn --site-torch")
-@click.argument("names", metavar="[NAME]...", nargs=-1)
-@click.option("--project", metavar="DIR", help="The uv project. [default: the one around here]")
+@click.argument("names", metavar="[NAME]...", shell_complete=completion.published, nargs=-1)
+@click.option(
+    "--project",
+    metavar="DIR",
+    type=completion.PATH,
+    help="The uv project. [default: the one around here]",
+)
 @arch_option
 @click.option(
     "--via",
@@ -30,7 +36,12 @@ if TYPE_CHECKING:
 @click.option("--upgrade", is_flag=True, help="Move to the current build. With no NAME, of all.")
 @click.option("--torch-index", metavar="URL", help="Take torch and its Triton from this index.")
 @click.option("--site-torch", is_flag=True, help="Keep the torch of a loaded module.")
-@click.option("--python", metavar="EXE", help="The Python to fit. [default: the project's]")
+@click.option(
+    "--python",
+    metavar="EXE",
+    type=completion.PATH,
+    help="The Python to fit. [default: the project's]",
+)
 @wheelhouse_or_url_option
 @offline_option
 @dry_run_option
@@ -47,14 +58,9 @@ def use(outcome: Outcome, /, *, project: str | None, torch_index: str | None, **
         raise click.UsageError("--torch-index and --site-torch exclude each other")
     if torch_index == "":
         raise click.BadParameter("it is empty", param_hint="--torch-index")
-    here = Path.cwd()
-    if project:
-        folder = config.absolute(project, here)
-        folder = folder.parent if folder.name == "pyproject.toml" else folder
-    else:
-        folder = next((f for f in (here, *here.parents) if (f / "pyproject.toml").exists()), here)
+    folder = config.project_folder(project)
     if torch_index and "://" not in torch_index:
-        torch_index = config.absolute(torch_index, here).as_uri()
+        torch_index = config.absolute(torch_index, Path.cwd()).as_uri()
     given = {name: flags.pop(name) for name in config.NAMES if name in flags}
     request = projects.UseRequest(folder=folder, torch_index=torch_index, **flags)
     used = projects.use(request, config.load_settings(folder if project else None, **given))

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from hipbuild.cli import completion
 from hipbuild.cli.flags import (
     arch_option,
     offline_option,
@@ -16,15 +17,18 @@ from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import check_rows, shown, table
 
 _python_option = click.option(
-    "--python", metavar="EXE", help="The Python, and so the torch, to use."
+    "--python", metavar="EXE", type=completion.PATH, help="The Python, and so the torch, to use."
 )
 _rocm_option = click.option(
-    "--rocm", metavar="PATH|VERSION", help="The ROCm to run with, if torch brings none."
+    "--rocm",
+    metavar="PATH|VERSION",
+    type=completion.PATH,
+    help="The ROCm to run with, if torch brings none.",
 )
 
 
 @click.command(epilog="Example: hipbuild verify my.whl --require-gpu --runner 'srun --gres=gpu:1'")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.argument("paths", metavar="PATH...", type=completion.PATH, nargs=-1, required=True)
 @arch_option
 @_python_option
 @_rocm_option

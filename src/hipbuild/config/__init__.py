@@ -1,6 +1,13 @@
 """Settings."""
 
-from hipbuild.config.load import BOOLEANS, FILE_NAME, absolute, folder_or_url, load_settings
+from hipbuild.config.load import (
+    BOOLEANS,
+    FILE_NAME,
+    absolute,
+    folder_or_url,
+    load_settings,
+    project_folder,
+)
 from hipbuild.config.model import NAMES, MatrixEntry, Settings
 
 __all__ = [
@@ -12,4 +19,5 @@ __all__ = [
     "absolute",
     "folder_or_url",
     "load_settings",
+    "project_folder",
 ]

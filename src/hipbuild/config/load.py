@@ -57,6 +57,15 @@ def absolute(path: str | Path, base: Path) -> Path:
     return joined.resolve() if joined.name == ".." else joined.parent.resolve() / joined.name
 
 
+def project_folder(named: str | None) -> Path:
+    """A uv project's: by its folder or its pyproject.toml, or else the nearest."""
+    here = Path.cwd()
+    if not named:
+        return next((f for f in (here, *here.parents) if (f / "pyproject.toml").exists()), here)
+    path = absolute(named, here)
+    return path.parent if path.name == "pyproject.toml" else path
+
+
 def _find_project(start: Path) -> Path:
     for folder in (start, *start.parents):
         if any(os.access(folder / name, os.F_OK) for name in (FILE_NAME, "pyproject.toml")):

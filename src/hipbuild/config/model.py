@@ -131,8 +131,11 @@ class Settings:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """In the cache and not in /tmp, because a node behind a runner must see it."""
-        with self.cache_in_use(), files.scratch_in(self.cache_dir / "scratch") as folder:
+        """In the cache if it can be, because a node behind a runner must see it."""
+        parent = self.cache_dir / "scratch"
+        if not (self.runner or files.is_writable(parent)):
+            parent = Path(tempfile.gettempdir())
+        with self.cache_in_use(), files.scratch_in(parent) as folder:
             yield folder
 
     @property

@@ -16,7 +16,7 @@ from hipbuild.consume.modulefile import check_modulefile, writing_modulefile
 from hipbuild.consume.prefix import Prefix, write_launcher
 from hipbuild.consume.rocm import downloaded_runtime, runtimes_at_hand
 from hipbuild.errors import InputError, MissingError
-from hipbuild.gfx import detect_targets, parse_targets
+from hipbuild.gfx import Sibling, detect_targets, find_devices, may_run, parse_targets
 from hipbuild.toolchain import Runtime, candidates_for, note_dependent
 from hipbuild.wheelhouse import at_hand, place_of
 from hipbuild.wording import listed
@@ -47,6 +47,8 @@ class Installed:
 def install(request: InstallRequest, settings: Settings) -> Installed:
     gpus = parse_targets(settings.arch) or detect_targets()
     choices = choose_archives(request.name, gpus, settings)
+    if not settings.arch:
+        choices = list(map(_keeping_the_override, choices))
     _check_places(request, choices[0].manifest.name)
     if settings.rocm:
         candidates_for(settings, None)  # It refuses one that is not there.
@@ -71,6 +73,13 @@ def install(request: InstallRequest, settings: Settings) -> Installed:
         events.warn(f"it has no programs in bin/; its files are in {binding.root}")
     rocm = str(binding.runtime) if binding.runtime else None
     return replace(_result(chosen, request), rocm=rocm, programs=tuple(programs))
+
+
+def _keeping_the_override(chosen: Chosen) -> Chosen:
+    """It was chosen under the user's override, which a clean environment does not have."""
+    passing = (d.effective for d in find_devices() if not may_run(chosen.target, d.physical))
+    sibling = next((Sibling(gpu) for gpu in passing if may_run(chosen.target, gpu)), None)
+    return replace(chosen, sibling=chosen.sibling or sibling)
 
 
 def _modulefile(

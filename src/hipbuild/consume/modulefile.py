@@ -21,8 +21,7 @@ def check_modulefile(path: Path, name: str, prefix: Path) -> None:
             hint="choose a prefix in ASCII with no quote or backslash, "
             "or a modulefile that ends in .lua",
         )
-    folder = next(parent for parent in path.parents if os.path.lexists(parent))
-    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+    if not files.is_writable(folder := files.nearest_existing(path.parent)):
         raise _unwritable(path, f"{folder} is not a folder that you may write to")
     mark = _MARK.format(name).encode()
     if os.path.lexists(path) and not (path.is_file() and mark in path.read_bytes()):

@@ -10,7 +10,14 @@ from hipbuild.documents.records import (
     refuse_newer_schema,
     write_record,
 )
-from hipbuild.documents.toml import Table, convert_strictly, parse_toml, read_text, read_toml
+from hipbuild.documents.toml import (
+    Table,
+    convert_strictly,
+    parse_toml,
+    read_text,
+    read_toml,
+    read_written,
+)
 
 __all__ = [
     "Memo",
@@ -24,6 +31,7 @@ __all__ = [
     "read_record",
     "read_text",
     "read_toml",
+    "read_written",
     "refuse_newer_schema",
     "write_record",
 ]

@@ -9,12 +9,14 @@ from typing import TypeVar
 
 import msgspec
 
+from hipbuild import events
 from hipbuild.errors import InputError, MissingError
-from hipbuild.files import write_atomically
+from hipbuild.files import is_writable, sha256_of, write_atomically
 
 T = TypeVar("T")
 
 SCHEMA = 1
+_QUICKLY_HASHED = 1 << 20
 
 
 class _Header(msgspec.Struct):
@@ -80,8 +82,21 @@ class Memo:
         return None
 
     def put(self, *question: object, answer: str) -> None:
-        if not self.read_only:
+        if not self.read_only and is_writable(self.folder):
             write_record(self._path(question), _Answer(SCHEMA, answer))
+
+    def sha256_of(self, path: Path) -> str:
+        """A large file is read again only if it has been touched."""
+        status = path.stat()
+        if status.st_size <= _QUICKLY_HASHED:
+            return sha256_of(path)
+        question = ("sha256", str(path), status.st_ino, status.st_size, status.st_ctime_ns)
+        if not (digest := self.get(*question)):
+            with events.task(f"reading {path.name}"):
+                digest = sha256_of(path)
+            with suppress(OSError):
+                self.put(*question, answer=digest)
+        return digest
 
     def _path(self, question: object) -> Path:
         return self.folder / f"{digest_of(ascii(question))[:32]}.json"

@@ -12,6 +12,7 @@ import msgspec.inspect
 
 from hipbuild.documents.records import SCHEMA, refuse_newer_schema
 from hipbuild.errors import InputError, suggest
+from hipbuild.wording import size_text
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -20,6 +21,7 @@ else:
 
 T = TypeVar("T")
 
+_LARGEST = 100 * 10**6
 _TOML_WORDS = {"object": "table", "str": "string", "int": "integer", "bool": "boolean"}
 
 
@@ -27,16 +29,27 @@ class Table(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
     """The base of every model that is read from TOML."""
 
 
-def read_text(path: Path, *, code: str) -> str:
-    """The text of a file in UTF-8 or, as Windows tools write it, UTF-16 with a byte order mark."""
+def read_written(
+    path: Path, *, code: str, hint: str = "check the path and its permissions"
+) -> bytes:
+    """A file that a person has written, with no byte order mark. Windows' UTF-16 becomes UTF-8."""
     try:
-        content = path.read_bytes()
-        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return content.decode("utf-16" if wide else "utf-8-sig")
+        with path.open("rb") as file:
+            content = file.read(_LARGEST + 1)
     except OSError as error:
-        raise InputError(
-            code, f"cannot read {path}: {error.strerror}", hint="check the path and its permissions"
-        ) from error
+        raise InputError(code, f"cannot read {path}: {error.strerror}", hint=hint) from error
+    if len(content) > _LARGEST:
+        message = f"{path} has more than {size_text(_LARGEST)}, which is the limit"
+        raise InputError(code, message, hint="see that it is the file that you mean")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", errors="replace").encode()
+    return content.removeprefix(codecs.BOM_UTF8)
+
+
+def read_text(path: Path, *, code: str) -> str:
+    content = read_written(path, code=code)
+    try:
+        return content.decode()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(
@@ -51,7 +64,7 @@ def parse_toml(text: str) -> dict[str, Any]:
 def read_toml(path: Path, *, code: str) -> dict[str, Any]:
     try:
         return parse_toml(read_text(path, code=code))
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(
             code,
             f"{path} is not valid TOML: {error}",

@@ -14,6 +14,8 @@ class Processor(Table, frozen=True):
     sibling: str | None = None
     features: tuple[str, ...] = ()
     products: tuple[str, ...] = ()
+    integrated: bool = False
+    pci: tuple[int, ...] = ()
 
 
 @functools.cache
@@ -26,12 +28,24 @@ def known_processors() -> list[str]:
     return list(processors())
 
 
+def known_products() -> list[str]:
+    return [product for entry in processors().values() for product in entry.products]
+
+
 def is_listed(processor: str) -> bool:
     return processor in processors()
 
 
 def processor_with_mach(mach: int) -> str | None:
     return next((name for name, entry in processors().items() if entry.mach == mach), None)
+
+
+def processor_with_pci_id(device_id: int) -> str | None:
+    return next((name for name, entry in processors().items() if device_id in entry.pci), None)
+
+
+def is_integrated(processor: str) -> bool:
+    return is_listed(processor) and processors()[processor].integrated
 
 
 def describe(target: object) -> str:

@@ -43,6 +43,13 @@ def members_of(target: Target) -> list[str]:
     return members or [target.processor]
 
 
+def share_a_family(first: Target, second: Target) -> bool:
+    """Only then may one run the other's code."""
+    entries = [processors().get(target.processor) for target in (first, second)]
+    generics = {entry and entry.generic for entry in entries}
+    return first.processor == second.processor or (len(generics) == 1 and None not in generics)
+
+
 @dataclass(frozen=True)
 class Sibling:
     """A processor that a GPU can pass for."""

@@ -96,6 +96,13 @@ def _not_a_target(text: str) -> InputError:
     return InputError("bad-target", f"{text} is not a GPU target", hint=suggest_target(text))
 
 
+def misprinted(word: str) -> str | None:
+    """rocm-smi has printed the last digit as two decimal ones: gfx9010 for gfx90a."""
+    parts = re.fullmatch(r"(gfx\d{2,3})(\d\d)", word)
+    meant = f"{parts[1]}{int(parts[2]):x}" if parts else None
+    return meant if meant in processors() else None
+
+
 def suggest_target(text: str) -> str:
     import difflib
 
@@ -106,11 +113,8 @@ def suggest_target(text: str) -> str:
         members = [name for name in processors() if re.fullmatch(f"{family[1]}.", name)]
         if members:
             return f"that is a family; name your GPU: {', '.join(members)}"
-    # rocm-smi has printed the last digit as two decimal ones: gfx9010 for gfx90a.
-    if misprint := re.fullmatch(r"(gfx\d{2,3})(\d\d)", word):
-        meant = f"{misprint[1]}{int(misprint[2]):x}"
-        if meant in processors():
-            return f"did you mean {describe(meant)}? Some versions of rocm-smi misprint it"
+    if meant := misprinted(word):
+        return f"did you mean {describe(meant)}? Some versions of rocm-smi misprint it"
     choices = {name: describe(name) for name in processors()}
     choices |= {key: f"{name} ({processor})" for key, (name, processor) in _products().items()}
     key = _product_key(word)

@@ -20,6 +20,11 @@ class Target:
     def from_folder_name(cls, name: str) -> "Target":
         return cls.from_id(name.replace("_", ":").replace("-on", "+").replace("-off", "-"))
 
+    @classmethod
+    def from_version(cls, major: int, minor: int, step: int) -> "Target":
+        """The name has in hexadecimal what the driver and the runtime count in decimal."""
+        return cls(f"gfx{major}{minor:x}{step:x}")
+
     def __str__(self) -> str:
         return self.processor + "".join(
             f":{name}{'+' if on else '-'}" for name, on in self.features

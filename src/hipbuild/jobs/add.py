@@ -16,7 +16,7 @@ from hipbuild.builder import PROVENANCE_FILE, Packaged, Provenance
 from hipbuild.checks import Check, Subject, check_contents, failures, open_subject
 from hipbuild.config import Settings
 from hipbuild.documents import read_record
-from hipbuild.errors import CheckError, HipbuildError, InputError, from_os_error
+from hipbuild.errors import CheckError, HipbuildError, InputError, as_hipbuild_error
 from hipbuild.gfx import Target, may_run, names_of, parse_targets
 from hipbuild.toolchain import candidates_for, hip_major_of
 from hipbuild.wheelhouse import Manifest, Variant, Wheelhouse, index_for, manifest_of_file, offer
@@ -57,7 +57,7 @@ class Adder:
                 with self.settings.scratch() as scratch:
                     added = self._add(wheel, open_subject(wheel, scratch), house)
             except (HipbuildError, OSError) as error:
-                yield from_os_error(error) if isinstance(error, OSError) else error
+                yield as_hipbuild_error(error)
             else:
                 yield added
 

@@ -20,9 +20,8 @@ from hipbuild.checks import (
     uses_rocblas,
 )
 from hipbuild.config import Settings
-from hipbuild.jobs.runtimes import complete_for_loading, runtimes_for
 from hipbuild.jobs.verdicts import GpuPolicy, error_for, record
-from hipbuild.toolchain import Runtime
+from hipbuild.toolchain import Runtime, complete_for_loading, runtimes_for
 from hipbuild.wheelhouse import Manifest, Wheelhouse
 
 _OF_THE_MACHINE = ("host", "rocm", "rocblas")

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -32,8 +32,6 @@ from hipbuild.wheelhouse import (
     target_of,
     withdrawn_error,
 )
-
-_QUICKLY_HASHED = 1 << 20
 
 
 def jobs_for(recipes: Iterable[Recipe], settings: Settings) -> int:
@@ -96,8 +94,8 @@ class BuildJob:
 
     def run(self) -> tuple[Artifact, list[HipbuildError]]:
         manifest, cached = self._find_or_build()
-        if cached:
-            self._check_intact(manifest)
+        if cached and self.settings.memo.sha256_of(self.house.path_of(manifest)) != manifest.sha256:
+            self.house.check_intact(manifest)
         checks = self._checks.of_known(manifest, self.house) if cached else manifest.checks
         indexes = [index_for(manifest.rocm, target) for target in self.plan.targets]
         artifact = Artifact(
@@ -118,16 +116,6 @@ class BuildJob:
         }:
             return artifact, [withdrawn_error(self.house, manifest, withdrawn)]
         return artifact, [*self._checks.errors(checks, manifest.file)]
-
-    def _check_intact(self, manifest: Manifest) -> None:
-        """A large file is read again only if it has been touched."""
-        status, memo = self.house.path_of(manifest).stat(), self.settings.memo
-        question = ("intact", manifest.sha256, status.st_ino, status.st_size, status.st_ctime_ns)
-        if not memo.get(*question):
-            self.house.check_intact(manifest)
-            with suppress(OSError):
-                if manifest.size > _QUICKLY_HASHED:
-                    memo.put(*question, answer="yes")
 
     @cached_property
     def _checks(self) -> BuildChecks:

@@ -10,9 +10,9 @@ from hipbuild.checks import Check, failures
 from hipbuild.config import Settings
 from hipbuild.documents import digest_of
 from hipbuild.errors import CheckError
-from hipbuild.gfx import detect_targets
+from hipbuild.gfx import find_devices
 from hipbuild.jobs.verdicts import GpuPolicy, error_for, gpu_required_error
-from hipbuild.toolchain import machine_runtime
+from hipbuild.toolchain import glibc_version, machine_runtime
 from hipbuild.version import __version__
 from hipbuild.wheelhouse import Manifest, Wheelhouse, filled_in, standing_results
 
@@ -42,10 +42,10 @@ class BuildChecks:
                 "scripts": plan.scripts,
                 "modules": sorted(filter(plan.interpreter.seems_to_have, modules)),
                 "max-glibc": self.settings.max_glibc,
-                "libc": os.confstr("CS_GNU_LIBC_VERSION"),
+                "libc": glibc_version(),
                 "rocm": ascii(library.resolve()) if library else None,
                 "gpus": any(os.access(device, os.W_OK) for device in _GPU_DEVICES)
-                and detect_targets(),
+                and sorted({device.effective for device in find_devices()}),
             }
         )
 

@@ -10,13 +10,11 @@ from hipbuild.builder import (
     Resolver,
     Workspace,
     fetch_requirements,
-    make_plan,
     prepare_build,
+    probe_plan,
 )
 from hipbuild.config import Settings
 from hipbuild.errors import HipbuildError
-from hipbuild.recipe import load_recipe
-from hipbuild.source import Fetching, choose_source
 
 _PROBE_FETCHED = "probe-fetched"
 
@@ -26,20 +24,19 @@ def fetch_for(plan: Plan, resolver: Resolver, budget: Budget) -> Pinned:
     if plan.toolchain:
         # The checks load the artifact, for which a managed ROCm needs more than for linking it.
         plan.toolchain.candidate.provide(plan.recipe.requires.components, runtime=True)
-    pinned = _try_out(plan, resolver, budget)
+    pinned = _try_out(plan, resolver)
     if plan.recipe.verify.device_code != "none" and plan.toolchain:
         _fetch_probe(plan, settings, budget)
     return pinned
 
 
-def _try_out(plan: Plan, resolver: Resolver, budget: Budget) -> Pinned:
+def _try_out(plan: Plan, resolver: Resolver) -> Pinned:
     """Only a checkout tells its submodules, and only its backend tells all that it requires."""
     workspace = Workspace.of(resolver.settings, f"fetch-{plan.slug}-{secrets.token_hex(4)}")
     try:
         with files.locked(workspace.lock_file, None):
-            return fetch_requirements(
-                prepare_build(plan, workspace, resolver.settings, budget), resolver
-            )
+            environment = prepare_build(plan, workspace, resolver.settings, budget=None)
+            return fetch_requirements(environment, resolver)
     finally:
         for path in (workspace.root, workspace.lock_file):
             files.remove(path)
@@ -50,12 +47,8 @@ def _fetch_probe(plan: Plan, settings: Settings, budget: Budget) -> None:
     if (mark := budget.pool / f"{_PROBE_FETCHED}-{plan.interpreter.abi}").exists():
         return
     mark.touch()
-    file = load_recipe("hip-probe")
     try:
-        source = choose_source(file, Fetching(settings), ref=None, local=None)
-        probe = make_plan(
-            file, source, targets=plan.targets, options={}, interpreter=plan.interpreter
-        )
-        _try_out(probe, Resolver(settings, plan.interpreter, update=False), budget)
+        probe = probe_plan(plan.targets, plan.interpreter, settings)
+        _try_out(probe, Resolver(settings, plan.interpreter, update=False))
     except HipbuildError as error:
         events.warn(f"with no network, the checks on a GPU will not run: {error.message}")

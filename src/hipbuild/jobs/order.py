@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from hipbuild import events
 from hipbuild.config import FILE_NAME, MatrixEntry, Settings, absolute
 from hipbuild.errors import InputError
 from hipbuild.gfx import Target, check_can_share_a_file, detect_targets, parse_targets
@@ -105,9 +104,7 @@ def _combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
 
 
 def _target_groups(settings: Settings, *, fat: bool) -> list[tuple[Target, ...]]:
-    targets = parse_targets(settings.arch)
-    if not settings.arch and (targets := detect_targets()):
-        events.note(f"no --arch; this machine has {', '.join(map(str, targets))}")
+    targets = parse_targets(settings.arch) if settings.arch else detect_targets()
     if not targets:
         raise InputError(
             "no-target",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from hipbuild import events
 from hipbuild.binaries import Needs
-from hipbuild.builder import Budget, job_budget, make_plan
+from hipbuild.builder import Budget, job_budget, probe_plan
 from hipbuild.checks import Check
 from hipbuild.config import Settings
 from hipbuild.errors import CheckError, MissingError
@@ -16,8 +16,6 @@ from hipbuild.gfx import Target, names_of
 from hipbuild.interpreter import Interpreter, find_interpreter
 from hipbuild.jobs.build import BuildJob, jobs_for
 from hipbuild.jobs.verdicts import error_for, gpu_required_error
-from hipbuild.recipe import load_recipe
-from hipbuild.source import Fetching, choose_source
 from hipbuild.toolchain import Runtime
 from hipbuild.wheelhouse import Wheelhouse
 
@@ -38,14 +36,11 @@ class ProbeBuilder:
 
         rocm = str(runtime.toolchain.root) if runtime.toolchain else self.settings.rocm
         settings = replace(self.settings, rocm=rocm, max_glibc=None)
-        file = load_recipe("hip-probe")
-        source = choose_source(file, Fetching(settings), ref=None, local=None)
-        plan = make_plan(file, source, targets=targets, options={}, interpreter=self.python)
+        plan = probe_plan(targets, self.python, settings)
         house = Wheelhouse.open(settings.cache_dir / "probes")
         with ExitStack() as stack, events.task(f"preparing the probe for {names_of(targets)}"):
-            budget = self.budget or stack.enter_context(
-                job_budget(jobs_for([file.recipe], settings))
-            )
+            jobs = jobs_for([plan.source.recipe], settings)
+            budget = self.budget or stack.enter_context(job_budget(jobs))
             artifact, _ = BuildJob(plan, house, settings, False, None, budget).run()
         unpack_archive(artifact.path, scratch)
         needed = needs_of(list(scan_folder(scratch))).of("rocm")
@@ -67,7 +62,7 @@ class Probed:
 
 def probe_gpus(settings: Settings, *, require_gpu: bool) -> Probed:
     from hipbuild.checks import GpuChecks, find_consumer, run_gpu_checks
-    from hipbuild.jobs.runtimes import runtimes_for
+    from hipbuild.toolchain import runtimes_for
 
     python = find_interpreter(settings.python, settings.project_dir)
     consumer = find_consumer(python, Needs(), runtimes_for(python, settings), is_builder=False)

@@ -1,7 +1,7 @@
 """Carry out orders: each shared thing is done once, and one failure stops no other."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from hipbuild import events
-from hipbuild.builder import Budget, Pinned, job_budget
+from hipbuild.builder import Budget, Pinned
 from hipbuild.config import Settings
-from hipbuild.errors import HipbuildError, InputError, from_os_error
-from hipbuild.jobs.build import jobs_for
+from hipbuild.errors import HipbuildError, InputError, as_hipbuild_error
 from hipbuild.jobs.job import Job, Pins
-from hipbuild.jobs.local import LocalJobs
+from hipbuild.jobs.local import LocalJobs, local_jobs
 from hipbuild.jobs.order import Order
 from hipbuild.jobs.report import Report, Row
 from hipbuild.jobs.together import run_together
@@ -59,7 +58,7 @@ class Task:
                 yield
         except (HipbuildError, OSError) as error:
             self.state = "failed"
-            self.report.errors.append(from_os_error(error) if isinstance(error, OSError) else error)
+            self.report.errors.append(as_hipbuild_error(error))
 
     def build(self) -> None:
         assert self.job
@@ -83,21 +82,31 @@ class Task:
 
 def carry_out(orders: Sequence[Order], manner: Manner, settings: Settings, report: Report) -> None:
     """Fill `report`, also if this is interrupted. Bad input is raised before any build starts."""
-    house, is_dry = Wheelhouse.open(settings.wheelhouse), manner.action == "describe"
-    tasks = list(_tasks_for(orders, manner, settings))
-    with ExitStack() as held:
-        if not is_dry:
-            held.enter_context(settings.cache_in_use())
-        recipes = (order.file.recipe for order in orders)
-        budget = held.enter_context(job_budget(jobs_for(recipes, settings)))
+    tasks, is_dry = list(_tasks_for(orders, manner, settings)), manner.action == "describe"
+    # On Slurm, it is the jobs for GPU nodes that must find one.
+    require_gpu = manner.require_gpu and not manner.on_slurm
+    with local_jobs(
+        orders, settings, update=manner.update, require_gpu=require_gpu, is_dry=is_dry
+    ) as local:
         try:
-            _make_jobs(tasks, manner, LocalJobs(house, settings, budget, held, is_dry))
-            _work([task for task in tasks if task.job], manner, settings, budget)
+            for task in tasks:
+                events.note(str(task.order))
+                with task.attempt():
+                    task.job = job_for(task.order, task.source, task.pins, local)
+            _work([task for task in tasks if task.job], manner, settings, local.budget)
         finally:
             for task in tasks:
                 _add_to(report, task)
             if manner.lock and not is_dry:
-                manner.lock.save([(t.order, t.source, _used_by(t, house)) for t in tasks])
+                manner.lock.save([(t.order, t.source, _used_by(t, local.house)) for t in tasks])
+
+
+def job_for(order: Order, source: ChosenSource, pins: Pins, local: LocalJobs) -> Job:
+    if not order.image:
+        return local.job(order, source, pins)
+    from hipbuild.jobs.container.job import image_job
+
+    return image_job(order, source, pins, local)
 
 
 def _tasks_for(orders: Sequence[Order], manner: Manner, settings: Settings) -> Iterator[Task]:
@@ -116,52 +125,32 @@ def _tasks_for(orders: Sequence[Order], manner: Manner, settings: Settings) -> I
         yield Task(order, sources[key], pins)
 
 
-def _make_jobs(tasks: Sequence[Task], manner: Manner, local: LocalJobs) -> None:
-    for task in tasks:
-        events.note(str(task.order))
-        # On Slurm, it is the jobs for GPU nodes that must find one.
-        choices = {
-            "update": manner.update,
-            "require_gpu": manner.require_gpu and not manner.on_slurm,
-        }
-        with task.attempt():
-            if task.order.image:
-                from hipbuild.jobs.container.job import image_job
-
-                task.job = image_job(task.order, task.source, task.pins, local, **choices)
-            else:
-                task.job = local.job(task.order, task.source, task.pins, **choices)
-
-
 def _work(tasks: Sequence[Task], manner: Manner, settings: Settings, budget: Budget) -> None:
-    if manner.action == "describe":
-        _each(tasks, Task.describe, at_once=1)
-    elif manner.action == "fetch":
-        _each(tasks, Task.fetch, at_once=1)
+    def in_turn(queue: Sequence[Task], action: Callable[[Task], object]) -> None:
+        for task in queue:
+            with task.attempt(labelled=len(tasks) > 1):
+                action(task)
+
+    if manner.action != "build":
+        in_turn(tasks, Task.fetch if manner.action == "fetch" else Task.describe)
     elif manner.on_slurm:
         from hipbuild.jobs.slurm.dispatch import build_on_slurm
 
         build_on_slurm(tasks, settings, require_gpu=manner.require_gpu)
     else:
         # With no launcher, nothing would hold builds side by side to the budget.
-        _each(tasks, Task.build, min(budget.jobs, _MOST_AT_ONCE) if settings.launcher else 1)
+        at_once = min(budget.jobs, _MOST_AT_ONCE) if settings.launcher else 1
+        run_together([partial(in_turn, queue, Task.build) for queue in _by_key(tasks)], at_once)
 
 
-def _each(tasks: Sequence[Task], action: Callable[[Task], object], at_once: int) -> None:
-    """Those with one key go one after another, so that the first does the work."""
-    queues: dict[object, list[Task]] = {}
+def _by_key(tasks: Sequence[Task]) -> list[list[Task]]:
+    """Those with one key must go one after another, so that the first does the work."""
+    queues: dict[str, list[Task]] = {}
     for task in tasks:
         assert task.job
         with task.attempt():
-            key = id(task) if action == Task.describe else task.job.key
-            queues.setdefault(key, []).append(task)
-
-    def work_off(queue: list[Task]) -> None:
-        for task in queue:
-            with task.attempt(labelled=len(tasks) > 1):
-                action(task)
-
-    run_together([partial(work_off, queue) for queue in queues.values()], at_once)
+            queues.setdefault(task.job.key, []).append(task)
+    return list(queues.values())
 
 
 def _add_to(report: Report, task: Task) -> None:

@@ -18,22 +18,15 @@ from hipbuild.checks import (
     failures,
     find_consumer,
     open_subject,
-    passed_over_by_loader,
+    with_recipe_of_its_name,
 )
 from hipbuild.config import Settings
-from hipbuild.errors import HipbuildError, InputError
+from hipbuild.errors import HipbuildError, as_hipbuild_error
 from hipbuild.gfx import Target
 from hipbuild.interpreter import Interpreter, find_interpreter
 from hipbuild.jobs.probe import ProbeBuilder
-from hipbuild.jobs.runtimes import runtimes_for
 from hipbuild.jobs.verdicts import error_for, gpu_required_error, record
-from hipbuild.recipe import (
-    Circumstances,
-    choose_options,
-    load_recipe,
-    load_scripts,
-    resolve,
-)
+from hipbuild.toolchain import runtimes_for
 from hipbuild.wheelhouse import Manifest, Wheelhouse, apply_results, withdrawn_error
 
 
@@ -67,8 +60,8 @@ class Verifier:
             try:
                 with self.settings.scratch() as scratch:
                     outcome = list(self._verify(path, python, scratch))
-            except HipbuildError as error:
-                outcome = [error]
+            except (HipbuildError, OSError) as error:
+                outcome = [as_hipbuild_error(error)]
             yield from outcome
 
     def _verify(
@@ -83,7 +76,7 @@ class Verifier:
             scripts = house.runs_of(manifest)[-1].check_scripts
             subject = replace(_as_built(subject, manifest), scripts=scripts)
         else:
-            subject = self._by_its_name(subject, python)
+            subject = with_recipe_of_its_name(subject, python.torch, self.settings.recipe_dirs)
         runtimes = runtimes_for(python, self.settings)
         if runtimes and not (subject.build or subject.passed_over):
             subject = subject.for_hip_major(runtimes[0].hip_major)
@@ -131,30 +124,6 @@ class Verifier:
             events.warn(f"{path} is not the file of that name in {house.root}")
             manifest = None
         return house, manifest
-
-    def _by_its_name(self, subject: Subject, python: Interpreter) -> Subject:
-        """A recipe knows how a wheel of its name finds its library, whoever built the wheel."""
-        if not (subject.wheel and (version := subject.wheel.version)):
-            return subject
-        try:
-            file = load_recipe(subject.wheel.name, self.settings.recipe_dirs)
-        except InputError as error:
-            if error.code != "unknown-recipe":
-                raise
-            return subject
-        given = Circumstances(
-            targets=tuple(subject.targets),
-            options=choose_options(file.recipe, {}),
-            hip=None,
-            version=lambda: version,
-        )
-        recipe = resolve(file.recipe, given)
-        if file.recipe.kind != "wheel" or (subject.targets and not recipe.verify.patterns):
-            return subject  # It was built in another way than the recipe's.
-        subject = replace(
-            subject, promises=recipe.verify, scripts=load_scripts(file, recipe.checks)
-        )
-        return replace(subject, passed_over=passed_over_by_loader(subject, python.torch))
 
 
 def _as_built(subject: Subject, manifest: Manifest) -> Subject:

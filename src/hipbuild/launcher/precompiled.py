@@ -1,10 +1,12 @@
-"""Tell whether a file starts by including one of the headers that the recipe names."""
+"""Choose the header that a file can be given precompiled, with no change in its meaning."""
 
 import os
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
+
+from hipbuild.launcher.setup import Setup
 
 # A comment that a backslash continues is left to stop the match.
 _NOTHING = rb"(?:\s|//[^\n\\]*\n|/\*(?:[^*\\]|\*(?!/))*\*/)*"
@@ -20,13 +22,19 @@ _GUARD = re.compile(
 _DEEPEST = 8
 
 
+def header_for(source: str, words: Sequence[str], setup: Setup) -> str | None:
+    if not setup.headers or any(word.startswith("-g") and word != "-g0" for word in words):
+        return None
+    # clang puts a large header of its own before every HIP file, and so before an empty one.
+    empty = None if "-nogpuinc" in words else str(setup.empty_header)
+    return first_header(source, words, setup.headers) or empty
+
+
 def first_header(source: str, words: Sequence[str], headers: Sequence[str]) -> str | None:
     """Its path as the compiler would spell it, since `__FILE__` puts that into the code.
 
     Nothing may come before it but comments, and headers that themselves start with it.
     """
-    if not headers or any(word.startswith("-g") and word != "-g0" for word in words):
-        return None
     file = source
     for _ in range(_DEEPEST):
         if not (found := _FIRST_INCLUDE.match(Path(file).read_bytes())):

@@ -43,6 +43,10 @@ class Setup(NamedTuple):
         """A line for each compile: `cached`, `compiled` or `whole`, and of what."""
         return self.folder / "journal"
 
+    @property
+    def empty_header(self) -> Path:
+        return self.folder / "empty.h"
+
     def write(self) -> None:
         self.file.touch(mode=0o600)  # A remote cache's URL may hold a password.
         self.file.write_text(json.dumps(self._asdict()))

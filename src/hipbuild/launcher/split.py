@@ -12,7 +12,7 @@ from typing import NamedTuple
 from hipbuild.launcher.command import Command, Source
 from hipbuild.launcher.depfile import read_depfile
 from hipbuild.launcher.passes import Pass, digest, run_pass, status_of
-from hipbuild.launcher.precompiled import first_header
+from hipbuild.launcher.precompiled import header_for
 from hipbuild.launcher.setup import Setup
 from hipbuild.launcher.slots import slot
 
@@ -71,7 +71,7 @@ class Compiler(NamedTuple):
             device = [*flags, "--offload-device-only", "--no-gpu-bundle-output"]
             kinds = {target: [*device, f"--offload-arch={target}"] for target in _targets(bundler)}
             kinds["host"] = [*flags, "--offload-host-only"]
-            header = first_header(source.path, flags, self.setup.headers)
+            header = header_for(source.path, flags, self.setup)
         *devices, host = passes = [
             Pass(title, words, source.words, header, str(folder / str(number)))
             for number, (title, words) in enumerate(kinds.items())

@@ -6,6 +6,7 @@ from hipbuild.recipe.lookup import (
     built_in_dir,
     is_recipe_path,
     load_recipe,
+    recipe_named,
     recipe_paths,
 )
 from hipbuild.recipe.model import (
@@ -68,6 +69,7 @@ __all__ = [
     "load_scripts",
     "names_in",
     "reads_torch",
+    "recipe_named",
     "recipe_paths",
     "resolve",
     "values_for",

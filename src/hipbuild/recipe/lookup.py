@@ -39,6 +39,15 @@ def load_recipe(asked: str, user_dirs: Sequence[Path] = ()) -> RecipeFile:
     return _load(_find(asked, Path.cwd(), user_dirs), user_dirs)
 
 
+def recipe_named(name: str, user_dirs: Sequence[Path]) -> RecipeFile | None:
+    try:
+        return load_recipe(name, user_dirs)
+    except InputError as error:
+        if error.code != "unknown-recipe":
+            raise
+        return None
+
+
 def recipe_paths(user_dirs: Sequence[Path]) -> list[Path]:
     """In the order in which they are searched."""
     folders = (*user_dirs, built_in_dir())

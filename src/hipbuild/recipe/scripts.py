@@ -1,12 +1,13 @@
 """A recipe's own checks, with their scripts read in, so that a manifest can carry them."""
 
-import tokenize
 from collections.abc import Iterable
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
+from hipbuild.documents import read_written
 from hipbuild.errors import InputError
 from hipbuild.recipe.lookup import RecipeFile
 from hipbuild.recipe.model import OwnCheck
@@ -41,13 +42,11 @@ def load_scripts(file: RecipeFile, checks: Iterable[OwnCheck]) -> tuple[CheckScr
 
 
 def _read(file: RecipeFile, check: OwnCheck, path: Path) -> str:
+    """By Python's own rules for encodings and line endings."""
+    lead = f"{file.path}: the script of the check {check.name} cannot be read"
+    hint = "name a Python file in UTF-8, relative to the recipe"
     try:
-        with tokenize.open(path) as script:
-            return script.read()
-    except (OSError, SyntaxError, UnicodeError) as error:
-        raise InputError(
-            "bad-recipe",
-            f"{file.path}: the script of the check {check.name} cannot be read: "
-            f"{path}: {getattr(error, 'strerror', error)}",
-            hint="name a Python file in UTF-8, relative to the recipe",
-        ) from error
+        return decode_source(read_written(path, code="bad-recipe"))
+    except (InputError, SyntaxError, UnicodeError) as error:
+        cause = error if isinstance(error, InputError) else f"{path}: {error}"
+        raise InputError("bad-recipe", f"{lead}: {cause}", hint=hint) from error

@@ -1,15 +1,17 @@
 """Tar and zip archives as sources."""
 
+import gzip
 import lzma
 import sys
 import zipfile
 import zlib
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import ClassVar
 
-from hipbuild import files
+from hipbuild import events, files
+from hipbuild.binaries import MalformedError, Tally
 from hipbuild.errors import InputError
 
 if sys.version_info >= (3, 12):
@@ -17,7 +19,11 @@ if sys.version_info >= (3, 12):
 else:  # Distributions still ship Pythons without the extraction filter.
     from backports import tarfile
 
-_DAMAGED = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError)
+# zipfile raises the last for a password, or for a method that it lacks.
+_DAMAGED = (
+    *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError),
+    *(MalformedError, EOFError, KeyError, RuntimeError),
+)
 
 
 @dataclass(frozen=True)
@@ -46,14 +52,15 @@ class ArchiveSource:
 
 def extract(archive: Path, folder: Path, *, shown_as: str) -> None:
     """Nothing is written outside `folder`. A single top folder is stripped."""
-    with files.draft_of(folder) as draft:
+    tally = Tally(archive.stat().st_size)
+    with files.draft_of(folder) as draft, events.task(f"unpacking {shown_as}"):
         draft.mkdir()
         try:
             if tarfile.is_tarfile(archive):
                 with tarfile.open(archive) as tar:
-                    tar.extractall(draft, filter="data")
+                    tar.extractall(draft, filter=partial(_checked, tally))
             else:
-                _unzip(archive, draft)
+                _unzip(archive, draft, tally)
         except _DAMAGED as error:
             raise InputError(
                 "bad-archive",
@@ -65,11 +72,17 @@ def extract(archive: Path, folder: Path, *, shown_as: str) -> None:
         (top[0] if len(top) == 1 and top[0].is_dir() else draft).rename(folder)
 
 
-def _unzip(archive: Path, folder: Path) -> None:
+def _checked(tally: Tally, member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    tally.add(member.name, member.size)
+    return tarfile.data_filter(member, folder)
+
+
+def _unzip(archive: Path, folder: Path, tally: Tally) -> None:
     if not zipfile.is_zipfile(archive):
         raise zipfile.BadZipFile("it is neither a tar nor a zip archive")
     with zipfile.ZipFile(archive) as content:
         for member in content.infolist():
+            tally.add(member.filename, member.file_size)
             path = Path(content.extract(member, folder))
             if member.external_attr >> 16 & 0o100:
                 path.chmod(path.stat().st_mode | 0o111)

@@ -28,7 +28,8 @@ def git_or_fail(*arguments: str | Path, cwd: Path) -> str:
             "git-failed",
             f"git {arguments[2 if arguments[0] == '-c' else 0]} failed in {cwd}",
             detail=result.stderr,
-            hint="do as git says; if a cached clone is damaged, delete git/ in hipbuild's cache",
+            hint="do as git says. If it cannot write, the disk may be full; if a cached clone is "
+            "damaged, delete git/ in hipbuild's cache",
         )
     return result.stdout
 

@@ -1,6 +1,5 @@
 """Patches. One applies whole or not at all, and a failure names the file and the hunk."""
 
-import codecs
 import hashlib
 import os
 import re
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hipbuild.documents import read_written
 from hipbuild.errors import BuildError, InputError
 from hipbuild.files import sha256_of
 from hipbuild.source.git_command import git
@@ -43,17 +43,8 @@ class _Change:
 
 
 def load_patch(path: Path, expected: Mapping[str, str]) -> LoadedPatch:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(
-            "bad-patch",
-            f"cannot read the patch {path}: {error.strerror}",
-            hint="a patch's path starts at the recipe's file",
-        ) from error
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # PowerShell's `>`
-        content = content.decode("utf-16", errors="replace").encode()
-    content = content.removeprefix(codecs.BOM_UTF8)
+    hint = "a patch's path starts at the recipe's file"
+    content = read_written(path, code="bad-patch", hint=hint)
     # A CR on the header lines is an editor's doing. One on the other lines only is the source's.
     if re.search(rb"^\+\+\+ .*\r$", content, re.MULTILINE):
         content = content.replace(b"\r\n", b"\n")

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from hipbuild import lazy
 
 if TYPE_CHECKING:
-    from hipbuild.toolchain.candidate import Candidate
+    from hipbuild.toolchain.candidate import Candidate, describe
     from hipbuild.toolchain.choose import Choice, Demands, choose_toolchain
     from hipbuild.toolchain.dependents import note_dependent
-    from hipbuild.toolchain.host import Host, find_host, identify_library
+    from hipbuild.toolchain.host import Host, find_host, glibc_version, identify_library
     from hipbuild.toolchain.inventory import Entry, candidates_for, component_names, list_toolchains
     from hipbuild.toolchain.managed import install_toolchain, remove_toolchain
     from hipbuild.toolchain.model import Toolchain
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         toolchain_runtime,
         torch_runtime,
     )
+    from hipbuild.toolchain.runtime_choice import complete_for_loading, runtimes_for
     from hipbuild.toolchain.torch_hip import (
         TorchHip,
         declared_torch_hip,
@@ -43,11 +44,14 @@ __all__ = [
     "TorchHip",
     "candidates_for",
     "choose_toolchain",
+    "complete_for_loading",
     "component_names",
     "components_of",
     "declared_torch_hip",
+    "describe",
     "find_host",
     "find_torch_hip",
+    "glibc_version",
     "hip_in_label",
     "hip_major_of",
     "identify_library",
@@ -57,6 +61,7 @@ __all__ = [
     "machine_runtime",
     "note_dependent",
     "remove_toolchain",
+    "runtimes_for",
     "toolchain_in_use",
     "toolchain_runtime",
     "torch_runtime",

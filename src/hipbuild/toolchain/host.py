@@ -28,8 +28,12 @@ class Host:
         return {
             "compiler": self.compiler_version,
             "cpu": platform.machine(),
-            "libc": os.confstr("CS_GNU_LIBC_VERSION") or "",
+            "libc": f"glibc {glibc_version()}",
         }
+
+
+def glibc_version() -> str:
+    return platform.libc_ver()[1] or "0"
 
 
 def find_host(asked: str | None) -> Host:

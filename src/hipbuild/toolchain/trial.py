@@ -22,17 +22,6 @@ __global__ void wave(float* x) { x[threadIdx.x] = sinf(x[threadIdx.x]); }
 int main() { wave<<<1, 1>>>(nullptr); }
 """
 
-_CURES = {
-    r"'(cmath|cstdlib)' file not found|Could not find standard C\+\+ header": (
-        "install the libstdc++ headers of your compiler, or set host-compiler to a whole g++"
-    ),
-    "cannot find ROCm device library": "install the rocm-device-libs of this ROCm",
-    "error while loading shared libraries": (
-        "install that library; if a module provides it, add LD_LIBRARY_PATH to the setting pass-env"
-    ),
-    "headers come first": "install this ROCm's own HIP headers, or remove the other ROCm's",
-    "code object version 6": "generic targets need ROCm 6.4 or later; name the GPU itself",
-}
 _UNKNOWN_TARGET = re.compile(
     r"(?:invalid target ID|unsupported HIP gpu architecture:?) '?([\w:+-]+)"
 )
@@ -43,7 +32,7 @@ def try_kernel(
     host: Host,
     targets: Sequence[Target],
     passed_on: Mapping[str, str],
-    memo: Memo,
+    memo: Memo | None,
 ) -> None:
     """Only a pass is remembered: a failure may be mended by the next run."""
     command = [
@@ -56,7 +45,7 @@ def try_kernel(
     ]
     parts = (toolchain.clang, toolchain.device_libs / "ocml.bc", host.cxx)
     question = ("trial", command, passed_on, [part.stat().st_mtime_ns for part in parts])
-    if memo.get(*question):
+    if memo and memo.get(*question):
         return
     with events.task("testing the toolchain"), tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.hip").write_text(_KERNEL)
@@ -64,7 +53,8 @@ def try_kernel(
         result = process.run(command, cwd=Path(folder), env=environment)
     if not result.ok:
         raise _diagnosis(toolchain, result.stderr)
-    memo.put(*question, answer="passed")
+    if memo:
+        memo.put(*question, answer="passed")
 
 
 def _diagnosis(toolchain: Toolchain, output: str) -> HipbuildError:
@@ -73,8 +63,9 @@ def _diagnosis(toolchain: Toolchain, output: str) -> HipbuildError:
         if not is_listed(Target.from_id(unknown[1]).processor):
             return InputError("bad-target", message, hint=suggest_target(unknown[1]))
         return MissingError("unknown-target", message, hint="name a newer ROCm with --rocm")
-    lines = output.splitlines()
-    cures = (cure for symptom, cure in _CURES.items() if re.search(symptom, output))
+    from hipbuild.logs import explain_text
+
+    lines, cures = output.splitlines(), (cause.cure for cause in explain_text(output).causes)
     return MissingError(
         "broken-toolchain",
         f"the ROCm at {toolchain.root} cannot build a test kernel",

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from hipbuild.wheelhouse.index import apply_results, offer, promote, withdrawn_error, yank
     from hipbuild.wheelhouse.listed import Listed, overview
     from hipbuild.wheelhouse.manifest import Manifest, Variant
-    from hipbuild.wheelhouse.reader import Reader, at_hand, check_hash, fetch, open_reader, place_of
+    from hipbuild.wheelhouse.reader import Reader, at_hand, fetch, open_reader, place_of
     from hipbuild.wheelhouse.results import Verification, filled_in, for_target, standing_results
     from hipbuild.wheelhouse.standing import (
         Build,
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         release_of,
         target_of,
     )
-    from hipbuild.wheelhouse.store import Wheelhouse
+    from hipbuild.wheelhouse.store import Wheelhouse, check_hash
 else:
     __getattr__ = lazy.imports_of(__file__)
 

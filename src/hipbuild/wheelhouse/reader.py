@@ -12,7 +12,7 @@ from urllib.parse import quote
 from hipbuild import events, files
 from hipbuild.config import Settings
 from hipbuild.documents import decode_record
-from hipbuild.errors import CheckError, MissingError
+from hipbuild.errors import MissingError
 from hipbuild.network.download import (
     TIMEOUT_SECONDS,
     UnreachableError,
@@ -25,7 +25,7 @@ from hipbuild.redaction import redact
 from hipbuild.wheelhouse import catalog
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.standing import Build
-from hipbuild.wheelhouse.store import Wheelhouse
+from hipbuild.wheelhouse.store import Wheelhouse, check_hash
 
 if TYPE_CHECKING:
     import requests
@@ -79,15 +79,6 @@ def at_hand(reader: Reader, build: Build, scratch_parent: Path) -> Iterator[Path
     with files.scratch_in(scratch_parent) as scratch:
         fetch(reader, build, scratch / build.file)
         yield scratch / build.file
-
-
-def check_hash(build: Build, file: Path, shown: object) -> None:
-    if files.sha256_of(file) != build.sha256:
-        raise CheckError(
-            "damaged-artifact",
-            f"{shown} is not the file that its manifest describes",
-            hint="have it restored from a backup; `hipbuild index check` finds others",
-        )
 
 
 def _name_of(build: Build) -> str:

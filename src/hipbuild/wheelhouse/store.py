@@ -74,8 +74,7 @@ class Wheelhouse:
 
     def check_writable(self) -> None:
         """Before a build, so that this does not come out only after it."""
-        nearest = next(filter(os.path.exists, (self.root / "files", self.root, *self.root.parents)))
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        if not files.is_writable(nearest := files.nearest_existing(self.root / "files")):
             raise MissingError(
                 "read-only-wheelhouse",
                 f"cannot publish to {self.root}: {nearest} is not a folder that you may write to",
@@ -141,12 +140,7 @@ class Wheelhouse:
         return self.path_of(manifest).with_name(f"{manifest.file}.checks")
 
     def check_intact(self, manifest: Manifest, copy: Path | None = None) -> None:
-        if files.sha256_of(path := copy or self.path_of(manifest)) != manifest.sha256:
-            raise CheckError(
-                "damaged-artifact",
-                f"{path} is not the file that its manifest describes",
-                hint="restore it from a backup, or delete it and run this again",
-            )
+        check_hash(manifest, path := copy or self.path_of(manifest), path)
 
     def add_file(self, file: Path, project: str) -> Path:
         """A name never gets new bytes: if it is taken, that file stays, and is returned."""
@@ -188,6 +182,16 @@ class Wheelhouse:
 
     def builds(self, project: str) -> list[Build]:
         return [self.build(project, file) for file in self.files_of(project)]
+
+
+def check_hash(record: Manifest | Build, file: Path, shown: object) -> None:
+    if files.sha256_of(file) != record.sha256:
+        raise CheckError(
+            "damaged-artifact",
+            f"{shown} is not the file that its manifest describes",
+            hint="restore it from a backup, or delete it and build it again; "
+            "`hipbuild index check` finds others",
+        )
 
 
 def _redacted(record: R) -> R:

@@ -7,7 +7,7 @@ import zipfile
 from importlib import metadata
 from pathlib import Path
 
-METADATA = "Metadata-Version: 2.1\nName: tiny\nVersion: {}\nRequires-Python: >=3.9\n\nVersion: 0\n"
+METADATA = "Metadata-Version: 2.1\nName: {}\nVersion: {}\nRequires-Python: >=3.9\n\nVersion: 0\n"
 
 
 def get_requires_for_build_wheel(config_settings=None):
@@ -28,15 +28,16 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
     }
     Path("tiny/environment.json").write_text(json.dumps(seen))
     version, tag = os.environ.get("TINY_VERSION", "1.0"), os.environ.get("TINY_TAG", "py3-none-any")
-    name = f"tiny-{version}-{tag}.whl"
+    project = os.environ.get("TINY_NAME", "tiny")
+    name = f"{project}-{version}-{tag}.whl"
     with zipfile.ZipFile(Path(wheel_directory, name), "w") as wheel:
         for file in filter(Path.is_file, Path("tiny").rglob("*")):
             wheel.write(file)
-        wheel.writestr(f"tiny-{version}.data/data/share/tiny.txt", "data\n")
-        wheel.writestr(f"tiny-{version}.dist-info/METADATA", METADATA.format(version))
+        wheel.writestr(f"{project}-{version}.data/data/share/tiny.txt", "data\n")
+        wheel.writestr(f"{project}-{version}.dist-info/METADATA", METADATA.format(project, version))
         wheel.writestr(
-            f"tiny-{version}.dist-info/WHEEL",
+            f"{project}-{version}.dist-info/WHEEL",
             f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
         )
-        wheel.writestr(f"tiny-{version}.dist-info/RECORD", "")
+        wheel.writestr(f"{project}-{version}.dist-info/RECORD", "")
     return name

@@ -32,7 +32,7 @@ def rewritten(content: bytes, wanted: Table) -> bytes:
     # Under a dotted key, a new table cannot have a header of its own.
     for inline in (False, True):
         with suppress(ValueError, TypeError, KeyError, tomlkit.exceptions.TOMLKitError):
-            document = tomlkit.parse(text.replace("\r\n", "\n").rstrip("\n") + "\n")
+            document = tomlkit.parse(re.sub(r"\r\n?", "\n", text).rstrip("\n") + "\n")
             _merge(document, old, wanted, (), inline=inline)
             if parse_toml(new := tomlkit.dumps(document)) == wanted:
                 mark = codecs.BOM_UTF8 * content.startswith(codecs.BOM_UTF8)

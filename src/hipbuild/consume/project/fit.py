@@ -1,6 +1,5 @@
 """Which wheels of the wheelhouse fit a project's Python, torch and targets."""
 
-import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -15,7 +14,7 @@ from hipbuild.checks import accepts_torch
 from hipbuild.errors import MissingError
 from hipbuild.gfx import Target, may_run, modes_of, names_of, sibling_of
 from hipbuild.interpreter import Interpreter, admits_python
-from hipbuild.toolchain import TorchHip, hip_major_of
+from hipbuild.toolchain import TorchHip, glibc_version, hip_major_of
 from hipbuild.wheelhouse import (
     Build,
     Manifest,
@@ -145,8 +144,7 @@ class Chooser:
             return "it is not for Python {}.{}".format(*python.version)
         if not build.tag.endswith(("-any", platform.machine())):
             return f"it is not for {platform.machine()}"
-        glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "0").removeprefix("glibc ")
-        if Version(build.glibc or "0") > Version(glibc):
+        if Version(build.glibc or "0") > Version(glibc := glibc_version()):
             return f"it needs glibc {build.glibc}, and here is {glibc}"
         torch = self.torch
         if torch and self.torch_may_change:

@@ -30,6 +30,10 @@ class Locked:
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
 
+    @property
+    def is_rocm(self) -> bool:
+        return "rocm" in self.version or bool(re.search(r"rocm[\d./-]", self.source))
+
 
 @dataclass(frozen=True)
 class ProjectUv:
@@ -91,13 +95,13 @@ class ProjectUv:
 
 
 def foreign_torch(locked: Sequence[Locked]) -> Locked | None:
-    return next((each for each in locked if each.name == "torch" and not _is_rocm(each)), None)
+    return next((each for each in locked if each.name == "torch" and not each.is_rocm), None)
 
 
 def cuda_builds(locked: Sequence[Locked], rocm_index: str | None) -> list[Locked]:
     """NVIDIA's packages, and those of torch's family that no ROCm index supplied."""
     names = [each.name for each in locked]
-    homes = {each.source for each in locked if each.name == "torch" and _is_rocm(each)}
+    homes = {each.source for each in locked if each.name == "torch" and each.is_rocm}
     homes.add((rocm_index or "").rstrip("/"))
     family, nvidias = ["torch", *among(names, "companions")], among(names, "cuda")
     return [
@@ -106,13 +110,9 @@ def cuda_builds(locked: Sequence[Locked], rocm_index: str | None) -> list[Locked
         if each.name in nvidias
         or (
             each.name in family
-            and not (_is_rocm(each) or each.source.rstrip("/") in homes or "+cpu" in each.version)
+            and not (each.is_rocm or each.source.rstrip("/") in homes or "+cpu" in each.version)
         )
     ]
-
-
-def _is_rocm(package: Locked) -> bool:
-    return "rocm" in package.version or bool(re.search(r"rocm[\d./-]", package.source))
 
 
 def _credentials(urls: Mapping[str, str]) -> dict[str, str]:

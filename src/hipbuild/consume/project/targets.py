@@ -26,7 +26,6 @@ def targets_for(
     if in_use := _shared_by([build] for build in pinned if build.variant.targets):
         return in_use
     if here := [gpu for gpu in detect_targets() if not pinned or gpu in _shared_by([pinned])]:
-        events.note(f"no --arch; this machine has {names_of(here)}")
         return here
     builds = [reader.builds(name) for name in names]
     held = _shared_by([*builds, *([build] for build in pinned)])

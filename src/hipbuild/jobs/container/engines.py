@@ -175,9 +175,4 @@ def _digest(image: Path, settings: Settings) -> str:
         return digest_of(
             [(ascii(str(p.relative_to(image))), s.st_size, int(s.st_mtime)) for p, s in found]
         )
-    status = image.stat()
-    question = ("image", status.st_ino, status.st_size, status.st_ctime_ns)
-    if not (digest := settings.memo.get(*question)):
-        with events.task(f"reading {image.name}"):
-            settings.memo.put(*question, answer=(digest := files.sha256_of(image)))
-    return digest
+    return settings.memo.sha256_of(image)

@@ -39,15 +39,7 @@ _OF_THE_NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY", "CCACHE
 _OF_THE_GPUS = ("_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION")
 
 
-def image_job(
-    order: Order,
-    source: ChosenSource,
-    pins: Pins,
-    local: LocalJobs,
-    *,
-    update: bool,
-    require_gpu: bool,
-) -> "ImageJob":
+def image_job(order: Order, source: ChosenSource, pins: Pins, local: LocalJobs) -> "ImageJob":
     assert order.image
     settings = order.applied_to(local.settings)
     if settings.runner:
@@ -57,7 +49,7 @@ def image_job(
             hint="run this on the GPU's node, or use --slurm with the setting slurm-gpus",
         )
     if not (image := local.images.get(order.image)):
-        image = open_image(order.image, settings, update=update, may_pull=not local.is_dry)
+        image = open_image(order.image, settings, update=local.update, may_pull=not local.is_dry)
         local.images[order.image] = image
     if pins.image not in (None, image.pin):
         raise MissingError(
@@ -66,7 +58,7 @@ def image_job(
             hint="get that image, and name it by its digest; or take this one with --update",
         )
     events.note(f"using the image {order.image} ({image.identity[:19]})")
-    return ImageJob(order, source, pins, image, settings, local, update, require_gpu)
+    return ImageJob(order, source, pins, image, settings, local)
 
 
 @dataclass(frozen=True)
@@ -77,8 +69,6 @@ class ImageJob:
     image: Image
     settings: Settings
     local: LocalJobs
-    update: bool
-    require_gpu: bool
 
     @property
     def key(self) -> str:
@@ -130,8 +120,8 @@ class ImageJob:
                 order=msgspec.structs.replace(self.order, file=file, image=None),
                 settings=settings.as_table(),
                 pins=self.asked_pins,
-                update=self.update,
-                require_gpu=self.require_gpu,
+                update=self.local.update,
+                require_gpu=self.local.require_gpu,
                 artifact=artifact,
                 staged=(staged := Staged.of(self.source)),
                 variables=self._variables(folder),
@@ -158,7 +148,7 @@ class ImageJob:
             raise BuildError(
                 "container-failed",
                 f"the container of {self.order.image} ended with status {status}, and no result",
-                hint=cure if status in (137, -9) else "see its messages above",
+                hint=cure if status == 137 else "see its messages above",
             )
         return tickets.read(folder / tickets.RESULT, Result)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from hipbuild.builder.log import FirstError
+from hipbuild.logs import explain_text
 
 NOISE = """\
 -- Performing Test HAS_ERROR_H - Failed
@@ -11,10 +11,7 @@ a.cpp:3:1: warning: unused: error: is only a word here
 
 
 def first_error(text):
-    found = FirstError()
-    for line in text.splitlines(keepends=True):
-        found.feed(line)
-    return found.text
+    return explain_text(text).excerpt
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ from hipbuild.binaries import Needs
 from hipbuild.config import Settings
 from hipbuild.errors import MissingError
 from hipbuild.interpreter import Interpreter
-from hipbuild.toolchain import (
-    Candidate,
+from hipbuild.toolchain.candidate import Candidate
+from hipbuild.toolchain.inventory import candidates_for
+from hipbuild.toolchain.runtime import (
     Runtime,
-    candidates_for,
     components_of,
     machine_runtime,
     toolchain_runtime,

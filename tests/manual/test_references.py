@@ -1,6 +1,7 @@
 """The references name all that the code has, and their examples are valid."""
 
 import re
+import shlex
 from pathlib import Path
 
 import click
@@ -15,7 +16,11 @@ from hipbuild.cli.app import app
 from hipbuild.config import NAMES, MatrixEntry, load_settings
 from hipbuild.consume import Installed
 from hipbuild.consume.project import Use, Used
+from hipbuild.diagnose import Card, Compiler, Finding
+from hipbuild.documents import parse_toml
 from hipbuild.jobs import Added, Artifact, CachePart, Planned, Row, orders_of_matrix
+from hipbuild.logs import Cause
+from hipbuild.logs.failures import knowledge
 from hipbuild.recipe import Recipe, load_recipe
 from hipbuild.recipe.validate import BUILT_IN_CHECKS
 from hipbuild.toolchain import Entry
@@ -23,6 +28,9 @@ from hipbuild.toolchain.debian import load_pins
 from hipbuild.wheelhouse import Fault, Listed, Manifest
 
 PAGES = sorted([REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")])
+DOCTORS_SOURCE = "".join(path.read_text() for path in REPOSITORY.glob("src/*/diagnose/*.py"))
+TOOLS = parse_toml((REPOSITORY / "pyproject.toml").read_text())["tool"]
+LAYERS = TOOLS["importlinter"]["contracts"][0]["layers"]
 
 
 def page(name):
@@ -36,7 +44,12 @@ def toml_examples(name):
 def flags_of(command):
     if isinstance(command, click.Group):
         return [flag for child in command.commands.values() for flag in flags_of(child)]
-    return [flag for option in command.params for flag in option.opts if flag.startswith("-")]
+    return [
+        flag
+        for option in command.params
+        for flag in option.opts + option.secondary_opts
+        if flag.startswith("-")
+    ]
 
 
 def keys_of(*models):
@@ -62,7 +75,7 @@ def keys_of(*models):
                     Gpu,
                     Installed,
                     RecipeEntry,
-                    *(Added, CachePart, Fault, Row, Use, Used),
+                    *(Added, CachePart, Card, Cause, Compiler, Fault, Finding, Row, Use, Used),
                 )
                 for key in model.__annotations__
             ],
@@ -71,6 +84,9 @@ def keys_of(*models):
             "inspect.md",
             [k for m in (InspectedFile, InspectedKernel, Fit) for k in m.__annotations__],
         ),
+        ("troubleshooting.md", [failure.kind for failure in knowledge().failure]),
+        ("troubleshooting.md", re.findall(r'Finding\(\s*"([\w-]+)"', DOCTORS_SOURCE)),
+        ("architecture.md", re.findall(r"\w+", " ".join(LAYERS))),
         ("checks.md", BUILT_IN_CHECKS),
         ("settings.md", [name.replace("_", "-") for name in NAMES]),
         ("matrix.md", MatrixEntry.__struct_fields__),
@@ -81,6 +97,45 @@ def keys_of(*models):
 )
 def test_a_reference_is_complete(name, words):
     assert set(words) - set(re.findall(r"[\w-]+", page(name))) == set()
+
+
+def first_column(text):
+    return re.findall(r"`([^`]+)`", " ".join(re.findall(r"(?m)^\| (.*?) \|", text)))
+
+
+def test_the_references_name_nothing_that_is_gone():
+    settings = page("settings.md").partition("\n## ")[0]
+    assert set(first_column(settings)) == {name.replace("_", "-") for name in NAMES}
+    assert set(re.findall(r"(?<=`)--[a-z-]+", page("commands.md"))) <= set(flags_of(app))
+    keys = page("recipes.md").partition("## Keys")[2].partition("\n## ")[0]
+    assert {part for key in first_column(keys) for part in key.split(".")} <= {
+        *keys_of(Recipe),
+        "NAME",
+    }
+
+
+def commands_in(command, path=()):
+    yield pytest.param(path, command, id=" ".join(path))
+    for name, child in getattr(command, "commands", {}).items():
+        if not child.hidden:
+            yield from commands_in(child, (*path, name))
+
+
+@pytest.mark.parametrize(("path", "command"), list(commands_in(app)))
+def test_each_help_has_an_example_that_parses(hipbuild, path, command):
+    assert "Example: " in hipbuild(*path, "--help").out
+    words = shlex.split(command.epilog.partition("hipbuild ")[2].partition(" > ")[0])
+    assert tuple(words[: len(path)]) == path
+    meant = app
+    while isinstance(meant, click.Group):
+        meant = meant.commands[words.pop(0)]
+    meant.make_context("example", words)
+    assert path == () or path[-1] in page("commands.md")
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\(docs/([\w-]+\.md)\)", (REPOSITORY / "README.md").read_text()))
+    assert linked == {path.name for path in REPOSITORY.glob("docs/*.md")}
 
 
 def test_the_recipe_examples_make_one_valid_recipe():

@@ -1,15 +1,17 @@
+"""Fixtures: real Slurm, and an image for real podman and apptainer."""
+
 import os
 import shlex
 import subprocess
 from pathlib import Path
 
 import pytest
+
+from hipbuild import files
 from support.command import call
 from support.images import CONTAINERS_CONF, PODMAN, make_root
 from support.servers import program
 from support.slurm import running_slurm
-
-from hipbuild import files
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,16 @@
+"""Fixtures: a uv project, and stand-ins for PyPI, PyTorch's index and a site's module."""
+
 import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support.command import call
-from support.wheels import make_wheel
 
 from hipbuild.documents import parse_toml
 from hipbuild.programs import bundled
+from support.command import call
+from support.wheels import make_wheel
 
 PYPROJECT = """\
 # My research

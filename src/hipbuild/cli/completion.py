@@ -1,0 +1,58 @@
+"""What a shell offers for an argument."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from hipbuild.errors import HipbuildError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+# It checks nothing: each command has better words for a wrong path.
+PATH = click.Path(readable=False)
+
+
+def _completing(
+    names: Callable[[], Iterable[str]], context: click.Context, what: click.Parameter, start: str
+) -> "list[str] | list[CompletionItem]":
+    """The names that fit, or else files."""
+    with suppress(HipbuildError, OSError):
+        if fitting := sorted({n for n in names() if n.lower().startswith(start.lower())}):
+            return fitting
+    return PATH.shell_complete(context, what, start)
+
+
+def _recipe_names() -> Iterable[str]:
+    from hipbuild.config import load_settings
+    from hipbuild.recipe import recipe_paths
+
+    return (path.stem for path in recipe_paths(load_settings().recipe_dirs))
+
+
+def _published_names() -> Iterable[str]:
+    from hipbuild.config import load_settings
+    from hipbuild.wheelhouse import Wheelhouse
+
+    return Wheelhouse.open(load_settings().wheelhouse).projects()
+
+
+def _target_names() -> Iterable[str]:
+    from hipbuild.gfx import known_processors, known_products
+
+    return [*known_processors(), *(name for name in known_products() if " " not in name)]
+
+
+def _component_names() -> Iterable[str]:
+    from hipbuild.toolchain import component_names
+
+    return ["all", *component_names()]
+
+
+recipes = partial(_completing, _recipe_names)
+published = partial(_completing, _published_names)
+targets = partial(_completing, _target_names)
+components = partial(_completing, _component_names)

@@ -1,0 +1,100 @@
+"""`hipbuild doctor` and `hipbuild explain`."""
+
+import io
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import click
+
+from hipbuild import events
+from hipbuild.cli import completion
+from hipbuild.cli.flags import arch_option
+from hipbuild.cli.outcome import Outcome, reports
+from hipbuild.cli.text import Verbatim, table
+from hipbuild.errors import CheckError, InputError
+from hipbuild.wording import counted
+
+if TYPE_CHECKING:
+    from hipbuild.logs import Cause, Explanation
+
+
+@click.command(epilog="Example: hipbuild doctor --project --arch MI210")
+@click.option(
+    "--project",
+    metavar="[DIR]",
+    type=completion.PATH,
+    is_flag=False,
+    flag_value="",
+    help="Also look into its torch and packages. [default: the project around here]",
+)
+@arch_option
+@click.option(
+    "--python", metavar="EXE", type=completion.PATH, help="Look into this Python's packages."
+)
+@reports
+def doctor(outcome: Outcome, /, *, project: str | None, **flags: Any) -> None:
+    """Examine the GPUs, driver, variables and toolchains, and give a cure for each fault."""
+    from hipbuild.config import load_settings, project_folder
+    from hipbuild.diagnose import examine
+
+    folder = project_folder(project) if project is not None or flags["python"] else None
+    diagnosis = examine(load_settings(folder if project else None, **flags), folder)
+    outcome.document |= vars(diagnosis)
+    rows: list[tuple[str, str]] = []
+    for finding in diagnosis.findings:
+        rows.append((finding.status, f"{finding.name}: {finding.detail}"))
+        rows += [("  cure", Verbatim(finding.cure))] if finding.cure else []
+    outcome.lines += table(rows)
+    if failed := [finding for finding in diagnosis.findings if finding.status == "failed"]:
+        message = f"{counted(len(failed), 'fault')}; the first: {failed[0].detail}"
+        raise CheckError("faults-found", message, hint=str(failed[0].cure))
+
+
+@click.command(epilog="Example: python train.py 2>&1 | hipbuild explain")
+@click.argument("log", default="-", type=completion.PATH)
+@reports
+def explain(outcome: Outcome, /, *, log: str) -> None:
+    """Name the cause and the cure of a failure in a build's or a program's log.
+
+    With no LOG, or with -, it reads standard input.
+    """
+    explanation = _read_input() if log == "-" else _read_file(Path(log))
+    first_error = {"line": explanation.error_line, "text": explanation.excerpt}
+    outcome.document["findings"] = explanation.causes
+    outcome.document["first_error"] = first_error if explanation.error_line else None
+    for cause in explanation.causes:
+        outcome.lines += _lines_for(cause)
+    if not explanation.causes:
+        outcome.lines.append("hipbuild knows no failure in this log")
+    if not explanation.causes and explanation.error_line:
+        outcome.lines.append(f"its first error is in line {explanation.error_line}:")
+        outcome.lines += (f"  {line}" for line in explanation.excerpt.splitlines())
+
+
+def _read_input() -> "Explanation":
+    from hipbuild.logs import explain_log
+
+    if not sys.stdin:
+        raise click.UsageError("there is no LOG, and standard input is closed")
+    if sys.stdin.isatty():
+        events.note("paste the log, and then press Ctrl-D")
+    return explain_log(cast("io.BufferedReader", sys.stdin.buffer), "standard input")
+
+
+def _read_file(path: Path) -> "Explanation":
+    from hipbuild.logs import explain_log
+
+    try:
+        with path.open("rb") as file:
+            return explain_log(file, str(path), path.stat().st_size)
+    except OSError as error:
+        hint = "name a log file, or pipe one in"
+        raise InputError("bad-log", f"cannot read {path}: {error.strerror}", hint=hint) from error
+
+
+def _lines_for(cause: "Cause") -> list[str]:
+    quote = (f"line {cause.line}", Verbatim(cause.text))
+    if cause.follows:
+        return [f"{cause.kind}, which follows from {cause.follows}", *table([quote], "  ")]
+    return [cause.kind, *table([quote, ("cause", cause.cause), ("cure", cause.cure)], "  ")]

@@ -1,0 +1,114 @@
+"""Each installed package with GPU code: does it fit the GPU, torch, and the ROCm that loads it?"""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from hipbuild import events
+from hipbuild.binaries import fit_of_all, needs_of
+from hipbuild.checks import (
+    Machine,
+    Subject,
+    check_host,
+    check_rocm,
+    check_torch,
+    connect,
+    failures,
+    find_consumer,
+    with_recipe_of_its_name,
+)
+from hipbuild.consume.project import among
+from hipbuild.diagnose.code import code_finding
+from hipbuild.diagnose.environment import Environment
+from hipbuild.diagnose.finding import Finding, line_of
+from hipbuild.diagnose.installed import Package
+from hipbuild.gfx import Target
+from hipbuild.recipe import recipe_named
+from hipbuild.wording import listed
+
+_NAME = "extension"
+
+
+def extension_findings(environment: Environment) -> Iterator[Finding]:
+    names = [package.name for package in environment.packages]
+    of_torch = {"torch", *among(names, "own", "cuda")}
+    packages = [package for package in environment.packages if package.name not in of_torch]
+    python, seconds = environment.python.executable, environment.settings.check_timeout
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        connect(python, Path(scratch), seconds=seconds) as machine,
+        events.task("reading the installed packages") as advance,
+    ):
+        for done, package in enumerate(packages):
+            advance(done, len(packages))
+            try:
+                yield from _findings_for(package, environment, machine)
+            except OSError as error:
+                yield Finding(_NAME, "not-run", f"{package}: {error.filename}: {error.strerror}")
+
+
+def _findings_for(
+    package: Package, environment: Environment, machine: Machine
+) -> Iterator[Finding]:
+    subject, torch = package.as_subject(), environment.python.torch
+    if not any(binary.has_device_code for binary in subject.binaries):
+        if torch and torch.hip and (foreign := needs_of(subject.binaries).of("other-gpus")):
+            detail = f"{package} is built for other GPUs: it needs {listed(foreign)}"
+            yield Finding(_NAME, "warning", detail, _replacing(package, environment))
+        return
+    subject = _as_loaded(subject, environment)
+    consumer = find_consumer(
+        environment.python, subject.needs, environment.runtimes, is_builder=False
+    )
+    with_torch = check_torch(subject, consumer) if torch and torch.hip else None
+    checks = filter(
+        None, (with_torch, check_rocm(subject.needs, consumer), check_host(subject, machine))
+    )
+    cure = _replacing(package, environment)
+    for misfit in failures(checks)[:1]:
+        yield Finding(_NAME, "failed", f"{package}: {misfit.detail}", cure)
+
+    def has_code_for(gpu: Target) -> bool:
+        return not fit_of_all(subject.in_use, gpu).lacks_code
+
+    title = (
+        f"{package} fits torch, and" if with_torch and with_torch.status == "passed" else package
+    )
+    yield code_finding(_NAME, str(title), subject.in_use, has_code_for, cure, environment)
+
+
+def _as_loaded(subject: Subject, environment: Environment) -> Subject:
+    """Without the libraries that it has for other versions of HIP."""
+    torch, runtimes = environment.python.torch, environment.runtimes
+    subject = with_recipe_of_its_name(subject, torch, environment.settings.recipe_dirs)
+    major = torch.hip[0] if torch and torch.hip else runtimes[0].hip_major if runtimes else None
+    return subject if subject.passed_over else subject.for_hip_major(major)
+
+
+def _replacing(package: Package, environment: Environment) -> str:
+    targets = [str(target) for target in dict.fromkeys(d.needed for d in environment.meant)]
+    if among([package.name], "companions"):
+        return environment.getting_rocm_torch()
+    if file := recipe_named(package.name, environment.settings.recipe_dirs):
+        return _by_recipe(file.recipe.name, package, targets, environment)
+    source = (
+        ["-e", str(checkout)]
+        if (checkout := package.checkout)
+        else ["--no-binary", package.name, package.name]
+    )
+    again = environment.pip(
+        "--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation", *source
+    )
+    return (
+        f"{line_of('env', 'PYTORCH_ROCM_ARCH=' + ';'.join(targets))} {again}" if targets else again
+    )
+
+
+def _by_recipe(recipe: str, package: Package, targets: list[str], environment: Environment) -> str:
+    arch = ["--arch", ",".join(targets)] if targets else []
+    python = ["--python", environment.python.executable]
+    build = line_of("hipbuild", "wheel", recipe, *arch, *["--fat"] * (len(targets) > 1), *python)
+    if not environment.project:
+        return environment.in_project(f"{build}  # it ends with the line for pip")
+    use = line_of("hipbuild", "use", package.name, *arch, "--upgrade")
+    return environment.in_project(build, use, "uv sync")

@@ -1,0 +1,48 @@
+"""One GPU as the runtime counts them. A partitioned card is several, at one PCI address."""
+
+from dataclasses import dataclass
+
+from hipbuild.gfx.catalog import is_integrated
+from hipbuild.gfx.compatibility import share_a_family
+from hipbuild.gfx.target import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    physical: Target
+    """A bare processor, whose code runs whatever the device's features."""
+    source: str
+    name: str | None = None
+    pci: str | None = None
+    node: int | None = None
+    """Its number in the driver's topology."""
+    uuid: str | None = None
+    render_minor: int | None = None
+    passes_for: Target | None = None
+    override: str | None = None
+    """The variable that says so."""
+    is_visible: bool = True
+
+    @property
+    def effective(self) -> Target:
+        """The runtime loads code for this one."""
+        return self.passes_for or self.physical
+
+    @property
+    def is_misled(self) -> bool:
+        """It is given code that it cannot run."""
+        return not share_a_family(self.physical, self.effective)
+
+    @property
+    def needed(self) -> Target:
+        """What to build for."""
+        return self.physical if self.is_misled else self.effective
+
+    @property
+    def is_integrated(self) -> bool:
+        return is_integrated(self.physical.processor)
+
+
+def pci_address(domain: int, location: int) -> str:
+    """Of the card. The driver puts a partition's number in the function's bits, or above all."""
+    return f"{domain:04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}.0"

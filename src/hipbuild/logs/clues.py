@@ -1,0 +1,37 @@
+"""What follows from the target or the library that a line names."""
+
+from collections.abc import Iterator, Mapping
+
+from hipbuild.binaries import Needs, belongs_to
+from hipbuild.gfx import Target, describe, is_integrated, is_listed, sibling_of, suggest_target
+
+
+def with_clues(values: Mapping[str, str]) -> dict[str, str]:
+    clues = dict(values)
+    if "target" in values:
+        clues.update(_of_target(values["target"]))
+    if "library" in values:
+        clues.update(_of_library(values["library"]))
+    if asked := values.get("asked"):
+        is_real = is_listed(asked.partition(":")[0])
+        clues |= {"new_gpu": describe(asked)} if is_real else {"guess": suggest_target(asked)}
+    return clues
+
+
+def _of_target(name: str) -> Iterator[tuple[str, str]]:
+    yield "gpu", describe(name)
+    if is_integrated(name):
+        yield "integrated", name
+    if sibling := sibling_of(Target(name)):
+        yield from (("sibling", str(sibling.target)), ("override", sibling.setting))
+
+
+def _of_library(name: str) -> Iterator[tuple[str, str]]:
+    for major in Needs(libraries=(name,)).hip_majors:
+        yield "hip_major", str(major)
+    if belongs_to("rocm", name):
+        yield "rocm_library", name
+    elif belongs_to("other-gpus", name):
+        yield "foreign_library", name
+    elif belongs_to("torch", name):
+        yield "torch_library", name

@@ -1,0 +1,72 @@
+"""Every release's files open whole, and its interface is still there."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import interface
+from support.command import call
+from support.wheels import install
+
+from hipbuild.config import load_settings
+from hipbuild.documents import parse_toml
+from hipbuild.jobs import Lock, orders_of_matrix
+from hipbuild.source import Fetching, choose_source
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/hipbuild.lock"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name, autouse=True)
+def release(request):
+    shutil.copytree(request.param, ".", dirs_exist_ok=True)
+
+
+def holds(new, old):
+    """Keys may have been added."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def test_the_interface_has_lost_nothing():
+    now = interface.describe()
+    old = json.loads(Path("interface.json").read_text())
+    assert [(name, each) for name in old for each in old[name] if each not in now[name]] == []
+    assert old.keys() <= now.keys()
+
+
+def test_the_wheelhouse_says_what_it_said(hipbuild):
+    listed = hipbuild("index", "list", "--json").out.replace(f"{Path.cwd()}/", "")
+    assert holds(json.loads(listed), json.loads(Path("listed.json").read_text()))
+    assert all(fault["repaired"] for fault in hipbuild.ok("index", "check", "--repair")["faults"])
+
+
+def test_its_artifacts_verify_and_install(hipbuild, rocm, tmp_path):
+    assert len(hipbuild.ok("verify", "wheelhouse")["artifacts"]) == 4
+    install("uv", Path("wheelhouse/rocm7.2/gfx90a/simple").absolute(), "tiny", tmp_path / "site")
+    assert (tmp_path / "site/tiny/libkernel.so").exists()
+    hipbuild.ok("install", "tool", "--arch", "gfx90a", "--prefix", tmp_path / "prefix")
+    assert call(tmp_path / "prefix/bin/tool")
+
+
+def test_a_new_file_can_join_it(hipbuild, plain):
+    artifact = hipbuild.wheel(plain.recipe())
+    assert Path(artifact["path"]).is_relative_to(Path("wheelhouse").absolute())
+    assert hipbuild.ok("index", "check")["checked"] == 5
+
+
+def test_the_lock_still_pins_every_build_of_its_matrix():
+    settings, stored = load_settings(), parse_toml(Path("hipbuild.lock").read_text())
+    lock = Lock.open(Path.cwd(), frozen=True, update=False)
+    pins = [
+        lock.pins_for(order, choose_source(order.file, Fetching(settings), ref=None, local=None))
+        for order in orders_of_matrix(settings)
+    ]
+    assert {each.source for each in pins} == {entry["identity"] for entry in stored["source"]}
+    assert {each.image for each in pins} == {None, stored["image"][0]["identity"]}
+    assert {each.requirements.pins for each in pins if each.requirements} == {
+        tuple(entry["pins"]) for entry in stored["requirements"]
+    }
