@@ -31,8 +31,8 @@ class Outcome:
                 click.echo(self._json() if self.as_json else _printable("\n".join(self.lines)))
         except BrokenPipeError:
             pass  # `head` has seen enough.
-        except OSError as error:
-            message, hint = f"cannot write the output: {error.strerror}", "send it elsewhere"
+        except OSError as cause:
+            message, hint = f"cannot write the output: {cause.strerror}", "send it elsewhere"
             self.errors.append(MissingError("file-system", message, hint=hint))
         for error in self.errors:
             lines = [
