@@ -24,6 +24,13 @@ LARGE = {
     "a 1 GB wheel": ("wheel", "head -c 1G /dev/urandom > big/blob"),
     "a 1 GB log": ("wheel", "yes $$(seq -s, 40) | head -c 1G"),
 }
+BUILD_OUTPUT = """\
+[12/345] /opt/rocm/llvm/bin/clang++ -DUSE_HIP -I/src/include -O3 -Werror=format -c /src/kernel.hip
+\x1b[1m/src/kernel.hip:17:9: \x1b[35mwarning: \x1b[0munused variable 'error' [-Wunused-variable]
+   17 |     int error = launch(stream, blocks);
+      |         ^~~~~
+1 warning generated when compiling for gfx90a.
+"""
 PYPROJECT = """
 build-system = { requires = ["setuptools"], build-backend = "setuptools.build_meta" }
 project = { name = "big", version = "1" }
@@ -68,9 +75,23 @@ def peak_megabytes(folder: Path, kind: str, commands: str) -> str:
     )
 
 
+def explaining(folder: Path) -> str:
+    """Its one failure is in the last line."""
+    with (log := folder / "build.log").open("w") as file:
+        while file.tell() < 10**9:
+            file.write(BUILD_OUTPUT * 1000)
+        file.write("HIP error: invalid device function\n")
+    start = time.perf_counter()
+    output = subprocess.check_output([sys.executable, "-c", MEASURED, "explain", log], text=True)
+    own, yardstick = time.perf_counter() - start, seconds("sha256sum", log)
+    kind, *_, peak = output.split()
+    return f"{kind} | {own:.0f} s | {own / yardstick:.1f} times `sha256sum` | {peak} MB"
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         start_up(Path(scratch))
+        print(f"| explain, 1 GB | {explaining(Path(scratch))} |", flush=True)
     for title, (kind, commands) in LARGE.items():
         with tempfile.TemporaryDirectory() as scratch:
             print(f"| {title} | {peak_megabytes(Path(scratch), kind, commands)} MB |", flush=True)

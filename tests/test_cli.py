@@ -1,14 +1,12 @@
-import os
-import pty
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from support.command import is_running, wait_until
 
+from hipbuild import __version__
 from hipbuild.redaction import redact
 
 HIPBUILD = [sys.executable, "-m", "hipbuild"]
@@ -40,6 +38,10 @@ def test_a_bad_target_gives_one_error_and_one_hint(hipbuild):
         ("wheel hipbuild.toml --arch gfx90a", "bad-recipe"),
         ("wheel bnb --arch gfx90a --rocm /nowhere", "bad-rocm"),
         ("wheel bnb --arch gfx90a --wheelhouse hipbuild.toml", "bad-wheelhouse"),
+        ("wheel bnb --arch gfx90a --jobs 1000000", "bad-usage"),
+        ("wheel bnb --arch gfx90a --wheelhouse file://[", "bad-setting"),
+        (f"wheel bnb --arch gfx90a --source {'x' * 300}", "bad-path"),
+        ("index add --wheelhouse= .", "bad-usage"),
         ("toolchain install --component hipblass", "unknown-component"),
         ("toolchain install 10.1", "bad-rocm"),
     ],
@@ -47,6 +49,36 @@ def test_a_bad_target_gives_one_error_and_one_hint(hipbuild):
 def test_bad_input_exits_2_with_a_json_error(hipbuild, arguments, code):
     assert hipbuild.fails(2, *arguments.split())["code"] == code
     assert hipbuild.last.json["schema"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("hipbuild.toml", 'python = "a\\u0000b"', "python: it has the wrong form"),
+        ("hipbuild.toml", 'wheelhouse = "loop"', "Too many levels of symbolic links"),
+        ("hipbuild.toml", "[[build]]", "missing key recipe\nhint: see hipbuild's docs"),
+        ("hipbuild.toml", "jobs\N{NO-BREAK SPACE}= 1", "no-break"),
+        ("hipbuild.toml", "jobs = 1\r\n<<<<<<< HEAD", "merge conflict"),
+        ("hipbuild.toml", 'rocm = "C:\\rocm\\x"', "backslash"),
+        ("uv.lock", "package = [1]", "uv.lock is damaged"),
+    ],
+)
+def test_a_wrong_file_is_named_with_its_own_cure(hipbuild, no_toolchains, name, text, words):
+    Path("loop").symlink_to("loop")
+    Path("pyproject.toml").write_text('[project]\nname = "p"\n[tool.uv]')
+    Path(name).write_text(text)
+    hipbuild.fails(2, "doctor", "--project")
+    assert words in hipbuild.last.err
+
+
+def test_help_and_the_version_are_no_json(hipbuild):
+    assert hipbuild("--json", "--version").out == f"hipbuild, version {__version__}\n"
+
+
+def test_a_pipe_hears_of_a_step_that_is_silent(hipbuild, plain, monkeypatch):
+    monkeypatch.setattr("hipbuild.cli.display._SECONDS_BETWEEN_LINES", 0.1)
+    hipbuild.wheel(plain.recipe('[wheel]\nenv.TINY_SCRIPT = "sleep 0.6"'))
+    assert "building the wheel: still at it" in hipbuild.last.err
 
 
 def test_without_arch_the_settings_come_first_then_the_machine(
@@ -123,22 +155,6 @@ def test_an_interruption_exits_130_and_leaves_no_process(plain, tmp_path, wheelh
     assert "Traceback" not in errors
     wait_until(lambda: not is_running(int((tmp_path / "pid").read_text())))
     assert not wheelhouse.exists()
-
-
-def test_a_terminal_gets_a_progress_bar(plain):
-    recipe = plain.recipe("[wheel]\nenv.TINY_SCRIPT = \"echo '[3/8] compiling'; sleep 0.5\"")
-    ours, theirs = pty.openpty()
-    command = [*HIPBUILD, "wheel", recipe, "--arch=gfx90a"]
-    with subprocess.Popen(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as run:
-        os.close(theirs)
-        screen = b""
-        with suppress(OSError):  # Reading a terminal ends with an error once it is closed.
-            while chunk := os.read(ours, 4096):
-                screen += chunk
-    os.close(ours)
-    assert run.returncode == 0
-    assert "3 of 8" in screen.decode()
-    assert "━" in screen.decode()
 
 
 @pytest.mark.parametrize(

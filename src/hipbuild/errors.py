@@ -58,8 +58,8 @@ def as_hipbuild_error(error: HipbuildError | OSError) -> HipbuildError:
     return MissingError(
         "file-system",
         f"{place}: " * bool(place) + str(error.strerror or error),
-        hint=f"{cure}, or choose other folders with --wheelhouse, HIPBUILD_CACHE_DIR, "
-        "HIPBUILD_TOOLCHAIN_DIR and TMPDIR",
+        hint=f"{cure}, or change the flag or setting that names it, such as --wheelhouse, "
+        "HIPBUILD_CACHE_DIR, HIPBUILD_TOOLCHAIN_DIR or TMPDIR",
     )
 
 

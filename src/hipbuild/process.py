@@ -87,11 +87,15 @@ def stream(
         return _as_a_shell_has_it(status)
 
 
-def attached(command: Command, *, cwd: Path, env: Mapping[str, str]) -> int:
+def attached(
+    command: Command, *, cwd: Path, env: Mapping[str, str], to_stderr: bool = False
+) -> int:
     """Hand the terminal to a program, with Ctrl-C."""
     before = signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        with _started(command, cwd=cwd, env=env, stdout=None, own_group=False) as child:
+        with _started(
+            command, cwd=cwd, env=env, stdout=2 if to_stderr else None, own_group=False
+        ) as child:
             status = child.wait()
     finally:
         signal.signal(signal.SIGINT, before)

@@ -82,3 +82,12 @@ def test_an_extension_module_packed_as_data_ties_the_wheel_to_its_python(hipbuil
 def test_a_tag_that_the_python_cannot_install(hipbuild, plain):
     error = hipbuild.wheel_fails(2, plain.recipe('[wheel]\ntag = "cp399-cp399"'))
     assert "cannot install a cp399-cp399 wheel" in error["message"]
+
+
+def test_a_folder_can_be_excluded_and_a_pattern_that_matches_nothing_is_named(hipbuild, plain):
+    (plain.folder / "tiny/tests").mkdir()
+    (plain.folder / "tiny/tests/a.py").touch()
+    artifact = hipbuild.wheel(plain.recipe('[wheel]\nexclude = ["tiny/tests", "tests", "*-info"]'))
+    assert [name for name in members(artifact) if "tests" in name] == []
+    assert any(name.endswith("/METADATA") for name in members(artifact))
+    assert "wheel.exclude: tests matches nothing" in hipbuild.last.err

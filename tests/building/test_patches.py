@@ -50,11 +50,17 @@ def apply(tree, content, **expected):
         f"Subject: hi\n\ndiff --git a/tiny/__init__.py b/tiny/__init__.py\n{HI}-- \n2.39\n",
         codecs.BOM_UTF8 + HI.replace("\n", "\r\n").encode(),
         HI.replace("\n", "\r\n").encode("utf-16"),
+        HI.replace("\n", "\r").encode(),
     ],
 )
 def test_patches_as_people_save_them(tree, content):
     apply(tree, content)
     assert b'GREETING = "hi"\nFAREWELL' in (tree / "tiny/__init__.py").read_bytes()
+
+
+def test_a_patch_copied_from_a_terminal_with_blanks_is_refused(tree):
+    with pytest.raises(InputError, match="blanks at the ends"):
+        apply(tree, HI.replace("\n", " \n"))
 
 
 def test_a_repository_above_the_tree_does_not_make_git_skip_the_patch(tree):

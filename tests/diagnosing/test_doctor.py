@@ -47,6 +47,7 @@ class TestTheMachine:
         [
             ("etc/motd", "sudo modprobe amdgpu"),
             ("sys/module/amdgpu/refcnt", "dmesg"),
+            (".singularity.d", "apptainer shell --rocm"),
             (".dockerenv", "--device=/dev/kfd --device=/dev/dri"),
         ],
     )
@@ -56,6 +57,13 @@ class TestTheMachine:
         examined = doctor()
         assert examined.complaints == {"driver": "failed"}
         assert cure in examined["driver"]["cure"]
+
+    def test_a_card_that_the_driver_has_not_taken(self, doctor, machine):
+        machine.with_gpus(100306)
+        machine.on_the_bus("0000:01:00.0", 0x1002, 0x164E)
+        assert doctor().complaints == {}
+        machine.on_the_bus("0000:03:00.0", 0x1002, 0x7550)
+        assert "has not taken the gfx1201" in doctor().named("driver")[1]["detail"]
 
     def test_wsl_has_no_kfd(self, doctor, machine):
         machine.write("dev/dxg")
@@ -105,7 +113,7 @@ class TestTheMachine:
             ([90010], {"HIP_VISIBLE_DEVICES": "1"}, {"visibility": "failed"}),
             (
                 [90010] * 2,
-                {"ROCR_VISIBLE_DEVICES": "1", "HIP_VISIBLE_DEVICES": "1"},
+                {f"{name}_VISIBLE_DEVICES": "1" for name in ("ROCR", "HIP", "CUDA")},
                 {"visibility": "failed"},
             ),
             (

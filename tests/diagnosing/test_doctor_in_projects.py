@@ -109,6 +109,26 @@ class TestInstalledCode:
         (venv / "torch/lib/rocblas/library/TensileLibrary_lazy_gfx90a.dat").unlink()
         assert doctor("--project", "--arch", "gfx1030").complaints == {}
         assert doctor("--project", "--arch", "gfx90a").complaints == {"rocblas": "failed"}
+        assert doctor("--project", "--arch", "680M")["rocblas"]["cure"].endswith("=10.3.0")
+
+    def test_damaged_and_cpu_builds(self, doctor, venv, install, libraries):
+        install("cut-1.0", {"cut/_C.so": libraries("gfx90a")})
+        install("torchvision-0.24+cpu", {})
+        for library in (venv / "cut/_C.so", venv / "torch/lib/libtorch_hip.so"):
+            content = library.read_bytes()
+            library.unlink()
+            library.write_bytes(content[:999])
+        examined = doctor("--project")
+        assert examined["torch-code"]["status"] == "failed"
+        assert [each["status"] for each in examined.named("extension")] == ["warning"] * 2
+
+    def test_the_venv_is_found_from_below_or_said_to_be_missing(
+        self, doctor, venv, monkeypatch, tmp_path
+    ):
+        Path("src").mkdir()
+        monkeypatch.chdir("src")
+        assert doctor("--project")["torch"]["status"] == "passed"
+        assert doctor("--project", tmp_path / "config").complaints == {"environment": "warning"}
 
     def test_packages_with_no_record_and_broken_leftovers(self, doctor, venv, libraries, tmp_path):
         for name, text in {
@@ -118,6 +138,8 @@ class TestInstalledCode:
             "edited-1.dist-info/direct_url.json": f'{{"url": "{(tmp_path / "my src").as_uri()}", '
             '"dir_info": {"editable": true}}',
             "~orch-1.dist-info/METADATA": "\udcff",
+            "odd-1.dist-info/METADATA": "Name: odd\nVersion: 1\n",
+            "odd-1.dist-info/RECORD": "\n\udce9.py,,\n",
             "empty-1.dist-info/RECORD": "",
         }.items():
             (venv / name).parent.mkdir(exist_ok=True)
@@ -125,8 +147,12 @@ class TestInstalledCode:
         for folder in (venv / "spacked", tmp_path / "my src"):
             folder.mkdir()
             shutil.copy(libraries("gfx90a"), folder / "_C.so")
-        edited, spacked = doctor("--project", "--arch", "gfx1030").named("extension")
-        assert (edited["status"], spacked["status"]) == ("failed", "failed")
+        edited, odd, spacked = doctor("--project", "--arch", "gfx1030").named("extension")
+        assert [each["status"] for each in (edited, odd, spacked)] == [
+            "failed",
+            "not-run",
+            "failed",
+        ]
         assert edited["cure"].endswith(f"-e '{tmp_path}/my src'")
 
 

@@ -69,6 +69,37 @@ def explained(hipbuild, content):
             "rocblas-lacks-target",
             "--arch gfx1030, and run that with HSA_OVERRIDE_GFX_VERSION=10.3.0",
         ),
+        (ROCBLAS.replace("1031", "1036"), "rocblas-lacks-target", "ROCR_VISIBLE_DEVICES"),
+        (
+            "Device 0: A, gfx1100 (0x1100)\nDevice 1: B, gfx1036 (0x1036)\ninvalid device function",
+            "no-code-for-gpu",
+            "integrated GPU, gfx1036",
+        ),
+        (
+            "libjpeg.so.9: cannot open shared object file\nlibhipblas.so.3: cannot open shared object file",
+            "missing-library",
+            "HIP 7",
+        ),
+        (
+            "rank 0 | RuntimeError: HIP error: invalid device function",
+            "no-code-for-gpu",
+            "this GPU",
+        ),
+        ("\x1b[31mKilled\x1b(B\x1b[m", "out-of-memory", "-j"),
+        ("*** JOB 7 CANCELLED DUE TO TIME LIMIT ***\nsrun: task 0: Killed", "time-limit", "--time"),
+        ("srun: error: nid001: task 0: Out Of Memory", "out-of-memory", "-j"),
+        ("returned a non-zero code: 137", "out-of-memory", "-j"),
+        ("lld: error while loading shared libraries", "compiler-cannot-start", "pass-env"),
+        ("error: invalid target ID 'gfx1170'; format is", "unknown-target", "newer than this ROCm"),
+        ("error: invalid target ID 'gfx950'; format is", "unknown-target", "too old for gfx950"),
+        ("error: invalid target ID 'gfx90a;gfx942'; format is", "unknown-target", "of its own"),
+        (
+            'CMake Error at a:1:\n  By not providing "Findhip.cmake" in',
+            "no-hip-package",
+            "-complete",
+        ),
+        ('configuration file provided by "hipblas-common"', "missing-component", "add hipblas to"),
+        ("no version of\npytorch-triton-rocm{platform_machine ==", "uv-triton", "--torch-index"),
         (ROCBLAS.replace("1031", "950"), "rocblas-lacks-target", "gfx950 (MI350X, MI355X)"),
         (">>> torch.version.hip is None", "cuda-torch", "--torch-index"),
         (
@@ -147,6 +178,8 @@ def test_the_cause_comes_before_what_it_led_to_wherever_it_stands(hipbuild):
         LOG.encode("utf-16-le"),
         b"one\n" + LOG.partition("\n")[2].encode("utf-16"),
         LOG.encode("utf-8-sig"),
+        LOG.replace("\n", "\r"),
+        LOG.replace(" ", "\N{NO-BREAK SPACE}"),
         LOG.encode("latin-1"),
         LOG.replace("Cannot read", "\x1b[1;31mCannot\x1b[0m\x1b[K read").replace(
             "gfx", "\x1b[1mgfx"
@@ -155,8 +188,9 @@ def test_the_cause_comes_before_what_it_led_to_wherever_it_stands(hipbuild):
         LOG.replace("rocBLAS", " 10%|##  |\r 20%|### |\rrocBLAS"),
         LOG.rpartition("\nAb")[0],
         gzip.compress(LOG.encode()),
+        gzip.compress(LOG.encode() + bytes(range(256)))[:-20],
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_logs_as_they_come(hipbuild, content):
     (finding,) = explained(hipbuild, content)
@@ -186,6 +220,12 @@ def test_standard_input():
         "k.hip:7:3: warning: enumeration value 'hipErrorNoBinaryForGpu' not handled\n"
         '    7 |   puts("error: invalid device function");\n',
         'CMake Warning at CMakeLists.txt:4 (find_package):\n  By not providing "Findrccl.cmake" in\n',
+        'CMake Warning at a:4:\n  By not\n\n  Could not find a package configuration file provided by "rccl"\n',
+        "-- Could NOT find MPI (missing: MPI_C_FOUND)\n-- Looking for SIGKILL - found\nSIGILL... yes\n",
+        "assert torch.version.hip is not None\nif torch.version.hip is None:\ntorch.version.hip: 6.4 cuda: None",
+        "UserWarning: Failed to load: libjpeg.so.9: cannot open shared object file\n",
+        '[W socket.cpp:6] (gai error: -2 - Name or service not known)\n"OOMKilled": false\noom_kill 0\n',
+        "WARNING: Retrying (Retry(total=4)) after 'Temporary failure in name resolution'\n",
         "node:1 NCCL INFO Plugin load : libnccl-net.so: cannot open shared object file\n",
         "[132/137] Building CXX object Killed.cpp.o\nexit code 1370\n 137 files\n",
     ],
@@ -193,6 +233,10 @@ def test_standard_input():
 def test_what_only_looks_like_a_failure(hipbuild, text):
     assert explained(hipbuild, text) == []
     assert hipbuild("explain", "a.log").out == "hipbuild knows no failure in this log\n"
+
+
+def test_a_compilers_illegal_instruction_is_not_the_cpus():
+    assert explain_text("error: Illegal instruction detected: Operand has").causes == []
 
 
 def test_a_good_build_has_none_in_its_log_or_its_output(hipbuild, hip_project):
@@ -212,9 +256,7 @@ def test_an_unknown_failure_is_called_that_and_its_first_error_is_shown(hipbuild
     )
 
 
-@pytest.mark.parametrize(
-    "content", [None, b"PK\x03\x04zip", gzip.compress(b"x" * 9999)[:-12]], ids=range(3)
-)
+@pytest.mark.parametrize("content", [None, b"PK\x03\x04zip"])
 def test_what_is_no_log(hipbuild, content):
     if content:
         Path("a.log").write_bytes(content)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support.compiled import wheel_of
 from support.stand_ins import wrapped_rocm
+from support.uv_projects import PYPROJECT
 
 from hipbuild.logs import explain_text
 from hipbuild.programs import bundled
@@ -70,11 +71,11 @@ SCRIPTS = [
         "no-device-libraries",
         "ocml.bc",
     ),
-    ("hip --offload-arch=gfx924 -c empty.hip", "unknown-target", "did you mean gfx942"),
+    ("hip --offload-arch=gfx924 -c empty.hip", "unknown-target", "Else, did you mean gfx942"),
     (
         "hip --offload-arch=gfx1100:xnack+ -c empty.hip",
         "unknown-target",
-        "a feature that the GPU lacks",
+        "write gfx1100",
     ),
     (
         "echo '__attribute__((global)) void k() {}' > k.hip\n"
@@ -173,7 +174,7 @@ def test_cmakes(fault, text, script, kinds):
 
 def test_uvs(project, torch_index, fault):
     project.file.write_text(
-        project.file.read_text().replace('"peft"', '"torch==2.10.0"')
+        PYPROJECT.replace('"peft"', '"torch==2.10.0"')
         + f'[tool.uv]\nindex = [{{ name = "rocm", url = "{torch_index}", explicit = true }}]\n'
         'sources.torch.index = "rocm"\n'
     )
@@ -183,7 +184,7 @@ def test_uvs(project, torch_index, fault):
         "ROCm's torch needs pytorch-triton-rocm ",
     )
 
-    project.file.write_text(project.file.read_text().replace("torch==2.10.0", "triton"))
+    project.file.write_text(PYPROJECT)
     wheel = wheel_of(Path("numpy-2-py3-none-any.whl"), {})
     project.uv("add", "--no-sync", wheel)
     wheel_of(wheel, {"numpy/__init__.py": "REBUILT = True"})

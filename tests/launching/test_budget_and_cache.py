@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support.command import is_running, wait_until
+from support.command import is_running, started, wait_until
 from support.stand_ins import wrapped_rocm
 
 from hipbuild import files
@@ -41,8 +41,7 @@ def test_ctrl_c_stops_all_builds(plain, tmp_path, wheelhouse):
         plain.recipe(f'[wheel]\nenv.TINY_SCRIPT = "{script} # {name}"').rename(f"{name}.toml")
         for name in "abc"
     ]
-    command = [sys.executable, "-m", "hipbuild", "wheel", *recipes, "--arch=gfx90a", "-j2"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+    with started("wheel", *recipes, "--arch=gfx90a", "-j2") as run:
         wait_until(lambda: len((files.content_of(tmp_path / "pids") or b"").split()) == 2)
         run.send_signal(signal.SIGINT)
         assert "Traceback" not in run.communicate(timeout=30)[1]

@@ -1,7 +1,6 @@
 """llama.cpp, from the real source in PyPI's sdist."""
 
 import json
-import socket
 import subprocess
 import urllib.request
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 from support.command import call, commit_all, wait_until
 from support.gpus import statuses
+from support.servers import free_port
 from support.wheels import llvm_targets, manifest, unpacked
 
 from hipbuild.recipe import load_recipe
@@ -56,8 +56,7 @@ def write_model(path):
 
 
 def served_answer(server, model):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     request = urllib.request.Request(f"http://127.0.0.1:{port}/completion", b'{"prompt": "hello"}')
     replies = []
 

@@ -56,6 +56,9 @@ def write_draft(
         if (filled := {k: v for k, v in table.items() if v}) or name in ("cmake", "make"):
             document[name] = _section(filled, _COMMENTS.get(name))
     text = document.as_string()
+    if text != text.encode(errors="replace").decode():
+        message = "a recipe is UTF-8, and the checkout's path or --index is not"
+        raise InputError("bad-path", message, hint="rename that, or name a link to it")
     if not dry_run:
         files.write_atomically(path, text.encode())
     return path, text

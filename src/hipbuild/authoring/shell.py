@@ -21,7 +21,7 @@ sys.exit(FailedBuild.open(Workspace(cache, tree.name, tree.parent)).repeat_last_
 """
 
 
-def open_shell(build: FailedBuild, command: Sequence[str]) -> int:
+def open_shell(build: FailedBuild, command: Sequence[str], *, to_stderr: bool) -> int:
     """Return the exit status of the shell, or of `command`."""
     workspace, step = build.workspace, build.record.step
     with files.locked(workspace.lock_file, f"the build {workspace.name}"):
@@ -34,7 +34,9 @@ def open_shell(build: FailedBuild, command: Sequence[str]) -> int:
             if not command:
                 events.note(f"`rebuild` repeats its last step ({step.title}); `exit` leaves")
         shell = os.environ.get("SHELL") or shutil.which("bash") or "sh"
-        return process.attached(command or [shell], cwd=build.project, env=variables)
+        return process.attached(
+            command or [shell], cwd=build.project, env=variables, to_stderr=to_stderr
+        )
 
 
 def save_patch(build: FailedBuild, path: Path) -> list[str]:

@@ -7,10 +7,10 @@ from hipbuild import lazy
 if TYPE_CHECKING:
     from hipbuild.binaries.archive import is_archive
     from hipbuild.binaries.binary import Binary, read_binary
-    from hipbuild.binaries.bundle import SPIRV, Bundle
+    from hipbuild.binaries.bundle import SPIRV
     from hipbuild.binaries.elf import Linkage, read_linkage
     from hipbuild.binaries.fit import Fit, fit_of_all
-    from hipbuild.binaries.host_kernels import HostKernels, read_host_kernels
+    from hipbuild.binaries.host_kernels import read_host_kernels
     from hipbuild.binaries.inspection import (
         InspectedFile,
         InspectedKernel,
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     )
     from hipbuild.binaries.limits import Tally
     from hipbuild.binaries.needs import Needs, belongs_to, highest_version, needs_of
-    from hipbuild.binaries.scan import scan_folder, top_folder, unpack_archive
+    from hipbuild.binaries.scan import refuse_links_out_of, scan_folder, top_folder, unpack_archive
     from hipbuild.binaries.window import MalformedError, opened
 else:
     __getattr__ = lazy.imports_of(__file__)
@@ -32,9 +32,7 @@ else:
 __all__ = [
     "SPIRV",
     "Binary",
-    "Bundle",
     "Fit",
-    "HostKernels",
     "InspectedFile",
     "InspectedKernel",
     "Inspection",
@@ -56,6 +54,7 @@ __all__ = [
     "read_binary",
     "read_host_kernels",
     "read_linkage",
+    "refuse_links_out_of",
     "scan_folder",
     "top_folder",
     "unpack_archive",

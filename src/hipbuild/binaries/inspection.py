@@ -97,7 +97,9 @@ def check_can_be_opened(path: Path) -> None:
     if not (os.path.isdir(path) or os.path.isfile(path)):  # noqa: PTH112, PTH113 (they never raise)
         raise InputError(
             "bad-path",
-            f"there is no file or folder {path}",
+            f"{path} is a pipe or a device"
+            if os.access(path, os.F_OK)
+            else f"there is no file or folder {path}",
             hint="name a wheel, an archive, a library, a program, a code object or a folder",
         )
 
@@ -106,7 +108,7 @@ def unreadable(name: object, cause: object) -> InputError:
     return InputError(
         "unreadable-file",
         f"{name} cannot be read: {cause}",
-        hint="get or build it again; docs/inspect.md has the formats, and the limits",
+        hint="get or build it again; hipbuild's docs/inspect.md has the formats",
     )
 
 

@@ -77,12 +77,19 @@ def unpack_archive(path: Path, folder: Path) -> None:
         if os.path.lexists(target):
             raise MalformedError(f"its link {target.relative_to(inside)} clashes with another")
         target.symlink_to(link)
-    for target, _ in links:
-        if not Path(os.path.realpath(target)).is_relative_to(inside):
-            raise MalformedError(f"its link {target.relative_to(inside)} leads outside its folder")
+    refuse_links_out_of(inside)
+
+
+def refuse_links_out_of(folder: Path) -> None:
+    """For a whole tree: where a link leads can change with each later one."""
+    inside = folder.resolve()
+    for path in filter(Path.is_symlink, files.files_below(folder, lambda _: False)):
+        if not Path(os.path.realpath(path)).is_relative_to(inside):
+            raise MalformedError(f"its link {path.relative_to(folder)} leads outside its folder")
 
 
 def top_folder(unpacked: Path) -> Path:
-    """An archive's one top folder, if it has one."""
-    content = list(unpacked.iterdir())
-    return content[0] if len(content) == 1 and content[0].is_dir() else unpacked
+    """An archive's one top folder, if it has one. macOS puts its own files beside that."""
+    content = [path for path in unpacked.iterdir() if not path.name.startswith(("__MACOSX", "._"))]
+    is_one_folder = len(content) == 1 and content[0].is_dir() and not content[0].is_symlink()
+    return content[0] if is_one_folder else unpacked

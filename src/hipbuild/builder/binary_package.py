@@ -1,6 +1,5 @@
 """Lay out what a build of programs made, and pack it as one relocatable archive."""
 
-import fnmatch
 import glob
 import os
 import platform
@@ -10,9 +9,10 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from hipbuild import events, files
+from hipbuild import events
 from hipbuild.builder.baked_paths import report_baked_prefix
 from hipbuild.builder.environment import EPOCH, BuildEnvironment
+from hipbuild.builder.exclusion import exclude
 from hipbuild.builder.packaged import Packaged
 from hipbuild.builder.provenance import embed_provenance
 from hipbuild.builder.requirements import Pinned
@@ -35,7 +35,7 @@ def package_binary(environment: BuildEnvironment) -> Packaged:
     elif recipe.cmake:
         _install_with_cmake(environment, tree)
     with events.task("packaging"):
-        _exclude(tree, [expand(pattern, plan.values) for pattern in recipe.binary.exclude])
+        exclude(tree, (expand(p, plan.values) for p in recipe.binary.exclude), "binary.exclude")
         _make_links_relative(tree, environment.nominal_prefix)
         if not (names := names_in_tree(tree)):
             raise BuildError(
@@ -106,18 +106,6 @@ def _copy(path: Path, copy: Path, beside: set[str]) -> None:
         shutil.copy(
             path, copy, follow_symlinks=not (path.is_symlink() and str(path.readlink()) in beside)
         )
-
-
-def _exclude(tree: Path, patterns: list[str]) -> None:
-    names = [str(path.relative_to(tree)) for path in tree.rglob("*")]
-    for pattern in patterns:
-        if not (matches := fnmatch.filter(names, pattern.rstrip("/"))):
-            events.warn(
-                f"binary.exclude: {pattern} matches nothing; a pattern starts at the archive's "
-                f"top, which has {listed(sorted(name for name in names if '/' not in name))}"
-            )
-        for name in matches:
-            files.remove(tree / name)
 
 
 def _entries(tree: Path) -> list[str]:

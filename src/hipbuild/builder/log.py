@@ -50,9 +50,9 @@ def run_step(
 
 
 def _explained(log_file: Path, start: int = 0) -> Explanation:
-    with log_file.open("rb") as log, events.listening(lambda _event: None):
+    with log_file.open("rb") as log:
         log.seek(start)
-        return explain_log(log, log_file.name)
+        return explain_log(log, "the log", log_file.stat().st_size)
 
 
 def _first_cause(explanation: Explanation, workspace: Workspace) -> Cause | None:

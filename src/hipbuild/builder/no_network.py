@@ -13,7 +13,7 @@ _NEW_USERS, _NEW_NETWORK = 0x10000000, 0x40000000
 _SET_FLAGS, _UP = 0x8914, 1
 
 
-def leave_the_network() -> None:
+def _leave_the_network() -> None:
     libc, user, group = ctypes.CDLL(None, use_errno=True), os.geteuid(), os.getegid()
     if libc.unshare(_NEW_NETWORK):
         # That takes root, or a user namespace. In it the user stays who they are.
@@ -27,7 +27,7 @@ def leave_the_network() -> None:
 
 
 if __name__ == "__main__":
-    leave_the_network()
+    _leave_the_network()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

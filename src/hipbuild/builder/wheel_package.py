@@ -12,6 +12,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from hipbuild import events
 from hipbuild.binaries import belongs_to
 from hipbuild.builder.environment import BuildEnvironment
+from hipbuild.builder.exclusion import exclude
 from hipbuild.builder.packaged import Packaged
 from hipbuild.builder.plan import Plan
 from hipbuild.builder.provenance import embed_provenance
@@ -75,10 +76,7 @@ def _torch_requirement(environment: BuildEnvironment) -> str:
 
 def _arrange(tree: Path, plan: Plan) -> None:
     step = plan.recipe.wheel
-    for pattern in step.exclude:
-        for name in fnmatch.filter(names_in_tree(tree), expand(pattern, plan.values)):
-            if ".dist-info/" not in name:
-                (tree / name).unlink()
+    exclude(tree, (expand(pattern, plan.values) for pattern in step.exclude), "wheel.exclude")
     for pattern, template in step.rename.items():
         matches = fnmatch.filter(names_in_tree(tree), pattern)
         new_name = expand(template, plan.values)

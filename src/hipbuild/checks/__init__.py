@@ -6,7 +6,7 @@ from hipbuild import lazy
 
 if TYPE_CHECKING:
     from hipbuild.checks.by_name import with_recipe_of_its_name
-    from hipbuild.checks.consumer import Consumer, find_consumer
+    from hipbuild.checks.consumer import find_consumer
     from hipbuild.checks.floors import check_host, check_rocm
     from hipbuild.checks.gpu import GpuChecks, gpu_check_names, gpu_status, unproven
     from hipbuild.checks.loader_trace import TRACE_VARIABLES, read_trace
@@ -26,7 +26,6 @@ __all__ = [
     "Build",
     "BuiltProbe",
     "Check",
-    "Consumer",
     "Gpu",
     "GpuChecks",
     "Machine",

@@ -36,7 +36,7 @@ from hipbuild.gfx import Target, code_for, names_of
 from hipbuild.recipe import CheckScript
 from hipbuild.wording import listed
 
-CODE = "gpu-code"
+_CODE = "gpu-code"
 
 
 @dataclass
@@ -113,7 +113,7 @@ class GpuChecks:
         is_fair = gemm.status != "failed" and not seat.override
         if subject.targets:
             code = (
-                self._skipped(CODE, seat, obstacle)
+                self._skipped(_CODE, seat, obstacle)
                 if obstacle
                 else _load_code(subject, probe, seat)
             )
@@ -189,7 +189,7 @@ def _load_code(subject: Subject, probe: Probe, seat: Seat) -> Check:
     plan.write_text(json.dumps({"root": str(subject.root), "bundles": work}))
     ran = probe.run("load", seat, plan)
     decisive = ran.status != "not-run" and not ran.was_disturbed
-    return Check(CODE, ran.status, ran.detail, str(seat.target), decisive=decisive)
+    return Check(_CODE, ran.status, ran.detail, str(seat.target), decisive=decisive)
 
 
 def _only(seat: Seat, machine: Machine) -> dict[str, str]:
@@ -202,7 +202,7 @@ def _only(seat: Seat, machine: Machine) -> dict[str, str]:
 
 def gpu_check_names(scripts: Sequence[CheckScript], *, has_code: bool) -> list[str]:
     own = [script.name for script in scripts if script.runs == "per-gpu"]
-    return [PROBE, GEMM, *[CODE] * has_code, *own]
+    return [PROBE, GEMM, *[_CODE] * has_code, *own]
 
 
 def unproven(checks: Sequence[Check], names: Collection[str], *, every_target: bool) -> list[Check]:

@@ -1,5 +1,14 @@
 """The command line: arguments in, text or JSON out. Commands import their work late."""
 
-from hipbuild.cli.app import main
+import sys
 
 __all__ = ["main"]
+
+
+def main() -> None:
+    try:
+        from hipbuild.cli.app import start
+
+        start()
+    except KeyboardInterrupt:  # While importing, or while showing the results.
+        sys.exit(130)

@@ -67,7 +67,7 @@ def _hang_up(_number: int, _frame: object) -> None:
     raise HangUp
 
 
-def main() -> NoReturn:
+def start() -> NoReturn:
     # Builds run in a session of their own, so they must be stopped from here.
     for number, handler in {
         signal.SIGTERM: signal.default_int_handler,
@@ -75,6 +75,8 @@ def main() -> NoReturn:
     }.items():
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, handler)
+    if hasattr(sys, "set_int_max_str_digits"):  # An absurd number is then refused as any wrong one.
+        sys.set_int_max_str_digits(0)
     # Most of a short run is imports, which leave nothing to collect, on the way or at the end.
     gc.set_threshold(100_000)
     streams = [each for each in (sys.stdout, sys.stderr) if isinstance(each, io.TextIOWrapper)]
@@ -104,7 +106,8 @@ def run(arguments: Sequence[str]) -> int:
     try:
         _check_current_folder()
         with display() as listener, events.listening(listener):
-            app.main(arguments, "hipbuild", standalone_mode=False, obj=outcome)
+            early_status = app.main(arguments, "hipbuild", standalone_mode=False, obj=outcome)
+        outcome.as_json &= early_status is None  # --help and --version have said it all.
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return error.exit_code

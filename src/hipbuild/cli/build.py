@@ -26,7 +26,7 @@ _artifact_options = together(
 _run_options = together(
     wheelhouse_option,
     click.option(
-        "-j", "--jobs", metavar="N", type=click.IntRange(min=1), help="Compilers at a time."
+        "-j", "--jobs", metavar="N", type=click.IntRange(1, 4096), help="Compilers at a time."
     ),
     click.option(
         "--launcher/--no-launcher",

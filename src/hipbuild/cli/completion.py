@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,8 +12,15 @@ from hipbuild.errors import HipbuildError
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-# It checks nothing: each command has better words for a wrong path.
-PATH = click.Path(readable=False)
+
+class _Path(click.Path):
+    """It checks little: each command has better words for a wrong path."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value or self.fail("it is empty", param, ctx)
+
+
+PATH = _Path()
 
 
 def _completing(

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     metavar="[DIR]",
     type=completion.PATH,
     is_flag=False,
-    flag_value="",
+    flag_value=".",
     help="Also look into its torch and packages. [default: the project around here]",
 )
 @arch_option
@@ -38,8 +38,9 @@ def doctor(outcome: Outcome, /, *, project: str | None, **flags: Any) -> None:
     from hipbuild.config import load_settings, project_folder
     from hipbuild.diagnose import examine
 
-    folder = project_folder(project) if project is not None or flags["python"] else None
-    diagnosis = examine(load_settings(folder if project else None, **flags), folder)
+    named = None if project == "." else project
+    folder = project_folder(named) if project or flags["python"] else None
+    diagnosis = examine(load_settings(folder if named else None, **flags), folder)
     outcome.document |= vars(diagnosis)
     rows: list[tuple[str, str]] = []
     for finding in diagnosis.findings:

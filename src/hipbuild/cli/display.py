@@ -20,8 +20,8 @@ _SECONDS_BETWEEN_LINES = 10
 
 @contextmanager
 def display() -> Iterator[Listener]:
-    bars, lock = _Bars(), threading.Lock()
-    draw = bars if sys.stderr and sys.stderr.isatty() else _Lines()
+    draw = _Bars() if sys.stderr and sys.stderr.isatty() else _Lines()
+    lock = threading.Lock()
 
     def one_at_a_time(event: Event) -> None:
         with lock, suppress(OSError):  # A build goes on though nobody reads of it.
@@ -31,7 +31,7 @@ def display() -> Iterator[Listener]:
         yield one_at_a_time
     finally:
         with suppress(OSError):
-            bars.stop()
+            draw.stop()
 
 
 def _text(message: Message) -> str:
@@ -48,17 +48,39 @@ def _amount(progress: Progress) -> str:
 class _Lines:
     def __init__(self) -> None:
         self._last_shown: dict[str, float] = {}
+        self._last_line = time.monotonic()
+        self._stopped = threading.Event()
+        threading.Thread(target=self._break_silences, daemon=True).start()
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Message):
-            click.echo(_text(event), err=True)
+            self._show(_text(event))
         elif event.ended:
             self._last_shown.pop(event.title, None)
         elif (last := self._last_shown.get(event.title)) is None or (
             time.monotonic() - last >= _SECONDS_BETWEEN_LINES
         ):
             self._last_shown[event.title] = time.monotonic()
-            click.echo(f"  {event.title}: {_amount(event)}".removesuffix(": "), err=True)
+            self._show(f"  {event.title}: {_amount(event)}".removesuffix(": "))
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _show(self, line: str) -> None:
+        self._last_line = time.monotonic()
+        click.echo(line, err=True)
+
+    def _break_silences(self) -> None:
+        """Ever more rarely: a job may wait in a queue for hours."""
+        told = 0.0
+        while not self._stopped.wait(_SECONDS_BETWEEN_LINES / 2):
+            silence = time.monotonic() - self._last_line
+            told = told if silence > told else 0
+            for title in list(self._last_shown)[-1:]:
+                if silence > max(2 * told, 1.5 * _SECONDS_BETWEEN_LINES):
+                    told = silence
+                    with suppress(OSError):
+                        click.echo(f"  {title}: still at it, after {silence:.0f} s", err=True)
 
 
 class _Bars:

@@ -52,8 +52,6 @@ def install(
     from hipbuild import consume
     from hipbuild.config import absolute, load_settings
 
-    if not prefix:
-        raise click.BadParameter("it is empty", param_hint="--prefix")
     request = consume.InstallRequest(
         name=name,
         prefix=absolute(prefix, Path.cwd()),

@@ -152,7 +152,7 @@ def shell(
     build = authoring.find_failed_build(name, load_settings(**flags))
     outcome.document["path"] = build.project
     if command or not save_patch:
-        outcome.status = authoring.open_shell(build, command)
+        outcome.status = authoring.open_shell(build, command, to_stderr=outcome.as_json)
     if patch := _path(save_patch):
         outcome.document["files"] = names = authoring.save_patch(build, patch)
         outcome.lines += [

@@ -1,5 +1,6 @@
 """Settings, from flags, HIPBUILD_* variables, and the project's, user's and site's files."""
 
+import errno
 import os
 import re
 import shlex
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 import msgspec
 import platformdirs
@@ -52,9 +53,19 @@ def load_settings(start: Path | None = None, /, **flags: object) -> Settings:
 def absolute(path: str | Path, base: Path) -> Path:
     """`path` from `base`, with `~` expanded. Links stay: a venv's Python is one."""
     joined = base / os.path.expanduser(path)  # noqa: PTH111 (Path's raises for an unknown user)
+    _check_can_exist(joined)
     if ".." not in joined.parts:
         return joined
     return joined.resolve() if joined.name == ".." else joined.parent.resolve() / joined.name
+
+
+def _check_can_exist(path: Path) -> None:
+    try:
+        path.stat()
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
+            message = f"{path}: {error.strerror}"
+            raise InputError("bad-path", message, hint="name another path") from error
 
 
 def project_folder(named: str | None) -> Path:
@@ -88,7 +99,8 @@ def _layers(project: Path, flags: Mapping[str, object]) -> Iterator[tuple[object
     for name in NAMES:
         if name not in _TABLES and (text := os.environ.get(variable := f"HIPBUILD_{name.upper()}")):
             yield variable, Path.cwd(), {name.replace("_", "-"): _from_variable(name, text)}
-    yield "the arguments", Path.cwd(), {name.replace("_", "-"): flags[name] for name in flags}
+    for name, value in ((name, value) for name, value in flags.items() if value is not None):
+        yield f"--{(key := name.replace('_', '-'))}", Path.cwd(), {key: value}
 
 
 def _from_variable(name: str, text: str) -> object:
@@ -105,7 +117,7 @@ def _from_variable(name: str, text: str) -> object:
 
 def folder_or_url(text: str, base: Path) -> Path | str:
     if text.startswith("file:"):
-        return Path(unquote(urlsplit(text).path))
+        return absolute(unquote(_url_parts(text).path), base)
     if re.match(r"https?://", text):
         return text
     if "://" in text:
@@ -115,6 +127,14 @@ def folder_or_url(text: str, base: Path) -> Path | str:
             hint="name the folder where it is mounted, or its https:// address",
         )
     return absolute(text, base)
+
+
+def _url_parts(url: str) -> SplitResult:
+    try:
+        return urlsplit(url)
+    except ValueError as error:
+        message = f"{url} is not a URL: {error}"
+        raise InputError("bad-setting", message, hint="write it as https://host/path") from error
 
 
 def _anchored(name: str, value: Any, base: Path) -> object:
@@ -132,6 +152,8 @@ def _anchored(name: str, value: Any, base: Path) -> object:
 
 
 def _anchored_text(name: str, text: str, base: Path) -> Path | str:
+    if "://" in text:
+        _url_parts(text)
     if name == "wheelhouse":
         return folder_or_url(text, base)
     if name in FOLDERS:

@@ -13,7 +13,7 @@ import msgspec
 from hipbuild import files
 from hipbuild.documents import Memo, Table
 
-_Text = Annotated[str, msgspec.Meta(min_length=1)]
+_Text = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]
 # As a number, 2.30 would be 2.3.
 _Release = Annotated[
     str, msgspec.Meta(pattern=r"^[0-9]+\.[0-9]+\Z", description='a version in quotes, as in "2.28"')
@@ -46,7 +46,7 @@ class Layer(Table, frozen=True):
     arch: _Text | tuple[_Text, ...] | None = None
     python: _Text | None = None
     rocm: _Text | None = None
-    jobs: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    jobs: Annotated[int, msgspec.Meta(ge=1, le=4096)] | None = None
     offline: bool | None = None
     wheelhouse: _Text | None = None
     cache_dir: _Text | None = None

@@ -92,7 +92,10 @@ def _modulefile(
 
 
 def _check_places(request: InstallRequest, name: str) -> None:
-    if ":" in str(request.prefix) or (request.prefix.exists() and not request.prefix.is_dir()):
+    if os.path.lexists(request.prefix) and not request.prefix.is_dir():
+        message = f"{request.prefix} is there, and is no folder"
+        raise InputError("bad-prefix", message, hint="name a folder, or a new path")
+    if ":" in str(request.prefix):
         raise InputError(
             "bad-prefix",
             f"{request.prefix} cannot be a prefix",

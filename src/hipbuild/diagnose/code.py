@@ -20,6 +20,9 @@ def code_finding(
     """`replacing` is the cure where no variable will do."""
     held = names_of(target for binary in binaries for target in binary.targets)
     meant = environment.meant
+    for damaged in (binary for binary in binaries if binary.fault):
+        detail = f"{damaged.name} cannot be read: {damaged.fault}"
+        return Finding(name, "failed", detail, replacing)
     if not meant:
         return Finding(name, "not-run", f"{title} has code for {held}; --arch names a GPU for it")
     if (fit := fit_of_all(binaries, meant[0].needed)).runs == "unknown":

@@ -56,8 +56,9 @@ def _meant(asked: Sequence[Target], devices: Sequence[Device]) -> list[Device]:
 
 def _environment_findings(environment: Environment) -> Iterator[Finding]:
     if environment.lacks_its_venv:
-        cure = environment.in_project("uv sync")
-        yield Finding("environment", "warning", f"there is no {environment.uv.venv} yet", cure)
+        cure = environment.in_project("uv sync" if environment.project else "uv venv")
+        detail = f"there is no {environment.uv.venv}; --python names another environment"
+        yield Finding("environment", "warning", detail, cure)
     else:
         python = environment.python
         version = "{}.{}".format(*python.version)

@@ -38,10 +38,14 @@ class Environment:
             raise InputError("bad-project", f"there is no folder {folder}", hint=hint)
         project = Pyproject.read(folder) if _is_uv_project(folder) else None
         uv = ProjectUv(folder, project.root.folder if project else folder, settings)
-        venvs = (str(venv) for venv in (uv.venv, folder) if (venv / "pyvenv.cfg").exists())
+        above = () if project else (each / ".venv" for each in folder.parents)
+        places = (uv.venv, folder, folder / "venv", *above)
+        venvs = (str(venv) for venv in places if os.access(venv / "pyvenv.cfg", os.F_OK))
         asked = settings.python or next(venvs, None)
         python = find_interpreter(asked, folder)
-        lacks_its_venv = bool(project) and not asked
+        # A project that uv does not manage may live in an active venv, or on a module's torch.
+        is_active = python.torch or {"VIRTUAL_ENV", "CONDA_PREFIX"} & os.environ.keys()
+        lacks_its_venv = not asked and bool(project or not is_active)
         return cls(
             settings=settings,
             project=project,

@@ -21,7 +21,7 @@ from hipbuild.consume.project import among
 from hipbuild.diagnose.code import code_finding
 from hipbuild.diagnose.environment import Environment
 from hipbuild.diagnose.finding import Finding, line_of
-from hipbuild.diagnose.installed import Package
+from hipbuild.diagnose.installed import DamagedRecordError, Package
 from hipbuild.gfx import Target
 from hipbuild.recipe import recipe_named
 from hipbuild.wording import listed
@@ -43,8 +43,8 @@ def extension_findings(environment: Environment) -> Iterator[Finding]:
             advance(done, len(packages))
             try:
                 yield from _findings_for(package, environment, machine)
-            except OSError as error:
-                yield Finding(_NAME, "not-run", f"{package}: {error.filename}: {error.strerror}")
+            except (OSError, DamagedRecordError) as error:
+                yield Finding(_NAME, "not-run", f"{package}: {error}")
 
 
 def _findings_for(
@@ -52,9 +52,10 @@ def _findings_for(
 ) -> Iterator[Finding]:
     subject, torch = package.as_subject(), environment.python.torch
     if not any(binary.has_device_code for binary in subject.binaries):
-        if torch and torch.hip and (foreign := needs_of(subject.binaries).of("other-gpus")):
-            detail = f"{package} is built for other GPUs: it needs {listed(foreign)}"
-            yield Finding(_NAME, "warning", detail, _replacing(package, environment))
+        if fault := _fault_without_code(
+            package, subject, beside_rocm_torch=bool(torch and torch.hip)
+        ):
+            yield Finding(_NAME, "warning", fault, _replacing(package, environment))
         return
     subject = _as_loaded(subject, environment)
     consumer = find_consumer(
@@ -75,6 +76,18 @@ def _findings_for(
         f"{package} fits torch, and" if with_torch and with_torch.status == "passed" else package
     )
     yield code_finding(_NAME, str(title), subject.in_use, has_code_for, cure, environment)
+
+
+def _fault_without_code(
+    package: Package, subject: Subject, *, beside_rocm_torch: bool
+) -> str | None:
+    for damaged in (binary for binary in subject.binaries if binary.fault):
+        return f"{package}: {damaged.name} cannot be read: {damaged.fault}"
+    if beside_rocm_torch and (foreign := needs_of(subject.binaries).of("other-gpus")):
+        return f"{package} is built for other GPUs: it needs {listed(foreign)}"
+    if beside_rocm_torch and among([package.name], "companions") and "+cpu" in str(package):
+        return f"{package} is built for the CPU's torch"
+    return None
 
 
 def _as_loaded(subject: Subject, environment: Environment) -> Subject:

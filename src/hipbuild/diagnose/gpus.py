@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipbuild.diagnose.finding import Finding, line_of
-from hipbuild.gfx import Device, describe, hidden_nodes, site_target, system_path
+from hipbuild.gfx import Device, describe, from_pci_bus, hidden_nodes, site_target, system_path
 from hipbuild.wording import counted, listed
 
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv", "/.singularity.d")
+_KERNELS_LOG = "sudo dmesg | grep -iE 'amdgpu|kfd'"
 _FOR_A_CONTAINER = "--device=/dev/kfd --device=/dev/dri"
 
 
@@ -60,6 +61,12 @@ def gpu_findings(devices: Sequence[Device]) -> Iterator[Finding]:
     else:
         yield (driver := _driver())
         yield from [_access(devices)] if driver.status == "passed" else ()
+    for card in from_pci_bus() if is_granted and not hidden else ():
+        if all(device.pci != card.pci for device in devices):
+            detail = (
+                f"it has not taken the {card.physical} at {card.pci}; the kernel may be too old"
+            )
+            yield Finding("driver", "warning", detail, _KERNELS_LOG)
 
 
 def _described(card: Card) -> str:
@@ -87,7 +94,7 @@ def _driver() -> Finding:
         return Finding("driver", "failed", detail, _in_a_new_container())
     if module.exists():
         detail = "amdgpu is loaded, and has made no /dev/kfd; the kernel's log says why"
-        return Finding("driver", "failed", detail, "sudo dmesg | grep -iE 'amdgpu|kfd'")
+        return Finding("driver", "failed", detail, _KERNELS_LOG)
     return Finding("driver", "failed", "amdgpu is not loaded", "sudo modprobe amdgpu")
 
 
@@ -106,7 +113,7 @@ def _access(devices: Sequence[Device]) -> Finding:
 
 def _way_into(paths: Sequence[Path]) -> str:
     ids = sorted({path.stat().st_gid for path in paths})
-    if _is_in_container():
+    if _is_in_container() and not system_path("/.singularity.d").exists():
         return _in_a_new_container(*(f"--group-add={each}" for each in ids))
     if 0 in ids or any(path.stat().st_mode & 0o060 != 0o060 for path in paths):
         files = line_of(*paths)
@@ -130,4 +137,7 @@ def _is_in_container() -> bool:
 
 
 def _in_a_new_container(*flags: str) -> str:
-    return " ".join(["docker run -it", _FOR_A_CONTAINER, *flags, '"$IMAGE"  # on the host'])
+    if system_path("/.singularity.d").exists():
+        return 'apptainer shell --rocm "$IMAGE"  # on the host'
+    engine = "podman" if system_path("/run/.containerenv").exists() else "docker"
+    return " ".join([engine, "run -it", _FOR_A_CONTAINER, *flags, '"$IMAGE"  # on the host'])

@@ -1,5 +1,6 @@
 """The distributions on a Python's path, and their binaries. Nothing of them is imported."""
 
+import csv
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,10 @@ from hipbuild.network.download import local_path
 _MAY_HOLD_CODE = re.compile(r"\.(so(\.\d+)*|hsaco|co)$")
 
 
+class DamagedRecordError(Exception):
+    pass
+
+
 @dataclass(frozen=True)
 class Package:
     name: str
@@ -38,7 +43,10 @@ class Package:
 
     def as_subject(self) -> Subject:
         root = Path(str(self.distribution.locate_file("")))
-        paths = sorted({path for path in self._files(root) if _MAY_HOLD_CODE.search(path.name)})
+        try:
+            paths = sorted({path for path in self._files(root) if _MAY_HOLD_CODE.search(path.name)})
+        except (UnicodeError, csv.Error) as error:
+            raise DamagedRecordError("the list of its files is damaged") from error
         version = None
         with suppress(InvalidVersion, TypeError):
             version = Version(self.distribution.version)
@@ -48,8 +56,8 @@ class Package:
     def _files(self, root: Path) -> Iterator[Path]:
         if checkout := self.checkout:
             yield from files.files_below(checkout, _is_no_source)
-        if self.distribution.read_text("RECORD"):
-            yield from (root / file for file in self.distribution.files or ())
+        if record := self.distribution.read_text("RECORD"):
+            yield from (root / row[0] for row in csv.reader(record.splitlines()) if row)
         else:  # Spack's and a distribution's packages have no record of their files.
             for top in (self.distribution.read_text("top_level.txt") or "").split():
                 yield from (*root.glob(f"{top}.*"), *files.files_below(root / top))
@@ -74,7 +82,7 @@ def packages_on(path: Sequence[str]) -> list[Package]:
 def binaries_among(paths: Sequence[Path], root: Path) -> Iterator[Binary]:
     for path in paths:
         name = str(path.relative_to(root) if path.is_relative_to(root) else path)
-        with suppress(FileNotFoundError, IsADirectoryError):
+        with suppress(FileNotFoundError, IsADirectoryError, ValueError):
             if binary := read_binary(path, name):
                 yield binary.without_kernels()
 

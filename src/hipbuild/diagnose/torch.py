@@ -117,7 +117,8 @@ def _code(environment: Environment, torch: Torch) -> Finding:
 def _rocblas(environment: Environment) -> Iterator[Finding]:
     runtime = next((each for each in environment.runtimes if each.is_consumers), None)
     served = rocblas_processors(runtime) if runtime else set()
-    for gpu in dict.fromkeys(d.needed for d in environment.meant if not d.is_integrated):
+    cards = [device for device in environment.meant if not device.is_integrated]
+    for gpu in dict.fromkeys(device.needed for device in cards or environment.meant):
         if served and served.isdisjoint(members_of(gpu)):
             sibling = sibling_of(gpu)
             cure = environment.getting_rocm_torch()

@@ -23,8 +23,13 @@ def variable_findings(devices: Sequence[Device], meant: Sequence[Device]) -> Ite
 
 def showing_only(kept: Sequence[Device], devices: Sequence[Device]) -> str:
     places = ",".join(str(index) for index, device in enumerate(devices) if device in kept)
-    others = [name for name in visibility_in_force() if not name.startswith("ROCR_")]
-    return "".join(f"unset {name}; " for name in others) + f"export ROCR_VISIBLE_DEVICES={places}"
+    unset = f"unset {' '.join(_hips_lists())}; " if _hips_lists() else ""
+    return f"{unset}export ROCR_VISIBLE_DEVICES={places}"
+
+
+def _hips_lists() -> list[str]:
+    """Once the first is unset, the second takes its place."""
+    return [name for name in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES") if name in os.environ]
 
 
 def _override(name: str, devices: Sequence[Device]) -> Finding:
@@ -41,7 +46,7 @@ def _override(name: str, devices: Sequence[Device]) -> Finding:
             for device in helped
             if device.node is not None
         )
-        detail = f"{setting} gives {misled} the code of {target}, another family's, which faults"
+        detail = f"{setting} gives {misled} the code of {target}, on which it faults"
         return Finding("override", "failed", detail, unset + "".join(own))
     if helped:
         physical = names_of(device.physical for device in helped)
@@ -59,10 +64,11 @@ def _visibility(devices: Sequence[Device]) -> Iterator[Finding]:
     is_blind = bool(devices) and not shown
     if len(lists) > 1 and (hip or _narrows(*lists.values())):
         detail = f"{settings} apply one after the other" + ", and leave no GPU" * is_blind
-        cure = f"unset {list(lists)[1]}"
+        cure = line_of("unset", *_hips_lists())
         yield Finding("visibility", "failed" if is_blind else "warning", detail, cure)
     elif is_blind:
-        yield Finding("visibility", "failed", f"{settings} leaves no GPU", line_of("unset", *lists))
+        cure = line_of("unset", *dict.fromkeys([*lists, *_hips_lists()]))
+        yield Finding("visibility", "failed", f"{settings} leaves no GPU", cure)
     elif hip and cuda and hip != cuda:
         detail = f"HIP_VISIBLE_DEVICES={hip} holds, and CUDA_VISIBLE_DEVICES={cuda} does not"
         yield Finding("visibility", "warning", detail, "unset CUDA_VISIBLE_DEVICES")

@@ -22,6 +22,12 @@ else:
 T = TypeVar("T")
 
 _LARGEST = 100 * 10**6
+_SYNTAX_CURES = {
+    "^(<{7}|={7}|>{7})": "settle its merge conflict",
+    "^```": "remove the Markdown fences around it",
+    "[\N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}]": "retype that line: it has an invisible character",
+    r'"[^"]*\\': "in double quotes a backslash is written twice; or use single quotes",
+}
 _TOML_WORDS = {"object": "table", "str": "string", "int": "integer", "bool": "boolean"}
 
 
@@ -62,14 +68,15 @@ def parse_toml(text: str) -> dict[str, Any]:
 
 
 def read_toml(path: Path, *, code: str) -> dict[str, Any]:
+    text = read_text(path, code=code)
     try:
-        return parse_toml(read_text(path, code=code))
+        return parse_toml(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(
-            code,
-            f"{path} is not valid TOML: {error}",
-            hint='mend that line; text needs straight quotes, as in name = "value"',
-        ) from error
+        number = re.search(r"at line (\d+)", str(error))
+        line = "".join(re.split(r"\r\n?|\n", text)[int(number[1]) - 1 :][:1]) if number else ""
+        cures = (cure for sign, cure in _SYNTAX_CURES.items() if re.search(sign, line))
+        hint = next(cures, 'mend that line; text needs straight quotes, as in name = "value"')
+        raise InputError(code, f"{path} is not valid TOML: {error}", hint=hint) from error
 
 
 def convert_strictly(data: object, model: type[T], *, origin: object, code: str, page: str) -> T:
@@ -82,13 +89,23 @@ def convert_strictly(data: object, model: type[T], *, origin: object, code: str,
         raise InputError(code, f"{origin}: unknown key {place}{key}", hint=suggest(key, known))
     try:
         return msgspec.convert(data, model)
+    except UnicodeError as error:
+        raise InputError(code, f"{origin} is not UTF-8", hint="type it anew") from error
     except msgspec.ValidationError as error:
-        problem, _, place = str(error).replace("`", "").partition(" - at $.")
-        wanted = _what_to_write(info, re.findall(r"[a-z][\w-]*", place))
+        text = str(error).replace("`", "").replace(" - at key in $.", " - at $.a key in ")
+        problem, _, place = text.partition(" - at $.")
+        problem = _in_toml_words(problem)
+        is_of_the_value = not problem.startswith("missing key") and " " not in place
+        wanted = is_of_the_value and _what_to_write(info, re.findall(r"[a-z][\w-]*", place))
+        hint = (
+            "give it a value, or leave it out"
+            if problem == "it is empty"
+            else f"see hipbuild's {page} for the format"
+        )
         raise InputError(
             code,
-            ": ".join(filter(None, (str(origin), place, _in_toml_words(problem)))),
-            hint=f"write {wanted}" if wanted else f"see {page} for the format",
+            ": ".join(filter(None, (str(origin), place, problem))),
+            hint=f"write {wanted}" if wanted else hint,
         ) from error
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     )
     from hipbuild.gfx.detection.choice import detect_targets, find_devices, site_target
     from hipbuild.gfx.detection.device import Device
-    from hipbuild.gfx.detection.sysfs import hidden_nodes, system_path
+    from hipbuild.gfx.detection.sysfs import from_pci_bus, hidden_nodes, system_path
     from hipbuild.gfx.detection.variables import overridden, target_in, visibility_in_force
     from hipbuild.gfx.parse import check_can_share_a_file, parse_targets, suggest_target
     from hipbuild.gfx.target import Target, names_of
@@ -41,6 +41,7 @@ __all__ = [
     "describe",
     "detect_targets",
     "find_devices",
+    "from_pci_bus",
     "hidden_nodes",
     "is_integrated",
     "is_listed",

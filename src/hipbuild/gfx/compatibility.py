@@ -43,11 +43,13 @@ def members_of(target: Target) -> list[str]:
     return members or [target.processor]
 
 
-def share_a_family(first: Target, second: Target) -> bool:
-    """Only then may one run the other's code."""
-    entries = [processors().get(target.processor) for target in (first, second)]
-    generics = {entry and entry.generic for entry in entries}
-    return first.processor == second.processor or (len(generics) == 1 and None not in generics)
+def may_pass_for(gpu: Target, other: Target) -> bool:
+    """A Radeon runs the code of its family up to its own generation. Older GPUs differ more."""
+    own, theirs = (processors().get(target.processor) for target in (gpu, other))
+    if other.processor in (gpu.processor, own and own.sibling):
+        return True
+    is_radeon_family = own and theirs and own.generic == theirs.generic and gpu.processor < "gfx2"
+    return bool(is_radeon_family) and other.processor[:-1] <= gpu.processor[:-1]
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from hipbuild import events
 from hipbuild.errors import InputError
 
 _SIZE = 1 << 20
 _WIDEST_LINE = 2000
-_ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\]8;[^\x07\x1b]*(?:\x07|\x1b\\))")
+_ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\(B|\]8;[^\x07\x1b]*(?:\x07|\x1b\\))")
 _LINE_END = re.compile(r"[\r\n]")
 _ARCHIVES = (b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9", b"\x7fELF")
 
@@ -28,9 +29,8 @@ class Line:
         return self.block.first_line + self.block.text.count("\n", 0, self.start)
 
     @property
-    def previous(self) -> str:
-        before = self.block.text[max(0, self.start - _WIDEST_LINE) : self.start]
-        return before.rstrip().rpartition("\n")[2]
+    def before(self) -> str:
+        return self.block.text[max(0, self.start - _WIDEST_LINE) : self.start]
 
 
 @dataclass(frozen=True)
@@ -50,23 +50,40 @@ class Block:
 
 def blocks_of(log: io.BufferedReader, name: str) -> Iterator[Block]:
     first_line, unended = 1, ""
-    try:
-        with _as_text(log, name) as text:
-            while raw := text.read(_SIZE):
-                raw = unended + raw + text.readline(_WIDEST_LINE)
-                # The end of a line that goes on is read again with its rest.
-                unended = raw[-_WIDEST_LINE:].rpartition("\n")[2]
-                # NULs are what is left of UTF-16 that has no mark, as when PowerShell appends.
-                yield Block(_ESCAPE.sub("", raw.replace("\0", "")), first_line)
-                first_line += raw.count("\n")
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise InputError("bad-log", f"{name} is damaged: {error}", hint="get it again") from error
+    with _as_text(log, name) as text:
+        while raw := text.read(_SIZE):
+            raw = unended + raw + text.readline(_WIDEST_LINE)
+            raw = raw if "\n" in raw else raw.replace("\r", "\n")
+            # The end of a line that goes on is read again with its rest.
+            unended = raw[-_WIDEST_LINE:].rpartition("\n")[2]
+            # NULs are what is left of UTF-16 that has no mark, as when PowerShell appends.
+            yield Block(
+                _ESCAPE.sub("", raw.replace("\0", "").replace("\N{NO-BREAK SPACE}", " ")),
+                first_line,
+            )
+            first_line += raw.count("\n")
+
+
+class _Gzip(gzip.GzipFile):
+    """That of a killed job ends where it is cut."""
+
+    is_cut = False
+
+    def read(self, size: int | None = -1) -> bytes:
+        try:
+            return b"" if self.is_cut else super().read1(size or -1)
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            self.is_cut = True
+            events.warn("the log is cut short or damaged, and was read up to there")
+            return b""
+
+    read1 = read
 
 
 def _as_text(log: io.BufferedReader, name: str) -> io.TextIOWrapper:
-    content = gzip.GzipFile(fileobj=log) if log.peek(2).startswith(b"\x1f\x8b") else log
-    if (head := content.peek(8)).startswith(_ARCHIVES):
+    if (head := log.peek(8)).startswith(_ARCHIVES):
         hint = "unpack it; for a wheel or a library, there is `hipbuild inspect`"
         raise InputError("bad-log", f"{name} is an archive or a binary, and no log", hint=hint)
+    content = _Gzip(fileobj=log) if head.startswith(b"\x1f\x8b") else log
     is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return io.TextIOWrapper(content, "utf-16" if is_wide else "utf-8-sig", "replace", newline="")

@@ -3,7 +3,17 @@
 from collections.abc import Iterator, Mapping
 
 from hipbuild.binaries import Needs, belongs_to
-from hipbuild.gfx import Target, describe, is_integrated, is_listed, sibling_of, suggest_target
+from hipbuild.errors import InputError
+from hipbuild.gfx import (
+    Target,
+    describe,
+    is_integrated,
+    is_listed,
+    names_of,
+    parse_targets,
+    sibling_of,
+    suggest_target,
+)
 
 
 def with_clues(values: Mapping[str, str]) -> dict[str, str]:
@@ -12,10 +22,23 @@ def with_clues(values: Mapping[str, str]) -> dict[str, str]:
         clues.update(_of_target(values["target"]))
     if "library" in values:
         clues.update(_of_library(values["library"]))
-    if asked := values.get("asked"):
-        is_real = is_listed(asked.partition(":")[0])
-        clues |= {"new_gpu": describe(asked)} if is_real else {"guess": suggest_target(asked)}
+    if "asked" in values:
+        clues.update(_of_refused(values["asked"]))
     return clues
+
+
+def _of_refused(asked: str) -> Iterator[tuple[str, str]]:
+    try:
+        targets = parse_targets([asked])
+    except InputError as error:
+        yield "correction", error.hint
+        return
+    if len(targets) > 1:
+        yield "several", names_of(targets)
+    elif targets and is_listed(targets[0].processor):
+        yield "new_gpu", describe(asked)
+    else:
+        yield "guess", suggest_target(asked)
 
 
 def _of_target(name: str) -> Iterator[tuple[str, str]]:

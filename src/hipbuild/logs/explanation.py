@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from hipbuild import events
+from hipbuild.gfx import is_integrated
 from hipbuild.logs.blocks import Block, blocks_of
 from hipbuild.logs.clues import with_clues
 from hipbuild.logs.failures import Failure, Sighting, knowledge, sign_for
@@ -56,26 +57,36 @@ def explain_text(text: str) -> Explanation:
 
 def _explain(blocks: Iterable[Block]) -> Explanation:
     table, first_error = knowledge(), FirstError()
-    signs = [*table.gpu_signs, *(sign for failure in table.failure for sign in failure.signs)]
+    signs: dict[str, str | None] = dict.fromkeys(table.gpu_signs)
+    signs |= {sign: failure.unless for failure in table.failure for sign in failure.signs}
     seen: dict[str, Sighting] = {}
     for block in blocks:
         first_error.feed(block)
-        for sign in signs:
-            if sign not in seen and (sighting := sign_for(sign).first_in(block)):
+        for sign, unless in signs.items():
+            if sign not in seen and (sighting := sign_for(sign).first_in(block, unless)):
                 seen[sign] = sighting
-    gpu = next((seen[sign].values for sign in table.gpu_signs if sign in seen), {})
+    gpu = _likely_gpu({seen[sign].values["target"] for sign in table.gpu_signs if sign in seen})
     found = {
-        failure: min(own, key=lambda sighting: (not sighting.values, sighting.line))
+        failure: next((each for each in own if each.values), min(own, key=lambda s: s.line))
         for failure in table.failure
         if (own := [seen[sign] for sign in failure.signs if sign in seen])
     }
     kinds = {failure.kind for failure in found}
+    found = {
+        failure: each for failure, each in found.items() if kinds.isdisjoint(failure.ruled_out_by)
+    }
     causes = [_cause(failure, sighting, gpu, kinds) for failure, sighting in found.items()]
     return Explanation(
         causes=list(_in_order(sorted(causes, key=lambda cause: cause.line), None)),
         error_line=first_error.line,
         excerpt=redact(first_error.text),
     )
+
+
+def _likely_gpu(targets: set[str]) -> dict[str, str]:
+    """Of a card and an integrated GPU, it is the latter that nobody has built for."""
+    likely = {target for target in targets if is_integrated(target)} or targets
+    return {"target": likely.pop()} if len(likely) == 1 else {}
 
 
 def _cause(failure: Failure, sighting: Sighting, gpu: Mapping[str, str], kinds: set[str]) -> Cause:

@@ -11,21 +11,23 @@ from hipbuild.documents import Table, parse_toml
 from hipbuild.logs.blocks import Block, Line
 
 _SPECIAL = re.compile(r"(\{\w+\}|'|…|\$$)")
+_END_OF_A_WARNING = re.compile(r"CMake Error|\s-- |\n\s*\n\s*\n|\] Building ")
 # Compilers quote by the locale, and JSON escapes that.
-_MEANINGS = {"'": "\\\\?['\"`\u2018\u2019]", "…": ".*?", "$": r"\s*$"}
+_MEANINGS = {"'": "\\\\?['\"`\u2018\u2019]", "…": ".{0,400}?", "$": r"\s*$"}
 
 
 class Failure(Table, frozen=True, kw_only=True):
     kind: str
     signs: tuple[str, ...]
     follows: tuple[str, ...] = ()
+    ruled_out_by: tuple[str, ...] = ()
+    unless: str | None = None
     cause: tuple[str, ...]
     cure: tuple[str, ...]
 
 
 class _Knowledge(Table, frozen=True):
     harmless: tuple[str, ...]
-    harmless_after: str
     gpu_signs: tuple[str, ...]
     values: dict[str, str]
     failure: tuple[Failure, ...]
@@ -40,14 +42,18 @@ class Sighting:
 
 @dataclass(frozen=True)
 class Sign:
-    needle: str
-    """Its longest plain part. Looking for that is far quicker than for the pattern."""
+    needles: tuple[str, ...]
+    """Its plain parts, the longest first. Looking for those is far quicker than for the pattern."""
     pattern: re.Pattern[str]
 
-    def first_in(self, block: Block) -> Sighting | None:
-        for line in block.lines_with(self.needle):
-            if (found := self.pattern.search(line.text)) and not is_harmless(line):
-                return Sighting(line.number, line.text.strip(), found.groupdict())
+    def first_in(self, block: Block, unless: str | None) -> Sighting | None:
+        if not all(needle in block.text for needle in self.needles):
+            return None
+        for line in block.lines_with(self.needles[0]):
+            found = self.pattern.search(line.text)
+            if found and not (is_harmless(line) or (unless and re.search(unless, line.text))):
+                values = {name.partition("_of_")[0]: x for name, x in found.groupdict().items()}
+                return Sighting(line.number, line.text.strip(), values)
         return None
 
 
@@ -65,10 +71,12 @@ def sign_for(text: str) -> Sign:
     parts = _SPECIAL.split(text)  # Plain text, and a mark between each two.
     pattern = "".join(meaning(p) if place % 2 else re.escape(p) for place, p in enumerate(parts))
     before, after = (r"\b" * text[end].isalnum() for end in (0, -1))
-    return Sign(max(parts[::2], key=len), re.compile(before + pattern + after))
+    needles = sorted(filter(None, parts[::2]), key=len, reverse=True)
+    return Sign(tuple(needles), re.compile(before + pattern + after))
 
 
 def is_harmless(line: Line) -> bool:
-    table = knowledge()
-    is_quoted = any(re.search(pattern, line.text) for pattern in table.harmless)
-    return is_quoted or table.harmless_after in line.previous
+    _, warns, since = line.before.rpartition("CMake Warning")
+    if warns and not _END_OF_A_WARNING.search(f"{since}{line.text}"):
+        return True
+    return any(re.search(pattern, line.text) for pattern in knowledge().harmless)

@@ -10,7 +10,16 @@ _ERROR = re.compile(
     r"|undefined reference to|\bld[.\w]*: (?!.*(?:warning:|in function))|: not found\s*$"
 )
 # Each match of that has one of these.
-_NEEDLES = ("rror", "Exception: ", "undefined reference to", "ld: ", "ld.bfd: ", ": not found")
+_NEEDLES = (
+    "CMake Error",
+    "error:",
+    "Error: ",
+    "Exception: ",
+    "undefined reference to",
+    "ld: ",
+    "ld.bfd: ",
+    ": not found",
+)
 _SEQUEL = re.compile(r"\[\d+/\d+\] |ninja: |FAILED: |-- |\*\*\* |Traceback |exit status \d+$")
 _LINES_SHOWN = 12
 _WIDEST_LINE = 400

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -29,8 +30,10 @@ def open_session(certificates: str | None = None) -> "requests.Session":
 
 
 def local_path(url: str) -> Path | None:
-    parts = urlsplit(url)
-    return Path(unquote(parts.path)) if parts.scheme == "file" else None
+    with suppress(ValueError):
+        if (parts := urlsplit(url)).scheme == "file":
+            return Path(unquote(parts.path))
+    return None
 
 
 def download(url: str, partial: Path, session: "requests.Session", advance: Advance) -> None:

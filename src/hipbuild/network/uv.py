@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hipbuild import process
@@ -35,13 +35,14 @@ class Uv:
 
     def make_venv(self, folder: Path, python: Path) -> Path:
         """Make a venv that may be moved, and return its Python."""
-        result = self.run("venv", "--no-project", "--relocatable", "--python", python, folder)
+        plain = replace(self, indexes=Indexes())  # A wrong index must not be blamed on Python.
+        result = plain.run("venv", "--no-project", "--relocatable", "--python", python, folder)
         if not result.ok:
             raise MissingError(
                 "venv-failed",
                 f"cannot make a venv of {python}",
                 detail=result.stderr,
-                hint="name another Python with --python",
+                hint="name another --python, or another HIPBUILD_CACHE_DIR if uv blames the cache",
             )
         return folder / "bin/python"
 

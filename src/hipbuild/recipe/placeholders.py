@@ -36,7 +36,7 @@ def values_for(
             values |= version_values(name, version.major, version.minor)
     if rocm:
         values["rocm-version"] = f"{rocm.major}.{rocm.minor}.{rocm.micro}"
-    return values | {f"option.{name}": as_text(value) for name, value in options.items()}
+    return values | {f"option.{name}": _as_text(value) for name, value in options.items()}
 
 
 def version_values(name: str, major: int, minor: int) -> dict[str, str]:
@@ -65,7 +65,7 @@ def filled_in(template: str, values: Mapping[str, str]) -> str:
     return _TOKEN.sub(value_of, template)
 
 
-def as_text(value: OptionValue) -> str:
+def _as_text(value: OptionValue) -> str:
     return ("ON" if value else "OFF") if isinstance(value, bool) else str(value)
 
 
@@ -89,4 +89,4 @@ def expand(template: OptionValue, values: Mapping[str, str]) -> str:
             )
         return values[token[1]]
 
-    return _TOKEN.sub(value_of, as_text(template))
+    return _TOKEN.sub(value_of, _as_text(template))

@@ -166,7 +166,7 @@ def _pattern_faults(place: str, pattern: str, *, groups: int) -> Faults:
     try:
         if re.compile(pattern).groups < groups:
             yield f"{place} has no group", cure
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         yield f"{place} is wrong: {error}", cure
 
 

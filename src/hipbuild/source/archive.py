@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from hipbuild import events, files
-from hipbuild.binaries import MalformedError, Tally
+from hipbuild.binaries import MalformedError, Tally, refuse_links_out_of, top_folder
 from hipbuild.errors import InputError
 
 if sys.version_info >= (3, 12):
@@ -23,6 +23,7 @@ else:  # Distributions still ship Pythons without the extraction filter.
 _DAMAGED = (
     *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError),
     *(MalformedError, EOFError, KeyError, RuntimeError),
+    *(FileExistsError, IsADirectoryError, NotADirectoryError),
 )
 
 
@@ -61,6 +62,8 @@ def extract(archive: Path, folder: Path, *, shown_as: str) -> None:
                     tar.extractall(draft, filter=partial(_checked, tally))
             else:
                 _unzip(archive, draft, tally)
+            top = top_folder(draft)
+            refuse_links_out_of(top)
         except _DAMAGED as error:
             raise InputError(
                 "bad-archive",
@@ -68,8 +71,7 @@ def extract(archive: Path, folder: Path, *, shown_as: str) -> None:
                 hint="give a folder, or a whole .tar.gz, .tar.xz, .tar.bz2 or .zip "
                 "whose members stay inside it",
             ) from error
-        top = [path for path in draft.iterdir() if not path.name.startswith(("__MACOSX", "._"))]
-        (top[0] if len(top) == 1 and top[0].is_dir() else draft).rename(folder)
+        top.rename(folder)
 
 
 def _checked(tally: Tally, member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:

@@ -1,5 +1,6 @@
 """The source of one build: its tree, and its version."""
 
+import os
 import re
 import tempfile
 from collections.abc import Sequence
@@ -69,7 +70,8 @@ class ChosenSource:
             self._apply(refusal, project)
         for pattern in recipe.clean:
             for path in list(project.glob(pattern)):
-                files.remove(path)
+                if _lies_in(path.parent, folder):
+                    files.remove(path)
         age_compiled_files(folder)
         try:
             patched = [name for patch in patches for name in apply_patch(patch, project)]
@@ -98,7 +100,7 @@ class ChosenSource:
 
     def project_in(self, folder: Path) -> Path:
         project = folder / (self.subdirectory or "")
-        if project.is_dir():
+        if project.is_dir() and _lies_in(project, folder):
             return project
         if self.subdirectory_is_optional:
             return folder
@@ -149,3 +151,8 @@ class ChosenSource:
             f"{' or '.join(name for name, _ in self._patterns)} of {self.provider}",
             hint="check that this is the right source, or set version-from in the recipe",
         )
+
+
+def _lies_in(path: Path, tree: Path) -> bool:
+    """A repository may hold a link to anywhere."""
+    return Path(os.path.realpath(path)).is_relative_to(tree.resolve())

@@ -45,9 +45,13 @@ class _Change:
 def load_patch(path: Path, expected: Mapping[str, str]) -> LoadedPatch:
     hint = "a patch's path starts at the recipe's file"
     content = read_written(path, code="bad-patch", hint=hint)
+    content = content if b"\n" in content else content.replace(b"\r", b"\n")
     # A CR on the header lines is an editor's doing. One on the other lines only is the source's.
     if re.search(rb"^\+\+\+ .*\r$", content, re.MULTILINE):
         content = content.replace(b"\r\n", b"\n")
+    if re.search(rb"^\+\+\+ .* $", content, re.MULTILINE):
+        message = f"{path} has been given blanks at the ends of its lines"
+        raise InputError("bad-patch", message, hint=_FORMAT_HINT)
     content += b"" if content.endswith(b"\n") else b"\n"
     return LoadedPatch(path=path, content=content, expected=expected)
 

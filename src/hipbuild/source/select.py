@@ -152,6 +152,6 @@ def _local(path: Path, named_by: str, fetching: Fetching) -> Provider:
         return ArchiveSource(path)
     raise InputError(
         "missing-source",
-        f"{named_by} is {path}, which does not exist",
+        f"{named_by} is {path}, which is no file or folder",
         hint="name a folder or an archive; a path in a recipe starts at the recipe's file",
     )

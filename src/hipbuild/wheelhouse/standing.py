@@ -14,7 +14,7 @@ from hipbuild.gfx import Target
 from hipbuild.recipe import Kind
 from hipbuild.wheelhouse.manifest import Manifest, Variant
 
-ANY_ROCM = "any"
+_ANY_ROCM = "any"
 
 # These come from other machines too, and become parts of paths.
 FileName = Annotated[str, msgspec.Meta(pattern=r"^\w[^/\\\x00]*\Z")]
@@ -68,7 +68,7 @@ class Build(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def index_for(rocm: str | None, target: Target) -> str:
-    return f"{f'rocm{rocm}' if rocm else ANY_ROCM}/{target.folder_name}"
+    return f"{f'rocm{rocm}' if rocm else _ANY_ROCM}/{target.folder_name}"
 
 
 def target_of(index: str) -> Target:
@@ -77,7 +77,7 @@ def target_of(index: str) -> Target:
 
 def release_of(index: str) -> Version | None:
     folder = index.partition("/")[0]
-    return None if folder == ANY_ROCM else Version(folder.removeprefix("rocm"))
+    return None if folder == _ANY_ROCM else Version(folder.removeprefix("rocm"))
 
 
 def newness(index: str) -> Version:
@@ -86,7 +86,7 @@ def newness(index: str) -> Version:
 
 def shared_index(index: str) -> str:
     """The one for the same target, whose wheels suit every ROCm."""
-    return f"{ANY_ROCM}/{index.partition('/')[2]}"
+    return f"{_ANY_ROCM}/{index.partition('/')[2]}"
 
 
 def current_in(index: str, builds: Iterable[Build]) -> dict[Slot, Build]:

@@ -8,17 +8,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import msgspec
+
 from hipbuild import events, process
 from hipbuild.config import Settings
 from hipbuild.consume.project.torch_names import among
 from hipbuild.documents import read_toml
-from hipbuild.errors import MissingError
+from hipbuild.errors import InputError, MissingError
 from hipbuild.network.indexes import credential_variables
 from hipbuild.programs import bundled
 from hipbuild.redaction import redact
 
 # They would keep `uv lock` from writing.
 _UNSET = ("UV_FROZEN", "UV_LOCKED")
+
+
+class _Package(msgspec.Struct):
+    name: str
+    version: str = ""
+    source: dict[str, object] = {}
 
 
 @dataclass(frozen=True)
@@ -77,14 +85,15 @@ class ProjectUv:
 
     def locked(self) -> list[Locked]:
         file = self.lock_file
-        packages = read_toml(file, code="bad-project").get("package", []) if file.exists() else []
+        try:
+            table = read_toml(file, code="bad-project") if file.exists() else {}
+            packages = msgspec.convert(table.get("package", []), list[_Package])
+        except msgspec.ValidationError as error:
+            hint = "restore it, or delete it and run `uv lock`"
+            raise InputError("bad-project", f"{file} is damaged: {error}", hint=hint) from error
         return [
-            Locked(
-                str(package.get("name")),
-                str(package.get("version", "")),
-                redact(" ".join(map(str, package.get("source", {}).values()))),
-            )
-            for package in packages
+            Locked(each.name, each.version, redact(" ".join(map(str, each.source.values()))))
+            for each in packages
         ]
 
     def _run(self, arguments: list[str], variables: Mapping[str, str]) -> process.Result:

@@ -34,7 +34,7 @@ class Sources:
         url = f"{self.reader}/{pick.index}/simple"
         if isinstance(location, Path) and location.is_relative_to(self.project.folder):
             url = str(location.relative_to(self.project.folder) / pick.index / "simple")
-            if is_ignored(self.project.folder, Path(url, "index.html")):
+            if _is_ignored(self.project.folder, Path(url, "index.html")):
                 events.warn(
                     f"git ignores {location}, so a clone will not have this index. "
                     "Use a wheelhouse that everyone can reach, or --via path"
@@ -56,7 +56,7 @@ class Sources:
             if not (isinstance(path, Path) and path.name == build.file and path.is_file()):
                 continue
             relative = Path(os.path.relpath(path, folder))
-            if relative.parts[0] not in ("..", VENDOR) and not is_ignored(folder, relative):
+            if relative.parts[0] not in ("..", VENDOR) and not _is_ignored(folder, relative):
                 check_hash(build, path, path)
                 return str(relative)
         copy = Path(VENDOR, build.file)
@@ -81,14 +81,14 @@ def wheelhouse_in(project: Pyproject) -> str | None:
 
 
 def warn_if_ignored(folder: Path, file: Path) -> None:
-    if rule := is_ignored(folder, file):
+    if rule := _is_ignored(folder, file):
         events.warn(
             f"git ignores {file} ({rule}), so a clone will not have it. "
             f"Add it with `git add --force`, or take it out of that rule"
         )
 
 
-def is_ignored(folder: Path, file: Path) -> str | None:
+def _is_ignored(folder: Path, file: Path) -> str | None:
     """The rule by which git ignores `file`, or will once the project is a repository."""
     question = ("check-ignore", "--verbose", "--", file)
     try:

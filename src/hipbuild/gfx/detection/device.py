@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hipbuild.gfx.catalog import is_integrated
-from hipbuild.gfx.compatibility import share_a_family
+from hipbuild.gfx.compatibility import may_pass_for
 from hipbuild.gfx.target import Target
 
 
@@ -31,7 +31,7 @@ class Device:
     @property
     def is_misled(self) -> bool:
         """It is given code that it cannot run."""
-        return not share_a_family(self.physical, self.effective)
+        return not may_pass_for(self.physical, self.effective)
 
     @property
     def needed(self) -> Target:

@@ -42,7 +42,12 @@ def from_pci_bus() -> Iterator[Device]:
     for folder in sorted(system_path("/sys/bus/pci/devices").glob("*")):
         with suppress(OSError, ValueError):
             vendor, device = (int((folder / name).read_text(), 16) for name in ("vendor", "device"))
-            if vendor == _AMD and (processor := processor_with_pci_id(device)):
+            is_passed_through = (folder / "driver").resolve().name.startswith("vfio")
+            if (
+                vendor == _AMD
+                and not is_passed_through
+                and (processor := processor_with_pci_id(device))
+            ):
                 yield Device(physical=Target(processor), source="the PCI bus", pci=folder.name)
 
 

@@ -3,12 +3,14 @@
 import os
 import shutil
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
+from hipbuild import events
 from hipbuild.checks import gpu_status
 from hipbuild.config import Settings
 from hipbuild.documents import digest_of
@@ -40,7 +42,8 @@ def build_on_slurm(tasks: Sequence[Task], settings: Settings, *, require_gpu: bo
         for errand in (errand for errand in errands if errand.task.state != "failed"):
             with errand.task.attempt():
                 errand.submit()
-        batch.follow()
+        with events.task("waiting for Slurm") if batch.jobs else nullcontext():
+            batch.follow()
     except HangUp:
         raise  # The connection dropped. The next run finds the jobs again.
     except KeyboardInterrupt:

@@ -90,13 +90,13 @@ def _use_private_libraries(path: Path, home: Path) -> None:
         folders = (os.path.relpath(home / name, path.parent) for name in (PRIVATE_DIR, LIBRARY_DIR))
         # RPATH, unlike RUNPATH, also serves the libraries that the program loads.
         patchelf(path, "--force-rpath", "--set-rpath", ":".join(f"$ORIGIN/{f}" for f in folders))
-        patchelf(path, "--set-interpreter", loader_in(home))
+        patchelf(path, "--set-interpreter", _loader_in(home))
     elif linkage.search_path:
         # A library with a RUNPATH of its own would ignore the program's.
         patchelf(path, "--remove-rpath")
 
 
-def loader_in(home: Path) -> Path:
+def _loader_in(home: Path) -> Path:
     return home / PRIVATE_DIR / LOADER_NAME
 
 
@@ -104,7 +104,7 @@ def point_programs_at_loader(home: Path) -> None:
     """After a move. The loader's path is the only absolute one in a toolchain."""
     for program in list(_programs(home / "usr")):
         with files.draft_of(program) as draft:
-            patchelf(program, "--set-interpreter", loader_in(home), "--output", draft)
+            patchelf(program, "--set-interpreter", _loader_in(home), "--output", draft)
             shutil.copymode(program, draft)
             draft.replace(program)
 
