@@ -57,7 +57,7 @@ def test_bad_input_exits_2_with_a_json_error(hipbuild, arguments, code):
         ("hipbuild.toml", 'python = "a\\u0000b"', "python: it has the wrong form"),
         ("hipbuild.toml", 'wheelhouse = "loop"', "Too many levels of symbolic links"),
         ("hipbuild.toml", "[[build]]", "missing key recipe\nhint: see hipbuild's docs"),
-        ("hipbuild.toml", "jobs\N{NO-BREAK SPACE}= 1", "no-break"),
+        ("hipbuild.toml", "jobs\N{NO-BREAK SPACE}= 1", "invisible"),
         ("hipbuild.toml", "jobs = 1\r\n<<<<<<< HEAD", "merge conflict"),
         ("hipbuild.toml", 'rocm = "C:\\rocm\\x"', "backslash"),
         ("uv.lock", "package = [1]", "uv.lock is damaged"),

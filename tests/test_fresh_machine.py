@@ -55,16 +55,17 @@ def install_hipbuild(how, checkout, venv, python):
     if how == "git":
         requirement = f"hipbuild @ git+{checkout.as_uri()}"
     else:
-        uv("build", f"--{how}", "--python", python, "--out-dir", checkout / "dist", checkout)
-        (requirement,) = (checkout / "dist").glob("hipbuild-*")
-        assert requirement.name.endswith((".tar.gz", "-py3-none-any.whl"))
+        # uv makes the wheel from the sdist.
+        uv("build", "--python", python, "--out-dir", checkout / "dist", checkout)
+        (requirement,) = (checkout / "dist").glob("*.tar.gz" if how == "sdist" else "*-any.whl")
     uv("venv", "--python", python, venv)
     uv("pip", "install", "--python", venv, requirement)
     shutil.rmtree(checkout)
     return venv / "bin/hipbuild"
 
 
-@pytest.mark.parametrize("how", ["sdist", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["sdist", "git"])
 def test_an_installed_hipbuild_builds_the_probe(rocm, checkout, tmp_path, how):
     program = install_hipbuild(how, checkout, tmp_path / "venv", sys.executable)
     (artifact,) = json.loads(call(program, *PROBE, "--rocm", rocm.root.parent))["artifacts"]
@@ -146,8 +147,10 @@ def test_a_user_with_no_root_and_no_rocm(user, rocm):
     assert "mending" in user.err
     assert again == artifact | {"cached": True}
 
-    # Now it serves read-only, and the user downloads nothing.
+    # Now it serves read-only, and the user installs no toolchain.
     call("chmod", "-R", "a-w", site)
-    (other,) = user.run("wheel", "hip-probe", "--arch", "gfx1100", "--json", **shared)["artifacts"]
+    shutil.copytree(REPOSITORY / "examples", user.home / "examples")
+    saxpy = ("wheel", "examples/saxpy.toml", "--arch", "gfx1100", "--json")
+    (other,) = user.run(*saxpy, **shared)["artifacts"]
     assert llvm_targets(rocm, member(other, ".so")) == ["gfx1100"]
     assert not toolchains.exists()

@@ -98,7 +98,7 @@ def test_how_an_extension_merges():
             'extends = "bnb"\n[[refuse]]\nfile = "f"\nhas = "("\nreason = "r"\nhint = "h"',
             "refuse is wrong",
         ),
-        ('extends = "bnb"\n[[patch]]\nfile = "gone.patch"', "cannot read the patch"),
+        ('extends = "bnb"\n[[patch]]\nfile = "gone.patch"', "gone.patch: No such file"),
     ],
 )
 def test_a_wrong_recipe(hipbuild, text, fault):

@@ -73,6 +73,7 @@ def test_a_repository_above_the_cache_does_not_leak_in(hipbuild, plain, cache):
 
 def test_ninjas_count_is_reported_as_progress(hipbuild, plain, monkeypatch):
     monkeypatch.setattr("hipbuild.cli.display._SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("hipbuild.cli.display._Lines._break_silences", lambda _: None)
     hipbuild.wheel(plain.recipe("[cmake]", device_code='"jit"'))
     assert "compiling: 1 of 2\n  compiling: 2 of 2\n" in hipbuild.last.err
 

@@ -92,7 +92,7 @@ class TestFolder:
 
     def test_a_source_that_is_not_there(self, hipbuild, plain):
         error = hipbuild.wheel_fails(2, plain.recipe(), "--source", "nowhere")
-        assert "nowhere, which does not exist" in error["message"]
+        assert "nowhere, which is no file or folder" in error["message"]
 
 
 class TestArchive:

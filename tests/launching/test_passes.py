@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.command import REPOSITORY
 from support.device_code import code_objects, section
 from support.stand_ins import python_with_torch, stand_in_rocm, wrapped_rocm
 from support.wheels import member
@@ -174,6 +175,27 @@ def test_a_wheel_that_compiles_and_links_in_one_command(
     assert section(library, ".hip_fatbin")[:6] == b"CCOB\2\0"
     assert [*code_objects(rocm, build("7.0", "gfx1100"))[0]] == ["gfx1100"]
     assert "1 pass compiled, 1 from the cache" in hipbuild.last.err
+
+
+@pytest.mark.usefixtures("rocm")
+def test_scikit_build_core_with_cxx_shares_its_host_pass(hipbuild, cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(tmp_path / "compiled"))
+    shutil.copytree(REPOSITORY / "examples", "examples")
+    lists = Path("examples/saxpy/CMakeLists.txt")
+    lists.write_text(lists.read_text().replace("LANGUAGES HIP", "LANGUAGES CXX HIP"))
+    hipbuild.wheel("examples/saxpy.toml")
+    hipbuild.wheel("examples/saxpy.toml", arch="gfx1100")
+    (log,) = (cache / "logs").glob("saxpy-gfx1100-*")
+    assert re.search(r"launcher: cached host .*saxpy\.hip", log.read_text())
+
+
+def test_nothing_is_cached_once_a_project_precompiles_a_header(hipbuild, build):
+    Path("passes/own.h").write_text("int own;\n")
+    rule = "\nfirst.o second.o plain.o: | own.h.gch\nown.h.gch:\n\t$(CXX) own.h\n"
+    Path("passes/Makefile").write_text(Path("passes/Makefile").read_text() + rule)
+    build("gfx90a")
+    assert build("gfx1100").passes("cached") == []
+    assert "none is kept once a project precompiles a header" in hipbuild.last.err
 
 
 def test_code_is_not_compressed_for_an_old_rocm(build, rocm, tmp_path):

@@ -103,7 +103,7 @@ def test_headers_of_another_version_fail_the_trial(rocm, tmp_path):
     shutil.copy(rocm.root / "share/hip/version", root / "share/hip/version")
     with pytest.raises(MissingError, match="cannot build a test kernel") as caught:
         trial(read_toolchain(root), tmp_path)
-    assert "own HIP headers" in caught.value.hint
+    assert "the other ROCm's headers" in caught.value.hint
 
 
 def test_a_gcc_without_libstdcxx_headers_fails_the_trial(rocm, tmp_path):

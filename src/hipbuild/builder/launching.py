@@ -91,7 +91,9 @@ class Launcher:
         counts = Counter(line.partition(" ")[0] for line in self.journal())
         whole = f"; {counted(counts['whole'], 'HIP command')} ran whole" * bool(counts["whole"])
         passes = counted(counts["compiled"], "pass", "passes")
-        return f"{passes} compiled, {counts['cached']} from the cache{whole}" if counts else None
+        uncached = "; none is kept once a project precompiles a header" * bool(counts["uncached"])
+        cached = f"{counts['cached']} from the cache"
+        return f"{passes} compiled, {cached}{whole}{uncached}" if counts else None
 
     def remove_link(self) -> None:
         if self.wrappers != self.setup.folder:

@@ -20,6 +20,8 @@ from hipbuild.launcher.split import Compiler, FailedError
 # With these no bundle is embedded, or the project has decided. It may read a loose one itself.
 _NOT_TO_COMPRESS = re.compile(r".*(device-only|offload-compress)|--genco|-fgpu-rdc|-[ES]")
 _MAKES_A_HEADER = re.compile(r".*\.[gp]ch(/.*)?")
+# CMake preprocesses a header to learn which C++ library there is.
+_ONLY_READS = {"-E", "-M", "-MM", "-fsyntax-only"}
 
 
 def main() -> int:
@@ -45,8 +47,9 @@ def launch(compiler: Compiler, words: list[str]) -> int:
         os.environ["COMPRESSED_BUNDLE_FORMAT_VERSION"] = "2"
     # A depfile may not list what a project's own precompiled header holds.
     own_header = setup.folder / "has-own-header"
-    if any(map(_MAKES_A_HEADER.fullmatch, words)) or (command.unknown and _is_header(command)):
+    if _precompiles(command) and not own_header.exists():
         own_header.touch()
+        setup.record("uncached", "from here on: the project precompiles a header")
     if own_header.exists():
         compiler = compiler._replace(identity=None)
     if obstacle := command.obstacle or (command.hip_sources and _untrusted(setup, is_hip)):
@@ -67,8 +70,11 @@ def launch(compiler: Compiler, words: list[str]) -> int:
     return 0
 
 
-def _is_header(command: Command) -> bool:
-    return command.unknown[-1].endswith(HEADER_SUFFIXES)
+def _precompiles(command: Command) -> bool:
+    if _ONLY_READS.intersection(command.words):
+        return False
+    is_header = bool(command.unknown) and command.unknown[-1].endswith(HEADER_SUFFIXES)
+    return is_header or any(map(_MAKES_A_HEADER.fullmatch, command.words))
 
 
 def _untrusted(setup: Setup, is_hip: bool) -> str | None:

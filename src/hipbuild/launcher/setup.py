@@ -40,7 +40,7 @@ class Setup(NamedTuple):
 
     @property
     def journal(self) -> Path:
-        """A line for each compile: `cached`, `compiled` or `whole`, and of what."""
+        """A line for each outcome, such as `cached`, `compiled` or `whole`, and of what."""
         return self.folder / "journal"
 
     @property
