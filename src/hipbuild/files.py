@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+from urllib.parse import quote
 
 from hipbuild import events, interruption
 from hipbuild.errors import NO_SPACE
@@ -194,3 +195,8 @@ def _try_lock(file: BinaryIO, *, shared: bool) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def url_of(path: Path) -> str:
+    """`Path.as_uri`, which from Python 3.14 on imports a whole HTTP client."""
+    return f"file://{quote(os.fsencode(path))}"

@@ -117,6 +117,13 @@ def test_archive_members_that_claim_too_much():
         assert "claims 5.0 TB" in refusal(entry.tobuf(tarfile.GNU_FORMAT) + bytes(10240))
 
 
+def test_zip_members_that_share_their_content():
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr("a.so", b"\x7fELF")
+        archive.filelist.append(archive.filelist[0])
+    assert "share one content" in refusal(content.getvalue())
+
+
 def test_what_could_hide_its_size_or_content():
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w", zipfile.ZIP_BZIP2) as archive:

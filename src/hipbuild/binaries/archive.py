@@ -78,7 +78,11 @@ def _within_limits(found: Iterator[Member], packed: int) -> Iterator[Member]:
 
 
 def _zip_members(archive: zipfile.ZipFile) -> Iterator[Member]:
-    for entry in archive.infolist():
+    entries = archive.infolist()
+    # A zip bomb's trick, of which zipfile only warns.
+    if len({entry.header_offset for entry in entries}) < len(entries):
+        raise MalformedError("several of its members share one content")
+    for entry in entries:
         # zipfile puts no bound on what its other methods unpack at once.
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise MalformedError(f"{entry.filename} is compressed, and not with deflate")

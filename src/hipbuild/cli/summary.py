@@ -4,6 +4,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from hipbuild.cli.text import Verbatim, check_rows, headed_table, shown, table
+from hipbuild.files import url_of
 from hipbuild.wording import size_text
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def _ways_to_install(artifact: "Artifact", elsewhere: list[str]) -> list[list[st
         return [["hipbuild", "install", shown(artifact.path), "--prefix", "DIR"]]
     pin = f"{artifact.name}=={artifact.version}"
     with_uv = ["hipbuild", "use", artifact.name, "--arch", ",".join(artifact.targets)]
-    with_pip = [["pip", "install", "--extra-index-url", i.as_uri(), pin] for i in artifact.indexes]
+    with_pip = [["pip", "install", "--extra-index-url", url_of(i), pin] for i in artifact.indexes]
     return [[*with_uv, *elsewhere], with_pip[0]] if with_pip else []
 
 
