@@ -200,3 +200,8 @@ def _try_lock(file: BinaryIO, *, shared: bool) -> bool:
 def url_of(path: Path) -> str:
     """`Path.as_uri`, which from Python 3.14 on imports a whole HTTP client."""
     return f"file://{quote(os.fsencode(path))}"
+
+
+def lies_in(path: Path, folder: Path) -> bool:
+    """With all links followed. `Path.resolve` may raise for a loop of them."""
+    return Path(os.path.realpath(path)).is_relative_to(folder.resolve())

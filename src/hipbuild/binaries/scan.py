@@ -82,9 +82,8 @@ def unpack_archive(path: Path, folder: Path) -> None:
 
 def refuse_links_out_of(folder: Path) -> None:
     """For a whole tree: where a link leads can change with each later one."""
-    inside = folder.resolve()
     for path in filter(Path.is_symlink, files.files_below(folder, lambda _: False)):
-        if not Path(os.path.realpath(path)).is_relative_to(inside):
+        if not files.lies_in(path, folder):
             raise MalformedError(f"its link {path.relative_to(folder)} leads outside its folder")
 
 

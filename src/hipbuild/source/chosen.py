@@ -1,6 +1,5 @@
 """The source of one build: its tree, and its version."""
 
-import os
 import re
 import tempfile
 from collections.abc import Sequence
@@ -70,7 +69,7 @@ class ChosenSource:
             self._apply(refusal, project)
         for pattern in recipe.clean:
             for path in list(project.glob(pattern)):
-                if _lies_in(path.parent, folder):
+                if files.lies_in(path.parent, folder):  # A link may lead anywhere.
                     files.remove(path)
         age_compiled_files(folder)
         try:
@@ -100,7 +99,7 @@ class ChosenSource:
 
     def project_in(self, folder: Path) -> Path:
         project = folder / (self.subdirectory or "")
-        if project.is_dir() and _lies_in(project, folder):
+        if project.is_dir() and files.lies_in(project, folder):
             return project
         if self.subdirectory_is_optional:
             return folder
@@ -151,8 +150,3 @@ class ChosenSource:
             f"{' or '.join(name for name, _ in self._patterns)} of {self.provider}",
             hint="check that this is the right source, or set version-from in the recipe",
         )
-
-
-def _lies_in(path: Path, tree: Path) -> bool:
-    """A repository may hold a link to anywhere."""
-    return Path(os.path.realpath(path)).is_relative_to(tree.resolve())
