@@ -45,7 +45,7 @@ from hipbuild.toolchain import (
 )
 
 # Raise this when hipbuild itself starts to make other bytes from the same inputs.
-PACKAGING_REVISION = 5
+PACKAGING_REVISION = 6
 
 _FIRST_WITH_COMPRESSION = Version("6.3")
 
@@ -185,6 +185,9 @@ def make_plan(
         choice = choose_toolchain(settings, interpreter, demands)
         hip, rocm = choice.candidate.hip, choice.candidate.rocm
     resolved = resolved_for(hip)
+    source.apply_refusals_without_file(resolved)
+    if host:
+        host.require_gcc(resolved.requires.gcc, recipe.name)
     if resolved.wheel.tag and not interpreter.can_install(f"{resolved.wheel.tag}-linux"):
         raise InputError(
             "bad-recipe",

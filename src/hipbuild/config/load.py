@@ -106,7 +106,7 @@ def _layers(project: Path, flags: Mapping[str, object]) -> Iterator[tuple[object
 def _from_variable(name: str, text: str) -> object:
     if name in FOLDER_LISTS or name == "runtime_paths":
         return [part for part in text.split(os.pathsep) if part]
-    if name == "pass_env":
+    if name in ("pass_env", "secret_env", "plain_env"):
         return re.findall(r"[^\s,;:]+", text)
     if name in ("jobs", "check_timeout", "slurm_cpus") and text.isdecimal():
         return int(text)

@@ -60,6 +60,8 @@ class Layer(Table, frozen=True):
     recipe_dirs: tuple[_Text, ...] | None = None
     host_compiler: _Text | None = None
     pass_env: tuple[_Text, ...] | None = None
+    secret_env: tuple[_Text, ...] | None = None
+    plain_env: tuple[_Text, ...] | None = None
     runtime_paths: tuple[_Text, ...] | None = None
     max_glibc: _Release | None = None
     runner: _Text | tuple[_Text, ...] | None = None
@@ -104,6 +106,8 @@ class Settings:
     offline: bool = False
     host_compiler: str | None = None
     pass_env: tuple[str, ...] = ()
+    secret_env: tuple[str, ...] = ()
+    plain_env: tuple[str, ...] = ()
     runtime_paths: tuple[str, ...] = ("/opt/rocm/lib",)
     max_glibc: str | None = None
     runner: tuple[str, ...] = ()

@@ -59,6 +59,7 @@ class Option(Table, frozen=True):
     default: OptionValue
     help: str = ""
     choices: tuple[int | str, ...] = ()
+    secret: bool | None = None
 
 
 class Condition(Table, frozen=True):
@@ -75,6 +76,7 @@ class Requires(Table, frozen=True):
     components: tuple[Name, ...] = ()
     torch: bool = False
     libraries: tuple[Name, ...] = ()
+    gcc: Annotated[int, Meta(ge=0, description="GCC's major version, as in 9")] = 0
 
 
 class Patch(Table, frozen=True):
@@ -84,7 +86,7 @@ class Patch(Table, frozen=True):
 
 
 class Refusal(Table, frozen=True, kw_only=True):
-    file: Text
+    file: Text | None = None
     has: Text | None = None
     lacks: Text | None = None
     reason: Text

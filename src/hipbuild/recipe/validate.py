@@ -121,6 +121,12 @@ def _check_faults(check: OwnCheck) -> Faults:
 
 
 def _refusal_faults(refusal: Refusal) -> Faults:
+    if not refusal.file:
+        if refusal.has or refusal.lacks:
+            yield "a refusal with has or lacks needs a file", "name the file to search"
+        if refusal.when == Condition():
+            yield "a refusal with no file and no when would refuse every build", "give it a when"
+        return
     if bool(refusal.has) == bool(refusal.lacks):
         yield f"the refusal for {refusal.file} needs has or lacks", "give exactly one of them"
     yield from _inside_faults("refuse.file", refusal.file)

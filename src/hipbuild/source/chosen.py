@@ -82,16 +82,25 @@ class ChosenSource:
                 git("update-index", "--assume-unchanged", "--", name, cwd=project)
         return project
 
+    def apply_refusals_without_file(self, recipe: Resolved) -> None:
+        """Raise the first refusal that its condition alone decides, before any download."""
+        for refusal in recipe.refusals:
+            if not refusal.file:
+                raise self._refused(refusal)
+
     def _apply(self, refusal: Refusal, project: Path) -> None:
-        file = project / refusal.file
+        file = project / (refusal.file or "")
         text = file.read_text(errors="replace") if file.is_file() else ""
         found = re.search(refusal.has or refusal.lacks or "", text, re.MULTILINE)
         if bool(found) == bool(refusal.has):
-            raise InputError(
-                "refused-source",
-                f"{self.recipe.name} cannot be built from {self.provider}: {refusal.reason}",
-                hint=refusal.hint,
-            )
+            raise self._refused(refusal)
+
+    def _refused(self, refusal: Refusal) -> InputError:
+        return InputError(
+            "refused-source",
+            f"{self.recipe.name} cannot be built from {self.provider}: {refusal.reason}",
+            hint=refusal.hint,
+        )
 
     def _check_out(self, folder: Path) -> Path:
         self.provider.copy_to(folder)

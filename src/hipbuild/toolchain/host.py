@@ -31,6 +31,18 @@ class Host:
             "libc": f"glibc {glibc_version()}",
         }
 
+    def require_gcc(self, least: int, recipe: str) -> None:
+        """Refuse a compiler whose libstdc++ is older than that of GCC `least`."""
+        # GCC names this folder after its version. clang takes its libstdc++ from such a folder too.
+        major = self.gcc_dir.name.partition(".")[0] if self.gcc_dir else ""
+        if major.isdecimal() and int(major) < least:
+            raise MissingError(
+                "old-compiler",
+                f"{recipe} needs GCC {least} or later, and {self.cxx} has GCC {major}",
+                hint="install a newer one (RHEL 8: gcc-toolset-13; SLES 15: gcc13-c++) or load its "
+                "module, and name its g++ in the setting host-compiler (HIPBUILD_HOST_COMPILER)",
+            )
+
 
 def glibc_version() -> str:
     return platform.libc_ver()[1] or "0"
