@@ -1,0 +1,138 @@
+"""Which files of a user's folder a build gets, and what becomes of its links."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hipbuild import events
+from hipbuild.source.git_listing import GitListing, listing_of
+
+_WHEELHOUSE_MARKER = "wheelhouse.json"
+# Where git cannot tell, a folder with one of these is taken for a venv, a cache or a build tree.
+_OUTPUT_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG", "CMakeCache.txt")
+_LEFT_BY_CMAKE = ("CMakeCache.txt", "CMakeFiles")
+_INSTALLED = Path(__file__).resolve().parents[1]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file or a link of the build's copy."""
+
+    name: Path
+    original: Path
+    link: str | None = None
+    """Where it leads, if it is a link in the copy."""
+    is_new: bool = False
+    """It is under git, and not tracked yet."""
+
+
+def entries_of(folder: Path, own_dirs: tuple[Path, ...]) -> Iterator[Entry]:
+    """Yield all that a build gets of `folder`. `own_dirs` are hipbuild's, and may lie inside."""
+    real = folder.resolve()
+    # A built-in source may be installed below any repository, whose rules are not meant for it.
+    listing = None if real.is_relative_to(_INSTALLED) else listing_of(real)
+    return _Walk(own_dirs, roots=((real, Path()),), listing=listing).folder(real, Path())
+
+
+@dataclass(frozen=True)
+class _Walk:
+    own_dirs: tuple[Path, ...]
+    roots: tuple[tuple[Path, Path], ...]
+    """The source and each linked folder on the way: its real path, and its name in the copy."""
+    listing: GitListing | None
+
+    def folder(self, folder: Path, name: Path) -> Iterator[Entry]:
+        for path in sorted(folder.iterdir()):
+            if not self._is_source(path):
+                continue
+            if path.is_symlink():
+                yield from self._link(path, name / path.name)
+            elif path.is_dir():
+                yield from self._subfolder(path, name / path.name)
+            elif path.is_file():
+                yield Entry(name / path.name, path, is_new=self._is_new(path))
+
+    def _is_new(self, path: Path) -> bool:
+        return self.listing is not None and path not in self.listing.tracked
+
+    def _is_source(self, path: Path) -> bool:
+        if path.name == ".git":
+            return False
+        if self.listing and path in self.listing.tracked:
+            # A wheelhouse that is committed would change the source with each build.
+            return not (path in self.own_dirs and path / _WHEELHOUSE_MARKER in self.listing.tracked)
+        if self.listing and path not in self.listing:
+            return False
+        if path.name == "__pycache__" or self._is_own(path):
+            return False
+        return self.listing is not None or not _looks_like_output(path)
+
+    def _is_own(self, path: Path) -> bool:
+        """Say whether hipbuild wrote this: a wheelhouse, its cache, or its own messages."""
+        if os.path.isdir(path):  # noqa: PTH112
+            return path.resolve() in self.own_dirs or os.path.lexists(path / _WHEELHOUSE_MARKER)
+        return _is_own_output(path)
+
+    def _subfolder(self, folder: Path, name: Path) -> Iterator[Entry]:
+        listing = self.listing
+        if any(folder == root for root, _ in self.roots):  # A link has led above the source.
+            yield Entry(name, folder, link=self._way_to(folder, name))
+            return
+        if (folder / ".git").exists() and (inner := listing_of(folder)):
+            tracked_outside = listing.tracked if listing else frozenset()
+            listing = GitListing(inner.tracked | tracked_outside, inner.new)
+        elif listing and folder in listing.tracked and not any(folder.iterdir()):
+            _warn_if_submodule(folder)
+        if listing and folder in self.own_dirs:
+            listing = GitListing(listing.tracked, frozenset())
+        yield from replace(self, listing=listing).folder(folder, name)
+
+    def _link(self, link: Path, name: Path) -> Iterator[Entry]:
+        """A link out of the copy is followed, so that a build cannot write through it."""
+        real = Path(os.path.realpath(link))
+        if way := self._way_to(real, name):
+            yield Entry(name, link, link=str(link.readlink()) if self._holds(link) else way)
+        elif real.is_dir():
+            roots = (*self.roots, (real, name))
+            yield from _Walk(self.own_dirs, roots, listing_of(real)).folder(real, name)
+        elif real.is_file():
+            yield Entry(name, real, is_new=self._is_new(link))
+
+    def _way_to(self, real: Path, name: Path) -> str | None:
+        """Return how the link `name` reaches `real` within the copy, if that lies in it."""
+        for root, root_name in self.roots:
+            if real.is_relative_to(root):
+                return os.path.relpath(root_name / real.relative_to(root), name.parent)
+        return None
+
+    def _holds(self, link: Path) -> bool:
+        """Say whether the link's own text leads to the same file in the copy."""
+        root, _ = self.roots[-1]
+        as_written = Path(os.path.normpath(link.parent.relative_to(root) / link.readlink()))
+        if as_written.is_absolute() or ".." in as_written.parts:
+            return False
+        return os.path.realpath(root / as_written) == os.path.realpath(link)
+
+
+def _looks_like_output(path: Path) -> bool:
+    """Guess. A folder in which someone ran `cmake .` is source all the same."""
+    if path.name in _LEFT_BY_CMAKE and (path.parent / "CMakeCache.txt").exists():
+        return True
+    is_marked = any(os.path.lexists(path / marker) for marker in _OUTPUT_MARKERS)
+    return is_marked and not (path / "CMakeLists.txt").exists()
+
+
+def _warn_if_submodule(folder: Path) -> None:
+    if any((above / ".gitmodules").exists() for above in folder.parents):
+        events.warn(f"the submodule {folder} is empty; run `git submodule update --init`")
+
+
+def _is_own_output(file: Path) -> bool:
+    """As with nohup.out, slurm-N.out or `2> log`."""
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(file.stat(), os.fstat(descriptor)):
+                return True
+    return False
