@@ -147,3 +147,6 @@ def _pack(tree: Path, top_folder: str, archive: Path) -> None:
         tarfile.open(fileobj=stream, mode="w|") as tar,
     ):
         tar.add(tree, top_folder, filter=plain)
+        # Each member points back at `tar`. That cycle would keep the compressor's 40 MB alive,
+        # and the garbage collector, which counts objects and not bytes, seldom comes by.
+        tar.getmembers().clear()
