@@ -7,6 +7,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import zstandard
 from support.command import call, commit_all
 from support.wheels import (
     build_environment,
@@ -101,6 +102,20 @@ class TestArchive:
         archive = shutil.make_archive("copy", kind, plain.folder.parent, "tiny")
         plain.greet("not this")
         assert greeting(hipbuild.wheel(plain.recipe(), "--source", archive)) == "hello"
+
+    def test_a_tar_zst_with_links_and_times(self, hipbuild, plain):
+        prepare = "mkdir empty; touch -d 2020-01-01 old; ln old hard; ln -s old soft"
+        call("sh", "-ec", prepare, cwd=plain.folder)
+        tar = Path(shutil.make_archive("copy", "tar", plain.folder.parent, "tiny")).read_bytes()
+        packed = zstandard.ZstdCompressor(write_checksum=True).compress(tar)
+        Path("copy.tar.zst").write_bytes(packed)
+        script = "test -d empty -a -L soft -a ! -L hard -a hard -ot backend.py"
+        recipe = plain.recipe(f'[wheel]\nenv.TINY_SCRIPT = "{script}"')
+        assert greeting(hipbuild.wheel(recipe, "--source", "copy.tar.zst")) == "hello"
+        for damaged in (packed[:-30], packed[:-4] + bytes(4)):
+            Path("bad.tar.zst").write_bytes(damaged)
+            error = hipbuild.wheel_fails(2, recipe, "--source", "bad.tar.zst")
+            assert error["code"] == "bad-archive"
 
     def test_members_cannot_leave_their_folder(self, hipbuild, plain, tmp_path):
         with tarfile.open("bad.tar", "w") as archive:

@@ -154,3 +154,25 @@ def test_nothing_is_unpacked_outside_its_folder(tmp_path, members):
     with pytest.raises(MalformedError, match=r"outside|clashes|too long"):
         unpack_archive(Path("made"), tmp_path / "inside")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "link", "refusal"),
+    [
+        (tarfile.LNKTYPE, "../made", "outside"),
+        (tarfile.LNKTYPE, "absent", "no earlier file"),
+        (tarfile.LNKTYPE, "large", "the limit is"),
+        (tarfile.FIFOTYPE, "", "a device or a pipe"),
+    ],
+)
+def test_hard_links_and_pipes_that_are_refused(kind, link, refusal):
+    with tarfile.open("made", "w:gz") as archive:
+        large = tarfile.TarInfo("large")
+        large.size = 8 << 20
+        archive.addfile(large, io.BytesIO(bytes(large.size)))
+        for name in "abc":
+            entry = tarfile.TarInfo(name)
+            entry.type, entry.linkname = kind, link
+            archive.addfile(entry)
+    with pytest.raises(MalformedError, match=refusal):
+        unpack_archive(Path("made"), Path("inside"))

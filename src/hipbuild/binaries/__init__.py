@@ -22,9 +22,9 @@ if TYPE_CHECKING:
         of_unknown_kind,
         unreadable,
     )
-    from hipbuild.binaries.limits import Tally
     from hipbuild.binaries.needs import Needs, belongs_to, highest_version, needs_of
-    from hipbuild.binaries.scan import refuse_links_out_of, scan_folder, top_folder, unpack_archive
+    from hipbuild.binaries.scan import scan_folder
+    from hipbuild.binaries.unpack import refuse_links_out_of, top_folder, unpack_archive
     from hipbuild.binaries.window import MalformedError, opened
 else:
     __getattr__ = lazy.imports_of(__file__)
@@ -39,7 +39,6 @@ __all__ = [
     "Linkage",
     "MalformedError",
     "Needs",
-    "Tally",
     "artifacts_at",
     "belongs_to",
     "check_can_be_opened",

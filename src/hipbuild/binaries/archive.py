@@ -2,8 +2,7 @@
 
 import errno
 import lzma
-import stat
-import tarfile
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -11,31 +10,38 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import zstandard
 
 from hipbuild.binaries import limits
 from hipbuild.binaries.window import MalformedError
 
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    import tarfile
+else:  # Distributions still ship Pythons without the extraction filter.
+    from backports import tarfile
+
+__all__ = ["Member", "is_archive", "members", "tarfile"]
+
 _ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_PACKED_TAR_MAGICS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", _ZSTD_MAGIC)
+# pzstd begins with a frame that readers skip.
+_ZSTD_MAGICS = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
+_PACKED_TAR_MAGICS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", *_ZSTD_MAGICS)
 _LONGEST_TAR_HEADER = 1 << 20
+_LONGEST_PADDING = 1 << 20
 _DAMAGE = (
     *(EOFError, ValueError, OverflowError, RuntimeError, lzma.LZMAError, zlib.error),
     *(tarfile.TarError, zipfile.BadZipFile, zstandard.ZstdError),
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Member:
-    name: str
-    size: int
-    is_executable: bool = False
+    """One entry of an archive. A zip file's is described as a tar file would describe it."""
+
+    entry: tarfile.TarInfo
     open: Callable[[], IO[bytes] | None]
-    link: str | None = None
-    """Where a link leads, from its own folder."""
 
 
 def is_archive(path: Path) -> bool:
@@ -73,7 +79,7 @@ def _head(path: Path) -> bytes:
 def _within_limits(found: Iterator[Member], packed: int) -> Iterator[Member]:
     tally = limits.Tally(packed)
     for member in found:
-        tally.add(member.name, member.size)
+        tally.add(member.entry.name, member.entry.size)
         yield member
 
 
@@ -86,13 +92,10 @@ def _zip_members(archive: zipfile.ZipFile) -> Iterator[Member]:
         # zipfile puts no bound on what its other methods unpack at once.
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise MalformedError(f"{entry.filename} is compressed, and not with deflate")
-        if not entry.filename.endswith("/"):
-            yield Member(
-                name=entry.filename,
-                size=entry.file_size,
-                is_executable=bool(entry.external_attr >> 16 & stat.S_IXUSR),
-                open=partial(archive.open, entry),
-            )
+        described = tarfile.TarInfo(entry.filename)
+        described.type = tarfile.DIRTYPE if entry.filename.endswith("/") else tarfile.REGTYPE
+        described.size, described.mode = entry.file_size, entry.external_attr >> 16
+        yield Member(described, partial(archive.open, entry))
 
 
 class _BoundedHeader(tarfile.TarInfo):
@@ -106,7 +109,7 @@ class _BoundedHeader(tarfile.TarInfo):
 
 def _open_tar(path: Path, head: bytes, stack: ExitStack) -> tarfile.TarFile:
     file: IO[bytes] = stack.enter_context(path.open("rb"))
-    is_zstd = head.startswith(_ZSTD_MAGIC)
+    is_zstd = head.startswith(_ZSTD_MAGICS)
     if is_zstd:
         reader = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
         file = stack.enter_context(reader)
@@ -121,17 +124,8 @@ def _tar_members(archive: tarfile.TarFile, packed: int) -> Iterator[Member]:
         limits.check_unpacked_size("its content", entry.offset_data, packed=packed)
         if entry.size < 0:
             raise MalformedError(f"{entry.name} claims a size below zero")
-        name = entry.name.removeprefix("./")
-        if entry.isreg():
-            yield Member(
-                name=name,
-                size=entry.size,
-                is_executable=bool(entry.mode & stat.S_IXUSR),
-                open=partial(archive.extractfile, entry),
-            )
-        elif entry.issym() or entry.islnk():
-            up = "" if entry.issym() else "../" * name.count("/")
-            yield Member(name=name, size=0, open=lambda: None, link=up + entry.linkname)
+        yield Member(entry, partial(archive.extractfile, entry))
     # tarfile takes a cut or damaged header for the end. The true end is two blocks of zeros.
     if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
         raise MalformedError("it is cut short, or a member's header is damaged")
+    archive.fileobj.read(_LONGEST_PADDING)  # A decompressor checks its sum only at the very end.

@@ -1,4 +1,4 @@
-"""Unpack a wheel, and pack one so that the same files always give the same bytes."""
+"""Pack a wheel so that the same files always give the same bytes."""
 
 import base64
 import csv
@@ -12,14 +12,6 @@ from pathlib import Path
 
 from hipbuild import files
 from hipbuild.builder.environment import EPOCH
-
-
-def unpack_wheel(wheel: Path, tree: Path) -> None:
-    with zipfile.ZipFile(wheel) as archive:
-        for member in archive.infolist():
-            if not member.is_dir():
-                executable = member.external_attr >> 16 & 0o100
-                Path(archive.extract(member, tree)).chmod(0o755 if executable else 0o644)
 
 
 def names_in_tree(tree: Path) -> list[str]:

@@ -3,14 +3,13 @@
 import fnmatch
 import platform
 import re
-import zipfile
 from pathlib import Path
 
 from packaging.tags import parse_tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from hipbuild import events
-from hipbuild.binaries import belongs_to
+from hipbuild.binaries import MalformedError, belongs_to, unpack_archive
 from hipbuild.builder.environment import BuildEnvironment
 from hipbuild.builder.exclusion import exclude
 from hipbuild.builder.packaged import Packaged
@@ -18,7 +17,7 @@ from hipbuild.builder.plan import Plan
 from hipbuild.builder.provenance import embed_provenance
 from hipbuild.builder.requirements import Pinned
 from hipbuild.builder.runpath import libraries_outside, rewrite_runpaths
-from hipbuild.builder.wheel_file import names_in_tree, pack_wheel, unpack_wheel
+from hipbuild.builder.wheel_file import names_in_tree, pack_wheel
 from hipbuild.errors import BuildError
 from hipbuild.interpreter import find_interpreter
 from hipbuild.recipe import expand
@@ -30,10 +29,10 @@ def package_wheel(built: Path, environment: BuildEnvironment, pinned: Pinned) ->
     with events.task("packaging"):
         try:
             name, upstream, _, _ = parse_wheel_filename(built.name)
-            unpack_wheel(built, tree)
+            unpack_archive(built, tree)
             (info,) = tree.glob("*.dist-info")
             metadata, wheel = ((info / file).read_bytes() for file in ("METADATA", "WHEEL"))
-        except (InvalidWheelFilename, zipfile.BadZipFile, FileNotFoundError, ValueError) as error:
+        except (InvalidWheelFilename, MalformedError, FileNotFoundError, ValueError) as error:
             raise BuildError(
                 "bad-wheel",
                 f"the build made {built.name}, which is not a valid wheel: {error}",
