@@ -2,13 +2,16 @@ PYTHON ?= python3
 ARCH ?= gfx90a
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint pins schema
+.PHONY: demo test test-quick test-slow lint pins schema
 
 demo: .venv/ready
 	$(BIN)/hipbuild wheel hip-probe flash-attention examples/saxpy.toml --arch "$(ARCH)" --python $(BIN)/python
 
 test: .venv/ready
 	$(BIN)/pytest --numprocesses=3 --dist=worksteal
+
+test-quick: .venv/ready
+	$(BIN)/pytest --numprocesses=3 --dist=worksteal -m "not heavy and not slow"
 
 test-slow: .venv/ready
 	$(BIN)/pytest -m slow --capture=no
@@ -27,7 +30,7 @@ schema: .venv/ready
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/python -m pip install --quiet --editable . --group dev
+	$(BIN)/python -m pip install --quiet --no-cache-dir "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --no-cache-dir --editable . --group dev
 	$(BIN)/python -m compileall -q src
 	touch $@

@@ -3,10 +3,11 @@ import os
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import platformdirs
 import pytest
-from support.command import Hipbuild
+from support.command import REPOSITORY, Hipbuild
 from support.compiled import Compiler, wheel_of
 from support.gpus import build_stand_in_runtime
 from support.machine import Machine
@@ -23,10 +24,20 @@ ROCM_VARIABLES = (
     *("CONDA_PREFIX", "CMAKE_PREFIX_PATH", "VIRTUAL_ENV", "HSA_OVERRIDE_GFX_VERSION"),
     *("CRAY_ACCEL_TARGET", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
 )
+USER_FOLDER_VARIABLES = (
+    *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
+    *("CCACHE_DIR", "PIP_CACHE_DIR", "UV_CACHE_DIR", "UV_PROJECT_ENVIRONMENT", "TRITON_CACHE_DIR"),
+)
 KEPT_SETTINGS = ("HIPBUILD_INDEX_URL", "HIPBUILD_DEBIAN_MIRROR", "HIPBUILD_HOST_COMPILER")
 
-# Read before any test changes the environment. The toolchain is the user's own, since it is large.
-USER_SETTINGS = load_settings()
+# A test that asks for one of these, itself or through other fixtures, is not in `make test-quick`.
+HEAVY_FIXTURES = {"managed", "slurm_configuration"}
+
+# The tests' ROCm is kept between runs, since it is large.
+TOOLCHAIN_DIR = Path(os.environ.get("TEST_TOOLCHAIN_DIR") or REPOSITORY / ".test_cache/toolchains")
+# Read before any test changes the environment, for the user's mirrors.
+USER_SETTINGS = load_settings(toolchain_dir=str(TOOLCHAIN_DIR.resolve()))
+USER_HOME = Path.home()
 USER_CONFIG = platformdirs.user_config_path()
 
 # A shell has what it starts in the background ignore Ctrl-C, and tests send that to their children.
@@ -40,6 +51,29 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("SKIP_NO_TEST"):
         report.outcome = "failed"
     return report
+
+
+def pytest_itemcollected(item):
+    if HEAVY_FIXTURES.intersection(item.fixturenames):
+        item.add_marker("heavy")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_home(tmp_path_factory):
+    """Whatever hipbuild or another program keeps for its user goes into a folder of this run."""
+    home = tmp_path_factory.mktemp("home")
+    for name in (".netrc", ".pip"):
+        if (USER_HOME / name).exists():
+            (home / name).symlink_to(USER_HOME / name)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name in USER_FOLDER_VARIABLES:
+                patch.delenv(name)
+        patch.setenv("HOME", str(home))
+        # apptainer takes the home folder from the user database.
+        patch.setenv("APPTAINER_CONFIGDIR", str(home / ".apptainer"))
+        patch.setenv("APPTAINER_CACHEDIR", str(home / ".apptainer/cache"))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -119,7 +153,7 @@ def add(hipbuild, libraries, tmp_path):
 
 
 @pytest.fixture(autouse=True)
-def _isolated(tmp_path, shared_cache, run_folder, monkeypatch):
+def _isolated(request, tmp_path, shared_cache, run_folder, monkeypatch):
     """A project folder of the test's own, with the user's package mirrors but no ROCm of theirs."""
     for name in os.environ:
         if name in ROCM_VARIABLES or (name.startswith("HIPBUILD_") and name not in KEPT_SETTINGS):
@@ -135,13 +169,27 @@ def _isolated(tmp_path, shared_cache, run_folder, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(config))
     monkeypatch.setenv("HIPBUILD_CACHE_DIR", str(shared_cache))
     monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(run_folder / "compiled"))
-    monkeypatch.setenv("HIPBUILD_TOOLCHAIN_DIR", str(USER_SETTINGS.toolchain_dir))
+    if "managed" in request.fixturenames:
+        monkeypatch.setenv("HIPBUILD_TOOLCHAIN_DIR", str(USER_SETTINGS.toolchain_dir))
+    else:
+        _keep_rocm_away(tmp_path, monkeypatch)
     monkeypatch.setenv("HIPBUILD_PYTHON", sys.executable)
     monkeypatch.setattr("hipbuild.toolchain.discover._USUAL_FOLDERS", ())
     monkeypatch.setattr("hipbuild.gfx.detection.sysfs._ROOT", tmp_path / "machine")
     (tmp_path / "work").mkdir()
     (tmp_path / "work/hipbuild.toml").touch()
     monkeypatch.chdir(tmp_path / "work")
+
+
+def _keep_rocm_away(tmp_path, monkeypatch):
+    """A test that does not ask for ROCm finds none and can fetch none, whichever ran before it."""
+    (tmp_path / "apt.conf").write_text('Dir::Etc "/nonexistent";\n')
+    monkeypatch.setenv("APT_CONFIG", str(tmp_path / "apt.conf"))
+    monkeypatch.delenv("HIPBUILD_DEBIAN_MIRROR", raising=False)
+    monkeypatch.setenv(
+        "HIPBUILD_DEBIAN_SNAPSHOT", "file:///this-test-must-ask-for-the-rocm-fixture"
+    )
+    monkeypatch.setenv("HIPBUILD_TOOLCHAIN_DIR", str(tmp_path / "toolchains"))
 
 
 @pytest.fixture

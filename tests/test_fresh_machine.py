@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from support.command import REPOSITORY, call, commit_all
+from support.needs import need, succeeds
 from support.wheels import install, llvm_targets, member
 
 from hipbuild import files
@@ -104,12 +105,25 @@ class User:
         return json.loads(out)
 
 
+def python_for_nobody():
+    """Root's own Python may lie in root's home, which is closed to others."""
+    fit = (
+        "import os, sys, sysconfig; assert sys.version_info >= (3, 10); "
+        "os.stat(sysconfig.get_path('include') + '/Python.h')"
+    )
+    nobody = {"user": "nobody", "extra_groups": [], "cwd": "/", "env": {}}
+    pythons = (sys._base_executable, "/usr/bin/python3")
+    python = next((each for each in pythons if succeeds(each, "-c", fit, **nobody)), None)
+    need(python, "a Python from 3.10 on, with its headers, that a user other than root can run")
+    return python
+
+
 @pytest.fixture
 def user(checkout):
+    python = python_for_nobody() if os.geteuid() == 0 else sys.executable
     top = Path(tempfile.mkdtemp())  # pytest's own folders are closed to other users.
     top.chmod(0o755)
     (top / "home").mkdir()
-    python = "/usr/bin/python3" if os.geteuid() == 0 else sys.executable
     user = User(top / "home", install_hipbuild("wheel", checkout, top / "venv", python))
     user.options["env"] |= {"HIPBUILD_PYTHON": python, "HIPBUILD_ROCM": "7.2.4"}
     yield user

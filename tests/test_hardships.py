@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 from support.command import call, commit_all
+from support.needs import need, succeeds
 
 HIPBUILD = shlex.join([sys.executable, "-m", "hipbuild"])
 BUILD = f"{HIPBUILD} wheel tiny.toml --arch gfx90a"
@@ -28,8 +29,7 @@ def shell(script):
 @pytest.fixture
 def with_own_mounts():
     unshare = "unshare --mount" + " --map-root-user" * bool(os.geteuid())
-    if shell(f"{unshare} mount -t tmpfs small .").returncode:
-        pytest.skip("this user can mount nothing")
+    need(succeeds("sh", "-c", f"{unshare} mount -t tmpfs small ."), "the right to mount a tmpfs")
     return lambda script: shell(f"{unshare} bash -c {shlex.quote(script)}")
 
 

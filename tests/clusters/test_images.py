@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support.command import call, commit_all, started, wait_until
 from support.gpus import statuses
-from support.servers import program
+from support.needs import program
 from support.wheels import build_environment, greeting, llvm_targets, manifest, member
 
 from hipbuild.config import load_settings

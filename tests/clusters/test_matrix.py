@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.command import call, commit_all
+from support.needs import need_network_namespace
 from support.project import PROJECTS
 from support.wheels import build_environment, greeting, llvm_targets, make_wheel, manifest, member
 
@@ -139,6 +140,7 @@ def test_a_wrong_matrix_builds_nothing(hipbuild, plain, matrix, wheelhouse, text
 def test_after_fetch_a_copied_cache_builds_with_no_network(
     hipbuild, hip_project, index, cache, rocm, matrix, monkeypatch, tmp_path
 ):
+    need_network_namespace()
     for name in ("helper", "late"):
         make_wheel(index, name, "1.0", {})
     hip_project.require("helper")
@@ -170,6 +172,7 @@ def test_after_fetch_a_copied_cache_builds_with_no_network(
 
 
 def test_a_step_has_no_network_unless_that_is_allowed(hipbuild, plain, server, monkeypatch):
+    need_network_namespace()
     port = server.url.rpartition(":")[2]
     Path("tiny/reach.py").write_text(
         f"import socket\nsocket.create_connection(('127.0.0.1', {port}))"

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from support.command import REPOSITORY, call, commit_all, started, wait_until
+from support.needs import need, program
 from support.stand_ins import link
 
 from hipbuild import files
@@ -36,9 +37,8 @@ def test_a_killed_holder_blocks_nobody_and_what_it_uses_stays(
 
 
 def test_a_group_shares_a_cache_and_a_wheelhouse(plain):
-    python = Path(f"/usr/bin/python3.{sys.version_info.minor}")
-    if os.geteuid() or not python.exists():
-        pytest.skip(f"other users need root, and {python}")
+    python = program(f"/usr/bin/python3.{sys.version_info.minor}")
+    need(os.geteuid() == 0, "root, to act as other users")
     with tempfile.TemporaryDirectory() as folder:  # pytest's own folders are closed to them.
         top, group = Path(folder), 4200
         os.chown(top, 0, group)

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -157,7 +158,7 @@ class TestTorch:
         self, hipbuild, project, site_module, torch_index, monkeypatch
     ):
         assert (
-            hipbuild.fails(3, "use", "--site-torch", "--python=/usr/bin/python3")["code"]
+            hipbuild.fails(3, "use", "--site-torch", "--python", sys.executable)["code"]
             == "missing-torch"
         )
         hipbuild.ok("use", "--torch-index", torch_index)

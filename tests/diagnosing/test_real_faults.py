@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.compiled import wheel_of
+from support.needs import program
 from support.stand_ins import wrapped_rocm
 from support.uv_projects import PYPROJECT
 
@@ -21,6 +22,7 @@ HIP_PROJECT = "cmake_minimum_required(VERSION 3.21)\nproject(p LANGUAGES HIP)\n"
 @pytest.fixture
 def fault(rocm):
     """Run a failing script, in which `hip` is ROCm's clang. Return its log's causes."""
+    program("/usr/bin/g++")  # The scripts show GCC's own words.
     flags = shlex.join(rocm.hip_flags(find_host(None)))
     start = f'hip() {{ {rocm.clang} {flags} "$@"; }}\nulimit -c 0\n: > empty.hip\n'
     path = ":".join(map(str, (bundled("cmake").parent, bundled("ninja").parent, "/usr/bin:/bin")))

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 from support.command import REPOSITORY, call
+from support.needs import program
 from support.project import PROJECTS
-from support.servers import program
 
 PAGES = {path.stem: path for path in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md"))}
 ROCBLAS = (

@@ -9,8 +9,8 @@ import pytest
 
 from hipbuild import files
 from support.command import call
-from support.images import CONTAINERS_CONF, PODMAN, make_root
-from support.servers import program
+from support.images import CONTAINERS_CONF, PACKAGES, PODMAN, make_root
+from support.needs import need, program, succeeds
 from support.slurm import running_slurm
 
 
@@ -36,15 +36,16 @@ def slurm(slurm_configuration, monkeypatch):
 
 @pytest.fixture(scope="session")
 def image_root(run_folder):
-    program("dpkg-query")
+    need(succeeds("dpkg-query", "--status", *PACKAGES), f"Debian's {', '.join(PACKAGES)}")
     with files.locked(run_folder / "image.lock", None):
         return root if (root := run_folder / "image").exists() else make_root(root)
 
 
 @pytest.fixture(scope="session")
-def podman_folder(run_folder, image_root, rocm):
+def podman_folder(request, run_folder, rocm):
     podman, top = program("podman"), run_folder / "podman"
     program("runc")
+    image_root = request.getfixturevalue("image_root")
     with files.locked(run_folder / "image.lock", None):
         if not top.exists():
             top.mkdir()
@@ -52,9 +53,21 @@ def podman_folder(run_folder, image_root, rocm):
             (top / "podman").write_text(PODMAN.format(top=top, podman=podman))
             (top / "podman").chmod(0o755)
             change = f"--change=ENV=ROCM_PATH={rocm.root}"
+            need(succeeds(top / "podman", "info"), "the right to use podman")
             with subprocess.Popen(["tar", "-cC", image_root, "."], stdout=subprocess.PIPE) as tar:
                 call(top / "podman", "import", change, "-", "localhost/rocm:test", stdin=tar.stdout)
+    trial = ("run", "--rm", "--network=none", "localhost/rocm:test", "true")
+    need(succeeds(top / "podman", *trial), "the right to run a container with podman")
     return top
+
+
+@pytest.fixture(scope="session")
+def apptainer_root(request):
+    apptainer = program("apptainer")
+    root = request.getfixturevalue("image_root")
+    trial = ("exec", "--no-privs", "--contain", root, "true")
+    need(succeeds(apptainer, *trial), "the right to run a container with apptainer")
+    return root
 
 
 @pytest.fixture
@@ -65,12 +78,11 @@ def image(request, rocm, managed, shared_cache, run_folder, monkeypatch):
     monkeypatch.setenv("HIPBUILD_CACHE_DIR", str(run_folder / "cache of images"))
     mount = f"{managed.home}:{managed.home}:ro"
     if engine == "apptainer":
-        program("apptainer")
         monkeypatch.setenv("APPTAINER_NO_PRIVS", "1")
         words = [f"--bind={mount}", f"--env=ROCM_PATH={rocm.root}"]
         monkeypatch.setenv("HIPBUILD_CONTAINER_ARGS", shlex.join(words))
         monkeypatch.delenv("HIPBUILD_PYTHON")
-        return request.getfixturevalue("image_root")
+        return request.getfixturevalue("apptainer_root")
     monkeypatch.setenv("PATH", f"{request.getfixturevalue('podman_folder')}:{os.environ['PATH']}")
     monkeypatch.setenv("HIPBUILD_CONTAINER_ARGS", shlex.quote(f"--volume={mount}"))
     monkeypatch.delenv("HIPBUILD_PYTHON")

@@ -1,15 +1,13 @@
 """Real servers in front of a wheelhouse, on loopback."""
 
 import re
-import shutil
 import socket
 import subprocess
 import sys
 from contextlib import contextmanager
 
-import pytest
-
 from support.command import wait_until
+from support.needs import program
 
 NGINX = """
 daemon off; master_process off; pid pid; error_log stderr;
@@ -22,10 +20,6 @@ http {{
   server {{ listen 127.0.0.1:{port}; location /lab/ {{ alias "{root}/"; }} }}
 }}
 """
-
-
-def program(name):
-    return shutil.which(name) or shutil.which(name, path="/usr/sbin") or pytest.skip(f"no {name}")
 
 
 def free_port():

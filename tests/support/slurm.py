@@ -9,10 +9,9 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import pytest
-
 from support.command import wait_until
-from support.servers import free_port, program
+from support.needs import need, program
+from support.servers import free_port
 
 CONFIGURATION = """
 ClusterName=test
@@ -52,10 +51,11 @@ PartitionName=main Nodes=n1,n2 Default=YES State=UP
 def running_slurm():
     """Yield the path of its configuration."""
     daemons = {name: program(name) for name in ("munged", "slurmctld", "slurmd")}
-    if os.geteuid():
-        pytest.skip("Slurm's daemons need root")
-    if not ipaddress.ip_address(socket.gethostbyname(socket.gethostname())).is_loopback:
-        pytest.skip("Slurm would listen on this machine's name, which is not loopback")
+    for name in ("sbatch", "ps"):
+        program(name)
+    need(os.geteuid() == 0, "root, for Slurm's daemons")
+    address = ipaddress.ip_address(socket.gethostbyname(socket.gethostname()))
+    need(address.is_loopback, "a host name on loopback, where alone Slurm should listen")
     with ExitStack() as stack:
         top = Path(stack.enter_context(tempfile.TemporaryDirectory()))  # Short, for its sockets.
         top.chmod(0o755)

@@ -10,7 +10,10 @@ import pytest
 from hipbuild.documents import parse_toml
 from hipbuild.programs import bundled
 from support.command import call
+from support.needs import need
 from support.wheels import make_wheel
+
+PYENV = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
 
 PYPROJECT = """\
 # My research
@@ -151,11 +154,9 @@ def pypi_gets(pypi):
 @pytest.fixture(scope="session")
 def other_python():
     """Of another minor version than the one that runs the tests."""
-    versions = (Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")) / "versions").glob(
-        "3.1*/bin"
-    )
-    for folder in (*sorted(versions), *map(Path, os.get_exec_path())):
-        for minor in {*range(10, 16)} - {sys.version_info.minor}:
-            if (python := folder / f"python3.{minor}").exists() and "shims" not in folder.parts:
-                return python
-    return pytest.skip("there is no second Python from 3.10 on")
+    folders = (*sorted(PYENV.glob("versions/3.1*/bin")), *map(Path, os.get_exec_path()))
+    names = [f"python3.{minor}" for minor in range(10, 16) if minor != sys.version_info.minor]
+    paths = (folder / name for folder in folders if "shims" not in folder.parts for name in names)
+    python = next(filter(Path.exists, paths), None)
+    need(python, "a second Python from 3.10 on")
+    return python

@@ -8,6 +8,7 @@ import tarfile
 from collections import namedtuple
 
 import pytest
+from support.needs import need, program
 
 from hipbuild.config import load_settings
 from hipbuild.errors import MissingError
@@ -111,11 +112,10 @@ def test_the_identity_does_not_depend_on_what_else_is_installed(pins):
     assert opened(pins).identity(()) == before != opened(pins).identity(["hipblas"])
 
 
-@pytest.mark.skipif(
-    platform.freedesktop_os_release()["ID"] != "debian", reason="apt is used on Debian only"
-)
 @pytest.mark.parametrize("through_a_list", [False, True])
 def test_apt_comes_first_with_its_own_settings(pins, server, tmp_path, through_a_list):
+    program("apt-get")
+    need(platform.freedesktop_os_release()["ID"] == "debian", "Debian, where alone apt is used")
     shutil.copytree(server.folder / "mirror", server.folder / "apt")
     (server.folder / "apt" / pins.packages["libc"].file).unlink()
     (tmp_path / "mirrors").write_text(f"# A comment\n{server.url}/apt\tpriority:1\n")

@@ -21,7 +21,7 @@ NO_CMAKE_PACKAGE = ("hipify", "openmp", "rocm-cmake", "rocwmma")
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("no_toolchains")
+@pytest.mark.usefixtures("managed", "no_toolchains")
 def test_each_component_is_found_by_cmake_and_loads(hipbuild, plain):
     components = list(load_pins().components)
     # By name, the thin hip* libraries come first, while the large roc* ones are still absent.
