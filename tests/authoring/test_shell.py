@@ -3,12 +3,13 @@
 import os
 import pty
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support.command import call
+from support.command import call, commit_all
 from support.wheels import greeting, member, members
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -20,7 +21,8 @@ env.TINY_SCRIPT = "date > made.txt; grep -q mended tiny/__init__.py"
 EDITS = r"""
 sed -i s/hello/mended/ tiny/__init__.py
 printf 'no newline\r\nat the end' > 'tiny/é new.txt'
-printf '\0binary' > tiny/object.bin
+printf '\0binary' > tiny/data.bin
+cp /bin/true tiny/program
 rm cpu.cpp
 """
 
@@ -39,7 +41,7 @@ def test_edits_become_a_patch_that_mends_the_build(hipbuild, plain, failed):
     assert hipbuild("shell", failed, "--", "sh", "-ec", f"{EDITS}rebuild").status == 0
     ran = hipbuild("shell", failed, "--save-patch", "my patches/fix.patch")
     assert ran.out.startswith(
-        "# my patches/fix.patch changes cpu.cpp, tiny/__init__.py, tiny/é new.txt."
+        "# my patches/fix.patch changes cpu.cpp, tiny/__init__.py, tiny/data.bin, tiny/é new.txt."
     )
     assert hipbuild.fails(2, "shell", failed, "--save-patch", failed)["code"] == "name-clash"
 
@@ -50,7 +52,8 @@ def test_edits_become_a_patch_that_mends_the_build(hipbuild, plain, failed):
         "mended",
         b"no newline\r\nat the end",
     )
-    assert "tiny/object.bin" not in members(artifact)
+    assert member(artifact, "data.bin") == b"\0binary"
+    assert "tiny/program" not in members(artifact)
     assert "hello" in (plain.folder / "tiny/__init__.py").read_text()
 
 
@@ -71,18 +74,122 @@ def test_in_a_terminal_it_has_the_builds_environment_and_survives_ctrl_c(
     assert seen.startswith("gfx90a unset CMakeLists.txt")
 
 
-def test_building_again_loses_no_edit(hipbuild, failed):
-    tree = Path(hipbuild("shell", "--json", failed, "--", "true").json["path"])
-    (tree / "tiny/__init__.py").write_text("an hour's work\n")
-    (tree / "made.txt").write_text("a try\n")
-    (tree / "tiny/data").write_bytes(b"\0mine")
+def rescued(hipbuild):
+    """The folder that the last build has put the edits into."""
+    named = re.search(r"(?:edits to .* saved|look for them) in (.*)", hipbuild.last.err)[1]
+    return Path(named.removesuffix("edits.patch"))
+
+
+def test_building_again_loses_no_edit_and_opens_none_to_others(hipbuild, failed):
+    tree = tree_of(hipbuild, failed)
+    others = ("source/made.txt", "source/notes.log", "home/notes", "venv/pyvenv.cfg")
+    for name in ("source/tiny/__init__.py", *others):
+        (tree.parent / name).write_text("an hour's work\n")
     hipbuild.wheel_fails(4, failed)
-    generated = re.search(r"generated files are saved in (.*)", hipbuild.last.err)[1]
-    assert "+a try" in Path(generated).read_text()
-    others = re.search(r"look for them in (.*)", hipbuild.last.err)[1]
-    assert Path(others, "tiny/data").read_bytes() == b"\0mine"
-    saved = re.search(r"your edits to the failed one are saved in (.*)", hipbuild.last.err)[1]
-    assert "+an hour's work" in Path(saved).read_text()
+    saved = rescued(hipbuild)
+    assert "+an hour's work" in (saved / "edits.patch").read_text()
+    assert {(saved / name).read_text() for name in others} == {"an hour's work\n"}
+    assert saved.stat().st_mode & 0o077 == 0
+    hipbuild.wheel_fails(4, failed)
+    assert not re.search("your edits|look for them", hipbuild.last.err)
+    hipbuild.ok("cache", "prune", "--all")
+    assert (saved / "edits.patch").exists()
+
+
+def test_prune_takes_a_tree_that_was_only_rebuilt_and_no_edited_one(hipbuild, failed):
+    tree = tree_of(hipbuild, failed)
+    hipbuild("shell", failed, "--", "sh", "-c", "touch backend.py; rebuild")
+    hipbuild.ok("cache", "prune", "--all")
+    assert not tree.exists()
+    hipbuild.wheel_fails(4, failed)
+    hipbuild("shell", failed, "--", "sh", "-c", "echo mine > ../home/notes; rebuild")
+    hipbuild.ok("cache", "prune", "--all")
+    assert (tree.parent / "home/notes").exists()
+
+
+def test_with_no_git_as_in_a_container_edits_are_kept_whole(hipbuild, plain, monkeypatch):
+    Path("no-git").mkdir()
+    for name in ("sh", "date", "grep", "true"):
+        Path("no-git", name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(Path("no-git").absolute()))
+    hipbuild.wheel_fails(4, recipe := plain.recipe(FAILS_UNTIL_MENDED))
+    tree = tree_of(hipbuild, recipe)
+    (tree / "tiny/__init__.py").write_text("mine")
+    (tree / "cpu.cpp").unlink()
+    assert "git" in hipbuild.fails(3, "shell", recipe, "--save-patch=fix.patch")["message"]
+    hipbuild.ok("cache", "prune", "--all")
+    hipbuild.wheel_fails(4, recipe)
+    assert (rescued(hipbuild) / "source/tiny/__init__.py").read_text() == "mine"
+    assert (rescued(hipbuild) / "deleted.txt").read_text() == "source/cpu.cpp\n"
+
+
+def test_a_stash_is_kept(hipbuild, plain):
+    commit_all(plain.folder)
+    recipe = plain.recipe(FAILS_UNTIL_MENDED, source='git = "tiny"')
+    hipbuild.wheel_fails(4, recipe)
+    tree = tree_of(hipbuild, recipe)
+    call("git", "status", cwd=tree)
+    hipbuild.wheel_fails(4, recipe)
+    assert "look for them" not in hipbuild.last.err
+    (tree / "cpu.cpp").write_text("put aside")
+    call("git", "stash", cwd=tree)
+    hipbuild.wheel_fails(4, recipe)
+    assert call("git", "show", "stash:cpu.cpp", cwd=rescued(hipbuild) / "source") == "put aside"
+
+
+@pytest.mark.parametrize("edited", ["tiny/__init__.py", "../kernel.txt"])
+def test_a_patch_of_a_project_in_a_subdirectory(hipbuild, plain, edited):
+    repository = Path("repository").absolute()
+    shutil.copytree(plain.folder, repository / "python")
+    (repository / "kernel.txt").write_text("hello\n")
+    recipe = plain.recipe(
+        f'[wheel]\nenv.TINY_SCRIPT = "grep mended {edited}"',
+        source=f'path = "{repository}"\nsubdirectory = "python"',
+    )
+    hipbuild.wheel_fails(4, recipe)
+    edit = ("sed", "-i", "s/hello/mended/", edited)
+    ran = hipbuild("shell", recipe, "--save-patch", recipe.parent / "patches/a.patch", "--", *edit)
+    assert f"changes {edited}." in ran.out
+    assert ran.out.endswith('file = "patches/a.patch"\n')
+    with recipe.open("a") as file:
+        file.write(ran.out)
+    hipbuild.wheel(recipe)
+
+
+def test_a_tree_that_0_1_0_has_left(hipbuild, plain):
+    """It had copied only the project, and for a binary file only its size and time."""
+    shutil.copytree(plain.folder, "repository/python")
+    Path("repository/kernel.txt").write_text("old")
+    Path("repository/python/data").write_bytes(b"\0old")
+    recipe = plain.recipe(
+        FAILS_UNTIL_MENDED, source=f'path = "{Path.cwd()}/repository"\nsubdirectory = "python"'
+    )
+    hipbuild.wheel_fails(4, recipe)
+    tree = tree_of(hipbuild, recipe)
+    root = tree.parents[1]
+    (root / "private/baseline.json").unlink()
+    names = [str(path.relative_to(tree)) for path in tree.rglob("*") if path.name != "made.txt"]
+    (root / "source.names").write_text("\0".join(names))
+    shutil.copytree(tree, root / "baseline", ignore=shutil.ignore_patterns("__pycache__"))
+    (root / "baseline/data").write_bytes(b"\x004 1700000000")
+    (root / "private/failure.json").touch()
+    assert hipbuild.fails(2, "shell", recipe, "--save-patch=fix.patch")["code"] == "no-edits"
+    assert "left out" not in hipbuild.last.err
+
+    for name in ("tiny/__init__.py", "new.txt", "data", "made.txt", "../kernel.txt"):
+        (tree / name).write_text("mine")
+    patched = hipbuild.ok("shell", recipe, "--save-patch=fix.patch")["files"]
+    assert patched == ["new.txt", "tiny/__init__.py"]
+    hipbuild.wheel_fails(4, recipe)
+    for name in ("python/data", "python/made.txt", "kernel.txt"):
+        assert (rescued(hipbuild) / "source" / name).read_text() == "mine"
+
+
+def test_a_variable_that_is_not_utf_8(hipbuild, plain, monkeypatch):
+    monkeypatch.setenv("PATH", os.environ["PATH"] + os.fsdecode(b":/opt/caf\xe9"))
+    hipbuild.wheel_fails(4, recipe := plain.recipe(FAILS_UNTIL_MENDED))
+    hipbuild("shell", recipe, "--", "sh", "-c", f'echo "$PATH" > {Path.cwd()}/seen')
+    assert b":/opt/caf\xe9" in Path("seen").read_bytes()
 
 
 def test_a_patch_that_does_not_apply_can_be_made_again(hipbuild, plain):
@@ -117,36 +224,68 @@ def test_an_edit_made_while_rebuild_runs_stays_an_edit(hipbuild, plain):
     (tree_of(hipbuild, recipe).parent / "meanwhile").write_text(meanwhile)
     hipbuild("shell", recipe, "--", "rebuild")
     assert hipbuild.ok("shell", recipe, "--save-patch=p")["files"] == ["tiny/__init__.py"]
+    hipbuild.wheel_fails(4, recipe)
+    assert (rescued(hipbuild) / "source/output.txt").exists()
 
 
+UNUSUAL_SOURCE = r"""
+mkdir -p unusual/ops unusual/was-folder; cd unusual
+echo '*' > .gitignore
+printf '* text eol=crlf ident\n*.txt working-tree-encoding=UTF-16 filter=odd\n' > .gitattributes
+echo true > 'a script'; touch hollow ops/CMakeCache.txt ops/CMakeLists.txt was-file was-folder/x
+ln -s ops old-link; ln -s hollow was-link; printf '\0' > data
+printf 'one\r\ntwo\r\n' > crlf.txt; printf 'one\rtwo' > cr; printf 'caf\351\n$Id$\n' > latin
+echo one > ops/value; echo same > moved
+"""
 UNUSUAL_EDITS = r"""
-sed -i s/hello/mended/ tiny/__init__.py
-echo mine > made.txt
-chmod +x 'a script'
-touch 'é empty'
-rm hollow
+echo mine > made.txt; cd unusual
+chmod +x 'a script'; touch 'é empty'; rm hollow; mv moved renamed
 echo true > new.sh; chmod +x new.sh
-ln -s tiny link
-ln -sfn backend.py old-link
-printf '\0two' > data
+ln -s ops link; ln -sfn data old-link; rm was-link; echo file > was-link
+rm -r was-file was-folder; mkdir was-file; echo x > was-file/x; echo x > was-folder
+printf '\0two' > data; printf '++ three \r\n' >> crlf.txt; echo >> cr; printf '\351\n' >> latin
+echo two > ops/value; echo new > ops/new.h; echo x > 'quote"d'; echo x > "$(printf 'caf\351')"
+git init -q nested; echo new > nested/file
 """
 
 
-def test_a_patch_holds_modes_and_links_and_names_what_it_cannot(hipbuild, plain):
-    prepare = r"echo true > 'a script'; touch hollow; ln -s tiny old-link; printf '\0' > data"
-    call("sh", "-ec", prepare, cwd=plain.folder)
-    script = "date > made.txt; ./a?script && ./new.sh && test -f *empty -a -L link -a ! -e hollow"
-    recipe = plain.recipe(f'[wheel]\nenv.TINY_SCRIPT = "{script}"')
+def state_of(folder):
+    paths = (path for path in folder.rglob("*") if ".git" not in path.parts)
+    return {
+        path.relative_to(folder): path.readlink()
+        if path.is_symlink()
+        else (path.read_bytes(), os.access(path, os.X_OK))
+        for path in paths
+        if path.is_symlink() or path.is_file()
+    }
+
+
+def test_a_patch_gives_the_edited_tree_whatever_git_is_told(hipbuild, plain, monkeypatch):
+    call("sh", "-ec", UNUSUAL_SOURCE, cwd=plain.folder)
+    shutil.make_archive(plain.folder, "tar", plain.folder)
+    recipe = plain.recipe(FAILS_UNTIL_MENDED, source='path = "tiny.tar"')
+    for setting in ("diff.noprefix=true", "core.autocrlf=true", "color.ui=always"):
+        call("git", "config", "--global", *setting.split("="))
+    monkeypatch.setenv("GIT_DIFF_OPTS", "-u0")
     hipbuild.wheel_fails(4, recipe)
-    ran = hipbuild("shell", recipe, "--save-patch=fix.patch", "--", "sh", "-ec", UNUSUAL_EDITS)
-    assert re.findall("left out: (.*)", ran.err) == [
-        "made.txt is generated by the build; edit its source",
-        "data is binary or too large",
-        "old-link is or was a link, and only a new link can be saved",
-    ]
+    tree = tree_of(hipbuild, recipe)
+    call("sh", "-ec", UNUSUAL_EDITS, cwd=tree)
+    hipbuild.ok("shell", recipe, "--save-patch=fix.patch")
+    assert re.findall("left out.*: (.*)", hipbuild.last.err) == ["made.txt"]
+    edited = state_of(tree / "unusual")
     with recipe.open("a") as file:
-        file.write(ran.out)
-    assert greeting(hipbuild.wheel(recipe)) == "mended"
+        file.write('[[patch]]\nfile = "fix.patch"')
+    assert "does not apply" not in hipbuild.wheel_fails(4, recipe)["message"]
+    assert tree_of(hipbuild, recipe) != tree
+    assert state_of(tree_of(hipbuild, recipe) / "unusual") == edited
+
+
+def test_what_cmake_writes_when_run_by_hand_stays_out_of_the_patch(hipbuild, plain):
+    (plain.folder / "CMakeLists.txt").write_text("project(tiny NONE)")
+    hipbuild.wheel_fails(4, recipe := plain.recipe(FAILS_UNTIL_MENDED))
+    by_hand = "cmake -S . -B out; cmake .; echo > new.h"
+    hipbuild("shell", recipe, "--", "sh", "-ec", by_hand)
+    assert hipbuild.ok("shell", recipe, "--save-patch=fix.patch")["files"] == ["new.h"]
 
 
 def test_which_tree_is_opened(hipbuild, plain, failed):

@@ -1,112 +1,118 @@
-"""What a person has changed in a failed build's tree."""
+"""What a person has changed in a failed build's folder, and which of it belongs in a patch."""
 
 import os
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hipbuild import files
-from hipbuild.builder.diff import LINK, State, diff, obstacle
+from hipbuild.builder.baseline import CHANGED, Baseline, files_in, made_stamp, source_stamp
+from hipbuild.errors import HipbuildError, as_hipbuild_error
+from hipbuild.source.git_diff import Tree, difference
+from hipbuild.source.times import is_compiled
 
-_LARGEST_TEXT = 2 << 20
-_MADE_FOLDERS = {".git", "__pycache__", "CMakeFiles", "node_modules"}
-_MADE_FILES = (".d", ".log", ".o", ".orig", ".rej", ".swp", "~")
+# What tools leave when they are run by hand. It is kept, but stays out of a patch.
+_TOOL_FOLDERS = ("CMakeFiles", "node_modules", "*.egg-info")
+_TOOL_FOLDER_MARKERS = ("CMakeCache.txt", "pyvenv.cfg", "bdist.*", "temp.linux-*")
+_TOOL_FILES = ("*.d", "*.log", "*.o", "*.orig", "*.rej", "*.swp", "*~", ".ninja_*")
+_BESIDE_CMAKE_CACHE = (
+    *("CMakeCache.txt", "cmake_install.cmake", "compile_commands.json"),
+    *("CTestTestfile.cmake", "Makefile", "build.ninja"),
+)
+# A recipe's patch may have 100 MB.
+_LARGEST_NEW_FILE = 20 * 10**6
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Edits:
-    patch: dict[str, bytes] = field(default_factory=dict)
-    """For each file, its part of a patch for the source."""
-    generated: dict[str, bytes] = field(default_factory=dict)
-    """The same for files that the build made, which are not there when patches are applied."""
-    unsavable: dict[str, str] = field(default_factory=dict)
-    """Each with the reason."""
+    """All that was changed. Files are named from the build's folder."""
+
+    patch: bytes = b""
+    in_patch: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    """Files that are no source, so that a recipe's patch cannot change them."""
+    git_error: HipbuildError | None = None
+    """Why there is no patch. `left_out` then also has each source file that may have changed."""
 
     def __bool__(self) -> bool:
-        return bool(self.patch or self.generated or self.unsavable)
+        return bool(self.patch or self.left_out)
 
 
-def keep_baseline(project: Path, baseline: Path) -> None:
-    """Taken when the build fails, so that what the build itself wrote counts as no edit."""
-    baseline.mkdir()
-    for name in _names_in(project):
-        _keep(baseline, name, _state_of(project / name))
-
-
-def edits_since(baseline: Path, project: Path, originals: Set[str]) -> Edits:
-    edits = Edits()
-    for name, (old, new) in _changes(baseline, project).items():
-        reason = obstacle(name, old, new)
-        if old and name not in originals:
-            if new and not reason:
-                edits.generated[name] = diff(name, old, new)
-        elif not old and name.endswith(_MADE_FILES):
-            continue
-        elif reason:
-            edits.unsavable[name] = reason
-        else:
-            edits.patch[name] = diff(name, old, new)
-    return edits
+def edits_since(baseline: Baseline, root: Path, project: str) -> Edits:
+    """Find the edits. git is run only if a file of the source has been touched."""
+    present = files_in(root)
+    of_source, others = _touched(baseline, root, present)
+    # A stash or a commit is work too, but `git status` also writes there.
+    repositories = {n.partition("/.git/")[0] + "/.git" for n in others if _is_git_object(n)}
+    left_out = sorted([*repositories, *(name for name in others if "/.git/" not in name)])
+    if not of_source:
+        return Edits(left_out=left_out)
+    top = Path(baseline.top)
+    from_top = {name: str(Path(name).relative_to(top)) for name in of_source}
+    old = Tree(root / baseline.copy, [from_top[n] for n in of_source if n in baseline.source])
+    new = Tree(root / top, [from_top[n] for n in of_source if n in present])
+    try:
+        patch, names = difference(old, new, Path(project).relative_to(top))
+    except (HipbuildError, OSError) as error:
+        return Edits(left_out=[*of_source, *left_out], git_error=as_hipbuild_error(error))
+    return Edits(patch=patch, in_patch=[f"{top}/{name}" for name in names], left_out=left_out)
 
 
 @contextmanager
-def counting_as_no_edit(baseline: Path, project: Path, originals: Set[str]) -> Iterator[None]:
-    """What is written meanwhile joins the baseline, but for the source's and the person's files."""
-    before = _changes(baseline, project)
-    own = originals | {name for name, (old, _) in before.items() if not old}
+def counting_as_generated(baseline: Baseline, root: Path) -> Iterator[None]:
+    """Take what is written meanwhile for the build's, unless it is the source's or the person's."""
+    of_source, others = _touched(baseline, root, files_in(root))
+    own = {*baseline.source, *of_source, *others}
     try:
         yield
     finally:
-        for name, (old, new) in _changes(baseline, project).items():
-            if name not in own and (old, new) != before.get(name):
-                _keep(baseline, name, new)
+        present = files_in(root)
+        of_source, others = _touched(baseline, root, present)
+        baseline.made |= {name: made_stamp(present[name]) for name in others if name not in own}
+        # A new file among the source may as well have come from an editor, so it is kept.
+        baseline.made |= {name: CHANGED for name in of_source if name not in own}
+        baseline.save(root)
 
 
-def _changes(baseline: Path, project: Path) -> dict[str, tuple[State | None, State | None]]:
-    changes = {}
-    for name in sorted({*_names_in(baseline), *_names_in(project)}):
-        old, new = _state_of(baseline / name, as_kept=True), _state_of(project / name)
-        if old != new:
-            changes[name] = (old, new)
-    return changes
+def _touched(
+    baseline: Baseline, root: Path, present: dict[str, os.stat_result]
+) -> tuple[list[str], list[str]]:
+    """Return the files that may have changed: those for a patch, and the others."""
+    of_source = [
+        name
+        for name, stamp in baseline.source.items()
+        if name not in present or source_stamp(present[name]) != stamp
+    ]
+    others: list[str] = []
+    source_folders = {Path(baseline.top)}
+    source_folders |= {above for name in baseline.source for above in Path(name).parents}
+    for name, status in present.items():
+        if name in baseline.source or baseline.made.get(name) == made_stamp(status):
+            continue
+        is_new_source = (
+            name not in baseline.made
+            and name.startswith(f"{baseline.top}/")
+            and status.st_size <= _LARGEST_NEW_FILE
+            and not _is_from_a_tool(root, Path(name), source_folders)
+        )
+        (of_source if is_new_source else others).append(name)
+    return sorted(of_source), others
 
 
-def _state_of(path: Path, *, as_kept: bool = False) -> State | None:
-    if path.is_symlink():
-        return State(LINK, os.fsencode(path.readlink()))
-    if not path.is_file():
-        return None
-    status = path.stat()
-    content = path.read_bytes() if status.st_size < _LARGEST_TEXT else b"\0"
-    if b"\0" in content and not as_kept:  # Enough to see a change, with no copy of large outputs.
-        content = f"\0{status.st_size} {status.st_mtime_ns}".encode()
-    return State("100755" if status.st_mode & 0o100 else "100644", content)
+def _is_from_a_tool(root: Path, name: Path, source_folders: set[Path]) -> bool:
+    if ".git" in name.parts or any(map(name.match, _TOOL_FILES)) or is_compiled(root / name):
+        return True
+    if name.name in _BESIDE_CMAKE_CACHE and (root / name.parent / "CMakeFiles").is_dir():
+        return True
+    return any(_is_tool_folder(root / each) for each in name.parents if each not in source_folders)
 
 
-def _keep(baseline: Path, name: str, state: State | None) -> None:
-    folders = [baseline / part for part in Path(name).parents[:-1]]
-    if any(folder.is_symlink() or folder.is_file() for folder in folders):
-        return  # A folder has changed its kind, and a link may lead anywhere.
-    path = baseline / name
-    files.remove(path)
-    if not state:
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if state.mode == LINK:
-        path.symlink_to(os.fsdecode(state.content))
-    else:
-        with files.create(path, executable=state.mode == "100755") as file:
-            file.write(state.content)
+def _is_tool_folder(folder: Path) -> bool:
+    if (folder / "CMakeLists.txt").exists():
+        return False
+    is_marked = any(any(folder.glob(marker)) for marker in _TOOL_FOLDER_MARKERS)
+    return is_marked or any(map(folder.match, _TOOL_FOLDERS))
 
 
-def _names_in(top: Path) -> Iterator[str]:
-    return (str(path.relative_to(top)) for path in files.files_below(top, skip=_is_made))
-
-
-def _is_made(folder: Path) -> bool:
-    is_build_tree = (folder / "CMakeCache.txt").exists()
-    is_setuptools = folder.suffix == ".egg-info" or (
-        folder.name == "build" and any(folder.glob("bdist.*"))
-    )
-    return folder.name in _MADE_FOLDERS or is_build_tree or is_setuptools
+def _is_git_object(name: str) -> bool:
+    return "/objects/" in name.partition("/.git")[2] and "/.git/" in name

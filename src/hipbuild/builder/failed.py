@@ -1,33 +1,36 @@
 """A failed build is kept with its last step, so that a person can go on from there."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote_to_bytes
 
 import msgspec
 
 from hipbuild import events, files, process
-from hipbuild.builder.edits import Edits, counting_as_no_edit, edits_since, keep_baseline
+from hipbuild.builder.baseline import PRIVATE, Baseline, read_baseline, take_baseline
+from hipbuild.builder.edits import Edits, counting_as_generated, edits_since
 from hipbuild.builder.plan import Plan
 from hipbuild.builder.workspace import StartedStep, Workspace
-from hipbuild.documents import now, read_record, write_record
-from hipbuild.errors import BuildError, CheckError, HipbuildError
-from hipbuild.source import originals_of
+from hipbuild.documents import now
+from hipbuild.errors import BuildError, CheckError
 from hipbuild.wording import listed
 
-_RECORD = "private/failure.json"
-_SUPERSEDED = "private/superseded"
+_RECORD = f"{PRIVATE}/failure.json"
+_SUPERSEDED = f"{PRIVATE}/superseded"
 
 
 class _Record(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = 1
     recipe: str
     recipe_uri: str
-    """Of its file. A path may have bytes that JSON cannot hold."""
+    """Of its file, with links followed."""
+    recipe_folder: str | None = None
+    """Where its paths start, which is elsewhere if the file is a link. 0.1.0 did not note it."""
     targets: tuple[str, ...]
     project: str
     """From the workspace."""
@@ -37,22 +40,27 @@ class _Record(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class FailedBuild:
+    """The folder of a build that has failed, and what is known of it."""
+
     workspace: Workspace
     record: _Record
 
     @classmethod
     def open(cls, workspace: Workspace) -> "FailedBuild | None":
-        with suppress(OSError, HipbuildError):
-            return cls(workspace, read_record(workspace / _RECORD, _Record))
+        """Return the failed build in this folder, if there is one that this user may open."""
+        with suppress(OSError, ValueError, msgspec.ValidationError):
+            record = msgspec.convert(json.loads((workspace / _RECORD).read_bytes()), _Record)
+            return cls(workspace, record)
         return None
 
     def __str__(self) -> str:
-        record = self.record
-        file, time = unquote(record.recipe_uri.removeprefix("file://")), record.created[:19]
-        return (
-            f"the build of {file} for {', '.join(record.targets)} "
-            f"that failed at {time.replace('T', ' ')} UTC"
-        )
+        targets, time = ", ".join(self.record.targets), self.record.created[:19].replace("T", " ")
+        return f"the build of {self.recipe_path} for {targets} that failed at {time} UTC"
+
+    @property
+    def recipe_path(self) -> Path:
+        """The recipe's file, with links followed."""
+        return Path(os.fsdecode(unquote_to_bytes(self.record.recipe_uri.removeprefix("file://"))))
 
     def is_of(self, recipe_path: Path) -> bool:
         return self.record.recipe_uri == recipe_path.resolve().as_uri()
@@ -66,16 +74,17 @@ class FailedBuild:
         return self.workspace / self.record.project
 
     def edits(self) -> Edits:
-        return edits_since(self.workspace / "baseline", self.project, self._originals)
+        """Return what has been changed since the failure. If git fails, err towards more."""
+        return edits_since(self._baseline(), self.workspace.root, self.record.project)
 
-    @property
-    def _originals(self) -> set[str]:
-        return originals_of(self.workspace / "source")
+    def _baseline(self) -> Baseline:
+        failed_at_ns = (self.workspace / _RECORD).stat().st_mtime_ns
+        return read_baseline(self.workspace.root, self.record.project, failed_at_ns)
 
     def repeat_last_step(self) -> int:
         """In the present environment, which the person may have changed. Return its exit status."""
         assert self.record.step
-        with counting_as_no_edit(self.workspace / "baseline", self.project, self._originals):
+        with counting_as_generated(self._baseline(), self.workspace.root):
             return process.attached(self.record.step.command, cwd=self.project, env=os.environ)
 
 
@@ -88,6 +97,7 @@ def failed_builds(cache_dir: Path, trees: Path) -> list[FailedBuild]:
 
 @contextmanager
 def kept_on_failure(workspace: Workspace, plan: Plan) -> Iterator[None]:
+    """Save the edits to an earlier try first, and keep this one for `shell` if it fails."""
     _rescue_edits(workspace)
     try:
         yield
@@ -107,33 +117,52 @@ def kept_on_failure(workspace: Workspace, plan: Plan) -> Iterator[None]:
 
 def _keep(workspace: Workspace, plan: Plan) -> None:
     project = plan.source.project_in(workspace / "source")
-    keep_baseline(project, workspace / "baseline")
-    # The variables that the user passed on may be secrets.
-    (workspace / _RECORD).parent.mkdir(mode=0o700)
+    (workspace / PRIVATE).mkdir(mode=0o700)
+    take_baseline(workspace.root)
     record = _Record(
         recipe=plan.recipe.name,
         recipe_uri=plan.recipe_path.resolve().as_uri(),
+        recipe_folder=str(plan.recipe_path.parent.resolve()),
         targets=tuple(map(str, plan.targets)),
         project=os.path.relpath(project, workspace.root),
         step=workspace.steps[-1] if workspace.steps else None,
         created=now(),
     )
-    write_record(workspace / _RECORD, record)
+    # A variable need not be UTF-8, which msgspec's own JSON demands.
+    files.write_atomically(workspace / _RECORD, json.dumps(msgspec.to_builtins(record)).encode())
 
 
 def _rescue_edits(workspace: Workspace) -> None:
+    """Only copy, so that a failure here stops the build with the edited tree still whole."""
     if not ((earlier := FailedBuild.open(workspace)) and (edits := earlier.edits())):
         return
     saved = workspace.log_file.with_name(f"{workspace.name}-{now().replace(':', '')}")
-    for parts, ending, what in (
-        (edits.patch, ".patch", "the failed one"),
-        (edits.generated, "-generated.patch", "generated files"),
-    ):
-        if parts:
-            files.write_atomically(patch := Path(f"{saved}{ending}"), b"".join(parts.values()))
-            events.warn(f"this build starts afresh; your edits to {what} are saved in {patch}")
-    if present := [name for name in edits.unsavable if os.path.lexists(earlier.project / name)]:
-        for name in present:
-            (saved / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(earlier.project / name, saved / name)
-        events.warn(f"no patch can hold {listed(present)}; look for them in {saved}")
+    saved.parent.mkdir(parents=True, exist_ok=True)
+    saved.mkdir(mode=0o700)
+    if edits.patch:
+        files.write_atomically(saved / "edits.patch", edits.patch)
+        events.warn(
+            "this build starts afresh; your edits to the failed one are saved in "
+            f"{saved / 'edits.patch'}"
+        )
+    for name in edits.left_out:
+        _copy_whole(workspace / name, saved, name)
+    if edits.left_out:
+        events.warn(f"no patch holds {listed(edits.left_out)}; look for them in {saved}")
+
+
+def _copy_whole(path: Path, saved: Path, name: str) -> None:
+    if path.is_dir() and path.name == ".git":
+        shutil.copytree(path, saved / name, symlinks=True)
+    elif _is_a_file_still(path, name):
+        (saved / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(path, saved / name, follow_symlinks=False)
+    else:
+        with (saved / "deleted.txt").open("ab") as deleted:
+            deleted.write(os.fsencode(f"{name}\n"))
+
+
+def _is_a_file_still(path: Path, name: str) -> bool:
+    """One that is reached through a link is another file."""
+    folders = path.parents[: name.count("/")]
+    return (path.is_symlink() or path.is_file()) and not any(map(Path.is_symlink, folders))

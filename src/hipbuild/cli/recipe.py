@@ -157,7 +157,7 @@ def shell(
         outcome.document["files"] = names = authoring.save_patch(build, patch)
         outcome.lines += [
             f"# {shown(patch)} changes {', '.join(names)}. Add this at the recipe's end:",
-            f"[[patch]]\nfile = {json.dumps(str(patch), ensure_ascii=False)}",
+            *authoring.lines_for_recipe(build, patch),
         ]
     elif not command and build.edits().patch:
         events.note(

@@ -2,7 +2,6 @@
 
 from hipbuild.source.chosen import ChosenSource
 from hipbuild.source.git_command import git as run_git
-from hipbuild.source.originals import originals_of
 from hipbuild.source.patch import LoadedPatch, apply_patch, load_patch
 from hipbuild.source.provider import Fetching
 from hipbuild.source.select import choose_source
@@ -17,7 +16,6 @@ __all__ = [
     "apply_patch",
     "choose_source",
     "load_patch",
-    "originals_of",
     "run_git",
     "staged_source",
 ]

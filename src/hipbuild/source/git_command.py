@@ -1,4 +1,4 @@
-"""Run git, with the user's own configuration."""
+"""Run git, with the user's own configuration or with none."""
 
 import os
 import re
@@ -19,6 +19,14 @@ _EXACT_CHECKOUT = ("core.autocrlf=false", "core.eol=lf", f"core.hooksPath={os.de
 def git(*arguments: str | Path, cwd: Path, **variables: str) -> process.Result:
     inherited = {k: v for k, v in os.environ.items() if not _REPOSITORY_VARIABLES.fullmatch(k)}
     return process.run(["git", *arguments], cwd=cwd, env=inherited | variables)
+
+
+def unconfigured_git(*arguments: str | Path, cwd: Path, stdin: bytes = b"") -> process.Result:
+    """Run git as it is out of the box, in English, for work that is hipbuild's own."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    variables |= {"HOME": os.devnull, "XDG_CONFIG_HOME": os.devnull, "LC_ALL": "C"}
+    variables |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+    return process.run(["git", *arguments], cwd=cwd, env=variables, stdin=stdin)
 
 
 def git_or_fail(*arguments: str | Path, cwd: Path) -> str:

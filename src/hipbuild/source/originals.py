@@ -6,13 +6,9 @@ from pathlib import Path
 from hipbuild.files import files_below
 
 
-def note_originals(tree: Path, project: Path) -> None:
-    names = (os.fsencode(path.relative_to(project)) for path in files_below(project))
+def note_originals(tree: Path, _project: Path) -> None:
+    names = (os.fsencode(path.relative_to(tree)) for path in files_below(tree))
     _listing(tree).write_bytes(b"\0".join(names))
-
-
-def originals_of(tree: Path) -> set[str]:
-    return set(os.fsdecode(_listing(tree).read_bytes()).split("\0"))
 
 
 def _listing(tree: Path) -> Path:

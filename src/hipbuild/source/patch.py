@@ -1,9 +1,9 @@
 """Patches. One applies whole or not at all, and a failure names the file and the hunk."""
 
 import hashlib
+import io
 import os
 import re
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +12,13 @@ from typing import TYPE_CHECKING
 from hipbuild.documents import read_written
 from hipbuild.errors import BuildError, InputError
 from hipbuild.files import sha256_of
-from hipbuild.source.git_command import git
+from hipbuild.source.git_command import unconfigured_git
 
 if TYPE_CHECKING:
     from unidiff.patch import Hunk
+
+FROM_THE_TOP = b"# The paths in this patch start at the top of the source.\n"
+"""The line that lets a patch change files beside `source.subdirectory`."""
 
 _FORMAT_HINT = "make it with `git diff` in the project's folder"
 _STALE_HINT = (
@@ -47,40 +50,36 @@ def load_patch(path: Path, expected: Mapping[str, str]) -> LoadedPatch:
     content = read_written(path, code="bad-patch", hint=hint)
     content = content if b"\n" in content else content.replace(b"\r", b"\n")
     # A CR on the header lines is an editor's doing. One on the other lines only is the source's.
-    if re.search(rb"^\+\+\+ .*\r$", content, re.MULTILINE):
+    if re.search(rb"^--- .*\n\+\+\+ .*\r\n@@", content, re.MULTILINE):
         content = content.replace(b"\r\n", b"\n")
-    if re.search(rb"^\+\+\+ .* $", content, re.MULTILINE):
+    if re.search(rb"^--- .*\n\+\+\+ .* \n@@", content, re.MULTILINE):
         message = f"{path} has been given blanks at the ends of its lines"
         raise InputError("bad-patch", message, hint=_FORMAT_HINT)
     content += b"" if content.endswith(b"\n") else b"\n"
     return LoadedPatch(path=path, content=content, expected=expected)
 
 
-def apply_patch(patch: LoadedPatch, project: Path) -> list[str]:
-    """Return the names of the files that were there and have changed."""
-    changes, strip = _parse(patch, project)
-    unanchored = [change.file for change in changes if _lacks_context(change, project)]
-    _check_expected(patch, unanchored, project)
+def apply_patch(patch: LoadedPatch, project: Path, top: Path | None = None) -> list[str]:
+    """Apply it, and return the files that were there and have changed, named from `project`.
+
+    `top` is the source that the project lies in.
+    """
+    start = top if top and FROM_THE_TOP in patch.content.partition(b"diff --git")[0] else project
+    changes, strip = _parse(patch, start)
+    unanchored = [change.file for change in changes if _lacks_context(change, start)]
+    _check_expected(patch, unanchored, start)
     flags = [f"-p{strip}", "--whitespace=nowarn"] + (["--unidiff-zero"] if unanchored else [])
-    with tempfile.NamedTemporaryFile() as copy:
-        copy.write(patch.content)
-        copy.flush()
-        # With no repository in sight: below one's top, git skips files and still exits 0.
-        result = git(
-            *("apply", *flags, copy.name),
-            cwd=project,
-            GIT_DIR=os.devnull,
-            GIT_CONFIG_GLOBAL=os.devnull,
-            GIT_CONFIG_NOSYSTEM="1",
-            LC_ALL="C",
-        )
+    # With no repository in sight: below one's top, git skips files and still exits 0.
+    result = unconfigured_git(
+        f"--git-dir={os.devnull}", "apply", *flags, cwd=start, stdin=patch.content
+    )
     if not result.ok:
         raise BuildError(
             "patch-failed",
             f"{patch.path.name} does not apply: {_fault(result.stderr, changes)}",
             hint=_STALE_HINT,
         )
-    return [change.file for change in changes if not change.is_new]
+    return [os.path.relpath(start / each.file, project) for each in changes if not each.is_new]
 
 
 def _parse(patch: LoadedPatch, project: Path) -> tuple[list[_Change], int]:
@@ -115,9 +114,9 @@ def _parse(patch: LoadedPatch, project: Path) -> tuple[list[_Change], int]:
 def _lacks_context(change: _Change, project: Path) -> bool:
     """Such a hunk lands wherever its few lines occur. One that is the whole file cannot stray."""
     file = project / change.file
-    if change.is_new or not file.is_file():
+    if change.is_new or file.is_symlink() or not file.is_file():
         return False
-    length = len(file.read_bytes().splitlines())
+    length = len(io.BytesIO(file.read_bytes()).readlines())  # For git, a lone CR ends no line.
     return any(
         hunk.source_length != length and not any(line.is_context for line in hunk)
         for hunk in change.hunks

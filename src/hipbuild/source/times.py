@@ -19,15 +19,19 @@ def set_time(path: Path, time: int) -> None:
     os.utime(path, (time, time))
 
 
+def is_compiled(path: Path) -> bool:
+    """Say whether a file is an object, a library, a program or a bundle of device code."""
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(16).startswith(_COMPILED)
+
+
 def age_compiled_files(tree: Path) -> None:
     """A leftover, perhaps for another GPU, is then made again. One with no rule stays as it is."""
     for path in files_below(tree):
-        if path.is_symlink() or not path.is_file():
-            continue
-        with path.open("rb") as file:
-            is_compiled = file.read(16).startswith(_COMPILED)
-        if is_compiled:
+        if is_compiled(path):
             stages = (n for n, suffix in enumerate(_LINK_ORDER) if suffix in path.suffixes)
             set_time(path, GENERATED_TIME - _HOUR * (1 + next(stages, len(_LINK_ORDER))))
-        elif path.stat().st_mtime < GENERATED_TIME:
+        elif not path.is_symlink() and path.stat().st_mtime < GENERATED_TIME:
             set_time(path, GENERATED_TIME)
