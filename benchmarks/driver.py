@@ -13,11 +13,20 @@ RUNS = 21
 
 # The peak of this process alone: compilers are its children.
 MEASURED = """
-import resource, sys
-from hipbuild.cli.app import run
-status = run(sys.argv[1:])
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000)
-sys.exit(status)
+import atexit, resource
+from hipbuild.cli import main
+atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000))
+main()
+"""
+SMALL_ARCHIVE = """
+schema = 1
+name = "small"
+kind = "binary"
+source.path = "source"
+options.n.default = 0
+make = {}
+binary.files = { share = ["Makefile"] }
+verify.device-code = "none"
 """
 LARGE = {
     "a 1 GB archive": ("binary", "mkdir -p $(P)/share; head -c 1G /dev/urandom > $(P)/share/blob"),
@@ -75,6 +84,27 @@ def peak_megabytes(folder: Path, kind: str, commands: str) -> str:
     )
 
 
+def matrix_megabytes(folder: Path, numbers: range) -> int:
+    """Return the peak memory for a matrix of small archives, built one at a time."""
+    (folder / "source").mkdir(exist_ok=True)
+    (folder / "source/Makefile").write_text("all:\n")
+    (folder / "small.toml").write_text(SMALL_ARCHIVE)
+    (folder / "hipbuild.toml").write_text(
+        'cache-dir = "cache"\narch = "gfx90a"\n'
+        f'[[build]]\nrecipe = "small.toml"\noptions.n = {list(numbers)}\n'
+    )
+    command = [sys.executable, "-c", MEASURED, "build", "--jobs=1"]
+    return int(subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL).split()[-1])
+
+
+def matrix() -> None:
+    """Compare the memory of a long matrix with that of a short one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        short = matrix_megabytes(Path(scratch), range(2))
+        long = matrix_megabytes(Path(scratch), range(2, 42))
+    print(f"| a matrix of 40 | {long} MB | {long / short:.2f} times one of 2 |", flush=True)
+
+
 def explaining(folder: Path) -> str:
     """Its one failure is in the last line."""
     with (log := folder / "build.log").open("w") as file:
@@ -92,6 +122,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         start_up(Path(scratch))
         print(f"| explain, 1 GB | {explaining(Path(scratch))} |", flush=True)
+    matrix()
     for title, (kind, commands) in LARGE.items():
         with tempfile.TemporaryDirectory() as scratch:
             print(f"| {title} | {peak_megabytes(Path(scratch), kind, commands)} MB |", flush=True)
