@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from hipbuild import interruption
-from hipbuild.redaction import redact
+from hipbuild.redaction import for_display
 
 
 @dataclass(frozen=True)
@@ -64,17 +64,17 @@ def labelled(label: str) -> Iterator[None]:
 
 
 def note(text: str) -> None:
-    _listener.get()(Message(redact(text), "note"))
+    _listener.get()(Message(for_display(text), "note"))
 
 
 def warn(text: str) -> None:
-    _listener.get()(Message(redact(text), "warning"))
+    _listener.get()(Message(for_display(text), "warning"))
 
 
 @contextmanager
 def task(title: str, unit: Literal["bytes", "steps"] = "steps") -> Iterator[Advance]:
     """Announce a long task, and yield a function that takes (done, total)."""
-    listener, title = _listener.get(), redact(title)
+    listener, title = _listener.get(), for_display(title)
 
     def advance(done: int, total: int | None) -> None:
         interruption.check()

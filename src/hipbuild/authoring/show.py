@@ -86,8 +86,12 @@ def resolved_table(
     source = choose_source(file, Fetching(settings, dry_run=True), ref=ref, local=local)
     python = find_interpreter(settings.python, settings.project_dir)
     plan = make_plan(file, source, targets=targets, options=chosen, interpreter=python)
+    secret = {name for name, option in file.recipe.options.items() if option.secret}
     table = _table(_decided(file.recipe, plan), file)
-    return {k: _filled(v, plan.values) if k in _TEMPLATE_TABLES else v for k, v in table.items()}
+    # A secret's placeholder stays, since this is shown.
+    values = {k: v for k, v in plan.values.items() if k.removeprefix("option.") not in secret}
+    values = with_strings(values, _without_secrets)
+    return {k: _filled(v, values) if k in _TEMPLATE_TABLES else v for k, v in table.items()}
 
 
 def _decided(recipe: Recipe, plan: Plan) -> Recipe:
@@ -102,7 +106,7 @@ def _decided(recipe: Recipe, plan: Plan) -> Recipe:
         **{name: getattr(resolved, name) for name in same},
         source=plan.source.location,
         versions={},
-        options={},
+        options={name: option for name, option in recipe.options.items() if option.secret},
         override=(),
         patch=always(resolved.patches),
         check=always(resolved.checks),

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hipbuild.builder.environment import BuildEnvironment
-from hipbuild.builder.requirements import Pinned, Resolver
+from hipbuild.builder.pinned import Pinned
+from hipbuild.builder.requirements import Resolver
+from hipbuild.builder.torch_view import link_torch
 from hipbuild.errors import BuildError
 from hipbuild.recipe import expand
 
@@ -34,10 +36,11 @@ class Backend:
 
     def install_requirements(self) -> Pinned:
         plan = self.environment.plan
-        if plan.torch:
-            # torch needs its neighbours. They come after the build's own requirements.
-            folders = (folder for folder in plan.interpreter.path if Path(folder).is_dir())
-            (self.environment.site_packages / "hipbuild-torch.pth").write_text("\n".join(folders))
+        if plan.torch and plan.torch_view:
+            # It comes after the build's own requirements. The path is relative to site-packages.
+            site = self.environment.site_packages
+            link_torch(site / "hipbuild-torch", plan.torch.folder, plan.torch_view)
+            (site / "hipbuild-torch.pth").write_text("hipbuild-torch\n")
         with self._hooks("preparing the wheel") as hooks:
             return self._install({*hooks.build_system_requires, *plan.recipe.wheel.requires})
 

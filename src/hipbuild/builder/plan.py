@@ -1,6 +1,5 @@
 """A plan: all that is decided before a build. The hash of its inputs is the build key."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,12 +10,16 @@ import msgspec
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from hipbuild.builder.pinned import Pinned
+from hipbuild.builder.torch_view import TorchView, view_of_torch
+from hipbuild.builder.variables import passed_variables
 from hipbuild.config import Settings
-from hipbuild.documents import digest_of
+from hipbuild.documents import Memo, digest_of
 from hipbuild.errors import InputError, MissingError
 from hipbuild.gfx import Target
 from hipbuild.interpreter import Interpreter, Torch
 from hipbuild.network.indexes import index_named
+from hipbuild.programs import build_tool_versions
 from hipbuild.recipe import (
     CheckScript,
     Circumstances,
@@ -29,7 +32,18 @@ from hipbuild.recipe import (
     resolve,
     values_for,
 )
-from hipbuild.redaction import is_secret, redact, with_strings, without_credentials
+from hipbuild.recipe.options import may_be_secret, without_secrets
+from hipbuild.recipe.resolve import step_tables
+from hipbuild.redaction import (
+    HIDDEN,
+    SHORTEST_SECRET,
+    fingerprint,
+    for_records,
+    hide,
+    looks_secret,
+    with_strings,
+    without_credentials,
+)
 from hipbuild.source import ChosenSource, Fetching, LoadedPatch, choose_source, load_patch
 from hipbuild.toolchain import (
     Choice,
@@ -52,6 +66,8 @@ _FIRST_WITH_COMPRESSION = Version("6.3")
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """All that is decided before one build."""
+
     recipe: Resolved
     recipe_path: Path
     source: ChosenSource
@@ -68,7 +84,14 @@ class Plan:
     index: str | None
     """For build requirements, before the user's own indexes."""
     interpreter: Interpreter
+    torch_view: TorchView | None
+    """What the build sees of that Python's packages, if it is built against torch."""
+    tools: Mapping[str, str | None]
+    """The versions of CMake, Ninja, patchelf and make."""
     passed_on: Mapping[str, str]
+    """All of the user's variables that the build sees, the secret ones too."""
+    secret_variables: frozenset[str]
+    allows_network: bool
     runtime_paths: tuple[str, ...]
     has_launcher: bool
     compresses: bool
@@ -77,13 +100,21 @@ class Plan:
     @cached_property
     def inputs(self) -> dict[str, Any]:
         """All that decides the bytes, but for build requirements: no path, time, user or Python."""
+        # How an index or a requirement is let in decides nothing: the pins have each file's hash.
         index = self.recipe.wheel.index
-        wheel = msgspec.structs.replace(self.recipe.wheel, index=index and digest_of(redact(index)))
+        wheel = msgspec.structs.replace(
+            self.recipe.wheel,
+            index=index and fingerprint(without_credentials(index)),
+            requires=(),
+        )
         recipe = msgspec.structs.replace(
             self.recipe, patches=(), checks=(), refusals=(), wheel=wheel
         )
         components = self.recipe.requires.components
         used = {name for name in names_in(self.recipe.templates()) if name in self.values}
+        options = without_secrets(self.source.recipe, self.options)
+        values = {**self.values}
+        values |= {f"option.{name}": HIDDEN for name in options if options[name] == HIDDEN}
         inputs = {
             "packaging": PACKAGING_REVISION,
             "source": self.source.provider.identity(),
@@ -92,25 +123,52 @@ class Plan:
             "tag": self.source.release_tag,
             "patches": [patch.sha256 for patch in self.patches],
             "recipe": msgspec.json.decode(msgspec.json.encode(recipe)),
-            "options": dict(self.options),
-            "placeholders": {name: self.values[name] for name in sorted(used)},
+            "options": options,
+            "placeholders": {name: values[name] for name in sorted(used)},
             "targets": [str(target) for target in self.targets] if self.toolchain else [],
             "toolchain": self.toolchain and self.toolchain.candidate.identity(components),
             "launcher": self.toolchain and {"on": self.has_launcher, "compress": self.compresses},
             "torch": self.torch and self.torch.version,
+            "torch-requirements": self.torch_view and self.torch_view.versions,
+            "tools": dict(self.tools),
+            "network": self.allows_network,
             "host": self.host and self.host.identity,
             "image": self.image,
             "libraries": dict(self.libraries),
-            # The inputs are published, and even a password's hash would let it be guessed.
             "environment": {
-                name: "set"
-                if is_secret(name, text)
-                else digest_of(ascii(without_credentials(text)))
+                name: "set" if name in self.secret_variables else fingerprint(text)
                 for name, text in self.passed_on.items()
             },
             "runtime-paths": list(self.runtime_paths),
         }
-        return dict(with_strings(inputs, _publishable))
+        recorded: dict[str, Any] = with_strings(inputs, self._for_records)
+        if requires := Pinned(self.recipe.wheel.requires).redacted().asked:
+            recorded["recipe"]["wheel"]["requires"] = list(requires)
+        return recorded
+
+    def _for_records(self, text: str) -> str:
+        if text in self.likely_secrets:
+            return f"{HIDDEN} ({fingerprint(text, is_password=True)})"
+        return for_records(text)
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """Return the values of the declared secrets, by the names of their variables or options."""
+        declared = self.source.recipe.options
+        options = {name: str(self.options[name]) for name in declared if declared[name].secret}
+        variables = {name: self.passed_on.get(name, "") for name in self.secret_variables}
+        return {name: value for name, value in (options | variables).items() if value}
+
+    @cached_property
+    def likely_secrets(self) -> set[str]:
+        """Return what the recipe states under a name like a secret's. It counts, but is hidden."""
+        declared = self.source.recipe.options
+        likely = [v for name, v in self.options.items() if may_be_secret(name, declared[name], v)]
+        for table in step_tables(self.recipe):
+            for name, value in table.items():
+                if looks_secret(name, str(value)) and not any(names_in([str(value)])):
+                    likely.append(value)
+        return {text for text in likely if isinstance(text, str) and len(text) >= SHORTEST_SECRET}
 
     @property
     def torch(self) -> Torch | None:
@@ -123,7 +181,8 @@ class Plan:
         return digest_of(self.inputs)
 
     def key(self, build_requirements: Sequence[str]) -> str:
-        return digest_of([self.request_key, list(map(_publishable, build_requirements))])
+        """Return the build key, given the `identity` of the pinned build requirements."""
+        return digest_of([self.request_key, list(build_requirements)])
 
     @property
     def rocm(self) -> str | None:
@@ -156,9 +215,11 @@ def make_plan(
     options: Mapping[str, OptionValue],
     interpreter: Interpreter,
 ) -> Plan:
+    """Decide a build: its toolchain, its host compiler, and the recipe's conditions."""
     settings, memo = source.fetching.settings, source.fetching.memo
     recipe, targets = file.recipe, tuple(sorted(targets))
-    passed_on = {name: os.environ[name] for name in sorted(settings.pass_env) if name in os.environ}
+    passed_on = passed_variables(settings)
+    plain = {name: text for name, text in passed_on.items() if name not in settings.secret_env}
 
     def resolved_for(hip: Version | None) -> Resolved:
         given = Circumstances(targets=targets, options=options, hip=hip, version=source.version)
@@ -169,7 +230,9 @@ def make_plan(
         try_kernel(toolchain, host, targets, passed_on, memo)
 
     choice = torch = hip = rocm = None
-    host = _host(settings, required=recipe.needs_rocm)
+    host = _host(settings, plain, memo, required=recipe.needs_rocm)
+    if host:  # Before the toolchain's trial, which an old compiler may fail for no plain reason.
+        host.require_gcc(recipe.requires.gcc, recipe.name)
     if recipe.kind == "binary":  # A program shares its process with no torch.
         interpreter = replace(interpreter, torch=None)
     elif recipe.needs_rocm:
@@ -200,7 +263,7 @@ def make_plan(
             f"{recipe.name} is built against torch, and {interpreter.executable} has no ROCm torch",
             hint="install one there, or name a Python that has one with --python",
         )
-    return Plan(
+    plan = Plan(
         recipe=resolved,
         recipe_path=file.path,
         source=source,
@@ -218,12 +281,19 @@ def make_plan(
         if resolved.wheel.index
         else None,
         interpreter=interpreter,
+        torch_view=view_of_torch(interpreter, memo) if resolved.requires.torch else None,
+        tools=build_tool_versions(memo),
         passed_on=passed_on,
+        secret_variables=frozenset(settings.secret_env),
+        allows_network=settings.build_network,
         runtime_paths=settings.runtime_paths,
         image=settings.image_identity,
         has_launcher=settings.launcher,
         compresses=settings.launcher and settings.compress and _reads_compressed(hip, torch),
     )
+    for text in plan.likely_secrets:
+        hide(text)
+    return plan
 
 
 def probe_plan(targets: Sequence[Target], python: Interpreter, settings: Settings) -> Plan:
@@ -238,15 +308,11 @@ def _reads_compressed(hip: Version | None, torch: TorchHip | None) -> bool:
     return all(version and version >= _FIRST_WITH_COMPRESSION for version in known)
 
 
-def _publishable(text: str) -> str:
-    """A URL's password decides nothing. Its query may, and may also be a token."""
-    bare, shown = without_credentials(text), redact(text)
-    return shown if shown == bare else f"{shown} ({digest_of(bare)[:16]})"
-
-
-def _host(settings: Settings, *, required: bool) -> Host | None:
+def _host(
+    settings: Settings, variables: Mapping[str, str], memo: Memo, *, required: bool
+) -> Host | None:
     try:
-        return find_host(settings.host_compiler)
+        return find_host(settings.host_compiler, variables, memo)
     except MissingError:
         if required or settings.host_compiler:
             raise

@@ -32,7 +32,7 @@ def provenance_of(plan: Plan, pinned: Pinned) -> Provenance:
     return Provenance(
         recipe=plan.recipe.name,
         rocm=plan.rocm,
-        key=plan.key(pinned.pins),
+        key=plan.key(pinned.identity),
         request_key=plan.request_key,
         inputs=plan.inputs,
         build_requirements=pinned.redacted(),

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from hipbuild.builder.plan import Plan
 from hipbuild.builder.requirements import Pinned
+from hipbuild.redaction import redact
 from hipbuild.source import LoadedPatch
 
 Entry = dict[str, Any]
@@ -17,7 +18,7 @@ Entry = dict[str, Any]
 def describe_as_sbom(
     plan: Plan, pinned: Pinned, *, name: str, version: str, libraries: set[str]
 ) -> Entry:
-    key, is_wheel = plan.key(pinned.pins), plan.recipe.kind == "wheel"
+    key, is_wheel = plan.key(pinned.identity), plan.recipe.kind == "wheel"
     purl = _purl("pypi" if is_wheel else "generic", name, version)
     properties = [("hipbuild:recipe", plan.recipe.name), ("hipbuild:key", key)]
     properties += (("hipbuild:target", target) for target in plan.inputs["targets"])
@@ -64,11 +65,15 @@ def _pedigree(plan: Plan, name: str, version: str) -> Entry:
 
 
 def _text(patch: LoadedPatch) -> Entry:
+    """Return a patch's text, less the credentials and queries of the URLs in it."""
+    content = redact(patch.content.decode(errors="surrogateescape")).encode(
+        errors="surrogateescape"
+    )
     try:
-        return {"contentType": "text/x-diff", "content": patch.content.decode()}
+        return {"contentType": "text/x-diff", "content": content.decode()}
     except UnicodeDecodeError:
-        content = base64.b64encode(patch.content).decode()
-        return {"contentType": "text/x-diff", "encoding": "base64", "content": content}
+        encoded = base64.b64encode(content).decode()
+        return {"contentType": "text/x-diff", "encoding": "base64", "content": encoded}
 
 
 def _tools(plan: Plan) -> Iterator[Entry]:

@@ -44,7 +44,7 @@ def package_wheel(built: Path, environment: BuildEnvironment, pinned: Pinned) ->
         if any(belongs_to("torch", name) for linkage in linkages for name in linkage.needed):
             head, body = _split(metadata)
             metadata = head + f"Requires-Dist: {_torch_requirement(environment)}\n".encode() + body
-        version = f"{upstream.public}+{plan.label(pinned.pins)}"
+        version = f"{upstream.public}+{plan.label(pinned.identity)}"
         tag = _tag(built.name, plan.recipe.wheel.tag, names, is_native=bool(linkages))
         (info / "METADATA").write_bytes(_with_header(metadata, "Version", [version]))
         wheel = _with_header(wheel, "Tag", sorted(map(str, parse_tag(tag))))

@@ -1,6 +1,5 @@
 """Each ROCm that is here: which targets its compiler knows, and whether it really builds."""
 
-import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hipbuild import process
+from hipbuild.builder.variables import passed_variables
 from hipbuild.config import Settings
 from hipbuild.diagnose.finding import Finding
 from hipbuild.errors import HipbuildError, InputError, MissingError
@@ -83,7 +83,7 @@ def _targets_known_to(clang: Path) -> tuple[str, ...]:
 
 def _try(candidate: Candidate, settings: Settings, targets: Sequence[Target]) -> str:
     """Afresh: what a pass depended on may have changed since."""
-    passed_on = {name: os.environ[name] for name in settings.pass_env if name in os.environ}
+    passed_on = passed_variables(settings)
     processors = sorted({Target(target.processor) for target in targets})
     try_kernel(
         candidate.provide(()), find_host(settings.host_compiler), processors, passed_on, None

@@ -15,8 +15,9 @@ from hipbuild.builder import (
     Workspace,
     count_jobs,
 )
+from hipbuild.builder.pinned import is_whole
 from hipbuild.config import Settings
-from hipbuild.errors import HipbuildError
+from hipbuild.errors import HipbuildError, MissingError
 from hipbuild.jobs.build_checks import BuildChecks
 from hipbuild.jobs.history import History
 from hipbuild.jobs.job import Fetched, Pins
@@ -73,7 +74,8 @@ class BuildJob:
     def published(self) -> Fetched | None:
         """With no network, and so never under --update."""
         history = History(self.plan, self.house)
-        known = None if self.update else history.published(self._requirements(history))
+        requirements = None if self.update else self._requirements(history, may_resolve=False)
+        known = history.published(requirements) if requirements else None
         return Fetched(known.build_requirements, self.house.path_of(known)) if known else None
 
     def describe(self) -> Planned:
@@ -166,8 +168,20 @@ class BuildJob:
             request.hip = str(self.plan.toolchain.candidate.hip) if self.plan.toolchain else None
             raise
 
-    def _requirements(self, history: History) -> Pinned | None:
-        if self.asked_pins.requirements:
-            return self.asked_pins.requirements
-        earlier = history.requirements()
-        return self._resolver().pin(earlier.asked) if earlier and self.update else earlier
+    def _requirements(self, history: History, *, may_resolve: bool = True) -> Pinned | None:
+        """Return the lock's or an earlier build's, or None if only a build can tell."""
+        locked, resolver = self.asked_pins.requirements, self._resolver()
+        if not (recorded := locked or history.requirements()):
+            return None
+        earlier = resolver.restored(recorded, self.plan.recipe.wheel.requires)
+        is_outdated = resolver.has_changed_on_disk(earlier) or (self.update and not locked)
+        if not is_outdated and (locked or not resolver.came_from_other_indexes(earlier)):
+            return earlier
+        if not may_resolve or not all(map(is_whole, earlier.asked)):
+            return None if self.update else resolver.remembered(earlier.asked)
+        try:
+            return resolver.pin(earlier.asked)
+        except MissingError:
+            if is_outdated:
+                raise
+            return earlier  # The new index is out of reach, and a known build needs no network.

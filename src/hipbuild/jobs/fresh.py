@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from hipbuild import files
+from hipbuild import events, files
 from hipbuild.builder import (
     Budget,
     Packaged,
@@ -16,6 +16,7 @@ from hipbuild.builder import (
     kept_on_failure,
     prepare_build,
 )
+from hipbuild.builder.leaks import refuse_leaks
 from hipbuild.config import Settings
 from hipbuild.jobs.admission import Admission
 from hipbuild.jobs.build_checks import BuildChecks
@@ -39,6 +40,7 @@ class FreshBuild:
             environment = prepare_build(self.plan, workspace, self.settings, budget)
             self._admission.warn_ahead()
             made, pinned = build_and_package(environment, resolver)
+            refuse_leaks(made.path, self.plan.secrets)
             manifest = self._store(made, pinned, environment.reaches_network)
         if environment.launcher:
             environment.launcher.remove_link()
@@ -54,6 +56,12 @@ class FreshBuild:
             manifest = manifest_for(made, self.plan, pinned, subject.needs)
             stored = self.house.add_file(made.path, made.name)
             if files.sha256_of(stored) != manifest.sha256:  # Another builder came first.
+                events.warn(
+                    f"another build has stored other bytes as {stored.name}, under the same build "
+                    f"key. That file stays, and this one (sha256 {manifest.sha256[:12]}) is "
+                    "dropped. The project's build does not repeat, or reads something that is "
+                    "not in the key"
+                )
                 return self._store(replace(made, path=stored), pinned, had_network)
             context = None
             try:

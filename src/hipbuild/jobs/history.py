@@ -25,8 +25,13 @@ class History:
         return next((manifest.build_requirements for manifest in self._same_request), None)
 
     def published(self, requirements: Pinned | None) -> Manifest | None:
+        """Return the build of this request with those requirements that suits this Python."""
+        wanted = requirements and requirements.redacted()
         for manifest in self._same_request:
-            same = manifest.build_requirements == (requirements and requirements.redacted())
+            used = manifest.build_requirements
+            if wanted and not wanted.hashes:  # A lock of 0.1.0 pins only the versions.
+                used = Pinned(used.asked, used.pins)
+            same = wanted and (used.pins, used.hashes) == (wanted.pins, wanted.hashes)
             if same and (
                 manifest.kind == "binary" or self.plan.interpreter.can_install(manifest.tag)
             ):

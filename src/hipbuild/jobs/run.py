@@ -18,7 +18,7 @@ from hipbuild.jobs.local import LocalJobs, local_jobs
 from hipbuild.jobs.order import Order
 from hipbuild.jobs.report import Report, Row
 from hipbuild.jobs.together import run_together
-from hipbuild.redaction import redact, with_strings
+from hipbuild.redaction import for_display, with_strings
 from hipbuild.source import ChosenSource, Fetching, choose_source
 from hipbuild.wheelhouse import Wheelhouse
 
@@ -102,6 +102,8 @@ def carry_out(orders: Sequence[Order], manner: Manner, settings: Settings, repor
 
 
 def job_for(order: Order, source: ChosenSource, pins: Pins, local: LocalJobs) -> Job:
+    """Return the job for an order, here or in its image. A refused one pulls no image."""
+    source.apply_refusals_before_download(order.targets, order.options)
     if not order.image:
         return local.job(order, source, pins)
     from hipbuild.jobs.container.job import image_job
@@ -166,10 +168,12 @@ def _add_to(report: Report, task: Task) -> None:
             recipe=order.file.recipe.name,
             targets=tuple(map(str, order.targets)),
             ref=order.ref,
-            options=with_strings({n: v for n, v in order.options.items() if v != usual[n]}, redact),
+            options=with_strings(
+                {n: v for n, v in order.options.items() if v != usual[n]}, for_display
+            ),
             rocm=order.rocm,
             python=order.python,
-            image=order.image and redact(order.image),
+            image=order.image and for_display(order.image),
             state=task.state,
             path=own.artifacts[0].path if own.artifacts else None,
         )

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from hipbuild import events
+from hipbuild.builder.variables import passed_variables
 from hipbuild.config import Settings
 from hipbuild.errors import HipbuildError, as_hipbuild_error
 from hipbuild.jobs import ticket as tickets
@@ -12,6 +13,7 @@ from hipbuild.jobs.local import local_jobs
 from hipbuild.jobs.run import job_for
 from hipbuild.jobs.ticket import Failure, Result, Ticket
 from hipbuild.jobs.verify import Verifier
+from hipbuild.recipe import choose_options
 from hipbuild.source import ChosenSource, Fetching, NotStagedError, choose_source, staged_source
 
 
@@ -37,6 +39,9 @@ def work(folder: Path) -> int:
 
 def _carry_out(ticket: Ticket, result: Result) -> list[HipbuildError]:
     order, settings = ticket.order, Settings.from_table(ticket.settings)
+    # The order's options and variables were checked, and its secrets hidden, in another process.
+    choose_options(order.file.recipe, order.options)
+    passed_variables(settings)
     artifact = ticket.artifact and _artifact_at(ticket.artifact)
     if artifact and not order.image:
         verifier = Verifier(order.applied_to(settings), order.targets, ticket.require_gpu)

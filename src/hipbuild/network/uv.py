@@ -10,7 +10,9 @@ from hipbuild.config import Settings
 from hipbuild.errors import MissingError
 from hipbuild.network.download import local_path
 from hipbuild.network.indexes import Indexes
+from hipbuild.network.private import private_cache
 from hipbuild.programs import bundled
+from hipbuild.redaction import URL, for_display, site_of, without_credentials
 
 # uv's other variables choose what is installed, and where.
 _CONNECTION_VARIABLES = (
@@ -31,7 +33,9 @@ class Uv:
         command = [bundled("uv"), "--no-config", "--no-progress", "--color=never", *arguments]
         if arguments[0] == "pip" and self.indexes.no_index:
             command.append("--no-index")
-        return process.run(command, cwd=Path("/"), env=self._environment(), stdin=stdin.encode())
+        return process.run(
+            command, cwd=Path("/"), env=self._environment(stdin), stdin=stdin.encode()
+        )
 
     def make_venv(self, folder: Path, python: Path) -> Path:
         """Make a venv that may be moved, and return its Python."""
@@ -46,7 +50,15 @@ class Uv:
             )
         return folder / "bin/python"
 
-    def _environment(self) -> Mapping[str, str]:
+    def _cache_for(self, requirements: str) -> Path:
+        """uv's cache holds no password, but it has the path and the query of each URL."""
+        indexes = self.indexes
+        urls = filter(None, (indexes.default, *indexes.extra, *indexes.find_links))
+        has_token = any(for_display(url) != without_credentials(url) for url in urls)
+        has_own_url = any(site_of(url) != url for url in URL.findall(requirements))
+        return private_cache(self.settings) if has_token or has_own_url else self.settings.cache_dir
+
+    def _environment(self, requirements: str) -> Mapping[str, str]:
         inherited = {
             name: value
             for name, value in os.environ.items()
@@ -55,7 +67,7 @@ class Uv:
         indexes = self.indexes
         # Variables, not arguments: URLs may hold passwords, and `ps` shows arguments to all.
         own = {
-            "UV_CACHE_DIR": str(self.settings.cache_dir / "uv"),
+            "UV_CACHE_DIR": str(self._cache_for(requirements) / "uv"),
             "UV_PYTHON_DOWNLOADS": "never",
             "UV_OFFLINE": "1" if self.settings.offline else None,
             "UV_DEFAULT_INDEX": indexes.default,

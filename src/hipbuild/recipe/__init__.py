@@ -33,7 +33,7 @@ from hipbuild.recipe.placeholders import (
     values_for,
     version_values,
 )
-from hipbuild.recipe.resolve import Circumstances, Resolved, hip_meets, resolve
+from hipbuild.recipe.resolve import Circumstances, Resolved, hip_meets, holds, resolve
 from hipbuild.recipe.schema import json_schema
 from hipbuild.recipe.scripts import CheckScript, load_scripts
 
@@ -61,6 +61,7 @@ __all__ = [
     "expand",
     "filled_in",
     "hip_meets",
+    "holds",
     "is_recipe_path",
     "json_schema",
     "load_recipe",

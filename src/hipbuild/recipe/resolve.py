@@ -63,11 +63,16 @@ class Resolved(Table, frozen=True, kw_only=True):
         yield from file_templates(self)
 
 
+def step_tables(part: Recipe | Override | Resolved) -> tuple[Mapping[str, OptionValue], ...]:
+    """Return the tables of names and values that the build steps are given."""
+    cmake, make, wheel = part.cmake or CMakeStep(), part.make or MakeStep(), part.wheel
+    arguments = (cmake.define, make.variables, wheel.define, wheel.config_settings)
+    return (*arguments, cmake.env, make.env, wheel.env)
+
+
 def step_templates(part: Recipe | Override | Resolved) -> Iterator[str]:
     """The values that a build step is given."""
-    cmake, make, wheel = part.cmake or CMakeStep(), part.make or MakeStep(), part.wheel
-    tables = (cmake.define, make.variables, wheel.define, wheel.config_settings)
-    for table in (*tables, cmake.env, make.env, wheel.env):
+    for table in step_tables(part):
         yield from map(str, table.values())
     yield from (pattern for patterns in part.binary.files.values() for pattern in patterns)
 
@@ -82,10 +87,11 @@ def resolve(recipe: Recipe, given: Circumstances) -> Resolved:
     requires, verify = recipe.requires, recipe.verify
     cmake, make, wheel, binary = recipe.cmake, recipe.make, recipe.wheel, recipe.binary
     for override in recipe.override:
-        if not _holds(override.when, given):
+        if not holds(override.when, given):
             continue
         hip = ",".join(filter(None, (requires.hip, override.requires.hip)))
-        requires = msgspec.structs.replace(_merged(requires, override.requires), hip=hip)
+        gcc = max(requires.gcc, override.requires.gcc)
+        requires = msgspec.structs.replace(_merged(requires, override.requires), hip=hip, gcc=gcc)
         if override.cmake:
             cmake = _merged(cmake or CMakeStep(), override.cmake)
         if override.make:
@@ -97,17 +103,17 @@ def resolve(recipe: Recipe, given: Circumstances) -> Resolved:
         name=recipe.name,
         kind=recipe.kind,
         submodules=recipe.submodules,
-        refusals=tuple(refusal for refusal in recipe.refuse if _holds(refusal.when, given)),
+        refusals=tuple(refusal for refusal in recipe.refuse if holds(refusal.when, given)),
         clean=recipe.clean,
         precompile=recipe.precompile,
         requires=requires,
-        patches=tuple(patch for patch in recipe.patch if _holds(patch.when, given)),
+        patches=tuple(patch for patch in recipe.patch if holds(patch.when, given)),
         cmake=cmake,
         make=make,
         wheel=wheel,
         binary=binary,
         verify=verify,
-        checks=tuple(check for check in recipe.check if _holds(check.when, given)),
+        checks=tuple(check for check in recipe.check if holds(check.when, given)),
     )
 
 
@@ -129,7 +135,8 @@ def merged_value(old: Any, new: Any) -> Any:
     return new
 
 
-def _holds(when: Condition, given: Circumstances) -> bool:
+def holds(when: Condition, given: Circumstances) -> bool:
+    """Tell whether every key of a condition holds for one build."""
     patterns = (when.target,) if isinstance(when.target, str) else when.target
     names = [name for target in given.targets for name in (target.processor, str(target))]
     if patterns and not any(fnmatch.filter(names, pattern.lower()) for pattern in patterns):

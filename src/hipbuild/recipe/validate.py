@@ -21,7 +21,7 @@ from hipbuild.recipe.model import (
     WheelStep,
 )
 from hipbuild.recipe.options import choose_options
-from hipbuild.recipe.placeholders import PATH_NAMES, ROCM_PATH_NAMES, expand, values_for
+from hipbuild.recipe.placeholders import PATH_NAMES, ROCM_PATH_NAMES, expand, names_in, values_for
 from hipbuild.recipe.resolve import file_templates, step_templates
 
 Faults = Iterator[tuple[str, str]]
@@ -73,6 +73,21 @@ def _faults(recipe: Recipe) -> Faults:
     for refusal in recipe.refuse:
         yield from _refusal_faults(refusal)
     yield from _file_faults(recipe)
+    yield from _secret_faults(recipe)
+
+
+def _secret_faults(recipe: Recipe) -> Faults:
+    """A secret is not in the build key, so it must decide nothing."""
+    deciding = {name for when in recipe.conditions for name in when.option}
+    in_files = set(names_in(text for part in recipe.parts for text in file_templates(part)))
+    for name, option in recipe.options.items():
+        if option.secret and (option.default != "" or option.choices):
+            yield f"the secret option {name} has a value in the recipe", 'give it only default = ""'
+        if option.secret and (name in deciding or f"option.{name}" in in_files):
+            yield (
+                f"the secret option {name} is in a condition or a file's name",
+                "a secret is not in the build key, so use another option there",
+            )
 
 
 def _file_faults(recipe: Recipe) -> Faults:

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from packaging.version import InvalidVersion, Version
 from hipbuild import files
 from hipbuild.config import Settings
 from hipbuild.errors import InputError
-from hipbuild.recipe import Recipe, Refusal, Resolved, Source
-from hipbuild.redaction import redact
+from hipbuild.gfx import Target
+from hipbuild.recipe import Circumstances, OptionValue, Recipe, Refusal, Resolved, Source, holds
+from hipbuild.redaction import for_records, redact, without_passwords
 from hipbuild.source.git_command import git, is_remote
 from hipbuild.source.originals import note_originals
 from hipbuild.source.patch import LoadedPatch, apply_patch
@@ -49,9 +50,23 @@ class ChosenSource:
 
     @property
     def place(self) -> str:
-        """What was asked for, in words that hold anywhere and change with a recipe's pin."""
+        """Return what was asked for, in words that hold anywhere and change with a recipe's pin."""
         where = self.location
-        named = redact(where.pypi or where.url or self.origin)
+        if where.url:
+            return self._with_pins(for_records(without_passwords(where.url)))
+        if where.git and self.origin.startswith("git "):
+            return self._with_pins(for_records(f"git {without_passwords(where.git)}"))
+        return self._with_pins(for_records(where.pypi or self.origin))
+
+    @property
+    def place_in_old_locks(self) -> str:
+        """Return `place` as 0.1.0 wrote it: with a URL's path, and without its user or query."""
+        where = self.location
+        origin = f"git {where.git}" if self.origin.startswith("git ") else self.origin
+        return self._with_pins(redact(where.pypi or where.url or origin))
+
+    def _with_pins(self, named: str) -> str:
+        where = self.location
         return " ".join(filter(None, (named, where.version, where.ref, where.commit, where.sha256)))
 
     def with_settings(self, settings: Settings) -> "ChosenSource":
@@ -82,8 +97,22 @@ class ChosenSource:
                 git("update-index", "--assume-unchanged", "--", name, cwd=project)
         return project
 
+    def apply_refusals_before_download(
+        self, targets: Sequence[Target], options: Mapping[str, OptionValue]
+    ) -> None:
+        """Raise the first refusal that needs neither a file nor a toolchain to be decided."""
+        given = Circumstances(
+            targets=tuple(targets),
+            options=options,
+            hip=None,
+            version=lambda: self._version_by_name() or self.version(),
+        )
+        for refusal in self.recipe.refuse:
+            if not refusal.file and holds(refusal.when, given):
+                raise self._refused(refusal)
+
     def apply_refusals_without_file(self, recipe: Resolved) -> None:
-        """Raise the first refusal that its condition alone decides, before any download."""
+        """Raise the first refusal that its condition alone decides, once HIP's version is known."""
         for refusal in recipe.refusals:
             if not refusal.file:
                 raise self._refused(refusal)
@@ -129,8 +158,19 @@ class ChosenSource:
             with tempfile.TemporaryDirectory() as scratch:
                 text = self.version_in(self._check_out(Path(scratch, "source")))
             memo.put(*question, answer=text)
-        # A dry run fetches nothing, and so may have to guess.
-        return Version(text or self.recipe.source.version or "0")
+        if text:
+            return Version(text)
+        # A dry run fetches nothing, and so has to guess. A branch is likely to be a little
+        # newer than the default, and must not get the patches that are for the default alone.
+        default = Version(self.recipe.source.version or "0")
+        return self._version_by_name() or Version(f"{default.base_version}.0.0.1")
+
+    def _version_by_name(self) -> Version | None:
+        """Return the version that the recipe states, or that a tag such as v1.2 names."""
+        try:
+            return Version(self.stated_version or self.release_tag or "")
+        except InvalidVersion:
+            return None
 
     @property
     def _patterns(self) -> tuple[tuple[str, str], ...]:

@@ -12,7 +12,8 @@ from typing import ClassVar
 from hipbuild import events, files, process
 from hipbuild.documents import digest_of
 from hipbuild.errors import InputError, MissingError
-from hipbuild.redaction import redact
+from hipbuild.network.private import private_cache
+from hipbuild.redaction import for_display, hide_path_of, redact, site_of
 from hipbuild.source.git_command import (
     clone_without_files,
     git,
@@ -37,13 +38,14 @@ class GitSource:
     is_on_disk: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
+        hide_path_of(self.url)
         if self.ref and _BAD_REF.search(self.ref):
             raise InputError(
                 "bad-ref", f"{self.ref!r} is not a git ref", hint="name a tag, a branch or a commit"
             )
 
     def __str__(self) -> str:
-        return f"{redact(self.url)} at {self.ref or self.commit or 'its default branch'}"
+        return f"{for_display(self.url)} at {self.ref or self.commit or 'its default branch'}"
 
     def known_identity(self) -> str | None:
         commit = self._known_commit()
@@ -63,7 +65,7 @@ class GitSource:
                 self._fetch(commit)
             self._check_tag()
         clone_without_files(self._clone, folder, is_cached=True)
-        git_or_fail("config", "--", "remote.origin.url", redact(self.url), cwd=folder)
+        git_or_fail("config", "--", "remote.origin.url", for_display(self.url), cwd=folder)
         git_or_fail("checkout", "--detach", commit, cwd=folder)
         # `git describe` must give the tag that was asked for, not another on the same commit.
         tags = git_or_fail("tag", "--points-at", commit, cwd=folder).split()
@@ -76,8 +78,12 @@ class GitSource:
 
     @property
     def _clone(self) -> Path:
-        name = re.sub(r"[^\w.-]", "_", posixpath.basename(redact(self.url).rstrip("/")))[:40]
-        return self.fetching.settings.cache_dir / "git" / f"{name}-{digest_of(self.url)[:12]}"
+        """Others may read it only if they could have fetched it themselves."""
+        settings, shown = self.fetching.settings, for_display(self.url)
+        name = re.sub(r"[^\w.-]", "_", posixpath.basename(shown.rstrip("/")))[:40].lstrip(".")
+        is_public = self.url.startswith(("https://", "http://")) and shown == self.url
+        cache = settings.cache_dir if is_public else private_cache(settings)
+        return cache / "git" / f"{name}-{digest_of(ascii(self.url)[1:-1])[:12]}"
 
     @property
     def _question(self) -> tuple[str, ...]:
@@ -177,7 +183,9 @@ class GitSource:
                 yield path, GitSource(url, None, commits[path], self.fetching)
 
     def _out_of_reach(self, detail: str) -> MissingError:
-        mirror = f"git config --global url.MIRROR.insteadOf {shlex.quote(redact(self.url))}"
+        shown = for_display(self.url)
+        prefix = shown if shown == redact(self.url) else site_of(self.url).removesuffix("...")
+        mirror = f"git config --global url.MIRROR.insteadOf {shlex.quote(prefix)}"
         return self.fetching.out_of_reach(self.url, detail, mirror=mirror)
 
 

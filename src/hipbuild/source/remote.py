@@ -10,7 +10,8 @@ from hipbuild.documents import digest_of
 from hipbuild.errors import MissingError
 from hipbuild.network.download import UnreachableError, download, local_path, open_session
 from hipbuild.network.indexes import find_indexes
-from hipbuild.redaction import redact
+from hipbuild.network.private import private_cache
+from hipbuild.redaction import for_display
 from hipbuild.source.provider import Fetching
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class RemoteArchive:
     is_on_disk: ClassVar[bool] = False
 
     def __str__(self) -> str:
-        return redact(self.name)
+        return for_display(self.name)
 
     def known_identity(self) -> str | None:
         digest = self._known_sha256()
@@ -54,7 +55,11 @@ class RemoteArchive:
         return None if self.fetching.update else memo.get("archive", self.name)
 
     def _archive(self) -> Path:
-        store = self.fetching.settings.cache_dir / "downloads"
+        settings, is_public = (
+            self.fetching.settings,
+            str(self) == self.name and not local_path(self.name),
+        )
+        store = (settings.cache_dir if is_public else private_cache(settings)) / "downloads"
         expected = self._known_sha256()
         name = expected or digest_of(self.name)
         with files.locked(store / f"{name}.lock", str(self)):
@@ -86,7 +91,7 @@ class RemoteArchive:
                 if settings.offline and not local_path(url):
                     raise UnreachableError
                 with events.task(
-                    f"downloading {redact(url).rpartition('/')[2]}", "bytes"
+                    f"downloading {for_display(url).rpartition('/')[2]}", "bytes"
                 ) as advance:
                     download(url, partial, session, advance)
         except UnreachableError as error:

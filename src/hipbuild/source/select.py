@@ -11,9 +11,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from hipbuild import events
+from hipbuild.config import Settings
 from hipbuild.errors import InputError
 from hipbuild.recipe import Recipe, RecipeFile, Source
-from hipbuild.redaction import redact
+from hipbuild.recipe.options import check_text
+from hipbuild.redaction import for_records, hide_path_of, redact
 from hipbuild.source.chosen import ChosenSource
 from hipbuild.source.folder import FolderSource
 from hipbuild.source.git import GitSource
@@ -31,6 +33,7 @@ def choose_source(
 ) -> ChosenSource:
     """This touches no network. That happens when the provider is first asked."""
     recipe = file.recipe
+    check_text("--ref", ref or "", code="bad-ref")
     known = _known_version(recipe, ref) if ref else recipe.source
     provider: Provider
     if local and ref:
@@ -84,9 +87,9 @@ def _origin(source: Source) -> str:
     if source.pypi:
         return f"pypi {canonicalize_name(Requirement(source.pypi).name)}"
     if source.git and is_remote(source.git):
-        return f"git {redact(source.git)}"
+        return for_records(f"git {redact(source.git)}")
     if source.url and is_remote(source.url):
-        return f"url {redact(source.url).rpartition('/')[0]}"
+        return for_records(f"url {redact(source.url).rpartition('/')[0]}")
     return source.kinds[0]
 
 
@@ -131,6 +134,7 @@ def _provider(source: Source, file: RecipeFile, fetching: Fetching) -> Provider:
             mirror_hint="the setting index-url, UV_DEFAULT_INDEX or PIP_INDEX_URL",
         )
     if url := source.url:
+        hide_path_of(url)
         return RemoteArchive(
             url,
             source.sha256,
@@ -139,6 +143,13 @@ def _provider(source: Source, file: RecipeFile, fetching: Fetching) -> Provider:
             mirror_hint="change url in a copy of the recipe, or set HTTPS_PROXY",
         )
     return _local(file.locate(source.path or "."), "the recipe's path", fetching)
+
+
+def identity_of_local(path: Path, settings: Settings) -> str:
+    """Return the hash of a file, or of what a folder would give to a build."""
+    if path.is_file():
+        return f"sha256:{settings.memo.sha256_of(path)}"
+    return _local(path, "a requirement", Fetching(settings)).identity()
 
 
 def _local(path: Path, named_by: str, fetching: Fetching) -> Provider:

@@ -4,29 +4,41 @@ import os
 import platform
 import re
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from hipbuild import process
+from hipbuild.documents import Memo
 from hipbuild.errors import MissingError
 from hipbuild.files import sha256_of
+from hipbuild.programs import program_identity
+from hipbuild.toolchain.compiler_identity import ask_compiler
 
 _C_TWINS = {"clang++": "clang", "g++": "gcc", "c++": "cc"}
+_BINUTILS = ("as", "ld", "ar")
 _HINT = "install g++, or name a compiler in the setting host-compiler (HIPBUILD_HOST_COMPILER)"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Host:
+    """The compilers for host code."""
+
     cxx: Path
     cc: Path | None
     compiler_version: str
     gcc_dir: Path | None
     """The GCC installation that `cxx` takes libstdc++ from."""
+    behaviour: Mapping[str, str | None]
+    """What the two compilers would run, and the versions of the binutils that they would use."""
 
     @property
-    def identity(self) -> dict[str, str]:
+    def identity(self) -> dict[str, str | None]:
+        """Return what stands for these compilers in a key. It names no folder."""
         return {
             "compiler": self.compiler_version,
+            **self.behaviour,
+            "libstdc++": self.gcc_dir.name if self.gcc_dir else None,
             "cpu": platform.machine(),
             "libc": f"glibc {glibc_version()}",
         }
@@ -48,7 +60,10 @@ def glibc_version() -> str:
     return platform.libc_ver()[1] or "0"
 
 
-def find_host(asked: str | None) -> Host:
+def find_host(
+    asked: str | None, variables: Mapping[str, str] | None = None, memo: Memo | None = None
+) -> Host:
+    """Find the compiler `asked` for, or the usual one. `variables` are those that builds see."""
     names = [asked] if asked else ["g++", "c++", "clang++"]
     if not (found := next(filter(None, map(shutil.which, names)), None)):
         raise MissingError(
@@ -63,13 +78,32 @@ def find_host(asked: str | None) -> Host:
         )
     start_file = Path(process.run([cxx, "-print-file-name=crtbegin.o"]).stdout.strip())
     cc = cxx.with_name(re.sub(r"(clang|g|c)\+\+", lambda name: _C_TWINS[name[0]], cxx.name))
+    cc_beside = cc if cc != cxx and cc.exists() else None
     return Host(
         cxx=cxx,
-        cc=cc if cc != cxx and cc.exists() else None,
+        cc=cc_beside,
+        behaviour=_behaviour(cxx, cc_beside, variables or {}, memo),
         # GCC starts the line with the name that it was called by.
         compiler_version=version.stdout.splitlines()[0].removeprefix(cxx.name).strip(),
         gcc_dir=start_file.parent.resolve() if start_file.is_absolute() else None,
     )
+
+
+def _behaviour(
+    cxx: Path, cc: Path | None, variables: Mapping[str, str], memo: Memo | None
+) -> dict[str, str | None]:
+    path = os.environ.get("PATH", os.defpath)
+    # Where g++ is a link to ccache, that is to pass the question on and write nothing.
+    environment = {**variables, "PATH": path, "LC_ALL": "C", "CCACHE_DISABLE": "1"}
+    cxx_answer = ask_compiler(cxx, "c++", environment, memo)
+    c_compiler = cc or shutil.which("cc")  # With no CC, make and CMake take that one.
+    c_answer = ask_compiler(Path(c_compiler), "c", environment, memo) if c_compiler else None
+    folders = os.pathsep.join([*filter(None, cxx_answer.program_folders), path])
+    return {
+        "c++": cxx_answer.identity,
+        "c": c_answer.identity if c_answer else None,
+        **{name: program_identity(shutil.which(name, path=folders), memo) for name in _BINUTILS},
+    }
 
 
 def identify_library(host: Host, name: str) -> str:

@@ -44,7 +44,8 @@ def try_kernel(
         *("-O1", "--hip-link", "-x", "hip", "kernel.hip", "-o", "kernel"),
     ]
     parts = (toolchain.clang, toolchain.device_libs / "ocml.bc", host.cxx)
-    question = ("trial", command, passed_on, [part.stat().st_mtime_ns for part in parts])
+    times = [part.stat().st_mtime_ns for part in parts]
+    question = ("trial", command, passed_on, host.identity, times)
     if memo and memo.get(*question):
         return
     with events.task("testing the toolchain"), tempfile.TemporaryDirectory() as folder:

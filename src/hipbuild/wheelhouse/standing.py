@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from hipbuild.gfx import Target
 from hipbuild.recipe import Kind
+from hipbuild.redaction import HIDDEN, as_recorded_today, with_strings
 from hipbuild.wheelhouse.manifest import Manifest, Variant
 
 _ANY_ROCM = "any"
@@ -116,8 +117,21 @@ def rank(
     return msgspec.structs.replace(build.listing, indexes=ranks), refusals
 
 
+def _comparable(variant: Variant, other: Variant) -> dict[str, object]:
+    """Return a variant in the form of today's records, without the options that are secrets."""
+    secret = {
+        n for each in (variant, other) for n, value in each.options.items() if value == HIDDEN
+    }
+    options = {name: value for name, value in variant.options.items() if name not in secret}
+    fields = msgspec.structs.asdict(variant) | {"options": options}
+    return dict(with_strings(fields, as_recorded_today))
+
+
 def _why_a_variant(new: Build, current: Build) -> str | None:
-    ours, theirs = (msgspec.structs.asdict(build.variant) for build in (new, current))
+    ours, theirs = (
+        _comparable(new.variant, current.variant),
+        _comparable(current.variant, new.variant),
+    )
     if differing := [name for name in ours if ours[name] != theirs[name]]:
         return f"it differs in its {' and '.join(differing)}"
     if Version(new.glibc or "0") > Version(current.glibc or "0"):

@@ -15,6 +15,7 @@ from packaging.version import Version
 
 from hipbuild import events, files, process
 from hipbuild.builder import hold_slots
+from hipbuild.builder.variables import passed_variables
 from hipbuild.config import Settings
 from hipbuild.documents import digest_of
 from hipbuild.errors import BuildError, HipbuildError, InputError, MissingError
@@ -29,6 +30,7 @@ from hipbuild.jobs.ticket import Result, Ticket
 from hipbuild.network.download import local_path
 from hipbuild.network.indexes import find_indexes, index_named
 from hipbuild.recipe import Circumstances, Recipe, RecipeFile, anchored, resolve
+from hipbuild.recipe.options import without_secrets
 from hipbuild.source import ChosenSource, Staged, load_patch
 
 _START = (
@@ -74,7 +76,8 @@ class ImageJob:
     def key(self) -> str:
         order = self.order
         recipe = anchored(order.file.recipe, order.file.locate)
-        named = [recipe, order.targets, order.options, order.rocm, order.python]
+        options = without_secrets(order.file.recipe, order.options)
+        named = [recipe, order.targets, options, order.rocm, order.python]
         return digest_of([self.image.identity, self.source.provider.identity(), *named])
 
     @property
@@ -206,10 +209,9 @@ class ImageJob:
         )
 
     def _variables(self, folder: Path) -> dict[str, str]:
+        passed_on = passed_variables(self.settings)
         return {"HOME": str(folder)} | {
             name: value
             for name, value in os.environ.items()
-            if name in self.settings.pass_env
-            or name.upper() in _OF_THE_NETWORK
-            or name.endswith(_OF_THE_GPUS)
+            if name in passed_on or name.upper() in _OF_THE_NETWORK or name.endswith(_OF_THE_GPUS)
         }

@@ -125,7 +125,8 @@ class _Errand:
         """The same in each run that asks for the same, which is how its job is found again."""
         order, job = self.task.order, self.task.job
         assert job
-        parts = [job.key, order.targets, order.python, self.task.requirements, purpose, os.getuid()]
+        pins = self.task.requirements and self.task.requirements.identity
+        parts = [job.key, order.targets, order.python, pins, purpose, os.getuid()]
         digest = digest_of([*parts, ascii(self.house.root), ascii(self.batch.folder)])
         return f"hipbuild-{order.file.recipe.name}-{digest[:12]}"
 
