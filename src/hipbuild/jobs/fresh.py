@@ -16,6 +16,7 @@ from hipbuild.builder import (
     kept_on_failure,
     prepare_build,
 )
+from hipbuild.builder.baseline import note_source_files
 from hipbuild.builder.leaks import refuse_leaks
 from hipbuild.config import Settings
 from hipbuild.jobs.admission import Admission
@@ -38,6 +39,7 @@ class FreshBuild:
         self.house.check_writable()
         with kept_on_failure(workspace, self.plan):
             environment = prepare_build(self.plan, workspace, self.settings, budget)
+            note_source_files(workspace.root)
             self._admission.warn_ahead()
             made, pinned = build_and_package(environment, resolver)
             refuse_leaks(made.path, self.plan.secrets)

@@ -15,7 +15,6 @@ from hipbuild.gfx import Target
 from hipbuild.recipe import Circumstances, OptionValue, Recipe, Refusal, Resolved, Source, holds
 from hipbuild.redaction import for_records, redact, without_passwords
 from hipbuild.source.git_command import git, is_remote
-from hipbuild.source.originals import note_originals
 from hipbuild.source.patch import LoadedPatch, apply_patch
 from hipbuild.source.provider import Fetching, Provider
 from hipbuild.source.times import age_compiled_files
@@ -87,10 +86,7 @@ class ChosenSource:
                 if files.lies_in(path.parent, folder):  # A link may lead anywhere.
                     files.remove(path)
         age_compiled_files(folder)
-        try:
-            patched = [name for patch in patches for name in apply_patch(patch, project)]
-        finally:  # A patch that fails is made again in this tree.
-            note_originals(folder, project)
+        patched = [name for patch in patches for name in apply_patch(patch, project, top=folder)]
         if (folder / ".git").is_dir():
             git("update-index", "-q", "--refresh", cwd=folder)  # A new time is no change.
             for name in patched:  # Else a version that comes from git would count as the next one.

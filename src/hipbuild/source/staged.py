@@ -11,7 +11,6 @@ from packaging.version import Version
 
 from hipbuild.recipe import Recipe, Resolved, Source
 from hipbuild.source.chosen import ChosenSource
-from hipbuild.source.originals import note_originals
 from hipbuild.source.patch import LoadedPatch
 from hipbuild.source.provider import Fetching
 
@@ -79,8 +78,7 @@ class _StagedSource(ChosenSource):
 
     def prepare(self, folder: Path, recipe: Resolved, patches: Sequence[LoadedPatch]) -> Path:  # noqa: ARG002
         self.provider.copy_to(folder)
-        note_originals(folder, project := self.project_in(folder))
-        return project
+        return self.project_in(folder)
 
     def version(self) -> Version:
         return Version(self.known_version or "0")
