@@ -16,13 +16,13 @@ def refuse_leaks(artifact: Path, secrets: Mapping[str, str]) -> None:
         return
     with members(artifact) as found:
         for member in found:
-            names = f"{member.name} {member.link}".encode(errors="replace")
+            names = f"{member.entry.name} {member.entry.linkname}".encode(errors="replace")
             content = member.open()
             leaked = _first_in(names, wanted) or (content and _first_in_file(content, wanted))
             if leaked:
                 raise CheckError(
                     "secret-in-artifact",
-                    f"the build wrote the secret {leaked} into {member.name}, "
+                    f"the build wrote the secret {leaked} into {member.entry.name}, "
                     "so nothing is published",
                     hint="leave that file out with the recipe's `exclude`; or, if the value "
                     "belongs there, declare that it is no secret",

@@ -251,18 +251,7 @@ def make_plan(
     source.apply_refusals_without_file(resolved)
     if host:
         host.require_gcc(resolved.requires.gcc, recipe.name)
-    if resolved.wheel.tag and not interpreter.can_install(f"{resolved.wheel.tag}-linux"):
-        raise InputError(
-            "bad-recipe",
-            f"{file.path}: {interpreter.executable} cannot install a {resolved.wheel.tag} wheel",
-            hint="correct wheel.tag, or name another Python with --python",
-        )
-    if resolved.requires.torch and not (interpreter.torch and interpreter.torch.hip):
-        raise MissingError(
-            "missing-torch",
-            f"{recipe.name} is built against torch, and {interpreter.executable} has no ROCm torch",
-            hint="install one there, or name a Python that has one with --python",
-        )
+    _check_python(file, resolved, interpreter)
     plan = Plan(
         recipe=resolved,
         recipe_path=file.path,
@@ -294,6 +283,21 @@ def make_plan(
     for text in plan.likely_secrets:
         hide(text)
     return plan
+
+
+def _check_python(file: RecipeFile, resolved: Resolved, interpreter: Interpreter) -> None:
+    if resolved.wheel.tag and not interpreter.can_install(f"{resolved.wheel.tag}-linux"):
+        raise InputError(
+            "bad-recipe",
+            f"{file.path}: {interpreter.executable} cannot install a {resolved.wheel.tag} wheel",
+            hint="correct wheel.tag, or name another Python with --python",
+        )
+    if resolved.requires.torch and not (interpreter.torch and interpreter.torch.hip):
+        raise MissingError(
+            "missing-torch",
+            f"{resolved.name} is built against torch, and {interpreter.executable} has no ROCm torch",
+            hint="install one there, or name a Python that has one with --python",
+        )
 
 
 def probe_plan(targets: Sequence[Target], python: Interpreter, settings: Settings) -> Plan:
