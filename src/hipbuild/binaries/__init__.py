@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from hipbuild.binaries.bundle import SPIRV
     from hipbuild.binaries.elf import Linkage, read_linkage
     from hipbuild.binaries.fit import Fit, fit_of_all
-    from hipbuild.binaries.host_kernels import read_host_kernels
+    from hipbuild.binaries.host_kernels import HostKernels, read_host_kernels
     from hipbuild.binaries.inspection import (
         InspectedFile,
         InspectedKernel,
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     )
     from hipbuild.binaries.needs import Needs, belongs_to, highest_version, needs_of
     from hipbuild.binaries.scan import scan_folder
+    from hipbuild.binaries.tables import read_symbols
     from hipbuild.binaries.unpack import refuse_links_out_of, top_folder, unpack_archive
     from hipbuild.binaries.window import MalformedError, opened
 else:
@@ -33,6 +34,7 @@ __all__ = [
     "SPIRV",
     "Binary",
     "Fit",
+    "HostKernels",
     "InspectedFile",
     "InspectedKernel",
     "Inspection",
@@ -53,6 +55,7 @@ __all__ = [
     "read_binary",
     "read_host_kernels",
     "read_linkage",
+    "read_symbols",
     "refuse_links_out_of",
     "scan_folder",
     "top_folder",

@@ -1,137 +1,226 @@
 """The kernels that a file's host code counts on, found without running it.
 
-At start-up, host code passes each kernel's name to `__hipRegisterFunction`. A stripped file has no
-symbol for most kernels, so the names are taken from those calls.
+At start-up, the host code of each source file passes its bundle to `__hipRegisterFatBinary`, and
+each kernel's name to `__hipRegisterFunction`. A stripped file has no symbol for most kernels, so
+both are taken from those calls. The source file's last call is to `__hipUnregisterFatBinary`.
 """
 
 import re
-import struct
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.sections import Section
 
-from hipbuild.binaries import limits
-from hipbuild.binaries.elf import contents_of, parsed
+from hipbuild.binaries import ar
+from hipbuild.binaries.code_object import ELF_MAGIC
+from hipbuild.binaries.elf import contents_of
+from hipbuild.binaries.tables import Symbol, Tables, tables_of
 from hipbuild.binaries.window import Window, opened
 
-_REGISTER = b"__hipRegisterFunction"
+_KERNEL = b"__hipRegisterFunction"
+_BUNDLE = b"__hipRegisterFatBinary"
+_END = b"__hipUnregisterFatBinary"
 _STUB = b"__device_stub__"
+# Each wrapper there has the address of a bundle, after a magic number and a version.
+_WRAPPERS, _BUNDLE_IN_WRAPPER = ".hipFatBinSegment", 8
 
 # x86-64. A call is direct, to a jump in the PLT, or it goes through the GOT at once.
 _CALL = re.compile(rb"(?:\xe8|\xff\x15)(?=(....))", re.DOTALL)
 _JUMP = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25(?=(....))", re.DOTALL)
 # An address is loaded relative to the instruction (lea), or as a number (mov).
 _ADDRESS = re.compile(
-    rb"(?:(?P<relative>[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d])|[\xb9\xba])(?=(....))",
+    rb"(?:(?P<relative>[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d])|[\xb9\xba\xbf])(?=(....))",
     re.DOTALL,
 )
+# R_X86_64_PC32, PLT32, GOTPCREL and GOTPCRELX count from the end of their four bytes.
+_FROM_THE_END = (2, 4, 9, 41)
 _NAME = re.compile(rb"[A-Za-z_$][\w$.]*(?=\0)")
 _LONGEST_SET_UP = 128
 _LONGEST_NAME = 1 << 16
 _BLOCK = 1 << 22
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass
 class HostKernels:
-    registered: frozenset[str] | None
-    """None if it registers kernels in a way that cannot be read."""
-    defined_stubs: frozenset[str]
-    undefined_stubs: frozenset[str]
+    """What the host code of a library, a program, an object file or a static library expects."""
+
+    placed: dict[int, set[str]] = field(default_factory=dict)
+    """The kernels that the runtime will look for in each bundle, by its offset in the file."""
+    unplaced: Counter[str] = field(default_factory=Counter)
+    """The kernels whose bundle cannot be told, each with the number of bundles that need it."""
+    is_fully_read: bool = True
+    """False if it registers kernels in a way that cannot be read."""
+    defined_stubs: set[str] = field(default_factory=set)
+    undefined_stubs: set[str] = field(default_factory=set)
+
+    @property
+    def registered(self) -> set[str]:
+        """The names of all the kernels that it registers."""
+        return set(self.unplaced).union(*self.placed.values())
+
+
+@dataclass
+class _SourceFile:
+    """The arguments of the calls from one `__hipUnregisterFatBinary` to the next."""
+
+    names: list[str] = field(default_factory=list)
+    bundles: list[int | None] = field(default_factory=list)
 
 
 def read_host_kernels(path: Path) -> HostKernels:
-    with opened(path) as window, parsed(window) as elf:
-        image = _Image(window, list(elf.iter_sections()))
-        stubs: dict[bool, set[str]] = {True: set(), False: set()}
-        register = None
-        for index, (name, is_defined) in enumerate(image.symbols()):
-            if _STUB in name:
-                stubs[is_defined].add(name.decode(errors="replace"))
-            elif name == _REGISTER:
-                register = index
-        names = [] if register is None else list(image.names_passed_to(register))
-    is_read = register is None or (names and all(names))
-    return HostKernels(
-        registered=frozenset(names) if is_read else None,
-        defined_stubs=frozenset(stubs[True]),
-        undefined_stubs=frozenset(stubs[False]),
-    )
+    """Read which kernels a file registers with which bundle, and which it launches."""
+    found = HostKernels()
+    with opened(path) as window:
+        parts = [window]
+        if window.peek(0, len(ar.MAGIC)) == ar.MAGIC:
+            parts = [member for _, member in ar.members(window)]
+        for part in parts:
+            if part.peek(0, len(ELF_MAGIC)) == ELF_MAGIC:
+                _read_part(part, found)
+    return found
 
 
-@dataclass(frozen=True)
-class _Image:
-    """Tables are unpacked here: pyelftools takes seconds for those of a large library."""
+def _read_part(window: Window, found: HostKernels) -> None:
+    with tables_of(window) as tables:
+        symbols = tables.symbols()
+        for symbol in symbols:
+            if _STUB in symbol.name:
+                stubs = found.defined_stubs if symbol.section else found.undefined_stubs
+                stubs.add(symbol.name.decode(errors="replace"))
+        if any(symbol.name == _KERNEL and not symbol.section for symbol in symbols):
+            _add_kernels(_Code(tables, symbols).source_files(), found)
 
-    window: Window
-    sections: list[Section]
 
-    def symbols(self) -> Iterator[tuple[bytes, bool]]:
-        for table in self._of_type("SHT_DYNSYM"):
-            strings = self._bytes(self.sections[table["sh_link"]])
-            for start, section_index in self._rows(table, "<I2xH16x"):
-                yield strings[start : strings.find(b"\0", start)], bool(section_index)
+def _add_kernels(sources: list[_SourceFile], found: HostKernels) -> None:
+    names = [name for source in sources for name in source.names]
+    bundles = [bundle for source in sources for bundle in source.bundles]
+    if not (names and all(names)):
+        found.is_fully_read = False
+    elif None not in bundles and all(len(source.bundles) == 1 for source in sources):
+        for source, bundle in zip(sources, filter(None, bundles), strict=True):
+            found.placed.setdefault(bundle, set()).update(source.names)
+    elif None not in bundles and 0 < len(bundles) == len(set(bundles)):
+        # The linker has sorted the functions. Still each source file has a bundle of its own.
+        found.unplaced += Counter(names)
+    else:
+        found.unplaced |= Counter(set(names))
 
-    def names_passed_to(self, symbol: int) -> Iterator[str]:
-        """One for each call; empty where its argument is not understood."""
-        slots = {
-            address
-            for table in self._of_type("SHT_RELA")
-            for address, index in self._rows(table, "<Q4xI8x")
-            if index == symbol
-        }
-        code = [s for s in self.sections if s["sh_flags"] & SH_FLAGS.SHF_EXECINSTR]
-        entries = slots | {
-            section["sh_addr"] + jump.start()
-            for section in code
-            if section.name.startswith(".plt")
-            for jump in _JUMP.finditer(self._bytes(section))
-            if _destination(jump, section["sh_addr"]) in slots
-        }
-        for section in code:
-            yield from self._names_in(
-                contents_of(section, self.window), section["sh_addr"], entries
-            )
 
-    def _names_in(self, code: Window, address: int, entries: set[int]) -> Iterator[str]:
-        for block_start in range(0, code.size, _BLOCK):
-            lead = min(block_start, _LONGEST_SET_UP)
-            block = code.peek(block_start - lead, lead + _BLOCK + 5)
-            base, previous = address + block_start - lead, 0
-            for call in _CALL.finditer(block, lead):
-                if _destination(call, base) in entries:
-                    start = max(previous, call.start() - _LONGEST_SET_UP)
-                    loads = reversed(list(_ADDRESS.finditer(block, start, call.start())))
-                    strings = (self._name_at(_loaded(load, base)) for load in loads)
-                    yield next(filter(None, strings), "")
-                    previous = call.end()
+class _Code:
+    """The host code of one ELF file. In an object file, offsets take the place of addresses."""
+
+    def __init__(self, tables: Tables, symbols: list[Symbol]) -> None:
+        self._tables, self._symbols = tables, symbols
+        self._code = [s for s in tables.sections if s["sh_flags"] & SH_FLAGS.SHF_EXECINSTR]
+        self._strings = [s for s in tables.sections if s.name.startswith((".rodata", ".lrodata"))]
+        self._wrappers = [s for s in tables.sections if s.name == _WRAPPERS]
+        self._bundles = [s for s in tables.sections if s.name == ".hip_fatbin"]
+        # The addresses that a call of HIP's functions leads to, and what places are relocated to.
+        self._functions: dict[int, bytes] = {}
+        self._relocated: dict[int, int] = {}
+        if tables.is_object:
+            self._read_object_relocations()
+        else:
+            self._read_dynamic_relocations()
+
+    def source_files(self) -> list[_SourceFile]:
+        """Return what each source file registers. A name that cannot be read is empty."""
+        sources = [_SourceFile()]
+        for function, arguments in self._calls():
+            if function == _KERNEL:
+                sources[-1].names.append(next(filter(None, map(self._name_at, arguments)), ""))
+            elif function == _BUNDLE:
+                sources[-1].bundles.append(
+                    next(filter(None, map(self._bundle_of, arguments)), None)
+                )
+            else:
+                sources.append(_SourceFile())
+        return [source for source in sources if source.names or source.bundles]
+
+    def _read_object_relocations(self) -> None:
+        sections = self._tables.sections
+        addresses = []
+        for index, symbol in enumerate(self._symbols):
+            if 0 < symbol.section < len(sections):
+                addresses.append(self._start_of(sections[symbol.section]) + symbol.value)
+            else:  # It has no address yet, so it gets one that nothing in the file has.
+                addresses.append(-index)
+            if symbol.name in (_KERNEL, _BUNDLE, _END):
+                self._functions[addresses[index]] = symbol.name
+        for table in self._tables.of_type("SHT_RELA"):
+            section = sections[table["sh_info"]]
+            if section["sh_flags"] & SH_FLAGS.SHF_ALLOC:
+                for entry in self._tables.relocations(table):
+                    addend = entry.addend + 4 if entry.kind in _FROM_THE_END else entry.addend
+                    place = self._start_of(section) + entry.place
+                    self._relocated[place] = addresses[entry.symbol] + addend
+
+    def _read_dynamic_relocations(self) -> None:
+        wrappers = [range(s["sh_addr"], s["sh_addr"] + s["sh_size"]) for s in self._wrappers]
+        for table in self._tables.of_type("SHT_RELA"):
+            if not table["sh_flags"] & SH_FLAGS.SHF_ALLOC:
+                continue  # --emit-relocs has left it, and it refers to other symbols.
+            for entry in self._tables.relocations(table):
+                symbol = self._symbols[entry.symbol]
+                if symbol.name in (_KERNEL, _BUNDLE, _END):
+                    self._functions[entry.place] = symbol.name
+                elif any(entry.place in addresses for addresses in wrappers):
+                    self._relocated[entry.place] = symbol.value + entry.addend
+        for section in self._code:
+            if section.name.startswith(".plt"):
+                for jump in _JUMP.finditer(self._tables.bytes_of(section)):
+                    if name := self._functions.get(self._operand(jump, section["sh_addr"])):
+                        self._functions[section["sh_addr"] + jump.start()] = name
+
+    def _calls(self) -> Iterator[tuple[bytes, list[int]]]:
+        """Yield each call of HIP's functions with the addresses loaded for it, the last first."""
+        for section in self._code:
+            code = contents_of(section, self._tables.window)
+            for block_start in range(0, code.size, _BLOCK):
+                lead = min(block_start, _LONGEST_SET_UP)
+                block = code.peek(block_start - lead, lead + _BLOCK + 5)
+                base, previous = self._start_of(section) + block_start - lead, 0
+                for call in _CALL.finditer(block, lead):
+                    function = self._functions.get(self._operand(call, base))
+                    if function and call.start() < lead + _BLOCK:
+                        start = max(previous, call.start() - _LONGEST_SET_UP)
+                        loads = list(_ADDRESS.finditer(block, start, call.start()))
+                        yield function, [self._loaded(load, base) for load in reversed(loads)]
+                        previous = call.end()
+
+    def _operand(self, instruction: re.Match[bytes], base: int) -> int:
+        place = base + instruction.end()
+        if self._tables.is_object:
+            return self._relocated.get(place, 0)
+        return place + 4 + int.from_bytes(instruction.groups()[-1], "little", signed=True)
+
+    def _loaded(self, load: re.Match[bytes], base: int) -> int:
+        if load["relative"] or self._tables.is_object:
+            return self._operand(load, base)
+        return int.from_bytes(load[2], "little")
 
     def _name_at(self, address: int) -> str:
-        for section in self.sections:
-            offset = address - section["sh_addr"]
-            if section.name.startswith(".rodata") and 0 <= offset < section["sh_size"]:
-                name = _NAME.match(self.window.peek(section["sh_offset"] + offset, _LONGEST_NAME))
-                return name[0].decode() if name else ""
-        return ""
+        offset = self._offset_of(address, self._strings)
+        name = _NAME.match(self._tables.window.peek(offset, _LONGEST_NAME)) if offset else None
+        return name[0].decode() if name else ""
 
-    def _of_type(self, kind: str) -> list[Section]:
-        return [section for section in self.sections if section["sh_type"] == kind]
+    def _bundle_of(self, wrapper: int) -> int | None:
+        window, place = self._tables.window, wrapper + _BUNDLE_IN_WRAPPER
+        if not (stored_at := self._offset_of(place, self._wrappers)):
+            return None
+        address = self._relocated.get(place, int.from_bytes(window.peek(stored_at, 8), "little"))
+        offset = self._offset_of(address, self._bundles)
+        return window.start + offset if offset else None
 
-    def _bytes(self, section: Section) -> bytes:
-        limits.check_size(f"the section {section.name}", section["sh_size"], limits.TABLE)
-        return self.window.take(section["sh_offset"], section["sh_size"])
+    def _offset_of(self, address: int, sections: list[Section]) -> int | None:
+        for section in sections:
+            inside = address - self._start_of(section)
+            if 0 <= inside < section["sh_size"]:
+                return int(section["sh_offset"] + inside)
+        return None
 
-    def _rows(self, table: Section, layout: str) -> Iterator[tuple[Any, ...]]:
-        return struct.iter_unpack(layout, self._bytes(table))
-
-
-def _destination(instruction: re.Match[bytes], base: int) -> int:
-    displacement = int.from_bytes(instruction.groups()[-1], "little", signed=True)
-    return base + instruction.end() + 4 + displacement
-
-
-def _loaded(load: re.Match[bytes], base: int) -> int:
-    return _destination(load, base) if load["relative"] else int.from_bytes(load[2], "little")
+    def _start_of(self, section: Section) -> int:
+        return int(section["sh_offset" if self._tables.is_object else "sh_addr"])

@@ -4,9 +4,9 @@ A kernel under `#if` for one processor, or a template that no file instantiates,
 It fails only when it is launched.
 """
 
-from collections.abc import Collection, Iterator
+from collections import Counter, defaultdict
 
-from hipbuild.binaries import SPIRV, Binary, read_host_kernels
+from hipbuild.binaries import SPIRV, Binary, HostKernels, read_host_kernels
 from hipbuild.checks.result import Check, verdict
 from hipbuild.checks.subject import Subject, matches_any
 from hipbuild.gfx import Target
@@ -14,22 +14,30 @@ from hipbuild.wording import counted, listed
 
 
 def check_kernels(subject: Subject) -> Check:
-    hosts = [(b, read_host_kernels(subject.root / b.name)) for b in subject.in_use if b.linkage]
+    """Hold the kernels that the host code registers and launches against the device code."""
+    hosts = [
+        (binary, read_host_kernels(subject.root / binary.name))
+        for binary in subject.in_use
+        if not (binary.is_loose or binary.fault)
+    ]
     optional = subject.promises.optional_kernels if subject.promises else ()
     stubs = {stub for _, host in hosts for stub in host.defined_stubs}
     faults, unread, count = [], [], 0
     for binary, host in hosts:
-        if undefined := host.undefined_stubs - stubs:
-            faults.append(
-                f"{binary.name} launches what no file defines: {listed(sorted(undefined))}"
-            )
-        if host.registered is None or (host.registered and not binary.targets - {SPIRV}):
+        undefined = sorted(host.undefined_stubs - stubs)
+        # Someone else's object file or static library may be one part of a later link.
+        if undefined and (binary.linkage or subject.build):
+            faults.append(f"{binary.name} launches what no file defines: {listed(undefined)}")
+        if host.registered and not binary.targets - {SPIRV}:
             unread.append(binary.name)
             continue
+        if not host.is_fully_read:
+            unread.append(binary.name)
         required = {name for name in host.registered if not matches_any(name, optional)}
         count += len(required)
-        for target, missing in _missing(binary, required):
-            faults.append(f"{binary.name} has no {target} code for {listed(sorted(missing))}")
+        for target, missing in sorted(_missing(binary, host).items()):
+            if lost := sorted(missing & required):
+                faults.append(f"{binary.name} has no {target} code for {listed(lost)}")
     if unread and not faults:
         return Check("kernels", "not-run", f"the kernels of {listed(unread)} cannot be told")
     if not (count or faults):
@@ -37,16 +45,16 @@ def check_kernels(subject: Subject) -> Check:
     return verdict("kernels", faults, f"{counted(count, 'kernel')}, each there for every target")
 
 
-def _missing(binary: Binary, registered: Collection[str]) -> Iterator[tuple[Target, set[str]]]:
-    """Several bundles can have a kernel of one name. Each of them needs it for all its targets."""
-    missing: dict[Target, set[str]] = {target: set() for target in binary.targets - {SPIRV}}
-    nowhere = set(registered)
+def _missing(binary: Binary, host: HostKernels) -> dict[Target, set[str]]:
+    """The runtime looks for a kernel only in the bundle that it is registered with."""
+    missing: dict[Target, set[str]] = defaultdict(set)
+    holders: Counter[str] = Counter()
     for bundle in binary.bundles:
         held = {code.target: {k.name for k in code.kernels} for code in bundle.code_objects}
-        own = set().union(*held.values()).intersection(registered)
-        nowhere -= own
-        for target in held.keys() & missing.keys():
-            missing[target] |= own - held[target]
-    return (
-        (target, names | nowhere) for target, names in sorted(missing.items()) if names or nowhere
-    )
+        # A bundle that has a kernel for one target is taken to be one of those that need it.
+        guessed = host.unplaced.keys() & set().union(*held.values())
+        holders.update(guessed)
+        for target, names in held.items():
+            missing[target] |= (host.placed.get(bundle.offset, set()) | guessed) - names
+    too_few = set(host.unplaced - holders)
+    return {target: missing[target] | too_few for target in binary.targets - {SPIRV}}
