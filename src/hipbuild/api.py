@@ -9,7 +9,6 @@ from hipbuild import wheelhouse as store
 from hipbuild.binaries import Fit, InspectedFile, InspectedKernel, Inspection, inspect_path
 from hipbuild.checks import Check
 from hipbuild.config import load_settings
-from hipbuild.errors import HipbuildError
 from hipbuild.gfx import Target, parse_targets
 from hipbuild.jobs import (
     Artifact,
@@ -108,13 +107,14 @@ def verify(
     offline: bool | None = None,
     runner: str | Sequence[str] | None = None,
 ) -> Verified:
-    """Run the checks, as `hipbuild verify` does. One that fails is a result, not an exception."""
+    """Run the checks, as `hipbuild verify` does. One that fails is a result, not an exception.
+
+    Every artifact in a folder is judged, and then an error is raised if one could not be.
+    """
     paths = _as_text(rocm=rocm, python=python, wheelhouse=wheelhouse)
     settings = load_settings(offline=offline, runner=runner, **paths)
-    first = next(Verifier(settings, _targets(arch), require_gpu=False).verify_all([Path(path)]))
-    if isinstance(first, HipbuildError):
-        raise first
-    return first
+    verifier = Verifier(settings, _targets(arch), require_gpu=False)
+    return verifier.verify_as_one(Path(path))
 
 
 @dataclass(frozen=True)

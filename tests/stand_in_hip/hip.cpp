@@ -37,6 +37,16 @@ Words split(const char* text, char separator) {
 
 Words gpus() {
   Words found = split(getenv("STAND_IN_GPUS"), ',');
+  for (const char* variable : {"HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"}) {
+    const Words numbers = split(getenv(variable), ',');
+    if (numbers.empty()) continue;
+    const Words all = std::exchange(found, {});
+    for (const std::string& number : numbers) {
+      if (std::stoul(number) >= all.size()) break;
+      found.push_back(all[std::stoul(number)]);
+    }
+    break;
+  }
   if (const Words v = split(getenv("HSA_OVERRIDE_GFX_VERSION"), '.'); v.size() == 3) {
     std::ostringstream name;
     name << "gfx" << v[0] << std::hex << std::stoi(v[1]) << std::stoi(v[2]);
@@ -47,8 +57,8 @@ Words gpus() {
 
 int wavefront(int gpu) { return gpus().at(gpu).rfind("gfx9", 0) == 0 ? 64 : 32; }
 
-bool fits(const std::string& code) {
-  const Words own = split(gpus().at(current).c_str(), ':'), asked = split(code.c_str(), ':');
+bool fits(const std::string& code, int gpu) {
+  const Words own = split(gpus().at(gpu).c_str(), ':'), asked = split(code.c_str(), ':');
   const bool generic = asked[0] == "gfx11-generic" && std::regex_match(own[0], std::regex("gfx11[05]."));
   return (asked[0] == own[0] || generic) && std::all_of(asked.begin() + 1, asked.end(), [&](auto& f) {
     return std::count(own.begin(), own.end(), f);
@@ -62,29 +72,37 @@ T number(const char* at) {
   return value;
 }
 
-// The code object for the current GPU; empty if there is none.
-std::string choose(const char* image) {
+// The code object for a GPU; empty if there is none.
+std::string choose(const char* image, int gpu) {
   if (memcmp(image, "CCOB", 4) == 0) {  // With zstd. Version 2 has sizes of 32 bits.
     const size_t width = image[4] == 2 ? 4 : 8, header = 16 + 2 * width;
     std::string plain(number<uint32_t>(image + 8 + width), 0);
     ZSTD_decompress(plain.data(), plain.size(), image + header, number<uint32_t>(image + 8) - header);
-    return choose(plain.data());
+    return choose(plain.data(), gpu);
   }
   if (memcmp(image, "\177ELF", 4) == 0) {
     const std::string code(image, number<uint64_t>(image + 40));
     std::smatch id;
     const std::string note = code.substr(code.find("amdhsa--"), 64);
-    return std::regex_search(note, id, std::regex("gfx[-+:a-z0-9]+")) && fits(id[0]) ? code : "";
+    return std::regex_search(note, id, std::regex("gfx[-+:a-z0-9]+")) && fits(id[0], gpu) ? code : "";
   }
   const char* entry = image + 32;
   for (auto count = number<uint64_t>(image + 24); count; --count) {
     const std::string id(entry + 24, number<uint64_t>(entry + 16));
-    if (const auto at = id.find("gfx"); at != id.npos && fits(id.substr(at))) {
+    if (const auto at = id.find("gfx"); at != id.npos && fits(id.substr(at), gpu)) {
       return {image + number<uint64_t>(entry), number<uint64_t>(entry + 8)};
     }
     entry += 24 + id.size();
   }
   return "";
+}
+
+// HIP loads a bundle for each visible GPU in turn, and stops at the first that has no code in it.
+bool is_cut_off(const char* image) {
+  for (int gpu = 0; gpu < current; ++gpu) {
+    if (choose(image, gpu).empty()) return true;
+  }
+  return false;
 }
 
 template <class T>
@@ -132,7 +150,8 @@ hipError_t __hipPopCallConfiguration(dim3* grid, dim3* block, size_t* bytes, hip
 
 hipError_t hipLaunchKernel(const void* handle, dim3 grid, dim3 block, void** arguments, size_t, hipStream_t) {
   const Kernel& kernel = kernels().at(handle);
-  if (choose(kernel.bundle).empty()) return last_error = hipErrorNoBinaryForGpu;
+  if (is_cut_off(kernel.bundle)) return last_error = hipErrorInvalidImage;
+  if (choose(kernel.bundle, current).empty()) return last_error = hipErrorNoBinaryForGpu;
   emulate(kernel.name, grid.x * block.x, block.x, arguments);
   return hipSuccess;
 }
@@ -148,13 +167,14 @@ hipError_t hipGetDevicePropertiesR0600(hipDeviceProp_t* properties, int gpu) {
   strcpy(properties->gcnArchName, gpus().at(gpu).c_str());
   properties->warpSize = wavefront(gpu);
   properties->multiProcessorCount = 104;
-  properties->pciBusID = 0xc1 + gpu;
+  properties->pciBusID = 0xc1 + in_the_machine(gpu);
   properties->totalGlobalMem = size_t{64} << 30;
   return hipSuccess;
 }
 
 hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
-  const std::string fault = fault_at("load", current), code = choose(static_cast<const char*>(image));
+  const std::string fault = fault_at("load", current), code = choose(static_cast<const char*>(image), current);
+  if (is_cut_off(static_cast<const char*>(image))) return hipErrorInvalidImage;
   if (fault == "full") return hipErrorOutOfMemory;
   if (fault == "refuse" || code.empty()) return hipErrorNoBinaryForGpu;
   *module = reinterpret_cast<hipModule_t>(new std::string(code));
@@ -176,6 +196,7 @@ const char* hipGetErrorString(hipError_t error) {
   switch (error) {
     case hipErrorNoDevice: return "no ROCm-capable device is detected";
     case hipErrorNoBinaryForGpu: return "no kernel image is available for execution on the device";
+    case hipErrorInvalidImage: return "device kernel image is invalid";
     case hipErrorNotFound: return "named symbol not found";
     case hipErrorOutOfMemory: return "out of memory";
     default: return "unknown error";

@@ -9,7 +9,7 @@ from support.gpus import check_named, statuses
 from support.stand_ins import python_with_torch
 from support.wheels import manifest, member
 
-from hipbuild import verify
+from hipbuild import InputError, verify
 from hipbuild.programs import patchelf
 
 WHEEL = "p-1.0-py3-none-linux_x86_64.whl"
@@ -152,15 +152,49 @@ def test_an_undefined_symbol_is_refused_unless_it_is_a_plug_in(hipbuild, hip_pro
     [
         ("__builtin_trap()", "it crashed (Illegal instruction)"),
         ("_exit(0)", "it ended the process"),
-        ("pause()", "it hung, and was stopped after 3 s"),
     ],
 )
-def test_a_library_that_does_not_survive_its_start(compiler, failing, monkeypatch, act, cause):
-    monkeypatch.setenv("HIPBUILD_CHECK_TIMEOUT", "3")
+def test_a_library_that_does_not_survive_its_start(compiler, failing, act, cause):
     source = f"#include <unistd.h>\n__attribute__((constructor)) void start() {{ {act}; }}"
     (detail,) = failing(compiler.hip("k.so", "gfx90a", source=KERNELS + source)).values()
     assert detail.startswith("k.so does not load")
     assert cause in detail
+
+
+@pytest.mark.parametrize(
+    ("act", "reason"),
+    [
+        ("pause()", "stopped after 3 s; if the machine is slow or busy, raise the setting"),
+        ("int n; if (hipGetDeviceCount(&n)) _exit(1)", "k.so needs a GPU as it starts"),
+    ],
+)
+def test_a_start_that_the_machine_hinders(hipbuild, compiler, monkeypatch, act, reason):
+    monkeypatch.setenv("HIPBUILD_CHECK_TIMEOUT", "3" if "pause" in act else "")
+    source = '#include <unistd.h>\nextern "C" int hipGetDeviceCount(int*);\n'
+    source += f"__attribute__((constructor)) void start() {{ {act}; }}"
+    library = compiler.hip("k.so", "gfx90a", source=KERNELS + source)
+    check = check_named(hipbuild.ok("verify", library)["artifacts"][0], "load")
+    assert (check["status"], reason in check["detail"]) == ("not-run", True)
+
+
+def test_every_artifact_of_a_folder_is_judged(sound):
+    (folder := Path("given")).mkdir()
+    first = wheel_of(folder / WHEEL, {"p/k.so": sound})
+    assert (verify(folder).path, verify(folder).failed) == (first, False)
+
+    second = folder / WHEEL.replace("1.0", "2.0")
+    wheel_of(second, {"p/k.so": sound}, after_record={"p/new.py": ""})
+    shutil.copy(sound, folder)
+    verified = verify(folder)
+    assert (verified.path, verified.failed) == (folder, True)
+    parts = {part.path: part.failed for part in verified.parts}
+    assert parts == {folder: False, first: False, second: True}
+    failed = [check.detail for check in verified.checks if check.status == "failed"]
+    assert failed == [f"{second.name}: RECORD lacks p/new.py"]
+
+    second.write_text("no wheel")
+    with pytest.raises(InputError, match=r"p-2\.0.* cannot be read"):
+        verify(folder)
 
 
 def test_a_build_folder_in_the_runpath(compiler, failing):

@@ -186,12 +186,10 @@ def test_a_failure_withdraws_for_that_target_until_it_passes(
     ("targets", "variables"),
     [
         ([MI210] * 2, {"WRONG_ON": "1"}),
-        ([MI210], {"WRONG_ON": "0", "WRONG_HOW": "HIP error: out of memory\nCompile with more"}),
-        ([MI210], {"STAND_IN_FAULT": "full:load"}),
         ([MI210], {"STAND_IN_FAULT": "refuse:load", "STAND_IN_HIP": "70000000"}),
         (["gfx1031"], {"WRONG_ON": "0"}),
     ],
-    ids=["one GPU of two", "no memory", "no memory to load", "an older runtime", "a sibling"],
+    ids=["one GPU of two", "an older runtime", "a sibling"],
 )
 def test_a_failure_with_another_explanation_withdraws_nothing(
     hipbuild, wheel, gpus, monkeypatch, targets, variables
@@ -201,6 +199,50 @@ def test_a_failure_with_another_explanation_withdraws_nothing(
         monkeypatch.setenv(name, value)
     assert statuses(verify(hipbuild, 5, wheel))["gpu-probe"] in ("passed", "not-run")
     assert set(states(hipbuild).values()) == {"current"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "name", "cure"),
+    [
+        (
+            {"WRONG_HOW": "HIP error: out of memory\nCompile with more"},
+            "answer",
+            "free some memory",
+        ),
+        ({"STAND_IN_FAULT": "full:load"}, "gpu-code", "free some memory"),
+        (
+            {"STAND_IN_FAULT": "hang:load", "HIPBUILD_CHECK_TIMEOUT": "4"},
+            "gpu-code",
+            "check-timeout",
+        ),
+    ],
+    ids=["no memory", "no memory to load", "no time to load"],
+)
+def test_a_fault_of_the_machine_is_not_run(
+    hipbuild, wheel, gpus, monkeypatch, variables, name, cure
+):
+    gpus(MI210)
+    for variable, value in {"WRONG_ON": "0", **variables}.items():
+        monkeypatch.setenv(variable, value)
+    check = check_named(verify(hipbuild, 0, wheel), name)
+    assert (check["status"], cure in check["detail"]) == ("not-run", True)
+    assert set(states(hipbuild).values()) == {"current"}
+    assert hipbuild.fails(5, "verify", wheel, "--require-gpu")["code"] == "gpu-required"
+
+
+def test_an_integrated_gpu_that_is_listed_first_is_hidden(hipbuild, wheel, gpus):
+    gpus("gfx1036", MI210, MI210)
+    verified = verify(hipbuild, 0, wheel, "--require-gpu")
+    assert check_named(verified, "gpu-code")["detail"].startswith("GPU 1, GPU 2: 1 code object")
+
+
+def test_rccl_gets_the_variable_that_it_demands(hipbuild, wheel, recipe, gpus):
+    gpus(MI210)
+    Path("answer.py").write_text(
+        "import ctypes, sys\nsys.exit(ctypes.CDLL('librccl.so.1').ncclCommInitAll(None, 1, None))"
+    )
+    artifact = hipbuild.wheel(recipe, "--fat", arch="gfx90a gfx1030")
+    assert "passed" in {c["status"] for c in artifact["checks"] if c["name"] == "answer"}
 
 
 @pytest.mark.parametrize("override", ["", "10.3.0"])
@@ -330,7 +372,7 @@ def test_generic_code_is_judged_apart_and_on_each_kind_of_gpu():
 
 
 def test_a_runner_may_talk_label_and_choose_the_gpu(hipbuild, wheel, gpus):
-    gpus(MI210)
+    gpus(*["gfx1036"] * 5, MI210)
     node = runner('echo "job 7 queued" >&2; shift; HIP_VISIBLE_DEVICES=5 "$@" | sed -u "s/^/0: /"')
     assert check_named(verify(hipbuild, 0, wheel, node), "answer")["detail"].endswith("on 5")
     assert "job 7 queued" in hipbuild.last.err

@@ -86,11 +86,11 @@ def errors_of(inspection: Inspection) -> Iterator[HipbuildError]:
 
 
 def artifacts_at(path: Path) -> list[Path]:
-    """A folder that has wheels or archives, and no binaries of its own, stands for those."""
-    archives = (
-        [f for f in files_in(path) if f.name.endswith(_ARTIFACT_SUFFIXES)] if path.is_dir() else []
-    )
-    return archives if archives and not any(scan_folder(path)) else [path]
+    """Return the wheels and archives in a folder, and the folder if it has other binaries."""
+    if not path.is_dir():
+        return [path]
+    archives = [file for file in files_in(path) if file.name.endswith(_ARTIFACT_SUFFIXES)]
+    return [path, *archives] if not archives or any(scan_folder(path)) else archives
 
 
 def check_can_be_opened(path: Path) -> None:

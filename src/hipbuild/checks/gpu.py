@@ -118,7 +118,8 @@ class GpuChecks:
                 else _load_code(subject, probe, seat)
             )
             yield replace(code, decisive=code.decisive and is_fair and self._can_judge(code))
-            obstacle = obstacle or ("its code does not load there" if failures([code]) else None)
+            if not obstacle and code.status != "passed":
+                obstacle = "its code does not load there"
         scripts = [script for script in subject.scripts if script.runs == "per-gpu"]
         obstacle = obstacle or (
             self._what_the_machine_lacks(subject, probe, seat) if scripts else None
@@ -128,7 +129,7 @@ class GpuChecks:
             if obstacle:
                 yield self._skipped(script.name, seat, obstacle)
             else:
-                check = own.run(script, seat.target, seat.variables | _only(seat, probe.machine))
+                check = own.run(script, seat.target, seat.variables(probe.machine))
                 yield replace(check, decisive=check.decisive and is_fair)
 
     def _can_judge(self, code: Check) -> bool:
@@ -147,7 +148,8 @@ class GpuChecks:
         loading = Loading(subject, self.consumer, probe.machine)
         if subject.linked and (libraries := loading.check_libraries()).status != "passed":
             return libraries.detail
-        return load.detail if (load := loading.check_load()).status == "failed" else None
+        load = loading.check_load()
+        return load.detail if load.status == "failed" or load.transient else None
 
     @staticmethod
     def _skipped(name: str, seat: Seat, reason: str) -> Check:
@@ -170,7 +172,10 @@ class GpuChecks:
             details = (f"{', '.join(map(str, s))}: {text}" for text, s in seats_by_detail.items())
             agreed = all(check.decisive and check.status == lead.status for check in ran)
             detail = listed(details, "; ")
-            yield replace(lead, detail=detail, gpu=processor, decisive=bool(ran) and agreed)
+            # A failure decides nothing while another GPU of the kind could not be tried.
+            is_open = lead.status == "failed" and any(check.transient for _, check in group)
+            decisive = bool(ran) and agreed and not is_open
+            yield replace(lead, detail=detail, gpu=processor, decisive=decisive)
 
 
 def _load_code(subject: Subject, probe: Probe, seat: Seat) -> Check:
@@ -188,16 +193,10 @@ def _load_code(subject: Subject, probe: Probe, seat: Seat) -> Check:
     plan = probe.machine.new_folder() / "bundles.json"
     plan.write_text(json.dumps({"root": str(subject.root), "bundles": work}))
     ran = probe.run("load", seat, plan)
-    decisive = ran.status != "not-run" and not ran.was_disturbed
-    return Check(_CODE, ran.status, ran.detail, str(seat.target), decisive=decisive)
-
-
-def _only(seat: Seat, machine: Machine) -> dict[str, str]:
-    """HIP counts from the list that is already set, by either of its names."""
-    names = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-    visible = next(filter(None, map(machine.variables.get, names)), "").split(",")
-    own = visible[seat.index : seat.index + 1]
-    return dict.fromkeys(names, "".join(own).strip() or str(seat.index))
+    target, has_run = str(seat.target), ran.status != "not-run"
+    return ran.excused(_CODE, target) or Check(
+        _CODE, ran.status, ran.detail, target, decisive=has_run
+    )
 
 
 def gpu_check_names(scripts: Sequence[CheckScript], *, has_code: bool) -> list[str]:

@@ -1,46 +1,32 @@
 """The machine that runs a check's programs: this one, or the one behind a runner."""
 
 import json
-import re
 import shlex
 import shutil
-import signal
 import tempfile
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from hipbuild import events, process
-from hipbuild.checks.result import Status
+from hipbuild.checks.ran import WIDEST_CAUSE, Ran, without_secrets
 from hipbuild.errors import MissingError
 from hipbuild.toolchain import Runtime
 
 Message = TypeVar("Message", bound="_Numbered")
 
 _MARK = "hipbuild-agent:"
-_NOT_RUN = 77
 _SPARE_SECONDS = 30
-_WIDEST_CAUSE = 500
-_ENDING = 2000
-# Its message may go on for several lines.
-_RAISED = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)+(.+)", re.MULTILINE)
-_OUT_OF_MEMORY = re.compile(
-    r"out ?of ?memory|memory_?error|bad_alloc|alloc_failed|cannot allocate|No space left",
-    re.IGNORECASE,
-)
-# Sent by the kernel when memory runs out, by a scheduler, or by a person.
-_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXCPU)
 
 
 class LostMachineError(MissingError):
     def __init__(self, message: str) -> None:
         hint = "see that the runner passes standard input on, and reaches the cache and --python"
-        super().__init__("lost-machine", message, hint=hint)
+        super().__init__("lost-machine", without_secrets(message), hint=hint)
 
 
 class _Numbered(msgspec.Struct):
@@ -57,51 +43,6 @@ class _Reply(_Numbered):
     status: int | None
     stdout: str
     stderr: str
-
-
-@dataclass(frozen=True)
-class Ran:
-    """A program exits with 0 for passed and 77 for not-run. Its last line says more."""
-
-    exit_status: int | None
-    stdout: str
-    stderr: str
-    seconds: int
-
-    @property
-    def status(self) -> Status:
-        if self.exit_status == _NOT_RUN:
-            return "not-run"
-        return "passed" if self.exit_status == 0 else "failed"
-
-    @property
-    def detail(self) -> str:
-        out, err = (_last_line(text) for text in (self.stdout, self.stderr))
-        err = (
-            next(reversed(_RAISED.findall(self.stderr)), err)[:_WIDEST_CAUSE]
-            if self.exit_status == 1
-            else err
-        )
-        if self.status != "failed":
-            return out or err or f"exit status {self.exit_status}"
-        if self.exit_status is None:
-            ending = f"it hung, and was stopped after {self.seconds} s (the setting check-timeout)"
-        elif self.exit_status < 0:
-            ending = f"it crashed ({signal.strsignal(-self.exit_status)})"
-        else:
-            return err or out or f"exit status {self.exit_status}"
-        return f"{ending}: {err or out}".removesuffix(": ")
-
-    @property
-    def was_disturbed(self) -> bool:
-        """It failed for a reason that lies with the machine."""
-        ending = self.stdout[-_ENDING:] + self.stderr[-_ENDING:]
-        killed = -(self.exit_status or 0) in _FROM_OUTSIDE
-        return self.status == "failed" and (killed or bool(_OUT_OF_MEMORY.search(ending)))
-
-
-def _last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2].strip()[:_WIDEST_CAUSE]
 
 
 class Machine:
@@ -164,12 +105,13 @@ class Machine:
                         ).number == self._number:
                             return answer
                 elif text.strip():
-                    self._chatter.append(text.strip()[:_WIDEST_CAUSE])
+                    self._chatter.append(without_secrets(text.strip())[:WIDEST_CAUSE])
                     if not self._number:
                         events.note(text.strip())
         except TimeoutError:
             raise LostMachineError(f"{self._title} stopped answering") from None
-        said = "; ".join(filter(None, (*self._chatter, line.strip()[:_WIDEST_CAUSE])))
+        unfinished = without_secrets(line.strip())[:WIDEST_CAUSE]
+        said = "; ".join(filter(None, (*self._chatter, unfinished)))
         ending = f"{self._title} ended early, with status {self._talk.end()}: {said}"
         raise LostMachineError(ending.removesuffix(": "))
 

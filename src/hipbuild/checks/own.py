@@ -5,16 +5,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from hipbuild.binaries import scan_folder
 from hipbuild.checks.consumer import Consumer
 from hipbuild.checks.device_code import check_targets
-from hipbuild.checks.machine import Machine, Ran
+from hipbuild.checks.machine import Machine
+from hipbuild.checks.ran import Ran, without_secrets
 from hipbuild.checks.result import Check, Status
 from hipbuild.checks.subject import Subject
 from hipbuild.gfx import Target
 from hipbuild.recipe import CheckScript
 from hipbuild.toolchain import Runtime
 from hipbuild.wording import listed
+
+# RCCL stops without it on gfx942 and gfx950, if their firmware is old or cannot be read.
+_FOR_RCCL = {"HSA_NO_SCRATCH_RECLAIM": "1"}
 
 
 @dataclass(frozen=True)
@@ -26,17 +32,23 @@ class OwnChecks:
     def run(
         self, script: CheckScript, target: Target | None, variables: Mapping[str, str]
     ) -> Check:
+        """Run one check, for a target if it takes one."""
         target_id = str(target) if target else None
-        if reason := self._obstacle(script, variables):
-            return Check(script.name, "not-run", reason, target_id)
+        variables = {**_FOR_RCCL, **variables}
+        if obstacle := self._obstacle(script, target_id, variables):
+            return obstacle
         folder = self.machine.new_folder()
         ran = self._start(script, target_id, variables, folder)
+        if excused := ran.excused(script.name, target_id):
+            return replace(excused, detail=self._shown(excused.detail))
         status, detail = _judged(script, ran)
         if status == "passed" and script.writes_code and target:
             status, detail = _read_back(folder, target)
-        decisive = status != "not-run" and not ran.was_disturbed
-        detail = detail.replace(f"{self.subject.root}/", "")
-        return Check(script.name, status, detail, target_id, decisive=decisive)
+        decisive = status != "not-run"
+        return Check(script.name, status, self._shown(detail), target_id, decisive=decisive)
+
+    def _shown(self, detail: str) -> str:
+        return without_secrets(detail).replace(f"{self.subject.root}/", "")
 
     def _start(
         self, script: CheckScript, target: str | None, variables: Mapping[str, str], folder: Path
@@ -59,10 +71,12 @@ class OwnChecks:
             folder=folder if folder.is_dir() else root,
         )
 
-    def _obstacle(self, script: CheckScript, variables: Mapping[str, str]) -> str | None:
+    def _obstacle(
+        self, script: CheckScript, target: str | None, variables: Mapping[str, str]
+    ) -> Check | None:
         python, wheel = self.consumer.python, self.subject.wheel
         if wheel and not wheel.suits(python):
-            return "the wheel is not for this Python"
+            return Check(script.name, "not-run", "the wheel is not for this Python", target)
         if not script.imports:
             return None
         # Apart from the check, so that a broken environment is not held against the artifact.
@@ -70,7 +84,8 @@ class OwnChecks:
         ran = self.machine.run(command, variables, under=self._runtime(script))
         if ran.status == "passed":
             return None
-        return f"it needs {', '.join(script.imports)} in this Python: {ran.detail}"
+        reason = f"it needs {', '.join(script.imports)} in this Python: {ran.detail}"
+        return ran.excused(script.name, target) or Check(script.name, "not-run", reason, target)
 
     def _runtime(self, script: CheckScript) -> Runtime | None:
         wanted = script.runs == "per-gpu" or self.subject.needs.of("rocm")

@@ -9,7 +9,8 @@ from typing import TypeVar
 import msgspec
 
 from hipbuild.binaries import SPIRV
-from hipbuild.checks.machine import Machine, Ran
+from hipbuild.checks.machine import Machine
+from hipbuild.checks.ran import Ran
 from hipbuild.checks.result import Check
 from hipbuild.checks.rocblas import ROCBLAS, rocblas_processors
 from hipbuild.gfx import OVERRIDE_VARIABLE, Target, code_for, sibling_of
@@ -50,14 +51,21 @@ class Seat:
     target: Target
     override: str | None
 
-    @property
-    def variables(self) -> dict[str, str]:
-        return {OVERRIDE_VARIABLE: self.override} if self.override else {}
+    def variables(self, machine: Machine) -> dict[str, str]:
+        """Return the variables that make this GPU the only visible one, and so GPU 0.
+
+        HIP stops loading a bundle at the first GPU that has no code in it, often an integrated one.
+        """
+        names = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+        # HIP counts from the list that is already set, by either of its names.
+        visible = next(filter(None, map(machine.variables.get, names)), "").split(",")
+        own = "".join(visible[self.index : self.index + 1]).strip()
+        alone = dict.fromkeys(names, own or str(self.index))
+        return alone | ({OVERRIDE_VARIABLE: self.override} if self.override else {})
 
     def __str__(self) -> str:
-        return f"GPU {self.index}" + f" with {OVERRIDE_VARIABLE}={self.override}" * bool(
-            self.override
-        )
+        override = f" with {OVERRIDE_VARIABLE}={self.override}" if self.override else ""
+        return f"GPU {self.index}{override}"
 
 
 class Survey(msgspec.Struct, frozen=True):
@@ -111,7 +119,8 @@ class Probe:
 
     def self_test(self, seat: Seat) -> tuple[Check, Gpu | None]:
         ran = self.run("self-test", seat)
-        gpu = _printed(ran, Gpu)
+        if gpu := _printed(ran, Gpu):
+            gpu = msgspec.structs.replace(gpu, index=seat.index)
         properties = gpu and (
             f"{gpu.name}, {gpu.target}, {gpu.compute_units} compute units, "
             f"wavefront {gpu.wavefront_size}, {gpu.memory_bytes / 2**30:.0f} GiB: "
@@ -128,8 +137,8 @@ class Probe:
 
     def run(self, step: str, seat: Seat, *arguments: Path) -> Ran:
         return self.machine.run(
-            [self.machine.python, "-m", "hip_probe", step, str(seat.index), *arguments],
-            seat.variables | self.machine.python_path(self.built.folder),
+            [self.machine.python, "-m", "hip_probe", step, "0", *arguments],
+            seat.variables(self.machine) | self.machine.python_path(self.built.folder),
             under=self.runtime,
             needed=self.built.needed,
         )

@@ -26,6 +26,10 @@ class Check(msgspec.Struct, frozen=True, omit_defaults=True):
     """The processor that it ran on. Generic code can be right on one, and wrong on another."""
     decisive: bool = False
     """Only the artifact explains the result. A failure withdraws it, and a pass undoes that."""
+    transient: bool = False
+    """A fault of the machine kept it from running, so the next build tries it again."""
+    missing_module: str | None = None
+    """The module that it lacked. A build tries it again once that is installed."""
 
 
 def verdict(name: str, faults: Sequence[str], otherwise: str) -> Check:

@@ -11,9 +11,11 @@ from hipbuild.checks.consumer import Consumer
 from hipbuild.checks.device_code import check_promised_code, check_runs_on, check_targets
 from hipbuild.checks.floors import check_host, check_max_glibc, check_rocm
 from hipbuild.checks.gpu import GpuChecks
+from hipbuild.checks.importing import Importing, check_init_functions, import_check_name
 from hipbuild.checks.kernels import check_kernels
 from hipbuild.checks.loading import Loading
 from hipbuild.checks.machine import LostMachineError, Machine, connect
+from hipbuild.checks.modules import find_modules
 from hipbuild.checks.own import OwnChecks
 from hipbuild.checks.probe import ProvideProbe
 from hipbuild.checks.result import Check, failures, guarded
@@ -49,6 +51,7 @@ def check_contents(subject: Subject, settings: Settings) -> list[Check]:
         "kernels": lambda: check_kernels(subject),
         "runpath": lambda: check_runpath(binaries, paths, allow_usual=not build),
         "wheel": lambda: check_wheel(wheel, binaries) if wheel else None,
+        import_check_name(subject): lambda: check_init_functions(subject, find_modules(subject)),
         "max-glibc": lambda: check_max_glibc(subject.needs, settings.max_glibc),
     }
     return _run(checkers)
@@ -66,6 +69,7 @@ class Suite:
     scratch: Path
 
     def with_consumer(self) -> list[Check]:
+        """Hold the artifact against the consumer, load it, and import its modules."""
         subject, consumer = self.subject, self.consumer
         with events.task("loading the artifact"), self._connect() as machine:
             loading = Loading(subject, consumer, machine)
@@ -79,16 +83,18 @@ class Suite:
                     "libraries": loading.check_libraries,
                 }
             )
-            if checks[-1].status == "passed":
-                return checks + guarded("load", loading.check_load)
-        reason = "it must first pass `libraries`" if subject.linked else checks[-1].detail
-        return [*checks, Check("load", "not-run", reason)]
+            libraries = checks[-1]
+            if libraries.status == "passed":
+                checks += guarded("load", loading.check_load)
+            else:
+                reason = "it must first pass `libraries`" if subject.linked else libraries.detail
+                checks.append(Check("load", "not-run", reason))
+            name = import_check_name(subject)
+            return checks + guarded(name, lambda: _check_import(loading, checks))
 
     def own_without_gpu(self, earlier: Sequence[Check]) -> list[Check]:
-        checks, obstacle = [], _misfit(earlier)
-        states = {check.name: check.status for check in earlier}
-        if self.subject.linked and (states["libraries"] != "passed" or states["load"] == "failed"):
-            obstacle = "the artifact does not load here"
+        """Run those of the recipe's checks that need no GPU."""
+        checks, obstacle = [], _misfit(earlier) or _not_loadable(self.subject, earlier)
         for script in (script for script in self.subject.scripts if script.runs != "per-gpu"):
             targets = [None] if script.runs == "once" else self._targets()
             if reason := obstacle or (None if targets else "name a target with --arch"):
@@ -150,6 +156,25 @@ def run_gpu_checks(
             return gpus.run(machine, provide_probe)
     except LostMachineError as error:
         return gpus.broken_off(f"{error.message}; {error.hint}")
+
+
+def _check_import(loading: Loading, earlier: Sequence[Check]) -> Check | None:
+    subject = loading.subject
+    modules = find_modules(subject)
+    if not modules or any(module.fault for module in modules):
+        return None  # `check_contents` has reported the fault.
+    obstacle = _misfit(earlier) or _not_loadable(subject, earlier)
+    return Importing(loading).check(modules, obstacle)
+
+
+def _not_loadable(subject: Subject, earlier: Sequence[Check]) -> str | None:
+    libraries = next(check for check in earlier if check.name == "libraries")
+    load = next(check for check in earlier if check.name == "load")
+    if subject.linked and (
+        libraries.status != "passed" or load.status == "failed" or load.transient
+    ):
+        return "the artifact does not load here"
+    return None
 
 
 def _misfit(earlier: Sequence[Check]) -> str | None:

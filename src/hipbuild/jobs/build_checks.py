@@ -58,7 +58,7 @@ class BuildChecks:
         same = [run.checks for run in runs if run.context == self.context]
         if same and runs[-1].check_scripts == plan.scripts:
             checks = filled_in(same[-1], known, plan.targets)
-            if not (failures(checks) or self._wants_a_gpu(checks)):
+            if not (failures(checks) or self._may_run_now(checks) or self._wants_a_gpu(checks)):
                 return checks
         from hipbuild.jobs.admission import Admission
 
@@ -76,6 +76,11 @@ class BuildChecks:
         from hipbuild.checks import gpu_check_names
 
         return gpu_check_names(self.plan.scripts, has_code=bool(self.plan.rocm))
+
+    def _may_run_now(self, checks: Sequence[Check]) -> bool:
+        missing = [check.missing_module for check in checks if check.missing_module]
+        is_installed = any(map(self.plan.interpreter.seems_to_have, missing))
+        return is_installed or any(check.transient for check in checks)
 
     def _wants_a_gpu(self, checks: Sequence[Check]) -> bool:
         if not (self.gpu and (self.gpu.is_required or self.settings.runner)):

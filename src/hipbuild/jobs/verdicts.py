@@ -33,6 +33,8 @@ _CURES = {
     "libraries": "link it with the library that has what is missing, and pack that library "
     "or name its folder in runtime-paths; a plug-in can be named in verify.skip-load",
     "load": "see what the library does when it starts",
+    "import": "see what the module does when it is imported; in an extension module, the name in "
+    "PyInit_NAME or PYBIND11_MODULE must be that of its file",
     "gpu-probe": "the fault lies with that machine or the runner; try `hipbuild probe` there",
     "gpu-gemm": "the fault lies with that machine's rocBLAS; try `hipbuild probe` there",
     "gpu-code": "build it with a ROCm no newer than the one that runs it, for that GPU's target",
@@ -49,7 +51,9 @@ def error_for(checks: Sequence[Check], lead: str, hint: str = "") -> CheckError 
     if not (failed := failures(checks)):
         return None
     first, *others = failed
-    cure = _CURES.get(first.name, f"see the recipe's check {first.name}")
+    cure = _CURES.get(
+        first.name.removesuffix(" (built-in)"), f"see the recipe's check {first.name}"
+    )
     return CheckError(
         "check-failed",
         f"{lead}: {first.detail}",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
+import msgspec
 from packaging.version import Version
 
 from hipbuild import events, files
@@ -32,16 +33,38 @@ from hipbuild.wheelhouse import Manifest, Wheelhouse, apply_results, withdrawn_e
 
 @dataclass(frozen=True, kw_only=True)
 class Verified:
+    """The results of the checks of an artifact, or of all those in a folder."""
+
     path: Path
     checks: tuple[Check, ...]
     recorded_in: Path | None = None
     """The wheelhouse that has the results now."""
     withdrawn: tuple[str, ...] = ()
     """The indexes of that wheelhouse that do not offer it."""
+    parts: tuple["Verified", ...] = ()
+    """For a folder with several artifacts, the results of each."""
 
     @property
     def failed(self) -> bool:
+        """Whether any check has failed."""
         return bool(failures(self.checks))
+
+
+def _combined(folder: Path, parts: Sequence[Verified]) -> Verified:
+    """Return one result for the artifacts of a folder. Each detail starts with its file's name."""
+    checks = (
+        msgspec.structs.replace(check, detail=f"{part.path.relative_to(folder)}: {check.detail}")
+        for part in parts
+        for check in part.checks
+    )
+    houses = {part.recorded_in for part in parts}
+    return Verified(
+        path=folder,
+        checks=tuple(checks),
+        recorded_in=houses.pop() if len(houses) == 1 else None,
+        withdrawn=tuple(sorted({index for part in parts for index in part.withdrawn})),
+        parts=tuple(parts),
+    )
 
 
 @dataclass(frozen=True)
@@ -51,6 +74,19 @@ class Verifier:
     require_gpu: bool
 
     def verify_all(self, paths: Sequence[Path]) -> Iterator[Verified | HipbuildError]:
+        """Yield the result of each artifact, and the errors that it leads to."""
+        for outcome in self._outcomes(paths):
+            yield from outcome
+
+    def verify_as_one(self, path: Path) -> Verified:
+        """Return one result for all the artifacts at `path`, or raise if one cannot be judged."""
+        firsts = [outcome[0] for outcome in self._outcomes([path])]
+        if errors := [first for first in firsts if isinstance(first, HipbuildError)]:
+            raise max(errors, key=lambda error: error.exit_code)
+        parts = [first for first in firsts if isinstance(first, Verified)]
+        return parts[0] if len(parts) == 1 else _combined(path, parts)
+
+    def _outcomes(self, paths: Sequence[Path]) -> Iterator[list[Verified | HipbuildError]]:
         """A path that is missing is raised at once. After that, one failure stops no other."""
         for path in paths:
             check_can_be_opened(path)
@@ -62,7 +98,7 @@ class Verifier:
                     outcome = list(self._verify(path, python, scratch))
             except (HipbuildError, OSError) as error:
                 outcome = [as_hipbuild_error(error)]
-            yield from outcome
+            yield outcome
 
     def _verify(
         self, path: Path, python: Interpreter, scratch: Path

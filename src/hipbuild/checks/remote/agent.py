@@ -10,11 +10,13 @@ import json
 import os
 import platform
 import select
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import IO, Any
 
 MARK = "hipbuild-agent:"
@@ -57,7 +59,20 @@ def run(request: "dict[str, Any]", stdout: IO[bytes], stderr: IO[bytes]) -> "int
             os.killpg(child.pid, signal.SIGKILL)
 
 
+def offer_c_compiler() -> None:
+    """Set CC where Triton would find no C compiler: it looks only for gcc and clang."""
+    if os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"):
+        return
+    for pattern in ("cc", "gcc-[0-9]*", "clang-[0-9]*"):
+        for folder in os.get_exec_path():
+            for path in sorted(Path(folder).absolute().glob(pattern)):
+                if os.access(path, os.X_OK):
+                    os.environ["CC"] = str(path)
+                    return
+
+
 def main() -> None:
+    offer_c_compiler()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit("stopped by a signal"))
     answer(

@@ -1,0 +1,179 @@
+"""Can each extension module of a wheel be imported, where there is no GPU?"""
+
+import importlib.metadata
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from hipbuild.checks.loading import Loading
+from hipbuild.checks.modules import Module
+from hipbuild.checks.ran import WIDEST_CAUSE, Ran, without_secrets
+from hipbuild.checks.result import Check, failures, verdict
+from hipbuild.checks.subject import Subject
+from hipbuild.wording import counted
+
+_MARK = "hipbuild-import:"
+# So that the result is the same on every machine, and nobody else's GPU is touched.
+_NO_GPU = {"HIP_VISIBLE_DEVICES": "-1", "CUDA_VISIBLE_DEVICES": "-1"}
+_BEING_IMPORTED = re.compile(r'^ +File "(.*)", line \d+ in <module>$', re.MULTILINE)
+_NOT_FOUND_BY_LOADER = re.compile(r"([^\s:'\"]+): cannot open shared object file")
+_OF_GPU_OR_ROCM = re.compile(
+    r"(?<![\w./'])(GPUs?|ROCm|HIP|CUDA|active drivers)\b(?![./]\w)"
+    r"|\b(hipError\w+|(ROCM|HIP)_(PATH|HOME))\b|/dev/kfd",
+    re.IGNORECASE,
+)
+
+
+class _Progress(msgspec.Struct):
+    """The lines that remote/import_modules.py has printed, the later over the earlier."""
+
+    module: str = ""
+    done: bool = False
+    error: str = ""
+    messages: str = ""
+    """Those of the exception and of its causes."""
+    is_mistake: bool = False
+    missing: list[str] = []
+    files: list[str] = []
+    """Those that were being imported, or that could not be opened."""
+
+
+def import_check_name(subject: Subject) -> str:
+    """Return the name of this check. A recipe's own check keeps the plain one, if it has it."""
+    is_taken = any(script.name == "import" for script in subject.scripts)
+    return "import (built-in)" if is_taken else "import"
+
+
+def check_init_functions(subject: Subject, modules: Sequence[Module]) -> Check | None:
+    """Return a failure if a module lacks its init function. Else only importing can tell."""
+    faults = [module.fault for module in modules if module.fault]
+    return verdict(import_check_name(subject), faults, "") if faults else None
+
+
+@dataclass(frozen=True)
+class Importing:
+    """Imports a wheel's modules in the consumer's Python."""
+
+    loading: Loading
+
+    def check(self, modules: Sequence[Module], obstacle: str | None) -> Check:
+        """Import the modules, unless an earlier result shows that nothing could be learnt."""
+        subject, python = self.loading.subject, self.loading.consumer.python
+        if subject.wheel and not subject.wheel.suits(python):
+            return self._not_run("the wheel is not for this Python")
+        if obstacle:
+            return self._not_run(obstacle)
+        own_tag = f"cpython-{python.abi.removeprefix('cp')}-"
+        names = {
+            module.name
+            for module in modules
+            if module.binary in subject.linked
+            if not module.tag or module.tag.startswith(("abi3", own_tag))
+            # A package can add such a folder to sys.path, and then the module has another name.
+            if all(map(str.isidentifier, module.name.split(".")[:-1]))
+        }
+        if not names:
+            return self._not_run("no module is to be imported by this Python")
+        problems = self._problems(sorted(names))
+        if problems:
+            return (failures(problems) or problems)[0]
+        imported = f"{counted(len(names), 'module')} imported{self.loading.under}"
+        return Check(import_check_name(subject), "passed", imported)
+
+    def _problems(self, names: list[str]) -> list[Check]:
+        """One process serves as many as it can. A module is judged only where it came first."""
+        problems: list[Check] = []
+        while names:
+            ran, progress = self._import(names)
+            if progress.done:
+                break
+            if progress.module in names[1:] and not ran.cure_for_machine:
+                names = names[names.index(progress.module) :]
+                continue
+            problems.append(self._judge(ran, progress))
+            if problems[-1].status == "failed" or problems[-1].transient:
+                break
+            names = names[1:]
+        return problems
+
+    def _import(self, names: Sequence[str]) -> tuple[Ran, _Progress]:
+        stack = self.loading.machine.new_folder() / "stack"
+        stack.touch()
+        arguments = [str(self.loading.subject.root), str(stack), *names]
+        ran = self.loading.run_script("import_modules.py", arguments, _NO_GPU)
+        fields = {"files": _BEING_IMPORTED.findall(stack.read_text(errors="replace"))}
+        said = []
+        for line in ran.stdout.splitlines():
+            if line.startswith(_MARK):
+                fields |= msgspec.json.decode(line.removeprefix(_MARK))
+            else:
+                said.append(line)
+        return replace(ran, stdout="\n".join(said)), msgspec.convert(fields, _Progress)
+
+    def _judge(self, ran: Ran, progress: _Progress) -> Check:
+        subject, module = self.loading.subject, progress.module
+        cause = without_secrets(progress.error).strip().partition("\n")[0][:WIDEST_CAUSE]
+        cause = cause or (ran.detail if ran.status == "failed" else "it ended the process")
+        cause = cause.replace(f"{subject.root}/", "")
+        if cure := ran.cure_for_machine:
+            return self._not_run(f"{module or 'Python'}: {cause}; {cure}", transient=True)
+        if not module:
+            return self._not_run(f"Python does not start{self.loading.under}: {cause}")
+        for name in progress.missing:
+            if not self._belongs_in_wheel(name):
+                check = self._not_run(f"{module} needs {name}; install that in this Python")
+                # A later build can see that a package has come, but not a part of one.
+                is_part = self.loading.consumer.python.seems_to_have(name)
+                return check if is_part else msgspec.structs.replace(check, missing_module=name)
+        if need := self._need_of_machine(ran, progress) or self._need_of_python(progress):
+            return self._not_run(f"{module} needs {need}: {cause}")
+        detail = f"{module} cannot be imported{self.loading.under}: {cause}"
+        return Check(import_check_name(subject), "failed", detail)
+
+    def _belongs_in_wheel(self, module: str) -> bool:
+        """Other wheels can add to a namespace package, which has no `__init__`."""
+        root = self.loading.subject.root
+        *parents, _ = module.split(".")
+        return bool(parents) and any(root.joinpath(*parents).glob("__init__.*"))
+
+    def _need_of_machine(self, ran: Ran, progress: _Progress) -> str | None:
+        if progress.is_mistake:
+            return None
+        if ran.wanted_a_gpu:
+            return "a GPU"
+        if _OF_GPU_OR_ROCM.search(progress.messages or ran.detail):
+            return "a GPU, or a ROCm of the machine's own"
+        for library in _NOT_FOUND_BY_LOADER.findall(progress.messages):
+            if self._is_outside(library):
+                return "a library that this machine lacks"
+        return None
+
+    def _need_of_python(self, progress: _Progress) -> str | None:
+        """A dependency that is broken, or of another version, can make anything fail."""
+        if any(map(self._is_outside, progress.files)):
+            return "something that does not work on this machine"
+        wheel, path = self.loading.subject.wheel, list(self.loading.consumer.python.path)
+        for requirement in wheel.requirements if wheel else ():
+            found = importlib.metadata.distributions(name=requirement.name, path=path)
+            installed = next(iter(found), None)
+            if installed and not requirement.specifier.contains(
+                installed.version, prereleases=True
+            ):
+                return f"{requirement}, and this Python has {installed.version}"
+        return None
+
+    def _is_outside(self, file: str) -> bool:
+        ours = (self.loading.subject.root, self.loading.machine.folder)
+        # Cython names its sources in a traceback, by relative paths.
+        if not file.startswith("/") and not re.search(r"\.so[.\d]*$", file):
+            return False
+        return not any(Path(file).resolve().is_relative_to(each.resolve()) for each in ours)
+
+    def _not_run(self, reason: str, *, transient: bool = False) -> Check:
+        name = import_check_name(self.loading.subject)
+        return Check(
+            name, "not-run", f"{reason} (the init functions are right)", transient=transient
+        )
