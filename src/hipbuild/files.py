@@ -3,10 +3,10 @@
 import fcntl
 import hashlib
 import os
+import re
 import secrets
 import shutil
 import stat
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +19,7 @@ from hipbuild.errors import NO_SPACE
 
 CHUNK = 1 << 20
 DRAFT_PREFIX = ".draft-"
+SCRATCH_PREFIX = "hipbuild-"
 _POLL_SECONDS = 0.05
 
 
@@ -82,10 +83,17 @@ def draft_of(path: Path) -> Iterator[Path]:
         remove(draft)
 
 
+def is_draft(path: Path) -> bool:
+    """Return whether `draft_of` gave this name."""
+    return bool(re.fullmatch(rf"{re.escape(DRAFT_PREFIX)}[0-9a-f]{{16}}", path.name))
+
+
 @contextmanager
 def scratch_in(folder: Path) -> Iterator[Path]:
+    """Yield a new, private folder inside `folder`, and remove it afterwards."""
     folder.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(dir=folder))
+    scratch = folder / f"{SCRATCH_PREFIX}{secrets.token_hex(8)}"
+    scratch.mkdir(mode=0o700)
     try:
         yield scratch
     finally:
@@ -94,10 +102,16 @@ def scratch_in(folder: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Give `path` this content, whole or not at all."""
     with draft_of(path) as draft:
         draft.write_bytes(content)
-        _flush(draft)
-        draft.replace(path)
+        move_into_place(draft, path)
+
+
+def move_into_place(draft: Path, path: Path) -> None:
+    """Give a finished draft its name, in place of any file that has it."""
+    _flush(draft)
+    draft.replace(path)
 
 
 def move_unless_present(draft: Path, path: Path) -> None:

@@ -16,14 +16,14 @@ def tree_of(folder):
 
 
 class TestAdd:
-    def test_it_is_filed_by_its_code_and_not_by_its_name(self, add, wheelhouse, tmp_path):
-        added = add("Other-2.0+gfx1100", "gfx90a:xnack+ gfx942", release="6.4")
+    def test_it_is_filed_by_its_code(self, add, wheelhouse, tmp_path):
+        added = add("Other-2.0+mine", "gfx90a:xnack+ gfx942", release="6.4")
         assert added["indexes"] == ["rocm6.4/gfx90a_xnack-on", "rocm6.4/gfx942"]
-        original = tmp_path / f"Other-2.0+gfx1100-{TAG}.whl"
+        original = tmp_path / f"Other-2.0+mine-{TAG}.whl"
         assert (wheelhouse / "files/other" / original.name).read_bytes() == original.read_bytes()
         for installer in ("pip", "uv"):
             index = wheelhouse / "rocm6.4/gfx942/simple"
-            assert install(installer, index, "other", tmp_path / installer) == "2.0+gfx1100"
+            assert install(installer, index, "other", tmp_path / installer) == "2.0+mine"
 
     def test_a_library_for_each_release(self, hipbuild, libraries):
         contents = {
@@ -51,6 +51,46 @@ class TestAdd:
         assert "needs HIP 7" in hipbuild.fails(2, "index", "add", wheel, "--rocm=6.4")["message"]
         saved = shutil.copy(wheel, f"d-1%2Ba-{TAG} (1).whl")
         assert hipbuild.fails(2, "index", "add", saved)["hint"] == f"rename it to d-1+a-{TAG}.whl"
+
+    @pytest.mark.parametrize(
+        ("label", "claim"),
+        [
+            ("rocm.7.2.gfx942.h1a2b3c4d", "gfx942"),
+            ("gfx90a.gfx1100", "gfx1100"),
+            ("rocm7.2.gfx110x.dgpu", "gfx110x"),
+            ("rocm.7.2.gfx11generic.h1a2b3c4d", "gfx11generic"),
+            ("rocm.7.1.gfx90a.h1a2b3c4d", "ROCm 7.1"),
+            ("rocm6.4", "ROCm 6.4"),
+        ],
+    )
+    def test_a_label_that_the_code_belies(self, hipbuild, libraries, wheelhouse, label, claim):
+        wheel = wheel_of(Path(f"a-1+{label}-{TAG}.whl"), {"a.so": libraries("gfx90a")})
+        error = hipbuild.fails(5, "index", "add", wheel)
+        assert (
+            f"is labelled for {claim}, and has code for gfx90a, with ROCm 7.2" in error["message"]
+        )
+        assert not wheelhouse.exists()
+
+    def test_labels_that_hold(self, hipbuild, add):
+        for label in ("rocm.7.2.gfx90a.h1a2b3c4d", "rocm7.2.1.gfx90x", "gfx90axnack.gfx1100"):
+            assert len(add(f"a-1+{label}", "gfx90a gfx1100")["indexes"]) == 2
+        empty = wheel_of(Path(f"b-1+rocm.7.2.gfx90a.h1a2b3c4d-{TAG}.whl"), {"b.py": ""})
+        assert hipbuild.fails(5, "index", "add", empty, "--arch=gfx90a")["code"] == "false-label"
+
+    def test_a_folder_ends_as_if_added_one_by_one(self, hipbuild, wheelhouse):
+        Path("in").mkdir()
+        stems = ("a-1+x", "a-1+y", "a-1+z", "a-2", "b-1")
+        wheels = [wheel_of(Path(f"in/{stem}-{TAG}.whl"), {"a.py": ""}) for stem in stems]
+        Path(f"in/._{wheels[0].name}").write_text("a resource fork")
+        hipbuild.ok("index", "add", "in", "--arch=gfx90a")
+        for wheel in wheels:
+            hipbuild.ok("index", "add", wheel, "--arch=gfx90a", "--wheelhouse=singly")
+        together, singly = (
+            {path.name: path.read_text() for path in house.glob("files/*/*.listing")}
+            for house in (wheelhouse, Path("singly"))
+        )
+        assert (len(together), together) == (5, singly)
+        assert hipbuild.ok("index", "check")["checked"] == 5
 
     def test_without_device_code_it_needs_a_target(self, hipbuild, add):
         pure = wheel_of(Path("pure-1-py3-none-any.whl"), {"pure.py": ""})
@@ -132,16 +172,16 @@ class TestCheck:
         for name in ("any", "catalog"):
             shutil.rmtree(wheelhouse / name)
         for name in ("index.html", "catalog.json", "rocm7.2/gfx90a/simple/f/index.html"):
-            (wheelhouse / name).write_text("damaged")
+            (wheelhouse / name).write_bytes(before[wheelhouse / name][:40] + b"\0" * 9)
         Path(wheels[0]["path"] + ".metadata").unlink()
-        for name, time in (("old", (0, 0)), ("young", None)):
+        for name, time in (("0" * 16, (0, 0)), ("1" * 16, None)):
             (draft := wheelhouse / f"files/a/.draft-{name}").touch()
             os.utime(draft, time)
         assert {kind for kind, _ in self.faults(hipbuild)} == {"outdated", "leftover"}
         assert hipbuild.last.json["errors"][0]["hint"] == "hipbuild index check --repair"
         hipbuild.ok("index", "check", "--repair")
         assert tree_of(wheelhouse) == before
-        assert [path.name for path in wheelhouse.rglob(".draft-*")] == [".draft-young"]
+        assert [path.name for path in wheelhouse.rglob(".draft-*")] == [".draft-" + "1" * 16]
 
     def test_lost_catalogs_cost_no_entry(self, wheels, add, wheelhouse):
         shutil.rmtree(wheelhouse / "catalog")

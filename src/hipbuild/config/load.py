@@ -13,6 +13,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import msgspec
 import platformdirs
 
+from hipbuild.config.cache_folders import COMPILED, cache_in, compiler_cache_in
 from hipbuild.config.model import FOLDER_LISTS, FOLDERS, NAMES, Layer, MatrixEntry, Settings
 from hipbuild.documents import convert_strictly, read_toml
 from hipbuild.errors import InputError
@@ -44,7 +45,11 @@ def load_settings(start: Path | None = None, /, **flags: object) -> Settings:
         for name in NAMES:
             if (value := getattr(layer, name)) is not None:
                 values[name] = _anchored(name, value, base)
-    values.setdefault("compiler_cache", values["cache_dir"] / "ccache")
+    values["cache_dir"] = cache_in(values["cache_dir"])
+    if "compiler_cache" in values:
+        values["compiler_cache"] = compiler_cache_in(values["compiler_cache"])
+    else:
+        values["compiler_cache"] = values["cache_dir"] / COMPILED
     settings = Settings(project_dir=project_dir, **values)
     _check_runtime_paths(settings)
     return settings

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from hipbuild import files
+from hipbuild.config.cache_folders import CACHE_LOCK, mark_compiler_cache
 from hipbuild.documents import Memo, Table
 
 _Text = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]
@@ -144,11 +145,14 @@ class Settings:
 
     @property
     def cache_lock(self) -> Path:
-        return self.cache_dir / "in-use.lock"
+        return self.cache_dir / CACHE_LOCK
 
-    def cache_in_use(self) -> AbstractContextManager[None]:
-        """Keep `cache prune` from what a build may need."""
-        return files.in_use(self.cache_lock)
+    @contextmanager
+    def cache_in_use(self) -> Iterator[None]:
+        """Mark the caches as hipbuild's, and keep `cache prune` from what a build may need."""
+        with files.in_use(self.cache_lock):
+            mark_compiler_cache(self.compiler_cache)
+            yield
 
     @property
     def build_trees(self) -> Path:

@@ -6,6 +6,7 @@ A version is made whole in a folder of its own. Then the one link `current` is r
 """
 
 import os
+import re
 import secrets
 import shlex
 from collections.abc import Iterator, Sequence
@@ -13,10 +14,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipbuild import files
+from hipbuild import events, files
+from hipbuild.documents.ownership import Tree, foreign_error
 from hipbuild.errors import InputError
 from hipbuild.gfx import OVERRIDE_VARIABLE, Sibling
 from hipbuild.wording import listed
+
+_LAYOUT = r"(files-\d+|launchers)/.*"
 
 
 @dataclass(frozen=True)
@@ -34,17 +38,25 @@ class Prefix:
 
     @contextmanager
     def new_version(self) -> Iterator[Path]:
-        """A folder that is kept only if it has become the current one."""
+        """Yield a folder that is kept only if it has become the current one."""
         with files.locked(self.home / ".lock", str(self.home)) as held:
+            current = self.home / "current"
+            if os.path.lexists(current) and not current.is_symlink():
+                raise foreign_error(current, "or choose another --prefix")
+            before = current.resolve()
+            if before.parent == self.home.resolve() and _is_version(before):
+                Tree(before, _LAYOUT, finished=current).take_stock()
             folder = self.home / secrets.token_hex(4)
             folder.mkdir()
             try:
                 yield folder
             finally:
+                if folder.resolve() != current.resolve():
+                    files.remove(folder)
                 # With no lock, another folder may be another installation's work.
-                for old in self.home.glob("[!.]*") if held else [folder]:
-                    if old.name != "current" and old.resolve() != (self.home / "current").resolve():
-                        files.remove(old)
+                for old in list(filter(_is_version, self.home.iterdir())) if held else []:
+                    if old.resolve() != current.resolve():
+                        _remove_version(old, was_current=old.resolve() == before)
 
     def refuse_clashes(self, programs: Sequence[str]) -> None:
         paths = (self.bin / name for name in programs)
@@ -56,6 +68,8 @@ class Prefix:
             )
 
     def make_current(self, folder: Path, programs: Sequence[str]) -> None:
+        """Switch to the finished version in `folder`, and link its programs into bin/."""
+        Tree(folder).take_stock()
         self.bin.mkdir(exist_ok=True)
         with files.draft_of(self.home / "current") as draft:
             draft.symlink_to(folder.name)
@@ -73,6 +87,17 @@ class Prefix:
 
     def _is_own(self, path: Path) -> bool:
         return path.is_symlink() and str(path.readlink()) == self._target(path.name)
+
+
+def _is_version(path: Path) -> bool:
+    is_named_so = re.fullmatch("[0-9a-f]{8}", path.name) and not path.is_symlink()
+    return bool(is_named_so) and any(path.glob("files-[0-9]*"))
+
+
+def _remove_version(folder: Path, *, was_current: bool) -> None:
+    if (left := Tree(folder, _LAYOUT).remove()) and was_current:
+        names = listed([str(path.relative_to(folder)) for path in left])
+        events.warn(f"{folder} keeps what hipbuild did not make, or what was edited: {names}")
 
 
 def write_launcher(path: Path, program: Path, loader: Path | None, sibling: Sibling | None) -> None:

@@ -2,6 +2,7 @@
 
 from hipbuild.documents.records import (
     Memo,
+    damaged_error,
     decode_record,
     digest_of,
     encode_record,
@@ -23,6 +24,7 @@ __all__ = [
     "Memo",
     "Table",
     "convert_strictly",
+    "damaged_error",
     "decode_record",
     "digest_of",
     "encode_record",

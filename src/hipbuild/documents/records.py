@@ -40,12 +40,17 @@ def decode_record(content: bytes, model: type[T], origin: object) -> T:
     try:
         refuse_newer_schema(msgspec.json.decode(content, type=_Header).schema, origin)
         return msgspec.json.decode(content, type=model)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise MissingError(
-            "damaged-record",
-            f"{origin} is damaged: {error}",
-            hint="restore it from a backup, or delete it and run this again",
-        ) from error
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise damaged_error(origin, error) from error
+
+
+def damaged_error(origin: object, reason: object) -> MissingError:
+    """Return the error for a record that cannot be used."""
+    return MissingError(
+        "damaged-record",
+        f"{origin} is damaged: {reason}",
+        hint="restore it from a backup, or delete it and run this again",
+    )
 
 
 def encode_record(record: object) -> bytes:
@@ -67,6 +72,8 @@ def digest_of(value: object) -> str:
 
 class _Answer(_Header):
     value: str
+    digest: str | None = None
+    """Of the value, which may be any text, so that nothing else would show damage."""
 
 
 @dataclass(frozen=True)
@@ -78,12 +85,14 @@ class Memo:
 
     def get(self, *question: object) -> str | None:
         with suppress(OSError, MissingError, InputError):
-            return read_record(self._path(question), _Answer).value
+            answer = read_record(self._path(question), _Answer)
+            if answer.digest in (None, digest_of(answer.value)):
+                return answer.value
         return None
 
     def put(self, *question: object, answer: str) -> None:
         if not self.read_only and is_writable(self.folder):
-            write_record(self._path(question), _Answer(SCHEMA, answer))
+            write_record(self._path(question), _Answer(SCHEMA, answer, digest_of(answer)))
 
     def sha256_of(self, path: Path) -> str:
         """A large file is read again only if it has been touched."""

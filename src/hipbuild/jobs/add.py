@@ -18,11 +18,19 @@ from hipbuild.config import Settings
 from hipbuild.documents import read_record
 from hipbuild.errors import CheckError, HipbuildError, InputError, as_hipbuild_error
 from hipbuild.gfx import Target, may_run, names_of, parse_targets
+from hipbuild.jobs.label import false_claims, release_in
 from hipbuild.toolchain import candidates_for, hip_major_of
-from hipbuild.wheelhouse import Manifest, Variant, Wheelhouse, index_for, manifest_of_file, offer
+from hipbuild.wheelhouse import (
+    Manifest,
+    Variant,
+    Wheelhouse,
+    index_for,
+    manifest_of_file,
+    offer_all,
+)
+from hipbuild.wording import listed
 
 _RELEASE_IN_PATH = re.compile(r"/(?:rocm|core)-(\d+\.\d+)")
-_RELEASE_IN_LABEL = re.compile(r"rocm\.?(?:sdk)?(\d+\.\d+)")
 # With these, a wheel does not hold what it seems to. It can be of use with other faults.
 _MUST_PASS = ("targets", "kernels", "max-glibc")
 
@@ -52,35 +60,45 @@ class Adder:
             message = f"{self.release} is not a ROCm release"
             raise InputError("bad-usage", message, hint="write it as in --rocm 7.2")
         house = Wheelhouse.open(self.settings.wheelhouse)
+        stored: dict[str, tuple[Manifest, Added]] = {}
         for wheel in [wheel for path in paths for wheel in _wheels_at(path)]:
             try:
                 with self.settings.scratch() as scratch:
-                    added = self._add(wheel, open_subject(wheel, scratch), house)
+                    manifest, added = self._add(wheel, open_subject(wheel, scratch), house)
             except (HipbuildError, OSError) as error:
                 yield as_hipbuild_error(error)
             else:
-                yield added
+                stored[manifest.file] = manifest, added
+        if self.dry_run:
+            yield from (added for _, added in stored.values())
+        elif stored:
+            yield from _offer(house, list(stored.values()))
 
-    def _add(self, path: Path, subject: Subject, house: Wheelhouse) -> Added:
+    def _add(self, path: Path, subject: Subject, house: Wheelhouse) -> tuple[Manifest, Added]:
         wheel, provenance = subject.wheel, _provenance_in(subject)
         if not (wheel and wheel.version) or wheel.identity_faults:
             fault = wheel.identity_faults[0] if wheel else "it is no zip file"
             raise InputError("bad-wheel", f"{path}: {fault}", hint=_cure_for(path))
         checks = self._checked(path, subject)
+        _check_label(path, wheel.version, subject, provenance)
         places = self._places(path, subject, provenance)
         tag = "-".join(path.stem.split("-")[-3:])
         file = Packaged(path=path, name=wheel.name, version=str(wheel.version), tag=tag)
         held = tuple(map(str, sorted(subject.targets)))
         variant = Variant(options={}, source="added", targets=held, torch=None)
         releases = filter(None, (release for release, _ in places))
-        manifest = msgspec.structs.replace(
-            manifest_of_file(file, variant, subject.needs, provenance),
-            rocm=max(releases, key=Version, default=None),
-            checks=tuple(checks),
-        )
+        try:
+            manifest = msgspec.structs.replace(
+                manifest_of_file(file, variant, subject.needs, provenance),
+                rocm=max(releases, key=Version, default=None),
+                checks=tuple(checks),
+            )
+            manifest = msgspec.json.decode(msgspec.json.encode(manifest), type=Manifest)
+        except (ValueError, msgspec.ValidationError) as error:
+            message = f"{path} cannot be recorded: {error}"
+            raise InputError("bad-wheel", message, hint=_cure_for(path)) from error
         indexes = list(dict.fromkeys(index_for(*place) for place in places))
-        self._store(path, manifest, indexes, house)
-        return Added(
+        return self._store(path, manifest, house), Added(
             path=house.path_of(manifest),
             name=manifest.name,
             version=manifest.version,
@@ -100,9 +118,9 @@ class Adder:
             events.warn(f"{path.name} fails the check {check.name}: {check.detail}")
         return checks
 
-    def _store(self, path: Path, manifest: Manifest, indexes: list[str], house: Wheelhouse) -> None:
+    def _store(self, path: Path, manifest: Manifest, house: Wheelhouse) -> Manifest:
         stored = house.path_of(manifest)
-        if not (self.dry_run or stored.exists()):
+        if not (self.dry_run or (stored.exists() and house.exists)):
             house.check_writable()
             house.add_file(path, manifest.name)
         if stored.exists() and files.sha256_of(stored) != manifest.sha256:
@@ -111,8 +129,7 @@ class Adder:
                 f"the wheelhouse has another file named {path.name}",
                 hint="installers would keep the old bytes: give the new wheel another version",
             )
-        if not self.dry_run:
-            offer(house, house.add_manifest(manifest), indexes)
+        return manifest if self.dry_run else house.add_manifest(manifest)
 
     def _places(
         self, path: Path, subject: Subject, provenance: Provenance | None
@@ -121,7 +138,8 @@ class Adder:
         if not subject.targets:
             return [(None, target) for target in self._stated_targets(path, subject)]
         assert subject.wheel
-        label = _RELEASE_IN_LABEL.search(str(subject.wheel.version))
+        assert subject.wheel.version
+        label = release_in(subject.wheel.version)
         majors = subject.needs.hip_majors
         if self.release and majors and hip_major_of(Version(self.release).major) not in majors:
             raise InputError(
@@ -132,9 +150,7 @@ class Adder:
         stated = self.release or (provenance and provenance.rocm)
         groups: dict[str | None, list[Binary]] = {}
         for binary in (binary for binary in subject.in_use if binary.targets):
-            search_path = ":".join(binary.linkage.search_path if binary.linkage else ())
-            found = _RELEASE_IN_PATH.search(search_path) or label
-            groups.setdefault(stated or (found[1] if found else None), []).append(binary)
+            groups.setdefault(stated or _release_of(binary) or label, []).append(binary)
         if unknown := groups.pop(None, []):
             # They are helpers of those that do tell, and each release needs them.
             for release in list(groups) or [self._likely_release(path, subject)]:
@@ -192,6 +208,55 @@ class Adder:
         )
 
 
+def _offer(
+    house: Wheelhouse, stored: Sequence[tuple[Manifest, Added]]
+) -> Iterator[Added | HipbuildError]:
+    """List them all at once. If that fails, try each project alone, so that one stops no other."""
+    try:
+        offer_all(house, [(manifest, added.indexes) for manifest, added in stored])
+    except (HipbuildError, OSError) as error:
+        projects: dict[str, list[tuple[Manifest, Added]]] = {}
+        for manifest, added in stored:
+            projects.setdefault(manifest.name, []).append((manifest, added))
+        if len(projects) == 1:
+            yield as_hipbuild_error(error)
+        else:
+            for of_one_project in projects.values():
+                yield from _offer(house, of_one_project)
+    else:
+        yield from (added for _, added in stored)
+
+
+def _release_of(binary: Binary) -> str | None:
+    found = _RELEASE_IN_PATH.search(":".join(binary.linkage.search_path if binary.linkage else ()))
+    return found[1] if found else None
+
+
+def _check_label(
+    path: Path, version: Version, subject: Subject, provenance: Provenance | None
+) -> None:
+    """Refuse a wheel whose name promises a target or a ROCm that its code is not for."""
+    groups: dict[str | None, list[Binary]] = {}
+    for binary in (binary for binary in subject.in_use if binary.targets):
+        groups.setdefault(_release_of(binary), []).append(binary)
+    targets = [
+        target
+        for target in subject.targets
+        if any(not fit_of_all(binaries, target).lacks_code for binaries in groups.values())
+    ]
+    releases = {provenance.rocm} if provenance and provenance.rocm else set(filter(None, groups))
+    majors = subject.needs.hip_majors
+    if claims := list(false_claims(version, targets=targets, releases=releases, majors=majors)):
+        rocm = [f"ROCm {release}" for release in sorted(releases)]
+        built_with = rocm or [f"HIP {major}" for major in sorted(majors)]
+        raise CheckError(
+            "false-label",
+            f"{path} is labelled for {listed(claims)}, and has code for "
+            + ", with ".join([names_of(targets), *built_with]),
+            hint="get the right wheel, or build it again with a version that tells what it holds",
+        )
+
+
 def _cure_for(path: Path) -> str:
     """curl keeps %2B in a name, and a browser numbers a second copy."""
     name = re.sub(r" ?\(\d+\)(?=\.whl$)", "", unquote(path.name))
@@ -200,7 +265,9 @@ def _cure_for(path: Path) -> str:
 
 def _wheels_at(path: Path) -> list[Path]:
     check_can_be_opened(path)
-    wheels = sorted(path.glob("*.whl")) if path.is_dir() else [path] * (path.suffix == ".whl")
+    # macOS puts a ._NAME.whl beside each wheel on a share.
+    found = sorted(path.glob("[!.]*.whl")) if path.is_dir() else [path]
+    wheels = [each for each in found if each.suffix == ".whl"]
     if not wheels:
         raise InputError(
             "bad-wheel", f"{path} is no wheel, and no folder of wheels", hint="name a .whl file"

@@ -1,6 +1,7 @@
 """`hipbuild cache`: what the cache holds, and removing what has not been used for long."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,23 +10,38 @@ from pathlib import Path
 
 from hipbuild import events, files, process
 from hipbuild.builder import FailedBuild, Workspace, ccache_variables, find_ccache
+from hipbuild.builder.kept_files import tree_of
 from hipbuild.config import Settings
+from hipbuild.config.cache_folders import uv_tree
+from hipbuild.documents.ownership import Tree
 from hipbuild.errors import MissingError
 from hipbuild.jobs.slurm.client import all_jobs
 
-# Of each folder: the pattern of its entries. uv's and the probes' can only go whole.
+_HASH = "[0-9a-f]{12,}"
+# Each part of the cache, with the names that hipbuild gives to the entries of its folder.
 _ENTRIES = {
-    "builds": "*/",
-    "logs": "*.log",
-    "git": "*",
-    "downloads": "*",
-    "uv": "",
-    "probes": "",
-    "images": "*",
-    "scratch": "*",
-    "slurm": "*",
-    "memo": "*",
+    "builds": None,
+    "logs": None,
+    "git": rf".*-{_HASH}",
+    "downloads": r"[0-9a-f]{64}(\.lock|\.partial)?",
+    "uv": None,
+    "probes": None,
+    "images": rf"[0-9a-f]{{16}}\.sif|(hipbuild|python3\.\d+-\w+)-{_HASH}",
+    "scratch": rf"{files.SCRATCH_PREFIX}{_HASH}",
+    "slurm": rf"hipbuild-.+-{_HASH}",
+    "memo": r"[0-9a-f]{32}\.json",
 }
+# What hipbuild, or a tool that it runs, makes inside an entry that is a folder.
+_LAYOUTS = {
+    "git": r"(\w+_)?HEAD|config|description|packed-refs|shallow|gc\.(log|pid)|hooks/.*\.sample"
+    r"|info/(exclude|refs)|(refs|reftable)/.*|objects/info/(packs|commit-graph.*)"
+    rf"|objects/(\w\w|pack)/((pack-)?{_HASH}(\.\w+)?|\.?tmp[_-].*|multi-pack-index)",
+    "slurm": r"(ticket|result)\.json|log",
+    "probes": r"\.lock|index\.html|(wheelhouse|catalog|catalog/hip-probe)\.json"
+    r"|files/hip-probe/hip.probe-.*\.tar\.zst(\.json|\.listing|\.checks/\d+-\w+\.json)?",
+}
+_CCACHE_ENTRY = re.compile(r"[0-9a-v]{28,}[A-Z]?")
+_LOG_OF_A_FETCH = re.compile(r"fetch-.+-[0-9a-f]{8}-[0-9a-f]{8}\.log")
 # It remembers what branches resolved to, so losing it can change a build.
 _ONLY_WITH_ALL = ("memo",)
 _COMPILED = "compiled"
@@ -41,13 +57,17 @@ class CachePart:
 
 
 def cache_parts(settings: Settings) -> list[CachePart]:
+    """Return each part of the cache, with its size."""
     return [
         CachePart(name=n, path=path, size=_size(path)) for n, path in _folders(settings).items()
     ]
 
 
 def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> list[CachePart]:
-    """With no `days`, all of it. Edits to a failed build, and patches saved from such, stay."""
+    """Remove what hipbuild made and has not used for `days`; with no `days`, all that it made.
+
+    Edits to a failed build, and patches saved from such, stay.
+    """
     deadline = time.time() - days * _DAY if days is not None else float("inf")
     removed = []
     with files.locked_if_free(settings.cache_lock) as is_idle:
@@ -58,12 +78,10 @@ def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> lis
         for name, folder in _folders(settings).items():
             is_spared = not (is_idle or name in ("builds", _COMPILED))
             is_spared |= name in _ONLY_WITH_ALL and days is not None
-            size = 0
-            for path in () if is_spared else _removable(name, folder, settings):
+            size, part = 0, name.rpartition("/")[2]
+            for path in () if is_spared else _removable(part, folder, settings):
                 if _last_used(path) < deadline:
-                    size += _size(path)
-                    if not dry_run:
-                        files.remove(path)
+                    size += _remove(part, path, settings, dry_run=dry_run)
             removed.append(CachePart(name=name, path=folder, size=size))
     if not dry_run and settings.compiler_cache.is_dir():
         _recount(settings)
@@ -83,22 +101,64 @@ def has_queued_jobs(settings: Settings) -> bool:
 
 def _folders(settings: Settings) -> dict[str, Path]:
     own = {name: settings.cache_dir / name for name in _ENTRIES}
+    for private in settings.cache_dir.glob("private*"):
+        if re.fullmatch(r"private(-\d+)?", private.name) and private.stat().st_uid == os.geteuid():
+            own |= {f"private/{name}": private / name for name in ("git", "downloads", "uv")}
     return {_COMPILED: settings.compiler_cache, **own, "builds": settings.build_trees}
 
 
+def _remove(part: str, path: Path, settings: Settings, *, dry_run: bool) -> int:
+    """Remove an entry, unless it holds a file of someone else's. Return the bytes that go."""
+    size = _size(path)
+    if not path.is_dir():
+        if not dry_run:
+            path.unlink(missing_ok=True)
+        return size
+    if part == "uv":
+        tree = uv_tree(path)
+    elif part == "builds":
+        tree = tree_of(Workspace.of(settings, path.name))
+    else:
+        tree = Tree(path, _LAYOUTS.get(part, ".*"))
+    foreign = tree.foreign()
+    # These two work with any part of their files. Half a clone or half a runtime would not.
+    if foreign and part not in ("uv", "probes"):
+        events.note(f"{path} stays, since hipbuild did not make {foreign[0]}")
+        return 0
+    if not dry_run:
+        tree.remove()
+    return size - sum(map(_size, foreign))
+
+
 def _removable(name: str, folder: Path, settings: Settings) -> Iterator[Path]:
-    if name == _COMPILED:  # Only ccache's own entries, whatever else that folder holds.
-        entries = folder.glob("[0-9a-f]/[0-9a-f]/**/??????????*")
-        yield from (path for path in entries if path.is_file() and "." not in path.name)
+    """Yield the entries of a part that have a name of hipbuild's."""
+    if name == _COMPILED:
+        entries = folder.glob("[0-9a-f]/[0-9a-f]/**/*")
+        yield from [p for p in entries if _CCACHE_ENTRY.fullmatch(p.name) and p.is_file()]
     elif name == "builds":
         yield from _idle_builds(folder, settings)
-    else:
-        yield from list(folder.glob(_ENTRIES[name])) if _ENTRIES[name] else [folder]
+    elif name == "logs":
+        logs = list(folder.glob("*.log"))
+        yield from (p for p in logs if _LOG_OF_A_FETCH.fullmatch(p.name) or _ran(p.stem, settings))
+    elif pattern := _ENTRIES[name]:
+        for path in list(folder.glob("*")):
+            # A date looks like a hash, but only a clone of hipbuild's has a lock beside it.
+            is_proven = name != "git" or Path(f"{path}.lock").exists()
+            if files.is_draft(path) or (re.fullmatch(pattern, path.name) and is_proven):
+                yield path
+    elif folder.is_dir():
+        yield folder
+
+
+def _ran(name: str, settings: Settings) -> bool:
+    """Return whether a build had that name. Its lock is made first, and is never pruned."""
+    has_key = re.search(r"-[0-9a-f]{8}(-|$)", name)
+    return bool(has_key) and Workspace.of(settings, name).lock_file.exists()
 
 
 def _idle_builds(folder: Path, settings: Settings) -> Iterator[Path]:
     """Each is locked while the caller has it."""
-    for path in [path for path in folder.glob("*") if path.is_dir()]:
+    for path in [path for path in folder.glob("*") if path.is_dir() and _ran(path.name, settings)]:
         workspace = Workspace.of(settings, path.name)
         if not workspace.is_ours:  # Its edits may be closed to this user.
             continue

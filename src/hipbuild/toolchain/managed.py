@@ -14,6 +14,7 @@ from hipbuild.toolchain import pip_sdk, record
 from hipbuild.toolchain.candidate import Candidate
 from hipbuild.toolchain.debian import DebianToolchain
 from hipbuild.toolchain.dependents import dependents_of
+from hipbuild.wording import listed
 
 
 def names_release(asked: str, release: Version) -> bool:
@@ -113,15 +114,19 @@ def remove_toolchain(settings: Settings, asked: str, *, is_awaited: bool, dry_ru
 def _remove(home: Path) -> None:
     """The record changes first, so that a removal that is cut short does not look whole."""
     with record.lock_for(home):
+        tree = record.tree_of(home)
+        tree.take_stock()
         write_record(home / record.FILE_NAME, record.Record(provider="removed"))
-        for path in home.iterdir():
-            if path.name != record.FILE_NAME:
-                files.remove(path)
-        files.remove(home)
+        left = tree.remove()
+        if home.exists():  # The record lets a later install use this folder again.
+            write_record(home / record.FILE_NAME, record.Record(provider="removed"))
+    if left:
+        names = listed([str(path.relative_to(home)) for path in left])
+        events.warn(f"{home} keeps what hipbuild did not make, or what was edited: {names}")
 
 
 def _is_named(home: Path, asked: str) -> bool:
-    if not (home / record.FILE_NAME).exists():
+    if not record.has_own_record(home):
         return False
     if asked == home.name or absolute(asked, Path.cwd()) == home:
         return True

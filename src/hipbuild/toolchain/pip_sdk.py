@@ -5,9 +5,10 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from hipbuild import events, files, process
+from hipbuild import events, process
 from hipbuild.config import Settings
 from hipbuild.documents import read_record, write_record
+from hipbuild.documents.ownership import foreign_error
 from hipbuild.errors import InputError, MissingError
 from hipbuild.network.indexes import Indexes, find_indexes
 from hipbuild.network.uv import Uv
@@ -24,6 +25,10 @@ class _SdkRecord(record.Record, frozen=True, kw_only=True):
     rocm: str | None = None
     root: str | None = None
     """Relative, so that the folder can move. None until the install is whole."""
+
+    def __post_init__(self) -> None:
+        if self.rocm:
+            Version(self.rocm)
 
 
 def open_sdk(home: Path, origin: str) -> Existing | None:
@@ -48,7 +53,8 @@ def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Pa
     if dry_run:
         events.note(f"would install AMD's pip SDK {wanted} from {redact(index)} into {home}")
         return home
-    with record.lock_for(home):
+    with record.lock_for(home), settings.cache_in_use():
+        record.check_is_free_or_managed(home)
         if not (record.provider_of(home) == "pip" and open_sdk(home, "managed")):
             events.note(f"installing AMD's pip SDK {wanted} from {redact(index)} into {home}")
             _install(settings, index, wanted, home)
@@ -56,22 +62,26 @@ def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Pa
 
 
 def _install(settings: Settings, index: str, version: Version, home: Path) -> None:
+    tree = record.tree_of(home)
+    if left := [path for path in tree.remove() if path.is_relative_to(home / "venv")]:
+        raise foreign_error(home / "venv", f"for it holds {left[0].name}")
     write_record(home / record.FILE_NAME, _SdkRecord(provider="pip"))
-    files.remove(home / "venv")
     # AMD's index first, and for good: uv takes a name from the first index that has it.
     users = find_indexes(settings)
     indexes = Indexes(default=users.default, extra=(index,), certificates=users.certificates)
     uv = Uv(settings, indexes)
-    python = uv.make_venv(home / "venv", Path(sys.executable))
     exact = version.is_prerelease or len(version.release) > 2
     requirement = f"rocm[devel,libraries]=={version}{'' if exact else '.*'}"
-    program = python.with_name("rocm-sdk")
-    with events.task(f"installing {requirement}"):
+    with tree.noting(), events.task(f"installing {requirement}"):
+        python = uv.make_venv(home / "venv", Path(sys.executable))
+        program = python.with_name("rocm-sdk")
         result = uv.run("pip", "install", "--python", python, requirement)
         if result.ok and program.exists():
             result = process.run([program, "init"])
-    if not (result.ok and program.exists() and (sdk := ask_sdk(program))):
-        files.remove(home)
+        sdk = ask_sdk(program) if result.ok and program.exists() else None
+    if not sdk:
+        if tree.remove():
+            write_record(home / record.FILE_NAME, _SdkRecord(provider="pip"))
         raise MissingError(
             "toolchain-install-failed",
             f"{index} gave no working {requirement}",

@@ -5,7 +5,14 @@ from pathlib import Path
 
 import msgspec
 
-from hipbuild.documents import read_record
+from hipbuild.documents import encode_record, read_record
+from hipbuild.documents.ownership import (
+    Tree,
+    foreign_error,
+    is_cut_short,
+    is_occupied,
+    is_replaceable,
+)
 from hipbuild.files import in_use, locked
 
 FILE_NAME = "toolchain.json"
@@ -21,6 +28,31 @@ def provider_of(home: Path) -> str | None:
         return read_record(home / FILE_NAME, Record).provider
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
+
+
+def has_own_record(home: Path) -> bool:
+    """Return whether hipbuild wrote this folder's record, even if that is damaged now."""
+
+    def has_own_form(content: bytes) -> bool:
+        return b'"provider"' in content or is_cut_short(content, encode_record(Record(provider="")))
+
+    return (home / FILE_NAME).exists() and is_replaceable(home / FILE_NAME, has_own_form)
+
+
+def tree_of(home: Path) -> Tree:
+    """Return what hipbuild made in a toolchain's folder."""
+    return Tree(
+        home,
+        layout=r"(usr|private|venv)(/.*)?",
+        finished=home / FILE_NAME,
+        changing=r"toolchain\.json|dependents/[0-9a-f]{16}\.json|downloads/[^/]+\.deb(\.partial)?",
+    )
+
+
+def check_is_free_or_managed(home: Path) -> None:
+    """Refuse to install into a folder that holds something else, such as the user's own ROCm."""
+    if is_occupied(home) and not has_own_record(home):
+        raise foreign_error(home, "or set HIPBUILD_TOOLCHAIN_DIR to another folder")
 
 
 def use_lock_of(home: Path) -> Path:

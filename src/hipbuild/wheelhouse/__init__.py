@@ -8,7 +8,14 @@ if TYPE_CHECKING:
     from hipbuild.wheelhouse.catalog import builds_of, by_index, precedence, stored_summaries
     from hipbuild.wheelhouse.describe import manifest_for, manifest_of_file
     from hipbuild.wheelhouse.faults import Fault, audit
-    from hipbuild.wheelhouse.index import apply_results, offer, promote, withdrawn_error, yank
+    from hipbuild.wheelhouse.index import (
+        apply_results,
+        offer,
+        offer_all,
+        promote,
+        withdrawn_error,
+        yank,
+    )
     from hipbuild.wheelhouse.listed import Listed, overview
     from hipbuild.wheelhouse.manifest import Manifest, Variant
     from hipbuild.wheelhouse.reader import Reader, at_hand, fetch, open_reader, place_of
@@ -49,6 +56,7 @@ __all__ = [
     "manifest_of_file",
     "newness",
     "offer",
+    "offer_all",
     "open_reader",
     "overview",
     "place_of",

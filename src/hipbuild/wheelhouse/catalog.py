@@ -11,7 +11,8 @@ from packaging.version import Version
 from hipbuild.documents import read_record
 from hipbuild.errors import HipbuildError, MissingError
 from hipbuild.recipe import Kind
-from hipbuild.wheelhouse.standing import Build, FileName, current_in
+from hipbuild.wheelhouse.fields import check_fields, is_project_name
+from hipbuild.wheelhouse.standing import Build, FileName, IndexName, current_in
 from hipbuild.wheelhouse.store import Wheelhouse
 
 T = TypeVar("T")
@@ -24,11 +25,15 @@ class Catalog(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = 1
     builds: list[Build]
 
+    def __post_init__(self) -> None:
+        for build in self.builds:
+            check_fields(build, build.variant.targets, build.glibc)
+
 
 class Offer(msgspec.Struct, frozen=True, kw_only=True):
     """The current build of a project's highest version, in one index and for one tag."""
 
-    index: str
+    index: IndexName
     version: str
     tag: str
     file: str
@@ -39,7 +44,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     has_files: bool
     kind: Kind
     recipes: tuple[str, ...]
-    indexes: tuple[str, ...]
+    indexes: tuple[IndexName, ...]
     """Those that have a page for it."""
     offers: tuple[Offer, ...]
 
@@ -59,7 +64,11 @@ def unfinished_mark(house: Wheelhouse, project: str) -> Path:
 
 
 def unfinished_projects(house: Wheelhouse) -> list[str]:
-    return [path.name.removeprefix(_UNFINISHED) for path in house.root.glob(f"{_UNFINISHED}*")]
+    """Return the projects that have the mark, which is an empty file."""
+    marks = [path for path in house.root.glob(f"{_UNFINISHED}*") if path.is_file()]
+    with suppress(FileNotFoundError):  # Only without the lock can one vanish meanwhile.
+        marks = [path for path in marks if not path.stat().st_size]
+    return list(filter(is_project_name, (path.name.removeprefix(_UNFINISHED) for path in marks)))
 
 
 def builds_of(house: Wheelhouse, project: str) -> list[Build]:
@@ -83,7 +92,8 @@ def summaries_of(house: Wheelhouse, stored: dict[str, Summary]) -> dict[str, Sum
             known = stored.get(project)
             if not (known and known.has_files):
                 known = summarize(house.builds(project))
-            summaries[project] = known
+            if known.has_files:
+                summaries[project] = known
     return summaries
 
 

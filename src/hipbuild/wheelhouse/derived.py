@@ -1,5 +1,7 @@
 """Every file that is made from the records: index pages, catalogs and the front page."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -7,50 +9,84 @@ from pathlib import Path
 import msgspec
 
 from hipbuild import files
+from hipbuild.documents.ownership import foreign_error
 from hipbuild.errors import HipbuildError
 from hipbuild.wheelhouse import catalog, pages
 from hipbuild.wheelhouse.catalog import Catalog, Contents, Summary
+from hipbuild.wheelhouse.forms import is_derived
 from hipbuild.wheelhouse.front_page import front_page
 from hipbuild.wheelhouse.standing import Build, shared_index
-from hipbuild.wheelhouse.store import Wheelhouse
+from hipbuild.wheelhouse.store import OTHER_WHEELHOUSE, Wheelhouse
 
 Changes = dict[Path, bytes | None]
 """In the order in which to make them. None removes a file."""
 
 FRONT_PAGE = "index.html"
-_PATTERNS = ("any/*/simple/**/index.html", "rocm*/*/simple/**/index.html", "catalog/*.json")
+_PATTERNS = ("*/*/simple/index.html", "*/*/simple/*/index.html", "catalog/*.json")
+_OWN_NAME = re.compile(
+    r"(any|rocm\d+\.\d+)/gfx[0-9a-f]+((-\d)?-generic)?(_[a-z]+-(on|off))*/simple/([\w-]+/)?index\.html"
+    r"|catalog/[\w-]+\.json"
+)
 
 
-def changes_for(house: Wheelhouse, project: str, builds: Sequence[Build]) -> Changes:
-    """What follows from `project` having `builds`. It reads no other project's records."""
+def changes_for(house: Wheelhouse, builds: Mapping[str, Sequence[Build]]) -> Changes:
+    """Return what follows from these projects having `builds`, reading no other's records.
+
+    Someone else's file in the place of a page that is needed is refused.
+    """
     stored = catalog.stored_summaries(house)
-    summaries = catalog.summaries_of(house, stored | {project: catalog.summarize(builds)})
+    own = {project: catalog.summarize(each) for project, each in builds.items()}
+    summaries = catalog.summaries_of(house, stored | own)
     before, members = members_of(stored), members_of(summaries)
-    touched = [i for i in before | members if project in (*before.get(i, ()), *members.get(i, ()))]
-    wanted: dict[str, bytes | None] = dict(_project_files(project, builds, touched))
-    for index in touched:
+    wanted: dict[str, bytes | None] = {}
+    touched: dict[str, list[str]] = {project: [] for project in builds}
+    for index in before | members:
+        if not (changed := builds.keys() & {*before.get(index, ()), *members.get(index, ())}):
+            continue
+        for project in changed:
+            touched[project].append(index)
         for other in members.get(index, ()):
             # A new index starts with the wheels for any ROCm.
-            is_guest = index not in summaries[other].indexes
-            if is_guest and other != project and not (house.root / _page(index, other)).exists():
+            is_guest = index not in summaries[other].indexes and other not in builds
+            if is_guest and not (house.root / _page(index, other)).exists():
                 with suppress(HipbuildError):
                     wanted |= _project_files(other, catalog.builds_of(house, other), [index])
         wanted[_page(index)] = pages.projects_page(members[index]) if index in members else None
+    first = dict(file for p in builds for file in _project_files(p, builds[p], touched[p]))
     if summaries != stored or not (house.root / FRONT_PAGE).exists():
         wanted |= _top_files(summaries)
-    return _differing(house, wanted)
+    changes, in_the_way = permitted(house, _differing(house, first | wanted))
+    if in_the_way:
+        raise foreign_error(in_the_way[0], OTHER_WHEELHOUSE)
+    return changes
 
 
 def changes_for_all(house: Wheelhouse, builds: Mapping[str, Sequence[Build]]) -> Changes:
-    """From the records alone. Pages that nothing stands behind are removed."""
+    """Return what follows from the records alone. Pages that nothing stands behind are removed."""
+    builds = {project: each for project, each in builds.items() if each}
     summaries = {project: catalog.summarize(each) for project, each in builds.items()}
     members = members_of(summaries)
-    present = (path for pattern in _PATTERNS for path in house.root.glob(pattern))
-    wanted: dict[str, bytes | None] = {str(path.relative_to(house.root)): None for path in present}
+    wanted: dict[str, bytes | None] = dict.fromkeys(_present(house))
     for project, each in builds.items():
         wanted |= _project_files(project, each, [i for i in members if project in members[i]])
     wanted |= {_page(index): pages.projects_page(names) for index, names in members.items()}
     return _differing(house, wanted | _top_files(summaries))
+
+
+def permitted(house: Wheelhouse, changes: Changes) -> tuple[Changes, list[Path]]:
+    """Return the changes that spare others' files, and those files that keep installers out."""
+    own = {path: new for path, new in changes.items() if is_derived(path, new)}
+    needed = (path for path, new in changes.items() if new is not None)
+    return own, [path for path in needed if path not in own and path != house.root / FRONT_PAGE]
+
+
+def _present(house: Wheelhouse) -> Iterator[str]:
+    """Yield the names that a page has. A link, as from rocm7.3 to rocm7.2, is someone's own."""
+    root = house.root.resolve()
+    for pattern in _PATTERNS:
+        for path in root.glob(pattern):
+            if _OWN_NAME.fullmatch(name := str(path.relative_to(root))) and path == path.resolve():
+                yield name
 
 
 def members_of(summaries: Mapping[str, Summary]) -> dict[str, list[str]]:
@@ -62,12 +98,13 @@ def members_of(summaries: Mapping[str, Summary]) -> dict[str, list[str]]:
     return {i: sorted(names | own.get(shared_index(i), set())) for i, names in own.items()}
 
 
-def apply(changes: Changes) -> None:
+def apply(house: Wheelhouse, changes: Changes) -> None:
+    """Make changes that are permitted."""
     for path, content in changes.items():
         if content is None:
             path.unlink(missing_ok=True)
         else:
-            files.write_atomically(path, content)
+            house.write(path, content)
 
 
 def _page(index: str, project: str = "") -> str:
@@ -92,4 +129,8 @@ def _top_files(summaries: dict[str, Summary]) -> dict[str, bytes | None]:
 
 def _differing(house: Wheelhouse, wanted: Mapping[str, bytes | None]) -> Changes:
     paths = {house.root / name: content for name, content in wanted.items()}
-    return {path: new for path, new in paths.items() if new != files.content_of(path)}
+    return {path: new for path, new in paths.items() if new != _content_of(path)}
+
+
+def _content_of(path: Path) -> bytes | None:
+    return files.content_of(path) if os.path.isfile(path) else None  # noqa: PTH113 (never raises)

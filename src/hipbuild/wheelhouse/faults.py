@@ -1,11 +1,10 @@
 """`hipbuild index check`: hold the folder against its records, and mend what follows from them."""
 
-import os
 import re
 import shlex
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -15,13 +14,17 @@ from hipbuild.errors import HipbuildError
 from hipbuild.wheelhouse import catalog, derived
 from hipbuild.wheelhouse.describe import core_metadata
 from hipbuild.wheelhouse.standing import Build
-from hipbuild.wheelhouse.store import Wheelhouse
+from hipbuild.wheelhouse.store import Wheelhouse, is_artifact_of
 
-FaultKind = Literal["damaged", "missing", "orphan", "unlisted", "outdated", "leftover"]
+FaultKind = Literal["damaged", "missing", "orphan", "unlisted", "outdated", "leftover", "foreign"]
 
 _RECORD = re.compile(r"(.+\.(?:whl|tar\.zst))\.(?:json|listing|checks|metadata)")
 # A younger one may belong to a publisher that is at work.
 _OLDEST_DRAFT_SECONDS = 3600
+_WRITTEN_FOLDERS = (
+    *("", "catalog/", "files/[!.@#]*/", "files/[!.@#]*/*.checks/"),
+    *("[ar]*/gfx*/simple/", "[ar]*/gfx*/simple/[!.@#]*/"),
+)
 _REPAIR = "hipbuild index check --repair"
 
 
@@ -50,20 +53,28 @@ def audit(house: Wheelhouse, *, repair: bool) -> tuple[int, list[Fault]]:
             stack.enter_context(house.locked())
         builds = {project: list(_readable(house, project)) for project in house.projects()}
         mends |= derived.changes_for_all(house, builds)
+        mends, in_the_way = derived.permitted(house, mends)
+        faults += map(_foreign, in_the_way)
         leftovers = list(_leftovers(house))
         mendable = [
             *(_mendable(path, "outdated", "it is not as the records say") for path in mends),
             *(_mendable(path, "leftover", "a run that was killed left it") for path in leftovers),
         ]
         if repair:
-            derived.apply(mends)
+            derived.apply(house, mends)
             for path in leftovers:
-                files.remove(path)
+                path.unlink(missing_ok=True)
     return len(names), faults + [replace(fault, repaired=repair) for fault in mendable]
 
 
 def _mendable(path: Path, kind: FaultKind, detail: str) -> Fault:
     return Fault(path=path, kind=kind, detail=detail, cure=_REPAIR)
+
+
+def _foreign(path: Path) -> Fault:
+    detail = "hipbuild did not write it, or it was edited, and an index needs its place"
+    cure = f"move {shlex.quote(str(path))} elsewhere, and run: {_REPAIR}"
+    return Fault(path=path, kind="foreign", detail=detail, cure=cure)
 
 
 def _file_faults(
@@ -92,7 +103,7 @@ def _strays(house: Wheelhouse, project: str) -> Iterator[Fault]:
     names = {path.name for path in folder.glob("[!.]*")}
     for name in sorted(names - whole):
         owner = record[1] if (record := _RECORD.fullmatch(name)) else None
-        if owner in names:
+        if owner in names or not is_artifact_of(project, owner or name):
             continue
         if name == f"{owner}.json":
             cure = f"restore it; or, if no project has locked it, delete {owner}.*"
@@ -118,6 +129,8 @@ def _readable(house: Wheelhouse, project: str) -> Iterator[Build]:
 
 def _leftovers(house: Wheelhouse) -> Iterator[Path]:
     yield from (catalog.unfinished_mark(house, p) for p in catalog.unfinished_projects(house))
-    for draft in house.root.rglob(f"{files.DRAFT_PREFIX}*"):
-        if os.path.lexists(draft) and time.time() - draft.lstat().st_mtime > _OLDEST_DRAFT_SECONDS:
-            yield draft
+    for pattern in _WRITTEN_FOLDERS:
+        for draft in filter(files.is_draft, house.root.glob(f"{pattern}{files.DRAFT_PREFIX}*")):
+            with suppress(FileNotFoundError):
+                if draft.is_file() and time.time() - draft.stat().st_mtime > _OLDEST_DRAFT_SECONDS:
+                    yield draft

@@ -1,5 +1,6 @@
 """The page for people: what there is for each target, and the lines that install it."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from html import escape
@@ -13,6 +14,11 @@ from hipbuild.wording import size_text
 
 # Only the browser knows where the folder is. The page's script fills that in.
 _HERE = "<var>WHEELHOUSE</var>"
+_PLACE_OF_TARGETS = "<!-- targets -->"
+_OWN_LINE = re.compile(
+    r'<nav>.*</nav>|<p>There is nothing yet\.</p>|<h2 id="[\w-]+">[^<]*</h2>|<h3>.*</small></h3>'
+    r'|<p><a href="files/.*\)</p>|<pre>(hipbuild use|hipbuild install|pip install) .*</pre>'
+)
 
 
 def front_page(summaries: Mapping[str, Summary]) -> bytes:
@@ -31,8 +37,19 @@ def front_page(summaries: Mapping[str, Summary]) -> bytes:
             for (name, version), offers in by_index[index].items():
                 lines.append(f"<h3>{escape(name)} <small>{escape(version)}, {suits}</small></h3>")
                 lines += _ways_to_get(name, offers, arch, is_wheel=summaries[name].kind == "wheel")
-    template = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
-    return template.replace("<!-- targets -->", "\n".join(lines)).encode()
+    return _template().replace(_PLACE_OF_TARGETS, "\n".join(lines)).encode()
+
+
+def is_front_page(content: bytes) -> bool:
+    """Return whether `front_page` made this, for whichever files."""
+    head, _, tail = _template().partition(_PLACE_OF_TARGETS)
+    text = content.decode(errors="replace")
+    lines = text.removeprefix(head).removesuffix(tail).splitlines()
+    return text.startswith(head) and text.endswith(tail) and all(map(_OWN_LINE.fullmatch, lines))
+
+
+def _template() -> str:
+    return Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
 
 
 def _ways_to_get(name: str, offers: list[Offer], arch: str, *, is_wheel: bool) -> Iterator[str]:

@@ -7,18 +7,20 @@ from pathlib import Path
 
 import msgspec
 
-from hipbuild import events, files
+from hipbuild import events
 from hipbuild.documents import encode_record
 from hipbuild.errors import CheckError, HipbuildError, InputError
 from hipbuild.redaction import redact
 from hipbuild.wheelhouse import catalog, derived
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.results import withdrawal
-from hipbuild.wheelhouse.standing import Build, Listing, rank, target_of
+from hipbuild.wheelhouse.standing import Build, Listing, Slot, current_in, rank, target_of
 from hipbuild.wheelhouse.store import Wheelhouse
 
 Decision = tuple[Listing, dict[str, str]]
 """A file's listing, and the indexes in which it is not current, with the reason."""
+_Edit = tuple[Manifest, Callable[[Listing, Sequence[Build]], Decision]]
+"""A file, and what decides its listing from the old one and from the file's rivals."""
 
 
 def offer(house: Wheelhouse, manifest: Manifest, indexes: Sequence[str]) -> list[Path]:
@@ -26,21 +28,30 @@ def offer(house: Wheelhouse, manifest: Manifest, indexes: Sequence[str]) -> list
 
     It is not listed where a check has withdrawn it.
     """
-    listing, refusals = _list(house, manifest, indexes, displace=False)
-    for index, reason in refusals.items():
-        events.warn(
-            f"this build is not the current one in {index}, because {reason}. An exact pin "
-            f"or its path installs it; to make it current: hipbuild index promote {manifest.file}"
-        )
-    if listing.yanked:
-        events.warn(f"this build is yanked: {listing.yanked}. {_how_to_unyank(manifest)}")
+    listing = offer_all(house, [(manifest, indexes)])[0]
     offered = [index for index in indexes if index not in listing.withdrawn]
     return [house.root / index / "simple" for index in offered if manifest.kind == "wheel"]
 
 
+def offer_all(house: Wheelhouse, asked: Sequence[tuple[Manifest, Sequence[str]]]) -> list[Listing]:
+    """Offer each file in its indexes, in this order, and make the pages once."""
+    edits = [_listing(house, manifest, indexes, displace=False) for manifest, indexes in asked]
+    decisions = _change(house, edits)
+    for (manifest, _), (listing, refusals) in zip(asked, decisions, strict=True):
+        for index, reason in refusals.items():
+            events.warn(
+                f"this build is not the current one in {index}, because {reason}. An exact pin or "
+                f"its path installs it; to make it current: hipbuild index promote {manifest.file}"
+            )
+        if listing.yanked:
+            events.warn(f"this build is yanked: {listing.yanked}. {_how_to_unyank(manifest)}")
+    return [listing for listing, _ in decisions]
+
+
 def apply_results(house: Wheelhouse, manifest: Manifest) -> dict[str, str]:
     """Withdraw a file, or offer it again, as its records say. Return where it is withdrawn."""
-    return _list(house, manifest, [], displace=False)[0].withdrawn
+    listing, _ = _change(house, [_listing(house, manifest, [], displace=False)])[0]
+    return listing.withdrawn
 
 
 def promote(house: Wheelhouse, file_name: str, *, dry_run: bool) -> list[str]:
@@ -54,7 +65,7 @@ def promote(house: Wheelhouse, file_name: str, *, dry_run: bool) -> list[str]:
     if listing.withdrawn and not indexes:
         raise withdrawn_error(house, manifest, listing.withdrawn)
     if not dry_run:
-        _list(house, manifest, indexes, displace=True)
+        _change(house, [_listing(house, manifest, indexes, displace=True)])
     return indexes
 
 
@@ -68,7 +79,7 @@ def yank(house: Wheelhouse, file_name: str, reason: str | None, *, dry_run: bool
         return msgspec.structs.replace(old, yanked=text), {}
 
     if not dry_run:
-        _change(house, manifest, decide)
+        _change(house, [(manifest, decide)])
     return list(house.listing_of(manifest).indexes)
 
 
@@ -86,9 +97,9 @@ def _how_to_unyank(manifest: Manifest) -> str:
     return f"To offer it again: hipbuild index yank --undo {manifest.file}"
 
 
-def _list(
+def _listing(
     house: Wheelhouse, manifest: Manifest, asked: Sequence[str], *, displace: bool
-) -> Decision:
+) -> _Edit:
     def decide(old: Listing, others: Sequence[Build]) -> Decision:
         withdrawn = dict(_withdrawals(house, manifest, {*asked, *old.indexes, *old.withdrawn}))
         indexes = [i for i in dict.fromkeys([*asked, *old.withdrawn]) if i not in withdrawn]
@@ -97,7 +108,7 @@ def _list(
         own = Build.of(manifest, msgspec.structs.replace(old, withdrawn=withdrawn))
         return rank(own, to_rank, others, displace=displace)
 
-    return _change(house, manifest, decide)
+    return manifest, decide
 
 
 def _withdrawals(
@@ -109,37 +120,64 @@ def _withdrawals(
             yield index, f"it failed the check {failure.name}: {failure.detail}"
 
 
-def _change(
-    house: Wheelhouse, manifest: Manifest, decide: Callable[[Listing, Sequence[Build]], Decision]
-) -> Decision:
-    project, path = manifest.name, house.listing_path(manifest)
-
-    def pending(builds: Sequence[Build]) -> tuple[derived.Changes, Decision]:
-        others = [build for build in builds if build.file != manifest.file]
-        listing, refusals = decide(old := house.listing_of(manifest), others)
-        own: derived.Changes = {} if listing == old else {path: encode_record(listing)}
-        pages = derived.changes_for(house, project, [Build.of(manifest, listing), *others])
-        return own | pages, (listing, refusals)
-
-    mark = catalog.unfinished_mark(house, project)
-    if path.exists():  # With nothing to change there is no lock: a read-only wheelhouse serves.
-        changes, decision = pending(catalog.builds_of(house, project))
-        if not changes and not (mark.exists() and house.is_writable):
-            return decision
+def _change(house: Wheelhouse, edits: Sequence[_Edit]) -> list[Decision]:
+    projects = dict.fromkeys(manifest.name for manifest, _ in edits)
+    marks = [catalog.unfinished_mark(house, project) for project in projects]
+    # With nothing to change there is no lock: a read-only wheelhouse serves.
+    if all(house.listing_path(manifest).exists() for manifest, _ in edits):
+        changes, decisions = _pending(house, edits, catalog.builds_of)
+        if not changes and not (house.is_writable and any(map(Path.exists, marks))):
+            return decisions
     with house.locked() as is_alone:
         for other in catalog.unfinished_projects(house) if is_alone else ():
             _finish(house, other)
         # With no lock, another publisher may have overwritten the catalog with an older one.
-        builds = catalog.builds_of(house, project) if is_alone else house.builds(project)
-        changes, decision = pending(builds)
-        mark.touch()
-        derived.apply(changes)
-        files.remove(mark)
-    return decision
+        read_builds = catalog.builds_of if is_alone else Wheelhouse.builds
+        changes, decisions = _pending(house, edits, read_builds)
+        for mark in marks:
+            house.write(mark, b"")
+        derived.apply(house, changes)
+        for mark in marks:
+            mark.unlink(missing_ok=True)
+    return decisions
+
+
+def _pending(
+    house: Wheelhouse, edits: Sequence[_Edit], read_builds: Callable[[Wheelhouse, str], list[Build]]
+) -> tuple[derived.Changes, list[Decision]]:
+    """Decide each edit in turn. Return the listings and pages to write, and the decisions."""
+    projects = dict.fromkeys(manifest.name for manifest, _ in edits)
+    builds = {name: {b.file: b for b in read_builds(house, name)} for name in projects}
+    slots: dict[tuple[str, Slot], list[Build]] = {}
+    for build in (build for each in builds.values() for build in each.values()):
+        slots.setdefault((build.name, build.slot), []).append(build)
+    listings: derived.Changes = {}
+    decisions = []
+    for manifest, decide in edits:
+        path, old = house.listing_path(manifest), house.listing_of(manifest)
+        slot = manifest.name, Build.of(manifest, old).slot
+        rivals = [build for build in slots.get(slot, ()) if build.file != manifest.file]
+        listing, refusals = decide(old, rivals)
+        decisions.append((listing, refusals))
+        if listing != old:
+            listings[path] = encode_record(listing)
+        builds[manifest.name][manifest.file] = Build.of(manifest, listing)
+        slots[slot] = _leaders([builds[manifest.name][manifest.file], *rivals])
+    pages = derived.changes_for(house, {name: [*each.values()] for name, each in builds.items()})
+    return listings | pages, decisions
+
+
+def _leaders(rivals: Sequence[Build]) -> list[Build]:
+    """Return all that a later ranking needs: each index's current build, and its highest rank."""
+    leaders: dict[str, Build] = {}
+    for index, listed in catalog.by_index(rivals).items():
+        highest = max(listed, key=lambda build: build.listing.indexes[index])
+        leaders |= {build.file: build for build in (highest, *current_in(index, listed).values())}
+    return list(leaders.values())
 
 
 def _finish(house: Wheelhouse, project: str) -> None:
-    """What a publisher that was killed left undone."""
+    """Do what a publisher that was killed left undone."""
     with suppress(HipbuildError):  # A damaged record stops only its own project.
-        derived.apply(derived.changes_for(house, project, house.builds(project)))
-        files.remove(catalog.unfinished_mark(house, project))
+        derived.apply(house, derived.changes_for(house, {project: house.builds(project)}))
+        catalog.unfinished_mark(house, project).unlink(missing_ok=True)

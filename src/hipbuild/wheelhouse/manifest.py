@@ -8,6 +8,7 @@ from hipbuild.binaries import Needs
 from hipbuild.builder import Pinned
 from hipbuild.checks import Check
 from hipbuild.recipe import CheckScript, Kind, OptionValue, Verify
+from hipbuild.wheelhouse.fields import check_fields
 
 
 class Variant(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,7 +21,27 @@ class Variant(msgspec.Struct, frozen=True, kw_only=True):
     """torch's version if it is built against torch, else its HIP's if the recipe reads that."""
 
 
+class _RecipeInput(msgspec.Struct, frozen=True):
+    verify: Verify
+
+
+class _ToolchainInput(msgspec.Struct, frozen=True):
+    hip: str
+
+
+class Inputs(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
+    """Those of a build's inputs that are read back. The others are only compared and shown."""
+
+    recipe: _RecipeInput
+    toolchain: _ToolchainInput | None
+    placeholders: dict[str, str]
+    runtime_paths: tuple[str, ...]
+    torch: str | None
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """A published file's record. One that is garbled cannot be read."""
+
     schema: int = 1
     file: str
     sha256: str
@@ -55,6 +76,22 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     created: str
     hipbuild: str
 
+    def __post_init__(self) -> None:
+        inputs = self._typed_inputs
+        hip = inputs.toolchain.hip if inputs and inputs.toolchain else None
+        if bool(self.recipe) != bool(inputs) or (inputs and self.rocm and not hip):
+            raise ValueError("`inputs` is garbled")
+        versions = (self.rocm, hip, self.needs.glibc, self.needs.glibcxx)
+        check_fields(self, (*self.targets, *self.variant.targets), *versions)
+
+    @property
+    def _typed_inputs(self) -> Inputs | None:
+        try:
+            return msgspec.convert(self.inputs, Inputs) if self.inputs else None
+        except msgspec.ValidationError as error:
+            raise ValueError(f"`inputs` is garbled: {error}") from error
+
     @property
     def promises(self) -> Verify | None:
-        return msgspec.convert(self.inputs["recipe"]["verify"], Verify) if self.inputs else None
+        """What its recipe says of its contents, if hipbuild built it."""
+        return inputs.recipe.verify if (inputs := self._typed_inputs) else None

@@ -3,6 +3,7 @@
 Links are relative, so the folder works wherever it is mounted or served.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from urllib.parse import quote
@@ -15,6 +16,9 @@ Row = tuple[Build, str | None]
 """A file, and the reason for which it is yanked, if it is."""
 
 _API = {"api-version": "1.1"}
+_LINK = re.compile(
+    rb'<a href="([^"/]+/"|(\.\./){4}files/[^>]+)>[^<]*</a>( yanked: [^<]*)?<br>\n',
+)
 
 
 def rows_of(index: str, listed: Mapping[str, Sequence[Build]]) -> list[Row]:
@@ -37,6 +41,12 @@ def projects_page(names: Iterable[str]) -> bytes:
 
 def files_page(name: str, rows: Iterable[Row]) -> bytes:
     return _page(f"Links for {name}", (_link(*row) for row in rows))
+
+
+def is_page(content: bytes) -> bool:
+    """Return whether `projects_page` or `files_page` made this, with whichever links."""
+    title = re.search(rb"<title>(Projects|Links for [^<]+)</title>", content)
+    return title is not None and _LINK.sub(b"", content) == _page(title[1].decode("latin-1"), ())
 
 
 def projects_json(names: Iterable[str]) -> bytes:

@@ -110,7 +110,8 @@ class _Site:
         return web.Response(body=body, content_type=media_type, headers=headers)
 
     def _render(self, index: str, project: str | None, as_json: bool) -> bytes | None:
-        names = derived.members_of(catalog.stored_summaries(self.house)).get(index, [])
+        summaries = catalog.summaries_of(self.house, catalog.stored_summaries(self.house))
+        names = derived.members_of(summaries).get(index, [])
         if project is None:
             return (
                 (pages.projects_json if as_json else pages.projects_page)(names) if names else None

@@ -1,10 +1,12 @@
 """The wheelhouse's folder. A file or a manifest is written once, and never again."""
 
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -14,15 +16,22 @@ from packaging.utils import canonicalize_name
 
 from hipbuild import files
 from hipbuild.checks import Check
-from hipbuild.documents import encode_record, read_record, write_record
+from hipbuild.documents import damaged_error, encode_record, read_record
+from hipbuild.documents.ownership import foreign_error, is_occupied, is_replaceable
 from hipbuild.errors import CheckError, InputError, MissingError, suggest
 from hipbuild.gfx import Target
 from hipbuild.redaction import redactor_for
+from hipbuild.wheelhouse.fields import ARTIFACT_ENDINGS, is_project_name, project_of
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.results import Run, Verification, standing_results
 from hipbuild.wheelhouse.standing import Build, Listing, target_of
 
 R = TypeVar("R", Manifest, Verification)
+
+OTHER_WHEELHOUSE = "or name another folder with --wheelhouse"
+_MARK = "wheelhouse.json"
+_OWN_NAME = re.compile(r"files|catalog|catalog\.json|index\.html|any|rocm\d+\.\d+")
+_RESULT_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}\.json")
 
 
 class _Marker(msgspec.Struct):
@@ -47,25 +56,34 @@ class Wheelhouse:
                 "bad-wheelhouse", f"the wheelhouse {root} is a file", hint="name a folder"
             )
         with suppress(FileNotFoundError):
-            read_record(root / "wheelhouse.json", _Marker)
+            read_record(root / _MARK, _Marker)
         return cls(root)
 
     @classmethod
     def holding(cls, file: Path) -> "Wheelhouse | None":
         """The one that a file lies in, if it does."""
         root = file.resolve().parent.parent.parent
-        return cls.open(root) if os.access(root / "wheelhouse.json", os.F_OK) else None
+        return cls.open(root) if os.access(root / _MARK, os.F_OK) else None
 
     @property
     def is_writable(self) -> bool:
         return os.access(self.root, os.W_OK)
 
-    def locked(self) -> AbstractContextManager[bool]:
-        """For changes to listings and pages. Files and other records need no lock."""
-        return files.locked(self.root / ".lock", f"the wheelhouse {self.root}")
+    @contextmanager
+    def locked(self) -> Iterator[bool]:
+        """Lock listings and pages, and yield whether that worked. Other files need no lock."""
+        with files.locked(self.root / ".lock", f"the wheelhouse {self.root}") as is_alone:
+            self._share(self.root / ".lock", writable=True)
+            yield is_alone
+
+    @property
+    def exists(self) -> bool:
+        """Whether it has its mark, or has lost that and still has a file with its manifest."""
+        return (self.root / _MARK).exists() or any(map(self.files_of, self.projects()))
 
     def check_exists(self) -> None:
-        if not any((self.root / name).exists() for name in ("wheelhouse.json", "files")):
+        """Refuse a folder that is no wheelhouse."""
+        if not self.exists:
             raise InputError(
                 "bad-wheelhouse",
                 f"there is no wheelhouse in {self.root}",
@@ -73,7 +91,12 @@ class Wheelhouse:
             )
 
     def check_writable(self) -> None:
-        """Before a build, so that this does not come out only after it."""
+        """Refuse a folder that is read-only or someone else's index, before a build begins."""
+        if self.root.is_dir() and not (self.root / _MARK).exists():
+            names = filter(_OWN_NAME.fullmatch, sorted(_names_in(self.root)))
+            taken = [name for name in names if is_occupied(self.root / name)]
+            if taken and not self.exists:
+                raise foreign_error(self.root / taken[0], OTHER_WHEELHOUSE)
         if not files.is_writable(nearest := files.nearest_existing(self.root / "files")):
             raise MissingError(
                 "read-only-wheelhouse",
@@ -88,18 +111,25 @@ class Wheelhouse:
         return self.path_of(manifest).with_name(f"{manifest.file}.listing")
 
     def projects(self) -> list[str]:
-        return sorted(_names_in(self.root / "files", os.DirEntry.is_dir))
+        """Return the folders in files/ that are named as projects are."""
+        return sorted(filter(is_project_name, _names_in(self.root / "files", os.DirEntry.is_dir)))
 
     def files_of(self, project: str) -> list[str]:
-        """Those that are there, and have their manifest."""
+        """Return the project's artifacts that are there, and have their manifest."""
         names = _names_in(self.root / "files" / project)
-        return sorted(name for name in names if f"{name}.json" in names)
+        whole = (name for name in names if f"{name}.json" in names)
+        return sorted(name for name in whole if is_artifact_of(project, name))
 
     def manifest(self, project: str, file: str) -> Manifest:
-        return read_record(_manifest_path(self.root / "files" / project / file), Manifest)
+        """Read a file's manifest, and refuse one that describes another file."""
+        path = _manifest_path(self.root / "files" / project / file)
+        manifest = read_record(path, Manifest)
+        if manifest.file != file:
+            raise damaged_error(path, f"it describes {manifest.file}")
+        return manifest
 
     def manifest_of(self, file: str) -> Manifest | None:
-        project = _project_of(file)
+        project = project_of(file)
         is_there = os.access(self.root / "files" / project / f"{file}.json", os.F_OK)
         return self.manifest(project, file) if is_there else None
 
@@ -112,7 +142,7 @@ class Wheelhouse:
     def published(self, file: str) -> Manifest:
         if (manifest := self.manifest_of(file)) and self.path_of(manifest).exists():
             return manifest
-        alike = self.files_of(_project_of(file)) or self.files_of(canonicalize_name(file))
+        alike = self.files_of(project_of(file)) or self.files_of(canonicalize_name(file))
         raise InputError(
             "unknown-artifact",
             f"the wheelhouse {self.root} has no file {file}",
@@ -121,8 +151,7 @@ class Wheelhouse:
 
     def runs_of(self, manifest: Manifest) -> list[Run]:
         """Each time that its checks ran, the build first."""
-        paths = sorted(self._results_folder(manifest).glob("[!.]*.json"))
-        later = (read_record(path, Verification) for path in paths)
+        later = (read_record(path, Verification) for path in self._results(manifest))
         return [manifest, *(run for run in later if run.sha256 == manifest.sha256)]
 
     def checks_of(self, manifest: Manifest) -> list[Check]:
@@ -131,10 +160,13 @@ class Wheelhouse:
 
     def add_verification(self, manifest: Manifest, verification: Verification) -> None:
         """Numbered, since the clocks of two nodes may disagree on which came later."""
+        numbers = (int(path.name.partition("-")[0]) for path in self._results(manifest))
+        name = f"{max(numbers, default=0) + 1:06}-{secrets.token_hex(4)}.json"
+        self.write(self._results_folder(manifest) / name, encode_record(_redacted(verification)))
+
+    def _results(self, manifest: Manifest) -> list[Path]:
         folder = self._results_folder(manifest)
-        numbers = (path.name[:6] for path in folder.glob("*.json"))
-        number = max(map(int, filter(str.isdecimal, numbers)), default=0) + 1
-        write_record(folder / f"{number:06}-{secrets.token_hex(4)}.json", _redacted(verification))
+        return [folder / name for name in sorted(filter(_RESULT_NAME.fullmatch, _names_in(folder)))]
 
     def _results_folder(self, manifest: Manifest) -> Path:
         return self.path_of(manifest).with_name(f"{manifest.file}.checks")
@@ -144,10 +176,11 @@ class Wheelhouse:
 
     def add_file(self, file: Path, project: str) -> Path:
         """A name never gets new bytes: if it is taken, that file stays, and is returned."""
-        if not (marker := self.root / "wheelhouse.json").exists():
-            write_record(marker, _Marker())
+        if not (self.root / _MARK).exists():
+            self.check_writable()
+            self.write(self.root / _MARK, encode_record(_Marker()))
         path = self.root / "files" / project / file.name
-        with files.draft_of(path) as draft:
+        with self._draft_of(path) as draft:
             shutil.copyfile(file, draft)
             with suppress(FileNotFoundError):
                 _refuse_new_bytes(path, draft, read_record(_manifest_path(path), Manifest))
@@ -161,11 +194,45 @@ class Wheelhouse:
         file = self.path_of(manifest)
         path = _manifest_path(file)
         if not path.exists() and (metadata := core_metadata(file)):
-            files.write_atomically(file.with_name(f"{file.name}.metadata"), metadata)
-        with files.draft_of(path) as draft:
+            beside = file.with_name(f"{file.name}.metadata")
+            if not is_replaceable(beside, is_metadata):
+                raise foreign_error(beside, OTHER_WHEELHOUSE)
+            self.write(beside, metadata)
+        with self._draft_of(path) as draft:
             draft.write_bytes(encode_record(_redacted(manifest)))
             files.move_unless_present(draft, path)
-        return read_record(path, Manifest)
+        return self.manifest(manifest.name, manifest.file)
+
+    def write(self, path: Path, content: bytes) -> None:
+        """Write a record or a page, whole or not at all. The caller knows that it may."""
+        with self._draft_of(path) as draft:
+            draft.write_bytes(content)
+            files.move_into_place(draft, path)
+
+    @contextmanager
+    def _draft_of(self, path: Path) -> Iterator[Path]:
+        """Yield an empty draft that, like any new folder above it, is shared as the root is."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        for name in reversed(path.relative_to(self.root).parents):
+            with suppress(FileExistsError):
+                (self.root / name).mkdir()
+                self._share(self.root / name, writable=True)
+        with files.draft_of(path) as draft:
+            draft.touch()
+            self._share(draft, writable=False)
+            yield draft
+
+    def _share(self, path: Path, *, writable: bool) -> None:
+        """Give others the access that they have to the root folder, whatever the umask."""
+        root, own = self.root.stat(), path.stat()
+        wanted = root.st_mode & (0o077 if path.is_dir() else 0o066)
+        if not writable:
+            wanted &= 0o055
+        if own.st_gid != root.st_gid:  # Its group is not the one that the root trusts.
+            wanted = (wanted & 0o007) * 0o011
+        if wanted & ~own.st_mode:
+            with suppress(OSError):  # Another user's lock, or a file system without modes.
+                path.chmod(stat.S_IMODE(own.st_mode) | wanted)
 
     def listing_of(self, manifest: Manifest) -> Listing:
         path = self.listing_path(manifest)
@@ -182,6 +249,16 @@ class Wheelhouse:
 
     def builds(self, project: str) -> list[Build]:
         return [self.build(project, file) for file in self.files_of(project)]
+
+
+def is_artifact_of(project: str, file: str) -> bool:
+    """Return whether `file` is named as a wheel or an archive of `project` is."""
+    return file.endswith(ARTIFACT_ENDINGS) and project_of(file) == project
+
+
+def is_metadata(content: bytes) -> bool:
+    """Return whether this is a wheel's METADATA."""
+    return b"metadata-version" in content.lower()
 
 
 def check_hash(record: Manifest | Build, file: Path, shown: object) -> None:
@@ -214,10 +291,6 @@ def _refuse_new_bytes(path: Path, draft: Path, earlier: Manifest) -> None:
             f"{path.name} was published before, with other bytes, and has been deleted",
             hint=f"restore it; or, if no project has locked it, delete {_manifest_path(path)}",
         )
-
-
-def _project_of(file: str) -> str:
-    return canonicalize_name(file.partition("-")[0])
 
 
 def _manifest_path(file: Path) -> Path:

@@ -32,6 +32,13 @@ class _DebianRecord(record.Record, frozen=True, kw_only=True):
     pins: Pins
     """Its own copy, so that it stays consistent when a later hipbuild pins other files."""
 
+    def __post_init__(self) -> None:
+        for release in (self.pins.rocm, self.pins.hip):
+            Version(release)
+        named = self.pins.packages_for(list(self.pins.components), runtime=True)
+        if unknown := set(named) - set(self.pins.packages):
+            raise ValueError(f"it has no pin for {min(unknown)}")
+
 
 @dataclass
 class DebianToolchain:
@@ -108,6 +115,7 @@ class DebianToolchain:
         if self._absent(components, runtime) or self._was_moved():
             self._check_may_change()
             with record.lock_for(self.home):
+                record.check_is_free_or_managed(self.home)
                 # Another process may have done some of the work by now.
                 if record.provider_of(self.home) == "debian":
                     self.stored = read_record(self.home / record.FILE_NAME, _DebianRecord)
@@ -159,7 +167,8 @@ class DebianToolchain:
         from hipbuild.toolchain.debian.unpack import point_programs_at_loader
 
         events.note(f"mending {self.home}, which was moved from {self.stored.location}")
-        point_programs_at_loader(self.home)
+        with record.tree_of(self.home).noting():
+            point_programs_at_loader(self.home)
         self._save(location=str(self.home))
 
     def _install(self, names: list[str]) -> None:
@@ -168,7 +177,12 @@ class DebianToolchain:
 
         batch = Batch(self.home, {name: self.pins.packages[name] for name in names})
         batch.check_space()
+        tree = record.tree_of(self.home)
+        if self.stored.unpacked:  # Before the record is written, whose time tells what is ours.
+            tree.take_stock()
         self._save()
-        files.write_atomically(self.home / "usr/.info/version", f"{self.rocm}\n".encode())
-        batch.download(Archives(self.settings, self.pins.snapshot))
-        batch.unpack(on_unpacked=lambda name: self._save(unpacked=(*self.stored.unpacked, name)))
+        with tree.noting():
+            if not (version_file := self.home / "usr/.info/version").exists():
+                files.write_atomically(version_file, f"{self.rocm}\n".encode())
+            batch.download(Archives(self.settings, self.pins.snapshot))
+            batch.unpack(lambda name: self._save(unpacked=(*self.stored.unpacked, name)))
