@@ -50,6 +50,11 @@ def fault(rocm):
 
 COMPILE = "hip --offload-arch=gfx90a -c"
 LOAD = "$PYTHON -c 'import ctypes; ctypes.CDLL(\"./a.so\")'"
+NO_HEADERS = "-nogpuinc -nostdinc++"
+USES_FILESYSTEM = (
+    "echo '#include <filesystem>\nint main() { std::filesystem::current_path(); }' > f.cpp\n"
+    "g++ -std=c++17 -c f.cpp"
+)
 SCRIPTS = [
     (
         f"mkdir -p gcc/x86_64-linux-gnu/99; touch gcc/x86_64-linux-gnu/99/crtbegin.o\n"
@@ -57,6 +62,10 @@ SCRIPTS = [
         "no-cxx-headers",
         "--gcc-install-dir",
     ),
+    ("echo '#include <filesystem>' | g++ -nostdinc++ -c -xc++ -", "old-gcc", "GCC 9"),
+    (f"echo '#include <filesystem>' > k.hip; {COMPILE} {NO_HEADERS} k.hip", "old-gcc", "GCC 9"),
+    (f"{USES_FILESYSTEM}; gcc f.o", "old-gcc", "host-compiler"),
+    (f"{USES_FILESYSTEM}; $HIPCXX -fuse-ld=lld -nostdlib++ f.o", "old-gcc", "host-compiler"),
     (
         "mkdir -p usr/include/hip; echo 'unsigned n = __AMDGCN_WAVEFRONT_SIZE;' > usr/include/hip/old.h\n"
         f"echo '#include <hip/old.h>' > k.hip; {COMPILE} -nogpuinc -I$PWD/usr/include k.hip",

@@ -1,6 +1,7 @@
 """llama.cpp, from the real source in PyPI's sdist."""
 
 import json
+import shutil
 import subprocess
 import urllib.request
 from contextlib import suppress
@@ -151,3 +152,26 @@ def test_a_tag_that_would_ignore_a_switch_is_refused(hipbuild, tmp_path, switche
     )
     error = hipbuild.fails(2, "binary", "llama.cpp", "--arch=gfx1100", "--ref=b4000", "-o", option)
     assert reason in error["message"]
+
+
+@pytest.mark.usefixtures("cache", "no_toolchains")
+@pytest.mark.parametrize("command", ["binary llama.cpp", "wheel llama-cpp-python"])
+@pytest.mark.parametrize(("gcc", "is_refused"), [("7", True), ("8.5.0", True), ("9", False)])
+def test_an_old_gcc_is_named_before_any_download(
+    hipbuild, tmp_path, monkeypatch, command, gcc, is_refused
+):
+    """The real g++ takes its start files from a folder that is named like an older GCC's."""
+    folder = tmp_path / "gcc/x86_64-redhat-linux" / gcc
+    folder.mkdir(parents=True)
+    shutil.copy(call("g++", "-print-file-name=crtbegin.o").strip(), folder)
+    compiler = tmp_path / "g++"
+    compiler.write_text(f'#!/bin/sh\nexec g++ -B{folder} "$@"\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("HIPBUILD_HOST_COMPILER", str(compiler))
+    arguments = [*command.split(), "--arch=gfx1100", "--offline"]
+    if is_refused:
+        error = hipbuild.fails(3, *arguments)
+        assert f"needs GCC 9 or later, and {compiler} has GCC {gcc[0]}" in error["message"]
+        assert all(words in error["hint"] for words in ("gcc-toolset", "SLES", "host-compiler"))
+    else:
+        assert hipbuild.ok(*arguments, "--dry-run")["planned"]

@@ -1,13 +1,14 @@
-"""Stand-ins for what no registry has: AMD's own ROCm packages, and a ROCm build of torch.
+"""Stand-ins for what no registry has: AMD's own ROCm packages, a ROCm torch, upstream's trees.
 
 A stand-in ROCm is the real managed one, linked into another layout. Its compiler is real.
 """
 
 import re
+import shutil
 import sys
 
 from hipbuild.programs import bundled
-from support.command import call
+from support.command import REPOSITORY, call
 
 # Where each layout keeps clang, the device libraries and the runtime.
 LAYOUTS = {
@@ -76,3 +77,19 @@ def python_with_torch(venv, hip, version="2.7.0+rocm"):
         f"hip: Optional[str] = {hip and f'{hip}.43482-0f2d60242'!r}\n"
     )
     return venv / "bin/python"
+
+
+def repinned(name, folder, pins):
+    """A copy of a built-in recipe, and of the patches, that differs only in these hashes.
+
+    No stand-in can have the commit or the sha256 of the real thing.
+    """
+    for part in ("recipes", "patches"):
+        shutil.copytree(REPOSITORY / part, folder / part)
+    recipe = folder / f"recipes/{name}.toml"
+    text = recipe.read_text()
+    for real, own in pins.items():
+        assert real in text
+        text = text.replace(real, own)
+    recipe.write_text(text)
+    return recipe

@@ -6,13 +6,20 @@
 #include <mpi.h>
 #endif
 
-#ifdef OLD_NAMES
-static_assert(ncclFp8E4M3 != ncclFp8E5M2);
-#endif
+#include "tree.h"
 
-__global__ void clear(float* x) { x[threadIdx.x] = 0; }
+template <typename T>
+__global__ void clear(T* x) { x[threadIdx.x] = T(); }
+
+void clear_each(void* x) {
+  clear<<<1, 1>>>(static_cast<float*>(x));
+#ifdef HAS_FNUZ_KERNELS
+  clear<<<1, 1>>>(static_cast<__hip_fp8_e4m3_fnuz*>(x));
+#endif
+}
 
 int main() {
+  printf("# from %s\n", __FILE__);
 #ifdef WITH_MPI
   int ranks = 0;
   MPI_Init(nullptr, nullptr);

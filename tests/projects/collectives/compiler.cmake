@@ -1,0 +1,5 @@
+if(DEFINED ENV{CXX})
+  set(CMAKE_CXX_COMPILER $ENV{CXX} CACHE PATH "")
+else()
+  set(CMAKE_CXX_COMPILER $ENV{ROCM_PATH}/bin/amdclang++ CACHE PATH "")
+endif()
