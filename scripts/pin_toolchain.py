@@ -1,24 +1,30 @@
 """Write the pins of the managed ROCm again, from Debian's unstable and experimental suites.
 
 Run it on Debian, as any user: `make pins`. apt checks the archive's signatures and solves the
-dependencies in a temporary folder, through the machine's own mirror. Nothing is installed.
+dependencies in a temporary folder, through the machine's own mirror. Nothing is installed,
+but every package of ROCm is downloaded, for the list of its files.
 """
 
 import argparse
 import re
 import subprocess
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import timedelta
 from email import message_from_string
 from email.message import Message
 from email.utils import parsedate_to_datetime
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+import msgspec
+
+from hipbuild.config import load_settings
 from hipbuild.documents import write_record
-from hipbuild.toolchain.debian.archives import apt_archives
+from hipbuild.toolchain.debian.archives import Archives, apt_archives
 from hipbuild.toolchain.debian.pins import PINS_FILE, Component, Package, Pins
+from hipbuild.toolchain.debian.unpack import LEFT_OUT
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
@@ -28,6 +34,8 @@ LIBRARIES = """
     rocblas rocfft rocprim rocrand rocsolver rocsparse rocthrust rocwmma
 """
 COMPONENTS = {name: [f"lib{name}-dev"] for name in LIBRARIES.split()} | {
+    # Its header and its CMake package need hipBLAS's, which it does not depend on.
+    "hipblaslt": ["libhipblaslt-dev", "libhipblas-dev"],
     "hipify": ["hipify-perl"],
     # Its CMake package insists on the Fortran library, which it does not depend on.
     "hipsolver": ["libhipsolver-dev", "libhipsolver-fortran1"],
@@ -102,6 +110,35 @@ def pin(record: Message) -> Package:
     )
 
 
+def files_of(package: Package, archives: Archives) -> set[str]:
+    """Download the package, and return the paths of its files and links."""
+    with tempfile.TemporaryDirectory() as folder:
+        deb = Path(folder, "package.deb")
+        archives.fetch(package, deb, lambda _done, _total: None)
+        command = ["dpkg-deb", "--contents", str(deb)]
+        listing = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    names = re.findall(r"^[^d].*? \./(usr/.*?)(?: -> .*| link to .*)?$", listing, re.MULTILINE)
+    return {name for name in names if not name.startswith(LEFT_OUT)}
+
+
+def with_paths(pins: Pins, contents: dict[str, set[str]]) -> Pins:
+    """Give each component's package its paths. A folder that is wholly its own stands for all."""
+    owners = defaultdict(set)
+    for name, paths in contents.items():
+        for path in map(PurePosixPath, paths):
+            for place in (path, *path.parents):
+                owners[place].add(name)
+
+    def topmost(path: PurePosixPath, name: str) -> str:
+        return str(next((up for up in reversed(path.parents) if owners[up] == {name}), path))
+
+    packages = dict(pins.packages)
+    for name in contents.keys() - set(pins.compiler):
+        own = {topmost(PurePosixPath(path), name) for path in contents[name]}
+        packages[name] = msgspec.structs.replace(packages[name], paths=in_order(own))
+    return msgspec.structs.replace(pins, packages=packages)
+
+
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(names))
 
@@ -136,6 +173,9 @@ def main() -> None:
     if not arguments.mirror:
         parser.error("apt has no source for Debian here; give --mirror")
     pins = make_pins(arguments.mirror)
+    archives = Archives(load_settings(debian_mirror=arguments.mirror), pins.snapshot)
+    visible = {name: package for name, package in pins.packages.items() if not package.private}
+    pins = with_paths(pins, {name: files_of(each, archives) for name, each in visible.items()})
     write_record(arguments.output, pins)
     print(f"pinned {len(pins.packages)} packages of ROCm {pins.rocm} in {arguments.output}")
 

@@ -32,7 +32,7 @@ def test_each_component_is_found_by_cmake_and_loads(hipbuild, plain):
 
     hipbuild.ok("toolchain", "install", "--component", "all", "--runtime")
     rocm = DebianToolchain.default(load_settings()).provide(())
-    assert Existing(rocm, "--rocm", Path()).lacks(components) == []
+    assert Existing(rocm, "--rocm", Path(), load_settings().memo).lacks(components) == []
     libraries = [path for name in components for path in rocm.library_dir.glob(f"lib{name}.so")]
     assert len(libraries) == 12
     for library in libraries:

@@ -65,7 +65,7 @@ def _may_split(
     assert plan.toolchain
     assert plan.host
     compiler = [plan.image, plan.toolchain.candidate.identity(())]
-    question = ("launcher", plan.inputs["packaging"], compiler, ccache, plan.compresses)
+    question = ("launcher", plan.inputs["packaging"], compiler, ccache and ccache.resolve(), plan.compresses)
     if settings.memo.get(*question):
         return True
 
@@ -96,7 +96,7 @@ def _rocm_folder(toolchain: Toolchain | None) -> dict[str, Path]:
 def path_maps(workspace: Path, toolchain: Toolchain | None) -> list[str]:
     """Keep the builder's folders, and so their name, out of __FILE__ and debug information."""
     names = dict.fromkeys((workspace, workspace.resolve()), ".")
-    names |= {toolchain.root: "rocm"} if toolchain else {}
+    names |= dict.fromkeys(toolchain.roots, "rocm") if toolchain else {}
     return [f"-ffile-prefix-map={folder}={name}" for folder, name in names.items()]
 
 

@@ -27,7 +27,7 @@ def prepare_build(
     """The patched source and the toolchain. With no `budget`, nothing is to be compiled."""
     workspace.reset()
     project = plan.source.prepare(workspace / "source", plan.recipe, plan.patches)
-    toolchain = _prepare_toolchain(plan, settings)
+    toolchain = _prepare_toolchain(plan, workspace, settings)
     launcher = None
     if budget:
         launcher = launcher_for(plan, workspace.root, project, toolchain, settings, budget)
@@ -78,13 +78,13 @@ def build_and_package(environment: BuildEnvironment, resolver: Resolver) -> tupl
     return made, pinned
 
 
-def _prepare_toolchain(plan: Plan, settings: Settings) -> Toolchain | None:
+def _prepare_toolchain(plan: Plan, workspace: Workspace, settings: Settings) -> Toolchain | None:
     """The compiler is tried before the components, which are far larger, are downloaded."""
     if not (plan.toolchain and plan.host):
         return None
     candidate = plan.toolchain.candidate
     try_kernel(candidate.provide(()), plan.host, plan.targets, plan.passed_on, settings.memo)
-    return candidate.provide(plan.recipe.requires.components)
+    return candidate.view(plan.recipe.requires.components, workspace / "toolchain")
 
 
 def _run_cmake(environment: BuildEnvironment, step: CMakeStep) -> None:

@@ -13,18 +13,21 @@ if TYPE_CHECKING:
     import requests
 
 TIMEOUT_SECONDS = 60
-_ATTEMPTS = 3
 
 
 class UnreachableError(Exception):
     """A URL gave no file. The caller knows what it was for, and so what to advise."""
 
 
-def open_session(certificates: str | None = None) -> "requests.Session":
-    """A session that honours proxy variables, ~/.netrc and the usual certificate variables."""
-    import requests
+class BusyError(UnreachableError):
+    """The server stayed busy or silent through every retry."""
 
-    session = requests.Session()
+
+def open_session(certificates: str | None = None) -> "requests.Session":
+    """Return a session that retries, and honours proxy and certificate variables and ~/.netrc."""
+    from hipbuild.network.retries import PatientSession
+
+    session = PatientSession()
     session.verify = certificates or os.environ.get("SSL_CERT_FILE") or True
     return session
 
@@ -40,22 +43,20 @@ def download(url: str, partial: Path, session: "requests.Session", advance: Adva
     """Complete the file `partial`, which may hold the start of it. The caller checks the hash."""
     import requests
 
+    from hipbuild.network import retries
+
     partial.parent.mkdir(parents=True, exist_ok=True)
     if path := local_path(url):
         if not path.is_file():
             raise UnreachableError("no such file")
         shutil.copyfile(path, partial)
         return
-    for attempts_left in reversed(range(_ATTEMPTS)):
-        try:
-            _append_rest(url, partial, session, advance)
-        except requests.exceptions.ChunkedEncodingError as error:
-            if not attempts_left:
-                raise UnreachableError("the connection kept breaking off") from error
-        except requests.RequestException as error:
-            raise UnreachableError(explain(error)) from error
-        else:
-            return
+    try:
+        retries.until_whole(lambda: _append_rest(url, partial, session, advance))
+    except requests.RequestException as error:
+        status = None if error.response is None else error.response.status_code
+        is_busy = status in retries.BUSY_STATUSES or retries.timed_out(error)
+        raise (BusyError if is_busy else UnreachableError)(explain(error)) from error
 
 
 def _append_rest(url: str, partial: Path, session: "requests.Session", advance: Advance) -> None:
@@ -79,10 +80,16 @@ def explain(error: "requests.RequestException") -> str:
     """The cause in a few words. The library's own text repeats the URL, credentials and all."""
     import requests
 
+    from hipbuild.network import retries
+
     if error.response is not None:
-        return f"HTTP {error.response.status_code} {error.response.reason}"
+        status = f"HTTP {error.response.status_code} {error.response.reason}"
+        wait = error.response.headers.get("Retry-After")
+        return f"{status} (Retry-After: {wait[:40]})" if wait else status
+    if retries.broke_off(error):
+        return "the connection kept breaking off"
     if isinstance(error, requests.exceptions.SSLError):
         return "the server's certificate is not trusted (SSL_CERT_FILE names others to trust)"
-    if isinstance(error, requests.Timeout):
+    if retries.timed_out(error):
         return "the server did not answer in time"
     return "no connection" if isinstance(error, requests.ConnectionError) else "not a usable URL"

@@ -3,14 +3,14 @@
 import os
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
 from hipbuild import process
 from hipbuild.errors import MissingError
-from hipbuild.toolchain.layouts import holds_hip, newest_first
+from hipbuild.toolchain.layouts import core_of, holds_hip, newest_first
 
 _VARIABLES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
 _USUAL_FOLDERS = ("opt/rocm", "opt/rocm/core", "opt/rocm/core-*", "opt/rocm-*", "usr")
@@ -29,9 +29,10 @@ def discover(scripts_dir: Path | None, system: Path = Path("/")) -> Iterator[Sig
     """Each folder that holds HIP, once, those that the user's environment names first."""
     seen = set()
     for sighting in _sightings(scripts_dir, system):
-        if holds_hip(sighting.root) and (real := sighting.root.resolve()) not in seen:
-            seen.add(real)
-            yield sighting
+        root = core_of(sighting.root)
+        if holds_hip(root) and root.resolve() not in seen:
+            seen.add(root.resolve())
+            yield replace(sighting, root=root)
 
 
 def _sightings(scripts_dir: Path | None, system: Path) -> Iterator[Sighting]:

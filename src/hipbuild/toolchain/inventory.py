@@ -11,7 +11,7 @@ from hipbuild.errors import HipbuildError, InputError, MissingError
 from hipbuild.toolchain.candidate import Candidate, Existing, describe
 from hipbuild.toolchain.debian import DebianToolchain, load_pins
 from hipbuild.toolchain.discover import Sighting, ask_sdk, discover
-from hipbuild.toolchain.layouts import holds_hip, newest_first, read_toolchain
+from hipbuild.toolchain.layouts import core_of, holds_hip, read_toolchain
 from hipbuild.toolchain.managed import managed_at, managed_toolchains, names_release
 
 
@@ -115,7 +115,7 @@ def _from_sighting(sighting: Sighting, settings: Settings) -> Candidate:
     if managed := managed_at(sighting.root.parent, settings):
         return managed
     toolchain = read_toolchain(sighting.root, rocm=sighting.rocm, ambient=sighting.ambient)
-    return Existing(toolchain, sighting.found_by, sighting.root)
+    return Existing(toolchain, sighting.found_by, sighting.root, settings.memo)
 
 
 def _at_path(path: Path, settings: Settings) -> Candidate:
@@ -129,5 +129,5 @@ def _at_path(path: Path, settings: Settings) -> Candidate:
         return managed
     if (program := path / "bin/rocm-sdk").is_file() and (sdk := ask_sdk(program)):
         return _from_sighting(sdk, settings)
-    roots = (path, path / "core", *newest_first(path, ["core-*"]), path / "usr")
+    roots = (core_of(path), path / "usr")
     return _from_sighting(Sighting(next(filter(holds_hip, roots), path), "--rocm"), settings)

@@ -31,6 +31,18 @@ def holds_hip(root: Path) -> bool:
     return any(os.access(root / name, os.R_OK) for name in _HIP_VERSION_FILES)
 
 
+def core_of(root: Path) -> Path:
+    """Return the folder of the ROCm that `root` stands for, which is mostly `root` itself.
+
+    AMD's newer packages fill /opt/rocm/core-X.Y. /opt/rocm then has links into one of those, but
+    no version file. An older ROCm may also lie in /opt/rocm itself, beside them.
+    """
+    for core in filter(holds_hip, newest_first(root, ["core", "core-*"])):
+        if not holds_hip(root) or (root / "include/hip").resolve().is_relative_to(core.resolve()):
+            return core.resolve()
+    return root
+
+
 def read_toolchain(root: Path, *, rocm: Version | None = None, ambient: bool = False) -> Toolchain:
     """With `ambient`, the user's variables may point outside `root`, as Spack's and conda's do."""
     hip = _hip_version(root)

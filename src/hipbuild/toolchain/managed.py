@@ -36,7 +36,7 @@ def managed_at(home: Path, settings: Settings) -> Candidate | None:
         case "debian":
             return DebianToolchain.open(home, settings, read_only=read_only)
         case "pip":
-            return pip_sdk.open_sdk(home, "shared" if read_only else "managed")
+            return pip_sdk.open_sdk(home, "shared" if read_only else "managed", settings.memo)
     return None
 
 

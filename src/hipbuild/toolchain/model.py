@@ -26,6 +26,14 @@ class Toolchain:
     """Where components are looked for: the root and, with Spack, one folder per package."""
     private_dir: Path | None = None
     """Set where ROCm's libraries need a newer glibc than the host's, and bring it along."""
+    linked_root: Path | None = None
+    """Set where `root` is a view: the root that its links lead to."""
+
+    @property
+    def roots(self) -> list[Path]:
+        """Every name by which a compiler may know the root. GCC follows a system header's links."""
+        named = (self.root, self.linked_root or self.root)
+        return list(dict.fromkeys(path for root in named for path in (root, root.resolve())))
 
     def compile_flags(self, host: Host) -> list[str]:
         flags = [f"--rocm-path={self.root}", f"--rocm-device-lib-path={self.device_libs}"]

@@ -7,7 +7,7 @@ from packaging.version import InvalidVersion, Version
 
 from hipbuild import events, process
 from hipbuild.config import Settings
-from hipbuild.documents import read_record, write_record
+from hipbuild.documents import Memo, read_record, write_record
 from hipbuild.documents.ownership import foreign_error
 from hipbuild.errors import InputError, MissingError
 from hipbuild.network.indexes import Indexes, find_indexes
@@ -31,11 +31,11 @@ class _SdkRecord(record.Record, frozen=True, kw_only=True):
             Version(self.rocm)
 
 
-def open_sdk(home: Path, origin: str) -> Existing | None:
+def open_sdk(home: Path, origin: str, memo: Memo) -> Existing | None:
     sdk = read_record(home / record.FILE_NAME, _SdkRecord)
     if not (sdk.root and sdk.rocm):
         return None
-    return Existing(read_toolchain(home / sdk.root, rocm=Version(sdk.rocm)), origin, home)
+    return Existing(read_toolchain(home / sdk.root, rocm=Version(sdk.rocm)), origin, home, memo)
 
 
 def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Path:
@@ -55,7 +55,7 @@ def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Pa
         return home
     with record.lock_for(home), settings.cache_in_use():
         record.check_is_free_or_managed(home)
-        if not (record.provider_of(home) == "pip" and open_sdk(home, "managed")):
+        if not (record.provider_of(home) == "pip" and open_sdk(home, "managed", settings.memo)):
             events.note(f"installing AMD's pip SDK {wanted} from {redact(index)} into {home}")
             _install(settings, index, wanted, home)
     return home

@@ -12,7 +12,7 @@ from hipbuild.config import Settings
 from hipbuild.errors import MissingError
 from hipbuild.events import Advance
 from hipbuild.files import sha256_of
-from hipbuild.network.download import UnreachableError, download, open_session
+from hipbuild.network.download import BusyError, UnreachableError, download, open_session
 from hipbuild.toolchain.debian.pins import Package
 
 _APT_HELPER = Path("/usr/lib/apt/apt-helper")
@@ -25,6 +25,7 @@ class Archives:
         self._direct = [f"{settings.debian_snapshot.rstrip('/')}/{snapshot}"]
         if settings.debian_mirror:
             self._direct.insert(0, settings.debian_mirror.rstrip("/"))
+        self._busy: set[str] = set()
         self._offline = settings.offline
         self._session = open_session()
 
@@ -33,11 +34,14 @@ class Archives:
         if _is_whole(file, package):
             return
         failures = []
-        for archive in (*self._through_apt, *self._direct):
+        # One that was busy comes last, so that not every file has to sit out its retries.
+        for archive in sorted((*self._through_apt, *self._direct), key=self._busy.__contains__):
             try:
                 self._fetch_from(archive, package, file, advance)
             except UnreachableError as error:
                 failures.append(f"{archive}: {error}")
+                if isinstance(error, BusyError):
+                    self._busy.add(archive)
             else:
                 return
         raise MissingError(

@@ -20,6 +20,7 @@ from hipbuild.errors import MissingError
 from hipbuild.toolchain import record
 from hipbuild.toolchain.candidate import State
 from hipbuild.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR, Pins, load_pins
+from hipbuild.toolchain.debian.view import make_view
 from hipbuild.toolchain.layouts import read_toolchain
 from hipbuild.toolchain.model import Toolchain
 from hipbuild.wording import size_text
@@ -63,7 +64,7 @@ class DebianToolchain:
 
     @property
     def pins(self) -> Pins:
-        return self.stored.pins
+        return self.stored.pins.with_todays_knowledge()
 
     @property
     def rocm(self) -> Version:
@@ -124,11 +125,20 @@ class DebianToolchain:
                 if names := self._absent(components, runtime):
                     self.announce(components, runtime=runtime, verb="installing")
                     self._install(names)
-        toolchain = read_toolchain(self.home / "usr", rocm=self.rocm)
+        return self._toolchain_in(self.home)
+
+    def view(self, components: Sequence[str], folder: Path, /) -> Toolchain:
+        """Return this ROCm as a build may see it: made in `folder`, with only `components`."""
+        whole = self.provide(components)
+        make_view(self.home, self.pins, components, folder)
+        return replace(self._toolchain_in(folder), linked_root=whole.root)
+
+    def _toolchain_in(self, folder: Path) -> Toolchain:
+        toolchain = read_toolchain(folder / "usr", rocm=self.rocm)
         # The real folder: CMake's packages find their prefix by climbing from it.
         return replace(
             toolchain,
-            library_dir=self.home / LIBRARY_DIR,
+            library_dir=folder / LIBRARY_DIR,
             private_dir=self.home / PRIVATE_DIR,
         )
 

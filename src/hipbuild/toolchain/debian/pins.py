@@ -14,7 +14,7 @@ PRIVATE_DIR = "private"
 LIBRARY_DIR = "usr/lib/x86_64-linux-gnu"
 
 
-class Package(msgspec.Struct, frozen=True, kw_only=True):
+class Package(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     file: str
     """Its path below the top of a Debian archive."""
     sha256: str
@@ -22,6 +22,8 @@ class Package(msgspec.Struct, frozen=True, kw_only=True):
     installed_size: int
     private: bool
     """Not ROCm or LLVM, but a library that they need. No build may see it."""
+    paths: tuple[str, ...] = ()
+    """For a component's package, its files and the folders that are wholly its own."""
 
 
 class Component(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,6 +41,14 @@ class Pins(msgspec.Struct, frozen=True, kw_only=True):
     compiler: tuple[str, ...]
     components: dict[str, Component]
     packages: dict[str, Package]
+
+    def with_todays_knowledge(self) -> "Pins":
+        """Return today's pins if they are of the same files: older ones may lack their paths."""
+        todays = load_pins()
+        return todays if self._hashes() == todays._hashes() else self
+
+    def _hashes(self) -> dict[str, str]:
+        return {name: package.sha256 for name, package in self.packages.items()}
 
     def packages_for(self, components: Sequence[str], *, runtime: bool = False) -> list[str]:
         names = list(self.compiler)

@@ -14,7 +14,7 @@ from hipbuild.programs import patchelf
 from hipbuild.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR
 from hipbuild.toolchain.model import LOADER_NAME
 
-_LEFT_OUT = ("usr/share/doc", "usr/share/man", "usr/share/lintian")
+LEFT_OUT = ("usr/share/doc", "usr/share/man", "usr/share/lintian")
 # Many projects expect AMD's layout below ROCM_PATH. When a file matches, these link to its target.
 _AMD_LINKS = {
     rf"(?P<target>{LIBRARY_DIR}/(lib[^/]+\.so[.\d]*))": [r"usr/lib/\2"],
@@ -41,7 +41,7 @@ def unpack(deb: Path, home: Path, *, private: bool, on_read: Callable[[int], Non
 
 def _place(name: str, private: bool) -> PurePosixPath | None:
     path = PurePosixPath(name)
-    if path.parts[0] != "usr" or ".." in path.parts or any(map(path.is_relative_to, _LEFT_OUT)):
+    if path.parts[0] != "usr" or ".." in path.parts or any(map(path.is_relative_to, LEFT_OUT)):
         return None
     if not private:
         return path
