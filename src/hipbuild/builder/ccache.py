@@ -32,15 +32,12 @@ def ccache_variables(settings: Settings) -> dict[str, str]:
     return {
         "CCACHE_DIR": str(settings.compiler_cache),
         "CCACHE_MAXSIZE": settings.compiler_cache_size,
-        # Someone's sloppiness there could give wrong code.
+        # The user's settings are for their own builds.
         "CCACHE_CONFIGPATH": os.devnull,
-        # The launcher's own hash covers the compiler and the folder.
+        # The launcher's key covers the compiler, the folder and every file that is read.
         "CCACHE_COMPILERCHECK": "none",
         "CCACHE_COMPILERTYPE": "other",
-        "CCACHE_NOHASHDIR": "1",
-        "CCACHE_DEPEND": "1",
-        # Sources are copied just before the build, and SOURCE_DATE_EPOCH fixes the time.
-        "CCACHE_SLOPPINESS": "include_file_ctime,time_macros",
+        "CCACHE_NODIRECT": "1",
     } | (
         dict.fromkeys(("CCACHE_REMOTE_STORAGE", "CCACHE_SECONDARY_STORAGE"), remote)
         if remote

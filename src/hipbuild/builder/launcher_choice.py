@@ -1,6 +1,5 @@
 """Set the launcher up for one build."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,12 +9,9 @@ from hipbuild.builder.ccache import ccache_variables, find_ccache
 from hipbuild.builder.launcher_trial import fault_of_splitting
 from hipbuild.builder.launching import Launcher
 from hipbuild.builder.parallelism import Budget
-from hipbuild.builder.plan import Plan
+from hipbuild.builder.plan import PACKAGING_REVISION, Plan
 from hipbuild.config import Settings
-from hipbuild.launcher.flags import HEADER_SUFFIXES
 from hipbuild.toolchain import Toolchain
-
-_SALTED = ("packaging", "image", "toolchain", "libraries")
 
 
 def launcher_for(
@@ -45,8 +41,7 @@ def launcher_for(
     maps = (f"-ffile-prefix-map={path}={name}" for name, path in _python_folders(plan).items())
     return install(
         workspace,
-        # A new header may hide an old one, which no list of included files would show.
-        salt=[*(plan.inputs[name] for name in _SALTED), _header_names(workspace / "source")],
+        salt=_compiler_identity(plan),
         flags=[*path_maps(workspace, toolchain), *maps],
         split=split,
         headers=[_header(project, name) for name in plan.recipe.precompile],
@@ -62,10 +57,8 @@ def _may_split(
     settings: Settings,
 ) -> bool:
     """Only a passed trial is remembered."""
-    assert plan.toolchain
     assert plan.host
-    compiler = [plan.image, plan.toolchain.candidate.identity(())]
-    question = ("launcher", plan.inputs["packaging"], compiler, ccache and ccache.resolve(), plan.compresses)
+    question = ("launcher", _compiler_identity(plan), ccache and ccache.resolve(), plan.compresses)
     if settings.memo.get(*question):
         return True
 
@@ -84,13 +77,20 @@ def _may_split(
     return not fault
 
 
+def _compiler_identity(plan: Plan) -> object:
+    """Return what decides a pass besides its flags and the files that it reads."""
+    rocm = plan.toolchain.candidate.identity(()) if plan.toolchain else None
+    return [PACKAGING_REVISION, plan.image, rocm]
+
+
 def _python_folders(plan: Plan) -> dict[str, Path]:
     torch = {"torch": plan.torch.folder} if plan.torch else {}
     return {"python": plan.interpreter.include_dir, **torch}
 
 
 def _rocm_folder(toolchain: Toolchain | None) -> dict[str, Path]:
-    return {"rocm": toolchain.root} if toolchain and toolchain.root != Path("/usr") else {}
+    root = toolchain and (toolchain.linked_root or toolchain.root)
+    return {"rocm": root} if root and root != Path("/usr") else {}
 
 
 def path_maps(workspace: Path, toolchain: Toolchain | None) -> list[str]:
@@ -98,11 +98,6 @@ def path_maps(workspace: Path, toolchain: Toolchain | None) -> list[str]:
     names = dict.fromkeys((workspace, workspace.resolve()), ".")
     names |= dict.fromkeys(toolchain.roots, "rocm") if toolchain else {}
     return [f"-ffile-prefix-map={folder}={name}" for folder, name in names.items()]
-
-
-def _header_names(tree: Path) -> list[str]:
-    paths = (path for path in files.files_below(tree) if path.suffix in HEADER_SUFFIXES)
-    return sorted(ascii(os.path.relpath(path, tree)) for path in paths)
 
 
 def _header(project: Path, name: str) -> str:

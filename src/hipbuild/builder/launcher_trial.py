@@ -72,7 +72,6 @@ class _Trial:
         setup.write()
         header = Path(setup.workspace, "device.h")
         header.write_text(f"__global__ void only(int* x) {{ *x = {value}; }}\n")
-        os.utime(header, (value, value))  # ccache passes over a file that is brand new.
         self._clang(*_TARGETS, "-c", "trial.hip", "-o", "trial.o")
         self._clang("-shared", "-nostdlib", "trial.o", "-o", "trial.so")
         return _contents(Path(setup.workspace, "trial.so"))

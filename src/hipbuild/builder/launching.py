@@ -11,6 +11,7 @@ from pathlib import Path
 from hipbuild import files
 from hipbuild.documents import digest_of
 from hipbuild.interpreter import own_library_path
+from hipbuild.launcher.embed import PLACEHOLDER
 from hipbuild.launcher.setup import Setup
 from hipbuild.launcher.store import STAND_IN, STAND_IN_SCRIPT
 from hipbuild.toolchain import Host, Toolchain
@@ -47,8 +48,8 @@ class Launcher:
         wrappers = _plainly_named(folder)
         places = [(str(path), ".") for path in (workspace, workspace.resolve())]
         for name, path in outside.items():
-            (workspace / name).symlink_to(path)
             places += [(str(each), name) for each in (path, path.resolve())]
+        places.sort(key=lambda place: -len(place[0]))  # One may lie inside another.
         real = {f"host/{path.name}": path for path in (host.cxx, host.cc) if path}
         names = ("clang", "clang++")
         clangs = {f"llvm/bin/{n}": toolchain.clang.with_name(n) for n in names} if toolchain else {}
@@ -61,6 +62,7 @@ class Launcher:
         setup = Setup(str(workspace), places, compilers, [*map(str, clangs.values())], **choices)  # type: ignore[arg-type]
         setup.write()
         setup.empty_header.touch()
+        setup.placeholder.write_bytes(PLACEHOLDER)
         files.write_script(folder / STAND_IN, STAND_IN_SCRIPT)
         files.write_script(folder / "launch", _script(setup.file))
         for name, path in real.items():
@@ -88,12 +90,15 @@ class Launcher:
         return (files.content_of(self.setup.journal) or b"").decode(errors="replace").splitlines()
 
     def summary(self) -> str | None:
+        """Say how many passes were compiled and how many were cached, if there were any."""
         counts = Counter(line.partition(" ")[0] for line in self.journal())
-        whole = f"; {counted(counts['whole'], 'HIP command')} ran whole" * bool(counts["whole"])
         passes = counted(counts["compiled"], "pass", "passes")
-        uncached = "; none is kept once a project precompiles a header" * bool(counts["uncached"])
-        cached = f"{counts['cached']} from the cache"
-        return f"{passes} compiled, {cached}{whole}{uncached}" if counts else None
+        parts = [f"{passes} compiled, {counts['cached']} from the cache"]
+        if counts["whole"]:
+            parts.append(f"{counted(counts['whole'], 'HIP command')} ran whole")
+        if counts["uncached"]:
+            parts.append(f"{counts['uncached']} cannot be cached, and the log says why")
+        return "; ".join(parts) if counts else None
 
     def remove_link(self) -> None:
         if self.wrappers != self.setup.folder:

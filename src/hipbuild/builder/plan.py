@@ -295,7 +295,7 @@ def _check_python(file: RecipeFile, resolved: Resolved, interpreter: Interpreter
     if resolved.requires.torch and not (interpreter.torch and interpreter.torch.hip):
         raise MissingError(
             "missing-torch",
-            f"{resolved.name} is built against torch, and {interpreter.executable} has no ROCm torch",
+            f"{resolved.name} needs torch to build, and {interpreter.executable} has no ROCm torch",
             hint="install one there, or name a Python that has one with --python",
         )
 

@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hipbuild.launcher import flags
 
 
-class Source(NamedTuple):
+class SourceFile(NamedTuple):
+    """A file that a command compiles."""
+
     path: str
     language: str
     is_stated: bool
-    """By -x. Else the compiler goes by the name, and g++ takes a .c file for C++."""
+    """Whether -x gave the language. Else g++, for one, takes a .c file for C++."""
 
     @property
     def words(self) -> list[str]:
@@ -20,19 +22,21 @@ class Source(NamedTuple):
 
 
 class Command:
-    def __init__(self, words: Sequence[str]) -> None:
+    """One call of a compiler."""
+
+    def __init__(self, words: Iterable[str]) -> None:
         self.words = list(words)
         self.compiling: list[str] = []
         self.bundling: list[str] = []
         """The targets, and whether to compress. No pass depends on them."""
-        self.linking: list[str | Source] = []
+        self.linking: list[str | SourceFile] = []
         """All but -x, in order."""
-        self.sources: list[Source] = []
+        self.sources: list[SourceFile] = []
         self.options: dict[str, list[str]] = {}
         """-c, -o, and those for a depfile."""
         self.unknown: list[str] = []
         self._language: str | None = None
-        remaining = iter(words)
+        remaining = iter(self.words)
         for word in remaining:
             self._take(word, remaining)
 
@@ -51,12 +55,12 @@ class Command:
         return self.options.get("-MF", [beside])[-1] if {"-MD", "-MMD"} & {*self.options} else None
 
     @property
-    def hip_sources(self) -> list[Source]:
+    def hip_sources(self) -> list[SourceFile]:
         return [source for source in self.sources if source.language == "hip"]
 
     @property
     def obstacle(self) -> str | None:
-        """Why it must be run as it is."""
+        """Return why it must be run as it is, or None if its passes can be run one by one."""
         if self.unknown:
             return self.unknown[0]
         if not self.sources or (len(self.sources) > 1 and not self.links):
@@ -106,7 +110,8 @@ class Command:
     def _take_file(self, word: str) -> None:
         language = self._language or flags.LANGUAGE_OF_SUFFIX.get(word.rpartition(".")[2])
         if language in ("c", "c++", "hip") and os.access(word, os.R_OK):
-            self.sources.append(source := Source(word, language, bool(self._language)))
+            source = SourceFile(word, language, bool(self._language))
+            self.sources.append(source)
             self.linking.append(source)
         elif not language and flags.LINKING.fullmatch(word):
             self.linking.append(word)

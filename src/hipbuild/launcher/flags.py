@@ -47,5 +47,4 @@ LINKING = re.compile(
 )
 LINKING_WITH_VALUE = ("-L", "-l", "-Xlinker")
 
-HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".def")
 LANGUAGE_OF_SUFFIX = {"c": "c", "hip": "hip"} | dict.fromkeys(("cc", "cpp", "cxx", "C"), "c++")

@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from hipbuild.launcher.scan import Scan
 from hipbuild.launcher.setup import Setup
 
 # A comment that a backslash continues is left to stop the match.
@@ -19,38 +19,29 @@ _GUARD = re.compile(
     % (_NOTHING, _ONCE, _NOTHING, _NOTHING),
     re.DOTALL,
 )
-_DEEPEST = 8
 
 
-def header_for(source: str, words: Sequence[str], setup: Setup) -> str | None:
+def header_for(source: str, words: Sequence[str], scanned: Scan, setup: Setup) -> str | None:
+    """Return the header to precompile for a HIP file, if the recipe asks for that."""
     if not setup.headers or any(word.startswith("-g") and word != "-g0" for word in words):
         return None
     # clang puts a large header of its own before every HIP file, and so before an empty one.
     empty = None if "-nogpuinc" in words else str(setup.empty_header)
-    return first_header(source, words, setup.headers) or empty
+    return _first_header(source, scanned.entered_files(), setup.headers) or empty
 
 
-def first_header(source: str, words: Sequence[str], headers: Sequence[str]) -> str | None:
-    """Its path as the compiler would spell it, since `__FILE__` puts that into the code.
+def _first_header(source: str, entered: Iterable[str], headers: Sequence[str]) -> str | None:
+    """Return the one of `headers` that `source` starts with, spelt as the compiler spells it.
 
     Nothing may come before it but comments, and headers that themselves start with it.
     """
-    file = source
-    for _ in range(_DEEPEST):
-        if not (found := _FIRST_INCLUDE.match(Path(file).read_bytes())):
-            break
-        folders = [file.rpartition("/")[0] or ".", *search_path(words, "-iquote", "-I")]
-        places = (os.path.join(folder, os.fsdecode(found[1])) for folder in folders)  # noqa: PTH118
-        if not (file := next(filter(os.path.isfile, places), "")):
-            break
+    includer = source
+    for file in entered:
+        directive = _FIRST_INCLUDE.match(Path(includer).read_bytes())
+        if not (directive and f"/{file}".endswith(f"/{os.fsdecode(directive[1])}")):
+            return None
         if os.path.realpath(file) in headers:
-            # The file includes it once more.
+            # The source includes it once more, which must then do nothing.
             return file if _GUARD.match(Path(file).read_bytes()) else None
+        includer = file
     return None
-
-
-def search_path(words: Sequence[str], *flags: str) -> Iterator[str]:
-    for flag in flags:
-        for word, following in pairwise([*words, ""]):
-            if word.startswith(flag):
-                yield word.removeprefix(flag) or following

@@ -1,5 +1,6 @@
 """What the launcher is told of the build that it serves."""
 
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -7,10 +8,11 @@ from typing import NamedTuple
 
 
 class Setup(NamedTuple):
+    """The launcher's settings for one build. It reads them from a file at each start."""
+
     workspace: str
-    """It holds a link to each of the other `places`, so paths from it are the same anywhere."""
     places: list[tuple[str, str]]
-    """Folders, each with its name from the workspace."""
+    """Folders that differ from build to build, each with the name that stands for it in a key."""
     compilers: dict[str, tuple[str, str]]
     """By the path that it is called by: the real compiler, and what stands for it in a key."""
     clangs: list[str]
@@ -47,6 +49,11 @@ class Setup(NamedTuple):
     def empty_header(self) -> Path:
         return self.folder / "empty.h"
 
+    @property
+    def placeholder(self) -> Path:
+        """The file that a host pass embeds in place of device code."""
+        return self.folder / "placeholder"
+
     def write(self) -> None:
         self.file.touch(mode=0o600)  # A remote cache's URL may hold a password.
         self.file.write_text(json.dumps(self._asdict()))
@@ -55,23 +62,9 @@ class Setup(NamedTuple):
         with self.journal.open("ab") as journal:
             journal.write(os.fsencode(f"{outcome} {what}\n"))
 
-    def portable(self, path: str) -> str:
-        """`path` from the workspace. One that was relative is marked by `/./`."""
-        if not path.startswith("/"):
-            return f"{self.portable(f'{Path.cwd()}/')}./{path}"
+    def digest(self, *words: str) -> str:
+        """Hash `words` and the current folder, alike for every user and every workspace."""
+        text = "\0".join([str(Path.cwd()), *words])
         for folder, name in self.places:
-            if path.startswith(f"{folder}/"):
-                return f"{name}{path.removeprefix(folder)}"
-        return path
-
-    def local(self, portable: str) -> str:
-        here = self.portable("")
-        if portable.startswith(here):
-            return portable.removeprefix(here)
-        name, _, rest = portable.partition("/")
-        return next((f"{folder}/{rest}" for folder, own in self.places if own == name), portable)
-
-    def without_places(self, word: str) -> str:
-        for folder, name in self.places:
-            word = word.replace(folder, f"<{name}>")
-        return word
+            text = text.replace(folder, f"<{name}>")
+        return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]

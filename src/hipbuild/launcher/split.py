@@ -1,7 +1,6 @@
 """Make one object file, from the passes that its source needs."""
 
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -9,30 +8,11 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
-from hipbuild.launcher.command import Command, Source
-from hipbuild.launcher.depfile import read_depfile
-from hipbuild.launcher.passes import Pass, digest, run_pass, status_of
-from hipbuild.launcher.precompiled import header_for
+from hipbuild.launcher.command import Command, SourceFile
+from hipbuild.launcher.embed import embed, has_placeholder
+from hipbuild.launcher.passes import Pass, PassResult, run_pass, status_of
 from hipbuild.launcher.setup import Setup
 from hipbuild.launcher.slots import slot
-
-# The host pass leaves these to the linker. Older compilers leave the handle too.
-_FATBIN_SYMBOL = re.compile(rb"__hip_fatbin_([0-9a-f]{8,16})\0")
-_FATBIN_ASSEMBLY = """\
-.file "fatbin"
-.section .hip_fatbin, "a", @progbits
-.balign 4096
-.globl __hip_fatbin_{id}
-.hidden __hip_fatbin_{id}
-__hip_fatbin_{id}: .incbin "fatbin"
-.size __hip_fatbin_{id}, . - __hip_fatbin_{id}
-.bss
-.balign 8
-.weak __hip_gpubin_handle_{id}
-.hidden __hip_gpubin_handle_{id}
-__hip_gpubin_handle_{id}: .zero 8
-.section .note.GNU-stack, "", @progbits
-"""
 
 
 class FailedError(Exception):
@@ -40,17 +20,22 @@ class FailedError(Exception):
 
 
 class Compiler(NamedTuple):
+    """A real compiler, with what stands for it in the key of a pass."""
+
     path: str
-    identity: str | None
+    identity: str
     setup: Setup
 
-    def unit_id(self, command: Command, source: Source) -> str:
-        """clang's own hashes the folder and the targets, so no pass could be shared."""
-        words = (*command.compiling, *command.unknown, source.path)
-        return f"-cuid={digest(self.setup, *words)}"
+    def unit_id(self, command: Command, source: SourceFile) -> str:
+        """Return the flag that tells this compile from every other one of the build.
 
-    def bundler_for(self, command: Command, source: Source) -> list[str] | None:
-        """clang's own command, if it would compile passes, bundle them, and embed the bundle."""
+        clang's own id also hashes the folder and the targets, so no pass could be shared.
+        """
+        words = (*command.compiling, *command.unknown, source.path, command.output)
+        return f"-cuid={self.setup.digest(*words)}"
+
+    def bundler_for(self, command: Command, source: SourceFile) -> list[str] | None:
+        """Return clang's command for bundling, if it would compile, bundle and embed passes."""
         words = [self.path, *command.compiling, *command.bundling, "-###", "-c", *source.words]
         listing = subprocess.run(words, capture_output=True, check=False)
         lines = os.fsdecode(listing.stderr).splitlines()
@@ -61,63 +46,61 @@ class Compiler(NamedTuple):
         return steps[0] if is_plain and "spirv" not in " ".join(steps[0]) else None
 
     def make_object(
-        self, command: Command, source: Source, bundler: list[str] | None, folder: Path
+        self, command: Command, source: SourceFile, bundler: list[str] | None, folder: Path
     ) -> tuple[Path, list[str]]:
         """Return the object, and the files that went into it. `folder` is empty."""
         flags = [self.path, *self.setup.flags, *command.compiling]
-        kinds, header = {"plain": flags}, None
+        commands = {"plain": flags}
         if bundler:
-            flags.append(self.unit_id(command, source))
-            device = [*flags, "--offload-device-only", "--no-gpu-bundle-output"]
-            kinds = {target: [*device, f"--offload-arch={target}"] for target in _targets(bundler)}
-            kinds["host"] = [*flags, "--offload-host-only"]
-            header = header_for(source.path, flags, self.setup)
-        *devices, host = passes = [
-            Pass(title, words, source.words, header, str(folder / str(number)))
-            for number, (title, words) in enumerate(kinds.items())
-        ]
-        self._run_all(passes)
-        names = (name for job in (host, *devices) for name in read_depfile(job.depfile))
-        included = [source.path, *map(self.setup.local, dict.fromkeys(names))]
-        return self._joined(host, devices, bundler) if bundler else host.output, included
+            commands = self._hip_commands([*flags, self.unit_id(command, source)], bundler)
+        passes = []
+        for title, words in commands.items():
+            passes.append(Pass(title, words, source.words, folder / str(len(passes))))
+            passes[-1].folder.mkdir()
+        *devices, host = passes
+        included = [source.path, *self._run_all(passes)]
+        if bundler and has_placeholder(host.output):
+            embed(self._bundle(devices, bundler, folder), host.output)
+        return host.output, included
 
-    def _run_all(self, passes: list[Pass]) -> None:
-        results = dict.fromkeys(range(len(passes)), (1, b""))
+    def _hip_commands(self, flags: list[str], bundler: list[str]) -> dict[str, list[str]]:
+        device = [*flags, "--offload-device-only", "--no-gpu-bundle-output"]
+        commands = {target: [*device, f"--offload-arch={target}"] for target in _targets(bundler)}
+        placeholder = ["-fcuda-include-gpubinary", "-Xclang", str(self.setup.placeholder)]
+        return commands | {"host": [*flags, "--offload-host-only", "-Xclang", *placeholder]}
+
+    def _run_all(self, passes: list[Pass]) -> list[str]:
+        """Run the passes side by side, and return the files that they read."""
+        results = [PassResult(1, b"", [])] * len(passes)
 
         def run(number: int) -> None:
             try:
                 results[number] = run_pass(passes[number], self.setup, self.identity)
             except OSError as error:
-                results[number] = 1, os.fsencode(f"hipbuild's launcher: error: {error}\n")
+                message = os.fsencode(f"hipbuild's launcher: error: {error}\n")
+                results[number] = PassResult(1, message, [])
 
-        threads = [threading.Thread(target=run, args=(number,)) for number in results]
+        threads = [threading.Thread(target=run, args=(number,)) for number in range(len(passes))]
         for thread in threads:
             thread.start()
             if not Path(self.setup.pool).exists():  # In a failed build's shell there is no budget.
                 thread.join()
         for thread in threads:
             thread.join()
-        for status, messages in results.values():
-            sys.stderr.buffer.write(messages)
-            if status:
-                raise FailedError(status)
+        for result in results:
+            sys.stderr.buffer.write(result.messages)
+            if result.status:
+                raise FailedError(result.status)
+        return [name for result in reversed(results) for name in result.files]
 
-    def _joined(self, host: Pass, devices: list[Pass], bundler: list[str]) -> Path:
-        if not (symbol := _FATBIN_SYMBOL.search(host.output.read_bytes())):
-            return host.output  # It has no kernel and no device variable.
-        folder = host.output.parent
-        bundling = [word for word in bundler if not word.startswith(("-input=", "-output="))]
-        bundling += [f"-input={path}" for path in (os.devnull, *(job.output for job in devices))]
-        (folder / "fatbin.s").write_text(_FATBIN_ASSEMBLY.format(id=symbol[1].decode()))
-        linking = ["-r", "-nostdlib", "-fuse-ld=lld", "-Wl,--build-id=none"]
+    def _bundle(self, devices: list[Pass], bundler: list[str], folder: Path) -> Path:
+        words = [word for word in bundler if not word.startswith(("-input=", "-output="))]
+        words += [f"-input={path}" for path in (os.devnull, *(job.output for job in devices))]
         with slot(self.setup.pool):
-            for step in (
-                [*bundling, "-output=fatbin"],
-                [self.path, *linking, host.output.name, "fatbin.s", "-o", "joined.o"],
-            ):
-                if status := status_of(subprocess.run(step, cwd=folder, check=False)):
-                    raise FailedError(status)
-        return folder / "joined.o"
+            result = subprocess.run([*words, "-output=bundle"], cwd=folder, check=False)
+        if result.returncode:
+            raise FailedError(status_of(result))
+        return folder / "bundle"
 
 
 def _targets(bundler: list[str]) -> list[str]:

@@ -1,49 +1,46 @@
-"""ccache as a store for passes, of whose commands it needs to know nothing.
+"""ccache as a store of objects by key, for its size bound and its remote storage.
 
-It is shown a plain C++ compile whose one macro is the pass's key. On a miss it runs a stand-in
-compiler, which hands the work back to this process and waits for the result.
+ccache is shown the compile of a preprocessed file that holds only the key. Its compiler is a
+script that hands over the finished object, or fails if there is none.
 """
 
 import os
-import socket
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
 
 from hipbuild.launcher.setup import Setup
 
-Result = tuple[int, bytes]
-"""A status, and the compiler's messages."""
-
-STAND_IN = "compile-pass"
-# Its standard input is a socket. ccache gives up on caching where -E fails, and calls again.
-STAND_IN_SCRIPT = """\
+OBJECT = "pass.o"
+STAND_IN = "hand-over-object"
+STAND_IN_SCRIPT = f"""\
 #!/bin/sh
-for word; do [ "$word" = -E ] && exit 1; done
-echo >&0
-read -r status || exit 1
-[ -s "$HIPBUILD_MESSAGES" ] && cat "$HIPBUILD_MESSAGES" >&2
-exit "$status"
+[ -e messages ] && cat messages >&2 && cp {OBJECT} stored.o
 """
 
 
-def through_ccache(
-    setup: Setup, key: str, source: str, stem: str, compile_pass: Callable[[], Result]
-) -> Result:
-    """Either ccache or `compile_pass` writes STEM.o and STEM.d."""
+def fetch(key: str, folder: Path, setup: Setup) -> bytes | None:
+    """Put the object of `key` into `folder` and return the compiler's messages, or return None."""
+    if not setup.ccache:
+        return None
+    result = _ccache(key, folder, setup)
+    if result.returncode:
+        return None
+    (folder / "stored.o").rename(folder / OBJECT)
+    return result.stderr
+
+
+def keep(key: str, folder: Path, messages: bytes, setup: Setup) -> None:
+    """Store the object in `folder` under `key`. A store that fails only costs time."""
+    if setup.ccache:
+        (folder / "messages").write_bytes(messages)
+        _ccache(key, folder, setup)
+
+
+def _ccache(key: str, folder: Path, setup: Setup) -> "subprocess.CompletedProcess[bytes]":
     assert setup.ccache
-    command = [setup.ccache, str(setup.folder / STAND_IN), "-x", "c++", "-c", source]
-    command += [f"-DPASS={key}", "-o", f"{stem}.o", "-MD", "-MF", f"{stem}.d", "-MT", "pass"]
-    fresh, replayed = Path(f"{stem}.messages"), Path(f"{stem}.replayed")
-    variables = {**os.environ, **setup.ccache_variables, "HIPBUILD_MESSAGES": str(fresh)}
-    ours, theirs = socket.socketpair()
-    with theirs, replayed.open("wb") as errors:
-        ccache = subprocess.Popen(
-            command, cwd=setup.workspace, env=variables, stdin=theirs.fileno(), stderr=errors
-        )
-    with ccache, ours:
-        while ours.recv(1):
-            status, messages = compile_pass()
-            fresh.write_bytes(messages)
-            ours.sendall(b"%d\n" % status)
-    return ccache.returncode, replayed.read_bytes()
+    (folder / "key.ii").write_text(key)
+    command = [setup.ccache, str(setup.folder / STAND_IN), "-c", "key.ii", "-o", "stored.o"]
+    # A project's settings are for its own ccache, and could make two keys alike.
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("CCACHE_")}
+    variables |= setup.ccache_variables
+    return subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)

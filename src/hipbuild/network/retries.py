@@ -50,7 +50,7 @@ class _Retry(Retry):
 
 
 class PatientSession(requests.Session):
-    """A session that retries timeouts, broken answers, 408, 429 and 5xx, and honours Retry-After."""
+    """A session that retries silence, broken answers, 408, 429 and 5xx, and honours Retry-After."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,0 +1,106 @@
+"""Ask the compiler what a pass would read now, by running its preprocessor."""
+
+import codecs
+import hashlib
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from hipbuild.launcher.depfile import depfile_flags, read_depfile
+from hipbuild.launcher.setup import Setup
+
+_READ_BY_COMPILERS = re.compile(r"CCC_OVERRIDE_OPTIONS|COMPILER_PATH|GCC_EXEC_PREFIX")
+_LINE_MARKER = re.compile(rb'\n(# \d+ "[^\n]*)')
+_ENTERED_FILE = re.compile(rb'# 1 "(.*)" 1( \d)*')
+_ASSEMBLER_READS = re.compile(rb'\.inc(bin\b|lude\s*\\?")')
+_GCC_PRECOMPILED = b"#pragma GCC pch_preprocess"
+_BITCODE_FLAGS = ("-mlink-builtin-bitcode", "-mlink-bitcode-file")
+
+Stamp = tuple[int, int, int, int]
+
+
+class Scan(NamedTuple):
+    """What the preprocessor read, and what it made of it."""
+
+    digest: str
+    """A hash of the command and of all that it reads. No folder of the build is in it."""
+    files: list[str]
+    stamps: set[Stamp]
+    text: bytes
+    markers: list[bytes]
+    """The lines that were taken out of `text`. They name the file that each part comes from."""
+    obstacle: str | None
+    """Why the digest does not decide the object, if the compile reads more than this."""
+
+    def covers(self, files: Iterable[str]) -> bool:
+        """Tell whether each of `files` was scanned, and has not been touched since."""
+        try:
+            return all(_stamp(os.stat(name)) in self.stamps for name in files)  # noqa: PTH116
+        except OSError:
+            return False
+
+    def starts_with(self, other: "Scan") -> bool:
+        """Tell whether this text begins with the other's, apart from white space."""
+        return self.text.translate(None, b" \t\n").startswith(other.text.translate(None, b" \t\n"))
+
+    def entered_files(self) -> Iterator[str]:
+        """Yield the headers in the order in which they are entered, after the forced ones."""
+        start = self.markers.index(self.markers[0] + b" 2")
+        for marker in self.markers[start:]:
+            if found := _ENTERED_FILE.fullmatch(marker):
+                yield os.fsdecode(codecs.escape_decode(found[1])[0])
+
+
+def scan(command: list[str], source: list[str], depfile: Path, setup: Setup) -> Scan | None:
+    """Preprocess `source` with `command`. Return None if that fails; the compile will say why."""
+    words = [*command, *depfile_flags(command, depfile), "-E", "-v", "-w", "-fpch-preprocess"]
+    result = subprocess.run([*words, *source, "-o", "-"], capture_output=True, check=False)
+    if result.returncode == 0:
+        with suppress(OSError, ValueError):  # A file has gone, or its name cannot be read back.
+            return _read(result, [*command[1:], *source], depfile, setup)
+    return None
+
+
+def _read(
+    result: "subprocess.CompletedProcess[bytes]", arguments: list[str], depfile: Path, setup: Setup
+) -> Scan:
+    pieces = _LINE_MARKER.split(b"\n" + result.stdout)
+    text, markers = b"".join(pieces[::2]), pieces[1::2]
+    inner = _inner_command(result.stderr.replace(os.fsencode(depfile), b"depfile"))
+    bitcode = [name for flag, name in pairwise(inner) if flag in _BITCODE_FLAGS]
+    files = read_depfile(depfile)
+    variables = [f"{k}={v}" for k, v in os.environ.items() if _READ_BY_COMPILERS.fullmatch(k)]
+
+    # The text shows what no file does: the clock, a folder in a macro, GCC's __has_include.
+    facts = [hashlib.sha256(text).hexdigest(), os.fsdecode(b"\n".join(markers))]
+    facts += [*arguments, *inner, *sorted(variables)]
+    stamps = set()
+    for name in (*files, *bitcode):
+        with Path(name).open("rb") as file:
+            stamps.add(_stamp(os.fstat(file.fileno())))
+            facts += [name, hashlib.sha256(file.read()).hexdigest()]
+    return Scan(setup.digest(*facts), files, stamps, text, markers, _obstacle(text, inner))
+
+
+def _inner_command(report: bytes) -> list[str]:
+    """Return what the driver ran, with the flags that wrappers and configuration files added."""
+    lines = (line for line in os.fsdecode(report).splitlines() if re.match(r" \S.*cc1", line))
+    return [word for line in lines for word in shlex.split(line)]
+
+
+def _obstacle(text: bytes, inner_command: list[str]) -> str | None:
+    if _ASSEMBLER_READS.search(text):
+        return "its assembly reads a file"
+    if _GCC_PRECOMPILED in text or "-include-pch" in inner_command:
+        return "the project has precompiled a header of it"
+    return None
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
