@@ -134,7 +134,8 @@ def test_no_secret_comes_out_anywhere(hipbuild, plain, index, server, cache, tmp
             assert response.ok
             outputs.append(response.text)
     kept = [*open_to_others(cache), *open_to_others(Path("wheels")), Path("hipbuild.lock")]
-    assert {".log", ".whl", ".json"} < {path.suffix for path in kept}
+    assert {".whl", ".json"} < {path.suffix for path in kept}
+    kept += cache.glob("logs/*.log")
     assert [line for text in outputs for line in text.splitlines() if "made-up" in line] == []
     assert [path for path in kept if b"made-up" in content_of(path)] == []
 

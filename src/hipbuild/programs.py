@@ -8,10 +8,9 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from hipbuild import files, process
+from hipbuild import process
 from hipbuild.documents import Memo, digest_of
 from hipbuild.errors import BuildError, MissingError
-from hipbuild.network.download import local_path
 
 _BUNDLED_BUILD_TOOLS = ("cmake", "ninja", "patchelf")
 _PATH_IN_SCRIPT = re.compile(rb"/[\w./+@-]+")
@@ -44,11 +43,11 @@ def build_tool_versions(memo: Memo) -> dict[str, str | None]:
     versions = {"make": program_identity(shutil.which("make"), memo)}
     for name in _BUNDLED_BUILD_TOOLS:
         question = ("bundled", name, times)
-        path = local_path(memo.get(*question) or "")
-        if not (path and path.exists()):
-            path = bundled(name)
-            memo.put(*question, answer=files.url_of(path))
-        versions[name] = program_identity(str(path), memo)
+        path = os.fsdecode(bytes.fromhex(memo.get(*question) or ""))
+        if not os.path.lexists(path):
+            path = str(bundled(name))
+            memo.put(*question, answer=os.fsencode(path).hex())
+        versions[name] = program_identity(path, memo)
     return versions
 
 

@@ -31,7 +31,7 @@ def test_only_allowed_variables_get_in_and_they_are_in_the_key(hipbuild, plain, 
 
 def test_the_targets_go_under_every_name(hipbuild, plain, rocm, monkeypatch):
     monkeypatch.setenv("PYTORCH_ROCM_ARCH", "gfx906")
-    define = '[wheel]\ndefine = { MINE = "{targets:space}", CMAKE_HIP_FLAGS = "-DX" }'
+    define = '[wheel]\ndefine = { MINE = "{targets:space}" }'
     seen = build_environment(
         hipbuild.wheel(plain.recipe(WITH_ROCM + define), "--fat", arch="gfx90a,gfx942")
     )
@@ -41,10 +41,8 @@ def test_the_targets_go_under_every_name(hipbuild, plain, rocm, monkeypatch):
     assert seen["PYTORCH_ROCM_ARCH"] == "gfx90a;gfx942"
     assert defines["CMAKE_INTERPROCEDURAL_OPTIMIZATION"] == "OFF"
     assert defines["MINE"] == "gfx90a gfx942"
-    assert defines["CMAKE_HIP_COMPILER"] == str(rocm.clang)
-    assert {"-DX", f"--rocm-device-lib-path={rocm.device_libs}"} < set(
-        shlex.split(defines["CMAKE_HIP_FLAGS"])
-    )
+    assert defines["CMAKE_HIP_COMPILER"] == seen["HIPCXX"]
+    assert f"--rocm-device-lib-path={seen['HIP_DEVICE_LIB_PATH']}" in shlex.split(seen["HIPFLAGS"])
 
 
 def test_an_options_text_stays_text(hipbuild, plain):

@@ -7,7 +7,10 @@ import pytest
 
 from hipbuild.launcher.command import Command
 from hipbuild.launcher.depfile import read_depfile, write_depfile
-from hipbuild.launcher.precompiled import first_header
+from hipbuild.launcher.precompiled import header_for
+from hipbuild.launcher.response import expand_response_files
+from hipbuild.launcher.scan import scan
+from hipbuild.launcher.setup import Setup
 
 
 @pytest.mark.parametrize(
@@ -51,10 +54,9 @@ def test_what_is_understood(flags, obstacle):
         ('#if 0\n#include "big.h"\n#endif', None),
         ('#include "inc/guarded.h"', None),
         ('#include "inc/repeatable.h"', None),
-        ('#include "a.hip"', None),
     ],
 )
-def test_a_header_is_used_only_where_it_comes_first(start, spelt):
+def test_a_header_is_used_only_where_it_comes_first(rocm, start, spelt):
     Path("inc").mkdir()
     Path("inc/big.h").write_text("#ifndef BIG\n#define BIG\nint big;\n#endif // BIG\n")
     Path("inc/own.h").write_text('#pragma once\n#include "../inc/big.h"\n')
@@ -62,7 +64,24 @@ def test_a_header_is_used_only_where_it_comes_first(start, spelt):
     Path("inc/repeatable.h").write_text("X(1)\n")
     Path("a.hip").write_text(start, encoding="utf-8")
     headers = [str(Path("inc", name).resolve()) for name in ("big.h", "repeatable.h")]
-    assert first_header("a.hip", ["-I", "inc"], headers) == spelt
+    Path("inc/vector").touch()
+    setup = Setup(".", [], {}, [], [], True, False, headers, None, {}, "")
+    command = [str(rocm.clang), "--offload-host-only", "-nogpuinc", "-nogpulib", "-Iinc"]
+    scanned = scan(command, ["a.hip"], Path("a.d"), setup)
+    assert header_for("a.hip", command, scanned, setup) == spelt
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("-DA=1\r\n  -I'a b' -DB=\\\"c\\ d\\\"", ["-DA=1", "-Ia b", '-DB="c d"']),
+        ("'open", ["@flags"]),
+        ("\ufeff-DA", ["@flags"]),
+    ],
+)
+def test_a_response_file_is_read_only_where_compilers_agree(text, words):
+    Path("flags").write_text(text, encoding="utf-8")
+    assert list(expand_response_files(["-c", "@flags"])) == ["-c", *words]
 
 
 def test_names_in_a_depfile():

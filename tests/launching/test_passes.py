@@ -189,13 +189,15 @@ def test_scikit_build_core_with_cxx_shares_its_host_pass(hipbuild, cache, tmp_pa
     assert re.search(r"launcher: cached host .*saxpy\.hip", log.read_text())
 
 
-def test_nothing_is_cached_once_a_project_precompiles_a_header(hipbuild, build):
-    Path("passes/own.h").write_text("int own;\n")
-    rule = "\nfirst.o second.o plain.o: | own.h.gch\nown.h.gch:\n\t$(CXX) own.h\n"
-    Path("passes/Makefile").write_text(Path("passes/Makefile").read_text() + rule)
-    build("gfx90a")
-    assert build("gfx1100").passes("cached") == []
-    assert "none is kept once a project precompiles a header" in hipbuild.last.err
+def test_a_pass_that_reads_the_projects_own_precompiled_header_is_not_cached(hipbuild, build):
+    Path("passes/plain.cpp").write_text('#include "own.h"\n')
+    rule = "\nplain.o: | own.h.gch\nown.h.gch:\n\t$(CXX) $(FLAGS) made.h -o $@\n"
+    makefile = Path("passes/Makefile")
+    makefile.write_text(makefile.read_text() + rule)
+    for name in ("first_name", "second_name"):
+        Path("passes/made.h").write_text(f"int {name};\n")
+        assert name.encode() in build("gfx90a").library
+    assert "1 cannot be cached" in hipbuild.last.err
 
 
 def test_code_is_not_compressed_for_an_old_rocm(build, rocm, tmp_path):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipbuild import process
-from hipbuild.builder.isolation import reaches_network
+from hipbuild.builder.isolation import has_network, supervisor_command
 from hipbuild.builder.launcher_choice import path_maps
 from hipbuild.builder.launching import Launcher
 from hipbuild.builder.log import run_step
@@ -22,6 +22,8 @@ EPOCH = 315532800
 
 _TARGET_NAMES = ("GPU_TARGETS", "AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES")
 _TARGET_VARIABLES = (*_TARGET_NAMES, "PYTORCH_ROCM_ARCH", "GPU_ARCHS")
+_INCLUDES = "CMAKE_PROJECT_TOP_LEVEL_INCLUDES"
+_KEEP_FLAGS = Path(__file__).with_name("keep_flags.cmake")
 _SEARCH_PATHS = ("PATH", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
 _HIP_FLAG_LISTS = ("HIPFLAGS", "HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND")
 _FLAG_LISTS = ("CPPFLAGS", "LDFLAGS", *_HIP_FLAG_LISTS)
@@ -35,11 +37,11 @@ class BuildEnvironment:
     toolchain: Toolchain | None
     jobs: int
     launcher: Launcher | None
-    isolation: tuple[str, ...]
+    cuts_network: bool
 
     @property
     def reaches_network(self) -> bool:
-        return reaches_network(self.isolation)
+        return not self.cuts_network and has_network()
 
     @property
     def python(self) -> Path:
@@ -68,7 +70,8 @@ class BuildEnvironment:
         folder = folder or self.project
         step = StartedStep(title, tuple(repeat or map(str, command)), dict(variables))
         self.workspace.steps.append(step)
-        workspace, prefix = self.workspace, self.isolation
+        workspace = self.workspace
+        prefix = supervisor_command(workspace.steps_lock, cut_network=self.cuts_network)
         run_step(title, command, cwd=folder, env=variables, workspace=workspace, prefix=prefix)
 
     @property
@@ -114,6 +117,8 @@ class BuildEnvironment:
             for language in ("C", "CXX")
         }
         recipes = {name: expand(value, self.placeholders) for name, value in step.define.items()}
+        includes = (str(_KEEP_FLAGS), recipes.pop(_INCLUDES, None))
+        defines[_INCLUDES] = ";".join(filter(None, includes))
         if self.toolchain:
             variables, clang = self.variables(step), str(self.toolchain.clang)
             defines |= dict.fromkeys(_TARGET_NAMES, self.plan.values["targets"]) | {
@@ -125,8 +130,6 @@ class BuildEnvironment:
             }
             if recipes.get("CMAKE_CXX_COMPILER", variables.get("CXX")) == clang:
                 defines["CMAKE_CXX_FLAGS_INIT"] = variables["HIPFLAGS"]
-            if "CMAKE_HIP_FLAGS" in recipes:  # It would replace the variable.
-                recipes["CMAKE_HIP_FLAGS"] = f"{variables['HIPFLAGS']} {recipes['CMAKE_HIP_FLAGS']}"
         return [f"-D{name}={_for_cmake(value)}" for name, value in (defines | recipes).items()]
 
     @property

@@ -1,4 +1,4 @@
-"""Keep build steps from the network, so that a build is made of its stated inputs alone."""
+"""Run build steps under the supervisor, and with no network where the machine allows that."""
 
 import functools
 import os
@@ -11,22 +11,18 @@ from hipbuild.config import Settings
 from hipbuild.interpreter import own_library_path
 
 
-def isolation_for(settings: Settings) -> tuple[str, ...]:
-    """The words to put before a step. There are none where it must, or will, have the network."""
+def must_cut_network(settings: Settings) -> bool:
+    """Tell whether steps are to run with no network, and can."""
     remote = remote_storage(settings) if settings.launcher else None
     if settings.build_network or (remote and not remote.startswith("file:")):
-        return ()
-    if not (words := _prefix()) and _has_network():
+        return False
+    if not _can_cut_network() and has_network():
         events.note("this machine allows no network namespace, so the build can reach the network")
-    return words
+    return _can_cut_network()
 
 
-def reaches_network(prefix: tuple[str, ...]) -> bool:
-    return not prefix and _has_network()
-
-
-def _has_network() -> bool:
-    """A container that was started with none has loopback alone."""
+def has_network() -> bool:
+    """Tell whether this machine has more than loopback, which a container may not."""
     try:
         lines = Path("/proc/self/net/dev").read_text().splitlines()[2:]
     except OSError:
@@ -34,16 +30,18 @@ def _has_network() -> bool:
     return [line.partition(":")[0].strip() for line in lines] != ["lo"]
 
 
-@functools.cache
-def _prefix() -> tuple[str, ...]:
-    words: tuple[str, ...] = (
-        sys.executable,
-        "-I",
-        "-S",
-        str(Path(__file__).with_name("no_network.py")),
-    )
+def supervisor_command(lock_file: Path, *, cut_network: bool) -> list[str]:
+    """Return the words to put before a step."""
+    words = [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py"))]
+    words += [str(os.getpid()), str(lock_file), "no-network" if cut_network else "network"]
     # A module's Python needs its libraries, and a step's environment may not have them.
     if needed := own_library_path():
         script = 'LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$0 exec "$@"'
-        words = ("/bin/sh", "-c", script, needed, *words)
-    return words if process.run([*words, "true"], env={"PATH": os.defpath}).ok else ()
+        return ["/bin/sh", "-c", script, needed, *words]
+    return words
+
+
+@functools.cache
+def _can_cut_network() -> bool:
+    command = supervisor_command(Path(os.devnull), cut_network=True)
+    return process.run([*command, "true"], env={"PATH": os.defpath}).ok

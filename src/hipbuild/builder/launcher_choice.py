@@ -10,13 +10,14 @@ from hipbuild.builder.launcher_trial import fault_of_splitting
 from hipbuild.builder.launching import Launcher
 from hipbuild.builder.parallelism import Budget
 from hipbuild.builder.plan import PACKAGING_REVISION, Plan
+from hipbuild.builder.workspace import Workspace
 from hipbuild.config import Settings
 from hipbuild.toolchain import Toolchain
 
 
 def launcher_for(
     plan: Plan,
-    workspace: Path,
+    workspace: Workspace,
     project: Path,
     toolchain: Toolchain | None,
     settings: Settings,
@@ -40,9 +41,10 @@ def launcher_for(
         split = bool(toolchain and _may_split(install, plan, toolchain, ccache, settings))
     maps = (f"-ffile-prefix-map={path}={name}" for name, path in _python_folders(plan).items())
     return install(
-        workspace,
+        workspace.root,
+        plain_name=workspace.plain_root,
         salt=_compiler_identity(plan),
-        flags=[*path_maps(workspace, toolchain), *maps],
+        flags=[*path_maps(workspace.root, toolchain), *maps],
         split=split,
         headers=[_header(project, name) for name in plan.recipe.precompile],
         ccache_variables=ccache_variables(settings) | {"CCACHE_TEMPDIR": str(workspace / "tmp")},
@@ -67,7 +69,13 @@ def _may_split(
         own |= {"CCACHE_DIR": str(folder / "cache"), "CCACHE_TEMPDIR": str(folder / "tmp")}
         headers = [str(folder / "first.h")]
         return install(
-            folder, salt=None, flags=[], split=True, headers=headers, ccache_variables=own
+            folder,
+            plain_name=folder,
+            salt=None,
+            flags=[],
+            split=True,
+            headers=headers,
+            ccache_variables=own,
         )
 
     if fault := fault_of_splitting(for_trial, toolchain.hip_flags(plan.host)):

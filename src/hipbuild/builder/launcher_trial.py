@@ -39,8 +39,6 @@ def fault_of_splitting(install: Callable[[Path], Launcher], flags: list[str]) ->
             return _Trial(launcher, flags).fault()
         except _StepError as error:
             return str(error)
-        finally:
-            launcher.remove_link()
 
 
 class _StepError(Exception):

@@ -3,7 +3,6 @@
 import os
 import shlex
 import sys
-import tempfile
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,17 +35,19 @@ class Launcher:
         host: Host,
         toolchain: Toolchain | None,
         *,
+        plain_name: Path,
         outside: dict[str, Path],
         salt: object,
         **choices: object,
     ) -> "Launcher":
         """`outside` names folders of headers that differ from user to user.
 
-        `salt` is what else the results depend on. `choices` are for the `Setup`.
+        `plain_name` leads to the workspace too. `salt` is what else the results depend on.
+        `choices` are for the `Setup`.
         """
         (folder := workspace / "launcher").mkdir()
-        wrappers = _plainly_named(folder)
-        places = [(str(path), ".") for path in (workspace, workspace.resolve())]
+        wrappers = plain_name / folder.name
+        places = [(str(path), ".") for path in (workspace, workspace.resolve(), plain_name)]
         for name, path in outside.items():
             places += [(str(each), name) for each in (path, path.resolve())]
         places.sort(key=lambda place: -len(place[0]))  # One may lie inside another.
@@ -99,18 +100,6 @@ class Launcher:
         if counts["uncached"]:
             parts.append(f"{counts['uncached']} cannot be cached, and the log says why")
         return "; ".join(parts) if counts else None
-
-    def remove_link(self) -> None:
-        if self.wrappers != self.setup.folder:
-            files.remove(self.wrappers.parent)
-
-
-def _plainly_named(folder: Path) -> Path:
-    """make and hipcc hand a compiler's path to a shell as it is."""
-    if shlex.quote(str(folder)) == str(folder):
-        return folder
-    (link := Path(tempfile.mkdtemp(prefix="hipbuild-"), "launcher")).symlink_to(folder)
-    return link
 
 
 def _script(*arguments: Path) -> str:

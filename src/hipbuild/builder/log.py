@@ -10,7 +10,7 @@ from hipbuild import events, process
 from hipbuild.builder.workspace import Workspace
 from hipbuild.errors import BuildError
 from hipbuild.logs import Cause, Explanation, explain_log
-from hipbuild.redaction import redactor_for
+from hipbuild.redaction import log_redactor_for
 
 _NINJA_STATUS = re.compile(r"\[(\d+)/(\d+)\] ")
 
@@ -26,8 +26,11 @@ def run_step(
 ) -> None:
     if not shutil.which(command[0], path=env.get("PATH")):
         raise process.not_runnable(command[0], "it is not on PATH")
-    log_file, redact = workspace.log_file, redactor_for(env)
-    with events.task(title) as advance, log_file.open("a", encoding="utf-8", buffering=1) as log:
+    log_file, redact = workspace.log_file, log_redactor_for(env)
+    with (
+        events.task(title) as advance,
+        log_file.open("a", encoding="utf-8", errors="backslashreplace", buffering=1) as log,
+    ):
 
         def on_line(line: str) -> None:
             log.write(redact(line))

@@ -6,7 +6,7 @@ from hipbuild import events
 from hipbuild.builder.backend import Backend
 from hipbuild.builder.binary_package import package_binary
 from hipbuild.builder.environment import BuildEnvironment
-from hipbuild.builder.isolation import isolation_for
+from hipbuild.builder.isolation import must_cut_network
 from hipbuild.builder.launcher_choice import launcher_for
 from hipbuild.builder.packaged import Packaged
 from hipbuild.builder.parallelism import Budget
@@ -30,14 +30,14 @@ def prepare_build(
     toolchain = _prepare_toolchain(plan, workspace, settings)
     launcher = None
     if budget:
-        launcher = launcher_for(plan, workspace.root, project, toolchain, settings, budget)
+        launcher = launcher_for(plan, workspace, project, toolchain, settings, budget)
     return BuildEnvironment(
         plan=plan,
         workspace=workspace,
         project=project,
         toolchain=toolchain,
         jobs=budget.jobs if budget else 1,
-        isolation=isolation_for(settings),
+        cuts_network=must_cut_network(settings),
         launcher=launcher,
     )
 
@@ -84,7 +84,7 @@ def _prepare_toolchain(plan: Plan, workspace: Workspace, settings: Settings) -> 
         return None
     candidate = plan.toolchain.candidate
     try_kernel(candidate.provide(()), plan.host, plan.targets, plan.passed_on, settings.memo)
-    return candidate.view(plan.recipe.requires.components, workspace / "toolchain")
+    return candidate.view(plan.recipe.requires.components, workspace.plain_root / "toolchain")
 
 
 def _run_cmake(environment: BuildEnvironment, step: CMakeStep) -> None:
@@ -92,7 +92,7 @@ def _run_cmake(environment: BuildEnvironment, step: CMakeStep) -> None:
     variables, recipe = environment.variables(step), environment.plan.recipe
     layout = [f"-DCMAKE_INSTALL_PREFIX={environment.nominal_prefix}", "-DCMAKE_INSTALL_LIBDIR=lib"]
     configure: list[str | Path] = [
-        *(cmake, "-S", environment.project, "-B", build_dir, "--no-warn-unused-cli"),
+        *(cmake, "-S", environment.project, "-B", build_dir, "-Wno-unused-cli"),
         "-DCMAKE_BUILD_TYPE=Release",
         *(f"-D{name}_EXECUTABLE={environment.python}" for name in ("Python", "Python3")),
         *(layout if recipe.kind == "binary" else ()),

@@ -1,12 +1,20 @@
 """The folders of one build. It starts empty, and is kept only if the build fails."""
 
 import os
+import re
+import shlex
+import tempfile
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from hipbuild import files
 from hipbuild.config import Settings
+from hipbuild.errors import InputError
 from hipbuild.programs import bundled
+
+# CMake, Ninja, make or a list of paths takes each of these for something other than a name.
+_UNUSABLE = re.compile(r"""[$;:"\\`\x00-\x1f\udc80-\udcff]""")
 
 
 @dataclass(frozen=True)
@@ -33,10 +41,30 @@ class Workspace:
     def root(self) -> Path:
         return self.trees / self.name
 
+    @cached_property
+    def plain_root(self) -> Path:
+        """The root, by a name that needs no quotes, since make and hipcc add none."""
+        if shlex.quote(str(self.root)) == str(self.root):
+            return self.root
+        link = Path(tempfile.mkdtemp(prefix="hipbuild-"), "build")
+        link.symlink_to(self.root)
+        return link
+
     @property
-    def is_ours(self) -> bool:
-        """In a shared cache, someone else's failed build may have its name."""
-        return not self.root.exists() or self.root.stat().st_uid == os.geteuid()
+    def is_free(self) -> bool:
+        """Whether it is neither someone else's, nor in use by the steps of a killed build."""
+        if not self.root.exists():
+            return True
+        if self.root.stat().st_uid != os.geteuid():
+            return False
+        if not self.steps_lock.exists():
+            return True
+        with files.locked_if_free(self.steps_lock) as is_unheld:
+            return is_unheld is not False
+
+    @property
+    def steps_lock(self) -> Path:
+        return self.root / "steps.lock"
 
     @property
     def lock_file(self) -> Path:
@@ -50,10 +78,31 @@ class Workspace:
         return self.root / name
 
     def reset(self) -> None:
+        """Start with an empty folder and log. Only their owner can read what the source holds."""
+        self._check_name()
         files.remove(self.root)
+        self.root.mkdir(mode=0o700, parents=True)
         for name in ("home", "tmp", "tools"):
-            (self / name).mkdir(parents=True)
+            (self / name).mkdir()
         # Links, because the folders that they lie in also hold hipbuild's own Python.
         for name in ("cmake", "ninja"):
             (self / "tools" / name).symlink_to(bundled(name))
-        files.write_atomically(self.log_file, b"")
+        with files.draft_of(self.log_file) as draft:
+            draft.touch(mode=0o600)
+            files.move_into_place(draft, self.log_file)
+
+    def remove(self) -> None:
+        """Remove the folder, and the link to it."""
+        if self.plain_root != self.root:
+            files.remove(self.plain_root.parent)
+        files.remove(self.root)
+
+    def _check_name(self) -> None:
+        for folder in (self.trees, self.trees.resolve()):
+            if found := _UNUSABLE.search(str(folder)):
+                raise InputError(
+                    "bad-setting",
+                    f"build tools cannot work in {folder}, since its path has {found[0]!a}",
+                    hint="name a folder with a plainer path in the setting build-dir, "
+                    "as in HIPBUILD_BUILD_DIR=/var/tmp",
+                )

@@ -144,13 +144,13 @@ class BuildJob:
             # One Python's failed tree must outlast the build for the next.
             name += f"-{self.plan.interpreter.abi}" * (self.plan.recipe.kind == "wheel")
             workspace = Workspace.of(self.settings, name)
-            if not (held and workspace.is_ours):
+            if not (held and workspace.is_free):
                 workspace = replace(workspace, name=f"{name}-{secrets.token_hex(4)}")
             locks.enter_context(files.locked(workspace.lock_file, None))
             fresh = FreshBuild(self.plan, self.house, self.settings, self._checks)
             with self._asking_for_source():
                 manifest = fresh.build(workspace, self._resolver(requirements), self.budget)
-            files.remove(workspace.root)
+            workspace.remove()
             return manifest, False
 
     def _resolver(self, earlier: Pinned | None = None) -> Resolver:

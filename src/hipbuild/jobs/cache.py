@@ -10,7 +10,6 @@ from pathlib import Path
 
 from hipbuild import events, files, process
 from hipbuild.builder import FailedBuild, Workspace, ccache_variables, find_ccache
-from hipbuild.builder.kept_files import tree_of
 from hipbuild.config import Settings
 from hipbuild.config.cache_folders import uv_tree
 from hipbuild.documents.ownership import Tree
@@ -114,12 +113,7 @@ def _remove(part: str, path: Path, settings: Settings, *, dry_run: bool) -> int:
         if not dry_run:
             path.unlink(missing_ok=True)
         return size
-    if part == "uv":
-        tree = uv_tree(path)
-    elif part == "builds":
-        tree = tree_of(Workspace.of(settings, path.name))
-    else:
-        tree = Tree(path, _LAYOUTS.get(part, ".*"))
+    tree = uv_tree(path) if part == "uv" else Tree(path, _LAYOUTS.get(part, ".*"))
     foreign = tree.foreign()
     # These two work with any part of their files. Half a clone or half a runtime would not.
     if foreign and part not in ("uv", "probes"):
@@ -160,7 +154,7 @@ def _idle_builds(folder: Path, settings: Settings) -> Iterator[Path]:
     """Each is locked while the caller has it."""
     for path in [path for path in folder.glob("*") if path.is_dir() and _ran(path.name, settings)]:
         workspace = Workspace.of(settings, path.name)
-        if not workspace.is_ours:  # Its edits may be closed to this user.
+        if not workspace.is_free:
             continue
         with files.locked_if_free(workspace.lock_file) as is_free:
             if is_free and (failed := FailedBuild.open(workspace)) and failed.edits():

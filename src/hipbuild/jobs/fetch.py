@@ -38,8 +38,8 @@ def _try_out(plan: Plan, resolver: Resolver) -> Pinned:
             environment = prepare_build(plan, workspace, resolver.settings, budget=None)
             return fetch_requirements(environment, resolver)
     finally:
-        for path in (workspace.root, workspace.lock_file):
-            files.remove(path)
+        workspace.remove()
+        files.remove(workspace.lock_file)
 
 
 def _fetch_probe(plan: Plan, settings: Settings, budget: Budget) -> None:

@@ -43,10 +43,7 @@ class FreshBuild:
             self._admission.warn_ahead()
             made, pinned = build_and_package(environment, resolver)
             refuse_leaks(made.path, self.plan.secrets)
-            manifest = self._store(made, pinned, environment.reaches_network)
-        if environment.launcher:
-            environment.launcher.remove_link()
-        return manifest
+            return self._store(made, pinned, environment.reaches_network)
 
     @property
     def _admission(self) -> Admission:

@@ -13,7 +13,7 @@ _WORD = re.compile(rf"(?:{_PIECE})+", re.ASCII)
 def expand_response_files(words: Sequence[str]) -> Iterator[str]:
     """Yield `words` with each response file's arguments in its place.
 
-    One that is missing, nested, or written in a way that compilers differ on stays as it is.
+    One that is missing, named by another, or written in a way that compilers differ on stays.
     """
     for word in words:
         if not (word.startswith("@") and Path(word[1:]).is_file()):

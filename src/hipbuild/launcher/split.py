@@ -53,7 +53,7 @@ class Compiler(NamedTuple):
         commands = {"plain": flags}
         if bundler:
             commands = self._hip_commands([*flags, self.unit_id(command, source)], bundler)
-        passes = []
+        passes: list[Pass] = []
         for title, words in commands.items():
             passes.append(Pass(title, words, source.words, folder / str(len(passes))))
             passes[-1].folder.mkdir()

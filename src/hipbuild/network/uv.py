@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hipbuild import process
 from hipbuild.config import Settings
+from hipbuild.config.cache_folders import uv_tree
 from hipbuild.errors import MissingError
 from hipbuild.network.download import local_path
 from hipbuild.network.indexes import Indexes
@@ -33,9 +34,9 @@ class Uv:
         command = [bundled("uv"), "--no-config", "--no-progress", "--color=never", *arguments]
         if arguments[0] == "pip" and self.indexes.no_index:
             command.append("--no-index")
-        return process.run(
-            command, cwd=Path("/"), env=self._environment(stdin), stdin=stdin.encode()
-        )
+        variables = self._environment(stdin)
+        with uv_tree(Path(variables["UV_CACHE_DIR"])).noting():
+            return process.run(command, cwd=Path("/"), env=variables, stdin=stdin.encode())
 
     def make_venv(self, folder: Path, python: Path) -> Path:
         """Make a venv that may be moved, and return its Python."""

@@ -10,7 +10,7 @@ import msgspec
 from hipbuild import events
 from hipbuild.documents import encode_record
 from hipbuild.errors import CheckError, HipbuildError, InputError
-from hipbuild.redaction import redact
+from hipbuild.redaction import without_credentials
 from hipbuild.wheelhouse import catalog, derived
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.results import withdrawal
@@ -73,7 +73,8 @@ def yank(house: Wheelhouse, file_name: str, reason: str | None, *, dry_run: bool
     """With no reason, undo that. Return the indexes that list the file."""
     manifest = house.published(file_name)
     # Arguments may hold bytes that are no text.
-    text = reason and redact(" ".join(reason.split())).encode(errors="replace").decode()
+    text = reason and reason.encode(errors="replace").decode()
+    text = text and without_credentials(" ".join(text.split()))
 
     def decide(old: Listing, _others: Sequence[Build]) -> Decision:
         return msgspec.structs.replace(old, yanked=text), {}
