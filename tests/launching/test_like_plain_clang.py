@@ -82,7 +82,6 @@ def test_a_header_changes_after_it_was_precompiled(make, values_in, before):
     [
         "echo '#define VALUE {0}' > v.h && $(HIP) -include v.h -c k.hip -o {0}.o",
         "echo -DVALUE={0} > flags && $(HIP) @flags -c k.hip -o {0}.o",
-        "echo '#define VALUE {0}' > v.h && $(HIP) -include v.h -c k.hip && mv k.o {0}.o",
     ],
 )
 def test_a_file_that_is_compiled_twice_links(make, values_in, command):

@@ -19,23 +19,23 @@ from hipbuild.toolchain import find_host
 
 # In the order in which they are searched. The build copies `generated` to a folder of its own.
 FOLDERS = (".", "generated", "early", "late")
-HEADERS = ("shared.h", "own.ipp", "deep/nested.h", "optional", "rdna.h")
+HEADERS = ("shared.h", "own.ipp", "deep/nested.h", "maybe", "rdna.h")
 TARGETS = ("gfx90a", "gfx1100", "gfx90a gfx1100", "gfx942 gfx1100")
 
 VALUES = """
 #include "own.ipp"
 #include <deep/nested.h>
-#if __has_include("optional")
-#include "optional"
+#if __has_include("maybe")
+#include "maybe"
 #else
-constexpr int optional = 0;
+constexpr int maybe = 0;
 #endif
 #ifdef __GFX11__
 #include "rdna.h"
 #else
 constexpr int rdna = 0;
 #endif
-#define FILL(x) x[0] = shared, x[1] = own, x[2] = nested, x[3] = optional, x[4] = rdna, \\
+#define FILL(x) x[0] = shared, x[1] = own, x[2] = nested, x[3] = maybe, x[4] = rdna, \\
                 x[5] = FLAG, x[6] = RESPONSE
 """
 FILES = {
@@ -79,7 +79,7 @@ class EditedProject:
         for name, text in FILES.items():
             self.write(self.folder / name, text)
         for name in HEADERS:
-            if name != "optional":
+            if name != "maybe":
                 self.write_header(self.folder / "fallback" / name)
         Path("edits.toml").write_text(RECIPE)
 

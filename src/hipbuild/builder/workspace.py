@@ -13,8 +13,8 @@ from hipbuild.config import Settings
 from hipbuild.errors import InputError
 from hipbuild.programs import bundled
 
-# CMake, Ninja, make or a list of paths takes each of these for something other than a name.
-_UNUSABLE = re.compile(r"""[$;:"\\`\x00-\x1f\udc80-\udcff]""")
+# CMake, Ninja, make, clang or a list of paths takes each of these for something other than a name.
+_UNUSABLE = re.compile(r"""[$%;:"\\`\x00-\x1f\udc80-\udcff]""")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """One pass over one file: from the cache, or compiled."""
 
+import re
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from hipbuild.launcher.slots import slot, turn
 
 # The scan decides whether a precompiled header holds, so clang need not compare times.
 _HEADER_FLAGS = "-S -Xclang -emit-pch -Xclang -fno-pch-timestamp -fpch-instantiate-templates"
+# Once precompiled, a header knows itself by its full path, and not as it was included.
+_ASKS_FOR_ITS_NAME = re.compile(rb"__builtin_(FILE|source_location)")
 
 
 class Pass(NamedTuple):
@@ -98,7 +101,7 @@ def _precompiled(header: str | None, job: Pass, scanned: Scan, setup: Setup) -> 
     command = [word for word in job.command if not word.startswith("-cuid=")]
     header_job = job._replace(command=command, source=["-x", "hip", header])
     alone = scan(command, header_job.source, job.depfile, setup)
-    if not (alone and scanned.starts_with(alone)):
+    if not (alone and scanned.starts_with(alone)) or _ASKS_FOR_ITS_NAME.search(alone.text):
         return None
     file = setup.folder / "headers" / f"{alone.digest}.pch"
     file.parent.mkdir(exist_ok=True)

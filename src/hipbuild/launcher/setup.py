@@ -3,8 +3,11 @@
 import hashlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
+
+_REPEATED_MAP = re.compile(r"(-f\w+-prefix-map=[^\0]*\0)\1+")
 
 
 class Setup(NamedTuple):
@@ -64,7 +67,9 @@ class Setup(NamedTuple):
 
     def digest(self, *words: str) -> str:
         """Hash `words` and the current folder, alike for every user and every workspace."""
-        text = "\0".join([str(Path.cwd()), *words])
+        text = "\0".join([str(Path.cwd()), *words, ""])
         for folder, name in self.places:
             text = text.replace(folder, f"<{name}>")
+        # A folder that is reached through a link is mapped once for each of its names.
+        text = _REPEATED_MAP.sub(r"\1", text)
         return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]

@@ -9,8 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from hipbuild import files, process
-from hipbuild.binaries import read_linkage
+from hipbuild import binaries, files, process
 from hipbuild.documents import Memo, digest_of, parse_toml
 from hipbuild.toolchain.model import Toolchain
 
@@ -69,7 +68,7 @@ def _compiler_files(toolchain: Toolchain, banner: str) -> Iterator[Path]:
     for pattern in _COMPILER_FILES:
         yield from sorted(filter(Path.is_file, programs.glob(pattern)))
     clang = programs / "clang"
-    linkage = read_linkage(clang) if os.access(clang, os.R_OK) else None
+    linkage = binaries.read_linkage(clang) if os.access(clang, os.R_OK) else None
     folders = (programs.parent / "lib", programs.parent / "lib64", toolchain.library_dir)
     for name in linkage.needed if linkage else ():
         if name.startswith(("libLLVM", "libclang")):
