@@ -1,4 +1,4 @@
-"""Time `hipbuild index add` into a wheelhouse of 500 files, and into one of 5,000."""
+"""Time `hipbuild index add`: of one wheel into a full wheelhouse, and of a folder of wheels."""
 
 import statistics
 import subprocess
@@ -16,6 +16,7 @@ from hipbuild.wheelhouse import Wheelhouse
 from hipbuild.wheelhouse.standing import Listing
 
 SIZES = (500, 5000)
+FOLDER_SIZES = (300, 1200)
 RUNS = 9
 # How many projects a wheelhouse of that size has.
 SHAPES: dict[str, Callable[[int], int]] = {
@@ -59,7 +60,17 @@ def fill(folder: Path, size: int, projects: int) -> Path:
     return house.root
 
 
+def time_per_wheel(count: int) -> float:
+    with tempfile.TemporaryDirectory() as scratch:
+        for number in range(count):
+            make_wheel(Path(scratch), f"p{number % 20}", f"1.{number}")
+        return index(Path(scratch, "house"), "add", scratch, "--arch=gfx90a") / count
+
+
 def main() -> None:
+    few, many = map(time_per_wheel, FOLDER_SIZES)
+    print(f"a wheel in a folder of {FOLDER_SIZES[0]}: {few * 1000:.0f} ms; ", end="")
+    print(f"of {FOLDER_SIZES[1]}: {many * 1000:.0f} ms; ratio {many / few:.2f}\n", flush=True)
     print(
         f"| the files are of | {SIZES[0]:,} files | {SIZES[1]:,} files | ratio |\n|---|---|---|---|"
     )

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tarfile
 import termios
-import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -112,9 +111,10 @@ def test_odd_surroundings(plain, script, status, error):
 
 
 def test_a_source_archive_that_unpacks_to_far_too_much(hipbuild, plain):
-    with zipfile.ZipFile("source.zip", "w", zipfile.ZIP_BZIP2) as archive:
-        archive.writestr("zeros", bytes(25 * 10**6))
-    error = hipbuild.wheel_fails(2, plain.recipe(), "--source", "source.zip")
+    Path("zeros").write_bytes(bytes(25 * 10**6))
+    with tarfile.open("source.tar.bz2", "w:bz2") as archive:
+        archive.add("zeros")
+    error = hipbuild.wheel_fails(2, plain.recipe(), "--source", "source.tar.bz2")
     assert error["message"].endswith("claims 25 MB; the limit is 20 MB")
 
 

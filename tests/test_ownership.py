@@ -116,7 +116,7 @@ def test_files_strewn_everywhere_outlive_every_command(
     assert {path.name for path in left - {*mine}} <= {
         *("toolchain.json", ".hipbuild-made.json", ".hipbuild-made.lock")
     }
-    assert len(list(tmp_path.glob("prefix/libexec/hipbuild/hello/*/files-0/*/bin/hello"))) == 1
+    assert len(list(tmp_path.glob("prefix/libexec/*/hello/????????/files-0/*/bin/hello"))) == 1
     opened(pins).provide(())
     build_all("three")
     assert lost(mine) == []
@@ -143,7 +143,7 @@ class TestCache:
     def test_all_that_it_made_goes(self, hipbuild, plain, cache):
         commit_all(plain.folder)
         hipbuild.wheel(plain.recipe(source='git = "tiny"'))
-        call("git", "--git-dir", next(cache.glob("git/*/HEAD")).parent, "gc")
+        call("git", "--git-dir", next(cache.glob("**/git/*/HEAD")).parent, "gc")
         hipbuild.wheel_fails(4, plain.recipe('[wheel]\nenv.TINY_SCRIPT = "false"'))
         hipbuild.ok("cache", "prune", "--all")
         assert [path for path in files_in(cache) if path.suffix != ".lock"] == []
@@ -232,7 +232,7 @@ class TestPrefix:
 
     def test_an_edited_file_of_a_program_stays(self, hipbuild, install, tmp_path):
         install("one")
-        (program,) = tmp_path.glob("prefix/libexec/hipbuild/hello/????????/files-0/*/bin/hello")
+        (program,) = tmp_path.glob("prefix/libexec/*/hello/????????/files-0/*/bin/hello")
         program.write_text("#!/bin/sh\necho own\n")
         install("two")
         assert (call(program), "or what was edited" in hipbuild.last.err) == ("own\n", True)

@@ -4,7 +4,7 @@ import errno
 from collections.abc import Iterable
 from typing import ClassVar
 
-from hipbuild.redaction import redact
+from hipbuild.redaction import for_display
 
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _CURES = {
@@ -20,9 +20,9 @@ class HipbuildError(Exception):
 
     def __init__(self, code: str, message: str, *, hint: str, detail: str = "") -> None:
         self.code = code
-        self.message = redact(message)
-        self.hint = redact(hint)
-        self.detail = redact(detail.strip("\n"))
+        self.message = for_display(message)
+        self.hint = for_display(hint)
+        self.detail = for_display(detail.strip("\n"))
         super().__init__(self.message)
 
 

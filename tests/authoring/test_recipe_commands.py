@@ -133,14 +133,17 @@ def test_what_is_shown_is_a_recipe_again(hipbuild, path, flags):
     ran = hipbuild("recipe", "show", path, *flags)
     Path("shown.toml").write_text(ran.out)
     shown = load_recipe("shown.toml").recipe
-    assert (shown.name, len(shown.patch)) == (path.stem, len(load_recipe(str(path)).recipe.patch))
+    patches = load_recipe(str(path)).recipe.patch
+    # No built-in patch that has a condition is for gfx90a.
+    expected = [patch for patch in patches if not (flags and patch.when.target)]
+    assert (shown.name, len(shown.patch)) == (path.stem, len(expected))
 
 
 @pytest.mark.usefixtures("rocm")
 def test_show_decides_conditions_and_fills_in_values(hipbuild):
-    old = hipbuild.ok("recipe", "show", "bnb", "--arch=MI210", "--ref=0.49.2")["recipe"]
+    old = hipbuild.ok("recipe", "show", "bnb", "--arch=RX 7900 XTX", "--ref=0.49.2")["recipe"]
     assert (old["source"]["ref"], "hipsparse" in old["requires"]["components"]) == ("0.49.2", True)
-    assert old["cmake"]["define"] == {"COMPUTE_BACKEND": "hip", "BNB_ROCM_ARCH": "gfx90a"}
+    assert old["cmake"]["define"] == {"COMPUTE_BACKEND": "hip", "BNB_ROCM_ARCH": "gfx1100"}
     assert "override" not in old
     assert hipbuild.fails(2, "recipe", "show", "bnb", "--ref=0.49.2")["code"] == "no-target"
     write("own.toml", 'extends = "bnb"\nsource.git = "https://me:secret@example.org/x"')

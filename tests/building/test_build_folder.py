@@ -60,7 +60,9 @@ def test_only_its_owner_can_read_a_failed_build(hipbuild, plain, cache):
     assert [path.stat().st_mode & 0o077 for path in (log, source.parent)] == [0, 0]
 
 
-@pytest.mark.parametrize("name", ["ca$he", "5%", "a;b", "a:b", 'a"b', "a\\b", "a\nb", "caf\udce9"])
+@pytest.mark.parametrize(
+    "name", ["ca$he", "5%", "a,b", "a;b", "a:b", 'a"b', "a\\b", "a\nb", "caf\udce9"]
+)
 def test_a_path_that_build_tools_misread_is_refused(hipbuild, plain, tmp_path, monkeypatch, name):
     monkeypatch.setenv("HIPBUILD_CACHE_DIR", str(tmp_path / name))
     refused = hipbuild("wheel", plain.recipe(), "--arch=gfx90a")
@@ -70,7 +72,7 @@ def test_a_path_that_build_tools_misread_is_refused(hipbuild, plain, tmp_path, m
 
 
 def test_any_other_path_works_with_cmake(hipbuild, tool, tmp_path, monkeypatch):
-    monkeypatch.setenv("HIPBUILD_BUILD_DIR", str(tmp_path / "it's #1 (é) @ a&b+c=d,e"))
+    monkeypatch.setenv("HIPBUILD_BUILD_DIR", str(tmp_path / "it's #1 (é) @ a&b+c=d"))
     Path("tool.toml").write_text(
         'schema = 1\nname = "tool"\nkind = "binary"\nsource.path = "tool"\n'
         'cmake.define = { TOOL_USE_HIP = true, TOOL_GPU_ARCHS = "{targets}" }\n'

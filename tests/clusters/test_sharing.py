@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support.command import REPOSITORY, call, commit_all, started, wait_until
+from support.command import REPOSITORY, call, commit_all, is_running, started, wait_until
 from support.needs import need, program
 from support.stand_ins import link
 
@@ -32,7 +32,7 @@ def test_a_killed_holder_blocks_nobody_and_what_it_uses_stays(
                 assert second.poll() is None
             first.kill()
             assert json.loads(second.communicate()[0])["artifacts"][0]["cached"] is False
-    os.kill(int((tmp_path / "began").read_text()), 9)
+    assert not is_running(int((tmp_path / "began").read_text()))
     hipbuild.ok("toolchain", "remove", "7.2.4", "--dry-run")
 
 

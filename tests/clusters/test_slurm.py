@@ -64,8 +64,8 @@ def test_each_way_to_end_is_reported_as_that(plain, slurm, tmp_path, monkeypatch
         )
         call("scancel", slurm()[0][0])
         backend = (tmp_path / "killed").read_text().strip()
-        os.kill(int(call("ps", "-o", "ppid=", backend)), signal.SIGKILL)
-        os.killpg(int(backend), signal.SIGKILL)  # With no cgroups, Slurm loses sight of it.
+        supervisor = call("ps", "-o", "ppid=", backend).strip()
+        os.kill(int(call("ps", "-o", "ppid=", supervisor)), signal.SIGKILL)
         report = json.loads(run.communicate(timeout=60)[0])
     assert [row["state"] for row in report["builds"]] == [
         "cancelled",

@@ -157,7 +157,7 @@ def by_plain_clang(project, rocm, folder):
     [(1, 12), pytest.param(os.environ.get("EDIT_SEED", "2"), 500, marks=pytest.mark.slow)],
 )
 def test_warm_equals_cold(hipbuild, rocm, tmp_path, monkeypatch, seed, count):
-    project, scratch, cached = EditedProject(seed), tmp_path / "round", 0
+    project, scratch = EditedProject(seed), tmp_path / "round"
 
     def build(folder):
         monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(folder / "compiled"))
@@ -170,11 +170,13 @@ def test_warm_equals_cold(hipbuild, rocm, tmp_path, monkeypatch, seed, count):
         for _ in range(project.random.randint(1, 4)):
             project.edit()
         warm = build(tmp_path / "warm")
-        cached += ", 0 from the cache" not in hipbuild.last.err
         cold = build(scratch / "caches/cold")
         story = "\n".join([f"seed {seed}", *project.history])
         assert warm["sha256"] == cold["sha256"], story
         library = unpacked(warm, scratch / "unpacked") / "lib/libedits.so"
         plain = by_plain_clang(project, rocm, scratch / "plain")
         assert machine_code(rocm, library) == machine_code(rocm, plain), story
-    assert cached, "no warm build took anything from the cache"
+    shutil.rmtree(scratch)
+    project.touch()
+    assert build(tmp_path / "warm")["sha256"] == cold["sha256"]
+    assert "\n0 passes compiled" in hipbuild.last.err, "the warm cache was not used"

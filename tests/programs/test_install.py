@@ -80,7 +80,9 @@ def test_the_sibling_is_preferred_where_rocblas_lacks_the_gpu(
 ):
     managed.provide(["rocblas"])
     make = '[make]\nvariables = { HIPCC = "hipcc -lrocblas", GPU_ARCH = "{targets}" }'
-    recipe = tool_recipe(make, '[binary]\nfiles.bin = ["tool"]')
+    recipe = tool_recipe(
+        make, '[binary]\nfiles.bin = ["tool"]\n[requires]\ncomponents = ["rocblas"]'
+    )
     hipbuild.binary(recipe, arch="gfx1031")
     hipbuild.binary(recipe, arch="gfx1030")
     gpus()

@@ -89,7 +89,8 @@ def test_a_garbled_record_gives_no_traceback(hipbuild, plain, wheelhouse, tmp_pa
                 for error in hipbuild("index", *command, "--json").json.get("errors", ())
             }
     assert codes <= {"damaged-record", "damaged-wheelhouse", "foreign-file"}
-    assert "damaged-wheelhouse" in codes
+    # A catalog is made again from the records, by the first command that publishes.
+    assert ("damaged-wheelhouse" in codes) == record.startswith("files/")
 
 
 @pytest.mark.parametrize(

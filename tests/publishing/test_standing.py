@@ -18,8 +18,10 @@ from hipbuild.wheelhouse import Manifest, Wheelhouse, index_for, offer
 OPTION = "[options.trial]\ndefault = false\n"
 
 
-def publish_as(artifact, **changes):
-    """Publish the same bytes again, under a manifest with `changes`."""
+def publish_as(artifact, name, label, **changes):
+    """Publish the same bytes again as someone else's wheel, under a manifest with `changes`."""
+    file = f"{name}-1.0+{label}-py3-none-any.whl"
+    changes |= {"name": name, "file": file, "recipe": None, "inputs": {}}
     house = Wheelhouse.open(Path("wheels").absolute())
     other = msgspec.convert(manifest(artifact) | changes, Manifest)
     house.add_file(Path(shutil.copy(artifact["path"], other.file)), other.name)
@@ -95,20 +97,27 @@ def test_a_variant_displaces_nothing_until_it_is_promoted(hipbuild, plain):
     assert hipbuild.fails(2, "index", "promote", "absent.whl")["code"] == "unknown-artifact"
 
 
+def test_a_link_in_a_yanks_reason_keeps_its_query(hipbuild, plain):
+    artifact, link = hipbuild.wheel(plain.recipe()), "bugs.example.org/show?id=7"
+    hipbuild.ok("index", "yank", artifact["path"], "--reason", f"see https://me:pw@{link}")
+    assert hipbuild.ok("index", "list")["artifacts"][0]["reason"] == f"see https://{link}"
+    assert f"https://{link}" in Path(artifact["indexes"][0], "tiny/index.html").read_text()
+
+
 def test_a_higher_glibc_floor_displaces_nothing(hipbuild, plain):
     artifact = hipbuild.wheel(plain.recipe())
-    publish_as(artifact, name="other", file="a.whl", needs={"glibc": "2.9"})
-    index = publish_as(artifact, name="other", file="b.whl", needs={"glibc": "2.34"})
-    assert current(index, "other") == ["a.whl"]
+    publish_as(artifact, "other", "a", needs={"glibc": "2.9"})
+    index = publish_as(artifact, "other", "b", needs={"glibc": "2.34"})
+    assert current(index, "other") == ["other-1.0+a-py3-none-any.whl"]
 
 
 def test_a_wheel_without_device_code_is_in_every_index_of_its_target(hipbuild, plain):
     recipe = plain.recipe(device_code='"jit"')
     artifact = hipbuild.wheel(recipe, arch="gfx942")
-    present = publish_as(artifact, name="native", file="a.whl", rocm="6.4")
+    present = publish_as(artifact, "native", "a", rocm="6.4")
     assert not (present / "tiny").exists()
     assert hipbuild.wheel(recipe)["cached"]
-    later = publish_as(artifact, name="native", file="b.whl", rocm="7.2")
+    later = publish_as(artifact, "native", "b", rocm="7.2")
     assert current(present) == current(later) == [file_name(artifact)]
     assert re.findall('href="(.*?)"', (later / "index.html").read_text()) == ["native/", "tiny/"]
 
@@ -188,6 +197,6 @@ def test_a_file_system_without_locks_still_serves(hipbuild, plain, monkeypatch):
 
 def test_another_projects_unreadable_record_stops_nothing(hipbuild, plain, wheelhouse):
     (wheelhouse / "files/other").mkdir(parents=True)
-    for name in ("a.whl", "a.whl.json"):
+    for name in ("other-1-py3-none-any.whl", "other-1-py3-none-any.whl.json"):
         (wheelhouse / "files/other" / name).write_text('{"schema": 2}')
     assert not hipbuild.wheel(plain.recipe())["cached"]

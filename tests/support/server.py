@@ -19,6 +19,8 @@ class Server:
     agents: set = field(default_factory=set)
     credentials: str | None = None
     cut_after: int | None = None
+    troubles: list = field(default_factory=list)
+    """How the next requests are answered: by a status and its headers, or with None by silence."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -30,7 +32,9 @@ class _Handler(BaseHTTPRequestHandler):
         state.agents.add(self.headers["User-Agent"])
         file = state.folder / (name + "index.html" * name.endswith("/")).lstrip("/")
         token = base64.b64encode((state.credentials or "").encode()).decode()
-        if state.credentials and self.headers["Authorization"] != f"Basic {token}":
+        if state.troubles:
+            self._trouble(state.troubles.pop(0))
+        elif state.credentials and self.headers["Authorization"] != f"Basic {token}":
             self.send_error(401)
         elif not file.is_file():
             self.send_error(404)
@@ -38,6 +42,16 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(416)
         else:
             self._send(file, start, state.cut_after)
+
+    def _trouble(self, answer):
+        if not answer:
+            self.rfile.read()  # Until the client gives up.
+            return
+        status, headers = answer
+        self.send_response(status)
+        for name, value in {"Content-Length": "0", **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
 
     def _send(self, file, start, cut_after):
         content = file.read_bytes()

@@ -38,6 +38,22 @@ def test_rocm_and_hip_keep_their_own_numbers(rocm, tmp_path):
     assert (str(toolchain.rocm), toolchain.hip.release[:2]) == ("10.1.0", (7, 16))
 
 
+@pytest.mark.parametrize("named_by", ["its usual place", "ROCM_PATH", "HIPBUILD_ROCM"])
+def test_rocm_10_behind_the_links_of_opt_rocm(hipbuild, rocm, tmp_path, monkeypatch, named_by):
+    top = tmp_path / "opt/rocm"
+    core = stand_in_rocm(rocm, top / "core-10.1", hip="7.16", release="10.1.0")
+    for name in ("core", "core-10"):
+        (top / name).symlink_to(core.name)
+    for name in ("bin", "lib", "include", "llvm", "amdgcn", "libexec", "share"):
+        (top / name).symlink_to(f"{core.name}/{name}")
+    if named_by == "its usual place":
+        monkeypatch.setattr("hipbuild.toolchain.discover._USUAL_FOLDERS", (str(top)[1:],))
+    else:
+        monkeypatch.setenv(named_by, str(top))
+    planned = hipbuild.ok("wheel", "hip-probe", "--arch=gfx90a", "--dry-run")["planned"][0]
+    assert planned["toolchain"].startswith(f"ROCm 10.1.0 (HIP 7.16) at {core}")
+
+
 def test_of_several_clangs_the_one_with_device_libraries_is_taken(rocm, tmp_path):
     root = stand_in_rocm(rocm, tmp_path / "usr", "debian")
     shutil.copytree(root / "lib/llvm-22/bin", root / "lib/llvm-23/bin", symlinks=True)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -54,11 +55,12 @@ def view(managed, tmp_path):
 def test_headers(view, components, headers):
     toolchain = view(*components)
     Path("look.hip").write_text(LOOKING)
-    flags = ["-E", "--offload-host-only", "--offload-arch=gfx90a", "-nogpuinc", "look.hip"]
+    flags = ["-E", "--offload-host-only", "--offload-arch=gfx90a", "look.hip"]
     clang = [toolchain.clang, *toolchain.hip_flags(find_host(None))]
     assert re.findall("sees (.*)", call(*clang, *flags)) == headers
-    # hipcc finds clang and the headers by itself.
-    hipcc = call(toolchain.root / "bin/hipcc", *flags, env={"PATH": os.defpath})
+    # hipcc finds its clang by itself.
+    variables = {"PATH": os.defpath, "HIPCC_COMPILE_FLAGS_APPEND": shlex.join(clang[1:])}
+    hipcc = call(toolchain.root / "bin/hipcc", *flags, env=variables)
     assert re.findall("sees (.*)", hipcc) == headers
 
 

@@ -164,7 +164,7 @@ def test_a_library_that_does_not_survive_its_start(compiler, failing, act, cause
 @pytest.mark.parametrize(
     ("act", "reason"),
     [
-        ("pause()", "stopped after 3 s; if the machine is slow or busy, raise the setting"),
+        ("pause()", "after 3 s: k.so; if the machine is slow or busy, raise the setting"),
         ("int n; if (hipGetDeviceCount(&n)) _exit(1)", "k.so needs a GPU as it starts"),
     ],
 )
@@ -174,7 +174,8 @@ def test_a_start_that_the_machine_hinders(hipbuild, compiler, monkeypatch, act, 
     source += f"__attribute__((constructor)) void start() {{ {act}; }}"
     library = compiler.hip("k.so", "gfx90a", source=KERNELS + source)
     check = check_named(hipbuild.ok("verify", library)["artifacts"][0], "load")
-    assert (check["status"], reason in check["detail"]) == ("not-run", True)
+    assert check["status"] == "not-run"
+    assert reason in check["detail"]
 
 
 def test_every_artifact_of_a_folder_is_judged(sound):

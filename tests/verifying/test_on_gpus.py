@@ -231,7 +231,7 @@ def test_a_fault_of_the_machine_is_not_run(
 
 
 def test_an_integrated_gpu_that_is_listed_first_is_hidden(hipbuild, wheel, gpus):
-    gpus("gfx1036", MI210, MI210)
+    gpus("gfx1103", MI210, MI210)
     verified = verify(hipbuild, 0, wheel, "--require-gpu")
     assert check_named(verified, "gpu-code")["detail"].startswith("GPU 1, GPU 2: 1 code object")
 

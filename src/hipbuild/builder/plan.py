@@ -144,6 +144,8 @@ class Plan:
         recorded: dict[str, Any] = with_strings(inputs, self._for_records)
         if requires := Pinned(self.recipe.wheel.requires).redacted().asked:
             recorded["recipe"]["wheel"]["requires"] = list(requires)
+            in_order = msgspec.json.encode(msgspec.convert(recorded["recipe"], Resolved))
+            recorded["recipe"] = msgspec.json.decode(in_order)
         return recorded
 
     def _for_records(self, text: str) -> str:

@@ -13,11 +13,12 @@ import msgspec
 from hipbuild import events, files, process
 from hipbuild.builder.pinned import Pinned, is_whole, package_of
 from hipbuild.config import Settings
-from hipbuild.documents import digest_of, parse_toml
+from hipbuild.documents import Memo, digest_of, parse_toml
 from hipbuild.errors import InputError, MissingError
 from hipbuild.interpreter import OLDEST_PYTHON, Interpreter
 from hipbuild.network.download import local_path
 from hipbuild.network.indexes import find_indexes
+from hipbuild.network.private import private_cache
 from hipbuild.network.uv import Uv
 from hipbuild.redaction import URL, hide_path_of, with_strings, without_passwords
 from hipbuild.source.select import identity_of_local
@@ -78,7 +79,7 @@ class Resolver:
         """Put back the URLs that the recipe has `stated`, and the paths that the cache knows."""
         stated = list(map(_with_url_for_path, stated))
         cut_short = (text for text in recorded.asked if not is_whole(text))
-        paths = filter(None, (self.settings.memo.get("local", text) for text in cut_short))
+        paths = filter(None, (self._private_memo.get("local", text) for text in cut_short))
         return recorded.restored([*stated, *paths])
 
     def came_from_other_indexes(self, pinned: Pinned) -> bool:
@@ -172,13 +173,18 @@ class Resolver:
         indexes = astuple(replace(self.uv.indexes, certificates=None))
         return digest_of(ascii(with_strings(indexes, without_passwords)))
 
+    @property
+    def _private_memo(self) -> Memo:
+        """It holds the paths of local requirements, which may name a home folder."""
+        return Memo(private_cache(self.settings) / "memo")
+
     def _note_urls(self, requirements: Iterable[str]) -> None:
         for text in requirements:
             for url in URL.findall(text):
                 hide_path_of(re.sub(r"^git\+|@[^/@]*$", "", url))
             if is_whole(text) and _path_in(text):
                 (recorded,) = Pinned((text,)).redacted().asked
-                self.settings.memo.put("local", recorded, answer=text)
+                self._private_memo.put("local", recorded, answer=text)
 
     def _check(self, result: process.Result, asked: tuple[str, ...]) -> None:
         if result.ok:

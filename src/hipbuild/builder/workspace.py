@@ -14,7 +14,7 @@ from hipbuild.errors import InputError
 from hipbuild.programs import bundled
 
 # CMake, Ninja, make, clang or a list of paths takes each of these for something other than a name.
-_UNUSABLE = re.compile(r"""[$%;:"\\`\x00-\x1f\udc80-\udcff]""")
+_UNUSABLE = re.compile(r"""[$%,;:"\\`\x00-\x1f\udc80-\udcff]""")
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,8 @@ def display() -> Iterator[Listener]:
 
 
 def _text(message: Message) -> str:
-    return f"warning: {message.text}" if message.level == "warning" else message.text
+    text = f"warning: {message.text}" if message.level == "warning" else message.text
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _amount(progress: Progress) -> str:

@@ -29,7 +29,8 @@ def check_modulefile(path: Path, name: str, prefix: Path) -> None:
         raise _unwritable(path, f"{folder} is not a folder that you may write to")
     if _may_write(path, name, prefix / "bin"):
         return
-    if not (path.is_file() and _path_line(path, prefix / "bin") in _read(path).splitlines()):
+    text = _read(path) if path.is_file() else ""
+    if not (_MARK.format(name) in text and _path_line(path, prefix / "bin") in text.splitlines()):
         raise InputError(
             "name-clash",
             f"{path} is there already, and is not as hipbuild wrote it for {name}",

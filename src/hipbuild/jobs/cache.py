@@ -42,7 +42,8 @@ _LAYOUTS = {
 _CCACHE_ENTRY = re.compile(r"[0-9a-v]{28,}[A-Z]?")
 _LOG_OF_A_FETCH = re.compile(r"fetch-.+-[0-9a-f]{8}-[0-9a-f]{8}\.log")
 # It remembers what branches resolved to, so losing it can change a build.
-_ONLY_WITH_ALL = ("memo",)
+_ONLY_WITH_ALL = ("memo", "private/memo")
+_PRIVATE_PARTS = ("git", "downloads", "uv", "memo")
 _COMPILED = "compiled"
 _DAY = 24 * 3600
 
@@ -80,7 +81,7 @@ def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> lis
             size, part = 0, name.rpartition("/")[2]
             for path in () if is_spared else _removable(part, folder, settings):
                 if _last_used(path) < deadline:
-                    size += _remove(part, path, settings, dry_run=dry_run)
+                    size += _remove(part, path, dry_run=dry_run)
             removed.append(CachePart(name=name, path=folder, size=size))
     if not dry_run and settings.compiler_cache.is_dir():
         _recount(settings)
@@ -102,11 +103,11 @@ def _folders(settings: Settings) -> dict[str, Path]:
     own = {name: settings.cache_dir / name for name in _ENTRIES}
     for private in settings.cache_dir.glob("private*"):
         if re.fullmatch(r"private(-\d+)?", private.name) and private.stat().st_uid == os.geteuid():
-            own |= {f"private/{name}": private / name for name in ("git", "downloads", "uv")}
+            own |= {f"private/{name}": private / name for name in _PRIVATE_PARTS}
     return {_COMPILED: settings.compiler_cache, **own, "builds": settings.build_trees}
 
 
-def _remove(part: str, path: Path, settings: Settings, *, dry_run: bool) -> int:
+def _remove(part: str, path: Path, *, dry_run: bool) -> int:
     """Remove an entry, unless it holds a file of someone else's. Return the bytes that go."""
     size = _size(path)
     if not path.is_dir():

@@ -72,7 +72,7 @@ def _read(
 ) -> Scan:
     pieces = _LINE_MARKER.split(b"\n" + result.stdout)
     text, markers = b"".join(pieces[::2]), pieces[1::2]
-    inner = _inner_command(result.stderr.replace(os.fsencode(depfile), b"depfile"))
+    inner = _inner_command(result.stderr.replace(os.fsencode(depfile), b"depfile"), setup)
     bitcode = [name for flag, name in pairwise(inner) if flag in _BITCODE_FLAGS]
     files = read_depfile(depfile)
     variables = [f"{k}={v}" for k, v in os.environ.items() if _READ_BY_COMPILERS.fullmatch(k)]
@@ -88,10 +88,15 @@ def _read(
     return Scan(setup.digest(*facts), files, stamps, text, markers, _obstacle(text, inner))
 
 
-def _inner_command(report: bytes) -> list[str]:
+def _inner_command(report: bytes, setup: Setup) -> list[str]:
     """Return what the driver ran, with the flags that wrappers and configuration files added."""
-    lines = (line for line in os.fsdecode(report).splitlines() if re.match(r" \S.*cc1", line))
-    return [word for line in lines for word in shlex.split(line)]
+    words = []
+    for line in os.fsdecode(report).splitlines():
+        if re.match(r" \S.* -cc1 ", line):
+            words += shlex.split(line)
+        elif re.match(r" \S.*cc1", line):  # GCC does not quote a path that has a space.
+            words += setup.without_places(line).split()
+    return words
 
 
 def _obstacle(text: bytes, inner_command: list[str]) -> str | None:

@@ -65,11 +65,15 @@ class Setup(NamedTuple):
         with self.journal.open("ab") as journal:
             journal.write(os.fsencode(f"{outcome} {what}\n"))
 
-    def digest(self, *words: str) -> str:
-        """Hash `words` and the current folder, alike for every user and every workspace."""
-        text = "\0".join([str(Path.cwd()), *words, ""])
+    def without_places(self, text: str) -> str:
+        """Replace each folder that differs from build to build by the name that stands for it."""
         for folder, name in self.places:
             text = text.replace(folder, f"<{name}>")
+        return text
+
+    def digest(self, *words: str) -> str:
+        """Hash `words` and the current folder, alike for every user and every workspace."""
+        text = self.without_places("\0".join([str(Path.cwd()), *words, ""]))
         # A folder that is reached through a link is mapped once for each of its names.
         text = _REPEATED_MAP.sub(r"\1", text)
         return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]

@@ -126,7 +126,7 @@ class GitSource:
                 draft.rename(self._clone)
         fetch = ("fetch", "--force", "--no-recurse-submodules")
         everything = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
-        with events.task(f"fetching {redact(self.url)}"):
+        with events.task(f"fetching {self.url}"):
             result = self._in_clone(*fetch, "--prune", "--", self.url, *everything)
             if not result.ok:
                 raise self._out_of_reach(result.stderr)

@@ -78,7 +78,7 @@ def find_host(
         )
     start_file = Path(process.run([cxx, "-print-file-name=crtbegin.o"]).stdout.strip())
     cc = cxx.with_name(re.sub(r"(clang|g|c)\+\+", lambda name: _C_TWINS[name[0]], cxx.name))
-    cc_beside = cc if cc != cxx and cc.exists() else None
+    cc_beside = cc if cc != cxx and shutil.which(cc) else None
     return Host(
         cxx=cxx,
         cc=cc_beside,
