@@ -20,13 +20,15 @@ from pathlib import Path
 import zstandard
 from elftools.elf.elffile import ELFFile
 
-from hipbuild.binaries import unpack_archive
-from hipbuild.config import load_settings
-from hipbuild.programs import bundled
-from hipbuild.recipe import load_recipe
-from hipbuild.source import Fetching, choose_source
-from hipbuild.toolchain import Toolchain, find_host
-from hipbuild.toolchain.debian import DebianToolchain
+from hipbuild.base.bundled_programs import bundled
+from hipbuild.binaries.unpack import unpack_archive
+from hipbuild.recipe.lookup import load_recipe
+from hipbuild.settings.load import load_settings
+from hipbuild.source.provider import Fetching
+from hipbuild.source.select import choose_source
+from hipbuild.toolchain.debian.install import DebianToolchain
+from hipbuild.toolchain.host import find_host
+from hipbuild.toolchain.model import Toolchain
 
 FOUR = ["gfx90a", "gfx942", "gfx1030", "gfx1100"]
 FIFTH = "gfx1201"

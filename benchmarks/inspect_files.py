@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from hipbuild.wording import size_text
+from hipbuild.base.wording import size_text
 
 RUNS = 5
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import msgspec
 
-from hipbuild.builder import pack_wheel
-from hipbuild.documents import encode_record
-from hipbuild.wheelhouse import Wheelhouse
-from hipbuild.wheelhouse.standing import Listing
+from hipbuild.base.records import encode_record
+from hipbuild.package.wheel_file import pack_wheel
+from hipbuild.wheelhouse.status import Listing
+from hipbuild.wheelhouse.store import WheelhouseFolder
 
 SIZES = (500, 5000)
 FOLDER_SIZES = (300, 1200)
@@ -44,7 +44,7 @@ def index(house: Path, *arguments: str | Path) -> float:
 
 def fill(folder: Path, size: int, projects: int) -> Path:
     """Copies of one published file's records, all in one index, with pages by `--repair`."""
-    house, wheel = Wheelhouse(folder / "house"), make_wheel(folder, "p0", "1+0")
+    house, wheel = WheelhouseFolder(folder / "house"), make_wheel(folder, "p0", "1+0")
     index(house.root, "add", wheel, "--arch=gfx90a")
     first = house.published(wheel.name)
     for number in range(1, size):

@@ -20,10 +20,10 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from hipbuild.config import load_settings
-from hipbuild.documents import write_record
+from hipbuild.base.records import write_record
+from hipbuild.settings.load import load_settings
 from hipbuild.toolchain.debian.archives import Archives, apt_archives
-from hipbuild.toolchain.debian.pins import PINS_FILE, Component, Package, Pins
+from hipbuild.toolchain.debian.pins import PINS_FILE, Component, DebianPackage, DebianPins
 from hipbuild.toolchain.debian.unpack import LEFT_OUT
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
@@ -84,7 +84,7 @@ def solve(mirror: str, state: Path) -> dict[str, Message]:
     plan = apt("apt-get", "-s", "-t", "experimental", "install", *roots)
     chosen = map("=".join, re.findall(r"^Inst (\S+) \((\S+)", plan, re.MULTILINE))
     records = map(message_from_string, apt("apt-cache", "show", *chosen).strip().split("\n\n"))
-    return {record["Package"]: record for record in records}
+    return {record["DebianPackage"]: record for record in records}
 
 
 def closure(roots: list[str], records: dict[str, Message], *, to_load: bool) -> set[str]:
@@ -100,8 +100,8 @@ def closure(roots: list[str], records: dict[str, Message], *, to_load: bool) -> 
     return found
 
 
-def pin(record: Message) -> Package:
-    return Package(
+def pin(record: Message) -> DebianPackage:
+    return DebianPackage(
         file=record["Filename"],
         sha256=record["SHA256"],
         size=int(record["Size"]),
@@ -110,7 +110,7 @@ def pin(record: Message) -> Package:
     )
 
 
-def files_of(package: Package, archives: Archives) -> set[str]:
+def files_of(package: DebianPackage, archives: Archives) -> set[str]:
     """Download the package, and return the paths of its files and links."""
     with tempfile.TemporaryDirectory() as folder:
         deb = Path(folder, "package.deb")
@@ -121,7 +121,7 @@ def files_of(package: Package, archives: Archives) -> set[str]:
     return {name for name in names if not name.startswith(LEFT_OUT)}
 
 
-def with_paths(pins: Pins, contents: dict[str, set[str]]) -> Pins:
+def with_paths(pins: DebianPins, contents: dict[str, set[str]]) -> DebianPins:
     """Give each component's package its paths. A folder that is wholly its own stands for all."""
     owners = defaultdict(set)
     for name, paths in contents.items():
@@ -143,7 +143,7 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
-def make_pins(mirror: str) -> Pins:
+def make_pins(mirror: str) -> DebianPins:
     with tempfile.TemporaryDirectory() as folder:
         records = solve(mirror, Path(folder))
         release = next(Path(folder).glob("lists/*_experimental_InRelease")).read_text()
@@ -155,7 +155,7 @@ def make_pins(mirror: str) -> Pins:
         components[name] = Component(build=in_order(build), runtime=in_order(load - build))
         used |= load
     rocm = re.findall(r"\d+\.\d+\.\d+", records["libamdhip64-dev"]["Version"])[0]
-    return Pins(
+    return DebianPins(
         rocm=rocm,
         hip=rocm.rpartition(".")[0],
         snapshot=f"{signed + SNAPSHOT_DELAY:%Y%m%dT%H%M%SZ}",

@@ -14,8 +14,8 @@ from support.machine import Machine
 from support.project import PROJECTS, Project
 from support.server import serving
 
-from hipbuild.config import load_settings
-from hipbuild.toolchain.debian import DebianToolchain
+from hipbuild.settings.load import load_settings
+from hipbuild.toolchain.debian.install import DebianToolchain
 
 pytest_plugins = ["support.clusters", "support.uv_projects"]
 

@@ -7,7 +7,7 @@ import pytest
 from support.command import is_running, wait_until
 
 from hipbuild import __version__
-from hipbuild.redaction import redact
+from hipbuild.base.redaction import redact
 
 HIPBUILD = [sys.executable, "-m", "hipbuild"]
 

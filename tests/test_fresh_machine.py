@@ -16,10 +16,10 @@ from support.command import REPOSITORY, call, commit_all
 from support.needs import need, succeeds
 from support.wheels import install, llvm_targets, member
 
-from hipbuild import files
-from hipbuild.config import load_settings
+from hipbuild.base import files
 from hipbuild.network.indexes import find_indexes
 from hipbuild.network.uv import Uv
+from hipbuild.settings.load import load_settings
 
 NO_COMPILER = {"CC": "/nonexistent", "CXX": "/nonexistent"}
 PROBE = ("wheel", "hip-probe", "--arch", "gfx90a", "--json")

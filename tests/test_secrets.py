@@ -15,14 +15,14 @@ from support.command import call, commit_all
 from support.servers import hipbuild_serving
 from support.wheels import build_environment, make_wheel, manifest
 
-from hipbuild.redaction import redactor_for
+from hipbuild.base.redaction import redactor_for
 
 WITHOUT_ENVIRONMENT = 'exclude = ["tiny/environment.json"]\n'
 
 
 @pytest.fixture(autouse=True)
 def _nothing_hidden_yet(monkeypatch):
-    monkeypatch.setattr("hipbuild.redaction._replacements", {})
+    monkeypatch.setattr("hipbuild.base.redaction._replacements", {})
 
 
 @pytest.fixture

@@ -1,42 +1,19 @@
-"""The functions behind the public API."""
+"""The functions of the public API. Each calls what the command of its name calls."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipbuild import wheelhouse as store
-from hipbuild.binaries import Fit, InspectedFile, InspectedKernel, Inspection, inspect_path
-from hipbuild.checks import Check
-from hipbuild.config import load_settings
-from hipbuild.gfx import Target, parse_targets
-from hipbuild.jobs import (
-    Artifact,
-    Manner,
-    Report,
-    Request,
-    Verified,
-    Verifier,
-    carry_out,
-    orders_of,
-)
-from hipbuild.wheelhouse import Listed
-
-__all__ = [
-    "Artifact",
-    "Check",
-    "Fit",
-    "InspectedFile",
-    "InspectedKernel",
-    "Inspection",
-    "Listed",
-    "Verified",
-    "Wheelhouse",
-    "build",
-    "inspect",
-    "open_wheelhouse",
-    "verify",
-]
+from hipbuild.base.errors import HipbuildError
+from hipbuild.binaries.inspection import Inspection, inspect_path
+from hipbuild.gfx.parse import parse_targets
+from hipbuild.matrix.report import Report
+from hipbuild.matrix.request import run_request
+from hipbuild.pipeline.report import Artifact
+from hipbuild.pipeline.verify import Verified, combined, verify_paths
+from hipbuild.settings.load import load_settings
+from hipbuild.wheelhouse.listed import Listed, overview
+from hipbuild.wheelhouse.store import WheelhouseFolder
 
 
 def build(
@@ -58,32 +35,18 @@ def build(
     launcher: bool | None = None,
     image: str | Path | None = None,
     slurm: bool = False,
+    dry_run: bool = False,
 ) -> list[Artifact]:
     """Build, verify and publish a recipe, as `hipbuild wheel` or `binary` does.
 
     Each argument means what the flag of its name means; None leaves it to the settings.
     Every target is tried, and then the `HipbuildError` with the highest exit code is raised.
+    A dry run raises what planning would raise, and returns no artifact.
     """
-    settings = load_settings(
-        arch=arch,
-        jobs=jobs,
-        offline=offline,
-        runner=runner,
-        launcher=launcher,
-        **_as_text(rocm=rocm, python=python, wheelhouse=wheelhouse, image=image),
-    )
-    request = Request(
-        recipes=[os.fspath(recipe)],
-        fat=fat,
-        ref=ref,
-        source=source,
-        options=options or {},
-    )
+    flags = dict(locals())  # All arguments, so that none can be forgotten.
     report = Report()
-    manner = Manner(update=update, require_gpu=require_gpu, on_slurm=slurm)
-    carry_out(orders_of(request, settings), manner, settings, report)
-    if report.errors:
-        raise max(report.errors, key=lambda error: error.exit_code)
+    run_request(report, [flags.pop("recipe")], **flags)
+    _raise_the_worst(report.errors)
     return report.artifacts
 
 
@@ -94,7 +57,7 @@ def inspect(
 
     A member that cannot be read has a `fault`. If `path` itself cannot, `InputError` is raised.
     """
-    return inspect_path(Path(path), _targets(arch), with_kernels=kernels)
+    return inspect_path(Path(path), parse_targets(arch), with_kernels=kernels)
 
 
 def verify(
@@ -106,15 +69,22 @@ def verify(
     wheelhouse: str | Path | None = None,
     offline: bool | None = None,
     runner: str | Sequence[str] | None = None,
+    require_gpu: bool = False,
 ) -> Verified:
     """Run the checks, as `hipbuild verify` does. One that fails is a result, not an exception.
 
-    Every artifact in a folder is judged, and then an error is raised if one could not be.
+    Every artifact in a folder is judged. Then an error is raised if one could not be, or if
+    `require_gpu` is set and the checks on a GPU did not run.
     """
-    paths = _as_text(rocm=rocm, python=python, wheelhouse=wheelhouse)
-    settings = load_settings(offline=offline, runner=runner, **paths)
-    verifier = Verifier(settings, _targets(arch), require_gpu=False)
-    return verifier.verify_as_one(Path(path))
+    flags = dict(locals())
+    verdicts = list(verify_paths([flags.pop("path")], **flags))
+    _raise_the_worst(
+        each.error
+        for each in verdicts
+        if each.error and (not each.verified or each.error.code == "gpu-required")
+    )
+    parts = [each.verified for each in verdicts if each.verified]
+    return parts[0] if len(parts) == 1 else combined(Path(path), parts)
 
 
 @dataclass(frozen=True)
@@ -124,20 +94,17 @@ class Wheelhouse:
     root: Path
 
     def artifacts(self, *names: str, arch: str | Sequence[str] = ()) -> list[Listed]:
-        """Each file in each of its indexes, as `hipbuild index list` shows them."""
-        return list(store.overview(store.Wheelhouse.open(self.root), names, _targets(arch)))
+        """Return each file in each of its indexes, as `hipbuild index list` shows them."""
+        return list(overview(WheelhouseFolder.open(self.root), names, parse_targets(arch)))
 
 
 def open_wheelhouse(folder: str | Path | None = None) -> Wheelhouse:
-    """By default the one of the settings. `InputError` is raised if there is none."""
-    house = store.Wheelhouse.open(load_settings(**_as_text(wheelhouse=folder)).wheelhouse)
+    """Open `folder`, or the wheelhouse of the settings. `InputError` is raised if there is none."""
+    house = WheelhouseFolder.open(load_settings(wheelhouse=folder).wheelhouse)
     house.check_exists()
     return Wheelhouse(house.root)
 
 
-def _targets(arch: str | Sequence[str]) -> tuple[Target, ...]:
-    return parse_targets([arch] if isinstance(arch, str) else arch)
-
-
-def _as_text(**paths: str | Path | None) -> dict[str, str | None]:
-    return {name: None if path is None else os.fspath(path) for name, path in paths.items()}
+def _raise_the_worst(errors: Iterable[HipbuildError]) -> None:
+    if worst := max(errors, key=lambda error: error.exit_code, default=None):
+        raise worst

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,12 +11,12 @@ from pathlib import Path
 from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from hipbuild import process
-from hipbuild.errors import InputError, MissingError
+from hipbuild.base import process
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.pytorch.installed import Torch
 
 OLDEST_PYTHON = (3, 9)
 
-_ASSIGNMENT = re.compile(r"""^(\w+)\s*(?::[^=\n]*)?=\s*['"]([^'"]*)['"]""", re.MULTILINE)
 # Runs in the user's Python. `libraries` are the LD_LIBRARY_PATH folders that it cannot do without.
 _QUESTION = """
 import sys
@@ -48,27 +47,6 @@ print(json.dumps({
     "torch": list(torch.submodule_search_locations or ()) if torch else [],
 }))
 """
-
-
-@dataclass(frozen=True, kw_only=True)
-class Torch:
-    version: str
-    hip: tuple[int, int] | None
-    folder: Path
-
-    @classmethod
-    def read(cls, package: Path) -> "Torch | None":
-        try:
-            text = (package / "version.py").read_text(errors="replace")
-        except OSError:
-            return None
-        values = dict(_ASSIGNMENT.findall(text))
-        hip = re.match(r"(\d+)\.(\d+)", values.get("hip", ""))
-        return cls(
-            version=values.get("__version__", "of unknown version"),
-            hip=(int(hip[1]), int(hip[2])) if hip else None,
-            folder=package,
-        )
 
 
 @dataclass(frozen=True, kw_only=True)

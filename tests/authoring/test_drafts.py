@@ -9,7 +9,7 @@ from support.project import PROJECTS
 from support.stand_ins import python_with_torch
 from support.wheels import llvm_targets, make_wheel, manifest, member, unpacked
 
-from hipbuild.documents import parse_toml
+from hipbuild.base.toml import parse_toml
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,9 @@ import pytest
 from support.command import REPOSITORY, commit_all
 from support.wheels import build_environment, greeting
 
-from hipbuild.documents import parse_toml
-from hipbuild.recipe import json_schema, load_recipe
+from hipbuild.base.toml import parse_toml
+from hipbuild.recipe.lookup import load_recipe
+from hipbuild.recipe.schema import json_schema
 
 BUILT_IN = sorted(REPOSITORY.glob("recipes/*.toml"))
 

@@ -1,5 +1,6 @@
 """The references name all that the code has, and their examples are valid."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -9,26 +10,24 @@ import msgspec
 import pytest
 from support.command import REPOSITORY
 
-from hipbuild import Check, Fit, InspectedFile, InspectedKernel, Verified
-from hipbuild.authoring import RecipeEntry
-from hipbuild.checks import Gpu
+from hipbuild import Fit, InspectedFile, InspectedKernel
+from hipbuild.base.toml import parse_toml
+from hipbuild.checks.table import CHECKS
 from hipbuild.cli.app import app
-from hipbuild.config import NAMES, MatrixEntry, load_settings
-from hipbuild.consume import Installed
-from hipbuild.consume.project import Use, Used
-from hipbuild.diagnose import Card, Compiler, Finding
-from hipbuild.documents import parse_toml
-from hipbuild.jobs import Added, Artifact, CachePart, Planned, Row, orders_of_matrix
-from hipbuild.logs import Cause
-from hipbuild.logs.failures import knowledge
-from hipbuild.recipe import Recipe, load_recipe
-from hipbuild.recipe.validate import BUILT_IN_CHECKS
-from hipbuild.toolchain import Entry
-from hipbuild.toolchain.debian import load_pins
-from hipbuild.wheelhouse import Fault, Listed, Manifest
+from hipbuild.explain.failures import knowledge
+from hipbuild.matrix.expand import specs_of_matrix
+from hipbuild.recipe.lookup import load_recipe
+from hipbuild.recipe.model import Recipe
+from hipbuild.settings.forms import MatrixEntry
+from hipbuild.settings.load import load_settings
+from hipbuild.settings.model import FORMS
+from hipbuild.toolchain.debian.pins import load_pins
+from hipbuild.wheelhouse.manifest import Manifest
 
 PAGES = sorted([REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")])
-DOCTORS_SOURCE = "".join(path.read_text() for path in REPOSITORY.glob("src/*/diagnose/*.py"))
+DOCTORS_SOURCE = "".join(path.read_text() for path in REPOSITORY.glob("src/*/doctor/*.py"))
+FINDINGS = re.findall(r'Finding\(\s*"([\w-]+)"', DOCTORS_SOURCE)
+JSON_KEYS = json.loads((REPOSITORY / "tests/pinned/json_keys.json").read_text())
 TOOLS = parse_toml((REPOSITORY / "pyproject.toml").read_text())["tool"]
 LAYERS = TOOLS["importlinter"]["contracts"][0]["layers"]
 
@@ -57,46 +56,59 @@ def keys_of(*models):
     return [key for schema in schemas for key in schema.get("properties", ())]
 
 
+def code_in(text):
+    """The words that stand between backticks, or as keys in an example."""
+    examples = "".join(re.findall(r"```toml\n(.*?)```", text, re.DOTALL))
+    spans = re.findall(r"`([^`]+)`", re.sub(r"```.*?```", "", text, flags=re.DOTALL))
+    keys = re.findall(r"(?m)^\[*([\w.-]+)", examples)
+    return set(re.findall(r"[\w-]+", " ".join([*spans, *keys])))
+
+
+def section(name, heading):
+    return page(name).partition(f"\n## {heading}")[2].partition("\n## ")[0]
+
+
+def table_rows(text):
+    return "\n".join(line for line in text.splitlines() if line.startswith("|"))
+
+
 @pytest.mark.parametrize(
-    ("name", "words"),
+    ("text", "words"),
     [
-        ("commands.md", flags_of(app)),
-        (
-            "commands.md",
-            [
-                key
-                for model in (
-                    Artifact,
-                    Planned,
-                    Entry,
-                    Verified,
-                    Listed,
-                    Check,
-                    Gpu,
-                    Installed,
-                    RecipeEntry,
-                    *(Added, CachePart, Card, Cause, Compiler, Fault, Finding, Row, Use, Used),
-                )
-                for key in model.__annotations__
-            ],
-        ),
-        (
-            "inspect.md",
-            [k for m in (InspectedFile, InspectedKernel, Fit) for k in m.__annotations__],
-        ),
-        ("troubleshooting.md", [failure.kind for failure in knowledge().failure]),
-        ("troubleshooting.md", re.findall(r'Finding\(\s*"([\w-]+)"', DOCTORS_SOURCE)),
-        ("architecture.md", re.findall(r"\w+", " ".join(LAYERS))),
-        ("checks.md", BUILT_IN_CHECKS),
-        ("settings.md", [name.replace("_", "-") for name in NAMES]),
-        ("matrix.md", MatrixEntry.__struct_fields__),
-        ("recipes.md", keys_of(Recipe)),
-        ("wheelhouse.md", Manifest.__struct_fields__),
-        ("toolchains.md", list(load_pins().components)),
+        (section("inspect.md", "JSON"), [*InspectedFile.__annotations__, *Fit.__annotations__]),
+        (section("inspect.md", "JSON"), InspectedKernel.__annotations__),
+        (table_rows(page("troubleshooting.md")), [kind.kind for kind in knowledge().failure]),
+        (table_rows(page("troubleshooting.md")), FINDINGS),
+        (table_rows(page("architecture.md")), re.findall(r"\w+", " ".join(LAYERS))),
+        (page("matrix.md"), MatrixEntry.__struct_fields__),
+        (page("recipes.md"), keys_of(Recipe)),
+        (table_rows(page("wheelhouse.md")), Manifest.__struct_fields__),
+        (page("toolchains.md"), load_pins().components),
     ],
+    ids=lambda value: "page" if isinstance(value, str) else next(iter(value)),
 )
-def test_a_reference_is_complete(name, words):
-    assert set(words) - set(re.findall(r"[\w-]+", page(name))) == set()
+def test_a_reference_names_each(text, words):
+    assert set(words) - code_in(text) == set()
+
+
+def test_each_check_has_its_row():
+    documented = first_column(page("checks.md"))
+    assert [row.name for row in CHECKS if row.name not in documented] == []
+
+
+@pytest.mark.parametrize("command", JSON_KEYS)
+def test_each_json_key_is_in_the_table(command):
+    keys = {key.rpartition(".")[2] for key in JSON_KEYS[command]}
+    table = section("inspect.md" if command == "inspect" else "commands.md", "JSON")
+    assert keys - code_in(table) - {"schema"} == set()
+
+
+@pytest.mark.parametrize("name", [name for name in app.commands if not app.commands[name].hidden])
+def test_each_flag_is_explained_with_its_command(name):
+    sections = page("commands.md").split("\n## ")
+    own = [text for text in sections[1:] if re.search(rf"\b{name}\b", text.partition("\n")[0])]
+    assert own
+    assert set(flags_of(app.commands[name])) - code_in("\n".join([sections[0], *own])) == set()
 
 
 def first_column(text):
@@ -105,7 +117,7 @@ def first_column(text):
 
 def test_the_references_name_nothing_that_is_gone():
     settings = page("settings.md").partition("\n## ")[0]
-    assert set(first_column(settings)) == {name.replace("_", "-") for name in NAMES}
+    assert set(first_column(settings)) == {name.replace("_", "-") for name in FORMS}
     assert set(re.findall(r"(?<=`)--[a-z-]+", page("commands.md"))) <= set(flags_of(app))
     keys = page("recipes.md").partition("## Keys")[2].partition("\n## ")[0]
     assert {part for key in first_column(keys) for part in key.split(".")} <= {
@@ -172,7 +184,7 @@ def test_the_settings_examples_are_valid():
 @pytest.mark.parametrize(("name", "builds"), [("matrix.md", 6), ("clusters.md", 2)])
 def test_the_matrix_examples_are_valid(name, builds):
     Path("hipbuild.toml").write_text(toml_examples(name)[0])
-    assert len(orders_of_matrix(load_settings())) == builds
+    assert len(specs_of_matrix(load_settings())) == builds
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

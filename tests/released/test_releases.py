@@ -9,10 +9,12 @@ from support import interface
 from support.command import call
 from support.wheels import install
 
-from hipbuild.config import load_settings
-from hipbuild.documents import parse_toml
-from hipbuild.jobs import Lock, orders_of_matrix
-from hipbuild.source import Fetching, choose_source
+from hipbuild.base.toml import parse_toml
+from hipbuild.matrix.expand import specs_of_matrix
+from hipbuild.matrix.lock import Lock
+from hipbuild.settings.load import load_settings
+from hipbuild.source.provider import Fetching
+from hipbuild.source.select import choose_source
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/hipbuild.lock"))
 
@@ -41,7 +43,11 @@ def test_the_interface_has_lost_nothing():
 def test_the_wheelhouse_says_what_it_said(hipbuild):
     listed = hipbuild("index", "list", "--json").out.replace(f"{Path.cwd()}/", "")
     assert holds(json.loads(listed), json.loads(Path("listed.json").read_text()))
-    assert all(fault["repaired"] for fault in hipbuild.ok("index", "check", "--repair")["faults"])
+    # Only what is made from the records may be out of date.
+    faults = hipbuild("index", "check", "--json").json["faults"]
+    assert [fault for fault in faults if "/files/" in fault["path"]] == []
+    hipbuild.ok("index", "check", "--repair")
+    assert hipbuild.ok("index", "check") == {"schema": 1, "checked": 4, "faults": []}
 
 
 def test_its_artifacts_verify_and_install(hipbuild, rocm, tmp_path):
@@ -63,7 +69,7 @@ def test_the_lock_still_pins_every_build_of_its_matrix():
     lock = Lock.open(Path.cwd(), frozen=True, update=False)
     pins = [
         lock.pins_for(order, choose_source(order.file, Fetching(settings), ref=None, local=None))
-        for order in orders_of_matrix(settings)
+        for order in specs_of_matrix(settings)
     ]
     assert {each.source for each in pins} == {entry["identity"] for entry in stored["source"]}
     assert {each.image for each in pins} == {None, stored["image"][0]["identity"]}

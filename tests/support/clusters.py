@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hipbuild import files
+from hipbuild.base import files
 from support.command import call
 from support.images import CONTAINERS_CONF, PACKAGES, PODMAN, make_root
 from support.needs import need, program, succeeds

@@ -5,7 +5,7 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipbuild.files import sha256_of
+from hipbuild.base.files import sha256_of
 
 PROJECTS = Path(__file__).parents[1] / "projects"
 

@@ -7,7 +7,7 @@ import re
 import shutil
 import sys
 
-from hipbuild.programs import bundled
+from hipbuild.base.bundled_programs import bundled
 from support.command import REPOSITORY, call
 
 # Where each layout keeps clang, the device libraries and the runtime.

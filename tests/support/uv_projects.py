@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from hipbuild.documents import parse_toml
-from hipbuild.programs import bundled
+from hipbuild.base.bundled_programs import bundled
+from hipbuild.base.toml import parse_toml
 from support.command import call
 from support.needs import need
 from support.wheels import make_wheel

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import zstandard
 
-from hipbuild.programs import bundled
+from hipbuild.base.bundled_programs import bundled
 from support.command import call
 from support.device_code import code_objects
 

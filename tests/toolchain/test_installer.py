@@ -10,11 +10,11 @@ from collections import namedtuple
 import pytest
 from support.needs import need, program
 
-from hipbuild.config import load_settings
-from hipbuild.errors import MissingError
-from hipbuild.files import sha256_of
-from hipbuild.toolchain.debian import DebianToolchain, load_pins
-from hipbuild.toolchain.debian.pins import Component, Package, Pins
+from hipbuild.base.errors import MissingError
+from hipbuild.base.files import sha256_of
+from hipbuild.settings.load import load_settings
+from hipbuild.toolchain.debian.install import DebianToolchain
+from hipbuild.toolchain.debian.pins import Component, DebianPackage, DebianPins, load_pins
 
 LIB = "usr/lib/x86_64-linux-gnu"
 CONTENTS = {
@@ -55,7 +55,7 @@ def pins(server, no_toolchains, tmp_path, monkeypatch):
     for name, contents in CONTENTS.items():
         file = f"pool/{name}_1+dfsg~exp1.deb"
         write_deb(deb := server.folder / "mirror" / file, contents)
-        packages[name] = Package(
+        packages[name] = DebianPackage(
             file=file,
             sha256=sha256_of(deb),
             size=deb.stat().st_size,
@@ -69,7 +69,7 @@ def pins(server, no_toolchains, tmp_path, monkeypatch):
     monkeypatch.setenv("APT_CONFIG", str(tmp_path / "apt.conf"))
     monkeypatch.setenv("HIPBUILD_DEBIAN_MIRROR", f"{server.url}/mirror")
     monkeypatch.setenv("HIPBUILD_DEBIAN_SNAPSHOT", f"{server.url}/snapshot")
-    return Pins(
+    return DebianPins(
         rocm="7.2.4",
         hip="7.2",
         snapshot=SNAPSHOT,

@@ -8,12 +8,13 @@ import pytest
 from support.stand_ins import LAYOUTS, stand_in_rocm
 from support.wheels import llvm_targets, member
 
-from hipbuild.documents import Memo
-from hipbuild.errors import MissingError
-from hipbuild.gfx import Target
-from hipbuild.toolchain import find_host, try_kernel
+from hipbuild.base.errors import MissingError
+from hipbuild.base.memo import Memo
+from hipbuild.gfx.target import Target
 from hipbuild.toolchain.discover import _USUAL_FOLDERS, discover
+from hipbuild.toolchain.host import find_host
 from hipbuild.toolchain.layouts import read_toolchain
+from hipbuild.toolchain.trial import try_kernel
 
 
 def trial(toolchain, memo_dir):

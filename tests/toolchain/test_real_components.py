@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 from support.command import call
 
-from hipbuild.config import load_settings
+from hipbuild.settings.load import load_settings
 from hipbuild.toolchain.candidate import Existing
-from hipbuild.toolchain.debian import DebianToolchain, load_pins
+from hipbuild.toolchain.debian.install import DebianToolchain
+from hipbuild.toolchain.debian.pins import load_pins
 
 FIND = """\
 cmake_minimum_required(VERSION 3.21)

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 from support.command import call
 
-from hipbuild.programs import bundled
-from hipbuild.toolchain import find_host
-from hipbuild.toolchain.debian import DebianToolchain, load_pins
+from hipbuild.base.bundled_programs import bundled
+from hipbuild.toolchain.debian.install import DebianToolchain
+from hipbuild.toolchain.debian.pins import load_pins
+from hipbuild.toolchain.host import find_host
 
 # Small ones, of every kind: headers, a header of clang's own, libraries, CMake files, a program.
 SMALL = ("hipcub", "hipify", "openmp", "rocm-cmake")

@@ -6,10 +6,10 @@ from typing import Any
 
 import tomlkit
 
-from hipbuild import events, files
 from hipbuild.authoring.survey import Survey
-from hipbuild.errors import InputError
-from hipbuild.redaction import redact
+from hipbuild.base import events, files
+from hipbuild.base.errors import InputError
+from hipbuild.base.redaction import redact
 
 Tables = dict[str, dict[str, Any]]
 

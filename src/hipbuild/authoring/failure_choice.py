@@ -4,13 +4,15 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from hipbuild import events
-from hipbuild.builder import FailedBuild, failed_builds
-from hipbuild.config import Settings, absolute
-from hipbuild.errors import InputError
-from hipbuild.gfx import names_of, parse_targets
-from hipbuild.recipe import is_recipe_path, load_recipe
-from hipbuild.wording import listed
+from hipbuild.base import events
+from hipbuild.base.errors import InputError
+from hipbuild.base.paths import absolute
+from hipbuild.base.wording import listed
+from hipbuild.gfx.parse import parse_targets
+from hipbuild.gfx.target import names_of
+from hipbuild.recipe.lookup import is_recipe_path, load_recipe
+from hipbuild.settings.model import Settings
+from hipbuild.steps.failed import FailedBuild, failed_builds
 
 
 def find_failed_build(asked: str, settings: Settings) -> FailedBuild:

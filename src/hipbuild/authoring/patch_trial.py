@@ -6,24 +6,23 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from hipbuild import events
-from hipbuild.checks import Check, Status
-from hipbuild.config import Settings
-from hipbuild.errors import HipbuildError, InputError, MissingError, suggest
-from hipbuild.gfx import Target, known_processors
-from hipbuild.recipe import (
-    Circumstances,
-    Condition,
-    RecipeFile,
-    Resolved,
-    choose_options,
-    hip_meets,
-    load_scripts,
-    resolve,
-)
-from hipbuild.source import ChosenSource, Fetching, choose_source, load_patch
-from hipbuild.toolchain import candidates_for, component_names
-from hipbuild.wording import counted, listed
+from hipbuild.base import events
+from hipbuild.base.errors import HipbuildError, InputError, MissingError, suggest
+from hipbuild.base.wording import counted, listed
+from hipbuild.checks.result import Check, Status
+from hipbuild.gfx.catalog import known_processors
+from hipbuild.gfx.target import Target
+from hipbuild.recipe.lookup import RecipeFile
+from hipbuild.recipe.model import Condition
+from hipbuild.recipe.options import choose_options
+from hipbuild.recipe.resolve import Conditions, Resolved, hip_meets, resolve
+from hipbuild.recipe.scripts import load_scripts
+from hipbuild.settings.model import Settings
+from hipbuild.source.chosen import ChosenSource
+from hipbuild.source.patch import load_patch
+from hipbuild.source.provider import Fetching
+from hipbuild.source.select import choose_source
+from hipbuild.toolchain.inventory import candidates_for, component_names
 
 _HIP_VERSIONS = [Version(f"{major}.{minor}") for major in (7, 6, 5, 8, 9) for minor in range(20)]
 
@@ -112,13 +111,13 @@ def _try_source(file: RecipeFile, source: ChosenSource, settings: Settings) -> s
     return {name for names in sets for name in names}
 
 
-def _meeting(when: Condition, file: RecipeFile, source: ChosenSource) -> Circumstances:
+def _meeting(when: Condition, file: RecipeFile, source: ChosenSource) -> Conditions:
     patterns = [
         pattern.lower()
         for pattern in ((when.target,) if isinstance(when.target, str) else when.target)
     ]
     names = [name for pattern in patterns for name in fnmatch.filter(known_processors(), pattern)]
-    return Circumstances(
+    return Conditions(
         targets=(Target.from_id([*names, *patterns, "gfx90a"][0]),),
         options=choose_options(file.recipe, when.option),
         hip=next((hip for hip in _HIP_VERSIONS if hip_meets(hip, when.hip)), None),

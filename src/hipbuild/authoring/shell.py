@@ -8,17 +8,18 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hipbuild import events, files, process
-from hipbuild.builder import FailedBuild
-from hipbuild.errors import InputError
-from hipbuild.recipe import built_in_dir
-from hipbuild.wording import listed
+from hipbuild.base import events, files, process
+from hipbuild.base.errors import InputError
+from hipbuild.base.wording import listed
+from hipbuild.recipe.lookup import built_in_dir
+from hipbuild.steps.failed import FailedBuild
 
 # For the person, and not for the build.
 _TERMINAL_VARIABLES = ("COLORTERM", "DISPLAY", "EDITOR", "PAGER", "TERM", "TERMINFO", "VISUAL")
 _REBUILD = """\
 import pathlib, sys
-from hipbuild.builder import FailedBuild, Workspace
+from hipbuild.steps.failed import FailedBuild
+from hipbuild.steps.workspace import Workspace
 cache, tree = map(pathlib.Path, sys.argv[1:3])
 sys.exit(FailedBuild.open(Workspace(cache, tree.name, tree.parent)).repeat_last_step())
 """

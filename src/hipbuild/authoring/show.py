@@ -9,25 +9,22 @@ import msgspec
 import tomlkit
 from packaging.utils import canonicalize_name
 
-from hipbuild import events
-from hipbuild.builder import Plan, make_plan
-from hipbuild.config import Settings
-from hipbuild.errors import InputError
-from hipbuild.gfx import parse_targets
+from hipbuild.base import events
+from hipbuild.base.errors import InputError
+from hipbuild.base.redaction import redact, with_strings
+from hipbuild.gfx.parse import parse_targets
 from hipbuild.interpreter import find_interpreter
-from hipbuild.recipe import (
-    Condition,
-    OptionValue,
-    Recipe,
-    RecipeFile,
-    anchored,
-    choose_options,
-    filled_in,
-    load_recipe,
-    recipe_paths,
-)
-from hipbuild.redaction import redact, with_strings
-from hipbuild.source import Fetching, choose_source
+from hipbuild.plan.examine import plan_build
+from hipbuild.plan.spec import BuildSpec
+from hipbuild.recipe.extend import anchored
+from hipbuild.recipe.lookup import RecipeFile, load_recipe, recipe_paths
+from hipbuild.recipe.model import Condition, OptionValue, Recipe, Source
+from hipbuild.recipe.options import choose_options
+from hipbuild.recipe.placeholders import filled_in
+from hipbuild.recipe.resolve import Resolved
+from hipbuild.settings.model import Settings
+from hipbuild.source.provider import Fetching
+from hipbuild.source.select import choose_source
 
 _TEMPLATE_TABLES = ("cmake", "make", "wheel", "binary", "verify")
 
@@ -85,18 +82,17 @@ def resolved_table(
         return _table(file.recipe, file)
     source = choose_source(file, Fetching(settings, dry_run=True), ref=ref, local=local)
     python = find_interpreter(settings.python, settings.project_dir)
-    plan = make_plan(file, source, targets=targets, options=chosen, interpreter=python)
+    spec = BuildSpec(file=file, targets=targets, options=chosen)
+    plan, _ = plan_build(spec, source, python, settings)
     secret = {name for name, option in file.recipe.options.items() if option.secret}
-    table = _table(_decided(file.recipe, plan), file)
+    table = _table(_decided(file.recipe, plan.recipe, source.location), file)
     # A secret's placeholder stays, since this is shown.
     values = {k: v for k, v in plan.values.items() if k.removeprefix("option.") not in secret}
     values = with_strings(values, _without_secrets)
     return {k: _filled(v, values) if k in _TEMPLATE_TABLES else v for k, v in table.items()}
 
 
-def _decided(recipe: Recipe, plan: Plan) -> Recipe:
-    resolved = plan.recipe
-
+def _decided(recipe: Recipe, resolved: Resolved, location: Source) -> Recipe:
     def always(entries: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(msgspec.structs.replace(entry, when=Condition()) for entry in entries)
 
@@ -104,7 +100,7 @@ def _decided(recipe: Recipe, plan: Plan) -> Recipe:
     return msgspec.structs.replace(
         recipe,
         **{name: getattr(resolved, name) for name in same},
-        source=plan.source.location,
+        source=location,
         versions={},
         options={name: option for name, option in recipe.options.items() if option.secret},
         override=(),

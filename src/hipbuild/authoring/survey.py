@@ -9,8 +9,8 @@ from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any
 
-from hipbuild.documents import read_toml
-from hipbuild.toolchain import component_names
+from hipbuild.base.toml import read_toml
+from hipbuild.toolchain.inventory import component_names
 
 _LEFT_OUT = re.compile(r"\..*|_?build.*|dist|node_modules|tests?|examples?|docs?")
 _OUTPUT_MARKERS = ("pyvenv.cfg", "CMakeCache.txt", "wheelhouse.json")

@@ -15,7 +15,7 @@ from hipbuild.binaries.code_object import (
 )
 from hipbuild.binaries.elf import Linkage, read_host_file
 from hipbuild.binaries.window import MalformedError, Window, opened
-from hipbuild.gfx import Target
+from hipbuild.gfx.target import Target
 
 HEAD_SIZE = HEADER_SIZE
 

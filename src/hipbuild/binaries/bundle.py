@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from hipbuild.binaries import compressed, limits
 from hipbuild.binaries.code_object import CodeObject, read_code_object
 from hipbuild.binaries.window import MalformedError, Readable, Window, unpack
-from hipbuild.gfx import Target, is_listed
+from hipbuild.gfx.catalog import is_listed
+from hipbuild.gfx.target import Target
 
 MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 SPIRV = Target("amdgcnspirv")

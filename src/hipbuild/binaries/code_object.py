@@ -12,7 +12,8 @@ import msgspec
 
 from hipbuild.binaries import limits
 from hipbuild.binaries.window import MalformedError, Readable
-from hipbuild.gfx import Target, processor_with_mach
+from hipbuild.gfx.catalog import processor_with_mach
+from hipbuild.gfx.target import Target
 
 ELF_MAGIC = b"\x7fELF"
 HEADER_SIZE = 64

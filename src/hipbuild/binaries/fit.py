@@ -5,10 +5,11 @@ from typing import Literal
 
 import msgspec
 
+from hipbuild.base.wording import listed
 from hipbuild.binaries.binary import Binary
 from hipbuild.binaries.bundle import SPIRV
-from hipbuild.gfx import Target, code_for, modes_of, names_of, sibling_of
-from hipbuild.wording import listed
+from hipbuild.gfx.compatibility import code_for, modes_of, sibling_of
+from hipbuild.gfx.target import Target, names_of
 
 Answer = Literal["yes", "depends", "unknown", "partly", "no"]
 

@@ -7,15 +7,16 @@ from pathlib import Path
 
 import msgspec
 
+from hipbuild.base.errors import CheckError, HipbuildError, InputError
+from hipbuild.base.wording import listed
 from hipbuild.binaries.archive import is_archive
 from hipbuild.binaries.binary import Binary, read_binary
 from hipbuild.binaries.fit import Fit, fit_of_all, fit_of_file
 from hipbuild.binaries.needs import needs_of
 from hipbuild.binaries.scan import files_in, scan_archive, scan_folder
 from hipbuild.binaries.window import MalformedError
-from hipbuild.errors import CheckError, HipbuildError, InputError
-from hipbuild.gfx import Target, may_run
-from hipbuild.wording import listed
+from hipbuild.gfx.compatibility import may_run
+from hipbuild.gfx.target import Target
 
 _ARTIFACT_SUFFIXES = (".whl", ".tar.zst")
 

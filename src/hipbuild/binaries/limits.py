@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from hipbuild.base.wording import size_text
 from hipbuild.binaries.window import MalformedError
-from hipbuild.wording import size_text
 
 KERNEL_METADATA = 100 * 10**6
 TABLE = 10**9

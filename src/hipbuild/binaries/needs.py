@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from hipbuild.documents import parse_toml
+from hipbuild.base.toml import parse_toml
 
 if TYPE_CHECKING:
     from hipbuild.binaries.binary import Binary

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from hipbuild import events, files
+from hipbuild.base import events, files
 from hipbuild.binaries import archive
 from hipbuild.binaries.binary import HEAD_SIZE, Binary, is_binary, read_binary, read_window
 from hipbuild.binaries.window import Window

@@ -5,7 +5,7 @@ import shutil
 import stat
 from pathlib import Path
 
-from hipbuild import files
+from hipbuild.base import files
 from hipbuild.binaries.archive import Member, members, tarfile
 from hipbuild.binaries.limits import Tally
 from hipbuild.binaries.window import MalformedError

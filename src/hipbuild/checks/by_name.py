@@ -4,27 +4,30 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hipbuild.checks.subject import Subject
+from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.torch_fit import passed_over_by_loader
-from hipbuild.interpreter import Torch
-from hipbuild.recipe import Circumstances, choose_options, load_scripts, recipe_named, resolve
+from hipbuild.pytorch.installed import Torch
+from hipbuild.recipe.lookup import recipe_named
+from hipbuild.recipe.options import choose_options
+from hipbuild.recipe.resolve import Conditions, resolve
+from hipbuild.recipe.scripts import load_scripts
 
 
 def with_recipe_of_its_name(
-    subject: Subject, torch: Torch | None, recipe_dirs: Sequence[Path]
-) -> Subject:
-    if not (subject.wheel and (version := subject.wheel.version)):
-        return subject
-    if not (file := recipe_named(subject.wheel.name, recipe_dirs)):
-        return subject
-    given = Circumstances(
-        targets=tuple(subject.targets),
+    artifact: OpenArtifact, torch: Torch | None, recipe_dirs: Sequence[Path]
+) -> OpenArtifact:
+    if not (artifact.wheel and (version := artifact.wheel.version)):
+        return artifact
+    if not (file := recipe_named(artifact.wheel.name, recipe_dirs)):
+        return artifact
+    given = Conditions(
+        targets=tuple(artifact.targets),
         options=choose_options(file.recipe, {}),
         hip=None,
         version=lambda: version,
     )
     recipe = resolve(file.recipe, given)
-    if file.recipe.kind != "wheel" or (subject.targets and not recipe.verify.patterns):
-        return subject  # It was built in another way than the recipe's.
-    subject = replace(subject, promises=recipe.verify, scripts=load_scripts(file, recipe.checks))
-    return replace(subject, passed_over=passed_over_by_loader(subject, torch))
+    if file.recipe.kind != "wheel" or (artifact.targets and not recipe.verify.patterns):
+        return artifact  # It was built in another way than the recipe's.
+    artifact = replace(artifact, promises=recipe.verify, scripts=load_scripts(file, recipe.checks))
+    return replace(artifact, passed_over=passed_over_by_loader(artifact, torch))

@@ -3,15 +3,37 @@
 import fnmatch
 from collections.abc import Collection, Iterator, Sequence
 
-from hipbuild.binaries import Binary, fit_of_all
+from hipbuild.base.wording import counted, listed
+from hipbuild.binaries.binary import Binary
+from hipbuild.binaries.fit import fit_of_all
+from hipbuild.checks.artifact import Reading
+from hipbuild.checks.loading import Loading
 from hipbuild.checks.result import Check, Status, verdict
-from hipbuild.gfx import Target, names_of
-from hipbuild.wording import counted, listed
+from hipbuild.gfx.parse import parse_targets
+from hipbuild.gfx.target import Target, names_of
+from hipbuild.recipe.placeholders import expand
 
 _STATUS_OF_ANSWER: dict[str, Status] = {"yes": "passed", "no": "failed", "partly": "failed"}
 
 
-def check_promised_code(binaries: Sequence[Binary], patterns: Sequence[str]) -> Check:
+def check_device_code(reading: Reading) -> Check:
+    """Find device code wherever the recipe promises it."""
+    build, promises = reading.artifact.build, reading.artifact.promises
+    if build and promises:
+        patterns = [expand(template, build.values) for template in promises.patterns]
+    else:
+        patterns = [] if promises and not promises.patterns else ["*"]
+    return judge_promised_code(reading.artifact.in_use, patterns)
+
+
+def check_targets(reading: Reading) -> Check:
+    """Hold the device code against the targets that it was built for."""
+    build, promises = reading.artifact.build, reading.artifact.promises
+    extra = parse_targets(promises.extra_targets if promises else ())
+    return judge_targets(reading.artifact.in_use, build.targets if build else (), extra)
+
+
+def judge_promised_code(binaries: Sequence[Binary], patterns: Sequence[str]) -> Check:
     """Each pattern must match a file with device code. With no pattern, there must be none."""
     with_code = [binary.name for binary in binaries if binary.has_device_code]
     if not patterns:
@@ -29,7 +51,7 @@ def check_promised_code(binaries: Sequence[Binary], patterns: Sequence[str]) -> 
     return verdict("device-code", faults, f"found in {listed(with_code)}")
 
 
-def check_targets(
+def judge_targets(
     binaries: Sequence[Binary], built_for: Collection[Target] = (), extra: Collection[Target] = ()
 ) -> Check:
     """Every entry must hold the code that its id names, and a build exactly its targets."""
@@ -68,8 +90,12 @@ def _wrong_targets(
         yield f"the loose code in {names} is for {names_of(held)}, not {names_of(asked)}"
 
 
-def check_runs_on(binaries: Sequence[Binary], gpus: Sequence[Target]) -> Check:
-    fits = [fit_of_all(binaries, gpu) for gpu in gpus]
+def check_runs_on(loading: Loading) -> Check | None:
+    """Tell whether someone else's artifact has code for the GPUs that were asked for."""
+    artifact = loading.artifact
+    if not loading.asked or loading.environment.is_builder or artifact.is_compiled_when_run:
+        return None
+    fits = [fit_of_all(artifact.in_use, gpu) for gpu in loading.asked]
     for status in ("failed", "not-run", "passed"):
         if alike := [fit for fit in fits if _STATUS_OF_ANSWER.get(fit.runs, "not-run") == status]:
             break

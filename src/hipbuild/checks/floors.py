@@ -4,16 +4,21 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from hipbuild.binaries import Needs, highest_version, read_linkage
-from hipbuild.checks.consumer import Consumer
+from hipbuild.base.wording import listed
+from hipbuild.binaries.elf import read_linkage
+from hipbuild.binaries.needs import highest_version
+from hipbuild.checks.artifact import Reading
+from hipbuild.checks.loading import Loading
 from hipbuild.checks.machine import Machine
 from hipbuild.checks.result import Check, verdict
-from hipbuild.checks.subject import Subject
-from hipbuild.toolchain import glibc_version
-from hipbuild.wording import listed
+from hipbuild.gfx.target import names_of
+from hipbuild.runtime.rocblas import rocblas_gaps, rocblas_processors, uses_rocblas
+from hipbuild.toolchain.host import glibc_version
 
 
-def check_max_glibc(needs: Needs, limit: str | None) -> Check | None:
+def check_max_glibc(reading: Reading) -> Check | None:
+    """Hold the glibc that the artifact needs against the setting max-glibc."""
+    needs, limit = reading.artifact.needs, reading.max_glibc
     if not (limit and needs.glibc):
         return None
     too_new = Version(needs.glibc) > Version(limit)
@@ -21,14 +26,16 @@ def check_max_glibc(needs: Needs, limit: str | None) -> Check | None:
     return Check("max-glibc", "failed" if too_new else "passed", detail)
 
 
-def check_host(subject: Subject, machine: Machine) -> Check | None:
-    needed = [name for b in subject.in_use if b.linkage for name in b.linkage.symbol_versions]
+def check_host(loading: Loading) -> Check | None:
+    """See that this machine's glibc and libstdc++ are new enough."""
+    artifact, machine = loading.artifact, loading.machine
+    needed = [name for b in artifact.in_use if b.linkage for name in b.linkage.symbol_versions]
     floors = {name: highest_version(name, needed) for name in ("GLIBCXX", "CXXABI")}
     own = _libstdcxx_versions(machine) if any(floors.values()) else ()
     present = {name: highest_version(name, own) for name in floors}
     present["glibc"] = glibc_version()
     faults, met = [], []
-    for name, floor in {"glibc": subject.needs.glibc, **floors}.items():
+    for name, floor in {"glibc": artifact.needs.glibc, **floors}.items():
         if floor and Version(floor) > Version(present[name] or "0"):
             faults.append(f"it needs {name} {floor}, and here is {present[name] or 'none'}")
         elif floor:
@@ -42,10 +49,27 @@ def _libstdcxx_versions(machine: Machine) -> tuple[str, ...]:
     return linkage.own_versions if linkage else ()
 
 
-def check_rocm(needs: Needs, consumer: Consumer) -> Check | None:
-    if not (wanted := needs.of("rocm")):
+def check_rocm(loading: Loading) -> Check | None:
+    """See that the user's ROCm has the libraries that the artifact needs."""
+    wanted, rocm = loading.artifact.needs.of("rocm"), loading.environment.rocm
+    if not wanted:
         return None
-    if not (rocm := consumer.rocm):
+    if not rocm:
         return Check("rocm", "not-run", f"neither torch nor this machine has {listed(wanted)}")
     faults = [f"{rocm} lacks {name}" for name in rocm.lacks(wanted)]
     return verdict("rocm", faults, f"{rocm} has {listed(wanted)}")
+
+
+def check_rocblas(loading: Loading) -> Check | None:
+    """See that rocBLAS has kernels for each target, if the artifact uses it."""
+    if not uses_rocblas(loading.artifact.needs.libraries):
+        return None
+    runtime = loading.environment.rocm or loading.environment.loads_under
+    targets = loading.asked or loading.artifact.targets
+    if not (runtime and targets and rocblas_processors(runtime)):
+        return Check("rocblas", "not-run", "no rocBLAS with a list of its kernels is at hand")
+    gaps = "; ".join(rocblas_gaps(runtime, targets))
+    detail = gaps or f"the rocBLAS of {runtime} has kernels for {names_of(targets)}"
+    if not runtime.is_users:
+        return Check("rocblas", "not-run", f"the ROCm that will run it is not known; {detail}")
+    return Check("rocblas", "failed" if gaps else "passed", detail)

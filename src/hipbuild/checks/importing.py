@@ -8,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
+from hipbuild.base.wording import counted
+from hipbuild.checks.artifact import Reading
 from hipbuild.checks.loading import Loading
-from hipbuild.checks.modules import Module
+from hipbuild.checks.modules import Module, find_modules
 from hipbuild.checks.ran import WIDEST_CAUSE, Ran, without_secrets
 from hipbuild.checks.result import Check, failures, verdict
-from hipbuild.checks.subject import Subject
-from hipbuild.wording import counted
 
 _MARK = "hipbuild-import:"
 # So that the result is the same on every machine, and nobody else's GPU is touched.
@@ -41,28 +41,30 @@ class _Progress(msgspec.Struct):
     """Those that were being imported, or that could not be opened."""
 
 
-def import_check_name(subject: Subject) -> str:
-    """Return the name of this check. A recipe's own check keeps the plain one, if it has it."""
-    is_taken = any(script.name == "import" for script in subject.scripts)
-    return "import (built-in)" if is_taken else "import"
-
-
-def check_init_functions(subject: Subject, modules: Sequence[Module]) -> Check | None:
+def check_init_functions(reading: Reading) -> Check | None:
     """Return a failure if a module lacks its init function. Else only importing can tell."""
-    faults = [module.fault for module in modules if module.fault]
-    return verdict(import_check_name(subject), faults, "") if faults else None
+    faults = [module.fault for module in find_modules(reading.artifact) if module.fault]
+    return verdict("import", faults, "") if faults else None
+
+
+def check_import(loading: Loading) -> Check | None:
+    """Import each extension module of a wheel."""
+    modules = find_modules(loading.artifact)
+    if not modules or any(module.fault for module in modules):
+        return None  # `check_init_functions` has reported the fault.
+    return _Importing(loading).check(modules, loading.obstacle)
 
 
 @dataclass(frozen=True)
-class Importing:
+class _Importing:
     """Imports a wheel's modules in the consumer's Python."""
 
     loading: Loading
 
     def check(self, modules: Sequence[Module], obstacle: str | None) -> Check:
         """Import the modules, unless an earlier result shows that nothing could be learnt."""
-        subject, python = self.loading.subject, self.loading.consumer.python
-        if subject.wheel and not subject.wheel.suits(python):
+        artifact, python = self.loading.artifact, self.loading.environment.python
+        if artifact.wheel and not artifact.wheel.suits(python):
             return self._not_run("the wheel is not for this Python")
         if obstacle:
             return self._not_run(obstacle)
@@ -70,7 +72,7 @@ class Importing:
         names = {
             module.name
             for module in modules
-            if module.binary in subject.linked
+            if module.binary in artifact.linked
             if not module.tag or module.tag.startswith(("abi3", own_tag))
             # A package can add such a folder to sys.path, and then the module has another name.
             if all(map(str.isidentifier, module.name.split(".")[:-1]))
@@ -81,7 +83,7 @@ class Importing:
         if problems:
             return (failures(problems) or problems)[0]
         imported = f"{counted(len(names), 'module')} imported{self.loading.under}"
-        return Check(import_check_name(subject), "passed", imported)
+        return Check("import", "passed", imported)
 
     def _problems(self, names: list[str]) -> list[Check]:
         """One process serves as many as it can. A module is judged only where it came first."""
@@ -102,7 +104,7 @@ class Importing:
     def _import(self, names: Sequence[str]) -> tuple[Ran, _Progress]:
         stack = self.loading.machine.new_folder() / "stack"
         stack.touch()
-        arguments = [str(self.loading.subject.root), str(stack), *names]
+        arguments = [str(self.loading.artifact.root), str(stack), *names]
         ran = self.loading.run_script("import_modules.py", arguments, _NO_GPU)
         fields = {"files": _BEING_IMPORTED.findall(stack.read_text(errors="replace"))}
         said = []
@@ -114,10 +116,10 @@ class Importing:
         return replace(ran, stdout="\n".join(said)), msgspec.convert(fields, _Progress)
 
     def _judge(self, ran: Ran, progress: _Progress) -> Check:
-        subject, module = self.loading.subject, progress.module
+        artifact, module = self.loading.artifact, progress.module
         cause = without_secrets(progress.error).strip().partition("\n")[0][:WIDEST_CAUSE]
         cause = cause or (ran.detail if ran.status == "failed" else "it ended the process")
-        cause = cause.replace(f"{subject.root}/", "")
+        cause = cause.replace(f"{artifact.root}/", "")
         if cure := ran.cure_for_machine:
             return self._not_run(f"{module or 'Python'}: {cause}; {cure}", transient=True)
         if not module:
@@ -126,16 +128,16 @@ class Importing:
             if not self._belongs_in_wheel(name):
                 check = self._not_run(f"{module} needs {name}; install that in this Python")
                 # A later build can see that a package has come, but not a part of one.
-                is_part = self.loading.consumer.python.seems_to_have(name)
+                is_part = self.loading.environment.python.seems_to_have(name)
                 return check if is_part else msgspec.structs.replace(check, missing_module=name)
         if need := self._need_of_machine(ran, progress) or self._need_of_python(progress):
             return self._not_run(f"{module} needs {need}: {cause}")
         detail = f"{module} cannot be imported{self.loading.under}: {cause}"
-        return Check(import_check_name(subject), "failed", detail)
+        return Check("import", "failed", detail)
 
     def _belongs_in_wheel(self, module: str) -> bool:
         """Other wheels can add to a namespace package, which has no `__init__`."""
-        root = self.loading.subject.root
+        root = self.loading.artifact.root
         *parents, _ = module.split(".")
         return bool(parents) and any(root.joinpath(*parents).glob("__init__.*"))
 
@@ -155,7 +157,7 @@ class Importing:
         """A dependency that is broken, or of another version, can make anything fail."""
         if any(map(self._is_outside, progress.files)):
             return "something that does not work on this machine"
-        wheel, path = self.loading.subject.wheel, list(self.loading.consumer.python.path)
+        wheel, path = self.loading.artifact.wheel, list(self.loading.environment.python.path)
         for requirement in wheel.requirements if wheel else ():
             found = importlib.metadata.distributions(name=requirement.name, path=path)
             installed = next(iter(found), None)
@@ -166,14 +168,12 @@ class Importing:
         return None
 
     def _is_outside(self, file: str) -> bool:
-        ours = (self.loading.subject.root, self.loading.machine.folder)
+        ours = (self.loading.artifact.root, self.loading.machine.folder)
         # Cython names its sources in a traceback, by relative paths.
         if not file.startswith("/") and not re.search(r"\.so[.\d]*$", file):
             return False
         return not any(Path(file).resolve().is_relative_to(each.resolve()) for each in ours)
 
     def _not_run(self, reason: str, *, transient: bool = False) -> Check:
-        name = import_check_name(self.loading.subject)
-        return Check(
-            name, "not-run", f"{reason} (the init functions are right)", transient=transient
-        )
+        detail = f"{reason} (the init functions are right)"
+        return Check("import", "not-run", detail, transient=transient)

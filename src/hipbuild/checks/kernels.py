@@ -6,27 +6,30 @@ It fails only when it is launched.
 
 from collections import Counter, defaultdict
 
-from hipbuild.binaries import SPIRV, Binary, HostKernels, read_host_kernels
+from hipbuild.base.wording import counted, listed
+from hipbuild.binaries.binary import Binary
+from hipbuild.binaries.bundle import SPIRV
+from hipbuild.binaries.host_kernels import HostKernels, read_host_kernels
+from hipbuild.checks.artifact import Reading, matches_any
 from hipbuild.checks.result import Check, verdict
-from hipbuild.checks.subject import Subject, matches_any
-from hipbuild.gfx import Target
-from hipbuild.wording import counted, listed
+from hipbuild.gfx.target import Target
 
 
-def check_kernels(subject: Subject) -> Check:
+def check_kernels(reading: Reading) -> Check:
     """Hold the kernels that the host code registers and launches against the device code."""
+    artifact = reading.artifact
     hosts = [
-        (binary, read_host_kernels(subject.root / binary.name))
-        for binary in subject.in_use
+        (binary, read_host_kernels(artifact.root / binary.name))
+        for binary in artifact.in_use
         if not (binary.is_loose or binary.fault)
     ]
-    optional = subject.promises.optional_kernels if subject.promises else ()
+    optional = artifact.promises.optional_kernels if artifact.promises else ()
     stubs = {stub for _, host in hosts for stub in host.defined_stubs}
     faults, unread, count = [], [], 0
     for binary, host in hosts:
         undefined = sorted(host.undefined_stubs - stubs)
         # Someone else's object file or static library may be one part of a later link.
-        if undefined and (binary.linkage or subject.build):
+        if undefined and (binary.linkage or artifact.build):
             faults.append(f"{binary.name} launches what no file defines: {listed(undefined)}")
         if host.registered and not binary.targets - {SPIRV}:
             unread.append(binary.name)

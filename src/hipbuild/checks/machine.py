@@ -12,10 +12,10 @@ from typing import TypeVar
 
 import msgspec
 
-from hipbuild import events, process
+from hipbuild.base import events, process
+from hipbuild.base.errors import MissingError
 from hipbuild.checks.ran import WIDEST_CAUSE, Ran, without_secrets
-from hipbuild.errors import MissingError
-from hipbuild.toolchain import Runtime
+from hipbuild.runtime.model import Runtime
 
 Message = TypeVar("Message", bound="_Numbered")
 

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from importlib.util import resolve_name
 from pathlib import Path, PurePosixPath
 
-from hipbuild.binaries import Binary, read_symbols
-from hipbuild.checks.subject import Subject
-from hipbuild.wording import listed
+from hipbuild.base.wording import listed
+from hipbuild.binaries.binary import Binary
+from hipbuild.binaries.tables import read_symbols
+from hipbuild.checks.artifact import OpenArtifact
 
 # No folder of a package has a dot in its name.
 _MODULE_FILE = re.compile(r"(?P<path>[^.]+)(\.(?P<tag>abi3[\w-]*|cpython-[\w-]+))?\.so")
@@ -36,20 +37,20 @@ class Module:
     """Why no Python can import it."""
 
 
-def find_modules(subject: Subject) -> list[Module]:
+def find_modules(artifact: OpenArtifact) -> list[Module]:
     """Return the extension modules of a wheel, also those whose init function is wrong."""
     modules = []
-    for binary in subject.in_use if subject.wheel else ():
+    for binary in artifact.in_use if artifact.wheel else ():
         file = _MODULE_FILE.fullmatch(binary.name)
         if not (file and binary.linkage):
             continue
         name = file["path"].removesuffix("/__init__").replace("/", ".")
         wanted = _init_functions_of(name)
         fault = None
-        if _init_functions_in(subject, binary).isdisjoint(wanted):
-            if not _is_meant_as_module(subject, binary, name, has_tag=bool(file["tag"])):
+        if _init_functions_in(artifact, binary).isdisjoint(wanted):
+            if not _is_meant_as_module(artifact, binary, name, has_tag=bool(file["tag"])):
                 continue
-            others = listed(sorted(_own_init_functions(subject, binary))) or "none"
+            others = listed(sorted(_own_init_functions(artifact, binary))) or "none"
             fault = f"{binary.name} does not export {wanted[0]} (its init functions: {others})"
         modules.append(Module(name=name, binary=binary, tag=file["tag"], fault=fault))
     return modules
@@ -62,36 +63,38 @@ def _init_functions_of(module: str) -> list[str]:
     return [f"{kind}{ending}".replace("-", "_") for kind in ("PyInit", "PyModExport")]
 
 
-def _symbols(subject: Subject, binary: Binary, *, defined: bool) -> set[str]:
-    symbols = read_symbols(subject.root / binary.name)
+def _symbols(artifact: OpenArtifact, binary: Binary, *, defined: bool) -> set[str]:
+    symbols = read_symbols(artifact.root / binary.name)
     return {s.name.decode(errors="replace") for s in symbols if bool(s.section) == defined}
 
 
-def _own_init_functions(subject: Subject, binary: Binary) -> set[str]:
-    return set(filter(_INIT_FUNCTION.match, _symbols(subject, binary, defined=True)))
+def _own_init_functions(artifact: OpenArtifact, binary: Binary) -> set[str]:
+    return set(filter(_INIT_FUNCTION.match, _symbols(artifact, binary, defined=True)))
 
 
-def _init_functions_in(subject: Subject, binary: Binary) -> set[str]:
+def _init_functions_in(artifact: OpenArtifact, binary: Binary) -> set[str]:
     """Python also finds the function in a library that the module links."""
-    found = _own_init_functions(subject, binary)
+    found = _own_init_functions(artifact, binary)
     if binary.linkage and not found:
-        for other in subject.in_use:
+        for other in artifact.in_use:
             if other.linkage and PurePosixPath(other.name).name in binary.linkage.needed:
-                found |= _own_init_functions(subject, other)
+                found |= _own_init_functions(artifact, other)
     return found
 
 
-def _is_meant_as_module(subject: Subject, binary: Binary, name: str, *, has_tag: bool) -> bool:
+def _is_meant_as_module(
+    artifact: OpenArtifact, binary: Binary, name: str, *, has_tag: bool
+) -> bool:
     file_name = PurePosixPath(binary.name).name
     if file_name.startswith("__init__."):
         return True
-    if has_tag and _is_imported(name, subject.root):
+    if has_tag and _is_imported(name, artifact.root):
         return True
-    is_linked = any(b.linkage and file_name in b.linkage.needed for b in subject.in_use)
-    if is_linked or binary not in subject.linked or (file_name.startswith("lib") and not has_tag):
+    is_linked = any(b.linkage and file_name in b.linkage.needed for b in artifact.in_use)
+    if is_linked or binary not in artifact.linked or (file_name.startswith("lib") and not has_tag):
         return False
-    makes_module = not _CREATES_A_MODULE.isdisjoint(_symbols(subject, binary, defined=False))
-    return makes_module or bool(_own_init_functions(subject, binary))
+    makes_module = not _CREATES_A_MODULE.isdisjoint(_symbols(artifact, binary, defined=False))
+    return makes_module or bool(_own_init_functions(artifact, binary))
 
 
 def _is_imported(module: str, root: Path) -> bool:

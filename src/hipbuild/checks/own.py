@@ -7,17 +7,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from hipbuild.binaries import scan_folder
-from hipbuild.checks.consumer import Consumer
-from hipbuild.checks.device_code import check_targets
+from hipbuild.base.wording import listed
+from hipbuild.binaries.scan import scan_folder
+from hipbuild.checks.artifact import OpenArtifact
+from hipbuild.checks.device_code import judge_targets
 from hipbuild.checks.machine import Machine
 from hipbuild.checks.ran import Ran, without_secrets
 from hipbuild.checks.result import Check, Status
-from hipbuild.checks.subject import Subject
-from hipbuild.gfx import Target
-from hipbuild.recipe import CheckScript
-from hipbuild.toolchain import Runtime
-from hipbuild.wording import listed
+from hipbuild.gfx.target import Target
+from hipbuild.recipe.scripts import CheckScript
+from hipbuild.runtime.model import Runtime, RuntimeEnvironment
 
 # RCCL stops without it on gfx942 and gfx950, if their firmware is old or cannot be read.
 _FOR_RCCL = {"HSA_NO_SCRATCH_RECLAIM": "1"}
@@ -25,8 +24,8 @@ _FOR_RCCL = {"HSA_NO_SCRATCH_RECLAIM": "1"}
 
 @dataclass(frozen=True)
 class OwnChecks:
-    subject: Subject
-    consumer: Consumer
+    artifact: OpenArtifact
+    environment: RuntimeEnvironment
     machine: Machine
 
     def run(
@@ -48,21 +47,21 @@ class OwnChecks:
         return Check(script.name, status, self._shown(detail), target_id, decisive=decisive)
 
     def _shown(self, detail: str) -> str:
-        return without_secrets(detail).replace(f"{self.subject.root}/", "")
+        return without_secrets(detail).replace(f"{self.artifact.root}/", "")
 
     def _start(
         self, script: CheckScript, target: str | None, variables: Mapping[str, str], folder: Path
     ) -> Ran:
         command: list[str | Path]
         if script.command:
-            program = self.subject.root / script.command[0]
+            program = self.artifact.root / script.command[0]
             # Under a private loader a program cannot tell where it lies, and looks around itself.
             command, folder = [program, *script.command[1:]], program.parent
         else:
             file = self.machine.new_folder() / "check.py"
             file.write_text(script.text, encoding="utf-8")
             command = [self.machine.python, file, *filter(None, [target])]
-        root = self.subject.root
+        root = self.artifact.root
         return self.machine.run(
             command,
             {**variables, **self.machine.python_path(root), "HIPBUILD_ARTIFACT": str(root)},
@@ -74,7 +73,7 @@ class OwnChecks:
     def _obstacle(
         self, script: CheckScript, target: str | None, variables: Mapping[str, str]
     ) -> Check | None:
-        python, wheel = self.consumer.python, self.subject.wheel
+        python, wheel = self.environment.python, self.artifact.wheel
         if wheel and not wheel.suits(python):
             return Check(script.name, "not-run", "the wheel is not for this Python", target)
         if not script.imports:
@@ -88,12 +87,12 @@ class OwnChecks:
         return ran.excused(script.name, target) or Check(script.name, "not-run", reason, target)
 
     def _runtime(self, script: CheckScript) -> Runtime | None:
-        wanted = script.runs == "per-gpu" or self.subject.needs.of("rocm")
-        return self.consumer.loads_under if wanted else None
+        wanted = script.runs == "per-gpu" or self.artifact.needs.of("rocm")
+        return self.environment.loads_under if wanted else None
 
     def _needed(self, script: CheckScript) -> list[str]:
         """torch loads its own ROCm, and a second copy in the process would break it."""
-        return [] if "torch" in script.imports else self.subject.needs.of("rocm")
+        return [] if "torch" in script.imports else self.artifact.needs.of("rocm")
 
 
 def _judged(script: CheckScript, ran: Ran) -> tuple[Status, str]:
@@ -111,7 +110,7 @@ def _read_back(folder: Path, target: Target) -> tuple[Status, str]:
     binaries = [binary for binary in scan_folder(folder) if binary.is_loose or binary.fault]
     kernels = {k.name for binary in binaries for code in binary.code_objects for k in code.kernels}
     # A compiler that is given a processor leaves its features open, and that code fits.
-    check = check_targets(binaries, [Target(target.processor)])
+    check = judge_targets(binaries, [Target(target.processor)])
     if check.status == "failed":
         return "failed", check.detail
     if not kernels:

@@ -8,17 +8,16 @@ from typing import TypeVar
 
 import msgspec
 
-from hipbuild.binaries import SPIRV
+from hipbuild.binaries.bundle import SPIRV
 from hipbuild.checks.machine import Machine
 from hipbuild.checks.ran import Ran
-from hipbuild.checks.result import Check
-from hipbuild.checks.rocblas import ROCBLAS, rocblas_processors
-from hipbuild.gfx import OVERRIDE_VARIABLE, Target, code_for, sibling_of
-from hipbuild.toolchain import Runtime
+from hipbuild.checks.result import GEMM, PROBE, Check
+from hipbuild.gfx.compatibility import OVERRIDE_VARIABLE, code_for, sibling_of
+from hipbuild.gfx.target import Target
+from hipbuild.runtime.model import Runtime
+from hipbuild.runtime.rocblas import ROCBLAS, rocblas_processors
 
 T = TypeVar("T")
-
-PROBE, GEMM = "gpu-probe", "gpu-gemm"
 
 
 class Gpu(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,29 +67,23 @@ class Seat:
         return f"GPU {self.index}{override}"
 
 
-class Survey(msgspec.Struct, frozen=True):
+class GpuList(msgspec.Struct, frozen=True):
     hip: tuple[int, int]
     targets: list[str]
     library: str
 
 
-def survey_gpus(machine: Machine, runtime: Runtime) -> tuple[Survey | None, Ran]:
+def list_gpus(machine: Machine, runtime: Runtime) -> tuple[GpuList | None, Ran]:
     library = runtime.library_elsewhere or runtime.hip_library
     ran = machine.run([*machine.script("list_gpus.py"), str(library)], under=runtime)
-    return _printed(ran, Survey) if ran.status == "passed" else None, ran
+    return _printed(ran, GpuList) if ran.status == "passed" else None, ran
 
 
-def runtime_on(node: Machine, soname: str, runtime_paths: Sequence[str]) -> Runtime | None:
-    """The ROCm that the node's loader finds, if that one has a GPU."""
+def hip_library_on(node: Machine, soname: str, runtime_paths: Sequence[str]) -> Path | None:
+    """Return the HIP library that the node's loader finds, if that one has a GPU."""
     for library in (soname, *(f"{folder}/{soname}" for folder in runtime_paths)):
-        if survey := _printed(node.run([*node.script("list_gpus.py"), library]), Survey):
-            return Runtime(
-                title="the node's ROCm",
-                folders=(Path(survey.library).parent,),
-                is_consumers=True,
-                is_found_unaided=True,
-                library_elsewhere=Path(survey.library),
-            )
+        if found := _printed(node.run([*node.script("list_gpus.py"), library]), GpuList):
+            return Path(found.library)
     return None
 
 

@@ -5,8 +5,8 @@ import re
 import signal
 from dataclasses import dataclass
 
+from hipbuild.base.redaction import redactor_for
 from hipbuild.checks.result import Check, Status
-from hipbuild.redaction import redactor_for
 
 WIDEST_CAUSE = 500
 

@@ -1,12 +1,13 @@
 """The result of a check."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import msgspec
 
-from hipbuild.errors import HipbuildError
-from hipbuild.wording import listed
+from hipbuild.base.wording import listed
+
+PROBE, GEMM, GPU_CODE = "gpu-probe", "gpu-gemm", "gpu-code"
 
 Status = Literal["passed", "failed", "not-run"]
 
@@ -42,11 +43,11 @@ def failures(checks: Iterable[Check]) -> list[Check]:
     return [check for check in checks if check.status == "failed"]
 
 
-def guarded(name: str, checker: Callable[[], Check | None]) -> list[Check]:
-    """A checker's own crash is a failure. None is for a check that does not apply."""
-    try:
-        return [check] if (check := checker()) else []
-    except (HipbuildError, OSError):  # A full disk is no verdict on the artifact.
-        raise
-    except Exception as error:  # noqa: BLE001
-        return [Check(name, "failed", f"the check broke off: {type(error).__name__}: {error}")]
+def gpu_status(checks: Sequence[Check]) -> Status:
+    """Sum up one target's results on a GPU. A faulty GPU says nothing of the artifact."""
+    if not any(check.name == PROBE and check.status == "passed" for check in checks):
+        return "not-run"
+    tried = [check for check in checks if check.target and check.name not in (PROBE, GEMM)]
+    if failures(tried):
+        return "failed"
+    return "passed" if tried and all(check.status == "passed" for check in tried) else "not-run"

@@ -3,14 +3,23 @@
 import re
 from collections.abc import Collection, Sequence
 
-from hipbuild.binaries import Binary
+from hipbuild.base.wording import counted
+from hipbuild.binaries.binary import Binary
+from hipbuild.checks.artifact import Reading
 from hipbuild.checks.result import Check, verdict
-from hipbuild.wording import counted
 
 _USUAL_FOLDER = re.compile(r"(/opt/rocm[-\d.]*|/usr|/usr/local)(/core[-\d.]*)?/lib(64)?(/.*)?")
 
 
-def check_runpath(
+def check_runpath(reading: Reading) -> Check:
+    """See that no file looks for libraries in a folder of the machine that built it."""
+    binaries, build = reading.artifact.in_use, reading.artifact.build
+    if build:
+        return judge_runpaths(binaries, build.runtime_paths)
+    return judge_runpaths(binaries, reading.runtime_paths, allow_usual=True)
+
+
+def judge_runpaths(
     binaries: Sequence[Binary], runtime_paths: Collection[str], *, allow_usual: bool = False
 ) -> Check:
     """With `allow_usual`, as for a wheel built elsewhere, ROCm's and the system's folders pass."""

@@ -1,9 +1,8 @@
-"""Does a wheel agree with itself? Installers fail, or reinstall for ever, where it does not."""
+"""Read a wheel's name, metadata and RECORD, and note where they disagree."""
 
 import base64
 import csv
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from email.message import Message
@@ -15,13 +14,8 @@ from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name, canonicalize_version, parse_wheel_filename
 from packaging.version import Version
 
-from hipbuild import files
-from hipbuild.binaries import Binary, needs_of
-from hipbuild.checks.result import Check, verdict
+from hipbuild.base import files
 from hipbuild.interpreter import Interpreter
-
-_CPUS = {"x86_64": "x64", "aarch64": "AArch64", "ppc64le": "64-bit PowerPC"}
-_OLD_MANYLINUX = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,11 +69,6 @@ def read_wheel(file_name: str, tree: Path) -> Wheel:
     )
 
 
-def check_wheel(wheel: Wheel, binaries: Sequence[Binary]) -> Check:
-    faults = [*wheel.identity_faults, *wheel.record_faults, *_tag_faults(wheel.tags, binaries)]
-    return verdict("wheel", faults, "RECORD, tags and version agree")
-
-
 def _headers(path: Path) -> Message:
     with path.open("rb") as file:
         return BytesHeaderParser().parse(file)
@@ -120,23 +109,3 @@ def _matches(path: Path, stated_hash: str, stated_size: str) -> bool:
         "",
         str(path.stat().st_size),
     )
-
-
-def _tag_faults(tags: frozenset[Tag], binaries: Sequence[Binary]) -> Iterator[str]:
-    native = [binary for binary in binaries if binary.linkage]
-    floor = needs_of(native).glibc
-    for platform in sorted({tag.platform for tag in tags}):
-        if platform == "any" and native:
-            yield f"its tag is for any platform, and {native[0].name} is for one"
-        cpu = next((name for end, name in _CPUS.items() if platform.endswith(end)), None)
-        if cpu and native and all(b.linkage and b.linkage.cpu != cpu for b in native):
-            yield f"its tag is {platform}, and {native[0].name} is for another CPU"
-        numbered = re.match(r"manylinux_(\d+)_(\d+)", platform)
-        promised = numbered and ".".join(numbered.groups())
-        promised = promised or _OLD_MANYLINUX.get(platform.partition("_")[0])
-        if promised and floor and Version(floor) > Version(promised):
-            yield f"its tag {platform} promises glibc {promised}, and it needs {floor}"
-    modules = {m[1] for b in native if (m := re.search(r"\.cpython-(\d+\w*)-[^/]*\.so$", b.name))}
-    for abi in sorted({tag.abi for tag in tags if tag.abi.startswith("cp")}):
-        if modules and abi.removeprefix("cp") not in modules:
-            yield f"its tag is for {abi}, and its modules for cp{min(modules)}"

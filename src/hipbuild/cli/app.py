@@ -12,7 +12,9 @@ from typing import NoReturn
 
 import click
 
-from hipbuild import events
+from hipbuild.base import events
+from hipbuild.base.errors import HipbuildError, InputError, MissingError, as_hipbuild_error
+from hipbuild.base.interruption import HangUp
 from hipbuild.cli.build import binary, build, fetch, wheel, work
 from hipbuild.cli.cache import cache
 from hipbuild.cli.diagnose import doctor, explain
@@ -25,8 +27,6 @@ from hipbuild.cli.recipe import recipe, shell
 from hipbuild.cli.toolchain import toolchain
 from hipbuild.cli.use import use
 from hipbuild.cli.verify import probe, verify
-from hipbuild.errors import HipbuildError, InputError, MissingError, as_hipbuild_error
-from hipbuild.interruption import HangUp
 from hipbuild.version import __version__
 
 

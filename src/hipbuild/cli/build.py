@@ -25,9 +25,7 @@ _artifact_options = together(
 )
 _run_options = together(
     wheelhouse_option,
-    click.option(
-        "-j", "--jobs", metavar="N", type=click.IntRange(1, 4096), help="Compilers at a time."
-    ),
+    click.option("-j", "--jobs", metavar="N", type=int, help="Compilers at a time."),
     click.option(
         "--launcher/--no-launcher",
         default=None,
@@ -53,7 +51,7 @@ def wheel(outcome: Outcome, /, **flags: Any) -> None:
 
     RECIPE is a name from `hipbuild recipe list`, or a .toml file.
     """
-    _run(outcome, "build", flags | {"kind": "wheel"})
+    _run(outcome, kind="wheel", **flags)
 
 
 @click.command(epilog="Example: hipbuild binary llama.cpp --arch 'RX 7900 XTX'")
@@ -64,7 +62,7 @@ def binary(outcome: Outcome, /, **flags: Any) -> None:
 
     RECIPE is a name from `hipbuild recipe list`, or a .toml file.
     """
-    _run(outcome, "build", flags | {"kind": "binary"})
+    _run(outcome, kind="binary", **flags)
 
 
 @click.command(epilog="Example: hipbuild build --locked --slurm")
@@ -72,7 +70,7 @@ def binary(outcome: Outcome, /, **flags: Any) -> None:
 @reports
 def build(outcome: Outcome, /, **flags: Any) -> None:
     """Build what hipbuild.toml lists, as hipbuild.lock pins it."""
-    _run(outcome, "build", flags)
+    _run(outcome, **flags)
 
 
 @click.command(epilog="Example: hipbuild fetch bitsandbytes --arch gfx90a")
@@ -81,42 +79,32 @@ def build(outcome: Outcome, /, **flags: Any) -> None:
 @reports
 def fetch(outcome: Outcome, /, **flags: Any) -> None:
     """Download all that a later --offline build needs. With no RECIPE, for hipbuild.toml."""
-    _run(outcome, "fetch", flags)
+    _run(outcome, only_fetch=True, **flags)
 
 
-def _run(outcome: Outcome, action: Any, flags: dict[str, Any]) -> None:
-    from hipbuild import jobs
-    from hipbuild.config import NAMES, load_settings
+def _run(outcome: Outcome, **flags: Any) -> None:
+    from hipbuild.matrix.report import Report
+    from hipbuild.matrix.request import run_request
 
-    report = jobs.Report(errors=outcome.errors)
+    report = Report(errors=outcome.errors)
     outcome.document |= {"artifacts": report.artifacts, "builds": report.rows}
-    if flags.pop("dry_run"):
-        outcome.document["planned"], action = report.planned, "describe"
-    elsewhere = ["--wheelhouse", flags["wheelhouse"]] if flags["wheelhouse"] else []
-    settings = load_settings(**{name: flags.pop(name) for name in NAMES if name in flags})
-    how = {"on_slurm": flags.pop("slurm"), **{n: flags.pop(n) for n in ("update", "require_gpu")}}
-    locked, is_matrix = flags.pop("locked", False), not flags.get("recipes")
-    if locked and (how["update"] or not is_matrix):
-        raise click.UsageError("--locked goes with neither --update nor a RECIPE")
-    if is_matrix and any(flags.values()):
-        raise click.UsageError("--ref, --source, --option and --fat need a RECIPE")
-    if is_matrix:
-        orders = jobs.orders_of_matrix(settings)
-        how["lock"] = jobs.Lock.open(settings.project_dir, frozen=locked, update=how["update"])
-    else:
-        orders = jobs.orders_of(jobs.Request(**flags), settings)
+    if flags["dry_run"]:
+        outcome.document["planned"] = report.planned
     try:
-        jobs.carry_out(orders, jobs.Manner(action=action, **how), settings, report)
+        run_request(report, **flags)
     finally:
-        as_table = is_matrix or action == "fetch"
-        outcome.lines += table_of(report) if as_table else summary_of(report, elsewhere)
+        if not flags.get("recipes") or (flags.get("only_fetch") and not flags["dry_run"]):
+            outcome.lines += table_of(report)
+        else:
+            elsewhere = ["--wheelhouse", flags["wheelhouse"]] if flags["wheelhouse"] else []
+            outcome.lines += summary_of(report, elsewhere)
 
 
 @click.command(hidden=True)
 @click.argument("folder")
 @click.pass_obj
 def work(outcome: Outcome, /, folder: str) -> None:
-    """Carry out the ticket in FOLDER. A container or a Slurm job starts this."""
-    from hipbuild.jobs import worker
+    """Carry out the job in FOLDER. A container or a Slurm job starts this."""
+    from hipbuild.executors import worker
 
     outcome.status = worker.work(Path(folder))

@@ -2,10 +2,10 @@
 
 import click
 
+from hipbuild.base.wording import size_text
 from hipbuild.cli.flags import dry_run_option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import table
-from hipbuild.wording import size_text
 
 
 @click.group(epilog="Example: hipbuild cache prune --older-than 7")
@@ -17,8 +17,8 @@ def cache() -> None:
 @reports
 def info(outcome: Outcome, /) -> None:
     """Show the size of each part."""
-    from hipbuild.config import load_settings
-    from hipbuild.jobs import cache_parts
+    from hipbuild.cache import cache_parts
+    from hipbuild.settings.load import load_settings
 
     settings = load_settings()
     outcome.document["parts"] = parts = cache_parts(settings)
@@ -42,8 +42,8 @@ def info(outcome: Outcome, /) -> None:
 @reports
 def prune(outcome: Outcome, /, *, days: int, everything: bool, dry_run: bool) -> None:
     """Remove old sources, compiled code and failed builds. What is in use stays."""
-    from hipbuild.config import load_settings
-    from hipbuild.jobs import prune_cache
+    from hipbuild.cache import prune_cache
+    from hipbuild.settings.load import load_settings
 
     parts = prune_cache(load_settings(), None if everything else days, dry_run=dry_run)
     outcome.document["parts"] = parts

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hipbuild.errors import HipbuildError
+from hipbuild.base.errors import HipbuildError
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -34,27 +34,27 @@ def _completing(
 
 
 def _recipe_names() -> Iterable[str]:
-    from hipbuild.config import load_settings
-    from hipbuild.recipe import recipe_paths
+    from hipbuild.recipe.lookup import recipe_paths
+    from hipbuild.settings.load import load_settings
 
     return (path.stem for path in recipe_paths(load_settings().recipe_dirs))
 
 
 def _published_names() -> Iterable[str]:
-    from hipbuild.config import load_settings
-    from hipbuild.wheelhouse import Wheelhouse
+    from hipbuild.settings.load import load_settings
+    from hipbuild.wheelhouse.store import WheelhouseFolder
 
-    return Wheelhouse.open(load_settings().wheelhouse).projects()
+    return WheelhouseFolder.open(load_settings().wheelhouse).projects()
 
 
 def _target_names() -> Iterable[str]:
-    from hipbuild.gfx import known_processors, known_products
+    from hipbuild.gfx.catalog import known_processors, known_products
 
     return [*known_processors(), *(name for name in known_products() if " " not in name)]
 
 
 def _component_names() -> Iterable[str]:
-    from hipbuild.toolchain import component_names
+    from hipbuild.toolchain.inventory import component_names
 
     return ["all", *component_names()]
 

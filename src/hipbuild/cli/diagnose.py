@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from hipbuild import events
+from hipbuild.base import events
+from hipbuild.base.errors import CheckError, InputError
+from hipbuild.base.wording import counted
 from hipbuild.cli import completion
 from hipbuild.cli.flags import arch_option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import Verbatim, table
-from hipbuild.errors import CheckError, InputError
-from hipbuild.wording import counted
 
 if TYPE_CHECKING:
-    from hipbuild.logs import Cause, Explanation
+    from hipbuild.explain.explanation import Cause, Explanation
 
 
 @click.command(epilog="Example: hipbuild doctor --project --arch MI210")
@@ -35,8 +35,8 @@ if TYPE_CHECKING:
 @reports
 def doctor(outcome: Outcome, /, *, project: str | None, **flags: Any) -> None:
     """Examine the GPUs, driver, variables and toolchains, and give a cure for each fault."""
-    from hipbuild.config import load_settings, project_folder
-    from hipbuild.diagnose import examine
+    from hipbuild.doctor.examine import examine
+    from hipbuild.settings.load import load_settings, project_folder
 
     named = None if project == "." else project
     folder = project_folder(named) if project or flags["python"] else None
@@ -74,7 +74,7 @@ def explain(outcome: Outcome, /, *, log: str) -> None:
 
 
 def _read_input() -> "Explanation":
-    from hipbuild.logs import explain_log
+    from hipbuild.explain.explanation import explain_log
 
     if not sys.stdin:
         raise click.UsageError("there is no LOG, and standard input is closed")
@@ -84,7 +84,7 @@ def _read_input() -> "Explanation":
 
 
 def _read_file(path: Path) -> "Explanation":
-    from hipbuild.logs import explain_log
+    from hipbuild.explain.explanation import explain_log
 
     try:
         with path.open("rb") as file:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hipbuild.events import Event, Listener, Message, Progress
-from hipbuild.wording import size_text
+from hipbuild.base.events import Event, Listener, Message, Progress
+from hipbuild.base.wording import size_text
 
 if TYPE_CHECKING:
     import rich.progress

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hipbuild import events
+from hipbuild.base import events
+from hipbuild.base.errors import CheckError, HipbuildError
+from hipbuild.base.wording import counted, listed
 from hipbuild.cli import completion
 from hipbuild.cli.flags import arch_option, dry_run_option, wheelhouse_option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import headed_table, shown, table
-from hipbuild.errors import CheckError, HipbuildError
-from hipbuild.wording import counted, listed
 
 if TYPE_CHECKING:
-    from hipbuild.checks import Check
-    from hipbuild.wheelhouse import Wheelhouse
+    from hipbuild.checks.result import Check
+    from hipbuild.wheelhouse.store import WheelhouseFolder
 
 
 @click.group(epilog="Example: hipbuild index list")
@@ -24,12 +24,12 @@ def index() -> None:
     """Look after the wheelhouse's indexes."""
 
 
-def _open(location: str | None) -> "Wheelhouse":
-    from hipbuild.config import load_settings
-    from hipbuild.wheelhouse import Wheelhouse
+def _open(location: str | None) -> "WheelhouseFolder":
+    from hipbuild.settings.load import load_settings
+    from hipbuild.wheelhouse.store import WheelhouseFolder
 
     settings = load_settings(wheelhouse=location)
-    house = Wheelhouse.open(settings.wheelhouse)
+    house = WheelhouseFolder.open(settings.wheelhouse)
     if house.root != settings.project_dir / "wheels":  # A share that is not mounted is not empty.
         house.check_exists()
     return house
@@ -49,8 +49,8 @@ def list_(
     wheelhouse: str | None,
 ) -> None:
     """Show each published version and target, with the results of its checks."""
-    from hipbuild.gfx import parse_targets
-    from hipbuild.wheelhouse import overview
+    from hipbuild.gfx.parse import parse_targets
+    from hipbuild.wheelhouse.listed import overview
 
     house = _open(wheelhouse)
     outcome.document["artifacts"] = found = list(overview(house, names, parse_targets(arch or ())))
@@ -60,7 +60,7 @@ def list_(
 
 
 def _results(checks: Sequence["Check"]) -> tuple[str, str]:
-    from hipbuild.checks import gpu_status
+    from hipbuild.checks.result import gpu_status
 
     counts = [(sum(c.status == status for c in checks), status) for status in ("passed", "not-run")]
     words = [f"{count} {status}" for count, status in counts if count]
@@ -86,9 +86,9 @@ def add(
     dry_run: bool,
 ) -> None:
     """Publish anyone's wheels, under the targets that they have code for."""
-    from hipbuild.config import load_settings
-    from hipbuild.gfx import parse_targets
-    from hipbuild.jobs import Added, Adder
+    from hipbuild.gfx.parse import parse_targets
+    from hipbuild.settings.load import load_settings
+    from hipbuild.wheelhouse.add import Added, Adder
 
     settings, asked = load_settings(wheelhouse=wheelhouse), parse_targets(arch or ())
     adder = Adder(settings=settings, asked=asked, release=rocm, dry_run=dry_run)
@@ -113,7 +113,7 @@ def _is(dry_run: bool) -> str:
 @reports
 def promote(outcome: Outcome, /, *, file: str, wheelhouse: str | None, dry_run: bool) -> None:
     """Make a published wheel the one that pip and uv choose."""
-    from hipbuild import wheelhouse as store
+    from hipbuild.wheelhouse import index as store
 
     house = _open(wheelhouse)
     for name in house.files_named(file):
@@ -142,7 +142,7 @@ def yank(
     dry_run: bool,
 ) -> None:
     """Stop offering a file. Locks and exact pins that name it still install it."""
-    from hipbuild import wheelhouse as store
+    from hipbuild.wheelhouse import index as store
 
     house, why = _open(wheelhouse), None if undo else reason.strip() or "no reason was given"
     for name in house.files_named(file):
@@ -157,7 +157,7 @@ def yank(
 @reports
 def check(outcome: Outcome, /, *, repair: bool, wheelhouse: str | None) -> None:
     """Check every hash, and look for orphans and outdated pages."""
-    from hipbuild.wheelhouse import audit
+    from hipbuild.wheelhouse.faults import audit
 
     house = _open(wheelhouse)
     house.check_exists()

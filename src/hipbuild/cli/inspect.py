@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import click
 
+from hipbuild.base.wording import counted, listed
 from hipbuild.cli import completion
 from hipbuild.cli.flags import arch_option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import table
-from hipbuild.wording import counted, listed
 
 if TYPE_CHECKING:
-    from hipbuild.binaries import InspectedFile, Inspection
+    from hipbuild.binaries.inspection import InspectedFile, Inspection
 
 _KERNEL_COLUMNS = {
     "target": "target",
@@ -40,10 +40,10 @@ def inspect(
 
     With --arch, say whether it runs on that GPU. This needs no ROCm, and runs nothing.
     """
-    from hipbuild import events
-    from hipbuild.binaries import errors_of, inspect_path
-    from hipbuild.errors import InputError
-    from hipbuild.gfx import parse_targets
+    from hipbuild.base import events
+    from hipbuild.base.errors import InputError
+    from hipbuild.binaries.inspection import errors_of, inspect_path
+    from hipbuild.gfx.parse import parse_targets
 
     gpus = parse_targets(arch or ())
     files: list[InspectedFile] = []

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
+from hipbuild.base.wording import listed
 from hipbuild.cli import completion
 from hipbuild.cli.flags import arch_option, dry_run_option, offline_option, wheelhouse_or_url_option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import shown, table
-from hipbuild.wording import listed
 
 
 @click.command(epilog="Example: hipbuild install llama.cpp --prefix ~/.local")
@@ -49,17 +49,18 @@ def install(
     **flags: Any,
 ) -> None:
     """Install programs that `hipbuild binary` built. NAME may also be an archive's path."""
-    from hipbuild import consume
-    from hipbuild.config import absolute, load_settings
+    from hipbuild.base.paths import absolute
+    from hipbuild.install.install import InstallRequest, install_programs
+    from hipbuild.settings.load import load_settings
 
-    request = consume.InstallRequest(
+    request = InstallRequest(
         name=name,
         prefix=absolute(prefix, Path.cwd()),
         modulefile=absolute(modulefile, Path.cwd()) if modulefile else None,
         dry_run=dry_run,
     )
     settings = load_settings(**flags)
-    outcome.document["installed"] = done = consume.install(request, settings)
+    outcome.document["installed"] = done = install_programs(request, settings)
     rows = [
         ("archive", shown(done.archive)),
         ("programs", done.programs and f"{listed(done.programs)}, in {done.prefix / 'bin'}"),

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import click
 
-from hipbuild.errors import HipbuildError, MissingError
+from hipbuild.base.errors import HipbuildError, MissingError
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

@@ -20,7 +20,7 @@ from hipbuild.cli.text import check_rows, headed_table, shown, table
 
 
 def _path(text: str | None) -> Path | None:
-    from hipbuild.config import absolute
+    from hipbuild.base.paths import absolute
 
     return absolute(text, Path.cwd()) if text else None
 
@@ -34,8 +34,8 @@ def recipe() -> None:
 @reports
 def list_(outcome: Outcome, /) -> None:
     """Show your own recipes and the built-in ones."""
-    from hipbuild.authoring import list_recipes
-    from hipbuild.config import load_settings
+    from hipbuild.authoring.show import list_recipes
+    from hipbuild.settings.load import load_settings
 
     outcome.document["recipes"] = entries = list(list_recipes(load_settings()))
     rows = [
@@ -60,9 +60,9 @@ def show(
     **flags: Any,
 ) -> None:
     """Print a recipe whole. With a target, its conditions are decided and its values filled in."""
-    from hipbuild.authoring import as_toml, resolved_table
-    from hipbuild.config import load_settings
-    from hipbuild.recipe import load_recipe
+    from hipbuild.authoring.show import as_toml, resolved_table
+    from hipbuild.recipe.lookup import load_recipe
+    from hipbuild.settings.load import load_settings
 
     settings = load_settings(**flags)
     file = load_recipe(name, settings.recipe_dirs)
@@ -81,10 +81,10 @@ def check(
     outcome: Outcome, /, *, name: str, ref: str | None, source: str | None, **flags: Any
 ) -> None:
     """Validate a recipe, and try its patches on each version that it knows."""
-    from hipbuild.authoring import try_recipe
-    from hipbuild.checks import Check
-    from hipbuild.config import load_settings
-    from hipbuild.recipe import load_recipe
+    from hipbuild.authoring.patch_trial import try_recipe
+    from hipbuild.checks.result import Check
+    from hipbuild.recipe.lookup import load_recipe
+    from hipbuild.settings.load import load_settings
 
     settings = load_settings(**flags)
     file = load_recipe(name, settings.recipe_dirs)
@@ -106,7 +106,7 @@ def new(
     outcome: Outcome, /, *, checkout: str, output: str | None, index: str | None, dry_run: bool
 ) -> None:
     """Draft a recipe for a project that uses CMake, scikit-build-core, make or torch."""
-    from hipbuild.authoring import write_draft
+    from hipbuild.authoring.draft import write_draft
 
     path, text = write_draft(
         _path(checkout) or Path.cwd(), _path(output), index=index, dry_run=dry_run
@@ -119,7 +119,7 @@ def new(
 @reports
 def schema(outcome: Outcome, /) -> None:
     """Print the JSON Schema of recipes, for editors."""
-    from hipbuild.recipe import json_schema
+    from hipbuild.recipe.schema import json_schema
 
     outcome.document["json_schema"] = document = json_schema()
     outcome.lines.append(json.dumps(document, indent=2))
@@ -146,10 +146,12 @@ def shell(
     **flags: Any,
 ) -> None:
     """Open the tree and environment of a recipe's failed build, or run a command there."""
-    from hipbuild import authoring, events
-    from hipbuild.config import load_settings
+    from hipbuild.authoring import shell as authoring
+    from hipbuild.authoring.failure_choice import find_failed_build
+    from hipbuild.base import events
+    from hipbuild.settings.load import load_settings
 
-    build = authoring.find_failed_build(name, load_settings(**flags))
+    build = find_failed_build(name, load_settings(**flags))
     outcome.document["path"] = build.project
     if command or not save_patch:
         outcome.status = authoring.open_shell(build, command, to_stderr=outcome.as_json)

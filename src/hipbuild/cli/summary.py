@@ -3,12 +3,13 @@
 import shlex
 from typing import TYPE_CHECKING
 
+from hipbuild.base.files import url_of
+from hipbuild.base.wording import size_text
 from hipbuild.cli.text import Verbatim, check_rows, headed_table, shown, table
-from hipbuild.files import url_of
-from hipbuild.wording import size_text
 
 if TYPE_CHECKING:
-    from hipbuild.jobs import Artifact, Planned, Report, Row
+    from hipbuild.matrix.report import Report, Row
+    from hipbuild.pipeline.report import Artifact, Planned
 
 
 def summary_of(report: "Report", elsewhere: list[str]) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from hipbuild.checks import Check
+    from hipbuild.checks.result import Check
 
 
 _NARROWEST_TEXT = 24

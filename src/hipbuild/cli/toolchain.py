@@ -19,10 +19,10 @@ def list_(outcome: Outcome, /) -> None:
     """Show every ROCm that hipbuild can find or install."""
     from contextlib import suppress
 
-    from hipbuild.config import load_settings
-    from hipbuild.errors import MissingError
+    from hipbuild.base.errors import MissingError
     from hipbuild.interpreter import find_interpreter
-    from hipbuild.toolchain import list_toolchains
+    from hipbuild.settings.load import load_settings
+    from hipbuild.toolchain.inventory import list_toolchains
 
     settings, scripts_dir = load_settings(), None
     with suppress(MissingError):
@@ -63,8 +63,8 @@ def install(
     dry_run: bool,
 ) -> None:
     """Install a ROCm, with no root. A build does this by itself where it must."""
-    from hipbuild.config import load_settings
-    from hipbuild.toolchain import install_toolchain
+    from hipbuild.settings.load import load_settings
+    from hipbuild.toolchain.managed import install_toolchain
 
     outcome.document["path"] = home = install_toolchain(
         load_settings(rocm_index=index, offline=offline),
@@ -83,9 +83,9 @@ def install(
 @reports
 def remove(outcome: Outcome, /, *, version: str, dry_run: bool) -> None:
     """Remove a ROCm that hipbuild installed, named by its version or folder."""
-    from hipbuild.config import load_settings
-    from hipbuild.jobs import has_queued_jobs
-    from hipbuild.toolchain import remove_toolchain
+    from hipbuild.cache import has_queued_jobs
+    from hipbuild.settings.load import load_settings
+    from hipbuild.toolchain.managed import remove_toolchain
 
     settings = load_settings()
     home = remove_toolchain(

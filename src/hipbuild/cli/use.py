@@ -16,7 +16,7 @@ from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import shown, table
 
 if TYPE_CHECKING:
-    from hipbuild.consume.project import Used
+    from hipbuild.projects.use import Used
 
 
 @click.command(epilog="Example: hipbuild use bitsandbytes flash-attn --site-torch")
@@ -51,19 +51,21 @@ def use(outcome: Outcome, /, *, project: str | None, torch_index: str | None, **
 
     NAME is a wheel's or its recipe's name, and may have a version, as in 'NAME==0.50.1'.
     """
-    from hipbuild import config
-    from hipbuild.consume import project as projects
+    from hipbuild.base.paths import absolute
+    from hipbuild.projects import use as projects
+    from hipbuild.settings.load import load_settings, project_folder
+    from hipbuild.settings.model import FORMS
 
     if torch_index is not None and flags["site_torch"]:
         raise click.UsageError("--torch-index and --site-torch exclude each other")
     if torch_index == "":
         raise click.BadParameter("it is empty", param_hint="--torch-index")
-    folder = config.project_folder(project)
+    folder = project_folder(project)
     if torch_index and "://" not in torch_index:
-        torch_index = config.absolute(torch_index, Path.cwd()).as_uri()
-    given = {name: flags.pop(name) for name in config.NAMES if name in flags}
+        torch_index = absolute(torch_index, Path.cwd()).as_uri()
+    given = {name: flags.pop(name) for name in FORMS if name in flags}
     request = projects.UseRequest(folder=folder, torch_index=torch_index, **flags)
-    used = projects.use(request, config.load_settings(folder if project else None, **given))
+    used = projects.use(request, load_settings(folder if project else None, **given))
     outcome.document["used"] = used
     outcome.lines += _summary(used, dry_run=request.dry_run)
 

@@ -1,6 +1,5 @@
 """`hipbuild verify` and `hipbuild probe`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -37,27 +36,17 @@ _rocm_option = click.option(
 @wheelhouse_option
 @offline_option
 @reports
-def verify(
-    outcome: Outcome,
-    /,
-    *,
-    paths: tuple[str, ...],
-    arch: tuple[str, ...] | None,
-    require_gpu: bool,
-    **flags: Any,
-) -> None:
+def verify(outcome: Outcome, /, **flags: Any) -> None:
     """Check an artifact, on a GPU too if there is one. This loads it, and so runs its code."""
-    from hipbuild.config import load_settings
-    from hipbuild.errors import HipbuildError
-    from hipbuild.gfx import parse_targets
-    from hipbuild.jobs import Verified, Verifier
+    from hipbuild.pipeline.verify import Verified, verify_paths
 
     artifacts: list[Verified] = []
     outcome.document["artifacts"] = artifacts
-    verifier = Verifier(load_settings(**flags), parse_targets(arch or ()), require_gpu)
-    for result in verifier.verify_all(list(map(Path, paths))):
-        if isinstance(result, HipbuildError):
-            outcome.errors.append(result)
+    for verdict in verify_paths(**flags):
+        result = verdict.verified
+        if verdict.error:
+            outcome.errors.append(verdict.error)
+        if not result:
             continue
         artifacts.append(result)
         rows = check_rows(result.checks)
@@ -75,10 +64,11 @@ def verify(
 @reports
 def probe(outcome: Outcome, /, *, require_gpu: bool, **flags: Any) -> None:
     """Run kernels with known answers on this machine's GPUs."""
-    from hipbuild.config import load_settings
-    from hipbuild.jobs import probe_gpus
+    from hipbuild.pipeline.probe import probe_gpus
+    from hipbuild.settings.load import load_settings
 
-    probed = probe_gpus(load_settings(**flags), require_gpu=require_gpu)
-    outcome.document |= {"gpus": probed.gpus, "checks": probed.checks}
-    outcome.errors += probed.errors
-    outcome.lines += table(check_rows(probed.checks))
+    gpus, checks, error = probe_gpus(load_settings(**flags), require_gpu=require_gpu)
+    outcome.document |= {"gpus": gpus, "checks": checks}
+    if error:
+        outcome.errors.append(error)
+    outcome.lines += table(check_rows(checks))

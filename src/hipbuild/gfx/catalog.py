@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from hipbuild.documents import Table, parse_toml
+from hipbuild.base.toml import Table, parse_toml
 
 
 class Processor(Table, frozen=True):

@@ -1,11 +1,12 @@
 """Targets as people type them: ids and product names, in any case and with any separator."""
 
+import difflib
 import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from hipbuild.errors import InputError
+from hipbuild.base.errors import InputError
 from hipbuild.gfx.catalog import describe, processors
 from hipbuild.gfx.target import Target
 
@@ -14,11 +15,11 @@ _FEATURE = re.compile(r"(sramecc|xnack)([+-])")
 _BRAND_WORDS = re.compile(r"\((tm|r)\)|[™®]|\b(amd|radeon|instinct|ai|pro|graphics)\b")
 
 
-def parse_targets(texts: Iterable[str]) -> tuple[Target, ...]:
-    """The distinct targets in `texts`, in the order given."""
+def parse_targets(texts: str | Iterable[str]) -> tuple[Target, ...]:
+    """Return the distinct targets in one text or several, in the order given."""
     found = [
         target
-        for text in texts
+        for text in ([texts] if isinstance(texts, str) else texts)
         for phrase in re.split(r"[,;]", text)
         for target in _parse_phrase(phrase)
     ]
@@ -104,8 +105,6 @@ def misprinted(word: str) -> str | None:
 
 
 def suggest_target(text: str) -> str:
-    import difflib
-
     word = text.lower().partition(":")[0]
     if f"gfx{word}" in processors():
         return f"did you mean {describe(f'gfx{word}')}?"

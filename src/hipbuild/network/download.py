@@ -2,49 +2,27 @@
 
 import os
 import shutil
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
 
-from hipbuild.events import Advance
+import requests
 
-if TYPE_CHECKING:
-    import requests
+from hipbuild.base.events import Advance
+from hipbuild.network import retries
+from hipbuild.network.retries import PatientSession
+from hipbuild.network.urls import BusyError, UnreachableError, local_path
 
 TIMEOUT_SECONDS = 60
 
 
-class UnreachableError(Exception):
-    """A URL gave no file. The caller knows what it was for, and so what to advise."""
-
-
-class BusyError(UnreachableError):
-    """The server stayed busy or silent through every retry."""
-
-
 def open_session(certificates: str | None = None) -> "requests.Session":
     """Return a session that retries, and honours proxy and certificate variables and ~/.netrc."""
-    from hipbuild.network.retries import PatientSession
-
     session = PatientSession()
     session.verify = certificates or os.environ.get("SSL_CERT_FILE") or True
     return session
 
 
-def local_path(url: str) -> Path | None:
-    with suppress(ValueError):
-        if (parts := urlsplit(url)).scheme == "file":
-            return Path(unquote(parts.path))
-    return None
-
-
-def download(url: str, partial: Path, session: "requests.Session", advance: Advance) -> None:
+def download_to(url: str, partial: Path, session: "requests.Session", advance: Advance) -> None:
     """Complete the file `partial`, which may hold the start of it. The caller checks the hash."""
-    import requests
-
-    from hipbuild.network import retries
-
     partial.parent.mkdir(parents=True, exist_ok=True)
     if path := local_path(url):
         if not path.is_file():
@@ -78,10 +56,6 @@ def _append_rest(url: str, partial: Path, session: "requests.Session", advance: 
 
 def explain(error: "requests.RequestException") -> str:
     """The cause in a few words. The library's own text repeats the URL, credentials and all."""
-    import requests
-
-    from hipbuild.network import retries
-
     if error.response is not None:
         status = f"HTTP {error.response.status_code} {error.response.reason}"
         wait = error.response.headers.get("Retry-After")

@@ -13,9 +13,11 @@ from urllib.parse import quote
 import msgspec
 import platformdirs
 
-from hipbuild.config import BOOLEANS, Settings, absolute
-from hipbuild.documents import read_text, read_toml
-from hipbuild.errors import InputError, suggest
+from hipbuild.base.errors import InputError, suggest
+from hipbuild.base.paths import absolute
+from hipbuild.base.toml import read_text, read_toml
+from hipbuild.settings.forms import BOOLEANS
+from hipbuild.settings.model import Settings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from hipbuild.config import Settings
+from hipbuild.settings.model import Settings
 
 
 def private_cache(settings: Settings) -> Path:

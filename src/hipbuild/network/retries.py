@@ -11,7 +11,7 @@ from requests.adapters import HTTPAdapter
 from urllib3 import BaseHTTPResponse, Retry
 from urllib3.exceptions import InvalidHeader, MaxRetryError, NewConnectionError, ReadTimeoutError
 
-from hipbuild import events, interruption
+from hipbuild.base import events, interruption
 
 T = TypeVar("T")
 

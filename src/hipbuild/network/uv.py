@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hipbuild import process
-from hipbuild.config import Settings
-from hipbuild.config.cache_folders import uv_tree
-from hipbuild.errors import MissingError
-from hipbuild.network.download import local_path
+from hipbuild import base
+from hipbuild.base import process
+from hipbuild.base.errors import MissingError
+from hipbuild.base.redaction import URL, for_display, site_of, without_credentials
 from hipbuild.network.indexes import Indexes
 from hipbuild.network.private import private_cache
-from hipbuild.programs import bundled
-from hipbuild.redaction import URL, for_display, site_of, without_credentials
+from hipbuild.network.urls import local_path
+from hipbuild.settings.cache_folders import uv_tree
+from hipbuild.settings.model import Settings
 
 # uv's other variables choose what is installed, and where.
 _CONNECTION_VARIABLES = (
@@ -30,8 +30,8 @@ class Uv:
     settings: Settings
     indexes: Indexes
 
-    def run(self, *arguments: str | Path, stdin: str = "") -> process.Result:
-        command = [bundled("uv"), "--no-config", "--no-progress", "--color=never", *arguments]
+    def run(self, *arguments: str | Path, stdin: str = "") -> process.ProcessResult:
+        command = [base.bundled("uv"), "--no-config", "--no-progress", "--color=never", *arguments]
         if arguments[0] == "pip" and self.indexes.no_index:
             command.append("--no-index")
         variables = self._environment(stdin)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from hipbuild import events
-from hipbuild.config import absolute
-from hipbuild.documents import convert_strictly, read_toml
-from hipbuild.errors import InputError, suggest
+from hipbuild.base import events
+from hipbuild.base.errors import InputError, suggest
+from hipbuild.base.paths import absolute
+from hipbuild.base.toml import convert_strictly, read_toml
 from hipbuild.recipe.extend import extended
 from hipbuild.recipe.model import Recipe
 from hipbuild.recipe.validate import validate

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from hipbuild.documents import Table
+from hipbuild.base.toml import Table
 
 OptionValue = bool | int | str
 Kind = Literal["wheel", "binary"]

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 
-from hipbuild.config import BOOLEANS
-from hipbuild.errors import InputError, suggest
+from hipbuild.base.errors import InputError, suggest
+from hipbuild.base.redaction import HIDDEN, SHORTEST_SECRET, hide, looks_secret
 from hipbuild.recipe.model import Option, OptionValue, Recipe
-from hipbuild.redaction import HIDDEN, SHORTEST_SECRET, hide, looks_secret
+from hipbuild.settings.forms import BOOLEANS
 
 
 def choose_options(recipe: Recipe, given: Mapping[str, OptionValue]) -> dict[str, OptionValue]:

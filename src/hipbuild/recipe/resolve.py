@@ -9,8 +9,8 @@ import msgspec
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from hipbuild.documents import Table
-from hipbuild.gfx import Target
+from hipbuild.base.toml import Table
+from hipbuild.gfx.target import Target
 from hipbuild.recipe.model import (
     BinaryStep,
     CMakeStep,
@@ -32,7 +32,7 @@ T = TypeVar("T", bound=Table)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Circumstances:
+class Conditions:
     targets: tuple[Target, ...]
     options: Mapping[str, OptionValue]
     hip: Version | None
@@ -83,7 +83,7 @@ def file_templates(part: Recipe | Override | Resolved) -> tuple[str, ...]:
     return (*part.wheel.rename.values(), *part.wheel.exclude, *part.binary.exclude, *patterns)
 
 
-def resolve(recipe: Recipe, given: Circumstances) -> Resolved:
+def resolve(recipe: Recipe, given: Conditions) -> Resolved:
     requires, verify = recipe.requires, recipe.verify
     cmake, make, wheel, binary = recipe.cmake, recipe.make, recipe.wheel, recipe.binary
     for override in recipe.override:
@@ -135,7 +135,7 @@ def merged_value(old: Any, new: Any) -> Any:
     return new
 
 
-def holds(when: Condition, given: Circumstances) -> bool:
+def holds(when: Condition, given: Conditions) -> bool:
     """Tell whether every key of a condition holds for one build."""
     patterns = (when.target,) if isinstance(when.target, str) else when.target
     names = [name for target in given.targets for name in (target.processor, str(target))]

@@ -7,8 +7,8 @@ from typing import Literal
 
 import msgspec
 
-from hipbuild.documents import read_written
-from hipbuild.errors import InputError
+from hipbuild.base.errors import InputError
+from hipbuild.base.toml import read_written
 from hipbuild.recipe.lookup import RecipeFile
 from hipbuild.recipe.model import OwnCheck
 

@@ -8,8 +8,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from hipbuild.errors import InputError, suggest
-from hipbuild.gfx import parse_targets
+from hipbuild.base.errors import InputError, suggest
+from hipbuild.gfx.parse import parse_targets
 from hipbuild.recipe.model import (
     BinaryStep,
     Condition,

@@ -5,9 +5,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from hipbuild import events, files
-from hipbuild.binaries import MalformedError, refuse_links_out_of, top_folder, unpack_archive
-from hipbuild.errors import InputError
+from hipbuild import binaries
+from hipbuild.base import events, files
+from hipbuild.base.errors import InputError
+from hipbuild.binaries.window import MalformedError
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,9 @@ def extract(archive: Path, folder: Path, *, shown_as: str) -> None:
     with files.draft_of(folder) as draft, events.task(f"unpacking {shown_as}"):
         try:
             # make tells from the times that a shipped `configure` is up to date.
-            unpack_archive(archive, draft, keep_times=True)
-            top = top_folder(draft)
-            refuse_links_out_of(top)
+            binaries.unpack_archive(archive, draft, keep_times=True)
+            top = binaries.top_folder(draft)
+            binaries.refuse_links_out_of(top)
         except MalformedError as error:
             raise InputError(
                 "bad-archive",

@@ -3,17 +3,17 @@
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from hipbuild import files
-from hipbuild.config import Settings
-from hipbuild.errors import InputError
-from hipbuild.gfx import Target
-from hipbuild.recipe import Circumstances, OptionValue, Recipe, Refusal, Resolved, Source, holds
-from hipbuild.redaction import for_records, redact, without_passwords
+from hipbuild.base import files
+from hipbuild.base.errors import InputError
+from hipbuild.base.redaction import for_records, redact, without_passwords
+from hipbuild.gfx.target import Target
+from hipbuild.recipe.model import OptionValue, Recipe, Refusal, Source
+from hipbuild.recipe.resolve import Conditions, Resolved, holds
 from hipbuild.source.git_command import git, is_remote
 from hipbuild.source.patch import LoadedPatch, apply_patch
 from hipbuild.source.provider import Fetching, Provider
@@ -27,7 +27,22 @@ _VERSION_PATTERNS = (
 
 
 @dataclass(frozen=True, kw_only=True)
+class SourceFacts:
+    """What a plan needs to know of a source."""
+
+    identity: str | None
+    """Its commit or its hash. Only a dry run may not know it."""
+    origin: str
+    subdirectory: str | None = None
+    supplied_version: str | None = None
+    """The version to tell a source that does not state its own."""
+    release_tag: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class ChosenSource:
+    """The source that a build will use, which may still have to be fetched."""
+
     recipe: Recipe
     provider: Provider
     location: Source
@@ -42,10 +57,16 @@ class ChosenSource:
     release_tag: str | None
     """Two tags on one commit can give two versions, so this is in the build key."""
 
-    @property
-    def supplied_version(self) -> str | None:
-        """The version to tell a source that does not state its own."""
-        return self.stated_version if self.recipe.version else None
+    def facts(self) -> SourceFacts:
+        """Return what a plan needs. Unless this is a dry run, that may fetch the source."""
+        provider = self.provider
+        return SourceFacts(
+            identity=provider.known_identity() if self.fetching.dry_run else provider.identity(),
+            origin=self.origin,
+            subdirectory=self.subdirectory,
+            supplied_version=self.stated_version if self.recipe.version else None,
+            release_tag=self.release_tag,
+        )
 
     @property
     def place(self) -> str:
@@ -67,9 +88,6 @@ class ChosenSource:
     def _with_pins(self, named: str) -> str:
         where = self.location
         return " ".join(filter(None, (named, where.version, where.ref, where.commit, where.sha256)))
-
-    def with_settings(self, settings: Settings) -> "ChosenSource":
-        return replace(self, fetching=replace(self.fetching, settings=settings))
 
     @property
     def is_local(self) -> bool:
@@ -97,7 +115,7 @@ class ChosenSource:
         self, targets: Sequence[Target], options: Mapping[str, OptionValue]
     ) -> None:
         """Raise the first refusal that needs neither a file nor a toolchain to be decided."""
-        given = Circumstances(
+        given = Conditions(
             targets=tuple(targets),
             options=options,
             hip=None,

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from hipbuild.documents import digest_of
-from hipbuild.errors import InputError
-from hipbuild.files import sha256_of
-from hipbuild.source.folder_walk import Entry, entries_of
+from hipbuild.base.errors import InputError
+from hipbuild.base.files import sha256_of
+from hipbuild.base.records import digest_of
+from hipbuild.source.folder_walk import FolderEntry, entries_of
 from hipbuild.source.git_command import clone_without_files, git, git_or_fail
 from hipbuild.source.times import GENERATED_TIME, SOURCE_TIME, set_time
 
@@ -75,12 +75,12 @@ class FolderSource:
         return git("describe", "--tags", "--always", "--long", cwd=self.path).stdout.strip()
 
     @cached_property
-    def _contents(self) -> dict[Entry, str]:
+    def _contents(self) -> dict[FolderEntry, str]:
         entries = entries_of(self.path, self.own_dirs)
         return {entry: _fingerprint(entry, entry.original) for entry in entries}
 
 
-def _fingerprint(entry: Entry, file: Path) -> str:
+def _fingerprint(entry: FolderEntry, file: Path) -> str:
     if entry.link:
         return f"link {entry.link!a}"
     return f"{'program' if file.stat().st_mode & 0o100 else 'file'} {sha256_of(file)}"

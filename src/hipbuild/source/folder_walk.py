@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hipbuild import events
+from hipbuild.base import events
 from hipbuild.source.git_listing import GitListing, listing_of
 
 _WHEELHOUSE_MARKER = "wheelhouse.json"
@@ -17,7 +17,7 @@ _INSTALLED = Path(__file__).resolve().parents[1]
 
 
 @dataclass(frozen=True)
-class Entry:
+class FolderEntry:
     """A file or a link of the build's copy."""
 
     name: Path
@@ -28,7 +28,7 @@ class Entry:
     """It is under git, and not tracked yet."""
 
 
-def entries_of(folder: Path, own_dirs: tuple[Path, ...]) -> Iterator[Entry]:
+def entries_of(folder: Path, own_dirs: tuple[Path, ...]) -> Iterator[FolderEntry]:
     """Yield all that a build gets of `folder`. `own_dirs` are hipbuild's, and may lie inside."""
     real = folder.resolve()
     # A built-in source may be installed below any repository, whose rules are not meant for it.
@@ -43,7 +43,7 @@ class _Walk:
     """The source and each linked folder on the way: its real path, and its name in the copy."""
     listing: GitListing | None
 
-    def folder(self, folder: Path, name: Path) -> Iterator[Entry]:
+    def folder(self, folder: Path, name: Path) -> Iterator[FolderEntry]:
         for path in sorted(folder.iterdir()):
             if not self._is_source(path):
                 continue
@@ -52,7 +52,7 @@ class _Walk:
             elif path.is_dir():
                 yield from self._subfolder(path, name / path.name)
             elif path.is_file():
-                yield Entry(name / path.name, path, is_new=self._is_new(path))
+                yield FolderEntry(name / path.name, path, is_new=self._is_new(path))
 
     def _is_new(self, path: Path) -> bool:
         return self.listing is not None and path not in self.listing.tracked
@@ -75,10 +75,10 @@ class _Walk:
             return path.resolve() in self.own_dirs or os.path.lexists(path / _WHEELHOUSE_MARKER)
         return _is_own_output(path)
 
-    def _subfolder(self, folder: Path, name: Path) -> Iterator[Entry]:
+    def _subfolder(self, folder: Path, name: Path) -> Iterator[FolderEntry]:
         listing = self.listing
         if any(folder == root for root, _ in self.roots):  # A link has led above the source.
-            yield Entry(name, folder, link=self._way_to(folder, name))
+            yield FolderEntry(name, folder, link=self._way_to(folder, name))
             return
         if (folder / ".git").exists() and (inner := listing_of(folder)):
             tracked_outside = listing.tracked if listing else frozenset()
@@ -89,16 +89,16 @@ class _Walk:
             listing = GitListing(listing.tracked, frozenset())
         yield from replace(self, listing=listing).folder(folder, name)
 
-    def _link(self, link: Path, name: Path) -> Iterator[Entry]:
+    def _link(self, link: Path, name: Path) -> Iterator[FolderEntry]:
         """A link out of the copy is followed, so that a build cannot write through it."""
         real = Path(os.path.realpath(link))
         if way := self._way_to(real, name):
-            yield Entry(name, link, link=str(link.readlink()) if self._holds(link) else way)
+            yield FolderEntry(name, link, link=str(link.readlink()) if self._holds(link) else way)
         elif real.is_dir():
             roots = (*self.roots, (real, name))
             yield from _Walk(self.own_dirs, roots, listing_of(real)).folder(real, name)
         elif real.is_file():
-            yield Entry(name, real, is_new=self._is_new(link))
+            yield FolderEntry(name, real, is_new=self._is_new(link))
 
     def _way_to(self, real: Path, name: Path) -> str | None:
         """Return how the link `name` reaches `real` within the copy, if that lies in it."""

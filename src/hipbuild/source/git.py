@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from hipbuild import events, files, process
-from hipbuild.documents import digest_of
-from hipbuild.errors import InputError, MissingError
+from hipbuild.base import events, files, process
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.records import digest_of
+from hipbuild.base.redaction import for_display, hide_path_of, redact, site_of
 from hipbuild.network.private import private_cache
-from hipbuild.redaction import for_display, hide_path_of, redact, site_of
 from hipbuild.source.git_command import (
     clone_without_files,
     git,
@@ -109,7 +109,7 @@ class GitSource:
         self.fetching.settings.memo.put(*self._question, answer=self._resolved)
         return self._resolved
 
-    def _in_clone(self, *arguments: str) -> process.Result:
+    def _in_clone(self, *arguments: str) -> process.ProcessResult:
         return git("--git-dir", self._clone, *arguments, cwd=Path("/"))
 
     def _find(self, name: str) -> str | None:

@@ -5,8 +5,8 @@ import re
 import shlex
 from pathlib import Path
 
-from hipbuild import process
-from hipbuild.errors import MissingError
+from hipbuild.base import process
+from hipbuild.base.errors import MissingError
 
 # Set while a git hook runs. They would point every command at the user's repository.
 _REPOSITORY_VARIABLES = re.compile(
@@ -16,12 +16,14 @@ _REPOSITORY_VARIABLES = re.compile(
 _EXACT_CHECKOUT = ("core.autocrlf=false", "core.eol=lf", f"core.hooksPath={os.devnull}")
 
 
-def git(*arguments: str | Path, cwd: Path, **variables: str) -> process.Result:
+def git(*arguments: str | Path, cwd: Path, **variables: str) -> process.ProcessResult:
     inherited = {k: v for k, v in os.environ.items() if not _REPOSITORY_VARIABLES.fullmatch(k)}
     return process.run(["git", *arguments], cwd=cwd, env=inherited | variables)
 
 
-def unconfigured_git(*arguments: str | Path, cwd: Path, stdin: bytes = b"") -> process.Result:
+def unconfigured_git(
+    *arguments: str | Path, cwd: Path, stdin: bytes = b""
+) -> process.ProcessResult:
     """Run git as it is out of the box, in English, for work that is hipbuild's own."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     variables |= {"HOME": os.devnull, "XDG_CONFIG_HOME": os.devnull, "LC_ALL": "C"}

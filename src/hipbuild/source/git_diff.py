@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from hipbuild.errors import MissingError
+from hipbuild.base.errors import MissingError
 from hipbuild.source.git_command import unconfigured_git
 from hipbuild.source.patch import FROM_THE_TOP
 
@@ -15,7 +15,7 @@ _ATTRIBUTES = "* -text -ident -filter !eol !working-tree-encoding !diff\n"
 _OPTIONS = ("core.fileMode=true", "core.quotePath=false", "core.protectNTFS=false")
 
 
-class Tree(NamedTuple):
+class DiffSide(NamedTuple):
     """A folder, and those of its files that are to be compared."""
 
     top: Path
@@ -29,7 +29,7 @@ class Difference(NamedTuple):
     names: list[str]
 
 
-def difference(old: Tree, new: Tree, project: Path) -> Difference:
+def difference(old: DiffSide, new: DiffSide, project: Path) -> Difference:
     """Return the patch from `old` to `new`. `project` is the project's folder, from their top."""
     with tempfile.TemporaryDirectory() as scratch:  # Only its owner can enter it.
         store = Path(scratch)
@@ -46,7 +46,7 @@ def difference(old: Tree, new: Tree, project: Path) -> Difference:
     return Difference(patch, names)
 
 
-def _store_tree(store: Path, tree: Tree) -> str:
+def _store_tree(store: Path, tree: DiffSide) -> str:
     """Unlike `git add`, update-index takes each file that it is given."""
     (store / ".git/index").unlink(missing_ok=True)
     if names := b"".join(os.fsencode(name) + b"\0" for name in tree.names):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipbuild.errors import MissingError
+from hipbuild.base.errors import MissingError
 from hipbuild.source.git_command import git
 
 _OUTSIDE_ANY_REPOSITORY = "not a git repository (or any"

@@ -7,15 +7,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from hipbuild.documents import read_written
-from hipbuild.errors import BuildError, InputError
-from hipbuild.files import sha256_of
+from unidiff.errors import UnidiffParseError
+from unidiff.patch import Hunk, PatchSet
+
+from hipbuild.base.errors import BuildError, InputError
+from hipbuild.base.files import sha256_of
+from hipbuild.base.toml import read_written
 from hipbuild.source.git_command import unconfigured_git
-
-if TYPE_CHECKING:
-    from unidiff.patch import Hunk
 
 FROM_THE_TOP = b"# The paths in this patch start at the top of the source.\n"
 """The line that lets a patch change files beside `source.subdirectory`."""
@@ -84,9 +83,6 @@ def apply_patch(patch: LoadedPatch, project: Path, top: Path | None = None) -> l
 
 def _parse(patch: LoadedPatch, project: Path) -> tuple[list[_Change], int]:
     """Return the changes, and how many folders such as a/ and b/ stand before their names."""
-    from unidiff.errors import UnidiffParseError
-    from unidiff.patch import PatchSet
-
     try:
         parsed = PatchSet(os.fsdecode(patch.content))
     except UnidiffParseError as error:

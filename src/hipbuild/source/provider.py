@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Protocol
 
-from hipbuild.config import Settings
-from hipbuild.documents import Memo
-from hipbuild.errors import MissingError
+from hipbuild.base.errors import MissingError
+from hipbuild.base.memo import Memo
+from hipbuild.settings.model import Settings
 
 
 class Provider(Protocol):

@@ -1,29 +1,33 @@
 """Find a project's sdist in the user's package indexes, without running any of its code."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit, urlunsplit
 
+import requests
 from packaging.requirements import Requirement
 from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
 from packaging.version import Version
+from pypi_simple import (
+    ACCEPT_ANY,
+    PYPI_SIMPLE_ENDPOINT,
+    DistributionPackage,
+    Link,
+    ProjectPage,
+    UnsupportedContentTypeError,
+    UnsupportedRepoVersionError,
+)
 
-from hipbuild.config import Settings
-from hipbuild.network.download import TIMEOUT_SECONDS, UnreachableError, explain, local_path
+from hipbuild.base.redaction import redact
+from hipbuild.network.download import TIMEOUT_SECONDS, explain
 from hipbuild.network.indexes import find_indexes
-from hipbuild.redaction import redact
-
-if TYPE_CHECKING:
-    import requests
-    from pypi_simple import DistributionPackage
+from hipbuild.network.urls import UnreachableError, local_path
+from hipbuild.settings.model import Settings
 
 
 def find_sdist(
     requirement: Requirement, sha256: str | None, settings: Settings, session: "requests.Session"
 ) -> str:
     """The URL of the pinned sdist or, with no pin, of the newest that fits."""
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT
-
     name = canonicalize_name(requirement.name)
     indexes = find_indexes(settings)
     urls = () if indexes.no_index else (*indexes.extra, indexes.default or PYPI_SIMPLE_ENDPOINT)
@@ -43,16 +47,6 @@ def find_sdist(
 
 
 def _files_on(page: str, name: str, session: "requests.Session") -> list["DistributionPackage"]:
-    import requests
-    from pypi_simple import (
-        ACCEPT_ANY,
-        DistributionPackage,
-        Link,
-        ProjectPage,
-        UnsupportedContentTypeError,
-        UnsupportedRepoVersionError,
-    )
-
     try:
         if not (path := local_path(page)):
             response = session.get(page, headers={"Accept": ACCEPT_ANY}, timeout=TIMEOUT_SECONDS)

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from hipbuild import events, files
-from hipbuild.documents import digest_of
-from hipbuild.errors import MissingError
-from hipbuild.network.download import UnreachableError, download, local_path, open_session
+from hipbuild import network
+from hipbuild.base import events, files
+from hipbuild.base.errors import MissingError
+from hipbuild.base.records import digest_of
+from hipbuild.base.redaction import for_display
 from hipbuild.network.indexes import find_indexes
 from hipbuild.network.private import private_cache
-from hipbuild.redaction import for_display
+from hipbuild.network.urls import UnreachableError, local_path
+from hipbuild.source.archive import extract
 from hipbuild.source.provider import Fetching
 
 if TYPE_CHECKING:
@@ -44,8 +46,6 @@ class RemoteArchive:
         return self.known_identity() == identity
 
     def copy_to(self, folder: Path) -> None:
-        from hipbuild.source.archive import extract
-
         extract(self._archive(), folder, shown_as=str(self))
 
     def _known_sha256(self) -> str | None:
@@ -86,14 +86,14 @@ class RemoteArchive:
     def _download(self, partial: Path) -> str:
         settings = self.fetching.settings
         try:
-            with open_session(find_indexes(settings).certificates) as session:
+            with network.open_session(find_indexes(settings).certificates) as session:
                 url = self.locate(session)
                 if settings.offline and not local_path(url):
                     raise UnreachableError
                 with events.task(
                     f"downloading {for_display(url).rpartition('/')[2]}", "bytes"
                 ) as advance:
-                    download(url, partial, session, advance)
+                    network.download_to(url, partial, session, advance)
         except UnreachableError as error:
             raise self.fetching.out_of_reach(
                 str(self), str(error), mirror=self.mirror_hint

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -10,18 +9,20 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from hipbuild import events
-from hipbuild.config import Settings
-from hipbuild.errors import InputError
-from hipbuild.recipe import Recipe, RecipeFile, Source
+from hipbuild import source as sources
+from hipbuild.base import events
+from hipbuild.base.errors import InputError
+from hipbuild.base.redaction import for_records, hide_path_of, redact
+from hipbuild.recipe.lookup import RecipeFile
+from hipbuild.recipe.model import Recipe, Source
 from hipbuild.recipe.options import check_text
-from hipbuild.redaction import for_records, hide_path_of, redact
+from hipbuild.settings.model import Settings
+from hipbuild.source.archive import ArchiveSource
 from hipbuild.source.chosen import ChosenSource
 from hipbuild.source.folder import FolderSource
 from hipbuild.source.git import GitSource
 from hipbuild.source.git_command import is_remote, is_repository
 from hipbuild.source.provider import Fetching, Provider
-from hipbuild.source.pypi import find_sdist
 from hipbuild.source.remote import RemoteArchive
 
 # As in v1.2 or b6789, and not a commit.
@@ -68,14 +69,14 @@ def choose_source(
 
 def _known_version(recipe: Recipe, ref: str) -> Source | None:
     default = recipe.source
-    sources = [default]
+    known = [default]
     for version, source in recipe.versions.items():
         inherited = () if source.kinds else ("git", "url", "path", "subdirectory")
         changes = {key: getattr(source, key) or getattr(default, key) for key in inherited}
         if inherited and default.pypi:
             changes["pypi"] = Requirement(default.pypi).name
-        sources.append(msgspec.structs.replace(source, version=version, **changes))
-    for source in sources:
+        known.append(msgspec.structs.replace(source, version=version, **changes))
+    for source in known:
         version = source.version or recipe.version or ""
         if ref in (version, f"v{version}", source.ref, source.commit):
             return source
@@ -130,7 +131,9 @@ def _provider(source: Source, file: RecipeFile, fetching: Fetching) -> Provider:
             f"the sdist of {requirement}",
             source.sha256,
             fetching,
-            partial(find_sdist, requirement, source.sha256, fetching.settings),
+            lambda session: sources.find_sdist(
+                requirement, source.sha256, fetching.settings, session
+            ),
             mirror_hint="the setting index-url, UV_DEFAULT_INDEX or PIP_INDEX_URL",
         )
     if url := source.url:
@@ -158,8 +161,6 @@ def _local(path: Path, named_by: str, fetching: Fetching) -> Provider:
         own = (settings.wheelhouse, settings.cache_dir, settings.toolchain_dir)
         return FolderSource(path, tuple(f.resolve() for f in own if isinstance(f, Path)))
     if path.is_file():
-        from hipbuild.source.archive import ArchiveSource
-
         return ArchiveSource(path)
     raise InputError(
         "missing-source",

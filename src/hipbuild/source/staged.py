@@ -9,66 +9,59 @@ from typing import ClassVar
 import msgspec
 from packaging.version import Version
 
-from hipbuild.recipe import Recipe, Resolved, Source
-from hipbuild.source.chosen import ChosenSource
+from hipbuild.base.errors import MissingError
+from hipbuild.recipe.model import Recipe, Source
+from hipbuild.recipe.resolve import Resolved
+from hipbuild.source.chosen import ChosenSource, SourceFacts
 from hipbuild.source.patch import LoadedPatch
 from hipbuild.source.provider import Fetching
 
-_SHARED = ("origin", "subdirectory", "subdirectory_is_optional", "stated_version", "release_tag")
-
 
 class Staged(msgspec.Struct, frozen=True, kw_only=True):
+    """What a container is told of its source."""
+
     title: str
-    identity: str | None
+    facts: SourceFacts
     version: str | None
-    origin: str
-    subdirectory: str | None
     subdirectory_is_optional: bool
     stated_version: str | None
-    release_tag: str | None
     tree: Path | None = None
-    """None at first: its patches may depend on the container's HIP, and it may not be needed."""
+    """The patched source. There is none where the container has nothing to build."""
 
     @classmethod
     def of(cls, source: ChosenSource) -> "Staged":
-        provider, version = source.provider, None
-        if any(condition.version for condition in source.recipe.conditions):
-            version = str(source.version())
+        """Describe `source`, as yet without its tree."""
+        is_asked = any(condition.version for condition in source.recipe.conditions)
         return cls(
-            title=str(provider),
-            identity=provider.known_identity() if source.fetching.dry_run else provider.identity(),
-            version=version,
-            **{name: getattr(source, name) for name in _SHARED},
+            title=str(source.provider),
+            facts=source.facts(),
+            version=str(source.version()) if is_asked else None,
+            subdirectory_is_optional=source.subdirectory_is_optional,
+            stated_version=source.stated_version,
         )
 
 
-class NotStagedError(Exception):
-    """The build needs the tree now. `hip` is filled in by whoever knows it."""
-
-    hip: str | None = None
-
-
 @dataclass(frozen=True)
-class _Provider:
+class _StagedProvider:
     staged: Staged
     is_on_disk: ClassVar[bool] = False
 
     def __str__(self) -> str:
         return self.staged.title
 
-    def known_identity(self) -> str | None:
-        return self.staged.identity
-
     def identity(self) -> str:
-        assert self.staged.identity
-        return self.staged.identity
+        assert self.staged.facts.identity
+        return self.staged.facts.identity
+
+    known_identity = identity
 
     def hold_at(self, identity: str) -> bool:
-        return identity == self.staged.identity
+        return identity == self.identity()
 
     def copy_to(self, folder: Path) -> None:
         if not self.staged.tree:
-            raise NotStagedError
+            message = "the published build has just vanished, and its source is not at hand"
+            raise MissingError("source-unreachable", message, hint="run this again")
         shutil.copytree(self.staged.tree, folder, symlinks=True)
 
 
@@ -85,11 +78,16 @@ class _StagedSource(ChosenSource):
 
 
 def staged_source(recipe: Recipe, staged: Staged, fetching: Fetching) -> ChosenSource:
+    """Return the source that a container builds from."""
     return _StagedSource(
         recipe=recipe,
-        provider=_Provider(staged),
+        provider=_StagedProvider(staged),
         location=Source(),
         fetching=fetching,
         known_version=staged.version,
-        **{name: getattr(staged, name) for name in _SHARED},
+        origin=staged.facts.origin,
+        subdirectory=staged.facts.subdirectory,
+        subdirectory_is_optional=staged.subdirectory_is_optional,
+        stated_version=staged.stated_version,
+        release_tag=staged.facts.release_tag,
     )

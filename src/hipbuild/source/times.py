@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from hipbuild.files import files_below
+from hipbuild.base.files import files_below
 
 _HOUR = 3600
 # In 2000, since a zip file can state no time before 1980.

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 
 from packaging.version import Version
 
-from hipbuild.documents import Memo
+from hipbuild.base.memo import Memo
 from hipbuild.toolchain.identity import evidence_of, identity_of
 from hipbuild.toolchain.model import Toolchain
 

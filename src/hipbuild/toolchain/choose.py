@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from hipbuild import events
-from hipbuild.config import Settings
-from hipbuild.errors import HipbuildError, MissingError, suggest
+from hipbuild.base import events
+from hipbuild.base.errors import HipbuildError, MissingError, suggest
 from hipbuild.interpreter import Interpreter
-from hipbuild.recipe import Requires, hip_meets
+from hipbuild.pytorch.hip import TorchHip
+from hipbuild.recipe.model import Requires
+from hipbuild.recipe.resolve import hip_meets
+from hipbuild.settings.model import Settings
 from hipbuild.toolchain.candidate import Candidate, describe
-from hipbuild.toolchain.debian import load_pins
+from hipbuild.toolchain.debian.pins import load_pins
 from hipbuild.toolchain.inventory import candidates_for
 from hipbuild.toolchain.model import Toolchain
-from hipbuild.toolchain.torch_hip import TorchHip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,7 @@ class Demands:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ToolchainChoice:
     candidate: Candidate
     reason: str
 
@@ -36,7 +37,9 @@ class Choice:
         return f"{describe(self.candidate)}: {self.reason}"
 
 
-def choose_toolchain(settings: Settings, interpreter: Interpreter, demands: Demands) -> Choice:
+def choose_toolchain(
+    settings: Settings, interpreter: Interpreter, demands: Demands
+) -> ToolchainChoice:
     """Downloads nothing. A ROCm that is on disk must pass its trial to be chosen."""
     candidates = candidates_for(settings, interpreter.scripts_dir)
     if demands.torch:
@@ -48,9 +51,9 @@ def choose_toolchain(settings: Settings, interpreter: Interpreter, demands: Dema
         except HipbuildError as refusal:
             events.note(f"passed over: {refusal.message}")
         else:
-            return Choice(candidate, _reason(candidate, settings, demands))
+            return ToolchainChoice(candidate, _reason(candidate, settings, demands))
     _check_fit(ranked[-1], demands)  # With no other left, its refusal is the error.
-    return Choice(ranked[-1], _reason(ranked[-1], settings, demands))
+    return ToolchainChoice(ranked[-1], _reason(ranked[-1], settings, demands))
 
 
 def _with_hip_major(

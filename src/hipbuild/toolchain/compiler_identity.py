@@ -10,9 +10,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipbuild import files, process
-from hipbuild.documents import Memo, digest_of
-from hipbuild.programs import script_identity
+from hipbuild.base import files, process
+from hipbuild.base.memo import Memo
+from hipbuild.base.programs import script_identity
+from hipbuild.base.records import digest_of
 
 # -save-temps gives the files between the commands fixed names.
 _QUESTION = ("-###", "-save-temps", os.devnull, "-o", "probe")

@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
-from hipbuild.documents import digest_of, read_record, write_record
-from hipbuild.errors import HipbuildError
+from hipbuild.base.errors import HipbuildError
+from hipbuild.base.records import digest_of, read_record, write_record
 from hipbuild.toolchain import record
 from hipbuild.toolchain.model import Toolchain
 
 
 class _Dependent(msgspec.Struct, frozen=True, kw_only=True):
-    schema: int = 1
+    schema: Literal[1] = 1
     folder: str
     """It counts for as long as this is there."""
     prefix: str

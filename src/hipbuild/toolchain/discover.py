@@ -8,8 +8,8 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from hipbuild import process
-from hipbuild.errors import MissingError
+from hipbuild.base import process
+from hipbuild.base.errors import MissingError
 from hipbuild.toolchain.layouts import core_of, holds_hip, newest_first
 
 _VARIABLES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
@@ -17,7 +17,7 @@ _USUAL_FOLDERS = ("opt/rocm", "opt/rocm/core", "opt/rocm/core-*", "opt/rocm-*", 
 
 
 @dataclass(frozen=True)
-class Sighting:
+class FoundRocm:
     root: Path
     found_by: str
     rocm: Version | None = None
@@ -25,7 +25,7 @@ class Sighting:
     """The user's environment points at it, so that environment may also complete it."""
 
 
-def discover(scripts_dir: Path | None, system: Path = Path("/")) -> Iterator[Sighting]:
+def discover(scripts_dir: Path | None, system: Path = Path("/")) -> Iterator[FoundRocm]:
     """Each folder that holds HIP, once, those that the user's environment names first."""
     seen = set()
     for sighting in _sightings(scripts_dir, system):
@@ -35,24 +35,24 @@ def discover(scripts_dir: Path | None, system: Path = Path("/")) -> Iterator[Sig
             yield replace(sighting, root=root)
 
 
-def _sightings(scripts_dir: Path | None, system: Path) -> Iterator[Sighting]:
+def _sightings(scripts_dir: Path | None, system: Path) -> Iterator[FoundRocm]:
     for variable in _VARIABLES:
         if folder := os.environ.get(variable):
-            yield Sighting(Path(folder).absolute(), variable)
+            yield FoundRocm(Path(folder).absolute(), variable)
     for search in (str(scripts_dir or ""), None):
         if (program := shutil.which("rocm-sdk", path=search)) and (sdk := ask_sdk(Path(program))):
             yield sdk
     if program := shutil.which("hipconfig") or shutil.which("hipcc"):
         # /usr/bin/hipcc may be a link into /opt/rocm.
         beside = Path(program).parent.resolve().parent
-        yield Sighting(beside if holds_hip(beside) else Path(program).resolve().parents[1], "PATH")
+        yield FoundRocm(beside if holds_hip(beside) else Path(program).resolve().parents[1], "PATH")
     if folder := os.environ.get("CONDA_PREFIX"):
-        yield Sighting(Path(folder), "CONDA_PREFIX")
+        yield FoundRocm(Path(folder), "CONDA_PREFIX")
     for root in newest_first(system, _USUAL_FOLDERS):
-        yield Sighting(root, "its usual place", ambient=False)
+        yield FoundRocm(root, "its usual place", ambient=False)
 
 
-def ask_sdk(program: Path) -> Sighting | None:
+def ask_sdk(program: Path) -> FoundRocm | None:
     """The development tree of AMD's pip SDK. There is none without `rocm[devel]`."""
     try:
         root = process.run([program, "path", "--root"])
@@ -61,4 +61,4 @@ def ask_sdk(program: Path) -> Sighting | None:
         return None
     if not (root.ok and root.stdout.strip()):
         return None
-    return Sighting(Path(root.stdout.splitlines()[-1]), "rocm-sdk", version, ambient=False)
+    return FoundRocm(Path(root.stdout.splitlines()[-1]), "rocm-sdk", version, ambient=False)

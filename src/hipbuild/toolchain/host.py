@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipbuild import process
-from hipbuild.documents import Memo
-from hipbuild.errors import MissingError
-from hipbuild.files import sha256_of
-from hipbuild.programs import program_identity
+from hipbuild.base import process
+from hipbuild.base.errors import MissingError
+from hipbuild.base.files import sha256_of
+from hipbuild.base.memo import Memo
+from hipbuild.base.programs import program_identity
 from hipbuild.toolchain.compiler_identity import ask_compiler
 
 _C_TWINS = {"clang++": "clang", "g++": "gcc", "c++": "cc"}

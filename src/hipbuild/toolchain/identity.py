@@ -9,8 +9,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from hipbuild import binaries, files, process
-from hipbuild.documents import Memo, digest_of, parse_toml
+from hipbuild import binaries
+from hipbuild.base import files, process
+from hipbuild.base.memo import Memo
+from hipbuild.base.records import digest_of
+from hipbuild.base.toml import parse_toml
 from hipbuild.toolchain.model import Toolchain
 
 _CMAKE_PARENTS = ("lib*/cmake", "lib/*-linux-gnu/cmake", "share/cmake")

@@ -5,18 +5,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipbuild import events
-from hipbuild.config import Settings
-from hipbuild.errors import HipbuildError, InputError, MissingError
+from hipbuild.base import events
+from hipbuild.base.errors import HipbuildError, InputError, MissingError
+from hipbuild.settings.model import Settings
 from hipbuild.toolchain.candidate import Candidate, Existing, describe
-from hipbuild.toolchain.debian import DebianToolchain, load_pins
-from hipbuild.toolchain.discover import Sighting, ask_sdk, discover
+from hipbuild.toolchain.debian.install import DebianToolchain
+from hipbuild.toolchain.debian.pins import load_pins
+from hipbuild.toolchain.discover import FoundRocm, ask_sdk, discover
 from hipbuild.toolchain.layouts import core_of, holds_hip, read_toolchain
 from hipbuild.toolchain.managed import managed_at, managed_toolchains, names_release
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class ToolchainEntry:
     rocm: str
     hip: str
     path: Path
@@ -58,7 +59,7 @@ def component_names() -> list[str]:
     return list(load_pins().components)
 
 
-def list_toolchains(settings: Settings, scripts_dir: Path | None) -> list[Entry]:
+def list_toolchains(settings: Settings, scripts_dir: Path | None) -> list[ToolchainEntry]:
     entries = []
     for candidate in _all(settings, scripts_dir):
         installed = candidate.state != "absent"
@@ -73,7 +74,7 @@ def list_toolchains(settings: Settings, scripts_dir: Path | None) -> list[Entry]
             events.warn(f"{error.message}; {error.hint}")
             run_prefix = []
         entries.append(
-            Entry(
+            ToolchainEntry(
                 rocm=str(candidate.rocm),
                 hip=str(candidate.hip),
                 path=candidate.home,
@@ -110,7 +111,7 @@ def _all(settings: Settings, scripts_dir: Path | None) -> Iterator[Candidate]:
         yield default
 
 
-def _from_sighting(sighting: Sighting, settings: Settings) -> Candidate:
+def _from_sighting(sighting: FoundRocm, settings: Settings) -> Candidate:
     # A managed toolchain is known by its record, so that a half-installed one is never used.
     if managed := managed_at(sighting.root.parent, settings):
         return managed
@@ -130,4 +131,4 @@ def _at_path(path: Path, settings: Settings) -> Candidate:
     if (program := path / "bin/rocm-sdk").is_file() and (sdk := ask_sdk(program)):
         return _from_sighting(sdk, settings)
     roots = (core_of(path), path / "usr")
-    return _from_sighting(Sighting(next(filter(holds_hip, roots), path), "--rocm"), settings)
+    return _from_sighting(FoundRocm(next(filter(holds_hip, roots), path), "--rocm"), settings)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from hipbuild.errors import MissingError
+from hipbuild.base.errors import MissingError
 from hipbuild.toolchain.model import Toolchain
 
 _CLANG_DIRS = (

@@ -6,15 +6,16 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from hipbuild import events, files
-from hipbuild.config import Settings, absolute
-from hipbuild.documents import write_record
-from hipbuild.errors import HipbuildError, InputError, MissingError, suggest
+from hipbuild.base import events, files
+from hipbuild.base.errors import HipbuildError, InputError, MissingError, suggest
+from hipbuild.base.paths import absolute
+from hipbuild.base.records import write_record
+from hipbuild.base.wording import listed
+from hipbuild.settings.model import Settings
 from hipbuild.toolchain import pip_sdk, record
 from hipbuild.toolchain.candidate import Candidate
-from hipbuild.toolchain.debian import DebianToolchain
+from hipbuild.toolchain.debian.install import DebianToolchain
 from hipbuild.toolchain.dependents import dependents_of
-from hipbuild.wording import listed
 
 
 def names_release(asked: str, release: Version) -> bool:
@@ -116,10 +117,10 @@ def _remove(home: Path) -> None:
     with record.lock_for(home):
         tree = record.tree_of(home)
         tree.take_stock()
-        write_record(home / record.FILE_NAME, record.Record(provider="removed"))
+        write_record(home / record.FILE_NAME, record.ToolchainRecord(provider="removed"))
         left = tree.remove()
         if home.exists():  # The record lets a later install use this folder again.
-            write_record(home / record.FILE_NAME, record.Record(provider="removed"))
+            write_record(home / record.FILE_NAME, record.ToolchainRecord(provider="removed"))
     if left:
         names = listed([str(path.relative_to(home)) for path in left])
         events.warn(f"{home} keeps what hipbuild did not make, or what was edited: {names}")

@@ -5,14 +5,15 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from hipbuild import events, process
-from hipbuild.config import Settings
-from hipbuild.documents import Memo, read_record, write_record
-from hipbuild.documents.ownership import foreign_error
-from hipbuild.errors import InputError, MissingError
+from hipbuild.base import events, process
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.memo import Memo
+from hipbuild.base.ownership import foreign_error
+from hipbuild.base.records import read_record, write_record
+from hipbuild.base.redaction import redact
 from hipbuild.network.indexes import Indexes, find_indexes
 from hipbuild.network.uv import Uv
-from hipbuild.redaction import redact
+from hipbuild.settings.model import Settings
 from hipbuild.toolchain import record
 from hipbuild.toolchain.candidate import Existing
 from hipbuild.toolchain.discover import ask_sdk
@@ -21,7 +22,7 @@ from hipbuild.toolchain.layouts import read_toolchain
 _INDEX_HINT = "give --index the URL from AMD's release notes for that version (PyPI has only stubs)"
 
 
-class _SdkRecord(record.Record, frozen=True, kw_only=True):
+class _SdkRecord(record.ToolchainRecord, frozen=True, kw_only=True):
     rocm: str | None = None
     root: str | None = None
     """Relative, so that the folder can move. None until the install is whole."""

@@ -2,30 +2,31 @@
 
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
-from hipbuild.documents import encode_record, read_record
-from hipbuild.documents.ownership import (
-    Tree,
+from hipbuild.base.files import in_use, locked
+from hipbuild.base.ownership import (
+    OwnedTree,
     foreign_error,
     is_cut_short,
     is_occupied,
     is_replaceable,
 )
-from hipbuild.files import in_use, locked
+from hipbuild.base.records import encode_record, read_record
 
 FILE_NAME = "toolchain.json"
 
 
-class Record(msgspec.Struct, frozen=True, kw_only=True):
-    schema: int = 1
+class ToolchainRecord(msgspec.Struct, frozen=True, kw_only=True):
+    schema: Literal[1] = 1
     provider: str
 
 
 def provider_of(home: Path) -> str | None:
     try:
-        return read_record(home / FILE_NAME, Record).provider
+        return read_record(home / FILE_NAME, ToolchainRecord).provider
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
 
@@ -34,14 +35,16 @@ def has_own_record(home: Path) -> bool:
     """Return whether hipbuild wrote this folder's record, even if that is damaged now."""
 
     def has_own_form(content: bytes) -> bool:
-        return b'"provider"' in content or is_cut_short(content, encode_record(Record(provider="")))
+        return b'"provider"' in content or is_cut_short(
+            content, encode_record(ToolchainRecord(provider=""))
+        )
 
     return (home / FILE_NAME).exists() and is_replaceable(home / FILE_NAME, has_own_form)
 
 
-def tree_of(home: Path) -> Tree:
+def tree_of(home: Path) -> OwnedTree:
     """Return what hipbuild made in a toolchain's folder."""
-    return Tree(
+    return OwnedTree(
         home,
         layout=r"(usr|private|venv)(/.*)?",
         finished=home / FILE_NAME,

@@ -6,10 +6,13 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hipbuild import events, process
-from hipbuild.documents import Memo
-from hipbuild.errors import HipbuildError, InputError, MissingError
-from hipbuild.gfx import Target, is_listed, suggest_target
+from hipbuild import explain
+from hipbuild.base import events, process
+from hipbuild.base.errors import HipbuildError, InputError, MissingError
+from hipbuild.base.memo import Memo
+from hipbuild.gfx.catalog import is_listed
+from hipbuild.gfx.parse import suggest_target
+from hipbuild.gfx.target import Target
 from hipbuild.toolchain.host import Host
 from hipbuild.toolchain.model import Toolchain
 
@@ -64,9 +67,11 @@ def _diagnosis(toolchain: Toolchain, output: str) -> HipbuildError:
         if not is_listed(Target.from_id(unknown[1]).processor):
             return InputError("bad-target", message, hint=suggest_target(unknown[1]))
         return MissingError("unknown-target", message, hint="name a newer ROCm with --rocm")
-    from hipbuild.logs import explain_text
 
-    lines, cures = output.splitlines(), (cause.cure for cause in explain_text(output).causes)
+    lines, cures = (
+        output.splitlines(),
+        (cause.cure for cause in explain.explain_text(output).causes),
+    )
     return MissingError(
         "broken-toolchain",
         f"the ROCm at {toolchain.root} cannot build a test kernel",

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 from packaging.version import Version
 
-from hipbuild.documents import read_record
-from hipbuild.errors import HipbuildError, MissingError
-from hipbuild.recipe import Kind
+from hipbuild.base.errors import HipbuildError, MissingError
+from hipbuild.base.records import read_record
+from hipbuild.recipe.model import Kind
 from hipbuild.wheelhouse.fields import check_fields, is_project_name
-from hipbuild.wheelhouse.standing import Build, FileName, IndexName, current_in
-from hipbuild.wheelhouse.store import Wheelhouse
+from hipbuild.wheelhouse.status import FileName, IndexName, StoredBuild, current_in
+from hipbuild.wheelhouse.store import WheelhouseFolder
 
 T = TypeVar("T")
 
@@ -22,8 +22,8 @@ _UNFINISHED = ".unfinished-"
 
 
 class Catalog(msgspec.Struct, frozen=True, kw_only=True):
-    schema: int = 1
-    builds: list[Build]
+    schema: Literal[1] = 1
+    builds: list[StoredBuild]
 
     def __post_init__(self) -> None:
         for build in self.builds:
@@ -50,7 +50,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Contents(msgspec.Struct, frozen=True, kw_only=True):
-    schema: int = 1
+    schema: Literal[1] = 1
     projects: dict[FileName, Summary]
 
 
@@ -58,12 +58,12 @@ def catalog_name(project: str) -> str:
     return f"catalog/{project}.json"
 
 
-def unfinished_mark(house: Wheelhouse, project: str) -> Path:
+def unfinished_mark(house: WheelhouseFolder, project: str) -> Path:
     """It is there while a project's listings may be ahead of its catalog and pages."""
     return house.root / f"{_UNFINISHED}{project}"
 
 
-def unfinished_projects(house: Wheelhouse) -> list[str]:
+def unfinished_projects(house: WheelhouseFolder) -> list[str]:
     """Return the projects that have the mark, which is an empty file."""
     marks = [path for path in house.root.glob(f"{_UNFINISHED}*") if path.is_file()]
     with suppress(FileNotFoundError):  # Only without the lock can one vanish meanwhile.
@@ -71,7 +71,7 @@ def unfinished_projects(house: Wheelhouse) -> list[str]:
     return list(filter(is_project_name, (path.name.removeprefix(_UNFINISHED) for path in marks)))
 
 
-def builds_of(house: Wheelhouse, project: str) -> list[Build]:
+def builds_of(house: WheelhouseFolder, project: str) -> list[StoredBuild]:
     """As `Wheelhouse.builds`, reading the records of only those files that the catalog lacks."""
     is_trusted = not unfinished_mark(house, project).exists()
     catalog = _stored(house.root / catalog_name(project), Catalog) if is_trusted else None
@@ -79,12 +79,12 @@ def builds_of(house: Wheelhouse, project: str) -> list[Build]:
     return [known.get(file) or house.build(project, file) for file in house.files_of(project)]
 
 
-def stored_summaries(house: Wheelhouse) -> dict[str, Summary]:
+def stored_summaries(house: WheelhouseFolder) -> dict[str, Summary]:
     contents = _stored(house.root / CONTENTS, Contents)
     return contents.projects if contents else {}
 
 
-def summaries_of(house: Wheelhouse, stored: dict[str, Summary]) -> dict[str, Summary]:
+def summaries_of(house: WheelhouseFolder, stored: dict[str, Summary]) -> dict[str, Summary]:
     """`stored`, for the projects that are there now. One project's damage stops no other."""
     summaries = {}
     for project in house.projects():
@@ -97,7 +97,7 @@ def summaries_of(house: Wheelhouse, stored: dict[str, Summary]) -> dict[str, Sum
     return summaries
 
 
-def summarize(builds: Sequence[Build]) -> Summary:
+def summarize(builds: Sequence[StoredBuild]) -> Summary:
     wheels = [build for build in builds if build.kind == "wheel"]
     offers = []
     for index, listed in sorted(by_index(builds).items()):
@@ -116,14 +116,14 @@ def summarize(builds: Sequence[Build]) -> Summary:
     )
 
 
-def precedence(build: Build) -> tuple[bool, Version]:
+def precedence(build: StoredBuild) -> tuple[bool, Version]:
     """As installers choose: a release before a pre-release, and then the higher version."""
     version = Version(build.version.partition("+")[0])
     return not version.is_prerelease, version
 
 
-def by_index(builds: Sequence[Build]) -> dict[str, list[Build]]:
-    listed: dict[str, list[Build]] = {}
+def by_index(builds: Sequence[StoredBuild]) -> dict[str, list[StoredBuild]]:
+    listed: dict[str, list[StoredBuild]] = {}
     for build in builds:
         for index in build.listing.indexes:
             listed.setdefault(index, []).append(build)

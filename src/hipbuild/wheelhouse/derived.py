@@ -8,15 +8,15 @@ from pathlib import Path
 
 import msgspec
 
-from hipbuild import files
-from hipbuild.documents.ownership import foreign_error
-from hipbuild.errors import HipbuildError
+from hipbuild.base import files
+from hipbuild.base.errors import HipbuildError
+from hipbuild.base.ownership import foreign_error
 from hipbuild.wheelhouse import catalog, pages
 from hipbuild.wheelhouse.catalog import Catalog, Contents, Summary
 from hipbuild.wheelhouse.forms import is_derived
 from hipbuild.wheelhouse.front_page import front_page
-from hipbuild.wheelhouse.standing import Build, shared_index
-from hipbuild.wheelhouse.store import OTHER_WHEELHOUSE, Wheelhouse
+from hipbuild.wheelhouse.status import StoredBuild, shared_index
+from hipbuild.wheelhouse.store import OTHER_WHEELHOUSE, WheelhouseFolder
 
 Changes = dict[Path, bytes | None]
 """In the order in which to make them. None removes a file."""
@@ -29,7 +29,7 @@ _OWN_NAME = re.compile(
 )
 
 
-def changes_for(house: Wheelhouse, builds: Mapping[str, Sequence[Build]]) -> Changes:
+def changes_for(house: WheelhouseFolder, builds: Mapping[str, Sequence[StoredBuild]]) -> Changes:
     """Return what follows from these projects having `builds`, reading no other's records.
 
     Someone else's file in the place of a page that is needed is refused.
@@ -61,7 +61,9 @@ def changes_for(house: Wheelhouse, builds: Mapping[str, Sequence[Build]]) -> Cha
     return changes
 
 
-def changes_for_all(house: Wheelhouse, builds: Mapping[str, Sequence[Build]]) -> Changes:
+def changes_for_all(
+    house: WheelhouseFolder, builds: Mapping[str, Sequence[StoredBuild]]
+) -> Changes:
     """Return what follows from the records alone. Pages that nothing stands behind are removed."""
     builds = {project: each for project, each in builds.items() if each}
     summaries = {project: catalog.summarize(each) for project, each in builds.items()}
@@ -73,14 +75,14 @@ def changes_for_all(house: Wheelhouse, builds: Mapping[str, Sequence[Build]]) ->
     return _differing(house, wanted | _top_files(summaries))
 
 
-def permitted(house: Wheelhouse, changes: Changes) -> tuple[Changes, list[Path]]:
+def permitted(house: WheelhouseFolder, changes: Changes) -> tuple[Changes, list[Path]]:
     """Return the changes that spare others' files, and those files that keep installers out."""
     own = {path: new for path, new in changes.items() if is_derived(path, new)}
     needed = (path for path, new in changes.items() if new is not None)
     return own, [path for path in needed if path not in own and path != house.root / FRONT_PAGE]
 
 
-def _present(house: Wheelhouse) -> Iterator[str]:
+def _present(house: WheelhouseFolder) -> Iterator[str]:
     """Yield the names that a page has. A link, as from rocm7.3 to rocm7.2, is someone's own."""
     root = house.root.resolve()
     for pattern in _PATTERNS:
@@ -98,7 +100,7 @@ def members_of(summaries: Mapping[str, Summary]) -> dict[str, list[str]]:
     return {i: sorted(names | own.get(shared_index(i), set())) for i, names in own.items()}
 
 
-def apply(house: Wheelhouse, changes: Changes) -> None:
+def apply(house: WheelhouseFolder, changes: Changes) -> None:
     """Make changes that are permitted."""
     for path, content in changes.items():
         if content is None:
@@ -112,7 +114,7 @@ def _page(index: str, project: str = "") -> str:
 
 
 def _project_files(
-    project: str, builds: Sequence[Build], indexes: Sequence[str]
+    project: str, builds: Sequence[StoredBuild], indexes: Sequence[str]
 ) -> Iterator[tuple[str, bytes | None]]:
     listed = catalog.by_index(builds)
     for index in indexes:
@@ -127,7 +129,7 @@ def _top_files(summaries: dict[str, Summary]) -> dict[str, bytes | None]:
     return {FRONT_PAGE: front_page(summaries), catalog.CONTENTS: contents}
 
 
-def _differing(house: Wheelhouse, wanted: Mapping[str, bytes | None]) -> Changes:
+def _differing(house: WheelhouseFolder, wanted: Mapping[str, bytes | None]) -> Changes:
     paths = {house.root / name: content for name, content in wanted.items()}
     return {path: new for path, new in paths.items() if new != _content_of(path)}
 

@@ -7,12 +7,15 @@ from pathlib import Path
 
 import msgspec
 
-from hipbuild import files
-from hipbuild.binaries import Needs
-from hipbuild.builder import Packaged, Pinned, Plan, Provenance, provenance_of
-from hipbuild.documents import now
-from hipbuild.recipe import reads_torch
-from hipbuild.redaction import redact
+from hipbuild.base import files
+from hipbuild.base.records import now
+from hipbuild.base.redaction import redact
+from hipbuild.binaries.needs import Needs
+from hipbuild.package.packaged import Packaged
+from hipbuild.package.provenance import Provenance, provenance_of
+from hipbuild.plan.model import Plan
+from hipbuild.plan.pinned import Pinned
+from hipbuild.recipe.placeholders import reads_torch
 from hipbuild.version import __version__
 from hipbuild.wheelhouse.manifest import Manifest, Variant
 
@@ -23,7 +26,7 @@ def manifest_for(made: Packaged, plan: Plan, requirements: Pinned, needs: Needs)
     """Without its checks, which are still to end."""
     torch_hip = plan.values["runtime-hip"] if reads_torch(plan.recipe.templates()) else None
     variant = Variant(
-        options=plan.inputs["options"],
+        options=plan.inputs.options or {},
         source=plan.source.origin,
         targets=tuple(map(str, plan.targets)) if plan.rocm else (),
         torch=plan.torch.version if plan.torch else torch_hip,
@@ -32,7 +35,7 @@ def manifest_for(made: Packaged, plan: Plan, requirements: Pinned, needs: Needs)
         manifest_of_file(made, variant, needs, provenance_of(plan, requirements)),
         patches=tuple(patch.path.name for patch in plan.patches),
         check_scripts=plan.scripts,
-        checked_torch=plan.interpreter.torch.version if plan.interpreter.torch else None,
+        checked_torch=plan.machine.python.torch.version if plan.machine.python.torch else None,
     )
 
 
@@ -41,6 +44,8 @@ def manifest_of_file(
 ) -> Manifest:
     metadata = core_metadata(file.path)
     headers = BytesHeaderParser().parsebytes(metadata or b"")
+    origin = msgspec.structs.asdict(provenance) if provenance else {}
+    origin.pop("schema", None)  # A manifest has a number of its own.
     return Manifest(
         file=file.path.name,
         sha256=files.sha256_of(file.path),
@@ -57,7 +62,7 @@ def manifest_of_file(
         needs=needs,
         created=now(),
         hipbuild=__version__,
-        **(msgspec.structs.asdict(provenance) if provenance else {}),
+        **origin,
     )
 
 

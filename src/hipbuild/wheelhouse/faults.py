@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from hipbuild import events, files
-from hipbuild.errors import HipbuildError
+from hipbuild.base import events, files
+from hipbuild.base.errors import HipbuildError
 from hipbuild.wheelhouse import catalog, derived
 from hipbuild.wheelhouse.describe import core_metadata
-from hipbuild.wheelhouse.standing import Build
-from hipbuild.wheelhouse.store import Wheelhouse, is_artifact_of
+from hipbuild.wheelhouse.status import StoredBuild
+from hipbuild.wheelhouse.store import WheelhouseFolder, is_artifact_of
 
 FaultKind = Literal["damaged", "missing", "orphan", "unlisted", "outdated", "leftover", "foreign"]
 
@@ -37,7 +37,7 @@ class Fault:
     repaired: bool = False
 
 
-def audit(house: Wheelhouse, *, repair: bool) -> tuple[int, list[Fault]]:
+def audit(house: WheelhouseFolder, *, repair: bool) -> tuple[int, list[Fault]]:
     """The number of files, and the faults. A repair changes no artifact and no record."""
     faults: list[Fault] = []
     mends: derived.Changes = {}
@@ -78,7 +78,7 @@ def _foreign(path: Path) -> Fault:
 
 
 def _file_faults(
-    house: Wheelhouse, project: str, file: str, mends: derived.Changes
+    house: WheelhouseFolder, project: str, file: str, mends: derived.Changes
 ) -> Iterator[Fault]:
     path = house.root / "files" / project / file
     try:
@@ -98,7 +98,7 @@ def _file_faults(
         mends[beside] = metadata
 
 
-def _strays(house: Wheelhouse, project: str) -> Iterator[Fault]:
+def _strays(house: WheelhouseFolder, project: str) -> Iterator[Fault]:
     folder, whole = house.root / "files" / project, set(house.files_of(project))
     names = {path.name for path in folder.glob("[!.]*")}
     for name in sorted(names - whole):
@@ -119,7 +119,7 @@ def _publish(path: Path) -> str:
     return f"run its build again{add}"
 
 
-def _readable(house: Wheelhouse, project: str) -> Iterator[Build]:
+def _readable(house: WheelhouseFolder, project: str) -> Iterator[StoredBuild]:
     for file in house.files_of(project):
         try:
             yield house.build(project, file)
@@ -127,7 +127,7 @@ def _readable(house: Wheelhouse, project: str) -> Iterator[Build]:
             continue  # It is reported with its file.
 
 
-def _leftovers(house: Wheelhouse) -> Iterator[Path]:
+def _leftovers(house: WheelhouseFolder) -> Iterator[Path]:
     yield from (catalog.unfinished_mark(house, p) for p in catalog.unfinished_projects(house))
     for pattern in _WRITTEN_FOLDERS:
         for draft in filter(files.is_draft, house.root.glob(f"{pattern}{files.DRAFT_PREFIX}*")):

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from hipbuild.documents.ownership import is_cut_short, is_replaceable
+from hipbuild.base.ownership import is_cut_short, is_replaceable
 from hipbuild.wheelhouse import front_page, pages
 from hipbuild.wheelhouse.store import is_metadata
 

@@ -7,10 +7,10 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from hipbuild.gfx import describe
+from hipbuild.base.wording import size_text
+from hipbuild.gfx.catalog import describe
 from hipbuild.wheelhouse.catalog import Offer, Summary
-from hipbuild.wheelhouse.standing import newness, release_of, target_of
-from hipbuild.wording import size_text
+from hipbuild.wheelhouse.status import newness, release_of, target_of
 
 # Only the browser knows where the folder is. The page's script fills that in.
 _HERE = "<var>WHEELHOUSE</var>"

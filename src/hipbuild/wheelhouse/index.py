@@ -7,23 +7,23 @@ from pathlib import Path
 
 import msgspec
 
-from hipbuild import events
-from hipbuild.documents import encode_record
-from hipbuild.errors import CheckError, HipbuildError, InputError
-from hipbuild.redaction import without_credentials
+from hipbuild.base import events
+from hipbuild.base.errors import CheckError, HipbuildError, InputError
+from hipbuild.base.records import encode_record
+from hipbuild.base.redaction import without_credentials
 from hipbuild.wheelhouse import catalog, derived
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.results import withdrawal
-from hipbuild.wheelhouse.standing import Build, Listing, Slot, current_in, rank, target_of
-from hipbuild.wheelhouse.store import Wheelhouse
+from hipbuild.wheelhouse.status import Listing, Slot, StoredBuild, current_in, rank, target_of
+from hipbuild.wheelhouse.store import WheelhouseFolder
 
 Decision = tuple[Listing, dict[str, str]]
 """A file's listing, and the indexes in which it is not current, with the reason."""
-_Edit = tuple[Manifest, Callable[[Listing, Sequence[Build]], Decision]]
+_Edit = tuple[Manifest, Callable[[Listing, Sequence[StoredBuild]], Decision]]
 """A file, and what decides its listing from the old one and from the file's rivals."""
 
 
-def offer(house: Wheelhouse, manifest: Manifest, indexes: Sequence[str]) -> list[Path]:
+def offer(house: WheelhouseFolder, manifest: Manifest, indexes: Sequence[str]) -> list[Path]:
     """List a file, as current unless it is a variant. Return the indexes' folders.
 
     It is not listed where a check has withdrawn it.
@@ -33,7 +33,9 @@ def offer(house: Wheelhouse, manifest: Manifest, indexes: Sequence[str]) -> list
     return [house.root / index / "simple" for index in offered if manifest.kind == "wheel"]
 
 
-def offer_all(house: Wheelhouse, asked: Sequence[tuple[Manifest, Sequence[str]]]) -> list[Listing]:
+def offer_all(
+    house: WheelhouseFolder, asked: Sequence[tuple[Manifest, Sequence[str]]]
+) -> list[Listing]:
     """Offer each file in its indexes, in this order, and make the pages once."""
     edits = [_listing(house, manifest, indexes, displace=False) for manifest, indexes in asked]
     decisions = _change(house, edits)
@@ -48,13 +50,13 @@ def offer_all(house: Wheelhouse, asked: Sequence[tuple[Manifest, Sequence[str]]]
     return [listing for listing, _ in decisions]
 
 
-def apply_results(house: Wheelhouse, manifest: Manifest) -> dict[str, str]:
+def apply_results(house: WheelhouseFolder, manifest: Manifest) -> dict[str, str]:
     """Withdraw a file, or offer it again, as its records say. Return where it is withdrawn."""
     listing, _ = _change(house, [_listing(house, manifest, [], displace=False)])[0]
     return listing.withdrawn
 
 
-def promote(house: Wheelhouse, file_name: str, *, dry_run: bool) -> list[str]:
+def promote(house: WheelhouseFolder, file_name: str, *, dry_run: bool) -> list[str]:
     """Make a file current in every index that lists it, and return those."""
     manifest = house.published(file_name)
     listing = house.listing_of(manifest)
@@ -69,14 +71,16 @@ def promote(house: Wheelhouse, file_name: str, *, dry_run: bool) -> list[str]:
     return indexes
 
 
-def yank(house: Wheelhouse, file_name: str, reason: str | None, *, dry_run: bool) -> list[str]:
+def yank(
+    house: WheelhouseFolder, file_name: str, reason: str | None, *, dry_run: bool
+) -> list[str]:
     """With no reason, undo that. Return the indexes that list the file."""
     manifest = house.published(file_name)
     # Arguments may hold bytes that are no text.
     text = reason and reason.encode(errors="replace").decode()
     text = text and without_credentials(" ".join(text.split()))
 
-    def decide(old: Listing, _others: Sequence[Build]) -> Decision:
+    def decide(old: Listing, _others: Sequence[StoredBuild]) -> Decision:
         return msgspec.structs.replace(old, yanked=text), {}
 
     if not dry_run:
@@ -84,7 +88,9 @@ def yank(house: Wheelhouse, file_name: str, reason: str | None, *, dry_run: bool
     return list(house.listing_of(manifest).indexes)
 
 
-def withdrawn_error(house: Wheelhouse, manifest: Manifest, reasons: dict[str, str]) -> CheckError:
+def withdrawn_error(
+    house: WheelhouseFolder, manifest: Manifest, reasons: dict[str, str]
+) -> CheckError:
     return CheckError(
         "withdrawn",
         f"{manifest.file} is withdrawn from {', '.join(reasons)}",
@@ -99,21 +105,21 @@ def _how_to_unyank(manifest: Manifest) -> str:
 
 
 def _listing(
-    house: Wheelhouse, manifest: Manifest, asked: Sequence[str], *, displace: bool
+    house: WheelhouseFolder, manifest: Manifest, asked: Sequence[str], *, displace: bool
 ) -> _Edit:
-    def decide(old: Listing, others: Sequence[Build]) -> Decision:
+    def decide(old: Listing, others: Sequence[StoredBuild]) -> Decision:
         withdrawn = dict(_withdrawals(house, manifest, {*asked, *old.indexes, *old.withdrawn}))
         indexes = [i for i in dict.fromkeys([*asked, *old.withdrawn]) if i not in withdrawn]
         # One that is offered again takes its old rank, if it had one.
         to_rank = [index for index in indexes if index in asked or index not in old.indexes]
-        own = Build.of(manifest, msgspec.structs.replace(old, withdrawn=withdrawn))
+        own = StoredBuild.of(manifest, msgspec.structs.replace(old, withdrawn=withdrawn))
         return rank(own, to_rank, others, displace=displace)
 
     return manifest, decide
 
 
 def _withdrawals(
-    house: Wheelhouse, manifest: Manifest, indexes: set[str]
+    house: WheelhouseFolder, manifest: Manifest, indexes: set[str]
 ) -> Iterator[tuple[str, str]]:
     checks = house.checks_of(manifest)
     for index in sorted(indexes):
@@ -121,7 +127,7 @@ def _withdrawals(
             yield index, f"it failed the check {failure.name}: {failure.detail}"
 
 
-def _change(house: Wheelhouse, edits: Sequence[_Edit]) -> list[Decision]:
+def _change(house: WheelhouseFolder, edits: Sequence[_Edit]) -> list[Decision]:
     projects = dict.fromkeys(manifest.name for manifest, _ in edits)
     marks = [catalog.unfinished_mark(house, project) for project in projects]
     # With nothing to change there is no lock: a read-only wheelhouse serves.
@@ -133,7 +139,7 @@ def _change(house: Wheelhouse, edits: Sequence[_Edit]) -> list[Decision]:
         for other in catalog.unfinished_projects(house) if is_alone else ():
             _finish(house, other)
         # With no lock, another publisher may have overwritten the catalog with an older one.
-        read_builds = catalog.builds_of if is_alone else Wheelhouse.builds
+        read_builds = catalog.builds_of if is_alone else WheelhouseFolder.builds
         changes, decisions = _pending(house, edits, read_builds)
         for mark in marks:
             house.write(mark, b"")
@@ -144,40 +150,42 @@ def _change(house: Wheelhouse, edits: Sequence[_Edit]) -> list[Decision]:
 
 
 def _pending(
-    house: Wheelhouse, edits: Sequence[_Edit], read_builds: Callable[[Wheelhouse, str], list[Build]]
+    house: WheelhouseFolder,
+    edits: Sequence[_Edit],
+    read_builds: Callable[[WheelhouseFolder, str], list[StoredBuild]],
 ) -> tuple[derived.Changes, list[Decision]]:
     """Decide each edit in turn. Return the listings and pages to write, and the decisions."""
     projects = dict.fromkeys(manifest.name for manifest, _ in edits)
     builds = {name: {b.file: b for b in read_builds(house, name)} for name in projects}
-    slots: dict[tuple[str, Slot], list[Build]] = {}
+    slots: dict[tuple[str, Slot], list[StoredBuild]] = {}
     for build in (build for each in builds.values() for build in each.values()):
         slots.setdefault((build.name, build.slot), []).append(build)
     listings: derived.Changes = {}
     decisions = []
     for manifest, decide in edits:
         path, old = house.listing_path(manifest), house.listing_of(manifest)
-        slot = manifest.name, Build.of(manifest, old).slot
+        slot = manifest.name, StoredBuild.of(manifest, old).slot
         rivals = [build for build in slots.get(slot, ()) if build.file != manifest.file]
         listing, refusals = decide(old, rivals)
         decisions.append((listing, refusals))
         if listing != old:
             listings[path] = encode_record(listing)
-        builds[manifest.name][manifest.file] = Build.of(manifest, listing)
+        builds[manifest.name][manifest.file] = StoredBuild.of(manifest, listing)
         slots[slot] = _leaders([builds[manifest.name][manifest.file], *rivals])
     pages = derived.changes_for(house, {name: [*each.values()] for name, each in builds.items()})
     return listings | pages, decisions
 
 
-def _leaders(rivals: Sequence[Build]) -> list[Build]:
+def _leaders(rivals: Sequence[StoredBuild]) -> list[StoredBuild]:
     """Return all that a later ranking needs: each index's current build, and its highest rank."""
-    leaders: dict[str, Build] = {}
+    leaders: dict[str, StoredBuild] = {}
     for index, listed in catalog.by_index(rivals).items():
         highest = max(listed, key=lambda build: build.listing.indexes[index])
         leaders |= {build.file: build for build in (highest, *current_in(index, listed).values())}
     return list(leaders.values())
 
 
-def _finish(house: Wheelhouse, project: str) -> None:
+def _finish(house: WheelhouseFolder, project: str) -> None:
     """Do what a publisher that was killed left undone."""
     with suppress(HipbuildError):  # A damaged record stops only its own project.
         derived.apply(house, derived.changes_for(house, {project: house.builds(project)}))

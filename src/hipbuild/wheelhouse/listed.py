@@ -7,13 +7,14 @@ from typing import Literal
 
 from packaging.utils import canonicalize_name
 
-from hipbuild.checks import Check
-from hipbuild.errors import InputError, suggest
-from hipbuild.gfx import Target, may_run
+from hipbuild.base.errors import InputError, suggest
+from hipbuild.checks.result import Check
+from hipbuild.gfx.compatibility import may_run
+from hipbuild.gfx.target import Target
 from hipbuild.wheelhouse.catalog import by_index
 from hipbuild.wheelhouse.results import for_target
-from hipbuild.wheelhouse.standing import Listing, current_in, target_of
-from hipbuild.wheelhouse.store import Wheelhouse
+from hipbuild.wheelhouse.status import Listing, current_in, target_of
+from hipbuild.wheelhouse.store import WheelhouseFolder
 
 State = Literal["current", "superseded", "withdrawn", "yanked"]
 
@@ -34,7 +35,9 @@ class Listed:
     checks: tuple[Check, ...]
 
 
-def overview(house: Wheelhouse, names: Sequence[str], gpus: Sequence[Target]) -> Iterator[Listed]:
+def overview(
+    house: WheelhouseFolder, names: Sequence[str], gpus: Sequence[Target]
+) -> Iterator[Listed]:
     projects = house.projects()
     for name in names:
         if canonicalize_name(name) not in projects:

@@ -1,13 +1,15 @@
 """The manifest: what a published file is, what made it, and what was found in it."""
 
-from typing import Any
+from typing import Literal
 
 import msgspec
 
-from hipbuild.binaries import Needs
-from hipbuild.builder import Pinned
-from hipbuild.checks import Check
-from hipbuild.recipe import CheckScript, Kind, OptionValue, Verify
+from hipbuild.binaries.needs import Needs
+from hipbuild.checks.result import Check
+from hipbuild.plan.inputs import Inputs
+from hipbuild.plan.pinned import Pinned
+from hipbuild.recipe.model import Kind, OptionValue, Verify
+from hipbuild.recipe.scripts import CheckScript
 from hipbuild.wheelhouse.fields import check_fields
 
 
@@ -21,28 +23,10 @@ class Variant(msgspec.Struct, frozen=True, kw_only=True):
     """torch's version if it is built against torch, else its HIP's if the recipe reads that."""
 
 
-class _RecipeInput(msgspec.Struct, frozen=True):
-    verify: Verify
-
-
-class _ToolchainInput(msgspec.Struct, frozen=True):
-    hip: str
-
-
-class Inputs(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
-    """Those of a build's inputs that are read back. The others are only compared and shown."""
-
-    recipe: _RecipeInput
-    toolchain: _ToolchainInput | None
-    placeholders: dict[str, str]
-    runtime_paths: tuple[str, ...]
-    torch: str | None
-
-
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """A published file's record. One that is garbled cannot be read."""
 
-    schema: int = 1
+    schema: Literal[1] = 1
     file: str
     sha256: str
     size: int
@@ -69,7 +53,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     checked_torch: str | None = None
     key: str | None = None
     request_key: str | None = None
-    inputs: dict[str, Any] = {}
+    inputs: Inputs = Inputs()
     build_requirements: Pinned = Pinned()
     had_network: bool | None = None
     """Whether the build's steps could reach one."""
@@ -77,21 +61,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     hipbuild: str
 
     def __post_init__(self) -> None:
-        inputs = self._typed_inputs
-        hip = inputs.toolchain.hip if inputs and inputs.toolchain else None
-        if bool(self.recipe) != bool(inputs) or (inputs and self.rocm and not hip):
+        hip = self.inputs.hip
+        if bool(self.recipe) != bool(self.inputs.recipe) or (self.recipe and self.rocm and not hip):
             raise ValueError("`inputs` is garbled")
         versions = (self.rocm, hip, self.needs.glibc, self.needs.glibcxx)
         check_fields(self, (*self.targets, *self.variant.targets), *versions)
 
     @property
-    def _typed_inputs(self) -> Inputs | None:
-        try:
-            return msgspec.convert(self.inputs, Inputs) if self.inputs else None
-        except msgspec.ValidationError as error:
-            raise ValueError(f"`inputs` is garbled: {error}") from error
-
-    @property
     def promises(self) -> Verify | None:
         """What its recipe says of its contents, if hipbuild built it."""
-        return inputs.recipe.verify if (inputs := self._typed_inputs) else None
+        return self.inputs.recipe.verify if self.inputs.recipe else None

@@ -10,9 +10,9 @@ from urllib.parse import quote
 
 import msgspec
 
-from hipbuild.wheelhouse.standing import Build, current_in, shared_index
+from hipbuild.wheelhouse.status import StoredBuild, current_in, shared_index
 
-Row = tuple[Build, str | None]
+Row = tuple[StoredBuild, str | None]
 """A file, and the reason for which it is yanked, if it is."""
 
 _API = {"api-version": "1.1"}
@@ -21,7 +21,7 @@ _LINK = re.compile(
 )
 
 
-def rows_of(index: str, listed: Mapping[str, Sequence[Build]]) -> list[Row]:
+def rows_of(index: str, listed: Mapping[str, Sequence[StoredBuild]]) -> list[Row]:
     """`listed` has a project's builds by index. Those for any ROCm are shown here too."""
     rows = {}
     for home in dict.fromkeys((shared_index(index), index)):
@@ -71,16 +71,16 @@ def files_json(name: str, rows: Sequence[Row]) -> bytes:
     return msgspec.json.encode({"meta": _API, "name": name, "versions": versions, "files": files})
 
 
-def _url(build: Build) -> str:
+def _url(build: StoredBuild) -> str:
     return quote(f"../../../../files/{build.name}/{build.file}")
 
 
-def _upload_time(build: Build) -> str:
+def _upload_time(build: StoredBuild) -> str:
     """Without it, uv's `exclude-newer` passes over a file."""
     return build.created.replace("+00:00", "Z")
 
 
-def _link(build: Build, yanked: str | None) -> str:
+def _link(build: StoredBuild, yanked: str | None) -> str:
     attributes = {
         "href": f"{_url(build)}#sha256={build.sha256}",
         "data-requires-python": build.requires_python,

@@ -6,29 +6,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import Protocol, TypeVar
 from urllib.parse import quote
 
-from hipbuild import events, files
-from hipbuild.config import Settings
-from hipbuild.documents import decode_record
-from hipbuild.errors import MissingError
-from hipbuild.network.download import (
-    TIMEOUT_SECONDS,
-    UnreachableError,
-    download,
-    explain,
-    open_session,
-)
+import requests
+
+from hipbuild.base import events, files
+from hipbuild.base.errors import MissingError
+from hipbuild.base.records import decode_record
+from hipbuild.base.redaction import redact
+from hipbuild.network.download import TIMEOUT_SECONDS, download_to, explain, open_session
 from hipbuild.network.indexes import find_indexes
-from hipbuild.redaction import redact
+from hipbuild.network.urls import UnreachableError
+from hipbuild.settings.model import Settings
 from hipbuild.wheelhouse import catalog
 from hipbuild.wheelhouse.manifest import Manifest
-from hipbuild.wheelhouse.standing import Build
-from hipbuild.wheelhouse.store import Wheelhouse, check_hash
-
-if TYPE_CHECKING:
-    import requests
+from hipbuild.wheelhouse.status import StoredBuild
+from hipbuild.wheelhouse.store import WheelhouseFolder, check_hash
 
 T = TypeVar("T")
 
@@ -41,28 +35,28 @@ class Reader(Protocol):
 
     def projects(self) -> dict[str, catalog.Summary]: ...
 
-    def builds(self, project: str) -> list[Build]: ...
+    def builds(self, project: str) -> list[StoredBuild]: ...
 
-    def manifest(self, build: Build) -> Manifest: ...
+    def manifest(self, build: StoredBuild) -> Manifest: ...
 
-    def copy(self, build: Build, path: Path) -> None:
+    def copy(self, build: StoredBuild, path: Path) -> None:
         """With no check of the hash: see `fetch`."""
 
 
 def open_reader(location: Path | str, settings: Settings) -> Reader:
     if isinstance(location, Path):
-        return _Folder(Wheelhouse.open(location))
+        return _Folder(WheelhouseFolder.open(location))
     return _Remote(location.rstrip("/").removesuffix("/index.html"), settings)
 
 
-def place_of(reader: Reader, build: Build) -> Path | str:
+def place_of(reader: Reader, build: StoredBuild) -> Path | str:
     """A path, or a URL without credentials."""
     if isinstance(reader.location, Path):
         return reader.location / _name_of(build)
     return f"{reader}/{quote(_name_of(build))}"
 
 
-def fetch(reader: Reader, build: Build, path: Path) -> None:
+def fetch(reader: Reader, build: StoredBuild, path: Path) -> None:
     with files.draft_of(path) as draft:
         reader.copy(build, draft)
         check_hash(build, draft, place_of(reader, build))
@@ -70,7 +64,7 @@ def fetch(reader: Reader, build: Build, path: Path) -> None:
 
 
 @contextmanager
-def at_hand(reader: Reader, build: Build, scratch_parent: Path) -> Iterator[Path]:
+def at_hand(reader: Reader, build: StoredBuild, scratch_parent: Path) -> Iterator[Path]:
     """The file on this machine, with its hash checked."""
     if isinstance(place := place_of(reader, build), Path):
         check_hash(build, place, place)
@@ -81,13 +75,13 @@ def at_hand(reader: Reader, build: Build, scratch_parent: Path) -> Iterator[Path
         yield scratch / build.file
 
 
-def _name_of(build: Build) -> str:
+def _name_of(build: StoredBuild) -> str:
     return f"files/{build.name}/{build.file}"
 
 
 @dataclass(frozen=True)
 class _Folder:
-    house: Wheelhouse
+    house: WheelhouseFolder
 
     def __str__(self) -> str:
         return str(self.house.root)
@@ -99,13 +93,13 @@ class _Folder:
     def projects(self) -> dict[str, catalog.Summary]:
         return catalog.summaries_of(self.house, catalog.stored_summaries(self.house))
 
-    def builds(self, project: str) -> list[Build]:
+    def builds(self, project: str) -> list[StoredBuild]:
         return catalog.builds_of(self.house, project)
 
-    def manifest(self, build: Build) -> Manifest:
+    def manifest(self, build: StoredBuild) -> Manifest:
         return self.house.manifest(build.name, build.file)
 
-    def copy(self, build: Build, path: Path) -> None:
+    def copy(self, build: StoredBuild, path: Path) -> None:
         shutil.copyfile(self.location / _name_of(build), path)
 
 
@@ -122,18 +116,18 @@ class _Remote:
     def projects(self) -> dict[str, catalog.Summary]:
         return self._projects
 
-    def builds(self, project: str) -> list[Build]:
+    def builds(self, project: str) -> list[StoredBuild]:
         if project not in self._projects:
             return []
         return self._record(catalog.catalog_name(project), catalog.Catalog).builds
 
-    def manifest(self, build: Build) -> Manifest:
+    def manifest(self, build: StoredBuild) -> Manifest:
         return self._record(f"{_name_of(build)}.json", Manifest)
 
-    def copy(self, build: Build, path: Path) -> None:
+    def copy(self, build: StoredBuild, path: Path) -> None:
         try:
             with events.task(f"downloading {build.file}", "bytes") as advance:
-                download(self._url(_name_of(build)), path, self._session, advance)
+                download_to(self._url(_name_of(build)), path, self._session, advance)
         except UnreachableError as error:
             raise self._unreachable(_name_of(build), error) from error
 
@@ -155,8 +149,6 @@ class _Remote:
         return f"{self.location}/{quote(name)}"
 
     def _record(self, name: str, model: type[T]) -> T:
-        import requests
-
         try:
             fresh = {"Cache-Control": "no-cache"}
             response = self._session.get(self._url(name), headers=fresh, timeout=TIMEOUT_SECONDS)

@@ -1,13 +1,14 @@
 """Checks that ran after a file was published. Each run is a new record, so none needs a lock."""
 
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 import msgspec
 
-from hipbuild.checks import Check
-from hipbuild.gfx import Target, may_run
-from hipbuild.recipe import CheckScript
+from hipbuild.checks.result import Check
+from hipbuild.gfx.compatibility import may_run
+from hipbuild.gfx.target import Target
+from hipbuild.recipe.scripts import CheckScript
 
 _WORTH = {"not-run": 0, "failed": 1, "passed": 2}
 
@@ -29,7 +30,7 @@ class Run(Protocol):
 
 
 class Verification(msgspec.Struct, frozen=True, kw_only=True):
-    schema: int = 1
+    schema: Literal[1] = 1
     sha256: str
     checks: tuple[Check, ...]
     check_scripts: tuple[CheckScript, ...]
@@ -40,7 +41,7 @@ class Verification(msgspec.Struct, frozen=True, kw_only=True):
     hipbuild: str
 
 
-def standing_results(runs: Sequence[Run], scripts: Sequence[CheckScript]) -> list[Check]:
+def merged_results(runs: Sequence[Run], scripts: Sequence[CheckScript]) -> list[Check]:
     """A script that is gone counts for nothing. Of one that has changed, only a failure counts."""
     current = {script.name: script for script in scripts}
 

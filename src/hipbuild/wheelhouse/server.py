@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from aiohttp import web
 from packaging.utils import canonicalize_name
 
-from hipbuild.errors import HipbuildError, MissingError
+from hipbuild.base.errors import HipbuildError, MissingError
 from hipbuild.wheelhouse import catalog, derived, pages
-from hipbuild.wheelhouse.store import Wheelhouse
+from hipbuild.wheelhouse.store import WheelhouseFolder
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _HTML = "application/vnd.pypi.simple.v1+html"
@@ -26,7 +26,7 @@ _NAME = r"\w[^/]*"
 _INDEX = r"/{index:(?:any|rocm[\d.]+)/[\w-]+}/simple"
 
 
-def serve(house: Wheelhouse, host: str, port: int, on_start: Callable[[str], None]) -> None:
+def serve(house: WheelhouseFolder, host: str, port: int, on_start: Callable[[str], None]) -> None:
     """Until the process is interrupted."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -54,7 +54,7 @@ async def _run(application: web.Application, listener: socket.socket) -> None:
 
 @dataclass(frozen=True)
 class _Site:
-    house: Wheelhouse
+    house: WheelhouseFolder
 
     def application(self) -> web.Application:
         """Only the shapes of path that a wheelhouse has, whatever else its folder holds."""

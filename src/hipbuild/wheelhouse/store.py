@@ -9,22 +9,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 from packaging.utils import canonicalize_name
 
-from hipbuild import files
-from hipbuild.checks import Check
-from hipbuild.documents import damaged_error, encode_record, read_record
-from hipbuild.documents.ownership import foreign_error, is_occupied, is_replaceable
-from hipbuild.errors import CheckError, InputError, MissingError, suggest
-from hipbuild.gfx import Target
-from hipbuild.redaction import redactor_for
+from hipbuild import wheelhouse
+from hipbuild.base import files
+from hipbuild.base.errors import CheckError, InputError, MissingError, suggest
+from hipbuild.base.ownership import foreign_error, is_occupied, is_replaceable
+from hipbuild.base.records import damaged_error, encode_record, read_record
+from hipbuild.base.redaction import redactor_for
+from hipbuild.checks.result import Check
+from hipbuild.gfx.target import Target
 from hipbuild.wheelhouse.fields import ARTIFACT_ENDINGS, is_project_name, project_of
 from hipbuild.wheelhouse.manifest import Manifest
-from hipbuild.wheelhouse.results import Run, Verification, standing_results
-from hipbuild.wheelhouse.standing import Build, Listing, target_of
+from hipbuild.wheelhouse.results import Run, Verification, merged_results
+from hipbuild.wheelhouse.status import Listing, StoredBuild, target_of
 
 R = TypeVar("R", Manifest, Verification)
 
@@ -35,15 +36,15 @@ _RESULT_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}\.json")
 
 
 class _Marker(msgspec.Struct):
-    schema: int = 1
+    schema: Literal[1] = 1
 
 
 @dataclass(frozen=True)
-class Wheelhouse:
+class WheelhouseFolder:
     root: Path
 
     @classmethod
-    def open(cls, root: Path | str) -> "Wheelhouse":
+    def open(cls, root: Path | str) -> "WheelhouseFolder":
         """Makes nothing: the folder appears with the first file."""
         if isinstance(root, str):
             raise InputError(
@@ -60,7 +61,7 @@ class Wheelhouse:
         return cls(root)
 
     @classmethod
-    def holding(cls, file: Path) -> "Wheelhouse | None":
+    def holding(cls, file: Path) -> "WheelhouseFolder | None":
         """The one that a file lies in, if it does."""
         root = file.resolve().parent.parent.parent
         return cls.open(root) if os.access(root / _MARK, os.F_OK) else None
@@ -156,7 +157,7 @@ class Wheelhouse:
 
     def checks_of(self, manifest: Manifest) -> list[Check]:
         runs = self.runs_of(manifest)
-        return standing_results(runs, runs[-1].check_scripts)
+        return merged_results(runs, runs[-1].check_scripts)
 
     def add_verification(self, manifest: Manifest, verification: Verification) -> None:
         """Numbered, since the clocks of two nodes may disagree on which came later."""
@@ -189,11 +190,9 @@ class Wheelhouse:
 
     def add_manifest(self, manifest: Manifest) -> Manifest:
         """Return the manifest that the file has from now on, which is the first one written."""
-        from hipbuild.wheelhouse.describe import core_metadata
-
         file = self.path_of(manifest)
         path = _manifest_path(file)
-        if not path.exists() and (metadata := core_metadata(file)):
+        if not path.exists() and (metadata := wheelhouse.core_metadata(file)):
             beside = file.with_name(f"{file.name}.metadata")
             if not is_replaceable(beside, is_metadata):
                 raise foreign_error(beside, OTHER_WHEELHOUSE)
@@ -243,11 +242,11 @@ class Wheelhouse:
         listing = self.listing_of(manifest)
         return sorted(map(target_of, {*listing.indexes, *listing.withdrawn}))
 
-    def build(self, project: str, file: str) -> Build:
+    def build(self, project: str, file: str) -> StoredBuild:
         manifest = self.manifest(project, file)
-        return Build.of(manifest, self.listing_of(manifest))
+        return StoredBuild.of(manifest, self.listing_of(manifest))
 
-    def builds(self, project: str) -> list[Build]:
+    def builds(self, project: str) -> list[StoredBuild]:
         return [self.build(project, file) for file in self.files_of(project)]
 
 
@@ -261,7 +260,7 @@ def is_metadata(content: bytes) -> bool:
     return b"metadata-version" in content.lower()
 
 
-def check_hash(record: Manifest | Build, file: Path, shown: object) -> None:
+def check_hash(record: Manifest | StoredBuild, file: Path, shown: object) -> None:
     if files.sha256_of(file) != record.sha256:
         raise CheckError(
             "damaged-artifact",

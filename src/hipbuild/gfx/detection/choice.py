@@ -3,8 +3,8 @@
 import os
 from contextlib import suppress
 
-from hipbuild import events
-from hipbuild.errors import InputError
+from hipbuild.base import events
+from hipbuild.base.errors import InputError
 from hipbuild.gfx.detection import sysfs, tools
 from hipbuild.gfx.detection.device import Device
 from hipbuild.gfx.detection.variables import as_the_runtime_sees

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from hipbuild import events, process
-from hipbuild.errors import InputError, MissingError
+from hipbuild.base import events, process
+from hipbuild.base.errors import InputError, MissingError
 from hipbuild.gfx.catalog import processor_with_pci_id
 from hipbuild.gfx.detection.device import Device, pci_address
 from hipbuild.gfx.detection.sysfs import system_path

@@ -1,6 +1,5 @@
 """Debian's build of ROCm, unpacked into a folder of the user's. It needs no root, apt or dpkg."""
 
-from hipbuild.toolchain.debian.install import DebianToolchain
-from hipbuild.toolchain.debian.pins import load_pins
+import lazy_loader
 
-__all__ = ["DebianToolchain", "load_pins"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

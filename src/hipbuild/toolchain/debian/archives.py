@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
-from hipbuild import process
-from hipbuild.config import Settings
-from hipbuild.errors import MissingError
-from hipbuild.events import Advance
-from hipbuild.files import sha256_of
-from hipbuild.network.download import BusyError, UnreachableError, download, open_session
-from hipbuild.toolchain.debian.pins import Package
+from hipbuild.base import process
+from hipbuild.base.errors import MissingError
+from hipbuild.base.events import Advance
+from hipbuild.base.files import sha256_of
+from hipbuild.network.download import download_to, open_session
+from hipbuild.network.urls import BusyError, UnreachableError
+from hipbuild.settings.model import Settings
+from hipbuild.toolchain.debian.pins import DebianPackage
 
 _APT_HELPER = Path("/usr/lib/apt/apt-helper")
 _SUITE_CLASSES = {"oldoldstable", "oldstable", "stable", "testing", "unstable", "sid"}
@@ -29,7 +30,7 @@ class Archives:
         self._offline = settings.offline
         self._session = open_session()
 
-    def fetch(self, package: Package, file: Path, advance: Advance) -> None:
+    def fetch(self, package: DebianPackage, file: Path, advance: Advance) -> None:
         """Complete `file`, which an interrupted run may have begun."""
         if _is_whole(file, package):
             return
@@ -53,7 +54,9 @@ class Archives:
             "; or name a ROCm of your own with --rocm",
         )
 
-    def _fetch_from(self, archive: str, package: Package, file: Path, advance: Advance) -> None:
+    def _fetch_from(
+        self, archive: str, package: DebianPackage, file: Path, advance: Advance
+    ) -> None:
         if self._offline and not archive.startswith("file:"):
             raise UnreachableError("not tried, because of --offline")
         # The part from an earlier run may be the bad one, so a resumed file gets a second try.
@@ -61,14 +64,14 @@ class Archives:
             if archive in self._through_apt:
                 _apt_download(f"{archive}/{package.file}", file, advance)
             else:
-                download(f"{archive}/{quote(package.file)}", file, self._session, advance)
+                download_to(f"{archive}/{quote(package.file)}", file, self._session, advance)
             if _is_whole(file, package):
                 return
             file.unlink(missing_ok=True)
         raise UnreachableError("its file does not have the pinned sha256")
 
 
-def _is_whole(file: Path, package: Package) -> bool:
+def _is_whole(file: Path, package: DebianPackage) -> bool:
     return _size_of(file) == package.size and sha256_of(file) == package.sha256
 
 

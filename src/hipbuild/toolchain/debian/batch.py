@@ -8,20 +8,20 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipbuild import events, files
-from hipbuild.errors import MissingError
+from hipbuild.base import events, files
+from hipbuild.base.errors import MissingError
+from hipbuild.base.wording import size_text
 from hipbuild.toolchain.debian.archives import Archives
-from hipbuild.toolchain.debian.pins import Package
+from hipbuild.toolchain.debian.pins import DebianPackage
 from hipbuild.toolchain.debian.unpack import unpack
-from hipbuild.wording import size_text
 
 _MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
-class Batch:
+class PackageBatch:
     home: Path
-    packages: Mapping[str, Package]
+    packages: Mapping[str, DebianPackage]
 
     def check_space(self) -> None:
         begun = sum(deb.stat().st_size for deb in map(self._deb, self.packages) if deb.exists())

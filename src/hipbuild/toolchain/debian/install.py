@@ -13,24 +13,24 @@ from pathlib import Path
 import msgspec
 from packaging.version import Version
 
-from hipbuild import events, files
-from hipbuild.config import Settings
-from hipbuild.documents import digest_of, read_record, write_record
-from hipbuild.errors import MissingError
-from hipbuild.toolchain import record
+from hipbuild.base import events, files
+from hipbuild.base.errors import MissingError
+from hipbuild.base.records import digest_of, read_record, write_record
+from hipbuild.base.wording import size_text
+from hipbuild.settings.model import Settings
+from hipbuild.toolchain import debian, record
 from hipbuild.toolchain.candidate import State
-from hipbuild.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR, Pins, load_pins
+from hipbuild.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR, DebianPins, load_pins
 from hipbuild.toolchain.debian.view import make_view
 from hipbuild.toolchain.layouts import read_toolchain
 from hipbuild.toolchain.model import Toolchain
-from hipbuild.wording import size_text
 
 
-class _DebianRecord(record.Record, frozen=True, kw_only=True):
+class _DebianRecord(record.ToolchainRecord, frozen=True, kw_only=True):
     location: str
     """Where the folder was when its programs were pointed at its loader."""
     unpacked: tuple[str, ...]
-    pins: Pins
+    pins: DebianPins
     """Its own copy, so that it stays consistent when a later hipbuild pins other files."""
 
     def __post_init__(self) -> None:
@@ -53,7 +53,7 @@ class DebianToolchain:
         return cls(home, settings, read_record(home / record.FILE_NAME, _DebianRecord), read_only)
 
     @classmethod
-    def default(cls, settings: Settings, pins: Pins | None = None) -> "DebianToolchain":
+    def default(cls, settings: Settings, pins: DebianPins | None = None) -> "DebianToolchain":
         """The user's own, whether or not any of it is installed."""
         pins = pins or load_pins()
         home = settings.toolchain_dir / f"rocm-{pins.rocm}"
@@ -63,7 +63,7 @@ class DebianToolchain:
         return cls(home, settings, empty)
 
     @property
-    def pins(self) -> Pins:
+    def pins(self) -> DebianPins:
         return self.stored.pins.with_todays_knowledge()
 
     @property
@@ -174,18 +174,13 @@ class DebianToolchain:
         write_record(self.home / record.FILE_NAME, self.stored)
 
     def _mend(self) -> None:
-        from hipbuild.toolchain.debian.unpack import point_programs_at_loader
-
         events.note(f"mending {self.home}, which was moved from {self.stored.location}")
         with record.tree_of(self.home).noting():
-            point_programs_at_loader(self.home)
+            debian.point_programs_at_loader(self.home)
         self._save(location=str(self.home))
 
     def _install(self, names: list[str]) -> None:
-        from hipbuild.toolchain.debian.archives import Archives
-        from hipbuild.toolchain.debian.batch import Batch
-
-        batch = Batch(self.home, {name: self.pins.packages[name] for name in names})
+        batch = debian.PackageBatch(self.home, {name: self.pins.packages[name] for name in names})
         batch.check_space()
         tree = record.tree_of(self.home)
         if self.stored.unpacked:  # Before the record is written, whose time tells what is ours.
@@ -194,5 +189,5 @@ class DebianToolchain:
         with tree.noting():
             if not (version_file := self.home / "usr/.info/version").exists():
                 files.write_atomically(version_file, f"{self.rocm}\n".encode())
-            batch.download(Archives(self.settings, self.pins.snapshot))
+            batch.download(debian.Archives(self.settings, self.pins.snapshot))
             batch.unpack(lambda name: self._save(unpacked=(*self.stored.unpacked, name)))

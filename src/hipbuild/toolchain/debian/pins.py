@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
-from hipbuild.documents import read_record
+from hipbuild.base.records import read_record
 
 PINS_FILE = Path(__file__).with_name("pins.json")
 # Below the toolchain's folder: for the libraries of private packages, and for the others.
@@ -14,7 +15,7 @@ PRIVATE_DIR = "private"
 LIBRARY_DIR = "usr/lib/x86_64-linux-gnu"
 
 
-class Package(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class DebianPackage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     file: str
     """Its path below the top of a Debian archive."""
     sha256: str
@@ -32,17 +33,17 @@ class Component(msgspec.Struct, frozen=True, kw_only=True):
     """Packages that only loading the component needs."""
 
 
-class Pins(msgspec.Struct, frozen=True, kw_only=True):
-    schema: int = 1
+class DebianPins(msgspec.Struct, frozen=True, kw_only=True):
+    schema: Literal[1] = 1
     rocm: str
     hip: str
     snapshot: str
     """A time at which Debian's snapshot archive has every file."""
     compiler: tuple[str, ...]
     components: dict[str, Component]
-    packages: dict[str, Package]
+    packages: dict[str, DebianPackage]
 
-    def with_todays_knowledge(self) -> "Pins":
+    def with_todays_knowledge(self) -> "DebianPins":
         """Return today's pins if they are of the same files: older ones may lack their paths."""
         todays = load_pins()
         return todays if self._hashes() == todays._hashes() else self
@@ -58,5 +59,5 @@ class Pins(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @functools.cache
-def load_pins() -> Pins:
-    return read_record(PINS_FILE, Pins)
+def load_pins() -> DebianPins:
+    return read_record(PINS_FILE, DebianPins)

@@ -8,9 +8,11 @@ import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
-from hipbuild import files
-from hipbuild.binaries import ar, opened, read_linkage
-from hipbuild.programs import patchelf
+from hipbuild.base import files
+from hipbuild.base.bundled_programs import patchelf
+from hipbuild.binaries import ar
+from hipbuild.binaries.elf import read_linkage
+from hipbuild.binaries.window import opened
 from hipbuild.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR
 from hipbuild.toolchain.model import LOADER_NAME
 

@@ -10,13 +10,13 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from hipbuild.toolchain.debian.pins import PRIVATE_DIR, Pins
+from hipbuild.toolchain.debian.pins import PRIVATE_DIR, DebianPins
 
 # These find the rest of ROCm from their own real path, so a link would lead them out of the view.
 _COPIED = re.compile(r".*\.cmake|clang|hipcc|hipconfig")
 
 
-def make_view(home: Path, pins: Pins, components: Sequence[str], folder: Path) -> None:
+def make_view(home: Path, pins: DebianPins, components: Sequence[str], folder: Path) -> None:
     """Fill the new `folder` with the compiler and `components` of the toolchain in `home`."""
     hidden = _hidden_paths(pins, components)
     shared = {str(parent) for path in hidden for parent in PurePosixPath(path).parents}
@@ -32,7 +32,7 @@ def make_view(home: Path, pins: Pins, components: Sequence[str], folder: Path) -
             path.symlink_to(original.readlink() if how == "relink" else original)
 
 
-def _hidden_paths(pins: Pins, components: Sequence[str]) -> set[str]:
+def _hidden_paths(pins: DebianPins, components: Sequence[str]) -> set[str]:
     """Return the paths of all other packages, installed or not: one may be arriving just now."""
     wanted = pins.packages_for(components)
     others = (package for name, package in pins.packages.items() if name not in wanted)

@@ -1,0 +1,1 @@
+from .bundled_programs import bundled as bundled

@@ -1,0 +1,87 @@
+"""What the library has to say while it works. It prints nothing; a listener may."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from hipbuild.base import interruption
+from hipbuild.base.redaction import for_display
+
+
+@dataclass(frozen=True)
+class Message:
+    text: str
+    level: Literal["note", "warning"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """The state of one long task. Its title identifies it."""
+
+    title: str
+    unit: Literal["bytes", "steps"]
+    done: int = 0
+    total: int | None = None
+    ended: bool = False
+
+
+Event = Message | Progress
+Listener = Callable[[Event], None]
+Advance = Callable[[int, int | None], None]
+
+
+def _ignore(_event: Event) -> None:
+    return
+
+
+_listener: ContextVar[Listener] = ContextVar("listener", default=_ignore)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+@contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """For one of several things that go on at once."""
+    outer = _listener.get()
+
+    def listener(event: Event) -> None:
+        if isinstance(event, Message):
+            outer(replace(event, text=f"{label}: {event.text}"))
+        else:
+            outer(replace(event, title=f"{label}: {event.title}"))
+
+    with listening(listener):
+        yield
+
+
+def note(text: str) -> None:
+    _listener.get()(Message(for_display(text), "note"))
+
+
+def warn(text: str) -> None:
+    _listener.get()(Message(for_display(text), "warning"))
+
+
+@contextmanager
+def task(title: str, unit: Literal["bytes", "steps"] = "steps") -> Iterator[Advance]:
+    """Announce a long task, and yield a function that takes (done, total)."""
+    listener, title = _listener.get(), for_display(title)
+
+    def advance(done: int, total: int | None) -> None:
+        interruption.check()
+        listener(Progress(title=title, unit=unit, done=done, total=total))
+
+    advance(0, None)
+    try:
+        yield advance
+    finally:
+        listener(Progress(title=title, unit=unit, ended=True))

@@ -1,0 +1,215 @@
+"""The one place that starts other programs. Arguments never pass through a shell."""
+
+import math
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hipbuild.base import interruption
+from hipbuild.base.errors import NO_SPACE, MissingError
+
+Command = Sequence[str | Path]
+
+_GRACE_SECONDS = 5
+_POLL_SECONDS = 0.2
+_LONGEST_LINE = 1 << 16
+
+
+@dataclass(frozen=True)
+class ProcessResult:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+
+def run(
+    command: Command,
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    while_waiting: Callable[[], None] | None = None,
+    seconds: float = math.inf,
+) -> ProcessResult:
+    """Run a program and collect its output. It keeps the terminal, to ask for a password.
+
+    After `seconds` it is stopped, and TimeoutError is raised.
+    """
+    pipe, deadline = subprocess.PIPE, time.monotonic() + seconds
+    with _started(command, cwd=cwd, env=env, stdin=pipe, stderr=pipe, own_group=False) as child:
+        unsent = stdin or None
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                stdout, stderr = child.communicate(unsent, timeout=_POLL_SECONDS)
+                break
+            unsent = None
+            interruption.check()
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            if while_waiting:
+                while_waiting()
+        interruption.check()  # It may have ended by the same Ctrl-C.
+    result = ProcessResult(child.returncode, os.fsdecode(stdout), stderr.decode(errors="replace"))
+    for number in NO_SPACE:  # Else each caller would give its own cure for this.
+        if not result.ok and os.strerror(number) in result.stderr:
+            raise OSError(number, f"{Path(command[0]).name} failed: {os.strerror(number)}")
+    return result
+
+
+def stream(
+    command: Command, *, cwd: Path, env: Mapping[str, str], on_line: Callable[[str], None]
+) -> int:
+    """Run a program and hand over its output as it comes. Its children do not outlive it."""
+    with _started(
+        command,
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stderr=subprocess.STDOUT,
+        own_group=True,
+    ) as child:
+        for line in filter(None, _lines_until_exit(child)):
+            on_line(line.decode(errors="replace"))
+        status = child.wait()
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        return _as_a_shell_has_it(status)
+
+
+def attached(
+    command: Command, *, cwd: Path, env: Mapping[str, str], to_stderr: bool = False
+) -> int:
+    """Hand the terminal to a program, with Ctrl-C."""
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        with _started(
+            command, cwd=cwd, env=env, stdout=2 if to_stderr else None, own_group=False
+        ) as child:
+            status = child.wait()
+    finally:
+        signal.signal(signal.SIGINT, before)
+    return _as_a_shell_has_it(status)
+
+
+def _as_a_shell_has_it(status: int) -> int:
+    return status if status >= 0 else 128 - status
+
+
+class Conversation:
+    """A running program that is sent lines, and answers in lines."""
+
+    def __init__(self, child: "subprocess.Popen[bytes]") -> None:
+        self._child = child
+        self._lines = _lines_until_exit(child)
+
+    def say(self, line: str) -> None:
+        assert self._child.stdin
+        with suppress(BrokenPipeError):  # `hear` tells that it has ended.
+            os.write(self._child.stdin.fileno(), f"{line}\n".encode())
+
+    def hear(self, seconds: float | None) -> Iterator[str]:
+        """Its output, until it ends. A long line comes in pieces. Raises TimeoutError."""
+        start = time.monotonic()
+        for line in self._lines:
+            if seconds is not None and time.monotonic() - start > seconds:
+                raise TimeoutError
+            if line:
+                yield line.decode(errors="replace")
+
+    def end(self) -> int | None:
+        """Close its input, and return its exit status if that ends it."""
+        assert self._child.stdin
+        self._child.stdin.close()
+        self._child.stdin = None
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(_GRACE_SECONDS)
+        return self._child.returncode
+
+
+@contextmanager
+def conversation(command: Command) -> Iterator[Conversation]:
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with _started(command, own_group=True, **pipes) as child:
+        yield (talk := Conversation(child))
+        if child.stdin:
+            talk.end()
+        if child.poll() is None:
+            _stop(child, own_group=True)
+
+
+def _lines_until_exit(child: "subprocess.Popen[bytes]") -> Iterator[bytes]:
+    """Not until the end of the output: something left in the background may hold that open.
+
+    An empty one now and then says that it is silent.
+    """
+    assert child.stdout
+    pending = b""
+    while True:
+        interruption.check()
+        ended = child.poll() is not None
+        if select.select([child.stdout], [], [], 0 if ended else _POLL_SECONDS)[0]:
+            if not (chunk := os.read(child.stdout.fileno(), _LONGEST_LINE)):
+                break
+            *lines, pending = (pending + chunk).split(b"\n")
+            yield from (line + b"\n" for line in lines)
+            if len(pending) >= _LONGEST_LINE:
+                yield pending
+                pending = b""
+        elif ended:
+            break
+        else:
+            yield b""
+    if pending:
+        yield pending
+
+
+def not_runnable(program: str | Path, reason: str | None) -> MissingError:
+    return MissingError(
+        "missing-program",
+        f"cannot run {program}: {reason}",
+        hint=f"install {Path(program).name}, or put a working one on PATH",
+    )
+
+
+@contextmanager
+def _started(
+    command: Command, *, own_group: bool, **options: Any
+) -> Iterator["subprocess.Popen[bytes]"]:
+    options.setdefault("stdout", subprocess.PIPE)
+    try:
+        child = subprocess.Popen(command, start_new_session=own_group, **options)
+    except OSError as error:
+        raise not_runnable(command[0], error.strerror) from error
+
+    with child:
+        try:
+            yield child
+        except BaseException:
+            _stop(child, own_group=own_group)
+            raise
+
+
+def _stop(child: "subprocess.Popen[bytes]", *, own_group: bool) -> None:
+    def send(signal_number: int) -> None:
+        with suppress(ProcessLookupError):
+            if own_group:
+                os.killpg(child.pid, signal_number)
+            else:
+                child.send_signal(signal_number)
+
+    # Ninja puts each compiler in a group of its own, and stops them only if asked nicely.
+    send(signal.SIGTERM)
+    with suppress(subprocess.TimeoutExpired):
+        child.communicate(timeout=_GRACE_SECONDS)
+    send(signal.SIGKILL)

@@ -1,0 +1,72 @@
+"""JSON records. Readers ignore keys that they do not know, and refuse a higher schema.
+
+The model of each stored format lists the schema numbers that it reads, as `schema: Literal[1]`.
+"""
+
+import hashlib
+import typing
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import TypeVar, get_args
+
+import msgspec
+
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.files import write_atomically
+
+T = TypeVar("T")
+
+
+class _Header(msgspec.Struct):
+    schema: int
+
+
+def refuse_newer_schema(schema: object, model: type, origin: object) -> None:
+    """Raise if `schema` is higher than any that `model` reads."""
+    if not isinstance(schema, int) or schema <= 1:
+        return
+    newest = max(get_args(typing.get_type_hints(model)["schema"]))
+    if schema > newest:
+        raise InputError(
+            "newer-schema",
+            f"{origin} has schema {schema}, and this hipbuild reads up to {newest}",
+            hint="upgrade hipbuild",
+        )
+
+
+def read_record(path: Path, model: type[T]) -> T:
+    return decode_record(path.read_bytes(), model, path)
+
+
+def decode_record(content: bytes, model: type[T], origin: object) -> T:
+    try:
+        refuse_newer_schema(msgspec.json.decode(content, type=_Header).schema, model, origin)
+        return msgspec.json.decode(content, type=model)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise damaged_error(origin, error) from error
+
+
+def damaged_error(origin: object, reason: object) -> MissingError:
+    """Return the error for a record that cannot be used."""
+    return MissingError(
+        "damaged-record",
+        f"{origin} is damaged: {reason}",
+        hint="restore it from a backup, or delete it and run this again",
+    )
+
+
+def encode_record(record: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record)) + b"\n"
+
+
+def write_record(path: Path, record: object) -> None:
+    write_atomically(path, encode_record(record))
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+
+
+def digest_of(value: object) -> str:
+    """A sha256 of structured data that does not depend on the order of its keys."""
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()

@@ -1,0 +1,186 @@
+"""`hipbuild cache`: what the cache holds, and removing what has not been used for long."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipbuild.base import events, files, process
+from hipbuild.base.errors import MissingError
+from hipbuild.base.ownership import OwnedTree
+from hipbuild.executors.slurm.client import all_jobs
+from hipbuild.settings.cache_folders import uv_tree
+from hipbuild.settings.model import Settings
+from hipbuild.steps.ccache import CompilerCache, find_ccache
+from hipbuild.steps.failed import FailedBuild
+from hipbuild.steps.workspace import Workspace
+
+_HASH = "[0-9a-f]{12,}"
+# Each part of the cache, with the names that hipbuild gives to the entries of its folder.
+_ENTRIES = {
+    "builds": None,
+    "logs": None,
+    "git": rf".*-{_HASH}",
+    "downloads": r"[0-9a-f]{64}(\.lock|\.partial)?",
+    "uv": None,
+    "probes": None,
+    "images": rf"[0-9a-f]{{16}}\.sif|(hipbuild|python3\.\d+-\w+)-{_HASH}",
+    "scratch": rf"{files.SCRATCH_PREFIX}{_HASH}",
+    "slurm": rf"hipbuild-.+-{_HASH}",
+    "memo": r"[0-9a-f]{32}\.json",
+}
+# What hipbuild, or a tool that it runs, makes inside an entry that is a folder.
+_LAYOUTS = {
+    "git": r"(\w+_)?HEAD|config|description|packed-refs|shallow|gc\.(log|pid)|hooks/.*\.sample"
+    r"|info/(exclude|refs)|(refs|reftable)/.*|objects/info/(packs|commit-graph.*)"
+    rf"|objects/(\w\w|pack)/((pack-)?{_HASH}(\.\w+)?|\.?tmp[_-].*|multi-pack-index)",
+    "slurm": r"(ticket|result)\.json|log",
+    "probes": r"\.lock|index\.html|(wheelhouse|catalog|catalog/hip-probe)\.json"
+    r"|files/hip-probe/hip.probe-.*\.tar\.zst(\.json|\.listing|\.checks/\d+-\w+\.json)?",
+}
+_CCACHE_ENTRY = re.compile(r"[0-9a-v]{28,}[A-Z]?")
+_LOG_OF_A_FETCH = re.compile(r"fetch-.+-[0-9a-f]{8}-[0-9a-f]{8}\.log")
+# It remembers what branches resolved to, so losing it can change a build.
+_ONLY_WITH_ALL = ("memo", "private/memo")
+_PRIVATE_PARTS = ("git", "downloads", "uv", "memo")
+_COMPILED = "compiled"
+_DAY = 24 * 3600
+
+
+@dataclass(frozen=True, kw_only=True)
+class CachePart:
+    name: str
+    path: Path
+    size: int
+    """In bytes: what it holds, or what was removed from it."""
+
+
+def cache_parts(settings: Settings) -> list[CachePart]:
+    """Return each part of the cache, with its size."""
+    return [
+        CachePart(name=n, path=path, size=_size(path)) for n, path in _folders(settings).items()
+    ]
+
+
+def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> list[CachePart]:
+    """Remove what hipbuild made and has not used for `days`; with no `days`, all that it made.
+
+    Edits to a failed build, and patches saved from such, stay.
+    """
+    deadline = time.time() - days * _DAY if days is not None else float("inf")
+    removed = []
+    with files.locked_if_free(settings.cache_lock) as is_idle:
+        if not (is_idle := is_idle and not has_queued_jobs(settings)):
+            events.warn(
+                "the cache may be in use, so only failed builds and compiled code are pruned"
+            )
+        for name, folder in _folders(settings).items():
+            is_spared = not (is_idle or name in ("builds", _COMPILED))
+            is_spared |= name in _ONLY_WITH_ALL and days is not None
+            size, part = 0, name.rpartition("/")[2]
+            for path in () if is_spared else _removable(part, folder, settings):
+                if _last_used(path) < deadline:
+                    size += _remove(part, path, dry_run=dry_run)
+            removed.append(CachePart(name=name, path=folder, size=size))
+    if not dry_run and settings.compiler_cache.is_dir():
+        _recount(settings)
+    return removed
+
+
+def has_queued_jobs(settings: Settings) -> bool:
+    """They hold no lock yet, and will have no network. Where Slurm does not answer, assume so."""
+    folders = (path.parent for path in settings.cache_dir.glob("slurm/*/ticket.json"))
+    if not (unfinished := {f.name for f in folders if not (f / "result.json").exists()}):
+        return False
+    try:
+        return any(job.name in unfinished and not job.ending for job in all_jobs())
+    except MissingError:
+        return True
+
+
+def _folders(settings: Settings) -> dict[str, Path]:
+    own = {name: settings.cache_dir / name for name in _ENTRIES}
+    for private in settings.cache_dir.glob("private*"):
+        if re.fullmatch(r"private(-\d+)?", private.name) and private.stat().st_uid == os.geteuid():
+            own |= {f"private/{name}": private / name for name in _PRIVATE_PARTS}
+    return {_COMPILED: settings.compiler_cache, **own, "builds": settings.build_trees}
+
+
+def _remove(part: str, path: Path, *, dry_run: bool) -> int:
+    """Remove an entry, unless it holds a file of someone else's. Return the bytes that go."""
+    size = _size(path)
+    if not path.is_dir():
+        if not dry_run:
+            path.unlink(missing_ok=True)
+        return size
+    tree = uv_tree(path) if part == "uv" else OwnedTree(path, _LAYOUTS.get(part, ".*"))
+    foreign = tree.foreign()
+    # These two work with any part of their files. Half a clone or half a runtime would not.
+    if foreign and part not in ("uv", "probes"):
+        events.note(f"{path} stays, since hipbuild did not make {foreign[0]}")
+        return 0
+    if not dry_run:
+        tree.remove()
+    return size - sum(map(_size, foreign))
+
+
+def _removable(name: str, folder: Path, settings: Settings) -> Iterator[Path]:
+    """Yield the entries of a part that have a name of hipbuild's."""
+    if name == _COMPILED:
+        entries = folder.glob("[0-9a-f]/[0-9a-f]/**/*")
+        yield from [p for p in entries if _CCACHE_ENTRY.fullmatch(p.name) and p.is_file()]
+    elif name == "builds":
+        yield from _idle_builds(folder, settings)
+    elif name == "logs":
+        logs = list(folder.glob("*.log"))
+        yield from (p for p in logs if _LOG_OF_A_FETCH.fullmatch(p.name) or _ran(p.stem, settings))
+    elif pattern := _ENTRIES[name]:
+        for path in list(folder.glob("*")):
+            # A date looks like a hash, but only a clone of hipbuild's has a lock beside it.
+            is_proven = name != "git" or Path(f"{path}.lock").exists()
+            if files.is_draft(path) or (re.fullmatch(pattern, path.name) and is_proven):
+                yield path
+    elif folder.is_dir():
+        yield folder
+
+
+def _ran(name: str, settings: Settings) -> bool:
+    """Return whether a build had that name. Its lock is made first, and is never pruned."""
+    has_key = re.search(r"-[0-9a-f]{8}(-|$)", name)
+    return bool(has_key) and Workspace.of(settings, name).lock_file.exists()
+
+
+def _idle_builds(folder: Path, settings: Settings) -> Iterator[Path]:
+    """Each is locked while the caller has it."""
+    for path in [path for path in folder.glob("*") if path.is_dir() and _ran(path.name, settings)]:
+        workspace = Workspace.of(settings, path.name)
+        if not workspace.is_free:
+            continue
+        with files.locked_if_free(workspace.lock_file) as is_free:
+            if is_free and (failed := FailedBuild.open(workspace)) and failed.edits():
+                events.note(f"{path} stays, since it holds edits; see: hipbuild shell {path.name}")
+            elif is_free:
+                yield path
+
+
+def _statuses(path: Path) -> Iterator[os.stat_result]:
+    for file in files.files_below(path, lambda _: False) if path.is_dir() else [path]:
+        with suppress(OSError):
+            yield file.lstat()
+
+
+def _size(path: Path) -> int:
+    return sum(status.st_size for status in _statuses(path))
+
+
+def _last_used(path: Path) -> float:
+    return max((max(s.st_mtime, s.st_atime) for s in _statuses(path)), default=0)
+
+
+def _recount(settings: Settings) -> None:
+    """ccache keeps its size in counters. This also holds it to its bound."""
+    if ccache := find_ccache(settings.toolchain_dir.glob("*/usr")):
+        process.run([ccache, "--cleanup"], env=CompilerCache.of(settings).variables())

@@ -1,0 +1,129 @@
+"""The artifact under test, laid out as it would be installed."""
+
+import fnmatch
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from hipbuild.binaries.archive import is_archive
+from hipbuild.binaries.binary import Binary, read_binary
+from hipbuild.binaries.inspection import check_can_be_opened, of_unknown_kind, unreadable
+from hipbuild.binaries.needs import Needs, belongs_to, needs_of
+from hipbuild.binaries.scan import scan_folder
+from hipbuild.binaries.unpack import top_folder, unpack_archive
+from hipbuild.binaries.window import MalformedError
+from hipbuild.checks.wheel_format import Wheel, read_wheel
+from hipbuild.gfx.target import Target
+from hipbuild.recipe.model import Verify
+from hipbuild.recipe.scripts import CheckScript
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildFacts:
+    """What is known of an artifact that hipbuild made."""
+
+    targets: tuple[Target, ...]
+    hip: tuple[int, int] | None
+    values: Mapping[str, str]
+    """For the placeholders in its recipe's patterns."""
+    runtime_paths: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenArtifact:
+    root: Path
+    """The folder that the binaries' names start at."""
+    binaries: tuple[Binary, ...]
+    wheel: Wheel | None = None
+    is_program: bool = False
+    """An archive of programs, which has nothing to do with torch."""
+    build: BuildFacts | None = None
+    promises: Verify | None = None
+    scripts: tuple[CheckScript, ...] = ()
+    passed_over: frozenset[str] = field(default_factory=frozenset)
+    """Libraries that the artifact's own loader would not choose."""
+
+    @cached_property
+    def in_use(self) -> list[Binary]:
+        """Anyone's wheel may also have libraries for other GPUs, and for other HIP versions."""
+        return [
+            binary
+            for binary in self.binaries
+            if binary.name not in self.passed_over
+            and (self.build or binary.has_device_code or not _is_for_other_gpus(binary))
+        ]
+
+    @cached_property
+    def linked(self) -> list[Binary]:
+        """Those that the system's loader must be able to load."""
+        skipped = self.promises.skip_load if self.promises else ()
+        return [
+            binary
+            for binary in self.in_use
+            if binary.linkage
+            and not binary.linkage.is_static_program
+            and not matches_any(binary.name, skipped)
+        ]
+
+    @cached_property
+    def needs(self) -> Needs:
+        return needs_of(self.in_use)
+
+    @property
+    def targets(self) -> set[Target]:
+        return {target for binary in self.in_use for target in binary.targets}
+
+    @property
+    def is_compiled_when_run(self) -> bool:
+        return bool(self.promises and self.promises.device_code == "jit")
+
+    def for_hip_major(self, major: int | None) -> "OpenArtifact":
+        """Where it has libraries for several majors, as alternatives, only this one's count."""
+        majors = {binary.name: needs_of([binary]).hip_majors for binary in self.binaries}
+        if not (self.wheel and {major} in majors.values()):
+            return self
+        others = (name for name, own in majors.items() if own and major not in own)
+        return replace(self, passed_over=frozenset(others))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a check is given if it only reads the artifact."""
+
+    artifact: OpenArtifact
+    runtime_paths: Sequence[str] = ()
+    max_glibc: str | None = None
+
+
+def _is_for_other_gpus(binary: Binary) -> bool:
+    needed = binary.linkage.needed if binary.linkage else ()
+    return any(belongs_to("other-gpus", name) for name in needed)
+
+
+def matches_any(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def open_artifact(path: Path, scratch: Path) -> OpenArtifact:
+    check_can_be_opened(path)
+    path = path.absolute()
+    if path.is_dir():
+        return OpenArtifact(root=path, binaries=tuple(scan_folder(path)))
+    if binary := read_binary(path, path.name):
+        return OpenArtifact(root=path.parent, binaries=(binary,))
+    if not is_archive(path):
+        raise of_unknown_kind(path)
+    root = scratch / "artifact"
+    try:
+        unpack_archive(path, root)
+    except MalformedError as error:
+        raise unreadable(path, error) from error
+    if path.suffix != ".whl":
+        root = top_folder(root)
+        return OpenArtifact(root=root, binaries=tuple(scan_folder(root)), is_program=True)
+    wheel = read_wheel(path.name, root)
+    for folder in root.glob("*.data/*lib"):
+        shutil.copytree(folder, root, dirs_exist_ok=True, copy_function=shutil.move)
+    return OpenArtifact(root=root, binaries=tuple(scan_folder(root)), wheel=wheel)

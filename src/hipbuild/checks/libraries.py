@@ -1,0 +1,131 @@
+"""Do an artifact's libraries and symbols resolve, and does it load? The real loader is asked."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hipbuild.base.wording import counted, listed
+from hipbuild.binaries.elf import Linkage, read_linkage
+from hipbuild.binaries.needs import belongs_to
+from hipbuild.checks.loading import Loading
+from hipbuild.checks.result import Check, verdict
+from hipbuild.runtime.loader_trace import TRACE_VARIABLES, read_trace
+
+_OF_THE_HOST = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d|ABI_DT_RELR)")
+
+
+@dataclass
+class _Findings:
+    root: Path
+    own: list[str] = field(default_factory=list)
+    """Faults of the artifact."""
+    below: list[str] = field(default_factory=list)
+    """Faults of the libraries that it needs."""
+    absent: list[str] = field(default_factory=list)
+    """What the consumer must supply, and does not. Other checks judge that."""
+    excused: Check | None = None
+    """The result, if a fault of the machine stopped the loader."""
+
+    def add(self, culprit: str, fault: str) -> None:
+        if Path(culprit).is_relative_to(self.root):
+            self.own.append(f"{os.path.relpath(culprit, self.root)} {fault}")
+        else:
+            self.below.append(f"{Path(culprit).name} {fault}")
+
+    def add_version(self, culprit: str, version: str) -> None:
+        if _OF_THE_HOST.match(version) and Path(culprit).is_relative_to(self.root):
+            self.absent.append(f"{Path(culprit).name} needs {version}")
+        else:
+            self.add(culprit, f"needs the version {version}, which its library lacks")
+
+
+def check_libraries(loading: Loading) -> Check:
+    """Have the loader resolve the libraries and symbols of each file, without running it."""
+    if not loading.artifact.linked:
+        return Check("libraries", "not-run", "there is no dynamically linked file")
+    python = read_linkage(loading.machine.python)
+    if not (python and python.interpreter):
+        return Check("libraries", "not-run", "this Python names no loader")
+    found = _Findings(loading.artifact.root)
+    for binary in loading.artifact.linked:
+        assert binary.linkage
+        if binary.linkage.cpu == python.cpu:
+            _trace(loading, binary.name, binary.linkage, python.interpreter, found)
+        else:
+            found.absent.append(f"{binary.name} is for another CPU ({binary.linkage.cpu})")
+    runtime = loading.environment.loads_under
+    stands_in = loading.environment.is_builder or (runtime and not runtime.is_users)
+    faults = found.own + ([] if stands_in or found.absent else found.below)
+    if not faults and found.excused:
+        return found.excused
+    if not faults and (obstacles := found.absent or found.below):
+        reason = listed(dict.fromkeys(obstacles), "; ")
+        return Check("libraries", "not-run", f"{reason}{loading.under}")
+    files = counted(len(loading.artifact.linked), "file")
+    passed = f"all libraries and symbols of {files} resolve{loading.under}"
+    return verdict("libraries", list(dict.fromkeys(faults)), passed)
+
+
+def check_load(loading: Loading) -> Check:
+    """Load each shared library in a process of its own Python."""
+    libraries = loading.result_of("libraries")
+    if libraries and libraries.status != "passed":
+        reason = "it must first pass `libraries`" if loading.artifact.linked else libraries.detail
+        return Check("load", "not-run", reason)
+    python, wheel = loading.environment.python, loading.artifact.wheel
+    if wheel and not wheel.suits(python):
+        return Check("load", "not-run", "the wheel is not for this Python")
+    names = [b.name for b in loading.artifact.linked if b.linkage and not b.linkage.interpreter]
+    if not names:
+        return Check("load", "not-run", "there is no shared library")
+    paths = {str(loading.artifact.root / name): name for name in names}
+    ran = loading.run_script("load_libraries.py", list(paths), {})
+    if ran.status == "passed" and ran.detail == "all loaded":
+        loaded = counted(len(names), "library", "libraries")
+        return Check("load", "passed", f"{loaded} loaded{loading.under}")
+    reached = [paths[line] for line in ran.stdout.splitlines() if line in paths]
+    cause = ran.detail if ran.status == "failed" else "it ended the process"
+    cause = cause.replace(f"{loading.artifact.root}/", "")
+    if cure := ran.cure_for_machine:
+        return Check("load", "not-run", f"{cause}; {cure}", transient=True)
+    if not reached:
+        return Check("load", "not-run", f"Python does not start{loading.under}: {cause}")
+    cause = cause.removesuffix(f": {reached[-1]}")
+    if ran.wanted_a_gpu:
+        return Check("load", "not-run", f"{reached[-1]} needs a GPU as it starts: {cause}")
+    return Check("load", "failed", f"{reached[-1]} does not load{loading.under}: {cause}")
+
+
+def _trace(
+    loading: Loading, name: str, linkage: Linkage, system_loader: str, found: _Findings
+) -> None:
+    loader, variables = loading.launch()
+    command = [*(loader or [system_loader]), str(loading.artifact.root / name)]
+    ran = loading.machine.run(command, variables | TRACE_VARIABLES)
+    if excused := ran.excused("libraries"):
+        found.excused = excused
+        return
+    trace = read_trace(f"{ran.stdout}\n{ran.stderr}")
+    for library in trace.missing:
+        if _is_the_users_to_supply(loading, library):
+            found.absent.append(f"there is no {library}")
+        elif library in linkage.needed:
+            found.own.append(f"{name} needs {library}, which is not found")
+        else:
+            found.below.append(f"a library that {name} loads needs {library}, which is not found")
+    for version, culprit in trace.versions:
+        found.add_version(culprit, version)
+    for symbol, culprit in trace.symbols:
+        found.add(culprit, f"needs the symbol {symbol}, which no library has")
+    if ran.status != "passed" and not (trace.missing or trace.versions):
+        found.own.append(f"the loader refuses {name}: {ran.detail}")
+
+
+def _is_the_users_to_supply(loading: Loading, library: str) -> bool:
+    runtime, torch = loading.environment.loads_under, loading.environment.python.torch
+    if library not in loading.artifact.needs.libraries:
+        return False
+    if belongs_to("torch", library):
+        return not (torch and os.access(torch.library_folder / library, os.F_OK))
+    return belongs_to("rocm", library) and not (runtime and runtime.locate(library))

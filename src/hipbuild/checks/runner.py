@@ -1,0 +1,97 @@
+"""Run the checks. A build, `verify` and `index add` differ only in what they pass."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import msgspec
+
+from hipbuild.base import events
+from hipbuild.base.errors import HipbuildError
+from hipbuild.checks.artifact import Reading
+from hipbuild.checks.gpu_run import GpuRun
+from hipbuild.checks.loading import UNFIT_FOR_TORCH, Loading
+from hipbuild.checks.own import OwnChecks
+from hipbuild.checks.result import Check, failures
+from hipbuild.checks.run import ALL_STAGES, CheckRun, Stage
+from hipbuild.checks.table import BUILT_IN_SUFFIX, BY_LOADING, BY_READING, CheckRow
+
+Given = TypeVar("Given")
+
+
+def run_checks(run: CheckRun, stages: Sequence[Stage] = ALL_STAGES) -> None:
+    """Run these stages in turn, and add their results to `run`."""
+    for stage in stages:
+        if run.stops_at_refusal and run.refusals:
+            return
+        _STAGES[stage](run)
+        run.finished.append(stage)
+
+
+def _by_reading(run: CheckRun) -> None:
+    reading = Reading(run.artifact, run.options.runtime_paths, run.options.max_glibc)
+    _run_rows(BY_READING, reading, run)
+
+
+def _by_loading(run: CheckRun) -> None:
+    results, refusals = run.results, run.refusals
+    for environment in run.environments:
+        run.environment, run.results, run.refusals = environment, list(results), list(refusals)
+        with events.task("loading the artifact"), run.connect() as machine:
+            loading = Loading(run.artifact, environment, machine, run.asked, run.results)
+            _run_rows(BY_LOADING, loading, run)
+        if run.refusals == refusals:
+            return
+
+
+def _run_rows(rows: Sequence[CheckRow[Given]], given: Given, run: CheckRun) -> None:
+    for row in rows:
+        check = _result_of(row, given) if row.applies(run.artifact) else None
+        if not check:
+            continue
+        if any(script.name == check.name for script in run.artifact.scripts):
+            check = msgspec.structs.replace(check, name=check.name + BUILT_IN_SUFFIX)
+        run.results.append(check)
+        if check.status == "failed" and row.on_failure in ("refuse", "refuse any"):
+            run.refusals.append(check)
+
+
+def _result_of(row: CheckRow[Given], given: Given) -> Check | None:
+    try:
+        return row.run(given)
+    except (HipbuildError, OSError):  # A full disk is no verdict on the artifact.
+        raise
+    except Exception as error:  # noqa: BLE001 (a check's own crash must not count as a pass)
+        return Check(row.name, "failed", f"the check broke off: {type(error).__name__}: {error}")
+
+
+def _by_scripts(run: CheckRun) -> None:
+    """Run those of the recipe's own checks that need no GPU."""
+    for script in run.artifact.scripts:
+        if script.runs == "per-gpu":
+            continue
+        with events.task(f"checking {script.name}"), run.connect() as machine:
+            loading = Loading(run.artifact, run.environment, machine, earlier=run.results)
+            targets = [None] if script.runs == "once" else run.targets
+            if loading.obstacle or not targets:
+                reason = loading.obstacle or "name a target with --arch"
+                run.results.append(Check(script.name, "not-run", reason))
+            else:
+                own = OwnChecks(run.artifact, run.environment, machine)
+                run.results += [own.run(script, target, {}) for target in targets]
+
+
+def _on_gpus(run: CheckRun) -> None:
+    if not run.provide_probe:
+        return
+    artifact, gpus = run.artifact, GpuRun(run, run.provide_probe)
+    if not (artifact.targets or artifact.is_compiled_when_run):
+        run.results += gpus.not_run("there is no device code to run")
+    elif artifact.targets and not run.targets:
+        run.results += gpus.not_run("there is no code for the GPUs that were asked for")
+    elif any(check.name == "torch" for check in failures(run.results)):
+        run.results += gpus.not_run(UNFIT_FOR_TORCH)
+    else:
+        run.results += gpus.run_checks()
+
+
+_STAGES = {"reading": _by_reading, "loading": _by_loading, "scripts": _by_scripts, "gpu": _on_gpus}

@@ -1,0 +1,155 @@
+"""The built-in checks, in their order. A check is a function and a row here.
+
+A check returns None where it has nothing to say. The list that its row is in says what it needs.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+from hipbuild.checks.artifact import OpenArtifact, Reading
+from hipbuild.checks.device_code import check_device_code, check_runs_on, check_targets
+from hipbuild.checks.floors import check_host, check_max_glibc, check_rocblas, check_rocm
+from hipbuild.checks.gpu import GpuTrial, check_gemm, check_gpu_code, check_probe
+from hipbuild.checks.importing import check_import, check_init_functions
+from hipbuild.checks.kernels import check_kernels
+from hipbuild.checks.libraries import check_libraries, check_load
+from hipbuild.checks.loading import Loading
+from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check
+from hipbuild.checks.runpath import check_runpath
+from hipbuild.checks.torch_fit import check_torch
+from hipbuild.checks.wheel import check_wheel
+
+Given = TypeVar("Given")
+
+# "refuse": a build is not stored. "refuse any": nor is a wheel that someone adds.
+# "withdraw": the artifact leaves the index of that target. "report": the fault is the machine's.
+Consequence = Literal["refuse", "refuse any", "withdraw", "report"]
+
+
+@dataclass(frozen=True)
+class CheckRow(Generic[Given]):
+    """One check: its name, its function, what its failure does, and the cure."""
+
+    name: str
+    run: Callable[[Given], Check | None]
+    on_failure: Consequence
+    cure: str
+    applies: Callable[[OpenArtifact], object] = lambda _artifact: True
+    """Where this is false, the check is not even listed as not-run."""
+
+
+BY_READING: list[CheckRow[Reading]] = [
+    CheckRow(
+        "device-code",
+        check_device_code,
+        "refuse",
+        "check the recipe's verify.device-code, and its switch for HIP: "
+        "a wrong one builds for the CPU and exits 0",
+    ),
+    CheckRow(
+        "targets",
+        check_targets,
+        "refuse any",
+        "give the project its targets by the name that it reads, as in "
+        'define = { MY_ARCHS = "{targets}" }, or patch out its own list',
+    ),
+    CheckRow(
+        "kernels",
+        check_kernels,
+        "refuse any",
+        "define the kernel for every target, and put `#if` inside its body; "
+        "one that is never launched can be named in the recipe's verify.optional-kernels",
+    ),
+    CheckRow("runpath", check_runpath, "refuse", "have the project link without that path"),
+    CheckRow("wheel", check_wheel, "refuse", "get or build the wheel again"),
+    CheckRow(
+        "import",
+        check_init_functions,
+        "refuse",
+        "see what the module does when it is imported; in an extension module, the name in "
+        "PyInit_NAME or PYBIND11_MODULE must be that of its file",
+    ),
+    CheckRow(
+        "max-glibc",
+        check_max_glibc,
+        "refuse any",
+        "build on a system whose glibc is no newer than max-glibc",
+    ),
+]
+
+BY_LOADING: list[CheckRow[Loading]] = [
+    CheckRow(
+        "runs-on",
+        check_runs_on,
+        "refuse",
+        "build it for that GPU: hipbuild wheel RECIPE --arch TARGET",
+    ),
+    CheckRow(
+        "torch",
+        check_torch,
+        "refuse",
+        "build it for this torch: hipbuild wheel RECIPE --python EXE, with "
+        "requires.torch = true in a recipe that links torch",
+    ),
+    CheckRow(
+        "host",
+        check_host,
+        "report",
+        "build it on a system as old as this one, or load a newer libstdc++",
+    ),
+    CheckRow(
+        "rocm",
+        check_rocm,
+        "report",
+        "install those libraries, or build it with the ROCm that is here (--rocm)",
+    ),
+    CheckRow(
+        "rocblas",
+        check_rocblas,
+        "report",
+        "the artifact is sound, but rocBLAS will stop it on that GPU",
+    ),
+    CheckRow(
+        "libraries",
+        check_libraries,
+        "refuse",
+        "link it with the library that has what is missing, and pack that library "
+        "or name its folder in runtime-paths; a plug-in can be named in verify.skip-load",
+    ),
+    CheckRow("load", check_load, "refuse", "see what the library does when it starts"),
+    CheckRow("import", check_import, "refuse", "see what the module does when it is imported"),
+]
+
+ON_A_GPU: list[CheckRow[GpuTrial]] = [
+    CheckRow(
+        PROBE,
+        check_probe,
+        "report",
+        "the fault lies with that machine or the runner; try `hipbuild probe` there",
+    ),
+    CheckRow(
+        GEMM,
+        check_gemm,
+        "report",
+        "the fault lies with that machine's rocBLAS; try `hipbuild probe` there",
+    ),
+    CheckRow(
+        GPU_CODE,
+        check_gpu_code,
+        "withdraw",
+        "build it with a ROCm no newer than the one that runs it, for that GPU's target",
+        applies=lambda artifact: artifact.targets,
+    ),
+]
+
+CHECKS: list[CheckRow[Any]] = [*BY_READING, *BY_LOADING, *ON_A_GPU]
+
+# A recipe's own check keeps its name when a later hipbuild adds a check of that name.
+BUILT_IN_SUFFIX = " (built-in)"
+
+
+def row_of(check: Check) -> CheckRow[Any] | None:
+    """Return the row of a result's check, or None if that check is a recipe's own."""
+    name = check.name.removesuffix(BUILT_IN_SUFFIX)
+    return next((row for row in CHECKS if row.name == name), None)

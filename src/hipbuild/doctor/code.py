@@ -1,0 +1,50 @@
+"""Has a package code for the GPUs, and if not, what is the least that mends it?"""
+
+from collections.abc import Callable, Sequence
+
+from hipbuild.binaries.binary import Binary
+from hipbuild.binaries.fit import fit_of_all
+from hipbuild.doctor.environment import Environment
+from hipbuild.doctor.finding import Finding
+from hipbuild.doctor.variables import showing_only
+from hipbuild.gfx.compatibility import sibling_of
+from hipbuild.gfx.target import Target, names_of
+
+
+def code_finding(
+    name: str,
+    title: str,
+    binaries: Sequence[Binary],
+    has_code_for: Callable[[Target], bool],
+    replacing: str,
+    environment: Environment,
+) -> Finding:
+    """`replacing` is the cure where no variable will do."""
+    held = names_of(target for binary in binaries for target in binary.targets)
+    meant = environment.meant
+    for damaged in (binary for binary in binaries if binary.fault):
+        detail = f"{damaged.name} cannot be read: {damaged.fault}"
+        return Finding(name, "failed", detail, replacing)
+    if not meant:
+        return Finding(name, "not-run", f"{title} has code for {held}; --arch names a GPU for it")
+    if (fit := fit_of_all(binaries, meant[0].needed)).runs == "unknown":
+        return Finding(name, "not-run", f"{title}: {fit.reason}")
+    served = [device for device in meant if has_code_for(device.needed)]
+    if not (lacking := [device for device in meant if device not in served]):
+        return Finding(name, "passed", f"{title} has code for {names_of(d.needed for d in meant)}")
+    gpus = names_of(device.needed for device in lacking)
+    detail = f"{title} lacks code for {gpus}: {fit_of_all(binaries, lacking[0].needed).reason}"
+    if served and all(d.is_integrated and d in environment.devices for d in lacking):
+        return Finding(name, "warning", detail, showing_only(served, environment.devices))
+    return Finding(name, "failed", detail, _by_a_variable(environment, has_code_for) or replacing)
+
+
+def _by_a_variable(environment: Environment, has_code_for: Callable[[Target], bool]) -> str | None:
+    """An override is one for all GPUs, so they must be of one kind."""
+    device, *others = environment.meant
+    if any(other.physical != device.physical and not other.is_integrated for other in others):
+        return None
+    if device.override and has_code_for(device.physical):
+        return f"unset {device.override}"
+    sibling = sibling_of(device.physical)
+    return f"export {sibling.setting}" if sibling and has_code_for(sibling.target) else None

@@ -1,0 +1,71 @@
+"""All examinations, in their order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipbuild.doctor.environment import Environment
+from hipbuild.doctor.extensions import extension_findings
+from hipbuild.doctor.finding import Finding
+from hipbuild.doctor.gpus import Card, cards_of, gpu_findings
+from hipbuild.doctor.host import host_findings
+from hipbuild.doctor.toolchains import CompilerReport, examine_toolchains
+from hipbuild.doctor.torch import torch_findings
+from hipbuild.doctor.variables import variable_findings
+from hipbuild.gfx.detection.choice import find_devices, site_target
+from hipbuild.gfx.detection.device import Device
+from hipbuild.gfx.detection.variables import overridden
+from hipbuild.gfx.parse import parse_targets
+from hipbuild.gfx.target import Target
+from hipbuild.settings.model import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis:
+    gpus: list[Card]
+    targets: tuple[str, ...]
+    """Those that toolchains and packages are held against."""
+    toolchains: list[CompilerReport]
+    findings: list[Finding]
+
+
+def examine(settings: Settings, project: Path | None) -> Diagnosis:
+    devices = find_devices()
+    meant = _meant(parse_targets(settings.arch), devices)
+    targets = tuple(dict.fromkeys(device.needed for device in meant))
+    environment = Environment.of(project, settings, meant, devices) if project else None
+    toolchains, of_toolchains = examine_toolchains(settings, targets)
+    findings = [
+        *gpu_findings(devices),
+        *variable_findings(devices, meant),
+        *host_findings(settings),
+        *of_toolchains,
+        *(_environment_findings(environment) if environment else ()),
+    ]
+    return Diagnosis(
+        gpus=cards_of(devices),
+        targets=tuple(map(str, targets)),
+        toolchains=toolchains,
+        findings=findings,
+    )
+
+
+def _meant(asked: Sequence[Target], devices: Sequence[Device]) -> list[Device]:
+    """An override also holds for a GPU elsewhere, since a job takes the variables along."""
+    if devices and not asked:
+        return [device for device in devices if device.is_visible] or list(devices)
+    targets = asked or filter(None, [site_target()])
+    return [overridden(Device(physical=target, source="--arch")) for target in targets]
+
+
+def _environment_findings(environment: Environment) -> Iterator[Finding]:
+    if environment.lacks_its_venv:
+        cure = environment.in_project("uv sync" if environment.project else "uv venv")
+        detail = f"there is no {environment.uv.venv}; --python names another environment"
+        yield Finding("environment", "warning", detail, cure)
+    else:
+        python = environment.python
+        version = "{}.{}".format(*python.version)
+        yield Finding("environment", "passed", f"Python {version}, {python.executable}")
+    yield from torch_findings(environment)
+    yield from extension_findings(environment)

@@ -1,0 +1,130 @@
+"""Is torch a ROCm build, from where it should be, with code for the GPU?"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from hipbuild.base import events
+from hipbuild.base.wording import listed
+from hipbuild.binaries.fit import fit_of_all
+from hipbuild.binaries.needs import belongs_to
+from hipbuild.doctor.code import code_finding
+from hipbuild.doctor.environment import Environment
+from hipbuild.doctor.finding import Finding, line_of
+from hipbuild.doctor.installed import binaries_among
+from hipbuild.gfx.compatibility import members_of, sibling_of
+from hipbuild.gfx.target import Target
+from hipbuild.projects.lock import cuda_builds
+from hipbuild.projects.site_torch import CARRIER
+from hipbuild.pytorch.installed import Torch
+from hipbuild.runtime.rocblas import rocblas_processors
+
+_KEEP_THE_SITES = ("hipbuild use --site-torch", "uv sync")
+
+
+def torch_findings(environment: Environment) -> Iterator[Finding]:
+    torch = environment.python.torch
+    yield _build(environment, torch)
+    if environment.project and (origin := _origin(environment, torch)):
+        yield origin
+    if len(tritons := environment.tritons) > 1:
+        detail = f"{listed(tritons, ' and ')} are both installed, and have the same files"
+        yield Finding("triton", "failed", detail, environment.getting_rocm_torch(afresh=True))
+    if torch and torch.hip:
+        yield _code(environment, torch)
+        yield from _rocblas(environment)
+        if cuda := cuda_builds(environment.locked, None):
+            cure = environment.in_project(
+                line_of("uv", "tree", "--invert", "--package", cuda[0].name)
+            )
+            yield Finding("cuda-builds", "warning", f"the lock has {listed(cuda)}", cure)
+
+
+def _build(environment: Environment, torch: Torch | None) -> Finding:
+    if torch and torch.hip:
+        hip = "{}.{}".format(*torch.hip)
+        return Finding("torch", "passed", f"{torch.version} is a ROCm build, with HIP {hip}")
+    if torch:
+        cure = _restoring(environment, torch)
+        return Finding("torch", "failed", f"{torch.version} is not a ROCm build", cure)
+    if _keeps_the_sites(environment) and not environment.lacks_its_venv:
+        detail = "the project keeps a module's torch, which is not in reach; load the module first"
+        return Finding("torch", "failed", detail, environment.in_project(*_KEEP_THE_SITES))
+    return Finding("torch", "not-run", "none is installed")
+
+
+def _origin(environment: Environment, torch: Torch | None) -> Finding | None:
+    """What the next `uv sync` or `uv add` would do to it."""
+    locked = [each for each in environment.locked if each.name == "torch"]
+    for_rocm = [each for each in locked if each.is_rocm]
+    sync = environment.in_project("uv sync")
+    if locked and not for_rocm:
+        detail = f"uv installs {locked[0]} from {locked[0].source}, which is not a ROCm build"
+        return Finding("torch-origin", "failed", detail, _restoring(environment, torch))
+    if same := [each for each in for_rocm if torch and _are_same(each.version, torch.version)]:
+        return Finding("torch-origin", "passed", f"it is the locked one, from {same[0].source}")
+    if for_rocm:
+        detail = f"the lock has {for_rocm[0]}, and that is not the installed one"
+        return Finding("torch-origin", "warning", detail, sync)
+    return _unlocked(environment, torch) if torch else None
+
+
+def _unlocked(environment: Environment, torch: Torch) -> Finding:
+    assert environment.project
+    is_in_venv = torch.folder.is_relative_to(environment.uv.venv)
+    if is_in_venv and _keeps_the_sites(environment):
+        detail = f"{torch.folder} hides the module's torch"
+        return Finding("torch-origin", "failed", detail, environment.in_project("uv sync"))
+    if is_in_venv:
+        detail = "it was installed by hand, so `uv sync` removes it, and `uv add` may bring PyPI's"
+        return Finding("torch-origin", "warning", detail, _restoring(environment, torch))
+    if "torch" in environment.project.excluded:
+        return Finding("torch-origin", "passed", f"it is the site's, in {torch.folder.parent}")
+    detail = f"it lies in {torch.folder.parent}, and any `uv add` may install another over it"
+    return Finding("torch-origin", "warning", detail, environment.in_project(*_KEEP_THE_SITES))
+
+
+def _restoring(environment: Environment, torch: Torch | None) -> str:
+    has_rocms = any(each.name == "torch" and each.is_rocm for each in environment.locked)
+    if has_rocms or _keeps_the_sites(environment):
+        return environment.in_project("uv sync")
+    folders = (Path(entry, "torch") for entry in environment.python.path)
+    sites = (Torch.read(f) for f in folders if not f.is_relative_to(environment.uv.venv))
+    if torch and environment.project and any(site and site.hip for site in sites):
+        return environment.in_project(*_KEEP_THE_SITES)
+    return environment.getting_rocm_torch()
+
+
+def _keeps_the_sites(environment: Environment) -> bool:
+    return bool(environment.project and environment.project.requirements(CARRIER))
+
+
+def _are_same(locked: str, installed: str) -> bool:
+    """The version file may have a commit after the label that the wheel has."""
+    return installed == locked or installed.startswith((f"{locked}+", f"{locked}."))
+
+
+def _code(environment: Environment, torch: Torch) -> Finding:
+    """Its own libraries alone: those of the ROCm that it brings are not all for every GPU."""
+    own = [path for path in sorted(torch.folder.glob("lib/*.so")) if belongs_to("torch", path.name)]
+    with events.task("reading torch's device code"):
+        binaries = list(binaries_among(own, torch.folder))
+
+    def has_code_for(gpu: Target) -> bool:
+        # Some of its kernels are built for a few targets only.
+        return fit_of_all(binaries, gpu).runs != "no"
+
+    cure = environment.getting_rocm_torch()
+    return code_finding("torch-code", "torch", binaries, has_code_for, cure, environment)
+
+
+def _rocblas(environment: Environment) -> Iterator[Finding]:
+    runtime = next((each for each in environment.runtimes if each.is_users), None)
+    served = rocblas_processors(runtime) if runtime else set()
+    cards = [device for device in environment.meant if not device.is_integrated]
+    for gpu in dict.fromkeys(device.needed for device in cards or environment.meant):
+        if served and served.isdisjoint(members_of(gpu)):
+            sibling = sibling_of(gpu)
+            cure = environment.getting_rocm_torch()
+            if sibling and sibling.target.processor in served:
+                cure = f"export {sibling.setting}"
+            yield Finding("rocblas", "failed", f"{runtime} has no kernels for {gpu}", cure)

@@ -1,0 +1,178 @@
+"""podman, docker and apptainer: what an image is, and the command that runs something in it."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import Context
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from hipbuild.base import events, files, process
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.records import digest_of
+from hipbuild.settings.model import Settings
+
+Mounts = Mapping[Path, bool]
+"""Each appears under its own path. True if it may be written to."""
+
+GPU_DEVICES = (Path("/dev/kfd"), Path("/dev/dri"))
+
+
+class Image(Protocol):
+    @property
+    def identity(self) -> str: ...
+
+    @property
+    def pin(self) -> str:
+        """What a lock holds. Another machine can come by the same."""
+
+    def running(self, mounts: Mounts, program: str) -> AbstractContextManager[list[str]]:
+        """The words that start `program` in a container, which is gone afterwards."""
+
+
+def open_image(reference: str, settings: Settings, *, update: bool, may_pull: bool) -> Image:
+    is_apptainers = reference.startswith("/") or "://" in reference
+    names = ["apptainer", "singularity"]
+    names = names if is_apptainers else ["podman", "docker", *names]
+    names = [settings.container_engine] if settings.container_engine else names
+    if reference.startswith("-"):
+        raise InputError("bad-image", f"{reference} is no image", hint="write NAME:TAG, or a path")
+    if not (program := next(filter(None, map(shutil.which, names)), None)):
+        raise MissingError(
+            "missing-program",
+            f"--image needs {' or '.join(names)}, and PATH has none",
+            hint="install one, or load its module",
+        )
+    kind = _Apptainer if Path(program).name in ("apptainer", "singularity") else _Oci
+    return kind.open(program, reference, settings, update, may_pull and not settings.offline)
+
+
+def _no_image(reference: str, detail: str, *, tried_to_pull: bool) -> MissingError:
+    return MissingError(
+        "image-unavailable",
+        f"cannot pull the image {reference}"
+        if tried_to_pull
+        else f"there is no image {reference} here",
+        detail=detail[-2000:],
+        hint="check its name" + ("" if tried_to_pull else "; `hipbuild fetch` pulls it"),
+    )
+
+
+def _check_mountable(mounts: Mounts) -> None:
+    for path in mounts:
+        if set(str(path)) & set(':,"'):
+            raise InputError(
+                "bad-path",
+                f"{path} cannot be mounted in a container",
+                hint="choose a folder with no colon, comma or double quote in its path",
+            )
+
+
+@dataclass(frozen=True)
+class _Oci:
+    program: str
+    identity: str
+    settings: Settings
+
+    @property
+    def pin(self) -> str:
+        return self.identity
+
+    @classmethod
+    def open(
+        cls, program: str, name: str, settings: Settings, update: bool, may_pull: bool
+    ) -> "_Oci":
+        look = [program, "image", "inspect", "--format={{.Id}}", name]
+        found, detail = process.run(look), ""
+        if may_pull and (not found.ok or (update and not name.startswith("localhost/"))):
+            with events.task(f"pulling {name}"):
+                detail = process.run([program, "pull", name]).stderr
+            found = process.run(look)
+        if not found.ok:
+            raise _no_image(name, detail or found.stderr, tried_to_pull=may_pull)
+        return cls(program, f"sha256:{found.stdout.strip().removeprefix('sha256:')}", settings)
+
+    @contextmanager
+    def running(self, mounts: Mounts, program: str) -> Iterator[list[str]]:
+        _check_mountable(mounts)
+        name = f"hipbuild-{secrets.token_hex(6)}"
+        network = "none" if self.settings.offline else "host"
+        words = [self.program, "run", "--rm", f"--name={name}", f"--network={network}"]
+        words += ["--security-opt=label=disable", f"--entrypoint={program}", *self._as_the_user()]
+        words += [f"--volume={path}:{path}{'' if rw else ':ro'}" for path, rw in mounts.items()]
+        words += [f"--device={device}" for device in GPU_DEVICES if GPU_DEVICES[0].exists()]
+        try:
+            yield [*words, *self.settings.container_args, self.identity.removeprefix("sha256:")]
+        except BaseException:
+            # A signal to the client leaves the container running. This must outlast a Ctrl-C.
+            for command in ("kill",), ("rm", "--force"):
+                Context().run(process.run, [self.program, *command, name])
+            raise
+
+    def _as_the_user(self) -> Sequence[str]:
+        """With the user's groups, which open a shared folder and the GPU's devices."""
+        user = f"--user={os.getuid()}:{os.getgid()}"
+        own = [user, *(f"--group-add={group}" for group in os.getgroups())]
+        if os.getuid() == 0:
+            return own
+        if "podman" in process.run([self.program, "--version"]).stdout.lower():
+            # It can keep groups only with crun. Other runtimes ignore this.
+            return ["--userns=keep-id", user, "--annotation=run.oci.keep_original_groups=1"]
+        # In rootless docker, the container's root is the user.
+        options = process.run([self.program, "info", "--format={{.SecurityOptions}}"]).stdout
+        return ["--user=0:0"] if "rootless" in options else own
+
+
+@dataclass(frozen=True)
+class _Apptainer:
+    program: str
+    path: Path
+    identity: str
+    pin: str
+    settings: Settings
+
+    @classmethod
+    def open(
+        cls, program: str, name: str, settings: Settings, update: bool, may_pull: bool
+    ) -> "_Apptainer":
+        path = Path(name)
+        if not name.startswith("/"):
+            path = settings.cache_dir / "images" / f"{digest_of(name)[:16]}.sif"
+            if may_pull and (update or not path.exists()):
+                _pull(program, name, path)
+        if not path.exists():
+            raise _no_image(name, "", tried_to_pull=False)
+        identity = f"sha256:{_digest(path, settings)}"
+        # Each pull gives other bytes, so only a digest in its name can pin it.
+        return cls(program, path, identity, identity if name == str(path) else "as named", settings)
+
+    @contextmanager
+    def running(self, mounts: Mounts, program: str) -> Iterator[list[str]]:
+        """It runs as the user, with the machine's /dev. With --pid, nothing outlives `program`."""
+        _check_mountable(mounts)
+        words = [self.program, "--silent", "exec", "--cleanenv", "--no-home", "--pid", "--pwd=/"]
+        words += [f"--bind={path}:{path}:{'rw' if rw else 'ro'}" for path, rw in mounts.items()]
+        yield [*words, *self.settings.container_args, str(self.path), program]
+
+
+def _pull(program: str, name: str, path: Path) -> None:
+    with files.draft_of(path) as draft, events.task(f"pulling {name}"):
+        result = process.run(
+            [program, "pull", draft, name if "://" in name else f"docker://{name}"]
+        )
+        if not result.ok:
+            raise _no_image(name, result.stderr, tried_to_pull=True)
+        draft.replace(path)
+
+
+def _digest(image: Path, settings: Settings) -> str:
+    """Of a file's content; of the names, sizes and times in a sandbox."""
+    if image.is_dir():
+        found = ((path, path.lstat()) for path in sorted(files.files_below(image, lambda _: False)))
+        return digest_of(
+            [(ascii(str(p.relative_to(image))), s.st_size, int(s.st_mtime)) for p, s in found]
+        )
+    return settings.memo.sha256_of(image)

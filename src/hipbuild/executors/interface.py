@@ -1,0 +1,33 @@
+"""What every executor can do."""
+
+from typing import Protocol
+
+from hipbuild.pipeline.report import BuildResult, Fetched, Planned
+from hipbuild.plan.spec import Pins
+
+
+class Executor(Protocol):
+    """Carries out one build."""
+
+    @property
+    def key(self) -> str:
+        """Builds with the same key make the same file, or files that share their requirements."""
+
+    @property
+    def pins(self) -> Pins:
+        """What the build's moving parts have turned out to be so far."""
+
+    def describe(self) -> Planned:
+        """Say what would be done, and do none of it."""
+
+    def published(self) -> Fetched | None:
+        """Return the file that makes the build needless, if that can be told with no network."""
+
+    def fetch(self) -> Fetched:
+        """Download all that the build needs."""
+
+    def submit(self) -> None:
+        """Start the build, if it can go on by itself elsewhere. Most executors need not."""
+
+    def build(self) -> BuildResult:
+        """Build, check and publish; or collect the result of what was submitted."""

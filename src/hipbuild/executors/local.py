@@ -1,0 +1,64 @@
+"""Build on this machine."""
+
+from dataclasses import dataclass
+
+from hipbuild.executors.interface import Executor
+from hipbuild.pipeline.build import build_one
+from hipbuild.pipeline.fetch import fetch_one
+from hipbuild.pipeline.job import Job
+from hipbuild.pipeline.lookup import look_up
+from hipbuild.pipeline.report import BuildResult, Fetched, Planned
+from hipbuild.plan.spec import Pins
+
+
+@dataclass(frozen=True)
+class LocalExecutor(Executor):
+    """Runs the pipeline in this process."""
+
+    job: Job
+
+    @property
+    def key(self) -> str:
+        """The plan's request key."""
+        return self.job.plan.request_key
+
+    @property
+    def pins(self) -> Pins:
+        """The source, unless it is a local one."""
+        is_local = self.job.source.provider.is_on_disk
+        return Pins(source=None if is_local else self.job.plan.source.identity)
+
+    def describe(self) -> Planned:
+        """Say what would be built, and what would be downloaded for it."""
+        job, plan = self.job, self.job.plan
+        known = self.published() if plan.source.identity else None
+        components = plan.recipe.requires.components
+        return Planned(
+            recipe=plan.recipe.name,
+            targets=tuple(map(str, plan.targets)),
+            source=str(job.source.provider),
+            patches=tuple(patch.path.name for patch in plan.patches),
+            toolchain=str(job.toolchain) if job.toolchain else None,
+            download_size=job.rocm.download_size(components) if job.rocm and not known else 0,
+            python=plan.machine.python.executable,
+            published=known.published if known else None,
+        )
+
+    def published(self) -> Fetched | None:
+        """Look the build up. Under --update that would need the network."""
+        job = self.job
+        manifest = None if job.options.update else look_up(job, may_resolve=False).manifest
+        if not manifest:
+            return None
+        return Fetched(manifest.build_requirements, job.house.path_of(manifest))
+
+    def fetch(self) -> Fetched:
+        """Download the toolchain, the source and the build requirements."""
+        return fetch_one(self.job)
+
+    def submit(self) -> None:
+        """Do nothing, since the build runs when it is asked for."""
+
+    def build(self) -> BuildResult:
+        """Run the whole pipeline."""
+        return build_one(self.job)

@@ -1,0 +1,152 @@
+"""Build on Slurm: fetch here, build there, and check on a node that has the GPU."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from hipbuild.base.errors import CheckError
+from hipbuild.base.records import digest_of
+from hipbuild.checks.result import gpu_status
+from hipbuild.executors.interface import Executor
+from hipbuild.executors.job_file import RESULT_FILE, Action, JobFile
+from hipbuild.executors.slurm.batch import Batch, SlurmJob
+from hipbuild.gfx.compatibility import may_run
+from hipbuild.gfx.parse import parse_targets
+from hipbuild.gfx.target import Target
+from hipbuild.pipeline.job import RunOptions
+from hipbuild.pipeline.report import Artifact, BuildResult, Fetched, Planned
+from hipbuild.plan.pinned import Pinned
+from hipbuild.plan.spec import BuildSpec, Pins
+from hipbuild.settings.load import settings_as_table
+from hipbuild.settings.model import Settings
+from hipbuild.wheelhouse.results import for_target
+from hipbuild.wheelhouse.store import WheelhouseFolder
+
+_USUAL_CPUS = 4
+
+
+@dataclass
+class SlurmExecutor(Executor):
+    """Submits one job for the build, and one for the checks on each kind of GPU."""
+
+    spec: BuildSpec
+    here: Executor
+    """Does the part that needs the network, or no compiler."""
+    asked_pins: Pins
+    batch: Batch
+    house: WheelhouseFolder
+    settings: Settings
+    require_gpu: bool
+
+    _requirements: Pinned | None = None
+    _build: SlurmJob | BuildResult = field(init=False)
+    """The job that builds it, or at once the result if it is published already."""
+    _checks: list[SlurmJob] = field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        """The same as on this machine."""
+        return self.here.key
+
+    @property
+    def pins(self) -> Pins:
+        """What the fetch has found. The node keeps to it."""
+        return msgspec.structs.replace(
+            self.here.pins, requirements=self._requirements, is_frozen=self.asked_pins.is_frozen
+        )
+
+    def describe(self) -> Planned:
+        """Say what the node would do."""
+        return self.here.describe()
+
+    def published(self) -> Fetched | None:
+        """Look the build up from this machine."""
+        return self.here.published()
+
+    def fetch(self) -> Fetched:
+        """Download on this machine, since a node may have no network."""
+        return self.here.fetch()
+
+    def submit(self) -> None:
+        """Fetch, and then submit the build and the checks that it still lacks."""
+        fetched = self.published() or self.fetch()
+        self._requirements, artifact = fetched.requirements, fetched.published
+        unproven, after = list(self.spec.targets), []
+        if artifact:
+            self._build = self.here.build()
+            unproven = [] if self._build.errors else self._unproven(self._build.artifact)
+        else:
+            self.house.check_writable()
+            cpus = self.settings.jobs or self.settings.slurm_cpus or _USUAL_CPUS
+            job = self._job("build", self.spec)
+            self._build = self._send("build", str(self.spec), job, [f"--cpus-per-task={cpus}"])
+            after = [f"--dependency=afterok:{self._build.status.id}", "--kill-on-invalid-dep=yes"]
+            artifact = self._build.folder / RESULT_FILE
+        for target in unproven:
+            if words := self._options_for_gpu(target):
+                spec = msgspec.structs.replace(self.spec, targets=(target,))
+                title = f"the check of {spec.file.recipe.name} on {target}"
+                job = self._job("verify", spec, artifact)
+                self._checks.append(self._send(str(target), title, job, [*words, *after]))
+
+    def build(self) -> BuildResult:
+        """Collect the results of the jobs, which have ended."""
+        built = self._build.outcome() if isinstance(self._build, SlurmJob) else self._build
+        artifact = built.artifact
+        if built.errors or not artifact:
+            return built
+        errors = [error for job in self._checks for error in job.errors]
+        if self._checks:
+            checks = self.house.checks_of(self.house.published(artifact.path.name))
+            own = (check for target in self.spec.targets for check in for_target(checks, target))
+            artifact = replace(artifact, checks=tuple(dict.fromkeys(own)))
+        if self.require_gpu and not errors and (unproven := self._unproven(artifact)):
+            message = (
+                f"{artifact.path.name}: --require-gpu is set, and no check ran on {unproven[0]}"
+            )
+            hint = f'say how to get one: slurm-gpus.{unproven[0].processor} = "--gres=gpu:1"'
+            errors.append(CheckError("gpu-required", message, hint=hint))
+        return BuildResult(artifact, errors)
+
+    def _unproven(self, artifact: Artifact | None) -> list[Target]:
+        checks = artifact.checks if artifact else ()
+        return [t for t in self.spec.targets if gpu_status(for_target(checks, t)) != "passed"]
+
+    def _options_for_gpu(self, target: Target) -> Sequence[str]:
+        for name, words in self.settings.slurm_gpus.items():
+            if any(may_run(target, gpu) for gpu in parse_targets([name])):
+                return words
+        return ()
+
+    def _job(self, action: Action, spec: BuildSpec, artifact: Path | None = None) -> JobFile:
+        on_node = replace(self.settings, offline=True, jobs=None, runner=())
+        return JobFile(
+            action=action,
+            spec=spec,
+            settings=settings_as_table(on_node),
+            options=RunOptions(require_gpu=action == "verify"),
+            pins=self.pins,
+            artifact=artifact,
+        )
+
+    def _send(self, purpose: str, title: str, job: JobFile, own: Sequence[str]) -> SlurmJob:
+        spec, settings = self.spec, self.settings
+        # The name is the same in each run that asks for the same, which finds the job again.
+        pins = self._requirements.identity if self._requirements else None
+        parts = [self.key, spec.targets, spec.python, pins, purpose, os.getuid()]
+        digest = digest_of([*parts, ascii(self.house.root), ascii(self.batch.folder)])
+        named = {
+            "partition": settings.slurm_partition,
+            "account": settings.slurm_account,
+            "time": settings.slurm_time,
+            "mem": settings.slurm_memory,
+        }
+        common = [*(f"--{n}={value}" for n, value in named.items() if value), *settings.slurm_args]
+        # Of two that clash, sbatch takes the later.
+        options = [*own, *common] if job.action == "build" else [*common, *own]
+        return self.batch.send(
+            f"hipbuild-{spec.file.recipe.name}-{digest[:12]}", title, job, options
+        )

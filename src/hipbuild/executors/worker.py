@@ -1,0 +1,93 @@
+"""The other end of a job file: carry the job out, and leave the result beside it."""
+
+import os
+from pathlib import Path
+
+from hipbuild.base import events
+from hipbuild.base.errors import HipbuildError, as_hipbuild_error
+from hipbuild.executors.job_file import (
+    JOB_FILE,
+    RESULT_FILE,
+    JobFile,
+    JobResult,
+    read_job_record,
+    write_job_record,
+)
+from hipbuild.executors.pool import executor_pool
+from hipbuild.interpreter import find_interpreter
+from hipbuild.pipeline.verify import verify_one
+from hipbuild.plan.variables import passed_variables
+from hipbuild.recipe.options import choose_options
+from hipbuild.settings.load import settings_from_table
+from hipbuild.settings.model import Settings
+from hipbuild.source.chosen import ChosenSource
+from hipbuild.source.provider import Fetching
+from hipbuild.source.select import choose_source
+from hipbuild.source.staged import staged_source
+
+
+def work(folder: Path) -> int:
+    """Carry out the job in `folder`, and return the exit code."""
+    job, result = read_job_record(folder / JOB_FILE, JobFile), JobResult()
+    os.environ.update(job.variables)
+    if job.umask is not None:
+        os.umask(job.umask)
+    try:
+        _carry_out(job, result)
+    except (HipbuildError, OSError) as error:
+        result.add_errors([as_hipbuild_error(error)])
+    if not job.staged:  # For whoever reads a Slurm job's log.
+        for failure in result.errors:
+            events.note(f"error: {failure.message}")
+    write_job_record(folder / RESULT_FILE, result)
+    return max((failure.exit_code for failure in result.errors), default=0)
+
+
+def _carry_out(job: JobFile, result: JobResult) -> None:
+    spec, settings = job.spec, settings_from_table(job.settings)
+    # The options and variables were checked, and their secrets hidden, in another process.
+    choose_options(spec.file.recipe, spec.options)
+    passed_variables(settings)
+    if job.artifact and not spec.image:
+        result.add_errors(_verify(_artifact_at(job.artifact), job, spec.applied_to(settings)))
+        return
+    source = _source_of(job, settings)
+    with executor_pool([spec], settings, job.options) as pool:
+        if job.artifact:
+            container = pool.in_container(spec, source, job.pins)
+            result.add_errors(container.verify(_artifact_at(job.artifact)))
+        elif job.action == "look":
+            here = pool.here(spec, source, job.pins)
+            result.fetched = here.published()
+            result.hip = str(here.job.rocm.hip) if here.job.rocm else None
+        elif job.action == "fetch":
+            result.fetched = pool.executor_for(spec, source, job.pins).fetch()
+        else:
+            built = pool.executor_for(spec, source, job.pins).build()
+            result.artifact = built.artifact
+            result.add_errors(built.errors)
+
+
+def _verify(artifact: Path, job: JobFile, settings: Settings) -> list[HipbuildError]:
+    python = find_interpreter(settings.python, settings.project_dir)
+    require_gpu = job.options.require_gpu
+    error = verify_one(artifact, job.spec.targets, python, settings, require_gpu=require_gpu).error
+    return [error] if error else []
+
+
+def _source_of(job: JobFile, settings: Settings) -> ChosenSource:
+    spec, fetching = job.spec, Fetching(settings, update=job.options.update)
+    if job.staged:
+        return staged_source(spec.file.recipe, job.staged, fetching)
+    source = choose_source(spec.file, fetching, ref=spec.ref, local=spec.source)
+    if job.pins.source:
+        source.provider.hold_at(job.pins.source)
+    return source
+
+
+def _artifact_at(path: Path) -> Path:
+    if path.name != RESULT_FILE:
+        return path
+    built = read_job_record(path, JobResult).artifact
+    assert built  # Slurm starts this job only after that one has succeeded.
+    return built.path

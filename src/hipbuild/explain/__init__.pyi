@@ -1,0 +1,1 @@
+from .explanation import explain_text as explain_text

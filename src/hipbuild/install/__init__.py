@@ -1,0 +1,1 @@
+"""`hipbuild install`: put built programs into a prefix."""

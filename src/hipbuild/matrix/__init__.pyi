@@ -1,0 +1,2 @@
+from .lock import Lock as Lock
+from .lock_format import lock_text as lock_text

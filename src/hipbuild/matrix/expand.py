@@ -1,0 +1,141 @@
+"""What the user asks for, by flags or in a matrix, as one spec for each artifact."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from hipbuild import gfx
+from hipbuild.base.errors import InputError
+from hipbuild.base.paths import absolute
+from hipbuild.gfx.parse import check_can_share_a_file, parse_targets
+from hipbuild.gfx.target import Target
+from hipbuild.plan.spec import BuildSpec
+from hipbuild.recipe.lookup import RecipeFile, load_recipe
+from hipbuild.recipe.model import Kind, OptionValue
+from hipbuild.recipe.options import choose_options
+from hipbuild.settings.forms import MatrixEntry
+from hipbuild.settings.load import FILE_NAME
+from hipbuild.settings.model import Settings
+
+
+@dataclass(frozen=True)
+class Request:
+    """Recipes, and the flags that say how they are to be built."""
+
+    recipes: Sequence[str]
+    kind: Kind | None = None
+    """The kind that they must be of, if it matters."""
+    fat: bool = False
+    ref: str | None = None
+    source: str | Path | None = None
+    options: Mapping[str, OptionValue] = field(default_factory=dict)
+
+
+def specs_of(request: Request, settings: Settings) -> list[BuildSpec]:
+    groups = _target_groups(settings, fat=request.fat)
+    recipes = _load_recipes(request, settings)
+    return [
+        BuildSpec(
+            file=file,
+            targets=targets,
+            options=options,
+            ref=request.ref,
+            source=None if request.source is None else absolute(request.source, Path.cwd()),
+            rocm=settings.rocm,
+            python=settings.python,
+            image=settings.image,
+        )
+        for file, options in zip(recipes, _share_options(recipes, request.options), strict=True)
+        for targets in groups
+    ]
+
+
+def specs_of_matrix(settings: Settings) -> list[BuildSpec]:
+    if not settings.build:
+        raise InputError(
+            "no-matrix",
+            f"{settings.project_dir / FILE_NAME} lists nothing to build",
+            hint='add a table: [[build]], with recipe = "hip-probe" and arch = ["gfx90a"]',
+        )
+    specs: list[BuildSpec] = []
+    for entry in settings.build:
+        specs += [spec for spec in _expanded(entry, settings) if spec not in specs]
+    return specs
+
+
+def _expanded(entry: MatrixEntry, settings: Settings) -> Iterator[BuildSpec]:
+    """Each list is an axis."""
+    axes = {name: _listed(getattr(entry, name)) for name in ("rocm", "python", "image")}
+    axes = {name: values or [getattr(settings, name)] for name, values in axes.items()}
+    options = {name: _listed(values) for name, values in entry.options.items()}
+    own = replace(settings, arch=tuple(_listed(entry.arch)) or settings.arch)
+    for ref, chosen, place in itertools.product(
+        _listed(entry.ref) or [None], _combinations(options), _combinations(axes)
+    ):
+        request = Request(
+            recipes=_listed(entry.recipe),
+            fat=entry.fat,
+            ref=ref,
+            source=entry.source,
+            options=chosen,
+        )
+        yield from specs_of(request, replace(own, **place))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, tuple) else [value]
+
+
+def _combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
+
+
+def _target_groups(settings: Settings, *, fat: bool) -> list[tuple[Target, ...]]:
+    targets = parse_targets(settings.arch) if settings.arch else gfx.detect_targets()
+    if not targets:
+        raise InputError(
+            "no-target",
+            "no target was given"
+            + ("" if settings.arch else ", and this machine shows no AMD GPU"),
+            hint="name the GPU that will run the build: --arch gfx90a, or --arch MI210",
+        )
+    if not fat:
+        return [(target,) for target in targets]
+    check_can_share_a_file(targets)
+    return [targets]
+
+
+def _load_recipes(request: Request, settings: Settings) -> list[RecipeFile]:
+    loaded = (load_recipe(name, settings.recipe_dirs) for name in request.recipes)
+    recipes = list({file.path: file for file in loaded}.values())
+    for flag, value in (("--ref", request.ref), ("--source", request.source)):
+        if value == "":
+            raise InputError("bad-usage", f"{flag} is empty", hint="give it a value, or drop it")
+        if value and len(recipes) != 1:
+            raise InputError(
+                "bad-usage", f"{flag} needs exactly one recipe", hint="build the recipes one by one"
+            )
+    for file in recipes:
+        if request.kind not in (None, file.recipe.kind):
+            raise InputError(
+                "wrong-kind",
+                f"the recipe {file.recipe.name} is of kind {file.recipe.kind}, not {request.kind}",
+                hint=f"build it with: hipbuild {file.recipe.kind} {file.recipe.name}",
+            )
+    return recipes
+
+
+def _share_options(
+    recipes: Sequence[RecipeFile], given: Mapping[str, OptionValue]
+) -> list[dict[str, OptionValue]]:
+    """Each recipe takes the options that it has. One that none has is an error."""
+    known = {name for file in recipes for name in file.recipe.options}
+    return [
+        choose_options(
+            file.recipe,
+            {k: v for k, v in given.items() if k in file.recipe.options or k not in known},
+        )
+        for file in recipes
+    ]

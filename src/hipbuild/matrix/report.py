@@ -1,0 +1,33 @@
+"""What a run of builds came to."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hipbuild.base.errors import HipbuildError
+from hipbuild.pipeline.report import Artifact, Planned
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """One thing that was asked for, and what became of it."""
+
+    recipe: str
+    targets: tuple[str, ...]
+    ref: str | None
+    options: dict[str, bool | int | str]
+    """Those that differ from the recipe's defaults."""
+    rocm: str | None
+    python: str | None
+    image: str | None
+    state: str
+    path: Path | None
+
+
+@dataclass(frozen=True)
+class Report:
+    """Is filled while the run goes on, so that an interrupted one has something to show."""
+
+    rows: list[Row] = field(default_factory=list)
+    artifacts: list[Artifact] = field(default_factory=list)
+    planned: list[Planned] = field(default_factory=list)
+    errors: list[HipbuildError] = field(default_factory=list)

@@ -1,0 +1,55 @@
+"""The one way in for `wheel`, `binary`, `build`, `fetch` and the Python API."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from hipbuild import matrix
+from hipbuild.base.errors import InputError
+from hipbuild.matrix.expand import Request, specs_of, specs_of_matrix
+from hipbuild.matrix.report import Report
+from hipbuild.matrix.run import run_builds
+from hipbuild.pipeline.job import RunOptions
+from hipbuild.recipe.model import Kind, OptionValue
+from hipbuild.settings.load import load_settings
+
+
+def run_request(
+    report: Report,
+    recipes: Sequence[str | Path] = (),
+    *,
+    kind: Kind | None = None,
+    only_fetch: bool = False,
+    fat: bool = False,
+    ref: str | None = None,
+    source: str | Path | None = None,
+    options: Mapping[str, OptionValue] | None = None,
+    locked: bool = False,
+    update: bool = False,
+    require_gpu: bool = False,
+    slurm: bool = False,
+    dry_run: bool = False,
+    **setting_flags: object,
+) -> None:
+    """Build `recipes`, or with none the project's matrix. Each keyword is a flag's."""
+    settings, lock = load_settings(**setting_flags), None
+    if locked and (update or recipes):
+        message = "--locked goes with neither --update nor a RECIPE"
+        raise InputError("bad-usage", message, hint="leave one of them out")
+    if recipes:
+        names = [os.fspath(recipe) for recipe in recipes]
+        request = Request(names, kind=kind, fat=fat, ref=ref, source=source, options=options or {})
+        specs = specs_of(request, settings)
+    elif fat or ref or source or options:
+        message = "--ref, --source, --option and --fat need a RECIPE"
+        raise InputError("bad-usage", message, hint="name one, or set them in hipbuild.toml")
+    else:
+        specs = specs_of_matrix(settings)
+        lock = matrix.Lock.open(settings.project_dir, frozen=locked, update=update)
+    how = RunOptions(
+        update=update,
+        require_gpu=require_gpu,
+        slurm=slurm and not (dry_run or only_fetch),
+        dry_run=dry_run,
+    )
+    run_builds(specs, how, settings, report, lock=lock, only_fetch=only_fetch)

@@ -1,0 +1,177 @@
+"""Carry out many builds: each shared thing is done once, and one failure stops no other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+
+import msgspec
+
+from hipbuild import matrix
+from hipbuild.base import events
+from hipbuild.base.errors import HipbuildError, InputError, as_hipbuild_error
+from hipbuild.base.redaction import for_display, with_strings
+from hipbuild.executors.interface import Executor
+from hipbuild.executors.pool import ExecutorPool, executor_pool
+from hipbuild.matrix.report import Report, Row
+from hipbuild.matrix.together import run_together
+from hipbuild.pipeline.job import RunOptions
+from hipbuild.pipeline.report import Artifact, Planned
+from hipbuild.plan.pinned import Pinned
+from hipbuild.plan.spec import BuildSpec, Pins
+from hipbuild.settings.model import Settings
+from hipbuild.source.chosen import ChosenSource
+from hipbuild.source.provider import Fetching
+from hipbuild.source.select import choose_source
+from hipbuild.wheelhouse.store import WheelhouseFolder
+
+# Enough to keep the slots filled while some configure, link or are checked.
+_MOST_AT_ONCE = 4
+
+
+@dataclass
+class _Task:
+    """One build of a run, and what has become of it so far."""
+
+    spec: BuildSpec
+    source: ChosenSource
+    asked_pins: Pins
+    executor: Executor | None = None
+    state: str = "not started"
+    artifact: Artifact | None = None
+    planned: Planned | None = None
+    requirements: Pinned | None = None
+    errors: list[HipbuildError] = field(default_factory=list)
+
+    @contextmanager
+    def attempt(self, *, labelled: bool = False) -> Iterator[None]:
+        try:
+            with events.labelled(str(self.spec)) if labelled else nullcontext():
+                yield
+        except (HipbuildError, OSError) as error:
+            self.state = "failed"
+            self.errors.append(as_hipbuild_error(error))
+
+
+def run_builds(
+    specs: Sequence[BuildSpec],
+    options: RunOptions,
+    settings: Settings,
+    report: Report,
+    *,
+    lock: matrix.Lock | None = None,
+    only_fetch: bool = False,
+) -> None:
+    """Build, fetch or describe each spec, and fill `report`, also if this is interrupted."""
+    tasks = list(_tasks_for(specs, options, settings, lock))
+    with executor_pool(specs, settings, options) as pool:
+        try:
+            for task in tasks:
+                events.note(str(task.spec))
+                with task.attempt():
+                    task.executor = pool.executor_for(task.spec, task.source, task.asked_pins)
+            if options.dry_run or only_fetch:
+                _in_turn(tasks, _describe if options.dry_run else _fetch, labelled=len(tasks) > 1)
+            else:
+                _build_all(tasks, pool)
+        finally:
+            for task in tasks:
+                _add_to(report, task)
+            if lock and not options.dry_run:
+                lock.save([(task.spec, task.source, _used_by(task, pool.house)) for task in tasks])
+
+
+def _tasks_for(
+    specs: Sequence[BuildSpec], options: RunOptions, settings: Settings, lock: matrix.Lock | None
+) -> Iterator[_Task]:
+    fetching = Fetching(settings, update=options.update, dry_run=options.dry_run)
+    sources: dict[object, ChosenSource] = {}
+    for spec in specs:
+        key = (spec.file.path, spec.ref, spec.source)
+        if key not in sources:
+            sources[key] = choose_source(spec.file, fetching, ref=spec.ref, local=spec.source)
+        pins = lock.pins_for(spec, sources[key]) if lock else Pins()
+        if pins.source and not sources[key].provider.hold_at(pins.source):
+            raise InputError(
+                "outdated-lock",
+                f"the recipe {spec.file.recipe.name} pins another source than the lock does",
+                hint="renew the lock with --update",
+            )
+        yield _Task(spec, sources[key], pins)
+
+
+def _build_all(tasks: Sequence[_Task], pool: ExecutorPool) -> None:
+    labelled = len(tasks) > 1
+    _in_turn(tasks, lambda _task, executor: executor.submit(), labelled=labelled)
+    pool.wait()
+    # Builds with one key go one after another, so that the first does the work.
+    queues: dict[str, list[_Task]] = {}
+    _in_turn(tasks, lambda task, executor: queues.setdefault(executor.key, []).append(task))
+    # With no launcher, nothing would hold builds side by side to the budget.
+    at_once = min(pool.budget.jobs, _MOST_AT_ONCE) if pool.settings.launcher else 1
+    work = [partial(_in_turn, queue, _build, labelled=labelled) for queue in queues.values()]
+    run_together(work, at_once)
+
+
+def _in_turn(
+    tasks: Sequence[_Task], action: Callable[[_Task, Executor], None], *, labelled: bool = False
+) -> None:
+    for task in tasks:
+        if task.executor and not task.errors:
+            with task.attempt(labelled=labelled):
+                action(task, task.executor)
+
+
+def _describe(task: _Task, executor: Executor) -> None:
+    task.planned = executor.describe()
+    task.state = "already built" if task.planned.published else "would build"
+
+
+def _fetch(task: _Task, executor: Executor) -> None:
+    task.requirements, task.state = executor.fetch().requirements, "fetched"
+
+
+def _build(task: _Task, executor: Executor) -> None:
+    result = executor.build()
+    task.artifact = result.artifact
+    task.errors += result.errors
+    if result.errors or not result.artifact:
+        task.state = result.ending or "failed"
+    else:
+        task.state = "already built" if result.artifact.cached else "built"
+
+
+def _add_to(report: Report, task: _Task) -> None:
+    spec = task.spec
+    if task.artifact:
+        report.artifacts.append(task.artifact)
+    if task.planned:
+        report.planned.append(task.planned)
+    # A source that is out of reach fails for every target, in the same words.
+    seen = {(error.message, error.hint) for error in report.errors}
+    report.errors.extend(e for e in task.errors if (e.message, e.hint) not in seen)
+    declared = spec.file.recipe.options
+    unusual = {name: v for name, v in spec.options.items() if v != declared[name].default}
+    report.rows.append(
+        Row(
+            recipe=spec.file.recipe.name,
+            targets=tuple(map(str, spec.targets)),
+            ref=spec.ref,
+            options=with_strings(unusual, for_display),
+            rocm=spec.rocm,
+            python=spec.python,
+            image=spec.image and for_display(spec.image),
+            state=task.state,
+            path=task.artifact.path if task.artifact else None,
+        )
+    )
+
+
+def _used_by(task: _Task, house: WheelhouseFolder) -> Pins:
+    pins = task.executor.pins if task.executor else Pins()
+    requirements = task.requirements or pins.requirements
+    if task.artifact:
+        requirements = house.published(task.artifact.path.name).build_requirements
+    return msgspec.structs.replace(pins, requirements=requirements)

@@ -1,0 +1,20 @@
+"""What callers of a download need to know, without the cost of importing an HTTP client."""
+
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+
+class UnreachableError(Exception):
+    """A URL gave no file. The caller knows what it was for, and so what to advise."""
+
+
+class BusyError(UnreachableError):
+    """The server stayed busy or silent through every retry."""
+
+
+def local_path(url: str) -> Path | None:
+    with suppress(ValueError):
+        if (parts := urlsplit(url)).scheme == "file":
+            return Path(unquote(parts.path))
+    return None

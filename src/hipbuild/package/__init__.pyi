@@ -1,0 +1,1 @@
+from .artifact import package_output as package_output

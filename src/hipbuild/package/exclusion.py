@@ -1,0 +1,22 @@
+"""Drop from an artifact's tree what its recipe excludes."""
+
+import fnmatch
+from collections.abc import Iterable
+from pathlib import Path
+
+from hipbuild.base import events, files
+from hipbuild.base.wording import listed
+
+
+def exclude(tree: Path, patterns: Iterable[str], key: str) -> None:
+    """`key` is the recipe's. A wheel's metadata stays."""
+    paths = (path.relative_to(tree) for path in tree.rglob("*"))
+    names = [str(path) for path in paths if not path.parts[0].endswith(".dist-info")]
+    for pattern in patterns:
+        if not (matches := fnmatch.filter(names, pattern.rstrip("/"))):
+            events.warn(
+                f"{key}: {pattern} matches nothing; a pattern starts at the archive's "
+                f"top, which has {listed(sorted(name for name in names if '/' not in name))}"
+            )
+        for name in matches:
+            files.remove(tree / name)

@@ -1,0 +1,116 @@
+"""Turn a backend's wheel into hipbuild's: labelled, retagged, and with a clean RUNPATH."""
+
+import fnmatch
+import platform
+import re
+from pathlib import Path
+
+from packaging.tags import parse_tag
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from hipbuild.base import events
+from hipbuild.base.errors import BuildError
+from hipbuild.binaries.needs import belongs_to
+from hipbuild.binaries.unpack import unpack_archive
+from hipbuild.binaries.window import MalformedError
+from hipbuild.interpreter import find_interpreter
+from hipbuild.package.exclusion import exclude
+from hipbuild.package.packaged import Packaged
+from hipbuild.package.provenance import embed_provenance
+from hipbuild.package.runpath import libraries_outside, rewrite_runpaths
+from hipbuild.package.wheel_file import names_in_tree, pack_wheel
+from hipbuild.plan.model import Plan
+from hipbuild.plan.pinned import Pinned
+from hipbuild.recipe.placeholders import expand
+from hipbuild.steps.environment import BuildEnvironment
+
+
+def package_wheel(built: Path, environment: BuildEnvironment, pinned: Pinned) -> Packaged:
+    plan, scratch = environment.plan, environment.workspace.root
+    tree = scratch / "unpacked"
+    with events.task("packaging"):
+        try:
+            name, upstream, _, _ = parse_wheel_filename(built.name)
+            unpack_archive(built, tree)
+            (info,) = tree.glob("*.dist-info")
+            metadata, wheel = ((info / file).read_bytes() for file in ("METADATA", "WHEEL"))
+        except (InvalidWheelFilename, MalformedError, FileNotFoundError, ValueError) as error:
+            raise BuildError(
+                "bad-wheel",
+                f"the build made {built.name}, which is not a valid wheel: {error}",
+                hint="check the project's build backend",
+            ) from error
+        _arrange(tree, plan)
+        names = names_in_tree(tree)
+        linkages = rewrite_runpaths(tree, names, plan.machine.runtime_paths)
+        if any(belongs_to("torch", name) for linkage in linkages for name in linkage.needed):
+            head, body = _split(metadata)
+            metadata = head + f"Requires-Dist: {_torch_requirement(environment)}\n".encode() + body
+        version = f"{upstream.public}+{plan.label(pinned)}"
+        tag = _tag(built.name, plan.recipe.wheel.tag, names, is_native=bool(linkages))
+        (info / "METADATA").write_bytes(_with_header(metadata, "Version", [version]))
+        wheel = _with_header(wheel, "Tag", sorted(map(str, parse_tag(tag))))
+        (info / "WHEEL").write_bytes(_with_header(wheel, "Build", []))
+        libraries = libraries_outside(names, linkages)
+        embed_provenance(info, plan, pinned, name=name, version=version, libraries=libraries)
+        stem = f"{name.replace('-', '_')}-{version}"
+        for folder in (info.with_suffix(".data"), info):
+            if folder.exists():
+                folder.rename(tree / f"{stem}{folder.suffix}")
+        path = scratch / f"{stem}-{tag}.whl"
+        pack_wheel(tree, f"{stem}.dist-info", path)
+    return Packaged(path=path, name=name, version=version, tag=tag)
+
+
+def _torch_requirement(environment: BuildEnvironment) -> str:
+    own = find_interpreter(str(environment.python), environment.project).torch
+    torch = own or environment.plan.machine.python.torch
+    if not (torch and torch.requirement):
+        raise BuildError(
+            "unknown-torch",
+            "the wheel links torch, and the version of that torch is not known",
+            hint="set requires.torch = true in the recipe, and name its Python with --python",
+        )
+    return torch.requirement
+
+
+def _arrange(tree: Path, plan: Plan) -> None:
+    step = plan.recipe.wheel
+    exclude(tree, (expand(pattern, plan.values) for pattern in step.exclude), "wheel.exclude")
+    for pattern, template in step.rename.items():
+        matches = fnmatch.filter(names_in_tree(tree), pattern)
+        new_name = expand(template, plan.values)
+        if len(matches) > 1 or "/" in new_name:
+            raise BuildError(
+                "bad-rename",
+                f"cannot rename {', '.join(matches) or pattern} to {new_name}",
+                hint="wheel.rename takes a pattern for one file, and a new name with no folder",
+            )
+        for name in matches:  # If there is none, the check for device code says what is missing.
+            (tree / name).rename((tree / name).with_name(new_name))
+
+
+def _tag(file_name: str, asked: str | None, names: list[str], *, is_native: bool) -> str:
+    """Never manylinux: the wheel needs ROCm's libraries, which that would promise it does not."""
+    python, abi, built_for = file_name.removesuffix(".whl").split("-")[-3:]
+    # A backend that packs an extension module as data does not know that it suits one Python only.
+    modules = set(re.findall(r"\.cpython-(\d+)(\w*)-[^/\n]*\.so$", "\n".join(names), re.MULTILINE))
+    if abi == "none" and len(modules) == 1:
+        version, flags = modules.pop()
+        python, abi = f"cp{version}", f"cp{version}{flags}"
+    pure = built_for == "any" and abi == "none" and not is_native
+    return f"{asked or f'{python}-{abi}'}-{'any' if pure else f'linux_{platform.machine()}'}"
+
+
+def _split(message: bytes) -> tuple[bytes, bytes]:
+    end = re.search(rb"\n(?=\r?\n)", message)
+    return (message[: end.end()], message[end.end() :]) if end else (message.rstrip() + b"\n", b"")
+
+
+def _with_header(message: bytes, name: str, values: list[str]) -> bytes:
+    """Replace a header where it stands. An email parser would also refold the others."""
+    head, body = _split(message)
+    pattern = re.compile(rb"^%b:.*\n" % name.encode(), re.MULTILINE | re.IGNORECASE)
+    start = found.start() if (found := pattern.search(head)) else len(head)
+    lines = "".join(f"{name}: {value}\n" for value in values).encode()
+    return head[:start] + lines + pattern.sub(b"", head[start:]) + body

@@ -1,0 +1,44 @@
+"""The whole way of one build. Start reading here."""
+
+from hipbuild import checks, package, steps
+from hipbuild.pipeline.checking import (
+    check_run_for,
+    recheck,
+    refuse_unless_sound,
+    warn_of_gaps_in_rocblas,
+)
+from hipbuild.pipeline.job import Job
+from hipbuild.pipeline.lookup import look_up_or_claim
+from hipbuild.pipeline.publish import publish, store_file, store_manifest
+from hipbuild.pipeline.report import BuildResult
+from hipbuild.pipeline.workspace import fresh_workspace
+
+
+def build_one(job: Job) -> BuildResult:
+    """Take one build from its plan to the index, unless the wheelhouse has it already."""
+    plan = job.plan
+    with look_up_or_claim(job) as known:
+        if known.manifest:
+            return publish(job, known.manifest, recheck(job, known.manifest), cached=True)
+
+        with fresh_workspace(job, is_alone=known.is_claimed) as workspace:
+            project = job.source.prepare(workspace / "source", plan.recipe, plan.patches)
+
+            environment = job.set_up_steps(workspace, project, known.requirements)
+            warn_of_gaps_in_rocblas(job)
+            output = steps.run_steps(environment)
+
+            made = package.package_output(environment, output, job.source.version_in)
+
+            with check_run_for(job, made.path, may_download=True) as run:
+                checks.run_checks(run, checks.BEFORE_STORING)
+                refuse_unless_sound(job, run, made.path)
+                manifest = store_file(job, made, environment, run)
+                try:
+                    checks.run_checks(run, checks.AFTER_STORING)
+                finally:  # Ctrl-C in a runner's queue must not cost the build.
+                    manifest = store_manifest(job, manifest, run)
+
+    # A manifest without a context is that of another builder's file, which came first.
+    results = manifest.checks if manifest.context else recheck(job, manifest)
+    return publish(job, manifest, results, cached=False)

@@ -1,0 +1,145 @@
+"""Check a job's artifact: when it is new, and again when its recorded results no longer hold."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from hipbuild import checks, gfx
+from hipbuild.base import events
+from hipbuild.base.records import digest_of, now
+from hipbuild.checks.result import Check
+from hipbuild.pipeline.job import Job
+from hipbuild.runtime.choice import environments_for_build, runtimes_for
+from hipbuild.runtime.find import machine_runtime
+from hipbuild.runtime.rocblas import rocblas_gaps, uses_rocblas
+from hipbuild.toolchain.host import glibc_version
+from hipbuild.version import __version__
+from hipbuild.wheelhouse.manifest import Manifest
+from hipbuild.wheelhouse.results import Verification, filled_in, merged_results
+from hipbuild.wheelhouse.store import WheelhouseFolder
+
+_GPU_DEVICES = ("/dev/kfd", "/dev/dxg")
+
+
+def warn_of_gaps_in_rocblas(job: Job) -> None:
+    """Say before the compile that rocBLAS has no kernels for a target."""
+    if uses_rocblas(job.plan.recipe.requires.components):
+        for runtime in runtimes_for(job.plan.machine.python, job.settings, job.rocm)[:1]:
+            for gap in rocblas_gaps(runtime, job.plan.targets):
+                events.warn(gap if runtime.is_users else f"if that ROCm is to run it: {gap}")
+
+
+@contextmanager
+def check_run_for(job: Job, path: Path, *, may_download: bool = False) -> Iterator[checks.CheckRun]:
+    """Unpack the job's artifact, and yield a run of checks that has not begun."""
+    plan, python = job.plan, job.plan.machine.python
+    hip = plan.machine.rocm.hip if plan.machine.rocm and plan.rocm else None
+    build = checks.BuildFacts(
+        targets=plan.targets,
+        hip=(hip.major, hip.minor) if hip else None,
+        values=plan.values,
+        runtime_paths=plan.machine.runtime_paths,
+    )
+    with job.settings.scratch() as scratch:
+        with events.task("reading the device code back"):
+            artifact = checks.open_artifact(path, scratch)
+        artifact = replace(artifact, build=build, promises=plan.recipe.verify, scripts=plan.scripts)
+        is_for_gpus = artifact.targets or artifact.is_compiled_when_run or artifact.needs.of("rocm")
+        runtimes = runtimes_for(python, job.settings, job.rocm) if is_for_gpus else []
+        to_complete = job.rocm if may_download else None
+        yield checks.CheckRun(
+            artifact=artifact,
+            options=checks.CheckOptions.of(job.settings),
+            scratch=scratch,
+            asked=plan.targets,
+            environments=environments_for_build(python, artifact.needs, runtimes, to_complete),
+            provide_probe=job.provide_probe,
+            stops_at_refusal=True,
+        )
+
+
+def refuse_unless_sound(job: Job, run: checks.CheckRun, path: Path) -> None:
+    """Raise if a check has refused the artifact."""
+    lead = f"{job.plan.recipe.name} is refused, and nothing was published"
+    if error := checks.error_for(run.refusals, lead, f"The refused file is {path}"):
+        raise error
+
+
+def recheck(job: Job, manifest: Manifest) -> list[Check]:
+    """Return the recorded results of a stored artifact if they still hold, and else new ones."""
+    plan, path, context = job.plan, job.house.path_of(manifest), context_of(job)
+    if job.settings.memo.sha256_of(path) != manifest.sha256:
+        job.house.check_intact(manifest)
+    runs, torch = job.house.runs_of(manifest), plan.machine.python.torch
+    torch_version = torch.version if torch else None
+    alike = [run for run in runs if run.checked_torch == torch_version or not plan.scripts]
+    elsewhere = merged_results(alike, plan.scripts) if alike else []
+    here = [run.checks for run in runs if run.context == context]
+    if here and runs[-1].check_scripts == plan.scripts:
+        results = filled_in(here[-1], elsewhere, plan.targets)
+        if not _is_worth_repeating(job, results):
+            return results
+    with check_run_for(job, path) as run:
+        checks.run_checks(run)
+    refuse_unless_sound(job, run, path)
+    record_results(job.house, manifest, run, context)
+    return filled_in(run.results, elsewhere, plan.targets)
+
+
+def _is_worth_repeating(job: Job, results: Sequence[Check]) -> bool:
+    if any(check.status == "failed" or check.transient for check in results):
+        return True
+    missing = [check.missing_module for check in results if check.missing_module]
+    if any(map(job.plan.machine.python.seems_to_have, missing)):
+        return True
+    wants_a_gpu = job.provide_probe and (job.options.require_gpu or job.settings.runner)
+    return bool(wants_a_gpu and checks.gpu_required_error(results, job.plan.scripts, "it"))
+
+
+def context_of(job: Job) -> str:
+    """Return a hash that changes whenever a check could end otherwise than it did."""
+    plan, python = job.plan, job.plan.machine.python
+    modules = {module for script in plan.scripts for module in script.imports}
+    rocm = machine_runtime(job.settings.runtime_paths)
+    library = rocm.hip_library if rocm else None
+    has_gpus = any(os.access(device, os.W_OK) for device in _GPU_DEVICES)
+    return digest_of(
+        {
+            "hipbuild": __version__,
+            "targets": plan.targets,
+            "python": python.abi,
+            "torch": python.torch and (python.torch.version, python.torch.hip),
+            "scripts": plan.scripts,
+            "modules": sorted(filter(python.seems_to_have, modules)),
+            "max-glibc": job.settings.max_glibc,
+            "libc": glibc_version(),
+            "rocm": ascii(library.resolve()) if library else None,
+            "gpus": has_gpus and sorted({device.effective for device in gfx.find_devices()}),
+        }
+    )
+
+
+def record_results(
+    house: WheelhouseFolder, manifest: Manifest, run: checks.CheckRun, context: str | None = None
+) -> bool:
+    """Add a run's results to the artifact's records, and return whether that was allowed."""
+    torch = run.environment.python.torch
+    verification = Verification(
+        sha256=manifest.sha256,
+        checks=tuple(run.results),
+        check_scripts=run.artifact.scripts,
+        checked_torch=torch.version if torch else None,
+        context=context,
+        created=now(),
+        hipbuild=__version__,
+    )
+    try:
+        house.add_verification(manifest, verification)
+    except OSError as error:  # Those who only read a shared wheelhouse may still verify.
+        events.warn(f"the results are not recorded in {house.root}: {error.strerror}")
+        return False
+    return True

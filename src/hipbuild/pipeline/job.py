@@ -1,0 +1,75 @@
+"""A build with all that it takes to carry it out on this machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hipbuild import steps
+from hipbuild.plan.model import Plan
+from hipbuild.plan.pinned import Pinned
+from hipbuild.plan.requirements import Resolver
+from hipbuild.plan.spec import Pins
+from hipbuild.settings.model import Settings
+from hipbuild.source.chosen import ChosenSource
+from hipbuild.steps.budget import Budget
+from hipbuild.steps.workspace import Workspace
+from hipbuild.toolchain.candidate import Candidate
+from hipbuild.toolchain.choose import ToolchainChoice
+from hipbuild.wheelhouse.store import WheelhouseFolder
+
+if TYPE_CHECKING:
+    from hipbuild.checks.probe import ProvideProbe
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """How the builds of one run are carried out."""
+
+    update: bool = False
+    require_gpu: bool = False
+    slurm: bool = False
+    dry_run: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A plan, and beside it what is no plain value: the source, the toolchain, the wheelhouse."""
+
+    plan: Plan
+    source: ChosenSource
+    toolchain: ToolchainChoice | None
+    house: WheelhouseFolder
+    settings: Settings
+    budget: Budget
+    options: RunOptions = field(default_factory=RunOptions)
+    pins: Pins = field(default_factory=Pins)
+    provide_probe: ProvideProbe | None = None
+    """Every job has this but the probe's own, which is not checked on a GPU."""
+
+    @property
+    def rocm(self) -> Candidate | None:
+        """The ROCm to build with, which may still have to be installed."""
+        return self.toolchain.candidate if self.toolchain else None
+
+    def resolver(self, earlier: Pinned | None = None) -> Resolver:
+        """Return what pins the build requirements, keeping to `earlier` where it can."""
+        machine, update = self.plan.machine, self.options.update
+        return Resolver(
+            self.settings, machine.python, update, earlier, machine.index, self.pins.is_frozen
+        )
+
+    def set_up_steps(
+        self, workspace: Workspace, project: Path, earlier: Pinned | None, *, compiles: bool = True
+    ) -> steps.BuildEnvironment:
+        """Return the environment for the steps. `earlier` are the requirements to keep to."""
+        return steps.set_up(
+            self.plan,
+            workspace,
+            project,
+            rocm=self.rocm,
+            resolver=self.resolver(earlier),
+            cache=steps.CompilerCache.of(self.settings),
+            budget=self.budget if compiles else None,
+        )

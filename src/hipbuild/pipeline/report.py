@@ -1,0 +1,61 @@
+"""What one build, fetch or dry run came to."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from hipbuild.base.errors import HipbuildError
+from hipbuild.checks.result import Check
+from hipbuild.plan.pinned import Pinned
+
+
+@dataclass(frozen=True, kw_only=True)
+class Artifact:
+    """A file in the wheelhouse."""
+
+    recipe: str
+    name: str
+    version: str
+    path: Path
+    sha256: str
+    size: int
+    targets: tuple[str, ...]
+    cached: bool
+    checks: tuple[Check, ...]
+    indexes: tuple[Path, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Planned:
+    """A build that a dry run would do."""
+
+    recipe: str
+    targets: tuple[str, ...]
+    source: str
+    patches: tuple[str, ...]
+    toolchain: str | None
+    download_size: int
+    """Of the toolchain, in bytes."""
+    python: Path
+    published: Path | None
+    """The file that makes the build needless, if there is one."""
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    """How a build has ended."""
+
+    artifact: Artifact | None
+    errors: list[HipbuildError]
+    """Beside an artifact, they are of the checks that it failed after it was stored."""
+    ending: str | None = None
+    """Set if the build was ended from outside, as in "cancelled" or "timed out"."""
+
+
+class Fetched(msgspec.Struct, frozen=True):
+    """What fetching for a build has found out."""
+
+    requirements: Pinned | None
+    published: Path | None
+    """The file that makes the build needless."""

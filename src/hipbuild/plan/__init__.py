@@ -1,0 +1,1 @@
+"""Decide everything about one build, and make its key."""

@@ -1,0 +1,122 @@
+"""Gather the facts for a plan: choose the compilers, and ask the machine and the source."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.memo import Memo
+from hipbuild.base.programs import build_tool_versions
+from hipbuild.base.redaction import hide
+from hipbuild.interpreter import Interpreter
+from hipbuild.network.indexes import index_named
+from hipbuild.plan.make import likely_secrets, make_plan
+from hipbuild.plan.model import BuildMachine, Plan, RocmFacts
+from hipbuild.plan.spec import BuildSpec
+from hipbuild.plan.variables import passed_variables
+from hipbuild.pytorch.hip import find_torch_hip
+from hipbuild.pytorch.view import view_of_torch
+from hipbuild.recipe.model import Recipe
+from hipbuild.recipe.resolve import Conditions, Resolved, resolve
+from hipbuild.settings.model import Settings
+from hipbuild.source.chosen import ChosenSource
+from hipbuild.toolchain.candidate import Candidate
+from hipbuild.toolchain.choose import Demands, ToolchainChoice, choose_toolchain
+from hipbuild.toolchain.host import Host, find_host, identify_library
+from hipbuild.toolchain.trial import try_kernel
+
+
+def plan_build(
+    spec: BuildSpec, source: ChosenSource, python: Interpreter, settings: Settings
+) -> tuple[Plan, ToolchainChoice | None]:
+    """Return the plan of a build, and the toolchain that it was made for.
+
+    All that can refuse the build comes before the source is asked, which may need a download.
+    """
+    whole, memo = spec.file.recipe, source.fetching.memo
+    variables = passed_variables(settings)
+    host = _find_host(whole, variables, settings, memo)
+    if whole.kind == "binary":  # A program shares its process with no torch.
+        python = replace(python, torch=None)
+    torch_hip = toolchain = None
+    if whole.needs_rocm and host:
+        if whole.kind == "wheel":
+            torch_hip = find_torch_hip(python.torch, python.executable, settings.project_dir)
+        demands = Demands(
+            recipe=whole.name,
+            requires=lambda hip: _resolved(spec, source, hip).requires,
+            torch=torch_hip,
+            trial=lambda found: try_kernel(found, host, sorted(spec.targets), variables, memo),
+            dry_run=source.fetching.dry_run,
+        )
+        toolchain = choose_toolchain(settings, python, demands)
+    recipe = _resolved(spec, source, toolchain.candidate.hip if toolchain else None)
+    source.apply_refusals_without_file(recipe)
+    if host:
+        host.require_gcc(recipe.requires.gcc, recipe.name)
+    _check_python(spec.file.path, recipe, python)
+    for text in likely_secrets(spec, recipe):
+        hide(text)
+    index, libraries = recipe.wheel.index, recipe.requires.libraries
+    machine = BuildMachine(
+        python=python,
+        host=host,
+        rocm=_facts_of(toolchain.candidate, recipe) if toolchain else None,
+        torch_hip=torch_hip,
+        torch_view=view_of_torch(python.path, python.version, memo)
+        if recipe.requires.torch
+        else None,
+        tools=build_tool_versions(memo),
+        libraries={name: identify_library(host, name) for name in libraries if host},
+        variables=variables,
+        secret_variables=settings.secret_env,
+        index=index_named(index, spec.file.path.parent, settings) if index else None,
+        image=settings.image_identity,
+        runtime_paths=settings.runtime_paths,
+        allows_network=settings.build_network,
+        has_launcher=settings.launcher,
+        may_compress=settings.compress,
+    )
+    return make_plan(spec, recipe, source.facts(), machine), toolchain
+
+
+def _resolved(spec: BuildSpec, source: ChosenSource, hip: Version | None) -> Resolved:
+    given = Conditions(targets=spec.targets, options=spec.options, hip=hip, version=source.version)
+    return resolve(spec.file.recipe, given)
+
+
+def _facts_of(toolchain: Candidate, recipe: Resolved) -> RocmFacts:
+    identity = toolchain.identity(recipe.requires.components)
+    return RocmFacts(release=toolchain.rocm, hip=toolchain.hip, identity=identity)
+
+
+def _find_host(
+    recipe: Recipe, variables: Mapping[str, str], settings: Settings, memo: Memo
+) -> Host | None:
+    plain = {name: text for name, text in variables.items() if name not in settings.secret_env}
+    try:
+        host = find_host(settings.host_compiler, plain, memo)
+    except MissingError:
+        if recipe.needs_rocm or settings.host_compiler:
+            raise
+        return None
+    # Before the toolchain's trial, which an old compiler may fail for no plain reason.
+    host.require_gcc(recipe.requires.gcc, recipe.name)
+    return host
+
+
+def _check_python(path: Path, recipe: Resolved, python: Interpreter) -> None:
+    if recipe.wheel.tag and not python.can_install(f"{recipe.wheel.tag}-linux"):
+        raise InputError(
+            "bad-recipe",
+            f"{path}: {python.executable} cannot install a {recipe.wheel.tag} wheel",
+            hint="correct wheel.tag, or name another Python with --python",
+        )
+    if recipe.requires.torch and not (python.torch and python.torch.hip):
+        raise MissingError(
+            "missing-torch",
+            f"{recipe.name} needs torch to build, and {python.executable} has no ROCm torch",
+            hint="install one there, or name a Python that has one with --python",
+        )

@@ -1,0 +1,50 @@
+"""All that decides the bytes of an artifact, apart from its build requirements."""
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from hipbuild.recipe.model import OptionValue
+from hipbuild.recipe.resolve import Resolved
+
+# Raise this when hipbuild itself starts to make other bytes from the same inputs.
+PACKAGING_REVISION = 6
+
+
+class Inputs(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
+    """The inputs of a build. Their hash is its request key. They hold no path, time or user.
+
+    A field is unset where an older record lacks it, so that such a record keeps its hash.
+    A wheel that hipbuild did not build has none of them.
+    """
+
+    packaging: int | UnsetType = UNSET
+    source: str | UnsetType | None = UNSET
+    subdirectory: str | UnsetType | None = UNSET
+    version: str | UnsetType | None = UNSET
+    tag: str | UnsetType | None = UNSET
+    patches: tuple[str, ...] | UnsetType = UNSET
+    recipe: Resolved | UnsetType = UNSET
+    options: dict[str, OptionValue] | UnsetType = UNSET
+    placeholders: dict[str, str] | UnsetType = UNSET
+    targets: tuple[str, ...] | UnsetType = UNSET
+    toolchain: dict[str, str] | UnsetType | None = UNSET
+    launcher: dict[str, bool] | UnsetType | None = UNSET
+    torch: str | UnsetType | None = UNSET
+    torch_requirements: dict[str, str] | UnsetType | None = UNSET
+    tools: dict[str, str | None] | UnsetType = UNSET
+    network: bool | UnsetType = UNSET
+    host: dict[str, str | None] | UnsetType | None = UNSET
+    image: str | UnsetType | None = UNSET
+    libraries: dict[str, str] | UnsetType = UNSET
+    environment: dict[str, str] | UnsetType = UNSET
+    runtime_paths: tuple[str, ...] | UnsetType = UNSET
+
+    @property
+    def hip(self) -> str | None:
+        """The version of the toolchain's HIP, if there was a toolchain."""
+        return self.toolchain.get("hip") if self.toolchain else None
+
+    def differences_from(self, other: "Inputs") -> list[str]:
+        """Return the names of the inputs that differ, as records spell them."""
+        ours, theirs = msgspec.to_builtins(self), msgspec.to_builtins(other)
+        return [name for name in ours if theirs.get(name) != ours[name]]

@@ -1,0 +1,236 @@
+"""A project's build requirements: resolved once, for every Python alike, then installed."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hipbuild.base import events, files, process
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.memo import Memo
+from hipbuild.base.records import digest_of
+from hipbuild.base.redaction import URL, hide_path_of, with_strings, without_passwords
+from hipbuild.base.toml import parse_toml
+from hipbuild.base.wording import listed
+from hipbuild.interpreter import OLDEST_PYTHON, Interpreter
+from hipbuild.network.indexes import find_indexes
+from hipbuild.network.private import private_cache
+from hipbuild.network.urls import local_path
+from hipbuild.network.uv import Uv
+from hipbuild.plan.pinned import Pinned, is_whole, package_of
+from hipbuild.settings.model import Settings
+from hipbuild.source.select import identity_of_local
+
+__all__ = ["Pinned", "Resolver"]
+
+_BARE_PATH = re.compile(r"^([^/]*@\s*)?(/\S+)")
+
+
+@dataclass(frozen=True)
+class Resolver:
+    """Pins build requirements with uv, and installs them."""
+
+    settings: Settings
+    interpreter: Interpreter
+    update: bool
+    earlier: Pinned | None = None
+    """What a published build of the same request used. It outlasts the cache."""
+    first_index: str | None = None
+    is_frozen: bool = False
+    """`earlier` is a lock's, which must not change."""
+
+    @cached_property
+    def uv(self) -> Uv:
+        """Return uv, set up with the recipe's index and the user's."""
+        indexes = find_indexes(self.settings)
+        if self.first_index:
+            # What it has comes from it alone, even if another has a later version.
+            extra = (self.first_index, *indexes.extra)
+            indexes = replace(indexes, extra=extra, merged=False, no_index=False)
+        return Uv(self.settings, indexes)
+
+    def pin(self, requirements: Iterable[str]) -> Pinned:
+        """Return the earlier pins if they cover `requirements`, and else resolve those."""
+        asked = tuple(sorted(set(map(_with_url_for_path, filter(is_whole, requirements)))))
+        self._note_urls(asked)
+        earlier = (self.earlier or Pinned()).restored(asked)
+        missing = set(Pinned(asked).redacted().asked) - set(earlier.redacted().asked)
+        if not missing and not self.has_changed_on_disk(earlier):
+            return self._completed(earlier, asked)
+        if self.is_frozen:
+            raise _outdated_lock(f"does not pin {listed(sorted(missing))}")
+        if not self.update and (remembered := self.remembered(asked)):
+            return self._completed(remembered, asked)
+        pinned = self._resolve(asked)
+        record, memo = pinned.redacted(), self.settings.memo
+        memo.put(*self._question(asked), answer=msgspec.json.encode(record).decode())
+        memo.put("resolved by", digest_of(record), answer=self._indexes)
+        return pinned
+
+    def remembered(self, asked: Sequence[str]) -> Pinned | None:
+        """Return what these came to when they were last resolved with the present indexes."""
+        answer = self.settings.memo.get(*self._question(asked))
+        return msgspec.json.decode(answer, type=Pinned).restored(asked) if answer else None
+
+    def restored(self, recorded: Pinned, stated: Iterable[str]) -> Pinned:
+        """Put back the URLs that the recipe has `stated`, and the paths that the cache knows."""
+        stated = list(map(_with_url_for_path, stated))
+        cut_short = (text for text in recorded.asked if not is_whole(text))
+        paths = filter(None, (self._private_memo.get("local", text) for text in cut_short))
+        return recorded.restored([*stated, *paths])
+
+    def came_from_other_indexes(self, pinned: Pinned) -> bool:
+        """Tell whether this cache has seen `pinned` resolved with other index settings."""
+        then = pinned.pins and self.settings.memo.get("resolved by", digest_of(pinned.redacted()))
+        return bool(then) and then != self._indexes
+
+    def has_changed_on_disk(self, pinned: Pinned) -> bool:
+        """Tell whether a requirement that is a local file or folder has other content by now."""
+        now = self._local_hashes(pinned.pins)
+        changed = [name for name in now if pinned.hashes.get(name, now[name]) != now[name]]
+        if changed and self.is_frozen:
+            raise _outdated_lock(f"pins other content for {listed(changed)}")
+        return bool(changed)
+
+    def install(self, pinned: Pinned, python: Path) -> None:
+        """Install exactly the pinned files. One whose URL is not known yet waits for its turn."""
+        lines, arguments = [], ["pip", "install", "--python", str(python), "--no-deps", "-r", "-"]
+        for pin in filter(is_whole, pinned.pins):
+            if (path := _path_in(pin)) and path.is_dir():  # uv would miss a change to its code.
+                arguments.append(f"--reinstall-package={package_of(pin)}")
+                lines.append(pin)
+            else:
+                hashes = pinned.hashes.get(package_of(pin), ())
+                lines.append(" ".join([pin, *(f"--hash={each}" for each in hashes)]))
+        if lines:
+            self._note_urls(pinned.pins)
+            with events.task("installing build requirements"):
+                self._check(self.uv.run(*arguments, stdin="\n".join(lines)), pinned.asked)
+
+    def _completed(self, pinned: Pinned, asked: tuple[str, ...]) -> Pinned:
+        """Add what a record lacks: the URLs of indirect requirements and, from 0.1.0, hashes."""
+        direct = set(map(package_of, pinned.asked))
+        if any(not is_whole(pin) and package_of(pin) not in direct for pin in pinned.pins):
+            pinned = pinned.restored(self._compile(asked).splitlines())
+        if pinned.pins and not pinned.hashes:
+            try:
+                return msgspec.structs.replace(pinned, hashes=self._hashes(pinned.pins))
+            except MissingError:
+                if not self.settings.offline:  # A cache of 0.1.0 may lack other Pythons' files.
+                    raise
+        return pinned
+
+    def _resolve(self, asked: tuple[str, ...]) -> Pinned:
+        with events.task("resolving build requirements"):
+            pins = tuple(self._compile(asked).splitlines())
+            return Pinned(asked, pins, self._hashes(pins))
+
+    def _hashes(self, pins: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+        # Not --generate-hashes: where an index states none, that covers one Python's wheel only.
+        whole = tuple(filter(is_whole, pins))
+        lock: Any = parse_toml(self._compile(whole, "--no-deps", "--format=pylock.toml"))
+        hashes = {}
+        for package in lock.get("packages", ()):
+            name = package["name"]
+            name += "" if "archive" in package else f"=={package.get('version')}"
+            if found := tuple(sorted(_hashes_of(package))):
+                hashes[name] = found
+        return dict(sorted((hashes | self._local_hashes(whole)).items()))
+
+    def _local_hashes(self, requirements: Iterable[str]) -> dict[str, tuple[str, ...]]:
+        paths = {package_of(text): _path_in(text) for text in filter(is_whole, requirements)}
+        return {
+            name: (identity_of_local(path, self.settings),)
+            for name, path in paths.items()
+            if path and os.access(path, os.R_OK)
+        }
+
+    def _compile(self, requirements: tuple[str, ...], *flags: str) -> str:
+        refresh = ["--refresh"] if self.update and not (self.settings.offline or flags) else []
+        # A requirement may have dropped the oldest Pythons. The one at hand it must serve.
+        for minor in range(OLDEST_PYTHON[1], self.interpreter.version[1] + 1):
+            result = self.uv.run(
+                *("pip", "compile", "-", "--universal", "--no-header", "--no-annotate"),
+                *("--python", self.interpreter.executable, f"--python-version=3.{minor}"),
+                *flags,
+                *refresh,
+                stdin="\n".join(requirements),
+            )
+            if "No solution" not in result.stderr:
+                break
+        self._check(result, requirements)
+        return result.stdout
+
+    def _question(self, asked: Sequence[str]) -> tuple[object, ...]:
+        recorded = Pinned(tuple(asked)).redacted().asked
+        return ("pins", sorted(recorded), self._indexes, self._local_hashes(asked))
+
+    @cached_property
+    def _indexes(self) -> str:
+        indexes = astuple(replace(self.uv.indexes, certificates=None))
+        return digest_of(ascii(with_strings(indexes, without_passwords)))
+
+    @property
+    def _private_memo(self) -> Memo:
+        """It holds the paths of local requirements, which may name a home folder."""
+        return Memo(private_cache(self.settings) / "memo")
+
+    def _note_urls(self, requirements: Iterable[str]) -> None:
+        for text in requirements:
+            for url in URL.findall(text):
+                hide_path_of(re.sub(r"^git\+|@[^/@]*$", "", url))
+            if is_whole(text) and _path_in(text):
+                (recorded,) = Pinned((text,)).redacted().asked
+                self._private_memo.put("local", recorded, answer=text)
+
+    def _check(self, result: process.ProcessResult, asked: tuple[str, ...]) -> None:
+        if result.ok:
+            return
+        if self.settings.offline:
+            hint = "run `hipbuild fetch`, or once without --offline"
+        elif "Hash mismatch" in result.stderr:
+            hint = "the index has other files than those pinned; if you trust them, add --update"
+        else:
+            hint = (
+                "name an index that has them in the setting index-url, UV_DEFAULT_INDEX or "
+                "PIP_INDEX_URL; --update resolves their versions again"
+            )
+        raise MissingError(
+            "requirements-unavailable",
+            f"cannot get the build requirements {', '.join(asked)}",
+            detail=result.stderr,
+            hint=hint,
+        )
+
+
+def _hashes_of(package: dict[str, Any]) -> Iterator[str]:
+    """Yield those of all files of a package in a pylock.toml."""
+    others = (package[kind] for kind in ("sdist", "archive") if kind in package)
+    for file in (*package.get("wheels", ()), *others):
+        if hashes := file.get("hashes"):
+            algorithm = "sha256" if "sha256" in hashes else max(hashes)
+            yield f"{algorithm}:{hashes[algorithm]}"
+
+
+def _with_url_for_path(requirement: str) -> str:
+    return _BARE_PATH.sub(
+        lambda parts: (parts[1] or "") + files.url_of(Path(parts[2])), requirement
+    )
+
+
+def _path_in(requirement: str) -> Path | None:
+    url = URL.search(requirement)
+    return local_path(url[0]) if url else None
+
+
+def _outdated_lock(fault: str) -> InputError:
+    return InputError(
+        "outdated-lock",
+        f"the lock {fault}, and this is --locked",
+        hint="run `hipbuild build` without --locked, and commit the lock",
+    )

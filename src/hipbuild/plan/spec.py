@@ -1,0 +1,42 @@
+"""One build as it was asked for. It is plain data, so it can be sent to another machine."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from hipbuild.gfx.target import Target
+from hipbuild.plan.pinned import Pinned
+from hipbuild.recipe.lookup import RecipeFile
+from hipbuild.recipe.model import OptionValue
+from hipbuild.settings.model import Settings
+
+
+class BuildSpec(msgspec.Struct, frozen=True, kw_only=True):
+    """One artifact that the user has asked for, by flags or in a matrix."""
+
+    file: RecipeFile
+    targets: tuple[Target, ...]
+    options: dict[str, OptionValue]
+    ref: str | None = None
+    source: Path | None = None
+    rocm: str | None = None
+    python: str | None = None
+    image: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file.recipe.name} for {', '.join(map(str, self.targets))}"
+
+    def applied_to(self, settings: Settings) -> Settings:
+        """Return the settings with this build's own ROCm, Python and image."""
+        return replace(settings, rocm=self.rocm, python=self.python, image=self.image)
+
+
+class Pins(msgspec.Struct, frozen=True, kw_only=True):
+    """What a build's moving parts must be, or have turned out to be."""
+
+    source: str | None = None
+    requirements: Pinned | None = None
+    image: str | None = None
+    is_frozen: bool = False
+    """Nothing may be resolved beyond these."""

@@ -1,0 +1,130 @@
+"""pyproject.toml as text: change what it says, and keep how it is written."""
+
+import codecs
+import difflib
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import tomlkit
+from tomlkit.items import AoT, Array, InlineTable
+
+from hipbuild.base.errors import InputError
+from hipbuild.base.toml import parse_toml
+
+Table = dict[str, Any]
+Keys = tuple[str, ...]
+
+_SOURCES = ("tool", "uv", "sources")
+# They come after the plain keys of their table, in this order.
+_WITH_HEADER = {"uv": 1, "sources": 2, "index": 3}
+_COMMENTED_ENTRY = re.compile(r"""(\s*)("[^"]*"|'[^']*'),?\s*#\s*(.*)""")
+_WIDEST_ARRAY = 72
+
+
+def rewritten(content: bytes, wanted: Table) -> bytes:
+    """`content`, changed as little as it takes to mean `wanted`."""
+    text = content.decode("utf-8-sig")
+    if (old := parse_toml(text)) == wanted:
+        return content
+    newline = "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
+    # Under a dotted key, a new table cannot have a header of its own.
+    for inline in (False, True):
+        with suppress(ValueError, TypeError, KeyError, tomlkit.exceptions.TOMLKitError):
+            document = tomlkit.parse(re.sub(r"\r\n?", "\n", text).rstrip("\n") + "\n")
+            _merge(document, old, wanted, (), inline=inline)
+            if parse_toml(new := tomlkit.dumps(document)) == wanted:
+                mark = codecs.BOM_UTF8 * content.startswith(codecs.BOM_UTF8)
+                return mark + (new.rstrip("\n") + "\n").replace("\n", newline).encode()
+    raise InputError(
+        "bad-project",
+        "the layout of pyproject.toml does not let hipbuild edit it safely",
+        hint="write [project], [dependency-groups] and [tool.uv] as tables with headers",
+    )
+
+
+def diff_of(name: str, old: bytes | None, new: bytes) -> Iterator[str]:
+    before, after = (text.decode("utf-8-sig", "replace").splitlines() for text in (old or b"", new))
+    return difflib.unified_diff(before, after, f"a/{name}", f"b/{name}", lineterm="")
+
+
+def _merge(node: Any, old: Table, new: Table, keys: Keys, *, inline: bool) -> None:
+    inline = inline or isinstance(node, InlineTable)
+    for key in old.keys() - new.keys():
+        del node[key]
+    for key, value in new.items():
+        match old.get(key), value:
+            case before, _ if before == value:
+                continue
+            case dict(before), dict() if keys != _SOURCES or before.keys() == value.keys():
+                _merge(node[key], before, value, (*keys, key), inline=inline)
+            case list(before), list() if before:
+                _merge_list(node[key], before, value, (*keys, key))
+            case _:
+                node[key] = _item(value, (*keys, key), inline=inline)
+
+
+def _merge_list(node: Any, old: list[Any], new: list[Any], keys: Keys) -> None:
+    """An entry that changes stays in its place, and so keeps its comment."""
+    matcher = difflib.SequenceMatcher(None, [*map(repr, old)], [*map(repr, new)], autojunk=False)
+    has_headers = isinstance(node, AoT)
+    for action, start, end, new_start, new_end in reversed(matcher.get_opcodes()):
+        if action == "equal":
+            continue
+        values = new[new_start:new_end]
+        for place in reversed(range(start + len(values), end)):
+            _delete(node, place)
+        for place, value in enumerate(values, start):
+            if place >= end:
+                node.insert(place, _entry(value) if has_headers else _inline(value))
+            elif isinstance(value, dict) and isinstance(old[place], dict):
+                _merge(node[place], old[place], value, keys, inline=False)
+            else:
+                node[place] = _inline(value)
+    if isinstance(node, Array) and "\n" not in (text := node.as_string()):
+        node.multiline(len(text) > _WIDEST_ARRAY)
+
+
+def _delete(node: Any, place: int) -> None:
+    """The comment on an entry's line stays, at the end of its array."""
+    before = node.as_string().splitlines()
+    del node[place]
+    gone = [line for line in before if line not in node.as_string().splitlines()]
+    for line in gone if isinstance(node, Array) else ():
+        if found := _COMMENTED_ENTRY.fullmatch(line):
+            node.add_line(comment=f"{found[2]}: {found[3]}", indent=found[1])
+
+
+def _item(value: Any, keys: Keys, *, inline: bool) -> Any:
+    """In the style that `uv add` writes."""
+    if isinstance(value, dict) and not inline and keys[:-1] != _SOURCES:
+        table = tomlkit.table(is_super_table=value.keys() <= _WITH_HEADER.keys())
+        for key in sorted(value, key=lambda key: _WITH_HEADER.get(key, 0)):
+            table[key] = _item(value[key], (*keys, key), inline=False)
+        return table
+    if keys == ("tool", "uv", "index") and not inline:
+        return AoT([_entry(entry) for entry in value])
+    item = _inline(value)
+    if isinstance(item, Array):
+        item.multiline(keys[-1] == "dependencies" or len(item.as_string()) > _WIDEST_ARRAY)
+    return item
+
+
+def _entry(values: Table) -> Any:
+    table = tomlkit.table()
+    table.update(values)
+    return table.add(tomlkit.nl())
+
+
+def _inline(value: Any) -> Any:
+    return tomlkit.value(_inline_text(value))
+
+
+def _inline_text(value: Any) -> str:
+    if isinstance(value, dict):
+        pairs = (f"{tomlkit.key(k).as_string()} = {_inline_text(v)}" for k, v in value.items())
+        return f"{{ {', '.join(pairs)} }}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline_text, value))}]"
+    return str(tomlkit.item(value).as_string())

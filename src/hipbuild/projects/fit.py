@@ -1,0 +1,200 @@
+"""Which wheels of the wheelhouse fit a project's Python, torch and targets."""
+
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from hipbuild.base.errors import MissingError
+from hipbuild.gfx.compatibility import may_run, modes_of, sibling_of
+from hipbuild.gfx.releases import hip_major_of
+from hipbuild.gfx.target import Target, names_of
+from hipbuild.interpreter import Interpreter, admits_python
+from hipbuild.pytorch.hip import TorchHip
+from hipbuild.pytorch.packages import accepts_torch
+from hipbuild.toolchain.host import glibc_version
+from hipbuild.wheelhouse.catalog import by_index, precedence
+from hipbuild.wheelhouse.manifest import Manifest
+from hipbuild.wheelhouse.reader import Reader
+from hipbuild.wheelhouse.status import StoredBuild, current_in, newness, release_of, target_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pick:
+    gpus: tuple[Target, ...]
+    index: str
+    manifest: Manifest
+    builds: tuple[StoredBuild, ...]
+    """The one that fits, and then that version's wheels for other Pythons."""
+
+    @property
+    def version(self) -> str:
+        return self.manifest.version
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chooser:
+    reader: Reader
+    name: str
+    python: Interpreter
+    torch: TorchHip | None
+    torch_may_change: bool
+    """A wheel that links another release of torch may have that one."""
+    how_to_build: Callable[[str], str]
+    """From a recipe's name."""
+    asked: SpecifierSet
+    """From the command line. It must hold."""
+    preferred: SpecifierSet
+    """From the project. It holds if it can."""
+    kept: Sequence[str] = ()
+    """The versions that the project has. They stay while they fit."""
+    _manifests: dict[str, Manifest] = field(default_factory=dict)
+
+    @cached_property
+    def wheels(self) -> list[StoredBuild]:
+        return [build for build in self.reader.builds(self.name) if build.kind == "wheel"]
+
+    def choose(self, gpus: Sequence[Target]) -> list[Pick]:
+        """One wheel for all of `gpus` if there is one, else one for each."""
+        shared = self._best(gpus)
+        if shared and (shared.version in self.kept or not self.kept):
+            return [shared]
+        each = [self._best([gpu]) for gpu in gpus]
+        if shared and not all(pick and pick.version in self.kept for pick in each):
+            return [shared]
+        if lacking := [gpu for gpu, pick in zip(gpus, each, strict=True) if not pick]:
+            raise self._nothing_fits(lacking[0])
+        return list(filter(None, each))
+
+    def _best(self, gpus: Sequence[Target]) -> Pick | None:
+        ranked = []
+        for build in self.wheels:
+            places = [self._index_for(build, gpu) for gpu in gpus]
+            if all(places) and (index := places[0]) and self._is_meant(build, index):
+                ranked.append((self._merit(build, index, gpus[0]), build, index))
+        for _, build, index in sorted(ranked, key=lambda entry: entry[0], reverse=True):
+            if not self._misfit(build, index):
+                twins = (b for b in self.wheels if b.version == build.version and b is not build)
+                builds = (build, *(twin for twin in twins if twin.listing.offers(index)))
+                return Pick(
+                    gpus=tuple(gpus), index=index, manifest=self._manifest(build), builds=builds
+                )
+        return None
+
+    def _index_for(self, build: StoredBuild, gpu: Target) -> str | None:
+        offered = filter(build.listing.offers, build.listing.indexes)
+        serving = [index for index in offered if serves(target_of(index), gpu)]
+        return max(serving, key=lambda index: self._nearness(index, gpu), default=None)
+
+    def _nearness(self, index: str, gpu: Target) -> tuple[object, ...]:
+        """torch's own ROCm, an older one, a newer one. Then a processor's own code."""
+        release, torch = newness(index), self.torch
+        is_same_major = bool(torch and hip_major_of(release.major) == torch.major)
+        gap = release.minor - torch.minor if torch and torch.minor is not None else 0
+        is_own = target_of(index).processor == gpu.processor
+        return is_same_major, gap <= 0, -abs(gap), is_own, release
+
+    def _current(self, build: StoredBuild, index: str) -> StoredBuild:
+        return self._currents[index][build.slot]
+
+    @cached_property
+    def _currents(self) -> dict[str, dict[tuple[str, str], StoredBuild]]:
+        return {index: current_in(index, each) for index, each in by_index(self.wheels).items()}
+
+    def _is_meant(self, build: StoredBuild, index: str) -> bool:
+        """A trial with other options or another source is taken only by its whole version."""
+        if not self.asked.contains(build.version, prereleases=True):
+            return False
+        own, usual = build.variant, self._current(build, index).variant
+        is_named = build.version in (*self.kept, *(each.version for each in self.asked))
+        return is_named or (own.options, own.source) == (usual.options, usual.source)
+
+    def _merit(self, build: StoredBuild, index: str, gpu: Target) -> tuple[object, ...]:
+        torch = self.torch
+        return (
+            build.version in self.kept,
+            self.preferred.contains(build.version, prereleases=True),
+            precedence(build),
+            bool(torch and build.variant.torch in (None, torch.release, str(torch.version))),
+            self._nearness(index, gpu),
+            self._current(build, index) is build,
+            build.listing.indexes[index],
+            build.created,
+        )
+
+    def _manifest(self, build: StoredBuild) -> Manifest:
+        if build.file not in self._manifests:
+            self._manifests[build.file] = self.reader.manifest(build)
+        return self._manifests[build.file]
+
+    def _misfit(self, build: StoredBuild, index: str) -> str | None:
+        python = self.python
+        if not (
+            python.can_install(build.tag) and admits_python(build.requires_python, python.version)
+        ):
+            return "it is not for Python {}.{}".format(*python.version)
+        if not build.tag.endswith(("-any", platform.machine())):
+            return f"it is not for {platform.machine()}"
+        if Version(build.glibc or "0") > Version(glibc := glibc_version()):
+            return f"it needs glibc {build.glibc}, and here is {glibc}"
+        torch = self.torch
+        if torch and self.torch_may_change:
+            torch = replace(torch, release=None)
+        return _torch_misfit(self._manifest(build), index, torch) if torch else None
+
+    def _obstacles(self, gpu: Target) -> Iterator[str]:
+        for build in sorted(self.wheels, key=lambda build: build.created, reverse=True):
+            listing = build.listing
+            for index in {*listing.indexes, *listing.withdrawn}:
+                if serves(target_of(index), gpu):
+                    reason = (
+                        (listing.yanked and f"it is yanked: {listing.yanked}")
+                        or listing.withdrawn.get(index)
+                        or self._misfit(build, index)
+                        or (not self.asked.contains(build.version, True) and f"not {self.asked}")
+                        or f"it is a variant; ask for it as {self.name}=={build.version}"
+                    )
+                    yield f"{build.version} ({build.tag}): {reason}"
+                    break
+
+    def _nothing_fits(self, gpu: Target) -> MissingError:
+        held = {target_of(index) for build in self.wheels for index in build.listing.indexes}
+        details = [*self._obstacles(gpu)][:6] or [f"it has that for {names_of(held)}"]
+        if (sibling := sibling_of(gpu)) and replace(self, kept=())._best([sibling.target]):
+            details.append(f"--arch {sibling.target} would serve, with {sibling.setting} set")
+        recipe = next((build.recipe for build in self.wheels if build.recipe), self.name)
+        return MissingError(
+            "no-fitting-artifact",
+            f"the wheelhouse {self.reader} has no {self.name}{self.asked} for {gpu} that fits",
+            detail="\n".join(details),
+            hint=f"build it: {self.how_to_build(recipe)}",
+        )
+
+
+def torch_requirements(manifest: Manifest) -> Iterator[Requirement]:
+    for text in manifest.requires:
+        with suppress(InvalidRequirement):
+            if (requirement := Requirement(text)).name == "torch" and not requirement.marker:
+                yield requirement
+
+
+def serves(code: Target, gpu: Target) -> bool:
+    return all(may_run(code, mode) for mode in modes_of(gpu))
+
+
+def _torch_misfit(manifest: Manifest, index: str, torch: TorchHip) -> str | None:
+    if (release := release_of(index)) and hip_major_of(release.major) != torch.major:
+        return f"it is for ROCm {release}, and {torch}"
+    for requirement in torch_requirements(manifest):
+        if torch.release and not accepts_torch(requirement, torch.release):
+            return f"it requires {requirement}, and the project's is {torch.release}"
+    named_for = not manifest.inputs.torch and manifest.variant.torch
+    is_exact = manifest.promises and not manifest.promises.name_falls_back
+    if named_for and is_exact and torch.version and Version(named_for) != torch.version:
+        return f"its library is named for HIP {named_for}, and {torch}"
+    return None

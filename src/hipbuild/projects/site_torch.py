@@ -1,0 +1,124 @@
+"""`--site-torch`: reach the torch of an environment module, and keep uv from installing another."""
+
+import os
+import re
+import shutil
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from hipbuild.base import events
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.records import digest_of
+from hipbuild.interpreter import Interpreter, admits_python, find_interpreter
+from hipbuild.package.wheel_file import pack_wheel
+from hipbuild.projects.edits import VENDOR, ProjectEdits
+from hipbuild.projects.pyproject import Pyproject
+from hipbuild.projects.sources import warn_if_ignored
+from hipbuild.pytorch.packages import Family, among
+
+CARRIER = "hipbuild-site-torch"
+"""A wheel that holds one .pth file. Unlike a hand-written one, it comes back with each new venv."""
+
+_OLDEST_UV = ">=0.9.8"
+_PROVIDED: tuple[Family, ...] = ("own", "companions", "foundations")
+
+
+@dataclass(frozen=True)
+class SiteTorch:
+    python: Interpreter
+    folders: tuple[str, ...]
+
+    @classmethod
+    def find(cls, asked: str | None, venv: Path, project: Path) -> "SiteTorch":
+        """The project's venv may be active, and may hold a torch that has replaced the site's."""
+        for executable in [asked] if asked else _pythons_on_path():
+            with suppress(*(() if asked else (InputError,))):
+                python = find_interpreter(executable, project)
+                if python.torch and not python.torch.folder.is_relative_to(venv):
+                    return cls(python, tuple(_package_folders(python, venv, project)))
+        raise MissingError(
+            "missing-torch",
+            f"{asked or 'no Python on PATH'} has {'no' if asked else 'a'} torch outside {venv}",
+            hint="load the module first, as in `module load py-torch`, or name its --python",
+        )
+
+    def apply(self, project: Pyproject, edits: ProjectEdits) -> None:
+        python, torch = self.python, self.python.torch
+        assert torch
+        if not admits_python(str(project.requires_python), python.version):
+            version = "{}.{}".format(*python.version)
+            raise InputError(
+                "bad-project",
+                f"the site's torch is for Python {version}, "
+                f"and the project requires {project.requires_python}",
+                hint=f'write requires-python = ">={version}" in its pyproject.toml',
+            )
+        if not torch.hip:
+            events.warn(f"the site's torch {torch.version} is not a ROCm build")
+        version, file_name, content = _carrier(self.folders)
+        edits.write(project.folder / VENDOR / file_name, content)
+        for folder in {project.root.folder, project.folder}:
+            if folder == project.root.folder or (folder / ".python-version").exists():
+                edits.write_text(folder / ".python-version", f"{python.base_executable}\n")
+        project.require(CARRIER, version)
+        project.route(CARRIER, [{"path": f"{VENDOR}/{file_name}"}])
+        project.exclude(["torch", *among(self._names(), *_PROVIDED)])
+        warn_if_ignored(project.folder, Path(VENDOR, file_name))
+        project.root.set("python-downloads", "never")
+        project.root.set("required-version", project.root.setting("required-version", _OLDEST_UV))
+
+    def _names(self) -> Iterator[str]:
+        """Of distributions, and of packages: PyPI's `triton` would hide that of `triton-rocm`."""
+        for path in (path for folder in self.folders for path in Path(folder).glob("*/")):
+            if path.name.endswith("-info") or (path / "__init__.py").exists():
+                yield canonicalize_name(re.split(r"[-.]", path.name)[0])
+
+
+def undo_site_torch(project: Pyproject) -> None:
+    if project.drop(CARRIER):
+        project.route(CARRIER, [])
+        excluded = map(str, project.excluded)
+        project.exclude([], admit=["torch", *among(excluded, *_PROVIDED)])
+
+
+def _pythons_on_path() -> Iterator[str]:
+    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    found = (shutil.which(name, path=f) for f in folders for name in ("python3", "python"))
+    yield from dict.fromkeys(filter(None, found))
+
+
+def _package_folders(python: Interpreter, venv: Path, project: Path) -> Iterator[str]:
+    """torch's, and those of the other modules that are loaded. Not the user's own packages."""
+    assert python.torch
+    personal = (venv, project, Path(site.getuserbase(), "lib"))
+    for folder in dict.fromkeys(Path(entry).absolute() for entry in python.path):
+        has_packages = any(folder.glob("*-info")) or folder.name.endswith("-packages")
+        if folder == python.torch.folder.parent or (
+            folder.is_dir() and has_packages and not any(map(folder.is_relative_to, personal))
+        ):
+            yield str(folder)
+
+
+def _carrier(folders: tuple[str, ...]) -> tuple[str, str, bytes]:
+    """Its version, file name and bytes. Only a new version reaches an existing venv."""
+    version = f"1+h{digest_of(ascii(folders))[:8]}"
+    stem = f"{CARRIER.replace('-', '_')}-{version}"
+    with tempfile.TemporaryDirectory() as scratch:
+        (info := Path(scratch, "tree", f"{stem}.dist-info")).mkdir(parents=True)
+        (info / "METADATA").write_text(
+            f"Metadata-Version: 2.1\nName: {CARRIER}\nVersion: {version}\n"
+        )
+        (info / "WHEEL").write_text(
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        # As code, since Python reads a .pth file in the locale's encoding.
+        line = f"import sys; sys.path += [p for p in {folders!a} if p not in sys.path]\n"
+        (info.parent / f"{CARRIER}.pth").write_text(line)
+        pack_wheel(info.parent, info.name, wheel := Path(scratch, f"{stem}-py3-none-any.whl"))
+        return version, wheel.name, wheel.read_bytes()

@@ -1,0 +1,121 @@
+"""`--torch-index`: a ROCm torch and all that must match it, from one index."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from hipbuild.base import events
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.redaction import redact
+from hipbuild.interpreter import Interpreter
+from hipbuild.network.indexes import Indexes, find_indexes
+from hipbuild.network.uv import Uv
+from hipbuild.projects.pyproject import Pyproject
+from hipbuild.pytorch.hip import TorchHip, hip_in_label
+from hipbuild.pytorch.packages import among, patterns_of
+from hipbuild.settings.model import Settings
+
+_INDEX_NAME = "pytorch-rocm"
+_NOT_ROCM = re.compile(r"\+(cu\d|cpu|xpu)")
+
+
+def _overwriting(own: list[str]) -> list[str]:
+    """PyPI's `triton` has the same files as a Triton by another name."""
+    return ["triton"] * ("triton" not in own and any("triton" in name for name in own))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchIndex:
+    url: str
+    project: Pyproject
+    python: Interpreter
+    settings: Settings
+    upgrade: bool
+
+    def version_for(self, wanted: Sequence[Requirement]) -> str:
+        """The project's torch if it is from this index, else the newest that is in all bounds."""
+        pins = self.project.pins("torch")
+        if self._is_routed and pins and not (self.upgrade or wanted):
+            return pins[0]
+        own = self.project.requirements("torch")
+        is_ours = pins and ("+" in pins[0] or self._is_routed)
+        bounds = [each.specifier for each in (*wanted, *(() if is_ours else own))]
+        asked = f"torch{SpecifierSet(','.join(filter(None, map(str, bounds))))}"
+        with events.task("looking for torch"):
+            version = self._resolve(asked, alone=True)["torch"]
+        if _NOT_ROCM.search(version):
+            raise InputError(
+                "bad-torch-index",
+                f"{self.url} has torch {version}, which is not a ROCm build",
+                hint="name an index of ROCm builds; PyTorch's end in /whl/rocm7.2 or the like",
+            )
+        return version
+
+    def hip_of(self, version: str) -> TorchHip | None:
+        hip = hip_in_label(f"{version} {self.url}", f"torch {version} of {redact(self.url)}")
+        return hip and replace(hip, release=version)
+
+    def apply(self, version: str) -> str:
+        """Return the index's name in the project."""
+        project = self.project
+        is_settled = self._is_routed and project.pins("torch") == [version]
+        former = [name for name in project.setting("sources", {}) if self._shares_index(name)]
+        index = project.index_with(redact(self.url), _INDEX_NAME)
+        if is_settled and (own := among(former, "own")):
+            project.exclude(_overwriting(own))
+            return index
+        with events.task("looking for torch's Triton"):
+            resolved = self._resolve(f"torch=={version}", alone=False)
+            offered = [name for name in patterns_of("companions") if self._has(name)]
+        own = among(resolved, "own")
+        hidden = _overwriting(own)
+        for name in {*among(former, "own"), *hidden} - set(own):
+            project.drop(name)
+            project.route(name, [])
+        for name in ("torch", *own):
+            project.require(name, resolved[name])
+        for name in ("torch", *own, *offered):
+            project.route(name, [{"index": index}])
+        project.exclude(hidden, admit=["torch", *own])
+        return index
+
+    @property
+    def _is_routed(self) -> bool:
+        urls = [self.project.index_url(s.get("index")) for s in self.project.sources("torch")]
+        return [str(url).rstrip("/") for url in urls] == [redact(self.url).rstrip("/")]
+
+    def _shares_index(self, name: str) -> bool:
+        return self.project.sources(name) == self.project.sources("torch")
+
+    def _has(self, name: str) -> bool:
+        try:
+            return bool(self._resolve(name, alone=True))
+        except MissingError:
+            return False
+
+    def _resolve(self, requirement: str, *, alone: bool) -> dict[str, str]:
+        """`alone`: that package only, and from this index only."""
+        usual = find_indexes(self.settings)
+        indexes = Indexes(default=self.url, certificates=usual.certificates)
+        if not alone:
+            indexes = replace(usual, extra=(self.url, *usual.extra), merged=False, no_index=False)
+        result = Uv(self.settings, indexes).run(
+            *("pip", "compile", "-", "--no-header", "--no-annotate"),
+            *("--python", self.python.executable),
+            *["--no-deps"] * alone,
+            *["--refresh-package=torch"] * (not self.settings.offline),
+            stdin=requirement,
+        )
+        if not result.ok:
+            raise MissingError(
+                "torch-unavailable",
+                "cannot get {} for Python {}.{} from {}".format(
+                    requirement, *self.python.version, self.url
+                ),
+                detail=result.stderr,
+                hint="check the URL, and the project's own bounds on torch and Python",
+            )
+        return dict(re.findall(r"^([\w.-]+)==(\S+)", result.stdout, re.MULTILINE))

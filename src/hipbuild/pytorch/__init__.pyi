@@ -1,0 +1,1 @@
+from .dependencies import find_dependencies as find_dependencies

@@ -1,0 +1,49 @@
+"""The names of the packages around torch."""
+
+import functools
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, Literal
+
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
+
+from hipbuild.base.toml import parse_toml
+
+_IS_TORCH = re.compile(r"\s*torch(?![\w.-])", re.IGNORECASE)
+
+Family = Literal["own", "companions", "foundations", "cuda"]
+
+
+@functools.cache
+def _table() -> dict[str, Any]:
+    return parse_toml(Path(__file__).with_name("packages.toml").read_text(encoding="utf-8"))
+
+
+def pytorch_index(rocm: Version) -> str:
+    return str(_table()["index"].format(major=rocm.major, minor=rocm.minor))
+
+
+def patterns_of(family: Family) -> list[str]:
+    return list(_table()[family])
+
+
+def among(names: Iterable[str], *families: Family) -> list[str]:
+    patterns = [pattern for family in families for pattern in patterns_of(family)]
+    return sorted({name for name in names if any(fnmatchcase(name, p) for p in patterns)})
+
+
+def asks_for_torch(requirement: str) -> bool:
+    """Tell whether a requirement is for torch itself."""
+    return bool(_IS_TORCH.match(requirement))
+
+
+def accepts_torch(requirement: Requirement, version: str) -> bool:
+    """Tell whether a torch meets `requirement`. A nightly or local build counts as its release."""
+    try:
+        forms = (Version(version), Version(version).base_version)
+    except InvalidVersion:
+        return True
+    return any(requirement.specifier.contains(form, prereleases=True) for form in forms)

@@ -1,0 +1,1 @@
+"""Choose the ROCm that will load an artifact, and start programs under it."""

@@ -1,0 +1,106 @@
+"""Choose the ROCm that loads an artifact: in a build, in `verify`, on a node, or installed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from hipbuild.base import events
+from hipbuild.base.errors import MissingError
+from hipbuild.binaries.needs import Needs
+from hipbuild.interpreter import Interpreter
+from hipbuild.runtime.find import (
+    components_of,
+    machine_runtime,
+    node_runtime,
+    toolchain_runtime,
+    torch_runtime,
+)
+from hipbuild.runtime.model import Runtime, RuntimeEnvironment
+from hipbuild.settings.model import Settings
+from hipbuild.toolchain.candidate import Candidate
+from hipbuild.toolchain.inventory import candidates_for
+
+
+def runtimes_for(
+    python: Interpreter, settings: Settings, built_with: Candidate | None = None
+) -> list[Runtime]:
+    """Return the runtimes in the order in which `python` meets them, then those that stand in."""
+    machine = machine_runtime(settings.runtime_paths)
+    if torchs := torch_runtime(python.torch):
+        return [replace(torchs, folders=torchs.folders + (machine.folders if machine else ()))]
+    if built_with:
+        return list(filter(None, (machine, toolchain_runtime(built_with))))
+    candidates = candidates_for(settings, python.scripts_dir, at_least_one=False)
+    toolchains = [toolchain_runtime(each, is_users=bool(settings.rocm)) for each in candidates]
+    return list(filter(None, toolchains if settings.rocm else [machine, *toolchains]))
+
+
+def choose_environment(
+    python: Interpreter, needs: Needs, runtimes: Sequence[Runtime], *, is_builder: bool
+) -> RuntimeEnvironment:
+    """Choose the first of `runtimes` that has the libraries which an artifact needs."""
+    wanted = needs.of("rocm")
+    fitting = next((runtime for runtime in runtimes if not runtime.lacks(wanted)), None)
+    own = next((runtime for runtime in runtimes if runtime.is_users), None)
+    if is_builder and own and own.is_found_unaided and own != fitting:
+        own = None  # The build is for other machines, then.
+    loads_under = fitting or own or next(iter(runtimes), None)
+    return RuntimeEnvironment(
+        python=python, rocm=own, loads_under=loads_under, is_builder=is_builder
+    )
+
+
+def environments_for_build(
+    python: Interpreter, needs: Needs, runtimes: Sequence[Runtime], to_complete: Candidate | None
+) -> Iterator[RuntimeEnvironment]:
+    """Yield the environment to try a build in, and then another in case that one refuses it.
+
+    `to_complete` is a toolchain that may download what only loading needs.
+    """
+    while True:
+        environment = choose_environment(python, needs, runtimes, is_builder=True)
+        runtime = environment.loads_under
+        if to_complete and runtime and runtime.toolchain:
+            try:
+                _complete(to_complete, needs)
+            except MissingError as error:
+                events.warn(f"the artifact may not be loadable here: {error.message}")
+        yield environment
+        # This machine's ROCm may be older than the toolchain. Then the build is for others.
+        runtimes = [other for other in runtimes if other != runtime]
+        if not (runtimes and runtime and runtime.is_found_unaided):
+            return
+
+
+def environment_on_node(
+    environment: RuntimeEnvironment, needs: Needs, locate: Callable[[str], Path | None]
+) -> RuntimeEnvironment:
+    """Prefer a node's own ROCm to a stand-in. `locate` finds a library there by its name."""
+    here = environment.loads_under
+    major = min(needs.hip_majors, default=here.hip_major if here else None)
+    if not major or (here and here.is_users):
+        return environment
+    library = locate(f"libamdhip64.so.{major}")
+    return replace(environment, loads_under=node_runtime(library)) if library else environment
+
+
+def runtimes_at_hand(needs: Needs, settings: Settings) -> Iterator[Runtime]:
+    """Yield those that installed programs can run with at once, the machine's first."""
+    toolchains = (toolchain_runtime(each) for each in candidates_for(settings, None))
+    machine = None if settings.rocm else machine_runtime(settings.runtime_paths)
+    for runtime in filter(None, (machine, *toolchains)):
+        if not runtime.lacks(needs.of("rocm")):
+            yield runtime
+
+
+def downloaded_runtime(needs: Needs, settings: Settings) -> Runtime | None:
+    """Install what programs need of the managed ROCm, and return it if it suits them."""
+    for candidate in candidates_for(settings, None):
+        if candidate.origin == "managed" and needs.hip_majors <= {candidate.hip.major}:
+            _complete(candidate, needs)
+            return toolchain_runtime(candidate)
+    return None
+
+
+def _complete(toolchain: Candidate, needs: Needs) -> None:
+    toolchain.provide(components_of(needs.of("rocm"), toolchain), runtime=True)

@@ -1,0 +1,79 @@
+"""The places that a runtime can come from: torch, the machine, a node or a toolchain."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from hipbuild.base import process
+from hipbuild.pytorch.installed import Torch
+from hipbuild.runtime.model import SEARCH_VARIABLE, Runtime
+from hipbuild.toolchain.candidate import Candidate
+
+
+def machine_runtime(runtime_paths: Sequence[str]) -> Runtime | None:
+    """Where the loader looks for an artifact's libraries."""
+    named = (*os.environ.get(SEARCH_VARIABLE, "").split(":"), *runtime_paths)
+    folders = [Path(folder) for folder in named if folder.startswith("/")] + _cached_folders()
+    runtime = Runtime(
+        title="this machine's ROCm",
+        folders=tuple(dict.fromkeys(folders)),
+        is_users=True,
+        is_found_unaided=True,
+    )
+    return runtime if runtime.hip_library else None
+
+
+def _cached_folders() -> list[Path]:
+    ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin:/usr/bin")
+    listing = process.run([ldconfig, "-p"]).stdout if ldconfig else ""
+    return [Path(folder) for folder in re.findall(r"=> (.*)/lib(?:amd|hip|roc)[^/\n]*", listing)]
+
+
+def torch_runtime(torch: Torch | None) -> Runtime | None:
+    """The ROCm that came with a torch: inside it, or as AMD's pip packages beside it."""
+    if not (torch and torch.hip):
+        return None
+    runtime = Runtime(
+        title=f"the ROCm of torch {torch.version}",
+        folders=torch.rocm_folders,
+        is_users=True,
+    )
+    return runtime if runtime.hip_library else None
+
+
+def toolchain_runtime(candidate: Candidate, *, is_users: bool = False) -> Runtime | None:
+    """None unless it is installed: this downloads nothing."""
+    if candidate.state != "ready":
+        return None
+    toolchain = candidate.provide(())
+    if toolchain.private_dir:
+        title = f"the managed ROCm {candidate.rocm} (private loader)"
+        is_users = False
+    else:
+        title = f"ROCm {candidate.rocm}"
+    others = (folder for prefix in toolchain.prefixes[1:] for folder in prefix.glob("lib*/"))
+    return Runtime(
+        title=title,
+        folders=(toolchain.library_dir, *others),
+        is_users=is_users,
+        toolchain=toolchain,
+    )
+
+
+def components_of(sonames: Iterable[str], candidate: Candidate) -> list[str]:
+    """Those that have these libraries, and that it has or can install."""
+    stems = (name.removeprefix("lib").partition(".so")[0] for name in sonames)
+    return [stem for stem in stems if not candidate.lacks([stem])]
+
+
+def node_runtime(hip_library: Path) -> Runtime:
+    """Return the ROCm that the node behind a runner has found its HIP in."""
+    return Runtime(
+        title="the node's ROCm",
+        folders=(hip_library.parent,),
+        is_users=True,
+        is_found_unaided=True,
+        library_elsewhere=hip_library,
+    )

@@ -1,0 +1,104 @@
+"""A set of ROCm libraries, and how a program is started under it."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipbuild import binaries
+from hipbuild.binaries.needs import Needs
+from hipbuild.binaries.window import MalformedError
+from hipbuild.interpreter import Interpreter
+from hipbuild.toolchain.layouts import newest_first
+from hipbuild.toolchain.model import LOADER_NAME, Toolchain
+
+_HIP = "libamdhip64.so"
+SEARCH_VARIABLE = "LD_LIBRARY_PATH"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runtime:
+    title: str
+    folders: tuple[Path, ...]
+    is_users: bool
+    """Else it only stands in for the ROCm that will run the artifact, which is not known."""
+    is_found_unaided: bool = False
+    toolchain: Toolchain | None = None
+    library_elsewhere: Path | None = None
+    """HIP's library, where that is on another machine and may be out of sight here."""
+
+    def __str__(self) -> str:
+        return self.title
+
+    @property
+    def hip_library(self) -> Path | None:
+        return self.find(_HIP)
+
+    @property
+    def hip_major(self) -> int | None:
+        with suppress(OSError, MalformedError):
+            if (library := self.hip_library) and (linkage := binaries.read_linkage(library)):
+                return min(Needs(libraries=(linkage.soname or "",)).hip_majors, default=None)
+        return None
+
+    @property
+    def private_loader(self) -> Path | None:
+        folder = self.toolchain.private_dir if self.toolchain else None
+        return folder / LOADER_NAME if folder else None
+
+    def find(self, stem: str) -> Path | None:
+        """The library of that name, whatever its version."""
+        found = (path for folder in self.folders for path in newest_first(folder, [f"{stem}*"]))
+        return next(found, None)
+
+    def locate(self, soname: str) -> Path | None:
+        for folder in self.folders:
+            if os.access(folder / soname, os.R_OK):
+                return folder / soname
+            # torch's copies have no version in their file names.
+            with suppress(OSError, MalformedError):
+                plain = folder / re.sub(r"(?<=\.so)\..*", "", soname)
+                if (linkage := binaries.read_linkage(plain)) and linkage.soname == soname:
+                    return plain
+        return None
+
+    def lacks(self, sonames: Iterable[str]) -> list[str]:
+        return [soname for soname in sonames if not self.locate(soname)]
+
+    def launch(
+        self, inherited: Mapping[str, str], needed: Sequence[str] = (), more: Sequence[Path] = ()
+    ) -> tuple[list[str], dict[str, str]]:
+        """The loader to put before a program, if any, and the variables to set.
+
+        `needed` are libraries that torch would have loaded already; `more` are further folders.
+        """
+        others = [*map(str, more), *filter(None, inherited.get(SEARCH_VARIABLE, "").split(":"))]
+        if self.toolchain and self.toolchain.private_dir:
+            return self.toolchain.run_prefix(others), {}
+        located = {name: path for name in needed if (path := self.locate(name))}
+        folders = [] if self.is_found_unaided else self._own_folders(located.values())
+        # By name, since LD_PRELOAD splits a path at its spaces.
+        renamed = [path.name for name, path in located.items() if path.name != name]
+        variables = {
+            SEARCH_VARIABLE: ":".join(dict.fromkeys([*map(str, folders), *others])),
+            "LD_PRELOAD": " ".join([*renamed, inherited.get("LD_PRELOAD", "")]).strip(),
+        }
+        return [], {name: value for name, value in variables.items() if value}
+
+    def _own_folders(self, needed: Iterable[Path]) -> list[Path]:
+        return list(self.folders) if self.toolchain else [path.parent for path in needed]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuntimeEnvironment:
+    """What an artifact is held against: a Python with its torch, and a ROCm."""
+
+    python: Interpreter
+    rocm: Runtime | None
+    """The ROCm that will run the artifact, if that is known."""
+    loads_under: Runtime | None
+    """That one, or else one that stands in for it."""
+    is_builder: bool
+    """A builder need not be fit to run what it builds."""

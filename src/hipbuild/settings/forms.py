@@ -1,0 +1,169 @@
+"""The forms that a setting can have: how it is written, and how that becomes its value."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+
+from hipbuild.base.errors import InputError
+from hipbuild.base.paths import absolute
+from hipbuild.base.redaction import with_strings
+from hipbuild.base.toml import Table
+
+BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("0", "false", "no", "off"), False
+)
+
+_Text = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]
+_Texts = _Text | tuple[_Text, ...]
+_Option = bool | int | str
+
+
+class MatrixEntry(Table, frozen=True):
+    """A [[build]] table. Each list is an axis."""
+
+    recipe: _Text | Annotated[tuple[_Text, ...], msgspec.Meta(min_length=1)]
+    arch: _Texts = ()
+    fat: bool = False
+    ref: _Texts = ()
+    source: _Text | None = None
+    options: dict[str, _Option | Annotated[tuple[_Option, ...], msgspec.Meta(min_length=1)]] = {}
+    rocm: _Texts = ()
+    python: _Texts = ()
+    image: _Texts = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """How one kind of setting is written and read."""
+
+    written: object
+    """The type that a file may give it."""
+    read: Callable[[Any, Path], object] = lambda value, _base: value
+    """Takes what was written and the folder where relative paths start."""
+    from_variable: Callable[[str], object] | None = str
+    """Turns a variable's text into what a file would have. Tables have no variable."""
+
+
+def number(highest: int) -> Form:
+    """Return the form of a whole number from 1 to `highest`."""
+    written = Annotated[int, msgspec.Meta(ge=1, le=highest)]
+    return Form(written, from_variable=lambda text: int(text) if text.isdecimal() else text)
+
+
+def matching(pattern: str, description: str) -> Form:
+    """Return the form of a text that must match `pattern`."""
+    return Form(Annotated[str, msgspec.Meta(pattern=rf"^{pattern}\Z", description=description)])
+
+
+def _is_url(text: str) -> bool:
+    if "://" not in text and not text.startswith("file:"):
+        return False
+    try:
+        urlsplit(text)
+    except ValueError as error:
+        message = f"{text} is not a URL: {error}"
+        raise InputError("bad-setting", message, hint="write it as https://host/path") from error
+    return True
+
+
+def folder_or_url(text: str, base: Path) -> Path | str:
+    """Return the place of a wheelhouse: a folder, or an HTTP address."""
+    if not _is_url(text):
+        return absolute(text, base)
+    if text.startswith("file:"):
+        return absolute(unquote(urlsplit(text).path), base)
+    if re.match(r"https?://", text):
+        return text
+    raise InputError(
+        "bad-setting",
+        f"the wheelhouse {text} is neither a folder nor an HTTP address",
+        hint="name the folder where it is mounted, or its https:// address",
+    )
+
+
+def _as_url(text: str, base: Path) -> str:
+    return text if _is_url(text) else absolute(text, base).as_uri()
+
+
+def _as_path(text: str, base: Path, *, is_path: bool = True) -> str:
+    return text if _is_url(text) or not is_path else str(absolute(text, base))
+
+
+def _name_or_path(text: str, base: Path) -> str:
+    return _as_path(text, base, is_path="/" in text or os.path.isdir(base / text))  # noqa: PTH112
+
+
+def _recipe(text: str, base: Path) -> str:
+    return _as_path(text, base, is_path="/" in text or text.lower().endswith(".toml"))
+
+
+def _image(text: str, base: Path) -> str:
+    looks_like_a_path = text.startswith((".", "~")) or text.endswith(".sif")
+    return _as_path(text, base, is_path=looks_like_a_path or os.access(base / text, os.F_OK))
+
+
+def _folder_with_variables(text: str, base: Path) -> str:
+    return _as_path(text, base, is_path=not text.startswith("$"))
+
+
+def _folders(names: tuple[str, ...], base: Path) -> tuple[Path, ...]:
+    return tuple(absolute(name, base) for name in names)
+
+
+def _search_path(text: str) -> list[str]:
+    return [part for part in text.split(os.pathsep) if part]
+
+
+def _words(given: str | tuple[str, ...], _base: Path) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(given) if isinstance(given, str) else given)
+    except ValueError as error:
+        raise InputError(
+            "bad-setting",
+            f"{given} cannot be split into words: {str(error).lower()}",
+            hint="quote it as for a shell, as in --runner 'srun --gres=gpu:1'",
+        ) from error
+
+
+def _words_by_name(table: dict[str, Any], base: Path) -> dict[str, tuple[str, ...]]:
+    return {name: _words(given, base) for name, given in table.items()}
+
+
+def _matrix(entries: tuple[MatrixEntry, ...], base: Path) -> tuple[MatrixEntry, ...]:
+    readers = {"recipe": _recipe, "source": _as_path, "image": _image}
+    readers |= dict.fromkeys(("rocm", "python"), _name_or_path)
+
+    def with_whole_paths(entry: MatrixEntry) -> MatrixEntry:
+        changes = {
+            key: with_strings(getattr(entry, key), partial(read, base=base))
+            for key, read in readers.items()
+        }
+        return msgspec.structs.replace(entry, **changes)
+
+    return tuple(map(with_whole_paths, entries))
+
+
+TEXT = Form(_Text)
+TEXT_OR_NUMBER = Form(_Text | int)
+ONE_OR_MORE = Form(_Texts, lambda given, _base: (given,) if isinstance(given, str) else given)
+SWITCH = Form(bool, from_variable=lambda text: BOOLEANS.get(text.lower(), text))
+FOLDER = Form(_Text, absolute)
+FOLDERS = Form(tuple[_Text, ...], _folders, _search_path)
+FOLDER_OR_URL = Form(_Text, folder_or_url)
+FOLDER_WITH_VARIABLES = Form(_Text, _folder_with_variables)
+URL_OR_FOLDER = Form(_Text, _as_url)
+NAME_OR_PATH = Form(_Text, _name_or_path)
+IMAGE = Form(_Text, _image)
+SEARCH_PATH = Form(tuple[_Text, ...], from_variable=_search_path)
+VARIABLE_NAMES = Form(tuple[_Text, ...], from_variable=re.compile(r"[^\s,;:]+").findall)
+WORDS = Form(_Texts, _words)
+WORDS_BY_NAME = Form(dict[str, _Texts], _words_by_name, from_variable=None)
+MATRIX = Form(tuple[MatrixEntry, ...], _matrix, from_variable=None)

@@ -1,0 +1,1 @@
+from .pypi import find_sdist as find_sdist

@@ -1,0 +1,124 @@
+"""A build's folder as its failure left it. This needs no git, which a container may lack."""
+
+import json
+import os
+import shutil
+import stat
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from hipbuild.base import files
+
+# Only the owner can enter this folder: a source file or a variable may be a secret.
+PRIVATE = "private"
+CHANGED = "changed"
+"""The stamp of a file that counts as changed, whatever its state."""
+
+_FILE = f"{PRIVATE}/baseline.json"
+_SOURCE_NAMES = "source.names"
+_COPY_OF_0_1 = "baseline"
+_NOBODYS_WORK = (PRIVATE, "tools", _COPY_OF_0_1)
+
+
+@dataclass
+class Baseline:
+    """Files are named from the build's folder. A stamp changes when its file may have changed."""
+
+    top: str = "source"
+    """The folder that `copy` mirrors."""
+    copy: str = f"{PRIVATE}/source"
+    source: dict[str, str] = field(default_factory=dict)
+    """The stamps of the files that were there before the first step. Each is in `copy`."""
+    made: dict[str, str] = field(default_factory=dict)
+    """The stamps of all other files."""
+
+    def save(self, root: Path) -> None:
+        """Write it into the build's folder. msgspec would refuse a name that is not UTF-8."""
+        files.write_atomically(root / _FILE, json.dumps(asdict(self)).encode())
+
+
+def source_stamp(status: os.stat_result) -> str:
+    """Return a stamp that any write changes. git then tells whether the content did."""
+    return f"{status.st_size} {status.st_ctime_ns}"
+
+
+def made_stamp(status: os.stat_result) -> str:
+    """Return a stamp that stays when uv links the same file into another venv."""
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def files_in(root: Path) -> dict[str, os.stat_result]:
+    """Return each file and link of a build's folder that could be a person's work."""
+
+    def is_skipped(path: Path) -> bool:
+        is_shell_state = path.parent == root / "home" and path.name.startswith(".")
+        is_own = path.parent == root and path.name in _NOBODYS_WORK
+        return is_shell_state or is_own or path.name == "__pycache__"
+
+    found = {}
+    for path in files.files_below(root, is_skipped):
+        with suppress(FileNotFoundError):  # A `rebuild` may be running.
+            status = path.lstat()
+            is_file = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+            if is_file and not is_skipped(path):
+                found[str(path.relative_to(root))] = status
+    return found
+
+
+def note_source_files(root: Path) -> None:
+    """List the source before the first step, to tell it from what the build generates."""
+    tree = root / "source"
+    names = (os.fsencode(path.relative_to(tree)) for path in files.files_below(tree))
+    (root / _SOURCE_NAMES).write_bytes(b"\0".join(names))
+
+
+def take_baseline(root: Path) -> None:
+    """Copy the source and stamp every file, so that what the build wrote counts as no edit."""
+    if not (root / _SOURCE_NAMES).exists():  # It has failed before its first step.
+        note_source_files(root)
+    baseline, source_names = Baseline(), _source_names(root, "source")
+    for name, status in files_in(root).items():
+        if name in source_names:
+            copy = root / baseline.copy / Path(name).relative_to(baseline.top)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(root / name, copy, follow_symlinks=False)
+            baseline.source[name] = source_stamp(status)
+        else:
+            baseline.made[name] = made_stamp(status)
+    # The build has deleted these, so a patch could not add them.
+    baseline.made |= dict.fromkeys(source_names - baseline.source.keys(), CHANGED)
+    baseline.save(root)
+
+
+def read_baseline(root: Path, project: str, failed_at_ns: int) -> Baseline:
+    """Return the baseline, also of a tree that 0.1.0 has left."""
+    try:
+        return Baseline(**json.loads((root / _FILE).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return _from_times(root, project, failed_at_ns)
+
+
+def _from_times(root: Path, project: str, failed_at_ns: int) -> Baseline:
+    """0.1.0 kept no stamps, and copied only the project's text files outside CMake's folders."""
+    baseline, present = Baseline(top=project, copy=_COPY_OF_0_1), files_in(root)
+    source_names, copies = _source_names(root, project), root / _COPY_OF_0_1
+    kept = {f"{project}/{path.relative_to(copies)}": path for path in files.files_below(copies)}
+    for name in source_names & kept.keys():
+        if kept[name].is_symlink() or not kept[name].read_bytes().startswith(b"\0"):
+            baseline.source[name] = CHANGED
+    for name, status in present.items():
+        is_in_source = name.startswith("source/")
+        is_untouched = (status.st_ctime_ns if is_in_source else status.st_mtime_ns) < failed_at_ns
+        if name in baseline.source:
+            baseline.source[name] = source_stamp(status) if is_untouched else CHANGED
+        elif is_untouched:
+            baseline.made[name] = made_stamp(status)
+        elif name in source_names or name in kept or not kept:
+            baseline.made[name] = CHANGED
+    return baseline
+
+
+def _source_names(root: Path, top: str) -> set[str]:
+    listing = os.fsdecode(files.content_of(root / _SOURCE_NAMES) or b"")
+    return {f"{top}/{name}" for name in listing.split("\0") if name}

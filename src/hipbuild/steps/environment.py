@@ -1,0 +1,229 @@
+"""What a build step sees: variables made here, and only those others that the user allowed."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hipbuild.base import process
+from hipbuild.plan.model import Plan
+from hipbuild.plan.pinned import Pinned
+from hipbuild.plan.requirements import Resolver
+from hipbuild.recipe.model import CMakeStep, MakeStep, Step
+from hipbuild.recipe.placeholders import expand
+from hipbuild.steps.isolation import has_network, supervisor_command
+from hipbuild.steps.launcher_choice import path_maps
+from hipbuild.steps.launching import Launcher
+from hipbuild.steps.log import run_step
+from hipbuild.steps.workspace import StartedStep, Workspace
+from hipbuild.toolchain.model import Toolchain
+
+# 1980-01-01, the earliest time that a zip file can state.
+EPOCH = 315532800
+
+_TARGET_NAMES = ("GPU_TARGETS", "AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES")
+_TARGET_VARIABLES = (*_TARGET_NAMES, "PYTORCH_ROCM_ARCH", "GPU_ARCHS")
+_INCLUDES = "CMAKE_PROJECT_TOP_LEVEL_INCLUDES"
+_KEEP_FLAGS = Path(__file__).with_name("keep_flags.cmake")
+_SEARCH_PATHS = ("PATH", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
+_HIP_FLAG_LISTS = ("HIPFLAGS", "HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND")
+_FLAG_LISTS = ("CPPFLAGS", "LDFLAGS", *_HIP_FLAG_LISTS)
+
+
+@dataclass
+class BuildOutput:
+    """What the steps have made, apart from the files in the build's prefix."""
+
+    requirements: Pinned = field(default_factory=Pinned)
+    """The build requirements that they came to use."""
+    wheel: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildEnvironment:
+    """Where the steps of one build run, and with what."""
+
+    plan: Plan
+    workspace: Workspace
+    project: Path
+    toolchain: Toolchain | None
+    jobs: int
+    launcher: Launcher | None
+    cuts_network: bool
+    resolver: Resolver
+    output: BuildOutput = field(default_factory=BuildOutput)
+
+    def make_venv(self) -> None:
+        """Make the venv that is first on the steps' PATH."""
+        self.resolver.uv.make_venv(self.workspace / "venv", self.plan.machine.python.executable)
+
+    @property
+    def build_dir(self) -> Path:
+        """CMake's build folder."""
+        return self.workspace / "build"
+
+    @property
+    def prefix(self) -> Path:
+        """The folder that programs are installed into, to be packed."""
+        return self.workspace / "install"
+
+    @property
+    def reaches_network(self) -> bool:
+        return not self.cuts_network and has_network()
+
+    @property
+    def python(self) -> Path:
+        return self.workspace / "venv/bin/python"
+
+    @property
+    def site_packages(self) -> Path:
+        version = self.plan.machine.python.version
+        return self.workspace / "venv/lib/python{}.{}/site-packages".format(*version)
+
+    @property
+    def nominal_prefix(self) -> Path:
+        """What CMake is told, since projects write it into their files. DESTDIR diverts them."""
+        return Path("/opt", self.plan.recipe.name)
+
+    def run(
+        self,
+        title: str,
+        command: process.Command,
+        variables: Mapping[str, str],
+        *,
+        folder: Path | None = None,
+        repeat: Sequence[str] = (),
+    ) -> None:
+        """`repeat` is how a person would run it again, if not by `command`."""
+        folder = folder or self.project
+        step = StartedStep(title, tuple(repeat or map(str, command)), dict(variables))
+        self.workspace.steps.append(step)
+        workspace = self.workspace
+        prefix = supervisor_command(workspace.steps_lock, cut_network=self.cuts_network)
+        run_step(title, command, cwd=folder, env=variables, workspace=workspace, prefix=prefix)
+
+    @property
+    def placeholders(self) -> dict[str, str]:
+        paths = {
+            "source": self.project,
+            "build": self.build_dir,
+            "prefix": self.prefix,
+            "python": self.python,
+        }
+        if self.toolchain:
+            paths |= {"rocm": self.toolchain.root, "clang": self.toolchain.clang}
+        return {**self.plan.values, **{name: str(path) for name, path in paths.items()}}
+
+    def placeholders_for(self, step: Step) -> dict[str, str]:
+        """Only CMake can be given a launcher beside the compiler."""
+        launcher = self.launcher if self.toolchain and isinstance(step, MakeStep) else None
+        return self.placeholders | ({"clang": str(launcher.clang)} if launcher else {})
+
+    def variables(self, step: Step) -> dict[str, str]:
+        """The recipe's win over hipbuild's, and those over the user's. Lists are joined."""
+        values, plan = self.placeholders_for(step), self.plan
+        recipes = {name: expand(value, values) for name, value in step.env.items()}
+        launching = {}
+        if self.launcher and plan.machine.host:
+            launching = self.launcher.variables(
+                plan.machine.host, wrap_host=type(step) is not CMakeStep
+            )
+        variables = {"PATH": _users_path(), **self.plan.machine.python.environment}
+        for layer in (
+            self.plan.machine.variables,
+            self._for_rocm(),
+            self._for_any_build(),
+            launching,
+            recipes,
+        ):
+            for name, value in layer.items():
+                variables[name] = _joined(name, value, variables.get(name))
+        return variables
+
+    def defines(self, step: CMakeStep) -> list[str]:
+        """CMake's -D arguments. Flags go by variables, since few projects can split them again."""
+        defines = {
+            f"CMAKE_{language}_FLAGS_INIT": shlex.join(path_maps(self.workspace.root, None))
+            for language in ("C", "CXX")
+        }
+        recipes = {name: expand(value, self.placeholders) for name, value in step.define.items()}
+        includes = (str(_KEEP_FLAGS), recipes.pop(_INCLUDES, None))
+        defines[_INCLUDES] = ";".join(filter(None, includes))
+        if self.toolchain:
+            variables, clang = self.variables(step), str(self.toolchain.clang)
+            defines |= dict.fromkeys(_TARGET_NAMES, self.plan.values["targets"]) | {
+                "ROCM_PATH": str(self.toolchain.root),
+                "CMAKE_HIP_COMPILER": clang,
+                "CMAKE_HIP_COMPILER_ROCM_ROOT": str(self.toolchain.root),
+                # GCC's and clang's link-time formats do not mix. pybind11 turns this on by default.
+                "CMAKE_INTERPROCEDURAL_OPTIMIZATION": "OFF",
+            }
+            if recipes.get("CMAKE_CXX_COMPILER", variables.get("CXX")) == clang:
+                defines["CMAKE_CXX_FLAGS_INIT"] = variables["HIPFLAGS"]
+        return [f"-D{name}={_for_cmake(value)}" for name, value in (defines | recipes).items()]
+
+    @property
+    def _path_maps(self) -> list[str]:
+        return path_maps(self.workspace.root, self.toolchain)
+
+    def _for_rocm(self) -> Mapping[str, str]:
+        if not (self.toolchain and self.plan.machine.host):
+            return {}
+        flags = shlex.join([*self.toolchain.hip_flags(self.plan.machine.host), *self._path_maps])
+        return {
+            **self.toolchain.environment(),
+            **dict.fromkeys(_HIP_FLAG_LISTS, flags),
+            **dict.fromkeys(_TARGET_VARIABLES, self.plan.values["targets"]),
+            "HCC_AMDGPU_TARGET": self.plan.values["targets:comma"],
+            "LDFLAGS": shlex.join(self.toolchain.link_flags()),
+            "PATH": str(self.toolchain.root / "bin"),
+        }
+
+    def _for_any_build(self) -> Mapping[str, str]:
+        workspace, host = self.workspace, self.plan.machine.host
+        variables = {
+            "PATH": f"{self.python.parent}{os.pathsep}{workspace / 'tools'}",
+            "VIRTUAL_ENV": workspace / "venv",
+            "CMAKE_PREFIX_PATH": self.site_packages,
+            "HOME": None if "HOME" in self.plan.machine.variables else workspace / "home",
+            "TMPDIR": workspace / "tmp",
+            "LC_ALL": "C.UTF-8",
+            "TZ": "UTC",
+            "SOURCE_DATE_EPOCH": EPOCH,
+            "PYTHONHASHSEED": 0,
+            "PYTHONUNBUFFERED": 1,
+            # Projects run git for their version, and must not find a repository above the cache.
+            "GIT_CEILING_DIRECTORIES": workspace.root,
+            "SETUPTOOLS_SCM_PRETEND_VERSION": self.plan.source.supplied_version,
+            "CC": host and host.cc,
+            "CXX": host and host.cxx,
+            # Not CFLAGS, with which setuptools would drop its own -O3.
+            "CPPFLAGS": shlex.join(self._path_maps),
+            "CMAKE_GENERATOR": "Ninja",
+            # CMake 4 refuses projects that ask for less, as many vendored ones do.
+            "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
+            "CMAKE_BUILD_PARALLEL_LEVEL": self.jobs,
+            "MAX_JOBS": self.jobs,
+            "MAKEFLAGS": f"-j{self.jobs}",
+            "SKBUILD_BUILD_DIR": workspace / "wheel-build",
+        }
+        return {name: str(value) for name, value in variables.items() if value is not None}
+
+
+def _for_cmake(value: str) -> str:
+    """It drops blanks at a value's end, and then one pair of single quotes around it."""
+    return f"'{value}'" if re.fullmatch(r"'.*'|.*\s", value, re.DOTALL) else value
+
+
+def _users_path() -> str:
+    """For git, make, perl and the host compiler's tools, which a module may provide."""
+    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    return os.pathsep.join(folder for folder in folders if folder.startswith("/"))
+
+
+def _joined(name: str, stronger: str, weaker: str | None) -> str:
+    if weaker and name in _SEARCH_PATHS:
+        return f"{stronger}{os.pathsep}{weaker}"
+    return f"{weaker} {stronger}" if weaker and name in _FLAG_LISTS else stronger

@@ -1,0 +1,70 @@
+"""The steps of a build, in their order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hipbuild.base import events
+from hipbuild.base.errors import BuildError
+from hipbuild.plan.pinned import Pinned
+from hipbuild.recipe.resolve import Resolved
+from hipbuild.steps.backend import build_wheel, install_further_requirements, install_requirements
+from hipbuild.steps.cmake import install_with_cmake, run_cmake
+from hipbuild.steps.environment import BuildEnvironment, BuildOutput
+from hipbuild.steps.make import run_make
+
+
+@dataclass(frozen=True)
+class StepRow:
+    """One step: whether a recipe has it, and what it does."""
+
+    applies: Callable[[Resolved], object]
+    run: Callable[[BuildEnvironment], None]
+
+
+def _is_wheel(recipe: Resolved) -> bool:
+    return recipe.kind == "wheel"
+
+
+def _is_installed_by_cmake(recipe: Resolved) -> bool:
+    return recipe.kind == "binary" and bool(recipe.cmake) and not recipe.binary.files
+
+
+STEPS = (
+    StepRow(_is_wheel, install_requirements),
+    StepRow(lambda recipe: recipe.cmake, run_cmake),
+    StepRow(lambda recipe: recipe.make, run_make),
+    # The backend is asked for more only now: a setup.py may insist on what CMake built.
+    StepRow(_is_wheel, install_further_requirements),
+    StepRow(_is_wheel, build_wheel),
+    StepRow(_is_installed_by_cmake, install_with_cmake),
+)
+
+
+def run_steps(environment: BuildEnvironment) -> BuildOutput:
+    """Run each step that the recipe has, and return what they made."""
+    log_file, launcher = environment.workspace.log_file, environment.launcher
+    events.note(f"building with {environment.jobs} job(s); log: {log_file}")
+    environment.make_venv()
+    for step in STEPS:
+        if step.applies(environment.plan.recipe):
+            step.run(environment)
+    if launcher and (summary := launcher.summary()):
+        events.note(summary)
+        with log_file.open("a", encoding="utf-8") as log:
+            log.writelines(f"launcher: {line}\n" for line in launcher.journal())
+    return environment.output
+
+
+def fetch_requirements(environment: BuildEnvironment) -> Pinned:
+    """Install all that a build would, as far as its backend tells before anything is compiled."""
+    recipe = environment.plan.recipe
+    if _is_wheel(recipe):
+        environment.make_venv()
+        install_requirements(environment)
+        try:
+            install_further_requirements(environment)
+        except BuildError:
+            if not (recipe.cmake or recipe.make):
+                raise
+            events.note("its backend names further requirements only once CMake or make has run")
+    return environment.output.requirements

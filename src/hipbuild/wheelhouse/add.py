@@ -1,0 +1,293 @@
+"""`hipbuild index add`: file anyone's wheel by what is found in it. None of its code runs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+import msgspec
+from packaging.version import Version
+
+from hipbuild.base import events, files
+from hipbuild.base.errors import CheckError, HipbuildError, InputError, as_hipbuild_error
+from hipbuild.base.records import read_record
+from hipbuild.base.wording import listed
+from hipbuild.binaries.binary import Binary
+from hipbuild.binaries.fit import fit_of_all
+from hipbuild.binaries.inspection import check_can_be_opened
+from hipbuild.binaries.needs import needs_of
+from hipbuild.checks.artifact import OpenArtifact, open_artifact
+from hipbuild.checks.result import Check, failures
+from hipbuild.checks.run import READING_ONLY, CheckOptions, CheckRun
+from hipbuild.checks.runner import run_checks
+from hipbuild.checks.table import row_of
+from hipbuild.gfx.compatibility import may_run
+from hipbuild.gfx.parse import parse_targets
+from hipbuild.gfx.releases import hip_major_of
+from hipbuild.gfx.target import Target, names_of
+from hipbuild.package.packaged import Packaged
+from hipbuild.package.provenance import PROVENANCE_FILE, Provenance
+from hipbuild.settings.model import Settings
+from hipbuild.toolchain.inventory import candidates_for
+from hipbuild.wheelhouse.describe import manifest_of_file
+from hipbuild.wheelhouse.index import offer_all
+from hipbuild.wheelhouse.label import false_claims, release_in
+from hipbuild.wheelhouse.manifest import Manifest, Variant
+from hipbuild.wheelhouse.status import index_for
+from hipbuild.wheelhouse.store import WheelhouseFolder
+
+_RELEASE_IN_PATH = re.compile(r"/(?:rocm|core)-(\d+\.\d+)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Added:
+    path: Path
+    name: str
+    version: str
+    sha256: str
+    targets: tuple[str, ...]
+    indexes: tuple[str, ...]
+    checks: tuple[Check, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adder:
+    settings: Settings
+    asked: Sequence[Target]
+    """Narrows the targets. A wheel without device code needs it."""
+    release: str | None
+    dry_run: bool
+
+    def add_all(self, paths: Sequence[Path]) -> Iterator[Added | HipbuildError]:
+        """A path that is missing is raised at once. After that, one failure stops no other."""
+        if self.release and not re.fullmatch(r"\d+\.\d+(\.\d+)?", self.release, re.ASCII):
+            message = f"{self.release} is not a ROCm release"
+            raise InputError("bad-usage", message, hint="write it as in --rocm 7.2")
+        house = WheelhouseFolder.open(self.settings.wheelhouse)
+        stored: dict[str, tuple[Manifest, Added]] = {}
+        for wheel in [wheel for path in paths for wheel in _wheels_at(path)]:
+            try:
+                with self.settings.scratch() as scratch:
+                    manifest, added = self._add(wheel, scratch, house)
+            except (HipbuildError, OSError) as error:
+                yield as_hipbuild_error(error)
+            else:
+                stored[manifest.file] = manifest, added
+        if self.dry_run:
+            yield from (added for _, added in stored.values())
+        elif stored:
+            yield from _offer(house, list(stored.values()))
+
+    def _add(self, path: Path, scratch: Path, house: WheelhouseFolder) -> tuple[Manifest, Added]:
+        artifact = open_artifact(path, scratch)
+        wheel, provenance = artifact.wheel, _provenance_in(artifact)
+        if not (wheel and wheel.version) or wheel.identity_faults:
+            fault = wheel.identity_faults[0] if wheel else "it is no zip file"
+            raise InputError("bad-wheel", f"{path}: {fault}", hint=_cure_for(path))
+        checks = self._checked(path, artifact, scratch)
+        _check_label(path, wheel.version, artifact, provenance)
+        places = self._places(path, artifact, provenance)
+        tag = "-".join(path.stem.split("-")[-3:])
+        file = Packaged(path=path, name=wheel.name, version=str(wheel.version), tag=tag)
+        held = tuple(map(str, sorted(artifact.targets)))
+        variant = Variant(options={}, source="added", targets=held, torch=None)
+        releases = filter(None, (release for release, _ in places))
+        try:
+            manifest = msgspec.structs.replace(
+                manifest_of_file(file, variant, artifact.needs, provenance),
+                rocm=max(releases, key=Version, default=None),
+                checks=tuple(checks),
+            )
+            manifest = msgspec.json.decode(msgspec.json.encode(manifest), type=Manifest)
+        except (ValueError, msgspec.ValidationError) as error:
+            message = f"{path} cannot be recorded: {error}"
+            raise InputError("bad-wheel", message, hint=_cure_for(path)) from error
+        indexes = list(dict.fromkeys(index_for(*place) for place in places))
+        return self._store(path, manifest, house), Added(
+            path=house.path_of(manifest),
+            name=manifest.name,
+            version=manifest.version,
+            sha256=manifest.sha256,
+            targets=tuple(map(str, sorted({target for _, target in places}))),
+            indexes=tuple(indexes),
+            checks=manifest.checks,
+        )
+
+    def _checked(self, path: Path, artifact: OpenArtifact, scratch: Path) -> list[Check]:
+        run = CheckRun(artifact=artifact, options=CheckOptions.of(self.settings), scratch=scratch)
+        run_checks(run, READING_ONLY)
+        checks = [check for check in run.results if artifact.targets or check.name != "device-code"]
+        for check in failures(checks):
+            row = row_of(check)
+            if row and row.on_failure == "refuse any":
+                message = f"{path} is refused: {check.detail}"
+                raise CheckError("check-failed", message, hint="get or build the wheel again")
+            events.warn(f"{path.name} fails the check {check.name}: {check.detail}")
+        return checks
+
+    def _store(self, path: Path, manifest: Manifest, house: WheelhouseFolder) -> Manifest:
+        stored = house.path_of(manifest)
+        if not (self.dry_run or (stored.exists() and house.exists)):
+            house.check_writable()
+            house.add_file(path, manifest.name)
+        if stored.exists() and files.sha256_of(stored) != manifest.sha256:
+            raise CheckError(
+                "name-taken",
+                f"the wheelhouse has another file named {path.name}",
+                hint="installers would keep the old bytes: give the new wheel another version",
+            )
+        return manifest if self.dry_run else house.add_manifest(manifest)
+
+    def _places(
+        self, path: Path, artifact: OpenArtifact, provenance: Provenance | None
+    ) -> list[tuple[str | None, Target]]:
+        """A wheel may have a library for each ROCm release, and those may differ in targets."""
+        if not artifact.targets:
+            return [(None, target) for target in self._stated_targets(path, artifact)]
+        assert artifact.wheel
+        assert artifact.wheel.version
+        label = release_in(artifact.wheel.version)
+        majors = artifact.needs.hip_majors
+        if self.release and majors and hip_major_of(Version(self.release).major) not in majors:
+            raise InputError(
+                "bad-usage",
+                f"{path} needs HIP {max(majors)}, which ROCm {self.release} does not have",
+                hint="correct --rocm, or leave it out",
+            )
+        stated = self.release or (provenance and provenance.rocm)
+        groups: dict[str | None, list[Binary]] = {}
+        for binary in (binary for binary in artifact.in_use if binary.targets):
+            groups.setdefault(stated or _release_of(binary) or label, []).append(binary)
+        if unknown := groups.pop(None, []):
+            # They are helpers of those that do tell, and each release needs them.
+            for release in list(groups) or [self._likely_release(path, artifact)]:
+                groups.setdefault(release, []).extend(unknown)
+        places = [
+            (release and ".".join(release.split(".")[:2]), target)
+            for release, binaries in groups.items()
+            for target in sorted({target for binary in binaries for target in binary.targets})
+            if not fit_of_all(binaries, target).lacks_code and self._is_asked(target)
+        ]
+        if not places:
+            raise CheckError(
+                "no-fitting-code",
+                f"{path} has code for {names_of(artifact.targets)}, and none in every library "
+                f"for {names_of(self.asked) if self.asked else 'one target'}",
+                hint=f"see: hipbuild inspect {path}",
+            )
+        return places
+
+    def _is_asked(self, code: Target) -> bool:
+        is_for_a_gpu = code.processor.startswith("gfx")
+        return is_for_a_gpu and (not self.asked or any(may_run(code, gpu) for gpu in self.asked))
+
+    def _stated_targets(self, path: Path, artifact: OpenArtifact) -> Sequence[Target]:
+        if needs_of(artifact.binaries).of("other-gpus"):
+            raise CheckError(
+                "no-fitting-code",
+                f"{path} is built for other GPUs, and has no code for AMD's",
+                hint="get its ROCm build, or build one with `hipbuild wheel`",
+            )
+        if not (targets := self.asked or parse_targets(self.settings.arch)):
+            raise InputError(
+                "no-target",
+                f"{path} has no device code to tell its targets by",
+                hint="name the GPUs to list it for, as in --arch gfx90a",
+            )
+        return targets
+
+    def _likely_release(self, path: Path, artifact: OpenArtifact) -> str | None:
+        """A library's name tells HIP's major version alone. Bare code objects suit any ROCm."""
+        if not (majors := artifact.needs.hip_majors):
+            return None
+        for candidate in candidates_for(self.settings, None):
+            if majors == {candidate.hip.major}:
+                release = f"{candidate.rocm.major}.{candidate.rocm.minor}"
+                events.warn(
+                    f"{path.name} tells only that it is for HIP {candidate.hip.major}. It is "
+                    f"filed under ROCm {release}, as the toolchain here; --rocm names another"
+                )
+                return release
+        raise InputError(
+            "unknown-release",
+            f"{path} does not tell its ROCm release",
+            hint=f"name it, as in --rocm {max(majors)}.2",
+        )
+
+
+def _offer(
+    house: WheelhouseFolder, stored: Sequence[tuple[Manifest, Added]]
+) -> Iterator[Added | HipbuildError]:
+    """List them all at once. If that fails, try each project alone, so that one stops no other."""
+    try:
+        offer_all(house, [(manifest, added.indexes) for manifest, added in stored])
+    except (HipbuildError, OSError) as error:
+        projects: dict[str, list[tuple[Manifest, Added]]] = {}
+        for manifest, added in stored:
+            projects.setdefault(manifest.name, []).append((manifest, added))
+        if len(projects) == 1:
+            yield as_hipbuild_error(error)
+        else:
+            for of_one_project in projects.values():
+                yield from _offer(house, of_one_project)
+    else:
+        yield from (added for _, added in stored)
+
+
+def _release_of(binary: Binary) -> str | None:
+    found = _RELEASE_IN_PATH.search(":".join(binary.linkage.search_path if binary.linkage else ()))
+    return found[1] if found else None
+
+
+def _check_label(
+    path: Path, version: Version, artifact: OpenArtifact, provenance: Provenance | None
+) -> None:
+    """Refuse a wheel whose name promises a target or a ROCm that its code is not for."""
+    groups: dict[str | None, list[Binary]] = {}
+    for binary in (binary for binary in artifact.in_use if binary.targets):
+        groups.setdefault(_release_of(binary), []).append(binary)
+    targets = [
+        target
+        for target in artifact.targets
+        if any(not fit_of_all(binaries, target).lacks_code for binaries in groups.values())
+    ]
+    releases = {provenance.rocm} if provenance and provenance.rocm else set(filter(None, groups))
+    majors = artifact.needs.hip_majors
+    if claims := list(false_claims(version, targets=targets, releases=releases, majors=majors)):
+        rocm = [f"ROCm {release}" for release in sorted(releases)]
+        built_with = rocm or [f"HIP {major}" for major in sorted(majors)]
+        raise CheckError(
+            "false-label",
+            f"{path} is labelled for {listed(claims)}, and has code for "
+            + ", with ".join([names_of(targets), *built_with]),
+            hint="get the right wheel, or build it again with a version that tells what it holds",
+        )
+
+
+def _cure_for(path: Path) -> str:
+    """curl keeps %2B in a name, and a browser numbers a second copy."""
+    name = re.sub(r" ?\(\d+\)(?=\.whl$)", "", unquote(path.name))
+    return f"rename it to {name}" if name != path.name else "get or build the wheel again"
+
+
+def _wheels_at(path: Path) -> list[Path]:
+    check_can_be_opened(path)
+    # macOS puts a ._NAME.whl beside each wheel on a share.
+    found = sorted(path.glob("[!.]*.whl")) if path.is_dir() else [path]
+    wheels = [each for each in found if each.suffix == ".whl"]
+    if not wheels:
+        raise InputError(
+            "bad-wheel", f"{path} is no wheel, and no folder of wheels", hint="name a .whl file"
+        )
+    return wheels
+
+
+def _provenance_in(artifact: OpenArtifact) -> Provenance | None:
+    """One that hipbuild built elsewhere says how."""
+    for path in artifact.root.glob(f"*.dist-info/{PROVENANCE_FILE}"):
+        with suppress(HipbuildError):
+            provenance = read_record(path, Provenance)
+            return provenance if provenance.is_consistent else None
+    return None

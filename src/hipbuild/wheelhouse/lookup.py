@@ -1,0 +1,52 @@
+"""From a name that a user gives to a project of the wheelhouse."""
+
+import shlex
+
+from packaging.utils import canonicalize_name
+
+from hipbuild.base.errors import InputError, MissingError, suggest
+from hipbuild.recipe.lookup import is_recipe_path, load_recipe
+from hipbuild.recipe.model import Kind
+from hipbuild.settings.model import Settings
+from hipbuild.wheelhouse.reader import Reader
+
+_TAKEN_BY = {"wheel": "hipbuild use", "binary": "hipbuild install"}
+
+
+def project_named(asked: str, kind: Kind, reader: Reader, settings: Settings) -> str:
+    """By its own name, or by the name, an alias or the path of the recipe that built it."""
+    projects = {name: each for name, each in reader.projects().items() if each.has_files}
+    name: str = canonicalize_name(asked)
+    if name not in projects:
+        try:
+            recipe = load_recipe(asked, settings.recipe_dirs).recipe
+        except InputError:
+            if is_recipe_path(asked):
+                raise
+            names, built_by, hint = [name], asked, suggest(asked, projects)
+            if not projects:
+                hint = "name another with --wheelhouse, or fill it with `hipbuild wheel`"
+        else:
+            names = [canonicalize_name(each) for each in (recipe.name, *recipe.aliases)]
+            built_by, targets = recipe.name, ",".join(settings.arch) or "TARGET"
+            hint = (
+                f"build it first: {shlex.join(['hipbuild', recipe.kind, asked, '--arch', targets])}"
+            )
+        found: list[str] = [n for n in names if n in projects]
+        found += [n for n, each in projects.items() if built_by in each.recipes]
+        if not found:
+            raise MissingError(
+                "unknown-artifact", f"the wheelhouse {reader} has no {asked}", hint=hint
+            )
+        name = found[0]
+    check_kind(name, projects[name].kind, kind)
+    return name
+
+
+def check_kind(name: str, actual: Kind, wanted: Kind) -> None:
+    if actual != wanted:
+        raise InputError(
+            "wrong-kind",
+            f"{name} is a {actual}, and `{_TAKEN_BY[wanted]}` does not take that",
+            hint=f"get it with: {_TAKEN_BY[actual]} {name}",
+        )

@@ -1,0 +1,203 @@
+"""`hipbuild binary`, with CMake and with make."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from support.command import call, commit_all
+from support.gpus import check_named, statuses
+from support.stand_ins import python_with_torch
+from support.wheels import llvm_runpath, llvm_targets, manifest, unpacked
+
+from hipbuild.base.files import CHUNK
+
+MAKE = '[make]\nvariables = { HIPCC = "{rocm}/bin/hipcc", GPU_ARCH = "{targets:space}" }\n'
+FILES = '[binary]\nfiles = { bin = ["tool"] }\n'
+
+
+def test_an_archive_is_relocatable_and_has_no_index_page(
+    hipbuild, tool_recipe, rocm, tmp_path, wheelhouse
+):
+    old_torch = python_with_torch(tmp_path / "venv", "6.4")
+    artifact = hipbuild.binary(tool_recipe(), "--python", old_torch, arch="gfx1100")
+    stem = f"my_tool-2.5+rocm.7.2.gfx1100.h{manifest(artifact)['key'][:8]}-linux_x86_64"
+    assert artifact["path"] == str(wheelhouse / f"files/my-tool/{stem}.tar.zst")
+    assert (artifact["indexes"], list(wheelhouse.glob("rocm*"))) == ([], [])
+    assert statuses(artifact)["load"] == "passed"
+    assert "torch" not in statuses(artifact)
+
+    top = unpacked(artifact, tmp_path / "some where")
+    assert (top.name, (top / "lib/libwork.so.2").readlink()) == (stem, Path("libwork.so.2.5"))
+    assert llvm_targets(rocm, (top / "lib/libwork.so").read_bytes()) == ["gfx1100"]
+    assert llvm_runpath(rocm, (top / "bin/tool").read_bytes()) == [
+        ("RUNPATH", "$ORIGIN/../lib:/opt/rocm/lib")
+    ]
+    assert call(*rocm.run_prefix(), top / "bin/tool", env={}).startswith("gpus: 0\n")
+
+    assert hipbuild.binary(tool_recipe(), arch="gfx1100")["cached"]
+    assert statuses(hipbuild.ok("verify", artifact["path"])["artifacts"][0])["kernels"] == "passed"
+    (row,) = hipbuild.ok("index", "list")["artifacts"]
+    assert (row["name"], row["state"]) == ("my-tool", "current")
+
+
+def test_make_with_listed_files_for_several_targets(hipbuild, tool, tool_recipe, rocm, tmp_path):
+    commit_all(tool, tag="b4321")
+    more = (
+        '[binary]\nfiles = { bin = ["tool"], "share/x" = ["{source}/*.cpp"] }\nexclude = ["*/m*"]'
+    )
+    artifact = hipbuild.binary(
+        tool_recipe(MAKE, more), "--fat", "--source", tool, "--ref=b4321", arch="gfx90a gfx1100"
+    )
+    assert artifact["version"].startswith("4321+rocm.7.2.multi.h")
+    top = unpacked(artifact, tmp_path / "out")
+    files = [str(path.relative_to(top)) for path in top.rglob("*") if path.is_file()]
+    assert sorted(f for f in files if "/hipbuild/" not in f) == ["bin/tool", "share/x/work.cpp"]
+    assert llvm_targets(rocm, (top / "bin/tool").read_bytes()) == ["gfx1100", "gfx90a"]
+    assert not (tool / "tool").exists()
+
+
+def test_a_makefile_that_ignores_the_targets_is_refused(hipbuild, tool_recipe):
+    recipe = tool_recipe(MAKE.replace("GPU_ARCH", "OTHER"), FILES)
+    assert (
+        "holds gfx906, not gfx90a"
+        in hipbuild.fails(5, "binary", recipe, "--arch=gfx90a")["message"]
+    )
+
+
+def test_an_options_value_stays_text_for_make(hipbuild, scripted, tmp_path):
+    text = "$(shell touch ran) $HOME `x`"
+    artifact = hipbuild.binary(
+        scripted("mkdir $(P); printenv TEXT > $(P)/seen"), "-o", f"text={text}"
+    )
+    assert (unpacked(artifact, tmp_path / "out") / "seen").read_text() == f"{text}\n"
+    assert artifact["version"].startswith("0+rocm.h")
+
+
+def test_the_same_files_give_the_same_archive(hipbuild, scripted, wheelhouse):
+    recipe = scripted("mkdir $(P); echo a > $(P)/a; ln -s $(P)/a $(P)/b; touch -d @$$$$ $(P)/a")
+    first = hipbuild.binary(recipe)
+    shutil.rmtree(wheelhouse)
+    assert hipbuild.binary(recipe)["sha256"] == first["sha256"]
+
+
+@pytest.mark.parametrize(
+    ("commands", "tables", "fault"),
+    [
+        ("mkdir $(P)", "", "installed no file"),
+        ("mkdir $(P)", '[binary]\nfiles.bin = ["nothing*"]', "no file that matches nothing*"),
+        ("mkdir $(P) a b; touch a/x b/x", '[binary]\nfiles.bin = ["*/x"]', "two files the name x"),
+        ("mkdir $(P); ln -s /etc/passwd $(P)/x", "", "outside the archive"),
+        ("exit 3", "", "make all failed"),
+    ],
+)
+def test_what_cannot_be_packed(hipbuild, scripted, commands, tables, fault):
+    assert (
+        fault in hipbuild.fails(4, "binary", scripted(commands, tables), "--arch=gfx90a")["message"]
+    )
+
+
+def packed(artifact, folder):
+    """Without share/, which holds the provenance."""
+    top = unpacked(artifact, folder)
+    names = (str(path.relative_to(top)) for path in top.rglob("*"))
+    return sorted(name for name in names if not name.startswith("share"))
+
+
+LINKS_A_PREBUILT_OBJECT = """\
+all last: program
+\tinstall -D program $(P)/program
+program: made.o prebuilt.o
+\t$(CC) -o $@ $^
+made.c: main.in
+\tcp $< $@
+"""
+
+
+@pytest.mark.parametrize("form", ["checkout", "folder", "archive", "repository"])
+def test_leftovers_of_an_earlier_build_are_made_again(hipbuild, scripted, tmp_path, form):
+    recipe, project = scripted(""), Path("project").absolute()
+    main = 'int puts(const char *); extern char word[]; int main() { puts("old"); puts(word); }'
+    (project / "Makefile").write_text(LINKS_A_PREBUILT_OBJECT)
+    (project / "main.in").write_text(main)
+    if form == "checkout":
+        commit_all(project)
+    call("cc", "-xc", "-c", "-oprebuilt.o", "-", input='char word[] = "shipped";', cwd=project)
+    call("make", "program", cwd=project)
+    edited = project / ("main.in" if form == "checkout" else "made.c")
+    edited.write_text(edited.read_text().replace("old", "new"))
+    for name in ("main.in", "made.c"):
+        os.utime(project / name, (0, 0))
+    flags = ["--source", shutil.make_archive("a", "tar", project) if form == "archive" else project]
+    if form == "repository":
+        (project / "main.in").write_text(edited.read_text())
+        flags += ["--ref", commit_all(project)]
+    top = unpacked(hipbuild.binary(recipe, *flags), tmp_path / "out")
+    assert call(top / "program") == "new\nshipped\n"
+
+
+def test_the_temporary_prefix_in_a_packed_file_is_reported(hipbuild, scripted):
+    # The path lies across the end of the first piece that is read.
+    data = f"mkdir -p $(P)/bin; (head -c {CHUNK - 9} /dev/zero; echo $(P)) > $(P)/bin/data"
+    recipe = scripted(f"{data}; touch $(P)/sound; printf '\\043!/bin/sh\\n$(P)/x' > $(P)/bin/run")
+    error = hipbuild.fails(4, "binary", recipe, "--arch=gfx90a")
+    assert (error["code"], "into bin/run, which" in error["message"]) == ("not-relocatable", True)
+    with Path(recipe).open("a") as file:
+        file.write('[binary]\nexclude = ["bin/run"]')
+    hipbuild.binary(recipe)
+    assert "{prefix} is written into bin/data, and" in hipbuild.last.err
+
+
+def test_exclude_drops_folders_and_names_an_idle_pattern(hipbuild, scripted, tmp_path):
+    commands = "mkdir -p $(P)/include/x $(P)/doc; cd $(P); touch a doc/b include/x/c.h"
+    recipe = scripted(commands, '[binary]\nexclude = ["include", "*.h", "doc/", "lib"]')
+    assert packed(hipbuild.binary(recipe), tmp_path / "out") == ["a"]
+    assert hipbuild.last.err.count("matches nothing") == 1
+    assert "binary.exclude: lib matches nothing" in hipbuild.last.err
+
+
+def test_a_search_for_a_program_takes_no_folder_of_its_name(hipbuild, scripted, tmp_path):
+    commands = "mkdir -p $(P) out/tool; touch out/tool/tool"
+    recipe = scripted(commands, '[binary]\nfiles = { bin = ["**/tool"], all = ["**/tool/"] }')
+    names = packed(hipbuild.binary(recipe), tmp_path / "out")
+    assert names == ["all", "all/tool", "all/tool/tool", "bin", "bin/tool"]
+
+
+def test_a_library_of_the_machine_is_in_the_key(hipbuild, scripted, compiler, monkeypatch):
+    recipe = scripted("mkdir $(P); touch $(P)/x", '[requires]\nlibraries = ["special"]')
+    assert hipbuild.fails(3, "binary", recipe, "--arch=gfx90a")["code"] == "missing-library"
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(compiler.folder))
+    versions = set()
+    for source in ("int a;", "int b;"):
+        compiler.cpp("libspecial.so", source)
+        versions.add(hipbuild.binary(recipe)["version"])
+    assert len(versions) == 2
+
+
+def test_a_check_that_is_a_command(hipbuild, tool_recipe, gpus):
+    gpus("gfx90a")
+    check = '[[check]]\nname = "{}"\ncommand = ["{}"]\nfind = \'{}\'\n'
+    checks = [
+        ("found", "bin/tool", r"gpus: [1-9]"),
+        ("silent", "bin/tool", "xyz"),
+        ("absent", "bin/no", "x"),
+    ]
+    ran = hipbuild(
+        "binary",
+        tool_recipe(more="".join(check.format(*c) for c in checks)),
+        "--arch=gfx90a",
+        "--json",
+    )
+    (artifact,) = ran.json["artifacts"]
+    assert check_named(artifact, "found")["detail"] == "GPU 0: gpus: 1"
+    assert "its output lacks `xyz`" in check_named(artifact, "silent")["detail"]
+    assert "cannot run bin/no" in check_named(artifact, "absent")["detail"]
+    assert hipbuild.fails(5, "install", artifact["path"], "--prefix=p")["code"] == "withdrawn"
+
+
+def test_each_kind_has_its_command(hipbuild):
+    assert "hipbuild binary llama.cpp" in hipbuild.wheel_fails(2, "llama.cpp")["hint"]
+    assert (
+        "hipbuild wheel hip-probe"
+        in hipbuild.fails(2, "binary", "hip-probe", "--arch=gfx90a")["hint"]
+    )

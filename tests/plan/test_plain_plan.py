@@ -1,0 +1,76 @@
+"""A plan is made from plain facts, with no compiler and no source at hand."""
+
+import pickle
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from packaging.version import Version
+
+from hipbuild.gfx.parse import parse_targets
+from hipbuild.interpreter import Interpreter
+from hipbuild.plan.make import make_plan
+from hipbuild.plan.model import BuildMachine, RocmFacts
+from hipbuild.plan.pinned import Pinned
+from hipbuild.plan.spec import BuildSpec
+from hipbuild.pytorch.hip import TorchHip
+from hipbuild.recipe.lookup import load_recipe
+from hipbuild.recipe.resolve import Conditions, resolve
+from hipbuild.source.chosen import SourceFacts
+
+RECIPE = """\
+schema = 1
+name = "Some.Kernels"
+kind = "wheel"
+source.pypi = "kernels"
+verify.device-code = ["*.so"]
+wheel.env = { ARCHS = "{targets}", API_KEY = "made-up-key" }
+"""
+PYTHON = Interpreter(
+    executable=Path("/nowhere/python"),
+    base_executable=Path("/nowhere/python"),
+    version=(3, 12),
+    abi="cp312",
+    scripts_dir=Path("/nowhere"),
+    include_dir=Path("/nowhere"),
+    path=(),
+    torch=None,
+    environment={},
+)
+ROCM = RocmFacts(release=Version("7.2.4"), hip=Version("7.2.1"), identity={"hip": "7.2.1"})
+MACHINE = BuildMachine(python=PYTHON, rocm=ROCM)
+
+
+def plan_for(arch, machine=MACHINE, identity="sha256:1"):
+    Path("recipe.toml").write_text(RECIPE)
+    spec = BuildSpec(file=load_recipe("recipe.toml"), targets=parse_targets(arch), options={})
+    given = Conditions(targets=spec.targets, options={}, hip=ROCM.hip, version=lambda: Version("1"))
+    source = SourceFacts(identity=identity, origin="pypi kernels")
+    return make_plan(spec, resolve(spec.file.recipe, given), source, machine)
+
+
+@pytest.mark.parametrize(("arch", "named"), [("MI210", "gfx90a"), ("gfx90a gfx1100", "multi")])
+def test_its_names(arch, named):
+    plan = plan_for(arch)
+    assert plan.label(Pinned()) == f"rocm.7.2.{named}.h{plan.key(Pinned())[:8]}"
+    assert plan.slug == f"some-kernels-{named}-{plan.request_key[:8]}"
+
+
+def test_what_counts_in_its_key():
+    key = plan_for("gfx90a gfx1100").request_key
+    other_python = replace(MACHINE, python=replace(PYTHON, version=(3, 13)))
+    assert plan_for("gfx1100 gfx90a", other_python).request_key == key
+    assert plan_for("gfx90a gfx1100", identity="sha256:2").request_key != key
+    assert plan_for("gfx90a gfx1100", replace(MACHINE, variables={"A": "b"})).request_key != key
+
+
+def test_it_is_a_plain_value_whose_inputs_hold_no_secret():
+    plan = plan_for("gfx90a")
+    assert pickle.loads(pickle.dumps(plan)) == plan
+    assert "made-up-key" not in repr(plan.inputs)
+
+
+def test_code_is_not_compressed_for_a_torch_that_cannot_read_it():
+    old = TorchHip(major=6, minor=2, evidence="a test")
+    assert plan_for("gfx90a").compresses
+    assert not plan_for("gfx90a", replace(MACHINE, torch_hip=old)).compresses

@@ -1,0 +1,38 @@
+"""The Python API offers what the commands do."""
+
+import inspect
+
+import pytest
+
+import hipbuild
+from hipbuild.cli.app import app
+
+
+@pytest.mark.parametrize(
+    ("command", "function"),
+    [("wheel", "build"), ("binary", "build"), ("verify", "verify"), ("inspect", "inspect")],
+)
+def test_each_flag_has_its_keyword(command, function):
+    options = [each for each in app.commands[command].params if each.param_type_name == "option"]
+    parameters = inspect.signature(getattr(hipbuild, function)).parameters.values()
+    keywords = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
+    assert keywords == {each.name for each in options if each.expose_value}
+
+
+def test_dir_shows_the_api():
+    assert {"build", "verify", "Artifact", "HipbuildError"} <= set(dir(hipbuild))
+    assert [name for name in dir(hipbuild) if not hasattr(hipbuild, name)] == []
+
+
+def test_a_dry_run_builds_nothing_and_raises_what_a_build_would(plain, wheelhouse):
+    assert hipbuild.build(plain.recipe(), arch="gfx90a", dry_run=True) == []
+    assert not wheelhouse.exists()
+    with pytest.raises(hipbuild.InputError, match="no option"):
+        hipbuild.build(plain.recipe(), arch="gfx90a", options={"absent": 1}, dry_run=True)
+
+
+def test_verify_can_require_a_gpu(plain):
+    (artifact,) = hipbuild.build(plain.recipe(device_code='"jit"'), arch="gfx90a")
+    assert not hipbuild.verify(artifact.path).failed
+    with pytest.raises(hipbuild.CheckError, match="did not run"):
+        hipbuild.verify(artifact.path, require_gpu=True)
