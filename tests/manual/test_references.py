@@ -108,6 +108,8 @@ def test_each_flag_is_explained_with_its_command(name):
     sections = page("commands.md").split("\n## ")
     own = [text for text in sections[1:] if re.search(rf"\b{name}\b", text.partition("\n")[0])]
     assert own
+    if "flags of `wheel`" in "".join(own):
+        own.append(section("commands.md", "`hipbuild wheel"))
     assert set(flags_of(app.commands[name])) - code_in("\n".join([sections[0], *own])) == set()
 
 

@@ -25,7 +25,9 @@ _artifact_options = together(
 )
 _run_options = together(
     wheelhouse_option,
-    click.option("-j", "--jobs", metavar="N", type=int, help="Compilers at a time."),
+    click.option(
+        "-j", "--jobs", metavar="N", type=click.IntRange(1, 4096), help="Compilers at a time."
+    ),
     click.option(
         "--launcher/--no-launcher",
         default=None,

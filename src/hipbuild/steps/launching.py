@@ -17,8 +17,10 @@ from hipbuild.launcher.store import STAND_IN, STAND_IN_SCRIPT
 from hipbuild.toolchain.host import Host
 from hipbuild.toolchain.model import Toolchain
 
+# An empty stand-in takes the place of hipbuild/__init__.py, which needs site-packages.
 _START = (
-    "import sys; sys.path.append(sys.argv.pop(1)); "
+    "import sys; sys.modules['hipbuild'] = top = type(sys)('hipbuild'); "
+    "top.__path__ = [sys.argv.pop(1)]; "
     "from hipbuild.launcher.main import main; sys.exit(main())"
 )
 
@@ -104,8 +106,8 @@ class Launcher:
 
 
 def _script(*arguments: Path) -> str:
-    packages = Path(__file__).parents[2]
-    words = [sys.executable, "-I", "-S", "-c", _START, *map(str, (packages, *arguments))]
+    package = Path(__file__).parents[1]
+    words = [sys.executable, "-I", "-S", "-c", _START, *map(str, (package, *arguments))]
     lines = ["#!/bin/sh"]
     if needed := own_library_path():  # A module's Python does not start without its libraries.
         present = '"${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}"'
