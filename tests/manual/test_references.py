@@ -109,7 +109,7 @@ def test_each_flag_is_explained_with_its_command(name):
     own = [text for text in sections[1:] if re.search(rf"\b{name}\b", text.partition("\n")[0])]
     assert own
     if "flags of `wheel`" in "".join(own):
-        own.append(section("commands.md", "`hipbuild wheel"))
+        own.append(section("commands.md", "`hipbuild wheel").partition("\n")[2])
     assert set(flags_of(app.commands[name])) - code_in("\n".join([sections[0], *own])) == set()
 
 
