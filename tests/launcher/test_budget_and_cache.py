@@ -85,20 +85,12 @@ def test_pruning(hipbuild, build, plain, cache, monkeypatch, tmp_path):
     assert build("gfx90a", "--wheelhouse=again").passes("cached") == []
 
 
-def test_a_run_with_nothing_to_do_loads_little(hipbuild, hip_project):
+def test_a_run_with_nothing_to_do_loads_little(hip_project):
     """Imports are most of its time."""
     recipe = hip_project.recipe()
-    hipbuild.wheel(recipe)
-    command = [
-        sys.executable,
-        "-X",
-        "importtime",
-        "-m",
-        "hipbuild",
-        "wheel",
-        recipe,
-        "--arch=gfx90a",
-    ]
+    command = [sys.executable, "-X", "importtime", "-m", "hipbuild"]
+    command += ["wheel", recipe, "--arch=gfx90a"]
+    subprocess.run(command, capture_output=True, check=True)
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
     heavy = {"aiohttp", "build", "elftools", "email", "requests", "rich", "tomlkit", "zstandard"}
     assert ("click" in imports, heavy & set(imports)) == (True, set())
