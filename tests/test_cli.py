@@ -54,11 +54,15 @@ def test_bad_input_exits_2_with_a_json_error(hipbuild, arguments, code):
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [
-        ("hipbuild.toml", 'python = "a\\u0000b"', "python: it has the wrong form"),
+        ("hipbuild.toml", 'python = "a\\u0000b"', "at `$.python`\nhint: see hipbuild's docs"),
         ("hipbuild.toml", 'wheelhouse = "loop"', "Too many levels of symbolic links"),
-        ("hipbuild.toml", "[[build]]", "missing key recipe\nhint: see hipbuild's docs"),
-        ("hipbuild.toml", "jobs\N{NO-BREAK SPACE}= 1", "invisible"),
-        ("hipbuild.toml", "jobs = 1\r\n<<<<<<< HEAD", "merge conflict"),
+        (
+            "hipbuild.toml",
+            "[[build]]",
+            "field `recipe` - at `$.build[0]`\nhint: see hipbuild's docs",
+        ),
+        ("hipbuild.toml", "jobs\N{NO-BREAK SPACE}= 1", "line 1, column 5"),
+        ("hipbuild.toml", "jobs = 1\r\n<<<<<<< HEAD", "line 2, column 1"),
         ("hipbuild.toml", 'rocm = "C:\\rocm\\x"', "backslash"),
         ("uv.lock", "package = [1]", "uv.lock is damaged"),
     ],

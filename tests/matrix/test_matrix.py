@@ -124,7 +124,7 @@ class TestTheLock:
     ("text", "cause"),
     [
         ("", "lists nothing to build"),
-        ('[build]\nrecipe = "x"', "expected array"),
+        ('[build]\nrecipe = "x"', "Expected `array`"),
         ('[[build]]\nrecipes = "x"', "unknown key build.recipes"),
         (f'{ONE}[[build]]\nrecipe = "absent"\narch = "gfx90a"', "no recipe absent"),
         (f"{ONE}options.absent = 1", "absent"),

@@ -22,13 +22,6 @@ else:
 T = TypeVar("T")
 
 _LARGEST = 100 * 10**6
-_SYNTAX_CURES = {
-    "^(<{7}|={7}|>{7})": "settle its merge conflict",
-    "^```": "remove the Markdown fences around it",
-    "[\N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}]": "retype that line: it has an invisible character",
-    r'"[^"]*\\': "in double quotes a backslash is written twice; or use single quotes",
-}
-_TOML_WORDS = {"object": "table", "str": "string", "int": "integer", "bool": "boolean"}
 
 
 class Table(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
@@ -68,14 +61,11 @@ def parse_toml(text: str) -> dict[str, Any]:
 
 
 def read_toml(path: Path, *, code: str) -> dict[str, Any]:
-    text = read_text(path, code=code)
+    """Read a TOML file that a person has written. An error about it has `code`."""
     try:
-        return parse_toml(text)
+        return parse_toml(read_text(path, code=code))
     except (ValueError, RecursionError) as error:
-        number = re.search(r"at line (\d+)", str(error))
-        line = "".join(re.split(r"\r\n?|\n", text)[int(number[1]) - 1 :][:1]) if number else ""
-        cures = (cure for sign, cure in _SYNTAX_CURES.items() if re.search(sign, line))
-        hint = next(cures, 'mend that line; text needs straight quotes, as in name = "value"')
+        hint = 'mend that line; text needs straight quotes, and a backslash is doubled: "a\\\\b"'
         raise InputError(code, f"{path} is not valid TOML: {error}", hint=hint) from error
 
 
@@ -84,28 +74,20 @@ def convert_strictly(data: object, model: type[T], *, origin: object, code: str,
     if isinstance(data, dict):
         refuse_newer_schema(data.get("schema"), model, origin)
     info = msgspec.inspect.type_info(model)
-    for place, key, known in _unknown_keys(data, info, ""):
+    if unknown := next(_unknown_keys(data, info, ""), None):
+        place, key, known = unknown
         raise InputError(code, f"{origin}: unknown key {place}{key}", hint=suggest(key, known))
     try:
         return msgspec.convert(data, model)
     except UnicodeError as error:
         raise InputError(code, f"{origin} is not UTF-8", hint="type it anew") from error
     except msgspec.ValidationError as error:
-        text = str(error).replace("`", "").replace(" - at key in $.", " - at $.a key in ")
-        problem, _, place = text.partition(" - at $.")
-        problem = _in_toml_words(problem)
-        is_of_the_value = not problem.startswith("missing key") and " " not in place
-        wanted = is_of_the_value and _what_to_write(info, re.findall(r"[a-z][\w-]*", place))
-        hint = (
-            "give it a value, or leave it out"
-            if problem == "it is empty"
-            else f"see hipbuild's {page} for the format"
-        )
-        raise InputError(
-            code,
-            ": ".join(filter(None, (str(origin), place, problem))),
-            hint=f"write {wanted}" if wanted else hint,
-        ) from error
+        problem, _, place = str(error).partition(" - at `$.")
+        wanted = _what_to_write(info, re.findall(r"[a-z][\w-]*", place))
+        hint = f"see hipbuild's {page} for the format"
+        if wanted and "missing required field" not in problem:
+            hint = f"write {wanted}"
+        raise InputError(code, f"{origin}: {error}", hint=hint) from error
 
 
 def _unknown_keys(
@@ -148,14 +130,3 @@ def _what_to_write(model: msgspec.inspect.Type, keys: list[str]) -> str | None:
         case msgspec.inspect.UnionType(types=members):
             return next(filter(None, (_what_to_write(member, keys) for member in members)), None)
     return None
-
-
-def _in_toml_words(problem: str) -> str:
-    problem = re.sub(r"Expected str matching regex.*", "it has the wrong form", problem)
-    problem = re.sub(r"Expected \w+ of length >= 1", "it is empty", problem)
-    problem = problem.replace("Object missing required field", "missing key")
-    problem = problem.replace("Invalid enum value", "it cannot be").replace(" | null", "")
-    if problem.startswith("Expected"):
-        problem = re.sub(r"\b(object|str|int|bool)\b", lambda word: _TOML_WORDS[word[0]], problem)
-        problem = "expected" + problem.removeprefix("Expected").replace(" |", " or")
-    return problem
