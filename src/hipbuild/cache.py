@@ -52,6 +52,8 @@ _DAY = 24 * 3600
 
 @dataclass(frozen=True, kw_only=True)
 class CachePart:
+    """One folder of the cache, with a size."""
+
     name: str
     path: Path
     size: int
@@ -60,9 +62,8 @@ class CachePart:
 
 def cache_parts(settings: Settings) -> list[CachePart]:
     """Return each part of the cache, with its size."""
-    return [
-        CachePart(name=n, path=path, size=_size(path)) for n, path in _folders(settings).items()
-    ]
+    folders = _folders(settings)
+    return [CachePart(name=name, path=path, size=_size(path)) for name, path in folders.items()]
 
 
 def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> list[CachePart]:
@@ -72,8 +73,9 @@ def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> lis
     """
     deadline = time.time() - days * _DAY if days is not None else float("inf")
     removed = []
-    with files.locked_if_free(settings.cache_lock) as is_idle:
-        if not (is_idle := is_idle and not has_queued_jobs(settings)):
+    with files.locked_if_free(settings.cache_lock) as is_free:
+        is_idle = is_free and not has_queued_jobs(settings)
+        if not is_idle:
             events.warn(
                 "the cache may be in use, so only failed builds and compiled code are pruned"
             )
@@ -91,9 +93,11 @@ def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> lis
 
 
 def has_queued_jobs(settings: Settings) -> bool:
-    """They hold no lock yet, and will have no network. Where Slurm does not answer, assume so."""
+    """Return whether a Slurm job may still need the cache. If Slurm does not answer, assume so."""
+    # A queued job holds no lock yet, and will have no network.
     folders = (path.parent for path in settings.cache_dir.glob("slurm/*/ticket.json"))
-    if not (unfinished := {f.name for f in folders if not (f / "result.json").exists()}):
+    unfinished = {folder.name for folder in folders if not (folder / "result.json").exists()}
+    if not unfinished:
         return False
     try:
         return any(job.name in unfinished and not job.ending for job in all_jobs())
@@ -154,15 +158,18 @@ def _ran(name: str, settings: Settings) -> bool:
 
 
 def _idle_builds(folder: Path, settings: Settings) -> Iterator[Path]:
-    """Each is locked while the caller has it."""
+    """Yield each build folder that is unused and unedited, locked while the caller has it."""
     for path in [path for path in folder.glob("*") if path.is_dir() and _ran(path.name, settings)]:
         workspace = Workspace.of(settings, path.name)
         if not workspace.is_free:
             continue
         with files.locked_if_free(workspace.lock_file) as is_free:
-            if is_free and (failed := FailedBuild.open(workspace)) and failed.edits():
+            if not is_free:
+                continue
+            failed = FailedBuild.open(workspace)
+            if failed and failed.edits():
                 events.note(f"{path} stays, since it holds edits; see: hipbuild shell {path.name}")
-            elif is_free:
+            else:
                 yield path
 
 
@@ -181,6 +188,6 @@ def _last_used(path: Path) -> float:
 
 
 def _recount(settings: Settings) -> None:
-    """ccache keeps its size in counters. This also holds it to its bound."""
+    # ccache keeps its size in counters. This also holds it to its bound.
     if ccache := find_ccache(settings.toolchain_dir.glob("*/usr")):
         process.run([ccache, "--cleanup"], env=CompilerCache.of(settings).variables())

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
@@ -51,6 +52,8 @@ print(json.dumps({
 
 @dataclass(frozen=True, kw_only=True)
 class Interpreter:
+    """A CPython, as it describes itself."""
+
     executable: Path
     base_executable: Path
     """The one that it was made from, if it is a venv's."""
@@ -64,24 +67,22 @@ class Interpreter:
     """Variables that it needs to start, as a module system's Python does."""
 
     def seems_to_have(self, module: str) -> bool:
-        """Without starting it, and so without the finders that editable installs add."""
+        """Return whether `module` is on its path, ignoring the finders of editable installs."""
         PathFinder.invalidate_caches()
         return bool(PathFinder.find_spec(module.partition(".")[0], list(self.path)))
 
     def can_install(self, wheel_tag: str) -> bool:
+        """Return whether a wheel of this tag suits its version and ABI, on whatever platform."""
         wheel_tags = tags.parse_tag(wheel_tag)
         platforms = [tag.platform for tag in wheel_tags]
         own = "cp{}{}".format(*self.version)
-        return not wheel_tags.isdisjoint(
-            [
-                *tags.cpython_tags(self.version, [self.abi], platforms),
-                *tags.compatible_tags(self.version, own, platforms),
-            ]
-        )
+        supported = set(tags.cpython_tags(self.version, [self.abi], platforms))
+        supported.update(tags.compatible_tags(self.version, own, platforms))
+        return not wheel_tags.isdisjoint(supported)
 
 
 def admits_python(specifier: str | None, version: tuple[int, int]) -> bool:
-    """Some release of that version is in bounds. Bounds that cannot be read admit all."""
+    """Return whether some release of `version` meets `specifier`. All meet an unreadable one."""
     with suppress(InvalidSpecifier):
         bounds = SpecifierSet(specifier or "")
         return any("{}.{}.{}".format(*version, micro) in bounds for micro in range(40))
@@ -89,6 +90,7 @@ def admits_python(specifier: str | None, version: tuple[int, int]) -> bool:
 
 
 def find_interpreter(asked: str | None, project_dir: Path) -> Interpreter:
+    """Describe the Python that was asked for, or else the active venv's, .venv's or PATH's."""
     executable = _named(asked) if asked else _default(project_dir)
     result = process.run([executable, "-c", _QUESTION])
     try:
@@ -124,12 +126,17 @@ def find_interpreter(asked: str | None, project_dir: Path) -> Interpreter:
     )
 
 
-def own_library_path() -> str:
-    """The folders of LD_LIBRARY_PATH that hipbuild's own Python has loaded from."""
+def bare_python() -> list[str]:
+    """Return the command that starts hipbuild's own Python without site-packages, anywhere."""
+    command = [sys.executable, "-I", "-S"]
+    # A module's Python needs its libraries, and a step's environment may not have them.
     maps = Path("/proc/self/maps").read_text(errors="replace").splitlines()
     loaded = {line.split(None, 5)[-1].rpartition("/")[0] for line in maps}
     folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
-    return os.pathsep.join(folder for folder in folders if os.path.realpath(folder) in loaded)
+    if needed := [folder for folder in folders if os.path.realpath(folder) in loaded]:
+        script = 'LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$0 exec "$@"'
+        return ["/bin/sh", "-c", script, os.pathsep.join(needed), *command]
+    return command
 
 
 def _named(asked: str) -> str:

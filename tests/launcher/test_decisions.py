@@ -5,10 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from hipbuild.launcher.command import Command
+from hipbuild.launcher.command import Command, expand_response_files
 from hipbuild.launcher.depfile import read_depfile, write_depfile
 from hipbuild.launcher.precompiled import header_for
-from hipbuild.launcher.response import expand_response_files
 from hipbuild.launcher.scan import scan
 from hipbuild.launcher.setup import Setup
 

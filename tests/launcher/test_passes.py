@@ -42,7 +42,7 @@ def test_the_bundle_is_clangs_own_to_the_byte(build, rocm, flags, monkeypatch):
 
     split = built()
     # As for a toolchain that is not trusted: clang does it all, with the same id for each file.
-    monkeypatch.setattr("hipbuild.steps.launcher_choice.fault_of_splitting", lambda *_: "no")
+    monkeypatch.setattr("hipbuild.steps.preparation.fault_of_splitting", lambda *_: "no")
     Path(os.environ["HIPBUILD_CACHE_DIR"], "memo").unlink()
     whole = built("--wheelhouse=whole")
     assert (len(split.passes("whole")), len(whole.passes("whole"))) == (0, 2)
@@ -155,7 +155,7 @@ def test_the_same_bytes_from_another_folder_and_cache(build, rocm, tmp_path, mon
     warm = elsewhere("it's warm")
     assert (warm.passes("compiled"), len(warm.passes("cached"))) == ([], 7)
     monkeypatch.delenv("HIPBUILD_REMOTE_CACHE")
-    monkeypatch.setattr("hipbuild.steps.launcher_choice.find_ccache", lambda _: None)
+    monkeypatch.setattr("hipbuild.steps.preparation.find_ccache", lambda _: None)
     without = elsewhere("none")
     assert without.passes("cached") == []
     assert cold.artifact["sha256"] == warm.artifact["sha256"] == without.artifact["sha256"]

@@ -7,7 +7,7 @@ import pytest
 
 @pytest.fixture
 def recipe(plain, server, cache, monkeypatch):
-    monkeypatch.setattr("hipbuild.network.retries.FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr("hipbuild.network.download.FIRST_WAIT_SECONDS", 0.001)
     monkeypatch.setattr("hipbuild.network.download.TIMEOUT_SECONDS", 2)
     archive, sha256 = plain.sdist(server.folder)
     return plain.recipe(source=f'url = "{server.url}/{archive.name}"\nsha256 = "{sha256}"')

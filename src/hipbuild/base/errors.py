@@ -52,20 +52,22 @@ class CheckError(HipbuildError):
 
 
 def as_hipbuild_error(error: HipbuildError | OSError) -> HipbuildError:
+    """Return `error` with a code and a hint, which an OSError lacks."""
     if isinstance(error, HipbuildError):
         return error
     place = error.filename2 or error.filename
+    reason = str(error.strerror or error)
     cure = _CURES.get(error.errno or 0, "check that path")
     return MissingError(
         "file-system",
-        f"{place}: " * bool(place) + str(error.strerror or error),
+        f"{place}: {reason}" if place else reason,
         hint=f"{cure}, or change the flag or setting that names it, such as --wheelhouse, "
         "HIPBUILD_CACHE_DIR, HIPBUILD_TOOLCHAIN_DIR or TMPDIR",
     )
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A hint that names the closest of `known`, or else all of them."""
+    """Return a hint that names the closest of `known`, or else all of them."""
     names = sorted(known)
     if close := difflib.get_close_matches(word.lower(), names, n=1):
         return f"did you mean {close[0]}?"

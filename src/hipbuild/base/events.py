@@ -12,6 +12,8 @@ from hipbuild.base.redaction import for_display
 
 @dataclass(frozen=True)
 class Message:
+    """A note or a warning for the user."""
+
     text: str
     level: Literal["note", "warning"]
 
@@ -32,15 +34,12 @@ Listener = Callable[[Event], None]
 Advance = Callable[[int, int | None], None]
 
 
-def _ignore(_event: Event) -> None:
-    return
-
-
-_listener: ContextVar[Listener] = ContextVar("listener", default=_ignore)
+_listener: ContextVar[Listener] = ContextVar("listener", default=lambda _event: None)
 
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
+    """Send the events that happen meanwhile to `listener`."""
     token = _listener.set(listener)
     try:
         yield
@@ -50,7 +49,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 @contextmanager
 def labelled(label: str) -> Iterator[None]:
-    """For one of several things that go on at once."""
+    """Put `label` before each event, to tell apart several things that go on at once."""
     outer = _listener.get()
 
     def listener(event: Event) -> None:
@@ -64,10 +63,12 @@ def labelled(label: str) -> Iterator[None]:
 
 
 def note(text: str) -> None:
+    """Tell the user something."""
     _listener.get()(Message(for_display(text), "note"))
 
 
 def warn(text: str) -> None:
+    """Warn the user of something."""
     _listener.get()(Message(for_display(text), "warning"))
 
 

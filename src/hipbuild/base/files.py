@@ -24,6 +24,7 @@ _POLL_SECONDS = 0.05
 
 
 def hash_of(path: Path, algorithm: str) -> bytes:
+    """Return the hash of a file, by one of hashlib's algorithms."""
     digest = hashlib.new(algorithm)
     with path.open("rb") as file:
         while chunk := file.read(CHUNK):
@@ -32,37 +33,48 @@ def hash_of(path: Path, algorithm: str) -> bytes:
 
 
 def sha256_of(path: Path) -> str:
+    """Return the sha256 of a file, in hexadecimal."""
     return hash_of(path, "sha256").hex()
 
 
 def umask() -> int:
-    """os.umask can only tell it by changing it, for all threads."""
+    """Return the umask. os.umask can only tell it by changing it, for all threads."""
     return int(Path("/proc/self/status").read_text().partition("Umask:")[2].split()[0], 8)
 
 
 def nearest_existing(path: Path) -> Path:
+    """Return `path` if it exists, or else the nearest folder above it that does."""
     return next(filter(os.path.exists, (path, *path.parents)))
 
 
 def is_writable(folder: Path) -> bool:
-    """Or can be made."""
-    return (nearest := nearest_existing(folder)).is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+    """Return whether `folder` can be written to, or can be made."""
+    nearest = nearest_existing(folder)
+    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 
 
 def content_of(path: Path) -> bytes | None:
+    """Return the bytes of a file, or None if there is no such file."""
     try:
         return path.read_bytes()
     except FileNotFoundError:
         return None
 
 
+def starts_with(path: Path, start: bytes) -> bool:
+    """Return whether a file begins with these bytes."""
+    with path.open("rb") as file:
+        return file.read(len(start)) == start
+
+
 def create(path: Path, *, executable: bool) -> BinaryIO:
-    """The umask decides who else may read it."""
+    """Open a file for writing. The umask decides who else may read it."""
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
     return os.fdopen(os.open(path, flags, 0o777 if executable else 0o666), "wb")
 
 
 def write_script(path: Path, text: str) -> None:
+    """Write an executable file, and make its folder if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with create(path, executable=True) as file:
         file.write(os.fsencode(text))
@@ -70,7 +82,7 @@ def write_script(path: Path, text: str) -> None:
 
 @contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
-    """An unused name beside `path`, to fill and then move into place. Leftovers are removed."""
+    """Yield an unused name beside `path`, to fill and move into place. Leftovers are removed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(8)}")
     try:
@@ -135,7 +147,7 @@ def _flush(path: Path) -> None:
 def files_below(
     top: Path, skip: Callable[[Path], bool] = lambda folder: folder.name == ".git"
 ) -> Iterator[Path]:
-    """Links count as files, and are not followed."""
+    """Yield each file in a tree. Links count as files, and are not followed."""
     for folder, folders, names in os.walk(top):
         links = [name for name in folders if Path(folder, name).is_symlink()]
         folders[:] = [name for name in folders if not skip(Path(folder, name))]
@@ -180,7 +192,7 @@ def locked(lock_file: Path, what: str | None, *, shared: bool = False) -> Iterat
 
 @contextmanager
 def in_use(lock_file: Path) -> Iterator[None]:
-    """Any number may hold this, and `locked_if_free` then fails. What is read-only needs none."""
+    """Hold a shared lock, so that `locked_if_free` fails. What is read-only needs none."""
     with ExitStack() as stack:
         with suppress(OSError):
             stack.enter_context(locked(lock_file, None, shared=True))
@@ -198,7 +210,7 @@ def locked_if_free(lock_file: Path) -> Iterator[bool | None]:
 
 
 def _opened_for_locking(lock_file: Path) -> BinaryIO:
-    """NFS wants it readable for a shared lock, and writable for the other kind."""
+    # NFS wants it readable for a shared lock, and writable for the other kind.
     lock_file.parent.mkdir(parents=True, exist_ok=True)
     return lock_file.open("a+b")
 
@@ -212,10 +224,11 @@ def _try_lock(file: BinaryIO, *, shared: bool) -> bool:
 
 
 def url_of(path: Path) -> str:
-    """`Path.as_uri`, which from Python 3.14 on imports a whole HTTP client."""
+    """Return the URL of a file. From Python 3.14 on, `Path.as_uri` imports a whole HTTP client."""
     return f"file://{quote(os.fsencode(path))}"
 
 
 def lies_in(path: Path, folder: Path) -> bool:
-    """With all links followed. `Path.resolve` may raise for a loop of them."""
+    """Return whether `path` is inside `folder`, with all links followed."""
+    # `Path.resolve` may raise for a loop of links.
     return Path(os.path.realpath(path)).is_relative_to(folder.resolve())

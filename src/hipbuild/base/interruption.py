@@ -11,6 +11,7 @@ class HangUp(KeyboardInterrupt):
 
 
 def check() -> None:
-    """For whatever waits or works long."""
-    if (event := requested.get()) and event.is_set():
+    """Raise KeyboardInterrupt after Ctrl-C. Whatever waits or works long calls this."""
+    event = requested.get()
+    if event and event.is_set():
         raise KeyboardInterrupt

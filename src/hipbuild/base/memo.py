@@ -30,6 +30,7 @@ class Memo:
     read_only: bool = False
 
     def get(self, *question: object) -> str | None:
+        """Return the answer that is kept for `question`, if there is one."""
         with suppress(OSError, MissingError, InputError):
             answer = read_record(self._path(question), _Answer)
             if answer.digest in (None, digest_of(answer.value)):
@@ -37,16 +38,18 @@ class Memo:
         return None
 
     def put(self, *question: object, answer: str) -> None:
+        """Keep the answer to `question`, if the cache can be written to."""
         if not self.read_only and is_writable(self.folder):
             write_record(self._path(question), _Answer(value=answer, digest=digest_of(answer)))
 
     def sha256_of(self, path: Path) -> str:
-        """A large file is read again only if it has been touched."""
+        """Return the sha256 of a file. A large one is read again only if it has been touched."""
         status = path.stat()
         if status.st_size <= _QUICKLY_HASHED:
             return sha256_of(path)
         question = ("sha256", str(path), status.st_ino, status.st_size, status.st_ctime_ns)
-        if not (digest := self.get(*question)):
+        digest = self.get(*question)
+        if not digest:
             with events.task(f"reading {path.name}"):
                 digest = sha256_of(path)
             with suppress(OSError):

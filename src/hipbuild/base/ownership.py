@@ -3,7 +3,7 @@
 A folder that a setting names becomes hipbuild's only while it holds nothing of anyone else's, and
 then bears a mark (`is_occupied`, `own_folder`). Even there, each file needs a proof of its own:
 
-- a name that only hipbuild gives, such as a hash, or a line in its tree's inventory (`Tree`);
+- a name that only hipbuild gives, such as a hash, or a line in its tree's inventory (`OwnedTree`);
 - or, where the name is one that people use too, its content (`is_replaceable`).
 """
 
@@ -31,16 +31,11 @@ _LARGEST_COMPARED = 1 << 20
 _LITTER = re.compile(r"@eaDir|#recycle|#snapshot|lost\+found|\.(snapshots?|zfs|DS_Store|_.*|nfs.*)")
 
 
-def is_litter(name: str) -> bool:
-    """Return whether a file server or a desktop made the file or folder of this name."""
-    return bool(_LITTER.fullmatch(name))
-
-
 def is_occupied(path: Path) -> bool:
     """Return whether `path` is a file or holds one, apart from litter and hipbuild's drafts."""
 
     def is_ignored(each: Path) -> bool:
-        return is_litter(each.name) or files.is_draft(each)
+        return bool(_LITTER.fullmatch(each.name)) or files.is_draft(each)
 
     found = (each for each in files.files_below(path, is_ignored) if not is_ignored(each))
     return os.path.isfile(path) or any(map(os.path.isfile, found))  # noqa: PTH113 (never raises)
@@ -192,7 +187,7 @@ class OwnedTree:
 
 
 def _fingerprint(path: Path) -> str:
-    """It has no time in it, so that it outlasts a copy of the tree."""
+    # It has no time in it, so that it outlasts a copy of the tree.
     with suppress(OSError):
         if path.is_symlink():
             return f"link {quote(os.fsencode(path.readlink()))}"

@@ -24,12 +24,15 @@ _LONGEST_LINE = 1 << 16
 
 @dataclass(frozen=True)
 class ProcessResult:
+    """The exit status and the output of a program."""
+
     status: int
     stdout: str
     stderr: str
 
     @property
     def ok(self) -> bool:
+        """Whether the program succeeded."""
         return self.status == 0
 
 
@@ -71,26 +74,20 @@ def stream(
     command: Command, *, cwd: Path, env: Mapping[str, str], on_line: Callable[[str], None]
 ) -> int:
     """Run a program and hand over its output as it comes. Its children do not outlive it."""
-    with _started(
-        command,
-        cwd=cwd,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stderr=subprocess.STDOUT,
-        own_group=True,
-    ) as child:
+    pipes = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT}
+    with _started(command, cwd=cwd, env=env, own_group=True, **pipes) as child:
         for line in filter(None, _lines_until_exit(child)):
             on_line(line.decode(errors="replace"))
         status = child.wait()
         with suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
-        return _as_a_shell_has_it(status)
+        return _shell_status(status)
 
 
 def attached(
     command: Command, *, cwd: Path, env: Mapping[str, str], to_stderr: bool = False
 ) -> int:
-    """Hand the terminal to a program, with Ctrl-C."""
+    """Hand the terminal to a program, with Ctrl-C, and return its exit status."""
     before = signal.signal(signal.SIGINT, lambda *_: None)
     try:
         with _started(
@@ -99,27 +96,28 @@ def attached(
             status = child.wait()
     finally:
         signal.signal(signal.SIGINT, before)
-    return _as_a_shell_has_it(status)
+    return _shell_status(status)
 
 
-def _as_a_shell_has_it(status: int) -> int:
+def _shell_status(status: int) -> int:
     return status if status >= 0 else 128 - status
 
 
 class Conversation:
     """A running program that is sent lines, and answers in lines."""
 
-    def __init__(self, child: "subprocess.Popen[bytes]") -> None:
+    def __init__(self, child: subprocess.Popen[bytes]) -> None:
         self._child = child
         self._lines = _lines_until_exit(child)
 
     def say(self, line: str) -> None:
+        """Send the program one line."""
         assert self._child.stdin
         with suppress(BrokenPipeError):  # `hear` tells that it has ended.
             os.write(self._child.stdin.fileno(), f"{line}\n".encode())
 
     def hear(self, seconds: float | None) -> Iterator[str]:
-        """Its output, until it ends. A long line comes in pieces. Raises TimeoutError."""
+        """Yield its lines until it ends, long ones in pieces. Past `seconds` raise TimeoutError."""
         start = time.monotonic()
         for line in self._lines:
             if seconds is not None and time.monotonic() - start > seconds:
@@ -139,19 +137,21 @@ class Conversation:
 
 @contextmanager
 def conversation(command: Command) -> Iterator[Conversation]:
+    """Start a program to talk to, and end it afterwards."""
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with _started(command, own_group=True, **pipes) as child:
-        yield (talk := Conversation(child))
+        talk = Conversation(child)
+        yield talk
         if child.stdin:
             talk.end()
         if child.poll() is None:
             _stop(child, own_group=True)
 
 
-def _lines_until_exit(child: "subprocess.Popen[bytes]") -> Iterator[bytes]:
-    """Not until the end of the output: something left in the background may hold that open.
+def _lines_until_exit(child: subprocess.Popen[bytes]) -> Iterator[bytes]:
+    """Yield a program's lines, and an empty one now and then while it is silent.
 
-    An empty one now and then says that it is silent.
+    They stop at its exit: something left in the background may hold the output open.
     """
     assert child.stdout
     pending = b""
@@ -159,7 +159,8 @@ def _lines_until_exit(child: "subprocess.Popen[bytes]") -> Iterator[bytes]:
         interruption.check()
         ended = child.poll() is not None
         if select.select([child.stdout], [], [], 0 if ended else _POLL_SECONDS)[0]:
-            if not (chunk := os.read(child.stdout.fileno(), _LONGEST_LINE)):
+            chunk = os.read(child.stdout.fileno(), _LONGEST_LINE)
+            if not chunk:
                 break
             *lines, pending = (pending + chunk).split(b"\n")
             yield from (line + b"\n" for line in lines)
@@ -175,6 +176,7 @@ def _lines_until_exit(child: "subprocess.Popen[bytes]") -> Iterator[bytes]:
 
 
 def not_runnable(program: str | Path, reason: str | None) -> MissingError:
+    """Return the error for a program that cannot be started."""
     return MissingError(
         "missing-program",
         f"cannot run {program}: {reason}",
@@ -185,7 +187,7 @@ def not_runnable(program: str | Path, reason: str | None) -> MissingError:
 @contextmanager
 def _started(
     command: Command, *, own_group: bool, **options: Any
-) -> Iterator["subprocess.Popen[bytes]"]:
+) -> Iterator[subprocess.Popen[bytes]]:
     options.setdefault("stdout", subprocess.PIPE)
     try:
         child = subprocess.Popen(command, start_new_session=own_group, **options)
@@ -200,7 +202,7 @@ def _started(
             raise
 
 
-def _stop(child: "subprocess.Popen[bytes]", *, own_group: bool) -> None:
+def _stop(child: subprocess.Popen[bytes], *, own_group: bool) -> None:
     def send(signal_number: int) -> None:
         with suppress(ProcessLookupError):
             if own_group:

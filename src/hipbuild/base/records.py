@@ -4,10 +4,9 @@ The model of each stored format lists the schema numbers that it reads, as `sche
 """
 
 import hashlib
-import typing
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import TypeVar, get_args, get_type_hints
 
 import msgspec
 
@@ -25,7 +24,7 @@ def refuse_newer_schema(schema: object, model: type, origin: object) -> None:
     """Raise if `schema` is higher than any that `model` reads."""
     if not isinstance(schema, int) or schema <= 1:
         return
-    newest = max(get_args(typing.get_type_hints(model)["schema"]))
+    newest = max(get_args(get_type_hints(model)["schema"]))
     if schema > newest:
         raise InputError(
             "newer-schema",
@@ -35,10 +34,12 @@ def refuse_newer_schema(schema: object, model: type, origin: object) -> None:
 
 
 def read_record(path: Path, model: type[T]) -> T:
+    """Read a JSON file as a `model`."""
     return decode_record(path.read_bytes(), model, path)
 
 
 def decode_record(content: bytes, model: type[T], origin: object) -> T:
+    """Decode JSON as a `model`. An error names `origin`."""
     try:
         refuse_newer_schema(msgspec.json.decode(content, type=_Header).schema, model, origin)
         return msgspec.json.decode(content, type=model)
@@ -56,17 +57,20 @@ def damaged_error(origin: object, reason: object) -> MissingError:
 
 
 def encode_record(record: object) -> bytes:
+    """Return a record as indented JSON."""
     return msgspec.json.format(msgspec.json.encode(record)) + b"\n"
 
 
 def write_record(path: Path, record: object) -> None:
+    """Write a record as JSON, whole or not at all."""
     write_atomically(path, encode_record(record))
 
 
 def now() -> str:
+    """Return the time in UTC, as records state it."""
     return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
 
 
 def digest_of(value: object) -> str:
-    """A sha256 of structured data that does not depend on the order of its keys."""
+    """Return a sha256 of structured data that does not depend on the order of its keys."""
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()

@@ -97,14 +97,14 @@ def _replaced(text: str, replacements: Mapping[str, str]) -> str:
 
 
 def log_redactor_for(variables: Mapping[str, str]) -> Callable[[str], str]:
-    """Like `for_display`, for a program that may print the password of a URL in `variables`."""
+    """Return a `for_display` that also hides the passwords of the URLs in `variables`."""
     found = (each for value in variables.values() for each in _URL_CREDENTIALS.findall(value))
     passwords = {credentials.removesuffix("@").split(":", 1)[-1] for credentials in found}
     return _redactor_hiding(passwords | set(map(unquote, passwords)))
 
 
 def redactor_for(variables: Mapping[str, str]) -> Callable[[str], str]:
-    """Like `log_redactor_for`, for a program that sees variables which nobody has declared."""
+    """Return a log's redactor that also hides each of `variables` that looks like a secret."""
     likely = (value for name, value in variables.items() if looks_secret(name, value))
     hide_likely = _redactor_hiding({line for value in likely for line in value.splitlines()})
     hide_passwords = log_redactor_for(variables)
@@ -157,7 +157,7 @@ def fingerprint(text: str, *, is_password: bool = False) -> str:
 
 
 def with_strings(value: object, change: Callable[[str], object]) -> Any:
-    """A copy of nested tables and lists, with `change` applied to each string."""
+    """Return a copy of nested tables and lists, with `change` applied to each string."""
     if isinstance(value, dict):
         return {key: with_strings(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -31,7 +31,7 @@ class Table(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
 def read_written(
     path: Path, *, code: str, hint: str = "check the path and its permissions"
 ) -> bytes:
-    """A file that a person has written, with no byte order mark. Windows' UTF-16 becomes UTF-8."""
+    """Read a file that a person has written. A byte order mark goes, and UTF-16 becomes UTF-8."""
     try:
         with path.open("rb") as file:
             content = file.read(_LARGEST + 1)
@@ -46,6 +46,7 @@ def read_written(
 
 
 def read_text(path: Path, *, code: str) -> str:
+    """Return the text of a file that a person has written. An error about it has `code`."""
     content = read_written(path, code=code)
     try:
         return content.decode()
@@ -57,6 +58,7 @@ def read_text(path: Path, *, code: str) -> str:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
+    """Parse TOML that has any kind of line ends."""
     return tomllib.loads(re.sub(r"\r\n?", "\n", text))
 
 
@@ -113,7 +115,7 @@ def _unknown_keys(
 
 
 def _what_to_write(model: msgspec.inspect.Type, keys: list[str]) -> str | None:
-    """The description of the type that `keys` lead to."""
+    """Return the description of the type that `keys` lead to."""
     match model:
         case msgspec.inspect.Metadata(extra_json_schema={"description": str(text)}):
             return text

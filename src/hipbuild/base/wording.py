@@ -1,22 +1,29 @@
 """Lists and counts, for messages."""
 
+import math
 from collections.abc import Iterable
 
 _MOST_LISTED = 5
 
 
 def listed(items: Iterable[object], separator: str = ", ") -> str:
+    """Join the first few of `items`, and say how many more there are."""
     words = list(map(str, items))
-    rest = [f"and {len(words) - _MOST_LISTED} more"] if len(words) > _MOST_LISTED + 1 else []
-    return separator.join(words[:_MOST_LISTED] + rest if rest else words)
+    if len(words) > _MOST_LISTED + 1:
+        words[_MOST_LISTED:] = [f"and {len(words) - _MOST_LISTED} more"]
+    return separator.join(words)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count} {noun if count == 1 else plural or f'{noun}s'}"
+    """Return a number with its noun, as in "1 file" or "2 files"."""
+    plural = plural or f"{noun}s"
+    return f"{count} {noun if count == 1 else plural}"
 
 
 def size_text(size: int) -> str:
+    """Return a number of bytes as people write it, as in "1.5 GB"."""
     for unit, scale in (("TB", 10**12), ("GB", 10**9), ("MB", 10**6)):
         if size >= scale:
-            return f"{size / scale:.{1 if size < 10 * scale else 0}f} {unit}"
-    return f"{-(-size // 1000)} kB"
+            decimals = 1 if size < 10 * scale else 0
+            return f"{size / scale:.{decimals}f} {unit}"
+    return f"{math.ceil(size / 1000)} kB"

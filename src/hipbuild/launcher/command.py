@@ -1,11 +1,16 @@
-"""A compiler's arguments, sorted by what they are for."""
+"""A compiler's arguments, with those in response files, sorted by what they are for."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from hipbuild.launcher import flags
+
+# Unlike a shell, compilers let a backslash escape any character, also within quotes.
+_PIECE = r"""\\([^\n\r])|"((?:\\.|[^"\\])+)"|'((?:\\.|[^'\\])+)'|([^\s\\"'\0\ufeff])"""
+_WORD = re.compile(rf"(?:{_PIECE})+", re.ASCII)
 
 
 class SourceFile(NamedTuple):
@@ -18,6 +23,7 @@ class SourceFile(NamedTuple):
 
     @property
     def words(self) -> list[str]:
+        """The arguments that name it to a compiler."""
         return ["-x", self.language, self.path] if self.is_stated else [self.path]
 
 
@@ -42,20 +48,24 @@ class Command:
 
     @property
     def links(self) -> bool:
+        """Whether it links, and does not only compile."""
         return "-c" not in self.options
 
     @property
     def output(self) -> str:
+        """The file that -o names, or else the first source's object file."""
         stem = self.sources[0].path.rpartition("/")[2].rpartition(".")[0]
         return self.options.get("-o", [f"{stem}.o"])[-1]
 
     @property
     def depfile(self) -> str | None:
+        """The depfile that it asks for, if any."""
         beside = re.sub(r"(\.[^./]*)?$", ".d", self.output, count=1)
         return self.options.get("-MF", [beside])[-1] if {"-MD", "-MMD"} & {*self.options} else None
 
     @property
     def hip_sources(self) -> list[SourceFile]:
+        """Those of its sources that are HIP."""
         return [source for source in self.sources if source.language == "hip"]
 
     @property
@@ -117,3 +127,27 @@ class Command:
             self.linking.append(word)
         else:
             self.unknown.append(word)
+
+
+def expand_response_files(words: Sequence[str]) -> Iterator[str]:
+    """Yield `words` with each response file's arguments in its place.
+
+    One that is missing, named by another, or written in a way that compilers differ on stays.
+    """
+    for word in words:
+        if not (word.startswith("@") and Path(word[1:]).is_file()):
+            yield word
+            continue
+        text = os.fsdecode(Path(word[1:]).read_bytes())
+        if _WORD.sub("", text).strip():
+            yield word
+        else:
+            yield from (_unquoted(found[0]) for found in _WORD.finditer(text))
+
+
+def _unquoted(word: str) -> str:
+    pieces = re.findall(_PIECE, word, re.ASCII)
+    return "".join(
+        escaped + re.sub(r"\\(.)", r"\1", double + single) + plain
+        for escaped, double, single, plain in pieces
+    )

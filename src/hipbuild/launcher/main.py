@@ -9,10 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from hipbuild.launcher.command import Command, SourceFile
+from hipbuild.launcher.command import Command, SourceFile, expand_response_files
 from hipbuild.launcher.depfile import escaped, write_depfile
 from hipbuild.launcher.passes import status_of
-from hipbuild.launcher.response import expand_response_files
 from hipbuild.launcher.setup import Setup
 from hipbuild.launcher.slots import slot
 from hipbuild.launcher.split import Compiler, FailedError

@@ -31,10 +31,12 @@ class Pass(NamedTuple):
 
     @property
     def output(self) -> Path:
+        """The object file that it writes."""
         return self.folder / store.OBJECT
 
     @property
     def depfile(self) -> Path:
+        """The list of the files that it reads."""
         return self.folder / "pass.d"
 
 

@@ -22,7 +22,7 @@ _ASSEMBLER_READS = re.compile(rb'\.inc(bin\b|lude\s*\\?")')
 _GCC_PRECOMPILED = b"#pragma GCC pch_preprocess"
 _BITCODE_FLAGS = ("-mlink-builtin-bitcode", "-mlink-bitcode-file")
 
-Stamp = tuple[int, int, int, int]
+_Stamp = tuple[int, int, int, int]
 
 
 class Scan(NamedTuple):
@@ -31,7 +31,7 @@ class Scan(NamedTuple):
     digest: str
     """A hash of the command and of all that it reads. No folder of the build is in it."""
     files: list[str]
-    stamps: set[Stamp]
+    stamps: set[_Stamp]
     text: bytes
     markers: list[bytes]
     """The lines that were taken out of `text`. They name the file that each part comes from."""
@@ -107,5 +107,5 @@ def _obstacle(text: bytes, inner_command: list[str]) -> str | None:
     return None
 
 
-def _stamp(status: os.stat_result) -> Stamp:
+def _stamp(status: os.stat_result) -> _Stamp:
     return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns

@@ -33,23 +33,27 @@ class Setup(NamedTuple):
 
     @classmethod
     def read(cls, path: str) -> "Setup":
+        """Read what `write` has written."""
         return cls(**json.loads(Path(path).read_bytes()))
 
     @property
     def folder(self) -> Path:
+        """The folder of the launcher's own files."""
         return Path(self.workspace, "launcher")
 
     @property
     def file(self) -> Path:
+        """The file that holds these settings."""
         return self.folder / "setup.json"
 
     @property
     def journal(self) -> Path:
-        """A line for each outcome, such as `cached`, `compiled` or `whole`, and of what."""
+        """The file with a line for each outcome, such as `cached`, `compiled` or `whole`."""
         return self.folder / "journal"
 
     @property
     def empty_header(self) -> Path:
+        """The header to precompile for a source that starts with none of `headers`."""
         return self.folder / "empty.h"
 
     @property
@@ -58,10 +62,12 @@ class Setup(NamedTuple):
         return self.folder / "placeholder"
 
     def write(self) -> None:
+        """Save these settings for the launcher to read."""
         self.file.touch(mode=0o600)  # A remote cache's URL may hold a password.
         self.file.write_text(json.dumps(self._asdict()))
 
     def record(self, outcome: str, what: str) -> None:
+        """Add a line to the journal."""
         with self.journal.open("ab") as journal:
             journal.write(os.fsencode(f"{outcome} {what}\n"))
 

@@ -13,6 +13,7 @@ _POLL_SECONDS = 0.005
 
 
 def make_slots(pool: Path, count: int) -> None:
+    """Give a new pool `count` slots."""
     (pool / "slots").mkdir()
     for number in range(count):
         (pool / "slots" / str(number)).touch()
@@ -20,7 +21,7 @@ def make_slots(pool: Path, count: int) -> None:
 
 @contextmanager
 def turn(lock_file: Path) -> Iterator[None]:
-    """Where there is no such folder any more, or no locks, nobody is waited for."""
+    """Wait for a lock, and hold it. If its folder is gone or has no locks, go on without."""
     with ExitStack() as stack:
         with suppress(OSError):
             fcntl.flock(stack.enter_context(lock_file.open("ab")), fcntl.LOCK_EX)
@@ -29,6 +30,7 @@ def turn(lock_file: Path) -> Iterator[None]:
 
 @contextmanager
 def slot(pool: str) -> Iterator[None]:
+    """Wait for one of the pool's slots, and hold it."""
     with ExitStack() as stack:
         # Only the first in line polls.
         with turn(Path(pool, "line")), suppress(OSError):
@@ -40,6 +42,7 @@ def slot(pool: str) -> Iterator[None]:
 
 @contextmanager
 def every_slot(pool: str) -> Iterator[None]:
+    """Wait for all of the pool's slots, and hold them."""
     with ExitStack() as stack:
         with turn(Path(pool, "line")):
             for path in Path(pool, "slots").iterdir():

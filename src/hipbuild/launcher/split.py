@@ -53,9 +53,9 @@ class Compiler(NamedTuple):
         commands = {"plain": flags}
         if bundler:
             commands = self._hip_commands([*flags, self.unit_id(command, source)], bundler)
-        passes: list[Pass] = []
-        for title, words in commands.items():
-            passes.append(Pass(title, words, source.words, folder / str(len(passes))))
+        passes = []
+        for number, (title, words) in enumerate(commands.items()):
+            passes.append(Pass(title, words, source.words, folder / str(number)))
             passes[-1].folder.mkdir()
         *devices, host = passes
         included = [source.path, *self._run_all(passes)]

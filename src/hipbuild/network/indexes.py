@@ -22,6 +22,8 @@ from hipbuild.settings.model import Settings
 
 @dataclass(frozen=True, kw_only=True)
 class Indexes:
+    """The places where Python packages are looked for."""
+
     default: str | None = None
     """None stands for PyPI."""
     extra: tuple[str, ...] = ()
@@ -33,7 +35,7 @@ class Indexes:
 
 
 def find_indexes(settings: Settings) -> Indexes:
-    """The strongest source that names an index wins whole: hipbuild, variables, then files."""
+    """Return the user's indexes. hipbuild's setting wins over variables, and those over files."""
     if settings.indexes is not None:
         return msgspec.convert(settings.indexes, Indexes)
     pip_variables = {
@@ -57,7 +59,7 @@ def find_indexes(settings: Settings) -> Indexes:
 
 
 def index_named(name: str, base: Path, settings: Settings) -> str:
-    """The URL for a URL, a folder, or the name of an index in uv's settings."""
+    """Return the URL for a URL, a folder, or the name of an index in uv's settings."""
     if "/" in name:
         return _as_url(name, base)
     known = {}
@@ -88,7 +90,8 @@ def _pip_files() -> dict[str, str]:
     venv = os.environ.get("VIRTUAL_ENV", sys.prefix)
     folders = [*site, "/etc", "~/.pip", platformdirs.user_config_dir("pip"), venv]
     files = [absolute(folder, Path.cwd()) / "pip.conf" for folder in folders]
-    files += [Path(named)] if named else []
+    if named:
+        files.append(Path(named))
     values: dict[str, str] = {}
     for file in files:
         if not os.access(file, os.R_OK):
@@ -144,11 +147,10 @@ def _from_uv_files(project: Path) -> Indexes:
             if file.name == "pyproject.toml":
                 table = table.get("tool", {}).get("uv", {})
             table |= table.get("pip", {})
-            entries = [
-                *table.get("index", ()),
-                *({"url": url} for url in table.get("extra-index-url", ())),
-                *([{"url": table["index-url"], "default": True}] if "index-url" in table else ()),
-            ]
+            entries = list(table.get("index", ()))
+            entries += [{"url": url} for url in table.get("extra-index-url", ())]
+            if "index-url" in table:
+                entries.append({"url": table["index-url"], "default": True})
             for entry in entries:
                 if not entry.get("explicit"):
                     url = _uv_url(entry["url"], entry.get("name"), file.parent)
@@ -171,7 +173,7 @@ def _from_uv_files(project: Path) -> Indexes:
 
 
 def _uv_files(project: Path) -> list[Path]:
-    """The strongest first."""
+    """Return uv's settings files, the strongest first."""
     if named := os.environ.get("UV_CONFIG_FILE"):
         return [Path(named)]
     if BOOLEANS.get(os.environ.get("UV_NO_CONFIG", "").lower()):
@@ -187,13 +189,13 @@ def _uv_files(project: Path) -> list[Path]:
 
 
 def credential_variables(index: str) -> tuple[str, str]:
-    """Those from which uv takes the user name and the password for an index."""
+    """Return the variables from which uv takes the user name and the password for an index."""
     prefix = f"UV_INDEX_{re.sub('[^A-Z0-9]', '_', index.upper())}"
     return f"{prefix}_USERNAME", f"{prefix}_PASSWORD"
 
 
 def _uv_url(location: str, name: str | None, base: Path) -> str:
-    """The index's URL, with the credentials that uv's variables give for its name."""
+    """Return the index's URL, with the credentials that uv's variables give for its name."""
     url = _as_url(location, base)
     user, password = (os.environ.get(each, "") for each in credential_variables(name or ""))
     if not (user or password):

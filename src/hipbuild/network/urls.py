@@ -14,7 +14,9 @@ class BusyError(UnreachableError):
 
 
 def local_path(url: str) -> Path | None:
+    """Return the path that a `file:` URL names, or None for any other URL."""
     with suppress(ValueError):
-        if (parts := urlsplit(url)).scheme == "file":
+        parts = urlsplit(url)
+        if parts.scheme == "file":
             return Path(unquote(parts.path))
     return None

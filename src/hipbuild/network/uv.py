@@ -27,10 +27,13 @@ _CONNECTION_VARIABLES = (
 
 @dataclass(frozen=True)
 class Uv:
+    """The bundled uv, set up with hipbuild's cache and the given indexes."""
+
     settings: Settings
     indexes: Indexes
 
     def run(self, *arguments: str | Path, stdin: str = "") -> process.ProcessResult:
+        """Run uv with these arguments, and collect its output."""
         command = [base.bundled("uv"), "--no-config", "--no-progress", "--color=never", *arguments]
         if arguments[0] == "pip" and self.indexes.no_index:
             command.append("--no-index")
@@ -52,7 +55,7 @@ class Uv:
         return folder / "bin/python"
 
     def _cache_for(self, requirements: str) -> Path:
-        """uv's cache holds no password, but it has the path and the query of each URL."""
+        # uv's cache holds no password, but it has the path and the query of each URL.
         indexes = self.indexes
         urls = filter(None, (indexes.default, *indexes.extra, *indexes.find_links))
         has_token = any(for_display(url) != without_credentials(url) for url in urls)
@@ -81,6 +84,6 @@ class Uv:
 
 
 def _may_exist(url: str) -> bool:
-    """pip passes over a folder that is not there; uv would stop."""
+    # pip passes over a folder that is not there; uv would stop.
     path = local_path(url)
     return path is None or os.access(path, os.R_OK)

@@ -12,8 +12,8 @@ from packaging.utils import canonicalize_name
 
 from hipbuild.base import events
 from hipbuild.base.errors import BuildError
-from hipbuild.package.baked_paths import report_baked_prefix
 from hipbuild.package.exclusion import exclude
+from hipbuild.package.leaks import report_baked_prefix
 from hipbuild.package.packaged import Packaged
 from hipbuild.package.provenance import embed_provenance
 from hipbuild.package.runpath import libraries_outside, rewrite_runpaths
@@ -34,16 +34,16 @@ def package_archive(environment: BuildEnvironment, upstream_version: str) -> Pac
     with events.task("packaging"):
         exclude(tree, (expand(p, plan.values) for p in recipe.binary.exclude), "binary.exclude")
         _make_links_relative(tree, environment.nominal_prefix)
-        if not (names := names_in_tree(tree)):
+        names = names_in_tree(tree)
+        if not names:
             raise BuildError(
                 "nothing-installed",
                 f"the build of {recipe.name} installed no file",
                 hint='list what it makes, as in [binary] files = { bin = ["{build}/my-program"] }, '
                 'or have make install it: goals = ["install"], variables = { PREFIX = "{prefix}" }',
             )
-        libraries = libraries_outside(
-            names, rewrite_runpaths(tree, names, plan.machine.runtime_paths)
-        )
+        linkages = rewrite_runpaths(tree, names, plan.machine.runtime_paths)
+        libraries = libraries_outside(names, linkages)
         report_baked_prefix(tree, names)
         name, tag = canonicalize_name(recipe.name), f"linux_{platform.machine()}"
         version = f"{upstream_version.partition('+')[0]}+{plan.label(Pinned())}"
@@ -66,7 +66,8 @@ def _copy_listed_files(environment: BuildEnvironment, tree: Path) -> None:
             if "**" in template and not template.endswith("/"):
                 # CMake names a folder of the build after each of the source's.
                 found = [each for each in found if not Path(each).is_dir()]
-            if not (paths := sorted(map(Path, found))):
+            paths = sorted(map(Path, found))
+            if not paths:
                 raise BuildError(
                     "nothing-installed",
                     f"the build made no file that matches {template}",
@@ -86,20 +87,12 @@ def _copy(path: Path, copy: Path, beside: set[str]) -> None:
             hint="narrow the patterns, or put the files into different folders",
         )
     else:
-        shutil.copy(
-            path, copy, follow_symlinks=not (path.is_symlink() and str(path.readlink()) in beside)
-        )
-
-
-def _entries(tree: Path) -> list[str]:
-    paths = (path for path in tree.rglob("*") if path.is_symlink() or not path.is_dir())
-    return sorted(str(path.relative_to(tree)) for path in paths)
+        stays_a_link = path.is_symlink() and str(path.readlink()) in beside
+        shutil.copy(path, copy, follow_symlinks=not stays_a_link)
 
 
 def _make_links_relative(tree: Path, nominal_prefix: Path) -> None:
-    for link in (tree / name for name in _entries(tree)):
-        if not link.is_symlink():
-            continue
+    for link in sorted(filter(Path.is_symlink, tree.rglob("*"))):
         target = Path(os.path.normpath(link.parent / link.readlink()))
         if target.is_relative_to(nominal_prefix):
             target = tree / target.relative_to(nominal_prefix)
@@ -114,7 +107,7 @@ def _make_links_relative(tree: Path, nominal_prefix: Path) -> None:
 
 
 def _pack(tree: Path, top_folder: str, archive: Path) -> None:
-    """The same files always give the same bytes."""
+    # The same files must always give the same bytes.
 
     def plain(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644

@@ -16,7 +16,7 @@ _INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
 def rewrite_runpaths(
     tree: Path, names: Sequence[str], runtime_paths: Sequence[str]
 ) -> list[Linkage]:
-    """Return the linkage of those of `names` that are dynamically linked ELF files."""
+    """Set the RUNPATH of each dynamically linked file among `names`, and return their linkages."""
     linked = {}
     for name in names:
         try:
@@ -35,6 +35,7 @@ def rewrite_runpaths(
 
 
 def libraries_outside(names: Sequence[str], linkages: Sequence[Linkage]) -> set[str]:
+    """Return the libraries that the artifact needs, and does not hold."""
     needed = {posixpath.basename(name) for linkage in linkages for name in linkage.needed}
     return needed - set(map(posixpath.basename, names)) - {each.soname for each in linkages}
 
@@ -44,7 +45,7 @@ def _installed_folder(name: str) -> str:
 
 
 def _origin_entries(name: str, linkage: Linkage, folders: Mapping[str, list[str]]) -> list[str]:
-    """Those that it has, and one for each library in the wheel that they would not find."""
+    """Return a file's $ORIGIN entries, and one for each bundled library that those would miss."""
     here = _installed_folder(name)
     entries = [entry for entry in linkage.search_path if _ORIGIN.match(entry)]
     reached = {posixpath.normpath(_ORIGIN.sub(lambda _: f"{here}/", e)) for e in entries}
@@ -64,4 +65,7 @@ def _rewrite(path: Path, linkage: Linkage, entries: tuple[str, ...]) -> None:
     # Static programs can be position-independent too, and crash on a RUNPATH.
     if not (linkage.needed or linkage.search_path) or entries == linkage.search_path:
         return
-    patchelf(path, *(("--set-rpath", ":".join(entries)) if entries else ("--remove-rpath",)))
+    if entries:
+        patchelf(path, "--set-rpath", ":".join(entries))
+    else:
+        patchelf(path, "--remove-rpath")

@@ -26,6 +26,7 @@ from hipbuild.steps.environment import BuildEnvironment
 
 
 def package_wheel(built: Path, environment: BuildEnvironment, pinned: Pinned) -> Packaged:
+    """Repack the backend's wheel with its label, tag, RUNPATHs and provenance."""
     plan, scratch = environment.plan, environment.workspace.root
     tree = scratch / "unpacked"
     with events.task("packaging"):
@@ -91,7 +92,7 @@ def _arrange(tree: Path, plan: Plan) -> None:
 
 
 def _tag(file_name: str, asked: str | None, names: list[str], *, is_native: bool) -> str:
-    """Never manylinux: the wheel needs ROCm's libraries, which that would promise it does not."""
+    # Never manylinux: the wheel needs ROCm's libraries, which that would promise it does not.
     python, abi, built_for = file_name.removesuffix(".whl").split("-")[-3:]
     # A backend that packs an extension module as data does not know that it suits one Python only.
     modules = set(re.findall(r"\.cpython-(\d+)(\w*)-[^/\n]*\.so$", "\n".join(names), re.MULTILINE))
@@ -99,7 +100,8 @@ def _tag(file_name: str, asked: str | None, names: list[str], *, is_native: bool
         version, flags = modules.pop()
         python, abi = f"cp{version}", f"cp{version}{flags}"
     pure = built_for == "any" and abi == "none" and not is_native
-    return f"{asked or f'{python}-{abi}'}-{'any' if pure else f'linux_{platform.machine()}'}"
+    python_and_abi = asked or f"{python}-{abi}"
+    return f"{python_and_abi}-any" if pure else f"{python_and_abi}-linux_{platform.machine()}"
 
 
 def _split(message: bytes) -> tuple[bytes, bytes]:
@@ -111,6 +113,7 @@ def _with_header(message: bytes, name: str, values: list[str]) -> bytes:
     """Replace a header where it stands. An email parser would also refold the others."""
     head, body = _split(message)
     pattern = re.compile(rb"^%b:.*\n" % name.encode(), re.MULTILINE | re.IGNORECASE)
-    start = found.start() if (found := pattern.search(head)) else len(head)
+    found = pattern.search(head)
+    start = found.start() if found else len(head)
     lines = "".join(f"{name}: {value}\n" for value in values).encode()
     return head[:start] + lines + pattern.sub(b"", head[start:]) + body

@@ -19,6 +19,8 @@ _ROCM_LABEL = re.compile(r"[+/]rocm-?(?:rel-)?(\d+)\.(\d+)")
 
 @dataclass(frozen=True, kw_only=True)
 class TorchHip:
+    """The HIP version of a torch, and where that was found."""
+
     major: int
     minor: int | None
     evidence: str
@@ -27,6 +29,7 @@ class TorchHip:
 
     @property
     def version(self) -> Version | None:
+        """The HIP version, if its minor number is known."""
         return None if self.minor is None else Version(f"{self.major}.{self.minor}")
 
     def __str__(self) -> str:
@@ -51,18 +54,22 @@ def installed_torch_hip(torch: Torch | None, python: Path) -> TorchHip | None:
 
 
 def declared_torch_hip(project: Path) -> TorchHip | None:
-    if (lock := project / "uv.lock").is_file():
+    """Return the HIP of the torch in the project's lock, or else of its torch index."""
+    lock = project / "uv.lock"
+    if lock.is_file():
         for package in _tables(read_toml(lock, code="bad-project"), "package"):
             version = str(package.get("version"))
             hip = hip_in_label(f"{version} {package.get('source')}", f"the torch in {lock}")
             if hip and package.get("name") == "torch":
                 return replace(hip, release=version)
-    return next(filter(None, (hip_in_label(*found) for found in _torch_indexes(project))), None)
+    hips = (hip_in_label(url, evidence) for url, evidence in _torch_indexes(project))
+    return next(filter(None, hips), None)
 
 
 def hip_in_label(text: str, evidence: str) -> TorchHip | None:
-    """`text` has torch's version, or the URL of its index."""
-    if not (label := _ROCM_LABEL.search(unquote(text))):
+    """Return the HIP that a ROCm label stands for, in torch's version or in its index's URL."""
+    label = _ROCM_LABEL.search(unquote(text))
+    if not label:
         return None
     major, minor = int(label[1]), int(label[2])
     hip = hip_major_of(major)
@@ -70,7 +77,8 @@ def hip_in_label(text: str, evidence: str) -> TorchHip | None:
 
 
 def _torch_indexes(project: Path) -> Iterator[tuple[str, str]]:
-    if (file := project / "pyproject.toml").is_file():
+    file = project / "pyproject.toml"
+    if file.is_file():
         for uv in _tables(read_toml(file, code="bad-project"), "tool", "uv"):
             indexes = _tables(uv, "index")
             for source in _tables(uv, "sources", "torch"):
@@ -84,7 +92,7 @@ def _torch_indexes(project: Path) -> Iterator[tuple[str, str]]:
 
 
 def _tables(table: dict[str, Any], *keys: str) -> list[dict[str, Any]]:
-    """The tables at `keys`, be there one or a list. Other shapes are uv's to complain of."""
+    """Return the tables at `keys`, be there one or a list. Other shapes are uv's to complain of."""
     if not keys:
         return [table]
     value = table.get(keys[0])

@@ -43,6 +43,6 @@ class Torch:
 
     @property
     def requirement(self) -> str | None:
-        """What a wheel that links it must require, since each minor version changes its C++."""
+        """The requirement for a wheel that links it, since each minor version changes its C++."""
         minor = re.match(r"\d+\.\d+", self.version)
         return f"torch=={minor[0]}.*" if minor else None

@@ -23,14 +23,17 @@ def _table() -> dict[str, Any]:
 
 
 def pytorch_index(rocm: Version) -> str:
+    """Return the URL of PyTorch's index for a release of ROCm."""
     return str(_table()["index"].format(major=rocm.major, minor=rocm.minor))
 
 
 def patterns_of(family: Family) -> list[str]:
+    """Return the patterns for the names of a family's packages."""
     return list(_table()[family])
 
 
 def among(names: Iterable[str], *families: Family) -> list[str]:
+    """Return those of `names` that belong to one of `families`, sorted."""
     patterns = [pattern for family in families for pattern in patterns_of(family)]
     return sorted({name for name in names if any(fnmatchcase(name, p) for p in patterns)})
 

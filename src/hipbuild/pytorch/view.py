@@ -36,6 +36,8 @@ def view_of_torch(path: Sequence[str], python: tuple[int, int], memo: Memo) -> T
 def link_torch(folder: Path, torch_folder: Path, view: TorchView) -> None:
     """Fill `folder` with links to the packages of `view`, to be put on a Python's path."""
     folder.mkdir(exist_ok=True)
-    for path in (torch_folder, *(Path(os.fsdecode(unquote_to_bytes(p))) for p in view.paths)):
-        if not os.path.lexists(link := folder / path.name):
+    paths = [Path(os.fsdecode(unquote_to_bytes(quoted))) for quoted in view.paths]
+    for path in (torch_folder, *paths):
+        link = folder / path.name
+        if not os.path.lexists(link):
             link.symlink_to(path)

@@ -17,9 +17,8 @@ from hipbuild.base.paths import absolute
 from hipbuild.base.redaction import with_strings
 from hipbuild.base.toml import Table
 
-BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
-    ("0", "false", "no", "off"), False
-)
+BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True)
+BOOLEANS |= dict.fromkeys(("0", "false", "no", "off"), False)
 
 _Text = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]
 _Texts = _Text | tuple[_Text, ...]

@@ -74,7 +74,7 @@ def _read_layer(origin: object, base: Path, table: object) -> dict[str, Any]:
 
 
 def project_folder(named: str | None) -> Path:
-    """A uv project's: by its folder or its pyproject.toml, or else the nearest."""
+    """Return the folder of a uv project: the one that is named, or else the nearest."""
     here = Path.cwd()
     if not named:
         return next((f for f in (here, *here.parents) if (f / "pyproject.toml").exists()), here)
@@ -90,16 +90,19 @@ def _find_project(start: Path) -> Path:
 
 
 def _layers(project: Path, flags: Mapping[str, object]) -> Iterator[tuple[object, Path, object]]:
-    """Each source of settings, the weakest first: its name, its folder and its table."""
+    """Yield the name, folder and table of each source of settings, the weakest first."""
     site = platformdirs.site_config_dir("hipbuild", multipath=True).split(os.pathsep)
     for folder in (*map(Path, reversed(site)), platformdirs.user_config_path("hipbuild")):
-        if os.access(file := folder / FILE_NAME, os.F_OK):
+        file = folder / FILE_NAME
+        if os.access(file, os.F_OK):
             yield file, folder, read_toml(file, code="bad-setting")
-    if (file := project / "pyproject.toml").is_file():
+    file = project / "pyproject.toml"
+    if file.is_file():
         tools = read_toml(file, code="bad-setting").get("tool")
         if isinstance(tools, dict):
             yield f"[tool.hipbuild] in {file}", project, tools.get("hipbuild", {})
-    if (file := project / FILE_NAME).is_file():
+    file = project / FILE_NAME
+    if file.is_file():
         yield file, project, read_toml(file, code="bad-setting")
     for name, form in FORMS.items():
         variable = f"HIPBUILD_{name.upper()}"

@@ -75,7 +75,7 @@ class Settings:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """In the cache if it can be, because a node behind a runner must see it."""
+        """Yield a temporary folder, in the cache if possible, where a runner's node can see it."""
         parent = self.cache_dir / "scratch"
         if not (self.runner or files.is_writable(parent)):
             parent = Path(tempfile.gettempdir())
@@ -84,6 +84,7 @@ class Settings:
 
     @property
     def cache_lock(self) -> Path:
+        """The file that is locked while the cache is in use."""
         return self.cache_dir / CACHE_LOCK
 
     @contextmanager
@@ -95,15 +96,17 @@ class Settings:
 
     @property
     def build_trees(self) -> Path:
-        """Its variables are those of the machine that builds, as a Slurm job's TMPDIR is."""
+        """The folder that builds run in, with this machine's variables, such as a job's TMPDIR."""
         if not self.build_dir:
             return self.cache_dir / "builds"
-        if "$" in (folder := os.path.expandvars(self.build_dir)):
-            return Path(tempfile.gettempdir(), f"hipbuild-{os.getuid()}")
+        folder = os.path.expandvars(self.build_dir)
+        if "$" in folder:
+            folder = tempfile.gettempdir()
         return Path(folder, f"hipbuild-{os.getuid()}")
 
     @property
     def memo(self) -> Memo:
+        """The answers that are kept in the cache."""
         return Memo(self.cache_dir / "memo")
 
 

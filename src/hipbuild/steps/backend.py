@@ -56,7 +56,7 @@ def build_wheel(environment: BuildEnvironment) -> None:
 
 
 def _without_torch(requirements: Iterable[str], plan: Plan) -> set[str]:
-    """The index's torch would be a CUDA build, and would hide the one to build against."""
+    # The index's torch would be a CUDA build, and would hide the one to build against.
     return {text for text in requirements if not (plan.torch and asks_for_torch(text))}
 
 
@@ -77,11 +77,8 @@ def _hooks(environment: BuildEnvironment, title: str) -> Iterator[ProjectBuilder
     for category in (TypoWarning, BuildBackendWarning):
         warnings.filterwarnings("ignore", category=category)
 
-    project, python, variables = (
-        environment.project,
-        str(environment.python),
-        _variables(environment),
-    )
+    project, python = environment.project, str(environment.python)
+    variables = _variables(environment)
     arguments = [project, python, environment.workspace / "dist", json.dumps(_config(environment))]
     repeat = [sys.executable, "-I", "-c", _BUILD_AGAIN, *map(str, arguments)]
 

@@ -100,7 +100,7 @@ def read_baseline(root: Path, project: str, failed_at_ns: int) -> Baseline:
 
 
 def _from_times(root: Path, project: str, failed_at_ns: int) -> Baseline:
-    """0.1.0 kept no stamps, and copied only the project's text files outside CMake's folders."""
+    # 0.1.0 kept no stamps, and copied only the project's text files outside CMake's folders.
     baseline, present = Baseline(top=project, copy=_COPY_OF_0_1), files_in(root)
     source_names, copies = _source_names(root, project), root / _COPY_OF_0_1
     kept = {f"{project}/{path.relative_to(copies)}": path for path in files.files_below(copies)}

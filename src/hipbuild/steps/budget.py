@@ -32,11 +32,12 @@ def job_budget(recipes: Iterable[Recipe], jobs: int | None) -> Iterator[Budget]:
 
 
 def hold_slots(budget: Budget) -> AbstractContextManager[None]:
-    """All of them, for work that keeps to the budget by itself."""
+    """Hold every slot, for work that keeps to the budget by itself."""
     return every_slot(str(budget.pool))
 
 
 def count_jobs(gb_per_job: float, system: Path = Path("/")) -> int:
+    """Return how many compilers this process has the CPUs and the memory for."""
     cpus = min([len(os.sched_getaffinity(0)), *_cpu_quotas(system), *_granted("CPUS_PER_TASK")])
     by_memory = (int(limit / (gb_per_job * 2**30)) for limit in _memory_limits(system))
     return max(1, min([cpus, *by_memory]))
@@ -48,12 +49,13 @@ def _memory_limits(system: Path) -> Iterator[int]:
         yield int(available[1]) * 1024
     for group in _cgroups(system, "memory"):
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
-            if (limit := _read(group / name)).isdecimal():
+            limit = _read(group / name)
+            if limit.isdecimal():
                 yield int(limit)
 
 
 def _granted(name: str) -> list[int]:
-    """Not every cluster enforces what Slurm grants."""
+    # Not every cluster enforces what Slurm grants.
     text = os.environ.get(f"SLURM_{name}", "")
     return [int(text)] if text.isdecimal() and int(text) else []
 
@@ -66,7 +68,7 @@ def _cpu_quotas(system: Path) -> Iterator[int]:
 
 
 def _cgroups(system: Path, controller: str) -> Iterator[Path]:
-    """This process's group and those above it: Slurm sets the limit on the job, not the task."""
+    """Yield this process's group and those above it: Slurm limits the job, not the task."""
     for line in _read(system / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

@@ -15,7 +15,7 @@ _OLDEST = (4, 4)
 
 
 def find_ccache(toolchain_roots: Iterable[Path]) -> Path | None:
-    """A managed ROCm brings one."""
+    """Return a ccache that is new enough: a toolchain's own, or else the one on PATH."""
     own = (shutil.which(root / "bin/ccache") for root in toolchain_roots)
     for program in filter(None, (*own, shutil.which("ccache"))):
         found = re.search(r"(\d+)\.(\d+)", process.run([program, "--version"]).stdout)

@@ -15,14 +15,13 @@ def run_cmake(environment: BuildEnvironment) -> None:
     recipe, cmake, build_dir = environment.plan.recipe, bundled("cmake"), environment.build_dir
     assert recipe.cmake
     variables = environment.variables(recipe.cmake)
-    layout = [f"-DCMAKE_INSTALL_PREFIX={environment.nominal_prefix}", "-DCMAKE_INSTALL_LIBDIR=lib"]
-    configure: list[str | Path] = [
-        *(cmake, "-S", environment.project, "-B", build_dir, "-Wno-unused-cli"),
-        "-DCMAKE_BUILD_TYPE=Release",
-        *(f"-D{name}_EXECUTABLE={environment.python}" for name in ("Python", "Python3")),
-        *(layout if recipe.kind == "binary" else ()),
-        *environment.defines(recipe.cmake),
-    ]
+    configure: list[str | Path] = [cmake, "-S", environment.project, "-B", build_dir]
+    configure += ["-Wno-unused-cli", "-DCMAKE_BUILD_TYPE=Release"]
+    configure += [f"-D{name}_EXECUTABLE={environment.python}" for name in ("Python", "Python3")]
+    if recipe.kind == "binary":
+        prefix = environment.nominal_prefix
+        configure += [f"-DCMAKE_INSTALL_PREFIX={prefix}", "-DCMAKE_INSTALL_LIBDIR=lib"]
+    configure += environment.defines(recipe.cmake)
     environment.run("configuring", configure, variables)
     environment.run("compiling", [cmake, "--build", build_dir], variables)
 

@@ -13,10 +13,8 @@ from hipbuild.plan.pinned import Pinned
 from hipbuild.plan.requirements import Resolver
 from hipbuild.recipe.model import CMakeStep, MakeStep, Step
 from hipbuild.recipe.placeholders import expand
-from hipbuild.steps.isolation import has_network, supervisor_command
-from hipbuild.steps.launcher_choice import path_maps
-from hipbuild.steps.launching import Launcher
-from hipbuild.steps.log import run_step
+from hipbuild.steps.launching import Launcher, path_maps
+from hipbuild.steps.running import has_network, run_step
 from hipbuild.steps.workspace import StartedStep, Workspace
 from hipbuild.toolchain.model import Toolchain
 
@@ -71,20 +69,23 @@ class BuildEnvironment:
 
     @property
     def reaches_network(self) -> bool:
+        """Whether the steps can reach the network."""
         return not self.cuts_network and has_network()
 
     @property
     def python(self) -> Path:
+        """The Python of the build's venv."""
         return self.workspace / "venv/bin/python"
 
     @property
     def site_packages(self) -> Path:
+        """The folder of the packages in the build's venv."""
         version = self.plan.machine.python.version
         return self.workspace / "venv/lib/python{}.{}/site-packages".format(*version)
 
     @property
     def nominal_prefix(self) -> Path:
-        """What CMake is told, since projects write it into their files. DESTDIR diverts them."""
+        """The prefix that CMake is told, since projects write it into files. DESTDIR diverts it."""
         return Path("/opt", self.plan.recipe.name)
 
     def run(
@@ -96,16 +97,15 @@ class BuildEnvironment:
         folder: Path | None = None,
         repeat: Sequence[str] = (),
     ) -> None:
-        """`repeat` is how a person would run it again, if not by `command`."""
+        """Run a step's command. `repeat` is how a person would run it again, if not by that."""
         folder = folder or self.project
         step = StartedStep(title, tuple(repeat or map(str, command)), dict(variables))
         self.workspace.steps.append(step)
-        workspace = self.workspace
-        prefix = supervisor_command(workspace.steps_lock, cut_network=self.cuts_network)
-        run_step(title, command, cwd=folder, env=variables, workspace=workspace, prefix=prefix)
+        run_step(title, command, folder, variables, self.workspace, cut_network=self.cuts_network)
 
     @property
     def placeholders(self) -> dict[str, str]:
+        """The value of each placeholder that a recipe may use."""
         paths = {
             "source": self.project,
             "build": self.build_dir,
@@ -117,33 +117,28 @@ class BuildEnvironment:
         return {**self.plan.values, **{name: str(path) for name, path in paths.items()}}
 
     def placeholders_for(self, step: Step) -> dict[str, str]:
-        """Only CMake can be given a launcher beside the compiler."""
-        launcher = self.launcher if self.toolchain and isinstance(step, MakeStep) else None
-        return self.placeholders | ({"clang": str(launcher.clang)} if launcher else {})
+        """Return the placeholders for one step. For make, {clang} leads through the launcher."""
+        # Only CMake can be given a launcher beside the compiler.
+        if self.launcher and self.toolchain and isinstance(step, MakeStep):
+            return self.placeholders | {"clang": str(self.launcher.clang)}
+        return self.placeholders
 
     def variables(self, step: Step) -> dict[str, str]:
-        """The recipe's win over hipbuild's, and those over the user's. Lists are joined."""
-        values, plan = self.placeholders_for(step), self.plan
-        recipes = {name: expand(value, values) for name, value in step.env.items()}
-        launching = {}
-        if self.launcher and plan.machine.host:
-            launching = self.launcher.variables(
-                plan.machine.host, wrap_host=type(step) is not CMakeStep
-            )
-        variables = {"PATH": _users_path(), **self.plan.machine.python.environment}
-        for layer in (
-            self.plan.machine.variables,
-            self._for_rocm(),
-            self._for_any_build(),
-            launching,
-            recipes,
-        ):
+        """Return a step's variables. The recipe's win over hipbuild's, and those over a user's."""
+        values, machine = self.placeholders_for(step), self.plan.machine
+        layers = [machine.variables, self._for_rocm(), self._for_any_build()]
+        if self.launcher and machine.host:
+            wrap_host = type(step) is not CMakeStep
+            layers.append(self.launcher.variables(machine.host, wrap_host=wrap_host))
+        layers.append({name: expand(value, values) for name, value in step.env.items()})
+        variables = {"PATH": _users_path(), **machine.python.environment}
+        for layer in layers:
             for name, value in layer.items():
                 variables[name] = _joined(name, value, variables.get(name))
         return variables
 
     def defines(self, step: CMakeStep) -> list[str]:
-        """CMake's -D arguments. Flags go by variables, since few projects can split them again."""
+        """Return CMake's -D arguments. Flags go by variables: few projects can split them again."""
         defines = {
             f"CMAKE_{language}_FLAGS_INIT": shlex.join(path_maps(self.workspace.root, None))
             for language in ("C", "CXX")
@@ -197,8 +192,8 @@ class BuildEnvironment:
             # Projects run git for their version, and must not find a repository above the cache.
             "GIT_CEILING_DIRECTORIES": workspace.root,
             "SETUPTOOLS_SCM_PRETEND_VERSION": self.plan.source.supplied_version,
-            "CC": host and host.cc,
-            "CXX": host and host.cxx,
+            "CC": host.cc if host else None,
+            "CXX": host.cxx if host else None,
             # Not CFLAGS, with which setuptools would drop its own -O3.
             "CPPFLAGS": shlex.join(self._path_maps),
             "CMAKE_GENERATOR": "Ninja",
@@ -213,12 +208,12 @@ class BuildEnvironment:
 
 
 def _for_cmake(value: str) -> str:
-    """It drops blanks at a value's end, and then one pair of single quotes around it."""
+    # CMake drops blanks at a value's end, and then one pair of single quotes around it.
     return f"'{value}'" if re.fullmatch(r"'.*'|.*\s", value, re.DOTALL) else value
 
 
 def _users_path() -> str:
-    """For git, make, perl and the host compiler's tools, which a module may provide."""
+    # It has git, make, perl and the host compiler's tools, which a module may provide.
     folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
     return os.pathsep.join(folder for folder in folders if folder.startswith("/"))
 

@@ -26,7 +26,7 @@ _RECORD = f"{PRIVATE}/failure.json"
 _SUPERSEDED = f"{PRIVATE}/superseded"
 
 
-class FailureRecord(msgspec.Struct, frozen=True, kw_only=True):
+class _FailureRecord(msgspec.Struct, frozen=True, kw_only=True):
     schema: Literal[1] = 1
     recipe: str
     recipe_uri: str
@@ -45,13 +45,13 @@ class FailedBuild:
     """The folder of a build that has failed, and what is known of it."""
 
     workspace: Workspace
-    record: FailureRecord
+    record: _FailureRecord
 
     @classmethod
     def open(cls, workspace: Workspace) -> "FailedBuild | None":
         """Return the failed build in this folder, if there is one that this user may open."""
         with suppress(OSError, ValueError, msgspec.ValidationError):
-            record = msgspec.convert(json.loads((workspace / _RECORD).read_bytes()), FailureRecord)
+            record = msgspec.convert(json.loads((workspace / _RECORD).read_bytes()), _FailureRecord)
             return cls(workspace, record)
         return None
 
@@ -65,14 +65,17 @@ class FailedBuild:
         return Path(os.fsdecode(unquote_to_bytes(self.record.recipe_uri.removeprefix("file://"))))
 
     def is_of(self, recipe_path: Path) -> bool:
+        """Return whether it is a build of the recipe in this file."""
         return self.record.recipe_uri == recipe_path.resolve().as_uri()
 
     @property
     def is_superseded(self) -> bool:
+        """Whether a later build of its recipe and targets has succeeded."""
         return (self.workspace / _SUPERSEDED).exists()
 
     @property
     def project(self) -> Path:
+        """The project's folder in the kept source."""
         return self.workspace / self.record.project
 
     def edits(self) -> ShellEdits:
@@ -84,14 +87,14 @@ class FailedBuild:
         return read_baseline(self.workspace.root, self.record.project, failed_at_ns)
 
     def repeat_last_step(self) -> int:
-        """In the present environment, which the person may have changed. Return its exit status."""
+        """Run the last step again, in the present environment, and return its exit status."""
         assert self.record.step
         with counting_as_generated(self._baseline(), self.workspace.root):
             return process.attached(self.record.step.command, cwd=self.project, env=os.environ)
 
 
 def failed_builds(cache_dir: Path, trees: Path) -> list[FailedBuild]:
-    """The newest first."""
+    """Return the failed builds that are kept in `trees`, the newest first."""
     names = (path.name for path in trees.glob("*") if path.is_dir())
     found = filter(None, (FailedBuild.open(Workspace(cache_dir, name, trees)) for name in names))
     return sorted(found, key=lambda build: build.record.created, reverse=True)
@@ -109,10 +112,9 @@ def kept_on_failure(workspace: Workspace, plan: Plan, source: ChosenSource) -> I
             arch = ",".join(map(str, plan.targets))
             events.note(f"to look into it: hipbuild shell {plan.recipe.name} --arch {arch}")
         raise
+    targets = set(map(str, plan.targets))
     for earlier in failed_builds(workspace.cache_dir, workspace.trees):
-        if earlier.is_of(plan.recipe_path) and {*earlier.record.targets} <= {
-            *map(str, plan.targets)
-        }:
+        if earlier.is_of(plan.recipe_path) and targets.issuperset(earlier.record.targets):
             with suppress(OSError):
                 (earlier.workspace / _SUPERSEDED).touch()
 
@@ -120,7 +122,7 @@ def kept_on_failure(workspace: Workspace, plan: Plan, source: ChosenSource) -> I
 def _keep(workspace: Workspace, plan: Plan, project: Path) -> None:
     (workspace / PRIVATE).mkdir(mode=0o700)
     take_baseline(workspace.root)
-    record = FailureRecord(
+    record = _FailureRecord(
         recipe=plan.recipe.name,
         recipe_uri=plan.recipe_path.resolve().as_uri(),
         recipe_folder=str(plan.recipe_path.parent.resolve()),
@@ -134,18 +136,18 @@ def _keep(workspace: Workspace, plan: Plan, project: Path) -> None:
 
 
 def _rescue_edits(workspace: Workspace) -> None:
-    """Only copy, so that a failure here stops the build with the edited tree still whole."""
-    if not ((earlier := FailedBuild.open(workspace)) and (edits := earlier.edits())):
+    # Only copy, so that a failure here stops the build with the edited tree still whole.
+    earlier = FailedBuild.open(workspace)
+    edits = earlier.edits() if earlier else None
+    if not edits:
         return
     saved = workspace.log_file.with_name(f"{workspace.name}-{now().replace(':', '')}")
     saved.parent.mkdir(parents=True, exist_ok=True)
     saved.mkdir(mode=0o700)
     if edits.patch:
-        files.write_atomically(saved / "edits.patch", edits.patch)
-        events.warn(
-            "this build starts afresh; your edits to the failed one are saved in "
-            f"{saved / 'edits.patch'}"
-        )
+        patch = saved / "edits.patch"
+        files.write_atomically(patch, edits.patch)
+        events.warn(f"this build starts afresh; your edits to the failed one are saved in {patch}")
     for name in edits.left_out:
         _copy_whole(workspace / name, saved, name)
     if edits.left_out:
@@ -164,6 +166,6 @@ def _copy_whole(path: Path, saved: Path, name: str) -> None:
 
 
 def _is_a_file_still(path: Path, name: str) -> bool:
-    """One that is reached through a link is another file."""
+    # One that is reached through a link is another file.
     folders = path.parents[: name.count("/")]
     return (path.is_symlink() or path.is_file()) and not any(map(Path.is_symlink, folders))

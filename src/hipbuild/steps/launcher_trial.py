@@ -35,7 +35,10 @@ _TARGETS = ("--offload-arch=gfx90a", "--offload-arch=gfx1030")
 
 
 def fault_of_splitting(install: Callable[[Path], Launcher], flags: list[str]) -> str | None:
-    """`install` sets a launcher up in a folder, to precompile first.h there."""
+    """Return why this toolchain's compiles must not be split, or None if they may be.
+
+    `install` sets a launcher up in a folder, to precompile first.h there.
+    """
     with events.task("testing the launcher"), tempfile.TemporaryDirectory() as scratch:
         launcher = install(Path(scratch).resolve())
         try:
@@ -87,13 +90,15 @@ class _Trial:
 
 
 def _contents(library: Path) -> tuple[bytes, set[tuple[str, int]]]:
-    """The device code; and the host's functions and undefined symbols, whose places may differ."""
+    """Return the device code, and the host's functions and undefined symbols without places."""
     with library.open("rb") as file:
         sections = list(ELFFile(file).iter_sections())
         tables = (each for each in sections if isinstance(each, SymbolTableSection))
-        return b"".join(each.data() for each in sections if each.name == ".hip_fatbin"), {
-            (symbol.name, symbol["st_size"])
-            for table in tables
-            for symbol in table.iter_symbols()
-            if symbol["st_info"]["type"] == "STT_FUNC" or symbol["st_shndx"] == "SHN_UNDEF"
-        }
+        symbols = [symbol for table in tables for symbol in table.iter_symbols()]
+        device_code = b"".join(each.data() for each in sections if each.name == ".hip_fatbin")
+    host_symbols = {
+        (symbol.name, symbol["st_size"])
+        for symbol in symbols
+        if symbol["st_info"]["type"] == "STT_FUNC" or symbol["st_shndx"] == "SHN_UNDEF"
+    }
+    return device_code, host_symbols

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 from hipbuild.base import files
 from hipbuild.base.records import digest_of
 from hipbuild.base.wording import counted
-from hipbuild.interpreter import own_library_path
+from hipbuild.interpreter import bare_python
 from hipbuild.launcher.embed import PLACEHOLDER
 from hipbuild.launcher.setup import Setup
 from hipbuild.launcher.store import STAND_IN, STAND_IN_SCRIPT
@@ -27,6 +26,8 @@ _START = (
 
 @dataclass(frozen=True)
 class Launcher:
+    """The launcher, as it is installed for one build."""
+
     setup: Setup
     wrappers: Path
     """Programs that stand in for the compilers, where a launcher cannot be named."""
@@ -43,12 +44,13 @@ class Launcher:
         salt: object,
         **choices: object,
     ) -> "Launcher":
-        """`outside` names folders of headers that differ from user to user.
+        """Write the launcher's setup and the compilers' wrappers into a workspace.
 
-        `plain_name` leads to the workspace too. `salt` is what else the results depend on.
-        `choices` are for the `Setup`.
+        `outside` names folders of headers that differ from user to user. `plain_name` leads to the
+        workspace too. `salt` is what else the results depend on. `choices` are for the `Setup`.
         """
-        (folder := workspace / "launcher").mkdir()
+        folder = workspace / "launcher"
+        folder.mkdir()
         wrappers = plain_name / folder.name
         places = [(str(path), ".") for path in (workspace, workspace.resolve(), plain_name)]
         for name, path in outside.items():
@@ -77,13 +79,15 @@ class Launcher:
 
     @property
     def clang(self) -> Path:
+        """The wrapper for clang++."""
         return self.wrappers / "llvm/bin/clang++"
 
     def variables(self, host: Host, *, wrap_host: bool) -> dict[str, str]:
-        """hipcc takes no launcher, but can be told where its clang is."""
+        """Return the variables that lead CMake, hipcc and, with `wrap_host`, CC and CXX to it."""
         languages = ("C", "CXX", "HIP")
         variables = {f"CMAKE_{n}_COMPILER_LAUNCHER": self.wrappers / "launch" for n in languages}
         if self.setup.clangs:
+            # hipcc takes no launcher, but can be told where its clang is.
             variables["HIP_CLANG_PATH"] = self.clang.parent
         for name, path in {"CC": host.cc, "CXX": host.cxx}.items():
             if path and wrap_host:
@@ -91,6 +95,7 @@ class Launcher:
         return {name: str(path) for name, path in variables.items()}
 
     def journal(self) -> list[str]:
+        """Return the lines of the launcher's journal."""
         return (files.content_of(self.setup.journal) or b"").decode(errors="replace").splitlines()
 
     def summary(self) -> str | None:
@@ -107,16 +112,21 @@ class Launcher:
 
 def _script(*arguments: Path) -> str:
     package = Path(__file__).parents[1]
-    words = [sys.executable, "-I", "-S", "-c", _START, *map(str, (package, *arguments))]
-    lines = ["#!/bin/sh"]
-    if needed := own_library_path():  # A module's Python does not start without its libraries.
-        present = '"${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}"'
-        lines.append(f"export LD_LIBRARY_PATH={present}{shlex.quote(needed)}")
-    return "\n".join([*lines, f'exec {shlex.join(words)} "$@"\n'])
+    words = [*bare_python(), "-c", _START, *map(str, (package, *arguments))]
+    return f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'
 
 
 def _link_the_rest(mirror: Path, llvm: Path) -> None:
-    """Projects look beside HIP_CLANG_PATH's clang for its tools and headers."""
+    # Projects look beside HIP_CLANG_PATH's clang for its tools and headers.
     for path in (*llvm.iterdir(), *(llvm / "bin").glob("*")):
-        if not os.path.lexists(link := mirror / path.relative_to(llvm)):
+        link = mirror / path.relative_to(llvm)
+        if not os.path.lexists(link):
             link.symlink_to(path)
+
+
+def path_maps(workspace: Path, toolchain: Toolchain | None) -> list[str]:
+    """Return the flags that keep the builder's folders out of __FILE__ and debug information."""
+    names = dict.fromkeys((workspace, workspace.resolve()), ".")
+    if toolchain:
+        names |= dict.fromkeys(toolchain.roots, "rocm")
+    return [f"-ffile-prefix-map={folder}={name}" for folder, name in names.items()]

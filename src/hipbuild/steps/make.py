@@ -9,9 +9,8 @@ def run_make(environment: BuildEnvironment) -> None:
     step = environment.plan.recipe.make
     assert step
     # make would expand a `$` in an option's value. One in the recipe's own text is meant for it.
-    values = {
-        name: text.replace("$", "$$") for name, text in environment.placeholders_for(step).items()
-    }
+    placeholders = environment.placeholders_for(step)
+    values = {name: text.replace("$", "$$") for name, text in placeholders.items()}
     settings = [f"{name}={expand(value, values)}" for name, value in step.variables.items()]
     command = ["make", "-C", step.directory or ".", *settings]
     variables = environment.variables(step)

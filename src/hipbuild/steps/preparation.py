@@ -1,17 +1,24 @@
-"""Make the environment that a build's steps run in."""
+"""Make the environment that a build's steps run in: its toolchain and its launcher."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from hipbuild.base import events, files
+from hipbuild.plan.inputs import PACKAGING_REVISION
 from hipbuild.plan.model import Plan
 from hipbuild.plan.requirements import Resolver
 from hipbuild.steps.baseline import note_source_files
 from hipbuild.steps.budget import Budget
-from hipbuild.steps.ccache import CompilerCache
+from hipbuild.steps.ccache import CompilerCache, find_ccache
 from hipbuild.steps.environment import BuildEnvironment
-from hipbuild.steps.isolation import can_cut_network
-from hipbuild.steps.launcher_choice import launcher_for
+from hipbuild.steps.launcher_trial import fault_of_splitting
+from hipbuild.steps.launching import Launcher, path_maps
+from hipbuild.steps.running import can_cut_network
 from hipbuild.steps.workspace import Workspace
 from hipbuild.toolchain.candidate import Candidate
+from hipbuild.toolchain.model import Toolchain
 from hipbuild.toolchain.trial import try_kernel
 
 
@@ -33,7 +40,7 @@ def set_up(
         try_kernel(rocm.provide(()), machine.host, plan.targets, machine.variables, cache.memo)
         toolchain = rocm.view(plan.recipe.requires.components, workspace.plain_root / "toolchain")
     if budget:
-        launcher = launcher_for(plan, workspace, project, toolchain, cache, budget)
+        launcher = _launcher_for(plan, workspace, project, toolchain, cache, budget)
     needs_network = machine.allows_network or (machine.has_launcher and cache.is_on_a_server)
     return BuildEnvironment(
         plan=plan,
@@ -45,3 +52,98 @@ def set_up(
         cuts_network=not needs_network and can_cut_network(),
         launcher=launcher,
     )
+
+
+def _launcher_for(
+    plan: Plan,
+    workspace: Workspace,
+    project: Path,
+    toolchain: Toolchain | None,
+    cache: CompilerCache,
+    budget: Budget,
+) -> Launcher | None:
+    if not (plan.machine.has_launcher and plan.machine.host):
+        return None
+    ccache = find_ccache([toolchain.root] if toolchain else [])
+    if toolchain and not ccache:
+        events.note("no ccache 4.4 or later is on PATH, so no compiled code is kept or shared")
+    python_folders = {"python": plan.machine.python.include_dir}
+    if plan.torch:
+        python_folders["torch"] = plan.torch.folder
+    install = partial(
+        Launcher.install,
+        host=plan.machine.host,
+        toolchain=toolchain,
+        outside=python_folders | _rocm_folder(toolchain),
+        compress=plan.compresses,
+        ccache=str(ccache) if ccache else None,
+        pool=str(budget.pool),
+    )
+    with files.locked(budget.pool / "trial", None):
+        split = bool(toolchain and _may_split(install, plan, toolchain, ccache, cache))
+    maps = (f"-ffile-prefix-map={path}={name}" for name, path in python_folders.items())
+    return install(
+        workspace.root,
+        plain_name=workspace.plain_root,
+        salt=_compiler_identity(plan),
+        flags=[*path_maps(workspace.root, toolchain), *maps],
+        split=split,
+        headers=[_header(project, name) for name in plan.recipe.precompile],
+        ccache_variables=cache.variables() | {"CCACHE_TEMPDIR": str(workspace / "tmp")},
+    )
+
+
+def _may_split(
+    install: Callable[..., Launcher],
+    plan: Plan,
+    toolchain: Toolchain,
+    ccache: Path | None,
+    cache: CompilerCache,
+) -> bool:
+    # Only a passed trial is remembered.
+    assert plan.machine.host
+    real_ccache = ccache.resolve() if ccache else None
+    question = ("launcher", _compiler_identity(plan), real_ccache, plan.compresses)
+    if cache.memo.get(*question):
+        return True
+
+    def for_trial(folder: Path) -> Launcher:
+        own = replace(cache, folder=folder / "cache", remote=None).variables()
+        own["CCACHE_TEMPDIR"] = str(folder / "tmp")
+        headers = [str(folder / "first.h")]
+        return install(
+            folder,
+            plain_name=folder,
+            salt=None,
+            flags=[],
+            split=True,
+            headers=headers,
+            ccache_variables=own,
+        )
+
+    if fault := fault_of_splitting(for_trial, toolchain.hip_flags(plan.machine.host)):
+        events.note(f"with this toolchain, HIP files are compiled whole: {fault}")
+    else:
+        cache.memo.put(*question, answer="passed")
+    return not fault
+
+
+def _compiler_identity(plan: Plan) -> object:
+    """Return what decides a pass besides its flags and the files that it reads."""
+    rocm = plan.machine.rocm.identity if plan.machine.rocm else {}
+    components = plan.recipe.requires.components
+    compiler = {part: identity for part, identity in rocm.items() if part not in components}
+    return [PACKAGING_REVISION, plan.machine.image, compiler]
+
+
+def _rocm_folder(toolchain: Toolchain | None) -> dict[str, Path]:
+    if not toolchain:
+        return {}
+    root = toolchain.linked_root or toolchain.root
+    return {} if root == Path("/usr") else {"rocm": root}
+
+
+def _header(project: Path, name: str) -> str:
+    if not (project / name).is_file():
+        events.warn(f"the source has no {name} to precompile")
+    return str((project / name).resolve())

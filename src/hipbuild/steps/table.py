@@ -14,7 +14,7 @@ from hipbuild.steps.make import run_make
 
 
 @dataclass(frozen=True)
-class StepRow:
+class _StepRow:
     """One step: whether a recipe has it, and what it does."""
 
     applies: Callable[[Resolved], object]
@@ -29,14 +29,14 @@ def _is_installed_by_cmake(recipe: Resolved) -> bool:
     return recipe.kind == "binary" and bool(recipe.cmake) and not recipe.binary.files
 
 
-STEPS = (
-    StepRow(_is_wheel, install_requirements),
-    StepRow(lambda recipe: recipe.cmake, run_cmake),
-    StepRow(lambda recipe: recipe.make, run_make),
+_STEPS = (
+    _StepRow(_is_wheel, install_requirements),
+    _StepRow(lambda recipe: recipe.cmake, run_cmake),
+    _StepRow(lambda recipe: recipe.make, run_make),
     # The backend is asked for more only now: a setup.py may insist on what CMake built.
-    StepRow(_is_wheel, install_further_requirements),
-    StepRow(_is_wheel, build_wheel),
-    StepRow(_is_installed_by_cmake, install_with_cmake),
+    _StepRow(_is_wheel, install_further_requirements),
+    _StepRow(_is_wheel, build_wheel),
+    _StepRow(_is_installed_by_cmake, install_with_cmake),
 )
 
 
@@ -45,10 +45,11 @@ def run_steps(environment: BuildEnvironment) -> BuildOutput:
     log_file, launcher = environment.workspace.log_file, environment.launcher
     events.note(f"building with {environment.jobs} job(s); log: {log_file}")
     environment.make_venv()
-    for step in STEPS:
+    for step in _STEPS:
         if step.applies(environment.plan.recipe):
             step.run(environment)
-    if launcher and (summary := launcher.summary()):
+    summary = launcher.summary() if launcher else None
+    if launcher and summary:
         events.note(summary)
         with log_file.open("a", encoding="utf-8") as log:
             log.writelines(f"launcher: {line}\n" for line in launcher.journal())

@@ -19,6 +19,8 @@ _UNUSABLE = re.compile(r"""[$%,;:"\\`\x00-\x1f\udc80-\udcff]""")
 
 @dataclass(frozen=True)
 class StartedStep:
+    """A step's command and variables, as a person would run it again."""
+
     title: str
     command: tuple[str, ...]
     variables: dict[str, str]
@@ -26,6 +28,8 @@ class StartedStep:
 
 @dataclass(frozen=True)
 class Workspace:
+    """The folder of one build, with its lock and its log."""
+
     cache_dir: Path
     name: str
     trees: Path
@@ -35,10 +39,12 @@ class Workspace:
 
     @classmethod
     def of(cls, settings: Settings, name: str) -> "Workspace":
+        """Return the workspace of this name, where the settings put it."""
         return cls(settings.cache_dir, name, settings.build_trees)
 
     @property
     def root(self) -> Path:
+        """The build's folder."""
         return self.trees / self.name
 
     @cached_property
@@ -64,14 +70,17 @@ class Workspace:
 
     @property
     def steps_lock(self) -> Path:
+        """The file that each running step holds a lock on."""
         return self.root / "steps.lock"
 
     @property
     def lock_file(self) -> Path:
+        """The file that is locked by the hipbuild that uses this folder."""
         return self.cache_dir / "builds" / f"{self.name}.lock"
 
     @property
     def log_file(self) -> Path:
+        """The log of the build's steps."""
         return self.cache_dir / "logs" / f"{self.name}.log"
 
     def __truediv__(self, name: str) -> Path:
