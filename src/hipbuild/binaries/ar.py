@@ -9,6 +9,7 @@ _HEADER_SIZE = 60
 
 
 def members(archive: Window) -> Iterator[tuple[str, Window]]:
+    """Yield the name and the content of each member."""
     offset = len(MAGIC)
     while header := archive.peek(offset, _HEADER_SIZE):
         size = header[48:58].strip()

@@ -34,6 +34,8 @@ _DAMAGE = (
     *(EOFError, ValueError, OverflowError, RuntimeError, lzma.LZMAError, zlib.error),
     *(tarfile.TarError, zipfile.BadZipFile, zstandard.ZstdError),
 )
+# The decompressors' OSError has no number, and a damaged offset gives EINVAL.
+_DAMAGE_ERRNOS = (None, errno.EINVAL, errno.ENAMETOOLONG)
 
 
 @dataclass(frozen=True)
@@ -45,28 +47,25 @@ class Member:
 
 
 def is_archive(path: Path) -> bool:
+    """Tell by its first bytes whether a file is a zip or tar archive."""
     head = _head(path)
     return head.startswith((*_ZIP_MAGICS, *_PACKED_TAR_MAGICS)) or head[257:262] == b"ustar"
 
 
 @contextmanager
 def members(path: Path) -> Iterator[Iterator[Member]]:
-    """Read each before taking the next. Damage that shows while reading is reported too."""
+    """Open an archive for one pass over its members. Any damage is a `MalformedError`."""
     packed = path.stat().st_size
     try:
         with ExitStack() as stack:
-            if (head := _head(path)).startswith(_ZIP_MAGICS):
+            head = _head(path)
+            if head.startswith(_ZIP_MAGICS):
                 listed = _zip_members(stack.enter_context(zipfile.ZipFile(path)))
                 yield iter(list(_within_limits(listed, packed)))
             else:
                 yield _within_limits(_tar_members(_open_tar(path, head, stack), packed), packed)
     except (*_DAMAGE, OSError) as error:
-        # The decompressors' OSError has no number, and a damaged offset gives EINVAL.
-        if isinstance(error, OSError) and error.errno not in (
-            None,
-            errno.EINVAL,
-            errno.ENAMETOOLONG,
-        ):
+        if isinstance(error, OSError) and error.errno not in _DAMAGE_ERRNOS:
             raise
         raise MalformedError(f"it is not a whole zip or tar file: {error}") from error
 

@@ -17,6 +17,7 @@ from hipbuild.gfx.target import Target
 
 ELF_MAGIC = b"\x7fELF"
 HEADER_SIZE = 64
+FIRST_VERSION_WITH_FEATURES = 4
 
 _EM_AMDGPU = b"\xe0\x00"
 # The ABI version, where the segment and section tables start, the flags, and the tables' lengths.
@@ -26,12 +27,13 @@ _SECTION_SIZE = 64
 _PT_NOTE = 4
 _NT_AMDGPU_METADATA = 32
 _FIRST_VERSION = 2
-_FIRST_VERSION_WITH_FEATURE_STATES = 4
 _FEATURE_SHIFTS = (("sramecc", 10), ("xnack", 8))
 _FEATURE_STATES = {2: False, 3: True}  # 0 is "unsupported" and 1 is "any".
 
 
 class Kernel(msgspec.Struct, gc=False):
+    """A kernel's name and the resources that it uses."""
+
     name: str = msgspec.field(name=".name")
     vgprs: int = msgspec.field(default=0, name=".vgpr_count")
     agprs: int = msgspec.field(default=0, name=".agpr_count")
@@ -50,29 +52,29 @@ class _Metadata(msgspec.Struct):
 
 @dataclass(frozen=True)
 class CodeObject:
+    """The device code for one target."""
+
     target: Target
     version: int | None = None
     """None for SPIR-V, which is compiled when it is loaded."""
     kernels: tuple[Kernel, ...] = ()
 
-    @property
-    def states_features(self) -> bool:
-        return (self.version or 0) >= _FIRST_VERSION_WITH_FEATURE_STATES
-
 
 def is_code_object(header: bytes) -> bool:
+    """Tell whether this is the header of an ELF file for an AMD GPU."""
     return header.startswith(ELF_MAGIC) and header[18:20] == _EM_AMDGPU
 
 
 def read_code_object(source: Readable, start: int, size: int) -> CodeObject | None:
-    """None if the bytes are something else."""
+    """Read the code object at `start`, or return None if the bytes are something else."""
 
     def take(offset: int, length: int) -> bytes:
         if offset + length > size:
             raise MalformedError("a code object is cut short")
         return source.take(start + offset, length)
 
-    if size < HEADER_SIZE or not is_code_object(header := take(0, HEADER_SIZE)):
+    header = take(0, HEADER_SIZE) if size >= HEADER_SIZE else b""
+    if not is_code_object(header):
         return None
     abi, segments_at, sections_at, flags, segments, sections = _HEADER.unpack(header)
     if sections_at + sections * _SECTION_SIZE > size:
@@ -91,7 +93,7 @@ def read_code_object(source: Readable, start: int, size: int) -> CodeObject | No
 
 
 def _metadata_in(notes: memoryview) -> Iterator[_Metadata]:
-    """There are several where assembled kernels were linked together."""
+    # There are several where assembled kernels were linked together.
     while len(notes) >= 12:
         name_size, size, kind = struct.unpack_from("<III", notes)
         if not name_size:
@@ -112,10 +114,9 @@ def _padded(size: int) -> int:
 def _target(flags: int, version: int, notes: list[_Metadata]) -> Target:
     # A processor that is newer than hipbuild's table is named by the metadata.
     named = (note.target.partition("--")[2].partition(":")[0] for note in notes)
-    processor = processor_with_mach(flags & 0xFF) or next(
-        filter(None, named), f"unknown-{flags & 0xFF:#x}"
-    )
-    if version < _FIRST_VERSION_WITH_FEATURE_STATES:
+    mach = flags & 0xFF
+    processor = processor_with_mach(mach) or next(filter(None, named), f"unknown-{mach:#x}")
+    if version < FIRST_VERSION_WITH_FEATURES:
         return Target(processor)
     states = ((name, _FEATURE_STATES.get(flags >> shift & 3)) for name, shift in _FEATURE_SHIFTS)
     return Target(processor, tuple((name, on) for name, on in states if on is not None))

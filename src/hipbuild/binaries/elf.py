@@ -23,6 +23,8 @@ _DF_1_PIE = 0x08000000
 
 @dataclass(frozen=True, kw_only=True)
 class Linkage:
+    """What a dynamically linked file tells the loader."""
+
     soname: str | None
     needed: tuple[str, ...]
     search_path: tuple[str, ...]
@@ -38,10 +40,31 @@ class Linkage:
     """Its device code is in separate kpack files. patchelf corrupts such a library."""
 
 
+@dataclass
+class _WindowFile:
+    """What pyelftools needs of a file."""
+
+    window: Window
+    position: int = 0
+
+    def read(self, size: int) -> bytes:
+        data = self.window.peek(self.position, size)
+        self.position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.position = offset + (0, self.position, self.window.size)[whence]
+        return self.position
+
+    def tell(self) -> int:
+        return self.position
+
+
 @contextmanager
 def parsed(window: Window) -> Iterator[ELFFile]:
+    """Open an ELF file with pyelftools. Any damage is a `MalformedError`."""
     try:
-        yield ELFFile(cast("IO[bytes]", window))
+        yield ELFFile(cast("IO[bytes]", _WindowFile(window)))
     except (MalformedError, OSError):
         raise
     except Exception as error:  # On damaged input pyelftools raises nearly every kind.
@@ -49,11 +72,12 @@ def parsed(window: Window) -> Iterator[ELFFile]:
 
 
 def contents_of(section: Section, window: Window) -> Window:
+    """Return the part of the file that a section takes up."""
     return window.part(section["sh_offset"], section["sh_size"])
 
 
 def read_host_file(window: Window) -> tuple[Linkage | None, list[Window]]:
-    """Its linkage, if it is dynamically linked, and each section that holds bundles."""
+    """Return a file's linkage, if it has any, and each section that holds bundles."""
     with parsed(window) as elf:
         sections = list(elf.iter_sections())
         linkage = _linkage(elf, {section.name: section for section in sections}, window)
@@ -67,7 +91,7 @@ def read_host_file(window: Window) -> tuple[Linkage | None, list[Window]]:
 
 
 def read_linkage(path: Path) -> Linkage | None:
-    """None for anything but a dynamically linked ELF file for the host."""
+    """Return a file's linkage, or None unless it is dynamically linked and for the host."""
     with opened(path) as window:
         header = window.peek(0, HEADER_SIZE)
         if not header.startswith(ELF_MAGIC) or is_code_object(header):
@@ -76,16 +100,17 @@ def read_linkage(path: Path) -> Linkage | None:
 
 
 def _linkage(elf: ELFFile, sections: dict[str, Section], window: Window) -> Linkage | None:
-    if not isinstance(dynamic := sections.get(".dynamic"), DynamicSection):
+    dynamic = sections.get(".dynamic")
+    if not isinstance(dynamic, DynamicSection):
         return None
     tags = list(dynamic.iter_tags())
     strings = {
         name: [getattr(tag, name) for tag in tags if tag["d_tag"] == f"DT_{name.upper()}"]
         for name in ("soname", "needed", "runpath", "rpath")
     }
-    loader = (
-        contents_of(sections[".interp"], window).peek(0, 4096) if ".interp" in sections else b""
-    )
+    interp = sections.get(".interp")
+    loader = b"" if interp is None else contents_of(interp, window).peek(0, 4096)
+    is_pie = any(tag["d_tag"] == "DT_FLAGS_1" and tag["d_val"] & _DF_1_PIE for tag in tags)
     return Linkage(
         soname=next(iter(strings["soname"]), None),
         needed=tuple(strings["needed"]),
@@ -95,8 +120,7 @@ def _linkage(elf: ELFFile, sections: dict[str, Section], window: Window) -> Link
         symbol_versions=_versions(sections.get(".gnu.version_r")),
         own_versions=_versions(sections.get(".gnu.version_d")),
         interpreter=os.fsdecode(loader.partition(b"\0")[0]) or None,
-        is_static_program=not loader
-        and any(tag["d_tag"] == "DT_FLAGS_1" and tag["d_val"] & _DF_1_PIE for tag in tags),
+        is_static_program=is_pie and not loader,
         cpu=elf.get_machine_arch(),
         has_external_code=".rocm_kpack_ref" in sections,
     )

@@ -11,24 +11,26 @@ from hipbuild.binaries.bundle import SPIRV
 from hipbuild.gfx.compatibility import code_for, modes_of, sibling_of
 from hipbuild.gfx.target import Target, names_of
 
-Answer = Literal["yes", "depends", "unknown", "partly", "no"]
+_Runs = Literal["yes", "depends", "unknown", "partly", "no"]
 
-_WORST_FIRST: tuple[Answer, ...] = ("no", "partly", "unknown", "depends", "yes")
+_WORST_FIRST: tuple[_Runs, ...] = ("no", "partly", "unknown", "depends", "yes")
 
 
 class Fit(msgspec.Struct, frozen=True):
     """Whether there is code for a GPU. `depends` and `unknown` say on what, in `reason`."""
 
     gpu: str
-    runs: Answer
+    runs: _Runs
     reason: str
 
     @property
     def lacks_code(self) -> bool:
+        """Whether some or all of the code for the GPU is certainly missing."""
         return self.runs in ("no", "partly")
 
 
 def fit_of_file(binary: Binary, gpu: Target) -> Fit:
+    """Tell whether one file has code for a GPU."""
     if binary.fault:
         return Fit(str(gpu), "unknown", f"it cannot be read: {binary.fault}")
     if binary.has_external_code:
@@ -37,7 +39,8 @@ def fit_of_file(binary: Binary, gpu: Target) -> Fit:
 
 
 def fit_of_all(binaries: Sequence[Binary], gpu: Target) -> Fit:
-    """Each library needs code for the GPU. Of loose files, which come per target, one will do."""
+    """Tell whether a GPU has code in each library, and in at least one of the loose files."""
+    # Loose files come one for each target.
     linked = [b for b in binaries if b.fault or (b.has_device_code and not b.is_loose)]
     fits = [(binary.name, fit_of_file(binary, gpu)) for binary in linked]
     if loose := {target for b in binaries if b.is_loose for target in b.targets}:
@@ -55,7 +58,7 @@ def fit_of_all(binaries: Sequence[Binary], gpu: Target) -> Fit:
 
 
 def _fit(bundles: list[set[Target]], gpu: Target) -> Fit:
-    """The runtime chooses in each bundle by itself, so each must have something."""
+    # The runtime chooses in each bundle by itself, so each must have something.
 
     def lacking(mode: Target) -> int:
         return sum(not (SPIRV in held or code_for(mode, held)) for held in bundles)
@@ -71,11 +74,12 @@ def _fit(bundles: list[set[Target]], gpu: Target) -> Fit:
         return Fit(str(gpu), "yes", f"it has code for {names_of(used)}")
     if served:
         return Fit(str(gpu), "depends", f"its code is only for a GPU set to {names_of(used)}")
-    if (fewest := min(map(lacking, modes))) < len(bundles):
-        return Fit(
-            str(gpu), "partly", f"there is no code for it in {fewest} of {len(bundles)} bundles"
-        )
+    fewest = min(map(lacking, modes))
+    if fewest < len(bundles):
+        reason = f"there is no code for it in {fewest} of {len(bundles)} bundles"
+        return Fit(str(gpu), "partly", reason)
     reason = f"its code is for {names_of(set().union(*bundles))}"
-    if (sibling := sibling_of(gpu)) and not lacking(sibling.target):
+    sibling = sibling_of(gpu)
+    if sibling and not lacking(sibling.target):
         reason += f"; with {sibling.setting} the GPU passes for {sibling.target}"
     return Fit(str(gpu), "no", reason)

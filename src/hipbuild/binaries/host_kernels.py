@@ -75,10 +75,10 @@ def read_host_kernels(path: Path) -> HostKernels:
     found = HostKernels()
     with opened(path) as window:
         parts = [window]
-        if window.peek(0, len(ar.MAGIC)) == ar.MAGIC:
+        if window.starts_with(ar.MAGIC):
             parts = [member for _, member in ar.members(window)]
         for part in parts:
-            if part.peek(0, len(ELF_MAGIC)) == ELF_MAGIC:
+            if part.starts_with(ELF_MAGIC):
                 _read_part(part, found)
     return found
 
@@ -133,9 +133,8 @@ class _Code:
             if function == _KERNEL:
                 sources[-1].names.append(next(filter(None, map(self._name_at, arguments)), ""))
             elif function == _BUNDLE:
-                sources[-1].bundles.append(
-                    next(filter(None, map(self._bundle_of, arguments)), None)
-                )
+                bundle = next(filter(None, map(self._bundle_of, arguments)), None)
+                sources[-1].bundles.append(bundle)
             else:
                 sources.append(_SourceFile())
         return [source for source in sources if source.names or source.bundles]
@@ -209,7 +208,8 @@ class _Code:
 
     def _bundle_of(self, wrapper: int) -> int | None:
         window, place = self._tables.window, wrapper + _BUNDLE_IN_WRAPPER
-        if not (stored_at := self._offset_of(place, self._wrappers)):
+        stored_at = self._offset_of(place, self._wrappers)
+        if not stored_at:
             return None
         address = self._relocated.get(place, int.from_bytes(window.peek(stored_at, 8), "little"))
         offset = self._offset_of(address, self._bundles)

@@ -23,6 +23,8 @@ _ARTIFACT_SUFFIXES = (".whl", ".tar.zst")
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class InspectedKernel:
+    """The resources that one kernel uses on one target."""
+
     name: str
     target: str
     vgprs: int
@@ -37,6 +39,8 @@ class InspectedKernel:
 
 @dataclass(frozen=True, kw_only=True)
 class InspectedFile:
+    """What one binary holds and needs."""
+
     path: str
     """Inside an archive or folder, the name there."""
     container: str | None
@@ -56,24 +60,26 @@ class InspectedFile:
 
 @dataclass(frozen=True, kw_only=True)
 class Inspection:
+    """The binaries at a path, and whether together they run on each GPU."""
+
     path: str
     files: tuple[InspectedFile, ...]
     fits: tuple[Fit, ...]
 
 
 def inspect_path(path: Path, gpus: Sequence[Target], *, with_kernels: bool) -> Inspection:
+    """Describe each binary in a file, an archive or a folder."""
     described, slim = [], []
     for container, binary in _binaries_at(path):
         described.append(_describe(binary, container, gpus, with_kernels))
-        name = (
-            f"{container.name}: {binary.name}" if container and container != path else binary.name
-        )
-        slim.append(replace(binary.without_kernels(), name=name))
+        prefix = f"{container.name}: " if container and container != path else ""
+        slim.append(replace(binary.without_kernels(), name=prefix + binary.name))
     fits = tuple(fit_of_all(slim, gpu) for gpu in gpus)
     return Inspection(path=str(path), files=tuple(described), fits=fits)
 
 
 def errors_of(inspection: Inspection) -> Iterator[HipbuildError]:
+    """Yield one error for the damaged files, and one for each GPU that lacks code."""
     if damaged := [file for file in inspection.files if file.fault]:
         names = listed(file.path for file in damaged)
         yield unreadable(f"in {inspection.path}, {names}", damaged[0].fault)
@@ -95,17 +101,18 @@ def artifacts_at(path: Path) -> list[Path]:
 
 
 def check_can_be_opened(path: Path) -> None:
+    """Raise unless `path` is a regular file or a folder."""
     if not (os.path.isdir(path) or os.path.isfile(path)):  # noqa: PTH112, PTH113 (they never raise)
+        exists = os.access(path, os.F_OK)
         raise InputError(
             "bad-path",
-            f"{path} is a pipe or a device"
-            if os.access(path, os.F_OK)
-            else f"there is no file or folder {path}",
+            f"{path} is a pipe or a device" if exists else f"there is no file or folder {path}",
             hint="name a wheel, an archive, a library, a program, a code object or a folder",
         )
 
 
 def unreadable(name: object, cause: object) -> InputError:
+    """Return the error for a file that cannot be read."""
     return InputError(
         "unreadable-file",
         f"{name} cannot be read: {cause}",
@@ -114,6 +121,7 @@ def unreadable(name: object, cause: object) -> InputError:
 
 
 def of_unknown_kind(path: Path) -> InputError:
+    """Return the error for a file that is neither an archive nor a binary."""
     return unreadable(path, "it is no zip or tar archive, ELF file, bundle or code object")
 
 
@@ -136,7 +144,7 @@ def _binaries_at(path: Path) -> Iterator[tuple[Path | None, Binary]]:
 
 
 def _binaries_in_folder(folder: Path, file: Path) -> Iterator[tuple[Path, Binary]]:
-    """One file that cannot be read does not hide the others."""
+    # One file that cannot be read does not hide the others.
     name = str(file.relative_to(folder))
     try:
         if name.endswith(_ARTIFACT_SUFFIXES):

@@ -15,23 +15,26 @@ _WHATEVER_THE_RATIO = 20 * 10**6
 
 
 def check_size(what: str, size: int, limit: int) -> None:
+    """Raise `MalformedError` if a size is beyond its limit."""
     if size > limit:
         raise MalformedError(f"{what} claims {size_text(size)}; the limit is {size_text(limit)}")
 
 
 def check_unpacked_size(what: str, size: int, *, packed: int) -> None:
+    """Raise `MalformedError` if `packed` bytes claim to unpack to too many."""
     check_size(what, size, min(_UNPACKED, max(_WHATEVER_THE_RATIO, packed * _RATIO)))
 
 
 @dataclass
 class Tally:
-    """Of an archive's members so far."""
+    """The number and the size of an archive's members so far."""
 
     packed: int
     _count: int = 0
     _size: int = 0
 
     def add(self, name: str, size: int) -> None:
+        """Count a member, and raise `MalformedError` if that passes a limit."""
         self._count, self._size = self._count + 1, self._size + size
         if self._count > _MEMBERS:
             raise MalformedError(f"it has more than {_MEMBERS} members, which is the limit")

@@ -8,37 +8,40 @@ from pathlib import Path
 
 from hipbuild.base import events, files
 from hipbuild.binaries import archive
-from hipbuild.binaries.binary import HEAD_SIZE, Binary, is_binary, read_binary, read_window
+from hipbuild.binaries.binary import Binary, is_binary, read_binary, read_window
+from hipbuild.binaries.code_object import HEADER_SIZE
 from hipbuild.binaries.window import Window
 
 
 def scan_archive(path: Path) -> Iterator[Binary]:
-    """Members go through a temporary file one at a time, so that memory does not grow."""
+    """Yield each binary in an archive. They go through a temporary file, to spare memory."""
     with archive.members(path) as members:
         for member in members:
-            if not (member.entry.isreg() and (content := member.open())):
+            content = member.open() if member.entry.isreg() else None
+            if not content:
                 continue
             with content:
-                if not is_binary(head := content.read(HEAD_SIZE)):
+                head = content.read(HEADER_SIZE)
+                if not is_binary(head):
                     continue
                 with tempfile.TemporaryFile() as copy:
                     copy.write(head)
                     shutil.copyfileobj(content, copy, files.CHUNK)
                     copy.flush()
-                    yield read_window(
-                        Window(copy.fileno(), 0, copy.tell()), member.entry.name.removeprefix("./")
-                    )
+                    name = member.entry.name.removeprefix("./")
+                    yield read_window(Window(copy.fileno(), 0, copy.tell()), name)
 
 
 def files_in(folder: Path) -> Iterator[Path]:
-    """Each file once. Links to files elsewhere count, since uv can install a package as such."""
+    """Yield each file once. Links to files elsewhere count, since uv can install those."""
     inside = folder.resolve()
     elsewhere = set()
     for parent, folders, names in os.walk(folder, onerror=_skip):
         folders.sort()
         for path in filter(os.path.isfile, (Path(parent, name) for name in sorted(names))):
             if path.is_symlink():
-                if (real := path.resolve()).is_relative_to(inside) or real in elsewhere:
+                real = path.resolve()
+                if real.is_relative_to(inside) or real in elsewhere:
                     continue
                 elsewhere.add(real)
             yield path
@@ -49,6 +52,7 @@ def _skip(error: OSError) -> None:
 
 
 def scan_folder(folder: Path) -> Iterator[Binary]:
+    """Yield each binary below a folder."""
     for path in files_in(folder):
         if binary := read_binary(path, str(path.relative_to(folder))):
             yield binary

@@ -14,55 +14,54 @@ class MalformedError(Exception):
 
 
 class Readable(Protocol):
-    @property
-    def size(self) -> int: ...
+    """Bytes that can be read from front to back."""
+
+    size: int
 
     def take(self, offset: int, size: int) -> bytes:
-        """Exactly these bytes. Ask for them in order: compressed data has no way back."""
+        """Return exactly these bytes. Ask in order: compressed data has no way back."""
 
 
 def unpack(layout: str, source: Readable, offset: int) -> tuple[int, ...]:
+    """Read the numbers of a `struct` layout at `offset`."""
     return struct.unpack(layout, source.take(offset, struct.calcsize(layout)))
 
 
 @dataclass
 class Window:
+    """A range of bytes in an open file."""
+
     descriptor: int
     start: int
     size: int
-    _position: int = 0
 
     def part(self, offset: int, size: int) -> "Window":
+        """Return a window inside this one, or raise `MalformedError`."""
         if not 0 <= offset <= offset + size <= self.size:
             raise MalformedError("it is cut short")
         return Window(self.descriptor, self.start + offset, size)
 
     def take(self, offset: int, size: int) -> bytes:
-        if len(data := self.part(offset, size).peek(0, size)) < size:
+        """Return exactly these bytes, or raise `MalformedError`."""
+        data = self.part(offset, size).peek(0, size)
+        if len(data) < size:
             raise MalformedError("it is cut short")
         return data
 
     def peek(self, offset: int, size: int) -> bytes:
-        """Fewer bytes near the end."""
+        """Return these bytes, or fewer near the end."""
         size = min(size, self.size - offset)
-        return os.pread(self.descriptor, size, self.start + offset) if size > 0 <= offset else b""
+        if size <= 0 or offset < 0:
+            return b""
+        return os.pread(self.descriptor, size, self.start + offset)
 
-    # What pyelftools needs of a file.
-
-    def read(self, size: int) -> bytes:
-        data = self.peek(self._position, size)
-        self._position += len(data)
-        return data
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self.size)[whence]
-        return self._position
-
-    def tell(self) -> int:
-        return self._position
+    def starts_with(self, magic: bytes) -> bool:
+        """Tell whether these are its first bytes."""
+        return self.peek(0, len(magic)) == magic
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Window]:
+    """Open a whole file as a window."""
     with path.open("rb", buffering=0) as file:
         yield Window(file.fileno(), 0, os.fstat(file.fileno()).st_size)
