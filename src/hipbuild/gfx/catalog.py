@@ -9,6 +9,8 @@ from hipbuild.base.toml import Table, parse_toml
 
 
 class Processor(Table, frozen=True):
+    """One entry of targets.toml."""
+
     mach: int
     generic: str | None = None
     sibling: str | None = None
@@ -20,35 +22,42 @@ class Processor(Table, frozen=True):
 
 @functools.cache
 def processors() -> dict[str, Processor]:
+    """Return the table of processors, by name."""
     text = Path(__file__).with_name("targets.toml").read_text(encoding="utf-8")
     return msgspec.convert(parse_toml(text), dict[str, Processor])
 
 
 def known_processors() -> list[str]:
+    """Return the name of each processor, such as gfx90a."""
     return list(processors())
 
 
 def known_products() -> list[str]:
+    """Return the name of each product, such as MI210."""
     return [product for entry in processors().values() for product in entry.products]
 
 
 def is_listed(processor: str) -> bool:
+    """Tell whether the table has a processor."""
     return processor in processors()
 
 
 def processor_with_mach(mach: int) -> str | None:
+    """Return the processor that has this number in an ELF header's flags."""
     return next((name for name, entry in processors().items() if entry.mach == mach), None)
 
 
 def processor_with_pci_id(device_id: int) -> str | None:
+    """Return the processor of the card that has this PCI device id."""
     return next((name for name, entry in processors().items() if device_id in entry.pci), None)
 
 
 def is_integrated(processor: str) -> bool:
+    """Tell whether the table lists a processor as an integrated GPU."""
     return is_listed(processor) and processors()[processor].integrated
 
 
 def describe(target: object) -> str:
-    """As in `gfx90a (MI210, MI250, MI250X)`."""
+    """Name a target with its products, as in `gfx90a (MI210, MI250, MI250X)`."""
     entry = processors().get(str(target).partition(":")[0])
     return f"{target} ({', '.join(entry.products)})" if entry and entry.products else str(target)

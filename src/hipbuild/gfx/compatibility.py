@@ -11,16 +11,16 @@ OVERRIDE_VARIABLE = "HSA_OVERRIDE_GFX_VERSION"
 
 
 def may_run(code: Target, gpu: Target) -> bool:
-    """A feature that either leaves out may have the state that the other needs."""
+    """Tell whether code can run on a GPU. A feature that either leaves out counts as fitting."""
     entry = processors().get(gpu.processor)
     states = dict(gpu.features)
-    return code.processor in (gpu.processor, entry and entry.generic) and all(
-        states.get(name, on) == on for name, on in code.features
-    )
+    generic = entry.generic if entry else None
+    features_agree = all(states.get(name, on) == on for name, on in code.features)
+    return code.processor in (gpu.processor, generic) and features_agree
 
 
 def modes_of(gpu: Target) -> list[Target]:
-    """`gpu` with every feature set, in each way that its id leaves open."""
+    """Return `gpu` with every feature set, in each way that its id leaves open."""
     entry = processors().get(gpu.processor)
     given = dict(gpu.features)
     names = sorted({*given, *(entry.features if entry else ("sramecc", "xnack"))})
@@ -32,24 +32,27 @@ def modes_of(gpu: Target) -> list[Target]:
 
 
 def code_for(gpu: Target, held: Collection[Target]) -> list[Target]:
-    """What the runtime would choose from: a processor's own code before generic code."""
+    """Return what the runtime would choose from: a processor's own code, then generic code."""
     fitting = [code for code in held if may_run(code, gpu)]
     return sorted(fitting, key=lambda code: (code.processor != gpu.processor, code))
 
 
 def members_of(target: Target) -> list[str]:
-    """The processors that a target stands for: several if it is generic."""
+    """Return the processors that a target stands for: several if it is generic."""
     members = [name for name, entry in processors().items() if entry.generic == target.processor]
     return members or [target.processor]
 
 
 def may_pass_for(gpu: Target, other: Target) -> bool:
-    """A Radeon runs the code of its family up to its own generation. Older GPUs differ more."""
+    """Tell whether a GPU can run the code of another processor."""
+    # A Radeon runs the code of its family up to its own generation. Older GPUs differ more.
     own, theirs = (processors().get(target.processor) for target in (gpu, other))
-    if other.processor in (gpu.processor, own and own.sibling):
+    if other.processor in (gpu.processor, own.sibling if own else None):
         return True
-    is_radeon_family = own and theirs and own.generic == theirs.generic and gpu.processor < "gfx2"
-    return bool(is_radeon_family) and other.processor[:-1] <= gpu.processor[:-1]
+    if not (own and theirs):
+        return False
+    is_radeon_family = own.generic == theirs.generic and gpu.processor < "gfx2"
+    return is_radeon_family and other.processor[:-1] <= gpu.processor[:-1]
 
 
 @dataclass(frozen=True)
@@ -60,15 +63,17 @@ class Sibling:
 
     @property
     def version(self) -> str:
-        """The variable has in decimal what the name has in hexadecimal."""
+        """The override's value, which has in decimal what the name has in hexadecimal."""
         digits = self.target.processor.removeprefix("gfx")
         return f"{digits[:-2]}.{int(digits[-2], 16)}.{int(digits[-1], 16)}"
 
     @property
     def setting(self) -> str:
+        """The override as one would type it in a shell."""
         return f"{OVERRIDE_VARIABLE}={self.version}"
 
 
 def sibling_of(gpu: Target) -> Sibling | None:
+    """Return the processor that the table says a GPU can pass for, if any."""
     entry = processors().get(gpu.processor)
     return Sibling(Target(entry.sibling, gpu.features)) if entry and entry.sibling else None

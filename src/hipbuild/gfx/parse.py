@@ -27,6 +27,7 @@ def parse_targets(texts: str | Iterable[str]) -> tuple[Target, ...]:
 
 
 def check_can_share_a_file(targets: Sequence[Target]) -> None:
+    """Raise if two targets of one processor do not name the same features."""
     for first, second in itertools.combinations(targets, 2):
         same_features = dict(first.features).keys() == dict(second.features).keys()
         if first.processor == second.processor and not same_features:
@@ -85,7 +86,7 @@ def _product_key(name: str) -> str:
 
 @functools.cache
 def _products() -> dict[str, tuple[str, str]]:
-    """Each product's key, with its name and its processor."""
+    """Return each product's name and processor, by its key."""
     return {
         _product_key(product): (product, processor)
         for processor, entry in processors().items()
@@ -98,13 +99,14 @@ def _not_a_target(text: str) -> InputError:
 
 
 def misprinted(word: str) -> str | None:
-    """rocm-smi has printed the last digit as two decimal ones: gfx9010 for gfx90a."""
+    """Return the processor that rocm-smi means by a misprint, such as gfx90a for gfx9010."""
     parts = re.fullmatch(r"(gfx\d{2,3})(\d\d)", word)
     meant = f"{parts[1]}{int(parts[2]):x}" if parts else None
     return meant if meant in processors() else None
 
 
 def suggest_target(text: str) -> str:
+    """Return a hint for a text that names no known target."""
     word = text.lower().partition(":")[0]
     if f"gfx{word}" in processors():
         return f"did you mean {describe(f'gfx{word}')}?"

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, order=True)
 class Target:
+    """What device code is compiled for, as in gfx90a:xnack+."""
+
     processor: str
     features: tuple[tuple[str, bool], ...] = ()
     """In alphabetical order. A feature that is left out means either state."""
@@ -18,24 +20,26 @@ class Target:
 
     @classmethod
     def from_folder_name(cls, name: str) -> "Target":
+        """Read a target from its `folder_name`."""
         return cls.from_id(name.replace("_", ":").replace("-on", "+").replace("-off", "-"))
 
     @classmethod
     def from_version(cls, major: int, minor: int, step: int) -> "Target":
-        """The name has in hexadecimal what the driver and the runtime count in decimal."""
+        """Return the target for the three numbers by which the driver and the runtime know it."""
         return cls(f"gfx{major}{minor:x}{step:x}")
 
     def __str__(self) -> str:
-        return self.processor + "".join(
-            f":{name}{'+' if on else '-'}" for name, on in self.features
-        )
+        features = (f":{name}{'+' if on else '-'}" for name, on in self.features)
+        return self.processor + "".join(features)
 
     @property
     def folder_name(self) -> str:
+        """Its id as it is spelt in paths and URLs, as in gfx90a_xnack-on."""
         features = (f"_{name}-{'on' if on else 'off'}" for name, on in self.features)
         return self.processor + "".join(features)
 
 
 def names_of(targets: Iterable[Target]) -> str:
+    """List targets for a message, the oldest first."""
     oldest_first = sorted(set(targets), key=lambda target: (target.processor < "gfx2", target))
     return ", ".join(map(str, oldest_first)) or "no target"

@@ -24,12 +24,13 @@ _SOURCES = (
 
 
 def find_devices() -> list[Device]:
-    """From the first source that shows any. None is normal on a login node."""
-    return as_the_runtime_sees(next(filter(None, (list(ask()) for ask in _SOURCES)), []))
+    """Return the GPUs from the first source that shows any. A login node has none."""
+    answers = (list(ask()) for ask in _SOURCES)
+    return as_the_runtime_sees(next(filter(None, answers), []))
 
 
 def site_target() -> Target | None:
-    """A Cray login node names the GPU of its compute nodes."""
+    """Return the target that a Cray login node names for its compute nodes."""
     maker, _, name = os.environ.get(_SITE_VARIABLE, "").partition("_")
     with suppress(InputError, IndexError):
         return parse_targets([name])[0] if maker == "amd" else None
@@ -37,8 +38,9 @@ def site_target() -> Target | None:
 
 
 def detect_targets() -> tuple[Target, ...]:
-    """For a command that was given none. It tells the user how they came about."""
-    if not (devices := find_devices()):
+    """Choose the targets for a command that was given none, and tell the user why."""
+    devices = find_devices()
+    if not devices:
         if target := site_target():
             events.note(f"no --arch; {_SITE_VARIABLE} names {target}")
         return (target,) if target else ()

@@ -9,6 +9,8 @@ from hipbuild.gfx.target import Target
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
+    """One GPU of this machine."""
+
     physical: Target
     """A bare processor, whose code runs whatever the device's features."""
     source: str
@@ -25,24 +27,25 @@ class Device:
 
     @property
     def effective(self) -> Target:
-        """The runtime loads code for this one."""
+        """The target whose code the runtime loads for it."""
         return self.passes_for or self.physical
 
     @property
     def is_misled(self) -> bool:
-        """It is given code that it cannot run."""
+        """Whether an override gives it code that it cannot run."""
         return not may_pass_for(self.physical, self.effective)
 
     @property
     def needed(self) -> Target:
-        """What to build for."""
+        """The target to build for."""
         return self.physical if self.is_misled else self.effective
 
     @property
     def is_integrated(self) -> bool:
+        """Whether it is an integrated GPU."""
         return is_integrated(self.physical.processor)
 
 
 def pci_address(domain: int, location: int) -> str:
-    """Of the card. The driver puts a partition's number in the function's bits, or above all."""
+    """Return a card's PCI address, without the bits in which the driver numbers a partition."""
     return f"{domain:04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}.0"

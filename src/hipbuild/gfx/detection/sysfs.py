@@ -14,13 +14,15 @@ _AMD = 0x1002
 
 
 def system_path(name: str) -> Path:
+    """Return a path of the machine, below a root that tests can move."""
     return _ROOT / name.lstrip("/")
 
 
 def from_topology() -> Iterator[Device]:
-    """The compute driver's own list. A login node and WSL have none."""
+    """Yield the GPUs in the compute driver's own list. A login node and WSL have none."""
     for node, values in _nodes():
-        if values and (target := _target_of(values)):
+        target = _target_of(values or {})
+        if values and target:
             place = values.get("location_id")
             yield Device(
                 physical=target,
@@ -33,21 +35,19 @@ def from_topology() -> Iterator[Device]:
 
 
 def hidden_nodes() -> int:
-    """A scheduler or a container makes the GPUs that it has not granted unreadable."""
+    """Count the GPUs that a scheduler or a container has made unreadable."""
     return sum(values is None for _, values in _nodes())
 
 
 def from_pci_bus() -> Iterator[Device]:
-    """By id and not by class, since an Instinct card is no display. This needs no driver."""
+    """Yield the known GPUs on the PCI bus."""
+    # By id and not by class, since an Instinct card is no display. This needs no driver.
     for folder in sorted(system_path("/sys/bus/pci/devices").glob("*")):
         with suppress(OSError, ValueError):
             vendor, device = (int((folder / name).read_text(), 16) for name in ("vendor", "device"))
             is_passed_through = (folder / "driver").resolve().name.startswith("vfio")
-            if (
-                vendor == _AMD
-                and not is_passed_through
-                and (processor := processor_with_pci_id(device))
-            ):
+            processor = processor_with_pci_id(device) if vendor == _AMD else None
+            if processor and not is_passed_through:
                 yield Device(physical=Target(processor), source="the PCI bus", pci=folder.name)
 
 
@@ -63,7 +63,7 @@ def _nodes() -> Iterator[tuple[int, dict[str, int] | None]]:
 
 
 def _target_of(values: dict[str, int]) -> Target | None:
-    """None for a CPU. Older kernels state only the PCI id."""
+    # None for a CPU. Older kernels state only the PCI id.
     if version := values.get("gfx_target_version"):
         return Target.from_version(version // 10000, version // 100 % 100, version % 100)
     processor = processor_with_pci_id(values.get("device_id", 0))

@@ -21,10 +21,12 @@ _SECONDS = 20
 
 
 def from_rocminfo() -> Iterator[Device]:
-    """An agent's first Name is its own. Later ones are of the code that it runs, generics too."""
+    """Yield the GPUs that rocminfo lists."""
+    # An agent's first Name is its own. Later ones are of the code that it runs, generics too.
     for agent in re.split(r"(?m)^Agent \d+", _output_of("rocminfo"))[1:]:
         values = dict(reversed(re.findall(r"(?m)^ +([\w ]+): *(.*?) *$", agent)))
-        if values.get("Device Type") == "GPU" and (target := _named(values.get("Name"))):
+        target = _named(values.get("Name")) if values.get("Device Type") == "GPU" else None
+        if target:
             place, node = _number(values.get("BDFID")), _number(values.get("Node"))
             yield Device(
                 physical=target,
@@ -37,6 +39,7 @@ def from_rocminfo() -> Iterator[Device]:
 
 
 def from_amd_smi() -> Iterator[Device]:
+    """Yield the GPUs that amd-smi lists."""
     document = _json_of("amd-smi", "static", "--json")
     cards = document.get("gpu_data") if isinstance(document, dict) else document
     for card in cards if isinstance(cards, list) else ():
@@ -51,6 +54,7 @@ def from_amd_smi() -> Iterator[Device]:
 
 
 def from_rocm_smi() -> Iterator[Device]:
+    """Yield the GPUs that rocm-smi lists."""
     document = _json_of("rocm-smi", "--showproductname", "--showid", "--showbus", "--json")
     for name in document if isinstance(document, dict) else ():
         card = _texts_in(document, name)
@@ -65,7 +69,7 @@ def from_rocm_smi() -> Iterator[Device]:
 
 
 def from_agent_enumerator() -> Iterator[Device]:
-    """It lists a CPU as gfx000, which is no target."""
+    """Yield the GPUs that rocm_agent_enumerator lists. Its gfx000 is a CPU, and is left out."""
     for target in filter(None, map(_named, _output_of("rocm_agent_enumerator").split())):
         yield Device(physical=target, source="rocm_agent_enumerator")
 
@@ -78,10 +82,10 @@ def _identified(
     product: str | None,
     address: str | None,
 ) -> Iterator[Device]:
-    """The PCI id comes first, since these programs have misprinted the target."""
+    # The PCI id comes first, since these programs have misprinted the target.
     processor = processor_with_pci_id(_number(device_id) or 0) or misprinted(version or "")
     if target := _named(processor) or _named(version) or _named(product):
-        card = address and re.sub(r"\.\d$", ".0", address.lower())
+        card = None if address is None else re.sub(r"\.\d$", ".0", address.lower())
         yield Device(physical=target, source=source, name=product, pci=card)
 
 
@@ -99,14 +103,14 @@ def _number(text: str | None) -> int | None:
 
 
 def _texts_in(document: Any, key: str) -> dict[str, str]:
-    """A whole table may be "N/A", as may any value."""
+    # A whole table may be "N/A", as may any value.
     table = document.get(key) if isinstance(document, dict) else None
     pairs = table.items() if isinstance(table, dict) else ()
     return {name.lower(): text for name, text in pairs if isinstance(text, str) and text != "N/A"}
 
 
 def _json_of(*command: str) -> Any:
-    """Warnings may stand around it."""
+    # Warnings may stand around the JSON.
     output = _output_of(*command)
     for start in re.finditer(r"(?m)^[{[]", output):
         with suppress(ValueError):
@@ -115,7 +119,8 @@ def _json_of(*command: str) -> Any:
 
 
 def _output_of(name: str, *arguments: str) -> str:
-    if not (program := shutil.which(name) or shutil.which(system_path(f"/opt/rocm/bin/{name}"))):
+    program = shutil.which(name) or shutil.which(system_path(f"/opt/rocm/bin/{name}"))
+    if not program:
         return ""
     plain = {key: value for key, value in os.environ.items() if not shapes_the_list(key)}
     try:
