@@ -6,18 +6,24 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from hipbuild.base import events
+from hipbuild.base.errors import InputError
 from hipbuild.base.redaction import redact
+from hipbuild.binaries.needs import Needs, belongs_to
 from hipbuild.explain.blocks import Block, blocks_of
-from hipbuild.explain.clues import with_clues
-from hipbuild.explain.failures import FailureKind, Sighting, knowledge, sign_for
+from hipbuild.explain.failures import FailureKind, Sighting, find_sign, knowledge
 from hipbuild.explain.first_error import FirstError
-from hipbuild.gfx.catalog import is_integrated
+from hipbuild.gfx.catalog import describe, is_integrated, is_listed
+from hipbuild.gfx.compatibility import sibling_of
+from hipbuild.gfx.parse import parse_targets, suggest_target
+from hipbuild.gfx.target import Target, names_of
 
 _WIDEST_QUOTE = 400
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cause:
+    """A known failure in a log, with its reason and its cure."""
+
     kind: str
     line: int
     text: str
@@ -29,6 +35,8 @@ class Cause:
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
+    """The known failures in a log, and its first error."""
+
     causes: list[Cause]
     error_line: int | None
     excerpt: str
@@ -36,7 +44,7 @@ class Explanation:
 
 
 def explain_log(log: io.BufferedReader, name: str, size: int | None = None) -> Explanation:
-    """From the present place in `log` on. It is closed afterwards."""
+    """Explain `log` from its present position on, and close it."""
 
     def blocks() -> Iterator[Block]:
         done = 0
@@ -50,9 +58,9 @@ def explain_log(log: io.BufferedReader, name: str, size: int | None = None) -> E
 
 
 def explain_text(text: str) -> Explanation:
-    return _explain(
-        blocks_of(io.BufferedReader(io.BytesIO(text.encode(errors="replace"))), "the output")
-    )
+    """Explain a program's output."""
+    log = io.BytesIO(text.encode(errors="replace"))
+    return _explain(blocks_of(io.BufferedReader(log), "the output"))
 
 
 def _explain(blocks: Iterable[Block]) -> Explanation:
@@ -62,20 +70,21 @@ def _explain(blocks: Iterable[Block]) -> Explanation:
     seen: dict[str, Sighting] = {}
     for block in blocks:
         first_error.feed(block)
-        for sign, unless in signs.items():
-            if sign not in seen and (sighting := sign_for(sign).first_in(block, unless)):
+        for sign in signs.keys() - seen.keys():
+            if sighting := find_sign(sign, block, unless=signs[sign]):
                 seen[sign] = sighting
     gpu = _likely_gpu({seen[sign].values["target"] for sign in table.gpu_signs if sign in seen})
-    found = {
-        failure: next((each for each in own if each.values), min(own, key=lambda s: s.line))
-        for failure in table.failure
-        if (own := [seen[sign] for sign in failure.signs if sign in seen])
-    }
+    found = {}
+    for failure in table.failure:
+        if sightings := [seen[sign] for sign in failure.signs if sign in seen]:
+            earliest = min(sightings, key=lambda each: each.line)
+            found[failure] = next((each for each in sightings if each.values), earliest)
     kinds = {failure.kind for failure in found}
-    found = {
-        failure: each for failure, each in found.items() if kinds.isdisjoint(failure.ruled_out_by)
-    }
-    causes = [_cause(failure, sighting, gpu, kinds) for failure, sighting in found.items()]
+    causes = [
+        _cause(failure, sighting, gpu, kinds)
+        for failure, sighting in found.items()
+        if kinds.isdisjoint(failure.ruled_out_by)
+    ]
     return Explanation(
         causes=list(_in_order(sorted(causes, key=lambda cause: cause.line), None)),
         error_line=first_error.line,
@@ -84,7 +93,7 @@ def _explain(blocks: Iterable[Block]) -> Explanation:
 
 
 def _likely_gpu(targets: set[str]) -> dict[str, str]:
-    """Of a card and an integrated GPU, it is the latter that nobody has built for."""
+    # Of a card and an integrated GPU, it is the latter that nobody has built for.
     likely = {target for target in targets if is_integrated(target)} or targets
     return {"target": likely.pop()} if len(likely) == 1 else {}
 
@@ -92,7 +101,7 @@ def _likely_gpu(targets: set[str]) -> dict[str, str]:
 def _cause(
     failure: FailureKind, sighting: Sighting, gpu: Mapping[str, str], kinds: set[str]
 ) -> Cause:
-    clues = with_clues({**gpu, **sighting.values})
+    clues = _with_clues({**gpu, **sighting.values})
     return Cause(
         kind=failure.kind,
         line=sighting.line,
@@ -115,3 +124,47 @@ def _in_order(causes: Sequence[Cause], following: str | None) -> Iterator[Cause]
         if cause.follows == following:
             yield cause
             yield from _in_order(causes, cause.kind)
+
+
+def _with_clues(values: Mapping[str, str]) -> dict[str, str]:
+    clues = dict(values)
+    if "target" in values:
+        clues.update(_clues_of_target(values["target"]))
+    if "library" in values:
+        clues.update(_clues_of_library(values["library"]))
+    if "asked" in values:
+        clues.update(_clues_of_refused(values["asked"]))
+    return clues
+
+
+def _clues_of_refused(asked: str) -> Iterator[tuple[str, str]]:
+    try:
+        targets = parse_targets([asked])
+    except InputError as error:
+        yield "correction", error.hint
+        return
+    if len(targets) > 1:
+        yield "several", names_of(targets)
+    elif targets and is_listed(targets[0].processor):
+        yield "new_gpu", describe(asked)
+    else:
+        yield "guess", suggest_target(asked)
+
+
+def _clues_of_target(name: str) -> Iterator[tuple[str, str]]:
+    yield "gpu", describe(name)
+    if is_integrated(name):
+        yield "integrated", name
+    if sibling := sibling_of(Target(name)):
+        yield from (("sibling", str(sibling.target)), ("override", sibling.setting))
+
+
+def _clues_of_library(name: str) -> Iterator[tuple[str, str]]:
+    for major in Needs(libraries=(name,)).hip_majors:
+        yield "hip_major", str(major)
+    if belongs_to("rocm", name):
+        yield "rocm_library", name
+    elif belongs_to("other-gpus", name):
+        yield "foreign_library", name
+    elif belongs_to("torch", name):
+        yield "torch_library", name
