@@ -15,17 +15,20 @@ _LISTS_THAT_REPLACE = {("make", "goals"), ("verify", "device-code")}
 
 
 def extended(base: Recipe, locate: Callable[[str], Path], own: dict[str, Any]) -> dict[str, Any]:
-    """The table of the whole recipe. `locate` finds the base's files."""
+    """Return the table `own` merged onto its base. `locate` finds the base's files."""
     table = anchored(base, locate)
-    for key in ("extends", "schema", *["aliases"] * ("name" in own)):
-        table.pop(key, None)
-    if isinstance(source := own.get("source"), dict):
+    table.pop("extends", None)
+    del table["schema"]
+    if "name" in own:
+        table.pop("aliases", None)
+    source, checks = own.get("source"), own.get("check")
+    if isinstance(source, dict):
         # The base's pins are for its own source. With no location, only the place is inherited.
         place = {} if _LOCATIONS & source.keys() else table["source"]
         table["source"] = {k: v for k, v in place.items() if k in {*_LOCATIONS, "subdirectory"}}
         if not place:
             table.pop("versions", None)
-    if isinstance(checks := own.get("check"), list):
+    if isinstance(checks, list):
         replaced = [check.get("name") for check in checks if isinstance(check, dict)]
         table["check"] = [c for c in table.get("check", ()) if c["name"] not in replaced]
     # The base's overrides are applied later, and would undo what this recipe sets.
@@ -52,7 +55,7 @@ def _also_in(base: Any, own: Any) -> Any:
 
 
 def anchored(recipe: Recipe, locate: Callable[[str], Path]) -> dict[str, Any]:
-    """As a table whose paths hold in any folder."""
+    """Return a recipe as a table whose paths hold in any folder."""
     table: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(recipe))
     sources = [table["source"], *table.get("versions", {}).values()]
     paths = [

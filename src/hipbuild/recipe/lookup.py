@@ -17,29 +17,35 @@ from hipbuild.recipe.validate import validate
 
 @dataclass(frozen=True)
 class RecipeFile:
+    """A valid recipe, and the file that it came from."""
+
     path: Path
     recipe: Recipe
 
     def locate(self, relative: str) -> Path:
+        """Return the absolute path of a file that the recipe names."""
         return absolute(relative, self.path.parent)
 
 
 def built_in_dir() -> Path:
-    """Inside the installed package or, for an editable install, at the top of the checkout."""
+    """Return the folder of built-in recipes, in the package or at the top of a checkout."""
     package = Path(__file__).parents[1]
     installed = package / "recipes"
     return installed if installed.is_dir() else package.parents[1] / "recipes"
 
 
 def is_recipe_path(asked: str) -> bool:
+    """Tell whether a recipe is asked for by its path, and not by its name."""
     return "/" in asked or asked.lower().endswith(".toml")
 
 
 def load_recipe(asked: str, user_dirs: Sequence[Path] = ()) -> RecipeFile:
+    """Find a recipe by its name, an alias or its path, and load it."""
     return _load(_find(asked, Path.cwd(), user_dirs), user_dirs)
 
 
 def recipe_named(name: str, user_dirs: Sequence[Path]) -> RecipeFile | None:
+    """Load a recipe, or return None if there is none of that name."""
     try:
         return load_recipe(name, user_dirs)
     except InputError as error:
@@ -49,7 +55,7 @@ def recipe_named(name: str, user_dirs: Sequence[Path]) -> RecipeFile | None:
 
 
 def recipe_paths(user_dirs: Sequence[Path]) -> list[Path]:
-    """In the order in which they are searched."""
+    """Return the file of every recipe, in the order in which they are searched."""
     folders = (*user_dirs, built_in_dir())
     return [path for folder in folders for path in _recipes_in(folder)]
 
@@ -85,7 +91,7 @@ def _recipes_in(folder: Path) -> list[Path]:
 
 
 def _names_in(paths: Sequence[Path]) -> Iterator[tuple[str, Path]]:
-    """File names first: they are known without reading anything."""
+    # File names first: they are known without reading anything.
     yield from ((path.stem, path) for path in paths)
     for path in paths:
         try:
@@ -103,7 +109,8 @@ def _load(path: Path, user_dirs: Sequence[Path], extending: Sequence[Path] = ())
     if path.resolve() in extending:
         raise InputError("bad-recipe", f"{path} extends itself", hint="remove one `extends`")
     table = read_toml(path, code="bad-recipe")
-    if isinstance(name := table.get("extends"), str):
+    name = table.get("extends")
+    if isinstance(name, str):
         # A recipe of the user's may have the name of the built-in one that it extends.
         chain = (*extending, path.resolve())
         base = _load(_find(name, path.parent, user_dirs, but=chain), user_dirs, chain)

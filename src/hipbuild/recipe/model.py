@@ -35,6 +35,8 @@ DeviceCode = Annotated[
 
 
 class Source(Table, frozen=True):
+    """Where the code comes from: `[source]`, or an entry of `[versions]`."""
+
     git: Text | None = None
     ref: Text | None = None
     commit: Commit | None = None
@@ -47,15 +49,20 @@ class Source(Table, frozen=True):
 
     @property
     def kinds(self) -> list[str]:
+        """The keys that give it a location."""
         return [kind for kind in ("git", "pypi", "url", "path") if getattr(self, kind)]
 
 
 class VersionFrom(Table, frozen=True):
+    """The file and the pattern that give a source's version."""
+
     file: Text
     pattern: Text
 
 
 class Option(Table, frozen=True):
+    """A value that `-o NAME=VALUE` can set."""
+
     default: OptionValue
     help: str = ""
     choices: tuple[int | str, ...] = ()
@@ -72,6 +79,8 @@ class Condition(Table, frozen=True):
 
 
 class Requires(Table, frozen=True):
+    """What a build needs of its toolchain and of torch."""
+
     hip: str = ""
     components: tuple[Name, ...] = ()
     torch: bool = False
@@ -80,12 +89,16 @@ class Requires(Table, frozen=True):
 
 
 class Patch(Table, frozen=True):
+    """A patch file, and when to apply it."""
+
     file: Text
     sha256: dict[Text, Sha256] = {}
     when: Condition = Condition()
 
 
 class Refusal(Table, frozen=True, kw_only=True):
+    """A rule by which a source is not built."""
+
     file: Text | None = None
     has: Text | None = None
     lacks: Text | None = None
@@ -95,25 +108,35 @@ class Refusal(Table, frozen=True, kw_only=True):
 
 
 class Step(Table, frozen=True):
+    """What every build step takes."""
+
     env: dict[Variable, int | str] = {}
 
 
 class CMakeStep(Step, frozen=True):
+    """The `[cmake]` table."""
+
     define: dict[Variable, OptionValue] = {}
 
 
 class MakeStep(Step, frozen=True):
+    """The `[make]` table."""
+
     directory: Text | None = None
     goals: tuple[Goal, ...] = ()
     variables: dict[MakeVariable, OptionValue] = {}
 
 
 class BinaryStep(Table, frozen=True):
+    """The `[binary]` table: which files go into an archive of programs."""
+
     files: dict[Text, tuple[Text, ...]] = {}
     exclude: tuple[Text, ...] = ()
 
 
 class WheelStep(CMakeStep, frozen=True):
+    """The `[wheel]` table."""
+
     config_settings: dict[Text, str] = {}
     requires: tuple[Text, ...] = ()
     index: Text | None = None
@@ -123,6 +146,8 @@ class WheelStep(CMakeStep, frozen=True):
 
 
 class Verify(Table, frozen=True):
+    """The `[verify]` table: what the recipe promises of its artifact."""
+
     device_code: DeviceCode
     extra_targets: tuple[Text, ...] = ()
     name_falls_back: bool = False
@@ -131,11 +156,13 @@ class Verify(Table, frozen=True):
 
     @property
     def patterns(self) -> tuple[str, ...]:
-        """Empty where the recipe promises no compiled device code."""
+        """The patterns of the files that must have device code; none for "jit" and "none"."""
         return () if isinstance(self.device_code, str) else self.device_code
 
 
 class OwnCheck(Table, frozen=True):
+    """A check that the recipe brings along."""
+
     name: Name
     script: Text | None = None
     command: tuple[Text, ...] = ()
@@ -148,6 +175,8 @@ class OwnCheck(Table, frozen=True):
 
 
 class Override(Table, frozen=True):
+    """Additions to the recipe that apply where a condition holds."""
+
     when: Condition
     requires: Requires = Requires()
     cmake: CMakeStep | None = None
@@ -158,6 +187,8 @@ class Override(Table, frozen=True):
 
 
 class Recipe(Table, frozen=True, kw_only=True):
+    """A whole recipe, with its conditions still undecided."""
+
     schema: Literal[1]
     name: Name
     kind: Kind
@@ -187,16 +218,18 @@ class Recipe(Table, frozen=True, kw_only=True):
 
     @property
     def parts(self) -> "tuple[Recipe | Override, ...]":
+        """The recipe itself, and each of its overrides."""
         return (self, *self.override)
 
     @property
     def conditions(self) -> list[Condition]:
-        lists = (self.override, self.patch, self.check, self.refuse)
+        """Every `when` in the recipe."""
+        lists = (self.patch, self.override, self.check, self.refuse)
         return [each.when for entries in lists for each in entries]
 
     @property
     def needs_rocm(self) -> bool:
-        """One that promises no compiled device code needs none, unless it asks for it."""
+        """Whether it promises compiled device code, or has any `requires`."""
         return any(
             part.requires != Requires() or (part.verify and part.verify.patterns)
             for part in self.parts

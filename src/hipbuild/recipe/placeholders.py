@@ -24,7 +24,7 @@ def values_for(
     torch_hip: Version | None,
     rocm: Version | None,
 ) -> dict[str, str]:
-    """Every placeholder but the paths."""
+    """Return the value of every placeholder but the paths."""
     ids = [str(target) for target in targets]
     values = {
         "targets": ";".join(ids),
@@ -40,6 +40,7 @@ def values_for(
 
 
 def version_values(name: str, major: int, minor: int) -> dict[str, str]:
+    """Return the placeholders for a version, in each of its formats."""
     return {
         name: f"{major}.{minor}",
         f"{name}:digits": f"{major}{minor}",
@@ -48,16 +49,17 @@ def version_values(name: str, major: int, minor: int) -> dict[str, str]:
 
 
 def reads_torch(templates: Iterable[str]) -> bool:
+    """Tell whether any template needs the HIP version of torch."""
     return any(name.startswith(RUNTIME_HIP) for name in names_in(templates))
 
 
 def as_pattern(template: str, values: Mapping[str, str]) -> str:
-    """Placeholders that have no value match anything."""
+    """Expand a template to a glob, in which placeholders without a value match anything."""
     return expand(template, dict.fromkeys(names_in([template]), "*") | dict(values))
 
 
 def filled_in(template: str, values: Mapping[str, str]) -> str:
-    """Still a template: what has no value stays, and braces stay doubled."""
+    """Fill in the placeholders that have a value. The result is still a template."""
 
     def value_of(token: re.Match[str]) -> str:
         return re.sub(r"[{}]", r"\g<0>\g<0>", values[token[1]]) if token[1] in values else token[0]
@@ -70,12 +72,13 @@ def _as_text(value: OptionValue) -> str:
 
 
 def names_in(templates: Iterable[str]) -> Iterator[str]:
+    """Yield the name of each placeholder in the templates."""
     for template in templates:
         yield from (token[1] for token in _TOKEN.finditer(template) if token[1] is not None)
 
 
 def expand(template: OptionValue, values: Mapping[str, str]) -> str:
-    """One pass, so that braces in a value stay text. `{{` and `}}` are literal braces."""
+    """Replace each placeholder, in one pass. `{{` and `}}` are literal braces."""
 
     def value_of(token: re.Match[str]) -> str:
         if token[1] is None:

@@ -28,11 +28,13 @@ from hipbuild.recipe.model import (
     WheelStep,
 )
 
-T = TypeVar("T", bound=Table)
+_T = TypeVar("_T", bound=Table)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Conditions:
+    """The facts of one build that a `when` can ask about."""
+
     targets: tuple[Target, ...]
     options: Mapping[str, OptionValue]
     hip: Version | None
@@ -59,6 +61,7 @@ class Resolved(Table, frozen=True, kw_only=True):
     checks: tuple[OwnCheck, ...] = ()
 
     def templates(self) -> Iterator[str]:
+        """Yield each value that may hold placeholders."""
         yield from step_templates(self)
         yield from file_templates(self)
 
@@ -71,19 +74,20 @@ def step_tables(part: Recipe | Override | Resolved) -> tuple[Mapping[str, Option
 
 
 def step_templates(part: Recipe | Override | Resolved) -> Iterator[str]:
-    """The values that a build step is given."""
+    """Yield the values that the build steps are given."""
     for table in step_tables(part):
         yield from map(str, table.values())
     yield from (pattern for patterns in part.binary.files.values() for pattern in patterns)
 
 
 def file_templates(part: Recipe | Override | Resolved) -> tuple[str, ...]:
-    """The values that name an artifact's files, where no folder of the build has a meaning."""
+    """Return the values that name an artifact's files, where no folder of the build applies."""
     patterns = part.verify.patterns if part.verify else ()
     return (*part.wheel.rename.values(), *part.wheel.exclude, *part.binary.exclude, *patterns)
 
 
 def resolve(recipe: Recipe, given: Conditions) -> Resolved:
+    """Merge the overrides that hold, and keep the patches, checks and refusals that do."""
     requires, verify = recipe.requires, recipe.verify
     cmake, make, wheel, binary = recipe.cmake, recipe.make, recipe.wheel, recipe.binary
     for override in recipe.override:
@@ -117,7 +121,7 @@ def resolve(recipe: Recipe, given: Conditions) -> Resolved:
     )
 
 
-def _merged(base: T, addition: T) -> T:
+def _merged(base: _T, addition: _T) -> _T:
     changes = {
         name: merged_value(getattr(base, name), new)
         for name, new in msgspec.structs.asdict(addition).items()
@@ -127,7 +131,7 @@ def _merged(base: T, addition: T) -> T:
 
 
 def merged_value(old: Any, new: Any) -> Any:
-    """Tables merge, lists grow, and single values are replaced."""
+    """Merge two values: tables merge, lists grow, and single values are replaced."""
     if isinstance(old, dict) and isinstance(new, dict):
         return old | {key: merged_value(old.get(key), value) for key, value in new.items()}
     if isinstance(old, list | tuple) and isinstance(new, list | tuple):
@@ -150,5 +154,5 @@ def holds(when: Condition, given: Conditions) -> bool:
 
 
 def hip_meets(hip: Version, specifier: str) -> bool:
-    """HIP's third number counts builds, so `==7.2` and `<=7.2` hold for 7.2.53211."""
+    """Tell whether HIP's major and minor version are in a range: 7.2.53211 meets `==7.2`."""
     return f"{hip.major}.{hip.minor}" in SpecifierSet(specifier)

@@ -8,9 +8,14 @@ from hipbuild.recipe.model import Recipe
 
 
 def json_schema() -> dict[str, Any]:
-    models = _portable(msgspec.json.schema(Recipe)["$defs"])
-    for model in models.values():
+    """Return the JSON Schema of a recipe file."""
+    encoded = msgspec.json.encode(msgspec.json.schema(Recipe)["$defs"])
+    # Editors use JavaScript's regular expressions, which have no \Z.
+    models = msgspec.json.decode(encoded.replace(rb"\\Z", b"$"))
+    for name, model in models.items():
         model["additionalProperties"] = False
+        if name != "Condition":  # The other docstrings are for readers of the code.
+            model.pop("description", None)
     top = models.pop("Recipe")
     # A recipe that extends another states only what it changes.
     inherited = ("Verify", "Option")
@@ -25,12 +30,3 @@ def json_schema() -> dict[str, Any]:
         "else": {"required": top["required"], "properties": whole},
         "$defs": models,
     }
-
-
-def _portable(value: Any) -> Any:
-    """Editors use JavaScript's regular expressions, which have no \\Z."""
-    if isinstance(value, dict):
-        return {key: _portable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_portable, value))
-    return value.replace(r"\Z", "$") if isinstance(value, str) else value

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from importlib.util import decode_source
-from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -14,6 +13,8 @@ from hipbuild.recipe.model import OwnCheck
 
 
 class CheckScript(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A recipe's own check, with the text of its script."""
+
     name: str
     runs: Literal["per-gpu", "per-target", "once"]
     imports: tuple[str, ...] = ()
@@ -26,12 +27,13 @@ class CheckScript(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
 
 def load_scripts(file: RecipeFile, checks: Iterable[OwnCheck]) -> tuple[CheckScript, ...]:
+    """Read the script of each check."""
     return tuple(
         CheckScript(
             name=check.name,
             runs=check.runs,
             imports=check.imports,
-            text=_read(file, check, file.locate(check.script)) if check.script else "",
+            text=_read(file, check.name, check.script) if check.script else "",
             command=check.command,
             find=check.find,
             expect=check.expect,
@@ -41,9 +43,10 @@ def load_scripts(file: RecipeFile, checks: Iterable[OwnCheck]) -> tuple[CheckScr
     )
 
 
-def _read(file: RecipeFile, check: OwnCheck, path: Path) -> str:
-    """By Python's own rules for encodings and line endings."""
-    lead = f"{file.path}: the script of the check {check.name} cannot be read"
+def _read(file: RecipeFile, check: str, script: str) -> str:
+    # decode_source follows Python's own rules for encodings and line ends.
+    path = file.locate(script)
+    lead = f"{file.path}: the script of the check {check} cannot be read"
     hint = "name a Python file in UTF-8, relative to the recipe"
     try:
         return decode_source(read_written(path, code="bad-recipe"))
