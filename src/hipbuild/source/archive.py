@@ -1,20 +1,32 @@
-"""Tar and zip archives as sources."""
+"""Tar and zip archives as sources. One that is downloaded is kept by its hash."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING
 
-from hipbuild import binaries
+from hipbuild import binaries, network
 from hipbuild.base import events, files
-from hipbuild.base.errors import InputError
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.records import digest_of
+from hipbuild.base.redaction import for_display
 from hipbuild.binaries.window import MalformedError
+from hipbuild.network.indexes import find_indexes
+from hipbuild.network.private import private_cache
+from hipbuild.network.urls import UnreachableError, local_path
+from hipbuild.source.provider import Fetching, Provider
+
+if TYPE_CHECKING:
+    import requests
 
 
 @dataclass(frozen=True)
-class ArchiveSource:
+class ArchiveSource(Provider):
+    """An archive on this machine."""
+
     path: Path
-    is_on_disk: ClassVar[bool] = True
+    is_on_disk = True
 
     def __str__(self) -> str:
         return str(self.path)
@@ -24,18 +36,101 @@ class ArchiveSource:
         return files.sha256_of(self.path)
 
     def identity(self) -> str:
+        """Return the archive's hash."""
         return f"sha256:{self._sha256}"
 
-    known_identity = identity
+    def copy_to(self, folder: Path) -> None:
+        """Unpack the archive as `folder`."""
+        _extract(self.path, folder, shown_as=str(self.path))
+
+
+@dataclass
+class RemoteArchive(Provider):
+    """An archive from a URL or a Python package index."""
+
+    name: str
+    """A URL or a requirement, whole: two archives may differ only in the URL's query."""
+    sha256: str | None
+    fetching: Fetching
+    locate: Callable[["requests.Session"], str]
+    """Gives the archive's URL."""
+    mirror_hint: str
+
+    def __str__(self) -> str:
+        return for_display(self.name)
+
+    def known_identity(self) -> str | None:
+        """Return the hash that is pinned or remembered, if any."""
+        digest = self._known_sha256()
+        return f"sha256:{digest}" if digest else None
+
+    def identity(self) -> str:
+        """Return the archive's hash, and download it if that is not known."""
+        return self.known_identity() or f"sha256:{self._archive().name}"
 
     def hold_at(self, identity: str) -> bool:
-        return identity == self.identity()
+        """Pin it to a hash. Return False if it is pinned to another."""
+        self.sha256 = self.sha256 or identity.removeprefix("sha256:")
+        return self.known_identity() == identity
 
     def copy_to(self, folder: Path) -> None:
-        extract(self.path, folder, shown_as=str(self.path))
+        """Unpack the archive as `folder`, and download it first if need be."""
+        _extract(self._archive(), folder, shown_as=str(self))
+
+    def _known_sha256(self) -> str | None:
+        if self.sha256:
+            return self.sha256.lower()
+        memo = self.fetching.settings.memo
+        return None if self.fetching.update else memo.get("archive", self.name)
+
+    def _archive(self) -> Path:
+        settings = self.fetching.settings
+        is_public = str(self) == self.name and not local_path(self.name)
+        store = (settings.cache_dir if is_public else private_cache(settings)) / "downloads"
+        expected = self._known_sha256()
+        name = expected or digest_of(self.name)
+        with files.locked(store / f"{name}.lock", str(self)):
+            if expected and (store / name).exists() and files.sha256_of(store / name) == expected:
+                return store / name
+            partial = store / f"{name}.partial"
+            if not expected:  # With no hash to check, two halves could come from two files.
+                partial.unlink(missing_ok=True)
+            resumed = partial.exists()
+            actual = self._download(partial)
+            if resumed and actual != expected:
+                partial.unlink()
+                actual = self._download(partial)
+            if expected and actual != expected:
+                partial.unlink()
+                raise self._mismatch(expected, actual)
+            partial.replace(store / actual)
+        if not expected:
+            events.warn(f'{self} is not pinned; add sha256 = "{actual}" to its recipe')
+            settings.memo.put("archive", self.name, answer=actual)
+            self.sha256 = actual
+        return store / actual
+
+    def _download(self, partial: Path) -> str:
+        settings = self.fetching.settings
+        try:
+            with network.open_session(find_indexes(settings).certificates) as session:
+                url = self.locate(session)
+                if settings.offline and not local_path(url):
+                    raise UnreachableError
+                file_name = for_display(url).rpartition("/")[2]
+                with events.task(f"downloading {file_name}", "bytes") as advance:
+                    network.download_to(url, partial, session, advance)
+        except UnreachableError as error:
+            raise self.fetching.out_of_reach(str(self), str(error), self.mirror_hint) from error
+        return files.sha256_of(partial)
+
+    def _mismatch(self, expected: str, actual: str) -> MissingError:
+        cure = "change the recipe's sha256" if self.sha256 else "take it with --update"
+        message = f"{self} has the sha256 {actual}, not {expected}"
+        return MissingError("source-mismatch", message, hint=f"if you trust the new file, {cure}")
 
 
-def extract(archive: Path, folder: Path, *, shown_as: str) -> None:
+def _extract(archive: Path, folder: Path, *, shown_as: str) -> None:
     """Unpack a source as `folder`, without its single top folder if it has one."""
     with files.draft_of(folder) as draft, events.task(f"unpacking {shown_as}"):
         try:

@@ -91,6 +91,7 @@ class ChosenSource:
 
     @property
     def is_local(self) -> bool:
+        """Whether it is a folder, an archive or a git repository on this machine."""
         url = self.location.git
         return self.provider.is_on_disk or bool(url and not is_remote(url))
 
@@ -98,7 +99,7 @@ class ChosenSource:
         """Make a clean, patched tree of the caller's own, and return the project's folder in it."""
         project = self._check_out(folder)
         for refusal in recipe.refusals:
-            self._apply(refusal, project)
+            self._apply_refusal(refusal, project)
         for pattern in recipe.clean:
             for path in list(project.glob(pattern)):
                 if files.lies_in(path.parent, folder):  # A link may lead anywhere.
@@ -131,7 +132,7 @@ class ChosenSource:
             if not refusal.file:
                 raise self._refused(refusal)
 
-    def _apply(self, refusal: Refusal, project: Path) -> None:
+    def _apply_refusal(self, refusal: Refusal, project: Path) -> None:
         file = project / (refusal.file or "")
         text = file.read_text(errors="replace") if file.is_file() else ""
         found = re.search(refusal.has or refusal.lacks or "", text, re.MULTILINE)
@@ -150,6 +151,7 @@ class ChosenSource:
         return self.project_in(folder)
 
     def project_in(self, folder: Path) -> Path:
+        """Return the project's folder in a copy of the source."""
         project = folder / (self.subdirectory or "")
         if project.is_dir() and files.lies_in(project, folder):
             return project
@@ -162,13 +164,15 @@ class ChosenSource:
         )
 
     def version(self) -> Version:
+        """Return the source's version. Unless this is a dry run, that may fetch the source."""
         if self.stated_version:
             return Version(self.stated_version)
         provider, memo = self.provider, self.fetching.memo
         may_read = provider.is_on_disk or not self.fetching.dry_run
         identity = provider.identity() if may_read else provider.known_identity()
         question = ("version", identity, self.release_tag, self.subdirectory, self._patterns)
-        if not (text := memo.get(*question)) and may_read:
+        text = memo.get(*question)
+        if not text and may_read:
             with tempfile.TemporaryDirectory() as scratch:
                 text = self.version_in(self._check_out(Path(scratch, "source")))
             memo.put(*question, answer=text)
@@ -192,11 +196,12 @@ class ChosenSource:
         return ((own.file, own.pattern),) if own else _VERSION_PATTERNS
 
     def version_in(self, project: Path) -> str:
-        """A program need not state one. Then its tag's number serves, or else 0."""
+        """Return the version of a copy. A program may take its tag's number, or else 0."""
         if self.stated_version:
             return str(Version(self.stated_version))
         is_program = self.recipe.kind == "binary"
-        if is_program and (number := re.search(r"\d+(\.\d+)*", self.release_tag or "")):
+        number = re.search(r"\d+(\.\d+)*", self.release_tag or "")
+        if is_program and number:
             return str(Version(number[0]))
         for name, pattern in self._patterns:
             try:

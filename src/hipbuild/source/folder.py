@@ -5,13 +5,13 @@ import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
 
 from hipbuild.base.errors import InputError
 from hipbuild.base.files import sha256_of
 from hipbuild.base.records import digest_of
 from hipbuild.source.folder_walk import FolderEntry, entries_of
 from hipbuild.source.git_command import clone_without_files, git, git_or_fail
+from hipbuild.source.provider import Provider
 from hipbuild.source.times import GENERATED_TIME, SOURCE_TIME, set_time
 
 _VERSION_FROM_GIT = re.compile(
@@ -20,13 +20,13 @@ _VERSION_FROM_GIT = re.compile(
 
 
 @dataclass(frozen=True)
-class FolderSource:
+class FolderSource(Provider):
     """A folder as it is now, with its uncommitted edits."""
 
     path: Path
     own_dirs: tuple[Path, ...]
     """hipbuild's own folders, which may lie inside the source."""
-    is_on_disk: ClassVar[bool] = True
+    is_on_disk = True
 
     def __str__(self) -> str:
         return str(self.path)
@@ -35,11 +35,6 @@ class FolderSource:
         """Return a hash of all that a build gets, wherever the folder lies."""
         named = sorted((ascii(str(entry.name)), value) for entry, value in self._contents.items())
         return f"tree:{digest_of(named)} {self._history}".strip()
-
-    known_identity = identity
-
-    def hold_at(self, identity: str) -> bool:
-        return identity == self.identity()
 
     def copy_to(self, folder: Path) -> None:
         """Make `folder`, with just the files that `identity` stands for."""
@@ -67,7 +62,7 @@ class FolderSource:
 
     @cached_property
     def _history(self) -> str:
-        """What git calls the checkout, if the project takes its version from that."""
+        # What git calls the checkout, if the project takes its version from that.
         build_files = filter(Path.is_file, (self.path / "pyproject.toml", self.path / "setup.py"))
         asks = any(_VERSION_FROM_GIT.search(f.read_text(errors="replace")) for f in build_files)
         if not (asks and (self.path / ".git").exists()):

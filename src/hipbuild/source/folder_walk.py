@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hipbuild.base import events
-from hipbuild.source.git_listing import GitListing, listing_of
+from hipbuild.base.errors import MissingError
+from hipbuild.source.git_command import git
 
 _WHEELHOUSE_MARKER = "wheelhouse.json"
 # Where git cannot tell, a folder with one of these is taken for a venv, a cache or a build tree.
 _OUTPUT_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG", "CMakeCache.txt")
 _LEFT_BY_CMAKE = ("CMakeCache.txt", "CMakeFiles")
 _INSTALLED = Path(__file__).resolve().parents[1]
+_OUTSIDE_ANY_REPOSITORY = "not a git repository (or any"
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,19 @@ def entries_of(folder: Path, own_dirs: tuple[Path, ...]) -> Iterator[FolderEntry
     """Yield all that a build gets of `folder`. `own_dirs` are hipbuild's, and may lie inside."""
     real = folder.resolve()
     # A built-in source may be installed below any repository, whose rules are not meant for it.
-    listing = None if real.is_relative_to(_INSTALLED) else listing_of(real)
+    listing = None if real.is_relative_to(_INSTALLED) else _listing_of(real)
     return _Walk(own_dirs, roots=((real, Path()),), listing=listing).folder(real, Path())
+
+
+@dataclass(frozen=True)
+class _GitListing:
+    """The paths that git does not ignore. Each set also has the folders that lead to its files."""
+
+    tracked: frozenset[Path]
+    new: frozenset[Path]
+
+    def __contains__(self, path: Path) -> bool:
+        return path in self.tracked or path in self.new
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,7 @@ class _Walk:
     own_dirs: tuple[Path, ...]
     roots: tuple[tuple[Path, Path], ...]
     """The source and each linked folder on the way: its real path, and its name in the copy."""
-    listing: GitListing | None
+    listing: _GitListing | None
 
     def folder(self, folder: Path, name: Path) -> Iterator[FolderEntry]:
         for path in sorted(folder.iterdir()):
@@ -80,23 +93,24 @@ class _Walk:
         if any(folder == root for root, _ in self.roots):  # A link has led above the source.
             yield FolderEntry(name, folder, link=self._way_to(folder, name))
             return
-        if (folder / ".git").exists() and (inner := listing_of(folder)):
+        inner = _listing_of(folder) if (folder / ".git").exists() else None
+        if inner:
             tracked_outside = listing.tracked if listing else frozenset()
-            listing = GitListing(inner.tracked | tracked_outside, inner.new)
+            listing = _GitListing(inner.tracked | tracked_outside, inner.new)
         elif listing and folder in listing.tracked and not any(folder.iterdir()):
             _warn_if_submodule(folder)
         if listing and folder in self.own_dirs:
-            listing = GitListing(listing.tracked, frozenset())
+            listing = _GitListing(listing.tracked, frozenset())
         yield from replace(self, listing=listing).folder(folder, name)
 
     def _link(self, link: Path, name: Path) -> Iterator[FolderEntry]:
-        """A link out of the copy is followed, so that a build cannot write through it."""
+        # A link out of the copy is followed, so that a build cannot write through it.
         real = Path(os.path.realpath(link))
         if way := self._way_to(real, name):
             yield FolderEntry(name, link, link=str(link.readlink()) if self._holds(link) else way)
         elif real.is_dir():
             roots = (*self.roots, (real, name))
-            yield from _Walk(self.own_dirs, roots, listing_of(real)).folder(real, name)
+            yield from _Walk(self.own_dirs, roots, _listing_of(real)).folder(real, name)
         elif real.is_file():
             yield FolderEntry(name, real, is_new=self._is_new(link))
 
@@ -130,9 +144,51 @@ def _warn_if_submodule(folder: Path) -> None:
 
 
 def _is_own_output(file: Path) -> bool:
-    """As with nohup.out, slurm-N.out or `2> log`."""
+    # As with nohup.out, slurm-N.out or `2> log`.
     for descriptor in (1, 2):
         with suppress(OSError):
             if os.path.samestat(file.stat(), os.fstat(descriptor)):
                 return True
     return False
+
+
+def _listing_of(folder: Path) -> _GitListing | None:
+    """Ask git about `folder`. Return None if it is in no repository, or is ignored as a whole."""
+    tracked = _list_files(folder, "--cached")
+    if tracked is None:
+        return None
+    new = _list_files(folder, "--others", "--exclude-standard") or []
+    may_be_ignored = not (tracked or new or (folder / ".git").exists())
+    if may_be_ignored and git("check-ignore", "--quiet", ".", cwd=folder).ok:
+        return None
+    return _GitListing(_with_parents(folder, tracked), _with_parents(folder, new))
+
+
+def _list_files(folder: Path, *flags: str) -> list[str] | None:
+    # A repository that cannot be asked is an error: to take everything could publish a secret.
+    try:
+        result = git("ls-files", "-z", *flags, cwd=folder, LC_ALL="C")
+    except MissingError:
+        if any((above / ".git").exists() for above in (folder, *folder.parents)):
+            raise
+        return None
+    if _OUTSIDE_ANY_REPOSITORY in result.stderr:
+        return None
+    if not result.ok:
+        raise MissingError(
+            "git-failed",
+            f"git cannot tell which files of {folder} it ignores",
+            detail=result.stderr,
+            hint="do as git says, or build from a copy that has no .git and only the source",
+        )
+    return result.stdout.split("\0")[:-1]
+
+
+def _with_parents(folder: Path, names: list[str]) -> frozenset[Path]:
+    paths = {folder}
+    for name in names:
+        path = folder / name
+        while path not in paths:
+            paths.add(path)
+            path = path.parent
+    return frozenset(paths - {folder})

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from hipbuild.base import events, files, process
 from hipbuild.base.errors import InputError, MissingError
@@ -21,21 +20,22 @@ from hipbuild.source.git_command import (
     is_remote,
     is_repository,
 )
-from hipbuild.source.provider import Fetching
+from hipbuild.source.provider import Fetching, Provider
 
 _BAD_REF = re.compile(r"^[-+]|[\s~^:?*\[\\\x00-\x1f]|\.\.|@\{")
 _DEFAULT_BRANCH = "HEAD"
 
 
 @dataclass
-class GitSource:
+class GitSource(Provider):
+    """A git repository at a tag, a branch or a commit."""
+
     url: str
     ref: str | None
     commit: str | None
     fetching: Fetching
     with_submodules: bool = True
     _resolved: str | None = None
-    is_on_disk: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         hide_path_of(self.url)
@@ -48,17 +48,21 @@ class GitSource:
         return f"{for_display(self.url)} at {self.ref or self.commit or 'its default branch'}"
 
     def known_identity(self) -> str | None:
+        """Return the commit that is pinned or remembered, if any."""
         commit = self._known_commit()
-        return commit and f"git:{commit}"
+        return f"git:{commit}" if commit else None
 
     def identity(self) -> str:
+        """Return the commit, and fetch if that is not known."""
         return f"git:{self._commit()}"
 
     def hold_at(self, identity: str) -> bool:
+        """Pin it to a commit. Return False if the recipe pins another."""
         kind, _, self._resolved = identity.partition(":")
         return kind == "git" and self.known_identity() == identity
 
     def copy_to(self, folder: Path) -> None:
+        """Check the commit out as `folder`, with its submodules."""
         commit = self._commit()
         with self._lock():
             if not self._find(commit) or self._tag_elsewhere():
@@ -69,8 +73,8 @@ class GitSource:
         git_or_fail("checkout", "--detach", commit, cwd=folder)
         # `git describe` must give the tag that was asked for, not another on the same commit.
         tags = git_or_fail("tag", "--points-at", commit, cwd=folder).split()
-        if self.ref in tags and (others := set(tags) - {self.ref}):
-            git_or_fail("tag", "--delete", *others, cwd=folder)
+        if self.ref in tags and len(tags) > 1:
+            git_or_fail("tag", "--delete", *(set(tags) - {self.ref}), cwd=folder)
         for path, submodule in self._submodules(folder):
             submodule.copy_to(folder / path)
             # Else a backend that packs whole folders would pack the submodule's repository too.
@@ -78,7 +82,7 @@ class GitSource:
 
     @property
     def _clone(self) -> Path:
-        """Others may read it only if they could have fetched it themselves."""
+        # Others may read the clone only if they could have fetched it themselves.
         settings, shown = self.fetching.settings, for_display(self.url)
         name = re.sub(r"[^\w.-]", "_", posixpath.basename(shown.rstrip("/")))[:40].lstrip(".")
         is_public = self.url.startswith(("https://", "http://")) and shown == self.url
@@ -130,12 +134,13 @@ class GitSource:
             result = self._in_clone(*fetch, "--prune", "--", self.url, *everything)
             if not result.ok:
                 raise self._out_of_reach(result.stderr)
-            if name != _DEFAULT_BRANCH and (commit := self._find(name)):
+            commit = None if name == _DEFAULT_BRANCH else self._find(name)
+            if commit:
                 return commit
             # The default branch, a pull request's ref, or a commit that is on no branch.
-            if self._in_clone(*fetch, "--", self.url, name).ok and (
-                commit := self._find("FETCH_HEAD")
-            ):
+            result = self._in_clone(*fetch, "--", self.url, name)
+            commit = self._find("FETCH_HEAD") if result.ok else None
+            if commit:
                 return commit
         if self.commit:
             self._check_tag()
@@ -147,7 +152,7 @@ class GitSource:
         )
 
     def _tag_elsewhere(self) -> str | None:
-        """A tag must be the pinned commit. A branch may have moved on."""
+        # A tag must be the pinned commit. A branch may have moved on.
         if not (self.ref and self.commit):
             return None
         tagged = self._find(f"refs/tags/{self.ref}")
@@ -192,6 +197,5 @@ class GitSource:
 def _submodule_url(parent: str, url: str) -> str:
     if not url.startswith(("./", "../")):
         return url
-    host = re.match(r"\w+://[^/]*|[^/]+:|", parent)
-    assert host
-    return host[0] + posixpath.normpath(posixpath.join(parent[host.end() :], url))
+    path = re.sub(r"^(\w+://[^/]*|[^/]+:)", "", parent)
+    return parent.removesuffix(path) + posixpath.normpath(posixpath.join(path, url))

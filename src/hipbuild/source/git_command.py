@@ -17,6 +17,7 @@ _EXACT_CHECKOUT = ("core.autocrlf=false", "core.eol=lf", f"core.hooksPath={os.de
 
 
 def git(*arguments: str | Path, cwd: Path, **variables: str) -> process.ProcessResult:
+    """Run git with the user's own configuration."""
     inherited = {k: v for k, v in os.environ.items() if not _REPOSITORY_VARIABLES.fullmatch(k)}
     return process.run(["git", *arguments], cwd=cwd, env=inherited | variables)
 
@@ -32,6 +33,7 @@ def unconfigured_git(
 
 
 def git_or_fail(*arguments: str | Path, cwd: Path) -> str:
+    """Run git and return its output, or raise if it fails."""
     result = git(*arguments, cwd=cwd)
     if not result.ok:
         raise MissingError(
@@ -45,7 +47,7 @@ def git_or_fail(*arguments: str | Path, cwd: Path) -> str:
 
 
 def clone_without_files(repository: Path, folder: Path, *, is_cached: bool = False) -> None:
-    """The clone borrows its objects, and never writes to `repository`."""
+    """Make a clone that borrows the objects of `repository`, and never writes to it."""
     folder.mkdir(parents=True, exist_ok=True)
     options = [f"--config={option}" for option in _EXACT_CHECKOUT]
     clone = ("clone", "--shared", "--no-checkout", "--origin=origin", *options)
@@ -56,9 +58,10 @@ def clone_without_files(repository: Path, folder: Path, *, is_cached: bool = Fal
 
 
 def is_remote(url: str) -> bool:
-    """As git reads it: a colon before any slash."""
+    """Tell whether git takes a URL for a remote one: it has a colon before any slash."""
     return bool(re.match(r"(?!file:)[^/]+:", url))
 
 
 def is_repository(folder: Path) -> bool:
+    """Tell whether a folder is the top of a checkout, or a bare repository."""
     return (folder / ".git").exists() or (folder / "objects").is_dir()

@@ -47,7 +47,7 @@ def difference(old: DiffSide, new: DiffSide, project: Path) -> Difference:
 
 
 def _store_tree(store: Path, tree: DiffSide) -> str:
-    """Unlike `git add`, update-index takes each file that it is given."""
+    # Unlike `git add`, update-index takes each file that it is given.
     (store / ".git/index").unlink(missing_ok=True)
     if names := b"".join(os.fsencode(name) + b"\0" for name in tree.names):
         _git(store, tree.top, "update-index", "--add", "-z", "--stdin", stdin=names)

@@ -19,14 +19,11 @@ from hipbuild.source.git_command import unconfigured_git
 FROM_THE_TOP = b"# The paths in this patch start at the top of the source.\n"
 """The line that lets a patch change files beside `source.subdirectory`."""
 
-_FORMAT_HINT = "make it with `git diff` in the project's folder"
-_STALE_HINT = (
-    "the source is not the one that the patch was made for: make it again, or give it a `when`"
-)
-
 
 @dataclass(frozen=True, kw_only=True)
 class LoadedPatch:
+    """A patch as it will be given to git."""
+
     path: Path
     content: bytes
     expected: Mapping[str, str]
@@ -34,6 +31,7 @@ class LoadedPatch:
 
     @property
     def sha256(self) -> str:
+        """The hash of its content."""
         return hashlib.sha256(self.content).hexdigest()
 
 
@@ -41,20 +39,23 @@ class LoadedPatch:
 class _Change:
     file: str
     is_new: bool
-    hunks: list["Hunk"]
+    hunks: list[Hunk]
 
 
 def load_patch(path: Path, expected: Mapping[str, str]) -> LoadedPatch:
+    """Read a patch, and undo what an editor has done to its encoding and its line ends."""
     hint = "a patch's path starts at the recipe's file"
     content = read_written(path, code="bad-patch", hint=hint)
-    content = content if b"\n" in content else content.replace(b"\r", b"\n")
-    # A CR on the header lines is an editor's doing. One on the other lines only is the source's.
+    if b"\n" not in content:
+        content = content.replace(b"\r", b"\n")
+    # A CR on the header lines is an editor's doing. One on the other lines only is the source's,
+    # which reading with universal newlines would lose.
     if re.search(rb"^--- .*\n\+\+\+ .*\r\n@@", content, re.MULTILINE):
         content = content.replace(b"\r\n", b"\n")
     if re.search(rb"^--- .*\n\+\+\+ .* \n@@", content, re.MULTILINE):
-        message = f"{path} has been given blanks at the ends of its lines"
-        raise InputError("bad-patch", message, hint=_FORMAT_HINT)
-    content += b"" if content.endswith(b"\n") else b"\n"
+        raise _malformed(path, "has been given blanks at the ends of its lines")
+    if not content.endswith(b"\n"):
+        content += b"\n"
     return LoadedPatch(path=path, content=content, expected=expected)
 
 
@@ -73,11 +74,7 @@ def apply_patch(patch: LoadedPatch, project: Path, top: Path | None = None) -> l
         f"--git-dir={os.devnull}", "apply", *flags, cwd=start, stdin=patch.content
     )
     if not result.ok:
-        raise BuildError(
-            "patch-failed",
-            f"{patch.path.name} does not apply: {_fault(result.stderr, changes)}",
-            hint=_STALE_HINT,
-        )
+        raise _does_not_apply(patch, _fault(result.stderr, changes))
     return [os.path.relpath(start / each.file, project) for each in changes if not each.is_new]
 
 
@@ -86,13 +83,9 @@ def _parse(patch: LoadedPatch, project: Path) -> tuple[list[_Change], int]:
     try:
         parsed = PatchSet(os.fsdecode(patch.content))
     except UnidiffParseError as error:
-        raise InputError(
-            "bad-patch",
-            f"{patch.path} is not a whole diff: {str(error).strip()}",
-            hint=_FORMAT_HINT,
-        ) from error
+        raise _malformed(patch.path, f"is not a whole diff: {str(error).strip()}") from error
     if not parsed:
-        raise InputError("bad-patch", f"{patch.path} holds no diff", hint=_FORMAT_HINT)
+        raise _malformed(patch.path, "holds no diff")
     created = [file.source_file == "/dev/null" for file in parsed]
     names = [
         (file.target_file if is_new else file.source_file).strip('"')
@@ -108,7 +101,7 @@ def _parse(patch: LoadedPatch, project: Path) -> tuple[list[_Change], int]:
 
 
 def _lacks_context(change: _Change, project: Path) -> bool:
-    """Such a hunk lands wherever its few lines occur. One that is the whole file cannot stray."""
+    # A hunk without context lands wherever its lines occur, unless it is the whole file.
     file = project / change.file
     if change.is_new or file.is_symlink() or not file.is_file():
         return False
@@ -124,11 +117,7 @@ def _check_expected(patch: LoadedPatch, unanchored: list[str], project: Path) ->
         actual = sha256_of(project / name) if (project / name).is_file() else None
         if actual != digest.lower():
             state = f"has the sha256 {actual}, not {digest}" if actual else "is missing"
-            raise BuildError(
-                "patch-failed",
-                f"{patch.path.name} does not apply: {name} {state}",
-                hint=_STALE_HINT,
-            )
+            raise _does_not_apply(patch, f"{name} {state}")
     for name in unanchored:
         if name not in patch.expected:
             actual = sha256_of(project / name)
@@ -146,3 +135,14 @@ def _fault(output: str, changes: list[_Change]) -> str:
         number = f" {starts.index(line) + 1}" if line in starts else ""
         return f"hunk{number} of {name}, at line {line}, does not match"
     return output.strip().partition("\n")[0].removeprefix("error: ")
+
+
+def _malformed(path: Path, fault: str) -> InputError:
+    hint = "make it with `git diff` in the project's folder"
+    return InputError("bad-patch", f"{path} {fault}", hint=hint)
+
+
+def _does_not_apply(patch: LoadedPatch, fault: str) -> BuildError:
+    cause = "the source is not the one that the patch was made for"
+    hint = f"{cause}: make it again, or give it a `when`"
+    return BuildError("patch-failed", f"{patch.path.name} does not apply: {fault}", hint=hint)

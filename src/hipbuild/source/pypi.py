@@ -25,9 +25,9 @@ from hipbuild.settings.model import Settings
 
 
 def find_sdist(
-    requirement: Requirement, sha256: str | None, settings: Settings, session: "requests.Session"
+    requirement: Requirement, sha256: str | None, settings: Settings, session: requests.Session
 ) -> str:
-    """The URL of the pinned sdist or, with no pin, of the newest that fits."""
+    """Return the URL of the pinned sdist or, with no pin, of the newest that fits."""
     name = canonicalize_name(requirement.name)
     indexes = find_indexes(settings)
     urls = () if indexes.no_index else (*indexes.extra, indexes.default or PYPI_SIMPLE_ENDPOINT)
@@ -46,9 +46,10 @@ def find_sdist(
     raise UnreachableError("\n".join(failures))
 
 
-def _files_on(page: str, name: str, session: "requests.Session") -> list["DistributionPackage"]:
+def _files_on(page: str, name: str, session: requests.Session) -> list[DistributionPackage]:
+    path = local_path(page)
     try:
-        if not (path := local_path(page)):
+        if not path:
             response = session.get(page, headers={"Accept": ACCEPT_ANY}, timeout=TIMEOUT_SECONDS)
             response.raise_for_status()
             return ProjectPage.from_response(response, name).packages
@@ -64,9 +65,9 @@ def _files_on(page: str, name: str, session: "requests.Session") -> list["Distri
 
 
 def _fitting(
-    files: list["DistributionPackage"], requirement: Requirement, sha256: str | None
+    files: list[DistributionPackage], requirement: Requirement, sha256: str | None
 ) -> Iterator[tuple[str, tuple[bool, bool, bool, Version]]]:
-    """The URL of each sdist that fits, with its merit."""
+    """Yield the URL of each sdist that fits, with its rank."""
     for file in files:
         try:
             name, version = parse_sdist_filename(file.filename)

@@ -17,13 +17,12 @@ from hipbuild.recipe.lookup import RecipeFile
 from hipbuild.recipe.model import Recipe, Source
 from hipbuild.recipe.options import check_text
 from hipbuild.settings.model import Settings
-from hipbuild.source.archive import ArchiveSource
+from hipbuild.source.archive import ArchiveSource, RemoteArchive
 from hipbuild.source.chosen import ChosenSource
 from hipbuild.source.folder import FolderSource
 from hipbuild.source.git import GitSource
 from hipbuild.source.git_command import is_remote, is_repository
 from hipbuild.source.provider import Fetching, Provider
-from hipbuild.source.remote import RemoteArchive
 
 # As in v1.2 or b6789, and not a commit.
 _RELEASE_TAG = re.compile(r"\d\.\d|^[a-z]\d{1,5}$")
@@ -32,13 +31,14 @@ _RELEASE_TAG = re.compile(r"\d\.\d|^[a-z]\d{1,5}$")
 def choose_source(
     file: RecipeFile, fetching: Fetching, *, ref: str | None, local: Path | None
 ) -> ChosenSource:
-    """This touches no network. That happens when the provider is first asked."""
+    """Choose the source of a build, without touching the network."""
     recipe = file.recipe
     check_text("--ref", ref or "", code="bad-ref")
     known = _known_version(recipe, ref) if ref else recipe.source
     provider: Provider
     if local and ref:
-        ref = (known and (known.ref or known.commit)) or ref
+        if known:
+            ref = known.ref or known.commit or ref
         provider, origin = _ref_of_checkout(local, ref, fetching), "--source"
         location = Source(git=str(local), ref=ref)
     elif local:
@@ -48,7 +48,8 @@ def choose_source(
         provider, origin, ref = _provider(known, file, fetching), _origin(known), known.ref
         location = known
     else:
-        location = Source(git=(url := _repository(file, ref)), ref=ref)
+        url = _repository(file, ref)
+        location = Source(git=url, ref=ref)
         provider, origin = GitSource(url, ref, None, fetching), f"--ref {ref}"
         events.warn(f"the recipe {recipe.name} does not know {ref}, so this build is untested")
     if isinstance(provider, GitSource):
@@ -84,7 +85,7 @@ def _known_version(recipe: Recipe, ref: str) -> Source | None:
 
 
 def _origin(source: Source) -> str:
-    """The place alone: a new commit or file from there is an update, not a variant."""
+    # The place alone: a new commit or file from there is an update, not a variant.
     if source.pypi:
         return f"pypi {canonicalize_name(Requirement(source.pypi).name)}"
     if source.git and is_remote(source.git):
@@ -125,7 +126,8 @@ def _provider(source: Source, file: RecipeFile, fetching: Fetching) -> Provider:
         return GitSource(_git_url(source.git, file), source.ref, source.commit, fetching)
     if source.pypi:
         requirement = Requirement(source.pypi)
-        if not requirement.specifier and (version := source.version or file.recipe.version):
+        version = source.version or file.recipe.version
+        if version and not requirement.specifier:
             requirement.specifier = SpecifierSet(f"=={version}")
         return RemoteArchive(
             f"the sdist of {requirement}",
@@ -138,13 +140,8 @@ def _provider(source: Source, file: RecipeFile, fetching: Fetching) -> Provider:
         )
     if url := source.url:
         hide_path_of(url)
-        return RemoteArchive(
-            url,
-            source.sha256,
-            fetching,
-            lambda _session: url,
-            mirror_hint="change url in a copy of the recipe, or set HTTPS_PROXY",
-        )
+        mirror_hint = "change url in a copy of the recipe, or set HTTPS_PROXY"
+        return RemoteArchive(url, source.sha256, fetching, lambda _session: url, mirror_hint)
     return _local(file.locate(source.path or "."), "the recipe's path", fetching)
 
 

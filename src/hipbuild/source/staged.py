@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 import msgspec
 from packaging.version import Version
@@ -14,7 +13,7 @@ from hipbuild.recipe.model import Recipe, Source
 from hipbuild.recipe.resolve import Resolved
 from hipbuild.source.chosen import ChosenSource, SourceFacts
 from hipbuild.source.patch import LoadedPatch
-from hipbuild.source.provider import Fetching
+from hipbuild.source.provider import Fetching, Provider
 
 
 class Staged(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,9 +41,8 @@ class Staged(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class _StagedProvider:
+class _StagedProvider(Provider):
     staged: Staged
-    is_on_disk: ClassVar[bool] = False
 
     def __str__(self) -> str:
         return self.staged.title
@@ -52,11 +50,6 @@ class _StagedProvider:
     def identity(self) -> str:
         assert self.staged.facts.identity
         return self.staged.facts.identity
-
-    known_identity = identity
-
-    def hold_at(self, identity: str) -> bool:
-        return identity == self.identity()
 
     def copy_to(self, folder: Path) -> None:
         if not self.staged.tree:
@@ -70,8 +63,7 @@ class _StagedSource(ChosenSource):
     known_version: str | None
 
     def prepare(self, folder: Path, recipe: Resolved, patches: Sequence[LoadedPatch]) -> Path:  # noqa: ARG002
-        self.provider.copy_to(folder)
-        return self.project_in(folder)
+        return self._check_out(folder)
 
     def version(self) -> Version:
         return Version(self.known_version or "0")

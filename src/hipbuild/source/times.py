@@ -16,6 +16,7 @@ _LINK_ORDER = (".o", ".a", ".so")
 
 
 def set_time(path: Path, time: int) -> None:
+    """Set the times at which a file was last read and changed."""
     os.utime(path, (time, time))
 
 
@@ -28,7 +29,8 @@ def is_compiled(path: Path) -> bool:
 
 
 def age_compiled_files(tree: Path) -> None:
-    """A leftover, perhaps for another GPU, is then made again. One with no rule stays as it is."""
+    """Make compiled files older than the source, so that make rebuilds those it has rules for."""
+    # A leftover may be for another GPU.
     for path in files_below(tree):
         if is_compiled(path):
             stages = (n for n, suffix in enumerate(_LINK_ORDER) if suffix in path.suffixes)
