@@ -84,7 +84,7 @@ def solve(mirror: str, state: Path) -> dict[str, Message]:
     plan = apt("apt-get", "-s", "-t", "experimental", "install", *roots)
     chosen = map("=".join, re.findall(r"^Inst (\S+) \((\S+)", plan, re.MULTILINE))
     records = map(message_from_string, apt("apt-cache", "show", *chosen).strip().split("\n\n"))
-    return {record["DebianPackage"]: record for record in records}
+    return {record["Package"]: record for record in records}
 
 
 def closure(roots: list[str], records: dict[str, Message], *, to_load: bool) -> set[str]:
