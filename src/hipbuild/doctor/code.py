@@ -19,18 +19,19 @@ def code_finding(
     replacing: str,
     environment: Environment,
 ) -> Finding:
-    """`replacing` is the cure where no variable will do."""
+    """Judge whether `binaries` serve the GPUs. `replacing` is the cure if no variable will do."""
     held = names_of(target for binary in binaries for target in binary.targets)
     meant = environment.meant
-    for damaged in (binary for binary in binaries if binary.fault):
-        detail = f"{damaged.name} cannot be read: {damaged.fault}"
-        return Finding(name, "failed", detail, replacing)
+    if damage := damage_among(binaries):
+        return Finding(name, "failed", damage, replacing)
     if not meant:
         return Finding(name, "not-run", f"{title} has code for {held}; --arch names a GPU for it")
-    if (fit := fit_of_all(binaries, meant[0].needed)).runs == "unknown":
+    fit = fit_of_all(binaries, meant[0].needed)
+    if fit.runs == "unknown":
         return Finding(name, "not-run", f"{title}: {fit.reason}")
     served = [device for device in meant if has_code_for(device.needed)]
-    if not (lacking := [device for device in meant if device not in served]):
+    lacking = [device for device in meant if device not in served]
+    if not lacking:
         return Finding(name, "passed", f"{title} has code for {names_of(d.needed for d in meant)}")
     gpus = names_of(device.needed for device in lacking)
     detail = f"{title} lacks code for {gpus}: {fit_of_all(binaries, lacking[0].needed).reason}"
@@ -39,8 +40,13 @@ def code_finding(
     return Finding(name, "failed", detail, _by_a_variable(environment, has_code_for) or replacing)
 
 
+def damage_among(binaries: Sequence[Binary]) -> str | None:
+    """Describe the first of `binaries` that cannot be read, if there is one."""
+    return next((f"{b.name} cannot be read: {b.fault}" for b in binaries if b.fault), None)
+
+
 def _by_a_variable(environment: Environment, has_code_for: Callable[[Target], bool]) -> str | None:
-    """An override is one for all GPUs, so they must be of one kind."""
+    # An override is one for all GPUs, so they must be of one kind.
     device, *others = environment.meant
     if any(other.physical != device.physical and not other.is_integrated for other in others):
         return None

@@ -2,94 +2,83 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from hipbuild.base.errors import InputError
 from hipbuild.base.redaction import redact
 from hipbuild.base.toml import read_toml
+from hipbuild.binaries.needs import Needs
 from hipbuild.doctor.finding import line_of
 from hipbuild.doctor.installed import InstalledPackage, packages_on
 from hipbuild.gfx.detection.device import Device
-from hipbuild.interpreter import Interpreter, find_interpreter
+from hipbuild.interpreter import find_interpreter
 from hipbuild.projects.lock import Locked, ProjectUv
 from hipbuild.projects.pyproject import Pyproject
-from hipbuild.pytorch.packages import among, pytorch_index
-from hipbuild.runtime.choice import runtimes_for
-from hipbuild.runtime.model import Runtime
+from hipbuild.pytorch.packages import pytorch_index
+from hipbuild.runtime.choice import choose_environment, runtimes_for
+from hipbuild.runtime.model import Runtime, RuntimeEnvironment
 from hipbuild.settings.model import Settings
 from hipbuild.toolchain.inventory import candidates_for
 
 
-@dataclass(frozen=True, kw_only=True)
 class Environment:
-    settings: Settings
-    project: Pyproject | None
-    """None where uv does not manage it."""
-    uv: ProjectUv
-    python: Interpreter
-    lacks_its_venv: bool
-    meant: Sequence[Device]
-    devices: Sequence[Device]
+    """A project's Python, held against the GPUs that are `meant`, of the machine's `devices`."""
 
-    @classmethod
-    def of(
-        cls, folder: Path, settings: Settings, meant: Sequence[Device], devices: Sequence[Device]
-    ) -> "Environment":
+    def __init__(
+        self, folder: Path, settings: Settings, meant: Sequence[Device], devices: Sequence[Device]
+    ) -> None:
         if not folder.is_dir():
             hint = "name a project's folder, or a venv"
             raise InputError("bad-project", f"there is no folder {folder}", hint=hint)
-        project = Pyproject.read(folder) if _is_uv_project(folder) else None
-        uv = ProjectUv(folder, project.root.folder if project else folder, settings)
-        above = () if project else (each / ".venv" for each in folder.parents)
-        places = (uv.venv, folder, folder / "venv", *above)
+        self.settings = settings
+        self.meant = meant
+        self.devices = devices
+        self.project = Pyproject.read(folder) if _is_uv_project(folder) else None
+        self.uv = ProjectUv(folder, self.project.root.folder if self.project else folder, settings)
+        above = () if self.project else (each / ".venv" for each in folder.parents)
+        places = (self.uv.venv, folder, folder / "venv", *above)
         venvs = (str(venv) for venv in places if os.access(venv / "pyvenv.cfg", os.F_OK))
         asked = settings.python or next(venvs, None)
         python = find_interpreter(asked, folder)
         # A project that uv does not manage may live in an active venv, or on a module's torch.
         is_active = python.torch or {"VIRTUAL_ENV", "CONDA_PREFIX"} & os.environ.keys()
-        lacks_its_venv = not asked and bool(project or not is_active)
-        return cls(
-            settings=settings,
-            project=project,
-            uv=uv,
-            # What another Python has says nothing of the project.
-            python=replace(python, path=(), torch=None) if lacks_its_venv else python,
-            lacks_its_venv=lacks_its_venv,
-            meant=meant,
-            devices=devices,
-        )
+        self.lacks_its_venv = not asked and bool(self.project or not is_active)
+        # What another Python has says nothing of the project.
+        self.python = replace(python, path=(), torch=None) if self.lacks_its_venv else python
 
     @cached_property
     def packages(self) -> list[InstalledPackage]:
+        """The installed packages."""
         return packages_on(self.python.path)
 
     @cached_property
     def locked(self) -> list[Locked]:
+        """The packages in the project's lock."""
         return self.uv.locked() if self.project else []
 
     @cached_property
-    def runtimes(self) -> list[Runtime]:
+    def _runtimes(self) -> list[Runtime]:
         return runtimes_for(self.python, self.settings)
 
-    @property
-    def tritons(self) -> list[str]:
-        own = among((package.name for package in self.packages), "own")
-        return [name for name in own if "triton" in name]
+    def loading(self, needs: Needs) -> RuntimeEnvironment:
+        """Return the environment that would load something with these needs."""
+        return choose_environment(self.python, needs, self._runtimes, is_builder=False)
 
     def in_project(self, *lines: str) -> str:
+        """Return a shell line that runs `lines` in the project's folder."""
         elsewhere = [] if self.uv.folder == Path.cwd() else [line_of("cd", self.uv.folder)]
         return " && ".join([*elsewhere, *lines])
 
     def pip(self, *words: str) -> str:
-        """A venv that uv has made has no pip."""
+        """Return a shell line for `pip install`, through uv where the venv has no pip."""
         if self.python.seems_to_have("pip"):
             return line_of(self.python.executable, "-m", "pip", "install", *words)
         return line_of("uv", "pip", "install", "--python", self.python.executable, *words)
 
     def getting_rocm_torch(self, *, afresh: bool = False) -> str:
-        """From the project's own index for it, or else PyTorch's for the ROCm at hand."""
+        """Return a shell line that installs a ROCm torch, from the project's index if it can."""
         sources = self.project.sources("torch") if self.project else []
         urls = (self.project.index_url(s.get("index")) for s in sources if self.project)
         url = next((redact(url) for url in urls if url and "rocm" in url), None)
@@ -97,7 +86,7 @@ class Environment:
         if not self.project:
             return self.pip("--force-reinstall", "--index-url", url, "torch")
         use = line_of("hipbuild", "use", "--upgrade", "--torch-index", url)
-        return self.in_project(use, "uv sync" + " --reinstall" * afresh)
+        return self.in_project(use, "uv sync --reinstall" if afresh else "uv sync")
 
 
 def _is_uv_project(folder: Path) -> bool:

@@ -20,8 +20,10 @@ from hipbuild.gfx.target import Target
 from hipbuild.settings.model import Settings
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Diagnosis:
+    """All that the doctor found, as `--json` reports it."""
+
     gpus: list[Card]
     targets: tuple[str, ...]
     """Those that toolchains and packages are held against."""
@@ -30,28 +32,25 @@ class Diagnosis:
 
 
 def examine(settings: Settings, project: Path | None) -> Diagnosis:
+    """Examine the machine and, if a `project` is given, its Python environment."""
     devices = find_devices()
     meant = _meant(parse_targets(settings.arch), devices)
     targets = tuple(dict.fromkeys(device.needed for device in meant))
-    environment = Environment.of(project, settings, meant, devices) if project else None
+    environment = Environment(project, settings, meant, devices) if project else None
     toolchains, of_toolchains = examine_toolchains(settings, targets)
     findings = [
         *gpu_findings(devices),
         *variable_findings(devices, meant),
         *host_findings(settings),
         *of_toolchains,
-        *(_environment_findings(environment) if environment else ()),
     ]
-    return Diagnosis(
-        gpus=cards_of(devices),
-        targets=tuple(map(str, targets)),
-        toolchains=toolchains,
-        findings=findings,
-    )
+    if environment:
+        findings += _environment_findings(environment)
+    return Diagnosis(cards_of(devices), tuple(map(str, targets)), toolchains, findings)
 
 
 def _meant(asked: Sequence[Target], devices: Sequence[Device]) -> list[Device]:
-    """An override also holds for a GPU elsewhere, since a job takes the variables along."""
+    # An override also holds for a GPU elsewhere, since a job takes the variables along.
     if devices and not asked:
         return [device for device in devices if device.is_visible] or list(devices)
     targets = asked or filter(None, [site_target()])

@@ -7,6 +7,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Finding:
+    """What was looked at, how it fared, and what would mend it."""
+
     name: str
     status: Literal["passed", "warning", "failed", "not-run"]
     detail: str
@@ -15,4 +17,5 @@ class Finding:
 
 
 def line_of(*words: object) -> str:
+    """Return the words as one line for a shell."""
     return shlex.join(map(str, words))

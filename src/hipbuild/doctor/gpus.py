@@ -20,6 +20,8 @@ _FOR_A_CONTAINER = "--device=/dev/kfd --device=/dev/dri"
 
 @dataclass(frozen=True, kw_only=True)
 class Card:
+    """One GPU, with all of its partitions."""
+
     physical: str
     effective: str
     name: str | None
@@ -31,6 +33,7 @@ class Card:
 
 
 def cards_of(devices: Sequence[Device]) -> list[Card]:
+    """Group the devices by the card that they are part of."""
     by_place: dict[object, list[Device]] = {}
     for index, device in enumerate(devices):
         by_place.setdefault(device.pci or index, []).append(device)
@@ -50,25 +53,29 @@ def cards_of(devices: Sequence[Device]) -> list[Card]:
 
 
 def gpu_findings(devices: Sequence[Device]) -> Iterator[Finding]:
+    """Examine the GPUs, their driver, and the access to them."""
     yield from (Finding("gpu", "passed", _described(card)) for card in cards_of(devices))
     is_granted = any(device.render_minor is not None for device in devices)
-    if (hidden := hidden_nodes()) and not is_granted:
+    hidden = hidden_nodes()
+    if hidden and not is_granted:
         detail = f"{counted(hidden, 'GPU')} here, and none granted to this job or container"
         cure = _in_a_new_container() if _is_in_container() else "srun --gres=gpu:1 hipbuild doctor"
         yield Finding("access", "warning", detail, cure)
     elif not devices:
-        site = f"; the site's nodes have {target}" if (target := site_target()) else ""
+        target = site_target()
+        site = f"; the site's nodes have {target}" if target else ""
         yield Finding("gpu", "not-run", f"no AMD GPU, as on a login node. Builds need none{site}")
     elif system_path("/dev/dxg").exists():
         yield Finding("driver", "passed", "that of Windows, through WSL")
     else:
-        yield (driver := _driver())
-        yield from [_access(devices)] if driver.status == "passed" else ()
+        driver = _driver()
+        yield driver
+        if driver.status == "passed":
+            yield _access(devices)
     for card in from_pci_bus() if is_granted and not hidden else ():
         if all(device.pci != card.pci for device in devices):
-            detail = (
-                f"it has not taken the {card.physical} at {card.pci}; the kernel may be too old"
-            )
+            gpu = f"{card.physical} at {card.pci}"
+            detail = f"it has not taken the {gpu}; the kernel may be too old"
             yield Finding("driver", "warning", detail, _KERNELS_LOG)
 
 
@@ -76,10 +83,10 @@ def _described(card: Card) -> str:
     title = f"{card.physical} ({card.name})" if card.name else describe(card.physical)
     parts = [
         f"{title} at {card.pci}" if card.pci else title,
-        card.integrated and "integrated",
-        card.partitions > 1 and f"in {card.partitions} partitions",
-        card.effective != card.physical and f"passing for {card.effective}",
-        not card.visible and "hidden by a variable",
+        "integrated" if card.integrated else "",
+        f"in {card.partitions} partitions" if card.partitions > 1 else "",
+        f"passing for {card.effective}" if card.effective != card.physical else "",
+        "" if card.visible else "hidden by a variable",
         f"listed by {card.source}",
     ]
     return ", ".join(part for part in parts if part)

@@ -21,8 +21,9 @@ _PACKAGE_MANAGERS = {
 
 
 def host_findings(settings: Settings) -> Iterator[Finding]:
-    present = filter(shutil.which, _PACKAGE_MANAGERS)
-    install, compiler = next(map(_PACKAGE_MANAGERS.__getitem__, present), ("apt install", "g++"))
+    """Examine the host compiler, git, and the room in hipbuild's folders."""
+    present = (words for name, words in _PACKAGE_MANAGERS.items() if shutil.which(name))
+    install, compiler = next(present, ("apt install", "g++"))
     try:
         host = find_host(settings.host_compiler)
     except MissingError as error:
@@ -39,7 +40,8 @@ def host_findings(settings: Settings) -> Iterator[Finding]:
 def _room(setting: str, folder: Path) -> Finding:
     variable = f"HIPBUILD_{setting.upper().replace('-', '_')}"
     cure = f'export {variable}="${{SCRATCH:-/var/tmp}}/hipbuild-$USER/{setting}"'
-    if not files.is_writable(nearest := files.nearest_existing(folder)):
+    nearest = files.nearest_existing(folder)
+    if not files.is_writable(nearest):
         return Finding(setting, "warning", f"you may not write to {nearest}", cure)
     free = shutil.disk_usage(nearest).free
     detail = f"{folder}, with {size_text(free)} free"

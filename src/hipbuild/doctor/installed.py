@@ -22,12 +22,10 @@ from hipbuild.network.urls import local_path
 _MAY_HOLD_CODE = re.compile(r"\.(so(\.\d+)*|hsaco|co)$")
 
 
-class DamagedRecordError(Exception):
-    pass
-
-
 @dataclass(frozen=True)
 class InstalledPackage:
+    """An installed distribution, under its canonical name."""
+
     name: str
     distribution: metadata.Distribution
 
@@ -36,18 +34,19 @@ class InstalledPackage:
 
     @property
     def checkout(self) -> Path | None:
-        """That of an editable install."""
+        """The folder of its source, if it is an editable install."""
         with suppress(ValueError, KeyError, TypeError):
             origin = json.loads(self.distribution.read_text("direct_url.json") or "")
             return local_path(origin["url"]) if origin["dir_info"]["editable"] else None
         return None
 
     def as_artifact(self) -> OpenArtifact:
+        """Read it as the checks read a wheel. Raise OSError where that cannot be done."""
         root = Path(str(self.distribution.locate_file("")))
         try:
             paths = sorted({path for path in self._files(root) if _MAY_HOLD_CODE.search(path.name)})
         except (UnicodeError, csv.Error) as error:
-            raise DamagedRecordError("the list of its files is damaged") from error
+            raise OSError("the list of its files is damaged") from error
         version = None
         with suppress(InvalidVersion, TypeError):
             version = Version(self.distribution.version)
@@ -66,12 +65,13 @@ class InstalledPackage:
     def _requirements(self) -> Iterator[Requirement]:
         for text in self.distribution.requires or ():
             with suppress(InvalidRequirement):
-                if not (requirement := Requirement(text)).marker:
+                requirement = Requirement(text)
+                if not requirement.marker:
                     yield requirement
 
 
 def packages_on(path: Sequence[str]) -> list[InstalledPackage]:
-    """Of several with one name, the one that is imported."""
+    """Return the packages on `path`: of several with one name, the one that is imported."""
     found: dict[str, InstalledPackage] = {}
     for distribution in metadata.distributions(path=list(path)):
         with suppress(OSError, ValueError, TypeError, AttributeError):  # A broken leftover.
@@ -81,6 +81,7 @@ def packages_on(path: Sequence[str]) -> list[InstalledPackage]:
 
 
 def binaries_among(paths: Sequence[Path], root: Path) -> Iterator[Binary]:
+    """Yield those of `paths` that are binaries, named from `root`."""
     for path in paths:
         name = str(path.relative_to(root) if path.is_relative_to(root) else path)
         with suppress(FileNotFoundError, IsADirectoryError, ValueError):

@@ -15,7 +15,7 @@ from hipbuild.gfx.target import Target, names_of
 from hipbuild.interpreter import find_interpreter
 from hipbuild.plan.variables import passed_variables
 from hipbuild.settings.model import Settings
-from hipbuild.toolchain.candidate import Candidate, describe
+from hipbuild.toolchain.candidate import Candidate
 from hipbuild.toolchain.host import find_host
 from hipbuild.toolchain.inventory import candidates_for
 from hipbuild.toolchain.trial import try_kernel
@@ -24,19 +24,22 @@ from hipbuild.toolchain.trial import try_kernel
 _ANY_TARGET = Target("gfx90a")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class CompilerReport:
+    """One ROCm, and the targets that its compiler knows."""
+
     rocm: str
     hip: str
     path: Path
     origin: str
-    targets: tuple[str, ...]
+    targets: tuple[str, ...] = ()
     """Empty until it is installed."""
 
 
 def examine_toolchains(
     settings: Settings, targets: Sequence[Target]
 ) -> tuple[list[CompilerReport], list[Finding]]:
+    """Try each ROCm that is here on `targets`. Return a report and a finding for each."""
     scripts_dir = None
     with suppress(MissingError):
         scripts_dir = find_interpreter(settings.python, settings.project_dir).scripts_dir
@@ -50,34 +53,29 @@ def examine_toolchains(
 def _examined(
     candidate: Candidate, settings: Settings, targets: Sequence[Target]
 ) -> tuple[CompilerReport, Finding]:
-    known: tuple[str, ...] = ()
-    title = describe(candidate)
+    report = CompilerReport(
+        str(candidate.rocm), str(candidate.hip), candidate.home, candidate.origin
+    )
     if candidate.state == "absent":
         size = size_text(candidate.download_size(()))
-        finding = Finding("toolchain", "not-run", f"{title}: a build would download it ({size})")
-    else:
-        try:
-            known = _targets_known_to(candidate.provide(()).clang)
-            tried = _try(candidate, settings, targets or [_ANY_TARGET])
-        except InputError:
-            raise  # A target that does not exist.
-        except HipbuildError as error:
-            detail = f"{error.message}; {error.hint}"
-            finding = Finding("toolchain", "failed", detail, _cure_for(candidate, settings))
-        else:
-            unknown = [name for name in known_processors() if name not in known]
-            others = (
-                f"all of hipbuild's targets but {listed(unknown)}"
-                if unknown
-                else "all of hipbuild's targets"
-            )
-            finding = Finding(
-                "toolchain", "passed", f"{title} builds for {tried}, and knows {others}"
-            )
-    rocm, hip = str(candidate.rocm), str(candidate.hip)
-    return CompilerReport(
-        rocm=rocm, hip=hip, path=candidate.home, origin=candidate.origin, targets=known
-    ), finding
+        detail = f"{candidate}: a build would download it ({size})"
+        return report, Finding("toolchain", "not-run", detail)
+    tried = sorted({Target(target.processor) for target in targets}) or [_ANY_TARGET]
+    try:
+        toolchain = candidate.provide(())
+        report = replace(report, targets=_targets_known_to(toolchain.clang))
+        passed_on = passed_variables(settings)
+        # With no memo, since what a pass depended on may have changed.
+        try_kernel(toolchain, find_host(settings.host_compiler), tried, passed_on, None)
+    except InputError:
+        raise  # A target that does not exist.
+    except HipbuildError as error:
+        detail = f"{error.message}; {error.hint}"
+        return report, Finding("toolchain", "failed", detail, _cure_for(candidate, settings))
+    detail = f"{candidate} builds for {names_of(tried)}, and knows all of hipbuild's targets"
+    if unknown := [name for name in known_processors() if name not in report.targets]:
+        detail += f" but {listed(unknown)}"
+    return report, Finding("toolchain", "passed", detail)
 
 
 def _targets_known_to(clang: Path) -> tuple[str, ...]:
@@ -85,17 +83,8 @@ def _targets_known_to(clang: Path) -> tuple[str, ...]:
     return tuple(re.findall(r"(?m)^\s+(gfx[\w-]+)$", f"{result.stdout}\n{result.stderr}"))
 
 
-def _try(candidate: Candidate, settings: Settings, targets: Sequence[Target]) -> str:
-    """Afresh: what a pass depended on may have changed since."""
-    passed_on = passed_variables(settings)
-    processors = sorted({Target(target.processor) for target in targets})
-    try_kernel(
-        candidate.provide(()), find_host(settings.host_compiler), processors, passed_on, None
-    )
-    return names_of(processors)
-
-
 def _cure_for(candidate: Candidate, settings: Settings) -> str:
     if candidate.origin == "managed":
         return f"hipbuild toolchain remove {candidate.rocm} && hipbuild toolchain install"
-    return "unset HIPBUILD_ROCM; " * bool(settings.rocm) + "hipbuild toolchain install"
+    unset = "unset HIPBUILD_ROCM; " if settings.rocm else ""
+    return f"{unset}hipbuild toolchain install"

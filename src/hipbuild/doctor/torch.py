@@ -6,36 +6,39 @@ from pathlib import Path
 from hipbuild.base import events
 from hipbuild.base.wording import listed
 from hipbuild.binaries.fit import fit_of_all
-from hipbuild.binaries.needs import belongs_to
+from hipbuild.binaries.needs import Needs, belongs_to
 from hipbuild.doctor.code import code_finding
 from hipbuild.doctor.environment import Environment
 from hipbuild.doctor.finding import Finding, line_of
 from hipbuild.doctor.installed import binaries_among
-from hipbuild.gfx.compatibility import members_of, sibling_of
 from hipbuild.gfx.target import Target
 from hipbuild.projects.lock import cuda_builds
 from hipbuild.projects.site_torch import CARRIER
 from hipbuild.pytorch.installed import Torch
-from hipbuild.runtime.rocblas import rocblas_processors
+from hipbuild.pytorch.packages import among
+from hipbuild.runtime.rocblas import unserved
 
 _KEEP_THE_SITES = ("hipbuild use --site-torch", "uv sync")
 
 
 def torch_findings(environment: Environment) -> Iterator[Finding]:
+    """Examine torch's build, its origin, its device code and its rocBLAS."""
     torch = environment.python.torch
     yield _build(environment, torch)
-    if environment.project and (origin := _origin(environment, torch)):
+    origin = _origin(environment, torch) if environment.project else None
+    if origin:
         yield origin
-    if len(tritons := environment.tritons) > 1:
+    own = among((package.name for package in environment.packages), "own")
+    tritons = [name for name in own if "triton" in name]
+    if len(tritons) > 1:
         detail = f"{listed(tritons, ' and ')} are both installed, and have the same files"
         yield Finding("triton", "failed", detail, environment.getting_rocm_torch(afresh=True))
     if torch and torch.hip:
         yield _code(environment, torch)
         yield from _rocblas(environment)
         if cuda := cuda_builds(environment.locked, None):
-            cure = environment.in_project(
-                line_of("uv", "tree", "--invert", "--package", cuda[0].name)
-            )
+            tree = line_of("uv", "tree", "--invert", "--package", cuda[0].name)
+            cure = environment.in_project(tree)
             yield Finding("cuda-builds", "warning", f"the lock has {listed(cuda)}", cure)
 
 
@@ -53,7 +56,7 @@ def _build(environment: Environment, torch: Torch | None) -> Finding:
 
 
 def _origin(environment: Environment, torch: Torch | None) -> Finding | None:
-    """What the next `uv sync` or `uv add` would do to it."""
+    """Judge what the next `uv sync` or `uv add` would do to torch."""
     locked = [each for each in environment.locked if each.name == "torch"]
     for_rocm = [each for each in locked if each.is_rocm]
     sync = environment.in_project("uv sync")
@@ -99,13 +102,14 @@ def _keeps_the_sites(environment: Environment) -> bool:
 
 
 def _are_same(locked: str, installed: str) -> bool:
-    """The version file may have a commit after the label that the wheel has."""
+    # The version file may have a commit after the label that the wheel has.
     return installed == locked or installed.startswith((f"{locked}+", f"{locked}."))
 
 
 def _code(environment: Environment, torch: Torch) -> Finding:
-    """Its own libraries alone: those of the ROCm that it brings are not all for every GPU."""
-    own = [path for path in sorted(torch.folder.glob("lib/*.so")) if belongs_to("torch", path.name)]
+    # Only its own libraries count: those of the ROCm that it brings are not all for every GPU.
+    libraries = sorted(torch.library_folder.glob("*.so"))
+    own = [path for path in libraries if belongs_to("torch", path.name)]
     with events.task("reading torch's device code"):
         binaries = list(binaries_among(own, torch.folder))
 
@@ -118,13 +122,9 @@ def _code(environment: Environment, torch: Torch) -> Finding:
 
 
 def _rocblas(environment: Environment) -> Iterator[Finding]:
-    runtime = next((each for each in environment.runtimes if each.is_users), None)
-    served = rocblas_processors(runtime) if runtime else set()
+    runtime = environment.loading(Needs()).rocm
     cards = [device for device in environment.meant if not device.is_integrated]
-    for gpu in dict.fromkeys(device.needed for device in cards or environment.meant):
-        if served and served.isdisjoint(members_of(gpu)):
-            sibling = sibling_of(gpu)
-            cure = environment.getting_rocm_torch()
-            if sibling and sibling.target.processor in served:
-                cure = f"export {sibling.setting}"
-            yield Finding("rocblas", "failed", f"{runtime} has no kernels for {gpu}", cure)
+    gpus = dict.fromkeys(device.needed for device in cards or environment.meant)
+    for gpu, sibling in unserved(runtime, gpus) if runtime else ():
+        cure = f"export {sibling.setting}" if sibling else environment.getting_rocm_torch()
+        yield Finding("rocblas", "failed", f"{runtime} has no kernels for {gpu}", cure)

@@ -11,26 +11,28 @@ from hipbuild.gfx.target import names_of
 
 
 def variable_findings(devices: Sequence[Device], meant: Sequence[Device]) -> Iterator[Finding]:
-    """`meant` stand in where the machine has no GPU of its own."""
+    """Examine the override and visibility variables. With no `devices`, `meant` stand in."""
     for name in sorted(name for name in os.environ if name.startswith(OVERRIDE_VARIABLE)):
         yield _override(name, [d for d in devices if d.is_visible] if devices else meant)
     yield from _visibility(devices)
 
 
 def showing_only(kept: Sequence[Device], devices: Sequence[Device]) -> str:
+    """Return a shell line that hides all of `devices` but `kept`."""
     places = ",".join(str(index) for index, device in enumerate(devices) if device in kept)
     unset = f"unset {' '.join(_hips_lists())}; " if _hips_lists() else ""
     return f"{unset}export ROCR_VISIBLE_DEVICES={places}"
 
 
 def _hips_lists() -> list[str]:
-    """Once the first is unset, the second takes its place."""
+    # Once the first is unset, the second takes its place.
     return [name for name in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES") if name in os.environ]
 
 
 def _override(name: str, devices: Sequence[Device]) -> Finding:
     setting, unset = f"{name}={os.environ[name]}", line_of("unset", name)
-    if not (target := target_in(os.environ[name])):
+    target = target_in(os.environ[name])
+    if not target:
         detail = f"{setting} is not three numbers, as 10.3.0 is, so the runtime will not start"
         return Finding("override", "failed", detail, unset)
     affected = [device for device in devices if device.override == name]
@@ -59,7 +61,8 @@ def _visibility(devices: Sequence[Device]) -> Iterator[Finding]:
     shown = [device for device in devices if device.is_visible]
     is_blind = bool(devices) and not shown
     if len(lists) > 1 and (hip or _narrows(*lists.values())):
-        detail = f"{settings} apply one after the other" + ", and leave no GPU" * is_blind
+        effect = ", and leave no GPU" if is_blind else ""
+        detail = f"{settings} apply one after the other{effect}"
         cure = line_of("unset", *_hips_lists())
         yield Finding("visibility", "failed" if is_blind else "warning", detail, cure)
     elif is_blind:
@@ -76,5 +79,5 @@ def _visibility(devices: Sequence[Device]) -> Iterator[Finding]:
 
 
 def _narrows(first: str, second: str) -> bool:
-    """Slurm sets both, and the second then often names all that the first has left."""
+    # Slurm sets both, and the second then often names all that the first has left.
     return second.split(",") != [str(place) for place, _ in enumerate(first.split(","))]

@@ -11,31 +11,32 @@ from hipbuild.base.bundled_programs import patchelf
 from hipbuild.base.errors import MissingError
 from hipbuild.binaries.elf import Linkage, read_linkage
 from hipbuild.runtime.loader_trace import TRACE_VARIABLES, read_trace
-from hipbuild.runtime.model import Runtime
-
-_SEARCH_PATH = "LD_LIBRARY_PATH"
+from hipbuild.runtime.model import SEARCH_VARIABLE, Runtime
 
 
 @dataclass(frozen=True)
-class Resolution:
+class _Resolution:
     faults: list[str]
     libraries: set[Path]
 
 
 @dataclass(frozen=True)
 class Binding:
+    """Unpacked files, and the ROCm that they are to load."""
+
     root: Path
     files: Mapping[str, Linkage]
     """Those below `root` that the loader must be able to load."""
     runtime: Runtime | None
 
-    def as_now(self) -> Resolution:
-        """With this ROCm and the user's own environment, in which a module may supply MPI."""
+    def as_now(self) -> _Resolution:
+        """Trace the files under this ROCm and the user's variables, which may supply MPI."""
         loader, variables = self.runtime.launch(os.environ) if self.runtime else ([], {})
-        return self._resolve(loader, {_SEARCH_PATH: os.environ.get(_SEARCH_PATH, ""), **variables})
+        inherited = {SEARCH_VARIABLE: os.environ.get(SEARCH_VARIABLE, "")}
+        return self._resolve(loader, inherited | variables)
 
     def apply(self) -> None:
-        """Files that already find the same libraries unaided stay as they are."""
+        """Write the search path into the files, unless they find the same libraries unaided."""
         wanted = self.as_now()
         loader = self.runtime.private_loader if self.runtime else None
         if loader or self._resolve([], {}) != wanted:
@@ -50,18 +51,18 @@ class Binding:
             )
 
     def _folders_of(self, libraries: set[Path]) -> list[str]:
-        """In the order in which they were searched. The system's own would hide later ones."""
+        # They keep the order of the search. The system's own would hide later ones.
         kinds = ("lib", "lib64", f"lib/{sysconfig.get_config_var('MULTIARCH')}")
         system = {Path(top, kind) for top in ("/", "/usr") for kind in kinds}
         used = {path.parent for path in libraries if self.root not in path.parents} - system
         toolchain = self.runtime.toolchain if self.runtime else None
         first = [toolchain.private_dir, toolchain.library_dir] if toolchain else []
-        named = [Path(folder) for folder in os.environ.get(_SEARCH_PATH, "").split(":") if folder]
-        searched = [folder.absolute() for folder in (*first, *named) if folder]
+        named = os.environ.get(SEARCH_VARIABLE, "").split(":")
+        searched = [Path(folder).absolute() for folder in (*first, *named) if folder]
         ordered = [*(folder for folder in searched if folder in used), *sorted(used)]
         return list(map(str, dict.fromkeys(ordered)))
 
-    def _resolve(self, loader: Sequence[str], variables: Mapping[str, str]) -> Resolution:
+    def _resolve(self, loader: Sequence[str], variables: Mapping[str, str]) -> _Resolution:
         faults, libraries = [], set()
         for name in self.files:
             command = [*(loader or [_system_loader()]), str(self.root / name)]
@@ -72,16 +73,18 @@ class Binding:
             own += (f"{Path(file).name} needs {what}" for what, file in lacking)
             faults += own or ([] if result.ok else [f"{name} does not load: {result.stderr}"])
             libraries |= {Path(place).absolute() for place in trace.found.values()}
-        return Resolution(faults, libraries)
+        return _Resolution(faults, libraries)
 
 
 def _point(file: Path, linkage: Linkage, folders: Sequence[str], loader: Path | None) -> None:
     if linkage.has_external_code:
         return
     own = [entry for entry in linkage.search_path if entry.startswith("$")]
-    path = ":".join(dict.fromkeys([*own, *folders, *(() if loader else linkage.search_path)]))
+    kept = () if loader else linkage.search_path
+    path = ":".join(dict.fromkeys([*own, *folders, *kept]))
     # The managed ROCm's libraries have no search path. They inherit an RPATH, but no RUNPATH.
-    patchelf(file, *["--force-rpath"] * bool(loader), "--set-rpath", path)
+    flags = ["--force-rpath"] if loader else []
+    patchelf(file, *flags, "--set-rpath", path)
     if loader and linkage.interpreter:
         # Started as `LOADER PROGRAM`, one that looks for files beside itself would not find them.
         patchelf(file, "--set-interpreter", loader)

@@ -21,6 +21,8 @@ from hipbuild.wheelhouse.store import WheelhouseFolder
 
 @dataclass(frozen=True)
 class Chosen:
+    """An archive, and the target for which it would be installed."""
+
     reader: Reader
     build: StoredBuild
     target: Target
@@ -29,11 +31,12 @@ class Chosen:
 
     @cached_property
     def manifest(self) -> Manifest:
+        """The archive's manifest."""
         return self.reader.manifest(self.build)
 
 
 def choose_archives(asked: str, gpus: Sequence[Target], settings: Settings) -> list[Chosen]:
-    """Never empty. A GPU's own code comes before its sibling's."""
+    """Return the archives that serve `gpus`, a GPU's own before its sibling's, or raise."""
     if asked.endswith(".tar.zst") or ("/" in asked and not asked.lower().endswith(".toml")):
         return _by_path(Path(asked), gpus, settings)
     reader = open_reader(settings.wheelhouse, settings)
@@ -54,17 +57,15 @@ def choose_archives(asked: str, gpus: Sequence[Target], settings: Settings) -> l
         if target == code
     ]
     if not chosen:
+        reasons = []
+        for build in builds:
+            given = (build.listing.yanked, *build.listing.withdrawn.values())
+            reasons += [f"{build.file}: {reason}" for reason in given if reason]
         raise MissingError(
             "no-fitting-artifact",
             f"the wheelhouse has no current {asked} for {names_of(gpus)}; "
             f"it has one for {names_of(target for target, _ in offered)}",
-            detail="\n".join(
-                f"{build.file}: {reason}"
-                for build in builds
-                for reason in filter(
-                    None, (build.listing.yanked, *build.listing.withdrawn.values())
-                )
-            ),
+            detail="\n".join(reasons),
             hint=f"build it: hipbuild binary {shlex.quote(asked)} --arch {gpus[0]}",
         )
     return chosen
@@ -79,7 +80,8 @@ def _fitting(gpus: Sequence[Target], held: set[Target]) -> Iterator[tuple[Target
 
 def _by_path(path: Path, gpus: Sequence[Target], settings: Settings) -> list[Chosen]:
     house = WheelhouseFolder.holding(path) or WheelhouseFolder.open(settings.wheelhouse)
-    if not (path.is_file() and (manifest := house.manifest_of(path.resolve().name))):
+    manifest = house.manifest_of(path.resolve().name) if path.is_file() else None
+    if not manifest:
         raise InputError(
             "unknown-artifact",
             f"{path} is no file of a wheelhouse, so its hash is not known",

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,13 +24,15 @@ from hipbuild.runtime.choice import downloaded_runtime, runtimes_at_hand
 from hipbuild.runtime.model import Runtime
 from hipbuild.runtime.rocblas import rocblas_gaps, uses_rocblas
 from hipbuild.settings.model import Settings
-from hipbuild.toolchain.dependents import note_dependent
 from hipbuild.toolchain.inventory import candidates_for
+from hipbuild.toolchain.record import note_dependent
 from hipbuild.wheelhouse.reader import at_hand, place_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class InstallRequest:
+    """What to install, and where."""
+
     name: str
     prefix: Path
     modulefile: Path | None = None
@@ -40,6 +41,8 @@ class InstallRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class Installed:
+    """What was installed, as `--json` reports it."""
+
     name: str
     version: str
     archive: Path | str
@@ -53,6 +56,7 @@ class Installed:
 
 
 def install_programs(request: InstallRequest, settings: Settings) -> Installed:
+    """Install an archive's programs into a prefix, bound to a ROCm that can load them."""
     gpus = parse_targets(settings.arch) or detect_targets()
     choices = choose_archives(request.name, gpus, settings)
     if not settings.arch:
@@ -74,8 +78,9 @@ def install_programs(request: InstallRequest, settings: Settings) -> Installed:
             program = binding.root / "bin" / name
             write_launcher(folder / "launchers" / name, program, loader, chosen.sibling)
         if binding.runtime and binding.runtime.toolchain:
-            note_dependent(binding.runtime.toolchain, folder, request.prefix)
-        with _modulefile(request, chosen, prefix):
+            note_dependent(binding.runtime.toolchain.root, folder, request.prefix)
+        description = f"{chosen.manifest.recipe} {chosen.manifest.version}"
+        with writing_modulefile(request.modulefile, prefix.name, description, prefix.bin):
             prefix.make_current(folder, programs)
     if not programs:
         events.warn(f"it has no programs in bin/; its files are in {binding.root}")
@@ -84,19 +89,10 @@ def install_programs(request: InstallRequest, settings: Settings) -> Installed:
 
 
 def _keeping_the_override(chosen: Chosen) -> Chosen:
-    """It was chosen under the user's override, which a clean environment does not have."""
+    # It was chosen under the user's override, which a clean environment does not have.
     passing = (d.effective for d in find_devices() if not may_run(chosen.target, d.physical))
     sibling = next((Sibling(gpu) for gpu in passing if may_run(chosen.target, gpu)), None)
     return replace(chosen, sibling=chosen.sibling or sibling)
-
-
-def _modulefile(
-    request: InstallRequest, chosen: Chosen, prefix: Prefix
-) -> AbstractContextManager[None]:
-    if not request.modulefile:
-        return nullcontext()
-    description = f"{chosen.manifest.recipe} {chosen.manifest.version}"
-    return writing_modulefile(request.modulefile, prefix.name, description, prefix.bin)
 
 
 def _check_places(request: InstallRequest, name: str) -> None:
@@ -127,7 +123,7 @@ def _result(chosen: Chosen, request: InstallRequest) -> Installed:
 def _unpack_best(
     choices: Sequence[Chosen], folder: Path, settings: Settings
 ) -> tuple[Chosen, Binding]:
-    """The first that loads and that rocBLAS has kernels for; else the first that loads."""
+    """Unpack the first that loads and that rocBLAS has kernels for, else the first that loads."""
     obstacles, second_best = [], None
     roots: dict[str, Path] = {}
     for chosen, runtime in _pairings(choices, settings):
@@ -138,8 +134,8 @@ def _unpack_best(
         if faults := binding.as_now().faults:
             obstacles.append(f"with {runtime or 'no ROCm'}, {faults[0]}")
             continue
-        uses = runtime and uses_rocblas(manifest.needs.libraries)
-        gaps = list(rocblas_gaps(runtime, [chosen.target])) if runtime and uses else []
+        needs_rocblas = uses_rocblas(manifest.needs.libraries)
+        gaps = list(rocblas_gaps(runtime, [chosen.target])) if runtime and needs_rocblas else []
         if not gaps:
             break
         second_best = second_best or (chosen, binding, gaps[0])
@@ -156,14 +152,15 @@ def _unpack_best(
 def _pairings(
     choices: Sequence[Chosen], settings: Settings
 ) -> Iterator[tuple[Chosen, Runtime | None]]:
-    """A download comes last, and so only if nothing that is here will do."""
+    # A download comes last, and so only if nothing that is here will do.
     for chosen in choices:
         needs = chosen.manifest.needs
         runtimes = runtimes_at_hand(needs, settings) if needs.of("rocm") else [None]
         yield from ((chosen, runtime) for runtime in runtimes)
     for chosen in choices:
         needs = chosen.manifest.needs
-        if needs.of("rocm") and (runtime := downloaded_runtime(needs, settings)):
+        runtime = downloaded_runtime(needs, settings) if needs.of("rocm") else None
+        if runtime:
             yield chosen, runtime
 
 
@@ -178,7 +175,7 @@ def _unpack(chosen: Chosen, folder: Path) -> Path:
 
 
 def _binding(chosen: Chosen, root: Path, runtime: Runtime | None) -> Binding:
-    skipped = promises.skip_load if (promises := chosen.manifest.promises) else ()
+    skipped = chosen.manifest.promises.skip_load if chosen.manifest.promises else ()
     linked = {
         binary.name: binary.linkage
         for binary in scan_folder(root)

@@ -25,11 +25,12 @@ def check_modulefile(path: Path, name: str, prefix: Path) -> None:
             hint="choose a prefix in ASCII with no quote or backslash, "
             "or a modulefile that ends in .lua",
         )
-    if not files.is_writable(folder := files.nearest_existing(path.parent)):
+    folder = files.nearest_existing(path.parent)
+    if not files.is_writable(folder):
         raise _unwritable(path, f"{folder} is not a folder that you may write to")
     if _may_write(path, name, prefix / "bin"):
         return
-    text = _read(path) if path.is_file() else ""
+    text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
     if not (_MARK.format(name) in text and _path_line(path, prefix / "bin") in text.splitlines()):
         raise InputError(
             "name-clash",
@@ -39,16 +40,18 @@ def check_modulefile(path: Path, name: str, prefix: Path) -> None:
 
 
 @contextmanager
-def writing_modulefile(path: Path, name: str, description: str, programs: Path) -> Iterator[None]:
-    """It is written first, so that a failure changes nothing, and gets its name last."""
-    if not _may_write(path, name, programs):
+def writing_modulefile(path: Path | None, name: str, title: str, programs: Path) -> Iterator[None]:
+    """Write the modulefile, if one is asked for. It gets its name once the block succeeds."""
+    if path and not _may_write(path, name, programs):
         events.warn(f"{path} stays as it is, since it was edited; it still leads to the programs")
+        path = None
+    if not path:
         yield
         return
     with ExitStack() as stack:
         try:
             draft = stack.enter_context(files.draft_of(path))
-            draft.write_bytes(os.fsencode(_sealed(_text(path, name, description, programs), name)))
+            draft.write_bytes(os.fsencode(_sealed(_text(path, name, title, programs), name)))
         except OSError as error:
             raise _unwritable(path, error.strerror) from error
         yield
@@ -74,10 +77,6 @@ def _may_write(path: Path, name: str, programs: Path) -> bool:
         return description is not None and text == _text(path, name, description[1], programs)
 
     return is_replaceable(path, is_unedited)
-
-
-def _read(path: Path) -> str:
-    return os.fsdecode(path.read_bytes())
 
 
 def _sealed(text: str, name: str) -> str:

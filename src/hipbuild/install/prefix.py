@@ -11,7 +11,6 @@ import secrets
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from hipbuild.base import events, files
@@ -23,18 +22,13 @@ from hipbuild.gfx.compatibility import OVERRIDE_VARIABLE, Sibling
 _LAYOUT = r"(files-\d+|launchers)/.*"
 
 
-@dataclass(frozen=True)
 class Prefix:
-    root: Path
-    name: str
+    """The installation of `name` in the prefix `root`."""
 
-    @property
-    def home(self) -> Path:
-        return self.root / "libexec/hipbuild" / self.name
-
-    @property
-    def bin(self) -> Path:
-        return self.root / "bin"
+    def __init__(self, root: Path, name: str) -> None:
+        self.name = name
+        self.home = root / "libexec/hipbuild" / name
+        self.bin = root / "bin"
 
     @contextmanager
     def new_version(self) -> Iterator[Path]:
@@ -59,6 +53,7 @@ class Prefix:
                         _remove_version(old, was_current=old.resolve() == before)
 
     def refuse_clashes(self, programs: Sequence[str]) -> None:
+        """Raise if bin/ has something else under the name of one of `programs`."""
         paths = (self.bin / name for name in programs)
         if foreign := [p.name for p in paths if os.path.lexists(p) and not self._is_own(p)]:
             raise InputError(
@@ -90,20 +85,22 @@ class Prefix:
 
 
 def _is_version(path: Path) -> bool:
-    is_named_so = re.fullmatch("[0-9a-f]{8}", path.name) and not path.is_symlink()
-    return bool(is_named_so) and any(path.glob("files-[0-9]*"))
+    is_named_so = bool(re.fullmatch("[0-9a-f]{8}", path.name))
+    return is_named_so and not path.is_symlink() and any(path.glob("files-[0-9]*"))
 
 
 def _remove_version(folder: Path, *, was_current: bool) -> None:
-    if (left := OwnedTree(folder, _LAYOUT).remove()) and was_current:
+    left = OwnedTree(folder, _LAYOUT).remove()
+    if left and was_current:
         names = listed([str(path.relative_to(folder)) for path in left])
         events.warn(f"{folder} keeps what hipbuild did not make, or what was edited: {names}")
 
 
 def write_launcher(path: Path, program: Path, loader: Path | None, sibling: Sibling | None) -> None:
-    """A link, where the program needs nothing more. A script would take the link for its place."""
+    """Write what starts `program`: a link for an ELF file that needs no more, else a script."""
     path.parent.mkdir(exist_ok=True)
     relative = os.path.relpath(program, path.parent)
+    # A linked script would take the link for its own place.
     with program.open("rb") as original:
         is_elf = original.read(4) == b"\x7fELF"
     if is_elf and not (loader or sibling):

@@ -8,13 +8,7 @@ from hipbuild.base import events
 from hipbuild.base.errors import MissingError
 from hipbuild.binaries.needs import Needs
 from hipbuild.interpreter import Interpreter
-from hipbuild.runtime.find import (
-    components_of,
-    machine_runtime,
-    node_runtime,
-    toolchain_runtime,
-    torch_runtime,
-)
+from hipbuild.runtime.find import machine_runtime, node_runtime, toolchain_runtime, torch_runtime
 from hipbuild.runtime.model import Runtime, RuntimeEnvironment
 from hipbuild.settings.model import Settings
 from hipbuild.toolchain.candidate import Candidate
@@ -103,4 +97,6 @@ def downloaded_runtime(needs: Needs, settings: Settings) -> Runtime | None:
 
 
 def _complete(toolchain: Candidate, needs: Needs) -> None:
-    toolchain.provide(components_of(needs.of("rocm"), toolchain), runtime=True)
+    stems = (name.removeprefix("lib").partition(".so")[0] for name in needs.of("rocm"))
+    components = [stem for stem in stems if not toolchain.lacks([stem])]
+    toolchain.provide(components, runtime=True)

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from hipbuild.base import process
@@ -13,7 +13,7 @@ from hipbuild.toolchain.candidate import Candidate
 
 
 def machine_runtime(runtime_paths: Sequence[str]) -> Runtime | None:
-    """Where the loader looks for an artifact's libraries."""
+    """Return the ROCm that the loader finds by itself, if there is one."""
     named = (*os.environ.get(SEARCH_VARIABLE, "").split(":"), *runtime_paths)
     folders = [Path(folder) for folder in named if folder.startswith("/")] + _cached_folders()
     runtime = Runtime(
@@ -32,19 +32,16 @@ def _cached_folders() -> list[Path]:
 
 
 def torch_runtime(torch: Torch | None) -> Runtime | None:
-    """The ROCm that came with a torch: inside it, or as AMD's pip packages beside it."""
+    """Return the ROCm that came with a torch, if any did."""
     if not (torch and torch.hip):
         return None
-    runtime = Runtime(
-        title=f"the ROCm of torch {torch.version}",
-        folders=torch.rocm_folders,
-        is_users=True,
-    )
+    title = f"the ROCm of torch {torch.version}"
+    runtime = Runtime(title=title, folders=torch.rocm_folders, is_users=True)
     return runtime if runtime.hip_library else None
 
 
 def toolchain_runtime(candidate: Candidate, *, is_users: bool = False) -> Runtime | None:
-    """None unless it is installed: this downloads nothing."""
+    """Return a toolchain's libraries, or None unless it is ready. This downloads nothing."""
     if candidate.state != "ready":
         return None
     toolchain = candidate.provide(())
@@ -54,18 +51,8 @@ def toolchain_runtime(candidate: Candidate, *, is_users: bool = False) -> Runtim
     else:
         title = f"ROCm {candidate.rocm}"
     others = (folder for prefix in toolchain.prefixes[1:] for folder in prefix.glob("lib*/"))
-    return Runtime(
-        title=title,
-        folders=(toolchain.library_dir, *others),
-        is_users=is_users,
-        toolchain=toolchain,
-    )
-
-
-def components_of(sonames: Iterable[str], candidate: Candidate) -> list[str]:
-    """Those that have these libraries, and that it has or can install."""
-    stems = (name.removeprefix("lib").partition(".so")[0] for name in sonames)
-    return [stem for stem in stems if not candidate.lacks([stem])]
+    folders = (toolchain.library_dir, *others)
+    return Runtime(title=title, folders=folders, is_users=is_users, toolchain=toolchain)
 
 
 def node_runtime(hip_library: Path) -> Runtime:

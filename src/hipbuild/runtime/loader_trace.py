@@ -18,6 +18,8 @@ _VERSION = re.compile(r"(?<!weak) version `(.+)' not found \(required by (.*)\)$
 
 @dataclass(frozen=True, kw_only=True)
 class Trace:
+    """What the loader found for a file, and what it did not."""
+
     found: dict[str, str]
     missing: list[str]
     versions: list[tuple[str, str]]
@@ -27,6 +29,7 @@ class Trace:
 
 
 def read_trace(output: str) -> Trace:
+    """Parse what the loader prints under `TRACE_VARIABLES`."""
     missing, versions = _MISSING.findall(output), _VERSION.findall(output)
     return Trace(
         found=dict(_FOUND.findall(output)),

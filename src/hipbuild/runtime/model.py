@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,12 +13,13 @@ from hipbuild.interpreter import Interpreter
 from hipbuild.toolchain.layouts import newest_first
 from hipbuild.toolchain.model import LOADER_NAME, Toolchain
 
-_HIP = "libamdhip64.so"
 SEARCH_VARIABLE = "LD_LIBRARY_PATH"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
+    """The ROCm libraries in some folders."""
+
     title: str
     folders: tuple[Path, ...]
     is_users: bool
@@ -34,51 +34,56 @@ class Runtime:
 
     @property
     def hip_library(self) -> Path | None:
-        return self.find(_HIP)
+        """The path of HIP's library, if it has one."""
+        return self.find("libamdhip64.so")
 
     @property
     def hip_major(self) -> int | None:
-        with suppress(OSError, MalformedError):
-            if (library := self.hip_library) and (linkage := binaries.read_linkage(library)):
-                return min(Needs(libraries=(linkage.soname or "",)).hip_majors, default=None)
-        return None
+        """The major version in the soname of HIP's library."""
+        library = self.hip_library
+        soname = _soname_of(library) if library else None
+        return min(Needs(libraries=(soname or "",)).hip_majors, default=None)
 
     @property
     def private_loader(self) -> Path | None:
+        """The loader that a managed ROCm brings along."""
         folder = self.toolchain.private_dir if self.toolchain else None
         return folder / LOADER_NAME if folder else None
 
     def find(self, stem: str) -> Path | None:
-        """The library of that name, whatever its version."""
+        """Return the library of that name, whatever its version."""
         found = (path for folder in self.folders for path in newest_first(folder, [f"{stem}*"]))
         return next(found, None)
 
     def locate(self, soname: str) -> Path | None:
+        """Return the library that has this soname, if there is one."""
         for folder in self.folders:
             if os.access(folder / soname, os.R_OK):
                 return folder / soname
             # torch's copies have no version in their file names.
-            with suppress(OSError, MalformedError):
-                plain = folder / re.sub(r"(?<=\.so)\..*", "", soname)
-                if (linkage := binaries.read_linkage(plain)) and linkage.soname == soname:
-                    return plain
+            plain = folder / re.sub(r"(?<=\.so)\..*", "", soname)
+            if _soname_of(plain) == soname:
+                return plain
         return None
 
     def lacks(self, sonames: Iterable[str]) -> list[str]:
+        """Return those of `sonames` that it has no library for."""
         return [soname for soname in sonames if not self.locate(soname)]
 
     def launch(
         self, inherited: Mapping[str, str], needed: Sequence[str] = (), more: Sequence[Path] = ()
     ) -> tuple[list[str], dict[str, str]]:
-        """The loader to put before a program, if any, and the variables to set.
+        """Return the loader to put before a program, if any, and the variables to set.
 
         `needed` are libraries that torch would have loaded already; `more` are further folders.
         """
         others = [*map(str, more), *filter(None, inherited.get(SEARCH_VARIABLE, "").split(":"))]
         if self.toolchain and self.toolchain.private_dir:
             return self.toolchain.run_prefix(others), {}
-        located = {name: path for name in needed if (path := self.locate(name))}
-        folders = [] if self.is_found_unaided else self._own_folders(located.values())
+        paths = {name: self.locate(name) for name in needed}
+        located = {name: path for name, path in paths.items() if path}
+        own = self.folders if self.toolchain else [path.parent for path in located.values()]
+        folders = [] if self.is_found_unaided else own
         # By name, since LD_PRELOAD splits a path at its spaces.
         renamed = [path.name for name, path in located.items() if path.name != name]
         variables = {
@@ -87,8 +92,13 @@ class Runtime:
         }
         return [], {name: value for name, value in variables.items() if value}
 
-    def _own_folders(self, needed: Iterable[Path]) -> list[Path]:
-        return list(self.folders) if self.toolchain else [path.parent for path in needed]
+
+def _soname_of(library: Path) -> str | None:
+    try:
+        linkage = binaries.read_linkage(library)
+    except (OSError, MalformedError):
+        return None
+    return linkage.soname if linkage else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from hipbuild.gfx.compatibility import members_of, sibling_of
+from hipbuild.gfx.compatibility import Sibling, members_of, sibling_of
 from hipbuild.gfx.target import Target
 from hipbuild.runtime.model import Runtime
 
@@ -16,12 +16,14 @@ _KERNEL_FOLDERS = ("rocblas/library", "rocblas/*/library", "library", "../rocbla
 
 
 def uses_rocblas(libraries_or_components: Iterable[str]) -> bool:
+    """Return whether any of these is rocBLAS, or calls it."""
     return any(map(_USERS.fullmatch, libraries_or_components))
 
 
 def rocblas_processors(runtime: Runtime) -> set[str]:
-    """Empty where there is no rocBLAS, or where its kernels are not found."""
-    if not (library := runtime.find(ROCBLAS)):
+    """Return the processors that rocBLAS has kernels for; none if those are not found."""
+    library = runtime.find(ROCBLAS)
+    if not library:
         return set()
     beside = library.resolve().parent
     folders = [folder for pattern in _KERNEL_FOLDERS for folder in beside.glob(pattern)]
@@ -32,14 +34,19 @@ def rocblas_processors(runtime: Runtime) -> set[str]:
     return {catalog[1] for catalog in catalogs if catalog}
 
 
-def rocblas_gaps(runtime: Runtime, targets: Collection[Target]) -> Iterator[str]:
+def unserved(runtime: Runtime, gpus: Iterable[Target]) -> Iterator[tuple[Target, Sibling | None]]:
+    """Yield each target that rocBLAS has no kernels for, with its sibling if that has them."""
     served = rocblas_processors(runtime)
-    for target in sorted(targets):
+    for target in gpus:
         if served and served.isdisjoint(members_of(target)):
             sibling = sibling_of(target)
-            cure = (
-                f"build with --arch {sibling.target}, and run that with {sibling.setting}"
-                if sibling and sibling.target.processor in served
-                else "it needs a ROCm whose rocBLAS has them"
-            )
-            yield f"the rocBLAS of {runtime} has no kernels for {target}: {cure}"
+            yield target, sibling if sibling and sibling.target.processor in served else None
+
+
+def rocblas_gaps(runtime: Runtime, targets: Collection[Target]) -> Iterator[str]:
+    """Yield a message, with its cure, for each target that rocBLAS has no kernels for."""
+    for target, sibling in unserved(runtime, sorted(targets)):
+        cure = "it needs a ROCm whose rocBLAS has them"
+        if sibling:
+            cure = f"build with --arch {sibling.target}, and run that with {sibling.setting}"
+        yield f"the rocBLAS of {runtime} has no kernels for {target}: {cure}"

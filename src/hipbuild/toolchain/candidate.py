@@ -1,9 +1,9 @@
 """A toolchain that a build could use. It may be on disk, or still to be downloaded."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal
 
 from packaging.version import Version
 
@@ -14,77 +14,65 @@ from hipbuild.toolchain.model import Toolchain
 State = Literal["absent", "moved", "ready"]
 
 
-class Candidate(Protocol):
-    @property
-    def rocm(self) -> Version: ...
+class Candidate(ABC):
+    """A ROCm that can be chosen. Unless a subclass says otherwise, all of it is on disk."""
 
-    @property
-    def hip(self) -> Version: ...
+    rocm: Version
+    hip: Version
+    home: Path
+    origin: str
+    """`managed`, `shared`, or how it was found."""
 
-    @property
-    def home(self) -> Path: ...
-
-    @property
-    def origin(self) -> str:
-        """`managed`, `shared`, or how it was found."""
+    def __str__(self) -> str:
+        return f"ROCm {self.rocm} (HIP {self.hip.major}.{self.hip.minor}) at {self.home}"
 
     @property
     def state(self) -> State:
-        """`provide` installs an absent compiler, and mends a moved one."""
+        """The state of its compiler. `provide` installs an absent one, and mends a moved one."""
+        return "ready"
 
+    def download_size(self, _components: Sequence[str], /) -> int:
+        """Return how many bytes `provide` would download."""
+        return 0
+
+    def view(self, components: Sequence[str], _folder: Path, /) -> Toolchain:
+        """Install what is missing, and return a ROCm that shows no more than `identity` covers.
+
+        It may be made in the folder, which must not exist yet, and which the caller removes.
+        """
+        return self.provide(components)
+
+    @abstractmethod
     def lacks(self, components: Sequence[str]) -> list[str]:
-        """Those that it neither has nor can install."""
+        """Return the components that it neither has nor can install."""
 
-    def download_size(self, components: Sequence[str], /) -> int: ...
-
+    @abstractmethod
     def identity(self, components: Sequence[str]) -> dict[str, str]:
-        """What stands for the compiler and each component in a build key. It holds no path."""
+        """Return what stands for the compiler and each component in a key. It holds no path."""
 
+    @abstractmethod
     def provide(self, components: Sequence[str], /, *, runtime: bool = False) -> Toolchain:
         """Install what is missing, with `runtime` also what only loading needs."""
 
-    def view(self, components: Sequence[str], folder: Path, /) -> Toolchain:
-        """Install what is missing, and return a ROCm that shows no more than `identity` covers.
 
-        It may be made in `folder`, which must not exist yet, and which the caller removes.
-        """
-
-
-def describe(candidate: Candidate) -> str:
-    hip = f"{candidate.hip.major}.{candidate.hip.minor}"
-    return f"ROCm {candidate.rocm} (HIP {hip}) at {candidate.home}"
-
-
-@dataclass(frozen=True)
-class Existing:
+class Existing(Candidate):
     """A ROCm that is used as it is."""
 
-    toolchain: Toolchain
-    origin: str
-    home: Path
-    memo: Memo
-    state: State = "ready"
-
-    @property
-    def rocm(self) -> Version:
-        return self.toolchain.rocm
-
-    @property
-    def hip(self) -> Version:
-        return self.toolchain.hip
+    def __init__(self, toolchain: Toolchain, origin: str, home: Path, memo: Memo) -> None:
+        self.rocm, self.hip = toolchain.rocm, toolchain.hip
+        self.origin = origin
+        self.home = home
+        self._toolchain = toolchain
+        self._memo = memo
 
     def lacks(self, components: Sequence[str]) -> list[str]:
-        return [name for name in components if not evidence_of(self.toolchain, name)]
-
-    def download_size(self, _components: Sequence[str], /) -> int:
-        return 0
+        """Return the components of which it has no files."""
+        return [name for name in components if not evidence_of(self._toolchain, name)]
 
     def identity(self, components: Sequence[str]) -> dict[str, str]:
-        return identity_of(self.toolchain, components, self.memo)
+        """Return digests of its files. They cover the whole, since a build sees the whole."""
+        return identity_of(self._toolchain, components, self._memo)
 
     def provide(self, _components: Sequence[str], /, *, runtime: bool = False) -> Toolchain:  # noqa: ARG002
-        return self.toolchain
-
-    def view(self, _components: Sequence[str], _folder: Path, /) -> Toolchain:
-        """Return the whole of it, since its identity covers the whole."""
-        return self.toolchain
+        """Return the toolchain. Nothing is ever installed into it."""
+        return self._toolchain

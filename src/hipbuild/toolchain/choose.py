@@ -12,7 +12,7 @@ from hipbuild.pytorch.hip import TorchHip
 from hipbuild.recipe.model import Requires
 from hipbuild.recipe.resolve import hip_meets
 from hipbuild.settings.model import Settings
-from hipbuild.toolchain.candidate import Candidate, describe
+from hipbuild.toolchain.candidate import Candidate
 from hipbuild.toolchain.debian.pins import load_pins
 from hipbuild.toolchain.inventory import candidates_for
 from hipbuild.toolchain.model import Toolchain
@@ -20,6 +20,8 @@ from hipbuild.toolchain.model import Toolchain
 
 @dataclass(frozen=True, kw_only=True)
 class Demands:
+    """What a build asks of its toolchain."""
+
     recipe: str
     requires: Callable[[Version], Requires]
     """By HIP version, on which a recipe's conditions may depend."""
@@ -30,30 +32,32 @@ class Demands:
 
 @dataclass(frozen=True)
 class ToolchainChoice:
+    """The chosen toolchain, and why it was chosen."""
+
     candidate: Candidate
     reason: str
 
     def __str__(self) -> str:
-        return f"{describe(self.candidate)}: {self.reason}"
+        return f"{self.candidate}: {self.reason}"
 
 
 def choose_toolchain(
     settings: Settings, interpreter: Interpreter, demands: Demands
 ) -> ToolchainChoice:
-    """Downloads nothing. A ROCm that is on disk must pass its trial to be chosen."""
+    """Return the best ROCm that fits, with no download. One on disk must pass its trial."""
     candidates = candidates_for(settings, interpreter.scripts_dir)
     if demands.torch:
         candidates = _with_hip_major(candidates, demands.torch, asked=settings.rocm)
     ranked = sorted(candidates, key=lambda candidate: _rank(candidate, demands))
-    for candidate in ranked[:-1]:
+    for candidate in ranked:
         try:
             _check_fit(candidate, demands)
+            break
         except HipbuildError as refusal:
+            if candidate is ranked[-1]:
+                raise
             events.note(f"passed over: {refusal.message}")
-        else:
-            return ToolchainChoice(candidate, _reason(candidate, settings, demands))
-    _check_fit(ranked[-1], demands)  # With no other left, its refusal is the error.
-    return ToolchainChoice(ranked[-1], _reason(ranked[-1], settings, demands))
+    return ToolchainChoice(candidate, _reason(candidate, settings, demands))
 
 
 def _with_hip_major(
@@ -65,17 +69,17 @@ def _with_hip_major(
     have = ", ".join(dict.fromkeys(f"{c.hip.major}.{c.hip.minor}" for c in candidates))
     image = f"rocm/dev-ubuntu-22.04:{release}-complete"
     in_image = f" Or build in AMD's image: --image {image}." if torch.major < 7 else ""
+    holder = f"--rocm {asked} has" if asked else "the toolchains here have"
     raise MissingError(
         "no-fitting-toolchain",
-        f"{torch}, and "
-        + (f"--rocm {asked} has HIP {have}" if asked else f"the toolchains here have HIP {have}"),
+        f"{torch}, and {holder} HIP {have}",
         hint=f"install or load ROCm {release}, then add: --rocm /opt/rocm-{release} (or wherever "
         f"it is).{in_image} To build for another torch, or for none, use --python.",
     )
 
 
 def _rank(candidate: Candidate, demands: Demands) -> tuple[bool, bool, int]:
-    """What needs no download first. Then torch's own release, an older one, a newer one."""
+    # What needs no download comes first. Then torch's own release, an older one, a newer one.
     downloads = candidate.download_size(demands.requires(candidate.hip).components) > 0
     if not demands.torch or demands.torch.minor is None:
         return downloads, False, 0
@@ -86,16 +90,16 @@ def _rank(candidate: Candidate, demands: Demands) -> tuple[bool, bool, int]:
 def _check_fit(candidate: Candidate, demands: Demands) -> None:
     requires = demands.requires(candidate.hip)
     if not hip_meets(candidate.hip, requires.hip):
+        but_torch = f"; but {demands.torch}" if demands.torch else ""
         raise MissingError(
             "no-fitting-toolchain",
-            f"{demands.recipe} needs HIP {requires.hip}, which {describe(candidate)} is not",
-            hint="name such a ROCm with --rocm"
-            + (f"; but {demands.torch}" if demands.torch else ""),
+            f"{demands.recipe} needs HIP {requires.hip}, which {candidate} is not",
+            hint=f"name such a ROCm with --rocm{but_torch}",
         )
     if missing := candidate.lacks(requires.components):
         raise MissingError(
             "missing-component",
-            f"{demands.recipe} needs {', '.join(missing)}, which {describe(candidate)} lacks",
+            f"{demands.recipe} needs {', '.join(missing)}, which {candidate} lacks",
             hint=_cure_for_missing(missing, candidate),
         )
     if candidate.state == "ready" or (candidate.state == "moved" and not demands.dry_run):

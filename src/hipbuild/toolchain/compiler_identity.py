@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from hipbuild.base import files, process
@@ -20,24 +21,20 @@ _QUESTION = ("-###", "-save-temps", os.devnull, "-o", "probe")
 _CONFIGURATION = re.compile(r"^(?:Reading specs from|Configuration file:) (.+)$", re.MULTILINE)
 _SEARCHED_FOR_PROGRAMS = re.compile(r"^COMPILER_PATH=(.*)$", re.MULTILINE)
 _FLAG_AND_PATH = re.compile(r"(-[ILBT]|-[\w-]+=|)(/.*)")
+# GCC's PREFIX/libexec/gcc/MACHINE/VERSION/cc1plus, and clang's PREFIX/lib/clang/VERSION.
+_COMPILERS_OWN = re.compile(r"(.+)/lib\w*/(gcc/[^/]+/[^/]+/(cc1|crtbegin)[^/]*|clang/[^/]+)")
 _HEADER_FOLDER_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter")
 _HEADER_FLAGS = ("-include", "-imacros")
 _SYSTEM_FOLDERS = ("/usr", "/lib", "/lib64", "/bin", "/dev")
 
 
-@dataclass(frozen=True)
-class Behaviour:
-    """What one compiler answered to `-###`."""
-
-    identity: str
-    program_folders: tuple[str, ...]
-    """Where it looks for the assembler and the linker, before PATH."""
-
-
 def ask_compiler(
     compiler: Path, language: str, environment: Mapping[str, str], memo: Memo | None
-) -> Behaviour:
-    """Ask afresh, as no file's time would tell that a wrapper's wrapper has changed."""
+) -> tuple[str, list[str]]:
+    """Return a compiler's identity, and the folders where it looks for binutils before PATH.
+
+    It is asked afresh, as no file's time would tell that a wrapper's wrapper has changed.
+    """
     command = (str(compiler), "-x", language, *_QUESTION)
     answer = process.run(command, cwd=Path("/"), env=environment).stderr
     commands = [_words_of(line) for line in answer.splitlines() if re.match(r' ["/\w]', line)]
@@ -47,8 +44,8 @@ def ask_compiler(
         [list(paths.describe_command(words)) for words in commands],
         [paths.content_of(Path(file)) for file in _CONFIGURATION.findall(answer)],
     ]
-    folders = (each for line in _SEARCHED_FOR_PROGRAMS.findall(answer) for each in line.split(":"))
-    return Behaviour(digest_of(ascii(described))[:16], tuple(folders))
+    searched = ":".join(_SEARCHED_FOR_PROGRAMS.findall(answer))
+    return digest_of(ascii(described))[:16], [folder for folder in searched.split(":") if folder]
 
 
 def _is_readable_file(path: Path) -> bool:
@@ -63,12 +60,8 @@ def _words_of(line: str) -> list[str]:
 
 def _own_folders(commands: list[list[str]]) -> tuple[str, ...]:
     """Return the system's folders and the prefixes of the compiler, whose version names them."""
-    prefixes = []
-    for word in (word for words in commands for word in words if word.startswith("/")):
-        # GCC's PREFIX/libexec/gcc/MACHINE/VERSION/cc1plus, and clang's PREFIX/lib/clang/VERSION.
-        own = r"(.+)/lib\w*/(gcc/[^/]+/[^/]+/(cc1|crtbegin)[^/]*|clang/[^/]+)"
-        if found := re.fullmatch(own, os.path.normpath(word)):
-            prefixes.append(found[1])
+    paths = [os.path.normpath(word) for word in chain(*commands) if word.startswith("/")]
+    prefixes = [found[1] for found in map(_COMPILERS_OWN.fullmatch, paths) if found]
     return tuple(f"{folder}/" for folder in (*_SYSTEM_FOLDERS, *prefixes))
 
 

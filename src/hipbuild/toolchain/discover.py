@@ -18,6 +18,8 @@ _USUAL_FOLDERS = ("opt/rocm", "opt/rocm/core", "opt/rocm/core-*", "opt/rocm-*", 
 
 @dataclass(frozen=True)
 class FoundRocm:
+    """A folder that may hold a ROCm, and how it was found."""
+
     root: Path
     found_by: str
     rocm: Version | None = None
@@ -26,21 +28,23 @@ class FoundRocm:
 
 
 def discover(scripts_dir: Path | None, system: Path = Path("/")) -> Iterator[FoundRocm]:
-    """Each folder that holds HIP, once, those that the user's environment names first."""
+    """Yield each folder that holds HIP once, first those that the user's environment names."""
     seen = set()
-    for sighting in _sightings(scripts_dir, system):
-        root = core_of(sighting.root)
+    for place in _places(scripts_dir, system):
+        root = core_of(place.root)
         if holds_hip(root) and root.resolve() not in seen:
             seen.add(root.resolve())
-            yield replace(sighting, root=root)
+            yield replace(place, root=root)
 
 
-def _sightings(scripts_dir: Path | None, system: Path) -> Iterator[FoundRocm]:
+def _places(scripts_dir: Path | None, system: Path) -> Iterator[FoundRocm]:
     for variable in _VARIABLES:
         if folder := os.environ.get(variable):
             yield FoundRocm(Path(folder).absolute(), variable)
     for search in (str(scripts_dir or ""), None):
-        if (program := shutil.which("rocm-sdk", path=search)) and (sdk := ask_sdk(Path(program))):
+        program = shutil.which("rocm-sdk", path=search)
+        sdk = ask_sdk(Path(program)) if program else None
+        if sdk:
             yield sdk
     if program := shutil.which("hipconfig") or shutil.which("hipcc"):
         # /usr/bin/hipcc may be a link into /opt/rocm.
@@ -53,7 +57,7 @@ def _sightings(scripts_dir: Path | None, system: Path) -> Iterator[FoundRocm]:
 
 
 def ask_sdk(program: Path) -> FoundRocm | None:
-    """The development tree of AMD's pip SDK. There is none without `rocm[devel]`."""
+    """Return the development tree of AMD's pip SDK, or None if it lacks `rocm[devel]`."""
     try:
         root = process.run([program, "path", "--root"])
         version = Version(process.run([program, "version"]).stdout)

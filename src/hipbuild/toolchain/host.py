@@ -57,6 +57,7 @@ class Host:
 
 
 def glibc_version() -> str:
+    """Return the version of this machine's glibc, or 0 if it has none."""
     return platform.libc_ver()[1] or "0"
 
 
@@ -65,7 +66,8 @@ def find_host(
 ) -> Host:
     """Find the compiler `asked` for, or the usual one. `variables` are those that builds see."""
     names = [asked] if asked else ["g++", "c++", "clang++"]
-    if not (found := next(filter(None, map(shutil.which, names)), None)):
+    found = next(filter(None, map(shutil.which, names)), None)
+    if not found:
         raise MissingError(
             "missing-compiler", f"there is no C++ compiler ({', '.join(names)})", hint=_HINT
         )
@@ -95,25 +97,24 @@ def _behaviour(
     path = os.environ.get("PATH", os.defpath)
     # Where g++ is a link to ccache, that is to pass the question on and write nothing.
     environment = {**variables, "PATH": path, "LC_ALL": "C", "CCACHE_DISABLE": "1"}
-    cxx_answer = ask_compiler(cxx, "c++", environment, memo)
+    cxx_identity, program_folders = ask_compiler(cxx, "c++", environment, memo)
     c_compiler = cc or shutil.which("cc")  # With no CC, make and CMake take that one.
-    c_answer = ask_compiler(Path(c_compiler), "c", environment, memo) if c_compiler else None
-    folders = os.pathsep.join([*filter(None, cxx_answer.program_folders), path])
+    c_identity = ask_compiler(Path(c_compiler), "c", environment, memo)[0] if c_compiler else None
+    folders = os.pathsep.join([*program_folders, path])
     return {
-        "c++": cxx_answer.identity,
-        "c": c_answer.identity if c_answer else None,
+        "c++": cxx_identity,
+        "c": c_identity,
         **{name: program_identity(shutil.which(name, path=folders), memo) for name in _BINUTILS},
     }
 
 
 def identify_library(host: Host, name: str) -> str:
-    """What stands in a build key for a library of the machine's, such as `mpi` for libmpi.so."""
+    """Return what stands in a key for a library of the machine, such as `mpi` for libmpi.so."""
     file = f"lib{name}.so"
 
     def folders_in(variable: str) -> list[Path]:
-        return [
-            Path(f) for f in os.environ.get(variable, "").split(os.pathsep) if f.startswith("/")
-        ]
+        entries = os.environ.get(variable, "").split(os.pathsep)
+        return [Path(entry) for entry in entries if entry.startswith("/")]
 
     places = [
         *(folder / file for folder in folders_in("LIBRARY_PATH") + folders_in("LD_LIBRARY_PATH")),

@@ -1,14 +1,13 @@
 """Every toolchain that this machine has or could install, and those that `--rocm` names."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from hipbuild.base import events
 from hipbuild.base.errors import HipbuildError, InputError, MissingError
 from hipbuild.settings.model import Settings
-from hipbuild.toolchain.candidate import Candidate, Existing, describe
+from hipbuild.toolchain.candidate import Candidate, Existing
 from hipbuild.toolchain.debian.install import DebianToolchain
 from hipbuild.toolchain.debian.pins import load_pins
 from hipbuild.toolchain.discover import FoundRocm, ask_sdk, discover
@@ -18,6 +17,8 @@ from hipbuild.toolchain.managed import managed_at, managed_toolchains, names_rel
 
 @dataclass(frozen=True, kw_only=True)
 class ToolchainEntry:
+    """One row of `hipbuild toolchain list`."""
+
     rocm: str
     hip: str
     path: Path
@@ -30,11 +31,11 @@ class ToolchainEntry:
 def candidates_for(
     settings: Settings, scripts_dir: Path | None, *, at_least_one: bool = True
 ) -> list[Candidate]:
-    """The machine's own come first, and the one still to download last. Only an image has none."""
+    """Return the toolchains that the settings allow: the machine's first, a download last."""
     asked = settings.rocm
     if asked and not re.fullmatch(r"\d+(\.\d+)*\w*", asked):
         return [_at_path(Path(asked).absolute(), settings)]
-    everything = list(_all(settings, scripts_dir))
+    everything = _all(settings, scripts_dir)
     if not (everything or at_least_one):
         return []
     if not everything:
@@ -49,74 +50,69 @@ def candidates_for(
     raise MissingError(
         "no-fitting-toolchain",
         f"there is no ROCm {asked} here",
-        detail="\n".join(map(describe, everything)),
+        detail="\n".join(map(str, everything)),
         hint="give --rocm one of those, or the folder of a ROCm; or install it from AMD's pip "
         f"index: hipbuild toolchain install {asked} --index URL",
     )
 
 
 def component_names() -> list[str]:
+    """Return the names of the components that the managed ROCm offers."""
     return list(load_pins().components)
 
 
 def list_toolchains(settings: Settings, scripts_dir: Path | None) -> list[ToolchainEntry]:
-    entries = []
-    for candidate in _all(settings, scripts_dir):
-        installed = candidate.state != "absent"
-        components = [
-            name
-            for name in load_pins().components
-            if installed and not (candidate.lacks([name]) or candidate.download_size([name]))
-        ]
-        try:
-            run_prefix = candidate.provide(()).run_prefix() if installed else []
-        except HipbuildError as error:
-            events.warn(f"{error.message}; {error.hint}")
-            run_prefix = []
-        entries.append(
-            ToolchainEntry(
-                rocm=str(candidate.rocm),
-                hip=str(candidate.hip),
-                path=candidate.home,
-                origin=candidate.origin,
-                installed=installed,
-                components=components,
-                run_prefix=run_prefix,
-            )
-        )
-    return entries
+    """Describe every ROCm that is here or could be installed."""
+    return [_entry_for(candidate) for candidate in _all(settings, scripts_dir)]
 
 
-def _all(settings: Settings, scripts_dir: Path | None) -> Iterator[Candidate]:
+def _entry_for(candidate: Candidate) -> ToolchainEntry:
+    installed = candidate.state != "absent"
+    names = component_names() if installed else []
+    try:
+        run_prefix = candidate.provide(()).run_prefix() if installed else []
+    except HipbuildError as error:
+        events.warn(f"{error.message}; {error.hint}")
+        run_prefix = []
+    return ToolchainEntry(
+        rocm=str(candidate.rocm),
+        hip=str(candidate.hip),
+        path=candidate.home,
+        origin=candidate.origin,
+        installed=installed,
+        components=[n for n in names if not (candidate.lacks([n]) or candidate.download_size([n]))],
+        run_prefix=run_prefix,
+    )
+
+
+def _all(settings: Settings, scripts_dir: Path | None) -> list[Candidate]:
     managed = managed_toolchains(settings)
     homes = {candidate.home.resolve() for candidate in managed}
     found = []
-    for sighting in discover(scripts_dir):
-        if homes.isdisjoint(sighting.root.resolve().parents):
+    for place in discover(scripts_dir):
+        if homes.isdisjoint(place.root.resolve().parents):
             try:
-                found.append(_from_sighting(sighting, settings))
+                found.append(_candidate_at(place, settings))
             except MissingError as error:
                 events.note(f"passed over: {error.message}")
-    yield from found
-    yield from managed
+    found += managed
     if settings.image_identity:  # The point of an image is its own ROCm.
-        return
+        return found
     try:
         default = DebianToolchain.default(settings)
     except HipbuildError:
-        if found or managed:  # Its damaged record has been warned of.
-            return
+        if found:  # Its damaged record has been warned of.
+            return found
         raise
-    if default.home.resolve() not in homes:
-        yield default
+    return found if default.home.resolve() in homes else [*found, default]
 
 
-def _from_sighting(sighting: FoundRocm, settings: Settings) -> Candidate:
+def _candidate_at(place: FoundRocm, settings: Settings) -> Candidate:
     # A managed toolchain is known by its record, so that a half-installed one is never used.
-    if managed := managed_at(sighting.root.parent, settings):
+    if managed := managed_at(place.root.parent, settings):
         return managed
-    toolchain = read_toolchain(sighting.root, rocm=sighting.rocm, ambient=sighting.ambient)
-    return Existing(toolchain, sighting.found_by, sighting.root, settings.memo)
+    toolchain = read_toolchain(place.root, rocm=place.rocm, ambient=place.ambient)
+    return Existing(toolchain, place.found_by, place.root, settings.memo)
 
 
 def _at_path(path: Path, settings: Settings) -> Candidate:
@@ -128,7 +124,7 @@ def _at_path(path: Path, settings: Settings) -> Candidate:
         )
     if managed := managed_at(path, settings):
         return managed
-    if (program := path / "bin/rocm-sdk").is_file() and (sdk := ask_sdk(program)):
-        return _from_sighting(sdk, settings)
-    roots = (core_of(path), path / "usr")
-    return _from_sighting(FoundRocm(next(filter(holds_hip, roots), path), "--rocm"), settings)
+    program = path / "bin/rocm-sdk"
+    sdk = ask_sdk(program) if program.is_file() else None
+    root = next(filter(holds_hip, (core_of(path), path / "usr")), path)
+    return _candidate_at(sdk or FoundRocm(root, "--rocm"), settings)

@@ -28,6 +28,7 @@ _HIP_VERSION_FILES = ("share/hip/version", "bin/.hipVersion", "include/hip/hip_v
 
 
 def holds_hip(root: Path) -> bool:
+    """Return whether `root` has a file that states a version of HIP."""
     return any(os.access(root / name, os.R_OK) for name in _HIP_VERSION_FILES)
 
 
@@ -44,7 +45,7 @@ def core_of(root: Path) -> Path:
 
 
 def read_toolchain(root: Path, *, rocm: Version | None = None, ambient: bool = False) -> Toolchain:
-    """With `ambient`, the user's variables may point outside `root`, as Spack's and conda's do."""
+    """Read the ROCm in `root`. With `ambient`, variables such as Spack's may point outside it."""
     hip = _hip_version(root)
     clang, device_libs = _compiler(root, ambient)
     runtime = next(newest_first(root, (f"{name}/libamdhip64.so" for name in _LIBRARY_DIRS)), None)
@@ -57,7 +58,7 @@ def read_toolchain(root: Path, *, rocm: Version | None = None, ambient: bool = F
         prefixes += [Path(other) for other in others if other.startswith("/")]
     return Toolchain(
         root=root,
-        rocm=rocm or _rocm_version(root) or Version(f"{hip.major}.{hip.minor}"),
+        rocm=rocm or _rocm_version(root, hip),
         hip=hip,
         clang=clang,
         device_libs=device_libs,
@@ -67,7 +68,7 @@ def read_toolchain(root: Path, *, rocm: Version | None = None, ambient: bool = F
 
 
 def newest_first(folder: Path, patterns: Iterable[str]) -> Iterator[Path]:
-    """For each pattern in turn, the highest numbered match first: llvm-22 before llvm-9."""
+    """Yield the matches of each pattern in turn, the highest first: llvm-22 before llvm-9."""
     for pattern in patterns:
         existing = (path for path in folder.glob(pattern) if path.exists())
         yield from sorted(existing, key=_numbers, reverse=True)
@@ -86,12 +87,12 @@ def _compiler(root: Path, ambient: bool) -> tuple[Path, Path]:
         return list(newest_first(folder, (f"{pattern}/ocml.bc" for pattern in patterns)))
 
     own = list(newest_first(root, (f"{folder}/clang++" for folder in _CLANG_DIRS)))
-    chosen = named("HIP_CLANG_PATH", "clang++")
     # A distribution may have several clangs. The one with device libraries is ROCm's.
     for clang in own:
         if found := bitcode(clang.parents[1], _DEVICE_LIBS_BY_CLANG):
             return clang, found[0].parent
-    if not (clangs := chosen + own):
+    clangs = named("HIP_CLANG_PATH", "clang++") + own
+    if not clangs:
         raise _incomplete(root, "clang++", "ROCm's compiler (or set HIP_CLANG_PATH)")
     found = (
         bitcode(root, _DEVICE_LIBS_BY_ROOT)
@@ -112,11 +113,11 @@ def _hip_version(root: Path) -> Version:
     raise _incomplete(root, "include/hip/hip_version.h", "HIP's development package")
 
 
-def _rocm_version(root: Path) -> Version | None:
-    for file in newest_first(root, [".info/version"]):
-        if number := re.match(r"\d+(\.\d+)+", file.read_text(errors="replace")):
-            return Version(number[0])
-    return None
+def _rocm_version(root: Path, hip: Version) -> Version:
+    file = root / ".info/version"
+    text = file.read_text(errors="replace") if file.exists() else ""
+    number = re.match(r"\d+(\.\d+)+", text)
+    return Version(number[0] if number else f"{hip.major}.{hip.minor}")
 
 
 def _incomplete(root: Path, file: str, package: str) -> MissingError:

@@ -15,13 +15,12 @@ from hipbuild.settings.model import Settings
 from hipbuild.toolchain import pip_sdk, record
 from hipbuild.toolchain.candidate import Candidate
 from hipbuild.toolchain.debian.install import DebianToolchain
-from hipbuild.toolchain.dependents import dependents_of
 
 
-def names_release(asked: str, release: Version) -> bool:
-    """7 and 7.2 both name 7.2.4."""
+def names_release(asked: str, release: Version | str) -> bool:
+    """Return whether `asked` is a version that names `release`, as 7 and 7.2 name 7.2.4."""
     try:
-        wanted = Version(asked)
+        wanted, release = Version(asked), Version(str(release))
     except InvalidVersion:
         return False
     if wanted.is_prerelease:
@@ -30,6 +29,7 @@ def names_release(asked: str, release: Version) -> bool:
 
 
 def managed_at(home: Path, settings: Settings) -> Candidate | None:
+    """Return the managed toolchain in `home`, or None if there is none."""
     shared = home.parent.resolve() in {path.resolve() for path in settings.shared_toolchain_dirs}
     own = home.parent.resolve() == settings.toolchain_dir.resolve()
     read_only = (shared and not own) or not os.access(home, os.W_OK)
@@ -42,7 +42,7 @@ def managed_at(home: Path, settings: Settings) -> Candidate | None:
 
 
 def managed_toolchains(settings: Settings) -> list[Candidate]:
-    """The site's first, so that users download only what the site lacks. Then the newest."""
+    """Return the site's toolchains, which spare a download, then the user's; newest first."""
     found = []
     for folder in dict.fromkeys((*settings.shared_toolchain_dirs, settings.toolchain_dir)):
         here = []
@@ -64,7 +64,7 @@ def install_toolchain(
     from_pip: bool,
     dry_run: bool,
 ) -> Path:
-    """Debian's build where `version` is the pinned one, else AMD's pip SDK. Returns its folder."""
+    """Install the pinned Debian build, or else AMD's pip SDK. Return its folder."""
     debian = DebianToolchain.default(settings)
     if from_pip or (version and not names_release(version, debian.rocm)):
         return pip_sdk.install_sdk(settings, version, dry_run=dry_run)
@@ -73,11 +73,8 @@ def install_toolchain(
         components = list(known)
     for name in components:
         if name not in known:
-            raise InputError(
-                "unknown-component",
-                f"the managed ROCm has no component {name}",
-                hint=suggest(name, known),
-            )
+            message = f"the managed ROCm has no component {name}"
+            raise InputError("unknown-component", message, hint=suggest(name, known))
     if dry_run:
         debian.announce(components, runtime=runtime, verb="would install")
     else:
@@ -86,7 +83,7 @@ def install_toolchain(
 
 
 def remove_toolchain(settings: Settings, asked: str, *, is_awaited: bool, dry_run: bool) -> Path:
-    """`asked` is a version or a folder. Only what hipbuild installed for this user is removed."""
+    """Remove one of the user's managed toolchains, by version or folder. Return its folder."""
     homes = sorted(path for path in settings.toolchain_dir.glob("rocm-*") if path.is_dir())
     named = [home for home in homes if _is_named(home, asked)]
     if len(named) != 1:
@@ -96,24 +93,23 @@ def remove_toolchain(settings: Settings, asked: str, *, is_awaited: bool, dry_ru
             f"{asked} names {len(named) or 'no'} toolchains in {settings.toolchain_dir}",
             hint=f"managed toolchains only: {suggest('', (home.name for home in named or homes))}",
         )
-    for prefix in dict.fromkeys(dependents_of(named[0])):
+    home = named[0]
+    for prefix in dict.fromkeys(record.dependents_of(home)):
         events.warn(
             f"the programs in {prefix}/bin run with this ROCm; without it, they need "
             "`hipbuild install` again"
         )
-    with files.locked_if_free(record.use_lock_of(named[0])) as is_free:
+    with files.locked_if_free(record.use_lock_of(home)) as is_free:
         if is_free is False or is_awaited:
-            hint = "remove it when that has ended"
-            raise MissingError(
-                "in-use", f"{named[0]} stays, since a running or queued build may use it", hint=hint
-            )
+            message = f"{home} stays, since a running or queued build may use it"
+            raise MissingError("in-use", message, hint="remove it when that has ended")
         if not dry_run:
-            _remove(named[0])
-    return named[0]
+            _remove(home)
+    return home
 
 
 def _remove(home: Path) -> None:
-    """The record changes first, so that a removal that is cut short does not look whole."""
+    # The record changes first, so that a removal that is cut short does not look whole.
     with record.lock_for(home):
         tree = record.tree_of(home)
         tree.take_stock()
@@ -129,9 +125,5 @@ def _remove(home: Path) -> None:
 def _is_named(home: Path, asked: str) -> bool:
     if not record.has_own_record(home):
         return False
-    if asked == home.name or absolute(asked, Path.cwd()) == home:
-        return True
-    try:
-        return names_release(asked, Version(home.name.split("-")[1]))
-    except InvalidVersion:
-        return False
+    is_its_folder = asked == home.name or absolute(asked, Path.cwd()) == home
+    return is_its_folder or names_release(asked, home.name.split("-")[1])

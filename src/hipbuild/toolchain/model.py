@@ -15,6 +15,8 @@ LOADER_NAME = "ld-linux-x86-64.so.2"
 
 @dataclass(frozen=True, kw_only=True)
 class Toolchain:
+    """The parts of one ROCm that a build uses."""
+
     root: Path
     rocm: Version
     hip: Version
@@ -36,6 +38,7 @@ class Toolchain:
         return list(dict.fromkeys(path for root in named for path in (root, root.resolve())))
 
     def compile_flags(self, host: Host) -> list[str]:
+        """Return the flags that make clang compile with this ROCm and the host's libstdc++."""
         flags = [f"--rocm-path={self.root}", f"--rocm-device-lib-path={self.device_libs}"]
         if self.root != Path("/usr"):
             # Else a distribution's older /usr/include/hip comes first.
@@ -46,17 +49,18 @@ class Toolchain:
         return flags
 
     def link_flags(self) -> list[str]:
+        """Return the flags that link against this ROCm's libraries."""
         # ROCm's libraries may need a newer libc than the linker sees. The loader supplies it.
         flags = ["-Wl,--allow-shlib-undefined"]
         return flags if self.root == Path("/usr") else [f"-L{self.library_dir}", *flags]
 
     def hip_flags(self, host: Host) -> list[str]:
-        """For commands that may compile or link, with no warning about the part left unused."""
+        """Return the flags to compile or link, with no warning about the part left unused."""
         flags = self.compile_flags(host) + self.link_flags()
         return ["--start-no-unused-arguments", *flags, "--end-no-unused-arguments"]
 
     def environment(self) -> dict[str, str]:
-        """This ROCm, under every name that CMake, hipcc and projects read."""
+        """Return the variables that name this ROCm to CMake, hipcc and projects."""
         # CMake looks into Debian's multiarch folder only on a host that has one itself.
         prefixes = (*self.prefixes, self.library_dir / "cmake")
         return dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH"), str(self.root)) | {
@@ -69,7 +73,7 @@ class Toolchain:
         }
 
     def run_prefix(self, others: Sequence[str] = ()) -> list[str]:
-        """The words that make a program load this ROCm's libraries, then those in `others`."""
+        """Return the words that make a program load this ROCm's libraries, then `others`."""
         if not self.private_dir:
             return ["env", f"LD_LIBRARY_PATH={':'.join([str(self.library_dir), *others])}"]
         host_dirs = (f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}", "/usr/lib64", "/usr/lib")

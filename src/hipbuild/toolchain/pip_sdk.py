@@ -33,6 +33,7 @@ class _SdkRecord(record.ToolchainRecord, frozen=True, kw_only=True):
 
 
 def open_sdk(home: Path, origin: str, memo: Memo) -> Existing | None:
+    """Return the SDK in `home`, or None if its install was not finished."""
     sdk = read_record(home / record.FILE_NAME, _SdkRecord)
     if not (sdk.root and sdk.rocm):
         return None
@@ -40,6 +41,7 @@ def open_sdk(home: Path, origin: str, memo: Memo) -> Existing | None:
 
 
 def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Path:
+    """Install that version of the SDK unless it is there, and return its folder."""
     try:
         wanted = Version(version or "")
     except InvalidVersion:
@@ -48,7 +50,8 @@ def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Pa
             f"{version!r} is not a ROCm version" if version else "AMD's pip SDK needs a version",
             hint="as in: hipbuild toolchain install 10.1.0 --index URL",
         ) from None
-    if not (index := settings.rocm_index):
+    index = settings.rocm_index
+    if not index:
         raise InputError("bad-rocm", f"ROCm {wanted} needs AMD's pip index", hint=_INDEX_HINT)
     home = settings.toolchain_dir / f"rocm-{wanted}-pip"
     if dry_run:
@@ -90,6 +93,5 @@ def _install(settings: Settings, index: str, version: Version, home: Path) -> No
             hint=_INDEX_HINT,
         )
     root = sdk.root.resolve().relative_to(home.resolve())
-    write_record(
-        home / record.FILE_NAME, _SdkRecord(provider="pip", rocm=str(sdk.rocm), root=str(root))
-    )
+    whole = _SdkRecord(provider="pip", rocm=str(sdk.rocm), root=str(root))
+    write_record(home / record.FILE_NAME, whole)

@@ -1,11 +1,13 @@
-"""The record that makes a folder a managed toolchain."""
+"""The records in a managed toolchain's folder: who made it, and which programs run with it."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
+from hipbuild.base.errors import HipbuildError
 from hipbuild.base.files import in_use, locked
 from hipbuild.base.ownership import (
     OwnedTree,
@@ -14,17 +16,27 @@ from hipbuild.base.ownership import (
     is_occupied,
     is_replaceable,
 )
-from hipbuild.base.records import encode_record, read_record
+from hipbuild.base.records import digest_of, encode_record, read_record, write_record
 
 FILE_NAME = "toolchain.json"
 
 
 class ToolchainRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """The record that makes a folder a managed toolchain. Each provider adds fields."""
+
     schema: Literal[1] = 1
     provider: str
 
 
+class _Dependent(msgspec.Struct, frozen=True, kw_only=True):
+    schema: Literal[1] = 1
+    folder: str
+    """It counts for as long as this is there."""
+    prefix: str
+
+
 def provider_of(home: Path) -> str | None:
+    """Return the provider that the record in `home` names, or None if there is no record."""
     try:
         return read_record(home / FILE_NAME, ToolchainRecord).provider
     except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -35,9 +47,8 @@ def has_own_record(home: Path) -> bool:
     """Return whether hipbuild wrote this folder's record, even if that is damaged now."""
 
     def has_own_form(content: bytes) -> bool:
-        return b'"provider"' in content or is_cut_short(
-            content, encode_record(ToolchainRecord(provider=""))
-        )
+        blank = encode_record(ToolchainRecord(provider=""))
+        return b'"provider"' in content or is_cut_short(content, blank)
 
     return (home / FILE_NAME).exists() and is_replaceable(home / FILE_NAME, has_own_form)
 
@@ -59,14 +70,32 @@ def check_is_free_or_managed(home: Path) -> None:
 
 
 def use_lock_of(home: Path) -> Path:
+    """Return the lock file that builds hold while they use the toolchain."""
     return home.with_name(f".{home.name}.in-use")
 
 
 def toolchain_in_use(home: Path) -> AbstractContextManager[None]:
-    """While this is held, it is not removed."""
+    """Keep the toolchain from being removed."""
     return in_use(use_lock_of(home))
 
 
 def lock_for(home: Path) -> AbstractContextManager[bool]:
-    """Beside the folder, so that it outlives a removal."""
+    """Lock the toolchain for a change. The lock lies beside it, to outlive a removal."""
     return locked(home.with_name(f".{home.name}.lock"), str(home))
+
+
+def note_dependent(root: Path, folder: Path, prefix: Path) -> None:
+    """Record that the programs in `folder` run with the ROCm at `root`, if that is managed."""
+    if home := next(filter(provider_of, root.parents), None):
+        path = home / "dependents" / f"{digest_of(ascii(folder))[:16]}.json"
+        with suppress(OSError, UnicodeError):  # A site's toolchain is not the user's to remove.
+            write_record(path, _Dependent(folder=str(folder), prefix=str(prefix)))
+
+
+def dependents_of(home: Path) -> Iterator[str]:
+    """Yield the prefix of each installation that still runs with this toolchain."""
+    for path in sorted(home.glob("dependents/*.json")):
+        with suppress(OSError, HipbuildError):
+            dependent = read_record(path, _Dependent)
+            if Path(dependent.folder).exists():
+                yield dependent.prefix

@@ -37,7 +37,7 @@ def try_kernel(
     passed_on: Mapping[str, str],
     memo: Memo | None,
 ) -> None:
-    """Only a pass is remembered: a failure may be mended by the next run."""
+    """Build a test kernel, or raise. Only a pass is remembered, as a failure may be mended."""
     command = [
         str(toolchain.clang),
         *toolchain.hip_flags(host),
@@ -68,10 +68,8 @@ def _diagnosis(toolchain: Toolchain, output: str) -> HipbuildError:
             return InputError("bad-target", message, hint=suggest_target(unknown[1]))
         return MissingError("unknown-target", message, hint="name a newer ROCm with --rocm")
 
-    lines, cures = (
-        output.splitlines(),
-        (cause.cure for cause in explain.explain_text(output).causes),
-    )
+    lines = output.splitlines()
+    cures = (cause.cure for cause in explain.explain_text(output).causes)
     return MissingError(
         "broken-toolchain",
         f"the ROCm at {toolchain.root} cannot build a test kernel",

@@ -17,10 +17,12 @@ from hipbuild.settings.model import Settings
 from hipbuild.toolchain.debian.pins import DebianPackage
 
 _APT_HELPER = Path("/usr/lib/apt/apt-helper")
-_SUITE_CLASSES = {"oldoldstable", "oldstable", "stable", "testing", "unstable", "sid"}
+_RELEASES = {"oldoldstable", "oldstable", "stable", "testing", "unstable", "sid", "experimental"}
 
 
 class Archives:
+    """The Debian archives that packages can be fetched from."""
+
     def __init__(self, settings: Settings, snapshot: str) -> None:
         self._through_apt = list(dict.fromkeys(apt_archives()))
         self._direct = [f"{settings.debian_snapshot.rstrip('/')}/{snapshot}"]
@@ -83,28 +85,29 @@ def _size_of(file: Path) -> int:
 
 
 def apt_archives() -> Iterator[str]:
-    """The machine's sources for Debian itself. One archive holds the files of every suite."""
+    """Yield the machine's apt sources for Debian itself. Each has the files of every release."""
     try:
         system = platform.freedesktop_os_release()
     except OSError:
         return
     if system["ID"] != "debian" or not (shutil.which("apt-get") and _APT_HELPER.exists()):
         return
-    suites = _SUITE_CLASSES | {"experimental", system.get("VERSION_CODENAME")}
+    releases = _RELEASES | {system.get("VERSION_CODENAME")}
     layout = "$(REPO_URI) $(RELEASE) $(COMPONENT)"
     targets = process.run(["apt-get", "indextargets", "--no-release-info", "--format", layout])
-    for uri, suite in re.findall(r"^(\S+?)/? (\S+) main$", targets.stdout, re.MULTILINE):
-        if suite not in suites:
+    for uri, release in re.findall(r"^(\S+?)/? (\S+) main$", targets.stdout, re.MULTILINE):
+        if release not in releases:
             continue
         # Cloud images name a list of mirrors, which apt-helper cannot follow by itself.
-        if (listing := Path(uri.removeprefix("mirror+file:"))).is_absolute() and listing.is_file():
+        listing = Path(uri.removeprefix("mirror+file:"))
+        if listing.is_absolute() and listing.is_file():
             yield from re.findall(r"^(\w\S+?)/?(?:\s|$)", listing.read_text(), re.MULTILINE)
         else:
             yield uri
 
 
 def _apt_download(url: str, file: Path, advance: Advance) -> None:
-    """apt's own downloader, with its proxies, credentials and certificates."""
+    # apt's own downloader knows its proxies, credentials and certificates.
     file.parent.mkdir(parents=True, exist_ok=True)
     result = process.run(
         [_APT_HELPER, "download-file", re.sub("^file:", "copy:", url), file],

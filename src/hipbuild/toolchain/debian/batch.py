@@ -5,7 +5,6 @@ import shutil
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
 from pathlib import Path
 
 from hipbuild.base import events, files
@@ -18,13 +17,18 @@ from hipbuild.toolchain.debian.unpack import unpack
 _MOST_THREADS = 8
 
 
-@dataclass(frozen=True)
 class PackageBatch:
-    home: Path
-    packages: Mapping[str, DebianPackage]
+    """Packages that are installed into `home` together."""
+
+    def __init__(self, home: Path, packages: Mapping[str, DebianPackage]) -> None:
+        self.home = home
+        self.packages = packages
+        self._debs = {name: home / "downloads" / f"{name}.deb" for name in packages}
+        self._size = sum(package.size for package in packages.values())
 
     def check_space(self) -> None:
-        begun = sum(deb.stat().st_size for deb in map(self._deb, self.packages) if deb.exists())
+        """Refuse to begin if the disk cannot hold the downloads and their contents."""
+        begun = sum(deb.stat().st_size for deb in self._debs.values() if deb.exists())
         needed = self._size + sum(p.installed_size for p in self.packages.values()) - begun
         free = shutil.disk_usage(self.home.parent).free
         if needed > free:
@@ -36,6 +40,7 @@ class PackageBatch:
             )
 
     def download(self, archives: Archives) -> None:
+        """Download each package that is not here yet."""
         with events.task("downloading the toolchain", "bytes") as advance:
             finished = 0
 
@@ -43,12 +48,12 @@ class PackageBatch:
                 advance(finished + done, self._size)
 
             for name, package in self.packages.items():
-                archives.fetch(package, self._deb(name), advance_file)
+                archives.fetch(package, self._debs[name], advance_file)
                 finished += package.size
                 advance(finished, self._size)
 
     def unpack(self, on_unpacked: Callable[[str], None]) -> None:
-        """In threads, the largest first: xz is the slow part, and it runs without the GIL."""
+        """Unpack in threads, the largest first: xz is the slow part, and runs without the GIL."""
         read = dict.fromkeys(self.packages, 0)
         stopping = threading.Event()
 
@@ -58,8 +63,9 @@ class PackageBatch:
                 if stopping.is_set():
                     raise InterruptedError
 
-            unpack(self._deb(name), self.home, private=self.packages[name].private, on_read=on_read)
-            read[name] = self.packages[name].size
+            package = self.packages[name]
+            unpack(self._debs[name], self.home, private=package.private, on_read=on_read)
+            read[name] = package.size
             return name
 
         largest_first = sorted(self.packages, key=lambda name: -self.packages[name].size)
@@ -71,16 +77,9 @@ class PackageBatch:
                     done, pending = wait(pending, timeout=0.2)
                     for future in done:
                         on_unpacked(future.result())
-                        self._deb(future.result()).unlink()
+                        self._debs[future.result()].unlink()
                     advance(sum(read.values()), self._size)
         finally:
             stopping.set()
             pool.shutdown(cancel_futures=True)
         files.remove(self.home / "downloads")
-
-    @property
-    def _size(self) -> int:
-        return sum(package.size for package in self.packages.values())
-
-    def _deb(self, name: str) -> Path:
-        return self.home / "downloads" / f"{name}.deb"

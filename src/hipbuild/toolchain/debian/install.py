@@ -7,7 +7,7 @@ interrupted install is not mistaken for a whole one, and the next run does only 
 import platform
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -19,7 +19,7 @@ from hipbuild.base.records import digest_of, read_record, write_record
 from hipbuild.base.wording import size_text
 from hipbuild.settings.model import Settings
 from hipbuild.toolchain import debian, record
-from hipbuild.toolchain.candidate import State
+from hipbuild.toolchain.candidate import Candidate, State
 from hipbuild.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR, DebianPins, load_pins
 from hipbuild.toolchain.debian.view import make_view
 from hipbuild.toolchain.layouts import read_toolchain
@@ -41,20 +41,27 @@ class _DebianRecord(record.ToolchainRecord, frozen=True, kw_only=True):
             raise ValueError(f"it has no pin for {min(unknown)}")
 
 
-@dataclass
-class DebianToolchain:
-    home: Path
-    settings: Settings
-    stored: _DebianRecord
-    read_only: bool = False
+class DebianToolchain(Candidate):
+    """Debian's ROCm in one folder, of which any part may be installed so far."""
+
+    def __init__(
+        self, home: Path, settings: Settings, stored: _DebianRecord, read_only: bool = False
+    ) -> None:
+        self.home = home
+        self.settings = settings
+        self.stored = stored
+        self.read_only = read_only
+        self.origin = "shared" if read_only else "managed"
+        self.rocm, self.hip = Version(self.pins.rocm), Version(self.pins.hip)
 
     @classmethod
     def open(cls, home: Path, settings: Settings, *, read_only: bool) -> "DebianToolchain":
+        """Open the toolchain whose record is in `home`."""
         return cls(home, settings, read_record(home / record.FILE_NAME, _DebianRecord), read_only)
 
     @classmethod
     def default(cls, settings: Settings, pins: DebianPins | None = None) -> "DebianToolchain":
-        """The user's own, whether or not any of it is installed."""
+        """Return the user's own toolchain, whether or not any of it is installed."""
         pins = pins or load_pins()
         home = settings.toolchain_dir / f"rocm-{pins.rocm}"
         if record.provider_of(home) == "debian":
@@ -64,27 +71,19 @@ class DebianToolchain:
 
     @property
     def pins(self) -> DebianPins:
-        return self.stored.pins.with_todays_knowledge()
-
-    @property
-    def rocm(self) -> Version:
-        return Version(self.pins.rocm)
-
-    @property
-    def hip(self) -> Version:
-        return Version(self.pins.hip)
-
-    @property
-    def origin(self) -> str:
-        return "shared" if self.read_only else "managed"
+        """Its pins, or today's if those are of the same files: older ones may lack the paths."""
+        own, todays = self.stored.pins, load_pins()
+        return todays if own.hashes() == todays.hashes() else own
 
     @property
     def state(self) -> State:
+        """Whether its compiler is absent, was moved, or is ready."""
         if self._absent(()):
             return "absent"
         return "moved" if self._was_moved() else "ready"
 
     def lacks(self, components: Sequence[str]) -> list[str]:
+        """Return the components that have no pins, or that a read-only toolchain is without."""
         return [
             name
             for name in components
@@ -92,9 +91,11 @@ class DebianToolchain:
         ]
 
     def download_size(self, components: Sequence[str], /) -> int:
+        """Return the size of the packages that the compiler and `components` still lack."""
         return sum(self.pins.packages[name].size for name in self._absent(components))
 
     def identity(self, components: Sequence[str]) -> dict[str, str]:
+        """Return digests of the pinned packages, which need not be installed."""
         groups = {"compiler": self.pins.compiler}
         groups |= {name: self.pins.components[name].build for name in components}
         return {"rocm": self.pins.rocm, "hip": self.pins.hip} | {
@@ -103,8 +104,9 @@ class DebianToolchain:
         }
 
     def announce(self, components: Sequence[str], *, runtime: bool, verb: str) -> None:
+        """Report what is to be installed, and how large it is."""
         if packages := [self.pins.packages[name] for name in self._absent(components, runtime)]:
-            parts = ["the compiler"] * bool(self._absent(()))
+            parts = ["the compiler"] if self._absent(()) else []
             parts += [name for name in components if self._absent([name], runtime)]
             events.note(
                 f"{verb} {', '.join(parts)} of ROCm {self.rocm} into {self.home}: "
@@ -113,6 +115,7 @@ class DebianToolchain:
             )
 
     def provide(self, components: Sequence[str], /, *, runtime: bool = False) -> Toolchain:
+        """Mend the toolchain if it was moved, install what is missing, and return it."""
         if self._absent(components, runtime) or self._was_moved():
             self._check_may_change()
             with record.lock_for(self.home):
@@ -135,12 +138,9 @@ class DebianToolchain:
 
     def _toolchain_in(self, folder: Path) -> Toolchain:
         toolchain = read_toolchain(folder / "usr", rocm=self.rocm)
+        private_dir = self.home / PRIVATE_DIR
         # The real folder: CMake's packages find their prefix by climbing from it.
-        return replace(
-            toolchain,
-            library_dir=folder / LIBRARY_DIR,
-            private_dir=self.home / PRIVATE_DIR,
-        )
+        return replace(toolchain, library_dir=folder / LIBRARY_DIR, private_dir=private_dir)
 
     def _absent(self, components: Sequence[str], runtime: bool = False) -> list[str]:
         wanted = self.pins.packages_for(components, runtime=runtime)
@@ -153,9 +153,8 @@ class DebianToolchain:
 
     def _check_may_change(self) -> None:
         if self.read_only:
-            fault = (
-                f"was moved from {self.stored.location}" if self._was_moved() else "is not whole"
-            )
+            moved = f"was moved from {self.stored.location}"
+            fault = moved if self._was_moved() else "is not whole"
             raise MissingError(
                 "read-only-toolchain",
                 f"the shared toolchain {self.home} {fault}",
@@ -187,7 +186,8 @@ class DebianToolchain:
             tree.take_stock()
         self._save()
         with tree.noting():
-            if not (version_file := self.home / "usr/.info/version").exists():
+            version_file = self.home / "usr/.info/version"
+            if not version_file.exists():
                 files.write_atomically(version_file, f"{self.rocm}\n".encode())
             batch.download(debian.Archives(self.settings, self.pins.snapshot))
             batch.unpack(lambda name: self._save(unpacked=(*self.stored.unpacked, name)))

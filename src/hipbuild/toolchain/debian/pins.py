@@ -16,6 +16,8 @@ LIBRARY_DIR = "usr/lib/x86_64-linux-gnu"
 
 
 class DebianPackage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One pinned .deb file."""
+
     file: str
     """Its path below the top of a Debian archive."""
     sha256: str
@@ -28,12 +30,16 @@ class DebianPackage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
 
 
 class Component(msgspec.Struct, frozen=True, kw_only=True):
+    """The names of the packages that make up one component."""
+
     build: tuple[str, ...]
     runtime: tuple[str, ...]
     """Packages that only loading the component needs."""
 
 
 class DebianPins(msgspec.Struct, frozen=True, kw_only=True):
+    """All the packages of one build of ROCm."""
+
     schema: Literal[1] = 1
     rocm: str
     hip: str
@@ -43,15 +49,12 @@ class DebianPins(msgspec.Struct, frozen=True, kw_only=True):
     components: dict[str, Component]
     packages: dict[str, DebianPackage]
 
-    def with_todays_knowledge(self) -> "DebianPins":
-        """Return today's pins if they are of the same files: older ones may lack their paths."""
-        todays = load_pins()
-        return todays if self._hashes() == todays._hashes() else self
-
-    def _hashes(self) -> dict[str, str]:
+    def hashes(self) -> dict[str, str]:
+        """Return the sha256 of each package, by its name."""
         return {name: package.sha256 for name, package in self.packages.items()}
 
     def packages_for(self, components: Sequence[str], *, runtime: bool = False) -> list[str]:
+        """Return the names of the packages of the compiler and of `components`."""
         names = list(self.compiler)
         for component in (self.components[name] for name in components if name in self.components):
             names += component.build + (component.runtime if runtime else ())
@@ -60,4 +63,5 @@ class DebianPins(msgspec.Struct, frozen=True, kw_only=True):
 
 @functools.cache
 def load_pins() -> DebianPins:
+    """Return the pins that come with this hipbuild."""
     return read_record(PINS_FILE, DebianPins)

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from hipbuild.base import files
@@ -17,6 +17,7 @@ from hipbuild.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR
 from hipbuild.toolchain.model import LOADER_NAME
 
 LEFT_OUT = ("usr/share/doc", "usr/share/man", "usr/share/lintian")
+_LOADER = f"{PRIVATE_DIR}/{LOADER_NAME}"
 # Many projects expect AMD's layout below ROCM_PATH. When a file matches, these link to its target.
 _AMD_LINKS = {
     rf"(?P<target>{LIBRARY_DIR}/(lib[^/]+\.so[.\d]*))": [r"usr/lib/\2"],
@@ -29,12 +30,13 @@ _AMD_LINKS = {
 
 
 def unpack(deb: Path, home: Path, *, private: bool, on_read: Callable[[int], None]) -> None:
-    """`on_read` is told how far into `deb` the work has come."""
+    """Unpack `deb` into `home`, and tell `on_read` how far into the file the work has come."""
     with opened(deb) as package, deb.open("rb") as file:
         file.seek(dict(ar.members(package))["data.tar.xz"].start)
         with lzma.open(file) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:
             for member in archive:
-                if not member.isdir() and (place := _place(member.name, private)):
+                place = None if member.isdir() else _place(member.name, private)
+                if place:
                     _extract(archive, member, home, place, lambda: on_read(file.tell()))
                     if member.isreg() and not private:
                         _use_private_libraries(home / place, home)
@@ -61,12 +63,13 @@ def _extract(
     path = home / place
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
+    original = _place(member.linkname, place.parts[0] == PRIVATE_DIR) if member.islnk() else None
     if member.issym():
         target = member.linkname
-        path.symlink_to(
-            os.path.relpath(f"{home}{target}", path.parent) if target[0] == "/" else target
-        )
-    elif member.islnk() and (original := _place(member.linkname, place.parts[0] == PRIVATE_DIR)):
+        if target.startswith("/"):
+            target = os.path.relpath(f"{home}{target}", path.parent)
+        path.symlink_to(target)
+    elif original:
         shutil.copy(home / original, path)
     elif content := archive.extractfile(member):
         with files.create(path, executable=bool(member.mode & 0o100)) as output:
@@ -86,33 +89,27 @@ def _link_as_amd_has_it(place: PurePosixPath, home: Path) -> None:
 
 
 def _use_private_libraries(path: Path, home: Path) -> None:
-    if not (linkage := read_linkage(path)):
-        return
-    if linkage.interpreter:
+    linkage = read_linkage(path)
+    if linkage and linkage.interpreter:
         folders = (os.path.relpath(home / name, path.parent) for name in (PRIVATE_DIR, LIBRARY_DIR))
         # RPATH, unlike RUNPATH, also serves the libraries that the program loads.
         patchelf(path, "--force-rpath", "--set-rpath", ":".join(f"$ORIGIN/{f}" for f in folders))
-        patchelf(path, "--set-interpreter", _loader_in(home))
-    elif linkage.search_path:
+        patchelf(path, "--set-interpreter", home / _LOADER)
+    elif linkage and linkage.search_path:
         # A library with a RUNPATH of its own would ignore the program's.
         patchelf(path, "--remove-rpath")
 
 
-def _loader_in(home: Path) -> Path:
-    return home / PRIVATE_DIR / LOADER_NAME
-
-
 def point_programs_at_loader(home: Path) -> None:
-    """After a move. The loader's path is the only absolute one in a toolchain."""
-    for program in list(_programs(home / "usr")):
+    """Mend a moved toolchain. The loader's path is the only absolute one in it."""
+    for program in list(filter(_is_program, (home / "usr").rglob("[!.]*"))):
         with files.draft_of(program) as draft:
-            patchelf(program, "--set-interpreter", _loader_in(home), "--output", draft)
+            patchelf(program, "--set-interpreter", home / _LOADER, "--output", draft)
             shutil.copymode(program, draft)
             draft.replace(program)
 
 
-def _programs(folder: Path) -> Iterator[Path]:
-    for path in folder.rglob("[!.]*"):
-        is_executable = not path.is_symlink() and path.is_file() and path.stat().st_mode & 0o100
-        if is_executable and (linkage := read_linkage(path)) and linkage.interpreter:
-            yield path
+def _is_program(path: Path) -> bool:
+    is_executable = not path.is_symlink() and path.is_file() and path.stat().st_mode & 0o100
+    linkage = read_linkage(path) if is_executable else None
+    return bool(linkage and linkage.interpreter)
