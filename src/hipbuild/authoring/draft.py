@@ -11,7 +11,7 @@ from hipbuild.base import events, files
 from hipbuild.base.errors import InputError
 from hipbuild.base.redaction import redact
 
-Tables = dict[str, dict[str, Any]]
+_Tables = dict[str, dict[str, Any]]
 
 _COMMENTS = {
     "source": "To share the recipe, replace path by git and ref.",
@@ -23,7 +23,7 @@ _COMMENTS = {
 def write_draft(
     checkout: Path, output: Path | None, *, index: str | None, dry_run: bool
 ) -> tuple[Path, str]:
-    """Return where it is, or would be, and its text."""
+    """Write a first recipe for `checkout`. Return where it is, or would be, and its text."""
     if not checkout.is_dir():
         raise InputError(
             "bad-path", f"{checkout} is not a folder", hint="name a project's checkout"
@@ -34,26 +34,23 @@ def write_draft(
         raise InputError(
             "name-clash", f"{path} is there already", hint="name another with --output"
         )
-    kind, tables = (
-        ("wheel", _for_wheel(survey))
-        if survey.is_python_package
-        else ("binary", _for_binary(survey))
-    )
+    kind = "wheel" if survey.is_python_package else "binary"
+    tables = _for_wheel(survey) if kind == "wheel" else _for_binary(survey)
     if index and kind != "wheel":
         raise InputError("bad-usage", f"{checkout} is no Python package", hint="leave out --index")
     if index:
         is_folder = "/" in index and "://" not in index
-        tables["wheel"]["index"] = (
-            f"./{os.path.relpath(index, path.parent)}" if is_folder else redact(index)
-        )
+        location = f"./{os.path.relpath(index, path.parent)}" if is_folder else redact(index)
+        tables["wheel"]["index"] = location
     document = tomlkit.document()
     document.update({"schema": 1, "name": survey.name, "kind": kind})
     source = {"path": os.path.relpath(checkout.resolve(), path.parent.resolve())}
     requires = {"components": survey.components, "torch": kind == "wheel" and survey.uses_torch}
     tables = {"source": source, "requires": requires, **tables}
     for name, table in tables.items():
+        filled = {key: value for key, value in table.items() if value}
         # An empty [cmake] or [make] still means that the step runs.
-        if (filled := {k: v for k, v in table.items() if v}) or name in ("cmake", "make"):
+        if filled or name in ("cmake", "make"):
             document[name] = _section(filled, _COMMENTS.get(name))
     text = document.as_string()
     if text != text.encode(errors="replace").decode():
@@ -70,28 +67,29 @@ def _section(values: dict[str, Any], comment: str | None) -> Any:
         section.add(tomlkit.comment(comment))
     for key, value in values.items():
         if isinstance(value, dict):
-            (inline := tomlkit.inline_table()).update(value)
+            inline = tomlkit.inline_table()
+            inline.update(value)
             section[key] = inline
         else:
             section[key] = value
     return section
 
 
-def _for_wheel(survey: Survey) -> Tables:
+def _for_wheel(survey: Survey) -> _Tables:
     return {"wheel": {"define": survey.cmake_defines()}, "verify": {"device-code": ["*.so*"]}}
 
 
-def _for_binary(survey: Survey) -> Tables:
-    steps: Tables
-    if survey.text("CMakeLists.txt"):
+def _for_binary(survey: Survey) -> _Tables:
+    steps: _Tables
+    if survey.cmake_lists:
         steps = {"cmake": {"define": survey.cmake_defines()}}
         installs = survey.cmake_installs
         programs = [f"{{build}}/**/{name}" for name in survey.cmake_programs]
     elif survey.makefile:
-        variables, goals = survey.make_variables(), []
-        if installs := bool(name := survey.make_prefix_name):
-            variables[str(name)], goals = "{prefix}", ["install"]
-        steps = {"make": {"goals": goals, "variables": variables}}
+        variables, installs = survey.make_variables(), False
+        if name := survey.make_prefix_name:
+            variables[name], installs = "{prefix}", True
+        steps = {"make": {"goals": ["install"] if installs else [], "variables": variables}}
         programs = survey.make_programs
     else:
         raise InputError(

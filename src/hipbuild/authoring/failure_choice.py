@@ -16,38 +16,36 @@ from hipbuild.steps.failed import FailedBuild, failed_builds
 
 
 def find_failed_build(asked: str, settings: Settings) -> FailedBuild:
-    """The latest of a recipe's file or name, for the targets if there are any; or a named tree."""
-    builds, targets = (
-        failed_builds(settings.cache_dir, settings.build_trees),
-        parse_targets(settings.arch),
-    )
+    """Return the tree named `asked`, or that recipe's latest failed build for the targets."""
+    builds = failed_builds(settings.cache_dir, settings.build_trees)
+    targets = parse_targets(settings.arch)
     fitting = [build for build in builds if build.workspace.name == asked] or [
         build
         for build in _of_recipe(asked, builds, settings)
         if not targets or set(map(str, targets)) & set(build.record.targets)
     ]
     if not fitting:
-        raise InputError(
-            "no-failed-build",
-            f"the cache has no failed build of {asked}"
-            + f" for {names_of(targets)}" * bool(targets),
-            hint="a tree is kept only when a patch, a step or a check fails; build it first"
-            + f", or name one of {listed(b.workspace.name for b in builds)}" * bool(builds),
-        )
+        for_targets = f" for {names_of(targets)}" if targets else ""
+        hint = "a tree is kept only when a patch, a step or a check fails; build it first"
+        if builds:
+            hint += f", or name one of {listed(build.workspace.name for build in builds)}"
+        message = f"the cache has no failed build of {asked}{for_targets}"
+        raise InputError("no-failed-build", message, hint=hint)
     _introduce(fitting[0], _named(fitting[0].record.recipe, builds))
     return fitting[0]
 
 
 def _of_recipe(asked: str, builds: list[FailedBuild], settings: Settings) -> list[FailedBuild]:
-    """The records come first: a recipe that was given by its path cannot be found by its name."""
+    # The records come first: a recipe that was given by its path cannot be found by its name.
     if is_recipe_path(asked):
         path = absolute(asked, Path.cwd())
-        if not (found := [build for build in builds if build.is_of(path)]):
+        found = [build for build in builds if build.is_of(path)]
+        if not found:
             load_recipe(asked, settings.recipe_dirs)  # A mistyped path is the likelier fault.
         return found
-    return _named(asked, builds) or _named(
-        load_recipe(asked, settings.recipe_dirs).recipe.name, builds
-    )
+    if found := _named(asked, builds):
+        return found
+    return _named(load_recipe(asked, settings.recipe_dirs).recipe.name, builds)
 
 
 def _named(name: str, builds: list[FailedBuild]) -> list[FailedBuild]:

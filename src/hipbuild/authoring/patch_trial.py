@@ -30,7 +30,7 @@ _HIP_VERSIONS = [Version(f"{major}.{minor}") for major in (7, 6, 5, 8, 9) for mi
 def try_recipe(
     file: RecipeFile, settings: Settings, *, ref: str | None, local: Path | None
 ) -> Iterator[Check | HipbuildError]:
-    """A fault of the recipe's own files is raised. Those of a source follow its result."""
+    """Yield each result, and after it any error of a source. Raise for the recipe's own files."""
     recipe = file.recipe
     for script in load_scripts(file, recipe.check):
         _check_syntax(script.name, script.text, file)
@@ -53,11 +53,8 @@ def try_recipe(
             untried.clear()
         else:
             untried -= applied
-            yield Check(
-                "patches",
-                "passed",
-                f"{source.provider}: {counted(len(applied), 'patch', 'patches')} applied",
-            )
+            count = counted(len(applied), "patch", "patches")
+            yield Check("patches", "passed", f"{source.provider}: {count} applied")
     if untried:
         yield Check("patches", "not-run", f"the condition of {listed(sorted(untried))} never held")
 
@@ -74,7 +71,7 @@ def _check_syntax(name: str, text: str, file: RecipeFile) -> None:
 
 
 def _check_components(file: RecipeFile, settings: Settings) -> None:
-    """The managed ROCm does not have them all, so another one here may vouch for a name."""
+    # The managed ROCm does not have them all, so another one here may vouch for a name.
     known = component_names()
     for name in (name for part in file.recipe.parts for name in part.requires.components):
         if name not in known and all(c.lacks([name]) for c in candidates_for(settings, None)):
@@ -86,15 +83,14 @@ def _check_components(file: RecipeFile, settings: Settings) -> None:
 
 
 def _check_subdirectory(source: ChosenSource, settings: Settings) -> None:
-    """Not worth a download."""
-    if source.subdirectory and source.is_local:
+    if source.subdirectory and source.is_local:  # It is not worth a download.
         with settings.scratch() as scratch:
             source.provider.copy_to(scratch / "source")
             source.project_in(scratch / "source")
 
 
 def _try_source(file: RecipeFile, source: ChosenSource, settings: Settings) -> set[str]:
-    """Once for each set of patches that can come together. Return those that were applied."""
+    """Apply each set of patches that can come together. Return those that were applied."""
     conditions = [Condition(), *(patch.when for patch in file.recipe.patch)]
     sets: dict[tuple[str, ...], Resolved] = {}
     for when in conditions:
@@ -103,19 +99,14 @@ def _try_source(file: RecipeFile, source: ChosenSource, settings: Settings) -> s
     for names, resolved in sets.items():
         if names:
             patches = [load_patch(file.locate(p.file), p.sha256) for p in resolved.patches]
-            with (
-                events.task(f"patching {source.provider}"),
-                settings.scratch() as scratch,
-            ):
+            with events.task(f"patching {source.provider}"), settings.scratch() as scratch:
                 source.prepare(scratch / "source", resolved, patches)
     return {name for names in sets for name in names}
 
 
 def _meeting(when: Condition, file: RecipeFile, source: ChosenSource) -> Conditions:
-    patterns = [
-        pattern.lower()
-        for pattern in ((when.target,) if isinstance(when.target, str) else when.target)
-    ]
+    written = (when.target,) if isinstance(when.target, str) else when.target
+    patterns = [pattern.lower() for pattern in written]
     names = [name for pattern in patterns for name in fnmatch.filter(known_processors(), pattern)]
     return Conditions(
         targets=(Target.from_id([*names, *patterns, "gfx90a"][0]),),

@@ -26,7 +26,7 @@ sys.exit(FailedBuild.open(Workspace(cache, tree.name, tree.parent)).repeat_last_
 
 
 def open_shell(build: FailedBuild, command: Sequence[str], *, to_stderr: bool) -> int:
-    """Return the exit status of the shell, or of `command`."""
+    """Run a shell, or `command`, in a failed build's tree, and return its exit status."""
     workspace, step = build.workspace, build.record.step
     with files.locked(workspace.lock_file, f"the build {workspace.name}"):
         variables = dict(step.variables if step else os.environ)

@@ -31,6 +31,8 @@ _TEMPLATE_TABLES = ("cmake", "make", "wheel", "binary", "verify")
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeEntry:
+    """One row of `hipbuild recipe list`."""
+
     name: str
     kind: str
     aliases: tuple[str, ...]
@@ -42,7 +44,7 @@ class RecipeEntry:
 
 
 def list_recipes(settings: Settings) -> Iterator[RecipeEntry]:
-    """One of the user's hides a later one of its name."""
+    """Yield each recipe that can be named. One of the user's hides a later one of its name."""
     seen = set()
     for path in recipe_paths(settings.recipe_dirs):
         try:
@@ -50,7 +52,8 @@ def list_recipes(settings: Settings) -> Iterator[RecipeEntry]:
         except InputError as error:
             events.warn(error.message)
             continue
-        if (name := canonicalize_name(recipe.name)) not in seen:
+        name = canonicalize_name(recipe.name)
+        if name not in seen:
             seen.add(name)
             default = recipe.source.version or recipe.version
             yield RecipeEntry(
@@ -72,9 +75,10 @@ def resolved_table(
     local: Path | None,
     options: Mapping[str, OptionValue],
 ) -> dict[str, Any]:
-    """With what it extends merged in. With a target, also as one build for it would see it."""
+    """Return the recipe with what it extends merged in, and with a target as a build sees it."""
     chosen = choose_options(file.recipe, options)
-    if not (targets := parse_targets(settings.arch)):
+    targets = parse_targets(settings.arch)
+    if not targets:
         if ref or local or options:
             raise InputError(
                 "no-target", "--ref, --source and -o need a target here", hint="add --arch"
@@ -89,7 +93,9 @@ def resolved_table(
     # A secret's placeholder stays, since this is shown.
     values = {k: v for k, v in plan.values.items() if k.removeprefix("option.") not in secret}
     values = with_strings(values, _without_secrets)
-    return {k: _filled(v, values) if k in _TEMPLATE_TABLES else v for k, v in table.items()}
+    for name in table.keys() & _TEMPLATE_TABLES:
+        table[name] = with_strings(table[name], lambda template: filled_in(template, values))
+    return table
 
 
 def _decided(recipe: Recipe, resolved: Resolved, location: Source) -> Recipe:
@@ -122,14 +128,12 @@ def _table(recipe: Recipe, file: RecipeFile) -> dict[str, Any]:
 
 
 def _without_secrets(text: str) -> str:
-    if (shown := redact(text)) != text:
+    shown = redact(text)
+    if shown != text:
         events.warn(f"{shown} is shown without its credentials or query; put them back in a copy")
     return shown
 
 
-def _filled(value: object, values: Mapping[str, str]) -> Any:
-    return with_strings(value, lambda template: filled_in(template, values))
-
-
 def as_toml(table: Mapping[str, Any]) -> str:
+    """Return a table as the text of a TOML file."""
     return tomlkit.dumps(table)

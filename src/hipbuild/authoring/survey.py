@@ -3,11 +3,8 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import filterfalse, islice
 from pathlib import Path
-from typing import Any
 
 from hipbuild.base.toml import read_toml
 from hipbuild.toolchain.inventory import component_names
@@ -27,52 +24,45 @@ _USUAL_TARGET_NAMES = {"AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS
 _BEHIND_ATEN = ("hipblas", "hipblaslt", "hipsolver", "hipsparse", "rocthrust")
 
 
-@dataclass(frozen=True)
 class Survey:
-    folder: Path
+    """The build files of the project in `folder`, and guesses made from them."""
 
-    def text(self, name: str) -> str:
-        path = self.folder / name
-        return _head_of(path) if path.is_file() else ""
-
-    @cached_property
-    def pyproject(self) -> dict[str, Any]:
-        path = self.folder / "pyproject.toml"
-        return read_toml(path, code="bad-project") if path.is_file() else {}
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        file = folder / "pyproject.toml"
+        self._pyproject = read_toml(file, code="bad-project") if file.is_file() else {}
+        self._setup_py = _head_of(folder / "setup.py")
+        self.cmake_lists = _head_of(folder / "CMakeLists.txt")
+        self._files = list(islice(filter(Path.is_file, _walk(folder)), _MOST_FILES))
+        scripts = [p for p in self._files if p.name == "CMakeLists.txt" or p.suffix == ".cmake"]
+        self._cmake = _without_comments("\n".join(map(_head_of, scripts)))
+        makefiles = (_head_of(folder / name) for name in _MAKEFILES)
+        self.makefile = _without_comments(next(filter(None, makefiles), "")).replace("\\\n", " ")
+        assigned = re.findall(r"(?m)^(?:export\s+)?(\w+)\s*[:?]?=[ \t]*(.*?)\s*$", self.makefile)
+        self._make_values: dict[str, str] = dict(reversed(assigned))
 
     @property
     def is_python_package(self) -> bool:
-        """A pyproject.toml may only hold the settings of tools, or describe some scripts."""
-        backend = str(self.pyproject.get("build-system", ""))
-        builds_code = not self.text("CMakeLists.txt") or not re.search("poetry|flit", backend)
-        is_alone = "project" in self.pyproject and not (
-            self.text("CMakeLists.txt") or self.makefile
-        )
-        return bool(self.text("setup.py") or (backend and builds_code) or is_alone)
+        """Whether it builds a wheel. A pyproject.toml may only be there for tools or scripts."""
+        backend = str(self._pyproject.get("build-system", ""))
+        builds_code = not self.cmake_lists or not re.search("poetry|flit", backend)
+        is_alone = "project" in self._pyproject and not (self.cmake_lists or self.makefile)
+        return bool(self._setup_py or (backend and builds_code) or is_alone)
 
     @property
     def uses_torch(self) -> bool:
-        return "cpp_extension" in self.text("setup.py") or bool(
-            re.search(r"(?i)find_package\s*\(\s*Torch\b", self.cmake)
-        )
-
-    @cached_property
-    def cmake(self) -> str:
-        paths = (p for p in self._files if p.name == "CMakeLists.txt" or p.suffix == ".cmake")
-        return _without_comments("\n".join(map(_head_of, paths)))
-
-    @cached_property
-    def makefile(self) -> str:
-        text = next(filter(None, map(self.text, _MAKEFILES)), "")
-        return _without_comments(text).replace("\\\n", " ")
+        """Whether it compiles against torch."""
+        finds_torch = re.search(r"(?i)find_package\s*\(\s*Torch\b", self._cmake)
+        return "cpp_extension" in self._setup_py or bool(finds_torch)
 
     @property
     def name(self) -> str:
-        project = self.pyproject.get("project")
+        """The name that the project gives itself, or else that of its folder."""
+        project = self._pyproject.get("project")
         names = (
             project.get("name") if isinstance(project, dict) else None,
-            *re.findall(r"""setup\(\s*name\s*=\s*["']([^"']+)""", self.text("setup.py")),
-            *re.findall(r"(?im)^\s*project\s*\(\s*\"?([\w.-]+)", self.text("CMakeLists.txt")),
+            *re.findall(r"""setup\(\s*name\s*=\s*["']([^"']+)""", self._setup_py),
+            *re.findall(r"(?im)^\s*project\s*\(\s*\"?([\w.-]+)", self.cmake_lists),
             self.folder.resolve().name,
         )
         tidy = (re.sub(r"[^A-Za-z0-9._]+", "-", str(name)).strip("._-") for name in names if name)
@@ -80,55 +70,49 @@ class Survey:
 
     @property
     def components(self) -> list[str]:
-        sources = "\n".join(
-            line
-            for path in self._files
-            if path.suffix in _SOURCES
-            for line in re.findall(r"#\s*include.*", _head_of(path))
-        )
-        named = "\n".join([self.cmake, self.makefile, self.text("setup.py"), sources])
-        found = {
-            n
-            for n in component_names()
-            if re.search(rf"(?:\b|-l){re.escape(n)}\b", named, re.IGNORECASE)
-        }
-        found |= {"rocm-cmake"} if re.search(r"find_package\s*\(\s*ROC[Mm]", self.cmake) else set()
-        if self.uses_torch and re.search(r"ATen/(cuda|hip)/", sources):
+        """The ROCm components that its build files and includes name."""
+        heads = (_head_of(path) for path in self._files if path.suffix in _SOURCES)
+        includes = "\n".join(line for head in heads for line in re.findall(r"#\s*include.*", head))
+        text = "\n".join([self._cmake, self.makefile, self._setup_py, includes])
+        found = {n for n in component_names() if re.search(rf"(?i)(\b|-l){re.escape(n)}\b", text)}
+        if re.search(r"find_package\s*\(\s*ROC[Mm]", self._cmake):
+            found.add("rocm-cmake")
+        if self.uses_torch and re.search(r"ATen/(cuda|hip)/", includes):
             found |= {*_BEHIND_ATEN}
         return sorted(found)
 
     def cmake_defines(self) -> dict[str, bool | str]:
-        switches = re.findall(rf"(?i:option)\s*\(\s*({_FOR_HIP})\s", self.cmake)
+        """Return the CMake variables that turn HIP on and pass the targets."""
+        switches = re.findall(rf"(?i:option)\s*\(\s*({_FOR_HIP})\s", self._cmake)
         defines: dict[str, bool | str] = {name: not _TURNS_OFF.search(name) for name in switches}
         settable = re.findall(
-            rf"(?i:set)\s*\(\s*({_FOR_TARGETS})\s[^)]*\bgfx\d[^)]*CACHE", self.cmake
+            rf"(?i:set)\s*\(\s*({_FOR_TARGETS})\s[^)]*\bgfx\d[^)]*CACHE", self._cmake
         )
         defines |= {name: "{targets}" for name in settable if name not in _USUAL_TARGET_NAMES}
-        has_hip_language = re.search(r"(?i:enable_language|project)\s*\([^)]*\bHIP\b", self.cmake)
-        if "hip::device" in self.cmake and not has_hip_language:
+        has_hip_language = re.search(r"(?i:enable_language|project)\s*\([^)]*\bHIP\b", self._cmake)
+        if "hip::device" in self._cmake and not has_hip_language:
             defines["CMAKE_CXX_COMPILER"] = "{clang}"
         return defines
 
     @property
     def cmake_installs(self) -> bool:
-        return bool(re.search(r"(?i)install\s*\(\s*TARGETS", self.cmake))
+        """Whether CMake installs any of its targets."""
+        return bool(re.search(r"(?i)install\s*\(\s*TARGETS", self._cmake))
 
     @property
     def cmake_programs(self) -> list[str]:
-        return re.findall(r"(?i:add_executable)\s*\(\s*([\w.-]+)\s", self.cmake)
-
-    @cached_property
-    def make_values(self) -> dict[str, str]:
-        found = re.findall(r"(?m)^(?:export\s+)?(\w+)\s*[:?]?=[ \t]*(.*?)\s*$", self.makefile)
-        return dict(reversed(found))
+        """The programs that CMake builds."""
+        return re.findall(r"(?i:add_executable)\s*\(\s*([\w.-]+)\s", self._cmake)
 
     def make_variables(self) -> dict[str, str]:
+        """Return placeholders for the Makefile's variables that name targets or a ROCm."""
         variables = {}
-        for name, value in sorted(self.make_values.items()):
+        for name, value in sorted(self._make_values.items()):
             if re.fullmatch(r"(gfx[\w:+-]+[ ;,]*)+", value):
                 flag = rf"""--(offload-arch|amdgpu-target)=["']?\$[({{]{name}[)}}]"""
                 has_commas = "," in value or re.search(flag, self.makefile)
-                form = ":comma" if has_commas else "" if ";" in value else ":space"
+                otherwise = "" if ";" in value else ":space"
+                form = ":comma" if has_commas else otherwise
                 variables[name] = f"{{targets{form}}}"
             elif re.fullmatch(r"(--(offload-arch|amdgpu-target)=\S+\s*)+", value):
                 variables[name] = "--offload-arch={targets:comma}"
@@ -139,9 +123,7 @@ class Survey:
     @property
     def make_prefix_name(self) -> str | None:
         """The variable that says where `make install` puts things, if there is such a goal."""
-        names = (
-            name for name in ("PREFIX", "prefix") if re.search(rf"\$[({{]{name}\b", self.makefile)
-        )
+        names = (n for n in ("PREFIX", "prefix") if re.search(rf"\$[({{]{n}\b", self.makefile))
         return next(names, None) if re.search(r"(?m)^install\s*:", self.makefile) else None
 
     @property
@@ -150,23 +132,22 @@ class Survey:
         rules = re.findall(r"(?m)^([^\s:=][^:=\n]*):(?!=).*\n((?:\t.*\n?)+)", self.makefile)
         goals = " ".join(goal for goal, commands in rules if re.search(r"\s-o\b", commands))
         for _ in range(5):
-            goals = re.sub(r"\$[({](\w+)[)}]", lambda v: self.make_values.get(v[1], v[0]), goals)
+            goals = re.sub(r"\$[({](\w+)[)}]", lambda v: self._make_values.get(v[1], v[0]), goals)
         return [word for word in goals.split() if re.fullmatch(r"([\w.-]+/)*[\w-]+", word)]
 
-    @cached_property
-    def _files(self) -> list[Path]:
-        def walk() -> Iterator[Path]:
-            for folder, folders, names in os.walk(self.folder):
-                is_output = folder != str(self.folder) and any(
-                    map(names.__contains__, _OUTPUT_MARKERS)
-                )
-                folders[:] = [] if is_output else sorted(filterfalse(_LEFT_OUT.fullmatch, folders))
-                yield from (Path(folder, name) for name in sorted(names) if not is_output)
 
-        return list(islice(filter(Path.is_file, walk()), _MOST_FILES))
+def _walk(top: Path) -> Iterator[Path]:
+    for folder, folders, names in os.walk(top):
+        if folder != str(top) and any(marker in names for marker in _OUTPUT_MARKERS):
+            folders.clear()
+        else:
+            folders[:] = sorted(filterfalse(_LEFT_OUT.fullmatch, folders))
+            yield from (Path(folder, name) for name in sorted(names))
 
 
 def _head_of(path: Path) -> str:
+    if not path.is_file():
+        return ""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         return file.read(_HEAD)
 
