@@ -2,10 +2,9 @@
 
 import sys
 
-__all__ = ["main"]
-
 
 def main() -> None:
+    """Run the `hipbuild` command, and exit with its status."""
     try:
         from hipbuild.cli.app import start
 

@@ -68,11 +68,10 @@ def _hang_up(_number: int, _frame: object) -> None:
 
 
 def start() -> NoReturn:
+    """Set up this process for a command, run it, and exit."""
     # Builds run in a session of their own, so they must be stopped from here.
-    for number, handler in {
-        signal.SIGTERM: signal.default_int_handler,
-        signal.SIGHUP: _hang_up,
-    }.items():
+    handlers = {signal.SIGTERM: signal.default_int_handler, signal.SIGHUP: _hang_up}
+    for number, handler in handlers.items():
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, handler)
     if hasattr(sys, "set_int_max_str_digits"):  # An absurd number is then refused as any wrong one.
@@ -101,13 +100,15 @@ def _check_current_folder() -> None:
 
 
 def run(arguments: Sequence[str]) -> int:
+    """Run one command, show its outcome, and return its exit code."""
     # Read here, not by click: a usage error must come out as JSON too.
     outcome = Outcome(as_json="--json" in takewhile(lambda word: word != "--", arguments))
     try:
         _check_current_folder()
         with display() as listener, events.listening(listener):
             early_status = app.main(arguments, "hipbuild", standalone_mode=False, obj=outcome)
-        outcome.as_json &= early_status is None  # --help and --version have said it all.
+        if early_status is not None:  # --help and --version have said it all.
+            outcome.as_json = False
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return error.exit_code

@@ -1,30 +1,28 @@
 """`hipbuild wheel`, `binary`, `build` and `fetch`."""
 
+import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from hipbuild.cli import completion
-from hipbuild.cli.flags import (
-    dry_run_option,
-    offline_option,
-    recipe_options,
-    require_gpu_option,
-    runner_option,
-    together,
-    wheelhouse_option,
-)
+from hipbuild.base.files import url_of
+from hipbuild.base.wording import size_text
+from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
-from hipbuild.cli.summary import summary_of, table_of
+from hipbuild.cli.text import Verbatim, check_rows, headed_table, labelled, shown, table
 
-_artifact_options = together(
-    recipe_options,
+if TYPE_CHECKING:
+    from hipbuild.matrix.report import Row
+    from hipbuild.pipeline.report import Artifact, Planned
+
+_artifact_options = option.together(
+    option.for_recipe,
     click.option("--fat", is_flag=True, help="One artifact for all the targets, not one each."),
     click.option("--image", metavar="REF", help="Build in this container image, with its ROCm."),
 )
-_run_options = together(
-    wheelhouse_option,
+_run_options = option.together(
+    option.wheelhouse,
     click.option(
         "-j", "--jobs", metavar="N", type=click.IntRange(1, 4096), help="Compilers at a time."
     ),
@@ -34,10 +32,10 @@ _run_options = together(
         help="Split, cache and share the passes of each compile. [default: on]",
     ),
     click.option("--slurm", is_flag=True, help="Send the builds to Slurm."),
-    require_gpu_option,
-    runner_option,
+    option.require_gpu,
+    option.runner,
     click.option("--update", is_flag=True, help="Resolve a branch and build requirements again."),
-    dry_run_option,
+    option.dry_run,
 )
 _recipes = click.argument(
     "recipes", metavar="RECIPE...", shell_complete=completion.recipes, nargs=-1, required=True
@@ -46,9 +44,9 @@ _locked_option = click.option("--locked", is_flag=True, help="Refuse to change h
 
 
 @click.command(epilog="Example: hipbuild wheel bitsandbytes --arch MI210")
-@together(_recipes, _artifact_options, _run_options)
+@option.together(_recipes, _artifact_options, _run_options)
 @reports
-def wheel(outcome: Outcome, /, **flags: Any) -> None:
+def wheel(outcome: Outcome, **flags: Any) -> None:
     """Build, verify and publish wheels.
 
     RECIPE is a name from `hipbuild recipe list`, or a .toml file.
@@ -57,9 +55,9 @@ def wheel(outcome: Outcome, /, **flags: Any) -> None:
 
 
 @click.command(epilog="Example: hipbuild binary llama.cpp --arch 'RX 7900 XTX'")
-@together(_recipes, _artifact_options, _run_options)
+@option.together(_recipes, _artifact_options, _run_options)
 @reports
-def binary(outcome: Outcome, /, **flags: Any) -> None:
+def binary(outcome: Outcome, **flags: Any) -> None:
     """Build, verify and publish programs, as archives for `hipbuild install`.
 
     RECIPE is a name from `hipbuild recipe list`, or a .toml file.
@@ -68,20 +66,30 @@ def binary(outcome: Outcome, /, **flags: Any) -> None:
 
 
 @click.command(epilog="Example: hipbuild build --locked --slurm")
-@together(_locked_option, offline_option, _run_options)
+@option.together(_locked_option, option.offline, _run_options)
 @reports
-def build(outcome: Outcome, /, **flags: Any) -> None:
+def build(outcome: Outcome, **flags: Any) -> None:
     """Build what hipbuild.toml lists, as hipbuild.lock pins it."""
     _run(outcome, **flags)
 
 
 @click.command(epilog="Example: hipbuild fetch bitsandbytes --arch gfx90a")
 @click.argument("recipes", metavar="[RECIPE]...", shell_complete=completion.recipes, nargs=-1)
-@together(_locked_option, _artifact_options, _run_options)
+@option.together(_locked_option, _artifact_options, _run_options)
 @reports
-def fetch(outcome: Outcome, /, **flags: Any) -> None:
+def fetch(outcome: Outcome, **flags: Any) -> None:
     """Download all that a later --offline build needs. With no RECIPE, for hipbuild.toml."""
     _run(outcome, only_fetch=True, **flags)
+
+
+@click.command(hidden=True)
+@click.argument("folder")
+@click.pass_obj
+def work(outcome: Outcome, folder: str) -> None:
+    """Carry out the job in FOLDER. A container or a Slurm job starts this."""
+    from hipbuild.executors import worker
+
+    outcome.status = worker.work(Path(folder))
 
 
 def _run(outcome: Outcome, **flags: Any) -> None:
@@ -96,17 +104,56 @@ def _run(outcome: Outcome, **flags: Any) -> None:
         run_request(report, **flags)
     finally:
         if not flags.get("recipes") or (flags.get("only_fetch") and not flags["dry_run"]):
-            outcome.lines += table_of(report)
+            rows = [_row_of(row) for row in report.rows]
+            heading = ("recipe", "targets", "with", "result", "file")
+            outcome.lines += headed_table(heading, rows) if rows else []
         else:
-            elsewhere = ["--wheelhouse", flags["wheelhouse"]] if flags["wheelhouse"] else []
-            outcome.lines += summary_of(report, elsewhere)
+            for artifact in report.artifacts:
+                outcome.lines += _summary(artifact, flags["wheelhouse"])
+            for planned in report.planned:
+                outcome.lines += _preview(planned)
 
 
-@click.command(hidden=True)
-@click.argument("folder")
-@click.pass_obj
-def work(outcome: Outcome, /, folder: str) -> None:
-    """Carry out the job in FOLDER. A container or a Slurm job starts this."""
-    from hipbuild.executors import worker
+def _row_of(row: "Row") -> tuple[str, ...]:
+    named = {"ref": row.ref, "rocm": row.rocm, "python": row.python, "image": row.image}
+    given = {name: shown(value) for name, value in named.items() if value} | row.options
+    choices = " ".join(f"{name}={value}" for name, value in given.items())
+    return row.recipe, ", ".join(row.targets), choices, row.state, row.path.name if row.path else ""
 
-    outcome.status = worker.work(Path(folder))
+
+def _summary(artifact: "Artifact", wheelhouse: str | None) -> list[str]:
+    state = "already built" if artifact.cached else "built"
+    commands = map(shlex.join, _ways_to_install(artifact, wheelhouse))
+    rows = [
+        ("file", Verbatim(f"{shown(artifact.path)} ({size_text(artifact.size)})")),
+        ("sha256", artifact.sha256),
+        *check_rows(artifact.checks),
+        *(("install", Verbatim(command)) for command in commands),
+    ]
+    return [f"{artifact.recipe} for {', '.join(artifact.targets)}: {state}", *table(rows, "  ")]
+
+
+def _ways_to_install(artifact: "Artifact", wheelhouse: str | None) -> list[list[str]]:
+    if artifact.path.suffix != ".whl":
+        return [["hipbuild", "install", shown(artifact.path), "--prefix", "DIR"]]
+    if not artifact.indexes:
+        return []
+    with_uv = ["hipbuild", "use", artifact.name, "--arch", ",".join(artifact.targets)]
+    if wheelhouse:
+        with_uv += ["--wheelhouse", wheelhouse]
+    pin = f"{artifact.name}=={artifact.version}"
+    return [with_uv, ["pip", "install", "--extra-index-url", url_of(artifact.indexes[0]), pin]]
+
+
+def _preview(planned: "Planned") -> list[str]:
+    state = "already built" if planned.published else "would build"
+    size = planned.download_size
+    rows = [
+        ("file", shown(planned.published) if planned.published else None),
+        ("source", planned.source),
+        ("patches", ", ".join(planned.patches)),
+        ("toolchain", planned.toolchain),
+        ("download", f"{size_text(size)} of toolchain" if size else None),
+        ("python", planned.python),
+    ]
+    return [f"{planned.recipe} for {', '.join(planned.targets)}: {state}", *labelled(rows)]

@@ -3,7 +3,7 @@
 import click
 
 from hipbuild.base.wording import size_text
-from hipbuild.cli.flags import dry_run_option
+from hipbuild.cli import option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import table
 
@@ -15,12 +15,11 @@ def cache() -> None:
 
 @cache.command(epilog="Example: hipbuild cache info --json")
 @reports
-def info(outcome: Outcome, /) -> None:
+def info(outcome: Outcome) -> None:
     """Show the size of each part."""
     from hipbuild.cache import cache_parts
-    from hipbuild.settings.load import load_settings
 
-    settings = load_settings()
+    settings = option.load_settings()
     outcome.document["parts"] = parts = cache_parts(settings)
     outcome.lines += table([(part.name, size_text(part.size), str(part.path)) for part in parts])
     total = size_text(sum(part.size for part in parts))
@@ -38,14 +37,13 @@ def info(outcome: Outcome, /) -> None:
     help="What has not been used for so long.",
 )
 @click.option("--all", "everything", is_flag=True, help="All, and what branches resolved to.")
-@dry_run_option
+@option.dry_run
 @reports
-def prune(outcome: Outcome, /, *, days: int, everything: bool, dry_run: bool) -> None:
+def prune(outcome: Outcome, days: int, everything: bool, dry_run: bool) -> None:
     """Remove old sources, compiled code and failed builds. What is in use stays."""
     from hipbuild.cache import prune_cache
-    from hipbuild.settings.load import load_settings
 
-    parts = prune_cache(load_settings(), None if everything else days, dry_run=dry_run)
+    parts = prune_cache(option.load_settings(), None if everything else days, dry_run=dry_run)
     outcome.document["parts"] = parts
     outcome.lines += table([(part.name, size_text(part.size)) for part in parts if part.size])
     total = size_text(sum(part.size for part in parts))

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class _Path(click.Path):
-    """It checks little: each command has better words for a wrong path."""
+    """A path that only must not be empty. Each command has better words for a wrong one."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return value or self.fail("it is empty", param, ctx)
@@ -26,7 +26,7 @@ PATH = _Path()
 def _completing(
     names: Callable[[], Iterable[str]], context: click.Context, what: click.Parameter, start: str
 ) -> "list[str] | list[CompletionItem]":
-    """The names that fit, or else files."""
+    """Return the names that begin with `start`, or else files."""
     with suppress(HipbuildError, OSError):
         if fitting := sorted({n for n in names() if n.lower().startswith(start.lower())}):
             return fitting

@@ -10,8 +10,7 @@ import click
 from hipbuild.base import events
 from hipbuild.base.errors import CheckError, InputError
 from hipbuild.base.wording import counted
-from hipbuild.cli import completion
-from hipbuild.cli.flags import arch_option
+from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import Verbatim, table
 
@@ -20,32 +19,30 @@ if TYPE_CHECKING:
 
 
 @click.command(epilog="Example: hipbuild doctor --project --arch MI210")
-@click.option(
+@option.path(
     "--project",
-    metavar="[DIR]",
-    type=completion.PATH,
+    "[DIR]",
+    "Also look into its torch and packages. [default: the project around here]",
     is_flag=False,
     flag_value=".",
-    help="Also look into its torch and packages. [default: the project around here]",
 )
-@arch_option
-@click.option(
-    "--python", metavar="EXE", type=completion.PATH, help="Look into this Python's packages."
-)
+@option.arch
+@option.path("--python", "EXE", "Look into this Python's packages.")
 @reports
-def doctor(outcome: Outcome, /, *, project: str | None, **flags: Any) -> None:
+def doctor(outcome: Outcome, project: str | None, **flags: Any) -> None:
     """Examine the GPUs, driver, variables and toolchains, and give a cure for each fault."""
     from hipbuild.doctor.examine import examine
-    from hipbuild.settings.load import load_settings, project_folder
+    from hipbuild.settings.load import project_folder
 
     named = None if project == "." else project
     folder = project_folder(named) if project or flags["python"] else None
-    diagnosis = examine(load_settings(folder if named else None, **flags), folder)
+    diagnosis = examine(option.load_settings(folder if named else None, **flags), folder)
     outcome.document |= vars(diagnosis)
     rows: list[tuple[str, str]] = []
     for finding in diagnosis.findings:
         rows.append((finding.status, f"{finding.name}: {finding.detail}"))
-        rows += [("  cure", Verbatim(finding.cure))] if finding.cure else []
+        if finding.cure:
+            rows.append(("  cure", Verbatim(finding.cure)))
     outcome.lines += table(rows)
     if failed := [finding for finding in diagnosis.findings if finding.status == "failed"]:
         message = f"{counted(len(failed), 'fault')}; the first: {failed[0].detail}"
@@ -55,12 +52,12 @@ def doctor(outcome: Outcome, /, *, project: str | None, **flags: Any) -> None:
 @click.command(epilog="Example: python train.py 2>&1 | hipbuild explain")
 @click.argument("log", default="-", type=completion.PATH)
 @reports
-def explain(outcome: Outcome, /, *, log: str) -> None:
+def explain(outcome: Outcome, log: str) -> None:
     """Name the cause and the cure of a failure in a build's or a program's log.
 
     With no LOG, or with -, it reads standard input.
     """
-    explanation = _read_input() if log == "-" else _read_file(Path(log))
+    explanation = _read_log(log)
     first_error = {"line": explanation.error_line, "text": explanation.excerpt}
     outcome.document["findings"] = explanation.causes
     outcome.document["first_error"] = first_error if explanation.error_line else None
@@ -73,19 +70,16 @@ def explain(outcome: Outcome, /, *, log: str) -> None:
         outcome.lines += (f"  {line}" for line in explanation.excerpt.splitlines())
 
 
-def _read_input() -> "Explanation":
+def _read_log(log: str) -> "Explanation":
     from hipbuild.explain.explanation import explain_log
 
-    if not sys.stdin:
-        raise click.UsageError("there is no LOG, and standard input is closed")
-    if sys.stdin.isatty():
-        events.note("paste the log, and then press Ctrl-D")
-    return explain_log(cast("io.BufferedReader", sys.stdin.buffer), "standard input")
-
-
-def _read_file(path: Path) -> "Explanation":
-    from hipbuild.explain.explanation import explain_log
-
+    if log == "-":
+        if not sys.stdin:
+            raise click.UsageError("there is no LOG, and standard input is closed")
+        if sys.stdin.isatty():
+            events.note("paste the log, and then press Ctrl-D")
+        return explain_log(cast("io.BufferedReader", sys.stdin.buffer), "standard input")
+    path = Path(log)
     try:
         with path.open("rb") as file:
             return explain_log(file, str(path), path.stat().st_size)

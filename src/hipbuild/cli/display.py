@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     import rich.progress
 
 _SECONDS_BETWEEN_LINES = 10
+_NEVER = float("-inf")
 
 
 @contextmanager
 def display() -> Iterator[Listener]:
+    """Yield a listener that draws events, from any thread."""
     draw = _Bars() if sys.stderr and sys.stderr.isatty() else _Lines()
     lock = threading.Lock()
 
@@ -58,9 +60,7 @@ class _Lines:
             self._show(_text(event))
         elif event.ended:
             self._last_shown.pop(event.title, None)
-        elif (last := self._last_shown.get(event.title)) is None or (
-            time.monotonic() - last >= _SECONDS_BETWEEN_LINES
-        ):
+        elif time.monotonic() - self._last_shown.get(event.title, _NEVER) >= _SECONDS_BETWEEN_LINES:
             self._last_shown[event.title] = time.monotonic()
             self._show(f"  {event.title}: {_amount(event)}".removesuffix(": "))
 
@@ -72,16 +72,16 @@ class _Lines:
         click.echo(line, err=True)
 
     def _break_silences(self) -> None:
-        """Ever more rarely: a job may wait in a queue for hours."""
+        """Say that the last task goes on, ever more rarely: a job may be queued for hours."""
         told = 0.0
         while not self._stopped.wait(_SECONDS_BETWEEN_LINES / 2):
             silence = time.monotonic() - self._last_line
             told = told if silence > told else 0
-            for title in list(self._last_shown)[-1:]:
-                if silence > max(2 * told, 1.5 * _SECONDS_BETWEEN_LINES):
-                    told = silence
-                    with suppress(OSError):
-                        click.echo(f"  {title}: still at it, after {silence:.0f} s", err=True)
+            titles = list(self._last_shown)
+            if titles and silence > max(2 * told, 1.5 * _SECONDS_BETWEEN_LINES):
+                told = silence
+                with suppress(OSError):
+                    click.echo(f"  {titles[-1]}: still at it, after {silence:.0f} s", err=True)
 
 
 class _Bars:

@@ -1,16 +1,16 @@
 """`hipbuild index`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from hipbuild.base import events
 from hipbuild.base.errors import CheckError, HipbuildError
 from hipbuild.base.wording import counted, listed
-from hipbuild.cli import completion
-from hipbuild.cli.flags import arch_option, dry_run_option, wheelhouse_option
+from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import headed_table, shown, table
 
@@ -24,36 +24,29 @@ def index() -> None:
     """Look after the wheelhouse's indexes."""
 
 
-def _open(location: str | None) -> "WheelhouseFolder":
-    from hipbuild.settings.load import load_settings
+def _open(location: str | None, *, must_exist: bool = False) -> "WheelhouseFolder":
     from hipbuild.wheelhouse.store import WheelhouseFolder
 
-    settings = load_settings(wheelhouse=location)
+    settings = option.load_settings(wheelhouse=location)
     house = WheelhouseFolder.open(settings.wheelhouse)
-    if house.root != settings.project_dir / "wheels":  # A share that is not mounted is not empty.
+    # A share that is not mounted must not pass for an empty wheelhouse.
+    if must_exist or house.root != settings.project_dir / "wheels":
         house.check_exists()
     return house
 
 
 @index.command("list", epilog="Example: hipbuild index list bitsandbytes --arch gfx90a")
 @click.argument("names", metavar="[NAME]...", shell_complete=completion.published, nargs=-1)
-@arch_option
-@wheelhouse_option
+@option.arch
+@option.wheelhouse
 @reports
-def list_(
-    outcome: Outcome,
-    /,
-    *,
-    names: tuple[str, ...],
-    arch: tuple[str, ...] | None,
-    wheelhouse: str | None,
-) -> None:
+def list_(outcome: Outcome, names: Sequence[str], wheelhouse: str | None, **flags: Any) -> None:
     """Show each published version and target, with the results of its checks."""
     from hipbuild.gfx.parse import parse_targets
     from hipbuild.wheelhouse.listed import overview
 
-    house = _open(wheelhouse)
-    outcome.document["artifacts"] = found = list(overview(house, names, parse_targets(arch or ())))
+    house, gpus = _open(wheelhouse), parse_targets(flags["arch"] or ())
+    outcome.document["artifacts"] = found = list(overview(house, names, gpus))
     rows = [(e.name, e.version, e.tag, e.index, e.state, *_results(e.checks)) for e in found]
     heading = ("name", "version", "tag", "index", "state", "on a GPU", "checks")
     outcome.lines += headed_table(heading, rows) if rows else [f"nothing is listed in {house.root}"]
@@ -70,28 +63,19 @@ def _results(checks: Sequence["Check"]) -> tuple[str, str]:
 
 @index.command(epilog="Example: hipbuild index add ~/Downloads/*.whl")
 @click.argument("paths", metavar="WHEEL...", type=completion.PATH, nargs=-1, required=True)
-@arch_option
+@option.arch
 @click.option("--rocm", metavar="RELEASE", help="The ROCm to file it under. [default: its own]")
-@wheelhouse_option
-@dry_run_option
+@option.wheelhouse
+@option.dry_run
 @reports
-def add(
-    outcome: Outcome,
-    /,
-    *,
-    paths: tuple[str, ...],
-    arch: tuple[str, ...] | None,
-    rocm: str | None,
-    wheelhouse: str | None,
-    dry_run: bool,
-) -> None:
+def add(outcome: Outcome, paths: Sequence[str], dry_run: bool, **flags: Any) -> None:
     """Publish anyone's wheels, under the targets that they have code for."""
     from hipbuild.gfx.parse import parse_targets
-    from hipbuild.settings.load import load_settings
     from hipbuild.wheelhouse.add import Added, Adder
 
-    settings, asked = load_settings(wheelhouse=wheelhouse), parse_targets(arch or ())
-    adder = Adder(settings=settings, asked=asked, release=rocm, dry_run=dry_run)
+    settings = option.load_settings(wheelhouse=flags["wheelhouse"])
+    asked = parse_targets(flags["arch"] or ())
+    adder = Adder(settings=settings, asked=asked, release=flags["rocm"], dry_run=dry_run)
     added: list[Added] = []
     outcome.document["artifacts"] = added
     for result in adder.add_all([Path(path) for path in paths]):
@@ -108,10 +92,10 @@ def _is(dry_run: bool) -> str:
 
 @index.command(epilog="Example: hipbuild index promote saxpy==1.0+rocm.7.2.gfx90a.h1a2b3c4d")
 @click.argument("file", type=completion.PATH)
-@wheelhouse_option
-@dry_run_option
+@option.wheelhouse
+@option.dry_run
 @reports
-def promote(outcome: Outcome, /, *, file: str, wheelhouse: str | None, dry_run: bool) -> None:
+def promote(outcome: Outcome, file: str, wheelhouse: str | None, dry_run: bool) -> None:
     """Make a published wheel the one that pip and uv choose."""
     from hipbuild.wheelhouse import index as store
 
@@ -128,23 +112,17 @@ def promote(outcome: Outcome, /, *, file: str, wheelhouse: str | None, dry_run: 
 @click.argument("file", type=completion.PATH)
 @click.option("--reason", metavar="TEXT", default="", help="Installers show it.")
 @click.option("--undo", is_flag=True, help="Offer it again.")
-@wheelhouse_option
-@dry_run_option
+@option.wheelhouse
+@option.dry_run
 @reports
 def yank(
-    outcome: Outcome,
-    /,
-    *,
-    file: str,
-    reason: str,
-    undo: bool,
-    wheelhouse: str | None,
-    dry_run: bool,
+    outcome: Outcome, file: str, reason: str, undo: bool, wheelhouse: str | None, dry_run: bool
 ) -> None:
     """Stop offering a file. Locks and exact pins that name it still install it."""
     from hipbuild.wheelhouse import index as store
 
-    house, why = _open(wheelhouse), None if undo else reason.strip() or "no reason was given"
+    house = _open(wheelhouse)
+    why = None if undo else reason.strip() or "no reason was given"
     for name in house.files_named(file):
         indexes = store.yank(house, name, why, dry_run=dry_run)
         outcome.document |= {"file": name, "indexes": indexes}
@@ -153,14 +131,13 @@ def yank(
 
 @index.command(epilog="Example: hipbuild index check --repair")
 @click.option("--repair", is_flag=True, help="Make the pages again. No artifact or record changes.")
-@wheelhouse_option
+@option.wheelhouse
 @reports
-def check(outcome: Outcome, /, *, repair: bool, wheelhouse: str | None) -> None:
+def check(outcome: Outcome, repair: bool, wheelhouse: str | None) -> None:
     """Check every hash, and look for orphans and outdated pages."""
     from hipbuild.wheelhouse.faults import audit
 
-    house = _open(wheelhouse)
-    house.check_exists()
+    house = _open(wheelhouse, must_exist=True)
     count, faults = audit(house, repair=repair)
     outcome.document |= {"checked": count, "faults": faults}
     outcome.lines += table(
@@ -183,9 +160,9 @@ def check(outcome: Outcome, /, *, repair: bool, wheelhouse: str | None) -> None:
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes any."
 )
-@wheelhouse_option
+@option.wheelhouse
 @reports
-def serve(outcome: Outcome, /, *, host: str, port: int, wheelhouse: str | None) -> None:
+def serve(outcome: Outcome, host: str, port: int, wheelhouse: str | None) -> None:
     """Serve the wheelhouse, read-only and with no password, until Ctrl-C."""
     from hipbuild.wheelhouse import server
 
@@ -193,9 +170,7 @@ def serve(outcome: Outcome, /, *, host: str, port: int, wheelhouse: str | None) 
         outcome.document["url"] = url
         events.note(f"serving {house.root} at {url}")
 
-    house = _open(wheelhouse)
-    house.check_exists()
-    try:
+    house = _open(wheelhouse, must_exist=True)
+    with suppress(KeyboardInterrupt):
         server.serve(house, host, port, announce)
-    except KeyboardInterrupt:
-        outcome.status = 130
+    outcome.status = 130

@@ -1,15 +1,17 @@
 """`hipbuild inspect`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from hipbuild.base import events
+from hipbuild.base.errors import InputError
 from hipbuild.base.wording import counted, listed
-from hipbuild.cli import completion
-from hipbuild.cli.flags import arch_option
+from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
-from hipbuild.cli.text import table
+from hipbuild.cli.text import labelled, table
 
 if TYPE_CHECKING:
     from hipbuild.binaries.inspection import InspectedFile, Inspection
@@ -30,18 +32,16 @@ _KERNEL_COLUMNS = {
 
 @click.command(epilog="Example: hipbuild inspect .venv --arch 'RX 6700 XT'")
 @click.argument("paths", metavar="PATH...", type=completion.PATH, nargs=-1, required=True)
-@arch_option
+@option.arch
 @click.option("--kernels", is_flag=True, help="Also each kernel's registers, spills and LDS.")
 @reports
 def inspect(
-    outcome: Outcome, /, *, paths: tuple[str, ...], arch: tuple[str, ...] | None, kernels: bool
+    outcome: Outcome, paths: Sequence[str], arch: Sequence[str] | None, kernels: bool
 ) -> None:
     """Show the device code in a wheel, archive, ELF file, code object or folder.
 
     With --arch, say whether it runs on that GPU. This needs no ROCm, and runs nothing.
     """
-    from hipbuild.base import events
-    from hipbuild.base.errors import InputError
     from hipbuild.binaries.inspection import errors_of, inspect_path
     from hipbuild.gfx.parse import parse_targets
 
@@ -58,8 +58,8 @@ def inspect(
             continue
         files += inspection.files
         fits += (
-            {"path": path, "gpu": f.gpu, "runs": f.runs, "reason": f.reason}
-            for f in inspection.fits
+            {"path": path, "gpu": fit.gpu, "runs": fit.runs, "reason": fit.reason}
+            for fit in inspection.fits
         )
         outcome.errors += errors_of(inspection)
         outcome.lines += _describe(inspection)
@@ -71,16 +71,15 @@ def _describe(inspection: "Inspection") -> list[str]:
         if file.targets or file.external or file.fault or not file.container:
             is_nested = file.container and Path(file.container) != Path(inspection.path)
             title = f"{file.container}: {file.path}" if is_nested else file.path
-            lines += [title, *table(_rows(file), "  "), *_kernel_lines(file)]
+            lines += [title, *labelled(_rows(file)), *_kernel_lines(file)]
         else:
             plain.append(file.path)
     if plain:
         lines.append(f"no AMD device code in {listed(plain)}")
     elif not lines:
         lines.append(f"no binaries in {inspection.path}")
-    return lines + [
-        f"{inspection.path} on {fit.gpu}: {fit.runs} ({fit.reason})" for fit in inspection.fits
-    ]
+    lines += (f"{inspection.path} on {f.gpu}: {f.runs} ({f.reason})" for f in inspection.fits)
+    return lines
 
 
 def _rows(file: "InspectedFile") -> list[tuple[str, str]]:
@@ -90,17 +89,17 @@ def _rows(file: "InspectedFile") -> list[tuple[str, str]]:
     counts = sorted({count for name, count in file.kernel_counts.items() if "spirv" not in name})
     kernels = " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))
     bundles = counted(file.bundles, "bundle")
-    bundles += f", {file.compressed_bundles} compressed" * bool(file.compressed_bundles)
+    if file.compressed_bundles:
+        bundles += f", {file.compressed_bundles} compressed"
     versions = "".join(f"; code object version {number}" for number in file.code_object_versions)
     floors = (("glibc", file.glibc), ("GLIBCXX", file.glibcxx))
-    rows = [
+    return [
         ("targets", "external, in kpack files" if file.external else ", ".join(names) or "none"),
         ("kernels", f"{kernels} per target" if counts and len(file.targets) > 1 else kernels),
         ("code", bundles + versions if file.bundles else ""),
         ("needs", ", ".join([*file.rocm_libraries, *(f"{n} {v}" for n, v in floors if v)])),
         *((f"on {fit.gpu}", f"{fit.runs} ({fit.reason})") for fit in file.fits if file.container),
     ]
-    return [(name, text) for name, text in rows if text]
 
 
 def _kernel_lines(file: "InspectedFile") -> list[str]:

@@ -6,67 +6,37 @@ from typing import Any
 import click
 
 from hipbuild.base.wording import listed
-from hipbuild.cli import completion
-from hipbuild.cli.flags import arch_option, dry_run_option, offline_option, wheelhouse_or_url_option
+from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
-from hipbuild.cli.text import shown, table
+from hipbuild.cli.text import labelled, shown
 
 
 @click.command(epilog="Example: hipbuild install llama.cpp --prefix ~/.local")
 @click.argument("name", shell_complete=completion.published)
-@click.option(
-    "--prefix",
-    metavar="DIR",
-    type=completion.PATH,
-    required=True,
-    help="The programs appear in DIR/bin.",
-)
-@arch_option
-@click.option(
-    "--modulefile",
-    metavar="FILE",
-    type=completion.PATH,
-    help="Also write one: Tcl, or Lua for FILE.lua.",
-)
-@click.option(
-    "--rocm",
-    metavar="PATH|VERSION",
-    type=completion.PATH,
-    help="The ROCm to run with. [default: one that fits]",
-)
-@wheelhouse_or_url_option
-@offline_option
-@dry_run_option
+@option.path("--prefix", "DIR", "The programs appear in DIR/bin.", required=True)
+@option.arch
+@option.path("--modulefile", "FILE", "Also write one: Tcl, or Lua for FILE.lua.")
+@option.path("--rocm", "PATH|VERSION", "The ROCm to run with. [default: one that fits]")
+@option.wheelhouse_or_url
+@option.offline
+@option.dry_run
 @reports
-def install(
-    outcome: Outcome,
-    /,
-    *,
-    name: str,
-    prefix: str,
-    modulefile: str | None,
-    dry_run: bool,
-    **flags: Any,
-) -> None:
+def install(outcome: Outcome, name: str, prefix: str, dry_run: bool, **flags: Any) -> None:
     """Install programs that `hipbuild binary` built. NAME may also be an archive's path."""
     from hipbuild.base.paths import absolute
     from hipbuild.install.install import InstallRequest, install_programs
-    from hipbuild.settings.load import load_settings
 
-    request = InstallRequest(
-        name=name,
-        prefix=absolute(prefix, Path.cwd()),
-        modulefile=absolute(modulefile, Path.cwd()) if modulefile else None,
-        dry_run=dry_run,
-    )
-    settings = load_settings(**flags)
-    outcome.document["installed"] = done = install_programs(request, settings)
+    folder = absolute(prefix, Path.cwd())
+    modulefile = option.absolute_path(flags.pop("modulefile"))
+    request = InstallRequest(name=name, prefix=folder, modulefile=modulefile, dry_run=dry_run)
+    outcome.document["installed"] = done = install_programs(request, option.load_settings(**flags))
+    programs = f"{listed(done.programs)}, in {done.prefix / 'bin'}"
     rows = [
         ("archive", shown(done.archive)),
-        ("programs", done.programs and f"{listed(done.programs)}, in {done.prefix / 'bin'}"),
+        ("programs", programs if done.programs else None),
         ("ROCm", done.rocm),
-        ("override", done.override and f"HSA_OVERRIDE_GFX_VERSION={done.override}"),
-        ("modulefile", request.modulefile),
+        ("override", f"HSA_OVERRIDE_GFX_VERSION={done.override}" if done.override else None),
+        ("modulefile", modulefile),
     ]
-    outcome.lines.append(f"{done.name} for {done.target}: {'would be ' * dry_run}installed")
-    outcome.lines += table([(title, str(value)) for title, value in rows if value], "  ")
+    state = "would be installed" if dry_run else "installed"
+    outcome.lines += [f"{done.name} for {done.target}: {state}", *labelled(rows)]

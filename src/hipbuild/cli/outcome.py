@@ -11,21 +11,24 @@ import click
 
 from hipbuild.base.errors import HipbuildError, MissingError
 
-Command = TypeVar("Command", bound=Callable[..., None])
+_Command = TypeVar("_Command", bound=Callable[..., None])
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 @dataclass
 class Outcome:
+    """A command's results, as a JSON document and as lines of text, and its errors."""
+
     as_json: bool
     document: dict[str, object] = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)
     errors: list[HipbuildError] = field(default_factory=list)
     status: int = 0
-    """Of a program that the user had hipbuild run."""
+    """The exit code if there is no error, as of a program that the user had hipbuild run."""
 
     def show(self, *, colour: bool | None) -> None:
+        """Print the results on stdout, and the errors on stderr."""
         try:
             if self.as_json or self.lines:
                 click.echo(self._json() if self.as_json else _printable("\n".join(self.lines)))
@@ -58,11 +61,11 @@ class Outcome:
 
 
 def _printable(text: str) -> str:
-    """Names come from other people's files, and may hold escape codes or bytes that are no text."""
+    # Names come from other people's files, and may hold escape codes or bytes that are no text.
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def reports(command: Command) -> Command:
+def reports(command: _Command) -> _Command:
     """Give a command `--json`, and the outcome to fill as its first argument."""
     flag = click.option(
         "--json", is_flag=True, expose_value=False, help="Put one JSON document on stdout."

@@ -6,23 +6,12 @@ from typing import Any
 
 import click
 
-from hipbuild.cli import completion
-from hipbuild.cli.flags import (
-    arch_option,
-    dry_run_option,
-    offline_option,
-    recipe_options,
-    ref_option,
-    source_option,
-)
+from hipbuild.base import events
+from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import check_rows, headed_table, shown, table
 
-
-def _path(text: str | None) -> Path | None:
-    from hipbuild.base.paths import absolute
-
-    return absolute(text, Path.cwd()) if text else None
+_recipe_argument = click.argument("name", metavar="RECIPE", shell_complete=completion.recipes)
 
 
 @click.group(epilog="Example: hipbuild recipe new ~/src/my-kernels")
@@ -32,12 +21,11 @@ def recipe() -> None:
 
 @recipe.command("list", epilog="Example: hipbuild recipe list --json")
 @reports
-def list_(outcome: Outcome, /) -> None:
+def list_(outcome: Outcome) -> None:
     """Show your own recipes and the built-in ones."""
     from hipbuild.authoring.show import list_recipes
-    from hipbuild.settings.load import load_settings
 
-    outcome.document["recipes"] = entries = list(list_recipes(load_settings()))
+    outcome.document["recipes"] = entries = list(list_recipes(option.load_settings()))
     rows = [
         (", ".join([e.name, *e.aliases]), e.kind, " ".join(e.versions), e.description)
         for e in entries
@@ -46,49 +34,38 @@ def list_(outcome: Outcome, /) -> None:
 
 
 @recipe.command(epilog="Example: hipbuild recipe show llama.cpp --arch gfx1100 -o rccl=true")
-@click.argument("name", metavar="RECIPE", shell_complete=completion.recipes)
-@recipe_options
+@_recipe_argument
+@option.for_recipe
 @reports
-def show(
-    outcome: Outcome,
-    /,
-    *,
-    name: str,
-    ref: str | None,
-    source: str | None,
-    options: dict[str, str],
-    **flags: Any,
-) -> None:
+def show(outcome: Outcome, name: str, ref: str | None, source: str | None, **flags: Any) -> None:
     """Print a recipe whole. With a target, its conditions are decided and its values filled in."""
     from hipbuild.authoring.show import as_toml, resolved_table
     from hipbuild.recipe.lookup import load_recipe
-    from hipbuild.settings.load import load_settings
 
-    settings = load_settings(**flags)
+    options = flags.pop("options")
+    settings = option.load_settings(**flags)
     file = load_recipe(name, settings.recipe_dirs)
-    resolved = resolved_table(file, settings, ref=ref, local=_path(source), options=options)
+    local = option.absolute_path(source)
+    resolved = resolved_table(file, settings, ref=ref, local=local, options=options)
     outcome.document["recipe"] = resolved
     outcome.lines.append(as_toml(resolved).rstrip())
 
 
 @recipe.command(epilog="Example: hipbuild recipe check my-kernels.toml")
-@click.argument("name", metavar="RECIPE", shell_complete=completion.recipes)
-@ref_option
-@source_option
-@offline_option
+@_recipe_argument
+@option.ref
+@option.source
+@option.offline
 @reports
-def check(
-    outcome: Outcome, /, *, name: str, ref: str | None, source: str | None, **flags: Any
-) -> None:
+def check(outcome: Outcome, name: str, ref: str | None, source: str | None, **flags: Any) -> None:
     """Validate a recipe, and try its patches on each version that it knows."""
     from hipbuild.authoring.patch_trial import try_recipe
     from hipbuild.checks.result import Check
     from hipbuild.recipe.lookup import load_recipe
-    from hipbuild.settings.load import load_settings
 
-    settings = load_settings(**flags)
+    settings = option.load_settings(**flags)
     file = load_recipe(name, settings.recipe_dirs)
-    results = list(try_recipe(file, settings, ref=ref, local=_path(source)))
+    results = list(try_recipe(file, settings, ref=ref, local=option.absolute_path(source)))
     outcome.document["checks"] = checks = [each for each in results if isinstance(each, Check)]
     outcome.errors += (each for each in results if not isinstance(each, Check))
     outcome.lines += [shown(file.path), *table(check_rows(checks), "  ")]
@@ -96,28 +73,24 @@ def check(
 
 @recipe.command(epilog="Example: hipbuild recipe new ~/src/my-kernels")
 @click.argument("checkout", default=".", type=completion.PATH)
-@click.option(
-    "--output", metavar="FILE", type=completion.PATH, help="Where to write it. [default: NAME.toml]"
-)
+@option.path("--output", "FILE", "Where to write it. [default: NAME.toml]")
 @click.option("--index", metavar="NAME|URL", help="An index to take build requirements from first.")
-@dry_run_option
+@option.dry_run
 @reports
-def new(
-    outcome: Outcome, /, *, checkout: str, output: str | None, index: str | None, dry_run: bool
-) -> None:
+def new(outcome: Outcome, checkout: str, output: str | None, **flags: Any) -> None:
     """Draft a recipe for a project that uses CMake, scikit-build-core, make or torch."""
     from hipbuild.authoring.draft import write_draft
 
-    path, text = write_draft(
-        _path(checkout) or Path.cwd(), _path(output), index=index, dry_run=dry_run
-    )
+    folder = option.absolute_path(checkout) or Path.cwd()
+    path, text = write_draft(folder, option.absolute_path(output), **flags)
     outcome.document |= {"path": path, "text": text}
-    outcome.lines += [text, f"# {'would be ' * dry_run}written to {shown(path)}"]
+    state = "would be written" if flags["dry_run"] else "written"
+    outcome.lines += [text, f"# {state} to {shown(path)}"]
 
 
 @recipe.command(epilog="Example: hipbuild recipe schema > recipe.schema.json")
 @reports
-def schema(outcome: Outcome, /) -> None:
+def schema(outcome: Outcome) -> None:
     """Print the JSON Schema of recipes, for editors."""
     from hipbuild.recipe.schema import json_schema
 
@@ -126,36 +99,23 @@ def schema(outcome: Outcome, /) -> None:
 
 
 @click.command(epilog="Example: hipbuild shell llama.cpp --save-patch fix.patch")
-@click.argument("name", metavar="RECIPE", shell_complete=completion.recipes)
+@_recipe_argument
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
-@arch_option
-@click.option(
-    "--save-patch",
-    metavar="FILE",
-    type=completion.PATH,
-    help="Write the edits made there, and open no shell.",
-)
+@option.arch
+@option.path("--save-patch", "FILE", "Write the edits made there, and open no shell.")
 @reports
 def shell(
-    outcome: Outcome,
-    /,
-    *,
-    name: str,
-    command: tuple[str, ...],
-    save_patch: str | None,
-    **flags: Any,
+    outcome: Outcome, name: str, command: tuple[str, ...], save_patch: str | None, **flags: Any
 ) -> None:
     """Open the tree and environment of a recipe's failed build, or run a command there."""
     from hipbuild.authoring import shell as authoring
     from hipbuild.authoring.failure_choice import find_failed_build
-    from hipbuild.base import events
-    from hipbuild.settings.load import load_settings
 
-    build = find_failed_build(name, load_settings(**flags))
+    build = find_failed_build(name, option.load_settings(**flags))
     outcome.document["path"] = build.project
     if command or not save_patch:
         outcome.status = authoring.open_shell(build, command, to_stderr=outcome.as_json)
-    if patch := _path(save_patch):
+    if patch := option.absolute_path(save_patch):
         outcome.document["files"] = names = authoring.save_patch(build, patch)
         outcome.lines += [
             f"# {shown(patch)} changes {', '.join(names)}. Add this at the recipe's end:",

@@ -15,11 +15,11 @@ _NARROWEST_TEXT = 24
 
 
 class Verbatim(str):
-    """Never broken into lines, since it may be pasted."""
+    """Text that is never broken into lines, since it may be pasted."""
 
 
 def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
-    """In a terminal, the last column is wrapped to the window."""
+    """Lay out rows in columns. In a terminal, the last column is wrapped to the window."""
     if not rows:
         return []
     widths = [max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]]
@@ -34,12 +34,19 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
 
 
 def headed_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """In a window that is too narrow for it, each row is a table of its own."""
+    """Lay out rows under a heading. In too narrow a window, each row is a table of its own."""
     lines, window = table([heading, *rows]), _window()
     if not window or max(map(len, lines)) <= window:
         return lines
-    pairs = ([pair for pair in zip(heading, row, strict=True) if pair[1]] for row in rows)
-    return [line for each in pairs for line in ("", *table(each))][1:]
+    lines = []
+    for row in rows:
+        lines += ["", *labelled(zip(heading, row, strict=True), indent="")]
+    return lines[1:]
+
+
+def labelled(rows: Iterable[tuple[str, object]], indent: str = "  ") -> list[str]:
+    """Lay out values beside their labels, and leave out those that are empty."""
+    return table([(label, str(value)) for label, value in rows if value], indent)
 
 
 def _window() -> int | None:
@@ -53,12 +60,13 @@ def _wrapped(text: str, width: int) -> list[str]:
 
 
 def shown(place: Path | str) -> str:
+    """Return a path as it is shown: relative if it lies below the current folder."""
     is_below = Path(place).is_relative_to(Path.cwd())
     return str(Path(place).relative_to(Path.cwd()) if is_below else place)
 
 
 def check_rows(checks: Iterable["Check"]) -> list[tuple[str, str]]:
-    """Checks that did not run for one reason share a line."""
+    """Return a row for each check. Those with the same status and detail share one."""
     names: dict[tuple[str, str], list[str]] = {}
     for check in checks:
         name = f"{check.name} ({check.target})" if check.target else check.name

@@ -4,39 +4,25 @@ from typing import Any
 
 import click
 
-from hipbuild.cli import completion
-from hipbuild.cli.flags import (
-    arch_option,
-    offline_option,
-    require_gpu_option,
-    runner_option,
-    wheelhouse_option,
-)
+from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import check_rows, shown, table
 
-_python_option = click.option(
-    "--python", metavar="EXE", type=completion.PATH, help="The Python, and so the torch, to use."
-)
-_rocm_option = click.option(
-    "--rocm",
-    metavar="PATH|VERSION",
-    type=completion.PATH,
-    help="The ROCm to run with, if torch brings none.",
-)
+_python_option = option.path("--python", "EXE", "The Python, and so the torch, to use.")
+_rocm_option = option.path("--rocm", "PATH|VERSION", "The ROCm to run with, if torch brings none.")
 
 
 @click.command(epilog="Example: hipbuild verify my.whl --require-gpu --runner 'srun --gres=gpu:1'")
 @click.argument("paths", metavar="PATH...", type=completion.PATH, nargs=-1, required=True)
-@arch_option
+@option.arch
 @_python_option
 @_rocm_option
-@require_gpu_option
-@runner_option
-@wheelhouse_option
-@offline_option
+@option.require_gpu
+@option.runner
+@option.wheelhouse
+@option.offline
 @reports
-def verify(outcome: Outcome, /, **flags: Any) -> None:
+def verify(outcome: Outcome, **flags: Any) -> None:
     """Check an artifact, on a GPU too if there is one. This loads it, and so runs its code."""
     from hipbuild.pipeline.verify import Verified, verify_paths
 
@@ -50,7 +36,8 @@ def verify(outcome: Outcome, /, **flags: Any) -> None:
             continue
         artifacts.append(result)
         rows = check_rows(result.checks)
-        rows += [("recorded", f"in {shown(result.recorded_in)}")] if result.recorded_in else []
+        if result.recorded_in:
+            rows.append(("recorded", f"in {shown(result.recorded_in)}"))
         rows += [("withdrawn", f"from {index}") for index in result.withdrawn]
         outcome.lines += [str(result.path), *table(rows, "  ")]
 
@@ -58,16 +45,15 @@ def verify(outcome: Outcome, /, **flags: Any) -> None:
 @click.command(epilog="Example: hipbuild probe --runner 'srun --gres=gpu:1'")
 @_python_option
 @_rocm_option
-@require_gpu_option
-@runner_option
-@offline_option
+@option.require_gpu
+@option.runner
+@option.offline
 @reports
-def probe(outcome: Outcome, /, *, require_gpu: bool, **flags: Any) -> None:
+def probe(outcome: Outcome, require_gpu: bool, **flags: Any) -> None:
     """Run kernels with known answers on this machine's GPUs."""
     from hipbuild.pipeline.probe import probe_gpus
-    from hipbuild.settings.load import load_settings
 
-    gpus, checks, error = probe_gpus(load_settings(**flags), require_gpu=require_gpu)
+    gpus, checks, error = probe_gpus(option.load_settings(**flags), require_gpu=require_gpu)
     outcome.document |= {"gpus": gpus, "checks": checks}
     if error:
         outcome.errors.append(error)
