@@ -43,6 +43,8 @@ _RELEASE_IN_PATH = re.compile(r"/(?:rocm|core)-(\d+\.\d+)")
 
 @dataclass(frozen=True, kw_only=True)
 class Added:
+    """A wheel that `index add` has published, or would publish."""
+
     path: Path
     name: str
     version: str
@@ -54,14 +56,16 @@ class Added:
 
 @dataclass(frozen=True, kw_only=True)
 class Adder:
+    """Publishes wheels as the flags of one `index add` ask."""
+
     settings: Settings
     asked: Sequence[Target]
-    """Narrows the targets. A wheel without device code needs it."""
+    """The GPUs to list a wheel for, or none for all that it has code for."""
     release: str | None
     dry_run: bool
 
     def add_all(self, paths: Sequence[Path]) -> Iterator[Added | HipbuildError]:
-        """A path that is missing is raised at once. After that, one failure stops no other."""
+        """Yield each wheel once it is listed, or its error. A missing path is raised at once."""
         if self.release and not re.fullmatch(r"\d+\.\d+(\.\d+)?", self.release, re.ASCII):
             message = f"{self.release} is not a ROCm release"
             raise InputError("bad-usage", message, hint="write it as in --rocm 7.2")
@@ -87,8 +91,9 @@ class Adder:
             fault = wheel.identity_faults[0] if wheel else "it is no zip file"
             raise InputError("bad-wheel", f"{path}: {fault}", hint=_cure_for(path))
         checks = self._checked(path, artifact, scratch)
-        _check_label(path, wheel.version, artifact, provenance)
-        places = self._places(path, artifact, provenance)
+        built_with = provenance.rocm if provenance else None
+        _check_label(path, wheel.version, artifact, built_with)
+        places = self._places(path, wheel.version, artifact, built_with)
         tag = "-".join(path.stem.split("-")[-3:])
         file = Packaged(path=path, name=wheel.name, version=str(wheel.version), tag=tag)
         held = tuple(map(str, sorted(artifact.targets)))
@@ -104,16 +109,16 @@ class Adder:
         except (ValueError, msgspec.ValidationError) as error:
             message = f"{path} cannot be recorded: {error}"
             raise InputError("bad-wheel", message, hint=_cure_for(path)) from error
-        indexes = list(dict.fromkeys(index_for(*place) for place in places))
-        return self._store(path, manifest, house), Added(
+        added = Added(
             path=house.path_of(manifest),
             name=manifest.name,
             version=manifest.version,
             sha256=manifest.sha256,
             targets=tuple(map(str, sorted({target for _, target in places}))),
-            indexes=tuple(indexes),
+            indexes=tuple(dict.fromkeys(index_for(*place) for place in places)),
             checks=manifest.checks,
         )
+        return self._store(path, manifest, house), added
 
     def _checked(self, path: Path, artifact: OpenArtifact, scratch: Path) -> list[Check]:
         run = CheckRun(artifact=artifact, options=CheckOptions.of(self.settings), scratch=scratch)
@@ -141,14 +146,11 @@ class Adder:
         return manifest if self.dry_run else house.add_manifest(manifest)
 
     def _places(
-        self, path: Path, artifact: OpenArtifact, provenance: Provenance | None
+        self, path: Path, version: Version, artifact: OpenArtifact, built_with: str | None
     ) -> list[tuple[str | None, Target]]:
-        """A wheel may have a library for each ROCm release, and those may differ in targets."""
+        """Return the releases and targets to list it for. Each release may have its own library."""
         if not artifact.targets:
             return [(None, target) for target in self._stated_targets(path, artifact)]
-        assert artifact.wheel
-        assert artifact.wheel.version
-        label = release_in(artifact.wheel.version)
         majors = artifact.needs.hip_majors
         if self.release and majors and hip_major_of(Version(self.release).major) not in majors:
             raise InputError(
@@ -156,16 +158,13 @@ class Adder:
                 f"{path} needs HIP {max(majors)}, which ROCm {self.release} does not have",
                 hint="correct --rocm, or leave it out",
             )
-        stated = self.release or (provenance and provenance.rocm)
-        groups: dict[str | None, list[Binary]] = {}
-        for binary in (binary for binary in artifact.in_use if binary.targets):
-            groups.setdefault(stated or _release_of(binary) or label, []).append(binary)
+        groups = _by_release(artifact, self.release or built_with, release_in(version))
         if unknown := groups.pop(None, []):
-            # They are helpers of those that do tell, and each release needs them.
+            # Those that do tell their release load these, so each release needs them.
             for release in list(groups) or [self._likely_release(path, artifact)]:
                 groups.setdefault(release, []).extend(unknown)
         places = [
-            (release and ".".join(release.split(".")[:2]), target)
+            (".".join(release.split(".")[:2]) if release else None, target)
             for release, binaries in groups.items()
             for target in sorted({target for binary in binaries for target in binary.targets})
             if not fit_of_all(binaries, target).lacks_code and self._is_asked(target)
@@ -190,7 +189,8 @@ class Adder:
                 f"{path} is built for other GPUs, and has no code for AMD's",
                 hint="get its ROCm build, or build one with `hipbuild wheel`",
             )
-        if not (targets := self.asked or parse_targets(self.settings.arch)):
+        targets = self.asked or parse_targets(self.settings.arch)
+        if not targets:
             raise InputError(
                 "no-target",
                 f"{path} has no device code to tell its targets by",
@@ -199,8 +199,9 @@ class Adder:
         return targets
 
     def _likely_release(self, path: Path, artifact: OpenArtifact) -> str | None:
-        """A library's name tells HIP's major version alone. Bare code objects suit any ROCm."""
-        if not (majors := artifact.needs.hip_majors):
+        # A library's name tells HIP's major version alone. Bare code objects suit any ROCm.
+        majors = artifact.needs.hip_majors
+        if not majors:
             return None
         for candidate in candidates_for(self.settings, None):
             if majors == {candidate.hip.major}:
@@ -236,28 +237,32 @@ def _offer(
         yield from (added for _, added in stored)
 
 
-def _release_of(binary: Binary) -> str | None:
-    found = _RELEASE_IN_PATH.search(":".join(binary.linkage.search_path if binary.linkage else ()))
-    return found[1] if found else None
-
-
-def _check_label(
-    path: Path, version: Version, artifact: OpenArtifact, provenance: Provenance | None
-) -> None:
-    """Refuse a wheel whose name promises a target or a ROCm that its code is not for."""
+def _by_release(
+    artifact: OpenArtifact, stated: str | None, default: str | None
+) -> dict[str | None, list[Binary]]:
+    """Group the binaries with device code by ROCm release: `stated`, their own, or `default`."""
     groups: dict[str | None, list[Binary]] = {}
-    for binary in (binary for binary in artifact.in_use if binary.targets):
-        groups.setdefault(_release_of(binary), []).append(binary)
+    for binary in artifact.in_use:
+        if binary.targets:
+            search_path = binary.linkage.search_path if binary.linkage else ()
+            found = _RELEASE_IN_PATH.search(":".join(search_path))
+            groups.setdefault(stated or (found[1] if found else default), []).append(binary)
+    return groups
+
+
+def _check_label(path: Path, version: Version, artifact: OpenArtifact, rocm: str | None) -> None:
+    """Refuse a wheel whose name promises a target or a ROCm that its code is not for."""
+    groups = _by_release(artifact, None, None)
     targets = [
         target
         for target in artifact.targets
         if any(not fit_of_all(binaries, target).lacks_code for binaries in groups.values())
     ]
-    releases = {provenance.rocm} if provenance and provenance.rocm else set(filter(None, groups))
+    releases = {rocm} if rocm else set(filter(None, groups))
     majors = artifact.needs.hip_majors
     if claims := list(false_claims(version, targets=targets, releases=releases, majors=majors)):
-        rocm = [f"ROCm {release}" for release in sorted(releases)]
-        built_with = rocm or [f"HIP {major}" for major in sorted(majors)]
+        named = [f"ROCm {release}" for release in sorted(releases)]
+        built_with = named or [f"HIP {major}" for major in sorted(majors)]
         raise CheckError(
             "false-label",
             f"{path} is labelled for {listed(claims)}, and has code for "
@@ -267,7 +272,7 @@ def _check_label(
 
 
 def _cure_for(path: Path) -> str:
-    """curl keeps %2B in a name, and a browser numbers a second copy."""
+    # curl keeps %2B in a name, and a browser numbers a second copy.
     name = re.sub(r" ?\(\d+\)(?=\.whl$)", "", unquote(path.name))
     return f"rename it to {name}" if name != path.name else "get or build the wheel again"
 
@@ -278,14 +283,13 @@ def _wheels_at(path: Path) -> list[Path]:
     found = sorted(path.glob("[!.]*.whl")) if path.is_dir() else [path]
     wheels = [each for each in found if each.suffix == ".whl"]
     if not wheels:
-        raise InputError(
-            "bad-wheel", f"{path} is no wheel, and no folder of wheels", hint="name a .whl file"
-        )
+        message = f"{path} is no wheel, and no folder of wheels"
+        raise InputError("bad-wheel", message, hint="name a .whl file")
     return wheels
 
 
 def _provenance_in(artifact: OpenArtifact) -> Provenance | None:
-    """One that hipbuild built elsewhere says how."""
+    # A wheel that hipbuild built elsewhere says how it was built.
     for path in artifact.root.glob(f"*.dist-info/{PROVENANCE_FILE}"):
         with suppress(HipbuildError):
             provenance = read_record(path, Provenance)

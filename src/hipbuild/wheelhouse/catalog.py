@@ -11,17 +11,19 @@ from packaging.version import Version
 from hipbuild.base.errors import HipbuildError, MissingError
 from hipbuild.base.records import read_record
 from hipbuild.recipe.model import Kind
-from hipbuild.wheelhouse.fields import check_fields, is_project_name
+from hipbuild.wheelhouse.manifest import check_fields, is_project_name
 from hipbuild.wheelhouse.status import FileName, IndexName, StoredBuild, current_in
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
-T = TypeVar("T")
+_T = TypeVar("_T")
 
 CONTENTS = "catalog.json"
 _UNFINISHED = ".unfinished-"
 
 
 class Catalog(msgspec.Struct, frozen=True, kw_only=True):
+    """One project's builds, as catalog/PROJECT.json holds them."""
+
     schema: Literal[1] = 1
     builds: list[StoredBuild]
 
@@ -41,25 +43,30 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    """What the top catalog and the front page say of one project."""
+
     has_files: bool
     kind: Kind
     recipes: tuple[str, ...]
     indexes: tuple[IndexName, ...]
-    """Those that have a page for it."""
+    """The indexes that have a page for it."""
     offers: tuple[Offer, ...]
 
 
 class Contents(msgspec.Struct, frozen=True, kw_only=True):
+    """Every project's summary, as catalog.json holds them."""
+
     schema: Literal[1] = 1
     projects: dict[FileName, Summary]
 
 
 def catalog_name(project: str) -> str:
+    """Return the path of a project's catalog inside the wheelhouse."""
     return f"catalog/{project}.json"
 
 
 def unfinished_mark(house: WheelhouseFolder, project: str) -> Path:
-    """It is there while a project's listings may be ahead of its catalog and pages."""
+    """Return the file that exists while a project's listings may be ahead of its pages."""
     return house.root / f"{_UNFINISHED}{project}"
 
 
@@ -72,7 +79,7 @@ def unfinished_projects(house: WheelhouseFolder) -> list[str]:
 
 
 def builds_of(house: WheelhouseFolder, project: str) -> list[StoredBuild]:
-    """As `Wheelhouse.builds`, reading the records of only those files that the catalog lacks."""
+    """Return a project's builds, reading the records of only those that its catalog lacks."""
     is_trusted = not unfinished_mark(house, project).exists()
     catalog = _stored(house.root / catalog_name(project), Catalog) if is_trusted else None
     known = {build.file: build for build in catalog.builds} if catalog else {}
@@ -80,12 +87,13 @@ def builds_of(house: WheelhouseFolder, project: str) -> list[StoredBuild]:
 
 
 def stored_summaries(house: WheelhouseFolder) -> dict[str, Summary]:
+    """Return the summaries in catalog.json, or none if that is lost or damaged."""
     contents = _stored(house.root / CONTENTS, Contents)
     return contents.projects if contents else {}
 
 
 def summaries_of(house: WheelhouseFolder, stored: dict[str, Summary]) -> dict[str, Summary]:
-    """`stored`, for the projects that are there now. One project's damage stops no other."""
+    """Return a summary of each project with files, from `stored` if it can. Skip damaged ones."""
     summaries = {}
     for project in house.projects():
         with suppress(HipbuildError, OSError):
@@ -98,6 +106,7 @@ def summaries_of(house: WheelhouseFolder, stored: dict[str, Summary]) -> dict[st
 
 
 def summarize(builds: Sequence[StoredBuild]) -> Summary:
+    """Return the summary of one project's builds."""
     wheels = [build for build in builds if build.kind == "wheel"]
     offers = []
     for index, listed in sorted(by_index(builds).items()):
@@ -117,12 +126,13 @@ def summarize(builds: Sequence[StoredBuild]) -> Summary:
 
 
 def precedence(build: StoredBuild) -> tuple[bool, Version]:
-    """As installers choose: a release before a pre-release, and then the higher version."""
+    """Return the sort key of installers: a release over a pre-release, then the higher version."""
     version = Version(build.version.partition("+")[0])
     return not version.is_prerelease, version
 
 
 def by_index(builds: Sequence[StoredBuild]) -> dict[str, list[StoredBuild]]:
+    """Group builds by the indexes that list them."""
     listed: dict[str, list[StoredBuild]] = {}
     for build in builds:
         for index in build.listing.indexes:
@@ -130,8 +140,8 @@ def by_index(builds: Sequence[StoredBuild]) -> dict[str, list[StoredBuild]]:
     return listed
 
 
-def _stored(path: Path, model: type[T]) -> T | None:
-    """One that is lost or damaged is made again."""
+def _stored(path: Path, model: type[_T]) -> _T | None:
+    # A catalog that is lost or damaged is made again.
     with suppress(OSError, MissingError):
         return read_record(path, model)
     return None

@@ -10,16 +10,15 @@ import msgspec
 
 from hipbuild.base import files
 from hipbuild.base.errors import HipbuildError
-from hipbuild.base.ownership import foreign_error
+from hipbuild.base.ownership import foreign_error, is_cut_short, is_replaceable
 from hipbuild.wheelhouse import catalog, pages
 from hipbuild.wheelhouse.catalog import Catalog, Contents, Summary
-from hipbuild.wheelhouse.forms import is_derived
-from hipbuild.wheelhouse.front_page import front_page
+from hipbuild.wheelhouse.front_page import front_page, is_front_page
 from hipbuild.wheelhouse.status import StoredBuild, shared_index
-from hipbuild.wheelhouse.store import OTHER_WHEELHOUSE, WheelhouseFolder
+from hipbuild.wheelhouse.store import OTHER_WHEELHOUSE, WheelhouseFolder, is_metadata
 
 Changes = dict[Path, bytes | None]
-"""In the order in which to make them. None removes a file."""
+"""The new content of files, in the order in which to write them. None removes a file."""
 
 FRONT_PAGE = "index.html"
 _PATTERNS = ("*/*/simple/index.html", "*/*/simple/*/index.html", "catalog/*.json")
@@ -27,6 +26,8 @@ _OWN_NAME = re.compile(
     r"(any|rocm\d+\.\d+)/gfx[0-9a-f]+((-\d)?-generic)?(_[a-z]+-(on|off))*/simple/([\w-]+/)?index\.html"
     r"|catalog/[\w-]+\.json"
 )
+_CATALOG_START = re.compile(rb'\{\s*"schema":[^,]*(\}\s*$|,\s*"(builds|projects)":)')
+_CATALOG_KEYS = re.compile(rb'"(has_files|metadata_sha256)":')
 
 
 def changes_for(house: WheelhouseFolder, builds: Mapping[str, Sequence[StoredBuild]]) -> Changes:
@@ -41,7 +42,8 @@ def changes_for(house: WheelhouseFolder, builds: Mapping[str, Sequence[StoredBui
     wanted: dict[str, bytes | None] = {}
     touched: dict[str, list[str]] = {project: [] for project in builds}
     for index in before | members:
-        if not (changed := builds.keys() & {*before.get(index, ()), *members.get(index, ())}):
+        changed = builds.keys() & {*before.get(index, ()), *members.get(index, ())}
+        if not changed:
             continue
         for project in changed:
             touched[project].append(index)
@@ -52,7 +54,9 @@ def changes_for(house: WheelhouseFolder, builds: Mapping[str, Sequence[StoredBui
                 with suppress(HipbuildError):
                     wanted |= _project_files(other, catalog.builds_of(house, other), [index])
         wanted[_page(index)] = pages.projects_page(members[index]) if index in members else None
-    first = dict(file for p in builds for file in _project_files(p, builds[p], touched[p]))
+    first: dict[str, bytes | None] = {}
+    for project, indexes in touched.items():
+        first.update(_project_files(project, builds[project], indexes))
     if summaries != stored or not (house.root / FRONT_PAGE).exists():
         wanted |= _top_files(summaries)
     changes, in_the_way = permitted(house, _differing(house, first | wanted))
@@ -77,9 +81,24 @@ def changes_for_all(
 
 def permitted(house: WheelhouseFolder, changes: Changes) -> tuple[Changes, list[Path]]:
     """Return the changes that spare others' files, and those files that keep installers out."""
-    own = {path: new for path, new in changes.items() if is_derived(path, new)}
+    own = {path: new for path, new in changes.items() if _is_derived(path, new)}
     needed = (path for path, new in changes.items() if new is not None)
     return own, [path for path in needed if path not in own and path != house.root / FRONT_PAGE]
+
+
+def _is_derived(path: Path, wanted: bytes | None) -> bool:
+    """Tell by its content whether hipbuild may replace `path` with `wanted`, or remove it."""
+
+    def has_own_form(content: bytes) -> bool:
+        if wanted is not None and is_cut_short(content, wanted):
+            return True
+        if path.suffix == ".json":
+            return bool(_CATALOG_START.match(content) or _CATALOG_KEYS.search(content))
+        if path.suffix == ".metadata":
+            return is_metadata(content)
+        return pages.is_page(content) or is_front_page(content)
+
+    return is_replaceable(path, has_own_form)
 
 
 def _present(house: WheelhouseFolder) -> Iterator[str]:
@@ -87,12 +106,13 @@ def _present(house: WheelhouseFolder) -> Iterator[str]:
     root = house.root.resolve()
     for pattern in _PATTERNS:
         for path in root.glob(pattern):
-            if _OWN_NAME.fullmatch(name := str(path.relative_to(root))) and path == path.resolve():
+            name = str(path.relative_to(root))
+            if _OWN_NAME.fullmatch(name) and path == path.resolve():
                 yield name
 
 
 def members_of(summaries: Mapping[str, Summary]) -> dict[str, list[str]]:
-    """The projects that each index has a page for."""
+    """Return the projects that each index has a page for."""
     own: dict[str, set[str]] = {}
     for project, summary in summaries.items():
         for index in summary.indexes:
@@ -101,7 +121,7 @@ def members_of(summaries: Mapping[str, Summary]) -> dict[str, list[str]]:
 
 
 def apply(house: WheelhouseFolder, changes: Changes) -> None:
-    """Make changes that are permitted."""
+    """Write and remove files. The caller knows that the changes are permitted."""
     for path, content in changes.items():
         if content is None:
             path.unlink(missing_ok=True)

@@ -23,7 +23,7 @@ _LARGEST_METADATA = 16 << 20
 
 
 def manifest_for(made: Packaged, plan: Plan, requirements: Pinned, needs: Needs) -> Manifest:
-    """Without its checks, which are still to end."""
+    """Return the manifest of what a build made, without its checks, which are still to end."""
     torch_hip = plan.values["runtime-hip"] if reads_torch(plan.recipe.templates()) else None
     variant = Variant(
         options=plan.inputs.options or {},
@@ -42,6 +42,7 @@ def manifest_for(made: Packaged, plan: Plan, requirements: Pinned, needs: Needs)
 def manifest_of_file(
     file: Packaged, variant: Variant, needs: Needs, provenance: Provenance | None
 ) -> Manifest:
+    """Return the manifest of any file, from its content and its provenance."""
     metadata = core_metadata(file.path)
     headers = BytesHeaderParser().parsebytes(metadata or b"")
     origin = msgspec.structs.asdict(provenance) if provenance else {}
@@ -67,7 +68,7 @@ def manifest_of_file(
 
 
 def core_metadata(artifact: Path) -> bytes | None:
-    """A wheel's METADATA, with which an installer resolves without the wheel (PEP 658)."""
+    """Return a wheel's METADATA, with which an installer resolves without the wheel (PEP 658)."""
     if artifact.suffix != ".whl":
         return None
     with zipfile.ZipFile(artifact) as wheel:

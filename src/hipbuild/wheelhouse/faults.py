@@ -4,8 +4,9 @@ import re
 import shlex
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -15,8 +16,6 @@ from hipbuild.wheelhouse import catalog, derived
 from hipbuild.wheelhouse.describe import core_metadata
 from hipbuild.wheelhouse.status import StoredBuild
 from hipbuild.wheelhouse.store import WheelhouseFolder, is_artifact_of
-
-FaultKind = Literal["damaged", "missing", "orphan", "unlisted", "outdated", "leftover", "foreign"]
 
 _RECORD = re.compile(r"(.+\.(?:whl|tar\.zst))\.(?:json|listing|checks|metadata)")
 # A younger one may belong to a publisher that is at work.
@@ -30,15 +29,17 @@ _REPAIR = "hipbuild index check --repair"
 
 @dataclass(frozen=True, kw_only=True)
 class Fault:
+    """Something that is wrong with one file of the wheelhouse, and its cure."""
+
     path: Path
-    kind: FaultKind
+    kind: Literal["damaged", "missing", "orphan", "unlisted", "outdated", "leftover", "foreign"]
     detail: str
     cure: str
     repaired: bool = False
 
 
 def audit(house: WheelhouseFolder, *, repair: bool) -> tuple[int, list[Fault]]:
-    """The number of files, and the faults. A repair changes no artifact and no record."""
+    """Return the number of files, and the faults. A repair changes no artifact and no record."""
     faults: list[Fault] = []
     mends: derived.Changes = {}
     names = [(project, file) for project in house.projects() for file in house.files_of(project)]
@@ -48,27 +49,22 @@ def audit(house: WheelhouseFolder, *, repair: bool) -> tuple[int, list[Fault]]:
             advance(done, len(names))
     for project in house.projects():
         faults += _strays(house, project)
-    with ExitStack() as stack:
-        if house.is_writable:  # Else a publisher's half-made pages would count as faults.
-            stack.enter_context(house.locked())
+    # Without the lock, a publisher's half-made pages would count as faults.
+    with house.locked() if house.is_writable else nullcontext():
         builds = {project: list(_readable(house, project)) for project in house.projects()}
         mends |= derived.changes_for_all(house, builds)
         mends, in_the_way = derived.permitted(house, mends)
         faults += map(_foreign, in_the_way)
         leftovers = list(_leftovers(house))
-        mendable = [
-            *(_mendable(path, "outdated", "it is not as the records say") for path in mends),
-            *(_mendable(path, "leftover", "a run that was killed left it") for path in leftovers),
-        ]
         if repair:
             derived.apply(house, mends)
             for path in leftovers:
                 path.unlink(missing_ok=True)
-    return len(names), faults + [replace(fault, repaired=repair) for fault in mendable]
-
-
-def _mendable(path: Path, kind: FaultKind, detail: str) -> Fault:
-    return Fault(path=path, kind=kind, detail=detail, cure=_REPAIR)
+    outdated = partial(Fault, kind="outdated", detail="it is not as the records say")
+    leftover = partial(Fault, kind="leftover", detail="a run that was killed left it")
+    faults += (outdated(path=path, cure=_REPAIR, repaired=repair) for path in mends)
+    faults += (leftover(path=path, cure=_REPAIR, repaired=repair) for path in leftovers)
+    return len(names), faults
 
 
 def _foreign(path: Path) -> Fault:
@@ -102,7 +98,8 @@ def _strays(house: WheelhouseFolder, project: str) -> Iterator[Fault]:
     folder, whole = house.root / "files" / project, set(house.files_of(project))
     names = {path.name for path in folder.glob("[!.]*")}
     for name in sorted(names - whole):
-        owner = record[1] if (record := _RECORD.fullmatch(name)) else None
+        record = _RECORD.fullmatch(name)
+        owner = record[1] if record else None
         if owner in names or not is_artifact_of(project, owner or name):
             continue
         if name == f"{owner}.json":
@@ -121,10 +118,8 @@ def _publish(path: Path) -> str:
 
 def _readable(house: WheelhouseFolder, project: str) -> Iterator[StoredBuild]:
     for file in house.files_of(project):
-        try:
+        with suppress(HipbuildError):  # It is reported with its file.
             yield house.build(project, file)
-        except HipbuildError:
-            continue  # It is reported with its file.
 
 
 def _leftovers(house: WheelhouseFolder) -> Iterator[Path]:

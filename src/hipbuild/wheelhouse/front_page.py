@@ -22,6 +22,7 @@ _OWN_LINE = re.compile(
 
 
 def front_page(summaries: Mapping[str, Summary]) -> bytes:
+    """Return index.html, which shows what each target has and how to install it."""
     by_index: dict[str, dict[tuple[str, str], list[Offer]]] = {}
     for name, summary in summaries.items():
         for offer in summary.offers:

@@ -1,7 +1,7 @@
 """List, rank, withdraw and yank files, and keep the pages in step with that."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,9 +17,9 @@ from hipbuild.wheelhouse.results import withdrawal
 from hipbuild.wheelhouse.status import Listing, Slot, StoredBuild, current_in, rank, target_of
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
-Decision = tuple[Listing, dict[str, str]]
+_Decision = tuple[Listing, dict[str, str]]
 """A file's listing, and the indexes in which it is not current, with the reason."""
-_Edit = tuple[Manifest, Callable[[Listing, Sequence[StoredBuild]], Decision]]
+_Edit = tuple[Manifest, Callable[[Listing, Sequence[StoredBuild]], _Decision]]
 """A file, and what decides its listing from the old one and from the file's rivals."""
 
 
@@ -74,14 +74,14 @@ def promote(house: WheelhouseFolder, file_name: str, *, dry_run: bool) -> list[s
 def yank(
     house: WheelhouseFolder, file_name: str, reason: str | None, *, dry_run: bool
 ) -> list[str]:
-    """With no reason, undo that. Return the indexes that list the file."""
+    """Stop offering a file, or with no `reason` offer it again. Return its indexes."""
     manifest = house.published(file_name)
-    # Arguments may hold bytes that are no text.
-    text = reason and reason.encode(errors="replace").decode()
-    text = text and without_credentials(" ".join(text.split()))
+    if reason:
+        text = reason.encode(errors="replace").decode()  # Arguments may hold any bytes.
+        reason = without_credentials(" ".join(text.split()))
 
-    def decide(old: Listing, _others: Sequence[StoredBuild]) -> Decision:
-        return msgspec.structs.replace(old, yanked=text), {}
+    def decide(old: Listing, _others: Sequence[StoredBuild]) -> _Decision:
+        return msgspec.structs.replace(old, yanked=reason), {}
 
     if not dry_run:
         _change(house, [(manifest, decide)])
@@ -91,6 +91,7 @@ def yank(
 def withdrawn_error(
     house: WheelhouseFolder, manifest: Manifest, reasons: dict[str, str]
 ) -> CheckError:
+    """Return the error for a file that is withdrawn. `reasons` has one for each index."""
     return CheckError(
         "withdrawn",
         f"{manifest.file} is withdrawn from {', '.join(reasons)}",
@@ -107,8 +108,11 @@ def _how_to_unyank(manifest: Manifest) -> str:
 def _listing(
     house: WheelhouseFolder, manifest: Manifest, asked: Sequence[str], *, displace: bool
 ) -> _Edit:
-    def decide(old: Listing, others: Sequence[StoredBuild]) -> Decision:
-        withdrawn = dict(_withdrawals(house, manifest, {*asked, *old.indexes, *old.withdrawn}))
+    def decide(old: Listing, others: Sequence[StoredBuild]) -> _Decision:
+        checks, withdrawn = house.checks_of(manifest), {}
+        for index in sorted({*asked, *old.indexes, *old.withdrawn}):
+            if failure := withdrawal(checks, target_of(index)):
+                withdrawn[index] = f"it failed the check {failure.name}: {failure.detail}"
         indexes = [i for i in dict.fromkeys([*asked, *old.withdrawn]) if i not in withdrawn]
         # One that is offered again takes its old rank, if it had one.
         to_rank = [index for index in indexes if index in asked or index not in old.indexes]
@@ -118,16 +122,7 @@ def _listing(
     return manifest, decide
 
 
-def _withdrawals(
-    house: WheelhouseFolder, manifest: Manifest, indexes: set[str]
-) -> Iterator[tuple[str, str]]:
-    checks = house.checks_of(manifest)
-    for index in sorted(indexes):
-        if failure := withdrawal(checks, target_of(index)):
-            yield index, f"it failed the check {failure.name}: {failure.detail}"
-
-
-def _change(house: WheelhouseFolder, edits: Sequence[_Edit]) -> list[Decision]:
+def _change(house: WheelhouseFolder, edits: Sequence[_Edit]) -> list[_Decision]:
     projects = dict.fromkeys(manifest.name for manifest, _ in edits)
     marks = [catalog.unfinished_mark(house, project) for project in projects]
     # With nothing to change there is no lock: a read-only wheelhouse serves.
@@ -153,13 +148,14 @@ def _pending(
     house: WheelhouseFolder,
     edits: Sequence[_Edit],
     read_builds: Callable[[WheelhouseFolder, str], list[StoredBuild]],
-) -> tuple[derived.Changes, list[Decision]]:
+) -> tuple[derived.Changes, list[_Decision]]:
     """Decide each edit in turn. Return the listings and pages to write, and the decisions."""
     projects = dict.fromkeys(manifest.name for manifest, _ in edits)
     builds = {name: {b.file: b for b in read_builds(house, name)} for name in projects}
     slots: dict[tuple[str, Slot], list[StoredBuild]] = {}
-    for build in (build for each in builds.values() for build in each.values()):
-        slots.setdefault((build.name, build.slot), []).append(build)
+    for of_project in builds.values():
+        for build in of_project.values():
+            slots.setdefault((build.name, build.slot), []).append(build)
     listings: derived.Changes = {}
     decisions = []
     for manifest, decide in edits:

@@ -38,14 +38,12 @@ class Listed:
 def overview(
     house: WheelhouseFolder, names: Sequence[str], gpus: Sequence[Target]
 ) -> Iterator[Listed]:
+    """Yield each file in each of its indexes. `names` and `gpus`, if given, narrow that."""
     projects = house.projects()
     for name in names:
         if canonicalize_name(name) not in projects:
-            raise InputError(
-                "unknown-artifact",
-                f"the wheelhouse {house.root} has no {name}",
-                hint=suggest(name, projects),
-            )
+            message = f"the wheelhouse {house.root} has no {name}"
+            raise InputError("unknown-artifact", message, hint=suggest(name, projects))
     for project in dict.fromkeys(map(canonicalize_name, names)) or projects:
         builds = sorted(house.builds(project), key=lambda build: build.created, reverse=True)
         current = {
@@ -75,4 +73,6 @@ def overview(
 def _state(listing: Listing, index: str, *, is_current: bool) -> State:
     if index in listing.withdrawn:
         return "withdrawn"
-    return "yanked" if listing.yanked else "current" if is_current else "superseded"
+    if listing.yanked:
+        return "yanked"
+    return "current" if is_current else "superseded"

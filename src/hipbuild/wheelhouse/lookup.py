@@ -14,7 +14,7 @@ _TAKEN_BY = {"wheel": "hipbuild use", "binary": "hipbuild install"}
 
 
 def project_named(asked: str, kind: Kind, reader: Reader, settings: Settings) -> str:
-    """By its own name, or by the name, an alias or the path of the recipe that built it."""
+    """Find a project by its name, or by the name, an alias or the path of its recipe."""
     projects = {name: each for name, each in reader.projects().items() if each.has_files}
     name: str = canonicalize_name(asked)
     if name not in projects:
@@ -29,21 +29,20 @@ def project_named(asked: str, kind: Kind, reader: Reader, settings: Settings) ->
         else:
             names = [canonicalize_name(each) for each in (recipe.name, *recipe.aliases)]
             built_by, targets = recipe.name, ",".join(settings.arch) or "TARGET"
-            hint = (
-                f"build it first: {shlex.join(['hipbuild', recipe.kind, asked, '--arch', targets])}"
-            )
+            command = shlex.join(["hipbuild", recipe.kind, asked, "--arch", targets])
+            hint = f"build it first: {command}"
         found: list[str] = [n for n in names if n in projects]
         found += [n for n, each in projects.items() if built_by in each.recipes]
         if not found:
-            raise MissingError(
-                "unknown-artifact", f"the wheelhouse {reader} has no {asked}", hint=hint
-            )
+            message = f"the wheelhouse {reader} has no {asked}"
+            raise MissingError("unknown-artifact", message, hint=hint)
         name = found[0]
     check_kind(name, projects[name].kind, kind)
     return name
 
 
 def check_kind(name: str, actual: Kind, wanted: Kind) -> None:
+    """Refuse a wheel where a program is wanted, and a program where a wheel is."""
     if actual != wanted:
         raise InputError(
             "wrong-kind",

@@ -1,8 +1,12 @@
 """The manifest: what a published file is, what made it, and what was found in it."""
 
-from typing import Literal
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from hipbuild.binaries.needs import Needs
 from hipbuild.checks.result import Check
@@ -10,11 +14,20 @@ from hipbuild.plan.inputs import Inputs
 from hipbuild.plan.pinned import Pinned
 from hipbuild.recipe.model import Kind, OptionValue, Verify
 from hipbuild.recipe.scripts import CheckScript
-from hipbuild.wheelhouse.fields import check_fields
+
+if TYPE_CHECKING:
+    from hipbuild.wheelhouse.status import StoredBuild
+
+# A record's fields become paths and links.
+_PROJECT = re.compile(r"\w[\w-]*")
+_FILE = re.compile(r"\w[^/\\\x00]*")
+_TAG = re.compile(r"\w[\w.]*-\w[\w.]*-\w[\w.]*")
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+_TARGET = re.compile(r"[a-z][a-z0-9-]*(:[a-z]+[+-])*")
 
 
 class Variant(msgspec.Struct, frozen=True, kw_only=True):
-    """Builds that differ in one of these are alternatives: the later is not the better."""
+    """What makes two builds alternatives, of which the later is not the better."""
 
     options: dict[str, OptionValue]
     source: str
@@ -71,3 +84,33 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def promises(self) -> Verify | None:
         """What its recipe says of its contents, if hipbuild built it."""
         return self.inputs.recipe.verify if self.inputs.recipe else None
+
+
+def is_project_name(name: str) -> bool:
+    """Return whether a folder of this name can be a project's."""
+    return bool(_PROJECT.fullmatch(name)) and canonicalize_name(name) == name
+
+
+def project_of(file: str) -> str:
+    """Return the project that an artifact's file name begins with."""
+    return canonicalize_name(file.partition("-")[0])
+
+
+def check_fields(
+    record: "Manifest | StoredBuild", targets: Sequence[str], *versions: str | None
+) -> None:
+    """Raise ValueError for a garbled field. In a model's `__post_init__`, msgspec reports that."""
+    is_wheel = record.kind == "wheel"
+    ending = f"-{record.tag}.whl" if is_wheel else f"-{record.tag}.tar.zst"
+    is_sound = {
+        "file": _FILE.fullmatch(record.file),
+        "name": is_project_name(record.name) and record.name == project_of(record.file),
+        "tag": record.file.endswith(ending) and (not is_wheel or _TAG.fullmatch(record.tag)),
+        "sha256": _SHA256.fullmatch(record.sha256),
+        "targets": all(map(_TARGET.fullmatch, targets)),
+    }
+    if garbled := [name for name, holds in is_sound.items() if not holds]:
+        raise ValueError(f"`{garbled[0]}` is garbled")
+    for version in (record.version, *versions):
+        if version is not None:
+            Version(version)

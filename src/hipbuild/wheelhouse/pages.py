@@ -12,17 +12,15 @@ import msgspec
 
 from hipbuild.wheelhouse.status import StoredBuild, current_in, shared_index
 
-Row = tuple[StoredBuild, str | None]
+_Row = tuple[StoredBuild, str | None]
 """A file, and the reason for which it is yanked, if it is."""
 
 _API = {"api-version": "1.1"}
-_LINK = re.compile(
-    rb'<a href="([^"/]+/"|(\.\./){4}files/[^>]+)>[^<]*</a>( yanked: [^<]*)?<br>\n',
-)
+_LINK = re.compile(rb'<a href="([^"/]+/"|(\.\./){4}files/[^>]+)>[^<]*</a>( yanked: [^<]*)?<br>\n')
 
 
-def rows_of(index: str, listed: Mapping[str, Sequence[StoredBuild]]) -> list[Row]:
-    """`listed` has a project's builds by index. Those for any ROCm are shown here too."""
+def rows_of(index: str, listed: Mapping[str, Sequence[StoredBuild]]) -> list[_Row]:
+    """Return a page's rows from a project's builds by index, with the wheels for any ROCm."""
     rows = {}
     for home in dict.fromkeys((shared_index(index), index)):
         wheels = [build for build in listed.get(home, ()) if build.kind == "wheel"]
@@ -36,10 +34,12 @@ def rows_of(index: str, listed: Mapping[str, Sequence[StoredBuild]]) -> list[Row
 
 
 def projects_page(names: Iterable[str]) -> bytes:
+    """Return an index's list of projects, as HTML."""
     return _page("Projects", (f'<a href="{name}/">{name}</a>' for name in map(quote, names)))
 
 
-def files_page(name: str, rows: Iterable[Row]) -> bytes:
+def files_page(name: str, rows: Iterable[_Row]) -> bytes:
+    """Return a project's list of files, as HTML."""
     return _page(f"Links for {name}", (_link(*row) for row in rows))
 
 
@@ -50,10 +50,12 @@ def is_page(content: bytes) -> bool:
 
 
 def projects_json(names: Iterable[str]) -> bytes:
+    """Return an index's list of projects, as JSON."""
     return msgspec.json.encode({"meta": _API, "projects": [{"name": name} for name in names]})
 
 
-def files_json(name: str, rows: Sequence[Row]) -> bytes:
+def files_json(name: str, rows: Sequence[_Row]) -> bytes:
+    """Return a project's list of files, as JSON."""
     files = [
         {
             "filename": build.file,
@@ -76,7 +78,7 @@ def _url(build: StoredBuild) -> str:
 
 
 def _upload_time(build: StoredBuild) -> str:
-    """Without it, uv's `exclude-newer` passes over a file."""
+    # Without it, uv's `exclude-newer` passes over a file.
     return build.created.replace("+00:00", "Z")
 
 
@@ -84,7 +86,7 @@ def _link(build: StoredBuild, yanked: str | None) -> str:
     attributes = {
         "href": f"{_url(build)}#sha256={build.sha256}",
         "data-requires-python": build.requires_python,
-        "data-core-metadata": build.metadata_sha256 and f"sha256={build.metadata_sha256}",
+        "data-core-metadata": f"sha256={build.metadata_sha256}" if build.metadata_sha256 else None,
         "data-upload-time": _upload_time(build),
         "data-yanked": yanked,
     }

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 import requests
@@ -24,59 +24,7 @@ from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.status import StoredBuild
 from hipbuild.wheelhouse.store import WheelhouseFolder, check_hash
 
-T = TypeVar("T")
-
-
-class Reader(Protocol):
-    """Its `str` says where it is, without credentials."""
-
-    @property
-    def location(self) -> Path | str: ...
-
-    def projects(self) -> dict[str, catalog.Summary]: ...
-
-    def builds(self, project: str) -> list[StoredBuild]: ...
-
-    def manifest(self, build: StoredBuild) -> Manifest: ...
-
-    def copy(self, build: StoredBuild, path: Path) -> None:
-        """With no check of the hash: see `fetch`."""
-
-
-def open_reader(location: Path | str, settings: Settings) -> Reader:
-    if isinstance(location, Path):
-        return _Folder(WheelhouseFolder.open(location))
-    return _Remote(location.rstrip("/").removesuffix("/index.html"), settings)
-
-
-def place_of(reader: Reader, build: StoredBuild) -> Path | str:
-    """A path, or a URL without credentials."""
-    if isinstance(reader.location, Path):
-        return reader.location / _name_of(build)
-    return f"{reader}/{quote(_name_of(build))}"
-
-
-def fetch(reader: Reader, build: StoredBuild, path: Path) -> None:
-    with files.draft_of(path) as draft:
-        reader.copy(build, draft)
-        check_hash(build, draft, place_of(reader, build))
-        draft.replace(path)
-
-
-@contextmanager
-def at_hand(reader: Reader, build: StoredBuild, scratch_parent: Path) -> Iterator[Path]:
-    """The file on this machine, with its hash checked."""
-    if isinstance(place := place_of(reader, build), Path):
-        check_hash(build, place, place)
-        yield place
-        return
-    with files.scratch_in(scratch_parent) as scratch:
-        fetch(reader, build, scratch / build.file)
-        yield scratch / build.file
-
-
-def _name_of(build: StoredBuild) -> str:
-    return f"files/{build.name}/{build.file}"
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -105,7 +53,7 @@ class _Folder:
 
 @dataclass(frozen=True)
 class _Remote:
-    """It asks for no folder's listing, which object storage would not give."""
+    """A wheelhouse at a URL. No folder is listed, since object storage would not do that."""
 
     location: str
     settings: Settings
@@ -136,7 +84,7 @@ class _Remote:
         return self._record(catalog.CONTENTS, catalog.Contents).projects
 
     @cached_property
-    def _session(self) -> "requests.Session":
+    def _session(self) -> requests.Session:
         if self.settings.offline:
             raise MissingError(
                 "wheelhouse-unreachable",
@@ -148,7 +96,7 @@ class _Remote:
     def _url(self, name: str) -> str:
         return f"{self.location}/{quote(name)}"
 
-    def _record(self, name: str, model: type[T]) -> T:
+    def _record(self, name: str, model: type[_T]) -> _T:
         try:
             fresh = {"Cache-Control": "no-cache"}
             response = self._session.get(self._url(name), headers=fresh, timeout=TIMEOUT_SECONDS)
@@ -167,3 +115,46 @@ class _Remote:
             hint="give the URL of its top folder, which has wheelhouse.json; "
             "a password goes in that URL, or in ~/.netrc",
         )
+
+
+Reader = _Folder | _Remote
+"""A wheelhouse to take from. Its `str` says where it is, without credentials."""
+
+
+def open_reader(location: Path | str, settings: Settings) -> Reader:
+    """Return a reader for the wheelhouse in a folder or at a URL."""
+    if isinstance(location, Path):
+        return _Folder(WheelhouseFolder.open(location))
+    return _Remote(location.rstrip("/").removesuffix("/index.html"), settings)
+
+
+def place_of(reader: Reader, build: StoredBuild) -> Path | str:
+    """Return where a build's file is: a path, or a URL without credentials."""
+    if isinstance(reader.location, Path):
+        return reader.location / _name_of(build)
+    return f"{reader}/{quote(_name_of(build))}"
+
+
+def fetch(reader: Reader, build: StoredBuild, path: Path) -> None:
+    """Copy or download a build's file to `path`, and refuse one with another hash."""
+    with files.draft_of(path) as draft:
+        reader.copy(build, draft)
+        check_hash(build, draft, place_of(reader, build))
+        draft.replace(path)
+
+
+@contextmanager
+def at_hand(reader: Reader, build: StoredBuild, scratch_parent: Path) -> Iterator[Path]:
+    """Yield the path of a build's file on this machine, with its hash checked."""
+    place = place_of(reader, build)
+    if isinstance(place, Path):
+        check_hash(build, place, place)
+        yield place
+        return
+    with files.scratch_in(scratch_parent) as scratch:
+        fetch(reader, build, scratch / build.file)
+        yield scratch / build.file
+
+
+def _name_of(build: StoredBuild) -> str:
+    return f"files/{build.name}/{build.file}"

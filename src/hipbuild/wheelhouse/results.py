@@ -1,7 +1,7 @@
 """Checks that ran after a file was published. Each run is a new record, so none needs a lock."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, Protocol
+from typing import Literal
 
 import msgspec
 
@@ -9,27 +9,14 @@ from hipbuild.checks.result import Check
 from hipbuild.gfx.compatibility import may_run
 from hipbuild.gfx.target import Target
 from hipbuild.recipe.scripts import CheckScript
+from hipbuild.wheelhouse.manifest import Manifest
 
 _WORTH = {"not-run": 0, "failed": 1, "passed": 2}
 
 
-class Run(Protocol):
-    """A manifest, or a later verification."""
-
-    @property
-    def checks(self) -> tuple[Check, ...]: ...
-
-    @property
-    def check_scripts(self) -> tuple[CheckScript, ...]: ...
-
-    @property
-    def checked_torch(self) -> str | None: ...
-
-    @property
-    def context(self) -> str | None: ...
-
-
 class Verification(msgspec.Struct, frozen=True, kw_only=True):
+    """The record of checks that ran after a file was published."""
+
     schema: Literal[1] = 1
     sha256: str
     checks: tuple[Check, ...]
@@ -41,11 +28,16 @@ class Verification(msgspec.Struct, frozen=True, kw_only=True):
     hipbuild: str
 
 
+Run = Manifest | Verification
+"""The record of one run of a file's checks."""
+
+
 def merged_results(runs: Sequence[Run], scripts: Sequence[CheckScript]) -> list[Check]:
-    """A script that is gone counts for nothing. Of one that has changed, only a failure counts."""
+    """Return one result for each check, from all `runs` and for the recipe's present `scripts`."""
     current = {script.name: script for script in scripts}
 
     def counted(run: Run) -> list[Check]:
+        # A script that is gone counts for nothing. Of one that has changed, no pass counts.
         stale = {script.name for script in run.check_scripts if current.get(script.name) != script}
         return [
             check
@@ -57,12 +49,13 @@ def merged_results(runs: Sequence[Run], scripts: Sequence[CheckScript]) -> list[
 
 
 def _merged(first: Sequence[Check], later: Iterable[Check]) -> list[Check]:
-    """What is known of the artifact itself. A consumer's misfit or a faulty node hides nothing."""
+    # A failure that is due to the user's environment, or to a faulty node, hides no pass.
     best = {(check.name, check.target, check.gpu): check for check in first}
     for check in later:
         if check.status == "failed" and not (check.target or check.decisive):
             continue
-        known = best.get(key := (check.name, check.target, check.gpu))
+        key = check.name, check.target, check.gpu
+        known = best.get(key)
         if (
             not known
             or check.decisive
@@ -73,7 +66,7 @@ def _merged(first: Sequence[Check], later: Iterable[Check]) -> list[Check]:
 
 
 def for_target(checks: Sequence[Check], target: Target) -> list[Check]:
-    """A result for the target takes the place of a general one of the same name."""
+    """Return the results for `target`. Its own take the place of general ones of the same name."""
 
     def is_own(tried: Target) -> bool:
         return tried.processor == target.processor and may_run(target, tried)
@@ -86,18 +79,17 @@ def for_target(checks: Sequence[Check], target: Target) -> list[Check]:
 def filled_in(
     checks: Sequence[Check], known: Sequence[Check], targets: Sequence[Target]
 ) -> list[Check]:
-    """`checks`, with what did not run for `targets` taken from a run elsewhere that is telling."""
+    """Return `checks`, with what did not run for `targets` taken from the `known` results."""
     ran = {(check.name, check.target) for check in checks if check.status != "not-run"}
     ids = set(map(str, targets))
     telling = (check for check in known if check.decisive or check.status == "passed")
-    filled = _merged(
-        checks, (c for c in telling if c.target in ids and (c.name, c.target) not in ran)
-    )
+    lacking = (c for c in telling if c.target in ids and (c.name, c.target) not in ran)
+    filled = _merged(checks, lacking)
     covered = {(check.name, check.target) for check in filled}
     return [c for c in filled if c.target or not all((c.name, each) in covered for each in ids)]
 
 
 def withdrawal(checks: Sequence[Check], target: Target) -> Check | None:
-    """The failure for which the artifact is not offered for `target`."""
+    """Return the failure for which the artifact is not offered for `target`, if there is one."""
     own = for_target(checks, target)
     return next((check for check in own if check.decisive and check.status == "failed"), None)

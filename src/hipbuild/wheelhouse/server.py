@@ -5,6 +5,7 @@ import hashlib
 import os
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -18,7 +19,7 @@ _JSON = "application/vnd.pypi.simple.v1+json"
 _HTML = "application/vnd.pypi.simple.v1+html"
 # Of those that a client likes equally, the first is sent.
 _PAGE_TYPES = ("text/html", _HTML, _JSON)
-_FILE_TYPES = {".html": "text/html", ".json": "application/json", ".metadata": "text/plain"}
+_TEXT_TYPES = {".html": "text/html", ".json": "application/json", ".metadata": "text/plain"}
 _FOR_GOOD = "max-age=31536000, immutable"
 _ASK_AGAIN = "no-cache"
 
@@ -27,7 +28,7 @@ _INDEX = r"/{index:(?:any|rocm[\d.]+)/[\w-]+}/simple"
 
 
 def serve(house: WheelhouseFolder, host: str, port: int, on_start: Callable[[str], None]) -> None:
-    """Until the process is interrupted."""
+    """Serve the wheelhouse until the process is interrupted. `on_start` is given the URL."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address, family=family)
@@ -38,18 +39,10 @@ def serve(house: WheelhouseFolder, host: str, port: int, on_start: Callable[[str
             hint="name an address of this machine with --host, or another --port; 0 takes any",
         ) from error
     with listener:
-        on_start(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/")
-        asyncio.run(_run(_Site(house).application(), listener))
-
-
-async def _run(application: web.Application, listener: socket.socket) -> None:
-    runner = web.AppRunner(application, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        await web.SockSite(runner, listener).start()
-        await asyncio.Event().wait()
-    finally:
-        await runner.cleanup()
+        in_url = f"[{host}]" if ":" in host else host
+        on_start(f"http://{in_url}:{listener.getsockname()[1]}/")
+        site = _Site(house).application()
+        web.run_app(site, sock=listener, shutdown_timeout=1, handle_signals=False, print=None)
 
 
 @dataclass(frozen=True)
@@ -57,7 +50,7 @@ class _Site:
     house: WheelhouseFolder
 
     def application(self) -> web.Application:
-        """Only the shapes of path that a wheelhouse has, whatever else its folder holds."""
+        # Only the shapes of path that a wheelhouse has, whatever else its folder holds.
         application = web.Application()
         stored = (
             r"/{name:(index\.html|wheelhouse\.json|catalog\.json)?}",
@@ -78,12 +71,11 @@ class _Site:
         path = root / name
         if not (os.path.isfile(path) and path.resolve().is_relative_to(root)):  # noqa: PTH113
             raise web.HTTPNotFound
-        text_type = _FILE_TYPES.get(path.suffix)
+        text_type = _TEXT_TYPES.get(path.suffix)
+        content_type = f"{text_type}; charset=utf-8" if text_type else "application/octet-stream"
         headers = {
             "Cache-Control": _FOR_GOOD if name.startswith("files/") else _ASK_AGAIN,
-            "Content-Type": f"{text_type}; charset=utf-8"
-            if text_type
-            else "application/octet-stream",
+            "Content-Type": content_type,
             "X-Content-Type-Options": "nosniff",
         }
         return web.FileResponse(path, headers=headers)
@@ -93,43 +85,38 @@ class _Site:
         project = canonicalize_name(asked) if asked else None
         if asked != project or not request.path.endswith("/"):
             # Relative, so that it also holds behind a proxy that adds a prefix.
-            place = f"{'../' * request.path.endswith('/')}{project or 'simple'}/"
-            raise web.HTTPMovedPermanently(place)
-        if not (media_type := _negotiate(request.headers.get("Accept") or "*/*")):
+            up = "../" if request.path.endswith("/") else ""
+            raise web.HTTPMovedPermanently(f"{up}{project or 'simple'}/")
+        media_type = _negotiate(request.headers.get("Accept") or "*/*")
+        if not media_type:
             raise web.HTTPNotAcceptable
         try:
             body = await asyncio.to_thread(self._render, index, project, media_type == _JSON)
         except HipbuildError as error:
             raise web.HTTPInternalServerError(text="see `hipbuild index check`") from error
-        if body is None:
-            raise web.HTTPNotFound
         tag = hashlib.sha256(media_type.encode() + body).hexdigest()[:32]
         headers = {"Cache-Control": _ASK_AGAIN, "Vary": "Accept", "ETag": f'"{tag}"'}
         if any(known.value == tag for known in request.if_none_match or ()):
             return web.Response(status=304, headers=headers)
         return web.Response(body=body, content_type=media_type, headers=headers)
 
-    def _render(self, index: str, project: str | None, as_json: bool) -> bytes | None:
+    def _render(self, index: str, project: str | None, as_json: bool) -> bytes:
         summaries = catalog.summaries_of(self.house, catalog.stored_summaries(self.house))
         names = derived.members_of(summaries).get(index, [])
-        if project is None:
-            return (
-                (pages.projects_json if as_json else pages.projects_page)(names) if names else None
-            )
-        if project not in names:
-            return None
+        if not names or (project and project not in names):
+            raise web.HTTPNotFound
+        if not project:
+            return pages.projects_json(names) if as_json else pages.projects_page(names)
         rows = pages.rows_of(index, catalog.by_index(catalog.builds_of(self.house, project)))
-        return (pages.files_json if as_json else pages.files_page)(project, rows)
+        return pages.files_json(project, rows) if as_json else pages.files_page(project, rows)
 
 
 def _negotiate(accept: str) -> str | None:
     qualities = {}
     for entry in accept.lower().replace(" ", "").replace(".latest+", ".v1+").split(","):
         media_range, _, quality = entry.partition(";q=")
-        try:
+        with suppress(ValueError):
             qualities[media_range.partition(";")[0]] = float(quality or 1)
-        except ValueError:
-            continue
 
     def quality_of(media_type: str) -> float:
         ranges = (media_type, f"{media_type.partition('/')[0]}/*", "*/*")

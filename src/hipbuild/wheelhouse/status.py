@@ -25,6 +25,8 @@ Slot = tuple[str, str]
 
 
 class Listing(msgspec.Struct, frozen=True, kw_only=True):
+    """Where a file is listed, withdrawn or yanked. Of its records, this one alone changes."""
+
     schema: Literal[1] = 1
     indexes: dict[IndexName, int] = {}
     """The indexes that list a file, each with its rank there. The highest rank is current."""
@@ -34,6 +36,7 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True):
     """Why a person took it out of use."""
 
     def offers(self, index: str) -> bool:
+        """Tell whether `index` lists the file, and it is neither withdrawn there nor yanked."""
         return index in self.indexes and index not in self.withdrawn and not self.yanked
 
 
@@ -58,39 +61,46 @@ class StoredBuild(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, manifest: Manifest, listing: Listing) -> "StoredBuild":
+        """Make the brief form of a manifest and its listing."""
         shared = set(cls.__struct_fields__) & set(Manifest.__struct_fields__)
         values = {name: getattr(manifest, name) for name in shared}
         return cls(**values, glibc=manifest.needs.glibc, listing=listing)
 
     @property
     def slot(self) -> Slot:
-        """`install` takes no version range, so all versions of a program compete."""
+        """What rivals share. All versions of a program compete, as `install` takes no range."""
         return self.version.partition("+")[0] if self.kind == "wheel" else "", self.tag
 
 
 def index_for(rocm: str | None, target: Target) -> str:
-    return f"{f'rocm{rocm}' if rocm else _ANY_ROCM}/{target.folder_name}"
+    """Return the name of the index for a ROCm release, or for any, and a target."""
+    folder = f"rocm{rocm}" if rocm else _ANY_ROCM
+    return f"{folder}/{target.folder_name}"
 
 
 def target_of(index: str) -> Target:
+    """Return the target that an index is for."""
     return Target.from_folder_name(index.partition("/")[2])
 
 
 def release_of(index: str) -> Version | None:
+    """Return the ROCm release that an index is for, or None if it suits any."""
     folder = index.partition("/")[0]
     return None if folder == _ANY_ROCM else Version(folder.removeprefix("rocm"))
 
 
 def newness(index: str) -> Version:
+    """Return a key that sorts indexes by ROCm release, with those for any ROCm first."""
     return release_of(index) or Version("0")
 
 
 def shared_index(index: str) -> str:
-    """The one for the same target, whose wheels suit every ROCm."""
+    """Return the index for the same target whose wheels suit every ROCm."""
     return f"{_ANY_ROCM}/{index.partition('/')[2]}"
 
 
 def current_in(index: str, builds: Iterable[StoredBuild]) -> dict[Slot, StoredBuild]:
+    """Return the current build of each slot in `index`."""
     offered = (build for build in builds if build.listing.offers(index))
     ranked = sorted(offered, key=lambda build: (build.listing.indexes[index], build.file))
     return {build.slot: build for build in ranked}
@@ -99,7 +109,7 @@ def current_in(index: str, builds: Iterable[StoredBuild]) -> dict[Slot, StoredBu
 def rank(
     build: StoredBuild, indexes: Iterable[str], others: Sequence[StoredBuild], *, displace: bool
 ) -> tuple[Listing, dict[str, str]]:
-    """The listing of `build` once it is asked for, and why it is not current where it is not."""
+    """Return the listing of `build` once it is in `indexes`, and why it is not current in some."""
     ranks, refusals = dict(build.listing.indexes), {}
     rivals = [build, *(other for other in others if other.slot == build.slot)]
     for index in indexes:
@@ -108,7 +118,7 @@ def rank(
             ranks.setdefault(index, 0)
         elif not current:
             ranks[index] = 1
-        elif not displace and (reason := _why_a_variant(build, current)):
+        elif reason := None if displace else _why_a_variant(build, current):
             ranks.setdefault(index, 0)
             refusals[index] = reason
         elif current.file != build.file:
@@ -119,19 +129,16 @@ def rank(
 
 def _comparable(variant: Variant, other: Variant) -> dict[str, object]:
     """Return a variant in the form of today's records, without the options that are secrets."""
-    secret = {
-        n for each in (variant, other) for n, value in each.options.items() if value == HIDDEN
-    }
+    both = [*variant.options.items(), *other.options.items()]
+    secret = {name for name, value in both if value == HIDDEN}
     options = {name: value for name, value in variant.options.items() if name not in secret}
     fields = msgspec.structs.asdict(variant) | {"options": options}
     return dict(with_strings(fields, as_recorded_today))
 
 
 def _why_a_variant(new: StoredBuild, current: StoredBuild) -> str | None:
-    ours, theirs = (
-        _comparable(new.variant, current.variant),
-        _comparable(current.variant, new.variant),
-    )
+    ours = _comparable(new.variant, current.variant)
+    theirs = _comparable(current.variant, new.variant)
     if differing := [name for name in ours if ours[name] != theirs[name]]:
         return f"it differs in its {' and '.join(differing)}"
     if Version(new.glibc or "0") > Version(current.glibc or "0"):

@@ -22,12 +22,11 @@ from hipbuild.base.records import damaged_error, encode_record, read_record
 from hipbuild.base.redaction import redactor_for
 from hipbuild.checks.result import Check
 from hipbuild.gfx.target import Target
-from hipbuild.wheelhouse.fields import ARTIFACT_ENDINGS, is_project_name, project_of
-from hipbuild.wheelhouse.manifest import Manifest
+from hipbuild.wheelhouse.manifest import Manifest, is_project_name, project_of
 from hipbuild.wheelhouse.results import Run, Verification, merged_results
 from hipbuild.wheelhouse.status import Listing, StoredBuild, target_of
 
-R = TypeVar("R", Manifest, Verification)
+_R = TypeVar("_R", Manifest, Verification)
 
 OTHER_WHEELHOUSE = "or name another folder with --wheelhouse"
 _MARK = "wheelhouse.json"
@@ -41,11 +40,13 @@ class _Marker(msgspec.Struct):
 
 @dataclass(frozen=True)
 class WheelhouseFolder:
+    """A wheelhouse on this machine: its files, and the records beside them."""
+
     root: Path
 
     @classmethod
     def open(cls, root: Path | str) -> "WheelhouseFolder":
-        """Makes nothing: the folder appears with the first file."""
+        """Open the wheelhouse at `root`. Its folder is made only with the first file."""
         if isinstance(root, str):
             raise InputError(
                 "bad-wheelhouse",
@@ -53,21 +54,21 @@ class WheelhouseFolder:
                 hint="name its folder, or another, with --wheelhouse",
             )
         if root.exists() and not root.is_dir():
-            raise InputError(
-                "bad-wheelhouse", f"the wheelhouse {root} is a file", hint="name a folder"
-            )
+            message = f"the wheelhouse {root} is a file"
+            raise InputError("bad-wheelhouse", message, hint="name a folder")
         with suppress(FileNotFoundError):
             read_record(root / _MARK, _Marker)
         return cls(root)
 
     @classmethod
     def holding(cls, file: Path) -> "WheelhouseFolder | None":
-        """The one that a file lies in, if it does."""
+        """Return the wheelhouse that a file lies in, if there is one."""
         root = file.resolve().parent.parent.parent
         return cls.open(root) if os.access(root / _MARK, os.F_OK) else None
 
     @property
     def is_writable(self) -> bool:
+        """Whether this user may write to its top folder."""
         return os.access(self.root, os.W_OK)
 
     @contextmanager
@@ -98,7 +99,8 @@ class WheelhouseFolder:
             taken = [name for name in names if is_occupied(self.root / name)]
             if taken and not self.exists:
                 raise foreign_error(self.root / taken[0], OTHER_WHEELHOUSE)
-        if not files.is_writable(nearest := files.nearest_existing(self.root / "files")):
+        nearest = files.nearest_existing(self.root / "files")
+        if not files.is_writable(nearest):
             raise MissingError(
                 "read-only-wheelhouse",
                 f"cannot publish to {self.root}: {nearest} is not a folder that you may write to",
@@ -106,10 +108,12 @@ class WheelhouseFolder:
             )
 
     def path_of(self, manifest: Manifest) -> Path:
+        """Return the path of the file that a manifest describes."""
         return self.root / "files" / manifest.name / manifest.file
 
     def listing_path(self, manifest: Manifest) -> Path:
-        return self.path_of(manifest).with_name(f"{manifest.file}.listing")
+        """Return the path of a file's listing."""
+        return _beside(self.path_of(manifest), "listing")
 
     def projects(self) -> list[str]:
         """Return the folders in files/ that are named as projects are."""
@@ -123,25 +127,28 @@ class WheelhouseFolder:
 
     def manifest(self, project: str, file: str) -> Manifest:
         """Read a file's manifest, and refuse one that describes another file."""
-        path = _manifest_path(self.root / "files" / project / file)
+        path = self.root / "files" / project / f"{file}.json"
         manifest = read_record(path, Manifest)
         if manifest.file != file:
             raise damaged_error(path, f"it describes {manifest.file}")
         return manifest
 
     def manifest_of(self, file: str) -> Manifest | None:
+        """Return the manifest of the file with this name, or None if there is none."""
         project = project_of(file)
         is_there = os.access(self.root / "files" / project / f"{file}.json", os.F_OK)
         return self.manifest(project, file) if is_there else None
 
     def files_named(self, text: str) -> list[str]:
-        """By a file's name or path, or as NAME==VERSION, which has a file for each Python."""
+        """Return the files meant by a name, a path, or NAME==VERSION (one for each Python)."""
         name, is_pin, version = Path(text).name.partition("==")
         builds = self.builds(canonicalize_name(name)) if is_pin else []
         return [build.file for build in builds if build.version == version] or [Path(text).name]
 
     def published(self, file: str) -> Manifest:
-        if (manifest := self.manifest_of(file)) and self.path_of(manifest).exists():
+        """Return the manifest of the file with this name. Refuse one that is not there."""
+        manifest = self.manifest_of(file)
+        if manifest and self.path_of(manifest).exists():
             return manifest
         alike = self.files_of(project_of(file)) or self.files_of(canonicalize_name(file))
         raise InputError(
@@ -151,32 +158,33 @@ class WheelhouseFolder:
         )
 
     def runs_of(self, manifest: Manifest) -> list[Run]:
-        """Each time that its checks ran, the build first."""
+        """Return the record of each run of a file's checks, the build's first."""
         later = (read_record(path, Verification) for path in self._results(manifest))
         return [manifest, *(run for run in later if run.sha256 == manifest.sha256)]
 
     def checks_of(self, manifest: Manifest) -> list[Check]:
+        """Return one result for each of a file's checks, from all their runs."""
         runs = self.runs_of(manifest)
         return merged_results(runs, runs[-1].check_scripts)
 
     def add_verification(self, manifest: Manifest, verification: Verification) -> None:
-        """Numbered, since the clocks of two nodes may disagree on which came later."""
+        """Record a run of checks. Runs are numbered, since two nodes' clocks may disagree."""
         numbers = (int(path.name.partition("-")[0]) for path in self._results(manifest))
         name = f"{max(numbers, default=0) + 1:06}-{secrets.token_hex(4)}.json"
-        self.write(self._results_folder(manifest) / name, encode_record(_redacted(verification)))
+        folder = _beside(self.path_of(manifest), "checks")
+        self.write(folder / name, encode_record(_redacted(verification)))
 
     def _results(self, manifest: Manifest) -> list[Path]:
-        folder = self._results_folder(manifest)
+        folder = _beside(self.path_of(manifest), "checks")
         return [folder / name for name in sorted(filter(_RESULT_NAME.fullmatch, _names_in(folder)))]
 
-    def _results_folder(self, manifest: Manifest) -> Path:
-        return self.path_of(manifest).with_name(f"{manifest.file}.checks")
-
     def check_intact(self, manifest: Manifest, copy: Path | None = None) -> None:
-        check_hash(manifest, path := copy or self.path_of(manifest), path)
+        """Refuse a file, or a `copy` of it, whose hash is not its manifest's."""
+        path = copy or self.path_of(manifest)
+        check_hash(manifest, path, path)
 
     def add_file(self, file: Path, project: str) -> Path:
-        """A name never gets new bytes: if it is taken, that file stays, and is returned."""
+        """Copy a file in, and return its path. If the name is taken, the older file stays."""
         if not (self.root / _MARK).exists():
             self.check_writable()
             self.write(self.root / _MARK, encode_record(_Marker()))
@@ -184,16 +192,17 @@ class WheelhouseFolder:
         with self._draft_of(path) as draft:
             shutil.copyfile(file, draft)
             with suppress(FileNotFoundError):
-                _refuse_new_bytes(path, draft, read_record(_manifest_path(path), Manifest))
+                _refuse_new_bytes(path, draft, read_record(_beside(path, "json"), Manifest))
             files.move_unless_present(draft, path)
         return path
 
     def add_manifest(self, manifest: Manifest) -> Manifest:
-        """Return the manifest that the file has from now on, which is the first one written."""
+        """Store a file's manifest, and return the one that holds, which is the first written."""
         file = self.path_of(manifest)
-        path = _manifest_path(file)
-        if not path.exists() and (metadata := wheelhouse.core_metadata(file)):
-            beside = file.with_name(f"{file.name}.metadata")
+        path = _beside(file, "json")
+        metadata = None if path.exists() else wheelhouse.core_metadata(file)
+        if metadata:
+            beside = _beside(file, "metadata")
             if not is_replaceable(beside, is_metadata):
                 raise foreign_error(beside, OTHER_WHEELHOUSE)
             self.write(beside, metadata)
@@ -234,25 +243,28 @@ class WheelhouseFolder:
                 path.chmod(stat.S_IMODE(own.st_mode) | wanted)
 
     def listing_of(self, manifest: Manifest) -> Listing:
+        """Return a file's listing, which is empty until an index lists it."""
         path = self.listing_path(manifest)
         return read_record(path, Listing) if path.exists() else Listing()
 
     def targets_of(self, manifest: Manifest) -> list[Target]:
-        """Those that it was published for, withdrawn or not."""
+        """Return the targets that a file was published for, withdrawn or not."""
         listing = self.listing_of(manifest)
         return sorted(map(target_of, {*listing.indexes, *listing.withdrawn}))
 
     def build(self, project: str, file: str) -> StoredBuild:
+        """Read the records of one file."""
         manifest = self.manifest(project, file)
         return StoredBuild.of(manifest, self.listing_of(manifest))
 
     def builds(self, project: str) -> list[StoredBuild]:
+        """Read the records of each of a project's files."""
         return [self.build(project, file) for file in self.files_of(project)]
 
 
 def is_artifact_of(project: str, file: str) -> bool:
     """Return whether `file` is named as a wheel or an archive of `project` is."""
-    return file.endswith(ARTIFACT_ENDINGS) and project_of(file) == project
+    return file.endswith((".whl", ".tar.zst")) and project_of(file) == project
 
 
 def is_metadata(content: bytes) -> bool:
@@ -261,6 +273,7 @@ def is_metadata(content: bytes) -> bool:
 
 
 def check_hash(record: Manifest | StoredBuild, file: Path, shown: object) -> None:
+    """Refuse a file whose hash is not the recorded one. The error calls it `shown`."""
     if files.sha256_of(file) != record.sha256:
         raise CheckError(
             "damaged-artifact",
@@ -270,8 +283,8 @@ def check_hash(record: Manifest | StoredBuild, file: Path, shown: object) -> Non
         )
 
 
-def _redacted(record: R) -> R:
-    """A check's detail may quote a program that could see the user's variables."""
+def _redacted(record: _R) -> _R:
+    # A check's detail may quote a program that could see the user's variables.
     redact = redactor_for(os.environ)
     checks = (msgspec.structs.replace(c, detail=redact(c.detail)) for c in record.checks)
     return msgspec.structs.replace(record, checks=tuple(checks))
@@ -288,9 +301,9 @@ def _refuse_new_bytes(path: Path, draft: Path, earlier: Manifest) -> None:
         raise CheckError(
             "name-taken",
             f"{path.name} was published before, with other bytes, and has been deleted",
-            hint=f"restore it; or, if no project has locked it, delete {_manifest_path(path)}",
+            hint=f"restore it; or, if no project has locked it, delete {path}.json",
         )
 
 
-def _manifest_path(file: Path) -> Path:
-    return file.with_name(f"{file.name}.json")
+def _beside(file: Path, ending: str) -> Path:
+    return file.with_name(f"{file.name}.{ending}")
