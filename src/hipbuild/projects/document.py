@@ -3,7 +3,6 @@
 import codecs
 import difflib
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +13,7 @@ from hipbuild.base.errors import InputError
 from hipbuild.base.toml import parse_toml
 
 Table = dict[str, Any]
-Keys = tuple[str, ...]
+_Keys = tuple[str, ...]
 
 _SOURCES = ("tool", "uv", "sources")
 # They come after the plain keys of their table, in this order.
@@ -24,9 +23,11 @@ _WIDEST_ARRAY = 72
 
 
 def rewritten(content: bytes, wanted: Table) -> bytes:
-    """`content`, changed as little as it takes to mean `wanted`."""
-    text = content.decode("utf-8-sig")
-    if (old := parse_toml(text)) == wanted:
+    """Return `content`, changed as little as it takes to mean `wanted`."""
+    encoding = "utf-8-sig" if content.startswith(codecs.BOM_UTF8) else "utf-8"
+    text = content.decode(encoding)
+    old = parse_toml(text)
+    if old == wanted:
         return content
     newline = "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
     # Under a dotted key, a new table cannot have a header of its own.
@@ -34,9 +35,9 @@ def rewritten(content: bytes, wanted: Table) -> bytes:
         with suppress(ValueError, TypeError, KeyError, tomlkit.exceptions.TOMLKitError):
             document = tomlkit.parse(re.sub(r"\r\n?", "\n", text).rstrip("\n") + "\n")
             _merge(document, old, wanted, (), inline=inline)
-            if parse_toml(new := tomlkit.dumps(document)) == wanted:
-                mark = codecs.BOM_UTF8 * content.startswith(codecs.BOM_UTF8)
-                return mark + (new.rstrip("\n") + "\n").replace("\n", newline).encode()
+            new = tomlkit.dumps(document)
+            if parse_toml(new) == wanted:
+                return (new.rstrip("\n") + "\n").replace("\n", newline).encode(encoding)
     raise InputError(
         "bad-project",
         "the layout of pyproject.toml does not let hipbuild edit it safely",
@@ -44,12 +45,7 @@ def rewritten(content: bytes, wanted: Table) -> bytes:
     )
 
 
-def diff_of(name: str, old: bytes | None, new: bytes) -> Iterator[str]:
-    before, after = (text.decode("utf-8-sig", "replace").splitlines() for text in (old or b"", new))
-    return difflib.unified_diff(before, after, f"a/{name}", f"b/{name}", lineterm="")
-
-
-def _merge(node: Any, old: Table, new: Table, keys: Keys, *, inline: bool) -> None:
+def _merge(node: Any, old: Table, new: Table, keys: _Keys, *, inline: bool) -> None:
     inline = inline or isinstance(node, InlineTable)
     for key in old.keys() - new.keys():
         del node[key]
@@ -65,8 +61,8 @@ def _merge(node: Any, old: Table, new: Table, keys: Keys, *, inline: bool) -> No
                 node[key] = _item(value, (*keys, key), inline=inline)
 
 
-def _merge_list(node: Any, old: list[Any], new: list[Any], keys: Keys) -> None:
-    """An entry that changes stays in its place, and so keeps its comment."""
+def _merge_list(node: Any, old: list[Any], new: list[Any], keys: _Keys) -> None:
+    # An entry that changes stays in its place, and so keeps its comment.
     matcher = difflib.SequenceMatcher(None, [*map(repr, old)], [*map(repr, new)], autojunk=False)
     has_headers = isinstance(node, AoT)
     for action, start, end, new_start, new_end in reversed(matcher.get_opcodes()):
@@ -82,22 +78,23 @@ def _merge_list(node: Any, old: list[Any], new: list[Any], keys: Keys) -> None:
                 _merge(node[place], old[place], value, keys, inline=False)
             else:
                 node[place] = _inline(value)
-    if isinstance(node, Array) and "\n" not in (text := node.as_string()):
-        node.multiline(len(text) > _WIDEST_ARRAY)
+    if isinstance(node, Array) and "\n" not in node.as_string():
+        node.multiline(len(node.as_string()) > _WIDEST_ARRAY)
 
 
 def _delete(node: Any, place: int) -> None:
-    """The comment on an entry's line stays, at the end of its array."""
+    """Delete an entry. The comment on its line stays, at the end of its array."""
     before = node.as_string().splitlines()
     del node[place]
-    gone = [line for line in before if line not in node.as_string().splitlines()]
-    for line in gone if isinstance(node, Array) else ():
-        if found := _COMMENTED_ENTRY.fullmatch(line):
+    after = node.as_string().splitlines()
+    for line in before:
+        found = _COMMENTED_ENTRY.fullmatch(line)
+        if found and line not in after and isinstance(node, Array):
             node.add_line(comment=f"{found[2]}: {found[3]}", indent=found[1])
 
 
-def _item(value: Any, keys: Keys, *, inline: bool) -> Any:
-    """In the style that `uv add` writes."""
+def _item(value: Any, keys: _Keys, *, inline: bool) -> Any:
+    """Return `value` as TOML, in the style that `uv add` writes."""
     if isinstance(value, dict) and not inline and keys[:-1] != _SOURCES:
         table = tomlkit.table(is_super_table=value.keys() <= _WITH_HEADER.keys())
         for key in sorted(value, key=lambda key: _WITH_HEADER.get(key, 0)):

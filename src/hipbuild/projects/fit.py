@@ -16,7 +16,7 @@ from hipbuild.gfx.releases import hip_major_of
 from hipbuild.gfx.target import Target, names_of
 from hipbuild.interpreter import Interpreter, admits_python
 from hipbuild.pytorch.hip import TorchHip
-from hipbuild.pytorch.packages import accepts_torch
+from hipbuild.pytorch.packages import accepts_torch, asks_for_torch
 from hipbuild.toolchain.host import glibc_version
 from hipbuild.wheelhouse.catalog import by_index, precedence
 from hipbuild.wheelhouse.manifest import Manifest
@@ -26,6 +26,8 @@ from hipbuild.wheelhouse.status import StoredBuild, current_in, newness, release
 
 @dataclass(frozen=True, kw_only=True)
 class Pick:
+    """The wheel that was chosen for some GPUs, and the index that lists it."""
+
     gpus: tuple[Target, ...]
     index: str
     manifest: Manifest
@@ -34,11 +36,14 @@ class Pick:
 
     @property
     def version(self) -> str:
+        """The wheel's whole version, with its label."""
         return self.manifest.version
 
 
 @dataclass(frozen=True, kw_only=True)
 class Chooser:
+    """Chooses among the wheels of one name."""
+
     reader: Reader
     name: str
     python: Interpreter
@@ -46,21 +51,21 @@ class Chooser:
     torch_may_change: bool
     """A wheel that links another release of torch may have that one."""
     how_to_build: Callable[[str], str]
-    """From a recipe's name."""
+    """Gives the command that builds a recipe, from its name."""
     asked: SpecifierSet
-    """From the command line. It must hold."""
+    """The bounds on the command line, which must hold."""
     preferred: SpecifierSet
-    """From the project. It holds if it can."""
+    """The bounds in the project, which hold if they can."""
     kept: Sequence[str] = ()
     """The versions that the project has. They stay while they fit."""
     _manifests: dict[str, Manifest] = field(default_factory=dict)
 
     @cached_property
-    def wheels(self) -> list[StoredBuild]:
+    def _wheels(self) -> list[StoredBuild]:
         return [build for build in self.reader.builds(self.name) if build.kind == "wheel"]
 
     def choose(self, gpus: Sequence[Target]) -> list[Pick]:
-        """One wheel for all of `gpus` if there is one, else one for each."""
+        """Return one wheel for all of `gpus` if there is one, else one for each."""
         shared = self._best(gpus)
         if shared and (shared.version in self.kept or not self.kept):
             return [shared]
@@ -73,17 +78,17 @@ class Chooser:
 
     def _best(self, gpus: Sequence[Target]) -> Pick | None:
         ranked = []
-        for build in self.wheels:
+        for build in self._wheels:
             places = [self._index_for(build, gpu) for gpu in gpus]
-            if all(places) and (index := places[0]) and self._is_meant(build, index):
+            index = places[0]
+            if index and all(places) and self._is_meant(build, index):
                 ranked.append((self._merit(build, index, gpus[0]), build, index))
         for _, build, index in sorted(ranked, key=lambda entry: entry[0], reverse=True):
             if not self._misfit(build, index):
-                twins = (b for b in self.wheels if b.version == build.version and b is not build)
+                twins = (b for b in self._wheels if b.version == build.version and b is not build)
                 builds = (build, *(twin for twin in twins if twin.listing.offers(index)))
-                return Pick(
-                    gpus=tuple(gpus), index=index, manifest=self._manifest(build), builds=builds
-                )
+                manifest = self._manifest(build)
+                return Pick(gpus=tuple(gpus), index=index, manifest=manifest, builds=builds)
         return None
 
     def _index_for(self, build: StoredBuild, gpu: Target) -> str | None:
@@ -92,25 +97,22 @@ class Chooser:
         return max(serving, key=lambda index: self._nearness(index, gpu), default=None)
 
     def _nearness(self, index: str, gpu: Target) -> tuple[object, ...]:
-        """torch's own ROCm, an older one, a newer one. Then a processor's own code."""
+        # torch's own ROCm comes first, then an older one, then a newer. Then a GPU's own code.
         release, torch = newness(index), self.torch
         is_same_major = bool(torch and hip_major_of(release.major) == torch.major)
         gap = release.minor - torch.minor if torch and torch.minor is not None else 0
         is_own = target_of(index).processor == gpu.processor
         return is_same_major, gap <= 0, -abs(gap), is_own, release
 
-    def _current(self, build: StoredBuild, index: str) -> StoredBuild:
-        return self._currents[index][build.slot]
-
     @cached_property
     def _currents(self) -> dict[str, dict[tuple[str, str], StoredBuild]]:
-        return {index: current_in(index, each) for index, each in by_index(self.wheels).items()}
+        return {index: current_in(index, each) for index, each in by_index(self._wheels).items()}
 
     def _is_meant(self, build: StoredBuild, index: str) -> bool:
-        """A trial with other options or another source is taken only by its whole version."""
+        # A trial with other options or another source is taken only by its whole version.
         if not self.asked.contains(build.version, prereleases=True):
             return False
-        own, usual = build.variant, self._current(build, index).variant
+        own, usual = build.variant, self._currents[index][build.slot].variant
         is_named = build.version in (*self.kept, *(each.version for each in self.asked))
         return is_named or (own.options, own.source) == (usual.options, usual.source)
 
@@ -122,7 +124,7 @@ class Chooser:
             precedence(build),
             bool(torch and build.variant.torch in (None, torch.release, str(torch.version))),
             self._nearness(index, gpu),
-            self._current(build, index) is build,
+            self._currents[index][build.slot] is build,
             build.listing.indexes[index],
             build.created,
         )
@@ -134,13 +136,13 @@ class Chooser:
 
     def _misfit(self, build: StoredBuild, index: str) -> str | None:
         python = self.python
-        if not (
-            python.can_install(build.tag) and admits_python(build.requires_python, python.version)
-        ):
+        has_its_tag = python.can_install(build.tag)
+        if not (has_its_tag and admits_python(build.requires_python, python.version)):
             return "it is not for Python {}.{}".format(*python.version)
         if not build.tag.endswith(("-any", platform.machine())):
             return f"it is not for {platform.machine()}"
-        if Version(build.glibc or "0") > Version(glibc := glibc_version()):
+        glibc = glibc_version()
+        if Version(build.glibc or "0") > Version(glibc):
             return f"it needs glibc {build.glibc}, and here is {glibc}"
         torch = self.torch
         if torch and self.torch_may_change:
@@ -148,26 +150,28 @@ class Chooser:
         return _torch_misfit(self._manifest(build), index, torch) if torch else None
 
     def _obstacles(self, gpu: Target) -> Iterator[str]:
-        for build in sorted(self.wheels, key=lambda build: build.created, reverse=True):
-            listing = build.listing
-            for index in {*listing.indexes, *listing.withdrawn}:
+        for build in sorted(self._wheels, key=lambda build: build.created, reverse=True):
+            for index in {*build.listing.indexes, *build.listing.withdrawn}:
                 if serves(target_of(index), gpu):
-                    reason = (
-                        (listing.yanked and f"it is yanked: {listing.yanked}")
-                        or listing.withdrawn.get(index)
-                        or self._misfit(build, index)
-                        or (not self.asked.contains(build.version, True) and f"not {self.asked}")
-                        or f"it is a variant; ask for it as {self.name}=={build.version}"
-                    )
-                    yield f"{build.version} ({build.tag}): {reason}"
+                    yield f"{build.version} ({build.tag}): {self._why_not(build, index)}"
                     break
 
+    def _why_not(self, build: StoredBuild, index: str) -> str:
+        if build.listing.yanked:
+            return f"it is yanked: {build.listing.yanked}"
+        if reason := build.listing.withdrawn.get(index) or self._misfit(build, index):
+            return reason
+        if not self.asked.contains(build.version, prereleases=True):
+            return f"not {self.asked}"
+        return f"it is a variant; ask for it as {self.name}=={build.version}"
+
     def _nothing_fits(self, gpu: Target) -> MissingError:
-        held = {target_of(index) for build in self.wheels for index in build.listing.indexes}
+        held = {target_of(index) for build in self._wheels for index in build.listing.indexes}
         details = [*self._obstacles(gpu)][:6] or [f"it has that for {names_of(held)}"]
-        if (sibling := sibling_of(gpu)) and replace(self, kept=())._best([sibling.target]):
+        sibling = sibling_of(gpu)
+        if sibling and replace(self, kept=())._best([sibling.target]):
             details.append(f"--arch {sibling.target} would serve, with {sibling.setting} set")
-        recipe = next((build.recipe for build in self.wheels if build.recipe), self.name)
+        recipe = next((build.recipe for build in self._wheels if build.recipe), self.name)
         return MissingError(
             "no-fitting-artifact",
             f"the wheelhouse {self.reader} has no {self.name}{self.asked} for {gpu} that fits",
@@ -177,23 +181,27 @@ class Chooser:
 
 
 def torch_requirements(manifest: Manifest) -> Iterator[Requirement]:
-    for text in manifest.requires:
+    """Yield what a wheel requires of torch on every platform."""
+    for text in filter(asks_for_torch, manifest.requires):
         with suppress(InvalidRequirement):
-            if (requirement := Requirement(text)).name == "torch" and not requirement.marker:
+            requirement = Requirement(text)
+            if not requirement.marker:
                 yield requirement
 
 
 def serves(code: Target, gpu: Target) -> bool:
+    """Tell whether code for one target runs on `gpu`, whichever mode that is in."""
     return all(may_run(code, mode) for mode in modes_of(gpu))
 
 
 def _torch_misfit(manifest: Manifest, index: str, torch: TorchHip) -> str | None:
-    if (release := release_of(index)) and hip_major_of(release.major) != torch.major:
+    release = release_of(index)
+    if release and hip_major_of(release.major) != torch.major:
         return f"it is for ROCm {release}, and {torch}"
     for requirement in torch_requirements(manifest):
         if torch.release and not accepts_torch(requirement, torch.release):
             return f"it requires {requirement}, and the project's is {torch.release}"
-    named_for = not manifest.inputs.torch and manifest.variant.torch
+    named_for = None if manifest.inputs.torch else manifest.variant.torch
     is_exact = manifest.promises and not manifest.promises.name_falls_back
     if named_for and is_exact and torch.version and Version(named_for) != torch.version:
         return f"its library is named for HIP {named_for}, and {torch}"

@@ -31,6 +31,8 @@ class _Package(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Locked:
+    """A package in uv.lock."""
+
     name: str
     version: str
     source: str
@@ -40,50 +42,52 @@ class Locked:
 
     @property
     def is_rocm(self) -> bool:
+        """Whether its version or its source names ROCm."""
         return "rocm" in self.version or bool(re.search(r"rocm[\d./-]", self.source))
 
 
 @dataclass(frozen=True)
 class ProjectUv:
-    """With the user's own settings, so that the lock is the one that their `uv run` expects."""
+    """Runs uv with the user's own settings, so that the lock is what their `uv run` expects."""
 
     folder: Path
     root: Path
-    """Of its workspace, or else its own."""
+    """The folder of its workspace, or else its own."""
     settings: Settings
 
     @property
     def venv(self) -> Path:
+        """The folder of the project's environment, which may not exist yet."""
         return self.root / os.environ.get("UV_PROJECT_ENVIRONMENT", ".venv")
 
     @property
     def lock_file(self) -> Path:
+        """The path of uv.lock."""
         return self.root / "uv.lock"
 
     def python(self) -> str | None:
-        if (own := self.venv / "bin/python").exists():
+        """Return the Python of the project's venv, or else the one that uv finds."""
+        own = self.venv / "bin/python"
+        if own.exists():
             return str(own)
         result = self._run(["python", "find", "--system"], {})
         return result.stdout.strip() if result.ok else None
 
     def lock(self, fresh: Sequence[str], urls: Mapping[str, str]) -> None:
-        """`fresh` packages' pages are read again. `urls`, by index, may hold credentials."""
+        """Lock, reading the pages of `fresh` again. `urls`, by index, may hold credentials."""
         offline = self.settings.offline
         flags = ["--offline"] if offline else [f"--refresh-package={name}" for name in fresh]
         with events.task("locking"):
             result = self._run(["lock", *flags], _credentials(urls))
         if not result.ok:
-            is_conflict = "No solution found" in result.stderr
-            raise MissingError(
-                "lock-failed",
-                "uv could not lock the project, which is left as it was",
-                detail=result.stderr,
-                hint="loosen the requirement that uv names, or build a version that meets it"
-                if is_conflict
-                else "do as uv says; --dry-run shows the edits",
-            )
+            hint = "do as uv says; --dry-run shows the edits"
+            if "No solution found" in result.stderr:
+                hint = "loosen the requirement that uv names, or build a version that meets it"
+            message = "uv could not lock the project, which is left as it was"
+            raise MissingError("lock-failed", message, detail=result.stderr, hint=hint)
 
     def locked(self) -> list[Locked]:
+        """Return the packages in uv.lock, or none if there is no lock."""
         file = self.lock_file
         try:
             table = read_toml(file, code="bad-project") if file.exists() else {}
@@ -103,31 +107,24 @@ class ProjectUv:
         return process.run(command, cwd=self.folder, env={**inherited, **variables})
 
 
-def foreign_torch(locked: Sequence[Locked]) -> Locked | None:
-    return next((each for each in locked if each.name == "torch" and not each.is_rocm), None)
-
-
 def cuda_builds(locked: Sequence[Locked], rocm_index: str | None) -> list[Locked]:
-    """NVIDIA's packages, and those of torch's family that no ROCm index supplied."""
+    """Return NVIDIA's packages, and those of torch's family that no ROCm index supplied."""
     names = [each.name for each in locked]
     homes = {each.source for each in locked if each.name == "torch" and each.is_rocm}
     homes.add((rocm_index or "").rstrip("/"))
     family, nvidias = ["torch", *among(names, "companions")], among(names, "cuda")
-    return [
-        each
-        for each in locked
-        if each.name in nvidias
-        or (
-            each.name in family
-            and not (each.is_rocm or each.source.rstrip("/") in homes or "+cpu" in each.version)
-        )
-    ]
+
+    def is_for_cuda(each: Locked) -> bool:
+        return not (each.is_rocm or each.source.rstrip("/") in homes or "+cpu" in each.version)
+
+    return [p for p in locked if p.name in nvidias or (p.name in family and is_for_cuda(p))]
 
 
 def _credentials(urls: Mapping[str, str]) -> dict[str, str]:
     variables: dict[str, str] = {}
     for name, url in urls.items():
-        if (parts := urlsplit(url)).username is not None:
+        parts = urlsplit(url)
+        if parts.username is not None:
             values = (unquote(parts.username), unquote(parts.password or ""))
             variables.update(zip(credential_variables(name), values, strict=True))
     return variables

@@ -57,16 +57,17 @@ class _Shape(msgspec.Struct, rename="kebab"):
 
 @dataclass(frozen=True)
 class Pyproject:
-    """Its methods change `table`, and nothing on disk."""
+    """A uv project's pyproject.toml. Its methods change `table`, and nothing on disk."""
 
     folder: Path
     table: Table
     content: bytes
-    """As it was read."""
+    """The file as it was read."""
     workspace: "Pyproject | None" = None
 
     @classmethod
     def read(cls, folder: Path) -> "Pyproject":
+        """Read the project in `folder` with its workspace, and refuse one that cannot be edited."""
         file = folder / "pyproject.toml"
         table = read_toml(file, code="bad-project") if file.exists() else {}
         if "project" not in table:
@@ -79,7 +80,8 @@ class Pyproject:
             raise InputError("bad-project", f"the dependencies of {file} are dynamic", hint=hint)
         # As uv does, it looks at the nearest one alone.
         above = (f for f in folder.parents if os.access(f / "pyproject.toml", os.R_OK))
-        if project.setting("workspace") is None and (top := next(above, None)):
+        top = next(above, None)
+        if top and project.setting("workspace") is None:
             outer = cls._checked(top, read_toml(top / "pyproject.toml", code="bad-project"))
             if outer._has_member(folder):
                 return replace(project, workspace=outer)
@@ -87,7 +89,8 @@ class Pyproject:
 
     @classmethod
     def _checked(cls, folder: Path, table: Table) -> "Pyproject":
-        content = (file := folder / "pyproject.toml").read_bytes()
+        file = folder / "pyproject.toml"
+        content = file.read_bytes()
         try:
             SpecifierSet(msgspec.convert(table, _Shape).project.requires_python)
             content.decode()
@@ -106,36 +109,42 @@ class Pyproject:
 
     @property
     def root(self) -> "Pyproject":
-        """It has the lock and the venv, and uv reads most settings there alone."""
+        """The workspace, or else the project. It has the lock, the venv and most settings."""
         return self.workspace or self
 
     @property
     def requires_python(self) -> SpecifierSet:
+        """The versions of Python that the project allows."""
         return SpecifierSet(self.table["project"].get("requires-python", ""))
 
     def setting(self, key: str, default: Any = None) -> Any:
+        """Return a key of `[tool.uv]`."""
         return self.table.get("tool", {}).get("uv", {}).get(key, default)
 
     def set(self, key: str, value: Any) -> None:
-        """An empty value removes the setting."""
+        """Set a key of `[tool.uv]`. An empty value removes it."""
         if value:
             self.table.setdefault("tool", {}).setdefault("uv", {})[key] = value
         elif self.setting(key):
             del self.table["tool"]["uv"][key]
 
     def requirements(self, name: str) -> list[Requirement]:
+        """Return the requirements for `name` among all dependencies, extras and groups."""
         return [found for entries in self._lists() for _, found in _matches(entries, name)]
 
     def pins(self, name: str) -> list[str]:
+        """Return the versions that `name` is pinned to with `==`."""
         specifiers = (each for found in self.requirements(name) for each in found.specifier)
         return [each.version for each in specifiers if each.operator == "=="]
 
     def require(self, name: str, version: str | None, extras: Iterable[str] = ()) -> None:
-        """Where the project has it already, it is pinned there. Extras and markers stay."""
-        moved = self.drop(name, from_target_groups_only=True)
+        """Require `name`, and pin it wherever the project has it. Extras and markers stay."""
+        groups = self.table.get("dependency-groups", {})
+        moved = _remove([groups.get(t.folder_name, []) for t in self.target_groups], name)
         for entries in self._lists():
             for place, found in _matches(entries, name):
-                if (pinned := _pinned(found, version, extras)) != found:
+                pinned = _pinned(found, version, extras)
+                if pinned != found:
                     entries[place] = str(pinned)
         if not self.requirements(name):
             new = _pinned(moved or Requirement(name), version, extras)
@@ -144,31 +153,29 @@ class Pyproject:
     def require_by_target(
         self, name: str, versions: dict[Target, str], extras: Iterable[str]
     ) -> None:
+        """Pin `name` in a dependency group for each target, and nowhere else."""
         model = next(iter(self.requirements(name)), Requirement(name))
         for extra, entries in self.table["project"].get("optional-dependencies", {}).items():
             if any(_matches(entries, name)):
                 events.warn(f"{name} moves from the extra {extra} to the groups for targets")
         groups = self.table.setdefault("dependency-groups", {})
         lists = [groups.setdefault(target.folder_name, []) for target in versions]
-        for entries in (each for each in self._lists() if not any(each is own for own in lists)):
-            _remove(entries, name)
+        _remove([each for each in self._lists() if not any(each is own for own in lists)], name)
         for entries, version in zip(lists, versions.values(), strict=True):
             place = next((place for place, _ in _matches(entries, name)), len(entries))
             entries[place : place + 1] = [str(_pinned(model, version, extras))]
 
-    def drop(self, name: str, *, from_target_groups_only: bool = False) -> Requirement | None:
-        groups = self.table.get("dependency-groups", {})
-        own = [groups.get(target.folder_name, []) for target in self.target_groups]
-        removed = [
-            _remove(each, name) for each in (own if from_target_groups_only else self._lists())
-        ]
-        return next(filter(None, removed), None)
+    def drop(self, name: str) -> Requirement | None:
+        """Remove each requirement for `name`, and return the first."""
+        return _remove(self._lists(), name)
 
     def sources(self, name: str) -> list[Table]:
+        """Return the entries for `name` in `[tool.uv.sources]`."""
         found = self.setting("sources", {}).get(self._source_key(name), [])
         return found if isinstance(found, list) else [found]
 
     def route(self, name: str, sources: Sequence[Table]) -> None:
+        """Replace the sources of `name`."""
         if list(sources) != self.sources(name):
             self._refuse_conditions(name)
             value = sources[0] if len(sources) == 1 else list(sources)
@@ -176,7 +183,7 @@ class Pyproject:
             self.set("sources", {key: source for key, source in merged.items() if source})
 
     def _refuse_conditions(self, name: str) -> None:
-        """One pin and one source would reach the other platforms and extras too."""
+        # One pin and one source would reach the other platforms and extras too.
         for source in self.sources(name):
             is_for_others = "group" in source and not _TARGET_GROUP.fullmatch(str(source["group"]))
             marker = _OWN_MARKER.sub("", str(source.get("marker", "")))
@@ -191,12 +198,12 @@ class Pyproject:
                 )
 
     def index_url(self, name: str | None) -> str | None:
-        return next(
-            (e.get("url") for e in self.setting("index", []) if e.get("name") == name), None
-        )
+        """Return the URL of the project's index of this name, if it has one."""
+        urls = (each.get("url") for each in self.setting("index", []) if each.get("name") == name)
+        return next(urls, None)
 
     def index_with(self, url: str, name: str) -> str:
-        """The name of the explicit index at `url`, which is added if it is not there."""
+        """Return the name of the index at `url`, which is added as `name` if it is not there."""
         indexes = self.setting("index", [])
         for entry in indexes:
             if entry.get("name") and str(entry.get("url")).rstrip("/") == url.rstrip("/"):
@@ -208,44 +215,37 @@ class Pyproject:
         self.set("index", renewed if known else [*indexes, new])
         return name
 
-    def exclude(self, names: Iterable[str], *, admit: Iterable[str] = ()) -> None:
-        admitted = list(admit)
-        kept = [name for name in self.excluded if name not in admitted]
+    def exclude(self, names: Iterable[str], *, admit: Sequence[str] = ()) -> None:
+        """Add `names` to exclude-dependencies, and take `admit` out of it."""
+        kept = [name for name in self.excluded if name not in admit]
         self.root.set("exclude-dependencies", [*kept, *(n for n in names if n not in kept)])
 
     @property
     def excluded(self) -> list[Any]:
+        """The entries of exclude-dependencies."""
         return list(self.root.setting("exclude-dependencies", []))
 
     @property
     def target_groups(self) -> list[Target]:
-        """Those that exclude each other, the default first."""
-        names = [
-            e["group"] for each in self.setting("conflicts", []) if _are_targets(each) for e in each
-        ]
+        """The targets whose dependency groups exclude each other, the default first."""
+        conflicts = filter(_are_targets, self.setting("conflicts", []))
+        names = [entry["group"] for conflict in conflicts for entry in conflict]
         names.sort(key=lambda name: name not in self.setting("default-groups", []))
         return list(map(Target.from_folder_name, dict.fromkeys(names)))
 
     def tidy(self, targets: Sequence[Target]) -> None:
         """Make the groups for targets exclude each other, and drop what nothing uses any more."""
-        routed = [
-            s.get("index") for name in self.setting("sources", {}) for s in self.sources(name)
-        ]
-        self.set(
-            "index",
-            [
-                entry
-                for entry in self.setting("index", [])
-                if entry.get("name") in routed
-                or not str(entry.get("name")).startswith(OWN_INDEX_PREFIX)
-            ],
-        )
+        sources = [each for name in self.setting("sources", {}) for each in self.sources(name)]
+        routed = [source.get("index") for source in sources]
+        indexes = self.setting("index", [])
+        unused = [each for each in indexes if is_own_index(each) and each["name"] not in routed]
+        self.set("index", [each for each in indexes if each not in unused])
         if known := [t.folder_name for t in dict.fromkeys([*self.target_groups, *targets])]:
             self._arrange_groups(known)
 
     def _arrange_groups(self, known: list[str]) -> None:
         groups = self.table.get("dependency-groups", {})
-        defaults = self.setting("default-groups", ["dev"] * ("dev" in groups))
+        defaults = self.setting("default-groups", ["dev"] if "dev" in groups else [])
         if isinstance(defaults, str):
             raise InputError(
                 "bad-project",
@@ -259,7 +259,7 @@ class Pyproject:
             self.table.pop("dependency-groups", None)
         conflicts = self.setting("conflicts", [])
         if {target.folder_name for target in self.target_groups} != set(filled):
-            own = [[{"group": name} for name in filled]] * (len(filled) > 1)
+            own = [[{"group": name} for name in filled]] if len(filled) > 1 else []
             self.set("conflicts", [*(each for each in conflicts if not _are_targets(each)), *own])
         kept = [name for name in defaults if name not in known or name in filled[:1]]
         self.set("default-groups", [*kept, *(name for name in filled[:1] if name not in kept)])
@@ -271,12 +271,13 @@ class Pyproject:
         project = self.table["project"]
         extras = project.get("optional-dependencies", {}).values()
         groups = self.table.get("dependency-groups", {}).values()
-        return [
-            project.get("dependencies", []),
-            *extras,
-            *groups,
-            self.setting("dev-dependencies", []),
-        ]
+        for_development = self.setting("dev-dependencies", [])
+        return [project.get("dependencies", []), *extras, *groups, for_development]
+
+
+def is_own_index(entry: Table) -> bool:
+    """Tell whether hipbuild added this entry of `[[tool.uv.index]]` for a wheelhouse."""
+    return str(entry.get("name")).startswith(OWN_INDEX_PREFIX)
 
 
 def _are_targets(conflict: list[Table]) -> bool:
@@ -285,16 +286,21 @@ def _are_targets(conflict: list[Table]) -> bool:
 
 def _matches(entries: list[Any], name: str) -> Iterator[tuple[int, Requirement]]:
     for place, entry in enumerate(entries):
-        with suppress(InvalidRequirement):
-            if isinstance(entry, str) and canonicalize_name((r := Requirement(entry)).name) == name:
-                yield place, r
+        if isinstance(entry, str):
+            with suppress(InvalidRequirement):
+                requirement = Requirement(entry)
+                if canonicalize_name(requirement.name) == name:
+                    yield place, requirement
 
 
-def _remove(entries: list[Any], name: str) -> Requirement | None:
-    found = list(_matches(entries, name))
-    for place, _ in reversed(found):
-        del entries[place]
-    return found[0][1] if found else None
+def _remove(lists: list[list[Any]], name: str) -> Requirement | None:
+    removed: list[Requirement] = []
+    for entries in lists:
+        found = dict(_matches(entries, name))
+        removed += found.values()
+        for place in reversed(found):
+            del entries[place]
+    return removed[0] if removed else None
 
 
 def _pinned(model: Requirement, version: str | None, extras: Iterable[str]) -> Requirement:

@@ -1,4 +1,4 @@
-"""What a user should know of a project once `use` has had its way with it."""
+"""What a user should know of a project that `use` changes."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -11,24 +11,20 @@ from hipbuild.gfx.target import Target, names_of
 from hipbuild.interpreter import Interpreter
 from hipbuild.network.indexes import credential_variables
 from hipbuild.projects.fit import Chooser, Pick, serves, torch_requirements
-from hipbuild.projects.lock import (
-    Locked,
-    ProjectUv,
-    cuda_builds,
-    foreign_torch,
-)
+from hipbuild.projects.lock import Locked, ProjectUv, cuda_builds
 from hipbuild.projects.pyproject import Pyproject
 from hipbuild.projects.site_torch import CARRIER
-from hipbuild.projects.targets import names_in_use, pinned_builds
+from hipbuild.projects.targets import builds_in_use
 from hipbuild.runtime.find import torch_runtime
 from hipbuild.wheelhouse.reader import Reader
 
-Picks = Mapping[str, Sequence[Pick]]
+_Picks = Mapping[str, Sequence[Pick]]
 
 _GET_ROCM_TORCH = "For a ROCm build, add --torch-index URL; for a module's torch, --site-torch"
 
 
 def tell_of_newer(name: str, kept: Sequence[Pick], chooser: Chooser) -> None:
+    """Say which version --upgrade would move a wheel to, if to any."""
     with suppress(MissingError):
         best = chooser.choose([gpu for pick in kept for gpu in pick.gpus])
         if others := {pick.version for pick in best} - {pick.version for pick in kept}:
@@ -38,11 +34,11 @@ def tell_of_newer(name: str, kept: Sequence[Pick], chooser: Chooser) -> None:
 def tell_of_others(
     project: Pyproject, reader: Reader, asked: Collection[str], gpus: Sequence[Target]
 ) -> None:
-    """One venv would hold wheels for different GPUs."""
-    for name in names_in_use(project, reader):
-        builds = () if name in asked else pinned_builds(project, reader, name)
+    """Warn of the project's other wheels that have no code for `gpus`."""
+    for name, builds in builds_in_use(project, reader).items():
         held = {Target.from_id(target) for build in builds for target in build.variant.targets}
-        if held and (lacking := [g for g in gpus if not any(serves(code, g) for code in held)]):
+        lacking = [gpu for gpu in gpus if not any(serves(code, gpu) for code in held)]
+        if held and lacking and name not in asked:
             events.warn(
                 f"the project's {name} has no code for {names_of(lacking)}; move it too: "
                 f"hipbuild use {name} --arch {','.join(map(str, gpus))}"
@@ -50,11 +46,13 @@ def tell_of_others(
 
 
 def before_locking(
-    project: Pyproject, picks: Picks, python: Interpreter, index_urls: Mapping[str, str]
+    project: Pyproject, picks: _Picks, python: Interpreter, index_urls: Mapping[str, str]
 ) -> None:
+    """Tell of missing libraries, of groups that one wheel could replace, and of credentials."""
     runtime = torch_runtime(python.torch)
     for name, each in picks.items():
-        if runtime and (lacking := runtime.lacks(each[0].manifest.needs.of("rocm"))):
+        lacking = runtime.lacks(each[0].manifest.needs.of("rocm")) if runtime else None
+        if lacking:
             events.warn(f"{name} needs {listed(lacking)}, which {runtime} lacks")
         if len(each) > 1:
             targets = ",".join(str(pick.gpus[0]) for pick in each)
@@ -70,18 +68,18 @@ def before_locking(
             )
 
 
-def foresee_torch(project: Pyproject, picks: Picks, locked: Sequence[Locked]) -> None:
-    """As far as that can be told without locking."""
+def foresee_torch(project: Pyproject, picks: _Picks, locked: Sequence[Locked]) -> None:
+    """Warn if uv would take PyPI's torch, as far as that can be told without locking."""
     manifests = (pick.manifest for each in picks.values() for pick in each)
     is_needed = project.requirements("torch") or any(any(torch_requirements(m)) for m in manifests)
     is_settled = project.sources("torch") or "torch" in project.excluded
-    has_rocms = any(each.name == "torch" for each in locked) and not foreign_torch(locked)
-    if (is_needed or foreign_torch(locked)) and not (is_settled or has_rocms):
+    is_unlocked = not any(each.name == "torch" for each in locked)
+    if not is_settled and (_foreign_torch(locked) or (is_needed and is_unlocked)):
         events.warn(f"uv would take PyPI's torch, which is a CUDA build. {_GET_ROCM_TORCH}")
 
 
-def after_locking(project: Pyproject, picks: Picks, uv: ProjectUv) -> list[str]:
-    """Return the CUDA builds in the lock."""
+def after_locking(project: Pyproject, picks: _Picks, uv: ProjectUv) -> list[str]:
+    """Refuse a lock that lacks what was chosen, warn of the rest, and return its CUDA builds."""
     locked = uv.locked()
     _check_picks(picks, locked)
     if project.requirements(CARRIER):
@@ -89,7 +87,8 @@ def after_locking(project: Pyproject, picks: Picks, uv: ProjectUv) -> list[str]:
     sources = project.sources("torch")
     index = project.index_url(sources[0].get("index")) if sources else None
     cuda = cuda_builds(locked, index)
-    if (torch := foreign_torch(locked)) and not sources:
+    torch = _foreign_torch(locked)
+    if torch and not sources:
         kind = "a CUDA build" if torch in cuda else "not a ROCm build"
         events.warn(f"uv takes {torch} from {torch.source}, which is {kind}. {_GET_ROCM_TORCH}")
     if cuda:
@@ -105,7 +104,11 @@ def after_locking(project: Pyproject, picks: Picks, uv: ProjectUv) -> list[str]:
     return list(map(str, cuda))
 
 
-def _check_picks(picks: Picks, locked: Sequence[Locked]) -> None:
+def _foreign_torch(locked: Sequence[Locked]) -> Locked | None:
+    return next((each for each in locked if each.name == "torch" and not each.is_rocm), None)
+
+
+def _check_picks(picks: _Picks, locked: Sequence[Locked]) -> None:
     present = {(each.name, each.version) for each in locked}
     for name, each in picks.items():
         if any((name, pick.version) not in present for pick in each):

@@ -6,13 +6,11 @@ import shutil
 import site
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from hipbuild.base import events
+from hipbuild.base import events, files
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.records import digest_of
 from hipbuild.interpreter import Interpreter, admits_python, find_interpreter
@@ -29,62 +27,69 @@ _OLDEST_UV = ">=0.9.8"
 _PROVIDED: tuple[Family, ...] = ("own", "companions", "foundations")
 
 
-@dataclass(frozen=True)
-class SiteTorch:
-    python: Interpreter
-    folders: tuple[str, ...]
+def find_site_python(asked: str | None, venv: Path, project: Path) -> Interpreter:
+    """Return a Python with a torch outside `venv`, which may be active and hold another."""
+    for executable in [asked] if asked else _pythons_on_path():
+        try:
+            python = find_interpreter(executable, project)
+        except InputError:
+            if asked:
+                raise
+            continue
+        if python.torch and not python.torch.folder.is_relative_to(venv):
+            return python
+    raise MissingError(
+        "missing-torch",
+        f"{asked or 'no Python on PATH'} has {'no' if asked else 'a'} torch outside {venv}",
+        hint="load the module first, as in `module load py-torch`, or name its --python",
+    )
 
-    @classmethod
-    def find(cls, asked: str | None, venv: Path, project: Path) -> "SiteTorch":
-        """The project's venv may be active, and may hold a torch that has replaced the site's."""
-        for executable in [asked] if asked else _pythons_on_path():
-            with suppress(*(() if asked else (InputError,))):
-                python = find_interpreter(executable, project)
-                if python.torch and not python.torch.folder.is_relative_to(venv):
-                    return cls(python, tuple(_package_folders(python, venv, project)))
-        raise MissingError(
-            "missing-torch",
-            f"{asked or 'no Python on PATH'} has {'no' if asked else 'a'} torch outside {venv}",
-            hint="load the module first, as in `module load py-torch`, or name its --python",
+
+def add_site_torch(
+    python: Interpreter, venv: Path, project: Pyproject, edits: ProjectEdits
+) -> None:
+    """Make the project take `python` and its packages, and keep uv from adding another torch."""
+    assert python.torch
+    if not admits_python(str(project.requires_python), python.version):
+        version = "{}.{}".format(*python.version)
+        raise InputError(
+            "bad-project",
+            f"the site's torch is for Python {version}, "
+            f"and the project requires {project.requires_python}",
+            hint=f'write requires-python = ">={version}" in its pyproject.toml',
         )
-
-    def apply(self, project: Pyproject, edits: ProjectEdits) -> None:
-        python, torch = self.python, self.python.torch
-        assert torch
-        if not admits_python(str(project.requires_python), python.version):
-            version = "{}.{}".format(*python.version)
-            raise InputError(
-                "bad-project",
-                f"the site's torch is for Python {version}, "
-                f"and the project requires {project.requires_python}",
-                hint=f'write requires-python = ">={version}" in its pyproject.toml',
-            )
-        if not torch.hip:
-            events.warn(f"the site's torch {torch.version} is not a ROCm build")
-        version, file_name, content = _carrier(self.folders)
-        edits.write(project.folder / VENDOR / file_name, content)
-        for folder in {project.root.folder, project.folder}:
-            if folder == project.root.folder or (folder / ".python-version").exists():
-                edits.write_text(folder / ".python-version", f"{python.base_executable}\n")
-        project.require(CARRIER, version)
-        project.route(CARRIER, [{"path": f"{VENDOR}/{file_name}"}])
-        project.exclude(["torch", *among(self._names(), *_PROVIDED)])
-        warn_if_ignored(project.folder, Path(VENDOR, file_name))
-        project.root.set("python-downloads", "never")
-        project.root.set("required-version", project.root.setting("required-version", _OLDEST_UV))
-
-    def _names(self) -> Iterator[str]:
-        """Of distributions, and of packages: PyPI's `triton` would hide that of `triton-rocm`."""
-        for path in (path for folder in self.folders for path in Path(folder).glob("*/")):
-            if path.name.endswith("-info") or (path / "__init__.py").exists():
-                yield canonicalize_name(re.split(r"[-.]", path.name)[0])
+    if not python.torch.hip:
+        events.warn(f"the site's torch {python.torch.version} is not a ROCm build")
+    folders = tuple(_package_folders(python, venv, project.folder))
+    version, file_name, content = _carrier(folders)
+    wheel = Path(VENDOR, file_name)
+    if files.content_of(project.folder / wheel) != content:
+        edits.new_files[project.folder / wheel] = lambda path: files.write_atomically(path, content)
+    for folder in {project.root.folder, project.folder}:
+        if folder == project.root.folder or (folder / ".python-version").exists():
+            edits.write_text(folder / ".python-version", f"{python.base_executable}\n".encode())
+    project.require(CARRIER, version)
+    project.route(CARRIER, [{"path": str(wheel)}])
+    project.exclude(["torch", *among(_names_in(folders), *_PROVIDED)])
+    warn_if_ignored(project.folder, wheel)
+    project.root.set("python-downloads", "never")
+    project.root.set("required-version", project.root.setting("required-version", _OLDEST_UV))
 
 
 def undo_site_torch(project: Pyproject) -> None:
+    """Take the site's torch out of the project, if it is in there."""
     if project.drop(CARRIER):
         project.route(CARRIER, [])
         excluded = map(str, project.excluded)
         project.exclude([], admit=["torch", *among(excluded, *_PROVIDED)])
+
+
+def _names_in(folders: tuple[str, ...]) -> Iterator[str]:
+    # Packages count as well as distributions: PyPI's `triton` would hide that of `triton-rocm`.
+    for folder in folders:
+        for path in Path(folder).glob("*/"):
+            if path.name.endswith("-info") or (path / "__init__.py").exists():
+                yield canonicalize_name(re.split(r"[-.]", path.name)[0])
 
 
 def _pythons_on_path() -> Iterator[str]:
@@ -94,7 +99,7 @@ def _pythons_on_path() -> Iterator[str]:
 
 
 def _package_folders(python: Interpreter, venv: Path, project: Path) -> Iterator[str]:
-    """torch's, and those of the other modules that are loaded. Not the user's own packages."""
+    """Yield the folders of torch and of the other loaded modules, but not the user's own."""
     assert python.torch
     personal = (venv, project, Path(site.getuserbase(), "lib"))
     for folder in dict.fromkeys(Path(entry).absolute() for entry in python.path):
@@ -106,19 +111,19 @@ def _package_folders(python: Interpreter, venv: Path, project: Path) -> Iterator
 
 
 def _carrier(folders: tuple[str, ...]) -> tuple[str, str, bytes]:
-    """Its version, file name and bytes. Only a new version reaches an existing venv."""
+    """Return the wheel's version, name and bytes. Only a new version reaches an existing venv."""
     version = f"1+h{digest_of(ascii(folders))[:8]}"
     stem = f"{CARRIER.replace('-', '_')}-{version}"
     with tempfile.TemporaryDirectory() as scratch:
-        (info := Path(scratch, "tree", f"{stem}.dist-info")).mkdir(parents=True)
-        (info / "METADATA").write_text(
-            f"Metadata-Version: 2.1\nName: {CARRIER}\nVersion: {version}\n"
-        )
-        (info / "WHEEL").write_text(
-            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        )
+        info = Path(scratch, "tree", f"{stem}.dist-info")
+        info.mkdir(parents=True)
+        metadata = f"Metadata-Version: 2.1\nName: {CARRIER}\nVersion: {version}\n"
+        (info / "METADATA").write_text(metadata)
+        tags = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        (info / "WHEEL").write_text(tags)
         # As code, since Python reads a .pth file in the locale's encoding.
         line = f"import sys; sys.path += [p for p in {folders!a} if p not in sys.path]\n"
         (info.parent / f"{CARRIER}.pth").write_text(line)
-        pack_wheel(info.parent, info.name, wheel := Path(scratch, f"{stem}-py3-none-any.whl"))
+        wheel = Path(scratch, f"{stem}-py3-none-any.whl")
+        pack_wheel(info.parent, info.name, wheel)
         return version, wheel.name, wheel.read_bytes()

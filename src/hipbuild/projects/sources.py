@@ -4,7 +4,6 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from hipbuild.interpreter import admits_python
 from hipbuild.projects.document import Table
 from hipbuild.projects.edits import VENDOR, ProjectEdits
 from hipbuild.projects.fit import Pick
-from hipbuild.projects.pyproject import OWN_INDEX_PREFIX, Pyproject
+from hipbuild.projects.pyproject import OWN_INDEX_PREFIX, Pyproject, is_own_index
 from hipbuild.source.git_command import git as run_git
 from hipbuild.wheelhouse.reader import Reader, fetch, place_of
 from hipbuild.wheelhouse.status import StoredBuild
@@ -25,73 +24,73 @@ _TOO_LARGE_FOR_GIT_HOSTS = 100 * 10**6
 _INDEX_END = re.compile(r"/(any|rocm[\d.]+)/[\w-]+/simple/?$")
 
 
-@dataclass(frozen=True)
-class Sources:
-    project: Pyproject
-    reader: Reader
-    edits: ProjectEdits
+def by_index(pick: Pick, project: Pyproject, reader: Reader) -> list[Table]:
+    """Return the source that names a wheel's index, and add that index to the project."""
+    location = reader.location
+    url = f"{reader}/{pick.index}/simple"
+    if isinstance(location, Path) and location.is_relative_to(project.folder):
+        url = str(location.relative_to(project.folder) / pick.index / "simple")
+        if _ignoring_rule(project.folder, Path(url, "index.html")):
+            events.warn(
+                f"git ignores {location}, so a clone will not have this index. "
+                "Use a wheelhouse that everyone can reach, or --via path"
+            )
+    name = OWN_INDEX_PREFIX + re.sub(r"[^a-z0-9]", "-", pick.index)
+    return [{"index": project.index_with(url, name)}]
 
-    def by_index(self, pick: Pick) -> list[Table]:
-        location = self.reader.location
-        url = f"{self.reader}/{pick.index}/simple"
-        if isinstance(location, Path) and location.is_relative_to(self.project.folder):
-            url = str(location.relative_to(self.project.folder) / pick.index / "simple")
-            if _is_ignored(self.project.folder, Path(url, "index.html")):
-                events.warn(
-                    f"git ignores {location}, so a clone will not have this index. "
-                    "Use a wheelhouse that everyone can reach, or --via path"
-                )
-        name = OWN_INDEX_PREFIX + re.sub(r"[^a-z0-9]", "-", pick.index)
-        return [{"index": self.project.index_with(url, name)}]
 
-    def by_path(self, pick: Pick) -> list[Table]:
-        return [
-            {"path": self._in_project(build)} | ({"marker": marker} if marker else {})
-            for build, marker in _by_python(pick, self.project)
-        ]
+def by_path(pick: Pick, project: Pyproject, reader: Reader, edits: ProjectEdits) -> list[Table]:
+    """Return the sources that name a wheel's files in the project, one for each Python."""
+    sources = []
+    for build, marker in _by_python(pick, project):
+        path = _in_project(build, project, reader, edits)
+        sources.append({"path": path, "marker": marker} if marker else {"path": path})
+    return sources
 
-    def _in_project(self, build: StoredBuild) -> str:
-        """Where the wheel is, if a clone has it there. Else it is copied."""
-        folder, place = self.project.folder, place_of(self.reader, build)
-        named = [folder / str(source.get("path")) for source in self.project.sources(build.name)]
-        for path in (*named, place):
-            if not (isinstance(path, Path) and path.name == build.file and path.is_file()):
-                continue
-            relative = Path(os.path.relpath(path, folder))
-            if relative.parts[0] not in ("..", VENDOR) and not _is_ignored(folder, relative):
-                check_hash(build, path, path)
-                return str(relative)
-        copy = Path(VENDOR, build.file)
-        if not (folder / copy).is_file() or files.sha256_of(folder / copy) != build.sha256:
-            self.edits.make(folder / copy, partial(fetch, self.reader, build))
-            if build.size > _TOO_LARGE_FOR_GIT_HOSTS:
-                events.warn(
-                    f"{copy} has {size_text(build.size)}, which many git hosts refuse. "
-                    "Track it with Git LFS, or use --via index"
-                )
-        warn_if_ignored(folder, copy)
-        return str(copy)
+
+def _in_project(build: StoredBuild, project: Pyproject, reader: Reader, edits: ProjectEdits) -> str:
+    """Return the wheel's path: where it is, if a clone has it there, or else that of a copy."""
+    folder, place = project.folder, place_of(reader, build)
+    named = [folder / str(source.get("path")) for source in project.sources(build.name)]
+    for path in (*named, place):
+        if not (isinstance(path, Path) and path.name == build.file and path.is_file()):
+            continue
+        relative = Path(os.path.relpath(path, folder))
+        if relative.parts[0] not in ("..", VENDOR) and not _ignoring_rule(folder, relative):
+            check_hash(build, path, path)
+            return str(relative)
+    copy = Path(VENDOR, build.file)
+    if not (folder / copy).is_file() or files.sha256_of(folder / copy) != build.sha256:
+        edits.new_files[folder / copy] = partial(fetch, reader, build)
+        if build.size > _TOO_LARGE_FOR_GIT_HOSTS:
+            events.warn(
+                f"{copy} has {size_text(build.size)}, which many git hosts refuse. "
+                "Track it with Git LFS, or use --via index"
+            )
+    warn_if_ignored(folder, copy)
+    return str(copy)
 
 
 def wheelhouse_in(project: Pyproject) -> str | None:
-    """The one that the project's indexes are of."""
+    """Return the wheelhouse that the project's indexes belong to, if they do to one."""
     for entry in project.setting("index", []):
         url = str(entry.get("url"))
-        if str(entry.get("name")).startswith(OWN_INDEX_PREFIX) and _INDEX_END.search(url):
+        if is_own_index(entry) and _INDEX_END.search(url):
             return _INDEX_END.sub("", url)
     return None
 
 
 def warn_if_ignored(folder: Path, file: Path) -> None:
-    if rule := _is_ignored(folder, file):
+    """Warn if git ignores a file that the project needs."""
+    if rule := _ignoring_rule(folder, file):
         events.warn(
             f"git ignores {file} ({rule}), so a clone will not have it. "
             f"Add it with `git add --force`, or take it out of that rule"
         )
 
 
-def _is_ignored(folder: Path, file: Path) -> str | None:
-    """The rule by which git ignores `file`, or will once the project is a repository."""
+def _ignoring_rule(folder: Path, file: Path) -> str | None:
+    """Return the rule by which git ignores `file`, or will once the project is a repository."""
     question = ("check-ignore", "--verbose", "--", file)
     try:
         result = run_git(*question, cwd=folder)
@@ -108,7 +107,7 @@ def _is_ignored(folder: Path, file: Path) -> str | None:
 
 
 def _by_python(pick: Pick, project: Pyproject) -> Iterator[tuple[StoredBuild, str | None]]:
-    """The last takes every other Python. Those then fail to install it, and never turn to PyPI."""
+    # The last takes every other Python. Those then fail to install it, and never turn to PyPI.
     own, platform = pick.builds[0], pick.builds[0].tag.rpartition("-")[2]
     by_minor: dict[int, StoredBuild] = {}
     for build in pick.builds:

@@ -23,12 +23,14 @@ _NOT_ROCM = re.compile(r"\+(cu\d|cpu|xpu)")
 
 
 def _overwriting(own: list[str]) -> list[str]:
-    """PyPI's `triton` has the same files as a Triton by another name."""
-    return ["triton"] * ("triton" not in own and any("triton" in name for name in own))
+    # PyPI's `triton` has the same files as a Triton by another name.
+    return ["triton"] if "triton" not in own and any("triton" in name for name in own) else []
 
 
 @dataclass(frozen=True, kw_only=True)
 class TorchIndex:
+    """An index of ROCm builds of torch, as one project and its Python see it."""
+
     url: str
     project: Pyproject
     python: Interpreter
@@ -36,14 +38,14 @@ class TorchIndex:
     upgrade: bool
 
     def version_for(self, wanted: Sequence[Requirement]) -> str:
-        """The project's torch if it is from this index, else the newest that is in all bounds."""
+        """Return the project's torch if it is from this index, else the newest in all bounds."""
         pins = self.project.pins("torch")
         if self._is_routed and pins and not (self.upgrade or wanted):
             return pins[0]
-        own = self.project.requirements("torch")
         is_ours = pins and ("+" in pins[0] or self._is_routed)
-        bounds = [each.specifier for each in (*wanted, *(() if is_ours else own))]
-        asked = f"torch{SpecifierSet(','.join(filter(None, map(str, bounds))))}"
+        own = [] if is_ours else self.project.requirements("torch")
+        bounds = [str(each.specifier) for each in (*wanted, *own) if each.specifier]
+        asked = f"torch{SpecifierSet(','.join(bounds))}"
         with events.task("looking for torch"):
             version = self._resolve(asked, alone=True)["torch"]
         if _NOT_ROCM.search(version):
@@ -55,24 +57,26 @@ class TorchIndex:
         return version
 
     def hip_of(self, version: str) -> TorchHip | None:
+        """Return the HIP of this torch, if its version or the index's URL tells that."""
         hip = hip_in_label(f"{version} {self.url}", f"torch {version} of {redact(self.url)}")
-        return hip and replace(hip, release=version)
+        return replace(hip, release=version) if hip else None
 
     def apply(self, version: str) -> str:
-        """Return the index's name in the project."""
+        """Make the project take this torch from here. Return the index's name in the project."""
         project = self.project
         is_settled = self._is_routed and project.pins("torch") == [version]
-        former = [name for name in project.setting("sources", {}) if self._shares_index(name)]
+        routed, of_torch = project.setting("sources", {}), project.sources("torch")
+        former = among((name for name in routed if project.sources(name) == of_torch), "own")
         index = project.index_with(redact(self.url), _INDEX_NAME)
-        if is_settled and (own := among(former, "own")):
-            project.exclude(_overwriting(own))
+        if is_settled and former:
+            project.exclude(_overwriting(former))
             return index
         with events.task("looking for torch's Triton"):
             resolved = self._resolve(f"torch=={version}", alone=False)
             offered = [name for name in patterns_of("companions") if self._has(name)]
         own = among(resolved, "own")
         hidden = _overwriting(own)
-        for name in {*among(former, "own"), *hidden} - set(own):
+        for name in {*former, *hidden} - set(own):
             project.drop(name)
             project.route(name, [])
         for name in ("torch", *own):
@@ -87,9 +91,6 @@ class TorchIndex:
         urls = [self.project.index_url(s.get("index")) for s in self.project.sources("torch")]
         return [str(url).rstrip("/") for url in urls] == [redact(self.url).rstrip("/")]
 
-    def _shares_index(self, name: str) -> bool:
-        return self.project.sources(name) == self.project.sources("torch")
-
     def _has(self, name: str) -> bool:
         try:
             return bool(self._resolve(name, alone=True))
@@ -97,24 +98,22 @@ class TorchIndex:
             return False
 
     def _resolve(self, requirement: str, *, alone: bool) -> dict[str, str]:
-        """`alone`: that package only, and from this index only."""
+        """Return versions by name. With `alone`, of that package only and from here only."""
         usual = find_indexes(self.settings)
         indexes = Indexes(default=self.url, certificates=usual.certificates)
         if not alone:
             indexes = replace(usual, extra=(self.url, *usual.extra), merged=False, no_index=False)
-        result = Uv(self.settings, indexes).run(
-            *("pip", "compile", "-", "--no-header", "--no-annotate"),
-            *("--python", self.python.executable),
-            *["--no-deps"] * alone,
-            *["--refresh-package=torch"] * (not self.settings.offline),
-            stdin=requirement,
-        )
+        words = ["pip", "compile", "-", "--no-header", "--no-annotate"]
+        flags = ["--no-deps"] if alone else []
+        if not self.settings.offline:
+            flags.append("--refresh-package=torch")
+        uv = Uv(self.settings, indexes)
+        result = uv.run(*words, "--python", self.python.executable, *flags, stdin=requirement)
         if not result.ok:
+            python = "{}.{}".format(*self.python.version)
             raise MissingError(
                 "torch-unavailable",
-                "cannot get {} for Python {}.{} from {}".format(
-                    requirement, *self.python.version, self.url
-                ),
+                f"cannot get {requirement} for Python {python} from {self.url}",
                 detail=result.stderr,
                 hint="check the URL, and the project's own bounds on torch and Python",
             )

@@ -2,7 +2,8 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
@@ -21,9 +22,9 @@ from hipbuild.projects.edits import ProjectEdits
 from hipbuild.projects.fit import Chooser, Pick, torch_requirements
 from hipbuild.projects.lock import ProjectUv
 from hipbuild.projects.pyproject import Pyproject
-from hipbuild.projects.site_torch import CARRIER, SiteTorch, undo_site_torch
-from hipbuild.projects.sources import Sources, wheelhouse_in
-from hipbuild.projects.targets import names_in_use, targets_for
+from hipbuild.projects.site_torch import CARRIER, add_site_torch, find_site_python, undo_site_torch
+from hipbuild.projects.sources import by_index, by_path, wheelhouse_in
+from hipbuild.projects.targets import builds_in_use, targets_for
 from hipbuild.projects.torch_index import TorchIndex
 from hipbuild.pytorch.hip import TorchHip, declared_torch_hip, installed_torch_hip
 from hipbuild.pytorch.packages import accepts_torch, among
@@ -32,14 +33,16 @@ from hipbuild.settings.model import Settings
 from hipbuild.wheelhouse.lookup import project_named
 from hipbuild.wheelhouse.reader import Reader, open_reader
 
-Via = Literal["path", "index"]
+_Via = Literal["path", "index"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class UseRequest:
+    """The arguments and flags of one `hipbuild use`."""
+
     names: Sequence[str]
     folder: Path
-    via: Via | None = None
+    via: _Via | None = None
     """None keeps the way that each has, and takes new ones by path."""
     upgrade: bool = False
     torch_index: str | None = None
@@ -48,43 +51,47 @@ class UseRequest:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Use:
+class _UsedWheel:
     name: str
     version: str
     targets: tuple[str, ...]
     group: str | None
-    via: Via
+    via: _Via
     source: str
     """A path, or an index's URL."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Used:
+    """What `use` changed in a project, or would change."""
+
     project: Path
-    packages: tuple[Use, ...]
+    packages: tuple[_UsedWheel, ...]
     groups: tuple[str, ...]
-    """Those for targets, the default first."""
+    """The dependency groups for targets, the default first."""
     diff: str
     new_files: tuple[Path, ...]
     cuda: tuple[str, ...] = ()
 
 
 def use(request: UseRequest, settings: Settings) -> Used:
+    """Edit and lock the project. If that fails, its files are left as they were."""
     if request.dry_run:
-        return _Run(request, settings, Pyproject.read(request.folder)).plan()
+        return _UseRun(request, settings).plan()
     name = digest_of(ascii(request.folder.resolve()))[:16]
     with files.locked(settings.cache_dir / "projects" / f"{name}.lock", str(request.folder)):
-        return _Run(request, settings, Pyproject.read(request.folder)).carry_out()
+        return _UseRun(request, settings).apply()
 
 
-@dataclass(frozen=True)
-class _Run:
-    request: UseRequest
-    settings: Settings
-    project: Pyproject
-    index_urls: dict[str, str] = field(default_factory=dict)
-    """By name, with their credentials."""
-    picks: dict[str, list[Pick]] = field(default_factory=dict)
+class _UseRun:
+    def __init__(self, request: UseRequest, settings: Settings) -> None:
+        self.request = request
+        self.settings = settings
+        self.project = Pyproject.read(request.folder)
+        self.edits = ProjectEdits(request.folder)
+        self.uv = ProjectUv(request.folder, self.project.root.folder, settings)
+        self.picks: dict[str, list[Pick]] = {}
+        self.index_urls: dict[str, str] = {}  # By name, with their credentials.
 
     def plan(self) -> Used:
         asked = self._asked()
@@ -97,24 +104,23 @@ class _Run:
         if asked:
             review.tell_of_others(self.project, self._reader, asked, gpus)
         if self.request.dry_run:
-            review.foresee_torch(self.project, self.picks, self._uv.locked())
+            review.foresee_torch(self.project, self.picks, self.uv.locked())
         return Used(
             project=self.project.folder,
             packages=tuple(packages),
             groups=tuple(target.folder_name for target in self.project.target_groups),
-            diff=self._edits.diff,
-            new_files=tuple(self._edits.new_files),
+            diff=self.edits.diff,
+            new_files=tuple(self.edits.new_files),
         )
 
-    def carry_out(self) -> Used:
-        used, project, uv = self.plan(), self.project, self._uv
-        with self._edits.applied(uv.lock_file) as write:
+    def apply(self) -> Used:
+        used, project, uv = self.plan(), self.project, self.uv
+        with self.edits.applied(uv.lock_file) as write:
             write()
             uv.lock([*self.picks] if used.diff else [], self.index_urls)
             # A source holds only for a direct dependency.
-            routed = [
-                n for n in among((p.name for p in uv.locked()), "companions") if project.sources(n)
-            ]
+            companions = among((each.name for each in uv.locked()), "companions")
+            routed = filter(project.sources, companions)
             if indirect := [name for name in routed if not project.requirements(name)]:
                 for name in indirect:
                     project.require(name, None)
@@ -122,65 +128,49 @@ class _Run:
                 write()
                 uv.lock([], self.index_urls)
             cuda = review.after_locking(project, self.picks, uv)
-        return replace(used, diff=self._edits.diff, cuda=tuple(cuda))
-
-    @cached_property
-    def _edits(self) -> ProjectEdits:
-        return ProjectEdits(self.project.folder)
+        return replace(used, diff=self.edits.diff, cuda=tuple(cuda))
 
     def _write_pyproject(self) -> None:
         for each in filter(None, (self.project, self.project.workspace)):
             content = rewritten(each.content, each.table)
-            self._edits.write_text(each.folder / "pyproject.toml", content)
-
-    @cached_property
-    def _uv(self) -> ProjectUv:
-        return ProjectUv(self.project.folder, self.project.root.folder, self.settings)
+            self.edits.write_text(each.folder / "pyproject.toml", content)
 
     @cached_property
     def _reader(self) -> Reader:
         location = self.settings.wheelhouse
         default = self.settings.project_dir / "wheels"
-        if location == default and not default.exists() and (own := wheelhouse_in(self.project)):
+        own = wheelhouse_in(self.project)
+        if own and location == default and not default.exists():
             location = folder_or_url(own, self.project.folder)
         return open_reader(location, self.settings)
 
     @cached_property
-    def _site(self) -> SiteTorch | None:
-        if not self.request.site_torch:
-            return None
-        return SiteTorch.find(self.settings.python, self._uv.venv, self.project.folder)
-
-    @cached_property
     def _python(self) -> Interpreter:
-        if self._site:
-            return self._site.python
-        return find_interpreter(self.settings.python or self._uv.python(), self.project.folder)
+        if self.request.site_torch:
+            return find_site_python(self.settings.python, self.uv.venv, self.project.folder)
+        return find_interpreter(self.settings.python or self.uv.python(), self.project.folder)
 
     def _asked(self) -> dict[str, Requirement]:
         request, asked = self.request, {}
         for text in request.names:
             requirement = _parsed(text)
-            asked[project_named(requirement.name, "wheel", self._reader, self.settings)] = (
-                requirement
-            )
+            name = project_named(requirement.name, "wheel", self._reader, self.settings)
+            asked[name] = requirement
         if not asked and (request.upgrade or request.via):
-            asked = {name: Requirement(name) for name in names_in_use(self.project, self._reader)}
+            asked = {name: Requirement(name) for name in builds_in_use(self.project, self._reader)}
         if not (asked or request.site_torch or request.torch_index):
-            raise InputError(
-                "bad-usage",
-                "no wheel was named"
-                + ", and the project uses none of the wheelhouse's" * request.upgrade,
-                hint="name one that `hipbuild index list` shows",
-            )
+            message = "no wheel was named"
+            if request.upgrade:
+                message += ", and the project uses none of the wheelhouse's"
+            raise InputError("bad-usage", message, hint="name one that `hipbuild index list` shows")
         return asked
 
     def _choose(self, asked: dict[str, Requirement], gpus: Sequence[Target]) -> None:
         project, url = self.project, self.request.torch_index
         if not url:
             self._pick_all(asked, gpus, self._torch())
-            if self._site:
-                self._site.apply(project, self._edits)
+            if self.request.site_torch:
+                add_site_torch(self._python, self.uv.venv, project, self.edits)
             return
         undo_site_torch(project)
         index = TorchIndex(
@@ -201,9 +191,9 @@ class _Run:
         self.index_urls[index.apply(version)] = url
 
     def _torch(self) -> TorchHip | None:
-        """The lock's, since a venv may be behind it. The installed one knows its HIP better."""
+        # The lock decides, since a venv may be behind it. An installed torch knows its HIP better.
         installed = installed_torch_hip(self._python.torch, self._python.executable)
-        if self._site or self.project.requirements(CARRIER):
+        if self.request.site_torch or self.project.requirements(CARRIER):
             return installed
         folders = (self.project.root.folder, self.project.folder)
         declared = next(filter(None, map(declared_torch_hip, folders)), None)
@@ -232,9 +222,11 @@ class _Run:
                 review.tell_of_newer(name, picks, chooser)
 
     def _build_command(self, gpus: Sequence[Target], recipe: str) -> str:
-        """A build follows the torch that the project has, so that must come first."""
+        # A build follows the torch that the project has, so that must come first.
         words = ["hipbuild", "wheel", recipe, "--arch", ",".join(map(str, gpus))]
-        words += ["--fat"] * (len(gpus) > 1) + ["--python", str(self._python.executable)]
+        if len(gpus) > 1:
+            words.append("--fat")
+        words += ["--python", str(self._python.executable)]
         house = self._reader.location
         if isinstance(house, Path) and house != self.settings.project_dir / "wheels":
             words += ["--wheelhouse", str(house)]
@@ -242,18 +234,21 @@ class _Run:
         first = [["hipbuild", "use", "--torch-index", url]] if url else []
         return " && ".join(map(shlex.join, [*first, words]))
 
-    def _pin(self, name: str, asked: Requirement) -> Iterator[Use]:
+    def _pin(self, name: str, asked: Requirement) -> Iterator[_UsedWheel]:
         project, picks = self.project, self.picks[name]
-        by_index = wheelhouse_in(project) and any("index" in s for s in project.sources(name))
-        via = self.request.via or ("index" if by_index else "path")
-        ways, sources = Sources(project, self._reader, self._edits), []
+        has_index = wheelhouse_in(project) and any("index" in s for s in project.sources(name))
+        via = self.request.via or ("index" if has_index else "path")
+        sources = []
         for pick in picks:
             group = pick.gpus[0].folder_name if len(picks) > 1 else None
-            own = ways.by_index(pick) if via == "index" else ways.by_path(pick)
+            if via == "index":
+                own = by_index(pick, project, self._reader)
+            else:
+                own = by_path(pick, project, self._reader, self.edits)
             sources += [source | ({"group": group} if group else {}) for source in own]
             if index := own[0].get("index"):
                 self.index_urls[index] = str(self._reader.location)
-            yield Use(
+            yield _UsedWheel(
                 name=name,
                 version=pick.version,
                 targets=tuple(map(str, pick.gpus)),
@@ -270,11 +265,10 @@ class _Run:
 
 
 def _parsed(text: str) -> Requirement:
-    try:
-        if not ((requirement := Requirement(text)).url or requirement.marker):
+    with suppress(InvalidRequirement):
+        requirement = Requirement(text)
+        if not (requirement.url or requirement.marker):
             return requirement
-    except InvalidRequirement:
-        pass
     raise InputError(
         "bad-usage",
         f"{text!r} is not a wheel's name",
