@@ -329,6 +329,7 @@ def test_other_bytes_under_one_key_are_reported(hipbuild, plain):
     Path(first["path"] + ".json").unlink()  # As while the first builder still runs its checks.
     assert hipbuild.wheel(recipe)["sha256"] == first["sha256"]
     assert f"has stored other bytes as {file_name(first)}" in hipbuild.last.err
+    assert manifest(first)["checks"]
 
 
 def test_latin_1_is_refused_by_name(hipbuild, plain, monkeypatch):

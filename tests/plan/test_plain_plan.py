@@ -46,7 +46,7 @@ def plan_for(arch, machine=MACHINE, identity="sha256:1"):
     spec = BuildSpec(file=load_recipe("recipe.toml"), targets=parse_targets(arch), options={})
     given = Conditions(targets=spec.targets, options={}, hip=ROCM.hip, version=lambda: Version("1"))
     source = SourceFacts(identity=identity, origin="pypi kernels")
-    return make_plan(spec, resolve(spec.file.recipe, given), source, machine)
+    return make_plan(spec, resolve(spec.file.recipe, given), source, machine, (), ())
 
 
 @pytest.mark.parametrize(("arch", "named"), [("MI210", "gfx90a"), ("gfx90a gfx1100", "multi")])

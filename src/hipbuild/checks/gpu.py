@@ -14,7 +14,7 @@ from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.libraries import check_libraries, check_load
 from hipbuild.checks.loading import Loading
 from hipbuild.checks.probe import Gpu, Probe, Seat
-from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check
+from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check, has_failed
 from hipbuild.gfx.compatibility import code_for
 from hipbuild.runtime.rocblas import rocblas_gaps, uses_rocblas
 
@@ -42,8 +42,7 @@ class GpuTrial:
     @property
     def is_fair(self) -> bool:
         """Whether nothing but the artifact could explain a failure on this GPU."""
-        gemm = self.loading.result_of(GEMM)
-        return not (self.seat.override or (gemm and gemm.status == "failed"))
+        return not (self.seat.override or has_failed(GEMM, self.loading.earlier))
 
 
 def check_probe(trial: GpuTrial) -> Check:

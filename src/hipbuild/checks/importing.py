@@ -10,7 +10,7 @@ import msgspec
 
 from hipbuild.base.wording import counted
 from hipbuild.checks.artifact import Reading
-from hipbuild.checks.loading import Loading
+from hipbuild.checks.loading import Loading, obstacle_to_running
 from hipbuild.checks.modules import Module, find_modules
 from hipbuild.checks.ran import WIDEST_CAUSE, Ran, without_secrets
 from hipbuild.checks.result import Check, failures, verdict
@@ -52,7 +52,9 @@ def check_import(loading: Loading) -> Check | None:
     modules = find_modules(loading.artifact)
     if not modules or any(module.fault for module in modules):
         return None  # `check_init_functions` has reported the fault.
-    return _Importing(loading).check(modules, loading.obstacle)
+    return _Importing(loading).check(
+        modules, obstacle_to_running(loading.artifact, loading.earlier)
+    )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from hipbuild.base.wording import counted, listed
 from hipbuild.binaries.elf import Linkage, read_linkage
 from hipbuild.binaries.needs import belongs_to
 from hipbuild.checks.loading import Loading
-from hipbuild.checks.result import Check, verdict
+from hipbuild.checks.result import Check, result_of, verdict
 from hipbuild.runtime.loader_trace import TRACE_VARIABLES, read_trace
 
 _OF_THE_HOST = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d|ABI_DT_RELR)")
@@ -69,7 +69,7 @@ def check_libraries(loading: Loading) -> Check:
 
 def check_load(loading: Loading) -> Check:
     """Load each shared library in a process of its own Python."""
-    libraries = loading.result_of("libraries")
+    libraries = result_of("libraries", loading.earlier)
     if libraries and libraries.status != "passed":
         reason = "it must first pass `libraries`" if loading.artifact.linked else libraries.detail
         return Check("load", "not-run", reason)

@@ -8,7 +8,7 @@ from pathlib import Path
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.machine import Machine
 from hipbuild.checks.ran import Ran
-from hipbuild.checks.result import Check
+from hipbuild.checks.result import Check, has_failed, result_of
 from hipbuild.gfx.target import Target
 from hipbuild.runtime.model import Runtime, RuntimeEnvironment
 
@@ -34,21 +34,6 @@ class Loading:
     """The GPUs that it is to run on. Empty for all that it has code for."""
     earlier: Sequence[Check] = ()
 
-    def result_of(self, name: str) -> Check | None:
-        """Return the result of an earlier check."""
-        return next((check for check in self.earlier if check.name == name), None)
-
-    @property
-    def obstacle(self) -> str | None:
-        """Why running the artifact's code here would prove nothing, as earlier checks show."""
-        torch, libraries, load = map(self.result_of, ("torch", "libraries", "load"))
-        if torch and torch.status == "failed":
-            return UNFIT_FOR_TORCH
-        if not (self.artifact.linked and libraries and load):
-            return None
-        is_loaded = libraries.status == "passed" and load.status != "failed" and not load.transient
-        return None if is_loaded else "the artifact does not load here"
-
     def run_script(
         self, name: str, arguments: Sequence[str | Path], variables: Mapping[str, str]
     ) -> Ran:
@@ -72,3 +57,14 @@ class Loading:
         more = [torch.library_folder] if torch and needs.of("torch") else []
         runtime = self.environment.loads_under or _NO_RUNTIME
         return runtime.launch(self.machine.variables, needs.of("rocm"), more)
+
+
+def obstacle_to_running(artifact: OpenArtifact, earlier: Sequence[Check]) -> str | None:
+    """Return why running the artifact's code here would prove nothing, as earlier checks show."""
+    if has_failed("torch", earlier):
+        return UNFIT_FOR_TORCH
+    libraries, load = result_of("libraries", earlier), result_of("load", earlier)
+    if not (artifact.linked and libraries and load):
+        return None
+    is_loaded = libraries.status == "passed" and load.status != "failed" and not load.transient
+    return None if is_loaded else "the artifact does not load here"

@@ -43,6 +43,16 @@ def failures(checks: Iterable[Check]) -> list[Check]:
     return [check for check in checks if check.status == "failed"]
 
 
+def result_of(name: str, checks: Iterable[Check]) -> Check | None:
+    """Return the first result of the check with this name."""
+    return next((check for check in checks if check.name == name), None)
+
+
+def has_failed(name: str, checks: Iterable[Check]) -> bool:
+    """Tell whether the check with this name has failed."""
+    return bool(result_of(name, failures(checks)))
+
+
 def gpu_status(checks: Sequence[Check]) -> Status:
     """Sum up one target's results on a GPU. A faulty GPU says nothing of the artifact."""
     if not any(check.name == PROBE and check.status == "passed" for check in checks):

@@ -9,9 +9,9 @@ from hipbuild.base import events
 from hipbuild.base.errors import HipbuildError
 from hipbuild.checks.artifact import Reading
 from hipbuild.checks.gpu_run import GpuRun
-from hipbuild.checks.loading import UNFIT_FOR_TORCH, Loading
+from hipbuild.checks.loading import UNFIT_FOR_TORCH, Loading, obstacle_to_running
 from hipbuild.checks.own import OwnChecks
-from hipbuild.checks.result import Check, failures
+from hipbuild.checks.result import Check, has_failed
 from hipbuild.checks.run import ALL_STAGES, CheckRun, Stage
 from hipbuild.checks.table import BUILT_IN_SUFFIX, BY_LOADING, BY_READING, CheckRow
 
@@ -66,18 +66,18 @@ def _result_of(row: CheckRow[Given], given: Given) -> Check | None:
 
 def _by_scripts(run: CheckRun) -> None:
     """Run those of the recipe's own checks that need no GPU."""
+    obstacle = obstacle_to_running(run.artifact, run.results)
     for script in run.artifact.scripts:
         if script.runs == "per-gpu":
             continue
+        targets = [None] if script.runs == "once" else run.targets
+        if obstacle or not targets:
+            reason = obstacle or "name a target with --arch"
+            run.results.append(Check(script.name, "not-run", reason))
+            continue
         with events.task(f"checking {script.name}"), run.connect() as machine:
-            loading = Loading(run.artifact, run.environment, machine, earlier=run.results)
-            targets = [None] if script.runs == "once" else run.targets
-            if loading.obstacle or not targets:
-                reason = loading.obstacle or "name a target with --arch"
-                run.results.append(Check(script.name, "not-run", reason))
-            else:
-                own = OwnChecks(run.artifact, run.environment, machine)
-                run.results += [own.run(script, target, {}) for target in targets]
+            own = OwnChecks(run.artifact, run.environment, machine)
+            run.results += [own.run(script, target, {}) for target in targets]
 
 
 def _on_gpus(run: CheckRun) -> None:
@@ -88,7 +88,7 @@ def _on_gpus(run: CheckRun) -> None:
         run.results += gpus.not_run("there is no device code to run")
     elif artifact.targets and not run.targets:
         run.results += gpus.not_run("there is no code for the GPUs that were asked for")
-    elif any(check.name == "torch" for check in failures(run.results)):
+    elif has_failed("torch", run.results):
         run.results += gpus.not_run(UNFIT_FOR_TORCH)
     else:
         run.results += gpus.run_checks()

@@ -26,8 +26,9 @@ class Executor(Protocol):
     def fetch(self) -> Fetched:
         """Download all that the build needs."""
 
-    def submit(self) -> None:
-        """Start the build, if it can go on by itself elsewhere. Most executors need not."""
+    def submit(self) -> BuildResult | None:
+        """Start a build that goes on by itself elsewhere. Return its result if that is known."""
+        return None
 
     def build(self) -> BuildResult:
         """Build, check and publish; or collect the result of what was submitted."""

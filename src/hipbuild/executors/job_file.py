@@ -49,7 +49,7 @@ class JobResult(msgspec.Struct, kw_only=True):
     artifact: Artifact | None = None
     fetched: Fetched | None = None
     hip: str | None = None
-    """After a look: the version of HIP there, on which the source's patches may depend."""
+    """After a job with no source: the version of HIP there, on which the source's patches may depend."""
     failures: list[tuple[int, str, str, str, str]] = []
 
     def add_errors(self, errors: Iterable[HipbuildError]) -> None:

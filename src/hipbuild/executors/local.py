@@ -56,9 +56,6 @@ class LocalExecutor(Executor):
         """Download the toolchain, the source and the build requirements."""
         return fetch_one(self.job)
 
-    def submit(self) -> None:
-        """Do nothing, since the build runs when it is asked for."""
-
     def build(self) -> BuildResult:
         """Run the whole pipeline."""
         return build_one(self.job)

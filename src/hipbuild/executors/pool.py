@@ -49,20 +49,14 @@ class ExecutorPool:
         if spec.image:
             executor = self.in_container(spec, source, pins)
         else:
-            executor = self.here(spec, source, pins)
+            executor = self._here(spec, source, pins)
         if not self.batch:
             return executor
         return executors.SlurmExecutor(
             spec, executor, pins, self.batch, self.house, self.settings, self.options.require_gpu
         )
 
-    def wait(self) -> None:
-        """Wait for all that was submitted."""
-        if self.batch:
-            self.batch.follow()
-
-    def here(self, spec: BuildSpec, source: ChosenSource, pins: Pins) -> LocalExecutor:
-        """Return an executor for this machine."""
+    def _here(self, spec: BuildSpec, source: ChosenSource, pins: Pins) -> LocalExecutor:
         settings = spec.applied_to(self.settings)
         if spec.python not in self._pythons:
             self._pythons[spec.python] = find_interpreter(spec.python, settings.project_dir)
@@ -126,12 +120,11 @@ def executor_pool(
     specs: Sequence[BuildSpec], settings: Settings, options: RunOptions
 ) -> Iterator[ExecutorPool]:
     """Yield the pool for a run of these builds."""
-    house, batch = WheelhouseFolder.open(settings.wheelhouse), None
+    house = WheelhouseFolder.open(settings.wheelhouse)
+    batch = executors.Batch(settings.cache_dir / "slurm") if options.slurm else None
     with ExitStack() as held:
         if not options.dry_run:
             held.enter_context(settings.cache_in_use())
-        if options.slurm:
-            batch = held.enter_context(executors.slurm_batch(settings.cache_dir / "slurm"))
         budget = held.enter_context(job_budget([spec.file.recipe for spec in specs], settings.jobs))
         yield ExecutorPool(
             settings=settings, options=options, house=house, budget=budget, batch=batch, held=held

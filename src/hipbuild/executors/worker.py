@@ -13,6 +13,7 @@ from hipbuild.executors.job_file import (
     read_job_record,
     write_job_record,
 )
+from hipbuild.executors.local import LocalExecutor
 from hipbuild.executors.pool import executor_pool
 from hipbuild.interpreter import find_interpreter
 from hipbuild.pipeline.verify import verify_one
@@ -56,14 +57,19 @@ def _carry_out(job: JobFile, result: JobResult) -> None:
         if job.artifact:
             container = pool.in_container(spec, source, job.pins)
             result.add_errors(container.verify(_artifact_at(job.artifact)))
-        elif job.action == "look":
-            here = pool.here(spec, source, job.pins)
-            result.fetched = here.published()
-            result.hip = str(here.job.rocm.hip) if here.job.rocm else None
-        elif job.action == "fetch":
-            result.fetched = pool.executor_for(spec, source, job.pins).fetch()
+            return
+        executor = pool.executor_for(spec, source, job.pins)
+        if job.staged and not job.staged.tree:
+            # With no source, a container can only tell its HIP, and use what is published.
+            assert isinstance(executor, LocalExecutor)
+            result.hip = str(executor.job.rocm.hip) if executor.job.rocm else None
+            result.fetched = executor.published()
+            if job.action == "look" or not result.fetched:
+                return
+        if job.action == "fetch":
+            result.fetched = executor.fetch()
         else:
-            built = pool.executor_for(spec, source, job.pins).build()
+            built = executor.build()
             result.artifact = built.artifact
             result.add_errors(built.errors)
 

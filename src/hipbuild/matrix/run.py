@@ -18,7 +18,7 @@ from hipbuild.executors.pool import ExecutorPool, executor_pool
 from hipbuild.matrix.report import Report, Row
 from hipbuild.matrix.together import run_together
 from hipbuild.pipeline.job import RunOptions
-from hipbuild.pipeline.report import Artifact, Planned
+from hipbuild.pipeline.report import Artifact, BuildResult, Planned
 from hipbuild.plan.pinned import Pinned
 from hipbuild.plan.spec import BuildSpec, Pins
 from hipbuild.settings.model import Settings
@@ -104,8 +104,9 @@ def _tasks_for(
 
 def _build_all(tasks: Sequence[_Task], pool: ExecutorPool) -> None:
     labelled = len(tasks) > 1
-    _in_turn(tasks, lambda _task, executor: executor.submit(), labelled=labelled)
-    pool.wait()
+    if pool.batch:
+        with pool.batch.submitting():
+            _in_turn(tasks, _submit, labelled=labelled)
     # Builds with one key go one after another, so that the first does the work.
     queues: dict[str, list[_Task]] = {}
     _in_turn(tasks, lambda task, executor: queues.setdefault(executor.key, []).append(task))
@@ -133,8 +134,18 @@ def _fetch(task: _Task, executor: Executor) -> None:
     task.requirements, task.state = executor.fetch().requirements, "fetched"
 
 
+def _submit(task: _Task, executor: Executor) -> None:
+    result = executor.submit()
+    task.state = "fetched"
+    if result:
+        _note_result(task, result)
+
+
 def _build(task: _Task, executor: Executor) -> None:
-    result = executor.build()
+    _note_result(task, executor.build())
+
+
+def _note_result(task: _Task, result: BuildResult) -> None:
     task.artifact = result.artifact
     task.errors += result.errors
     if result.errors or not result.artifact:

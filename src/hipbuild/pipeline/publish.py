@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 
@@ -12,7 +12,7 @@ from hipbuild.base import events, files
 from hipbuild.base.errors import CheckError
 from hipbuild.checks.result import Check, failures
 from hipbuild.package.packaged import Packaged
-from hipbuild.pipeline.checking import check_run_for, context_of
+from hipbuild.pipeline.checking import context_of
 from hipbuild.pipeline.job import Job
 from hipbuild.pipeline.report import Artifact, BuildResult
 from hipbuild.wheelhouse.index import offer, withdrawn_error
@@ -20,31 +20,27 @@ from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.status import index_for, target_of
 
 
-def store_file(
-    job: Job, made: Packaged, environment: steps.BuildEnvironment, run: checks.CheckRun
+def manifest_for(
+    made: Packaged, environment: steps.BuildEnvironment, run: checks.CheckRun
 ) -> Manifest:
-    """Copy the artifact into the wheelhouse, and return its manifest, as yet without results."""
-    manifest = _manifest_for(made, environment, run)
+    """Return the manifest of a new artifact, as yet without results."""
+    requirements, needs = environment.output.requirements, run.artifact.needs
+    manifest = wheelhouse.manifest_for(made, environment.plan, requirements, needs)
+    return msgspec.structs.replace(manifest, had_network=environment.reaches_network)
+
+
+def store_file(job: Job, made: Packaged, manifest: Manifest) -> Path | None:
+    """Copy the artifact into the wheelhouse. If other bytes have its name, return that file."""
     stored = job.house.add_file(made.path, made.name)
     if files.sha256_of(stored) == manifest.sha256:
-        return manifest
+        return None
     events.warn(
         f"another build has stored other bytes as {stored.name}, under the same build "
         f"key. That file stays, and this one (sha256 {manifest.sha256[:12]}) is "
         "dropped. The project's build does not repeat, or reads something that is "
         "not in the key"
     )
-    # Its manifest is written now, so that it can never get the results of the dropped file.
-    with check_run_for(job, stored) as other:
-        return job.house.add_manifest(_manifest_for(replace(made, path=stored), environment, other))
-
-
-def _manifest_for(
-    made: Packaged, environment: steps.BuildEnvironment, run: checks.CheckRun
-) -> Manifest:
-    requirements, needs = environment.output.requirements, run.artifact.needs
-    manifest = wheelhouse.manifest_for(made, environment.plan, requirements, needs)
-    return msgspec.structs.replace(manifest, had_network=environment.reaches_network)
+    return stored
 
 
 def store_manifest(job: Job, manifest: Manifest, run: checks.CheckRun) -> Manifest:

@@ -20,8 +20,10 @@ from hipbuild.pytorch.hip import find_torch_hip
 from hipbuild.pytorch.view import view_of_torch
 from hipbuild.recipe.model import Recipe
 from hipbuild.recipe.resolve import Conditions, Resolved, resolve
+from hipbuild.recipe.scripts import load_scripts
 from hipbuild.settings.model import Settings
 from hipbuild.source.chosen import ChosenSource
+from hipbuild.source.patch import LoadedPatch, load_patch
 from hipbuild.toolchain.candidate import Candidate
 from hipbuild.toolchain.choose import Demands, ToolchainChoice, choose_toolchain
 from hipbuild.toolchain.host import Host, find_host, identify_library
@@ -46,28 +48,28 @@ def plan_build(
             torch_hip = find_torch_hip(python.torch, python.executable, settings.project_dir)
         demands = Demands(
             recipe=whole.name,
-            requires=lambda hip: _resolved(spec, source, hip).requires,
+            requires=lambda hip: resolved_recipe(spec, source, hip).requires,
             torch=torch_hip,
             trial=lambda found: try_kernel(found, host, sorted(spec.targets), variables, memo),
             dry_run=source.fetching.dry_run,
         )
         toolchain = choose_toolchain(settings, python, demands)
-    recipe = _resolved(spec, source, toolchain.candidate.hip if toolchain else None)
+    recipe = resolved_recipe(spec, source, toolchain.candidate.hip if toolchain else None)
     source.apply_refusals_without_file(recipe)
     if host:
         host.require_gcc(recipe.requires.gcc, recipe.name)
     _check_python(spec.file.path, recipe, python)
+    patches, scripts = load_patches(spec, recipe), load_scripts(spec.file, recipe.checks)
     for text in likely_secrets(spec, recipe):
         hide(text)
     index, libraries = recipe.wheel.index, recipe.requires.libraries
+    torch_view = view_of_torch(python.path, python.version, memo) if recipe.requires.torch else None
     machine = BuildMachine(
         python=python,
         host=host,
         rocm=_facts_of(toolchain.candidate, recipe) if toolchain else None,
         torch_hip=torch_hip,
-        torch_view=view_of_torch(python.path, python.version, memo)
-        if recipe.requires.torch
-        else None,
+        torch_view=torch_view,
         tools=build_tool_versions(memo),
         libraries={name: identify_library(host, name) for name in libraries if host},
         variables=variables,
@@ -79,12 +81,18 @@ def plan_build(
         has_launcher=settings.launcher,
         may_compress=settings.compress,
     )
-    return make_plan(spec, recipe, source.facts(), machine), toolchain
+    return make_plan(spec, recipe, source.facts(), machine, patches, scripts), toolchain
 
 
-def _resolved(spec: BuildSpec, source: ChosenSource, hip: Version | None) -> Resolved:
+def resolved_recipe(spec: BuildSpec, source: ChosenSource, hip: Version | None) -> Resolved:
+    """Return the spec's recipe, with its conditions decided for this version of HIP."""
     given = Conditions(targets=spec.targets, options=spec.options, hip=hip, version=source.version)
     return resolve(spec.file.recipe, given)
+
+
+def load_patches(spec: BuildSpec, recipe: Resolved) -> tuple[LoadedPatch, ...]:
+    """Read the patches that apply to a build."""
+    return tuple(load_patch(spec.file.locate(patch.file), patch.sha256) for patch in recipe.patches)
 
 
 def _facts_of(toolchain: Candidate, recipe: Resolved) -> RocmFacts:

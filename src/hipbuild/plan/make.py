@@ -1,4 +1,4 @@
-"""Make a plan from facts. This reads the recipe's own files, and runs no program."""
+"""Make a plan from facts. This reads no file, and runs no program."""
 
 from dataclasses import replace
 
@@ -21,15 +21,20 @@ from hipbuild.plan.spec import BuildSpec
 from hipbuild.recipe.options import may_be_secret, without_secrets
 from hipbuild.recipe.placeholders import names_in, values_for
 from hipbuild.recipe.resolve import Resolved, step_tables
-from hipbuild.recipe.scripts import load_scripts
+from hipbuild.recipe.scripts import CheckScript
 from hipbuild.source.chosen import SourceFacts
-from hipbuild.source.patch import load_patch
+from hipbuild.source.patch import LoadedPatch
 
 _FIRST_WITH_COMPRESSION = Version("6.3")
 
 
 def make_plan(
-    spec: BuildSpec, recipe: Resolved, source: SourceFacts, machine: BuildMachine
+    spec: BuildSpec,
+    recipe: Resolved,
+    source: SourceFacts,
+    machine: BuildMachine,
+    patches: tuple[LoadedPatch, ...],
+    scripts: tuple[CheckScript, ...],
 ) -> Plan:
     """Return the plan of a build. `recipe` is the spec's, with its conditions decided."""
     rocm, torch_hip = machine.rocm, machine.torch_hip
@@ -46,8 +51,8 @@ def make_plan(
         recipe_path=spec.file.path,
         source=source,
         machine=machine,
-        patches=tuple(load_patch(spec.file.locate(p.file), p.sha256) for p in recipe.patches),
-        scripts=load_scripts(spec.file, recipe.checks),
+        patches=patches,
+        scripts=scripts,
         targets=targets,
         values=values,
         secrets=_declared_secrets(spec, machine),

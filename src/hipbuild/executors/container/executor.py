@@ -31,17 +31,16 @@ from hipbuild.network.indexes import find_indexes, index_named
 from hipbuild.network.urls import local_path
 from hipbuild.pipeline.job import RunOptions
 from hipbuild.pipeline.report import BuildResult, Fetched, Planned
+from hipbuild.plan.examine import load_patches, resolved_recipe
 from hipbuild.plan.spec import BuildSpec, Pins
 from hipbuild.plan.variables import passed_variables
 from hipbuild.recipe.extend import anchored
 from hipbuild.recipe.lookup import RecipeFile
 from hipbuild.recipe.model import Recipe
 from hipbuild.recipe.options import without_secrets
-from hipbuild.recipe.resolve import Conditions, resolve
 from hipbuild.settings.load import settings_as_table
 from hipbuild.settings.model import Settings
 from hipbuild.source.chosen import ChosenSource
-from hipbuild.source.patch import load_patch
 from hipbuild.source.staged import Staged
 from hipbuild.steps.budget import Budget, hold_slots
 from hipbuild.wheelhouse.store import WheelhouseFolder
@@ -105,13 +104,11 @@ class ContainerExecutor(Executor):
             raise result.errors[0]
         return result.fetched
 
-    def submit(self) -> None:
-        """Do nothing, since the build runs when it is asked for."""
-
     def build(self) -> BuildResult:
-        """Ask the container for its HIP, patch the source for that, and have it built."""
-        looked = self._look()
-        result = self._send("build", patched_for=None if looked.fetched else looked)
+        """Have the container build. It gets the source only if the build is not published."""
+        result = self._send("build")
+        if not (result.artifact or result.errors):
+            result = self._send("build", patched_for=result)
         return BuildResult(result.artifact, result.errors)
 
     def verify(self, artifact: Path) -> list[HipbuildError]:
@@ -131,7 +128,9 @@ class ContainerExecutor(Executor):
         with hold_slots(self.budget), self.settings.scratch() as folder:
             file, staged = self._recipe_in(folder), Staged.of(self.source)
             if patched_for:
-                self._stage(folder / "source", patched_for.hip)
+                hip = Version(patched_for.hip) if patched_for.hip else None
+                recipe = resolved_recipe(self.spec, self.source, hip)
+                self.source.prepare(folder / "source", recipe, load_patches(self.spec, recipe))
                 staged = msgspec.structs.replace(staged, tree=folder / "source")
             mounts, settings = self._surroundings(folder, file.recipe)
             job = JobFile(
@@ -163,18 +162,6 @@ class ContainerExecutor(Executor):
                 hint=cure if status == 137 else "see its messages above",
             )
         return read_job_record(folder / RESULT_FILE, JobResult)
-
-    def _stage(self, tree: Path, hip: str | None) -> None:
-        spec, source = self.spec, self.source
-        given = Conditions(
-            targets=spec.targets,
-            options=spec.options,
-            hip=Version(hip) if hip else None,
-            version=source.version,
-        )
-        recipe = resolve(spec.file.recipe, given)
-        patches = [load_patch(spec.file.locate(p.file), p.sha256) for p in recipe.patches]
-        source.prepare(tree, recipe, patches)
 
     def _recipe_in(self, folder: Path) -> RecipeFile:
         """With copies of its patches and scripts."""

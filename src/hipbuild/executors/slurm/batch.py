@@ -133,11 +133,25 @@ class Batch:
             self.jobs[name] = SlurmJob(title, folder, status)
         return self.jobs[name]
 
-    def follow(self) -> None:
-        """Wait until every job has ended, and pass its log on meanwhile."""
-        if self.jobs:
-            with events.task("waiting for Slurm"):
-                self._poll()
+    @contextmanager
+    def submitting(self) -> Iterator[None]:
+        """Let jobs be sent, and then wait until all have ended. Ctrl-C cancels them."""
+        if not shutil.which("sbatch"):
+            message = "--slurm needs sbatch, and PATH has none"
+            hint = "run this on a login node, or leave out --slurm"
+            raise MissingError("missing-program", message, hint=hint)
+        try:
+            yield
+            if self.jobs:
+                with events.task("waiting for Slurm"):
+                    self._poll()
+        except HangUp:
+            raise  # The connection dropped. The next run finds the jobs again.
+        except KeyboardInterrupt:
+            if ids := [job.status.id for job in self.jobs.values() if not job.is_over]:
+                client.cancel(ids)
+                events.note(f"cancelled the jobs {', '.join(ids)}")
+            raise
 
     def _poll(self) -> None:
         pause, heard = _QUICKEST_POLL, time.monotonic()
@@ -153,25 +167,3 @@ class Batch:
             heard = time.monotonic()
             changes = [job.update(statuses.get(job.status.id)) for job in waiting]
             pause = _QUICKEST_POLL if any(changes) else pause
-
-    def cancel(self) -> None:
-        ids = [job.status.id for job in self.jobs.values() if not job.is_over]
-        client.cancel(ids)
-        if ids:
-            events.note(f"cancelled the jobs {', '.join(ids)}")
-
-
-@contextmanager
-def slurm_batch(folder: Path) -> Iterator[Batch]:
-    """Yield an empty batch. Ctrl-C cancels its jobs."""
-    if not shutil.which("sbatch"):
-        hint = "run this on a login node, or leave out --slurm"
-        raise MissingError("missing-program", "--slurm needs sbatch, and PATH has none", hint=hint)
-    batch = Batch(folder)
-    try:
-        yield batch
-    except HangUp:
-        raise  # The connection dropped. The next run finds the jobs again.
-    except KeyboardInterrupt:
-        batch.cancel()
-        raise

@@ -99,8 +99,8 @@ def accounted(job: str) -> JobStatus | None:
 
 
 def cancel(jobs: Collection[str]) -> None:
-    if jobs:
-        process.run(["scancel", *jobs])
+    """Cancel the jobs with these ids."""
+    process.run(["scancel", *jobs])
 
 
 def _unreachable(detail: str) -> MissingError:

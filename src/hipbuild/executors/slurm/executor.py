@@ -70,8 +70,9 @@ class SlurmExecutor(Executor):
         """Download on this machine, since a node may have no network."""
         return self.here.fetch()
 
-    def submit(self) -> None:
+    def submit(self) -> BuildResult | None:
         """Fetch, and then submit the build and the checks that it still lacks."""
+        gpus = self._options_by_gpu()  # A wrong name must be found before a job is sent.
         fetched = self.published() or self.fetch()
         self._requirements, artifact = fetched.requirements, fetched.published
         unproven, after = list(self.spec.targets), []
@@ -86,11 +87,12 @@ class SlurmExecutor(Executor):
             after = [f"--dependency=afterok:{self._build.status.id}", "--kill-on-invalid-dep=yes"]
             artifact = self._build.folder / RESULT_FILE
         for target in unproven:
-            if words := self._options_for_gpu(target):
+            if words := next((gpus[gpu] for gpu in gpus if may_run(target, gpu)), None):
                 spec = msgspec.structs.replace(self.spec, targets=(target,))
                 title = f"the check of {spec.file.recipe.name} on {target}"
                 job = self._job("verify", spec, artifact)
                 self._checks.append(self._send(str(target), title, job, [*words, *after]))
+        return self._build if isinstance(self._build, BuildResult) else None
 
     def build(self) -> BuildResult:
         """Collect the results of the jobs, which have ended."""
@@ -115,11 +117,9 @@ class SlurmExecutor(Executor):
         checks = artifact.checks if artifact else ()
         return [t for t in self.spec.targets if gpu_status(for_target(checks, t)) != "passed"]
 
-    def _options_for_gpu(self, target: Target) -> Sequence[str]:
-        for name, words in self.settings.slurm_gpus.items():
-            if any(may_run(target, gpu) for gpu in parse_targets([name])):
-                return words
-        return ()
+    def _options_by_gpu(self) -> dict[Target, Sequence[str]]:
+        by_name = self.settings.slurm_gpus
+        return {gpu: by_name[name] for name in by_name for gpu in parse_targets(name)}
 
     def _job(self, action: Action, spec: BuildSpec, artifact: Path | None = None) -> JobFile:
         on_node = replace(self.settings, offline=True, jobs=None, runner=())
