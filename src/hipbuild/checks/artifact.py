@@ -3,7 +3,7 @@
 import fnmatch
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -33,6 +33,8 @@ class BuildFacts:
 
 @dataclass(frozen=True, kw_only=True)
 class OpenArtifact:
+    """An unpacked artifact, with its binaries read, and what is known of how it was made."""
+
     root: Path
     """The folder that the binaries' names start at."""
     binaries: tuple[Binary, ...]
@@ -42,12 +44,12 @@ class OpenArtifact:
     build: BuildFacts | None = None
     promises: Verify | None = None
     scripts: tuple[CheckScript, ...] = ()
-    passed_over: frozenset[str] = field(default_factory=frozenset)
+    passed_over: frozenset[str] = frozenset()
     """Libraries that the artifact's own loader would not choose."""
 
     @cached_property
     def in_use(self) -> list[Binary]:
-        """Anyone's wheel may also have libraries for other GPUs, and for other HIP versions."""
+        """The binaries that count: not those for other makers' GPUs, or other HIP versions."""
         return [
             binary
             for binary in self.binaries
@@ -57,7 +59,7 @@ class OpenArtifact:
 
     @cached_property
     def linked(self) -> list[Binary]:
-        """Those that the system's loader must be able to load."""
+        """The binaries that the system's loader must be able to load."""
         skipped = self.promises.skip_load if self.promises else ()
         return [
             binary
@@ -69,18 +71,21 @@ class OpenArtifact:
 
     @cached_property
     def needs(self) -> Needs:
+        """The libraries and the glibc that it needs."""
         return needs_of(self.in_use)
 
     @property
     def targets(self) -> set[Target]:
+        """The targets that it has code for."""
         return {target for binary in self.in_use for target in binary.targets}
 
     @property
     def is_compiled_when_run(self) -> bool:
+        """Whether its recipe says that its device code is compiled at run time."""
         return bool(self.promises and self.promises.device_code == "jit")
 
     def for_hip_major(self, major: int | None) -> "OpenArtifact":
-        """Where it has libraries for several majors, as alternatives, only this one's count."""
+        """Pass over a wheel's libraries for other HIP majors, if it has one for this major."""
         majors = {binary.name: needs_of([binary]).hip_majors for binary in self.binaries}
         if not (self.wheel and {major} in majors.values()):
             return self
@@ -103,10 +108,12 @@ def _is_for_other_gpus(binary: Binary) -> bool:
 
 
 def matches_any(name: str, patterns: Sequence[str]) -> bool:
+    """Tell whether a name matches one of these glob patterns."""
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def open_artifact(path: Path, scratch: Path) -> OpenArtifact:
+    """Read a wheel, archive, binary or folder. An archive is unpacked below `scratch`."""
     check_can_be_opened(path)
     path = path.absolute()
     if path.is_dir():

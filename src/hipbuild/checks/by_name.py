@@ -16,9 +16,12 @@ from hipbuild.recipe.scripts import load_scripts
 def with_recipe_of_its_name(
     artifact: OpenArtifact, torch: Torch | None, recipe_dirs: Sequence[Path]
 ) -> OpenArtifact:
-    if not (artifact.wheel and (version := artifact.wheel.version)):
+    """Return a wheel with the promises and the checks of the recipe of its name, if one fits."""
+    wheel = artifact.wheel
+    if not (wheel and wheel.version):
         return artifact
-    if not (file := recipe_named(artifact.wheel.name, recipe_dirs)):
+    file, version = recipe_named(wheel.name, recipe_dirs), wheel.version
+    if not file:
         return artifact
     given = Conditions(
         targets=tuple(artifact.targets),

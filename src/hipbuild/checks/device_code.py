@@ -34,7 +34,7 @@ def check_targets(reading: Reading) -> Check:
 
 
 def judge_promised_code(binaries: Sequence[Binary], patterns: Sequence[str]) -> Check:
-    """Each pattern must match a file with device code. With no pattern, there must be none."""
+    """See that each pattern matches a file with device code. With no pattern, none may have it."""
     with_code = [binary.name for binary in binaries if binary.has_device_code]
     if not patterns:
         faults = [f"{name} holds device code, and the recipe promises none" for name in with_code]
@@ -54,7 +54,7 @@ def judge_promised_code(binaries: Sequence[Binary], patterns: Sequence[str]) -> 
 def judge_targets(
     binaries: Sequence[Binary], built_for: Collection[Target] = (), extra: Collection[Target] = ()
 ) -> Check:
-    """Every entry must hold the code that its id names, and a build exactly its targets."""
+    """See that each entry holds the code that its id names, and a build exactly its targets."""
     faults = [f"{b.name} cannot be read: {b.fault}" for b in binaries if b.fault]
     faults += _wrong_targets(binaries, set(built_for), set(extra)) if built_for else ()
     counts = {
@@ -85,7 +85,8 @@ def _wrong_targets(
             )
     # Loose files come one per target, so it is all of them together that must fit.
     loose = [binary for binary in binaries if binary.is_loose]
-    if loose and not fits(held := {target for binary in loose for target in binary.targets}):
+    held = {target for binary in loose for target in binary.targets}
+    if loose and not fits(held):
         names = listed(binary.name for binary in loose)
         yield f"the loose code in {names} is for {names_of(held)}, not {names_of(asked)}"
 

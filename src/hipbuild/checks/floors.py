@@ -1,4 +1,4 @@
-"""Are the consumer's glibc, libstdc++ and ROCm what the artifact needs?"""
+"""Are the user's glibc, libstdc++ and ROCm what the artifact needs?"""
 
 from pathlib import Path
 

@@ -5,7 +5,9 @@ else in the way, is held against the artifact.
 """
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
@@ -13,10 +15,13 @@ from hipbuild.binaries.bundle import SPIRV
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.libraries import check_libraries, check_load
 from hipbuild.checks.loading import Loading
-from hipbuild.checks.probe import Gpu, Probe, Seat
+from hipbuild.checks.probe import BuiltProbe, Gpu, Seat, printed
+from hipbuild.checks.ran import Ran
 from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check, has_failed
 from hipbuild.gfx.compatibility import code_for
-from hipbuild.runtime.rocblas import rocblas_gaps, uses_rocblas
+from hipbuild.gfx.target import Target
+from hipbuild.runtime.model import Runtime
+from hipbuild.runtime.rocblas import ROCBLAS, rocblas_gaps, rocblas_processors, uses_rocblas
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,8 @@ class GpuTrial:
 
     loading: Loading
     """Its earlier results are those on this GPU."""
-    probe: Probe
+    probe: BuiltProbe
+    runtime: Runtime
     seat: Seat
     hip: tuple[int, int]
     """The version of the runtime."""
@@ -44,61 +50,76 @@ class GpuTrial:
         """Whether nothing but the artifact could explain a failure on this GPU."""
         return not (self.seat.override or has_failed(GEMM, self.loading.earlier))
 
+    def run_probe(self, step: str, *arguments: Path) -> Ran:
+        """Run one step of the probe on this GPU."""
+        machine = self.loading.machine
+        command: list[str | Path] = [machine.python, "-m", "hip_probe", step, "0", *arguments]
+        variables = self.seat.variables(machine) | machine.python_path(self.probe.folder)
+        return machine.run(command, variables, under=self.runtime, needed=self.probe.needed)
+
 
 def check_probe(trial: GpuTrial) -> Check:
     """Run kernels with known answers, to see that the GPU and its runtime work."""
-    control, gpu = trial.probe.self_test(trial.seat)
-    if gpu:
-        trial.found.append(gpu)
-    return control
+    ran = trial.run_probe("self-test")
+    detail = ran.detail
+    if gpu := printed(ran, Gpu):
+        trial.found.append(msgspec.structs.replace(gpu, index=trial.seat.index))
+        detail = (
+            f"{gpu.name}, {gpu.target}, {gpu.compute_units} compute units, "
+            f"wavefront {gpu.wavefront_size}, {gpu.memory_bytes / 2**30:.0f} GiB: {detail}"
+        )
+    return Check(PROBE, ran.status, detail, str(trial.seat.target))
 
 
 def check_gemm(trial: GpuTrial) -> Check:
     """Multiply two matrices with rocBLAS."""
-    return trial.probe.gemm(trial.seat)
+    runtime, processor, target = trial.runtime, trial.seat.gpu.processor, str(trial.seat.target)
+    library, served = runtime.find(ROCBLAS), rocblas_processors(runtime)
+    if not library or (served and processor not in served):
+        lack = f"no rocBLAS kernels for {processor}" if library else "no rocBLAS"
+        return Check(GEMM, "not-run", f"{lack} can be seen in {runtime}", target)
+    ran = trial.run_probe("gemm", library)
+    return Check(GEMM, ran.status, ran.detail, target)
 
 
 def check_gpu_code(trial: GpuTrial) -> Check:
     """Have the runtime load the artifact's code, and find each kernel in it."""
-    artifact = trial.loading.artifact
-    code = _load_code(artifact, trial.probe, trial.seat)
-    built_with = artifact.build.hip if artifact.build else None
-    if not built_with:
-        return code
-    # An older runtime may refuse sound code, and one of another major is never given it.
-    is_new_enough = code.status == "passed" or trial.hip >= built_with
-    can_judge = trial.hip[0] == built_with[0] and is_new_enough
-    return msgspec.structs.replace(code, decisive=code.decisive and can_judge)
+    artifact, target = trial.loading.artifact, str(trial.seat.target)
+    plan = trial.loading.machine.new_folder() / "bundles.json"
+    bundles = list(_bundles_for(trial.seat.gpu, artifact))
+    plan.write_text(json.dumps({"root": str(artifact.root), "bundles": bundles}))
+    ran = trial.run_probe("load", plan)
+    if excused := ran.excused(GPU_CODE, target):
+        return excused
+    decisive = ran.status != "not-run"
+    if artifact.build and artifact.build.hip:
+        # An older runtime may refuse sound code, and one of another major is never given it.
+        is_new_enough = ran.status == "passed" or trial.hip >= artifact.build.hip
+        decisive = decisive and is_new_enough and trial.hip[0] == artifact.build.hip[0]
+    return Check(GPU_CODE, ran.status, ran.detail, target, decisive=decisive)
 
 
 def what_the_machine_lacks(trial: GpuTrial) -> str | None:
     """Return why the recipe's own checks cannot run on this GPU's machine, if they cannot."""
     artifact = trial.loading.artifact
     if uses_rocblas(artifact.needs.libraries):
-        for gap in rocblas_gaps(trial.probe.runtime, [trial.seat.gpu]):
-            return gap
-    if artifact.linked and (libraries := check_libraries(trial.loading)).status != "passed":
+        gaps = list(rocblas_gaps(trial.runtime, [trial.seat.gpu]))
+        if gaps:
+            return gaps[0]
+    libraries = check_libraries(trial.loading)
+    if artifact.linked and libraries.status != "passed":
         return libraries.detail
     load = check_load(trial.loading)
     return load.detail if load.status == "failed" or load.transient else None
 
 
-def _load_code(artifact: OpenArtifact, probe: Probe, seat: Seat) -> Check:
-    """The runtime is given each bundle whole, so that it chooses the code by its own rules."""
-    work = []
+def _bundles_for(gpu: Target, artifact: OpenArtifact) -> Iterator[dict[str, object]]:
+    # The runtime is given each bundle whole, so that it chooses the code by its own rules.
     for binary in artifact.in_use:
         for bundle in binary.bundles:
-            chosen = code_for(seat.gpu, bundle.targets)[:1]
+            chosen = code_for(gpu, bundle.targets)[:1]
             if chosen or SPIRV in bundle.targets or not binary.is_loose:
-                kernels = [
-                    k.name for c in bundle.code_objects if c.target in chosen for k in c.kernels
-                ]
+                objects = [code for code in bundle.code_objects if code.target in chosen]
+                kernels = [kernel.name for code in objects for kernel in code.kernels]
                 place = {"file": binary.name, "offset": bundle.offset, "size": bundle.size}
-                work.append({**place, "kernels": kernels})
-    plan = probe.machine.new_folder() / "bundles.json"
-    plan.write_text(json.dumps({"root": str(artifact.root), "bundles": work}))
-    ran = probe.run("load", seat, plan)
-    target, has_run = str(seat.target), ran.status != "not-run"
-    return ran.excused(GPU_CODE, target) or Check(
-        GPU_CODE, ran.status, ran.detail, target, decisive=has_run
-    )
+                yield {**place, "kernels": kernels}

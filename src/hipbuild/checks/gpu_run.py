@@ -12,16 +12,8 @@ from hipbuild.base.wording import listed
 from hipbuild.checks.gpu import GpuTrial, what_the_machine_lacks
 from hipbuild.checks.loading import Loading
 from hipbuild.checks.machine import LostMachineError
-from hipbuild.checks.own import OwnChecks
-from hipbuild.checks.probe import (
-    Gpu,
-    Probe,
-    ProvideProbe,
-    Seat,
-    hip_library_on,
-    list_gpus,
-    seats_for,
-)
+from hipbuild.checks.own import run_own_check
+from hipbuild.checks.probe import Gpu, ProvideProbe, Seat, hip_library_on, list_gpus, seats_for
 from hipbuild.checks.result import PROBE, Check, failures
 from hipbuild.checks.run import CheckRun
 from hipbuild.checks.table import ON_A_GPU, CheckRow
@@ -65,15 +57,12 @@ class GpuRun:
         return [script for script in self.run.artifact.scripts if script.runs == "per-gpu"]
 
     def _broken_off(self, cause: str) -> list[Check]:
-        """The machine failed, so nothing that it has said decides anything."""
+        # The machine failed, so nothing that it has said decides anything.
         return [Check(PROBE, "failed", cause), *self.not_run("the GPU could not be tried")[1:]]
 
     def _on_machine(self, loading: Loading) -> list[Check]:
-        machine, runtime, targets = (
-            loading.machine,
-            loading.environment.loads_under,
-            self.run.targets,
-        )
+        machine, runtime = loading.machine, loading.environment.loads_under
+        targets = self.run.targets
         if not runtime:
             return self.not_run("there is no HIP runtime: neither torch's nor this machine's")
         listing, ran = list_gpus(machine, runtime)
@@ -88,14 +77,15 @@ class GpuRun:
             return self.not_run(f"no GPU for {names_of(targets)}: {here}")
         try:
             processors = sorted({Target(seat.gpu.processor) for seat in seats})
-            built = self.provide_probe(processors, runtime, machine.new_folder())
+            probe = self.provide_probe(processors, runtime, machine.new_folder())
         except HipbuildError as error:
             return self.not_run(f"the probe cannot be built: {error.message}; {error.hint}")
-        probe, results = Probe(built, machine, runtime), {}
+        results = {}
         with events.task(f"checking on {machine.name}") as advance:
             for done, seat in enumerate(seats):
                 advance(done, len(seats))
-                results[seat] = self._on_gpu(GpuTrial(loading, probe, seat, listing.hip, self.gpus))
+                trial = GpuTrial(loading, probe, runtime, seat, listing.hip, self.gpus)
+                results[seat] = self._on_gpu(trial)
         untried = set(targets) - {seat.target for seat in seats}
         rest = self.not_run(f"no GPU for {names_of(untried)}: {here}") if untried else []
         return [*_combined(results), *rest]
@@ -115,12 +105,11 @@ class GpuRun:
             elif check := row.run(trial):
                 add(check, may_withdraw=row.on_failure == "withdraw")
         obstacle = (trial.obstacle or what_the_machine_lacks(trial)) if self._scripts else None
-        own = OwnChecks(loading.artifact, loading.environment, loading.machine)
         for script in self._scripts:
             if obstacle:
                 add(Check(script.name, "not-run", obstacle, str(seat.target)))
             else:
-                add(own.run(script, seat.target, seat.variables(loading.machine)))
+                add(run_own_check(loading, script, seat.target, seat.variables(loading.machine)))
         return results
 
 

@@ -3,15 +3,15 @@
 import importlib.metadata
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from hipbuild.base.wording import counted
 from hipbuild.checks.artifact import Reading
-from hipbuild.checks.loading import Loading, obstacle_to_running
-from hipbuild.checks.modules import Module, find_modules
+from hipbuild.checks.loading import FOR_ANOTHER_PYTHON, Loading, obstacle_to_running
+from hipbuild.checks.modules import find_modules
 from hipbuild.checks.ran import WIDEST_CAUSE, Ran, without_secrets
 from hipbuild.checks.result import Check, failures, verdict
 
@@ -52,130 +52,120 @@ def check_import(loading: Loading) -> Check | None:
     modules = find_modules(loading.artifact)
     if not modules or any(module.fault for module in modules):
         return None  # `check_init_functions` has reported the fault.
-    return _Importing(loading).check(
-        modules, obstacle_to_running(loading.artifact, loading.earlier)
-    )
+    if not loading.suits_python:
+        return _not_run(FOR_ANOTHER_PYTHON)
+    if obstacle := obstacle_to_running(loading.artifact, loading.earlier):
+        return _not_run(obstacle)
+    own_tag = f"cpython-{loading.environment.python.abi.removeprefix('cp')}-"
+    names = {
+        module.name
+        for module in modules
+        if module.binary in loading.artifact.linked
+        if not module.tag or module.tag.startswith(("abi3", own_tag))
+        # A package can add such a folder to sys.path, and then the module has another name.
+        if all(map(str.isidentifier, module.name.split(".")[:-1]))
+    }
+    if not names:
+        return _not_run("no module is to be imported by this Python")
+    if problems := _problems(loading, sorted(names)):
+        return (failures(problems) or problems)[0]
+    return Check("import", "passed", f"{counted(len(names), 'module')} imported{loading.under}")
 
 
-@dataclass(frozen=True)
-class _Importing:
-    """Imports a wheel's modules in the consumer's Python."""
+def _problems(loading: Loading, names: list[str]) -> list[Check]:
+    # One process serves as many as it can. A module is judged only where it came first.
+    problems: list[Check] = []
+    while names:
+        ran, progress = _import(loading, names)
+        if progress.done:
+            break
+        if progress.module in names[1:] and not ran.cure_for_machine:
+            names = names[names.index(progress.module) :]
+            continue
+        problems.append(_judge(loading, ran, progress))
+        if problems[-1].status == "failed" or problems[-1].transient:
+            break
+        names = names[1:]
+    return problems
 
-    loading: Loading
 
-    def check(self, modules: Sequence[Module], obstacle: str | None) -> Check:
-        """Import the modules, unless an earlier result shows that nothing could be learnt."""
-        artifact, python = self.loading.artifact, self.loading.environment.python
-        if artifact.wheel and not artifact.wheel.suits(python):
-            return self._not_run("the wheel is not for this Python")
-        if obstacle:
-            return self._not_run(obstacle)
-        own_tag = f"cpython-{python.abi.removeprefix('cp')}-"
-        names = {
-            module.name
-            for module in modules
-            if module.binary in artifact.linked
-            if not module.tag or module.tag.startswith(("abi3", own_tag))
-            # A package can add such a folder to sys.path, and then the module has another name.
-            if all(map(str.isidentifier, module.name.split(".")[:-1]))
-        }
-        if not names:
-            return self._not_run("no module is to be imported by this Python")
-        problems = self._problems(sorted(names))
-        if problems:
-            return (failures(problems) or problems)[0]
-        imported = f"{counted(len(names), 'module')} imported{self.loading.under}"
-        return Check("import", "passed", imported)
+def _import(loading: Loading, names: Sequence[str]) -> tuple[Ran, _Progress]:
+    stack = loading.machine.new_folder() / "stack"
+    stack.touch()
+    arguments = [str(loading.artifact.root), str(stack), *names]
+    ran = loading.run_script("import_modules.py", arguments, _NO_GPU)
+    fields = {"files": _BEING_IMPORTED.findall(stack.read_text(errors="replace"))}
+    said = []
+    for line in ran.stdout.splitlines():
+        if line.startswith(_MARK):
+            fields |= msgspec.json.decode(line.removeprefix(_MARK))
+        else:
+            said.append(line)
+    return replace(ran, stdout="\n".join(said)), msgspec.convert(fields, _Progress)
 
-    def _problems(self, names: list[str]) -> list[Check]:
-        """One process serves as many as it can. A module is judged only where it came first."""
-        problems: list[Check] = []
-        while names:
-            ran, progress = self._import(names)
-            if progress.done:
-                break
-            if progress.module in names[1:] and not ran.cure_for_machine:
-                names = names[names.index(progress.module) :]
-                continue
-            problems.append(self._judge(ran, progress))
-            if problems[-1].status == "failed" or problems[-1].transient:
-                break
-            names = names[1:]
-        return problems
 
-    def _import(self, names: Sequence[str]) -> tuple[Ran, _Progress]:
-        stack = self.loading.machine.new_folder() / "stack"
-        stack.touch()
-        arguments = [str(self.loading.artifact.root), str(stack), *names]
-        ran = self.loading.run_script("import_modules.py", arguments, _NO_GPU)
-        fields = {"files": _BEING_IMPORTED.findall(stack.read_text(errors="replace"))}
-        said = []
-        for line in ran.stdout.splitlines():
-            if line.startswith(_MARK):
-                fields |= msgspec.json.decode(line.removeprefix(_MARK))
-            else:
-                said.append(line)
-        return replace(ran, stdout="\n".join(said)), msgspec.convert(fields, _Progress)
+def _judge(loading: Loading, ran: Ran, progress: _Progress) -> Check:
+    artifact, module = loading.artifact, progress.module
+    cause = without_secrets(progress.error).strip().partition("\n")[0][:WIDEST_CAUSE]
+    cause = cause or (ran.detail if ran.status == "failed" else "it ended the process")
+    cause = cause.replace(f"{artifact.root}/", "")
+    if cure := ran.cure_for_machine:
+        return _not_run(f"{module or 'Python'}: {cause}; {cure}", transient=True)
+    if not module:
+        return _not_run(f"Python does not start{loading.under}: {cause}")
+    for name in progress.missing:
+        if not _belongs_in_wheel(loading, name):
+            check = _not_run(f"{module} needs {name}; install that in this Python")
+            # A later build can see that a package has come, but not a part of one.
+            is_part = loading.environment.python.seems_to_have(name)
+            return check if is_part else msgspec.structs.replace(check, missing_module=name)
+    if need := _need_of_machine(loading, ran, progress) or _need_of_python(loading, progress):
+        return _not_run(f"{module} needs {need}: {cause}")
+    detail = f"{module} cannot be imported{loading.under}: {cause}"
+    return Check("import", "failed", detail)
 
-    def _judge(self, ran: Ran, progress: _Progress) -> Check:
-        artifact, module = self.loading.artifact, progress.module
-        cause = without_secrets(progress.error).strip().partition("\n")[0][:WIDEST_CAUSE]
-        cause = cause or (ran.detail if ran.status == "failed" else "it ended the process")
-        cause = cause.replace(f"{artifact.root}/", "")
-        if cure := ran.cure_for_machine:
-            return self._not_run(f"{module or 'Python'}: {cause}; {cure}", transient=True)
-        if not module:
-            return self._not_run(f"Python does not start{self.loading.under}: {cause}")
-        for name in progress.missing:
-            if not self._belongs_in_wheel(name):
-                check = self._not_run(f"{module} needs {name}; install that in this Python")
-                # A later build can see that a package has come, but not a part of one.
-                is_part = self.loading.environment.python.seems_to_have(name)
-                return check if is_part else msgspec.structs.replace(check, missing_module=name)
-        if need := self._need_of_machine(ran, progress) or self._need_of_python(progress):
-            return self._not_run(f"{module} needs {need}: {cause}")
-        detail = f"{module} cannot be imported{self.loading.under}: {cause}"
-        return Check("import", "failed", detail)
 
-    def _belongs_in_wheel(self, module: str) -> bool:
-        """Other wheels can add to a namespace package, which has no `__init__`."""
-        root = self.loading.artifact.root
-        *parents, _ = module.split(".")
-        return bool(parents) and any(root.joinpath(*parents).glob("__init__.*"))
+def _belongs_in_wheel(loading: Loading, module: str) -> bool:
+    # Other wheels can add to a namespace package, which has no `__init__`.
+    root = loading.artifact.root
+    *parents, _ = module.split(".")
+    return bool(parents) and any(root.joinpath(*parents).glob("__init__.*"))
 
-    def _need_of_machine(self, ran: Ran, progress: _Progress) -> str | None:
-        if progress.is_mistake:
-            return None
-        if ran.wanted_a_gpu:
-            return "a GPU"
-        if _OF_GPU_OR_ROCM.search(progress.messages or ran.detail):
-            return "a GPU, or a ROCm of the machine's own"
-        for library in _NOT_FOUND_BY_LOADER.findall(progress.messages):
-            if self._is_outside(library):
-                return "a library that this machine lacks"
+
+def _need_of_machine(loading: Loading, ran: Ran, progress: _Progress) -> str | None:
+    if progress.is_mistake:
         return None
+    if ran.wanted_a_gpu:
+        return "a GPU"
+    if _OF_GPU_OR_ROCM.search(progress.messages or ran.detail):
+        return "a GPU, or a ROCm of the machine's own"
+    for library in _NOT_FOUND_BY_LOADER.findall(progress.messages):
+        if _is_outside(loading, library):
+            return "a library that this machine lacks"
+    return None
 
-    def _need_of_python(self, progress: _Progress) -> str | None:
-        """A dependency that is broken, or of another version, can make anything fail."""
-        if any(map(self._is_outside, progress.files)):
-            return "something that does not work on this machine"
-        wheel, path = self.loading.artifact.wheel, list(self.loading.environment.python.path)
-        for requirement in wheel.requirements if wheel else ():
-            found = importlib.metadata.distributions(name=requirement.name, path=path)
-            installed = next(iter(found), None)
-            if installed and not requirement.specifier.contains(
-                installed.version, prereleases=True
-            ):
-                return f"{requirement}, and this Python has {installed.version}"
-        return None
 
-    def _is_outside(self, file: str) -> bool:
-        ours = (self.loading.artifact.root, self.loading.machine.folder)
-        # Cython names its sources in a traceback, by relative paths.
-        if not file.startswith("/") and not re.search(r"\.so[.\d]*$", file):
-            return False
-        return not any(Path(file).resolve().is_relative_to(each.resolve()) for each in ours)
+def _need_of_python(loading: Loading, progress: _Progress) -> str | None:
+    # A dependency that is broken, or of another version, can make anything fail.
+    if any(_is_outside(loading, file) for file in progress.files):
+        return "something that does not work on this machine"
+    wheel, path = loading.artifact.wheel, list(loading.environment.python.path)
+    for requirement in wheel.requirements if wheel else ():
+        found = importlib.metadata.distributions(name=requirement.name, path=path)
+        installed = next(iter(found), None)
+        if installed and not requirement.specifier.contains(installed.version, prereleases=True):
+            return f"{requirement}, and this Python has {installed.version}"
+    return None
 
-    def _not_run(self, reason: str, *, transient: bool = False) -> Check:
-        detail = f"{reason} (the init functions are right)"
-        return Check("import", "not-run", detail, transient=transient)
+
+def _is_outside(loading: Loading, file: str) -> bool:
+    ours = (loading.artifact.root, loading.machine.folder)
+    # Cython names its sources in a traceback, by relative paths.
+    if not file.startswith("/") and not re.search(r"\.so[.\d]*$", file):
+        return False
+    return not any(Path(file).resolve().is_relative_to(each.resolve()) for each in ours)
+
+
+def _not_run(reason: str, *, transient: bool = False) -> Check:
+    detail = f"{reason} (the init functions are right)"
+    return Check("import", "not-run", detail, transient=transient)

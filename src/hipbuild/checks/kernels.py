@@ -49,7 +49,7 @@ def check_kernels(reading: Reading) -> Check:
 
 
 def _missing(binary: Binary, host: HostKernels) -> dict[Target, set[str]]:
-    """The runtime looks for a kernel only in the bundle that it is registered with."""
+    # The runtime looks for a kernel only in the bundle that it is registered with.
     missing: dict[Target, set[str]] = defaultdict(set)
     holders: Counter[str] = Counter()
     for bundle in binary.bundles:

@@ -8,7 +8,7 @@ from pathlib import Path
 from hipbuild.base.wording import counted, listed
 from hipbuild.binaries.elf import Linkage, read_linkage
 from hipbuild.binaries.needs import belongs_to
-from hipbuild.checks.loading import Loading
+from hipbuild.checks.loading import FOR_ANOTHER_PYTHON, Loading
 from hipbuild.checks.result import Check, result_of, verdict
 from hipbuild.runtime.loader_trace import TRACE_VARIABLES, read_trace
 
@@ -23,7 +23,7 @@ class _Findings:
     below: list[str] = field(default_factory=list)
     """Faults of the libraries that it needs."""
     absent: list[str] = field(default_factory=list)
-    """What the consumer must supply, and does not. Other checks judge that."""
+    """What the user must supply, and does not. Other checks judge that."""
     excused: Check | None = None
     """The result, if a fault of the machine stopped the loader."""
 
@@ -59,8 +59,8 @@ def check_libraries(loading: Loading) -> Check:
     faults = found.own + ([] if stands_in or found.absent else found.below)
     if not faults and found.excused:
         return found.excused
-    if not faults and (obstacles := found.absent or found.below):
-        reason = listed(dict.fromkeys(obstacles), "; ")
+    if not faults and (found.absent or found.below):
+        reason = listed(dict.fromkeys(found.absent or found.below), "; ")
         return Check("libraries", "not-run", f"{reason}{loading.under}")
     files = counted(len(loading.artifact.linked), "file")
     passed = f"all libraries and symbols of {files} resolve{loading.under}"
@@ -73,9 +73,8 @@ def check_load(loading: Loading) -> Check:
     if libraries and libraries.status != "passed":
         reason = "it must first pass `libraries`" if loading.artifact.linked else libraries.detail
         return Check("load", "not-run", reason)
-    python, wheel = loading.environment.python, loading.artifact.wheel
-    if wheel and not wheel.suits(python):
-        return Check("load", "not-run", "the wheel is not for this Python")
+    if not loading.suits_python:
+        return Check("load", "not-run", FOR_ANOTHER_PYTHON)
     names = [b.name for b in loading.artifact.linked if b.linkage and not b.linkage.interpreter]
     if not names:
         return Check("load", "not-run", "there is no shared library")

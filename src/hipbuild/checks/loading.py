@@ -12,6 +12,7 @@ from hipbuild.checks.result import Check, has_failed, result_of
 from hipbuild.gfx.target import Target
 from hipbuild.runtime.model import Runtime, RuntimeEnvironment
 
+FOR_ANOTHER_PYTHON = "the wheel is not for this Python"
 UNFIT_FOR_TORCH = "it does not fit this torch"
 
 # At this level HIP logs the result of each call, which tells what a crash or an exception does not.
@@ -33,6 +34,11 @@ class Loading:
     asked: Sequence[Target] = ()
     """The GPUs that it is to run on. Empty for all that it has code for."""
     earlier: Sequence[Check] = ()
+
+    @property
+    def suits_python(self) -> bool:
+        """Whether the environment's Python can install the artifact, if that is a wheel."""
+        return not self.artifact.wheel or self.artifact.wheel.suits(self.environment.python)
 
     def run_script(
         self, name: str, arguments: Sequence[str | Path], variables: Mapping[str, str]

@@ -24,6 +24,8 @@ _SPARE_SECONDS = 30
 
 
 class LostMachineError(MissingError):
+    """The agent on a machine could not be started, or stopped answering."""
+
     def __init__(self, message: str) -> None:
         hint = "see that the runner passes standard input on, and reaches the cache and --python"
         super().__init__("lost-machine", without_secrets(message), hint=hint)
@@ -46,6 +48,8 @@ class _Reply(_Numbered):
 
 
 class Machine:
+    """Runs programs through the agent on one machine."""
+
     def __init__(
         self, talk: process.Conversation, title: str, python: Path, folder: Path, seconds: int
     ) -> None:
@@ -58,12 +62,15 @@ class Machine:
         self.gpu_is_barred = greeting.gpu_is_barred
 
     def script(self, name: str) -> list[str | Path]:
+        """Return the command that runs one of the scripts in `remote/`."""
         return [self.python, self.folder / "remote" / name]
 
     def new_folder(self) -> Path:
+        """Make an empty folder that both machines see."""
         return Path(tempfile.mkdtemp(dir=self.folder))
 
     def python_path(self, first: Path) -> dict[str, str]:
+        """Return the variables with which Python imports from `first`, and writes nothing there."""
         path = filter(None, (str(first), self.variables.get("PYTHONPATH")))
         return {"PYTHONPATH": ":".join(path), "PYTHONDONTWRITEBYTECODE": "1"}
 
@@ -76,6 +83,7 @@ class Machine:
         needed: Sequence[str] = (),
         folder: Path | None = None,
     ) -> Ran:
+        """Run a program there, with the `needed` libraries of the runtime that it is `under`."""
         loader, for_runtime = under.launch(self.variables, needed) if under else ([], {})
         self._number += 1
         request = {
@@ -90,19 +98,19 @@ class Machine:
         return Ran(reply.status, reply.stdout, reply.stderr, self._seconds)
 
     def _hear(self, kind: type[Message], *, seconds: int | None) -> Message:
-        """A runner may label the lines, add its own, or start several agents that all answer."""
+        # A runner may label the lines, add its own, or start several agents that all answer.
         line = ""
         try:
             for piece in self._talk.hear(seconds):
-                if not (line := line + piece).endswith("\n"):
+                line += piece
+                if not line.endswith("\n"):
                     continue
                 text, mark, message = line.partition(_MARK)
                 line = ""
                 if mark:
                     with suppress(ValueError, msgspec.ValidationError):
-                        if (
-                            answer := msgspec.convert(json.loads(message), kind)
-                        ).number == self._number:
+                        answer = msgspec.convert(json.loads(message), kind)
+                        if answer.number == self._number:
                             return answer
                 elif text.strip():
                     self._chatter.append(without_secrets(text.strip())[:WIDEST_CAUSE])
@@ -120,8 +128,9 @@ class Machine:
 def connect(
     python: Path, scratch: Path, *, seconds: int, runner: Sequence[str] = ()
 ) -> Iterator[Machine]:
-    """The scripts are copied, since a node may see the cache and not hipbuild itself."""
+    """Start the agent, here or behind `runner`, and yield its machine."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
+    # A node may see the cache, and not hipbuild itself.
     shutil.copytree(Path(__file__).with_name("remote"), folder / "remote")
     title = f"the runner `{shlex.join(runner)}`" if runner else str(python)
     with ExitStack() as stack:

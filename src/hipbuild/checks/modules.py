@@ -57,7 +57,7 @@ def find_modules(artifact: OpenArtifact) -> list[Module]:
 
 
 def _init_functions_of(module: str) -> list[str]:
-    """The names are those of PEP 489 and PEP 793."""
+    # The names are those of PEP 489 and PEP 793.
     last = module.rpartition(".")[2]
     ending = f"_{last}" if last.isascii() else f"U_{last.encode('punycode').decode()}"
     return [f"{kind}{ending}".replace("-", "_") for kind in ("PyInit", "PyModExport")]
@@ -73,7 +73,7 @@ def _own_init_functions(artifact: OpenArtifact, binary: Binary) -> set[str]:
 
 
 def _init_functions_in(artifact: OpenArtifact, binary: Binary) -> set[str]:
-    """Python also finds the function in a library that the module links."""
+    # Python also finds the function in a library that the module links.
     found = _own_init_functions(artifact, binary)
     if binary.linkage and not found:
         for other in artifact.in_use:

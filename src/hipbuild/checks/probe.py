@@ -1,4 +1,4 @@
-"""Find the GPUs of a machine, and run the probe on them."""
+"""Find the GPUs of a machine, and choose the code to try on each."""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -11,16 +11,16 @@ import msgspec
 from hipbuild.binaries.bundle import SPIRV
 from hipbuild.checks.machine import Machine
 from hipbuild.checks.ran import Ran
-from hipbuild.checks.result import GEMM, PROBE, Check
 from hipbuild.gfx.compatibility import OVERRIDE_VARIABLE, code_for, sibling_of
 from hipbuild.gfx.target import Target
 from hipbuild.runtime.model import Runtime
-from hipbuild.runtime.rocblas import ROCBLAS, rocblas_processors
 
 T = TypeVar("T")
 
 
 class Gpu(msgspec.Struct, frozen=True, kw_only=True):
+    """A GPU, as the probe describes it."""
+
     index: int
     name: str
     target: str
@@ -32,6 +32,8 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class BuiltProbe:
+    """The unpacked probe, and the ROCm libraries that it needs."""
+
     folder: Path
     needed: tuple[str, ...]
 
@@ -68,27 +70,30 @@ class Seat:
 
 
 class GpuList(msgspec.Struct, frozen=True):
+    """What remote/list_gpus.py prints: a runtime's version, its GPUs and its library."""
+
     hip: tuple[int, int]
     targets: list[str]
     library: str
 
 
 def list_gpus(machine: Machine, runtime: Runtime) -> tuple[GpuList | None, Ran]:
+    """Ask a runtime for its GPUs. Return them, and how the program ended that asked."""
     library = runtime.library_elsewhere or runtime.hip_library
     ran = machine.run([*machine.script("list_gpus.py"), str(library)], under=runtime)
-    return _printed(ran, GpuList) if ran.status == "passed" else None, ran
+    return printed(ran, GpuList) if ran.status == "passed" else None, ran
 
 
 def hip_library_on(node: Machine, soname: str, runtime_paths: Sequence[str]) -> Path | None:
     """Return the HIP library that the node's loader finds, if that one has a GPU."""
     for library in (soname, *(f"{folder}/{soname}" for folder in runtime_paths)):
-        if found := _printed(node.run([*node.script("list_gpus.py"), library]), GpuList):
+        if found := printed(node.run([*node.script("list_gpus.py"), library]), GpuList):
             return Path(found.library)
     return None
 
 
 def seats_for(gpus: Sequence[Target], targets: Collection[Target], machine: Machine) -> list[Seat]:
-    """With no `targets`, every GPU has a seat. One that has no code may pass for its sibling."""
+    """Pair each GPU with its code, or its sibling's. With no `targets`, every GPU has a seat."""
     override = machine.variables.get(OVERRIDE_VARIABLE) or None
     seats = []
     for index, gpu in enumerate(gpus):
@@ -98,47 +103,15 @@ def seats_for(gpus: Sequence[Target], targets: Collection[Target], machine: Mach
         elif not targets or SPIRV in targets:
             target = SPIRV if targets else Target(gpu.processor)
             seats.append(Seat(index=index, gpu=gpu, target=target, override=override))
-        elif sibling and (code := code_for(sibling.target, targets)):
-            seat = Seat(index=index, gpu=sibling.target, target=code[0], override=sibling.version)
+        elif sibling and code_for(sibling.target, targets):
+            target = code_for(sibling.target, targets)[0]
+            seat = Seat(index=index, gpu=sibling.target, target=target, override=sibling.version)
             seats.append(seat)
     return seats
 
 
-@dataclass(frozen=True)
-class Probe:
-    built: BuiltProbe
-    machine: Machine
-    runtime: Runtime
-
-    def self_test(self, seat: Seat) -> tuple[Check, Gpu | None]:
-        ran = self.run("self-test", seat)
-        if gpu := _printed(ran, Gpu):
-            gpu = msgspec.structs.replace(gpu, index=seat.index)
-        properties = gpu and (
-            f"{gpu.name}, {gpu.target}, {gpu.compute_units} compute units, "
-            f"wavefront {gpu.wavefront_size}, {gpu.memory_bytes / 2**30:.0f} GiB: "
-        )
-        return Check(PROBE, ran.status, f"{properties or ''}{ran.detail}", str(seat.target)), gpu
-
-    def gemm(self, seat: Seat) -> Check:
-        library, served = self.runtime.find(ROCBLAS), rocblas_processors(self.runtime)
-        if not library or (served and seat.gpu.processor not in served):
-            lack = f"no rocBLAS kernels for {seat.gpu.processor}" if library else "no rocBLAS"
-            return Check(GEMM, "not-run", f"{lack} can be seen in {self.runtime}", str(seat.target))
-        ran = self.run("gemm", seat, library)
-        return Check(GEMM, ran.status, ran.detail, str(seat.target))
-
-    def run(self, step: str, seat: Seat, *arguments: Path) -> Ran:
-        return self.machine.run(
-            [self.machine.python, "-m", "hip_probe", step, "0", *arguments],
-            seat.variables(self.machine) | self.machine.python_path(self.built.folder),
-            under=self.runtime,
-            needed=self.built.needed,
-        )
-
-
-def _printed(ran: Ran, kind: type[T]) -> T | None:
-    """The runtime may log to the same output."""
+def printed(ran: Ran, kind: type[T]) -> T | None:
+    """Return the JSON of this kind that a program printed, among whatever its runtime logged."""
     for line in ran.stdout.splitlines():
         with suppress(msgspec.DecodeError):
             return msgspec.json.decode(line, type=kind)

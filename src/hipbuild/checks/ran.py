@@ -48,7 +48,7 @@ _LACKS = {
 
 @dataclass(frozen=True)
 class Ran:
-    """A program exits with 0 for passed and 77 for not-run. Its last line says more."""
+    """How a program ended. It exits with 0 for passed and 77 for not-run."""
 
     exit_status: int | None
     """None if its time ran out."""
@@ -69,7 +69,8 @@ class Ran:
     def detail(self) -> str:
         """One line on how it ended, with no secret in it."""
         out, err = _last_line(self.stdout), _last_line(self.stderr)
-        if self.exit_status == 1 and (raised := _RAISED.findall(self.stderr)):
+        raised = _RAISED.findall(self.stderr)
+        if self.exit_status == 1 and raised:
             err = _last_line(raised[-1])
         if self.status != "failed":
             return out or err or f"exit status {self.exit_status}"

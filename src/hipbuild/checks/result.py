@@ -13,7 +13,7 @@ Status = Literal["passed", "failed", "not-run"]
 
 
 class Check(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`not-run` means that nothing was learnt; its detail says why.
+    """The result of one check. `not-run` means that nothing was learnt; its detail says why.
 
     Results are published, so a detail names no folder of the user's where it need not.
     """
@@ -34,12 +34,14 @@ class Check(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def verdict(name: str, faults: Sequence[str], otherwise: str) -> Check:
-    return (
-        Check(name, "failed", listed(faults, "; ")) if faults else Check(name, "passed", otherwise)
-    )
+    """Return a failure that lists the faults, or with none a pass that says `otherwise`."""
+    if faults:
+        return Check(name, "failed", listed(faults, "; "))
+    return Check(name, "passed", otherwise)
 
 
 def failures(checks: Iterable[Check]) -> list[Check]:
+    """Return the checks that have failed."""
     return [check for check in checks if check.status == "failed"]
 
 

@@ -10,7 +10,7 @@ from hipbuild.base.errors import HipbuildError
 from hipbuild.checks.artifact import Reading
 from hipbuild.checks.gpu_run import GpuRun
 from hipbuild.checks.loading import UNFIT_FOR_TORCH, Loading, obstacle_to_running
-from hipbuild.checks.own import OwnChecks
+from hipbuild.checks.own import run_own_check
 from hipbuild.checks.result import Check, has_failed
 from hipbuild.checks.run import ALL_STAGES, CheckRun, Stage
 from hipbuild.checks.table import BUILT_IN_SUFFIX, BY_LOADING, BY_READING, CheckRow
@@ -76,8 +76,8 @@ def _by_scripts(run: CheckRun) -> None:
             run.results.append(Check(script.name, "not-run", reason))
             continue
         with events.task(f"checking {script.name}"), run.connect() as machine:
-            own = OwnChecks(run.artifact, run.environment, machine)
-            run.results += [own.run(script, target, {}) for target in targets]
+            loading = Loading(run.artifact, run.environment, machine)
+            run.results += [run_own_check(loading, script, target, {}) for target in targets]
 
 
 def _on_gpus(run: CheckRun) -> None:

@@ -22,7 +22,7 @@ def check_runpath(reading: Reading) -> Check:
 def judge_runpaths(
     binaries: Sequence[Binary], runtime_paths: Collection[str], *, allow_usual: bool = False
 ) -> Check:
-    """With `allow_usual`, as for a wheel built elsewhere, ROCm's and the system's folders pass."""
+    """Judge where files look. `allow_usual` lets ROCm's and the system's folders pass."""
     linked = {binary.name: binary.linkage for binary in binaries if binary.linkage}
     if not linked:
         return Check("runpath", "not-run", "there is no dynamically linked file")
@@ -35,6 +35,5 @@ def judge_runpaths(
         and not (allow_usual and _USUAL_FOLDER.fullmatch(entry))
     ]
     allowed = "the usual folders" if allow_usual else "runtime-paths"
-    return verdict(
-        "runpath", faults, f"only $ORIGIN and {allowed}, in {counted(len(linked), 'file')}"
-    )
+    passed = f"only $ORIGIN and {allowed}, in {counted(len(linked), 'file')}"
+    return verdict("runpath", faults, passed)

@@ -24,7 +24,7 @@ Given = TypeVar("Given")
 
 # "refuse": a build is not stored. "refuse any": nor is a wheel that someone adds.
 # "withdraw": the artifact leaves the index of that target. "report": the fault is the machine's.
-Consequence = Literal["refuse", "refuse any", "withdraw", "report"]
+_Consequence = Literal["refuse", "refuse any", "withdraw", "report"]
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,16 @@ class CheckRow(Generic[Given]):
 
     name: str
     run: Callable[[Given], Check | None]
-    on_failure: Consequence
+    on_failure: _Consequence
     cure: str
     applies: Callable[[OpenArtifact], object] = lambda _artifact: True
     """Where this is false, the check is not even listed as not-run."""
 
+
+_CURE_FOR_IMPORT = (
+    "see what the module does when it is imported; in an extension module, the name in "
+    "PyInit_NAME or PYBIND11_MODULE must be that of its file"
+)
 
 BY_READING: list[CheckRow[Reading]] = [
     CheckRow(
@@ -63,13 +68,7 @@ BY_READING: list[CheckRow[Reading]] = [
     ),
     CheckRow("runpath", check_runpath, "refuse", "have the project link without that path"),
     CheckRow("wheel", check_wheel, "refuse", "get or build the wheel again"),
-    CheckRow(
-        "import",
-        check_init_functions,
-        "refuse",
-        "see what the module does when it is imported; in an extension module, the name in "
-        "PyInit_NAME or PYBIND11_MODULE must be that of its file",
-    ),
+    CheckRow("import", check_init_functions, "refuse", _CURE_FOR_IMPORT),
     CheckRow(
         "max-glibc",
         check_max_glibc,
@@ -118,7 +117,7 @@ BY_LOADING: list[CheckRow[Loading]] = [
         "or name its folder in runtime-paths; a plug-in can be named in verify.skip-load",
     ),
     CheckRow("load", check_load, "refuse", "see what the library does when it starts"),
-    CheckRow("import", check_import, "refuse", "see what the module does when it is imported"),
+    CheckRow("import", check_import, "refuse", _CURE_FOR_IMPORT),
 ]
 
 ON_A_GPU: list[CheckRow[GpuTrial]] = [

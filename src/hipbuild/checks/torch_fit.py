@@ -19,22 +19,21 @@ def check_torch(loading: Loading) -> Check | None:
     artifact, environment = loading.artifact, loading.environment
     if artifact.is_program:
         return None
-    if not (torch := environment.python.torch):
+    torch = environment.python.torch
+    if not torch:
         return Check("torch", "not-run", "this Python has no torch")
-    wanted = [
-        r for r in (artifact.wheel.requirements if artifact.wheel else ()) if r.name == "torch"
-    ]
+    requirements = artifact.wheel.requirements if artifact.wheel else ()
+    wanted = [requirement for requirement in requirements if requirement.name == "torch"]
     if not torch.hip:
         matters = artifact.targets and (wanted or artifact.needs.of("torch"))
         status: Status = "failed" if matters and not environment.is_builder else "not-run"
         return Check("torch", status, f"torch {torch.version} is not a ROCm build")
     title = f"torch {torch.version} (HIP {torch.hip[0]}.{torch.hip[1]})"
-    built_with = artifact.build and artifact.build.hip
+    built_with = artifact.build.hip if artifact.build else None
     majors = {built_with[0]} if built_with else artifact.needs.hip_majors
     faults = [f"it is for HIP {major}, and not for {title}" for major in majors - {torch.hip[0]}]
-    faults += (
-        f"it requires {r}, not {title}" for r in wanted if not accepts_torch(r, torch.version)
-    )
+    unmet = [each for each in wanted if not accepts_torch(each, torch.version)]
+    faults += [f"it requires {requirement}, not {title}" for requirement in unmet]
     names = []
     for asked, found, _ in _named_for(artifact, torch):
         names += found
@@ -42,19 +41,18 @@ def check_torch(loading: Loading) -> Check | None:
             faults.append(f"with {title} its loader asks for {asked}, which is not there")
     if not (faults or majors or wanted or names):
         return Check("torch", "not-run", "nothing in it depends on torch or on a known HIP version")
-    return verdict(
-        "torch", faults, f"it fits {title}" + f", which loads {listed(names)}" * bool(names)
-    )
+    loads = f", which loads {listed(names)}" if names else ""
+    return verdict("torch", faults, f"it fits {title}{loads}")
 
 
 def passed_over_by_loader(artifact: OpenArtifact, torch: Torch | None) -> frozenset[str]:
-    """Of a wheel with a library for each HIP version, those that this torch does not get."""
+    """Return the libraries for other HIP versions, which a wheel does not load with this torch."""
     choices = _named_for(artifact, torch) if torch else ()
     return frozenset(name for _, found, every in choices if found for name in every - {*found})
 
 
 def _named_for(artifact: OpenArtifact, torch: Torch) -> Iterator[tuple[str, list[str], set[str]]]:
-    """For each name that depends on torch: the name, the files that serve, and all of that kind."""
+    """Yield each name that depends on torch, the files that serve, and all of that kind."""
     if not (artifact.promises and torch.hip):
         return
     major, minor = torch.hip
@@ -65,8 +63,7 @@ def _named_for(artifact: OpenArtifact, torch: Torch) -> Iterator[tuple[str, list
     values = dict(artifact.build.values) if artifact.build else {}
     for template in artifact.promises.patterns:
         if reads_torch([template]):
-            asked = [
-                as_pattern(template, values | version_values(RUNTIME_HIP, major, m)) for m in minors
-            ]
+            versions = (version_values(RUNTIME_HIP, major, each) for each in minors)
+            asked = [as_pattern(template, values | version) for version in versions]
             found = next(filter(None, (fnmatch.filter(names, name) for name in asked)), [])
             yield asked[0], found, set(fnmatch.filter(names, as_pattern(template, {})))

@@ -11,6 +11,7 @@ from hipbuild.binaries.needs import needs_of
 from hipbuild.checks.artifact import Reading
 from hipbuild.checks.result import Check, verdict
 
+_ABI_OF_MODULE = re.compile(r"\.cpython-(\d+\w*)-[^/]*\.so$")
 _CPUS = {"x86_64": "x64", "aarch64": "AArch64", "ppc64le": "64-bit PowerPC"}
 _OLD_MANYLINUX = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
 
@@ -35,11 +36,11 @@ def _tag_faults(tags: frozenset[Tag], binaries: Sequence[Binary]) -> Iterator[st
         if cpu and native and all(b.linkage and b.linkage.cpu != cpu for b in native):
             yield f"its tag is {platform}, and {native[0].name} is for another CPU"
         numbered = re.match(r"manylinux_(\d+)_(\d+)", platform)
-        promised = numbered and ".".join(numbered.groups())
-        promised = promised or _OLD_MANYLINUX.get(platform.partition("_")[0])
+        old = _OLD_MANYLINUX.get(platform.partition("_")[0])
+        promised = ".".join(numbered.groups()) if numbered else old
         if promised and floor and Version(floor) > Version(promised):
             yield f"its tag {platform} promises glibc {promised}, and it needs {floor}"
-    modules = {m[1] for b in native if (m := re.search(r"\.cpython-(\d+\w*)-[^/]*\.so$", b.name))}
+    modules = {abi for binary in native for abi in _ABI_OF_MODULE.findall(binary.name)}
     for abi in sorted({tag.abi for tag in tags if tag.abi.startswith("cp")}):
         if modules and abi.removeprefix("cp") not in modules:
             yield f"its tag is for {abi}, and its modules for cp{min(modules)}"

@@ -20,6 +20,8 @@ from hipbuild.interpreter import Interpreter
 
 @dataclass(frozen=True, kw_only=True)
 class Wheel:
+    """What a wheel says of itself, and where it contradicts itself."""
+
     name: str = ""
     version: Version | None = None
     tags: frozenset[Tag] = frozenset()
@@ -29,11 +31,12 @@ class Wheel:
     record_faults: tuple[str, ...] = ()
 
     def suits(self, python: Interpreter) -> bool:
+        """Tell whether this Python can install it."""
         return any(python.can_install(str(tag)) for tag in self.tags)
 
 
 def read_wheel(file_name: str, tree: Path) -> Wheel:
-    """`tree` is the wheel as it was unpacked."""
+    """Read the wheel of this file name, which was unpacked into `tree`."""
     try:
         name, version, _, tags = parse_wheel_filename(file_name)
     except ValueError:
@@ -51,10 +54,8 @@ def read_wheel(file_name: str, tree: Path) -> Wheel:
         "the .dist-info folder": info.stem.rpartition("-")[::2],
     }
     for place, (its_name, its_version) in stated.items():
-        if (canonicalize_name(its_name), canonicalize_version(its_version.strip())) != (
-            name,
-            canonicalize_version(version),
-        ):
+        is_same_version = canonicalize_version(its_version.strip()) == canonicalize_version(version)
+        if canonicalize_name(its_name) != name or not is_same_version:
             faults.append(f"{place} says {its_name} {its_version}, the file name {name} {version}")
     its_tags = [str(tag).strip() for tag in wheel.get_all("Tag", [])]
     if {tag for text in its_tags if text.count("-") == 2 for tag in parse_tag(text)} != tags:
@@ -77,7 +78,8 @@ def _headers(path: Path) -> Message:
 def _requirements(metadata: Message) -> Iterator[Requirement]:
     for text in metadata.get_all("Requires-Dist", []):
         with suppress(InvalidRequirement):
-            if not (requirement := Requirement(str(text))).marker:
+            requirement = Requirement(str(text))
+            if not requirement.marker:
                 yield requirement
 
 
@@ -105,7 +107,5 @@ def _matches(path: Path, stated_hash: str, stated_size: str) -> bool:
     if algorithm not in ("sha256", "sha384", "sha512"):
         return False
     digest = base64.urlsafe_b64encode(files.hash_of(path, algorithm)).decode()
-    return digest.rstrip("=") == stated.rstrip("=") and stated_size in (
-        "",
-        str(path.stat().st_size),
-    )
+    has_that_size = stated_size in ("", str(path.stat().st_size))
+    return has_that_size and digest.rstrip("=") == stated.rstrip("=")

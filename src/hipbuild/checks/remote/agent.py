@@ -27,18 +27,18 @@ REPORTED = (
 KEPT_BYTES = 1 << 20
 
 
-def answer(**fields: object) -> None:
+def _answer(**fields: object) -> None:
     sys.stdout.write(f"\n{MARK}{json.dumps(fields)}\n")
     sys.stdout.flush()
 
 
-def end_of(output: IO[bytes]) -> str:
+def _end_of(output: IO[bytes]) -> str:
     output.seek(max(0, output.seek(0, os.SEEK_END) - KEPT_BYTES))
     return output.read().decode(errors="replace")
 
 
-def run(request: "dict[str, Any]", stdout: IO[bytes], stderr: IO[bytes]) -> "int | None":
-    """None if the time is up. One stuck in the driver cannot be killed, so none is awaited."""
+def _run(request: "dict[str, Any]", stdout: IO[bytes], stderr: IO[bytes]) -> "int | None":
+    """Return the exit status, or None if the time is up."""
     child = subprocess.Popen(
         request["command"],
         cwd=request["folder"],
@@ -55,11 +55,12 @@ def run(request: "dict[str, Any]", stdout: IO[bytes], stderr: IO[bytes]) -> "int
                 sys.exit("hipbuild has gone")
         return child.returncode
     finally:
+        # One that is stuck in the driver cannot be killed, so none is awaited.
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
 
 
-def offer_c_compiler() -> None:
+def _offer_c_compiler() -> None:
     """Set CC where Triton would find no C compiler: it looks only for gcc and clang."""
     if os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"):
         return
@@ -71,11 +72,11 @@ def offer_c_compiler() -> None:
                     return
 
 
-def main() -> None:
-    offer_c_compiler()
+def _main() -> None:
+    _offer_c_compiler()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit("stopped by a signal"))
-    answer(
+    _answer(
         number=0,
         machine=platform.node(),
         variables={name: os.environ[name] for name in REPORTED if name in os.environ},
@@ -84,15 +85,14 @@ def main() -> None:
     for request in map(json.loads, sys.stdin):
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             try:
-                status = run(request, stdout, stderr)
+                status = _run(request, stdout, stderr)
             except OSError as error:
                 status = 127
-                stderr.write(
-                    f"cannot run {error.filename}: {error.strerror}".encode(errors="replace")
-                )
-            texts = {"stdout": end_of(stdout), "stderr": end_of(stderr)}
-        answer(number=request["number"], status=status, **texts)
+                message = f"cannot run {error.filename}: {error.strerror}"
+                stderr.write(message.encode(errors="replace"))
+            texts = {"stdout": _end_of(stdout), "stderr": _end_of(stderr)}
+        _answer(number=request["number"], status=status, **texts)
 
 
 if __name__ == "__main__":
-    main()
+    _main()

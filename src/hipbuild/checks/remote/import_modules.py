@@ -18,7 +18,7 @@ from pathlib import Path
 MARK = "hipbuild-import:"
 
 
-class Misses:
+class _Misses:
     """The last of the finders, which is asked only for what no other has found."""
 
     def __init__(self) -> None:
@@ -28,11 +28,11 @@ class Misses:
         self.names.add(name)
 
 
-def say(**fields: object) -> None:
+def _say(**fields: object) -> None:
     os.write(1, f"\n{MARK}{json.dumps(fields)}\n".encode())
 
 
-def chain_of(last: BaseException) -> "Iterator[BaseException]":
+def _chain_of(last: BaseException) -> "Iterator[BaseException]":
     error: BaseException | None = last
     seen = set()
     while error and id(error) not in seen:
@@ -41,8 +41,8 @@ def chain_of(last: BaseException) -> "Iterator[BaseException]":
         error = error.__cause__ or error.__context__
 
 
-def report(error: BaseException, misses: Misses) -> None:
-    chain = list(chain_of(error))
+def _report(error: BaseException, misses: _Misses) -> None:
+    chain = list(_chain_of(error))
     text = "\n".join(map(str, chain))
     frames = [frame for each in chain for frame in traceback.extract_tb(each.__traceback__)]
     # C code and packages often say in words of their own that something is not installed.
@@ -54,7 +54,7 @@ def report(error: BaseException, misses: Misses) -> None:
     files = [frame.filename for frame in frames if frame.name == "<module>"]
     files += [e.path for e in chain if isinstance(e, ImportError) and e.path]
     files += [str(e.filename) for e in chain if isinstance(e, OSError) and e.filename]
-    say(
+    _say(
         error=f"{type(error).__name__}: {error}",
         messages=text,
         is_mistake=isinstance(error, (NameError, SyntaxError)),
@@ -63,26 +63,26 @@ def report(error: BaseException, misses: Misses) -> None:
     )
 
 
-def main(root: str, stack_file: str, *names: str) -> None:
+def _main(root: str, stack_file: str, *names: str) -> None:
     faulthandler.enable(os.open(stack_file, os.O_WRONLY | os.O_CREAT))
     sys.path[0] = root
     site.addsitedir(root)
-    misses = Misses()
+    misses = _Misses()
     sys.meta_path.append(misses)
     for name in names:
-        say(module=name)
+        _say(module=name)
         try:
             file = getattr(importlib.import_module(name), "__file__", None)
             if file and not Path(file).resolve().is_relative_to(Path(root).resolve()):
                 raise ImportError("an installed module of that name hides it", path=file)
         except BaseException as error:  # noqa: BLE001
             traceback.print_exc()
-            report(error, misses)
+            _report(error, misses)
             sys.stderr.flush()
             os._exit(1)
-    say(done=True)
+    _say(done=True)
     os._exit(0)  # How ROCm shuts down with no GPU says nothing about the modules.
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    _main(*sys.argv[1:])

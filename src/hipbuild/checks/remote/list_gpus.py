@@ -11,34 +11,35 @@ LARGER_THAN_ANY_PROPERTIES = 1 << 14
 NAME_SIZE = 256
 
 
-def give_up(reason: object) -> None:
+def _give_up(reason: object) -> None:
     print(reason)
     sys.exit(NOT_RUN)
 
 
-def target_of(hip: ctypes.CDLL, index: int) -> str:
-    """The structure differs between releases. After the name, only the target reads like one."""
+def _target_of(hip: ctypes.CDLL, index: int) -> str:
+    # The structure differs between releases. After the name, only the target reads like one.
     ask = getattr(hip, "hipGetDevicePropertiesR0600", None) or hip.hipGetDeviceProperties
     properties = ctypes.create_string_buffer(LARGER_THAN_ANY_PROPERTIES)
     status = ask(properties, index)
-    if status or not (target := re.search(rb"gfx\d[\w:+-]+", properties.raw[NAME_SIZE:])):
+    target = re.search(rb"gfx\d[\w:+-]+", properties.raw[NAME_SIZE:])
+    if status or not target:
         sys.exit(f"HIP cannot describe GPU {index} (error {status})")
     return target[0].decode()
 
 
-def main(library: str) -> None:
+def _main(library: str) -> None:
     try:
         hip = ctypes.CDLL(library)
     except OSError as error:
-        give_up(error)
+        _give_up(error)
     count, version = ctypes.c_int(), ctypes.c_int()
     if status := hip.hipGetDeviceCount(ctypes.byref(count)):
         hip.hipGetErrorString.restype = ctypes.c_char_p
-        give_up(hip.hipGetErrorString(status).decode())
+        _give_up(hip.hipGetErrorString(status).decode())
     if not count.value:
-        give_up("the runtime counts none")
+        _give_up("the runtime counts none")
     hip.hipRuntimeGetVersion(ctypes.byref(version))
-    targets = [target_of(hip, index) for index in range(count.value)]
+    targets = [_target_of(hip, index) for index in range(count.value)]
     maps = Path("/proc/self/maps").read_text(errors="replace").splitlines()
     loaded = next(line.split(None, 5)[5] for line in maps if "/libamdhip64" in line)
     release = divmod(version.value // 10**5, 100)
@@ -46,4 +47,4 @@ def main(library: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    _main(sys.argv[1])
