@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import msgspec
 
@@ -16,20 +16,42 @@ from hipbuild.pipeline.report import Artifact, Fetched
 from hipbuild.plan.spec import BuildSpec, Pins
 from hipbuild.source.staged import Staged
 
-T = TypeVar("T")
+_Record = TypeVar("_Record", bound="_JobRecord")
 
 Action = Literal["look", "fetch", "build", "verify"]
-
-JOB_FILE = "ticket.json"
-RESULT_FILE = "result.json"
 
 _ERRORS = {kind.exit_code: kind for kind in (InputError, MissingError, BuildError, CheckError)}
 
 
-class JobFile(msgspec.Struct, frozen=True, kw_only=True):
-    """All that another hipbuild needs to be told to do one thing."""
+class _JobRecord(msgspec.Struct, kw_only=True):
+    FILE_NAME: ClassVar[str]
+    _MODE: ClassVar[int]
 
     schema: Literal[1] = 1
+
+    def write(self, folder: Path) -> None:
+        """Write this into a job's folder."""
+        with files.draft_of(folder / self.FILE_NAME) as draft:
+            draft.touch(mode=self._MODE)
+            # A path need not be UTF-8, which msgspec's own JSON demands.
+            draft.write_text(json.dumps(msgspec.to_builtins(self, enc_hook=os.fspath)))
+            draft.replace(folder / self.FILE_NAME)
+
+    @classmethod
+    def read(cls: type[_Record], folder: Path) -> _Record:
+        """Read one from a job's folder."""
+        path = folder / cls.FILE_NAME
+        table = json.loads(path.read_bytes())
+        refuse_newer_schema(table.get("schema"), cls, path)
+        return msgspec.convert(table, cls, dec_hook=lambda kind, text: kind(text))
+
+
+class JobFile(_JobRecord, kw_only=True):
+    """All that another hipbuild needs to be told to do one thing."""
+
+    FILE_NAME: ClassVar[str] = "ticket.json"
+    _MODE: ClassVar[int] = 0o600  # Its settings may hold passwords.
+
     action: Action
     spec: BuildSpec
     settings: dict[str, Any]
@@ -38,19 +60,21 @@ class JobFile(msgspec.Struct, frozen=True, kw_only=True):
     artifact: Path | None = None
     """To verify: the file, or the result of the job that builds it."""
     staged: Staged | None = None
-    variables: dict[str, str] = {}
+    variables: dict[str, str] = msgspec.field(default_factory=dict)
     umask: int | None = None
 
 
-class JobResult(msgspec.Struct, kw_only=True):
+class JobResult(_JobRecord, kw_only=True):
     """What a job has done."""
 
-    schema: Literal[1] = 1
+    FILE_NAME: ClassVar[str] = "result.json"
+    _MODE: ClassVar[int] = 0o666
+
     artifact: Artifact | None = None
     fetched: Fetched | None = None
     hip: str | None = None
-    """After a job with no source: the version of HIP there, on which the source's patches may depend."""
-    failures: list[tuple[int, str, str, str, str]] = []
+    """From a container with no source: its version of HIP, on which the patches may depend."""
+    failures: list[tuple[int, str, str, str, str]] = msgspec.field(default_factory=list)
 
     def add_errors(self, errors: Iterable[HipbuildError]) -> None:
         """Note errors, so that the sender can raise them again."""
@@ -63,19 +87,3 @@ class JobResult(msgspec.Struct, kw_only=True):
             _ERRORS[exit_code](code, message, hint=hint, detail=detail)
             for exit_code, code, message, hint, detail in self.failures
         ]
-
-
-def write_job_record(path: Path, record: JobFile | JobResult) -> None:
-    """Write a job or its result. A job is private, since its settings may hold passwords."""
-    with files.draft_of(path) as draft:
-        draft.touch(mode=0o600 if isinstance(record, JobFile) else 0o666)
-        # A path need not be UTF-8, which msgspec's own JSON demands.
-        draft.write_text(json.dumps(msgspec.to_builtins(record, enc_hook=os.fspath)))
-        draft.replace(path)
-
-
-def read_job_record(path: Path, model: type[T]) -> T:
-    """Read a job or its result."""
-    table = json.loads(path.read_bytes())
-    refuse_newer_schema(table.get("schema"), model, path)
-    return msgspec.convert(table, model, dec_hook=lambda kind, text: kind(text))

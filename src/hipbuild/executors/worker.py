@@ -5,14 +5,7 @@ from pathlib import Path
 
 from hipbuild.base import events
 from hipbuild.base.errors import HipbuildError, as_hipbuild_error
-from hipbuild.executors.job_file import (
-    JOB_FILE,
-    RESULT_FILE,
-    JobFile,
-    JobResult,
-    read_job_record,
-    write_job_record,
-)
+from hipbuild.executors.job_file import JobFile, JobResult
 from hipbuild.executors.local import LocalExecutor
 from hipbuild.executors.pool import executor_pool
 from hipbuild.interpreter import find_interpreter
@@ -29,7 +22,7 @@ from hipbuild.source.staged import staged_source
 
 def work(folder: Path) -> int:
     """Carry out the job in `folder`, and return the exit code."""
-    job, result = read_job_record(folder / JOB_FILE, JobFile), JobResult()
+    job, result = JobFile.read(folder), JobResult()
     os.environ.update(job.variables)
     if job.umask is not None:
         os.umask(job.umask)
@@ -40,7 +33,7 @@ def work(folder: Path) -> int:
     if not job.staged:  # For whoever reads a Slurm job's log.
         for failure in result.errors:
             events.note(f"error: {failure.message}")
-    write_job_record(folder / RESULT_FILE, result)
+    result.write(folder)
     return max((failure.exit_code for failure in result.errors), default=0)
 
 
@@ -92,8 +85,8 @@ def _source_of(job: JobFile, settings: Settings) -> ChosenSource:
 
 
 def _artifact_at(path: Path) -> Path:
-    if path.name != RESULT_FILE:
+    if path.name != JobResult.FILE_NAME:
         return path
-    built = read_job_record(path, JobResult).artifact
+    built = JobResult.read(path.parent).artifact
     assert built  # Slurm starts this job only after that one has succeeded.
     return built.path

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,39 +20,39 @@ from hipbuild.settings.load import FILE_NAME
 from hipbuild.settings.model import Settings
 
 
-@dataclass(frozen=True)
-class Request:
-    """Recipes, and the flags that say how they are to be built."""
-
-    recipes: Sequence[str]
-    kind: Kind | None = None
-    """The kind that they must be of, if it matters."""
-    fat: bool = False
-    ref: str | None = None
-    source: str | Path | None = None
-    options: Mapping[str, OptionValue] = field(default_factory=dict)
-
-
-def specs_of(request: Request, settings: Settings) -> list[BuildSpec]:
-    groups = _target_groups(settings, fat=request.fat)
-    recipes = _load_recipes(request, settings)
+def specs_of(
+    names: Sequence[str],
+    settings: Settings,
+    *,
+    kind: Kind | None = None,
+    fat: bool,
+    ref: str | None,
+    source: str | Path | None,
+    options: Mapping[str, OptionValue],
+) -> list[BuildSpec]:
+    """Return a spec for each recipe and target. With a `kind`, each recipe must be of that."""
+    groups = _target_groups(settings, fat=fat)
+    loaded = (load_recipe(name, settings.recipe_dirs) for name in names)
+    recipes = list({file.path: file for file in loaded}.values())
+    _check_usage(recipes, kind, {"--ref": ref, "--source": source})
     return [
         BuildSpec(
             file=file,
             targets=targets,
-            options=options,
-            ref=request.ref,
-            source=None if request.source is None else absolute(request.source, Path.cwd()),
+            options=chosen,
+            ref=ref,
+            source=None if source is None else absolute(source, Path.cwd()),
             rocm=settings.rocm,
             python=settings.python,
             image=settings.image,
         )
-        for file, options in zip(recipes, _share_options(recipes, request.options), strict=True)
+        for file, chosen in zip(recipes, _share_options(recipes, options), strict=True)
         for targets in groups
     ]
 
 
 def specs_of_matrix(settings: Settings) -> list[BuildSpec]:
+    """Return a spec for each artifact that the project's hipbuild.toml lists."""
     if not settings.build:
         raise InputError(
             "no-matrix",
@@ -66,7 +66,7 @@ def specs_of_matrix(settings: Settings) -> list[BuildSpec]:
 
 
 def _expanded(entry: MatrixEntry, settings: Settings) -> Iterator[BuildSpec]:
-    """Each list is an axis."""
+    """Yield a spec for each combination of the values that an entry lists."""
     axes = {name: _listed(getattr(entry, name)) for name in ("rocm", "python", "image")}
     axes = {name: values or [getattr(settings, name)] for name, values in axes.items()}
     options = {name: _listed(values) for name, values in entry.options.items()}
@@ -74,14 +74,10 @@ def _expanded(entry: MatrixEntry, settings: Settings) -> Iterator[BuildSpec]:
     for ref, chosen, place in itertools.product(
         _listed(entry.ref) or [None], _combinations(options), _combinations(axes)
     ):
-        request = Request(
-            recipes=_listed(entry.recipe),
-            fat=entry.fat,
-            ref=ref,
-            source=entry.source,
-            options=chosen,
+        names, there = _listed(entry.recipe), replace(own, **place)
+        yield from specs_of(
+            names, there, fat=entry.fat, ref=ref, source=entry.source, options=chosen
         )
-        yield from specs_of(request, replace(own, **place))
 
 
 def _listed(value: Any) -> list[Any]:
@@ -107,10 +103,10 @@ def _target_groups(settings: Settings, *, fat: bool) -> list[tuple[Target, ...]]
     return [targets]
 
 
-def _load_recipes(request: Request, settings: Settings) -> list[RecipeFile]:
-    loaded = (load_recipe(name, settings.recipe_dirs) for name in request.recipes)
-    recipes = list({file.path: file for file in loaded}.values())
-    for flag, value in (("--ref", request.ref), ("--source", request.source)):
+def _check_usage(
+    recipes: Sequence[RecipeFile], kind: Kind | None, flags: Mapping[str, object]
+) -> None:
+    for flag, value in flags.items():
         if value == "":
             raise InputError("bad-usage", f"{flag} is empty", hint="give it a value, or drop it")
         if value and len(recipes) != 1:
@@ -118,19 +114,18 @@ def _load_recipes(request: Request, settings: Settings) -> list[RecipeFile]:
                 "bad-usage", f"{flag} needs exactly one recipe", hint="build the recipes one by one"
             )
     for file in recipes:
-        if request.kind not in (None, file.recipe.kind):
+        if kind not in (None, file.recipe.kind):
             raise InputError(
                 "wrong-kind",
-                f"the recipe {file.recipe.name} is of kind {file.recipe.kind}, not {request.kind}",
+                f"the recipe {file.recipe.name} is of kind {file.recipe.kind}, not {kind}",
                 hint=f"build it with: hipbuild {file.recipe.kind} {file.recipe.name}",
             )
-    return recipes
 
 
 def _share_options(
     recipes: Sequence[RecipeFile], given: Mapping[str, OptionValue]
 ) -> list[dict[str, OptionValue]]:
-    """Each recipe takes the options that it has. One that none has is an error."""
+    """Give each recipe the options that it has. One that none has is an error."""
     known = {name for file in recipes for name in file.recipe.options}
     return [
         choose_options(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from hipbuild import matrix
 from hipbuild.base import events, files
@@ -20,7 +21,7 @@ from hipbuild.recipe.model import OptionValue
 from hipbuild.recipe.options import may_be_secret
 from hipbuild.source.chosen import ChosenSource
 
-FILE_NAME = "hipbuild.lock"
+_FILE_NAME = "hipbuild.lock"
 _PARTS = ("source", "requirements", "image")
 _PINNED = ("identity", "asked", "pins", "hashes")
 
@@ -54,7 +55,7 @@ class _Contents(Table, frozen=True):
     image: tuple[_LockedImage, ...] = ()
 
 
-E = TypeVar("E", _LockedSource, _LockedRequirements, _LockedImage)
+_Entry = TypeVar("_Entry", _LockedSource, _LockedRequirements, _LockedImage)
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,8 @@ class _Keys:
         """Return the keys of a spec. With `old`, they are as 0.1.0 wrote them."""
 
         def portable(path: str | Path) -> str:
-            return str(
-                Path(path).relative_to(project) if Path(path).is_relative_to(project) else path
-            )
+            is_inside = Path(path).is_relative_to(project)
+            return str(Path(path).relative_to(project) if is_inside else path)
 
         recipe, place = spec.file.recipe, source.place_in_old_locks if old else source.place
         place += f" in {portable(spec.source)}" if spec.source else ""
@@ -105,6 +105,8 @@ class _Keys:
 
 @dataclass(frozen=True)
 class Lock:
+    """A project's lock file."""
+
     path: Path
     is_frozen: bool
     is_renewed: bool
@@ -112,7 +114,8 @@ class Lock:
 
     @classmethod
     def open(cls, folder: Path, *, frozen: bool, update: bool) -> "Lock":
-        path, stored = folder / FILE_NAME, _Contents(schema=1)
+        """Read the lock in `folder`. Under `update`, a damaged one counts as empty."""
+        path, stored = folder / _FILE_NAME, _Contents(schema=1)
         if path.exists():
             try:
                 stored = _read(path)
@@ -130,7 +133,7 @@ class Lock:
         missing = [name for name in _PARTS if getattr(keys, name) and not getattr(pins, name)]
         if self.is_frozen and missing:
             raise _outdated(self.path, f"does not pin the {' or the '.join(missing)} of {spec}")
-        return msgspec.structs.replace(pins, is_frozen=self.is_frozen)
+        return replace(pins, is_frozen=self.is_frozen)
 
     def _stored_pins(self, spec: BuildSpec, source: ChosenSource) -> Pins:
         pins = _Keys.of(spec, source, self.path.parent).pins_in(self._stored)
@@ -139,27 +142,26 @@ class Lock:
             return pins
         # An entry with hashes is not of 0.1.0, and so is another spec's.
         needs = old.requirements if old.requirements and not old.requirements.hashes else None
-        return msgspec.structs.replace(
+        return replace(
             pins, source=pins.source or old.source, requirements=pins.requirements or needs
         )
 
     def save(self, used: Sequence[tuple[BuildSpec, ChosenSource, Pins]]) -> None:
-        """What the matrix no longer lists is dropped. What could not be renewed stays."""
+        """Write the pins of these builds, and of no others. One that was not renewed stays."""
         if self.is_frozen:
             return
-        keyed = [(_Keys.of(spec, source, self.path.parent), pins) for spec, source, pins in used]
-        keyed += [
-            (keys, self._stored_pins(spec, source))
-            for (keys, _), (spec, source, _) in zip(list(keyed), used, strict=True)
-        ]
-        change = msgspec.structs.replace
-        needs = [(k.requirements, p.requirements.redacted()) for k, p in keyed if p.requirements]
-        contents = _Contents(
-            1,
-            _firsts(change(k.source, identity=p.source) for k, p in keyed if k.source and p.source),
-            _firsts(change(key, **msgspec.structs.asdict(each)) for key, each in needs if key),
-            _firsts(change(k.image, identity=p.image) for k, p in keyed if k.image and p.image),
-        )
+        stored = [(spec, source, self._stored_pins(spec, source)) for spec, source, _ in used]
+        sources, requirements, images = [], [], []
+        for spec, source, pins in (*used, *stored):
+            keys = _Keys.of(spec, source, self.path.parent)
+            if keys.source and pins.source:
+                sources.append(replace(keys.source, identity=pins.source))
+            if keys.requirements and pins.requirements:
+                pinned = asdict(pins.requirements.redacted())
+                requirements.append(replace(keys.requirements, **pinned))
+            if keys.image and pins.image:
+                images.append(replace(keys.image, identity=pins.image))
+        contents = _Contents(1, _firsts(sources), _firsts(requirements), _firsts(images))
         if contents != self._stored or not self.path.exists():
             files.write_atomically(self.path, matrix.lock_text(contents).encode())
             events.note(f"wrote {self.path}")
@@ -176,7 +178,7 @@ def _recorded_options(spec: BuildSpec) -> dict[str, OptionValue]:
 
 
 def _may_be_meant(identity: str, source: ChosenSource) -> bool:
-    """0.1.0 left out a URL's user and query, so its entry may be for another archive."""
+    """Tell whether an entry of 0.1.0, which left out a URL's user and query, is for `source`."""
     url = source.location.url
     if not url or redact(url) == url:
         return True
@@ -187,18 +189,18 @@ def _may_be_meant(identity: str, source: ChosenSource) -> bool:
     return False
 
 
-def _key_of(entry: E) -> str:
-    values = msgspec.structs.asdict(entry)
+def _key_of(entry: _Entry) -> str:
+    values = asdict(entry)
     named = {name: value for name, value in values.items() if name not in _PINNED}
     return msgspec.json.encode(named, order="sorted").decode()
 
 
-def _find(entries: Iterable[E], wanted: E | None) -> E | None:
+def _find(entries: Iterable[_Entry], wanted: _Entry | None) -> _Entry | None:
     return next((entry for entry in entries if wanted and _key_of(entry) == _key_of(wanted)), None)
 
 
-def _firsts(entries: Iterable[E]) -> tuple[E, ...]:
-    by_key = {_key_of(entry): entry for entry in reversed(list(entries))}
+def _firsts(entries: Sequence[_Entry]) -> tuple[_Entry, ...]:
+    by_key = {_key_of(entry): entry for entry in reversed(entries)}
     return tuple(by_key[key] for key in sorted(by_key))
 
 
@@ -211,9 +213,9 @@ def _read(path: Path) -> _Contents:
     except msgspec.ValidationError as error:
         raise InputError("bad-lock", f"{path} is damaged: {error}", hint=hint) from error
     except InputError as error:
-        raise InputError(
-            error.code, error.message, hint=hint if error.code == "bad-lock" else error.hint
-        ) from None
+        if error.code != "bad-lock":
+            raise
+        raise InputError("bad-lock", error.message, hint=hint) from None
 
 
 def _outdated(path: Path, fault: str) -> InputError:

@@ -25,7 +25,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Report:
-    """Is filled while the run goes on, so that an interrupted one has something to show."""
+    """The results of a run. It is filled as the run goes, so an interrupted one has some too."""
 
     rows: list[Row] = field(default_factory=list)
     artifacts: list[Artifact] = field(default_factory=list)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hipbuild import matrix
 from hipbuild.base.errors import InputError
-from hipbuild.matrix.expand import Request, specs_of, specs_of_matrix
+from hipbuild.matrix.expand import specs_of, specs_of_matrix
 from hipbuild.matrix.report import Report
 from hipbuild.matrix.run import run_builds
 from hipbuild.pipeline.job import RunOptions
@@ -38,8 +38,10 @@ def run_request(
         raise InputError("bad-usage", message, hint="leave one of them out")
     if recipes:
         names = [os.fspath(recipe) for recipe in recipes]
-        request = Request(names, kind=kind, fat=fat, ref=ref, source=source, options=options or {})
-        specs = specs_of(request, settings)
+        options = options or {}
+        specs = specs_of(
+            names, settings, kind=kind, fat=fat, ref=ref, source=source, options=options
+        )
     elif fat or ref or source or options:
         message = "--ref, --source, --option and --fat need a RECIPE"
         raise InputError("bad-usage", message, hint="name one, or set them in hipbuild.toml")

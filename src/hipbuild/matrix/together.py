@@ -9,7 +9,7 @@ from hipbuild.base import interruption
 
 
 def run_together(tasks: Sequence[Callable[[], None]], at_once: int) -> None:
-    """If one raises, or on Ctrl-C, the others are stopped and waited for."""
+    """Run the tasks in threads. If one raises, or on Ctrl-C, stop the others and wait for them."""
     if min(len(tasks), at_once) <= 1:
         for task in tasks:
             task()

@@ -16,7 +16,6 @@ from hipbuild.pipeline.job import Job
 from hipbuild.pipeline.lookup import look_up_or_claim
 from hipbuild.pipeline.publish import manifest_for, publish, store_file, store_manifest
 from hipbuild.pipeline.report import BuildResult
-from hipbuild.pipeline.workspace import fresh_workspace
 from hipbuild.wheelhouse.manifest import Manifest
 
 
@@ -27,7 +26,7 @@ def build_one(job: Job) -> BuildResult:
         if known.manifest:
             return publish(job, known.manifest, recheck(job, known.manifest), cached=True)
 
-        with fresh_workspace(job, is_alone=known.is_claimed) as workspace:
+        with job.fresh_workspace(is_alone=known.is_claimed) as workspace:
             project = job.source.prepare(workspace / "source", plan.recipe, plan.patches)
 
             environment = job.set_up_steps(workspace, project, known.requirements)

@@ -112,13 +112,13 @@ def context_of(job: Job) -> str:
             "hipbuild": __version__,
             "targets": plan.targets,
             "python": python.abi,
-            "torch": python.torch and (python.torch.version, python.torch.hip),
+            "torch": (python.torch.version, python.torch.hip) if python.torch else None,
             "scripts": plan.scripts,
             "modules": sorted(filter(python.seems_to_have, modules)),
             "max-glibc": job.settings.max_glibc,
             "libc": glibc_version(),
             "rocm": ascii(library.resolve()) if library else None,
-            "gpus": has_gpus and sorted({device.effective for device in gfx.find_devices()}),
+            "gpus": sorted({gpu.effective for gpu in gfx.find_devices()}) if has_gpus else False,
         }
     )
 

@@ -27,7 +27,7 @@ def fetch_one(job: Job) -> Fetched:
 
 
 def _fetch_requirements(job: Job, earlier: Pinned | None) -> Pinned:
-    """Only a checkout tells its submodules, and only its backend tells all that it requires."""
+    # Only a checkout tells its submodules, and only its backend tells all that it requires.
     plan = job.plan
     workspace = Workspace.of(job.settings, f"fetch-{plan.slug}-{secrets.token_hex(4)}")
     try:
@@ -42,7 +42,7 @@ def _fetch_requirements(job: Job, earlier: Pinned | None) -> Pinned:
 
 
 def _fetch_probe(job: Job) -> None:
-    """A GPU node builds it. Once in a run is enough."""
+    """Fetch what a GPU node needs to build the probe, once in a run."""
     python = job.plan.machine.python
     mark = job.budget.pool / f"probe-fetched-{python.abi}"
     if mark.exists():

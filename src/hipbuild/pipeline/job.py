@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hipbuild import steps
+from hipbuild.base import files
 from hipbuild.plan.model import Plan
 from hipbuild.plan.pinned import Pinned
 from hipbuild.plan.requirements import Resolver
@@ -52,6 +56,27 @@ class Job:
     def rocm(self) -> Candidate | None:
         """The ROCm to build with, which may still have to be installed."""
         return self.toolchain.candidate if self.toolchain else None
+
+    @property
+    def name(self) -> str:
+        """The name that the builds of one request key share, whatever their Python."""
+        return self.plan.slug if self.provide_probe else f"{self.plan.slug}-probe"
+
+    @contextmanager
+    def fresh_workspace(self, *, is_alone: bool) -> Iterator[Workspace]:
+        """Yield an empty folder to build in. It is kept only if the build fails."""
+        self.house.check_writable()
+        name = self.name
+        if self.plan.recipe.kind == "wheel":  # A failed tree must outlast another Python's build.
+            name += f"-{self.plan.machine.python.abi}"
+        workspace = Workspace.of(self.settings, name)
+        if not (is_alone and workspace.is_free):
+            workspace = Workspace.of(self.settings, f"{name}-{secrets.token_hex(4)}")
+        with files.locked(workspace.lock_file, None):
+            with steps.kept_on_failure(workspace, self.plan, self.source):
+                workspace.reset()
+                yield workspace
+            workspace.remove()
 
     def resolver(self, earlier: Pinned | None = None) -> Resolver:
         """Return what pins the build requirements, keeping to `earlier` where it can."""

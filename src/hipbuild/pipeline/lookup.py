@@ -9,7 +9,6 @@ from packaging.utils import canonicalize_name
 from hipbuild.base import events, files
 from hipbuild.base.errors import HipbuildError, MissingError
 from hipbuild.pipeline.job import Job
-from hipbuild.pipeline.workspace import workspace_name
 from hipbuild.plan.model import Plan
 from hipbuild.plan.pinned import Pinned, is_whole
 from hipbuild.wheelhouse.catalog import builds_of, stored_summaries
@@ -47,13 +46,12 @@ def look_up_or_claim(job: Job) -> Iterator[Known]:
     """Yield what is known of a build. If it is still to be built, others wait meanwhile."""
     known = look_up(job)
     if not known.manifest:
-        name = workspace_name(job)
-        lock_file = job.settings.cache_dir / "builds" / f"{name}.key.lock"
-        with files.locked(lock_file, f"the build {name}") as is_claimed:
+        lock_file = job.settings.cache_dir / "builds" / f"{job.name}.key.lock"
+        with files.locked(lock_file, f"the build {job.name}") as is_claimed:
             known = look_up(job, known.requirements)  # Whoever held the lock may have built it.
             if not known.manifest:
-                if job.provide_probe and (change := _what_changed(job.plan, job.house)):
-                    events.note(f"changed since the nearest published build: {change}")
+                if job.provide_probe:
+                    _note_what_changed(job.plan, job.house)
                 yield replace(known, is_claimed=is_claimed)
                 return
     yield known
@@ -105,14 +103,15 @@ def _newest_first(house: WheelhouseFolder, name: str) -> list[StoredBuild]:
     return sorted(builds, key=lambda build: build.created, reverse=True)
 
 
-def _what_changed(plan: Plan, house: WheelhouseFolder) -> str | None:
+def _note_what_changed(plan: Plan, house: WheelhouseFolder) -> None:
     """Say how the plan differs from the nearest published build of its recipe, if there is one."""
     built = [build for build in _newest_first(house, plan.recipe.name) if build.recipe]
     earlier = (house.manifest(build.name, build.file) for build in built[:_MOST_COMPARED])
     changes = [plan.inputs.differences_from(manifest.inputs) for manifest in earlier]
     if not changes:
-        return None
+        return
     nearest = min(changes, key=len)
     # Placeholders mostly repeat the targets and the options.
     named = [name for name in nearest if name != "placeholders"] or nearest
-    return ", ".join(named) or "Python or build requirements"
+    change = ", ".join(named) or "Python or build requirements"
+    events.note(f"changed since the nearest published build: {change}")

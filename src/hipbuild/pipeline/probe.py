@@ -63,7 +63,8 @@ class ProbeBuilder:
         assert artifact
         probe = checks.open_artifact(artifact.path, folder)
         needed = probe.needs.of("rocm")
-        if not runtime.library_elsewhere and (lacking := runtime.lacks(needed)):
+        lacking = [] if runtime.library_elsewhere else runtime.lacks(needed)
+        if lacking:
             raise MissingError(
                 "no-fitting-toolchain",
                 f"the compiler at hand builds for {lacking[0]}, which {runtime} lacks",

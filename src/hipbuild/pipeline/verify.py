@@ -125,9 +125,8 @@ def verify_one(
         if withdrawn and not error:
             error = withdrawn_error(house, manifest, withdrawn)
     if require_gpu and not error:
-        error = gpu_required_error(
-            run.results, artifact.scripts, str(path), every_target=bool(asked)
-        )
+        scripts = artifact.scripts
+        error = gpu_required_error(run.results, scripts, str(path), every_target=bool(asked))
     return Verdict(verified, error)
 
 

@@ -123,7 +123,8 @@ def _inputs_of(plan: Plan, spec: BuildSpec) -> Inputs:
 
 def _what_decides_bytes(recipe: Resolved) -> Resolved:
     # How an index is let in decides nothing: the pins have each file's hash.
-    index = recipe.wheel.index and fingerprint(without_credentials(recipe.wheel.index))
+    index = recipe.wheel.index
+    index = fingerprint(without_credentials(index)) if index else index
     wheel = msgspec.structs.replace(recipe.wheel, index=index)
     return msgspec.structs.replace(recipe, patches=(), checks=(), refusals=(), wheel=wheel)
 

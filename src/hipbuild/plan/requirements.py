@@ -26,8 +26,6 @@ from hipbuild.plan.pinned import Pinned, is_whole, package_of
 from hipbuild.settings.model import Settings
 from hipbuild.source.select import identity_of_local
 
-__all__ = ["Pinned", "Resolver"]
-
 _BARE_PATH = re.compile(r"^([^/]*@\s*)?(/\S+)")
 
 
@@ -46,7 +44,7 @@ class Resolver:
 
     @cached_property
     def uv(self) -> Uv:
-        """Return uv, set up with the recipe's index and the user's."""
+        """The uv to run, set up with the recipe's index and the user's."""
         indexes = find_indexes(self.settings)
         if self.first_index:
             # What it has comes from it alone, even if another has a later version.
@@ -64,7 +62,8 @@ class Resolver:
             return self._completed(earlier, asked)
         if self.is_frozen:
             raise _outdated_lock(f"does not pin {listed(sorted(missing))}")
-        if not self.update and (remembered := self.remembered(asked)):
+        remembered = None if self.update else self.remembered(asked)
+        if remembered:
             return self._completed(remembered, asked)
         pinned = self._resolve(asked)
         record, memo = pinned.redacted(), self.settings.memo
@@ -86,8 +85,8 @@ class Resolver:
 
     def came_from_other_indexes(self, pinned: Pinned) -> bool:
         """Tell whether this cache has seen `pinned` resolved with other index settings."""
-        then = pinned.pins and self.settings.memo.get("resolved by", digest_of(pinned.redacted()))
-        return bool(then) and then != self._indexes
+        then = self.settings.memo.get("resolved by", digest_of(pinned.redacted()))
+        return bool(pinned.pins and then) and then != self._indexes
 
     def has_changed_on_disk(self, pinned: Pinned) -> bool:
         """Tell whether a requirement that is a local file or folder has other content by now."""
@@ -101,7 +100,8 @@ class Resolver:
         """Install exactly the pinned files. One whose URL is not known yet waits for its turn."""
         lines, arguments = [], ["pip", "install", "--python", str(python), "--no-deps", "-r", "-"]
         for pin in filter(is_whole, pinned.pins):
-            if (path := _path_in(pin)) and path.is_dir():  # uv would miss a change to its code.
+            path = _path_in(pin)
+            if path and path.is_dir():  # uv would miss a change to its code.
                 arguments.append(f"--reinstall-package={package_of(pin)}")
                 lines.append(pin)
             else:
@@ -177,7 +177,7 @@ class Resolver:
 
     @property
     def _private_memo(self) -> Memo:
-        """It holds the paths of local requirements, which may name a home folder."""
+        # It holds the paths of local requirements, which may name a home folder.
         return Memo(private_cache(self.settings) / "memo")
 
     def _note_urls(self, requirements: Iterable[str]) -> None:
@@ -209,7 +209,7 @@ class Resolver:
 
 
 def _hashes_of(package: dict[str, Any]) -> Iterator[str]:
-    """Yield those of all files of a package in a pylock.toml."""
+    """Yield the hash of each file of a package in a pylock.toml."""
     others = (package[kind] for kind in ("sdist", "archive") if kind in package)
     for file in (*package.get("wheels", ()), *others):
         if hashes := file.get("hashes"):

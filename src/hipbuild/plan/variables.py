@@ -9,7 +9,7 @@ from hipbuild.settings.model import Settings
 
 
 def passed_variables(settings: Settings) -> dict[str, str]:
-    """Return those that the settings name and that are set. Secrets are hidden from now on."""
+    """Return the variables that the settings pass to a build, and hide the secrets among them."""
     names = sorted({*settings.pass_env, *settings.secret_env, *settings.plain_env})
     variables = {name: os.environ[name] for name in names if name in os.environ}
     for name, value in variables.items():

@@ -22,25 +22,30 @@ GPU_DEVICES = (Path("/dev/kfd"), Path("/dev/dri"))
 
 
 class Image(Protocol):
+    """A container image that is at hand."""
+
     @property
-    def identity(self) -> str: ...
+    def identity(self) -> str:
+        """What stands for the image in a build key."""
 
     @property
     def pin(self) -> str:
         """What a lock holds. Another machine can come by the same."""
 
     def running(self, mounts: Mounts, program: str) -> AbstractContextManager[list[str]]:
-        """The words that start `program` in a container, which is gone afterwards."""
+        """Yield the words that start `program` in a container, which is gone afterwards."""
 
 
 def open_image(reference: str, settings: Settings, *, update: bool, may_pull: bool) -> Image:
+    """Find an image with the first engine that can run it, and pull it if need be."""
     is_apptainers = reference.startswith("/") or "://" in reference
     names = ["apptainer", "singularity"]
     names = names if is_apptainers else ["podman", "docker", *names]
     names = [settings.container_engine] if settings.container_engine else names
     if reference.startswith("-"):
         raise InputError("bad-image", f"{reference} is no image", hint="write NAME:TAG, or a path")
-    if not (program := next(filter(None, map(shutil.which, names)), None)):
+    program = next(filter(None, map(shutil.which, names)), None)
+    if not program:
         raise MissingError(
             "missing-program",
             f"--image needs {' or '.join(names)}, and PATH has none",
@@ -75,11 +80,8 @@ def _check_mountable(mounts: Mounts) -> None:
 class _Oci:
     program: str
     identity: str
+    pin: str
     settings: Settings
-
-    @property
-    def pin(self) -> str:
-        return self.identity
 
     @classmethod
     def open(
@@ -93,7 +95,8 @@ class _Oci:
             found = process.run(look)
         if not found.ok:
             raise _no_image(name, detail or found.stderr, tried_to_pull=may_pull)
-        return cls(program, f"sha256:{found.stdout.strip().removeprefix('sha256:')}", settings)
+        identity = f"sha256:{found.stdout.strip().removeprefix('sha256:')}"
+        return cls(program, identity, identity, settings)
 
     @contextmanager
     def running(self, mounts: Mounts, program: str) -> Iterator[list[str]]:
@@ -113,7 +116,7 @@ class _Oci:
             raise
 
     def _as_the_user(self) -> Sequence[str]:
-        """With the user's groups, which open a shared folder and the GPU's devices."""
+        """Return flags for the user's id and groups, which open a shared folder and the GPU."""
         user = f"--user={os.getuid()}:{os.getgid()}"
         own = [user, *(f"--group-add={group}" for group in os.getgroups())]
         if os.getuid() == 0:
@@ -151,7 +154,7 @@ class _Apptainer:
 
     @contextmanager
     def running(self, mounts: Mounts, program: str) -> Iterator[list[str]]:
-        """It runs as the user, with the machine's /dev. With --pid, nothing outlives `program`."""
+        # It runs as the user, with the machine's /dev. With --pid, nothing outlives `program`.
         _check_mountable(mounts)
         words = [self.program, "--silent", "exec", "--cleanenv", "--no-home", "--pid", "--pwd=/"]
         words += [f"--bind={path}:{path}:{'rw' if rw else 'ro'}" for path, rw in mounts.items()]
@@ -160,16 +163,15 @@ class _Apptainer:
 
 def _pull(program: str, name: str, path: Path) -> None:
     with files.draft_of(path) as draft, events.task(f"pulling {name}"):
-        result = process.run(
-            [program, "pull", draft, name if "://" in name else f"docker://{name}"]
-        )
+        url = name if "://" in name else f"docker://{name}"
+        result = process.run([program, "pull", draft, url])
         if not result.ok:
             raise _no_image(name, result.stderr, tried_to_pull=True)
         draft.replace(path)
 
 
 def _digest(image: Path, settings: Settings) -> str:
-    """Of a file's content; of the names, sizes and times in a sandbox."""
+    """Hash a file's content, or the names, sizes and times in a sandbox."""
     if image.is_dir():
         found = ((path, path.lstat()) for path in sorted(files.files_below(image, lambda _: False)))
         return digest_of(

@@ -18,15 +18,7 @@ from hipbuild.base.records import digest_of
 from hipbuild.executors.container.engines import Image
 from hipbuild.executors.container.own_copy import PYTHON, own_copy_for
 from hipbuild.executors.interface import Executor
-from hipbuild.executors.job_file import (
-    JOB_FILE,
-    RESULT_FILE,
-    Action,
-    JobFile,
-    JobResult,
-    read_job_record,
-    write_job_record,
-)
+from hipbuild.executors.job_file import Action, JobFile, JobResult
 from hipbuild.network.indexes import find_indexes, index_named
 from hipbuild.network.urls import local_path
 from hipbuild.pipeline.job import RunOptions
@@ -144,7 +136,7 @@ class ContainerExecutor(Executor):
                 variables=self._variables(folder),
                 umask=files.umask(),
             )
-            write_job_record(folder / JOB_FILE, job)
+            job.write(folder)
             return self._run(folder, mounts)
 
     def _run(self, folder: Path, mounts: dict[Path, bool]) -> JobResult:
@@ -154,23 +146,24 @@ class ContainerExecutor(Executor):
             status = process.stream(
                 command, cwd=folder, env=os.environ, on_line=lambda line: events.note(line.rstrip())
             )
-        if not (folder / RESULT_FILE).exists():
+        if not (folder / JobResult.FILE_NAME).exists():
             cure = "it may have run out of memory, so try fewer jobs with -j"
             raise BuildError(
                 "container-failed",
                 f"the container of {self.spec.image} ended with status {status}, and no result",
                 hint=cure if status == 137 else "see its messages above",
             )
-        return read_job_record(folder / RESULT_FILE, JobResult)
+        return JobResult.read(folder)
 
     def _recipe_in(self, folder: Path) -> RecipeFile:
-        """With copies of its patches and scripts."""
+        """Return the recipe, with its patches and scripts copied into `folder`."""
         file = self.spec.file
         table = anchored(file.recipe, file.locate)
         named = [(entry, "file") for entry in table.get("patch", ())]
         named += [(entry, "script") for entry in table.get("check", ()) if "script" in entry]
         for number, (entry, key) in enumerate(named):
-            if (original := Path(entry[key])).is_file():  # Else the build says what is missing.
+            original = Path(entry[key])
+            if original.is_file():  # Else the build says what is missing.
                 (folder / str(number)).mkdir()
                 entry[key] = str(shutil.copyfile(original, folder / str(number) / original.name))
         for wheel in (part.get("wheel", {}) for part in (table, *table.get("override", ()))):
@@ -179,11 +172,11 @@ class ContainerExecutor(Executor):
         return RecipeFile(file.path, msgspec.convert(table, Recipe))
 
     def _surroundings(self, folder: Path, recipe: Recipe) -> tuple[dict[Path, bool], Settings]:
+        """Return what to mount, and the settings for the hipbuild inside."""
         settings, indexes = self.settings, find_indexes(self.settings)
         if trusted := indexes.certificates or os.environ.get("SSL_CERT_FILE"):
-            indexes = replace(
-                indexes, certificates=str(shutil.copyfile(trusted, folder / "ca.pem"))
-            )
+            copy = shutil.copyfile(trusted, folder / "ca.pem")
+            indexes = replace(indexes, certificates=str(copy))
         own = (part.wheel.index for part in recipe.parts)
         urls = filter(None, (*own, indexes.default, *indexes.extra, *indexes.find_links))
         mounts = {path: False for path in map(local_path, urls) if path and path.exists()}

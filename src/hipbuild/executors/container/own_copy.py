@@ -24,7 +24,7 @@ _LEFT_OUT = ("aiohttp", "tomlkit")
 
 
 def own_copy_for(image: Image, reference: str, settings: Settings) -> list[Path]:
-    """The folders to put on its path. Each is made once, and never changes."""
+    """Return the folders for the image's sys.path. Each is made once, and never changes."""
     store = settings.cache_dir / "images"
     version, cpu = _python_of(image, reference, settings)
     with files.locked(store / "runtimes.lock", "the images' runtime"):
@@ -32,7 +32,8 @@ def own_copy_for(image: Image, reference: str, settings: Settings) -> list[Path]
 
 
 def _python_of(image: Image, reference: str, settings: Settings) -> list[str]:
-    if not (answer := settings.memo.get("python", image.identity)):
+    answer = settings.memo.get("python", image.identity)
+    if not answer:
         with image.running({}, PYTHON) as start:
             result = process.run([*start, "-c", _QUESTION])
         answer = result.stdout.strip().rpartition("\n")[2]
@@ -56,22 +57,21 @@ def _own_files(store: Path) -> Path:
         for place, top in tops.items()
         for path in files.files_below(top, lambda folder: folder.name in ("__pycache__", "build"))
     }
-    folder = (
-        store / f"hipbuild-{digest_of({str(n): files.sha256_of(p) for n, p in own.items()})[:16]}"
-    )
+    hashes = {str(name): files.sha256_of(path) for name, path in own.items()}
+    folder = store / f"hipbuild-{digest_of(hashes)[:16]}"
     if not folder.exists():
         with files.draft_of(folder) as draft:
             for name, path in own.items():
-                (copy := draft / "hipbuild" / name).parent.mkdir(parents=True, exist_ok=True)
+                copy = draft / "hipbuild" / name
+                copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, copy)
             draft.rename(folder)
     return folder
 
 
 def _dependencies(store: Path, version: str, cpu: str, settings: Settings) -> Path:
-    wanted = [
-        text for text in metadata.requires("hipbuild") or () if not text.startswith(_LEFT_OUT)
-    ]
+    required = metadata.requires("hipbuild") or ()
+    wanted = [text for text in required if not text.startswith(_LEFT_OUT)]
     folder = store / f"python{version}-{cpu}-{digest_of(wanted)[:16]}"
     if folder.exists():
         return folder

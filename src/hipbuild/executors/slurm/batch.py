@@ -12,18 +12,12 @@ from pathlib import Path
 from hipbuild.base import events, files
 from hipbuild.base.errors import BuildError, HipbuildError, MissingError
 from hipbuild.base.interruption import HangUp
-from hipbuild.executors.job_file import (
-    JOB_FILE,
-    RESULT_FILE,
-    JobFile,
-    JobResult,
-    read_job_record,
-    write_job_record,
-)
+from hipbuild.executors.job_file import JobFile, JobResult
 from hipbuild.executors.slurm import client
 from hipbuild.executors.slurm.client import JobStatus
 from hipbuild.pipeline.report import BuildResult
 
+_LOG = "log"
 _QUICKEST_POLL, _SLOWEST_POLL = 0.5, 10
 # NFS may show a file only some time after another node has written it.
 _SECONDS_FOR_A_RESULT = 60
@@ -37,6 +31,8 @@ _CURES = {
 
 @dataclass
 class SlurmJob:
+    """A job that was sent to Slurm, and what is known of it so far."""
+
     title: str
     folder: Path
     status: JobStatus
@@ -47,34 +43,27 @@ class SlurmJob:
     _ended_at: float | None = None
 
     @property
-    def log(self) -> Path:
-        return self.folder / "log"
-
-    @property
-    def ending(self) -> str:
+    def _ending(self) -> str:
         is_starved = self._ran_out_of_memory and self.status.state != "COMPLETED"
         return "out of memory" if is_starved else self.status.ending or "lost"
 
     @property
     def errors(self) -> list[HipbuildError]:
-        """Its own, unless Slurm ended it."""
-        if self.result and self.ending in ("completed", "failed", "lost"):
+        """The job's own errors, or one that says how Slurm ended it."""
+        if self.result and self._ending in ("completed", "failed", "lost"):
             return self.result.errors
-        return [
-            BuildError(
-                f"job-{self.ending.partition(' with')[0].replace(' ', '-')}",
-                f"{self.title}: Slurm job {self.status.id}: {self.ending}",
-                hint=f"{_CURES.get(self.ending, 'run this again')}; its log is {self.log}",
-            )
-        ]
+        code = "job-" + self._ending.partition(" with")[0].replace(" ", "-")
+        message = f"{self.title}: Slurm job {self.status.id}: {self._ending}"
+        cure = _CURES.get(self._ending, "run this again")
+        return [BuildError(code, message, hint=f"{cure}; its log is {self.folder / _LOG}")]
 
     def outcome(self) -> BuildResult:
         """Return what a job that was to build has come to."""
-        ending = None if self.ending == "completed" else self.ending
+        ending = None if self._ending == "completed" else self._ending
         return BuildResult(self.result.artifact if self.result else None, self.errors, ending)
 
     def update(self, status: JobStatus | None) -> bool:
-        """Return whether its state has changed."""
+        """Take in the job's status, show its new lines of log, and tell if the status is new."""
         status = status or client.accounted(self.status.id) or JobStatus(self.status.id, "", "GONE")
         is_new, self.status = status != self.status, status
         self._show_log()
@@ -82,14 +71,14 @@ class SlurmJob:
             events.note(f"{self.title}: job {status.id} {status}")
         if status.ending or status.state == "GONE":
             self._ended_at = self._ended_at or time.monotonic()
-            if RESULT_FILE in (path.name for path in self.folder.iterdir()):
-                self.result = read_job_record(self.folder / RESULT_FILE, JobResult)
+            if JobResult.FILE_NAME in (path.name for path in self.folder.iterdir()):
+                self.result = JobResult.read(self.folder)
             is_late = time.monotonic() - self._ended_at > _SECONDS_FOR_A_RESULT
             self.is_over = bool(self.result) or status.state != "COMPLETED" or is_late
         return is_new
 
     def _show_log(self) -> None:
-        with suppress(FileNotFoundError), self.log.open("rb") as log:
+        with suppress(FileNotFoundError), (self.folder / _LOG).open("rb") as log:
             log.seek(self._shown)
             for line in log:
                 if line.endswith(b"\n"):
@@ -100,23 +89,24 @@ class SlurmJob:
 
 
 def _queued(name: str) -> JobStatus | None:
-    """One that is winding up may have been cancelled, so its end is awaited."""
+    """Return the unfinished job of this name, if there is one."""
     while True:
-        status = next(
-            (job for job in client.own_jobs() if job.name == name and not job.ending), None
-        )
+        unfinished = (job for job in client.own_jobs() if job.name == name and not job.ending)
+        status = next(unfinished, None)
         if not status or status.state != "COMPLETING":
             return status
-        time.sleep(_QUICKEST_POLL)
+        time.sleep(_QUICKEST_POLL)  # It may have been cancelled, which only its end will tell.
 
 
 @dataclass(frozen=True)
 class Batch:
+    """The Slurm jobs of one run."""
+
     folder: Path
     jobs: dict[str, SlurmJob] = field(default_factory=dict)
 
     def send(self, name: str, title: str, job: JobFile, options: Sequence[str]) -> SlurmJob:
-        """A job of that name that is still queued or running is taken up again."""
+        """Submit a job, or take up the one of that name that is still queued or running."""
         if name in self.jobs:
             return self.jobs[name]
         folder = self.folder / name
@@ -126,9 +116,9 @@ class Batch:
                 folder.mkdir(exist_ok=True)
             else:
                 files.remove(folder)
-                write_job_record(folder / JOB_FILE, job)
+                job.write(folder)
                 command = [sys.executable, "-m", "hipbuild", "work", str(folder)]
-                status = JobStatus(client.submit(name, command, folder / "log", options), name, "")
+                status = JobStatus(client.submit(name, command, folder / _LOG, options), name, "")
                 events.note(f"{title}: submitted as job {status.id}")
             self.jobs[name] = SlurmJob(title, folder, status)
         return self.jobs[name]

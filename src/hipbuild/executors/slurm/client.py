@@ -26,6 +26,8 @@ _UNREACHABLE = re.compile(r"Unable to contact|timed out|Could not establish|Zero
 
 @dataclass(frozen=True)
 class JobStatus:
+    """What Slurm says of a job."""
+
     id: str
     name: str
     state: str
@@ -35,16 +37,18 @@ class JobStatus:
 
     @property
     def ending(self) -> str | None:
+        """How the job has ended, in plain words, or None if it has not."""
         return _ENDED.get(self.state)
 
     def __str__(self) -> str:
         reason = self.reason.strip("()")
-        is_telling = reason not in ("", "None") and not self.ending
-        return (self.ending or self.state.lower()) + f" ({reason})" * is_telling
+        if self.ending or reason in ("", "None"):
+            return self.ending or self.state.lower()
+        return f"{self.state.lower()} ({reason})"
 
 
 def submit(name: str, command: Sequence[str], log: Path, options: Sequence[str]) -> str:
-    """Return the job's id."""
+    """Submit a command as a job, and return the job's id."""
     output = str(log).replace("%", "%%")
     words = ["sbatch", "--parsable", "--nodes=1", "--ntasks=1", "--export=ALL", *options]
     words += [f"--job-name={name}", f"--output={output}", f"--chdir={log.parent}"]
@@ -54,7 +58,8 @@ def submit(name: str, command: Sequence[str], log: Path, options: Sequence[str])
         k: v for k, v in os.environ.items() if not k.startswith("SLURM_") or k == "SLURM_CONF"
     }
     result = process.run(words, env=variables, stdin=os.fsencode(script))
-    if not (result.ok and (found := re.search(r"^(\d+)(;.*)?$", result.stdout, re.MULTILINE))):
+    found = re.search(r"^(\d+)(;.*)?$", result.stdout, re.MULTILINE)
+    if not (result.ok and found):
         if _UNREACHABLE.search(result.stderr):
             raise _unreachable(result.stderr)
         raise InputError(
@@ -67,11 +72,12 @@ def submit(name: str, command: Sequence[str], log: Path, options: Sequence[str])
 
 
 def own_jobs() -> list[JobStatus]:
+    """Return this user's jobs."""
     return all_jobs(f"--user={os.getuid()}")
 
 
 def all_jobs(*filters: str) -> list[JobStatus]:
-    """With those that ended in the last minutes."""
+    """Return the jobs in the queue, with those that ended in the last minutes."""
     variables = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
     words = ["squeue", "--noheader", "--all", "--states=all", *filters]
     result = process.run([*words, "--format=%i|%j|%T|%R"], env=variables)
@@ -82,17 +88,10 @@ def all_jobs(*filters: str) -> list[JobStatus]:
 
 
 def accounted(job: str) -> JobStatus | None:
-    """For one that the queue has forgotten. Not every cluster keeps accounts."""
-    words = [
-        "sacct",
-        "--noheader",
-        "--parsable2",
-        "--allocations",
-        "--format=State",
-        f"--jobs={job}",
-    ]
+    """Return how a job ended that the queue has forgotten, if the cluster keeps accounts."""
+    words = ["sacct", "--noheader", "--parsable2", "--allocations", "--format=State"]
     try:
-        state = process.run(words).stdout.split()[:1]
+        state = process.run([*words, f"--jobs={job}"]).stdout.split()[:1]
     except MissingError:
         return None
     return JobStatus(job, "", state[0]) if state and state[0] in _ENDED else None

@@ -11,7 +11,7 @@ from hipbuild.base.errors import CheckError
 from hipbuild.base.records import digest_of
 from hipbuild.checks.result import gpu_status
 from hipbuild.executors.interface import Executor
-from hipbuild.executors.job_file import RESULT_FILE, Action, JobFile
+from hipbuild.executors.job_file import Action, JobFile, JobResult
 from hipbuild.executors.slurm.batch import Batch, SlurmJob
 from hipbuild.gfx.compatibility import may_run
 from hipbuild.gfx.parse import parse_targets
@@ -85,7 +85,7 @@ class SlurmExecutor(Executor):
             job = self._job("build", self.spec)
             self._build = self._send("build", str(self.spec), job, [f"--cpus-per-task={cpus}"])
             after = [f"--dependency=afterok:{self._build.status.id}", "--kill-on-invalid-dep=yes"]
-            artifact = self._build.folder / RESULT_FILE
+            artifact = self._build.folder / JobResult.FILE_NAME
         for target in unproven:
             if words := next((gpus[gpu] for gpu in gpus if may_run(target, gpu)), None):
                 spec = msgspec.structs.replace(self.spec, targets=(target,))
@@ -105,11 +105,11 @@ class SlurmExecutor(Executor):
             checks = self.house.checks_of(self.house.published(artifact.path.name))
             own = (check for target in self.spec.targets for check in for_target(checks, target))
             artifact = replace(artifact, checks=tuple(dict.fromkeys(own)))
-        if self.require_gpu and not errors and (unproven := self._unproven(artifact)):
-            message = (
-                f"{artifact.path.name}: --require-gpu is set, and no check ran on {unproven[0]}"
-            )
-            hint = f'say how to get one: slurm-gpus.{unproven[0].processor} = "--gres=gpu:1"'
+        unproven = self._unproven(artifact)
+        if self.require_gpu and unproven and not errors:
+            name, target = artifact.path.name, unproven[0]
+            message = f"{name}: --require-gpu is set, and no check ran on {target}"
+            hint = f'say how to get one: slurm-gpus.{target.processor} = "--gres=gpu:1"'
             errors.append(CheckError("gpu-required", message, hint=hint))
         return BuildResult(artifact, errors)
 
@@ -147,6 +147,5 @@ class SlurmExecutor(Executor):
         common = [*(f"--{n}={value}" for n, value in named.items() if value), *settings.slurm_args]
         # Of two that clash, sbatch takes the later.
         options = [*own, *common] if job.action == "build" else [*common, *own]
-        return self.batch.send(
-            f"hipbuild-{spec.file.recipe.name}-{digest[:12]}", title, job, options
-        )
+        name = f"hipbuild-{spec.file.recipe.name}-{digest[:12]}"
+        return self.batch.send(name, title, job, options)
