@@ -24,7 +24,7 @@ from hipbuild.base.bundled_programs import bundled
 from hipbuild.binaries.unpack import unpack_archive
 from hipbuild.recipe.lookup import load_recipe
 from hipbuild.settings.load import load_settings
-from hipbuild.source.provider import Fetching
+from hipbuild.source.provider import FetchOptions
 from hipbuild.source.select import choose_source
 from hipbuild.toolchain.debian.install import DebianToolchain
 from hipbuild.toolchain.host import find_host
@@ -139,7 +139,7 @@ def several_targets(contest: Contest) -> None:
 
 def fetch_backend(folder: Path) -> Path:
     file = load_recipe("llama.cpp")
-    upstream = choose_source(file, Fetching(load_settings()), ref=None, local=None)
+    upstream = choose_source(file, FetchOptions(load_settings()), ref=None, local=None)
     upstream.provider.copy_to(folder / "upstream")
     source = shutil.copytree(Path(__file__).with_name("backend"), folder / "source")
     (upstream.project_in(folder / "upstream") / "ggml").rename(source / "ggml")

@@ -39,7 +39,8 @@ _LAYOUTS = {
     rf"|objects/(\w\w|pack)/((pack-)?{_HASH}(\.\w+)?|\.?tmp[_-].*|multi-pack-index)",
     "slurm": r"(ticket|result)\.json|log",
     "probes": r"\.lock|index\.html|(wheelhouse|catalog|catalog/hip-probe)\.json"
-    r"|files/hip-probe/hip.probe-.*\.tar\.zst(\.json|\.listing|\.checks/\d+-\w+\.json)?",
+    r"|rocm[\d.]+/[\w-]+/simple/(hip-probe/)?index\.html"
+    r"|files/hip-probe/hip_probe-.*\.whl(\.json|\.listing|\.metadata|\.checks/\d+-\w+\.json)?",
 }
 _CCACHE_ENTRY = re.compile(r"[0-9a-v]{28,}[A-Z]?")
 _LOG_OF_A_FETCH = re.compile(r"fetch-.+-[0-9a-f]{8}-[0-9a-f]{8}\.log")

@@ -81,7 +81,7 @@ class Interpreter:
         return not wheel_tags.isdisjoint(supported)
 
 
-def admits_python(specifier: str | None, version: tuple[int, int]) -> bool:
+def allows_python(specifier: str | None, version: tuple[int, int]) -> bool:
     """Return whether some release of `version` meets `specifier`. All meet an unreadable one."""
     with suppress(InvalidSpecifier):
         bounds = SpecifierSet(specifier or "")

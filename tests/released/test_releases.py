@@ -13,7 +13,7 @@ from hipbuild.base.toml import parse_toml
 from hipbuild.matrix.expand import specs_of_matrix
 from hipbuild.matrix.lock import Lock
 from hipbuild.settings.load import load_settings
-from hipbuild.source.provider import Fetching
+from hipbuild.source.provider import FetchOptions
 from hipbuild.source.select import choose_source
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/hipbuild.lock"))
@@ -68,7 +68,9 @@ def test_the_lock_still_pins_every_build_of_its_matrix():
     settings, stored = load_settings(), parse_toml(Path("hipbuild.lock").read_text())
     lock = Lock.open(Path.cwd(), frozen=True, update=False)
     pins = [
-        lock.pins_for(order, choose_source(order.file, Fetching(settings), ref=None, local=None))
+        lock.pins_for(
+            order, choose_source(order.file, FetchOptions(settings), ref=None, local=None)
+        )
         for order in specs_of_matrix(settings)
     ]
     assert {each.source for each in pins} == {entry["identity"] for entry in stored["source"]}

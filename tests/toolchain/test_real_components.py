@@ -7,7 +7,7 @@ import pytest
 from support.command import call
 
 from hipbuild.settings.load import load_settings
-from hipbuild.toolchain.candidate import Existing
+from hipbuild.toolchain.candidate import ExistingToolchain
 from hipbuild.toolchain.debian.install import DebianToolchain
 from hipbuild.toolchain.debian.pins import load_pins
 
@@ -33,7 +33,7 @@ def test_each_component_is_found_by_cmake_and_loads(hipbuild, plain):
 
     hipbuild.ok("toolchain", "install", "--component", "all", "--runtime")
     rocm = DebianToolchain.default(load_settings()).provide(())
-    assert Existing(rocm, "--rocm", Path(), load_settings().memo).lacks(components) == []
+    assert ExistingToolchain(rocm, "--rocm", Path(), load_settings().memo).lacks(components) == []
     libraries = [path for name in components for path in rocm.library_dir.glob(f"lib{name}.so")]
     assert len(libraries) == 12
     for library in libraries:

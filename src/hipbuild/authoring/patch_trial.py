@@ -20,7 +20,7 @@ from hipbuild.recipe.scripts import load_scripts
 from hipbuild.settings.model import Settings
 from hipbuild.source.chosen import ChosenSource
 from hipbuild.source.patch import load_patch
-from hipbuild.source.provider import Fetching
+from hipbuild.source.provider import FetchOptions
 from hipbuild.source.select import choose_source
 from hipbuild.toolchain.inventory import candidates_for, component_names
 
@@ -40,7 +40,7 @@ def try_recipe(
     yield Check("format", "passed", "its keys, placeholders and files are in order")
     untried = {patch.file for patch in recipe.patch}
     for version in [ref] if ref or local else [None, *recipe.versions]:
-        source = choose_source(file, Fetching(settings), ref=version, local=local)
+        source = choose_source(file, FetchOptions(settings), ref=version, local=local)
         _check_subdirectory(source, settings)
         if not recipe.patch:
             continue

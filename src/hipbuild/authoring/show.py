@@ -16,14 +16,14 @@ from hipbuild.gfx.parse import parse_targets
 from hipbuild.interpreter import find_interpreter
 from hipbuild.plan.examine import plan_build
 from hipbuild.plan.spec import BuildSpec
-from hipbuild.recipe.extend import anchored
+from hipbuild.recipe.extend import with_absolute_paths
 from hipbuild.recipe.lookup import RecipeFile, load_recipe, recipe_paths
 from hipbuild.recipe.model import Condition, OptionValue, Recipe, Source
 from hipbuild.recipe.options import choose_options
-from hipbuild.recipe.placeholders import filled_in
+from hipbuild.recipe.placeholders import expand_known
 from hipbuild.recipe.resolve import Resolved
 from hipbuild.settings.model import Settings
-from hipbuild.source.provider import Fetching
+from hipbuild.source.provider import FetchOptions
 from hipbuild.source.select import choose_source
 
 _TEMPLATE_TABLES = ("cmake", "make", "wheel", "binary", "verify")
@@ -84,7 +84,7 @@ def resolved_table(
                 "no-target", "--ref, --source and -o need a target here", hint="add --arch"
             )
         return _table(file.recipe, file)
-    source = choose_source(file, Fetching(settings, dry_run=True), ref=ref, local=local)
+    source = choose_source(file, FetchOptions(settings, dry_run=True), ref=ref, local=local)
     python = find_interpreter(settings.python, settings.project_dir)
     spec = BuildSpec(file=file, targets=targets, options=chosen)
     plan, _ = plan_build(spec, source, python, settings)
@@ -94,7 +94,7 @@ def resolved_table(
     values = {k: v for k, v in plan.values.items() if k.removeprefix("option.") not in secret}
     values = with_strings(values, _without_secrets)
     for name in table.keys() & _TEMPLATE_TABLES:
-        table[name] = with_strings(table[name], lambda template: filled_in(template, values))
+        table[name] = with_strings(table[name], lambda template: expand_known(template, values))
     return table
 
 
@@ -117,7 +117,7 @@ def _decided(recipe: Recipe, resolved: Resolved, location: Source) -> Recipe:
 
 
 def _table(recipe: Recipe, file: RecipeFile) -> dict[str, Any]:
-    table = anchored(recipe, file.locate)
+    table = with_absolute_paths(recipe, file.locate)
     table.pop("extends", None)
     for entry in (table, *(e for key in ("patch", "check", "refuse") for e in table.get(key, ()))):
         for key in ("when", "requires", "wheel", "binary"):

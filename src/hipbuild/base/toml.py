@@ -28,7 +28,7 @@ class Table(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
     """The base of every model that is read from TOML."""
 
 
-def read_written(
+def read_user_file(
     path: Path, *, code: str, hint: str = "check the path and its permissions"
 ) -> bytes:
     """Read a file that a person has written. A byte order mark goes, and UTF-16 becomes UTF-8."""
@@ -47,7 +47,7 @@ def read_written(
 
 def read_text(path: Path, *, code: str) -> str:
     """Return the text of a file that a person has written. An error about it has `code`."""
-    content = read_written(path, code=code)
+    content = read_user_file(path, code=code)
     try:
         return content.decode()
     except UnicodeDecodeError as error:

@@ -8,7 +8,7 @@ from hipbuild.binaries import ar
 from hipbuild.binaries.bundle import COMPRESSED_MAGIC, MAGIC, Bundle, read_bundles
 from hipbuild.binaries.code_object import ELF_MAGIC, HEADER_SIZE, CodeObject, read_code_object
 from hipbuild.binaries.elf import Linkage, read_host_file
-from hipbuild.binaries.window import MalformedError, Window, opened
+from hipbuild.binaries.window import MalformedError, Window, open_window
 from hipbuild.gfx.target import Target
 
 _BUNDLE_MAGICS = (MAGIC, COMPRESSED_MAGIC)
@@ -65,7 +65,7 @@ def is_binary(head: bytes) -> bool:
 
 def read_binary(path: Path, name: str) -> Binary | None:
     """Read a file, or return None if it is no binary."""
-    with opened(path) as window:
+    with open_window(path) as window:
         return read_window(window, name) if is_binary(window.peek(0, HEADER_SIZE)) else None
 
 

@@ -14,7 +14,7 @@ from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
 from elftools.elf.sections import Section
 
 from hipbuild.binaries.code_object import ELF_MAGIC, HEADER_SIZE, is_code_object
-from hipbuild.binaries.window import MalformedError, Window, opened
+from hipbuild.binaries.window import MalformedError, Window, open_window
 
 # A damaged list of versions can be a loop.
 _MOST_VERSIONS = 5000
@@ -92,7 +92,7 @@ def read_host_file(window: Window) -> tuple[Linkage | None, list[Window]]:
 
 def read_linkage(path: Path) -> Linkage | None:
     """Return a file's linkage, or None unless it is dynamically linked and for the host."""
-    with opened(path) as window:
+    with open_window(path) as window:
         header = window.peek(0, HEADER_SIZE)
         if not header.startswith(ELF_MAGIC) or is_code_object(header):
             return None

@@ -18,7 +18,7 @@ from hipbuild.binaries import ar
 from hipbuild.binaries.code_object import ELF_MAGIC
 from hipbuild.binaries.elf import contents_of
 from hipbuild.binaries.tables import Symbol, Tables, tables_of
-from hipbuild.binaries.window import Window, opened
+from hipbuild.binaries.window import Window, open_window
 
 _KERNEL = b"__hipRegisterFunction"
 _BUNDLE = b"__hipRegisterFatBinary"
@@ -73,7 +73,7 @@ class _SourceFile:
 def read_host_kernels(path: Path) -> HostKernels:
     """Read which kernels a file registers with which bundle, and which it launches."""
     found = HostKernels()
-    with opened(path) as window:
+    with open_window(path) as window:
         parts = [window]
         if window.starts_with(ar.MAGIC):
             parts = [member for _, member in ar.members(window)]

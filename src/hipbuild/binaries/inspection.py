@@ -82,7 +82,7 @@ def errors_of(inspection: Inspection) -> Iterator[HipbuildError]:
     """Yield one error for the damaged files, and one for each GPU that lacks code."""
     if damaged := [file for file in inspection.files if file.fault]:
         names = listed(file.path for file in damaged)
-        yield unreadable(f"in {inspection.path}, {names}", damaged[0].fault)
+        yield unreadable_error(f"in {inspection.path}, {names}", damaged[0].fault)
     for fit in inspection.fits:
         if fit.lacks_code:
             yield CheckError(
@@ -111,7 +111,7 @@ def check_can_be_opened(path: Path) -> None:
         )
 
 
-def unreadable(name: object, cause: object) -> InputError:
+def unreadable_error(name: object, cause: object) -> InputError:
     """Return the error for a file that cannot be read."""
     return InputError(
         "unreadable-file",
@@ -120,9 +120,9 @@ def unreadable(name: object, cause: object) -> InputError:
     )
 
 
-def of_unknown_kind(path: Path) -> InputError:
+def unknown_kind_error(path: Path) -> InputError:
     """Return the error for a file that is neither an archive nor a binary."""
-    return unreadable(path, "it is no zip or tar archive, ELF file, bundle or code object")
+    return unreadable_error(path, "it is no zip or tar archive, ELF file, bundle or code object")
 
 
 def _binaries_at(path: Path) -> Iterator[tuple[Path | None, Binary]]:
@@ -132,15 +132,15 @@ def _binaries_at(path: Path) -> Iterator[tuple[Path | None, Binary]]:
             yield from _binaries_in_folder(path, file)
     elif binary := read_binary(path, str(path)):
         if binary.fault:
-            raise unreadable(path, binary.fault)
+            raise unreadable_error(path, binary.fault)
         yield None, binary
     elif is_archive(path):
         try:
             yield from ((path, member) for member in scan_archive(path))
         except MalformedError as error:
-            raise unreadable(path, error) from error
+            raise unreadable_error(path, error) from error
     else:
-        raise of_unknown_kind(path)
+        raise unknown_kind_error(path)
 
 
 def _binaries_in_folder(folder: Path, file: Path) -> Iterator[tuple[Path, Binary]]:

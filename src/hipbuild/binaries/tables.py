@@ -14,7 +14,7 @@ from elftools.elf.sections import Section
 
 from hipbuild.binaries import limits
 from hipbuild.binaries.elf import parsed
-from hipbuild.binaries.window import Window, opened
+from hipbuild.binaries.window import Window, open_window
 
 
 class Symbol(NamedTuple):
@@ -74,5 +74,5 @@ def tables_of(window: Window) -> Iterator[Tables]:
 
 def read_symbols(path: Path) -> list[Symbol]:
     """Return the symbols that a library exports and imports."""
-    with opened(path) as window, tables_of(window) as tables:
+    with open_window(path) as window, tables_of(window) as tables:
         return tables.symbols()

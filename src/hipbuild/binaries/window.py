@@ -61,7 +61,7 @@ class Window:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Window]:
+def open_window(path: Path) -> Iterator[Window]:
     """Open a whole file as a window."""
     with path.open("rb", buffering=0) as file:
         yield Window(file.fileno(), 0, os.fstat(file.fileno()).st_size)

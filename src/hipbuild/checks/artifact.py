@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hipbuild.binaries.archive import is_archive
 from hipbuild.binaries.binary import Binary, read_binary
-from hipbuild.binaries.inspection import check_can_be_opened, of_unknown_kind, unreadable
+from hipbuild.binaries.inspection import check_can_be_opened, unknown_kind_error, unreadable_error
 from hipbuild.binaries.needs import Needs, belongs_to, needs_of
 from hipbuild.binaries.scan import scan_folder
 from hipbuild.binaries.unpack import top_folder, unpack_archive
@@ -121,12 +121,12 @@ def open_artifact(path: Path, scratch: Path) -> OpenArtifact:
     if binary := read_binary(path, path.name):
         return OpenArtifact(root=path.parent, binaries=(binary,))
     if not is_archive(path):
-        raise of_unknown_kind(path)
+        raise unknown_kind_error(path)
     root = scratch / "artifact"
     try:
         unpack_archive(path, root)
     except MalformedError as error:
-        raise unreadable(path, error) from error
+        raise unreadable_error(path, error) from error
     if path.suffix != ".whl":
         root = top_folder(root)
         return OpenArtifact(root=root, binaries=tuple(scan_folder(root)), is_program=True)

@@ -12,7 +12,7 @@ from hipbuild.base.wording import counted
 from hipbuild.checks.artifact import Reading
 from hipbuild.checks.loading import FOR_ANOTHER_PYTHON, Loading, obstacle_to_running
 from hipbuild.checks.modules import find_modules
-from hipbuild.checks.ran import WIDEST_CAUSE, Ran, without_secrets
+from hipbuild.checks.ran import WIDEST_CAUSE, Ran, cleaned_output
 from hipbuild.checks.result import Check, failures, verdict
 
 _MARK = "hipbuild-import:"
@@ -106,7 +106,7 @@ def _import(loading: Loading, names: Sequence[str]) -> tuple[Ran, _Progress]:
 
 def _judge(loading: Loading, ran: Ran, progress: _Progress) -> Check:
     artifact, module = loading.artifact, progress.module
-    cause = without_secrets(progress.error).strip().partition("\n")[0][:WIDEST_CAUSE]
+    cause = cleaned_output(progress.error).strip().partition("\n")[0][:WIDEST_CAUSE]
     cause = cause or (ran.detail if ran.status == "failed" else "it ended the process")
     cause = cause.replace(f"{artifact.root}/", "")
     if cure := ran.cure_for_machine:

@@ -14,7 +14,7 @@ import msgspec
 
 from hipbuild.base import events, process
 from hipbuild.base.errors import MissingError
-from hipbuild.checks.ran import WIDEST_CAUSE, Ran, without_secrets
+from hipbuild.checks.ran import WIDEST_CAUSE, Ran, cleaned_output
 from hipbuild.runtime.model import Runtime
 
 Message = TypeVar("Message", bound="_Numbered")
@@ -28,7 +28,7 @@ class LostMachineError(MissingError):
 
     def __init__(self, message: str) -> None:
         hint = "see that the runner passes standard input on, and reaches the cache and --python"
-        super().__init__("lost-machine", without_secrets(message), hint=hint)
+        super().__init__("lost-machine", cleaned_output(message), hint=hint)
 
 
 class _Numbered(msgspec.Struct):
@@ -113,12 +113,12 @@ class Machine:
                         if answer.number == self._number:
                             return answer
                 elif text.strip():
-                    self._chatter.append(without_secrets(text.strip())[:WIDEST_CAUSE])
+                    self._chatter.append(cleaned_output(text.strip())[:WIDEST_CAUSE])
                     if not self._number:
                         events.note(text.strip())
         except TimeoutError:
             raise LostMachineError(f"{self._title} stopped answering") from None
-        unfinished = without_secrets(line.strip())[:WIDEST_CAUSE]
+        unfinished = cleaned_output(line.strip())[:WIDEST_CAUSE]
         said = "; ".join(filter(None, (*self._chatter, unfinished)))
         ending = f"{self._title} ended early, with status {self._talk.end()}: {said}"
         raise LostMachineError(ending.removesuffix(": "))

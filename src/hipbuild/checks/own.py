@@ -10,7 +10,7 @@ from hipbuild.base.wording import listed
 from hipbuild.binaries.scan import scan_folder
 from hipbuild.checks.device_code import judge_targets
 from hipbuild.checks.loading import FOR_ANOTHER_PYTHON, Loading
-from hipbuild.checks.ran import Ran, without_secrets
+from hipbuild.checks.ran import Ran, cleaned_output
 from hipbuild.checks.result import Check, Status
 from hipbuild.gfx.target import Target
 from hipbuild.recipe.scripts import CheckScript
@@ -36,7 +36,7 @@ def run_own_check(
         if status == "passed" and script.writes_code and target:
             status, detail = _read_back(folder, target)
         check = Check(script.name, status, detail, target_id, decisive=status != "not-run")
-    shown = without_secrets(check.detail).replace(f"{loading.artifact.root}/", "")
+    shown = cleaned_output(check.detail).replace(f"{loading.artifact.root}/", "")
     return replace(check, detail=shown)
 
 

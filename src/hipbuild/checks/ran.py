@@ -106,11 +106,11 @@ class Ran:
         return None
 
 
-def without_secrets(text: str) -> str:
+def cleaned_output(text: str) -> str:
     """Clean the output of a check's program, which sees all of the user's variables."""
     return redactor_for(os.environ)(text)
 
 
 def _last_line(text: str) -> str:
     # Cleaned before it is cut, since a part of a secret would not be recognised.
-    return without_secrets(text.strip().rpartition("\n")[2]).strip()[:WIDEST_CAUSE]
+    return cleaned_output(text.strip().rpartition("\n")[2]).strip()[:WIDEST_CAUSE]

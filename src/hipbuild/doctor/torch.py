@@ -13,7 +13,7 @@ from hipbuild.doctor.finding import Finding, line_of
 from hipbuild.doctor.installed import binaries_among
 from hipbuild.gfx.target import Target
 from hipbuild.projects.lock import cuda_builds
-from hipbuild.projects.site_torch import CARRIER
+from hipbuild.projects.site_torch import SITE_TORCH_WHEEL
 from hipbuild.pytorch.installed import Torch
 from hipbuild.pytorch.packages import among
 from hipbuild.runtime.rocblas import unserved
@@ -98,7 +98,7 @@ def _restoring(environment: Environment, torch: Torch | None) -> str:
 
 
 def _keeps_the_sites(environment: Environment) -> bool:
-    return bool(environment.project and environment.project.requirements(CARRIER))
+    return bool(environment.project and environment.project.requirements(SITE_TORCH_WHEEL))
 
 
 def _are_same(locked: str, installed: str) -> bool:

@@ -15,7 +15,7 @@ from hipbuild.recipe.options import choose_options
 from hipbuild.settings.load import settings_from_table
 from hipbuild.settings.model import Settings
 from hipbuild.source.chosen import ChosenSource
-from hipbuild.source.provider import Fetching
+from hipbuild.source.provider import FetchOptions
 from hipbuild.source.select import choose_source
 from hipbuild.source.staged import staged_source
 
@@ -75,7 +75,7 @@ def _verify(artifact: Path, job: JobFile, settings: Settings) -> list[HipbuildEr
 
 
 def _source_of(job: JobFile, settings: Settings) -> ChosenSource:
-    spec, fetching = job.spec, Fetching(settings, update=job.options.update)
+    spec, fetching = job.spec, FetchOptions(settings, update=job.options.update)
     if job.staged:
         return staged_source(spec.file.recipe, job.staged, fetching)
     source = choose_source(spec.file, fetching, ref=spec.ref, local=spec.source)

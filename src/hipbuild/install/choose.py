@@ -15,7 +15,7 @@ from hipbuild.wheelhouse.index import withdrawn_error
 from hipbuild.wheelhouse.lookup import check_kind, project_named
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.reader import Reader, open_reader
-from hipbuild.wheelhouse.status import StoredBuild, current_in, newness, target_of
+from hipbuild.wheelhouse.status import StoredBuild, current_in, release_order, target_of
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 
@@ -48,7 +48,7 @@ def choose_archives(asked: str, gpus: Sequence[Target], settings: Settings) -> l
             hint="name the GPU that will run it: --arch gfx1100, or --arch 'RX 7900 XTX'",
         )
     # The newest ROCm first, since that is the likeliest to be at hand.
-    indexes = sorted(by_index(builds), key=newness, reverse=True)
+    indexes = sorted(by_index(builds), key=release_order, reverse=True)
     offered = [(target_of(i), build) for i in indexes for build in current_in(i, builds).values()]
     chosen = [
         Chosen(reader, build, target, sibling)

@@ -8,7 +8,7 @@ from pathlib import Path
 from hipbuild.base import events, files
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.wording import listed
-from hipbuild.binaries.inspection import unreadable
+from hipbuild.binaries.inspection import unreadable_error
 from hipbuild.binaries.scan import scan_folder
 from hipbuild.binaries.unpack import top_folder, unpack_archive
 from hipbuild.binaries.window import MalformedError
@@ -26,7 +26,7 @@ from hipbuild.runtime.rocblas import rocblas_gaps, uses_rocblas
 from hipbuild.settings.model import Settings
 from hipbuild.toolchain.inventory import candidates_for
 from hipbuild.toolchain.record import note_dependent
-from hipbuild.wheelhouse.reader import at_hand, place_of
+from hipbuild.wheelhouse.reader import local_copy, place_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,12 +165,12 @@ def _pairings(
 
 
 def _unpack(chosen: Chosen, folder: Path) -> Path:
-    with at_hand(chosen.reader, chosen.build, folder.parent) as archive:
+    with local_copy(chosen.reader, chosen.build, folder.parent) as archive:
         try:
             with events.task(f"unpacking {archive.name}"):
                 unpack_archive(archive, folder)
         except MalformedError as error:
-            raise unreadable(archive, error) from error
+            raise unreadable_error(archive, error) from error
     return top_folder(folder).resolve()
 
 

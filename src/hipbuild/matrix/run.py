@@ -23,7 +23,7 @@ from hipbuild.plan.pinned import Pinned
 from hipbuild.plan.spec import BuildSpec, Pins
 from hipbuild.settings.model import Settings
 from hipbuild.source.chosen import ChosenSource
-from hipbuild.source.provider import Fetching
+from hipbuild.source.provider import FetchOptions
 from hipbuild.source.select import choose_source
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
@@ -86,7 +86,7 @@ def run_builds(
 def _tasks_for(
     specs: Sequence[BuildSpec], options: RunOptions, settings: Settings, lock: matrix.Lock | None
 ) -> Iterator[_Task]:
-    fetching = Fetching(settings, update=options.update, dry_run=options.dry_run)
+    fetching = FetchOptions(settings, update=options.update, dry_run=options.dry_run)
     sources: dict[object, ChosenSource] = {}
     for spec in specs:
         key = (spec.file.path, spec.ref, spec.source)

@@ -59,7 +59,7 @@ def download_to(url: str, partial: Path, session: requests.Session, advance: Adv
     except requests.RequestException as error:
         status = None if error.response is None else error.response.status_code
         is_busy = status in _BUSY_STATUSES or _timed_out(error)
-        raise (BusyError if is_busy else UnreachableError)(explain(error)) from error
+        raise (BusyError if is_busy else UnreachableError)(reason_for(error)) from error
 
 
 def _append_rest(url: str, partial: Path, session: requests.Session, advance: Advance) -> None:
@@ -79,7 +79,7 @@ def _append_rest(url: str, partial: Path, session: requests.Session, advance: Ad
                 advance(have, total)
 
 
-def explain(error: requests.RequestException) -> str:
+def reason_for(error: requests.RequestException) -> str:
     """Return the cause in a few words. The library's text repeats the URL and its credentials."""
     if error.response is not None:
         status = f"HTTP {error.response.status_code} {error.response.reason}"

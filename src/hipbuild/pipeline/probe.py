@@ -21,7 +21,7 @@ from hipbuild.recipe.lookup import load_recipe
 from hipbuild.runtime.choice import choose_environment, runtimes_for
 from hipbuild.runtime.model import Runtime
 from hipbuild.settings.model import Settings
-from hipbuild.source.provider import Fetching
+from hipbuild.source.provider import FetchOptions
 from hipbuild.source.select import choose_source
 from hipbuild.steps.budget import Budget, job_budget
 from hipbuild.wheelhouse.store import WheelhouseFolder
@@ -34,7 +34,7 @@ def probe_job(
 ) -> Job:
     """Return the job that builds the probe, as any recipe is built, into the cache."""
     spec = BuildSpec(file=load_recipe(_RECIPE), targets=tuple(targets), options={})
-    source = choose_source(spec.file, Fetching(settings), ref=None, local=None)
+    source = choose_source(spec.file, FetchOptions(settings), ref=None, local=None)
     plan, toolchain = plan_build(spec, source, python, settings)
     house = WheelhouseFolder.open(settings.cache_dir / "probes")
     return Job(

@@ -25,7 +25,7 @@ from hipbuild.settings.model import Settings
 from hipbuild.source.chosen import ChosenSource
 from hipbuild.source.patch import LoadedPatch, load_patch
 from hipbuild.toolchain.candidate import Candidate
-from hipbuild.toolchain.choose import Demands, ToolchainChoice, choose_toolchain
+from hipbuild.toolchain.choose import ToolchainChoice, ToolchainNeeds, choose_toolchain
 from hipbuild.toolchain.host import Host, find_host, identify_library
 from hipbuild.toolchain.trial import try_kernel
 
@@ -46,7 +46,7 @@ def plan_build(
     if whole.needs_rocm and host:
         if whole.kind == "wheel":
             torch_hip = find_torch_hip(python.torch, python.executable, settings.project_dir)
-        demands = Demands(
+        demands = ToolchainNeeds(
             recipe=whole.name,
             requires=lambda hip: resolved_recipe(spec, source, hip).requires,
             torch=torch_hip,

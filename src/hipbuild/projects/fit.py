@@ -14,14 +14,14 @@ from hipbuild.base.errors import MissingError
 from hipbuild.gfx.compatibility import may_run, modes_of, sibling_of
 from hipbuild.gfx.releases import hip_major_of
 from hipbuild.gfx.target import Target, names_of
-from hipbuild.interpreter import Interpreter, admits_python
+from hipbuild.interpreter import Interpreter, allows_python
 from hipbuild.pytorch.hip import TorchHip
 from hipbuild.pytorch.packages import accepts_torch, asks_for_torch
 from hipbuild.toolchain.host import glibc_version
 from hipbuild.wheelhouse.catalog import by_index, precedence
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.reader import Reader
-from hipbuild.wheelhouse.status import StoredBuild, current_in, newness, release_of, target_of
+from hipbuild.wheelhouse.status import StoredBuild, current_in, release_of, release_order, target_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +98,7 @@ class Chooser:
 
     def _nearness(self, index: str, gpu: Target) -> tuple[object, ...]:
         # torch's own ROCm comes first, then an older one, then a newer. Then a GPU's own code.
-        release, torch = newness(index), self.torch
+        release, torch = release_order(index), self.torch
         is_same_major = bool(torch and hip_major_of(release.major) == torch.major)
         gap = release.minor - torch.minor if torch and torch.minor is not None else 0
         is_own = target_of(index).processor == gpu.processor
@@ -137,7 +137,7 @@ class Chooser:
     def _misfit(self, build: StoredBuild, index: str) -> str | None:
         python = self.python
         has_its_tag = python.can_install(build.tag)
-        if not (has_its_tag and admits_python(build.requires_python, python.version)):
+        if not (has_its_tag and allows_python(build.requires_python, python.version)):
             return "it is not for Python {}.{}".format(*python.version)
         if not build.tag.endswith(("-any", platform.machine())):
             return f"it is not for {platform.machine()}"

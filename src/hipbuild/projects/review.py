@@ -13,7 +13,7 @@ from hipbuild.network.indexes import credential_variables
 from hipbuild.projects.fit import Chooser, Pick, serves, torch_requirements
 from hipbuild.projects.lock import Locked, ProjectUv, cuda_builds
 from hipbuild.projects.pyproject import Pyproject
-from hipbuild.projects.site_torch import CARRIER
+from hipbuild.projects.site_torch import SITE_TORCH_WHEEL
 from hipbuild.projects.targets import builds_in_use
 from hipbuild.runtime.find import torch_runtime
 from hipbuild.wheelhouse.reader import Reader
@@ -82,7 +82,7 @@ def after_locking(project: Pyproject, picks: _Picks, uv: ProjectUv) -> list[str]
     """Refuse a lock that lacks what was chosen, warn of the rest, and return its CUDA builds."""
     locked = uv.locked()
     _check_picks(picks, locked)
-    if project.requirements(CARRIER):
+    if project.requirements(SITE_TORCH_WHEEL):
         _check_site_torch(locked, uv)
     sources = project.sources("torch")
     index = project.index_url(sources[0].get("index")) if sources else None

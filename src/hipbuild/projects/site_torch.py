@@ -13,14 +13,14 @@ from packaging.utils import canonicalize_name
 from hipbuild.base import events, files
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.records import digest_of
-from hipbuild.interpreter import Interpreter, admits_python, find_interpreter
+from hipbuild.interpreter import Interpreter, allows_python, find_interpreter
 from hipbuild.package.wheel_file import pack_wheel
 from hipbuild.projects.edits import VENDOR, ProjectEdits
 from hipbuild.projects.pyproject import Pyproject
 from hipbuild.projects.sources import warn_if_ignored
 from hipbuild.pytorch.packages import Family, among
 
-CARRIER = "hipbuild-site-torch"
+SITE_TORCH_WHEEL = "hipbuild-site-torch"
 """A wheel that holds one .pth file. Unlike a hand-written one, it comes back with each new venv."""
 
 _OLDEST_UV = ">=0.9.8"
@@ -50,7 +50,7 @@ def add_site_torch(
 ) -> None:
     """Make the project take `python` and its packages, and keep uv from adding another torch."""
     assert python.torch
-    if not admits_python(str(project.requires_python), python.version):
+    if not allows_python(str(project.requires_python), python.version):
         version = "{}.{}".format(*python.version)
         raise InputError(
             "bad-project",
@@ -68,8 +68,8 @@ def add_site_torch(
     for folder in {project.root.folder, project.folder}:
         if folder == project.root.folder or (folder / ".python-version").exists():
             edits.write_text(folder / ".python-version", f"{python.base_executable}\n".encode())
-    project.require(CARRIER, version)
-    project.route(CARRIER, [{"path": str(wheel)}])
+    project.require(SITE_TORCH_WHEEL, version)
+    project.route(SITE_TORCH_WHEEL, [{"path": str(wheel)}])
     project.exclude(["torch", *among(_names_in(folders), *_PROVIDED)])
     warn_if_ignored(project.folder, wheel)
     project.root.set("python-downloads", "never")
@@ -78,8 +78,8 @@ def add_site_torch(
 
 def undo_site_torch(project: Pyproject) -> None:
     """Take the site's torch out of the project, if it is in there."""
-    if project.drop(CARRIER):
-        project.route(CARRIER, [])
+    if project.drop(SITE_TORCH_WHEEL):
+        project.route(SITE_TORCH_WHEEL, [])
         excluded = map(str, project.excluded)
         project.exclude([], admit=["torch", *among(excluded, *_PROVIDED)])
 
@@ -113,17 +113,17 @@ def _package_folders(python: Interpreter, venv: Path, project: Path) -> Iterator
 def _carrier(folders: tuple[str, ...]) -> tuple[str, str, bytes]:
     """Return the wheel's version, name and bytes. Only a new version reaches an existing venv."""
     version = f"1+h{digest_of(ascii(folders))[:8]}"
-    stem = f"{CARRIER.replace('-', '_')}-{version}"
+    stem = f"{SITE_TORCH_WHEEL.replace('-', '_')}-{version}"
     with tempfile.TemporaryDirectory() as scratch:
         info = Path(scratch, "tree", f"{stem}.dist-info")
         info.mkdir(parents=True)
-        metadata = f"Metadata-Version: 2.1\nName: {CARRIER}\nVersion: {version}\n"
+        metadata = f"Metadata-Version: 2.1\nName: {SITE_TORCH_WHEEL}\nVersion: {version}\n"
         (info / "METADATA").write_text(metadata)
         tags = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
         (info / "WHEEL").write_text(tags)
         # As code, since Python reads a .pth file in the locale's encoding.
         line = f"import sys; sys.path += [p for p in {folders!a} if p not in sys.path]\n"
-        (info.parent / f"{CARRIER}.pth").write_text(line)
+        (info.parent / f"{SITE_TORCH_WHEEL}.pth").write_text(line)
         wheel = Path(scratch, f"{stem}-py3-none-any.whl")
         pack_wheel(info.parent, info.name, wheel)
         return version, wheel.name, wheel.read_bytes()

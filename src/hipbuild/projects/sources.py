@@ -10,7 +10,7 @@ from pathlib import Path
 from hipbuild.base import events, files
 from hipbuild.base.errors import MissingError
 from hipbuild.base.wording import size_text
-from hipbuild.interpreter import admits_python
+from hipbuild.interpreter import allows_python
 from hipbuild.projects.document import Table
 from hipbuild.projects.edits import VENDOR, ProjectEdits
 from hipbuild.projects.fit import Pick
@@ -112,7 +112,7 @@ def _by_python(pick: Pick, project: Pyproject) -> Iterator[tuple[StoredBuild, st
     by_minor: dict[int, StoredBuild] = {}
     for build in pick.builds:
         found = re.fullmatch(rf"cp3(\d+)-cp3\1\w*-{re.escape(platform)}", build.tag)
-        if found and admits_python(str(project.requires_python), (3, int(found[1]))):
+        if found and allows_python(str(project.requires_python), (3, int(found[1]))):
             by_minor.setdefault(int(found[1]), build)
     if own not in by_minor.values():
         yield own, None

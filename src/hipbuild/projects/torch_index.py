@@ -15,16 +15,11 @@ from hipbuild.network.indexes import Indexes, find_indexes
 from hipbuild.network.uv import Uv
 from hipbuild.projects.pyproject import Pyproject
 from hipbuild.pytorch.hip import TorchHip, hip_in_label
-from hipbuild.pytorch.packages import among, patterns_of
+from hipbuild.pytorch.packages import among, overwriting_tritons, patterns_of
 from hipbuild.settings.model import Settings
 
 _INDEX_NAME = "pytorch-rocm"
 _NOT_ROCM = re.compile(r"\+(cu\d|cpu|xpu)")
-
-
-def _overwriting(own: list[str]) -> list[str]:
-    # PyPI's `triton` has the same files as a Triton by another name.
-    return ["triton"] if "triton" not in own and any("triton" in name for name in own) else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,13 +64,13 @@ class TorchIndex:
         former = among((name for name in routed if project.sources(name) == of_torch), "own")
         index = project.index_with(redact(self.url), _INDEX_NAME)
         if is_settled and former:
-            project.exclude(_overwriting(former))
+            project.exclude(overwriting_tritons(former))
             return index
         with events.task("looking for torch's Triton"):
             resolved = self._resolve(f"torch=={version}", alone=False)
             offered = [name for name in patterns_of("companions") if self._has(name)]
         own = among(resolved, "own")
-        hidden = _overwriting(own)
+        hidden = overwriting_tritons(own)
         for name in {*former, *hidden} - set(own):
             project.drop(name)
             project.route(name, [])

@@ -22,7 +22,12 @@ from hipbuild.projects.edits import ProjectEdits
 from hipbuild.projects.fit import Chooser, Pick, torch_requirements
 from hipbuild.projects.lock import ProjectUv
 from hipbuild.projects.pyproject import Pyproject
-from hipbuild.projects.site_torch import CARRIER, add_site_torch, find_site_python, undo_site_torch
+from hipbuild.projects.site_torch import (
+    SITE_TORCH_WHEEL,
+    add_site_torch,
+    find_site_python,
+    undo_site_torch,
+)
 from hipbuild.projects.sources import by_index, by_path, wheelhouse_in
 from hipbuild.projects.targets import builds_in_use, targets_for
 from hipbuild.projects.torch_index import TorchIndex
@@ -193,7 +198,7 @@ class _UseRun:
     def _torch(self) -> TorchHip | None:
         # The lock decides, since a venv may be behind it. An installed torch knows its HIP better.
         installed = installed_torch_hip(self._python.torch, self._python.executable)
-        if self.request.site_torch or self.project.requirements(CARRIER):
+        if self.request.site_torch or self.project.requirements(SITE_TORCH_WHEEL):
             return installed
         folders = (self.project.root.folder, self.project.folder)
         declared = next(filter(None, map(declared_torch_hip, folders)), None)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
@@ -50,3 +50,9 @@ def accepts_torch(requirement: Requirement, version: str) -> bool:
     except InvalidVersion:
         return True
     return any(requirement.specifier.contains(form, prereleases=True) for form in forms)
+
+
+def overwriting_tritons(own: Sequence[str]) -> list[str]:
+    """Return PyPI's Triton if torch's own is another, since both have the same files."""
+    has_another = "triton" not in own and any("triton" in name for name in own)
+    return ["triton"] if has_another else []

@@ -16,7 +16,7 @@ _LISTS_THAT_REPLACE = {("make", "goals"), ("verify", "device-code")}
 
 def extended(base: Recipe, locate: Callable[[str], Path], own: dict[str, Any]) -> dict[str, Any]:
     """Return the table `own` merged onto its base. `locate` finds the base's files."""
-    table = anchored(base, locate)
+    table = with_absolute_paths(base, locate)
     table.pop("extends", None)
     del table["schema"]
     if "name" in own:
@@ -54,7 +54,7 @@ def _also_in(base: Any, own: Any) -> Any:
     return own
 
 
-def anchored(recipe: Recipe, locate: Callable[[str], Path]) -> dict[str, Any]:
+def with_absolute_paths(recipe: Recipe, locate: Callable[[str], Path]) -> dict[str, Any]:
     """Return a recipe as a table whose paths hold in any folder."""
     table: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(recipe))
     sources = [table["source"], *table.get("versions", {}).values()]

@@ -58,7 +58,7 @@ def as_pattern(template: str, values: Mapping[str, str]) -> str:
     return expand(template, dict.fromkeys(names_in([template]), "*") | dict(values))
 
 
-def filled_in(template: str, values: Mapping[str, str]) -> str:
+def expand_known(template: str, values: Mapping[str, str]) -> str:
     """Fill in the placeholders that have a value. The result is still a template."""
 
     def value_of(token: re.Match[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from hipbuild.base.errors import InputError
-from hipbuild.base.toml import read_written
+from hipbuild.base.toml import read_user_file
 from hipbuild.recipe.lookup import RecipeFile
 from hipbuild.recipe.model import OwnCheck
 
@@ -49,7 +49,7 @@ def _read(file: RecipeFile, check: str, script: str) -> str:
     lead = f"{file.path}: the script of the check {check} cannot be read"
     hint = "name a Python file in UTF-8, relative to the recipe"
     try:
-        return decode_source(read_written(path, code="bad-recipe"))
+        return decode_source(read_user_file(path, code="bad-recipe"))
     except (InputError, SyntaxError, UnicodeError) as error:
         cause = error if isinstance(error, InputError) else f"{path}: {error}"
         raise InputError("bad-recipe", f"{lead}: {cause}", hint=hint) from error

@@ -15,7 +15,7 @@ from hipbuild.binaries.window import MalformedError
 from hipbuild.network.indexes import find_indexes
 from hipbuild.network.private import private_cache
 from hipbuild.network.urls import UnreachableError, local_path
-from hipbuild.source.provider import Fetching, Provider
+from hipbuild.source.provider import FetchOptions, Provider
 
 if TYPE_CHECKING:
     import requests
@@ -51,7 +51,7 @@ class RemoteArchive(Provider):
     name: str
     """A URL or a requirement, whole: two archives may differ only in the URL's query."""
     sha256: str | None
-    fetching: Fetching
+    fetching: FetchOptions
     locate: Callable[["requests.Session"], str]
     """Gives the archive's URL."""
     mirror_hint: str

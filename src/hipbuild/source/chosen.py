@@ -16,7 +16,7 @@ from hipbuild.recipe.model import OptionValue, Recipe, Refusal, Source
 from hipbuild.recipe.resolve import Conditions, Resolved, holds
 from hipbuild.source.git_command import git, is_remote
 from hipbuild.source.patch import LoadedPatch, apply_patch
-from hipbuild.source.provider import Fetching, Provider
+from hipbuild.source.provider import FetchOptions, Provider
 from hipbuild.source.times import age_compiled_files
 
 _VERSION_PATTERNS = (
@@ -47,7 +47,7 @@ class ChosenSource:
     provider: Provider
     location: Source
     """As a recipe would state it."""
-    fetching: Fetching
+    fetching: FetchOptions
     origin: str
     """Where it comes from, for the manifest: no credentials, and no local path."""
     subdirectory: str | None

@@ -20,7 +20,7 @@ from hipbuild.source.git_command import (
     is_remote,
     is_repository,
 )
-from hipbuild.source.provider import Fetching, Provider
+from hipbuild.source.provider import FetchOptions, Provider
 
 _BAD_REF = re.compile(r"^[-+]|[\s~^:?*\[\\\x00-\x1f]|\.\.|@\{")
 _DEFAULT_BRANCH = "HEAD"
@@ -33,7 +33,7 @@ class GitSource(Provider):
     url: str
     ref: str | None
     commit: str | None
-    fetching: Fetching
+    fetching: FetchOptions
     with_submodules: bool = True
     _resolved: str | None = None
 

@@ -13,7 +13,7 @@ from unidiff.patch import Hunk, PatchSet
 
 from hipbuild.base.errors import BuildError, InputError
 from hipbuild.base.files import sha256_of
-from hipbuild.base.toml import read_written
+from hipbuild.base.toml import read_user_file
 from hipbuild.source.git_command import unconfigured_git
 
 FROM_THE_TOP = b"# The paths in this patch start at the top of the source.\n"
@@ -45,7 +45,7 @@ class _Change:
 def load_patch(path: Path, expected: Mapping[str, str]) -> LoadedPatch:
     """Read a patch, and undo what an editor has done to its encoding and its line ends."""
     hint = "a patch's path starts at the recipe's file"
-    content = read_written(path, code="bad-patch", hint=hint)
+    content = read_user_file(path, code="bad-patch", hint=hint)
     if b"\n" not in content:
         content = content.replace(b"\r", b"\n")
     # A CR on the header lines is an editor's doing. One on the other lines only is the source's,

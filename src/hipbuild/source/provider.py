@@ -34,7 +34,7 @@ class Provider(ABC):
 
 
 @dataclass(frozen=True)
-class Fetching:
+class FetchOptions:
     """How sources are to be fetched."""
 
     settings: Settings

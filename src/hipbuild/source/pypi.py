@@ -18,7 +18,7 @@ from pypi_simple import (
 )
 
 from hipbuild.base.redaction import redact
-from hipbuild.network.download import TIMEOUT_SECONDS, explain
+from hipbuild.network.download import TIMEOUT_SECONDS, reason_for
 from hipbuild.network.indexes import find_indexes
 from hipbuild.network.urls import UnreachableError, local_path
 from hipbuild.settings.model import Settings
@@ -59,7 +59,7 @@ def _files_on(page: str, name: str, session: requests.Session) -> list[Distribut
         links = (Link(text=file.name, url=file.as_uri(), attrs={}) for file in path.glob("*"))
         return [DistributionPackage.from_link(link, name) for link in links]
     except requests.RequestException as error:
-        raise UnreachableError(explain(error)) from error
+        raise UnreachableError(reason_for(error)) from error
     except (OSError, ValueError, UnsupportedContentTypeError, UnsupportedRepoVersionError) as error:
         raise UnreachableError("it is not a readable package index") from error
 

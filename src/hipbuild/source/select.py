@@ -22,14 +22,14 @@ from hipbuild.source.chosen import ChosenSource
 from hipbuild.source.folder import FolderSource
 from hipbuild.source.git import GitSource
 from hipbuild.source.git_command import is_remote, is_repository
-from hipbuild.source.provider import Fetching, Provider
+from hipbuild.source.provider import FetchOptions, Provider
 
 # As in v1.2 or b6789, and not a commit.
 _RELEASE_TAG = re.compile(r"\d\.\d|^[a-z]\d{1,5}$")
 
 
 def choose_source(
-    file: RecipeFile, fetching: Fetching, *, ref: str | None, local: Path | None
+    file: RecipeFile, fetching: FetchOptions, *, ref: str | None, local: Path | None
 ) -> ChosenSource:
     """Choose the source of a build, without touching the network."""
     recipe = file.recipe
@@ -95,7 +95,7 @@ def _origin(source: Source) -> str:
     return source.kinds[0]
 
 
-def _ref_of_checkout(checkout: Path, ref: str, fetching: Fetching) -> GitSource:
+def _ref_of_checkout(checkout: Path, ref: str, fetching: FetchOptions) -> GitSource:
     if not is_repository(checkout):
         raise InputError(
             "bad-ref",
@@ -121,7 +121,7 @@ def _git_url(url: str, file: RecipeFile) -> str:
     return url if is_remote(url) or url.startswith("file:") else str(file.locate(url))
 
 
-def _provider(source: Source, file: RecipeFile, fetching: Fetching) -> Provider:
+def _provider(source: Source, file: RecipeFile, fetching: FetchOptions) -> Provider:
     if source.git:
         return GitSource(_git_url(source.git, file), source.ref, source.commit, fetching)
     if source.pypi:
@@ -149,10 +149,10 @@ def identity_of_local(path: Path, settings: Settings) -> str:
     """Return the hash of a file, or of what a folder would give to a build."""
     if path.is_file():
         return f"sha256:{settings.memo.sha256_of(path)}"
-    return _local(path, "a requirement", Fetching(settings)).identity()
+    return _local(path, "a requirement", FetchOptions(settings)).identity()
 
 
-def _local(path: Path, named_by: str, fetching: Fetching) -> Provider:
+def _local(path: Path, named_by: str, fetching: FetchOptions) -> Provider:
     if path.is_dir():
         settings = fetching.settings
         own = (settings.wheelhouse, settings.cache_dir, settings.toolchain_dir)

@@ -13,7 +13,7 @@ from hipbuild.recipe.model import Recipe, Source
 from hipbuild.recipe.resolve import Resolved
 from hipbuild.source.chosen import ChosenSource, SourceFacts
 from hipbuild.source.patch import LoadedPatch
-from hipbuild.source.provider import Fetching, Provider
+from hipbuild.source.provider import FetchOptions, Provider
 
 
 class Staged(msgspec.Struct, frozen=True, kw_only=True):
@@ -69,7 +69,7 @@ class _StagedSource(ChosenSource):
         return Version(self.known_version or "0")
 
 
-def staged_source(recipe: Recipe, staged: Staged, fetching: Fetching) -> ChosenSource:
+def staged_source(recipe: Recipe, staged: Staged, fetching: FetchOptions) -> ChosenSource:
     """Return the source that a container builds from."""
     return _StagedSource(
         recipe=recipe,

@@ -55,7 +55,7 @@ class Candidate(ABC):
         """Install what is missing, with `runtime` also what only loading needs."""
 
 
-class Existing(Candidate):
+class ExistingToolchain(Candidate):
     """A ROCm that is used as it is."""
 
     def __init__(self, toolchain: Toolchain, origin: str, home: Path, memo: Memo) -> None:

@@ -19,7 +19,7 @@ from hipbuild.toolchain.model import Toolchain
 
 
 @dataclass(frozen=True, kw_only=True)
-class Demands:
+class ToolchainNeeds:
     """What a build asks of its toolchain."""
 
     recipe: str
@@ -42,7 +42,7 @@ class ToolchainChoice:
 
 
 def choose_toolchain(
-    settings: Settings, interpreter: Interpreter, demands: Demands
+    settings: Settings, interpreter: Interpreter, demands: ToolchainNeeds
 ) -> ToolchainChoice:
     """Return the best ROCm that fits, with no download. One on disk must pass its trial."""
     candidates = candidates_for(settings, interpreter.scripts_dir)
@@ -78,7 +78,7 @@ def _with_hip_major(
     )
 
 
-def _rank(candidate: Candidate, demands: Demands) -> tuple[bool, bool, int]:
+def _rank(candidate: Candidate, demands: ToolchainNeeds) -> tuple[bool, bool, int]:
     # What needs no download comes first. Then torch's own release, an older one, a newer one.
     downloads = candidate.download_size(demands.requires(candidate.hip).components) > 0
     if not demands.torch or demands.torch.minor is None:
@@ -87,7 +87,7 @@ def _rank(candidate: Candidate, demands: Demands) -> tuple[bool, bool, int]:
     return downloads, gap > 0, abs(gap)
 
 
-def _check_fit(candidate: Candidate, demands: Demands) -> None:
+def _check_fit(candidate: Candidate, demands: ToolchainNeeds) -> None:
     requires = demands.requires(candidate.hip)
     if not hip_meets(candidate.hip, requires.hip):
         but_torch = f"; but {demands.torch}" if demands.torch else ""
@@ -117,7 +117,7 @@ def _cure_for_missing(missing: Sequence[str], candidate: Candidate) -> str:
     return f"install their development packages, or use the managed ROCm: --rocm {pins.rocm}"
 
 
-def _reason(candidate: Candidate, settings: Settings, demands: Demands) -> str:
+def _reason(candidate: Candidate, settings: Settings, demands: ToolchainNeeds) -> str:
     if settings.rocm:
         return f"--rocm or the settings name {settings.rocm}"
     if demands.torch:

@@ -7,7 +7,7 @@ from pathlib import Path
 from hipbuild.base import events
 from hipbuild.base.errors import HipbuildError, InputError, MissingError
 from hipbuild.settings.model import Settings
-from hipbuild.toolchain.candidate import Candidate, Existing
+from hipbuild.toolchain.candidate import Candidate, ExistingToolchain
 from hipbuild.toolchain.debian.install import DebianToolchain
 from hipbuild.toolchain.debian.pins import load_pins
 from hipbuild.toolchain.discover import FoundRocm, ask_sdk, discover
@@ -112,7 +112,7 @@ def _candidate_at(place: FoundRocm, settings: Settings) -> Candidate:
     if managed := managed_at(place.root.parent, settings):
         return managed
     toolchain = read_toolchain(place.root, rocm=place.rocm, ambient=place.ambient)
-    return Existing(toolchain, place.found_by, place.root, settings.memo)
+    return ExistingToolchain(toolchain, place.found_by, place.root, settings.memo)
 
 
 def _at_path(path: Path, settings: Settings) -> Candidate:

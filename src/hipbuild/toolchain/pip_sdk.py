@@ -15,7 +15,7 @@ from hipbuild.network.indexes import Indexes, find_indexes
 from hipbuild.network.uv import Uv
 from hipbuild.settings.model import Settings
 from hipbuild.toolchain import record
-from hipbuild.toolchain.candidate import Existing
+from hipbuild.toolchain.candidate import ExistingToolchain
 from hipbuild.toolchain.discover import ask_sdk
 from hipbuild.toolchain.layouts import read_toolchain
 
@@ -32,12 +32,14 @@ class _SdkRecord(record.ToolchainRecord, frozen=True, kw_only=True):
             Version(self.rocm)
 
 
-def open_sdk(home: Path, origin: str, memo: Memo) -> Existing | None:
+def open_sdk(home: Path, origin: str, memo: Memo) -> ExistingToolchain | None:
     """Return the SDK in `home`, or None if its install was not finished."""
     sdk = read_record(home / record.FILE_NAME, _SdkRecord)
     if not (sdk.root and sdk.rocm):
         return None
-    return Existing(read_toolchain(home / sdk.root, rocm=Version(sdk.rocm)), origin, home, memo)
+    return ExistingToolchain(
+        read_toolchain(home / sdk.root, rocm=Version(sdk.rocm)), origin, home, memo
+    )
 
 
 def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Path:

@@ -15,7 +15,7 @@ from hipbuild.base import events, files
 from hipbuild.base.errors import MissingError
 from hipbuild.base.records import decode_record
 from hipbuild.base.redaction import redact
-from hipbuild.network.download import TIMEOUT_SECONDS, download_to, explain, open_session
+from hipbuild.network.download import TIMEOUT_SECONDS, download_to, open_session, reason_for
 from hipbuild.network.indexes import find_indexes
 from hipbuild.network.urls import UnreachableError
 from hipbuild.settings.model import Settings
@@ -102,7 +102,7 @@ class _Remote:
             response = self._session.get(self._url(name), headers=fresh, timeout=TIMEOUT_SECONDS)
             response.raise_for_status()
         except requests.RequestException as error:
-            raise self._unreachable(name, explain(error)) from error
+            raise self._unreachable(name, reason_for(error)) from error
         try:
             return decode_record(response.content, model, f"{self}/{name}")
         except MissingError as error:
@@ -144,7 +144,7 @@ def fetch(reader: Reader, build: StoredBuild, path: Path) -> None:
 
 
 @contextmanager
-def at_hand(reader: Reader, build: StoredBuild, scratch_parent: Path) -> Iterator[Path]:
+def local_copy(reader: Reader, build: StoredBuild, scratch_parent: Path) -> Iterator[Path]:
     """Yield the path of a build's file on this machine, with its hash checked."""
     place = place_of(reader, build)
     if isinstance(place, Path):

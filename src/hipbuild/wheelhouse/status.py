@@ -89,7 +89,7 @@ def release_of(index: str) -> Version | None:
     return None if folder == _ANY_ROCM else Version(folder.removeprefix("rocm"))
 
 
-def newness(index: str) -> Version:
+def release_order(index: str) -> Version:
     """Return a key that sorts indexes by ROCm release, with those for any ROCm first."""
     return release_of(index) or Version("0")
 

@@ -26,7 +26,7 @@ from hipbuild.pipeline.report import BuildResult, Fetched, Planned
 from hipbuild.plan.examine import load_patches, resolved_recipe
 from hipbuild.plan.spec import BuildSpec, Pins
 from hipbuild.plan.variables import passed_variables
-from hipbuild.recipe.extend import anchored
+from hipbuild.recipe.extend import with_absolute_paths
 from hipbuild.recipe.lookup import RecipeFile
 from hipbuild.recipe.model import Recipe
 from hipbuild.recipe.options import without_secrets
@@ -62,7 +62,7 @@ class ContainerExecutor(Executor):
     def key(self) -> str:
         """A hash of the image, the source and the spec. The plan is only made inside."""
         spec = self.spec
-        recipe = anchored(spec.file.recipe, spec.file.locate)
+        recipe = with_absolute_paths(spec.file.recipe, spec.file.locate)
         options = without_secrets(spec.file.recipe, spec.options)
         named = [recipe, spec.targets, options, spec.rocm, spec.python]
         return digest_of([self.image.identity, self.source.provider.identity(), *named])
@@ -158,7 +158,7 @@ class ContainerExecutor(Executor):
     def _recipe_in(self, folder: Path) -> RecipeFile:
         """Return the recipe, with its patches and scripts copied into `folder`."""
         file = self.spec.file
-        table = anchored(file.recipe, file.locate)
+        table = with_absolute_paths(file.recipe, file.locate)
         named = [(entry, "file") for entry in table.get("patch", ())]
         named += [(entry, "script") for entry in table.get("check", ()) if "script" in entry]
         for number, (entry, key) in enumerate(named):

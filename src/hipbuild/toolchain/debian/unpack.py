@@ -12,7 +12,7 @@ from hipbuild.base import files
 from hipbuild.base.bundled_programs import patchelf
 from hipbuild.binaries import ar
 from hipbuild.binaries.elf import read_linkage
-from hipbuild.binaries.window import opened
+from hipbuild.binaries.window import open_window
 from hipbuild.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR
 from hipbuild.toolchain.model import LOADER_NAME
 
@@ -31,7 +31,7 @@ _AMD_LINKS = {
 
 def unpack(deb: Path, home: Path, *, private: bool, on_read: Callable[[int], None]) -> None:
     """Unpack `deb` into `home`, and tell `on_read` how far into the file the work has come."""
-    with opened(deb) as package, deb.open("rb") as file:
+    with open_window(deb) as package, deb.open("rb") as file:
         file.seek(dict(ar.members(package))["data.tar.xz"].start)
         with lzma.open(file) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:
             for member in archive:
