@@ -27,6 +27,7 @@ _ENTRIES = {
     "downloads": r"[0-9a-f]{64}(\.lock|\.partial)?",
     "uv": None,
     "probes": None,
+    "virtual-gpu": r"[0-9a-f]{16}",
     "images": rf"[0-9a-f]{{16}}\.sif|(hipbuild|python3\.\d+-\w+)-{_HASH}",
     "scratch": rf"{files.SCRATCH_PREFIX}{_HASH}",
     "slurm": rf"hipbuild-.+-{_HASH}",
@@ -37,6 +38,7 @@ _LAYOUTS = {
     "git": r"(\w+_)?HEAD|config|description|packed-refs|shallow|gc\.(log|pid)|hooks/.*\.sample"
     r"|info/(exclude|refs)|(refs|reftable)/.*|objects/info/(packs|commit-graph.*)"
     rf"|objects/(\w\w|pack)/((pack-)?{_HASH}(\.\w+)?|\.?tmp[_-].*|multi-pack-index)",
+    "virtual-gpu": r"libhipbuild-virtual-gpu\.so",
     "slurm": r"(ticket|result)\.json|log",
     "probes": r"\.lock|index\.html|(wheelhouse|catalog|catalog/hip-probe)\.json"
     r"|rocm[\d.]+/[\w-]+/simple/(hip-probe/)?index\.html"

@@ -70,7 +70,7 @@ def test_how_an_extension_merges():
     assert extension('verify.device-code = ["x"]').verify.patterns == ("x",)
     (check,) = extension('[[check]]\nname = "4-bit"\nscript = "own.py"').check
     assert (check.script, check.imports) == ("own.py", ())
-    assert Path(extension("", "hip-probe").source.path) == REPOSITORY / "csrc"
+    assert Path(extension("", "hip-probe").source.path) == REPOSITORY / "csrc/probe"
 
 
 @pytest.mark.parametrize(

@@ -340,7 +340,7 @@ def test_rocblas_without_the_target(hipbuild, hip_project, managed, gpus):
 
 
 def test_a_checker_that_crashes_has_failed(sound, failing, monkeypatch):
-    monkeypatch.setattr("hipbuild.checks.kernels.read_host_kernels", lambda _: 1 / 0)
+    monkeypatch.setattr("hipbuild.checks.artifact.read_host_kernels", lambda _: 1 / 0)
     assert "the check broke off: ZeroDivisionError" in failing(sound)["kernels"]
 
 

@@ -70,6 +70,7 @@ def test_no_key_is_lost(hipbuild, hip_project, gpus, machine, tool, cache):
     run("toolchain install", "--dry-run")
     run("toolchain remove", "7.2.4", "--dry-run")
     run("explain", "log")
+    run("virtual-gpu", "--", "true")
     gpus("gfx90a")
     run("verify", wheel)
     run("probe")

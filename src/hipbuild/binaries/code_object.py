@@ -19,6 +19,7 @@ ELF_MAGIC = b"\x7fELF"
 HEADER_SIZE = 64
 FIRST_VERSION_WITH_FEATURES = 4
 
+_ET_REL = b"\x01\x00"
 _EM_AMDGPU = b"\xe0\x00"
 # The ABI version, where the segment and section tables start, the flags, and the tables' lengths.
 _HEADER = struct.Struct("<8xB23xQQI4xH2xH2x")
@@ -43,6 +44,7 @@ class Kernel(msgspec.Struct, gc=False):
     lds_bytes: int = msgspec.field(default=0, name=".group_segment_fixed_size")
     scratch_bytes: int = msgspec.field(default=0, name=".private_segment_fixed_size")
     wavefront_size: int = msgspec.field(default=0, name=".wavefront_size")
+    required_workgroup: tuple[int, ...] = msgspec.field(default=(), name=".reqd_workgroup_size")
 
 
 class _Metadata(msgspec.Struct):
@@ -58,6 +60,8 @@ class CodeObject:
     version: int | None = None
     """None for SPIR-V, which is compiled when it is loaded."""
     kernels: tuple[Kernel, ...] = ()
+    is_linked: bool = True
+    """Else it is an object file for a later link, which no runtime loads."""
 
 
 def is_code_object(header: bytes) -> bool:
@@ -89,7 +93,7 @@ def read_code_object(source: Readable, start: int, size: int) -> CodeObject | No
     for kernel in kernels:  # Every target repeats the same long names.
         kernel.name = sys.intern(kernel.name)
     version = abi + _FIRST_VERSION
-    return CodeObject(_target(flags, version, notes), version, kernels)
+    return CodeObject(_target(flags, version, notes), version, kernels, header[16:18] != _ET_REL)
 
 
 def _metadata_in(notes: memoryview) -> Iterator[_Metadata]:

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import msgspec
-
 from hipbuild.base.errors import CheckError, HipbuildError, InputError
 from hipbuild.base.wording import listed
 from hipbuild.binaries.archive import is_archive
@@ -158,12 +156,13 @@ def _binaries_in_folder(folder: Path, file: Path) -> Iterator[tuple[Path, Binary
 def _describe(
     binary: Binary, container: Path | None, gpus: Sequence[Target], with_kernels: bool
 ) -> InspectedFile:
+    shown = [name for name in InspectedKernel.__annotations__ if name != "target"]
     needs = needs_of([binary])
     counts = dict.fromkeys(sorted(map(str, binary.targets)), 0)
     for code in binary.code_objects:
         counts[str(code.target)] += len(code.kernels)
     kernels = (
-        InspectedKernel(target=str(code.target), **msgspec.structs.asdict(kernel))
+        InspectedKernel(target=str(code.target), **{name: getattr(kernel, name) for name in shown})
         for code in binary.code_objects
         if with_kernels and (not gpus or any(may_run(code.target, gpu) for gpu in gpus))
         for kernel in code.kernels

@@ -4,10 +4,10 @@ from .artifact import open_artifact as open_artifact
 from .errors import error_for as error_for
 from .errors import gpu_required_error as gpu_required_error
 from .gpu_run import GpuRun as GpuRun
+from .options import CheckOptions as CheckOptions
 from .probe import BuiltProbe as BuiltProbe
 from .probe import Gpu as Gpu
 from .run import AFTER_STORING as AFTER_STORING
 from .run import BEFORE_STORING as BEFORE_STORING
-from .run import CheckOptions as CheckOptions
 from .run import CheckRun as CheckRun
 from .runner import run_checks as run_checks

@@ -3,18 +3,21 @@
 import fnmatch
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from hipbuild.binaries.archive import is_archive
 from hipbuild.binaries.binary import Binary, read_binary
+from hipbuild.binaries.bundle import SPIRV
+from hipbuild.binaries.host_kernels import HostKernels, read_host_kernels
 from hipbuild.binaries.inspection import check_can_be_opened, unknown_kind_error, unreadable_error
 from hipbuild.binaries.needs import Needs, belongs_to, needs_of
 from hipbuild.binaries.scan import scan_folder
 from hipbuild.binaries.unpack import top_folder, unpack_archive
 from hipbuild.binaries.window import MalformedError
 from hipbuild.checks.wheel_format import Wheel, read_wheel
+from hipbuild.gfx.compatibility import may_run, sibling_of
 from hipbuild.gfx.target import Target
 from hipbuild.recipe.model import Verify
 from hipbuild.recipe.scripts import CheckScript
@@ -46,6 +49,7 @@ class OpenArtifact:
     scripts: tuple[CheckScript, ...] = ()
     passed_over: frozenset[str] = frozenset()
     """Libraries that the artifact's own loader would not choose."""
+    _host_kernels: dict[str, HostKernels] = field(default_factory=dict)
 
     @cached_property
     def in_use(self) -> list[Binary]:
@@ -78,6 +82,24 @@ class OpenArtifact:
     def targets(self) -> set[Target]:
         """The targets that it has code for."""
         return {target for binary in self.in_use for target in binary.targets}
+
+    def targets_for(self, asked: Sequence[Target]) -> list[Target]:
+        """Return those of its targets that these GPUs would use, or with no GPU all."""
+        held = sorted(self.targets)
+        if not held:
+            return list(asked)
+        siblings = [sibling.target for sibling in map(sibling_of, asked) if sibling]
+        for gpus in (asked, siblings):
+            if fitting := [code for code in held if any(may_run(code, gpu) for gpu in gpus)]:
+                return fitting
+        return held if not asked or SPIRV in held else []
+
+    def host_kernels(self, binary: Binary) -> HostKernels:
+        """Return the kernels that the host code of one of its files counts on."""
+        if binary.name not in self._host_kernels:
+            found = HostKernels() if binary.is_loose else read_host_kernels(self.root / binary.name)
+            self._host_kernels[binary.name] = found
+        return self._host_kernels[binary.name]
 
     @property
     def is_compiled_when_run(self) -> bool:

@@ -39,7 +39,7 @@ class GpuRun:
                 if options.runner:  # A login node often has no ROCm, where that node has one.
                     locate = partial(hip_library_on, machine, runtime_paths=options.runtime_paths)
                     environment = environment_on_node(environment, self.run.artifact.needs, locate)
-                return self._on_machine(Loading(self.run.artifact, environment, machine))
+                return self._on_machine(Loading(self.run.artifact, environment, machine, options))
         except LostMachineError as error:
             return self._broken_off(f"{error.message}; {error.hint}")
 

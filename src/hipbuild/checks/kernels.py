@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from hipbuild.base.wording import counted, listed
 from hipbuild.binaries.binary import Binary
 from hipbuild.binaries.bundle import SPIRV
-from hipbuild.binaries.host_kernels import HostKernels, read_host_kernels
+from hipbuild.binaries.host_kernels import HostKernels
 from hipbuild.checks.artifact import Reading, matches_any
 from hipbuild.checks.result import Check, verdict
 from hipbuild.gfx.target import Target
@@ -19,7 +19,7 @@ def check_kernels(reading: Reading) -> Check:
     """Hold the kernels that the host code registers and launches against the device code."""
     artifact = reading.artifact
     hosts = [
-        (binary, read_host_kernels(artifact.root / binary.name))
+        (binary, artifact.host_kernels(binary))
         for binary in artifact.in_use
         if not (binary.is_loose or binary.fault)
     ]

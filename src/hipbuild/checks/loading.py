@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.machine import Machine
+from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.ran import Ran
 from hipbuild.checks.result import Check, has_failed, result_of
 from hipbuild.gfx.target import Target
@@ -31,6 +32,7 @@ class Loading:
     artifact: OpenArtifact
     environment: RuntimeEnvironment
     machine: Machine
+    options: CheckOptions
     asked: Sequence[Target] = ()
     """The GPUs that it is to run on. Empty for all that it has code for."""
     earlier: Sequence[Check] = ()

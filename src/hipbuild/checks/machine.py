@@ -77,13 +77,16 @@ class Machine:
     def run(
         self,
         command: process.Command,
-        variables: Mapping[str, str] | None = None,
+        variables: Mapping[str, str | None] | None = None,
         *,
         under: Runtime | None = None,
         needed: Sequence[str] = (),
         folder: Path | None = None,
     ) -> Ran:
-        """Run a program there, with the `needed` libraries of the runtime that it is `under`."""
+        """Run a program there, with the `needed` libraries of the runtime that it is `under`.
+
+        A variable that is None is taken away.
+        """
         loader, for_runtime = under.launch(self.variables, needed) if under else ([], {})
         self._number += 1
         request = {

@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from hipbuild.binaries.bundle import SPIRV
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.machine import Machine, connect
+from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.probe import ProvideProbe
 from hipbuild.checks.result import Check
-from hipbuild.gfx.compatibility import may_run, sibling_of
 from hipbuild.gfx.target import Target
 from hipbuild.runtime.model import RuntimeEnvironment
-from hipbuild.settings.model import Settings
 
 Stage = Literal["reading", "loading", "scripts", "gpu"]
 
@@ -22,23 +20,6 @@ READING_ONLY: tuple[Stage, ...] = ("reading",)
 BEFORE_STORING: tuple[Stage, ...] = ("reading", "loading")
 AFTER_STORING: tuple[Stage, ...] = ("scripts", "gpu")
 ALL_STAGES = BEFORE_STORING + AFTER_STORING
-
-
-@dataclass(frozen=True)
-class CheckOptions:
-    """The settings that checks use."""
-
-    runtime_paths: Sequence[str]
-    max_glibc: str | None
-    runner: Sequence[str]
-    seconds: int
-
-    @classmethod
-    def of(cls, settings: Settings) -> "CheckOptions":
-        """Take them from the settings."""
-        return cls(
-            settings.runtime_paths, settings.max_glibc, settings.runner, settings.check_timeout
-        )
 
 
 @dataclass(kw_only=True)
@@ -66,14 +47,7 @@ class CheckRun:
     @property
     def targets(self) -> list[Target]:
         """The artifact's own targets that the GPUs which were asked for would use."""
-        held = sorted(self.artifact.targets)
-        if not held:
-            return list(self.asked)
-        siblings = [sibling.target for sibling in map(sibling_of, self.asked) if sibling]
-        for gpus in (self.asked, siblings):
-            if fitting := [code for code in held if any(may_run(code, gpu) for gpu in gpus)]:
-                return fitting
-        return held if not self.asked or SPIRV in held else []
+        return self.artifact.targets_for(self.asked)
 
     def connect(self, runner: Sequence[str] = ()) -> AbstractContextManager[Machine]:
         """Start the agent that runs programs: here, or behind `runner`."""

@@ -37,7 +37,9 @@ def _by_loading(run: CheckRun) -> None:
     for environment in run.environments:
         run.environment, run.results, run.refusals = environment, list(results), list(refusals)
         with events.task("loading the artifact"), run.connect() as machine:
-            loading = Loading(run.artifact, environment, machine, run.asked, run.results)
+            loading = Loading(
+                run.artifact, environment, machine, run.options, run.asked, run.results
+            )
             _run_rows(BY_LOADING, loading, run)
         if run.refusals == refusals:
             return
@@ -47,6 +49,9 @@ def _run_rows(rows: Sequence[CheckRow[Given]], given: Given, run: CheckRun) -> N
     for row in rows:
         check = _result_of(row, given) if row.applies(run.artifact) else None
         if not check:
+            continue
+        if row.on_failure == "warn":
+            events.warn(f"{check.detail}; {row.cure}")
             continue
         if any(script.name == check.name for script in run.artifact.scripts):
             check = msgspec.structs.replace(check, name=check.name + BUILT_IN_SUFFIX)
@@ -76,7 +81,7 @@ def _by_scripts(run: CheckRun) -> None:
             run.results.append(Check(script.name, "not-run", reason))
             continue
         with events.task(f"checking {script.name}"), run.connect() as machine:
-            loading = Loading(run.artifact, run.environment, machine)
+            loading = Loading(run.artifact, run.environment, machine, run.options)
             run.results += [run_own_check(loading, script, target, {}) for target in targets]
 
 

@@ -12,19 +12,22 @@ from hipbuild.checks.device_code import check_device_code, check_runs_on, check_
 from hipbuild.checks.floors import check_host, check_max_glibc, check_rocblas, check_rocm
 from hipbuild.checks.gpu import GpuTrial, check_gemm, check_gpu_code, check_probe
 from hipbuild.checks.importing import check_import, check_init_functions
+from hipbuild.checks.kernel_limits import check_kernel_limits
 from hipbuild.checks.kernels import check_kernels
 from hipbuild.checks.libraries import check_libraries, check_load
 from hipbuild.checks.loading import Loading
 from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check
 from hipbuild.checks.runpath import check_runpath
 from hipbuild.checks.torch_fit import check_torch
+from hipbuild.checks.virtual_gpu import check_virtual_gpu
 from hipbuild.checks.wheel import check_wheel
 
 Given = TypeVar("Given")
 
 # "refuse": a build is not stored. "refuse any": nor is a wheel that someone adds.
 # "withdraw": the artifact leaves the index of that target. "report": the fault is the machine's.
-_Consequence = Literal["refuse", "refuse any", "withdraw", "report"]
+# "warn": the failure is only a warning, and the check has no result of its own.
+_Consequence = Literal["refuse", "refuse any", "withdraw", "report", "warn"]
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,12 @@ BY_READING: list[CheckRow[Reading]] = [
         "refuse any",
         "define the kernel for every target, and put `#if` inside its body; "
         "one that is never launched can be named in the recipe's verify.optional-kernels",
+    ),
+    CheckRow(
+        "kernel-limits",
+        check_kernel_limits,
+        "warn",
+        "make its tiles or its workgroup smaller, or see that it is never launched there",
     ),
     CheckRow("runpath", check_runpath, "refuse", "have the project link without that path"),
     CheckRow("wheel", check_wheel, "refuse", "get or build the wheel again"),
@@ -118,6 +127,13 @@ BY_LOADING: list[CheckRow[Loading]] = [
     ),
     CheckRow("load", check_load, "refuse", "see what the library does when it starts"),
     CheckRow("import", check_import, "refuse", _CURE_FOR_IMPORT),
+    CheckRow(
+        "virtual-gpu",
+        check_virtual_gpu,
+        "refuse",
+        "for an undefined variable, define each `extern __device__` one in its own source file, "
+        "or build with -fgpu-rdc; for more, start it under `AMD_LOG_LEVEL=3 hipbuild virtual-gpu`",
+    ),
 ]
 
 ON_A_GPU: list[CheckRow[GpuTrial]] = [

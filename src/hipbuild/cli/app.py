@@ -27,6 +27,7 @@ from hipbuild.cli.recipe import recipe, shell
 from hipbuild.cli.toolchain import toolchain
 from hipbuild.cli.use import use
 from hipbuild.cli.verify import probe, verify
+from hipbuild.cli.virtual_gpu import virtual_gpu
 from hipbuild.version import __version__
 
 
@@ -46,6 +47,7 @@ class _InterruptError(HipbuildError):
         inspect,
         verify,
         probe,
+        virtual_gpu,
         doctor,
         explain,
         recipe,

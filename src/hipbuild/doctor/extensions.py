@@ -13,6 +13,7 @@ from hipbuild.checks.by_name import with_recipe_of_its_name
 from hipbuild.checks.floors import check_host, check_rocm
 from hipbuild.checks.loading import Loading
 from hipbuild.checks.machine import Machine, connect
+from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import failures
 from hipbuild.checks.torch_fit import check_torch
 from hipbuild.doctor.code import code_finding, damage_among
@@ -55,7 +56,12 @@ def _findings_for(
             yield Finding(_NAME, "warning", fault, _replacing(package, environment))
         return
     artifact = _as_loaded(artifact, environment)
-    loading = Loading(artifact, environment.loading(artifact.needs), machine)
+    loading = Loading(
+        artifact,
+        environment.loading(artifact.needs),
+        machine,
+        CheckOptions.of(environment.settings),
+    )
     with_torch = check_torch(loading) if has_rocm_torch else None
     checks = filter(None, (with_torch, check_rocm(loading), check_host(loading)))
     cure = _replacing(package, environment)

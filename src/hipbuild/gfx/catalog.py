@@ -12,6 +12,11 @@ class Processor(Table, frozen=True):
     """One entry of targets.toml."""
 
     mach: int
+    wavefront: int = 32
+    waves: int = 16
+    lds_kb: int = 64
+    registers: int = 1024
+    addressable: int = 256
     generic: str | None = None
     sibling: str | None = None
     features: tuple[str, ...] = ()

@@ -64,8 +64,7 @@ class Sibling:
     @property
     def version(self) -> str:
         """The override's value, which has in decimal what the name has in hexadecimal."""
-        digits = self.target.processor.removeprefix("gfx")
-        return f"{digits[:-2]}.{int(digits[-2], 16)}.{int(digits[-1], 16)}"
+        return ".".join(map(str, self.target.version))
 
     @property
     def setting(self) -> str:

@@ -33,6 +33,17 @@ class Target:
         return self.processor + "".join(features)
 
     @property
+    def is_generic(self) -> bool:
+        """Whether it stands for a family of processors."""
+        return self.processor.endswith("-generic")
+
+    @property
+    def version(self) -> tuple[int, int, int]:
+        """The three numbers by which the driver knows its processor."""
+        digits = self.processor.removeprefix("gfx")
+        return int(digits[:-2]), int(digits[-2], 16), int(digits[-1], 16)
+
+    @property
     def folder_name(self) -> str:
         """Its id as it is spelt in paths and URLs, as in gfx90a_xnack-on."""
         features = (f"_{name}-{'on' if on else 'off'}" for name, on in self.features)

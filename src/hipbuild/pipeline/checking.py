@@ -116,6 +116,7 @@ def context_of(job: Job) -> str:
             "scripts": plan.scripts,
             "modules": sorted(filter(python.seems_to_have, modules)),
             "max-glibc": job.settings.max_glibc,
+            "virtual-gpu": job.settings.virtual_gpu,
             "libc": glibc_version(),
             "rocm": ascii(library.resolve()) if library else None,
             "gpus": sorted({gpu.effective for gpu in gfx.find_devices()}) if has_gpus else False,

@@ -14,8 +14,9 @@ from hipbuild.binaries.inspection import artifacts_at, check_can_be_opened
 from hipbuild.checks.artifact import BuildFacts, OpenArtifact, open_artifact
 from hipbuild.checks.by_name import with_recipe_of_its_name
 from hipbuild.checks.errors import error_for, gpu_required_error
+from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check, failures
-from hipbuild.checks.run import CheckOptions, CheckRun
+from hipbuild.checks.run import CheckRun
 from hipbuild.checks.runner import run_checks
 from hipbuild.gfx.parse import parse_targets
 from hipbuild.gfx.target import Target

@@ -87,6 +87,18 @@ def runtimes_at_hand(needs: Needs, settings: Settings) -> Iterator[Runtime]:
             yield runtime
 
 
+def runtime_for_command(python: Interpreter, needs: Needs, settings: Settings) -> Runtime:
+    """Return the ROCm to run a user's program with. The managed one is completed if it must be."""
+    runtimes = runtimes_for(python, settings)
+    runtime = choose_environment(python, needs, runtimes, is_builder=False).loads_under
+    if not runtime or (runtime.private_loader and needs.of("rocm")):
+        runtime = downloaded_runtime(needs, settings) or runtime
+    if not runtime:
+        message = f"no ROCm here has {', '.join(needs.of('rocm')) or 'HIP'}"
+        raise MissingError("no-fitting-toolchain", message, hint="name one with --rocm")
+    return runtime
+
+
 def downloaded_runtime(needs: Needs, settings: Settings) -> Runtime | None:
     """Install what programs need of the managed ROCm, and return it if it suits them."""
     for candidate in candidates_for(settings, None):

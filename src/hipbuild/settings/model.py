@@ -44,6 +44,7 @@ class Settings:
     runtime_paths: Annotated[tuple[str, ...], forms.SEARCH_PATH] = ("/opt/rocm/lib",)
     max_glibc: Annotated[str | None, _RELEASE] = None
     runner: Annotated[tuple[str, ...], forms.WORDS] = ()
+    virtual_gpu: Annotated[bool, forms.SWITCH] = True
     check_timeout: Annotated[int, forms.number(10**6)] = 300
     index_url: Annotated[str | None, forms.URL_OR_FOLDER] = None
     rocm_index: Annotated[str | None, forms.URL_OR_FOLDER] = None

@@ -19,8 +19,9 @@ from hipbuild.binaries.fit import fit_of_all
 from hipbuild.binaries.inspection import check_can_be_opened
 from hipbuild.binaries.needs import needs_of
 from hipbuild.checks.artifact import OpenArtifact, open_artifact
+from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check, failures
-from hipbuild.checks.run import READING_ONLY, CheckOptions, CheckRun
+from hipbuild.checks.run import READING_ONLY, CheckRun
 from hipbuild.checks.runner import run_checks
 from hipbuild.checks.table import row_of
 from hipbuild.gfx.compatibility import may_run

@@ -39,10 +39,11 @@ def _end_of(output: IO[bytes]) -> str:
 
 def _run(request: "dict[str, Any]", stdout: IO[bytes], stderr: IO[bytes]) -> "int | None":
     """Return the exit status, or None if the time is up."""
+    variables = {**os.environ, **request["variables"]}
     child = subprocess.Popen(
         request["command"],
         cwd=request["folder"],
-        env={**os.environ, **request["variables"]},
+        env={name: text for name, text in variables.items() if text is not None},
         stdin=subprocess.DEVNULL,
         stdout=stdout,
         stderr=stderr,

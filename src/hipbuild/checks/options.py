@@ -1,0 +1,33 @@
+"""The settings that checks use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipbuild.settings.model import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckOptions:
+    """The settings that checks use."""
+
+    runtime_paths: Sequence[str]
+    max_glibc: str | None
+    runner: Sequence[str]
+    seconds: int
+    virtual_gpu: bool
+    cache_dir: Path
+    host_compiler: str | None
+
+    @classmethod
+    def of(cls, settings: Settings) -> "CheckOptions":
+        """Take them from the settings."""
+        return cls(
+            runtime_paths=settings.runtime_paths,
+            max_glibc=settings.max_glibc,
+            runner=settings.runner,
+            seconds=settings.check_timeout,
+            virtual_gpu=settings.virtual_gpu,
+            cache_dir=settings.cache_dir,
+            host_compiler=settings.host_compiler,
+        )

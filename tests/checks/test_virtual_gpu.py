@@ -1,0 +1,199 @@
+"""AMD's real runtime judges device code, on a GPU that is not there."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from support.compiled import KERNELS
+from support.gpus import check_named, statuses
+
+from hipbuild.checks.code_loader import BundleToLoad, CodeLoader
+from hipbuild.checks.machine import connect
+from hipbuild.gfx.target import Target
+from hipbuild.runtime.find import toolchain_runtime
+from hipbuild.runtime.virtual_gpu import driver
+from hipbuild.runtime.virtual_gpu.sample import sample_code
+
+UNDEFINED = """
+extern __attribute__((device, weak, visibility("default"))) int scale;
+__global__ void scaled(int* x) { *x *= scale; }
+"""
+UNUSUAL = """
+#include <hip/hip_runtime.h>
+__managed__ int counter = 3;
+__constant__ float table[4] = {1, 2, 3, 4};
+struct Shape { virtual __device__ int sides() { return 3; } };
+__attribute__((constructor)) __device__ void start() { counter = 4; }
+__global__ void all(int* x) {
+  Shape* shape = new Shape;
+  printf("%d %f", counter + shape->sides(), table[*x]);
+  assert(*x);
+}
+"""
+
+
+def result(hipbuild, path, *flags, status=0):
+    ran = hipbuild("verify", path, "--json", *flags)
+    assert ran.status == status, ran.err
+    return check_named(ran.json["artifacts"][0], "virtual-gpu")
+
+
+@pytest.mark.parametrize(
+    ("arch", "words"),
+    [
+        ("gfx906 gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1201", "finds 14 kernels; no kernel ran"),
+        ("gfx11-generic gfx1100 gfx9-4-generic", "gfx11-generic (on gfx1101)"),
+        ("gfx90a:xnack+ gfx90a:xnack- gfx942:sramecc-", "finds 6 kernels"),
+    ],
+)
+def test_sound_code_passes_for_each_target(hipbuild, compiler, arch, words):
+    check = result(hipbuild, compiler.hip("k.so", arch))
+    assert check["status"] == "passed"
+    assert [each for each in (*arch.split(), words) if each not in check["detail"]] == []
+
+
+def test_unusual_code_is_not_faulted(hipbuild, compiler):
+    (compiler / "all").mkdir()
+    (compiler / "unusual.hip").write_text(UNUSUAL)
+    flags = ["--offload-arch=gfx90a", "-fPIC", "-shared", "--hip-link", "-fno-rtlib-add-rpath"]
+    compiler.run(*flags, "-O1", "unusual.hip", "-o", "all/unusual.so")
+    compiler.hip("all/separable.so", "gfx90a", "-fgpu-rdc")
+    compiler.hip("all/no-kernel.so", "gfx90a", source="__attribute__((device)) int n = 1;")
+    compiler.hip("all/object.o", "gfx90a")
+    compiler.hip("all/bundle.co", "gfx90a", "--offload-compress")
+    compiler.hip("all/bare.hsaco", "gfx90a")
+    (compiler / "later.c").write_text("extern int n; int get(void) { return n; }")
+    amdgpu = ["--target=amdgcn-amd-amdhsa", "-mcpu=gfx90a", "-nogpulib", "-c", "-xc"]
+    compiler.run(*amdgpu, "later.c", "-o", "all/to-be-linked.o")
+    assert result(hipbuild, compiler / "all")["status"] == "passed"
+
+
+def test_an_undefined_device_variable_refuses_the_build(hipbuild, hip_project, wheelhouse):
+    with (hip_project.folder / "kernel.hip").open("a") as source:
+        source.write(UNDEFINED.replace("__global__", "__attribute__((global))"))
+    error = hipbuild.wheel_fails(5, hip_project.recipe())
+    assert "refuses tiny/libkernel.so on gfx90a" in error["message"]
+    assert "The variable is undefined" in error["message"]
+    assert "-fgpu-rdc" in error["hint"]
+    assert not wheelhouse.exists()
+
+
+def test_among_loose_files_the_broken_one_is_named(hipbuild, compiler):
+    for name, source in {"a": KERNELS, "b": UNDEFINED, "c": KERNELS}.items():
+        compiler.hip(f"loose/{name}.hsaco", "gfx1100", source=source)
+    check = result(hipbuild, compiler / "loose", status=5)
+    assert "refuses b.hsaco on gfx1100" in check["detail"]
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "gpu", "reason"),
+    [
+        ("k.co", "gfx942", "gfx90a", "device kernel image is invalid"),
+        ("k.co", "gfx90a:xnack+", "gfx90a", "device kernel image is invalid"),
+        ("k.co", "gfx90a:sramecc-", "gfx90a", "device kernel image is invalid"),
+        ("k.co", "gfx11-generic", "gfx1201", "device kernel image is invalid"),
+        ("k.hsaco", "gfx942", "gfx90a", "is not compatible with the device ISA"),
+        ("k.hsaco", "gfx90a:xnack+", "gfx90a", "is not compatible with the device ISA"),
+        ("cut.hsaco", "gfx90a", "gfx90a", ""),
+        ("lost.hsaco", "gfx90a", "gfx90a", "absent: named symbol not found"),
+    ],
+)
+def test_what_the_runtime_refuses(compiler, managed, shared_cache, name, code, gpu, reason):
+    """In a build, `targets` and `kernels` refuse these first, so the loader is asked directly."""
+    file = compiler.hip(name, code)
+    size = 1000 if name == "cut.hsaco" else file.stat().st_size
+    library = driver.provide_driver(shared_cache, None, compiler.folder)
+    with connect(Path(sys.executable), compiler.folder, seconds=60) as machine:
+        loader = CodeLoader(machine, toolchain_runtime(managed), library)
+        loaded = loader.load(Target.from_id(gpu), [BundleToLoad(str(file), 0, size, ["absent"])])
+    assert (loaded.hip, loaded.culprit) == (None, str(file))
+    assert reason in loaded.reason
+    assert ("absent" in loaded.reason) == (name == "lost.hsaco")
+
+
+def test_it_does_not_count_as_a_gpu(hipbuild, hip_project):
+    ran = hipbuild("wheel", hip_project.recipe(), "--arch=gfx90a", "--require-gpu", "--json")
+    assert (ran.status, ran.json["errors"][0]["code"]) == (5, "gpu-required")
+    found = statuses(ran.json["artifacts"][0])
+    assert (found["virtual-gpu"], found["gpu-probe"]) == ("passed", "not-run")
+    assert re.search(r"current +not-run", hipbuild("index", "list").out)
+
+
+def test_the_users_choice_among_real_gpus_does_not_reach_it(hipbuild, libraries, monkeypatch):
+    for name in ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "HSA_XNACK"):
+        monkeypatch.setenv(name, "1")
+    monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
+    assert result(hipbuild, libraries("gfx90a:xnack-"))["status"] == "passed"
+
+
+def test_a_cache_with_a_space_in_its_path(hipbuild, libraries, tmp_path, monkeypatch):
+    monkeypatch.setenv("HIPBUILD_CACHE_DIR", str(tmp_path / "my cache"))
+    assert result(hipbuild, libraries("gfx90a"))["status"] == "passed"
+    parts = hipbuild.ok("cache", "prune", "--all")["parts"]
+    assert next(part["size"] for part in parts if part["name"] == "virtual-gpu")
+
+
+def test_the_driver_compiles_with_no_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(driver, "_FLAGS", f"{driver._FLAGS} -Werror")
+    assert driver.provide_driver(tmp_path, None, tmp_path).exists()
+
+
+class TestNotRun:
+    def reason(self, hipbuild, library):
+        check = result(hipbuild, library)
+        assert check["status"] == "not-run"
+        return check["detail"]
+
+    def test_a_runtime_that_does_not_see_it(self, hipbuild, libraries, gpus):
+        gpus()
+        assert "does not work with a virtual GPU" in self.reason(hipbuild, libraries("gfx90a"))
+
+    def test_a_runtime_that_refuses_nothing(self, hipbuild, libraries, monkeypatch):
+        sound = sample_code(Target("gfx90a"), is_sound=True)
+        monkeypatch.setattr("hipbuild.checks.code_loader.sample_code", lambda *_, **__: sound)
+        assert "does not refuse a broken sample" in self.reason(hipbuild, libraries("gfx90a"))
+
+    def test_a_target_that_the_runtime_does_not_know(self, hipbuild, compiler):
+        reason = self.reason(hipbuild, compiler.hip("k.so", "gfx1250 gfx90a", "-nogpulib"))
+        assert "virtual GPU for gfx1250" in reason
+        assert "loads the code for gfx90a" in reason
+
+    def test_no_c_compiler(self, hipbuild, libraries, cache, monkeypatch):
+        library = libraries("gfx90a")
+        monkeypatch.setenv("PATH", "")
+        assert "install gcc" in self.reason(hipbuild, library)
+
+    def test_a_driver_that_is_not_preloaded(self, hipbuild, libraries, tmp_path, monkeypatch):
+        """Else HIP would open the machine's real GPU."""
+        absent = tmp_path / "absent.so"
+        monkeypatch.setattr("hipbuild.checks.virtual_gpu.provide_driver", lambda *_: absent)
+        assert "did not preload" in self.reason(hipbuild, libraries("gfx90a"))
+
+
+def test_it_can_be_turned_off(hipbuild, libraries, monkeypatch):
+    monkeypatch.setenv("HIPBUILD_VIRTUAL_GPU", "off")
+    assert "virtual-gpu" not in statuses(hipbuild.ok("verify", libraries("gfx90a"))["artifacts"][0])
+
+
+@pytest.mark.parametrize(
+    ("arch", "changes", "warning"),
+    [
+        ("gfx942", {".group_segment_fixed_size": "70000"}, "70000 bytes of LDS, of 65536"),
+        ("gfx950", {".group_segment_fixed_size": "70000"}, None),
+        ("gfx9-4-generic", {".group_segment_fixed_size": "70000"}, "of 65536"),
+        ("gfx906", {".vgpr_count": "300"}, "300 vector registers, of 256"),
+        ("gfx90a", {".vgpr_count": "300"}, None),
+        ("gfx90a", {".vgpr_count": "200\n    .reqd_workgroup_size: [1024, 1, 1]"}, "of 128"),
+    ],
+)
+def test_a_kernel_that_cannot_be_launched_is_warned_of(hipbuild, compiler, arch, changes, warning):
+    """The compiler refuses these, so they are assembled, as the kernels of generators are."""
+    assembly = compiler.hip("k.hsaco", arch, "-S").read_text()
+    for key, value in changes.items():
+        assembly = re.sub(rf"\{key}: +\d+", f"{key}: {value}", assembly)
+    (compiler / "k.s").write_text(assembly)
+    compiler.tool("clang", "--target=amdgcn-amd-amdhsa", f"-mcpu={arch}", "k.s", "-o", "k.hsaco")
+    hipbuild.ok("verify", compiler / "k.hsaco")
+    found = re.search(r"warning: .* cannot be launched on (.*)", hipbuild.last.err)
+    assert warning in found[1] if warning else not found
