@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from support.command import REPOSITORY, call, commit_all
+from support.gpus import statuses
 from support.needs import need, succeeds
 from support.wheels import install, llvm_targets, member
 
@@ -148,6 +149,7 @@ def test_a_user_with_no_root_and_no_rocm(user, rocm):
     assert "installing the compiler of ROCm 7.2.4" in user.err
     assert llvm_targets(rocm, member(artifact, ".so")) == ["gfx90a"]
     assert Path(artifact["path"]).stat().st_uid != 0
+    assert statuses(artifact)["virtual-gpu"] == "passed"
 
     # Moved and shared read-only, it cannot be mended, and says who can.
     site = toolchains.rename(user.home / "site")

@@ -21,10 +21,10 @@ __global__ void scaled(int* x) { *x *= scale; }
 """
 UNUSUAL = """
 #include <hip/hip_runtime.h>
+#include <cassert>
 __managed__ int counter = 3;
 __constant__ float table[4] = {1, 2, 3, 4};
 struct Shape { virtual __device__ int sides() { return 3; } };
-__attribute__((constructor)) __device__ void start() { counter = 4; }
 __global__ void all(int* x) {
   Shape* shape = new Shape;
   printf("%d %f", counter + shape->sides(), table[*x]);

@@ -25,6 +25,7 @@ def builds_a_hip_wheel(hipbuild, hip_project, image, rocm):
     recipe = hip_project.recipe(tables, source='git = "tiny"')
     artifact = hipbuild.wheel(recipe, "--image", image)
     assert (greeting(artifact), statuses(artifact)["load"]) == ("inside", "passed")
+    assert statuses(artifact)["virtual-gpu"] == "passed"
     assert llvm_targets(rocm, member(artifact, ".so")) == ["gfx90a"]
     assert manifest(artifact)["inputs"]["image"].startswith("sha256:")
     assert "PYTEST_CURRENT_TEST" not in build_environment(artifact)

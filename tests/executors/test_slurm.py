@@ -48,6 +48,11 @@ def test_builds_on_the_nodes_and_checks_on_a_gpu(
     assert (len(slurm()), "slurm-gpus.gfx1100" in error["hint"]) == (3, True)
 
 
+def test_a_job_has_its_code_loaded_on_the_virtual_gpu(hipbuild, hip_project, slurm):
+    artifact = hipbuild.wheel(hip_project.recipe(), "--slurm")
+    assert (len(slurm()), statuses(artifact)["virtual-gpu"]) == (1, "passed")
+
+
 def test_each_way_to_end_is_reported_as_that(plain, slurm, tmp_path, monkeypatch):
     monkeypatch.setenv("HIPBUILD_SLURM_MEMORY", "400M")
     recipes = [held(plain, tmp_path, name) for name in ("cancelled", "killed")]

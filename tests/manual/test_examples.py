@@ -156,8 +156,11 @@ def test_toolchains(follow, rocm, tmp_path):
 
 def test_checks(follow, gpus):
     gpus("gfx90a")
-    output = follow("checks", before="export HIPBUILD_ARCH=gfx90a")
+    changes = {"hipbuild virtual-gpu": "LD_LIBRARY_PATH= hipbuild virtual-gpu"}
+    changes["-- python"] = f"-- {sys.executable}"
+    output = follow("checks", changes, before="export HIPBUILD_ARCH=gfx90a")
     assert re.search(r"passed +gpu-code", output)
+    assert output.endswith("\n0\n")
     (example,) = examples("built-in-recipes", "python")
     shutil.unpack_archive(next(Path("wheels").rglob("*.whl")), "site", "zip")
     assert call(sys.executable, "-c", example, cwd="site").endswith(" [12.0, 24.0]\n")

@@ -91,6 +91,14 @@ def test_a_reference_names_each(text, words):
     assert set(words) - code_in(text) == set()
 
 
+@pytest.mark.parametrize("table", ["requires", "cmake", "make", "wheel", "binary", "verify"])
+def test_each_key_of_a_recipes_table_has_its_row(table):
+    properties = msgspec.json.schema(Recipe)["$defs"]
+    model = re.search(r"\$defs/(\w+)", json.dumps(properties["Recipe"]["properties"][table]))[1]
+    rows = first_column(section("recipes.md", "Keys"))
+    assert [key for key in properties[model]["properties"] if f"{table}.{key}" not in rows] == []
+
+
 def test_each_check_has_its_row():
     documented = first_column(page("checks.md"))
     assert [row.name for row in CHECKS if row.name not in documented] == []

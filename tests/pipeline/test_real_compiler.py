@@ -22,6 +22,7 @@ def test_a_build_is_read_back_published_and_installed(hipbuild, hip_project, roc
     assert artifact["path"].endswith(f"wheels/files/tiny/tiny-{version}-py3-none-linux_x86_64.whl")
     assert (artifact["version"], artifact["targets"]) == (version, ["gfx90a"])
     passed = ("device-code", "targets", "kernels", "runpath", "wheel", "host", "libraries", "load")
+    passed += ("virtual-gpu",)
     not_run = ("torch", "rocm", "gpu-probe", "gpu-gemm", "gpu-code")
     assert statuses(artifact) == dict.fromkeys(passed, "passed") | dict.fromkeys(not_run, "not-run")
     assert manifest(artifact)["checks"] == artifact["checks"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,6 @@ from pathlib import Path
 import pytest
 from support.compiled import Compiler
 from support.gpus import check_named
-from support.wheels import unpacked
 
 from hipbuild.gfx.target import Target
 from hipbuild.runtime.find import toolchain_runtime
@@ -118,7 +118,7 @@ def test_the_verdict_on_rocblas_is_what_rocblas_does(hipbuild, managed, arch, ha
     managed.provide(["rocblas"], runtime=True)
     runtime = toolchain_runtime(managed)
     assert (not list(rocblas_gaps(runtime, [Target(arch)]))) == has_kernels
-    probe = unpacked(hipbuild.wheel("hip-probe", arch="gfx90a"), Path("probe"))
+    shutil.unpack_archive(hipbuild.wheel("hip-probe")["path"], "probe", "zip")
     gemm = [sys.executable, "-m", "hip_probe", "gemm", "0", runtime.find("librocblas.so")]
-    ran = on(arch, *gemm, PYTHONPATH=str(probe))
+    ran = on(arch, *gemm, PYTHONPATH="probe")
     assert ("rocblas_sgemm gave" if has_kernels else "Cannot read") in ran.stderr

@@ -14,6 +14,8 @@ _NOT_RUN = 77
 _ENDING = 2000
 # Its message may go on for several lines.
 _RAISED = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)+(.+)", re.MULTILINE)
+# AMD's runtime prints this as it shuts down, after the program's own last words.
+_AT_EXIT = re.compile(r"^Warning: Resource leak detected by .*", re.MULTILINE)
 # Sent by the kernel when memory runs out, by a scheduler or a limit, or by a person.
 _FROM_OUTSIDE = (
     *(signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP),
@@ -68,7 +70,7 @@ class Ran:
     @property
     def detail(self) -> str:
         """One line on how it ended, with no secret in it."""
-        out, err = _last_line(self.stdout), _last_line(self.stderr)
+        out, err = _last_line(self.stdout), _last_line(_AT_EXIT.sub("", self.stderr))
         raised = _RAISED.findall(self.stderr)
         if self.exit_status == 1 and raised:
             err = _last_line(raised[-1])

@@ -75,12 +75,11 @@ class _Trial:
         while work:
             bundles = work.pop(0)
             result = self.loader.load(gpu, bundles)
-            if result.culprit not in (
-                None,
-                bundles[0].file,
-            ):  # Judge a file only where it is first.
-                work.append(bundles[[each.file for each in bundles].index(result.culprit) :])
-                bundles = bundles[: len(bundles) - len(work[-1])]
+            if result.culprit and result.culprit != bundles[0].file:
+                # An earlier file may have upset the process, so this one gets a fresh one.
+                position = [bundle.file for bundle in bundles].index(result.culprit)
+                work.append(bundles[position:])
+                bundles = bundles[:position]
             elif not result.hip:
                 return self._judged(result, gpu)
             self.kernel_count += sum(len(bundle.kernels) for bundle in bundles)
@@ -138,9 +137,8 @@ def _gpus_for(code: Target, held: Collection[Target]) -> list[Target]:
 
 def _bundles_for(gpu: Target, binary: Binary, artifact: OpenArtifact) -> Iterator[BundleToLoad]:
     # A feature that the target leaves open has its usual state on the virtual GPU.
-    gpu = Target(
-        gpu.processor, tuple(({"sramecc": True, "xnack": False} | dict(gpu.features)).items())
-    )
+    features = {"sramecc": True, "xnack": False} | dict(gpu.features)
+    gpu = Target(gpu.processor, tuple(features.items()))
     optional = artifact.promises.optional_kernels if artifact.promises else ()
     for bundle in binary.bundles:
         chosen = code_for(gpu, bundle.targets)[:1]

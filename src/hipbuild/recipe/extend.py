@@ -6,12 +6,11 @@ from typing import Any
 
 import msgspec
 
-from hipbuild.recipe.model import Recipe
+from hipbuild.recipe.model import LISTS_THAT_REPLACE, Recipe
 from hipbuild.recipe.resolve import merged_value
 
 _LOCATIONS = {"git", "pypi", "url", "path"}
 _STEPS = ("cmake", "make", "wheel")
-_LISTS_THAT_REPLACE = {("make", "goals"), ("verify", "device-code")}
 
 
 def extended(base: Recipe, locate: Callable[[str], Path], own: dict[str, Any]) -> dict[str, Any]:
@@ -45,7 +44,7 @@ def _on_top(base: Any, own: Any, place: tuple[str, ...]) -> Any:
         return base | {key: _on_top(base.get(key), own[key], (*place, key)) for key in own}
     if place[-1].endswith("FLAGS") and all(isinstance(text, str) and text for text in (base, own)):
         return f"{base} {own}"
-    return own if place in _LISTS_THAT_REPLACE else merged_value(base, own)
+    return own if ".".join(place) in LISTS_THAT_REPLACE else merged_value(base, own)
 
 
 def _also_in(base: Any, own: Any) -> Any:

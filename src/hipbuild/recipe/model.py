@@ -9,6 +9,9 @@ from hipbuild.base.toml import Table
 OptionValue = bool | int | str
 Kind = Literal["wheel", "binary"]
 
+# An override, or a recipe that extends another, adds to every list but these.
+LISTS_THAT_REPLACE = {"make.goals", "verify.device-code"}
+
 Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
 Variable = Annotated[str, Meta(pattern=r"^[^=\x00]+$")]
 # A description says what to write, in the error for a value that does not fit.
@@ -113,10 +116,14 @@ class Step(Table, frozen=True):
     env: dict[Variable, int | str] = {}
 
 
-class CMakeStep(Step, frozen=True):
-    """The `[cmake]` table."""
+class DefiningStep(Step, frozen=True):
+    """A step that gives values to CMake: `[cmake]` itself, or `[wheel]` through its backend."""
 
     define: dict[Variable, OptionValue] = {}
+
+
+class CMakeStep(DefiningStep, frozen=True):
+    """The `[cmake]` table."""
 
 
 class MakeStep(Step, frozen=True):
@@ -134,7 +141,7 @@ class BinaryStep(Table, frozen=True):
     exclude: tuple[Text, ...] = ()
 
 
-class WheelStep(CMakeStep, frozen=True):
+class WheelStep(DefiningStep, frozen=True):
     """The `[wheel]` table."""
 
     config_settings: dict[Text, str] = {}

@@ -12,6 +12,7 @@ from packaging.version import Version
 from hipbuild.base.toml import Table
 from hipbuild.gfx.target import Target
 from hipbuild.recipe.model import (
+    LISTS_THAT_REPLACE,
     BinaryStep,
     CMakeStep,
     Condition,
@@ -95,13 +96,14 @@ def resolve(recipe: Recipe, given: Conditions) -> Resolved:
             continue
         hip = ",".join(filter(None, (requires.hip, override.requires.hip)))
         gcc = max(requires.gcc, override.requires.gcc)
-        requires = msgspec.structs.replace(_merged(requires, override.requires), hip=hip, gcc=gcc)
+        requires = _merged("requires", requires, override.requires)
+        requires = msgspec.structs.replace(requires, hip=hip, gcc=gcc)
         if override.cmake:
-            cmake = _merged(cmake or CMakeStep(), override.cmake)
+            cmake = _merged("cmake", cmake or CMakeStep(), override.cmake)
         if override.make:
-            make = _merged(make or MakeStep(), override.make)
-            make = msgspec.structs.replace(make, goals=override.make.goals or make.goals)
-        wheel, binary = _merged(wheel, override.wheel), _merged(binary, override.binary)
+            make = _merged("make", make or MakeStep(), override.make)
+        wheel = _merged("wheel", wheel, override.wheel)
+        binary = _merged("binary", binary, override.binary)
         verify = override.verify or verify
     return Resolved(
         name=recipe.name,
@@ -121,12 +123,12 @@ def resolve(recipe: Recipe, given: Conditions) -> Resolved:
     )
 
 
-def _merged(base: _T, addition: _T) -> _T:
-    changes = {
-        name: merged_value(getattr(base, name), new)
-        for name, new in msgspec.structs.asdict(addition).items()
-        if new
-    }
+def _merged(table: str, base: _T, addition: _T) -> _T:
+    changes = {}
+    for field in msgspec.structs.fields(addition):
+        if new := getattr(addition, field.name):
+            replaces = f"{table}.{field.encode_name}" in LISTS_THAT_REPLACE
+            changes[field.name] = new if replaces else merged_value(getattr(base, field.name), new)
     return msgspec.structs.replace(base, **changes)
 
 

@@ -26,7 +26,8 @@ from hipbuild.recipe.resolve import file_templates, step_templates
 
 _Faults = Iterator[tuple[str, str]]
 
-_BUILT_IN_CHECKS = (
+# These are the checks of 0.1.0. A later one does not belong here: a recipe may have had its name.
+_RESERVED_CHECKS = (
     *("device-code", "targets", "kernels", "runpath", "wheel", "max-glibc", "runs-on", "torch"),
     *("host", "rocm", "rocblas", "libraries", "load", "gpu-probe", "gpu-gemm", "gpu-code"),
 )
@@ -66,7 +67,7 @@ def _faults(recipe: Recipe) -> _Faults:
     for check in recipe.check:
         yield from _check_faults(check)
         rivals = (c.name for c in recipe.check if c is not check and c.when == check.when)
-        if check.name in (*_BUILT_IN_CHECKS, *rivals):
+        if check.name in (*_RESERVED_CHECKS, *rivals):
             yield f"the check {check.name} has the name of another", "give it one of its own"
     for refusal in recipe.refuse:
         yield from _refusal_faults(refusal)

@@ -11,7 +11,7 @@ from hipbuild.base import process
 from hipbuild.plan.model import Plan
 from hipbuild.plan.pinned import Pinned
 from hipbuild.plan.requirements import Resolver
-from hipbuild.recipe.model import CMakeStep, MakeStep, Step
+from hipbuild.recipe.model import CMakeStep, DefiningStep, MakeStep, Step
 from hipbuild.recipe.placeholders import expand
 from hipbuild.steps.launching import Launcher, path_maps
 from hipbuild.steps.running import has_network, run_step
@@ -128,7 +128,8 @@ class BuildEnvironment:
         values, machine = self.placeholders_for(step), self.plan.machine
         layers = [machine.variables, self._for_rocm(), self._for_any_build()]
         if self.launcher and machine.host:
-            wrap_host = type(step) is not CMakeStep
+            # CMake is given the launcher beside the compiler. Other tools find it in CC and CXX.
+            wrap_host = not isinstance(step, CMakeStep)
             layers.append(self.launcher.variables(machine.host, wrap_host=wrap_host))
         layers.append({name: expand(value, values) for name, value in step.env.items()})
         variables = {"PATH": _users_path(), **machine.python.environment}
@@ -137,7 +138,7 @@ class BuildEnvironment:
                 variables[name] = _joined(name, value, variables.get(name))
         return variables
 
-    def defines(self, step: CMakeStep) -> list[str]:
+    def defines(self, step: DefiningStep) -> list[str]:
         """Return CMake's -D arguments. Flags go by variables: few projects can split them again."""
         defines = {
             f"CMAKE_{language}_FLAGS_INIT": shlex.join(path_maps(self.workspace.root, None))
