@@ -36,7 +36,7 @@ _ENTRIES = {
 # What hipbuild, or a tool that it runs, makes inside an entry that is a folder.
 _LAYOUTS = {
     "git": r"(\w+_)?HEAD|config|description|packed-refs|shallow|gc\.(log|pid)|hooks/.*\.sample"
-    r"|info/(exclude|refs)|(refs|reftable)/.*|objects/info/(packs|commit-graph.*)"
+    r"|info/(exclude|refs)|(refs|reftable|lfs)/.*|objects/info/(packs|commit-graph.*)"
     rf"|objects/(\w\w|pack)/((pack-)?{_HASH}(\.\w+)?|\.?tmp[_-].*|multi-pack-index)",
     "virtual-gpu": r"libhipbuild-virtual-gpu\.so",
     "slurm": r"(ticket|result)\.json|log",

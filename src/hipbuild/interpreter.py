@@ -4,16 +4,16 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 from packaging import tags
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from hipbuild.base import process
-from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.errors import HipbuildError, InputError, MissingError
 from hipbuild.pytorch.installed import Torch
 
 OLDEST_PYTHON = (3, 9)
@@ -81,14 +81,6 @@ class Interpreter:
         return not wheel_tags.isdisjoint(supported)
 
 
-def allows_python(specifier: str | None, version: tuple[int, int]) -> bool:
-    """Return whether some release of `version` meets `specifier`. All meet an unreadable one."""
-    with suppress(InvalidSpecifier):
-        bounds = SpecifierSet(specifier or "")
-        return any("{}.{}.{}".format(*version, micro) in bounds for micro in range(40))
-    return True
-
-
 def find_interpreter(asked: str | None, project_dir: Path) -> Interpreter:
     """Describe the Python that was asked for, or else the active venv's, .venv's or PATH's."""
     executable = _named(asked) if asked else _default(project_dir)
@@ -124,6 +116,15 @@ def find_interpreter(asked: str | None, project_dir: Path) -> Interpreter:
         torch=Torch.read(Path(answer["torch"][0])) if answer["torch"] else None,
         environment={name: value for name, value in environment.items() if value},
     )
+
+
+def python_versions(asked: Iterable[str | None], project_dir: Path) -> tuple[tuple[int, int], ...]:
+    """Return the versions of these Pythons. One that does not run is left to its own build."""
+    versions = set()
+    for name in set(asked):
+        with suppress(HipbuildError):
+            versions.add(find_interpreter(name, project_dir).version)
+    return tuple(sorted(versions))
 
 
 def bare_python() -> list[str]:

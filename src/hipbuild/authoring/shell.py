@@ -13,6 +13,7 @@ from hipbuild.base.errors import InputError
 from hipbuild.base.wording import listed
 from hipbuild.recipe.lookup import built_in_dir
 from hipbuild.steps.failed import FailedBuild
+from hipbuild.steps.isolation import isolating
 
 # For the person, and not for the build.
 _TERMINAL_VARIABLES = ("COLORTERM", "DISPLAY", "EDITOR", "PAGER", "TERM", "TERMINFO", "VISUAL")
@@ -38,9 +39,10 @@ def open_shell(build: FailedBuild, command: Sequence[str], *, to_stderr: bool) -
             if not command:
                 events.note(f"`rebuild` repeats its last step ({step.title}); `exit` leaves")
         shell = os.environ.get("SHELL") or shutil.which("bash") or "sh"
-        return process.attached(
-            command or [shell], cwd=build.project, env=variables, to_stderr=to_stderr
-        )
+        words = command or [shell]
+        if workspace.mounts_file.exists() and shutil.which(words[0], path=variables.get("PATH")):
+            words = [*isolating(workspace.mounts_file, cut_network=False), *words]
+        return process.attached(words, cwd=build.project, env=variables, to_stderr=to_stderr)
 
 
 def save_patch(build: FailedBuild, path: Path) -> list[str]:

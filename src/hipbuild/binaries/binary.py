@@ -6,12 +6,30 @@ from pathlib import Path
 
 from hipbuild.binaries import ar
 from hipbuild.binaries.bundle import COMPRESSED_MAGIC, MAGIC, Bundle, read_bundles
-from hipbuild.binaries.code_object import ELF_MAGIC, HEADER_SIZE, CodeObject, read_code_object
-from hipbuild.binaries.elf import Linkage, read_host_file
+from hipbuild.binaries.code_object import (
+    ELF_MAGIC,
+    CodeObject,
+    read_code_object,
+    size_of_code_object,
+)
+from hipbuild.binaries.elf import HostFile, Linkage, read_host_file
+from hipbuild.binaries.embedded import find_embedded
 from hipbuild.binaries.window import MalformedError, Window, open_window
 from hipbuild.gfx.target import Target
 
 _BUNDLE_MAGICS = (MAGIC, COMPRESSED_MAGIC)
+_TAR_BLOCK = 512
+# Kinds of file that may hold device code, and that are not read, by their first bytes.
+_UNREAD_KINDS = {
+    "an archive or a compressed file": (
+        *(b"PK\x03\x04", b"\x1f\x8b", b"BZh", b"\xfd7zXZ"),
+        *(b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"\x04\x22\x4d\x18"),
+    ),
+    "a kpack file": (b"KPAK",),
+    "an AOTriton pack": (b"AKS2",),
+    "LLVM bitcode": (b"BC\xc0\xde",),
+    "SPIR-V": (b"\x03\x02\x23\x07",),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,22 +38,31 @@ class Binary:
 
     name: str
     bundles: tuple[Bundle, ...] = ()
-    """A file that is one code object, as a .hsaco file is, counts as a bundle of one."""
+    """Those that it registers with HIP, or all of a loose file. A bare code object is one."""
+    embedded: tuple[Bundle, ...] = ()
+    """Those that a library or a program holds as data, to load them by itself."""
     is_loose: bool = False
     """It has no host code. A program loads it by name, often one of a set with a target each."""
     linkage: Linkage | None = None
     fault: str | None = None
     """Why it could not be read."""
+    has_unlinked_code: bool = False
+    """It is an object file whose device code is still bitcode."""
 
     @property
     def code_objects(self) -> Iterator[CodeObject]:
-        """The code objects of all its bundles."""
-        return (code for bundle in self.bundles for code in bundle.code_objects)
+        """All its code objects."""
+        return (code for bundle in (*self.bundles, *self.embedded) for code in bundle.code_objects)
 
     @property
     def targets(self) -> set[Target]:
-        """The targets that it has code for."""
-        return {code.target for code in self.code_objects}
+        """The targets that it is built for. Embedded code tells only if there is no other."""
+        return {t for bundle in self.bundles for t in bundle.targets} or self.embedded_targets
+
+    @property
+    def embedded_targets(self) -> set[Target]:
+        """The targets of the code that it holds as data."""
+        return {target for bundle in self.embedded for target in bundle.targets}
 
     @property
     def has_external_code(self) -> bool:
@@ -49,11 +76,21 @@ class Binary:
 
     def without_kernels(self) -> "Binary":
         """Return a copy without the lists of kernels, which are nearly all of its memory."""
-        bundles = (
-            replace(b, code_objects=tuple(replace(code, kernels=()) for code in b.code_objects))
-            for b in self.bundles
-        )
-        return replace(self, bundles=tuple(bundles))
+
+        def slim(bundle: Bundle) -> Bundle:
+            code_objects = (replace(code, kernels=()) for code in bundle.code_objects)
+            return replace(bundle, code_objects=tuple(code_objects))
+
+        bundles, embedded = map(slim, self.bundles), map(slim, self.embedded)
+        return replace(self, bundles=tuple(bundles), embedded=tuple(embedded))
+
+
+@dataclass(frozen=True)
+class UnreadFile:
+    """A file that may hold device code, and is of a kind that hipbuild does not read."""
+
+    path: str
+    kind: str
 
 
 def is_binary(head: bytes) -> bool:
@@ -66,30 +103,49 @@ def is_binary(head: bytes) -> bool:
 def read_binary(path: Path, name: str) -> Binary | None:
     """Read a file, or return None if it is no binary."""
     with open_window(path) as window:
-        return read_window(window, name) if is_binary(window.peek(0, HEADER_SIZE)) else None
+        found = read_window(window, name)
+    return found if isinstance(found, Binary) else None
 
 
-def read_window(window: Window, name: str) -> Binary:
-    """Read a binary. Damage is not raised, but kept as its `fault`."""
-    head = window.peek(0, HEADER_SIZE)
-    try:
-        if head.startswith(_BUNDLE_MAGICS):
-            return Binary(name=name, bundles=tuple(read_bundles(window)), is_loose=True)
-        if head.startswith(ar.MAGIC):
-            return Binary(name=name, bundles=tuple(_bundles_of_members(window)))
-        if code := read_code_object(window, 0, window.size):
-            return Binary(name=name, bundles=(Bundle((code,), 0, window.size),), is_loose=True)
-        linkage, sections = read_host_file(window)
-        bundles = tuple(bundle for section in sections for bundle in read_bundles(section))
-        return Binary(name=name, bundles=bundles, linkage=linkage)
-    except MalformedError as error:
-        return Binary(name=name, fault=str(error))
+def read_window(window: Window, name: str) -> Binary | UnreadFile | None:
+    """Read any file. Damage is not raised, but kept as its `fault`. Most files give None."""
+    head = window.peek(0, _TAR_BLOCK)
+    if is_binary(head):
+        try:
+            return _read_binary(window, name)
+        except MalformedError as error:
+            return Binary(name=name, fault=str(error))
+    for kind, magics in _UNREAD_KINDS.items():
+        if head.startswith(magics):
+            return UnreadFile(name, kind)
+    if head[257:262] == b"ustar":
+        return UnreadFile(name, "a tar archive")
+    bundles = tuple(find_embedded(window))
+    return Binary(name=name, bundles=bundles, is_loose=True) if bundles else None
 
 
-def _bundles_of_members(archive: Window) -> Iterator[Bundle]:
+def _read_binary(window: Window, name: str) -> Binary:
+    if any(map(window.starts_with, _BUNDLE_MAGICS)):
+        return Binary(name=name, bundles=tuple(read_bundles(window)), is_loose=True)
+    if code := read_code_object(window, 0, window.size):
+        size = size_of_code_object(window)
+        appended = tuple(find_embedded(window.part(size, window.size - size)))
+        first = Bundle((code,), 0, size if appended else window.size)
+        return Binary(name=name, bundles=(first, *appended), is_loose=True)
+    is_static_library = window.starts_with(ar.MAGIC)
+    hosts = list(_members_of(window)) if is_static_library else [read_host_file(window)]
+    return Binary(
+        name=name,
+        bundles=tuple(b for host in hosts for part in host.registered for b in read_bundles(part)),
+        embedded=tuple(b for host in hosts for part in host.data for b in find_embedded(part)),
+        linkage=None if is_static_library else hosts[0].linkage,
+        has_unlinked_code=any(host.has_unlinked_code for host in hosts),
+    )
+
+
+def _members_of(archive: Window) -> Iterator[HostFile]:
     for name, member in ar.members(archive):
         if name == "debian-binary":
             raise MalformedError("it is a Debian package; unpack it with `dpkg -x` first")
         if member.starts_with(ELF_MAGIC):
-            for section in read_host_file(member)[1]:
-                yield from read_bundles(section)
+            yield read_host_file(member)

@@ -16,6 +16,8 @@ from hipbuild.gfx.catalog import processor_with_mach
 from hipbuild.gfx.target import Target
 
 ELF_MAGIC = b"\x7fELF"
+# 64 bits, little-endian, for AMD's HSA runtime.
+HSA_MAGIC = ELF_MAGIC + b"\x02\x01\x01\x40"
 HEADER_SIZE = 64
 FIRST_VERSION_WITH_FEATURES = 4
 
@@ -67,6 +69,17 @@ class CodeObject:
 def is_code_object(header: bytes) -> bool:
     """Tell whether this is the header of an ELF file for an AMD GPU."""
     return header.startswith(ELF_MAGIC) and header[18:20] == _EM_AMDGPU
+
+
+def size_of_code_object(source: Readable) -> int:
+    """Return the size of the code object that `source` starts with."""
+    _, segments_at, sections_at, _, segments, sections = _HEADER.unpack(source.take(0, HEADER_SIZE))
+    table = source.take(segments_at, segments * _SEGMENT.size)
+    ends = [offset + length for _, offset, length in _SEGMENT.iter_unpack(table)]
+    size: int = max(HEADER_SIZE, sections_at + sections * _SECTION_SIZE, *ends)
+    if size > source.size:
+        raise MalformedError("a code object is cut short")
+    return size
 
 
 def read_code_object(source: Readable, start: int, size: int) -> CodeObject | None:

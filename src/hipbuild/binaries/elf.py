@@ -2,7 +2,8 @@
 
 import itertools
 import os
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,13 @@ from hipbuild.binaries.window import MalformedError, Window, open_window
 # A damaged list of versions can be a loop.
 _MOST_VERSIONS = 5000
 _DF_1_PIE = 0x08000000
+# A symbol's binding and type, and its section.
+_SYMBOL = struct.Struct("<4xBxH16x")
+_UNDEFINED, _GLOBAL, _WEAK = 0, 1, 2
+_EXECUTABLE = 4
+_FATBIN = ".hip_fatbin"
+# Where an object file has bitcode for a later link.
+_UNLINKED = ("__CLANG_OFFLOAD_BUNDLE__", ".llvm.offloading")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +46,18 @@ class Linkage:
     cpu: str
     has_external_code: bool
     """Its device code is in separate kpack files. patchelf corrupts such a library."""
+
+
+@dataclass(frozen=True)
+class HostFile:
+    """The parts of an ELF file for the host."""
+
+    linkage: Linkage | None
+    registered: Sequence[Window] = ()
+    """The sections with the bundles that its host code registers with HIP."""
+    data: Sequence[Window] = ()
+    """The other sections that could hold device code."""
+    has_unlinked_code: bool = False
 
 
 @dataclass
@@ -76,18 +96,25 @@ def contents_of(section: Section, window: Window) -> Window:
     return window.part(section["sh_offset"], section["sh_size"])
 
 
-def read_host_file(window: Window) -> tuple[Linkage | None, list[Window]]:
-    """Return a file's linkage, if it has any, and each section that holds bundles."""
+def read_host_file(window: Window) -> HostFile:
+    """Read a file's linkage, and find its sections."""
     with parsed(window) as elf:
         sections = list(elf.iter_sections())
         linkage = _linkage(elf, {section.name: section for section in sections}, window)
         if linkage and linkage.has_external_code:
-            return linkage, []
-        return linkage, [
-            contents_of(section, window)
-            for section in sections
-            if section.name == ".hip_fatbin" and section["sh_type"] != "SHT_NOBITS"
-        ]
+            return HostFile(linkage)
+        filled = [section for section in sections if section["sh_type"] == "SHT_PROGBITS"]
+        return HostFile(
+            linkage,
+            registered=[contents_of(each, window) for each in filled if each.name == _FATBIN],
+            data=[contents_of(each, window) for each in filled if _holds_data(each)],
+            has_unlinked_code=any(section.name.startswith(_UNLINKED) for section in sections),
+        )
+
+
+def _holds_data(section: Section) -> bool:
+    is_instructions = section["sh_flags"] & _EXECUTABLE
+    return not (is_instructions or section.name.startswith((_FATBIN, ".debug_", ".eh_frame")))
 
 
 def read_linkage(path: Path) -> Linkage | None:
@@ -96,7 +123,19 @@ def read_linkage(path: Path) -> Linkage | None:
         header = window.peek(0, HEADER_SIZE)
         if not header.startswith(ELF_MAGIC) or is_code_object(header):
             return None
-        return read_host_file(window)[0]
+        return read_host_file(window).linkage
+
+
+def weaken_undefined_symbols(library: Path) -> None:
+    """Mark each symbol that a 64-bit library imports as weak. The file is changed in place."""
+    with open_window(library) as window, parsed(window) as elf:
+        table = contents_of(next(elf.iter_sections("SHT_DYNSYM")), window)
+        symbols = table.take(0, table.size)
+    with library.open("r+b") as file:
+        for number, (kind, section) in enumerate(_SYMBOL.iter_unpack(symbols)):
+            if section == _UNDEFINED and kind >> 4 == _GLOBAL:
+                file.seek(table.start + number * _SYMBOL.size + 4)
+                file.write(bytes([_WEAK << 4 | kind & 0xF]))
 
 
 def _linkage(elf: ELFFile, sections: dict[str, Section], window: Window) -> Linkage | None:

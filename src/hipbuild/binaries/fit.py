@@ -35,7 +35,18 @@ def fit_of_file(binary: Binary, gpu: Target) -> Fit:
         return Fit(str(gpu), "unknown", f"it cannot be read: {binary.fault}")
     if binary.has_external_code:
         return Fit(str(gpu), "unknown", "its device code is external, in kpack files")
-    return _fit([bundle.targets for bundle in binary.bundles if bundle.targets], gpu)
+    if binary.has_unlinked_code and not binary.targets:
+        return Fit(str(gpu), "unknown", "its device code is not linked yet")
+    if binary.is_loose:
+        return _fit([binary.targets] if binary.targets else [], gpu)
+    registered = [bundle.targets for bundle in binary.bundles if bundle.targets]
+    as_data = [binary.embedded_targets] if binary.embedded else []
+    fit = _fit(registered or as_data, gpu)
+    if fit.runs == "yes" and as_data and _fit(as_data, gpu).lacks_code:
+        # Such code is often a faster path for one GPU, which the program takes only there.
+        reason = f"the code that it holds as data is only for {names_of(binary.embedded_targets)}"
+        return Fit(str(gpu), "depends", reason)
+    return fit
 
 
 def fit_of_all(binaries: Sequence[Binary], gpu: Target) -> Fit:

@@ -8,11 +8,11 @@ from pathlib import Path
 from hipbuild.base.errors import CheckError, HipbuildError, InputError
 from hipbuild.base.wording import listed
 from hipbuild.binaries.archive import is_archive
-from hipbuild.binaries.binary import Binary, read_binary
+from hipbuild.binaries.binary import Binary, UnreadFile, read_binary, read_window
 from hipbuild.binaries.fit import Fit, fit_of_all, fit_of_file
 from hipbuild.binaries.needs import needs_of
 from hipbuild.binaries.scan import files_in, scan_archive, scan_folder
-from hipbuild.binaries.window import MalformedError
+from hipbuild.binaries.window import MalformedError, open_window
 from hipbuild.gfx.compatibility import may_run
 from hipbuild.gfx.target import Target
 
@@ -46,6 +46,11 @@ class InspectedFile:
     external: bool
     bundles: int
     compressed_bundles: int
+    embedded_objects: int
+    """How many code objects it holds as data."""
+    embedded_targets: tuple[str, ...]
+    unlinked: bool
+    """Its device code is still bitcode, which is not read."""
     code_object_versions: tuple[int, ...]
     kernel_counts: dict[str, int]
     rocm_libraries: tuple[str, ...]
@@ -62,18 +67,26 @@ class Inspection:
 
     path: str
     files: tuple[InspectedFile, ...]
+    unread: tuple[UnreadFile, ...]
     fits: tuple[Fit, ...]
 
 
 def inspect_path(path: Path, gpus: Sequence[Target], *, with_kernels: bool) -> Inspection:
     """Describe each binary in a file, an archive or a folder."""
-    described, slim = [], []
-    for container, binary in _binaries_at(path):
-        described.append(_describe(binary, container, gpus, with_kernels))
+    described, slim, unread = [], [], []
+    for container, found in _binaries_at(path):
         prefix = f"{container.name}: " if container and container != path else ""
-        slim.append(replace(binary.without_kernels(), name=prefix + binary.name))
+        if isinstance(found, UnreadFile):
+            unread.append(replace(found, path=prefix + found.path))
+        else:
+            described.append(_describe(found, container, gpus, with_kernels))
+            slim.append(replace(found.without_kernels(), name=prefix + found.name))
     fits = tuple(fit_of_all(slim, gpu) for gpu in gpus)
-    return Inspection(path=str(path), files=tuple(described), fits=fits)
+    doubtful = [file.path for file in unread] + [b.name for b in slim if b.has_unlinked_code]
+    if doubtful and not any(binary.has_device_code or binary.fault for binary in slim):
+        reason = f"there may be device code in {listed(doubtful)}, which cannot be read"
+        fits = tuple(Fit(str(gpu), "unknown", reason) for gpu in gpus)
+    return Inspection(path=str(path), files=tuple(described), unread=tuple(unread), fits=fits)
 
 
 def errors_of(inspection: Inspection) -> Iterator[HipbuildError]:
@@ -123,7 +136,7 @@ def unknown_kind_error(path: Path) -> InputError:
     return unreadable_error(path, "it is no zip or tar archive, ELF file, bundle or code object")
 
 
-def _binaries_at(path: Path) -> Iterator[tuple[Path | None, Binary]]:
+def _binaries_at(path: Path) -> Iterator[tuple[Path | None, Binary | UnreadFile]]:
     check_can_be_opened(path)
     if path.is_dir():
         for file in files_in(path):
@@ -141,14 +154,17 @@ def _binaries_at(path: Path) -> Iterator[tuple[Path | None, Binary]]:
         raise unknown_kind_error(path)
 
 
-def _binaries_in_folder(folder: Path, file: Path) -> Iterator[tuple[Path, Binary]]:
+def _binaries_in_folder(folder: Path, file: Path) -> Iterator[tuple[Path, Binary | UnreadFile]]:
     # One file that cannot be read does not hide the others.
     name = str(file.relative_to(folder))
     try:
         if name.endswith(_ARTIFACT_SUFFIXES):
             yield from ((file, member) for member in scan_archive(file))
-        elif binary := read_binary(file, name):
-            yield folder, binary
+        else:
+            with open_window(file) as window:
+                found = read_window(window, name)
+            if found:
+                yield folder, found
     except (MalformedError, PermissionError) as error:
         yield folder, Binary(name=name, fault=getattr(error, "strerror", str(error)))
 
@@ -158,7 +174,7 @@ def _describe(
 ) -> InspectedFile:
     shown = [name for name in InspectedKernel.__annotations__ if name != "target"]
     needs = needs_of([binary])
-    counts = dict.fromkeys(sorted(map(str, binary.targets)), 0)
+    counts = dict.fromkeys(sorted(map(str, binary.targets | binary.embedded_targets)), 0)
     for code in binary.code_objects:
         counts[str(code.target)] += len(code.kernels)
     kernels = (
@@ -174,6 +190,9 @@ def _describe(
         external=binary.has_external_code,
         bundles=len(binary.bundles),
         compressed_bundles=sum(bundle.is_compressed for bundle in binary.bundles),
+        embedded_objects=sum(len(bundle.code_objects) for bundle in binary.embedded),
+        embedded_targets=tuple(sorted(map(str, binary.embedded_targets))),
+        unlinked=binary.has_unlinked_code,
         code_object_versions=tuple(sorted({c.version for c in binary.code_objects if c.version})),
         kernel_counts=counts,
         rocm_libraries=tuple(needs.of("rocm")),

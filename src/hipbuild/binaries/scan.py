@@ -8,28 +8,24 @@ from pathlib import Path
 
 from hipbuild.base import events, files
 from hipbuild.binaries import archive
-from hipbuild.binaries.binary import Binary, is_binary, read_binary, read_window
-from hipbuild.binaries.code_object import HEADER_SIZE
+from hipbuild.binaries.binary import Binary, UnreadFile, read_binary, read_window
 from hipbuild.binaries.window import Window
 
 
-def scan_archive(path: Path) -> Iterator[Binary]:
-    """Yield each binary in an archive. They go through a temporary file, to spare memory."""
-    with archive.members(path) as members:
+def scan_archive(path: Path) -> Iterator[Binary | UnreadFile]:
+    """Read each member of an archive. They go through a temporary file, to spare memory."""
+    with archive.members(path) as members, tempfile.TemporaryFile() as copy:
         for member in members:
             content = member.open() if member.entry.isreg() else None
             if not content:
                 continue
             with content:
-                head = content.read(HEADER_SIZE)
-                if not is_binary(head):
-                    continue
-                with tempfile.TemporaryFile() as copy:
-                    copy.write(head)
-                    shutil.copyfileobj(content, copy, files.CHUNK)
-                    copy.flush()
-                    name = member.entry.name.removeprefix("./")
-                    yield read_window(Window(copy.fileno(), 0, copy.tell()), name)
+                copy.seek(0)
+                shutil.copyfileobj(content, copy, files.CHUNK)
+                copy.flush()
+            name = member.entry.name.removeprefix("./")
+            if found := read_window(Window(copy.fileno(), 0, copy.tell()), name):
+                yield found
 
 
 def files_in(folder: Path) -> Iterator[Path]:

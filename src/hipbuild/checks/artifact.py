@@ -62,6 +62,16 @@ class OpenArtifact:
         ]
 
     @cached_property
+    def unwaived(self) -> list[Binary]:
+        """Those in use, without the loose and embedded code that the recipe calls optional."""
+        optional = self.promises.optional_code if self.promises else ()
+        return [
+            replace(binary, embedded=()) if matches_any(binary.name, optional) else binary
+            for binary in self.in_use
+            if not (binary.is_loose and matches_any(binary.name, optional))
+        ]
+
+    @cached_property
     def linked(self) -> list[Binary]:
         """The binaries that the system's loader must be able to load."""
         skipped = self.promises.skip_load if self.promises else ()

@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterator, Sequence
 
 from hipbuild.base.wording import counted, listed
 from hipbuild.binaries.binary import Binary
+from hipbuild.binaries.bundle import SPIRV
 from hipbuild.binaries.fit import fit_of_all
-from hipbuild.checks.artifact import Reading
+from hipbuild.checks.artifact import OpenArtifact, Reading
 from hipbuild.checks.loading import Loading
 from hipbuild.checks.result import Check, Status, verdict
+from hipbuild.gfx.compatibility import may_run, members_of
 from hipbuild.gfx.parse import parse_targets
 from hipbuild.gfx.target import Target, names_of
 from hipbuild.recipe.placeholders import expand
@@ -23,14 +25,19 @@ def check_device_code(reading: Reading) -> Check:
         patterns = [expand(template, build.values) for template in promises.patterns]
     else:
         patterns = [] if promises and not promises.patterns else ["*"]
-    return judge_promised_code(reading.artifact.in_use, patterns)
+    artifact = reading.artifact
+    return judge_promised_code(artifact.in_use if patterns else artifact.unwaived, patterns)
 
 
 def check_targets(reading: Reading) -> Check:
     """Hold the device code against the targets that it was built for."""
     build, promises = reading.artifact.build, reading.artifact.promises
     extra = parse_targets(promises.extra_targets if promises else ())
-    return judge_targets(reading.artifact.in_use, build.targets if build else (), extra)
+    artifact, built_for = reading.artifact, build.targets if build else ()
+    check = judge_targets(artifact.in_use, built_for, extra)
+    if faults := list(_lacks_in_code_as_data(artifact, built_for)):
+        return verdict("targets", [check.detail] if check.status == "failed" else faults, "")
+    return check
 
 
 def judge_promised_code(binaries: Sequence[Binary], patterns: Sequence[str]) -> Check:
@@ -60,6 +67,7 @@ def judge_targets(
     counts = {
         "bundle": sum(len(binary.bundles) for binary in binaries if not binary.is_loose),
         "loose file": sum(binary.is_loose for binary in binaries),
+        "embedded object": sum(len(binary.embedded) for binary in binaries),
     }
     if not (faults or any(counts.values())):
         external = any(binary.has_external_code for binary in binaries)
@@ -83,12 +91,27 @@ def _wrong_targets(
                 f"{binary.name} holds {names_of(wrong[0].targets)}, not {names_of(asked)}, "
                 f"in {len(wrong)} of {counted(len(binary.bundles), 'bundle')}"
             )
-    # Loose files come one per target, so it is all of them together that must fit.
-    loose = [binary for binary in binaries if binary.is_loose]
-    held = {target for binary in loose for target in binary.targets}
-    if loose and not fits(held):
-        names = listed(binary.name for binary in loose)
-        yield f"the loose code in {names} is for {names_of(held)}, not {names_of(asked)}"
+
+
+def _lacks_in_code_as_data(artifact: OpenArtifact, built_for: Sequence[Target]) -> Iterator[str]:
+    """Yield a fault for code that a program loads by itself, if it has nothing for a target."""
+    held = {b.name: b.embedded_targets for b in artifact.unwaived if b.embedded}
+    # Loose files come one per target, so it is all of them together that must serve.
+    if loose := [binary for binary in artifact.unwaived if binary.is_loose]:
+        held[listed(binary.name for binary in loose)] = {t for b in loose for t in b.targets}
+    if artifact.targets and not any(binary.targets for binary in artifact.unwaived):
+        held["the whole artifact"] = artifact.targets
+    for name, targets in held.items():
+        if lacking := [target for target in built_for if not _serves(targets, target)]:
+            place = f"the code held as data in {name}"
+            yield f"{place} is for {names_of(targets)}, not {names_of(lacking)}"
+
+
+def _serves(held: Collection[Target], target: Target) -> bool:
+    if SPIRV in held or target in held:
+        return True
+    gpus = [Target(processor, target.features) for processor in members_of(target)]
+    return all(any(may_run(code, gpu) for code in held) for gpu in gpus)
 
 
 def check_runs_on(loading: Loading) -> Check | None:
@@ -96,7 +119,9 @@ def check_runs_on(loading: Loading) -> Check | None:
     artifact = loading.artifact
     if not loading.asked or loading.environment.is_builder or artifact.is_compiled_when_run:
         return None
-    fits = [fit_of_all(artifact.in_use, gpu) for gpu in loading.asked]
+    has_other_code = any(binary.has_device_code for binary in artifact.unwaived)
+    counted_on = artifact.unwaived if has_other_code else artifact.in_use
+    fits = [fit_of_all(counted_on, gpu) for gpu in loading.asked]
     for status in ("failed", "not-run", "passed"):
         if alike := [fit for fit in fits if _STATUS_OF_ANSWER.get(fit.runs, "not-run") == status]:
             break

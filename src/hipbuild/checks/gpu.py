@@ -116,9 +116,10 @@ def what_the_machine_lacks(trial: GpuTrial) -> str | None:
 def _bundles_for(gpu: Target, artifact: OpenArtifact) -> Iterator[dict[str, object]]:
     # The runtime is given each bundle whole, so that it chooses the code by its own rules.
     for binary in artifact.in_use:
-        for bundle in binary.bundles:
+        registered = () if binary.is_loose else binary.bundles
+        for bundle in (*binary.bundles, *binary.embedded):
             chosen = code_for(gpu, bundle.targets)[:1]
-            if chosen or SPIRV in bundle.targets or not binary.is_loose:
+            if chosen or SPIRV in bundle.targets or bundle in registered:
                 objects = [code for code in bundle.code_objects if code.target in chosen]
                 kernels = [kernel.name for code in objects for kernel in code.kernels]
                 place = {"file": binary.name, "offset": bundle.offset, "size": bundle.size}

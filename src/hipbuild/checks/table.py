@@ -60,7 +60,8 @@ BY_READING: list[CheckRow[Reading]] = [
         check_targets,
         "refuse any",
         "give the project its targets by the name that it reads, as in "
-        'define = { MY_ARCHS = "{targets}" }, or patch out its own list',
+        'define = { MY_ARCHS = "{targets}" }, or patch out its own list. If code that is held as '
+        'data is not needed on this GPU, name its file in verify.optional-code = ["PATTERN"]',
     ),
     CheckRow(
         "kernels",

@@ -140,7 +140,7 @@ def _bundles_for(gpu: Target, binary: Binary, artifact: OpenArtifact) -> Iterato
     features = {"sramecc": True, "xnack": False} | dict(gpu.features)
     gpu = Target(gpu.processor, tuple(features.items()))
     optional = artifact.promises.optional_kernels if artifact.promises else ()
-    for bundle in binary.bundles:
+    for bundle in (*binary.bundles, *binary.embedded):
         chosen = code_for(gpu, bundle.targets)[:1]
         for code in bundle.code_objects:
             if code.target in chosen and code.is_linked:

@@ -49,7 +49,8 @@ _locked_option = click.option("--locked", is_flag=True, help="Refuse to change h
 def wheel(outcome: Outcome, **flags: Any) -> None:
     """Build, verify and publish wheels.
 
-    RECIPE is a name from `hipbuild recipe list`, or a .toml file.
+    RECIPE is a name from `hipbuild recipe list`, or a .toml file. A project with no recipe is
+    given as pypi:NAME[==VERSION], git+URL[@REF] or ./FOLDER.
     """
     _run(outcome, kind="wheel", **flags)
 
@@ -60,7 +61,8 @@ def wheel(outcome: Outcome, **flags: Any) -> None:
 def binary(outcome: Outcome, **flags: Any) -> None:
     """Build, verify and publish programs, as archives for `hipbuild install`.
 
-    RECIPE is a name from `hipbuild recipe list`, or a .toml file.
+    RECIPE is a name from `hipbuild recipe list`, or a .toml file. A project with no recipe is
+    given as pypi:NAME[==VERSION], git+URL[@REF] or ./FOLDER.
     """
     _run(outcome, kind="binary", **flags)
 

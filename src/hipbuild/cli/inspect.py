@@ -14,6 +14,7 @@ from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import labelled, table
 
 if TYPE_CHECKING:
+    from hipbuild.binaries.binary import UnreadFile
     from hipbuild.binaries.inspection import InspectedFile, Inspection
 
 _KERNEL_COLUMNS = {
@@ -48,7 +49,8 @@ def inspect(
     gpus = parse_targets(arch or ())
     files: list[InspectedFile] = []
     fits: list[dict[str, str]] = []
-    outcome.document |= {"files": files, "fits": fits}
+    unread: list[UnreadFile] = []
+    outcome.document |= {"files": files, "fits": fits, "unread": unread}
     for path in paths:
         try:
             with events.task(f"reading {path}"):
@@ -57,6 +59,7 @@ def inspect(
             outcome.errors.append(error)
             continue
         files += inspection.files
+        unread += inspection.unread
         fits += (
             {"path": path, "gpu": fit.gpu, "runs": fit.runs, "reason": fit.reason}
             for fit in inspection.fits
@@ -68,7 +71,7 @@ def inspect(
 def _describe(inspection: "Inspection") -> list[str]:
     lines, plain = [], []
     for file in inspection.files:
-        if file.targets or file.external or file.fault or not file.container:
+        if file.targets or file.external or file.unlinked or file.fault or not file.container:
             is_nested = file.container and Path(file.container) != Path(inspection.path)
             title = f"{file.container}: {file.path}" if is_nested else file.path
             lines += [title, *labelled(_rows(file)), *_kernel_lines(file)]
@@ -76,7 +79,10 @@ def _describe(inspection: "Inspection") -> list[str]:
             plain.append(file.path)
     if plain:
         lines.append(f"no AMD device code in {listed(plain)}")
-    elif not lines:
+    for kind in dict.fromkeys(file.kind for file in inspection.unread):
+        names = listed(file.path for file in inspection.unread if file.kind == kind)
+        lines.append(f"not read, as {kind}: {names}")
+    if not lines:
         lines.append(f"no binaries in {inspection.path}")
     lines += (f"{inspection.path} on {f.gpu}: {f.runs} ({f.reason})" for f in inspection.fits)
     return lines
@@ -93,10 +99,13 @@ def _rows(file: "InspectedFile") -> list[tuple[str, str]]:
         bundles += f", {file.compressed_bundles} compressed"
     versions = "".join(f"; code object version {number}" for number in file.code_object_versions)
     floors = (("glibc", file.glibc), ("GLIBCXX", file.glibcxx))
+    absent = "not read: its device code is not linked yet" if file.unlinked else "none"
+    as_data = f"{counted(file.embedded_objects, 'code object')} for {listed(file.embedded_targets)}"
     return [
-        ("targets", "external, in kpack files" if file.external else ", ".join(names) or "none"),
+        ("targets", "external, in kpack files" if file.external else ", ".join(names) or absent),
         ("kernels", f"{kernels} per target" if counts and len(file.targets) > 1 else kernels),
         ("code", bundles + versions if file.bundles else ""),
+        ("as data", as_data if file.embedded_objects else ""),
         ("needs", ", ".join([*file.rocm_libraries, *(f"{n} {v}" for n, v in floors if v)])),
         *((f"on {fit.gpu}", f"{fit.runs} ({fit.reason})") for fit in file.fits if file.container),
     ]

@@ -1,7 +1,6 @@
 """`hipbuild recipe` and `hipbuild shell`."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 import click
@@ -72,17 +71,23 @@ def check(outcome: Outcome, name: str, ref: str | None, source: str | None, **fl
 
 
 @recipe.command(epilog="Example: hipbuild recipe new ~/src/my-kernels")
-@click.argument("checkout", default=".", type=completion.PATH)
+@click.argument("project", default=".", type=completion.PATH)
 @option.path("--output", "FILE", "Where to write it. [default: NAME.toml]")
+@click.option("--kind", type=click.Choice(["wheel", "binary"]), help="If it could be either.")
 @click.option("--index", metavar="NAME|URL", help="An index to take build requirements from first.")
+@option.offline
 @option.dry_run
 @reports
-def new(outcome: Outcome, checkout: str, output: str | None, **flags: Any) -> None:
-    """Draft a recipe for a project that uses CMake, scikit-build-core, make or torch."""
-    from hipbuild.authoring.draft import write_draft
+def new(outcome: Outcome, project: str, output: str | None, **flags: Any) -> None:
+    """Draft a recipe for PROJECT: a folder, an archive, pypi:NAME or git+URL@REF."""
+    from hipbuild.draft.commands import write_draft
+    from hipbuild.source.provider import FetchOptions
 
-    folder = option.absolute_path(checkout) or Path.cwd()
-    path, text = write_draft(folder, option.absolute_path(output), **flags)
+    settings = option.load_settings(offline=flags["offline"])
+    fetching = FetchOptions(settings, dry_run=flags["dry_run"])
+    path, text = write_draft(
+        project, option.absolute_path(output), fetching, kind=flags["kind"], index=flags["index"]
+    )
     outcome.document |= {"path": path, "text": text}
     state = "would be written" if flags["dry_run"] else "written"
     outcome.lines += [text, f"# {state} to {shown(path)}"]

@@ -24,6 +24,11 @@ class Processor(Table, frozen=True):
     integrated: bool = False
     pci: tuple[int, ...] = ()
 
+    @property
+    def simds(self) -> int:
+        """How many SIMDs a compute unit has."""
+        return 4 if self.wavefront == 64 else 2
+
 
 @functools.cache
 def processors() -> dict[str, Processor]:

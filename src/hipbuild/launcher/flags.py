@@ -37,7 +37,7 @@ COMPILING_WITH_VALUE = {
     "--param": r"[\w=-]+",
 }
 BUNDLING = re.compile(
-    r"--(offload-arch|cuda-gpu-arch|amdgpu-target)=(?!.*native).+"
+    r"--(offload-arch|cuda-gpu-arch|amdgpu-target)=.+"
     r"|--(no-)?offload-compress(ion-level=\d+)?"
 )
 LINKING = re.compile(

@@ -6,18 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hipbuild import gfx
+from hipbuild import draft, gfx
 from hipbuild.base.errors import InputError
 from hipbuild.base.paths import absolute
 from hipbuild.gfx.parse import check_can_share_a_file, parse_targets
 from hipbuild.gfx.target import Target
+from hipbuild.pipeline.job import RunOptions
 from hipbuild.plan.spec import BuildSpec
-from hipbuild.recipe.lookup import RecipeFile, load_recipe
+from hipbuild.recipe.lookup import RecipeFile, load_recipe, names_a_project
 from hipbuild.recipe.model import Kind, OptionValue
 from hipbuild.recipe.options import choose_options
 from hipbuild.settings.forms import MatrixEntry
 from hipbuild.settings.load import FILE_NAME
 from hipbuild.settings.model import Settings
+from hipbuild.source.provider import FetchOptions
+
+_PLAIN_RUN = RunOptions()
 
 
 def specs_of(
@@ -29,11 +33,21 @@ def specs_of(
     ref: str | None,
     source: str | Path | None,
     options: Mapping[str, OptionValue],
+    how: RunOptions = _PLAIN_RUN,
 ) -> list[BuildSpec]:
     """Return a spec for each recipe and target. With a `kind`, each recipe must be of that."""
+
+    def recipe_for(name: str) -> RecipeFile:
+        if not names_a_project(name):
+            return load_recipe(name, settings.recipe_dirs)
+        if ref or source:
+            hint = "write pypi:NAME==VERSION, git+URL@REF, or the path of the source"
+            raise InputError("bad-usage", "--ref and --source need a recipe", hint=hint)
+        fetching = FetchOptions(settings, update=how.update, dry_run=how.dry_run)
+        return draft.recipe_for_project(name, kind, fetching)
+
     groups = _target_groups(settings, fat=fat)
-    loaded = (load_recipe(name, settings.recipe_dirs) for name in names)
-    recipes = list({file.path: file for file in loaded}.values())
+    recipes = list({file.path: file for file in map(recipe_for, names)}.values())
     _check_usage(recipes, kind, {"--ref": ref, "--source": source})
     return [
         BuildSpec(
@@ -51,7 +65,7 @@ def specs_of(
     ]
 
 
-def specs_of_matrix(settings: Settings) -> list[BuildSpec]:
+def specs_of_matrix(settings: Settings, how: RunOptions = _PLAIN_RUN) -> list[BuildSpec]:
     """Return a spec for each artifact that the project's hipbuild.toml lists."""
     if not settings.build:
         raise InputError(
@@ -61,11 +75,11 @@ def specs_of_matrix(settings: Settings) -> list[BuildSpec]:
         )
     specs: list[BuildSpec] = []
     for entry in settings.build:
-        specs += [spec for spec in _expanded(entry, settings) if spec not in specs]
+        specs += [spec for spec in _expanded(entry, settings, how) if spec not in specs]
     return specs
 
 
-def _expanded(entry: MatrixEntry, settings: Settings) -> Iterator[BuildSpec]:
+def _expanded(entry: MatrixEntry, settings: Settings, how: RunOptions) -> Iterator[BuildSpec]:
     """Yield a spec for each combination of the values that an entry lists."""
     axes = {name: _listed(getattr(entry, name)) for name in ("rocm", "python", "image")}
     axes = {name: values or [getattr(settings, name)] for name, values in axes.items()}
@@ -76,7 +90,7 @@ def _expanded(entry: MatrixEntry, settings: Settings) -> Iterator[BuildSpec]:
     ):
         names, there = _listed(entry.recipe), replace(own, **place)
         yield from specs_of(
-            names, there, fat=entry.fat, ref=ref, source=entry.source, options=chosen
+            names, there, fat=entry.fat, ref=ref, source=entry.source, options=chosen, how=how
         )
 
 

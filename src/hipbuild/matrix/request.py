@@ -36,22 +36,22 @@ def run_request(
     if locked and (update or recipes):
         message = "--locked goes with neither --update nor a RECIPE"
         raise InputError("bad-usage", message, hint="leave one of them out")
-    if recipes:
-        names = [os.fspath(recipe) for recipe in recipes]
-        options = options or {}
-        specs = specs_of(
-            names, settings, kind=kind, fat=fat, ref=ref, source=source, options=options
-        )
-    elif fat or ref or source or options:
-        message = "--ref, --source, --option and --fat need a RECIPE"
-        raise InputError("bad-usage", message, hint="name one, or set them in hipbuild.toml")
-    else:
-        specs = specs_of_matrix(settings)
-        lock = matrix.Lock.open(settings.project_dir, frozen=locked, update=update)
     how = RunOptions(
         update=update,
         require_gpu=require_gpu,
         slurm=slurm and not (dry_run or only_fetch),
         dry_run=dry_run,
     )
+    if recipes:
+        names = [os.fspath(recipe) for recipe in recipes]
+        options = options or {}
+        specs = specs_of(
+            names, settings, kind=kind, fat=fat, ref=ref, source=source, options=options, how=how
+        )
+    elif fat or ref or source or options:
+        message = "--ref, --source, --option and --fat need a RECIPE"
+        raise InputError("bad-usage", message, hint="name one, or set them in hipbuild.toml")
+    else:
+        specs = specs_of_matrix(settings, how)
+        lock = matrix.Lock.open(settings.project_dir, frozen=locked, update=update)
     run_builds(specs, how, settings, report, lock=lock, only_fetch=only_fetch)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import msgspec
@@ -15,6 +15,7 @@ from hipbuild.base.errors import HipbuildError, InputError, as_hipbuild_error
 from hipbuild.base.redaction import for_display, with_strings
 from hipbuild.executors.interface import Executor
 from hipbuild.executors.pool import ExecutorPool, executor_pool
+from hipbuild.interpreter import python_versions
 from hipbuild.matrix.report import Report, Row
 from hipbuild.matrix.together import run_together
 from hipbuild.pipeline.job import RunOptions
@@ -91,7 +92,8 @@ def _tasks_for(
     for spec in specs:
         key = (spec.file.path, spec.ref, spec.source)
         if key not in sources:
-            sources[key] = choose_source(spec.file, fetching, ref=spec.ref, local=spec.source)
+            own = replace(fetching, pythons=_pythons_for_sdist(spec, specs, settings))
+            sources[key] = choose_source(spec.file, own, ref=spec.ref, local=spec.source)
         pins = lock.pins_for(spec, sources[key]) if lock else Pins()
         if pins.source and not sources[key].provider.hold_at(pins.source):
             raise InputError(
@@ -100,6 +102,19 @@ def _tasks_for(
                 hint="renew the lock with --update",
             )
         yield _Task(spec, sources[key], pins)
+
+
+def _pythons_for_sdist(
+    spec: BuildSpec, specs: Sequence[BuildSpec], settings: Settings
+) -> tuple[tuple[int, int], ...]:
+    """Return the Pythons that a recipe's sdist must allow, if the index is to choose it."""
+    recipe = spec.file.recipe
+    if not any(
+        each.pypi and not each.sha256 for each in (recipe.source, *recipe.versions.values())
+    ):
+        return ()
+    asked = (each.python for each in specs if each.file == spec.file and not each.image)
+    return python_versions(asked, settings.project_dir)
 
 
 def _build_all(tasks: Sequence[_Task], pool: ExecutorPool) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 from packaging.version import Version
 
 from hipbuild.base.errors import InputError, MissingError
@@ -17,6 +18,7 @@ from hipbuild.plan.model import BuildMachine, Plan, RocmFacts
 from hipbuild.plan.spec import BuildSpec
 from hipbuild.plan.variables import passed_variables
 from hipbuild.pytorch.hip import find_torch_hip
+from hipbuild.pytorch.packages import components_for_headers
 from hipbuild.pytorch.view import view_of_torch
 from hipbuild.recipe.model import Recipe
 from hipbuild.recipe.resolve import Conditions, Resolved, resolve
@@ -87,7 +89,12 @@ def plan_build(
 def resolved_recipe(spec: BuildSpec, source: ChosenSource, hip: Version | None) -> Resolved:
     """Return the spec's recipe, with its conditions decided for this version of HIP."""
     given = Conditions(targets=spec.targets, options=spec.options, hip=hip, version=source.version)
-    return resolve(spec.file.recipe, given)
+    recipe = resolve(spec.file.recipe, given)
+    if not recipe.requires.torch:
+        return recipe
+    components = tuple(dict.fromkeys([*recipe.requires.components, *components_for_headers()]))
+    requires = msgspec.structs.replace(recipe.requires, components=components)
+    return msgspec.structs.replace(recipe, requires=requires)
 
 
 def load_patches(spec: BuildSpec, recipe: Resolved) -> tuple[LoadedPatch, ...]:

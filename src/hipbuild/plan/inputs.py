@@ -22,6 +22,7 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     subdirectory: str | UnsetType | None = UNSET
     version: str | UnsetType | None = UNSET
     tag: str | UnsetType | None = UNSET
+    fetched: dict[str, str | None] | UnsetType = UNSET
     patches: tuple[str, ...] | UnsetType = UNSET
     recipe: Resolved | UnsetType = UNSET
     options: dict[str, OptionValue] | UnsetType = UNSET

@@ -99,6 +99,7 @@ def _inputs_of(plan: Plan, spec: BuildSpec) -> Inputs:
         subdirectory=plan.source.subdirectory,
         version=plan.source.supplied_version,
         tag=plan.source.release_tag,
+        fetched=dict(plan.source.further) or msgspec.UNSET,
         patches=tuple(patch.sha256 for patch in plan.patches),
         recipe=_what_decides_bytes(plan.recipe),
         options=options,

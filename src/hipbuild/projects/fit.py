@@ -11,10 +11,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from hipbuild.base.errors import MissingError
+from hipbuild.base.python_range import allows_python
 from hipbuild.gfx.compatibility import may_run, modes_of, sibling_of
 from hipbuild.gfx.releases import hip_major_of
 from hipbuild.gfx.target import Target, names_of
-from hipbuild.interpreter import Interpreter, allows_python
+from hipbuild.interpreter import Interpreter
 from hipbuild.pytorch.hip import TorchHip
 from hipbuild.pytorch.packages import accepts_torch, asks_for_torch
 from hipbuild.toolchain.host import glibc_version

@@ -12,8 +12,9 @@ from packaging.utils import canonicalize_name
 
 from hipbuild.base import events, files
 from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.python_range import allows_python
 from hipbuild.base.records import digest_of
-from hipbuild.interpreter import Interpreter, allows_python, find_interpreter
+from hipbuild.interpreter import Interpreter, find_interpreter
 from hipbuild.package.wheel_file import pack_wheel
 from hipbuild.projects.edits import VENDOR, ProjectEdits
 from hipbuild.projects.pyproject import Pyproject

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from hipbuild.base import events, files
 from hipbuild.base.errors import MissingError
+from hipbuild.base.python_range import allows_python
 from hipbuild.base.wording import size_text
-from hipbuild.interpreter import allows_python
 from hipbuild.projects.document import Table
 from hipbuild.projects.edits import VENDOR, ProjectEdits
 from hipbuild.projects.fit import Pick

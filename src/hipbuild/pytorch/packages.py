@@ -27,6 +27,11 @@ def pytorch_index(rocm: Version) -> str:
     return str(_table()["index"].format(major=rocm.major, minor=rocm.minor))
 
 
+def components_for_headers() -> list[str]:
+    """Return the ROCm components without which torch's own GPU headers do not compile."""
+    return list(_table()["components"])
+
+
 def patterns_of(family: Family) -> list[str]:
     """Return the patterns for the names of a family's packages."""
     return list(_table()[family])

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from hipbuild.recipe.model import LISTS_THAT_REPLACE, Recipe
+from hipbuild.recipe.model import LISTS_THAT_REPLACE, Recipe, RecipePart
 from hipbuild.recipe.resolve import merged_value
 
 _LOCATIONS = {"git", "pypi", "url", "path"}
@@ -27,6 +27,8 @@ def extended(base: Recipe, locate: Callable[[str], Path], own: dict[str, Any]) -
         table["source"] = {k: v for k, v in place.items() if k in {*_LOCATIONS, "subdirectory"}}
         if not place:
             table.pop("versions", None)
+    if isinstance(own.get("fetch"), dict):  # A source's keys belong together.
+        table["fetch"] = {k: v for k, v in table.get("fetch", {}).items() if k not in own["fetch"]}
     if isinstance(checks, list):
         replaced = [check.get("name") for check in checks if isinstance(check, dict)]
         table["check"] = [c for c in table.get("check", ()) if c["name"] not in replaced]
@@ -35,6 +37,17 @@ def extended(base: Recipe, locate: Callable[[str], Path], own: dict[str, Any]) -
         for key in override.keys() & own.keys() & {*_STEPS, "verify"}:
             contested = _also_in(override[key], own[key]) if key in _STEPS else own[key]
             override[key] = _on_top(override[key], contested, (key,))
+    merged: dict[str, Any] = _on_top(table, own, ())
+    return merged
+
+
+def including(part: RecipePart, own: dict[str, Any]) -> dict[str, Any]:
+    """Return the table `own` merged onto a part, whose `define` goes to the step with CMake."""
+    table: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(part))
+    if define := table.pop("define", None):
+        table["cmake" if "cmake" in own or own.get("kind") == "binary" else "wheel"] = {
+            "define": define
+        }
     merged: dict[str, Any] = _on_top(table, own, ())
     return merged
 
@@ -57,6 +70,7 @@ def with_absolute_paths(recipe: Recipe, locate: Callable[[str], Path]) -> dict[s
     """Return a recipe as a table whose paths hold in any folder."""
     table: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(recipe))
     sources = [table["source"], *table.get("versions", {}).values()]
+    sources += table.get("fetch", {}).values()
     paths = [
         *((source, "path") for source in sources),
         *((patch, "file") for patch in table.get("patch", ())),

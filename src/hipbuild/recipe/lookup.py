@@ -1,8 +1,11 @@
 """Find a recipe by its name, an alias or its path, and load it."""
 
+import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
 from packaging.utils import canonicalize_name
 
@@ -10,9 +13,11 @@ from hipbuild.base import events
 from hipbuild.base.errors import InputError, suggest
 from hipbuild.base.paths import absolute
 from hipbuild.base.toml import convert_strictly, read_toml
-from hipbuild.recipe.extend import extended
-from hipbuild.recipe.model import Recipe
+from hipbuild.recipe.extend import extended, including
+from hipbuild.recipe.model import Recipe, RecipePart
 from hipbuild.recipe.validate import validate
+
+_Model = TypeVar("_Model", Recipe, RecipePart)
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,14 @@ def built_in_dir() -> Path:
 def is_recipe_path(asked: str) -> bool:
     """Tell whether a recipe is asked for by its path, and not by its name."""
     return "/" in asked or asked.lower().endswith(".toml")
+
+
+def names_a_project(asked: str) -> bool:
+    """Tell whether a project is asked for in place of a recipe. A bare word is a recipe's name."""
+    if asked.startswith(("pypi:", "git+")) or asked in (".", ".."):
+        return True
+    is_archive = re.search(r"\.(tar(\.\w+)?|tgz|zip)$", asked)
+    return "/" in asked and bool(is_archive or absolute(asked, Path.cwd()).is_dir())
 
 
 def load_recipe(asked: str, user_dirs: Sequence[Path] = ()) -> RecipeFile:
@@ -73,10 +86,12 @@ def _find(asked: str, base: Path, user_dirs: Sequence[Path], but: Sequence[Path]
             known.append(name)
     if (base / f"{asked}.toml").is_file():
         known = [f"{asked}.toml"]
+    project = f"./{asked}" if os.path.isdir(base / asked) else f"pypi:{asked}"  # noqa: PTH112
     raise InputError(
         "unknown-recipe",
         f"there is no recipe {asked}",
-        hint=f"{suggest(asked, set(known))} (a recipe of your own is given as a path to its .toml)",
+        hint=f"{suggest(asked, set(known))} (a recipe of your own is given as a path to its "
+        f".toml; to build with none, write {project})",
     )
 
 
@@ -115,9 +130,17 @@ def _load(path: Path, user_dirs: Sequence[Path], extending: Sequence[Path] = ())
         chain = (*extending, path.resolve())
         base = _load(_find(name, path.parent, user_dirs, but=chain), user_dirs, chain)
         table = extended(base.recipe, base.locate, table)
-    recipe = convert_strictly(table, Recipe, origin=path, code="bad-recipe", page="docs/recipes.md")
+    for included in _converted(table, Recipe, path).include:
+        file = absolute(included, path.parent)
+        table = including(_converted(read_toml(file, code="bad-recipe"), RecipePart, file), table)
+    table.pop("include", None)
+    recipe = _converted(table, Recipe, path)
     try:
         validate(recipe)
     except InputError as error:
         raise InputError("bad-recipe", f"{path}: {error.message}", hint=error.hint) from error
     return RecipeFile(path, recipe)
+
+
+def _converted(table: dict[str, Any], model: type[_Model], path: Path) -> _Model:
+    return convert_strictly(table, model, origin=path, code="bad-recipe", page="docs/recipes.md")

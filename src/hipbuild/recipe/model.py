@@ -9,6 +9,8 @@ from hipbuild.base.toml import Table
 OptionValue = bool | int | str
 Kind = Literal["wheel", "binary"]
 
+# The folder of the project that holds the sources of `[fetch]`.
+FETCHED_DIR = ".fetched"
 # An override, or a recipe that extends another, adds to every list but these.
 LISTS_THAT_REPLACE = {"make.goals", "verify.device-code"}
 
@@ -158,6 +160,7 @@ class Verify(Table, frozen=True):
     device_code: DeviceCode
     extra_targets: tuple[Text, ...] = ()
     name_falls_back: bool = False
+    optional_code: tuple[Text, ...] = ()
     optional_kernels: tuple[Text, ...] = ()
     skip_load: tuple[Text, ...] = ()
 
@@ -193,6 +196,14 @@ class Override(Table, frozen=True):
     verify: Verify | None = None
 
 
+class RecipePart(Table, frozen=True):
+    """A file that several recipes include."""
+
+    options: dict[Name, Option] = {}
+    requires: Requires = Requires()
+    define: dict[Variable, OptionValue] = {}
+
+
 class Recipe(Table, frozen=True, kw_only=True):
     """A whole recipe, with its conditions still undecided."""
 
@@ -200,6 +211,7 @@ class Recipe(Table, frozen=True, kw_only=True):
     name: Name
     kind: Kind
     extends: Text | None = None
+    include: tuple[Text, ...] = ()
     description: str = ""
     aliases: tuple[Name, ...] = ()
     version: Text | None = None
@@ -207,6 +219,7 @@ class Recipe(Table, frozen=True, kw_only=True):
     repository: Text | None = None
     source: Source
     versions: dict[Text, Source] = {}
+    fetch: dict[Name, Source] = {}
     submodules: bool = True
     refuse: tuple[Refusal, ...] = ()
     clean: tuple[Text, ...] = ()

@@ -56,6 +56,8 @@ def _faults(recipe: Recipe) -> _Faults:
     yield from _source_faults("source", recipe.source, recipe.source.kinds)
     for name, source in recipe.versions.items():
         yield from _source_faults(f"versions.{name}", source, source.kinds or recipe.source.kinds)
+    for name, source in recipe.fetch.items():
+        yield from _fetch_faults(f"fetch.{name}", source)
     for version in filter(None, (recipe.version, recipe.source.version, *recipe.versions)):
         if not _parses_as(Version, version):
             yield f"{version!r} is not a version", "write one such as 1.0 or 2.8.3.post2"
@@ -156,6 +158,16 @@ def _source_faults(place: str, source: Source, kinds: list[str]) -> _Faults:
     if source.url and not _URL.fullmatch(source.url):
         yield f"{place}.url: {source.url} is not a URL", "start it with https://, or use path"
     yield from _inside_faults(f"{place}.subdirectory", source.subdirectory or ".")
+
+
+def _fetch_faults(place: str, source: Source) -> _Faults:
+    yield from _source_faults(place, source, source.kinds)
+    if source.git and not source.commit:
+        yield f"{place} is not pinned", "add the commit that `git ls-remote URL REF` prints"
+    if (source.url or source.pypi) and not source.sha256:
+        yield f"{place} is not pinned", "add the sha256 of the archive"
+    if source.subdirectory or source.version:
+        yield f"{place} takes neither subdirectory nor version", "remove that key"
 
 
 def _inside_faults(place: str, path: str) -> _Faults:

@@ -101,7 +101,11 @@ def _name_or_path(text: str, base: Path) -> str:
 
 
 def _recipe(text: str, base: Path) -> str:
-    return _as_path(text, base, is_path="/" in text or text.lower().endswith(".toml"))
+    if text.startswith(("pypi:", "git+")):
+        return text
+    return _as_path(
+        text, base, is_path="/" in text or text == "." or text.lower().endswith(".toml")
+    )
 
 
 def _image(text: str, base: Path) -> str:

@@ -1,5 +1,6 @@
 """Tar and zip archives as sources. One that is downloaded is kept by its hash."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,7 @@ from hipbuild.binaries.window import MalformedError
 from hipbuild.network.indexes import find_indexes
 from hipbuild.network.private import private_cache
 from hipbuild.network.urls import UnreachableError, local_path
-from hipbuild.source.provider import FetchOptions, Provider
+from hipbuild.source.provider import Download, FetchOptions, Provider
 
 if TYPE_CHECKING:
     import requests
@@ -52,9 +53,12 @@ class RemoteArchive(Provider):
     """A URL or a requirement, whole: two archives may differ only in the URL's query."""
     sha256: str | None
     fetching: FetchOptions
-    locate: Callable[["requests.Session"], str]
-    """Gives the archive's URL."""
+    locate: Callable[["requests.Session", str | None], Download]
+    """Finds the archive, given its sha256 if that is known."""
     mirror_hint: str
+    chosen_for: tuple[object, ...] = ()
+    """What else decides which archive is found."""
+    warns_if_unpinned: bool = True
 
     def __str__(self) -> str:
         return for_display(self.name)
@@ -81,7 +85,7 @@ class RemoteArchive(Provider):
         if self.sha256:
             return self.sha256.lower()
         memo = self.fetching.settings.memo
-        return None if self.fetching.update else memo.get("archive", self.name)
+        return None if self.fetching.update else memo.get("archive", self.name, *self.chosen_for)
 
     def _archive(self) -> Path:
         settings = self.fetching.settings
@@ -105,8 +109,9 @@ class RemoteArchive(Provider):
                 raise self._mismatch(expected, actual)
             partial.replace(store / actual)
         if not expected:
-            events.warn(f'{self} is not pinned; add sha256 = "{actual}" to its recipe')
-            settings.memo.put("archive", self.name, answer=actual)
+            if self.warns_if_unpinned:
+                events.warn(f'{self} is not pinned; add sha256 = "{actual}" to its recipe')
+            settings.memo.put("archive", self.name, *self.chosen_for, answer=actual)
             self.sha256 = actual
         return store / actual
 
@@ -114,7 +119,8 @@ class RemoteArchive(Provider):
         settings = self.fetching.settings
         try:
             with network.open_session(find_indexes(settings).certificates) as session:
-                url = self.locate(session)
+                found = self.locate(session, self._known_sha256())
+                url = found.url
                 if settings.offline and not local_path(url):
                     raise UnreachableError
                 file_name = for_display(url).rpartition("/")[2]
@@ -122,7 +128,23 @@ class RemoteArchive(Provider):
                     network.download_to(url, partial, session, advance)
         except UnreachableError as error:
             raise self.fetching.out_of_reach(str(self), str(error), self.mirror_hint) from error
+        if not self._known_sha256():
+            self._check_against_index(partial, found)
         return files.sha256_of(partial)
+
+    def _check_against_index(self, file: Path, found: Download) -> None:
+        for algorithm in found.digests.keys() & hashlib.algorithms_guaranteed:
+            digest, stated = hashlib.new(algorithm, usedforsecurity=False), found.digests[algorithm]
+            with file.open("rb") as content:
+                while chunk := content.read(files.CHUNK):
+                    digest.update(chunk)
+            if digest.hexdigest() != stated.lower():
+                file.unlink()
+                raise MissingError(
+                    "source-mismatch",
+                    f"{self} has the {algorithm} {digest.hexdigest()}, and its index says {stated}",
+                    hint="try again; if it stays so, the index or its mirror is damaged",
+                )
 
     def _mismatch(self, expected: str, actual: str) -> MissingError:
         cure = "change the recipe's sha256" if self.sha256 else "take it with --update"

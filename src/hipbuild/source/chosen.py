@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -12,9 +12,10 @@ from hipbuild.base import files
 from hipbuild.base.errors import InputError
 from hipbuild.base.redaction import for_records, redact, without_passwords
 from hipbuild.gfx.target import Target
-from hipbuild.recipe.model import OptionValue, Recipe, Refusal, Source
+from hipbuild.recipe.model import FETCHED_DIR, OptionValue, Recipe, Refusal, Source
 from hipbuild.recipe.resolve import Conditions, Resolved, holds
 from hipbuild.source.git_command import git, is_remote
+from hipbuild.source.large_files import refuse_pointers
 from hipbuild.source.patch import LoadedPatch, apply_patch
 from hipbuild.source.provider import FetchOptions, Provider
 from hipbuild.source.times import age_compiled_files
@@ -37,6 +38,8 @@ class SourceFacts:
     supplied_version: str | None = None
     """The version to tell a source that does not state its own."""
     release_tag: str | None = None
+    further: dict[str, str | None] = field(default_factory=dict)
+    """The identity of each source of the recipe's `[fetch]`, by its name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +59,7 @@ class ChosenSource:
     stated_version: str | None
     release_tag: str | None
     """Two tags on one commit can give two versions, so this is in the build key."""
+    further: Mapping[str, Provider] = field(default_factory=dict)
 
     def facts(self) -> SourceFacts:
         """Return what a plan needs. Unless this is a dry run, that may fetch the source."""
@@ -66,6 +70,7 @@ class ChosenSource:
             subdirectory=self.subdirectory,
             supplied_version=self.stated_version if self.recipe.version else None,
             release_tag=self.release_tag,
+            further={name: each.known_identity() for name, each in self.further.items()},
         )
 
     @property
@@ -100,10 +105,16 @@ class ChosenSource:
         project = self._check_out(folder)
         for refusal in recipe.refusals:
             self._apply_refusal(refusal, project)
+        if self.further:
+            files.remove(project / FETCHED_DIR)  # It could be a link.
+            (project / FETCHED_DIR).mkdir()
+        for name, provider in self.further.items():
+            provider.copy_to(project / FETCHED_DIR / name)
         for pattern in recipe.clean:
             for path in list(project.glob(pattern)):
                 if files.lies_in(path.parent, folder):  # A link may lead anywhere.
                     files.remove(path)
+        refuse_pointers(folder, project, str(self.provider))
         age_compiled_files(folder)
         patched = [name for patch in patches for name in apply_patch(patch, project, top=folder)]
         if (folder / ".git").is_dir():

@@ -1,6 +1,6 @@
 """A folder of the user's as a source. It is only ever read."""
 
-import re
+import os
 import shutil
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +10,9 @@ from hipbuild.base.errors import InputError
 from hipbuild.base.files import sha256_of
 from hipbuild.base.records import digest_of
 from hipbuild.source.folder_walk import FolderEntry, entries_of
-from hipbuild.source.git_command import clone_without_files, git, git_or_fail
+from hipbuild.source.git_command import clone_without_files, git, git_or_fail, unconfigured_git
 from hipbuild.source.provider import Provider
 from hipbuild.source.times import GENERATED_TIME, SOURCE_TIME, set_time
-
-_VERSION_FROM_GIT = re.compile(
-    r"setuptools.scm|hatch.vcs|versioneer|versioningit|dynamic.versioning"
-)
 
 
 @dataclass(frozen=True)
@@ -34,13 +30,15 @@ class FolderSource(Provider):
     def identity(self) -> str:
         """Return a hash of all that a build gets, wherever the folder lies."""
         named = sorted((ascii(str(entry.name)), value) for entry, value in self._contents.items())
-        return f"tree:{digest_of(named)} {self._history}".strip()
+        return f"tree:{digest_of([named, self._history] if self._history else named)}"
 
     def copy_to(self, folder: Path) -> None:
         """Make `folder`, with just the files that `identity` stands for."""
         folder.mkdir(parents=True)
         if self._history:
             clone_without_files(self.path, folder)
+            git_or_fail("remote", "remove", "origin", cwd=folder)
+            git_or_fail("update-ref", "--no-deref", "HEAD", self._history[0], cwd=folder)
             git_or_fail("read-tree", "HEAD", cwd=folder)
         for entry, content in self._contents.items():
             copy = folder / entry.name
@@ -59,20 +57,30 @@ class FolderSource(Provider):
                     f"{entry.original} changed after the build began",
                     hint="run the build again, with any log outside the source or ignored by git",
                 )
+        if self._history and not self._history[-1]:
+            _count_as_unchanged(folder)
 
     @cached_property
-    def _history(self) -> str:
-        # What git calls the checkout, if the project takes its version from that.
-        build_files = filter(Path.is_file, (self.path / "pyproject.toml", self.path / "setup.py"))
-        asks = any(_VERSION_FROM_GIT.search(f.read_text(errors="replace")) for f in build_files)
-        if not (asks and (self.path / ".git").exists()):
-            return ""
-        return git("describe", "--tags", "--always", "--long", cwd=self.path).stdout.strip()
+    def _history(self) -> list[str]:
+        """What git says of a checkout: its commit, its names, and last whether it has edits."""
+        if not (self.path / ".git").exists():
+            return []
+        questions = ("rev-parse --verify -q HEAD", "describe", "describe --tags", "status -suno")
+        results = (git(*each.split(), cwd=self.path, GIT_OPTIONAL_LOCKS="0") for each in questions)
+        *names, edits = (result.stdout.strip() for result in results)
+        return [*names, "dirty" if edits else ""] if names[0] else []
 
     @cached_property
     def _contents(self) -> dict[FolderEntry, str]:
         entries = entries_of(self.path, self.own_dirs)
         return {entry: _fingerprint(entry, entry.original) for entry in entries}
+
+
+def _count_as_unchanged(copy: Path) -> None:
+    """Keep git from seeing edits in a clean checkout's copy, whose links and filters differ."""
+    names = git_or_fail("ls-files", "--modified", "-z", cwd=copy)
+    marking = ("update-index", "--assume-unchanged", "-z", "--stdin")
+    unconfigured_git(*marking, cwd=copy, stdin=os.fsencode(names))
 
 
 def _fingerprint(entry: FolderEntry, file: Path) -> str:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 import shlex
+import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from hipbuild.source.git_command import (
     is_remote,
     is_repository,
 )
+from hipbuild.source.large_files import pointers_in
 from hipbuild.source.provider import FetchOptions, Provider
 
 _BAD_REF = re.compile(r"^[-+]|[\s~^:?*\[\\\x00-\x1f]|\.\.|@\{")
@@ -75,10 +77,30 @@ class GitSource(Provider):
         tags = git_or_fail("tag", "--points-at", commit, cwd=folder).split()
         if self.ref in tags and len(tags) > 1:
             git_or_fail("tag", "--delete", *(set(tags) - {self.ref}), cwd=folder)
+        self._put_in_large_files(folder, commit)
         for path, submodule in self._submodules(folder):
             submodule.copy_to(folder / path)
             # Else a backend that packs whole folders would pack the submodule's repository too.
             git_or_fail("submodule", "absorbgitdirs", "--", path, cwd=folder)
+
+    def _put_in_large_files(self, checkout: Path, commit: str) -> None:
+        """Replace each Git LFS pointer whose file can be had. The others are refused later."""
+        store = self._clone / "lfs"
+        wanted = {
+            path: store / "objects" / sha256[:2] / sha256[2:4] / sha256
+            for path, sha256 in pointers_in(checkout)
+        }
+        is_reachable = not (self.fetching.settings.offline and is_remote(self.url))
+        if is_reachable and shutil.which("git-lfs") and not all(map(Path.exists, wanted.values())):
+            url = Path(self.url).as_uri() if self.url.startswith("/") else self.url
+            with self._lock(), events.task(f"fetching the large files of {self.url}"):
+                result = self._in_clone("-c", "lfs.storage=lfs", "lfs", "fetch", url, commit)
+            if not result.ok:
+                events.warn(f"git-lfs failed: {redact(result.stderr.strip())}")
+        for path, stored in wanted.items():
+            if stored.exists() and files.sha256_of(stored) == stored.name:
+                shutil.copyfile(stored, path)
+                git("update-index", "--assume-unchanged", "--", path, cwd=checkout)
 
     @property
     def _clone(self) -> Path:
@@ -124,14 +146,13 @@ class GitSource(Provider):
         """Bring the clone up to date, and return the commit that `name` stands for."""
         if self.fetching.settings.offline and is_remote(self.url):
             raise self._out_of_reach("")
-        if not self._clone.exists():
-            with files.draft_of(self._clone) as draft:
-                git_or_fail("init", "--bare", draft, cwd=draft.parent)
-                draft.rename(self._clone)
-        fetch = ("fetch", "--force", "--no-recurse-submodules")
+        fetch = ("fetch", "--force", "--no-recurse-submodules", "--update-shallow")
         everything = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         with events.task(f"fetching {self.url}"):
-            result = self._in_clone(*fetch, "--prune", "--", self.url, *everything)
+            if self._in_clone("for-each-ref", "--count=1").stdout:
+                result = self._in_clone(*fetch, "--prune", "--", self.url, *everything)
+            else:
+                result = self._make_clone()
             if not result.ok:
                 raise self._out_of_reach(result.stderr)
             commit = None if name == _DEFAULT_BRANCH else self._find(name)
@@ -150,6 +171,24 @@ class GitSource(Provider):
             f"{self.url} has no {name}",
             hint=f"see what it has with: git ls-remote {shlex.quote(self.url)}",
         )
+
+    def _make_clone(self) -> process.ProcessResult:
+        """Clone the repository. Only that learns whether it names objects by SHA-1 or SHA-256."""
+        with files.draft_of(self._clone) as draft:
+            options = ("--bare", "--no-local", "--origin=origin", "--template=")
+            result = git("clone", *options, "--", self.url, draft, cwd=draft.parent)
+            if result.ok:  # The URL may hold a password.
+                git(
+                    "config",
+                    "--file",
+                    draft / "config",
+                    "--remove-section",
+                    "remote.origin",
+                    cwd=draft.parent,
+                )
+                files.remove(self._clone)
+                draft.rename(self._clone)
+        return result
 
     def _tag_elsewhere(self) -> str | None:
         # A tag must be the pinned commit. A branch may have moved on.

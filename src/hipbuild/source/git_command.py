@@ -13,7 +13,15 @@ _REPOSITORY_VARIABLES = re.compile(
     r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|PREFIX|\w*OBJECT_DIRECTOR\w+)"
 )
 # A checkout must give the same bytes for everyone.
-_EXACT_CHECKOUT = ("core.autocrlf=false", "core.eol=lf", f"core.hooksPath={os.devnull}")
+_EXACT_CHECKOUT = (
+    *("core.autocrlf=false", "core.eol=lf", f"core.hooksPath={os.devnull}"),
+    *(
+        "filter.lfs.process=",
+        "filter.lfs.smudge=",
+        "filter.lfs.clean=",
+        "filter.lfs.required=false",
+    ),
+)
 
 
 def git(*arguments: str | Path, cwd: Path, **variables: str) -> process.ProcessResult:

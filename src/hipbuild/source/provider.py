@@ -1,7 +1,8 @@
 """What every kind of source offers."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -34,6 +35,14 @@ class Provider(ABC):
 
 
 @dataclass(frozen=True)
+class Download:
+    """Where an archive is, and the hashes that its index states, by their algorithms."""
+
+    url: str
+    digests: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class FetchOptions:
     """How sources are to be fetched."""
 
@@ -42,6 +51,8 @@ class FetchOptions:
     """Resolve again what stays as it was first resolved: a branch, or an unpinned download."""
     dry_run: bool = False
     """Fetch nothing, and keep nothing."""
+    pythons: tuple[tuple[int, int], ...] = ()
+    """The versions of Python that an sdist must allow, if the index is to choose it."""
 
     @property
     def memo(self) -> Memo:

@@ -1,6 +1,6 @@
 """Find a project's sdist in the user's package indexes, without running any of its code."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from urllib.parse import urlsplit, urlunsplit
 
 import requests
@@ -17,18 +17,20 @@ from pypi_simple import (
     UnsupportedRepoVersionError,
 )
 
+from hipbuild.base.python_range import allows_python
 from hipbuild.base.redaction import redact
+from hipbuild.base.wording import listed
 from hipbuild.network.download import TIMEOUT_SECONDS, reason_for
 from hipbuild.network.indexes import find_indexes
 from hipbuild.network.urls import UnreachableError, local_path
-from hipbuild.settings.model import Settings
+from hipbuild.source.provider import Download, FetchOptions
 
 
 def find_sdist(
-    requirement: Requirement, sha256: str | None, settings: Settings, session: requests.Session
-) -> str:
-    """Return the URL of the pinned sdist or, with no pin, of the newest that fits."""
-    name = canonicalize_name(requirement.name)
+    requirement: Requirement, sha256: str | None, fetching: FetchOptions, session: requests.Session
+) -> Download:
+    """Return the pinned sdist or, with no pin, the one that pip would take."""
+    name, settings = canonicalize_name(requirement.name), fetching.settings
     indexes = find_indexes(settings)
     urls = () if indexes.no_index else (*indexes.extra, indexes.default or PYPI_SIMPLE_ENDPOINT)
     failures = []
@@ -36,13 +38,11 @@ def find_sdist(
         try:
             if settings.offline and not local_path(page):
                 raise UnreachableError("not tried, because of --offline")
-            fitting = dict(_fitting(_files_on(page, name, session), requirement, sha256))
-            if not fitting:
-                raise UnreachableError("it has no such sdist")
+            best = _best(_files_on(page, name, session), requirement, sha256, fetching.pythons)
         except UnreachableError as error:
             failures.append(f"{redact(page)}: {error}")
         else:
-            return _with_credentials_of(page, max(fitting, key=fitting.__getitem__))
+            return Download(_with_credentials_of(page, best.url), best.digests)
     raise UnreachableError("\n".join(failures))
 
 
@@ -64,10 +64,33 @@ def _files_on(page: str, name: str, session: requests.Session) -> list[Distribut
         raise UnreachableError("it is not a readable package index") from error
 
 
-def _fitting(
-    files: list[DistributionPackage], requirement: Requirement, sha256: str | None
-) -> Iterator[tuple[str, tuple[bool, bool, bool, Version]]]:
-    """Yield the URL of each sdist that fits, with its rank."""
+def _best(
+    files: list[DistributionPackage],
+    requirement: Requirement,
+    sha256: str | None,
+    pythons: Sequence[tuple[int, int]],
+) -> DistributionPackage:
+    """Return the sdist to take, or raise with the reason why none will do."""
+    sdists = sorted(_sdists_of(requirement, files), key=lambda each: each[0], reverse=True)
+    if not sdists:
+        only_wheels = any(file.package_type == "wheel" for file in files)
+        raise UnreachableError("it has no such sdist" + (", only wheels" if only_wheels else ""))
+    for _, file in sdists:
+        if sha256 and file.digests.get("sha256") == sha256:
+            return file
+    reasons = []
+    for _, file in sdists:
+        if not (reason := _why_unfit(file, requirement, pythons)):
+            return file
+        reasons.append(f"{file.filename} {reason}")
+    raise UnreachableError(listed(reasons, "; "))
+
+
+def _sdists_of(
+    requirement: Requirement, files: list[DistributionPackage]
+) -> Iterator[tuple[tuple[bool, bool, Version], DistributionPackage]]:
+    """Yield each sdist in the range, after its rank."""
+    wants_prereleases = bool(requirement.specifier.prereleases)
     for file in files:
         try:
             name, version = parse_sdist_filename(file.filename)
@@ -75,8 +98,20 @@ def _fitting(
             continue
         fits = requirement.specifier.contains(version, prereleases=True)
         if fits and name == canonicalize_name(requirement.name):
-            pinned = bool(sha256) and file.digests.get("sha256") == (sha256 or "").lower()
-            yield file.url, (pinned, not file.is_yanked, not version.is_prerelease, version)
+            is_welcome = wants_prereleases or not version.is_prerelease
+            yield (not file.is_yanked, is_welcome, version), file
+
+
+def _why_unfit(
+    file: DistributionPackage, requirement: Requirement, pythons: Sequence[tuple[int, int]]
+) -> str | None:
+    clauses = requirement.specifier
+    is_exact = any(each.operator in ("==", "===") and "*" not in each.version for each in clauses)
+    if file.is_yanked and not is_exact:
+        return f"is yanked ({file.yanked_reason or 'no reason'}), so only an exact pin takes it"
+    if not all(allows_python(file.requires_python, python) for python in pythons):
+        return f"needs Python {file.requires_python}; name such a one with --python"
+    return None
 
 
 def _with_credentials_of(page: str, url: str) -> str:

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from hipbuild import source as sources
 from hipbuild.base import events
 from hipbuild.base.errors import InputError
+from hipbuild.base.paths import absolute
 from hipbuild.base.redaction import for_records, hide_path_of, redact
 from hipbuild.recipe.lookup import RecipeFile
 from hipbuild.recipe.model import Recipe, Source
@@ -22,7 +23,7 @@ from hipbuild.source.chosen import ChosenSource
 from hipbuild.source.folder import FolderSource
 from hipbuild.source.git import GitSource
 from hipbuild.source.git_command import is_remote, is_repository
-from hipbuild.source.provider import FetchOptions, Provider
+from hipbuild.source.provider import Download, FetchOptions, Provider
 
 # As in v1.2 or b6789, and not a commit.
 _RELEASE_TAG = re.compile(r"\d\.\d|^[a-z]\d{1,5}$")
@@ -45,8 +46,9 @@ def choose_source(
         provider, origin, known = _local(local, "--source", fetching), "--source", None
         location = Source(path=str(local))
     elif known:
-        provider, origin, ref = _provider(known, file, fetching), _origin(known), known.ref
-        location = known
+        versioned = msgspec.structs.replace(known, version=known.version or recipe.version)
+        provider = provider_for(versioned, file.path.parent, fetching)
+        origin, ref, location = _origin(known), known.ref, known
     else:
         url = _repository(file, ref)
         location = Source(git=url, ref=ref)
@@ -65,6 +67,10 @@ def choose_source(
         subdirectory_is_optional=bool(local) or not known,
         stated_version=version or (None if ref and not known else recipe.version),
         release_tag=ref if ref and _RELEASE_TAG.search(ref) else None,
+        further={
+            name: provider_for(each, file.path.parent, fetching)
+            for name, each in recipe.fetch.items()
+        },
     )
 
 
@@ -108,7 +114,7 @@ def _ref_of_checkout(checkout: Path, ref: str, fetching: FetchOptions) -> GitSou
 def _repository(file: RecipeFile, ref: str | None) -> str:
     recipe = file.recipe
     if url := recipe.source.git or recipe.repository:
-        return _git_url(url, file)
+        return _git_url(url, file.path.parent)
     known = ", ".join(filter(None, (recipe.source.version, *recipe.versions))) or "none"
     raise InputError(
         "bad-ref",
@@ -117,32 +123,31 @@ def _repository(file: RecipeFile, ref: str | None) -> str:
     )
 
 
-def _git_url(url: str, file: RecipeFile) -> str:
-    return url if is_remote(url) or url.startswith("file:") else str(file.locate(url))
+def _git_url(url: str, base: Path) -> str:
+    return url if is_remote(url) or url.startswith("file:") else str(absolute(url, base))
 
 
-def _provider(source: Source, file: RecipeFile, fetching: FetchOptions) -> Provider:
+def provider_for(source: Source, base: Path, fetching: FetchOptions) -> Provider:
+    """Return what fetches a source. A relative path starts at `base`."""
     if source.git:
-        return GitSource(_git_url(source.git, file), source.ref, source.commit, fetching)
+        return GitSource(_git_url(source.git, base), source.ref, source.commit, fetching)
     if source.pypi:
         requirement = Requirement(source.pypi)
-        version = source.version or file.recipe.version
-        if version and not requirement.specifier:
-            requirement.specifier = SpecifierSet(f"=={version}")
+        if source.version and not requirement.specifier:
+            requirement.specifier = SpecifierSet(f"=={source.version}")
         return RemoteArchive(
             f"the sdist of {requirement}",
             source.sha256,
             fetching,
-            lambda session: sources.find_sdist(
-                requirement, source.sha256, fetching.settings, session
-            ),
+            lambda session, pin: sources.find_sdist(requirement, pin, fetching, session),
             mirror_hint="the setting index-url, UV_DEFAULT_INDEX or PIP_INDEX_URL",
+            chosen_for=fetching.pythons,
         )
     if url := source.url:
         hide_path_of(url)
         mirror_hint = "change url in a copy of the recipe, or set HTTPS_PROXY"
-        return RemoteArchive(url, source.sha256, fetching, lambda _session: url, mirror_hint)
-    return _local(file.locate(source.path or "."), "the recipe's path", fetching)
+        return RemoteArchive(url, source.sha256, fetching, lambda *_: Download(url), mirror_hint)
+    return _local(absolute(source.path or ".", base), "the recipe's path", fetching)
 
 
 def identity_of_local(path: Path, settings: Settings) -> str:

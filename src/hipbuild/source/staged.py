@@ -60,13 +60,16 @@ class _StagedProvider(Provider):
 
 @dataclass(frozen=True, kw_only=True)
 class _StagedSource(ChosenSource):
-    known_version: str | None
+    staged: Staged
+
+    def facts(self) -> SourceFacts:
+        return self.staged.facts
 
     def prepare(self, folder: Path, recipe: Resolved, patches: Sequence[LoadedPatch]) -> Path:  # noqa: ARG002
         return self._check_out(folder)
 
     def version(self) -> Version:
-        return Version(self.known_version or "0")
+        return Version(self.staged.version or "0")
 
 
 def staged_source(recipe: Recipe, staged: Staged, fetching: FetchOptions) -> ChosenSource:
@@ -76,7 +79,7 @@ def staged_source(recipe: Recipe, staged: Staged, fetching: FetchOptions) -> Cho
         provider=_StagedProvider(staged),
         location=Source(),
         fetching=fetching,
-        known_version=staged.version,
+        staged=staged,
         origin=staged.facts.origin,
         subdirectory=staged.facts.subdirectory,
         subdirectory_is_optional=staged.subdirectory_is_optional,

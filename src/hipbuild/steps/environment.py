@@ -11,10 +11,12 @@ from hipbuild.base import process
 from hipbuild.plan.model import Plan
 from hipbuild.plan.pinned import Pinned
 from hipbuild.plan.requirements import Resolver
-from hipbuild.recipe.model import CMakeStep, DefiningStep, MakeStep, Step
+from hipbuild.recipe.model import FETCHED_DIR, CMakeStep, DefiningStep, MakeStep, Step
 from hipbuild.recipe.placeholders import expand
+from hipbuild.steps.gpu_tools import TARGET_LIST
+from hipbuild.steps.isolation import has_network
 from hipbuild.steps.launching import Launcher, path_maps
-from hipbuild.steps.running import has_network, run_step
+from hipbuild.steps.running import run_step
 from hipbuild.steps.workspace import StartedStep, Workspace
 from hipbuild.toolchain.model import Toolchain
 
@@ -25,7 +27,7 @@ _TARGET_NAMES = ("GPU_TARGETS", "AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES")
 _TARGET_VARIABLES = (*_TARGET_NAMES, "PYTORCH_ROCM_ARCH", "GPU_ARCHS")
 _INCLUDES = "CMAKE_PROJECT_TOP_LEVEL_INCLUDES"
 _KEEP_FLAGS = Path(__file__).with_name("keep_flags.cmake")
-_SEARCH_PATHS = ("PATH", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
+_SEARCH_PATHS = ("PATH", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH", "COMPILER_PATH")
 _HIP_FLAG_LISTS = ("HIPFLAGS", "HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND")
 _FLAG_LISTS = ("CPPFLAGS", "LDFLAGS", *_HIP_FLAG_LISTS)
 
@@ -147,6 +149,10 @@ class BuildEnvironment:
         recipes = {name: expand(value, self.placeholders) for name, value in step.define.items()}
         includes = (str(_KEEP_FLAGS), recipes.pop(_INCLUDES, None))
         defines[_INCLUDES] = ";".join(filter(None, includes))
+        for name in self.plan.source.further:
+            defines[f"FETCHCONTENT_SOURCE_DIR_{name.upper()}"] = str(
+                self.project / FETCHED_DIR / name
+            )
         if self.toolchain:
             variables, clang = self.variables(step), str(self.toolchain.clang)
             defines |= dict.fromkeys(_TARGET_NAMES, self.plan.values["targets"]) | {
@@ -175,6 +181,9 @@ class BuildEnvironment:
             "HCC_AMDGPU_TARGET": self.plan.values["targets:comma"],
             "LDFLAGS": shlex.join(self.toolchain.link_flags()),
             "PATH": str(self.toolchain.root / "bin"),
+            # Any clang looks here first for the program that tells it what `native` is.
+            "COMPILER_PATH": str(self.workspace / "tools"),
+            "ROCM_TARGET_LST": str(self.workspace / "tools" / TARGET_LIST),
         }
 
     def _for_any_build(self) -> Mapping[str, str]:

@@ -13,9 +13,10 @@ from hipbuild.steps.baseline import note_source_files
 from hipbuild.steps.budget import Budget
 from hipbuild.steps.ccache import CompilerCache, find_ccache
 from hipbuild.steps.environment import BuildEnvironment
+from hipbuild.steps.gpu_tools import install_gpu_tools
+from hipbuild.steps.isolation import arrange_mounts, can_cut_network
 from hipbuild.steps.launcher_trial import fault_of_splitting
 from hipbuild.steps.launching import Launcher, path_maps
-from hipbuild.steps.running import can_cut_network
 from hipbuild.steps.workspace import Workspace
 from hipbuild.toolchain.candidate import Candidate
 from hipbuild.toolchain.model import Toolchain
@@ -39,8 +40,14 @@ def set_up(
         # The compiler is tried before the components, which are far larger, are downloaded.
         try_kernel(rocm.provide(()), machine.host, plan.targets, machine.variables, cache.memo)
         toolchain = rocm.view(plan.recipe.requires.components, workspace.plain_root / "toolchain")
+        toolchain.configure_own_clang(machine.host, path_maps(workspace.root, toolchain))
+        stand_ins = install_gpu_tools(plan.targets, workspace / "tools", toolchain)
+        arrange_mounts(workspace, toolchain, stand_ins)
     if budget:
         launcher = _launcher_for(plan, workspace, project, toolchain, cache, budget)
+    if launcher and toolchain:  # AMD's names for its clang.
+        for name in ("clang", "clang++"):
+            (workspace / f"tools/amd{name}").symlink_to(launcher.clang.with_name(name))
     needs_network = machine.allows_network or (machine.has_launcher and cache.is_on_a_server)
     return BuildEnvironment(
         plan=plan,

@@ -1,6 +1,5 @@
 """Run a step's command under the supervisor, log its output, and explain its failure."""
 
-import functools
 import os
 import re
 import shlex
@@ -13,6 +12,7 @@ from hipbuild.base.errors import BuildError
 from hipbuild.base.redaction import log_redactor_for
 from hipbuild.explain.explanation import Cause, Explanation, explain_log
 from hipbuild.interpreter import bare_python
+from hipbuild.steps.isolation import isolating
 from hipbuild.steps.workspace import Workspace
 
 _NINJA_STATUS = re.compile(r"\[(\d+)/(\d+)\] ")
@@ -30,7 +30,8 @@ def run_step(
     """Run a command with its output in the log and Ninja's count as progress. Raise if it fails."""
     if not shutil.which(command[0], path=env.get("PATH")):
         raise process.not_runnable(command[0], "it is not on PATH")
-    supervisor = _supervisor(workspace.steps_lock, cut_network=cut_network)
+    prefix = _supervising(workspace.steps_lock)
+    prefix += isolating(workspace.mounts_file, cut_network=cut_network)
     log_file, redact = workspace.log_file, log_redactor_for(env)
     with (
         events.task(title) as advance,
@@ -44,7 +45,7 @@ def run_step(
 
         log.write(f"\n$ {redact(shlex.join(map(str, command)))}\n")
         start = log.tell()
-        if status := process.stream([*supervisor, *command], cwd=cwd, env=env, on_line=on_line):
+        if status := process.stream([*prefix, *command], cwd=cwd, env=env, on_line=on_line):
             log.write(f"\nexit status {status}\n")
     if status:
         explanation = _explained(log_file, start)
@@ -71,29 +72,6 @@ def _first_cause(explanation: Explanation, workspace: Workspace) -> Cause | None
     return first
 
 
-def can_cut_network() -> bool:
-    """Tell whether steps can run with no network, and say so if they cannot."""
-    if not _allows_a_namespace() and has_network():
-        events.note("this machine allows no network namespace, so the build can reach the network")
-    return _allows_a_namespace()
-
-
-def has_network() -> bool:
-    """Tell whether this machine has more than loopback, which a container may not."""
-    try:
-        lines = Path("/proc/self/net/dev").read_text().splitlines()[2:]
-    except OSError:
-        return True
-    return [line.partition(":")[0].strip() for line in lines] != ["lo"]
-
-
-def _supervisor(lock_file: Path, *, cut_network: bool) -> list[str]:
+def _supervising(lock_file: Path) -> list[str]:
     program = Path(__file__).with_name("supervisor.py")
-    network = "no-network" if cut_network else "network"
-    return [*bare_python(), str(program), str(os.getpid()), str(lock_file), network]
-
-
-@functools.cache
-def _allows_a_namespace() -> bool:
-    command = _supervisor(Path(os.devnull), cut_network=True)
-    return process.run([*command, "true"], env={"PATH": os.defpath}).ok
+    return [*bare_python(), str(program), str(os.getpid()), str(lock_file)]

@@ -9,6 +9,7 @@ from hipbuild.plan.pinned import Pinned
 from hipbuild.recipe.resolve import Resolved
 from hipbuild.steps.backend import build_wheel, install_further_requirements, install_requirements
 from hipbuild.steps.cmake import install_with_cmake, run_cmake
+from hipbuild.steps.downloads import refuse_moving_downloads
 from hipbuild.steps.environment import BuildEnvironment, BuildOutput
 from hipbuild.steps.make import run_make
 
@@ -48,6 +49,7 @@ def run_steps(environment: BuildEnvironment) -> BuildOutput:
     for step in _STEPS:
         if step.applies(environment.plan.recipe):
             step.run(environment)
+            refuse_moving_downloads(environment.workspace)
     summary = launcher.summary() if launcher else None
     if launcher and summary:
         events.note(summary)

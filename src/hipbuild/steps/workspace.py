@@ -74,6 +74,11 @@ class Workspace:
         return self.root / "steps.lock"
 
     @property
+    def mounts_file(self) -> Path:
+        """The file that lists the mounts of its steps, if they have any."""
+        return self.root / "mounts.json"
+
+    @property
     def lock_file(self) -> Path:
         """The file that is locked by the hipbuild that uses this folder."""
         return self.cache_dir / "builds" / f"{self.name}.lock"

@@ -1,6 +1,7 @@
 """A ROCm on disk, and how to compile and run with it."""
 
 import os
+import shlex
 import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -58,6 +59,13 @@ class Toolchain:
         """Return the flags to compile or link, with no warning about the part left unused."""
         flags = self.compile_flags(host) + self.link_flags()
         return ["--start-no-unused-arguments", *flags, "--end-no-unused-arguments"]
+
+    def configure_own_clang(self, host: Host, more_flags: Sequence[str]) -> None:
+        """In a view, write the files from which clang takes its flags, however it is called."""
+        if self.linked_root:
+            flags = shlex.join([*self.compile_flags(host), f"-L{self.library_dir}", *more_flags])
+            for name in ("clang.cfg", "clang++.cfg"):
+                self.clang.with_name(name).write_text(f"{flags}\n")
 
     def environment(self) -> dict[str, str]:
         """Return the variables that name this ROCm to CMake, hipcc and projects."""

@@ -180,6 +180,8 @@ class ContainerExecutor(Executor):
         own = (part.wheel.index for part in recipe.parts)
         urls = filter(None, (*own, indexes.default, *indexes.extra, *indexes.find_links))
         mounts = {path: False for path in map(local_path, urls) if path and path.exists()}
+        for borrowed in folder.glob("source/.git/objects/info/alternates"):  # For `git describe`.
+            mounts[Path(borrowed.read_text().strip())] = False
         remote = local_path(settings.remote_cache or "")
         writable = (settings.cache_dir, self.house.root, settings.compiler_cache, remote)
         for path in filter(None, (*writable, settings.build_trees)):

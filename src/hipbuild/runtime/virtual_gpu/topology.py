@@ -26,7 +26,6 @@ def write_topology(folder: Path, gpus: Sequence[Target]) -> None:
 
 def _properties_of(gpu: Target, node: int) -> dict[str, int]:
     entry, (major, minor, step) = processors()[gpu.processor], gpu.version
-    simds = 4 if entry.wavefront == 64 else 2
     has_ecc = "sramecc" in entry.features and dict(gpu.features).get("sramecc", True)
     return {
         "gfx_target_version": major * 10000 + minor * 100 + step,
@@ -37,8 +36,8 @@ def _properties_of(gpu: Target, node: int) -> dict[str, int]:
         "wave_front_size": entry.wavefront,
         "max_waves_per_simd": entry.waves,
         "lds_size_in_kb": entry.lds_kb,
-        "simd_count": _COMPUTE_UNITS * simds,
-        "simd_per_cu": simds,
+        "simd_count": _COMPUTE_UNITS * entry.simds,
+        "simd_per_cu": entry.simds,
         "cu_per_simd_array": _COMPUTE_UNITS,
         "array_count": 1,
         "simd_arrays_per_engine": 1,

@@ -32,6 +32,8 @@ class _DebianRecord(record.ToolchainRecord, frozen=True, kw_only=True):
     unpacked: tuple[str, ...]
     pins: DebianPins
     """Its own copy, so that it stays consistent when a later hipbuild pins other files."""
+    is_linkable: bool = False
+    """Its libraries have been through `make_linkable`."""
 
     def __post_init__(self) -> None:
         for release in (self.pins.rocm, self.pins.hip):
@@ -116,7 +118,10 @@ class DebianToolchain(Candidate):
 
     def provide(self, components: Sequence[str], /, *, runtime: bool = False) -> Toolchain:
         """Mend the toolchain if it was moved, install what is missing, and return it."""
-        if self._absent(components, runtime) or self._was_moved():
+        may_improve = not (self.stored.is_linkable or self.read_only) and files.is_writable(
+            self.home
+        )
+        if self._absent(components, runtime) or self._was_moved() or may_improve:
             self._check_may_change()
             with record.lock_for(self.home):
                 record.check_is_free_or_managed(self.home)
@@ -128,6 +133,10 @@ class DebianToolchain(Candidate):
                 if names := self._absent(components, runtime):
                     self.announce(components, runtime=runtime, verb="installing")
                     self._install(names)
+                if not self.stored.is_linkable:
+                    with record.tree_of(self.home).noting():
+                        debian.make_linkable(self.home)
+                    self._save(is_linkable=True)
         return self._toolchain_in(self.home)
 
     def view(self, components: Sequence[str], folder: Path, /) -> Toolchain:
@@ -184,7 +193,7 @@ class DebianToolchain(Candidate):
         tree = record.tree_of(self.home)
         if self.stored.unpacked:  # Before the record is written, whose time tells what is ours.
             tree.take_stock()
-        self._save()
+        self._save(is_linkable=False)
         with tree.noting():
             version_file = self.home / "usr/.info/version"
             if not version_file.exists():

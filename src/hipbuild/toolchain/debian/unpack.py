@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from hipbuild.base import files
 from hipbuild.base.bundled_programs import patchelf
 from hipbuild.binaries import ar
-from hipbuild.binaries.elf import read_linkage
+from hipbuild.binaries.elf import read_linkage, weaken_undefined_symbols
 from hipbuild.binaries.window import open_window
 from hipbuild.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR
 from hipbuild.toolchain.model import LOADER_NAME
@@ -107,6 +107,18 @@ def point_programs_at_loader(home: Path) -> None:
             patchelf(program, "--set-interpreter", home / _LOADER, "--output", draft)
             shutil.copymode(program, draft)
             draft.replace(program)
+
+
+def make_linkable(home: Path) -> None:
+    """Let any linker take the toolchain's libraries, with no flag that a project could lose.
+
+    They need a newer glibc than the linker sees, which refuses their undefined symbols unless
+    those are weak. The loader still binds them all, and still demands their versions.
+    """
+    for path in (home / "usr/lib").rglob("lib*.so*"):
+        linkage = read_linkage(path) if path.is_file() and not path.is_symlink() else None
+        if linkage and linkage.cpu == "x64":  # clang also has libraries for 32 bits.
+            weaken_undefined_symbols(path)
 
 
 def _is_program(path: Path) -> bool:

@@ -10,10 +10,13 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from hipbuild.toolchain.debian.pins import PRIVATE_DIR, DebianPins
+from hipbuild.base import files
+from hipbuild.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR, DebianPins
 
 # These find the rest of ROCm from their own real path, so a link would lead them out of the view.
 _COPIED = re.compile(r".*\.cmake|clang|hipcc|hipconfig")
+# FindHIP links with this, and Debian leaves it out. Its first argument is clang's folder.
+_LINKER_HELPER = '#!/bin/sh\nexport HIP_CLANG_PATH="$1"\nshift\nexec "${0%/*}/hipcc" "$@"\n'
 
 
 def make_view(home: Path, pins: DebianPins, components: Sequence[str], folder: Path) -> None:
@@ -30,6 +33,21 @@ def make_view(home: Path, pins: DebianPins, components: Sequence[str], folder: P
         else:
             # The toolchain's own links are relative, so the same text stays inside the view.
             path.symlink_to(original.readlink() if how == "relink" else original)
+    _add_amds_names(folder)
+
+
+def _add_amds_names(folder: Path) -> None:
+    """Add the programs and the CMake files that projects expect of AMD's own ROCm."""
+    for program in ("clang", "clang++", "lld"):
+        for path in folder.glob(f"usr/lib/llvm/bin/{program}"):
+            if path.parent.resolve().is_relative_to(folder.resolve()):
+                path.with_name(f"amd{program}").symlink_to(program)
+    files.write_script(folder / "usr/bin/hipcc_cmake_linker_helper", _LINKER_HELPER)
+    for config in folder.glob(f"{LIBRARY_DIR}/cmake/*/*-config*.cmake"):
+        # A link would not do: a package climbs from its own file to find ROCm's root.
+        path = folder / "usr/lib/cmake" / config.parent.name / config.name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f'include("{config}")\n')
 
 
 def _hidden_paths(pins: DebianPins, components: Sequence[str]) -> set[str]:

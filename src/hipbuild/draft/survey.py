@@ -1,8 +1,10 @@
 """What can be told of a project by reading its build files. Nothing of it is run."""
 
+import email
 import os
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import filterfalse, islice
 from pathlib import Path
 
@@ -15,13 +17,22 @@ _SOURCES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hip", ".hpp")
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _MOST_FILES = 5000
 _HEAD = 1 << 18
-_FOR_HIP = r"(?:\w+_)?(?:HIP|ROCM)"
+_FOR_HIP = r"(?:\w+_)?(?:HIP|HIPBLAS|ROCM)(?:_(?:BACKEND|ENABLED?|SUPPORT))?"
 _TURNS_OFF = re.compile(r"(^|_)(DISABLE|EXCLUDE|NO|SKIP|WITHOUT)_")
 _FOR_TARGETS = r"\w*(?:ARCH|TARGET|GFX|GPU)\w*"
 # Those that every build is given already.
-_USUAL_TARGET_NAMES = {"AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS"}
-# What ATen's GPU headers include.
-_BEHIND_ATEN = ("hipblas", "hipblaslt", "hipsolver", "hipsparse", "rocthrust")
+_USUAL_TARGET_NAMES = {
+    "AMDGPU_TARGETS",
+    "CMAKE_HIP_ARCHITECTURES",
+    "GPU_TARGETS",
+    "GPU_ARCHS",
+    "PYTORCH_ROCM_ARCH",
+}
+_NAMES_HIP = re.compile(r"(?i)(?<![a-z])(hip(cc|ify)?|rocm|amdgpu|amdclang)(?![a-z])|\bgfx\d{2}")
+_INCLUDES_HIP = re.compile(r"""#\s*include\s*[<"](hip|hsa|roc(?!k))""")
+_READS_VARIABLE = re.compile(r"""(?:getenv|environ\.get|environ|env\w*)\s*[(\[]\s*["'](\w+)["']""")
+# What the includes of a component are called, where that is not its name.
+_HEADER_FOLDERS = {"thrust": "rocthrust", "cub": "hipcub"}
 
 
 class Survey:
@@ -32,6 +43,7 @@ class Survey:
         file = folder / "pyproject.toml"
         self._pyproject = read_toml(file, code="bad-project") if file.is_file() else {}
         self._setup_py = _head_of(folder / "setup.py")
+        self._metadata = email.message_from_string(_head_of(folder / "PKG-INFO"))
         self.cmake_lists = _head_of(folder / "CMakeLists.txt")
         self._files = list(islice(filter(Path.is_file, _walk(folder)), _MOST_FILES))
         scripts = [p for p in self._files if p.name == "CMakeLists.txt" or p.suffix == ".cmake"]
@@ -60,6 +72,7 @@ class Survey:
         """The name that the project gives itself, or else that of its folder."""
         project = self._pyproject.get("project")
         names = (
+            self._metadata["Name"],
             project.get("name") if isinstance(project, dict) else None,
             *re.findall(r"""setup\(\s*name\s*=\s*["']([^"']+)""", self._setup_py),
             *re.findall(r"(?im)^\s*project\s*\(\s*\"?([\w.-]+)", self.cmake_lists),
@@ -69,22 +82,68 @@ class Survey:
         return next(filter(None, tidy), "project")
 
     @property
+    def version(self) -> str | None:
+        """The version that an sdist states."""
+        return self._metadata["Version"]
+
+    @cached_property
+    def _includes(self) -> str:
+        heads = (_head_of(path) for path in self._files if path.suffix in _SOURCES)
+        return "\n".join(line for head in heads for line in re.findall(r"#\s*include.*", head))
+
+    @property
+    def has_cuda(self) -> bool:
+        """Whether it has CUDA sources."""
+        by_name = any(path.suffix in (".cu", ".cuh") for path in self._files)
+        return by_name or "cuda_runtime" in self._includes
+
+    @property
+    def may_have_hip(self) -> bool:
+        """Whether anything suggests code for AMD's GPUs. In doubt, the build's checks will tell."""
+        if len(self._files) == _MOST_FILES or any(path.suffix == ".hip" for path in self._files):
+            return True
+        if _INCLUDES_HIP.search(self._includes) or (self.uses_torch and self.has_cuda):
+            return True  # torch translates CUDA by itself.
+        rules = "\n".join([self._cmake, self.makefile, _without_comments(self._setup_py)])
+        has_sources = any(path.suffix in _SOURCES for path in self._files)
+        return bool(_NAMES_HIP.search(rules)) and (has_sources or not self.is_python_package)
+
+    def setup_variables(self) -> dict[str, str]:
+        """Return the variables with which a setup.py is told to compile for ROCm, and for what."""
+        variables = {}
+        for name in sorted(set(_READS_VARIABLE.findall(self._setup_py)) - _USUAL_TARGET_NAMES):
+            if re.fullmatch(r"\w*FORCE_BUILD", name):  # Else it downloads a wheel.
+                variables[name] = "TRUE"
+            elif re.fullmatch(r"(\w+_)?(USE|WITH|ENABLE|BUILD|FORCE)_(HIP|ROCM)", name):
+                variables[name] = "1"
+            elif self.uses_torch and re.fullmatch(r"(\w+_)?FORCE_CUDA", name):
+                variables[name] = "1"  # To torch, ROCm is CUDA, and this machine has no GPU.
+            elif re.fullmatch(r"\w*(HIP|ROCM|AMDGPU|GFX)\w*_(ARCH\w*|TARGETS?)", name):
+                has_semicolons = re.search(r"""split\(["'];""", self._setup_py)
+                variables[name] = "{targets}" if has_semicolons else "{targets:comma}"
+        return variables
+
+    @property
     def components(self) -> list[str]:
         """The ROCm components that its build files and includes name."""
-        heads = (_head_of(path) for path in self._files if path.suffix in _SOURCES)
-        includes = "\n".join(line for head in heads for line in re.findall(r"#\s*include.*", head))
+        includes = self._includes
         text = "\n".join([self._cmake, self.makefile, self._setup_py, includes])
         found = {n for n in component_names() if re.search(rf"(?i)(\b|-l){re.escape(n)}\b", text)}
+        found |= {name for folder, name in _HEADER_FOLDERS.items() if f"<{folder}/" in includes}
         if re.search(r"find_package\s*\(\s*ROC[Mm]", self._cmake):
             found.add("rocm-cmake")
-        if self.uses_torch and re.search(r"ATen/(cuda|hip)/", includes):
-            found |= {*_BEHIND_ATEN}
         return sorted(found)
 
     def cmake_defines(self) -> dict[str, bool | str]:
         """Return the CMake variables that turn HIP on and pass the targets."""
         switches = re.findall(rf"(?i:option)\s*\(\s*({_FOR_HIP})\s", self._cmake)
         defines: dict[str, bool | str] = {name: not _TURNS_OFF.search(name) for name in switches}
+        # Else the artifact would need the CPU of the machine that built it.
+        defines |= dict.fromkeys(
+            re.findall(r"(?i:option)\s*\(\s*(\w+_NATIVE)\s", self._cmake), False
+        )
+        backends = r"(?i:set)\s*\(\s*(\w*BACKEND)\s[^)]*CACHE[^)]*\b((?i:hip|rocm))\b"
+        defines |= dict(re.findall(backends, self._cmake))
         settable = re.findall(
             rf"(?i:set)\s*\(\s*({_FOR_TARGETS})\s[^)]*\bgfx\d[^)]*CACHE", self._cmake
         )
