@@ -79,7 +79,7 @@ def test_how_an_extension_merges():
         ('extends = "own.toml"', "extends itself"),
         ('extends = "bitsandbites"', "there is no recipe bitsandbites"),
         ('extends = "bnb"\ncmake.defines.A = 1', "own.toml: unknown key cmake.defines"),
-        ('extends = "bnb"\npatch = "x.patch"', "own.toml: patch"),
+        ('extends = "bnb"\npatch = "x.patch"', "at `$.patch`"),
         ('extends = "bnb"\nbinary.exclude = ["x"]', "[binary] is not for"),
         ('extends = "llama.cpp"\nwheel.tag = "py3-none"', "are not for a binary"),
         ('extends = "llama.cpp"\nmake.goals = ["--eval=x"]', "make.goals"),

@@ -40,11 +40,11 @@ def check_virtual_gpu(loading: Loading) -> Check | None:
     except MissingError as error:
         return Check(_NAME, "not-run", f"{error.message}; {error.hint}", transient=True)
     with events.task("loading its code on a virtual GPU"):
-        return _Trial(loading, CodeLoader(loading.machine, runtime, driver)).run(targets)
+        return _VirtualTrial(loading, CodeLoader(loading.machine, runtime, driver)).run(targets)
 
 
 @dataclass
-class _Trial:
+class _VirtualTrial:
     loading: Loading
     loader: CodeLoader
     hip: tuple[int, int] | None = None
