@@ -26,6 +26,7 @@ def build(
     options: Mapping[str, bool | int | str] | None = None,
     rocm: str | Path | None = None,
     python: str | Path | None = None,
+    torch: str | None = None,
     wheelhouse: str | Path | None = None,
     jobs: int | None = None,
     offline: bool | None = None,

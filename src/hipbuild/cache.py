@@ -28,6 +28,7 @@ _ENTRIES = {
     "uv": None,
     "probes": None,
     "virtual-gpu": r"[0-9a-f]{16}",
+    "torches": r"[0-9a-f]{16}(\.lock)?",
     "images": rf"[0-9a-f]{{16}}\.sif|(hipbuild|python3\.\d+-\w+)-{_HASH}",
     "scratch": rf"{files.SCRATCH_PREFIX}{_HASH}",
     "slurm": rf"hipbuild-.+-{_HASH}",

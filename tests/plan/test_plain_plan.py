@@ -52,8 +52,21 @@ def plan_for(arch, machine=MACHINE, identity="sha256:1"):
 @pytest.mark.parametrize(("arch", "named"), [("MI210", "gfx90a"), ("gfx90a gfx1100", "multi")])
 def test_its_names(arch, named):
     plan = plan_for(arch)
-    assert plan.label(Pinned()) == f"rocm.7.2.{named}.h{plan.key(Pinned())[:8]}"
+    assert plan.version("1", Pinned()) == f"1+rocm.7.2.{named}.h{plan.key(Pinned())[:8]}"
     assert plan.slug == f"some-kernels-{named}-{plan.request_key[:8]}"
+
+
+@pytest.mark.parametrize(
+    ("public", "label"),
+    [
+        ("2.1.2", "rocm.7.2.torch.2.13.gfx90a"),
+        ("2.3.2.post1", "rocm.torch.2.13.gfx90a"),
+        ("0.5.0.dev20261001", "rocm.torch.2.13"),
+    ],
+)
+def test_a_long_version_keeps_its_hash_within_what_uv_tells_apart(public, label):
+    version = plan_for("gfx90a").version(public, Pinned(), Version("2.13"))
+    assert (version.rpartition(".")[0], len(version) <= 47) == (f"{public}+{label}", True)
 
 
 def test_what_counts_in_its_key():

@@ -19,6 +19,7 @@ from hipbuild.steps.workspace import Workspace
 pytestmark = pytest.mark.usefixtures("rocm")
 
 HIPCC = "hipcc -nogpuinc -O1 main.hip -o tiny"
+BY_ITS_PATH = "$(ROCM_PATH)/llvm/bin/amdclang++"
 LISTERS = ("rocm_agent_enumerator", "amdgpu-arch", "offload-arch")
 
 
@@ -80,12 +81,12 @@ def test_the_tools_of_a_machines_own_rocm_are_covered(rocm, tmp_path, mounts):
     "commands",
     [
         ["amdclang++ -nogpuinc --offload-arch=$(ARCH) main.hip -o tiny"],
-        ["env -i PATH=/usr/bin $(ROCM_PATH)/llvm/bin/amdclang++ --offload-arch=native main.hip -o tiny -nogpuinc"],
+        [f"env -i PATH=/usr/bin {BY_ITS_PATH} -nogpuinc --offload-arch=native main.hip -o tiny"],
         ["hipcc -nogpuinc -fPIC -c main.hip", "g++ main.o -o tiny $(LDFLAGS)"],
         ["hipcc -nogpuinc -fPIC -c main.hip", "g++ -fuse-ld=gold main.o -o tiny $(LDFLAGS)"],
     ],
     ids=["amdclang++", "by its path", "g++", "gold"],
-)  # fmt: skip
+)
 def test_a_program_links_with_none_of_hipbuilds_flags(hipbuild, commands):
     recipe = with_make(*commands, head="LDFLAGS = -L$(ROCM_PATH)/lib -lamdhip64\n")
     checks = {check["name"]: check["status"] for check in hipbuild.binary(recipe)["checks"]}

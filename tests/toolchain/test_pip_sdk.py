@@ -23,6 +23,10 @@ EXTRAS = """\
 Provides-Extra: devel
 Provides-Extra: libraries
 Requires-Dist: rocm-sdk-devel; extra == 'devel'
+Provides-Extra: device-gfx90a
+Requires-Dist: rocm-sdk-device-gfx90a; extra == 'device-gfx90a'
+Provides-Extra: device-gfx942
+Requires-Dist: rocm-sdk-device-gfx942; extra == 'device-gfx942'
 """
 
 
@@ -34,6 +38,8 @@ def amd_index(rocm, server, index, tmp_path, no_toolchains):
     make_wheel(folder, "rocm", "10.1.0", {"rocm_sdk.py": PROGRAM, **scripts}, EXTRAS)
     devel = {"rocm_sdk_devel.py": f"CONTENTS = {str(contents)!r}"}
     make_wheel(folder, "rocm-sdk-devel", "10.1.0", devel)
+    for gpu in ("gfx90a", "gfx942"):
+        make_wheel(folder, f"rocm-sdk-device-{gpu}", "10.1.0", {f"kernels_{gpu}.py": ""})
     make_wheel(index, "rocm", "10.1.9", {})  # PyPI's stub.
     return f"{server.url}/amd"
 
@@ -52,6 +58,13 @@ def test_it_installs_builds_moves_and_is_removed(
     assert hipbuild.wheel(hip_project.recipe(), "--rocm", "10.1")["cached"]
     hipbuild.ok("toolchain", "remove", "10.1.0")
     assert not list(moved.glob("rocm-*"))
+
+
+def test_it_gets_the_device_package_of_each_gpu(hipbuild, amd_index, no_toolchains):
+    for arch, expected in (("MI210", ["gfx90a"]), ("gfx942", ["gfx90a", "gfx942"])):
+        hipbuild.ok("toolchain", "install", "10.1", "--index", amd_index, "--arch", arch)
+        found = sorted(path.stem for path in no_toolchains.glob("*/venv/lib/*/*/kernels_*.py"))
+        assert found == [f"kernels_{gpu}" for gpu in expected]
 
 
 def test_one_in_the_users_own_venv_is_found(hipbuild, amd_index, no_toolchains, monkeypatch):

@@ -12,7 +12,7 @@ from typing import IO, cast
 from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
-from elftools.elf.sections import Section
+from elftools.elf.sections import Section, SymbolTableSection
 
 from hipbuild.binaries.code_object import ELF_MAGIC, HEADER_SIZE, is_code_object
 from hipbuild.binaries.window import MalformedError, Window, open_window
@@ -124,6 +124,14 @@ def read_linkage(path: Path) -> Linkage | None:
         if not header.startswith(ELF_MAGIC) or is_code_object(header):
             return None
         return read_host_file(window).linkage
+
+
+def imported_symbols(library: Path) -> list[str]:
+    """Return the symbols that a dynamically linked file leaves for others to define."""
+    with open_window(library) as window, parsed(window) as elf:
+        table = elf.get_section_by_name(".dynsym")
+        symbols = table.iter_symbols() if isinstance(table, SymbolTableSection) else ()
+        return [symbol.name for symbol in symbols if symbol["st_shndx"] == "SHN_UNDEF"]
 
 
 def weaken_undefined_symbols(library: Path) -> None:

@@ -19,6 +19,7 @@ from hipbuild.binaries.window import MalformedError
 from hipbuild.checks.wheel_format import Wheel, read_wheel
 from hipbuild.gfx.compatibility import may_run, sibling_of
 from hipbuild.gfx.target import Target
+from hipbuild.pytorch.import_order import imports_torch_first
 from hipbuild.recipe.model import Verify
 from hipbuild.recipe.scripts import CheckScript
 
@@ -87,6 +88,17 @@ class OpenArtifact:
     def needs(self) -> Needs:
         """The libraries and the glibc that it needs."""
         return needs_of(self.in_use)
+
+    @cached_property
+    def imports_torch_first(self) -> bool:
+        """Whether its package imports torch before it loads a library of its own."""
+        names = [binary.name for binary in self.linked]
+        return bool(self.wheel) and imports_torch_first(self.root, names)
+
+    @property
+    def follows_torch(self) -> bool:
+        """Whether torch is in any process that can load it."""
+        return not self.linked or bool(self.needs.of("torch")) or self.imports_torch_first
 
     @property
     def targets(self) -> set[Target]:

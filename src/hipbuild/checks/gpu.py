@@ -13,7 +13,8 @@ import msgspec
 
 from hipbuild.binaries.bundle import SPIRV
 from hipbuild.checks.artifact import OpenArtifact
-from hipbuild.checks.libraries import check_libraries, check_load
+from hipbuild.checks.libraries import check_libraries
+from hipbuild.checks.load import check_load
 from hipbuild.checks.loading import Loading
 from hipbuild.checks.probe import BuiltProbe, Gpu, Seat, printed
 from hipbuild.checks.ran import Ran

@@ -13,7 +13,7 @@ from hipbuild.checks.artifact import Reading
 from hipbuild.checks.loading import FOR_ANOTHER_PYTHON, Loading, obstacle_to_running
 from hipbuild.checks.modules import find_modules
 from hipbuild.checks.ran import WIDEST_CAUSE, Ran, cleaned_output
-from hipbuild.checks.result import Check, failures, verdict
+from hipbuild.checks.result import Check, failures, result_of, verdict
 
 _MARK = "hipbuild-import:"
 # So that the result is the same on every machine, and nobody else's GPU is touched.
@@ -69,7 +69,9 @@ def check_import(loading: Loading) -> Check | None:
         return _not_run("no module is to be imported by this Python")
     if problems := _problems(loading, sorted(names)):
         return (failures(problems) or problems)[0]
-    return Check("import", "passed", f"{counted(len(names), 'module')} imported{loading.under}")
+    order = " after `import torch`" if _needs_torch_first(loading) else ""
+    imported = f"{counted(len(names), 'module')} imported{order}"
+    return Check("import", "passed", f"{imported}{loading.under}")
 
 
 def _problems(loading: Loading, names: list[str]) -> list[Check]:
@@ -92,7 +94,8 @@ def _problems(loading: Loading, names: list[str]) -> list[Check]:
 def _import(loading: Loading, names: Sequence[str]) -> tuple[Ran, _Progress]:
     stack = loading.machine.new_folder() / "stack"
     stack.touch()
-    arguments = [str(loading.artifact.root), str(stack), *names]
+    first = ["torch"] if _needs_torch_first(loading) else []
+    arguments = [str(loading.artifact.root), str(stack), *first, *names]
     ran = loading.run_script("import_modules.py", arguments, _NO_GPU)
     fields = {"files": _BEING_IMPORTED.findall(stack.read_text(errors="replace"))}
     said = []
@@ -104,6 +107,12 @@ def _import(loading: Loading, names: Sequence[str]) -> tuple[Ran, _Progress]:
     return replace(ran, stdout="\n".join(said)), msgspec.convert(fields, _Progress)
 
 
+def _needs_torch_first(loading: Loading) -> bool:
+    load = result_of("load", loading.earlier)
+    loads_alone = load and load.status == "passed" and not loading.artifact.imports_torch_first
+    return loading.depends_on_torchs_import and not loads_alone
+
+
 def _judge(loading: Loading, ran: Ran, progress: _Progress) -> Check:
     artifact, module = loading.artifact, progress.module
     cause = cleaned_output(progress.error).strip().partition("\n")[0][:WIDEST_CAUSE]
@@ -113,6 +122,8 @@ def _judge(loading: Loading, ran: Ran, progress: _Progress) -> Check:
         return _not_run(f"{module or 'Python'}: {cause}; {cure}", transient=True)
     if not module:
         return _not_run(f"Python does not start{loading.under}: {cause}")
+    if module == "torch":
+        return _not_run(f"torch does not import: {cause}")
     for name in progress.missing:
         if not _belongs_in_wheel(loading, name):
             check = _not_run(f"{module} needs {name}; install that in this Python")

@@ -1,4 +1,4 @@
-"""Do an artifact's libraries and symbols resolve, and does it load? The real loader is asked."""
+"""Do an artifact's libraries and symbols resolve? The real loader is asked."""
 
 import os
 import re
@@ -8,8 +8,8 @@ from pathlib import Path
 from hipbuild.base.wording import counted, listed
 from hipbuild.binaries.elf import Linkage, read_linkage
 from hipbuild.binaries.needs import belongs_to
-from hipbuild.checks.loading import FOR_ANOTHER_PYTHON, Loading
-from hipbuild.checks.result import Check, result_of, verdict
+from hipbuild.checks.loading import Loading
+from hipbuild.checks.result import Check, verdict
 from hipbuild.runtime.loader_trace import TRACE_VARIABLES, read_trace
 
 _OF_THE_HOST = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d|ABI_DT_RELR)")
@@ -65,35 +65,6 @@ def check_libraries(loading: Loading) -> Check:
     files = counted(len(loading.artifact.linked), "file")
     passed = f"all libraries and symbols of {files} resolve{loading.under}"
     return verdict("libraries", list(dict.fromkeys(faults)), passed)
-
-
-def check_load(loading: Loading) -> Check:
-    """Load each shared library in a process of its own Python."""
-    libraries = result_of("libraries", loading.earlier)
-    if libraries and libraries.status != "passed":
-        reason = "it must first pass `libraries`" if loading.artifact.linked else libraries.detail
-        return Check("load", "not-run", reason)
-    if not loading.suits_python:
-        return Check("load", "not-run", FOR_ANOTHER_PYTHON)
-    names = [b.name for b in loading.artifact.linked if b.linkage and not b.linkage.interpreter]
-    if not names:
-        return Check("load", "not-run", "there is no shared library")
-    paths = {str(loading.artifact.root / name): name for name in names}
-    ran = loading.run_script("load_libraries.py", list(paths), {})
-    if ran.status == "passed" and ran.detail == "all loaded":
-        loaded = counted(len(names), "library", "libraries")
-        return Check("load", "passed", f"{loaded} loaded{loading.under}")
-    reached = [paths[line] for line in ran.stdout.splitlines() if line in paths]
-    cause = ran.detail if ran.status == "failed" else "it ended the process"
-    cause = cause.replace(f"{loading.artifact.root}/", "")
-    if cure := ran.cure_for_machine:
-        return Check("load", "not-run", f"{cause}; {cure}", transient=True)
-    if not reached:
-        return Check("load", "not-run", f"Python does not start{loading.under}: {cause}")
-    cause = cause.removesuffix(f": {reached[-1]}")
-    if ran.wanted_a_gpu:
-        return Check("load", "not-run", f"{reached[-1]} needs a GPU as it starts: {cause}")
-    return Check("load", "failed", f"{reached[-1]} does not load{loading.under}: {cause}")
 
 
 def _trace(

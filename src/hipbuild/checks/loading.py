@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.ran import Ran
 from hipbuild.checks.result import Check, has_failed, result_of
 from hipbuild.gfx.target import Target
+from hipbuild.runtime.find import torch_runtime
 from hipbuild.runtime.model import Runtime, RuntimeEnvironment
 
 FOR_ANOTHER_PYTHON = "the wheel is not for this Python"
@@ -45,8 +47,10 @@ class Loading:
     def run_script(
         self, name: str, arguments: Sequence[str | Path], variables: Mapping[str, str]
     ) -> Ran:
-        """Run one of hipbuild's scripts so that it can load the artifact."""
-        loader, for_loading = self.launch()
+        """Run one of hipbuild's scripts. It gets help to load only where the user's would too."""
+        if self.is_as_the_users:
+            self._link_neighbours()
+        loader, for_loading = ([], {}) if self.is_as_the_users else self.launch()
         command = [*loader, *self.machine.script(name), *arguments]
         ran = self.machine.run(command, {**for_loading, **_LOG_HIP_CALLS, **variables})
         log = "".join(_HIP_LOG_LINE.findall(ran.stderr))
@@ -54,15 +58,38 @@ class Loading:
         return replace(ran, stderr=own_errors, wanted_a_gpu=bool(_NO_FITTING_GPU.search(log)))
 
     @property
+    def is_as_the_users(self) -> bool:
+        """Whether a program finds the ROCm by itself or through torch, as its user's would."""
+        runtime = self.environment.loads_under
+        return not (runtime and runtime.toolchain)
+
+    @property
+    def depends_on_torchs_import(self) -> bool:
+        """Whether it matters for the artifact if torch has been imported."""
+        torch, needs = self.environment.python.torch, self.artifact.needs
+        shares_rocm = needs.of("rocm") and torch_runtime(torch)
+        return bool(self.is_as_the_users and torch and (needs.of("torch") or shares_rocm))
+
+    def _link_neighbours(self) -> None:
+        """Put torch beside an unpacked wheel, as it is once installed: a RUNPATH may lead there."""
+        torch, root = self.environment.python.torch, self.artifact.root
+        if torch and self.artifact.wheel:
+            for package in (torch.folder, *torch.sdk_packages):
+                with suppress(FileExistsError):
+                    (root / package.name).symlink_to(package)
+
+    @property
     def under(self) -> str:
         """The end of a detail, which names the ROCm that the artifact was loaded with."""
         runtime = self.environment.loads_under
+        if runtime and not runtime.is_users:
+            return f", under {runtime}, which stands in for the user's"
         return f", under {runtime}" if runtime else ""
 
     def launch(self) -> tuple[list[str], dict[str, str]]:
-        """Return the loader and the variables with which a program can load the artifact."""
+        """Return the loader and the variables that show the libraries which torch would load."""
         torch, needs = self.environment.python.torch, self.artifact.needs
-        more = [torch.library_folder] if torch and needs.of("torch") else []
+        more = torch.rocm_folders if torch and needs.of("torch") else ()
         runtime = self.environment.loads_under or _NO_RUNTIME
         return runtime.launch(self.machine.variables, needs.of("rocm"), more)
 

@@ -14,7 +14,8 @@ from hipbuild.checks.gpu import GpuTrial, check_gemm, check_gpu_code, check_prob
 from hipbuild.checks.importing import check_import, check_init_functions
 from hipbuild.checks.kernel_limits import check_kernel_limits
 from hipbuild.checks.kernels import check_kernels
-from hipbuild.checks.libraries import check_libraries, check_load
+from hipbuild.checks.libraries import check_libraries
+from hipbuild.checks.load import check_load
 from hipbuild.checks.loading import Loading
 from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check
 from hipbuild.checks.runpath import check_runpath
@@ -126,7 +127,7 @@ BY_LOADING: list[CheckRow[Loading]] = [
         "link it with the library that has what is missing, and pack that library "
         "or name its folder in runtime-paths; a plug-in can be named in verify.skip-load",
     ),
-    CheckRow("load", check_load, "refuse", "see what the library does when it starts"),
+    CheckRow("load", check_load, "refuse", "see what the library needs and does when it starts"),
     CheckRow("import", check_import, "refuse", _CURE_FOR_IMPORT),
     CheckRow(
         "virtual-gpu",

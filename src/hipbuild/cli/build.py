@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _artifact_options = option.together(
     option.for_recipe,
     click.option("--fat", is_flag=True, help="One artifact for all the targets, not one each."),
+    click.option("--torch", metavar="RELEASE", help="Install this torch, and build for it."),
     click.option("--image", metavar="REF", help="Build in this container image, with its ROCm."),
 )
 _run_options = option.together(
@@ -118,6 +119,8 @@ def _run(outcome: Outcome, **flags: Any) -> None:
 
 def _row_of(row: "Row") -> tuple[str, ...]:
     named = {"ref": row.ref, "rocm": row.rocm, "python": row.python, "image": row.image}
+    if row.torch:  # Its Python is a venv in the cache.
+        named |= {"python": None, "torch": row.torch}
     given = {name: shown(value) for name, value in named.items() if value} | row.options
     choices = " ".join(f"{name}={value}" for name, value in given.items())
     return row.recipe, ", ".join(row.targets), choices, row.state, row.path.name if row.path else ""

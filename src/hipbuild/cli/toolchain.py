@@ -47,6 +47,7 @@ def list_(outcome: Outcome) -> None:
 )
 @click.option("--runtime", is_flag=True, help="Also what only loading those libraries needs.")
 @click.option("--index", metavar="URL", help="Install AMD's pip SDK from this index instead.")
+@option.arch
 @option.offline
 @option.dry_run
 @reports
@@ -54,7 +55,9 @@ def install(outcome: Outcome, components: tuple[str, ...], index: str | None, **
     """Install a ROCm, with no root. A build does this by itself where it must."""
     from hipbuild.toolchain.managed import install_toolchain
 
-    settings = option.load_settings(rocm_index=index, offline=flags.pop("offline"))
+    settings = option.load_settings(
+        rocm_index=index, offline=flags.pop("offline"), arch=flags.pop("arch")
+    )
     names = " ".join(components).replace(",", " ").split()
     home = install_toolchain(settings, components=names, from_pip=bool(index), **flags)
     outcome.document["path"] = home

@@ -1,6 +1,7 @@
 """A project's Python, what is installed for it, and what its lock says."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -13,10 +14,12 @@ from hipbuild.binaries.needs import Needs
 from hipbuild.doctor.finding import line_of
 from hipbuild.doctor.installed import InstalledPackage, packages_on
 from hipbuild.gfx.detection.device import Device
+from hipbuild.gfx.target import Target
 from hipbuild.interpreter import find_interpreter
 from hipbuild.projects.lock import Locked, ProjectUv
 from hipbuild.projects.pyproject import Pyproject
-from hipbuild.pytorch.packages import pytorch_index
+from hipbuild.pytorch.installed import Torch
+from hipbuild.pytorch.packages import device_extra, multi_arch_index, pytorch_index
 from hipbuild.runtime.choice import choose_environment, runtimes_for
 from hipbuild.runtime.model import Runtime, RuntimeEnvironment
 from hipbuild.settings.model import Settings
@@ -77,12 +80,25 @@ class Environment:
             return line_of(self.python.executable, "-m", "pip", "install", *words)
         return line_of("uv", "pip", "install", "--python", self.python.executable, *words)
 
-    def getting_rocm_torch(self, *, afresh: bool = False) -> str:
-        """Return a shell line that installs a ROCm torch, from the project's index if it can."""
+    @property
+    def _own_torch_index(self) -> str | None:
         sources = self.project.sources("torch") if self.project else []
         urls = (self.project.index_url(s.get("index")) for s in sources if self.project)
-        url = next((redact(url) for url in urls if url and "rocm" in url), None)
-        url = url or pytorch_index(candidates_for(self.settings, None)[0].rocm)
+        return next((redact(url) for url in urls if url and re.search("rocm|amd", url)), None)
+
+    def adding_devices(self, torch: Torch, gpus: Sequence[Target]) -> str:
+        """Return a shell line that adds AMD's device packages to the torch that is installed."""
+        url = self._own_torch_index or multi_arch_index(torch.version)
+        if self.project:
+            arch = ",".join(gpu.processor for gpu in gpus)
+            use = line_of("hipbuild", "use", "--torch-index", url, "--arch", arch)
+            return self.in_project(use, "uv sync")
+        extras = ",".join(device_extra(gpu) for gpu in gpus)
+        return self.pip("--index-url", url, f"torch[{extras}]=={torch.version}")
+
+    def getting_rocm_torch(self, *, afresh: bool = False) -> str:
+        """Return a shell line that installs a ROCm torch, from the project's index if it can."""
+        url = self._own_torch_index or pytorch_index(candidates_for(self.settings, None)[0].rocm)
         if not self.project:
             return self.pip("--force-reinstall", "--index-url", url, "torch")
         use = line_of("hipbuild", "use", "--upgrade", "--torch-index", url)

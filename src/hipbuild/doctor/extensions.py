@@ -23,6 +23,7 @@ from hipbuild.doctor.installed import InstalledPackage
 from hipbuild.gfx.target import Target
 from hipbuild.pytorch.packages import among
 from hipbuild.recipe.lookup import recipe_named
+from hipbuild.runtime.find import torch_runtime
 
 _NAME = "extension"
 
@@ -67,6 +68,14 @@ def _findings_for(
     cure = _replacing(package, environment)
     for misfit in failures(checks)[:1]:
         yield Finding(_NAME, "failed", f"{package}: {misfit.detail}", cure)
+    if torch_runtime(torch) and artifact.needs.of("rocm") and not artifact.follows_torch:
+        detail = (
+            f"{package} does not import torch first, so it cannot use torch's ROCm: "
+            "it fails to load, or takes another"
+        )
+        module = artifact.linked[0].name.partition("/")[0].partition(".")[0]
+        trial = line_of(environment.python.executable, "-c", f"import torch, {module}")
+        yield Finding(_NAME, "warning", detail, f"{trial}  # keep that order in your programs")
 
     def has_code_for(gpu: Target) -> bool:
         return not fit_of_all(artifact.in_use, gpu).lacks_code

@@ -11,12 +11,12 @@ from hipbuild.doctor.code import code_finding
 from hipbuild.doctor.environment import Environment
 from hipbuild.doctor.finding import Finding, line_of
 from hipbuild.doctor.installed import binaries_among
-from hipbuild.gfx.target import Target
+from hipbuild.gfx.target import Target, names_of
 from hipbuild.projects.lock import cuda_builds
 from hipbuild.projects.site_torch import SITE_TORCH_WHEEL
 from hipbuild.pytorch.installed import Torch
 from hipbuild.pytorch.packages import among
-from hipbuild.runtime.rocblas import unserved
+from hipbuild.runtime.rocblas import ROCBLAS, rocblas_processors, unserved
 
 _KEEP_THE_SITES = ("hipbuild use --site-torch", "uv sync")
 
@@ -35,7 +35,7 @@ def torch_findings(environment: Environment) -> Iterator[Finding]:
         yield Finding("triton", "failed", detail, environment.getting_rocm_torch(afresh=True))
     if torch and torch.hip:
         yield _code(environment, torch)
-        yield from _rocblas(environment)
+        yield from _rocblas(environment, torch)
         if cuda := cuda_builds(environment.locked, None):
             tree = line_of("uv", "tree", "--invert", "--package", cuda[0].name)
             cure = environment.in_project(tree)
@@ -112,6 +112,8 @@ def _code(environment: Environment, torch: Torch) -> Finding:
     own = [path for path in libraries if belongs_to("torch", path.name)]
     with events.task("reading torch's device code"):
         binaries = list(binaries_among(own, torch.folder))
+    if environment.meant and any(binary.has_external_code for binary in binaries):
+        return _device_packages(environment, torch)
 
     def has_code_for(gpu: Target) -> bool:
         # Some of its kernels are built for a few targets only.
@@ -121,10 +123,32 @@ def _code(environment: Environment, torch: Torch) -> Finding:
     return code_finding("torch-code", "torch", binaries, has_code_for, cure, environment)
 
 
-def _rocblas(environment: Environment) -> Iterator[Finding]:
-    runtime = environment.loading(Needs()).rocm
-    cards = [device for device in environment.meant if not device.is_integrated]
-    gpus = dict.fromkeys(device.needed for device in cards or environment.meant)
-    for gpu, sibling in unserved(runtime, gpus) if runtime else ():
-        cure = f"export {sibling.setting}" if sibling else environment.getting_rocm_torch()
+def _device_packages(environment: Environment, torch: Torch) -> Finding:
+    """Judge a torch whose device code comes in a package for each GPU."""
+    gpus = _gpus_in_use(environment)
+    if lacking := [gpu for gpu in gpus if gpu.processor not in torch.packed_processors]:
+        detail = f"torch's device package for {names_of(lacking)} is not installed"
+        return Finding("torch-code", "failed", detail, environment.adding_devices(torch, lacking))
+    return Finding("torch-code", "passed", f"torch has its device package for {names_of(gpus)}")
+
+
+def _rocblas(environment: Environment, torch: Torch) -> Iterator[Finding]:
+    runtime, gpus = environment.loading(Needs()).rocm, _gpus_in_use(environment)
+    library = runtime.find(ROCBLAS) if runtime else None
+    if not (runtime and library):
+        return
+    is_split = any(library.is_relative_to(package) for package in torch.sdk_packages)
+    gaps = dict(unserved(runtime, gpus))
+    if not rocblas_processors(runtime) and (is_split or library.is_relative_to(torch.folder)):
+        gaps = dict.fromkeys(gpus)
+    for gpu, sibling in gaps.items():
+        if is_split and (torch.packed_processors or not rocblas_processors(runtime)):
+            cure = environment.adding_devices(torch, [gpu])
+        else:
+            cure = f"export {sibling.setting}" if sibling else environment.getting_rocm_torch()
         yield Finding("rocblas", "failed", f"{runtime} has no kernels for {gpu}", cure)
+
+
+def _gpus_in_use(environment: Environment) -> list[Target]:
+    cards = [device for device in environment.meant if not device.is_integrated]
+    return list(dict.fromkeys(device.needed for device in cards or environment.meant))

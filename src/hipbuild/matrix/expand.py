@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hipbuild import draft, gfx
+from hipbuild import draft, gfx, matrix
 from hipbuild.base.errors import InputError
 from hipbuild.base.paths import absolute
 from hipbuild.gfx.parse import check_can_share_a_file, parse_targets
@@ -33,6 +33,7 @@ def specs_of(
     ref: str | None,
     source: str | Path | None,
     options: Mapping[str, OptionValue],
+    torch: str | None = None,
     how: RunOptions = _PLAIN_RUN,
 ) -> list[BuildSpec]:
     """Return a spec for each recipe and target. With a `kind`, each recipe must be of that."""
@@ -49,6 +50,9 @@ def specs_of(
     groups = _target_groups(settings, fat=fat)
     recipes = list({file.path: file for file in map(recipe_for, names)}.values())
     _check_usage(recipes, kind, {"--ref": ref, "--source": source})
+    python = settings.python
+    if torch:
+        python = str(matrix.python_with_torch(torch, settings, dry_run=how.dry_run))
     return [
         BuildSpec(
             file=file,
@@ -57,7 +61,8 @@ def specs_of(
             ref=ref,
             source=None if source is None else absolute(source, Path.cwd()),
             rocm=settings.rocm,
-            python=settings.python,
+            python=python,
+            torch=torch,
             image=settings.image,
         )
         for file, chosen in zip(recipes, _share_options(recipes, options), strict=True)
@@ -85,12 +90,22 @@ def _expanded(entry: MatrixEntry, settings: Settings, how: RunOptions) -> Iterat
     axes = {name: values or [getattr(settings, name)] for name, values in axes.items()}
     options = {name: _listed(values) for name, values in entry.options.items()}
     own = replace(settings, arch=tuple(_listed(entry.arch)) or settings.arch)
-    for ref, chosen, place in itertools.product(
-        _listed(entry.ref) or [None], _combinations(options), _combinations(axes)
+    for ref, torch, chosen, place in itertools.product(
+        _listed(entry.ref) or [None],
+        _listed(entry.torch) or [None],
+        _combinations(options),
+        _combinations(axes),
     ):
         names, there = _listed(entry.recipe), replace(own, **place)
         yield from specs_of(
-            names, there, fat=entry.fat, ref=ref, source=entry.source, options=chosen, how=how
+            names,
+            there,
+            fat=entry.fat,
+            ref=ref,
+            source=entry.source,
+            options=chosen,
+            torch=torch,
+            how=how,
         )
 
 

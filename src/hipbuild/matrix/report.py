@@ -18,6 +18,7 @@ class Row:
     """Those that differ from the recipe's defaults."""
     rocm: str | None
     python: str | None
+    torch: str | None
     image: str | None
     state: str
     path: Path | None

@@ -24,6 +24,7 @@ def run_request(
     ref: str | None = None,
     source: str | Path | None = None,
     options: Mapping[str, OptionValue] | None = None,
+    torch: str | None = None,
     locked: bool = False,
     update: bool = False,
     require_gpu: bool = False,
@@ -46,10 +47,18 @@ def run_request(
         names = [os.fspath(recipe) for recipe in recipes]
         options = options or {}
         specs = specs_of(
-            names, settings, kind=kind, fat=fat, ref=ref, source=source, options=options, how=how
+            names,
+            settings,
+            kind=kind,
+            fat=fat,
+            ref=ref,
+            source=source,
+            options=options,
+            torch=torch,
+            how=how,
         )
-    elif fat or ref or source or options:
-        message = "--ref, --source, --option and --fat need a RECIPE"
+    elif fat or ref or source or options or torch:
+        message = "--ref, --source, --option, --torch and --fat need a RECIPE"
         raise InputError("bad-usage", message, hint="name one, or set them in hipbuild.toml")
     else:
         specs = specs_of_matrix(settings, how)

@@ -188,6 +188,7 @@ def _add_to(report: Report, task: _Task) -> None:
             options=with_strings(unusual, for_display),
             rocm=spec.rocm,
             python=spec.python,
+            torch=spec.torch,
             image=for_display(spec.image) if spec.image else None,
             state=task.state,
             path=task.artifact.path if task.artifact else None,

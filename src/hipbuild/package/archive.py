@@ -43,10 +43,10 @@ def package_archive(environment: BuildEnvironment, upstream_version: str) -> Pac
                 'or have make install it: goals = ["install"], variables = { PREFIX = "{prefix}" }',
             )
         linkages = rewrite_runpaths(tree, names, plan.machine.runtime_paths)
-        libraries = libraries_outside(names, linkages)
+        libraries = libraries_outside(names, linkages.values())
         report_baked_prefix(tree, names)
         name, tag = canonicalize_name(recipe.name), f"linux_{platform.machine()}"
-        version = f"{upstream_version.partition('+')[0]}+{plan.label(Pinned())}"
+        version = plan.version(upstream_version.partition("+")[0], Pinned())
         records = tree / "share/hipbuild" / name
         embed_provenance(records, plan, Pinned(), name=name, version=version, libraries=libraries)
         stem = f"{name.replace('-', '_')}-{version}-{tag}"

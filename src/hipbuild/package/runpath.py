@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from hipbuild.base.bundled_programs import patchelf
@@ -15,7 +15,7 @@ _INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
 
 def rewrite_runpaths(
     tree: Path, names: Sequence[str], runtime_paths: Sequence[str]
-) -> list[Linkage]:
+) -> dict[str, Linkage]:
     """Set the RUNPATH of each dynamically linked file among `names`, and return their linkages."""
     linked = {}
     for name in names:
@@ -31,10 +31,10 @@ def rewrite_runpaths(
         if not (linkage.has_external_code or (tree / name).is_symlink()):
             entries = [*_origin_entries(name, linkage, folders), *runtime_paths]
             _rewrite(tree / name, linkage, tuple(dict.fromkeys(entries)))
-    return list(linked.values())
+    return linked
 
 
-def libraries_outside(names: Sequence[str], linkages: Sequence[Linkage]) -> set[str]:
+def libraries_outside(names: Sequence[str], linkages: Collection[Linkage]) -> set[str]:
     """Return the libraries that the artifact needs, and does not hold."""
     needed = {posixpath.basename(name) for linkage in linkages for name in linkage.needed}
     return needed - set(map(posixpath.basename, names)) - {each.soname for each in linkages}

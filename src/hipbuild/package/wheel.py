@@ -3,6 +3,7 @@
 import fnmatch
 import platform
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from packaging.tags import parse_tag
@@ -10,6 +11,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from hipbuild.base import events
 from hipbuild.base.errors import BuildError
+from hipbuild.binaries.elf import Linkage, imported_symbols
 from hipbuild.binaries.needs import belongs_to
 from hipbuild.binaries.unpack import unpack_archive
 from hipbuild.binaries.window import MalformedError
@@ -21,6 +23,7 @@ from hipbuild.package.runpath import libraries_outside, rewrite_runpaths
 from hipbuild.package.wheel_file import names_in_tree, pack_wheel
 from hipbuild.plan.model import Plan
 from hipbuild.plan.pinned import Pinned
+from hipbuild.pytorch.abi import TorchAbi, abi_of
 from hipbuild.recipe.placeholders import expand
 from hipbuild.steps.environment import BuildEnvironment
 
@@ -44,15 +47,16 @@ def package_wheel(built: Path, environment: BuildEnvironment, pinned: Pinned) ->
         _arrange(tree, plan)
         names = names_in_tree(tree)
         linkages = rewrite_runpaths(tree, names, plan.machine.runtime_paths)
-        if any(belongs_to("torch", name) for linkage in linkages for name in linkage.needed):
+        torch = _torch_abi(tree, linkages, environment)
+        if torch:
             head, body = _split(metadata)
-            metadata = head + f"Requires-Dist: {_torch_requirement(environment)}\n".encode() + body
-        version = f"{upstream.public}+{plan.label(pinned)}"
+            metadata = head + f"Requires-Dist: {torch.requirement}\n".encode() + body
+        version = plan.version(upstream.public, pinned, torch.release if torch else None)
         tag = _tag(built.name, plan.recipe.wheel.tag, names, is_native=bool(linkages))
         (info / "METADATA").write_bytes(_with_header(metadata, "Version", [version]))
         wheel = _with_header(wheel, "Tag", sorted(map(str, parse_tag(tag))))
         (info / "WHEEL").write_bytes(_with_header(wheel, "Build", []))
-        libraries = libraries_outside(names, linkages)
+        libraries = libraries_outside(names, linkages.values())
         embed_provenance(info, plan, pinned, name=name, version=version, libraries=libraries)
         stem = f"{name.replace('-', '_')}-{version}"
         for folder in (info.with_suffix(".data"), info):
@@ -63,16 +67,25 @@ def package_wheel(built: Path, environment: BuildEnvironment, pinned: Pinned) ->
     return Packaged(path=path, name=name, version=version, tag=tag)
 
 
-def _torch_requirement(environment: BuildEnvironment) -> str:
+def _torch_abi(
+    tree: Path, linkages: Mapping[str, Linkage], environment: BuildEnvironment
+) -> TorchAbi | None:
+    """Return the releases of torch that the wheel runs with, if it links torch."""
+    needed = (library for linkage in linkages.values() for library in linkage.needed)
+    if not any(belongs_to("torch", library) for library in needed):
+        return None
     own = find_interpreter(str(environment.python), environment.project).torch
     torch = own or environment.plan.machine.python.torch
-    if not (torch and torch.requirement):
+    if not (torch and torch.release):
         raise BuildError(
             "unknown-torch",
             "the wheel links torch, and the version of that torch is not known",
             hint="set requires.torch = true in the recipe, and name its Python with --python",
         )
-    return torch.requirement
+    imported = {symbol for name in linkages for symbol in imported_symbols(tree / name)}
+    workspace = environment.workspace
+    commands = (workspace.log_file, *workspace.root.rglob("build.ninja"))
+    return abi_of(torch.release, imported, (path.read_text(errors="replace") for path in commands))
 
 
 def _arrange(tree: Path, plan: Plan) -> None:

@@ -49,7 +49,11 @@ def check_run_for(job: Job, path: Path, *, may_download: bool = False) -> Iterat
             artifact = checks.open_artifact(path, scratch)
         artifact = replace(artifact, build=build, promises=plan.recipe.verify, scripts=plan.scripts)
         is_for_gpus = artifact.targets or artifact.is_compiled_when_run or artifact.needs.of("rocm")
-        runtimes = runtimes_for(python, job.settings, job.rocm) if is_for_gpus else []
+        runtimes = (
+            runtimes_for(python, job.settings, job.rocm, after_torch=artifact.follows_torch)
+            if is_for_gpus
+            else []
+        )
         to_complete = job.rocm if may_download else None
         yield checks.CheckRun(
             artifact=artifact,

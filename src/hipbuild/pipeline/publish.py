@@ -53,7 +53,8 @@ def store_manifest(job: Job, manifest: Manifest, run: checks.CheckRun) -> Manife
 def publish(job: Job, manifest: Manifest, results: Sequence[Check], *, cached: bool) -> BuildResult:
     """List a stored artifact in the index of each target, unless a check has withdrawn it."""
     targets = job.plan.targets
-    indexes = offer(job.house, manifest, [index_for(manifest.rocm, target) for target in targets])
+    names = [index_for(manifest.rocm, target, manifest.pinned_torch) for target in targets]
+    indexes = offer(job.house, manifest, names)
     artifact = Artifact(
         recipe=job.plan.recipe.name,
         name=manifest.name,

@@ -102,7 +102,7 @@ def verify_one(
             artifact = _as_built(artifact, manifest, house)
         else:
             artifact = with_recipe_of_its_name(artifact, python.torch, settings.recipe_dirs)
-        runtimes = runtimes_for(python, settings)
+        runtimes = runtimes_for(python, settings, after_torch=artifact.follows_torch)
         if runtimes and not (artifact.build or artifact.passed_over):
             artifact = artifact.for_hip_major(runtimes[0].hip_major)
         targets = asked

@@ -50,13 +50,13 @@ def plan_build(
             torch_hip = find_torch_hip(python.torch, python.executable, settings.project_dir)
         demands = ToolchainNeeds(
             recipe=whole.name,
-            requires=lambda hip: resolved_recipe(spec, source, hip).requires,
+            requires=lambda candidate: _recipe_for(candidate, spec, source).requires,
             torch=torch_hip,
             trial=lambda found: try_kernel(found, host, sorted(spec.targets), variables, memo),
             dry_run=source.fetching.dry_run,
         )
         toolchain = choose_toolchain(settings, python, demands)
-    recipe = resolved_recipe(spec, source, toolchain.candidate.hip if toolchain else None)
+    recipe = _recipe_for(toolchain.candidate if toolchain else None, spec, source)
     source.apply_refusals_without_file(recipe)
     if host:
         host.require_gcc(recipe.requires.gcc, recipe.name)
@@ -89,8 +89,13 @@ def plan_build(
 def resolved_recipe(spec: BuildSpec, source: ChosenSource, hip: Version | None) -> Resolved:
     """Return the spec's recipe, with its conditions decided for this version of HIP."""
     given = Conditions(targets=spec.targets, options=spec.options, hip=hip, version=source.version)
-    recipe = resolve(spec.file.recipe, given)
-    if not recipe.requires.torch:
+    return resolve(spec.file.recipe, given)
+
+
+def _recipe_for(rocm: Candidate | None, spec: BuildSpec, source: ChosenSource) -> Resolved:
+    """Resolve the recipe, and add what torch's headers need if the ROCm would hide that."""
+    recipe = resolved_recipe(spec, source, rocm.hip if rocm else None)
+    if not (recipe.requires.torch and rocm and rocm.hides_components):
         return recipe
     components = tuple(dict.fromkeys([*recipe.requires.components, *components_for_headers()]))
     requires = msgspec.structs.replace(recipe.requires, components=components)

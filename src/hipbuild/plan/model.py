@@ -22,6 +22,9 @@ from hipbuild.source.chosen import SourceFacts
 from hipbuild.source.patch import LoadedPatch
 from hipbuild.toolchain.host import Host
 
+# uv's cache tells versions apart by this many characters. The hash must not be cut off.
+_LONGEST_VERSION = 47
+
 
 @dataclass(frozen=True, kw_only=True)
 class RocmFacts:
@@ -87,13 +90,24 @@ class Plan:
         """Return the build key, which adds the build requirements to the request key."""
         return digest_of([self.request_key, requirements.identity])
 
-    def label(self, requirements: Pinned) -> str:
-        """Return the part of the artifact's version that follows the plus sign."""
-        digits = self.key(requirements)[:8]
-        if not self.rocm:
-            return f"rocm.h{digits}"
+    def version(self, public: str, requirements: Pinned, torch: Version | None = None) -> str:
+        """Return the artifact's whole version. `torch` is the release that a wheel links."""
         target = self.targets[0].processor.replace("-", "") if len(self.targets) == 1 else "multi"
-        return f"rocm.{self.rocm}.{target}.h{digits}"
+        parts = {
+            "rocm": "rocm",
+            "release": self.rocm,
+            "torch": f"torch.{torch}" if torch else None,
+            "target": target if self.rocm else None,
+            "hash": f"h{self.key(requirements)[:8]}",
+        }
+
+        def whole() -> str:
+            return f"{public}+{'.'.join(filter(None, parts.values()))}"
+
+        for least_needed in ("release", "target", "torch"):
+            if self.recipe.kind == "wheel" and len(whole()) > _LONGEST_VERSION:
+                del parts[least_needed]
+        return whole()
 
     @property
     def rocm(self) -> str | None:

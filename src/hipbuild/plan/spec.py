@@ -22,10 +22,13 @@ class BuildSpec(msgspec.Struct, frozen=True, kw_only=True):
     source: Path | None = None
     rocm: str | None = None
     python: str | None = None
+    torch: str | None = None
+    """The release that was asked for. `python` then is a venv that has it."""
     image: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.file.recipe.name} for {', '.join(map(str, self.targets))}"
+        torch = f" and torch {self.torch}" if self.torch else ""
+        return f"{self.file.recipe.name} for {', '.join(map(str, self.targets))}{torch}"
 
     def applied_to(self, settings: Settings) -> Settings:
         """Return the settings with this build's own ROCm, Python and image."""

@@ -17,12 +17,20 @@ from hipbuild.gfx.releases import hip_major_of
 from hipbuild.gfx.target import Target, names_of
 from hipbuild.interpreter import Interpreter
 from hipbuild.pytorch.hip import TorchHip
+from hipbuild.pytorch.installed import release_in
 from hipbuild.pytorch.packages import accepts_torch, asks_for_torch
 from hipbuild.toolchain.host import glibc_version
 from hipbuild.wheelhouse.catalog import by_index, precedence
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.reader import Reader
-from hipbuild.wheelhouse.status import StoredBuild, current_in, release_of, release_order, target_of
+from hipbuild.wheelhouse.status import (
+    StoredBuild,
+    current_in,
+    release_of,
+    release_order,
+    target_of,
+    torch_of,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,8 +59,8 @@ class Chooser:
     torch: TorchHip | None
     torch_may_change: bool
     """A wheel that links another release of torch may have that one."""
-    how_to_build: Callable[[str], str]
-    """Gives the command that builds a recipe, from its name."""
+    how_to_build: Callable[[StoredBuild | None], str]
+    """Gives the command that builds it, from one of its builds if there is any."""
     asked: SpecifierSet
     """The bounds on the command line, which must hold."""
     preferred: SpecifierSet
@@ -122,9 +130,11 @@ class Chooser:
         return (
             build.version in self.kept,
             self.preferred.contains(build.version, prereleases=True),
+            not (torch and torch.release and _is_for_another(torch.release, index)),
             precedence(build),
             bool(torch and build.variant.torch in (None, torch.release, str(torch.version))),
             self._nearness(index, gpu),
+            Version(torch_of(index) or "0"),
             self._currents[index][build.slot] is build,
             build.listing.indexes[index],
             build.created,
@@ -172,12 +182,12 @@ class Chooser:
         sibling = sibling_of(gpu)
         if sibling and replace(self, kept=())._best([sibling.target]):
             details.append(f"--arch {sibling.target} would serve, with {sibling.setting} set")
-        recipe = next((build.recipe for build in self._wheels if build.recipe), self.name)
+        built = next((build for build in self._wheels if build.recipe), None)
         return MissingError(
             "no-fitting-artifact",
             f"the wheelhouse {self.reader} has no {self.name}{self.asked} for {gpu} that fits",
             detail="\n".join(details),
-            hint=f"build it: {self.how_to_build(recipe)}",
+            hint=f"build it: {self.how_to_build(built)}",
         )
 
 
@@ -193,6 +203,10 @@ def torch_requirements(manifest: Manifest) -> Iterator[Requirement]:
 def serves(code: Target, gpu: Target) -> bool:
     """Tell whether code for one target runs on `gpu`, whichever mode that is in."""
     return all(may_run(code, mode) for mode in modes_of(gpu))
+
+
+def _is_for_another(torch_version: str, index: str) -> bool:
+    return torch_of(index) not in (None, str(release_in(torch_version)))
 
 
 def _torch_misfit(manifest: Manifest, index: str, torch: TorchHip) -> str | None:

@@ -17,11 +17,11 @@ from hipbuild.projects.fit import Pick
 from hipbuild.projects.pyproject import OWN_INDEX_PREFIX, Pyproject, is_own_index
 from hipbuild.source.git_command import git as run_git
 from hipbuild.wheelhouse.reader import Reader, fetch, place_of
-from hipbuild.wheelhouse.status import StoredBuild
+from hipbuild.wheelhouse.status import INDEX_FOLDER, StoredBuild
 from hipbuild.wheelhouse.store import check_hash
 
 _TOO_LARGE_FOR_GIT_HOSTS = 100 * 10**6
-_INDEX_END = re.compile(r"/(any|rocm[\d.]+)/[\w-]+/simple/?$")
+_INDEX_END = re.compile(rf"/{INDEX_FOLDER}/[\w-]+/simple/?$")
 
 
 def by_index(pick: Pick, project: Pyproject, reader: Reader) -> list[Table]:

@@ -33,10 +33,12 @@ from hipbuild.projects.targets import builds_in_use, targets_for
 from hipbuild.projects.torch_index import TorchIndex
 from hipbuild.pytorch.hip import TorchHip, declared_torch_hip, installed_torch_hip
 from hipbuild.pytorch.packages import accepts_torch, among
+from hipbuild.recipe.lookup import recipe_named
 from hipbuild.settings.forms import folder_or_url
 from hipbuild.settings.model import Settings
 from hipbuild.wheelhouse.lookup import project_named
 from hipbuild.wheelhouse.reader import Reader, open_reader
+from hipbuild.wheelhouse.status import StoredBuild
 
 _Via = Literal["path", "index"]
 
@@ -217,7 +219,7 @@ class _UseRun:
                 python=self._python,
                 torch=torch,
                 torch_may_change=bool(self.request.torch_index),
-                how_to_build=partial(self._build_command, gpus),
+                how_to_build=partial(self._build_command, name, gpus, torch),
                 asked=requirement.specifier,
                 preferred=SpecifierSet(",".join(filter(None, bounds))),
             )
@@ -226,18 +228,29 @@ class _UseRun:
             if stays and not requirement.specifier:
                 review.tell_of_newer(name, picks, chooser)
 
-    def _build_command(self, gpus: Sequence[Target], recipe: str) -> str:
+    def _build_command(
+        self, name: str, gpus: Sequence[Target], torch: TorchHip | None, built: StoredBuild | None
+    ) -> str:
         # A build follows the torch that the project has, so that must come first.
+        recipe = built.recipe if built and built.recipe else name
+        is_an_sdist = built and built.variant.source.startswith("pypi ")
+        if built and is_an_sdist and not recipe_named(recipe, self.settings.recipe_dirs):
+            recipe = f"pypi:{name}=={built.version.partition('+')[0]}"
         words = ["hipbuild", "wheel", recipe, "--arch", ",".join(map(str, gpus))]
         if len(gpus) > 1:
             words.append("--fat")
-        words += ["--python", str(self._python.executable)]
+        installed = self._python.torch
+        is_behind = (
+            torch and torch.release and (not installed or installed.version != torch.release)
+        )
+        sync = [["uv", "sync"]] if is_behind and built and built.variant.torch else []
+        words += ["--python", str(self.uv.venv if sync else self._python.executable)]
         house = self._reader.location
         if isinstance(house, Path) and house != self.settings.project_dir / "wheels":
             words += ["--wheelhouse", str(house)]
         url = self.request.torch_index
         first = [["hipbuild", "use", "--torch-index", url]] if url else []
-        return " && ".join(map(shlex.join, [*first, words]))
+        return " && ".join(map(shlex.join, [*first, *sync, words]))
 
     def _pin(self, name: str, asked: Requirement) -> Iterator[_UsedWheel]:
         project, picks = self.project, self.picks[name]

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.version import Version
+
 _ASSIGNMENT = re.compile(r"""^(\w+)\s*(?::[^=\n]*)?=\s*['"]([^'"]*)['"]""", re.MULTILINE)
 
 
@@ -37,12 +39,30 @@ class Torch:
         return self.folder / "lib"
 
     @property
-    def rocm_folders(self) -> tuple[Path, ...]:
-        """The folders where it may bring a ROCm: inside it, or in AMD's packages beside it."""
-        return (self.library_folder, *sorted(self.folder.parent.glob("_rocm_sdk_*/lib")))
+    def sdk_packages(self) -> list[Path]:
+        """AMD's packages of ROCm that lie beside it."""
+        return sorted(self.folder.parent.glob("_rocm_sdk_*"))
 
     @property
-    def requirement(self) -> str | None:
-        """The requirement for a wheel that links it, since each minor version changes its C++."""
-        minor = re.match(r"\d+\.\d+", self.version)
-        return f"torch=={minor[0]}.*" if minor else None
+    def rocm_folders(self) -> tuple[Path, ...]:
+        """The folders where it may bring a ROCm: inside it, or in AMD's packages beside it."""
+        patterns = ("lib", "lib/rocm_sysdeps/lib", "lib/host-math/lib")
+        beside = (path for top in self.sdk_packages for each in patterns for path in top.glob(each))
+        return (self.library_folder, *beside)
+
+    @property
+    def packed_processors(self) -> set[str]:
+        """The processors that it has device packages for, if its code comes in such."""
+        names = (path.stem for path in self.folder.glob(".kpack/torch_*.kpack"))
+        return {name.removeprefix("torch_").partition(":")[0] for name in names}
+
+    @property
+    def release(self) -> Version | None:
+        """Its major and minor number."""
+        return release_in(self.version)
+
+
+def release_in(version: str) -> Version | None:
+    """Return the major and minor number that a version of torch begins with."""
+    found = re.match(r"\d+\.\d+", version)
+    return Version(found[0]) if found else None

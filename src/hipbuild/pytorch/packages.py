@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from hipbuild.base.toml import parse_toml
+from hipbuild.gfx.target import Target
 
 _IS_TORCH = re.compile(r"\s*torch(?![\w.-])", re.IGNORECASE)
 
@@ -25,6 +26,17 @@ def _table() -> dict[str, Any]:
 def pytorch_index(rocm: Version) -> str:
     """Return the URL of PyTorch's index for a release of ROCm."""
     return str(_table()["index"].format(major=rocm.major, minor=rocm.minor))
+
+
+def multi_arch_index(torch_version: str) -> str:
+    """Return the URL of AMD's index that has the device packages for this build of torch."""
+    is_earlier = re.search(r"rocm\d\.", torch_version)
+    return str(_table()["earlier-multi-arch-index" if is_earlier else "multi-arch-index"])
+
+
+def device_extra(gpu: Target) -> str:
+    """Return the extra by which AMD's packages bring the code for a GPU."""
+    return f"device-{gpu.processor}"
 
 
 def components_for_headers() -> list[str]:

@@ -16,12 +16,20 @@ from hipbuild.toolchain.inventory import candidates_for
 
 
 def runtimes_for(
-    python: Interpreter, settings: Settings, built_with: Candidate | None = None
+    python: Interpreter,
+    settings: Settings,
+    built_with: Candidate | None = None,
+    *,
+    after_torch: bool = True,
 ) -> list[Runtime]:
-    """Return the runtimes in the order in which `python` meets them, then those that stand in."""
+    """Return the runtimes in the order in which `python` meets them, then those that stand in.
+
+    Without `after_torch`, the artifact is loaded before torch is imported.
+    """
     machine = machine_runtime(settings.runtime_paths)
     if torchs := torch_runtime(python.torch):
-        return [replace(torchs, folders=torchs.folders + (machine.folders if machine else ()))]
+        torchs = replace(torchs, folders=torchs.folders + (machine.folders if machine else ()))
+        return [machine, torchs] if machine and not after_torch else [torchs]
     if built_with:
         return list(filter(None, (machine, toolchain_runtime(built_with))))
     candidates = candidates_for(settings, python.scripts_dir, at_least_one=False)

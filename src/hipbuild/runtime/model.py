@@ -82,8 +82,7 @@ class Runtime:
             return self.toolchain.run_prefix(others), {}
         paths = {name: self.locate(name) for name in needed}
         located = {name: path for name, path in paths.items() if path}
-        own = self.folders if self.toolchain else [path.parent for path in located.values()]
-        folders = [] if self.is_found_unaided else own
+        folders = () if self.is_found_unaided else self.folders
         # By name, since LD_PRELOAD splits a path at its spaces.
         renamed = [path.name for name, path in located.items() if path.name != name]
         variables = {

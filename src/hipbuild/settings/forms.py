@@ -36,6 +36,7 @@ class MatrixEntry(Table, frozen=True):
     options: dict[str, _Option | Annotated[tuple[_Option, ...], msgspec.Meta(min_length=1)]] = {}
     rocm: _Texts = ()
     python: _Texts = ()
+    torch: _Texts = ()
     image: _Texts = ()
 
 

@@ -48,6 +48,7 @@ class Settings:
     check_timeout: Annotated[int, forms.number(10**6)] = 300
     index_url: Annotated[str | None, forms.URL_OR_FOLDER] = None
     rocm_index: Annotated[str | None, forms.URL_OR_FOLDER] = None
+    torch_index: Annotated[str | None, forms.URL_OR_FOLDER] = None
     debian_mirror: Annotated[str | None, forms.URL_OR_FOLDER] = None
     debian_snapshot: Annotated[str, forms.URL_OR_FOLDER] = (
         "https://snapshot.debian.org/archive/debian"

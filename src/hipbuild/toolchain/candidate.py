@@ -22,6 +22,8 @@ class Candidate(ABC):
     home: Path
     origin: str
     """`managed`, `shared`, or how it was found."""
+    hides_components = False
+    """A build sees only the components that it requires."""
 
     def __str__(self) -> str:
         return f"ROCm {self.rocm} (HIP {self.hip.major}.{self.hip.minor}) at {self.home}"

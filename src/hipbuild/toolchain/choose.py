@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from packaging.version import Version
-
 from hipbuild.base import events
 from hipbuild.base.errors import HipbuildError, MissingError, suggest
 from hipbuild.interpreter import Interpreter
@@ -23,7 +21,7 @@ class ToolchainNeeds:
     """What a build asks of its toolchain."""
 
     recipe: str
-    requires: Callable[[Version], Requires]
+    requires: Callable[[Candidate], Requires]
     """By HIP version, on which a recipe's conditions may depend."""
     torch: TorchHip | None
     trial: Callable[[Toolchain], None]
@@ -80,7 +78,7 @@ def _with_hip_major(
 
 def _rank(candidate: Candidate, demands: ToolchainNeeds) -> tuple[bool, bool, int]:
     # What needs no download comes first. Then torch's own release, an older one, a newer one.
-    downloads = candidate.download_size(demands.requires(candidate.hip).components) > 0
+    downloads = candidate.download_size(demands.requires(candidate).components) > 0
     if not demands.torch or demands.torch.minor is None:
         return downloads, False, 0
     gap = candidate.hip.minor - demands.torch.minor
@@ -88,7 +86,7 @@ def _rank(candidate: Candidate, demands: ToolchainNeeds) -> tuple[bool, bool, in
 
 
 def _check_fit(candidate: Candidate, demands: ToolchainNeeds) -> None:
-    requires = demands.requires(candidate.hip)
+    requires = demands.requires(candidate)
     if not hip_meets(candidate.hip, requires.hip):
         but_torch = f"; but {demands.torch}" if demands.torch else ""
         raise MissingError(

@@ -5,20 +5,26 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from hipbuild import gfx
 from hipbuild.base import events, process
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.memo import Memo
 from hipbuild.base.ownership import foreign_error
 from hipbuild.base.records import read_record, write_record
 from hipbuild.base.redaction import redact
+from hipbuild.gfx.compatibility import members_of
+from hipbuild.gfx.parse import parse_targets
+from hipbuild.gfx.target import Target
 from hipbuild.network.indexes import Indexes, find_indexes
 from hipbuild.network.uv import Uv
+from hipbuild.pytorch.packages import device_extra
 from hipbuild.settings.model import Settings
 from hipbuild.toolchain import record
 from hipbuild.toolchain.candidate import ExistingToolchain
 from hipbuild.toolchain.discover import ask_sdk
 from hipbuild.toolchain.layouts import read_toolchain
 
+_ALL_DEVICES = "device-all"
 _INDEX_HINT = "give --index the URL from AMD's release notes for that version (PyPI has only stubs)"
 
 
@@ -26,6 +32,8 @@ class _SdkRecord(record.ToolchainRecord, frozen=True, kw_only=True):
     rocm: str | None = None
     root: str | None = None
     """Relative, so that the folder can move. None until the install is whole."""
+    devices: tuple[str, ...] = ()
+    """The extras by which its libraries got their kernels."""
 
     def __post_init__(self) -> None:
         if self.rocm:
@@ -61,13 +69,25 @@ def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Pa
         return home
     with record.lock_for(home), settings.cache_in_use():
         record.check_is_free_or_managed(home)
-        if not (record.provider_of(home) == "pip" and open_sdk(home, "managed", settings.memo)):
+        is_there = record.provider_of(home) == "pip" and open_sdk(home, "managed", settings.memo)
+        had = set(read_record(home / record.FILE_NAME, _SdkRecord).devices) if is_there else set()
+        devices = _device_extras(settings)
+        if not (is_there and (devices <= had or _ALL_DEVICES in had)):
             events.note(f"installing AMD's pip SDK {wanted} from {redact(index)} into {home}")
-            _install(settings, index, wanted, home)
+            _install(settings, index, wanted, home, sorted(devices | had))
     return home
 
 
-def _install(settings: Settings, index: str, version: Version, home: Path) -> None:
+def _device_extras(settings: Settings) -> set[str]:
+    # An index for one family of GPUs has no such extras, and uv passes over them.
+    targets = parse_targets(settings.arch) or gfx.detect_targets()
+    gpus = (Target(processor) for target in targets for processor in members_of(target))
+    return set(map(device_extra, gpus)) or {_ALL_DEVICES}
+
+
+def _install(
+    settings: Settings, index: str, version: Version, home: Path, devices: list[str]
+) -> None:
     tree = record.tree_of(home)
     if left := [path for path in tree.remove() if path.is_relative_to(home / "venv")]:
         raise foreign_error(home / "venv", f"for it holds {left[0].name}")
@@ -77,7 +97,9 @@ def _install(settings: Settings, index: str, version: Version, home: Path) -> No
     indexes = Indexes(default=users.default, extra=(index,), certificates=users.certificates)
     uv = Uv(settings, indexes)
     exact = version.is_prerelease or len(version.release) > 2
-    requirement = f"rocm[devel,libraries]=={version}{'' if exact else '.*'}"
+    requirement = (
+        f"rocm[{','.join(['devel', 'libraries', *devices])}]=={version}{'' if exact else '.*'}"
+    )
     with tree.noting(), events.task(f"installing {requirement}"):
         python = uv.make_venv(home / "venv", Path(sys.executable))
         program = python.with_name("rocm-sdk")
@@ -95,5 +117,5 @@ def _install(settings: Settings, index: str, version: Version, home: Path) -> No
             hint=_INDEX_HINT,
         )
     root = sdk.root.resolve().relative_to(home.resolve())
-    whole = _SdkRecord(provider="pip", rocm=str(sdk.rocm), root=str(root))
+    whole = _SdkRecord(provider="pip", rocm=str(sdk.rocm), root=str(root), devices=tuple(devices))
     write_record(home / record.FILE_NAME, whole)

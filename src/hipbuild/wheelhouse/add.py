@@ -116,7 +116,9 @@ class Adder:
             version=manifest.version,
             sha256=manifest.sha256,
             targets=tuple(map(str, sorted({target for _, target in places}))),
-            indexes=tuple(dict.fromkeys(index_for(*place) for place in places)),
+            indexes=tuple(
+                dict.fromkeys(index_for(*place, manifest.pinned_torch) for place in places)
+            ),
             checks=manifest.checks,
         )
         return self._store(path, manifest, house), added

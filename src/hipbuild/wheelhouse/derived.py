@@ -14,7 +14,7 @@ from hipbuild.base.ownership import foreign_error, is_cut_short, is_replaceable
 from hipbuild.wheelhouse import catalog, pages
 from hipbuild.wheelhouse.catalog import Catalog, Contents, Summary
 from hipbuild.wheelhouse.front_page import front_page, is_front_page
-from hipbuild.wheelhouse.status import StoredBuild, shared_index
+from hipbuild.wheelhouse.status import INDEX_FOLDER, StoredBuild, included_in
 from hipbuild.wheelhouse.store import OTHER_WHEELHOUSE, WheelhouseFolder, is_metadata
 
 Changes = dict[Path, bytes | None]
@@ -23,7 +23,7 @@ Changes = dict[Path, bytes | None]
 FRONT_PAGE = "index.html"
 _PATTERNS = ("*/*/simple/index.html", "*/*/simple/*/index.html", "catalog/*.json")
 _OWN_NAME = re.compile(
-    r"(any|rocm\d+\.\d+)/gfx[0-9a-f]+((-\d)?-generic)?(_[a-z]+-(on|off))*/simple/([\w-]+/)?index\.html"
+    rf"{INDEX_FOLDER}/gfx[0-9a-f]+((-\d)?-generic)?(_[a-z]+-(on|off))*/simple/([\w-]+/)?index\.html"
     r"|catalog/[\w-]+\.json"
 )
 _CATALOG_START = re.compile(rb'\{\s*"schema":[^,]*(\}\s*$|,\s*"(builds|projects)":)')
@@ -48,7 +48,7 @@ def changes_for(house: WheelhouseFolder, builds: Mapping[str, Sequence[StoredBui
         for project in changed:
             touched[project].append(index)
         for other in members.get(index, ()):
-            # A new index starts with the wheels for any ROCm.
+            # A new index starts with the wheels that it includes.
             is_guest = index not in summaries[other].indexes and other not in builds
             if is_guest and not (house.root / _page(index, other)).exists():
                 with suppress(HipbuildError):
@@ -117,7 +117,10 @@ def members_of(summaries: Mapping[str, Summary]) -> dict[str, list[str]]:
     for project, summary in summaries.items():
         for index in summary.indexes:
             own.setdefault(index, set()).add(project)
-    return {i: sorted(names | own.get(shared_index(i), set())) for i, names in own.items()}
+    return {
+        index: sorted({name for home in included_in(index) for name in own.get(home, ())})
+        for index in own
+    }
 
 
 def apply(house: WheelhouseFolder, changes: Changes) -> None:

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from hipbuild.base.wording import size_text
 from hipbuild.gfx.catalog import describe
 from hipbuild.wheelhouse.catalog import Offer, Summary
-from hipbuild.wheelhouse.status import release_of, release_order, target_of
+from hipbuild.wheelhouse.status import release_of, release_order, target_of, torch_of
 
 # Only the browser knows where the folder is. The page's script fills that in.
 _HERE = "<var>WHEELHOUSE</var>"
@@ -32,11 +32,12 @@ def front_page(summaries: Mapping[str, Summary]) -> bytes:
     lines = [f"<nav>{' '.join(links)}</nav>" if targets else "<p>There is nothing yet.</p>"]
     for target in targets:
         lines.append(f'<h2 id="{target.folder_name}">{escape(describe(target))}</h2>')
-        for index in sorted((i for i in by_index if target_of(i) == target), key=release_order)[
-            ::-1
-        ]:
+        own = sorted((index for index in by_index if target_of(index) == target), key=release_order)
+        for index in reversed(own):
             release, arch = release_of(index), _word(str(target))
             suits = f"ROCm {release}" if release else "any ROCm"
+            if torch := torch_of(index):
+                suits += f", torch {torch}"
             for (name, version), offers in by_index[index].items():
                 lines.append(f"<h3>{escape(name)} <small>{escape(version)}, {suits}</small></h3>")
                 lines += _ways_to_get(name, offers, arch, is_wheel=summaries[name].kind == "wheel")

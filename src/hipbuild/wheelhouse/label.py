@@ -12,7 +12,9 @@ from hipbuild.gfx.target import Target
 _RELEASE = re.compile(r"rocm\.?(?:sdk)?(\d{1,3}\.\d{1,3})(?!\d)")
 # A processor, a generic target, or a family as AMD names it: gfx90a, gfx11generic, gfx110x.
 _TARGET = re.compile(r"gfx(?:\d[\d.]*generic|\d+x(?!nack)|\d\d[\da-f]\d?)")
-_OWN_WITH_CODE = re.compile(r"rocm\.\d+\.\d+\.(?P<targets>\w+)\.h[0-9a-f]{8}")
+_OWN_WITH_CODE = re.compile(
+    r"rocm(\.\d+\.\d+)?(\.torch\.\d+\.\d+)?\.(?P<targets>gfx\w+|multi)\.h[0-9a-f]{8}"
+)
 
 
 def release_in(version: Version) -> str | None:

@@ -24,6 +24,8 @@ _FILE = re.compile(r"\w[^/\\\x00]*")
 _TAG = re.compile(r"\w[\w.]*-\w[\w.]*-\w[\w.]*")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _TARGET = re.compile(r"[a-z][a-z0-9-]*(:[a-z]+[+-])*")
+_TORCH_PIN = re.compile(r"torch==(\d+\.\d+)\.\*")
+_FIRST_WITH_TORCH_INDEX = 6
 
 
 class Variant(msgspec.Struct, frozen=True, kw_only=True):
@@ -84,6 +86,14 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def promises(self) -> Verify | None:
         """What its recipe says of its contents, if hipbuild built it."""
         return self.inputs.recipe.verify if self.inputs.recipe else None
+
+    @property
+    def pinned_torch(self) -> str | None:
+        """The one release of torch that it is for, which then has a part in its index's name."""
+        pins = filter(None, map(_TORCH_PIN.fullmatch, self.requires))
+        pin = next(pins, None) if self.needs.of("torch") else None
+        # A wheel of 0.1.0 stays in the index that it had, and so does one of another builder.
+        return pin[1] if pin and (self.inputs.packaging or 0) >= _FIRST_WITH_TORCH_INDEX else None
 
 
 def is_project_name(name: str) -> bool:

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from hipbuild.wheelhouse.status import StoredBuild, current_in, shared_index
+from hipbuild.wheelhouse.status import StoredBuild, current_in, included_in
 
 _Row = tuple[StoredBuild, str | None]
 """A file, and the reason for which it is yanked, if it is."""
@@ -20,9 +20,9 @@ _LINK = re.compile(rb'<a href="([^"/]+/"|(\.\./){4}files/[^>]+)>[^<]*</a>( yanke
 
 
 def rows_of(index: str, listed: Mapping[str, Sequence[StoredBuild]]) -> list[_Row]:
-    """Return a page's rows from a project's builds by index, with the wheels for any ROCm."""
+    """Return a page's rows from a project's builds by index, with those that it includes."""
     rows = {}
-    for home in dict.fromkeys((shared_index(index), index)):
+    for home in included_in(index):
         wheels = [build for build in listed.get(home, ()) if build.kind == "wheel"]
         current = current_in(home, wheels)
         for build in wheels:

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from hipbuild.base.errors import HipbuildError, MissingError
 from hipbuild.wheelhouse import catalog, derived, pages
+from hipbuild.wheelhouse.status import INDEX_FOLDER
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 _JSON = "application/vnd.pypi.simple.v1+json"
@@ -24,7 +25,7 @@ _FOR_GOOD = "max-age=31536000, immutable"
 _ASK_AGAIN = "no-cache"
 
 _NAME = r"\w[^/]*"
-_INDEX = r"/{index:(?:any|rocm[\d.]+)/[\w-]+}/simple"
+_INDEX = rf"/{{index:{INDEX_FOLDER}/[\w-]+}}/simple"
 
 
 def serve(house: WheelhouseFolder, host: str, port: int, on_start: Callable[[str], None]) -> None:

@@ -16,10 +16,13 @@ from hipbuild.recipe.model import Kind
 from hipbuild.wheelhouse.manifest import Manifest, Variant
 
 _ANY_ROCM = "any"
+_TORCH = "-torch"
+# The first folder of an index, as in rocm7.2 or rocm7.2-torch2.13.
+INDEX_FOLDER = r"(?:any|rocm\d+\.\d+)(?:-torch\d+\.\d+)?"
 
 # These come from other machines too, and become parts of paths.
 FileName = Annotated[str, msgspec.Meta(pattern=r"^\w[^/\\\x00]*\Z")]
-IndexName = Annotated[str, msgspec.Meta(pattern=r"^(any|rocm\d+\.\d+)/[\w-]+\Z")]
+IndexName = Annotated[str, msgspec.Meta(pattern=rf"^{INDEX_FOLDER}/[\w-]+\Z")]
 
 Slot = tuple[str, str]
 
@@ -72,10 +75,17 @@ class StoredBuild(msgspec.Struct, frozen=True, kw_only=True):
         return self.version.partition("+")[0] if self.kind == "wheel" else "", self.tag
 
 
-def index_for(rocm: str | None, target: Target) -> str:
-    """Return the name of the index for a ROCm release, or for any, and a target."""
+def index_for(rocm: str | None, target: Target, torch: str | None = None) -> str:
+    """Return the name of the index for a ROCm release or any, a target, and a torch or any."""
     folder = f"rocm{rocm}" if rocm else _ANY_ROCM
+    if torch:
+        folder += f"{_TORCH}{torch}"
     return f"{folder}/{target.folder_name}"
+
+
+def torch_of(index: str) -> str | None:
+    """Return the release of torch that an index is for, or None if it suits any."""
+    return index.partition("/")[0].partition(_TORCH)[2] or None
 
 
 def target_of(index: str) -> Target:
@@ -85,7 +95,7 @@ def target_of(index: str) -> Target:
 
 def release_of(index: str) -> Version | None:
     """Return the ROCm release that an index is for, or None if it suits any."""
-    folder = index.partition("/")[0]
+    folder = index.partition("/")[0].partition(_TORCH)[0]
     return None if folder == _ANY_ROCM else Version(folder.removeprefix("rocm"))
 
 
@@ -94,9 +104,12 @@ def release_order(index: str) -> Version:
     return release_of(index) or Version("0")
 
 
-def shared_index(index: str) -> str:
-    """Return the index for the same target whose wheels suit every ROCm."""
-    return f"{_ANY_ROCM}/{index.partition('/')[2]}"
+def included_in(index: str) -> list[str]:
+    """Return the indexes whose wheels this one serves: those for any ROCm or torch, then itself."""
+    release, target = release_of(index), target_of(index)
+    rocms, torches = (None, str(release) if release else None), (None, torch_of(index))
+    general = (index_for(rocm, target, torch) for torch in torches for rocm in rocms)
+    return list(dict.fromkeys([*general, index]))
 
 
 def current_in(index: str, builds: Iterable[StoredBuild]) -> dict[Slot, StoredBuild]:

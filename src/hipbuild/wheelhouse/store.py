@@ -24,13 +24,13 @@ from hipbuild.checks.result import Check
 from hipbuild.gfx.target import Target
 from hipbuild.wheelhouse.manifest import Manifest, is_project_name, project_of
 from hipbuild.wheelhouse.results import Run, Verification, merged_results
-from hipbuild.wheelhouse.status import Listing, StoredBuild, target_of
+from hipbuild.wheelhouse.status import INDEX_FOLDER, Listing, StoredBuild, target_of
 
 _R = TypeVar("_R", Manifest, Verification)
 
 OTHER_WHEELHOUSE = "or name another folder with --wheelhouse"
 _MARK = "wheelhouse.json"
-_OWN_NAME = re.compile(r"files|catalog|catalog\.json|index\.html|any|rocm\d+\.\d+")
+_OWN_NAME = re.compile(rf"files|catalog|catalog\.json|index\.html|{INDEX_FOLDER}")
 _RESULT_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}\.json")
 
 

@@ -73,7 +73,8 @@ def _main(root: str, stack_file: str, *names: str) -> None:
         _say(module=name)
         try:
             file = getattr(importlib.import_module(name), "__file__", None)
-            if file and not Path(file).resolve().is_relative_to(Path(root).resolve()):
+            is_outside = file and not Path(file).resolve().is_relative_to(Path(root).resolve())
+            if is_outside and name != "torch":
                 raise ImportError("an installed module of that name hides it", path=file)
         except BaseException as error:  # noqa: BLE001
             traceback.print_exc()

@@ -46,6 +46,8 @@ class _DebianRecord(record.ToolchainRecord, frozen=True, kw_only=True):
 class DebianToolchain(Candidate):
     """Debian's ROCm in one folder, of which any part may be installed so far."""
 
+    hides_components = True
+
     def __init__(
         self, home: Path, settings: Settings, stored: _DebianRecord, read_only: bool = False
     ) -> None:
