@@ -17,7 +17,7 @@ from support.server import serving
 from hipbuild.settings.load import load_settings
 from hipbuild.toolchain.debian.install import DebianToolchain
 
-pytest_plugins = ["support.clusters", "support.uv_projects"]
+pytest_plugins = ["support.clusters", "support.uv_projects", "support.shapes"]
 
 ROCM_VARIABLES = (
     *("ROCM_PATH", "ROCM_HOME", "HIP_PATH", "HIP_CLANG_PATH", "HIP_DEVICE_LIB_PATH"),

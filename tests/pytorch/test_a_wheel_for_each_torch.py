@@ -19,6 +19,7 @@ all:
 \thipcc -nogpuinc -shared -fPIC $(FLAGS) k.hip -L$(TORCH)/lib -lc10 -o tiny/libk.so
 """
 C10 = 'namespace c10 { int size() { return 1; } }\nextern "C" int aoti_torch_size() { return 1; }'
+TORCHES = 'torch = ["2.12", "2.13"]'
 CALLS = {
     "c++": "namespace c10 { int size(); }\nint use() { return c10::size(); }",
     "stable": 'extern "C" int aoti_torch_size();\nint use() { return aoti_torch_size(); }',
@@ -59,11 +60,7 @@ def project_on(release, index):
 
 def test_each_project_gets_the_wheel_for_its_torch(hipbuild, plain, torches, add):
     extension(plain, "c++")
-    write(
-        {
-            "hipbuild.toml": 'arch = "gfx90a"\n[[build]]\nrecipe = "tiny.toml"\ntorch = ["2.12", "2.13"]'
-        }
-    )
+    write({"hipbuild.toml": 'arch = "gfx90a"\n[[build]]\nrecipe = "tiny.toml"\n' + TORCHES})
     assert "hipbuild fetch" in hipbuild.fails(3, "build", "--dry-run")["hint"]
     built = dict(zip(("2.12", "2.13"), hipbuild.ok("build")["artifacts"], strict=True))
     assert "not the current one" not in hipbuild.last.err

@@ -1,6 +1,7 @@
 """Fixtures: a uv project, and stand-ins for PyPI, PyTorch's index and a site's module."""
 
 import os
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,6 +73,13 @@ class UvProject:
 
     def uv(self, *arguments, **variables):
         return call(bundled("uv"), *arguments, cwd=self.folder, env=os.environ | variables)
+
+    def said(self, *arguments):
+        """What uv says on stderr, where it lists the packages."""
+        options = {"cwd": self.folder, "capture_output": True, "text": True}
+        ran = subprocess.run([bundled("uv"), *arguments], check=False, **options)
+        assert ran.returncode == 0, ran.stderr
+        return ran.stderr
 
     def value(self, expression, *flags, **variables):
         """What `uv run` sees. The expression starts with its module's name."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from hipbuild.projects import editing
 from hipbuild.projects.document import rewritten
 from hipbuild.projects.pyproject import Pyproject
 
@@ -26,8 +27,8 @@ LAYOUTS = {
 def edited(content):
     Path("pyproject.toml").write_bytes(content)
     project = Pyproject.read(Path.cwd())
-    project.require("tiny", "1+a")
-    project.route("tiny", [{"index": project.index_with('it\'s "é"', "lab")}])
+    editing.require(project, "tiny", "1+a")
+    editing.route(project, "tiny", [{"index": project.index_with('it\'s "é"', "lab")}])
     project.exclude(["torch"])
     return rewritten(content, project.table)
 

@@ -182,13 +182,6 @@ class TestTorch:
         assert not {"triton", "nvidia-cublas-cu13"} & project.locked.keys()
         assert "rocm" in member.value("torch.__version__")
 
-    @pytest.mark.parametrize("condition", ['extra = "cpu"', "marker = \"os_name == 'nt'\""])
-    def test_a_conditional_source_is_not_lost(self, hipbuild, project, torch_index, condition):
-        source = f'[tool.uv.sources]\ntorch = [{{ index = "cpu", {condition} }}]\n'
-        project.file.write_text(project.file.read_text() + source)
-        error = hipbuild.fails(2, "use", "--torch-index", torch_index)
-        assert "depends on an extra, a group or the platform" in error["message"]
-
     def test_an_index_without_torch(self, hipbuild, project, server):
         before = project.state
         error = hipbuild.fails(3, "use", "tiny", "--torch-index", f"{server.url}/whl/rocm0.0")

@@ -40,6 +40,11 @@ def read_user_file(
     if len(content) > _LARGEST:
         message = f"{path} has more than {size_text(_LARGEST)}, which is the limit"
         raise InputError(code, message, hint="see that it is the file that you mean")
+    return as_utf8(content)
+
+
+def as_utf8(content: bytes) -> bytes:
+    """Return a file's content without its byte order mark, and as UTF-8 if it was UTF-16."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return content.decode("utf-16", errors="replace").encode()
     return content.removeprefix(codecs.BOM_UTF8)

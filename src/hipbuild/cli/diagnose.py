@@ -32,10 +32,10 @@ if TYPE_CHECKING:
 def doctor(outcome: Outcome, project: str | None, **flags: Any) -> None:
     """Examine the GPUs, driver, variables and toolchains, and give a cure for each fault."""
     from hipbuild.doctor.examine import examine
-    from hipbuild.settings.load import project_folder
+    from hipbuild.settings.load import project_path
 
     named = None if project == "." else project
-    folder = project_folder(named) if project or flags["python"] else None
+    folder = project_path(named) if project or flags["python"] else None
     diagnosis = examine(option.load_settings(folder if named else None, **flags), folder)
     outcome.document |= vars(diagnosis)
     rows: list[tuple[str, str]] = []

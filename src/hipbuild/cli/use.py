@@ -1,5 +1,7 @@
 """`hipbuild use`."""
 
+import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +12,14 @@ from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import shown, table
 
 if TYPE_CHECKING:
-    from hipbuild.projects.use import Used
+    from hipbuild.projects.request import Used
 
 
 @click.command(epilog="Example: hipbuild use bitsandbytes flash-attn --site-torch")
 @click.argument("names", metavar="[NAME]...", shell_complete=completion.published, nargs=-1)
-@option.path("--project", "DIR", "The uv project. [default: the one around here]")
+@option.path("--project", "PATH", "Its folder, a script, or a file such as requirements.txt.")
+@click.option("--extra", metavar="NAME", help="The extra in which ROCm lives.")
+@click.option("--group", metavar="NAME", help="The dependency group in which ROCm lives.")
 @option.arch
 @click.option(
     "--via",
@@ -23,6 +27,9 @@ if TYPE_CHECKING:
     help="How uv gets the wheel. [default: as it does now, else path]",
 )
 @click.option("--upgrade", is_flag=True, help="Move to the current build. With no NAME, of all.")
+@click.option("--mixed-releases", is_flag=True, help="Let each target have its own release.")
+@click.option("--remove", is_flag=True, help="Undo it. With no NAME, all that `use` has done.")
+@click.option("--build", is_flag=True, help="Build a wheel that is not there, without asking.")
 @click.option("--torch-index", metavar="URL", help="Take torch and its Triton from this index.")
 @click.option("--site-torch", is_flag=True, help="Keep the torch of a loaded module.")
 @option.path("--python", "EXE", "The Python to fit. [default: the project's]")
@@ -31,30 +38,48 @@ if TYPE_CHECKING:
 @option.dry_run
 @reports
 def use(outcome: Outcome, project: str | None, torch_index: str | None, **flags: Any) -> None:
-    """Make a uv project take wheels from the wheelhouse, and lock it.
+    """Make a project take wheels from the wheelhouse. A uv project is locked too.
 
     NAME is a wheel's or its recipe's name, and may have a version, as in 'NAME==0.50.1'.
     """
     from hipbuild.base.paths import absolute
     from hipbuild.projects import use as projects
-    from hipbuild.settings.load import project_folder
+    from hipbuild.projects.place import Place
+    from hipbuild.projects.request import UseRequest
+    from hipbuild.settings.load import project_path
     from hipbuild.settings.model import FORMS
 
     if torch_index is not None and flags["site_torch"]:
         raise click.UsageError("--torch-index and --site-torch exclude each other")
+    if flags["extra"] and flags["group"]:
+        raise click.UsageError("--extra and --group exclude each other")
     if torch_index == "":
         raise click.BadParameter("it is empty", param_hint="--torch-index")
-    folder = project_folder(project)
+    path = project_path(project)
     if torch_index and "://" not in torch_index:
         torch_index = absolute(torch_index, Path.cwd()).as_uri()
-    given = {name: flags.pop(name) for name in FORMS if name in flags}
-    request = projects.UseRequest(folder=folder, torch_index=torch_index, **flags)
-    used = projects.use(request, option.load_settings(folder if project else None, **given))
-    outcome.document["used"] = used
+    given = {name: flags.pop(name) for name in FORMS if name in flags and name != "build"}
+    folder = path.parent if path.is_file() else path
+    settings = option.load_settings(folder if project else None, **given)
+    place = Place.of_source({key: flags.pop(key) for key in ("extra", "group")})
+    may_build = partial(_may_build, is_told=flags.pop("build"), dry_run=flags["dry_run"])
+    request = UseRequest(
+        path=path, place=place, torch_index=torch_index, may_build=may_build, **flags
+    )
+    outcome.document["used"] = used = projects.use(request, settings)
     outcome.lines += _summary(used, dry_run=request.dry_run)
 
 
+def _may_build(question: str, *, is_told: bool, dry_run: bool) -> bool:
+    if dry_run:
+        return False
+    is_attended = sys.stdin.isatty() and sys.stderr.isatty()
+    return is_told or (is_attended and click.confirm(question, err=True))
+
+
 def _summary(used: "Used", *, dry_run: bool) -> list[str]:
+    if used.lines_to_add:
+        return [f"# Add this to {shown(used.project)}, then: {used.install[0]}", used.lines_to_add]
     rows = [(each.name, each.version, ", ".join(each.targets)) for each in used.packages]
     lines = [used.diff, ""] if used.diff else []
     lines += table(rows)
@@ -63,10 +88,9 @@ def _summary(used: "Used", *, dry_run: bool) -> list[str]:
         return [*lines, "nothing to change"]
     if dry_run:
         return [*lines, "nothing was changed"]
-    default, *others = used.groups or ("",)
-    remark = f"    # {default}" if default else ""
-    lines.append(f"locked; to install it: uv sync{remark}")
-    return lines + [
-        f"  UV_PROJECT_ENVIRONMENT=.venv-{group} uv sync --no-group {default} --group {group}"
-        for group in others
-    ]
+    if not used.install:
+        return lines
+    first, *others = used.install
+    done = "locked; " if first.startswith("uv") else ""
+    remark = f"    # {used.groups[0]}" if used.groups else ""
+    return [*lines, f"{done}to install it: {first}{remark}", *(f"  {line}" for line in others)]

@@ -1,8 +1,8 @@
 """A project's Python, what is installed for it, and what its lock says."""
 
 import os
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,9 +17,12 @@ from hipbuild.gfx.detection.device import Device
 from hipbuild.gfx.target import Target
 from hipbuild.interpreter import find_interpreter
 from hipbuild.projects.lock import Locked, ProjectUv
+from hipbuild.projects.place import Place
 from hipbuild.projects.pyproject import Pyproject
+from hipbuild.projects.rocm_place import find_rocm_place
+from hipbuild.projects.sync_lines import sync_line
 from hipbuild.pytorch.installed import Torch
-from hipbuild.pytorch.packages import device_extra, multi_arch_index, pytorch_index
+from hipbuild.pytorch.packages import device_extra, multi_arch_index, names_rocm, pytorch_index
 from hipbuild.runtime.choice import choose_environment, runtimes_for
 from hipbuild.runtime.model import Runtime, RuntimeEnvironment
 from hipbuild.settings.model import Settings
@@ -38,7 +41,7 @@ class Environment:
         self.settings = settings
         self.meant = meant
         self.devices = devices
-        self.project = Pyproject.read(folder) if _is_uv_project(folder) else None
+        self.project = _at_rocms_place(Pyproject.read(folder)) if _is_uv_project(folder) else None
         self.uv = ProjectUv(folder, self.project.root.folder if self.project else folder, settings)
         above = () if self.project else (each / ".venv" for each in folder.parents)
         places = (self.uv.venv, folder, folder / "venv", *above)
@@ -61,6 +64,12 @@ class Environment:
         """The packages in the project's lock."""
         return self.uv.locked() if self.project else []
 
+    @property
+    def locked_for_rocm(self) -> list[Locked]:
+        """Those of them that are not for another backend's extra or group."""
+        place = self.project.place if self.project else Place()
+        return self.uv.installed_by(place.flag) if place.is_optional else self.locked
+
     @cached_property
     def _runtimes(self) -> list[Runtime]:
         return runtimes_for(self.python, self.settings)
@@ -82,9 +91,15 @@ class Environment:
 
     @property
     def _own_torch_index(self) -> str | None:
-        sources = self.project.sources("torch") if self.project else []
-        urls = (self.project.index_url(s.get("index")) for s in sources if self.project)
-        return next((redact(url) for url in urls if url and re.search("rocm|amd", url)), None)
+        urls = map(self.project.address_of, self.project.torch_sources) if self.project else ()
+        return next((redact(url) for url in urls if names_rocm(url)), None)
+
+    @property
+    def sync(self) -> str:
+        """The `uv sync` line that installs the project's ROCm part, for the GPU that is meant."""
+        groups = self.project.target_groups if self.project else []
+        target = next((device.needed for device in self.meant if device.needed in groups), None)
+        return sync_line(self.project, target, is_there=True) if self.project else "uv sync"
 
     def adding_devices(self, torch: Torch, gpus: Sequence[Target]) -> str:
         """Return a shell line that adds AMD's device packages to the torch that is installed."""
@@ -92,7 +107,7 @@ class Environment:
         if self.project:
             arch = ",".join(gpu.processor for gpu in gpus)
             use = line_of("hipbuild", "use", "--torch-index", url, "--arch", arch)
-            return self.in_project(use, "uv sync")
+            return self.in_project(use, self.sync)
         extras = ",".join(device_extra(gpu) for gpu in gpus)
         return self.pip("--index-url", url, f"torch[{extras}]=={torch.version}")
 
@@ -102,7 +117,13 @@ class Environment:
         if not self.project:
             return self.pip("--force-reinstall", "--index-url", url, "torch")
         use = line_of("hipbuild", "use", "--upgrade", "--torch-index", url)
-        return self.in_project(use, "uv sync --reinstall" if afresh else "uv sync")
+        return self.in_project(use, f"{self.sync} --reinstall" if afresh else self.sync)
+
+
+def _at_rocms_place(project: Pyproject) -> Pyproject:
+    with suppress(InputError):  # It has none, or several.
+        return project.at(find_rocm_place(project, Place(), None))
+    return project
 
 
 def _is_uv_project(folder: Path) -> bool:

@@ -114,9 +114,17 @@ def _replacing(package: InstalledPackage, environment: Environment) -> str:
     targets = [str(target) for target in dict.fromkeys(d.needed for d in environment.meant)]
     if among([package.name], "companions"):
         return environment.getting_rocm_torch()
-    if file := recipe_named(package.name, environment.settings.recipe_dirs):
+    project, recipes = environment.project, environment.settings.recipe_dirs
+    sources = project.all_sources(package.name) if project else []
+    groups = {source.get("group") for source in sources}
+    if any(device.needed.folder_name in groups for device in environment.meant):
+        return environment.in_project(environment.sync)
+    if file := recipe_named(package.name, recipes):
         return _by_recipe(file.recipe.name, package, targets, environment)
     checkout = package.checkout
+    # The index's package of this name may be anyone's.
+    if (package.is_built_by_hipbuild or sources) and not checkout:
+        return _by_recipe(package.name, package, targets, environment)
     source = ["-e", str(checkout)] if checkout else ["--no-binary", package.name, package.name]
     flags = ["--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation"]
     again = environment.pip(*flags, *source)
@@ -134,4 +142,4 @@ def _by_recipe(
     if not environment.project:
         return environment.in_project(f"{build}  # it ends with the line for pip")
     use = line_of("hipbuild", "use", package.name, *arch, "--upgrade")
-    return environment.in_project(build, use, "uv sync")
+    return environment.in_project(build, use, environment.sync)

@@ -18,6 +18,7 @@ from hipbuild.binaries.binary import Binary, read_binary
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.wheel_format import Wheel
 from hipbuild.network.urls import local_path
+from hipbuild.package.provenance import PROVENANCE_FILE
 
 _MAY_HOLD_CODE = re.compile(r"\.(so(\.\d+)*|hsaco|co)$")
 
@@ -39,6 +40,11 @@ class InstalledPackage:
             origin = json.loads(self.distribution.read_text("direct_url.json") or "")
             return local_path(origin["url"]) if origin["dir_info"]["editable"] else None
         return None
+
+    @property
+    def is_built_by_hipbuild(self) -> bool:
+        """Whether it carries hipbuild's record of how it was made."""
+        return bool(self.distribution.read_text(PROVENANCE_FILE))
 
     def as_artifact(self) -> OpenArtifact:
         """Read it as the checks read a wheel. Raise OSError where that cannot be done."""

@@ -36,7 +36,7 @@ def torch_findings(environment: Environment) -> Iterator[Finding]:
     if torch and torch.hip:
         yield _code(environment, torch)
         yield from _rocblas(environment, torch)
-        if cuda := cuda_builds(environment.locked, None):
+        if cuda := cuda_builds(environment.locked_for_rocm, None):
             tree = line_of("uv", "tree", "--invert", "--package", cuda[0].name)
             cure = environment.in_project(tree)
             yield Finding("cuda-builds", "warning", f"the lock has {listed(cuda)}", cure)
@@ -59,7 +59,7 @@ def _origin(environment: Environment, torch: Torch | None) -> Finding | None:
     """Judge what the next `uv sync` or `uv add` would do to torch."""
     locked = [each for each in environment.locked if each.name == "torch"]
     for_rocm = [each for each in locked if each.is_rocm]
-    sync = environment.in_project("uv sync")
+    sync = environment.in_project(environment.sync)
     if locked and not for_rocm:
         detail = f"uv installs {locked[0]} from {locked[0].source}, which is not a ROCm build"
         return Finding("torch-origin", "failed", detail, _restoring(environment, torch))
@@ -76,7 +76,7 @@ def _unlocked(environment: Environment, torch: Torch) -> Finding:
     is_in_venv = torch.folder.is_relative_to(environment.uv.venv)
     if is_in_venv and _keeps_the_sites(environment):
         detail = f"{torch.folder} hides the module's torch"
-        return Finding("torch-origin", "failed", detail, environment.in_project("uv sync"))
+        return Finding("torch-origin", "failed", detail, environment.in_project(environment.sync))
     if is_in_venv:
         detail = "it was installed by hand, so `uv sync` removes it, and `uv add` may bring PyPI's"
         return Finding("torch-origin", "warning", detail, _restoring(environment, torch))
@@ -89,7 +89,7 @@ def _unlocked(environment: Environment, torch: Torch) -> Finding:
 def _restoring(environment: Environment, torch: Torch | None) -> str:
     has_rocms = any(each.name == "torch" and each.is_rocm for each in environment.locked)
     if has_rocms or _keeps_the_sites(environment):
-        return environment.in_project("uv sync")
+        return environment.in_project(environment.sync)
     folders = (Path(entry, "torch") for entry in environment.python.path)
     sites = (Torch.read(f) for f in folders if not f.is_relative_to(environment.uv.venv))
     if torch and environment.project and any(site and site.hip for site in sites):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,6 +32,8 @@ class Uv:
 
     settings: Settings
     indexes: Indexes
+    has_own_cache: bool = True
+    """Else it uses the user's, which their own uv will then find warm."""
 
     def run(self, *arguments: str | Path, stdin: str = "") -> process.ProcessResult:
         """Run uv with these arguments, and collect its output."""
@@ -38,7 +41,8 @@ class Uv:
         if arguments[0] == "pip" and self.indexes.no_index:
             command.append("--no-index")
         variables = self._environment(stdin)
-        with uv_tree(Path(variables["UV_CACHE_DIR"])).noting():
+        cache = variables.get("UV_CACHE_DIR", "")
+        with uv_tree(Path(cache)).noting() if self.has_own_cache else nullcontext():
             return process.run(command, cwd=Path("/"), env=variables, stdin=stdin.encode())
 
     def make_venv(self, folder: Path, python: Path) -> Path:
@@ -69,9 +73,12 @@ class Uv:
             if not name.startswith("UV_") or name.startswith(_CONNECTION_VARIABLES)
         }
         indexes = self.indexes
+        cache = os.environ.get("UV_CACHE_DIR")
+        if self.has_own_cache:
+            cache = str(self._cache_for(requirements) / "uv")
         # Variables, not arguments: URLs may hold passwords, and `ps` shows arguments to all.
         own = {
-            "UV_CACHE_DIR": str(self._cache_for(requirements) / "uv"),
+            "UV_CACHE_DIR": cache,
             "UV_PYTHON_DOWNLOADS": "never",
             "UV_OFFLINE": "1" if self.settings.offline else None,
             "UV_DEFAULT_INDEX": indexes.default,

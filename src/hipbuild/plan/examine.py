@@ -17,7 +17,7 @@ from hipbuild.plan.make import likely_secrets, make_plan
 from hipbuild.plan.model import BuildMachine, Plan, RocmFacts
 from hipbuild.plan.spec import BuildSpec
 from hipbuild.plan.variables import passed_variables
-from hipbuild.pytorch.hip import find_torch_hip
+from hipbuild.pytorch.hip import find_torch_hip, hip_in_label
 from hipbuild.pytorch.packages import components_for_headers
 from hipbuild.pytorch.view import view_of_torch
 from hipbuild.recipe.model import Recipe
@@ -47,7 +47,10 @@ def plan_build(
     torch_hip = toolchain = None
     if whole.needs_rocm and host:
         if whole.kind == "wheel":
-            torch_hip = find_torch_hip(python.torch, python.executable, settings.project_dir)
+            coming = hip_in_label(settings.coming_torch or "", "the project's torch")
+            torch_hip = coming or find_torch_hip(
+                python.torch, python.executable, settings.project_dir
+            )
         demands = ToolchainNeeds(
             recipe=whole.name,
             requires=lambda candidate: _recipe_for(candidate, spec, source).requires,

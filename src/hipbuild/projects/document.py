@@ -15,9 +15,9 @@ from hipbuild.base.toml import parse_toml
 Table = dict[str, Any]
 _Keys = tuple[str, ...]
 
-_SOURCES = ("tool", "uv", "sources")
+_INLINE_BELOW = {("tool", "uv", "sources"), ("tool", "hipbuild-undo")}
 # They come after the plain keys of their table, in this order.
-_WITH_HEADER = {"uv": 1, "sources": 2, "index": 3}
+_WITH_HEADER = {"uv": 1, "sources": 2, "index": 3, "hipbuild-undo": 4}
 _COMMENTED_ENTRY = re.compile(r"""(\s*)("[^"]*"|'[^']*'),?\s*#\s*(.*)""")
 _WIDEST_ARRAY = 72
 
@@ -53,10 +53,12 @@ def _merge(node: Any, old: Table, new: Table, keys: _Keys, *, inline: bool) -> N
         match old.get(key), value:
             case before, _ if before == value:
                 continue
-            case dict(before), dict() if keys != _SOURCES or before.keys() == value.keys():
+            case dict(before), dict() if keys not in _INLINE_BELOW or before.keys() == value.keys():
                 _merge(node[key], before, value, (*keys, key), inline=inline)
-            case list(before), list() if before:
+            case list(before), list() if before or "#" in node[key].as_string():
                 _merge_list(node[key], before, value, (*keys, key))
+                if not value and "#" not in node[key].as_string():
+                    node[key] = tomlkit.array()
             case _:
                 node[key] = _item(value, (*keys, key), inline=inline)
 
@@ -95,7 +97,7 @@ def _delete(node: Any, place: int) -> None:
 
 def _item(value: Any, keys: _Keys, *, inline: bool) -> Any:
     """Return `value` as TOML, in the style that `uv add` writes."""
-    if isinstance(value, dict) and not inline and keys[:-1] != _SOURCES:
+    if isinstance(value, dict) and not inline and keys[:-1] not in _INLINE_BELOW:
         table = tomlkit.table(is_super_table=value.keys() <= _WITH_HEADER.keys())
         for key in sorted(value, key=lambda key: _WITH_HEADER.get(key, 0)):
             table[key] = _item(value[key], (*keys, key), inline=False)

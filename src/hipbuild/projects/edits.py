@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hipbuild.base import files
+from hipbuild.base.toml import as_utf8
 
 VENDOR = "vendor"
 
@@ -17,15 +18,19 @@ class ProjectEdits:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._texts: dict[Path, bytes] = {}
+        self._texts: dict[Path, bytes | None] = {}
         self._before: dict[Path, bytes | None] = {}
         self.new_files: dict[Path, Callable[[Path], None]] = {}
         """What makes each file that is missing or damaged, and so has nothing to restore."""
 
-    def write_text(self, path: Path, content: bytes) -> None:
-        """Note a text file's new content."""
+    def write_text(self, path: Path, content: bytes | None) -> None:
+        """Note a text file's new content. None removes it."""
         self._before.setdefault(path, files.content_of(path))
         self._texts[path] = content
+
+    def writes(self, path: Path) -> bool:
+        """Tell whether a text file has been given a content."""
+        return path in self._texts
 
     @property
     def diff(self) -> str:
@@ -33,8 +38,10 @@ class ProjectEdits:
         lines: list[str] = []
         for path, content in self._texts.items():
             name = os.path.relpath(path, self._folder)
-            old = (self._before[path] or b"").decode("utf-8-sig", "replace").splitlines()
-            new = content.decode("utf-8-sig", "replace").splitlines()
+            old, new = (
+                as_utf8(each or b"").decode(errors="replace").splitlines()
+                for each in (self._before[path], content)
+            )
             lines += difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", lineterm="")
         return "\n".join(lines)
 

@@ -1,7 +1,7 @@
 """Which wheels of the wheelhouse fit a project's Python, torch and targets."""
 
 import platform
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,8 +10,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from hipbuild.base import events
 from hipbuild.base.errors import MissingError
 from hipbuild.base.python_range import allows_python
+from hipbuild.base.wording import listed
 from hipbuild.gfx.compatibility import may_run, modes_of, sibling_of
 from hipbuild.gfx.releases import hip_major_of
 from hipbuild.gfx.target import Target, names_of
@@ -59,8 +61,9 @@ class Chooser:
     torch: TorchHip | None
     torch_may_change: bool
     """A wheel that links another release of torch may have that one."""
-    how_to_build: Callable[[StoredBuild | None], str]
-    """Gives the command that builds it, from one of its builds if there is any."""
+    may_mix_releases: bool
+    """Each GPU may get its own newest release."""
+    how_to_build: str
     asked: SpecifierSet
     """The bounds on the command line, which must hold."""
     preferred: SpecifierSet
@@ -83,7 +86,26 @@ class Chooser:
             return [shared]
         if lacking := [gpu for gpu, pick in zip(gpus, each, strict=True) if not pick]:
             raise self._nothing_fits(lacking[0])
-        return list(filter(None, each))
+        return self._of_one_release(list(filter(None, each)))
+
+    def _of_one_release(self, picks: list[Pick]) -> list[Pick]:
+        """Return picks of the highest release that every GPU has, unless they may differ."""
+        is_settled = self.may_mix_releases or all(pick.version in self.kept for pick in picks)
+        if is_settled or len({Version(pick.version).public for pick in picks}) == 1:
+            return picks
+        has = listed(f"{pick.gpus[0]} has {Version(pick.version).public}" for pick in picks)
+        for build in sorted(self._wheels, key=precedence, reverse=True):
+            release = Version(build.version).public
+            narrowed = replace(self, asked=self.asked & f"=={release}")
+            found = [narrowed._best(pick.gpus) for pick in picks]
+            if all(found):
+                events.warn(f"{self.name} is held at {release}, which every target has ({has})")
+                return list(filter(None, found))
+        raise MissingError(
+            "no-fitting-artifact",
+            f"no release of {self.name} is there for every target: {has}",
+            hint=f"allow that with --mixed-releases, or build it: {self.how_to_build}",
+        )
 
     def _best(self, gpus: Sequence[Target]) -> Pick | None:
         ranked = []
@@ -182,12 +204,11 @@ class Chooser:
         sibling = sibling_of(gpu)
         if sibling and replace(self, kept=())._best([sibling.target]):
             details.append(f"--arch {sibling.target} would serve, with {sibling.setting} set")
-        built = next((build for build in self._wheels if build.recipe), None)
         return MissingError(
             "no-fitting-artifact",
             f"the wheelhouse {self.reader} has no {self.name}{self.asked} for {gpu} that fits",
             detail="\n".join(details),
-            hint=f"build it: {self.how_to_build(built)}",
+            hint=f"build it: {self.how_to_build}; --build does that for you",
         )
 
 

@@ -1,12 +1,11 @@
-"""pyproject.toml as data: what a uv project requires, and where it takes that from."""
+"""A uv project as data: what it requires, and where it takes that from."""
 
 import fnmatch
 import glob
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +14,16 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from hipbuild.base import events
 from hipbuild.base.errors import InputError
+from hipbuild.base.records import digest_of
 from hipbuild.base.toml import read_toml
 from hipbuild.gfx.target import Target
-from hipbuild.projects.document import Table
+from hipbuild.projects.document import Table, rewritten
+from hipbuild.projects.markers import ROCM_PLATFORM, platforms_of
+from hipbuild.projects.place import Place, is_target_group
+from hipbuild.projects.script import rewritten_script, table_of_script
 
 OWN_INDEX_PREFIX = "hipbuild-"
-
-_OWN_MARKER = re.compile(r"python_version [=!]= '3\.\d+'( and )?")
-_TARGET_GROUP = re.compile(r"gfx[0-9a-f]{2,}(-\d*-?generic)?(_[a-z]+-(on|off))*")
 
 
 class _Project(msgspec.Struct, rename="kebab"):
@@ -57,39 +56,41 @@ class _Shape(msgspec.Struct, rename="kebab"):
 
 @dataclass(frozen=True)
 class Pyproject:
-    """A uv project's pyproject.toml. Its methods change `table`, and nothing on disk."""
+    """A pyproject.toml or a script's metadata, seen from one place in it. Only `table` changes."""
 
-    folder: Path
+    file: Path
     table: Table
     content: bytes
     """The file as it was read."""
     workspace: "Pyproject | None" = None
+    place: Place = field(default_factory=Place)
 
     @classmethod
-    def read(cls, folder: Path) -> "Pyproject":
-        """Read the project in `folder` with its workspace, and refuse one that cannot be edited."""
-        file = folder / "pyproject.toml"
+    def read(cls, path: Path) -> "Pyproject":
+        """Read a script, or the project in a folder with its workspace."""
+        if path.is_file():
+            return cls._checked(path, table_of_script(path))
+        file = path / "pyproject.toml"
         table = read_toml(file, code="bad-project") if file.exists() else {}
         if "project" not in table:
             what = f"{file} has no [project]" if file.exists() else f"there is no {file}"
             hint = "start one with `uv init`, or name it, or a workspace's member, with --project"
             raise InputError("bad-project", f"this is no uv project: {what}", hint=hint)
-        project = cls._checked(folder, table)
+        project = cls._checked(file, table)
         if "dependencies" in table["project"].get("dynamic", ()):
             hint = "take `dependencies` out of project.dynamic, and list them in [project]"
             raise InputError("bad-project", f"the dependencies of {file} are dynamic", hint=hint)
         # As uv does, it looks at the nearest one alone.
-        above = (f for f in folder.parents if os.access(f / "pyproject.toml", os.R_OK))
-        top = next(above, None)
+        above = (folder / file.name for folder in path.parents)
+        top = next((each for each in above if os.access(each, os.R_OK)), None)
         if top and project.setting("workspace") is None:
-            outer = cls._checked(top, read_toml(top / "pyproject.toml", code="bad-project"))
-            if outer._has_member(folder):
+            outer = cls._checked(top, read_toml(top, code="bad-project"))
+            if outer._has_member(path):
                 return replace(project, workspace=outer)
         return project
 
     @classmethod
-    def _checked(cls, folder: Path, table: Table) -> "Pyproject":
-        file = folder / "pyproject.toml"
+    def _checked(cls, file: Path, table: Table) -> "Pyproject":
         content = file.read_bytes()
         try:
             SpecifierSet(msgspec.convert(table, _Shape).project.requires_python)
@@ -97,7 +98,7 @@ class Pyproject:
         except (msgspec.ValidationError, InvalidSpecifier, UnicodeDecodeError) as error:
             hint = "mend that, and save it as UTF-8, so that `uv lock` can read it"
             raise InputError("bad-project", f"{file}: {error}", hint=hint) from error
-        return cls(folder, table, content)
+        return cls(file, table, content)
 
     def _has_member(self, folder: Path) -> bool:
         def matches(key: str) -> bool:
@@ -106,6 +107,24 @@ class Pyproject:
             return any(fnmatch.fnmatchcase(str(folder), pattern) for pattern in wanted)
 
         return matches("members") and not matches("exclude")
+
+    def at(self, place: Place) -> "Pyproject":
+        """Return the same project, seen from another place."""
+        return replace(self, place=place)
+
+    def as_bytes(self) -> bytes:
+        """Return the file, changed as little as it takes to mean `table`."""
+        return (rewritten_script if self.is_script else rewritten)(self.content, self.table)
+
+    @property
+    def folder(self) -> Path:
+        """The folder where its relative paths start."""
+        return self.file.parent
+
+    @property
+    def is_script(self) -> bool:
+        """Whether it is a script with inline metadata."""
+        return self.file.name != "pyproject.toml"
 
     @property
     def root(self) -> "Pyproject":
@@ -128,96 +147,122 @@ class Pyproject:
         elif self.setting(key):
             del self.table["tool"]["uv"][key]
 
+    def lists(self) -> list[tuple[Place, list[Any]]]:
+        """Return each list of requirements, after its extra or group."""
+        project = self.table.get("project", {})
+        extras, groups = project.get("optional-dependencies", {}), self.groups
+        return [
+            (Place(), project.get("dependencies", [])),
+            *((Place(extra=canonicalize_name(name)), extras[name]) for name in extras),
+            *((Place(group=canonicalize_name(name)), groups[name]) for name in groups),
+            (Place(group="dev"), self.setting("dev-dependencies", [])),
+        ]
+
+    def own_list(self) -> list[Any]:
+        """Return the list of its place, which is made if it is not there."""
+        place, project = self.place, self.table["project"]
+        found = (entries for each, entries in self.lists()[1:-1] if each == place.part)
+        if (entries := next(found, None)) is not None:
+            return entries
+        if place.extra:
+            owner, key = project.setdefault("optional-dependencies", {}), place.extra
+        elif place.group:
+            owner, key = self.table.setdefault("dependency-groups", {}), place.group
+        else:
+            owner, key = project, "dependencies"
+        made: list[Any] = owner.setdefault(key, [])
+        return made
+
+    @property
+    def groups(self) -> dict[str, list[Any]]:
+        """Its dependency groups."""
+        groups: dict[str, list[Any]] = self.table.get("dependency-groups", {})
+        return groups
+
+    @property
+    def optional_places(self) -> list[Place]:
+        """Its extras and groups, but for the groups of targets."""
+        lists = self.lists()
+        places = [place for place, _ in (lists if lists[-1][1] else lists[:-1])[1:]]
+        return [p for p in dict.fromkeys(places) if not is_target_group(p.group or "")]
+
+    @property
+    def conflicting(self) -> list[Place]:
+        """Its extras and groups that exclude another."""
+        entries = (entry for conflict in self.root.setting("conflicts", []) for entry in conflict)
+        named = {Place.of_source(entry) for entry in entries}
+        return [place for place in self.optional_places if place in named]
+
+    def own_requirements(self, name: str) -> list[Requirement]:
+        """Return the requirements for `name` in the list of its place alone."""
+        lists = (entries for place, entries in self.lists() if place == self.place.part)
+        return [found for entries in lists for _, found in matches(entries, name)]
+
     def requirements(self, name: str) -> list[Requirement]:
-        """Return the requirements for `name` among all dependencies, extras and groups."""
-        return [found for entries in self._lists() for _, found in _matches(entries, name)]
+        """Return the requirements for `name` that count at its place, on ROCm's platform."""
+        counting = (Place(), self.place.part)
+        lists = (e for p, e in self.lists() if p in counting or not self.place.is_optional)
+        found = (requirement for entries in lists for _, requirement in matches(entries, name))
+        return [each for each in found if ROCM_PLATFORM in platforms_of(each.marker)]
 
     def pins(self, name: str) -> list[str]:
         """Return the versions that `name` is pinned to with `==`."""
         specifiers = (each for found in self.requirements(name) for each in found.specifier)
         return [each.version for each in specifiers if each.operator == "=="]
 
-    def require(self, name: str, version: str | None, extras: Iterable[str] = ()) -> None:
-        """Require `name`, and pin it wherever the project has it. Extras and markers stay."""
-        groups = self.table.get("dependency-groups", {})
-        moved = _remove([groups.get(t.folder_name, []) for t in self.target_groups], name)
-        for entries in self._lists():
-            for place, found in _matches(entries, name):
-                pinned = _pinned(found, version, extras)
-                if pinned != found:
-                    entries[place] = str(pinned)
-        if not self.requirements(name):
-            new = _pinned(moved or Requirement(name), version, extras)
-            self.table["project"].setdefault("dependencies", []).append(str(new))
-
-    def require_by_target(
-        self, name: str, versions: dict[Target, str], extras: Iterable[str]
-    ) -> None:
-        """Pin `name` in a dependency group for each target, and nowhere else."""
-        model = next(iter(self.requirements(name)), Requirement(name))
-        for extra, entries in self.table["project"].get("optional-dependencies", {}).items():
-            if any(_matches(entries, name)):
-                events.warn(f"{name} moves from the extra {extra} to the groups for targets")
-        groups = self.table.setdefault("dependency-groups", {})
-        lists = [groups.setdefault(target.folder_name, []) for target in versions]
-        _remove([each for each in self._lists() if not any(each is own for own in lists)], name)
-        for entries, version in zip(lists, versions.values(), strict=True):
-            place = next((place for place, _ in _matches(entries, name)), len(entries))
-            entries[place : place + 1] = [str(_pinned(model, version, extras))]
-
-    def drop(self, name: str) -> Requirement | None:
-        """Remove each requirement for `name`, and return the first."""
-        return _remove(self._lists(), name)
-
-    def sources(self, name: str) -> list[Table]:
-        """Return the entries for `name` in `[tool.uv.sources]`."""
-        found = self.setting("sources", {}).get(self._source_key(name), [])
+    def all_sources(self, name: str) -> list[Table]:
+        """Return every entry for `name` in `[tool.uv.sources]`."""
+        found = self.setting("sources", {}).get(self.source_key(name), [])
         return found if isinstance(found, list) else [found]
 
-    def route(self, name: str, sources: Sequence[Table]) -> None:
-        """Replace the sources of `name`."""
-        if list(sources) != self.sources(name):
-            self._refuse_conditions(name)
-            value = sources[0] if len(sources) == 1 else list(sources)
-            merged = self.setting("sources", {}) | {self._source_key(name): value}
-            self.set("sources", {key: source for key, source in merged.items() if source})
+    def sources(self, name: str) -> list[Table]:
+        """Return the entries for `name` that apply at its place."""
+        return list(filter(self.is_at_place, self.all_sources(name)))
 
-    def _refuse_conditions(self, name: str) -> None:
-        # One pin and one source would reach the other platforms and extras too.
-        for source in self.sources(name):
-            is_for_others = "group" in source and not _TARGET_GROUP.fullmatch(str(source["group"]))
-            marker = _OWN_MARKER.sub("", str(source.get("marker", "")))
-            if is_for_others or marker or "extra" in source:
-                raise InputError(
-                    "bad-project",
-                    f"the project takes {name} from a source that depends on an extra, a group or "
-                    "the platform, and hipbuild would lose that",
-                    detail=str(source),
-                    hint=f"remove {name} from [tool.uv.sources], or keep that by hand and "
-                    "leave it out of this command",
-                )
+    @property
+    def torch_sources(self) -> list[Table]:
+        """The entries for torch that apply at its place. A member inherits the workspace's."""
+        entries = self.all_sources("torch") or self.root.all_sources("torch")
+        return list(filter(self.is_at_place, entries))
 
-    def index_url(self, name: str | None) -> str | None:
-        """Return the URL of the project's index of this name, if it has one."""
-        urls = (each.get("url") for each in self.setting("index", []) if each.get("name") == name)
-        return next(urls, None)
+    def is_at_place(self, source: Table) -> bool:
+        """Tell whether a source applies at its place, on ROCm's platform."""
+        where = Place.of_source(source)
+        return where.part in (Place(), self.place.part) and ROCM_PLATFORM in platforms_of(
+            where.marker
+        )
 
-    def index_with(self, url: str, name: str) -> str:
+    def source_key(self, name: str) -> str:
+        """Return `name` as `[tool.uv.sources]` spells it."""
+        return next((k for k in self.setting("sources", {}) if canonicalize_name(k) == name), name)
+
+    def index_named(self, name: str | None) -> Table:
+        """Return the index of this name, which may be the workspace's, or an empty table."""
+        indexes = [*self.setting("index", []), *self.root.setting("index", [])]
+        return next((each for each in indexes if name and each.get("name") == name), {})
+
+    def address_of(self, source: Table) -> str:
+        """Return the URL or the path that a source leads to."""
+        index = self.index_named(source.get("index"))
+        return str(index.get("url") or source.get("url") or source.get("path") or "")
+
+    def index_with(self, url: str, name: str, *, is_flat: bool = False) -> str:
         """Return the name of the index at `url`, which is added as `name` if it is not there."""
         indexes = self.setting("index", [])
-        for entry in indexes:
+        for entry in (*indexes, *self.root.setting("index", [])):
             if entry.get("name") and str(entry.get("url")).rstrip("/") == url.rstrip("/"):
                 return str(entry["name"])
         # Explicit, or uv would turn to PyPI in silence when the folder is not mounted.
-        new = {"name": name, "url": url, "explicit": True}
-        known = any(entry.get("name") == name for entry in indexes)
-        renewed = [entry | new if entry.get("name") == name else entry for entry in indexes]
-        self.set("index", renewed if known else [*indexes, new])
-        return name
+        new = {"name": name, "url": url, "explicit": True} | ({"format": "flat"} if is_flat else {})
+        if self.index_named(name):
+            new["name"] = f"{name}-{digest_of(url)[:6]}"
+        self.set("index", [*indexes, new])
+        return str(new["name"])
 
-    def exclude(self, names: Iterable[str], *, admit: Sequence[str] = ()) -> None:
+    def exclude(self, names: Iterable[str], *, admit: Iterable[str] = ()) -> None:
         """Add `names` to exclude-dependencies, and take `admit` out of it."""
-        kept = [name for name in self.excluded if name not in admit]
+        admitted = set(admit)
+        kept = [name for name in self.excluded if str(name) not in admitted]
         self.root.set("exclude-dependencies", [*kept, *(n for n in names if n not in kept)])
 
     @property
@@ -228,51 +273,10 @@ class Pyproject:
     @property
     def target_groups(self) -> list[Target]:
         """The targets whose dependency groups exclude each other, the default first."""
-        conflicts = filter(_are_targets, self.setting("conflicts", []))
+        conflicts = filter(is_among_targets, self.setting("conflicts", []))
         names = [entry["group"] for conflict in conflicts for entry in conflict]
         names.sort(key=lambda name: name not in self.setting("default-groups", []))
         return list(map(Target.from_folder_name, dict.fromkeys(names)))
-
-    def tidy(self, targets: Sequence[Target]) -> None:
-        """Make the groups for targets exclude each other, and drop what nothing uses any more."""
-        sources = [each for name in self.setting("sources", {}) for each in self.sources(name)]
-        routed = [source.get("index") for source in sources]
-        indexes = self.setting("index", [])
-        unused = [each for each in indexes if is_own_index(each) and each["name"] not in routed]
-        self.set("index", [each for each in indexes if each not in unused])
-        if known := [t.folder_name for t in dict.fromkeys([*self.target_groups, *targets])]:
-            self._arrange_groups(known)
-
-    def _arrange_groups(self, known: list[str]) -> None:
-        groups = self.table.get("dependency-groups", {})
-        defaults = self.setting("default-groups", ["dev"] if "dev" in groups else [])
-        if isinstance(defaults, str):
-            raise InputError(
-                "bad-project",
-                f'default-groups is "{defaults}", and the groups for two targets cannot both be on',
-                hint="list the default groups by name, or build one wheel for all with --fat",
-            )
-        filled = [name for name in known if groups.get(name)]
-        for name in set(known) - set(filled):
-            groups.pop(name, None)
-        if not groups:
-            self.table.pop("dependency-groups", None)
-        conflicts = self.setting("conflicts", [])
-        if {target.folder_name for target in self.target_groups} != set(filled):
-            own = [[{"group": name} for name in filled]] if len(filled) > 1 else []
-            self.set("conflicts", [*(each for each in conflicts if not _are_targets(each)), *own])
-        kept = [name for name in defaults if name not in known or name in filled[:1]]
-        self.set("default-groups", [*kept, *(name for name in filled[:1] if name not in kept)])
-
-    def _source_key(self, name: str) -> str:
-        return next((k for k in self.setting("sources", {}) if canonicalize_name(k) == name), name)
-
-    def _lists(self) -> list[list[Any]]:
-        project = self.table["project"]
-        extras = project.get("optional-dependencies", {}).values()
-        groups = self.table.get("dependency-groups", {}).values()
-        for_development = self.setting("dev-dependencies", [])
-        return [project.get("dependencies", []), *extras, *groups, for_development]
 
 
 def is_own_index(entry: Table) -> bool:
@@ -280,32 +284,16 @@ def is_own_index(entry: Table) -> bool:
     return str(entry.get("name")).startswith(OWN_INDEX_PREFIX)
 
 
-def _are_targets(conflict: list[Table]) -> bool:
-    return all(_TARGET_GROUP.fullmatch(entry.get("group", "")) for entry in conflict)
+def is_among_targets(conflict: list[Table]) -> bool:
+    """Tell whether an entry of `conflicts` is the one for the groups of targets."""
+    return all(is_target_group(entry.get("group", "")) for entry in conflict)
 
 
-def _matches(entries: list[Any], name: str) -> Iterator[tuple[int, Requirement]]:
-    for place, entry in enumerate(entries):
+def matches(entries: list[Any], name: str) -> Iterator[tuple[int, Requirement]]:
+    """Yield each requirement for `name` in a list, after its position."""
+    for position, entry in enumerate(entries):
         if isinstance(entry, str):
             with suppress(InvalidRequirement):
                 requirement = Requirement(entry)
                 if canonicalize_name(requirement.name) == name:
-                    yield place, requirement
-
-
-def _remove(lists: list[list[Any]], name: str) -> Requirement | None:
-    removed: list[Requirement] = []
-    for entries in lists:
-        found = dict(_matches(entries, name))
-        removed += found.values()
-        for place in reversed(found):
-            del entries[place]
-    return removed[0] if removed else None
-
-
-def _pinned(model: Requirement, version: str | None, extras: Iterable[str]) -> Requirement:
-    requirement = Requirement(str(model))
-    requirement.extras |= set(extras)
-    if version:
-        requirement.url, requirement.specifier = None, SpecifierSet(f"=={version}")
-    return requirement
+                    yield position, requirement

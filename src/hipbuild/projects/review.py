@@ -13,8 +13,10 @@ from hipbuild.network.indexes import credential_variables
 from hipbuild.projects.fit import Chooser, Pick, serves, torch_requirements
 from hipbuild.projects.lock import Locked, ProjectUv, cuda_builds
 from hipbuild.projects.pyproject import Pyproject
+from hipbuild.projects.rocm_place import has_rocm_torch
 from hipbuild.projects.site_torch import SITE_TORCH_WHEEL
 from hipbuild.projects.targets import builds_in_use
+from hipbuild.pytorch.packages import patterns_of
 from hipbuild.runtime.find import torch_runtime
 from hipbuild.wheelhouse.reader import Reader
 
@@ -57,40 +59,51 @@ def before_locking(
         if len(each) > 1:
             targets = ",".join(str(pick.gpus[0]) for pick in each)
             events.note(
-                f"{name} has a group for each target. One wheel for all would be simpler: "
+                f"{name} has a group for each target, and a plain `uv run` installs that of "
+                f"{each[0].gpus[0]}. One wheel for all is safer; add --build, or run: "
                 f"hipbuild wheel {each[0].manifest.recipe or name} --arch {targets} --fat"
             )
     for index, url in index_urls.items():
         if urlsplit(url).username is not None:
+            address = project.index_named(index).get("url")
             events.warn(
-                f"the project does not get the credentials for {project.index_url(index)}. "
+                f"the project does not get the credentials for {address}. "
                 f"Put them in ~/.netrc, or in {' and '.join(credential_variables(index))}"
             )
 
 
-def foresee_torch(project: Pyproject, picks: _Picks, locked: Sequence[Locked]) -> None:
+def foresee_torch(project: Pyproject, picks: _Picks, locked: Collection[Locked]) -> None:
     """Warn if uv would take PyPI's torch, as far as that can be told without locking."""
     manifests = (pick.manifest for each in picks.values() for pick in each)
     is_needed = project.requirements("torch") or any(any(torch_requirements(m)) for m in manifests)
-    is_settled = project.sources("torch") or "torch" in project.excluded
+    is_settled = project.torch_sources or "torch" in project.excluded
     is_unlocked = not any(each.name == "torch" for each in locked)
     if not is_settled and (_foreign_torch(locked) or (is_needed and is_unlocked)):
         events.warn(f"uv would take PyPI's torch, which is a CUDA build. {_GET_ROCM_TORCH}")
 
 
-def after_locking(project: Pyproject, picks: _Picks, uv: ProjectUv) -> list[str]:
-    """Refuse a lock that lacks what was chosen, warn of the rest, and return its CUDA builds."""
-    locked = uv.locked()
+def after_locking(
+    project: Pyproject, picks: _Picks, locked: Collection[Locked], uv: ProjectUv
+) -> list[str]:
+    """Refuse a ROCm part that lacks what was chosen, warn of the rest, and name its CUDA builds."""
     _check_picks(picks, locked)
     if project.requirements(SITE_TORCH_WHEEL):
         _check_site_torch(locked, uv)
-    sources = project.sources("torch")
-    index = project.index_url(sources[0].get("index")) if sources else None
-    cuda = cuda_builds(locked, index)
+    sources = project.torch_sources
+    cuda = cuda_builds(locked, project.address_of(sources[0]) if sources else None)
     torch = _foreign_torch(locked)
-    if torch and not sources:
+    if torch and not has_rocm_torch(project):
         kind = "a CUDA build" if torch in cuda else "not a ROCm build"
-        events.warn(f"uv takes {torch} from {torch.source}, which is {kind}. {_GET_ROCM_TORCH}")
+        taking = f"uv takes {torch} from {torch.source}, which is {kind}"
+        if project.place.is_optional:
+            hint = "name the index of its torch with --torch-index URL"
+            raise InputError("no-rocm-torch", f"for {project.place}, {taking}", hint=hint)
+        events.warn(f"{taking}. {_GET_ROCM_TORCH}")
+    if len({each.name for each in locked if "triton" in each.name} & set(patterns_of("own"))) > 1:
+        events.warn(
+            "PyPI's triton is in the lock, and overwrites the files of torch's own. "
+            "To see what asks for it: uv tree --invert --package triton"
+        )
     if cuda:
         events.warn(
             f"CUDA builds are in the lock: {', '.join(map(str, cuda))}. "
@@ -104,11 +117,11 @@ def after_locking(project: Pyproject, picks: _Picks, uv: ProjectUv) -> list[str]
     return list(map(str, cuda))
 
 
-def _foreign_torch(locked: Sequence[Locked]) -> Locked | None:
+def _foreign_torch(locked: Collection[Locked]) -> Locked | None:
     return next((each for each in locked if each.name == "torch" and not each.is_rocm), None)
 
 
-def _check_picks(picks: _Picks, locked: Sequence[Locked]) -> None:
+def _check_picks(picks: _Picks, locked: Collection[Locked]) -> None:
     present = {(each.name, each.version) for each in locked}
     for name, each in picks.items():
         if any((name, pick.version) not in present for pick in each):
@@ -119,7 +132,7 @@ def _check_picks(picks: _Picks, locked: Sequence[Locked]) -> None:
             )
 
 
-def _check_site_torch(locked: Sequence[Locked], uv: ProjectUv) -> None:
+def _check_site_torch(locked: Collection[Locked], uv: ProjectUv) -> None:
     if any(each.name == "torch" for each in locked):
         raise MissingError(
             "lock-failed",

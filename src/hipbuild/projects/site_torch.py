@@ -16,6 +16,7 @@ from hipbuild.base.python_range import allows_python
 from hipbuild.base.records import digest_of
 from hipbuild.interpreter import Interpreter, find_interpreter
 from hipbuild.package.wheel_file import pack_wheel
+from hipbuild.projects import editing
 from hipbuild.projects.edits import VENDOR, ProjectEdits
 from hipbuild.projects.pyproject import Pyproject
 from hipbuild.projects.sources import warn_if_ignored
@@ -69,8 +70,8 @@ def add_site_torch(
     for folder in {project.root.folder, project.folder}:
         if folder == project.root.folder or (folder / ".python-version").exists():
             edits.write_text(folder / ".python-version", f"{python.base_executable}\n".encode())
-    project.require(SITE_TORCH_WHEEL, version)
-    project.route(SITE_TORCH_WHEEL, [{"path": str(wheel)}])
+    editing.require(project, SITE_TORCH_WHEEL, version)
+    editing.route(project, SITE_TORCH_WHEEL, [{"path": str(wheel)}])
     project.exclude(["torch", *among(_names_in(folders), *_PROVIDED)])
     warn_if_ignored(project.folder, wheel)
     project.root.set("python-downloads", "never")
@@ -79,8 +80,7 @@ def add_site_torch(
 
 def undo_site_torch(project: Pyproject) -> None:
     """Take the site's torch out of the project, if it is in there."""
-    if project.drop(SITE_TORCH_WHEEL):
-        project.route(SITE_TORCH_WHEEL, [])
+    if editing.drop(project, SITE_TORCH_WHEEL):
         excluded = map(str, project.excluded)
         project.exclude([], admit=["torch", *among(excluded, *_PROVIDED)])
 

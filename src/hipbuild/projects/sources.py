@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from hipbuild.base import events, files
 from hipbuild.base.errors import MissingError
 from hipbuild.base.python_range import allows_python
 from hipbuild.base.wording import size_text
+from hipbuild.interpreter import Interpreter
 from hipbuild.projects.document import Table
 from hipbuild.projects.edits import VENDOR, ProjectEdits
 from hipbuild.projects.fit import Pick
@@ -21,6 +22,8 @@ from hipbuild.wheelhouse.status import INDEX_FOLDER, StoredBuild
 from hipbuild.wheelhouse.store import check_hash
 
 _TOO_LARGE_FOR_GIT_HOSTS = 100 * 10**6
+_PYTHON_FILE = ".python-version"
+_HELD = "# The wheels that `hipbuild use` has added are for this Python."
 _INDEX_END = re.compile(rf"/{INDEX_FOLDER}/[\w-]+/simple/?$")
 
 
@@ -69,6 +72,41 @@ def _in_project(build: StoredBuild, project: Pyproject, reader: Reader, edits: P
             )
     warn_if_ignored(folder, copy)
     return str(copy)
+
+
+def hold_python(
+    project: Pyproject,
+    picks: Mapping[str, Sequence[Pick]],
+    python: Interpreter,
+    edits: ProjectEdits,
+) -> None:
+    """Have a clone take this Python, if the project allows one that a wheel is not there for."""
+    allowed = [m for m in range(9, 30) if allows_python(str(project.requires_python), (3, m))]
+    chosen = (pick for each in picks.values() for pick in each)
+    if all(_has_every_python(pick, allowed) for pick in chosen):
+        return
+    version, file = "{}.{}".format(*python.version), project.root.folder / _PYTHON_FILE
+    if project.is_script:
+        project.table["project"]["requires-python"] = f"=={version}.*"
+    elif not (file.exists() or edits.writes(file)):
+        edits.write_text(file, f"{_HELD}\n{version}\n".encode())
+        warn_if_ignored(project.root.folder, Path(_PYTHON_FILE))
+
+
+def release_python(project: Pyproject, edits: ProjectEdits) -> None:
+    """Remove the file that `hold_python` wrote, if it has."""
+    file = project.root.folder / _PYTHON_FILE
+    if (files.content_of(file) or b"").startswith(_HELD.encode()):
+        edits.write_text(file, None)
+
+
+def _has_every_python(pick: Pick, minors: Sequence[int]) -> bool:
+    tags = {build.tag.rpartition("-")[0] for build in pick.builds}
+    if any(
+        tag.endswith(("-none", "-abi3")) and not re.fullmatch(r"cp\d+-none", tag) for tag in tags
+    ):
+        return True
+    return all(any(tag.startswith(f"cp3{minor}-") for tag in tags) for minor in minors)
 
 
 def wheelhouse_in(project: Pyproject) -> str | None:

@@ -23,17 +23,33 @@ def builds_in_use(project: Pyproject, reader: Reader) -> dict[str, list[StoredBu
     return in_use
 
 
+def targets_without_project(
+    reader: Reader, names: Sequence[str], settings: Settings, *, is_needed: bool
+) -> list[Target]:
+    """Return the GPUs to choose for, where the project's file does not tell them."""
+    stated = parse_targets(settings.arch)
+    return list(stated) or _likely_targets(reader, names, [], is_needed=is_needed)
+
+
 def targets_for(
-    project: Pyproject, reader: Reader, names: Sequence[str], settings: Settings
+    project: Pyproject, reader: Reader, names: Sequence[str], settings: Settings, *, is_needed: bool
 ) -> list[Target]:
     """Return the GPUs to choose for. The project's own come before this machine's."""
     if stated := parse_targets(settings.arch) or project.target_groups:
         return list(stated)
     pinned = [build for each in builds_in_use(project, reader).values() for build in each]
+    return _likely_targets(reader, names, pinned, is_needed=is_needed)
+
+
+def _likely_targets(
+    reader: Reader, names: Sequence[str], pinned: Sequence[StoredBuild], *, is_needed: bool
+) -> list[Target]:
     if in_use := _shared_by([build] for build in pinned if build.variant.targets):
         return in_use
     if here := [gpu for gpu in detect_targets() if not pinned or gpu in _shared_by([pinned])]:
         return here
+    if not is_needed:
+        return []
     builds = [reader.builds(name) for name in names]
     every = [build for each in builds for build in each]
     held = _shared_by([*builds, *([build] for build in pinned)])
@@ -45,11 +61,11 @@ def targets_for(
     if len(held) == 1 or (held and held == _shared_by([build] for build in every)):
         events.note(f"no --arch; the wheelhouse has this for {names_of(held)}")
         return held
+    there = f"; the wheelhouse has this for {names_of(_shared_by([every]))}" if every else ""
     raise InputError(
         "no-target",
         "no target was given, and this machine shows no AMD GPU",
-        hint="name the project's GPUs with --arch; the wheelhouse has this for "
-        + names_of(_shared_by([every])),
+        hint=f"name the project's GPUs with --arch{there}",
     )
 
 

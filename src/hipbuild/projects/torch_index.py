@@ -1,8 +1,10 @@
-"""`--torch-index`: a ROCm torch and all that must match it, from one index."""
+"""An index of ROCm builds of torch: which torch it has, and which packages must come with it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -10,39 +12,49 @@ from packaging.specifiers import SpecifierSet
 from hipbuild.base import events
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.redaction import redact
+from hipbuild.gfx.compatibility import members_of
+from hipbuild.gfx.target import Target, names_of
 from hipbuild.interpreter import Interpreter
 from hipbuild.network.indexes import Indexes, find_indexes
 from hipbuild.network.uv import Uv
-from hipbuild.projects.pyproject import Pyproject
+from hipbuild.projects.lock import is_offline
 from hipbuild.pytorch.hip import TorchHip, hip_in_label
-from hipbuild.pytorch.packages import among, overwriting_tritons, patterns_of
+from hipbuild.pytorch.packages import among, device_extra, family_pattern, needs_device_packages
 from hipbuild.settings.model import Settings
 
-_INDEX_NAME = "pytorch-rocm"
 _NOT_ROCM = re.compile(r"\+(cu\d|cpu|xpu)")
+
+
+@dataclass(frozen=True)
+class TorchSet:
+    """A torch, and all that only its index has."""
+
+    versions: Mapping[str, str]
+    """Of torch, and of what it pins: its Triton, and AMD's packages."""
+    extras: Collection[str]
+    """Those of torch that bring the code for the GPUs."""
+    companions: Mapping[str, str]
+    """The versions of the companions that go with it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class TorchIndex:
-    """An index of ROCm builds of torch, as one project and its Python see it."""
+    """An index or a flat list, as one Python sees it."""
 
     url: str
-    project: Pyproject
     python: Interpreter
     settings: Settings
-    upgrade: bool
 
-    def version_for(self, wanted: Sequence[Requirement]) -> str:
-        """Return the project's torch if it is from this index, else the newest in all bounds."""
-        pins = self.project.pins("torch")
-        if self._is_routed and pins and not (self.upgrade or wanted):
-            return pins[0]
-        is_ours = pins and ("+" in pins[0] or self._is_routed)
-        own = [] if is_ours else self.project.requirements("torch")
-        bounds = [str(each.specifier) for each in (*wanted, *own) if each.specifier]
-        asked = f"torch{SpecifierSet(','.join(bounds))}"
+    @cached_property
+    def is_flat(self) -> bool:
+        """Whether it is one page of links, with no page for each package."""
+        return not self._offers("torch", flat=False) and self._offers("torch", flat=True)
+
+    def newest(self, bounds: Sequence[Requirement]) -> str:
+        """Return its newest torch within all of `bounds`."""
+        specifier = SpecifierSet(",".join(str(each.specifier) for each in bounds if each.specifier))
         with events.task("looking for torch"):
-            version = self._resolve(asked, alone=True)["torch"]
+            version = self._resolve([f"torch{specifier}"], alone=True, flat=self.is_flat)["torch"]
         if _NOT_ROCM.search(version):
             raise InputError(
                 "bad-torch-index",
@@ -56,59 +68,83 @@ class TorchIndex:
         hip = hip_in_label(f"{version} {self.url}", f"torch {version} of {redact(self.url)}")
         return replace(hip, release=version) if hip else None
 
-    def apply(self, version: str) -> str:
-        """Make the project take this torch from here. Return the index's name in the project."""
-        project = self.project
-        is_settled = self._is_routed and project.pins("torch") == [version]
-        routed, of_torch = project.setting("sources", {}), project.sources("torch")
-        former = among((name for name in routed if project.sources(name) == of_torch), "own")
-        index = project.index_with(redact(self.url), _INDEX_NAME)
-        if is_settled and former:
-            project.exclude(overwriting_tritons(former))
-            return index
-        with events.task("looking for torch's Triton"):
-            resolved = self._resolve(f"torch=={version}", alone=False)
-            offered = [name for name in patterns_of("companions") if self._has(name)]
-        own = among(resolved, "own")
-        hidden = overwriting_tritons(own)
-        for name in {*former, *hidden} - set(own):
-            project.drop(name)
-            project.route(name, [])
-        for name in ("torch", *own):
-            project.require(name, resolved[name])
-        for name in ("torch", *own, *offered):
-            project.route(name, [{"index": index}])
-        project.exclude(hidden, admit=["torch", *own])
-        return index
+    def has(self, name: str) -> bool:
+        """Tell whether it has a package of this name."""
+        return self._offers(name, flat=self.is_flat)
 
-    @property
-    def _is_routed(self) -> bool:
-        urls = [self.project.index_url(s.get("index")) for s in self.project.sources("torch")]
-        return [str(url).rstrip("/") for url in urls] == [redact(self.url).rstrip("/")]
+    def set_for(
+        self,
+        version: str,
+        gpus: Sequence[Target],
+        extras: Collection[str],
+        companions: Sequence[str],
+    ) -> TorchSet:
+        """Resolve a torch with its `extras` and `companions`, and with code for each GPU."""
 
-    def _has(self, name: str) -> bool:
-        try:
-            return bool(self._resolve(name, alone=True))
-        except MissingError:
-            return False
+        def resolved(wanted: Collection[str]) -> dict[str, str]:
+            brackets = f"[{','.join(sorted(wanted))}]" if wanted else ""
+            lines = [f"torch{brackets}=={version}", *(f"{name}{brackets}" for name in companions)]
+            return self._resolve(lines, alone=False, flat=self.is_flat)
 
-    def _resolve(self, requirement: str, *, alone: bool) -> dict[str, str]:
-        """Return versions by name. With `alone`, of that package only and from here only."""
+        processors = [Target(name) for gpu in gpus for name in members_of(gpu)]
+        with events.task("looking for what torch needs"):
+            found, devices = resolved(extras), set()
+            if needs_device_packages(found):
+                devices = {*extras, *map(device_extra, processors)}
+                found = resolved(devices)
+                self._check_devices(found, processors)
+        self._check_family(found, processors)
+        versions = {name: found[name] for name in ("torch", *among(found, "own"))}
+        return TorchSet(versions, devices, {name: found[name] for name in companions})
+
+    def _check_family(self, names: Collection[str], gpus: Sequence[Target]) -> None:
+        for pattern in filter(None, map(family_pattern, names)):
+            if others := [gpu for gpu in gpus if not re.fullmatch(pattern, gpu.processor)]:
+                raise self._no_code_error(others)
+
+    def _check_devices(self, names: Collection[str], gpus: Sequence[Target]) -> None:
+        if not any("-device-" in name for name in names) and not gpus:
+            message = f"the torch of {self.url} has its code in a package for each GPU"
+            raise InputError("no-target", message, hint="name the project's GPUs with --arch")
+        if lacking := [g for g in gpus if not any(n.endswith(device_extra(g)) for n in names)]:
+            raise self._no_code_error(lacking)
+
+    def _no_code_error(self, gpus: Sequence[Target]) -> MissingError:
+        return MissingError(
+            "torch-unavailable",
+            f"the torch of {self.url} has no code for {names_of(gpus)}",
+            hint="name AMD's index for all GPUs, or the one for that GPU's family",
+        )
+
+    def _offers(self, name: str, *, flat: bool) -> bool:
+        with suppress(MissingError):
+            return bool(self._resolve([name], alone=True, flat=flat))
+        return False
+
+    def _resolve(self, requirements: Sequence[str], *, alone: bool, flat: bool) -> dict[str, str]:
+        """Return versions by name. With `alone`, of those packages only and from here only."""
         usual = find_indexes(self.settings)
-        indexes = Indexes(default=self.url, certificates=usual.certificates)
-        if not alone:
+        indexes = Indexes(certificates=usual.certificates, no_index=flat) if alone else usual
+        if flat:
+            indexes = replace(indexes, find_links=(self.url,))
+        elif alone:
+            indexes = replace(indexes, default=self.url)
+        else:
             indexes = replace(usual, extra=(self.url, *usual.extra), merged=False, no_index=False)
-        words = ["pip", "compile", "-", "--no-header", "--no-annotate"]
-        flags = ["--no-deps"] if alone else []
-        if not self.settings.offline:
+        # A nightly torch pins packages that are nightlies too.
+        flags = ["--no-deps"] if alone else ["--prerelease=allow"]
+        if not is_offline(self.settings):
             flags.append("--refresh-package=torch")
-        uv = Uv(self.settings, indexes)
-        result = uv.run(*words, "--python", self.python.executable, *flags, stdin=requirement)
+        words = ["pip", "compile", "-", "--no-header", "--no-annotate", *flags]
+        uv = Uv(
+            replace(self.settings, offline=is_offline(self.settings)), indexes, has_own_cache=False
+        )
+        result = uv.run(*words, "--python", self.python.executable, stdin="\n".join(requirements))
         if not result.ok:
             python = "{}.{}".format(*self.python.version)
             raise MissingError(
                 "torch-unavailable",
-                f"cannot get {requirement} for Python {python} from {self.url}",
+                f"cannot get {requirements[0]} for Python {python} from {self.url}",
                 detail=result.stderr,
                 hint="check the URL, and the project's own bounds on torch and Python",
             )

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
@@ -37,6 +37,22 @@ def multi_arch_index(torch_version: str) -> str:
 def device_extra(gpu: Target) -> str:
     """Return the extra by which AMD's packages bring the code for a GPU."""
     return f"device-{gpu.processor}"
+
+
+def needs_device_packages(names: Collection[str]) -> bool:
+    """Tell by the packages that a torch brings whether its GPU code comes by an extra."""
+    return "rocm-sdk-libraries" in names
+
+
+def family_pattern(name: str) -> str | None:
+    """Return a pattern for the processors that AMD's libraries of one family are for."""
+    family = re.match(r"rocm-sdk-libraries-(gfx[0-9a-fx]+)", name)
+    return re.sub("x$", ".", family[1]) if family else None
+
+
+def names_rocm(text: str) -> bool:
+    """Tell whether a version or an address belongs to a ROCm build of torch."""
+    return bool(re.search(r"(?i)rocm|(amd|radeon)\.com", text))
 
 
 def components_for_headers() -> list[str]:

@@ -73,10 +73,12 @@ def _read_layer(origin: object, base: Path, table: object) -> dict[str, Any]:
     }
 
 
-def project_folder(named: str | None) -> Path:
-    """Return the folder of a uv project: the one that is named, or else the nearest."""
+def project_path(named: str | None) -> Path:
+    """Return a project's folder or file: the one that is named, or else the nearest."""
     here = Path.cwd()
     if not named:
+        if (here / "requirements.txt").exists():
+            return here
         return next((f for f in (here, *here.parents) if (f / "pyproject.toml").exists()), here)
     path = absolute(named, here)
     return path.parent if path.name == "pyproject.toml" else path

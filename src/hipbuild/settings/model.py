@@ -70,6 +70,8 @@ class Settings:
     )
 
     project_dir: Path
+    coming_torch: str | None = None
+    """The version of the torch that a project is about to install, if `use` builds for it."""
     image_identity: str | None = None
     """In a container, the image that it was started from."""
     indexes: dict[str, Any] | None = None

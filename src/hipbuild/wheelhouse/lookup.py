@@ -31,6 +31,8 @@ def project_named(asked: str, kind: Kind, reader: Reader, settings: Settings) ->
             built_by, targets = recipe.name, ",".join(settings.arch) or "TARGET"
             command = shlex.join(["hipbuild", recipe.kind, asked, "--arch", targets])
             hint = f"build it first: {command}"
+            if recipe.kind == kind == "wheel":
+                hint = f"add --build, or {hint}"
         found: list[str] = [n for n in names if n in projects]
         found += [n for n, each in projects.items() if built_by in each.recipes]
         if not found:

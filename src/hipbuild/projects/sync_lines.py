@@ -1,0 +1,53 @@
+"""The `uv sync` lines that install the ROCm part of a project."""
+
+import os
+import shlex
+from pathlib import Path
+
+from hipbuild.gfx.target import Target
+from hipbuild.projects.place import Place
+from hipbuild.projects.pyproject import Pyproject
+
+
+def sync_lines(project: Pyproject) -> list[str]:
+    """Return the line for the project's place, or one for each target, the default first."""
+    targets = project.target_groups
+    return [sync_line(project, target) for target in targets] or [sync_line(project, None)]
+
+
+def sync_line(project: Pyproject, target: Target | None, *, is_there: bool = False) -> str:
+    """Return the line for one target. With `is_there`, it is for the project's folder and venv."""
+    if project.is_script:
+        return shlex.join(["uv", "sync", "--script", os.path.relpath(project.file)])
+    words, defaults = ["uv", "sync"], _default_groups(project)
+    if not (is_there or Path.cwd().is_relative_to(project.folder)):
+        words += ["--project", os.path.relpath(project.folder)]
+    place = project.place.part
+    for group in defaults:
+        if _exclude_each_other(project, place, Place(group=group)):
+            words += ["--no-group", group]
+    if place.group not in defaults:
+        words += place.flag
+    if target and target.folder_name not in defaults:
+        default = project.target_groups[0].folder_name
+        words += ["--no-group", default, "--group", target.folder_name]
+        if not is_there:
+            words.insert(0, f"UV_PROJECT_ENVIRONMENT=.venv-{target.folder_name}")
+    return shlex.join(words)
+
+
+def export_line(project: Pyproject) -> str:
+    """Return the line that writes the same packages into a file for pip, with their indexes."""
+    words = sync_line(project, None).replace("uv sync", "uv export", 1)
+    return f"{words} --emit-index-url --emit-find-links --no-emit-project -o requirements.txt"
+
+
+def _default_groups(project: Pyproject) -> list[str]:
+    defaults = project.setting("default-groups", ["dev"])
+    return list(project.groups if defaults == "all" else defaults)
+
+
+def _exclude_each_other(project: Pyproject, one: Place, other: Place) -> bool:
+    conflicts = (set(map(Place.of_source, each)) for each in project.root.setting("conflicts", []))
+    other = Place.of_source(other.keys)
+    return one != other and one.is_optional and any({one, other} <= each for each in conflicts)

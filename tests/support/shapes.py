@@ -1,0 +1,88 @@
+"""Indexes for projects that serve several kinds of GPU, and what real uv installs from them."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from support.habits import write
+from support.uv_projects import UvProject, publish
+from support.wheels import make_wheel
+
+SHAPES = Path(__file__).parents[1] / "use/shapes"
+WHEEL = "1.0+gfx90a"
+MULTI_ARCH = {
+    "torch": ["triton==3.7+rocm7.14.0", "rocm[libraries]==7.14.0"],
+    "rocm": ["rocm-sdk-core==7.14.0", "rocm-sdk-libraries==7.14.0; extra == 'libraries'"],
+}
+
+
+@dataclass
+class Shapes:
+    project: UvProject
+    url: str
+
+    def take(self, name_or_text):
+        text = (
+            name_or_text if "\n" in name_or_text else (SHAPES / f"{name_or_text}.toml").read_text()
+        )
+        self.project.file.write_text(text.replace("https://torch.example.org", self.url))
+        return self.project.file.read_text()
+
+    def installs(self, *flags, platform="x86_64-manylinux_2_36"):
+        """What `uv sync` would install into an empty venv."""
+        words = ("sync", "--dry-run", "--python-platform", platform, *flags)
+        lines = re.findall(r"(?m)^ \+ ([\w-]+)(?:==| @ .*?-)([^\s-]+)", self.project.said(*words))
+        return {name: version.replace("%2B", "+") for name, version in lines}
+
+    def as_told(self, out):
+        """Follow the line that `use` printed."""
+        return self.installs(*out.partition("to install it: uv sync")[2].split())
+
+
+def _with_extras(index, name, version, requires, extras):
+    lines = [f"Provides-Extra: {extra}\n" for extra in extras]
+    lines += [f"Requires-Dist: {each}\n" for each in requires]
+    make_wheel(index, name, version, {f"{name.replace('-', '_')}/x.py": ""}, "".join(lines))
+
+
+def _amds_indexes(served):
+    multi, gpus = served / "whl-multi-arch", ("gfx90a", "gfx942")
+    devices = [f"amd-torch-device-{gpu}==2.12.0; extra == 'device-{gpu}'" for gpu in gpus]
+    extras = [f"device-{gpu}" for gpu in gpus]
+    _with_extras(multi, "torch", "2.12.0+rocm7.14.0", MULTI_ARCH["torch"] + devices, extras)
+    _with_extras(multi, "rocm", "7.14.0", MULTI_ARCH["rocm"], ["libraries"])
+    publish(multi, "triton", "3.7+rocm7.14.0")
+    for name in ("core", "libraries", *extras):
+        publish(multi, f"rocm-sdk-{name}", "7.14.0")
+    for gpu in gpus:
+        publish(multi, f"amd-torch-device-{gpu}", "2.12.0", f"rocm-sdk-device-{gpu}==7.14.0")
+    for family in ("gfx90X-dcgpu", "gfx110X-all"):
+        libraries = f"rocm-sdk-libraries-{family.lower()}"
+        publish(served / family, "torch", "2.10.0+rocm7.12.0a1", f"{libraries}==7.12.0a1")
+        publish(served / family, libraries, "7.12.0a1")
+    flat, triton = served / "rocm-rel-7.2", "3.5.1+rocm7.2.0.git4567cdef"
+    publish(served / "hidden", "torch", "2.9.1+rocm7.2.0.git0123abcd", f"triton=={triton}")
+    publish(served / "hidden", "triton", triton)
+    wheels = {path.name: path.read_bytes() for path in served.glob("hidden/*/*.whl")}
+    links = "".join(f'<a href="{name.replace("+", "%2B")}">{name}</a>' for name in wheels)
+    write(wheels | {"index.html": links}, flat)
+
+
+@pytest.fixture
+def shapes(project, pypi, server, add):
+    for label in ("cpu", "cu128", "rocm7.2", "rocm7.1"):
+        index = server.folder / "whl" / label
+        needs = {"cpu": [], "cu128": ["nvidia-cublas-cu13", "triton"]}.get(label, ["triton-rocm"])
+        for release, vision in (("2.9.1", "0.24.1"), ("2.10.0", "0.25.0")):
+            publish(index, "torch", f"{release}+{label}", *needs)
+            publish(index, "torchvision", f"{vision}+{label}", f"torch=={release}")
+        if "rocm" in label:
+            publish(index, "triton-rocm", "3.6.0")
+    publish(pypi, "torch", "2.9.1", "nvidia-cublas-cu13")
+    publish(pypi, "saxpy", "0.9")
+    publish(pypi, "vision-tools", "1", "torchvision")
+    _amds_indexes(server.folder)
+    add(f"saxpy-{WHEEL}", "gfx90a")
+    return Shapes(project, server.url)

@@ -1,0 +1,174 @@
+"""`use` in projects that serve several kinds of GPU, judged by what real uv then installs."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from support.habits import write
+from support.shapes import WHEEL
+
+USE = ("use", "saxpy", "--arch=gfx90a")
+HEAD = '[project]\nname = "app"\nversion = "0"\nrequires-python = ">=3.11"\n'
+MAC = {"platform": "macos"}
+
+
+def use_and_undo(hipbuild, shapes, text, *flags):
+    """Yield what `use` printed. Then a second run must change nothing, and --remove undo it."""
+    ran = hipbuild(*USE, *flags)
+    assert ran.status == 0, ran.err
+    yield ran
+    state = shapes.project.state
+    assert hipbuild.ok(*USE, *flags)["used"]["diff"] == ""
+    assert shapes.project.state == state
+    hipbuild.ok("use", "--remove")
+    assert shapes.project.file.read_text() == text
+
+
+@pytest.mark.parametrize("with_index", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "others", "platform"),
+    [
+        ("extra-per-backend", ["--extra=cpu", "--extra=cuda", ""], {}),
+        ("group-per-backend", ["--no-group=rocm --group=cuda"], {}),
+        ("package-in-base", ["--extra=cuda", ""], {}),
+        ("package-in-cuda-extra", ["--extra=cuda"], {}),
+        ("rocm-on-linux-only", [""], MAC),
+        ("also-locks-for-windows", ["--extra=rocm", "--extra=cuda"], {"platform": "windows"}),
+    ],
+)
+def test_only_rocms_part_changes(hipbuild, shapes, shape, others, platform, with_index):
+    text = shapes.take(shape)
+    before = [shapes.installs(*flags.split(), **platform) for flags in others]
+    flags = ["--torch-index", f"{shapes.url}/whl/rocm7.2"] if with_index else []
+    for ran in use_and_undo(hipbuild, shapes, text, *flags):
+        installed = shapes.as_told(ran.out)
+        assert (installed["saxpy"], installed["torch"]) == (WHEEL, "2.10.0+rocm7.2")
+        assert "warning" not in ran.err
+        assert [shapes.installs(*flags.split(), **platform) for flags in others] == before
+
+
+def test_a_project_that_locks_for_arm(hipbuild, shapes):
+    arm = "\"sys_platform == 'linux' and platform_machine == 'aarch64'\""
+    both = f"environments = [{arm}, {arm.replace('aarch64', 'x86_64')}]"
+    shapes.take(re.sub("environments = .*", both, shapes.take("also-locks-for-windows")))
+    assert shapes.as_told(hipbuild(*USE).out)["saxpy"] == WHEEL
+    assert "saxpy" not in shapes.installs("--extra=rocm", platform="aarch64-manylinux_2_36")
+
+
+@pytest.mark.parametrize(
+    ("shape", "index", "expected"),
+    [
+        ("multi-arch-index", "whl-multi-arch/", "amd-torch-device-gfx90a rocm-sdk-device-gfx90a"),
+        ("multi-arch-device-extra", "whl-multi-arch/", "amd-torch-device-gfx90a rocm-sdk-core"),
+        ("multi-arch-index", "gfx90X-dcgpu", "rocm-sdk-libraries-gfx90x-dcgpu"),
+        ("flat-list", "rocm-rel-7.2/", "triton"),
+    ],
+)
+def test_each_of_amds_ways_to_ship_torch(hipbuild, shapes, shape, index, expected, monkeypatch):
+    text, flags = shapes.take(shape), ("--torch-index", f"{shapes.url}/{index}")
+    for ran in use_and_undo(hipbuild, shapes, text, *flags):
+        installed = shapes.as_told(ran.out)
+        assert {"saxpy", *expected.split()} <= installed.keys()
+        assert ("+rocm" in installed["torch"], "gfx942" in str(installed)) == (True, False)
+        assert "+rocm" in installed.get("triton", "+rocm")
+        with monkeypatch.context() as patch:
+            patch.setenv("UV_OFFLINE", "1")
+            assert hipbuild.ok(*USE, *flags)["used"]["diff"] == ""
+
+
+@pytest.mark.parametrize(
+    ("index", "arch"), [("whl-multi-arch/", "gfx1100"), ("gfx110X-all", "gfx90a")]
+)
+def test_no_torch_is_left_without_code_for_the_gpu(hipbuild, shapes, index, arch):
+    text = shapes.take("multi-arch-index")
+    error = hipbuild.fails(3, "use", "--arch", arch, "--torch-index", f"{shapes.url}/{index}")
+    assert (f"no code for {arch}" in error["message"], shapes.project.file.read_text()) == (
+        True,
+        text,
+    )
+
+
+def test_a_second_gpu_gets_its_device_package(hipbuild, shapes):
+    shapes.take("multi-arch-index")
+    for arch in ("gfx90a", "gfx942"):
+        hipbuild.ok("use", "--arch", arch, "--torch-index", f"{shapes.url}/whl-multi-arch/")
+    assert {"rocm-sdk-device-gfx90a", "rocm-sdk-device-gfx942"} <= shapes.installs().keys()
+
+
+def test_extras_with_bounds_that_exclude_each_other(hipbuild, shapes):
+    shapes.take("exclusive-bounds")
+    flags = ("--torch-index", f"{shapes.url}/whl/rocm7.2")
+    assert "--extra old or --extra new" in hipbuild.fails(2, *USE, *flags)["hint"]
+    for extra in ("old", "new"):
+        hipbuild.ok(*USE, *flags, "--extra", extra)
+    torches = [shapes.installs(f"--extra={extra}")["torch"] for extra in ("old", "new")]
+    assert torches == ["2.9.1+rocm7.2", "2.10.0+rocm7.2"]
+
+
+@pytest.mark.parametrize("shape", ["list-of-comments", "uv-is-offline"])
+def test_the_plain_ones(hipbuild, shapes, shape, monkeypatch):
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    text = shapes.take(shape)
+    for ran in use_and_undo(hipbuild, shapes, text):
+        assert shapes.as_told(ran.out) == {"saxpy": WHEEL}
+        assert all(line in shapes.project.file.read_text() for line in re.findall("#.*", text))
+
+
+@pytest.mark.parametrize("shape", ["extra-per-backend", "group-per-backend"])
+def test_a_place_for_rocm_is_offered_and_added(hipbuild, shapes, shape):
+    text = re.sub(r"(?m)^(rocm|triton-rocm|default-groups) = .*\n", "", shapes.take(shape))
+    text = re.sub(r'(, |\n  )\{ (index = "for-rocm", )?\w+ = "rocm" \},?', "", text)
+    text = shapes.take(text.replace('[[{ group = "cuda" }]]', "[]"))
+    hint = hipbuild.fails(2, *USE)["hint"].replace("https://download.pytorch.org", shapes.url)
+    ran = hipbuild(*USE, *shlex.split(hint.partition(" with ")[2]))
+    assert shapes.as_told(ran.out)["torch"] == "2.10.0+rocm7.2", ran.err
+    cuda = shapes.installs(f"--{shape.partition('-')[0]}=cuda")
+    assert (cuda["torch"], "triton" in cuda, "saxpy" in cuda) == ("2.10.0+cu128", True, False)
+
+
+def test_torchs_companions_get_the_same_condition(hipbuild, shapes):
+    shapes.take(
+        shapes.take("extra-per-backend").replace('rocm = ["torch', 'rocm = ["vision-tools", "torch')
+    )
+    ran = hipbuild(*USE, "--torch-index", f"{shapes.url}/whl/rocm7.2")
+    assert shapes.as_told(ran.out)["torchvision"] == "0.25.0+rocm7.2"
+    assert "torchvision" not in shapes.installs("--extra=cuda")
+
+
+def test_damage_is_named_and_taken_back(hipbuild, shapes):
+    """With no conflict, uv has one saxpy for all."""
+    text = HEAD + '[project.optional-dependencies]\nrocm = []\nviewer = ["saxpy"]\n'
+    shapes.take(text)
+    shapes.project.uv("lock")
+    before = shapes.project.state
+    error = hipbuild.fails(2, *USE)
+    assert "the extra viewer on Linux: loses saxpy 0.9, gets saxpy" in error["detail"]
+    assert shapes.project.state == before
+
+
+def test_a_rocm_extra_whose_torch_is_pypis_is_refused(hipbuild, shapes):
+    shapes.take(HEAD + '[project.optional-dependencies]\nrocm = ["torch"]\n')
+    assert hipbuild.fails(2, *USE)["code"] == "no-rocm-torch"
+
+
+def test_a_member_of_a_workspace_and_its_neighbour(hipbuild, shapes):
+    member = shapes.take("package-in-base").replace("{ extra =", '{ package = "app", extra =')
+    conflicts = re.search(r"conflicts = .*\n", member)[0]
+    neighbour = HEAD.replace("app", "other") + 'dependencies = ["numpy"]\n'
+    write({"app/pyproject.toml": member.replace(conflicts, ""), "other/pyproject.toml": neighbour})
+    shapes.take(f'[tool.uv]\n{conflicts}workspace.members = ["app", "other"]\n')
+    ran = hipbuild(*USE, "--project=app", "--wheelhouse=wheels")
+    assert shapes.as_told(ran.out)["saxpy"] == WHEEL, ran.err
+    assert shapes.installs("--package=app", "--extra=cuda")["saxpy"] == "0.9"
+
+
+def test_a_script(hipbuild, shapes):
+    text = '#!/bin/x\r\n# /// script\r\n# # why\r\n# dependencies = ["torch"]\r\n# ///\r\n'
+    text += "import saxpy, torch\r\nprint(saxpy.VERSION, torch.__version__)\r\n"
+    write({"run.py": text})
+    ran = hipbuild(*USE, "--project=run.py", "--torch-index", f"{shapes.url}/whl/rocm7.2")
+    assert ran.out.endswith("uv sync --script run.py\n"), ran.err
+    assert shapes.project.uv("run", "--locked", "--script", "run.py") == f"{WHEEL} 2.10.0+rocm7.2\n"
+    hipbuild.ok("use", "--remove", "--project=run.py")
+    assert Path("run.py").read_bytes() == text.encode()
