@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import shlex
 import sys
 from pathlib import Path
 
@@ -60,10 +59,12 @@ def test_pypis_torch_may_not_win(hipbuild, shapes, rocm_torch, add):
 
 
 @pytest.mark.parametrize("via", ["path", "index"])
-def test_what_uv_exports_is_installed_by_pip(hipbuild, shapes, rocm_torch, via):
+def test_what_uv_exports_is_installed_by_pip(hipbuild, shapes, rocm_torch, via, monkeypatch):
     shapes.take("extra-per-backend")
     used = hipbuild.ok(*USE, *rocm_torch, "--via", via)["used"]
-    shapes.project.uv(*shlex.split(used["export"])[1:])
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("PWD", str(Path.cwd()))
+    call("sh", "-c", used["export"])
     assert after_pip("requirements.txt") == RIGHT
 
 

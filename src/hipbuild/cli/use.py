@@ -93,4 +93,6 @@ def _summary(used: "Used", *, dry_run: bool) -> list[str]:
     first, *others = used.install
     done = "locked; " if first.startswith("uv") else ""
     remark = f"    # {used.groups[0]}" if used.groups else ""
+    if used.export:
+        lines.append(f"to export it for pip: {used.export}")
     return [*lines, f"{done}to install it: {first}{remark}", *(f"  {line}" for line in others)]

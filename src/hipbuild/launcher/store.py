@@ -40,7 +40,8 @@ def _ccache(key: str, folder: Path, setup: Setup) -> "subprocess.CompletedProces
     assert setup.ccache
     (folder / "key.ii").write_text(key)
     command = [setup.ccache, str(setup.folder / STAND_IN), "-c", "key.ii", "-o", "stored.o"]
-    # A project's settings are for its own ccache, and could make two keys alike.
-    variables = {k: v for k, v in os.environ.items() if not k.startswith("CCACHE_")}
+    # A project's CCACHE_ settings could make two keys alike. Other variables, such as
+    # COMPILER_PATH, ccache would add to the key with this build's folders in them.
+    variables = {k: v for k, v in os.environ.items() if k in ("PATH", "LD_LIBRARY_PATH")}
     variables |= setup.ccache_variables
     return subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)

@@ -80,8 +80,6 @@ def _merge_list(node: Any, old: list[Any], new: list[Any], keys: _Keys) -> None:
                 _merge(node[place], old[place], value, keys, inline=False)
             else:
                 node[place] = _inline(value)
-    if isinstance(node, Array) and "\n" not in node.as_string():
-        node.multiline(len(node.as_string()) > _WIDEST_ARRAY)
 
 
 def _delete(node: Any, place: int) -> None:

@@ -9,6 +9,7 @@ from hipbuild.base.redaction import redact
 from hipbuild.gfx.target import Target
 from hipbuild.projects import editing
 from hipbuild.projects.document import Table
+from hipbuild.projects.place import Place
 from hipbuild.projects.pyproject import Pyproject
 from hipbuild.projects.torch_index import TorchIndex
 from hipbuild.pytorch.packages import (
@@ -49,6 +50,7 @@ class IndexTorch:
         has_devices = not extras or set(map(device_extra, gpus)) <= extras
         is_split = "rocm-sdk-libraries" in former
         if is_settled and former and has_devices and (extras or not is_split) and not companions:
+            self._keep_out_other_tritons(former)
             return str(was_here[0].get("index"))
         name = project.index_with(
             redact(self.index.url), editing.TORCH_INDEX_NAME, is_flat=self.index.is_flat
@@ -65,12 +67,17 @@ class IndexTorch:
             editing.require(project, each, None, found.extras)
         for each in ("torch", *own, *companions, *self._companions_to_route()):
             editing.route(project, each, source)
-        if not project.place.is_optional:  # An exclusion holds for every extra and group.
+        self._keep_out_other_tritons(own)
+        return name
+
+    def _keep_out_other_tritons(self, own: Sequence[str]) -> None:
+        project = self.project
+        # An exclusion holds for every extra, group and platform.
+        if project.place == Place():
             hidden = overwriting_tritons(own)
             for other in hidden:
                 editing.drop(project, other)
             project.exclude(hidden, admit=["torch", *own])
-        return name
 
     def _companions_to_route(self) -> list[str]:
         # uv refuses a source for an extra or a group that does not require the package.

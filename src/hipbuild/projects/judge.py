@@ -54,8 +54,9 @@ def refuse_damage(project: Pyproject, before: Installs, after: Installs) -> None
     for selection in before.keys() & after.keys():
         for machine in _machines_of(project):
             old, new = (packages_on(machine, each[selection]) for each in (before, after))
-            if old != new and not _is_for_rocm(project, selection, machine, old):
-                changes[f"{selection} on {machine[0]}: {_difference(old, new)}"] = None
+            difference = _difference(old, new)
+            if difference and not _is_for_rocm(project, selection, machine, old):
+                changes[f"{selection} on {machine[0]}: {difference}"] = None
     if changes:
         raise InputError(
             "would-damage-project",
@@ -107,7 +108,9 @@ def _included_by(place: Place, project: Pyproject, seen: set[Place]) -> Iterator
 
 
 def _difference(old: set[Locked], new: set[Locked]) -> str:
-    parts = {"loses": old - new, "gets": new - old}
+    # A second index for a version that stays may be for another part of the project.
+    staying = set(map(str, old & new))
+    parts = {"loses": old - new, "gets": {each for each in new if str(each) not in staying}}
     return ", ".join(
         f"{verb} {listed(sorted(map(str, each)))}" for verb, each in parts.items() if each
     )

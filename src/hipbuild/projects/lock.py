@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -14,7 +14,7 @@ from hipbuild.base import events, process
 from hipbuild.base.bundled_programs import bundled
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.redaction import redact
-from hipbuild.base.toml import parse_toml, read_toml
+from hipbuild.base.toml import read_toml
 from hipbuild.network.indexes import credential_variables
 from hipbuild.projects.place import Place
 from hipbuild.projects.pyproject import Pyproject
@@ -34,15 +34,6 @@ class _Package(msgspec.Struct, rename="kebab"):
     dev_dependencies: dict[str, object] = {}
 
 
-class _Exported(msgspec.Struct):
-    """A package as pylock.toml has it."""
-
-    name: str
-    version: str = ""
-    index: str = ""
-    marker: str | None = None
-
-
 @dataclass(frozen=True)
 class Locked:
     """A package in uv.lock."""
@@ -55,6 +46,12 @@ class Locked:
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
+
+    def is_exported_as(self, requirement: str) -> bool:
+        """Tell whether `uv export` means this package by a pin, a URL or a path."""
+        is_its_path = requirement.removeprefix("./") == self.source
+        is_its_url = requirement.startswith(f"{self.name} @ ")
+        return requirement == f"{self.name}=={self.version}" or is_its_url or is_its_path
 
     @property
     def is_rocm(self) -> bool:
@@ -132,13 +129,25 @@ class ProjectUv:
         }
 
     def installed_by(self, flags: Sequence[str]) -> list[Locked]:
-        """Return what the lock installs with these flags alone, on any platform."""
+        """Return what the lock installs with these flags alone, on any platform.
+
+        A version that the lock has from two indexes is returned once for each.
+        """
         own = self._for_script or ["--no-default-groups", "--no-emit-workspace"]
-        result = self._run(["export", "--frozen", "--format=pylock.toml", *own, *flags], {})
-        if not result.ok:  # As for an extra that takes in two which exclude each other.
-            return []
-        packages = msgspec.convert(parse_toml(result.stdout).get("packages", []), list[_Exported])
-        return [Locked(p.name, p.version, redact(p.index), p.marker) for p in packages]
+        # For pylock.toml, which names the index, uv would download each file that has no hash.
+        words = ["export", "--frozen", "--no-hashes", "--no-annotate", "--no-header"]
+        result = self._run([*words, *own, *flags], {})
+        if "conflict" in result.stderr and not result.ok:
+            return []  # It takes in two extras that exclude each other, so nobody installs it.
+        if not result.ok:
+            message = f"uv could not read {self.lock_file}"
+            raise MissingError("lock-failed", message, detail=result.stderr, hint="run `uv lock`")
+        packages, installed = self.locked(), []
+        for line in result.stdout.splitlines():
+            requirement, _, marker = line.removeprefix("-e ").partition(" ; ")
+            named = (each for each in packages if each.is_exported_as(requirement))
+            installed += [replace(each, marker=marker or None) for each in named]
+        return installed
 
     def installed_by_any(self, project: Pyproject) -> list[Locked]:
         """Return what the lock installs with any of the project's extras and groups."""

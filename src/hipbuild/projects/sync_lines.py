@@ -8,6 +8,9 @@ from hipbuild.gfx.target import Target
 from hipbuild.projects.place import Place
 from hipbuild.projects.pyproject import Pyproject
 
+# pip crashes on an index that is a relative path. It fills in the variable itself.
+_MAKE_ABSOLUTE = r"s|-url ([^/:][^:]*)$|-url file://${PWD}/\1|"
+
 
 def sync_lines(project: Pyproject) -> list[str]:
     """Return the line for the project's place, or one for each target, the default first."""
@@ -38,8 +41,13 @@ def sync_line(project: Pyproject, target: Target | None, *, is_there: bool = Fal
 
 def export_line(project: Pyproject) -> str:
     """Return the line that writes the same packages into a file for pip, with their indexes."""
-    words = sync_line(project, None).replace("uv sync", "uv export", 1)
-    return f"{words} --emit-index-url --emit-find-links --no-emit-project -o requirements.txt"
+    line = sync_line(project, None).replace("uv sync", "uv export", 1)
+    # pip wants a hash for every package or for none, and AMD's indexes give none.
+    line += " --emit-index-url --emit-find-links --no-emit-project --no-hashes"
+    urls = (str(index.get("url")) for index in project.setting("index", []))
+    if all(os.path.isabs(url) or "://" in url for url in urls):  # noqa: PTH117
+        return f"{line} -o requirements.txt"
+    return f"{line} | sed -E {shlex.quote(_MAKE_ABSOLUTE)} > requirements.txt"
 
 
 def _default_groups(project: Pyproject) -> list[str]:

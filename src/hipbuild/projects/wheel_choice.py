@@ -11,7 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from hipbuild.base import events
-from hipbuild.base.errors import HipbuildError, InputError, MissingError
+from hipbuild.base.errors import InputError, MissingError
 from hipbuild.gfx.target import Target, names_of
 from hipbuild.interpreter import Interpreter
 from hipbuild.matrix.expand import specs_of
@@ -181,8 +181,9 @@ def known_names(texts: Sequence[str], reader: Reader, settings: Settings) -> lis
     """Return the names of those of the wheels that the wheelhouse has."""
     names = []
     for text in texts:
-        with suppress(HipbuildError):
-            names.append(project_named(parse_name(text).name, "wheel", reader, settings))
+        if not (names_a_project(text) or is_recipe_path(text)):
+            with suppress(MissingError):
+                names.append(project_named(parse_name(text).name, "wheel", reader, settings))
     return names
 
 
