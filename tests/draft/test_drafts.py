@@ -82,6 +82,30 @@ def test_a_switch_that_turns_hip_off_is_drafted_as_false(hipbuild):
     assert drafted(hipbuild, "CMakeLists.txt", text)["cmake"]["define"] == expected
 
 
+@pytest.mark.parametrize(
+    ("rules", "value"),
+    [
+        ('set_property(CACHE X_BACKEND PROPERTY STRINGS\n "OFF" "CUDA" "ROCM")', "ROCM"),
+        ("if(X_BACKEND STREQUAL X_CUDA)\nelseif(X_BACKEND STREQUAL X_HIP)\nendif()", "X_HIP"),
+    ],
+)
+def test_a_backend_that_is_chosen_by_a_string(hipbuild, rules, value):
+    text = f'set(X_BACKEND "OFF" CACHE STRING "which")\n{rules}\n'
+    assert drafted(hipbuild, "CMakeLists.txt", text)["cmake"]["define"] == {"X_BACKEND": value}
+
+
+def test_a_gate_before_a_torch_extensions_kernels(hipbuild):
+    reads = "".join(f'os.getenv("{name}")\n' for name in ("X_BUILD_OLD_CUDA", "X_BUILD_NO_CUDA"))
+    draft = drafted(hipbuild, "setup.py", f"import torch.utils.cpp_extension\n{reads}")
+    assert draft["wheel"]["env"] == {"X_BUILD_OLD_CUDA": "1"}
+
+
+def test_kernels_that_are_text_for_hiprtc(hipbuild):
+    drafted(hipbuild, "CMakeLists.txt", "find_package(hip)")
+    assert drafted(hipbuild, "a.cpp", "#include <hip/hiprtc.h>")["verify"]["device-code"] == "jit"
+    assert drafted(hipbuild, "b.hip", "")["verify"]["device-code"] == ["*"]
+
+
 def test_targets_in_one_flag_are_joined_with_commas(hipbuild):
     text = "A = gfx906\nB = gfx906\nx:\n\tcc --offload-arch=$(A) $(B:%=--offload-arch=%) -o x\n"
     variables = drafted(hipbuild, "Makefile", text)["make"]["variables"]

@@ -57,6 +57,7 @@ def test_a_folder_and_a_repository(hipbuild, tool):
         ({"setup.py": "# a chip, a ship, and later ROCm", "a.py": ""}, "no-gpu-code"),
         ({"setup.py": "ext_modules", "fast.c": "#include <Python.h>"}, "no-gpu-code"),
         ({"setup.py": "nvcc", "k.cu": "#include <cuda_runtime.h>"}, "cuda-only"),
+        ({"setup.py": "", "driver.cpp": "#include <cuda.h>"}, "cuda-only"),
         ({"README": ""}, "no-gpu-code"),
     ],
 )

@@ -14,6 +14,7 @@ from support.uv_projects import publish
 
 USE = ("use", "saxpy", "--arch=gfx90a")
 REPORT = "import saxpy, torch; print(saxpy.VERSION, torch.__version__)"
+MACHINES_PATH = os.environ["PATH"]
 RIGHT = f"{WHEEL} 2.10.0+rocm7.2\n"
 
 
@@ -70,11 +71,14 @@ def test_what_uv_exports_is_installed_by_pip(hipbuild, shapes, rocm_torch, via, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("manager", ["micromamba", "pixi"])
-def test_the_printed_lines(hipbuild, shapes, rocm_torch, manager):
+def test_the_printed_lines(hipbuild, shapes, rocm_torch, manager, monkeypatch):
+    monkeypatch.setenv("PATH", MACHINES_PATH)
     shapes.project.file.unlink()
     python = "{}.{}".format(*sys.version_info)
     if manager == "pixi":
         file, head = Path("pixi.toml"), '[workspace]\nchannels = ["conda-forge"]\n'
+        Path("names.json").write_text("{}")  # Else pixi asks its makers' server for them.
+        head += 'conda-pypi-map = { conda-forge = "names.json" }\n'
         head += f'platforms = ["linux-64"]\n[dependencies]\npython = "{python}.*"\n'
     else:
         file, head = Path("environment.yml"), "channels: [conda-forge]\n"

@@ -11,7 +11,7 @@ INDEXES = {"cpu": "cpu", "cuda": "cu128", "rocm": "rocm7.2"}
 
 
 def random_project(chance):
-    """Return its table, the flags for ROCm, and the flags and platform of each other part."""
+    """Return its table, and the flags and platform of each part that is not for ROCm."""
     kind = chance.choice(["extra", "extra", "group", "marker"])
     rocm = chance.choice(["rocm", "amd", "gpu-b"])
     torch = chance.choice(["torch", "torch>=2.9", "Torch<2.10"])
@@ -31,7 +31,7 @@ def random_project(chance):
     if kind == "marker":
         base += [torch, triton]
         sources = [{"index": "rocm"} | on_rocm]
-        selected, others = [], [([], "macos")]
+        others = [([], "macos")]
     else:
         lists |= {name: [torch] for name in backends.values()}
         lists[rocm].append(triton)
@@ -54,14 +54,14 @@ def random_project(chance):
         table["dependency-groups"] = lists
     else:
         project["optional-dependencies"] = lists
-    return table, selected, others
+    return table, others
 
 
 @pytest.mark.parametrize(("seed", "count"), [(1, 6), pytest.param(2, 100, marks=pytest.mark.slow)])
 def test_no_damage_and_no_refusal(hipbuild, shapes, seed, count):
     chance, refused = random.Random(seed), []
     for _ in range(count):
-        table, selected, others = random_project(chance)
+        table, others = random_project(chance)
         (shapes.project.folder / "uv.lock").unlink(missing_ok=True)
         text = shapes.take(tomlkit.dumps(table))
         shapes.project.uv("lock")
@@ -76,8 +76,8 @@ def test_no_damage_and_no_refusal(hipbuild, shapes, seed, count):
             )
             refused.append(f"{text}\n{ran.err}")
             continue
-        installed = shapes.installs(*selected)
-        assert (installed["saxpy"], "+rocm" in installed["torch"]) == (WHEEL, True), text
+        installed = shapes.as_told(ran.out)
+        assert (installed.get("saxpy"), "+rocm" in installed["torch"]) == (WHEEL, True), ran.out
         after = [shapes.installs(*flags, platform=platform) for flags, platform in others]
         assert after == before, text
         hipbuild.ok("use", "--remove")

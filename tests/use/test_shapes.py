@@ -35,6 +35,11 @@ def use_and_undo(hipbuild, shapes, text, *flags):
         ("package-in-cuda-extra", ["--extra=cuda"], {}),
         ("rocm-on-linux-only", [""], MAC),
         ("also-locks-for-windows", ["--extra=rocm", "--extra=cuda"], {"platform": "windows"}),
+        ("torch-in-base-and-extras", ["--extra=nvidia", ""], {}),
+        ("extras-named-by-version", ["--extra=cpu", "--extra=cu128", ""], {}),
+        ("exact-pins", [], {}),
+        ("only-rocm-is-routed", ["--extra=train", ""], {}),
+        ("rocm-behind-a-task", ["--extra=plots", ""], {}),
     ],
 )
 def test_only_rocms_part_changes(hipbuild, shapes, shape, others, platform, with_index):

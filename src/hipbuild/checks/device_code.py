@@ -52,8 +52,10 @@ def judge_promised_code(binaries: Sequence[Binary], patterns: Sequence[str]) -> 
             continue
         if without := fnmatch.filter([binary.name for binary in binaries], pattern):
             faults.append(f"there is no device code in {listed(without)}")
+        elif not binaries:
+            faults.append("it holds no compiled file at all, so its build compiled nothing")
         else:
-            others = listed(binary.name for binary in binaries) or "none"
+            others = listed(binary.name for binary in binaries)
             faults.append(f"no binary matches {pattern} (the binaries: {others})")
     return verdict("device-code", faults, f"found in {listed(with_code)}")
 

@@ -27,6 +27,8 @@ def check_virtual_gpu(loading: Loading) -> Check | None:
     targets = [target for target in artifact.targets_for(loading.asked) if target != SPIRV]
     if not (targets and options.virtual_gpu):
         return None
+    if not any(binary.has_device_code for binary in artifact.in_use):
+        return None
     if has_failed("targets", loading.earlier) or has_failed("kernels", loading.earlier):
         return Check(_NAME, "not-run", "it must first pass `targets` and `kernels`")
     if not (runtime and runtime.hip_library):

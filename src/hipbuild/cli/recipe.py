@@ -75,6 +75,7 @@ def check(outcome: Outcome, name: str, ref: str | None, source: str | None, **fl
 @option.path("--output", "FILE", "Where to write it. [default: NAME.toml]")
 @click.option("--kind", type=click.Choice(["wheel", "binary"]), help="If it could be either.")
 @click.option("--index", metavar="NAME|URL", help="An index to take build requirements from first.")
+@option.path("--python", "EXE", "The Python that an sdist must allow.")
 @option.offline
 @option.dry_run
 @reports
@@ -83,7 +84,7 @@ def new(outcome: Outcome, project: str, output: str | None, **flags: Any) -> Non
     from hipbuild.draft.commands import write_draft
     from hipbuild.source.provider import FetchOptions
 
-    settings = option.load_settings(offline=flags["offline"])
+    settings = option.load_settings(offline=flags["offline"], python=flags["python"])
     fetching = FetchOptions(settings, dry_run=flags["dry_run"])
     path, text = write_draft(
         project, option.absolute_path(output), fetching, kind=flags["kind"], index=flags["index"]

@@ -38,6 +38,8 @@ def recipe_for_project(asked: str, kind: Kind | None, fetching: FetchOptions) ->
     keep = ["hipbuild", "recipe", "new", shown]
     if recipe.kind != _kind_for(project.survey, None, shown):
         keep += ["--kind", recipe.kind]
+    if fetching.settings.python:
+        keep += ["--python", fetching.settings.python]
     events.note(f"to keep this draft as {name}.toml, or to change it: {shlex.join(keep)}")
     return RecipeFile(path, recipe)
 

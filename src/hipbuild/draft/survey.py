@@ -18,6 +18,7 @@ _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _MOST_FILES = 5000
 _HEAD = 1 << 18
 _FOR_HIP = r"(?:\w+_)?(?:HIP|HIPBLAS|ROCM)(?:_(?:BACKEND|ENABLED?|SUPPORT))?"
+_FOR_CUDA = r"(\w+_)?(FORCE|BUILD|WITH|USE|ENABLE)_(?!NO_|ONLY_CPU)(\w+_)?CUDA"
 _TURNS_OFF = re.compile(r"(^|_)(DISABLE|EXCLUDE|NO|SKIP|WITHOUT)_")
 _FOR_TARGETS = r"\w*(?:ARCH|TARGET|GFX|GPU)\w*"
 # Those that every build is given already.
@@ -93,9 +94,18 @@ class Survey:
 
     @property
     def has_cuda(self) -> bool:
-        """Whether it has CUDA sources."""
+        """Whether it has CUDA sources, or calls CUDA."""
         by_name = any(path.suffix in (".cu", ".cuh") for path in self._files)
-        return by_name or "cuda_runtime" in self._includes
+        return by_name or bool(re.search(r"\bcuda(_runtime\w*)?\.h", self._includes))
+
+    @property
+    def compiles_at_run_time(self) -> bool:
+        """Whether its kernels are text for hipRTC, and no file of it is compiled as HIP."""
+        has_hip_files = any(path.suffix == ".hip" for path in self._files)
+        rules = "\n".join([self._cmake, self.makefile, self._setup_py])
+        compiles_hip = re.search(r"hip::device|hipcc|offload-arch|LANGUAGES?\s[^)]*HIP", rules)
+        compiles_hip = compiles_hip or re.search(r"enable_language\s*\(\s*HIP|hip_add_", rules)
+        return "hiprtc" in self._includes and not (has_hip_files or compiles_hip)
 
     @property
     def may_have_hip(self) -> bool:
@@ -116,7 +126,7 @@ class Survey:
                 variables[name] = "TRUE"
             elif re.fullmatch(r"(\w+_)?(USE|WITH|ENABLE|BUILD|FORCE)_(HIP|ROCM)", name):
                 variables[name] = "1"
-            elif self.uses_torch and re.fullmatch(r"(\w+_)?FORCE_CUDA", name):
+            elif self.uses_torch and re.fullmatch(_FOR_CUDA, name):
                 variables[name] = "1"  # To torch, ROCm is CUDA, and this machine has no GPU.
             elif re.fullmatch(r"\w*(HIP|ROCM|AMDGPU|GFX)\w*_(ARCH\w*|TARGETS?)", name):
                 has_semicolons = re.search(r"""split\(["'];""", self._setup_py)
@@ -143,7 +153,7 @@ class Survey:
             re.findall(r"(?i:option)\s*\(\s*(\w+_NATIVE)\s", self._cmake), False
         )
         backends = r"(?i:set)\s*\(\s*(\w*BACKEND)\s[^)]*CACHE[^)]*\b((?i:hip|rocm))\b"
-        defines |= dict(re.findall(backends, self._cmake))
+        defines |= dict(re.findall(backends, self._cmake)) | self._choices_of_hip()
         settable = re.findall(
             rf"(?i:set)\s*\(\s*({_FOR_TARGETS})\s[^)]*\bgfx\d[^)]*CACHE", self._cmake
         )
@@ -152,6 +162,17 @@ class Survey:
         if "hip::device" in self._cmake and not has_hip_language:
             defines["CMAKE_CXX_COMPILER"] = "{clang}"
         return defines
+
+    def _choices_of_hip(self) -> dict[str, str]:
+        """Return each cached string that has HIP among its values, with that value."""
+        choices: dict[str, str] = {}
+        listed = re.findall(r"CACHE\s+(\w+)\s+PROPERTY\s+STRINGS\s([^)]*)", self._cmake)
+        compared = re.findall(r"\b(\w*BACKEND)\s+STREQUAL\s+([^\s)]+)", self._cmake)
+        for name, values in (*listed, *compared):
+            found = re.search(r"\b(\w+_)?(?i:hip|rocm)\b", values)
+            if found and re.search(rf"(?i:set)\s*\(\s*{name}\s[^)]*CACHE", self._cmake):
+                choices.setdefault(name, found[0])
+        return choices
 
     @property
     def cmake_installs(self) -> bool:

@@ -34,7 +34,7 @@ def draft_tables(survey: Survey, kind: Kind, source: Source) -> _Tables:
             "torch": kind == "wheel" and survey.uses_torch,
         },
         **steps,
-        "verify": {"device-code": ["*"]},
+        "verify": {"device-code": "jit" if survey.compiles_at_run_time else ["*"]},
     }
 
 
@@ -69,6 +69,8 @@ def assumptions_in(tables: _Tables) -> Iterator[str]:
         programs = tables["binary"]["files"].get("bin")
         yield f"its programs are {', '.join(programs)}" if programs else "it installs its programs"
     yield f"of ROCm it needs {', '.join(['HIP', *requires['components']])}"
+    if tables["verify"]["device-code"] == "jit":
+        yield "its kernels are compiled when it runs"
     for step in ("cmake", "make", "wheel"):
         for key, words in _PASSED_AS.items():
             if values := tables.get(step, {}).get(key):

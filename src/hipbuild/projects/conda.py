@@ -1,6 +1,7 @@
 """`use` for conda and pixi. Their files are not edited: the lines to add are printed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import tomlkit
 from packaging.requirements import Requirement
@@ -10,7 +11,7 @@ from hipbuild.base.redaction import redact
 from hipbuild.projects.pip_lines import PipPlan, index_url_of, plan_for_pip
 from hipbuild.projects.request import Used, UsedWheel, UseRequest
 from hipbuild.settings.model import Settings
-from hipbuild.wheelhouse.reader import open_reader
+from hipbuild.wheelhouse.reader import Reader, open_reader, place_of
 
 
 def lines_for_conda_or_pixi(request: UseRequest, settings: Settings) -> Used:
@@ -25,7 +26,7 @@ def lines_for_conda_or_pixi(request: UseRequest, settings: Settings) -> Used:
     urls = {name: index_url_of(pick, reader) for name, (pick, _) in plan.wheels.items()}
     if file.suffix == ".toml":
         prefix = "tool.pixi." if file.name == "pyproject.toml" else ""
-        lines, install = _for_pixi(plan, urls, prefix), "pixi install"
+        lines, install = _for_pixi(plan, reader, prefix), "pixi install"
     else:
         lines, install = _for_conda(plan, urls), f"conda env update --file {file.name}"
     packages = (
@@ -51,19 +52,28 @@ def _for_conda(plan: PipPlan, urls: dict[str, str]) -> Iterator[str]:
     yield from (f"      - {line}" for line in (*options, *plan.torch_option, *pins))
 
 
-def _for_pixi(plan: PipPlan, urls: dict[str, str], prefix: str) -> Iterator[str]:
+def _for_pixi(plan: PipPlan, reader: Reader, prefix: str) -> Iterator[str]:
     index = plan.torch_index
     torch_url = redact(index.url) if index else None
     yield f"[{prefix}pypi-dependencies]"
-    yield from (_pixi_entry(pin, urls[name]) for name, (_, pin) in plan.wheels.items())
+    for pick, pin in plan.wheels.values():
+        file = place_of(reader, pick.builds[0])
+        # In a folder's index, pixi encodes the + of a link twice, and then misses the file.
+        source = {"path": str(file)} if isinstance(file, Path) else None
+        yield _pixi_entry(pin, source or _from_index(pin, index_url_of(pick, reader)))
     is_flat = index and index.is_flat
-    yield from (_pixi_entry(pin, None if is_flat else torch_url) for pin in plan.torch_pins)
+    for pin in plan.torch_pins:
+        yield _pixi_entry(pin, _from_index(pin, None if is_flat else torch_url))
     if is_flat:
         yield from ("", f"[{prefix}pypi-options]", f'find-links = [{{ url = "{torch_url}" }}]')
 
 
-def _pixi_entry(pin: Requirement, index: str | None) -> str:
+def _from_index(pin: Requirement, index: str | None) -> Mapping[str, object]:
+    return {"version": str(pin.specifier), "index": index}
+
+
+def _pixi_entry(pin: Requirement, source: Mapping[str, object]) -> str:
     entry = tomlkit.inline_table()
-    values = {"version": str(pin.specifier), "extras": sorted(pin.extras), "index": index}
+    values = {**source, "extras": sorted(pin.extras)}
     entry.update({key: value for key, value in values.items() if value})
     return f"{tomlkit.key(pin.name).as_string()} = {entry.as_string()}"

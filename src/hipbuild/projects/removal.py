@@ -27,9 +27,7 @@ def remove_from(project: Pyproject, request: UseRequest, uv: ProjectUv, reader: 
     with_torch = request.torch_index or request.site_torch or not request.names
     wheels = _wheels_meant(project, request, reader, [n for n in noted if n not in of_torch], uv)
     if with_torch and of_torch:
-        had_its_own = project.requirements(SITE_TORCH_WHEEL)
         undo_site_torch(project)
-        project.exclude([], admit=[] if had_its_own else ["triton"])
     for name in (*wheels, *(of_torch if with_torch else ())):
         if name in noted:
             undo.undo(project, name)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from hipbuild.base.errors import InputError, suggest
 from hipbuild.base.wording import listed
-from hipbuild.projects.markers import ROCM_PLATFORM, both, platforms_of
+from hipbuild.projects.markers import ROCM_PLATFORM, both, machines_of, platforms_of
 from hipbuild.projects.place import Place
 from hipbuild.projects.pyproject import Pyproject
 from hipbuild.pytorch.packages import names_rocm
@@ -17,6 +17,7 @@ _NAMED_FOR_OTHERS = re.compile(r"(^|-)(cpu|cu(da)?[\d-]*|nvidia|xpu|intel|mps|me
 _OTHER_PLATFORMS = re.compile(
     r"sys_platform|platform_(system|machine)|os_name|:: (MacOS|Microsoft)"
 )
+_ON_LINUX = "sys_platform == 'linux'"
 _ARM = re.compile(r"aarch64")
 
 
@@ -48,7 +49,8 @@ def on_rocms_platform(place: Place, project: Pyproject) -> Place:
     environments = str([project.root.setting(k) for k in ("environments", "required-environments")])
     marker, platforms = place.marker, platforms_of(place.marker)
     if _OTHER_PLATFORMS.search(said) and any("Linux" not in name for name in platforms):
-        marker = both(marker, "sys_platform == 'linux'")
+        is_implied = machines_of(_ON_LINUX) <= machines_of(marker)
+        marker = _ON_LINUX if is_implied else both(marker, _ON_LINUX)
     if _ARM.search(environments) and "Linux on Arm" in platforms:
         marker = both(marker, "platform_machine == 'x86_64'")
     return replace(place, marker=marker)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from hipbuild.gfx.target import Target
 from hipbuild.projects.place import Place
-from hipbuild.projects.pyproject import Pyproject
+from hipbuild.projects.pyproject import Pyproject, matches
+from hipbuild.projects.undo import noted_names
 
 # pip crashes on an index that is a relative path. It fills in the variable itself.
 _MAKE_ABSOLUTE = r"s|-url ([^/:][^:]*)$|-url file://${PWD}/\1|"
@@ -31,6 +32,8 @@ def sync_line(project: Pyproject, target: Target | None, *, is_there: bool = Fal
             words += ["--no-group", group]
     if place.group not in defaults:
         words += place.flag
+    if not place.is_optional:
+        words += _flags_for_optional_wheels(project, defaults)
     if target and target.folder_name not in defaults:
         default = project.target_groups[0].folder_name
         words += ["--no-group", default, "--group", target.folder_name]
@@ -48,6 +51,17 @@ def export_line(project: Pyproject) -> str:
     if all(os.path.isabs(url) or "://" in url for url in urls):  # noqa: PTH117
         return f"{line} -o requirements.txt"
     return f"{line} | sed -E {shlex.quote(_MAKE_ABSOLUTE)} > requirements.txt"
+
+
+def _flags_for_optional_wheels(project: Pyproject, default_groups: list[str]) -> list[str]:
+    """Return the flags for those wheels that only an extra or a group asks for."""
+    always = {Place(), *(Place(group=name) for name in default_groups)}
+    needed: dict[Place, None] = {}
+    for name in noted_names(project):
+        places = [place for place, entries in project.lists() if any(matches(entries, name))]
+        if places and always.isdisjoint(places) and places[0] in project.optional_places:
+            needed[places[0]] = None
+    return [word for place in needed for word in place.flag]
 
 
 def _default_groups(project: Pyproject) -> list[str]:

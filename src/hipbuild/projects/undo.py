@@ -13,9 +13,11 @@ from hipbuild.projects.document import Table
 from hipbuild.projects.editing import set_sources
 from hipbuild.projects.place import Place, is_target_group
 from hipbuild.projects.pyproject import Pyproject, matches
+from hipbuild.pytorch.packages import among
 
 _TABLE = "hipbuild-undo"
 _SOURCES = "sources"
+_EXCLUDED = "exclude-dependencies"
 
 
 def noted_names(project: Pyproject) -> list[str]:
@@ -39,6 +41,9 @@ def note_changes(before: Pyproject, after: Pyproject, already_ours: Sequence[str
             note.setdefault(_SOURCES, [] if is_ours else before.all_sources(name))
         if note:
             notes[name] = note
+    for name in among(map(str, after.excluded), "own"):
+        if name not in before.excluded:
+            notes.setdefault(name, {})[_EXCLUDED] = []
     _store(after, notes)
 
 
@@ -53,6 +58,8 @@ def undo(project: Pyproject, name: str) -> None:
         _put_back(project.groups.get(target.folder_name, []), name, [])
     if _SOURCES in note:
         set_sources(project, name, note[_SOURCES])
+    if _EXCLUDED in note:
+        project.exclude([], admit=[name])
     _store(project, notes)
 
 

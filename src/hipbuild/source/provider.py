@@ -64,5 +64,5 @@ class FetchOptions:
         message = f"cannot fetch {what}"
         if self.settings.offline:
             message = f"{what} is not in the cache, and this is --offline"
-        hint = f"build from a copy with --source PATH, or set a mirror: {mirror}"
+        hint = f"build from a copy (./PATH, or a recipe's --source PATH), or set a mirror: {mirror}"
         return MissingError("source-unreachable", message, detail=detail, hint=hint)

@@ -78,12 +78,12 @@ def _best(
     for _, file in sdists:
         if sha256 and file.digests.get("sha256") == sha256:
             return file
-    reasons = []
+    reasons: dict[str, str] = {}
     for _, file in sdists:
         if not (reason := _why_unfit(file, requirement, pythons)):
             return file
-        reasons.append(f"{file.filename} {reason}")
-    raise UnreachableError(listed(reasons, "; "))
+        reasons.setdefault(reason, f"{file.filename} {reason}")
+    raise UnreachableError(listed(reasons.values(), "; "))
 
 
 def _sdists_of(
