@@ -39,7 +39,7 @@ class Command:
         """All but -x, in order."""
         self.sources: list[SourceFile] = []
         self.options: dict[str, list[str]] = {}
-        """-c, -o, and those for a depfile."""
+        """-c, -o, -v, --cuda-host-only, and those for a depfile."""
         self.unknown: list[str] = []
         self._language: str | None = None
         remaining = iter(self.words)
@@ -50,6 +50,11 @@ class Command:
     def links(self) -> bool:
         """Whether it links, and does not only compile."""
         return "-c" not in self.options
+
+    @property
+    def is_host_only(self) -> bool:
+        """Whether it leaves out the device's passes, as CMake's trials do."""
+        return "--cuda-host-only" in self.options
 
     @property
     def output(self) -> str:
@@ -81,6 +86,8 @@ class Command:
             return "-fopenmp"
         if self.links and self.depfile:
             return "a depfile while linking"
+        if self.links and (self.is_host_only or "-v" in self.options):
+            return "--cuda-host-only" if self.is_host_only else "-v"
         if self.output == "-" or self.output.startswith("/dev/"):
             return "no object file"
         return None
@@ -89,7 +96,7 @@ class Command:
         if word.startswith("-x"):
             language = word[2:] or next(remaining, "")
             self._language = None if language == "none" else language
-        elif word in ("-c", "-MD", "-MMD", "-MP"):
+        elif word in ("-c", "-v", "--cuda-host-only", "-MD", "-MMD", "-MP"):
             self.options[word] = []
         elif found := re.fullmatch(r"(-o(?!bj|ffload|pt)|-M[FTQ])(.*)", word, re.DOTALL):
             value = found[2] or next(remaining, "-")

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from hipbuild.launcher.cmake_trials import for_any_trial
 from hipbuild.launcher.command import Command, SourceFile, expand_response_files
 from hipbuild.launcher.depfile import escaped, write_depfile
 from hipbuild.launcher.passes import status_of
@@ -17,7 +18,7 @@ from hipbuild.launcher.slots import slot
 from hipbuild.launcher.split import Compiler, FailedError
 
 # With these no bundle is embedded, or the project has decided. It may read a loose one itself.
-_NOT_TO_COMPRESS = re.compile(r".*(device-only|offload-compress)|--genco|-fgpu-rdc|-[ES]")
+_NOT_TO_COMPRESS = re.compile(r".*(device-only|host-only|offload-compress)|--genco|-fgpu-rdc|-[ES]")
 
 
 def main() -> int:
@@ -27,7 +28,7 @@ def main() -> int:
     try:
         if program not in setup.compilers:
             os.execvp(program, [program, *words])  # hipcc, for one. Its clang comes back here.
-        return _launch(Compiler(*setup.compilers[program], setup), words)
+        return _launch(Compiler(*setup.compilers[program], for_any_trial(setup, words)), words)
     except FailedError as error:
         return int(error.args[0])
     except OSError as error:
@@ -48,7 +49,8 @@ def _launch(compiler: Compiler, words: list[str]) -> int:
         return _run_whole(compiler, words, command, command.obstacle)
     if command.hip_sources and not (is_hip and setup.split):
         return _run_whole(compiler, words, command, "this compiler's passes are not split")
-    bundlers = {source: compiler.bundler_for(command, source) for source in command.hip_sources}
+    with_device_code = [] if command.is_host_only else command.hip_sources
+    bundlers = {source: compiler.bundler_for(command, source) for source in with_device_code}
     if not all(bundlers.values()):
         return _run_whole(compiler, words, command, "clang's steps are not the known ones")
     with tempfile.TemporaryDirectory(dir=setup.folder) as scratch:
@@ -73,7 +75,7 @@ def _run_whole(compiler: Compiler, words: list[str], command: Command, reason: s
             words = [*words, compiler.unit_id(command, sources[0])]
         elif "-fgpu-rdc" not in command.words:
             words = [*words, "-fuse-cuid=none"]
-    if sources and "--cuda-host-only" not in words:  # CMake's test of the compiler has that.
+    if sources and not command.is_host_only:
         compiler.setup.record("whole", f"{sources[0].path}: {reason}")
     with slot(compiler.setup.pool):
         words = [compiler.path, *compiler.setup.flags, *words]

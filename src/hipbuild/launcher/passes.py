@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hipbuild.launcher import store
+from hipbuild.launcher.back_half import FRONT_FLAGS, compile_ir, digest_of_ir
 from hipbuild.launcher.depfile import depfile_flags, read_depfile
-from hipbuild.launcher.precompiled import header_for
+from hipbuild.launcher.precompiled import asks_for_debugging, header_for
 from hipbuild.launcher.scan import Scan, scan
 from hipbuild.launcher.setup import Setup
 from hipbuild.launcher.slots import slot, turn
@@ -28,11 +29,17 @@ class Pass(NamedTuple):
     """The words that name the source. Its path comes last."""
     folder: Path
     """An empty folder for its outputs."""
+    is_verbose: bool
 
     @property
     def output(self) -> Path:
         """The object file that it writes."""
         return self.folder / store.OBJECT
+
+    @property
+    def ir(self) -> Path:
+        """The file that its front half writes."""
+        return self.folder / "pass.bc"
 
     @property
     def depfile(self) -> Path:
@@ -55,10 +62,17 @@ def run_pass(job: Pass, setup: Setup, compiler_identity: str) -> PassResult:
     if not scanned or scanned.obstacle:
         setup.record("uncached", f"{job.source[-1]}: {scanned.obstacle if scanned else 'no scan'}")
         with slot(setup.pool):
-            return _compile(job, setup)
+            result = _compile(job, setup)
+    else:
+        result = _cached_or_compiled(job, scanned, setup, compiler_identity)
+    report = scanned.report if scanned and job.is_verbose else b""
+    return result._replace(messages=report + result.messages)
+
+
+def _cached_or_compiled(job: Pass, scanned: Scan, setup: Setup, identity: str) -> PassResult:
     is_hip = job.title != "plain"
     header = header_for(job.source[-1], job.command, scanned, setup) if is_hip else None
-    key = setup.digest(compiler_identity, scanned.digest, header or "")
+    key = setup.digest(identity, scanned.digest, header or "")
     # A build for another target may be at this very pass. It is in the cache after that.
     with turn(Path(setup.pool, key)):
         messages = store.fetch(key, job.folder, setup)
@@ -66,7 +80,10 @@ def run_pass(job: Pass, setup: Setup, compiler_identity: str) -> PassResult:
             setup.record("cached", f"{job.title} {job.source[-1]}")
             return PassResult(0, messages, scanned.files)
         with slot(setup.pool):
-            result = _compile(job, setup, _precompiled(header, job, scanned, setup))
+            precompiled = _precompiled(header, job, scanned, setup)
+            salt = f"{identity} {scanned.command_digest}"
+            # An error is told best by a whole compile, with no precompiled header.
+            result = _in_halves(job, precompiled, setup, salt) or _compile(job, setup)
         # Another job of the build may have written a header since the scan.
         if result.status == 0 and scanned.covers(result.files):
             store.keep(key, job.folder, result.messages, setup)
@@ -78,14 +95,31 @@ def status_of(result: "subprocess.CompletedProcess[bytes]") -> int:
     return result.returncode if result.returncode >= 0 else 128 - result.returncode
 
 
-def _compile(job: Pass, setup: Setup, precompiled: Path | None = None) -> PassResult:
-    setup.record("compiled", f"{job.title} {job.source[-1]}")
-    words = ["-c", *job.source, "-o", str(job.output)]
+def _in_halves(job: Pass, precompiled: Path | None, setup: Setup, salt: str) -> PassResult | None:
+    """Run the front half, and the back half unless that is cached. None means: compile it whole."""
+    # With debug information the IR holds each line's number, so it is never the same again.
+    if not (setup.split and job.command[0] in setup.clangs) or asks_for_debugging(job.command):
+        return None
+    words = [*FRONT_FLAGS.split(), *job.source, "-o", str(job.ir)]
     if precompiled:
-        result = _run(job, [*words, "-Xclang", "-include-pch", "-Xclang", str(precompiled)], setup)
-        if result.status == 0:
-            return result
-    return _run(job, words, setup)  # An error is told best without a precompiled header.
+        words += ["-Xclang", "-include-pch", "-Xclang", str(precompiled)]
+    front = _run(job, words, setup)
+    if front.status:
+        return None
+    key = setup.digest("back half", salt, digest_of_ir(job.ir, job.source[-1]))
+    outcome, messages = "parsed", store.fetch(key, job.folder, setup)
+    if messages is None:
+        outcome, messages = "compiled", compile_ir(job.command, job.source, job.ir, job.output)
+        if messages is None:
+            return None
+        store.keep(key, job.folder, messages, setup)
+    setup.record(outcome, f"{job.title} {job.source[-1]}")
+    return front._replace(messages=front.messages + messages)
+
+
+def _compile(job: Pass, setup: Setup) -> PassResult:
+    setup.record("compiled", f"{job.title} {job.source[-1]}")
+    return _run(job, ["-c", *job.source, "-o", str(job.output)], setup)
 
 
 def _run(job: Pass, words: list[str], setup: Setup) -> PassResult:

@@ -21,9 +21,14 @@ _GUARD = re.compile(
 )
 
 
+def asks_for_debugging(words: Sequence[str]) -> bool:
+    """Tell whether a command puts debug information into its object."""
+    return any(word.startswith("-g") and word != "-g0" for word in words)
+
+
 def header_for(source: str, words: Sequence[str], scanned: Scan, setup: Setup) -> str | None:
     """Return the header to precompile for a HIP file, if the recipe asks for that."""
-    if not setup.headers or any(word.startswith("-g") and word != "-g0" for word in words):
+    if not setup.headers or asks_for_debugging(words):
         return None
     # clang puts a large header of its own before every HIP file, and so before an empty one.
     empty = None if "-nogpuinc" in words else str(setup.empty_header)

@@ -20,7 +20,7 @@ _LINE_MARKER = re.compile(rb'\n(# \d+ "[^\n]*)')
 _ENTERED_FILE = re.compile(rb'# 1 "(.*)" 1( \d)*')
 _ASSEMBLER_READS = re.compile(rb'\.inc(bin\b|lude\s*\\?")')
 _GCC_PRECOMPILED = b"#pragma GCC pch_preprocess"
-_BITCODE_FLAGS = ("-mlink-builtin-bitcode", "-mlink-bitcode-file")
+BITCODE_FLAGS = ("-mlink-builtin-bitcode", "-mlink-bitcode-file")
 
 _Stamp = tuple[int, int, int, int]
 
@@ -30,6 +30,10 @@ class Scan(NamedTuple):
 
     digest: str
     """A hash of the command and of all that it reads. No folder of the build is in it."""
+    command_digest: str
+    """A hash of the command alone, with all that the driver adds to it."""
+    report: bytes
+    """What -v prints: the compiler's version, and where it looks for headers."""
     files: list[str]
     stamps: set[_Stamp]
     text: bytes
@@ -73,19 +77,20 @@ def _read(
     pieces = _LINE_MARKER.split(b"\n" + result.stdout)
     text, markers = b"".join(pieces[::2]), pieces[1::2]
     inner = _inner_command(result.stderr.replace(os.fsencode(depfile), b"depfile"), setup)
-    bitcode = [name for flag, name in pairwise(inner) if flag in _BITCODE_FLAGS]
+    bitcode = [name for flag, name in pairwise(inner) if flag in BITCODE_FLAGS]
     files = read_depfile(depfile)
     variables = [f"{k}={v}" for k, v in os.environ.items() if _READ_BY_COMPILERS.fullmatch(k)]
 
     # The text shows what no file does: the clock, a folder in a macro, GCC's __has_include.
     facts = [hashlib.sha256(text).hexdigest(), os.fsdecode(b"\n".join(markers))]
-    facts += [*arguments, *inner, *sorted(variables)]
+    command_digest = setup.digest(*arguments, *inner, *sorted(variables))
     stamps = set()
     for name in (*files, *bitcode):
         with Path(name).open("rb") as file:
             stamps.add(_stamp(os.fstat(file.fileno())))
             facts += [name, hashlib.sha256(file.read()).hexdigest()]
-    return Scan(setup.digest(*facts), files, stamps, text, markers, _obstacle(text, inner))
+    digest, obstacle = setup.digest(command_digest, *facts), _obstacle(text, inner)
+    return Scan(digest, command_digest, result.stderr, files, stamps, text, markers, obstacle)
 
 
 def _inner_command(report: bytes, setup: Setup) -> list[str]:

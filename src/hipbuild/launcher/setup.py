@@ -48,7 +48,7 @@ class Setup(NamedTuple):
 
     @property
     def journal(self) -> Path:
-        """The file with a line for each outcome, such as `cached`, `compiled` or `whole`."""
+        """The file with a line for each outcome, such as `cached`, `parsed` or `compiled`."""
         return self.folder / "journal"
 
     @property

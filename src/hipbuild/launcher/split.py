@@ -1,7 +1,6 @@
 """Make one object file, from the passes that its source needs."""
 
 import os
-import shlex
 import subprocess
 import sys
 import threading
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hipbuild.launcher.command import Command, SourceFile
+from hipbuild.launcher.driver import steps_of
 from hipbuild.launcher.embed import embed, has_placeholder
 from hipbuild.launcher.passes import Pass, PassResult, run_pass, status_of
 from hipbuild.launcher.setup import Setup
@@ -36,11 +36,9 @@ class Compiler(NamedTuple):
 
     def bundler_for(self, command: Command, source: SourceFile) -> list[str] | None:
         """Return clang's command for bundling, if it would compile, bundle and embed passes."""
-        words = [self.path, *command.compiling, *command.bundling, "-###", "-c", *source.words]
-        listing = subprocess.run(words, capture_output=True, check=False)
-        lines = os.fsdecode(listing.stderr).splitlines()
-        steps = [shlex.split(line) for line in lines[-2:] if line.startswith(' "')]
-        if listing.returncode or len(steps) < 2 or "-fcuda-include-gpubinary" not in steps[1]:
+        words = [self.path, *command.compiling, *command.bundling, "-c", *source.words]
+        steps = steps_of(words)[-2:]
+        if len(steps) < 2 or "-fcuda-include-gpubinary" not in steps[1]:
             return None
         is_plain = "clang-offload-bundler" in steps[0][0] and "-input=/dev/null" in steps[0]
         return steps[0] if is_plain and "spirv" not in " ".join(steps[0]) else None
@@ -53,9 +51,13 @@ class Compiler(NamedTuple):
         commands = {"plain": flags}
         if bundler:
             commands = self._hip_commands([*flags, self.unit_id(command, source)], bundler)
+        elif source.language == "hip":
+            own = [self.unit_id(command, source), *command.bundling, "--offload-host-only"]
+            commands = {"host": [*flags, *own]}
         passes = []
         for number, (title, words) in enumerate(commands.items()):
-            passes.append(Pass(title, words, source.words, folder / str(number)))
+            is_verbose = "-v" in command.options
+            passes.append(Pass(title, words, source.words, folder / str(number), is_verbose))
             passes[-1].folder.mkdir()
         *devices, host = passes
         included = [source.path, *self._run_all(passes)]

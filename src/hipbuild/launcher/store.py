@@ -22,6 +22,7 @@ def fetch(key: str, folder: Path, setup: Setup) -> bytes | None:
     """Put the object of `key` into `folder` and return the compiler's messages, or return None."""
     if not setup.ccache:
         return None
+    (folder / "messages").unlink(missing_ok=True)
     result = _ccache(key, folder, setup)
     if result.returncode:
         return None

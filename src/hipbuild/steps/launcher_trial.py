@@ -65,17 +65,21 @@ class _Trial:
             return "it compiles in other steps than the known ones"
         if first == second:
             return "a changed header went unnoticed"
-        if second != self._library(setup._replace(split=False), 2):
+        # A comment must cost only a front half, and that too must give the right code.
+        again = self._library(setup, 2, "// A comment.")
+        if setup.ccache and not any(line.startswith("parsed") for line in self.launcher.journal()):
+            return "its passes cannot be run in halves"
+        if not second == again == self._library(setup._replace(split=False), 2):
             return "the code is not that of a whole compile"
         host = ("--offload-host-only", "-E", "-dM", "-cuid=trial", "trial.hip")
         if len({self._clang(target, *host) for target in _TARGETS}) > 1:
             return "its host pass sees the target"
         return None
 
-    def _library(self, setup: Setup, value: int) -> object:
+    def _library(self, setup: Setup, value: int, comment: str = "") -> object:
         setup.write()
         header = Path(setup.workspace, "device.h")
-        header.write_text(f"__global__ void only(int* x) {{ *x = {value}; }}\n")
+        header.write_text(f"__global__ void only(int* x) {{ *x = {value}; }}\n{comment}")
         self._clang(*_TARGETS, "-c", "trial.hip", "-o", "trial.o")
         self._clang("-shared", "-nostdlib", "trial.o", "-o", "trial.so")
         return _contents(Path(setup.workspace, "trial.so"))

@@ -103,6 +103,8 @@ class Launcher:
         counts = Counter(line.partition(" ")[0] for line in self.journal())
         passes = counted(counts["compiled"], "pass", "passes")
         parts = [f"{passes} compiled, {counts['cached']} from the cache"]
+        if counts["parsed"]:
+            parts.append(f"{counts['parsed']} only parsed, since their IR is as before")
         if counts["whole"]:
             parts.append(f"{counted(counts['whole'], 'HIP command')} ran whole")
         if counts["uncached"]:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from hipbuild.base import events, files
+from hipbuild.base.records import digest_of
 from hipbuild.plan.inputs import PACKAGING_REVISION
 from hipbuild.plan.model import Plan
 from hipbuild.plan.requirements import Resolver
@@ -87,7 +88,12 @@ def _launcher_for(
         pool=str(budget.pool),
     )
     with files.locked(budget.pool / "trial", None):
-        split = bool(toolchain and _may_split(install, plan, toolchain, ccache, cache))
+        # A trial that has failed is not repeated in this run.
+        failed = budget.pool / f"trial-failed-{digest_of(_compiler_identity(plan))}"
+        split = bool(toolchain and not failed.exists())
+        if toolchain and split and not _may_split(install, plan, toolchain, ccache, cache):
+            split = False
+            failed.touch()
     maps = (f"-ffile-prefix-map={path}={name}" for name, path in python_folders.items())
     return install(
         workspace.root,
