@@ -1,24 +1,19 @@
-"""Time hipbuild against CMake, Ninja and ccache by hand, on llama.cpp's HIP backend.
+"""Time hipbuild against CMake, Ninja and ccache by hand, on a sample of llama.cpp's HIP files.
 
 Run it on an idle machine. Both start from an empty cache, with the same flags, jobs and toolchain.
 """
 
 import argparse
-import io
 import json
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import zstandard
-from elftools.elf.elffile import ELFFile
+from timing import ROUNDS, machine_code, print_row, timed
 
 from hipbuild.base.bundled_programs import bundled
 from hipbuild.binaries.unpack import unpack_archive
@@ -32,28 +27,36 @@ from hipbuild.toolchain.model import Toolchain
 
 FOUR = ["gfx90a", "gfx942", "gfx1030", "gfx1100"]
 FIFTH = "gfx1201"
-SAMPLE_STEP = 6
+HEAVY_FILE = "mmq-instance"
 JOBS = len(os.sched_getaffinity(0))
 
-
-def timed(*command: object, env: dict[str, str]) -> tuple[float, str]:
-    start = time.perf_counter()
-    result = subprocess.run(
-        list(map(str, command)), env=env, capture_output=True, text=True, check=False
-    )
-    if result.returncode:
-        sys.exit(result.stdout[-3000:] + result.stderr[-3000:])
-    return time.perf_counter() - start, result.stdout
+Code = list[bytes]
 
 
-@dataclass(frozen=True)
-class Contest:
+@dataclass
+class Side:
+    """One way to build, with a source and caches of its own, and what it has measured."""
+
     folder: Path
-    source: Path
     rocm: Toolchain
-    step: int
+    seconds: dict[str, float] = field(default_factory=dict)
+    code: dict[str, Code] = field(default_factory=dict)
 
-    def by_hand(self, name: str, targets: list[str]) -> tuple[float, Path]:
+    @property
+    def source(self) -> Path:
+        return self.folder / "source"
+
+    def note(self, case: str, *builds: tuple[float, Code]) -> None:
+        self.seconds[case] = sum(seconds for seconds, _ in builds)
+        self.code[case] = [each for _, code in builds for each in code]
+
+    def add_declaration(self) -> None:
+        header = self.source / "ggml/include/ggml.h"
+        anchor = "    GGML_API void ggml_abort("
+        before, after = header.read_text().split(anchor)
+        header.write_text(f"{before}    GGML_API int ggml_added(int);\n{anchor}{after}")
+
+    def by_hand(self, name: str, targets: list[str]) -> tuple[float, Code]:
         """A build folder that is there is used again. ccache is set for its fastest misses."""
         rocm, build, ccache = self.rocm, self.folder / name, self.rocm.root / "bin/ccache"
         maps = [f"-ffile-prefix-map={self.source.parent}=.", f"-ffile-prefix-map={rocm.root}=rocm"]
@@ -63,7 +66,7 @@ class Contest:
         environment |= {"CCACHE_DIR": str(self.folder / "ccache"), "CCACHE_DEPEND": "1"}
         defines = {f"CMAKE_{each}_COMPILER_LAUNCHER": str(ccache) for each in ("C", "CXX", "HIP")}
         defines |= dict.fromkeys(("GPU_TARGETS", "CMAKE_HIP_ARCHITECTURES"), ";".join(targets))
-        defines |= {"CMAKE_BUILD_TYPE": "Release", "STEP": str(self.step)}
+        defines |= {"CMAKE_BUILD_TYPE": "Release"}
         defines |= {"CMAKE_MAKE_PROGRAM": str(bundled("ninja"))}
         defines |= {"CMAKE_HIP_COMPILER_ROCM_ROOT": str(rocm.root)}
         words = [f"-D{name}={value}" for name, value in defines.items()]
@@ -72,69 +75,72 @@ class Contest:
             cmake, "-GNinja", "-S", self.source, "-B", build, *words, env=environment
         )
         compiling, _ = timed(cmake, "--build", build, f"-j{JOBS}", env=environment)
-        return configuring + compiling, next(build.rglob("libggml-hip.so"))
+        return configuring + compiling, list(machine_code(next(build.rglob("libggml-hip.so"))))
 
-    def with_hipbuild(self, targets: list[str], *flags: str) -> tuple[float, list[Path]]:
+    def with_hipbuild(self, cache: str, targets: list[str], *flags: str) -> tuple[float, Code]:
         seconds, output = timed(
             *(sys.executable, "-m", "hipbuild", "binary", self.source / "backend.toml", *flags),
-            *(f"--arch={','.join(targets)}", f"-j{JOBS}", f"-ostep={self.step}", "--json"),
-            *(f"--rocm={self.rocm.rocm}", f"--wheelhouse={self.folder / 'wheels'}"),
-            env=os.environ | {"HIPBUILD_CACHE_DIR": str(self.folder / "cache")},
+            *(f"--arch={','.join(targets)}", f"-j{JOBS}", f"--python={sys.executable}", "--json"),
+            *(f"--rocm={self.rocm.rocm}", f"--wheelhouse={self.folder / cache / 'wheels'}"),
+            env=os.environ | {"HIPBUILD_CACHE_DIR": str(self.folder / cache / "cache")},
         )
-        libraries = []
+        code: Code = []
         for artifact in json.loads(output)["artifacts"]:
-            unpack_archive(Path(artifact["path"]), tree := self.folder / artifact["sha256"])
-            libraries.append(next(tree.rglob("libggml-hip.so")))
-        return seconds, libraries
+            unpack_archive(Path(artifact["path"]), tree := self.folder / cache / artifact["sha256"])
+            code += machine_code(next(tree.rglob("libggml-hip.so")))
+        return seconds, code
 
 
-def machine_code(library: Path) -> Iterator[bytes]:
-    """Of each code object. Their other parts hold the id that clang gives to a file."""
-    with library.open("rb") as file:
-        fatbin = next(s for s in ELFFile(file).iter_sections() if s.name == ".hip_fatbin").data()
-    for start in range(0, len(fatbin), 4096):
-        if fatbin.startswith(b"CCOB", start):
-            frame = fatbin[fatbin.index(zstandard.FRAME_HEADER, start) :]
-            bundle = zstandard.ZstdDecompressor().decompressobj().decompress(frame)
-            for place in range(0, len(bundle), 4096):
-                if bundle.startswith(b"\x7fELF", place):
-                    sections = ELFFile(io.BytesIO(bundle[place:])).iter_sections()
-                    yield b"".join(each.data() for each in sections if each.name == ".text")
+ONE = "one target, cold"
+MATRIX = "four targets and a fat one, cold"
+ADDED = "a fifth target added to the fat one"
+EDIT = "a declaration added to `ggml.h`"
+HEAVY = "a fat build of one heavy file, after its four thin ones"
 
 
-def row(
-    case: str, goal: float, hand: float, own: float, libraries: list[tuple[Path, Path]]
-) -> None:
-    pairs = [p for a, b in libraries for p in zip(machine_code(a), machine_code(b), strict=True)]
-    same = f"{sum(a == b for a, b in pairs)} of {len(pairs)}"
-    print(
-        f"| {case} | {hand:.0f} s | {own:.0f} s | {own / hand:.2f} | {goal:.2f} | {same} |",
-        flush=True,
-    )
+def run_by_hand(side: Side) -> None:
+    thin = [side.by_hand(target, [target]) for target in FOUR]
+    side.note(ONE, thin[0])
+    side.note(MATRIX, *thin, side.by_hand("fat", FOUR))
+    side.note(ADDED, side.by_hand("fat", [*FOUR, FIFTH]))
+    side.add_declaration()
+    side.note(EDIT, side.by_hand(FOUR[0], FOUR[:1]))
 
 
-def whole_backend(contest: Contest) -> None:
-    own, (made,) = contest.with_hipbuild(FOUR[:1])
-    hand, library = contest.by_hand("one", FOUR[:1])
-    row("one target, cold, the whole backend", 0.90, hand, own, [(library, made)])
+def run_hipbuild(side: Side) -> None:
+    side.note(ONE, side.with_hipbuild("one", FOUR[:1]))
+    side.note(MATRIX, side.with_hipbuild("all", FOUR), side.with_hipbuild("all", FOUR, "--fat"))
+    side.note(ADDED, side.with_hipbuild("all", [*FOUR, FIFTH], "--fat"))
+    only = f"-oonly={HEAVY_FILE}"
+    side.note("its four thin ones", side.with_hipbuild("heavy", FOUR, only))
+    side.note(HEAVY, side.with_hipbuild("heavy", FOUR, only, "--fat"))
+    side.add_declaration()
+    side.note(EDIT, side.with_hipbuild("one", FOUR[:1]))
 
 
-def several_targets(contest: Contest) -> None:
-    own, made = contest.with_hipbuild(FOUR)
-    times, libraries = zip(*(contest.by_hand(target, [target]) for target in FOUR), strict=True)
-    row(
-        "four targets, one artifact each",
-        0.72,
-        sum(times),
-        own,
-        [*zip(libraries, made, strict=True)],
-    )
-    more, made = contest.with_hipbuild(FOUR, "--fat")
-    hand, library = contest.by_hand("fat", FOUR)
-    row("those four, and a fat one", 0.45, sum(times) + hand, own + more, [(library, made[0])])
-    own, made = contest.with_hipbuild([*FOUR, FIFTH], "--fat")
-    hand, library = contest.by_hand("fat", [*FOUR, FIFTH])
-    row("a fifth target added to the fat one", 0.22, hand, own, [(library, made[0])])
+def one_round(source: Path, rocm: Toolchain, *, hand_first: bool) -> tuple[Side, Side]:
+    with tempfile.TemporaryDirectory() as scratch:
+        hand, own = Side(Path(scratch, "hand"), rocm), Side(Path(scratch, "own"), rocm)
+        runs = [(run_by_hand, hand), (run_hipbuild, own)]
+        for run, side in runs if hand_first else reversed(runs):
+            shutil.copytree(source, side.source)
+            run(side)
+            print(run.__name__, side.seconds, file=sys.stderr, flush=True)
+    return hand, own
+
+
+def report(rounds: list[tuple[Side, Side]]) -> None:
+    for case in (ONE, MATRIX, ADDED, EDIT):
+        print_row(case, [(hand.seconds[case], own.seconds[case]) for hand, own in rounds])
+    print_row(HEAVY, [(own.seconds["its four thin ones"], own.seconds[HEAVY]) for _, own in rounds])
+    verdicts = []
+    for hand, own in rounds:
+        for case, code in own.code.items():
+            if case in hand.code:
+                verdicts += [a == b for a, b in zip(code, hand.code[case], strict=True)]
+            else:  # The heavy file is one of the sample.
+                verdicts += [each in hand.code[MATRIX] for each in code]
+    print(f"same machine code: {sum(verdicts)} of {len(verdicts)} code objects")
 
 
 def fetch_backend(folder: Path) -> Path:
@@ -148,16 +154,12 @@ def fetch_backend(folder: Path) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["whole", "sample"])
-    only = parser.parse_args().only
-    rocm = DebianToolchain.default(load_settings()).provide(["hipblas", "rocblas"], runtime=True)
-    print("| case | by hand | hipbuild | ratio | goal | same machine code |\n" + "|---" * 6 + "|")
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
+    count = parser.parse_args().rounds
+    rocm = DebianToolchain.default(load_settings()).provide(["hipblas", "rocblas"], lean=True)
     with tempfile.TemporaryDirectory() as scratch:
         source = fetch_backend(Path(scratch))
-        if only != "whole":
-            several_targets(Contest(Path(scratch, "sample"), source, rocm, SAMPLE_STEP))
-        if only != "sample":
-            whole_backend(Contest(Path(scratch, "whole"), source, rocm, 1))
+        report([one_round(source, rocm, hand_first=n % 2 == 0) for n in range(count)])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
-# llama.cpp's HIP backend alone, or every STEP-th of its HIP files. ggml/ is put beside this file.
+# A sample of llama.cpp's HIP backend: every 18th of its HIP files, or ONLY one of them.
+# ggml/ is put beside this file.
 cmake_minimum_required(VERSION 3.21)
 project(backend VERSION 1.0 LANGUAGES C CXX)
 
@@ -13,9 +14,14 @@ add_subdirectory(ggml)
 get_target_property(sources ggml-hip SOURCES)
 list(FILTER sources INCLUDE REGEX "\\.cu$")
 list(LENGTH sources count)
-foreach(place RANGE ${STEP} ${count} ${STEP})
+foreach(place RANGE 18 ${count} 18)
   math(EXPR place "${place} - 1")
   list(GET sources ${place} source)
   list(APPEND sample ${source})
 endforeach()
+list(FILTER sample INCLUDE REGEX "${ONLY}.*")
 set_property(TARGET ggml-hip PROPERTY SOURCES ${sample})
+
+# ggml's plain C and C++ is a small part of the whole backend, and would be a large one of a sample.
+file(WRITE ${CMAKE_BINARY_DIR}/empty.c "int ggml_left_out;\n")
+set_property(TARGET ggml ggml-base PROPERTY SOURCES ${CMAKE_BINARY_DIR}/empty.c)

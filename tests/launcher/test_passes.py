@@ -86,6 +86,41 @@ def test_what_has_changed_is_compiled_again(build):
     assert build("gfx1100").machine_code("gfx1100") == first.machine_code("gfx1100")
 
 
+def test_an_edit_that_leaves_the_ir_alone_costs_only_front_halves(build):
+    first, common = build("gfx90a"), Path("passes/include/common.h")
+    common.write_text(f"{common.read_text()}\n// A comment.\nint declared(float);\n")
+    edited = build("gfx90a")
+    assert edited.passes("parsed") == passes("gfx90a", "host")
+    assert [each for each in edited.passes("compiled") if "plain" not in each] == []
+    assert edited.library == first.library
+
+    Path("passes/include/unused.h").write_text("#error\n")
+    unused = build("gfx90a")
+    assert unused.passes("compiled") == unused.passes("parsed") == []
+
+
+def test_a_program_that_holds_its_own_path_shares_no_back_half(build):
+    makefile = Path("passes/Makefile")
+    makefile.write_text(
+        f"{makefile.read_text()}libpasses.so: at.o\nat.o:\n"
+        "\t$(HIP_CLANG_PATH)/clang++ -fPIC -DAT='\"$(CURDIR)/at.cpp\"' -c $(CURDIR)/at.cpp\n"
+    )
+    folders = set()
+    for comment in ("// one", "// two"):
+        Path("passes/at.cpp").write_text(f"const char* at() {{ return AT; }} {comment}\n")
+        folders |= set(re.findall(rb"passes-gfx90a-\w+", build("gfx90a").library))
+    assert len(folders) == 2
+
+
+def test_cmakes_trials_of_the_compilers_are_cached(build, hipbuild):
+    build("gfx90a", step="cmake")
+    Path("passes/note.txt").write_text("Another source, and so another folder.")
+    build("gfx90a", step="cmake")
+    log = Path(re.search("log: (.*)", hipbuild.last.err)[1]).read_text()
+    assert re.search(r"launcher: cached host .*CMakeHIPCompilerABI", log)
+    assert "\n0 passes compiled" in hipbuild.last.err
+
+
 def test_another_toolchain_gives_new_code(build, rocm, tmp_path):
     first = build("gfx90a", wrapped_rocm(rocm, tmp_path / "rocm", ""))
     second = build("gfx90a", wrapped_rocm(rocm, tmp_path / "rocm", 'set -- "$@" -O0'))
@@ -102,6 +137,7 @@ def test_another_toolchain_gives_new_code(build, rocm, tmp_path):
         ),
         ('case "$*" in *device-only*) set -- "$@" -O0; esac', "not that of a whole compile"),
         ('case "$*" in *" -c "*) set -- "$@" --offload-new-driver; esac', "other steps"),
+        ('case "$*" in *llvm-bc*) set -- "$@" -O0; esac', "not that of a whole compile"),
     ],
 )
 def test_a_toolchain_that_fails_the_trial_compiles_whole(
@@ -111,6 +147,8 @@ def test_a_toolchain_that_fails_the_trial_compiles_whole(
     built = build("gfx90a", flag)
     assert reason in hipbuild.last.err
     assert (len(built.passes("whole")), built.passes("compiled")) == (2, ["plain plain.cpp"])
+    hipbuild.ok("binary", "passes.toml", "--arch=gfx942,gfx1100", flag)
+    assert hipbuild.last.err.count("are compiled whole") == 1
 
 
 def test_commands_that_only_look_alike_share_nothing(hipbuild, build):

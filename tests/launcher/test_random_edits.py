@@ -98,6 +98,7 @@ class EditedProject:
     def edit(self):
         edits = [self.add_or_hide] * 3 + [self.replace, self.remove] * 2
         edits += [self.touch, self.change_flag, self.change_response_file, self.change_target]
+        edits += [self.add_declaration] * 2
         edit = self.random.choice(edits)
         self.history.append(f"{edit.__name__} {edit()}")
 
@@ -118,6 +119,12 @@ class EditedProject:
             return self.add_or_hide()
         path = self.random.choice(self.headers(*FOLDERS))
         path.unlink()
+        return path
+
+    def add_declaration(self):
+        """It leaves the IR as it is, so that only front halves run."""
+        path = self.random.choice(self.headers(*FOLDERS, "fallback"))
+        self.write(path, f"int unused_{len(self.history)}(); // Moves a line.\n{path.read_text()}")
         return path
 
     def touch(self):
@@ -165,11 +172,13 @@ def test_warm_equals_cold(hipbuild, rocm, tmp_path, monkeypatch, seed, count):
         return hipbuild.binary("edits.toml", *flags, arch=project.arch)
 
     build(tmp_path / "warm")
+    used_a_back_half = False
     while len(project.history) < count:
         shutil.rmtree(scratch)
         for _ in range(project.random.randint(1, 4)):
             project.edit()
         warm = build(tmp_path / "warm")
+        used_a_back_half |= "only parsed" in hipbuild.last.err
         cold = build(scratch / "caches/cold")
         story = "\n".join([f"seed {seed}", *project.history])
         assert warm["sha256"] == cold["sha256"], story
@@ -180,3 +189,4 @@ def test_warm_equals_cold(hipbuild, rocm, tmp_path, monkeypatch, seed, count):
     project.touch()
     assert build(tmp_path / "warm")["sha256"] == cold["sha256"]
     assert "\n0 passes compiled" in hipbuild.last.err, "the warm cache was not used"
+    assert used_a_back_half

@@ -5,14 +5,18 @@ import os
 import platform
 import shutil
 import tarfile
+import threading
 from collections import namedtuple
 
 import pytest
+from msgspec.structs import replace
 from support.needs import need, program
 
 from hipbuild.base.errors import MissingError
 from hipbuild.base.files import sha256_of
+from hipbuild.base.records import write_record
 from hipbuild.settings.load import load_settings
+from hipbuild.toolchain.debian.archives import Archives
 from hipbuild.toolchain.debian.install import DebianToolchain
 from hipbuild.toolchain.debian.pins import Component, DebianPackage, DebianPins, load_pins
 
@@ -25,7 +29,11 @@ CONTENTS = {
         f"{LIB}/libamdhip64.so": b"",
     },
     "libc": {f"{LIB}/libc.so.6": b"", "usr/include/stdio.h": b""},
-    "blas": {f"{LIB}/libblas.so": os.urandom(500_000)},
+    "blas": {
+        f"{LIB}/libblas.so": os.urandom(500_000),
+        f"{LIB}/blas/5/library/TensileLibrary_lazy_gfx90a.dat": b"a list",
+        f"{LIB}/blas/5/library/Kernels_gfx90a.hsaco": b"kernels",
+    },
     "solver": {f"{LIB}/libsolver.so": b""},
 }
 SNAPSHOT = "20261030T000000Z"
@@ -87,9 +95,50 @@ def fetched(server):
     return [path.replace("/pool/", " ").partition("_")[0] for path, _ in server.requests]
 
 
+def test_a_build_gets_no_kernels_and_no_large_library_that_it_does_not_link(pins, server):
+    pins.packages["solver"] = replace(small := pins.packages["solver"], size=10**9)
+    folder = opened(pins).provide(["hipblas"], runtime=True, lean=True).library_dir
+    assert "/mirror solver" not in fetched(server)
+    assert [path.suffix for path in folder.glob("blas/5/library/*")] == [".dat"]
+    assert (opened(pins).download_size(["hipblas"]), opened(pins).can_run(["hipblas"])) == (
+        0,
+        False,
+    )
+
+    pins.packages["solver"], library = small, (folder / "libblas.so").stat()
+    toolchain = opened(pins)
+    write_record(toolchain.home / "toolchain.json", replace(toolchain.stored, pins=pins))
+    opened(pins).provide(["hipblas"], runtime=True)
+    assert (folder / "blas/5/library/Kernels_gfx90a.hsaco").read_bytes() == b"kernels"
+    assert (folder / "libblas.so").stat().st_ctime_ns == library.st_ctime_ns
+    assert opened(pins).can_run(["hipblas"])
+
+
+def test_several_download_at_once_but_never_more_than_four(pins, monkeypatch):
+    names, lock, running, peak = [f"copy{n}" for n in range(12)], threading.Lock(), set(), []
+    pins.packages.update(dict.fromkeys(names, pins.packages["solver"]))
+    pins.components["many"] = Component(build=tuple(names), runtime=())
+    fetch, four_have_begun = Archives.fetch, threading.Event()
+
+    def counted(archives, package, file, advance):
+        with lock:
+            running.add(file)
+            peak.append(len(running))
+        if len(running) == 4:
+            four_have_begun.set()
+        assert four_have_begun.wait(60)
+        fetch(archives, package, file, advance)
+        running.remove(file)
+
+    monkeypatch.setattr(Archives, "fetch", counted)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})  # The copies hold the same file.
+    opened(pins).provide(["many"])
+    assert max(peak) == 4
+
+
 def test_only_what_is_needed_is_fetched_and_only_once(pins, server):
     opened(pins).provide(())
-    assert fetched(server) == ["/mirror compiler", "/mirror libc"]
+    assert sorted(fetched(server)) == ["/mirror compiler", "/mirror libc"]
     opened(pins).provide(["hipblas"])
     opened(pins).provide(["hipblas"])
     assert fetched(server)[2:] == ["/mirror blas"]
@@ -124,7 +173,7 @@ def test_apt_comes_first_with_its_own_settings(pins, server, tmp_path, through_a
         f"deb {server.url}/vendor nodistro main\ndeb {uri} stable main\n"
     )
     opened(pins).provide(())
-    assert fetched(server) == ["/apt compiler", "/apt libc", "/mirror libc"]
+    assert sorted(fetched(server)) == ["/apt compiler", "/apt libc", "/mirror libc"]
     assert "configured apt" in server.agents
 
 
@@ -134,7 +183,7 @@ def test_a_file_that_is_gone_or_wrong_comes_from_the_snapshot(pins, server, monk
     (server.folder / "mirror" / pins.packages["compiler"].file).unlink()
     (server.folder / "mirror" / pins.packages["libc"].file).write_bytes(b"another file")
     opened(pins).provide(())
-    assert fetched(server)[1::2] == [f"/snapshot/{SNAPSHOT} {name}" for name in pins.compiler]
+    assert sorted(fetched(server))[2:] == [f"/snapshot/{SNAPSHOT} {name}" for name in pins.compiler]
 
 
 def test_a_wrong_file_is_never_unpacked(pins, server, no_toolchains):
@@ -150,11 +199,11 @@ def test_a_download_that_broke_off_resumes_in_the_next_run(pins, server):
     server.cut_after = 1 << 16
     with pytest.raises(MissingError):
         opened(pins).provide(["hipblas"])
-    assert opened(pins).download_size(())
+    assert opened(pins).download_size(["hipblas"])
     server.cut_after = None
     server.requests.clear()
     toolchain = opened(pins).provide(["hipblas"])
-    assert server.requests == [(f"/mirror/{pins.packages['blas'].file}", 3 << 16)]
+    assert (f"/mirror/{pins.packages['blas'].file}", 3 << 16) in server.requests
     assert (toolchain.root.parent / LIB / "libblas.so").read_bytes() in CONTENTS["blas"].values()
 
 

@@ -1,5 +1,6 @@
 """What the library has to say while it works. It prints nothing; a listener may."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -27,6 +28,8 @@ class Progress:
     done: int = 0
     total: int | None = None
     ended: bool = False
+    seconds: float = 0
+    """The time since it began."""
 
 
 Event = Message | Progress
@@ -62,6 +65,22 @@ def labelled(label: str) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def timing() -> Iterator[dict[str, float]]:
+    """Yield a table that gets the seconds of each task meanwhile, and at the end those `in all`."""
+    outer, start = _listener.get(), time.monotonic()
+    seconds: dict[str, float] = {}
+
+    def listener(event: Event) -> None:
+        if isinstance(event, Progress) and event.ended:
+            seconds[event.title] = round(seconds.get(event.title, 0) + event.seconds, 1)
+        outer(event)
+
+    with listening(listener):
+        yield seconds
+    seconds["in all"] = round(time.monotonic() - start, 1)
+
+
 def note(text: str) -> None:
     """Tell the user something."""
     _listener.get()(Message(for_display(text), "note"))
@@ -75,14 +94,15 @@ def warn(text: str) -> None:
 @contextmanager
 def task(title: str, unit: Literal["bytes", "steps"] = "steps") -> Iterator[Advance]:
     """Announce a long task, and yield a function that takes (done, total)."""
-    listener, title = _listener.get(), for_display(title)
+    listener, title, start = _listener.get(), for_display(title), time.monotonic()
 
     def advance(done: int, total: int | None) -> None:
         interruption.check()
-        listener(Progress(title=title, unit=unit, done=done, total=total))
+        seconds = time.monotonic() - start
+        listener(Progress(title=title, unit=unit, done=done, total=total, seconds=seconds))
 
     advance(0, None)
     try:
         yield advance
     finally:
-        listener(Progress(title=title, unit=unit, ended=True))
+        listener(Progress(title=title, unit=unit, ended=True, seconds=time.monotonic() - start))

@@ -27,3 +27,9 @@ def size_text(size: int) -> str:
             decimals = 1 if size < 10 * scale else 0
             return f"{size / scale:.{decimals}f} {unit}"
     return f"{math.ceil(size / 1000)} kB"
+
+
+def duration_text(seconds: float) -> str:
+    """Return a time as people say it, as in 3 min 20 s."""
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"

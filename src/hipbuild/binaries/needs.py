@@ -59,7 +59,12 @@ def highest_version(library: str, symbol_versions: Iterable[str]) -> str | None:
 
 def belongs_to(family: Family, soname: str) -> bool:
     """Tell whether a library is one of a family."""
-    return soname.removeprefix("lib").partition(".so")[0] in _table()[family]
+    return stem_of(soname) in _table()[family]
+
+
+def stem_of(soname: str) -> str:
+    """Return the part of a library's name between `lib` and `.so`."""
+    return soname.removeprefix("lib").partition(".so")[0]
 
 
 @functools.cache

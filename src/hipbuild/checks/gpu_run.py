@@ -20,6 +20,7 @@ from hipbuild.checks.table import ON_A_GPU, CheckRow
 from hipbuild.gfx.target import Target, names_of
 from hipbuild.recipe.scripts import CheckScript
 from hipbuild.runtime.choice import environment_on_node
+from hipbuild.runtime.left_out import completed, components_for
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,15 @@ class GpuRun:
         here, seats = f"the GPUs here are {names_of(gpus)}", seats_for(gpus, targets, machine)
         if not seats:
             return self.not_run(f"no GPU for {names_of(targets)}: {here}")
+        needs = self.run.artifact.needs
+        loading = replace(loading, environment=completed(loading.environment, needs))
+        runtime = loading.environment.loads_under or runtime
+        if runtime.provider and not runtime.provider.can_run(
+            components_for(needs, runtime.provider)
+        ):
+            return self.not_run(
+                f"{runtime} lacks parts that a GPU needs; `hipbuild fetch` gets them"
+            )
         try:
             processors = sorted({Target(seat.gpu.processor) for seat in seats})
             probe = self.provide_probe(processors, runtime, machine.new_folder())

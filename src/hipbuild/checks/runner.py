@@ -1,6 +1,7 @@
 """Run the checks. A build, `verify` and `index add` differ only in what they pass."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import msgspec
@@ -11,11 +12,16 @@ from hipbuild.checks.artifact import Reading
 from hipbuild.checks.gpu_run import GpuRun
 from hipbuild.checks.loading import UNFIT_FOR_TORCH, Loading, obstacle_to_running
 from hipbuild.checks.own import run_own_check
-from hipbuild.checks.result import Check, has_failed
+from hipbuild.checks.result import Check, failures, has_failed
 from hipbuild.checks.run import ALL_STAGES, CheckRun, Stage
 from hipbuild.checks.table import BUILT_IN_SUFFIX, BY_LOADING, BY_READING, CheckRow
+from hipbuild.runtime.left_out import completed, with_stand_ins
+from hipbuild.runtime.model import RuntimeEnvironment
 
 Given = TypeVar("Given")
+
+# These run none of the artifact's code.
+_WITHOUT_CALLS = ("runs-on", "torch", "libraries", "virtual-gpu")
 
 
 def run_checks(run: CheckRun, stages: Sequence[Stage] = ALL_STAGES) -> None:
@@ -34,15 +40,39 @@ def _by_reading(run: CheckRun) -> None:
 
 def _by_loading(run: CheckRun) -> None:
     results, refusals = run.results, run.refusals
-    for environment in run.environments:
+
+    def load_in(environment: RuntimeEnvironment) -> list[Check]:
+        """Run the checks afresh, and return their refusals."""
         run.environment, run.results, run.refusals = environment, list(results), list(refusals)
         with events.task("loading the artifact"), run.connect() as machine:
             loading = Loading(
                 run.artifact, environment, machine, run.options, run.asked, run.results
             )
             _run_rows(BY_LOADING, loading, run)
-        if run.refusals == refusals:
+        return run.refusals[len(refusals) :]
+
+    for environment in run.environments:
+        refused = load_in(with_stand_ins(environment, run.artifact.needs, run.scratch))
+        if _complete_for(refused, run):
+            refused = load_in(run.environment)
+        if not refused:
             return
+
+
+def _complete_for(checks: Sequence[Check], run: CheckRun) -> bool:
+    """Get the libraries that were left out, if a failure may be for lack of them. Say if so."""
+    runtime = run.environment.loads_under
+    left_out = runtime.left_out if runtime else ()
+
+    def may_have_wanted_them(check: Check) -> bool:
+        if check.name in _WITHOUT_CALLS:
+            return any(f"symbol {stem}" in check.detail for stem in left_out)
+        return bool(left_out)
+
+    if not any(map(may_have_wanted_them, failures(checks))):
+        return False
+    before, run.environment = run.environment, completed(run.environment, run.artifact.needs)
+    return run.environment != before
 
 
 def _run_rows(rows: Sequence[CheckRow[Given]], given: Given, run: CheckRun) -> None:
@@ -81,8 +111,13 @@ def _by_scripts(run: CheckRun) -> None:
             run.results.append(Check(script.name, "not-run", reason))
             continue
         with events.task(f"checking {script.name}"), run.connect() as machine:
-            loading = Loading(run.artifact, run.environment, machine, run.options)
-            run.results += [run_own_check(loading, script, target, {}) for target in targets]
+            for target in targets:
+                loading = Loading(run.artifact, run.environment, machine, run.options)
+                check = run_own_check(loading, script, target, {})
+                if _complete_for([check], run):
+                    loading = replace(loading, environment=run.environment)
+                    check = run_own_check(loading, script, target, {})
+                run.results.append(check)
 
 
 def _on_gpus(run: CheckRun) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hipbuild.base.files import url_of
-from hipbuild.base.wording import size_text
+from hipbuild.base.wording import duration_text, size_text
 from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import Verbatim, check_rows, headed_table, labelled, shown, table
@@ -15,6 +15,8 @@ from hipbuild.cli.text import Verbatim, check_rows, headed_table, labelled, show
 if TYPE_CHECKING:
     from hipbuild.matrix.report import Row
     from hipbuild.pipeline.report import Artifact, Planned
+
+_LONG_BUILD_SECONDS = 30
 
 _artifact_options = option.together(
     option.for_recipe,
@@ -133,9 +135,16 @@ def _summary(artifact: "Artifact", wheelhouse: str | None) -> list[str]:
         ("file", Verbatim(f"{shown(artifact.path)} ({size_text(artifact.size)})")),
         ("sha256", artifact.sha256),
         *check_rows(artifact.checks),
+        *_time_rows(artifact.seconds),
         *(("install", Verbatim(command)) for command in commands),
     ]
     return [f"{artifact.recipe} for {', '.join(artifact.targets)}: {state}", *table(rows, "  ")]
+
+
+def _time_rows(seconds: dict[str, float]) -> list[tuple[str, str]]:
+    if max(seconds.values(), default=0) < _LONG_BUILD_SECONDS:
+        return []
+    return [("time", f"{stage}: {duration_text(s)}") for stage, s in seconds.items() if s >= 1]
 
 
 def _ways_to_install(artifact: "Artifact", wheelhouse: str | None) -> list[list[str]]:

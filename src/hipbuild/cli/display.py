@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from hipbuild.base.events import Event, Listener, Message, Progress
-from hipbuild.base.wording import size_text
+from hipbuild.base.wording import duration_text, size_text
 
 if TYPE_CHECKING:
     import rich.progress
@@ -44,8 +44,16 @@ def _text(message: Message) -> str:
 def _amount(progress: Progress) -> str:
     show = size_text if progress.unit == "bytes" else str
     if progress.total:
-        return f"{show(progress.done)} of {show(progress.total)}"
+        return f"{show(progress.done)} of {show(progress.total)}{_time_left(progress)}"
     return show(progress.done) if progress.done else ""
+
+
+def _time_left(progress: Progress) -> str:
+    # Steps differ too much in length to tell, and a first second says little of a download.
+    if not (progress.unit == "bytes" and progress.total and progress.done and progress.seconds > 1):
+        return ""
+    left = progress.seconds * (progress.total - progress.done) / progress.done
+    return f", {duration_text(left)} left" if left >= 1 else ""
 
 
 class _Lines:

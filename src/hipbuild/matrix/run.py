@@ -13,11 +13,11 @@ from hipbuild import matrix
 from hipbuild.base import events
 from hipbuild.base.errors import HipbuildError, InputError, as_hipbuild_error
 from hipbuild.base.redaction import for_display, with_strings
+from hipbuild.base.together import run_together
 from hipbuild.executors.interface import Executor
 from hipbuild.executors.pool import ExecutorPool, executor_pool
 from hipbuild.interpreter import python_versions
 from hipbuild.matrix.report import Report, Row
-from hipbuild.matrix.together import run_together
 from hipbuild.pipeline.job import RunOptions
 from hipbuild.pipeline.report import Artifact, BuildResult, Planned
 from hipbuild.plan.pinned import Pinned

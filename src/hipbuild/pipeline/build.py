@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hipbuild import checks, package, steps
+from hipbuild.base import events
 from hipbuild.package.packaged import Packaged
 from hipbuild.pipeline.checking import (
     check_run_for,
@@ -21,13 +22,12 @@ from hipbuild.wheelhouse.manifest import Manifest
 
 def build_one(job: Job) -> BuildResult:
     """Take one build from its plan to the index, unless the wheelhouse has it already."""
-    plan = job.plan
-    with look_up_or_claim(job) as known:
+    with events.timing() as seconds, look_up_or_claim(job) as known:
         if known.manifest:
             return publish(job, known.manifest, recheck(job, known.manifest), cached=True)
 
         with job.fresh_workspace(is_alone=known.is_claimed) as workspace:
-            project = job.source.prepare(workspace / "source", plan.recipe, plan.patches)
+            project = job.prepare_source(workspace, known.requirements)
 
             environment = job.set_up_steps(workspace, project, known.requirements)
             warn_of_gaps_in_rocblas(job)
@@ -38,7 +38,7 @@ def build_one(job: Job) -> BuildResult:
 
     # A manifest without a context is that of another builder, who did not finish the checks.
     results = manifest.checks if manifest.context else recheck(job, manifest)
-    return publish(job, manifest, results, cached=False)
+    return publish(job, manifest, results, cached=False, seconds=seconds)
 
 
 def _check_and_store(job: Job, made: Packaged, environment: steps.BuildEnvironment) -> Manifest:

@@ -17,7 +17,7 @@ def fetch_one(job: Job) -> Fetched:
     """Fetch for a build, also if it is published: another machine may have another wheelhouse."""
     plan = job.plan
     if job.rocm:
-        # The checks load the artifact, for which a managed ROCm needs more than for linking it.
+        # Also what a build leaves out, since a run on a GPU could not fetch it later.
         job.rocm.provide(plan.recipe.requires.components, runtime=True)
     requirements = _fetch_requirements(job, look_up(job).requirements)
     if job.rocm and plan.recipe.verify.device_code != "none":

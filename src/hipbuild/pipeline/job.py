@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -84,6 +85,12 @@ class Job:
         return Resolver(
             self.settings, machine.python, update, earlier, machine.index, self.pins.is_frozen
         )
+
+    def prepare_source(self, workspace: Workspace, earlier: Pinned | None) -> Path:
+        """Fetch and patch the source, while the toolchain is installed. Return the project."""
+        plan = self.plan
+        prepare = partial(self.source.prepare, workspace / "source", plan.recipe, plan.patches)
+        return steps.prepare_while_installing(prepare, plan, self.rocm, self.resolver(earlier))
 
     def set_up_steps(
         self, workspace: Workspace, project: Path, earlier: Pinned | None, *, compiles: bool = True

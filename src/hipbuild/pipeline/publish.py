@@ -50,7 +50,14 @@ def store_manifest(job: Job, manifest: Manifest, run: checks.CheckRun) -> Manife
     return job.house.add_manifest(whole)
 
 
-def publish(job: Job, manifest: Manifest, results: Sequence[Check], *, cached: bool) -> BuildResult:
+def publish(
+    job: Job,
+    manifest: Manifest,
+    results: Sequence[Check],
+    *,
+    cached: bool,
+    seconds: dict[str, float] | None = None,
+) -> BuildResult:
     """List a stored artifact in the index of each target, unless a check has withdrawn it."""
     targets = job.plan.targets
     names = [index_for(manifest.rocm, target, manifest.pinned_torch) for target in targets]
@@ -66,6 +73,7 @@ def publish(job: Job, manifest: Manifest, results: Sequence[Check], *, cached: b
         cached=cached,
         checks=tuple(results),
         indexes=tuple(indexes),
+        seconds=seconds or {},
     )
     error = _error_after_storing(job, manifest, results)
     return BuildResult(artifact, [error] if error else [])

@@ -1,6 +1,6 @@
 """What one build, fetch or dry run came to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -24,6 +24,8 @@ class Artifact:
     cached: bool
     checks: tuple[Check, ...]
     indexes: tuple[Path, ...]
+    seconds: dict[str, float] = field(default_factory=dict)
+    """How long each stage of its build took, and `in all`. Stages may overlap."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from hipbuild.base.errors import MissingError
 from hipbuild.binaries.needs import Needs
 from hipbuild.interpreter import Interpreter
 from hipbuild.runtime.find import machine_runtime, node_runtime, toolchain_runtime, torch_runtime
+from hipbuild.runtime.left_out import components_for
 from hipbuild.runtime.model import Runtime, RuntimeEnvironment
 from hipbuild.settings.model import Settings
 from hipbuild.toolchain.candidate import Candidate
@@ -64,7 +65,7 @@ def environments_for_build(
         runtime = environment.loads_under
         if to_complete and runtime and runtime.toolchain:
             try:
-                _complete(to_complete, needs)
+                to_complete.provide(components_for(needs, to_complete), runtime=True, lean=True)
             except MissingError as error:
                 events.warn(f"the artifact may not be loadable here: {error.message}")
         yield environment
@@ -88,7 +89,8 @@ def environment_on_node(
 
 def runtimes_at_hand(needs: Needs, settings: Settings) -> Iterator[Runtime]:
     """Yield those that installed programs can run with at once, the machine's first."""
-    toolchains = (toolchain_runtime(each) for each in candidates_for(settings, None))
+    whole = (c for c in candidates_for(settings, None) if c.can_run(components_for(needs, c)))
+    toolchains = map(toolchain_runtime, whole)
     machine = None if settings.rocm else machine_runtime(settings.runtime_paths)
     for runtime in filter(None, (machine, *toolchains)):
         if not runtime.lacks(needs.of("rocm")):
@@ -111,12 +113,6 @@ def downloaded_runtime(needs: Needs, settings: Settings) -> Runtime | None:
     """Install what programs need of the managed ROCm, and return it if it suits them."""
     for candidate in candidates_for(settings, None):
         if candidate.origin == "managed" and needs.hip_majors <= {candidate.hip.major}:
-            _complete(candidate, needs)
+            candidate.provide(components_for(needs, candidate), runtime=True)
             return toolchain_runtime(candidate)
     return None
-
-
-def _complete(toolchain: Candidate, needs: Needs) -> None:
-    stems = (name.removeprefix("lib").partition(".so")[0] for name in needs.of("rocm"))
-    components = [stem for stem in stems if not toolchain.lacks([stem])]
-    toolchain.provide(components, runtime=True)

@@ -52,7 +52,9 @@ def toolchain_runtime(candidate: Candidate, *, is_users: bool = False) -> Runtim
         title = f"ROCm {candidate.rocm}"
     others = (folder for prefix in toolchain.prefixes[1:] for folder in prefix.glob("lib*/"))
     folders = (toolchain.library_dir, *others)
-    return Runtime(title=title, folders=folders, is_users=is_users, toolchain=toolchain)
+    return Runtime(
+        title=title, folders=folders, is_users=is_users, toolchain=toolchain, provider=candidate
+    )
 
 
 def node_runtime(hip_library: Path) -> Runtime:

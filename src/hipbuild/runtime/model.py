@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hipbuild import binaries
 from hipbuild.binaries.needs import Needs
 from hipbuild.binaries.window import MalformedError
 from hipbuild.interpreter import Interpreter
+from hipbuild.toolchain.candidate import Candidate
 from hipbuild.toolchain.layouts import newest_first
 from hipbuild.toolchain.model import LOADER_NAME, Toolchain
 
@@ -28,8 +29,15 @@ class Runtime:
     toolchain: Toolchain | None = None
     library_elsewhere: Path | None = None
     """HIP's library, where that is on another machine and may be out of sight here."""
+    provider: Candidate | None = field(default=None, compare=False)
+    """What can install more of it."""
+    left_out: tuple[str, ...] = ()
+    stand_ins: Path | None = None
+    """The folder with an empty library for each of `left_out`."""
 
     def __str__(self) -> str:
+        if self.left_out:
+            return f"{self.title} with empty libraries for {' and '.join(self.left_out)}"
         return self.title
 
     @property
@@ -79,7 +87,8 @@ class Runtime:
         """
         others = [*map(str, more), *filter(None, inherited.get(SEARCH_VARIABLE, "").split(":"))]
         if self.toolchain and self.toolchain.private_dir:
-            return self.toolchain.run_prefix(others), {}
+            stand_ins = [str(self.stand_ins)] if self.stand_ins else []
+            return self.toolchain.run_prefix([*stand_ins, *others]), {}
         paths = {name: self.locate(name) for name in needed}
         located = {name: path for name, path in paths.items() if path}
         folders = () if self.is_found_unaided else self.folders

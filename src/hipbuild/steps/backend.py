@@ -6,14 +6,15 @@ import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from build import BuildBackendException, BuildException, ProjectBuilder, TypoWarning
 from pyproject_hooks import BuildBackendWarning
 
-from hipbuild.base.errors import BuildError
+from hipbuild.base.errors import BuildError, HipbuildError
 from hipbuild.plan.model import Plan
+from hipbuild.plan.requirements import Resolver
 from hipbuild.pytorch.packages import asks_for_torch
 from hipbuild.pytorch.view import link_torch
 from hipbuild.recipe.placeholders import expand
@@ -37,6 +38,16 @@ def install_requirements(environment: BuildEnvironment) -> None:
     with _hooks(environment, "preparing the wheel") as hooks:
         asked = {*hooks.build_system_requires, *plan.recipe.wheel.requires}
     _install(environment, _without_torch(asked, plan))
+
+
+def download_requirements(plan: Plan, project: Path, resolver: Resolver) -> None:
+    """Bring a wheel's build requirements into the cache. A fault is left for its step to tell."""
+    if plan.recipe.kind != "wheel":
+        return
+    with suppress(BuildException, HipbuildError), resolver.settings.scratch() as scratch:
+        asked = {*ProjectBuilder(project).build_system_requires, *plan.recipe.wheel.requires}
+        resolver.uv.make_venv(scratch / "venv", plan.machine.python.executable)
+        resolver.install(resolver.pin(_without_torch(asked, plan)), scratch / "venv/bin/python")
 
 
 def install_further_requirements(environment: BuildEnvironment) -> None:

@@ -38,7 +38,6 @@ def set_up(
     note_source_files(workspace.root)
     machine, toolchain, launcher = plan.machine, None, None
     if rocm and machine.host:
-        # The compiler is tried before the components, which are far larger, are downloaded.
         try_kernel(rocm.provide(()), machine.host, plan.targets, machine.variables, cache.memo)
         toolchain = rocm.view(plan.recipe.requires.components, workspace.plain_root / "toolchain")
         toolchain.configure_own_clang(machine.host, path_maps(workspace.root, toolchain))

@@ -37,6 +37,10 @@ class Candidate(ABC):
         """Return how many bytes `provide` would download."""
         return 0
 
+    def can_run(self, _components: Sequence[str], /) -> bool:
+        """Tell whether it has all that these components need on a GPU."""
+        return True
+
     def view(self, components: Sequence[str], _folder: Path, /) -> Toolchain:
         """Install what is missing, and return a ROCm that shows no more than `identity` covers.
 
@@ -53,8 +57,13 @@ class Candidate(ABC):
         """Return what stands for the compiler and each component in a key. It holds no path."""
 
     @abstractmethod
-    def provide(self, components: Sequence[str], /, *, runtime: bool = False) -> Toolchain:
-        """Install what is missing, with `runtime` also what only loading needs."""
+    def provide(
+        self, components: Sequence[str], /, *, runtime: bool = False, lean: bool = False
+    ) -> Toolchain:
+        """Install what is missing, with `runtime` also the libraries that these components call.
+
+        `lean` leaves out what only a GPU needs: kernel files, and the large of those libraries.
+        """
 
 
 class ExistingToolchain(Candidate):
@@ -75,6 +84,6 @@ class ExistingToolchain(Candidate):
         """Return digests of its files. They cover the whole, since a build sees the whole."""
         return identity_of(self._toolchain, components, self._memo)
 
-    def provide(self, _components: Sequence[str], /, *, runtime: bool = False) -> Toolchain:  # noqa: ARG002
+    def provide(self, _components: Sequence[str], /, **_extent: bool) -> Toolchain:
         """Return the toolchain. Nothing is ever installed into it."""
         return self._toolchain

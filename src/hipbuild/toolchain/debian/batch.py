@@ -1,20 +1,22 @@
-"""Download and unpack a set of packages, with progress."""
+"""Install a set of packages: several download at once, and each is unpacked as it arrives."""
 
 import os
 import shutil
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
-from hipbuild.base import events, files
+from hipbuild.base import events, files, interruption
 from hipbuild.base.errors import MissingError
+from hipbuild.base.together import run_together
 from hipbuild.base.wording import size_text
 from hipbuild.toolchain.debian.archives import Archives
 from hipbuild.toolchain.debian.pins import DebianPackage
-from hipbuild.toolchain.debian.unpack import unpack
+from hipbuild.toolchain.debian.unpack import Part, unpack
 
-_MOST_THREADS = 8
+_CONNECTIONS = 4
+_MOST_UNPACKERS = 8
 
 
 class PackageBatch:
@@ -39,47 +41,35 @@ class PackageBatch:
                 hint="free some space, or set HIPBUILD_TOOLCHAIN_DIR to a larger disk",
             )
 
-    def download(self, archives: Archives) -> None:
-        """Download each package that is not here yet."""
-        with events.task("downloading the toolchain", "bytes") as advance:
-            finished = 0
+    def install(
+        self, archives: Archives, parts: Mapping[str, Part], on_done: Callable[[str, bool], None]
+    ) -> None:
+        """Install that part of each. `on_done` gets its name, and whether it now lacks kernels."""
+        unpackers = min(len(os.sched_getaffinity(0)), _MOST_UNPACKERS)
+        connection, cpu = threading.Semaphore(_CONNECTIONS), threading.Semaphore(unpackers)
+        one_at_a_time = threading.Lock()
+        fetched, read = dict.fromkeys(self.packages, 0), dict.fromkeys(self.packages, 0)
 
-            def advance_file(done: int, _total: int | None) -> None:
-                advance(finished + done, self._size)
+        def install_one(name: str, advance: events.Advance) -> None:
+            def note(stage: dict[str, int], done: int, _total: int | None = None) -> None:
+                stage[name] = done
+                # A byte counts half when it has arrived, and half when it is unpacked.
+                advance((sum(fetched.values()) + sum(read.values())) // 2, self._size)
 
-            for name, package in self.packages.items():
-                archives.fetch(package, self._debs[name], advance_file)
-                finished += package.size
-                advance(finished, self._size)
-
-    def unpack(self, on_unpacked: Callable[[str], None]) -> None:
-        """Unpack in threads, the largest first: xz is the slow part, and runs without the GIL."""
-        read = dict.fromkeys(self.packages, 0)
-        stopping = threading.Event()
-
-        def unpack_one(name: str) -> str:
-            def on_read(position: int) -> None:
-                read[name] = position
-                if stopping.is_set():
-                    raise InterruptedError
-
-            package = self.packages[name]
-            unpack(self._debs[name], self.home, private=package.private, on_read=on_read)
-            read[name] = package.size
-            return name
+            package, deb = self.packages[name], self._debs[name]
+            with connection:
+                interruption.check()
+                archives.fetch(package, deb, partial(note, fetched))
+            note(fetched, package.size)
+            with cpu:  # xz is the slow part, and runs without the GIL.
+                lacks_kernels = unpack(deb, self.home, package, parts[name], partial(note, read))
+            with one_at_a_time:
+                on_done(name, lacks_kernels)
+            deb.unlink()
+            note(read, package.size)
 
         largest_first = sorted(self.packages, key=lambda name: -self.packages[name].size)
-        pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
-        try:
-            with events.task("unpacking the toolchain", "bytes") as advance:
-                pending = {pool.submit(unpack_one, name) for name in largest_first}
-                while pending:
-                    done, pending = wait(pending, timeout=0.2)
-                    for future in done:
-                        on_unpacked(future.result())
-                        self._debs[future.result()].unlink()
-                    advance(sum(read.values()), self._size)
-        finally:
-            stopping.set()
-            pool.shutdown(cancel_futures=True)
+        with events.task("installing the toolchain", "bytes") as advance:
+            tasks = [partial(install_one, name, advance) for name in largest_first]
+            run_together(tasks, at_once=len(tasks))
         files.remove(self.home / "downloads")

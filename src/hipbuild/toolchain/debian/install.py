@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from packaging.version import Version
 
+from hipbuild import gfx
 from hipbuild.base import events, files
 from hipbuild.base.errors import MissingError
 from hipbuild.base.records import digest_of, read_record, write_record
@@ -25,6 +27,11 @@ from hipbuild.toolchain.debian.view import make_view
 from hipbuild.toolchain.layouts import read_toolchain
 from hipbuild.toolchain.model import Toolchain
 
+if TYPE_CHECKING:
+    from hipbuild.toolchain.debian.unpack import Part
+
+_LARGE_PACKAGE = 50 * 10**6
+
 
 class _DebianRecord(record.ToolchainRecord, frozen=True, kw_only=True):
     location: str
@@ -34,6 +41,8 @@ class _DebianRecord(record.ToolchainRecord, frozen=True, kw_only=True):
     """Its own copy, so that it stays consistent when a later hipbuild pins other files."""
     is_linkable: bool = False
     """Its libraries have been through `make_linkable`."""
+    without_kernels: tuple[str, ...] = ()
+    """Those of the unpacked packages whose kernel files were left out."""
 
     def __post_init__(self) -> None:
         for release in (self.pins.rocm, self.pins.hip):
@@ -70,7 +79,9 @@ class DebianToolchain(Candidate):
         home = settings.toolchain_dir / f"rocm-{pins.rocm}"
         if record.provider_of(home) == "debian":
             return cls.open(home, settings, read_only=False)
-        empty = _DebianRecord(provider="debian", location=str(home), unpacked=(), pins=pins)
+        empty = _DebianRecord(
+            provider="debian", location=str(home), unpacked=(), pins=pins, is_linkable=True
+        )
         return cls(home, settings, empty)
 
     @property
@@ -107,23 +118,32 @@ class DebianToolchain(Candidate):
             for group, names in groups.items()
         }
 
-    def announce(self, components: Sequence[str], *, runtime: bool, verb: str) -> None:
+    def can_run(self, components: Sequence[str], /) -> bool:
+        """Tell whether it has all that these components need on a GPU."""
+        return not self._to_install(components, runtime=True, lean=False)
+
+    def announce(
+        self, components: Sequence[str], *, runtime: bool, lean: bool = False, verb: str
+    ) -> None:
         """Report what is to be installed, and how large it is."""
-        if packages := [self.pins.packages[name] for name in self._absent(components, runtime)]:
+        if names := self._to_install(components, runtime, lean):
+            packages = [self.pins.packages[name] for name in names]
             parts = ["the compiler"] if self._absent(()) else []
-            parts += [name for name in components if self._absent([name], runtime)]
+            parts += [name for name in components if self._to_install([name], runtime, lean)]
             events.note(
                 f"{verb} {', '.join(parts)} of ROCm {self.rocm} into {self.home}: "
                 f"{size_text(sum(p.size for p in packages))} to download, "
-                f"{size_text(sum(p.installed_size for p in packages))} on disk"
+                f"up to {size_text(sum(p.installed_size for p in packages))} on disk"
             )
 
-    def provide(self, components: Sequence[str], /, *, runtime: bool = False) -> Toolchain:
+    def provide(
+        self, components: Sequence[str], /, *, runtime: bool = False, lean: bool = False
+    ) -> Toolchain:
         """Mend the toolchain if it was moved, install what is missing, and return it."""
         may_improve = not (self.stored.is_linkable or self.read_only) and files.is_writable(
             self.home
         )
-        if self._absent(components, runtime) or self._was_moved() or may_improve:
+        if self._to_install(components, runtime, lean) or self._was_moved() or may_improve:
             self._check_may_change()
             with record.lock_for(self.home):
                 record.check_is_free_or_managed(self.home)
@@ -132,18 +152,19 @@ class DebianToolchain(Candidate):
                     self.stored = read_record(self.home / record.FILE_NAME, _DebianRecord)
                 if self._was_moved():
                     self._mend()
-                if names := self._absent(components, runtime):
-                    self.announce(components, runtime=runtime, verb="installing")
-                    self._install(names)
                 if not self.stored.is_linkable:
                     with record.tree_of(self.home).noting():
                         debian.make_linkable(self.home)
                     self._save(is_linkable=True)
+                if names := self._to_install(components, runtime, lean):
+                    self.announce(components, runtime=runtime, lean=lean, verb="installing")
+                    # With a GPU they would soon be needed, and their package be fetched again.
+                    self._install(names, with_kernels=not lean or bool(gfx.find_devices()))
         return self._toolchain_in(self.home)
 
     def view(self, components: Sequence[str], folder: Path, /) -> Toolchain:
         """Return this ROCm as a build may see it: made in `folder`, with only `components`."""
-        whole = self.provide(components)
+        whole = self.provide(components, lean=True)
         make_view(self.home, self.pins, components, folder)
         return replace(self._toolchain_in(folder), linked_root=whole.root)
 
@@ -153,9 +174,19 @@ class DebianToolchain(Candidate):
         # The real folder: CMake's packages find their prefix by climbing from it.
         return replace(toolchain, library_dir=folder / LIBRARY_DIR, private_dir=private_dir)
 
-    def _absent(self, components: Sequence[str], runtime: bool = False) -> list[str]:
-        wanted = self.pins.packages_for(components, runtime=runtime)
-        return [name for name in wanted if name not in self.stored.unpacked]
+    def _absent(self, components: Sequence[str]) -> list[str]:
+        return self._to_install(components, runtime=False, lean=True)
+
+    def _to_install(self, components: Sequence[str], runtime: bool, lean: bool) -> list[str]:
+        """Return the packages that are absent, or that lack kernel files which are wanted."""
+        pins, stored = self.pins, self.stored
+        wanted, have = pins.packages_for(components, runtime=runtime), set(stored.unpacked)
+        if lean:
+            linked = pins.packages_for(components)
+            wanted = [n for n in wanted if n in linked or pins.packages[n].size < _LARGE_PACKAGE]
+        else:
+            have -= set(stored.without_kernels)
+        return [name for name in wanted if name not in have]
 
     def _was_moved(self) -> bool:
         with suppress(OSError):  # The same folder under another name, as with automounts, is fine.
@@ -180,8 +211,9 @@ class DebianToolchain(Candidate):
             )
 
     def _save(self, **changes: object) -> None:
-        self.stored = msgspec.structs.replace(self.stored, **changes)
-        write_record(self.home / record.FILE_NAME, self.stored)
+        changed = msgspec.structs.replace(self.stored, **changes)
+        write_record(self.home / record.FILE_NAME, changed)
+        self.stored = changed
 
     def _mend(self) -> None:
         events.note(f"mending {self.home}, which was moved from {self.stored.location}")
@@ -189,16 +221,27 @@ class DebianToolchain(Candidate):
             debian.point_programs_at_loader(self.home)
         self._save(location=str(self.home))
 
-    def _install(self, names: list[str]) -> None:
+    def _install(self, names: list[str], *, with_kernels: bool) -> None:
         batch = debian.PackageBatch(self.home, {name: self.pins.packages[name] for name in names})
         batch.check_space()
         tree = record.tree_of(self.home)
         if self.stored.unpacked:  # Before the record is written, whose time tells what is ours.
             tree.take_stock()
-        self._save(is_linkable=False)
+        self._save()
+        fresh: Part = "all" if with_kernels else "no kernels"
+        parts: dict[str, Part] = dict.fromkeys(names, fresh)
+        # A library that is there already stays as it is, since a build may be reading it.
+        parts |= {name: "kernels" for name in names if name in self.stored.unpacked}
         with tree.noting():
             version_file = self.home / "usr/.info/version"
             if not version_file.exists():
                 files.write_atomically(version_file, f"{self.rocm}\n".encode())
-            batch.download(debian.Archives(self.settings, self.pins.snapshot))
-            batch.unpack(lambda name: self._save(unpacked=(*self.stored.unpacked, name)))
+            archives = debian.Archives(self.settings, self.pins.snapshot)
+            batch.install(archives, parts, self._note_unpacked)
+
+    def _note_unpacked(self, name: str, lacks_kernels: bool) -> None:
+        others = tuple(each for each in self.stored.without_kernels if each != name)
+        self._save(
+            unpacked=tuple(dict.fromkeys((*self.stored.unpacked, name))),
+            without_kernels=(*others, name) if lacks_kernels else others,
+        )

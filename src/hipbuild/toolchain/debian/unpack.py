@@ -7,15 +7,20 @@ import shutil
 import tarfile
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
+from typing import Literal
 
 from hipbuild.base import files
 from hipbuild.base.bundled_programs import patchelf
 from hipbuild.binaries import ar
 from hipbuild.binaries.elf import read_linkage, weaken_undefined_symbols
 from hipbuild.binaries.window import open_window
-from hipbuild.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR
+from hipbuild.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR, DebianPackage
 from hipbuild.toolchain.model import LOADER_NAME
 
+Part = Literal["all", "no kernels", "kernels"]
+
+# What rocBLAS and hipBLASLt read once they run on a GPU. The small list for each GPU is not meant.
+_KERNEL_FILE = re.compile(rf"{LIBRARY_DIR}/\w+/(\d+/)?library/(?!TensileLibrary_(lazy_)?gfx).+")
 LEFT_OUT = ("usr/share/doc", "usr/share/man", "usr/share/lintian")
 _LOADER = f"{PRIVATE_DIR}/{LOADER_NAME}"
 # Many projects expect AMD's layout below ROCM_PATH. When a file matches, these link to its target.
@@ -29,18 +34,30 @@ _AMD_LINKS = {
 }
 
 
-def unpack(deb: Path, home: Path, *, private: bool, on_read: Callable[[int], None]) -> None:
-    """Unpack `deb` into `home`, and tell `on_read` how far into the file the work has come."""
-    with open_window(deb) as package, deb.open("rb") as file:
-        file.seek(dict(ar.members(package))["data.tar.xz"].start)
+def unpack(
+    deb: Path, home: Path, package: DebianPackage, part: Part, on_read: Callable[[int], None]
+) -> bool:
+    """Unpack a part of `deb` into `home`. Return whether kernel files were left out.
+
+    `on_read` is told how far into the file the work has come.
+    """
+    lacks_kernels = False
+    with open_window(deb) as window, deb.open("rb") as file:
+        file.seek(dict(ar.members(window))["data.tar.xz"].start)
         with lzma.open(file) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:
             for member in archive:
-                place = None if member.isdir() else _place(member.name, private)
-                if place:
+                on_read(file.tell())
+                place = None if member.isdir() else _place(member.name, package.private)
+                is_kernel_file = bool(_KERNEL_FILE.fullmatch(str(place)))
+                if is_kernel_file and part == "no kernels":
+                    lacks_kernels = True
+                elif place and (is_kernel_file or part != "kernels"):
                     _extract(archive, member, home, place, lambda: on_read(file.tell()))
-                    if member.isreg() and not private:
+                    if member.isreg() and not package.private:
                         _use_private_libraries(home / place, home)
+                        _make_linkable(home / place)
                     _link_as_amd_has_it(place, home)
+    return lacks_kernels
 
 
 def _place(name: str, private: bool) -> PurePosixPath | None:
@@ -110,15 +127,21 @@ def point_programs_at_loader(home: Path) -> None:
 
 
 def make_linkable(home: Path) -> None:
-    """Let any linker take the toolchain's libraries, with no flag that a project could lose.
+    """Do for a toolchain of 0.1.0 what unpacking now does for each library."""
+    for path in (home / "usr/lib").rglob("*"):
+        if path.is_file() and not path.is_symlink():
+            _make_linkable(path)
 
-    They need a newer glibc than the linker sees, which refuses their undefined symbols unless
+
+def _make_linkable(path: Path) -> None:
+    """Let any linker take a library, with no flag that a project could lose.
+
+    It needs a newer glibc than the linker sees, which refuses its undefined symbols unless
     those are weak. The loader still binds them all, and still demands their versions.
     """
-    for path in (home / "usr/lib").rglob("lib*.so*"):
-        linkage = read_linkage(path) if path.is_file() and not path.is_symlink() else None
-        if linkage and linkage.cpu == "x64":  # clang also has libraries for 32 bits.
-            weaken_undefined_symbols(path)
+    linkage = read_linkage(path) if path.match("lib*.so*") else None
+    if linkage and linkage.cpu == "x64":  # clang also has libraries for 32 bits.
+        weaken_undefined_symbols(path)
 
 
 def _is_program(path: Path) -> bool:

@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.21)
+project(blas LANGUAGES CXX HIP)
+find_package(hip REQUIRED)
+find_package(hipblas REQUIRED)
+find_package(hipblaslt REQUIRED)
+add_library(scale SHARED scale.hip)
+target_link_libraries(scale PRIVATE roc::hipblas roc::hipblaslt)
+install(TARGETS scale DESTINATION blas)

@@ -1,0 +1,35 @@
+"""Run several things side by side, so that a failure or Ctrl-C stops them all."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextvars import copy_context
+
+from hipbuild.base import interruption
+
+_POLL_SECONDS = 0.2
+
+
+def run_together(tasks: Sequence[Callable[[], object]], at_once: int) -> None:
+    """Run the tasks in threads. If one raises, or on Ctrl-C, stop the others and wait for them."""
+    if min(len(tasks), at_once) <= 1:
+        for task in tasks:
+            task()
+        return
+    stop = threading.Event()
+
+    def run(task: Callable[[], object]) -> None:
+        interruption.requested.set(stop)
+        interruption.check()
+        task()
+
+    with ThreadPoolExecutor(at_once) as threads:
+        try:
+            pending = {threads.submit(copy_context().run, run, task) for task in tasks}
+            while pending:
+                interruption.check()  # This may itself be one of several tasks.
+                done, pending = wait(pending, _POLL_SECONDS, FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
+        finally:
+            stop.set()
