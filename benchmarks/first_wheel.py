@@ -11,7 +11,7 @@ from pathlib import Path
 
 from timing import ROUNDS, machine_code, print_row, timed
 
-from hipbuild.binaries.unpack import unpack_wheel
+from hipbuild.binaries.unpack import unpack_archive
 
 REPOSITORY = Path(__file__).parents[1]
 RELEASED = "68ded43"
@@ -41,7 +41,7 @@ def first_wheel(python: Path) -> tuple[float, float, list[bytes]]:
         results = {check["name"]: check["status"] for check in artifact["checks"]}
         if results["load"] != "passed":
             sys.exit(f"{python} did not load the wheel")
-        unpack_wheel(Path(artifact["path"]), Path(scratch, "wheel"))
+        unpack_archive(Path(artifact["path"]), Path(scratch, "wheel"))
         return seconds, megabytes, list(machine_code(Path(scratch, "wheel/blas/libscale.so")))
 
 
