@@ -6,6 +6,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 from support.command import REPOSITORY, commit_all
+from support.stand_ins import python_with_torch
 from support.wheels import build_environment, greeting
 
 from hipbuild.base.toml import parse_toml
@@ -130,8 +131,10 @@ def test_patches_are_tried_on_each_version_and_under_each_condition(hipbuild, pl
 @pytest.mark.usefixtures("rocm")
 @pytest.mark.parametrize("path", BUILT_IN, ids=lambda path: path.stem)
 @pytest.mark.parametrize("flags", [(), ("--arch=gfx90a",)], ids=["whole", "decided"])
-def test_what_is_shown_is_a_recipe_again(hipbuild, path, flags):
-    ran = hipbuild("recipe", "show", path, *flags)
+def test_what_is_shown_is_a_recipe_again(hipbuild, path, flags, tmp_path):
+    python = python_with_torch(tmp_path / "venv", "7.2")
+    ran = hipbuild("recipe", "show", path, *flags, f"--python={python}")
+    assert ran.status == 0, ran.err
     Path("shown.toml").write_text(ran.out)
     shown = load_recipe("shown.toml").recipe
     patches = load_recipe(str(path)).recipe.patch

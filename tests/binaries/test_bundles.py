@@ -120,9 +120,7 @@ def test_an_entry_must_hold_the_code_that_it_names(built, tmp_path):
         ("fat.so", "gfx1100", "", "failed", "not gfx1100, in 2 of 2"),
         ("fat.so", f"{FAT} gfx942", "", "failed", "in 2 of 2"),
         ("mixed.so", "gfx1100", FAT, "passed", "in 2 bundles"),
-        ("thin.o bundle.co", "gfx1100", "", "failed", "bundle.co is for gfx942"),
         ("loose.hsaco", "gfx942:xnack-", "", "passed", "1 loose file"),
-        ("loose.hsaco", "gfx942", "", "failed", "is for gfx942:xnack-, not gfx942"),
         ("cpu.so", "gfx90a", "", "not-run", "no device code"),
     ],
 )

@@ -316,13 +316,12 @@ def test_torchs_own_rocm_is_the_one_that_counts(hipbuild, sound, stand_in_runtim
     python = python_with_torch(tmp_path / "my venv", "7.2")
     (folder := next(python.parents[1].glob("lib/*/*/torch")) / "lib").mkdir()
     shutil.copy(stand_in_runtime / "libamdhip64.so.7", folder / "libamdhip64.so")
-    (artifact,) = hipbuild.ok("verify", sound, "--python", python)["artifacts"]
+    (folder.parent / "__init__.py").write_text(
+        f"import ctypes; ctypes.CDLL({str(folder / 'libamdhip64.so')!r})"
+    )
+    (artifact,) = hipbuild("verify", sound, "--python", python, "--json").json["artifacts"]
     assert statuses(artifact)["rocm"] == "passed"
-    assert check_named(artifact, "load") == {
-        "name": "load",
-        "status": "passed",
-        "detail": "1 library loaded, under the ROCm of torch 2.7.0+rocm",
-    }
+    assert "it loads only after `import torch`" in check_named(artifact, "load")["detail"]
 
 
 def test_rocblas_without_the_target(hipbuild, hip_project, managed, gpus):

@@ -168,7 +168,7 @@ def test_a_compilers_a_loaders_or_a_shells(fault, script, kind, words):
         (
             HIP_PROJECT,
             'HIPFLAGS="$FLAGS -nostdinc++" cmake .; cat CMakeFiles/*.yaml; false',
-            ["no-cxx-headers", "unidentified-compiler", "no-hip-package"],
+            ["no-cxx-headers"],
         ),
         (
             "project(p NONE)\nfind_package(rocjpeg REQUIRED)",

@@ -13,7 +13,7 @@ from support.stand_ins import wrapped_rocm
 from hipbuild.base import files
 
 # Each pass notes its start and its end, and lingers so that others can meet it.
-WATCHED = """case "$*" in *" -E "*) ;; *-only*first.hip*|*-only*second.hip*)
+WATCHED = """case "$*" in *" -E "*|*"-###"*) ;; *-only*first.hip*|*-only*second.hip*)
   echo 1 >> {0}; sleep 0.3; $CLANG "$@"; status=$?; echo -1 >> {0}; exit $status; esac"""
 
 

@@ -20,11 +20,13 @@ from hipbuild.launcher.setup import Setup
             None,
         ),
         ("-MD -MT a.o -MF a.d -o a.o -Xarch_device -ffast-math -mavx2 -lm", None),
+        ("--offload-arch=native", None),
+        ("-v --cuda-host-only", None),
         *(
             (flag, flag.split()[0])
             for flag in ("-fgpu-rdc", "--save-temps", "@more", "-flto", "-E")
         ),
-        *((flag, flag) for flag in ("-march=native", "--offload-arch=native", "-Wp,-MD,x", "-")),
+        *((flag, flag) for flag in ("-march=native", "-Wp,-MD,x", "-")),
         *((flag, flag) for flag in ("-gsplit-dwarf", "--coverage", "-cuid=x", "-fprofile-use=p")),
         ("-Xclang -include-pch", "-Xclang"),
         ("-fopenmp", "-fopenmp"),

@@ -75,7 +75,8 @@ def test_what_has_changed_is_compiled_again(build):
     common = Path("passes/include/common.h")
     common.write_text(common.read_text().replace("+ OFFSET", "* 9 + OFFSET"))
     precompiled = build("gfx90a")
-    assert precompiled.passes("compiled") == passes("gfx90a", "host")
+    assert precompiled.passes("compiled") == passes("gfx90a")
+    assert precompiled.passes("parsed") == passes("host")
     assert precompiled.machine_code("gfx90a")[0] != first.machine_code("gfx90a")[0]
 
     flag = build("gfx90a", "-ofactor=3")
@@ -137,7 +138,8 @@ def test_another_toolchain_gives_new_code(build, rocm, tmp_path):
         ),
         ('case "$*" in *device-only*) set -- "$@" -O0; esac', "not that of a whole compile"),
         ('case "$*" in *" -c "*) set -- "$@" --offload-new-driver; esac', "other steps"),
-        ('case "$*" in *llvm-bc*) set -- "$@" -O0; esac', "not that of a whole compile"),
+        ('case "$*" in *"-###"*) set -- "$@" -O0; esac', "not that of a whole compile"),
+        ('case "$*" in *llvm-bc*) exit 1; esac', "in halves"),
     ],
 )
 def test_a_toolchain_that_fails_the_trial_compiles_whole(
@@ -145,7 +147,7 @@ def test_a_toolchain_that_fails_the_trial_compiles_whole(
 ):
     flag = wrapped_rocm(rocm, tmp_path / "rocm", f'case "$*" in *trial.hip*) {script}; esac')
     built = build("gfx90a", flag)
-    assert reason in hipbuild.last.err
+    assert reason in re.search("compiled whole: .*", hipbuild.last.err)[0]
     assert (len(built.passes("whole")), built.passes("compiled")) == (2, ["plain plain.cpp"])
     hipbuild.ok("binary", "passes.toml", "--arch=gfx942,gfx1100", flag)
     assert hipbuild.last.err.count("are compiled whole") == 1

@@ -26,7 +26,7 @@ def test_a_build_is_read_back_published_and_installed(hipbuild, hip_project, roc
     not_run = ("torch", "rocm", "gpu-probe", "gpu-gemm", "gpu-code")
     assert statuses(artifact) == dict.fromkeys(passed, "passed") | dict.fromkeys(not_run, "not-run")
     assert manifest(artifact)["checks"] == artifact["checks"]
-    assert check_named(artifact, "load")["detail"].endswith("managed ROCm 7.2.4 (private loader)")
+    assert "(private loader), which stands in" in check_named(artifact, "load")["detail"]
     library = member(artifact, "libkernel.so")
     assert llvm_targets(rocm, library) == ["gfx90a"]
     assert llvm_runpath(rocm, library) == [("RUNPATH", "/opt/rocm/lib")]

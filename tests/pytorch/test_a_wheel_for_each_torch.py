@@ -86,7 +86,8 @@ def test_each_project_gets_the_wheel_for_its_torch(hipbuild, plain, torches, add
     newer = project_on("2.14", torches)
     error = hipbuild.fails(3, "use", "tiny", "--project", newer.folder, "--arch=gfx90a")
     assert "it requires torch==2.13.*, and the project's is 2.14.0" in error["detail"]
-    assert f"uv sync && hipbuild wheel tiny --arch gfx90a --python {newer.folder}" in error["hint"]
+    build = f"hipbuild wheel tiny --arch gfx90a --python {newer.folder}"
+    assert f"uv sync --project 2.14 && {build}" in error["hint"]
 
     shutil.rmtree("wheels/rocm7.2-torch2.12")
     hipbuild.ok("index", "check", "--repair")

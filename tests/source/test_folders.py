@@ -27,11 +27,11 @@ def source(folder="src", own=()):
 
 
 def given(*arguments, **options):
-    """The names in a build's copy, which stays in `copy`."""
+    """The names in a build's copy, which stays in `copy`, but for those of its git history."""
     shutil.rmtree("copy", ignore_errors=True)
     source(*arguments, **options).copy_to(Path("copy").absolute())
     found = (path for path in Path("copy").rglob("*") if path.is_symlink() or path.is_file())
-    return {str(path.relative_to("copy")) for path in found}
+    return {str(path.relative_to("copy")) for path in found if ".git" not in path.parts[1:2]}
 
 
 class TestLinks:

@@ -7,6 +7,8 @@ import pytest
 from support.command import call
 from support.habits import write
 
+pytestmark = pytest.mark.usefixtures("managed")
+
 RECIPE = """
 schema = 1
 name = "calls"

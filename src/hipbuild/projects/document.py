@@ -19,6 +19,7 @@ _INLINE_BELOW = {("tool", "uv", "sources"), ("tool", "hipbuild-undo")}
 # They come after the plain keys of their table, in this order.
 _WITH_HEADER = {"uv": 1, "sources": 2, "index": 3, "hipbuild-undo": 4}
 _COMMENTED_ENTRY = re.compile(r"""(\s*)("[^"]*"|'[^']*'),?\s*#\s*(.*)""")
+_EMPTY_HEADER = re.compile(r"(?m)^\r?\n\[tool\.uv\]\r?\n(?=\s*\[+tool\.uv\.)")
 _WIDEST_ARRAY = 72
 
 
@@ -36,6 +37,8 @@ def rewritten(content: bytes, wanted: Table) -> bytes:
             document = tomlkit.parse(re.sub(r"\r\n?", "\n", text).rstrip("\n") + "\n")
             _merge(document, old, wanted, (), inline=inline)
             new = tomlkit.dumps(document)
+            if not _EMPTY_HEADER.search(text):
+                new = _EMPTY_HEADER.sub("", new)
             if parse_toml(new) == wanted:
                 return (new.rstrip("\n") + "\n").replace("\n", newline).encode(encoding)
     raise InputError(

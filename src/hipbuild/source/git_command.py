@@ -58,7 +58,7 @@ def clone_without_files(repository: Path, folder: Path, *, is_cached: bool = Fal
     """Make a clone that borrows the objects of `repository`, and never writes to it."""
     folder.mkdir(parents=True, exist_ok=True)
     options = [f"--config={option}" for option in _EXACT_CHECKOUT]
-    clone = ("clone", "--shared", "--no-checkout", "--origin=origin", *options)
+    clone = ("clone", "--shared", "--no-checkout", "--origin=origin", "--template=", *options)
     # In a shared cache it may be another user's, which git would refuse.
     trust = ("-c", "safe.directory=*") if is_cached else ()
     serving = f"--upload-pack={shlex.join(['git', *trust, 'upload-pack'])}"

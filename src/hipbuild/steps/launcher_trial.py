@@ -67,10 +67,10 @@ class _Trial:
             return "a changed header went unnoticed"
         # A comment must cost only a front half, and that too must give the right code.
         again = self._library(setup, 2, "// A comment.")
-        if setup.ccache and not any(line.startswith("parsed") for line in self.launcher.journal()):
-            return "its passes cannot be run in halves"
         if not second == again == self._library(setup._replace(split=False), 2):
             return "the code is not that of a whole compile"
+        if setup.ccache and not any(line.startswith("parsed") for line in self.launcher.journal()):
+            return "its passes cannot be run in halves"
         host = ("--offload-host-only", "-E", "-dM", "-cuid=trial", "trial.hip")
         if len({self._clang(target, *host) for target in _TARGETS}) > 1:
             return "its host pass sees the target"
