@@ -52,7 +52,7 @@ class Side:
 
     def add_declaration(self) -> None:
         header = self.source / "ggml/include/ggml.h"
-        anchor = "    GGML_API void ggml_abort("
+        anchor = "    GGML_API void    ggml_time_init("
         before, after = header.read_text().split(anchor)
         header.write_text(f"{before}    GGML_API int ggml_added(int);\n{anchor}{after}")
 

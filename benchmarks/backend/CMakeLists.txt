@@ -1,4 +1,4 @@
-# A sample of llama.cpp's HIP backend: every 18th of its HIP files, or ONLY one of them.
+# A sample of llama.cpp's HIP backend: every 24th of its HIP files, or ONLY one of them.
 # ggml/ is put beside this file.
 cmake_minimum_required(VERSION 3.21)
 project(backend VERSION 1.0 LANGUAGES C CXX)
@@ -14,7 +14,7 @@ add_subdirectory(ggml)
 get_target_property(sources ggml-hip SOURCES)
 list(FILTER sources INCLUDE REGEX "\\.cu$")
 list(LENGTH sources count)
-foreach(place RANGE 18 ${count} 18)
+foreach(place RANGE 24 ${count} 24)
   math(EXPR place "${place} - 1")
   list(GET sources ${place} source)
   list(APPEND sample ${source})

@@ -60,6 +60,20 @@ def test_a_file_that_starts_otherwise_still_gets_clangs_own_header_precompiled(b
     assert built.machine_code("gfx90a") == build("gfx90a", "--no-launcher").machine_code("gfx90a")
 
 
+def test_files_that_start_alike_share_one_precompiled_header(build):
+    Path("passes/second.hip").write_text('#include "common.h"\n')
+    assert build("gfx90a").passes("precompiled") == ["gfx90a common.h", "host common.h"]
+
+
+def test_inline_assembly_that_has_only_moved_keeps_its_back_half(build):
+    kernel = '#include "common.h"\n{}__global__ void k() {{ asm volatile("s_nop {}"); }}\n'
+    outcomes = []
+    for before, operand in (("", 1), ("int declared();\n", 1), ("int declared();\n", 2)):
+        Path("passes/second.hip").write_text(kernel.format(before, operand))
+        outcomes.append("gfx90a second.hip" in build("gfx90a").passes("compiled"))
+    assert outcomes == [True, False, True]
+
+
 def test_a_command_that_is_not_understood_is_compiled_whole(build):
     built = build("gfx90a", "-oextra=-fgpu-inline-threshold=9")
     assert built.passes("whole") == [f"{file}: -fgpu-inline-threshold=9" for file in FILES]
@@ -139,7 +153,7 @@ def test_another_toolchain_gives_new_code(build, rocm, tmp_path):
         ('case "$*" in *device-only*) set -- "$@" -O0; esac', "not that of a whole compile"),
         ('case "$*" in *" -c "*) set -- "$@" --offload-new-driver; esac', "other steps"),
         ('case "$*" in *"-###"*) set -- "$@" -O0; esac', "not that of a whole compile"),
-        ('case "$*" in *llvm-bc*) exit 1; esac', "in halves"),
+        ('case "$*" in *llvm-uselists*) exit 1; esac', "in halves"),
     ],
 )
 def test_a_toolchain_that_fails_the_trial_compiles_whole(

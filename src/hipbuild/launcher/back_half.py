@@ -4,32 +4,33 @@ It is three quarters of a device pass, and most edits to a header leave the IR a
 """
 
 import hashlib
-import os
+import re
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 from hipbuild.launcher.driver import steps_of
 from hipbuild.launcher.scan import BITCODE_FLAGS
 
 # The order of each value's uses decides the code too, and only the third flag keeps it.
-FRONT_FLAGS = "-S -Xclang -emit-llvm-bc -Xclang -emit-llvm-uselists -Xclang -disable-llvm-passes"
-_HEAD_SIZE = 1 << 20
+FRONT_FLAGS = "-S -Xclang -emit-llvm -Xclang -emit-llvm-uselists -Xclang -disable-llvm-passes"
+
+_SOURCE_NAME = re.compile(rb"\A; ModuleID = .*\nsource_filename = .*")
+_NODE_OF_PLACES = re.compile(rb"\n(!\d+) = !\{i64 [i\d, ]+\}(?=\n)")
 
 
-def digest_of_ir(ir: Path, source: str) -> str:
-    """Hash a bitcode file, but for its two notes of the source's path, which reach no object.
+def digest_of_ir(ir: Path) -> str:
+    """Hash the IR, but for what reaches no object: the source's path, and places for messages.
 
-    The path has the build's folder in it. Where the program itself holds the path, that counts.
+    The path has the build's folder in it. Inline assembly notes its place, which every edit moves.
     """
-    path = os.fsencode(source)
-    # One note is in the table of names, which comes after all data.
-    content = b"path".join(ir.read_bytes().rsplit(path, 1))
-    head, rest = content[:_HEAD_SIZE], content[_HEAD_SIZE:]
-    # The other comes before all data. It may start at any bit, and has 7 to a letter if it can.
-    width = 7 if path.isascii() else 8
-    bits = format(int.from_bytes(head, "little"), f"0{8 * len(head)}b")[::-1]
-    note = "".join(format(letter, f"0{width}b")[::-1] for letter in path)
-    return hashlib.sha256(bits.replace(note, "path", 1).encode() + rest).hexdigest()
+    text = _SOURCE_NAME.sub(b"", ir.read_bytes(), count=1)
+    if places := Counter(re.findall(rb"!srcloc (!\d+)", text)):
+        mentions = Counter(re.findall(rb"!\d+", text))
+        # Equal nodes are one node, so another kind of note could share one.
+        unshared = {node for node, count in places.items() if mentions[node] == count + 1}
+        text = _NODE_OF_PLACES.sub(lambda found: b"" if found[1] in unshared else found[0], text)
+    return hashlib.sha256(text).hexdigest()
 
 
 def compile_ir(command: list[str], source: list[str], ir: Path, output: Path) -> bytes | None:

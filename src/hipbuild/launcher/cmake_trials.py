@@ -13,6 +13,7 @@ def for_any_trial(setup: Setup, words: list[str]) -> Setup:
     if not (program and folder.name.startswith("TryCompile-")):
         return setup
     return setup._replace(
+        headers=[],  # One file is not worth precompiling for.
         places=[(folder.name, "trial"), (program[0], "program"), *setup.places],
         flags=[*setup.flags, *(f"-ffile-prefix-map={each}=trial" for each in _names_of(words))],
     )

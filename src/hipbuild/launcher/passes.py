@@ -39,7 +39,7 @@ class Pass(NamedTuple):
     @property
     def ir(self) -> Path:
         """The file that its front half writes."""
-        return self.folder / "pass.bc"
+        return self.folder / "pass.ll"
 
     @property
     def depfile(self) -> Path:
@@ -106,7 +106,7 @@ def _in_halves(job: Pass, precompiled: Path | None, setup: Setup, salt: str) -> 
     front = _run(job, words, setup)
     if front.status:
         return None
-    key = setup.digest("back half", salt, digest_of_ir(job.ir, job.source[-1]))
+    key = setup.digest("back half", salt, digest_of_ir(job.ir))
     outcome, messages = "parsed", store.fetch(key, job.folder, setup)
     if messages is None:
         outcome, messages = "compiled", compile_ir(job.command, job.source, job.ir, job.output)
@@ -134,8 +134,13 @@ def _precompiled(header: str | None, job: Pass, scanned: Scan, setup: Setup) -> 
     """Return `header` precompiled, if by itself it means just what it means in the pass's file."""
     if not header:
         return None
-    command = [word for word in job.command if not word.startswith("-cuid=")]
-    header_job = job._replace(command=command, source=["-x", "hip", header])
+    # With no id, clang would make one from the command, and no two files would share a header.
+    command = ["-cuid=header" if word.startswith("-cuid=") else word for word in job.command]
+    # `#pragma once` does not hold in a main file, which matters if its own includes lead back to
+    # it. So it is included, where that keeps its name: clang would put ./ before a relative one.
+    is_included = header.startswith("/") and header != str(setup.empty_header)
+    source = ["-include", header, str(setup.empty_header)] if is_included else [header]
+    header_job = job._replace(command=command, source=["-x", "hip", *source])
     alone = scan(command, header_job.source, job.depfile, setup)
     if not (alone and scanned.starts_with(alone)) or _ASKS_FOR_ITS_NAME.search(alone.text):
         return None

@@ -4,8 +4,8 @@ import codecs
 import hashlib
 import os
 import re
-import shlex
 import subprocess
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hipbuild.launcher.depfile import depfile_flags, read_depfile
+from hipbuild.launcher.driver import words_of
 from hipbuild.launcher.setup import Setup
 
 _READ_BY_COMPILERS = re.compile(r"CCC_OVERRIDE_OPTIONS|COMPILER_PATH|GCC_EXEC_PREFIX")
@@ -64,7 +65,12 @@ class Scan(NamedTuple):
 def scan(command: list[str], source: list[str], depfile: Path, setup: Setup) -> Scan | None:
     """Preprocess `source` with `command`. Return None if that fails; the compile will say why."""
     words = [*command, *depfile_flags(command, depfile), "-E", "-v", "-w", "-fpch-preprocess"]
-    result = subprocess.run([*words, *source, "-o", "-"], capture_output=True, check=False)
+    words += [*source, "-o", "-"]
+    # Through a pipe, the text would come in a thousand small pieces.
+    with tempfile.TemporaryFile(dir=depfile.parent) as text:
+        result = subprocess.run(words, stdout=text, stderr=subprocess.PIPE, check=False)
+        text.seek(0)
+        result.stdout = text.read()
     if result.returncode == 0:
         with suppress(OSError, ValueError):  # A file has gone, or its name cannot be read back.
             return _read(result, [*command[1:], *source], depfile, setup)
@@ -98,7 +104,7 @@ def _inner_command(report: bytes, setup: Setup) -> list[str]:
     words = []
     for line in os.fsdecode(report).splitlines():
         if re.match(r" \S.* -cc1 ", line):
-            words += shlex.split(line)
+            words += words_of(line)
         elif re.match(r" \S.*cc1", line):  # GCC does not quote a path that has a space.
             words += setup.without_places(line).split()
     return words
