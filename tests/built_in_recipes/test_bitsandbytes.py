@@ -190,7 +190,12 @@ def test_before_0_50_a_wavefront_of_64_is_refused_at_once(hipbuild, no_toolchain
 
 @pytest.mark.usefixtures("cache")
 @pytest.mark.parametrize("version", ["0.48.2", "0.50.0.dev0"])
-def test_an_old_branch_is_refused_by_what_it_holds(hipbuild, no_toolchains, tmp_path, version):
+def test_an_old_branch_is_refused_by_what_it_holds(
+    hipbuild, no_toolchains, server, monkeypatch, tmp_path, version
+):
+    # The toolchain is fetched beside the source. The refusal must not wait for a busy mirror.
+    server.troubles += [(503, {"Retry-After": "30"})] * 100
+    monkeypatch.setenv("HIPBUILD_DEBIAN_SNAPSHOT", server.url)
     tree = tree_of(version, tmp_path)
     (tree / "bitsandbytes/backends/cuda").mkdir(parents=True)
     (tree / "bitsandbytes/backends/cuda/ops.py").write_text("ROCM_WARP_SIZE_64 = True\n")
@@ -198,7 +203,7 @@ def test_an_old_branch_is_refused_by_what_it_holds(hipbuild, no_toolchains, tmp_
     call("git", "config", "--global", f"url.{tree}.insteadOf", UPSTREAM)
     error = hipbuild.wheel_fails(2, "bitsandbytes", "--ref=main")
     assert "before 0.50" in error["message"]
-    assert not list(no_toolchains.glob("*/usr"))
+    assert not list(no_toolchains.glob("*/usr/*"))
 
 
 @pytest.mark.usefixtures("no_toolchains", "cache")

@@ -114,7 +114,8 @@ def _run(outcome: Outcome, **flags: Any) -> None:
             outcome.lines += headed_table(heading, rows) if rows else []
         else:
             for artifact in report.artifacts:
-                outcome.lines += _summary(artifact, flags["wheelhouse"])
+                seconds = report.seconds[artifact.path]
+                outcome.lines += _summary(artifact, seconds, flags["wheelhouse"])
             for planned in report.planned:
                 outcome.lines += _preview(planned)
 
@@ -128,14 +129,14 @@ def _row_of(row: "Row") -> tuple[str, ...]:
     return row.recipe, ", ".join(row.targets), choices, row.state, row.path.name if row.path else ""
 
 
-def _summary(artifact: "Artifact", wheelhouse: str | None) -> list[str]:
+def _summary(artifact: "Artifact", seconds: dict[str, float], wheelhouse: str | None) -> list[str]:
     state = "already built" if artifact.cached else "built"
     commands = map(shlex.join, _ways_to_install(artifact, wheelhouse))
     rows = [
         ("file", Verbatim(f"{shown(artifact.path)} ({size_text(artifact.size)})")),
         ("sha256", artifact.sha256),
         *check_rows(artifact.checks),
-        *_time_rows(artifact.seconds),
+        *_time_rows(seconds),
         *(("install", Verbatim(command)) for command in commands),
     ]
     return [f"{artifact.recipe} for {', '.join(artifact.targets)}: {state}", *table(rows, "  ")]

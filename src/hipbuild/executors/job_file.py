@@ -71,6 +71,7 @@ class JobResult(_JobRecord, kw_only=True):
     _MODE: ClassVar[int] = 0o666
 
     artifact: Artifact | None = None
+    seconds: dict[str, float] = msgspec.field(default_factory=dict)
     fetched: Fetched | None = None
     hip: str | None = None
     """From a container with no source: its version of HIP, on which the patches may depend."""

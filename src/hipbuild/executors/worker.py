@@ -63,7 +63,7 @@ def _carry_out(job: JobFile, result: JobResult) -> None:
             result.fetched = executor.fetch()
         else:
             built = executor.build()
-            result.artifact = built.artifact
+            result.artifact, result.seconds = built.artifact, built.seconds
             result.add_errors(built.errors)
 
 

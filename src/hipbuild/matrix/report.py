@@ -30,5 +30,7 @@ class Report:
 
     rows: list[Row] = field(default_factory=list)
     artifacts: list[Artifact] = field(default_factory=list)
+    seconds: dict[Path, dict[str, float]] = field(default_factory=dict)
+    """For each artifact, how long the stages of its build took."""
     planned: list[Planned] = field(default_factory=list)
     errors: list[HipbuildError] = field(default_factory=list)

@@ -42,6 +42,7 @@ class _Task:
     executor: Executor | None = None
     state: str = "not started"
     artifact: Artifact | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
     planned: Planned | None = None
     requirements: Pinned | None = None
     errors: list[HipbuildError] = field(default_factory=list)
@@ -161,7 +162,7 @@ def _build(task: _Task, executor: Executor) -> None:
 
 
 def _note_result(task: _Task, result: BuildResult) -> None:
-    task.artifact = result.artifact
+    task.artifact, task.seconds = result.artifact, result.seconds
     task.errors += result.errors
     if result.errors or not result.artifact:
         task.state = result.ending or "failed"
@@ -173,6 +174,7 @@ def _add_to(report: Report, task: _Task) -> None:
     spec = task.spec
     if task.artifact:
         report.artifacts.append(task.artifact)
+        report.seconds.setdefault(task.artifact.path, task.seconds)
     if task.planned:
         report.planned.append(task.planned)
     # A source that is out of reach fails for every target, in the same words.

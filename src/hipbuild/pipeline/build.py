@@ -38,7 +38,7 @@ def build_one(job: Job) -> BuildResult:
 
     # A manifest without a context is that of another builder, who did not finish the checks.
     results = manifest.checks if manifest.context else recheck(job, manifest)
-    return publish(job, manifest, results, cached=False, seconds=seconds)
+    return replace(publish(job, manifest, results, cached=False), seconds=seconds)
 
 
 def _check_and_store(job: Job, made: Packaged, environment: steps.BuildEnvironment) -> Manifest:

@@ -50,14 +50,7 @@ def store_manifest(job: Job, manifest: Manifest, run: checks.CheckRun) -> Manife
     return job.house.add_manifest(whole)
 
 
-def publish(
-    job: Job,
-    manifest: Manifest,
-    results: Sequence[Check],
-    *,
-    cached: bool,
-    seconds: dict[str, float] | None = None,
-) -> BuildResult:
+def publish(job: Job, manifest: Manifest, results: Sequence[Check], *, cached: bool) -> BuildResult:
     """List a stored artifact in the index of each target, unless a check has withdrawn it."""
     targets = job.plan.targets
     names = [index_for(manifest.rocm, target, manifest.pinned_torch) for target in targets]
@@ -73,7 +66,6 @@ def publish(
         cached=cached,
         checks=tuple(results),
         indexes=tuple(indexes),
-        seconds=seconds or {},
     )
     error = _error_after_storing(job, manifest, results)
     return BuildResult(artifact, [error] if error else [])

@@ -24,8 +24,6 @@ class Artifact:
     cached: bool
     checks: tuple[Check, ...]
     indexes: tuple[Path, ...]
-    seconds: dict[str, float] = field(default_factory=dict)
-    """How long each stage of its build took, and `in all`. Stages may overlap."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +51,8 @@ class BuildResult:
     """Beside an artifact, they are of the checks that it failed after it was stored."""
     ending: str | None = None
     """Set if the build was ended from outside, as in "cancelled" or "timed out"."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """How long each stage took, and `in all`. Stages may overlap."""
 
 
 class Fetched(msgspec.Struct, frozen=True):

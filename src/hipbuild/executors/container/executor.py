@@ -101,7 +101,7 @@ class ContainerExecutor(Executor):
         result = self._send("build")
         if not (result.artifact or result.errors):
             result = self._send("build", patched_for=result)
-        return BuildResult(result.artifact, result.errors)
+        return BuildResult(result.artifact, result.errors, seconds=result.seconds)
 
     def verify(self, artifact: Path) -> list[HipbuildError]:
         """Run the checks in the container, and return the errors."""

@@ -60,7 +60,8 @@ class SlurmJob:
     def outcome(self) -> BuildResult:
         """Return what a job that was to build has come to."""
         ending = None if self._ending == "completed" else self._ending
-        return BuildResult(self.result.artifact if self.result else None, self.errors, ending)
+        result = self.result or JobResult()
+        return BuildResult(result.artifact, self.errors, ending, result.seconds)
 
     def update(self, status: JobStatus | None) -> bool:
         """Take in the job's status, show its new lines of log, and tell if the status is new."""

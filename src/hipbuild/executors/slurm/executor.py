@@ -111,7 +111,7 @@ class SlurmExecutor(Executor):
             message = f"{name}: --require-gpu is set, and no check ran on {target}"
             hint = f'say how to get one: slurm-gpus.{target.processor} = "--gres=gpu:1"'
             errors.append(CheckError("gpu-required", message, hint=hint))
-        return BuildResult(artifact, errors)
+        return replace(built, artifact=artifact, errors=errors)
 
     def _unproven(self, artifact: Artifact | None) -> list[Target]:
         checks = artifact.checks if artifact else ()
