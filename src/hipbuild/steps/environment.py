@@ -159,8 +159,6 @@ class BuildEnvironment:
                 "ROCM_PATH": str(self.toolchain.root),
                 "CMAKE_HIP_COMPILER": clang,
                 "CMAKE_HIP_COMPILER_ROCM_ROOT": str(self.toolchain.root),
-                # To learn which compiler this is, CMake need not have it parse HIP's headers.
-                "CMAKE_HIP_COMPILER_ID_FLAGS_ALWAYS": "-nogpuinc",
                 # GCC's and clang's link-time formats do not mix. pybind11 turns this on by default.
                 "CMAKE_INTERPROCEDURAL_OPTIMIZATION": "OFF",
             }
