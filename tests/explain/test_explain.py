@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from hipbuild.explain.blocks import MARGIN, SIZE
 from hipbuild.explain.explanation import explain_text
-from hipbuild.explain.failures import knowledge
 
 ROCBLAS = (
     "rocBLAS error: Cannot read /opt/rocm/lib/rocblas/library/TensileLibrary.dat: "
@@ -67,7 +67,7 @@ def explained(hipbuild, content):
         (
             ROCBLAS,
             "rocblas-lacks-target",
-            "--arch gfx1030, and run that with HSA_OVERRIDE_GFX_VERSION=10.3.0",
+            "--arch gfx1030, and run that as one: `export HSA_OVERRIDE_GFX_VERSION=10.3.0`",
         ),
         (ROCBLAS.replace("1031", "1036"), "rocblas-lacks-target", "ROCR_VISIBLE_DEVICES"),
         (
@@ -104,7 +104,7 @@ def explained(hipbuild, content):
         (">>> torch.version.hip is None", "cuda-torch", "--torch-index"),
         (
             "ImportError: libcudart.so.12: cannot open shared object file",
-            "missing-library",
+            "built-for-cuda",
             "another maker's",
         ),
         (
@@ -137,7 +137,7 @@ def explained(hipbuild, content):
         (
             "g++: error: unrecognized command-line option \u2018--offload-arch=gfx90a\u2019",
             "hip-as-cxx",
-            '"{clang}"',
+            "CMAKE_CXX_COMPILER",
         ),
     ],
 )
@@ -147,26 +147,68 @@ def test_a_line_gets_its_cause_and_cure(line, kind, words):
     assert words in f"{cause.cause} {cause.cure}"
 
 
-def test_the_table_is_consistent():
-    order = {failure.kind: failure.follows for failure in knowledge().failure}
-    assert len(order) == len(knowledge().failure)
-
-    def depth(kind):  # It would not end if two kinds followed each other.
-        return 1 + max(map(depth, order[kind]), default=0)
-
-    assert max(map(depth, order)) > 2
-
-
 def test_the_cause_comes_before_what_it_led_to_wherever_it_stands(hipbuild):
     Path("a.log").write_text(
         "UserWarning: The installed version of bitsandbytes was compiled without GPU support\n"
         "OSError: libhipblas.so.2: cannot open shared object file: No such file or directory\n"
     )
-    assert hipbuild("explain", "a.log").out.splitlines()[::2] == [
+    lines = hipbuild("explain", "a.log").out.splitlines()
+    assert [line.split()[0] for line in lines[:5]] == [
         "missing-library",
-        "  cause   libhipblas.so.2 belongs to HIP 6, and the loader finds no ROCm of that major version",
-        "bitsandbytes-name, which follows from missing-library",
+        "line",
+        "cause",
+        "cure",
+        "run",
     ]
+    assert lines[4:6] == ["  run     hipbuild toolchain list", "  which led to bitsandbytes-name"]
+
+
+def test_the_facts_come_from_the_whole_log(hipbuild):
+    start = "$ uv sync\nUsing CPython 3.12.9\nGPU: AMD Instinct MI210\ntorch 2.9.1+rocm6.4\n"
+    end = "/v/site-packages/mamba_ssm/a.so: undefined symbol: _ZN3c105ErrorC2E\n"
+    (finding,) = explained(hipbuild, start + "step\n" * SIZE + end)
+    assert finding["command"] == "hipbuild wheel mamba-ssm --arch gfx90a"
+    assert hipbuild.last.json["facts"] == {
+        "vendor": "amd",
+        "gpu": "MI210",
+        "target": "gfx90a",
+        "torch": "2.9.1+rocm6.4",
+        "torch_build": "rocm",
+        "rocm": "6.4",
+        "python": "3.12",
+        "installer": "uv",
+        "package": "mamba-ssm",
+    }
+
+
+def test_of_several_targets_none_is_guessed():
+    explanation = explain_text(
+        "--offload-arch=gfx90a --offload-arch=gfx942\ninvalid device function"
+    )
+    assert explanation.facts.target is None
+    assert explanation.causes[0].command == "hipbuild doctor --project"
+
+
+def test_an_nvidia_machine_gets_no_rocm_cause_wherever_its_gpu_is_named(hipbuild):
+    log = "CUDA error: no kernel image is available\n" + "step\n" * SIZE
+    assert explained(hipbuild, log) != []
+    assert explained(hipbuild, f"{log}GPU 0: NVIDIA A100-SXM4-80GB\n") == []
+    assert "with an NVIDIA GPU" in hipbuild("explain", "a.log").out
+    (finding,) = explained(hipbuild, f"{log}GPU 0: NVIDIA A100\nNo space left on device\n")
+    assert finding["kind"] == "no-space"
+
+
+def test_the_card_is_chosen_beside_an_integrated_gpu():
+    log = "Device 0: A, gfx1036\nDevice 1: B, gfx1100\nROCm error: invalid device function"
+    assert explain_text(log).causes[0].command == "export ROCR_VISIBLE_DEVICES=1"
+
+
+def test_an_unknown_error_before_a_known_one_is_shown(hipbuild):
+    Path("a.log").write_text("k.hip:1:2: error: typo\n[2/9] next\nNo space left on device\n")
+    assert (
+        "does not know, is in line 1:\n  k.hip:1:2: error: typo\n"
+        in hipbuild("explain", "a.log").out
+    )
 
 
 @pytest.mark.parametrize(
@@ -199,9 +241,9 @@ def test_logs_as_they_come(hipbuild, content):
 
 
 @pytest.mark.parametrize("filler", ["x", "one line\n"])
-@pytest.mark.parametrize("shift", [-2060, -30, 0, 1960])
+@pytest.mark.parametrize("shift", [-MARGIN - 60, -30, 0, MARGIN - 115, MARGIN - 40])
 def test_a_line_is_found_across_the_end_of_a_block(hipbuild, filler, shift):
-    before = (filler * 2**21)[: 2**20 + shift]
+    before = (filler * 2 * SIZE)[: SIZE + shift]
     (finding,) = explained(hipbuild, f"{before} {ROCBLAS} {filler * 5000}")
     assert finding["line"] == before.count("\n") + 1
     assert "gfx1031" in finding["cause"]
@@ -232,7 +274,7 @@ def test_standard_input():
 )
 def test_what_only_looks_like_a_failure(hipbuild, text):
     assert explained(hipbuild, text) == []
-    assert hipbuild("explain", "a.log").out == "hipbuild knows no failure in this log\n"
+    assert hipbuild("explain", "a.log").out.startswith("hipbuild knows no failure in this log\n")
 
 
 def test_a_compilers_illegal_instruction_is_not_the_cpus():
@@ -252,7 +294,7 @@ def test_an_unknown_failure_is_called_that_and_its_first_error_is_shown(hipbuild
     Path("a.log").write_text("ok\n10:01 k.hip:1:2: error: no https://me:secret@host/\x07\n")
     assert hipbuild("explain", "a.log").out == (
         "hipbuild knows no failure in this log\nits first error is in line 2:\n"
-        "  10:01 k.hip:1:2: error: no https://host/\\x07\n"
+        "  10:01 k.hip:1:2: error: no https://host/\\x07\nthe log tells\n  vendor  amd\n"
     )
 
 

@@ -37,3 +37,11 @@ def test_colours_are_dropped():
 
 def test_with_no_error_in_sight_the_end_is_shown():
     assert first_error("".join(f"line {n}\n" for n in range(99))).endswith("line 97\nline 98")
+
+
+def test_a_line_that_only_says_that_another_program_failed_is_the_last_choice():
+    wrapper = "  error: subprocess-exited-with-error\n"
+    assert (
+        first_error(f"{wrapper}      ValueError: bad\n      [end of output]\n") == "ValueError: bad"
+    )
+    assert explain_text(f"ok\n{wrapper}").error_line == 2

@@ -11,10 +11,12 @@ from hipbuild.base import events
 from hipbuild.base.errors import InputError
 from hipbuild.cli import completion
 from hipbuild.cli.outcome import Outcome, reports
-from hipbuild.cli.text import Verbatim, table
+from hipbuild.cli.text import Verbatim, labelled, table
 
 if TYPE_CHECKING:
     from hipbuild.explain.explanation import Cause, Explanation
+
+_VENDORS = {"nvidia": "an NVIDIA", "intel": "an Intel", "apple": "an Apple"}
 
 
 @click.command(epilog="Example: python train.py 2>&1 | hipbuild explain")
@@ -29,13 +31,8 @@ def explain(outcome: Outcome, log: str) -> None:
     first_error = {"line": explanation.error_line, "text": explanation.excerpt}
     outcome.document["findings"] = explanation.causes
     outcome.document["first_error"] = first_error if explanation.error_line else None
-    for cause in explanation.causes:
-        outcome.lines += _lines_for(cause)
-    if not explanation.causes:
-        outcome.lines.append("hipbuild knows no failure in this log")
-    if not explanation.causes and explanation.error_line:
-        outcome.lines.append(f"its first error is in line {explanation.error_line}:")
-        outcome.lines += (f"  {line}" for line in explanation.excerpt.splitlines())
+    outcome.document["facts"] = explanation.facts
+    outcome.lines += _lines_for(explanation)
 
 
 def _read_log(log: str) -> "Explanation":
@@ -56,8 +53,29 @@ def _read_log(log: str) -> "Explanation":
         raise InputError("bad-log", f"cannot read {path}: {error.strerror}", hint=hint) from error
 
 
-def _lines_for(cause: "Cause") -> list[str]:
+def _lines_for(explanation: "Explanation") -> list[str]:
+    causes, facts = explanation.causes, explanation.facts
+    lines = [line for cause in causes for line in _lines_for_cause(cause)]
+    if not causes:
+        lines.append("hipbuild knows no failure in this log")
+    if not causes and facts.vendor not in (None, "amd"):
+        lines.append(
+            f"it is from a machine with {_VENDORS[facts.vendor]} GPU, so ROCm is not the cause"
+        )
+    if explanation.error_line and not explanation.covers_first_error:
+        title = "an earlier error, which hipbuild does not know," if causes else "its first error"
+        lines.append(f"{title} is in line {explanation.error_line}:")
+        lines += (f"  {line}" for line in explanation.excerpt.splitlines())
+    if told := labelled((name.replace("_", " "), value) for name, value in vars(facts).items()):
+        lines += ["the log tells", *told]
+    return lines
+
+
+def _lines_for_cause(cause: "Cause") -> list[str]:
     quote = (f"line {cause.line}", Verbatim(cause.text))
     if cause.follows:
-        return [f"{cause.kind}, which follows from {cause.follows}", *table([quote], "  ")]
-    return [cause.kind, *table([quote, ("cause", cause.cause), ("cure", cause.cure)], "  ")]
+        return [f"  which led to {cause.kind}", *table([quote], "    ")]
+    rows = [quote, ("cause", cause.cause), ("cure", cause.advice)]
+    if cause.command:
+        rows.append(("run", Verbatim(cause.command)))
+    return [cause.kind, *table(rows, "  ")]

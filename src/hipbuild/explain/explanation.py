@@ -1,23 +1,20 @@
-"""From a log to its failures: each cause first, and then what it led to."""
+"""From a log to its failures: the facts first, then each cause, and then what it led to."""
 
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from hipbuild.base import events
-from hipbuild.base.errors import InputError
 from hipbuild.base.redaction import redact
-from hipbuild.binaries.needs import Needs, belongs_to
 from hipbuild.explain.blocks import Block, blocks_of
-from hipbuild.explain.failures import FailureKind, Sighting, find_sign, knowledge
-from hipbuild.explain.first_error import FirstError
-from hipbuild.gfx.catalog import describe, is_integrated, is_listed
-from hipbuild.gfx.compatibility import sibling_of
-from hipbuild.gfx.parse import parse_targets, suggest_target
-from hipbuild.gfx.target import Target, names_of
+from hipbuild.explain.clues import with_clues
+from hipbuild.explain.facts import Facts, settle
+from hipbuild.explain.failures import FailureKind, knowledge
+from hipbuild.explain.reading import Reading, Sighting
+from hipbuild.explain.wording import holds, most_telling, split_cure
 
 _WIDEST_QUOTE = 400
+_OF_OWN_BUILDS = {"vendor": "amd", "installer": "hipbuild"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,94 +26,130 @@ class Cause:
     text: str
     cause: str
     cure: str
+    command: str | None
+    """The command that the cure ends with, ready for a shell."""
     follows: str | None
     """The kind, elsewhere in the log, that led to this one."""
+
+    @property
+    def advice(self) -> str:
+        """The cure, up to its command."""
+        return split_cure(self.cure)[0]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
-    """The known failures in a log, and its first error."""
+    """The facts of a log, its known failures with the root cause first, and its first error."""
 
+    facts: Facts
     causes: list[Cause]
     error_line: int | None
     excerpt: str
     """The first error, known or not; or else the log's end."""
 
+    @property
+    def covers_first_error(self) -> bool:
+        """Whether a known failure shows no later than the first error's last line."""
+        last_line = (self.error_line or 0) + self.excerpt.count("\n")
+        return any(cause.line <= last_line for cause in self.causes)
 
-def explain_log(log: io.BufferedReader, name: str, size: int | None = None) -> Explanation:
-    """Explain `log` from its present position on, and close it."""
+
+@dataclass(frozen=True)
+class _Finding:
+    kind: FailureKind
+    first_line: int
+    sighting: Sighting
+    clues: dict[str, str]
+
+
+def explain_log(
+    log: io.BufferedReader, name: str, size: int | None = None, *, is_own_build: bool = False
+) -> Explanation:
+    """Explain `log` from its present position on, and close it.
+
+    The cures for a build of hipbuild's own speak of its recipe and its settings.
+    """
 
     def blocks() -> Iterator[Block]:
         done = 0
         with events.task(f"reading {name}", "bytes") as advance:
             for block in blocks_of(log, name):
                 yield block
-                done = log.tell() if size else done + len(block.text)
-                advance(done, size)
+                if not block.is_rejoined:
+                    done += block.end - block.start
+                    advance(min(done, size or done), size)
 
-    return _explain(blocks())
+    return _explain(blocks(), is_own_build=is_own_build)
 
 
-def explain_text(text: str) -> Explanation:
+def explain_text(text: str, *, is_own_build: bool = False) -> Explanation:
     """Explain a program's output."""
-    log = io.BytesIO(text.encode(errors="replace"))
-    return _explain(blocks_of(io.BufferedReader(log), "the output"))
+    log = io.BufferedReader(io.BytesIO(text.encode(errors="replace")))
+    return _explain(blocks_of(log, "the output"), is_own_build=is_own_build)
 
 
-def _explain(blocks: Iterable[Block]) -> Explanation:
-    table, first_error = knowledge(), FirstError()
-    signs: dict[str, str | None] = dict.fromkeys(table.gpu_signs)
-    signs |= {sign: failure.unless for failure in table.failure for sign in failure.signs}
-    seen: dict[str, Sighting] = {}
+def _explain(blocks: Iterable[Block], *, is_own_build: bool) -> Explanation:
+    reading = Reading()
     for block in blocks:
-        first_error.feed(block)
-        for sign in signs.keys() - seen.keys():
-            if sighting := find_sign(sign, block, unless=signs[sign]):
-                seen[sign] = sighting
-    gpu = _likely_gpu({seen[sign].values["target"] for sign in table.gpu_signs if sign in seen})
-    found = {}
-    for failure in table.failure:
-        if sightings := [seen[sign] for sign in failure.signs if sign in seen]:
-            earliest = min(sightings, key=lambda each: each.line)
-            found[failure] = next((each for each in sightings if each.values), earliest)
-    kinds = {failure.kind for failure in found}
-    causes = [
-        _cause(failure, sighting, gpu, kinds)
-        for failure, sighting in found.items()
-        if kinds.isdisjoint(failure.ruled_out_by)
-    ]
+        reading.feed(block)
+    facts = settle(reading.facts())
+    if is_own_build:
+        facts |= _OF_OWN_BUILDS
+    findings = sorted(
+        _findings(reading, facts), key=lambda each: (each.kind.broad, each.first_line)
+    )
+    kinds = {finding.kind.kind for finding in findings}
+    causes = [_cause(finding, kinds) for finding in findings]
+    if findings and "package" in findings[0].clues:
+        facts.setdefault("package", findings[0].clues["package"])
     return Explanation(
-        causes=list(_in_order(sorted(causes, key=lambda cause: cause.line), None)),
-        error_line=first_error.line,
-        excerpt=redact(first_error.text),
+        facts=Facts(**{field.name: facts.get(field.name) for field in fields(Facts)}),
+        causes=list(_in_order(causes, None)),
+        error_line=reading.first_error.line,
+        excerpt=redact(reading.first_error.text),
     )
 
 
-def _likely_gpu(targets: set[str]) -> dict[str, str]:
-    # Of a card and an integrated GPU, it is the latter that nobody has built for.
-    likely = {target for target in targets if is_integrated(target)} or targets
-    return {"target": likely.pop()} if len(likely) == 1 else {}
+def _findings(reading: Reading, facts: Mapping[str, str]) -> list[_Finding]:
+    """Return the kinds that the log shows and that its facts allow. A line counts for one kind."""
+    vendor = facts.get("vendor")
+    findings: list[_Finding] = []
+    taken: set[tuple[int, str]] = set()
+    for kind in sorted(knowledge().failure, key=lambda kind: kind.broad):
+        if vendor not in (None, "amd") and not kind.any_vendor:
+            continue
+        sightings = reading.sightings_of(kind, shows_rocm=vendor == "amd")
+        free = [each for each in sightings if (each.line, each.text) not in taken]
+        if free and (finding := _finding(kind, free, facts)):
+            findings.append(finding)
+            taken |= {(each.line, each.text) for each in free}
+    kinds = {finding.kind.kind for finding in findings}
+    return [finding for finding in findings if kinds.isdisjoint(finding.kind.ruled_out_by)]
 
 
-def _cause(
-    failure: FailureKind, sighting: Sighting, gpu: Mapping[str, str], kinds: set[str]
-) -> Cause:
-    clues = _with_clues({**gpu, **sighting.values})
+def _finding(
+    kind: FailureKind, sightings: Sequence[Sighting], facts: Mapping[str, str]
+) -> _Finding | None:
+    earliest = min(sightings, key=lambda each: each.line)
+    telling = next((each for each in sightings if each.values), earliest)
+    nearby = {"package": telling.package} if telling.package else {}
+    clues = with_clues({**facts, **nearby, **telling.values})
+    is_wanted = all(holds(condition, clues) for condition in kind.when)
+    is_ruled_out = any(holds(condition, clues) for condition in kind.ruled_out_by)
+    return _Finding(kind, earliest.line, telling, clues) if is_wanted and not is_ruled_out else None
+
+
+def _cause(finding: _Finding, kinds: set[str]) -> Cause:
+    cure = most_telling(finding.kind.cure, finding.clues)
     return Cause(
-        kind=failure.kind,
-        line=sighting.line,
-        text=redact(sighting.text)[:_WIDEST_QUOTE],
-        cause=_most_telling(failure.cause, clues),
-        cure=_most_telling(failure.cure, clues),
-        follows=next((kind for kind in failure.follows if kind in kinds), None),
+        kind=finding.kind.kind,
+        line=finding.sighting.line,
+        text=redact(finding.sighting.text)[:_WIDEST_QUOTE],
+        cause=most_telling(finding.kind.cause, finding.clues),
+        cure=cure,
+        command=split_cure(cure)[1],
+        follows=next((kind for kind in finding.kind.follows if kind in kinds), None),
     )
-
-
-def _most_telling(wordings: Sequence[str], clues: Mapping[str, str]) -> str:
-    for wording in wordings[:-1]:
-        with suppress(KeyError):
-            return wording.format_map(clues)
-    return wordings[-1].format_map(clues)
 
 
 def _in_order(causes: Sequence[Cause], following: str | None) -> Iterator[Cause]:
@@ -124,47 +157,3 @@ def _in_order(causes: Sequence[Cause], following: str | None) -> Iterator[Cause]
         if cause.follows == following:
             yield cause
             yield from _in_order(causes, cause.kind)
-
-
-def _with_clues(values: Mapping[str, str]) -> dict[str, str]:
-    clues = dict(values)
-    if "target" in values:
-        clues.update(_clues_of_target(values["target"]))
-    if "library" in values:
-        clues.update(_clues_of_library(values["library"]))
-    if "asked" in values:
-        clues.update(_clues_of_refused(values["asked"]))
-    return clues
-
-
-def _clues_of_refused(asked: str) -> Iterator[tuple[str, str]]:
-    try:
-        targets = parse_targets([asked])
-    except InputError as error:
-        yield "correction", error.hint
-        return
-    if len(targets) > 1:
-        yield "several", names_of(targets)
-    elif targets and is_listed(targets[0].processor):
-        yield "new_gpu", describe(asked)
-    else:
-        yield "guess", suggest_target(asked)
-
-
-def _clues_of_target(name: str) -> Iterator[tuple[str, str]]:
-    yield "gpu", describe(name)
-    if is_integrated(name):
-        yield "integrated", name
-    if sibling := sibling_of(Target(name)):
-        yield from (("sibling", str(sibling.target)), ("override", sibling.setting))
-
-
-def _clues_of_library(name: str) -> Iterator[tuple[str, str]]:
-    for major in Needs(libraries=(name,)).hip_majors:
-        yield "hip_major", str(major)
-    if belongs_to("rocm", name):
-        yield "rocm_library", name
-    elif belongs_to("other-gpus", name):
-        yield "foreign_library", name
-    elif belongs_to("torch", name):
-        yield "torch_library", name

@@ -59,7 +59,7 @@ def run_step(
 def _explained(log_file: Path, start: int = 0) -> Explanation:
     with log_file.open("rb") as log:
         log.seek(start)
-        return explain_log(log, "the log", log_file.stat().st_size)
+        return explain_log(log, "the log", log_file.stat().st_size, is_own_build=True)
 
 
 def _first_cause(explanation: Explanation, workspace: Workspace) -> Cause | None:

@@ -69,7 +69,7 @@ def _diagnosis(toolchain: Toolchain, output: str) -> HipbuildError:
         return MissingError("unknown-target", message, hint="name a newer ROCm with --rocm")
 
     lines = output.splitlines()
-    cures = (cause.cure for cause in explain.explain_text(output).causes)
+    cures = (cause.cure for cause in explain.explain_text(output, is_own_build=True).causes)
     return MissingError(
         "broken-toolchain",
         f"the ROCm at {toolchain.root} cannot build a test kernel",
