@@ -55,6 +55,13 @@ USES_FILESYSTEM = (
     "echo '#include <filesystem>\nint main() { std::filesystem::current_path(); }' > f.cpp\n"
     "g++ -std=c++17 -c f.cpp"
 )
+
+
+def kernel(body):
+    source = f"#include <hip/hip_runtime.h>\n__global__ void k(int* x) {{ {body} }}"
+    return f"echo {shlex.quote(source)} > k.hip; {COMPILE} --offload-device-only k.hip"
+
+
 SCRIPTS = [
     (
         f"mkdir -p gcc/x86_64-linux-gnu/99; touch gcc/x86_64-linux-gnu/99/crtbegin.o\n"
@@ -141,6 +148,30 @@ SCRIPTS = [
         "no-access",
         "hipbuild doctor",
     ),
+    (kernel("__shfl_xor_sync(0xffffffff, *x, 1);"), "wavefront-mask", "widen the mask"),
+    (kernel("constexpr int lanes = warpSize;"), "wavefront-macro", "ROCm 7"),
+    (kernel("*x = __AMDGCN_WAVEFRONT_SIZE;"), "wavefront-macro", "ROCm 7"),
+    (kernel('asm("ld.u32 %0, [%1];" : "=r"(*x) : "l"(x));'), "cuda-only-code", "PTX"),
+    (kernel("cudaStream_t stream;"), "cuda-only-code", "CUDA's cudaStream_t"),
+    (kernel("*x = hipDeviceProp_t().gcnArch;"), "api-removed", "gcnArch has been removed"),
+    (kernel("*x = HIP_R_2F_E1M0;"), "api-not-in-this-rocm", "no HIP_R_2F_E1M0"),
+    (
+        kernel("*x = __builtin_amdgcn_permlane64(*x);"),
+        "instruction-not-on-target",
+        "that gfx90a does not have",
+    ),
+    (
+        kernel("__shared__ volatile int all[99999]; all[*x] = 1;"),
+        "kernel-too-large",
+        "LDS",
+    ),
+    (f"{COMPILE} --expt-relaxed-constexpr empty.hip", "nvcc-flag", "CUDA only"),
+    (
+        "echo '#include <hip/hip_runtime.h>' | g++ -isystem $ROCM_PATH/include -c -xc++ -",
+        "no-hip-platform",
+        "-D__HIP_PLATFORM_AMD__",
+    ),
+    ("echo 'int hipFree(); int main() { hipFree(); }' | gcc -xc -", "hip-not-linked", "-lamdhip64"),
     ("$PYTHON -S -c 'import flash_attn_2_cuda'", "flash-attention-backend", "TRITON_AMD_ENABLE"),
     ("$PYTHON -S -c 'import aiter.ops'", "flash-attention-aiter", "hipbuild wheel flash-attention"),
     ("$PYTHON -S -c 'import torch'", "no-torch", "requires.torch"),

@@ -55,7 +55,7 @@ def test_each_name_in_a_wording_or_a_condition_can_be_known():
         own = [values_in(sign) for sign in signs_for(kind)]
         possible = derived | FACTS | set().union(*own)
         guards = re.findall(
-            r"^if (\w+)(?:=[\w-]+)?: ", "\n".join(kind.cause + kind.cure), re.MULTILINE
+            r"^if (\w+)(?:=[\w.-]+)?: ", "\n".join(kind.cause + kind.cure), re.MULTILINE
         )
         conditions = {each.partition("=")[0] for each in (*kind.when, *kind.ruled_out_by, *guards)}
         assert conditions - {each.kind for each in KINDS} <= possible, kind.kind
@@ -80,7 +80,7 @@ def test_no_pattern_can_take_more_than_linear_time():
 def commands():
     for kind in KINDS:
         for wording in kind.cure:
-            text = re.sub(r"^if [\w=-]+: ", "", wording)
+            text = re.sub(r"^if [\w=.-]+: ", "", wording)
             for situation in SITUATIONS:
                 clues = dict.fromkeys(names_in(text), "x") | with_clues(situation)
                 if names_in(text) & {"build", "torch_index"} <= with_clues(situation).keys():

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-_GUARD = re.compile(r"if ([\w=-]+): ")
+_GUARD = re.compile(r"if ([\w=.-]+): ")
 
 
 class ShellText(str):
