@@ -203,11 +203,10 @@ def test_the_card_is_chosen_beside_an_integrated_gpu():
     assert explain_text(log).causes[0].command == "export ROCR_VISIBLE_DEVICES=1"
 
 
-def test_an_unknown_error_before_a_known_one_is_shown(hipbuild):
+def test_an_unknown_error_beside_a_known_one_is_shown(hipbuild):
     Path("a.log").write_text("k.hip:1:2: error: typo\n[2/9] next\nNo space left on device\n")
     assert (
-        "does not know, is in line 1:\n  k.hip:1:2: error: typo\n"
-        in hipbuild("explain", "a.log").out
+        "first error is in line 1:\n  k.hip:1:2: error: typo\n" in hipbuild("explain", "a.log").out
     )
 
 
@@ -293,7 +292,7 @@ def test_a_good_build_has_none_in_its_log_or_its_output(hipbuild, hip_project):
 def test_an_unknown_failure_is_called_that_and_its_first_error_is_shown(hipbuild):
     Path("a.log").write_text("ok\n10:01 k.hip:1:2: error: no https://me:secret@host/\x07\n")
     assert hipbuild("explain", "a.log").out == (
-        "hipbuild knows no failure in this log\nits first error is in line 2:\n"
+        "hipbuild knows no failure in this log\nthe log's first error is in line 2:\n"
         "  10:01 k.hip:1:2: error: no https://host/\\x07\nthe log tells\n  vendor  amd\n"
     )
 

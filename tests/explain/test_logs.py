@@ -3,6 +3,7 @@
 import textwrap
 from pathlib import Path
 
+import click
 import pytest
 
 from hipbuild.base.toml import parse_toml
@@ -29,7 +30,8 @@ def wrapped(line):
     return textwrap.fill(line, 76, subsequent_indent="  ", break_long_words=False)
 
 
-def cut_at_column_80(line):
+def cut_at_column_80(coloured):
+    line = click.unstyle(coloured)
     return "\n".join(line[start : start + 80] for start in range(0, len(line), 80))
 
 

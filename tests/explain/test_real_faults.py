@@ -165,7 +165,7 @@ SCRIPTS = [
         "kernel-too-large",
         "LDS",
     ),
-    (f"{COMPILE} --expt-relaxed-constexpr empty.hip", "nvcc-flag", "CUDA only"),
+    (f"set -x; {COMPILE} --expt-relaxed-constexpr empty.hip", "nvcc-flag", "CUDA only"),
     (
         "echo '#include <hip/hip_runtime.h>' | g++ -isystem $ROCM_PATH/include -c -xc++ -",
         "no-hip-platform",
@@ -199,7 +199,7 @@ def test_a_compilers_a_loaders_or_a_shells(fault, script, kind, words):
         (
             HIP_PROJECT,
             'HIPFLAGS="$FLAGS -nostdinc++" cmake .; cat CMakeFiles/*.yaml; false',
-            ["no-cxx-headers"],
+            ["no-cxx-headers", "unidentified-compiler"],
         ),
         (
             "project(p NONE)\nfind_package(rocjpeg REQUIRED)",

@@ -78,12 +78,13 @@ def test_no_pattern_can_take_more_than_linear_time():
 
 
 def commands():
+    situations = list(map(with_clues, SITUATIONS))
     for kind in KINDS:
         for wording in kind.cure:
             text = re.sub(r"^if [\w=.-]+: ", "", wording)
-            for situation in SITUATIONS:
-                clues = dict.fromkeys(names_in(text), "x") | with_clues(situation)
-                if names_in(text) & {"build", "torch_index"} <= with_clues(situation).keys():
+            for situation in situations:
+                clues = dict.fromkeys(names_in(text), "x") | situation
+                if names_in(text) & {"build", "torch_index"} <= situation.keys():
                     yield from most_telling([text], clues).split("`")[1::2]
 
 

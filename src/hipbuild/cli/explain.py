@@ -63,8 +63,7 @@ def _lines_for(explanation: "Explanation") -> list[str]:
             f"it is from a machine with {_VENDORS[facts.vendor]} GPU, so ROCm is not the cause"
         )
     if explanation.error_line and not explanation.covers_first_error:
-        title = "an earlier error, which hipbuild does not know," if causes else "its first error"
-        lines.append(f"{title} is in line {explanation.error_line}:")
+        lines.append(f"the log's first error is in line {explanation.error_line}:")
         lines += (f"  {line}" for line in explanation.excerpt.splitlines())
     if told := labelled((name.replace("_", " "), value) for name, value in vars(facts).items()):
         lines += ["the log tells", *told]

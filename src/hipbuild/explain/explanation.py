@@ -49,9 +49,9 @@ class Explanation:
 
     @property
     def covers_first_error(self) -> bool:
-        """Whether a known failure shows no later than the first error's last line."""
-        last_line = (self.error_line or 0) + self.excerpt.count("\n")
-        return any(cause.line <= last_line for cause in self.causes)
+        """Whether a known failure shows in the lines of the first error."""
+        first = self.error_line or 0
+        return any(0 <= cause.line - first <= self.excerpt.count("\n") for cause in self.causes)
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,8 @@ def explain_log(
 
 def explain_text(text: str, *, is_own_build: bool = False) -> Explanation:
     """Explain a program's output."""
-    log = io.BufferedReader(io.BytesIO(text.encode(errors="replace")))
-    return _explain(blocks_of(log, "the output"), is_own_build=is_own_build)
+    log = io.BytesIO(text.encode(errors="replace"))
+    return _explain(blocks_of(io.BufferedReader(log), "the output"), is_own_build=is_own_build)
 
 
 def _explain(blocks: Iterable[Block], *, is_own_build: bool) -> Explanation:

@@ -46,15 +46,34 @@ class Sign:
     @cached_property
     def pattern(self) -> re.Pattern[str]:
         """The regular expression, which is for text in lower case."""
-        parts = _MARK.split(self.text)  # Plain text, and a mark between each two.
-        pieces = (self._meaning(p) if place % 2 else re.escape(p) for place, p in enumerate(parts))
+        # Else a value would be tried at each letter of a long word.
+        start_of_word = "(?<![a-z0-9])" if self.text[0] == "{" and self.words else ""
         end_of_word = "(?![a-z0-9])" if self.text[-1].isalnum() else ""
-        return re.compile("".join(pieces) + end_of_word, re.ASCII)
+        return re.compile(start_of_word + self._expression(self._parts) + end_of_word, re.ASCII)
+
+    @cached_property
+    def _parts(self) -> list[str]:
+        """Plain text, and a mark between each two."""
+        return _MARK.split(self.text)
 
     @cached_property
     def _plain_parts(self) -> list[str]:
-        # They are far quicker to look for than the pattern, and the longest is likely the rarest.
-        return sorted(filter(None, _MARK.split(self.text)[::2]), key=len, reverse=True)
+        return sorted(filter(None, self._parts[::2]), key=len, reverse=True)
+
+    @cached_property
+    def _tail(self) -> re.Pattern[str]:
+        """The pattern from its first plain text on."""
+        first = next((place for place in range(0, len(self._parts), 2) if self._parts[place]), 0)
+        return re.compile(self._expression(self._parts[first:]), re.ASCII)
+
+    def _may_be_in(self, text: str) -> bool:
+        # Plain text, and a pattern that begins with some, are far quicker to look for.
+        has_parts = all(part in text for part in self._plain_parts)
+        return has_parts and bool(self._parts[0] or self._tail.search(text))
+
+    def _expression(self, parts: list[str]) -> str:
+        pieces = (self._meaning(p) if place % 2 else re.escape(p) for place, p in enumerate(parts))
+        return "".join(pieces)
 
     def _meaning(self, mark: str) -> str:
         name = mark[1:-1]
@@ -63,7 +82,7 @@ class Sign:
     def matches(self, block: Block) -> Iterator[re.Match[str]]:
         """Yield each match that begins in the block's own part, and not in the middle of a word."""
         text = block.lowered
-        if not all(part in text for part in self._plain_parts):
+        if not self._may_be_in(text):
             return
         for found in self.pattern.finditer(text, block.start):
             start = found.start()
