@@ -27,6 +27,8 @@ from hipbuild.toolchain.model import Toolchain
 
 FOUR = ["gfx90a", "gfx942", "gfx1030", "gfx1100"]
 FIFTH = "gfx1201"
+# One target leaves time for every 6th of the HIP files, and several targets for every 24th.
+DENSE, SPARSE = 6, 24
 HEAVY_FILE = "mmq-instance"
 JOBS = len(os.sched_getaffinity(0))
 
@@ -56,17 +58,17 @@ class Side:
         before, after = header.read_text().split(anchor)
         header.write_text(f"{before}    GGML_API int ggml_added(int);\n{anchor}{after}")
 
-    def by_hand(self, name: str, targets: list[str]) -> tuple[float, Code]:
+    def by_hand(self, name: str, targets: list[str], stride: int = SPARSE) -> tuple[float, Code]:
         """A build folder that is there is used again. ccache is set for its fastest misses."""
         rocm, build, ccache = self.rocm, self.folder / name, self.rocm.root / "bin/ccache"
         maps = [f"-ffile-prefix-map={self.source.parent}=.", f"-ffile-prefix-map={rocm.root}=rocm"]
         flags = [*rocm.hip_flags(find_host(None)), *maps, "--offload-compress"]
         environment = os.environ | rocm.environment()
         environment |= {"HIPFLAGS": shlex.join(flags), "LDFLAGS": shlex.join(rocm.link_flags())}
-        environment |= {"CCACHE_DIR": str(self.folder / "ccache"), "CCACHE_DEPEND": "1"}
+        environment |= {"CCACHE_DIR": str(self.folder / f"ccache-{stride}"), "CCACHE_DEPEND": "1"}
         defines = {f"CMAKE_{each}_COMPILER_LAUNCHER": str(ccache) for each in ("C", "CXX", "HIP")}
         defines |= dict.fromkeys(("GPU_TARGETS", "CMAKE_HIP_ARCHITECTURES"), ";".join(targets))
-        defines |= {"CMAKE_BUILD_TYPE": "Release"}
+        defines |= {"CMAKE_BUILD_TYPE": "Release", "STRIDE": str(stride)}
         defines |= {"CMAKE_MAKE_PROGRAM": str(bundled("ninja"))}
         defines |= {"CMAKE_HIP_COMPILER_ROCM_ROOT": str(rocm.root)}
         words = [f"-D{name}={value}" for name, value in defines.items()]
@@ -99,23 +101,23 @@ HEAVY = "a fat build of one heavy file, after its four thin ones"
 
 
 def run_by_hand(side: Side) -> None:
+    side.note(ONE, side.by_hand("one", FOUR[:1], DENSE))
     thin = [side.by_hand(target, [target]) for target in FOUR]
-    side.note(ONE, thin[0])
     side.note(MATRIX, *thin, side.by_hand("fat", FOUR))
     side.note(ADDED, side.by_hand("fat", [*FOUR, FIFTH]))
     side.add_declaration()
-    side.note(EDIT, side.by_hand(FOUR[0], FOUR[:1]))
+    side.note(EDIT, side.by_hand("one", FOUR[:1], DENSE))
 
 
 def run_hipbuild(side: Side) -> None:
-    side.note(ONE, side.with_hipbuild("one", FOUR[:1]))
+    side.note(ONE, side.with_hipbuild("one", FOUR[:1], f"-ostride={DENSE}"))
     side.note(MATRIX, side.with_hipbuild("all", FOUR), side.with_hipbuild("all", FOUR, "--fat"))
     side.note(ADDED, side.with_hipbuild("all", [*FOUR, FIFTH], "--fat"))
     only = f"-oonly={HEAVY_FILE}"
     side.note("its four thin ones", side.with_hipbuild("heavy", FOUR, only))
     side.note(HEAVY, side.with_hipbuild("heavy", FOUR, only, "--fat"))
     side.add_declaration()
-    side.note(EDIT, side.with_hipbuild("one", FOUR[:1]))
+    side.note(EDIT, side.with_hipbuild("one", FOUR[:1], f"-ostride={DENSE}"))
 
 
 def one_round(source: Path, rocm: Toolchain, *, hand_first: bool) -> tuple[Side, Side]:

@@ -1,5 +1,6 @@
-"""Time `hipbuild index add`: of one wheel into a full wheelhouse, and of a folder of wheels."""
+"""Time publishing, releasing, pushing and pruning, in a small wheelhouse and in a large one."""
 
+import shutil
 import statistics
 import subprocess
 import sys
@@ -12,12 +13,12 @@ import msgspec
 
 from hipbuild.base.records import encode_record
 from hipbuild.package.wheel_file import pack_wheel
-from hipbuild.wheelhouse.status import Listing
+from hipbuild.wheelhouse.status import UNLISTED
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 SIZES = (500, 5000)
 FOLDER_SIZES = (300, 1200)
-RUNS = 9
+RUNS = 3
 # How many projects a wheelhouse of that size has.
 SHAPES: dict[str, Callable[[int], int]] = {
     "20 projects": lambda _: 20,
@@ -44,18 +45,18 @@ def index(house: Path, *arguments: str | Path) -> float:
 
 def fill(folder: Path, size: int, projects: int) -> Path:
     """Copies of one published file's records, all in one index, with pages by `--repair`."""
-    house, wheel = WheelhouseFolder(folder / "house"), make_wheel(folder, "p0", "1+0")
+    house, wheel = WheelhouseFolder(folder / "house"), make_wheel(folder, "p0", "1.0")
     index(house.root, "add", wheel, "--arch=gfx90a")
     first = house.published(wheel.name)
     for number in range(1, size):
-        name, version = f"p{number % projects}", f"1+{number}"
+        name, version = f"p{number % projects}", f"1.{number}"
         file = f"{name}-{version}-py3-none-any.whl"
         manifest = msgspec.structs.replace(first, name=name, version=version, file=file)
         house.path_of(manifest).parent.mkdir(exist_ok=True)
         house.path_of(manifest).hardlink_to(wheel)
         Path(f"{house.path_of(manifest)}.json").write_bytes(encode_record(manifest))
-        listing = Listing(indexes={"any/gfx90a": number})
-        house.listing_path(manifest).write_bytes(encode_record(listing))
+        listing = msgspec.structs.replace(UNLISTED, indexes={"any/gfx90a": number})
+        house.listing_path(file).write_bytes(encode_record(listing))
     index(house.root, "check", "--repair")
     return house.root
 
@@ -67,20 +68,32 @@ def time_per_wheel(count: int) -> float:
         return index(Path(scratch, "house"), "add", scratch, "--arch=gfx90a") / count
 
 
+def time_commands(original: Path, wheel: Path) -> dict[str, float]:
+    """Time each command on a copy of a wheelhouse, in which every file is a release."""
+    with tempfile.TemporaryDirectory() as scratch:
+        house = shutil.copytree(original, Path(scratch, "house"))
+        return {
+            "add": index(house, "add", wheel, "--arch=gfx90a"),
+            "push": index(house, "push", Path(scratch, "copy")),
+            "promote": index(house, "promote", "p0==1.0"),
+            "prune": index(house, "prune", "--keep=1", "--yes"),
+        }
+
+
 def main() -> None:
     few, many = map(time_per_wheel, FOLDER_SIZES)
     print(f"a wheel in a folder of {FOLDER_SIZES[0]}: {few * 1000:.0f} ms; ", end="")
     print(f"of {FOLDER_SIZES[1]}: {many * 1000:.0f} ms; ratio {many / few:.2f}\n", flush=True)
-    print(
-        f"| the files are of | {SIZES[0]:,} files | {SIZES[1]:,} files | ratio |\n|---|---|---|---|"
-    )
+    print(f"| command | the files are of | {SIZES[0]:,} files | {SIZES[1]:,} files | ratio |")
     for shape, projects_of in SHAPES.items():
         with tempfile.TemporaryDirectory() as scratch:
             houses = [fill(Path(scratch, str(size)), size, projects_of(size)) for size in SIZES]
-            wheels = (make_wheel(Path(scratch), "p0", f"1+new{run}") for run in range(RUNS))
-            times = [[index(h, "add", wheel, "--arch=gfx90a") for h in houses] for wheel in wheels]
-        small, large = map(statistics.median, zip(*times, strict=True))
-        print(f"| {shape} | {small:.2f} s | {large:.2f} s | {large / small:.2f} |", flush=True)
+            wheel = make_wheel(Path(scratch), "p0", "2")
+            runs = [[time_commands(house, wheel) for house in houses] for _ in range(RUNS)]
+        for command in runs[0][0]:
+            small, large = (statistics.median(run[n][command] for run in runs) for n in (0, 1))
+            row = f"{small:.2f} s | {large:.2f} s | {large / small:.1f}"
+            print(f"| {command} | {shape} | {row} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# A sample of llama.cpp's HIP backend: every 24th of its HIP files, or ONLY one of them.
+# A sample of llama.cpp's HIP backend: one of its HIP files in each STRIDE, or ONLY one of those.
 # ggml/ is put beside this file.
 cmake_minimum_required(VERSION 3.21)
 project(backend VERSION 1.0 LANGUAGES C CXX)
@@ -14,7 +14,7 @@ add_subdirectory(ggml)
 get_target_property(sources ggml-hip SOURCES)
 list(FILTER sources INCLUDE REGEX "\\.cu$")
 list(LENGTH sources count)
-foreach(place RANGE 24 ${count} 24)
+foreach(place RANGE ${STRIDE} ${count} ${STRIDE})
   math(EXPR place "${place} - 1")
   list(GET sources ${place} source)
   list(APPEND sample ${source})

@@ -13,6 +13,7 @@ from hipbuild.pipeline.report import Artifact
 from hipbuild.pipeline.verify import Verified, combined, verify_paths
 from hipbuild.settings.load import load_settings
 from hipbuild.wheelhouse.listed import Listed, overview
+from hipbuild.wheelhouse.reader import reader_of
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 
@@ -96,7 +97,8 @@ class Wheelhouse:
 
     def artifacts(self, *names: str, arch: str | Sequence[str] = ()) -> list[Listed]:
         """Return each file in each of its indexes, as `hipbuild index list` shows them."""
-        return list(overview(WheelhouseFolder.open(self.root), names, parse_targets(arch)))
+        reader = reader_of(WheelhouseFolder.open(self.root))
+        return list(overview(reader, names, parse_targets(arch)))
 
 
 def open_wheelhouse(folder: str | Path | None = None) -> Wheelhouse:

@@ -59,7 +59,9 @@ def test_no_key_is_lost(hipbuild, hip_project, gpus, machine, tool, cache):
     run("index add", wheel, "--wheelhouse=other")
     run("index list")
     run("index promote", wheel)
+    run("index push", "pushed")
     run("index yank", wheel)
+    run("index prune", "--keep=1")
     Path("wheels/catalog.json").unlink()
     run("index check", "--repair")
     for command in ("recipe list", "recipe schema", "toolchain list", "cache info", "cache prune"):

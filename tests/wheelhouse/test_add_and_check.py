@@ -1,5 +1,6 @@
 """`index add` and `index check`."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -86,7 +87,7 @@ class TestAdd:
         for wheel in wheels:
             hipbuild.ok("index", "add", wheel, "--arch=gfx90a", "--wheelhouse=singly")
         together, singly = (
-            {path.name: path.read_text() for path in house.glob("files/*/*.listing")}
+            {p.name: json.loads(p.read_text())["indexes"] for p in house.glob("files/*/*.listing")}
             for house in (wheelhouse, Path("singly"))
         )
         assert (len(together), together) == (5, singly)

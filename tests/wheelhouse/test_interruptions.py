@@ -1,48 +1,16 @@
 """Publishers that meet, and publishers that are killed."""
 
-import itertools
 import json
 import os
-import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
-from pypi_simple import ProjectPage
 from support.compiled import wheel_of
+from support.kills import assert_links_hold, killed_at_each_step
 from support.wheels import current, file_name
 
 from hipbuild.base.files import sha256_of
-
-# Runs a command, and kills it just before the Nth change that it would make to the wheelhouse.
-KILLER = """
-import os, signal, sys
-from hipbuild.cli.app import run
-
-left = int(sys.argv[1])
-
-def watch(event, arguments):
-    global left
-    creates = event == "open" and arguments[2] & os.O_CREAT
-    moves = event in ("os.rename", "os.link", "os.remove") and os.path.exists(arguments[0])
-    if (creates or moves) and "/wheels/" in str(arguments[0]):
-        left -= 1
-        if not left:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-sys.addaudithook(watch)
-sys.exit(run(sys.argv[2:]))
-"""
-
-
-def assert_links_hold(wheelhouse):
-    for page in wheelhouse.glob("*/*/simple/*/index.html"):
-        assert page.read_text().endswith("</html>\n")
-        for link in ProjectPage.from_html(page.parent.name, page.read_text()).packages:
-            file = wheelhouse / "files" / page.parent.name / link.filename
-            assert sha256_of(file) == link.digests["sha256"]
-            assert sha256_of(Path(f"{file}.metadata")) == link.metadata_digests["sha256"]
 
 
 def test_eight_publishers_at_once(hipbuild, libraries, wheelhouse):
@@ -66,20 +34,12 @@ def test_eight_publishers_at_once(hipbuild, libraries, wheelhouse):
     assert_links_hold(wheelhouse)
 
 
-def test_a_kill_at_each_step_of_publishing(hipbuild, plain, add, wheelhouse, tmp_path):
+def test_a_kill_at_each_step_of_publishing(hipbuild, plain, add, wheelhouse):
     old = hipbuild.wheel(plain.recipe(plain.patch("old")))
     other = add("other-1", "gfx90a")
-    shutil.copytree(wheelhouse, tmp_path / "before")
     recipe = plain.recipe(plain.patch("new"))
     index = wheelhouse / "rocm7.2/gfx90a/simple"
-    for step in itertools.count(1):
-        shutil.rmtree(wheelhouse)
-        shutil.copytree(tmp_path / "before", wheelhouse)
-        command = [sys.executable, "-c", KILLER, str(step), "wheel", recipe, "--arch=gfx90a"]
-        status = subprocess.run(command, capture_output=True, check=False).returncode
-        if status != -signal.SIGKILL:
-            break
-        assert_links_hold(wheelhouse)
+    for _ in killed_at_each_step(wheelhouse, "wheel", recipe, "--arch=gfx90a"):
         assert len(current(index)) == 1
         assert sha256_of(Path(old["path"])) == old["sha256"]
 
@@ -91,7 +51,6 @@ def test_a_kill_at_each_step_of_publishing(hipbuild, plain, add, wheelhouse, tmp
         new = hipbuild.wheel(recipe)
         assert current(index) == [file_name(new)]
         assert hipbuild.ok("index", "check")["checked"] == 3
-    assert (status, step > 15) == (0, True)
 
 
 def test_publishing_reads_no_other_files_records(add, monkeypatch):

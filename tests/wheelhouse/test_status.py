@@ -13,7 +13,7 @@ from support.wheels import current, file_name, install, manifest
 from hipbuild import open_wheelhouse
 from hipbuild.base.files import sha256_of
 from hipbuild.gfx.target import Target
-from hipbuild.wheelhouse.index import offer
+from hipbuild.wheelhouse.index import offer_all
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.status import index_for
 from hipbuild.wheelhouse.store import WheelhouseFolder
@@ -28,8 +28,9 @@ def publish_as(artifact, name, label, **changes):
     house = WheelhouseFolder.open(Path("wheels").absolute())
     other = msgspec.convert(manifest(artifact) | changes, Manifest)
     house.add_file(Path(shutil.copy(artifact["path"], other.file)), other.name)
-    (index,) = offer(house, house.add_manifest(other), [index_for(other.rocm, Target("gfx90a"))])
-    return index
+    index = index_for(other.rocm, Target("gfx90a"))
+    offer_all(house, [(house.add_manifest(other), [index])])
+    return house.root / index / "simple"
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])

@@ -3,6 +3,7 @@
 import difflib
 import errno
 from collections.abc import Iterable
+from pathlib import Path
 from typing import ClassVar
 
 from hipbuild.base.redaction import for_display
@@ -18,6 +19,10 @@ class HipbuildError(Exception):
     """A failure that the user can act on. `code` is stable; the wording is not."""
 
     exit_code: ClassVar[int]
+    recipe: str | None = None
+    """With `targets`, it names the builds of a run that have failed in this way."""
+    targets: tuple[str, ...] = ()
+    log: Path | None = None
 
     def __init__(self, code: str, message: str, *, hint: str, detail: str = "") -> None:
         self.code = code

@@ -71,11 +71,20 @@ def binary(outcome: Outcome, **flags: Any) -> None:
 
 
 @click.command(epilog="Example: hipbuild build --locked --slurm")
-@option.together(_locked_option, option.offline, _run_options)
+@click.argument("names", metavar="[NAME]...", shell_complete=completion.recipes, nargs=-1)
+@option.together(option.arch, _locked_option, option.offline, _run_options)
 @reports
-def build(outcome: Outcome, **flags: Any) -> None:
-    """Build what hipbuild.toml lists, as hipbuild.lock pins it."""
-    _run(outcome, **flags)
+def build(
+    outcome: Outcome, names: tuple[str, ...], arch: tuple[str, ...] | None, **flags: Any
+) -> None:
+    """Build what hipbuild.toml lists, as hipbuild.lock pins it.
+
+    NAME and --arch choose a part of it, so that several machines can share the work.
+    """
+    from hipbuild.gfx.parse import parse_targets
+    from hipbuild.matrix.expand import Shard
+
+    _run(outcome, shard=Shard(names, tuple(parse_targets(arch or ()))), **flags)
 
 
 @click.command(epilog="Example: hipbuild fetch bitsandbytes --arch gfx90a")
@@ -126,7 +135,8 @@ def _row_of(row: "Row") -> tuple[str, ...]:
         named |= {"python": None, "torch": row.torch}
     given = {name: shown(value) for name, value in named.items() if value} | row.options
     choices = " ".join(f"{name}={value}" for name, value in given.items())
-    return row.recipe, ", ".join(row.targets), choices, row.state, row.path.name if row.path else ""
+    state = f"{row.state}, held" if row.held else row.state
+    return row.recipe, ", ".join(row.targets), choices, state, row.path.name if row.path else ""
 
 
 def _summary(artifact: "Artifact", seconds: dict[str, float], wheelhouse: str | None) -> list[str]:
@@ -135,6 +145,7 @@ def _summary(artifact: "Artifact", seconds: dict[str, float], wheelhouse: str | 
     rows = [
         ("file", Verbatim(f"{shown(artifact.path)} ({size_text(artifact.size)})")),
         ("sha256", artifact.sha256),
+        *([("held", f"because {artifact.held}")] if artifact.held else []),
         *check_rows(artifact.checks),
         *_time_rows(seconds),
         *(("install", Verbatim(command)) for command in commands),
@@ -153,10 +164,11 @@ def _ways_to_install(artifact: "Artifact", wheelhouse: str | None) -> list[list[
         return [["hipbuild", "install", shown(artifact.path), "--prefix", "DIR"]]
     if not artifact.indexes:
         return []
-    with_uv = ["hipbuild", "use", artifact.name, "--arch", ",".join(artifact.targets)]
+    pin = f"{artifact.name}=={artifact.version}"
+    name = pin if artifact.held else artifact.name
+    with_uv = ["hipbuild", "use", name, "--arch", ",".join(artifact.targets)]
     if wheelhouse:
         with_uv += ["--wheelhouse", wheelhouse]
-    pin = f"{artifact.name}=={artifact.version}"
     return [with_uv, ["pip", "install", "--extra-index-url", url_of(artifact.indexes[0]), pin]]
 
 

@@ -10,13 +10,13 @@ import click
 from hipbuild.base import events
 from hipbuild.base.errors import CheckError, HipbuildError
 from hipbuild.base.wording import counted, listed
-from hipbuild.cli import completion, option
+from hipbuild.cli import completion, index_release, option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import headed_table, shown, table
 
 if TYPE_CHECKING:
     from hipbuild.checks.result import Check
-    from hipbuild.wheelhouse.store import WheelhouseFolder
+    from hipbuild.wheelhouse.listed import Listed
 
 
 @click.group(epilog="Example: hipbuild index list")
@@ -24,32 +24,46 @@ def index() -> None:
     """Look after the wheelhouse's indexes."""
 
 
-def _open(location: str | None, *, must_exist: bool = False) -> "WheelhouseFolder":
-    from hipbuild.wheelhouse.store import WheelhouseFolder
-
-    settings = option.load_settings(wheelhouse=location)
-    house = WheelhouseFolder.open(settings.wheelhouse)
-    # A share that is not mounted must not pass for an empty wheelhouse.
-    if must_exist or house.root != settings.project_dir / "wheels":
-        house.check_exists()
-    return house
+index.add_command(index_release.promote)
+index.add_command(index_release.yank)
+index.add_command(index_release.prune)
+index.add_command(index_release.push)
 
 
 @index.command("list", epilog="Example: hipbuild index list bitsandbytes --arch gfx90a")
 @click.argument("names", metavar="[NAME]...", shell_complete=completion.published, nargs=-1)
 @option.arch
-@option.wheelhouse
+@option.wheelhouse_or_url
 @reports
 def list_(outcome: Outcome, names: Sequence[str], wheelhouse: str | None, **flags: Any) -> None:
-    """Show each published version and target, with the results of its checks."""
+    """Show each published version and target, with its state and the results of its checks.
+
+    A URL in place of a NAME is taken as the wheelhouse.
+    """
     from hipbuild.gfx.parse import parse_targets
     from hipbuild.wheelhouse.listed import overview
+    from hipbuild.wheelhouse.reader import open_reader, reader_of
 
-    house, gpus = _open(wheelhouse), parse_targets(flags["arch"] or ())
-    outcome.document["artifacts"] = found = list(overview(house, names, gpus))
+    wheelhouse = next((name for name in names if "://" in name), wheelhouse)
+    names = [name for name in names if name != wheelhouse]
+    settings = option.load_settings(wheelhouse=wheelhouse)
+    is_here = isinstance(settings.wheelhouse, Path)
+    if is_here:
+        reader = reader_of(option.open_wheelhouse(wheelhouse))
+    else:
+        reader = open_reader(settings.wheelhouse, settings)
+    found = list(overview(reader, names, parse_targets(flags["arch"] or ())))
+    outcome.document["artifacts"] = found
     rows = [(e.name, e.version, e.tag, e.index, e.state, *_results(e.checks)) for e in found]
-    heading = ("name", "version", "tag", "index", "state", "on a GPU", "checks")
-    outcome.lines += headed_table(heading, rows) if rows else [f"nothing is listed in {house.root}"]
+    checks = "checks" if is_here else "checks when built"
+    heading = ("name", "version", "tag", "index", "state", "on a GPU", checks)
+    outcome.lines += headed_table(heading, rows) if rows else [f"nothing is listed in {reader}"]
+    reasons = (f"{e.name} {e.version}: {_why(e)}" for e in found if e.reason)
+    outcome.lines += dict.fromkeys(reasons)
+
+
+def _why(row: "Listed") -> str | None:
+    return f"{row.state}: {row.reason}" if row.state in ("withdrawn", "yanked") else row.reason
 
 
 def _results(checks: Sequence["Check"]) -> tuple[str, str]:
@@ -90,45 +104,6 @@ def _is(dry_run: bool) -> str:
     return "would be" if dry_run else "is"
 
 
-@index.command(epilog="Example: hipbuild index promote saxpy==1.0+rocm.7.2.gfx90a.h1a2b3c4d")
-@click.argument("file", type=completion.PATH)
-@option.wheelhouse
-@option.dry_run
-@reports
-def promote(outcome: Outcome, file: str, wheelhouse: str | None, dry_run: bool) -> None:
-    """Make a published wheel the one that pip and uv choose."""
-    from hipbuild.wheelhouse import index as store
-
-    house = _open(wheelhouse)
-    for name in house.files_named(file):
-        indexes = store.promote(house, name, dry_run=dry_run)
-        outcome.document |= {"file": name, "indexes": indexes}
-        outcome.lines.append(f"{name} {_is(dry_run)} current in {', '.join(indexes)}")
-
-
-@index.command(
-    epilog="Example: hipbuild index yank saxpy==1.0+rocm.h1a2b3c4d --reason 'wrong sums'"
-)
-@click.argument("file", type=completion.PATH)
-@click.option("--reason", metavar="TEXT", default="", help="Installers show it.")
-@click.option("--undo", is_flag=True, help="Offer it again.")
-@option.wheelhouse
-@option.dry_run
-@reports
-def yank(
-    outcome: Outcome, file: str, reason: str, undo: bool, wheelhouse: str | None, dry_run: bool
-) -> None:
-    """Stop offering a file. Locks and exact pins that name it still install it."""
-    from hipbuild.wheelhouse import index as store
-
-    house = _open(wheelhouse)
-    why = None if undo else reason.strip() or "no reason was given"
-    for name in house.files_named(file):
-        indexes = store.yank(house, name, why, dry_run=dry_run)
-        outcome.document |= {"file": name, "indexes": indexes}
-        outcome.lines.append(f"{name} {_is(dry_run)} {'offered again' if undo else 'yanked'}")
-
-
 @index.command(epilog="Example: hipbuild index check --repair")
 @click.option("--repair", is_flag=True, help="Make the pages again. No artifact or record changes.")
 @option.wheelhouse
@@ -137,7 +112,7 @@ def check(outcome: Outcome, repair: bool, wheelhouse: str | None) -> None:
     """Check every hash, and look for orphans and outdated pages."""
     from hipbuild.wheelhouse.faults import audit
 
-    house = _open(wheelhouse, must_exist=True)
+    house = option.open_wheelhouse(wheelhouse, must_exist=True)
     count, faults = audit(house, repair=repair)
     outcome.document |= {"checked": count, "faults": faults}
     outcome.lines += table(
@@ -170,7 +145,7 @@ def serve(outcome: Outcome, host: str, port: int, wheelhouse: str | None) -> Non
         outcome.document["url"] = url
         events.note(f"serving {house.root} at {url}")
 
-    house = _open(wheelhouse, must_exist=True)
+    house = option.open_wheelhouse(wheelhouse, must_exist=True)
     with suppress(KeyboardInterrupt):
         server.serve(house, host, port, announce)
     outcome.status = 130

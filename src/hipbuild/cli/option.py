@@ -10,6 +10,7 @@ from hipbuild.cli import completion
 
 if TYPE_CHECKING:
     from hipbuild.settings.model import Settings
+    from hipbuild.wheelhouse.store import WheelhouseFolder
 
 _Command = Callable[..., None]
 _Decorator = Callable[[_Command], _Command]
@@ -22,6 +23,18 @@ def load_settings(start: Path | None = None, /, **flags: object) -> "Settings":
     from hipbuild.settings import load
 
     return load.load_settings(start, **flags)
+
+
+def open_wheelhouse(location: str | None, *, must_exist: bool = False) -> "WheelhouseFolder":
+    """Open the folder that --wheelhouse or the settings name. Only the default may be missing."""
+    from hipbuild.wheelhouse.store import WheelhouseFolder
+
+    settings = load_settings(wheelhouse=location)
+    house = WheelhouseFolder.open(settings.wheelhouse)
+    # A share that is not mounted must not pass for an empty wheelhouse.
+    if must_exist or house.root != settings.project_dir / "wheels":
+        house.check_exists()
+    return house
 
 
 def absolute_path(text: str | None) -> Path | None:

@@ -53,11 +53,15 @@ class Outcome:
 
         document = {"schema": 1, **self.document}
         if self.errors:
-            document["errors"] = [
-                {"code": e.code, "message": e.message, "hint": e.hint, "detail": e.detail}
-                for e in self.errors
-            ]
+            document["errors"] = [_described(error) for error in self.errors]
         return json.dumps(msgspec.to_builtins(document, enc_hook=PurePath.__fspath__), indent=2)
+
+
+def _described(error: HipbuildError) -> dict[str, object]:
+    keys = ["code", "message", "hint", "detail"]
+    if error.recipe:
+        keys += ["recipe", "targets", "log"]
+    return {key: getattr(error, key) for key in keys}
 
 
 def _printable(text: str) -> str:

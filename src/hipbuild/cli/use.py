@@ -1,18 +1,23 @@
 """`hipbuild use`."""
 
+import os
+import shlex
 import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from hipbuild.base.errors import CheckError
 from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import shown, table
 
 if TYPE_CHECKING:
     from hipbuild.projects.request import Used
+    from hipbuild.settings.model import Settings
 
 
 @click.command(epilog="Example: hipbuild use bitsandbytes flash-attn --site-torch")
@@ -27,6 +32,7 @@ if TYPE_CHECKING:
     help="How uv gets the wheel. [default: as it does now, else path]",
 )
 @click.option("--upgrade", is_flag=True, help="Move to the current build. With no NAME, of all.")
+@click.option("--check", is_flag=True, help="Change nothing; exit with 5 if a pin is recalled.")
 @click.option("--mixed-releases", is_flag=True, help="Let each target have its own release.")
 @click.option("--remove", is_flag=True, help="Undo it. With no NAME, all that `use` has done.")
 @click.option("--build", is_flag=True, help="Build a wheel that is not there, without asking.")
@@ -61,6 +67,12 @@ def use(outcome: Outcome, project: str | None, torch_index: str | None, **flags:
     given = {name: flags.pop(name) for name in FORMS if name in flags and name != "build"}
     folder = path.parent if path.is_file() else path
     settings = option.load_settings(folder if project else None, **given)
+    if flags.pop("check"):
+        changing = [flags[name] for name in ("upgrade", "remove", "build", "via", "site_torch")]
+        if torch_index or any(changing):
+            raise click.UsageError("--check changes nothing, so it takes no flag that would")
+        _check(outcome, path, flags["names"], settings)
+        return
     place = Place.of_source({key: flags.pop(key) for key in ("extra", "group")})
     may_build = partial(_may_build, is_told=flags.pop("build"), dry_run=flags["dry_run"])
     request = UseRequest(
@@ -68,6 +80,24 @@ def use(outcome: Outcome, project: str | None, torch_index: str | None, **flags:
     )
     outcome.document["used"] = used = projects.use(request, settings)
     outcome.lines += _summary(used, dry_run=request.dry_run)
+
+
+def _check(outcome: Outcome, path: Path, names: Sequence[str], settings: "Settings") -> None:
+    from hipbuild.projects.recalls import check_project, project_files
+
+    builds = check_project(project_files(path, settings), settings, names)
+    outcome.document["pinned"] = builds
+    for build in builds:
+        if build.is_recalled:
+            words = ["hipbuild", "use", "--upgrade", build.name, "--project", os.path.relpath(path)]
+            if settings.wheelhouse != settings.project_dir / "wheels":
+                words += ["--wheelhouse", str(settings.wheelhouse)]
+            hint = f"move to the current build: {shlex.join(words)}"
+            outcome.errors.append(CheckError("recalled", str(build), hint=hint))
+        else:
+            outcome.lines.append(str(build))
+    if not builds:
+        outcome.lines.append("the project pins no build of a wheelhouse")
 
 
 def _may_build(question: str, *, is_told: bool, dry_run: bool) -> bool:

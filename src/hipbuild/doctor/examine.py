@@ -9,6 +9,7 @@ from hipbuild.doctor.extensions import extension_findings
 from hipbuild.doctor.finding import Finding
 from hipbuild.doctor.gpus import Card, cards_of, gpu_findings
 from hipbuild.doctor.host import host_findings
+from hipbuild.doctor.recalls import recall_findings
 from hipbuild.doctor.toolchains import CompilerReport, examine_toolchains
 from hipbuild.doctor.torch import torch_findings
 from hipbuild.doctor.variables import variable_findings
@@ -68,3 +69,4 @@ def _environment_findings(environment: Environment) -> Iterator[Finding]:
         yield Finding("environment", "passed", f"Python {version}, {python.executable}")
     yield from torch_findings(environment)
     yield from extension_findings(environment)
+    yield from recall_findings(environment)

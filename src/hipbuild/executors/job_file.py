@@ -76,15 +76,21 @@ class JobResult(_JobRecord, kw_only=True):
     hip: str | None = None
     """From a container with no source: its version of HIP, on which the patches may depend."""
     failures: list[tuple[int, str, str, str, str]] = msgspec.field(default_factory=list)
+    log: Path | None = None
 
     def add_errors(self, errors: Iterable[HipbuildError]) -> None:
         """Note errors, so that the sender can raise them again."""
-        self.failures += [(e.exit_code, e.code, e.message, e.hint, e.detail) for e in errors]
+        for error in errors:
+            self.failures += [
+                (error.exit_code, error.code, error.message, error.hint, error.detail)
+            ]
+            self.log = error.log or self.log
 
     @property
     def errors(self) -> list[HipbuildError]:
         """The errors that were noted."""
-        return [
-            _ERRORS[exit_code](code, message, hint=hint, detail=detail)
-            for exit_code, code, message, hint, detail in self.failures
-        ]
+        errors: list[HipbuildError] = []
+        for exit_code, code, message, hint, detail in self.failures:
+            errors.append(_ERRORS[exit_code](code, message, hint=hint, detail=detail))
+            errors[-1].log = self.log
+        return errors

@@ -10,12 +10,11 @@ from hipbuild.base.errors import InputError, MissingError
 from hipbuild.gfx.compatibility import Sibling, code_for, sibling_of
 from hipbuild.gfx.target import Target, names_of
 from hipbuild.settings.model import Settings
-from hipbuild.wheelhouse.catalog import by_index
 from hipbuild.wheelhouse.index import withdrawn_error
 from hipbuild.wheelhouse.lookup import check_kind, project_named
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.reader import Reader, open_reader
-from hipbuild.wheelhouse.status import StoredBuild, current_in, release_order, target_of
+from hipbuild.wheelhouse.status import StoredBuild, by_index, current_in, release_order, target_of
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 
@@ -57,10 +56,10 @@ def choose_archives(asked: str, gpus: Sequence[Target], settings: Settings) -> l
         if target == code
     ]
     if not chosen:
-        reasons = []
+        reasons: list[str] = []
         for build in builds:
-            given = (build.listing.yanked, *build.listing.withdrawn.values())
-            reasons += [f"{build.file}: {reason}" for reason in given if reason]
+            obstacles = filter(None, map(build.listing.obstacle, build.listing.places))
+            reasons += dict.fromkeys(f"{build.file}: {reason}" for _, reason in obstacles)
         raise MissingError(
             "no-fitting-artifact",
             f"the wheelhouse has no current {asked} for {names_of(gpus)}; "
@@ -97,7 +96,7 @@ def _by_path(path: Path, gpus: Sequence[Target], settings: Settings) -> list[Cho
             f"{path.name} is for {names_of(held)}, not {names_of(gpus)}",
             hint="if it is for other machines, name their GPU with --arch",
         )
-    withdrawn = house.listing_of(manifest).withdrawn
+    withdrawn = house.listing_of(manifest.file).withdrawn
     barred = set(map(target_of, withdrawn))
     reader, build = open_reader(house.root, settings), house.build(manifest.name, manifest.file)
     if sound := [Chosen(reader, build, t, sibling) for t, sibling in fitting if t not in barred]:

@@ -2,15 +2,17 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+from packaging.utils import canonicalize_name
 
 from hipbuild import draft, gfx, matrix
 from hipbuild.base.errors import InputError
 from hipbuild.base.paths import absolute
 from hipbuild.gfx.parse import check_can_share_a_file, parse_targets
-from hipbuild.gfx.target import Target
+from hipbuild.gfx.target import Target, names_of
 from hipbuild.pipeline.job import RunOptions
 from hipbuild.plan.spec import BuildSpec
 from hipbuild.recipe.lookup import RecipeFile, load_recipe, names_a_project
@@ -24,6 +26,31 @@ from hipbuild.source.provider import FetchOptions
 _PLAIN_RUN = RunOptions()
 
 
+@dataclass(frozen=True)
+class Shard:
+    """The part of a matrix that one run builds. With no names or no targets, it has them all."""
+
+    names: Sequence[str] = ()
+    targets: Sequence[Target] = ()
+
+    def has_targets(self, targets: Sequence[Target]) -> bool:
+        """Tell whether it has a build for these targets. A fat one belongs to each of its own."""
+        return not self.targets or any(target in self.targets for target in targets)
+
+    def has_recipe(self, written: str, file: RecipeFile) -> bool:
+        """Tell whether it names a recipe: as the matrix does, or by its name or an alias."""
+        known = [written, file.recipe.name, *file.recipe.aliases]
+        return not self.names or any(_names_one_of(name, known) for name in self.names)
+
+
+_WHOLE = Shard()
+
+
+def _names_one_of(name: str, known: Sequence[str]) -> bool:
+    is_its_path = str(absolute(name, Path.cwd())) in known
+    return is_its_path or canonicalize_name(name) in map(canonicalize_name, known)
+
+
 def specs_of(
     names: Sequence[str],
     settings: Settings,
@@ -35,6 +62,7 @@ def specs_of(
     options: Mapping[str, OptionValue],
     torch: str | None = None,
     how: RunOptions = _PLAIN_RUN,
+    shard: Shard = _WHOLE,
 ) -> list[BuildSpec]:
     """Return a spec for each recipe and target. With a `kind`, each recipe must be of that."""
 
@@ -47,8 +75,12 @@ def specs_of(
         fetching = FetchOptions(settings, update=how.update, dry_run=how.dry_run)
         return draft.recipe_for_project(name, kind, fetching)
 
-    groups = _target_groups(settings, fat=fat)
-    recipes = list({file.path: file for file in map(recipe_for, names)}.values())
+    groups = list(filter(shard.has_targets, _target_groups(settings, fat=fat)))
+    files = {name: recipe_for(name) for name in names if groups}
+    wanted = {file.path for name, file in files.items() if shard.has_recipe(name, file)}
+    if not wanted:
+        return []
+    recipes = list({file.path: file for file in files.values()}.values())
     _check_usage(recipes, kind, {"--ref": ref, "--source": source})
     python = settings.python
     if torch:
@@ -67,11 +99,14 @@ def specs_of(
         )
         for file, chosen in zip(recipes, _share_options(recipes, options), strict=True)
         for targets in groups
+        if file.path in wanted
     ]
 
 
-def specs_of_matrix(settings: Settings, how: RunOptions = _PLAIN_RUN) -> list[BuildSpec]:
-    """Return a spec for each artifact that the project's hipbuild.toml lists."""
+def specs_of_matrix(
+    settings: Settings, how: RunOptions = _PLAIN_RUN, shard: Shard = _WHOLE
+) -> list[BuildSpec]:
+    """Return a spec for each artifact that the project's hipbuild.toml lists for the shard."""
     if not settings.build:
         raise InputError(
             "no-matrix",
@@ -79,12 +114,31 @@ def specs_of_matrix(settings: Settings, how: RunOptions = _PLAIN_RUN) -> list[Bu
             hint='add a table: [[build]], with recipe = "hip-probe" and arch = ["gfx90a"]',
         )
     specs: list[BuildSpec] = []
-    for entry in settings.build:
-        specs += [spec for spec in _expanded(entry, settings, how) if spec not in specs]
+    # Each name is looked for by itself, so that a misspelt one is noticed.
+    for names in [[name] for name in shard.names] or [[]]:
+        part = replace(shard, names=names)
+        found = [spec for entry in settings.build for spec in _expanded(entry, settings, how, part)]
+        if not found:
+            raise _not_in_matrix(names, shard.targets)
+        for spec in found:
+            if spec not in specs:
+                specs.append(spec)
+    built = {target for spec in specs for target in spec.targets}
+    if lacking := [target for target in shard.targets if target not in built]:
+        raise _not_in_matrix(shard.names, lacking)
     return specs
 
 
-def _expanded(entry: MatrixEntry, settings: Settings, how: RunOptions) -> Iterator[BuildSpec]:
+def _not_in_matrix(names: Sequence[str], targets: Sequence[Target]) -> InputError:
+    what = f"no build of {', '.join(names)}" if names else "no build"
+    where = f" for {names_of(targets)}" if targets else ""
+    hint = "see what it lists: hipbuild build --dry-run"
+    return InputError("no-matrix", f"{FILE_NAME} lists {what}{where}", hint=hint)
+
+
+def _expanded(
+    entry: MatrixEntry, settings: Settings, how: RunOptions, shard: Shard
+) -> Iterator[BuildSpec]:
     """Yield a spec for each combination of the values that an entry lists."""
     axes = {name: _listed(getattr(entry, name)) for name in ("rocm", "python", "image")}
     axes = {name: values or [getattr(settings, name)] for name, values in axes.items()}
@@ -106,6 +160,7 @@ def _expanded(entry: MatrixEntry, settings: Settings, how: RunOptions) -> Iterat
             options=chosen,
             torch=torch,
             how=how,
+            shard=shard,
         )
 
 

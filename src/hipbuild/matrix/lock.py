@@ -110,10 +110,12 @@ class Lock:
     path: Path
     is_frozen: bool
     is_renewed: bool
+    is_partial: bool
+    """The run has only some of the matrix, so the pins of the rest stay."""
     _stored: _Contents
 
     @classmethod
-    def open(cls, folder: Path, *, frozen: bool, update: bool) -> "Lock":
+    def open(cls, folder: Path, *, frozen: bool, update: bool, partial: bool = False) -> "Lock":
         """Read the lock in `folder`. Under `update`, a damaged one counts as empty."""
         path, stored = folder / _FILE_NAME, _Contents(schema=1)
         if path.exists():
@@ -124,7 +126,7 @@ class Lock:
                     raise
         elif frozen:
             raise _outdated(path, "is missing")
-        return cls(path, frozen, update, stored)
+        return cls(path, frozen, update, partial, stored)
 
     def pins_for(self, spec: BuildSpec, source: ChosenSource) -> Pins:
         """Return what the lock pins for a spec. If it is frozen, a missing pin is an error."""
@@ -161,10 +163,21 @@ class Lock:
                 requirements.append(replace(keys.requirements, **pinned))
             if keys.image and pins.image:
                 images.append(replace(keys.image, identity=pins.image))
+        if self.is_partial:
+            sources += self._stored.source
+            requirements += self._stored.requirements
+            images += self._stored.image
         contents = _Contents(1, _firsts(sources), _firsts(requirements), _firsts(images))
         if contents != self._stored or not self.path.exists():
             files.write_atomically(self.path, matrix.lock_text(contents).encode())
             events.note(f"wrote {self.path}")
+
+
+def pinned_by(path: Path) -> tuple[set[tuple[str, str]], list[str]]:
+    """Return the sources in a lock, each as its recipe and identity, and the build requirements."""
+    contents = _read(path)
+    sources = {(entry.recipe, entry.identity) for entry in contents.source}
+    return sources, [pin for entry in contents.requirements for pin in entry.pins]
 
 
 def _recorded_options(spec: BuildSpec) -> dict[str, OptionValue]:

@@ -21,6 +21,7 @@ class Row:
     torch: str | None
     image: str | None
     state: str
+    held: str | None
     path: Path | None
 
 

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from hipbuild import matrix
 from hipbuild.base.errors import InputError
-from hipbuild.matrix.expand import specs_of, specs_of_matrix
+from hipbuild.matrix.expand import Shard, specs_of, specs_of_matrix
 from hipbuild.matrix.report import Report
 from hipbuild.matrix.run import run_builds
 from hipbuild.pipeline.job import RunOptions
 from hipbuild.recipe.model import Kind, OptionValue
 from hipbuild.settings.load import load_settings
+
+_WHOLE = Shard()
 
 
 def run_request(
@@ -20,6 +22,7 @@ def run_request(
     *,
     kind: Kind | None = None,
     only_fetch: bool = False,
+    shard: Shard = _WHOLE,
     fat: bool = False,
     ref: str | None = None,
     source: str | Path | None = None,
@@ -61,6 +64,7 @@ def run_request(
         message = "--ref, --source, --option, --torch and --fat need a RECIPE"
         raise InputError("bad-usage", message, hint="name one, or set them in hipbuild.toml")
     else:
-        specs = specs_of_matrix(settings, how)
-        lock = matrix.Lock.open(settings.project_dir, frozen=locked, update=update)
+        specs = specs_of_matrix(settings, how, shard)
+        is_part = shard != _WHOLE
+        lock = matrix.Lock.open(settings.project_dir, frozen=locked, update=update, partial=is_part)
     run_builds(specs, how, settings, report, lock=lock, only_fetch=only_fetch)

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 import msgspec
 
 from hipbuild import matrix
 from hipbuild.base import events
-from hipbuild.base.errors import HipbuildError, InputError, as_hipbuild_error
+from hipbuild.base.errors import HipbuildError, InputError
 from hipbuild.base.redaction import for_display, with_strings
 from hipbuild.base.together import run_together
 from hipbuild.executors.interface import Executor
 from hipbuild.executors.pool import ExecutorPool, executor_pool
 from hipbuild.interpreter import python_versions
+from hipbuild.matrix.release import by_release, release_or_hold
 from hipbuild.matrix.report import Report, Row
+from hipbuild.matrix.task import Task
 from hipbuild.pipeline.job import RunOptions
-from hipbuild.pipeline.report import Artifact, BuildResult, Planned
-from hipbuild.plan.pinned import Pinned
+from hipbuild.pipeline.report import BuildResult
 from hipbuild.plan.spec import BuildSpec, Pins
 from hipbuild.settings.model import Settings
 from hipbuild.source.chosen import ChosenSource
@@ -30,31 +30,6 @@ from hipbuild.wheelhouse.store import WheelhouseFolder
 
 # Enough to keep the slots filled while some configure, link or are checked.
 _MOST_AT_ONCE = 4
-
-
-@dataclass
-class _Task:
-    """One build of a run, and what has become of it so far."""
-
-    spec: BuildSpec
-    source: ChosenSource
-    asked_pins: Pins
-    executor: Executor | None = None
-    state: str = "not started"
-    artifact: Artifact | None = None
-    seconds: dict[str, float] = field(default_factory=dict)
-    planned: Planned | None = None
-    requirements: Pinned | None = None
-    errors: list[HipbuildError] = field(default_factory=list)
-
-    @contextmanager
-    def attempt(self, *, labelled: bool = False) -> Iterator[None]:
-        try:
-            with events.labelled(str(self.spec)) if labelled else nullcontext():
-                yield
-        except (HipbuildError, OSError) as error:
-            self.state = "failed"
-            self.errors.append(as_hipbuild_error(error))
 
 
 def run_builds(
@@ -79,6 +54,7 @@ def run_builds(
             else:
                 _build_all(tasks, pool)
         finally:
+            _release_all(tasks, pool.house)
             for task in tasks:
                 _add_to(report, task)
             if lock and not options.dry_run:
@@ -87,7 +63,7 @@ def run_builds(
 
 def _tasks_for(
     specs: Sequence[BuildSpec], options: RunOptions, settings: Settings, lock: matrix.Lock | None
-) -> Iterator[_Task]:
+) -> Iterator[Task]:
     fetching = FetchOptions(settings, update=options.update, dry_run=options.dry_run)
     sources: dict[object, ChosenSource] = {}
     for spec in specs:
@@ -102,7 +78,7 @@ def _tasks_for(
                 f"the recipe {spec.file.recipe.name} pins another source than the lock does",
                 hint="renew the lock with --update",
             )
-        yield _Task(spec, sources[key], pins)
+        yield Task(spec, sources[key], pins)
 
 
 def _pythons_for_sdist(
@@ -118,13 +94,13 @@ def _pythons_for_sdist(
     return python_versions(asked, settings.project_dir)
 
 
-def _build_all(tasks: Sequence[_Task], pool: ExecutorPool) -> None:
+def _build_all(tasks: Sequence[Task], pool: ExecutorPool) -> None:
     labelled = len(tasks) > 1
     if pool.batch:
         with pool.batch.submitting():
             _in_turn(tasks, _submit, labelled=labelled)
     # Builds with one key go one after another, so that the first does the work.
-    queues: dict[str, list[_Task]] = {}
+    queues: dict[str, list[Task]] = {}
     _in_turn(tasks, lambda task, executor: queues.setdefault(executor.key, []).append(task))
     # With no launcher, nothing would hold builds side by side to the budget.
     at_once = min(pool.budget.jobs, _MOST_AT_ONCE) if pool.settings.launcher else 1
@@ -133,7 +109,7 @@ def _build_all(tasks: Sequence[_Task], pool: ExecutorPool) -> None:
 
 
 def _in_turn(
-    tasks: Sequence[_Task], action: Callable[[_Task, Executor], None], *, labelled: bool = False
+    tasks: Sequence[Task], action: Callable[[Task, Executor], None], *, labelled: bool = False
 ) -> None:
     for task in tasks:
         if task.executor and not task.errors:
@@ -141,27 +117,28 @@ def _in_turn(
                 action(task, task.executor)
 
 
-def _describe(task: _Task, executor: Executor) -> None:
+def _describe(task: Task, executor: Executor) -> None:
     task.planned = executor.describe()
     task.state = "already built" if task.planned.published else "would build"
 
 
-def _fetch(task: _Task, executor: Executor) -> None:
+def _fetch(task: Task, executor: Executor) -> None:
     task.requirements, task.state = executor.fetch().requirements, "fetched"
 
 
-def _submit(task: _Task, executor: Executor) -> None:
+def _submit(task: Task, executor: Executor) -> None:
     result = executor.submit()
     task.state = "fetched"
     if result:
         _note_result(task, result)
 
 
-def _build(task: _Task, executor: Executor) -> None:
+def _build(task: Task, executor: Executor) -> None:
     _note_result(task, executor.build())
+    task.is_over = True
 
 
-def _note_result(task: _Task, result: BuildResult) -> None:
+def _note_result(task: Task, result: BuildResult) -> None:
     task.artifact, task.seconds = result.artifact, result.seconds
     task.errors += result.errors
     if result.errors or not result.artifact:
@@ -170,16 +147,23 @@ def _note_result(task: _Task, result: BuildResult) -> None:
         task.state = "already built" if result.artifact.cached else "built"
 
 
-def _add_to(report: Report, task: _Task) -> None:
+def _release_all(tasks: Sequence[Task], house: WheelhouseFolder) -> None:
+    for group in by_release(tasks):
+        with group[0].attempt():
+            held = release_or_hold(house, group)
+            for task in group:
+                task.artifact = replace(task.artifact, held=held) if task.artifact else None
+
+
+def _add_to(report: Report, task: Task) -> None:
     spec = task.spec
     if task.artifact:
         report.artifacts.append(task.artifact)
         report.seconds.setdefault(task.artifact.path, task.seconds)
     if task.planned:
         report.planned.append(task.planned)
-    # A source that is out of reach fails for every target, in the same words.
-    seen = {(error.message, error.hint) for error in report.errors}
-    report.errors.extend(e for e in task.errors if (e.message, e.hint) not in seen)
+    for error in task.errors:
+        _add_error(report, error, spec)
     declared = spec.file.recipe.options
     unusual = {name: v for name, v in spec.options.items() if v != declared[name].default}
     report.rows.append(
@@ -193,12 +177,24 @@ def _add_to(report: Report, task: _Task) -> None:
             torch=spec.torch,
             image=for_display(spec.image) if spec.image else None,
             state=task.state,
+            held=task.artifact.held if task.artifact else None,
             path=task.artifact.path if task.artifact else None,
         )
     )
 
 
-def _used_by(task: _Task, house: WheelhouseFolder) -> Pins:
+def _add_error(report: Report, error: HipbuildError, spec: BuildSpec) -> None:
+    # A source that is out of reach fails for every target, in the same words.
+    words = spec.file.recipe.name, error.message, error.hint
+    same = (each for each in report.errors if (each.recipe, each.message, each.hint) == words)
+    known = next(same, None)
+    if not known:
+        known, error.recipe = error, spec.file.recipe.name
+        report.errors.append(error)
+    known.targets = tuple(dict.fromkeys([*known.targets, *map(str, spec.targets)]))
+
+
+def _used_by(task: Task, house: WheelhouseFolder) -> Pins:
     pins = task.executor.pins if task.executor else Pins()
     requirements = task.requirements or pins.requirements
     if task.artifact:

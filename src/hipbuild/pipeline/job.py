@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from hipbuild import steps
 from hipbuild.base import files
+from hipbuild.base.errors import HipbuildError
 from hipbuild.plan.model import Plan
 from hipbuild.plan.pinned import Pinned
 from hipbuild.plan.requirements import Resolver
@@ -74,9 +75,13 @@ class Job:
         if not (is_alone and workspace.is_free):
             workspace = Workspace.of(self.settings, f"{name}-{secrets.token_hex(4)}")
         with files.locked(workspace.lock_file, None):
-            with steps.kept_on_failure(workspace, self.plan, self.source):
-                workspace.reset()
-                yield workspace
+            try:
+                with steps.kept_on_failure(workspace, self.plan, self.source):
+                    workspace.reset()
+                    yield workspace
+            except HipbuildError as error:
+                error.log = workspace.log_file if workspace.steps else None
+                raise
             workspace.remove()
 
     def resolver(self, earlier: Pinned | None = None) -> Resolver:

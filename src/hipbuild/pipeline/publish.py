@@ -1,4 +1,4 @@
-"""Store a job's artifact in the wheelhouse, and offer it in its indexes."""
+"""Store a job's artifact in the wheelhouse, and list it in its indexes."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from hipbuild.package.packaged import Packaged
 from hipbuild.pipeline.checking import context_of
 from hipbuild.pipeline.job import Job
 from hipbuild.pipeline.report import Artifact, BuildResult
-from hipbuild.wheelhouse.index import offer, withdrawn_error
+from hipbuild.wheelhouse.index import hold, withdrawn_error
 from hipbuild.wheelhouse.manifest import Manifest
-from hipbuild.wheelhouse.status import index_for, target_of
+from hipbuild.wheelhouse.status import indexes_for
 
 
 def manifest_for(
@@ -51,10 +51,13 @@ def store_manifest(job: Job, manifest: Manifest, run: checks.CheckRun) -> Manife
 
 
 def publish(job: Job, manifest: Manifest, results: Sequence[Check], *, cached: bool) -> BuildResult:
-    """List a stored artifact in the index of each target, unless a check has withdrawn it."""
+    """List a stored artifact in the index of each target. It is held until its run releases it."""
     targets = job.plan.targets
-    names = [index_for(manifest.rocm, target, manifest.pinned_torch) for target in targets]
-    indexes = offer(job.house, manifest, names)
+    names = indexes_for(manifest, targets)
+    withdrawn = {
+        name: why for name, why in hold(job.house, manifest, names).items() if name in names
+    }
+    listing = [name for name in names if name not in withdrawn and manifest.kind == "wheel"]
     artifact = Artifact(
         recipe=job.plan.recipe.name,
         name=manifest.name,
@@ -65,20 +68,15 @@ def publish(job: Job, manifest: Manifest, results: Sequence[Check], *, cached: b
         targets=tuple(map(str, targets)),
         cached=cached,
         checks=tuple(results),
-        indexes=tuple(indexes),
+        indexes=tuple(job.house.root / name / "simple" for name in listing),
     )
-    error = _error_after_storing(job, manifest, results)
+    error = _error_after_storing(job, manifest, results, withdrawn)
     return BuildResult(artifact, [error] if error else [])
 
 
 def _error_after_storing(
-    job: Job, manifest: Manifest, results: Sequence[Check]
+    job: Job, manifest: Manifest, results: Sequence[Check], withdrawn: dict[str, str]
 ) -> CheckError | None:
-    withdrawn = {
-        index: reason
-        for index, reason in job.house.listing_of(manifest).withdrawn.items()
-        if target_of(index) in job.plan.targets
-    }
     if withdrawn:
         return withdrawn_error(job.house, manifest, withdrawn)
     if failures(results):

@@ -24,6 +24,8 @@ class Artifact:
     cached: bool
     checks: tuple[Check, ...]
     indexes: tuple[Path, ...]
+    held: str | None = None
+    """Why its release has not gone live, if it has not."""
 
 
 @dataclass(frozen=True, kw_only=True)

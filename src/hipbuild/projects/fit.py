@@ -22,12 +22,13 @@ from hipbuild.pytorch.hip import TorchHip
 from hipbuild.pytorch.installed import release_in
 from hipbuild.pytorch.packages import accepts_torch, asks_for_torch
 from hipbuild.toolchain.host import glibc_version
-from hipbuild.wheelhouse.catalog import by_index, precedence
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.reader import Reader
 from hipbuild.wheelhouse.status import (
     StoredBuild,
+    by_index,
     current_in,
+    precedence,
     release_of,
     release_order,
     target_of,
@@ -117,13 +118,22 @@ class Chooser:
         for _, build, index in sorted(ranked, key=lambda entry: entry[0], reverse=True):
             if not self._misfit(build, index):
                 twins = (b for b in self._wheels if b.version == build.version and b is not build)
-                builds = (build, *(twin for twin in twins if twin.listing.offers(index)))
+                builds = (build, *(twin for twin in twins if self._may_take(twin, index)))
                 manifest = self._manifest(build)
                 return Pick(gpus=tuple(gpus), index=index, manifest=manifest, builds=builds)
         return None
 
+    def _is_named(self, build: StoredBuild) -> bool:
+        return build.version in (*self.kept, *(each.version for each in self.asked))
+
+    def _may_take(self, build: StoredBuild, index: str) -> bool:
+        """Tell whether the build is on offer, or is not recalled and named by its whole version."""
+        listing = build.listing
+        is_sound = index in listing.indexes and not (listing.yanked or index in listing.withdrawn)
+        return listing.offers(index) or (is_sound and self._is_named(build))
+
     def _index_for(self, build: StoredBuild, gpu: Target) -> str | None:
-        offered = filter(build.listing.offers, build.listing.indexes)
+        offered = (index for index in build.listing.indexes if self._may_take(build, index))
         serving = [index for index in offered if serves(target_of(index), gpu)]
         return max(serving, key=lambda index: self._nearness(index, gpu), default=None)
 
@@ -143,9 +153,8 @@ class Chooser:
         # A trial with other options or another source is taken only by its whole version.
         if not self.asked.contains(build.version, prereleases=True):
             return False
-        own, usual = build.variant, self._currents[index][build.slot].variant
-        is_named = build.version in (*self.kept, *(each.version for each in self.asked))
-        return is_named or (own.options, own.source) == (usual.options, usual.source)
+        own, usual = build.variant, self._currents[index].get(build.slot, build).variant
+        return self._is_named(build) or (own.options, own.source) == (usual.options, usual.source)
 
     def _merit(self, build: StoredBuild, index: str, gpu: Target) -> tuple[object, ...]:
         torch = self.torch
@@ -157,7 +166,7 @@ class Chooser:
             bool(torch and build.variant.torch in (None, torch.release, str(torch.version))),
             self._nearness(index, gpu),
             Version(torch_of(index) or "0"),
-            self._currents[index][build.slot] is build,
+            self._currents[index].get(build.slot) is build,
             build.listing.indexes[index],
             build.created,
         )
@@ -184,7 +193,7 @@ class Chooser:
 
     def _obstacles(self, gpu: Target) -> Iterator[str]:
         for build in sorted(self._wheels, key=lambda build: build.created, reverse=True):
-            for index in {*build.listing.indexes, *build.listing.withdrawn}:
+            for index in build.listing.places:
                 if serves(target_of(index), gpu):
                     yield f"{build.version} ({build.tag}): {self._why_not(build, index)}"
                     break
@@ -192,7 +201,9 @@ class Chooser:
     def _why_not(self, build: StoredBuild, index: str) -> str:
         if build.listing.yanked:
             return f"it is yanked: {build.listing.yanked}"
-        if reason := build.listing.withdrawn.get(index) or self._misfit(build, index):
+        if obstacle := build.listing.obstacle(index):
+            return obstacle[1]
+        if reason := self._misfit(build, index):
             return reason
         if not self.asked.contains(build.version, prereleases=True):
             return f"not {self.asked}"

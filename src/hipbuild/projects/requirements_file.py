@@ -96,6 +96,11 @@ class _RequirementsFile:
         return "".join(self.lines).encode(encoding)
 
 
+def texts_with_included(path: Path) -> list[str]:
+    """Return the text of a requirements file, and of each file that it includes."""
+    return ["".join(file.lines) for file in _RequirementsFile.with_included(path, set())]
+
+
 def use_in_requirements(request: UseRequest, settings: Settings) -> Used:
     """Pin the wheels and torch, and add the options by which pip finds them."""
     every = list(_RequirementsFile.with_included(request.path, set()))

@@ -25,7 +25,7 @@ _OTHER_KINDS = (
 
 def use(request: UseRequest, settings: Settings) -> Used:
     """Make a project take wheels of the wheelhouse. If that fails, its files stay as they were."""
-    request = replace(request, path=_file_or_folder(request.path))
+    request = replace(request, path=file_or_folder(request.path))
     if request.path.suffix in (".yml", ".yaml", ".toml"):
         run = lines_for_conda_or_pixi
     elif request.path.suffix in (".txt", ".in"):
@@ -42,7 +42,7 @@ def use(request: UseRequest, settings: Settings) -> Used:
         return run(request, settings)
 
 
-def _file_or_folder(path: Path) -> Path:
+def file_or_folder(path: Path) -> Path:
     """Return the folder if it is a uv project's, and else the file that has its requirements."""
     if not path.is_dir():
         return path

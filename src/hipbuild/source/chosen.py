@@ -64,11 +64,13 @@ class ChosenSource:
     def facts(self) -> SourceFacts:
         """Return what a plan needs. Unless this is a dry run, that may fetch the source."""
         provider = self.provider
+        # A wheel's backend finds the version by itself. A program's archive is named by it.
+        is_supplied = self.recipe.version or self.recipe.kind == "binary"
         return SourceFacts(
             identity=provider.known_identity() if self.fetching.dry_run else provider.identity(),
             origin=self.origin,
             subdirectory=self.subdirectory,
-            supplied_version=self.stated_version if self.recipe.version else None,
+            supplied_version=self.stated_version if is_supplied else None,
             release_tag=self.release_tag,
             further={name: each.known_identity() for name, each in self.further.items()},
         )

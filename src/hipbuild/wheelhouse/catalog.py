@@ -6,19 +6,17 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 import msgspec
-from packaging.version import Version
 
 from hipbuild.base.errors import HipbuildError, MissingError
 from hipbuild.base.records import read_record
 from hipbuild.recipe.model import Kind
-from hipbuild.wheelhouse.manifest import check_fields, is_project_name
-from hipbuild.wheelhouse.status import FileName, IndexName, StoredBuild, current_in
+from hipbuild.wheelhouse.manifest import check_fields
+from hipbuild.wheelhouse.status import FileName, IndexName, StoredBuild, by_index, newest_in
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 _T = TypeVar("_T")
 
 CONTENTS = "catalog.json"
-_UNFINISHED = ".unfinished-"
 
 
 class Catalog(msgspec.Struct, frozen=True, kw_only=True):
@@ -65,24 +63,13 @@ def catalog_name(project: str) -> str:
     return f"catalog/{project}.json"
 
 
-def unfinished_mark(house: WheelhouseFolder, project: str) -> Path:
-    """Return the file that exists while a project's listings may be ahead of its pages."""
-    return house.root / f"{_UNFINISHED}{project}"
-
-
-def unfinished_projects(house: WheelhouseFolder) -> list[str]:
-    """Return the projects that have the mark, which is an empty file."""
-    marks = [path for path in house.root.glob(f"{_UNFINISHED}*") if path.is_file()]
-    with suppress(FileNotFoundError):  # Only without the lock can one vanish meanwhile.
-        marks = [path for path in marks if not path.stat().st_size]
-    return list(filter(is_project_name, (path.name.removeprefix(_UNFINISHED) for path in marks)))
-
-
 def builds_of(house: WheelhouseFolder, project: str) -> list[StoredBuild]:
     """Return a project's builds, reading the records of only those that its catalog lacks."""
-    is_trusted = not unfinished_mark(house, project).exists()
+    is_trusted = house.unfinished(project) is None
     catalog = _stored(house.root / catalog_name(project), Catalog) if is_trusted else None
-    known = {build.file: build for build in catalog.builds} if catalog else {}
+    if not catalog:
+        return house.builds(project)
+    known = {build.file: build for build in catalog.builds}
     return [known.get(file) or house.build(project, file) for file in house.files_of(project)]
 
 
@@ -110,11 +97,9 @@ def summarize(builds: Sequence[StoredBuild]) -> Summary:
     wheels = [build for build in builds if build.kind == "wheel"]
     offers = []
     for index, listed in sorted(by_index(builds).items()):
-        current = sorted(current_in(index, listed).values(), key=precedence)
-        newest = {build.tag: build for build in current}
         offers += [
             Offer(index=index, version=b.version, tag=b.tag, file=b.file, size=b.size)
-            for _, b in sorted(newest.items())
+            for _, b in sorted(newest_in(index, listed).items())
         ]
     return Summary(
         has_files=bool(builds),
@@ -123,21 +108,6 @@ def summarize(builds: Sequence[StoredBuild]) -> Summary:
         indexes=tuple(sorted(by_index(wheels))),
         offers=tuple(offers),
     )
-
-
-def precedence(build: StoredBuild) -> tuple[bool, Version]:
-    """Return the sort key of installers: a release over a pre-release, then the higher version."""
-    version = Version(build.version.partition("+")[0])
-    return not version.is_prerelease, version
-
-
-def by_index(builds: Sequence[StoredBuild]) -> dict[str, list[StoredBuild]]:
-    """Group builds by the indexes that list them."""
-    listed: dict[str, list[StoredBuild]] = {}
-    for build in builds:
-        for index in build.listing.indexes:
-            listed.setdefault(index, []).append(build)
-    return listed
 
 
 def _stored(path: Path, model: type[_T]) -> _T | None:

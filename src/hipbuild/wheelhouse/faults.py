@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Literal
 
 from hipbuild.base import events, files
-from hipbuild.base.errors import HipbuildError
-from hipbuild.wheelhouse import catalog, derived
+from hipbuild.base.errors import HipbuildError, MissingError
+from hipbuild.wheelhouse import derived
 from hipbuild.wheelhouse.describe import core_metadata
+from hipbuild.wheelhouse.ledger import finish_journals
 from hipbuild.wheelhouse.status import StoredBuild
 from hipbuild.wheelhouse.store import WheelhouseFolder, is_artifact_of
 
@@ -39,7 +40,7 @@ class Fault:
 
 
 def audit(house: WheelhouseFolder, *, repair: bool) -> tuple[int, list[Fault]]:
-    """Return the number of files, and the faults. A repair changes no artifact and no record."""
+    """Return the number of files, and the faults. A repair changes no artifact and no manifest."""
     faults: list[Fault] = []
     mends: derived.Changes = {}
     names = [(project, file) for project in house.projects() for file in house.files_of(project)]
@@ -51,11 +52,13 @@ def audit(house: WheelhouseFolder, *, repair: bool) -> tuple[int, list[Fault]]:
         faults += _strays(house, project)
     # Without the lock, a publisher's half-made pages would count as faults.
     with house.locked() if house.is_writable else nullcontext():
+        leftovers = list(_leftovers(house))
+        if repair:
+            finish_journals(house, house.unfinished_projects())
         builds = {project: list(_readable(house, project)) for project in house.projects()}
         mends |= derived.changes_for_all(house, builds)
         mends, in_the_way = derived.permitted(house, mends)
         faults += map(_foreign, in_the_way)
-        leftovers = list(_leftovers(house))
         if repair:
             derived.apply(house, mends)
             for path in leftovers:
@@ -79,7 +82,7 @@ def _file_faults(
     path = house.root / "files" / project / file
     try:
         manifest = house.manifest(project, file)
-        listing = house.listing_of(manifest)
+        listing = house.listing_of(file)
         house.runs_of(manifest)
         house.check_intact(manifest)
     except HipbuildError as error:
@@ -87,7 +90,10 @@ def _file_faults(
             raise
         yield Fault(path=path, kind="damaged", detail=error.message, cure=error.hint)
         return
-    if not (listing.indexes or listing.withdrawn):
+    if listing.pruned:
+        detail, cure = "it is pruned, and still there", "run `hipbuild index prune` again"
+        yield Fault(path=path, kind="unlisted", detail=detail, cure=cure)
+    elif not listing.places:
         yield Fault(path=path, kind="unlisted", detail="no index lists it", cure=_publish(path))
     metadata, beside = core_metadata(path), path.with_name(f"{file}.metadata")
     if manifest.metadata_sha256 and files.content_of(beside) != metadata:
@@ -102,13 +108,19 @@ def _strays(house: WheelhouseFolder, project: str) -> Iterator[Fault]:
         owner = record[1] if record else None
         if owner in names or not is_artifact_of(project, owner or name):
             continue
-        if name == f"{owner}.json":
+        if name == f"{owner}.json" and not _is_pruned(house, str(owner)):
             cure = f"restore it; or, if no project has locked it, delete {owner}.*"
             detail = "it has a manifest, and is gone"
             yield Fault(path=folder / str(owner), kind="missing", detail=detail, cure=cure)
         elif f"{owner}.json" not in names:
             cure = "delete it" if owner else f"{_publish(folder / name)}; or delete it"
             yield Fault(path=folder / name, kind="orphan", detail="it has no manifest", cure=cure)
+
+
+def _is_pruned(house: WheelhouseFolder, file: str) -> bool:
+    with suppress(MissingError):
+        return bool(house.listing_of(file).pruned)
+    return False
 
 
 def _publish(path: Path) -> str:
@@ -123,7 +135,7 @@ def _readable(house: WheelhouseFolder, project: str) -> Iterator[StoredBuild]:
 
 
 def _leftovers(house: WheelhouseFolder) -> Iterator[Path]:
-    yield from (catalog.unfinished_mark(house, p) for p in catalog.unfinished_projects(house))
+    yield from map(house.journal_path, house.unfinished_projects())
     for pattern in _WRITTEN_FOLDERS:
         for draft in filter(files.is_draft, house.root.glob(f"{pattern}{files.DRAFT_PREFIX}*")):
             with suppress(FileNotFoundError):

@@ -1,91 +1,163 @@
-"""List, rank, withdraw and yank files, and keep the pages in step with that."""
+"""List stored files in their indexes: first held, then released. Withdraw those that fail."""
 
+import os
 import shlex
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from pathlib import Path
-
-import msgspec
+from collections.abc import Sequence
 
 from hipbuild.base import events
-from hipbuild.base.errors import CheckError, HipbuildError, InputError
-from hipbuild.base.records import encode_record
-from hipbuild.base.redaction import without_credentials
-from hipbuild.wheelhouse import catalog, derived
+from hipbuild.base.errors import CheckError
+from hipbuild.wheelhouse.ledger import Ledger, publish_with
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.results import withdrawal
-from hipbuild.wheelhouse.status import Listing, Slot, StoredBuild, current_in, rank, target_of
+from hipbuild.wheelhouse.status import StoredBuild, target_of
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
-_Decision = tuple[Listing, dict[str, str]]
-"""A file's listing, and the indexes in which it is not current, with the reason."""
-_Edit = tuple[Manifest, Callable[[Listing, Sequence[StoredBuild]], _Decision]]
-"""A file, and what decides its listing from the old one and from the file's rivals."""
+Placed = tuple[Manifest, Sequence[str]]
+"""A file, and the indexes that it is meant for."""
+
+_STILL_RUNNING = "the run that built it has not ended"
 
 
-def offer(house: WheelhouseFolder, manifest: Manifest, indexes: Sequence[str]) -> list[Path]:
-    """List a file, as current unless it is a variant. Return the indexes' folders.
+def hold(house: WheelhouseFolder, manifest: Manifest, indexes: Sequence[str]) -> dict[str, str]:
+    """List a file as held where it is new. Return where a check has withdrawn it, and why."""
 
-    It is not listed where a check has withdrawn it.
+    def decide(ledger: Ledger) -> None:
+        build = ledger.build_of(manifest)
+        new = [index for index in indexes if index not in build.listing.places]
+        ledger.change(build, held=build.listing.held | dict.fromkeys(new, _STILL_RUNNING))
+        follow_results(ledger, manifest, new)
+
+    listing = house.listing_of(manifest.file)
+    withdrawn = _withdrawals(house, manifest, listing.places)
+    if withdrawn == listing.withdrawn and set(indexes) <= set(listing.places):
+        return withdrawn
+    ledger = publish_with(house, [manifest.name], decide)
+    return ledger.builds(manifest.name)[manifest.file].listing.withdrawn
+
+
+def release(house: WheelhouseFolder, placed: Sequence[Placed], failure: str | None) -> str | None:
+    """Offer the builds of one release all at once, or go on holding them and return the reason.
+
+    `failure` says what has gone wrong with one of them. What is live already stays so.
     """
-    listing = offer_all(house, [(manifest, indexes)])[0]
-    offered = [index for index in indexes if index not in listing.withdrawn]
-    return [house.root / index / "simple" for index in offered if manifest.kind == "wheel"]
+    warnings: list[str] = []
+
+    def decide(ledger: Ledger) -> None:
+        builds = [(ledger.build_of(manifest), indexes) for manifest, indexes in placed]
+        warnings[:] = filter(None, (_recall_warning(house, *each) for each in builds))
+        recalled = (
+            f"{b.version} is out of use" for b, at in builds if _recall_warning(house, b, at)
+        )
+        if reason := failure or next(recalled, None):
+            _keep_holding(ledger, builds, reason)
+        else:
+            warnings.extend(text for each in placed for text in _offer(ledger, *each))
+
+    name = placed[0][0].name
+    builds = publish_with(house, [name], decide).builds(name)
+    for text in dict.fromkeys(warnings):
+        events.warn(text)
+    reasons = (builds[m.file].listing.held.get(index) for m, at in placed for index in at)
+    return next(filter(None, reasons), None)
 
 
-def offer_all(
-    house: WheelhouseFolder, asked: Sequence[tuple[Manifest, Sequence[str]]]
-) -> list[Listing]:
+def _keep_holding(
+    ledger: Ledger, builds: Sequence[tuple[StoredBuild, Sequence[str]]], reason: str
+) -> None:
+    is_alone = sum(len(indexes) for _, indexes in builds) == 1
+    for stale, indexes in builds:
+        build = ledger.builds(stale.name)[stale.file]
+        held = build.listing.held | {i: reason for i in indexes if i in build.listing.held}
+        if is_alone and indexes[0] in build.listing.withdrawn:
+            held.pop(indexes[0], None)  # Nothing waits for it, so `verify` may offer it again.
+        ledger.change(build, held=held)
+
+
+def offer_all(house: WheelhouseFolder, placed: Sequence[Placed]) -> None:
     """Offer each file in its indexes, in this order, and make the pages once."""
-    edits = [_listing(house, manifest, indexes, displace=False) for manifest, indexes in asked]
-    decisions = _change(house, edits)
-    for (manifest, _), (listing, refusals) in zip(asked, decisions, strict=True):
-        for index, reason in refusals.items():
-            events.warn(
-                f"this build is not the current one in {index}, because {reason}. An exact pin or "
-                f"its path installs it; to make it current: hipbuild index promote {manifest.file}"
-            )
-        if listing.yanked:
-            events.warn(f"this build is yanked: {listing.yanked}. {_how_to_unyank(manifest)}")
-    return [listing for listing, _ in decisions]
+    warnings: list[str] = []
+
+    def decide(ledger: Ledger) -> None:
+        warnings.clear()
+        for manifest, indexes in placed:
+            warnings.extend(_offer(ledger, manifest, indexes))
+            if warning := _recall_warning(house, ledger.build_of(manifest), indexes):
+                warnings.append(warning)
+
+    publish_with(house, [manifest.name for manifest, _ in placed], decide)
+    for text in warnings:
+        events.warn(text)
+
+
+def _offer(ledger: Ledger, manifest: Manifest, indexes: Sequence[str]) -> list[str]:
+    """Make a file current in `indexes`, unless it is withdrawn or a variant. Return warnings."""
+    build = follow_results(ledger, manifest, indexes)
+    sound = [index for index in indexes if index not in build.listing.withdrawn]
+    promote = command_on(ledger.house, "promote", manifest.file)
+    return [
+        f"this build is not the current one in {index}, because {reason}. An exact pin or "
+        f"its path installs it; to make it current: {promote}"
+        for index, reason in ledger.rank(build, sound, displace=False).items()
+    ]
+
+
+def _recall_warning(
+    house: WheelhouseFolder, build: StoredBuild, indexes: Sequence[str]
+) -> str | None:
+    listing = build.listing
+    if listing.yanked:
+        return f"this build is yanked: {listing.yanked}. {how_to_unyank(house, build)}"
+    for index in indexes:
+        if older := listing.rolled_back.get(index):
+            promote = command_on(house, "promote", f"{build.name}=={build.release}")
+            return f"this build was rolled back to {older}. To offer it again: {promote}"
+    return None
+
+
+def how_to_unyank(house: WheelhouseFolder, build: StoredBuild) -> str:
+    """Return a sentence with the command that undoes the yank of a build."""
+    what = f"{build.name}=={build.release}" if build.listing.yanked_with_release else build.file
+    return f"To offer it again: {command_on(house, 'yank', '--undo', what)}"
+
+
+def command_on(house: WheelhouseFolder, *words: str) -> str:
+    """Return a shell line for one of the commands of `hipbuild index`, on this wheelhouse."""
+    return shlex.join(["hipbuild", "index", *words, "--wheelhouse", os.path.relpath(house.root)])
 
 
 def apply_results(house: WheelhouseFolder, manifest: Manifest) -> dict[str, str]:
     """Withdraw a file, or offer it again, as its records say. Return where it is withdrawn."""
-    listing, _ = _change(house, [_listing(house, manifest, [], displace=False)])[0]
-    return listing.withdrawn
+
+    def decide(ledger: Ledger) -> None:
+        follow_results(ledger, manifest, [])
+
+    ledger = publish_with(house, [manifest.name], decide)
+    return ledger.builds(manifest.name)[manifest.file].listing.withdrawn
 
 
-def promote(house: WheelhouseFolder, file_name: str, *, dry_run: bool) -> list[str]:
-    """Make a file current in every index that lists it, and return those."""
-    manifest = house.published(file_name)
-    listing = house.listing_of(manifest)
-    if listing.yanked:
-        message = f"{file_name} is yanked: {listing.yanked}"
-        raise InputError("yanked", message, hint=_how_to_unyank(manifest))
-    indexes = list(filter(listing.offers, listing.indexes))
-    if listing.withdrawn and not indexes:
-        raise withdrawn_error(house, manifest, listing.withdrawn)
-    if not dry_run:
-        _change(house, [_listing(house, manifest, indexes, displace=True)])
-    return indexes
+def follow_results(ledger: Ledger, manifest: Manifest, asked: Sequence[str]) -> StoredBuild:
+    """Withdraw a file where its checks say so, among its own indexes and those `asked` for.
+
+    Where it is no longer withdrawn, it has its old rank. If it had none, it is listed now.
+    """
+    build = ledger.build_of(manifest)
+    old = build.listing
+    withdrawn = _withdrawals(ledger.house, manifest, sorted({*asked, *old.places}))
+    unlisted = {*old.withdrawn, *old.held} - {*withdrawn, *old.indexes}
+    waiting = dict.fromkeys(sorted(unlisted & old.held.keys()), 0)
+    ledger.change(build, withdrawn=withdrawn, indexes=old.indexes | waiting, pruned=None)
+    ledger.rank(build, sorted(unlisted - waiting.keys()), displace=False)
+    return ledger.build_of(manifest)
 
 
-def yank(
-    house: WheelhouseFolder, file_name: str, reason: str | None, *, dry_run: bool
-) -> list[str]:
-    """Stop offering a file, or with no `reason` offer it again. Return its indexes."""
-    manifest = house.published(file_name)
-    if reason:
-        text = reason.encode(errors="replace").decode()  # Arguments may hold any bytes.
-        reason = without_credentials(" ".join(text.split()))
-
-    def decide(old: Listing, _others: Sequence[StoredBuild]) -> _Decision:
-        return msgspec.structs.replace(old, yanked=reason), {}
-
-    if not dry_run:
-        _change(house, [(manifest, decide)])
-    return list(house.listing_of(manifest).indexes)
+def _withdrawals(
+    house: WheelhouseFolder, manifest: Manifest, indexes: Sequence[str]
+) -> dict[str, str]:
+    checks, withdrawn = house.checks_of(manifest), {}
+    for index in indexes:
+        if failure := withdrawal(checks, target_of(index)):
+            withdrawn[index] = f"it failed the check {failure.name}: {failure.detail}"
+    return withdrawn
 
 
 def withdrawn_error(
@@ -96,93 +168,6 @@ def withdrawn_error(
         "withdrawn",
         f"{manifest.file} is withdrawn from {', '.join(reasons)}",
         detail="\n".join(dict.fromkeys(reasons.values())),
-        hint="mend the source or the recipe. It is offered again once that check passes: "
+        hint="mend the source or the recipe. It is withdrawn until that check passes: "
         f"hipbuild verify {shlex.quote(str(house.path_of(manifest)))}",
     )
-
-
-def _how_to_unyank(manifest: Manifest) -> str:
-    return f"To offer it again: hipbuild index yank --undo {manifest.file}"
-
-
-def _listing(
-    house: WheelhouseFolder, manifest: Manifest, asked: Sequence[str], *, displace: bool
-) -> _Edit:
-    def decide(old: Listing, others: Sequence[StoredBuild]) -> _Decision:
-        checks, withdrawn = house.checks_of(manifest), {}
-        for index in sorted({*asked, *old.indexes, *old.withdrawn}):
-            if failure := withdrawal(checks, target_of(index)):
-                withdrawn[index] = f"it failed the check {failure.name}: {failure.detail}"
-        indexes = [i for i in dict.fromkeys([*asked, *old.withdrawn]) if i not in withdrawn]
-        # One that is offered again takes its old rank, if it had one.
-        to_rank = [index for index in indexes if index in asked or index not in old.indexes]
-        own = StoredBuild.of(manifest, msgspec.structs.replace(old, withdrawn=withdrawn))
-        return rank(own, to_rank, others, displace=displace)
-
-    return manifest, decide
-
-
-def _change(house: WheelhouseFolder, edits: Sequence[_Edit]) -> list[_Decision]:
-    projects = dict.fromkeys(manifest.name for manifest, _ in edits)
-    marks = [catalog.unfinished_mark(house, project) for project in projects]
-    # With nothing to change there is no lock: a read-only wheelhouse serves.
-    if all(house.listing_path(manifest).exists() for manifest, _ in edits):
-        changes, decisions = _pending(house, edits, catalog.builds_of)
-        if not changes and not (house.is_writable and any(map(Path.exists, marks))):
-            return decisions
-    with house.locked() as is_alone:
-        for other in catalog.unfinished_projects(house) if is_alone else ():
-            _finish(house, other)
-        # With no lock, another publisher may have overwritten the catalog with an older one.
-        read_builds = catalog.builds_of if is_alone else WheelhouseFolder.builds
-        changes, decisions = _pending(house, edits, read_builds)
-        for mark in marks:
-            house.write(mark, b"")
-        derived.apply(house, changes)
-        for mark in marks:
-            mark.unlink(missing_ok=True)
-    return decisions
-
-
-def _pending(
-    house: WheelhouseFolder,
-    edits: Sequence[_Edit],
-    read_builds: Callable[[WheelhouseFolder, str], list[StoredBuild]],
-) -> tuple[derived.Changes, list[_Decision]]:
-    """Decide each edit in turn. Return the listings and pages to write, and the decisions."""
-    projects = dict.fromkeys(manifest.name for manifest, _ in edits)
-    builds = {name: {b.file: b for b in read_builds(house, name)} for name in projects}
-    slots: dict[tuple[str, Slot], list[StoredBuild]] = {}
-    for of_project in builds.values():
-        for build in of_project.values():
-            slots.setdefault((build.name, build.slot), []).append(build)
-    listings: derived.Changes = {}
-    decisions = []
-    for manifest, decide in edits:
-        path, old = house.listing_path(manifest), house.listing_of(manifest)
-        slot = manifest.name, StoredBuild.of(manifest, old).slot
-        rivals = [build for build in slots.get(slot, ()) if build.file != manifest.file]
-        listing, refusals = decide(old, rivals)
-        decisions.append((listing, refusals))
-        if listing != old:
-            listings[path] = encode_record(listing)
-        builds[manifest.name][manifest.file] = StoredBuild.of(manifest, listing)
-        slots[slot] = _leaders([builds[manifest.name][manifest.file], *rivals])
-    pages = derived.changes_for(house, {name: [*each.values()] for name, each in builds.items()})
-    return listings | pages, decisions
-
-
-def _leaders(rivals: Sequence[StoredBuild]) -> list[StoredBuild]:
-    """Return all that a later ranking needs: each index's current build, and its highest rank."""
-    leaders: dict[str, StoredBuild] = {}
-    for index, listed in catalog.by_index(rivals).items():
-        highest = max(listed, key=lambda build: build.listing.indexes[index])
-        leaders |= {build.file: build for build in (highest, *current_in(index, listed).values())}
-    return list(leaders.values())
-
-
-def _finish(house: WheelhouseFolder, project: str) -> None:
-    """Do what a publisher that was killed left undone."""
-    with suppress(HipbuildError):  # A damaged record stops only its own project.
-        derived.apply(house, derived.changes_for(house, {project: house.builds(project)}))
-        catalog.unfinished_mark(house, project).unlink(missing_ok=True)

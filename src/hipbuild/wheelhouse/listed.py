@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from packaging.utils import canonicalize_name
 
@@ -11,12 +10,9 @@ from hipbuild.base.errors import InputError, suggest
 from hipbuild.checks.result import Check
 from hipbuild.gfx.compatibility import may_run
 from hipbuild.gfx.target import Target
-from hipbuild.wheelhouse.catalog import by_index
+from hipbuild.wheelhouse.reader import Reader, place_of
 from hipbuild.wheelhouse.results import for_target
-from hipbuild.wheelhouse.status import Listing, current_in, target_of
-from hipbuild.wheelhouse.store import WheelhouseFolder
-
-State = Literal["current", "superseded", "withdrawn", "yanked"]
+from hipbuild.wheelhouse.status import State, states_of, target_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,53 +22,44 @@ class Listed:
     name: str
     version: str
     tag: str
-    path: Path
+    path: Path | str
+    """A URL, if the wheelhouse is at one."""
     index: str
     target: str
     state: State
     reason: str | None
-    """Why it is withdrawn or yanked."""
+    """Why it is held, rolled back, withdrawn or yanked."""
     checks: tuple[Check, ...]
 
 
-def overview(
-    house: WheelhouseFolder, names: Sequence[str], gpus: Sequence[Target]
-) -> Iterator[Listed]:
-    """Yield each file in each of its indexes. `names` and `gpus`, if given, narrow that."""
-    projects = house.projects()
+def projects_named(reader: Reader, names: Sequence[str]) -> list[str]:
+    """Return the projects of these names, or all if there are no names. Refuse an unknown one."""
+    projects = reader.names()
     for name in names:
         if canonicalize_name(name) not in projects:
-            message = f"the wheelhouse {house.root} has no {name}"
+            message = f"the wheelhouse {reader} has no {name}"
             raise InputError("unknown-artifact", message, hint=suggest(name, projects))
-    for project in dict.fromkeys(map(canonicalize_name, names)) or projects:
-        builds = sorted(house.builds(project), key=lambda build: build.created, reverse=True)
-        current = {
-            (index, build.file)
-            for index, listed in by_index(builds).items()
-            for build in current_in(index, listed).values()
-        }
+    return [*dict.fromkeys(map(canonicalize_name, names))] or projects
+
+
+def overview(reader: Reader, names: Sequence[str], gpus: Sequence[Target]) -> Iterator[Listed]:
+    """Yield each file in each of its indexes. `names` and `gpus`, if given, narrow that."""
+    for project in projects_named(reader, names):
+        builds = sorted(reader.builds(project), key=lambda build: build.created, reverse=True)
+        states = states_of(builds)
         for build in builds:
-            manifest, listing = house.manifest(project, build.file), build.listing
-            checks = house.checks_of(manifest)
-            for index in sorted({*listing.indexes, *listing.withdrawn}):
-                target = target_of(index)
+            checks = reader.checks(build)
+            for index in build.listing.places:
+                target, obstacle = target_of(index), build.listing.obstacle(index)
                 if not gpus or any(may_run(target, gpu) for gpu in gpus):
                     yield Listed(
                         name=build.name,
                         version=build.version,
                         tag=build.tag,
-                        path=house.path_of(manifest),
+                        path=place_of(reader, build),
                         index=index,
                         target=str(target),
-                        state=_state(listing, index, is_current=(index, build.file) in current),
-                        reason=listing.withdrawn.get(index) or listing.yanked,
+                        state=states[build.file, index],
+                        reason=obstacle[1] if obstacle else None,
                         checks=tuple(for_target(checks, target)),
                     )
-
-
-def _state(listing: Listing, index: str, *, is_current: bool) -> State:
-    if index in listing.withdrawn:
-        return "withdrawn"
-    if listing.yanked:
-        return "yanked"
-    return "current" if is_current else "superseded"

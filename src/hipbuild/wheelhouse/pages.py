@@ -21,15 +21,17 @@ _LINK = re.compile(rb'<a href="([^"/]+/"|(\.\./){4}files/[^>]+)>[^<]*</a>( yanke
 
 def rows_of(index: str, listed: Mapping[str, Sequence[StoredBuild]]) -> list[_Row]:
     """Return a page's rows from a project's builds by index, with those that it includes."""
-    rows = {}
+    rows: dict[str, _Row] = {}
     for home in included_in(index):
         wheels = [build for build in listed.get(home, ()) if build.kind == "wheel"]
         current = current_in(home, wheels)
         for build in wheels:
-            rival = current.get(build.slot, build)
-            superseded = None if rival is build else f"the current build is {rival.version}"
-            reason = build.listing.yanked or build.listing.withdrawn.get(home) or superseded
-            rows[build.file] = (build, reason)
+            if obstacle := build.listing.obstacle(home):
+                rows[build.file] = build, build.listing.yanked or obstacle[1]
+            elif current[build.slot] is build:
+                rows[build.file] = build, None
+            else:
+                rows[build.file] = build, f"the current build is {current[build.slot].version}"
     return [rows[file] for file in sorted(rows)]
 
 

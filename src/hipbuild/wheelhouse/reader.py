@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,13 +15,14 @@ from hipbuild.base import events, files
 from hipbuild.base.errors import MissingError
 from hipbuild.base.records import decode_record
 from hipbuild.base.redaction import redact
+from hipbuild.checks.result import Check
 from hipbuild.network.download import TIMEOUT_SECONDS, download_to, open_session, reason_for
 from hipbuild.network.indexes import find_indexes
 from hipbuild.network.urls import UnreachableError
 from hipbuild.settings.model import Settings
 from hipbuild.wheelhouse import catalog
-from hipbuild.wheelhouse.manifest import Manifest
-from hipbuild.wheelhouse.status import StoredBuild
+from hipbuild.wheelhouse.manifest import Manifest, project_of
+from hipbuild.wheelhouse.status import UNLISTED, Listing, StoredBuild
 from hipbuild.wheelhouse.store import WheelhouseFolder, check_hash
 
 _T = TypeVar("_T")
@@ -38,6 +39,9 @@ class _Folder:
     def location(self) -> Path:
         return self.house.root
 
+    def names(self) -> list[str]:
+        return self.house.projects()
+
     def projects(self) -> dict[str, catalog.Summary]:
         return catalog.summaries_of(self.house, catalog.stored_summaries(self.house))
 
@@ -46,6 +50,12 @@ class _Folder:
 
     def manifest(self, build: StoredBuild) -> Manifest:
         return self.house.manifest(build.name, build.file)
+
+    def checks(self, build: StoredBuild) -> list[Check]:
+        return self.house.checks_of(self.manifest(build))
+
+    def listing(self, file: str) -> Listing:
+        return self.house.listing_of(file)
 
     def copy(self, build: StoredBuild, path: Path) -> None:
         shutil.copyfile(self.location / _name_of(build), path)
@@ -61,6 +71,9 @@ class _Remote:
     def __str__(self) -> str:
         return redact(self.location)
 
+    def names(self) -> list[str]:
+        return sorted(self._projects)
+
     def projects(self) -> dict[str, catalog.Summary]:
         return self._projects
 
@@ -71,6 +84,15 @@ class _Remote:
 
     def manifest(self, build: StoredBuild) -> Manifest:
         return self._record(f"{_name_of(build)}.json", Manifest)
+
+    def checks(self, build: StoredBuild) -> list[Check]:
+        # The results of later runs lie in a folder.
+        return list(self.manifest(build).checks)
+
+    def listing(self, file: str) -> Listing:
+        with suppress(MissingError):
+            return self._record(f"files/{project_of(file)}/{file}.listing", Listing)
+        return UNLISTED
 
     def copy(self, build: StoredBuild, path: Path) -> None:
         try:
@@ -119,6 +141,11 @@ class _Remote:
 
 Reader = _Folder | _Remote
 """A wheelhouse to take from. Its `str` says where it is, without credentials."""
+
+
+def reader_of(house: WheelhouseFolder) -> Reader:
+    """Return a reader for a wheelhouse on this machine."""
+    return _Folder(house)
 
 
 def open_reader(location: Path | str, settings: Settings) -> Reader:

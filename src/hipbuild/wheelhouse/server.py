@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from hipbuild.base.errors import HipbuildError, MissingError
 from hipbuild.wheelhouse import catalog, derived, pages
-from hipbuild.wheelhouse.status import INDEX_FOLDER
+from hipbuild.wheelhouse.status import INDEX_FOLDER, by_index
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 _JSON = "application/vnd.pypi.simple.v1+json"
@@ -53,10 +53,11 @@ class _Site:
     def application(self) -> web.Application:
         # Only the shapes of path that a wheelhouse has, whatever else its folder holds.
         application = web.Application()
+        record = r"(\.json|\.metadata|\.listing)?"
         stored = (
             r"/{name:(index\.html|wheelhouse\.json|catalog\.json)?}",
             rf"/catalog/{{file:{_NAME}\.json}}",
-            rf"/files/{{project:{_NAME}}}/{{file:{_NAME}\.(whl|tar\.zst)(\.json|\.metadata)?}}",
+            rf"/files/{{project:{_NAME}}}/{{file:{_NAME}\.(whl|tar\.zst){record}}}",
         )
         application.add_routes(web.get(path, self.file) for path in stored)
         for path in (_INDEX, rf"{_INDEX}/{{project:[\w.-]+(?<!\.html)}}"):
@@ -74,8 +75,9 @@ class _Site:
             raise web.HTTPNotFound
         text_type = _TEXT_TYPES.get(path.suffix)
         content_type = f"{text_type}; charset=utf-8" if text_type else "application/octet-stream"
+        never_changes = name.startswith("files/") and path.suffix != ".listing"
         headers = {
-            "Cache-Control": _FOR_GOOD if name.startswith("files/") else _ASK_AGAIN,
+            "Cache-Control": _FOR_GOOD if never_changes else _ASK_AGAIN,
             "Content-Type": content_type,
             "X-Content-Type-Options": "nosniff",
         }
@@ -108,7 +110,7 @@ class _Site:
             raise web.HTTPNotFound
         if not project:
             return pages.projects_json(names) if as_json else pages.projects_page(names)
-        rows = pages.rows_of(index, catalog.by_index(catalog.builds_of(self.house, project)))
+        rows = pages.rows_of(index, by_index(catalog.builds_of(self.house, project)))
         return pages.files_json(project, rows) if as_json else pages.files_page(project, rows)
 
 

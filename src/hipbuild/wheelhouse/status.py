@@ -1,7 +1,7 @@
 """Which build is current in an index.
 
 Hashes do not sort by age, so installers cannot tell. Of the builds with one name, public version
-and wheel tag, one is current and the others are yanked, which still lets an exact pin have them.
+and wheel tag, one is offered and the others are yanked, which still lets an exact pin have them.
 """
 
 from collections.abc import Iterable, Sequence
@@ -25,22 +25,53 @@ FileName = Annotated[str, msgspec.Meta(pattern=r"^\w[^/\\\x00]*\Z")]
 IndexName = Annotated[str, msgspec.Meta(pattern=rf"^{INDEX_FOLDER}/[\w-]+\Z")]
 
 Slot = tuple[str, str]
+State = Literal["current", "superseded", "held", "rolled-back", "withdrawn", "yanked"]
 
 
-class Listing(msgspec.Struct, frozen=True, kw_only=True):
-    """Where a file is listed, withdrawn or yanked. Of its records, this one alone changes."""
+class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Where a file is listed, and what keeps it out of use. Of its records, this alone changes."""
 
-    schema: Literal[1] = 1
-    indexes: dict[IndexName, int] = {}
+    schema: Literal[1]
+    indexes: dict[IndexName, int]
     """The indexes that list a file, each with its rank there. The highest rank is current."""
-    withdrawn: dict[IndexName, str] = {}
+    withdrawn: dict[IndexName, str]
     """The indexes for whose target it failed a check, each with the reason."""
-    yanked: str | None = None
+    yanked: str | None
     """Why a person took it out of use."""
+    yanked_with_release: bool = False
+    """It was not yanked by itself, so it comes back with its release."""
+    held: dict[IndexName, str] = {}
+    """The indexes in which it waits for the rest of its release, each with the reason."""
+    rolled_back: dict[IndexName, str] = {}
+    """The indexes in which an older release was promoted over it, each with that release."""
+    pruned: str | None = None
+    """When its file was deleted."""
+    changed: dict[str, str] = {}
+    """When `indexes`, `yanked` and `rolled_back` last changed. In a push, the later one holds."""
+
+    def obstacle(self, index: str) -> tuple[State, str] | None:
+        """Return what keeps the file from being current in `index`, whatever its rank, and why."""
+        if index in self.withdrawn:
+            return "withdrawn", self.withdrawn[index]
+        if self.yanked:
+            return "yanked", self.yanked
+        if index in self.held:
+            return "held", f"it is held, because {self.held[index]}"
+        if index in self.rolled_back:
+            return "rolled-back", f"it was rolled back to {self.rolled_back[index]}"
+        return None
 
     def offers(self, index: str) -> bool:
-        """Tell whether `index` lists the file, and it is neither withdrawn there nor yanked."""
-        return index in self.indexes and index not in self.withdrawn and not self.yanked
+        """Tell whether `index` lists the file, and nothing keeps it out of use there."""
+        return index in self.indexes and not self.obstacle(index)
+
+    @property
+    def places(self) -> list[str]:
+        """The indexes that it was published for, withdrawn or not."""
+        return sorted({*self.indexes, *self.withdrawn})
+
+
+UNLISTED = Listing(schema=1, indexes={}, withdrawn={}, yanked=None)
 
 
 class StoredBuild(msgspec.Struct, frozen=True, kw_only=True):
@@ -70,9 +101,14 @@ class StoredBuild(msgspec.Struct, frozen=True, kw_only=True):
         return cls(**values, glibc=manifest.needs.glibc, listing=listing)
 
     @property
+    def release(self) -> str:
+        """Its version without the label, which its builds for all targets and Pythons share."""
+        return self.version.partition("+")[0]
+
+    @property
     def slot(self) -> Slot:
         """What rivals share. All versions of a program compete, as `install` takes no range."""
-        return self.version.partition("+")[0] if self.kind == "wheel" else "", self.tag
+        return self.release if self.kind == "wheel" else "", self.tag
 
 
 def index_for(rocm: str | None, target: Target, torch: str | None = None) -> str:
@@ -81,6 +117,11 @@ def index_for(rocm: str | None, target: Target, torch: str | None = None) -> str
     if torch:
         folder += f"{_TORCH}{torch}"
     return f"{folder}/{target.folder_name}"
+
+
+def indexes_for(manifest: Manifest, targets: Iterable[Target]) -> list[str]:
+    """Return the index in which a build belongs, for each of these targets."""
+    return [index_for(manifest.rocm, target, manifest.pinned_torch) for target in targets]
 
 
 def torch_of(index: str) -> str | None:
@@ -112,32 +153,74 @@ def included_in(index: str) -> list[str]:
     return list(dict.fromkeys([*general, index]))
 
 
+def precedence(build: StoredBuild) -> tuple[bool, Version]:
+    """Return the sort key of installers: a release over a pre-release, then the higher version."""
+    version = Version(build.release)
+    return not version.is_prerelease, version
+
+
+def by_index(builds: Iterable[StoredBuild]) -> dict[str, list[StoredBuild]]:
+    """Group builds by the indexes that list them."""
+    listed: dict[str, list[StoredBuild]] = {}
+    for build in builds:
+        for index in build.listing.indexes:
+            listed.setdefault(index, []).append(build)
+    return listed
+
+
 def current_in(index: str, builds: Iterable[StoredBuild]) -> dict[Slot, StoredBuild]:
-    """Return the current build of each slot in `index`."""
+    """Return the build that `index` offers for each slot."""
     offered = (build for build in builds if build.listing.offers(index))
     ranked = sorted(offered, key=lambda build: (build.listing.indexes[index], build.file))
     return {build.slot: build for build in ranked}
 
 
+def newest_in(index: str, builds: Iterable[StoredBuild]) -> dict[str, StoredBuild]:
+    """Return, for each tag, the build that an installer takes from `index` with no pin."""
+    offered = sorted(current_in(index, builds).values(), key=precedence)
+    return {build.tag: build for build in offered}
+
+
+def states_of(builds: Sequence[StoredBuild]) -> dict[tuple[str, str], State]:
+    """Return the state of one project's builds, by file and index. One release is current."""
+    current = set()
+    for index, listed in by_index(builds).items():
+        newest = newest_in(index, listed).values()
+        highest = max(map(precedence, newest), default=None)
+        current |= {(build.file, index) for build in newest if precedence(build) == highest}
+    states: dict[tuple[str, str], State] = {}
+    for build in builds:
+        for index in build.listing.places:
+            place = build.file, index
+            if obstacle := build.listing.obstacle(index):
+                states[place] = obstacle[0]
+            else:
+                states[place] = "current" if place in current else "superseded"
+    return states
+
+
 def rank(
-    build: StoredBuild, indexes: Iterable[str], others: Sequence[StoredBuild], *, displace: bool
+    build: StoredBuild, indexes: Sequence[str], rivals: Sequence[StoredBuild], *, displace: bool
 ) -> tuple[Listing, dict[str, str]]:
-    """Return the listing of `build` once it is in `indexes`, and why it is not current in some."""
-    ranks, refusals = dict(build.listing.indexes), {}
-    rivals = [build, *(other for other in others if other.slot == build.slot)]
+    """Return the listing of `build` once it is offered in `indexes`, ahead of its `rivals`.
+
+    Unless it is to `displace` them, a variant stays behind. The reasons for that are returned too.
+    """
+    listing, refusals = build.listing, {}
+    ranks = dict(listing.indexes)
     for index in indexes:
-        current = current_in(index, rivals).get(build.slot)
-        if build.listing.yanked:
-            ranks.setdefault(index, 0)
-        elif not current:
-            ranks[index] = 1
-        elif reason := None if displace else _why_a_variant(build, current):
-            ranks.setdefault(index, 0)
+        ranks.setdefault(index, 0)
+        current = current_in(index, [build, *rivals]).get(build.slot)
+        if listing.yanked or index in listing.rolled_back or current is build:
+            continue
+        reason = _why_a_variant(build, current) if current and not displace else None
+        if reason:
             refusals[index] = reason
-        elif current.file != build.file:
+        else:
             # Above a yanked one too, which would otherwise come back ahead of it.
-            ranks[index] = max(rival.listing.indexes.get(index, 0) for rival in rivals) + 1
-    return msgspec.structs.replace(build.listing, indexes=ranks), refusals
+            ranks[index] = max(each.listing.indexes.get(index, 0) for each in (build, *rivals)) + 1
+    held = {index: reason for index, reason in listing.held.items() if index not in indexes}
+    return msgspec.structs.replace(listing, indexes=ranks, held=held), refusals
 
 
 def _comparable(variant: Variant, other: Variant) -> dict[str, object]:

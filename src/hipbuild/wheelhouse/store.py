@@ -24,18 +24,33 @@ from hipbuild.checks.result import Check
 from hipbuild.gfx.target import Target
 from hipbuild.wheelhouse.manifest import Manifest, is_project_name, project_of
 from hipbuild.wheelhouse.results import Run, Verification, merged_results
-from hipbuild.wheelhouse.status import INDEX_FOLDER, Listing, StoredBuild, target_of
+from hipbuild.wheelhouse.status import (
+    INDEX_FOLDER,
+    UNLISTED,
+    FileName,
+    Listing,
+    StoredBuild,
+    target_of,
+)
 
 _R = TypeVar("_R", Manifest, Verification)
 
 OTHER_WHEELHOUSE = "or name another folder with --wheelhouse"
 _MARK = "wheelhouse.json"
+_UNFINISHED = ".unfinished-"
 _OWN_NAME = re.compile(rf"files|catalog|catalog\.json|index\.html|{INDEX_FOLDER}")
 _RESULT_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}\.json")
 
 
 class _Marker(msgspec.Struct):
     schema: Literal[1] = 1
+
+
+class Journal(msgspec.Struct, kw_only=True):
+    """The new listings of one project. They hold from the moment that this is written."""
+
+    schema: Literal[1] = 1
+    listings: dict[FileName, Listing]
 
 
 @dataclass(frozen=True)
@@ -111,9 +126,26 @@ class WheelhouseFolder:
         """Return the path of the file that a manifest describes."""
         return self.root / "files" / manifest.name / manifest.file
 
-    def listing_path(self, manifest: Manifest) -> Path:
-        """Return the path of a file's listing."""
-        return _beside(self.path_of(manifest), "listing")
+    def listing_path(self, file: str) -> Path:
+        """Return the path of the listing of the file with this name."""
+        return self.root / "files" / project_of(file) / f"{file}.listing"
+
+    def journal_path(self, project: str) -> Path:
+        """Return the file that exists while a change to a project's listings and pages is made."""
+        return self.root / f"{_UNFINISHED}{project}"
+
+    def unfinished(self, project: str) -> dict[str, Listing] | None:
+        """Return the listings in a project's journal, or None if it has none."""
+        path = self.journal_path(project)
+        with suppress(OSError, MissingError):  # It is gone, or it is someone's own file.
+            # 0.1.0 left an empty file.
+            return read_record(path, Journal).listings if path.stat().st_size else {}
+        return None
+
+    def unfinished_projects(self) -> list[str]:
+        """Return the projects that have a journal."""
+        names = (path.name.removeprefix(_UNFINISHED) for path in self.root.glob(f"{_UNFINISHED}*"))
+        return [n for n in filter(is_project_name, names) if self.unfinished(n) is not None]
 
     def projects(self) -> list[str]:
         """Return the folders in files/ that are named as projects are."""
@@ -139,17 +171,14 @@ class WheelhouseFolder:
         is_there = os.access(self.root / "files" / project / f"{file}.json", os.F_OK)
         return self.manifest(project, file) if is_there else None
 
-    def files_named(self, text: str) -> list[str]:
-        """Return the files meant by a name, a path, or NAME==VERSION (one for each Python)."""
-        name, is_pin, version = Path(text).name.partition("==")
-        builds = self.builds(canonicalize_name(name)) if is_pin else []
-        return [build.file for build in builds if build.version == version] or [Path(text).name]
-
     def published(self, file: str) -> Manifest:
         """Return the manifest of the file with this name. Refuse one that is not there."""
         manifest = self.manifest_of(file)
         if manifest and self.path_of(manifest).exists():
             return manifest
+        if manifest and self.listing_of(file).pruned:
+            hint = "run its build again, or take another that `hipbuild index list` shows"
+            raise InputError("unknown-artifact", f"{file} has been pruned", hint=hint)
         alike = self.files_of(project_of(file)) or self.files_of(canonicalize_name(file))
         raise InputError(
             "unknown-artifact",
@@ -159,7 +188,7 @@ class WheelhouseFolder:
 
     def runs_of(self, manifest: Manifest) -> list[Run]:
         """Return the record of each run of a file's checks, the build's first."""
-        later = (read_record(path, Verification) for path in self._results(manifest))
+        later = (read_record(path, Verification) for path in self.result_files(manifest.file))
         return [manifest, *(run for run in later if run.sha256 == manifest.sha256)]
 
     def checks_of(self, manifest: Manifest) -> list[Check]:
@@ -169,13 +198,14 @@ class WheelhouseFolder:
 
     def add_verification(self, manifest: Manifest, verification: Verification) -> None:
         """Record a run of checks. Runs are numbered, since two nodes' clocks may disagree."""
-        numbers = (int(path.name.partition("-")[0]) for path in self._results(manifest))
+        numbers = (int(path.name.partition("-")[0]) for path in self.result_files(manifest.file))
         name = f"{max(numbers, default=0) + 1:06}-{secrets.token_hex(4)}.json"
         folder = _beside(self.path_of(manifest), "checks")
         self.write(folder / name, encode_record(_redacted(verification)))
 
-    def _results(self, manifest: Manifest) -> list[Path]:
-        folder = _beside(self.path_of(manifest), "checks")
+    def result_files(self, file: str) -> list[Path]:
+        """Return the records of the later runs of a file's checks, in their order."""
+        folder = self.listing_path(file).with_suffix(".checks")
         return [folder / name for name in sorted(filter(_RESULT_NAME.fullmatch, _names_in(folder)))]
 
     def check_intact(self, manifest: Manifest, copy: Path | None = None) -> None:
@@ -242,24 +272,26 @@ class WheelhouseFolder:
             with suppress(OSError):  # Another user's lock, or a file system without modes.
                 path.chmod(stat.S_IMODE(own.st_mode) | wanted)
 
-    def listing_of(self, manifest: Manifest) -> Listing:
-        """Return a file's listing, which is empty until an index lists it."""
-        path = self.listing_path(manifest)
-        return read_record(path, Listing) if path.exists() else Listing()
+    def listing_of(self, file: str) -> Listing:
+        """Return the listing of the file with this name. It is empty until an index lists that."""
+        path = self.listing_path(file)
+        return read_record(path, Listing) if path.exists() else UNLISTED
 
     def targets_of(self, manifest: Manifest) -> list[Target]:
         """Return the targets that a file was published for, withdrawn or not."""
-        listing = self.listing_of(manifest)
-        return sorted(map(target_of, {*listing.indexes, *listing.withdrawn}))
+        return sorted(map(target_of, self.listing_of(manifest.file).places))
 
     def build(self, project: str, file: str) -> StoredBuild:
         """Read the records of one file."""
-        manifest = self.manifest(project, file)
-        return StoredBuild.of(manifest, self.listing_of(manifest))
+        return StoredBuild.of(self.manifest(project, file), self.listing_of(file))
 
     def builds(self, project: str) -> list[StoredBuild]:
-        """Read the records of each of a project's files."""
-        return [self.build(project, file) for file in self.files_of(project)]
+        """Read the records of each of a project's files, as they are once its journal is done."""
+        journal = self.unfinished(project) or {}
+        return [
+            StoredBuild.of(self.manifest(project, file), journal.get(file) or self.listing_of(file))
+            for file in self.files_of(project)
+        ]
 
 
 def is_artifact_of(project: str, file: str) -> bool:
@@ -301,7 +333,8 @@ def _refuse_new_bytes(path: Path, draft: Path, earlier: Manifest) -> None:
         raise CheckError(
             "name-taken",
             f"{path.name} was published before, with other bytes, and has been deleted",
-            hint=f"restore it; or, if no project has locked it, delete {path}.json",
+            hint="restore it, or change an input of its build, which gives it another name; "
+            f"or, if no project has locked it, delete {path}.json",
         )
 
 

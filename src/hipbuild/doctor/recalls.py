@@ -1,0 +1,37 @@
+"""Does the project pin, or its Python have, a build that the wheelhouse has recalled?"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from hipbuild.base.errors import HipbuildError, InputError
+from hipbuild.base.wording import counted
+from hipbuild.doctor.environment import Environment
+from hipbuild.doctor.finding import Finding, line_of
+from hipbuild.projects.pins import Pin
+from hipbuild.projects.recalls import check_project, project_files
+
+_NAME = "recall"
+
+
+def recall_findings(environment: Environment) -> Iterator[Finding]:
+    """Ask the wheelhouse about each of its builds that is pinned or installed."""
+    own = (package for package in environment.packages if package.is_built_by_hipbuild)
+    installed = [Pin(each.name, each.distribution.version, is_copy=True) for each in own]
+    files = []
+    with suppress(InputError):  # It is a venv alone.
+        files = project_files(environment.uv.folder, environment.settings)
+    try:
+        builds = check_project(files, environment.settings, more=installed)
+    except HipbuildError as error:
+        yield Finding(_NAME, "not-run", error.message)
+        return
+    recalled = [build for build in builds if build.is_recalled]
+    for build in recalled:
+        use = line_of("hipbuild", "use", "--upgrade", build.name)
+        if environment.project:
+            cure = environment.in_project(use, environment.sync)
+        else:
+            cure = environment.in_project(use) if files else line_of("hipbuild", "index", "list")
+        yield Finding(_NAME, "failed", str(build), cure)
+    if builds and not recalled:
+        yield Finding(_NAME, "passed", f"of {counted(len(builds), 'build')}, none is recalled")

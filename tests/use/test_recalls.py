@@ -1,0 +1,166 @@
+"""From a release in staging to the projects that pin it, and back out of them."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from support.command import REPOSITORY, call
+from support.releases import BOTH, TARGETS, add_all, recipe_of, states
+from support.servers import hipbuild_serving
+from support.wheels import install
+
+PRODUCTION = "--wheelhouse=production"
+
+
+def recall_finding(hipbuild, *flags):
+    findings = hipbuild("doctor", "--project", "--json", *flags).json["findings"]
+    (finding,) = [each for each in findings if each["name"] == "recall"]
+    return finding
+
+
+def test_the_life_of_a_wheelhouse(hipbuild, plain, project, tmp_path):
+    def taken(step):
+        """What pip and uv take from production with no pin, which must be the same everywhere."""
+        hipbuild.ok("index", "push", "production")
+        hipbuild.ok("index", "check", PRODUCTION)
+        (release,) = {
+            install(installer, index, "tiny", tmp_path / f"{step}-{installer}").partition("+")[0]
+            for installer, target in zip(("pip", "uv"), TARGETS, strict=True)
+            for index in [Path(f"production/any/{target}/simple").absolute()]
+        }
+        return release
+
+    def locked():
+        return project.locked["tiny"].partition("+")[0]
+
+    for version in ("1.0", "1.1"):
+        hipbuild.ok("wheel", recipe_of(plain, version), BOTH)
+    assert taken("release") == "1.1"
+
+    recipe = recipe_of(plain, "1.2", fails_on="gfx942")
+    hipbuild.fails(4, "wheel", recipe, BOTH)
+    assert taken("half-failed") == "1.1"
+    Path("broken").unlink()
+    hipbuild.ok("wheel", recipe, BOTH)
+    assert taken("mended") == "1.2"
+
+    with hipbuild_serving(Path("production")) as url:
+        hipbuild.ok("use", "tiny", "--arch=gfx90a", "--via=index", "--wheelhouse", url)
+        shutil.copy("uv.lock", tmp_path / "uv.lock")
+        hipbuild.ok("index", "promote", "tiny==1.1")
+        assert (taken("rolled-back"), locked()) == ("1.1", "1.2")
+        assert hipbuild.ok("use", "--check")["pinned"][0]["state"] == "rolled-back"
+
+        hipbuild.ok("index", "yank", "tiny==1.2", "--reason=wrong sums")
+        assert taken("recalled") == "1.1"
+        assert "wrong sums" in hipbuild.fails(5, "use", "--check")["message"]
+        hipbuild.ok("use", "--upgrade", "--wheelhouse", url)
+        assert locked() == "1.1"
+        hipbuild.ok("use", "--check")
+
+        keep = ["--keep=1", "--keep-locked", tmp_path / "uv.lock", "--yes"]
+        hipbuild.ok("index", "prune", *keep, PRODUCTION)
+        assert taken("pruned") == "1.1"
+        assert states(hipbuild, PRODUCTION) == [("1.2", "yanked"), ("1.1", "current")]
+        assert states(hipbuild, PRODUCTION, arch="gfx942") == [("1.1", "current")]
+        assert project.value("tiny.NAME") == "tiny"
+
+
+def test_upgrade_follows_a_rollback_and_a_held_build_needs_its_whole_version(
+    hipbuild, plain, project
+):
+    older, newer = (hipbuild.wheel(recipe_of(plain, version)) for version in ("1.1", "1.2"))
+    hipbuild.fails(4, "wheel", recipe_of(plain, "1.3", fails_on="gfx942"), BOTH)
+    (held,) = hipbuild.last.json["artifacts"]
+    assert "it is held" in hipbuild.fails(3, "use", "tiny==1.3", "--arch=gfx90a")["detail"]
+    hipbuild.ok("use", f"tiny=={held['version']}", "--arch=gfx90a")
+    assert project.locked["tiny"] == held["version"]
+    hipbuild.ok("use", "--upgrade")
+    assert project.locked["tiny"] == newer["version"]
+    hipbuild.ok("index", "promote", "tiny==1.1")
+    hipbuild.ok("use", "--upgrade")
+    assert project.locked["tiny"] == older["version"]
+
+
+@pytest.mark.parametrize("via", ["path", "index"])
+@pytest.mark.parametrize("file", [".", "requirements.txt"])
+def test_a_yank_reaches_the_project(hipbuild, plain, project, via, file):
+    Path("requirements.txt").write_text("tiny\n")
+    older, newer = (hipbuild.wheel(recipe_of(plain, version)) for version in ("1.1", "1.2"))
+    hipbuild.ok("use", "tiny", "--arch=gfx90a", "--via", via, "--project", file)
+    check = ["use", "--check", "--project", file]
+    assert [each["state"] for each in hipbuild.ok(*check)["pinned"]] == ["sound"]
+    hipbuild.ok("index", "yank", "tiny==1.2", "--reason=wrong sums")
+    before = project.state
+    error = hipbuild.fails(5, *check)
+    assert error["message"] == f"tiny {newer['version']} is yanked: wrong sums"
+    assert project.state == before
+
+    hipbuild.ok("index", "prune", "--keep=1", "--yes")
+    assert hipbuild.fails(5, *check)["code"] == "recalled"
+    hipbuild.ok(*shlex.split(error["hint"].partition("hipbuild ")[2]))
+    assert [each["version"] for each in hipbuild.ok(*check)["pinned"]] == [older["version"]]
+
+
+def test_doctor_reports_it_and_its_cure_works(hipbuild, plain, project):
+    for version in ("1.1", "1.2"):
+        hipbuild.wheel(recipe_of(plain, version))
+    hipbuild.ok("use", "tiny", "--arch=gfx90a")
+    project.uv("sync")
+    assert recall_finding(hipbuild)["status"] == "passed"
+    hipbuild.ok("index", "yank", "tiny==1.2", "--reason=wrong sums")
+    finding = recall_finding(hipbuild)
+    assert (finding["status"], "wrong sums" in finding["detail"]) == ("failed", True)
+    use, sync = map(shlex.split, finding["cure"].split(" && "))
+    hipbuild.ok(*use[1:])
+    assert recall_finding(hipbuild)["status"] == "failed"  # It is still installed.
+    project.uv(*sync[1:])
+    assert recall_finding(hipbuild)["status"] == "passed"
+
+
+def test_a_withdrawn_build_fails_the_check(hipbuild, hip_project, project, gpus):
+    artifact = hipbuild.wheel(hip_project.recipe())
+    hipbuild.ok("use", "tiny", "--arch=gfx90a")
+    gpus("gfx90a", fault="refuse:load")
+    hipbuild.fails(5, "verify", artifact["path"])
+    assert "is withdrawn: it failed the check" in hipbuild.fails(5, "use", "--check")["message"]
+
+
+@pytest.mark.parametrize(("via", "status"), [("path", 0), ("index", 5)])
+def test_a_pruned_build_serves_only_those_with_a_copy(hipbuild, plain, project, via, status):
+    hipbuild.wheel(recipe_of(plain, "1.1"))
+    hipbuild.ok("use", "tiny", "--arch=gfx90a", "--via", via)
+    hipbuild.wheel(recipe_of(plain, "1.2"))
+    hipbuild.ok("index", "prune", "--keep=1", "--yes")
+    with hipbuild_serving(Path("wheels")) as url:
+        for flags in ([], ["--wheelhouse", url]):
+            assert hipbuild("use", "--check", *flags).status == status
+
+
+def test_a_clone_that_cannot_ask_does_not_pass(hipbuild, plain, project):
+    assert hipbuild.ok("use", "--check")["pinned"] == []
+    hipbuild.wheel(plain.recipe())
+    hipbuild.ok("use", "tiny", "--arch=gfx90a")
+    shutil.rmtree("wheels")
+    assert "--wheelhouse" in hipbuild.fails(3, "use", "--check")["hint"]
+    assert recall_finding(hipbuild)["status"] == "not-run"
+    hipbuild.fails(2, "use", "--check", "--wheelhouse=unmounted")
+    hipbuild.fails(2, "use", "--check", "--upgrade")
+
+
+def test_what_the_first_release_stored_is_pruned_and_pushed(hipbuild, project):
+    released = REPOSITORY / "tests/released/0.1.0"
+    shutil.copytree(released / "wheelhouse", "wheels")
+    hipbuild.ok("use", "tiny", "--arch=gfx90a", "--via=index")
+    live = [row for row in states(hipbuild) if "current" in row]
+    add_all(hipbuild, "tiny-2.0", tag="py3-none-linux_x86_64")
+    locks = ["--keep-locked=uv.lock", "--keep-locked", released / "hipbuild.lock"]
+    assert hipbuild.ok("index", "prune", "--keep=1", "--yes", *locks)["files"] == []
+    hipbuild.ok("index", "push", "production")
+    assert set(live) < set(states(hipbuild, PRODUCTION))
+    assert (len(live), hipbuild.ok("index", "check", PRODUCTION)["checked"]) == (3, 4)
+    shutil.rmtree("wheels")
+    Path("production").rename("wheels")
+    project.uv("sync", "--locked")
+    assert call(".venv/bin/python", "-c", "import tiny; print(tiny.NAME)") == "tiny\n"

@@ -1,0 +1,150 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.kills import killed_at_each_step
+from support.releases import BOTH, add_all, pure_wheel, recipe_of, states, stored
+
+VERSIONS = ["1.0+a", "1.1+a", "1.2+a", "1.3+a"]
+FILE = "tiny-1.0%2Ba-py3-none-any.whl"
+LOCKS = {
+    "uv.lock": '[[package]]\nname = "tiny"\nversion = "1.0+a"\nsource = { registry = "x" }\n',
+    "job.py.lock": f'[[package]]\nname = "tiny"\nsource = {{ path = "vendor/{FILE}" }}\n',
+    "pylock.dev.toml": f'[[packages]]\nname = "tiny"\n[packages.archive]\nurl = "h/{FILE}"\n',
+    "requirements.txt": "Tiny[fast] == 1.0+A \\\r\n  --hash=sha256:0  # not tiny==1.1+a\r\n",
+    "requirements.lock": "tiny>=1,==1.0 ; os_name == 'posix'\n",
+    "by-url.txt": f"tiny @ https://lab.example/{FILE}#sha256=0\n",
+    "including.in": "-r base/pins.txt\n",
+}
+
+
+@pytest.fixture
+def four(hipbuild):
+    add_all(hipbuild, *(f"tiny-{version}" for version in VERSIONS))
+
+
+def backdate(wheelhouse, *versions):
+    for version in versions:
+        (path,) = wheelhouse.glob(f"files/*/*-{version}-*.whl.json")
+        record = json.loads(path.read_text())
+        path.write_text(json.dumps(record | {"created": f"2020{record['created'][4:]}"}))
+
+
+def test_it_shows_what_would_go_and_deletes_only_when_told(hipbuild, four, wheelhouse):
+    size = sum(path.stat().st_size for path in wheelhouse.glob("files/*/*-1.[01]+*.whl"))
+    for flags in ([], ["--yes", "--dry-run"]):
+        shown = hipbuild.ok("index", "prune", "--keep=2", *flags)
+        assert (shown["size"], shown["deleted"], stored(wheelhouse)) == (size, False, VERSIONS)
+    assert hipbuild.ok("index", "prune", "--keep=2", "--yes") == shown | {"deleted": True}
+    assert stored(wheelhouse) == VERSIONS[2:]
+    assert hipbuild.ok("index", "check")["checked"] == 2
+    assert hipbuild.fails(2, "index", "prune", "--yes")["code"] == "bad-usage"
+
+
+@pytest.mark.parametrize(("answer", "left"), [("y", 1), ("", 4)])
+def test_at_a_prompt(four, wheelhouse, answer, left):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, f"{answer}\n".encode())
+    command = [sys.executable, "-m", "hipbuild", "index", "prune", "--keep=1"]
+    subprocess.run(command, stdin=terminal, stderr=terminal, check=True)
+    assert b"Delete 3 files" in os.read(keyboard, 10_000)
+    assert len(stored(wheelhouse)) == left
+    os.close(keyboard)
+    os.close(terminal)
+
+
+def test_each_index_and_python_keeps_its_own_current_build(hipbuild, four, wheelhouse):
+    add_all(hipbuild, "tiny-1.1+a", arch="gfx942")
+    add_all(hipbuild, "tiny-0.9+a", tag="cp310-none-any")
+    add_all(hipbuild, "other-1", "other-2")
+    hipbuild.ok("index", "promote", "tiny==1.0")
+    hipbuild.ok("index", "prune", "tiny", "--keep=1", "--yes")
+    assert stored(wheelhouse) == ["0.9+a", "1", "1.0+a", "1.1+a", "2"]
+
+
+def test_a_build_goes_only_if_neither_its_age_nor_the_count_keeps_it(hipbuild, four, wheelhouse):
+    backdate(wheelhouse, "1.0+a", "1.1+a", "1.3+a")
+    hipbuild.ok("index", "prune", "--older-than=30", "--keep=3", "--yes")
+    assert stored(wheelhouse) == VERSIONS[1:]
+    hipbuild.ok("index", "prune", "--older-than=30", "--yes")
+    assert stored(wheelhouse) == VERSIONS[2:]
+
+
+def test_a_release_that_is_still_held_stays(hipbuild, plain):
+    hipbuild.wheel(recipe_of(plain, "1.1"))
+    hipbuild.fails(4, "wheel", recipe_of(plain, "1.2", fails_on="gfx942"), BOTH)
+    assert hipbuild.ok("index", "prune", "--keep=1", "--yes")["files"] == []
+    hipbuild.wheel(recipe_of(plain, "1.3"))
+    hipbuild.ok("index", "prune", "--keep=1", "--yes")
+    assert states(hipbuild) == [("1.3", "current")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", LOCKS)
+def test_what_a_lock_pins_stays(hipbuild, four, wheelhouse, name, encoding):
+    Path("base").mkdir()
+    Path("base/pins.txt").write_text("tiny==1.0+a")
+    Path("second.txt").write_text("tiny==1.2+a")
+    Path(name).write_text(LOCKS[name], encoding=encoding)
+    locks = ["--keep-locked", name, "--keep-locked=second.txt"]
+    hipbuild.ok("index", "prune", "--keep=1", "--yes", *locks)
+    assert stored(wheelhouse) == ["1.0+a", "1.2+a", "1.3+a"]
+
+
+def test_hipbuilds_own_lock_keeps_the_builds_of_its_sources(hipbuild, plain, server, tmp_path):
+    def build(version):
+        plain.greet(version)
+        archive, _ = plain.sdist(server.folder, version)
+        tables = f'[wheel]\nenv.TINY_VERSION = "{version}"'
+        plain.recipe(tables, source=f'url = "{server.url}/{archive.name}"\nsha256 = "{_}"')
+        hipbuild.ok("build", "--update")
+
+    Path("hipbuild.toml").write_text('arch = "gfx90a"\n[[build]]\nrecipe = "tiny.toml"\n')
+    build("1.1")
+    kept = Path("hipbuild.lock").rename(tmp_path / "hipbuild.lock")
+    build("1.2")
+    build("1.3")
+    hipbuild.ok("index", "prune", "--keep=1", "--yes", "--keep-locked", kept)
+    assert states(hipbuild) == [("1.3", "current"), ("1.1", "superseded")]
+
+
+@pytest.mark.parametrize("content", [None, "", "tiny>=1\n", "[[package\n"])
+@pytest.mark.parametrize("name", ["uv.lock", "requirements.txt"])
+def test_a_lock_that_cannot_be_used_stops_it(hipbuild, four, wheelhouse, name, content):
+    if content is not None:
+        Path(name).write_text(content)
+    error = hipbuild.fails(2, "index", "prune", "--keep=1", "--yes", "--keep-locked", name)
+    assert (name in error["message"], stored(wheelhouse)) == (True, VERSIONS)
+
+
+def test_a_pruned_name_takes_only_its_old_bytes_and_keeps_its_yank(hipbuild, four):
+    hipbuild.ok("index", "yank", "tiny==1.0")
+    hipbuild.ok("index", "prune", "--keep=1", "--yes")
+    assert "pruned" in hipbuild.fails(2, "index", "promote", pure_wheel("tiny-1.1+a"))["message"]
+    add_all(hipbuild, "tiny-1.0+a", "tiny-1.1+a")
+    assert states(hipbuild)[1:] == [("1.1+a", "superseded"), ("1.0+a", "yanked")]
+    other = pure_wheel("tiny-1.2+a", text="other = True")
+    assert hipbuild.fails(5, "index", "add", other, "--arch=gfx90a")["code"] == "name-taken"
+    hipbuild.ok("index", "check")
+
+
+def test_a_pruned_build_can_be_built_again(hipbuild, plain, wheelhouse):
+    first = hipbuild.wheel(plain.recipe(plain.patch("a")))
+    hipbuild.wheel(plain.recipe(plain.patch("b")))
+    hipbuild.ok("index", "prune", "--keep=1", "--yes")
+    assert hipbuild.wheel(plain.recipe(plain.patch("a"))) == first
+    assert states(hipbuild) == [("1.0", "superseded"), ("1.0", "current")]
+    hipbuild.ok("index", "check")
+
+
+def test_a_kill_at_each_step(hipbuild, four, wheelhouse):
+    command = ["index", "prune", "--keep=2", "--yes"]
+    for _ in killed_at_each_step(wheelhouse, *command):
+        assert states(hipbuild)[:2] == [("1.3+a", "current"), ("1.2+a", "superseded")]
+        hipbuild.ok(*command)
+        assert stored(wheelhouse) == VERSIONS[2:]
+        hipbuild.ok("index", "check")

@@ -1,0 +1,152 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.kills import assert_links_hold, killed_at_each_step
+from support.releases import BOTH, add_all, pure_wheel, recipe_of, states, stored
+
+THERE = "--wheelhouse=production"
+
+
+def push(hipbuild, *flags):
+    pushed = hipbuild.ok("index", "push", "production", *flags)
+    hipbuild.ok("index", "check", THERE)
+    return [each["version"] for each in pushed["files"]]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_only_what_is_new_and_live_goes(hipbuild, plain):
+    add_all(hipbuild, "tiny-1.0+old", "tiny-1.0+a", "tiny-1.1+a", "tiny-1.2+a")
+    hipbuild.ok("index", "yank", "tiny==1.2")
+    hipbuild.fails(4, "wheel", recipe_of(plain, "1.3", fails_on="gfx942"), BOTH)
+    planned = hipbuild.ok("index", "push", "production", "--dry-run")
+    assert not Path("production").exists()
+    assert hipbuild.ok("index", "push", "production") == planned
+    assert states(hipbuild, THERE) == [("1.1+a", "current"), ("1.0+a", "superseded")]
+    before = contents("production")
+    assert (push(hipbuild), contents("production")) == ([], before)
+
+
+def test_later_decisions_follow(hipbuild):
+    add_all(hipbuild, "tiny-1.1+a", "tiny-1.2+a")
+    push(hipbuild)
+    add_all(hipbuild, "tiny-1.2+b")
+    for command in (
+        ["list"],
+        ["promote", "tiny==1.2+a"],
+        ["yank", "tiny==1.2"],
+        ["yank", "--undo", "tiny==1.2"],
+        ["promote", "tiny==1.1"],
+        ["promote", "tiny==1.2"],
+    ):
+        hipbuild.ok("index", *command)
+        push(hipbuild)
+        assert states(hipbuild, THERE) == states(hipbuild), command
+
+
+@pytest.mark.parametrize("recall", [["yank", "tiny==1.2"], ["promote", "tiny==1.1"]])
+def test_a_push_undoes_no_recall_that_was_made_there(hipbuild, recall):
+    add_all(hipbuild, "tiny-1.1+a", "tiny-1.2+a")
+    push(hipbuild)
+    hipbuild.ok("index", *recall, THERE)
+    before = states(hipbuild, THERE)
+    add_all(hipbuild, "tiny-1.2+a", tag="cp310-none-any")
+    assert (push(hipbuild), states(hipbuild, THERE)) == ([], before)
+
+
+@pytest.mark.parametrize("recall", [["yank", "tiny==1.2"], ["promote", "tiny==1.1"]])
+def test_a_recall_also_takes_the_builds_that_were_pruned_here(hipbuild, recall):
+    add_all(hipbuild, "tiny-1.2+old")
+    push(hipbuild)
+    add_all(hipbuild, "tiny-1.1+a", "tiny-1.2+a")
+    push(hipbuild)
+    hipbuild.ok("index", "prune", "--keep=2", "--yes")
+    hipbuild.ok("index", *recall)
+    push(hipbuild)
+    assert ("1.1+a", "current") in states(hipbuild, THERE)
+
+
+def test_what_was_pruned_there_comes_back_only_for_a_rollback(hipbuild):
+    add_all(hipbuild, "tiny-1.1+a", "tiny-1.2+a")
+    push(hipbuild)
+    hipbuild.ok("index", "prune", "--keep=1", "--yes", THERE)
+    assert push(hipbuild) == []
+    hipbuild.ok("index", "promote", "tiny==1.1")
+    assert push(hipbuild) == ["1.1+a"]
+    assert states(hipbuild, THERE) == states(hipbuild)
+
+
+def test_results_and_withdrawals_follow(hipbuild, hip_project, gpus):
+    artifact = hipbuild.wheel(hip_project.recipe())
+    push(hipbuild)
+    gpus("gfx90a", fault="refuse:load")
+    hipbuild.fails(5, "verify", artifact["path"])
+    push(hipbuild)
+    (here,), (there,) = (hipbuild.ok("index", "list", *at)["artifacts"] for at in ([], [THERE]))
+    assert (there["state"], there["checks"]) == ("withdrawn", here["checks"])
+
+
+def test_two_hosts_do_not_undo_each_other(hipbuild):
+    add_all(hipbuild, "tiny-1+a", "ours-1")
+    add_all(hipbuild, "tiny-1+b", "theirs-1", wheelhouse="second")
+    for house in ("second", "wheels", "second", "wheels"):
+        push(hipbuild, "--wheelhouse", house)
+    assert states(hipbuild, "tiny", THERE) == [("1+b", "current"), ("1+a", "superseded")]
+    assert stored("production") == ["1", "1", "1+a", "1+b"]
+
+
+def test_other_bytes_and_damage_stop_only_their_own_files(hipbuild, wheelhouse):
+    add_all(hipbuild, "tiny-1", wheelhouse="production")
+    theirs = Path("production/files/tiny/tiny-1-py3-none-any.whl").read_bytes()
+    hipbuild.ok("index", "add", pure_wheel("tiny-1", text="other = 1"), "--arch=gfx90a")
+    add_all(hipbuild, "cut-2", "sound-3")
+    next(wheelhouse.glob("files/cut/*.whl")).write_bytes(b"cut")
+    errors = hipbuild("index", "push", "production", "--json").json["errors"]
+    assert [error["code"] for error in errors] == ["damaged-artifact", "name-taken"]
+    assert Path("production/files/tiny/tiny-1-py3-none-any.whl").read_bytes() == theirs
+    assert hipbuild.ok("index", "check", THERE)["checked"] == 2
+
+
+@pytest.mark.parametrize("folder", ["wheels", "host:/srv", "https://lab.example", "site", ""])
+def test_what_is_no_place_to_push_to_is_refused(hipbuild, folder):
+    add_all(hipbuild, "tiny-1")
+    Path("site").mkdir()
+    Path("site/index.html").write_text("my own page")
+    before = contents(".")
+    hipbuild.fails(2, "index", "push", folder)
+    assert contents(".") == before
+
+
+def test_a_kill_at_each_step(hipbuild, wheelhouse):
+    add_all(hipbuild, "tiny-1.1+a", arch="gfx90a,gfx942", wheelhouse="staging")
+    command = ["index", "push", wheelhouse, "--wheelhouse=staging"]
+    hipbuild.ok(*command)
+    add_all(hipbuild, "tiny-1.2+a", wheelhouse="staging")
+    add_all(hipbuild, "tiny-1.2+b", arch="gfx942", wheelhouse="staging")
+    for _ in killed_at_each_step(wheelhouse, *command):
+        assert len(states(hipbuild)) == len(states(hipbuild, arch="gfx942"))
+        hipbuild.ok(*command)
+        assert states(hipbuild) == [("1.2+a", "current"), ("1.1+a", "superseded")]
+        assert hipbuild.ok("index", "check")["checked"] == 3
+
+
+def test_release_prune_and_push_beside_eight_publishers(hipbuild, plain, wheelhouse):
+    add_all(hipbuild, "tiny-0.1", "tiny-0.2", "tiny-0.3")
+    for host in ("first", "second"):
+        shutil.copytree(wheelhouse, host)
+        add_all(hipbuild, f"{host}-1", wheelhouse=host)
+    commands = [["index", "add", pure_wheel(f"tiny-0.{n}"), "--arch=gfx90a"] for n in range(4, 12)]
+    commands[2:2] = [["index", "prune", "--keep=1", "--yes", "--keep-locked=pins.txt"]]
+    commands[4:4] = [["index", "push", "wheels", f"--wheelhouse={h}"] for h in ("first", "second")]
+    commands[0:0] = [["wheel", recipe_of(plain, "1.0"), BOTH]]
+    Path("pins.txt").write_text("".join(f"tiny==0.{n}\n" for n in range(3, 12)))
+    runs = [subprocess.Popen([sys.executable, "-m", "hipbuild", *each]) for each in commands]
+    assert [run.wait() for run in runs] == [0] * 12
+    assert hipbuild.ok("index", "check")["checked"] == 9 + 2 + 2
+    assert [each for each in states(hipbuild, "tiny") if "current" in each] == [("1.0", "current")]
+    assert_links_hold(wheelhouse)
