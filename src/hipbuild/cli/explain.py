@@ -60,7 +60,7 @@ def _lines_for(explanation: "Explanation") -> list[str]:
         lines.append("hipbuild knows no failure in this log")
     if not causes and facts.vendor not in (None, "amd"):
         lines.append(
-            f"it is from a machine with {_VENDORS[facts.vendor]} GPU, so ROCm is not the cause"
+            f"it is from a machine with {_VENDORS[facts.vendor]} GPU, so no ROCm cause is given"
         )
     if explanation.error_line and not explanation.covers_first_error:
         lines.append(f"the log's first error is in line {explanation.error_line}:")
