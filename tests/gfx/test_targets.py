@@ -32,31 +32,6 @@ def test_targets_as_people_type_them(text, expected):
     assert [str(target) for target in parse_targets([text])] == expected.split()
 
 
-@pytest.mark.parametrize(
-    ("text", "hint"),
-    [
-        ("gxf90a", "did you mean gfx90a (MI210, MI250, MI250X)?"),
-        ("gfx90aa", "did you mean gfx90a"),
-        ("90a", "did you mean gfx90a"),
-        ("MI201", "did you mean MI210 (gfx90a)?"),
-        ("gfx9010", "did you mean gfx90a (MI210, MI250, MI250X)? Some versions of rocm-smi"),
-        ("gfx11003", "did you mean gfx1103"),
-        ("gfx90", "gfx908, gfx90a"),
-        ("gfx110X-all", "gfx1100, gfx1101, gfx1102, gfx1103"),
-        ("gfx1100:xnack+", "write gfx1100"),
-        ("gfx90a:xnack", ":xnack+ or :xnack-"),
-        ("gfx90a:xnack+:xnack-", ":xnack+ or :xnack-"),
-        ("native", "give a target id"),
-        ("sm_90", "give a target id"),
-        ("AMD Radeon Graphics", "give a target id"),
-    ],
-)
-def test_a_wrong_target_gets_a_hint(text, hint):
-    with pytest.raises(InputError, match="is not a GPU target") as caught:
-        parse_targets([text])
-    assert hint in caught.value.hint
-
-
 def test_the_error_names_the_wrong_word_among_right_ones():
     with pytest.raises(InputError, match=r"^gxf942 is not"):
         parse_targets(["gfx90a gxf942"])

@@ -48,9 +48,10 @@ def _published_names() -> Iterable[str]:
 
 
 def _target_names() -> Iterable[str]:
-    from hipbuild.gfx.catalog import known_processors, known_products
+    from hipbuild.gfx.catalog import known_processors
+    from hipbuild.gfx.names import known_models
 
-    return [*known_processors(), *(name for name in known_products() if " " not in name)]
+    return [*known_processors(), *(name for name in known_models() if " " not in name)]
 
 
 def _component_names() -> Iterable[str]:

@@ -60,7 +60,7 @@ arch = click.option(
     shell_complete=completion.targets,
     multiple=True,
     callback=lambda _c, _f, given: given or None,
-    help="A target id or product name, or several.",
+    help="A target id, or a GPU's name as a tool or a shop prints it, or several.",
 )
 dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and do none of it.")
 offline = click.option(

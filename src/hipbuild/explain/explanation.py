@@ -14,7 +14,8 @@ from hipbuild.explain.failures import FailureKind, Sighting, find_sign, knowledg
 from hipbuild.explain.first_error import FirstError
 from hipbuild.gfx.catalog import describe, is_integrated, is_listed
 from hipbuild.gfx.compatibility import sibling_of
-from hipbuild.gfx.parse import parse_targets, suggest_target
+from hipbuild.gfx.hints import suggest_target
+from hipbuild.gfx.parse import parse_targets
 from hipbuild.gfx.target import Target, names_of
 
 _WIDEST_QUOTE = 400

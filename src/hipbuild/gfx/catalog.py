@@ -22,7 +22,6 @@ class Processor(Table, frozen=True):
     features: tuple[str, ...] = ()
     products: tuple[str, ...] = ()
     integrated: bool = False
-    pci: tuple[int, ...] = ()
 
     @property
     def simds(self) -> int:
@@ -42,11 +41,6 @@ def known_processors() -> list[str]:
     return list(processors())
 
 
-def known_products() -> list[str]:
-    """Return the name of each product, such as MI210."""
-    return [product for entry in processors().values() for product in entry.products]
-
-
 def is_listed(processor: str) -> bool:
     """Tell whether the table has a processor."""
     return processor in processors()
@@ -57,9 +51,9 @@ def processor_with_mach(mach: int) -> str | None:
     return next((name for name, entry in processors().items() if entry.mach == mach), None)
 
 
-def processor_with_pci_id(device_id: int) -> str | None:
-    """Return the processor of the card that has this PCI device id."""
-    return next((name for name, entry in processors().items() if device_id in entry.pci), None)
+def processor_of_product(product: str) -> str | None:
+    """Return the processor of one of the best known products, written just as in the table."""
+    return next((name for name, entry in processors().items() if product in entry.products), None)
 
 
 def is_integrated(processor: str) -> bool:

@@ -6,12 +6,11 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hipbuild import explain
+from hipbuild import explain, gfx
 from hipbuild.base import events, process
 from hipbuild.base.errors import HipbuildError, InputError, MissingError
 from hipbuild.base.memo import Memo
 from hipbuild.gfx.catalog import is_listed
-from hipbuild.gfx.parse import suggest_target
 from hipbuild.gfx.target import Target
 from hipbuild.toolchain.host import Host
 from hipbuild.toolchain.model import Toolchain
@@ -65,7 +64,7 @@ def _diagnosis(toolchain: Toolchain, output: str) -> HipbuildError:
     if unknown := _UNKNOWN_TARGET.search(output):
         message = f"the compiler of ROCm {toolchain.rocm} does not know the target {unknown[1]}"
         if not is_listed(Target.from_id(unknown[1]).processor):
-            return InputError("bad-target", message, hint=suggest_target(unknown[1]))
+            return InputError("bad-target", message, hint=gfx.suggest_target(unknown[1]))
         return MissingError("unknown-target", message, hint="name a newer ROCm with --rocm")
 
     lines = output.splitlines()

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from hipbuild.gfx.catalog import processor_with_pci_id
 from hipbuild.gfx.detection.device import Device, pci_address
+from hipbuild.gfx.names import processor_with_pci_id
 from hipbuild.gfx.target import Target
 
 _ROOT = Path("/")

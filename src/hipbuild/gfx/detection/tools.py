@@ -10,11 +10,11 @@ from typing import Any
 
 from hipbuild.base import events, process
 from hipbuild.base.errors import InputError, MissingError
-from hipbuild.gfx.catalog import processor_with_pci_id
 from hipbuild.gfx.detection.device import Device, pci_address
 from hipbuild.gfx.detection.sysfs import system_path
 from hipbuild.gfx.detection.variables import shapes_the_list
-from hipbuild.gfx.parse import misprinted, parse_targets
+from hipbuild.gfx.names import misprinted, processor_with_pci_id
+from hipbuild.gfx.parse import parse_targets
 from hipbuild.gfx.target import Target
 
 _SECONDS = 20
