@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.needs import need
 
 from hipbuild import gfx
 from hipbuild.base.errors import InputError
@@ -11,7 +12,6 @@ from hipbuild.base.toml import parse_toml
 from hipbuild.gfx.catalog import processors
 from hipbuild.gfx.names import names, processor_with_pci_id
 from hipbuild.gfx.parse import parse_targets
-from support.needs import need
 
 CASES = parse_toml(Path(__file__).with_name("names.toml").read_text(encoding="utf-8"))
 AMDS_NAMES = Path("/usr/share/libdrm/amdgpu.ids")

@@ -28,15 +28,28 @@ if TYPE_CHECKING:
 )
 @option.arch
 @option.path("--python", "EXE", "Look into this Python's packages.")
+@option.path(
+    "--report",
+    "[FILE]",
+    "Also write a file for a bug report, with no secret, user name or host name. "
+    "[default: hipbuild-report.txt]",
+    is_flag=False,
+    flag_value=".",
+)
 @reports
-def doctor(outcome: Outcome, project: str | None, **flags: Any) -> None:
+def doctor(outcome: Outcome, project: str | None, report: str | None, **flags: Any) -> None:
     """Examine the GPUs, driver, variables and toolchains, and give a cure for each fault."""
     from hipbuild.doctor.examine import examine
+    from hipbuild.doctor.report import check_can_write, write_report
     from hipbuild.settings.load import project_path
 
+    report_place = option.absolute_path(report)
+    if report_place:
+        check_can_write(report_place)
     named = None if project == "." else project
-    folder = project_path(named) if project or flags["python"] else None
-    diagnosis = examine(option.load_settings(folder if named else None, **flags), folder)
+    folder = project_path(named) if project or flags["python"] or report else None
+    settings = option.load_settings(folder if named else None, **flags)
+    diagnosis = examine(settings, folder)
     outcome.document |= vars(diagnosis)
     rows: list[tuple[str, str]] = []
     for finding in diagnosis.findings:
@@ -44,6 +57,10 @@ def doctor(outcome: Outcome, project: str | None, **flags: Any) -> None:
         if finding.cure:
             rows.append(("  cure", Verbatim(finding.cure)))
     outcome.lines += table(rows)
+    if folder and report_place:
+        written = write_report(diagnosis, settings, folder, report_place)
+        outcome.document["report"] = written
+        outcome.lines.append(f"wrote {written}; read it before you send it")
     if failed := [finding for finding in diagnosis.findings if finding.status == "failed"]:
         message = f"{counted(len(failed), 'fault')}; the first: {failed[0].detail}"
         raise CheckError("faults-found", message, hint=str(failed[0].cure))

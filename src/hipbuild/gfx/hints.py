@@ -33,7 +33,8 @@ _OTHER_THINGS = {
     r"\bhd ?[2-8]\d{3}|\br[579] m?[2-4]\d[05]x?\b|\bfirepro\b|radeon (7500|7[78]00m series)": (
         f"that GPU is too old for the table of names; {_ASK_THE_DOCTOR}"
     ),
-    r"(hdmi|dp) audio|audio (controller|device)|stream port|(pci|host) bridge|root complex|navi \d\d usb": (
+    r"(hdmi|dp) audio|audio (controller|device)|stream port|(pci|host) bridge"
+    r"|root complex|navi \d\d usb": (
         "that line of lspci is not the GPU, and often names another chip; "
         "give the line of the VGA or display controller, or of the accelerator"
     ),
