@@ -146,7 +146,7 @@ def test_no_file_is_replaced(hipbuild):
     Path("hipbuild-report-2.txt").symlink_to("elsewhere")
     assert Path(hipbuild.ok("doctor", "--report")["report"]).name == "hipbuild-report-3.txt"
     for taken in ("hipbuild-report.txt", "hipbuild-report-2.txt"):
-        assert hipbuild.fails(2, "doctor", "--report", taken)["code"] == "file-exists"
+        assert hipbuild.fails(2, "doctor", "--report", taken)["code"] == "name-clash"
     assert Path("hipbuild-report.txt").read_text() == "my notes"
     assert not Path("elsewhere").exists()
     assert hipbuild.ok("doctor", "--report", "new.txt")["report"] == f"{Path.cwd()}/new.txt"

@@ -58,7 +58,7 @@ def check_can_write(place: Path) -> None:
     """Raise if the report would have to replace a file."""
     if os.path.lexists(place) and not place.is_dir():
         hint = "name a new file, or give --report alone to have a free name chosen"
-        raise InputError("file-exists", f"{place} exists, and is left as it is", hint=hint)
+        raise InputError("name-clash", f"{place} exists, and is left as it is", hint=hint)
 
 
 def _write_new(text: str, place: Path) -> Path:
