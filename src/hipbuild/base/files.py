@@ -1,6 +1,7 @@
 """File operations that stay whole under interruption and concurrency."""
 
 import fcntl
+import functools
 import hashlib
 import os
 import re
@@ -21,6 +22,9 @@ CHUNK = 1 << 20
 DRAFT_PREFIX = ".draft-"
 SCRATCH_PREFIX = "hipbuild-"
 _POLL_SECONDS = 0.05
+_MOUNTS = Path("/proc/self/mountinfo")
+# With these options, Lustre and NFS grant a lock without asking the other nodes.
+_LOCAL_LOCKS = re.compile(r"[ ,](localflock|local_lock=(flock|all))(,|$)")
 
 
 def hash_of(path: Path, algorithm: str) -> bytes:
@@ -169,10 +173,10 @@ def remove(path: Path) -> None:
 
 @contextmanager
 def locked(lock_file: Path, what: str | None, *, shared: bool = False) -> Iterator[bool]:
-    """Hold a lock that the kernel drops if this process dies. Yield whether there is one.
+    """Hold a lock that the kernel drops if this process dies. Yield whether it binds everyone.
 
-    Some cluster file systems have no locks. A lock by file name would outlive a killed holder.
-    With no `what`, nothing is said.
+    Some cluster file systems have no locks, or keep each to one node. A lock by file name would
+    outlive a killed holder. With no `what`, nothing is said.
     """
     with _opened_for_locking(lock_file) as file:
         try:
@@ -187,7 +191,7 @@ def locked(lock_file: Path, what: str | None, *, shared: bool = False) -> Iterat
             while not _try_lock(file, shared=shared):
                 interruption.check()
                 time.sleep(_POLL_SECONDS)
-        yield is_free is not None
+        yield is_free is not None and not _has_local_locks(os.fstat(file.fileno()).st_dev)
 
 
 @contextmanager
@@ -213,6 +217,14 @@ def _opened_for_locking(lock_file: Path) -> BinaryIO:
     # NFS wants it readable for a shared lock, and writable for the other kind.
     lock_file.parent.mkdir(parents=True, exist_ok=True)
     return lock_file.open("a+b")
+
+
+@functools.cache
+def _has_local_locks(device: int) -> bool:
+    """Tell whether a file system is mounted so that its locks hold on this node alone."""
+    number = f"{os.major(device)}:{os.minor(device)}"
+    mounts = os.fsdecode(content_of(_MOUNTS) or b"").splitlines()
+    return any(line.split()[2] == number and _LOCAL_LOCKS.search(line) for line in mounts)
 
 
 def _try_lock(file: BinaryIO, *, shared: bool) -> bool:
