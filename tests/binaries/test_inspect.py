@@ -1,5 +1,6 @@
 """`hipbuild inspect`, with no ROCm in sight."""
 
+import errno
 import os
 import shutil
 import sys
@@ -151,3 +152,24 @@ def test_the_bitsandbytes_wheel_on_pypi(hipbuild, rocm, tmp_path):
     assert len(files["libbitsandbytes_rocm64.so"]["targets"]) == 14
     fits = api.inspect(wheel, arch="gfx90a gfx906 gfx1031").fits
     assert [fit.runs for fit in fits] == ["yes", "no", "partly"]
+
+
+def test_a_folder_that_cannot_be_read_is_not_passed_over(hipbuild, built, monkeypatch):
+    for name in ("site/open", "site/barred", "site/lost+found"):
+        Path(name).mkdir(parents=True)
+    shutil.copy(built / "fat.so", "site/open")
+    scandir = os.scandir
+
+    def as_another_user(path="."):  # Root can read any folder.
+        if str(path).endswith(("barred", "lost+found")):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", as_another_user)
+    assert (
+        "barred cannot be read" in hipbuild.fails(2, "inspect", "site", "--arch=MI210")["message"]
+    )
+    assert targets_by_path(hipbuild.last.json)["open/fat.so"]
+    assert "barred: Permission denied" in hipbuild.fails(3, "verify", "site")["message"]
+    Path("site/barred").rmdir()
+    hipbuild.ok("inspect", "site", "--arch=MI210")

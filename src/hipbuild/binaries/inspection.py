@@ -139,8 +139,11 @@ def unknown_kind_error(path: Path) -> InputError:
 def _binaries_at(path: Path) -> Iterator[tuple[Path | None, Binary | UnreadFile]]:
     check_can_be_opened(path)
     if path.is_dir():
-        for file in files_in(path):
+        barred: list[OSError] = []
+        for file in files_in(path, barred.append):
             yield from _binaries_in_folder(path, file)
+        for each in barred:
+            yield path, Binary(name=os.path.relpath(each.filename, path), fault=each.strerror)
     elif binary := read_binary(path, str(path)):
         if binary.fault:
             raise unreadable_error(path, binary.fault)

@@ -3,10 +3,10 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from hipbuild.base import events, files
+from hipbuild.base import files
 from hipbuild.binaries import archive
 from hipbuild.binaries.binary import Binary, UnreadFile, read_binary, read_window
 from hipbuild.binaries.window import Window
@@ -28,12 +28,16 @@ def scan_archive(path: Path) -> Iterator[Binary | UnreadFile]:
                 yield found
 
 
-def files_in(folder: Path) -> Iterator[Path]:
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def files_in(folder: Path, if_unreadable: Callable[[OSError], None] = _raise) -> Iterator[Path]:
     """Yield each file once. Links to files elsewhere count, since uv can install those."""
     inside = folder.resolve()
     elsewhere = set()
-    for parent, folders, names in os.walk(folder, onerror=_skip):
-        folders.sort()
+    for parent, folders, names in os.walk(folder, onerror=if_unreadable):
+        folders[:] = sorted(set(folders) - {"lost+found"})  # Only root may read that.
         for path in filter(os.path.isfile, (Path(parent, name) for name in sorted(names))):
             if path.is_symlink():
                 real = path.resolve()
@@ -41,10 +45,6 @@ def files_in(folder: Path) -> Iterator[Path]:
                     continue
                 elsewhere.add(real)
             yield path
-
-
-def _skip(error: OSError) -> None:
-    events.warn(f"left out {error.filename}: {error.strerror}")
 
 
 def scan_folder(folder: Path) -> Iterator[Binary]:
