@@ -231,3 +231,12 @@ def test_a_file_that_is_no_toml_stops_only_itself(hipbuild, monkeypatch):
     hipbuild.ok("recipe", "check", "llama.cpp")
     assert "broken.toml is not valid TOML" in hipbuild.last.err
     assert "not valid TOML" in hipbuild.fails(2, "recipe", "check", "broken")["message"]
+
+
+@pytest.mark.parametrize(
+    "names", ['name = "llama.cpp"', 'aliases = [\n"x",\n\u201cllama.cpp\u201d]']
+)
+def test_a_slip_in_ones_own_recipe_does_not_bring_the_built_in_one(hipbuild, monkeypatch, names):
+    write("mine/site.toml", f"schema = 1\n{names}\nkind = binary\n")
+    monkeypatch.setenv("HIPBUILD_RECIPE_DIRS", "mine")
+    assert "site.toml is not valid" in hipbuild.fails(2, "recipe", "show", "llama.cpp")["message"]

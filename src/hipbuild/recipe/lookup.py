@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from hipbuild.base import events
 from hipbuild.base.errors import InputError, suggest
 from hipbuild.base.paths import absolute
-from hipbuild.base.toml import convert_strictly, read_toml
+from hipbuild.base.toml import as_utf8, convert_strictly, read_toml
 from hipbuild.recipe.extend import extended, including
 from hipbuild.recipe.model import Recipe, RecipePart
 from hipbuild.recipe.validate import validate
@@ -112,12 +112,25 @@ def _names_in(paths: Sequence[Path]) -> Iterator[tuple[str, Path]]:
         try:
             table = read_toml(path, code="bad-recipe")
         except InputError as error:
+            # A typing slip must not get the user a built-in recipe in place of their own.
+            yield from ((name, path) for name in _names_in_broken(path))
             events.warn(f"passing over a recipe: {error.message}")
             continue
         aliases = table.get("aliases")
         for name in (table.get("name"), *(aliases if isinstance(aliases, list) else ())):
             if isinstance(name, str):
                 yield name, path
+
+
+def _names_in_broken(path: Path) -> list[str]:
+    """Return the name and the aliases that a file which is not valid TOML seems to state."""
+    try:
+        text = as_utf8(path.read_bytes()).decode(errors="replace")
+    except OSError:
+        return []
+    top = re.split(r"(?m)^\s*\[", text)[0]
+    values = re.findall(r"(?m)^\s*(?:name|aliases)\s*=\s*(\[[^]]*|[^#\n]*)", top)
+    return re.findall(r"[\w.-]+", " ".join(values))
 
 
 def _load(path: Path, user_dirs: Sequence[Path], extending: Sequence[Path] = ()) -> RecipeFile:
