@@ -1,5 +1,6 @@
 """One pass over one file: from the cache, or compiled."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -59,6 +60,9 @@ def run_pass(job: Pass, setup: Setup, compiler_identity: str) -> PassResult:
     """Write the pass's object, from the cache if that has one made of the same inputs."""
     with slot(setup.pool):
         scanned = scan(job.command, job.source, job.depfile, setup)
+    for name in scanned.files if scanned else ():
+        if name.startswith(tuple(setup.other_rocm)):
+            return PassResult(1, _refusal_of_other_rocm(name, setup), [])
     if not scanned or scanned.obstacle:
         setup.record("uncached", f"{job.source[-1]}: {scanned.obstacle if scanned else 'no scan'}")
         with slot(setup.pool):
@@ -67,6 +71,13 @@ def run_pass(job: Pass, setup: Setup, compiler_identity: str) -> PassResult:
         result = _cached_or_compiled(job, scanned, setup, compiler_identity)
     report = scanned.report if scanned and job.is_verbose else b""
     return result._replace(messages=report + result.messages)
+
+
+def _refusal_of_other_rocm(header: str, setup: Setup) -> bytes:
+    return os.fsencode(
+        f"hipbuild's launcher: error: {header} is not of the chosen ROCm. Build with "
+        f"--rocm {Path(setup.other_rocm[0])}, or have the recipe give the project {{rocm}}\n"
+    )
 
 
 def _cached_or_compiled(job: Pass, scanned: Scan, setup: Setup, identity: str) -> PassResult:

@@ -30,6 +30,8 @@ class Setup(NamedTuple):
     ccache_variables: dict[str, str]
     pool: str
     """The folder of the job slots, which all builds of one run share."""
+    other_rocm: tuple[str, ...] = ()
+    """The names of a ROCm's folder that could not be hidden, and that no compile may read."""
 
     @classmethod
     def read(cls, path: str) -> "Setup":

@@ -39,23 +39,28 @@ def has_network() -> bool:
 
 def arrange_mounts(
     workspace: Workspace, toolchain: Toolchain, stand_ins: Mapping[Path, Path]
-) -> None:
-    """Have /opt/rocm lead to the toolchain, and each stand-in cover its file, where allowed."""
+) -> list[str]:
+    """Have /opt/rocm lead to the toolchain, and each stand-in cover its file, where allowed.
+
+    Return the names of /opt/rocm if it remains another ROCm.
+    """
     usual = (_USUAL_ROCM, _USUAL_ROCM.resolve())
     is_there = any(root.is_relative_to(place) for root in toolchain.roots for place in usual)
     links = {} if is_there else {str(_USUAL_ROCM): str(toolchain.root)}
     if not (links or stand_ins):
-        return
+        return []
     covered = {str(path): str(stand_in) for path, stand_in in stand_ins.items()}
     workspace.mounts_file.write_text(json.dumps({"files": covered, "links": links}))
     if _works(isolating(workspace.mounts_file, cut_network=False)):
-        return
+        return []
     workspace.mounts_file.unlink()
-    if links and _USUAL_ROCM.exists():
-        events.warn(
-            f"this machine allows no private mount, so a project that names {_USUAL_ROCM} gets "
-            f"that ROCm and not the chosen one; to use only that, pass --rocm {_USUAL_ROCM}"
-        )
+    if not (links and _USUAL_ROCM.exists()):
+        return []
+    events.warn(
+        f"this machine allows no private mount, so {_USUAL_ROCM} stays another ROCm than the "
+        f"chosen one; to use only that, pass --rocm {_USUAL_ROCM}"
+    )
+    return [f"{place}/" for place in usual]
 
 
 @functools.cache

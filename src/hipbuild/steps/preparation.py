@@ -37,14 +37,15 @@ def set_up(
     """Provide the toolchain and the launcher. With no `budget`, nothing is to be compiled."""
     note_source_files(workspace.root)
     machine, toolchain, launcher = plan.machine, None, None
+    other_rocm: list[str] = []
     if rocm and machine.host:
         try_kernel(rocm.provide(()), machine.host, plan.targets, machine.variables, cache.memo)
         toolchain = rocm.view(plan.recipe.requires.components, workspace.plain_root / "toolchain")
         toolchain.configure_own_clang(machine.host, path_maps(workspace.root, toolchain))
         stand_ins = install_gpu_tools(plan.targets, workspace / "tools", toolchain)
-        arrange_mounts(workspace, toolchain, stand_ins)
+        other_rocm = arrange_mounts(workspace, toolchain, stand_ins)
     if budget:
-        launcher = _launcher_for(plan, workspace, project, toolchain, cache, budget)
+        launcher = _launcher_for(plan, workspace, project, toolchain, cache, budget, other_rocm)
     if launcher and toolchain:  # AMD's names for its clang.
         for name in ("clang", "clang++"):
             (workspace / f"tools/amd{name}").symlink_to(launcher.clang.with_name(name))
@@ -68,6 +69,7 @@ def _launcher_for(
     toolchain: Toolchain | None,
     cache: CompilerCache,
     budget: Budget,
+    other_rocm: list[str],
 ) -> Launcher | None:
     if not (plan.machine.has_launcher and plan.machine.host):
         return None
@@ -100,6 +102,7 @@ def _launcher_for(
         salt=_compiler_identity(plan),
         flags=[*path_maps(workspace.root, toolchain), *maps],
         split=split,
+        other_rocm=other_rocm,
         headers=[_header(project, name) for name in plan.recipe.precompile],
         ccache_variables=cache.variables() | {"CCACHE_TEMPDIR": str(workspace / "tmp")},
     )
