@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support.command import call, commit_all
 from support.gpus import check_named, statuses
+from support.habits import with_cmake
 from support.stand_ins import python_with_torch
 from support.wheels import llvm_runpath, llvm_targets, manifest, unpacked
 
@@ -136,16 +137,35 @@ def test_leftovers_of_an_earlier_build_are_made_again(hipbuild, scripted, tmp_pa
     assert call(top / "program") == "new\nshipped\n"
 
 
-def test_the_temporary_prefix_in_a_packed_file_is_reported(hipbuild, scripted):
+def test_the_temporary_prefix_in_a_packed_file_is_refused(hipbuild, scripted):
     # The path lies across the end of the first piece that is read.
     data = f"mkdir -p $(P)/bin; (head -c {CHUNK - 9} /dev/zero; echo $(P)) > $(P)/bin/data"
     recipe = scripted(f"{data}; touch $(P)/sound; printf '\\043!/bin/sh\\n$(P)/x' > $(P)/bin/run")
     error = hipbuild.fails(4, "binary", recipe, "--arch=gfx90a")
-    assert (error["code"], "into bin/run, which" in error["message"]) == ("not-relocatable", True)
+    assert (error["code"], "bin/data, bin/run, " in error["message"]) == ("not-relocatable", True)
     with Path(recipe).open("a") as file:
         file.write('[binary]\nexclude = ["bin/run"]')
+    assert "into bin/data, which" in hipbuild.fails(4, "binary", recipe, "--arch=gfx90a")["message"]
+    text = Path(recipe).read_text()
+    Path(recipe).write_text(f'verify.unused-prefix = ["*/data"]\n{text}')
     hipbuild.binary(recipe)
-    assert "{prefix} is written into bin/data, and" in hipbuild.last.err
+
+
+def test_a_program_that_looks_for_its_files_in_cmakes_prefix_is_refused(hipbuild):
+    files = {
+        "main.c": '#include <stdio.h>\nint main() { return !fopen(DATA "/table", "r"); }\n',
+        "tiny.pc.in": "libdir=@CMAKE_INSTALL_PREFIX@/lib\n",
+    }
+    text = (
+        "add_executable(tiny main.c)\n"
+        'target_compile_definitions(tiny PRIVATE DATA="${CMAKE_INSTALL_PREFIX}/share")\n'
+        "configure_file(tiny.pc.in tiny.pc)\n"
+        "install(FILES ${CMAKE_BINARY_DIR}/tiny.pc DESTINATION lib)"
+    )
+    recipe = Path(with_cmake(text, languages="C", files=files))
+    recipe.write_text(recipe.read_text().replace('["bin/*"]', '"none"'))
+    error = hipbuild.fails(4, "binary", recipe, "--arch=gfx90a")
+    assert "the prefix /opt/tiny is written into bin/tiny, which" in error["message"]
 
 
 def test_exclude_drops_folders_and_names_an_idle_pattern(hipbuild, scripted, tmp_path):

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from hipbuild.base import events
 from hipbuild.base.errors import BuildError
 from hipbuild.package.exclusion import exclude
-from hipbuild.package.leaks import report_baked_prefix
+from hipbuild.package.leaks import refuse_baked_prefix
 from hipbuild.package.packaged import Packaged
 from hipbuild.package.provenance import embed_provenance
 from hipbuild.package.runpath import libraries_outside, rewrite_runpaths
@@ -44,7 +44,7 @@ def package_archive(environment: BuildEnvironment, upstream_version: str) -> Pac
             )
         linkages = rewrite_runpaths(tree, names, plan.machine.runtime_paths)
         libraries = libraries_outside(names, linkages.values())
-        report_baked_prefix(tree, names)
+        refuse_baked_prefix(tree, names, environment.nominal_prefix, recipe.verify.unused_prefix)
         name, tag = canonicalize_name(recipe.name), f"linux_{platform.machine()}"
         version = plan.version(upstream_version.partition("+")[0], Pinned())
         records = tree / "share/hipbuild" / name

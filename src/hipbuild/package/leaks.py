@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO
 
-from hipbuild.base import events, files
+from hipbuild.base import files
 from hipbuild.base.errors import BuildError, CheckError
 from hipbuild.base.wording import listed
 from hipbuild.binaries.archive import members
 
 _CURE = (
-    "have the project find its files from the program's own place, by a setting or a patch; "
-    "or drop what is not needed with binary.exclude"
+    "have the project find its files from the program's own place, by a setting or a patch, as "
+    'a script does with "$(dirname "$0")/.."; or drop the file with binary.exclude; or, if it '
+    'never uses that path, name it in verify.unused-prefix = ["PATTERN"]'
 )
 
 
@@ -51,22 +53,31 @@ def _first_in(content: bytes, wanted: Mapping[str, bytes]) -> str | None:
     return next((name for name, value in wanted.items() if value in content), None)
 
 
-def report_baked_prefix(tree: Path, names: Sequence[str]) -> None:
-    """Refuse scripts in bin/ that name the build's prefix, and warn of other files that do."""
-    baked = [name for name in names if _holds(tree / name, os.fsencode(tree))]
-    programs = [name for name in baked if name.startswith("bin/")]
-    if scripts := [name for name in programs if files.starts_with(tree / name, b"#!")]:
-        raise BuildError(
-            "not-relocatable",
-            f"the build's temporary {{prefix}} is written into {listed(scripts)}, "
-            "which could not start once installed",
-            hint=f'a script can reach it as "$(dirname "$0")/..": {_CURE}',
-        )
-    if baked:
-        events.warn(
-            f"the build's temporary {{prefix}} is written into {listed(baked)}, "
-            f"and nothing will be found there; {_CURE}"
-        )
+def refuse_baked_prefix(
+    tree: Path, names: Sequence[str], nominal_prefix: Path, exempt: Sequence[str]
+) -> None:
+    """Refuse files that would look for others where the build put them, and not where they are.
+
+    `tree` is the build's temporary prefix, and `nominal_prefix` the one that CMake was told.
+    """
+    searched = [name for name in names if not any(fnmatchcase(name, each) for each in exempt)]
+    # CMake writes its prefix into files for other builds too, which no program reads.
+    code = [name for name in searched if _is_code(tree / name)]
+    for what, text, suspects in (
+        ("the build's temporary {prefix}", str(tree), searched),
+        (f"the prefix {nominal_prefix}", f"{nominal_prefix}/", code),
+    ):
+        if baked := [name for name in suspects if _holds(tree / name, os.fsencode(text))]:
+            raise BuildError(
+                "not-relocatable",
+                f"{what} is written into {listed(baked)}, "
+                "which would find nothing there once installed",
+                hint=_CURE,
+            )
+
+
+def _is_code(path: Path) -> bool:
+    return files.starts_with(path, b"\x7fELF") or files.starts_with(path, b"#!")
 
 
 def _holds(path: Path, text: bytes) -> bool:

@@ -163,6 +163,7 @@ class Verify(Table, frozen=True):
     optional_code: tuple[Text, ...] = ()
     optional_kernels: tuple[Text, ...] = ()
     skip_load: tuple[Text, ...] = ()
+    unused_prefix: tuple[Text, ...] = ()
 
     @property
     def patterns(self) -> tuple[str, ...]:
