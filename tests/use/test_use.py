@@ -127,9 +127,18 @@ class TestTorch:
     def _wheel(self, add, project):
         add("tiny-1+a", "gfx90a", metadata="Requires-Dist: torch\n")
 
-    def test_pypis_is_named(self, hipbuild):
+    def test_pypis_is_refused_for_a_wheel_that_needs_torch(self, hipbuild):
+        before = Path("pyproject.toml").read_text()
         assert "uv would take PyPI's torch" in hipbuild("use", "tiny", "--dry-run").err
-        assert hipbuild.ok("use", "tiny")["used"]["cuda"] == [
+        error = hipbuild.fails(2, "use", "tiny")
+        assert "a CUDA build, so tiny could not use the GPU" in error["message"]
+        assert "--torch-index" in error["hint"]
+        assert Path("pyproject.toml").read_text() == before
+
+    def test_pypis_is_named_if_only_the_project_needs_it(self, hipbuild, add, project):
+        add("other-1", "gfx90a")
+        project.uv("add", "torch")
+        assert hipbuild.ok("use", "other")["used"]["cuda"] == [
             "nvidia-cublas-cu13 13",
             "torch 2.12.0",
         ]

@@ -74,8 +74,7 @@ def before_locking(
 
 def foresee_torch(project: Pyproject, picks: _Picks, locked: Collection[Locked]) -> None:
     """Warn if uv would take PyPI's torch, as far as that can be told without locking."""
-    manifests = (pick.manifest for each in picks.values() for pick in each)
-    is_needed = project.requirements("torch") or any(any(torch_requirements(m)) for m in manifests)
+    is_needed = project.requirements("torch") or _needing_torch(picks)
     is_settled = project.torch_sources or "torch" in project.excluded
     is_unlocked = not any(each.name == "torch" for each in locked)
     if not is_settled and (_foreign_torch(locked) or (is_needed and is_unlocked)):
@@ -98,6 +97,10 @@ def after_locking(
         if project.place.is_optional:
             hint = "name the index of its torch with --torch-index URL"
             raise InputError("no-rocm-torch", f"for {project.place}, {taking}", hint=hint)
+        needy = _needing_torch(picks)
+        if needy and torch in cuda:
+            message = f"{taking}, so {listed(needy)} could not use the GPU"
+            raise InputError("no-rocm-torch", message, hint=_GET_ROCM_TORCH)
         events.warn(f"{taking}. {_GET_ROCM_TORCH}")
     if len({each.name for each in locked if "triton" in each.name} & set(patterns_of("own"))) > 1:
         events.warn(
@@ -115,6 +118,14 @@ def after_locking(
                 f"with none of the groups for targets on, uv takes {each} from {each.source}"
             )
     return list(map(str, cuda))
+
+
+def _needing_torch(picks: _Picks) -> list[str]:
+    return [
+        name
+        for name, each in picks.items()
+        if any(any(torch_requirements(pick.manifest)) for pick in each)
+    ]
 
 
 def _foreign_torch(locked: Collection[Locked]) -> Locked | None:
