@@ -134,7 +134,9 @@ def _folders(diagnosis: Diagnosis, environment: Environment) -> list[Path | str]
     python, settings = environment.python, environment.settings
     return [
         *(each.path for each in diagnosis.toolchains),
-        *(python.executable, *python.path, environment.uv.venv),
+        python.executable,
+        *python.path,
+        environment.uv.venv,
         *(package.checkout for package in environment.packages if package.checkout),
         *(value for value in vars(settings).values() if isinstance(value, str | Path)),
     ]
