@@ -168,6 +168,15 @@ def test_a_program_that_looks_for_its_files_in_cmakes_prefix_is_refused(hipbuild
     assert "the prefix /opt/tiny is written into bin/tiny, which" in error["message"]
 
 
+@pytest.mark.parametrize("runtime_paths", ['["/opt/rocm/lib"]', "[]"])
+def test_a_prefix_in_a_search_path_is_rewritten_and_no_fault(hipbuild, runtime_paths):
+    Path("hipbuild.toml").write_text(f"runtime-paths = {runtime_paths}")
+    text = "set(CMAKE_INSTALL_RPATH ${CMAKE_INSTALL_PREFIX}/lib)\nadd_executable(tiny main.c)"
+    recipe = Path(with_cmake(text, languages="C", files={"main.c": "int main() {}\n"}))
+    recipe.write_text(recipe.read_text().replace('["bin/*"]', '"none"'))
+    assert hipbuild.binary(recipe)["name"] == "tiny"
+
+
 def test_exclude_drops_folders_and_names_an_idle_pattern(hipbuild, scripted, tmp_path):
     commands = "mkdir -p $(P)/include/x $(P)/doc; cd $(P); touch a doc/b include/x/c.h"
     recipe = scripted(commands, '[binary]\nexclude = ["include", "*.h", "doc/", "lib"]')

@@ -65,7 +65,7 @@ def _rewrite(path: Path, linkage: Linkage, entries: tuple[str, ...]) -> None:
     # Static programs can be position-independent too, and crash on a RUNPATH.
     if not (linkage.needed or linkage.search_path) or entries == linkage.search_path:
         return
-    if entries:
-        patchelf(path, "--set-rpath", ":".join(entries))
-    else:
+    # Only setting it wipes the old text, which may name a folder of the build.
+    patchelf(path, "--set-rpath", ":".join(entries))
+    if not entries:
         patchelf(path, "--remove-rpath")
