@@ -82,7 +82,11 @@ SCRIPTS = [
         "no-device-libraries",
         "ocml.bc",
     ),
-    ("hip --offload-arch=gfx924 -c empty.hip", "unknown-target", "Else, hipbuild knows no GPU with that id"),
+    (
+        "hip --offload-arch=gfx924 -c empty.hip",
+        "unknown-target",
+        "Else, hipbuild knows no GPU with that id",
+    ),
     (
         "hip --offload-arch=gfx1100:xnack+ -c empty.hip",
         "unknown-target",

@@ -19,6 +19,7 @@ from hipbuild.gfx.detection.sysfs import system_path
 from hipbuild.settings.model import Settings
 from hipbuild.version import __version__
 from hipbuild.wheelhouse.listed import overview
+from hipbuild.wheelhouse.reader import reader_of
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 _OF_ROCM = re.compile(r"(HSA|HIP|ROCR|ROCM|ROCBLAS|AMD|AMDGPU|GPU|[NR]CCL|PYTORCH|HIPBUILD)_\w+")
@@ -40,7 +41,7 @@ def write_report(diagnosis: Diagnosis, settings: Settings, project: Path, place:
         "ROCm": _toolchains(diagnosis),
         "Variables": _variables(settings),
         "Python": _python(environment),
-        "Checks of the current builds": _checks(settings),
+        "Checks of the builds": _checks(settings),
         "Packages": (f"{p.name}=={p.distribution.version}" for p in environment.packages),
     }
     anonymizer = Anonymizer(
@@ -119,12 +120,12 @@ def _python(environment: Environment) -> Iterator[str]:
 def _checks(settings: Settings) -> Iterator[str]:
     """Yield the recorded results of the builds in the wheelhouse. Nothing is run."""
     try:
-        builds = list(overview(WheelhouseFolder.open(settings.wheelhouse), (), ()))
+        builds = list(overview(reader_of(WheelhouseFolder.open(settings.wheelhouse)), (), ()))
     except (HipbuildError, OSError) as error:
         yield f"not read: {error}"
         return
     for build in builds:
-        if build.state in ("current", "withdrawn"):
+        if build.state != "superseded":
             yield f"{build.name}=={build.version} in {build.index}, {build.state}"
             yield from (f"  {each.status:8} {each.name}: {each.detail}" for each in build.checks)
 
