@@ -13,7 +13,8 @@ from hipbuild.explain.failures import knowledge
 from hipbuild.explain.wording import ShellText
 from hipbuild.gfx.catalog import describe, is_integrated, is_listed
 from hipbuild.gfx.compatibility import sibling_of
-from hipbuild.gfx.parse import parse_targets, suggest_target
+from hipbuild.gfx.hints import suggest_target
+from hipbuild.gfx.parse import parse_targets
 from hipbuild.gfx.target import Target, names_of
 from hipbuild.pytorch.packages import names_rocm, pytorch_index
 from hipbuild.recipe.lookup import is_recipe_path, recipe_named
