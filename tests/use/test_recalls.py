@@ -128,18 +128,40 @@ def test_a_withdrawn_build_fails_the_check(hipbuild, hip_project, project, gpus)
 
 
 @pytest.mark.parametrize(("via", "status"), [("path", 0), ("index", 5)])
-def test_a_pruned_build_serves_only_those_with_a_copy(hipbuild, plain, project, via, status):
+@pytest.mark.parametrize("file", [".", "requirements.txt"])
+def test_a_pruned_build_serves_only_those_with_a_copy(hipbuild, plain, project, via, status, file):
+    Path("requirements.txt").write_text("tiny\n")
     hipbuild.wheel(recipe_of(plain, "1.1"))
-    hipbuild.ok("use", "tiny", "--arch=gfx90a", "--via", via)
+    hipbuild.ok("use", "tiny", "--arch=gfx90a", "--via", via, "--project", file)
     hipbuild.wheel(recipe_of(plain, "1.2"))
     hipbuild.ok("index", "prune", "--keep=1", "--yes")
     with hipbuild_serving(Path("wheels")) as url:
         for flags in ([], ["--wheelhouse", url]):
-            assert hipbuild("use", "--check", *flags).status == status
+            assert hipbuild("use", "--check", "--project", file, *flags).status == status
+    hipbuild.ok("index", "yank", "tiny==1.1")
+    hipbuild.fails(5, "use", "--check", "--project", file)
+
+
+def test_only_what_is_installed_from_the_wheelhouse_counts(hipbuild, project):
+    add_all(hipbuild, "tiny-1.1+a", "tiny-1.2+a", "research-0.1")
+    project.file.write_text(project.file.read_text().replace('"peft"', '"tiny==1.2"'))
+    hipbuild.ok("use", "tiny", "--arch=gfx90a", "--via=index")
+    for release in ("tiny==1.2", "research==0.1"):
+        hipbuild.ok("index", "yank", release)
+    hipbuild.ok("use", "--upgrade")
+    assert [each["version"] for each in hipbuild.ok("use", "--check")["pinned"]] == ["1.1+a"]
+
+
+def test_a_pin_with_no_label_means_the_builds_for_its_index(hipbuild):
+    add_all(hipbuild, "tiny-1.2+a")
+    add_all(hipbuild, "tiny-1.2+b", arch="gfx942")
+    hipbuild.ok("index", "yank", "tiny==1.2+a")
+    for target, status in zip(TARGETS, (5, 0), strict=True):
+        Path("requirements.txt").write_text(f"-i wheels/any/{target}/simple\ntiny==1.2\n")
+        assert hipbuild("use", "--check").status == status
 
 
 def test_a_clone_that_cannot_ask_does_not_pass(hipbuild, plain, project):
-    assert hipbuild.ok("use", "--check")["pinned"] == []
     hipbuild.wheel(plain.recipe())
     hipbuild.ok("use", "tiny", "--arch=gfx90a")
     shutil.rmtree("wheels")

@@ -16,7 +16,7 @@ LOCKS = {
     "job.py.lock": f'[[package]]\nname = "tiny"\nsource = {{ path = "vendor/{FILE}" }}\n',
     "pylock.dev.toml": f'[[packages]]\nname = "tiny"\n[packages.archive]\nurl = "h/{FILE}"\n',
     "requirements.txt": "Tiny[fast] == 1.0+A \\\r\n  --hash=sha256:0  # not tiny==1.1+a\r\n",
-    "requirements.lock": "tiny>=1,==1.0 ; os_name == 'posix'\n",
+    "prod.lock": "tiny>=1,==1.0 ; os_name == 'posix'\n",
     "by-url.txt": f"tiny @ https://lab.example/{FILE}#sha256=0\n",
     "including.in": "-r base/pins.txt\n",
 }
@@ -66,6 +66,14 @@ def test_each_index_and_python_keeps_its_own_current_build(hipbuild, four, wheel
     assert stored(wheelhouse) == ["0.9+a", "1", "1.0+a", "1.1+a", "2"]
 
 
+def test_the_wheel_that_an_older_python_takes_stays(hipbuild, add, wheelhouse):
+    for version, least in (("1", "3.8"), ("2", "3.9"), ("3", "3.13")):
+        metadata = f"Requires-Python: >={least}\n"
+        add(f"tiny-{version}", None, "--arch=gfx90a", metadata=metadata, tag="py3-none-any")
+    hipbuild.ok("index", "prune", "--keep=1", "--yes")
+    assert stored(wheelhouse) == ["2", "3"]
+
+
 def test_a_build_goes_only_if_neither_its_age_nor_the_count_keeps_it(hipbuild, four, wheelhouse):
     backdate(wheelhouse, "1.0+a", "1.1+a", "1.3+a")
     hipbuild.ok("index", "prune", "--older-than=30", "--keep=3", "--yes")
@@ -98,9 +106,9 @@ def test_what_a_lock_pins_stays(hipbuild, four, wheelhouse, name, encoding):
 def test_hipbuilds_own_lock_keeps_the_builds_of_its_sources(hipbuild, plain, server, tmp_path):
     def build(version):
         plain.greet(version)
-        archive, _ = plain.sdist(server.folder, version)
+        archive, digest = plain.sdist(server.folder, version)
         tables = f'[wheel]\nenv.TINY_VERSION = "{version}"'
-        plain.recipe(tables, source=f'url = "{server.url}/{archive.name}"\nsha256 = "{_}"')
+        plain.recipe(tables, source=f'url = "{server.url}/{archive.name}"\nsha256 = "{digest}"')
         hipbuild.ok("build", "--update")
 
     Path("hipbuild.toml").write_text('arch = "gfx90a"\n[[build]]\nrecipe = "tiny.toml"\n')

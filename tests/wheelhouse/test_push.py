@@ -54,9 +54,38 @@ def test_a_push_undoes_no_recall_that_was_made_there(hipbuild, recall):
     add_all(hipbuild, "tiny-1.1+a", "tiny-1.2+a")
     push(hipbuild)
     hipbuild.ok("index", *recall, THERE)
-    before = states(hipbuild, THERE)
-    add_all(hipbuild, "tiny-1.2+a", tag="cp310-none-any")
-    assert (push(hipbuild), states(hipbuild, THERE)) == ([], before)
+    hipbuild.ok("index", "prune", "--keep=1", "--yes", THERE)
+    add_all(hipbuild, "tiny-1.2+b", "tiny-0.9")
+    add_all(hipbuild, "tiny-1.2+c", arch="gfx942", wheelhouse="second")
+    for _ in range(2):
+        push(hipbuild)
+        push(hipbuild, "--wheelhouse=second")
+        assert states(hipbuild, THERE)[1:] == [("1.2+b", "held"), ("1.1+a", "current")]
+        assert states(hipbuild, THERE, arch="gfx942") == [("1.2+c", "held")]
+    hipbuild.ok("index", "promote", "tiny==1.2", THERE)
+    push(hipbuild)
+    assert ("1.2+b", "current") in states(hipbuild, THERE)
+
+
+def test_a_release_that_is_recalled_and_mended_here_goes_live(hipbuild):
+    add_all(hipbuild, "tiny-1.2+a")
+    add_all(hipbuild, "tiny-1.2+other", arch="gfx942", wheelhouse="production")
+    push(hipbuild)
+    hipbuild.ok("index", "yank", "tiny==1.2")
+    add_all(hipbuild, "tiny-1.2+b")
+    push(hipbuild)
+    assert states(hipbuild, THERE) == [("1.2+b", "current"), ("1.2+a", "yanked")]
+    assert states(hipbuild, THERE, arch="gfx942") == [("1.2+other", "yanked")]
+
+
+def test_a_rollback_passes_the_releases_that_were_pruned_here(hipbuild):
+    add_all(hipbuild, "tiny-1.1", "tiny-1.2", "tiny-1.3")
+    push(hipbuild)
+    Path("pins.txt").write_text("tiny==1.1")
+    hipbuild.ok("index", "prune", "--keep=1", "--keep-locked=pins.txt", "--yes")
+    hipbuild.ok("index", "promote", "tiny==1.1")
+    push(hipbuild)
+    assert [state for _, state in states(hipbuild, THERE)] == [*["rolled-back"] * 2, "current"]
 
 
 @pytest.mark.parametrize("recall", [["yank", "tiny==1.2"], ["promote", "tiny==1.1"]])
@@ -81,14 +110,20 @@ def test_what_was_pruned_there_comes_back_only_for_a_rollback(hipbuild):
     assert states(hipbuild, THERE) == states(hipbuild)
 
 
-def test_results_and_withdrawals_follow(hipbuild, hip_project, gpus):
+def test_results_and_withdrawals_follow(hipbuild, hip_project, gpus, add):
     artifact = hipbuild.wheel(hip_project.recipe())
     push(hipbuild)
+    hipbuild.ok("index", "push", "late")
     gpus("gfx90a", fault="refuse:load")
     hipbuild.fails(5, "verify", artifact["path"])
     push(hipbuild)
     (here,), (there,) = (hipbuild.ok("index", "list", *at)["artifacts"] for at in ([], [THERE]))
     assert (there["state"], there["checks"]) == ("withdrawn", here["checks"])
+
+    add("tiny-0.9", "gfx90a")
+    assert len(hipbuild.ok("index", "prune", "--keep=1", "--yes")["files"]) == 1
+    hipbuild.ok("index", "push", "late")
+    assert states(hipbuild, "--wheelhouse=late") == [("0.9", "current"), ("1.0", "withdrawn")]
 
 
 def test_two_hosts_do_not_undo_each_other(hipbuild):
@@ -105,11 +140,13 @@ def test_other_bytes_and_damage_stop_only_their_own_files(hipbuild, wheelhouse):
     theirs = Path("production/files/tiny/tiny-1-py3-none-any.whl").read_bytes()
     hipbuild.ok("index", "add", pure_wheel("tiny-1", text="other = 1"), "--arch=gfx90a")
     add_all(hipbuild, "cut-2", "sound-3")
+    add_all(hipbuild, "tiny-1+b", arch="gfx942")
     next(wheelhouse.glob("files/cut/*.whl")).write_bytes(b"cut")
     errors = hipbuild("index", "push", "production", "--json").json["errors"]
     assert [error["code"] for error in errors] == ["damaged-artifact", "name-taken"]
     assert Path("production/files/tiny/tiny-1-py3-none-any.whl").read_bytes() == theirs
-    assert hipbuild.ok("index", "check", THERE)["checked"] == 2
+    assert hipbuild.ok("index", "check", THERE)["checked"] == 3
+    assert states(hipbuild, THERE, arch="gfx942") == [("1+b", "held")]
 
 
 @pytest.mark.parametrize("folder", ["wheels", "host:/srv", "https://lab.example", "site", ""])

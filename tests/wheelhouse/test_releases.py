@@ -135,11 +135,23 @@ def test_a_rollback_outlasts_the_next_run_and_ends_with_the_next_release(hipbuil
     assert states(hipbuild)[0] == ("1.3", "current")
 
 
+def test_a_failed_attempt_stays_held_when_its_release_is_promoted(hipbuild, plain):
+    hipbuild.wheel(recipe_of(plain, "1.1"))
+    hipbuild.fails(4, "wheel", recipe_of(plain, "1.2", fails_on="gfx942"), BOTH)
+    hipbuild.ok("wheel", recipe_of(plain, "1.2"), BOTH)
+    before = states(hipbuild)
+    assert hipbuild.ok("index", "promote", "tiny==1.2")["changes"] == []
+    undo(hipbuild, hipbuild.ok("index", "promote", "tiny==1.1"))
+    assert states(hipbuild) == before
+
+
 def test_a_target_that_lacks_the_older_release_keeps_the_newer(hipbuild):
     add_all(hipbuild, "tiny-1.1+a")
     add_all(hipbuild, "tiny-1.2+a", arch="gfx90a,gfx942")
+    add_all(hipbuild, "tiny-1.2+a", tag="cp310-none-any")
     hipbuild.ok("index", "promote", "tiny==1.1")
     assert "not there for gfx942" in hipbuild.last.err
+    assert "not there for cp310-none-any" in hipbuild.last.err
     assert states(hipbuild, arch="gfx942") == [("1.2+a", "current")]
 
 

@@ -62,7 +62,7 @@ def _report(outcome: Outcome, decision: "Decision", *, dry_run: bool) -> None:
     outcome.lines += _change_lines(decision.changes)
     if not decision.changes:
         outcome.lines.append("no index changes")
-    else:
+    if decision.undo:
         outcome.lines.append("nothing was changed" if dry_run else f"to undo it: {decision.undo}")
 
 

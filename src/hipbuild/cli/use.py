@@ -83,9 +83,13 @@ def use(outcome: Outcome, project: str | None, torch_index: str | None, **flags:
 
 
 def _check(outcome: Outcome, path: Path, names: Sequence[str], settings: "Settings") -> None:
-    from hipbuild.projects.recalls import check_project, project_files
+    from hipbuild.projects.pins import is_toml_lock
+    from hipbuild.projects.recalls import check_pins, pins_of, project_files
 
-    builds = check_project(project_files(path, settings), settings, names)
+    files = project_files(path, settings)
+    builds = check_pins(pins_of(files, names), files, settings)
+    if path.is_file() and is_toml_lock(path):
+        path = path.parent
     outcome.document["pinned"] = builds
     for build in builds:
         if build.is_recalled:

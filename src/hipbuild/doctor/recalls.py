@@ -8,7 +8,7 @@ from hipbuild.base.wording import counted
 from hipbuild.doctor.environment import Environment
 from hipbuild.doctor.finding import Finding, line_of
 from hipbuild.projects.pins import Pin
-from hipbuild.projects.recalls import check_project, project_files
+from hipbuild.projects.recalls import check_pins, is_own, pins_of, project_files
 
 _NAME = "recall"
 
@@ -17,13 +17,15 @@ def recall_findings(environment: Environment) -> Iterator[Finding]:
     """Ask the wheelhouse about each of its builds that is pinned or installed."""
     own = (package for package in environment.packages if package.is_built_by_hipbuild)
     installed = [Pin(each.name, each.distribution.version, is_copy=True) for each in own]
-    files = []
+    files, pins = [], installed
     with suppress(InputError):  # It is a venv alone.
         files = project_files(environment.uv.folder, environment.settings)
+        pins = [*pins_of(files), *installed]
     try:
-        builds = check_project(files, environment.settings, more=installed)
+        builds = check_pins(pins, files, environment.settings)
     except HipbuildError as error:
-        yield Finding(_NAME, "not-run", error.message)
+        if any(map(is_own, pins)):
+            yield Finding(_NAME, "not-run", error.message)
         return
     recalled = [build for build in builds if build.is_recalled]
     for build in recalled:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from hipbuild.base import events
 from hipbuild.base.errors import InputError
 from hipbuild.base.toml import read_toml
 from hipbuild.matrix.lock import pinned_by
@@ -21,6 +22,8 @@ def pinned_in(locks: Sequence[Path], house: WheelhouseFolder) -> Callable[[Store
     for lock in locks:
         if is_toml_lock(lock) and "schema" in read_toml(lock, code="bad-lock"):
             of_lock, requirements = pinned_by(lock)
+            if not of_lock:
+                events.warn(f"{lock} pins no source, so it keeps only build requirements")
             sources |= of_lock
             found = list(pins_in_text("\n".join(requirements)))
         elif not (found := pins_in(lock)):

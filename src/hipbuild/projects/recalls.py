@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -24,7 +24,7 @@ from hipbuild.wheelhouse.status import INDEX_FOLDER, Listing, State, target_of
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 _OWN_LABEL = re.compile(r"\+rocm(\..*)?\.h[0-9a-f]{8}$")
-_INDEX_URL = re.compile(rf"""([^\s"'=]+)/{INDEX_FOLDER}/[\w-]+/simple\b""")
+_INDEX_URL = re.compile(rf"""([^\s"'=]+)/({INDEX_FOLDER}/gfx[\w-]+)/simple\b""")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,72 +58,94 @@ def project_files(path: Path, settings: Settings) -> list[Path]:
     return [path]
 
 
-def check_project(
-    files: Sequence[Path], settings: Settings, names: Sequence[str] = (), more: Sequence[Pin] = ()
-) -> list[PinnedBuild]:
-    """Hold the pins in a project's `files`, and `more`, against its wheelhouses."""
-    pins = [*(pin for file in files for pin in pins_in(file)), *more]
-    for name in names:
-        if canonicalize_name(name) not in {pin.name for pin in pins}:
-            hint = "leave the name out, to check all that it pins"
-            raise InputError("bad-usage", f"the project pins no {name}", hint=hint)
+def is_own(pin: Pin) -> bool:
+    """Tell whether a version has the label of a build by hipbuild."""
+    return bool(_OWN_LABEL.search(pin.version))
+
+
+def pins_of(files: Sequence[Path], names: Sequence[str] = ()) -> list[Pin]:
+    """Return the pins in a project's files. `names`, if given, narrow that."""
+    pins = [pin for file in files for pin in pins_in(file)]
     wanted: set[str] = set(map(canonicalize_name, names))
-    pins = [pin for pin in pins if not wanted or pin.name in wanted]
+    if unknown := sorted(wanted - {pin.name for pin in pins}):
+        hint = "leave the name out, to check all that it pins"
+        raise InputError("bad-usage", f"the project pins no {unknown[0]}", hint=hint)
+    return [pin for pin in pins if not wanted or pin.name in wanted]
+
+
+def check_pins(pins: Sequence[Pin], files: Sequence[Path], settings: Settings) -> list[PinnedBuild]:
+    """Ask about each pin: the wheelhouse that was named, or else those of the project's `files`."""
+    indexes = [
+        (folder_or_url(url, file.parent), index)
+        for file in files
+        for url, index in _INDEX_URL.findall("\n".join(texts_of(file)))
+    ]
+    readers = _readers_for([place for place, _ in indexes], settings)
+    known = [(reader, set(reader.names())) for reader in readers]
+    gpus = parse_targets(settings.arch) or [target_of(index) for _, index in indexes]
     # A file says more than its version does.
     files_named = {(pin.name, pin.version) for pin in pins if pin.file}
-    pins = [pin for pin in pins if pin.file or (pin.name, pin.version) not in files_named]
-    readers, gpus = _readers_for(files, settings), parse_targets(settings.arch)
-    own = next((pin for pin in pins if _OWN_LABEL.search(pin.version)), None)
-    if own and not readers:
-        raise MissingError(
-            "bad-wheelhouse",
-            f"the project pins {own}, and there is no wheelhouse in {settings.wheelhouse} to ask",
-            hint="name the one that it came from with --wheelhouse, or in hipbuild.toml",
-        )
-    known = [(reader, set(reader.names())) for reader in readers]
     found: dict[tuple[str, str], PinnedBuild] = {}
     for pin in dict.fromkeys(pins):
-        asked = [reader for reader, projects in known if pin.name in projects]
-        for verdict in _verdicts(pin, asked, gpus):
-            if verdict.is_recalled or (pin.name, pin.version) not in found:
-                found[pin.name, pin.version] = verdict
+        if pin.file or (pin.name, pin.version) not in files_named:
+            asked = [reader for reader, projects in known if pin.name in projects]
+            for verdict in _verdicts(pin, asked, gpus):
+                if verdict.is_recalled or (pin.name, pin.version) not in found:
+                    found[pin.name, pin.version] = verdict
     return [found[key] for key in sorted(found)]
 
 
-def _readers_for(files: Sequence[Path], settings: Settings) -> list[Reader]:
-    """Return the wheelhouse that was asked for, or else those that the project is known to use."""
+def _readers_for(named: Sequence[Path | str], settings: Settings) -> list[Reader]:
     configured = settings.wheelhouse
     if configured != settings.project_dir / "wheels":
         places = [configured]
     else:
-        named = (_INDEX_URL.findall(text) for file in files[:1] for text in texts_of(file))
-        places = [folder_or_url(url, files[0].parent) for urls in named for url in urls]
-        if WheelhouseFolder.open(configured).exists:
-            places.append(configured)
+        places = [*named, configured] if WheelhouseFolder.open(configured).exists else [*named]
+    if not places:
+        raise MissingError(
+            "bad-wheelhouse",
+            f"there is no wheelhouse to ask: the project names none, and {configured} is none",
+            hint="name the one that its wheels came from with --wheelhouse, or in hipbuild.toml",
+        )
     for place in places:
         if isinstance(place, Path):
             WheelhouseFolder.open(place).check_exists()
     return [open_reader(place, settings) for place in dict.fromkeys(places)]
 
 
-def _verdicts(pin: Pin, readers: Sequence[Reader], gpus: Sequence[Target]) -> Iterator[PinnedBuild]:
+def _verdicts(pin: Pin, readers: Sequence[Reader], gpus: Sequence[Target]) -> list[PinnedBuild]:
+    """Return a verdict for each build that a pin may mean, or none if it is no wheelhouse's."""
     builds = [build for each in readers for build in each.builds(pin.name) if pin.admits(build)]
-    listings = [build.listing for build in builds]
-    if pin.file and not builds:
-        remembered = (reader.listing(pin.file) for reader in readers)
-        pruned = [each for each in remembered if each.pruned]
-        listings = [each for each in pruned if pin.is_copy or each.yanked or each.withdrawn]
-    verdicts = [_verdict(pin, listing, gpus) for listing in listings]
-    sound = [verdict for verdict in verdicts if not verdict.is_recalled]
-    # With no label, a pin leaves the installer the choice among the builds of its release.
-    yield from sound if sound and not (pin.file or "+" in pin.version) else verdicts
-    if not verdicts and _OWN_LABEL.search(pin.version) and (pin.file or not pin.is_copy):
+    if not builds:
+        return _verdicts_on_absent(pin, readers, gpus)
+    if pin.file or "+" in pin.version:
+        return [_verdict(pin, build.listing, gpus) for build in builds]
+    # With no label, the installer chooses among the release's builds for the GPU.
+    verdicts = [_verdict(pin, b.listing, gpus) for b in builds if _meant(b.listing, gpus)]
+    return [verdict for verdict in verdicts if not verdict.is_recalled] or verdicts
+
+
+def _verdicts_on_absent(
+    pin: Pin, readers: Sequence[Reader], gpus: Sequence[Target]
+) -> list[PinnedBuild]:
+    remembered = [reader.listing(pin.file) for reader in readers] if pin.file else []
+    verdicts = [_verdict(pin, listing, gpus) for listing in remembered if listing.pruned]
+    if verdicts and (pin.is_copy or any(verdict.is_recalled for verdict in verdicts)):
+        return verdicts
+    is_only_installed = pin.is_copy and not pin.file  # Its name is needed to learn more.
+    if verdicts or (is_own(pin) and not is_only_installed):
         reason = "the wheelhouse does not have it; it was pruned, or is from another one"
-        yield PinnedBuild(name=pin.name, version=pin.version, state="gone", reason=reason)
+        return [PinnedBuild(name=pin.name, version=pin.version, state="gone", reason=reason)]
+    return []
+
+
+def _meant(listing: Listing, gpus: Sequence[Target]) -> list[str]:
+    """Return a file's indexes that are for these GPUs, or all if none is known."""
+    return [i for i in listing.places if not gpus or any(may_run(target_of(i), g) for g in gpus)]
 
 
 def _verdict(pin: Pin, listing: Listing, gpus: Sequence[Target]) -> PinnedBuild:
-    meant = [i for i in listing.places if not gpus or any(may_run(target_of(i), g) for g in gpus)]
+    meant = _meant(listing, gpus) or listing.places
     withdrawn = [index for index in meant if index in listing.withdrawn]
     name, version = pin.name, pin.version
     if listing.yanked:

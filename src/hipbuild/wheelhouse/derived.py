@@ -14,7 +14,7 @@ from hipbuild.base.ownership import foreign_error, is_cut_short, is_replaceable
 from hipbuild.wheelhouse import catalog, pages
 from hipbuild.wheelhouse.catalog import Catalog, Contents, Summary
 from hipbuild.wheelhouse.front_page import front_page, is_front_page
-from hipbuild.wheelhouse.status import INDEX_FOLDER, StoredBuild, by_index, included_in
+from hipbuild.wheelhouse.status import INDEX_FOLDER, StoredBuild, by_index, included_in, unpruned
 from hipbuild.wheelhouse.store import OTHER_WHEELHOUSE, WheelhouseFolder, is_metadata
 
 Changes = dict[Path, bytes | None]
@@ -35,7 +35,8 @@ def changes_for(house: WheelhouseFolder, builds: Mapping[str, Sequence[StoredBui
 
     Someone else's file in the place of a page that is needed is refused.
     """
-    builds, stored = _unpruned(builds), catalog.stored_summaries(house)
+    builds = {project: unpruned(each) for project, each in builds.items()}
+    stored = catalog.stored_summaries(house)
     own = {project: catalog.summarize(each) for project, each in builds.items()}
     summaries = catalog.summaries_of(house, stored | own)
     before, members = members_of(stored), members_of(summaries)
@@ -69,7 +70,7 @@ def changes_for_all(
     house: WheelhouseFolder, builds: Mapping[str, Sequence[StoredBuild]]
 ) -> Changes:
     """Return what follows from the records alone. Pages that nothing stands behind are removed."""
-    builds = {project: each for project, each in _unpruned(builds).items() if each}
+    builds = {project: unpruned(each) for project, each in builds.items() if unpruned(each)}
     summaries = {project: catalog.summarize(each) for project, each in builds.items()}
     members = members_of(summaries)
     wanted: dict[str, bytes | None] = dict.fromkeys(_present(house))
@@ -77,11 +78,6 @@ def changes_for_all(
         wanted |= _project_files(project, each, [i for i in members if project in members[i]])
     wanted |= {_page(index): pages.projects_page(names) for index, names in members.items()}
     return _differing(house, wanted | _top_files(summaries))
-
-
-def _unpruned(builds: Mapping[str, Sequence[StoredBuild]]) -> dict[str, list[StoredBuild]]:
-    """Leave out what is pruned. Its file goes only after the pages that link to it."""
-    return {name: [b for b in each if not b.listing.pruned] for name, each in builds.items()}
 
 
 def permitted(house: WheelhouseFolder, changes: Changes) -> tuple[Changes, list[Path]]:

@@ -23,13 +23,16 @@ def hold(house: WheelhouseFolder, manifest: Manifest, indexes: Sequence[str]) ->
 
     def decide(ledger: Ledger) -> None:
         build = ledger.build_of(manifest)
+        if build.listing.pruned:
+            build = ledger.change(build, indexes={}, held={}, pruned=None)
         new = [index for index in indexes if index not in build.listing.places]
         ledger.change(build, held=build.listing.held | dict.fromkeys(new, _STILL_RUNNING))
         follow_results(ledger, manifest, new)
 
     listing = house.listing_of(manifest.file)
     withdrawn = _withdrawals(house, manifest, listing.places)
-    if withdrawn == listing.withdrawn and set(indexes) <= set(listing.places):
+    is_listed = set(indexes) <= set(listing.places) and not listing.pruned
+    if is_listed and withdrawn == listing.withdrawn:
         return withdrawn
     ledger = publish_with(house, [manifest.name], decide)
     return ledger.builds(manifest.name)[manifest.file].listing.withdrawn
@@ -65,10 +68,10 @@ def _keep_holding(
     ledger: Ledger, builds: Sequence[tuple[StoredBuild, Sequence[str]]], reason: str
 ) -> None:
     is_alone = sum(len(indexes) for _, indexes in builds) == 1
-    for stale, indexes in builds:
-        build = ledger.builds(stale.name)[stale.file]
-        held = build.listing.held | {i: reason for i in indexes if i in build.listing.held}
-        if is_alone and indexes[0] in build.listing.withdrawn:
+    for build, indexes in builds:
+        listing = ledger.latest(build).listing
+        held = listing.held | {index: reason for index in indexes if index in listing.held}
+        if is_alone and indexes[0] in listing.withdrawn:
             held.pop(indexes[0], None)  # Nothing waits for it, so `verify` may offer it again.
         ledger.change(build, held=held)
 

@@ -22,9 +22,12 @@ _DATED_FIELDS = ("indexes", "yanked", "rolled_back")
 class Ledger:
     """The builds of the projects that are being changed, with the changes so far."""
 
-    def __init__(self, house: WheelhouseFolder, *, trusts_catalogs: bool = False) -> None:
-        self.house = house
-        self._read = catalog.builds_of if trusts_catalogs else WheelhouseFolder.builds
+    def __init__(
+        self,
+        house: WheelhouseFolder,
+        read: Callable[[WheelhouseFolder, str], list[StoredBuild]] = WheelhouseFolder.builds,
+    ) -> None:
+        self.house, self._read = house, read
         self._builds: dict[str, dict[str, StoredBuild]] = {}
         self._changed: dict[str, dict[str, Listing]] = {}
         self._rivals: dict[str, dict[Slot, list[StoredBuild]]] = {}
@@ -46,7 +49,7 @@ class Ledger:
 
     def change(self, build: StoredBuild, **fields: object) -> StoredBuild:
         """Give these fields of a build's listing new values, and return the build as it then is."""
-        build = self.builds(build.name)[build.file]
+        build = self.latest(build)
         listing = replace(build.listing, **fields)
         if listing != build.listing:
             self._rivals.pop(build.name, None)
@@ -54,7 +57,7 @@ class Ledger:
 
     def rank(self, build: StoredBuild, indexes: Sequence[str], *, displace: bool) -> dict[str, str]:
         """Offer a build in `indexes`. Return those where it stays behind as a variant, and why."""
-        build, slots = self.builds(build.name)[build.file], self._slots(build.name)
+        build, slots = self.latest(build), self._slots(build.name)
         rivals = [each for each in slots.get(build.slot, ()) if each.file != build.file]
         listing, refusals = rank(build, indexes, rivals, displace=displace)
         slots[build.slot] = _leaders([self._put(build, listing), *rivals])
@@ -62,8 +65,12 @@ class Ledger:
 
     def date(self, build: StoredBuild, field: str, time: str) -> None:
         """Say when a field changed, if that was elsewhere and earlier."""
-        build = self.builds(build.name)[build.file]
+        build = self.latest(build)
         self._put(build, replace(build.listing, changed=build.listing.changed | {field: time}))
+
+    def latest(self, build: StoredBuild) -> StoredBuild:
+        """Return a build with the changes so far."""
+        return self.builds(build.name)[build.file]
 
     def _put(self, build: StoredBuild, listing: Listing) -> StoredBuild:
         old = build.listing
@@ -112,11 +119,11 @@ def editing(
     house: WheelhouseFolder, projects: Iterable[str], *, dry_run: bool = False
 ) -> Iterator[Ledger]:
     """Lock the wheelhouse, yield a ledger, and commit that unless this is a dry run."""
+    ledger = Ledger(house, WheelhouseFolder.builds_with_pruned)
     if dry_run:
-        yield Ledger(house)
+        yield ledger
         return
     with locked_and_finished(house, projects):
-        ledger = Ledger(house)
         yield ledger
         ledger.commit()
 
@@ -130,13 +137,13 @@ def publish_with(
     """
     is_unfinished = any(house.unfinished(project) is not None for project in projects)
     if not (is_unfinished and house.is_writable):
-        ledger = Ledger(house, trusts_catalogs=True)
+        ledger = Ledger(house, catalog.builds_of)
         decide(ledger)
         if not ledger.has_work():
             return ledger
     with locked_and_finished(house, projects) as is_alone:
         # With no lock, another publisher may have overwritten the catalog with an older one.
-        ledger = Ledger(house, trusts_catalogs=is_alone)
+        ledger = Ledger(house, catalog.builds_of) if is_alone else Ledger(house)
         decide(ledger)
         ledger.commit()
     return ledger

@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 
+from hipbuild.base.python_range import allows_python
 from hipbuild.base.records import now
 from hipbuild.wheelhouse.ledger import Ledger, locked_and_finished
 from hipbuild.wheelhouse.status import StoredBuild, newest_in
 from hipbuild.wheelhouse.store import WheelhouseFolder
+
+_PYTHON_MINORS = range(10, 20)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +42,7 @@ def prune(
         unwanted = (_unwanted([*ledger.builds(name).values()], policy) for name in projects)
         going = [build for each in unwanted for build in each if build.file in files]
         for build in going:
-            ledger.change(build, indexes={}, held={}, pruned=build.listing.pruned or now())
+            ledger.change(build, pruned=build.listing.pruned or now())
         ledger.commit()
         for build in going:
             (house.root / "files" / build.name / build.file).unlink(missing_ok=True)
@@ -71,4 +74,12 @@ def _kept(index: str, builds: Sequence[StoredBuild], count: int) -> list[StoredB
 
     since = current.created if current else ""
     waiting = [build for build in builds if index in build.listing.held and build.created > since]
-    return sorted(builds, key=worth, reverse=True)[:count] + waiting
+    return [*sorted(builds, key=worth, reverse=True)[:count], *waiting, *_fallbacks(index, builds)]
+
+
+def _fallbacks(index: str, builds: Sequence[StoredBuild]) -> Iterator[StoredBuild]:
+    """Yield the wheel for any Python that each Python takes. The newest may not allow them all."""
+    ranges = {build.requires_python for build in builds if build.tag.startswith("py3-")}
+    for minor in _PYTHON_MINORS if len(ranges) > 1 else ():
+        allowing = {each for each in ranges if allows_python(each, (3, minor))}
+        yield from newest_in(index, (b for b in builds if b.requires_python in allowing)).values()

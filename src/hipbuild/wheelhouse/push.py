@@ -1,10 +1,7 @@
-"""`index push`: copy what is live to another wheelhouse, and carry later decisions after it.
-
-Either side may yank, promote or roll back. Where they disagree, the later decision holds.
-"""
+"""`index push`: copy what is live to another wheelhouse, and carry later decisions after it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,23 +10,20 @@ from msgspec.structs import replace
 from hipbuild.base import events
 from hipbuild.base.errors import CheckError, HipbuildError, InputError, as_hipbuild_error
 from hipbuild.base.paths import absolute
-from hipbuild.wheelhouse.index import follow_results
+from hipbuild.wheelhouse.decisions import recalled_there, take_decisions
+from hipbuild.wheelhouse.index import command_on, follow_results
 from hipbuild.wheelhouse.ledger import Ledger, editing
-from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.recall import Change, changes_between
 from hipbuild.wheelhouse.status import (
     UNLISTED,
-    Listing,
     StoredBuild,
     by_index,
     current_in,
     newest_in,
-    target_of,
+    precedence,
+    unpruned,
 )
 from hipbuild.wheelhouse.store import WheelhouseFolder
-
-_Builds = dict[str, StoredBuild]
-"""One project's builds, by file."""
 
 
 @dataclass
@@ -39,6 +33,23 @@ class Pushed:
     copied: list[StoredBuild] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     errors: list[HipbuildError] = field(default_factory=list)
+
+
+@dataclass
+class _Plan:
+    """What is to be pushed of one project."""
+
+    project: str
+    ours: dict[str, StoredBuild]
+    """Its builds here, by file, with the pruned ones."""
+    shared: list[str]
+    """The files that both wheelhouses know."""
+    live: dict[str, list[str]] = field(default_factory=dict)
+    """The files to list there, each with its indexes."""
+    new: list[StoredBuild] = field(default_factory=list)
+    """Those of them that are not there yet."""
+    holds: dict[str, str] = field(default_factory=dict)
+    """The releases that must not go live there, each with the reason."""
 
 
 def open_target(text: str) -> WheelhouseFolder:
@@ -57,205 +68,138 @@ def push(
         message = f"{target.root} is the wheelhouse to push from"
         raise InputError("bad-usage", message, hint="name another folder, or another --wheelhouse")
     target.check_writable()
-    pushed, pushes = Pushed(), []
+    pushed, plans = Pushed(), []
     with events.task("copying") as advance:
         for done, project in enumerate(projects):
             advance(done, len(projects))
             try:
-                each = _ProjectPush(source, target, project)
-                pushes.append(each)  # Its recalls get through even if a file does not.
-                pushed.errors += each.name_clashes()
-                pushed.copied += each.copy_files(dry_run=dry_run)
+                plans.append(_plan(source, target, project, pushed.errors))
+                if not dry_run:
+                    _copy(source, target, plans[-1])
+                pushed.copied += plans[-1].new
             except (HipbuildError, OSError) as error:
                 pushed.errors.append(as_hipbuild_error(error))
+                if plans and plans[-1].project == project:  # Its recalls still get through.
+                    plans[-1].live.clear()
     if target.exists or dry_run:
         with editing(target, projects, dry_run=dry_run) as ledger:
-            for each in pushes:
-                pushed.changes += each.carry_over(ledger, dry_run=dry_run)
+            for plan in plans:
+                pushed.changes += _list_there(ledger, plan, dry_run=dry_run)
     return pushed
 
 
-class _ProjectPush:
-    """The push of one project: first its files, with no lock, and then its listings."""
-
-    def __init__(self, source: WheelhouseFolder, target: WheelhouseFolder, project: str) -> None:
-        self.source, self.target, self.project = source, target, project
-        self.ours = {build.file: build for build in source.builds(project)}
-        self.theirs = {build.file: build for build in target.builds(project)}
-        self.live: dict[str, list[str]] = {}
-        """The indexes in which each of our files is on offer."""
-        self.newest: set[str] = set()
-        self.is_copied = False
-        for index, listed in by_index(self.ours.values()).items():
-            for build in current_in(index, listed).values():
-                self.live.setdefault(build.file, []).append(index)
-            self.newest |= {build.file for build in newest_in(index, listed).values()}
-
-    def name_clashes(self) -> list[CheckError]:
-        """Leave out each live file whose name has other bytes there, and return the errors."""
-        errors = []
-        for file in [*self.live]:
-            theirs = self.theirs.get(file) or self.target.manifest_of(file)
-            if theirs and theirs.sha256 != self.ours[file].sha256:
-                del self.live[file]
-                message = f"{self.target.root} has other bytes under the name {file}, which stay"
-                hint = (
-                    f"its build does not repeat. To push no more of it: hipbuild index yank {file}"
-                )
-                errors.append(CheckError("name-taken", message, hint=hint))
-        return errors
-
-    def copy_files(self, *, dry_run: bool) -> list[StoredBuild]:
-        """Copy the live files that are new there, and all new results. Return the new files."""
-        for file in self._unwanted():
-            del self.live[file]
-        new = [self.ours[file] for file in self.live if file not in self.theirs]
-        if not dry_run:
-            for build in new:
-                self._copy(self.source.manifest(self.project, build.file))
-            for file in self.ours.keys() & {*self.theirs, *self.live}:
-                for path in self.source.result_files(file):
-                    self._copy_record(path)
-        self.is_copied = True
-        return new
-
-    def _unwanted(self) -> set[str]:
-        """Return the live files that would undo a prune or a recall that was made there."""
-        recalled = {
-            build.release
-            for file, build in self.theirs.items()
-            if file in self.live and self._stays_recalled(build)
-        }
-        for release in sorted(recalled):
-            events.warn(
-                f"{self.project} {release} is out of use in {self.target.root}, and stays so"
-            )
-        times = (time for build in self.ours.values() for time in build.listing.changed.values())
-        last_decision, unwanted = max(times, default=""), set()
-        for file in self.live.keys() - self.theirs.keys():
-            pruned = self.target.listing_of(file).pruned
-            is_wanted_back = file in self.newest and last_decision > (pruned or "")
-            if self.ours[file].release in recalled or (pruned and not is_wanted_back):
-                unwanted.add(file)
-        return unwanted
-
-    def _stays_recalled(self, build: StoredBuild) -> bool:
-        ours, theirs = self.ours[build.file].listing, build.listing
-        is_yanked = theirs.yanked_with_release and not _is_later(ours, theirs, "yanked")
-        return is_yanked or bool(theirs.rolled_back and not _is_later(ours, theirs, "rolled_back"))
-
-    def _copy(self, manifest: Manifest) -> None:
-        path = self.source.path_of(manifest)
-        self.source.check_intact(manifest)
-        self.target.check_intact(manifest, self.target.add_file(path, self.project))
-        self.target.add_manifest(manifest)
-
-    def _copy_record(self, path: Path) -> None:
-        copy = self.target.root / path.relative_to(self.source.root)
-        if not copy.exists():
-            self.target.write(copy, path.read_bytes())
-
-    def carry_over(self, ledger: Ledger, *, dry_run: bool) -> list[Change]:
-        """Make the decisions there that were made here since, and then list the live files."""
-        theirs = ledger.builds(self.project)
-        before = [*theirs.values()]
-        if dry_run:
-            for file in self.live.keys() - theirs.keys():
-                theirs[file] = replace(self.ours[file], listing=UNLISTED)
-        for build, ours in [*self._with_our_listings(theirs)]:
-            _take_decisions(ledger, build, ours)
-        for build in before:
-            own = self.ours.get(build.file)
-            if own and build.listing.indexes and own.listing.withdrawn != build.listing.withdrawn:
-                follow_results(ledger, self.target.manifest(self.project, build.file), [])
-        if self.is_copied:
-            self._offer_all(ledger, theirs)
-        return changes_between(before, [*theirs.values()])
-
-    def _with_our_listings(self, theirs: _Builds) -> Iterator[tuple[StoredBuild, Listing]]:
-        """Yield each of their builds with each listing here that speaks for it."""
-        # Of a release's listings, one of each kind is enough.
-        releases: dict[str, dict[object, Listing]] = {}
-        for build in self.ours.values():
-            own = build.listing
-            kind = own.yanked, *own.indexes, *own.rolled_back, *own.changed
-            releases.setdefault(build.release, {})[kind] = own
-        for file, build in theirs.items():
-            if file in self.ours:
-                yield build, self.ours[file].listing
-                continue
-            yield build, self.source.listing_of(file)  # It may have been pruned here.
-            for sibling in releases.get(build.release, {}).values():
-                yield build, _for_whole_release(sibling, build)
-
-    def _offer_all(self, ledger: Ledger, theirs: _Builds) -> None:
-        live = sorted((self.ours[file] for file in self.live if file in theirs), key=_ranked_at)
-        listed = by_index(theirs.values())
-        current = {index: current_in(index, each) for index, each in listed.items()}
-        for build in live:
-            ledger.change(build, pruned=None)
-            for index in self.live[build.file]:
-                self._offer(ledger, build, index, current.get(index, {}).get(build.slot))
-
-    def _offer(
-        self, ledger: Ledger, ours: StoredBuild, index: str, rival: StoredBuild | None
-    ) -> None:
-        build = ledger.builds(self.project)[ours.file]
-        listing = build.listing
-        if index in listing.withdrawn or (rival and rival.file == ours.file):
-            return
-        if rival and _ranked_at(rival) > _ranked_at(ours):
-            ledger.change(build, indexes={index: 0} | listing.indexes)
-        else:
-            # Between two of our own builds, the choice has been made here.
-            is_ours = bool(rival and self.source.listing_path(rival.file).exists())
-            for reason in ledger.rank(build, [index], displace=is_ours).values():
-                events.warn(f"{ours.file} is not the current one in {index}, because {reason}")
-        if ledger.builds(self.project)[ours.file].listing != listing:
-            ledger.date(build, "indexes", _ranked_at(ours))
+def _plan(
+    source: WheelhouseFolder, target: WheelhouseFolder, project: str, errors: list[HipbuildError]
+) -> _Plan:
+    """Decide what to copy, from how the target will stand once it has our decisions."""
+    ours = {build.file: build for build in source.builds_with_pruned(project)}
+    preview = Ledger(target, WheelhouseFolder.builds_with_pruned)
+    take_decisions(preview, project, ours)
+    theirs = preview.builds(project)
+    plan = _Plan(project, ours, shared=[file for file in ours if file in theirs])
+    plan.holds = dict.fromkeys(
+        recalled_there(ours, theirs), "its release has been recalled in this wheelhouse"
+    )
+    their_indexes = by_index(theirs.values())
+    for index, listed in by_index(ours.values()).items():
+        their_newest = newest_in(index, their_indexes.get(index, ()))
+        for build in current_in(index, listed).values():
+            there = theirs.get(build.file)
+            if there and there.sha256 != build.sha256:
+                if build.file in plan.shared:
+                    plan.shared.remove(build.file)
+                    errors.append(_name_clash(source, target, build))
+                plan.holds[build.release] = f"{build.file} could not be pushed"
+            elif not (there and _stays_pruned(there, build, index, their_newest.get(build.tag))):
+                plan.live.setdefault(build.file, []).append(index)
+    present = {build.file for build in unpruned(theirs.values())}
+    plan.new = [ours[file] for file in plan.live if file not in present]
+    return plan
 
 
-def _take_decisions(ledger: Ledger, build: StoredBuild, ours: Listing) -> None:
-    """Yank, roll back or bring back a build as `ours` says, if that is the later decision."""
-    theirs = ledger.builds(build.name)[build.file].listing
-    if _is_later(ours, theirs, "yanked"):
-        ledger.change(build, yanked=ours.yanked, yanked_with_release=ours.yanked_with_release)
-        ledger.date(build, "yanked", ours.changed.get("yanked", ""))
-    if _is_later(ours, theirs, "rolled_back"):
-        ledger.change(build, rolled_back=ours.rolled_back)
-        ledger.date(build, "rolled_back", ours.changed["rolled_back"])
+def _stays_pruned(
+    there: StoredBuild, ours: StoredBuild, index: str, newest: StoredBuild | None
+) -> bool:
+    """Tell whether a file was pruned there, and would not be the one to install if it came back."""
+    if not there.listing.pruned:
+        return False
+    is_behind = newest and (precedence(newest), _ranked_at(newest)) > (
+        precedence(ours),
+        _ranked_at(ours),
+    )
+    return bool(is_behind or there.listing.obstacle(index))
 
 
-def _for_whole_release(sibling: Listing, build: StoredBuild) -> Listing:
-    """Return those decisions in a sibling's listing that were made for its whole release.
-
-    They also hold for a `build` of that release which was there by then, but is not here.
-    """
-    own, decided = build.listing, UNLISTED
-    dates = {name: time for name, time in sibling.changed.items() if time > build.created}
-    is_yanked_alone = any(each.yanked and not each.yanked_with_release for each in (sibling, own))
-    if "yanked" in dates and not is_yanked_alone:
-        decided = replace(
-            decided,
-            yanked=sibling.yanked,
-            yanked_with_release=sibling.yanked_with_release,
-            changed={"yanked": dates["yanked"]},
-        )
-    older = {target_of(index): sibling.rolled_back.get(index) for index in sibling.indexes}
-    if "rolled_back" in dates and older.keys() & set(map(target_of, own.indexes)):
-        marks = {index: older.get(target_of(index)) for index in own.indexes}
-        decided = replace(
-            decided,
-            rolled_back={index: release for index, release in marks.items() if release},
-            changed=decided.changed | {"rolled_back": dates["rolled_back"]},
-        )
-    return decided
+def _name_clash(
+    source: WheelhouseFolder, target: WheelhouseFolder, build: StoredBuild
+) -> CheckError:
+    return CheckError(
+        "name-taken",
+        f"{target.root} has other bytes under the name {build.file}, which stay",
+        hint="make its build repeat, and build it again. Or to push the rest without it: "
+        + command_on(source, "yank", build.file),
+    )
 
 
-def _is_later(ours: Listing, theirs: Listing, name: str) -> bool:
-    """Tell whether our value of a field is the later one. 0.1.0 gave its yanks no date."""
-    own = ours.changed.get(name, ""), bool(getattr(ours, name))
-    return own > (theirs.changed.get(name, ""), bool(getattr(theirs, name)))
+def _copy(source: WheelhouseFolder, target: WheelhouseFolder, plan: _Plan) -> None:
+    """Copy the new files with their manifests, and all new results of checks. It needs no lock."""
+    for build in plan.new:
+        manifest = source.manifest(plan.project, build.file)
+        source.check_intact(manifest)
+        target.check_intact(manifest, target.add_file(source.path_of(manifest), plan.project))
+        target.add_manifest(manifest)
+    for file in {*plan.shared, *plan.live}:
+        for path in source.result_files(file):
+            copy = target.root / path.relative_to(source.root)
+            if not copy.exists():
+                target.write(copy, path.read_bytes())
+
+
+def _list_there(ledger: Ledger, plan: _Plan, *, dry_run: bool) -> list[Change]:
+    """Make our decisions in the target's ledger, and then list the live files."""
+    theirs = ledger.builds(plan.project)
+    before = [*theirs.values()]
+    for build in plan.new if dry_run else ():
+        theirs.setdefault(build.file, replace(build, listing=UNLISTED))
+    take_decisions(ledger, plan.project, plan.ours)
+    for build in unpruned(theirs[file] for file in plan.shared if file in theirs):
+        if (
+            build.listing.indexes
+            and build.listing.withdrawn != plan.ours[build.file].listing.withdrawn
+        ):
+            follow_results(ledger, ledger.house.manifest(plan.project, build.file), [])
+    current = {index: current_in(index, each) for index, each in by_index(theirs.values()).items()}
+    for ours in sorted((plan.ours[file] for file in plan.live), key=_ranked_at):
+        if dry_run or (ledger.house.root / "files" / ours.name / ours.file).exists():
+            if theirs[ours.file].listing.pruned:
+                ledger.change(ours, indexes={}, held={}, pruned=None)
+            for index in plan.live[ours.file]:
+                _offer(ledger, plan, ours, index, current.get(index, {}).get(ours.slot))
+    return changes_between(before, [*theirs.values()])
+
+
+def _offer(
+    ledger: Ledger, plan: _Plan, ours: StoredBuild, index: str, rival: StoredBuild | None
+) -> None:
+    """List one of our live builds there: held, behind a later `rival`, or as the current one."""
+    listing = ledger.latest(ours).listing
+    if index in listing.withdrawn or (rival and rival.file == ours.file):
+        return
+    at_the_back = {index: 0} | listing.indexes
+    if reason := plan.holds.get(ours.release):
+        if index not in listing.indexes:
+            ledger.change(ours, indexes=at_the_back, held=listing.held | {index: reason})
+            promote = command_on(ledger.house, "promote", f"{ours.name}=={ours.release}")
+            events.warn(f"{ours.file} is held in {index} there. To release it: {promote}")
+    elif rival and _ranked_at(rival) > _ranked_at(ours):
+        ledger.change(ours, indexes=at_the_back)
+    else:
+        # Between two of our own builds, the choice has been made here.
+        is_ours = bool(rival and rival.file in plan.ours)
+        for reason in ledger.rank(ours, [index], displace=is_ours).values():
+            events.warn(f"{ours.file} is not the current one in {index}, because {reason}")
+    if ledger.latest(ours).listing != listing:
+        ledger.date(ours, "indexes", _ranked_at(ours))
 
 
 def _ranked_at(build: StoredBuild) -> str:

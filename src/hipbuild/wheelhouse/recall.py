@@ -17,6 +17,7 @@ from hipbuild.wheelhouse.ledger import Ledger, editing
 from hipbuild.wheelhouse.listed import projects_named
 from hipbuild.wheelhouse.reader import reader_of
 from hipbuild.wheelhouse.status import (
+    Listing,
     State,
     StoredBuild,
     by_index,
@@ -24,6 +25,7 @@ from hipbuild.wheelhouse.status import (
     precedence,
     states_of,
     target_of,
+    unpruned,
 )
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
@@ -70,51 +72,88 @@ def yank(house: WheelhouseFolder, text: str, reason: str | None, *, dry_run: boo
         reason = without_credentials(" ".join(printable.split()))
     with _deciding(house, text, dry_run=dry_run) as (ledger, decision):
         builds = decision.builds
-        together = [build for build in builds if build.listing.yanked_with_release]
-        # A file that was yanked by itself keeps its own reason, and outlasts the release's yank.
-        if decision.is_release and reason:
-            builds = together + [build for build in builds if not build.listing.yanked]
-        elif decision.is_release:
-            builds = together or builds
+        if decision.is_release:
+            # A file that was yanked by itself keeps its reason, and outlasts the release's yank.
+            alone = [build for build in builds if is_yanked_alone(build.listing)]
+            together = [build for build in builds if build not in alone]
+            builds = together if reason or any(b.listing.yanked for b in together) else alone
+        builds = [build for build in builds if build.listing.yanked != reason]
         for build in builds:
-            with_release = bool(reason) and decision.is_release
-            ledger.change(build, yanked=reason, yanked_with_release=with_release)
-    if decision.changes:
+            ledger.change(build, yanked=reason, yanked_with_release=decision.is_release)
+    if builds:
         decision.undo = command_on(house, "yank", *(["--undo"] if reason else []), Path(text).name)
     return decision
+
+
+def is_yanked_alone(listing: Listing) -> bool:
+    """Tell whether a file is yanked, and not as part of its release."""
+    return bool(listing.yanked) and not listing.yanked_with_release
 
 
 def promote(house: WheelhouseFolder, text: str, *, dry_run: bool) -> Decision:
     """Make what `text` names the one that installers take, rolling newer releases back."""
     with _deciding(house, text, dry_run=dry_run) as (ledger, decision):
-        name, own = decision.builds[0].name, precedence(decision.builds[0])
-        places = _usable_places(house, decision.builds)
-        targets = {target_of(index) for _, index in places}
-        newer = [
-            (build, index)
-            for build in ledger.builds(name).values()
-            for index in build.listing.indexes
-            if precedence(build) > own and build.listing.offers(index)
-        ]
-        in_the_way = [(build, index) for build, index in newer if target_of(index) in targets]
-        unheld = [(build, index) for build, index in places if index not in build.listing.held]
-        if decision.is_release and in_the_way and unheld:
-            places = unheld  # Going back means the builds that were in use, and no held ones.
-        _undo_rollback(ledger, places)
-        _put_first(ledger, places, releases_variants=not decision.is_release)
-        for stale, index in in_the_way:
-            build = ledger.builds(name)[stale.file]
-            marks = build.listing.rolled_back | {index: decision.builds[0].release}
-            ledger.change(build, rolled_back=marks)
-    if lacking := sorted({target_of(index) for _, index in newer} - targets):
-        events.warn(f"{text} is not there for {listed(lacking)}, where a newer release stays")
+        chosen = _usable_places(house, decision.builds)
+        first = chosen[0][0]
+        newer = _newer_than(first, ledger)
+        if decision.is_release:
+            chosen = _without_attempts(chosen, has_newer=bool(newer))
+        _undo_rollback(ledger, chosen)
+        _put_first(ledger, chosen, releases_variants=not decision.is_release)
+        _roll_back(ledger, newer, chosen)
     if decision.changes:
-        decision.undo = _undoing_promotion(house, text, decision, ledger.builds(name))
+        decision.undo = _undoing_promotion(house, text, decision, ledger.builds(first.name))
     return decision
+
+
+def _newer_than(own: StoredBuild, ledger: Ledger) -> list[_Place]:
+    """Return where newer releases are in use. A pruned one may still be, where it was pushed."""
+    newer = (b for b in ledger.builds(own.name).values() if precedence(b) > precedence(own))
+    return [
+        (b, index) for b in newer for index in b.listing.indexes if not b.listing.obstacle(index)
+    ]
+
+
+def _without_attempts(places: Sequence[_Place], *, has_newer: bool) -> list[_Place]:
+    """Leave out the held builds of a release that are not meant.
+
+    Going back to a release means the builds that were in use. And a held build is a failed attempt
+    if a later one has gone live.
+    """
+    in_use = [(build, index) for build, index in places if index not in build.listing.held]
+    was_rolled_back = any(index in build.listing.rolled_back for build, index in in_use)
+    if in_use and (has_newer or was_rolled_back):
+        return in_use
+    latest = max((build.created for build, _ in in_use), default="")
+    return [(b, index) for b, index in places if index not in b.listing.held or b.created > latest]
+
+
+def _roll_back(ledger: Ledger, newer: Sequence[_Place], chosen: Sequence[_Place]) -> None:
+    """Take `newer` out of use, for the targets that the chosen release has."""
+    name, release = chosen[0][0].name, chosen[0][0].release
+    targets, tags = {target_of(index) for _, index in chosen}, {build.tag for build, _ in chosen}
+    spared, unserved = set(), set()
+    for build, index in newer:
+        is_rolled_back = target_of(index) in targets
+        if is_rolled_back:
+            marks = ledger.latest(build).listing.rolled_back | {index: release}
+            ledger.change(build, rolled_back=marks)
+        if not (is_rolled_back or build.listing.pruned):
+            spared.add(target_of(index))
+        elif not (build.tag in tags or build.listing.pruned):
+            unserved.add(build.tag)
+    if spared:
+        where = listed(sorted(spared))
+        events.warn(f"{name} {release} is not there for {where}, where a newer release stays")
+    if unserved:
+        events.warn(f"{name} {release} is not there for {listed(sorted(unserved))}; build it")
 
 
 def _usable_places(house: WheelhouseFolder, builds: Sequence[StoredBuild]) -> list[_Place]:
     """Return where the builds are neither yanked nor withdrawn. Refuse them if that is nowhere."""
+    first, builds = builds[0], unpruned(builds)
+    if not builds:
+        raise InputError("unknown-artifact", f"{first.file} has been pruned", hint="build it again")
     unyanked = [build for build in builds if not build.listing.yanked]
     if not unyanked:
         message = f"{builds[0].file} is yanked: {builds[0].listing.yanked}"
@@ -183,13 +222,14 @@ def _deciding(
         hint = f"write {name}==VERSION; `hipbuild index list {name}` shows the versions"
         raise InputError("unknown-artifact", f"{name} names no release and no file", hint=hint)
     else:
-        project = house.published(name).name
+        project = (house.manifest_of(name) or house.published(name)).name
     with editing(house, [project], dry_run=dry_run) as ledger:
         before = [*ledger.builds(project).values()]
         if is_pin:
             decision = Decision(_of_version(before, version, text), is_release="+" not in version)
         else:
-            decision = Decision([ledger.build_of(house.published(name))], is_release=False)
+            build = ledger.builds(project).get(name) or ledger.build_of(house.published(name))
+            decision = Decision([build], is_release=False)
         yield ledger, decision
         decision.changes = changes_between(before, [*ledger.builds(project).values()])
 

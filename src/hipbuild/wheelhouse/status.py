@@ -39,13 +39,13 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     yanked: str | None
     """Why a person took it out of use."""
     yanked_with_release: bool = False
-    """It was not yanked by itself, so it comes back with its release."""
+    """Its last yank, or the undoing of that, was for its whole release."""
     held: dict[IndexName, str] = {}
     """The indexes in which it waits for the rest of its release, each with the reason."""
     rolled_back: dict[IndexName, str] = {}
     """The indexes in which an older release was promoted over it, each with that release."""
     pruned: str | None = None
-    """When its file was deleted."""
+    """When its file was deleted. It can still be recalled, for those who have a copy."""
     changed: dict[str, str] = {}
     """When `indexes`, `yanked` and `rolled_back` last changed. In a push, the later one holds."""
 
@@ -63,7 +63,7 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def offers(self, index: str) -> bool:
         """Tell whether `index` lists the file, and nothing keeps it out of use there."""
-        return index in self.indexes and not self.obstacle(index)
+        return index in self.indexes and not (self.pruned or self.obstacle(index))
 
     @property
     def places(self) -> list[str]:
@@ -159,10 +159,15 @@ def precedence(build: StoredBuild) -> tuple[bool, Version]:
     return not version.is_prerelease, version
 
 
+def unpruned(builds: Iterable[StoredBuild]) -> list[StoredBuild]:
+    """Leave out what is pruned. Its file goes only after the pages that link to it."""
+    return [build for build in builds if not build.listing.pruned]
+
+
 def by_index(builds: Iterable[StoredBuild]) -> dict[str, list[StoredBuild]]:
     """Group builds by the indexes that list them."""
     listed: dict[str, list[StoredBuild]] = {}
-    for build in builds:
+    for build in unpruned(builds):
         for index in build.listing.indexes:
             listed.setdefault(index, []).append(build)
     return listed
@@ -189,7 +194,7 @@ def states_of(builds: Sequence[StoredBuild]) -> dict[tuple[str, str], State]:
         highest = max(map(precedence, newest), default=None)
         current |= {(build.file, index) for build in newest if precedence(build) == highest}
     states: dict[tuple[str, str], State] = {}
-    for build in builds:
+    for build in unpruned(builds):
         for index in build.listing.places:
             place = build.file, index
             if obstacle := build.listing.obstacle(index):

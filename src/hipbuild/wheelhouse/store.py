@@ -287,10 +287,21 @@ class WheelhouseFolder:
 
     def builds(self, project: str) -> list[StoredBuild]:
         """Read the records of each of a project's files, as they are once its journal is done."""
+        return self._read_builds(project, self.files_of(project))
+
+    def builds_with_pruned(self, project: str) -> list[StoredBuild]:
+        """Read those, and the records of the files that were pruned."""
+        names = _names_in(self.root / "files" / project)
+        recorded = {name.removesuffix(".json") for name in names if name.endswith(".json")}
+        gone = sorted(name for name in recorded - names if is_artifact_of(project, name))
+        pruned = [build for build in self._read_builds(project, gone) if build.listing.pruned]
+        return self.builds(project) + pruned
+
+    def _read_builds(self, project: str, names: list[str]) -> list[StoredBuild]:
         journal = self.unfinished(project) or {}
         return [
-            StoredBuild.of(self.manifest(project, file), journal.get(file) or self.listing_of(file))
-            for file in self.files_of(project)
+            StoredBuild.of(self.manifest(project, name), journal.get(name) or self.listing_of(name))
+            for name in names
         ]
 
 
