@@ -11,6 +11,7 @@ from hipbuild.matrix.report import Report
 from hipbuild.matrix.request import run_request
 from hipbuild.pipeline.report import Artifact
 from hipbuild.pipeline.verify import Verified, combined, verify_paths
+from hipbuild.published import inspect_published
 from hipbuild.settings.load import load_settings
 from hipbuild.wheelhouse.listed import Listed, overview
 from hipbuild.wheelhouse.store import WheelhouseFolder
@@ -52,13 +53,24 @@ def build(
 
 
 def inspect(
-    path: str | Path, *, arch: str | Sequence[str] = (), kernels: bool = False
+    path: str | Path,
+    *,
+    arch: str | Sequence[str] = (),
+    kernels: bool = False,
+    python: str | Path | None = None,
+    offline: bool | None = None,
 ) -> Inspection:
     """Read a wheel, archive, ELF file, code object or folder, as `hipbuild inspect` does.
 
     A member that cannot be read has a `fault`. If `path` itself cannot, `InputError` is raised.
+    The text `pypi:NAME` stands for the wheel that `python` would get from the package index.
+    `MissingError` is raised if there is none, or if it is out of reach.
     """
-    return inspect_path(Path(path), parse_targets(arch), with_kernels=kernels)
+    gpus = parse_targets(arch)
+    if isinstance(path, str) and path.startswith("pypi:"):
+        settings = load_settings(python=python, offline=offline)
+        return inspect_published(path, gpus, settings, with_kernels=kernels)
+    return inspect_path(Path(path), gpus, with_kernels=kernels)
 
 
 def verify(

@@ -74,11 +74,15 @@ class Interpreter:
     def can_install(self, wheel_tag: str) -> bool:
         """Return whether a wheel of this tag suits its version and ABI, on whatever platform."""
         wheel_tags = tags.parse_tag(wheel_tag)
-        platforms = [tag.platform for tag in wheel_tags]
+        return not wheel_tags.isdisjoint(self.supported_tags([tag.platform for tag in wheel_tags]))
+
+    def supported_tags(self, platforms: list[str] | None = None) -> list[tags.Tag]:
+        """Return the tags of the wheels that it takes, best first; by default on this machine."""
         own = "cp{}{}".format(*self.version)
-        supported = set(tags.cpython_tags(self.version, [self.abi], platforms))
-        supported.update(tags.compatible_tags(self.version, own, platforms))
-        return not wheel_tags.isdisjoint(supported)
+        return [
+            *tags.cpython_tags(self.version, [self.abi], platforms),
+            *tags.compatible_tags(self.version, own, platforms),
+        ]
 
 
 def find_interpreter(asked: str | None, project_dir: Path) -> Interpreter:

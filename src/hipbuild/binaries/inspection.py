@@ -89,7 +89,7 @@ def inspect_path(path: Path, gpus: Sequence[Target], *, with_kernels: bool) -> I
     return Inspection(path=str(path), files=tuple(described), unread=tuple(unread), fits=fits)
 
 
-def errors_of(inspection: Inspection) -> Iterator[HipbuildError]:
+def errors_of(inspection: Inspection, recipe: str = "RECIPE") -> Iterator[HipbuildError]:
     """Yield one error for the damaged files, and one for each GPU that lacks code."""
     if damaged := [file for file in inspection.files if file.fault]:
         names = listed(file.path for file in damaged)
@@ -99,7 +99,7 @@ def errors_of(inspection: Inspection) -> Iterator[HipbuildError]:
             yield CheckError(
                 "no-code-for-gpu",
                 f"{inspection.path} is not fit for {fit.gpu}: {fit.reason}",
-                hint=f"build it for that GPU: hipbuild wheel RECIPE --arch {fit.gpu}",
+                hint=f"build it for that GPU: hipbuild wheel {recipe} --arch {fit.gpu}",
             )
 
 

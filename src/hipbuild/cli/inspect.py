@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from hipbuild.base import events
-from hipbuild.base.errors import InputError
+from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.wording import counted, listed
 from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
@@ -16,6 +16,7 @@ from hipbuild.cli.text import labelled, table
 if TYPE_CHECKING:
     from hipbuild.binaries.binary import UnreadFile
     from hipbuild.binaries.inspection import InspectedFile, Inspection
+    from hipbuild.gfx.target import Target
 
 _KERNEL_COLUMNS = {
     "target": "target",
@@ -35,15 +36,22 @@ _KERNEL_COLUMNS = {
 @click.argument("paths", metavar="PATH...", type=completion.PATH, nargs=-1, required=True)
 @option.arch
 @click.option("--kernels", is_flag=True, help="Also each kernel's registers, spills and LDS.")
+@option.path("--python", "EXE", "The Python whose wheel pypi:NAME stands for.")
+@option.offline
 @reports
 def inspect(
-    outcome: Outcome, paths: Sequence[str], arch: Sequence[str] | None, kernels: bool
+    outcome: Outcome,
+    paths: Sequence[str],
+    arch: Sequence[str] | None,
+    kernels: bool,
+    **setting_flags: object,
 ) -> None:
     """Show the device code in a wheel, archive, ELF file, code object or folder.
 
     With --arch, say whether it runs on that GPU. This needs no ROCm, and runs nothing.
+    pypi:NAME or pypi:NAME==VERSION stands for the wheel in your package index.
     """
-    from hipbuild.binaries.inspection import errors_of, inspect_path
+    from hipbuild.binaries.inspection import errors_of
     from hipbuild.gfx.parse import parse_targets
 
     gpus = parse_targets(arch or ())
@@ -54,8 +62,8 @@ def inspect(
     for path in paths:
         try:
             with events.task(f"reading {path}"):
-                inspection = inspect_path(Path(path), gpus, with_kernels=kernels)
-        except InputError as error:
+                inspection, recipe = _read(path, gpus, setting_flags, with_kernels=kernels)
+        except (InputError, MissingError) as error:
             outcome.errors.append(error)
             continue
         files += inspection.files
@@ -64,8 +72,24 @@ def inspect(
             {"path": path, "gpu": fit.gpu, "runs": fit.runs, "reason": fit.reason}
             for fit in inspection.fits
         )
-        outcome.errors += errors_of(inspection)
+        outcome.errors += errors_of(inspection, recipe)
         outcome.lines += _describe(inspection)
+
+
+def _read(
+    path: str, gpus: "Sequence[Target]", setting_flags: dict[str, object], *, with_kernels: bool
+) -> tuple["Inspection", str]:
+    """Return what is at a path, and how a hint should name the recipe that builds it."""
+    if not path.startswith("pypi:"):
+        from hipbuild.binaries.inspection import inspect_path
+
+        return inspect_path(Path(path), gpus, with_kernels=with_kernels), "RECIPE"
+    from hipbuild.published import inspect_published
+    from hipbuild.source.select import requirement_in, words_to_build
+
+    settings = option.load_settings(**setting_flags)
+    inspection = inspect_published(path, gpus, settings, with_kernels=with_kernels)
+    return inspection, words_to_build(requirement_in(path), settings)
 
 
 def _describe(inspection: "Inspection") -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import parse_qs
 
 import msgspec
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 
 from hipbuild.base import files
 from hipbuild.base.errors import InputError
@@ -19,7 +19,7 @@ from hipbuild.recipe.model import Source
 from hipbuild.settings.model import Settings
 from hipbuild.source.archive import RemoteArchive
 from hipbuild.source.provider import FetchOptions
-from hipbuild.source.select import provider_for
+from hipbuild.source.select import provider_for, requirement_in
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _options_for(settings: Settings, update: bool) -> FetchOptions:
 
 def _source_named(asked: str) -> Source:
     if asked.startswith("pypi:"):
-        return Source(pypi=_requirement(asked.removeprefix("pypi:")))
+        return Source(pypi=str(requirement_in(asked)))
     if asked.startswith("git+"):
         return _repository(asked.removeprefix("git+"))
     path = absolute(asked, Path.cwd())
@@ -69,17 +69,6 @@ def _source_named(asked: str) -> Source:
         hint = "name a project's folder, pypi:NAME or git+URL"
         raise InputError("bad-path", f"there is no folder {path}", hint=hint)
     return Source(path=str(path))
-
-
-def _requirement(text: str) -> str:
-    hint = "write pypi:NAME, or pypi:NAME==VERSION"
-    try:
-        requirement = Requirement(text)
-    except InvalidRequirement as error:
-        raise InputError("bad-usage", f"pypi:{text} names no package", hint=hint) from error
-    if requirement.url or requirement.marker:
-        raise InputError("bad-usage", f"pypi:{text} has a URL or a marker", hint=hint)
-    return f"{requirement.name}{requirement.specifier}"
 
 
 def _repository(text: str) -> Source:

@@ -70,7 +70,7 @@ class RemoteArchive(Provider):
 
     def identity(self) -> str:
         """Return the archive's hash, and download it if that is not known."""
-        return self.known_identity() or f"sha256:{self._archive().name}"
+        return self.known_identity() or f"sha256:{self.file().name}"
 
     def hold_at(self, identity: str) -> bool:
         """Pin it to a hash. Return False if it is pinned to another."""
@@ -79,7 +79,7 @@ class RemoteArchive(Provider):
 
     def copy_to(self, folder: Path) -> None:
         """Unpack the archive as `folder`, and download it first if need be."""
-        _extract(self._archive(), folder, shown_as=str(self))
+        _extract(self.file(), folder, shown_as=str(self))
 
     def _known_sha256(self) -> str | None:
         if self.sha256:
@@ -87,7 +87,8 @@ class RemoteArchive(Provider):
         memo = self.fetching.settings.memo
         return None if self.fetching.update else memo.get("archive", self.name, *self.chosen_for)
 
-    def _archive(self) -> Path:
+    def file(self) -> Path:
+        """Return the archive in the cache, and download it first if need be."""
         settings = self.fetching.settings
         is_public = str(self) == self.name and not local_path(self.name)
         store = (settings.cache_dir if is_public else private_cache(settings)) / "downloads"

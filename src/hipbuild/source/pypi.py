@@ -1,29 +1,20 @@
 """Find a project's sdist in the user's package indexes, without running any of its code."""
 
 from collections.abc import Iterator, Sequence
-from urllib.parse import urlsplit, urlunsplit
 
 import requests
 from packaging.requirements import Requirement
 from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
 from packaging.version import Version
-from pypi_simple import (
-    ACCEPT_ANY,
-    PYPI_SIMPLE_ENDPOINT,
-    DistributionPackage,
-    Link,
-    ProjectPage,
-    UnsupportedContentTypeError,
-    UnsupportedRepoVersionError,
-)
+from pypi_simple import DistributionPackage
 
 from hipbuild.base.python_range import allows_python
 from hipbuild.base.redaction import redact
 from hipbuild.base.wording import listed
-from hipbuild.network.download import TIMEOUT_SECONDS, reason_for
 from hipbuild.network.indexes import find_indexes
-from hipbuild.network.urls import UnreachableError, local_path
+from hipbuild.network.urls import UnreachableError
 from hipbuild.source.provider import Download, FetchOptions
+from hipbuild.source.pypi_pages import download_of, files_on, is_exact, pages_of
 
 
 def find_sdist(
@@ -31,37 +22,14 @@ def find_sdist(
 ) -> Download:
     """Return the pinned sdist or, with no pin, the one that pip would take."""
     name, settings = canonicalize_name(requirement.name), fetching.settings
-    indexes = find_indexes(settings)
-    urls = () if indexes.no_index else (*indexes.extra, indexes.default or PYPI_SIMPLE_ENDPOINT)
     failures = []
-    for page in (*indexes.find_links, *(f"{url.rstrip('/')}/{name}/" for url in urls)):
+    for page in pages_of(name, find_indexes(settings)):
         try:
-            if settings.offline and not local_path(page):
-                raise UnreachableError("not tried, because of --offline")
-            best = _best(_files_on(page, name, session), requirement, sha256, fetching.pythons)
+            files = files_on(page, name, session, offline=settings.offline)
+            return download_of(_best(files, requirement, sha256, fetching.pythons), page)
         except UnreachableError as error:
             failures.append(f"{redact(page)}: {error}")
-        else:
-            return Download(_with_credentials_of(page, best.url), best.digests)
     raise UnreachableError("\n".join(failures))
-
-
-def _files_on(page: str, name: str, session: requests.Session) -> list[DistributionPackage]:
-    path = local_path(page)
-    try:
-        if not path:
-            response = session.get(page, headers={"Accept": ACCEPT_ANY}, timeout=TIMEOUT_SECONDS)
-            response.raise_for_status()
-            return ProjectPage.from_response(response, name).packages
-        html = path / "index.html" if path.is_dir() else path
-        if html.is_file():
-            return ProjectPage.from_html(name, html.read_bytes(), html.as_uri()).packages
-        links = (Link(text=file.name, url=file.as_uri(), attrs={}) for file in path.glob("*"))
-        return [DistributionPackage.from_link(link, name) for link in links]
-    except requests.RequestException as error:
-        raise UnreachableError(reason_for(error)) from error
-    except (OSError, ValueError, UnsupportedContentTypeError, UnsupportedRepoVersionError) as error:
-        raise UnreachableError("it is not a readable package index") from error
 
 
 def _best(
@@ -105,17 +73,8 @@ def _sdists_of(
 def _why_unfit(
     file: DistributionPackage, requirement: Requirement, pythons: Sequence[tuple[int, int]]
 ) -> str | None:
-    clauses = requirement.specifier
-    is_exact = any(each.operator in ("==", "===") and "*" not in each.version for each in clauses)
-    if file.is_yanked and not is_exact:
+    if file.is_yanked and not is_exact(requirement):
         return f"is yanked ({file.yanked_reason or 'no reason'}), so only an exact pin takes it"
     if not all(allows_python(file.requires_python, python) for python in pythons):
         return f"needs Python {file.requires_python}; name such a one with --python"
     return None
-
-
-def _with_credentials_of(page: str, url: str) -> str:
-    index, file = urlsplit(page), urlsplit(url)
-    if (index.scheme, index.netloc.rpartition("@")[2]) == (file.scheme, file.netloc):
-        return urlunsplit(file._replace(netloc=index.netloc))
-    return url

@@ -1,11 +1,12 @@
 """Which source a build uses: the recipe's, one of its known versions, `--ref` or `--source`."""
 
 import re
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
@@ -14,7 +15,7 @@ from hipbuild.base import events
 from hipbuild.base.errors import InputError
 from hipbuild.base.paths import absolute
 from hipbuild.base.redaction import for_records, hide_path_of, redact
-from hipbuild.recipe.lookup import RecipeFile
+from hipbuild.recipe.lookup import RecipeFile, recipe_named
 from hipbuild.recipe.model import Recipe, Source
 from hipbuild.recipe.options import check_text
 from hipbuild.settings.model import Settings
@@ -72,6 +73,28 @@ def choose_source(
             for name, each in recipe.fetch.items()
         },
     )
+
+
+def requirement_in(asked: str) -> Requirement:
+    """Read `pypi:NAME`, which may have a version or a range. Extras are dropped."""
+    hint = "write pypi:NAME, or pypi:NAME==VERSION"
+    try:
+        requirement = Requirement(asked.removeprefix("pypi:"))
+    except InvalidRequirement as error:
+        raise InputError("bad-usage", f"{asked} names no package", hint=hint) from error
+    if requirement.url or requirement.marker:
+        raise InputError("bad-usage", f"{asked} has a URL or a marker", hint=hint)
+    return Requirement(f"{requirement.name}{requirement.specifier}")
+
+
+def words_to_build(requirement: Requirement, settings: Settings) -> str:
+    """Return how a hint names a package to `hipbuild wheel`: by its recipe, if there is one."""
+    file = recipe_named(requirement.name, settings.recipe_dirs)
+    if not file:
+        return shlex.quote(f"pypi:{requirement}")
+    exact = (clause.version for clause in requirement.specifier if clause.operator == "==")
+    known = [f"--ref={version}" for version in exact if _known_version(file.recipe, version)]
+    return shlex.join([file.recipe.name, *known])
 
 
 def _known_version(recipe: Recipe, ref: str) -> Source | None:
