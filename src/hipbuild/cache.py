@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipbuild.base import events, files, process
-from hipbuild.base.errors import MissingError
 from hipbuild.base.ownership import OwnedTree
-from hipbuild.executors.slurm.client import all_jobs
+from hipbuild.executors.slurm.folder import unfinished_job
 from hipbuild.settings.cache_folders import uv_tree
 from hipbuild.settings.model import Settings
 from hipbuild.steps.ccache import CompilerCache, find_ccache
 from hipbuild.steps.failed import FailedBuild
 from hipbuild.steps.workspace import Workspace
+from hipbuild.toolchain import record
 
 _HASH = "[0-9a-f]{12,}"
 # Each part of the cache, with the names that hipbuild gives to the entries of its folder.
@@ -26,6 +26,8 @@ _ENTRIES = {
     "git": rf".*-{_HASH}",
     "downloads": r"[0-9a-f]{64}(\.lock|\.partial)?",
     "uv": None,
+    "requirements": r"[0-9a-f]{16}",
+    "toolchains": None,
     "probes": None,
     "virtual-gpu": r"[0-9a-f]{16}",
     "torches": r"[0-9a-f]{16}(\.lock)?",
@@ -40,7 +42,8 @@ _LAYOUTS = {
     r"|info/(exclude|refs)|(refs|reftable|lfs)/.*|objects/info/(packs|commit-graph.*)"
     rf"|objects/(\w\w|pack)/((pack-)?{_HASH}(\.\w+)?|\.?tmp[_-].*|multi-pack-index)",
     "virtual-gpu": r"libhipbuild-virtual-gpu\.so",
-    "slurm": r"(ticket|result)\.json|log",
+    "slurm": r"(ticket|submitted|result)\.json|log",
+    "requirements": r"[^/]+\.whl",
     "probes": r"\.lock|index\.html|(wheelhouse|catalog|catalog/hip-probe)\.json"
     r"|rocm[\d.]+/[\w-]+/simple/(hip-probe/)?index\.html"
     r"|files/hip-probe/hip_probe-.*\.whl(\.json|\.listing|\.metadata|\.checks/\d+-\w+\.json)?",
@@ -49,7 +52,7 @@ _CCACHE_ENTRY = re.compile(r"[0-9a-v]{28,}[A-Z]?")
 _LOG_OF_A_FETCH = re.compile(r"fetch-.+-[0-9a-f]{8}-[0-9a-f]{8}\.log")
 # It remembers what branches resolved to, so losing it can change a build.
 _ONLY_WITH_ALL = ("memo", "private/memo")
-_PRIVATE_PARTS = ("git", "downloads", "uv", "memo")
+_PRIVATE_PARTS = ("git", "downloads", "uv", "requirements", "memo")
 _COMPILED = "compiled"
 _DAY = 24 * 3600
 
@@ -97,16 +100,12 @@ def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> lis
 
 
 def has_queued_jobs(settings: Settings) -> bool:
-    """Return whether a Slurm job may still need the cache. If Slurm does not answer, assume so."""
+    """Return whether a Slurm job may still need the cache, and say which."""
     # A queued job holds no lock yet, and will have no network.
-    folders = (path.parent for path in settings.cache_dir.glob("slurm/*/ticket.json"))
-    unfinished = {folder.name for folder in folders if not (folder / "result.json").exists()}
-    if not unfinished:
-        return False
-    try:
-        return any(job.name in unfinished and not job.ending for job in all_jobs())
-    except MissingError:
-        return True
+    folder = unfinished_job(settings.cache_dir / "slurm")
+    if folder:
+        events.note(f"the Slurm job {folder.name} may not have ended; if it has, delete {folder}")
+    return bool(folder)
 
 
 def _folders(settings: Settings) -> dict[str, Path]:
@@ -124,7 +123,7 @@ def _remove(part: str, path: Path, *, dry_run: bool) -> int:
         if not dry_run:
             path.unlink(missing_ok=True)
         return size
-    tree = uv_tree(path) if part == "uv" else OwnedTree(path, _LAYOUTS.get(part, ".*"))
+    tree = _tree_of(part, path)
     foreign = tree.foreign()
     # These two work with any part of their files. Half a clone or half a runtime would not.
     if foreign and part not in ("uv", "probes"):
@@ -135,6 +134,14 @@ def _remove(part: str, path: Path, *, dry_run: bool) -> int:
     return size - sum(map(_size, foreign))
 
 
+def _tree_of(part: str, path: Path) -> OwnedTree:
+    if part == "uv":
+        return uv_tree(path)
+    if part == "toolchains":
+        return record.tree_of(path)
+    return OwnedTree(path, _LAYOUTS.get(part, ".*"))
+
+
 def _removable(name: str, folder: Path, settings: Settings) -> Iterator[Path]:
     """Yield the entries of a part that have a name of hipbuild's."""
     if name == _COMPILED:
@@ -142,6 +149,8 @@ def _removable(name: str, folder: Path, settings: Settings) -> Iterator[Path]:
         yield from [p for p in entries if _CCACHE_ENTRY.fullmatch(p.name) and p.is_file()]
     elif name == "builds":
         yield from _idle_builds(folder, settings)
+    elif name == "toolchains":
+        yield from _spare_toolchains(folder, settings)
     elif name == "logs":
         logs = list(folder.glob("*.log"))
         yield from (p for p in logs if _LOG_OF_A_FETCH.fullmatch(p.name) or _ran(p.stem, settings))
@@ -153,6 +162,16 @@ def _removable(name: str, folder: Path, settings: Settings) -> Iterator[Path]:
                 yield path
     elif folder.is_dir():
         yield folder
+
+
+def _spare_toolchains(folder: Path, settings: Settings) -> Iterator[Path]:
+    """Yield the copies that `fetch` made. Those in force are for `toolchain remove` to take."""
+    in_force = (settings.toolchain_dir, *settings.shared_toolchain_dirs)
+    if folder.resolve() not in map(Path.resolve, in_force):
+        for home in list(folder.glob("*")):
+            is_spare = record.has_own_record(home) and not any(record.dependents_of(home))
+            if is_spare or files.is_draft(home):
+                yield home
 
 
 def _ran(name: str, settings: Settings) -> bool:

@@ -1,9 +1,11 @@
 """`--image`, with real podman and apptainer."""
 
 import os
+import re
 import signal
 import stat
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,22 @@ from hipbuild.executors.container import engines
 from hipbuild.settings.load import load_settings
 
 ENGINES = ["podman", "apptainer"]
+MANIFEST = "sha256:" + "5e" * 32
+# Docker with the containerd store knows an image by its manifest's digest, and not by its config's.
+STAND_IN_FOR_CONTAINERD = """#!{python} -S
+import json, os, subprocess, sys
+words, manifest, config = sys.argv[1:], {manifest!r}, {config!r}
+with open(sys.argv[0] + ".calls", "a") as calls:
+    print(*words[:2], file=calls)
+if any(config in word for word in words):
+    sys.exit("Error response from daemon: No such image")
+words = [config if manifest.endswith(word) else word for word in words]
+if words[:2] != ["image", "inspect"]:
+    os.execvp("podman", ["podman", *words])
+(image,) = json.loads(subprocess.check_output(["podman", *words]))
+own = {{"Id": manifest, "RepoDigests": ["rocm@" + manifest], "Descriptor": {{"digest": manifest}}}}
+print(json.dumps([image | own]))
+"""
 
 
 def builds_a_hip_wheel(hipbuild, hip_project, image, rocm):
@@ -81,6 +99,48 @@ def test_the_image_is_in_the_key_and_in_the_lock(hipbuild, plain, image, matrix)
     call("podman", "rm", container)
     assert hipbuild.fails(3, "build", "--locked")["code"] == "image-mismatch"
     assert hipbuild.ok("build", "--update")["artifacts"][0]["version"] != first["version"]
+
+
+def test_a_lock_holds_in_every_image_store(hipbuild, plain, image, matrix, tmp_path, monkeypatch):
+    plain.recipe()
+    matrix(f'[[build]]\nrecipe = "tiny.toml"\narch = "gfx90a"\nimage = "{image}"')
+    (first,) = hipbuild.ok("build")["artifacts"]
+    config = call("podman", "image", "inspect", "--format={{.Id}}", image).strip()
+    lock = Path("hipbuild.lock").read_text()
+    assert f'identity = "sha256:{config}"' in lock
+
+    docker = tmp_path / "docker"
+    values = {"python": sys.executable, "manifest": MANIFEST, "config": config}
+    docker.write_text(STAND_IN_FOR_CONTAINERD.format(**values))
+    docker.chmod(0o755)
+    monkeypatch.setenv("HIPBUILD_CONTAINER_ENGINE", str(docker))
+    assert hipbuild.ok("build", "--locked")["artifacts"] == [first | {"cached": True}]
+
+    # This is what 0.1.0 wrote with that store.
+    Path("hipbuild.lock").write_text(lock.replace(f"sha256:{config}", MANIFEST))
+    hipbuild.ok("build", "--locked")
+    hipbuild.ok("build")
+    assert Path("hipbuild.lock").read_text() == lock
+    assert (tmp_path / "docker.calls").read_text().count("image save") == 1
+
+
+@pytest.mark.parametrize("words", ["--network=none", "--net none"])
+def test_the_user_may_choose_the_network(image, monkeypatch, words):
+    monkeypatch.setenv("HIPBUILD_CONTAINER_ARGS", words)
+    opened = engines.open_image(image, load_settings(), update=False, may_pull=False)
+    with opened.running({}, "cat") as start:
+        assert re.findall(r"(\w+):", call(*start, "/proc/net/dev"))[:1] == ["lo"]
+        assert "--network=host" not in start
+
+
+@pytest.mark.parametrize("variable", ["PULLDIR", "PULLFOLDER", "PULL_NAME"])
+def test_apptainer_pulls_into_the_cache(server, cache, tmp_path, monkeypatch, variable):
+    monkeypatch.setenv("HIPBUILD_CONTAINER_ENGINE", apptainer := program("apptainer"))
+    call(apptainer, "sif", "new", served := server.folder / "empty.sif")
+    monkeypatch.setenv(f"APPTAINER_{variable}", str(tmp_path / "pulled"))
+    url = f"{server.url}/empty.sif"
+    opened = engines.open_image(url, load_settings(), update=False, may_pull=True)
+    assert (opened.path.parent, opened.path.read_bytes()) == (cache / "images", served.read_bytes())
 
 
 def test_what_goes_wrong_is_named(hipbuild, hip_project, image, monkeypatch):

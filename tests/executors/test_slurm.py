@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import time
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -136,6 +138,145 @@ def test_a_queued_job_keeps_its_source_from_being_pruned(
     monkeypatch.setenv("HIPBUILD_SLURM_PARTITION", "absent")
     error = hipbuild.wheel_fails(2, plain.recipe(), "--slurm", arch="gfx942")
     assert "invalid partition" in error["detail"]
+
+
+def until_it_says(words, run):
+    while words not in run.stderr.readline():
+        assert run.poll() is None
+
+
+def left_pending(recipe):
+    """Submit a job that is held, and lose the connection."""
+    with started("wheel", recipe, "--arch=gfx90a", "--slurm") as run:
+        until_it_says("pending (JobHeld", run)
+        run.kill()
+
+
+def keeps_the_cache(hipbuild):
+    hipbuild.ok("cache", "prune", "--all", "--dry-run")
+    return "may be in use" in hipbuild.last.err
+
+
+@pytest.mark.usefixtures("cache")
+class TestSeveralClusters:
+    @pytest.mark.parametrize(
+        ("variable", "arguments"), [("far", "--hold"), ("", "--hold -M test,far")]
+    )
+    def test_a_job_is_followed_found_again_and_cancelled_there(
+        self, hipbuild, plain, slurm, front, monkeypatch, variable, arguments
+    ):
+        monkeypatch.setenv("SLURM_CLUSTERS", variable)
+        monkeypatch.setenv("HIPBUILD_SLURM_ARGS", arguments)
+        left_pending(plain.recipe())
+        monkeypatch.delenv("SLURM_CLUSTERS")
+        assert keeps_the_cache(hipbuild)
+        with started("wheel", plain.recipe(), "--arch=gfx90a", "--slurm") as run:
+            until_it_says("on far again", run)
+            run.send_signal(signal.SIGINT)
+            assert "cancelled the jobs" in run.communicate()[1]
+        assert (front.far_states(), slurm()) == (["CANCELLED"], [])
+        assert not keeps_the_cache(hipbuild)
+
+    def test_one_whose_number_was_never_noted(self, plain, front, cache, monkeypatch):
+        monkeypatch.setenv("HIPBUILD_SLURM_ARGS", "--hold --clusters=all")
+        left_pending(plain.recipe())
+        next(cache.glob("slurm/*/submitted.json")).unlink()
+        with started("wheel", plain.recipe(), "--arch=gfx90a", "--slurm") as run:
+            until_it_says("on far again", run)
+            run.kill()
+        assert front.far_states() == ["PENDING"]
+
+
+def test_a_check_on_another_cluster_waits_for_the_build(
+    hipbuild, hip_project, slurm, front, matrix, gpus
+):
+    gpus()
+    matrix(
+        'slurm-gpus.gfx90a = "-M far --gres=gpu:1 --export=ALL,STAND_IN_GPUS=gfx90a"\n'
+        'slurm-gpus.gfx942 = "-M far --partition=absent"\n'
+    )
+    flags = ["--arch=gfx90a,gfx942", "--fat", "--slurm", "--json"]
+    report = hipbuild("wheel", hip_project.recipe(), *flags).json
+    assert [error["code"] for error in report["errors"]] == ["slurm-refused"]
+    assert ([job[1] for job in slurm()], front.far_states()) == (["COMPLETED"], ["COMPLETED"])
+    checks = report["artifacts"][0]["checks"]
+    assert "passed" in [check["status"] for check in checks if check["name"] == "gpu-code"]
+
+
+def test_slurm_is_asked_seldom_and_never_of_a_job_that_goes_well(
+    hipbuild, plain, front, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HIPBUILD_SLURM_POLL", "120")
+    hipbuild.wheel(plain.recipe(), "--slurm")
+    assert (front.calls("squeue"), " running\n" in hipbuild.last.err) == ([], True)
+
+    monkeypatch.setenv("HIPBUILD_SLURM_POLL", "2")
+    with started("wheel", held(plain, tmp_path), "--arch=gfx90a,gfx942", "--slurm", "-j1") as run:
+        wait_until(lambda: len(front.calls("squeue")) == 2)
+        (tmp_path / "go").touch()
+        run.communicate()
+    times = [time for time, _ in (front.calls("sbatch")[-1], *front.calls("squeue")[:2])]
+    first, second = (later - earlier for earlier, later in pairwise(times))
+    assert (run.returncode, first >= 2, second >= 4) == (0, True, True)
+
+
+def test_only_the_variables_that_lead_to_slurm_are_passed_on(plain, slurm, front, monkeypatch):
+    variables = {"SLURM_CONF_SERVER": "localhost:1", "SLURM_MEM_PER_NODE": "1", "SBATCH_WAIT": "1"}
+    for name, value in (variables | {"SCANCEL_STATE": "RUNNING"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("HIPBUILD_SLURM_ARGS", "--hold")
+    with started("wheel", plain.recipe(), "--arch=gfx90a", "--slurm") as run:
+        until_it_says("pending (JobHeld", run)
+        run.send_signal(signal.SIGINT)
+        run.communicate()
+    for name in ("sbatch", "squeue", "scancel"):
+        assert variables.keys() & front.calls(name)[-1][1] == {"SLURM_CONF_SERVER"}
+    monkeypatch.delenv("SCANCEL_STATE")
+    assert [job[1] for job in slurm()] == ["CANCELLED"]
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("[2025-12-01T10:00:00.123] error: Detected 1 oom_kill event in StepId=7.batch.", "memory"),
+        ("slurmstepd-n1: error: Detected 2 oom-kill event(s) in StepId=7.batch.", "memory"),
+        (
+            "[2025-12-01T10:00] error: *** JOB 7 ON n1 CANCELLED AT 10:00 DUE TO TIME LIMIT ***",
+            "out",
+        ),
+        ("compiling oom_kill_test.cpp", "lost"),
+    ],
+)
+def test_the_log_tells_how_a_forgotten_job_ended(
+    plain, slurm, front, cache, monkeypatch, line, code
+):
+    """The lines are those of other versions of Slurm, and of its cgroup plugin."""
+    front.forget_ended_jobs()
+    monkeypatch.setenv("HIPBUILD_SLURM_ARGS", "--hold")
+    with started("wheel", plain.recipe(), "--arch=gfx90a", "--slurm", "--json") as run:
+        until_it_says("submitted as job", run)
+        (next(cache.glob("slurm/*/ticket.json")).parent / "log").write_text(f"{line}\n")
+        call("scancel", slurm()[0][0])
+        (error,) = json.loads(run.communicate(timeout=60)[0])["errors"]
+    assert error["code"].endswith(f"-{code}")
+
+
+def test_a_prune_allows_for_jobs_that_it_cannot_see(
+    hipbuild, plain, slurm, front, cache, monkeypatch
+):
+    """With PrivateData, the queue has no line for another user's job, as for one that is gone."""
+    monkeypatch.setenv("HIPBUILD_SLURM_ARGS", "--hold")
+    left_pending(plain.recipe())
+    call("scancel", slurm()[0][0])
+    front.forget_ended_jobs()
+    assert not keeps_the_cache(hipbuild)
+
+    (ticket,) = cache.glob("slurm/*/ticket.json")
+    os.chown(ticket, 65534, -1)
+    assert keeps_the_cache(hipbuild)
+    assert f"delete {ticket.parent}" in hipbuild.last.err
+    os.utime(ticket, (0, time.time() - 31 * 24 * 3600))
+    assert not keeps_the_cache(hipbuild)
 
 
 @pytest.mark.slow

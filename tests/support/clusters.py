@@ -11,7 +11,7 @@ from hipbuild.base import files
 from support.command import call
 from support.images import CONTAINERS_CONF, PACKAGES, PODMAN, make_root
 from support.needs import need, program, succeeds
-from support.slurm import running_slurm
+from support.slurm import Front, running_slurm
 
 
 @pytest.fixture(scope="session")
@@ -24,6 +24,7 @@ def slurm_configuration():
 def slurm(slurm_configuration, monkeypatch):
     """Call it for the id, state and node of each job that this test has submitted."""
     monkeypatch.setenv("SLURM_CONF", str(slurm_configuration))
+    monkeypatch.setenv("HIPBUILD_SLURM_POLL", "1")
 
     def listed():
         lines = call("squeue", "--noheader", "--states=all", "--sort=i", "--format=%i %T %N")
@@ -32,6 +33,22 @@ def slurm(slurm_configuration, monkeypatch):
     earlier = {job[0] for job in listed()}
     yield lambda: [job for job in listed() if job[0] not in earlier]
     call("scancel", "--user=root")
+
+
+@pytest.fixture(scope="session")
+def far_configuration():
+    with running_slurm() as configuration:
+        yield configuration
+
+
+@pytest.fixture
+def front(slurm, slurm_configuration, far_configuration, tmp_path, monkeypatch):
+    """Slurm's commands also reach a second cluster, named `far`, and their calls are noted."""
+    front = Front(tmp_path / "front", {"test": slurm_configuration, "far": far_configuration})
+    front.install()
+    monkeypatch.setenv("PATH", f"{front.folder}:{os.environ['PATH']}")
+    yield front
+    call("scancel", "--clusters=far", "--user=root")
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from hipbuild.base import interruption
 from hipbuild.base.errors import NO_SPACE, MissingError
@@ -82,6 +82,16 @@ def stream(
         with suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
         return _shell_status(status)
+
+
+@contextmanager
+def reading(command: Command) -> Iterator[IO[bytes]]:
+    """Yield a program's output as a file. The program is stopped once the reader has enough."""
+    pipes = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with _started(command, own_group=True, **pipes) as child:
+        assert child.stdout
+        yield child.stdout
+        _stop(child, own_group=True)
 
 
 def attached(

@@ -96,7 +96,7 @@ class ExecutorPool:
                 spec.image, settings, update=options.update, may_pull=not options.dry_run
             )
         image = self._images[spec.image]
-        if pins.image not in (None, image.pin):
+        if pins.image and pins.image not in (image.pin, *image.other_pins):
             raise MissingError(
                 "image-mismatch",
                 f"the image {spec.image} is {image.pin}, and the lock has {pins.image}",
@@ -111,7 +111,7 @@ class ExecutorPool:
     def _options_here(self) -> RunOptions:
         """On Slurm, it is the jobs for GPU nodes that must find a GPU."""
         if self.options.slurm:
-            return replace(self.options, slurm=False, require_gpu=False)
+            return replace(self.options, slurm=False, require_gpu=False, is_on_login_node=True)
         return self.options
 
 
@@ -121,7 +121,9 @@ def executor_pool(
 ) -> Iterator[ExecutorPool]:
     """Yield the pool for a run of these builds."""
     house = WheelhouseFolder.open(settings.wheelhouse)
-    batch = executors.Batch(settings.cache_dir / "slurm") if options.slurm else None
+    batch = None
+    if options.slurm:
+        batch = executors.Batch(settings.cache_dir / "slurm", settings.slurm_poll)
     with ExitStack() as held:
         if not options.dry_run:
             held.enter_context(settings.cache_in_use())

@@ -58,7 +58,8 @@ class Uv:
             )
         return folder / "bin/python"
 
-    def _cache_for(self, requirements: str) -> Path:
+    def cache_for(self, requirements: str) -> Path:
+        """Return the cache, or its private part, as the place for what these requirements fetch."""
         # uv's cache holds no password, but it has the path and the query of each URL.
         indexes = self.indexes
         urls = filter(None, (indexes.default, *indexes.extra, *indexes.find_links))
@@ -75,7 +76,7 @@ class Uv:
         indexes = self.indexes
         cache = os.environ.get("UV_CACHE_DIR")
         if self.has_own_cache:
-            cache = str(self._cache_for(requirements) / "uv")
+            cache = str(self.cache_for(requirements) / "uv")
         # Variables, not arguments: URLs may hold passwords, and `ps` shows arguments to all.
         own = {
             "UV_CACHE_DIR": cache,

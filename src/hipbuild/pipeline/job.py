@@ -36,6 +36,8 @@ class RunOptions:
     require_gpu: bool = False
     slurm: bool = False
     dry_run: bool = False
+    is_on_login_node: bool = False
+    """What is fetched is for Slurm jobs, which see the same folders and do the compiling."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,9 +83,14 @@ class Job:
 
     def resolver(self, earlier: Pinned | None = None) -> Resolver:
         """Return what pins the build requirements, keeping to `earlier` where it can."""
-        machine, update = self.plan.machine, self.options.update
         return Resolver(
-            self.settings, machine.python, update, earlier, machine.index, self.pins.is_frozen
+            settings=self.settings,
+            interpreter=self.plan.machine.python,
+            recipe=self.plan.recipe.name,
+            update=self.options.update,
+            earlier=earlier,
+            first_index=self.plan.machine.index,
+            is_frozen=self.pins.is_frozen,
         )
 
     def prepare_source(self, workspace: Workspace, earlier: Pinned | None) -> Path:

@@ -25,8 +25,12 @@ class Pinned(msgspec.Struct, frozen=True):
     @property
     def identity(self) -> list[str]:
         """Return what stands for these in a build key."""
-        pins = self.redacted().pins
-        return [" ".join([pin, *self.hashes.get(package_of(pin), ())]) for pin in pins]
+        return [self.identity_of(pin) for pin in self.pins]
+
+    def identity_of(self, pin: str) -> str:
+        """Return what stands for one of the pins, and for the files that it may come from."""
+        (recorded,) = Pinned((pin,)).redacted().asked
+        return " ".join([recorded, *self.hashes.get(package_of(recorded), ())])
 
     def redacted(self) -> "Pinned":
         """Return these for a record, with each URL cut short to its site and a fingerprint."""
@@ -58,6 +62,11 @@ def package_of(pin: str) -> str:
     found = _NAME_AND_VERSION.match(pin)
     assert found
     return canonicalize_name(found[1]) + (found[2] or "")
+
+
+def name_of(pin: str) -> str:
+    """Return the name of the package."""
+    return package_of(pin).partition("==")[0]
 
 
 def is_whole(requirement: str) -> bool:

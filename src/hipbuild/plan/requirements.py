@@ -18,29 +18,33 @@ from hipbuild.base.redaction import URL, hide_path_of, with_strings, without_pas
 from hipbuild.base.toml import parse_toml
 from hipbuild.base.wording import listed
 from hipbuild.interpreter import OLDEST_PYTHON, Interpreter
-from hipbuild.network.indexes import find_indexes
+from hipbuild.network.indexes import Indexes, find_indexes
 from hipbuild.network.private import private_cache
 from hipbuild.network.urls import local_path
 from hipbuild.network.uv import Uv
-from hipbuild.plan.pinned import Pinned, is_whole, package_of
+from hipbuild.plan.fetched_wheels import FetchedWheels
+from hipbuild.plan.pinned import Pinned, is_whole, name_of, package_of
 from hipbuild.settings.model import Settings
 from hipbuild.source.select import identity_of_local
 
 _BARE_PATH = re.compile(r"^([^/]*@\s*)?(/\S+)")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Resolver:
     """Pins build requirements with uv, and installs them."""
 
     settings: Settings
     interpreter: Interpreter
+    recipe: str
     update: bool
     earlier: Pinned | None = None
     """What a published build of the same request used. It outlasts the cache."""
     first_index: str | None = None
     is_frozen: bool = False
     """`earlier` is a lock's, which must not change."""
+    is_fetching: bool = False
+    """What is pinned and installed is kept for builds that will have no index."""
 
     @cached_property
     def uv(self) -> Uv:
@@ -56,6 +60,14 @@ class Resolver:
         """Return the earlier pins if they cover `requirements`, and else resolve those."""
         asked = tuple(sorted(set(map(_with_url_for_path, filter(is_whole, requirements)))))
         self._note_urls(asked)
+        pinned = self._pin(asked)
+        if self.is_fetching:
+            answer = msgspec.json.encode(pinned.redacted()).decode()
+            for each in {asked, pinned.asked}:  # Earlier pins may cover more than is asked now.
+                self.settings.memo.put(*self._question_of_fetch(each), answer=answer)
+        return pinned
+
+    def _pin(self, asked: tuple[str, ...]) -> Pinned:
         earlier = (self.earlier or Pinned()).restored(asked)
         missing = set(Pinned(asked).redacted().asked) - set(earlier.redacted().asked)
         if not missing and not self.has_changed_on_disk(earlier):
@@ -65,7 +77,17 @@ class Resolver:
         remembered = None if self.update else self.remembered(asked)
         if remembered:
             return self._completed(remembered, asked)
-        pinned = self._resolve(asked)
+        # Where the index settings are not those of the fetch, its pins serve if no index does.
+        fetched = None if self.update else self._recall(self._question_of_fetch(asked), asked)
+        if fetched and self.settings.offline:
+            return fetched
+        try:
+            pinned = self._resolve(asked)
+        except MissingError as error:
+            if not fetched:
+                raise
+            events.note(f"{error.message} from the index; taking those that were fetched")
+            return fetched
         record, memo = pinned.redacted(), self.settings.memo
         memo.put(*self._question(asked), answer=msgspec.json.encode(record).decode())
         memo.put("resolved by", digest_of(record), answer=self._indexes)
@@ -73,7 +95,10 @@ class Resolver:
 
     def remembered(self, asked: Sequence[str]) -> Pinned | None:
         """Return what these came to when they were last resolved with the present indexes."""
-        answer = self.settings.memo.get(*self._question(asked))
+        return self._recall(self._question(asked), asked)
+
+    def _recall(self, question: tuple[object, ...], asked: Sequence[str]) -> Pinned | None:
+        answer = self.settings.memo.get(*question)
         return msgspec.json.decode(answer, type=Pinned).restored(asked) if answer else None
 
     def restored(self, recorded: Pinned, stated: Iterable[str]) -> Pinned:
@@ -98,26 +123,47 @@ class Resolver:
 
     def install(self, pinned: Pinned, python: Path) -> None:
         """Install exactly the pinned files. One whose URL is not known yet waits for its turn."""
-        lines, arguments = [], ["pip", "install", "--python", str(python), "--no-deps", "-r", "-"]
-        for pin in filter(is_whole, pinned.pins):
+        fetched = {pin: wheel for pin in pinned.pins if (wheel := self._wheels.find(pinned, pin))}
+        others = [pin for pin in pinned.pins if is_whole(pin) and pin not in fetched]
+        if not (fetched or others):
+            return
+        self._note_urls(pinned.pins)
+        command = ["pip", "install", "--python", str(python), "--no-deps", "-r", "-"]
+        with events.task("installing build requirements"):
+            if fetched:
+                lines = "\n".join(_from_file(pin, wheel) for pin, wheel in fetched.items())
+                without_index = Uv(self.settings, Indexes(no_index=True))
+                self._check(without_index.run(*command, "--no-cache", stdin=lines), pinned.asked)
+            if others:
+                self._install_from_index(pinned, others, command, python)
+
+    def _install_from_index(
+        self, pinned: Pinned, pins: Sequence[str], command: Sequence[str], python: Path
+    ) -> None:
+        lines, flags = [], []
+        for pin in pins:
             path = _path_in(pin)
             if path and path.is_dir():  # uv would miss a change to its code.
-                arguments.append(f"--reinstall-package={package_of(pin)}")
+                flags.append(f"--reinstall-package={package_of(pin)}")
                 lines.append(pin)
             else:
                 hashes = pinned.hashes.get(package_of(pin), ())
                 lines.append(" ".join([pin, *(f"--hash={each}" for each in hashes)]))
-        if lines:
-            self._note_urls(pinned.pins)
-            with events.task("installing build requirements"):
-                self._check(self.uv.run(*arguments, stdin="\n".join(lines)), pinned.asked)
+        self._check(self.uv.run(*command, *flags, stdin="\n".join(lines)), pinned.asked)
+        if self.is_fetching:
+            for pin in pins:
+                self._wheels.keep(pinned, pin, python.parents[1], self.uv.cache_for(pin))
 
     def _completed(self, pinned: Pinned, asked: tuple[str, ...]) -> Pinned:
         """Add what a record lacks: the URLs of indirect requirements and, from 0.1.0, hashes."""
         direct = set(map(package_of, pinned.asked))
-        if any(not is_whole(pin) and package_of(pin) not in direct for pin in pinned.pins):
+        indirect = (p for p in pinned.pins if not is_whole(p) and package_of(p) not in direct)
+        if not all(self._wheels.find(pinned, pin) for pin in indirect):
             pinned = pinned.restored(self._compile(asked).splitlines())
         if pinned.pins and not pinned.hashes:
+            fetched = self._recall(self._question_of_fetch(pinned.asked), asked)
+            if fetched and fetched.pins == pinned.pins:
+                return msgspec.structs.replace(pinned, hashes=fetched.hashes)
             try:
                 return msgspec.structs.replace(pinned, hashes=self._hashes(pinned.pins))
             except MissingError:
@@ -170,6 +216,14 @@ class Resolver:
         recorded = Pinned(tuple(asked)).redacted().asked
         return ("pins", sorted(recorded), self._indexes, self._local_hashes(asked))
 
+    def _question_of_fetch(self, asked: Sequence[str]) -> tuple[object, ...]:
+        recorded = Pinned(tuple(asked)).redacted().asked
+        return ("fetched pins", self.recipe, sorted(recorded), self._local_hashes(asked))
+
+    @cached_property
+    def _wheels(self) -> FetchedWheels:
+        return FetchedWheels(self.settings, self.interpreter)
+
     @cached_property
     def _indexes(self) -> str:
         indexes = astuple(replace(self.uv.indexes, certificates=None))
@@ -215,6 +269,12 @@ def _hashes_of(package: dict[str, Any]) -> Iterator[str]:
         if hashes := file.get("hashes"):
             algorithm = "sha256" if "sha256" in hashes else max(hashes)
             yield f"{algorithm}:{hashes[algorithm]}"
+
+
+def _from_file(pin: str, wheel: Path) -> str:
+    """Return a requirement for the wheel, with the pin's marker."""
+    _, separator, marker = pin.partition(" ; ")
+    return f"{name_of(pin)} @ {files.url_of(wheel)}{separator}{marker}"
 
 
 def _with_url_for_path(requirement: str) -> str:

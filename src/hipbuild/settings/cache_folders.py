@@ -5,10 +5,13 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+import platformdirs
+
 from hipbuild.base.ownership import OwnedTree, own_folder
 
 CACHE_LOCK = "in-use.lock"
 COMPILED = "ccache"
+TOOLCHAINS = "toolchains"
 _COMPILER_CACHE_MARK = ".hipbuild"
 # The lock marks a cache. Commands that take no lock leave one of these first.
 _HASHED_NAMES = {
@@ -30,6 +33,18 @@ def cache_in(named: Path) -> Path:
 def compiler_cache_in(named: Path) -> Path:
     """Return `named`, or a folder inside it, since ccache evicts whatever files it finds."""
     return own_folder(named, "hipbuild-ccache", _is_compiler_cache)
+
+
+def home_toolchain_dir() -> Path:
+    """Return where the managed toolchains are kept if no setting says."""
+    return platformdirs.user_data_path("hipbuild") / TOOLCHAINS
+
+
+def default_toolchain_dir(cache: Path) -> Path:
+    """Return the user's folder of toolchains or, if only the cache has any, the cache's."""
+    usual = home_toolchain_dir()
+    folders = (usual, cache / TOOLCHAINS)
+    return next((each for each in folders if any(each.glob("rocm-*/toolchain.json"))), usual)
 
 
 def mark_compiler_cache(folder: Path) -> None:

@@ -12,7 +12,12 @@ import platformdirs
 from hipbuild.base.errors import InputError
 from hipbuild.base.paths import absolute
 from hipbuild.base.toml import Table, convert_strictly, read_toml
-from hipbuild.settings.cache_folders import COMPILED, cache_in, compiler_cache_in
+from hipbuild.settings.cache_folders import (
+    COMPILED,
+    cache_in,
+    compiler_cache_in,
+    default_toolchain_dir,
+)
 from hipbuild.settings.model import FORMS, Settings
 
 FILE_NAME = "hipbuild.toml"
@@ -31,11 +36,12 @@ def load_settings(start: Path | None = None, /, **flags: object) -> Settings:
     values: dict[str, Any] = {
         "wheelhouse": project_dir / "wheels",
         "cache_dir": platformdirs.user_cache_path("hipbuild"),
-        "toolchain_dir": platformdirs.user_data_path("hipbuild") / "toolchains",
     }
     for origin, base, table in _layers(project_dir, flags):
         values |= _read_layer(origin, base, table)
     values["cache_dir"] = cache_in(values["cache_dir"])
+    if "toolchain_dir" not in values:
+        values["toolchain_dir"] = default_toolchain_dir(values["cache_dir"])
     if "compiler_cache" in values:
         values["compiler_cache"] = compiler_cache_in(values["compiler_cache"])
     else:

@@ -65,6 +65,7 @@ class Settings:
     slurm_memory: Annotated[str | None, forms.TEXT] = None
     slurm_cpus: Annotated[int | None, forms.number(10**6)] = None
     slurm_args: Annotated[tuple[str, ...], forms.WORDS] = ()
+    slurm_poll: Annotated[int, forms.number(3600)] = 10
     slurm_gpus: Annotated[dict[str, tuple[str, ...]], forms.WORDS_BY_NAME] = field(
         default_factory=dict
     )

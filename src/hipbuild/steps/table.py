@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from hipbuild.base import events
 from hipbuild.base.errors import BuildError
-from hipbuild.plan.pinned import Pinned
 from hipbuild.recipe.resolve import Resolved
 from hipbuild.steps.backend import build_wheel, install_further_requirements, install_requirements
 from hipbuild.steps.cmake import install_with_cmake, run_cmake
@@ -30,10 +29,13 @@ def _is_installed_by_cmake(recipe: Resolved) -> bool:
     return recipe.kind == "binary" and bool(recipe.cmake) and not recipe.binary.files
 
 
-_STEPS = (
-    _StepRow(_is_wheel, install_requirements),
+_COMPILING_STEPS = (
     _StepRow(lambda recipe: recipe.cmake, run_cmake),
     _StepRow(lambda recipe: recipe.make, run_make),
+)
+_STEPS = (
+    _StepRow(_is_wheel, install_requirements),
+    *_COMPILING_STEPS,
     # The backend is asked for more only now: a setup.py may insist on what CMake built.
     _StepRow(_is_wheel, install_further_requirements),
     _StepRow(_is_wheel, build_wheel),
@@ -58,16 +60,20 @@ def run_steps(environment: BuildEnvironment) -> BuildOutput:
     return environment.output
 
 
-def fetch_requirements(environment: BuildEnvironment) -> Pinned:
-    """Install all that a build would, as far as its backend tells before anything is compiled."""
+def fetch_requirements(environment: BuildEnvironment, *, compiles: bool) -> bool:
+    """Install all that a build would. Return False if only a compile would show all of that."""
     recipe = environment.plan.recipe
-    if _is_wheel(recipe):
-        environment.make_venv()
-        install_requirements(environment)
-        try:
-            install_further_requirements(environment)
-        except BuildError:
-            if not (recipe.cmake or recipe.make):
-                raise
-            events.note("its backend names further requirements only once CMake or make has run")
-    return environment.output.requirements
+    if not _is_wheel(recipe):
+        return True
+    environment.make_venv()
+    install_requirements(environment)
+    for step in _COMPILING_STEPS:
+        if compiles and step.applies(recipe):
+            step.run(environment)
+    try:
+        install_further_requirements(environment)
+    except BuildError:
+        if compiles or not any(step.applies(recipe) for step in _COMPILING_STEPS):
+            raise
+        return False
+    return True

@@ -1,6 +1,7 @@
 """podman, docker and apptainer: what an image is, and the command that runs something in it."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,12 +14,17 @@ from typing import Protocol
 from hipbuild.base import events, files, process
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.records import digest_of
+from hipbuild.executors.container.oci_identity import describe_image
 from hipbuild.settings.model import Settings
 
 Mounts = Mapping[Path, bool]
 """Each appears under its own path. True if it may be written to."""
 
 GPU_DEVICES = (Path("/dev/kfd"), Path("/dev/dri"))
+# The engines refuse a second network beside one of these.
+_NETWORK_OPTION = re.compile(r"--(network|net|pod)(=.*)?")
+# apptainer would apply these even to a whole path.
+_PULL_PLACE_VARIABLE = re.compile(r"(APPTAINER|SINGULARITY)_PULL(DIR|FOLDER|_NAME)")
 
 
 class Image(Protocol):
@@ -31,6 +37,10 @@ class Image(Protocol):
     @property
     def pin(self) -> str:
         """What a lock holds. Another machine can come by the same."""
+
+    @property
+    def other_pins(self) -> tuple[str, ...]:
+        """What an older lock may hold for the same image."""
 
     def running(self, mounts: Mounts, program: str) -> AbstractContextManager[list[str]]:
         """Yield the words that start `program` in a container, which is gone afterwards."""
@@ -79,15 +89,17 @@ def _check_mountable(mounts: Mounts) -> None:
 @dataclass(frozen=True)
 class _Oci:
     program: str
+    local_id: str
     identity: str
     pin: str
+    other_pins: tuple[str, ...]
     settings: Settings
 
     @classmethod
     def open(
         cls, program: str, name: str, settings: Settings, update: bool, may_pull: bool
     ) -> "_Oci":
-        look = [program, "image", "inspect", "--format={{.Id}}", name]
+        look = [program, "image", "inspect", name]
         found, detail = process.run(look), ""
         if may_pull and (not found.ok or (update and not name.startswith("localhost/"))):
             with events.task(f"pulling {name}"):
@@ -95,20 +107,21 @@ class _Oci:
             found = process.run(look)
         if not found.ok:
             raise _no_image(name, detail or found.stderr, tried_to_pull=may_pull)
-        identity = f"sha256:{found.stdout.strip().removeprefix('sha256:')}"
-        return cls(program, identity, identity, settings)
+        ids = describe_image(program, found.stdout, settings.memo)
+        return cls(program, ids.local, ids.config, ids.config, ids.manifests, settings)
 
     @contextmanager
     def running(self, mounts: Mounts, program: str) -> Iterator[list[str]]:
         _check_mountable(mounts)
         name = f"hipbuild-{secrets.token_hex(6)}"
-        network = "none" if self.settings.offline else "host"
-        words = [self.program, "run", "--rm", f"--name={name}", f"--network={network}"]
+        words = [self.program, "run", "--rm", f"--name={name}"]
+        if not any(map(_NETWORK_OPTION.fullmatch, self.settings.container_args)):
+            words.append("--network=none" if self.settings.offline else "--network=host")
         words += ["--security-opt=label=disable", f"--entrypoint={program}", *self._as_the_user()]
         words += [f"--volume={path}:{path}{'' if rw else ':ro'}" for path, rw in mounts.items()]
         words += [f"--device={device}" for device in GPU_DEVICES if GPU_DEVICES[0].exists()]
         try:
-            yield [*words, *self.settings.container_args, self.identity.removeprefix("sha256:")]
+            yield [*words, *self.settings.container_args, self.local_id.removeprefix("sha256:")]
         except BaseException:
             # A signal to the client leaves the container running. This must outlast a Ctrl-C.
             for command in ("kill",), ("rm", "--force"):
@@ -136,6 +149,7 @@ class _Apptainer:
     identity: str
     pin: str
     settings: Settings
+    other_pins: tuple[str, ...] = ()
 
     @classmethod
     def open(
@@ -164,7 +178,8 @@ class _Apptainer:
 def _pull(program: str, name: str, path: Path) -> None:
     with files.draft_of(path) as draft, events.task(f"pulling {name}"):
         url = name if "://" in name else f"docker://{name}"
-        result = process.run([program, "pull", draft, url])
+        variables = {k: v for k, v in os.environ.items() if not _PULL_PLACE_VARIABLE.fullmatch(k)}
+        result = process.run([program, "pull", draft, url], env=variables)
         if not result.ok:
             raise _no_image(name, result.stderr, tried_to_pull=True)
         draft.replace(path)

@@ -1,102 +1,26 @@
 """Submit each job file to Slurm once, and follow them all to their ends."""
 
-import re
+import os
 import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hipbuild.base import events, files
-from hipbuild.base.errors import BuildError, HipbuildError, MissingError
+from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.interruption import HangUp
 from hipbuild.executors.job_file import JobFile, JobResult
 from hipbuild.executors.slurm import client
 from hipbuild.executors.slurm.client import JobStatus
-from hipbuild.pipeline.report import BuildResult
+from hipbuild.executors.slurm.folder import JobFolder
+from hipbuild.executors.slurm.job import SlurmJob
 
-_LOG = "log"
-_QUICKEST_POLL, _SLOWEST_POLL = 0.5, 10
-# NFS may show a file only some time after another node has written it.
-_SECONDS_FOR_A_RESULT = 60
+_SECONDS_BETWEEN_LOOKS = 1
+_LONGEST_PAUSE_SECONDS = 60
 _SECONDS_FOR_SLURM = 600
-_OUT_OF_MEMORY = re.compile(r"slurmstepd.*(oom.kill|exceeded .*memory limit)", re.IGNORECASE)
-_CURES = {
-    "timed out": "raise the setting slurm-time. What was compiled is in the cache",
-    "out of memory": "raise the setting slurm-memory, or lower slurm-cpus",
-}
-
-
-@dataclass
-class SlurmJob:
-    """A job that was sent to Slurm, and what is known of it so far."""
-
-    title: str
-    folder: Path
-    status: JobStatus
-    result: JobResult | None = None
-    is_over: bool = False
-    _shown: int = 0
-    _ran_out_of_memory: bool = False
-    _ended_at: float | None = None
-
-    @property
-    def _ending(self) -> str:
-        is_starved = self._ran_out_of_memory and self.status.state != "COMPLETED"
-        return "out of memory" if is_starved else self.status.ending or "lost"
-
-    @property
-    def errors(self) -> list[HipbuildError]:
-        """The job's own errors, or one that says how Slurm ended it."""
-        if self.result and self._ending in ("completed", "failed", "lost"):
-            return self.result.errors
-        code = "job-" + self._ending.partition(" with")[0].replace(" ", "-")
-        message = f"{self.title}: Slurm job {self.status.id}: {self._ending}"
-        cure = _CURES.get(self._ending, "run this again")
-        return [BuildError(code, message, hint=f"{cure}; its log is {self.folder / _LOG}")]
-
-    def outcome(self) -> BuildResult:
-        """Return what a job that was to build has come to."""
-        ending = None if self._ending == "completed" else self._ending
-        result = self.result or JobResult()
-        return BuildResult(result.artifact, self.errors, ending, result.seconds)
-
-    def update(self, status: JobStatus | None) -> bool:
-        """Take in the job's status, show its new lines of log, and tell if the status is new."""
-        status = status or client.accounted(self.status.id) or JobStatus(self.status.id, "", "GONE")
-        is_new, self.status = status != self.status, status
-        self._show_log()
-        if is_new:
-            events.note(f"{self.title}: job {status.id} {status}")
-        if status.ending or status.state == "GONE":
-            self._ended_at = self._ended_at or time.monotonic()
-            if JobResult.FILE_NAME in (path.name for path in self.folder.iterdir()):
-                self.result = JobResult.read(self.folder)
-            is_late = time.monotonic() - self._ended_at > _SECONDS_FOR_A_RESULT
-            self.is_over = bool(self.result) or status.state != "COMPLETED" or is_late
-        return is_new
-
-    def _show_log(self) -> None:
-        with suppress(FileNotFoundError), (self.folder / _LOG).open("rb") as log:
-            log.seek(self._shown)
-            for line in log:
-                if line.endswith(b"\n"):
-                    self._shown += len(line)
-                    text = line.decode(errors="replace").rstrip()
-                    self._ran_out_of_memory |= bool(_OUT_OF_MEMORY.search(text))
-                    events.note(f"[{self.status.id}] {text}")
-
-
-def _queued(name: str) -> JobStatus | None:
-    """Return the unfinished job of this name, if there is one."""
-    while True:
-        unfinished = (job for job in client.own_jobs() if job.name == name and not job.ending)
-        status = next(unfinished, None)
-        if not status or status.state != "COMPLETING":
-            return status
-        time.sleep(_QUICKEST_POLL)  # It may have been cancelled, which only its end will tell.
 
 
 @dataclass(frozen=True)
@@ -104,24 +28,26 @@ class Batch:
     """The Slurm jobs of one run."""
 
     folder: Path
+    shortest_pause: int
+    """The seconds that must pass before squeue is asked again."""
     jobs: dict[str, SlurmJob] = field(default_factory=dict)
+    _queues: dict[str | None, list[JobStatus]] = field(default_factory=dict)
+    """What squeue has said of each cluster, while jobs of earlier runs were looked for."""
 
     def send(self, name: str, title: str, job: JobFile, options: Sequence[str]) -> SlurmJob:
         """Submit a job, or take up the one of that name that is still queued or running."""
         if name in self.jobs:
             return self.jobs[name]
-        folder = self.folder / name
+        folder = JobFolder(self.folder / name)
         with files.locked(self.folder / "submitting.lock", "the queue"):
-            if status := _queued(name):
-                events.note(f"{title}: found job {status.id} again, {status}")
-                folder.mkdir(exist_ok=True)
-            else:
-                files.remove(folder)
-                job.write(folder)
-                command = [sys.executable, "-m", "hipbuild", "work", str(folder)]
-                status = JobStatus(client.submit(name, command, folder / _LOG, options), name, "")
-                events.note(f"{title}: submitted as job {status.id}")
-            self.jobs[name] = SlurmJob(title, folder, status)
+            earlier = self._sent_earlier(folder, options)
+            status = earlier or _submit(folder, job, options)
+            self.jobs[name] = SlurmJob(title, folder, status)  # From here on, Ctrl-C cancels it.
+            folder.note_submission(status.id)
+        if earlier:
+            events.note(f"{title}: found job {status.id} again, {status}")
+        else:
+            events.note(f"{title}: submitted as job {status.id}")
         return self.jobs[name]
 
     @contextmanager
@@ -135,26 +61,104 @@ class Batch:
             yield
             if self.jobs:
                 with events.task("waiting for Slurm"):
-                    self._poll()
+                    self._follow()
         except HangUp:
             raise  # The connection dropped. The next run finds the jobs again.
         except KeyboardInterrupt:
-            if ids := [job.status.id for job in self.jobs.values() if not job.is_over]:
-                client.cancel(ids)
-                events.note(f"cancelled the jobs {', '.join(ids)}")
+            self._cancel()
             raise
 
-    def _poll(self) -> None:
-        pause, heard = _QUICKEST_POLL, time.monotonic()
-        while waiting := [job for job in self.jobs.values() if not job.is_over]:
-            time.sleep(pause)
-            pause = min(pause * 1.1, _SLOWEST_POLL)
-            try:
-                statuses = {status.id: status for status in client.own_jobs()}
-            except MissingError:
-                if time.monotonic() - heard > _SECONDS_FOR_SLURM:
-                    raise
+    @property
+    def _open_jobs(self) -> list[SlurmJob]:
+        return [job for job in self.jobs.values() if not job.is_over]
+
+    def _sent_earlier(self, folder: JobFolder, options: Sequence[str]) -> JobStatus | None:
+        """Return the unfinished job that an earlier run has sent for this folder, if any."""
+        if folder.has(JobResult.FILE_NAME) or not folder.has(JobFile.FILE_NAME):
+            return None
+        sent = folder.submission()
+        where = sent.id.cluster if sent else client.clusters_for(options)
+        # One answer serves for many jobs, but another hipbuild may have sent this one since.
+        if not (sent and sent.id in (job.id for job in self._queues.get(where, ()))):
+            self._queues[where] = client.jobs_of(os.getuid(), where)
+        while True:
+            namesakes = (job for job in self._queues[where] if job.name == folder.path.name)
+            status = next((job for job in namesakes if not job.ending), None)
+            if not status or status.state != "COMPLETING":
+                return status
+            # It may have been cancelled or be started again, which only its end will tell.
+            with events.task(f"waiting for job {status.id} to end"):
+                time.sleep(self.shortest_pause)
+            self._queues[where] = client.jobs_of(os.getuid(), where)
+
+    def _follow(self) -> None:
+        """Watch the jobs' folders, and ask Slurm ever less often for what they cannot tell."""
+        pause = self.shortest_pause
+        asked = heard = time.monotonic()
+        while self._open_jobs:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            if self._read_folders():
+                pause = self.shortest_pause
+            unsure = [j for j in self._open_jobs if not (j.has_succeeded or j.status.ending)]
+            if not unsure or time.monotonic() - asked < pause:
                 continue
-            heard = time.monotonic()
-            changes = [job.update(statuses.get(job.status.id)) for job in waiting]
-            pause = _QUICKEST_POLL if any(changes) else pause
+            try:
+                _ask_about(unsure)
+                heard = time.monotonic()
+            except MissingError:
+                if asked - heard > _SECONDS_FOR_SLURM:
+                    raise
+            asked = time.monotonic()
+            pause = max(min(2 * pause, _LONGEST_PAUSE_SECONDS), self.shortest_pause)
+
+    def _read_folders(self) -> bool:
+        """Look into each job's folder. Tell whether one has begun to show that it has failed."""
+        has_news = False
+        for job in self._open_jobs:
+            seemed_ended = job.seems_ended
+            job.read_folder()
+            has_news |= job.seems_ended and not (seemed_ended or job.has_succeeded)
+            if job.is_over and job.has_succeeded:
+                for follower in job.followers:
+                    follower()
+        return has_news
+
+    def _cancel(self) -> None:
+        jobs = self._open_jobs
+        cancelled = client.cancel([job.status.id for job in jobs])
+        for job in jobs:
+            if job.status.id in cancelled:
+                job.status = replace(job.status, state="CANCELLED")
+                job.close()
+            else:
+                events.warn(f"Slurm did not confirm that it has cancelled job {job.status.id}")
+        if cancelled:
+            events.note(f"cancelled the jobs {', '.join(map(str, cancelled))}")
+
+
+def _submit(folder: JobFolder, job: JobFile, options: Sequence[str]) -> JobStatus:
+    name = folder.path.name
+    files.remove(folder.path)
+    job.write(folder.path)
+    command = [sys.executable, "-m", "hipbuild", "work", str(folder.path)]
+    try:
+        return JobStatus(client.submit(name, command, folder.log, options), name, "PENDING")
+    except InputError:  # Only a refusal is certain. After a timeout, the job may be queued.
+        files.remove(folder.path)
+        raise
+
+
+def _ask_about(jobs: Sequence[SlurmJob]) -> None:
+    """Ask each cluster once. One that does not answer keeps no other from being asked."""
+    silence = None
+    for cluster in dict.fromkeys(job.status.id.cluster for job in jobs):
+        try:
+            queue = {status.id: status for status in client.jobs_of(os.getuid(), cluster)}
+        except MissingError as error:
+            silence = error
+            continue
+        for job in jobs:
+            if job.status.id.cluster == cluster:
+                job.hear(queue.get(job.status.id))
+    if silence:
+        raise silence

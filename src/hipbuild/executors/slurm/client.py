@@ -20,15 +20,37 @@ _ENDED = {
     "NODE_FAIL": "lost with its node",
     "BOOT_FAIL": "lost with its node",
     "PREEMPTED": "preempted",
+    "GONE": "lost",  # hipbuild's own word, for a job of which Slurm knows nothing.
 }
-_UNREACHABLE = re.compile(r"Unable to contact|timed out|Could not establish|Zero Bytes")
+_UNREACHABLE = re.compile(
+    r"Unable to contact|timed out|Could not establish|Zero Bytes|Problem talking to"
+)
+_CLUSTERS_OPTION = re.compile(r"^(?:-M\n?|--clusters?[=\n])(.+)", re.MULTILINE)
+# These say how Slurm is reached.
+_KEPT_VARIABLES = re.compile(r"SLURM_(CONF|CONF_SERVER|JWT|SACK_\w+)")
+# These hold the limits of a job that hipbuild runs in, or change which jobs a command means.
+_DROPPED_VARIABLES = re.compile(
+    r"(SLURM|SQUEUE|SCANCEL|SACCT)_\w+|SBATCH_(CLUSTERS|WAIT|ARRAY_INX|ERROR)"
+)
+
+
+@dataclass(frozen=True)
+class JobId:
+    """The name by which Slurm knows a job. Each cluster counts its own."""
+
+    number: str
+    cluster: str | None = None
+    """None stands for the cluster of this machine."""
+
+    def __str__(self) -> str:
+        return f"{self.number} on {self.cluster}" if self.cluster else self.number
 
 
 @dataclass(frozen=True)
 class JobStatus:
     """What Slurm says of a job."""
 
-    id: str
+    id: JobId
     name: str
     state: str
     """As Slurm spells it."""
@@ -47,18 +69,23 @@ class JobStatus:
         return f"{self.state.lower()} ({reason})"
 
 
-def submit(name: str, command: Sequence[str], log: Path, options: Sequence[str]) -> str:
-    """Submit a command as a job, and return the job's id."""
+def clusters_for(options: Sequence[str]) -> str | None:
+    """Return the clusters that sbatch would choose from, as `--clusters` takes them."""
+    if named := _CLUSTERS_OPTION.findall("\n".join(options)):
+        return str(named[-1])
+    return os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS") or None
+
+
+def submit(name: str, command: Sequence[str], log: Path, options: Sequence[str]) -> JobId:
+    """Submit a command as a job."""
     output = str(log).replace("%", "%%")
-    words = ["sbatch", "--parsable", "--nodes=1", "--ntasks=1", "--export=ALL", *options]
-    words += [f"--job-name={name}", f"--output={output}", f"--chdir={log.parent}"]
+    words = ["--parsable", "--nodes=1", "--ntasks=1", "--export=ALL", *options]
+    words += [f"--job-name={name}", f"--chdir={log.parent}"]
+    # A job that Slurm starts again must not empty the log, which is being read.
+    words += [f"--output={output}", "--open-mode=append"]
     script = f"#!/bin/sh\nexec {shlex.join(command)}\n"
-    # From inside another job, its own limits would be taken for this one's.
-    variables = {
-        k: v for k, v in os.environ.items() if not k.startswith("SLURM_") or k == "SLURM_CONF"
-    }
-    result = process.run(words, env=variables, stdin=os.fsencode(script))
-    found = re.search(r"^(\d+)(;.*)?$", result.stdout, re.MULTILINE)
+    result = _run("sbatch", clusters_for(options), words, stdin=os.fsencode(script))
+    found = re.search(r"^(\d+)(?:;(\S+))?$", result.stdout, re.MULTILINE)
     if not (result.ok and found):
         if _UNREACHABLE.search(result.stderr):
             raise _unreachable(result.stderr)
@@ -68,38 +95,55 @@ def submit(name: str, command: Sequence[str], log: Path, options: Sequence[str])
             detail=result.stderr,
             hint="correct the settings slurm-partition, -account, -time, -memory, -cpus or -args",
         )
-    return found[1]
+    return JobId(found[1], found[2])
 
 
-def own_jobs() -> list[JobStatus]:
-    """Return this user's jobs."""
-    return all_jobs(f"--user={os.getuid()}")
-
-
-def all_jobs(*filters: str) -> list[JobStatus]:
-    """Return the jobs in the queue, with those that ended in the last minutes."""
-    variables = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
-    words = ["squeue", "--noheader", "--all", "--states=all", *filters]
-    result = process.run([*words, "--format=%i|%j|%T|%R"], env=variables)
+def jobs_of(user: int, clusters: str | None) -> list[JobStatus]:
+    """Return a user's jobs in the queue, with those that ended in the last minutes."""
+    words = ["--all", "--states=all", f"--user={user}", "--format=%i|%j|%T|%R"]
+    result = _run("squeue", clusters, words)
     if not result.ok:
         raise _unreachable(result.stderr)
-    rows = (line.split("|") for line in result.stdout.splitlines())
-    return [JobStatus(*row) for row in rows if len(row) == 4]
+    jobs, cluster = [], clusters
+    for line in result.stdout.splitlines():
+        number, *rest = line.split("|")
+        if line.startswith("CLUSTER: "):  # --noheader would leave these lines out.
+            cluster = line.split()[1]
+        elif number.isdecimal() and len(rest) == 3:
+            jobs.append(JobStatus(JobId(number, cluster), *rest))
+    return jobs
 
 
-def accounted(job: str) -> JobStatus | None:
+def accounted(job: JobId) -> JobStatus | None:
     """Return how a job ended that the queue has forgotten, if the cluster keeps accounts."""
-    words = ["sacct", "--noheader", "--parsable2", "--allocations", "--format=State"]
+    words = ["--noheader", "--parsable2", "--allocations", "--format=State", f"--jobs={job.number}"]
     try:
-        state = process.run([*words, f"--jobs={job}"]).stdout.split()[:1]
+        state = _run("sacct", job.cluster, words).stdout.split()[:1]
     except MissingError:
         return None
     return JobStatus(job, "", state[0]) if state and state[0] in _ENDED else None
 
 
-def cancel(jobs: Collection[str]) -> None:
-    """Cancel the jobs with these ids."""
-    process.run(["scancel", *jobs])
+def cancel(jobs: Collection[JobId]) -> list[JobId]:
+    """Cancel these jobs. Return those for which Slurm has confirmed it."""
+    cancelled = []
+    for cluster in dict.fromkeys(job.cluster for job in jobs):
+        there = [job for job in jobs if job.cluster == cluster]
+        if _run("scancel", cluster, [job.number for job in there]).ok:
+            cancelled += there
+    return cancelled
+
+
+def _run(
+    program: str, clusters: str | None, words: Sequence[str], stdin: bytes = b""
+) -> process.ProcessResult:
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if _KEPT_VARIABLES.fullmatch(name) or not _DROPPED_VARIABLES.fullmatch(name)
+    }
+    where = [f"--clusters={clusters}"] if clusters else []
+    return process.run([program, *where, *words], env=variables, stdin=stdin)
 
 
 def _unreachable(detail: str) -> MissingError:

@@ -3,16 +3,19 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from hipbuild.base.errors import CheckError
+from hipbuild.base.errors import CheckError, HipbuildError, as_hipbuild_error
 from hipbuild.base.records import digest_of
 from hipbuild.checks.result import gpu_status
 from hipbuild.executors.interface import Executor
 from hipbuild.executors.job_file import Action, JobFile, JobResult
-from hipbuild.executors.slurm.batch import Batch, SlurmJob
+from hipbuild.executors.slurm.batch import Batch
+from hipbuild.executors.slurm.client import clusters_for
+from hipbuild.executors.slurm.job import SlurmJob
 from hipbuild.gfx.compatibility import may_run
 from hipbuild.gfx.parse import parse_targets
 from hipbuild.gfx.target import Target
@@ -45,6 +48,8 @@ class SlurmExecutor(Executor):
     _build: SlurmJob | BuildResult = field(init=False)
     """The job that builds it, or at once the result if it is published already."""
     _checks: list[SlurmJob] = field(default_factory=list)
+    _refusals: list[HipbuildError] = field(default_factory=list)
+    """Of the checks that could be sent only after the build."""
 
     @property
     def key(self) -> str:
@@ -75,7 +80,7 @@ class SlurmExecutor(Executor):
         gpus = self._options_by_gpu()  # A wrong name must be found before a job is sent.
         fetched = self.published() or self.fetch()
         self._requirements, artifact = fetched.requirements, fetched.published
-        unproven, after = list(self.spec.targets), []
+        unproven = list(self.spec.targets)
         if artifact:
             self._build = self.here.build()
             unproven = [] if self._build.errors else self._unproven(self._build.artifact)
@@ -84,14 +89,10 @@ class SlurmExecutor(Executor):
             cpus = self.settings.jobs or self.settings.slurm_cpus or _USUAL_CPUS
             job = self._job("build", self.spec)
             self._build = self._send("build", str(self.spec), job, [f"--cpus-per-task={cpus}"])
-            after = [f"--dependency=afterok:{self._build.status.id}", "--kill-on-invalid-dep=yes"]
-            artifact = self._build.folder / JobResult.FILE_NAME
+            artifact = self._build.folder.path / JobResult.FILE_NAME
         for target in unproven:
             if words := next((gpus[gpu] for gpu in gpus if may_run(target, gpu)), None):
-                spec = msgspec.structs.replace(self.spec, targets=(target,))
-                title = f"the check of {spec.file.recipe.name} on {target}"
-                job = self._job("verify", spec, artifact)
-                self._checks.append(self._send(str(target), title, job, [*words, *after]))
+                self._arrange_check(target, artifact, words)
         return self._build if isinstance(self._build, BuildResult) else None
 
     def build(self) -> BuildResult:
@@ -100,7 +101,7 @@ class SlurmExecutor(Executor):
         artifact = built.artifact
         if built.errors or not artifact:
             return built
-        errors = [error for job in self._checks for error in job.errors]
+        errors = [*self._refusals, *(error for job in self._checks for error in job.errors)]
         if self._checks:
             checks = self.house.checks_of(self.house.published(artifact.path.name))
             own = (check for target in self.spec.targets for check in for_target(checks, target))
@@ -112,6 +113,29 @@ class SlurmExecutor(Executor):
             hint = f'say how to get one: slurm-gpus.{target.processor} = "--gres=gpu:1"'
             errors.append(CheckError("gpu-required", message, hint=hint))
         return replace(built, artifact=artifact, errors=errors)
+
+    def _arrange_check(self, target: Target, artifact: Path, words: Sequence[str]) -> None:
+        """Have a check run on a GPU, as soon as the artifact is there."""
+        build = self._build
+        if not isinstance(build, SlurmJob):
+            self._send_check(target, artifact, words)
+        elif clusters_for([*self.settings.slurm_args, *words]) == build.status.id.cluster:
+            after = [f"--dependency=afterok:{build.status.id.number}", "--kill-on-invalid-dep=yes"]
+            self._send_check(target, artifact, [*words, *after])
+        else:  # On another cluster, the build's number would mean another job.
+            build.followers.append(partial(self._send_check_late, target, artifact, words))
+
+    def _send_check(self, target: Target, artifact: Path, words: Sequence[str]) -> None:
+        spec = msgspec.structs.replace(self.spec, targets=(target,))
+        title = f"the check of {spec.file.recipe.name} on {target}"
+        job = self._job("verify", spec, artifact)
+        self._checks.append(self._send(str(target), title, job, words))
+
+    def _send_check_late(self, target: Target, artifact: Path, words: Sequence[str]) -> None:
+        try:
+            self._send_check(target, artifact, words)
+        except (HipbuildError, OSError) as error:  # The other jobs must still be followed.
+            self._refusals.append(as_hipbuild_error(error))
 
     def _unproven(self, artifact: Artifact | None) -> list[Target]:
         checks = artifact.checks if artifact else ()
