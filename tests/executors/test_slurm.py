@@ -259,6 +259,7 @@ def test_the_log_tells_how_a_forgotten_job_ended(
         call("scancel", slurm()[0][0])
         (error,) = json.loads(run.communicate(timeout=60)[0])["errors"]
     assert error["code"].endswith(f"-{code}")
+    assert Path(error["log"]).read_text() == f"{line}\n"
 
 
 def test_a_prune_allows_for_jobs_that_it_cannot_see(

@@ -69,7 +69,9 @@ class SlurmJob:
         code = "job-" + self._ending.partition(" with")[0].replace(" ", "-")
         message = f"{self.title}: Slurm job {self.status.id}: {self._ending}"
         cure = _CURES.get(self._ending, "run this again")
-        return [BuildError(code, message, hint=f"{cure}; its log is {self.folder.log}")]
+        error = BuildError(code, message, hint=f"{cure}; its log is {self.folder.log}")
+        error.log = self.folder.log if self._shown else None
+        return [error]
 
     def outcome(self) -> BuildResult:
         """Return what a job that was to build has come to."""
