@@ -2,7 +2,7 @@ PYTHON ?= python3
 ARCH ?= gfx90a
 BIN := .venv/bin
 
-.PHONY: demo test test-quick test-slow lint pins schema
+.PHONY: demo test test-quick test-slow lint docs references pins
 
 demo: .venv/ready
 	$(BIN)/hipbuild wheel hip-probe flash-attention examples/saxpy.toml --arch "$(ARCH)" --python $(BIN)/python
@@ -16,16 +16,20 @@ test-quick: .venv/ready
 test-slow: .venv/ready
 	$(BIN)/pytest -m slow --capture=no
 
-lint: .venv/ready
+lint: .venv/ready docs
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+docs: .venv/ready
+	$(BIN)/mkdocs build --strict
+
 pins: .venv/ready
 	$(BIN)/python scripts/pin_toolchain.py
 
-schema: .venv/ready
+references: .venv/ready
+	$(BIN)/cog -r -P -I scripts -p "from references import *" --verbosity=1 docs/reference/*.md
 	$(BIN)/hipbuild recipe schema > recipes/recipe.schema.json
 
 .venv/ready: pyproject.toml

@@ -157,7 +157,7 @@ def test_show_decides_conditions_and_fills_in_values(hipbuild):
 def test_the_schema_serves_editors(hipbuild):
     schema = json.loads((REPOSITORY / "recipes/recipe.schema.json").read_text())
     assert schema == json_schema() == json.loads(hipbuild("recipe", "schema").out), (
-        "run `make schema`"
+        "run `make references`"
     )
     jsonschema.Draft7Validator.check_schema(schema)
     accepts = jsonschema.Draft7Validator(schema).is_valid

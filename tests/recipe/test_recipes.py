@@ -80,11 +80,16 @@ def test_a_recipe_saved_on_windows_in_a_folder_with_accents():
     [
         ("[verify]", "[verfy]", "unknown key verfy", "did you mean verify?"),
         ("device-code", "device_code", "unknown key verify.device_code", "device-code?"),
-        ('[verify]\ndevice-code = ["*.so"]', "", "required field `verify`", "docs/recipes.md"),
+        (
+            '[verify]\ndevice-code = ["*.so"]',
+            "",
+            "required field `verify`",
+            "docs/reference/recipe-format.md",
+        ),
         ('["*.so"]', "[]", "length >= 1 .*device-code", "a list of patterns"),
         ('["*.so"]', '"*.so"', "Invalid .*device-code", "a list of patterns"),
         ("schema = 1", "schema = 2", "has schema 2", "upgrade"),
-        ("schema = 1", "", "required field `schema`", "docs/recipes.md"),
+        ("schema = 1", "", "required field `schema`", "docs/reference/recipe-format.md"),
         ('"demo"', '"../demo"', "matching regex .*name", "letters, digits"),
         ("[source]", '[wheel]\ntag = "py3-none-any"\n[source]', "wheel.tag", "py3-none"),
         ("[source]", '[patch]\nfile = "x"\n[source]', "Expected `array`.*patch", "double brackets"),

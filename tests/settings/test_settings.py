@@ -66,7 +66,7 @@ def test_files_as_people_save_them(content):
     ("content", "message", "hint"),
     [
         (b"cache_dir = 'x'", "unknown key cache_dir", "did you mean cache-dir?"),
-        (b"jobs = 'many'", "Expected `int`, got `str` .*jobs", "docs/settings.md"),
+        (b"jobs = 'many'", "Expected `int`, got `str` .*jobs", "docs/reference/settings.md"),
         (b"schema = 2\nnew = 1", "has schema 2", "upgrade hipbuild"),
         (b"arch = gfx90a", "not valid TOML", "quotes"),
         (b"\n# caf\xe9", "line 2 is not UTF-8", "save the file as UTF-8"),

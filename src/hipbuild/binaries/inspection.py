@@ -127,7 +127,7 @@ def unreadable_error(name: object, cause: object) -> InputError:
     return InputError(
         "unreadable-file",
         f"{name} cannot be read: {cause}",
-        hint="get or build it again; hipbuild's docs/inspect.md has the formats",
+        hint="get or build it again; hipbuild's docs/reference/inspect.md has the formats",
     )
 
 

@@ -1,4 +1,4 @@
-"""How much a file may claim to hold. docs/trust.md states these."""
+"""How much a file may claim to hold. docs/reference/limits.md states these."""
 
 from dataclasses import dataclass
 

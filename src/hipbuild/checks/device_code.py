@@ -19,7 +19,11 @@ _STATUS_OF_ANSWER: dict[str, Status] = {"yes": "passed", "no": "failed", "partly
 
 
 def check_device_code(reading: Reading) -> Check:
-    """Find device code wherever the recipe promises it."""
+    """Check that there is device code wherever the recipe promises it.
+
+    Each pattern of `verify.device-code` must match a file with device code. If the recipe promises
+    none, there must be none. An artifact that has no recipe must have some.
+    """
     build, promises = reading.artifact.build, reading.artifact.promises
     if build and promises:
         patterns = [expand(template, build.values) for template in promises.patterns]
@@ -30,7 +34,12 @@ def check_device_code(reading: Reading) -> Check:
 
 
 def check_targets(reading: Reading) -> Check:
-    """Hold the device code against the targets that it was built for."""
+    """Check that each bundle holds exactly the targets that were asked for.
+
+    `gfx11-generic` does not count as `gfx1100`. Each binary must be readable, and the id of each
+    entry must agree with the header of its code object. Code that is held as data must also have
+    something for each target.
+    """
     build, promises = reading.artifact.build, reading.artifact.promises
     extra = parse_targets(promises.extra_targets if promises else ())
     artifact, built_for = reading.artifact, build.targets if build else ()
@@ -117,7 +126,7 @@ def _serves(held: Collection[Target], target: Target) -> bool:
 
 
 def check_runs_on(loading: Loading) -> Check | None:
-    """Tell whether someone else's artifact has code for the GPUs that were asked for."""
+    """Check that the artifact has code that runs on each GPU of `verify --arch`."""
     artifact = loading.artifact
     if not loading.asked or loading.environment.is_builder or artifact.is_compiled_when_run:
         return None

@@ -17,7 +17,7 @@ from hipbuild.toolchain.host import glibc_version
 
 
 def check_max_glibc(reading: Reading) -> Check | None:
-    """Hold the glibc that the artifact needs against the setting max-glibc."""
+    """Check that the artifact needs no newer glibc than the setting `max-glibc` allows."""
     needs, limit = reading.artifact.needs, reading.max_glibc
     if not (limit and needs.glibc):
         return None
@@ -27,7 +27,7 @@ def check_max_glibc(reading: Reading) -> Check | None:
 
 
 def check_host(loading: Loading) -> Check | None:
-    """See that this machine's glibc and libstdc++ are new enough."""
+    """Check that this machine's glibc, and the libstdc++ that its Python loads, are new enough."""
     artifact, machine = loading.artifact, loading.machine
     needed = [name for b in artifact.in_use if b.linkage for name in b.linkage.symbol_versions]
     floors = {name: highest_version(name, needed) for name in ("GLIBCXX", "CXXABI")}
@@ -50,7 +50,7 @@ def _libstdcxx_versions(machine: Machine) -> tuple[str, ...]:
 
 
 def check_rocm(loading: Loading) -> Check | None:
-    """See that the user's ROCm has the libraries that the artifact needs."""
+    """Check that the ROCm that will load the artifact has the libraries that it needs."""
     wanted, rocm = loading.artifact.needs.of("rocm"), loading.environment.rocm
     if not wanted:
         return None
@@ -61,7 +61,10 @@ def check_rocm(loading: Loading) -> Check | None:
 
 
 def check_rocblas(loading: Loading) -> Check | None:
-    """See that rocBLAS has kernels for each target, if the artifact uses it."""
+    """Check that rocBLAS has kernels for each target, if the artifact uses rocBLAS.
+
+    A build also warns of this before it compiles, and names a sibling target if one would do.
+    """
     if not uses_rocblas(loading.artifact.needs.libraries):
         return None
     runtime = loading.environment.rocm or loading.environment.loads_under

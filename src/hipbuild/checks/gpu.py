@@ -60,7 +60,10 @@ class GpuTrial:
 
 
 def check_probe(trial: GpuTrial) -> Check:
-    """Run kernels with known answers, to see that the GPU and its runtime work."""
+    """Run kernels with known answers, to see that the GPU and its runtime work.
+
+    They cover arithmetic, shared memory and a wavefront reduction. The answers must be exact.
+    """
     ran = trial.run_probe("self-test")
     detail = ran.detail
     if gpu := printed(ran, Gpu):
@@ -73,7 +76,7 @@ def check_probe(trial: GpuTrial) -> Check:
 
 
 def check_gemm(trial: GpuTrial) -> Check:
-    """Multiply two matrices with rocBLAS."""
+    """Multiply two matrices with `rocblas_sgemm`, if rocBLAS has kernels for the GPU."""
     runtime, processor, target = trial.runtime, trial.seat.gpu.processor, str(trial.seat.target)
     library, served = runtime.find(ROCBLAS), rocblas_processors(runtime)
     if not library or (served and processor not in served):
@@ -84,7 +87,7 @@ def check_gemm(trial: GpuTrial) -> Check:
 
 
 def check_gpu_code(trial: GpuTrial) -> Check:
-    """Have the runtime load the artifact's code, and find each kernel in it."""
+    """Have the runtime load each bundle on the GPU, and look up each kernel. None is launched."""
     artifact, target = trial.loading.artifact, str(trial.seat.target)
     plan = trial.loading.machine.new_folder() / "bundles.json"
     bundles = list(_bundles_for(trial.seat.gpu, artifact))

@@ -42,13 +42,16 @@ class _Progress(msgspec.Struct):
 
 
 def check_init_functions(reading: Reading) -> Check | None:
-    """Return a failure if a module lacks its init function. Else only importing can tell."""
+    """Check that each extension module of a wheel exports its init function.
+
+    This only reads the files, so it needs no fitting Python and no dependency.
+    """
     faults = [module.fault for module in find_modules(reading.artifact) if module.fault]
     return verdict("import", faults, "") if faults else None
 
 
 def check_import(loading: Loading) -> Check | None:
-    """Import each extension module of a wheel."""
+    """Import each extension module of a wheel with `--python`. It must not raise or crash."""
     modules = find_modules(loading.artifact)
     if not modules or any(module.fault for module in modules):
         return None  # `check_init_functions` has reported the fault.

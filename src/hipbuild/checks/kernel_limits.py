@@ -13,7 +13,10 @@ _SIMDS_FOR_A_WORKGROUP = 4
 
 
 def check_kernel_limits(reading: Reading) -> Check | None:
-    """Find kernels that need more LDS or more registers than their target has."""
+    """Find kernels that need more LDS or more vector registers than their target has.
+
+    Such a kernel can never be launched.
+    """
     faults = [
         f"{kernel.name} in {binary.name} cannot be launched on {code.target}: {excess}"
         for binary in reading.artifact.in_use

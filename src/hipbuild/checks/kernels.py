@@ -16,7 +16,11 @@ from hipbuild.gfx.target import Target
 
 
 def check_kernels(reading: Reading) -> Check:
-    """Hold the kernels that the host code registers and launches against the device code."""
+    """Check that each kernel that the host code uses has device code for every target.
+
+    A kernel must be in the device code of the source file that registers it. A kernel that is
+    launched must be defined in some file.
+    """
     artifact = reading.artifact
     hosts = [
         (binary, artifact.host_kernels(binary))

@@ -41,7 +41,7 @@ class _Findings:
 
 
 def check_libraries(loading: Loading) -> Check:
-    """Have the loader resolve the libraries and symbols of each file, without running it."""
+    """Check that the loader can resolve every library and symbol, at any depth."""
     if not loading.artifact.linked:
         return Check("libraries", "not-run", "there is no dynamically linked file")
     python = read_linkage(loading.machine.python)

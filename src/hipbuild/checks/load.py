@@ -13,7 +13,10 @@ _TWO_RUNTIMES = "the process then holds two HIP runtimes"
 
 
 def check_load(loading: Loading) -> Check:
-    """Load each shared library, after `import torch` only if its package does that first."""
+    """Load each shared library, after `import torch` only if its package does that first.
+
+    It must not fail or crash, and it must not leave two HIP runtimes in the process.
+    """
     artifact, libraries = loading.artifact, result_of("libraries", loading.earlier)
     if libraries and libraries.status != "passed":
         reason = "it must first pass `libraries`" if artifact.linked else libraries.detail

@@ -12,7 +12,11 @@ _USUAL_FOLDER = re.compile(r"(/opt/rocm[-\d.]*|/usr|/usr/local)(/core[-\d.]*)?/l
 
 
 def check_runpath(reading: Reading) -> Check:
-    """See that no file looks for libraries in a folder of the machine that built it."""
+    """Check that no file looks for libraries in a folder of the machine that built it.
+
+    Only `$ORIGIN` and the setting `runtime-paths` are allowed. A file that hipbuild did not build
+    may also name the usual folders of ROCm and of the system.
+    """
     binaries, build = reading.artifact.in_use, reading.artifact.build
     if build:
         return judge_runpaths(binaries, build.runtime_paths)

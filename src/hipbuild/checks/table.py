@@ -1,6 +1,7 @@
 """The built-in checks, in their order. A check is a function and a row here.
 
 A check returns None where it has nothing to say. The list that its row is in says what it needs.
+Its docstring is its entry in the manual.
 """
 
 from collections.abc import Callable

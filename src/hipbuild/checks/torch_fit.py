@@ -15,7 +15,12 @@ _HIGHEST_MINOR = 40
 
 
 def check_torch(loading: Loading) -> Check | None:
-    """Hold the artifact's HIP, its requirements and its libraries' names against the torch."""
+    """Check that a wheel fits the torch of `--python`, which is read and not imported.
+
+    Torch must have the same HIP major version, and a version that the wheel accepts. The wheel must
+    have the library that its loader asks for with this torch. In `verify`, a wheel for torch also
+    fails if torch is not a ROCm build.
+    """
     artifact, environment = loading.artifact, loading.environment
     if artifact.is_program:
         return None

@@ -22,7 +22,7 @@ _NAME = "virtual-gpu"
 
 
 def check_virtual_gpu(loading: Loading) -> Check | None:
-    """Have the runtime load each file's code for each target, and find its kernels."""
+    """Have AMD's runtime load each file's code on a virtual GPU, and look up each kernel."""
     artifact, runtime, options = loading.artifact, loading.environment.loads_under, loading.options
     targets = [target for target in artifact.targets_for(loading.asked) if target != SPIRV]
     if not (targets and options.virtual_gpu):

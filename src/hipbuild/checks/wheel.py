@@ -17,7 +17,7 @@ _OLD_MANYLINUX = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014":
 
 
 def check_wheel(reading: Reading) -> Check | None:
-    """Hold a wheel's RECORD, tags and version against each other and against its files."""
+    """Check that a wheel's RECORD, tags and version agree with its content and its file name."""
     wheel = reading.artifact.wheel
     if not wheel:
         return None

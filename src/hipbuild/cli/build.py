@@ -20,14 +20,18 @@ _LONG_BUILD_SECONDS = 30
 
 _artifact_options = option.together(
     option.for_recipe,
-    click.option("--fat", is_flag=True, help="One artifact for all the targets, not one each."),
+    click.option("--fat", is_flag=True, help="Build one artifact for all the targets."),
     click.option("--torch", metavar="RELEASE", help="Install this torch, and build for it."),
     click.option("--image", metavar="REF", help="Build in this container image, with its ROCm."),
 )
 _run_options = option.together(
     option.wheelhouse,
     click.option(
-        "-j", "--jobs", metavar="N", type=click.IntRange(1, 4096), help="Compilers at a time."
+        "-j",
+        "--jobs",
+        metavar="N",
+        type=click.IntRange(1, 4096),
+        help="How many compilers run at a time, over all recipes and targets.",
     ),
     click.option(
         "--launcher/--no-launcher",
@@ -37,7 +41,11 @@ _run_options = option.together(
     click.option("--slurm", is_flag=True, help="Send the builds to Slurm."),
     option.require_gpu,
     option.runner,
-    click.option("--update", is_flag=True, help="Resolve a branch and build requirements again."),
+    click.option(
+        "--update",
+        is_flag=True,
+        help="Resolve branches, unpinned downloads and build requirements again.",
+    ),
     option.dry_run,
 )
 _recipes = click.argument(
@@ -50,10 +58,14 @@ _locked_option = click.option("--locked", is_flag=True, help="Refuse to change h
 @option.together(_recipes, _artifact_options, _run_options)
 @reports
 def wheel(outcome: Outcome, **flags: Any) -> None:
-    """Build, verify and publish wheels.
+    """Build, verify and publish wheels, one for each recipe and target.
 
     RECIPE is a name from `hipbuild recipe list`, or a .toml file. A project with no recipe is
-    given as pypi:NAME[==VERSION], git+URL[@REF] or ./FOLDER.
+    given as pypi:NAME[==VERSION], git+URL[@REF] or ./FOLDER. --ref and --source need exactly one
+    RECIPE.
+
+    A wrong name, option or target stops the command before anything is built. After that, a
+    build that fails does not stop the others.
     """
     _run(outcome, kind="wheel", **flags)
 

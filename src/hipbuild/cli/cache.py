@@ -16,7 +16,7 @@ def cache() -> None:
 @cache.command(epilog="Example: hipbuild cache info --json")
 @reports
 def info(outcome: Outcome) -> None:
-    """Show the size of each part."""
+    """Show the size of each part of the cache."""
     from hipbuild.cache import cache_parts
 
     settings = option.load_settings()
@@ -34,13 +34,21 @@ def info(outcome: Outcome) -> None:
     type=click.IntRange(0, 10**5),
     default=30,
     show_default=True,
-    help="What has not been used for so long.",
+    help="Remove what has not been used for this many days.",
 )
-@click.option("--all", "everything", is_flag=True, help="All, and what branches resolved to.")
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Remove everything, and forget what branches resolved to.",
+)
 @option.dry_run
 @reports
 def prune(outcome: Outcome, days: int, everything: bool, dry_run: bool) -> None:
-    """Remove old sources, compiled code and failed builds. What is in use stays."""
+    """Remove old sources, compiled code and failed builds.
+
+    What is in use stays, and so does a failed build that you have edited.
+    """
     from hipbuild.cache import prune_cache
 
     parts = prune_cache(option.load_settings(), None if everything else days, dry_run=dry_run)

@@ -110,7 +110,7 @@ def promote(outcome: Outcome, file: str, wheelhouse: str | None, dry_run: bool) 
     epilog="Example: hipbuild index yank saxpy==1.0+rocm.h1a2b3c4d --reason 'wrong sums'"
 )
 @click.argument("file", type=completion.PATH)
-@click.option("--reason", metavar="TEXT", default="", help="Installers show it.")
+@click.option("--reason", metavar="TEXT", default="", help="The reason, which installers show.")
 @click.option("--undo", is_flag=True, help="Offer it again.")
 @option.wheelhouse
 @option.dry_run
@@ -155,10 +155,18 @@ def check(outcome: Outcome, repair: bool, wheelhouse: str | None) -> None:
 
 @index.command(epilog="Example: hipbuild index serve --port 8080")
 @click.option(
-    "--host", metavar="ADDRESS", default="127.0.0.1", show_default=True, help="Listen there."
+    "--host",
+    metavar="ADDRESS",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on.",
 )
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes any."
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    help="The port to listen on. 0 takes any free one.",
 )
 @option.wheelhouse
 @reports

@@ -34,7 +34,7 @@ _KERNEL_COLUMNS = {
 @click.command(epilog="Example: hipbuild inspect .venv --arch 'RX 6700 XT'")
 @click.argument("paths", metavar="PATH...", type=completion.PATH, nargs=-1, required=True)
 @option.arch
-@click.option("--kernels", is_flag=True, help="Also each kernel's registers, spills and LDS.")
+@click.option("--kernels", is_flag=True, help="Also show each kernel's registers, spills and LDS.")
 @reports
 def inspect(
     outcome: Outcome, paths: Sequence[str], arch: Sequence[str] | None, kernels: bool

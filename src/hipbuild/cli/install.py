@@ -15,14 +15,21 @@ from hipbuild.cli.text import labelled, shown
 @click.argument("name", shell_complete=completion.published)
 @option.path("--prefix", "DIR", "The programs appear in DIR/bin.", required=True)
 @option.arch
-@option.path("--modulefile", "FILE", "Also write one: Tcl, or Lua for FILE.lua.")
+@option.path(
+    "--modulefile",
+    "FILE",
+    "Also write a modulefile. It is in Lua if FILE ends in .lua, else in Tcl.",
+)
 @option.path("--rocm", "PATH|VERSION", "The ROCm to run with. [default: one that fits]")
 @option.wheelhouse_or_url
 @option.offline
 @option.dry_run
 @reports
 def install(outcome: Outcome, name: str, prefix: str, dry_run: bool, **flags: Any) -> None:
-    """Install programs that `hipbuild binary` built. NAME may also be an archive's path."""
+    """Install programs that `hipbuild binary` built.
+
+    NAME is the name of a recipe, its .toml file, or the path of an archive.
+    """
     from hipbuild.base.paths import absolute
     from hipbuild.install.install import InstallRequest, install_programs
 

@@ -60,7 +60,7 @@ arch = click.option(
     shell_complete=completion.targets,
     multiple=True,
     callback=lambda _c, _f, given: given or None,
-    help="A target id or product name, or several.",
+    help="The GPU, as a target such as gfx90a or a name such as MI210. It can be repeated.",
 )
 dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and do none of it.")
 offline = click.option(
@@ -70,13 +70,21 @@ require_gpu = click.option(
     "--require-gpu", is_flag=True, help="Exit with 5 if the checks on a GPU did not run."
 )
 runner = click.option(
-    "--runner", metavar="COMMAND", help="Reach the GPU through it, as in 'srun --gres=gpu:1'."
+    "--runner",
+    metavar="COMMAND",
+    help="Run the GPU checks through this command, such as 'srun --gres=gpu:1'.",
 )
 wheelhouse = path("--wheelhouse", "DIR", _WHEELHOUSE_HELP)
 wheelhouse_or_url = path("--wheelhouse", "DIR|URL", _WHEELHOUSE_HELP)
-ref = click.option("--ref", metavar="REF", help="A version that the recipe knows, or any git ref.")
+ref = click.option(
+    "--ref",
+    metavar="REF",
+    help="A version that the recipe knows. Any other git tag, branch or commit is untested.",
+)
 source = path(
-    "--source", "PATH", "A checkout or archive in place of the recipe's. It is only read."
+    "--source",
+    "PATH",
+    "Build this checkout or archive, which is only read. With --ref, that ref of the checkout.",
 )
 
 
@@ -94,7 +102,7 @@ for_recipe = together(
         callback=_parse_pairs,
         help="Set one of the recipe's options.",
     ),
-    path("--rocm", "PATH|VERSION", "The ROCm to build with. [default: torch's]"),
-    path("--python", "EXE", "The Python, and so the torch, to build for."),
+    path("--rocm", "PATH|VERSION", "The ROCm to build with. [default: one that fits torch]"),
+    path("--python", "EXE", "The Python to build for, with its torch. A venv's folder will do."),
     offline,
 )

@@ -37,7 +37,10 @@ def list_(outcome: Outcome) -> None:
 @option.for_recipe
 @reports
 def show(outcome: Outcome, name: str, ref: str | None, source: str | None, **flags: Any) -> None:
-    """Print a recipe whole. With a target, its conditions are decided and its values filled in."""
+    """Print a recipe, merged with the one that it extends.
+
+    With --arch, its conditions are decided and its placeholders are filled in.
+    """
     from hipbuild.authoring.show import as_toml, resolved_table
     from hipbuild.recipe.lookup import load_recipe
 
@@ -72,8 +75,12 @@ def check(outcome: Outcome, name: str, ref: str | None, source: str | None, **fl
 
 @recipe.command(epilog="Example: hipbuild recipe new ~/src/my-kernels")
 @click.argument("project", default=".", type=completion.PATH)
-@option.path("--output", "FILE", "Where to write it. [default: NAME.toml]")
-@click.option("--kind", type=click.Choice(["wheel", "binary"]), help="If it could be either.")
+@option.path("--output", "FILE", "Where to write the recipe. [default: NAME.toml]")
+@click.option(
+    "--kind",
+    type=click.Choice(["wheel", "binary"]),
+    help="What to build, if the project could be either.",
+)
 @click.option("--index", metavar="NAME|URL", help="An index to take build requirements from first.")
 @option.path("--python", "EXE", "The Python that an sdist must allow.")
 @option.offline
@@ -108,12 +115,15 @@ def schema(outcome: Outcome) -> None:
 @_recipe_argument
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
 @option.arch
-@option.path("--save-patch", "FILE", "Write the edits made there, and open no shell.")
+@option.path("--save-patch", "FILE", "Write your edits to the tree as a patch, and open no shell.")
 @reports
 def shell(
     outcome: Outcome, name: str, command: tuple[str, ...], save_patch: str | None, **flags: Any
 ) -> None:
-    """Open the tree and environment of a recipe's failed build, or run a command there."""
+    """Open the tree and environment of a recipe's failed build, or run a command there.
+
+    RECIPE may also be the name of a failed tree. The exit code is that of the shell or command.
+    """
     from hipbuild.authoring import shell as authoring
     from hipbuild.authoring.failure_choice import find_failed_build
 

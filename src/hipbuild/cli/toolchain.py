@@ -43,9 +43,11 @@ def list_(outcome: Outcome) -> None:
     metavar="NAME",
     shell_complete=completion.components,
     multiple=True,
-    help="A library, or all.",
+    help="Also install this ROCm library, or `all` of them. It can be repeated.",
 )
-@click.option("--runtime", is_flag=True, help="Also what only loading those libraries needs.")
+@click.option(
+    "--runtime", is_flag=True, help="Also install what those libraries need only when they run."
+)
 @click.option("--index", metavar="URL", help="Install AMD's pip SDK from this index instead.")
 @option.arch
 @option.offline

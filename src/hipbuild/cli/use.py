@@ -17,22 +17,31 @@ if TYPE_CHECKING:
 
 @click.command(epilog="Example: hipbuild use bitsandbytes flash-attn --site-torch")
 @click.argument("names", metavar="[NAME]...", shell_complete=completion.published, nargs=-1)
-@option.path("--project", "PATH", "Its folder, a script, or a file such as requirements.txt.")
-@click.option("--extra", metavar="NAME", help="The extra in which ROCm lives.")
-@click.option("--group", metavar="NAME", help="The dependency group in which ROCm lives.")
+@option.path(
+    "--project",
+    "PATH",
+    "A project's folder, a script, or a file such as requirements.txt. [default: the nearest]",
+)
+@click.option("--extra", metavar="NAME", help="Edit this extra of the project.")
+@click.option("--group", metavar="NAME", help="Edit this dependency group of the project.")
 @option.arch
 @click.option(
     "--via",
     type=click.Choice(["path", "index"]),
     help="How uv gets the wheel. [default: as it does now, else path]",
 )
-@click.option("--upgrade", is_flag=True, help="Move to the current build. With no NAME, of all.")
+@click.option(
+    "--upgrade",
+    is_flag=True,
+    help="Move to the current build; with no NAME, for every wheel. "
+    "With --torch-index, also move to the newest torch.",
+)
 @click.option("--mixed-releases", is_flag=True, help="Let each target have its own release.")
-@click.option("--remove", is_flag=True, help="Undo it. With no NAME, all that `use` has done.")
+@click.option("--remove", is_flag=True, help="Undo `use` for NAME, or with no NAME for everything.")
 @click.option("--build", is_flag=True, help="Build a wheel that is not there, without asking.")
 @click.option("--torch-index", metavar="URL", help="Take torch and its Triton from this index.")
 @click.option("--site-torch", is_flag=True, help="Keep the torch of a loaded module.")
-@option.path("--python", "EXE", "The Python to fit. [default: the project's]")
+@option.path("--python", "EXE", "The Python that the wheels must fit. [default: the project's]")
 @option.wheelhouse_or_url
 @option.offline
 @option.dry_run
@@ -40,7 +49,8 @@ if TYPE_CHECKING:
 def use(outcome: Outcome, project: str | None, torch_index: str | None, **flags: Any) -> None:
     """Make a project take wheels from the wheelhouse. A uv project is locked too.
 
-    NAME is a wheel's or its recipe's name, and may have a version, as in 'NAME==0.50.1'.
+    NAME is a wheel's or its recipe's name, and may have extras and a version, as in
+    'NAME==0.50.1'.
     """
     from hipbuild.base.paths import absolute
     from hipbuild.projects import use as projects

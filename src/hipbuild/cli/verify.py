@@ -8,7 +8,7 @@ from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import check_rows, shown, table
 
-_python_option = option.path("--python", "EXE", "The Python, and so the torch, to use.")
+_python_option = option.path("--python", "EXE", "The Python to check against, with its torch.")
 _rocm_option = option.path("--rocm", "PATH|VERSION", "The ROCm to run with, if torch brings none.")
 
 
@@ -23,7 +23,15 @@ _rocm_option = option.path("--rocm", "PATH|VERSION", "The ROCm to run with, if t
 @option.offline
 @reports
 def verify(outcome: Outcome, **flags: Any) -> None:
-    """Check an artifact, on a GPU too if there is one. This loads it, and so runs its code."""
+    """Check an artifact, on a GPU too if there is one. This loads it, and so runs its code.
+
+    PATH is anyone's wheel, archive, library or folder. If a folder holds artifacts, each is
+    checked. Results for a file of a wheelhouse are added to its record. For a copy of such a file,
+    --wheelhouse says where the record is.
+
+    --arch names the GPUs that it must run on, and --require-gpu then holds for each of them.
+    Without --arch it is checked for the targets that it has, and one GPU is enough.
+    """
     from hipbuild.pipeline.verify import Verified, verify_paths
 
     artifacts: list[Verified] = []

@@ -20,7 +20,11 @@ from hipbuild.cli.outcome import Outcome, reports
 @option.offline
 @reports
 def virtual_gpu(outcome: Outcome, command: tuple[str, ...], **flags: Any) -> None:
-    """Run a program on a GPU that is not there, to see whether it starts. Nothing is computed."""
+    """Run a program on a GPU that is not there, to see whether it starts. Nothing is computed.
+
+    The program sees one virtual GPU for each target, and has ROCm's libraries on its path. The
+    exit code is the program's.
+    """
     from hipbuild.pipeline.virtual_gpu import run_on_virtual_gpus
 
     settings = option.load_settings(**flags)

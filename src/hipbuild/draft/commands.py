@@ -32,7 +32,9 @@ def recipe_for_project(asked: str, kind: Kind | None, fetching: FetchOptions) ->
     # The path tells one project's failed builds from another's.
     path = fetching.settings.cache_dir / "drafts" / digest_of(ascii(asked))[:12] / f"{name}.toml"
     table = parse_toml(text_of(tables))
-    recipe = convert_strictly(table, Recipe, origin=path, code="bad-recipe", page="docs/recipes.md")
+    recipe = convert_strictly(
+        table, Recipe, origin=path, code="bad-recipe", page="docs/reference/recipe-format.md"
+    )
     validate(recipe)
     events.note(f"{shown} has no recipe, so hipbuild assumes: {'; '.join(assumptions_in(tables))}")
     keep = ["hipbuild", "recipe", "new", shown]

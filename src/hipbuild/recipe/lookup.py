@@ -143,4 +143,6 @@ def _load(path: Path, user_dirs: Sequence[Path], extending: Sequence[Path] = ())
 
 
 def _converted(table: dict[str, Any], model: type[_Model], path: Path) -> _Model:
-    return convert_strictly(table, model, origin=path, code="bad-recipe", page="docs/recipes.md")
+    return convert_strictly(
+        table, model, origin=path, code="bad-recipe", page="docs/reference/recipe-format.md"
+    )

@@ -1,4 +1,4 @@
-"""The recipe format. docs/recipes.md describes each key."""
+"""The recipe format. docs/reference/recipe-format.md describes each key."""
 
 from typing import Annotated, Literal
 

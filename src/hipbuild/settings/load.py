@@ -65,7 +65,7 @@ def _key(name: str) -> str:
 
 def _read_layer(origin: object, base: Path, table: object) -> dict[str, Any]:
     layer = convert_strictly(
-        table, _Layer, origin=origin, code="bad-setting", page="docs/settings.md"
+        table, _Layer, origin=origin, code="bad-setting", page="docs/reference/settings.md"
     )
     written = {name: getattr(layer, name) for name in FORMS}
     return {
