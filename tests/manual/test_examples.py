@@ -11,8 +11,12 @@ import pytest
 from support.command import REPOSITORY, call
 from support.needs import program
 from support.project import PROJECTS
+from support.uv_projects import UvProject
 
-PAGES = {path.stem: path for path in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md"))}
+DOCS = REPOSITORY / "docs"
+PAGES = {str(path.relative_to(DOCS).with_suffix("")): path for path in DOCS.rglob("*.md")}
+PAGES["README"] = REPOSITORY / "README.md"
+TORCH_INDEX = "https://download.pytorch.org/whl/rocm7.2"
 ROCBLAS = (
     "rocBLAS error: Cannot read /opt/rocm/lib/rocblas/library/TensileLibrary.dat: Illegal seek"
 )
@@ -53,7 +57,10 @@ def stand_ins(tmp_path, monkeypatch):
 
 @pytest.fixture
 def follow(tmp_path):
-    """`changes` put this machine's places and programs in the stead of the page's."""
+    """Run a page's examples. `changes` replace its places and programs with this machine's."""
+    (tmp_path / "tools").mkdir()
+    for name in ("hipbuild", "uv"):
+        (tmp_path / "tools" / name).symlink_to(Path(sys.executable).with_name(name))
 
     def run(page, changes=None, before=""):
         script = "".join(examples(page)).replace("~/", f"{tmp_path}/")
@@ -62,132 +69,148 @@ def follow(tmp_path):
             script = script.replace(old, str(new))
         Path("train.py").write_text(TRAIN)
         path = f"{tmp_path}/.local/bin:{os.environ['PATH']}:{tmp_path}/tools"
-        (tmp_path / "tools").mkdir()
-        for name in ("hipbuild", "uv"):
-            (tmp_path / "tools" / name).symlink_to(Path(sys.executable).with_name(name))
         command = ["bash", "-eo", "pipefail", "-xc", f"module() {{ :; }}\n{before}\n{script}"]
         return call(*command, env=os.environ | {"PATH": path}, stdin=subprocess.DEVNULL)
 
     return run
 
 
-def test_every_page_with_examples_has_its_test():
+def test_every_page_with_examples_is_followed():
     pages = {page for page in PAGES if examples(page) or examples(page, "python")}
-    assert {f"test_{page.lower().replace('-', '_')}" for page in pages} <= globals().keys()
+    followed = re.findall(
+        r'(?:follow|examples)\(\s*"([\w/-]+)"(?!, "toml")', Path(__file__).read_text()
+    )
+    assert pages - set(followed) == set()
 
 
-def test_readme(follow, stand_ins, project, site_module):
-    site_module()
+def test_readme(follow, stand_ins, project, torch_index):
     # `make demo` builds what test_fresh_machine and test_flash_attention do.
     changes = {"make ": f"make -n -C {REPOSITORY} ", "hipbuild doctor": "uv sync; hipbuild doctor"}
-    changes["inspect .venv --arch MI210"] = "inspect .venv"
+    changes |= {TORCH_INDEX: torch_index, "inspect .venv --arch MI210": "inspect .venv"}
     output = follow("README", changes)
-    assert "torch-origin: it is the site's" in output
+    assert project.locked["torch"] == "2.11.0+rocm7.2"
     assert "rocblas-lacks-target" in output
 
 
-def test_getting_started(follow, rocm, monkeypatch):
+def test_getting_started(follow, rocm, monkeypatch, tmp_path):
     monkeypatch.delenv("HIPBUILD_PYTHON")
     shutil.copytree(REPOSITORY / "examples", "examples")
     # test_fresh_machine installs it.
-    output = follow(
-        "getting-started",
-        {"python3 -m venv": ":", "/hipbuild-venv/bin/pip install .": "/tools/uv -V"},
-    )
-    assert "wheels on gfx90a: yes" in output
-    assert re.search(r"passed +extension: saxpy \S+ has code for gfx90a", output)
+    changes = {"python3 -m venv": ":", "/hipbuild-venv/bin/pip install .": "/tools/uv -V"}
+    output = follow("getting-started", changes)
+    assert re.search(r"passed +targets: gfx90a", output)
+    assert list(tmp_path.glob("research/.venv/lib/*/site-packages/saxpy-*+rocm.7.2.gfx90a.*"))
 
 
-def test_commands(rocm):
-    shutil.copytree(REPOSITORY / "examples", "examples")
-    (example,) = examples("commands", "python")
-    assert re.fullmatch(
-        r".*\.whl \('gfx90a',\)\nFalse\n\S+ current\n", call(sys.executable, "-c", example)
-    )
+def test_uv_project(follow, stand_ins, torch_index):
+    output = follow("guides/uv-project", {TORCH_INDEX: torch_index, " --require-gpu": ""})
+    assert {"bitsandbytes", "flash-attn", "triton-rocm"} < UvProject(Path("research")).locked.keys()
+    assert re.search(r"passed +torch: ", output)
 
 
-def test_uv(follow, stand_ins, project, torch_index, site_module):
-    changes = {"https://download.pytorch.org/whl/rocm7.2": torch_index}
+def test_slurm_cluster(follow, stand_ins, site_module, slurm, tmp_path):
+    site_module()
+    partition = call("sinfo", "--noheader", "--format=%R").split()[0]
+    matrix = examples("guides/slurm-cluster", "toml")[0]
+    matrix = re.sub(r"(?m)^slurm-(account|memory).*\n", "", matrix)
+    Path("hipbuild.toml").write_text(matrix.replace('"cpu"', f'"{partition}"').replace("16", "1"))
+    changes = {"hipbuild build": "cp ../hipbuild.toml ../train.py .; hipbuild build"}
+    output = follow("guides/slurm-cluster", changes)
+    assert [state for _, state, _ in slurm()] == ["COMPLETED"] * 2
+    assert ROCBLAS in output
+
+
+def test_rccl_tests(follow, stand_ins, image):
+    program("zstd")
+    changes = {
+        "docker.io/rocm/dev-ubuntu-24.04:7.2.3-complete": image,
+        # This machine has no GPU, and the stand-in has no device code.
+        "--device /dev/kfd --device /dev/dri --group-add keep-groups": "--network=none",
+        "all_reduce_perf --arch MI355X": "..",
+    }
+    output = follow("guides/rccl-tests", changes)
+    assert output.startswith("rccl-tests for gfx950: built")
+    assert output.endswith("all_reduce_perf ran with -b 8 -e 1G -f 2 -g 8\n")
+
+
+def test_llama_cpp(follow, stand_ins):
+    assert follow("guides/llama-cpp").endswith("llama-cli ran with --list-devices\n")
+
+
+def test_other_projects(follow, stand_ins, project, torch_index):
+    Path("requirements.txt").write_text("numpy\n")
     # One wheel without device code serves both GPUs, so the groups are made by hand here.
-    changes["UV_PROJECT"] = "uv add --group gfx90a peft; uv add --group gfx1100 peft; UV_PROJECT"
-    changes["module load py-torch"] = f"export PYTHONPATH='{site_module()}'"
-    follow("uv", changes, before="unset PYTHONPATH")
-    assert {"bitsandbytes", "flash-attn", "hipbuild-site-torch"} < project.locked.keys()
+    groups = "uv add --group gfx90a peft; uv add --group gfx1100 peft"
+    changes = {TORCH_INDEX: torch_index, "UV_PROJECT": f"{groups}; UV_PROJECT"}
+    changes["hipbuild use bitsandbytes --arch gfx90a --extra"] = (
+        "uv init --bare --no-workspace ../second; "
+        "hipbuild use bitsandbytes --arch gfx90a --project ../second --wheelhouse wheels --extra"
+    )
+    follow("guides/other-projects", changes)
+    assert "bitsandbytes" in project.locked
+    assert "rocm" in UvProject(Path("../second")).table["project"]["optional-dependencies"]
+    assert re.search(r"bitsandbytes.*# hipbuild", Path("requirements.txt").read_text())
 
 
-def test_programs(follow, stand_ins, tmp_path):
-    before = "hipbuild binary rccl-tests --arch gfx950"
-    output = follow("programs", {"/apps": tmp_path}, before)
-    assert "llama-cli ran with --list-devices" in output
-    assert (tmp_path / "modules/rccl-tests/2.14").exists()
-
-
-def test_own_recipes(follow, hip_project, tmp_path, monkeypatch):
+def test_own_project_and_failed_build(follow, hip_project, tmp_path, monkeypatch):
     (tmp_path / "src").mkdir()
-    hip_project.folder.rename(tmp_path / "src/my-kernels")
+    source = hip_project.folder.rename(tmp_path / "src/my-kernels")
+    draft = f"recipe new {source}"
+    follow("guides/own-project", {draft: f"{draft} --output my-kernels.toml"})
+    (source / "kernel.hip").write_text("!\n")
     (tmp_path / "edit").write_text("#!/bin/sh\necho > kernel.hip\n")
     (tmp_path / "edit").chmod(0o755)
     monkeypatch.setenv("SHELL", str(tmp_path / "edit"))
-    breaking = f"echo ! > {tmp_path}/src/my-kernels/kernel.hip"
-    breaking += "; ! hipbuild wheel my-kernels.toml --arch gfx90a"
-    follow(
-        "own-recipes",
-        {
-            "# writes my-kernels.toml": "--output my-kernels.toml",
-            "--arch gfx90a": f"--arch gfx90a; {breaking}",
-        },
-    )
+    follow("guides/failed-build", {"hipbuild wheel": "! hipbuild wheel"})
     assert "\n-!\n" in Path("fix.patch").read_text()
-
-
-def test_troubleshooting(follow, no_toolchains):
-    shown = PAGES["troubleshooting"].read_text().partition("explain job.log\n")[2]
-    output = follow("troubleshooting")
-    assert output.endswith(shown.partition("```")[0].replace("line 3", "line 1"))
-
-
-def test_toolchains(follow, rocm, tmp_path):
-    changes = {"/apps": tmp_path, "--component all": "--component all --dry-run"}
-    output = follow(
-        "toolchains", changes | {"--index URL": "--index https://example.org --dry-run"}
-    )
-    assert output == f"ready: {rocm.root.parent}\n"
-
-
-def test_checks(follow, gpus):
-    gpus("gfx90a")
-    changes = {"hipbuild virtual-gpu": "LD_LIBRARY_PATH= hipbuild virtual-gpu"}
-    changes["-- python"] = f"-- {sys.executable}"
-    output = follow("checks", changes, before="export HIPBUILD_ARCH=gfx90a")
-    assert re.search(r"passed +gpu-code", output)
-    assert output.endswith("\n0\n")
-    (example,) = examples("built-in-recipes", "python")
-    shutil.unpack_archive(next(Path("wheels").rglob("*.whl")), "site", "zip")
-    assert call(sys.executable, "-c", example, cwd="site").endswith(" [12.0, 24.0]\n")
-
-
-test_built_in_recipes = None  # Its example needs the wheel that test_checks builds, and runs there.
 
 
 def test_matrix(follow, stand_ins, tmp_path):
     program("rsync")
-    matrix = re.sub(r"python3\.\d+", sys.executable, examples("matrix", "toml")[0])
+    matrix = re.sub(r"python3\.\d+", sys.executable, examples("guides/matrix", "toml")[0])
     Path("hipbuild.toml").write_text(matrix)
     (tmp_path / "srv/wheels").mkdir(parents=True)
-    follow("matrix", {"index-host:": tmp_path, "pip install ./hipbuild": "rm -r wheels"})
+    follow("guides/matrix", {"index-host:": tmp_path, "pip install ./hipbuild": "rm -r wheels"})
     assert len(list(tmp_path.glob("srv/wheels/files/llama-cpp/*.tar.zst"))) == 2
 
 
-def test_images(follow, stand_ins, image):
-    output = follow("images", {"docker.io/rocm/dev-ubuntu-24.04:6.4.4-complete": image})
-    assert output.startswith("bitsandbytes for gfx90a: built")
+def test_troubleshooting(follow, no_toolchains):
+    output = follow("guides/troubleshooting", {"hipbuild inspect": ":"})
+    assert output.startswith(examples("guides/troubleshooting", "text")[0])
 
 
-def test_clusters(follow, stand_ins, project, site_module, slurm, tmp_path):
-    site_module()
-    partition = call("sinfo", "--noheader", "--format=%R").split()[0]
-    text = re.sub(r"(?m)^slurm-(account|memory|gpus).*\n", "", examples("clusters", "toml")[0])
-    Path("hipbuild.toml").write_text(text.replace('"cpu"', f'"{partition}"').replace("16", "1"))
-    output = follow("clusters", {"/shared": tmp_path, "my-lab": os.getgid()})
-    assert [state for _, state, _ in slurm()] == ["COMPLETED"] * 2
-    assert ROCBLAS in output
+def test_programs(follow, stand_ins, tmp_path):
+    before = "hipbuild binary rccl-tests --arch gfx950"
+    follow("concepts/programs", {"/apps": tmp_path}, before)
+    assert (tmp_path / "modules/rccl-tests/2.14").exists()
+
+
+def test_clusters(follow, tmp_path):
+    follow("concepts/clusters", {"/shared": tmp_path, "my-lab": os.getgid()})
+    assert (tmp_path / "hipbuild").stat().st_mode & 0o7777 == 0o2775
+
+
+def test_toolchains(follow, rocm, tmp_path):
+    changes = {"/apps": tmp_path, "--component all": "--component all --dry-run"}
+    changes["--index URL"] = "--index https://example.org --dry-run"
+    assert follow("concepts/toolchains", changes) == f"ready: {rocm.root.parent}\n"
+
+
+def test_verification_and_the_probes_module(follow, gpus):
+    gpus("gfx90a")
+    changes = {"hipbuild virtual-gpu": "LD_LIBRARY_PATH= hipbuild virtual-gpu"}
+    changes["-- python"] = f"-- {sys.executable}"
+    output = follow("concepts/verification", changes, before="export HIPBUILD_ARCH=gfx90a")
+    assert re.search(r"passed +gpu-code", output)
+    assert output.endswith("\n0\n")
+    (example,) = examples("reference/built-in-recipes", "python")
+    shutil.unpack_archive(next(Path("wheels").rglob("*.whl")), "site", "zip")
+    assert call(sys.executable, "-c", example, cwd="site").endswith(" [12.0, 24.0]\n")
+
+
+def test_python(rocm):
+    shutil.copytree(REPOSITORY / "examples", "examples")
+    (example,) = examples("reference/python", "python")
+    assert re.fullmatch(
+        r".*\.whl \('gfx90a',\)\nFalse\n\S+ current\n", call(sys.executable, "-c", example)
+    )
