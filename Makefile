@@ -23,7 +23,7 @@ lint: .venv/ready docs
 	$(BIN)/lint-imports --no-cache
 
 docs: .venv/ready
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 pins: .venv/ready
 	$(BIN)/python scripts/pin_toolchain.py
