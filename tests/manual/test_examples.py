@@ -103,7 +103,9 @@ def test_getting_started(follow, rocm, monkeypatch, tmp_path):
 
 
 def test_uv_project(follow, stand_ins, torch_index):
-    output = follow("guides/uv-project", {TORCH_INDEX: torch_index, " --require-gpu": ""})
+    # This machine has no GPU, and the stand-in torch has no device code.
+    changes = {" --require-gpu": "", "--project --arch MI210": "--project"}
+    output = follow("guides/uv-project", changes | {TORCH_INDEX: torch_index})
     assert {"bitsandbytes", "flash-attn", "triton-rocm"} < UvProject(Path("research")).locked.keys()
     assert re.search(r"passed +torch: ", output)
 
@@ -166,11 +168,10 @@ def test_own_project_and_failed_build(follow, hip_project, tmp_path, monkeypatch
 
 
 def test_matrix(follow, stand_ins, tmp_path):
-    program("rsync")
     matrix = re.sub(r"python3\.\d+", sys.executable, examples("guides/matrix", "toml")[0])
     Path("hipbuild.toml").write_text(matrix)
-    (tmp_path / "srv/wheels").mkdir(parents=True)
-    follow("guides/matrix", {"index-host:": tmp_path, "pip install ./hipbuild": "rm -r wheels"})
+    (tmp_path / "srv").mkdir()
+    follow("guides/matrix", {"/srv": tmp_path / "srv", "pip install ./hipbuild": "rm -r wheels"})
     assert len(list(tmp_path.glob("srv/wheels/files/llama-cpp/*.tar.zst"))) == 2
 
 

@@ -20,6 +20,7 @@ from hipbuild.recipe.model import Recipe
 from hipbuild.settings.forms import MatrixEntry
 from hipbuild.settings.load import load_settings
 from hipbuild.wheelhouse.manifest import Manifest
+from hipbuild.wheelhouse.status import Listing
 
 DOCTORS_SOURCE = "".join(path.read_text() for path in REPOSITORY.glob("src/*/doctor/*.py"))
 FINDINGS = re.findall(r'Finding\(\s*"([\w-]+)"', DOCTORS_SOURCE)
@@ -77,6 +78,7 @@ def test_the_generated_references_are_up_to_date():
         (page("reference/matrix.md"), MatrixEntry.__struct_fields__),
         (page("reference/recipe-format.md"), keys_of(Recipe)),
         (table_rows(page("reference/wheelhouse-format.md")), Manifest.__struct_fields__),
+        (section("reference/wheelhouse-format.md", "Listings"), Listing.__struct_fields__),
     ],
     ids=lambda value: "page" if isinstance(value, str) else next(iter(value)),
 )
