@@ -27,7 +27,8 @@ extra_css:
   - style.css
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      pygments_lang_class: true
   - pymdownx.superfences
   - toc:
       permalink: true

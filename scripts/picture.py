@@ -15,15 +15,8 @@ from rich.console import Console
 from rich.text import Text
 
 COMMAND = "hipbuild wheel hip-probe --arch MI210"
-COLUMNS = 110
+COLUMNS = 116
 PICTURE = Path(__file__).parents[1] / "docs/run.svg"
-STYLES = {
-    r"\A.*": "bold",
-    r"(?m)^\S.*: built$": "bold",
-    r"(?m)^  passed": "green",
-    r"(?m)^  not-run": "yellow",
-    r"(?m)^  install": "cyan",
-}
 
 
 def printed_in(folder: Path) -> str:
@@ -44,8 +37,7 @@ def printed_in(folder: Path) -> str:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         text = Text(f"$ {COMMAND}\n{printed_in(Path(folder)).replace(folder, '/home/you')}")
-    for pattern, style in STYLES.items():
-        text.highlight_regex(pattern, style)
+    text.highlight_regex(r"\A.*", "bold green")
     console = Console(file=io.StringIO(), record=True, width=COLUMNS)
     console.print(text, no_wrap=True, overflow="ellipsis")
     picture = console.export_svg(title="hipbuild", unique_id="run")

@@ -11,6 +11,7 @@ import pytest
 from support.command import REPOSITORY, call
 from support.needs import program
 from support.project import PROJECTS
+from support.servers import free_port
 from support.uv_projects import UvProject
 
 DOCS = REPOSITORY / "docs"
@@ -26,6 +27,15 @@ PROGRAM = """kind = "binary"
 source.path = "programs"
 binary.files.bin = ["{}"]
 options.rccl.default = false
+"""
+TWO_RELEASES = """schema = 1
+name = "bitsandbytes"
+kind = "wheel"
+source = { path = "tiny", version = "0.50.1" }
+versions."0.50.0".path = "tiny"
+verify.device-code = "none"
+wheel.env = { TINY_NAME = "bitsandbytes", TINY_VERSION = "0.50.1" }
+override = [{ when.version = "==0.50.0", wheel.env.TINY_VERSION = "0.50.0" }]
 """
 STAND_INS = {
     "bitsandbytes": WHEEL.format("bitsandbytes"),
@@ -172,7 +182,36 @@ def test_matrix(follow, stand_ins, tmp_path):
     Path("hipbuild.toml").write_text(matrix)
     (tmp_path / "srv").mkdir()
     follow("guides/matrix", {"/srv": tmp_path / "srv", "pip install ./hipbuild": "rm -r wheels"})
-    assert len(list(tmp_path.glob("srv/wheels/files/llama-cpp/*.tar.zst"))) == 2
+    archives = "wheels/files/llama-cpp/*.tar.zst"
+    assert [len(list(top.glob(archives))) for top in (Path(), tmp_path / "srv")] == [2, 1]
+
+
+def test_team_wheelhouse(follow, stand_ins, project, tmp_path):
+    program("jq")
+    (tmp_path / "stand-ins/bitsandbytes.toml").write_text(TWO_RELEASES)
+    for folder in ("app", "uploaded"):
+        (tmp_path / folder).mkdir()
+    project.file.rename(tmp_path / "app/pyproject.toml")
+    own, other, python = free_port(), free_port(), f"{sys.executable} -m"
+    before = f"""trap 'kill $(jobs -p)' EXIT
+        wait_for() {{ until (: < /dev/tcp/127.0.0.1/$1) 2> /dev/null; do sleep 0.1; done; }}
+        {python} pypiserver run -i 127.0.0.1 -p {other} -a . -P . --disable-fallback \\
+            {tmp_path}/uploaded > /dev/null 2>&1 &
+        export TWINE_USERNAME=lab TWINE_PASSWORD=lab"""
+    changes = {
+        "/srv/wheels": tmp_path / "production",
+        "0.0.0.0 --port 8000": f"127.0.0.1 --port {own} & wait_for {own}; wait_for {other}",
+        "wheels.example.org:8000": f"127.0.0.1:{own}",
+        "--require-gpu": "--require-gpu || test $? = 5",
+        "https://pypi.example.org": f"http://127.0.0.1:{other}",
+        "twine": f"{python} twine",
+        "pip install": f"{python} pip install --target site",
+        "+rocm.h7c02bfda": f"+$(ls {tmp_path}/uploaded | cut -d+ -f2 | cut -d- -f1)",
+    }
+    output = follow("guides/team-wheelhouse", changes, before)
+    assert re.search(r"0\.50\.1\S+ .* held ", output)
+    assert re.search(r"0\.50\.1\S+ .*\ndeleted 1 file", output)
+    assert list(tmp_path.glob("lab/site/bitsandbytes-0.50.0+rocm.*"))
 
 
 def test_troubleshooting(follow, no_toolchains):

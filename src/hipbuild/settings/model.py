@@ -39,8 +39,8 @@ class Settings:
     wheelhouse: Annotated[Path | str, forms.FOLDER_OR_URL]
     """The folder that builds are published in. By default it is `wheels/` in the project.
 
-    Outside a project it is `wheels/` in the current folder. Commands that only read it also take a
-    URL.
+    Outside a project it is `wheels/` in the current folder. `use`, `install` and `index list`
+    also take a URL.
     """
     cache_dir: Annotated[Path, forms.FOLDER]
     """The folder of the cache. By default it is `~/.cache/hipbuild`."""
