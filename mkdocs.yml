@@ -18,10 +18,17 @@ theme:
       scheme: default
       primary: black
       accent: red
+      toggle: { icon: material/weather-night, name: Switch to dark colours }
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
       primary: black
       accent: red
+      toggle: { icon: material/weather-sunny, name: Switch to light colours }
+
+plugins:
+  - search:
+      # A single hyphen does not separate words, so that a flag or a setting is found whole.
+      separator: '[\s,:;=()\[\]"`/]+|--|\.(?!\w)'
 
 extra_css:
   - style.css

@@ -39,7 +39,7 @@ def main() -> None:
         text = Text(f"$ {COMMAND}\n{printed_in(Path(folder)).replace(folder, '/home/you')}")
     text.highlight_regex(r"\A.*", "bold green")
     console = Console(file=io.StringIO(), record=True, width=COLUMNS)
-    console.print(text, no_wrap=True, overflow="ellipsis")
+    console.print(text, no_wrap=True, overflow="ellipsis", end="\n\n")
     picture = console.export_svg(title="hipbuild", unique_id="run")
     # Rich names a font on another host, and a comment names its own site.
     PICTURE.write_text(re.sub(r"(?s)@font-face \{.*?\}|<!--.*?-->", "", picture))

@@ -9,6 +9,7 @@ import dataclasses
 import inspect
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -31,7 +32,7 @@ _AFTER_A_FAILURE = {
     "refuse": "refused",
     "refuse any": "refused, by `index add` too",
     "withdraw": "withdrawn",
-    "report": "published",
+    "report": "held",
     "warn": "published, with a warning",
 }
 
@@ -157,7 +158,8 @@ def functions() -> None:
         if inspect.isfunction(function := getattr(hipbuild, name)):
             signature = inspect.signature(function)
             plain = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
-            print(f"### {name}\n\n`hipbuild.{name}{inspect.Signature(plain)}`\n")
+            call = textwrap.fill(f"{name}{inspect.Signature(plain)}", 100, subsequent_indent="    ")
+            print(f"### {name}\n\n```text\n{call}\n```\n")
             print(inspect.getdoc(function), end="\n\n")
 
 
