@@ -25,11 +25,6 @@ theme:
       accent: red
       toggle: { icon: material/weather-sunny, name: Switch to light colours }
 
-plugins:
-  - search:
-      # A single hyphen does not separate words, so that a flag or a setting is found whole.
-      separator: '[\s,:;=()\[\]"`/]+|--|\.(?!\w)'
-
 extra_css:
   - style.css
 

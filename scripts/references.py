@@ -28,6 +28,7 @@ from hipbuild.recipe.model import Recipe, Source
 from hipbuild.settings.model import FORMS, Settings
 from hipbuild.toolchain.debian.pins import load_pins
 
+_PUBLIC_NAMES: list[str] = vars(hipbuild)["__all__"]
 _AFTER_A_FAILURE = {
     "refuse": "refused",
     "refuse any": "refused, by `index add` too",
@@ -154,7 +155,7 @@ def recipe(name: str) -> None:
 
 def functions() -> None:
     """Print the signature and the docstring of each function of the Python API."""
-    for name in hipbuild.__all__:
+    for name in _PUBLIC_NAMES:
         if inspect.isfunction(function := getattr(hipbuild, name)):
             signature = inspect.signature(function)
             plain = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
@@ -165,7 +166,7 @@ def functions() -> None:
 
 def results() -> None:
     """Print the attributes of each class that the Python API returns."""
-    classes = [getattr(hipbuild, name) for name in hipbuild.__all__]
+    classes = [getattr(hipbuild, name) for name in _PUBLIC_NAMES]
     rows = [
         (f"`{each.__name__}`", _code_list(_attributes_of(each)))
         for each in classes
