@@ -75,7 +75,8 @@ nav:
       - reference/gpus.md
       - reference/components.md
       - reference/checks.md
-      - doctor and explain: reference/diagnostics.md
+      - reference/doctor.md
+      - reference/explain.md
       - reference/inspect.md
       - reference/recipe-format.md
       - reference/matrix.md

@@ -11,7 +11,7 @@ import json
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -119,8 +119,10 @@ def components() -> None:
 
 
 def failures() -> None:
-    """Print the kinds of failure that `explain` knows."""
-    print(_code_list(sorted(failure.kind for failure in knowledge().failure)))
+    """Print the kinds of failure that `explain` knows, by the stage at which they happen."""
+    stages = groupby(knowledge().failure, key=lambda failure: failure.stage)
+    rows = [(stage, _code_list(each.kind for each in kinds)) for stage, kinds in stages]
+    _print_table(("stage", "kinds"), rows)
 
 
 def recipes() -> None:

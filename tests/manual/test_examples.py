@@ -215,8 +215,12 @@ def test_team_wheelhouse(follow, stand_ins, project, tmp_path):
 
 
 def test_troubleshooting(follow, no_toolchains):
-    output = follow("guides/troubleshooting", {"hipbuild inspect": ":"})
-    assert output.startswith(examples("guides/troubleshooting", "text")[0])
+    log, explanation, *_ = examples("guides/troubleshooting", "text")
+    Path("job.log").write_text(log)
+    # The published wheel is a download of 43 MB.
+    output = follow("guides/troubleshooting", {"pypi:bitsandbytes==0.50.2 --arch MI210": "."})
+    assert output.startswith(explanation)
+    assert Path("hipbuild-report.txt").exists()
 
 
 def test_programs(follow, stand_ins, tmp_path):

@@ -73,7 +73,7 @@ def test_the_generated_references_are_up_to_date():
             [*InspectedFile.__annotations__, *Fit.__annotations__],
         ),
         (section("reference/inspect.md", "JSON"), InspectedKernel.__annotations__),
-        (table_rows(page("reference/diagnostics.md")), FINDINGS),
+        (table_rows(page("reference/doctor.md")), FINDINGS),
         (table_rows(page("architecture.md")), re.findall(r"\w+", " ".join(LAYERS))),
         (page("reference/matrix.md"), MatrixEntry.__struct_fields__),
         (page("reference/recipe-format.md"), keys_of(Recipe)),
