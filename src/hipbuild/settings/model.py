@@ -60,7 +60,8 @@ class Settings:
     toolchain_dir: Annotated[Path, forms.FOLDER]
     """The folder that hipbuild installs ROCm into.
 
-    By default it is `~/.local/share/hipbuild/toolchains`.
+    By default it is `~/.local/share/hipbuild/toolchains`, or `toolchains/` in the cache if only
+    that has a toolchain.
     """
     shared_toolchain_dirs: Annotated[tuple[Path, ...], forms.FOLDERS] = ()
     """Folders with toolchains that a site has installed. hipbuild never writes to them."""
@@ -130,6 +131,8 @@ class Settings:
     """How many CPUs each build job asks for, unless `-j` is given. By default, 4."""
     slurm_args: Annotated[tuple[str, ...], forms.WORDS] = ()
     """More arguments for `sbatch`."""
+    slurm_poll: Annotated[int, forms.number(3600)] = 10
+    """The fewest seconds between two calls of `squeue`, while hipbuild waits for jobs."""
     slurm_gpus: Annotated[dict[str, tuple[str, ...]], forms.WORDS_BY_NAME] = field(
         default_factory=dict
     )
