@@ -130,10 +130,18 @@ def check(outcome: Outcome, repair: bool, wheelhouse: str | None) -> None:
 
 @index.command(epilog="Example: hipbuild index serve --port 8080")
 @click.option(
-    "--host", metavar="ADDRESS", default="127.0.0.1", show_default=True, help="Listen there."
+    "--host",
+    metavar="ADDRESS",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on.",
 )
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes any."
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    help="The port to listen on. 0 takes any free one.",
 )
 @option.wheelhouse
 @reports

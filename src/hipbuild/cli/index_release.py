@@ -36,7 +36,7 @@ def promote(outcome: Outcome, file: str, wheelhouse: str | None, dry_run: bool) 
 
 @click.command(epilog="Example: hipbuild index yank saxpy==1.0 --reason 'wrong sums'")
 @_what
-@click.option("--reason", metavar="TEXT", default="", help="Installers show it.")
+@click.option("--reason", metavar="TEXT", default="", help="The reason, which installers show.")
 @click.option("--undo", is_flag=True, help="Offer it again.")
 @option.together(option.wheelhouse, option.dry_run)
 @reports
@@ -76,16 +76,18 @@ def _change_lines(changes: Sequence["Change"]) -> list[str]:
     "--keep",
     metavar="N",
     type=click.IntRange(1),
-    help="Keep so many builds for each package, index and Python.",
+    help="Keep this many builds for each package, index and Python.",
 )
 @click.option(
     "--older-than",
     "days",
     metavar="DAYS",
     type=click.IntRange(0, 10**5),
-    help="Keep the builds that are younger.",
+    help="Keep the builds that are younger than this.",
 )
-@option.path("--keep-locked", "FILE", "Keep what this lock pins. Repeatable.", multiple=True)
+@option.path(
+    "--keep-locked", "FILE", "Keep what this lock pins. It can be repeated.", multiple=True
+)
 @click.option("--yes", is_flag=True, help="Delete without asking.")
 @option.together(option.wheelhouse, option.dry_run)
 @reports

@@ -35,7 +35,7 @@ _KERNEL_COLUMNS = {
 @click.command(epilog="Example: hipbuild inspect .venv --arch 'RX 6700 XT'")
 @click.argument("paths", metavar="PATH...", type=completion.PATH, nargs=-1, required=True)
 @option.arch
-@click.option("--kernels", is_flag=True, help="Also each kernel's registers, spills and LDS.")
+@click.option("--kernels", is_flag=True, help="Also show each kernel's registers, spills and LDS.")
 @option.path("--python", "EXE", "The Python whose wheel pypi:NAME stands for.")
 @option.offline
 @reports
