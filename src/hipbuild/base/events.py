@@ -57,7 +57,7 @@ def labelled(label: str) -> Iterator[None]:
 
     def listener(event: Event) -> None:
         if isinstance(event, Message):
-            outer(replace(event, text=f"{label}: {event.text}"))
+            outer(replace(event, text=f"{label}: {event.text.removeprefix(f'{label}: ')}"))
         else:
             outer(replace(event, title=f"{label}: {event.title}"))
 
