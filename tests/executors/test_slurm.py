@@ -286,3 +286,11 @@ def test_in_an_image(hipbuild, plain, slurm, image):
     artifact = hipbuild.wheel(plain.recipe(), "--slurm", "--image", image)
     assert json.loads(Path(f"{artifact['path']}.json").read_text())["inputs"]["image"]
     assert [job[1] for job in slurm()] == ["COMPLETED"]
+
+
+def test_a_wrong_setting_is_found_before_a_download(
+    hipbuild, hip_project, slurm, no_toolchains, monkeypatch
+):
+    monkeypatch.setenv("HIPBUILD_SLURM_PARTITION", "absent")
+    assert hipbuild.wheel_fails(2, hip_project.recipe(), "--slurm")["code"] == "slurm-refused"
+    assert (slurm(), list(no_toolchains.rglob("*.deb"))) == ([], [])

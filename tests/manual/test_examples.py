@@ -109,7 +109,7 @@ def test_getting_started(follow, rocm, monkeypatch, tmp_path):
     changes = {"python3 -m venv": ":", "/hipbuild-venv/bin/pip install .": "/tools/uv -V"}
     output = follow("getting-started", changes)
     assert re.search(r"passed +targets: gfx90a", output)
-    assert list(tmp_path.glob("research/.venv/lib/*/site-packages/saxpy-*+rocm.7.2.gfx90a.*"))
+    assert list(tmp_path.glob("demo/.venv/lib/*/site-packages/saxpy-*+rocm.7.2.gfx90a.*"))
 
 
 def test_uv_project(follow, stand_ins, torch_index):

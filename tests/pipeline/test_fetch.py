@@ -196,3 +196,12 @@ def test_the_copy_of_a_toolchain_is_renewed_and_pruned(
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     hipbuild.ok("cache", "prune", "--all")
     assert (copy.exists(), (home / library).exists()) == (False, True)
+
+
+def test_a_dry_run_counts_what_only_a_later_run_on_a_gpu_needs(hipbuild, plain):
+    recipe = plain.recipe('[requires]\ncomponents = ["hipblas"]', device_code='["tiny/*.so"]')
+    build, on_slurm, fetch = (
+        hipbuild.ok(*words, recipe, "--arch=gfx90a", "--dry-run")["planned"][0]["download_size"]
+        for words in (["wheel"], ["wheel", "--slurm"], ["fetch"])
+    )
+    assert on_slurm == fetch > build + 600 * 10**6

@@ -118,3 +118,8 @@ def test_uv_indexes_get_their_credentials_and_explicit_ones_stay_out(monkeypatch
     monkeypatch.setenv("UV_INDEX_MY_LAB_USERNAME", "me")
     monkeypatch.setenv("UV_INDEX_MY_LAB_PASSWORD", "p@ss")
     assert find_indexes(load_settings()).extra == ("https://me:p%40ss@lab.invalid/simple",)
+
+
+def test_a_setting_below_a_table_is_sent_to_the_top(hipbuild):
+    Path("hipbuild.toml").write_text('[[build]]\nrecipe = "a"\nslurm-gpus.MI210 = "--gres=gpu"\n')
+    assert "to the top of the file" in hipbuild.fails(2, "build")["hint"]

@@ -83,7 +83,10 @@ def convert_strictly(data: object, model: type[T], *, origin: object, code: str,
     info = msgspec.inspect.type_info(model)
     if unknown := next(_unknown_keys(data, info, ""), None):
         place, key, known = unknown
-        raise InputError(code, f"{origin}: unknown key {place}{key}", hint=suggest(key, known))
+        hint = suggest(key, known)
+        if place and not any(_unknown_keys({key: None}, info, "")):
+            hint = f"move {key} to the top of the file, above the first table"
+        raise InputError(code, f"{origin}: unknown key {place}{key}", hint=hint)
     try:
         return msgspec.convert(data, model)
     except UnicodeError as error:

@@ -118,7 +118,8 @@ def check_can_be_opened(path: Path) -> None:
         raise InputError(
             "bad-path",
             f"{path} is a pipe or a device" if exists else f"there is no file or folder {path}",
-            hint="name a wheel, an archive, a library, a program, a code object or a folder",
+            hint="name a wheel, an archive, a library, a program, a code object or a folder; "
+            "`inspect` also takes pypi:NAME",
         )
 
 

@@ -133,12 +133,18 @@ def _run(outcome: Outcome, **flags: Any) -> None:
             rows = [_row_of(row) for row in report.rows]
             heading = ("recipe", "targets", "with", "result", "file")
             outcome.lines += headed_table(heading, rows) if rows else []
+            outcome.lines += [
+                f"{each.recipe} for {', '.join(each.targets)} needs "
+                f"{size_text(each.download_size)} of toolchain to be downloaded"
+                for each in report.planned
+                if each.download_size
+            ]
         else:
             for artifact in report.artifacts:
                 seconds = report.seconds[artifact.path]
                 outcome.lines += _summary(artifact, seconds, flags["wheelhouse"])
             for planned in report.planned:
-                outcome.lines += _preview(planned)
+                outcome.lines += _preview(planned, only_fetch=flags.get("only_fetch", False))
 
 
 def _row_of(row: "Row") -> tuple[str, ...]:
@@ -184,8 +190,10 @@ def _ways_to_install(artifact: "Artifact", wheelhouse: str | None) -> list[list[
     return [with_uv, ["pip", "install", "--extra-index-url", url_of(artifact.indexes[0]), pin]]
 
 
-def _preview(planned: "Planned") -> list[str]:
+def _preview(planned: "Planned", *, only_fetch: bool) -> list[str]:
     state = "already built" if planned.published else "would build"
+    if only_fetch:
+        state = "would fetch"
     size = planned.download_size
     rows = [
         ("file", shown(planned.published) if planned.published else None),

@@ -37,7 +37,8 @@ class Outcome:
         except OSError as cause:
             message, hint = f"cannot write the output: {cause.strerror}", "send it elsewhere"
             self.errors.append(MissingError("file-system", message, hint=hint))
-        for error in self.errors:
+        # Several recipes may fail in the same words.
+        for error in {(e.message, e.detail, e.hint): e for e in self.errors}.values():
             lines = [
                 f"{click.style('error:', fg='red', bold=True)} {_printable(error.message)}",
                 *(f"  {line}".rstrip() for line in _printable(error.detail).splitlines()),

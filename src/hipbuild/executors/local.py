@@ -32,14 +32,17 @@ class LocalExecutor(Executor):
         """Say what would be built, and what would be downloaded for it."""
         job, plan = self.job, self.job.plan
         known = self.published() if plan.source.identity else None
-        components = plan.recipe.requires.components
+        size, options = 0, job.options
+        if job.rocm and (options.only_fetch or not known):
+            is_for_later = options.only_fetch or options.is_on_login_node
+            size = job.rocm.download_size(plan.recipe.requires.components, runtime=is_for_later)
         return Planned(
             recipe=plan.recipe.name,
             targets=tuple(map(str, plan.targets)),
             source=str(job.source.provider),
             patches=tuple(patch.path.name for patch in plan.patches),
             toolchain=str(job.toolchain) if job.toolchain else None,
-            download_size=job.rocm.download_size(components) if job.rocm and not known else 0,
+            download_size=size,
             python=plan.machine.python.executable,
             published=known.published if known else None,
         )

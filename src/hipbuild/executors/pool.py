@@ -111,7 +111,7 @@ class ExecutorPool:
     def _options_here(self) -> RunOptions:
         """On Slurm, it is the jobs for GPU nodes that must find a GPU."""
         if self.options.slurm:
-            return replace(self.options, slurm=False, require_gpu=False, is_on_login_node=True)
+            return replace(self.options, slurm=False, require_gpu=False)
         return self.options
 
 

@@ -170,4 +170,6 @@ def _refuse_doubtful_words(phrase: _Phrase, is_description: bool) -> None:
 
 def _not_a_target(text: str, *, about: str = "") -> InputError:
     hint = suggest_target(text, about)
+    if text.lower() in ("rx", "radeon", "ryzen", "instinct", "amd"):
+        hint = f"put a name with spaces in quotes, as in --arch 'RX 7900 XTX'; or {hint}"
     return InputError("bad-target", f"{text} is not a GPU target", hint=hint)

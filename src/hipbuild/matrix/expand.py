@@ -194,9 +194,8 @@ def _check_usage(
         if value == "":
             raise InputError("bad-usage", f"{flag} is empty", hint="give it a value, or drop it")
         if value and len(recipes) != 1:
-            raise InputError(
-                "bad-usage", f"{flag} needs exactly one recipe", hint="build the recipes one by one"
-            )
+            hint = "build the recipes one by one, or in hipbuild.toml give each its own [[build]]"
+            raise InputError("bad-usage", f"{flag} needs exactly one recipe", hint=hint)
     for file in recipes:
         if kind not in (None, file.recipe.kind):
             raise InputError(

@@ -45,6 +45,8 @@ def run_request(
         require_gpu=require_gpu,
         slurm=slurm and not (dry_run or only_fetch),
         dry_run=dry_run,
+        only_fetch=only_fetch,
+        is_on_login_node=slurm and not only_fetch,
     )
     if recipes:
         names = [os.fspath(recipe) for recipe in recipes]
@@ -67,4 +69,4 @@ def run_request(
         specs = specs_of_matrix(settings, how, shard)
         is_part = shard != _WHOLE
         lock = matrix.Lock.open(settings.project_dir, frozen=locked, update=update, partial=is_part)
-    run_builds(specs, how, settings, report, lock=lock, only_fetch=only_fetch)
+    run_builds(specs, how, settings, report, lock=lock)

@@ -39,7 +39,6 @@ def run_builds(
     report: Report,
     *,
     lock: matrix.Lock | None = None,
-    only_fetch: bool = False,
 ) -> None:
     """Build, fetch or describe each spec, and fill `report`, also if this is interrupted."""
     tasks = list(_tasks_for(specs, options, settings, lock))
@@ -49,7 +48,7 @@ def run_builds(
                 events.note(str(task.spec))
                 with task.attempt():
                     task.executor = pool.executor_for(task.spec, task.source, task.asked_pins)
-            if options.dry_run or only_fetch:
+            if options.dry_run or options.only_fetch:
                 _in_turn(tasks, _describe if options.dry_run else _fetch, labelled=len(tasks) > 1)
             else:
                 _build_all(tasks, pool)

@@ -37,6 +37,7 @@ class RunOptions:
     require_gpu: bool = False
     slurm: bool = False
     dry_run: bool = False
+    only_fetch: bool = False
     is_on_login_node: bool = False
     """What is fetched is for Slurm jobs, which see the same folders and do the compiling."""
 

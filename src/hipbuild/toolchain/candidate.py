@@ -33,7 +33,7 @@ class Candidate(ABC):
         """The state of its compiler. `provide` installs an absent one, and mends a moved one."""
         return "ready"
 
-    def download_size(self, _components: Sequence[str], /) -> int:
+    def download_size(self, _components: Sequence[str], /, *, runtime: bool = False) -> int:  # noqa: ARG002
         """Return how many bytes `provide` would download."""
         return 0
 

@@ -121,5 +121,5 @@ def _reason(candidate: Candidate, settings: Settings, demands: ToolchainNeeds) -
     if demands.torch:
         return str(demands.torch)
     if candidate.origin in ("managed", "shared"):
-        return "no torch asks for another, and no other ROCm here fits"
-    return f"no torch asks for another, and it was found by {candidate.origin}"
+        return "this machine has no other ROCm that fits"
+    return f"it was found by {candidate.origin}"

@@ -25,6 +25,7 @@ GPU_DEVICES = (Path("/dev/kfd"), Path("/dev/dri"))
 _NETWORK_OPTION = re.compile(r"--(network|net|pod)(=.*)?")
 # apptainer would apply these even to a whole path.
 _PULL_PLACE_VARIABLE = re.compile(r"(APPTAINER|SINGULARITY)_PULL(DIR|FOLDER|_NAME)")
+_WITHOUT_A_REGISTRY = "; if its registry is out of reach, copy it here with `save` and `load`"
 
 
 class Image(Protocol):
@@ -72,7 +73,8 @@ def _no_image(reference: str, detail: str, *, tried_to_pull: bool) -> MissingErr
         if tried_to_pull
         else f"there is no image {reference} here",
         detail=detail[-2000:],
-        hint="check its name" + ("" if tried_to_pull else "; `hipbuild fetch` pulls it"),
+        hint="check its name"
+        + (_WITHOUT_A_REGISTRY if tried_to_pull else "; `hipbuild fetch` pulls it"),
     )
 
 

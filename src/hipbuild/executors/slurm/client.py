@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipbuild.base import process
-from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.errors import HipbuildError, InputError, MissingError
 
 _ENDED = {
     "COMPLETED": "completed",
@@ -87,15 +87,23 @@ def submit(name: str, command: Sequence[str], log: Path, options: Sequence[str])
     result = _run("sbatch", clusters_for(options), words, stdin=os.fsencode(script))
     found = re.search(r"^(\d+)(?:;(\S+))?$", result.stdout, re.MULTILINE)
     if not (result.ok and found):
-        if _UNREACHABLE.search(result.stderr):
-            raise _unreachable(result.stderr)
-        raise InputError(
-            "slurm-refused",
-            "Slurm refused the job",
-            detail=result.stderr,
-            hint="correct the settings slurm-partition, -account, -time, -memory, -cpus or -args",
-        )
+        raise _refusal(result.stderr)
     return JobId(found[1], found[2])
+
+
+def check_would_accept(options: Sequence[str]) -> None:
+    """Raise what submitting a job with these options would raise, and submit nothing."""
+    words = ["--test-only", "--nodes=1", "--ntasks=1", *options]
+    result = _run("sbatch", clusters_for(options), words, stdin=b"#!/bin/sh\n")
+    if not result.ok:
+        raise _refusal(result.stderr)
+
+
+def _refusal(detail: str) -> HipbuildError:
+    if _UNREACHABLE.search(detail):
+        return _unreachable(detail)
+    hint = "correct the settings slurm-partition, -account, -time, -memory, -cpus or -args"
+    return InputError("slurm-refused", "Slurm refused the job", detail=detail, hint=hint)
 
 
 def jobs_of(user: int, clusters: str | None) -> list[JobStatus]:
@@ -151,5 +159,5 @@ def _unreachable(detail: str) -> MissingError:
         "slurm-unreachable",
         "Slurm does not answer",
         detail=detail,
-        hint="try `squeue` here; jobs that were submitted go on, and the next run finds them",
+        hint="try `squeue` here; any job that was submitted goes on, and the next run finds it",
     )

@@ -14,7 +14,7 @@ from hipbuild.checks.result import gpu_status
 from hipbuild.executors.interface import Executor
 from hipbuild.executors.job_file import Action, JobFile, JobResult
 from hipbuild.executors.slurm.batch import Batch
-from hipbuild.executors.slurm.client import clusters_for
+from hipbuild.executors.slurm.client import check_would_accept, clusters_for
 from hipbuild.executors.slurm.job import SlurmJob
 from hipbuild.gfx.compatibility import may_run
 from hipbuild.gfx.parse import parse_targets
@@ -78,6 +78,8 @@ class SlurmExecutor(Executor):
     def submit(self) -> BuildResult | None:
         """Fetch, and then submit the build and the checks that it still lacks."""
         gpus = self._options_by_gpu()  # A wrong name must be found before a job is sent.
+        if not self.spec.image and self.describe().download_size:
+            check_would_accept(self._common_options())  # And so must this, before a long download.
         fetched = self.published() or self.fetch()
         self._requirements, artifact = fetched.requirements, fetched.published
         unproven = list(self.spec.targets)
@@ -157,19 +159,23 @@ class SlurmExecutor(Executor):
         )
 
     def _send(self, purpose: str, title: str, job: JobFile, own: Sequence[str]) -> SlurmJob:
-        spec, settings = self.spec, self.settings
+        spec = self.spec
         # The name is the same in each run that asks for the same, which finds the job again.
         pins = self._requirements.identity if self._requirements else None
         parts = [self.key, spec.targets, spec.python, pins, purpose, os.getuid()]
         digest = digest_of([*parts, ascii(self.house.root), ascii(self.batch.folder)])
+        common = self._common_options()
+        # Of two that clash, sbatch takes the later.
+        options = [*own, *common] if job.action == "build" else [*common, *own]
+        name = f"hipbuild-{spec.file.recipe.name}-{digest[:12]}"
+        return self.batch.send(name, title, job, options)
+
+    def _common_options(self) -> list[str]:
+        settings = self.settings
         named = {
             "partition": settings.slurm_partition,
             "account": settings.slurm_account,
             "time": settings.slurm_time,
             "mem": settings.slurm_memory,
         }
-        common = [*(f"--{n}={value}" for n, value in named.items() if value), *settings.slurm_args]
-        # Of two that clash, sbatch takes the later.
-        options = [*own, *common] if job.action == "build" else [*common, *own]
-        name = f"hipbuild-{spec.file.recipe.name}-{digest[:12]}"
-        return self.batch.send(name, title, job, options)
+        return [*(f"--{n}={value}" for n, value in named.items() if value), *settings.slurm_args]

@@ -105,9 +105,14 @@ class DebianToolchain(Candidate):
             if name not in self.pins.components or (self.read_only and self._absent([name]))
         ]
 
-    def download_size(self, components: Sequence[str], /) -> int:
-        """Return the size of the packages that the compiler and `components` still lack."""
-        return sum(self.pins.packages[name].size for name in self._absent(components))
+    def download_size(self, components: Sequence[str], /, *, runtime: bool = False) -> int:
+        """Return the size of what is lacking to build, and with `runtime` also to run."""
+        names = (
+            self._to_install(components, runtime, lean=False)
+            if runtime
+            else self._absent(components)
+        )
+        return sum(self.pins.packages[name].size for name in names)
 
     def identity(self, components: Sequence[str]) -> dict[str, str]:
         """Return digests of the pinned packages, which need not be installed."""
