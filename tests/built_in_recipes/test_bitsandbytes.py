@@ -203,7 +203,7 @@ def test_an_old_branch_is_refused_by_what_it_holds(
     call("git", "config", "--global", f"url.{tree}.insteadOf", UPSTREAM)
     error = hipbuild.wheel_fails(2, "bitsandbytes", "--ref=main")
     assert "before 0.50" in error["message"]
-    assert not list(no_toolchains.glob("*/usr/*"))
+    assert len(server.requests) == len(set(server.requests))  # None was tried again.
 
 
 @pytest.mark.usefixtures("no_toolchains", "cache")

@@ -117,7 +117,7 @@ def test_it_does_not_count_as_a_gpu(hipbuild, hip_project):
     assert (ran.status, ran.json["errors"][0]["code"]) == (5, "gpu-required")
     found = statuses(ran.json["artifacts"][0])
     assert (found["virtual-gpu"], found["gpu-probe"]) == ("passed", "not-run")
-    assert re.search(r"current +not-run", hipbuild("index", "list").out)
+    assert re.search(r"held +not-run", hipbuild("index", "list").out)
 
 
 def test_the_users_choice_among_real_gpus_does_not_reach_it(hipbuild, libraries, monkeypatch):

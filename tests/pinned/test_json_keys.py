@@ -1,6 +1,7 @@
 """Every command keeps the keys of its JSON document. Add a new key to json_keys.json."""
 
 import json
+import shutil
 from pathlib import Path
 
 from support import interface
@@ -30,7 +31,7 @@ def keys_in(value, path=""):
     return {f"{path}{key}" for key in value}.union(*inner)
 
 
-def test_no_key_is_lost(hipbuild, hip_project, gpus, machine, tool, cache):
+def test_no_key_is_lost(hipbuild, hip_project, gpus, machine, tool, cache, managed, monkeypatch):
     found = {}
 
     def run(command, *arguments):
@@ -70,7 +71,11 @@ def test_no_key_is_lost(hipbuild, hip_project, gpus, machine, tool, cache):
     run("recipe check", "hello.toml")
     run("recipe new", tool, "--dry-run")
     run("toolchain install", "--dry-run")
-    run("toolchain remove", "7.2.4", "--dry-run")
+    with monkeypatch.context() as patch:  # Other tests are using the real one.
+        Path("toolchains/rocm-7.2.4").mkdir(parents=True)
+        shutil.copy(managed.home / "toolchain.json", "toolchains/rocm-7.2.4")
+        patch.setenv("HIPBUILD_TOOLCHAIN_DIR", str(Path("toolchains").absolute()))
+        run("toolchain remove", "7.2.4", "--dry-run")
     run("explain", "log")
     run("virtual-gpu", "--", "true")
     gpus("gfx90a")

@@ -10,7 +10,7 @@ from hipbuild.explain.blocks import Block, blocks_of
 from hipbuild.explain.clues import with_clues
 from hipbuild.explain.facts import Facts, settle
 from hipbuild.explain.failures import FailureKind, knowledge
-from hipbuild.explain.reading import Reading, Sighting
+from hipbuild.explain.reading import LogReading, Sighting
 from hipbuild.explain.wording import holds, most_telling, split_cure
 
 _WIDEST_QUOTE = 400
@@ -89,7 +89,7 @@ def explain_text(text: str, *, is_own_build: bool = False) -> Explanation:
 
 
 def _explain(blocks: Iterable[Block], *, is_own_build: bool) -> Explanation:
-    reading = Reading()
+    reading = LogReading()
     for block in blocks:
         reading.feed(block)
     facts = settle(reading.facts())
@@ -110,7 +110,7 @@ def _explain(blocks: Iterable[Block], *, is_own_build: bool) -> Explanation:
     )
 
 
-def _findings(reading: Reading, facts: Mapping[str, str]) -> list[_Finding]:
+def _findings(reading: LogReading, facts: Mapping[str, str]) -> list[_Finding]:
     """Return the kinds that the log shows and that its facts allow. A line counts for one kind."""
     vendor = facts.get("vendor")
     findings: list[_Finding] = []

@@ -48,7 +48,7 @@ def _signs() -> _Signs:
     return _Signs(knowledge())
 
 
-class Reading:
+class LogReading:
     """What has been seen in a log so far. It does not grow with the log."""
 
     def __init__(self) -> None:

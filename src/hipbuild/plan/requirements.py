@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from hipbuild import plan
 from hipbuild.base import events, files, process
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.memo import Memo
@@ -22,7 +23,6 @@ from hipbuild.network.indexes import Indexes, find_indexes
 from hipbuild.network.private import private_cache
 from hipbuild.network.urls import local_path
 from hipbuild.network.uv import Uv
-from hipbuild.plan.fetched_wheels import FetchedWheels
 from hipbuild.plan.pinned import Pinned, is_whole, name_of, package_of
 from hipbuild.settings.model import Settings
 from hipbuild.source.select import identity_of_local
@@ -221,8 +221,8 @@ class Resolver:
         return ("fetched pins", self.recipe, sorted(recorded), self._local_hashes(asked))
 
     @cached_property
-    def _wheels(self) -> FetchedWheels:
-        return FetchedWheels(self.settings, self.interpreter)
+    def _wheels(self) -> "plan.FetchedWheels":
+        return plan.FetchedWheels(self.settings, self.interpreter)
 
     @cached_property
     def _indexes(self) -> str:

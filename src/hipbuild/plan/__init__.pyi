@@ -1,0 +1,1 @@
+from .fetched_wheels import FetchedWheels as FetchedWheels
