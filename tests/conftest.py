@@ -32,6 +32,13 @@ KEPT_SETTINGS = ("HIPBUILD_INDEX_URL", "HIPBUILD_DEBIAN_MIRROR", "HIPBUILD_HOST_
 
 # A test that asks for one of these, itself or through other fixtures, is not in `make test-quick`.
 HEAVY_FIXTURES = {"managed", "slurm_configuration"}
+# Nor are these, which build many wheels or lock many projects.
+HEAVY_TESTS = (
+    *("tests/use/", "tests/wheelhouse/", "tests/manual/test_examples", "tests/built_in_recipes/"),
+    *("tests/executors/", "tests/matrix/", "tests/pipeline/", "tests/plan/test_build_key"),
+    *("tests/authoring/test_shell", "tests/doctor/test_doctor_in_projects", "tests/test_secrets"),
+    *("tests/test_hardships", "tests/source/test_sources", "tests/steps/"),
+)
 
 # The tests' ROCm is kept between runs, since it is large.
 TOOLCHAIN_DIR = Path(os.environ.get("TEST_TOOLCHAIN_DIR") or REPOSITORY / ".test_cache/toolchains")
@@ -54,7 +61,7 @@ def pytest_runtest_makereport():
 
 
 def pytest_itemcollected(item):
-    if HEAVY_FIXTURES.intersection(item.fixturenames):
+    if HEAVY_FIXTURES.intersection(item.fixturenames) or item.nodeid.startswith(HEAVY_TESTS):
         item.add_marker("heavy")
 
 
