@@ -73,7 +73,10 @@ def bundle_of(entry_id, payload):
 
 
 def wheel_of(path, contents, *, metadata="", after_record=None):
-    """Someone else's wheel, which agrees with its name. `after_record` then changes it."""
+    """Someone else's wheel, which agrees with its name. `after_record` then changes it.
+
+    It holds no time of day, so the same arguments always give the same bytes.
+    """
     name, version, tag = path.stem.split("-", 2)
     info = f"{name}-{version}.dist-info"
     contents = {
@@ -92,5 +95,5 @@ def wheel_of(path, contents, *, metadata="", after_record=None):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
         for key, data in contents.items():
             if data is not None:
-                wheel.writestr(key, data)
+                wheel.writestr(zipfile.ZipInfo(key), data, zipfile.ZIP_DEFLATED)
     return path

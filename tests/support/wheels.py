@@ -82,7 +82,7 @@ def make_wheel(index, name, version, contents, metadata=""):
     (index / name).mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(index / name / f"{stem}-py3-none-any.whl", "w") as wheel:
         for path, text in contents.items():
-            wheel.writestr(path, text)
+            wheel.writestr(zipfile.ZipInfo(path), text)
     write_project_page(index / name)
 
 
