@@ -115,6 +115,16 @@ def test_a_passed_trial_is_remembered(hipbuild, plain, rocm, cache):
     assert "testing the toolchain" not in hipbuild.last.err
 
 
+def test_each_later_target_is_tried_too(rocm, tmp_path):
+    libraries = shutil.copytree(rocm.device_libs, tmp_path / "bitcode")
+    (libraries / "oclc_isa_version_942.bc").unlink()
+    older = replace(rocm, device_libs=libraries)
+    trial(older, tmp_path)
+    with pytest.raises(MissingError) as caught:
+        try_kernel(older, find_host(None), [Target("gfx90a"), Target("gfx942")], {}, Memo(tmp_path))
+    assert "cannot find ROCm device library for gfx942" in caught.value.detail
+
+
 def test_headers_of_another_version_fail_the_trial(rocm, tmp_path):
     root = stand_in_rocm(rocm, tmp_path / "rocm", hip="5.7")
     shutil.copy(rocm.root / "share/hip/version", root / "share/hip/version")

@@ -36,28 +36,43 @@ def try_kernel(
     passed_on: Mapping[str, str],
     memo: Memo | None,
 ) -> None:
-    """Build a test kernel, or raise. Only a pass is remembered, as a failure may be mended."""
+    """Raise unless the toolchain builds a test kernel and knows every target.
+
+    Only a pass is remembered, as a failure may be mended.
+    """
     command = [
         str(toolchain.clang),
         *toolchain.hip_flags(host),
         f"-DEXPECTED_MAJOR={toolchain.hip.major}",
         f"-DEXPECTED_MINOR={toolchain.hip.minor}",
-        *(f"--offload-arch={target}" for target in targets),
-        *("-O1", "--hip-link", "-x", "hip", "kernel.hip", "-o", "kernel"),
     ]
     parts = (toolchain.clang, toolchain.device_libs / "ocml.bc", host.cxx)
     times = [part.stat().st_mtime_ns for part in parts]
-    question = ("trial", command, passed_on, host.identity, times)
-    if memo and memo.get(*question):
+    setting = (command, passed_on, host.identity, times)
+    for_targets = [f"--offload-arch={target}" for target in targets]
+    if memo and memo.get(for_targets, *setting):
         return
-    with events.task("testing the toolchain"), tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel.hip").write_text(_KERNEL)
+
+    with events.task("testing the toolchain"):
+        # Without HIP's headers, a target takes a twentieth of the time.
+        _compile(toolchain, "", [*command, *for_targets, "-nogpuinc", "-c"], passed_on)
+        if not (memo and memo.get("kernel", *setting)):
+            _compile(toolchain, _KERNEL, [*command, *for_targets[:1], "--hip-link"], passed_on)
+    if memo:
+        memo.put("kernel", *setting, answer="passed")
+        memo.put(for_targets, *setting, answer="passed")
+
+
+def _compile(
+    toolchain: Toolchain, source: str, command: list[str], passed_on: Mapping[str, str]
+) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.hip").write_text(source)
         environment = {"PATH": os.environ.get("PATH", os.defpath), "TMPDIR": folder, **passed_on}
-        result = process.run(command, cwd=Path(folder), env=environment)
+        words = [*command, "-O1", "-x", "hip", "kernel.hip", "-o", "kernel"]
+        result = process.run(words, cwd=Path(folder), env=environment)
     if not result.ok:
         raise _diagnosis(toolchain, result.stderr)
-    if memo:
-        memo.put(*question, answer="passed")
 
 
 def _diagnosis(toolchain: Toolchain, output: str) -> HipbuildError:
