@@ -136,6 +136,33 @@ def test_cmakes_trials_of_the_compilers_are_cached(build, hipbuild):
     assert "\n0 passes compiled" in hipbuild.last.err
 
 
+def test_cmake_learns_the_same_of_the_compiler_without_hips_headers(hipbuild, hip_project):
+    (hip_project.folder / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.21)\nproject(tiny VERSION 1 LANGUAGES HIP)\n"
+        "add_library(kernel SHARED kernel.hip)\ninstall(TARGETS kernel)\n"
+        f'file(COPY ${{CMAKE_PLATFORM_INFO_DIR}}/CMakeHIPCompiler.cmake DESTINATION "{Path.cwd()}")'
+    )
+    learnt = []
+    for defines in ("", 'CMAKE_HIP_COMPILER_ID_FLAGS_ALWAYS = ""'):
+        Path("tiny.toml").write_text(
+            'schema = 1\nname = "tiny"\nkind = "binary"\nsource.path = "tiny"\n'
+            f'verify.device-code = ["lib/*.so"]\n[cmake.define]\n{defines}'
+        )
+        hipbuild.ok("binary", "tiny.toml", "--arch=gfx90a")
+        learnt.append(re.sub(r"tiny-gfx90a-\w+", "", Path("CMakeHIPCompiler.cmake").read_text()))
+        Path("CMakeHIPCompiler.cmake").unlink()
+    assert 'CMAKE_HIP_COMPILER_ID "Clang"' in learnt[0]
+    assert learnt[0] == learnt[1]
+
+
+def test_a_folder_with_a_compilers_name_in_it_shares_passes(build, tmp_path, monkeypatch):
+    monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(tmp_path / "compiled"))
+    build("gfx90a", step="cmake")
+    monkeypatch.setenv("HIPBUILD_CACHE_DIR", str(tmp_path / "5cc11bf0"))
+    again = build("gfx90a", "--wheelhouse=other", step="cmake")
+    assert again.passes("cached") == [*passes("gfx90a", "host"), "plain plain.cpp"]
+
+
 def test_another_toolchain_gives_new_code(build, rocm, tmp_path):
     first = build("gfx90a", wrapped_rocm(rocm, tmp_path / "rocm", ""))
     second = build("gfx90a", wrapped_rocm(rocm, tmp_path / "rocm", 'set -- "$@" -O0'))

@@ -92,7 +92,8 @@ def _read(
     command_digest = setup.digest(*arguments, *inner, *sorted(variables))
     stamps = set()
     for name in (*files, *bitcode):
-        with Path(name).open("rb") as file:
+        # For hundreds of headers, making a Path takes longer than hashing.
+        with open(name, "rb", buffering=0) as file:  # noqa: PTH123
             stamps.add(_stamp(os.fstat(file.fileno())))
             facts += [name, hashlib.sha256(file.read()).hexdigest()]
     digest, obstacle = setup.digest(command_digest, *facts), _obstacle(text, inner)
@@ -105,7 +106,7 @@ def _inner_command(report: bytes, setup: Setup) -> list[str]:
     for line in os.fsdecode(report).splitlines():
         if re.match(r" \S.* -cc1 ", line):
             words += words_of(line)
-        elif re.match(r" \S.*cc1", line):  # GCC does not quote a path that has a space.
+        elif re.match(r" \S.*/cc1(plus)? -", line):  # GCC does not quote a path that has a space.
             words += setup.without_places(line).split()
     return words
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-_POLL_SECONDS = 0.005
+# A short wait ends promptly. In a long one, polling that often would take a twentieth of a CPU.
+_FIRST_PAUSE, _LONGEST_PAUSE, _GROWTH = 0.005, 0.05, 1.05
 
 
 def make_slots(pool: Path, count: int) -> None:
@@ -34,9 +35,10 @@ def slot(pool: str) -> Iterator[None]:
     with ExitStack() as stack:
         # Only the first in line polls.
         with turn(Path(pool, "line")), suppress(OSError):
-            paths = list(Path(pool, "slots").iterdir())
+            paths, pause = list(Path(pool, "slots").iterdir()), _FIRST_PAUSE
             while not any(_take(path, stack) for path in paths):
-                time.sleep(_POLL_SECONDS)
+                time.sleep(pause)
+                pause = min(pause * _GROWTH, _LONGEST_PAUSE)
         yield
 
 

@@ -159,6 +159,9 @@ class BuildEnvironment:
                 "ROCM_PATH": str(self.toolchain.root),
                 "CMAKE_HIP_COMPILER": clang,
                 "CMAKE_HIP_COMPILER_ROCM_ROOT": str(self.toolchain.root),
+                # CMake identifies the compiler without the launcher, from a file that needs none
+                # of HIP's headers. Parsing them would take most of a small project's configuring.
+                "CMAKE_HIP_COMPILER_ID_FLAGS_ALWAYS": "-nogpuinc",
                 # GCC's and clang's link-time formats do not mix. pybind11 turns this on by default.
                 "CMAKE_INTERPROCEDURAL_OPTIMIZATION": "OFF",
             }
