@@ -47,6 +47,7 @@ _OTHER_THINGS = {
 }
 _ISA_NAME = re.compile(r"amdgcn-amd-amdhsa-\w*-?(gfx[\w-]*\w)")
 _OVERRIDE = re.compile(r"(?:^|hsa_override_gfx_version\w*\W+)([89]|1\d)\.(\d)\.(\d\d?|[ac])\W*$")
+_DRIVERS_NUMBER = re.compile(r"(?:gfx_target_version\W*)?(\d{1,2})0(\d)(\d\d)")
 _FAMILY = re.compile(r"(gfx\d{1,3})(?:[x*]{0,2})(?:-(?:all|dgpu|igpu|dcgpu))?")
 _LETTERS_LIKE_DIGITS = str.maketrans("oli", "011")
 
@@ -104,7 +105,7 @@ def _hint_for_an_id(word: str) -> str | None:
 
 def _misspelt(word: str) -> str | None:
     """Return the id that differs from a word in anything but its number."""
-    if number := re.fullmatch(r"(\d{1,2})0(\d)(\d\d)", word):  # The driver's gfx_target_version.
+    if number := _DRIVERS_NUMBER.fullmatch(word):
         word = Target.from_version(*map(int, number.groups())).processor
     plain = re.sub(r"[\W_]", "", word)
     if generic := re.fullmatch(r"gfx(9|1\d)(\d?)generic", plain):
