@@ -171,10 +171,12 @@ def test_a_clone_that_cannot_ask_does_not_pass(hipbuild, plain, project):
     hipbuild.fails(2, "use", "--check", "--upgrade")
 
 
-def test_what_the_first_release_stored_is_pruned_and_pushed(hipbuild, project):
+@pytest.mark.parametrize("via", ["index", "path"])
+def test_what_the_first_release_stored_is_pruned_and_pushed(hipbuild, project, via):
     released = REPOSITORY / "tests/released/0.1.0"
     shutil.copytree(released / "wheelhouse", "wheels")
-    hipbuild.ok("use", "tiny", "--arch=gfx90a", "--via=index")
+    shutil.copy(Path(__file__).with_name("of_0.1.0") / f"{via}.toml", project.file)
+    project.uv("lock")
     live = [row for row in states(hipbuild) if "current" in row]
     add_all(hipbuild, "tiny-2.0", tag="py3-none-linux_x86_64")
     locks = ["--keep-locked=uv.lock", "--keep-locked", released / "hipbuild.lock"]
@@ -186,3 +188,4 @@ def test_what_the_first_release_stored_is_pruned_and_pushed(hipbuild, project):
     Path("production").rename("wheels")
     project.uv("sync", "--locked")
     assert call(".venv/bin/python", "-c", "import tiny; print(tiny.NAME)") == "tiny\n"
+    hipbuild.ok("use", "--check")
