@@ -5,8 +5,10 @@ import shlex
 from pathlib import Path
 
 import pytest
+from support.command import call
 from support.habits import write
 from support.shapes import WHEEL
+from support.uv_projects import publish
 
 USE = ("use", "saxpy", "--arch=gfx90a")
 HEAD = '[project]\nname = "app"\nversion = "0"\nrequires-python = ">=3.11"\n'
@@ -130,6 +132,38 @@ def test_a_place_for_rocm_is_offered_and_added(hipbuild, shapes, shape):
     assert shapes.as_told(ran.out)["torch"] == "2.10.0+rocm7.2", ran.err
     cuda = shapes.installs(f"--{shape.partition('-')[0]}=cuda")
     assert (cuda["torch"], "triton" in cuda, "saxpy" in cuda) == ("2.10.0+cu128", True, False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "other", "platform"),
+    [
+        ("extra-per-backend", ["--extra=cpu"], {}),
+        ("group-per-backend", ["--no-group=rocm", "--group=cuda"], {}),
+        ("rocm-on-linux-only", [], MAC),
+    ],
+)
+def test_pypis_triton_leaves_rocms_part_only(hipbuild, shapes, pypi, shape, other, platform):
+    publish(pypi, "kernels", "1", "triton>=3")
+    text = shapes.take(shape).replace("\ndependencies = [", '\ndependencies = ["kernels", ')
+    for ran in use_and_undo(hipbuild, shapes, shapes.take(text.replace(", ]", "]"))):
+        assert shapes.as_told(ran.out)["triton"] == "3.6.0+empty"
+        assert shapes.installs(*other, **platform)["triton"] == "3.7"
+        assert "warning" not in ran.err
+        shapes.project.uv("sync", *ran.out.partition("to install it: uv sync")[2].split())
+        version = call(".venv/bin/python", "-c", "import triton; print(triton.VERSION)")
+        assert version == "triton-rocm 3.6.0\n"
+        assert "both installed" not in hipbuild("doctor", "--project=.").out
+
+
+def test_two_tritons_for_rocm_are_refused(hipbuild, shapes, server):
+    publish(server.folder / "whl/rocm7.2", "pytorch-triton-rocm", "3.5.0")
+    text = shapes.take("extra-per-backend").replace(
+        '"triton-rocm"', '"triton-rocm", "pytorch-triton-rocm"'
+    )
+    source = 'triton-rocm = [{ index = "for-rocm", extra = "rocm" }]\n'
+    text = shapes.take(text.replace(source, f"{source}pytorch-{source}"))
+    assert hipbuild.fails(2, *USE)["code"] == "two-tritons"
+    assert shapes.project.file.read_text() == text
 
 
 def test_torchs_companions_get_the_same_condition(hipbuild, shapes):

@@ -15,7 +15,7 @@ from hipbuild.gfx.target import Target, names_of
 from hipbuild.projects.lock import cuda_builds
 from hipbuild.projects.site_torch import SITE_TORCH_WHEEL
 from hipbuild.pytorch.installed import Torch
-from hipbuild.pytorch.packages import among
+from hipbuild.pytorch.packages import among, clashing_tritons
 from hipbuild.runtime.rocblas import ROCBLAS, rocblas_processors, unserved
 
 _KEEP_THE_SITES = ("hipbuild use --site-torch", "uv sync")
@@ -29,8 +29,8 @@ def torch_findings(environment: Environment) -> Iterator[Finding]:
     if origin:
         yield origin
     own = among((package.name for package in environment.packages), "own")
-    tritons = [name for name in own if "triton" in name]
-    if len(tritons) > 1:
+    versions = {p.name: p.distribution.version for p in environment.packages if p.name in own}
+    if tritons := clashing_tritons(versions):
         detail = f"{listed(tritons, ' and ')} are both installed, and have the same files"
         yield Finding("triton", "failed", detail, environment.getting_rocm_torch(afresh=True))
     if torch and torch.hip:

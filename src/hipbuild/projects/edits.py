@@ -49,16 +49,23 @@ class ProjectEdits:
     def applied(self, *watched: Path) -> Iterator[Callable[[], None]]:
         """Yield a function that makes the edits so far. `watched` files are restored as well."""
         before = self._before | {path: files.content_of(path) for path in watched}
-        absent = [p for path in self.new_files for p in (path, path.parent) if not p.exists()]
+        made: set[Path] = set()
+        absent: list[Path] = []
 
-        def write_texts() -> None:
+        def make_new_files() -> None:
+            for path in sorted(self.new_files.keys() - made):
+                absent.extend(each for each in (path, path.parent) if not each.exists())
+                self.new_files[path](path)
+                made.add(path)
+
+        def write() -> None:
+            make_new_files()
             for path, content in self._texts.items():
                 _replace(path, content)
 
         try:
-            for path, maker in self.new_files.items():
-                maker(path)
-            yield write_texts
+            make_new_files()  # The project as it stands may not lock without one of them.
+            yield write
         except BaseException:
             for path, content in before.items():
                 _replace(path, content)

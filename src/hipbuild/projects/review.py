@@ -16,7 +16,7 @@ from hipbuild.projects.pyproject import Pyproject
 from hipbuild.projects.rocm_place import has_rocm_torch
 from hipbuild.projects.site_torch import SITE_TORCH_WHEEL
 from hipbuild.projects.targets import builds_in_use
-from hipbuild.pytorch.packages import patterns_of
+from hipbuild.pytorch.packages import clashing_tritons
 from hipbuild.runtime.find import torch_runtime
 from hipbuild.wheelhouse.reader import Reader
 
@@ -102,10 +102,11 @@ def after_locking(
             message = f"{taking}, so {listed(needy)} could not use the GPU"
             raise InputError("no-rocm-torch", message, hint=_GET_ROCM_TORCH)
         events.warn(f"{taking}. {_GET_ROCM_TORCH}")
-    if len({each.name for each in locked if "triton" in each.name} & set(patterns_of("own"))) > 1:
-        events.warn(
-            "PyPI's triton is in the lock, and overwrites the files of torch's own. "
-            "To see what asks for it: uv tree --invert --package triton"
+    if tritons := clashing_tritons({each.name: each.version for each in locked}):
+        raise InputError(
+            "two-tritons",
+            f"uv would install {listed(tritons, ' and ')}, which overwrite each other's files",
+            hint="keep the one that torch asks for; `uv tree --invert` shows what asks for each",
         )
     if cuda:
         events.warn(

@@ -4,22 +4,20 @@ import os
 import re
 import shutil
 import site
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from hipbuild.base import events, files
+from hipbuild.base import events
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.python_range import allows_python
 from hipbuild.base.records import digest_of
 from hipbuild.interpreter import Interpreter, find_interpreter
-from hipbuild.package.wheel_file import pack_wheel
 from hipbuild.projects import editing
-from hipbuild.projects.edits import VENDOR, ProjectEdits
+from hipbuild.projects.edits import ProjectEdits
+from hipbuild.projects.made_wheel import add_made_wheel
 from hipbuild.projects.pyproject import Pyproject
-from hipbuild.projects.sources import warn_if_ignored
 from hipbuild.pytorch.packages import Family, among
 
 SITE_TORCH_WHEEL = "hipbuild-site-torch"
@@ -63,17 +61,11 @@ def add_site_torch(
     if not python.torch.hip:
         events.warn(f"the site's torch {python.torch.version} is not a ROCm build")
     folders = tuple(_package_folders(python, venv, project.folder))
-    version, file_name, content = _carrier(folders)
-    wheel = Path(VENDOR, file_name)
-    if files.content_of(project.folder / wheel) != content:
-        edits.new_files[project.folder / wheel] = lambda path: files.write_atomically(path, content)
+    _add_carrier(folders, project, edits)
     for folder in {project.root.folder, project.folder}:
         if folder == project.root.folder or (folder / ".python-version").exists():
             edits.write_text(folder / ".python-version", f"{python.base_executable}\n".encode())
-    editing.require(project, SITE_TORCH_WHEEL, version)
-    editing.route(project, SITE_TORCH_WHEEL, [{"path": str(wheel)}])
     project.exclude(["torch", *among(_names_in(folders), *_PROVIDED)])
-    warn_if_ignored(project.folder, wheel)
     project.root.set("python-downloads", "never")
     project.root.set("required-version", project.root.setting("required-version", _OLDEST_UV))
 
@@ -111,20 +103,9 @@ def _package_folders(python: Interpreter, venv: Path, project: Path) -> Iterator
             yield str(folder)
 
 
-def _carrier(folders: tuple[str, ...]) -> tuple[str, str, bytes]:
-    """Return the wheel's version, name and bytes. Only a new version reaches an existing venv."""
+def _add_carrier(folders: tuple[str, ...], project: Pyproject, edits: ProjectEdits) -> None:
+    # Only a new version reaches an existing venv.
     version = f"1+h{digest_of(ascii(folders))[:8]}"
-    stem = f"{SITE_TORCH_WHEEL.replace('-', '_')}-{version}"
-    with tempfile.TemporaryDirectory() as scratch:
-        info = Path(scratch, "tree", f"{stem}.dist-info")
-        info.mkdir(parents=True)
-        metadata = f"Metadata-Version: 2.1\nName: {SITE_TORCH_WHEEL}\nVersion: {version}\n"
-        (info / "METADATA").write_text(metadata)
-        tags = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        (info / "WHEEL").write_text(tags)
-        # As code, since Python reads a .pth file in the locale's encoding.
-        line = f"import sys; sys.path += [p for p in {folders!a} if p not in sys.path]\n"
-        (info.parent / f"{SITE_TORCH_WHEEL}.pth").write_text(line)
-        wheel = Path(scratch, f"{stem}-py3-none-any.whl")
-        pack_wheel(info.parent, info.name, wheel)
-        return version, wheel.name, wheel.read_bytes()
+    # As code, since Python reads a .pth file in the locale's encoding.
+    line = f"import sys; sys.path += [p for p in {folders!a} if p not in sys.path]\n"
+    add_made_wheel(SITE_TORCH_WHEEL, version, {f"{SITE_TORCH_WHEEL}.pth": line}, project, edits)

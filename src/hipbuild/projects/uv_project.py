@@ -8,6 +8,7 @@ from functools import cached_property
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.gfx.target import Target
@@ -17,6 +18,7 @@ from hipbuild.projects.edits import ProjectEdits
 from hipbuild.projects.fit import Pick, torch_requirements
 from hipbuild.projects.index_torch import IndexTorch
 from hipbuild.projects.lock import Locked, ProjectUv
+from hipbuild.projects.made_wheel import add_made_wheel
 from hipbuild.projects.markers import ROCM_PLATFORM
 from hipbuild.projects.place import Place
 from hipbuild.projects.pyproject import Pyproject
@@ -35,7 +37,7 @@ from hipbuild.projects.targets import builds_in_use, targets_for
 from hipbuild.projects.torch_index import TorchIndex
 from hipbuild.projects.wheel_choice import Wanted, WheelChoice, known_names
 from hipbuild.pytorch.hip import TorchHip, declared_torch_hip, hip_in_label, installed_torch_hip
-from hipbuild.pytorch.packages import among
+from hipbuild.pytorch.packages import EMPTY_LABEL, among
 from hipbuild.settings.forms import folder_or_url
 from hipbuild.settings.model import Settings
 from hipbuild.wheelhouse.reader import Reader, open_reader
@@ -113,14 +115,17 @@ class _UseRun:
             before = self._installs_before() if used.diff else {}
             write()
             uv.lock([*self.picks] if used.diff else [], self.index_urls)
-            if self._make_companions_direct():
-                self._write_project()
-                write()
-                uv.lock([], self.index_urls)
+            # Only the lock shows what is needed indirectly.
+            for mend in (self._make_companions_direct, self._displace_pypis_triton):
+                if mend():
+                    self._write_project()
+                    write()
+                    uv.lock([], self.index_urls)
             if before:
                 judge.refuse_damage(self.torchs_part, before, judge.installs_of(self.original, uv))
             cuda = review.after_locking(self.project, self.picks, self._on_rocm(), uv)
-        return replace(used, diff=self.edits.diff, cuda=tuple(cuda))
+        new_files = tuple(self.edits.new_files)
+        return replace(used, diff=self.edits.diff, new_files=new_files, cuda=tuple(cuda))
 
     def _installs_before(self) -> judge.Installs:
         """Return what the project installs as it stands, unless all of it is ROCm's."""
@@ -153,6 +158,19 @@ class _UseRun:
         for name in routed:
             editing.require(project, name, None)
         return bool(routed)
+
+    def _displace_pypis_triton(self) -> bool:
+        """Give ROCm's part an empty `triton`, if it needs that name and torch's own has another.
+
+        An exclusion would take the package from the other extras, groups and platforms too.
+        """
+        versions = {each.name: each.version for each in self._on_rocm()}
+        own = [name for name in among(versions, "own") if name.endswith("triton-rocm")]
+        if not (own and "triton" in versions):
+            return False
+        version = Version(versions[own[0]]).public + EMPTY_LABEL
+        add_made_wheel("triton", version, {}, self.torchs_part, self.edits)
+        return version != versions["triton"]
 
     def _write_project(self) -> None:
         ours = [*builds_in_use(self.original, self.reader)]

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +14,9 @@ from hipbuild.base.toml import parse_toml
 from hipbuild.gfx.target import Target
 
 _IS_TORCH = re.compile(r"\s*torch(?![\w.-])", re.IGNORECASE)
+
+EMPTY_LABEL = "+empty"
+"""The end of the version of a `triton` that has no files, and only keeps PyPI's out."""
 
 Family = Literal["own", "companions", "foundations", "cuda"]
 
@@ -83,6 +86,13 @@ def accepts_torch(requirement: Requirement, version: str) -> bool:
     except InvalidVersion:
         return True
     return any(requirement.specifier.contains(form, prereleases=True) for form in forms)
+
+
+def clashing_tritons(versions: Mapping[str, str]) -> list[str]:
+    """Return the Tritons among these packages, if there are several that have the same files."""
+    tritons = [name for name in among(versions, "own") if "triton" in name]
+    with_files = [name for name in tritons if not versions[name].endswith(EMPTY_LABEL)]
+    return with_files if len(with_files) > 1 else []
 
 
 def overwriting_tritons(own: Sequence[str]) -> list[str]:
