@@ -243,9 +243,17 @@ def test_a_failed_build_digs_the_cause_out_of_cmakes_own_log(hipbuild, hip_proje
         rocm, tmp_path / "rocm", 'case "$*" in *CMake*) set -- "$@" -nostdinc++; esac'
     )
     (hip_project.folder / "CMakeLists.txt").write_text(HIP_PROJECT)
-    error = hipbuild.wheel_fails(4, hip_project.recipe("[cmake]"), flag)
+    # CMake identifies the compiler with HIP's headers, as when a setup.py drops hipbuild's defines.
+    tables = '[cmake]\ndefine.CMAKE_HIP_COMPILER_ID_FLAGS_ALWAYS = ""'
+    error = hipbuild.wheel_fails(4, hip_project.recipe(tables), flag)
     assert "which has no libstdc++ headers" in error["message"]
     assert "host-compiler" in error["hint"]
+
+
+def test_missing_headers_are_named_though_cmake_has_identified_the_compiler(hipbuild, hip_project):
+    (hip_project.folder / "CMakeLists.txt").write_text(HIP_PROJECT)
+    error = hipbuild.wheel_fails(4, hip_project.recipe('[cmake]\nenv.HIPFLAGS = "-nostdinc++"'))
+    assert "which has no libstdc++ headers" in error["message"]
 
 
 def test_a_build_that_is_killed_without_a_word(hipbuild, plain):
