@@ -54,7 +54,7 @@ def try_kernel(
         return
 
     with events.task("testing the toolchain"):
-        # Without HIP's headers, a target takes a twentieth of the time.
+        # Without HIP's headers, trying a target takes a tenth of the time.
         _compile(toolchain, "", [*command, *for_targets, "-nogpuinc", "-c"], passed_on)
         if not (memo and memo.get("kernel", *setting)):
             _compile(toolchain, _KERNEL, [*command, *for_targets[:1], "--hip-link"], passed_on)
