@@ -26,11 +26,22 @@ class Check(msgspec.Struct, frozen=True, omit_defaults=True):
     gpu: str | None = None
     """The processor that it ran on. Generic code can be right on one, and wrong on another."""
     decisive: bool = False
-    """Only the artifact explains the result. A failure withdraws it, and a pass undoes that."""
+    """The result is evidence about the build itself, whatever machine it came from.
+
+    A decisive failure withdraws the build, and a later decisive pass restores it.
+    """
     transient: bool = False
     """A fault of the machine kept it from running, so the next build tries it again."""
     missing_module: str | None = None
     """The module that it lacked. A build tries it again once that is installed."""
+
+    @property
+    def withdraws(self) -> bool:
+        """Whether this is a failure with positive evidence against the build.
+
+        Any other failure fails the run and holds a new release, but leaves a live build alone.
+        """
+        return self.status == "failed" and self.decisive
 
 
 def verdict(name: str, faults: Sequence[str], otherwise: str) -> Check:
