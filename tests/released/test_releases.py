@@ -24,6 +24,12 @@ def release(request):
     shutil.copytree(request.param, ".", dirs_exist_ok=True)
 
 
+@pytest.fixture
+def artifacts(release):
+    """How many artifacts the release's wheelhouse has."""
+    return len({row["path"] for row in json.loads(Path("listed.json").read_text())["artifacts"]})
+
+
 def holds(new, old):
     """Keys may have been added."""
     if isinstance(old, dict):
@@ -40,28 +46,42 @@ def test_the_interface_has_lost_nothing():
     assert old.keys() <= now.keys()
 
 
-def test_the_wheelhouse_says_what_it_said(hipbuild):
+def test_the_wheelhouse_says_what_it_said(hipbuild, artifacts):
     listed = hipbuild("index", "list", "--json").out.replace(f"{Path.cwd()}/", "")
     assert holds(json.loads(listed), json.loads(Path("listed.json").read_text()))
     # Only what is made from the records may be out of date.
     faults = hipbuild("index", "check", "--json").json["faults"]
     assert [fault for fault in faults if "/files/" in fault["path"]] == []
     hipbuild.ok("index", "check", "--repair")
-    assert hipbuild.ok("index", "check") == {"schema": 1, "checked": 4, "faults": []}
+    assert hipbuild.ok("index", "check") == {"schema": 1, "checked": artifacts, "faults": []}
+    relisted = hipbuild("index", "list", "--json").out.replace(f"{Path.cwd()}/", "")
+    assert relisted == listed
 
 
-def test_its_artifacts_verify_and_install(hipbuild, rocm, tmp_path):
-    assert len(hipbuild.ok("verify", "wheelhouse")["artifacts"]) == 4
+def test_a_push_keeps_every_state(hipbuild):
+    hipbuild.ok("index", "push", "production")
+    here, there = (
+        {
+            (Path(row["path"]).name, row["state"])
+            for row in hipbuild.ok("index", "list", "--wheelhouse", wheelhouse)["artifacts"]
+        }
+        for wheelhouse in ("wheelhouse", "production")
+    )
+    assert {row for row in here if row[1] == "current"} <= there <= here
+
+
+def test_its_artifacts_verify_and_install(hipbuild, rocm, tmp_path, artifacts):
+    assert len(hipbuild.ok("verify", "wheelhouse")["artifacts"]) == artifacts
     install("uv", Path("wheelhouse/rocm7.2/gfx90a/simple").absolute(), "tiny", tmp_path / "site")
     assert (tmp_path / "site/tiny/libkernel.so").exists()
     hipbuild.ok("install", "tool", "--arch", "gfx90a", "--prefix", tmp_path / "prefix")
     assert call(tmp_path / "prefix/bin/tool")
 
 
-def test_a_new_file_can_join_it(hipbuild, plain):
+def test_a_new_file_can_join_it(hipbuild, plain, artifacts):
     artifact = hipbuild.wheel(plain.recipe())
     assert Path(artifact["path"]).is_relative_to(Path("wheelhouse").absolute())
-    assert hipbuild.ok("index", "check")["checked"] == 5
+    assert hipbuild.ok("index", "check")["checked"] == artifacts + 1
 
 
 def test_the_lock_still_pins_every_build_of_its_matrix():
@@ -74,7 +94,8 @@ def test_the_lock_still_pins_every_build_of_its_matrix():
         for order in specs_of_matrix(settings)
     ]
     assert {each.source for each in pins} == {entry["identity"] for entry in stored["source"]}
-    assert {each.image for each in pins} == {None, stored["image"][0]["identity"]}
+    images = {entry["identity"] for entry in stored.get("image", ())}
+    assert {each.image for each in pins} == {None, *images}
     assert {each.requirements.pins for each in pins if each.requirements} == {
         tuple(entry["pins"]) for entry in stored["requirements"]
     }

@@ -1,0 +1,4 @@
+import sys
+from pathlib import Path
+
+sys.exit(Path("/srv/team/wrong-sums").exists())

@@ -1,0 +1,44 @@
+"""Projects that a release's `use` edited can still be checked, upgraded and restored."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+# Where the release ran, and the server that stood in for PyTorch's index.
+OLD_DIRECTORY, OLD_SERVER = "/srv/team", "http://127.0.0.1:8021"
+ORIGINALS = sorted(Path(__file__).parent.glob("*/used/*/*.before"))
+
+
+@pytest.fixture(params=ORIGINALS, ids=lambda path: f"{path.parents[2].name}-{path.parent.name}")
+def edited(request, torch_index, server):
+    """The file that `use` edited, in a copy of the release's directory."""
+    release = request.param.parents[2]
+    shutil.copytree(release, ".", dirs_exist_ok=True)
+    file = request.param.relative_to(release).with_suffix("").absolute()
+    text = file.read_text().replace(OLD_DIRECTORY, str(Path.cwd()))
+    file.write_text(text.replace(OLD_SERVER, server.url))
+    return file
+
+
+def flags_for(file):
+    project = file.parent if file.name == "pyproject.toml" else file
+    return "--project", project
+
+
+def test_remove_restores_the_original_file(hipbuild, edited):
+    hipbuild.ok("use", "--remove", *flags_for(edited))
+    # 0.2.0 did not record whether these two were the user's own, so they have to stay.
+    unrecorded = '\n[tool.uv]\npython-downloads = "never"\nrequired-version = ">=0.9.8"\n'
+    assert edited.read_text().removesuffix(unrecorded) == Path(f"{edited}.before").read_text()
+
+
+def test_check_reports_a_wheel_that_is_yanked_later(hipbuild, edited, site_module):
+    if "site-torch" in edited.read_text():
+        site_module()
+    flags = (*flags_for(edited), "--wheelhouse", Path("wheelhouse").absolute())
+    hipbuild.ok("use", "tiny", "--upgrade", "--arch", "gfx90a", *flags)
+    assert "tiny==1.0+rocm.7.2.gfx90a." in edited.read_text()
+    hipbuild.ok("use", "--check", *flags)
+    hipbuild.ok("index", "yank", "tiny==1.0")
+    assert hipbuild("use", "--check", *flags).status == 5
