@@ -1,50 +1,25 @@
-"""The builds that a lock or a list of requirements pins."""
+"""Find the versions and wheel files that a project file pins, and the indexes that it uses."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
-import msgspec
 from packaging.specifiers import InvalidSpecifier, Specifier
 from packaging.utils import canonicalize_name
 
-from hipbuild.base.errors import InputError
+from hipbuild.base.lockfile import read_lock
 from hipbuild.base.toml import read_text, read_toml
+from hipbuild.projects.formats.requirements import (
+    Line,
+    file_name_in,
+    parse_lines,
+    read_requirements,
+)
 from hipbuild.projects.pyproject import Pyproject
-from hipbuild.projects.requirements_file import texts_with_included
 from hipbuild.wheelhouse.manifest import project_of
 from hipbuild.wheelhouse.status import StoredBuild
-
-_WHEEL = re.compile(r"(?<![\w.%+!-])\w[\w.]*-\d[\w.!+%]*(?:-[\w.]+){3,4}\.whl")
-# As in `name[extra] == 1.0`, `name (==1.0)`, `name>=1,==1.0` and pixi's `name = "==1.0"`.
-_EXACT = re.compile(
-    r"(?<![\w.-])(?P<name>\w[\w.-]*)\s*(?:\[[^\]\n]*\])?\s*\(?\s*(?:[<>!~]=?\s*[\w.*]+\s*,\s*)*"
-    r"""(?:=\s*(?:\{\s*version\s*=\s*)?["'])?===?\s*(?P<version>v?\d[\w.!+*-]*)"""
-)
-_COMMENT = re.compile(r"(^|\s)#.*", re.MULTILINE)
-_FIND_LINKS = re.compile(r"^\s*(?:-f|--find-links)[ =]+(.+)", re.MULTILINE)
-_TOML_LINE = re.compile(r"^(\[\[|[\w-]+ = )", re.MULTILINE)
-
-
-class _LockedPackage(msgspec.Struct):
-    """An entry of uv.lock, which has a `source`, or of pylock.toml."""
-
-    name: str
-    version: str | None = None
-    source: dict[str, Any] = {}
-    index: str | None = None
-    directory: dict[str, Any] = {}
-    archive: dict[str, Any] = {}
-    wheels: list[dict[str, Any]] = []
-
-
-class _Lock(msgspec.Struct):
-    package: list[_LockedPackage] = []
-    packages: list[_LockedPackage] = []
 
 
 @dataclass(frozen=True)
@@ -55,13 +30,13 @@ class Pin:
     version: str
     file: str | None = None
     is_copy: bool = False
-    """The project has the file, and does not get it from a wheelhouse."""
+    """The project has its own copy of the file, and does not get it from a wheelhouse."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
 
     def admits(self, build: StoredBuild) -> bool:
-        """Tell whether an installer could take `build` for this pin."""
+        """Return whether an installer could select `build` for this pin."""
         if self.file or build.name != self.name:
             return build.file == self.file
         with suppress(InvalidSpecifier):
@@ -69,67 +44,117 @@ class Pin:
         return False
 
 
-def is_toml_lock(path: Path) -> bool:
-    """Tell a lock in TOML from a list of requirements, whose name may end in .lock too."""
-    is_named_so = path.suffix == ".lock" or bool(re.fullmatch(r"pylock.*\.toml", path.name))
-    return is_named_so and bool(_TOML_LINE.search(read_text(path, code="bad-project")))
+@dataclass
+class Pinned:
+    """What one project file says about the packages to install."""
+
+    pins: list[Pin] = field(default_factory=list)
+    index_urls: list[str] = field(default_factory=list)
 
 
-def texts_of(path: Path) -> list[str]:
-    """Return the text of a file and of those that it includes, without comments."""
-    joined = (re.sub(r"\\\r?\n", "", text) for text in texts_with_included(path))
-    return [_COMMENT.sub("", text) for text in joined]
+def read_pinned(path: Path) -> Pinned:
+    """Read a lock, a pyproject.toml, a script, or a file that has requirements in pip's format."""
+    if is_toml_lock(path):
+        return _in_lock(path)
+    if path.suffix == ".toml":
+        table = read_toml(path, code="bad-project")
+        tools = table.get("tool")
+        is_pixi = isinstance(tools, dict) and "pixi" in tools
+        if is_pixi or path.name != "pyproject.toml":
+            return _in_lines(parse_lines("\n".join(_pixi_lines(table))))
+    if path.suffix in (".py", ".toml"):
+        project = Pyproject.read(path if path.suffix == ".py" else path.parent)
+        entries = (str(entry) for _, entries in project.lists() for entry in entries)
+        urls = [str(index.get("url")) for index in project.setting("index", [])]
+        return Pinned(list(pins_in_text("\n".join(entries))), urls)
+    files = read_requirements(path)
+    pinned = _in_lines(line for file in files for line in file.lines)
+    versions = {(pin.name, pin.version) for pin in pinned.pins}
+    for file in files:
+        for directory in (value for line in file.lines for value in line.values("--find-links")):
+            copies = _wheel_pins(wheel.name for wheel in (file.path.parent / directory).glob("*"))
+            pinned.pins += [copy for copy in copies if (copy.name, copy.version) in versions]
+    return pinned
 
 
 def pins_in(path: Path) -> list[Pin]:
-    """Return the pins in a lock, a uv project's own file, or any that writes them as pip does."""
-    if is_toml_lock(path):
-        return _pins_in_lock(path)
-    if path.suffix == ".py" or (path.name == "pyproject.toml" and not _is_pixis(path)):
-        project = Pyproject.read(path if path.suffix == ".py" else path.parent)
-        written = (str(entry) for _, entries in project.lists() for entry in entries)
-        return list(pins_in_text("\n".join(written)))
-    text = "\n".join(texts_of(path))
-    folders = (path.parent / name.strip() for name in _FIND_LINKS.findall(text))
-    copies = [_pin_of(file.name, is_copy=True) for each in folders for file in each.glob("*-*.whl")]
-    pins = list(pins_in_text(text))
-    versions = {(pin.name, pin.version) for pin in pins}
-    return pins + [copy for copy in copies if (copy.name, copy.version) in versions]
-
-
-def _is_pixis(pyproject: Path) -> bool:
-    return "[tool.pixi" in read_text(pyproject, code="bad-project")
+    """Return the pins in any file that `read_pinned` can read."""
+    return read_pinned(path).pins
 
 
 def pins_in_text(text: str) -> Iterator[Pin]:
-    """Yield each wheel that `text` names, and each exact version."""
-    for line in text.splitlines():
-        for file in _WHEEL.findall(line):
-            yield _pin_of(file, is_copy=f"files/{project_of(file)}/" not in line)
-        for found in _EXACT.finditer(line):
-            yield Pin(canonicalize_name(found["name"]), found["version"])
+    """Yield the wheel files and exact versions in a list of requirements."""
+    yield from _in_lines(parse_lines(text)).pins
 
 
-def _pins_in_lock(path: Path) -> list[Pin]:
-    try:
-        lock = msgspec.convert(read_toml(path, code="bad-project"), _Lock)
-    except msgspec.ValidationError as error:
-        raise InputError("bad-project", f"{path} is damaged: {error}", hint="lock again") from error
-    pins: list[Pin] = []
-    for package in (*lock.package, *lock.packages):
-        if package.directory or package.source.keys() & {"editable", "virtual", "directory"}:
-            continue  # It is the project itself, or a folder of it.
-        places = (package.source, package.archive, *package.wheels)
-        text = "\n".join(str(value) for place in places for value in place.values())
-        wheels = [pin for pin in pins_in_text(text) if pin.file]
-        is_copy = not (package.index or "registry" in package.source)
-        is_copy = is_copy and all(pin.is_copy for pin in wheels)
-        pins += dict.fromkeys(replace(pin, is_copy=is_copy) for pin in wheels)
+def is_toml_lock(path: Path) -> bool:
+    """Return whether a file is a TOML lock. A requirements file can be named `*.lock` too."""
+    if path.suffix != ".lock":
+        return path.suffix == ".toml" and path.name.startswith("pylock")
+    lines = read_text(path, code="bad-project").splitlines()
+    return any(line.startswith("[[") or line.split()[1:2] == ["="] for line in lines)
+
+
+def as_pip_lines(line: Line) -> list[Line]:
+    """Return a valid line itself, or else the requirements and options that are inside it.
+
+    This finds them in environment.yml (`- name == 1.0`) and in commands (`pip install name==1.0`).
+    """
+    if line.is_valid and not line.text.startswith("- "):
+        return [line]
+    item = Line.parse(line.text.removeprefix("- ").removeprefix("pypi: ").strip("\"'"))
+    return [item] if item.is_valid else [Line.parse(w.strip("\"',")) for w in line.text.split()]
+
+
+def _in_lines(lines: Iterable[Line]) -> Pinned:
+    pinned = Pinned()
+    for line in (each for outer in lines for each in as_pip_lines(outer)):
+        pinned.index_urls += [*line.values("--index-url"), *line.values("--extra-index-url")]
+        if requirement := line.requirement:
+            name = canonicalize_name(requirement.name)
+            exact = (each for each in requirement.specifier if each.operator in ("==", "==="))
+            pinned.pins += [Pin(name, each.version) for each in exact]
+            pinned.pins += _wheel_pins([requirement.url or ""])
+    return pinned
+
+
+def _pixi_lines(table: dict[str, Any]) -> Iterator[str]:
+    """Yield the PyPI dependencies of a pixi manifest in pip's format, from all its features."""
+    for key, value in table.items():
+        match value:
+            case str() if key == "index":
+                yield f"--index-url {value}"
+            case str() if key in ("path", "url"):
+                yield value
+            case str(version) | {"version": str(version)} if version.startswith("=="):
+                yield key + version
+            case list() if key == "extra-index-urls":
+                yield from (f"--index-url {url}" for url in value)
+            case list():
+                yield from map(str, value)
+        if isinstance(value, dict):
+            yield from _pixi_lines(value)
+
+
+def _in_lock(path: Path) -> Pinned:
+    read_text(path, code="bad-project")  # A missing file is an error here.
+    pinned = Pinned()
+    for package in read_lock(path):
+        if package.is_directory:
+            continue
+        wheels = list(_wheel_pins(package.files))
+        is_copy = not package.is_from_index and all(pin.is_copy for pin in wheels)
+        pinned.pins += dict.fromkeys(replace(pin, is_copy=is_copy) for pin in wheels)
         if package.version and not wheels:
-            pins.append(Pin(canonicalize_name(package.name), package.version))
-    return pins
+            pinned.pins.append(Pin(package.name, package.version))
+        if package.is_from_index:
+            pinned.index_urls.append(package.source)
+    return pinned
 
 
-def _pin_of(quoted: str, *, is_copy: bool) -> Pin:
-    file = unquote(quoted)
-    return Pin(project_of(file), file.split("-")[1], file, is_copy)
+def _wheel_pins(locations: Iterable[str]) -> Iterator[Pin]:
+    for location in locations:
+        file = file_name_in(location)
+        if file.endswith(".whl") and "-" in file:
+            name = project_of(file)
+            yield Pin(name, file.split("-")[1], file, is_copy=f"files/{name}/" not in location)

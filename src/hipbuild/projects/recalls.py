@@ -14,7 +14,7 @@ from hipbuild.gfx.compatibility import may_run
 from hipbuild.gfx.parse import parse_targets
 from hipbuild.gfx.target import Target
 from hipbuild.projects.lock import ProjectUv
-from hipbuild.projects.pins import Pin, pins_in, texts_of
+from hipbuild.projects.pins import Pin, pins_in, read_pinned
 from hipbuild.projects.pyproject import Pyproject
 from hipbuild.projects.use import file_or_folder
 from hipbuild.settings.forms import folder_or_url
@@ -24,7 +24,7 @@ from hipbuild.wheelhouse.status import INDEX_FOLDER, Listing, State, target_of
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 _OWN_LABEL = re.compile(r"\+rocm(\..*)?\.h[0-9a-f]{8}$")
-_INDEX_URL = re.compile(rf"""([^\s"'=]+)/({INDEX_FOLDER}/gfx[\w-]+)/simple\b""")
+_INDEX_URL = re.compile(rf"(.+)/({INDEX_FOLDER}/gfx[\w-]+)/simple/?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,9 +76,9 @@ def pins_of(files: Sequence[Path], names: Sequence[str] = ()) -> list[Pin]:
 def check_pins(pins: Sequence[Pin], files: Sequence[Path], settings: Settings) -> list[PinnedBuild]:
     """Ask about each pin: the wheelhouse that was named, or else those of the project's `files`."""
     indexes = [
-        (folder_or_url(url, file.parent), index)
+        (folder_or_url(found[1], file.parent), found[2])
         for file in files
-        for url, index in _INDEX_URL.findall("\n".join(texts_of(file)))
+        for found in filter(None, map(_INDEX_URL.fullmatch, read_pinned(file).index_urls))
     ]
     readers = _readers_for([place for place, _ in indexes], settings)
     known = [(reader, set(reader.names())) for reader in readers]

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from packaging.version import Version
 
 from hipbuild.base import events
+from hipbuild.base.lockfile import read_lock
 from hipbuild.base.toml import read_toml
 from hipbuild.gfx.releases import hip_major_of
 from hipbuild.pytorch.installed import Torch
@@ -56,12 +57,10 @@ def installed_torch_hip(torch: Torch | None, python: Path) -> TorchHip | None:
 def declared_torch_hip(project: Path) -> TorchHip | None:
     """Return the HIP of the torch in the project's lock, or else of its torch index."""
     lock = project / "uv.lock"
-    if lock.is_file():
-        for package in _tables(read_toml(lock, code="bad-project"), "package"):
-            version = str(package.get("version"))
-            hip = hip_in_label(f"{version} {package.get('source')}", f"the torch in {lock}")
-            if hip and package.get("name") == "torch":
-                return replace(hip, release=version)
+    for package in read_lock(lock):
+        hip = hip_in_label(f"{package.version} {package.source}", f"the torch in {lock}")
+        if hip and package.name == "torch":
+            return replace(hip, release=package.version)
     hips = (hip_in_label(url, evidence) for url, evidence in _torch_indexes(project))
     return next(filter(None, hips), None)
 

@@ -1,0 +1,70 @@
+"""Decode a project's files so that they can be written back byte for byte."""
+
+import codecs
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipbuild.base.errors import InputError
+from hipbuild.base.wording import size_text
+
+SIZE_LIMIT = 4 * 10**6
+
+# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
+_ENCODINGS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+    b"": "utf-8",
+}
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """A file's encoding, as its byte order mark gives it. Bytes that are not UTF-8 are kept."""
+
+    mark: bytes
+
+    @classmethod
+    def of(cls, content: bytes) -> "Encoding":
+        """Return the encoding of a file's content."""
+        return cls(next(filter(content.startswith, _ENCODINGS)))
+
+    def decode(self, content: bytes, errors: str = "surrogateescape") -> str:
+        """Return the text, without the byte order mark."""
+        return content.removeprefix(self.mark).decode(_ENCODINGS[self.mark], errors)
+
+    def encode(self, text: str) -> bytes:
+        """Return the content, with the byte order mark."""
+        return self.mark + text.encode(_ENCODINGS[self.mark], "surrogateescape")
+
+
+def read_project_file(path: Path) -> tuple[str, Encoding]:
+    """Return the text and the encoding of a project file, unless it is too large."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(SIZE_LIMIT + 1)
+        if len(content) > SIZE_LIMIT:
+            message = f"{path} is larger than {size_text(SIZE_LIMIT)}, the limit for a project file"
+            raise InputError("bad-project", message, hint="check that it is the right file")
+        encoding = Encoding.of(content)
+        return encoding.decode(content), encoding
+    except OSError as error:
+        message = f"cannot read {path}: {error.strerror}"
+        hint = "check the path and its permissions"
+        raise InputError("bad-project", message, hint=hint) from error
+    except UnicodeDecodeError as error:
+        raise InputError("bad-project", f"{path}: {error}", hint="save it as UTF-8") from error
+
+
+def line_ending(line: str) -> str:
+    """Return the characters that end a line from `splitlines(keepends=True)`, if it has any."""
+    return line[len("".join(line.splitlines())) :]
+
+
+def usual_line_ending(text: str) -> str:
+    """Return the line ending that most lines of `text` have."""
+    windows = text.count("\r\n")
+    counts = {"\n": text.count("\n") - windows, "\r\n": windows, "\r": text.count("\r") - windows}
+    return max(counts, key=counts.__getitem__)
