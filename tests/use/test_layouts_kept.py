@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from hipbuild.projects import editing
-from hipbuild.projects.document import rewritten
-from hipbuild.projects.pyproject import Pyproject
+from hipbuild.projects.formats.toml import rewritten
+from hipbuild.projects.uv import editing
+from hipbuild.projects.uv.pyproject import Pyproject
 
 HEAD = "# top\n[project]\nname='p'   # odd\ndependencies = [\n  'a',  # why\n  # b is gone\n]\n"
 LAYOUTS = {

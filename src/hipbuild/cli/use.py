@@ -59,9 +59,9 @@ def use(outcome: Outcome, project: str | None, torch_index: str | None, **flags:
     'NAME==0.50.1'.
     """
     from hipbuild.base.paths import absolute
-    from hipbuild.projects import use as projects
-    from hipbuild.projects.place import Place
+    from hipbuild.projects import driver as projects
     from hipbuild.projects.request import UseRequest
+    from hipbuild.projects.uv.place import Place
     from hipbuild.settings.load import project_path
     from hipbuild.settings.model import FORMS
 

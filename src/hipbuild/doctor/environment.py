@@ -16,11 +16,11 @@ from hipbuild.doctor.installed import InstalledPackage, packages_on
 from hipbuild.gfx.detection.device import Device
 from hipbuild.gfx.target import Target
 from hipbuild.interpreter import find_interpreter
-from hipbuild.projects.lock import Locked, ProjectUv
-from hipbuild.projects.place import Place
-from hipbuild.projects.pyproject import Pyproject
-from hipbuild.projects.rocm_place import find_rocm_place
-from hipbuild.projects.sync_lines import sync_line
+from hipbuild.projects.uv.commands import sync_line
+from hipbuild.projects.uv.place import Place
+from hipbuild.projects.uv.pyproject import Pyproject
+from hipbuild.projects.uv.rocm_place import find_rocm_place
+from hipbuild.projects.uv.runner import Locked, ProjectUv
 from hipbuild.pytorch.installed import Torch
 from hipbuild.pytorch.packages import device_extra, multi_arch_index, names_rocm, pytorch_index
 from hipbuild.runtime.choice import choose_environment, runtimes_for

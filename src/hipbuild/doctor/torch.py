@@ -12,8 +12,8 @@ from hipbuild.doctor.environment import Environment
 from hipbuild.doctor.finding import Finding, line_of
 from hipbuild.doctor.installed import binaries_among
 from hipbuild.gfx.target import Target, names_of
-from hipbuild.projects.lock import cuda_builds
-from hipbuild.projects.site_torch import SITE_TORCH_WHEEL
+from hipbuild.projects.uv.runner import cuda_builds
+from hipbuild.projects.uv.site_torch import SITE_TORCH_WHEEL
 from hipbuild.pytorch.installed import Torch
 from hipbuild.pytorch.packages import among, clashing_tritons
 from hipbuild.runtime.rocblas import ROCBLAS, rocblas_processors, unserved

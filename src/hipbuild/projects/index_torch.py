@@ -7,11 +7,11 @@ from packaging.requirements import Requirement
 
 from hipbuild.base.redaction import redact
 from hipbuild.gfx.target import Target
-from hipbuild.projects import editing
-from hipbuild.projects.document import Table
-from hipbuild.projects.place import Place
-from hipbuild.projects.pyproject import Pyproject
-from hipbuild.projects.torch_index import TorchIndex
+from hipbuild.projects.choice.torch_index import TorchIndex
+from hipbuild.projects.formats.toml import Table
+from hipbuild.projects.uv import editing
+from hipbuild.projects.uv.place import Place
+from hipbuild.projects.uv.pyproject import Pyproject
 from hipbuild.pytorch.packages import (
     accepts_torch,
     among,

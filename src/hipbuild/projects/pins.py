@@ -17,7 +17,7 @@ from hipbuild.projects.formats.requirements import (
     parse_lines,
     read_requirements,
 )
-from hipbuild.projects.pyproject import Pyproject
+from hipbuild.projects.uv.pyproject import Pyproject
 from hipbuild.wheelhouse.manifest import project_of
 from hipbuild.wheelhouse.status import StoredBuild
 

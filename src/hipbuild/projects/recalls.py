@@ -13,10 +13,10 @@ from hipbuild.base.errors import InputError, MissingError
 from hipbuild.gfx.compatibility import may_run
 from hipbuild.gfx.parse import parse_targets
 from hipbuild.gfx.target import Target
-from hipbuild.projects.lock import ProjectUv
+from hipbuild.projects.driver import file_or_folder
 from hipbuild.projects.pins import Pin, pins_in, read_pinned
-from hipbuild.projects.pyproject import Pyproject
-from hipbuild.projects.use import file_or_folder
+from hipbuild.projects.uv.pyproject import Pyproject
+from hipbuild.projects.uv.runner import ProjectUv
 from hipbuild.settings.forms import folder_or_url
 from hipbuild.settings.model import Settings
 from hipbuild.wheelhouse.reader import Reader, open_reader

@@ -5,15 +5,15 @@ import copy
 from packaging.utils import canonicalize_name
 
 from hipbuild.base.errors import InputError, suggest
-from hipbuild.projects import editing, undo
+from hipbuild.projects.choice.building import known_names, parse_name
+from hipbuild.projects.choice.targets import builds_in_use
 from hipbuild.projects.edits import ProjectEdits
-from hipbuild.projects.lock import ProjectUv
-from hipbuild.projects.pyproject import Pyproject
 from hipbuild.projects.request import Used, UseRequest
-from hipbuild.projects.site_torch import SITE_TORCH_WHEEL, undo_site_torch
-from hipbuild.projects.sources import release_python
-from hipbuild.projects.targets import builds_in_use
-from hipbuild.projects.wheel_choice import known_names, parse_name
+from hipbuild.projects.uv import editing, undo
+from hipbuild.projects.uv.pyproject import Pyproject
+from hipbuild.projects.uv.runner import ProjectUv
+from hipbuild.projects.uv.site_torch import SITE_TORCH_WHEEL, undo_site_torch
+from hipbuild.projects.uv.sources import release_python
 from hipbuild.pytorch.packages import among
 from hipbuild.wheelhouse.reader import Reader
 

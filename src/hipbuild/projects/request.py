@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from hipbuild.projects.place import Place
+from hipbuild.projects.uv.place import Place
 
 Via = Literal["path", "index"]
 

@@ -10,12 +10,12 @@ from hipbuild.base.wording import listed
 from hipbuild.gfx.target import Target, names_of
 from hipbuild.interpreter import Interpreter
 from hipbuild.network.indexes import credential_variables
-from hipbuild.projects.fit import Chooser, Pick, serves, torch_requirements
-from hipbuild.projects.lock import Locked, ProjectUv, cuda_builds
-from hipbuild.projects.pyproject import Pyproject
-from hipbuild.projects.rocm_place import has_rocm_torch
-from hipbuild.projects.site_torch import SITE_TORCH_WHEEL
-from hipbuild.projects.targets import builds_in_use
+from hipbuild.projects.choice.targets import builds_in_use
+from hipbuild.projects.choice.wheels import Chooser, Pick, serves, torch_requirements
+from hipbuild.projects.uv.pyproject import Pyproject
+from hipbuild.projects.uv.rocm_place import has_rocm_torch
+from hipbuild.projects.uv.runner import Locked, ProjectUv, cuda_builds
+from hipbuild.projects.uv.site_torch import SITE_TORCH_WHEEL
 from hipbuild.pytorch.packages import clashing_tritons
 from hipbuild.runtime.find import torch_runtime
 from hipbuild.wheelhouse.reader import Reader

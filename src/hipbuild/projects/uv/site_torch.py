@@ -14,10 +14,10 @@ from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.python_range import allows_python
 from hipbuild.base.records import digest_of
 from hipbuild.interpreter import Interpreter, find_interpreter
-from hipbuild.projects import editing
 from hipbuild.projects.edits import ProjectEdits
-from hipbuild.projects.made_wheel import add_made_wheel
-from hipbuild.projects.pyproject import Pyproject
+from hipbuild.projects.uv import editing
+from hipbuild.projects.uv.pyproject import Pyproject
+from hipbuild.projects.vendor import add_made_wheel
 from hipbuild.pytorch.packages import Family, among
 
 SITE_TORCH_WHEEL = "hipbuild-site-torch"

@@ -11,10 +11,10 @@ from packaging.utils import canonicalize_name
 from hipbuild.base.errors import InputError
 from hipbuild.base.python_range import allows_python
 from hipbuild.base.wording import listed
-from hipbuild.projects.lock import Locked, ProjectUv
-from hipbuild.projects.markers import MACHINES, ROCM_PLATFORM, Machine, holds
-from hipbuild.projects.place import Place
-from hipbuild.projects.pyproject import Pyproject, matches
+from hipbuild.projects.formats.markers import MACHINES, ROCM_PLATFORM, Machine, holds
+from hipbuild.projects.uv.place import Place
+from hipbuild.projects.uv.pyproject import Pyproject, matches
+from hipbuild.projects.uv.runner import Locked, ProjectUv
 
 
 @dataclass(frozen=True)

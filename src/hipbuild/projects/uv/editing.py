@@ -11,10 +11,16 @@ from packaging.utils import canonicalize_name
 from hipbuild.base import events
 from hipbuild.base.errors import InputError
 from hipbuild.gfx.target import Target
-from hipbuild.projects.document import Table
-from hipbuild.projects.markers import ROCM_PLATFORM, both, machines_of, opposite, platforms_of
-from hipbuild.projects.place import Place
-from hipbuild.projects.pyproject import Pyproject, is_among_targets, is_own_index, matches
+from hipbuild.projects.formats.markers import (
+    ROCM_PLATFORM,
+    both,
+    machines_of,
+    opposite,
+    platforms_of,
+)
+from hipbuild.projects.formats.toml import Table
+from hipbuild.projects.uv.place import Place
+from hipbuild.projects.uv.pyproject import Pyproject, is_among_targets, is_own_index, matches
 
 TORCH_INDEX_NAME = "pytorch-rocm"
 

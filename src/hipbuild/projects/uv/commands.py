@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 
 from hipbuild.gfx.target import Target
-from hipbuild.projects.place import Place
-from hipbuild.projects.pyproject import Pyproject, matches
-from hipbuild.projects.undo import noted_names
+from hipbuild.projects.uv.place import Place
+from hipbuild.projects.uv.pyproject import Pyproject, matches
+from hipbuild.projects.uv.undo import noted_names
 
 # pip crashes on an index that is a relative path. It fills in the variable itself.
 _MAKE_ABSOLUTE = r"s|-url ([^/:][^:]*)$|-url file://${PWD}/\1|"

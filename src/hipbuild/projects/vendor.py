@@ -6,10 +6,10 @@ from pathlib import Path
 
 from hipbuild.base import files
 from hipbuild.package.wheel_file import pack_wheel
-from hipbuild.projects import editing
 from hipbuild.projects.edits import VENDOR, ProjectEdits
-from hipbuild.projects.pyproject import Pyproject
-from hipbuild.projects.sources import warn_if_ignored
+from hipbuild.projects.uv import editing
+from hipbuild.projects.uv.pyproject import Pyproject
+from hipbuild.projects.uv.sources import warn_if_ignored
 
 
 def add_made_wheel(

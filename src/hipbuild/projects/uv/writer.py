@@ -13,29 +13,31 @@ from packaging.version import Version
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.gfx.target import Target
 from hipbuild.interpreter import Interpreter, find_interpreter
-from hipbuild.projects import editing, judge, review, undo
+from hipbuild.projects import comparison as judge
+from hipbuild.projects import review
+from hipbuild.projects.choice.building import Wanted, WheelChoice, known_names
+from hipbuild.projects.choice.targets import builds_in_use, targets_for
+from hipbuild.projects.choice.torch_index import TorchIndex
+from hipbuild.projects.choice.wheels import Pick, torch_requirements
 from hipbuild.projects.edits import ProjectEdits
-from hipbuild.projects.fit import Pick, torch_requirements
+from hipbuild.projects.formats.markers import ROCM_PLATFORM
 from hipbuild.projects.index_torch import IndexTorch
-from hipbuild.projects.lock import Locked, ProjectUv
-from hipbuild.projects.made_wheel import add_made_wheel
-from hipbuild.projects.markers import ROCM_PLATFORM
-from hipbuild.projects.place import Place
-from hipbuild.projects.pyproject import Pyproject
 from hipbuild.projects.removal import remove_from
 from hipbuild.projects.request import Used, UsedWheel, UseRequest
-from hipbuild.projects.rocm_place import find_rocm_place, on_rocms_platform, other_backends
-from hipbuild.projects.site_torch import (
+from hipbuild.projects.uv import editing, undo
+from hipbuild.projects.uv.commands import export_line, sync_lines
+from hipbuild.projects.uv.place import Place
+from hipbuild.projects.uv.pyproject import Pyproject
+from hipbuild.projects.uv.rocm_place import find_rocm_place, on_rocms_platform, other_backends
+from hipbuild.projects.uv.runner import Locked, ProjectUv
+from hipbuild.projects.uv.site_torch import (
     SITE_TORCH_WHEEL,
     add_site_torch,
     find_site_python,
     undo_site_torch,
 )
-from hipbuild.projects.sources import by_index, by_path, hold_python, wheelhouse_in
-from hipbuild.projects.sync_lines import export_line, sync_lines
-from hipbuild.projects.targets import builds_in_use, targets_for
-from hipbuild.projects.torch_index import TorchIndex
-from hipbuild.projects.wheel_choice import Wanted, WheelChoice, known_names
+from hipbuild.projects.uv.sources import by_index, by_path, hold_python, wheelhouse_in
+from hipbuild.projects.vendor import add_made_wheel
 from hipbuild.pytorch.hip import TorchHip, declared_torch_hip, hip_in_label, installed_torch_hip
 from hipbuild.pytorch.packages import EMPTY_LABEL, among
 from hipbuild.settings.forms import folder_or_url

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 
 from hipbuild.base.errors import InputError
 from hipbuild.base.redaction import redact
-from hipbuild.projects.pip_lines import PipPlan, index_url_of, plan_for_pip
+from hipbuild.projects.pip.resolve import PipPlan, index_url_of, plan_for_pip
 from hipbuild.projects.request import Used, UsedWheel, UseRequest
 from hipbuild.settings.model import Settings
 from hipbuild.wheelhouse.reader import Reader, open_reader, place_of

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from hipbuild.base.errors import InputError, suggest
 from hipbuild.base.wording import listed
-from hipbuild.projects.markers import ROCM_PLATFORM, both, machines_of, platforms_of
-from hipbuild.projects.place import Place
-from hipbuild.projects.pyproject import Pyproject
+from hipbuild.projects.formats.markers import ROCM_PLATFORM, both, machines_of, platforms_of
+from hipbuild.projects.uv.place import Place
+from hipbuild.projects.uv.pyproject import Pyproject
 from hipbuild.pytorch.packages import names_rocm
 
 _NAMED_FOR_ROCM = re.compile(r"(^|-)(rocm[\d-]*|amd(gpu)?|hip)($|-)")

@@ -12,10 +12,10 @@ from hipbuild.base.errors import MissingError
 from hipbuild.base.python_range import allows_python
 from hipbuild.base.wording import size_text
 from hipbuild.interpreter import Interpreter
-from hipbuild.projects.document import Table
+from hipbuild.projects.choice.wheels import Pick
 from hipbuild.projects.edits import VENDOR, ProjectEdits
-from hipbuild.projects.fit import Pick
-from hipbuild.projects.pyproject import OWN_INDEX_PREFIX, Pyproject, is_own_index
+from hipbuild.projects.formats.toml import Table
+from hipbuild.projects.uv.pyproject import OWN_INDEX_PREFIX, Pyproject, is_own_index
 from hipbuild.source.git_command import git as run_git
 from hipbuild.wheelhouse.reader import Reader, fetch, place_of
 from hipbuild.wheelhouse.status import INDEX_FOLDER, StoredBuild

@@ -16,8 +16,8 @@ from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.redaction import redact
 from hipbuild.base.toml import read_toml
 from hipbuild.network.indexes import credential_variables
-from hipbuild.projects.place import Place
-from hipbuild.projects.pyproject import Pyproject
+from hipbuild.projects.uv.place import Place
+from hipbuild.projects.uv.pyproject import Pyproject
 from hipbuild.pytorch.packages import among
 from hipbuild.settings.forms import BOOLEANS
 from hipbuild.settings.model import Settings

@@ -18,10 +18,10 @@ from hipbuild.base.errors import InputError
 from hipbuild.base.records import digest_of
 from hipbuild.base.toml import read_toml
 from hipbuild.gfx.target import Target
-from hipbuild.projects.document import Table, rewritten
-from hipbuild.projects.markers import ROCM_PLATFORM, platforms_of
-from hipbuild.projects.place import Place, is_target_group
-from hipbuild.projects.script import rewritten_script, table_of_script
+from hipbuild.projects.formats.markers import ROCM_PLATFORM, platforms_of
+from hipbuild.projects.formats.script import rewritten_script, table_of_script
+from hipbuild.projects.formats.toml import Table, rewritten
+from hipbuild.projects.uv.place import Place, is_target_group
 
 OWN_INDEX_PREFIX = "hipbuild-"
 

@@ -8,10 +8,10 @@ from hipbuild.base import files
 from hipbuild.base.errors import InputError
 from hipbuild.base.records import digest_of
 from hipbuild.base.toml import read_toml
-from hipbuild.projects.conda import lines_for_conda_or_pixi
+from hipbuild.projects.pip.conda import lines_for_conda_or_pixi
+from hipbuild.projects.pip.writer import use_in_requirements
 from hipbuild.projects.request import Used, UseRequest
-from hipbuild.projects.requirements_file import use_in_requirements
-from hipbuild.projects.uv_project import use_in_uv_project
+from hipbuild.projects.uv.writer import use_in_uv_project
 from hipbuild.settings.model import Settings
 
 _OTHER_KINDS = (

@@ -18,7 +18,7 @@ from hipbuild.matrix.expand import specs_of
 from hipbuild.matrix.report import Report
 from hipbuild.matrix.run import run_builds
 from hipbuild.pipeline.job import RunOptions
-from hipbuild.projects.fit import Chooser, Pick
+from hipbuild.projects.choice.wheels import Chooser, Pick
 from hipbuild.projects.review import tell_of_newer
 from hipbuild.pytorch.hip import TorchHip
 from hipbuild.pytorch.installed import release_in

@@ -17,7 +17,7 @@ from hipbuild.gfx.target import Target, names_of
 from hipbuild.interpreter import Interpreter
 from hipbuild.network.indexes import Indexes, find_indexes
 from hipbuild.network.uv import Uv
-from hipbuild.projects.lock import is_offline
+from hipbuild.projects.uv.runner import is_offline
 from hipbuild.pytorch.hip import TorchHip, hip_in_label
 from hipbuild.pytorch.packages import among, device_extra, family_pattern, needs_device_packages
 from hipbuild.settings.model import Settings

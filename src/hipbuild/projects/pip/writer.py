@@ -17,13 +17,13 @@ from packaging.utils import canonicalize_name
 from hipbuild.base import files
 from hipbuild.base.errors import InputError
 from hipbuild.base.toml import read_text
+from hipbuild.projects.choice.building import parse_name
+from hipbuild.projects.choice.wheels import Pick
 from hipbuild.projects.edits import VENDOR, ProjectEdits
-from hipbuild.projects.fit import Pick
-from hipbuild.projects.markers import ROCM_PLATFORM, platforms_of
-from hipbuild.projects.pip_lines import index_url_of, plan_for_pip
+from hipbuild.projects.formats.markers import ROCM_PLATFORM, platforms_of
+from hipbuild.projects.pip.resolve import index_url_of, plan_for_pip
 from hipbuild.projects.request import Used, UsedWheel, UseRequest
-from hipbuild.projects.sources import warn_if_ignored
-from hipbuild.projects.wheel_choice import parse_name
+from hipbuild.projects.uv.sources import warn_if_ignored
 from hipbuild.settings.model import Settings
 from hipbuild.wheelhouse.reader import Reader, fetch, open_reader, place_of
 

@@ -7,7 +7,7 @@ from hipbuild.base.errors import InputError
 from hipbuild.gfx.detection.choice import detect_targets
 from hipbuild.gfx.parse import parse_targets
 from hipbuild.gfx.target import Target, names_of
-from hipbuild.projects.pyproject import Pyproject
+from hipbuild.projects.uv.pyproject import Pyproject
 from hipbuild.settings.model import Settings
 from hipbuild.wheelhouse.reader import Reader
 from hipbuild.wheelhouse.status import StoredBuild, target_of

@@ -9,10 +9,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from hipbuild.base.errors import InputError
-from hipbuild.projects.document import Table
-from hipbuild.projects.editing import set_sources
-from hipbuild.projects.place import Place, is_target_group
-from hipbuild.projects.pyproject import Pyproject, matches
+from hipbuild.projects.formats.toml import Table
+from hipbuild.projects.uv.editing import set_sources
+from hipbuild.projects.uv.place import Place, is_target_group
+from hipbuild.projects.uv.pyproject import Pyproject, matches
 from hipbuild.pytorch.packages import among
 
 _TABLE = "hipbuild-undo"

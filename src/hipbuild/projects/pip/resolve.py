@@ -12,11 +12,11 @@ from hipbuild.base.files import url_of
 from hipbuild.base.redaction import redact
 from hipbuild.gfx.target import Target
 from hipbuild.interpreter import Interpreter, find_interpreter
-from hipbuild.projects.fit import Pick, torch_requirements
+from hipbuild.projects.choice.building import Wanted, WheelChoice, known_names
+from hipbuild.projects.choice.targets import targets_without_project
+from hipbuild.projects.choice.torch_index import TorchIndex
+from hipbuild.projects.choice.wheels import Pick, torch_requirements
 from hipbuild.projects.request import UseRequest
-from hipbuild.projects.targets import targets_without_project
-from hipbuild.projects.torch_index import TorchIndex
-from hipbuild.projects.wheel_choice import Wanted, WheelChoice, known_names
 from hipbuild.pytorch.hip import TorchHip, hip_in_label, installed_torch_hip
 from hipbuild.pytorch.packages import accepts_torch, patterns_of
 from hipbuild.settings.model import Settings

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hipbuild.base.errors import InputError
 from hipbuild.base.toml import parse_toml, read_text
-from hipbuild.projects.document import Table, rewritten
+from hipbuild.projects.formats.toml import Table, rewritten
 
 _BLOCK = re.compile(
     r"(?:^|(?<=\ufeff))# /// script\r?\n((?:#(?: .*)?\r?\n)*)# ///\r?$", re.MULTILINE

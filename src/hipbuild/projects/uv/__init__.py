@@ -1,0 +1,1 @@
+"""Edit and lock a uv project, or a script with inline metadata."""
