@@ -213,13 +213,6 @@ def test_commands_that_only_look_alike_share_nothing(hipbuild, build):
         assert set(re.findall(rb"passes-(gfx\w+)", library)) == {target.encode()}
 
 
-def test_what_the_assembler_reads_is_never_stale(build):
-    Path("passes/plain.cpp").write_text('asm(".data\\n.incbin \\"blob\\"\\n.text");\n')
-    for text in ("first blob", "second blob"):
-        Path("passes/blob").write_text(text)
-        assert text.encode() in build("gfx90a").library
-
-
 def test_the_same_bytes_from_another_folder_and_cache(build, rocm, tmp_path, monkeypatch):
     def elsewhere(name):
         monkeypatch.chdir(

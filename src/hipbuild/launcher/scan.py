@@ -12,6 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from hipbuild.launcher.assembly import may_read_a_file
 from hipbuild.launcher.depfile import depfile_flags, read_depfile
 from hipbuild.launcher.driver import words_of
 from hipbuild.launcher.setup import Setup
@@ -19,7 +20,6 @@ from hipbuild.launcher.setup import Setup
 _READ_BY_COMPILERS = re.compile(r"CCC_OVERRIDE_OPTIONS|COMPILER_PATH|GCC_EXEC_PREFIX")
 _LINE_MARKER = re.compile(rb'\n(# \d+ "[^\n]*)')
 _ENTERED_FILE = re.compile(rb'# 1 "(.*)" 1( \d)*')
-_ASSEMBLER_READS = re.compile(rb'\.inc(bin\b|lude\s*\\?")')
 _GCC_PRECOMPILED = b"#pragma GCC pch_preprocess"
 BITCODE_FLAGS = ("-mlink-builtin-bitcode", "-mlink-bitcode-file")
 
@@ -112,8 +112,8 @@ def _inner_command(report: bytes, setup: Setup) -> list[str]:
 
 
 def _obstacle(text: bytes, inner_command: list[str]) -> str | None:
-    if _ASSEMBLER_READS.search(text):
-        return "its assembly reads a file"
+    if may_read_a_file(text):
+        return "its assembly may read a file"
     if _GCC_PRECOMPILED in text or "-include-pch" in inner_command:
         return "the project has precompiled a header of it"
     return None

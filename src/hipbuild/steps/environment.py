@@ -209,6 +209,8 @@ class BuildEnvironment:
             "CXX": host.cxx if host else None,
             # Not CFLAGS, with which setuptools would drop its own -O3.
             "CPPFLAGS": shlex.join(self._path_maps),
+            # A project's own ccache would miss some of the files that assembly reads.
+            "CCACHE_DISABLE": 1,
             "CMAKE_GENERATOR": "Ninja",
             # CMake 4 refuses projects that ask for less, as many vendored ones do.
             "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
