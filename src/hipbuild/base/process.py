@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -49,25 +50,46 @@ def run(
 
     After `seconds` it is stopped, and TimeoutError is raised.
     """
-    pipe, deadline = subprocess.PIPE, time.monotonic() + seconds
-    with _started(command, cwd=cwd, env=env, stdin=pipe, stderr=pipe, own_group=False) as child:
-        unsent = stdin or None
-        while True:
-            with suppress(subprocess.TimeoutExpired):
-                stdout, stderr = child.communicate(unsent, timeout=_POLL_SECONDS)
-                break
-            unsent = None
-            interruption.check()
-            if time.monotonic() > deadline:
-                raise TimeoutError
-            if while_waiting:
-                while_waiting()
+    with (
+        _file_containing(stdin) as file,
+        _started(
+            command, cwd=cwd, env=env, stdin=file, stderr=subprocess.PIPE, own_group=False
+        ) as child,
+    ):
+        stdout, stderr = _output_of(child, seconds, while_waiting)
         interruption.check()  # It may have ended by the same Ctrl-C.
     result = ProcessResult(child.returncode, os.fsdecode(stdout), stderr.decode(errors="replace"))
     for number in NO_SPACE:  # Else each caller would give its own cure for this.
         if not result.ok and os.strerror(number) in result.stderr:
             raise OSError(number, f"{Path(command[0]).name} failed: {os.strerror(number)}")
     return result
+
+
+@contextmanager
+def _file_containing(content: bytes) -> Iterator[IO[bytes]]:
+    """Yield a file for a child's input. Unlike a pipe, it needs no writer while the child runs."""
+    if not content:
+        with Path(os.devnull).open("rb") as empty:
+            yield empty
+        return
+    with tempfile.TemporaryFile() as file:
+        file.write(content)
+        file.seek(0)
+        yield file
+
+
+def _output_of(
+    child: subprocess.Popen[bytes], seconds: float, while_waiting: Callable[[], None] | None
+) -> tuple[bytes, bytes]:
+    """Wait for a program's output. The wait is in slices, as Ctrl-C wakes only the main thread."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(subprocess.TimeoutExpired):
+            return child.communicate(timeout=_POLL_SECONDS)
+        interruption.check()
+        if while_waiting:
+            while_waiting()
+    raise TimeoutError
 
 
 def stream(

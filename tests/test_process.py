@@ -1,0 +1,29 @@
+"""Running other programs."""
+
+import pytest
+
+from hipbuild.base import process
+
+
+@pytest.mark.parametrize(
+    ("script", "size"),
+    [
+        ("sleep 0.5; cat", 200_000),
+        ("head -c 1 >/dev/null; sleep 0.5; cat", 199_999),
+        ("head -c 200000 /dev/zero; sleep 0.5; cat", 400_000),
+        ("exec <&-; sleep 0.3", 0),
+    ],
+    ids=["late", "with a pause", "after much output", "never"],
+)
+def test_a_child_may_read_its_input_at_any_time(script, size):
+    result = process.run(["sh", "-c", script], stdin=b"x" * 200_000, seconds=60)
+    assert (result.status, len(result.stdout)) == (0, size)
+
+
+def test_without_input_a_child_reads_nothing():
+    assert process.run(["cat"], seconds=60).stdout == ""
+
+
+def test_a_child_is_stopped_when_its_time_is_up():
+    with pytest.raises(TimeoutError):
+        process.run(["sleep", "600"], seconds=0.1)
