@@ -10,7 +10,7 @@ from hipbuild.binaries.elf import Linkage, read_linkage
 from hipbuild.binaries.needs import belongs_to
 from hipbuild.checks.loading import Loading
 from hipbuild.checks.result import Check, verdict
-from hipbuild.runtime.loader_trace import TRACE_VARIABLES, read_trace
+from hipbuild.runtime.loader_trace import TRACE_VARIABLES, read_trace, without_preloads
 
 _OF_THE_HOST = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d|ABI_DT_RELR)")
 
@@ -71,7 +71,7 @@ def _trace(
     loading: Loading, name: str, linkage: Linkage, system_loader: str, found: _Findings
 ) -> None:
     loader, variables = loading.launch()
-    command = [*(loader or [system_loader]), str(loading.artifact.root / name)]
+    command = [*(without_preloads(loader) or [system_loader]), str(loading.artifact.root / name)]
     ran = loading.machine.run(command, variables | TRACE_VARIABLES)
     if excused := ran.excused("libraries"):
         found.excused = excused

@@ -56,7 +56,7 @@ class Binding:
         system = {Path(top, kind) for top in ("/", "/usr") for kind in kinds}
         used = {path.parent for path in libraries if self.root not in path.parents} - system
         toolchain = self.runtime.toolchain if self.runtime else None
-        first = [toolchain.private_dir, toolchain.library_dir] if toolchain else []
+        first = [toolchain.run_dir, toolchain.library_dir] if toolchain else []
         named = os.environ.get(SEARCH_VARIABLE, "").split(":")
         searched = [Path(folder).absolute() for folder in (*first, *named) if folder]
         ordered = [*(folder for folder in searched if folder in used), *sorted(used)]
@@ -80,8 +80,10 @@ def _point(file: Path, linkage: Linkage, folders: Sequence[str], loader: Path | 
     if linkage.has_external_code:
         return
     own = [entry for entry in linkage.search_path if entry.startswith("$")]
-    kept = () if loader else linkage.search_path
-    path = ":".join(dict.fromkeys([*own, *folders, *kept]))
+    # With a private loader, its C and C++ runtimes are first in `folders`. They must also precede
+    # any older copy that the program brings.
+    entries = [*folders[:1], *own, *folders] if loader else [*own, *folders, *linkage.search_path]
+    path = ":".join(dict.fromkeys(entries))
     # The managed ROCm's libraries have no search path. They inherit an RPATH, but no RUNPATH.
     flags = ["--force-rpath"] if loader else []
     patchelf(file, *flags, "--set-rpath", path)

@@ -28,6 +28,11 @@ class Trace:
     """Likewise. Python's own are left out, as are all that may follow from the faults above."""
 
 
+def without_preloads(loader: list[str]) -> list[str]:
+    """Drop `--preload` from a private loader's arguments. It would hide a file's missing links."""
+    return loader[: loader.index("--preload")] if "--preload" in loader else loader
+
+
 def read_trace(output: str) -> Trace:
     """Parse what the loader prints under `TRACE_VARIABLES`."""
     missing, versions = _MISSING.findall(output), _VERSION.findall(output)

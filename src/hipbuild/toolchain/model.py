@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,14 @@ from packaging.version import Version
 from hipbuild.toolchain.host import Host
 
 LOADER_NAME = "ld-linux-x86-64.so.2"
+RUN_DIR = "run"
+# A program's DT_RPATH is searched before any path that the loader is given. conda's Python has
+# one, which leads to a C++ runtime that is too old for ROCm. So ROCm's is preloaded, by names
+# that only RUN_DIR has. A full path would not do: the loader splits it at its spaces.
+PRELOAD_ALIASES = {
+    "libstdc++.so.6": "hipbuild-libstdc++.so",
+    "libgcc_s.so.1": "hipbuild-libgcc_s.so",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,11 +87,30 @@ class Toolchain:
             "CMAKE_PREFIX_PATH": os.pathsep.join(map(str, prefixes)),
         }
 
+    @property
+    def run_dir(self) -> Path | None:
+        """The directory of the private libraries that users' programs get, if there are any."""
+        if not self.private_dir:
+            return None
+        # A read-only toolchain has no RUN_DIR until its owner uses it with this version.
+        return self.private_dir / RUN_DIR if self._has_run_dir() else self.private_dir
+
     def run_prefix(self, others: Sequence[str] = ()) -> list[str]:
-        """Return the words that make a program load this ROCm's libraries, then `others`."""
+        """Return the arguments that make a program load this ROCm's libraries, then `others`.
+
+        The system's directories are not listed, since they would then precede a program's RUNPATH.
+        The loader searches them last by itself.
+        """
         if not self.private_dir:
             return ["env", f"LD_LIBRARY_PATH={':'.join([str(self.library_dir), *others])}"]
-        host_dirs = (f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}", "/usr/lib64", "/usr/lib")
-        search = [self.private_dir, self.library_dir, *others, *filter(os.path.isdir, host_dirs)]
+        search = os.pathsep.join(map(str, [self.run_dir, self.library_dir, *others]))
+        if self._has_run_dir():
+            preloaded = list(PRELOAD_ALIASES.values())
+        else:
+            paths = {name: str(self.private_dir / name) for name in PRELOAD_ALIASES}
+            preloaded = [name if " " in path else path for name, path in paths.items()]
         loader = self.private_dir / LOADER_NAME
-        return [str(loader), "--library-path", os.pathsep.join(map(str, search))]
+        return [str(loader), "--library-path", search, "--preload", ":".join(preloaded)]
+
+    def _has_run_dir(self) -> bool:
+        return bool(self.private_dir and (self.private_dir / RUN_DIR).is_dir())

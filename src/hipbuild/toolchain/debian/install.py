@@ -41,6 +41,8 @@ class _DebianRecord(record.ToolchainRecord, frozen=True, kw_only=True):
     """Its own copy, so that it stays consistent when a later hipbuild pins other files."""
     is_linkable: bool = False
     """Its libraries have been through `make_linkable`."""
+    has_run_directory: bool = False
+    """`fill_run_directory` has run since the last package was unpacked."""
     without_kernels: tuple[str, ...] = ()
     """Those of the unpacked packages whose kernel files were left out."""
 
@@ -145,9 +147,8 @@ class DebianToolchain(Candidate):
         self, components: Sequence[str], /, *, runtime: bool = False, lean: bool = False
     ) -> Toolchain:
         """Mend the toolchain if it was moved, install what is missing, and return it."""
-        may_improve = not (self.stored.is_linkable or self.read_only) and files.is_writable(
-            self.home
-        )
+        is_current = self.stored.is_linkable and self.stored.has_run_directory
+        may_improve = not (is_current or self.read_only) and files.is_writable(self.home)
         if self._to_install(components, runtime, lean) or self._was_moved() or may_improve:
             self._check_may_change()
             with record.lock_for(self.home):
@@ -165,6 +166,10 @@ class DebianToolchain(Candidate):
                     self.announce(components, runtime=runtime, lean=lean, verb="installing")
                     # With a GPU they would soon be needed, and their package be fetched again.
                     self._install(names, with_kernels=not lean or bool(gfx.find_devices()))
+                if not self.stored.has_run_directory:
+                    with record.tree_of(self.home).noting():
+                        debian.fill_run_directory(self.home)
+                    self._save(has_run_directory=True)
         return self._toolchain_in(self.home)
 
     def view(self, components: Sequence[str], folder: Path, /) -> Toolchain:
@@ -229,15 +234,12 @@ class DebianToolchain(Candidate):
     def _install(self, names: list[str], *, with_kernels: bool) -> None:
         batch = debian.PackageBatch(self.home, {name: self.pins.packages[name] for name in names})
         batch.check_space()
-        tree = record.tree_of(self.home)
-        if self.stored.unpacked:  # Before the record is written, whose time tells what is ours.
-            tree.take_stock()
         self._save()
         fresh: Part = "all" if with_kernels else "no kernels"
         parts: dict[str, Part] = dict.fromkeys(names, fresh)
         # A library that is there already stays as it is, since a build may be reading it.
         parts |= {name: "kernels" for name in names if name in self.stored.unpacked}
-        with tree.noting():
+        with record.tree_of(self.home).noting():
             version_file = self.home / "usr/.info/version"
             if not version_file.exists():
                 files.write_atomically(version_file, f"{self.rocm}\n".encode())
@@ -249,4 +251,5 @@ class DebianToolchain(Candidate):
         self._save(
             unpacked=tuple(dict.fromkeys((*self.stored.unpacked, name))),
             without_kernels=(*others, name) if lacks_kernels else others,
+            has_run_directory=False,
         )
