@@ -114,12 +114,12 @@ def test_a_literal_opt_rocm_is_the_chosen_rocm_also_in_the_shell(hipbuild, mount
     assert hipbuild.binary(recipe)["targets"] == ["gfx90a"]
 
 
-def test_with_no_private_mount_another_rocms_headers_are_refused(hipbuild, monkeypatch, tmp_path):
+def test_with_no_isolation_another_rocms_headers_are_refused(hipbuild, monkeypatch, tmp_path):
     write({"rocm-6.4.0/include/other.h": ""}, tmp_path)
     (usual := tmp_path / "rocm").symlink_to("rocm-6.4.0")
     monkeypatch.setattr(isolation, "_USUAL_ROCM", usual)
     monkeypatch.setattr(isolation, "_works", lambda _: False)
-    monkeypatch.setattr(isolation, "_allows_a_namespace", lambda: False)
+    monkeypatch.setattr(isolation, "_mode_without_network", lambda: None)
     for folder in (usual, usual.resolve()):
         recipe = with_make(f"@{HIPCC} -I{folder}/include -include other.h")
         error = hipbuild.fails(4, "binary", recipe, "--arch=gfx90a")
@@ -131,7 +131,7 @@ def test_with_no_private_mount_another_rocms_headers_are_refused(hipbuild, monke
 def test_with_no_private_mount_the_cure_is_named(hipbuild, monkeypatch, folder):
     need(not Path(folder).exists(), f"the absence of {folder}")
     monkeypatch.setattr(isolation, "_works", lambda _: False)
-    monkeypatch.setattr(isolation, "_allows_a_namespace", lambda: False)
+    monkeypatch.setattr(isolation, "_mode_without_network", lambda: None)
     commands = {"head": f"ROCM = {folder}\n"}
     error = hipbuild.fails(
         4, "binary", with_make(f"$(ROCM)/bin/{HIPCC}", **commands), "--arch=gfx90a"

@@ -1,4 +1,4 @@
-"""What a step's own namespaces give it, where the machine allows them: no network, and mounts."""
+"""Keep a build step from the network and from other ROCms, by whatever the kernel allows."""
 
 import functools
 import json
@@ -15,17 +15,16 @@ _USUAL_ROCM = Path("/opt/rocm")
 
 
 def isolating(mounts_file: Path, *, cut_network: bool) -> list[str]:
-    """Return the words that start a command with these mounts, and perhaps with no network."""
-    program = Path(__file__).with_name("namespaces.py")
-    network = "no-network" if cut_network else "network"
-    return [*bare_python(), str(program), network, str(mounts_file)]
+    """Return the arguments that start a command with these mounts, and perhaps with no network."""
+    mode = _mode_without_network() if cut_network else None
+    return _prefix(mode or "network", mounts_file)
 
 
 def can_cut_network() -> bool:
-    """Tell whether steps can run with no network, and say so if they cannot."""
-    if not _allows_a_namespace() and has_network():
-        events.note("this machine allows no network namespace, so the build can reach the network")
-    return _allows_a_namespace()
+    """Return whether steps can run with no network, and report it if they cannot."""
+    if not _mode_without_network() and has_network():
+        events.note("this machine allows neither namespaces nor seccomp, so steps have the network")
+    return bool(_mode_without_network())
 
 
 def has_network() -> bool:
@@ -38,11 +37,15 @@ def has_network() -> bool:
 
 
 def arrange_mounts(
-    workspace: Workspace, toolchain: Toolchain, stand_ins: Mapping[Path, Path]
+    workspace: Workspace,
+    toolchain: Toolchain,
+    stand_ins: Mapping[Path, Path],
+    *,
+    imports_torch: bool = False,
 ) -> list[str]:
-    """Have /opt/rocm lead to the toolchain, and each stand-in cover its file, where allowed.
+    """Have /opt/rocm lead to the toolchain, and each shim cover its file, where that is allowed.
 
-    Return the names of /opt/rocm if it remains another ROCm.
+    Otherwise another ROCm at /opt/rocm is made unreadable. If that fails too, return its names.
     """
     usual = (_USUAL_ROCM, _USUAL_ROCM.resolve())
     is_there = any(root.is_relative_to(place) for root in toolchain.roots for place in usual)
@@ -50,23 +53,48 @@ def arrange_mounts(
     if not (links or stand_ins):
         return []
     covered = {str(path): str(stand_in) for path, stand_in in stand_ins.items()}
-    workspace.mounts_file.write_text(json.dumps({"files": covered, "links": links}))
-    if _works(isolating(workspace.mounts_file, cut_network=False)):
+    if _try_mounts(workspace, {"files": covered, "links": links}):
         return []
-    workspace.mounts_file.unlink()
     if not (links and _USUAL_ROCM.exists()):
         return []
+    other = _USUAL_ROCM.resolve()
+    # The step imports torch, which may load its libraries from there.
+    libraries = [str(path.resolve()) for path in other.glob("lib*/*.so*")] if imports_torch else []
+    if _try_mounts(workspace, {"unreadable": str(other), "readable": libraries}):
+        events.note(
+            f"{_USUAL_ROCM} is not the chosen ROCm, so the build is denied access to it; "
+            f"to build with it, pass --rocm {_USUAL_ROCM}"
+        )
+        return []
     events.warn(
-        f"this machine allows no private mount, so {_USUAL_ROCM} stays another ROCm than the "
-        f"chosen one; to use only that, pass --rocm {_USUAL_ROCM}"
+        f"this machine allows neither a private mount nor Landlock, so {_USUAL_ROCM} stays another "
+        f"ROCm than the chosen one; to use only that, pass --rocm {_USUAL_ROCM}"
     )
     return [f"{place}/" for place in usual]
 
 
+def _try_mounts(workspace: Workspace, mounts: Mapping[str, object]) -> bool:
+    """Write the workspace's mounts file, and keep it if a command can start with it."""
+    workspace.mounts_file.write_text(json.dumps(mounts))
+    if _works(_prefix("network", workspace.mounts_file)):
+        return True
+    workspace.mounts_file.unlink()
+    return False
+
+
 @functools.cache
-def _allows_a_namespace() -> bool:
-    return _works(isolating(Path(os.devnull), cut_network=True))
+def _mode_without_network() -> str | None:
+    modes = ("no-network", "no-sockets")
+    return next((mode for mode in modes if _works(_prefix(mode, Path(os.devnull)))), None)
+
+
+def _prefix(network_mode: str, mounts_file: Path) -> list[str]:
+    program = Path(__file__).with_name("namespaces.py")
+    return [*bare_python(), str(program), network_mode, str(mounts_file)]
 
 
 def _works(prefix: list[str]) -> bool:
-    return process.run([*prefix, "true"], env={"PATH": os.defpath}).ok
+    try:
+        return process.run([*prefix, "true"], env={"PATH": os.defpath}).ok
+    except OSError:  # With user.max_user_namespaces=0, the kernel says "No space left on device".
+        return False

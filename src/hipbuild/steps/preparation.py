@@ -43,7 +43,7 @@ def set_up(
         toolchain = rocm.view(plan.recipe.requires.components, workspace.plain_root / "toolchain")
         toolchain.configure_own_clang(machine.host, path_maps(workspace.root, toolchain))
         stand_ins = install_gpu_tools(plan.targets, workspace / "tools", toolchain)
-        other_rocm = arrange_mounts(workspace, toolchain, stand_ins)
+        other_rocm = arrange_mounts(workspace, toolchain, stand_ins, imports_torch=bool(plan.torch))
     if budget:
         launcher = _launcher_for(plan, workspace, project, toolchain, cache, budget, other_rocm)
     if launcher and toolchain:  # AMD's names for its clang.
