@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 from support.command import call
+from support.needs import program
 
 from hipbuild.base.records import write_record
 from hipbuild.toolchain import record
@@ -200,9 +201,10 @@ def test_a_modulefile(hipbuild, archive, tmp_path, suffix, folder):
     for prefix in ('a"b', "é"):
         error = hipbuild.fails(2, "install", archive, "--prefix", prefix, "--modulefile=tcl")
         assert error["code"] == "bad-prefix"
+    lmod = program(LMOD)
     script = 'eval "$("$0" bash load tool/2.5)" && tool'
     variables = {"MODULEPATH": str(tmp_path / "modules"), "PATH": os.defpath, "HOME": str(tmp_path)}
-    assert call("bash", "-c", script, LMOD, env=variables).startswith("gpus: 0\n")
+    assert call("bash", "-c", script, lmod, env=variables).startswith("gpus: 0\n")
 
 
 @pytest.fixture
