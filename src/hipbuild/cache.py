@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -53,6 +54,9 @@ _LOG_OF_A_FETCH = re.compile(r"fetch-.+-[0-9a-f]{8}-[0-9a-f]{8}\.log")
 # It remembers what branches resolved to, so losing it can change a build.
 _ONLY_WITH_ALL = ("memo", "private/memo")
 _PRIVATE_PARTS = ("git", "downloads", "uv", "requirements", "memo")
+# Builds only read these parts, and pruning opens none of their files. It does read the others, or
+# hard links to them, so there an access time says nothing.
+_USED_BY_READING = ("git", "downloads", "requirements", "probes", "virtual-gpu", "images")
 _COMPILED = "compiled"
 _DAY = 24 * 3600
 
@@ -91,7 +95,7 @@ def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> lis
             is_spared |= name in _ONLY_WITH_ALL and days is not None
             size, part = 0, name.rpartition("/")[2]
             for path in () if is_spared else _removable(part, folder, settings):
-                if _last_used(path) < deadline:
+                if _last_used(part, path) < deadline:
                     size += _remove(part, path, dry_run=dry_run)
             removed.append(CachePart(name=name, path=folder, size=size))
     if not dry_run and settings.compiler_cache.is_dir():
@@ -206,8 +210,18 @@ def _size(path: Path) -> int:
     return sum(status.st_size for status in _statuses(path))
 
 
-def _last_used(path: Path) -> float:
-    return max((max(s.st_mtime, s.st_atime) for s in _statuses(path)), default=0)
+def _last_used(part: str, path: Path) -> float:
+    """Return when an entry was last used, by times that measuring and pruning do not change."""
+    statuses = list(_statuses(path))
+    if part == "toolchains":
+        statuses += _statuses(record.use_lock_of(path))
+    times = [status.st_mtime for status in statuses]
+    if part in _USED_BY_READING:
+        # Walking a directory follows its symbolic links, which resets their access times.
+        times += [status.st_atime for status in statuses if stat.S_ISREG(status.st_mode)]
+    if part == "torches":  # Python reads this file whenever it starts.
+        times += [status.st_atime for status in _statuses(path / "pyvenv.cfg")]
+    return max(times, default=0)
 
 
 def _recount(settings: Settings) -> None:

@@ -158,6 +158,12 @@ def files_below(
         yield from (Path(folder, name) for name in (*names, *links))
 
 
+def mark_used(path: Path) -> None:
+    """Update a file's modification time if it is writable, so that `cache prune` sees the use."""
+    with suppress(OSError):
+        os.utime(path)
+
+
 def remove(path: Path) -> None:
     """Remove a file or a tree, read-only folders included, if it is there."""
     if path.is_symlink() or not path.is_dir():
@@ -200,6 +206,7 @@ def in_use(lock_file: Path) -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(OSError):
             stack.enter_context(locked(lock_file, None, shared=True))
+            mark_used(lock_file)
         yield
 
 
