@@ -204,8 +204,7 @@ class TestToolchains:
         assert hipbuild.fails(3, "toolchain", "remove", "7.2.4")["code"] == "unknown-toolchain"
         assert lost(mine) == []
 
-    def test_without_an_inventory_the_time_tells(self, hipbuild, pins):
-        """As for a toolchain of 0.1.0."""
+    def test_without_an_inventory_nothing_is_deleted(self, hipbuild, pins):
         home = opened(pins).provide(()).root.parent
         for path in home.glob(".hipbuild-made.*"):
             path.unlink()
@@ -213,7 +212,7 @@ class TestToolchains:
         mine = put(home / "notes.txt", home / "usr/lib/mine/old.so")
         hipbuild.ok("toolchain", "remove", "7.2.4")
         assert lost(mine) == []
-        assert not (home / "usr/lib/llvm-22").exists()
+        assert "no record of making" in hipbuild.last.err
 
 
 class TestPrefix:

@@ -156,33 +156,17 @@ def test_a_patch_of_a_project_in_a_subdirectory(hipbuild, plain, edited):
     hipbuild.wheel(recipe)
 
 
-def test_a_tree_that_0_1_0_has_left(hipbuild, plain):
-    """It had copied only the project, and for a binary file only its size and time."""
-    shutil.copytree(plain.folder, "repository/python")
-    Path("repository/kernel.txt").write_text("old")
-    Path("repository/python/data").write_bytes(b"\0old")
-    recipe = plain.recipe(
-        FAILS_UNTIL_MENDED, source=f'path = "{Path.cwd()}/repository"\nsubdirectory = "python"'
-    )
-    hipbuild.wheel_fails(4, recipe)
-    tree = tree_of(hipbuild, recipe)
-    root = tree.parents[1]
-    (root / "private/baseline.json").unlink()
-    names = [str(path.relative_to(tree)) for path in tree.rglob("*") if path.name != "made.txt"]
-    (root / "source.names").write_text("\0".join(names))
-    shutil.copytree(tree, root / "baseline", ignore=shutil.ignore_patterns("__pycache__"))
-    (root / "baseline/data").write_bytes(b"\x004 1700000000")
-    (root / "private/failure.json").touch()
-    assert hipbuild.fails(2, "shell", recipe, "--save-patch=fix.patch")["code"] == "no-edits"
-    assert "left out" not in hipbuild.last.err
-
-    for name in ("tiny/__init__.py", "new.txt", "data", "made.txt", "../kernel.txt"):
-        (tree / name).write_text("mine")
-    patched = hipbuild.ok("shell", recipe, "--save-patch=fix.patch")["files"]
-    assert patched == ["new.txt", "tiny/__init__.py"]
-    hipbuild.wheel_fails(4, recipe)
-    for name in ("python/data", "python/made.txt", "kernel.txt"):
-        assert (rescued(hipbuild) / "source" / name).read_text() == "mine"
+@pytest.mark.parametrize("content", [None, "", "[]", "{}"])
+def test_edits_survive_a_missing_or_damaged_baseline(hipbuild, failed, content):
+    tree = tree_of(hipbuild, failed)
+    (tree / "made.txt").write_text("mine")
+    (baseline := tree.parent / "private/baseline.json").unlink()
+    if content is not None:
+        baseline.write_text(content)
+    hipbuild.ok("cache", "prune", "--all")
+    assert (tree / "made.txt").read_text() == "mine"
+    hipbuild.wheel_fails(4, failed)
+    assert b"+mine" in (rescued(hipbuild) / "edits.patch").read_bytes()
 
 
 def test_a_variable_that_is_not_utf_8(hipbuild, plain, monkeypatch):

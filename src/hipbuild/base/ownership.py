@@ -84,14 +84,12 @@ class _Inventory(msgspec.Struct, frozen=True, kw_only=True):
 class OwnedTree:
     """A folder that hipbuild filled, into which others may have put files since.
 
-    If it has an inventory, that decides what is hipbuild's. If not, `layout` and `finished` do.
+    If it has an inventory, that decides what is hipbuild's. If not, `layout` does.
     """
 
     folder: Path
     layout: str = ".*"
     """A regular expression for the paths that hipbuild makes there."""
-    finished: Path | None = None
-    """The file that was written last. What came after it is someone else's."""
     changing: str = ""
     """A regular expression for paths that are hipbuild's whenever they appear."""
 
@@ -111,6 +109,7 @@ class OwnedTree:
         finally:
             with suppress(OSError):  # A file that could not be noted is merely never removed.
                 self._note([p for p, state in self._states().items() if state != before.get(p)])
+            files.mark_used(self.folder / _INVENTORY)
 
     def foreign(self) -> list[Path]:
         """Return the files that hipbuild did not make, or that were edited."""
@@ -150,7 +149,7 @@ class OwnedTree:
             if self._is_changing(path):
                 is_own = True
             elif noted is None:
-                is_own = bool(re.fullmatch(self.layout, self._name(path))) and self._is_early(path)
+                is_own = bool(re.fullmatch(self.layout, self._name(path)))
             else:
                 is_own = noted.get(self._name(path)) == _fingerprint(path)
             (own if is_own else foreign).append(path)
@@ -159,13 +158,6 @@ class OwnedTree:
     def _is_changing(self, path: Path) -> bool:
         is_bytecode = path.parent.name == "__pycache__" and path.suffix == ".pyc"
         return is_bytecode or bool(re.fullmatch(self.changing, self._name(path)))
-
-    def _is_early(self, path: Path) -> bool:
-        if not (self.finished and os.path.lexists(self.finished)):
-            return True
-        end, status = self.finished.lstat().st_mtime_ns, path.lstat()
-        was_moved_here = status.st_ctime_ns > end and path.parent.stat().st_mtime_ns > end
-        return status.st_mtime_ns <= end and not was_moved_here
 
     def _name(self, path: Path) -> str:
         return quote(os.fsencode(path.relative_to(self.folder)), safe="/+")

@@ -28,7 +28,7 @@ def check_modulefile(path: Path, name: str, prefix: Path) -> None:
     folder = files.nearest_existing(path.parent)
     if not files.is_writable(folder):
         raise _unwritable(path, f"{folder} is not a folder that you may write to")
-    if _may_write(path, name, prefix / "bin"):
+    if _may_write(path, name):
         return
     text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
     if not (_MARK.format(name) in text and _path_line(path, prefix / "bin") in text.splitlines()):
@@ -42,7 +42,7 @@ def check_modulefile(path: Path, name: str, prefix: Path) -> None:
 @contextmanager
 def writing_modulefile(path: Path | None, name: str, title: str, programs: Path) -> Iterator[None]:
     """Write the modulefile, if one is asked for. It gets its name once the block succeeds."""
-    if path and not _may_write(path, name, programs):
+    if path and not _may_write(path, name):
         events.warn(f"{path} stays as it is, since it was edited; it still leads to the programs")
         path = None
     if not path:
@@ -66,15 +66,11 @@ def _unwritable(path: Path, reason: str | None) -> InputError:
     )
 
 
-def _may_write(path: Path, name: str, programs: Path) -> bool:
+def _may_write(path: Path, name: str) -> bool:
     def is_unedited(content: bytes) -> bool:
         text = os.fsdecode(content)
         bare = re.sub(_SEAL.format("[0-9a-f]+"), "", text, count=1)
-        if bare != text:
-            return _MARK.format(name) in text and text == _sealed(bare, name)
-        # hipbuild 0.1.0 wrote no hash.
-        description = re.search(r'whatis[ (]"(\S+ \S+\+rocm[\w.]+)"', text)
-        return description is not None and text == _text(path, name, description[1], programs)
+        return _MARK.format(name) in text and text == _sealed(bare, name)
 
     return is_replaceable(path, is_unedited)
 

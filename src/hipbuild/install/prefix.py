@@ -39,7 +39,8 @@ class Prefix:
                 raise foreign_error(current, "or choose another --prefix")
             before = current.resolve()
             if before.parent == self.home.resolve() and _is_version(before):
-                OwnedTree(before, _LAYOUT, finished=current).take_stock()
+                # If it has no inventory, nothing tells its files from those that users added.
+                OwnedTree(before, layout="").take_stock()
             folder = self.home / secrets.token_hex(4)
             folder.mkdir()
             try:
@@ -93,7 +94,9 @@ def _remove_version(folder: Path, *, was_current: bool) -> None:
     left = OwnedTree(folder, _LAYOUT).remove()
     if left and was_current:
         names = listed([str(path.relative_to(folder)) for path in left])
-        events.warn(f"{folder} keeps what hipbuild did not make, or what was edited: {names}")
+        events.warn(
+            f"{folder} keeps what hipbuild has no record of making, or what was edited: {names}"
+        )
 
 
 def write_launcher(path: Path, program: Path, loader: Path | None, sibling: Sibling | None) -> None:

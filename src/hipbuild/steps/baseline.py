@@ -14,22 +14,20 @@ from hipbuild.base import files
 PRIVATE = "private"
 CHANGED = "changed"
 """The stamp of a file that counts as changed, whatever its state."""
+SOURCE = "source"
+SOURCE_COPY = f"{PRIVATE}/source"
 
 _FILE = f"{PRIVATE}/baseline.json"
 _SOURCE_NAMES = "source.names"
-_COPY_OF_0_1 = "baseline"
-_NOBODYS_WORK = (PRIVATE, "tools", _COPY_OF_0_1)
+_NOBODYS_WORK = (PRIVATE, "tools")
 
 
 @dataclass
 class Baseline:
     """Files are named from the build's folder. A stamp changes when its file may have changed."""
 
-    top: str = "source"
-    """The folder that `copy` mirrors."""
-    copy: str = f"{PRIVATE}/source"
     source: dict[str, str] = field(default_factory=dict)
-    """The stamps of the files that were there before the first step. Each is in `copy`."""
+    """The stamps of the files that were there before the first step. SOURCE_COPY has each."""
     made: dict[str, str] = field(default_factory=dict)
     """The stamps of all other files."""
 
@@ -68,7 +66,7 @@ def files_in(root: Path) -> dict[str, os.stat_result]:
 
 def note_source_files(root: Path) -> None:
     """List the source before the first step, to tell it from what the build generates."""
-    tree = root / "source"
+    tree = root / SOURCE
     names = (os.fsencode(path.relative_to(tree)) for path in files.files_below(tree))
     (root / _SOURCE_NAMES).write_bytes(b"\0".join(names))
 
@@ -77,10 +75,10 @@ def take_baseline(root: Path) -> None:
     """Copy the source and stamp every file, so that what the build wrote counts as no edit."""
     if not (root / _SOURCE_NAMES).exists():  # It has failed before its first step.
         note_source_files(root)
-    baseline, source_names = Baseline(), _source_names(root, "source")
+    baseline, source_names = Baseline(), _source_names(root)
     for name, status in files_in(root).items():
         if name in source_names:
-            copy = root / baseline.copy / Path(name).relative_to(baseline.top)
+            copy = root / SOURCE_COPY / Path(name).relative_to(SOURCE)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(root / name, copy, follow_symlinks=False)
             baseline.source[name] = source_stamp(status)
@@ -91,34 +89,15 @@ def take_baseline(root: Path) -> None:
     baseline.save(root)
 
 
-def read_baseline(root: Path, project: str, failed_at_ns: int) -> Baseline:
-    """Return the baseline, also of a tree that 0.1.0 has left."""
+def read_baseline(root: Path) -> Baseline:
+    """Return the baseline. If it is missing or damaged, every file counts as an edit."""
     try:
-        return Baseline(**json.loads((root / _FILE).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
-        return _from_times(root, project, failed_at_ns)
+        stored = json.loads((root / _FILE).read_bytes())
+        return Baseline(source=stored["source"], made=stored["made"])
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        return Baseline()
 
 
-def _from_times(root: Path, project: str, failed_at_ns: int) -> Baseline:
-    # 0.1.0 kept no stamps, and copied only the project's text files outside CMake's folders.
-    baseline, present = Baseline(top=project, copy=_COPY_OF_0_1), files_in(root)
-    source_names, copies = _source_names(root, project), root / _COPY_OF_0_1
-    kept = {f"{project}/{path.relative_to(copies)}": path for path in files.files_below(copies)}
-    for name in source_names & kept.keys():
-        if kept[name].is_symlink() or not kept[name].read_bytes().startswith(b"\0"):
-            baseline.source[name] = CHANGED
-    for name, status in present.items():
-        is_in_source = name.startswith("source/")
-        is_untouched = (status.st_ctime_ns if is_in_source else status.st_mtime_ns) < failed_at_ns
-        if name in baseline.source:
-            baseline.source[name] = source_stamp(status) if is_untouched else CHANGED
-        elif is_untouched:
-            baseline.made[name] = made_stamp(status)
-        elif name in source_names or name in kept or not kept:
-            baseline.made[name] = CHANGED
-    return baseline
-
-
-def _source_names(root: Path, top: str) -> set[str]:
-    listing = os.fsdecode(files.content_of(root / _SOURCE_NAMES) or b"")
-    return {f"{top}/{name}" for name in listing.split("\0") if name}
+def _source_names(root: Path) -> set[str]:
+    listing = os.fsdecode((root / _SOURCE_NAMES).read_bytes())
+    return {f"{SOURCE}/{name}" for name in listing.split("\0") if name}

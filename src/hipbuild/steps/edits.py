@@ -9,7 +9,15 @@ from pathlib import Path
 from hipbuild.base.errors import HipbuildError, as_hipbuild_error
 from hipbuild.source.git_diff import DiffSide, difference
 from hipbuild.source.times import is_compiled
-from hipbuild.steps.baseline import CHANGED, Baseline, files_in, made_stamp, source_stamp
+from hipbuild.steps.baseline import (
+    CHANGED,
+    SOURCE,
+    SOURCE_COPY,
+    Baseline,
+    files_in,
+    made_stamp,
+    source_stamp,
+)
 
 # What tools leave when they are run by hand. It is kept, but stays out of a patch.
 _TOOL_FOLDERS = ("CMakeFiles", "node_modules", "*.egg-info")
@@ -47,9 +55,9 @@ def edits_since(baseline: Baseline, root: Path, project: str) -> ShellEdits:
     left_out = sorted([*repositories, *(name for name in others if "/.git/" not in name)])
     if not of_source:
         return ShellEdits(left_out=left_out)
-    top = Path(baseline.top)
+    top = Path(SOURCE)
     from_top = {name: str(Path(name).relative_to(top)) for name in of_source}
-    old = DiffSide(root / baseline.copy, [from_top[n] for n in of_source if n in baseline.source])
+    old = DiffSide(root / SOURCE_COPY, [from_top[n] for n in of_source if n in baseline.source])
     new = DiffSide(root / top, [from_top[n] for n in of_source if n in present])
     try:
         patch, names = difference(old, new, Path(project).relative_to(top))
@@ -84,14 +92,14 @@ def _touched(
         if name not in present or source_stamp(present[name]) != stamp
     ]
     others: list[str] = []
-    source_folders = {Path(baseline.top)}
+    source_folders = {Path(SOURCE)}
     source_folders |= {above for name in baseline.source for above in Path(name).parents}
     for name, status in present.items():
         if name in baseline.source or baseline.made.get(name) == made_stamp(status):
             continue
         is_new_source = (
             name not in baseline.made
-            and name.startswith(f"{baseline.top}/")
+            and name.startswith(f"{SOURCE}/")
             and status.st_size <= _LARGEST_NEW_FILE
             and not _is_from_a_tool(root, Path(name), source_folders)
         )

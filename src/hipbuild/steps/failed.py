@@ -18,7 +18,7 @@ from hipbuild.base.records import now
 from hipbuild.base.wording import listed
 from hipbuild.plan.model import Plan
 from hipbuild.source.chosen import ChosenSource
-from hipbuild.steps.baseline import PRIVATE, Baseline, read_baseline, take_baseline
+from hipbuild.steps.baseline import PRIVATE, read_baseline, take_baseline
 from hipbuild.steps.edits import ShellEdits, counting_as_generated, edits_since
 from hipbuild.steps.workspace import StartedStep, Workspace
 
@@ -32,7 +32,7 @@ class _FailureRecord(msgspec.Struct, frozen=True, kw_only=True):
     recipe_uri: str
     """Of its file, with links followed."""
     recipe_folder: str | None = None
-    """Where its paths start, which is elsewhere if the file is a link. 0.1.0 did not note it."""
+    """Where its paths start, which is elsewhere if the file is a link."""
     targets: tuple[str, ...]
     project: str
     """From the workspace."""
@@ -80,16 +80,13 @@ class FailedBuild:
 
     def edits(self) -> ShellEdits:
         """Return what has been changed since the failure. If git fails, err towards more."""
-        return edits_since(self._baseline(), self.workspace.root, self.record.project)
-
-    def _baseline(self) -> Baseline:
-        failed_at_ns = (self.workspace / _RECORD).stat().st_mtime_ns
-        return read_baseline(self.workspace.root, self.record.project, failed_at_ns)
+        root = self.workspace.root
+        return edits_since(read_baseline(root), root, self.record.project)
 
     def repeat_last_step(self) -> int:
         """Run the last step again, in the present environment, and return its exit status."""
         assert self.record.step
-        with counting_as_generated(self._baseline(), self.workspace.root):
+        with counting_as_generated(read_baseline(self.workspace.root), self.workspace.root):
             return process.attached(self.record.step.command, cwd=self.project, env=os.environ)
 
 

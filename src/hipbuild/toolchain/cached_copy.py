@@ -25,8 +25,6 @@ def copy_into_cache(rocm: Candidate, settings: Settings) -> None:
             if is_free is False or _has_more_than(copy, home):
                 events.warn(f"{copy} is in use or was added to, and so is not renewed")
                 return
-            # Without an inventory, the new times would make its files look like someone else's.
-            record.tree_of(home).take_stock()
             with files.draft_of(copy) as draft, events.task(f"copying {home.name} into the cache"):
                 left_out = shutil.ignore_patterns("dependents")
                 shutil.copytree(home, draft, symlinks=True, ignore=left_out, copy_function=_link)

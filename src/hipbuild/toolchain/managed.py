@@ -111,15 +111,15 @@ def remove_toolchain(settings: Settings, asked: str, *, is_awaited: bool, dry_ru
 def _remove(home: Path) -> None:
     # The record changes first, so that a removal that is cut short does not look whole.
     with record.lock_for(home):
-        tree = record.tree_of(home)
-        tree.take_stock()
         write_record(home / record.FILE_NAME, record.ToolchainRecord(provider="removed"))
-        left = tree.remove()
+        left = record.tree_of(home).remove()
         if home.exists():  # The record lets a later install use this folder again.
             write_record(home / record.FILE_NAME, record.ToolchainRecord(provider="removed"))
     if left:
         names = listed([str(path.relative_to(home)) for path in left])
-        events.warn(f"{home} keeps what hipbuild did not make, or what was edited: {names}")
+        events.warn(
+            f"{home} keeps what hipbuild has no record of making, or what was edited: {names}"
+        )
 
 
 def _is_named(home: Path, asked: str) -> bool:

@@ -54,11 +54,10 @@ def has_own_record(home: Path) -> bool:
 
 
 def tree_of(home: Path) -> OwnedTree:
-    """Return what hipbuild made in a toolchain's folder."""
+    """Return what hipbuild made in a toolchain's directory. Only its inventory can show that."""
     return OwnedTree(
         home,
-        layout=r"(usr|private|venv)(/.*)?",
-        finished=home / FILE_NAME,
+        layout="",
         changing=r"toolchain\.json|dependents/[0-9a-f]{16}\.json|downloads/[^/]+\.deb(\.partial)?",
     )
 
