@@ -177,8 +177,9 @@ def test_removing_its_toolchain_warns_and_the_launcher_says_why(
     """The toolchain that is removed is made of links to the real one."""
     home = tmp_path / "toolchains" / managed.home.name
     home.mkdir(parents=True)
-    for name in ("usr", "private"):
-        (home / name).symlink_to(managed.home / name)
+    with record.tree_of(home).noting():
+        for name in ("usr", "private"):
+            (home / name).symlink_to(managed.home / name)
     write_record(
         home / record.FILE_NAME, msgspec.structs.replace(managed.stored, location=str(home))
     )

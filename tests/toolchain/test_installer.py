@@ -1,12 +1,14 @@
 """The installer's bookkeeping, on tiny packages from a loopback archive. Nothing is compiled."""
 
 import io
+import json
 import os
 import platform
 import shutil
 import tarfile
 import threading
 from collections import namedtuple
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -146,11 +148,23 @@ def test_only_what_is_needed_is_fetched_and_only_once(pins, server):
     assert fetched(server)[3:] == ["/mirror solver"]
 
 
+@pytest.mark.parametrize(
+    "later_fields",
+    [["has_run_directory"], ["has_run_directory", "is_linkable", "without_kernels"]],
+    ids=["0.2.0", "0.1.0"],
+)
+def test_an_earlier_toolchain_gets_its_run_directory(pins, later_fields):
+    toolchain = opened(pins).provide(())
+    shutil.rmtree(toolchain.private_dir / "run")
+    file = toolchain.root.parent / "toolchain.json"
+    stored = json.loads(file.read_text())
+    file.write_text(json.dumps({k: v for k, v in stored.items() if k not in later_fields}))
+    assert (opened(pins).provide(()).run_dir / "libc.so.6").readlink() == Path("../libc.so.6")
+
+
 def test_libraries_that_are_not_rocm_stay_out_of_a_builds_sight(pins):
     home = opened(pins).provide(()).root.parent
-    assert [path.relative_to(home).parts for path in home.rglob("libc.*")] == [
-        ("private", "libc.so.6")
-    ]
+    assert {path.relative_to(home).parts[0] for path in home.rglob("libc.*")} == {"private"}
     assert not list(home.rglob("stdio.h"))
     assert not list(home.rglob("*.deb"))
 
