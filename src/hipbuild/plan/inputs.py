@@ -7,7 +7,7 @@ from hipbuild.recipe.model import OptionValue
 from hipbuild.recipe.resolve import Resolved
 
 # Raise this when hipbuild itself starts to make other bytes from the same inputs.
-PACKAGING_REVISION = 6
+PACKAGING_REVISION = 7
 
 
 class Inputs(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
