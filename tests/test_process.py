@@ -1,5 +1,8 @@
 """Running other programs."""
 
+import os
+import signal
+
 import pytest
 
 from hipbuild.base import process
@@ -18,6 +21,13 @@ from hipbuild.base import process
 def test_a_child_may_read_its_input_at_any_time(script, size):
     result = process.run(["sh", "-c", script], stdin=b"x" * 200_000, seconds=60)
     assert (result.status, len(result.stdout)) == (0, size)
+
+
+def test_a_daemon_that_keeps_the_output_open_is_not_awaited(monkeypatch):
+    monkeypatch.setattr(process, "_GRACE_SECONDS", 0.5)
+    result = process.run(["sh", "-c", "sleep 600 & echo $!"], seconds=60)
+    os.kill(int(result.stdout), signal.SIGKILL)
+    assert result.ok
 
 
 def test_without_input_a_child_reads_nothing():

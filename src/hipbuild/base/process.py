@@ -84,8 +84,12 @@ def _output_of(
     """Wait for a program's output. The wait is in slices, as Ctrl-C wakes only the main thread."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        with suppress(subprocess.TimeoutExpired):
-            return child.communicate(timeout=_POLL_SECONDS)
+        has_exited = child.poll() is not None
+        try:
+            return child.communicate(timeout=_GRACE_SECONDS if has_exited else _POLL_SECONDS)
+        except subprocess.TimeoutExpired as partial:
+            if has_exited:  # Something that it left running, such as a daemon, has the pipes open.
+                return partial.stdout or b"", partial.stderr or b""
         interruption.check()
         if while_waiting:
             while_waiting()
