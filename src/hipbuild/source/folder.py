@@ -12,7 +12,7 @@ from hipbuild.base.records import digest_of
 from hipbuild.source.folder_walk import FolderEntry, entries_of
 from hipbuild.source.git_command import clone_without_files, git, git_or_fail, unconfigured_git
 from hipbuild.source.provider import Provider
-from hipbuild.source.times import GENERATED_TIME, SOURCE_TIME, set_time
+from hipbuild.source.times import SOURCE_TIME, set_time, times_for
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,17 @@ class FolderSource(Provider):
         return str(self.path)
 
     def identity(self) -> str:
-        """Return a hash of all that a build gets, wherever the folder lies."""
+        """Return a hash of all that a build gets: the files, and the times that they are given."""
+        times = sorted(
+            (ascii(str(entry.name)), time)
+            for entry, time in self._times.items()
+            if time != SOURCE_TIME
+        )
+        content = self.content_identity()
+        return f"tree:{digest_of([content, times])}" if times else content
+
+    def content_identity(self) -> str:
+        """Return a hash of the files alone, which is the same for every copy of the directory."""
         named = sorted((ascii(str(entry.name)), value) for entry, value in self._contents.items())
         return f"tree:{digest_of([named, self._history] if self._history else named)}"
 
@@ -48,9 +58,7 @@ class FolderSource(Provider):
             else:
                 shutil.copy(entry.original, copy)
                 copy.chmod(copy.stat().st_mode | 0o200)
-                # The user's times are not in the build key, so they must decide nothing.
-                may_be_generated = entry.is_new or "build" in entry.name.parent.parts
-                set_time(copy, GENERATED_TIME if may_be_generated else SOURCE_TIME)
+                set_time(copy, self._times[entry])
             if _fingerprint(entry, copy) != content:
                 raise InputError(
                     "source-changed",
@@ -69,6 +77,10 @@ class FolderSource(Provider):
         results = (git(*each.split(), cwd=self.path, GIT_OPTIONAL_LOCKS="0") for each in questions)
         *names, edits = (result.stdout.strip() for result in results)
         return [*names, "dirty" if edits else ""] if names[0] else []
+
+    @cached_property
+    def _times(self) -> dict[FolderEntry, int]:
+        return times_for(self._contents)
 
     @cached_property
     def _contents(self) -> dict[FolderEntry, str]:

@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from hipbuild.base import events
 from hipbuild.base.errors import MissingError
 from hipbuild.source.git_command import git
+
+FileState = Literal["committed", "edited", "untracked"]
+"""What git says of a file. Outside git, every file counts as edited."""
 
 _WHEELHOUSE_MARKER = "wheelhouse.json"
 # Where git cannot tell, a folder with one of these is taken for a venv, a cache or a build tree.
@@ -26,16 +30,17 @@ class FolderEntry:
     original: Path
     link: str | None = None
     """Where it leads, if it is a link in the copy."""
-    is_new: bool = False
-    """It is under git, and not tracked yet."""
+    state: FileState = "edited"
 
 
 def entries_of(folder: Path, own_dirs: tuple[Path, ...]) -> Iterator[FolderEntry]:
     """Yield all that a build gets of `folder`. `own_dirs` are hipbuild's, and may lie inside."""
     real = folder.resolve()
     # A built-in source may be installed below any repository, whose rules are not meant for it.
-    listing = None if real.is_relative_to(_INSTALLED) else _listing_of(real)
-    return _Walk(own_dirs, roots=((real, Path()),), listing=listing).folder(real, Path())
+    is_built_in = real.is_relative_to(_INSTALLED)
+    listing = None if is_built_in else _listing_of(real)
+    for entry in _Walk(own_dirs, roots=((real, Path()),), listing=listing).folder(real, Path()):
+        yield replace(entry, state="committed") if is_built_in else entry
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class _GitListing:
 
     tracked: frozenset[Path]
     new: frozenset[Path]
+    edited: frozenset[Path]
 
     def __contains__(self, path: Path) -> bool:
         return path in self.tracked or path in self.new
@@ -65,10 +71,12 @@ class _Walk:
             elif path.is_dir():
                 yield from self._subfolder(path, name / path.name)
             elif path.is_file():
-                yield FolderEntry(name / path.name, path, is_new=self._is_new(path))
+                yield FolderEntry(name / path.name, path, state=self._state(path))
 
-    def _is_new(self, path: Path) -> bool:
-        return self.listing is not None and path not in self.listing.tracked
+    def _state(self, path: Path) -> FileState:
+        if not self.listing or path in self.listing.edited:
+            return "edited"
+        return "committed" if path in self.listing.tracked else "untracked"
 
     def _is_source(self, path: Path) -> bool:
         if path.name == ".git":
@@ -96,11 +104,11 @@ class _Walk:
         inner = _listing_of(folder) if (folder / ".git").exists() else None
         if inner:
             tracked_outside = listing.tracked if listing else frozenset()
-            listing = _GitListing(inner.tracked | tracked_outside, inner.new)
+            listing = replace(inner, tracked=inner.tracked | tracked_outside)
         elif listing and folder in listing.tracked and not any(folder.iterdir()):
             _warn_if_submodule(folder)
         if listing and folder in self.own_dirs:
-            listing = _GitListing(listing.tracked, frozenset())
+            listing = replace(listing, new=frozenset())
         yield from replace(self, listing=listing).folder(folder, name)
 
     def _link(self, link: Path, name: Path) -> Iterator[FolderEntry]:
@@ -112,7 +120,7 @@ class _Walk:
             roots = (*self.roots, (real, name))
             yield from _Walk(self.own_dirs, roots, _listing_of(real)).folder(real, name)
         elif real.is_file():
-            yield FolderEntry(name, real, is_new=self._is_new(link))
+            yield FolderEntry(name, real)
 
     def _way_to(self, real: Path, name: Path) -> str | None:
         """Return how the link `name` reaches `real` within the copy, if that lies in it."""
@@ -161,7 +169,11 @@ def _listing_of(folder: Path) -> _GitListing | None:
     may_be_ignored = not (tracked or new or (folder / ".git").exists())
     if may_be_ignored and git("check-ignore", "--quiet", ".", cwd=folder).ok:
         return None
-    return _GitListing(_with_parents(folder, tracked), _with_parents(folder, new))
+    # Not `git diff`, which may write to the index. With no commit yet, every file is an edit.
+    staged = git("diff-index", "--cached", "--name-only", "--relative", "-z", "HEAD", cwd=folder)
+    edited = staged.stdout.split("\0")[:-1] if staged.ok else tracked
+    edited = [*edited, *(_list_files(folder, "--modified") or [])]
+    return _GitListing(*(_with_parents(folder, names) for names in (tracked, new, edited)))
 
 
 def _list_files(folder: Path, *flags: str) -> list[str] | None:
