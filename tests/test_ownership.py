@@ -132,7 +132,7 @@ class TestCache:
         hipbuild.wheel_fails(4, plain.recipe('[wheel]\nenv.TINY_SCRIPT = "false"'))
         parts = hipbuild.ok("cache", "prune", "--all")["parts"]
         assert lost(mine) == []
-        homes = {cache / "hipbuild-cache", tmp_path / "ccache"}
+        homes = {cache / "hipbuild-cache", cache / "hipbuild-cache/private", tmp_path / "ccache"}
         assert {Path(part["path"]).parent for part in parts} == homes
         assert {part["name"] for part in parts if part["size"]} >= {"builds", "logs"}
 

@@ -13,9 +13,10 @@ import pytest
 import requests
 from support.command import call, commit_all
 from support.servers import hipbuild_serving
-from support.wheels import build_environment, make_wheel, manifest
+from support.wheels import build_environment, make_wheel, manifest, write_project_page
 
 from hipbuild.base.redaction import redactor_for
+from hipbuild.settings.load import load_settings
 
 WITHOUT_ENVIRONMENT = 'exclude = ["tiny/environment.json"]\n'
 
@@ -138,6 +139,70 @@ def test_no_secret_comes_out_anywhere(hipbuild, plain, index, server, cache, tmp
     kept += cache.glob("logs/*.log")
     assert [line for text in outputs for line in text.splitlines() if "made-up" in line] == []
     assert [path for path in kept if b"made-up" in content_of(path)] == []
+
+
+@pytest.mark.usefixtures("open_umask")
+def test_other_users_can_read_nothing_that_netrc_fetched(
+    hipbuild, plain, index, server, cache, monkeypatch
+):
+    server.credentials = "me:password"
+    Path("netrc").write_text("machine 127.0.0.1 login me password password\n")
+    monkeypatch.setenv("NETRC", str(Path("netrc").absolute()))
+    make_wheel(index, "helper", "1.0", {"helper.py": "# confidential"})
+    plain.require("helper")
+    plain.greet("confidential")
+    plain.sdist(index / "tiny")
+    write_project_page(index / "tiny")
+    commit_all(plain.folder)
+    repository = "https://git.invalid/tiny.git"
+    call("git", "config", "--global", f"url.{plain.folder}.insteadOf", repository)
+    archive = f"{server.url}/simple/tiny/tiny-1.0.tar.gz"
+    for source in ('pypi = "tiny"', f'url = "{archive}"', f'git = "{repository}"'):
+        recipe = plain.recipe('[wheel]\nenv.TINY_SCRIPT = "cat tiny/*.py; false"', source=source)
+        hipbuild.wheel_fails(4, recipe)
+    hipbuild.ok("fetch", plain.recipe(source='pypi = "tiny"'), "--arch=gfx90a")
+    hipbuild.ok("inspect", "pypi:helper")
+
+    def confidential(paths):
+        return {p.relative_to(cache).parts[:2] for p in paths if b"confidential" in content_of(p)}
+
+    stored = confidential(path for path in cache.rglob("*") if path.is_file())
+    assert stored >= {("private", name) for name in ("downloads", "uv", "requirements")}
+    assert list(cache.glob("private/git/*/HEAD"))
+    assert confidential(open_to_others(cache)) == set()
+
+
+@pytest.mark.usefixtures("open_umask")
+@pytest.mark.parametrize("has_private_copies", [False, True])
+def test_what_an_earlier_version_fetched_becomes_private(cache, has_private_copies):
+    clone = f"git/tiny-{'a' * 12}"
+    fetched = [f"{clone}/HEAD", f"{clone}.lock", f"downloads/{'b' * 64}", "uv/archive-v0/a/b.py"]
+    fetched += [f"requirements/{'c' * 16}/a.whl", f"torches/{'d' * 16}/a.py", "ccache/0/1/aR"]
+    fetched += [f"images/{'e' * 16}.sif"]
+    users_own = ["git/thesis-202401011200/one.tex", "images/mine.sif"]
+    names = [*fetched, *users_own, f"slurm/hipbuild-tiny-{'f' * 12}/log", "in-use.lock"]
+    names += [f"private/{name}" for name in fetched if has_private_copies]
+    for name in names:
+        (cache / name).parent.mkdir(parents=True, exist_ok=True)
+        (cache / name).write_text("content")
+    with load_settings().cache_in_use():
+        readable = {str(path.relative_to(cache)) for path in open_to_others(cache)}
+    assert readable == {*users_own, "in-use.lock"}
+    assert [name for name in fetched if not (cache / "private" / name).exists()] == []
+
+
+@pytest.mark.usefixtures("open_umask")
+@pytest.mark.parametrize(("parent_mode", "mode"), [(None, 0o700), (0o755, 0o700), (0o2775, 0o770)])
+def test_the_compiler_cache_is_shared_only_on_request(cache, monkeypatch, parent_mode, mode):
+    monkeypatch.delenv("HIPBUILD_COMPILER_CACHE")
+    if parent_mode:
+        Path("parent").mkdir()
+        Path("parent").chmod(parent_mode)
+        monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", "parent/compiled")
+    settings = load_settings()
+    with settings.cache_in_use():
+        assert settings.compiler_cache.stat().st_mode & 0o777 == mode
+    assert parent_mode or settings.compiler_cache.parent == cache / "private"
 
 
 def test_a_variable_that_looks_like_one_has_to_be_declared(hipbuild, plain, monkeypatch):

@@ -53,7 +53,7 @@ _CCACHE_ENTRY = re.compile(r"[0-9a-v]{28,}[A-Z]?")
 _LOG_OF_A_FETCH = re.compile(r"fetch-.+-[0-9a-f]{8}-[0-9a-f]{8}\.log")
 # It remembers what branches resolved to, so losing it can change a build.
 _ONLY_WITH_ALL = ("memo", "private/memo")
-_PRIVATE_PARTS = ("git", "downloads", "uv", "requirements", "memo")
+_PRIVATE_PARTS = ("git", "downloads", "uv", "requirements", "torches", "images", "memo")
 # Builds only read these parts, and pruning opens none of their files. It does read the others, or
 # hard links to them, so there an access time says nothing.
 _USED_BY_READING = ("git", "downloads", "requirements", "probes", "virtual-gpu", "images")

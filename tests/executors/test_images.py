@@ -140,7 +140,8 @@ def test_apptainer_pulls_into_the_cache(server, cache, tmp_path, monkeypatch, va
     monkeypatch.setenv(f"APPTAINER_{variable}", str(tmp_path / "pulled"))
     url = f"{server.url}/empty.sif"
     opened = engines.open_image(url, load_settings(), update=False, may_pull=True)
-    assert (opened.path.parent, opened.path.read_bytes()) == (cache / "images", served.read_bytes())
+    assert opened.path.parent == cache / "private/images"
+    assert opened.path.read_bytes() == served.read_bytes()
 
 
 def test_what_goes_wrong_is_named(hipbuild, hip_project, image, monkeypatch):

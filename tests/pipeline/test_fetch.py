@@ -138,7 +138,7 @@ def test_a_fetched_wheel_stands_only_for_its_own_files(hipbuild, plain, index, s
 def test_one_that_is_cut_short_is_fetched_again_and_a_prune_takes_it(hipbuild, plain, index, cache):
     make_wheel(index, "late", "1.0", {})
     hipbuild.ok("fetch", plain.recipe(LATE), "--arch=gfx90a")
-    (wheel,) = cache.glob("requirements/*/*.whl")
+    (wheel,) = cache.glob("private/requirements/*/*.whl")
     size = wheel.stat().st_size
     os.truncate(wheel, 100)
     hipbuild.ok("fetch", "tiny.toml", "--arch=gfx90a")

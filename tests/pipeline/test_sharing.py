@@ -6,9 +6,11 @@ import shutil
 import sys
 import sysconfig
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 from support.command import REPOSITORY, call, commit_all, is_running, started, wait_until
 from support.needs import need, program
 from support.stand_ins import link
@@ -36,6 +38,28 @@ def test_a_killed_holder_blocks_nobody_and_what_it_uses_stays(
     hipbuild.ok("toolchain", "remove", "7.2.4", "--dry-run")
 
 
+def readable_installation(directory):
+    """Copy hipbuild and its dependencies, since the clone may be in a private home directory."""
+    directory.mkdir()
+    site = Path(sysconfig.get_path("purelib"))
+    pending, seen = [Requirement("hipbuild")], set()
+    while pending:
+        package = metadata.distribution(pending.pop().name)
+        if package.name in seen:
+            continue
+        seen.add(package.name)
+        requirements = map(Requirement, package.requires or ())
+        pending += [r for r in requirements if not r.marker or r.marker.evaluate({"extra": ""})]
+        for name in package.files if package.name != "hipbuild" else ():
+            copy = Path(os.path.normpath(directory / site.relative_to(sys.prefix) / name))
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(site / name, copy)
+    site = directory / site.relative_to(sys.prefix)
+    shutil.copytree(REPOSITORY / "src/hipbuild", site / "hipbuild")
+    call("chmod", "-R", "a+rX", directory)
+    return site
+
+
 def test_a_group_shares_a_cache_and_a_wheelhouse(plain):
     python = program(f"/usr/bin/python3.{sys.version_info.minor}")
     need(os.geteuid() == 0, "root, to act as other users")
@@ -52,7 +76,7 @@ def test_a_group_shares_a_cache_and_a_wheelhouse(plain):
         )
         shutil.copy(plain.recipe(tables, source='git = "tiny.git"'), top)
         variables = {"PATH": "/usr/bin:/bin", "HOME": "/nonexistent", "HIPBUILD_CACHE_DIR": "cache"}
-        variables["PYTHONPATH"] = f"{REPOSITORY / 'src'}:{sysconfig.get_path('purelib')}"
+        variables["PYTHONPATH"] = str(readable_installation(top / "installed"))
         variables["GIT_CONFIG_GLOBAL"] = str(top / "gitconfig")
 
         def run(user, *arguments):
@@ -66,6 +90,10 @@ def test_a_group_shares_a_cache_and_a_wheelhouse(plain):
             run(4201, *build, "-on=4201")
         assert run(4202, *build)["artifacts"][0]["cached"]
         (second,) = run(4202, *build, "-on=4201")["artifacts"]
+        for user, own in ((4201, "private"), (4202, "private-4202")):
+            status = (top / "cache" / own).stat()
+            assert (status.st_uid, status.st_mode & 0o077) == (user, 0)
+            assert list((top / "cache" / own).glob("git/*/HEAD"))
         run(4202, "index", "yank", first["path"])
         run(4201, "index", "promote", second["path"])
         run(4202, "cache", "prune", "--all")

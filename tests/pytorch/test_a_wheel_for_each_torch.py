@@ -126,4 +126,4 @@ def test_what_counts_as_stable(built_with, imported, requirement):
 @pytest.mark.parametrize(("release", "status"), [("2.9", 3), ("latest", 2)])
 def test_a_torch_that_cannot_be_had(hipbuild, plain, torches, cache, release, status):
     hipbuild.wheel_fails(status, plain.recipe(), "--torch", release)
-    assert not [path for path in cache.glob("torches/*") if path.is_dir()]
+    assert not [path for path in cache.glob("private/torches/*") if path.is_dir()]

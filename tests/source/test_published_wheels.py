@@ -82,17 +82,17 @@ def test_pip_reads_every_index_and_uv_the_first_with_the_name(publish, server, m
     ("asked", "status", "code", "words"),
     [
         ("absent", 3, "unknown-package", "no package index has absent"),
-        ("pkg==9", 3, "unknown-version", "with one of 4.0, 3.0, 2.0, 1.0"),
-        ("pkg>3", 3, "unknown-version", "is yanked"),
+        ("pkg==9", 3, "unknown-version", "the newest is 3.0"),
+        ("pkg>3", 3, "unknown-version", "was yanked"),
         (
             "pkg",
             3,
             "sdist-only",
             "wheel pypi:pkg==3.0; or read the newest that has one: pypi:pkg==1",
         ),
-        ("pkg==2.0", 3, "no-fitting-wheel", "pkg-2.0-py3-none-macosx_14_0_arm64.whl"),
-        ("pkg==2.0", 3, "no-fitting-wheel", "hint: build it from its repository"),
-        ("pkg==0.9", 3, "no-fitting-wheel", "hint: name another Python"),
+        ("pkg==2.0", 3, "no-fitting-wheel", "matching platform tag"),
+        ("pkg==2.0", 3, "no-fitting-wheel", "build it from its repository"),
+        ("pkg==0.9", 3, "no-fitting-wheel", "another --python"),
         ("", 2, "bad-usage", "names no package"),
         ("pkg @ https://example.invalid/a.whl", 2, "bad-usage", "has a URL"),
     ],
@@ -104,6 +104,13 @@ def test_why_there_is_no_wheel(hipbuild, publish, asked, status, code, words):
     publish(f"pkg-4.0-{LINUX}.whl", more="data-yanked")
     error = hipbuild.fails(status, "inspect", f"pypi:{asked}", "--arch=gfx90a")
     assert (error["code"], words in hipbuild.last.err) == (code, True)
+
+
+def test_an_sdist_with_wheels_only_for_other_platforms(hipbuild, publish):
+    publish("pkg-1.0.tar.gz")
+    wheel = publish("pkg-1.0-py3-none-win_amd64.whl")
+    error = hipbuild.fails(3, "inspect", "pypi:pkg")
+    assert (error["code"], error["detail"]) == ("no-fitting-wheel", wheel.name)
 
 
 def test_it_is_downloaded_once_and_then_known_offline(hipbuild, publish, server):
@@ -128,7 +135,7 @@ def test_an_index_with_a_password(hipbuild, publish, server, cache, monkeypatch)
     name = publish(f"pkg-1.0-{LINUX}.whl").name
     server.credentials = "me:hunter2"
     error = hipbuild.fails(3, "inspect", "pypi:pkg")
-    assert (error["code"], "HTTP 401" in error["detail"]) == ("index-unreachable", True)
+    assert (error["code"], "401 Unauthorized" in error["detail"]) == ("index-unreachable", True)
     monkeypatch.setenv("PIP_INDEX_URL", server.url.replace("//", "//me:hunter2@") + "/simple")
     assert taken("pkg") == name
     hipbuild.fails(3, "inspect", "pypi:absent")

@@ -93,9 +93,9 @@ def test_a_repository_with_sha256_names(hipbuild):
     [
         ("tiny", {"1.0": '"', "2.0": '" data-yanked="broken"'}, "1.0"),
         ("tiny==2.0", {"1.0": '"', "2.0": '" data-yanked="broken"'}, "2.0"),
-        ("tiny>=2", {"1.0": '"', "2.0": '" data-yanked="broken"'}, "is yanked (broken)"),
+        ("tiny>=2", {"1.0": '"', "2.0": '" data-yanked="broken"'}, "yanked"),
         ("tiny", {"1.0": '"', "2.0": '" data-requires-python="&gt;=4"'}, "1.0"),
-        ("tiny==2.0", {"2.0": '" data-requires-python="&gt;=4"'}, "needs Python >=4"),
+        ("tiny==2.0", {"2.0": '" data-requires-python="&gt;=4"'}, "Python>=4"),
         ("tiny", {"1.0": '"', "2.0rc1": '"'}, "1.0"),
         ("tiny>=1.0a1", {"1.0": '"', "2.0rc1": '"'}, "2.0rc1"),
         ("tiny", {"1.0": f'#sha256={"0" * 64}"'}, "its index says 0000"),

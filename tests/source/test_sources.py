@@ -369,7 +369,7 @@ class TestDownload:
     @pytest.mark.usefixtures("index")
     def test_an_sdist_out_of_reach(self, hipbuild, plain):
         error = hipbuild.wheel_fails(3, plain.recipe(source='pypi = "tiny==1.0"'))
-        assert "/simple/tiny/: HTTP 404" in error["detail"]
+        assert "tiny was not found" in error["detail"]
         assert "--source PATH" in error["hint"]
         assert "PIP_INDEX_URL" in error["hint"]
 

@@ -89,7 +89,7 @@ def _read(
 
     settings = option.load_settings(**setting_flags)
     inspection = inspect_published(path, gpus, settings, with_kernels=with_kernels)
-    return inspection, words_to_build(requirement_in(path), settings)
+    return inspection, words_to_build(requirement_in(path), settings.recipe_dirs)
 
 
 def _describe(inspection: "Inspection") -> list[str]:

@@ -25,14 +25,13 @@ _ERRORS = {kind.exit_code: kind for kind in (InputError, MissingError, BuildErro
 
 class _JobRecord(msgspec.Struct, kw_only=True):
     FILE_NAME: ClassVar[str]
-    _MODE: ClassVar[int]
 
     schema: Literal[1] = 1
 
     def write(self, folder: Path) -> None:
         """Write this into a job's folder."""
         with files.draft_of(folder / self.FILE_NAME) as draft:
-            draft.touch(mode=self._MODE)
+            draft.touch(mode=0o600)  # Settings may contain passwords, and errors quote the source.
             # A path need not be UTF-8, which msgspec's own JSON demands.
             draft.write_text(json.dumps(msgspec.to_builtins(self, enc_hook=os.fspath)))
             draft.replace(folder / self.FILE_NAME)
@@ -50,7 +49,6 @@ class JobFile(_JobRecord, kw_only=True):
     """All that another hipbuild needs to be told to do one thing."""
 
     FILE_NAME: ClassVar[str] = "ticket.json"
-    _MODE: ClassVar[int] = 0o600  # Its settings may hold passwords.
 
     action: Action
     spec: BuildSpec
@@ -68,7 +66,6 @@ class JobResult(_JobRecord, kw_only=True):
     """What a job has done."""
 
     FILE_NAME: ClassVar[str] = "result.json"
-    _MODE: ClassVar[int] = 0o666
 
     artifact: Artifact | None = None
     seconds: dict[str, float] = msgspec.field(default_factory=dict)

@@ -12,6 +12,7 @@ from hipbuild.interpreter import find_interpreter
 from hipbuild.network.indexes import find_indexes
 from hipbuild.network.uv import Uv
 from hipbuild.pytorch.packages import pytorch_index
+from hipbuild.settings.cache_folders import private_path
 from hipbuild.settings.model import Settings
 from hipbuild.toolchain.inventory import candidates_for
 
@@ -27,7 +28,7 @@ def python_with_torch(release: str, settings: Settings, *, dry_run: bool) -> Pat
     python = find_interpreter(settings.python, settings.project_dir).base_executable
     index = settings.torch_index or pytorch_index(candidates_for(settings, None)[0].rocm)
     name = digest_of([release, without_credentials(index), ascii(python)])[:16]
-    venv = settings.cache_dir / "torches" / name
+    venv = private_path(settings.cache_dir) / "torches" / name
     if venv.exists():
         return venv / "bin/python"
     if dry_run:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -65,7 +66,10 @@ def download_to(url: str, partial: Path, session: requests.Session, advance: Adv
 def _append_rest(url: str, partial: Path, session: requests.Session, advance: Advance) -> None:
     have = partial.stat().st_size if partial.exists() else 0
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
-    with session.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
+    auth = _credentials_in(url)  # requests would prefer ~/.netrc; uv and pip prefer the URL.
+    with session.get(
+        url, headers=headers, auth=auth, stream=True, timeout=TIMEOUT_SECONDS
+    ) as response:
         if response.status_code == 416:  # Nothing lies beyond what is here already.
             return
         response.raise_for_status()
@@ -77,6 +81,13 @@ def _append_rest(url: str, partial: Path, session: requests.Session, advance: Ad
             for chunk in response.iter_content(1 << 16):
                 have += file.write(chunk)
                 advance(have, total)
+
+
+def _credentials_in(url: str) -> tuple[str, str] | None:
+    parts = urlsplit(url)
+    if parts.password is None:
+        return None
+    return unquote(parts.username or ""), unquote(parts.password)
 
 
 def reason_for(error: requests.RequestException) -> str:

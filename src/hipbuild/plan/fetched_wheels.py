@@ -20,9 +20,8 @@ from hipbuild.base import files
 from hipbuild.base.records import digest_of
 from hipbuild.interpreter import Interpreter
 from hipbuild.plan.pinned import Pinned, name_of
-from hipbuild.settings.model import Settings
+from hipbuild.settings.cache_folders import private_cache
 
-_FOLDER = "requirements"
 # What uv adds to a .dist-info. Some of it tells where the package came from.
 _OF_THE_INSTALLER = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json")
 
@@ -31,28 +30,30 @@ _OF_THE_INSTALLER = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_
 class FetchedWheels:
     """The wheels in the cache, by their pins."""
 
-    settings: Settings
+    cache_dir: Path
     interpreter: Interpreter
 
     def find(self, pinned: Pinned, pin: str) -> Path | None:
         """Return the wheel of a pin, if one was fetched that suits the Python and this machine."""
-        cache, name = self.settings.cache_dir, _name_for(pinned, pin)
-        for part in (cache, cache / "private", cache / f"private-{os.geteuid()}"):
-            folder = part / _FOLDER / name
-            for wheel in sorted(folder.glob("*.whl")) if os.access(folder, os.R_OK) else ():
-                suits = not self._tags.isdisjoint(parse_tag("-".join(wheel.stem.split("-")[2:])))
-                if suits and zipfile.is_zipfile(wheel):  # A copy of the cache may have broken off.
-                    return wheel
+        for wheel in sorted(self._directory(pinned, pin).glob("*.whl")):
+            tags = parse_tag("-".join(wheel.stem.split("-")[2:]))
+            # An interrupted copy of the cache may have truncated it.
+            if not self._tags.isdisjoint(tags) and zipfile.is_zipfile(wheel):
+                return wheel
         return None
 
-    def keep(self, pinned: Pinned, pin: str, venv: Path, part: Path) -> None:
-        """Pack what the venv has for a pin into that part of the cache."""
+    def keep(self, pinned: Pinned, pin: str, venv: Path) -> None:
+        """Pack the package that the venv has for a pin into the cache."""
         site = venv / "lib/python{}.{}/site-packages".format(*self.interpreter.version)
         for package in metadata.distributions(name=name_of(pin), path=[str(site)]):
             if self._is_meant(Requirement(pin), package):
                 stem = f"{name_of(pin).replace('-', '_')}-{Version(package.version)}"
-                folder = part / _FOLDER / _name_for(pinned, pin)
+                folder = self._directory(pinned, pin)
                 _pack(package, venv, site, folder / f"{stem}-{self._tag_of(package)}.whl")
+
+    def _directory(self, pinned: Pinned, pin: str) -> Path:
+        name = digest_of(pinned.identity_of(pin))[:16]
+        return private_cache(self.cache_dir) / "requirements" / name
 
     def _is_meant(self, pin: Requirement, package: metadata.Distribution) -> bool:
         """Tell apart two pins of one name, whose markers let only one of them be installed."""
@@ -73,10 +74,6 @@ class FetchedWheels:
     @cached_property
     def _tags(self) -> set[Tag]:
         return set(self.interpreter.supported_tags())
-
-
-def _name_for(pinned: Pinned, pin: str) -> str:
-    return digest_of(pinned.identity_of(pin))[:16]
 
 
 def _pack(package: metadata.Distribution, venv: Path, site: Path, wheel: Path) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,15 +15,15 @@ from hipbuild.base import events, files, process
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.memo import Memo
 from hipbuild.base.records import digest_of
-from hipbuild.base.redaction import URL, hide_path_of, with_strings, without_passwords
+from hipbuild.base.redaction import URL, hide_path_of
 from hipbuild.base.toml import parse_toml
 from hipbuild.base.wording import listed
 from hipbuild.interpreter import OLDEST_PYTHON, Interpreter
 from hipbuild.network.indexes import Indexes, find_indexes
-from hipbuild.network.private import private_cache
 from hipbuild.network.urls import local_path
-from hipbuild.network.uv import Uv
+from hipbuild.network.uv import ACCESS_DENIED_HINT, Uv, was_denied
 from hipbuild.plan.pinned import Pinned, is_whole, name_of, package_of
+from hipbuild.settings.cache_folders import private_cache
 from hipbuild.settings.model import Settings
 from hipbuild.source.select import identity_of_local
 
@@ -90,7 +90,7 @@ class Resolver:
             return fetched
         record, memo = pinned.redacted(), self.settings.memo
         memo.put(*self._question(asked), answer=msgspec.json.encode(record).decode())
-        memo.put("resolved by", digest_of(record), answer=self._indexes)
+        memo.put("resolved by", digest_of(record), answer=self.uv.indexes.identity)
         return pinned
 
     def remembered(self, asked: Sequence[str]) -> Pinned | None:
@@ -111,7 +111,7 @@ class Resolver:
     def came_from_other_indexes(self, pinned: Pinned) -> bool:
         """Tell whether this cache has seen `pinned` resolved with other index settings."""
         then = self.settings.memo.get("resolved by", digest_of(pinned.redacted()))
-        return bool(pinned.pins and then) and then != self._indexes
+        return bool(pinned.pins and then) and then != self.uv.indexes.identity
 
     def has_changed_on_disk(self, pinned: Pinned) -> bool:
         """Tell whether a requirement that is a local file or folder has other content by now."""
@@ -152,7 +152,7 @@ class Resolver:
         self._check(self.uv.run(*command, *flags, stdin="\n".join(lines)), pinned.asked)
         if self.is_fetching:
             for pin in pins:
-                self._wheels.keep(pinned, pin, python.parents[1], self.uv.cache_for(pin))
+                self._wheels.keep(pinned, pin, python.parents[1])
 
     def _completed(self, pinned: Pinned, asked: tuple[str, ...]) -> Pinned:
         """Add what a record lacks: the URLs of indirect requirements and, from 0.1.0, hashes."""
@@ -207,14 +207,14 @@ class Resolver:
                 *refresh,
                 stdin="\n".join(requirements),
             )
-            if "No solution" not in result.stderr:
+            if "No solution" not in result.stderr or was_denied(result):
                 break
         self._check(result, requirements)
         return result.stdout
 
     def _question(self, asked: Sequence[str]) -> tuple[object, ...]:
         recorded = Pinned(tuple(asked)).redacted().asked
-        return ("pins", sorted(recorded), self._indexes, self._local_hashes(asked))
+        return ("pins", sorted(recorded), self.uv.indexes.identity, self._local_hashes(asked))
 
     def _question_of_fetch(self, asked: Sequence[str]) -> tuple[object, ...]:
         recorded = Pinned(tuple(asked)).redacted().asked
@@ -222,17 +222,12 @@ class Resolver:
 
     @cached_property
     def _wheels(self) -> "plan.FetchedWheels":
-        return plan.FetchedWheels(self.settings, self.interpreter)
-
-    @cached_property
-    def _indexes(self) -> str:
-        indexes = astuple(replace(self.uv.indexes, certificates=None))
-        return digest_of(ascii(with_strings(indexes, without_passwords)))
+        return plan.FetchedWheels(self.settings.cache_dir, self.interpreter)
 
     @property
     def _private_memo(self) -> Memo:
         # It holds the paths of local requirements, which may name a home folder.
-        return Memo(private_cache(self.settings) / "memo")
+        return Memo(private_cache(self.settings.cache_dir) / "memo")
 
     def _note_urls(self, requirements: Iterable[str]) -> None:
         for text in requirements:
@@ -247,6 +242,8 @@ class Resolver:
             return
         if self.settings.offline:
             hint = "run `hipbuild fetch`, or once without --offline"
+        elif was_denied(result):
+            hint = ACCESS_DENIED_HINT
         elif "Hash mismatch" in result.stderr:
             hint = "the index has other files than those pinned; if you trust them, add --update"
         else:

@@ -1,12 +1,14 @@
-"""Which folders are the cache and the compiler cache, given those that the settings name."""
+"""The directories of the cache: where they are, and which of them only their user can read."""
 
 import os
 import re
+import stat
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
+from hipbuild.base import files
 from hipbuild.base.ownership import OwnedTree, own_folder
 
 CACHE_LOCK = "in-use.lock"
@@ -22,6 +24,16 @@ _HASHED_NAMES = {
     "private/git": r".*-[0-9a-f]{12,}\.lock",
     "private/downloads": r"[0-9a-f]{64}\.lock",
     "images": r"[0-9a-f]{16}\.sif|runtimes\.lock",
+    "private/images": r"[0-9a-f]{16}\.sif|runtimes\.lock",
+}
+_PRIVATE = re.compile(r"private(-\d+)?")
+# What versions up to 0.2.0 fetched into the shared part of the cache.
+_FORMERLY_SHARED = {
+    "git": r".*-[0-9a-f]{12}(\.lock)?",
+    "downloads": r"[0-9a-f]{64}(\.partial|\.lock)?",
+    "requirements": r"[0-9a-f]{16}",
+    "torches": r"[0-9a-f]{16}(\.lock)?",
+    "images": r"[0-9a-f]{16}\.sif|(hipbuild|python3\.\d+-\w+)-[0-9a-f]{12,}",
 }
 
 
@@ -35,6 +47,85 @@ def compiler_cache_in(named: Path) -> Path:
     return own_folder(named, "hipbuild-ccache", _is_compiler_cache)
 
 
+def private_path(cache: Path) -> Path:
+    """Return the path of this user's private directory in the cache, which may not exist yet.
+
+    The first user gets `private`, so that a copy of the cache works under another user ID.
+    """
+    first = cache / "private"
+    for path in sorted(cache.glob("private*")):
+        if _PRIVATE.fullmatch(path.name) and _is_own(path):
+            return path
+    return cache / f"private-{os.geteuid()}" if os.path.lexists(first) else first
+
+
+def private_cache(cache: Path) -> Path:
+    """Create and return the directory for all that is fetched, which only this user can read.
+
+    Nothing reliably shows whether a download used credentials, so every download goes here.
+    """
+    private = private_path(cache)
+    private.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if private_path(cache) != private:  # Another user created it at the same moment.
+        private = private_path(cache)
+        private.mkdir(mode=0o700, exist_ok=True)
+    _restrict(private)  # A copy of the cache may have lost its permissions.
+    _migrate(cache, private)
+    return private
+
+
+def prepare_caches(cache: Path, compiler_cache: Path) -> None:
+    """Create the private directory and the compiler cache, unless they are read-only."""
+    with suppress(OSError):
+        private = private_cache(cache)
+        if compiler_cache != cache / COMPILED:
+            _make_private(cache / COMPILED, private / COMPILED)
+    if not _is_compiler_cache(compiler_cache):
+        with suppress(OSError):
+            # Compiled code reveals its source. A setgid parent is how a group asks to share it.
+            parent = files.nearest_existing(compiler_cache)
+            mode = 0o770 if parent.stat().st_mode & stat.S_ISGID else 0o700
+            compiler_cache.mkdir(mode=mode, parents=True, exist_ok=True)
+            (compiler_cache / _COMPILER_CACHE_MARK).touch()
+
+
+def _migrate(cache: Path, private: Path) -> None:
+    """Move what this user fetched with 0.1.0 or 0.2.0 out of the shared part of the cache."""
+    _make_private(cache / "uv", private / "uv")
+    for name in ("log", "result.json"):
+        for path in cache.glob(f"slurm/hipbuild-*/{name}"):
+            _restrict(path)
+    for part, pattern in _FORMERLY_SHARED.items():
+        # Sorted, so that a clone comes before the lock that proves that hipbuild made it.
+        for path in sorted((cache / part).glob("*")):
+            has_lock = part != "git" or path.suffix == ".lock" or Path(f"{path}.lock").exists()
+            is_entry = files.is_draft(path) or (re.fullmatch(pattern, path.name) and has_lock)
+            if is_entry and _is_own(path):
+                _make_private(path, private / part / path.name)
+
+
+def _make_private(path: Path, destination: Path) -> None:
+    """Move `path`. If that is not possible, take away other users' access where it is."""
+    if os.path.lexists(path) and not (path.is_symlink() or os.path.lexists(destination)):
+        with suppress(OSError):
+            destination.parent.mkdir(exist_ok=True)
+            path.rename(destination)
+    _restrict(path)
+
+
+def _restrict(path: Path) -> None:
+    with suppress(OSError):  # It is gone, read-only or another user's.
+        mode = path.stat().st_mode
+        if mode & 0o077:
+            path.chmod(mode & ~0o077)
+
+
+def _is_own(path: Path) -> bool:
+    with suppress(OSError):
+        return path.stat().st_uid == os.geteuid()
+    return False
+
+
 def home_toolchain_dir() -> Path:
     """Return where the managed toolchains are kept if no setting says."""
     return platformdirs.user_data_path("hipbuild") / TOOLCHAINS
@@ -45,14 +136,6 @@ def default_toolchain_dir(cache: Path) -> Path:
     usual = home_toolchain_dir()
     folders = (usual, cache / TOOLCHAINS)
     return next((each for each in folders if any(each.glob("rocm-*/toolchain.json"))), usual)
-
-
-def mark_compiler_cache(folder: Path) -> None:
-    """Mark the folder before ccache first writes to it. One that is read-only needs no mark."""
-    if not _is_compiler_cache(folder):
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / _COMPILER_CACHE_MARK).touch()
 
 
 def uv_tree(folder: Path) -> OwnedTree:

@@ -17,6 +17,7 @@ from hipbuild.settings.cache_folders import (
     cache_in,
     compiler_cache_in,
     default_toolchain_dir,
+    private_path,
 )
 from hipbuild.settings.model import FORMS, Settings
 
@@ -45,7 +46,7 @@ def load_settings(start: Path | None = None, /, **flags: object) -> Settings:
     if "compiler_cache" in values:
         values["compiler_cache"] = compiler_cache_in(values["compiler_cache"])
     else:
-        values["compiler_cache"] = values["cache_dir"] / COMPILED
+        values["compiler_cache"] = private_path(values["cache_dir"]) / COMPILED
     settings = Settings(project_dir=project_dir, **values)
     _check_runtime_paths(settings)
     return settings

@@ -11,7 +11,7 @@ from typing import Annotated, Any, get_args
 from hipbuild.base import files
 from hipbuild.base.memo import Memo
 from hipbuild.settings import forms
-from hipbuild.settings.cache_folders import CACHE_LOCK, mark_compiler_cache
+from hipbuild.settings.cache_folders import CACHE_LOCK, prepare_caches
 
 _SIZE = forms.matching(r"[0-9]+(\.[0-9]+)?[kMGT]B?", 'a size, as in "20G"')
 # As a number, 2.30 would be 2.3.
@@ -45,7 +45,10 @@ class Settings:
     cache_dir: Annotated[Path, forms.FOLDER]
     """The folder of the cache. By default it is `~/.cache/hipbuild`."""
     compiler_cache: Annotated[Path, forms.FOLDER]
-    """The folder for compiled code, which a group may share. By default, `ccache/` in the cache."""
+    """The directory for compiled code. Set it to share that code with a group.
+
+    By default it is `private/ccache/` in the cache, which only you can read.
+    """
     compiler_cache_size: Annotated[str, _SIZE] = "20G"
     """How large the compiler cache may grow."""
     remote_cache: Annotated[str | None, forms.URL_OR_FOLDER] = None
@@ -164,7 +167,7 @@ class Settings:
     def cache_in_use(self) -> Iterator[None]:
         """Mark the caches as hipbuild's, and keep `cache prune` from what a build may need."""
         with files.in_use(self.cache_lock):
-            mark_compiler_cache(self.compiler_cache)
+            prepare_caches(self.cache_dir, self.compiler_cache)
             yield
 
     @property

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hipbuild import binaries, network
 from hipbuild.base import events, files
@@ -14,12 +13,9 @@ from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import for_display
 from hipbuild.binaries.window import MalformedError
 from hipbuild.network.indexes import find_indexes
-from hipbuild.network.private import private_cache
-from hipbuild.network.urls import UnreachableError, local_path
-from hipbuild.source.provider import Download, FetchOptions, Provider
-
-if TYPE_CHECKING:
-    import requests
+from hipbuild.network.urls import Download, UnreachableError, local_path
+from hipbuild.settings.cache_folders import private_cache
+from hipbuild.source.provider import FetchOptions, Provider
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ class RemoteArchive(Provider):
     """A URL or a requirement, whole: two archives may differ only in the URL's query."""
     sha256: str | None
     fetching: FetchOptions
-    locate: Callable[["requests.Session", str | None], Download]
+    locate: Callable[[str | None], Download]
     """Finds the archive, given its sha256 if that is known."""
     mirror_hint: str
     chosen_for: tuple[object, ...] = ()
@@ -90,8 +86,7 @@ class RemoteArchive(Provider):
     def file(self) -> Path:
         """Return the archive in the cache, and download it first if need be."""
         settings = self.fetching.settings
-        is_public = str(self) == self.name and not local_path(self.name)
-        store = (settings.cache_dir if is_public else private_cache(settings)) / "downloads"
+        store = private_cache(settings.cache_dir) / "downloads"
         expected = self._known_sha256()
         name = expected or digest_of(self.name)
         with files.locked(store / f"{name}.lock", str(self)):
@@ -119,14 +114,16 @@ class RemoteArchive(Provider):
     def _download(self, partial: Path) -> str:
         settings = self.fetching.settings
         try:
-            with network.open_session(find_indexes(settings).certificates) as session:
-                found = self.locate(session, self._known_sha256())
-                url = found.url
-                if settings.offline and not local_path(url):
-                    raise UnreachableError
-                file_name = for_display(url).rpartition("/")[2]
-                with events.task(f"downloading {file_name}", "bytes") as advance:
-                    network.download_to(url, partial, session, advance)
+            found = self.locate(self._known_sha256())
+            if settings.offline and not local_path(found.url):
+                raise UnreachableError
+            file_name = for_display(found.url).rpartition("/")[2]
+            with (
+                network.open_session(find_indexes(settings).certificates) as session,
+                events.task(f"downloading {file_name}", "bytes") as advance,
+            ):
+                session.headers.update(found.headers)
+                network.download_to(found.url, partial, session, advance)
         except UnreachableError as error:
             raise self.fetching.out_of_reach(str(self), str(error), self.mirror_hint) from error
         if not self._known_sha256():
@@ -135,15 +132,12 @@ class RemoteArchive(Provider):
 
     def _check_against_index(self, file: Path, found: Download) -> None:
         for algorithm in found.digests.keys() & hashlib.algorithms_guaranteed:
-            digest, stated = hashlib.new(algorithm, usedforsecurity=False), found.digests[algorithm]
-            with file.open("rb") as content:
-                while chunk := content.read(files.CHUNK):
-                    digest.update(chunk)
-            if digest.hexdigest() != stated.lower():
+            actual, stated = files.hash_of(file, algorithm).hex(), found.digests[algorithm]
+            if actual != stated.lower():
                 file.unlink()
                 raise MissingError(
                     "source-mismatch",
-                    f"{self} has the {algorithm} {digest.hexdigest()}, and its index says {stated}",
+                    f"{self} has the {algorithm} {actual}, and its index says {stated}",
                     hint="try again; if it stays so, the index or its mirror is damaged",
                 )
 

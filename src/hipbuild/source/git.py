@@ -7,13 +7,14 @@ import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from hipbuild.base import events, files, process
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import for_display, hide_path_of, redact, site_of
-from hipbuild.network.private import private_cache
+from hipbuild.settings.cache_folders import private_cache
 from hipbuild.source.git_command import (
     clone_without_files,
     git,
@@ -70,7 +71,7 @@ class GitSource(Provider):
             if not self._find(commit) or self._tag_elsewhere():
                 self._fetch(commit)
             self._check_tag()
-        clone_without_files(self._clone, folder, is_cached=True)
+        clone_without_files(self._clone, folder)
         git_or_fail("config", "--", "remote.origin.url", for_display(self.url), cwd=folder)
         git_or_fail("checkout", "--detach", commit, cwd=folder)
         # `git describe` must give the tag that was asked for, not another on the same commit.
@@ -102,13 +103,11 @@ class GitSource(Provider):
                 shutil.copyfile(stored, path)
                 git("update-index", "--assume-unchanged", "--", path, cwd=checkout)
 
-    @property
+    @cached_property
     def _clone(self) -> Path:
-        # Others may read the clone only if they could have fetched it themselves.
-        settings, shown = self.fetching.settings, for_display(self.url)
+        shown = for_display(self.url)
         name = re.sub(r"[^\w.-]", "_", posixpath.basename(shown.rstrip("/")))[:40].lstrip(".")
-        is_public = self.url.startswith(("https://", "http://")) and shown == self.url
-        cache = settings.cache_dir if is_public else private_cache(settings)
+        cache = private_cache(self.fetching.settings.cache_dir)
         return cache / "git" / f"{name}-{digest_of(ascii(self.url)[1:-1])[:12]}"
 
     @property

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from pathlib import Path
 
 from hipbuild.base import process
@@ -46,23 +45,20 @@ def git_or_fail(*arguments: str | Path, cwd: Path) -> str:
     if not result.ok:
         raise MissingError(
             "git-failed",
-            f"git {arguments[2 if arguments[0] == '-c' else 0]} failed in {cwd}",
+            f"git {arguments[0]} failed in {cwd}",
             detail=result.stderr,
             hint="do as git says. If it cannot write, the disk may be full; if a cached clone is "
-            "damaged, delete git/ in hipbuild's cache",
+            "damaged, delete private/git/ in hipbuild's cache",
         )
     return result.stdout
 
 
-def clone_without_files(repository: Path, folder: Path, *, is_cached: bool = False) -> None:
+def clone_without_files(repository: Path, folder: Path) -> None:
     """Make a clone that borrows the objects of `repository`, and never writes to it."""
     folder.mkdir(parents=True, exist_ok=True)
     options = [f"--config={option}" for option in _EXACT_CHECKOUT]
     clone = ("clone", "--shared", "--no-checkout", "--origin=origin", "--template=", *options)
-    # In a shared cache it may be another user's, which git would refuse.
-    trust = ("-c", "safe.directory=*") if is_cached else ()
-    serving = f"--upload-pack={shlex.join(['git', *trust, 'upload-pack'])}"
-    git_or_fail(*trust, *clone, serving, "--", repository, ".", cwd=folder)
+    git_or_fail(*clone, "--", repository, ".", cwd=folder)
 
 
 def is_remote(url: str) -> bool:

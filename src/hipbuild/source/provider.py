@@ -1,8 +1,7 @@
 """What every kind of source offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -32,14 +31,6 @@ class Provider(ABC):
     def hold_at(self, identity: str) -> bool:
         """Pin it to `identity`. Return False if it is bound to be something else."""
         return identity == self.identity()
-
-
-@dataclass(frozen=True)
-class Download:
-    """Where an archive is, and the hashes that its index states, by their algorithms."""
-
-    url: str
-    digests: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

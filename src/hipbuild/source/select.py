@@ -3,6 +3,7 @@
 import re
 import shlex
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -10,11 +11,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from hipbuild import source as sources
+from hipbuild import network
 from hipbuild.base import events
 from hipbuild.base.errors import InputError
 from hipbuild.base.paths import absolute
 from hipbuild.base.redaction import for_records, hide_path_of, redact
+from hipbuild.network.indexes import find_indexes
+from hipbuild.network.urls import Download
 from hipbuild.recipe.lookup import RecipeFile, recipe_named
 from hipbuild.recipe.model import Recipe, Source
 from hipbuild.recipe.options import check_text
@@ -24,7 +27,7 @@ from hipbuild.source.chosen import ChosenSource
 from hipbuild.source.folder import FolderSource
 from hipbuild.source.git import GitSource
 from hipbuild.source.git_command import is_remote, is_repository
-from hipbuild.source.provider import Download, FetchOptions, Provider
+from hipbuild.source.provider import FetchOptions, Provider
 
 # As in v1.2 or b6789, and not a commit.
 _RELEASE_TAG = re.compile(r"\d\.\d|^[a-z]\d{1,5}$")
@@ -87,9 +90,9 @@ def requirement_in(asked: str) -> Requirement:
     return Requirement(f"{requirement.name}{requirement.specifier}")
 
 
-def words_to_build(requirement: Requirement, settings: Settings) -> str:
+def words_to_build(requirement: Requirement, recipe_dirs: tuple[Path, ...]) -> str:
     """Return how a hint names a package to `hipbuild wheel`: by its recipe, if there is one."""
-    file = recipe_named(requirement.name, settings.recipe_dirs)
+    file = recipe_named(requirement.name, recipe_dirs)
     if not file:
         return shlex.quote(f"pypi:{requirement}")
     exact = (clause.version for clause in requirement.specifier if clause.operator == "==")
@@ -162,29 +165,38 @@ def provider_for(source: Source, base: Path, fetching: FetchOptions) -> Provider
             f"the sdist of {requirement}",
             source.sha256,
             fetching,
-            lambda session, pin: sources.find_sdist(requirement, pin, fetching, session),
+            partial(_find_sdist, requirement, fetching),
             mirror_hint="the setting index-url, UV_DEFAULT_INDEX or PIP_INDEX_URL",
             chosen_for=fetching.pythons,
         )
     if url := source.url:
         hide_path_of(url)
         mirror_hint = "change url in a copy of the recipe, or set HTTPS_PROXY"
-        return RemoteArchive(url, source.sha256, fetching, lambda *_: Download(url), mirror_hint)
+        return RemoteArchive(url, source.sha256, fetching, lambda _: Download(url), mirror_hint)
     return _local(absolute(source.path or ".", base), "the recipe's path", fetching)
+
+
+def _find_sdist(requirement: Requirement, fetching: FetchOptions, sha256: str | None) -> Download:
+    settings = fetching.settings
+    with network.open_finder(find_indexes(settings), offline=settings.offline) as finder:
+        return finder.sdist(requirement, sha256, min(fetching.pythons, default=None))
 
 
 def identity_of_local(path: Path, settings: Settings) -> str:
     """Return the hash of a file, or of what a folder would give to a build."""
     if path.is_file():
         return f"sha256:{settings.memo.sha256_of(path)}"
-    return _local(path, "a requirement", FetchOptions(settings)).identity()
+    return _directory(path, settings).content_identity()
+
+
+def _directory(path: Path, settings: Settings) -> FolderSource:
+    own = (settings.wheelhouse, settings.cache_dir, settings.toolchain_dir)
+    return FolderSource(path, tuple(each.resolve() for each in own if isinstance(each, Path)))
 
 
 def _local(path: Path, named_by: str, fetching: FetchOptions) -> Provider:
     if path.is_dir():
-        settings = fetching.settings
-        own = (settings.wheelhouse, settings.cache_dir, settings.toolchain_dir)
-        return FolderSource(path, tuple(f.resolve() for f in own if isinstance(f, Path)))
+        return _directory(path, fetching.settings)
     if path.is_file():
         return ArchiveSource(path)
     raise InputError(

@@ -15,6 +15,7 @@ from hipbuild.base import events, files, process
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.records import digest_of
 from hipbuild.executors.container.oci_identity import describe_image
+from hipbuild.settings.cache_folders import private_cache
 from hipbuild.settings.model import Settings
 
 Mounts = Mapping[Path, bool]
@@ -159,7 +160,7 @@ class _Apptainer:
     ) -> "_Apptainer":
         path = Path(name)
         if not name.startswith("/"):
-            path = settings.cache_dir / "images" / f"{digest_of(name)[:16]}.sif"
+            path = private_cache(settings.cache_dir) / "images" / f"{digest_of(name)[:16]}.sif"
             if may_pull and (update or not path.exists()):
                 _pull(program, name, path)
         if not path.exists():

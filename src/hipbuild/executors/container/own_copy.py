@@ -12,6 +12,7 @@ from hipbuild.executors.container.engines import Image
 from hipbuild.network.indexes import find_indexes
 from hipbuild.network.uv import Uv
 from hipbuild.recipe.lookup import built_in_dir
+from hipbuild.settings.cache_folders import private_cache
 from hipbuild.settings.model import Settings
 
 PYTHON = "python3"
@@ -25,7 +26,7 @@ _LEFT_OUT = ("aiohttp", "tomlkit")
 
 def own_copy_for(image: Image, reference: str, settings: Settings) -> list[Path]:
     """Return the folders for the image's sys.path. Each is made once, and never changes."""
-    store = settings.cache_dir / "images"
+    store = private_cache(settings.cache_dir) / "images"
     version, cpu = _python_of(image, reference, settings)
     with files.locked(store / "runtimes.lock", "the images' runtime"):
         return [_own_files(store), _dependencies(store, version, cpu, settings)]

@@ -140,6 +140,7 @@ def _submit(folder: JobFolder, job: JobFile, options: Sequence[str]) -> JobStatu
     name = folder.path.name
     files.remove(folder.path)
     job.write(folder.path)
+    folder.log.touch(mode=0o600)  # Compiler errors quote the source. Slurm appends to it.
     command = [sys.executable, "-m", "hipbuild", "work", str(folder.path)]
     try:
         return JobStatus(client.submit(name, command, folder.log, options), name, "PENDING")

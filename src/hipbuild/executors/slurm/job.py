@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from hipbuild.base import events
+from hipbuild.base import events, files
 from hipbuild.base.errors import BuildError, HipbuildError
 from hipbuild.executors.job_file import JobResult
 from hipbuild.executors.slurm import client
@@ -81,7 +81,7 @@ class SlurmJob:
 
     def read_folder(self) -> None:
         """Show the new lines of its log, and look for its result. This costs Slurm nothing."""
-        if self.status.state == "PENDING" and not self._shown and self.folder.has("log"):
+        if self.status.state == "PENDING" and not self._shown and files.content_of(self.folder.log):
             self._take(replace(self.status, state="RUNNING", reason=""))
         self._show_log()
         if self.has_succeeded:  # Since the look before this one, so it has had time to exit.

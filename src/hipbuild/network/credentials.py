@@ -1,0 +1,57 @@
+"""The credentials for a file in a package index, from the places where uv and pip find them."""
+
+import shutil
+from collections.abc import Iterable
+from os.path import commonpath
+from urllib.parse import SplitResult, quote, unquote, urlsplit
+
+from requests.utils import get_netrc_auth
+
+from hipbuild.base import process
+
+
+def has_credentials(url: str) -> bool:
+    """Return whether the URL contains a user name, or ~/.netrc has an entry for its host."""
+    return bool(urlsplit(url).username is not None or get_netrc_auth(url))
+
+
+def with_credentials(url: str, indexes: Iterable[str], *, uses_keyring: bool) -> str | None:
+    """Return a URL that downloads the file with the user's credentials, or None if there are none.
+
+    Only an index on the file's own host lends its credentials. One host may serve several indexes,
+    each with its own token, so the index whose path is nearest to the file's is used.
+    """
+    file = urlsplit(url)
+    lenders = [
+        index
+        for index in map(urlsplit, indexes)
+        if index.username is not None and _origin(index) == _origin(file)
+    ]
+    index = max(lenders, key=lambda each: commonpath([each.path or "/", file.path]), default=file)
+    password = index.password
+    if password is None and get_netrc_auth(url):
+        return url  # The download reads ~/.netrc itself.
+    if index.username is None:
+        return None
+    if password is None and uses_keyring:
+        password = _from_keyring(index)
+    # A user name with no password is a token.
+    return file._replace(netloc=f"{index.username}:{password or ''}@{_host(file)}").geturl()
+
+
+def _from_keyring(index: SplitResult) -> str | None:
+    """Return the quoted password that the `keyring` program has for the index, or for its host."""
+    if shutil.which("keyring"):
+        for service in (index._replace(netloc=_host(index)).geturl(), _host(index)):
+            result = process.run(["keyring", "get", service, unquote(index.username or "")])
+            if result.ok and result.stdout.strip():
+                return quote(result.stdout.strip(), safe="")
+    return None
+
+
+def _host(url: SplitResult) -> str:
+    return url.netloc.rpartition("@")[2]
+
+
+def _origin(url: SplitResult) -> tuple[str, str]:
+    return url.scheme, _host(url).lower().removesuffix(":443" if url.scheme == "https" else ":80")
