@@ -6,6 +6,7 @@ build_keys.json, delete it and run this.
 
 import hashlib
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -73,4 +74,6 @@ def test_a_wheel_with_options_a_patch_variables_and_requirements(
 
 def test_a_program_for_two_targets(hipbuild, tool):
     Path("tool.toml").write_text(PROGRAM)
+    for path in Path().rglob("*"):  # Beside a Makefile, the order of their times is in the key.
+        os.utime(path, (1, 1))
     check("program", hipbuild.binary("tool.toml", "--fat", arch="gfx90a gfx1100"))

@@ -116,7 +116,7 @@ class PackageFinder:
         uses_keyring = self.indexes.keyring_provider == "subprocess"
         if url := with_credentials(file.url, places, uses_keyring=uses_keyring):
             return replace(file, url=url)
-        # What `uv auth login` has stored. The oldest supported uv does not have this command.
+        # What `uv auth login` has stored.
         question = json.dumps({"uri": file.url})
         result = self._run(["auth", "helper", "--protocol=bazel", "get"], question)
         headers = json.loads(result.stdout).get("headers", {}) if result.ok else {}
