@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 NOT_RUN = 77
 OLDEST_INTERPRETER = (3, 7, 1)
+# Variables that change what the kernels compute, or where they run.
+STALE_PREFIXES = ("FLASH_ATTENTION_", "TRITON_INTERPRET", "TRITON_OVERRIDE", "TRITON_KERNEL_OVERRIDE")
 # For float16. The interpreter has no working bfloat16.
 OUTPUT_LIMIT, GRADIENT_LIMIT = 4e-3, 1e-2
 
@@ -36,11 +38,15 @@ def prepare_interpreter():
 
 def prepare_gpu():
     import torch
+    import triton
 
-    try:
-        torch.ones(8, device="cuda").sum().item()
-    except (AssertionError, RuntimeError) as error:
-        give_up(f"torch itself cannot use the GPU: {str(error).splitlines()[0]}")
+    # With a CUDA build of torch, the device "cuda" is an NVIDIA card.
+    if not torch.version.hip:
+        give_up(f"torch {torch.__version__} is not built for ROCm")
+    try:  # Triton compiles its driver at first use, with a C compiler and Python's headers.
+        triton.runtime.driver.active.get_current_target()
+    except Exception as error:  # noqa: BLE001
+        give_up(f"Triton {triton.__version__} cannot use the GPU: {error!r}")
 
 
 def largest_errors(device, causal):
@@ -64,7 +70,7 @@ def largest_errors(device, causal):
 
 
 def main(on_gpu):
-    for name in [name for name in os.environ if name.startswith("FLASH_ATTENTION_")]:
+    for name in [name for name in os.environ if name.startswith(STALE_PREFIXES)]:
         del os.environ[name]
     (prepare_gpu if on_gpu else prepare_interpreter)()
     errors = [largest_errors("cuda" if on_gpu else "cpu", causal) for causal in (False, True)]

@@ -1,7 +1,7 @@
 """The checks that run on one GPU.
 
-The probe comes first, as the control. Only what fails on every GPU that passed it, with nothing
-else in the way, is held against the artifact.
+The probe comes first, as the control. A failure is decisive only if it is positive evidence against
+the build, and is the same on every GPU of that kind that passed the probe.
 """
 
 import json
@@ -23,6 +23,14 @@ from hipbuild.gfx.compatibility import code_for
 from hipbuild.gfx.target import Target
 from hipbuild.runtime.model import Runtime
 from hipbuild.runtime.rocblas import ROCBLAS, rocblas_gaps, rocblas_processors, uses_rocblas
+
+# hipGetErrorString's text for the errors that are about the code, and not about the machine.
+_CODE_ERRORS = (
+    "no kernel image is available",
+    "device kernel image is invalid",
+    "invalid kernel file",
+    "named symbol not found",
+)
 
 
 @dataclass(frozen=True)
@@ -93,14 +101,19 @@ def check_gpu_code(trial: GpuTrial) -> Check:
     bundles = list(_bundles_for(trial.seat.gpu, artifact))
     plan.write_text(json.dumps({"root": str(artifact.root), "bundles": bundles}))
     ran = trial.run_probe("load", plan)
-    if excused := ran.excused(GPU_CODE, target):
-        return excused
-    decisive = ran.status != "not-run"
-    if artifact.build and artifact.build.hip:
-        # An older runtime may refuse sound code, and one of another major is never given it.
-        is_new_enough = ran.status == "passed" or trial.hip >= artifact.build.hip
-        decisive = decisive and is_new_enough and trial.hip[0] == artifact.build.hip[0]
+    decisive = _is_evidence(ran, trial.hip, artifact.build.hip if artifact.build else None)
     return Check(GPU_CODE, ran.status, ran.detail, target, decisive=decisive)
+
+
+def _is_evidence(load: Ran, runtime: tuple[int, int], built_with: tuple[int, int] | None) -> bool:
+    """Return whether the outcome of loading the code says something about the build."""
+    if built_with and runtime[0] != built_with[0]:
+        return False  # The build is not meant for this runtime.
+    if load.status == "passed":
+        return True
+    if built_with and runtime < built_with:
+        return False  # An older runtime may refuse valid code.
+    return load.exit_status == 1 and any(error in load.detail for error in _CODE_ERRORS)
 
 
 def what_the_machine_lacks(trial: GpuTrial) -> str | None:

@@ -84,7 +84,7 @@ def _problems(loading: Loading, names: list[str]) -> list[Check]:
         ran, progress = _import(loading, names)
         if progress.done:
             break
-        if progress.module in names[1:] and not ran.cure_for_machine:
+        if progress.module in names[1:] and not ran.was_interrupted:
             names = names[names.index(progress.module) :]
             continue
         problems.append(_judge(loading, ran, progress))
@@ -121,8 +121,8 @@ def _judge(loading: Loading, ran: Ran, progress: _Progress) -> Check:
     cause = cleaned_output(progress.error).strip().partition("\n")[0][:WIDEST_CAUSE]
     cause = cause or (ran.detail if ran.status == "failed" else "it ended the process")
     cause = cause.replace(f"{artifact.root}/", "")
-    if cure := ran.cure_for_machine:
-        return _not_run(f"{module or 'Python'}: {cause}; {cure}", transient=True)
+    if ran.was_interrupted:
+        return _not_run(f"{module or 'Python'}: {cause}", transient=True)
     if not module:
         return _not_run(f"Python does not start{loading.under}: {cause}")
     if module == "torch":

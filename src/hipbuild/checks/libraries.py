@@ -24,8 +24,8 @@ class _Findings:
     """Faults of the libraries that it needs."""
     absent: list[str] = field(default_factory=list)
     """What the user must supply, and does not. Other checks judge that."""
-    excused: Check | None = None
-    """The result, if a fault of the machine stopped the loader."""
+    interrupted: Check | None = None
+    """The result, if the loader was stopped before it could finish."""
 
     def add(self, culprit: str, fault: str) -> None:
         if Path(culprit).is_relative_to(self.root):
@@ -57,8 +57,8 @@ def check_libraries(loading: Loading) -> Check:
     runtime = loading.environment.loads_under
     stands_in = loading.environment.is_builder or (runtime and not runtime.is_users)
     faults = found.own + ([] if stands_in or found.absent else found.below)
-    if not faults and found.excused:
-        return found.excused
+    if not faults and found.interrupted:
+        return found.interrupted
     if not faults and (found.absent or found.below):
         reason = listed(dict.fromkeys(found.absent or found.below), "; ")
         return Check("libraries", "not-run", f"{reason}{loading.under}")
@@ -73,8 +73,8 @@ def _trace(
     loader, variables = loading.launch()
     command = [*(without_preloads(loader) or [system_loader]), str(loading.artifact.root / name)]
     ran = loading.machine.run(command, variables | TRACE_VARIABLES)
-    if excused := ran.excused("libraries"):
-        found.excused = excused
+    if interrupted := ran.not_run_if_interrupted("libraries"):
+        found.interrupted = interrupted
         return
     trace = read_trace(f"{ran.stdout}\n{ran.stderr}")
     for library in trace.missing:

@@ -65,8 +65,8 @@ def _load(loading: Loading, steps: Sequence[str]) -> Check:
         return Check("load", "passed", f"{loaded} loaded{order}{under}")
     cause = ran.detail if ran.status == "failed" else "it ended the process"
     cause = cause.replace(f"{root}/", "")
-    if cure := ran.cure_for_machine:
-        return Check("load", "not-run", f"{cause}; {cure}", transient=True)
+    if ran.was_interrupted:
+        return Check("load", "not-run", cause, transient=True)
     if not reached:
         return Check("load", "not-run", f"Python does not start{under}: {cause}")
     if reached[-1] == _TORCH:

@@ -99,7 +99,7 @@ class _VirtualTrial:
                 break
         else:
             reason = f"{runtime} does not work with a virtual GPU for {code}: {sound.reason}"
-            return sound.ran.excused(_NAME) or Check(_NAME, "not-run", reason)
+            return sound.ran.not_run_if_interrupted(_NAME) or Check(_NAME, "not-run", reason)
         if not self.hip and not self.loader.load_sample(gpu, code, is_sound=False).culprit:
             return Check(_NAME, "not-run", f"{runtime} does not refuse a broken sample")
         self.hip = sound.hip
@@ -128,7 +128,7 @@ class _VirtualTrial:
         built_with = artifact.build.hip if artifact.build else None
         if built_with and self.hip and self.hip < built_with:
             return Check(_NAME, "not-run", f"{refusal}; but it is older than the build's ROCm")
-        return result.ran.excused(_NAME) or Check(_NAME, "failed", refusal)
+        return result.ran.not_run_if_interrupted(_NAME) or Check(_NAME, "failed", refusal)
 
 
 def _gpus_for(code: Target, held: Collection[Target]) -> list[Target]:

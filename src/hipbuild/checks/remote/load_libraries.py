@@ -21,6 +21,6 @@ if __name__ == "__main__":
         except OSError as error:
             sys.exit(str(error))
     mapped = Path("/proc/self/maps").read_text(errors="replace")
-    runtimes = set(re.findall(r" (/.*/libamdhip64[^/]*\.so[.\d]*)$", mapped, re.MULTILINE))
+    runtimes = set(re.findall(r" (/.*/libamdhip64[^/\n]*\.so[^/\n]*)$", mapped, re.MULTILINE))
     print(f"\nall loaded, with {len(runtimes)} of HIP", flush=True)
     os._exit(0)  # How ROCm shuts down with no GPU says nothing about the libraries.
