@@ -18,6 +18,8 @@ from hipbuild.binaries.window import MalformedError, Window, open_window
 from hipbuild.gfx.target import Target
 
 _BUNDLE_MAGICS = (MAGIC, COMPRESSED_MAGIC)
+# A DLL or a program, and an object file for x86-64.
+_WINDOWS_MAGICS = (b"MZ", b"\x64\x86")
 _TAR_BLOCK = 512
 # Kinds of file that may hold device code, and that are not read, by their first bytes.
 _UNREAD_KINDS = {
@@ -48,6 +50,8 @@ class Binary:
     """Why it could not be read."""
     has_unlinked_code: bool = False
     """It is an object file whose device code is still bitcode."""
+    is_for_windows: bool = False
+    """It is a Windows binary with device code. Linux cannot load that code, so none is listed."""
 
     @property
     def code_objects(self) -> Iterator[CodeObject]:
@@ -121,6 +125,8 @@ def read_window(window: Window, name: str) -> Binary | UnreadFile | None:
     if head[257:262] == b"ustar":
         return UnreadFile(name, "a tar archive")
     bundles = tuple(find_embedded(window))
+    if bundles and head.startswith(_WINDOWS_MAGICS):
+        return Binary(name=name, is_for_windows=True)
     return Binary(name=name, bundles=bundles, is_loose=True) if bundles else None
 
 

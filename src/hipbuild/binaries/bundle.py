@@ -5,6 +5,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import zstandard
 
@@ -44,6 +45,14 @@ class Bundle:
         return {code.target for code in self.code_objects}
 
 
+class Entry(NamedTuple):
+    """One line of a bundle's table of contents: where the code for a target is."""
+
+    offset: int
+    size: int
+    target: Target
+
+
 def read_bundles(window: Window) -> Iterator[Bundle]:
     """Yield each bundle in a section or a file."""
     # Step by the stated sizes: the magic can also occur inside a payload.
@@ -64,7 +73,18 @@ def read_bundles(window: Window) -> Iterator[Bundle]:
         offset += bundle.size
 
 
+def open_bundle(window: Window) -> Readable:
+    """Return the uncompressed content of the bundle that `window` starts with."""
+    return _Compressed(window) if window.starts_with(COMPRESSED_MAGIC) else window
+
+
 def _read_plain(source: Readable) -> tuple[tuple[CodeObject, ...], int]:
+    entries, size = entries_of(source)
+    return tuple(_read_entry(source, *entry) for entry in entries), size
+
+
+def entries_of(source: Readable) -> tuple[list[Entry], int]:
+    """Return a bundle's entries for GPUs, in the order of their offsets, and the bundle's size."""
     if source.take(0, min(source.size, len(MAGIC))) != MAGIC:
         raise MalformedError("it holds data that is not an offload bundle")
     (count,) = unpack("<Q", source, len(MAGIC))
@@ -84,14 +104,17 @@ def _read_plain(source: Readable) -> tuple[tuple[CodeObject, ...], int]:
     if end > source.size:
         raise MalformedError("a bundle is cut short")
     devices = (entry for entry in sorted(entries) if not entry[2].startswith("host-"))
-    return tuple(_read_entry(source, *entry) for entry in devices), end
+    return [Entry(offset, size, _target_in(entry_id)) for offset, size, entry_id in devices], end
 
 
-def _read_entry(source: Readable, offset: int, size: int, entry_id: str) -> CodeObject:
+def _target_in(entry_id: str) -> Target:
     match = _TARGET_IN_ID.search(entry_id)
     if not match:
         raise MalformedError(f"the bundle entry {entry_id[:80]!r} names no AMD GPU")
-    target = Target.from_id(re.sub(r"(?<!xnack)(?<!sramecc)-$", "", match[1]))
+    return Target.from_id(re.sub(r"(?<!xnack)(?<!sramecc)-$", "", match[1]))
+
+
+def _read_entry(source: Readable, offset: int, size: int, target: Target) -> CodeObject:
     if target == SPIRV:
         return CodeObject(SPIRV)
     code = read_code_object(source, offset, size)

@@ -33,6 +33,8 @@ def fit_of_file(binary: Binary, gpu: Target) -> Fit:
     """Tell whether one file has code for a GPU."""
     if binary.fault:
         return Fit(str(gpu), "unknown", f"it cannot be read: {binary.fault}")
+    if binary.is_for_windows:
+        return Fit(str(gpu), "no", "it is built for Windows")
     if binary.has_external_code:
         return Fit(str(gpu), "unknown", "its device code is external, in kpack files")
     if binary.has_unlinked_code and not binary.targets:
@@ -57,7 +59,7 @@ def fit_of_all(binaries: Sequence[Binary], gpu: Target) -> Fit:
     if loose := {target for b in binaries if b.is_loose for target in b.targets}:
         fits.append(("the loose code", _fit([loose], gpu)))
     if not fits:
-        return _fit([], gpu)
+        return Fit(str(gpu), "no", only_for_windows(binaries) or "there is no device code")
     worst = min((fit.runs for _, fit in fits), key=_WORST_FIRST.index)
     names = [name for name, fit in fits if fit.runs == worst]
     reason = next(fit.reason for _, fit in fits if fit.runs == worst)
@@ -66,6 +68,21 @@ def fit_of_all(binaries: Sequence[Binary], gpu: Target) -> Fit:
     if worst == "no":
         return Fit(str(gpu), "partly", f"there is no code for it in {listed(names)}")
     return Fit(str(gpu), worst, f"{listed(names)}: {reason}")
+
+
+def only_for_windows(binaries: Sequence[Binary]) -> str | None:
+    """Return an explanation if there is device code, but all of it is in Windows binaries."""
+    names = [binary.name for binary in binaries if binary.is_for_windows]
+    if not names or any(binary.has_device_code for binary in binaries):
+        return None
+    return f"its only device code is in {listed(names)}, which is built for Windows"
+
+
+def for_another_system(platform_tag: str) -> str | None:
+    """Return an explanation if Linux cannot install a wheel with this tag."""
+    if platform_tag.startswith(("win", "macosx")):
+        return f"its tag is {platform_tag}, so it cannot be installed on Linux"
+    return None
 
 
 def _fit(bundles: list[set[Target]], gpu: Target) -> Fit:

@@ -1,8 +1,9 @@
-"""The kernels that a file's host code counts on, found without running it.
+"""The kernels and device variables that a file's host code needs, found without running it.
 
-At start-up, the host code of each source file passes its bundle to `__hipRegisterFatBinary`, and
-each kernel's name to `__hipRegisterFunction`. A stripped file has no symbol for most kernels, so
-both are taken from those calls. The source file's last call is to `__hipUnregisterFatBinary`.
+At start-up, the host code of each source file passes its bundle to `__hipRegisterFatBinary`, each
+kernel's name to `__hipRegisterFunction`, and each variable's to `__hipRegisterVar` or the like. A
+stripped file has no symbol for most of them, so all are taken from those calls. The source file's
+last call is to `__hipUnregisterFatBinary`.
 """
 
 import re
@@ -23,6 +24,13 @@ from hipbuild.binaries.window import Window, open_window
 _KERNEL = b"__hipRegisterFunction"
 _BUNDLE = b"__hipRegisterFatBinary"
 _END = b"__hipUnregisterFatBinary"
+_VARIABLES = (
+    b"__hipRegisterVar",
+    b"__hipRegisterManagedVar",
+    b"__hipRegisterSurface",
+    b"__hipRegisterTexture",
+)
+_HIP_CALLS = (_KERNEL, _BUNDLE, _END, *_VARIABLES)
 _STUB = b"__device_stub__"
 # Each wrapper there has the address of a bundle, after a magic number and a version.
 _WRAPPERS, _BUNDLE_IN_WRAPPER = ".hipFatBinSegment", 8
@@ -48,9 +56,11 @@ class HostKernels:
     """What the host code of a library, a program, an object file or a static library expects."""
 
     placed: dict[int, set[str]] = field(default_factory=dict)
-    """The kernels that the runtime will look for in each bundle, by its offset in the file."""
+    """The names that the runtime will look for in each bundle, by its offset in the file."""
     unplaced: Counter[str] = field(default_factory=Counter)
-    """The kernels whose bundle cannot be told, each with the number of bundles that need it."""
+    """The names whose bundle is unknown, each with the number of bundles that need it."""
+    variables: set[str] = field(default_factory=set)
+    """Which of the names are device variables. The others are kernels."""
     is_fully_read: bool = True
     """False if it registers kernels in a way that cannot be read."""
     defined_stubs: set[str] = field(default_factory=set)
@@ -58,7 +68,7 @@ class HostKernels:
 
     @property
     def registered(self) -> set[str]:
-        """The names of all the kernels that it registers."""
+        """The names of all the kernels and variables that it registers."""
         return set(self.unplaced).union(*self.placed.values())
 
 
@@ -67,6 +77,7 @@ class _SourceFile:
     """The arguments of the calls from one `__hipUnregisterFatBinary` to the next."""
 
     names: list[str] = field(default_factory=list)
+    variables: list[str] = field(default_factory=list)
     bundles: list[int | None] = field(default_factory=list)
 
 
@@ -90,13 +101,14 @@ def _read_part(window: Window, found: HostKernels) -> None:
             if _STUB in symbol.name:
                 stubs = found.defined_stubs if symbol.section else found.undefined_stubs
                 stubs.add(symbol.name.decode(errors="replace"))
-        if any(symbol.name == _KERNEL and not symbol.section for symbol in symbols):
-            _add_kernels(_Code(tables, symbols).source_files(), found)
+        if any(symbol.name in (_KERNEL, *_VARIABLES) and not symbol.section for symbol in symbols):
+            _add_names(_Code(tables, symbols).source_files(), found)
 
 
-def _add_kernels(sources: list[_SourceFile], found: HostKernels) -> None:
+def _add_names(sources: list[_SourceFile], found: HostKernels) -> None:
     names = [name for source in sources for name in source.names]
     bundles = [bundle for source in sources for bundle in source.bundles]
+    found.variables.update(name for source in sources for name in source.variables)
     if not (names and all(names)):
         found.is_fully_read = False
     elif None not in bundles and all(len(source.bundles) == 1 for source in sources):
@@ -130,8 +142,11 @@ class _Code:
         """Return what each source file registers. A name that cannot be read is empty."""
         sources = [_SourceFile()]
         for function, arguments in self._calls():
-            if function == _KERNEL:
-                sources[-1].names.append(next(filter(None, map(self._name_at, arguments)), ""))
+            if function in (_KERNEL, *_VARIABLES):
+                name = next(filter(None, map(self._name_at, arguments)), "")
+                sources[-1].names.append(name)
+                if function != _KERNEL:
+                    sources[-1].variables.append(name)
             elif function == _BUNDLE:
                 bundle = next(filter(None, map(self._bundle_of, arguments)), None)
                 sources[-1].bundles.append(bundle)
@@ -147,7 +162,7 @@ class _Code:
                 addresses.append(self._start_of(sections[symbol.section]) + symbol.value)
             else:  # It has no address yet, so it gets one that nothing in the file has.
                 addresses.append(-index)
-            if symbol.name in (_KERNEL, _BUNDLE, _END):
+            if symbol.name in _HIP_CALLS:
                 self._functions[addresses[index]] = symbol.name
         for table in self._tables.of_type("SHT_RELA"):
             section = sections[table["sh_info"]]
@@ -164,7 +179,7 @@ class _Code:
                 continue  # --emit-relocs has left it, and it refers to other symbols.
             for entry in self._tables.relocations(table):
                 symbol = self._symbols[entry.symbol]
-                if symbol.name in (_KERNEL, _BUNDLE, _END):
+                if symbol.name in _HIP_CALLS:
                     self._functions[entry.place] = symbol.name
                 elif any(entry.place in addresses for addresses in wrappers):
                     self._relocated[entry.place] = symbol.value + entry.addend

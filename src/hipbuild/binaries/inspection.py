@@ -9,7 +9,7 @@ from hipbuild.base.errors import CheckError, HipbuildError, InputError
 from hipbuild.base.wording import listed
 from hipbuild.binaries.archive import is_archive
 from hipbuild.binaries.binary import Binary, UnreadFile, read_binary, read_window
-from hipbuild.binaries.fit import Fit, fit_of_all, fit_of_file
+from hipbuild.binaries.fit import Fit, fit_of_all, fit_of_file, for_another_system
 from hipbuild.binaries.needs import needs_of
 from hipbuild.binaries.scan import files_in, scan_archive, scan_folder
 from hipbuild.binaries.window import MalformedError, open_window
@@ -86,6 +86,9 @@ def inspect_path(path: Path, gpus: Sequence[Target], *, with_kernels: bool) -> I
     if doubtful and not any(binary.has_device_code or binary.fault for binary in slim):
         reason = f"there may be device code in {listed(doubtful)}, which cannot be read"
         fits = tuple(Fit(str(gpu), "unknown", reason) for gpu in gpus)
+    platform_tag = path.stem.rpartition("-")[2] if path.suffix == ".whl" else ""
+    if other_system := for_another_system(platform_tag):
+        fits = tuple(Fit(str(gpu), "no", other_system) for gpu in gpus)
     return Inspection(path=str(path), files=tuple(described), unread=tuple(unread), fits=fits)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from hipbuild.base.wording import counted, listed
 from hipbuild.binaries.binary import Binary
 from hipbuild.binaries.bundle import SPIRV
-from hipbuild.binaries.fit import fit_of_all
+from hipbuild.binaries.fit import fit_of_all, only_for_windows
 from hipbuild.checks.artifact import OpenArtifact, Reading
 from hipbuild.checks.loading import Loading
 from hipbuild.checks.result import Check, Status, verdict
@@ -55,6 +55,8 @@ def judge_promised_code(binaries: Sequence[Binary], patterns: Sequence[str]) -> 
     if not patterns:
         faults = [f"{name} holds device code, and the recipe promises none" for name in with_code]
         return verdict("device-code", faults, "none is compiled ahead of time, as the recipe says")
+    if reason := only_for_windows(binaries):
+        return Check("device-code", "failed", reason)
     faults = []
     for pattern in patterns:
         if fnmatch.filter(with_code, pattern):

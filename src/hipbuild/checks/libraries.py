@@ -16,7 +16,9 @@ _OF_THE_HOST = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d|ABI_DT_RELR)")
 
 
 @dataclass
-class _Findings:
+class LoaderFindings:
+    """What the loader cannot resolve."""
+
     root: Path
     own: list[str] = field(default_factory=list)
     """Faults of the artifact."""
@@ -28,12 +30,14 @@ class _Findings:
     """The result, if the loader was stopped before it could finish."""
 
     def add(self, culprit: str, fault: str) -> None:
+        """Record a problem with the file `culprit`."""
         if Path(culprit).is_relative_to(self.root):
             self.own.append(f"{os.path.relpath(culprit, self.root)} {fault}")
         else:
             self.below.append(f"{Path(culprit).name} {fault}")
 
     def add_version(self, culprit: str, version: str) -> None:
+        """Record that the file `culprit` needs a symbol version that is missing."""
         if _OF_THE_HOST.match(version) and Path(culprit).is_relative_to(self.root):
             self.absent.append(f"{Path(culprit).name} needs {version}")
         else:
@@ -44,16 +48,9 @@ def check_libraries(loading: Loading) -> Check:
     """Check that the loader can resolve every library and symbol, at any depth."""
     if not loading.artifact.linked:
         return Check("libraries", "not-run", "there is no dynamically linked file")
-    python = read_linkage(loading.machine.python)
-    if not (python and python.interpreter):
+    found = ask_loader(loading)
+    if not found:
         return Check("libraries", "not-run", "this Python names no loader")
-    found = _Findings(loading.artifact.root)
-    for binary in loading.artifact.linked:
-        assert binary.linkage
-        if binary.linkage.cpu == python.cpu:
-            _trace(loading, binary.name, binary.linkage, python.interpreter, found)
-        else:
-            found.absent.append(f"{binary.name} is for another CPU ({binary.linkage.cpu})")
     runtime = loading.environment.loads_under
     stands_in = loading.environment.is_builder or (runtime and not runtime.is_users)
     faults = found.own + ([] if stands_in or found.absent else found.below)
@@ -67,8 +64,23 @@ def check_libraries(loading: Loading) -> Check:
     return verdict("libraries", list(dict.fromkeys(faults)), passed)
 
 
+def ask_loader(loading: Loading) -> LoaderFindings | None:
+    """Have the loader resolve each file, without running any. Return None if there is no loader."""
+    python = read_linkage(loading.machine.python)
+    if not (python and python.interpreter):
+        return None
+    found = LoaderFindings(loading.artifact.root)
+    for binary in loading.artifact.linked:
+        assert binary.linkage
+        if binary.linkage.cpu == python.cpu:
+            _trace(loading, binary.name, binary.linkage, python.interpreter, found)
+        else:
+            found.absent.append(f"{binary.name} is for another CPU ({binary.linkage.cpu})")
+    return found
+
+
 def _trace(
-    loading: Loading, name: str, linkage: Linkage, system_loader: str, found: _Findings
+    loading: Loading, name: str, linkage: Linkage, system_loader: str, found: LoaderFindings
 ) -> None:
     loader, variables = loading.launch()
     command = [*(without_preloads(loader) or [system_loader]), str(loading.artifact.root / name)]

@@ -69,8 +69,8 @@ BY_READING: list[CheckRow[Reading]] = [
         "kernels",
         check_kernels,
         "refuse any",
-        "define the kernel for every target, and put `#if` inside its body; "
-        "one that is never launched can be named in the recipe's verify.optional-kernels",
+        "define the kernel or variable for every target, and put `#if` inside a kernel's body; "
+        "one that is never used can be listed in the recipe's verify.optional-kernels",
     ),
     CheckRow(
         "kernel-limits",

@@ -146,7 +146,8 @@ def _bundles_for(gpu: Target, binary: Binary, artifact: OpenArtifact) -> Iterato
         chosen = code_for(gpu, bundle.targets)[:1]
         for code in bundle.code_objects:
             if code.target in chosen and code.is_linked:
-                registered = artifact.host_kernels(binary).placed.get(bundle.offset, set())
+                host = artifact.host_kernels(binary)
+                registered = host.placed.get(bundle.offset, set()) - host.variables
                 required = {name for name in registered if not matches_any(name, optional)}
                 kernels = sorted(required | {kernel.name for kernel in code.kernels})
                 yield BundleToLoad(

@@ -7,6 +7,7 @@ from packaging.tags import Tag
 from packaging.version import Version
 
 from hipbuild.binaries.binary import Binary
+from hipbuild.binaries.fit import for_another_system
 from hipbuild.binaries.needs import needs_of
 from hipbuild.checks.artifact import Reading
 from hipbuild.checks.result import Check, verdict
@@ -30,6 +31,8 @@ def _tag_faults(tags: frozenset[Tag], binaries: Sequence[Binary]) -> Iterator[st
     native = [binary for binary in binaries if binary.linkage]
     floor = needs_of(native).glibc
     for platform in sorted({tag.platform for tag in tags}):
+        if other_system := for_another_system(platform):
+            yield other_system
         if platform == "any" and native:
             yield f"its tag is for any platform, and {native[0].name} is for one"
         cpu = next((name for end, name in _CPUS.items() if platform.endswith(end)), None)

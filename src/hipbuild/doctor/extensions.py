@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hipbuild.base import events
 from hipbuild.base.wording import listed
-from hipbuild.binaries.fit import fit_of_all
+from hipbuild.binaries.fit import fit_of_all, only_for_windows
 from hipbuild.binaries.needs import Needs, needs_of
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.by_name import with_recipe_of_its_name
@@ -19,6 +19,7 @@ from hipbuild.checks.torch_fit import check_torch
 from hipbuild.doctor.code import code_finding, damage_among
 from hipbuild.doctor.environment import Environment
 from hipbuild.doctor.finding import Finding, line_of
+from hipbuild.doctor.importable import import_finding
 from hipbuild.doctor.installed import InstalledPackage
 from hipbuild.gfx.target import Target
 from hipbuild.pytorch.packages import among
@@ -66,8 +67,10 @@ def _findings_for(
     with_torch = check_torch(loading) if has_rocm_torch else None
     checks = filter(None, (with_torch, check_rocm(loading), check_host(loading)))
     cure = _replacing(package, environment)
-    for misfit in failures(checks)[:1]:
-        yield Finding(_NAME, "failed", f"{package}: {misfit.detail}", cure)
+    misfits = (Finding(_NAME, "failed", f"{package}: {c.detail}", cure) for c in failures(checks))
+    failure = next(misfits, None) or import_finding(_NAME, str(package), loading, cure)
+    if failure:
+        yield failure
     if torch_runtime(torch) and artifact.needs.of("rocm") and not artifact.follows_torch:
         detail = (
             f"{package} does not import torch first, so it cannot use torch's ROCm: "
@@ -82,7 +85,9 @@ def _findings_for(
 
     fits_torch = with_torch is not None and with_torch.status == "passed"
     title = f"{package} fits torch, and" if fits_torch else str(package)
-    yield code_finding(_NAME, title, artifact.in_use, has_code_for, cure, environment)
+    code = code_finding(_NAME, title, artifact.in_use, has_code_for, cure, environment)
+    if not failure or code.status in ("failed", "warning"):
+        yield code
 
 
 def _fault_without_code(
@@ -90,6 +95,8 @@ def _fault_without_code(
 ) -> str | None:
     if damage := damage_among(artifact.binaries):
         return f"{package}: {damage}"
+    if reason := only_for_windows(artifact.binaries):
+        return f"{package}: {reason}"
     if not has_rocm_torch:
         return None
     if foreign := needs_of(artifact.binaries).of("other-gpus"):

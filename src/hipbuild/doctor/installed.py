@@ -20,7 +20,7 @@ from hipbuild.checks.wheel_format import Wheel
 from hipbuild.network.urls import local_path
 from hipbuild.package.provenance import PROVENANCE_FILE
 
-_MAY_HOLD_CODE = re.compile(r"\.(so(\.\d+)*|hsaco|co)$")
+_MAY_HOLD_CODE = re.compile(r"\.(so(\.\d+)*|hsaco|co|dll|pyd)$")
 
 
 @dataclass(frozen=True)
