@@ -7,7 +7,7 @@ from types import SimpleNamespace
 NOT_RUN = 77
 OLDEST_INTERPRETER = (3, 7, 1)
 # Variables that change what the kernels compute, or where they run.
-STALE_PREFIXES = ("FLASH_ATTENTION_", "TRITON_INTERPRET", "TRITON_OVERRIDE", "TRITON_KERNEL_OVERRIDE")
+STALE_PREFIXES = ("FLASH_ATTENTION_", "TRITON_INTERPRET", "TRITON_OVERRIDE_ARCH")
 # For float16. The interpreter has no working bfloat16.
 OUTPUT_LIMIT, GRADIENT_LIMIT = 4e-3, 1e-2
 

@@ -2,9 +2,11 @@
 
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from support.command import call, commit_all
+from support.command import REPOSITORY, call, commit_all
 from support.gpus import statuses
 from support.project import PROJECTS
 from support.stand_ins import python_with_torch, repinned
@@ -16,6 +18,7 @@ from hipbuild.recipe.lookup import load_recipe
 from hipbuild.toolchain.host import find_host
 
 UPSTREAM = load_recipe("bitsandbytes").recipe.source.git
+CHECK = REPOSITORY / "recipes/checks/bitsandbytes_4bit.py"
 HEADERS = {
     "0.50.1": "e23cc1281aba7767f056a79a065119b9e8e46a5916c730e3af666e5e4cfeacd3",
     "0.50.0": "c2a0ef9e726ea30abc1cc73ff35e7798bfc1b999a8f98872ddc6e475c7bec925",
@@ -211,3 +214,34 @@ def test_an_old_branch_is_refused_by_what_it_holds(
 def test_before_0_50_a_wavefront_of_32_is_not_refused(hipbuild, ref):
     planned = planned_patches(hipbuild, "--ref", ref, "--arch=gfx1030,gfx1201")
     assert planned == {"gfx1030": [], "gfx1201": []}
+
+
+@pytest.mark.parametrize(
+    ("hip", "status", "message"),
+    [(None, 77, "is not built for ROCm"), ("7.2", 1, "RuntimeError: bitsandbytes did not load")],
+)
+def test_the_4_bit_check_needs_a_rocm_torch_and_ignores_overrides(tmp_path, hip, status, message):
+    (tmp_path / "torch.py").write_text(f"Tensor = __version__ = 2\nclass version: hip = {hip!r}")
+    (tmp_path / "bitsandbytes").mkdir()
+    (tmp_path / "bitsandbytes/cextension.py").write_text(
+        "import os\nassert 'BNB_ROCM_VERSION' not in os.environ\n"
+        "class lib: compiled_with_cuda = False"
+    )
+    variables = {"PYTHONPATH": str(tmp_path), "BNB_ROCM_VERSION": "61"}
+    ran = subprocess.run(
+        [sys.executable, CHECK], env=variables, capture_output=True, text=True, check=False
+    )
+    assert (ran.returncode, message in ran.stdout + ran.stderr) == (status, True)
+
+
+@pytest.mark.slow
+def test_the_4_bit_check_finds_a_single_wrong_number(tmp_path):
+    """With PyPI's bitsandbytes, on the CPU."""
+    call(sys.executable, "-m", "venv", tmp_path / "venv")
+    python = tmp_path / "venv/bin/python"
+    call(python, "-m", "pip", "install", "torch==2.13.0", "bitsandbytes==0.50.1")
+    output = call(python, Path(__file__).with_name("damage_4bit.py"), CHECK, "cpu")
+    intact, *damaged = output.splitlines()
+    assert intact == "passed"
+    blamed = [line.split()[3] for line in damaged]
+    assert blamed == ["scales", "scales", "codes", "weights", *["results"] * 3]

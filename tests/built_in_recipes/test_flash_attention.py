@@ -86,8 +86,11 @@ def test_a_patch_holds_no_line_of_upstreams(patch):
 def test_its_checks_with_real_torch_and_triton(hipbuild, tmp_path, triton, interpreted):
     call(sys.executable, "-m", "venv", venv := tmp_path / "venv")
     python = venv / "bin/python"
-    call(python, "-m", "pip", "install", "torch==2.13.0", "numpy", "einops")
+    call(python, "-m", "pip", "install", "torch==2.13.0", "einops")
     call(python, "-m", "pip", "install", "--no-deps", f"triton=={triton}")
+    without_numpy = hipbuild.wheel("flash-attention", "--python", python, arch="gfx90a")
+    assert "No module named 'numpy'" in check_named(without_numpy, "triton-interpreted")["detail"]
+    call(python, "-m", "pip", "install", "numpy")
     for target in ("gfx90a", "gfx942", "gfx1100"):
         artifact = hipbuild.wheel("flash-attention", "--python", python, arch=target)
         detail = check_named(artifact, "triton-compiles")["detail"]

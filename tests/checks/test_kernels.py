@@ -1,4 +1,6 @@
-"""A kernel that one source file loses, in each kind of file that the real compiler makes."""
+"""A kernel or variable that one source file loses, in each kind of file that clang makes."""
+
+import re
 
 import pytest
 from support.command import call
@@ -92,3 +94,91 @@ def test_a_linker_that_sorts_functions_raises_no_false_alarm(compiler):
     for order in ("--sort-section=name", "--shuffle-sections=.text*=-1"):
         library = joined(compiler, "k.so", objects, "-shared", "-fuse-ld=lld", f"-Wl,{order}")
         assert kernels_of(library)[0] == "passed"
+
+
+# LOSE takes the variable out of the device code: for every target, or only for gfx1030.
+VARIABLE = """
+#define __device__ __attribute__((device))
+#define __constant__ __attribute__((constant))
+#define __managed__ __attribute__((managed))
+extern "C" int hipGetSymbolAddress(void**, const void*);
+__device__ int NAME_OF(unused);
+#if !(LOSE == 1 && defined(__HIP_DEVICE_COMPILE__)) && !(LOSE == 2 && defined(__gfx1030__))
+%s;
+int NAME_OF(address)(void** found) { return hipGetSymbolAddress(found, &%s); }
+#endif
+"""
+VARIABLES = {
+    "device": ("__device__ int NAME_OF(table)[4]", "NAME_OF(table)"),
+    "constant": ('__constant__ const char NAME_OF(table)[] = "text"', "NAME_OF(table)"),
+    "managed": ('__managed__ char NAME_OF(table)[] = "text"', "NAME_OF(table)"),
+    "static": ("static __device__ int table", "table"),
+    "template": ("template <class T> __device__ T NAME_OF(table)", "NAME_OF(table)<long>"),
+}
+
+
+def with_variable(compiler, name, kind, *flags, arch="gfx90a"):
+    source = VARIABLE % VARIABLES[kind]
+    return compiler.hip(f"{name}.o", arch, f"-DNAME_OF(x)=x##_{name}", *flags, source=source)
+
+
+def loses_table(path, target="gfx90a"):
+    status, detail = kernels_of(path)
+    return status == "failed" and re.fullmatch(rf"\S+ has no {target} code for \S*table\S*", detail)
+
+
+@pytest.mark.parametrize(
+    ("kind", "compile_flags", "link_flags"),
+    [
+        ("device", "-O0", "-shared"),
+        ("constant", "-O2 -fno-PIC", "-no-pie -s -Wl,--defsym=main=0"),
+        ("managed", "-O2 --offload-compress", "-shared -s"),
+        ("static", "-Os -fno-plt", "-shared -s"),
+        ("template", "-O2", "-shared -fuse-ld=lld"),
+    ],
+)
+def test_a_lost_variable_fails_even_if_another_file_has_it(
+    compiler, kind, compile_flags, link_flags
+):
+    good = with_variable(compiler, "a", kind, *compile_flags.split())
+    lost = with_variable(compiler, "b", kind, "-DLOSE=1", *compile_flags.split())
+    assert loses_table(lost)
+    for name in ("linked", "static.a"):
+        valid = joined(compiler, name, [good], *link_flags.split())
+        assert kernels_of(valid) == ("passed", "2 variables, each there for every target")
+        assert loses_table(joined(compiler, name, [good, lost], *link_flags.split()))
+
+
+def test_a_variable_that_one_target_of_a_fat_build_loses(compiler):
+    flags = ("-DLOSE=2", "--offload-compress")
+    fat = with_variable(compiler, "a", "device", *flags, arch="gfx90a gfx1030 gfx1100")
+    assert loses_table(fat, "gfx1030")
+
+
+@pytest.mark.parametrize("kind", ["static", "managed"])
+def test_a_lost_variable_in_relocatable_device_code(compiler, kind):
+    good = with_variable(compiler, "a", kind, "-fgpu-rdc")
+    lost = with_variable(compiler, "b", kind, "-fgpu-rdc", "-DLOSE=1")
+    assert kernels_of(joined(compiler, "k", [good], "-fgpu-rdc", "-shared"))[0] == "passed"
+    assert loses_table(joined(compiler, "k", [good, lost], "-fgpu-rdc", "-shared"))
+
+
+# The host registers all of these, and clang leaves them out of the device code.
+DROPPED_BY_CLANG = """
+#define __device__ __attribute__((device))
+static __device__ __attribute__((used)) int marked_used;
+namespace thrust { struct Policy { int a; }; static const __device__ Policy par = {1}; }
+const void* policy() { return &thrust::par; }
+template <class T> struct Holder { static __device__ int member; };
+template <class T> __device__ int Holder<T>::member;
+template __device__ int Holder<char>::member;
+namespace plain { __device__ int kept; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"), [("k.so", "-O2"), ("k.so", "-O0 -s"), ("k.o", "-O2 -fdata-sections")]
+)
+def test_variables_that_clang_drops_raise_no_false_alarm(compiler, name, flags):
+    built = compiler.hip(name, "gfx90a", *flags.split(), source=DROPPED_BY_CLANG)
+    assert kernels_of(built) == ("passed", "1 variable, each there for every target")

@@ -26,7 +26,7 @@ SCRIPT = """\
 import os, sys, tiny
 gpu = os.environ["HIP_VISIBLE_DEVICES"]
 if gpu in os.environ.get("WRONG_ON", ""):
-    sys.exit(os.environ.get("WRONG_HOW", "41 is <not> 42"))
+    sys.exit("41 is <not> 42")
 print(tiny.NAME, "is right for", sys.argv[1], "on", gpu)
 """
 
@@ -153,7 +153,6 @@ def test_no_fitting_gpu_is_not_run(hipbuild, wheel, gpus):
             "tiny/libkernel.so: the runtime refuses its code: no kernel image",
         ),
         ("refuse:lookup", "gpu-code", "the kernel _Z5twicePf: named symbol not found"),
-        ("crash:load", "gpu-code", "it crashed"),
         ("", "answer", "41 is <not> 42"),
     ],
 )
@@ -202,32 +201,44 @@ def test_a_failure_with_another_explanation_withdraws_nothing(
 
 
 @pytest.mark.parametrize(
-    ("variables", "name", "cure"),
-    [
-        (
-            {"WRONG_HOW": "HIP error: out of memory\nCompile with more"},
-            "answer",
-            "free some memory",
-        ),
-        ({"STAND_IN_FAULT": "full:load"}, "gpu-code", "free some memory"),
-        (
-            {"STAND_IN_FAULT": "hang:load", "HIPBUILD_CHECK_TIMEOUT": "4"},
-            "gpu-code",
-            "check-timeout",
-        ),
-    ],
-    ids=["no memory", "no memory to load", "no time to load"],
+    ("fault", "cause"),
+    [("crash:load", "it crashed"), ("full:load", "out of memory"), ("hang:load", "check-timeout")],
 )
-def test_a_fault_of_the_machine_is_not_run(
-    hipbuild, wheel, gpus, monkeypatch, variables, name, cure
+def test_a_load_that_fails_without_a_refusal_withdraws_nothing(
+    hipbuild, wheel, gpus, monkeypatch, fault, cause
 ):
-    gpus(MI210)
-    for variable, value in {"WRONG_ON": "0", **variables}.items():
-        monkeypatch.setenv(variable, value)
-    check = check_named(verify(hipbuild, 0, wheel), name)
-    assert (check["status"], cure in check["detail"]) == ("not-run", True)
+    gpus(MI210, fault=fault)
+    monkeypatch.setenv("HIPBUILD_CHECK_TIMEOUT", "4" if "hang" in fault else "")
+    check = check_named(verify(hipbuild, 5, wheel), "gpu-code")
+    assert (check["status"], cause in check["detail"]) == ("failed", True)
     assert set(states(hipbuild).values()) == {"current"}
-    assert hipbuild.fails(5, "verify", wheel, "--require-gpu")["code"] == "gpu-required"
+
+
+@pytest.mark.parametrize(
+    ("torch_does", "script", "status", "state"),
+    [
+        ("os.kill(os.getpid(), 11)", "torch.ones(1)", "not-run", "current"),
+        ("raise RuntimeError('no GPU')", "sys.exit('no GPU')", "failed", "current"),
+        ("return Mock()", "raise RuntimeError('HIP error')", "failed", "current"),
+        ("return Mock()", "sys.exit('41 is not 42')", "failed", "withdrawn"),
+    ],
+    ids=["torch crashes", "torch does not start", "an error", "a wrong answer"],
+)
+def test_torch_is_the_control_of_a_script_that_uses_it(
+    hipbuild, wheel, recipe, gpus, tmp_path, monkeypatch, torch_does, script, status, state
+):
+    (site := tmp_path / "site").mkdir()
+    (site / "torch.py").write_text(
+        "import os\nfrom unittest.mock import Mock\nversion = Mock(hip='7.2')\n"
+        f"def ones(*_, **__): {torch_does}"
+    )
+    Path("answer.py").write_text(f"import sys, torch\n{script}")
+    hipbuild.wheel(recipe, "--fat", arch="gfx90a gfx1030")
+    gpus(MI210)
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    verified = verify(hipbuild, 5 if status == "failed" else 0, wheel)
+    assert check_named(verified, "answer")["status"] == status
+    assert states(hipbuild)["gfx90a"] == state
 
 
 def test_an_integrated_gpu_that_is_listed_first_is_hidden(hipbuild, wheel, gpus):

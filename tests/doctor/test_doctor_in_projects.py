@@ -42,7 +42,38 @@ def install(venv, tmp_path):
     return run
 
 
+@pytest.fixture
+def machine_has_hip(stand_in_runtime, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_in_runtime))
+
+
 class TestInstalledCode:
+    def test_an_extension_that_cannot_find_hip_fails(
+        self, doctor, venv, install, libraries, stand_in_runtime, monkeypatch
+    ):
+        install("fused-1.0", {"fused/_C.so": libraries("gfx90a")})
+        finding = doctor("--project", "--arch", "gfx90a")["extension"]
+        assert finding["detail"] == "fused 1.0 cannot be imported: there is no libamdhip64.so.7"
+        assert finding["cure"].startswith("export LD_LIBRARY_PATH=")
+
+        torch_library = venv / "torch/lib/libtorch_hip.so"  # As in a torch from Spack.
+        call(bundled("patchelf"), "--set-rpath", stand_in_runtime, torch_library)
+        assert doctor("--project", "--arch", "gfx90a")["extension"]["status"] == "passed"
+
+        shutil.rmtree(venv / "torch")
+        assert doctor("--project", "--arch", "gfx90a")["extension"]["status"] == "failed"
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_in_runtime))
+        assert doctor("--project", "--arch", "gfx90a")["extension"]["status"] == "passed"
+
+    @pytest.mark.usefixtures("machine_has_hip")
+    def test_an_extension_that_cannot_find_another_library_fails(self, doctor, install, compiler):
+        compiler.cpp("libgone.so.1", "")
+        library = compiler.hip("_C.so", "gfx90a", "-L.", "-Wl,--no-as-needed", "-l:libgone.so.1")
+        install("fused-1.0", {"fused/_C.so": library})
+        finding = doctor("--project", "--arch", "gfx90a")["extension"]
+        assert (finding["status"], "needs libgone.so.1" in finding["detail"]) == ("failed", True)
+
+    @pytest.mark.usefixtures("machine_has_hip")
     def test_all_fits(self, doctor, install, libraries):
         install("fused-1.0", {"fused/_C.so": libraries("gfx90a")})
         install("pure-1.0", {"pure/__init__.py": ""})
@@ -51,6 +82,7 @@ class TestInstalledCode:
         assert examined["torch-code"]["status"] == "passed"
         assert examined["extension"]["detail"] == "fused 1.0 fits torch, and has code for gfx90a"
 
+    @pytest.mark.usefixtures("machine_has_hip")
     def test_with_no_gpu_nothing_is_claimed(self, doctor, install, libraries):
         install("fused-1.0", {"fused/_C.so": libraries("gfx90a")})
         examined = doctor("--python", ".venv")

@@ -1,11 +1,19 @@
 """One file that is known by its first bytes, whatever its name, and what it holds."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hipbuild.binaries import ar
-from hipbuild.binaries.bundle import COMPRESSED_MAGIC, MAGIC, Bundle, read_bundles
+from hipbuild.binaries.bundle import (
+    COMPRESSED_MAGIC,
+    MAGIC,
+    Bundle,
+    entries_of,
+    open_bundle,
+    read_bundles,
+)
 from hipbuild.binaries.code_object import (
     ELF_MAGIC,
     CodeObject,
@@ -109,6 +117,17 @@ def read_binary(path: Path, name: str) -> Binary | None:
     with open_window(path) as window:
         found = read_window(window, name)
     return found if isinstance(found, Binary) else None
+
+
+def targets_of_library(path: Path) -> set[Target]:
+    """Return the targets of a library's first bundle, or none if that cannot be read.
+
+    This unpacks only the table of contents, so it is quick even for gigabytes of code.
+    """
+    with suppress(MalformedError), open_window(path) as window:
+        for section in read_host_file(window).registered:
+            return {entry.target for entry in entries_of(open_bundle(section))[0]}
+    return set()
 
 
 def read_window(window: Window, name: str) -> Binary | UnreadFile | None:

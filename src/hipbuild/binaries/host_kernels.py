@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from elftools.elf.constants import SH_FLAGS
@@ -24,29 +25,34 @@ from hipbuild.binaries.window import Window, open_window
 _KERNEL = b"__hipRegisterFunction"
 _BUNDLE = b"__hipRegisterFatBinary"
 _END = b"__hipUnregisterFatBinary"
-_VARIABLES = (
-    b"__hipRegisterVar",
-    b"__hipRegisterManagedVar",
-    b"__hipRegisterSurface",
-    b"__hipRegisterTexture",
+_MANAGED = b"__hipRegisterManagedVar"
+_VARIABLES = (b"__hipRegisterVar", _MANAGED, b"__hipRegisterSurface", b"__hipRegisterTexture")
+_TAKES_A_VARIABLE = (
+    *(b"hipMemcpyToSymbol", b"hipMemcpyToSymbolAsync"),
+    *(b"hipMemcpyFromSymbol", b"hipMemcpyFromSymbolAsync"),
+    *(b"hipGetSymbolAddress", b"hipGetSymbolSize"),
 )
-_HIP_CALLS = (_KERNEL, _BUNDLE, _END, *_VARIABLES)
+_REGISTRATION = (_KERNEL, _BUNDLE, _END, *_VARIABLES)
+_HIP_CALLS = (*_REGISTRATION, *_TAKES_A_VARIABLE)
 _STUB = b"__device_stub__"
 # Each wrapper there has the address of a bundle, after a magic number and a version.
 _WRAPPERS, _BUNDLE_IN_WRAPPER = ".hipFatBinSegment", 8
 
 # x86-64. A call is direct, to a jump in the PLT, or it goes through the GOT at once.
 _CALL = re.compile(rb"(?:\xe8|\xff\x15)(?=(....))", re.DOTALL)
+_CALL_OR_TAIL_CALL = re.compile(rb"(?:[\xe8\xe9]|\xff[\x15\x25])(?=(....))", re.DOTALL)
 _JUMP = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25(?=(....))", re.DOTALL)
 # An address is loaded relative to the instruction (lea), or as a number (mov).
 _ADDRESS = re.compile(
-    rb"(?:(?P<relative>[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d])|[\xb9\xba\xbf])(?=(....))",
+    rb"(?:(?P<relative>[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d])|[\xb8-\xbf])(?=(....))",
     re.DOTALL,
 )
 # R_X86_64_PC32, PLT32, GOTPCREL and GOTPCRELX count from the end of their four bytes.
 _FROM_THE_END = (2, 4, 9, 41)
 _NAME = re.compile(rb"[A-Za-z_$][\w$.]*(?=\0)")
+_MANGLED_PART = re.compile(r"(\d+)(?!_GLOBAL__N)\D")
 _LONGEST_SET_UP = 128
+_LONGEST_INSTRUCTION = 7
 _LONGEST_NAME = 1 << 16
 _BLOCK = 1 << 22
 
@@ -77,7 +83,9 @@ class _SourceFile:
     """The arguments of the calls from one `__hipUnregisterFatBinary` to the next."""
 
     names: list[str] = field(default_factory=list)
+    """The kernels and variables that the device code must have."""
     variables: list[str] = field(default_factory=list)
+    """All the variables, including those that the compiler may have left out."""
     bundles: list[int | None] = field(default_factory=list)
 
 
@@ -108,8 +116,9 @@ def _read_part(window: Window, found: HostKernels) -> None:
 def _add_names(sources: list[_SourceFile], found: HostKernels) -> None:
     names = [name for source in sources for name in source.names]
     bundles = [bundle for source in sources for bundle in source.bundles]
-    found.variables.update(name for source in sources for name in source.variables)
-    if not (names and all(names)):
+    variables = {name for source in sources for name in source.variables}
+    found.variables |= variables
+    if not ((names or variables) and all(names)):
         found.is_fully_read = False
     elif None not in bundles and all(len(source.bundles) == 1 for source in sources):
         for source, bundle in zip(sources, filter(None, bundles), strict=True):
@@ -121,6 +130,19 @@ def _add_names(sources: list[_SourceFile], found: HostKernels) -> None:
         found.unplaced |= Counter(set(names))
 
 
+def _is_plain_global(name: str) -> bool:
+    """Return whether a variable is neither static, in an unnamed namespace, nor from a template.
+
+    `table` and `_ZN2ns5tableE` are plain. `_ZL5table` and `_Z5tableIlE` are not.
+    """
+    if not name.startswith("_Z"):
+        return True
+    rest = name.removeprefix("_ZN")
+    while part := _MANGLED_PART.match(rest):
+        rest = rest[part.end(1) + int(part[1]) :]
+    return rest == "E"
+
+
 class _Code:
     """The host code of one ELF file. In an object file, offsets take the place of addresses."""
 
@@ -128,6 +150,7 @@ class _Code:
         self._tables, self._symbols = tables, symbols
         self._code = [s for s in tables.sections if s["sh_flags"] & SH_FLAGS.SHF_EXECINSTR]
         self._strings = [s for s in tables.sections if s.name.startswith((".rodata", ".lrodata"))]
+        self._data = [s for s in tables.sections if s["sh_flags"] & SH_FLAGS.SHF_WRITE]
         self._wrappers = [s for s in tables.sections if s.name == _WRAPPERS]
         self._bundles = [s for s in tables.sections if s.name == ".hip_fatbin"]
         # The addresses that a call of HIP's functions leads to, and what places are relocated to.
@@ -141,18 +164,55 @@ class _Code:
     def source_files(self) -> list[_SourceFile]:
         """Return what each source file registers. A name that cannot be read is empty."""
         sources = [_SourceFile()]
-        for function, arguments in self._calls():
-            if function in (_KERNEL, *_VARIABLES):
-                name = next(filter(None, map(self._name_at, arguments)), "")
-                sources[-1].names.append(name)
-                if function != _KERNEL:
-                    sources[-1].variables.append(name)
+        for function, arguments in self._calls(_REGISTRATION, _CALL):
+            if function == _KERNEL:
+                sources[-1].names.append(self._name_among(arguments))
+            elif function in _VARIABLES:
+                name = self._name_among(arguments)
+                sources[-1].variables.append(name)
+                if function == _MANAGED or _is_plain_global(name) or self._is_used(arguments):
+                    sources[-1].names.append(name)
             elif function == _BUNDLE:
                 bundle = next(filter(None, map(self._bundle_of, arguments)), None)
                 sources[-1].bundles.append(bundle)
             else:
                 sources.append(_SourceFile())
         return [source for source in sources if source.names or source.bundles]
+
+    def _is_used(self, arguments: list[int]) -> bool:
+        """Return whether host code uses the variable that is registered with these arguments.
+
+        clang may leave a static variable or a template's out of the device code, and still register
+        it. That is harmless if the host never uses it. The runtime knows a variable by the address
+        of its copy on the host, so a use is a second reference to that address. Host code also
+        passes const objects around, such as rocThrust's `par`, so those count only if HIP gets one.
+        """
+        for address in arguments:
+            if self._offset_of(address, self._data):
+                return self._references[address] > 1
+        return not self._constants_given_to_hip.isdisjoint(arguments)
+
+    @cached_property
+    def _constants_given_to_hip(self) -> set[int]:
+        calls = self._calls(_TAKES_A_VARIABLE, _CALL_OR_TAIL_CALL)
+        constants = (
+            [a for a in loaded if self._offset_of(a, self._strings)] for _, loaded in calls
+        )
+        return {addresses[0] for addresses in constants if addresses}
+
+    @cached_property
+    def _references(self) -> Counter[int]:
+        """How often the file refers to each address."""
+        return Counter(self._relocated.values() if self._tables.is_object else self._addresses())
+
+    def _addresses(self) -> Iterator[int]:
+        """Yield the addresses that a linked file has in its data, or loads in its code."""
+        for table in self._tables.of_type("SHT_RELA"):
+            if table["sh_flags"] & SH_FLAGS.SHF_ALLOC:
+                yield from (entry.addend for entry in self._tables.relocations(table))
+        for block, base, lead in self._blocks():
+            loads = _ADDRESS.finditer(block, lead)
+            yield from (self._loaded(load, base) for load in loads if load.start() < lead + _BLOCK)
 
     def _read_object_relocations(self) -> None:
         sections = self._tables.sections
@@ -189,21 +249,28 @@ class _Code:
                     if name := self._functions.get(self._operand(jump, section["sh_addr"])):
                         self._functions[section["sh_addr"] + jump.start()] = name
 
-    def _calls(self) -> Iterator[tuple[bytes, list[int]]]:
-        """Yield each call of HIP's functions with the addresses loaded for it, the last first."""
+    def _calls(
+        self, functions: tuple[bytes, ...], instruction: re.Pattern[bytes]
+    ) -> Iterator[tuple[bytes, list[int]]]:
+        """Yield each call of these functions with the addresses loaded for it, the last first."""
+        for block, base, lead in self._blocks():
+            previous = 0
+            for call in instruction.finditer(block, lead):
+                function = self._functions.get(self._operand(call, base))
+                if function and function in functions and call.start() < lead + _BLOCK:
+                    start = max(previous, call.start() - _LONGEST_SET_UP)
+                    loads = list(_ADDRESS.finditer(block, start, call.start()))
+                    yield function, [self._loaded(load, base) for load in reversed(loads)]
+                    previous = call.end()
+
+    def _blocks(self) -> Iterator[tuple[bytes, int, int]]:
+        """Yield the code in overlapping blocks, with each one's address and its leading overlap."""
         for section in self._code:
             code = contents_of(section, self._tables.window)
-            for block_start in range(0, code.size, _BLOCK):
-                lead = min(block_start, _LONGEST_SET_UP)
-                block = code.peek(block_start - lead, lead + _BLOCK + 5)
-                base, previous = self._start_of(section) + block_start - lead, 0
-                for call in _CALL.finditer(block, lead):
-                    function = self._functions.get(self._operand(call, base))
-                    if function and call.start() < lead + _BLOCK:
-                        start = max(previous, call.start() - _LONGEST_SET_UP)
-                        loads = list(_ADDRESS.finditer(block, start, call.start()))
-                        yield function, [self._loaded(load, base) for load in reversed(loads)]
-                        previous = call.end()
+            for start in range(0, code.size, _BLOCK):
+                lead = min(start, _LONGEST_SET_UP)
+                block = code.peek(start - lead, lead + _BLOCK + _LONGEST_INSTRUCTION)
+                yield block, self._start_of(section) + start - lead, lead
 
     def _operand(self, instruction: re.Match[bytes], base: int) -> int:
         place = base + instruction.end()
@@ -215,6 +282,9 @@ class _Code:
         if load["relative"] or self._tables.is_object:
             return self._operand(load, base)
         return int.from_bytes(load[2], "little")
+
+    def _name_among(self, arguments: list[int]) -> str:
+        return next(filter(None, map(self._name_at, arguments)), "")
 
     def _name_at(self, address: int) -> str:
         offset = self._offset_of(address, self._strings)
@@ -238,4 +308,8 @@ class _Code:
         return None
 
     def _start_of(self, section: Section) -> int:
-        return int(section["sh_offset" if self._tables.is_object else "sh_addr"])
+        if not self._tables.is_object:
+            return int(section["sh_addr"])
+        if section["sh_type"] == "SHT_NOBITS":  # It shares its offset with the next section.
+            return int(section["sh_name"] + 1) << 40
+        return int(section["sh_offset"])

@@ -13,10 +13,11 @@ import msgspec
 
 from hipbuild.binaries.bundle import SPIRV
 from hipbuild.checks.artifact import OpenArtifact
+from hipbuild.checks.floors import rccl_gap
 from hipbuild.checks.libraries import check_libraries
 from hipbuild.checks.load import check_load
 from hipbuild.checks.loading import Loading
-from hipbuild.checks.probe import BuiltProbe, Gpu, Seat, printed
+from hipbuild.checks.probe import Gpu, Seat, printed
 from hipbuild.checks.ran import Ran
 from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check, has_failed
 from hipbuild.gfx.compatibility import code_for
@@ -39,7 +40,7 @@ class GpuTrial:
 
     loading: Loading
     """Its earlier results are those on this GPU."""
-    probe: BuiltProbe
+    probe: OpenArtifact
     runtime: Runtime
     seat: Seat
     hip: tuple[int, int]
@@ -63,8 +64,9 @@ class GpuTrial:
         """Run one step of the probe on this GPU."""
         machine = self.loading.machine
         command: list[str | Path] = [machine.python, "-m", "hip_probe", step, "0", *arguments]
-        variables = self.seat.variables(machine) | machine.python_path(self.probe.folder)
-        return machine.run(command, variables, under=self.runtime, needed=self.probe.needed)
+        variables = self.seat.variables(machine) | machine.python_path(self.probe.root)
+        needed = self.probe.needs.of("rocm")
+        return machine.run(command, variables, under=self.runtime, needed=needed)
 
 
 def check_probe(trial: GpuTrial) -> Check:
@@ -95,7 +97,10 @@ def check_gemm(trial: GpuTrial) -> Check:
 
 
 def check_gpu_code(trial: GpuTrial) -> Check:
-    """Have the runtime load each bundle on the GPU, and look up each kernel. None is launched."""
+    """Have the runtime load each bundle on the GPU, and look up each kernel.
+
+    None is launched. Only the runtime's refusal withdraws the build; a crash or a timeout holds it.
+    """
     artifact, target = trial.loading.artifact, str(trial.seat.target)
     plan = trial.loading.machine.new_folder() / "bundles.json"
     bundles = list(_bundles_for(trial.seat.gpu, artifact))
@@ -123,6 +128,8 @@ def what_the_machine_lacks(trial: GpuTrial) -> str | None:
         gaps = list(rocblas_gaps(trial.runtime, [trial.seat.gpu]))
         if gaps:
             return gaps[0]
+    if gap := rccl_gap(artifact.needs, trial.runtime, [trial.seat.gpu]):
+        return gap
     libraries = check_libraries(trial.loading)
     if artifact.linked and libraries.status != "passed":
         return libraries.detail

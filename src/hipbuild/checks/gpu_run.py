@@ -1,126 +1,148 @@
 """Run the checks on every GPU of a machine, and combine their results."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 
 import msgspec
 
 from hipbuild.base import events
-from hipbuild.base.errors import HipbuildError
 from hipbuild.base.wording import listed
+from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.gpu import GpuTrial, what_the_machine_lacks
-from hipbuild.checks.loading import Loading
+from hipbuild.checks.loading import UNFIT_FOR_TORCH, Loading
 from hipbuild.checks.machine import LostMachineError
 from hipbuild.checks.own import run_own_check
-from hipbuild.checks.probe import Gpu, ProvideProbe, Seat, hip_library_on, list_gpus, seats_for
-from hipbuild.checks.result import PROBE, Check, failures
+from hipbuild.checks.probe import Gpu, Seat, hip_library_on, list_gpus, seats_for
+from hipbuild.checks.result import PROBE, Check, failures, has_failed
 from hipbuild.checks.run import CheckRun
-from hipbuild.checks.table import ON_A_GPU, CheckRow
+from hipbuild.checks.table import ON_A_GPU
 from hipbuild.gfx.target import Target, names_of
-from hipbuild.recipe.scripts import CheckScript
 from hipbuild.runtime.choice import environment_on_node
-from hipbuild.runtime.left_out import completed, components_for
+from hipbuild.runtime.model import Runtime
+
+
+@dataclass
+class GpuUnavailableError(Exception):
+    """The checks cannot run on a GPU, for a reason that says nothing about the artifact."""
+
+    reason: str
+    is_failure: bool = False
+    """The machine or the runner is broken, as opposed to having no compatible GPU."""
+
+    def results_for(self, artifact: OpenArtifact) -> list[Check]:
+        """Return a result for each check that would have run."""
+        if not self.is_failure:
+            return not_run_on_gpus(artifact, self.reason)
+        _probe, *others = not_run_on_gpus(artifact, "the GPU could not be tried")
+        return [Check(PROBE, "failed", self.reason), *others]
 
 
 @dataclass(frozen=True)
-class GpuRun:
-    """The part of a run of checks that needs GPUs."""
+class GpuNode:
+    """A machine that has a compatible GPU for the artifact."""
 
-    run: CheckRun
-    provide_probe: ProvideProbe
-    gpus: list[Gpu] = field(default_factory=list)
-    """Those that the probe has met."""
-
-    def run_checks(self) -> list[Check]:
-        """Reach the machine with the GPUs, and return the results of the checks there."""
-        options, environment = self.run.options, self.run.environment
-        try:
-            with self.run.connect(options.runner) as machine:
-                if options.runner:  # A login node often has no ROCm, where that node has one.
-                    locate = partial(hip_library_on, machine, runtime_paths=options.runtime_paths)
-                    environment = environment_on_node(environment, self.run.artifact.needs, locate)
-                return self._on_machine(Loading(self.run.artifact, environment, machine, options))
-        except LostMachineError as error:
-            return self._broken_off(f"{error.message}; {error.hint}")
-
-    def not_run(self, reason: str) -> list[Check]:
-        """Return `not-run` for each check that would have needed a GPU."""
-        names = [row.name for row in self._rows] + [script.name for script in self._scripts]
-        return [Check(name, "not-run", reason) for name in names]
+    loading: Loading
+    hip: tuple[int, int]
+    """The version of its runtime."""
+    seats: Sequence[Seat]
+    untried: Sequence[Check]
+    """The results for the targets that it has no GPU for."""
 
     @property
-    def _rows(self) -> list[CheckRow[GpuTrial]]:
-        return [row for row in ON_A_GPU if row.applies(self.run.artifact)]
+    def processors(self) -> list[Target]:
+        """The targets that the probe needs code for."""
+        return sorted({Target(seat.gpu.processor) for seat in self.seats})
 
-    @property
-    def _scripts(self) -> list[CheckScript]:
-        return [script for script in self.run.artifact.scripts if script.runs == "per-gpu"]
-
-    def _broken_off(self, cause: str) -> list[Check]:
-        # The machine failed, so nothing that it has said decides anything.
-        return [Check(PROBE, "failed", cause), *self.not_run("the GPU could not be tried")[1:]]
-
-    def _on_machine(self, loading: Loading) -> list[Check]:
-        machine, runtime = loading.machine, loading.environment.loads_under
-        targets = self.run.targets
-        if not runtime:
-            return self.not_run("there is no HIP runtime: neither torch's nor this machine's")
-        listing, ran = list_gpus(machine, runtime)
-        if ran.status == "failed":
-            return self._broken_off(f"the HIP runtime cannot list the GPUs: {ran.detail}")
-        if not listing:
-            barred = "you may not open /dev/kfd; join its group, usually render"
-            return self.not_run(f"no GPU: {barred if machine.gpu_is_barred else ran.detail}")
-        gpus = [Target.from_id(gpu) for gpu in listing.targets]
-        here, seats = f"the GPUs here are {names_of(gpus)}", seats_for(gpus, targets, machine)
-        if not seats:
-            return self.not_run(f"no GPU for {names_of(targets)}: {here}")
-        needs = self.run.artifact.needs
-        loading = replace(loading, environment=completed(loading.environment, needs))
-        runtime = loading.environment.loads_under or runtime
-        if runtime.provider and not runtime.provider.can_run(
-            components_for(needs, runtime.provider)
-        ):
-            return self.not_run(
-                f"{runtime} lacks parts that a GPU needs; `hipbuild fetch` gets them"
-            )
-        try:
-            processors = sorted({Target(seat.gpu.processor) for seat in seats})
-            probe = self.provide_probe(processors, runtime, machine.new_folder())
-        except HipbuildError as error:
-            return self.not_run(f"the probe cannot be built: {error.message}; {error.hint}")
+    def run_checks(self, runtime: Runtime, probe: OpenArtifact) -> tuple[list[Check], list[Gpu]]:
+        """Return the results of the checks on all the GPUs, and the probe's description of each."""
+        environment = replace(self.loading.environment, loads_under=runtime)
+        loading = replace(self.loading, environment=environment)
+        gpus: list[Gpu] = []
         results = {}
-        with events.task(f"checking on {machine.name}") as advance:
-            for done, seat in enumerate(seats):
-                advance(done, len(seats))
-                trial = GpuTrial(loading, probe, runtime, seat, listing.hip, self.gpus)
-                results[seat] = self._on_gpu(trial)
-        untried = set(targets) - {seat.target for seat in seats}
-        rest = self.not_run(f"no GPU for {names_of(untried)}: {here}") if untried else []
-        return [*_combined(results), *rest]
+        with events.task(f"checking on {loading.machine.name}") as advance:
+            for done, seat in enumerate(self.seats):
+                advance(done, len(self.seats))
+                results[seat] = _on_gpu(GpuTrial(loading, probe, runtime, seat, self.hip, gpus))
+        return [*_combined(results), *self.untried], gpus
 
-    def _on_gpu(self, trial: GpuTrial) -> list[Check]:
-        results: list[Check] = []
-        trial = replace(trial, loading=replace(trial.loading, earlier=results))
-        seat, loading = trial.seat, trial.loading
 
-        def add(check: Check, *, may_withdraw: bool = True) -> None:
-            decisive = check.decisive and may_withdraw and trial.is_fair
-            results.append(msgspec.structs.replace(check, decisive=decisive))
+def reason_to_skip_gpus(run: CheckRun) -> str | None:
+    """Return why no GPU could show anything about the artifact, if that is so."""
+    artifact = run.artifact
+    if not (artifact.targets or artifact.is_compiled_when_run):
+        return "there is no device code to run"
+    if artifact.targets and not run.targets:
+        return "there is no code for the GPUs that were asked for"
+    return UNFIT_FOR_TORCH if has_failed("torch", run.results) else None
 
-        for row in self._rows:
-            if trial.obstacle:
-                add(Check(row.name, "not-run", trial.obstacle, str(seat.target)))
-            elif check := row.run(trial):
-                add(check, may_withdraw=row.on_failure == "withdraw")
-        obstacle = (trial.obstacle or what_the_machine_lacks(trial)) if self._scripts else None
-        for script in self._scripts:
-            if obstacle:
-                add(Check(script.name, "not-run", obstacle, str(seat.target)))
-            else:
-                add(run_own_check(loading, script, seat.target, seat.variables(loading.machine)))
-        return results
+
+def not_run_on_gpus(artifact: OpenArtifact, reason: str) -> list[Check]:
+    """Return `not-run` for each check that would have needed a GPU."""
+    names = [row.name for row in ON_A_GPU if row.applies(artifact)]
+    names += [script.name for script in artifact.scripts if script.runs == "per-gpu"]
+    return [Check(name, "not-run", reason) for name in names]
+
+
+@contextmanager
+def connect_to_gpus(run: CheckRun) -> Iterator[GpuNode]:
+    """Yield this machine, or the runner's. Raise `GpuUnavailableError` if it cannot be used."""
+    options, environment = run.options, run.environment
+    try:
+        with run.connect(options.runner) as machine:
+            if options.runner:  # A login node often has no ROCm, where that node has one.
+                locate = partial(hip_library_on, machine, runtime_paths=options.runtime_paths)
+                environment = environment_on_node(environment, run.artifact.needs, locate)
+            yield _find_gpus(Loading(run.artifact, environment, machine, options), run.targets)
+    except LostMachineError as error:
+        raise GpuUnavailableError(f"{error.message}; {error.hint}", is_failure=True) from error
+
+
+def _find_gpus(loading: Loading, targets: Sequence[Target]) -> GpuNode:
+    machine, runtime = loading.machine, loading.environment.loads_under
+    if not runtime:
+        raise GpuUnavailableError("there is no HIP runtime: neither torch's nor this machine's")
+    listing, ran = list_gpus(machine, runtime)
+    if ran.status == "failed":
+        reason = f"the HIP runtime cannot list the GPUs: {ran.detail}"
+        raise GpuUnavailableError(reason, is_failure=True)
+    if not listing:
+        barred = "you may not open /dev/kfd; join its group, usually render"
+        raise GpuUnavailableError(f"no GPU: {barred if machine.gpu_is_barred else ran.detail}")
+    gpus = [Target.from_id(gpu) for gpu in listing.targets]
+    seats = seats_for(gpus, targets, machine)
+    without_gpu = set(targets) - {seat.target for seat in seats}
+    reason = f"no GPU for {names_of(without_gpu)}: the GPUs here are {names_of(gpus)}"
+    if not seats:
+        raise GpuUnavailableError(reason)
+    untried = not_run_on_gpus(loading.artifact, reason) if without_gpu else []
+    return GpuNode(loading, listing.hip, seats, untried)
+
+
+def _on_gpu(trial: GpuTrial) -> list[Check]:
+    results: list[Check] = []
+    trial = replace(trial, loading=replace(trial.loading, earlier=results))
+    seat, loading = trial.seat, trial.loading
+
+    def add(check: Check) -> None:
+        results.append(msgspec.structs.replace(check, decisive=check.decisive and trial.is_fair))
+
+    for row in ON_A_GPU:
+        if not row.applies(loading.artifact):
+            continue
+        if trial.obstacle:
+            add(Check(row.name, "not-run", trial.obstacle, str(seat.target)))
+        elif check := row.run(trial):
+            add(check)
+    scripts = [script for script in loading.artifact.scripts if script.runs == "per-gpu"]
+    obstacle = (trial.obstacle or what_the_machine_lacks(trial)) if scripts else None
+    for script in scripts:
+        if obstacle:
+            add(Check(script.name, "not-run", obstacle, str(seat.target)))
+        else:
+            add(run_own_check(loading, script, seat.target, seat.variables(loading.machine)))
+    return results
 
 
 def _combined(results: Mapping[Seat, Sequence[Check]]) -> Iterator[Check]:
@@ -132,7 +154,8 @@ def _combined(results: Mapping[Seat, Sequence[Check]]) -> Iterator[Check]:
     for (_, _, processor), group in groups.items():
         alike = list(group.values())
         ran = [check for check in alike if check.status != "not-run"]
-        lead = (failures(ran) or ran or alike)[0]
+        wrong = [check for check in ran if check.withdraws]
+        lead = (wrong or failures(ran) or ran or alike)[0]
         seats_by_detail: dict[str, list[str]] = {}
         for seat, check in group.items():
             if check.status == lead.status:

@@ -22,7 +22,7 @@ def check_kernels(reading: Reading) -> Check:
 
     A kernel, or a `__device__`, `__constant__` or `__managed__` variable, must be in the device
     code of the source file that registers it. A kernel that is launched must be defined in some
-    file.
+    file. A static or template variable is exempt if the host is not seen to use it.
     """
     artifact = reading.artifact
     hosts = [

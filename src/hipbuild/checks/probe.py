@@ -1,6 +1,6 @@
 """Find the GPUs of a machine, and choose the code to try on each."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,18 +28,6 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True):
     compute_units: int
     wavefront_size: int
     memory_bytes: int
-
-
-@dataclass(frozen=True)
-class BuiltProbe:
-    """The unpacked probe, and the ROCm libraries that it needs."""
-
-    folder: Path
-    needed: tuple[str, ...]
-
-
-ProvideProbe = Callable[[Sequence[Target], Runtime, Path], BuiltProbe]
-"""Build it for these targets and this runtime, and unpack it into the folder."""
 
 
 @dataclass(frozen=True, kw_only=True)

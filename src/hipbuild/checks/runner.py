@@ -1,4 +1,4 @@
-"""Run the checks. A build, `verify` and `index add` differ only in what they pass."""
+"""The stages of checks that need no GPU: reading, loading, and the recipe's own scripts."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,70 +9,30 @@ import msgspec
 from hipbuild.base import events
 from hipbuild.base.errors import HipbuildError
 from hipbuild.checks.artifact import Reading
-from hipbuild.checks.gpu_run import GpuRun
-from hipbuild.checks.loading import UNFIT_FOR_TORCH, Loading, obstacle_to_running
+from hipbuild.checks.loading import Loading, obstacle_to_running
 from hipbuild.checks.own import run_own_check
-from hipbuild.checks.result import Check, failures, has_failed
-from hipbuild.checks.run import ALL_STAGES, CheckRun, Stage
+from hipbuild.checks.result import Check
+from hipbuild.checks.run import CheckRun
 from hipbuild.checks.table import BUILT_IN_SUFFIX, BY_LOADING, BY_READING, CheckRow
-from hipbuild.runtime.left_out import completed, with_stand_ins
 from hipbuild.runtime.model import RuntimeEnvironment
 
 Given = TypeVar("Given")
 
-# These run none of the artifact's code.
-_WITHOUT_CALLS = ("runs-on", "torch", "libraries", "virtual-gpu")
 
-
-def run_checks(run: CheckRun, stages: Sequence[Stage] = ALL_STAGES) -> None:
-    """Run these stages in turn, and add their results to `run`."""
-    for stage in stages:
-        if run.stops_at_refusal and run.refusals:
-            return
-        _STAGES[stage](run)
-        run.finished.append(stage)
-
-
-def _by_reading(run: CheckRun) -> None:
+def check_by_reading(run: CheckRun) -> None:
+    """Run the checks that only read the artifact, and add their results to `run`."""
     reading = Reading(run.artifact, run.options.runtime_paths, run.options.max_glibc)
     _run_rows(BY_READING, reading, run)
 
 
-def _by_loading(run: CheckRun) -> None:
-    results, refusals = run.results, run.refusals
-
-    def load_in(environment: RuntimeEnvironment) -> list[Check]:
-        """Run the checks afresh, and return their refusals."""
-        run.environment, run.results, run.refusals = environment, list(results), list(refusals)
-        with events.task("loading the artifact"), run.connect() as machine:
-            loading = Loading(
-                run.artifact, environment, machine, run.options, run.asked, run.results
-            )
-            _run_rows(BY_LOADING, loading, run)
-        return run.refusals[len(refusals) :]
-
-    for environment in run.environments:
-        refused = load_in(with_stand_ins(environment, run.artifact.needs, run.scratch))
-        if _complete_for(refused, run):
-            refused = load_in(run.environment)
-        if not refused:
-            return
-
-
-def _complete_for(checks: Sequence[Check], run: CheckRun) -> bool:
-    """Get the libraries that were left out, if a failure may be for lack of them. Say if so."""
-    runtime = run.environment.loads_under
-    left_out = runtime.left_out if runtime else ()
-
-    def may_have_wanted_them(check: Check) -> bool:
-        if check.name in _WITHOUT_CALLS:
-            return any(f"symbol {stem}" in check.detail for stem in left_out)
-        return bool(left_out)
-
-    if not any(map(may_have_wanted_them, failures(checks))):
-        return False
-    before, run.environment = run.environment, completed(run.environment, run.artifact.needs)
-    return run.environment != before
+def check_by_loading(run: CheckRun, environment: RuntimeEnvironment) -> CheckRun:
+    """Return a copy of `run` with the results of loading the artifact in `environment`."""
+    run = replace(run, results=list(run.results), refusals=list(run.refusals))
+    run.environment = environment
+    with events.task("loading the artifact"), run.connect() as machine:
+        loading = Loading(run.artifact, environment, machine, run.options, run.asked, run.results)
+        _run_rows(BY_LOADING, loading, run)
+    return run
 
 
 def _run_rows(rows: Sequence[CheckRow[Given]], given: Given, run: CheckRun) -> None:
@@ -99,8 +59,8 @@ def _result_of(row: CheckRow[Given], given: Given) -> Check | None:
         return Check(row.name, "failed", f"the check broke off: {type(error).__name__}: {error}")
 
 
-def _by_scripts(run: CheckRun) -> None:
-    """Run those of the recipe's own checks that need no GPU."""
+def check_by_scripts(run: CheckRun) -> None:
+    """Run those of the recipe's own checks that need no GPU, and add their results to `run`."""
     obstacle = obstacle_to_running(run.artifact, run.results)
     for script in run.artifact.scripts:
         if script.runs == "per-gpu":
@@ -111,27 +71,5 @@ def _by_scripts(run: CheckRun) -> None:
             run.results.append(Check(script.name, "not-run", reason))
             continue
         with events.task(f"checking {script.name}"), run.connect() as machine:
-            for target in targets:
-                loading = Loading(run.artifact, run.environment, machine, run.options)
-                check = run_own_check(loading, script, target, {})
-                if _complete_for([check], run):
-                    loading = replace(loading, environment=run.environment)
-                    check = run_own_check(loading, script, target, {})
-                run.results.append(check)
-
-
-def _on_gpus(run: CheckRun) -> None:
-    if not run.provide_probe:
-        return
-    artifact, gpus = run.artifact, GpuRun(run, run.provide_probe)
-    if not (artifact.targets or artifact.is_compiled_when_run):
-        run.results += gpus.not_run("there is no device code to run")
-    elif artifact.targets and not run.targets:
-        run.results += gpus.not_run("there is no code for the GPUs that were asked for")
-    elif has_failed("torch", run.results):
-        run.results += gpus.not_run(UNFIT_FOR_TORCH)
-    else:
-        run.results += gpus.run_checks()
-
-
-_STAGES = {"reading": _by_reading, "loading": _by_loading, "scripts": _by_scripts, "gpu": _on_gpus}
+            loading = Loading(run.artifact, run.environment, machine, run.options)
+            run.results += (run_own_check(loading, script, target, {}) for target in targets)

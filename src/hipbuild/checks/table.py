@@ -10,7 +10,13 @@ from typing import Any, Generic, Literal, TypeVar
 
 from hipbuild.checks.artifact import OpenArtifact, Reading
 from hipbuild.checks.device_code import check_device_code, check_runs_on, check_targets
-from hipbuild.checks.floors import check_host, check_max_glibc, check_rocblas, check_rocm
+from hipbuild.checks.floors import (
+    check_host,
+    check_max_glibc,
+    check_rccl,
+    check_rocblas,
+    check_rocm,
+)
 from hipbuild.checks.gpu import GpuTrial, check_gemm, check_gpu_code, check_probe
 from hipbuild.checks.importing import check_import, check_init_functions
 from hipbuild.checks.kernel_limits import check_kernel_limits
@@ -27,7 +33,8 @@ from hipbuild.checks.wheel import check_wheel
 Given = TypeVar("Given")
 
 # "refuse": a build is not stored. "refuse any": nor is a wheel that someone adds.
-# "withdraw": the artifact leaves the index of that target. "report": the fault is the machine's.
+# "withdraw": a decisive failure takes the artifact out of the index of that target.
+# "report": the problem is the machine's.
 # "warn": the failure is only a warning, and the check has no result of its own.
 _Consequence = Literal["refuse", "refuse any", "withdraw", "report", "warn"]
 
@@ -121,6 +128,7 @@ BY_LOADING: list[CheckRow[Loading]] = [
         "report",
         "the artifact is sound, but rocBLAS will stop it on that GPU",
     ),
+    CheckRow("rccl", check_rccl, "warn", "on that GPU it needs a ROCm whose RCCL supports it"),
     CheckRow(
         "libraries",
         check_libraries,

@@ -67,10 +67,9 @@ def _findings_for(
     with_torch = check_torch(loading) if has_rocm_torch else None
     checks = filter(None, (with_torch, check_rocm(loading), check_host(loading)))
     cure = _replacing(package, environment)
-    misfits = (Finding(_NAME, "failed", f"{package}: {c.detail}", cure) for c in failures(checks))
-    failure = next(misfits, None) or import_finding(_NAME, str(package), loading, cure)
-    if failure:
-        yield failure
+    misfits = failures(checks)
+    if misfits:
+        yield Finding(_NAME, "failed", f"{package}: {misfits[0].detail}", cure)
     if torch_runtime(torch) and artifact.needs.of("rocm") and not artifact.follows_torch:
         detail = (
             f"{package} does not import torch first, so it cannot use torch's ROCm: "
@@ -86,8 +85,10 @@ def _findings_for(
     fits_torch = with_torch is not None and with_torch.status == "passed"
     title = f"{package} fits torch, and" if fits_torch else str(package)
     code = code_finding(_NAME, title, artifact.in_use, has_code_for, cure, environment)
-    if not failure or code.status in ("failed", "warning"):
+    if misfits or code.status == "failed":
         yield code
+    else:
+        yield import_finding(_NAME, str(package), loading, cure) or code
 
 
 def _fault_without_code(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hipbuild.base.wording import listed
 from hipbuild.binaries.elf import read_linkage
+from hipbuild.binaries.window import MalformedError
 from hipbuild.checks.libraries import ask_loader
 from hipbuild.checks.loading import Loading
 from hipbuild.doctor.finding import Finding
@@ -35,8 +36,10 @@ def import_finding(name: str, package: str, loading: Loading, rebuild: str) -> F
 
 def _rocm_in_runpath_of(torch: Torch | None) -> Runtime | None:
     """Return the ROCm that a torch from Spack or a module system is linked with."""
-    library = torch.library_folder / "libtorch_hip.so" if torch else None
-    linkage = read_linkage(library) if library and library.is_file() else None
+    try:
+        linkage = read_linkage(torch.library_folder / "libtorch_hip.so") if torch else None
+    except (OSError, MalformedError):
+        return None
     directories = tuple(map(Path, linkage.search_path)) if linkage else ()
     runtime = Runtime(title="torch's ROCm", folders=directories, is_users=True)
     return runtime if runtime.hip_library else None

@@ -14,7 +14,6 @@ from hipbuild.executors.interface import Executor
 from hipbuild.executors.local import LocalExecutor
 from hipbuild.interpreter import Interpreter, find_interpreter
 from hipbuild.pipeline.job import Job, RunOptions
-from hipbuild.pipeline.probe import ProbeBuilder
 from hipbuild.plan.examine import plan_build
 from hipbuild.plan.spec import BuildSpec, Pins
 from hipbuild.settings.model import Settings
@@ -75,7 +74,6 @@ class ExecutorPool:
             budget=self.budget,
             options=self._options_here,
             pins=pins,
-            provide_probe=ProbeBuilder(python, settings, self.budget),
         )
         return LocalExecutor(job)
 

@@ -13,8 +13,11 @@ from hipbuild.base import events
 from hipbuild.base.records import digest_of, now
 from hipbuild.checks.result import Check
 from hipbuild.pipeline.job import Job
+from hipbuild.pipeline.loading import load_in_first_that_accepts
+from hipbuild.pipeline.probe import check_on_gpus
 from hipbuild.runtime.choice import environments_for_build, runtimes_for
 from hipbuild.runtime.find import machine_runtime
+from hipbuild.runtime.model import Runtime
 from hipbuild.runtime.rocblas import rocblas_gaps, uses_rocblas
 from hipbuild.toolchain.host import glibc_version
 from hipbuild.version import __version__
@@ -34,8 +37,8 @@ def warn_of_gaps_in_rocblas(job: Job) -> None:
 
 
 @contextmanager
-def check_run_for(job: Job, path: Path, *, may_download: bool = False) -> Iterator[checks.CheckRun]:
-    """Unpack the job's artifact, and yield a run of checks that has not begun."""
+def accepted(job: Job, path: Path, *, may_download: bool = False) -> Iterator[checks.CheckRun]:
+    """Read and load the job's artifact, and yield that run of checks. Raise if it is refused."""
     plan, python = job.plan, job.plan.machine.python
     hip = plan.machine.rocm.hip if plan.machine.rocm and plan.rocm else None
     build = checks.BuildFacts(
@@ -48,29 +51,33 @@ def check_run_for(job: Job, path: Path, *, may_download: bool = False) -> Iterat
         with events.task("reading the device code back"):
             artifact = checks.open_artifact(path, scratch)
         artifact = replace(artifact, build=build, promises=plan.recipe.verify, scripts=plan.scripts)
-        is_for_gpus = artifact.targets or artifact.is_compiled_when_run or artifact.needs.of("rocm")
-        runtimes = (
-            runtimes_for(python, job.settings, job.rocm, after_torch=artifact.follows_torch)
-            if is_for_gpus
-            else []
+        options = checks.CheckOptions.of(job.settings)
+        run = checks.CheckRun(
+            artifact=artifact, options=options, scratch=scratch, asked=plan.targets
         )
-        to_complete = job.rocm if may_download else None
-        yield checks.CheckRun(
-            artifact=artifact,
-            options=checks.CheckOptions.of(job.settings),
-            scratch=scratch,
-            asked=plan.targets,
-            environments=environments_for_build(python, artifact.needs, runtimes, to_complete),
-            provide_probe=job.provide_probe,
-            stops_at_refusal=True,
-        )
+        checks.check_by_reading(run)
+        if not run.refusals:
+            runtimes = _runtimes_for(job, artifact)
+            to_complete = job.rocm if may_download else None
+            environments = environments_for_build(python, artifact.needs, runtimes, to_complete)
+            run = load_in_first_that_accepts(run, environments)
+        lead = f"{plan.recipe.name} is refused, and nothing was published"
+        if error := checks.error_for(run.refusals, lead, f"The refused file is {path}"):
+            raise error
+        yield run
 
 
-def refuse_unless_sound(job: Job, run: checks.CheckRun, path: Path) -> None:
-    """Raise if a check has refused the artifact."""
-    lead = f"{job.plan.recipe.name} is refused, and nothing was published"
-    if error := checks.error_for(run.refusals, lead, f"The refused file is {path}"):
-        raise error
+def _runtimes_for(job: Job, artifact: checks.OpenArtifact) -> list[Runtime]:
+    if not (artifact.targets or artifact.is_compiled_when_run or artifact.needs.of("rocm")):
+        return []
+    python = job.plan.machine.python
+    return runtimes_for(python, job.settings, job.rocm, after_torch=artifact.follows_torch)
+
+
+def check_by_running(job: Job, run: checks.CheckRun) -> None:
+    """Run the recipe's own checks and those that need a GPU. None of them refuses a build."""
+    checks.check_by_scripts(run)
+    check_on_gpus(run, job.settings, job.budget)
 
 
 def recheck(job: Job, manifest: Manifest) -> list[Check]:
@@ -87,9 +94,8 @@ def recheck(job: Job, manifest: Manifest) -> list[Check]:
         results = filled_in(here[-1], elsewhere, plan.targets)
         if not _is_worth_repeating(job, results):
             return results
-    with check_run_for(job, path) as run:
-        checks.run_checks(run)
-    refuse_unless_sound(job, run, path)
+    with accepted(job, path) as run:
+        check_by_running(job, run)
     record_results(job.house, manifest, run, context)
     return filled_in(run.results, elsewhere, plan.targets)
 
@@ -100,7 +106,7 @@ def _is_worth_repeating(job: Job, results: Sequence[Check]) -> bool:
     missing = [check.missing_module for check in results if check.missing_module]
     if any(map(job.plan.machine.python.seems_to_have, missing)):
         return True
-    wants_a_gpu = job.provide_probe and (job.options.require_gpu or job.settings.runner)
+    wants_a_gpu = job.options.require_gpu or job.settings.runner
     return bool(wants_a_gpu and checks.gpu_required_error(results, job.plan.scripts, "it"))
 
 

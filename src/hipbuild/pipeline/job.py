@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hipbuild import steps
 from hipbuild.base import files
@@ -24,9 +23,6 @@ from hipbuild.steps.workspace import Workspace
 from hipbuild.toolchain.candidate import Candidate
 from hipbuild.toolchain.choose import ToolchainChoice
 from hipbuild.wheelhouse.store import WheelhouseFolder
-
-if TYPE_CHECKING:
-    from hipbuild.checks.probe import ProvideProbe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,8 +50,6 @@ class Job:
     budget: Budget
     options: RunOptions = field(default_factory=RunOptions)
     pins: Pins = field(default_factory=Pins)
-    provide_probe: ProvideProbe | None = None
-    """Every job has this but the probe's own, which is not checked on a GPU."""
 
     @property
     def rocm(self) -> Candidate | None:
@@ -65,12 +59,11 @@ class Job:
     @property
     def name(self) -> str:
         """The name that the builds of one request key share, whatever their Python."""
-        return self.plan.slug if self.provide_probe else f"{self.plan.slug}-probe"
+        return self.plan.slug
 
     @contextmanager
     def fresh_workspace(self, *, is_alone: bool) -> Iterator[Workspace]:
         """Yield an empty folder to build in. It is kept only if the build fails."""
-        self.house.check_writable()
         name = self.name
         if self.plan.recipe.kind == "wheel":  # A failed tree must outlast another Python's build.
             name += f"-{self.plan.machine.python.abi}"

@@ -50,8 +50,7 @@ def look_up_or_claim(job: Job) -> Iterator[Known]:
         with files.locked(lock_file, f"the build {job.name}") as is_claimed:
             known = look_up(job, known.requirements)  # Whoever held the lock may have built it.
             if not known.manifest:
-                if job.provide_probe:
-                    _note_what_changed(job.plan, job.house)
+                _note_what_changed(job.plan, job.house)
                 yield replace(known, is_claimed=is_claimed)
                 return
     yield known

@@ -17,12 +17,13 @@ from hipbuild.checks.errors import error_for, gpu_required_error
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check, failures
 from hipbuild.checks.run import CheckRun
-from hipbuild.checks.runner import run_checks
+from hipbuild.checks.runner import check_by_reading, check_by_scripts
 from hipbuild.gfx.parse import parse_targets
 from hipbuild.gfx.target import Target
 from hipbuild.interpreter import Interpreter, find_interpreter
 from hipbuild.pipeline.checking import record_results
-from hipbuild.pipeline.probe import ProbeBuilder
+from hipbuild.pipeline.loading import load_in
+from hipbuild.pipeline.probe import check_on_gpus
 from hipbuild.runtime.choice import choose_environment, runtimes_for
 from hipbuild.settings.load import load_settings
 from hipbuild.settings.model import Settings
@@ -108,15 +109,12 @@ def verify_one(
         targets = asked
         if house and manifest and artifact.is_compiled_when_run and not asked:
             targets = house.targets_of(manifest)
-        run = CheckRun(
-            artifact=artifact,
-            options=CheckOptions.of(settings),
-            scratch=scratch,
-            asked=targets,
-            environments=[choose_environment(python, artifact.needs, runtimes, is_builder=False)],
-            provide_probe=ProbeBuilder(python, settings),
-        )
-        run_checks(run)
+        options = CheckOptions.of(settings)
+        run = CheckRun(artifact=artifact, options=options, scratch=scratch, asked=targets)
+        check_by_reading(run)
+        run = load_in(run, choose_environment(python, artifact.needs, runtimes, is_builder=False))
+        check_by_scripts(run)
+        check_on_gpus(run, settings)
 
     verified = Verified(path=path, checks=tuple(run.results))
     error = error_for(run.results, f"{path} failed a check")

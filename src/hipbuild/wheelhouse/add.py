@@ -21,8 +21,8 @@ from hipbuild.binaries.needs import needs_of
 from hipbuild.checks.artifact import OpenArtifact, open_artifact
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check, failures
-from hipbuild.checks.run import READING_ONLY, CheckRun
-from hipbuild.checks.runner import run_checks
+from hipbuild.checks.run import CheckRun
+from hipbuild.checks.runner import check_by_reading
 from hipbuild.checks.table import row_of
 from hipbuild.gfx.compatibility import may_run
 from hipbuild.gfx.parse import parse_targets
@@ -125,7 +125,7 @@ class Adder:
 
     def _checked(self, path: Path, artifact: OpenArtifact, scratch: Path) -> list[Check]:
         run = CheckRun(artifact=artifact, options=CheckOptions.of(self.settings), scratch=scratch)
-        run_checks(run, READING_ONLY)
+        check_by_reading(run)
         checks = [check for check in run.results if artifact.targets or check.name != "device-code"]
         for check in failures(checks):
             row = row_of(check)
