@@ -43,11 +43,11 @@ class TestAdd:
         ]
         assert added["targets"] == ["gfx90a"]
 
-    def test_the_release_where_the_library_does_not_tell(self, hipbuild, add):
+    def test_the_release_where_the_library_does_not_tell(self, hipbuild, add, libraries):
         assert add("a-1+rocm7.0", "gfx90a", release=None)["indexes"] == ["rocm7.0/gfx90a"]
         assert add("b-1", "gfx90a", "--rocm=7.1.1", release=None)["indexes"] == ["rocm7.1/gfx90a"]
-        assert add("c-1", "gfx90a", release=None)["indexes"] == ["rocm7.2/gfx90a"]
-        assert "tells only that it is for HIP 7" in hipbuild.last.err
+        unstated = wheel_of(Path(f"c-1-{TAG}.whl"), {"c.so": libraries("gfx90a", None)})
+        assert hipbuild.fails(2, "index", "add", unstated)["code"] == "unknown-release"
         wheel = add("d-1+a", "gfx90a")["path"]
         assert "needs HIP 7" in hipbuild.fails(2, "index", "add", wheel, "--rocm=6.4")["message"]
         saved = shutil.copy(wheel, f"d-1%2Ba-{TAG} (1).whl")

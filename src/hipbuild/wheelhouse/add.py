@@ -31,7 +31,6 @@ from hipbuild.gfx.target import Target, names_of
 from hipbuild.package.packaged import Packaged
 from hipbuild.package.provenance import PROVENANCE_FILE, Provenance
 from hipbuild.settings.model import Settings
-from hipbuild.toolchain.inventory import candidates_for
 from hipbuild.wheelhouse.describe import manifest_of_file
 from hipbuild.wheelhouse.index import offer_all
 from hipbuild.wheelhouse.label import false_claims, release_in
@@ -164,7 +163,7 @@ class Adder:
         groups = _by_release(artifact, self.release or built_with, release_in(version))
         if unknown := groups.pop(None, []):
             # Those that do tell their release load these, so each release needs them.
-            for release in list(groups) or [self._likely_release(path, artifact)]:
+            for release in list(groups) or [self._unstated_release(path, artifact)]:
                 groups.setdefault(release, []).extend(unknown)
         places = [
             (".".join(release.split(".")[:2]) if release else None, target)
@@ -201,23 +200,15 @@ class Adder:
             )
         return targets
 
-    def _likely_release(self, path: Path, artifact: OpenArtifact) -> str | None:
-        # A library's name tells HIP's major version alone. Bare code objects suit any ROCm.
+    def _unstated_release(self, path: Path, artifact: OpenArtifact) -> str | None:
+        """Return None for bare code objects, which any ROCm loads. Raise for anything else."""
         majors = artifact.needs.hip_majors
         if not majors:
             return None
-        for candidate in candidates_for(self.settings, None):
-            if majors == {candidate.hip.major}:
-                release = f"{candidate.rocm.major}.{candidate.rocm.minor}"
-                events.warn(
-                    f"{path.name} tells only that it is for HIP {candidate.hip.major}. It is "
-                    f"filed under ROCm {release}, as the toolchain here; --rocm names another"
-                )
-                return release
         raise InputError(
             "unknown-release",
-            f"{path} does not tell its ROCm release",
-            hint=f"name it, as in --rocm {max(majors)}.2",
+            f"{path} needs HIP {max(majors)}, but does not state which ROCm release it is for",
+            hint=f"specify the release that it was built with, as in --rocm {max(majors)}.2",
         )
 
 
