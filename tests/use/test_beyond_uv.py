@@ -48,8 +48,8 @@ def test_a_file_as_people_save_it(hipbuild, shapes, rocm_torch, via):
     assert hipbuild.ok(*USE, *rocm_torch)["used"]["diff"] == ""
     assert b"\n" not in Path("requirements.txt").read_bytes().replace(b"\r\n", b"")
     hipbuild.ok("use", "--remove")
-    assert Path("requirements.txt").read_bytes() == files["requirements.txt"] + b"\r\n"
-    assert Path("deps/base.txt").read_text("utf-16").startswith("SaxPy >= 0.5  # fast\ntorch")
+    assert Path("requirements.txt").read_bytes() == files["requirements.txt"]
+    assert Path("deps/base.txt").read_bytes() == files["deps/base.txt"]
 
 
 def test_pypis_torch_may_not_win(hipbuild, shapes, rocm_torch, add):

@@ -63,7 +63,7 @@ def test_the_torch_of_a_module(
     assert "torch 2.7.1+rocm7.2" in hipbuild.last.err
     with hipbuild_serving("wheels") if way == "http" else nullcontext("wheels") as place:
         hipbuild.ok("use", "tiny", "--site-torch", "--wheelhouse", place)
-    assert "holds a torch that hides the site's" in hipbuild.last.err
+    assert "has a torch that hides the site's" in hipbuild.last.err
     assert hipbuild.ok("use", "--site-torch")["used"]["diff"] == ""
 
     monkeypatch.delenv("PYTHONPATH")

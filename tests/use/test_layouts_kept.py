@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from hipbuild.projects.formats.toml import rewritten
 from hipbuild.projects.uv import editing
 from hipbuild.projects.uv.pyproject import Pyproject
 
@@ -30,7 +29,7 @@ def edited(content):
     editing.require(project, "tiny", "1+a")
     editing.route(project, "tiny", [{"index": project.index_with('it\'s "é"', "lab")}])
     project.exclude(["torch"])
-    return rewritten(content, project.table)
+    return project.as_bytes()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -148,7 +148,8 @@ def test_only_what_is_installed_from_the_wheelhouse_counts(hipbuild, project):
     hipbuild.ok("use", "tiny", "--arch=gfx90a", "--via=index")
     for release in ("tiny==1.2", "research==0.1"):
         hipbuild.ok("index", "yank", release)
-    hipbuild.ok("use", "--upgrade")
+    assert "tiny==VERSION" in hipbuild.fails(3, "use", "--upgrade")["detail"]
+    hipbuild.ok("use", "tiny==1.1")
     assert [each["version"] for each in hipbuild.ok("use", "--check")["pinned"]] == ["1.1+a"]
 
 

@@ -129,7 +129,7 @@ class TestTorch:
 
     def test_pypis_is_refused_for_a_wheel_that_needs_torch(self, hipbuild):
         before = Path("pyproject.toml").read_text()
-        assert "uv would take PyPI's torch" in hipbuild("use", "tiny", "--dry-run").err
+        assert "would get PyPI's torch" in hipbuild("use", "tiny", "--dry-run").err
         error = hipbuild.fails(2, "use", "tiny")
         assert "a CUDA build, so tiny could not use the GPU" in error["message"]
         assert "--torch-index" in error["hint"]
@@ -142,14 +142,14 @@ class TestTorch:
             "nvidia-cublas-cu13 13",
             "torch 2.12.0",
         ]
-        assert "which is a CUDA build. For a ROCm build, add --torch-index" in hipbuild.last.err
+        assert "which is a CUDA build; for a ROCm build, add --torch-index" in hipbuild.last.err
 
     def test_what_the_index_cannot_replace_is_named(self, hipbuild, project, torch_index):
         project.uv("add", "xformers")
         assert hipbuild.ok("use", "tiny", "--torch-index", torch_index)["used"]["cuda"] == [
             "xformers 0.1"
         ]
-        assert "CUDA builds are in the lock: xformers 0.1" in hipbuild.last.err
+        assert "installs CUDA builds: xformers 0.1" in hipbuild.last.err
 
     def test_a_wheel_that_links_torch_gets_that_one(self, hipbuild, add, project, torch_index):
         add("tiny-2+a", "gfx90a", metadata="Requires-Dist: torch==2.10.*\n")

@@ -4,9 +4,8 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -16,7 +15,7 @@ from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import shown, table
 
 if TYPE_CHECKING:
-    from hipbuild.projects.request import Used
+    from hipbuild.projects.project import UseResult, Via
     from hipbuild.settings.model import Settings
 
 
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 @option.path(
     "--project",
     "PATH",
-    "A project's folder, a script, or a file such as requirements.txt. [default: the nearest]",
+    "A project's directory, a script, or a file such as requirements.txt. [default: the nearest]",
 )
 @click.option("--extra", metavar="NAME", help="Edit this extra of the project.")
 @click.option("--group", metavar="NAME", help="Edit this dependency group of the project.")
@@ -33,7 +32,7 @@ if TYPE_CHECKING:
 @click.option(
     "--via",
     type=click.Choice(["path", "index"]),
-    help="How uv gets the wheel. [default: as it does now, else path]",
+    help="How the project gets the wheel. [default: as it does now, else path]",
 )
 @click.option(
     "--upgrade",
@@ -44,59 +43,91 @@ if TYPE_CHECKING:
 @click.option("--check", is_flag=True, help="Change nothing; exit with 5 if a pin is recalled.")
 @click.option("--mixed-releases", is_flag=True, help="Let each target have its own release.")
 @click.option("--remove", is_flag=True, help="Undo `use` for NAME, or with no NAME for everything.")
-@click.option("--build", is_flag=True, help="Build a wheel that is not there, without asking.")
-@click.option("--torch-index", metavar="URL", help="Take torch and its Triton from this index.")
+@click.option("--build", is_flag=True, help="Build a missing wheel without asking.")
+@click.option("--torch-index", metavar="URL", help="Get torch and its Triton from this index.")
 @click.option("--site-torch", is_flag=True, help="Keep the torch of a loaded module.")
-@option.path("--python", "EXE", "The Python that the wheels must fit. [default: the project's]")
+@option.path("--python", "EXE", "The Python that the wheels are for. [default: the project's]")
 @option.wheelhouse_or_url
 @option.offline
 @option.dry_run
 @reports
-def use(outcome: Outcome, project: str | None, torch_index: str | None, **flags: Any) -> None:
-    """Make a project take wheels from the wheelhouse. A uv project is locked too.
+def use(
+    outcome: Outcome,
+    *,
+    names: tuple[str, ...],
+    project: str | None,
+    extra: str | None,
+    group: str | None,
+    arch: tuple[str, ...] | None,
+    via: "Via | None",
+    upgrade: bool,
+    check: bool,
+    mixed_releases: bool,
+    remove: bool,
+    build: bool,
+    torch_index: str | None,
+    site_torch: bool,
+    python: str | None,
+    wheelhouse: str | None,
+    offline: bool | None,
+    dry_run: bool,
+) -> None:
+    """Add wheels from the wheelhouse to a project. A uv project is locked too.
 
-    NAME is a wheel's or its recipe's name, and may have extras and a version, as in
+    NAME is the name of a wheel or of its recipe. It may have extras and a version, as in
     'NAME==0.50.1'.
     """
     from hipbuild.base.paths import absolute
-    from hipbuild.projects import driver as projects
-    from hipbuild.projects.request import UseRequest
+    from hipbuild.projects import driver
+    from hipbuild.projects.pins import find_project
     from hipbuild.projects.uv.place import Place
     from hipbuild.settings.load import project_path
-    from hipbuild.settings.model import FORMS
 
-    if torch_index is not None and flags["site_torch"]:
+    if torch_index is not None and site_torch:
         raise click.UsageError("--torch-index and --site-torch exclude each other")
-    if flags["extra"] and flags["group"]:
+    if extra and group:
         raise click.UsageError("--extra and --group exclude each other")
+    if check and (upgrade or remove or build or via or site_torch or torch_index):
+        raise click.UsageError("--check changes nothing, so it takes no flag that would")
     if torch_index == "":
         raise click.BadParameter("it is empty", param_hint="--torch-index")
-    path = project_path(project)
     if torch_index and "://" not in torch_index:
         torch_index = absolute(torch_index, Path.cwd()).as_uri()
-    given = {name: flags.pop(name) for name in FORMS if name in flags and name != "build"}
-    folder = path.parent if path.is_file() else path
-    settings = option.load_settings(folder if project else None, **given)
-    if flags.pop("check"):
-        changing = [flags[name] for name in ("upgrade", "remove", "build", "via", "site_torch")]
-        if torch_index or any(changing):
-            raise click.UsageError("--check changes nothing, so it takes no flag that would")
-        _check(outcome, path, flags["names"], settings)
-        return
-    place = Place.of_source({key: flags.pop(key) for key in ("extra", "group")})
-    may_build = partial(_may_build, is_told=flags.pop("build"), dry_run=flags["dry_run"])
-    request = UseRequest(
-        path=path, place=place, torch_index=torch_index, may_build=may_build, **flags
+    given = project_path(project)
+    path = find_project(given)
+    directory = path.parent if path.is_file() else path
+    settings = option.load_settings(
+        directory if project else None,
+        arch=arch,
+        python=python,
+        wheelhouse=wheelhouse,
+        offline=offline,
     )
-    outcome.document["used"] = used = projects.use(request, settings)
-    outcome.lines += _summary(used, dry_run=request.dry_run)
+    if check:
+        _check(outcome, given, names, settings)
+        return
+    request = driver.UseRequest(
+        names=names,
+        path=path,
+        place=Place.of_source({"extra": extra, "group": group}),
+        via=via,
+        upgrade=upgrade,
+        remove=remove,
+        mixed_releases=mixed_releases,
+        torch_index=torch_index,
+        site_torch=site_torch,
+        dry_run=dry_run,
+        confirm_build=lambda question: not dry_run and (build or _confirm(question)),
+    )
+    outcome.document["used"] = used = driver.use(request, settings)
+    outcome.lines += _summary(used, dry_run=dry_run)
 
 
 def _check(outcome: Outcome, path: Path, names: Sequence[str], settings: "Settings") -> None:
     from hipbuild.projects.pins import is_toml_lock
     from hipbuild.projects.recalls import check_pins, pins_of, project_files
 
-    files = project_files(path, settings)
+    files = project_files(path)
     builds = check_pins(pins_of(files, names), files, settings)
     if path.is_file() and is_toml_lock(path):
         path = path.parent
@@ -114,14 +145,11 @@ def _check(outcome: Outcome, path: Path, names: Sequence[str], settings: "Settin
         outcome.lines.append("the project pins no build of a wheelhouse")
 
 
-def _may_build(question: str, *, is_told: bool, dry_run: bool) -> bool:
-    if dry_run:
-        return False
-    is_attended = sys.stdin.isatty() and sys.stderr.isatty()
-    return is_told or (is_attended and click.confirm(question, err=True))
+def _confirm(question: str) -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty() and click.confirm(question, err=True)
 
 
-def _summary(used: "Used", *, dry_run: bool) -> list[str]:
+def _summary(used: "UseResult", *, dry_run: bool) -> list[str]:
     if used.lines_to_add:
         return [f"# Add this to {shown(used.project)}, then: {used.install[0]}", used.lines_to_add]
     rows = [(each.name, each.version, ", ".join(each.targets)) for each in used.packages]
@@ -135,7 +163,7 @@ def _summary(used: "Used", *, dry_run: bool) -> list[str]:
     if not used.install:
         return lines
     first, *others = used.install
-    done = "locked; " if first.startswith("uv") else ""
+    done = "locked; " if used.export else ""
     remark = f"    # {used.groups[0]}" if used.groups else ""
     if used.export:
         lines.append(f"to export it for pip: {used.export}")

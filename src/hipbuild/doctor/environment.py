@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hipbuild.base.errors import InputError
+from hipbuild.base.lockfile import LockedPackage
 from hipbuild.base.redaction import redact
 from hipbuild.base.toml import read_toml
 from hipbuild.binaries.needs import Needs
@@ -16,11 +17,11 @@ from hipbuild.doctor.installed import InstalledPackage, packages_on
 from hipbuild.gfx.detection.device import Device
 from hipbuild.gfx.target import Target
 from hipbuild.interpreter import find_interpreter
-from hipbuild.projects.uv.commands import sync_line
+from hipbuild.projects.uv.commands import sync_command
 from hipbuild.projects.uv.place import Place
 from hipbuild.projects.uv.pyproject import Pyproject
 from hipbuild.projects.uv.rocm_place import find_rocm_place
-from hipbuild.projects.uv.runner import Locked, ProjectUv
+from hipbuild.projects.uv.runner import ProjectUv
 from hipbuild.pytorch.installed import Torch
 from hipbuild.pytorch.packages import device_extra, multi_arch_index, names_rocm, pytorch_index
 from hipbuild.runtime.choice import choose_environment, runtimes_for
@@ -42,7 +43,7 @@ class Environment:
         self.meant = meant
         self.devices = devices
         self.project = _at_rocms_place(Pyproject.read(folder)) if _is_uv_project(folder) else None
-        self.uv = ProjectUv(folder, self.project.root.folder if self.project else folder, settings)
+        self.uv = ProjectUv(folder, self.project.root.directory if self.project else folder)
         above = () if self.project else (each / ".venv" for each in folder.parents)
         places = (self.uv.venv, folder, folder / "venv", *above)
         venvs = (str(venv) for venv in places if os.access(venv / "pyvenv.cfg", os.F_OK))
@@ -60,12 +61,12 @@ class Environment:
         return packages_on(self.python.path)
 
     @cached_property
-    def locked(self) -> list[Locked]:
+    def locked(self) -> list[LockedPackage]:
         """The packages in the project's lock."""
         return self.uv.locked() if self.project else []
 
     @property
-    def locked_for_rocm(self) -> list[Locked]:
+    def locked_for_rocm(self) -> list[LockedPackage]:
         """Those of them that are not for another backend's extra or group."""
         place = self.project.place if self.project else Place()
         return self.uv.installed_by(place.flag) if place.is_optional else self.locked
@@ -80,7 +81,7 @@ class Environment:
 
     def in_project(self, *lines: str) -> str:
         """Return a shell line that runs `lines` in the project's folder."""
-        elsewhere = [] if self.uv.folder == Path.cwd() else [line_of("cd", self.uv.folder)]
+        elsewhere = [] if self.uv.directory == Path.cwd() else [line_of("cd", self.uv.directory)]
         return " && ".join([*elsewhere, *lines])
 
     def pip(self, *words: str) -> str:
@@ -91,7 +92,7 @@ class Environment:
 
     @property
     def _own_torch_index(self) -> str | None:
-        urls = map(self.project.address_of, self.project.torch_sources) if self.project else ()
+        urls = map(self.project.location_of, self.project.torch_sources) if self.project else ()
         return next((redact(url) for url in urls if names_rocm(url)), None)
 
     @property
@@ -99,7 +100,7 @@ class Environment:
         """The `uv sync` line that installs the project's ROCm part, for the GPU that is meant."""
         groups = self.project.target_groups if self.project else []
         target = next((device.needed for device in self.meant if device.needed in groups), None)
-        return sync_line(self.project, target, is_there=True) if self.project else "uv sync"
+        return sync_command(self.project, target, is_there=True) if self.project else "uv sync"
 
     def adding_devices(self, torch: Torch, gpus: Sequence[Target]) -> str:
         """Return a shell line that adds AMD's device packages to the torch that is installed."""

@@ -19,7 +19,7 @@ def recall_findings(environment: Environment) -> Iterator[Finding]:
     installed = [Pin(each.name, each.distribution.version, is_copy=True) for each in own]
     files, pins = [], installed
     with suppress(InputError):  # It is a venv alone.
-        files = project_files(environment.uv.folder, environment.settings)
+        files = project_files(environment.uv.directory)
         pins = [*pins_of(files), *installed]
     try:
         builds = check_pins(pins, files, environment.settings)

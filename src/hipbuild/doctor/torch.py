@@ -12,10 +12,9 @@ from hipbuild.doctor.environment import Environment
 from hipbuild.doctor.finding import Finding, line_of
 from hipbuild.doctor.installed import binaries_among
 from hipbuild.gfx.target import Target, names_of
-from hipbuild.projects.uv.runner import cuda_builds
-from hipbuild.projects.uv.site_torch import SITE_TORCH_WHEEL
+from hipbuild.projects.uv.site_torch import WHEEL as SITE_TORCH_WHEEL
 from hipbuild.pytorch.installed import Torch
-from hipbuild.pytorch.packages import among, clashing_tritons
+from hipbuild.pytorch.packages import among, clashing_tritons, cuda_builds, is_rocm_build
 from hipbuild.runtime.rocblas import ROCBLAS, rocblas_processors, unserved
 
 _KEEP_THE_SITES = ("hipbuild use --site-torch", "uv sync")
@@ -58,7 +57,7 @@ def _build(environment: Environment, torch: Torch | None) -> Finding:
 def _origin(environment: Environment, torch: Torch | None) -> Finding | None:
     """Judge what the next `uv sync` or `uv add` would do to torch."""
     locked = [each for each in environment.locked if each.name == "torch"]
-    for_rocm = [each for each in locked if each.is_rocm]
+    for_rocm = [each for each in locked if is_rocm_build(each)]
     sync = environment.in_project(environment.sync)
     if locked and not for_rocm:
         detail = f"uv installs {locked[0]} from {locked[0].source}, which is not a ROCm build"
@@ -87,7 +86,7 @@ def _unlocked(environment: Environment, torch: Torch) -> Finding:
 
 
 def _restoring(environment: Environment, torch: Torch | None) -> str:
-    has_rocms = any(each.name == "torch" and each.is_rocm for each in environment.locked)
+    has_rocms = any(each.name == "torch" and is_rocm_build(each) for each in environment.locked)
     if has_rocms or _keeps_the_sites(environment):
         return environment.in_project(environment.sync)
     folders = (Path(entry, "torch") for entry in environment.python.path)

@@ -1,1 +1,5 @@
-"""`hipbuild use`: point a uv project at wheels of the wheelhouse, and at a ROCm torch."""
+"""`hipbuild use`: add wheels from the wheelhouse, and a ROCm torch, to a user's project.
+
+Start at `driver.py`. It makes every decision, and works on any `project.Project`. The writers in
+`uv/` and `pip/` implement that class for their file formats.
+"""

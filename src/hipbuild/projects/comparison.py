@@ -1,116 +1,137 @@
-"""Judge an edit by the lock that it gives: only the ROCm part of the project may change.
+"""Check an edit by what the project would install. This knows nothing of file formats."""
 
-The judge knows nothing of how the project was edited.
-"""
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
-
-from packaging.utils import canonicalize_name
-
+from hipbuild.base import events
 from hipbuild.base.errors import InputError
-from hipbuild.base.python_range import allows_python
+from hipbuild.base.lockfile import LockedPackage
 from hipbuild.base.wording import listed
-from hipbuild.projects.formats.markers import MACHINES, ROCM_PLATFORM, Machine, holds
-from hipbuild.projects.uv.place import Place
-from hipbuild.projects.uv.pyproject import Pyproject, matches
-from hipbuild.projects.uv.runner import Locked, ProjectUv
+from hipbuild.interpreter import Interpreter
+from hipbuild.projects.choice.wheels import Pick, torch_conflict, torch_requirements
+from hipbuild.pytorch.hip import torch_hip_of
+from hipbuild.pytorch.packages import among, clashing_tritons, cuda_builds, is_rocm_build
+from hipbuild.runtime.find import torch_runtime
+
+Packages = Collection[LockedPackage]
 
 
-@dataclass(frozen=True)
-class Selection:
-    """What one `uv sync` asks for: a member of the workspace, with one extra or group or none."""
+@dataclass(frozen=True, kw_only=True)
+class Resolution:
+    """What a project would install."""
 
-    place: Place
-    member: str | None = None
-    """None is the project itself."""
-
-    def __str__(self) -> str:
-        return f"{self.place} of {self.member}" if self.member else str(self.place)
+    rocm: Packages
+    """The packages of its ROCm part, on this platform and Python."""
+    others: Mapping[tuple[str, int], Packages] = field(default_factory=dict)
+    """Those of every other extra, group and platform, by description and minor Python version."""
+    optional_part: str | None = None
+    """The extra or group that is the ROCm part, if it is one."""
+    torch_index: str | None = None
+    """The ROCm index that torch is tied to, if any."""
 
     @property
-    def flags(self) -> list[str]:
-        """The words for uv that select just this."""
-        return [*self.place.flag, *(("--package", self.member) if self.member else ())]
+    def cuda(self) -> list[LockedPackage]:
+        """The CUDA builds in the ROCm part."""
+        return cuda_builds(self.rocm, self.torch_index)
 
 
-Installs = Mapping[Selection, list[Locked]]
-"""What a lock installs for each selection."""
-
-
-def installs_of(project: Pyproject, uv: ProjectUv) -> Installs:
-    """Ask uv what the present lock installs for each extra and group, in the whole workspace."""
-    own = canonicalize_name(project.table["project"].get("name", ""))
-    selections = [Selection(place) for place in (Place(), *project.optional_places)]
-    for member, places in uv.members().items():
-        if member != own:
-            selections += [Selection(place, member) for place in (Place(), *places)]
-    return {selection: uv.installed_by(selection.flags) for selection in selections}
-
-
-def refuse_damage(project: Pyproject, before: Installs, after: Installs) -> None:
-    """Raise if any extra, group or platform but ROCm's would get other packages than before."""
-    changes: dict[str, None] = {}
-    for selection in before.keys() & after.keys():
-        for machine in _machines_of(project):
-            old, new = (packages_on(machine, each[selection]) for each in (before, after))
-            difference = _difference(old, new)
-            if difference and not _is_for_rocm(project, selection, machine, old):
-                changes[f"{selection} on {machine[0]}: {difference}"] = None
+def check_unchanged(before: Resolution, after: Resolution, wheels: Collection[str]) -> None:
+    """Raise an error if the edit changes more than the wheels, torch and their dependencies."""
+    changes = set()
+    for key in before.others.keys() & after.others.keys():
+        if difference := _difference(set(before.others[key]), set(after.others[key])):
+            changes.add(f"{key[0]}: {difference}")
+    hint = (
+        "uv gives all extras and groups the same version of a package, unless they are listed in "
+        "tool.uv.conflicts: list them there, or specify another --extra or --group"
+    )
+    if not changes:
+        changes = _unrelated_changes(before.rocm, after.rocm, wheels)
+        hint = "to accept a change, require the new version in the project and run this again"
     if changes:
-        raise InputError(
-            "would-damage-project",
-            f"this would change more than {project.place}, so the project is left as it was",
-            detail="\n".join(sorted(changes)[:12]),
-            hint="uv gives extras and groups one version of a package, unless tool.uv.conflicts "
-            "says that they exclude each other: add that, or name another --extra or --group",
-        )
+        message = "this would change other packages too, so the project is left as it was"
+        detail = "\n".join(sorted(changes)[:12])
+        raise InputError("would-damage-project", message, detail=detail, hint=hint)
 
 
-def packages_on(machine: Machine, packages: Collection[Locked]) -> set[Locked]:
-    """Return those of a selection's packages that are installed on a machine."""
-    return {package for package in packages if holds(package.marker, machine)}
-
-
-def _machines_of(project: Pyproject) -> list[Machine]:
-    allowed = str(project.requires_python)
-    return [machine for machine in MACHINES if allows_python(allowed, (3, machine[1]))]
-
-
-def _is_for_rocm(
-    project: Pyproject, selection: Selection, machine: Machine, old: set[Locked]
-) -> bool:
-    place = project.place
-    if not holds(place.marker, machine):
-        return False
-    if not place.is_optional:
-        return True
-    if selection.member:
-        on_linux = packages_on((ROCM_PLATFORM, machine[1]), old)
-        return any(package.name == "torch" and package.is_rocm for package in on_linux)
-    return place.part in set(_included_by(selection.place, project, set()))
-
-
-def _included_by(place: Place, project: Pyproject, seen: set[Place]) -> Iterator[Place]:
-    """Yield a place, and those that it takes in: by include-group, or as `project[extra]`."""
-    if place in seen:
-        return
-    seen.add(place)
-    yield place
-    own = canonicalize_name(project.table["project"].get("name", ""))
-    for entries in (entries for each, entries in project.lists() if each == place):
-        named = [{"extra": extra} for _, found in matches(entries, own) for extra in found.extras]
-        named += [
-            {"group": str(each.get("include-group"))} for each in entries if isinstance(each, dict)
-        ]
-        for other in named:
-            yield from _included_by(Place.of_source(other), project, seen)
-
-
-def _difference(old: set[Locked], new: set[Locked]) -> str:
-    # A second index for a version that stays may be for another part of the project.
-    staying = set(map(str, old & new))
-    parts = {"loses": old - new, "gets": {each for each in new if str(each) not in staying}}
+def _difference(old: set[LockedPackage], new: set[LockedPackage]) -> str:
+    # A second index for an unchanged version may belong to another part of the project.
+    unchanged = set(map(str, old & new))
+    parts = {"loses": old - new, "gets": {each for each in new if str(each) not in unchanged}}
     return ", ".join(
         f"{verb} {listed(sorted(map(str, each)))}" for verb, each in parts.items() if each
     )
+
+
+def _unrelated_changes(old: Packages, new: Packages, wheels: Collection[str]) -> set[str]:
+    """Describe each new version of a package that neither the wheels nor torch depend on."""
+    both = [*old, *new]
+    related = {"torch", *wheels, *among((each.name for each in both), "own", "companions")}
+    while more := {n for p in both if p.name in related for n in p.dependencies} - related:
+        related |= more
+    versions = {each.name: each.version for each in new if each.name not in related}
+    unchanged = set(map(str, new))
+    changed = (each for each in old if each.name in versions and str(each) not in unchanged)
+    return {f"{each} would become {versions[each.name]}" for each in changed}
+
+
+def check_rocm_part(resolution: Resolution, picks: Sequence[Pick]) -> None:
+    """Raise an error unless the ROCm part gets the chosen wheels and a compatible torch."""
+    installed = {(each.name, each.version) for each in resolution.rocm}
+    chosen = {(pick.name, pick.version) for pick in picks}
+    for name, _ in sorted(chosen - installed):
+        raise InputError(
+            "bad-project",
+            f"uv did not lock the chosen {name}, so the project is left as it was",
+            hint=f"remove {name} from exclude-dependencies and override-dependencies",
+        )
+    _check_torch(resolution, picks)
+    if tritons := clashing_tritons(dict(installed)):
+        raise InputError(
+            "two-tritons",
+            f"{listed(tritons, ' and ')} would both be installed, and overwrite each other's files",
+            hint="keep only the one that torch requires",
+        )
+    if resolution.cuda:
+        events.warn(f"the project installs CUDA builds: {', '.join(map(str, resolution.cuda))}")
+    for each in resolution.rocm:
+        if each.name in dict(chosen) and (each.name, each.version) not in chosen:
+            events.warn(f"with no group for a target enabled, {each} comes from {each.source}")
+
+
+def _check_torch(resolution: Resolution, picks: Sequence[Pick]) -> None:
+    for torch in (each for each in resolution.rocm if each.name == "torch"):
+        hip = torch_hip_of(torch.version, torch.source, f"torch {torch.version}")
+        for pick in picks:
+            if reason := hip and torch_conflict(pick.manifest, pick.index, hip):
+                message = f"{pick.name} {pick.version} is not compatible with torch: {reason}"
+                hint = "pin that torch in the project, or specify another with --torch-index URL"
+                raise InputError("no-rocm-torch", message, hint=hint)
+        if not (is_rocm_build(torch) or resolution.torch_index):
+            is_cuda = torch in resolution.cuda
+            kind = "a CUDA build" if is_cuda else "not a ROCm build"
+            problem = f"the project gets {torch} from {torch.source}, which is {kind}"
+            needy = needing_torch(picks) if is_cuda else []
+            report_wrong_torch(problem, [*filter(None, [resolution.optional_part])] or needy)
+
+
+def report_wrong_torch(problem: str, affected: Sequence[str]) -> None:
+    """Report a torch that is not for ROCm: an error if something depends on it, else a warning."""
+    hint = "for a ROCm build, add --torch-index URL; for a module's torch, add --site-torch"
+    if affected:
+        message = f"{problem}, so {listed(affected)} could not use the GPU"
+        raise InputError("no-rocm-torch", message, hint=hint)
+    events.warn(f"{problem}; {hint}")
+
+
+def needing_torch(picks: Sequence[Pick]) -> list[str]:
+    """Return the names of the wheels that require torch."""
+    return sorted({pick.name for pick in picks if any(torch_requirements(pick.manifest))})
+
+
+def warn_of_missing_libraries(picks: Sequence[Pick], python: Interpreter) -> None:
+    """Warn if a wheel links a ROCm library that the installed torch does not bundle."""
+    if runtime := torch_runtime(python.torch):
+        for name, manifest in {pick.name: pick.manifest for pick in picks}.items():
+            if missing := runtime.lacks(manifest.needs.of("rocm")):
+                events.warn(f"{name} needs {listed(missing)}, which {runtime} does not have")

@@ -1,5 +1,6 @@
 """Find the versions and wheel files that a project file pins, and the indexes that it uses."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,9 +18,18 @@ from hipbuild.projects.formats.requirements import (
     parse_lines,
     read_requirements,
 )
+from hipbuild.projects.formats.text import read_project_file
 from hipbuild.projects.uv.pyproject import Pyproject
 from hipbuild.wheelhouse.manifest import project_of
 from hipbuild.wheelhouse.status import StoredBuild
+
+_OTHER_FILES = (
+    "requirements.in",
+    "requirements.txt",
+    "pixi.toml",
+    "environment.yml",
+    "environment.yaml",
+)
 
 
 @dataclass(frozen=True)
@@ -56,12 +66,8 @@ def read_pinned(path: Path) -> Pinned:
     """Read a lock, a pyproject.toml, a script, or a file that has requirements in pip's format."""
     if is_toml_lock(path):
         return _in_lock(path)
-    if path.suffix == ".toml":
-        table = read_toml(path, code="bad-project")
-        tools = table.get("tool")
-        is_pixi = isinstance(tools, dict) and "pixi" in tools
-        if is_pixi or path.name != "pyproject.toml":
-            return _in_lines(parse_lines("\n".join(_pixi_lines(table))))
+    if path.suffix == ".toml" and (path.name != "pyproject.toml" or _has_pixi_table(path)):
+        return _in_lines(manifest_lines(path))
     if path.suffix in (".py", ".toml"):
         project = Pyproject.read(path if path.suffix == ".py" else path.parent)
         entries = (str(entry) for _, entries in project.lists() for entry in entries)
@@ -95,7 +101,37 @@ def is_toml_lock(path: Path) -> bool:
     return any(line.startswith("[[") or line.split()[1:2] == ["="] for line in lines)
 
 
-def as_pip_lines(line: Line) -> list[Line]:
+def find_project(path: Path) -> Path:
+    """Return the directory of a uv project, or else the file that lists the requirements."""
+    pyproject = path / "pyproject.toml"
+    if not path.is_dir():
+        return path
+    if pyproject.exists():
+        read_project_file(pyproject)  # This rejects a huge file before anything parses it.
+        if _has_pixi_table(pyproject) and not (path / "uv.lock").exists():
+            return pyproject
+        project = read_toml(pyproject, code="bad-project").get("project")
+        if isinstance(project, dict) and "dependencies" not in str(project.get("dynamic")).split(
+            "'"
+        ):
+            return path
+    return next(filter(os.path.isfile, (path / name for name in _OTHER_FILES)), path)
+
+
+def manifest_lines(path: Path) -> list[Line]:
+    """Return the PyPI requirements and indexes of a conda or pixi manifest, in pip's format."""
+    text, _ = read_project_file(path)
+    if path.suffix == ".toml":
+        text = "\n".join(_pixi_lines(read_toml(path, code="bad-project")))
+    return [each for line in parse_lines(text) for each in _as_pip_lines(line)]
+
+
+def _has_pixi_table(pyproject: Path) -> bool:
+    tools = read_toml(pyproject, code="bad-project").get("tool")
+    return isinstance(tools, dict) and "pixi" in tools
+
+
+def _as_pip_lines(line: Line) -> list[Line]:
     """Return a valid line itself, or else the requirements and options that are inside it.
 
     This finds them in environment.yml (`- name == 1.0`) and in commands (`pip install name==1.0`).
@@ -108,7 +144,7 @@ def as_pip_lines(line: Line) -> list[Line]:
 
 def _in_lines(lines: Iterable[Line]) -> Pinned:
     pinned = Pinned()
-    for line in (each for outer in lines for each in as_pip_lines(outer)):
+    for line in (each for outer in lines for each in _as_pip_lines(outer)):
         pinned.index_urls += [*line.values("--index-url"), *line.values("--extra-index-url")]
         if requirement := line.requirement:
             name = canonicalize_name(requirement.name)
@@ -123,13 +159,13 @@ def _pixi_lines(table: dict[str, Any]) -> Iterator[str]:
     for key, value in table.items():
         match value:
             case str() if key == "index":
-                yield f"--index-url {value}"
+                yield f"--extra-index-url {value}"
             case str() if key in ("path", "url"):
                 yield value
             case str(version) | {"version": str(version)} if version.startswith("=="):
                 yield key + version
             case list() if key == "extra-index-urls":
-                yield from (f"--index-url {url}" for url in value)
+                yield from (f"--extra-index-url {url}" for url in value)
             case list():
                 yield from map(str, value)
         if isinstance(value, dict):

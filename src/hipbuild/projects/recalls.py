@@ -1,4 +1,4 @@
-"""`use --check`: has the wheelhouse recalled a build that a project pins?"""
+"""`use --check`: find the pinned builds that the wheelhouse has yanked, withdrawn or pruned."""
 
 import os
 import re
@@ -13,23 +13,22 @@ from hipbuild.base.errors import InputError, MissingError
 from hipbuild.gfx.compatibility import may_run
 from hipbuild.gfx.parse import parse_targets
 from hipbuild.gfx.target import Target
-from hipbuild.projects.driver import file_or_folder
-from hipbuild.projects.pins import Pin, pins_in, read_pinned
+from hipbuild.projects.choice.wheels import split_index_url
+from hipbuild.projects.pins import Pin, find_project, pins_in, read_pinned
 from hipbuild.projects.uv.pyproject import Pyproject
 from hipbuild.projects.uv.runner import ProjectUv
 from hipbuild.settings.forms import folder_or_url
 from hipbuild.settings.model import Settings
 from hipbuild.wheelhouse.reader import Reader, open_reader
-from hipbuild.wheelhouse.status import INDEX_FOLDER, Listing, State, target_of
+from hipbuild.wheelhouse.status import Listing, State, target_of
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 _OWN_LABEL = re.compile(r"\+rocm(\..*)?\.h[0-9a-f]{8}$")
-_INDEX_URL = re.compile(rf"(.+)/({INDEX_FOLDER}/gfx[\w-]+)/simple/?")
 
 
 @dataclass(frozen=True, kw_only=True)
 class PinnedBuild:
-    """A version that a project pins, and what the wheelhouse says of it."""
+    """A version that a project pins, and its state in the wheelhouse."""
 
     name: str
     version: str
@@ -48,23 +47,25 @@ class PinnedBuild:
         return self.state in ("withdrawn", "yanked", "gone")
 
 
-def project_files(path: Path, settings: Settings) -> list[Path]:
-    """Return the file with a project's requirements, and its lock if it has one."""
-    path = file_or_folder(path)
+def project_files(path: Path) -> list[Path]:
+    """Return the files that decide what a project installs: its requirements and their lock."""
+    path = find_project(path)
     if path.is_dir() or path.suffix == ".py":
         project = Pyproject.read(path)
-        lock = ProjectUv.of(project, settings).lock_file
-        return list(filter(os.path.isfile, [project.file, lock]))
-    return [path]
+        # Without a lock, a requirements.txt is usually what gets installed.
+        locks = filter(os.path.isfile, [ProjectUv.of(project).lock_file, path / "requirements.txt"])
+        return [project.file, *list(locks)[:1]]
+    compiled = path.with_suffix(".txt")
+    return [path, compiled] if path.suffix == ".in" and compiled.is_file() else [path]
 
 
 def is_own(pin: Pin) -> bool:
-    """Tell whether a version has the label of a build by hipbuild."""
+    """Return whether a pin has the local version of a wheel that hipbuild built."""
     return bool(_OWN_LABEL.search(pin.version))
 
 
 def pins_of(files: Sequence[Path], names: Sequence[str] = ()) -> list[Pin]:
-    """Return the pins in a project's files. `names`, if given, narrow that."""
+    """Return the pins in a project's files. If `names` are given, return only theirs."""
     pins = [pin for file in files for pin in pins_in(file)]
     wanted: set[str] = set(map(canonicalize_name, names))
     if unknown := sorted(wanted - {pin.name for pin in pins}):
@@ -74,16 +75,16 @@ def pins_of(files: Sequence[Path], names: Sequence[str] = ()) -> list[Pin]:
 
 
 def check_pins(pins: Sequence[Pin], files: Sequence[Path], settings: Settings) -> list[PinnedBuild]:
-    """Ask about each pin: the wheelhouse that was named, or else those of the project's `files`."""
+    """Look up each pin in the configured wheelhouse, or else in those that `files` refer to."""
     indexes = [
-        (folder_or_url(found[1], file.parent), found[2])
+        (folder_or_url(parts[0], file.parent), parts[1])
         for file in files
-        for found in filter(None, map(_INDEX_URL.fullmatch, read_pinned(file).index_urls))
+        for parts in filter(None, map(split_index_url, read_pinned(file).index_urls))
     ]
     readers = _readers_for([place for place, _ in indexes], settings)
     known = [(reader, set(reader.names())) for reader in readers]
     gpus = parse_targets(settings.arch) or [target_of(index) for _, index in indexes]
-    # A file says more than its version does.
+    # A file name is more precise than a version.
     files_named = {(pin.name, pin.version) for pin in pins if pin.file}
     found: dict[tuple[str, str], PinnedBuild] = {}
     for pin in dict.fromkeys(pins):
@@ -104,8 +105,8 @@ def _readers_for(named: Sequence[Path | str], settings: Settings) -> list[Reader
     if not places:
         raise MissingError(
             "bad-wheelhouse",
-            f"there is no wheelhouse to ask: the project names none, and {configured} is none",
-            hint="name the one that its wheels came from with --wheelhouse, or in hipbuild.toml",
+            f"there is no wheelhouse to check against: {configured} does not exist",
+            hint="specify the one that the wheels came from with --wheelhouse, or in hipbuild.toml",
         )
     for place in places:
         if isinstance(place, Path):
@@ -114,13 +115,13 @@ def _readers_for(named: Sequence[Path | str], settings: Settings) -> list[Reader
 
 
 def _verdicts(pin: Pin, readers: Sequence[Reader], gpus: Sequence[Target]) -> list[PinnedBuild]:
-    """Return a verdict for each build that a pin may mean, or none if it is no wheelhouse's."""
+    """Return a verdict for each build that a pin may mean, if it is for a wheelhouse's build."""
     builds = [build for each in readers for build in each.builds(pin.name) if pin.admits(build)]
     if not builds:
         return _verdicts_on_absent(pin, readers, gpus)
     if pin.file or "+" in pin.version:
         return [_verdict(pin, build.listing, gpus) for build in builds]
-    # With no label, the installer chooses among the release's builds for the GPU.
+    # Without a local version, the installer chooses among the release's builds for the GPU.
     verdicts = [_verdict(pin, b.listing, gpus) for b in builds if _meant(b.listing, gpus)]
     return [verdict for verdict in verdicts if not verdict.is_recalled] or verdicts
 
@@ -132,7 +133,7 @@ def _verdicts_on_absent(
     verdicts = [_verdict(pin, listing, gpus) for listing in remembered if listing.pruned]
     if verdicts and (pin.is_copy or any(verdict.is_recalled for verdict in verdicts)):
         return verdicts
-    is_only_installed = pin.is_copy and not pin.file  # Its name is needed to learn more.
+    is_only_installed = pin.is_copy and not pin.file  # Only a file name would tell us more.
     if verdicts or (is_own(pin) and not is_only_installed):
         reason = "the wheelhouse does not have it; it was pruned, or is from another one"
         return [PinnedBuild(name=pin.name, version=pin.version, state="gone", reason=reason)]

@@ -58,11 +58,17 @@ def declared_torch_hip(project: Path) -> TorchHip | None:
     """Return the HIP of the torch in the project's lock, or else of its torch index."""
     lock = project / "uv.lock"
     for package in read_lock(lock):
-        hip = hip_in_label(f"{package.version} {package.source}", f"the torch in {lock}")
+        hip = torch_hip_of(package.version, package.source, f"the torch in {lock}")
         if hip and package.name == "torch":
-            return replace(hip, release=package.version)
+            return hip
     hips = (hip_in_label(url, evidence) for url, evidence in _torch_indexes(project))
     return next(filter(None, hips), None)
+
+
+def torch_hip_of(version: str | None, source: str, evidence: str) -> TorchHip | None:
+    """Return the HIP of a torch from its local version, or else from the URL that it comes from."""
+    hip = hip_in_label(f"{version} {source}", evidence)
+    return replace(hip, release=version) if hip else None
 
 
 def hip_in_label(text: str, evidence: str) -> TorchHip | None:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
+from hipbuild.base.lockfile import LockedPackage
 from hipbuild.base.toml import parse_toml
 from hipbuild.gfx.target import Target
 
@@ -43,7 +44,7 @@ def device_extra(gpu: Target) -> str:
 
 
 def needs_device_packages(names: Collection[str]) -> bool:
-    """Tell by the packages that a torch brings whether its GPU code comes by an extra."""
+    """Return whether a torch with these dependencies gets its GPU code through an extra."""
     return "rocm-sdk-libraries" in names
 
 
@@ -54,8 +55,38 @@ def family_pattern(name: str) -> str | None:
 
 
 def names_rocm(text: str) -> bool:
-    """Tell whether a version or an address belongs to a ROCm build of torch."""
+    """Return whether a version or a URL belongs to a ROCm build of torch."""
     return bool(re.search(r"(?i)rocm|(amd|radeon)\.com", text))
+
+
+def is_rocm_url(url: str) -> bool:
+    """Return whether a URL is that of a ROCm index, or of a file in one."""
+    return bool(re.search(r"rocm[\d./-]|(amd|radeon)\.com", url))
+
+
+def is_rocm_build(package: LockedPackage) -> bool:
+    """Return whether a package's version or source shows that it is built for ROCm."""
+    return "rocm" in package.version or is_rocm_url(package.source)
+
+
+def is_torch_family(name: str | None) -> bool:
+    """Return whether a package is torch, or must come from the same index as torch."""
+    return name == "torch" or bool(name and among([name], "own", "companions"))
+
+
+def cuda_builds(locked: Collection[LockedPackage], rocm_index: str | None) -> list[LockedPackage]:
+    """Return NVIDIA's packages, and any torch or companion that is not from a ROCm index."""
+    names = [each.name for each in locked]
+    indexes = {each.source for each in locked if each.name == "torch" and is_rocm_build(each)}
+    indexes.add((rocm_index or "").rstrip("/"))
+    family = ["torch", *among(names, "companions")]
+    nvidia = among(names, "cuda")
+
+    def is_for_cuda(each: LockedPackage) -> bool:
+        is_for_rocm = is_rocm_build(each) or each.source.rstrip("/") in indexes
+        return each.name in family and not (is_for_rocm or "+cpu" in each.version)
+
+    return sorted((each for each in locked if each.name in nvidia or is_for_cuda(each)), key=str)
 
 
 def components_for_headers() -> list[str]:
@@ -75,12 +106,12 @@ def among(names: Iterable[str], *families: Family) -> list[str]:
 
 
 def asks_for_torch(requirement: str) -> bool:
-    """Tell whether a requirement is for torch itself."""
+    """Return whether a requirement is for torch itself."""
     return bool(_IS_TORCH.match(requirement))
 
 
 def accepts_torch(requirement: Requirement, version: str) -> bool:
-    """Tell whether a torch meets `requirement`. A nightly or local build counts as its release."""
+    """Return whether a torch satisfies `requirement`. A nightly counts as its release."""
     try:
         forms = (Version(version), Version(version).base_version)
     except InvalidVersion:

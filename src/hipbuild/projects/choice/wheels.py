@@ -1,10 +1,12 @@
-"""Which wheels of the wheelhouse fit a project's Python, torch and targets."""
+"""Choose the wheels that are compatible with a project's Python, torch and GPUs."""
 
 import platform
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -25,6 +27,7 @@ from hipbuild.toolchain.host import glibc_version
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.reader import Reader
 from hipbuild.wheelhouse.status import (
+    INDEX_FOLDER,
     StoredBuild,
     by_index,
     current_in,
@@ -44,49 +47,117 @@ class Pick:
     index: str
     manifest: Manifest
     builds: tuple[StoredBuild, ...]
-    """The one that fits, and then that version's wheels for other Pythons."""
+    """The compatible wheel, and then the same version's wheels for other Pythons."""
+
+    @property
+    def name(self) -> str:
+        """The package's normalized name."""
+        return self.builds[0].name
 
     @property
     def version(self) -> str:
-        """The wheel's whole version, with its label."""
+        """The wheel's full version, including the local part."""
         return self.manifest.version
+
+    def supports(self, minors: Sequence[int]) -> bool:
+        """Return whether there is a wheel for each of these minor versions of Python."""
+        tags = [build.tag for build in self.builds]
+        if any(tag.startswith("py") or "-abi3-" in tag for tag in tags):
+            return True
+        return all(any(tag.startswith(f"cp3{minor}-") for tag in tags) for minor in minors)
+
+    def by_python(self, minors: Sequence[int]) -> list[tuple[StoredBuild, str]]:
+        """Return the wheels for these Pythons, each with the marker that selects it, if any.
+
+        The newest wheel gets all remaining Pythons. They then fail to install it, rather than
+        silently getting the package from PyPI.
+        """
+        own = self.builds[0]
+        platform_tag = re.escape(own.tag.rpartition("-")[2])
+        by_minor: dict[int, StoredBuild] = {}
+        for build in self.builds:
+            found = re.fullmatch(rf"cp3(\d+)-cp3\1\w*-{platform_tag}", build.tag)
+            if found and int(found[1]) in minors:
+                by_minor.setdefault(int(found[1]), build)
+        if own not in by_minor.values():
+            return [(own, "")]
+        *older, newest = sorted(by_minor)
+        wheels = [(by_minor[minor], f"python_version == '3.{minor}'") for minor in older]
+        remaining = " and ".join(f"python_version != '3.{minor}'" for minor in older)
+        return [*wheels, (by_minor[newest], remaining)]
+
+
+class _Rank(NamedTuple):
+    """The order of preference among wheels. The first field matters most."""
+
+    is_pinned: bool
+    is_within_bounds: bool
+    is_in_index_for_torch: bool
+    precedence: object
+    is_built_for_torch: bool
+    nearness: object
+    torch_release: Version
+    is_current: bool
+    listed_at: object
+    created: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Chooser:
-    """Chooses among the wheels of one name."""
+    """Chooses among the wheels of one package. It only reads the wheelhouse."""
 
     reader: Reader
     name: str
     python: Interpreter
     torch: TorchHip | None
     torch_may_change: bool
-    """A wheel that links another release of torch may have that one."""
+    """The project may move to the release of torch that a wheel links."""
     may_mix_releases: bool
-    """Each GPU may get its own newest release."""
-    how_to_build: str
+    build_command: str
     asked: SpecifierSet
-    """The bounds on the command line, which must hold."""
-    preferred: SpecifierSet
-    """The bounds in the project, which hold if they can."""
+    """The bounds on the command line. They always apply."""
+    bounds: SpecifierSet
+    """The bounds in the project. A wheel within them is preferred."""
     kept: Sequence[str] = ()
-    """The versions that the project has. They stay while they fit."""
+    """The pinned versions, which stay as long as they are compatible."""
     _manifests: dict[str, Manifest] = field(default_factory=dict)
 
     @cached_property
     def _wheels(self) -> list[StoredBuild]:
         return [build for build in self.reader.builds(self.name) if build.kind == "wheel"]
 
-    def choose(self, gpus: Sequence[Target]) -> list[Pick]:
-        """Return one wheel for all of `gpus` if there is one, else one for each."""
+    def choose_for_project(
+        self, gpus: Sequence[Target], pins: Sequence[str], *, upgrade: bool
+    ) -> list[Pick]:
+        """Return one wheel for all of `gpus` if there is one, or else one for each.
+
+        The first `use` of a package replaces whatever version the project asked for. From then
+        on the project's bounds apply, unless the pinned wheel is already outside them.
+        """
+        chooser = self
+        is_bounded = all(self.bounds.contains(pin, prereleases=True) for pin in pins)
+        if is_bounded and (pins or upgrade) and not self.asked:
+            chooser = replace(self, asked=self.bounds)
+        picks = replace(chooser, kept=() if upgrade else pins)._choose(gpus)
+        versions = {pick.version for pick in picks}
+        for version in sorted(versions - set(pins)):
+            if not self.bounds.contains(version, prereleases=True):
+                events.warn(f"{self.name} {version} is outside the project's bounds, {self.bounds}")
+        if pins and not (upgrade or self.asked):
+            with suppress(MissingError):
+                if newer := sorted({pick.version for pick in chooser._choose(gpus)} - versions):
+                    events.note(f"{self.name} is unchanged; --upgrade moves it to {listed(newer)}")
+        return picks
+
+    def _choose(self, gpus: Sequence[Target]) -> list[Pick]:
         shared = self._best(gpus)
         if shared and (shared.version in self.kept or not self.kept):
             return [shared]
         each = [self._best([gpu]) for gpu in gpus]
         if shared and not all(pick and pick.version in self.kept for pick in each):
             return [shared]
-        if lacking := [gpu for gpu, pick in zip(gpus, each, strict=True) if not pick]:
-            raise self._nothing_fits(lacking[0])
+        if missing := [gpu for gpu, pick in zip(gpus, each, strict=True) if not pick]:
+            raise self._no_wheel_error(missing[0])
         return self._of_one_release(list(filter(None, each)))
 
     def _of_one_release(self, picks: list[Pick]) -> list[Pick]:
@@ -104,8 +175,8 @@ class Chooser:
                 return list(filter(None, found))
         raise MissingError(
             "no-fitting-artifact",
-            f"no release of {self.name} is there for every target: {has}",
-            hint=f"allow that with --mixed-releases, or build it: {self.how_to_build}",
+            f"no release of {self.name} is available for every target: {has}",
+            hint=f"allow that with --mixed-releases, or build it: {self.build_command}",
         )
 
     def _best(self, gpus: Sequence[Target]) -> Pick | None:
@@ -113,12 +184,12 @@ class Chooser:
         for build in self._wheels:
             places = [self._index_for(build, gpu) for gpu in gpus]
             index = places[0]
-            if index and all(places) and self._is_meant(build, index):
-                ranked.append((self._merit(build, index, gpus[0]), build, index))
+            if index and all(places) and self._is_wanted(build, index):
+                ranked.append((self._rank(build, index, gpus[0]), build, index))
         for _, build, index in sorted(ranked, key=lambda entry: entry[0], reverse=True):
-            if not self._misfit(build, index):
-                twins = (b for b in self._wheels if b.version == build.version and b is not build)
-                builds = (build, *(twin for twin in twins if self._may_take(twin, index)))
+            if not self._incompatibility(build, index):
+                others = (b for b in self._wheels if b.version == build.version and b is not build)
+                builds = (build, *(other for other in others if self._is_available(other, index)))
                 manifest = self._manifest(build)
                 return Pick(gpus=tuple(gpus), index=index, manifest=manifest, builds=builds)
         return None
@@ -126,16 +197,16 @@ class Chooser:
     def _is_named(self, build: StoredBuild) -> bool:
         return build.version in (*self.kept, *(each.version for each in self.asked))
 
-    def _may_take(self, build: StoredBuild, index: str) -> bool:
-        """Tell whether the build is on offer, or is not recalled and named by its whole version."""
+    def _is_available(self, build: StoredBuild, index: str) -> bool:
+        """Return whether the index offers a build, or it is pinned and has not been recalled."""
         listing = build.listing
-        is_sound = index in listing.indexes and not (listing.yanked or index in listing.withdrawn)
-        return listing.offers(index) or (is_sound and self._is_named(build))
+        is_valid = index in listing.indexes and not (listing.yanked or index in listing.withdrawn)
+        return listing.offers(index) or (is_valid and self._is_named(build))
 
     def _index_for(self, build: StoredBuild, gpu: Target) -> str | None:
-        offered = (index for index in build.listing.indexes if self._may_take(build, index))
-        serving = [index for index in offered if serves(target_of(index), gpu)]
-        return max(serving, key=lambda index: self._nearness(index, gpu), default=None)
+        offered = (index for index in build.listing.indexes if self._is_available(build, index))
+        usable = [index for index in offered if runs_on(target_of(index), gpu)]
+        return max(usable, key=lambda index: self._nearness(index, gpu), default=None)
 
     def _nearness(self, index: str, gpu: Target) -> tuple[object, ...]:
         # torch's own ROCm comes first, then an older one, then a newer. Then a GPU's own code.
@@ -149,26 +220,28 @@ class Chooser:
     def _currents(self) -> dict[str, dict[tuple[str, str], StoredBuild]]:
         return {index: current_in(index, each) for index, each in by_index(self._wheels).items()}
 
-    def _is_meant(self, build: StoredBuild, index: str) -> bool:
-        # A trial with other options or another source is taken only by its whole version.
+    def _is_wanted(self, build: StoredBuild, index: str) -> bool:
+        # A variant, with other options or another source, must be specified by its full version.
         if not self.asked.contains(build.version, prereleases=True):
             return False
         own, usual = build.variant, self._currents[index].get(build.slot, build).variant
         return self._is_named(build) or (own.options, own.source) == (usual.options, usual.source)
 
-    def _merit(self, build: StoredBuild, index: str, gpu: Target) -> tuple[object, ...]:
+    def _rank(self, build: StoredBuild, index: str, gpu: Target) -> _Rank:
         torch = self.torch
-        return (
-            build.version in self.kept,
-            self.preferred.contains(build.version, prereleases=True),
-            not (torch and torch.release and _is_for_another(torch.release, index)),
-            precedence(build),
-            bool(torch and build.variant.torch in (None, torch.release, str(torch.version))),
-            self._nearness(index, gpu),
-            Version(torch_of(index) or "0"),
-            self._currents[index].get(build.slot) is build,
-            build.listing.indexes[index],
-            build.created,
+        release = str(release_in(torch.release)) if torch and torch.release else None
+        own_versions = (None, torch.release, str(torch.version)) if torch else ()
+        return _Rank(
+            is_pinned=build.version in self.kept,
+            is_within_bounds=self.bounds.contains(build.version, prereleases=True),
+            is_in_index_for_torch=not release or torch_of(index) in (None, release),
+            precedence=precedence(build),
+            is_built_for_torch=build.variant.torch in own_versions,
+            nearness=self._nearness(index, gpu),
+            torch_release=Version(torch_of(index) or "0"),
+            is_current=self._currents[index].get(build.slot) is build,
+            listed_at=build.listing.indexes[index],
+            created=build.created,
         )
 
     def _manifest(self, build: StoredBuild) -> Manifest:
@@ -176,7 +249,7 @@ class Chooser:
             self._manifests[build.file] = self.reader.manifest(build)
         return self._manifests[build.file]
 
-    def _misfit(self, build: StoredBuild, index: str) -> str | None:
+    def _incompatibility(self, build: StoredBuild, index: str) -> str | None:
         python = self.python
         has_its_tag = python.can_install(build.tag)
         if not (has_its_tag and allows_python(build.requires_python, python.version)):
@@ -185,16 +258,16 @@ class Chooser:
             return f"it is not for {platform.machine()}"
         glibc = glibc_version()
         if Version(build.glibc or "0") > Version(glibc):
-            return f"it needs glibc {build.glibc}, and here is {glibc}"
+            return f"it needs glibc {build.glibc}, and this machine has {glibc}"
         torch = self.torch
         if torch and self.torch_may_change:
             torch = replace(torch, release=None)
-        return _torch_misfit(self._manifest(build), index, torch) if torch else None
+        return torch_conflict(self._manifest(build), index, torch) if torch else None
 
-    def _obstacles(self, gpu: Target) -> Iterator[str]:
+    def _reasons(self, gpu: Target) -> Iterator[str]:
         for build in sorted(self._wheels, key=lambda build: build.created, reverse=True):
             for index in build.listing.places:
-                if serves(target_of(index), gpu):
+                if runs_on(target_of(index), gpu):
                     yield f"{build.version} ({build.tag}): {self._why_not(build, index)}"
                     break
 
@@ -203,24 +276,32 @@ class Chooser:
             return f"it is yanked: {build.listing.yanked}"
         if obstacle := build.listing.obstacle(index):
             return obstacle[1]
-        if reason := self._misfit(build, index):
+        if reason := self._incompatibility(build, index):
             return reason
         if not self.asked.contains(build.version, prereleases=True):
             return f"not {self.asked}"
         return f"it is a variant; ask for it as {self.name}=={build.version}"
 
-    def _nothing_fits(self, gpu: Target) -> MissingError:
+    def _no_wheel_error(self, gpu: Target) -> MissingError:
         held = {target_of(index) for build in self._wheels for index in build.listing.indexes}
-        details = [*self._obstacles(gpu)][:6] or [f"it has that for {names_of(held)}"]
+        details = [*self._reasons(gpu)][:6] or [f"it has wheels for {names_of(held)}"]
         sibling = sibling_of(gpu)
         if sibling and replace(self, kept=())._best([sibling.target]):
-            details.append(f"--arch {sibling.target} would serve, with {sibling.setting} set")
+            details.append(f"--arch {sibling.target} would work, with {sibling.setting} set")
+        if self.bounds and self.asked == self.bounds:
+            details.append(f"the project has these bounds; to leave them, use {self.name}==VERSION")
         return MissingError(
             "no-fitting-artifact",
-            f"the wheelhouse {self.reader} has no {self.name}{self.asked} for {gpu} that fits",
+            f"the wheelhouse {self.reader} has no compatible {self.name}{self.asked} for {gpu}",
             detail="\n".join(details),
-            hint=f"build it: {self.how_to_build}; --build does that for you",
+            hint=f"build it: {self.build_command}; --build does that for you",
         )
+
+
+def split_index_url(url: str) -> tuple[str, str] | None:
+    """Return the wheelhouse and the index in a URL or path, if it is a wheelhouse's index."""
+    found = re.fullmatch(rf"(.+)/({INDEX_FOLDER}/[\w-]+)/simple/?", url)
+    return (found[1], found[2]) if found else None
 
 
 def torch_requirements(manifest: Manifest) -> Iterator[Requirement]:
@@ -232,16 +313,13 @@ def torch_requirements(manifest: Manifest) -> Iterator[Requirement]:
                 yield requirement
 
 
-def serves(code: Target, gpu: Target) -> bool:
-    """Tell whether code for one target runs on `gpu`, whichever mode that is in."""
+def runs_on(code: Target, gpu: Target) -> bool:
+    """Return whether code for one target runs on `gpu`, in each of the GPU's modes."""
     return all(may_run(code, mode) for mode in modes_of(gpu))
 
 
-def _is_for_another(torch_version: str, index: str) -> bool:
-    return torch_of(index) not in (None, str(release_in(torch_version)))
-
-
-def _torch_misfit(manifest: Manifest, index: str, torch: TorchHip) -> str | None:
+def torch_conflict(manifest: Manifest, index: str, torch: TorchHip) -> str | None:
+    """Return why a wheel from this index cannot be used with a torch, if it cannot."""
     release = release_of(index)
     if release and hip_major_of(release.major) != torch.major:
         return f"it is for ROCm {release}, and {torch}"

@@ -1,13 +1,17 @@
-"""Environment markers, judged by trying them on each usual platform and Python."""
+"""Environment markers: evaluate them on the usual platforms, and combine or negate them."""
 
-import re
-from collections.abc import Mapping
+import functools
+from typing import Any
 
-from packaging.markers import InvalidMarker, Marker
+from packaging.markers import Marker
+from packaging.version import Version
 
 from hipbuild.base.errors import InputError
+from hipbuild.base.python_range import PYTHON_MINORS
 
 ROCM_PLATFORM = "Linux"
+ON_LINUX = "sys_platform == 'linux'"
+_KEYS = ("sys_platform", "platform_system", "os_name", "platform_machine")
 _PLATFORMS = {
     ROCM_PLATFORM: ("linux", "Linux", "posix", "x86_64"),
     "Linux on Arm": ("linux", "Linux", "posix", "aarch64"),
@@ -15,61 +19,97 @@ _PLATFORMS = {
     "macOS on Intel": ("darwin", "Darwin", "posix", "x86_64"),
     "Windows": ("win32", "Windows", "nt", "AMD64"),
 }
-_KEYS = ("sys_platform", "platform_system", "os_name", "platform_machine")
-_OPPOSITES = {"==": "!=", "<": ">=", ">": "<=", "in": "not in", "and": "or"}
-_OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
-_OPERATOR = re.compile(r"""("[^"]*"|'[^']*')|(?<= )(not in|in|and|or|[=!<>]=|[<>])(?= )""")
+_OPPOSITES = {"==": "!=", "<": ">=", ">": "<=", "in": "not in"}
+_OPPOSITES |= {second: first for first, second in _OPPOSITES.items()} | {"===": "!="}
 
 Machine = tuple[str, int]
 """A platform's name, and the minor version of its Python."""
 
-MACHINES: list[Machine] = [(name, minor) for name in _PLATFORMS for minor in range(9, 16)]
+MACHINES = frozenset((name, minor) for name in _PLATFORMS for minor in PYTHON_MINORS)
+
+MarkerLike = Marker | str | None
 
 
-def holds(marker: object, machine: Machine) -> bool:
-    """Tell whether a marker holds on a machine. No marker holds everywhere."""
-    return not marker or _parsed(marker).evaluate(_environment_of(machine))
+@functools.cache
+def machines_of(marker: MarkerLike) -> frozenset[Machine]:
+    """Return the machines that a marker applies to. With no marker, that is all of them."""
+    if not marker:
+        return MACHINES
+    parsed = _parse(marker)
+    try:
+        return frozenset(each for each in MACHINES if parsed.evaluate(_environment(each)))
+    except (ValueError, KeyError) as error:
+        raise _invalid(marker) from error
 
 
-def machines_of(marker: object) -> set[Machine]:
-    """Return the machines on which a marker holds."""
-    return {machine for machine in MACHINES if holds(marker, machine)}
-
-
-def platforms_of(marker: object) -> set[str]:
-    """Return the platforms on which a marker holds for some Python."""
+def platforms_of(marker: MarkerLike) -> set[str]:
+    """Return the platforms that a marker applies to, for at least one Python."""
     return {platform for platform, _ in machines_of(marker)}
 
 
-def both(*markers: object) -> str | None:
-    """Return the marker that holds where all of these do."""
-    texts = list(dict.fromkeys(_text_of(marker) for marker in markers if marker))
+def both(*markers: MarkerLike) -> str | None:
+    """Return the marker that applies where all of these do."""
+    texts = list(dict.fromkeys(_normalized(marker) for marker in markers if marker))
     if len(texts) > 1:
         texts = [f"({text})" if " or " in text else text for text in texts]
     return " and ".join(texts) or None
 
 
-def opposite(marker: str) -> str:
-    """Return the marker that holds where this one does not."""
-    # With each `and` in brackets, swapping the operators keeps their order of binding.
-    bracketed = f"({_text_of(marker)})".replace(" or ", ") or (")
-    swapped = _OPERATOR.sub(lambda found: found[1] or _OPPOSITES[found[2]], bracketed)
-    return _text_of(swapped)
+def opposite(marker: Marker | str) -> str:
+    """Return the marker that applies where this one does not."""
+    return _normalized(_negated(_parse(marker)._markers))
 
 
-def _text_of(marker: object) -> str:
-    return str(_parsed(marker)).replace('"', "'")
+def conditions_of(marker: MarkerLike) -> list[str]:
+    """Split a marker at each `and` on its top level."""
+    nodes = _parse(marker)._markers if marker else []
+    while len(nodes) == 1 and isinstance(nodes[0], list):
+        nodes = nodes[0]
+    parts = [nodes] if "or" in nodes else [node for node in nodes if node != "and"]
+    return [_normalized(_text(part)) for part in parts]
 
 
-def _parsed(marker: object) -> Marker:
+# `packaging` has no public syntax tree. In its private one, a node is a comparison of three parts,
+# the word "and" or "or", or a list of nodes.
+def _text(node: Any) -> str:
+    if isinstance(node, tuple):
+        return " ".join(part.serialize() for part in node)
+    return node if isinstance(node, str) else f"({' '.join(map(_text, node))})"
+
+
+def _negated(node: Any) -> str:
+    if isinstance(node, list):
+        # `and` binds tighter than `or`, so `a and b or c` becomes `(not a or not b) and (not c)`.
+        joints = {"and": " or ", "or": ") and ("}
+        parts = (joints[each] if isinstance(each, str) else _negated(each) for each in node)
+        return f"(({''.join(parts)}))"
+    left, operator, right = (part.serialize() for part in node)
+    if operator != "~=":
+        return f"{left} {_OPPOSITES[operator]} {right}"
+    try:
+        prefix = ".".join(map(str, Version(node[2].value).release[:-1]))
+    except ValueError as error:
+        raise _invalid(_text(node)) from error
+    return f"({left} < {right} or {left} != '{prefix}.*')"
+
+
+def _normalized(marker: Marker | str) -> str:
+    return str(_parse(marker)).replace('"', "'")
+
+
+def _parse(marker: Marker | str) -> Marker:
     try:
         return Marker(str(marker))
-    except InvalidMarker as error:
-        message = f"the project has a marker that cannot be read: {marker}"
-        raise InputError("bad-project", message, hint="correct it") from error
+    except ValueError as error:
+        raise _invalid(marker) from error
 
 
-def _environment_of(machine: Machine) -> Mapping[str, str]:
+def _invalid(marker: Marker | str) -> InputError:
+    message = f"the project has an invalid marker: {marker}"
+    return InputError("bad-project", message, hint="correct it")
+
+
+def _environment(machine: Machine) -> dict[str, str]:
     platform, minor = machine
     versions = {"python_version": f"3.{minor}", "python_full_version": f"3.{minor}.5"}
     return dict(zip(_KEYS, _PLATFORMS[platform], strict=True)) | versions

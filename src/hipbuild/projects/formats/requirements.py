@@ -7,9 +7,11 @@ options by `getopt`.
 import getopt
 import os
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -17,6 +19,8 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 
+from hipbuild.base.lockfile import LockedPackage
+from hipbuild.base.redaction import redact
 from hipbuild.network.urls import local_path
 from hipbuild.projects.formats.text import Encoding, line_ending, read_project_file
 
@@ -66,10 +70,26 @@ class Line:
             return cls(raw, text, is_valid="${" in expanded)
         return cls(raw, text, spec, requirement, options)
 
-    @property
+    @cached_property
     def name(self) -> str | None:
         """The normalized name of the package that it requires."""
         return canonicalize_name(self.requirement.name) if self.requirement else None
+
+    @property
+    def version(self) -> str | None:
+        """The version that it pins with `==`, or that of the wheel file that it names."""
+        if not self.requirement:
+            return None
+        file = file_name_in(self.requirement.url or "")
+        if file.endswith(".whl") and "-" in file:
+            return file.split("-")[1]
+        exact = (each for each in self.requirement.specifier if each.operator in ("==", "==="))
+        return next((each.version for each in exact), None)
+
+    @property
+    def adds_index(self) -> bool:
+        """Whether it specifies where to look for packages."""
+        return any(name.endswith(("index-url", "find-links")) for name, _ in self.options)
 
     def values(self, option: str) -> list[str]:
         """Return the values that the line gives for an option, such as `--hash`."""
@@ -112,6 +132,40 @@ def read_requirements(path: Path) -> list[RequirementsFile]:
             if included := file.included_by(line):
                 waiting.append((included, as_constraints))
     return list(found.values())
+
+
+def lines_in_order(files: list[RequirementsFile]) -> Iterator[tuple[RequirementsFile, Line]]:
+    """Yield lines in the order that pip reads them: an included file replaces its `-r` line."""
+    unread = {os.path.realpath(file.path): file for file in files[1:]}
+
+    def walk(file: RequirementsFile) -> Iterator[tuple[RequirementsFile, Line]]:
+        for line in file.lines:
+            if not (path := file.included_by(line)):
+                yield file, line
+            elif included := unread.pop(os.path.realpath(path), None):
+                yield from walk(included)
+
+    return walk(files[0])
+
+
+def parse_compiled(text: str) -> list[LockedPackage]:
+    """Parse the output of `uv pip compile`, with the comments `# via` and `# from` if it has them.
+
+    `# via` is only understood in the style of `--annotation-style=line`.
+    """
+    packages: list[LockedPackage] = []
+    dependencies = defaultdict(set)
+    for line in parse_lines(text):
+        if line.requirement and line.name:
+            source = redact(line.requirement.url or "")
+            packages.append(LockedPackage(line.name, line.version or "", source))
+        kind, _, value = line.raw.partition(" # ")[2].strip().partition(" ")
+        if packages and kind == "from":
+            packages[-1] = replace(packages[-1], source=redact(value))
+        elif packages and kind == "via":
+            for parent in value.split(", "):
+                dependencies[parent].add(packages[-1].name)
+    return [replace(each, dependencies=frozenset(dependencies[each.name])) for each in packages]
 
 
 def parse_lines(text: str) -> list[Line]:

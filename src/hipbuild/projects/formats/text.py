@@ -58,9 +58,11 @@ def read_project_file(path: Path) -> tuple[str, Encoding]:
         raise InputError("bad-project", f"{path}: {error}", hint="save it as UTF-8") from error
 
 
-def line_ending(line: str) -> str:
-    """Return the characters that end a line from `splitlines(keepends=True)`, if it has any."""
-    return line[len("".join(line.splitlines())) :]
+def line_ending(text: str) -> str:
+    """Return the line ending at the end of a text, if any. These are those of `splitlines`."""
+    if text.endswith("\r\n"):
+        return "\r\n"
+    return text[-1:] if text[-1:].splitlines() == [""] else ""
 
 
 def usual_line_ending(text: str) -> str:

@@ -1,9 +1,10 @@
-"""pyproject.toml as text: change what it says, and keep how it is written."""
+"""Change the data of a pyproject.toml or a script's metadata, and keep its formatting."""
 
-import codecs
 import difflib
+import io
 import re
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import tomlkit
@@ -11,27 +12,26 @@ from tomlkit.items import AoT, Array, InlineTable
 
 from hipbuild.base.errors import InputError
 from hipbuild.base.toml import parse_toml
+from hipbuild.projects.formats.text import usual_line_ending
 
 Table = dict[str, Any]
 _Keys = tuple[str, ...]
 
 _INLINE_BELOW = {("tool", "uv", "sources"), ("tool", "hipbuild-undo")}
-# They come after the plain keys of their table, in this order.
+# These tables have headers, and follow the plain keys in this order.
 _WITH_HEADER = {"uv": 1, "sources": 2, "index": 3, "hipbuild-undo": 4}
 _COMMENTED_ENTRY = re.compile(r"""(\s*)("[^"]*"|'[^']*'),?\s*#\s*(.*)""")
 _EMPTY_HEADER = re.compile(r"(?m)^\r?\n\[tool\.uv\]\r?\n(?=\s*\[+tool\.uv\.)")
+_SCRIPT_BLOCK = re.compile(r"(?m)^# /// script\r?\n((?:#(?: .*)?\r?\n)*)# ///\r?$")
 _WIDEST_ARRAY = 72
 
 
-def rewritten(content: bytes, wanted: Table) -> bytes:
-    """Return `content`, changed as little as it takes to mean `wanted`."""
-    encoding = "utf-8-sig" if content.startswith(codecs.BOM_UTF8) else "utf-8"
-    text = content.decode(encoding)
+def rewritten(text: str, wanted: Table) -> str:
+    """Return a TOML document with the fewest changes that give it the data `wanted`."""
     old = parse_toml(text)
     if old == wanted:
-        return content
-    newline = "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
-    # Under a dotted key, a new table cannot have a header of its own.
+        return text
+    # Under a dotted key, a new table cannot have its own header.
     for inline in (False, True):
         with suppress(ValueError, TypeError, KeyError, tomlkit.exceptions.TOMLKitError):
             document = tomlkit.parse(re.sub(r"\r\n?", "\n", text).rstrip("\n") + "\n")
@@ -40,12 +40,59 @@ def rewritten(content: bytes, wanted: Table) -> bytes:
             if not _EMPTY_HEADER.search(text):
                 new = _EMPTY_HEADER.sub("", new)
             if parse_toml(new) == wanted:
-                return (new.rstrip("\n") + "\n").replace("\n", newline).encode(encoding)
+                return _with_original_lines(text, new)
     raise InputError(
         "bad-project",
         "the layout of pyproject.toml does not let hipbuild edit it safely",
         hint="write [project], [dependency-groups] and [tool.uv] as tables with headers",
     )
+
+
+def script_table(text: str, file: Path) -> Table:
+    """Return a script's inline metadata (PEP 723), in the shape of a pyproject.toml."""
+    block = _SCRIPT_BLOCK.search(text)
+    if not block:
+        hint = f"add it with: uv init --script {file}"
+        raise InputError("bad-project", f"{file} has no inline metadata", hint=hint)
+    try:
+        table = parse_toml(_uncommented(block[1]))
+    except ValueError as error:
+        message = f"the metadata of {file} is not valid TOML: {error}"
+        raise InputError("bad-project", message, hint="correct it") from error
+    tool = table.pop("tool", None)
+    return {"project": table} | ({"tool": tool} if tool else {})
+
+
+def rewritten_script(text: str, table: Table) -> str:
+    """Return a script whose metadata is `table`, which has the shape of a pyproject.toml."""
+    block = _SCRIPT_BLOCK.search(text)
+    assert block
+    wanted = table["project"] | ({"tool": table["tool"]} if "tool" in table else {})
+    lines = _lines(rewritten(_uncommented(block[1]), wanted))
+    commented = "".join(f"# {line}" if line.strip() else f"#{line}" for line in lines)
+    return text[: block.start(1)] + _with_original_lines(block[1], commented) + text[block.end(1) :]
+
+
+def _uncommented(text: str) -> str:
+    return re.sub(r"(?m)^# ?", "", text)
+
+
+def _lines(text: str) -> list[str]:
+    return io.StringIO(text, newline="").readlines()
+
+
+def _with_original_lines(old: str, new: str) -> str:
+    """Return `new`, with the exact bytes of `old` for unchanged lines and the file's end."""
+    ending = usual_line_ending(old)
+    originals = _lines(old + ending)
+    lines = [line.rstrip("\r\n") + ending for line in _lines(new)]
+    matcher = difflib.SequenceMatcher(
+        None, [*map(str.rstrip, originals)], [*map(str.rstrip, lines)]
+    )
+    for start, new_start, size in matcher.get_matching_blocks():
+        lines[new_start : new_start + size] = originals[start : start + size]
+    end = old[len(old.rstrip("\r\n")) :] if old else ending
+    return "".join(lines).rstrip("\r\n") + end
 
 
 def _merge(node: Any, old: Table, new: Table, keys: _Keys, *, inline: bool) -> None:
@@ -67,28 +114,28 @@ def _merge(node: Any, old: Table, new: Table, keys: _Keys, *, inline: bool) -> N
 
 
 def _merge_list(node: Any, old: list[Any], new: list[Any], keys: _Keys) -> None:
-    # An entry that changes stays in its place, and so keeps its comment.
+    # A changed entry keeps its position, and so its comment.
     matcher = difflib.SequenceMatcher(None, [*map(repr, old)], [*map(repr, new)], autojunk=False)
     has_headers = isinstance(node, AoT)
     for action, start, end, new_start, new_end in reversed(matcher.get_opcodes()):
         if action == "equal":
             continue
         values = new[new_start:new_end]
-        for place in reversed(range(start + len(values), end)):
-            _delete(node, place)
-        for place, value in enumerate(values, start):
-            if place >= end:
-                node.insert(place, _entry(value) if has_headers else _inline(value))
-            elif isinstance(value, dict) and isinstance(old[place], dict):
-                _merge(node[place], old[place], value, keys, inline=False)
+        for position in reversed(range(start + len(values), end)):
+            _delete(node, position)
+        for position, value in enumerate(values, start):
+            if position >= end:
+                node.insert(position, _entry(value) if has_headers else _inline(value))
+            elif isinstance(value, dict) and isinstance(old[position], dict):
+                _merge(node[position], old[position], value, keys, inline=False)
             else:
-                node[place] = _inline(value)
+                node[position] = _inline(value)
 
 
-def _delete(node: Any, place: int) -> None:
-    """Delete an entry. The comment on its line stays, at the end of its array."""
+def _delete(node: Any, position: int) -> None:
+    """Delete an entry. The comment on its line moves to the end of the array."""
     before = node.as_string().splitlines()
-    del node[place]
+    del node[position]
     after = node.as_string().splitlines()
     for line in before:
         found = _COMMENTED_ENTRY.fullmatch(line)

@@ -1,79 +1,89 @@
-"""`use` for conda and pixi. Their files are not edited: the lines to add are printed."""
+"""The writer for conda and pixi. It prints the lines to add, and does not edit their files."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import tomlkit
-from packaging.requirements import Requirement
 
 from hipbuild.base.errors import InputError
 from hipbuild.base.redaction import redact
-from hipbuild.projects.pip.resolve import PipPlan, index_url_of, plan_for_pip
-from hipbuild.projects.request import Used, UsedWheel, UseRequest
-from hipbuild.settings.model import Settings
-from hipbuild.wheelhouse.reader import Reader, open_reader, place_of
+from hipbuild.network.uv import Uv
+from hipbuild.projects.choice.torch_index import TorchIndex, TorchSet
+from hipbuild.projects.choice.wheels import Pick
+from hipbuild.projects.formats.requirements import RequirementsFile
+from hipbuild.projects.formats.text import Encoding
+from hipbuild.projects.pins import manifest_lines
+from hipbuild.projects.pip import marks
+from hipbuild.projects.pip.writer import PipProject
+from hipbuild.projects.project import UseResult, Via
+from hipbuild.pytorch.packages import is_torch_family
+from hipbuild.wheelhouse.reader import Reader, place_of
 
 
-def lines_for_conda_or_pixi(request: UseRequest, settings: Settings) -> Used:
-    """Return the lines for an environment.yml, or for pixi's manifest."""
-    file = request.path
-    if request.remove:
-        raise InputError(
-            "bad-usage", f"hipbuild does not edit {file}", hint="remove the lines there"
-        )
-    reader = open_reader(settings.wheelhouse, settings)
-    plan = plan_for_pip(request, request.names, lambda _name: [], reader, settings)
-    urls = {name: index_url_of(pick, reader) for name, (pick, _) in plan.wheels.items()}
-    if file.suffix == ".toml":
-        prefix = "tool.pixi." if file.name == "pyproject.toml" else ""
-        lines, install = _for_pixi(plan, reader, prefix), "pixi install"
-    else:
-        lines, install = _for_conda(plan, urls), f"conda env update --file {file.name}"
-    packages = (
-        UsedWheel(
-            name=name,
-            version=pick.version,
-            targets=tuple(map(str, pick.gpus)),
-            group=None,
-            via="index",
-            source=urls[name],
-        )
-        for name, (pick, _) in plan.wheels.items()
-    )
-    return Used(
-        project=file, packages=tuple(packages), lines_to_add="\n".join(lines), install=(install,)
-    )
+class CondaProject(PipProject):
+    """Works on a requirements file in memory, made of the manifest's indexes and torch packages."""
 
+    def __init__(self, path: Path, python: str | None, uv: Uv) -> None:
+        super().__init__(path, python, uv)
+        self._sources: dict[str, dict[str, str]] = {}
+        self._flat_index: str | None = None
 
-def _for_conda(plan: PipPlan, urls: dict[str, str]) -> Iterator[str]:
-    options = [f"--extra-index-url {url}" for url in dict.fromkeys(urls.values())]
-    pins = [*(pin for _, pin in plan.wheels.values()), *plan.torch_pins]
-    yield from ("dependencies:", "  - pip", "  - pip:")
-    yield from (f"      - {line}" for line in (*options, *plan.torch_option, *pins))
+    def _read(self) -> list[RequirementsFile]:
+        lines = manifest_lines(self.path)
+        kept = [line for line in lines if is_torch_family(line.name) or line.adds_index]
+        return [RequirementsFile(self.path, kept, Encoding(b""))]
 
+    def add_wheel(
+        self, picks: Sequence[Pick], extras: Collection[str], _via: Via, reader: Reader
+    ) -> list[str]:
+        (url,) = super().add_wheel(picks, extras, "index", reader)
+        file = place_of(reader, picks[0].builds[0])
+        # In a local index, pixi quotes the + of a link twice, and then cannot find the file.
+        source = {"path": str(file)} if isinstance(file, Path) else {"index": url}
+        self._sources[picks[0].name] = source
+        return [url]
 
-def _for_pixi(plan: PipPlan, reader: Reader, prefix: str) -> Iterator[str]:
-    index = plan.torch_index
-    torch_url = redact(index.url) if index else None
-    yield f"[{prefix}pypi-dependencies]"
-    for pick, pin in plan.wheels.values():
-        file = place_of(reader, pick.builds[0])
-        # In a folder's index, pixi encodes the + of a link twice, and then misses the file.
-        source = {"path": str(file)} if isinstance(file, Path) else None
-        yield _pixi_entry(pin, source or _from_index(pin, index_url_of(pick, reader)))
-    is_flat = index and index.is_flat
-    for pin in plan.torch_pins:
-        yield _pixi_entry(pin, _from_index(pin, None if is_flat else torch_url))
-    if is_flat:
-        yield from ("", f"[{prefix}pypi-options]", f'find-links = [{{ url = "{torch_url}" }}]')
+    def via(self, _name: str) -> Via:
+        return "index"
 
+    def add_torch(self, index: TorchIndex, torch: TorchSet) -> None:
+        super().add_torch(index, torch)
+        if index.is_flat:
+            self._flat_index = redact(index.url)
+        else:
+            names = ("torch", *torch.own, *torch.companions)
+            self._sources |= {name: {"index": redact(index.url)} for name in names}
 
-def _from_index(pin: Requirement, index: str | None) -> Mapping[str, object]:
-    return {"version": str(pin.specifier), "index": index}
+    def remove(self, _names: Sequence[str], **_flags: bool) -> None:
+        message = f"hipbuild does not edit {self.path}"
+        raise InputError("bad-usage", message, hint="remove the lines yourself")
 
+    def save(self, picks: Sequence[Pick]) -> None:
+        super().save(picks)
+        self.edits.texts.clear()
 
-def _pixi_entry(pin: Requirement, source: Mapping[str, object]) -> str:
-    entry = tomlkit.inline_table()
-    values = {**source, "extras": sorted(pin.extras)}
-    entry.update({key: value for key, value in values.items() if value})
-    return f"{tomlkit.key(pin.name).as_string()} = {entry.as_string()}"
+    def result(self) -> UseResult:
+        if self.path.suffix == ".toml":
+            lines, command = self._for_pixi(), "pixi install"
+        else:
+            lines, command = self._for_conda(), f"conda env update --file {self.path.name}"
+        return UseResult(project=self.path, lines_to_add="\n".join(lines), install=(command,))
+
+    def _for_conda(self) -> Iterator[str]:
+        added = (line for line in self.files[0].lines if marks.former_text(line) is not None)
+        options = [line.text for line in added if line.adds_index]
+        yield from ("dependencies:", "  - pip", "  - pip:")
+        yield from (f"      - {line}" for line in (*options, *self._pinned.values()))
+
+    def _for_pixi(self) -> Iterator[str]:
+        prefix = "tool.pixi." if self.path.name == "pyproject.toml" else ""
+        yield f"[{prefix}pypi-dependencies]"
+        for name, pin in self._pinned.items():
+            generated = (path for path in self.edits.new_files if path.name.startswith(f"{name}-"))
+            source = next(({"path": str(path)} for path in generated), self._sources.get(name, {}))
+            values = {"version": "" if "path" in source else str(pin.specifier), **source}
+            entry = tomlkit.inline_table()
+            entry.update({k: v for k, v in {**values, "extras": sorted(pin.extras)}.items() if v})
+            yield f"{tomlkit.key(name).as_string()} = {entry.as_string()}"
+        if self._flat_index:
+            yield f'\n[{prefix}pypi-options]\nfind-links = [{{ url = "{self._flat_index}" }}]'

@@ -1,143 +1,71 @@
-"""The pins and options with which pip takes the chosen wheels and a ROCm torch, and no others."""
+"""Ask uv what pip would install from a requirements file."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+import tempfile
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
-
-from hipbuild.base.errors import InputError
 from hipbuild.base.files import url_of
-from hipbuild.base.redaction import redact
-from hipbuild.gfx.target import Target
-from hipbuild.interpreter import Interpreter, find_interpreter
-from hipbuild.projects.choice.building import Wanted, WheelChoice, known_names
-from hipbuild.projects.choice.targets import targets_without_project
-from hipbuild.projects.choice.torch_index import TorchIndex
-from hipbuild.projects.choice.wheels import Pick, torch_requirements
-from hipbuild.projects.request import UseRequest
-from hipbuild.pytorch.hip import TorchHip, hip_in_label, installed_torch_hip
-from hipbuild.pytorch.packages import accepts_torch, patterns_of
-from hipbuild.settings.model import Settings
-from hipbuild.wheelhouse.reader import Reader
+from hipbuild.base.process import ProcessResult
+from hipbuild.interpreter import Interpreter
+from hipbuild.network.indexes import Indexes
+from hipbuild.network.uv import Uv
+from hipbuild.projects.formats.requirements import Line, RequirementsFile
 
-Stated = Callable[[str], list[Requirement]]
-"""Gives the requirements that the project has for a name."""
+Lines = Sequence[tuple[RequirementsFile, Line]]
+
+_PASSED_ON = ("--editable", "--requirement", "--constraint", "--no-binary", "--only-binary")
 
 
-@dataclass
-class PipPlan:
-    """What a project that pip installs must say."""
+def indexes_for(lines: Lines, configured: Indexes) -> Indexes:
+    """Apply a file's options to the configured indexes, as pip does.
 
-    wheels: dict[str, tuple[Pick, Requirement]] = field(default_factory=dict)
-    """By name: the wheel, and the requirement that pins it."""
-    torch_pins: list[Requirement] = field(default_factory=list)
-    torch_index: TorchIndex | None = None
-
-    @property
-    def torch_option(self) -> list[str]:
-        """The line that lets pip find that torch, if it is not installed already."""
-        index = self.torch_index
-        option = "--find-links" if index and index.is_flat else "--extra-index-url"
-        return [f"{option} {redact(index.url)}"] if index else []
-
-
-def plan_for_pip(
-    request: UseRequest, names: Sequence[str], stated: Stated, reader: Reader, settings: Settings
-) -> PipPlan:
-    """Choose one wheel for each name, and the torch to go with them."""
-    if not (names or request.torch_index):
-        hint = "name one that `hipbuild index list` shows"
-        raise InputError("bad-usage", "no wheel was named", hint=hint)
-    python = find_interpreter(settings.python, request.path.parent)
-    gpus = targets_without_project(
-        reader, known_names(names, reader, settings), settings, is_needed=bool(names)
-    )
-    url = request.torch_index
-    plan = PipPlan(
-        torch_index=TorchIndex(url=url, python=python, settings=settings) if url else None
-    )
-    torch = _torch_for(plan.torch_index, python, stated("torch"), upgrade=request.upgrade)
-    choice = WheelChoice(
-        reader=reader,
-        settings=settings,
-        python=python,
-        gpus=gpus,
-        torch=torch,
-        torch_index=url,
-        torch_may_change=bool(url),
-        may_mix_releases=False,
-        may_build=request.may_build,
-        needs_one_wheel=True,
-    )
-    for name, asked in map(choice.find, names):
-        pins = [
-            each.version
-            for found in stated(name)
-            for each in found.specifier
-            if "+" in each.version
-        ]
-        bounds = (
-            SpecifierSet()
-            if pins
-            else SpecifierSet(",".join(str(r.specifier) for r in stated(name)))
-        )
-        (pick,) = choice.pick(Wanted(name, asked, bounds, () if request.upgrade else pins))
-        plan.wheels[name] = pick, _pinned(name, pick.version, asked.extras)
-    plan.torch_pins = _torch_pins(plan, torch, stated, gpus)
-    return plan
+    `--index-url` discards the extra indexes before it, and the best version of any index wins.
+    """
+    indexes = replace(configured, merged=True)
+    for file, line in lines:
+        for option, value in line.options:
+            if option == "--no-index":
+                indexes = replace(indexes, no_index=True)
+            elif option == "--index-url":
+                indexes = replace(indexes, default=_url(value, file), extra=())
+            elif option == "--extra-index-url":
+                indexes = replace(indexes, extra=(*indexes.extra, _url(value, file)))
+            elif option == "--find-links":
+                indexes = replace(indexes, find_links=(*indexes.find_links, _url(value, file)))
+    return indexes
 
 
-def index_url_of(pick: Pick, reader: Reader) -> str:
-    """Return the URL of the index that lists a wheel."""
-    if isinstance(reader.location, Path):
-        return url_of(reader.location / pick.index / "simple")
-    return f"{reader}/{pick.index}/simple"
+def compile_lines(
+    lines: Lines,
+    uv: Uv,
+    python: Interpreter,
+    directory: Path,
+    installed: Collection[str],
+    refreshed: Collection[str],
+) -> ProcessResult:
+    """Run `uv pip compile`. `installed` packages are left out, because pip keeps them."""
+    arguments = ["--python", str(python.executable), "--directory", str(directory)]
+    arguments += ["--annotation-style=line", "--emit-index-annotation"]
+    if not uv.settings.offline:
+        arguments += [f"--refresh-package={name}" for name in refreshed]
+    options = dict.fromkeys(option for _, line in lines for option in line.options)
+    if ("--pre", "") in options:
+        arguments.append("--prerelease=allow")
+    arguments += [f"--allow-insecure-host={v}" for name, v in options if name == "--trusted-host"]
+    requirements = [line.spec for file, line in lines if not file.is_constraints]
+    requirements += [f"{name} {value}" for name, value in options if name in _PASSED_ON]
+    with tempfile.TemporaryDirectory() as temporary:
+        constraints = (line.spec for file, line in lines if file.is_constraints)
+        arguments += ["--constraints", _written(Path(temporary, "constraints.txt"), constraints)]
+        arguments += ["--excludes", _written(Path(temporary, "installed.txt"), installed)]
+        return uv.run("pip", "compile", "-", *arguments, stdin="\n".join(requirements))
 
 
-def _torch_for(
-    index: TorchIndex | None, python: Interpreter, stated: list[Requirement], *, upgrade: bool
-) -> TorchHip | None:
-    pins = (each.version for found in stated for each in found.specifier if "+rocm" in each.version)
-    pin = next(pins, None)
-    if index:
-        is_kept = pin and not upgrade and index.has(f"torch=={pin}")
-        bounds = [each for each in stated if "+" not in str(each.specifier)]
-        return index.hip_of(pin if pin and is_kept else index.newest(bounds))
-    hip = hip_in_label(pin, "the pinned torch") if pin else None
-    return (
-        replace(hip, release=pin) if hip else installed_torch_hip(python.torch, python.executable)
-    )
+def _url(value: str, file: RequirementsFile) -> str:
+    return value if ":/" in value else url_of(file.path.parent / value)
 
 
-def _torch_pins(
-    plan: PipPlan, torch: TorchHip | None, stated: Stated, gpus: Sequence[Target]
-) -> list[Requirement]:
-    wanted = [
-        each for pick, _ in plan.wheels.values() for each in torch_requirements(pick.manifest)
-    ]
-    version, index = torch.release if torch else None, plan.torch_index
-    if not index:
-        if wanted and not version:
-            raise InputError(
-                "no-rocm-torch",
-                "the wheel needs torch, and pip would take PyPI's, which is a CUDA build",
-                hint="add --torch-index URL, or name a Python that has a ROCm torch with --python",
-            )
-        return [_pinned("torch", version, ())] if version and (wanted or stated("torch")) else []
-    if not (version and all(accepts_torch(each, version) for each in wanted)):
-        version = index.newest(wanted)
-    extras = {extra for each in stated("torch") for extra in each.extras}
-    companions = [name for name in patterns_of("companions") if stated(name) and index.has(name)]
-    found = index.set_for(version, gpus, extras, companions)
-    return [
-        _pinned(name, pin, found.extras if name in ("torch", *companions) else ())
-        for name, pin in (dict(found.versions) | dict(found.companions)).items()
-    ]
-
-
-def _pinned(name: str, version: str, extras: Iterable[str]) -> Requirement:
-    requirement = Requirement(f"{name}=={version}")
-    requirement.extras = set(extras)
-    return requirement
+def _written(path: Path, lines: Iterable[str]) -> str:
+    path.write_text("\n".join(lines), encoding="utf-8", errors="replace")
+    return str(path)

@@ -1,224 +1,378 @@
-"""`use` in a requirements.txt: pin each wheel where the file, or one that it includes, names it."""
+"""The writer for requirements files: pin each package in the file that names it."""
 
-import codecs
+import hashlib
 import os
-import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import replace
+from functools import cached_property
+from importlib.metadata import distributions
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import SpecifierSet
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from hipbuild.base import files
-from hipbuild.base.errors import InputError
-from hipbuild.base.toml import read_text
-from hipbuild.projects.choice.building import parse_name
-from hipbuild.projects.choice.wheels import Pick
+from hipbuild.base import events
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.files import url_of
+from hipbuild.base.lockfile import LockedPackage
+from hipbuild.base.redaction import redact
+from hipbuild.interpreter import Interpreter, find_interpreter
+from hipbuild.network.indexes import Indexes
+from hipbuild.network.uv import Uv
+from hipbuild.projects.choice.torch_index import TorchIndex, TorchSet
+from hipbuild.projects.choice.wheels import Pick, split_index_url
+from hipbuild.projects.comparison import Resolution, needing_torch
 from hipbuild.projects.edits import VENDOR, ProjectEdits
-from hipbuild.projects.formats.markers import ROCM_PLATFORM, platforms_of
-from hipbuild.projects.pip.resolve import index_url_of, plan_for_pip
-from hipbuild.projects.request import Used, UsedWheel, UseRequest
-from hipbuild.projects.uv.sources import warn_if_ignored
-from hipbuild.settings.model import Settings
-from hipbuild.wheelhouse.reader import Reader, fetch, open_reader, place_of
-
-_LINE = re.compile(r"(?:[^\r\n]*\\\r?\n)*[^\r\n]*(?:\r?\n|$)")
-_INCLUDE = re.compile(r"\s*(?:-[rc]\s*|--(?:requirement|constraint)[ =]\s*)(\S+)")
-_AFTER_THE_REQUIREMENT = re.compile(r"(\s+--hash|\s*\\\r?\n|\s+#|\s*$)")
-# It ends each line that `use` wrote, so that --remove can put back what stood there.
-_MARK = "  # hipbuild"
-_MARKED = re.compile(rf"{_MARK}(?:, in place of: (.*?))?(?=\r?\n?$)", re.DOTALL)
-_ENCODINGS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+from hipbuild.projects.formats import markers
+from hipbuild.projects.formats.requirements import (
+    Line,
+    RequirementsFile,
+    lines_in_order,
+    parse_compiled,
+    read_requirements,
+)
+from hipbuild.projects.pip import marks
+from hipbuild.projects.pip.resolve import Lines, compile_lines, indexes_for
+from hipbuild.projects.project import Project, UseResult, Via
+from hipbuild.pytorch import packages
+from hipbuild.pytorch.hip import TorchHip, torch_hip_of
+from hipbuild.wheelhouse.reader import Reader, place_of
 
 
-@dataclass
-class _RequirementsFile:
-    """One file, as lines with their ends. A line that is continued counts as one."""
+class PipProject(Project):
+    """A requirements file, together with the files that it includes."""
 
-    path: Path
-    lines: list[str]
-
-    @classmethod
-    def with_included(cls, path: Path, seen: set[Path]) -> Iterator["_RequirementsFile"]:
-        if path.resolve() not in seen:
-            seen.add(path.resolve())
-            own = cls(path, list(filter(None, _LINE.findall(read_text(path, code="bad-project")))))
-            yield own
-            for found in filter(None, map(_INCLUDE.match, own.lines)):
-                if "://" not in found[1]:
-                    yield from cls.with_included(path.parent / found[1], seen)
-
-    def requirements(self, name: str) -> Iterator[tuple[int, Requirement]]:
-        for position, line in enumerate(self.lines):
-            text = _AFTER_THE_REQUIREMENT.split(line, maxsplit=1)[0].strip()
-            with suppress(InvalidRequirement):
-                found = Requirement(text)
-                is_named = canonicalize_name(found.name) == name
-                if is_named and ROCM_PLATFORM in platforms_of(found.marker):
-                    yield position, found
-
-    def add(self, text: str, position: int | None = None) -> None:
-        newline = "\r\n" if any(line.endswith("\r\n") for line in self.lines) else "\n"
-        if self.lines and not self.lines[-1].endswith("\n"):
-            self.lines[-1] += newline
-        self.lines.insert(
-            len(self.lines) if position is None else position, f"{text}{_MARK}{newline}"
+    def __init__(self, path: Path, python: str | None, uv: Uv) -> None:
+        self.path = path
+        self.edits = ProjectEdits(path.parent, path.parent)
+        self.files = self._read()
+        self._asked_python = python
+        self._uv = uv
+        self._original = list(lines_in_order(self.files))
+        self._original_resolves = False
+        self._pinned: dict[str, Requirement] = {}
+        self._with_credentials: dict[str, str] = {}
+        self._has_hashes = any(
+            line.values("--hash") or line.values("--require-hashes") for _, line in self._original
         )
+        # A file that has markers for platforms is installed on others too.
+        found = {line.requirement.marker for _, line in self._original if line.requirement}
+        counts = {len(markers.platforms_of(marker)) for marker in found}
+        is_portable = bool(counts - {0, len(markers.platforms_of(None))})
+        self._marker = markers.ON_LINUX if is_portable else None
 
-    def replace(self, position: int, text: str) -> None:
-        line = self.lines[position]
-        body = line.rstrip("\r\n")
-        marked = _MARKED.search(body)
-        former = marked[1] if marked else re.sub(r"\\\r?\n", " ", body)
-        self.lines[position] = (
-            text + _MARK + (f", in place of: {former}" if former else "") + line[len(body) :]
-        )
+    def _read(self) -> list[RequirementsFile]:
+        files = read_requirements(self.path)
+        for file, line in lines_in_order(files):
+            if not line.is_valid:
+                message = f"{file.path} has an invalid line: {line.text[:200]}"
+                raise InputError("bad-project", message, hint="correct it, so that pip can read it")
+        return files
 
-    def undo(self, position: int) -> None:
-        line = self.lines[position]
-        if marked := _MARKED.search(line):
-            self.lines[position] = marked[1] + line[marked.end() :] if marked[1] else ""
+    @cached_property
+    def python(self) -> Interpreter:
+        """The Python that pip will install into."""
+        return find_interpreter(self._asked_python, self.path.parent)
 
-    def as_bytes(self) -> bytes:
-        old = self.path.read_bytes()
-        encoding = next(
-            (name for mark, name in _ENCODINGS.items() if old.startswith(mark)), "utf-8"
-        )
-        return "".join(self.lines).encode(encoding)
+    def _lines(self, name: str | None = None) -> Lines:
+        every = ((file, line) for file in self.files for line in file.lines)
+        return [(file, line) for file, line in every if name in (None, line.name)]
 
+    def _applicable(self, name: str) -> Iterator[tuple[RequirementsFile, Line, Requirement]]:
+        here = (markers.ROCM_PLATFORM, self.python.version[1])
+        for file, line in self._lines(name):
+            if line.requirement and here in markers.machines_of(line.requirement.marker):
+                yield file, line, line.requirement
 
-def texts_with_included(path: Path) -> list[str]:
-    """Return the text of a requirements file, and of each file that it includes."""
-    return ["".join(file.lines) for file in _RequirementsFile.with_included(path, set())]
+    @property
+    def _indexes(self) -> Indexes:
+        return indexes_for(list(lines_in_order(self.files)), self._uv.indexes)
 
+    def requirements(self, name: str) -> list[Requirement]:
+        return [requirement for _, _, requirement in self._applicable(name)]
 
-def use_in_requirements(request: UseRequest, settings: Settings) -> Used:
-    """Pin the wheels and torch, and add the options by which pip finds them."""
-    every = list(_RequirementsFile.with_included(request.path, set()))
-    edits, packages = ProjectEdits(request.path.parent), []
-    if request.remove:
-        _remove(every, request)
-    else:
-        packages = _pin_all(every, request, settings, edits)
-    for file in every:
-        edits.write_text(file.path, file.as_bytes())
-    if not request.dry_run:
-        with edits.applied() as write:
-            write()
-    return Used(
-        project=request.path,
-        packages=tuple(packages),
-        diff=edits.diff,
-        new_files=tuple(edits.new_files),
-        install=(shlex.join(["pip", "install", "-r", os.path.relpath(request.path)]),),
-    )
+    def replaced(self, name: str) -> list[Requirement]:
+        texts = (marks.former_text(line) or "" for _, line, _ in self._applicable(name))
+        return list(filter(None, (Line.parse(text).requirement for text in texts)))
 
+    def pins(self) -> Mapping[str, Sequence[str]]:
+        def is_pin(line: Line) -> bool:
+            return "+" in (line.version or "") or marks.former_text(line) is not None
 
-def _pin_all(
-    every: list[_RequirementsFile], request: UseRequest, settings: Settings, edits: ProjectEdits
-) -> list[UsedWheel]:
-    top, reader = every[0], open_reader(settings.wheelhouse, settings)
+        names = dict.fromkeys(line.name for _, line in self._lines() if line.name and is_pin(line))
+        return {
+            name: [line.version for _, line, _ in self._applicable(name) if line.version]
+            for name in names
+        }
 
-    def stated(name: str) -> list[Requirement]:
-        return [found for file in every for _, found in file.requirements(name)]
+    def via(self, _name: str) -> Via:
+        ours = (line for _, line in self._lines() if marks.former_text(line) is not None)
+        urls = (url for line in ours for url in line.values("--extra-index-url"))
+        return "index" if any(map(split_index_url, urls)) else "path"
 
-    in_use = (name for name in reader.projects() if any("+" in str(r) for r in stated(name)))
-    names = request.names or (list(in_use) if request.upgrade else [])
-    plan = plan_for_pip(request, names, stated, reader, settings)
-    has_hashes = any("--hash" in line for file in every for line in file.lines)
-    if has_hashes and plan.torch_index:
-        hint = "name the file that it is compiled from with --project, and compile that again"
-        raise InputError("bad-project", f"{top.path} has hashes, which torch would lack", hint=hint)
-    has_index = any("/simple" in line and _MARK in line for line in top.lines)
-    via, options, used = request.via or ("index" if has_index else "path"), plan.torch_option, []
-    for name, (pick, pin) in plan.wheels.items():
-        hashes = "".join(f" --hash=sha256:{b.sha256}" for b in pick.builds) if has_hashes else ""
+    @property
+    def torch_index(self) -> str | None:
+        """The last ROCm index that the file or pip's configuration has."""
+        indexes = self._indexes
+        urls = (*filter(None, [indexes.default]), *indexes.extra, *indexes.find_links)
+        rocm = [url for url in urls if packages.is_rocm_url(url) and not split_index_url(url)]
+        if len(rocm) > 1:
+            rocm = [url for url in rocm if TorchIndex(url, self.python, self._uv).has("torch")]
+        return rocm[-1] if rocm else None
+
+    @cached_property
+    def declared_torch(self) -> TorchHip | None:
+        """The torch that the file pins, or else the one that its ROCm index has."""
+        evidence = f"the torch of {self.path}"
+        for _, line, requirement in self._applicable("torch"):
+            if hip := torch_hip_of(line.version, requirement.url or "", evidence):
+                return hip
+        if not (url := self.torch_index):
+            return None
+        index = TorchIndex(url, self.python, self._uv)
+        with suppress(MissingError, InputError):
+            return index.hip_of(index.newest([r.specifier for r in self.requirements("torch")]))
+        return torch_hip_of(None, url, evidence)
+
+    def add_wheel(
+        self, picks: Sequence[Pick], extras: Collection[str], via: Via, reader: Reader
+    ) -> list[str]:
+        (pick,) = picks
         if via == "index":
-            source = index_url_of(pick, reader)
-            options.append(f"--extra-index-url {source}")
+            base = url_of(reader.location) if isinstance(reader.location, Path) else reader.location
+            url = f"{base}/{pick.index}/simple"
+            source = redact(url)
+            place = place_of(reader, pick.builds[0])
+            location = url_of(place) if isinstance(place, Path) else place
+            option = "--extra-index-url", url
         else:
-            source = _vendored(pick, top.path.parent, reader, edits)
-            options.append(f"--find-links {VENDOR}")
-        # PyPI has no version with a label, but it may well have this one if there is none.
-        if "+" not in pick.version:
-            pin.specifier, pin.url = SpecifierSet(), _url_of_file(pick, reader)
-        _pin(every, pin, hashes)
-        gpus = tuple(map(str, pick.gpus))
-        used.append(
-            UsedWheel(
-                name=name, version=pick.version, targets=gpus, group=None, via=via, source=source
-            )
-        )
-    for pin in plan.torch_pins:
-        if not any(
-            each.specifier == pin.specifier and pin.extras <= each.extras
-            for each in stated(pin.name)
+            copies = [self.edits.add_copy(reader, build) for build in pick.builds]
+            source = f"{VENDOR}/{copies[0].name}"
+            location = f"./{source}"
+            option = "--find-links", VENDOR
+        hashes = [build.sha256 for build in pick.builds]
+        if "+" in pick.version:
+            self._pin(pick.name, pick.version, extras, hashes)
+            self._add_option(*option)
+        else:  # PyPI never has a local version, but it may have this one.
+            self._pin(pick.name, pick.version, extras, hashes, location)
+        return [source]
+
+    def add_generated_wheel(self, name: str, version: str) -> None:
+        _, content = self.edits.add_generated(name, version, {})
+        self._pin(name, version, (), [hashlib.sha256(content).hexdigest()])
+        self._add_option("--find-links", VENDOR)
+
+    def add_torch(self, index: TorchIndex, torch: TorchSet) -> None:
+        versions = {"torch": torch.version, **torch.own, **torch.companions}
+        for file, line in self._lines():
+            is_other_index = _is_torch_option(line) and not index.is_at(line.options[0][1])
+            is_own = packages.among([line.name or ""], "own")
+            if is_other_index or (is_own and line.name not in versions):
+                marks.undo_line(file, line)
+        for name, version in versions.items():
+            self._pin(name, version, () if name in torch.own else torch.extras, [])
+        self._add_option("--find-links" if index.is_flat else "--extra-index-url", index.url)
+
+    def add_site_torch(self) -> None:
+        if not self.python.torch:
+            message = f"{self.python.executable} has no torch"
+            raise MissingError("missing-torch", message, hint="load the module first")
+        self._pin("torch", self.python.torch.version, (), [])
+
+    def _pin(
+        self,
+        name: str,
+        version: str,
+        extras: Collection[str],
+        hashes: Sequence[str],
+        location: str | None = None,
+    ) -> None:
+        """Pin a package in each line that applies to this machine, or else add a line."""
+
+        def text_for(extras: Collection[str], marker: str | None) -> str:
+            brackets = f"[{','.join(sorted(extras))}]" if extras else ""
+            text = f"{name}{brackets}=={version}"
+            if location:
+                text = f"{name}{brackets} @ {location}" if ":/" in location else location + brackets
+            if self._has_hashes and not hashes:
+                hint = "run this on the file that it is compiled from, and compile it again"
+                message = f"{self.path} has hashes, and hipbuild has none for {name}"
+                raise InputError("bad-project", message, hint=hint)
+            options = "".join(f" --hash=sha256:{each}" for each in hashes if self._has_hashes)
+            return f"{text} ; {marker}{options}" if marker else text + options
+
+        applicable = list(self._applicable(name))
+        for file, line, old in applicable:
+            if file.is_constraints:
+                if old.url or not old.specifier.contains(version, prereleases=True):
+                    marks.replace_line(file, line, text_for((), markers.both(old.marker)))
+            elif (line.version, old.url) != (version, location) or not old.extras >= set(extras):
+                marker = self._narrowed(file, line, old)
+                marks.replace_line(file, line, text_for({*extras, *old.extras}, marker))
+        if all(file.is_constraints for file, _, _ in applicable):
+            marks.add_line(self.files[0], text_for(extras, self._marker_for_new_line(name)))
+        self._pinned[name] = self.requirements(name)[-1]
+
+    def _narrowed(self, file: RequirementsFile, line: Line, old: Requirement) -> str | None:
+        """Return the marker for a pin that replaces `line`. Other platforms keep what they had."""
+        if not self._marker or markers.machines_of(old.marker) <= markers.machines_of(self._marker):
+            return markers.both(old.marker)
+        elsewhere = markers.both(old.marker, markers.opposite(self._marker))
+        if line.spec:
+            # This is taken from the text, which has no values of environment variables.
+            spec, dash, options = line.text.partition(" -")
+            spec = spec.rpartition(";")[0].strip() if old.marker else spec
+            marks.add_line(file, f"{spec} ; {elsewhere}{dash}{options}", marks.FOR_OTHER_PLATFORMS)
+        return markers.both(old.marker, self._marker)
+
+    def _marker_for_new_line(self, name: str) -> str | None:
+        """Return a marker that does not overlap with the lines for other Pythons."""
+        others = (line.requirement.marker for _, line in self._lines(name) if line.requirement)
+        ours = markers.machines_of(self._marker)
+        here = (markers.ROCM_PLATFORM, self.python.version[1])
+        overlapping = (m for m in others if m and ours & markers.machines_of(m))
+        apart = (m for m in overlapping if here not in markers.machines_of(m))
+        return markers.both(self._marker, *map(markers.opposite, apart))
+
+    def _add_option(self, option: str, value: str) -> None:
+        line = Line.parse(f"{option} {shlex.quote(redact(value))}")
+        new = indexes_for([(self.files[0], line)], Indexes())
+        old = indexes_for(list(lines_in_order(self.files)), Indexes())
+        known = {
+            redact(url or "").rstrip("/") for url in (old.default, *old.extra, *old.find_links)
+        }
+        if (*new.extra, *new.find_links)[0].rstrip("/") not in known:
+            marks.add_line(self.files[0], line.raw)
+        if redact(value) != value and redact(value) not in self._with_credentials:
+            self._with_credentials[redact(value)] = value
+            events.warn(f"the credentials for {redact(value)} are not saved; use ~/.netrc")
+
+    def remove(self, names: Sequence[str], /, *, is_everything: bool, with_torch: bool) -> None:
+        for file, line in self._lines():
+            if packages.is_torch_family(line.name) or _is_torch_option(line):
+                is_meant = with_torch
+            else:
+                is_meant = line.name in names or bool(line.name and is_everything)
+            if is_meant:
+                marks.undo_line(file, line)
+        if not any(line.name and marks.former_text(line) is not None for _, line in self._lines()):
+            for file, line in self._lines():
+                if line.options and not _is_torch_option(line):
+                    marks.undo_line(file, line)
+        self.save([])
+
+    def save(self, picks: Sequence[Pick]) -> None:
+        is_needed = picks and (needing_torch(picks) or self.requirements("torch"))
+        if is_needed and self._installed() and not self._has_hashes:
+            self.add_site_torch()  # Otherwise pip would get PyPI's in a new environment.
+        for file in self.files:
+            self.edits.set_text(file.path, file.as_bytes())
+
+    def _installed(self) -> dict[str, str]:
+        """Return the versions of an installed ROCm torch and its packages, if pip keeps them."""
+        torch = self.python.torch
+        if not (torch and torch.hip) or self.torch_index:
+            return {}
+        if any(
+            r.url or not r.specifier.contains(torch.version, prereleases=True)
+            for r in self.requirements("torch")
         ):
-            _pin(every, pin, "")
-    for option in dict.fromkeys(options):
-        if not any(line.startswith(option) for file in every for line in file.lines):
-            top.add(option)
-    return used
+            return {}
+        found = distributions(path=list(self.python.path))
+        versions = {str(canonicalize_name(each.name or "")): each.version for each in found}
+        return {"torch": torch.version} | {
+            n: versions[n] for n in versions if packages.is_torch_family(n)
+        }
 
+    def resolve(self, *, is_edited: bool) -> Resolution | None:
+        """Resolve the file. If it fails for unrelated reasons, resolve only the pinned lines."""
+        if not is_edited:
+            with suppress(MissingError):
+                resolution = self._resolve(self._original)
+                self._original_resolves = True
+                return resolution
+            return None
+        lines = list(lines_in_order(self.files))
+        for attempt in (lines, [each for each in lines if self._concerns_rocm(each[1])]):
+            try:
+                return self._with_hashes_checked(self._resolve(attempt))
+            except MissingError as error:
+                if self._original_resolves or self._is_caused_by_edit(error.detail):
+                    raise
+                reason = " ".join(error.detail.split())[:300]
+                scope = "all of" if attempt is lines else "the new lines of"
+                events.warn(f"could not check {scope} {self.path.name}; uv says: {reason}")
+        return None
 
-def _url_of_file(pick: Pick, reader: Reader) -> str:
-    place = place_of(reader, pick.builds[0])
-    return place.as_uri() if isinstance(place, Path) else place
+    def _concerns_rocm(self, line: Line) -> bool:
+        if line.name:
+            return line.name in self._pinned or packages.is_torch_family(line.name)
+        return not (line.spec or line.values("--editable") or line.values("--requirement"))
 
+    def _is_caused_by_edit(self, message: str) -> bool:
+        is_conflict = "No solution found" in message or "conflicting URLs" in message
+        is_named = any(name in message for name in self._pinned)
+        return is_conflict and is_named and not self._uv.settings.offline
 
-def _vendored(pick: Pick, folder: Path, reader: Reader, edits: ProjectEdits) -> str:
-    for build in pick.builds:
-        copy = folder / VENDOR / build.file
-        if not copy.is_file() or files.sha256_of(copy) != build.sha256:
-            edits.new_files[copy] = partial(fetch, reader, build)
-    path = Path(VENDOR, pick.builds[0].file)
-    warn_if_ignored(folder, path)
-    return str(path)
-
-
-def _pin(every: list[_RequirementsFile], pin: Requirement, hashes: str) -> None:
-    name, is_required = canonicalize_name(pin.name), False
-    for file in every:
-        is_constraint = _is_included_as_constraint(file, every)
-        for position, found in list(file.requirements(name)):
-            own = Requirement(str(pin))
-            own.extras, own.marker = (
-                set() if is_constraint else pin.extras | found.extras,
-                found.marker,
+    def _resolve(self, lines: Lines) -> Resolution:
+        indexes = indexes_for(lines, self._uv.indexes)
+        indexes = replace(
+            indexes,
+            extra=tuple(self._with_credentials.get(url, url) for url in indexes.extra),
+            find_links=tuple(self._with_credentials.get(url, url) for url in indexes.find_links),
+        )
+        installed = self._installed()
+        with events.task("resolving"):
+            uv = replace(self._uv, indexes=indexes)
+            result = compile_lines(
+                lines, uv, self.python, self.path.parent, installed, self._pinned
             )
-            if own != found:
-                file.replace(position, f"{own}{hashes}")
-            is_required |= not is_constraint
-    if not is_required:
-        every[0].add(f"{pin}{hashes}")
+        if not result.ok:
+            message = f"{self.path} would not be installable, so it is left as it was"
+            hint = "loosen the requirement that uv names; --dry-run shows the edits"
+            raise MissingError("lock-failed", message, detail=result.stderr, hint=hint)
+        own = [LockedPackage(n, installed[n], "") for n in packages.among(installed, "own")]
+        return Resolution(rocm=[*parse_compiled(result.stdout), *own])
+
+    def _with_hashes_checked(self, resolution: Resolution) -> Resolution:
+        """In a file with hashes, pip rejects any dependency that is not listed."""
+        pinned = (each for each in resolution.rocm if each.name in self._pinned)
+        for name in sorted({name for each in pinned for name in each.dependencies}):
+            if self._has_hashes and not self.requirements(name):
+                hint = "run this on the file that it is compiled from, and compile it again"
+                message = f"{self.path} has hashes, but none for the new dependency {name}"
+                raise InputError("bad-project", message, hint=hint)
+        return resolution
+
+    def result(self) -> UseResult:
+        # pip looks for a wheel's path in the current directory.
+        has_path = any(line.spec.startswith(f"./{VENDOR}/") for _, line in self._lines())
+        base = self.path.parent if has_path else Path.cwd()
+        commands = [] if base == Path.cwd() else [["cd", os.path.relpath(base)]]
+        file = os.path.relpath(self.path, base)
+        if self.path.suffix == ".in" and self.path.with_suffix(".txt").exists():
+            compiled = str(Path(file).with_suffix(".txt"))
+            options = [
+                "--emit-index-url",
+                "--emit-find-links",
+                "--index-strategy=unsafe-best-match",
+            ]
+            commands.append(["uv", "pip", "compile", file, "-o", compiled, *options])
+            file = compiled
+            if self.edits.diff:
+                events.warn(f"{compiled} is out of date until you compile it again")
+        elif (
+            self.edits.diff and self.path.with_suffix(".in").exists() and self.path.suffix != ".in"
+        ):
+            events.warn(f"compiling {self.path.stem}.in again will undo this; run `use` on it too")
+        commands.append(["pip", "install", "-r", file])
+        return UseResult(project=self.path, install=(" && ".join(map(shlex.join, commands)),))
 
 
-def _is_included_as_constraint(file: _RequirementsFile, every: list[_RequirementsFile]) -> bool:
-    includes = ((other, _INCLUDE.match(line)) for other in every for line in other.lines)
-    return any(
-        found
-        and found[0].lstrip(" -").startswith("c")
-        and other.path.parent / found[1] == file.path
-        for other, found in includes
-    )
-
-
-def _remove(every: list[_RequirementsFile], request: UseRequest) -> None:
-    names = [canonicalize_name(parse_name(text).name) for text in request.names]
-    for file in every:
-        positions = [position for name in names for position, _ in file.requirements(name)]
-        for position in positions if names else range(len(file.lines)):
-            file.undo(position)
-    lines = (line for file in every for line in file.lines)
-    if not any(_MARK in line and not line.startswith("-") for line in lines):
-        for position in range(len(every[0].lines)):
-            every[0].undo(position)
+def _is_torch_option(line: Line) -> bool:
+    """Return whether a line adds an index that is neither a wheelhouse's nor `vendor`."""
+    values = (*line.values("--extra-index-url"), *line.values("--find-links"))
+    return any(value != VENDOR and not split_index_url(value) for value in values)

@@ -1,4 +1,4 @@
-"""The `uv sync` lines that install the ROCm part of a project."""
+"""The `uv sync` commands that install the ROCm part of a project."""
 
 import os
 import shlex
@@ -9,42 +9,43 @@ from hipbuild.projects.uv.place import Place
 from hipbuild.projects.uv.pyproject import Pyproject, matches
 from hipbuild.projects.uv.undo import noted_names
 
-# pip crashes on an index that is a relative path. It fills in the variable itself.
+# pip crashes on an index that is a relative path. It expands the variable itself.
 _MAKE_ABSOLUTE = r"s|-url ([^/:][^:]*)$|-url file://${PWD}/\1|"
 
 
-def sync_lines(project: Pyproject) -> list[str]:
-    """Return the line for the project's place, or one for each target, the default first."""
+def sync_commands(project: Pyproject) -> list[str]:
+    """Return the command for the project's place, or one for each target, the default first."""
     targets = project.target_groups
-    return [sync_line(project, target) for target in targets] or [sync_line(project, None)]
+    return [sync_command(project, target) for target in targets] or [sync_command(project, None)]
 
 
-def sync_line(project: Pyproject, target: Target | None, *, is_there: bool = False) -> str:
-    """Return the line for one target. With `is_there`, it is for the project's folder and venv."""
+def sync_command(project: Pyproject, target: Target | None, *, is_there: bool = False) -> str:
+    """Return the command for one target. With `is_there`, it is run in the project."""
     if project.is_script:
         return shlex.join(["uv", "sync", "--script", os.path.relpath(project.file)])
-    words, defaults = ["uv", "sync"], _default_groups(project)
-    if not (is_there or Path.cwd().is_relative_to(project.folder)):
-        words += ["--project", os.path.relpath(project.folder)]
+    arguments = ["uv", "sync"]
+    defaults = _default_groups(project)
+    if not (is_there or Path.cwd().is_relative_to(project.directory)):
+        arguments += ["--project", os.path.relpath(project.directory)]
     place = project.place.part
     for group in defaults:
         if _exclude_each_other(project, place, Place(group=group)):
-            words += ["--no-group", group]
+            arguments += ["--no-group", group]
     if place.group not in defaults:
-        words += place.flag
+        arguments += place.flag
     if not place.is_optional:
-        words += _flags_for_optional_wheels(project, defaults)
+        arguments += _flags_for_optional_wheels(project, defaults)
     if target and target.folder_name not in defaults:
         default = project.target_groups[0].folder_name
-        words += ["--no-group", default, "--group", target.folder_name]
+        arguments += ["--no-group", default, "--group", target.folder_name]
         if not is_there:
-            words.insert(0, f"UV_PROJECT_ENVIRONMENT=.venv-{target.folder_name}")
-    return shlex.join(words)
+            arguments.insert(0, f"UV_PROJECT_ENVIRONMENT=.venv-{target.folder_name}")
+    return shlex.join(arguments)
 
 
-def export_line(project: Pyproject) -> str:
-    """Return the line that writes the same packages into a file for pip, with their indexes."""
-    line = sync_line(project, None).replace("uv sync", "uv export", 1)
+def export_command(project: Pyproject) -> str:
+    """Return the command that exports the same packages for pip, with their indexes."""
+    line = sync_command(project, None).replace("uv sync", "uv export", 1)
     # pip wants a hash for every package or for none, and AMD's indexes give none.
     line += " --emit-index-url --emit-find-links --no-emit-project --no-hashes"
     urls = (str(index.get("url")) for index in project.setting("index", []))

@@ -1,6 +1,8 @@
 """Change a project's requirements and sources at its place, and nowhere else."""
 
+import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from packaging.markers import Marker
@@ -20,9 +22,9 @@ from hipbuild.projects.formats.markers import (
 )
 from hipbuild.projects.formats.toml import Table
 from hipbuild.projects.uv.place import Place
-from hipbuild.projects.uv.pyproject import Pyproject, is_among_targets, is_own_index, matches
+from hipbuild.projects.uv.pyproject import Pyproject, is_among_targets, matches
 
-TORCH_INDEX_NAME = "pytorch-rocm"
+TORCH_INDEX = "pytorch-rocm"
 
 
 def require(project: Pyproject, name: str, version: str | None, extras: Iterable[str] = ()) -> None:
@@ -33,6 +35,12 @@ def require(project: Pyproject, name: str, version: str | None, extras: Iterable
     model = moved or next(iter(project.requirements(name)), Requirement(name))
     for entries in named or [project.own_list()]:
         _pin_in(entries, model, version, extras, project.place.marker)
+
+
+def require_file(project: Pyproject, name: str, version: str, wheel: Path) -> None:
+    """Pin `name` to a wheel file at the project's place."""
+    require(project, name, version)
+    route(project, name, [{"path": os.path.relpath(wheel, project.directory)}])
 
 
 def require_by_target(
@@ -75,7 +83,7 @@ def set_sources(project: Pyproject, name: str, sources: Sequence[Table]) -> None
     project.set("sources", {key: source for key, source in merged.items() if source})
 
 
-def add_beside(project: Pyproject, others: Sequence[Place]) -> None:
+def add_conflicts(project: Pyproject, others: Sequence[Place]) -> None:
     """Make the project's place, which is new, exclude the other backends."""
     member = {"package": project.table["project"]["name"]} if project.workspace else {}
     own, *rivals = (member | place.part.keys for place in (project.place, *others))
@@ -87,28 +95,16 @@ def add_beside(project: Pyproject, others: Sequence[Place]) -> None:
         project.root.set("conflicts", [*conflicts, *([own, rival] for rival in rivals)])
 
 
-def tidy(project: Pyproject, targets: Sequence[Target]) -> None:
-    """Make the groups for targets exclude each other, and drop what nothing uses any more."""
-    names = project.setting("sources", {})
-    routed = {source.get("index") for name in names for source in project.all_sources(name)}
-    indexes = project.setting("index", [])
-    ours = (
-        e for e in indexes if is_own_index(e) or str(e.get("name")).startswith(TORCH_INDEX_NAME)
-    )
-    unused = [each for each in ours if each["name"] not in routed and each.get("explicit")]
-    project.set("index", [each for each in indexes if each not in unused])
-    if known := [
-        target.folder_name for target in dict.fromkeys([*project.target_groups, *targets])
-    ]:
-        _arrange_groups(project, known)
-
-
-def _arrange_groups(project: Pyproject, known: list[str]) -> None:
+def arrange_target_groups(project: Pyproject, targets: Sequence[Target]) -> None:
+    """Make the groups for targets exclude each other, and drop the empty ones."""
+    known = [target.folder_name for target in dict.fromkeys([*project.target_groups, *targets])]
+    if not known:
+        return
     groups, defaults = project.groups, project.setting("default-groups", ["dev"])
     if isinstance(defaults, str):
         raise InputError(
             "bad-project",
-            f'default-groups is "{defaults}", and the groups for two targets cannot both be on',
+            f'default-groups is "{defaults}", but the groups for targets exclude each other',
             hint="list the default groups by name, or build one wheel for all with --fat",
         )
     filled = [name for name in known if groups.get(name)]
@@ -151,16 +147,17 @@ def _pin_in(
     extras: Iterable[str],
     marker: str | None,
 ) -> None:
-    """Pin the entries that hold only within `marker`. For a wider one, add an entry."""
+    """Pin the entries that only apply within `marker`, or else add one.
+
+    A wider entry that conflicts with the pin is narrowed to the other platforms.
+    """
     is_pinned = False
     for position, found in _on_linux(entries, canonicalize_name(model.name)):
+        conflicts = version and (found.url or not found.specifier.contains(version, True))
         if machines_of(found.marker) <= machines_of(marker):
-            changed, is_pinned = _changed(found, version, extras, found.marker), True
-        elif (
-            marker
-            and version
-            and (found.url or not found.specifier.contains(version, prereleases=True))
-        ):
+            changed = _changed(found, version, extras, found.marker)
+            is_pinned = True
+        elif marker and conflicts:
             changed = _changed(found, None, (), both(found.marker, opposite(marker)))
         else:
             continue

@@ -1,15 +1,15 @@
-"""A part of a project: an extra or a group, on the platforms of a marker."""
+"""A part of a uv project: an extra or a group, on the platforms of a marker."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from hipbuild.projects.formats.markers import both, conditions_of
+
 _TARGET_GROUP = re.compile(r"gfx[0-9a-f]{2,}(-\d*-?generic)?([_-][a-z]+-(on|off))*")
-# `use` adds these to a source that is for one Python.
-_FOR_ONE_PYTHON = re.compile(r"( and )?python_version [=!]= '3\.\d+'( and )?")
-_EXTRA_IN_MARKER = re.compile(r"""( and )?extra ?== ?["']([\w.-]+)["']( and )?""")
 
 
 @dataclass(frozen=True)
@@ -21,19 +21,20 @@ class Place:
     marker: str | None = None
 
     @classmethod
-    def of_source(cls, source: dict[str, Any]) -> "Place":
-        """Return where an entry of `[tool.uv.sources]` applies, whatever the target and Python."""
-        marker, extra, group = (
-            str(source.get("marker", "")),
-            source.get("extra"),
-            source.get("group"),
-        )
-        if found := _EXTRA_IN_MARKER.search(marker):
-            extra = found[2]
-        for clause in (_EXTRA_IN_MARKER, _FOR_ONE_PYTHON):
-            marker = clause.sub(lambda found: found[1] if all(_ends_of(found)) else "", marker)
-        group = None if is_target_group(str(group)) else group
-        return cls(_normal(extra), _normal(group), marker or None)
+    def of_source(cls, source: Mapping[str, Any]) -> "Place":
+        """Return where an entry of `[tool.uv.sources]` applies, for any target and Python."""
+        extra = source.get("extra")
+        group = None if is_target_group(str(source.get("group"))) else source.get("group")
+        conditions = []
+        for condition in conditions_of(str(source.get("marker", ""))):
+            match condition.split():
+                case ["extra", "==", name]:
+                    extra = name.strip("'")
+                case ["python_version", "==" | "!=", _]:
+                    pass  # `use` adds this to the source of a wheel that is for one Python.
+                case _:
+                    conditions.append(condition)
+        return cls(_normalized(extra), _normalized(group), both(*conditions))
 
     @property
     def part(self) -> "Place":
@@ -47,13 +48,13 @@ class Place:
 
     @property
     def keys(self) -> dict[str, str]:
-        """The keys with which uv names it, in a source or in a conflict."""
+        """The keys that specify it in one of uv's sources or conflicts."""
         named = {"extra": self.extra, "group": self.group, "marker": self.marker}
         return {key: value for key, value in named.items() if value}
 
     @property
     def flag(self) -> list[str]:
-        """The words by which uv and hipbuild choose its extra or group."""
+        """The arguments that select its extra or group, for uv and for hipbuild."""
         return [word for key, name in self.part.keys.items() for word in (f"--{key}", name)]
 
     def __str__(self) -> str:
@@ -62,13 +63,9 @@ class Place:
 
 
 def is_target_group(name: str) -> bool:
-    """Tell whether a dependency group is one of those that `use` makes for each target."""
+    """Return whether a dependency group is one that `use` makes for a target."""
     return bool(_TARGET_GROUP.fullmatch(name))
 
 
-def _ends_of(found: re.Match[str]) -> tuple[str | None, str | None]:
-    return found[1], found.groups()[-1]
-
-
-def _normal(name: object) -> str | None:
+def _normalized(name: object) -> str | None:
     return canonicalize_name(str(name)) if name else None

@@ -1,4 +1,4 @@
-"""Find where ROCm lives in a project: the extra, group or marker under which torch is for it."""
+"""Find a project's ROCm part: the extra, group or marker under which torch is a ROCm build."""
 
 import re
 import shlex
@@ -7,7 +7,13 @@ from dataclasses import replace
 
 from hipbuild.base.errors import InputError, suggest
 from hipbuild.base.wording import listed
-from hipbuild.projects.formats.markers import ROCM_PLATFORM, both, machines_of, platforms_of
+from hipbuild.projects.formats.markers import (
+    ON_LINUX,
+    ROCM_PLATFORM,
+    both,
+    machines_of,
+    platforms_of,
+)
 from hipbuild.projects.uv.place import Place
 from hipbuild.projects.uv.pyproject import Pyproject
 from hipbuild.pytorch.packages import names_rocm
@@ -17,12 +23,10 @@ _NAMED_FOR_OTHERS = re.compile(r"(^|-)(cpu|cu(da)?[\d-]*|nvidia|xpu|intel|mps|me
 _OTHER_PLATFORMS = re.compile(
     r"sys_platform|platform_(system|machine)|os_name|:: (MacOS|Microsoft)"
 )
-_ON_LINUX = "sys_platform == 'linux'"
-_ARM = re.compile(r"aarch64")
 
 
 def find_rocm_place(project: Pyproject, asked: Place, torch_index: str | None) -> Place:
-    """Return the place to edit. `asked` is what --extra or --group names, if either is given."""
+    """Return the place to edit. `asked` is the --extra or --group, if either is given."""
     known = list(dict.fromkeys(_places_with_rocm_torch(project)))
     if asked.is_optional:
         _check_exists_or_can_be_made(project, asked, torch_index)
@@ -33,31 +37,31 @@ def find_rocm_place(project: Pyproject, asked: Place, torch_index: str | None) -
     if len(places) == 1:
         return places[0]
     if places:
-        raise _several_error(places[::-1], "ROCm lives in")
+        raise _several_error(places[::-1], "ROCm is in")
     rivals = [place for place in project.conflicting if project.at(place).own_requirements("torch")]
     if backends := other_backends(project):
         raise _none_error(backends, torch_index)
     if torch_index and len(rivals) > 1:
-        raise _several_error(rivals, "torch has bounds of its own in")
+        raise _several_error(rivals, "torch has different bounds in")
     on_linux = (Place.of_source(source) for source in project.at(Place()).torch_sources)
     return Place(marker=next((place.marker for place in on_linux), None))
 
 
-def on_rocms_platform(place: Place, project: Pyproject) -> Place:
-    """Narrow a place to the platform of the wheels, if the project shows that it serves others."""
-    said = str([project.table, project.root.setting("environments")])
+def on_rocm_platform(place: Place, project: Pyproject) -> Place:
+    """Narrow a place to the platform of the wheels, if the project supports others too."""
+    text = str([project.table, project.root.setting("environments")])
     environments = str([project.root.setting(k) for k in ("environments", "required-environments")])
     marker, platforms = place.marker, platforms_of(place.marker)
-    if _OTHER_PLATFORMS.search(said) and any("Linux" not in name for name in platforms):
-        is_implied = machines_of(_ON_LINUX) <= machines_of(marker)
-        marker = _ON_LINUX if is_implied else both(marker, _ON_LINUX)
-    if _ARM.search(environments) and "Linux on Arm" in platforms:
+    if _OTHER_PLATFORMS.search(text) and any("Linux" not in name for name in platforms):
+        is_implied = machines_of(ON_LINUX) <= machines_of(marker)
+        marker = ON_LINUX if is_implied else both(marker, ON_LINUX)
+    if "aarch64" in environments and "Linux on Arm" in platforms:
         marker = both(marker, "platform_machine == 'x86_64'")
     return replace(place, marker=marker)
 
 
 def has_rocm_torch(project: Pyproject) -> bool:
-    """Tell whether the project says that torch is a ROCm build at its place."""
+    """Return whether the project states that torch is a ROCm build at its place."""
     return project.place.part in {place.part for place in _places_with_rocm_torch(project)}
 
 
@@ -65,13 +69,13 @@ def other_backends(project: Pyproject) -> list[Place]:
     """Return the extras and groups that are for other kinds of GPU, or for none."""
     sources = project.all_sources("torch") or project.root.all_sources("torch")
     routed = {Place.of_source(source).part for source in sources}
-    rocms = {place.part for place in _places_with_rocm_torch(project)}
-    places = (place for place in project.optional_places if place not in rocms)
+    rocm_parts = {place.part for place in _places_with_rocm_torch(project)}
+    places = (place for place in project.optional_places if place not in rocm_parts)
     return [place for place in places if place in routed or _is_named(place, _NAMED_FOR_OTHERS)]
 
 
 def _places_with_rocm_torch(project: Pyproject, index: str | None = None) -> Iterator[Place]:
-    """Yield each place that takes torch from a ROCm index, or from just this one."""
+    """Yield each place that gets torch from a ROCm index, or from just this one."""
     needing = [
         replace(place, marker=both(found.marker))
         for place in (Place(), *project.optional_places)
@@ -79,7 +83,7 @@ def _places_with_rocm_torch(project: Pyproject, index: str | None = None) -> Ite
         if ROCM_PLATFORM in platforms_of(found.marker)
     ]
     for source in project.all_sources("torch") or project.root.all_sources("torch"):
-        place, url = Place.of_source(source), project.address_of(source)
+        place, url = Place.of_source(source), project.location_of(source)
         is_meant = url.rstrip("/") == index.rstrip("/") if index else names_rocm(f"{url} {source}")
         if is_meant and ROCM_PLATFORM in platforms_of(place.marker):
             alike = [each for each in needing if not place.is_optional or each.part == place.part]
@@ -100,8 +104,8 @@ def _check_exists_or_can_be_made(project: Pyproject, asked: Place, torch_index: 
     if asked not in project.optional_places and not torch_index and other_backends(project):
         names = [shlex.join(place.flag) for place in project.optional_places]
         others = suggest(shlex.join(asked.flag), names)
-        hint = f"to add it, name its torch with --torch-index URL; else {others}"
-        raise InputError("no-rocm-place", f"the project lacks {asked}", hint=hint)
+        hint = f"to add it, specify its torch with --torch-index URL; else {others}"
+        raise InputError("no-rocm-place", f"the project does not have {asked}", hint=hint)
 
 
 def _several_error(places: list[Place], lead: str) -> InputError:
@@ -118,6 +122,6 @@ def _none_error(backends: list[Place], torch_index: str | None) -> InputError:
     index = [] if torch_index else ["--torch-index", "https://download.pytorch.org/whl/rocm7.2"]
     return InputError(
         "no-rocm-place",
-        f"the project has {listed(backends)}, and no place for ROCm",
+        f"the project has {listed(backends)}, but nothing for ROCm",
         hint=f"to add one beside them, run this again with {shlex.join([*new.flag, *index])}",
     )

@@ -1,85 +1,48 @@
-"""Run the project's own uv, and read what it has locked."""
+"""Run the project's own uv, and ask it what the lock installs."""
 
 import os
-import re
 import shutil
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-import msgspec
-
 from hipbuild.base import events, process
 from hipbuild.base.bundled_programs import bundled
-from hipbuild.base.errors import InputError, MissingError
-from hipbuild.base.redaction import redact
-from hipbuild.base.toml import read_toml
+from hipbuild.base.errors import MissingError
+from hipbuild.base.lockfile import LockedPackage, read_lock
 from hipbuild.network.indexes import credential_variables
+from hipbuild.projects.formats.markers import MACHINES, ROCM_PLATFORM, Machine, machines_of
 from hipbuild.projects.uv.place import Place
 from hipbuild.projects.uv.pyproject import Pyproject
-from hipbuild.pytorch.packages import among
+from hipbuild.pytorch.packages import is_rocm_build
 from hipbuild.settings.forms import BOOLEANS
-from hipbuild.settings.model import Settings
 
-# They would keep `uv lock` from writing.
+# These would keep `uv lock` from writing.
 _UNSET = ("UV_FROZEN", "UV_LOCKED")
 
-
-class _Package(msgspec.Struct, rename="kebab"):
-    name: str
-    version: str = ""
-    source: dict[str, object] = {}
-    optional_dependencies: dict[str, object] = {}
-    dev_dependencies: dict[str, object] = {}
-
-
-@dataclass(frozen=True)
-class Locked:
-    """A package in uv.lock."""
-
-    name: str
-    version: str
-    source: str
-    marker: str | None = field(default=None, compare=False)
-    """Where it is installed, if it is part of one selection."""
-
-    def __str__(self) -> str:
-        return f"{self.name} {self.version}"
-
-    def is_exported_as(self, requirement: str) -> bool:
-        """Tell whether `uv export` means this package by a pin, a URL or a path."""
-        is_its_path = requirement.removeprefix("./") == self.source
-        is_its_url = requirement.startswith(f"{self.name} @ ")
-        return requirement == f"{self.name}=={self.version}" or is_its_url or is_its_path
-
-    @property
-    def is_rocm(self) -> bool:
-        """Whether its version or its source names ROCm."""
-        return "rocm" in self.version or bool(
-            re.search(r"rocm[\d./-]|(amd|radeon)\.com", self.source)
-        )
+_Packages = set[LockedPackage]
 
 
 @dataclass(frozen=True)
 class ProjectUv:
     """Runs uv with the user's own settings, so that the lock is what their `uv run` expects."""
 
-    folder: Path
+    directory: Path
     root: Path
-    """The folder of its workspace, or else its own."""
-    settings: Settings
+    """The directory of the workspace, or else the project's own."""
     script: Path | None = None
+    offline: bool = False
 
     @classmethod
-    def of(cls, project: Pyproject, settings: Settings) -> "ProjectUv":
-        """Return the one for a project or a script."""
+    def of(cls, project: Pyproject, *, offline: bool = False) -> "ProjectUv":
+        """Return the uv for a project or a script."""
         script = project.file if project.is_script else None
-        return cls(project.folder, project.root.folder, settings, script)
+        return cls(project.directory, project.root.directory, script, offline)
 
     @property
     def venv(self) -> Path:
-        """The folder of the project's environment, which may not exist yet."""
+        """The project's environment, which may not exist yet."""
         return self.root / os.environ.get("UV_PROJECT_ENVIRONMENT", ".venv")
 
     @property
@@ -95,111 +58,104 @@ class ProjectUv:
         result = self._run(["python", "find", *(self._for_script or ["--system"])], {})
         return result.stdout.strip() if result.ok else None
 
-    def lock(self, fresh: Sequence[str], urls: Mapping[str, str]) -> None:
-        """Lock, reading the pages of `fresh` again. `urls`, by index, may hold credentials."""
-        offline = is_offline(self.settings)
-        flags = ["--offline"] if offline else [f"--refresh-package={name}" for name in fresh]
+    def lock(self, refreshed: Sequence[str], urls: Mapping[str, str]) -> None:
+        """Run `uv lock`. `urls` gives the credentials for indexes, by the index's name."""
+        flags = ["--offline"] if self.offline else [f"--refresh-package={n}" for n in refreshed]
+        variables: dict[str, str] = {}
+        for name, url in urls.items():
+            parts = urlsplit(url)
+            values = (unquote(parts.username or ""), unquote(parts.password or ""))
+            variables.update(zip(credential_variables(name), values, strict=True))
         with events.task("locking"):
-            result = self._run(["lock", *self._for_script, *flags], _credentials(urls))
+            result = self._run(["lock", *self._for_script, *flags], variables)
         if not result.ok:
-            hint = "do as uv says; --dry-run shows the edits"
+            hint = "fix what uv reports; --dry-run shows the edits"
             if "No solution found" in result.stderr:
-                hint = "loosen the requirement that uv names, or build a version that meets it"
+                hint = "loosen the requirement that uv names, or build a version that satisfies it"
             message = "uv could not lock the project, which is left as it was"
             raise MissingError("lock-failed", message, detail=result.stderr, hint=hint)
 
-    def locked(self) -> list[Locked]:
-        """Return the packages in the lock, or none if there is no lock."""
-        return [
-            Locked(each.name, each.version, redact(" ".join(map(str, each.source.values()))))
-            for each in self._packages()
-        ]
+    def locked(self) -> list[LockedPackage]:
+        """Return the packages in the lock, if there is one."""
+        return read_lock(self.lock_file)
 
-    def members(self) -> dict[str, list[Place]]:
-        """Return the members of the locked workspace, each with its extras and groups."""
-        table = read_toml(self.lock_file, code="bad-project")
-        names = table.get("manifest", {}).get("members", ())
-        return {
-            each.name: [
-                *(Place(extra=name) for name in each.optional_dependencies),
-                *(Place(group=name) for name in each.dev_dependencies),
-            ]
-            for each in self._packages()
-            if each.name in names
-        }
-
-    def installed_by(self, flags: Sequence[str]) -> list[Locked]:
-        """Return what the lock installs with these flags alone, on any platform.
+    def installed_by(self, flags: Sequence[str]) -> list[LockedPackage]:
+        """Return what the lock installs with just these flags, on any platform.
 
         A version that the lock has from two indexes is returned once for each.
         """
         own = self._for_script or ["--no-default-groups", "--no-emit-workspace"]
-        # For pylock.toml, which names the index, uv would download each file that has no hash.
-        words = ["export", "--frozen", "--no-hashes", "--no-annotate", "--no-header"]
-        result = self._run([*words, *own, *flags], {})
+        # pylock.toml would name the index, but uv downloads each file without a hash to write it.
+        arguments = ["export", "--frozen", "--no-hashes", "--no-annotate", "--no-header"]
+        result = self._run([*arguments, *own, *flags], {})
         if "conflict" in result.stderr and not result.ok:
-            return []  # It takes in two extras that exclude each other, so nobody installs it.
+            return []  # It includes two extras that exclude each other, so nobody can install it.
         if not result.ok:
             message = f"uv could not read {self.lock_file}"
             raise MissingError("lock-failed", message, detail=result.stderr, hint="run `uv lock`")
-        packages, installed = self.locked(), []
+        locked = self.locked()
+        installed = []
         for line in result.stdout.splitlines():
             requirement, _, marker = line.removeprefix("-e ").partition(" ; ")
-            named = (each for each in packages if each.is_exported_as(requirement))
-            installed += [replace(each, marker=marker or None) for each in named]
+            matching = (each for each in locked if _is_exported_as(each, requirement))
+            installed += [replace(each, marker=marker or None) for each in matching]
         return installed
 
-    def installed_by_any(self, project: Pyproject) -> list[Locked]:
-        """Return what the lock installs with any of the project's extras and groups."""
-        places = dict.fromkeys(
-            place for place, entries in project.lists() if entries or not place.is_optional
-        )
-        return [package for place in places for package in self.installed_by(place.flag)]
+    def installs(
+        self, project: Pyproject, minor: int
+    ) -> tuple[_Packages, dict[tuple[str, int], _Packages]]:
+        """Return what the ROCm part installs with Python 3.`minor`, and what all other parts do.
+
+        A part is one member of the workspace, with one extra or group or none, on one machine.
+        """
+        place = project.place
+        machines = [each for each in MACHINES if each[1] in project.python_minors]
+        rocm: _Packages = set()
+        others = {}
+        for member, part in _parts(project):
+            flags = part.flag if member is project else [*part.flag, "--package", member.name]
+            installed = self.installed_by(flags)
+            if member is project and (part == place.part or not place.is_optional):
+                rocm |= _on((ROCM_PLATFORM, minor), installed)
+            if member is project:
+                is_rocm = place.part in project.included_by(part)
+            else:
+                is_rocm = any(each.name == "torch" and is_rocm_build(each) for each in installed)
+            skipped = machines_of(place.marker) if is_rocm or not place.is_optional else ()
+            title = str(part) if member is project else f"{part} of {member.name}"
+            for machine in (each for each in machines if each not in skipped):
+                others[f"{title} on {machine[0]}", machine[1]] = _on(machine, installed)
+        return rocm, others
 
     @property
     def _for_script(self) -> list[str]:
         return ["--script", str(self.script)] if self.script else []
 
-    def _packages(self) -> list[_Package]:
-        file = self.lock_file
-        try:
-            table = read_toml(file, code="bad-project") if file.exists() else {}
-            return msgspec.convert(table.get("package", []), list[_Package])
-        except msgspec.ValidationError as error:
-            hint = "restore it, or delete it and run `uv lock`"
-            raise InputError("bad-project", f"{file} is damaged: {error}", hint=hint) from error
-
     def _run(self, arguments: list[str], variables: Mapping[str, str]) -> process.ProcessResult:
         uv = shutil.which("uv") or bundled("uv")
         inherited = {name: value for name, value in os.environ.items() if name not in _UNSET}
-        command = [uv, "--no-progress", "--color=never", "--project", self.folder, *arguments]
-        return process.run(command, cwd=self.folder, env={**inherited, **variables})
+        command = [uv, "--no-progress", "--color=never", "--project", self.directory, *arguments]
+        return process.run(command, cwd=self.directory, env={**inherited, **variables})
 
 
-def is_offline(settings: Settings) -> bool:
-    """Tell whether uv is to stay offline, by hipbuild's setting or by its own variable."""
-    return settings.offline or BOOLEANS.get(os.environ.get("UV_OFFLINE", "").lower(), False)
+def is_offline(setting: bool) -> bool:
+    """Return whether uv must stay offline, by hipbuild's setting or by its own variable."""
+    return setting or BOOLEANS.get(os.environ.get("UV_OFFLINE", "").lower(), False)
 
 
-def cuda_builds(locked: Collection[Locked], rocm_index: str | None) -> list[Locked]:
-    """Return NVIDIA's packages, and those of torch's family that no ROCm index supplied."""
-    names = [each.name for each in locked]
-    homes = {each.source for each in locked if each.name == "torch" and each.is_rocm}
-    homes.add((rocm_index or "").rstrip("/"))
-    family, nvidias = ["torch", *among(names, "companions")], among(names, "cuda")
-
-    def is_for_cuda(each: Locked) -> bool:
-        return not (each.is_rocm or each.source.rstrip("/") in homes or "+cpu" in each.version)
-
-    found = (p for p in locked if p.name in nvidias or (p.name in family and is_for_cuda(p)))
-    return sorted(found, key=str)
+def _parts(project: Pyproject) -> Iterator[tuple[Pyproject, Place]]:
+    # If the whole project is for ROCm, then so is the workspace that shares its lock.
+    members = project.other_members() if project.place != Place() else []
+    for member in (project, *members):
+        places = (place for place, entries in member.lists() if entries or not place.is_optional)
+        yield from ((member, place) for place in dict.fromkeys(places))
 
 
-def _credentials(urls: Mapping[str, str]) -> dict[str, str]:
-    variables: dict[str, str] = {}
-    for name, url in urls.items():
-        parts = urlsplit(url)
-        if parts.username is not None:
-            values = (unquote(parts.username), unquote(parts.password or ""))
-            variables.update(zip(credential_variables(name), values, strict=True))
-    return variables
+def _on(machine: Machine, packages: Sequence[LockedPackage]) -> _Packages:
+    return {package for package in packages if machine in machines_of(package.marker)}
+
+
+def _is_exported_as(package: LockedPackage, requirement: str) -> bool:
+    is_pin = requirement == f"{package.name}=={package.version}"
+    is_path = requirement.removeprefix("./") == package.source
+    return is_pin or is_path or requirement.startswith(f"{package.name} @ ")

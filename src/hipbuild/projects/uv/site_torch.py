@@ -1,35 +1,37 @@
-"""`--site-torch`: reach the torch of an environment module, and keep uv from installing another."""
+"""`--site-torch`: use the torch of an environment module, and keep uv from installing another."""
 
 import os
 import re
 import shutil
 import site
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from hipbuild.base import events
+from hipbuild.base import events, files
 from hipbuild.base.errors import InputError, MissingError
-from hipbuild.base.python_range import allows_python
+from hipbuild.base.lockfile import LockedPackage
 from hipbuild.base.records import digest_of
 from hipbuild.interpreter import Interpreter, find_interpreter
 from hipbuild.projects.edits import ProjectEdits
-from hipbuild.projects.uv import editing
+from hipbuild.projects.uv import editing, undo
 from hipbuild.projects.uv.pyproject import Pyproject
-from hipbuild.projects.vendor import add_made_wheel
 from hipbuild.pytorch.packages import Family, among
 
-SITE_TORCH_WHEEL = "hipbuild-site-torch"
-"""A wheel that holds one .pth file. Unlike a hand-written one, it comes back with each new venv."""
+WHEEL = "hipbuild-site-torch"
+"""A wheel that contains one .pth file. Unlike a hand-written file, it is in every new venv."""
 
-_OLDEST_UV = ">=0.9.8"
 _PROVIDED: tuple[Family, ...] = ("own", "companions", "foundations")
+_SETTINGS = ("exclude-dependencies", "python-downloads", "required-version")
+_PYTHON_FILE = ".python-version"
 
 
-def find_site_python(asked: str | None, venv: Path, project: Path) -> Interpreter:
-    """Return a Python with a torch outside `venv`, which may be active and hold another."""
-    for executable in [asked] if asked else _pythons_on_path():
+def find_python(asked: str | None, venv: Path, project: Path) -> Interpreter:
+    """Return a Python that has a torch outside `venv`, which may be active and have its own."""
+    directories = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    on_path = (shutil.which(name, path=d) for d in directories for name in ("python3", "python"))
+    for executable in [asked] if asked else dict.fromkeys(filter(None, on_path)):
         try:
             python = find_interpreter(executable, project)
         except InputError:
@@ -41,16 +43,14 @@ def find_site_python(asked: str | None, venv: Path, project: Path) -> Interprete
     raise MissingError(
         "missing-torch",
         f"{asked or 'no Python on PATH'} has {'no' if asked else 'a'} torch outside {venv}",
-        hint="load the module first, as in `module load py-torch`, or name its --python",
+        hint="load the module first, as in `module load py-torch`, or specify its --python",
     )
 
 
-def add_site_torch(
-    python: Interpreter, venv: Path, project: Pyproject, edits: ProjectEdits
-) -> None:
-    """Make the project take `python` and its packages, and keep uv from adding another torch."""
+def add(python: Interpreter, venv: Path, project: Pyproject, edits: ProjectEdits) -> None:
+    """Make the project use `python` and its packages, and keep uv from adding another torch."""
     assert python.torch
-    if not allows_python(str(project.requires_python), python.version):
+    if python.version[1] not in project.python_minors:
         version = "{}.{}".format(*python.version)
         raise InputError(
             "bad-project",
@@ -60,52 +60,67 @@ def add_site_torch(
         )
     if not python.torch.hip:
         events.warn(f"the site's torch {python.torch.version} is not a ROCm build")
-    folders = tuple(_package_folders(python, venv, project.folder))
-    _add_carrier(folders, project, edits)
-    for folder in {project.root.folder, project.folder}:
-        if folder == project.root.folder or (folder / ".python-version").exists():
-            edits.write_text(folder / ".python-version", f"{python.base_executable}\n".encode())
-    project.exclude(["torch", *among(_names_in(folders), *_PROVIDED)])
-    project.root.set("python-downloads", "never")
-    project.root.set("required-version", project.root.setting("required-version", _OLDEST_UV))
+    root = project.root
+    if not project.requirements(WHEEL):
+        former = {key: root.setting(key) for key in _SETTINGS if root.setting(key)}
+        if content := files.content_of(root.directory / _PYTHON_FILE):
+            former[_PYTHON_FILE] = content.decode(errors="replace")
+        undo.store(project, undo.notes_of(project) | {WHEEL: {"settings": [former]}})
+    directories = tuple(_package_directories(python, venv, project.directory))
+    # Only a new version is installed into an existing venv.
+    version = f"1+h{digest_of(ascii(directories))[:8]}"
+    # This is code, because Python reads the paths in a .pth file in the locale's encoding.
+    line = f"import sys; sys.path += [p for p in {directories!a} if p not in sys.path]\n"
+    wheel, _ = edits.add_generated(WHEEL, version, {f"{WHEEL}.pth": line})
+    editing.require_file(project, WHEEL, version, wheel)
+    for file in {root.directory / _PYTHON_FILE, *project.directory.glob(_PYTHON_FILE)}:
+        edits.set_text(file, f"{python.base_executable}\n".encode())
+    project.exclude(["torch", *among(_names_in(directories), *_PROVIDED)])
+    root.set("python-downloads", "never")
+    root.set("required-version", root.setting("required-version", ">=0.9.8"))
 
 
-def undo_site_torch(project: Pyproject) -> None:
-    """Take the site's torch out of the project, if it is in there."""
-    if editing.drop(project, SITE_TORCH_WHEEL):
-        excluded = map(str, project.excluded)
-        project.exclude([], admit=["torch", *among(excluded, *_PROVIDED)])
+def remove(project: Pyproject, edits: ProjectEdits) -> None:
+    """Undo `add`. hipbuild 0.2.0 did not record the settings, so its own stay."""
+    if not editing.drop(project, WHEEL):
+        return
+    notes = undo.notes_of(project)
+    added = {"torch", *among(map(str, project.excluded), *_PROVIDED)}
+    for former in notes.pop(WHEEL, {}).get("settings", []):
+        added -= set(map(str, former.get(_SETTINGS[0], ())))
+        for key in _SETTINGS[1:]:
+            project.root.set(key, former.get(key))
+        content = former.get(_PYTHON_FILE, "").encode()
+        edits.set_text(project.root.directory / _PYTHON_FILE, content or None)
+    project.exclude([], admit=added)
+    undo.store(project, notes)
 
 
-def _names_in(folders: tuple[str, ...]) -> Iterator[str]:
-    # Packages count as well as distributions: PyPI's `triton` would hide that of `triton-rocm`.
-    for folder in folders:
-        for path in Path(folder).glob("*/"):
+def check(locked: Collection[LockedPackage], venv: Path) -> None:
+    """Check that no other torch hides the site's."""
+    if any(each.name == "torch" for each in locked):
+        message = "uv locked a torch despite exclude-dependencies; the project is left as it was"
+        raise MissingError("lock-failed", message, hint="use uv 0.9.8 or later")
+    if any(venv.glob("lib/*/site-packages/torch")):
+        events.warn(f"{venv} has a torch that hides the site's. `uv sync` removes it")
+
+
+def _names_in(directories: Sequence[str]) -> Iterator[str]:
+    # Import names count too: PyPI's `triton` would hide the module of `triton-rocm`.
+    for directory in directories:
+        for path in Path(directory).glob("*/"):
             if path.name.endswith("-info") or (path / "__init__.py").exists():
                 yield canonicalize_name(re.split(r"[-.]", path.name)[0])
 
 
-def _pythons_on_path() -> Iterator[str]:
-    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
-    found = (shutil.which(name, path=f) for f in folders for name in ("python3", "python"))
-    yield from dict.fromkeys(filter(None, found))
-
-
-def _package_folders(python: Interpreter, venv: Path, project: Path) -> Iterator[str]:
-    """Yield the folders of torch and of the other loaded modules, but not the user's own."""
+def _package_directories(python: Interpreter, venv: Path, project: Path) -> Iterator[str]:
+    """Yield the directories of torch and of the other loaded modules, but not the user's own."""
     assert python.torch
     personal = (venv, project, Path(site.getuserbase(), "lib"))
-    for folder in dict.fromkeys(Path(entry).absolute() for entry in python.path):
-        has_packages = any(folder.glob("*-info")) or folder.name.endswith("-packages")
-        if folder == python.torch.folder.parent or (
-            folder.is_dir() and has_packages and not any(map(folder.is_relative_to, personal))
-        ):
-            yield str(folder)
-
-
-def _add_carrier(folders: tuple[str, ...], project: Pyproject, edits: ProjectEdits) -> None:
-    # Only a new version reaches an existing venv.
-    version = f"1+h{digest_of(ascii(folders))[:8]}"
-    # As code, since Python reads a .pth file in the locale's encoding.
-    line = f"import sys; sys.path += [p for p in {folders!a} if p not in sys.path]\n"
-    add_made_wheel(SITE_TORCH_WHEEL, version, {f"{SITE_TORCH_WHEEL}.pth": line}, project, edits)
+    for path in dict.fromkeys(Path(entry).absolute() for entry in python.path):
+        has_packages = path.is_dir() and (
+            any(path.glob("*-info")) or path.name.endswith("-packages")
+        )
+        is_shared = has_packages and not any(map(path.is_relative_to, personal))
+        if is_shared or path == python.torch.folder.parent:
+            yield str(path)

@@ -1,78 +1,115 @@
-"""What `use` has replaced. It is noted in the project itself, so that any clone can undo it."""
+"""Record what `use` replaced in `[tool.hipbuild-undo]`, so that any clone can undo it.
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+The table has a note for each package. A note maps the name of a list, such as "dependencies" or
+"extra rocm", or else "sources", to the entries that the package had there before.
+"""
+
+import copy
+from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from packaging.requirements import Requirement
 
 from hipbuild.base.errors import InputError
+from hipbuild.projects.edits import VENDOR
 from hipbuild.projects.formats.toml import Table
-from hipbuild.projects.uv.editing import set_sources
+from hipbuild.projects.uv.editing import TORCH_INDEX, set_sources
 from hipbuild.projects.uv.place import Place, is_target_group
-from hipbuild.projects.uv.pyproject import Pyproject, matches
+from hipbuild.projects.uv.pyproject import Pyproject, is_own_index, matches
 from hipbuild.pytorch.packages import among
 
 _TABLE = "hipbuild-undo"
 _SOURCES = "sources"
 _EXCLUDED = "exclude-dependencies"
+# The lists and indexes that were already unused, and so must stay when they are unused again.
+_UNUSED = "unused"
 
 
 def noted_names(project: Pyproject) -> list[str]:
     """Return the packages that `use` has added to the project, or changed in it."""
-    return list(_notes_of(project))
+    return list(notes_of(project))
+
+
+def looks_added(project: Pyproject, name: str) -> bool:
+    """Return whether a package has a source like those of hipbuild 0.1.0, which kept no notes."""
+    return any(
+        is_own_index(project.index_named(source.get("index")))
+        or PurePath(str(source.get("path"))).parent.name in (VENDOR, name)
+        for source in project.sources(name)
+    )
 
 
 def note_changes(before: Pyproject, after: Pyproject, already_ours: Sequence[str]) -> None:
-    """Note what each package had wherever it now has something else, unless that is noted.
+    """Record each package's former entries wherever they changed, unless they are recorded.
 
-    `already_ours` are packages whose former entries were of `use` too.
+    `already_ours` are the packages whose former entries were written by `use` too.
     """
-    notes, old_lists = _notes_of(after), _lists_of(before)
-    for name in sorted(_names_in(before) | _names_in(after)):
-        note, is_ours = notes.get(name, {}), name in already_ours
+    notes = notes_of(after)
+    old_lists = _lists_of(before)
+    old_indexes = {str(index.get("name")) for index in before.setting("index", [])}
+    unused = {key for key in old_lists if not old_lists[key] and " " in key}
+    unused |= {name for name in old_indexes - before.used_indexes if name.startswith(TORCH_INDEX)}
+    unused |= {each for note in notes.values() for each in note.get(_UNUSED, ())}
+    for name in sorted(before.names | after.names):
+        note = notes.get(name, {})
+        is_ours = name in already_ours and looks_added(before, name)
         for key, entries in _lists_of(after).items():
             old = _entries_for(name, old_lists.get(key, []))
             if old != _entries_for(name, entries):
                 note.setdefault(key, [] if is_ours else old)
         if before.all_sources(name) != after.all_sources(name):
             note.setdefault(_SOURCES, [] if is_ours else before.all_sources(name))
+        if now_used := unused & {*note, *(each.get("index") for each in after.sources(name))}:
+            note[_UNUSED] = sorted(now_used)
         if note:
             notes[name] = note
     for name in among(map(str, after.excluded), "own"):
         if name not in before.excluded:
             notes.setdefault(name, {})[_EXCLUDED] = []
-    _store(after, notes)
+    store(after, notes)
+
+
+def replaced(project: Pyproject, name: str) -> list[Requirement]:
+    """Return the requirements that a package had before `use` changed them."""
+    if name not in noted_names(project):
+        return []
+    restored = copy.deepcopy(project)
+    undo(restored, name)
+    return restored.requirements(name)
 
 
 def undo(project: Pyproject, name: str) -> None:
-    """Give a package the requirements and sources that it had before `use`."""
-    notes = _notes_of(project)
+    """Restore the requirements and sources that a package had before `use`."""
+    notes = notes_of(project)
     note = notes.pop(name)
     for key, entries in _lists_of(project).items():
         if key in note:
-            _put_back(entries, name, note[key])
+            _restore(entries, name, note[key])
     for target in project.target_groups:
-        _put_back(project.groups.get(target.folder_name, []), name, [])
+        _restore(project.groups.get(target.folder_name, []), name, [])
     if _SOURCES in note:
         set_sources(project, name, note[_SOURCES])
     if _EXCLUDED in note:
         project.exclude([], admit=[name])
-    _store(project, notes)
+    store(project, notes)
 
 
-def drop_emptied(before: Pyproject, project: Pyproject) -> None:
-    """Remove the extras, groups and tables that held only what was undone."""
-    owners = {
-        "extra": project.table["project"].get("optional-dependencies", {}),
-        "group": project.groups,
-    }
-    was_filled = {place for place, entries in before.lists() if entries}
-    for kind, lists in owners.items():
+def drop_unused(before: Pyproject, project: Pyproject) -> None:
+    """Remove the indexes, extras, groups and tables that contained only what `use` had added."""
+    kept = {each for note in notes_of(before).values() for each in note.get(_UNUSED, ())}
+    unused = before.used_indexes - project.used_indexes - kept
+    indexes = project.setting("index", [])
+    ours = (i for i in indexes if is_own_index(i) or str(i.get("name")).startswith(TORCH_INDEX))
+    dropped = [index for index in ours if index["name"] in unused and index.get("explicit")]
+    project.set("index", [index for index in indexes if index not in dropped])
+    old_lists = _lists_of(before)
+    extras = project.table["project"].get("optional-dependencies", {})
+    for kind, lists in (("extra", extras), ("group", project.groups)):
         for name in [name for name in lists if not lists[name]]:
-            if Place.of_source({kind: name}) in was_filled - {Place()}:
+            key = _key_of(Place.of_source({kind: name}))
+            if key != _key_of(Place()) and old_lists.get(key) and key not in kept:
                 del lists[name]
                 _drop_conflicts(project, {kind: name})
     for owner, key in (
@@ -81,8 +118,26 @@ def drop_emptied(before: Pyproject, project: Pyproject) -> None:
         (project.table.get("tool", {}), "uv"),
         (project.table, "tool"),
     ):
-        if owner.get(key) == {}:
+        if owner.get(key) == {} and project.table != before.table:
             del owner[key]
+
+
+def notes_of(project: Pyproject) -> dict[str, Table]:
+    """Return a copy of the notes, by package."""
+    notes = project.table.get("tool", {}).get(_TABLE, {})
+    try:
+        return msgspec.convert(notes, dict[str, dict[str, list[Any]]])
+    except msgspec.ValidationError as error:
+        message = f"[tool.{_TABLE}] in {project.file} is damaged: {error}"
+        raise InputError("bad-project", message, hint="restore it, or delete it") from error
+
+
+def store(project: Pyproject, notes: dict[str, Table]) -> None:
+    """Replace the notes."""
+    if notes:
+        project.table.setdefault("tool", {})[_TABLE] = notes
+    else:
+        project.table.get("tool", {}).pop(_TABLE, None)
 
 
 def _drop_conflicts(project: Pyproject, gone: Table) -> None:
@@ -92,7 +147,7 @@ def _drop_conflicts(project: Pyproject, gone: Table) -> None:
     project.root.set("conflicts", [each for each in left if len(each) > 1])
 
 
-def _put_back(entries: list[Any], name: str, former: list[str]) -> None:
+def _restore(entries: list[Any], name: str, former: list[str]) -> None:
     positions = [position for position, _ in matches(entries, name)]
     for position, entry in zip(positions, former, strict=False):
         entries[position] = entry
@@ -101,40 +156,15 @@ def _put_back(entries: list[Any], name: str, former: list[str]) -> None:
     entries += former[len(positions) :]
 
 
+def _key_of(place: Place) -> str:
+    return " ".join(place.flag).removeprefix("--") or "dependencies"
+
+
 def _lists_of(project: Pyproject) -> dict[str, list[Any]]:
     *lists, (_, for_development) = project.lists()
-    named = {
-        " ".join(place.flag).removeprefix("--") or "dependencies": entries
-        for place, entries in lists
-        if not is_target_group(place.group or "")
-    }
+    named = {_key_of(p): entries for p, entries in lists if not is_target_group(p.group or "")}
     return named | {"dev-dependencies": for_development}
 
 
 def _entries_for(name: str, entries: list[Any]) -> list[str]:
     return [entries[position] for position, _ in matches(entries, name)]
-
-
-def _names_in(project: Pyproject) -> set[str]:
-    def required() -> Iterator[str]:
-        for entry in (entry for _, entries in project.lists() for entry in entries):
-            with suppress(InvalidRequirement):
-                yield Requirement(str(entry)).name
-
-    return set(map(canonicalize_name, (*required(), *project.setting("sources", {}))))
-
-
-def _notes_of(project: Pyproject) -> dict[str, Table]:
-    notes = project.table.get("tool", {}).get(_TABLE, {})
-    try:
-        return msgspec.convert(notes, dict[str, dict[str, list[Any]]])
-    except msgspec.ValidationError as error:
-        message = f"[tool.{_TABLE}] in {project.file} is damaged: {error}"
-        raise InputError("bad-project", message, hint="restore it, or delete it") from error
-
-
-def _store(project: Pyproject, notes: dict[str, Table]) -> None:
-    if notes:
-        project.table.setdefault("tool", {})[_TABLE] = notes
-    else:
-        project.table.get("tool", {}).pop(_TABLE, None)
