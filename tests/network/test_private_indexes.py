@@ -137,8 +137,9 @@ def test_a_private_name_with_no_sdist_is_not_looked_up_elsewhere(private, config
     (private.folder / "tiny/tiny-1.0.tar.gz").unlink()
     write_project_page(private.folder / "tiny")
     configure(PIP_EXTRA, private.url)
-    with pytest.raises(MissingError):
+    with pytest.raises(MissingError) as raised:
         sdist_version()
+    assert f"only {private.url}" in raised.value.detail
 
 
 def test_find_links_come_before_the_index(private, monkeypatch):

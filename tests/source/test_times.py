@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support.command import call, commit_all
 
+from hipbuild.source.archive import ArchiveSource
 from hipbuild.source.folder import FolderSource
 
 SOURCE = Path("src")
@@ -74,6 +75,20 @@ def test_the_order_of_a_checkout_changes_nothing():
     before = identity()
     write("in", "input", 30)
     assert (identity(), made()) == (before, "shipped")
+
+
+@pytest.mark.parametrize("time", [10, 1_600_000_000, 4_000_000_000])
+def test_an_archive_keeps_its_order_and_a_patched_file_is_newest(time):
+    write("in", "input", time)
+    write("out", "shipped", time + 10)
+    ArchiveSource(Path(shutil.make_archive("a", "tar", ".", "src"))).copy_to(
+        Path("copy").absolute()
+    )
+    call("make", cwd="copy")
+    assert Path("copy/out").read_text() == "shipped"
+    Path("copy/in").write_text("patched")
+    call("make", cwd="copy")
+    assert Path("copy/out").read_text() == "patched"
 
 
 def test_times_do_not_count_where_no_tool_compares_them():

@@ -43,6 +43,8 @@ class LookupFailedError(UnreachableError):
         text = " ".join(result.stderr.split())
         # uv's other hints recommend flags that hipbuild does not have.
         explanation = result.stderr.partition("hint:")[0].strip()
+        if first := re.search(r"was found on (\S+), but", text):
+            explanation += f"\nonly {first[1]} was searched: it is the first index with this name"
         self.cause: Cause
         if was_denied(result):
             self.cause, explanation = "unreachable", f"{result.stderr}\n{ACCESS_DENIED_HINT}"

@@ -16,6 +16,7 @@ from hipbuild.network.indexes import find_indexes
 from hipbuild.network.urls import Download, UnreachableError, local_path
 from hipbuild.settings.cache_folders import private_cache
 from hipbuild.source.provider import FetchOptions, Provider
+from hipbuild.source.times import normalize_times
 
 
 @dataclass(frozen=True)
@@ -162,4 +163,5 @@ def _extract(archive: Path, folder: Path, *, shown_as: str) -> None:
                 hint="give a folder, or a whole .tar.gz, .tar.xz, .tar.bz2, .tar.zst or .zip "
                 "whose members stay inside it",
             ) from error
+        normalize_times(top)
         top.rename(folder)

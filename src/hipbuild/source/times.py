@@ -55,6 +55,14 @@ def _in_order(entries: Collection[FolderEntry], start: int) -> dict[FolderEntry,
     return times
 
 
+def normalize_times(tree: Path) -> None:
+    """Keep only the order of an unpacked archive's times, so that a patched file is newest."""
+    own = {path: path.stat().st_mtime_ns for path in files_below(tree) if not path.is_symlink()}
+    ranks = {time: rank for rank, time in enumerate(sorted(set(own.values())))}
+    for path, time in own.items():
+        set_time(path, SOURCE_TIME + ranks[time])
+
+
 def set_time(path: Path, time: int) -> None:
     """Set the times at which a file was last read and changed."""
     os.utime(path, (time, time))
@@ -75,5 +83,3 @@ def age_compiled_files(tree: Path) -> None:
         if is_compiled(path):
             stages = (n for n, suffix in enumerate(_LINK_ORDER) if suffix in path.suffixes)
             set_time(path, GENERATED_TIME - _HOUR * (1 + next(stages, len(_LINK_ORDER))))
-        elif not path.is_symlink() and path.stat().st_mtime < GENERATED_TIME:
-            set_time(path, GENERATED_TIME)
