@@ -17,6 +17,12 @@ from hipbuild.recipe.lookup import load_recipe
 NO_GPU = "no ROCm-capable device is detected\n"
 PINNED = "a52452e891d5dc07c83cf4edaea01ae4ab684b3a"
 OF_2024 = "ae3e6357cb3514d5649b3b5dfaa80cb2d2af3532"
+IN_AN_SRUN_STEP = {"SLURM_JOBID": "1", "SLURM_NODELIST": "localhost", "SLURM_STEP_ID": "0"}
+MPI_ON_THIS_MACHINE = {
+    "OMPI_MCA_plm_rsh_agent": "",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_btl": "self",
+}
 
 
 def write_tree(folder, date=None):
@@ -76,6 +82,19 @@ def test_the_default_tree_with_mpi(hipbuild, upstream, rocm, tmp_path):
     assert (output.count("ranks: 2\n"), output.count(NO_GPU)) == (2, 2)
 
 
+def test_its_check_with_mpi_inside_an_srun_step(hipbuild, upstream, gpus, monkeypatch):
+    need(succeeds("mpicxx", "--showme:version"), "Open MPI's development files")
+    gpus("gfx90a")
+    for name, value in {**IN_AN_SRUN_STEP, **MPI_ON_THIS_MACHINE}.items():
+        monkeypatch.setenv(name, value)
+    artifact = hipbuild.binary("rccl-tests", "--source", write_tree(upstream), "-o", "mpi=true")
+    assert statuses(artifact)["all-reduce"] == "passed"
+
+    monkeypatch.setenv("OMPI_MCA_pml", "missing")  # MPI_Init aborts.
+    hipbuild.fails(5, "verify", artifact["path"])
+    assert hipbuild.ok("index", "list")["artifacts"][0]["state"] == "current"
+
+
 def test_the_2024_tree_and_its_check_on_a_gpu(hipbuild, upstream, gpus, cache, tmp_path):
     commit = commit_all(write_tree(upstream, "2024-09"))
     recipe = repinned("rccl-tests", tmp_path, {OF_2024: commit})
@@ -93,6 +112,7 @@ def test_the_2024_tree_and_its_check_on_a_gpu(hipbuild, upstream, gpus, cache, t
         "Out of bounds values : 3 FAILED"
         in hipbuild.fails(5, "verify", artifact["path"])["message"]
     )
+    assert hipbuild.ok("index", "list")["artifacts"][0]["state"] == "withdrawn"
 
 
 def test_the_2024_tree_under_a_tag_with_rocms_number(hipbuild, upstream):
@@ -110,6 +130,13 @@ def test_the_branch_develop_with_the_tree_of_july_2026(hipbuild, upstream):
 def test_the_default_is_not_taken_from_a_repository_that_lacks_its_commit(hipbuild, upstream):
     commit_all(write_tree(upstream))
     assert PINNED in hipbuild.fails(3, "binary", "rccl-tests", "--arch=gfx950")["message"]
+
+
+def test_a_target_that_rccl_has_no_code_for_gets_a_warning(hipbuild, compiler, managed):
+    managed.provide(["rccl"])
+    for arch, is_warned in {"gfx906": True, "gfx90a": False}.items():
+        ran = hipbuild("verify", compiler.hip("k.so", arch, "-Wl,--no-as-needed", "-lrccl"))
+        assert (f"has no code for {arch}" in ran.err) == is_warned
 
 
 def test_a_target_that_it_drops_silently(hipbuild, upstream):
