@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from support.kills import killed_at_each_step
 from support.releases import BOTH, add_all, pure_wheel, recipe_of, states, stored
+from support.wheels import make_wheel
 
 VERSIONS = ["1.0+a", "1.1+a", "1.2+a", "1.3+a"]
 FILE = "tiny-1.0%2Ba-py3-none-any.whl"
@@ -22,9 +23,64 @@ LOCKS = {
 }
 
 
+PROJECT = '[project]\nname = "app"\nversion = "1"\n'
+WORKSPACE = '[tool.uv.workspace]\nmembers = ["libs/*"]\n'
+MEMBER = {"libs/a/pyproject.toml": f'{PROJECT}dependencies = ["tiny==1.0+a"]'}
+SCRIPT = '# /// script\n# dependencies = ["{}"]\n# ///\n'
+OLDEST = ["1.0+a"]
+# The first file is the one that prune is given.
+NEEDS = {
+    "range": ({"r.txt": "numpy==2.0.0\ntiny~=1.0.0"}, OLDEST),
+    "upper bound": ({"r.txt": "tiny<1.2; python_version < '3.10'"}, VERSIONS[:2]),
+    "wildcard": ({"r.txt": "tiny==1.0.*"}, OLDEST),
+    "bare name": ({"r.txt": "numpy==2.0.0\nTiny"}, VERSIONS),
+    "another package": ({"r.txt": "numpy==2.0.0  # tiny"}, []),
+    "variable": ({"r.txt": "numpy==2.0.0\ntiny==${NOT_SET}"}, VERSIONS),
+    "constraint": ({"r.txt": "-c c.txt\nnumpy", "c.txt": "tiny<1.1"}, OLDEST),
+    "editable": ({"r.txt": "-e ./libs/a[x]\nnumpy", **MEMBER}, OLDEST),
+    "directory": ({"r.txt": "libs/a\nnumpy", **MEMBER}, OLDEST),
+    "dependency of a wheel": ({"r.txt": "uses-tiny==1"}, OLDEST),
+    "compiled": ({"r.txt": "uses-tiny==1\ntiny==1.1+a"}, ["1.1+a"]),
+    "conda": ({"env.yml": "dependencies:\n- pip:\n  - -r c.txt", "c.txt": "tiny<1.1"}, OLDEST),
+    "script": ({"job.py": SCRIPT.format("tiny<1.1")}, OLDEST),
+    "script without a suffix": ({"job": SCRIPT.format("tiny<1.1")}, OLDEST),
+    "script's lock": ({"a.py": SCRIPT.format("x"), "a.py.lock": LOCKS["uv.lock"]}, OLDEST),
+    "group": ({"pyproject.toml": '[dependency-groups]\ngpu = ["tiny<1.1"]'}, OLDEST),
+    "extra": ({"pyproject.toml": f'{PROJECT}optional-dependencies.a = ["tiny<1.1"]'}, OLDEST),
+    "build": ({"pyproject.toml": f'{PROJECT}[build-system]\nrequires = ["tiny<1.1"]'}, OLDEST),
+    "override": ({"pyproject.toml": '[tool.uv]\noverride-dependencies = ["tiny<1.1"]'}, OLDEST),
+    "source": ({"pyproject.toml": f'[tool.uv.sources]\ntiny.path = "v/{FILE}"'}, OLDEST),
+    "path": ({"pyproject.toml": '[tool.uv.sources]\na.path = "libs/a"', **MEMBER}, OLDEST),
+    "project's lock": ({"pyproject.toml": PROJECT, "uv.lock": LOCKS["uv.lock"]}, OLDEST),
+    "workspace": ({"pyproject.toml": WORKSPACE, **MEMBER}, OLDEST),
+    "member": (
+        {
+            "libs/b/pyproject.toml": PROJECT,
+            "pyproject.toml": WORKSPACE,
+            "uv.lock": LOCKS["uv.lock"],
+        },
+        OLDEST,
+    ),
+    "pixi": ({"pixi.toml": '[pypi-dependencies]\ntiny = { version = "<1.1" }'}, OLDEST),
+    "poetry": ({"pyproject.toml": '[tool.poetry.dependencies]\ntiny = "^1.0"'}, VERSIONS),
+}
+UNKNOWABLE = {
+    "remote include": {"r.txt": "numpy==2.0.0\n-r https://lab.example/r.txt"},
+    "dynamic": {"pyproject.toml": f'{PROJECT}dynamic = ["dependencies"]\nkeywords = ["a"]'},
+    "setup.py": {"r.txt": "numpy==2.0.0\n-e ./lib", "lib/setup.py": ""},
+}
+
+
+def write_files(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(f"{text}\n")
+    return next(iter(files))
+
+
 @pytest.fixture
 def four(hipbuild):
-    add_all(hipbuild, *(f"tiny-{version}" for version in VERSIONS))
+    hipbuild.ok("index", "add", *(pure_wheel(f"tiny-{v}") for v in VERSIONS), "--arch=gfx90a")
 
 
 def backdate(wheelhouse, *versions):
@@ -66,12 +122,25 @@ def test_each_index_and_python_keeps_its_own_current_build(hipbuild, four, wheel
     assert stored(wheelhouse) == ["0.9+a", "1", "1.0+a", "1.1+a", "2"]
 
 
-def test_the_wheel_that_an_older_python_takes_stays(hipbuild, add, wheelhouse):
-    for version, least in (("1", "3.8"), ("2", "3.9"), ("3", "3.13")):
-        metadata = f"Requires-Python: >={least}\n"
-        add(f"tiny-{version}", None, "--arch=gfx90a", metadata=metadata, tag="py3-none-any")
+@pytest.mark.parametrize(
+    ("ranges", "kept"),
+    [
+        ([">=3.9", ">=3.9", ">=3.13"], ["2", "3"]),
+        ([">=3.8", ">=3.9", ">=3.10"], ["1", "2", "3"]),
+        ([">=3.9", ">=3.9.2"], ["1", "2"]),
+        ([">=3.10", ">=3.10,<3.30"], ["1", "2"]),
+        ([">=3.10", ">=3.10,!=3.11.*"], ["1", "2"]),
+        (["", ">=3.6"], ["1", "2"]),
+        ([">=3.10,<3.13", ">=3.9"], ["2"]),
+    ],
+)
+def test_the_wheel_that_each_python_selects_stays(hipbuild, wheelhouse, ranges, kept):
+    for version, pythons in enumerate(ranges, 1):
+        metadata = f"Requires-Python: {pythons}\n" if pythons else ""
+        make_wheel(Path("given"), "tiny", version, {"tiny.py": ""}, metadata)
+    hipbuild.ok("index", "add", "given/tiny", "--arch=gfx90a")
     hipbuild.ok("index", "prune", "--keep=1", "--yes")
-    assert stored(wheelhouse) == ["2", "3"]
+    assert stored(wheelhouse) == kept
 
 
 def test_a_build_goes_only_if_neither_its_age_nor_the_count_keeps_it(hipbuild, four, wheelhouse):
@@ -103,6 +172,31 @@ def test_what_a_lock_pins_stays(hipbuild, four, wheelhouse, name, encoding):
     assert stored(wheelhouse) == ["1.0+a", "1.2+a", "1.3+a"]
 
 
+@pytest.mark.parametrize("kind", NEEDS)
+def test_what_a_file_may_install_stays(hipbuild, four, kind):
+    files, needed = NEEDS[kind]
+    make_wheel(Path("given"), "uses-tiny", "1", {"a.py": ""}, "Requires-Dist: tiny<1.1\n")
+    hipbuild.ok("index", "add", "given/uses-tiny", "--arch=gfx90a")
+    going = hipbuild.ok("index", "prune", "--keep=1", "--keep-locked", write_files(files))["files"]
+    assert [each["version"] for each in going] == [v for v in VERSIONS[:3] if v not in needed]
+
+
+@pytest.mark.parametrize("kind", UNKNOWABLE)
+def test_a_file_whose_needs_are_unknown_is_rejected(hipbuild, four, wheelhouse, kind):
+    named = write_files(UNKNOWABLE[kind])
+    hipbuild.fails(2, "index", "prune", "--keep=1", "--yes", "--keep-locked", named)
+    assert stored(wheelhouse) == VERSIONS
+
+
+def test_hipbuilds_own_lock_keeps_builds_from_directories(hipbuild, plain):
+    plain.recipe('[options.mode]\ndefault = "a"')
+    matrix = 'arch = "gfx90a"\n[[build]]\nrecipe = "tiny.toml"\noptions.mode = ["a", "b"]'
+    write_files({"hipbuild.toml": matrix})
+    hipbuild.ok("build")
+    assert len(hipbuild.ok("index", "prune", "--keep=1")["files"]) == 1
+    assert hipbuild.ok("index", "prune", "--keep=1", "--keep-locked=hipbuild.lock")["files"] == []
+
+
 def test_hipbuilds_own_lock_keeps_the_builds_of_its_sources(hipbuild, plain, server, tmp_path):
     def build(version):
         plain.greet(version)
@@ -120,7 +214,7 @@ def test_hipbuilds_own_lock_keeps_the_builds_of_its_sources(hipbuild, plain, ser
     assert states(hipbuild) == [("1.3", "current"), ("1.1", "superseded")]
 
 
-@pytest.mark.parametrize("content", [None, "", "tiny>=1\n", "[[package\n"])
+@pytest.mark.parametrize("content", [None, "", "[[package\n"])
 @pytest.mark.parametrize("name", ["uv.lock", "requirements.txt"])
 def test_a_lock_that_cannot_be_used_stops_it(hipbuild, four, wheelhouse, name, content):
     if content is not None:

@@ -126,10 +126,43 @@ def test_results_and_withdrawals_follow(hipbuild, hip_project, gpus, add):
     assert states(hipbuild, "--wheelhouse=late") == [("0.9", "current"), ("1.0", "withdrawn")]
 
 
+def test_a_yank_made_in_both_wheelhouses_is_undone_only_in_the_source(hipbuild):
+    add_all(hipbuild, "tiny-1.1+a", "tiny-1.2+a")
+    push(hipbuild)
+    hipbuild.ok("index", "yank", "tiny==1.2")
+    push(hipbuild)
+    hipbuild.ok("index", "yank", "tiny==1.2", THERE)
+    hipbuild.ok("index", "yank", "--undo", "tiny==1.2")
+    hipbuild.ok("index", "push", "production")
+    assert "is yanked in any/gfx90a" in hipbuild.last.err
+    assert states(hipbuild, THERE) == [("1.2+a", "yanked"), ("1.1+a", "current")]
+
+
+def test_a_build_that_a_yank_had_replaced_comes_back_there_too(hipbuild):
+    add_all(hipbuild, "tiny-1+a", "tiny-1+b")
+    for command in (["list"], ["yank", "tiny==1+b"], ["yank", "--undo", "tiny==1+b"]):
+        hipbuild.ok("index", *command)
+        push(hipbuild)
+    assert sorted(states(hipbuild, THERE)) == [("1+a", "superseded"), ("1+b", "current")]
+
+
+def test_fresh_staging_wheelhouses_revert_a_build_unless_another_was_promoted_there(hipbuild):
+    def push_from_ci(stem):
+        shutil.rmtree("wheels", ignore_errors=True)
+        hipbuild.ok("index", "add", wheels[stem], "--arch=gfx90a")
+        push(hipbuild)
+        return [version for version, state in states(hipbuild, THERE) if state == "current"]
+
+    wheels = {stem: pure_wheel(f"tiny-1+{stem}") for stem in "ab"}
+    assert [push_from_ci(stem) for stem in "aba"] == [["1+a"], ["1+b"], ["1+a"]]
+    hipbuild.ok("index", "promote", "tiny==1+b", THERE)
+    assert push_from_ci("a") == ["1+b"]
+
+
 def test_two_hosts_do_not_undo_each_other(hipbuild):
     add_all(hipbuild, "tiny-1+a", "ours-1")
     add_all(hipbuild, "tiny-1+b", "theirs-1", wheelhouse="second")
-    for house in ("second", "wheels", "second", "wheels"):
+    for house in ("wheels", "second", "wheels", "second", "wheels"):
         push(hipbuild, "--wheelhouse", house)
     assert states(hipbuild, "tiny", THERE) == [("1+b", "current"), ("1+a", "superseded")]
     assert stored("production") == ["1", "1", "1+a", "1+b"]

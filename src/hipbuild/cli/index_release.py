@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,8 +13,9 @@ from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import table
 
 if TYPE_CHECKING:
-    from hipbuild.wheelhouse.recall import Change, Decision
+    from hipbuild.wheelhouse.recall import Decision
     from hipbuild.wheelhouse.status import StoredBuild
+    from hipbuild.wheelhouse.transaction import Change
 
 _what = click.argument("file", metavar="NAME==VERSION|FILE", type=completion.PATH)
 _names = click.argument("names", metavar="[NAME]...", shell_complete=completion.published, nargs=-1)
@@ -92,7 +93,14 @@ def _change_lines(changes: Sequence["Change"]) -> list[str]:
 @option.together(option.wheelhouse, option.dry_run)
 @reports
 def prune(
-    outcome: Outcome, names: Sequence[str], keep: int | None, days: int | None, **flags: Any
+    outcome: Outcome,
+    names: Sequence[str],
+    keep: int | None,
+    days: int | None,
+    keep_locked: Sequence[str],
+    yes: bool,
+    wheelhouse: str | None,
+    dry_run: bool,
 ) -> None:
     """Delete old builds. The current ones stay, and so does what a named lock pins."""
     from hipbuild.projects.kept import pinned_in
@@ -102,11 +110,11 @@ def prune(
 
     if keep is None and days is None:
         raise click.UsageError("say what is old, with --keep N or --older-than DAYS")
-    house = option.open_wheelhouse(flags["wheelhouse"], must_exist=True)
-    locks = [Path(lock).expanduser() for lock in flags["keep_locked"]]
+    house = option.open_wheelhouse(wheelhouse, must_exist=True)
+    locks = [Path(lock).expanduser() for lock in keep_locked]
     policy = pruning.PrunePolicy(keep=keep or 1, days=days or 0, is_pinned=pinned_in(locks, house))
     going = pruning.prunable(house, projects_named(reader_of(house), names), policy)
-    is_agreed = bool(going) and not flags["dry_run"] and (flags["yes"] or _user_agrees(going))
+    is_agreed = bool(going) and not dry_run and (yes or _user_agrees(going))
     if is_agreed:
         going = pruning.prune(house, going, policy)
     size = sum(build.size for build in going)
@@ -152,7 +160,8 @@ def push(
     source = option.open_wheelhouse(wheelhouse, must_exist=True)
     target = pushing.open_target(folder)
     projects = projects_named(reader_of(source), names)
-    pushed = pushing.push(source, target, projects, dry_run=dry_run)
+    pushed = pushing.Push(source, target, dry_run)
+    pushed.run(projects)
     outcome.document |= {"files": _files_in(pushed.copied), "changes": pushed.changes}
     outcome.errors += pushed.errors
     outcome.lines += _change_lines(pushed.changes)

@@ -75,11 +75,12 @@ def specs_of(
         fetching = FetchOptions(settings, update=how.update, dry_run=how.dry_run)
         return draft.recipe_for_project(name, kind, fetching)
 
-    groups = list(filter(shard.has_targets, _target_groups(settings, fat=fat)))
+    groups = list(filter(shard.has_targets, target_groups(settings, fat=fat)))
     files = {name: recipe_for(name) for name in names if groups}
     wanted = {file.path for name, file in files.items() if shard.has_recipe(name, file)}
     if not wanted:
         return []
+    projects = {file.path: name for name, file in files.items() if names_a_project(name)}
     recipes = list({file.path: file for file in files.values()}.values())
     _check_usage(recipes, kind, {"--ref": ref, "--source": source})
     python = settings.python
@@ -88,6 +89,7 @@ def specs_of(
     return [
         BuildSpec(
             file=file,
+            project=projects.get(file.path),
             targets=targets,
             options=chosen,
             ref=ref,
@@ -140,17 +142,17 @@ def _expanded(
     entry: MatrixEntry, settings: Settings, how: RunOptions, shard: Shard
 ) -> Iterator[BuildSpec]:
     """Yield a spec for each combination of the values that an entry lists."""
-    axes = {name: _listed(getattr(entry, name)) for name in ("rocm", "python", "image")}
+    axes = {name: axis_values(getattr(entry, name)) for name in ("rocm", "python", "image")}
     axes = {name: values or [getattr(settings, name)] for name, values in axes.items()}
-    options = {name: _listed(values) for name, values in entry.options.items()}
-    own = replace(settings, arch=tuple(_listed(entry.arch)) or settings.arch)
+    options = {name: axis_values(values) for name, values in entry.options.items()}
+    own = replace(settings, arch=tuple(axis_values(entry.arch)) or settings.arch)
     for ref, torch, chosen, place in itertools.product(
-        _listed(entry.ref) or [None],
-        _listed(entry.torch) or [None],
-        _combinations(options),
-        _combinations(axes),
+        axis_values(entry.ref) or [None],
+        axis_values(entry.torch) or [None],
+        combinations(options),
+        combinations(axes),
     ):
-        names, there = _listed(entry.recipe), replace(own, **place)
+        names, there = axis_values(entry.recipe), replace(own, **place)
         yield from specs_of(
             names,
             there,
@@ -164,15 +166,18 @@ def _expanded(
         )
 
 
-def _listed(value: Any) -> list[Any]:
+def axis_values(value: Any) -> list[Any]:
+    """Return the values of a key that has one value or a list."""
     return list(value) if isinstance(value, tuple) else [value]
 
 
-def _combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+def combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    """Return every way to choose one value on each axis."""
     return [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
 
 
-def _target_groups(settings: Settings, *, fat: bool) -> list[tuple[Target, ...]]:
+def target_groups(settings: Settings, *, fat: bool) -> list[tuple[Target, ...]]:
+    """Return the targets of each build: all in one if it is `fat`, or else one each."""
     targets = parse_targets(settings.arch) if settings.arch else gfx.detect_targets()
     if not targets:
         raise InputError(

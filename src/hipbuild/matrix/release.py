@@ -3,8 +3,13 @@
 from collections.abc import Sequence
 
 from hipbuild.base import events
+from hipbuild.base.records import digest_of
+from hipbuild.matrix.cells import cells_for, digest_of_recipe, public_options
 from hipbuild.matrix.task import Task
+from hipbuild.settings.model import Settings
+from hipbuild.wheelhouse import rules
 from hipbuild.wheelhouse.index import command_on, release
+from hipbuild.wheelhouse.manifest import Manifest, project_of
 from hipbuild.wheelhouse.status import indexes_for
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
@@ -34,19 +39,78 @@ def _fault_of(task: Task) -> str | None:
     return f"{task.spec} failed a check" if task.artifact else f"{task.spec} failed"
 
 
-def release_or_hold(house: WheelhouseFolder, group: Sequence[Task]) -> str | None:
-    """Release the builds of one package and version. If they stay held, return the reason."""
-    placed = []
+def attempt_of(
+    group: Sequence[Task],
+    tasks: Sequence[Task],
+    house: WheelhouseFolder,
+    settings: Settings,
+    *,
+    is_matrix: bool,
+) -> rules.Attempt:
+    """Describe what a run has done for one release. `tasks` are all the tasks of the run."""
+    submissions: list[rules.Submission] = []
+    matrix, failed, elsewhere = set[str](), set[str](), set[str]()
     for task in group:
-        if task.artifact:
-            manifest = house.published(task.artifact.path.name)
-            placed.append((manifest, indexes_for(manifest, task.spec.targets)))
-    reason = release(house, placed, next(filter(None, map(_fault_of, group)), None))
-    if reason:
-        name, version = placed[0][0].name, placed[0][0].version.partition("+")[0]
-        pin = f"{name}=={version}"
-        events.warn(
-            f"{name} {version} is held, because {reason}. An exact pin installs it. To release "
-            f"it, mend that and run this again, or: {command_on(house, 'promote', pin)}"
+        if not task.artifact:
+            continue
+        manifest = house.published(task.artifact.path.name)
+        # Only builds of one source and recipe add up to a release.
+        revision = digest_of([manifest.inputs.source, digest_of_recipe(task.spec.file)])
+        cells = {f"{cell.name} {revision[:12]}": cell for cell in cells_for(task.spec, settings)}
+        for other in (each for each in tasks if _origin_of(each) == _origin_of(task)):
+            names = {name for name, cell in cells.items() if cell.is_built_by(other.spec)}
+            if other is task:
+                submissions += _submissions(task, manifest, revision, tuple(sorted(names)))
+            if not any(other is each for each in group):  # It has another name or version.
+                elsewhere |= names
+            elif _fault_of(other):
+                failed |= names
+        matrix |= cells.keys()
+    return rules.Attempt(
+        submissions=submissions,
+        failure=next(filter(None, map(_fault_of, group)), None),
+        failed_cells=frozenset(failed),
+        matrix=frozenset(matrix - elsewhere if is_matrix else ()),
+    )
+
+
+def _submissions(
+    task: Task, manifest: Manifest, revision: str, cells: tuple[str, ...]
+) -> list[rules.Submission]:
+    spec, inputs = task.spec, manifest.inputs
+    is_variant = rules.asks_for_variant(task.source.origin, spec.options, spec.file.recipe.options)
+    parts = [revision, public_options(spec), inputs.fetched or None, inputs.environment or None]
+    return [
+        rules.Submission(
+            file=manifest.file,
+            index=index,
+            is_variant=is_variant,
+            recipe_digest=digest_of(parts)[:16],
+            cells=cells,
         )
-    return reason
+        for index in indexes_for(manifest, spec.targets)
+    ]
+
+
+def release_or_hold(house: WheelhouseFolder, attempt: rules.Attempt) -> str | None:
+    """Release the builds of one package and version. If they stay held, return the reason."""
+    name = project_of(attempt.submissions[0].file)
+    project = release(house, name, attempt)
+    for each in attempt.submissions:
+        build = project.builds[each.file]
+        if not (reason := build.listing.held.get(each.index)):
+            continue
+        way_out = "To release it, fix that and run this again"
+        if reason == rules.WAITING:
+            missing = {*(build.listing.entry(each.index).waits_for or ())} - rules.passed_cells(
+                project
+            )
+            targets = ", ".join(sorted({cell.partition(" ")[0] for cell in missing}))
+            way_out = f"To release it, build the rest, for {targets}"
+        promote = command_on(house, "promote", f"{name}=={build.release}")
+        events.warn(
+            f"{name} {build.release} is held, because {reason}. An exact pin installs it. "
+            f"{way_out}, or: {promote}"
+        )
+        return reason
+    return None

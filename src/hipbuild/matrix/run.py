@@ -16,7 +16,7 @@ from hipbuild.base.together import run_together
 from hipbuild.executors.interface import Executor
 from hipbuild.executors.pool import ExecutorPool, executor_pool
 from hipbuild.interpreter import python_versions
-from hipbuild.matrix.release import by_release, release_or_hold
+from hipbuild.matrix.release import attempt_of, by_release, release_or_hold
 from hipbuild.matrix.report import Report, Row
 from hipbuild.matrix.task import Task
 from hipbuild.pipeline.job import RunOptions
@@ -53,7 +53,7 @@ def run_builds(
             else:
                 _build_all(tasks, pool)
         finally:
-            _release_all(tasks, pool.house)
+            _release_all(tasks, pool.house, settings, is_matrix=lock is not None)
             for task in tasks:
                 _add_to(report, task)
             if lock and not options.dry_run:
@@ -146,10 +146,13 @@ def _note_result(task: Task, result: BuildResult) -> None:
         task.state = "already built" if result.artifact.cached else "built"
 
 
-def _release_all(tasks: Sequence[Task], house: WheelhouseFolder) -> None:
+def _release_all(
+    tasks: Sequence[Task], house: WheelhouseFolder, settings: Settings, *, is_matrix: bool
+) -> None:
     for group in by_release(tasks):
         with group[0].attempt():
-            held = release_or_hold(house, group)
+            attempt = attempt_of(group, tasks, house, settings, is_matrix=is_matrix)
+            held = release_or_hold(house, attempt)
             for task in group:
                 task.artifact = replace(task.artifact, held=held) if task.artifact else None
 

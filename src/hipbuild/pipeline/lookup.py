@@ -99,7 +99,7 @@ def _builds_by_project(recipe: str, house: WheelhouseFolder) -> Iterator[list[St
 
 def _newest_first(house: WheelhouseFolder, name: str) -> list[StoredBuild]:
     builds = builds_of(house, canonicalize_name(name))
-    return sorted(builds, key=lambda build: build.created, reverse=True)
+    return sorted(builds, key=lambda build: build.arrival, reverse=True)
 
 
 def _note_what_changed(plan: Plan, house: WheelhouseFolder) -> None:

@@ -16,6 +16,8 @@ class BuildSpec(msgspec.Struct, frozen=True, kw_only=True):
     """One artifact that the user has asked for, by flags or in a matrix."""
 
     file: RecipeFile
+    project: str | None = None
+    """The project that was given in place of a recipe, if `file` is a draft."""
     targets: tuple[Target, ...]
     options: dict[str, OptionValue]
     ref: str | None = None

@@ -215,20 +215,15 @@ class Adder:
 def _offer(
     house: WheelhouseFolder, stored: Sequence[tuple[Manifest, Added]]
 ) -> Iterator[Added | HipbuildError]:
-    """List them all at once. If that fails, try each project alone, so that one stops no other."""
-    try:
-        offer_all(house, [(manifest, added.indexes) for manifest, added in stored])
-    except (HipbuildError, OSError) as error:
-        projects: dict[str, list[tuple[Manifest, Added]]] = {}
-        for manifest, added in stored:
-            projects.setdefault(manifest.name, []).append((manifest, added))
-        if len(projects) == 1:
+    """List the wheels project by project, so that an error in one does not stop the others."""
+    for name in dict.fromkeys(manifest.name for manifest, _ in stored):
+        own = [(manifest, added) for manifest, added in stored if manifest.name == name]
+        try:
+            offer_all(house, [(manifest, added.indexes) for manifest, added in own])
+        except (HipbuildError, OSError) as error:
             yield as_hipbuild_error(error)
         else:
-            for of_one_project in projects.values():
-                yield from _offer(house, of_one_project)
-    else:
-        yield from (added for _, added in stored)
+            yield from (added for _, added in own)
 
 
 def _by_release(

@@ -6,12 +6,20 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from hipbuild.base.errors import HipbuildError, MissingError
 from hipbuild.base.records import read_record
 from hipbuild.recipe.model import Kind
-from hipbuild.wheelhouse.manifest import check_fields
-from hipbuild.wheelhouse.status import FileName, IndexName, StoredBuild, by_index, newest_in
+from hipbuild.wheelhouse.manifest import check_identity, check_values
+from hipbuild.wheelhouse.status import (
+    FileName,
+    IndexName,
+    StoredBuild,
+    by_index,
+    newest_in,
+    unpruned,
+)
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 _T = TypeVar("_T")
@@ -19,15 +27,27 @@ _T = TypeVar("_T")
 CONTENTS = "catalog.json"
 
 
-class Catalog(msgspec.Struct, frozen=True, kw_only=True):
-    """One project's builds, as catalog/PROJECT.json holds them."""
+class Catalog(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One project's builds, as catalog/PROJECT.json has them."""
 
-    schema: Literal[1] = 1
+    schema: Literal[1, 2]
     builds: list[StoredBuild]
+    pruned: list[StoredBuild] = []
 
     def __post_init__(self) -> None:
-        for build in self.builds:
-            check_fields(build, build.variant.targets, build.glibc)
+        for build in (*self.builds, *self.pruned):
+            check_identity(build.file, build.name, build.tag, build.kind, build.sha256)
+            check_values(build.variant.targets, (build.version, build.glibc))
+
+    @classmethod
+    def of(cls, builds: Sequence[StoredBuild]) -> "Catalog":
+        """Make a project's catalog. It keeps schema 1 until the project's listings are migrated."""
+        builds = sorted(builds, key=lambda build: build.file)
+        if all(build.listing.schema == 1 for build in builds):
+            return cls(schema=1, builds=[replace(b, code_digest=None) for b in unpruned(builds)])
+        return cls(
+            schema=2, builds=unpruned(builds), pruned=[b for b in builds if b.listing.pruned]
+        )
 
 
 class Offer(msgspec.Struct, frozen=True, kw_only=True):
@@ -63,14 +83,15 @@ def catalog_name(project: str) -> str:
     return f"catalog/{project}.json"
 
 
+def stored_catalog(house: WheelhouseFolder, project: str) -> Catalog | None:
+    """Return a project's catalog, unless it is missing, damaged, or older than a journal."""
+    return None if house.journal(project) else _stored(house.root / catalog_name(project), Catalog)
+
+
 def builds_of(house: WheelhouseFolder, project: str) -> list[StoredBuild]:
-    """Return a project's builds, reading the records of only those that its catalog lacks."""
-    is_trusted = house.unfinished(project) is None
-    catalog = _stored(house.root / catalog_name(project), Catalog) if is_trusted else None
-    if not catalog:
-        return house.builds(project)
-    known = {build.file: build for build in catalog.builds}
-    return [known.get(file) or house.build(project, file) for file in house.files_of(project)]
+    """Return a project's builds, reading only the records that are not in its catalog."""
+    catalog = stored_catalog(house, project)
+    return unpruned(house.builds(project, [*catalog.builds, *catalog.pruned] if catalog else ()))
 
 
 def stored_summaries(house: WheelhouseFolder) -> dict[str, Summary]:
@@ -94,6 +115,7 @@ def summaries_of(house: WheelhouseFolder, stored: dict[str, Summary]) -> dict[st
 
 def summarize(builds: Sequence[StoredBuild]) -> Summary:
     """Return the summary of one project's builds."""
+    builds = unpruned(builds)
     wheels = [build for build in builds if build.kind == "wheel"]
     offers = []
     for index, listed in sorted(by_index(builds).items()):

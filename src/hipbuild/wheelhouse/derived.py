@@ -10,12 +10,12 @@ import msgspec
 
 from hipbuild.base import files
 from hipbuild.base.errors import HipbuildError
-from hipbuild.base.ownership import foreign_error, is_cut_short, is_replaceable
+from hipbuild.base.ownership import is_cut_short, is_replaceable
 from hipbuild.wheelhouse import catalog, pages
 from hipbuild.wheelhouse.catalog import Catalog, Contents, Summary
 from hipbuild.wheelhouse.front_page import front_page, is_front_page
 from hipbuild.wheelhouse.status import INDEX_FOLDER, StoredBuild, by_index, included_in, unpruned
-from hipbuild.wheelhouse.store import OTHER_WHEELHOUSE, WheelhouseFolder, is_metadata
+from hipbuild.wheelhouse.store import WheelhouseFolder, is_metadata
 
 Changes = dict[Path, bytes | None]
 """The new content of files, in the order in which to write them. None removes a file."""
@@ -30,54 +30,39 @@ _CATALOG_START = re.compile(rb'\{\s*"schema":[^,]*(\}\s*$|,\s*"(builds|projects)
 _CATALOG_KEYS = re.compile(rb'"(has_files|metadata_sha256)":')
 
 
-def changes_for(house: WheelhouseFolder, builds: Mapping[str, Sequence[StoredBuild]]) -> Changes:
-    """Return what follows from these projects having `builds`, reading no other's records.
+def changes_for(
+    house: WheelhouseFolder, builds: Mapping[str, Sequence[StoredBuild]], *, rebuild: bool = False
+) -> tuple[Changes, list[Path]]:
+    """Return the changes that follow from these projects having `builds`, and foreign files.
 
-    Someone else's file in the place of a page that is needed is refused.
+    Other projects are taken from the catalogs. With `rebuild`, `builds` has every project, and
+    pages that none of them needs are removed. A foreign file is one that hipbuild did not write,
+    in the place of a page. It is never changed.
     """
-    builds = {project: unpruned(each) for project, each in builds.items()}
-    stored = catalog.stored_summaries(house)
+    stored = {} if rebuild else catalog.stored_summaries(house)
     own = {project: catalog.summarize(each) for project, each in builds.items()}
     summaries = catalog.summaries_of(house, stored | own)
     before, members = members_of(stored), members_of(summaries)
-    wanted: dict[str, bytes | None] = {}
-    touched: dict[str, list[str]] = {project: [] for project in builds}
+    wanted: dict[str, bytes | None] = dict.fromkeys(_present(house) if rebuild else ())
+    for project, each in builds.items():
+        indexes = [i for i in before | members if project in before.get(i, []) + members.get(i, [])]
+        wanted.update(_project_files(project, each, indexes))
     for index in before | members:
-        changed = builds.keys() & {*before.get(index, ()), *members.get(index, ())}
-        if not changed:
+        if not builds.keys() & {*before.get(index, ()), *members.get(index, ())}:
             continue
-        for project in changed:
-            touched[project].append(index)
         for other in members.get(index, ()):
             # A new index starts with the wheels that it includes.
             is_guest = index not in summaries[other].indexes and other not in builds
             if is_guest and not (house.root / _page(index, other)).exists():
                 with suppress(HipbuildError):
-                    wanted |= _project_files(other, catalog.builds_of(house, other), [index])
+                    rows = pages.rows_of(index, by_index(catalog.builds_of(house, other)))
+                    wanted[_page(index, other)] = pages.files_page(other, rows)
         wanted[_page(index)] = pages.projects_page(members[index]) if index in members else None
-    first: dict[str, bytes | None] = {}
-    for project, indexes in touched.items():
-        first.update(_project_files(project, builds[project], indexes))
-    if summaries != stored or not (house.root / FRONT_PAGE).exists():
-        wanted |= _top_files(summaries)
-    changes, in_the_way = permitted(house, _differing(house, first | wanted))
-    if in_the_way:
-        raise foreign_error(in_the_way[0], OTHER_WHEELHOUSE)
-    return changes
-
-
-def changes_for_all(
-    house: WheelhouseFolder, builds: Mapping[str, Sequence[StoredBuild]]
-) -> Changes:
-    """Return what follows from the records alone. Pages that nothing stands behind are removed."""
-    builds = {project: unpruned(each) for project, each in builds.items() if unpruned(each)}
-    summaries = {project: catalog.summarize(each) for project, each in builds.items()}
-    members = members_of(summaries)
-    wanted: dict[str, bytes | None] = dict.fromkeys(_present(house))
-    for project, each in builds.items():
-        wanted |= _project_files(project, each, [i for i in members if project in members[i]])
-    wanted |= {_page(index): pages.projects_page(names) for index, names in members.items()}
-    return _differing(house, wanted | _top_files(summaries))
+    if rebuild or summaries != stored or not (house.root / FRONT_PAGE).exists():
+        wanted[FRONT_PAGE] = front_page(summaries)
+        wanted[catalog.CONTENTS] = msgspec.json.encode(Contents(projects=summaries))
+    paths = {house.root / name: content for name, content in wanted.items()}
+    return permitted(house, {path: new for path, new in paths.items() if new != _content_of(path)})
 
 
 def permitted(house: WheelhouseFolder, changes: Changes) -> tuple[Changes, list[Path]]:
@@ -144,19 +129,8 @@ def _project_files(
     for index in indexes:
         rows = pages.rows_of(index, listed)
         yield _page(index, project), pages.files_page(project, rows) if rows else None
-    in_order = sorted(builds, key=lambda build: build.file)
-    content = msgspec.json.encode(Catalog(builds=in_order)) if builds else None
+    content = msgspec.json.encode(Catalog.of(builds)) if unpruned(builds) else None
     yield catalog.catalog_name(project), content
-
-
-def _top_files(summaries: dict[str, Summary]) -> dict[str, bytes | None]:
-    contents = msgspec.json.encode(Contents(projects=summaries))
-    return {FRONT_PAGE: front_page(summaries), catalog.CONTENTS: contents}
-
-
-def _differing(house: WheelhouseFolder, wanted: Mapping[str, bytes | None]) -> Changes:
-    paths = {house.root / name: content for name, content in wanted.items()}
-    return {path: new for path, new in paths.items() if new != _content_of(path)}
 
 
 def _content_of(path: Path) -> bytes | None:

@@ -1,9 +1,7 @@
 """Make the manifest of a file."""
 
 import hashlib
-import zipfile
 from email.parser import BytesHeaderParser
-from pathlib import Path
 
 import msgspec
 
@@ -18,8 +16,7 @@ from hipbuild.plan.pinned import Pinned
 from hipbuild.recipe.placeholders import reads_torch
 from hipbuild.version import __version__
 from hipbuild.wheelhouse.manifest import Manifest, Variant
-
-_LARGEST_METADATA = 16 << 20
+from hipbuild.wheelhouse.store import core_metadata
 
 
 def manifest_for(made: Packaged, plan: Plan, requirements: Pinned, needs: Needs) -> Manifest:
@@ -65,15 +62,3 @@ def manifest_of_file(
         hipbuild=__version__,
         **origin,
     )
-
-
-def core_metadata(artifact: Path) -> bytes | None:
-    """Return a wheel's METADATA, with which an installer resolves without the wheel (PEP 658)."""
-    if artifact.suffix != ".whl":
-        return None
-    with zipfile.ZipFile(artifact) as wheel:
-        for member in wheel.infolist():
-            folder, _, name = member.filename.partition("/")
-            if folder.endswith(".dist-info") and name == "METADATA":
-                return wheel.read(member) if member.file_size <= _LARGEST_METADATA else None
-    return None

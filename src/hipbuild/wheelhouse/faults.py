@@ -13,10 +13,9 @@ from typing import Literal
 from hipbuild.base import events, files
 from hipbuild.base.errors import HipbuildError, MissingError
 from hipbuild.wheelhouse import derived
-from hipbuild.wheelhouse.describe import core_metadata
-from hipbuild.wheelhouse.ledger import finish_journals
 from hipbuild.wheelhouse.status import StoredBuild
-from hipbuild.wheelhouse.store import WheelhouseFolder, is_artifact_of
+from hipbuild.wheelhouse.store import WheelhouseFolder, core_metadata, is_artifact_of
+from hipbuild.wheelhouse.transaction import finish_journals
 
 _RECORD = re.compile(r"(.+\.(?:whl|tar\.zst))\.(?:json|listing|checks|metadata)")
 # A younger one may belong to a publisher that is at work.
@@ -56,9 +55,10 @@ def audit(house: WheelhouseFolder, *, repair: bool) -> tuple[int, list[Fault]]:
         if repair:
             finish_journals(house, house.unfinished_projects())
         builds = {project: list(_readable(house, project)) for project in house.projects()}
-        mends |= derived.changes_for_all(house, builds)
-        mends, in_the_way = derived.permitted(house, mends)
-        faults += map(_foreign, in_the_way)
+        pages, in_the_way = derived.changes_for(house, builds, rebuild=True)
+        mends, foreign_metadata = derived.permitted(house, mends)
+        mends |= pages
+        faults += map(_foreign, foreign_metadata + in_the_way)
         if repair:
             derived.apply(house, mends)
             for path in leftovers:
@@ -129,9 +129,12 @@ def _publish(path: Path) -> str:
 
 
 def _readable(house: WheelhouseFolder, project: str) -> Iterator[StoredBuild]:
-    for file in house.files_of(project):
-        with suppress(HipbuildError):  # It is reported with its file.
-            yield house.build(project, file)
+    present = set(house.files_of(project))
+    for manifest in sorted((house.root / "files" / project).glob("[!.]*-*.json")):
+        with suppress(HipbuildError, OSError):  # It is reported with its file.
+            build = house.build(project, manifest.stem)
+            if build.file in present or build.listing.pruned:
+                yield build
 
 
 def _leftovers(house: WheelhouseFolder) -> Iterator[Path]:

@@ -1,120 +1,110 @@
 """List stored files in their indexes: first held, then released. Withdraw those that fail."""
 
 import os
+import secrets
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from hipbuild.base import events
 from hipbuild.base.errors import CheckError
-from hipbuild.wheelhouse.ledger import Ledger, publish_with
+from hipbuild.checks.result import failures
+from hipbuild.wheelhouse import rules
 from hipbuild.wheelhouse.manifest import Manifest
-from hipbuild.wheelhouse.results import withdrawal
+from hipbuild.wheelhouse.project import Place, Project
+from hipbuild.wheelhouse.results import for_target
 from hipbuild.wheelhouse.status import StoredBuild, target_of
 from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.transaction import transact
 
-Placed = tuple[Manifest, Sequence[str]]
-"""A file, and the indexes that it is meant for."""
 
-_STILL_RUNNING = "the run that built it has not ended"
+def new_id() -> str:
+    """Return a random ID for a request or a recall."""
+    return secrets.token_hex(6)
 
 
 def hold(house: WheelhouseFolder, manifest: Manifest, indexes: Sequence[str]) -> dict[str, str]:
     """List a file as held where it is new. Return where a check has withdrawn it, and why."""
+    file, own = manifest.file, Project().with_build(house.build(manifest.name, manifest.file))
 
-    def decide(ledger: Ledger) -> None:
-        build = ledger.build_of(manifest)
-        if build.listing.pruned:
-            build = ledger.change(build, indexes={}, held={}, pruned=None)
-        new = [index for index in indexes if index not in build.listing.places]
-        ledger.change(build, held=build.listing.held | dict.fromkeys(new, _STILL_RUNNING))
-        follow_results(ledger, manifest, new)
+    def change(project: Project) -> Project:
+        return _listed(house, project, manifest, indexes)
 
-    listing = house.listing_of(manifest.file)
-    withdrawn = _withdrawals(house, manifest, listing.places)
-    is_listed = set(indexes) <= set(listing.places) and not listing.pruned
-    if is_listed and withdrawn == listing.withdrawn:
-        return withdrawn
-    ledger = publish_with(house, [manifest.name], decide)
-    return ledger.builds(manifest.name)[manifest.file].listing.withdrawn
+    if change(own) != own:  # Otherwise the rest of the project need not be read.
+        own = transact(house, manifest.name, change, only=[file]).after
+    return own.builds[file].listing.withdrawn
 
 
-def release(house: WheelhouseFolder, placed: Sequence[Placed], failure: str | None) -> str | None:
-    """Offer the builds of one release all at once, or go on holding them and return the reason.
+def _listed(
+    house: WheelhouseFolder, project: Project, manifest: Manifest, indexes: Sequence[str]
+) -> Project:
+    if manifest.file not in project.builds:
+        house.published(manifest.file)  # Raises the error for a file that is gone.
+    project = rules.hold(project, manifest.file, indexes, rules.STILL_RUNNING)
+    return rules.apply_checks(project, manifest.file, house.checks_of(manifest))
 
-    `failure` says what has gone wrong with one of them. What is live already stays so.
-    """
-    warnings: list[str] = []
 
-    def decide(ledger: Ledger) -> None:
-        builds = [(ledger.build_of(manifest), indexes) for manifest, indexes in placed]
-        warnings[:] = filter(None, (_recall_warning(house, *each) for each in builds))
-        recalled = (
-            f"{b.version} is out of use" for b, at in builds if _recall_warning(house, b, at)
-        )
-        if reason := failure or next(recalled, None):
-            _keep_holding(ledger, builds, reason)
-        else:
-            warnings.extend(text for each in placed for text in _offer(ledger, *each))
+def release(house: WheelhouseFolder, name: str, attempt: rules.Attempt) -> Project:
+    """Release or hold the builds that a run has made for one release, and return their project."""
+    places, request = [(each.file, each.index) for each in attempt.submissions], new_id()
 
-    name = placed[0][0].name
-    builds = publish_with(house, [name], decide).builds(name)
+    def change(project: Project) -> Project:
+        return rules.submit(project, attempt, request)
+
+    project = transact(house, name, change, only=[file for file, _ in places]).after
+    warn_unless_current(house, project, places)
+    return project
+
+
+def offer_all(house: WheelhouseFolder, placed: Sequence[tuple[Manifest, Sequence[str]]]) -> None:
+    """Offer files of one project in their indexes, in this order."""
+    places = [(manifest.file, index) for manifest, indexes in placed for index in indexes]
+    request = new_id()
+
+    def change(project: Project) -> Project:
+        for manifest, indexes in placed:
+            project = rules.apply_recalls(_listed(house, project, manifest, indexes))
+            for index in indexes:
+                project = rules.request_live(project, manifest.file, index, request)
+        return project
+
+    update = transact(house, placed[0][0].name, change, only={file for file, _ in places})
+    warn_unless_current(house, update.after, places)
+
+
+def apply_results(house: WheelhouseFolder, manifest: Manifest) -> dict[str, str]:
+    """Withdraw a file, or restore it, after a run of its checks. Return where it is withdrawn."""
+    file = manifest.file
+
+    def change(project: Project) -> Project:
+        project, latest = _listed(house, project, manifest, []), house.runs_of(manifest)[-1]
+        for index in project.builds[file].listing.held:
+            if failures(for_target(latest.checks, target_of(index))):
+                project = project.with_entry(file, index, cells=(), waits_for=None)
+        return project
+
+    return transact(house, manifest.name, change, only=[file]).after.builds[file].listing.withdrawn
+
+
+def warn_unless_current(house: WheelhouseFolder, project: Project, places: Iterable[Place]) -> None:
+    """Warn about each file that is recalled, or that stays behind another, with the way out."""
+    warnings = []
+    for file, index in places:
+        build = project.builds[file]
+        listing = build.listing
+        if listing.yanked:
+            warnings.append(
+                f"this build is yanked: {listing.yanked}. {how_to_unyank(house, build)}"
+            )
+        elif older := listing.rolled_back.get(index):
+            promote = command_on(house, "promote", f"{build.name}=={build.release}")
+            warnings.append(f"this build was rolled back to {older}. To offer it again: {promote}")
+        elif not listing.obstacle(index) and (why := rules.why_not_current(project, file, index)):
+            warnings.append(
+                f"this build is not the current one in {index}, because {why}. An exact pin or "
+                f"its path installs it; to make it current: {command_on(house, 'promote', file)}"
+            )
     for text in dict.fromkeys(warnings):
         events.warn(text)
-    reasons = (builds[m.file].listing.held.get(index) for m, at in placed for index in at)
-    return next(filter(None, reasons), None)
-
-
-def _keep_holding(
-    ledger: Ledger, builds: Sequence[tuple[StoredBuild, Sequence[str]]], reason: str
-) -> None:
-    is_alone = sum(len(indexes) for _, indexes in builds) == 1
-    for build, indexes in builds:
-        listing = ledger.latest(build).listing
-        held = listing.held | {index: reason for index in indexes if index in listing.held}
-        if is_alone and indexes[0] in listing.withdrawn:
-            held.pop(indexes[0], None)  # Nothing waits for it, so `verify` may offer it again.
-        ledger.change(build, held=held)
-
-
-def offer_all(house: WheelhouseFolder, placed: Sequence[Placed]) -> None:
-    """Offer each file in its indexes, in this order, and make the pages once."""
-    warnings: list[str] = []
-
-    def decide(ledger: Ledger) -> None:
-        warnings.clear()
-        for manifest, indexes in placed:
-            warnings.extend(_offer(ledger, manifest, indexes))
-            if warning := _recall_warning(house, ledger.build_of(manifest), indexes):
-                warnings.append(warning)
-
-    publish_with(house, [manifest.name for manifest, _ in placed], decide)
-    for text in warnings:
-        events.warn(text)
-
-
-def _offer(ledger: Ledger, manifest: Manifest, indexes: Sequence[str]) -> list[str]:
-    """Make a file current in `indexes`, unless it is withdrawn or a variant. Return warnings."""
-    build = follow_results(ledger, manifest, indexes)
-    sound = [index for index in indexes if index not in build.listing.withdrawn]
-    promote = command_on(ledger.house, "promote", manifest.file)
-    return [
-        f"this build is not the current one in {index}, because {reason}. An exact pin or "
-        f"its path installs it; to make it current: {promote}"
-        for index, reason in ledger.rank(build, sound, displace=False).items()
-    ]
-
-
-def _recall_warning(
-    house: WheelhouseFolder, build: StoredBuild, indexes: Sequence[str]
-) -> str | None:
-    listing = build.listing
-    if listing.yanked:
-        return f"this build is yanked: {listing.yanked}. {how_to_unyank(house, build)}"
-    for index in indexes:
-        if older := listing.rolled_back.get(index):
-            promote = command_on(house, "promote", f"{build.name}=={build.release}")
-            return f"this build was rolled back to {older}. To offer it again: {promote}"
-    return None
 
 
 def how_to_unyank(house: WheelhouseFolder, build: StoredBuild) -> str:
@@ -123,44 +113,10 @@ def how_to_unyank(house: WheelhouseFolder, build: StoredBuild) -> str:
     return f"To offer it again: {command_on(house, 'yank', '--undo', what)}"
 
 
-def command_on(house: WheelhouseFolder, *words: str) -> str:
-    """Return a shell line for one of the commands of `hipbuild index`, on this wheelhouse."""
-    return shlex.join(["hipbuild", "index", *words, "--wheelhouse", os.path.relpath(house.root)])
-
-
-def apply_results(house: WheelhouseFolder, manifest: Manifest) -> dict[str, str]:
-    """Withdraw a file, or offer it again, as its records say. Return where it is withdrawn."""
-
-    def decide(ledger: Ledger) -> None:
-        follow_results(ledger, manifest, [])
-
-    ledger = publish_with(house, [manifest.name], decide)
-    return ledger.builds(manifest.name)[manifest.file].listing.withdrawn
-
-
-def follow_results(ledger: Ledger, manifest: Manifest, asked: Sequence[str]) -> StoredBuild:
-    """Withdraw a file where its checks say so, among its own indexes and those `asked` for.
-
-    Where it is no longer withdrawn, it has its old rank. If it had none, it is listed now.
-    """
-    build = ledger.build_of(manifest)
-    old = build.listing
-    withdrawn = _withdrawals(ledger.house, manifest, sorted({*asked, *old.places}))
-    unlisted = {*old.withdrawn, *old.held} - {*withdrawn, *old.indexes}
-    waiting = dict.fromkeys(sorted(unlisted & old.held.keys()), 0)
-    ledger.change(build, withdrawn=withdrawn, indexes=old.indexes | waiting, pruned=None)
-    ledger.rank(build, sorted(unlisted - waiting.keys()), displace=False)
-    return ledger.build_of(manifest)
-
-
-def _withdrawals(
-    house: WheelhouseFolder, manifest: Manifest, indexes: Sequence[str]
-) -> dict[str, str]:
-    checks, withdrawn = house.checks_of(manifest), {}
-    for index in indexes:
-        if failure := withdrawal(checks, target_of(index)):
-            withdrawn[index] = f"it failed the check {failure.name}: {failure.detail}"
-    return withdrawn
+def command_on(house: WheelhouseFolder, *arguments: str) -> str:
+    """Return one of the commands of `hipbuild index` for this wheelhouse, quoted for a shell."""
+    location = os.path.relpath(house.root)
+    return shlex.join(["hipbuild", "index", *arguments, "--wheelhouse", location])
 
 
 def withdrawn_error(
@@ -171,6 +127,6 @@ def withdrawn_error(
         "withdrawn",
         f"{manifest.file} is withdrawn from {', '.join(reasons)}",
         detail="\n".join(dict.fromkeys(reasons.values())),
-        hint="mend the source or the recipe. It is withdrawn until that check passes: "
+        hint="fix the source or the recipe. It is withdrawn until that check passes: "
         f"hipbuild verify {shlex.quote(str(house.path_of(manifest)))}",
     )

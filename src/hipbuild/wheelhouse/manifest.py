@@ -2,21 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import msgspec
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from hipbuild.base.records import digest_of
 from hipbuild.binaries.needs import Needs
 from hipbuild.checks.result import Check
 from hipbuild.plan.inputs import Inputs
 from hipbuild.plan.pinned import Pinned
 from hipbuild.recipe.model import Kind, OptionValue, Verify
 from hipbuild.recipe.scripts import CheckScript
-
-if TYPE_CHECKING:
-    from hipbuild.wheelhouse.status import StoredBuild
 
 # A record's fields become paths and links.
 _PROJECT = re.compile(r"\w[\w-]*")
@@ -79,8 +77,17 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         hip = self.inputs.hip
         if bool(self.recipe) != bool(self.inputs.recipe) or (self.recipe and self.rocm and not hip):
             raise ValueError("`inputs` is garbled")
-        versions = (self.rocm, hip, self.needs.glibc, self.needs.glibcxx)
-        check_fields(self, (*self.targets, *self.variant.targets), *versions)
+        check_identity(self.file, self.name, self.tag, self.kind, self.sha256)
+        versions = (self.version, self.rocm, hip, self.needs.glibc, self.needs.glibcxx)
+        check_values((*self.targets, *self.variant.targets), versions)
+
+    @property
+    def code_digest(self) -> str | None:
+        """A hash of the inputs that say what to build, without those of the target and machine."""
+        inputs = self.inputs
+        source = (inputs.source, inputs.subdirectory, inputs.fetched, inputs.patches)
+        parts = (*source, inputs.recipe, inputs.options, inputs.environment)
+        return digest_of([part or None for part in parts])[:16] if self.recipe else None
 
     @property
     def promises(self) -> Verify | None:
@@ -106,21 +113,24 @@ def project_of(file: str) -> str:
     return canonicalize_name(file.partition("-")[0])
 
 
-def check_fields(
-    record: "Manifest | StoredBuild", targets: Sequence[str], *versions: str | None
-) -> None:
+def check_identity(file: str, name: str, tag: str, kind: Kind, sha256: str) -> None:
     """Raise ValueError for a garbled field. In a model's `__post_init__`, msgspec reports that."""
-    is_wheel = record.kind == "wheel"
-    ending = f"-{record.tag}.whl" if is_wheel else f"-{record.tag}.tar.zst"
-    is_sound = {
-        "file": _FILE.fullmatch(record.file),
-        "name": is_project_name(record.name) and record.name == project_of(record.file),
-        "tag": record.file.endswith(ending) and (not is_wheel or _TAG.fullmatch(record.tag)),
-        "sha256": _SHA256.fullmatch(record.sha256),
-        "targets": all(map(_TARGET.fullmatch, targets)),
+    is_wheel = kind == "wheel"
+    ending = f"-{tag}.whl" if is_wheel else f"-{tag}.tar.zst"
+    is_valid = {
+        "file": _FILE.fullmatch(file),
+        "name": is_project_name(name) and name == project_of(file),
+        "tag": file.endswith(ending) and (not is_wheel or _TAG.fullmatch(tag)),
+        "sha256": _SHA256.fullmatch(sha256),
     }
-    if garbled := [name for name, holds in is_sound.items() if not holds]:
+    if garbled := [field for field in is_valid if not is_valid[field]]:
         raise ValueError(f"`{garbled[0]}` is garbled")
-    for version in (record.version, *versions):
+
+
+def check_values(targets: Sequence[str], versions: Sequence[str | None]) -> None:
+    """Raise ValueError for a garbled target or version."""
+    if not all(map(_TARGET.fullmatch, targets)):
+        raise ValueError("`targets` is garbled")
+    for version in versions:
         if version is not None:
             Version(version)

@@ -28,6 +28,8 @@ def rows_of(index: str, listed: Mapping[str, Sequence[StoredBuild]]) -> list[_Ro
         for build in wheels:
             if obstacle := build.listing.obstacle(home):
                 rows[build.file] = build, build.listing.yanked or obstacle[1]
+            elif build.listing.entry(home).set_aside:
+                rows[build.file] = build, "it is a variant that has not been promoted"
             elif current[build.slot] is build:
                 rows[build.file] = build, None
             else:

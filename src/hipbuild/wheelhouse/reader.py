@@ -22,7 +22,7 @@ from hipbuild.network.urls import UnreachableError
 from hipbuild.settings.model import Settings
 from hipbuild.wheelhouse import catalog
 from hipbuild.wheelhouse.manifest import Manifest, project_of
-from hipbuild.wheelhouse.status import UNLISTED, Listing, StoredBuild, unpruned
+from hipbuild.wheelhouse.status import UNLISTED, Listing, StoredBuild
 from hipbuild.wheelhouse.store import WheelhouseFolder, check_hash
 
 _T = TypeVar("_T")
@@ -46,7 +46,7 @@ class _Folder:
         return catalog.summaries_of(self.house, catalog.stored_summaries(self.house))
 
     def builds(self, project: str) -> list[StoredBuild]:
-        return unpruned(catalog.builds_of(self.house, project))
+        return catalog.builds_of(self.house, project)
 
     def manifest(self, build: StoredBuild) -> Manifest:
         return self.house.manifest(build.name, build.file)

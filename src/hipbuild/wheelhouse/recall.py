@@ -1,8 +1,7 @@
 """`index yank` and `index promote`: take a release or a file out of use, or make it current."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -12,238 +11,284 @@ from hipbuild.base import events
 from hipbuild.base.errors import InputError, suggest
 from hipbuild.base.redaction import without_credentials
 from hipbuild.base.wording import listed
-from hipbuild.wheelhouse.index import command_on, how_to_unyank, withdrawn_error
-from hipbuild.wheelhouse.ledger import Ledger, editing
+from hipbuild.wheelhouse import rules
+from hipbuild.wheelhouse.index import command_on, how_to_unyank, new_id, withdrawn_error
 from hipbuild.wheelhouse.listed import projects_named
+from hipbuild.wheelhouse.project import ALL, Project, Recall, identities_of
 from hipbuild.wheelhouse.reader import reader_of
-from hipbuild.wheelhouse.status import (
-    Listing,
-    State,
-    StoredBuild,
-    by_index,
-    current_in,
-    precedence,
-    states_of,
-    target_of,
-    unpruned,
-)
+from hipbuild.wheelhouse.status import StoredBuild, precedence, target_of, unpruned
 from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.transaction import Change, Update, transact
 
 _Place = tuple[StoredBuild, str]
 """A build in one index."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Change:
-    """A file whose state in an index has changed."""
+@dataclass(frozen=True)
+class Selection:
+    """The argument of a command: a file, a full version, or a release."""
 
-    file: str
-    index: str
-    before: State | None
-    after: State
+    project: str
+    text: str
+    version: Version | None = None
+
+    @property
+    def is_release(self) -> bool:
+        """Whether it is a version without a local part."""
+        return bool(self.version and not self.version.local)
+
+    def builds_in(self, project: Project) -> list[StoredBuild]:
+        """Return the builds that it selects, oldest first. Raise if there are none."""
+        builds = sorted(project.builds.values(), key=lambda build: build.arrival)
+        names = [build.release if self.is_release else build.version for build in builds]
+        found = [
+            build
+            for build, name in zip(builds, names, strict=True)
+            if build.file == self.text or Version(name) == self.version
+        ]
+        if not found:
+            known = sorted(set(names), key=Version, reverse=True)
+            hint = f"choose from {listed(known)}"
+            raise InputError("unknown-artifact", f"the wheelhouse has no {self.text}", hint=hint)
+        return found
 
 
-@dataclass
+@dataclass(frozen=True)
 class Decision:
-    """The builds that a command has named, and what it has done to their project."""
+    """The builds that a command has selected, and what it has done to their project."""
 
     builds: list[StoredBuild]
-    is_release: bool
-    """They were named by a version with no label."""
-    changes: list[Change] = field(default_factory=list)
-    undo: str | None = None
-    """The shell line that takes it back."""
+    changes: list[Change]
+    undo: str | None
+    """The command that reverts it."""
 
 
-def changes_between(before: Sequence[StoredBuild], after: Sequence[StoredBuild]) -> list[Change]:
-    """Return the states that differ between two lists of one project's builds."""
-    old = states_of(before)
-    return [
-        Change(file=file, index=index, before=old.get((file, index)), after=state)
-        for (file, index), state in sorted(states_of(after).items())
-        if old.get((file, index)) != state
-    ]
+def select(house: WheelhouseFolder, argument: str) -> Selection:
+    """Parse a file name, the path of a file, or NAME==VERSION."""
+    text = Path(argument).name
+    name, is_pin, version = (part.strip() for part in text.partition("=="))
+    if is_pin:
+        (project,) = projects_named(reader_of(house), [name])
+        try:
+            return Selection(project, text, Version(version))
+        except InvalidVersion as error:
+            hint = suggest(version, {build.release for build in house.builds(project)})
+            raise InputError("bad-usage", f"{text} has no single version", hint=hint) from error
+    if canonicalize_name(name) in house.projects():
+        hint = f"write {name}==VERSION; `hipbuild index list {name}` shows the versions"
+        raise InputError("unknown-artifact", f"{name} names no release and no file", hint=hint)
+    return Selection((house.manifest_of(name) or house.published(name)).name, name)
 
 
-def yank(house: WheelhouseFolder, text: str, reason: str | None, *, dry_run: bool) -> Decision:
-    """Stop offering what `text` names, or with no `reason` offer it again."""
+def yank(house: WheelhouseFolder, argument: str, reason: str | None, *, dry_run: bool) -> Decision:
+    """Stop offering a release or a file. With no `reason`, offer it again."""
+    selection, recall_id = select(house, argument), new_id()
     if reason:
-        printable = reason.encode(errors="replace").decode()  # Arguments may hold any bytes.
+        printable = reason.encode(errors="replace").decode()  # Arguments may contain any bytes.
         reason = without_credentials(" ".join(printable.split()))
-    with _deciding(house, text, dry_run=dry_run) as (ledger, decision):
-        builds = decision.builds
-        if decision.is_release:
-            # A file that was yanked by itself keeps its reason, and outlasts the release's yank.
-            alone = [build for build in builds if is_yanked_alone(build.listing)]
-            together = [build for build in builds if build not in alone]
-            builds = together if reason or any(b.listing.yanked for b in together) else alone
-        builds = [build for build in builds if build.listing.yanked != reason]
-        for build in builds:
-            ledger.change(build, yanked=reason, yanked_with_release=decision.is_release)
-    if builds:
-        decision.undo = command_on(house, "yank", *(["--undo"] if reason else []), Path(text).name)
-    return decision
+
+    def change(project: Project) -> Project:
+        return (
+            yanked(project, selection, reason, recall_id)
+            if reason
+            else unyanked(project, selection)
+        )
+
+    update = transact(house, selection.project, change, dry_run=dry_run)
+    builds = selection.builds_in(update.before)
+    has_changed = any(
+        b.listing.yanked != update.after.builds[b.file].listing.yanked for b in builds
+    )
+    undo = command_on(house, "yank", *(["--undo"] if reason else []), selection.text)
+    return Decision(builds, update.changes, undo if has_changed else None)
 
 
-def is_yanked_alone(listing: Listing) -> bool:
-    """Tell whether a file is yanked, and not as part of its release."""
-    return bool(listing.yanked) and not listing.yanked_with_release
+def yanked(project: Project, selection: Selection, reason: str, recall_id: str) -> Project:
+    """Return the project with a yank of the selected builds."""
+    builds = selection.builds_in(project)
+    covers = identities_of(builds) if selection.is_release else _names_of(selection, builds)
+    recalls = (
+        Recall(
+            id=f"{recall_id}-{release}",
+            kind="yank",
+            release=release,
+            covers=covers,
+            reason=reason,
+            is_release=selection.is_release,
+        )
+        for release in sorted({build.release for build in builds})  # 1.0 and 1.0.0 are equal.
+    )
+    return project.with_recalls([*project.recalls, *recalls])
 
 
-def promote(house: WheelhouseFolder, text: str, *, dry_run: bool) -> Decision:
-    """Make what `text` names the one that installers take, rolling newer releases back."""
-    with _deciding(house, text, dry_run=dry_run) as (ledger, decision):
-        chosen = _usable_places(house, decision.builds)
-        first = chosen[0][0]
-        newer = _newer_than(first, ledger)
-        if decision.is_release:
-            chosen = _without_attempts(chosen, has_newer=bool(newer))
-        _undo_rollback(ledger, chosen)
-        _put_first(ledger, chosen, releases_variants=not decision.is_release)
-        _roll_back(ledger, newer, chosen)
-    if decision.changes:
-        decision.undo = _undoing_promotion(house, text, decision, ledger.builds(first.name))
-    return decision
+def unyanked(project: Project, selection: Selection) -> Project:
+    """Return the project without the yanks of the selected builds.
+
+    A file that was yanked by itself stays yanked when the yank of its release is undone.
+    """
+    builds = selection.builds_in(project)
+    yanks = [r for r in project.recalls if r.kind == "yank" and any(map(r.applies_to, builds))]
+    if selection.is_release:
+        yanks = [recall for recall in yanks if recall.is_release] or yanks
+    names = [ALL] if selection.is_release else _names_of(selection, builds)
+    return project.with_recalls(r.with_lifted(names) if r in yanks else r for r in project.recalls)
 
 
-def _newer_than(own: StoredBuild, ledger: Ledger) -> list[_Place]:
-    """Return where newer releases are in use. A pruned one may still be, where it was pushed."""
-    newer = (b for b in ledger.builds(own.name).values() if precedence(b) > precedence(own))
+def _names_of(selection: Selection, builds: Sequence[StoredBuild]) -> tuple[str, ...]:
+    return tuple(sorted({build.version if selection.version else build.file for build in builds}))
+
+
+def promote(house: WheelhouseFolder, argument: str, *, dry_run: bool) -> Decision:
+    """Make a release or a file the one that installers select, and roll newer releases back."""
+    selection, request = select(house, argument), new_id()
+
+    def change(project: Project) -> Project:
+        builds = selection.builds_in(project)
+        if not _usable_places(builds):
+            raise _unusable_error(house, builds)
+        return promoted(project, selection, request)
+
+    update = transact(house, selection.project, change, dry_run=dry_run)
+    builds = selection.builds_in(update.before)
+    _warn_of_gaps(update, _usable_places(builds))
+    undo = _undo_of_promotion(house, selection, update) if update.changes else None
+    return Decision(builds, update.changes, undo)
+
+
+def promoted(project: Project, selection: Selection, request: str) -> Project:
+    """Return the project with the selected builds current, and newer releases rolled back."""
+    chosen = _usable_places(selection.builds_in(project))
+    newer = _newer_than(chosen[0][0], project)
+    if selection.is_release:
+        chosen = _meant_by_release(chosen, has_newer=any(b.listing.offers(i) for b, i in newer))
+    project = rules.apply_recalls(_without_rollbacks(project, chosen))
+    for build, index in chosen:
+        if index in build.listing.held:
+            project = rules.go_live(project, build.file, index)
+    # The last one to be promoted wins among rivals, so the best comes last.
+    ranked = [(project.builds[build.file], index) for build, index in chosen]
+    ranked.sort(
+        key=lambda place: (place[0].listing.offers(place[1]), place[0].listing.indexes[place[1]])
+    )
+    for build, index in {(build.slot, index): (build, index) for build, index in ranked}.values():
+        project = rules.promote_file(project, build.file, index)
+        project = rules.note_request(project, build.file, index, request)
+    targets = {index.partition("/")[2] for _, index in chosen}
+    return _with_rollbacks(project, newer, targets, chosen[0][0].release, request)
+
+
+def _usable_places(builds: Sequence[StoredBuild]) -> list[_Place]:
+    usable = (build for build in unpruned(builds) if not build.listing.yanked)
+    return [(b, i) for b in usable for i in b.listing.indexes if i not in b.listing.withdrawn]
+
+
+def _newer_than(own: StoredBuild, project: Project) -> list[_Place]:
+    """Return where newer releases have gone live. A pruned one may be live where it was pushed."""
+    newer = (b for b in project.builds.values() if precedence(b) > precedence(own))
     return [
-        (b, index) for b in newer for index in b.listing.indexes if not b.listing.obstacle(index)
+        (build, index)
+        for build in newer
+        for index in build.listing.indexes
+        if not (build.listing.yanked or index in (*build.listing.withdrawn, *build.listing.held))
     ]
 
 
-def _without_attempts(places: Sequence[_Place], *, has_newer: bool) -> list[_Place]:
-    """Leave out the held builds of a release that are not meant.
+def _meant_by_release(places: Sequence[_Place], *, has_newer: bool) -> list[_Place]:
+    """Leave out the builds of a release that a promotion of the whole release does not mean.
 
-    Going back to a release means the builds that were in use. And a held build is a failed attempt
-    if a later one has gone live.
+    Variants are meant only if the release has nothing else. Going back to a release means the
+    builds that were in use. And a held build is a failed attempt if a later one has gone live.
     """
-    in_use = [(build, index) for build, index in places if index not in build.listing.held]
+    kept = [(b, i) for b, i in places if not rules.is_variant(b) or b.listing.entry(i).promoted]
+    kept = kept or list(places)
+    in_use = [(build, index) for build, index in kept if index not in build.listing.held]
     was_rolled_back = any(index in build.listing.rolled_back for build, index in in_use)
     if in_use and (has_newer or was_rolled_back):
         return in_use
-    latest = max((build.created for build, _ in in_use), default="")
-    return [(b, index) for b, index in places if index not in b.listing.held or b.created > latest]
+    latest = max((build.arrival for build, _ in in_use), default=(0, ""))
+    return [(b, index) for b, index in kept if index not in b.listing.held or b.arrival > latest]
 
 
-def _roll_back(ledger: Ledger, newer: Sequence[_Place], chosen: Sequence[_Place]) -> None:
-    """Take `newer` out of use, for the targets that the chosen release has."""
-    name, release = chosen[0][0].name, chosen[0][0].release
-    targets, tags = {target_of(index) for _, index in chosen}, {build.tag for build, _ in chosen}
-    spared, unserved = set(), set()
+def _without_rollbacks(project: Project, chosen: Sequence[_Place]) -> Project:
+    """Bring back the chosen release, and the older ones that were rolled back with it."""
+    undone = {
+        (recall.target, recall.reason)
+        for recall in project.recalls
+        for build, index in chosen
+        if index.endswith(f"/{recall.target}") and recall.applies_to(build)
+    }
+    older = {
+        b.release for b in project.builds.values() if precedence(b) <= precedence(chosen[0][0])
+    }
+    return project.with_recalls(
+        r.with_lifted([ALL]) if (r.target, r.reason) in undone and r.release in older else r
+        for r in project.recalls
+    )
+
+
+def _with_rollbacks(
+    project: Project, newer: Sequence[_Place], targets: set[str], older: str, request: str
+) -> Project:
+    """Roll `newer` back for these targets, unless this wheelhouse has already done so itself."""
+    own = [recall for recall in project.recalls if not recall.is_pushed]
+    groups: dict[tuple[str, str], list[StoredBuild]] = {}
     for build, index in newer:
-        is_rolled_back = target_of(index) in targets
-        if is_rolled_back:
-            marks = ledger.latest(build).listing.rolled_back | {index: release}
-            ledger.change(build, rolled_back=marks)
-        if not (is_rolled_back or build.listing.pruned):
-            spared.add(target_of(index))
-        elif not (build.tag in tags or build.listing.pruned):
-            unserved.add(build.tag)
+        target = index.partition("/")[2]
+        is_done = any(recall.target == target and recall.applies_to(build) for recall in own)
+        if target in targets and not is_done:
+            groups.setdefault((build.release, target), []).append(build)
+    rollbacks = (
+        Recall(
+            id=f"{request}-{release}-{target}",
+            kind="rollback",
+            release=release,
+            covers=identities_of(builds),
+            reason=older,
+            target=target,
+            is_release=True,
+        )
+        for (release, target), builds in groups.items()
+    )
+    return project.with_recalls([*project.recalls, *rollbacks])
+
+
+def _unusable_error(house: WheelhouseFolder, builds: Sequence[StoredBuild]) -> Exception:
+    stored = unpruned(builds)
+    build = next((build for build in stored if not build.listing.yanked), (stored or builds)[0])
+    if not stored:
+        return InputError(
+            "unknown-artifact", f"{build.file} has been pruned", hint="build it again"
+        )
+    if build.listing.yanked:
+        message = f"{build.file} is yanked: {build.listing.yanked}"
+        return InputError("yanked", message, hint=how_to_unyank(house, build))
+    if build.listing.withdrawn:
+        return withdrawn_error(house, house.published(build.file), build.listing.withdrawn)
+    return InputError("unknown-artifact", f"no index lists {build.file}", hint="build it again")
+
+
+def _warn_of_gaps(update: Update, chosen: Sequence[_Place]) -> None:
+    """Warn about the targets and tags that a newer release has, and the promoted one does not."""
+    first = chosen[0][0]
+    newer = _newer_than(first, update.after)
+    live = [(b, i) for b, i in newer if update.before.builds[b.file].listing.offers(i)]
+    spared = {target_of(index) for build, index in live if build.listing.offers(index)}
+    unserved = {build.tag for build, index in live if index in build.listing.rolled_back}
+    unserved -= {build.tag for build, _ in chosen}
+    missing = f"{first.name} {first.release} is not there for"
     if spared:
-        where = listed(sorted(spared))
-        events.warn(f"{name} {release} is not there for {where}, where a newer release stays")
+        events.warn(f"{missing} {listed(sorted(spared))}, where a newer release stays")
     if unserved:
-        events.warn(f"{name} {release} is not there for {listed(sorted(unserved))}; build it")
+        events.warn(f"{missing} {listed(sorted(unserved))}; build it")
 
 
-def _usable_places(house: WheelhouseFolder, builds: Sequence[StoredBuild]) -> list[_Place]:
-    """Return where the builds are neither yanked nor withdrawn. Refuse them if that is nowhere."""
-    first, builds = builds[0], unpruned(builds)
-    if not builds:
-        raise InputError("unknown-artifact", f"{first.file} has been pruned", hint="build it again")
-    unyanked = [build for build in builds if not build.listing.yanked]
-    if not unyanked:
-        message = f"{builds[0].file} is yanked: {builds[0].listing.yanked}"
-        raise InputError("yanked", message, hint=how_to_unyank(house, builds[0]))
-    places = [
-        (build, index)
-        for build in sorted(unyanked, key=lambda build: build.created)
-        for index in build.listing.indexes
-        if index not in build.listing.withdrawn
-    ]
-    if places:
-        return places
-    first = unyanked[0]
-    if first.listing.withdrawn:
-        raise withdrawn_error(house, house.published(first.file), first.listing.withdrawn)
-    raise InputError("unknown-artifact", f"no index lists {first.file}", hint="build it again")
-
-
-def _undo_rollback(ledger: Ledger, places: Sequence[_Place]) -> None:
-    """Bring back the release of `places`, and the older ones that were rolled back with it."""
-    name, own = places[0][0].name, precedence(places[0][0])
-    undone = {(target_of(index), build.listing.rolled_back.get(index)) for build, index in places}
-    for build in [*ledger.builds(name).values()]:
-        marks = build.listing.rolled_back
-        if marks and precedence(build) <= own:
-            kept = {i: older for i, older in marks.items() if (target_of(i), older) not in undone}
-            ledger.change(build, rolled_back=kept)
-
-
-def _put_first(ledger: Ledger, places: Sequence[_Place], *, releases_variants: bool) -> None:
-    """Release what is held, and then put the best of these builds first in each index."""
-    for build, index in places:
-        if index in build.listing.held:
-            ledger.rank(build, [index], displace=releases_variants)
-    files = {build.file for build, _ in places}
-    builds = [build for file, build in ledger.builds(places[0][0].name).items() if file in files]
-    for index, each in by_index(builds).items():
-        for build in current_in(index, each).values():
-            ledger.rank(build, [index], displace=True)
-
-
-def _undoing_promotion(
-    house: WheelhouseFolder, text: str, decision: Decision, builds: dict[str, StoredBuild]
-) -> str:
-    former = [builds[each.file] for each in decision.changes if each.before == "current"]
+def _undo_of_promotion(house: WheelhouseFolder, selection: Selection, update: Update) -> str:
+    former = [update.after.builds[each.file] for each in update.changes if each.before == "current"]
     if not former:
-        return command_on(house, "yank", Path(text).name)
-    own = precedence(decision.builds[0])
+        return command_on(house, "yank", selection.text)
+    own = precedence(selection.builds_in(update.after)[0])
     names = dict.fromkeys(
         build.file if precedence(build) == own else f"{build.name}=={build.release}"
         for build in sorted(former, key=precedence)
     )
     return " && ".join(command_on(house, "promote", name) for name in names)
-
-
-@contextmanager
-def _deciding(
-    house: WheelhouseFolder, text: str, *, dry_run: bool
-) -> Iterator[tuple[Ledger, Decision]]:
-    """Yield the builds meant by a file, its path, or NAME==VERSION. Then note what has changed."""
-    name, is_pin, version = Path(text).name.partition("==")
-    name = name.strip()
-    if is_pin:
-        (project,) = projects_named(reader_of(house), [name])
-    elif canonicalize_name(name) in house.projects():
-        hint = f"write {name}==VERSION; `hipbuild index list {name}` shows the versions"
-        raise InputError("unknown-artifact", f"{name} names no release and no file", hint=hint)
-    else:
-        project = (house.manifest_of(name) or house.published(name)).name
-    with editing(house, [project], dry_run=dry_run) as ledger:
-        before = [*ledger.builds(project).values()]
-        if is_pin:
-            decision = Decision(_of_version(before, version, text), is_release="+" not in version)
-        else:
-            build = ledger.builds(project).get(name) or ledger.build_of(house.published(name))
-            decision = Decision([build], is_release=False)
-        yield ledger, decision
-        decision.changes = changes_between(before, [*ledger.builds(project).values()])
-
-
-def _of_version(builds: Sequence[StoredBuild], version: str, text: str) -> list[StoredBuild]:
-    releases = {build.release for build in builds}
-    try:
-        wanted = Version(version)
-    except InvalidVersion as error:
-        message = f"{text} has no single version"
-        raise InputError("bad-usage", message, hint=suggest(version, releases)) from error
-    found = [b for b in builds if Version(b.version if wanted.local else b.release) == wanted]
-    if not found:
-        known = {build.version for build in builds} if wanted.local else releases
-        hint = f"choose from {listed(sorted(known, key=Version, reverse=True))}"
-        raise InputError("unknown-artifact", f"the wheelhouse has no {text}", hint=hint)
-    return found

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from hipbuild.base.records import digest_of
 from hipbuild.checks.result import Check
 from hipbuild.gfx.compatibility import may_run
 from hipbuild.gfx.target import Target
@@ -26,6 +27,8 @@ class Verification(msgspec.Struct, frozen=True, kw_only=True):
     """A hash of what a build's checks depended on. With the same, they need not run again."""
     created: str
     hipbuild: str
+    copy_of: str | None = None
+    """The ID of the run in another wheelhouse, if a push brought it here."""
 
 
 Run = Manifest | Verification
@@ -91,5 +94,53 @@ def filled_in(
 
 def withdrawal(checks: Sequence[Check], target: Target) -> Check | None:
     """Return the failure for which the artifact is not offered for `target`, if there is one."""
-    own = for_target(checks, target)
-    return next((check for check in own if check.decisive and check.status == "failed"), None)
+    evidence = for_target([check for check in checks if check.decisive], target)
+    return next((check for check in evidence if check.withdraws), None)
+
+
+def runs_to_push(
+    source: Sequence[Run], destination: Sequence[Run], *, is_withdrawn: bool
+) -> list[Verification]:
+    """Return the runs of one file's checks that a push appends to those in the destination.
+
+    A pushed pass may clear only a failure that a push brought, and that the source has seen and
+    cleared. For any other failure, the passes of that check are left out.
+    """
+    in_source, in_destination = set(map(_id_of, source)), set(map(_id_of, destination))
+    clearable = [run for run in destination if _original_of(run) in in_source]
+    own = (check for run in destination if run not in clearable for check in run.checks)
+    protected = {check.name for check in (*own, *standing_failures(source)) if check.withdraws}
+    protected &= {check.name for check in standing_failures(destination) if is_withdrawn}
+    scripts = [script for script in destination[-1].check_scripts if script.name in protected]
+    return [
+        Verification(
+            sha256=run.sha256,
+            checks=tuple(c for c in run.checks if c.withdraws or c.name not in protected),
+            check_scripts=(*(s for s in run.check_scripts if s.name not in protected), *scripts),
+            checked_torch=run.checked_torch,
+            context=None if protected else run.context,
+            created=run.created,
+            hipbuild=run.hipbuild,
+            copy_of=_id_of(run),
+        )
+        for run in source
+        if _id_of(run) not in in_destination
+    ]
+
+
+def results_of(runs: Sequence[Run]) -> list[Check]:
+    """Return one result for each check, from all the runs of one file's checks."""
+    return merged_results(runs, runs[-1].check_scripts)
+
+
+def standing_failures(runs: Sequence[Run]) -> list[Check]:
+    """Return the failures that are evidence against a file, and that no later run has cleared."""
+    return [check for check in results_of(runs) if check.withdraws]
+
+
+def _original_of(run: Run) -> str | None:
+    return run.copy_of if isinstance(run, Verification) else None
+
+
+def _id_of(run: Run) -> str:
+    return _original_of(run) or digest_of([run.created, run.checks])[:16]

@@ -1,16 +1,17 @@
-"""Which build is current in an index.
+"""The state of each build in each index, and the build that an installer selects.
 
-Hashes do not sort by age, so installers cannot tell. Of the builds with one name, public version
-and wheel tag, one is offered and the others are yanked, which still lets an exact pin have them.
+Hashes do not sort by age, so installers cannot choose among the builds with one name, public
+version and wheel tag. The pages offer one and mark the others as yanked, so an exact pin still
+installs them. This module reads that state, and `rules.py` changes it.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Annotated, Literal
 
 import msgspec
 from packaging.version import Version
 
-from hipbuild.base.redaction import HIDDEN, as_recorded_today, with_strings
 from hipbuild.gfx.target import Target
 from hipbuild.recipe.model import Kind
 from hipbuild.wheelhouse.manifest import Manifest, Variant
@@ -28,26 +29,53 @@ Slot = tuple[str, str]
 State = Literal["current", "superseded", "held", "rolled-back", "withdrawn", "yanked"]
 
 
-class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Where a file is listed, and what keeps it out of use. Of its records, this alone changes."""
+class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What the rules remember about a file in one index."""
 
-    schema: Literal[1]
+    set_aside: bool = False
+    """It is a variant that must be promoted before the index offers it."""
+    promoted: bool = False
+    requests: tuple[str, ...] = ()
+    """A random ID for each request to make it current. A push repeats each request once."""
+    cells: tuple[str, ...] = ()
+    """The cells of a matrix that it has passed as."""
+    waits_for: tuple[str, ...] | None = None
+    """The cells that must pass before it goes live. None if it is not waiting."""
+
+
+_NO_ENTRY = Entry()
+
+
+class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Where a file is listed, and in what state. It is the only record of a file that changes."""
+
+    schema: Literal[1, 2]
     indexes: dict[IndexName, int]
     """The indexes that list a file, each with its rank there. The highest rank is current."""
     withdrawn: dict[IndexName, str]
     """The indexes for whose target it failed a check, each with the reason."""
     yanked: str | None
-    """Why a person took it out of use."""
+    """The reason given by the person who yanked it."""
     yanked_with_release: bool = False
-    """Its last yank, or the undoing of that, was for its whole release."""
     held: dict[IndexName, str] = {}
     """The indexes in which it waits for the rest of its release, each with the reason."""
     rolled_back: dict[IndexName, str] = {}
     """The indexes in which an older release was promoted over it, each with that release."""
     pruned: str | None = None
-    """When its file was deleted. It can still be recalled, for those who have a copy."""
+    """When its file was deleted. It can still be yanked, for those who have a copy."""
     changed: dict[str, str] = {}
-    """When `indexes`, `yanked` and `rolled_back` last changed. In a push, the later one holds."""
+    """Only in schema 1, and never read."""
+    sequence: int = 0
+    """The order in which this wheelhouse received the project's files."""
+    is_variant: bool | None = None
+    """None if no run has recorded it, as for a wheel from `index add`."""
+    recipe_digest: str | None = None
+    """A hash of its source, options and recipe, which is the same for every target."""
+    entries: dict[IndexName, Entry] = {}
+
+    def entry(self, index: str) -> Entry:
+        """Return what the rules remember about the file in `index`."""
+        return self.entries.get(index, _NO_ENTRY)
 
     def obstacle(self, index: str) -> tuple[State, str] | None:
         """Return what keeps the file from being current in `index`, whatever its rank, and why."""
@@ -62,8 +90,9 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return None
 
     def offers(self, index: str) -> bool:
-        """Tell whether `index` lists the file, and nothing keeps it out of use there."""
-        return index in self.indexes and not (self.pruned or self.obstacle(index))
+        """Return whether `index` lists the file, and nothing keeps it out of use there."""
+        is_out_of_use = self.pruned or self.obstacle(index) or self.entry(index).set_aside
+        return index in self.indexes and not is_out_of_use
 
     @property
     def places(self) -> list[str]:
@@ -71,10 +100,10 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return sorted({*self.indexes, *self.withdrawn})
 
 
-UNLISTED = Listing(schema=1, indexes={}, withdrawn={}, yanked=None)
+UNLISTED = Listing(schema=2, indexes={}, withdrawn={}, yanked=None)
 
 
-class StoredBuild(msgspec.Struct, frozen=True, kw_only=True):
+class StoredBuild(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A file's listing, and as much of its manifest as ranks and pages need."""
 
     file: FileName
@@ -92,13 +121,15 @@ class StoredBuild(msgspec.Struct, frozen=True, kw_only=True):
     variant: Variant
     glibc: str | None
     listing: Listing
+    code_digest: str | None = None
 
     @classmethod
     def of(cls, manifest: Manifest, listing: Listing) -> "StoredBuild":
         """Make the brief form of a manifest and its listing."""
         shared = set(cls.__struct_fields__) & set(Manifest.__struct_fields__)
         values = {name: getattr(manifest, name) for name in shared}
-        return cls(**values, glibc=manifest.needs.glibc, listing=listing)
+        glibc, digest = manifest.needs.glibc, manifest.code_digest
+        return cls(**values, glibc=glibc, listing=listing, code_digest=digest)
 
     @property
     def release(self) -> str:
@@ -109,6 +140,11 @@ class StoredBuild(msgspec.Struct, frozen=True, kw_only=True):
     def slot(self) -> Slot:
         """What rivals share. All versions of a program compete, as `install` takes no range."""
         return self.release if self.kind == "wheel" else "", self.tag
+
+    @property
+    def arrival(self) -> tuple[int, str]:
+        """A key that sorts builds from oldest to newest. Schema 1 recorded only the time."""
+        return self.listing.sequence, self.created
 
 
 def index_for(rocm: str | None, target: Target, torch: str | None = None) -> str:
@@ -145,6 +181,7 @@ def release_order(index: str) -> Version:
     return release_of(index) or Version("0")
 
 
+@cache
 def included_in(index: str) -> list[str]:
     """Return the indexes whose wheels this one serves: those for any ROCm or torch, then itself."""
     release, target = release_of(index), target_of(index)
@@ -202,46 +239,3 @@ def states_of(builds: Sequence[StoredBuild]) -> dict[tuple[str, str], State]:
             else:
                 states[place] = "current" if place in current else "superseded"
     return states
-
-
-def rank(
-    build: StoredBuild, indexes: Sequence[str], rivals: Sequence[StoredBuild], *, displace: bool
-) -> tuple[Listing, dict[str, str]]:
-    """Return the listing of `build` once it is offered in `indexes`, ahead of its `rivals`.
-
-    Unless it is to `displace` them, a variant stays behind. The reasons for that are returned too.
-    """
-    listing, refusals = build.listing, {}
-    ranks = dict(listing.indexes)
-    for index in indexes:
-        ranks.setdefault(index, 0)
-        current = current_in(index, [build, *rivals]).get(build.slot)
-        if listing.yanked or index in listing.rolled_back or current is build:
-            continue
-        reason = _why_a_variant(build, current) if current and not displace else None
-        if reason:
-            refusals[index] = reason
-        else:
-            # Above a yanked one too, which would otherwise come back ahead of it.
-            ranks[index] = max(each.listing.indexes.get(index, 0) for each in (build, *rivals)) + 1
-    held = {index: reason for index, reason in listing.held.items() if index not in indexes}
-    return msgspec.structs.replace(listing, indexes=ranks, held=held), refusals
-
-
-def _comparable(variant: Variant, other: Variant) -> dict[str, object]:
-    """Return a variant in the form of today's records, without the options that are secrets."""
-    both = [*variant.options.items(), *other.options.items()]
-    secret = {name for name, value in both if value == HIDDEN}
-    options = {name: value for name, value in variant.options.items() if name not in secret}
-    fields = msgspec.structs.asdict(variant) | {"options": options}
-    return dict(with_strings(fields, as_recorded_today))
-
-
-def _why_a_variant(new: StoredBuild, current: StoredBuild) -> str | None:
-    ours = _comparable(new.variant, current.variant)
-    theirs = _comparable(current.variant, new.variant)
-    if differing := [name for name in ours if ours[name] != theirs[name]]:
-        return f"it differs in its {' and '.join(differing)}"
-    if Version(new.glibc or "0") > Version(current.glibc or "0"):
-        return f"it needs a newer glibc ({new.glibc})"
-    return None

@@ -5,7 +5,8 @@ import re
 import secrets
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,6 @@ from typing import Literal, TypeVar
 import msgspec
 from packaging.utils import canonicalize_name
 
-from hipbuild import wheelhouse
 from hipbuild.base import files
 from hipbuild.base.errors import CheckError, InputError, MissingError, suggest
 from hipbuild.base.ownership import foreign_error, is_occupied, is_replaceable
@@ -23,7 +23,8 @@ from hipbuild.base.redaction import redactor_for
 from hipbuild.checks.result import Check
 from hipbuild.gfx.target import Target
 from hipbuild.wheelhouse.manifest import Manifest, is_project_name, project_of
-from hipbuild.wheelhouse.results import Run, Verification, merged_results
+from hipbuild.wheelhouse.project import Recall
+from hipbuild.wheelhouse.results import Run, Verification, results_of
 from hipbuild.wheelhouse.status import (
     INDEX_FOLDER,
     UNLISTED,
@@ -39,6 +40,7 @@ OTHER_WHEELHOUSE = "or name another folder with --wheelhouse"
 _MARK = "wheelhouse.json"
 _UNFINISHED = ".unfinished-"
 _OWN_NAME = re.compile(rf"files|catalog|catalog\.json|index\.html|{INDEX_FOLDER}")
+_LARGEST_METADATA = 16 << 20
 _RESULT_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}\.json")
 
 
@@ -46,11 +48,19 @@ class _Marker(msgspec.Struct):
     schema: Literal[1] = 1
 
 
-class Journal(msgspec.Struct, kw_only=True):
-    """The new listings of one project. They hold from the moment that this is written."""
+class Recalls(msgspec.Struct, kw_only=True):
+    """The yanks and rollbacks of one project."""
 
     schema: Literal[1] = 1
+    recalls: tuple[Recall, ...]
+
+
+class Journal(msgspec.Struct, kw_only=True):
+    """A change to one project's records. It is in force from the moment that this is written."""
+
+    schema: Literal[1, 2] = 2
     listings: dict[FileName, Listing]
+    recalls: tuple[Recall, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -134,18 +144,27 @@ class WheelhouseFolder:
         """Return the file that exists while a change to a project's listings and pages is made."""
         return self.root / f"{_UNFINISHED}{project}"
 
-    def unfinished(self, project: str) -> dict[str, Listing] | None:
-        """Return the listings in a project's journal, or None if it has none."""
-        path = self.journal_path(project)
+    def journal(self, project: str) -> Journal | None:
+        """Return a project's journal, or None if no change to it is unfinished."""
         with suppress(OSError, MissingError):  # It is gone, or it is someone's own file.
-            # 0.1.0 left an empty file.
-            return read_record(path, Journal).listings if path.stat().st_size else {}
+            return read_record(self.journal_path(project), Journal)
         return None
 
     def unfinished_projects(self) -> list[str]:
         """Return the projects that have a journal."""
         names = (path.name.removeprefix(_UNFINISHED) for path in self.root.glob(f"{_UNFINISHED}*"))
-        return [n for n in filter(is_project_name, names) if self.unfinished(n) is not None]
+        return [name for name in filter(is_project_name, names) if self.journal(name)]
+
+    def recalls_path(self, project: str) -> Path:
+        """Return the file with a project's yanks and rollbacks."""
+        return self.root / "files" / project / "recalls.json"
+
+    def recalls(self, project: str) -> tuple[Recall, ...]:
+        """Return a project's yanks and rollbacks."""
+        journal, path = self.journal(project), self.recalls_path(project)
+        if journal and journal.recalls:
+            return journal.recalls
+        return read_record(path, Recalls).recalls if path.exists() else ()
 
     def projects(self) -> list[str]:
         """Return the folders in files/ that are named as projects are."""
@@ -193,8 +212,7 @@ class WheelhouseFolder:
 
     def checks_of(self, manifest: Manifest) -> list[Check]:
         """Return one result for each of a file's checks, from all their runs."""
-        runs = self.runs_of(manifest)
-        return merged_results(runs, runs[-1].check_scripts)
+        return results_of(self.runs_of(manifest))
 
     def add_verification(self, manifest: Manifest, verification: Verification) -> None:
         """Record a run of checks. Runs are numbered, since two nodes' clocks may disagree."""
@@ -213,11 +231,15 @@ class WheelhouseFolder:
         path = copy or self.path_of(manifest)
         check_hash(manifest, path, path)
 
-    def add_file(self, file: Path, project: str) -> Path:
-        """Copy a file in, and return its path. If the name is taken, the older file stays."""
+    def create(self) -> None:
+        """Make the directory a wheelhouse, unless it is one already."""
         if not (self.root / _MARK).exists():
             self.check_writable()
             self.write(self.root / _MARK, encode_record(_Marker()))
+
+    def add_file(self, file: Path, project: str) -> Path:
+        """Copy a file in, and return its path. If the name is taken, the older file stays."""
+        self.create()
         path = self.root / "files" / project / file.name
         with self._draft_of(path) as draft:
             shutil.copyfile(file, draft)
@@ -230,7 +252,7 @@ class WheelhouseFolder:
         """Store a file's manifest, and return the one that holds, which is the first written."""
         file = self.path_of(manifest)
         path = _beside(file, "json")
-        metadata = None if path.exists() else wheelhouse.core_metadata(file)
+        metadata = None if path.exists() else core_metadata(file)
         if metadata:
             beside = _beside(file, "metadata")
             if not is_replaceable(beside, is_metadata):
@@ -285,29 +307,36 @@ class WheelhouseFolder:
         """Read the records of one file."""
         return StoredBuild.of(self.manifest(project, file), self.listing_of(file))
 
-    def builds(self, project: str) -> list[StoredBuild]:
-        """Read the records of each of a project's files, as they are once its journal is done."""
-        return self._read_builds(project, self.files_of(project))
-
-    def builds_with_pruned(self, project: str) -> list[StoredBuild]:
-        """Read those, and the records of the files that were pruned."""
+    def builds(self, project: str, known: Iterable[StoredBuild] = ()) -> list[StoredBuild]:
+        """Return a project's builds, pruned ones too. The records of `known` ones are not read."""
+        journal = self.journal(project)
+        listings = journal.listings if journal else {}
         names = _names_in(self.root / "files" / project)
-        recorded = {name.removesuffix(".json") for name in names if name.endswith(".json")}
-        gone = sorted(name for name in recorded - names if is_artifact_of(project, name))
-        pruned = [build for build in self._read_builds(project, gone) if build.listing.pruned]
-        return self.builds(project) + pruned
-
-    def _read_builds(self, project: str, names: list[str]) -> list[StoredBuild]:
-        journal = self.unfinished(project) or {}
-        return [
-            StoredBuild.of(self.manifest(project, name), journal.get(name) or self.listing_of(name))
-            for name in names
-        ]
+        recorded = (name.removesuffix(".json") for name in names if name.endswith(".json"))
+        by_file, builds = {build.file: build for build in known}, []
+        for file in sorted(name for name in recorded if is_artifact_of(project, name)):
+            build = by_file.get(file)
+            listing = build.listing if build else listings.get(file) or self.listing_of(file)
+            if file in names or listing.pruned:
+                builds.append(build or StoredBuild.of(self.manifest(project, file), listing))
+        return builds
 
 
 def is_artifact_of(project: str, file: str) -> bool:
     """Return whether `file` is named as a wheel or an archive of `project` is."""
     return file.endswith((".whl", ".tar.zst")) and project_of(file) == project
+
+
+def core_metadata(artifact: Path) -> bytes | None:
+    """Return a wheel's METADATA, with which an installer resolves without the wheel (PEP 658)."""
+    if artifact.suffix != ".whl":
+        return None
+    with zipfile.ZipFile(artifact) as wheel:
+        for member in wheel.infolist():
+            directory, _, name = member.filename.partition("/")
+            if directory.endswith(".dist-info") and name == "METADATA":
+                return wheel.read(member) if member.file_size <= _LARGEST_METADATA else None
+    return None
 
 
 def is_metadata(content: bytes) -> bool:

@@ -1,0 +1,353 @@
+"""The rules that decide which builds are live. Each is a pure function of a `Project`.
+
+1. A build is a variant if it has non-default options, or another source or ref than its recipe's.
+2. A variant is current only if it was promoted, or if its index has only ever had variants.
+   A standard build replaces a variant that nobody promoted.
+3. A yank or a rollback of a release covers later builds from the same inputs.
+4. A release goes live when all the cells of its matrix have passed, whichever runs built them.
+5. A push never lifts a yank, a rollback or a withdrawal that was made in the destination.
+6. Prune deletes only what no installer selects and no named file needs.
+
+Rules 1 to 4 are here, rule 5 is in `merge.py`, and rule 6 is in `prune.py`. None compares clocks.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from hipbuild.base.redaction import HIDDEN, as_recorded_today, with_strings
+from hipbuild.checks.result import Check
+from hipbuild.recipe.model import Option, OptionValue
+from hipbuild.wheelhouse.project import Project
+from hipbuild.wheelhouse.results import withdrawal
+from hipbuild.wheelhouse.status import StoredBuild, included_in, target_of, unpruned
+
+STILL_RUNNING = "the run that built it has not ended"
+WAITING = "other builds of its matrix have not passed yet"
+
+
+def asks_for_variant(
+    origin: str, options: Mapping[str, OptionValue], declared: Mapping[str, Option]
+) -> bool:
+    """Rule 1. Return whether a build from `origin` with these options is a variant.
+
+    The origin is `--source` or `--ref X` if the recipe does not list the source.
+    """
+    changed = (name for name in options if options[name] != declared[name].default)
+    return origin.startswith("--") or any(not declared[name].secret for name in changed)
+
+
+def is_variant(build: StoredBuild) -> bool:
+    """Return whether a stored build is a variant. If no run recorded that, its source decides."""
+    recorded = build.listing.is_variant
+    return asks_for_variant(build.variant.source, {}, {}) if recorded is None else recorded
+
+
+def hold(project: Project, file: str, indexes: Sequence[str], reason: str) -> Project:
+    """List a file as held in those of `indexes` where it is new. Then call `apply_checks`."""
+    listing = project.builds[file].listing
+    new = [index for index in indexes if listing.pruned or index not in listing.places]
+    if listing.pruned or not listing.places:
+        last = max(build.listing.sequence for build in project.builds.values())
+        project = project.with_listing(file, sequence=last + 1, pruned=None)
+    return project.with_listing(file, held=listing.held | dict.fromkeys(new, reason))
+
+
+def apply_checks(project: Project, file: str, checks: Sequence[Check]) -> Project:
+    """Withdraw a file where its results have evidence against it, and restore it elsewhere."""
+    listing, withdrawn = project.builds[file].listing, {}
+    indexes = sorted({*listing.places, *listing.held})
+    for index in indexes:
+        if failure := withdrawal(checks, target_of(index)):
+            withdrawn[index] = f"it failed the check {failure.name}: {failure.detail}"
+    new = [index for index in indexes if index not in (*withdrawn, *listing.indexes)]
+    ranks = listing.indexes | dict.fromkeys(new, 0)
+    project = project.with_listing(file, withdrawn=withdrawn, indexes=ranks)
+    for index in new:
+        if index not in listing.held:
+            project = go_live(project, file, index)
+    return project
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submission:
+    """A stored file that a run has asked for, in one index."""
+
+    file: str
+    index: str
+    is_variant: bool | None = None
+    recipe_digest: str | None = None
+    cells: tuple[str, ...] = ()
+    """The cells of the project's matrix that the run built it as."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """What one run did for one release."""
+
+    submissions: Sequence[Submission]
+    failure: str | None = None
+    """Why one of its builds did not pass."""
+    failed_cells: frozenset[str] = frozenset()
+    matrix: frozenset[str] = frozenset()
+    """All the cells of the release, if the run was `hipbuild build`."""
+
+
+def submit(project: Project, attempt: Attempt, request: str) -> Project:
+    """Rule 4. Release a run's builds together, or hold them. What is live already stays live.
+
+    Builds of a matrix wait until all its cells have passed. Other builds go live if the whole run
+    passed. `request` is a new random ID.
+    """
+    before, project = project, _record_attempt(project, attempt)
+    places = dict.fromkeys((each.file, each.index) for each in attempt.submissions)
+    required = _required_cells(project, attempt)
+    failure = attempt.failure or _partly_recalled(project, list(places))
+    # No cell would keep the others waiting for a failure outside the matrix.
+    may_wait = required and (attempt.failed_cells or not attempt.failure)
+    for file, index in places:
+        listing = project.builds[file].listing
+        is_alone = len(places) == 1 and len(required) <= 1
+        if is_alone and index in listing.withdrawn:
+            project = _unhold(project, file, index)  # A later `verify` may release it.
+        elif not (failure or required):
+            project = go_live(project, file, index)
+        else:
+            has_passed = may_wait and (listing.entry(index).cells or not attempt.failure)
+            waits_for = tuple(sorted(required)) if has_passed else None
+            if project.leader(file, index) != project.builds[file] or not failure:
+                project = project.with_entry(file, index, waits_for=waits_for)
+            if index in listing.held:
+                project = project.with_listing(
+                    file, held=listing.held | {index: failure or WAITING}
+                )
+    project = settle(project)
+    for file, index in places:
+        if _standing(project, file, index) != _standing(before, file, index):
+            project = note_request(project, file, index, request)
+    return project
+
+
+def _record_attempt(project: Project, attempt: Attempt) -> Project:
+    """Record what each file was built as. A cell that has failed now no longer counts as passed."""
+    for file, build in project.builds.items() if attempt.failed_cells else ():
+        for index, entry in build.listing.entries.items():
+            cells = tuple(cell for cell in entry.cells if cell not in attempt.failed_cells)
+            project = project.with_entry(file, index, cells=cells)
+    passed: dict[tuple[str, str], set[str]] = {}
+    for each in attempt.submissions:
+        passed.setdefault((each.file, each.index), set()).update(each.cells)
+        project = describe(project, each.file, each.is_variant, each.recipe_digest)
+    for (file, index), filled in passed.items():
+        if filled:
+            project = project.with_entry(
+                file, index, cells=tuple(sorted(filled - attempt.failed_cells))
+            )
+    return apply_recalls(project)
+
+
+def describe(project: Project, file: str, variant: bool | None, digest: str | None) -> Project:
+    """Record how a file was asked for. Once a standard build has produced it, it is no variant."""
+    listing = project.builds[file].listing
+    if variant is None or (variant and listing.is_variant is False):
+        return project
+    return project.with_listing(file, is_variant=variant, recipe_digest=digest)
+
+
+def _required_cells(project: Project, attempt: Attempt) -> frozenset[str]:
+    """Return the run's matrix. A run outside one joins a matrix that is waiting for its builds."""
+    if attempt.matrix:
+        return attempt.matrix
+    cells = {cell for each in attempt.submissions for cell in each.cells}
+    own = {(each.file, each.index) for each in attempt.submissions}
+    required: set[str] = set()
+    for build in unpruned(project.builds.values()):
+        for index, entry in build.listing.entries.items():
+            if entry.waits_for and ((build.file, index) in own or cells & {*entry.waits_for}):
+                required.update(entry.waits_for)
+    return frozenset(required)
+
+
+def _partly_recalled(project: Project, places: Sequence[tuple[str, str]]) -> str | None:
+    """Return a reason to hold a run's builds, if some of them are recalled and others are not."""
+    builds = [(project.builds[file], index) for file, index in places]
+    recalled = [b for b, index in builds if b.listing.yanked or index in b.listing.rolled_back]
+    return f"{recalled[0].version} is out of use" if 0 < len(recalled) < len(builds) else None
+
+
+def _standing(project: Project, file: str, index: str) -> tuple[object, ...]:
+    listing = project.builds[file].listing
+    return listing.indexes.get(index), listing.offers(index), listing.entry(index).waits_for
+
+
+def note_request(project: Project, file: str, index: str, *requests: str) -> Project:
+    """Record requests to make a file current, so that a push can repeat each of them once."""
+    known = project.builds[file].listing.entry(index).requests
+    return project.with_entry(file, index, requests=tuple(dict.fromkeys((*known, *requests))))
+
+
+def settle(project: Project) -> Project:
+    """Apply the recalls, and release the builds whose matrix is now complete."""
+    project = apply_recalls(project)
+    passed = passed_cells(project)
+    for build in sorted(unpruned(project.builds.values()), key=lambda build: build.arrival):
+        for index, entry in build.listing.entries.items():
+            if entry.waits_for is not None and passed.issuperset(entry.waits_for):
+                project = go_live(project, build.file, index)
+    return project
+
+
+def passed_cells(project: Project) -> set[str]:
+    """Return the cells that have a stored build which is not yanked, rolled back or withdrawn."""
+    passed: set[str] = set()
+    for build in unpruned(project.builds.values()):
+        listing = build.listing
+        blocked = (listing.entry(index) for index in (*listing.withdrawn, *listing.rolled_back))
+        cells = {cell for entry in listing.entries.values() for cell in entry.cells}
+        if not listing.yanked:
+            passed |= cells.difference(*(entry.cells for entry in blocked))
+    return passed
+
+
+def apply_recalls(project: Project) -> Project:
+    """Rule 3. Mark each build as yanked or rolled back if, and only if, a recall applies to it."""
+    for file, build in project.builds.items() if project.recalls else ():
+        recalls = [recall for recall in project.recalls if recall.applies_to(build)]
+        # A file that was yanked by itself keeps its own reason.
+        yanks = sorted((r for r in recalls if r.kind == "yank"), key=lambda r: not r.is_release)
+        rolled_back = {
+            index: recall.reason
+            for recall in recalls
+            for index in build.listing.indexes
+            if index.endswith(f"/{recall.target}")
+        }
+        project = project.with_listing(
+            file,
+            yanked=yanks[-1].reason if yanks else None,
+            yanked_with_release=bool(yanks) and yanks[-1].is_release,
+            rolled_back=rolled_back,
+        )
+    return project
+
+
+def go_live(project: Project, file: str, index: str, *, replaces_any: bool = False) -> Project:
+    """Rule 2. Stop holding a file, and make it current in an index if the rules allow that.
+
+    With `replaces_any`, it also replaces a build for other targets or an older glibc.
+    """
+    build = project.builds[file]
+    was_offered = build.listing.offers(index)
+    project = _unhold(project, file, index)
+    if index in build.listing.withdrawn:
+        return project
+    if not is_variant(build):
+        project = project.with_entry(file, index, set_aside=False)
+        if build.variant.source != "added" or build.listing.is_variant is False:
+            project = _set_variants_aside(project, index)
+    elif not (was_offered or build.listing.entry(index).promoted):
+        project = project.with_entry(file, index, set_aside=_has_standard(project, build, index))
+    is_blocked = not replaces_any and why_not_current(project, file, index)
+    is_settled = project.leader(file, index) is project.builds[file] and was_offered
+    if is_blocked or is_settled or not project.builds[file].listing.offers(index):
+        return project
+    return _end_promotions(rank_first(project, file, index), file, index)
+
+
+def request_live(project: Project, file: str, index: str, request: str) -> Project:
+    """Call `go_live`, and record the request if that changes anything."""
+    after = go_live(project, file, index)
+    has_changed = _standing(after, file, index) != _standing(project, file, index)
+    return note_request(after, file, index, request) if has_changed else after
+
+
+def why_not_current(project: Project, file: str, index: str) -> str | None:
+    """Return why a file that is neither held nor recalled stays behind in an index, if it does."""
+    build, leader = project.builds[file], project.leader(file, index)
+    if build.listing.entry(index).set_aside:
+        return "it is a variant: it has non-default options, or another source than its recipe's"
+    if not leader or leader is build:
+        return None
+    differing = differences(build, leader)
+    is_chosen = leader.listing.entry(index).promoted and leader.release == build.release
+    if build.listing.is_variant is False and (leader.listing.is_variant is False or not is_chosen):
+        differing = [name for name in differing if name not in ("options", "source")]
+    if differing:
+        return f"it differs in its {' and '.join(differing)}"
+    if Version(build.glibc or "0") > Version(leader.glibc or "0"):
+        return f"it needs a newer glibc ({build.glibc})"
+    return None
+
+
+def rank_first(project: Project, file: str, index: str) -> Project:
+    """Rank a file above its rivals in an index."""
+    ranks = project.builds[file].listing.indexes
+    others = (rival for rival in project.rivals(file, index) if rival.file != file)
+    highest = max((rival.listing.indexes[index] for rival in others), default=0)
+    return project.with_listing(file, indexes=ranks | {index: max(highest + 1, ranks[index])})
+
+
+def _end_promotions(project: Project, file: str, index: str) -> Project:
+    for rival in project.rivals(file, index):
+        if rival.file != file and rival.listing.entry(index).promoted:
+            set_aside = is_variant(rival) and _has_standard(project, rival, index)
+            project = project.with_entry(rival.file, index, promoted=False, set_aside=set_aside)
+    return project
+
+
+def promote_file(project: Project, file: str, index: str) -> Project:
+    """Make a file the choice among its rivals in an index, even if it is a variant."""
+    project = project.with_entry(file, index, promoted=True, set_aside=False)
+    return go_live(project, file, index, replaces_any=True)
+
+
+def _unhold(project: Project, file: str, index: str) -> Project:
+    held = project.builds[file].listing.held
+    project = project.with_listing(file, held={i: why for i, why in held.items() if i != index})
+    return project.with_entry(file, index, waits_for=None)
+
+
+def _has_standard(project: Project, variant: StoredBuild, index: str) -> bool:
+    """Return whether an index has ever had a build that is not a variant, in any state."""
+
+    def is_standard(build: StoredBuild) -> bool:
+        if build.listing.is_variant is None:  # With the same options, it is the same variant.
+            return not is_variant(build) and not is_same_configuration(build, variant)
+        return not build.listing.is_variant
+
+    builds = project.builds.values()
+    return any(_places_shared_with(build, index) and is_standard(build) for build in builds)
+
+
+def _set_variants_aside(project: Project, index: str) -> Project:
+    for build in filter(is_variant, project.builds.values()):
+        for place in _places_shared_with(build, index):
+            if not build.listing.entry(place).promoted:
+                project = project.with_entry(build.file, place, set_aside=True)
+    return project
+
+
+def _places_shared_with(build: StoredBuild, index: str) -> list[str]:
+    """Return a build's indexes that share a page with `index`, as `any/gfx90a` does."""
+    places = build.listing.places
+    return [place for place in places if place in included_in(index) or index in included_in(place)]
+
+
+def is_same_configuration(one: StoredBuild, other: StoredBuild) -> bool:
+    """Return whether two builds have the same options, and sources from the same place."""
+    return not {"options", "source"}.intersection(differences(one, other))
+
+
+def differences(one: StoredBuild, other: StoredBuild) -> list[str]:
+    """Return which of options, source, targets and torch differ. Secret options do not count."""
+    both = [*one.variant.options.items(), *other.variant.options.items()]
+    secrets = {name for name, value in both if value == HIDDEN}
+
+    def fields(build: StoredBuild) -> dict[str, object]:
+        variant = build.variant
+        options = {name: value for name, value in variant.options.items() if name not in secrets}
+        texts = with_strings({"options": options, "source": variant.source}, as_recorded_today)
+        return {**texts, "targets": variant.targets, "torch": variant.torch}
+
+    ours, theirs = fields(one), fields(other)
+    return [name for name in ours if ours[name] != theirs[name]]
