@@ -77,7 +77,7 @@ def test_a_variant_that_a_standard_request_also_produces_is_standard(hipbuild, p
 
 
 def test_a_yank_covers_a_later_target_but_not_a_fix(hipbuild, plain):
-    override = '[[override]]\nwhen.targets = ["gfx942"]\nwheel.env.TUNED = "1"\n'
+    override = '[[override]]\nwhen.target = ["gfx942"]\nwheel.env.TUNED = "1"\n'
     hipbuild.wheel(recipe_of(plain, "1.1", more=override))
     hipbuild.ok("index", "yank", "tiny==1.1")
     hipbuild.wheel(recipe_of(plain, "1.1", more=override), arch="gfx942")

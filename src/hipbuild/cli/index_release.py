@@ -87,7 +87,10 @@ def _change_lines(changes: Sequence["Change"]) -> list[str]:
     help="Keep the builds that are younger than this.",
 )
 @option.path(
-    "--keep-locked", "FILE", "Keep what this lock pins. It can be repeated.", multiple=True
+    "--keep-locked",
+    "FILE",
+    "Keep what this lock, requirements file or project may install. Repeatable.",
+    multiple=True,
 )
 @click.option("--yes", is_flag=True, help="Delete without asking.")
 @option.together(option.wheelhouse, option.dry_run)
@@ -102,7 +105,7 @@ def prune(
     wheelhouse: str | None,
     dry_run: bool,
 ) -> None:
-    """Delete old builds. The current ones stay, and so does what a named lock pins."""
+    """Delete old builds. The current ones stay, and so does what a named file needs."""
     from hipbuild.projects.kept import pinned_in
     from hipbuild.wheelhouse import prune as pruning
     from hipbuild.wheelhouse.listed import projects_named

@@ -201,7 +201,10 @@ class Chooser:
         """Return whether the index offers a build, or it is pinned and has not been recalled."""
         listing = build.listing
         is_valid = index in listing.indexes and not (listing.yanked or index in listing.withdrawn)
-        return listing.offers(index) or (is_valid and self._is_named(build))
+        # As with pip, `NAME==1.1` selects a variant if that release has no other build.
+        is_pinned = any(str(each) == f"=={build.release}" for each in self.asked)
+        is_named = self._is_named(build) or (is_pinned and not listing.obstacle(index))
+        return listing.offers(index) or (is_valid and is_named)
 
     def _index_for(self, build: StoredBuild, gpu: Target) -> str | None:
         offered = (index for index in build.listing.indexes if self._is_available(build, index))
