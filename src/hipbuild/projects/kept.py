@@ -21,7 +21,7 @@ from hipbuild.base.toml import read_text, read_toml
 from hipbuild.matrix.lock import pinned_by
 from hipbuild.network.urls import local_path
 from hipbuild.projects.formats.requirements import Line, file_name_in, read_requirements
-from hipbuild.projects.formats.script import table_of_script
+from hipbuild.projects.formats.toml import script_table
 from hipbuild.projects.pins import as_pip_lines, is_toml_lock
 from hipbuild.wheelhouse.manifest import project_of
 from hipbuild.wheelhouse.status import StoredBuild
@@ -80,8 +80,8 @@ class _Needs:
             self._read_lock(path)
         elif path.suffix == ".toml":
             self._read_project(path, read_toml(path, code="bad-lock"))
-        elif path.suffix == ".py" or "# /// script" in read_text(path, code="bad-lock"):
-            self._read_project(path, table_of_script(path))
+        elif "# /// script" in (text := read_text(path, code="bad-lock")) or path.suffix == ".py":
+            self._read_project(path, script_table(text, path))
         else:
             for file in read_requirements(path):
                 for line in (each for outer in file.lines for each in as_pip_lines(outer)):

@@ -123,7 +123,7 @@ def manifest_lines(path: Path) -> list[Line]:
     text, _ = read_project_file(path)
     if path.suffix == ".toml":
         text = "\n".join(_pixi_lines(read_toml(path, code="bad-project")))
-    return [each for line in parse_lines(text) for each in _as_pip_lines(line)]
+    return [each for line in parse_lines(text) for each in as_pip_lines(line)]
 
 
 def _has_pixi_table(pyproject: Path) -> bool:
@@ -131,7 +131,7 @@ def _has_pixi_table(pyproject: Path) -> bool:
     return isinstance(tools, dict) and "pixi" in tools
 
 
-def _as_pip_lines(line: Line) -> list[Line]:
+def as_pip_lines(line: Line) -> list[Line]:
     """Return a valid line itself, or else the requirements and options that are inside it.
 
     This finds them in environment.yml (`- name == 1.0`) and in commands (`pip install name==1.0`).
@@ -144,7 +144,7 @@ def _as_pip_lines(line: Line) -> list[Line]:
 
 def _in_lines(lines: Iterable[Line]) -> Pinned:
     pinned = Pinned()
-    for line in (each for outer in lines for each in _as_pip_lines(outer)):
+    for line in (each for outer in lines for each in as_pip_lines(outer)):
         pinned.index_urls += [*line.values("--index-url"), *line.values("--extra-index-url")]
         if requirement := line.requirement:
             name = canonicalize_name(requirement.name)
