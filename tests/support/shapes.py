@@ -1,6 +1,7 @@
 """Indexes for projects that serve several kinds of GPU, and what real uv installs from them."""
 
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,19 +71,32 @@ def _amds_indexes(served):
     write(wheels | {"index.html": links}, flat)
 
 
-@pytest.fixture
-def shapes(project, pypi, server, add):
+@pytest.fixture(scope="session")
+def shape_indexes(tmp_path_factory):
+    served = tmp_path_factory.mktemp("indexes")
     for label in ("cpu", "cu128", "rocm7.2", "rocm7.1"):
-        index = server.folder / "whl" / label
+        index = served / "whl" / label
         needs = {"cpu": [], "cu128": ["nvidia-cublas-cu13", "triton"]}.get(label, ["triton-rocm"])
         for release, vision in (("2.9.1", "0.24.1"), ("2.10.0", "0.25.0")):
             publish(index, "torch", f"{release}+{label}", *needs)
             publish(index, "torchvision", f"{vision}+{label}", f"torch=={release}")
         if "rocm" in label:
             publish(index, "triton-rocm", "3.6.0")
+    _amds_indexes(served)
+    return served
+
+
+@pytest.fixture
+def shapes(project, pypi, server, add, shape_indexes):
+    shutil.copytree(shape_indexes, server.folder, dirs_exist_ok=True)
     publish(pypi, "torch", "2.9.1", "nvidia-cublas-cu13")
     publish(pypi, "saxpy", "0.9")
     publish(pypi, "vision-tools", "1", "torchvision")
-    _amds_indexes(server.folder)
-    add(f"saxpy-{WHEEL}", "gfx90a")
+    # The first test fills the wheelhouse, and the others get a copy.
+    wheelhouse = shape_indexes.with_name(f"{shape_indexes.name}-wheels")
+    if wheelhouse.exists():
+        shutil.copytree(wheelhouse, "wheels")
+    else:
+        add(f"saxpy-{WHEEL}", "gfx90a")
+        shutil.copytree("wheels", wheelhouse)
     return Shapes(project, server.url)

@@ -51,3 +51,14 @@ def test_what_is_new_looks_as_uv_writes_it():
         *("[tool.uv.sources]", 'tiny = { index = "lab" }', ""),
         *("[[tool.uv.index]]", 'name = "lab"', 'url = "it\'s \\"é\\""', "explicit = true"),
     ]
+
+
+@pytest.mark.parametrize("end", ["", "\r\n\n\n"])
+def test_mixed_line_endings_and_the_end_of_the_file_stay(end):
+    start = b"# top  \r\n[tool.uv]\r\npackage=false\n\n"
+    last = b"[tool.ruff]\r\nfix=true" + end.encode()
+    content = edited(HEAD.encode() + start + last)
+    assert (b"# top  \r\n[tool.uv]\r\npackage=false\n" in content, content.endswith(last)) == (
+        True,
+        True,
+    )

@@ -123,7 +123,9 @@ class _Run:
         names = [self._known_name(text) or parse_name(text).name for text in request.names]
         is_everything = not (names or names_torch)
         if is_everything:
-            names = list(self._in_use())
+            # This finds the wheels that 0.1.0 added, which have no notes.
+            with suppress(MissingError):
+                names = list(self._in_use())
         normalized = list(map(canonicalize_name, names))
         with_torch = is_everything or names_torch
         project.remove(normalized, is_everything=is_everything, with_torch=with_torch)

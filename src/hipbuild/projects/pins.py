@@ -162,6 +162,8 @@ def _pixi_lines(table: dict[str, Any]) -> Iterator[str]:
                 yield f"--extra-index-url {value}"
             case str() if key in ("path", "url"):
                 yield value
+            case str() if key == "version":
+                pass
             case str(version) | {"version": str(version)} if version.startswith("=="):
                 yield key + version
             case list() if key == "extra-index-urls":

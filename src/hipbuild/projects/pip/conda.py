@@ -13,7 +13,6 @@ from hipbuild.projects.choice.wheels import Pick
 from hipbuild.projects.formats.requirements import RequirementsFile
 from hipbuild.projects.formats.text import Encoding
 from hipbuild.projects.pins import manifest_lines
-from hipbuild.projects.pip import marks
 from hipbuild.projects.pip.writer import PipProject
 from hipbuild.projects.project import UseResult, Via
 from hipbuild.pytorch.packages import is_torch_family
@@ -70,8 +69,7 @@ class CondaProject(PipProject):
         return UseResult(project=self.path, lines_to_add="\n".join(lines), install=(command,))
 
     def _for_conda(self) -> Iterator[str]:
-        added = (line for line in self.files[0].lines if marks.former_text(line) is not None)
-        options = [line.text for line in added if line.adds_index]
+        options = [line.text for _, line in self._ours() if line.adds_index]
         yield from ("dependencies:", "  - pip", "  - pip:")
         yield from (f"      - {line}" for line in (*options, *self._pinned.values()))
 

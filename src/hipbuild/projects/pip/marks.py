@@ -19,7 +19,7 @@ def former_text(line: Line) -> str | None:
     text, mark, note = line.raw.removesuffix(line_ending(line.raw)).partition(_MARK)
     if not mark or " #" in text:
         return None
-    if note.startswith(_REPLACES):
+    if note.startswith(_REPLACES) and line.version:
         return note.removeprefix(_REPLACES).replace(_LINE_BREAK, line_ending(line.raw) or "\n")
     if line.requirement and line.version:
         is_ours = "+" in line.version or line.requirement.url or is_torch_family(line.name)

@@ -14,15 +14,15 @@ from hipbuild.projects.formats.requirements import Line, RequirementsFile
 
 Lines = Sequence[tuple[RequirementsFile, Line]]
 
-_PASSED_ON = ("--editable", "--requirement", "--constraint", "--no-binary", "--only-binary")
+_REMOTE_INCLUDES = ("--requirement", "--constraint")
 
 
 def indexes_for(lines: Lines, configured: Indexes) -> Indexes:
     """Apply a file's options to the configured indexes, as pip does.
 
-    `--index-url` discards the extra indexes before it, and the best version of any index wins.
+    In particular, `--index-url` discards the extra indexes before it.
     """
-    indexes = replace(configured, merged=True)
+    indexes = replace(configured, merged=False)
     for file, line in lines:
         for option, value in line.options:
             if option == "--no-index":
@@ -44,8 +44,13 @@ def compile_lines(
     installed: Collection[str],
     refreshed: Collection[str],
 ) -> ProcessResult:
-    """Run `uv pip compile`. `installed` packages are left out, because pip keeps them."""
+    """Run `uv pip compile`. `installed` packages are left out, because pip keeps them.
+
+    Like pip, this selects the best version from any index. That may be a stranger's package with
+    the name of a private one, so nothing is built.
+    """
     arguments = ["--python", str(python.executable), "--directory", str(directory)]
+    arguments += ["--index-strategy=unsafe-best-match", "--no-build"]
     arguments += ["--annotation-style=line", "--emit-index-annotation"]
     if not uv.settings.offline:
         arguments += [f"--refresh-package={name}" for name in refreshed]
@@ -54,7 +59,9 @@ def compile_lines(
         arguments.append("--prerelease=allow")
     arguments += [f"--allow-insecure-host={v}" for name, v in options if name == "--trusted-host"]
     requirements = [line.spec for file, line in lines if not file.is_constraints]
-    requirements += [f"{name} {value}" for name, value in options if name in _PASSED_ON]
+    # uv builds an editable requirement despite --no-build, so it is passed as an ordinary one.
+    requirements += [value for name, value in options if name == "--editable"]
+    requirements += [f"{name} {value}" for name, value in options if name in _REMOTE_INCLUDES]
     with tempfile.TemporaryDirectory() as temporary:
         constraints = (line.spec for file, line in lines if file.is_constraints)
         arguments += ["--constraints", _written(Path(temporary, "constraints.txt"), constraints)]

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -38,6 +39,7 @@ from hipbuild.projects.pip.resolve import Lines, compile_lines, indexes_for
 from hipbuild.projects.project import Project, UseResult, Via
 from hipbuild.pytorch import packages
 from hipbuild.pytorch.hip import TorchHip, torch_hip_of
+from hipbuild.settings.forms import folder_or_url
 from hipbuild.wheelhouse.reader import Reader, place_of
 
 
@@ -51,12 +53,15 @@ class PipProject(Project):
         self._asked_python = python
         self._uv = uv
         self._original = list(lines_in_order(self.files))
-        self._original_resolves = False
+        self._before: Resolution | None = None
         self._pinned: dict[str, Requirement] = {}
         self._with_credentials: dict[str, str] = {}
         self._has_hashes = any(
             line.values("--hash") or line.values("--require-hashes") for _, line in self._original
         )
+        urls = (url for _, line in self._ours() for url in line.values("--extra-index-url"))
+        for wheelhouse, _ in filter(None, map(split_index_url, urls)):
+            self.wheelhouse = folder_or_url(wheelhouse, path.parent)
         # A file that has markers for platforms is installed on others too.
         found = {line.requirement.marker for _, line in self._original if line.requirement}
         counts = {len(markers.platforms_of(marker)) for marker in found}
@@ -79,6 +84,9 @@ class PipProject(Project):
     def _lines(self, name: str | None = None) -> Lines:
         every = ((file, line) for file in self.files for line in file.lines)
         return [(file, line) for file, line in every if name in (None, line.name)]
+
+    def _ours(self) -> Lines:
+        return [each for each in self._lines() if marks.former_text(each[1]) is not None]
 
     def _applicable(self, name: str) -> Iterator[tuple[RequirementsFile, Line, Requirement]]:
         here = (markers.ROCM_PLATFORM, self.python.version[1])
@@ -108,9 +116,7 @@ class PipProject(Project):
         }
 
     def via(self, _name: str) -> Via:
-        ours = (line for _, line in self._lines() if marks.former_text(line) is not None)
-        urls = (url for line in ours for url in line.values("--extra-index-url"))
-        return "index" if any(map(split_index_url, urls)) else "path"
+        return "index" if self.wheelhouse else "path"
 
     @property
     def torch_index(self) -> str | None:
@@ -167,7 +173,7 @@ class PipProject(Project):
 
     def add_torch(self, index: TorchIndex, torch: TorchSet) -> None:
         versions = {"torch": torch.version, **torch.own, **torch.companions}
-        for file, line in self._lines():
+        for file, line in self._ours():
             is_other_index = _is_torch_option(line) and not index.is_at(line.options[0][1])
             is_own = packages.among([line.name or ""], "own")
             if is_other_index or (is_own and line.name not in versions):
@@ -198,9 +204,7 @@ class PipProject(Project):
             if location:
                 text = f"{name}{brackets} @ {location}" if ":/" in location else location + brackets
             if self._has_hashes and not hashes:
-                hint = "run this on the file that it is compiled from, and compile it again"
-                message = f"{self.path} has hashes, and hipbuild has none for {name}"
-                raise InputError("bad-project", message, hint=hint)
+                raise self._no_hash_error(name)
             options = "".join(f" --hash=sha256:{each}" for each in hashes if self._has_hashes)
             return f"{text} ; {marker}{options}" if marker else text + options
 
@@ -251,16 +255,19 @@ class PipProject(Project):
             events.warn(f"the credentials for {redact(value)} are not saved; use ~/.netrc")
 
     def remove(self, names: Sequence[str], /, *, is_everything: bool, with_torch: bool) -> None:
-        for file, line in self._lines():
-            if packages.is_torch_family(line.name) or _is_torch_option(line):
+        has_torch = any(packages.is_torch_family(line.name) for _, line in self._ours())
+        for file, line in self._ours():
+            if _is_torch_option(line):
+                is_meant = with_torch and (has_torch or packages.is_rocm_url(line.text))
+            elif packages.is_torch_family(line.name):
                 is_meant = with_torch
             else:
-                is_meant = line.name in names or bool(line.name and is_everything)
-            if is_meant:
+                is_meant = is_everything
+            if is_meant or line.name in names:
                 marks.undo_line(file, line)
-        if not any(line.name and marks.former_text(line) is not None for _, line in self._lines()):
-            for file, line in self._lines():
-                if line.options and not _is_torch_option(line):
+        if not any(line.name for _, line in self._ours()):
+            for file, line in self._ours():
+                if not _is_torch_option(line):
                     marks.undo_line(file, line)
         self.save([])
 
@@ -288,34 +295,34 @@ class PipProject(Project):
         }
 
     def resolve(self, *, is_edited: bool) -> Resolution | None:
-        """Resolve the file. If it fails for unrelated reasons, resolve only the pinned lines."""
+        """Resolve the file. Lines that uv cannot resolve, whatever the edit, are left out."""
         if not is_edited:
             with suppress(MissingError):
-                resolution = self._resolve(self._original)
-                self._original_resolves = True
-                return resolution
-            return None
+                self._before = self._resolve(self._original)
+            return self._before
         lines = list(lines_in_order(self.files))
-        for attempt in (lines, [each for each in lines if self._concerns_rocm(each[1])]):
+        while True:
             try:
-                return self._with_hashes_checked(self._resolve(attempt))
+                return self._with_hashes_checked(self._resolve(lines))
             except MissingError as error:
-                if self._original_resolves or self._is_caused_by_edit(error.detail):
+                words = set(re.findall(r"[\w.-]*\w", error.detail))
+                is_conflict = words & {"solution", "conflicting"} and not self._uv.settings.offline
+                is_our_fault = self._before or (is_conflict and words & self._pinned.keys())
+                if is_our_fault and "no usable wheels" not in error.detail:
                     raise
                 reason = " ".join(error.detail.split())[:300]
-                scope = "all of" if attempt is lines else "the new lines of"
-                events.warn(f"could not check {scope} {self.path.name}; uv says: {reason}")
-        return None
+            others = [line for _, line in lines if self._is_unrelated(line)]
+            blamed = {line.raw for line in others if line.name in words or not line.name}
+            dropped = blamed or {line.raw for line in others}
+            events.warn(f"could not check all of {self.path.name}; uv reports: {reason}")
+            if not dropped or "Failed to fetch: " in reason:  # An index cannot be reached.
+                return None
+            lines = [(file, line) for file, line in lines if line.raw not in dropped]
 
-    def _concerns_rocm(self, line: Line) -> bool:
+    def _is_unrelated(self, line: Line) -> bool:
         if line.name:
-            return line.name in self._pinned or packages.is_torch_family(line.name)
-        return not (line.spec or line.values("--editable") or line.values("--requirement"))
-
-    def _is_caused_by_edit(self, message: str) -> bool:
-        is_conflict = "No solution found" in message or "conflicting URLs" in message
-        is_named = any(name in message for name in self._pinned)
-        return is_conflict and is_named and not self._uv.settings.offline
+            return not (line.name in self._pinned or packages.is_torch_family(line.name))
+        return bool(line.spec or line.values("--editable") or line.values("--requirement"))
 
     def _resolve(self, lines: Lines) -> Resolution:
         indexes = indexes_for(lines, self._uv.indexes)
@@ -342,10 +349,12 @@ class PipProject(Project):
         pinned = (each for each in resolution.rocm if each.name in self._pinned)
         for name in sorted({name for each in pinned for name in each.dependencies}):
             if self._has_hashes and not self.requirements(name):
-                hint = "run this on the file that it is compiled from, and compile it again"
-                message = f"{self.path} has hashes, but none for the new dependency {name}"
-                raise InputError("bad-project", message, hint=hint)
+                raise self._no_hash_error(name)
         return resolution
+
+    def _no_hash_error(self, name: str) -> InputError:
+        hint = "run this on the file that it is compiled from, and compile it again"
+        return InputError("bad-project", f"{self.path} has hashes, but none for {name}", hint=hint)
 
     def result(self) -> UseResult:
         # pip looks for a wheel's path in the current directory.

@@ -1,0 +1,214 @@
+"""`use` in requirements files. Where it matters, real pip says what the result installs."""
+
+import json
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support.command import call
+from support.habits import write
+from support.releases import add_all
+from support.shapes import WHEEL
+from support.uv_projects import publish
+
+USE = ("use", "saxpy", "--arch=gfx90a")
+ROCM = "--extra-index-url {url}/whl/rocm7.2\n"
+OLD_WHEEL = "{url}/simple/saxpy/saxpy-0.9-py3-none-any.whl"
+BACKEND_IN_TREE = '[build-system]\nrequires = []\nbuild-backend = "setup"\nbackend-path = ["."]\n'
+PYTHON = "{}.{}".format(*sys.version_info)
+
+
+@pytest.fixture
+def given(shapes, monkeypatch):
+    """Call it with the text of requirements.txt, and any other files."""
+    shapes.project.file.unlink()
+    monkeypatch.setenv("PIP_INDEX_URL", f"{shapes.url}/simple")
+    monkeypatch.setenv("HIPBUILD_PYTHON", sys.executable)
+
+    def run(text, others=None):
+        files = {"requirements.txt": text, **(others or {})}
+        write({name: each.replace("{url}", shapes.url) for name, each in files.items()})
+        return {name: Path(name).read_bytes() for name in files}
+
+    return run
+
+
+def contents(files):
+    return {name: Path(name).read_bytes() for name in files}
+
+
+def lines(file="requirements.txt"):
+    return [line.partition("  #")[0] for line in Path(file).read_text().splitlines()]
+
+
+def pip_installs(cwd="."):
+    flags = ["-qq", "--dry-run", "--ignore-installed", "--report=-", "-r", "requirements.txt"]
+    report = json.loads(call(sys.executable, "-m", "pip", "install", *flags, cwd=cwd))
+    return {each["metadata"]["name"]: each["metadata"]["version"] for each in report["install"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "others", "expected"),
+    [
+        # PyPI's newer CUDA builds would win, both of torch and of a companion that is indirect.
+        (
+            ROCM + "torch\n-r b.txt\n",
+            {"b.txt": "vision-tools\n"},
+            {"torchvision": "0.25.0+rocm7.2"},
+        ),
+        (
+            f"{OLD_WHEEL}; python_version == '{PYTHON}'\n{OLD_WHEEL}; python_version < '3.10'\n"
+            "-r b.txt\n" + ROCM + "torch<2.10\n",
+            {"b.txt": "-i {url}/simple\n"},
+            {"torch": "2.9.1+rocm7.2"},
+        ),
+        (
+            ROCM + "torch==2.10.0\ntimm\n-c c.txt",
+            {"c.txt": "saxpy==0.9\nnumpy==2\n"},
+            {"triton": "3.6.0+empty", "triton-rocm": "3.6.0"},
+        ),
+    ],
+)
+def test_pip_installs_the_wheel_and_a_rocm_torch(hipbuild, given, text, others, expected):
+    before = given(text, others)
+    hipbuild.ok(*USE)
+    installed = pip_installs()
+    assert expected.items() <= installed.items()
+    assert (installed["saxpy"], "+rocm7.2" in installed["torch"]) == (WHEEL, True)
+    assert hipbuild.ok(*USE)["used"]["diff"] == ""
+    hipbuild.ok("use", "--remove")
+    assert contents(before) == before
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        ("--extra-index-url {url}/whl/rocm6.4\ntorch==2.6.0\n", "no-fitting-artifact"),
+        ("{url}/whl/rocm6.4/torch/torch-2.6.0%2Brocm6.4-py3-none-any.whl\n", "no-fitting-artifact"),
+        ("--extra-index-url {url}/mirror\ntorch==2.6.0\n", "no-rocm-torch"),
+        ("picky==2\n", "lock-failed"),
+        ("picky==2\nsaxpy==0.5\n", "lock-failed"),
+        ("picky\n", "would-damage-project"),
+        ("numpy\nscipy=1.0\n", "bad-project"),
+        ("-r missing.txt\n", "bad-project"),
+    ],
+)
+def test_a_bad_edit_is_refused_and_leaves_nothing(hipbuild, given, shapes, pypi, text, code):
+    for index in ("whl/rocm6.4", "mirror"):
+        publish(pypi.parent / index, "torch", "2.6.0+rocm6.4")
+    publish(pypi, "picky", "1")
+    publish(pypi, "picky", "2", "saxpy<1")
+    given(text)
+    before = shapes.project.state
+    assert hipbuild(*USE, "--json").json["errors"][0]["code"] == code
+    assert shapes.project.state == before
+
+
+def test_other_platforms_and_pythons_keep_their_requirement(hipbuild, given, monkeypatch):
+    monkeypatch.setenv("BOUND", "0.5")
+    before = given("saxpy>=${BOUND}\nnumpy; sys_platform == 'darwin'\n")
+    hipbuild.ok(*USE)
+    assert lines()[0] == f"saxpy=={WHEEL} ; sys_platform == 'linux'"
+    assert lines()[2] == "saxpy>=${BOUND} ; sys_platform != 'linux'"
+    hipbuild.ok("use", "--remove", "saxpy")
+    assert contents(before) == before
+    given("saxpy==0.9; python_version ~= '3.9.0'\n")
+    hipbuild.ok(*USE)
+    assert lines()[1] == f"saxpy=={WHEEL} ; python_version < '3.9.0' or python_version != '3.9.*'"
+
+
+def test_a_file_with_hashes_stays_installable(hipbuild, given, add):
+    before = given("saxpy==0.9 \\\n    --hash=sha256:00\n    # via -r requirements.in\n")
+    hipbuild.ok(*USE)
+    assert pip_installs() == {"saxpy": WHEEL}
+    add("needy-1+a", "gfx90a", metadata="Requires-Dist: numpy\n")
+    assert "none for numpy" in hipbuild.fails(2, "use", "needy")["message"]
+    hipbuild.ok("use", "--remove")
+    assert contents(before) == before
+
+
+def test_an_unrelated_failure_only_warns_and_torch_is_still_checked(hipbuild, given):
+    given(ROCM + "private-thing\ntorch\ntimm\n")
+    hipbuild.ok(*USE)
+    assert "could not check all of requirements.txt" in hipbuild.last.err
+    assert {"torch==2.10.0+rocm7.2", "triton==3.6.0+empty"} <= set(lines())
+
+
+def test_no_password_is_shown_or_saved(hipbuild, given, shapes, server):
+    server.credentials = "me:hunter-2"
+    url = shapes.url.replace("//", "//me:hunter-2@")
+    given(f"-i {url}/simple\nsaxpy @ {OLD_WHEEL.format(url=url)}\n")
+    for flags in (["--dry-run"], ["--json"], ["--remove"]):
+        ran = hipbuild(*USE, *flags)
+        assert (ran.status, "saxpy" in ran.out, "hunter" in ran.out + ran.err) == (0, True, False)
+
+
+def test_an_installed_rocm_torch_is_kept_with_its_triton(hipbuild, given, site_module):
+    metadata = "Metadata-Version: 2.1\nName: pytorch-triton-rocm\nVersion: 3.3\n"
+    write({"pytorch_triton_rocm-3.3.dist-info/METADATA": metadata}, site_module())
+    given("torch>=2\ntriton\n")
+    hipbuild.ok(*USE)
+    assert lines()[:2] == ["torch==2.7.1+rocm7.2", "triton==3.3+empty"]
+
+
+def test_another_torch_index_replaces_the_first(hipbuild, given, shapes):
+    before = given("torch<2.10\n")
+    for label in ("rocm7.1", "rocm7.2"):
+        hipbuild.ok("use", "--upgrade", "--torch-index", f"{shapes.url}/whl/{label}")
+    assert (lines()[0], "rocm7.1" in str(lines())) == ("torch==2.9.1+rocm7.2", False)
+    hipbuild.ok("use", "--remove")
+    assert contents(before) == before
+
+
+def test_a_clone_installs_a_wheel_without_a_local_version(hipbuild, given, tmp_path):
+    add_all(hipbuild, "saxpy-0.9")
+    given("numpy\n", {"app/requirements.txt": "saxpy<1\n"})
+    used = hipbuild.ok(*USE, "--project=app", "--wheelhouse=wheels")["used"]
+    assert used["install"] == ["cd app && pip install -r requirements.txt"]
+    shutil.rmtree("wheels")
+    clone = Path("app").rename(tmp_path / "clone")
+    assert lines(clone / "requirements.txt") == ["./vendor/saxpy-0.9-py3-none-any.whl"]
+    assert pip_installs(clone) == {"saxpy": "0.9"}
+
+
+def test_a_compiled_pair_is_edited_at_its_source_and_checked_at_its_result(hipbuild, given, shapes):
+    add_all(hipbuild, "saxpy-0.8+old")
+    hipbuild.ok("index", "yank", "saxpy==0.8")
+    given("saxpy==0.8+old\n", {"requirements.in": "saxpy\n"})
+    hint = hipbuild.fails(5, "use", "--check")["hint"]
+    used = hipbuild.ok(*shlex.split(hint.partition("hipbuild ")[2]), "--arch=gfx90a")["used"]
+    assert "requirements.txt is out of date" in hipbuild.last.err
+    shapes.project.uv(*shlex.split(used["install"][0].partition(" && ")[0])[1:])
+    assert [each["version"] for each in hipbuild.ok("use", "--check")["pinned"]] == [WHEEL]
+    assert pip_installs() == {"saxpy": WHEEL}
+
+
+def test_a_link_stays_and_a_read_only_file_is_refused(hipbuild, given, shapes):
+    before = given("-r link.txt\n", {"real.txt": "saxpy\n"})
+    Path("link.txt").symlink_to("real.txt")
+    Path("real.txt").chmod(0o444)
+    assert "is read-only" in hipbuild.fails(2, *USE)["message"]
+    assert (contents(before), Path("vendor").exists()) == (before, False)
+    Path("real.txt").chmod(0o644)
+    hipbuild.ok(*USE)
+    assert (Path("link.txt").is_symlink(), lines("real.txt")) == (True, [f"saxpy=={WHEEL}"])
+
+
+def test_conda_gets_no_wheel_for_another_rocm(hipbuild, given):
+    given("", {"environment.yml": "dependencies:\n  - pip:\n    - torch==2.6.0+rocm6.4\n"})
+    assert "uses HIP 6.4" in hipbuild.fails(3, *USE, "--project=environment.yml")["detail"]
+
+
+def test_remove_leaves_lines_that_only_look_like_its_own(hipbuild, given):
+    before = given("--extra-index-url {url}/simple  # hipbuild\ncmake==3.28  # hipbuild\n")
+    assert hipbuild.ok("use", "--remove")["used"]["diff"] == ""
+    assert contents(before) == before
+
+
+def test_no_build_backend_runs(hipbuild, given):
+    setup = f"open({str(Path('ran').absolute())!r}, 'w')\n"
+    given("-e ./lib\n", {"lib/setup.py": setup, "lib/pyproject.toml": BACKEND_IN_TREE})
+    hipbuild.ok(*USE)
+    assert ("could not check" in hipbuild.last.err, Path("ran").exists()) == (True, False)

@@ -1,0 +1,91 @@
+"""`use` keeps to what the user wrote: bounds, unused entries, and other members of a workspace."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from support.habits import write
+from support.releases import add_all
+
+HEAD = '[project]\nname = "{}"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = [{}]\n'
+FILES = {
+    "requirements.txt": "tiny<2\n",
+    "pyproject.toml": HEAD.format("app", '"tiny<2"'),
+    "tool.py": '# /// script\n# dependencies = ["tiny<2"]\n# ///\n',
+}
+
+
+def versions(hipbuild, *arguments):
+    return [each["version"] for each in hipbuild.ok("use", *arguments)["used"]["packages"]]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_upgrade_keeps_to_the_users_bound(hipbuild, project, name):
+    write({name: FILES[name]})
+    flags = ("--project", name, "--python", sys.executable)
+    add_all(hipbuild, "tiny-1.0+a", "tiny-2.0+a")
+    assert versions(hipbuild, "tiny", *flags) == ["1.0+a"]
+    assert "--upgrade moves" not in hipbuild.last.err
+    add_all(hipbuild, "tiny-1.1+a")
+    assert versions(hipbuild, "--upgrade", *flags) == ["1.1+a"]
+    for release in ("tiny==1.0", "tiny==1.1"):
+        hipbuild.ok("index", "yank", release)
+    assert "tiny<2" in hipbuild.fails(3, "use", "--upgrade", "--arch=gfx90a", *flags)["message"]
+    assert versions(hipbuild, "tiny==2.0", "--arch=gfx90a", *flags) == ["2.0+a"]
+    assert "outside the project's bounds" in hipbuild.last.err
+    add_all(hipbuild, "tiny-2.1+a")
+    assert versions(hipbuild, "--upgrade", *flags) == ["2.1+a"]
+
+
+def test_upgrade_keeps_to_the_users_bound_on_torch(hipbuild, project, torch_index):
+    project.file.write_text(HEAD.format("app", '"torch<2.11"'))
+    for flags in ([], ["--upgrade"]):
+        hipbuild.ok("use", "--torch-index", torch_index, *flags)
+    assert project.locked["torch"] == "2.10.0+rocm7.2"
+
+
+def test_members_of_a_workspace_share_a_wheel(hipbuild, project):
+    def use(member, *arguments):
+        return versions(hipbuild, *arguments, "--project", member, "--wheelhouse=wheels")
+
+    members = {f"{name}/pyproject.toml": HEAD.format(name, "") for name in "ab"}
+    write(members)
+    project.file.write_text('[tool.uv.workspace]\nmembers = ["a", "b"]\n')
+    tag = "cp{0}{1}-cp{0}{1}-linux_x86_64".format(*sys.version_info)
+    add_all(hipbuild, "tiny-1+a", tag=tag)
+    use("a", "tiny")
+    add_all(hipbuild, "tiny-2+a", tag=tag)
+    assert use("b", "tiny") == ["1+a"]
+    assert [path.parent.name for path in Path().glob("**/vendor")] == [""]
+    assert use("b", "--upgrade") == ["2+a"]
+    assert "tiny==2+a" in Path("a/pyproject.toml").read_text()
+    use("a", "--remove")
+    assert (project.locked["tiny"], Path(".python-version").exists()) == ("2+a", True)
+    use("b", "--remove")
+    assert {name: Path(name).read_text() for name in members} == members
+    assert not Path(".python-version").exists()
+
+
+def test_remove_keeps_an_unused_extra_and_index(hipbuild, project, torch_index):
+    text = HEAD.format("app", "") + "\n[project.optional-dependencies]\nrocm = []\n"
+    text += f'\n[[tool.uv.index]]\nname = "pytorch-rocm"\nurl = "{torch_index}"\nexplicit = true\n'
+    project.file.write_text(text)
+    hipbuild.ok("use", "--torch-index", torch_index)
+    hipbuild.ok("use", "--remove")
+    assert project.file.read_text() == text
+
+
+def test_remove_restores_what_site_torch_replaced(hipbuild, project, site_module):
+    text = HEAD.format("app", "") + '\n[tool.uv]\nexclude-dependencies = ["numpy"]\n'
+    files = {"pyproject.toml": text, ".python-version": "{}.{}\n".format(*sys.version_info)}
+    write(files)
+    site_module()
+    hipbuild.ok("use", "--site-torch")
+    hipbuild.ok("use", "--remove")
+    assert {name: Path(name).read_text() for name in files} == files
+
+
+def test_another_package_is_not_downgraded_for_the_wheel(hipbuild, project, pypi_gets):
+    pypi_gets("peft", "2.0", "tiny>=9")
+    add_all(hipbuild, "tiny-1+a")
+    assert hipbuild.fails(2, "use", "tiny")["detail"] == "peft 2.0 would become 1.0"
