@@ -17,7 +17,12 @@ from support.server import serving
 from hipbuild.settings.load import load_settings
 from hipbuild.toolchain.debian.install import DebianToolchain
 
-pytest_plugins = ["support.clusters", "support.uv_projects", "support.shapes"]
+pytest_plugins = [
+    "support.clusters",
+    "support.other_rocms",
+    "support.shapes",
+    "support.uv_projects",
+]
 
 ROCM_VARIABLES = (
     *("ROCM_PATH", "ROCM_HOME", "HIP_PATH", "HIP_CLANG_PATH", "HIP_DEVICE_LIB_PATH"),
@@ -31,7 +36,7 @@ USER_FOLDER_VARIABLES = (
 KEPT_SETTINGS = ("HIPBUILD_INDEX_URL", "HIPBUILD_DEBIAN_MIRROR", "HIPBUILD_HOST_COMPILER")
 
 # A test that asks for one of these, itself or through other fixtures, is not in `make test-quick`.
-HEAVY_FIXTURES = {"managed", "slurm_configuration"}
+HEAVY_FIXTURES = {"managed", "other_rocm", "slurm_configuration"}
 # Nor are these, which build many wheels or lock many projects.
 HEAVY_TESTS = (
     *("tests/use/", "tests/wheelhouse/", "tests/manual/test_examples", "tests/built_in_recipes/"),
