@@ -20,8 +20,8 @@ from hipbuild.toolchain.debian.install import DebianToolchain
 pytest_plugins = [
     "support.clusters",
     "support.other_rocms",
-    "support.shapes",
     "support.uv_projects",
+    "support.shapes",
 ]
 
 ROCM_VARIABLES = (
