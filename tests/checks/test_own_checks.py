@@ -10,6 +10,9 @@ import pytest
 from support.command import REPOSITORY
 from support.gpus import check_named, statuses
 
+from hipbuild.checks.own import judge_own_check
+from hipbuild.checks.ran import Ran
+from hipbuild.recipe.scripts import CheckScript
 from hipbuild.toolchain.host import find_host
 
 OWN_CHECK = '[[check]]\nname = "own"\nscript = "own.py"\nruns = "per-target"\n'
@@ -76,7 +79,10 @@ def test_only_a_deliberate_failure_is_a_wrong_answer(tmp_path, script, is_wrong_
         subprocess.run([sys.executable, *first, file], capture_output=True, text=True, check=False)
         for first in ([RUN_CHECK], [])
     )
-    assert ("hipbuild-wrong-answer" in wrapped.stdout) == is_wrong_answer
+    ran = Ran(wrapped.returncode, wrapped.stdout, wrapped.stderr, seconds=1)
+    check = judge_own_check(CheckScript(name="own", runs="once"), ran)
+    assert check.withdraws == is_wrong_answer
+    assert "hipbuild-verdict" not in check.detail
     assert wrapped.returncode == direct.returncode
 
 

@@ -7,7 +7,6 @@ from .gpu_run import GpuNode as GpuNode
 from .gpu_run import GpuUnavailableError as GpuUnavailableError
 from .gpu_run import connect_to_gpus as connect_to_gpus
 from .gpu_run import not_run_on_gpus as not_run_on_gpus
-from .gpu_run import reason_to_skip_gpus as reason_to_skip_gpus
 from .options import CheckOptions as CheckOptions
 from .probe import Gpu as Gpu
 from .run import CheckRun as CheckRun

@@ -1,22 +1,18 @@
 """Are the user's glibc, libstdc++ and ROCm what the artifact needs?"""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from packaging.version import Version
 
 from hipbuild.base.wording import listed
-from hipbuild.binaries.binary import targets_of_library
-from hipbuild.binaries.bundle import SPIRV
 from hipbuild.binaries.elf import read_linkage
-from hipbuild.binaries.needs import Needs, highest_version, stem_of
+from hipbuild.binaries.needs import highest_version
 from hipbuild.checks.artifact import Reading
 from hipbuild.checks.loading import Loading
 from hipbuild.checks.machine import Machine
 from hipbuild.checks.result import Check, verdict
-from hipbuild.gfx.compatibility import may_run
-from hipbuild.gfx.target import Target, names_of
-from hipbuild.runtime.model import Runtime
+from hipbuild.gfx.target import names_of
+from hipbuild.runtime.rccl import rccl_gap
 from hipbuild.runtime.rocblas import rocblas_gaps, rocblas_processors, uses_rocblas
 from hipbuild.toolchain.host import glibc_version
 
@@ -89,13 +85,3 @@ def check_rccl(loading: Loading) -> Check | None:
     targets = loading.asked or loading.artifact.targets
     gap = rccl_gap(loading.artifact.needs, runtime, targets) if runtime else None
     return Check("rccl", "failed", gap) if gap else None
-
-
-def rccl_gap(needs: Needs, runtime: Runtime, targets: Iterable[Target]) -> str | None:
-    """Return a message if RCCL is needed, and the runtime's has no code for some of `targets`."""
-    library = runtime.find("librccl.so") if "rccl" in map(stem_of, needs.of("rocm")) else None
-    held = targets_of_library(library) if library else set()
-    if not held or SPIRV in held:
-        return None
-    missing = [target for target in targets if not any(may_run(code, target) for code in held)]
-    return f"the RCCL of {runtime} has no code for {names_of(missing)}" if missing else None

@@ -13,7 +13,6 @@ import msgspec
 
 from hipbuild.binaries.bundle import SPIRV
 from hipbuild.checks.artifact import OpenArtifact
-from hipbuild.checks.floors import rccl_gap
 from hipbuild.checks.libraries import check_libraries
 from hipbuild.checks.load import check_load
 from hipbuild.checks.loading import Loading
@@ -23,6 +22,7 @@ from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check, has_failed
 from hipbuild.gfx.compatibility import code_for
 from hipbuild.gfx.target import Target
 from hipbuild.runtime.model import Runtime
+from hipbuild.runtime.rccl import rccl_gap
 from hipbuild.runtime.rocblas import ROCBLAS, rocblas_gaps, rocblas_processors, uses_rocblas
 
 # hipGetErrorString's text for the errors that are about the code, and not about the machine.
@@ -125,11 +125,10 @@ def what_the_machine_lacks(trial: GpuTrial) -> str | None:
     """Return why the recipe's own checks cannot run on this GPU's machine, if they cannot."""
     artifact = trial.loading.artifact
     if uses_rocblas(artifact.needs.libraries):
-        gaps = list(rocblas_gaps(trial.runtime, [trial.seat.gpu]))
-        if gaps:
-            return gaps[0]
-    if gap := rccl_gap(artifact.needs, trial.runtime, [trial.seat.gpu]):
-        return gap
+        for gap in rocblas_gaps(trial.runtime, [trial.seat.gpu]):
+            return gap
+    if no_rccl := rccl_gap(artifact.needs, trial.runtime, [trial.seat.gpu]):
+        return no_rccl
     libraries = check_libraries(trial.loading)
     if artifact.linked and libraries.status != "passed":
         return libraries.detail

@@ -11,11 +11,11 @@ from hipbuild.base import events
 from hipbuild.base.wording import listed
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.gpu import GpuTrial, what_the_machine_lacks
-from hipbuild.checks.loading import UNFIT_FOR_TORCH, Loading
+from hipbuild.checks.loading import Loading
 from hipbuild.checks.machine import LostMachineError
 from hipbuild.checks.own import run_own_check
 from hipbuild.checks.probe import Gpu, Seat, hip_library_on, list_gpus, seats_for
-from hipbuild.checks.result import PROBE, Check, failures, has_failed
+from hipbuild.checks.result import PROBE, Check, failures
 from hipbuild.checks.run import CheckRun
 from hipbuild.checks.table import ON_A_GPU
 from hipbuild.gfx.target import Target, names_of
@@ -50,11 +50,6 @@ class GpuNode:
     untried: Sequence[Check]
     """The results for the targets that it has no GPU for."""
 
-    @property
-    def processors(self) -> list[Target]:
-        """The targets that the probe needs code for."""
-        return sorted({Target(seat.gpu.processor) for seat in self.seats})
-
     def run_checks(self, runtime: Runtime, probe: OpenArtifact) -> tuple[list[Check], list[Gpu]]:
         """Return the results of the checks on all the GPUs, and the probe's description of each."""
         environment = replace(self.loading.environment, loads_under=runtime)
@@ -66,16 +61,6 @@ class GpuNode:
                 advance(done, len(self.seats))
                 results[seat] = _on_gpu(GpuTrial(loading, probe, runtime, seat, self.hip, gpus))
         return [*_combined(results), *self.untried], gpus
-
-
-def reason_to_skip_gpus(run: CheckRun) -> str | None:
-    """Return why no GPU could show anything about the artifact, if that is so."""
-    artifact = run.artifact
-    if not (artifact.targets or artifact.is_compiled_when_run):
-        return "there is no device code to run"
-    if artifact.targets and not run.targets:
-        return "there is no code for the GPUs that were asked for"
-    return UNFIT_FOR_TORCH if has_failed("torch", run.results) else None
 
 
 def not_run_on_gpus(artifact: OpenArtifact, reason: str) -> list[Check]:

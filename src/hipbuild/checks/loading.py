@@ -16,7 +16,6 @@ from hipbuild.runtime.find import torch_runtime
 from hipbuild.runtime.model import Runtime, RuntimeEnvironment
 
 FOR_ANOTHER_PYTHON = "the wheel is not for this Python"
-UNFIT_FOR_TORCH = "it does not fit this torch"
 
 # At this level HIP logs the result of each call, which tells what a crash or an exception does not.
 _LOG_HIP_CALLS = {"AMD_LOG_LEVEL": "3"}
@@ -97,7 +96,7 @@ class Loading:
 def obstacle_to_running(artifact: OpenArtifact, earlier: Sequence[Check]) -> str | None:
     """Return why running the artifact's code here would prove nothing, as earlier checks show."""
     if has_failed("torch", earlier):
-        return UNFIT_FOR_TORCH
+        return "it does not fit this torch"
     libraries, load = result_of("libraries", earlier), result_of("load", earlier)
     if not (artifact.linked and libraries and load):
         return None

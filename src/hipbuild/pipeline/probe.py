@@ -10,7 +10,7 @@ from pathlib import Path
 from hipbuild import checks, package, steps
 from hipbuild.base import events, files
 from hipbuild.base.errors import CheckError, HipbuildError
-from hipbuild.checks.result import Check
+from hipbuild.checks.result import Check, has_failed
 from hipbuild.gfx.target import Target, names_of
 from hipbuild.interpreter import Interpreter, find_interpreter
 from hipbuild.pipeline.job import Job
@@ -31,10 +31,19 @@ _RECIPE = "hip-probe"
 
 def check_on_gpus(run: checks.CheckRun, settings: Settings, budget: Budget | None = None) -> None:
     """Check the artifact on each compatible GPU, and add the results to `run`."""
-    if reason := checks.reason_to_skip_gpus(run):
+    if reason := _reason_to_skip_gpus(run):
         run.results += checks.not_run_on_gpus(run.artifact, reason)
     else:
         run.results += _run_on_gpus(run, settings, budget)[0]
+
+
+def _reason_to_skip_gpus(run: checks.CheckRun) -> str | None:
+    artifact = run.artifact
+    if not (artifact.targets or artifact.is_compiled_when_run):
+        return "there is no device code to run"
+    if artifact.targets and not run.targets:
+        return "there is no code for the GPUs that were asked for"
+    return "it does not fit this torch" if has_failed("torch", run.results) else None
 
 
 def probe_gpus(
@@ -85,7 +94,8 @@ def _unpacked_probe(
 ) -> checks.OpenArtifact:
     rocm = str(runtime.toolchain.root) if runtime.toolchain else settings.rocm
     settings = replace(settings, rocm=rocm, max_glibc=None)
-    targets, python = node.processors, node.loading.environment.python
+    targets = sorted({Target(seat.gpu.processor) for seat in node.seats})
+    python = node.loading.environment.python
     try:
         with ExitStack() as stack, events.task(f"preparing the probe for {names_of(targets)}"):
             recipes = [load_recipe(_RECIPE).recipe]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from pathlib import Path
 
 import msgspec
 
@@ -11,13 +10,7 @@ from hipbuild import checks, steps, wheelhouse
 from hipbuild.base import events, files
 from hipbuild.checks.result import Check
 from hipbuild.package.packaged import Packaged
-from hipbuild.pipeline.checking import (
-    accepted,
-    check_by_running,
-    context_of,
-    recheck,
-    record_results,
-)
+from hipbuild.pipeline.checking import accepted, check_by_running, context_of, record_results
 from hipbuild.pipeline.job import Job
 from hipbuild.wheelhouse.manifest import Manifest
 
@@ -38,8 +31,9 @@ def check_and_store(
         "dropped. The project's build does not repeat, or reads something that is "
         "not in the key"
     )
-    manifest = _adopt(job, made, stored, environment)
-    return manifest, recheck(job, manifest)
+    with accepted(job, stored, may_download=True) as run:
+        manifest = _manifest_for(replace(made, path=stored), environment, run.artifact)
+        return _finish_checks(job, manifest, run), run.results
 
 
 def _finish_checks(job: Job, manifest: Manifest, run: checks.CheckRun) -> Manifest:
@@ -55,14 +49,6 @@ def _finish_checks(job: Job, manifest: Manifest, run: checks.CheckRun) -> Manife
     if (stored.checks, stored.context) != (results, context):  # Another builder's came first.
         record_results(job.house, stored, run, context)
     return stored
-
-
-def _adopt(job: Job, made: Packaged, stored: Path, environment: steps.BuildEnvironment) -> Manifest:
-    """Return the manifest of another builder's file, and write one if that builder has not."""
-    with job.settings.scratch() as scratch:
-        artifact = checks.open_artifact(stored, scratch)
-        manifest = _manifest_for(replace(made, path=stored), environment, artifact)
-    return job.house.add_manifest(manifest)
 
 
 def _manifest_for(

@@ -1,4 +1,4 @@
-"""Run a recipe's check script, and print a marker if the script itself reports a wrong answer.
+"""Run a recipe's check script, and print a marker if it ends on purpose.
 
 The arguments are the script and its own arguments. Python exits with 1 both for `sys.exit(1)` and
 for an uncaught exception, so the exit status cannot tell a verdict from an accident.
@@ -10,9 +10,7 @@ import sys
 import traceback
 from pathlib import Path
 
-MARK = "hipbuild-wrong-answer"
-# The other statuses are 77 for not-run, or pass on how a shell or a child process died.
-FAILURE_STATUSES = set(range(1, 126)) - {77}
+MARK = "hipbuild-verdict"
 
 
 def _is_verdict(error: BaseException, script: str) -> bool:
@@ -33,14 +31,6 @@ def _is_verdict(error: BaseException, script: str) -> bool:
     return callee is None or "_sitebuiltins" in callee.filename
 
 
-def _is_failure(error: BaseException) -> bool:
-    if not isinstance(error, SystemExit):
-        return True
-    if isinstance(error.code, int):
-        return error.code in FAILURE_STATUSES
-    return error.code is not None
-
-
 def _main() -> None:
     del sys.argv[0]
     script = sys.argv[0]
@@ -48,7 +38,7 @@ def _main() -> None:
     try:
         runpy.run_path(script, run_name="__main__")
     except BaseException as error:
-        if _is_failure(error) and _is_verdict(error, script):
+        if _is_verdict(error, script):
             os.write(1, f"{MARK}\n".encode())
         raise
 
