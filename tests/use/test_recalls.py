@@ -11,6 +11,8 @@ from support.servers import hipbuild_serving
 from support.wheels import install
 
 PRODUCTION = "--wheelhouse=production"
+# These have local versions like those of hipbuild's builds, but cost no build.
+OLDER, NEWER = "1.1+rocm.h00000001", "1.2+rocm.h00000002"
 
 
 def recall_finding(hipbuild, *flags):
@@ -67,7 +69,7 @@ def test_the_life_of_a_wheelhouse(hipbuild, plain, project, tmp_path):
         assert project.value("tiny.NAME") == "tiny"
 
 
-def test_upgrade_follows_a_rollback_and_a_held_build_needs_its_whole_version(
+def test_upgrade_follows_a_rollback_and_a_held_build_needs_its_full_version(
     hipbuild, plain, project
 ):
     older, newer = (hipbuild.wheel(recipe_of(plain, version)) for version in ("1.1", "1.2"))
@@ -85,25 +87,25 @@ def test_upgrade_follows_a_rollback_and_a_held_build_needs_its_whole_version(
 
 @pytest.mark.parametrize("via", ["path", "index"])
 @pytest.mark.parametrize("file", [".", "requirements.txt"])
-def test_a_yank_reaches_the_project(hipbuild, plain, project, via, file):
+def test_a_yank_reaches_the_project(hipbuild, project, via, file):
     Path("requirements.txt").write_text("tiny\n")
-    older, newer = (hipbuild.wheel(recipe_of(plain, version)) for version in ("1.1", "1.2"))
+    add_all(hipbuild, f"tiny-{OLDER}", f"tiny-{NEWER}")
     hipbuild.ok("use", "tiny", "--arch=gfx90a", "--via", via, "--project", file)
     check = ["use", "--check", "--project", file]
     assert [each["state"] for each in hipbuild.ok(*check)["pinned"]] == ["sound"]
     hipbuild.ok("index", "yank", "tiny==1.2", "--reason=wrong sums")
     before = project.state
     error = hipbuild.fails(5, *check)
-    assert error["message"] == f"tiny {newer['version']} is yanked: wrong sums"
+    assert error["message"] == f"tiny {NEWER} is yanked: wrong sums"
     assert project.state == before
 
     hipbuild.ok("index", "prune", "--keep=1", "--yes")
     assert hipbuild.fails(5, *check)["code"] == "recalled"
     hipbuild.ok(*shlex.split(error["hint"].partition("hipbuild ")[2]))
-    assert [each["version"] for each in hipbuild.ok(*check)["pinned"]] == [older["version"]]
+    assert [each["version"] for each in hipbuild.ok(*check)["pinned"]] == [OLDER]
 
 
-def test_doctor_reports_it_and_its_cure_works(hipbuild, plain, project):
+def test_doctor_reports_it_and_its_fix_works(hipbuild, plain, project):
     for version in ("1.1", "1.2"):
         hipbuild.wheel(recipe_of(plain, version))
     hipbuild.ok("use", "tiny", "--arch=gfx90a")
@@ -129,11 +131,11 @@ def test_a_withdrawn_build_fails_the_check(hipbuild, hip_project, project, gpus)
 
 @pytest.mark.parametrize(("via", "status"), [("path", 0), ("index", 5)])
 @pytest.mark.parametrize("file", [".", "requirements.txt"])
-def test_a_pruned_build_serves_only_those_with_a_copy(hipbuild, plain, project, via, status, file):
+def test_a_pruned_build_passes_the_check_only_with_a_copy(hipbuild, project, via, status, file):
     Path("requirements.txt").write_text("tiny\n")
-    hipbuild.wheel(recipe_of(plain, "1.1"))
+    add_all(hipbuild, f"tiny-{OLDER}")
     hipbuild.ok("use", "tiny", "--arch=gfx90a", "--via", via, "--project", file)
-    hipbuild.wheel(recipe_of(plain, "1.2"))
+    add_all(hipbuild, f"tiny-{NEWER}")
     hipbuild.ok("index", "prune", "--keep=1", "--yes")
     with hipbuild_serving(Path("wheels")) as url:
         for flags in ([], ["--wheelhouse", url]):
@@ -162,8 +164,8 @@ def test_a_pin_with_no_label_means_the_builds_for_its_index(hipbuild):
         assert hipbuild("use", "--check").status == status
 
 
-def test_a_clone_that_cannot_ask_does_not_pass(hipbuild, plain, project):
-    hipbuild.wheel(plain.recipe())
+def test_a_clone_that_cannot_ask_does_not_pass(hipbuild, project):
+    add_all(hipbuild, f"tiny-{OLDER}")
     hipbuild.ok("use", "tiny", "--arch=gfx90a")
     shutil.rmtree("wheels")
     assert "--wheelhouse" in hipbuild.fails(3, "use", "--check")["hint"]

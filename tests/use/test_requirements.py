@@ -212,3 +212,10 @@ def test_no_build_backend_runs(hipbuild, given):
     given("-e ./lib\n", {"lib/setup.py": setup, "lib/pyproject.toml": BACKEND_IN_TREE})
     hipbuild.ok(*USE)
     assert ("could not check" in hipbuild.last.err, Path("ran").exists()) == (True, False)
+
+
+def test_torch_and_its_triton_may_be_in_separate_flat_lists(hipbuild, given, pypi):
+    given("-f {url}/rocm-rel/torch/\n-f {url}/hidden/triton/\ntorch\n")
+    shutil.copytree(pypi.parent / "hidden", pypi.parent / "rocm-rel")
+    hipbuild.ok(*USE)
+    assert "torch==2.9.1+rocm7.2.0.git0123abcd" in lines()

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support.habits import write
 from support.releases import add_all
+from support.uv_projects import publish
 
 HEAD = '[project]\nname = "{}"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = [{}]\n'
 FILES = {
@@ -89,3 +90,27 @@ def test_another_package_is_not_downgraded_for_the_wheel(hipbuild, project, pypi
     pypi_gets("peft", "2.0", "tiny>=9")
     add_all(hipbuild, "tiny-1+a")
     assert hipbuild.fails(2, "use", "tiny")["detail"] == "peft 2.0 would become 1.0"
+
+
+def test_remove_restores_a_project_that_cannot_be_locked_without_the_wheel(hipbuild, project):
+    project.file.write_text(FILES["pyproject.toml"])
+    add_all(hipbuild, "tiny-1+a")
+    hipbuild.ok("use", "tiny")
+    hipbuild.ok("use", "--remove")
+    assert "uv.lock is out of date" in hipbuild.last.err
+    assert project.file.read_text() == FILES["pyproject.toml"]
+
+
+def test_a_torch_by_url_must_match_the_wheel(hipbuild, shapes, tmp_path):
+    publish(tmp_path / "files", "torch", "2.6.0+rocm6.4.2")
+    url = next(tmp_path.glob("files/torch/*.whl")).as_uri()
+    shapes.take(HEAD.format("app", f'"torch @ {url}"'))
+    assert "uses HIP 6.4" in hipbuild.fails(3, "use", "saxpy")["detail"]
+
+
+def test_a_torch_that_only_the_lock_reveals_must_match_the_wheel(hipbuild, shapes, tmp_path):
+    publish(tmp_path / "links", "torch", "3.0+rocm6.4")
+    text = HEAD.format("app", '"torch"') + f'[tool.uv]\nfind-links = ["{tmp_path}/links/torch"]\n'
+    shapes.take(text)
+    assert hipbuild.fails(2, "use", "saxpy")["code"] == "no-rocm-torch"
+    assert shapes.project.file.read_text() == text

@@ -371,7 +371,8 @@ class _Run:
         declared = self.project.declared_torch
         if not (url and (self._index or declared) and (companions or "torch" in names)):
             return False
-        index = self._index or TorchIndex(url, self.project.python, self._uv)
+        uv = self.project.with_own_indexes(self._uv)
+        index = self._index or TorchIndex(url, self.project.python, uv)
         offered = list(filter(index.has, companions))
         current = next((p.version for p in installed if p.name == "torch"), None)
         version = declared.release if declared and "torch" in names else current

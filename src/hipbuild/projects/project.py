@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from hipbuild.base.lockfile import LockedPackage
 from hipbuild.gfx.target import Target
 from hipbuild.interpreter import Interpreter
+from hipbuild.network.uv import Uv
 from hipbuild.projects.choice.torch_index import TorchIndex, TorchSet
 from hipbuild.projects.choice.wheels import Pick
 from hipbuild.projects.comparison import Resolution
@@ -128,6 +129,10 @@ class Project(ABC):
     @abstractmethod
     def resolve(self, *, is_edited: bool) -> Resolution | None:
         """Return what would be installed, or None if that cannot be determined."""
+
+    def with_own_indexes(self, uv: Uv) -> Uv:
+        """Return a uv that also searches the project's general indexes."""
+        return uv
 
     def require_indirect(self, _installed: Collection[LockedPackage], /) -> bool:
         """Add any requirements that the format needs for these packages. Return whether it did."""

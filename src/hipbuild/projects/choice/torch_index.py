@@ -115,7 +115,7 @@ class TorchIndex:
     ) -> dict[str, str]:
         usual = self.uv.indexes
         if self.is_flat:
-            indexes = replace(usual, find_links=(self.url,))
+            indexes = replace(usual, find_links=(self.url, *usual.find_links))
         else:
             indexes = replace(usual, extra=(self.url, *usual.extra), merged=False, no_index=False)
         brackets = f"[{','.join(sorted(extras))}]" if extras else ""

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, pairwise
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -246,5 +247,9 @@ def _with_variables(text: str) -> str:
 def _parse_options(text: str) -> tuple[tuple[str, str], ...]:
     needs_shlex = any(character in text for character in "\"'\\")
     arguments = shlex.split(text) if needs_shlex else text.split()
-    options, _ = getopt.gnu_getopt(arguments, "r:c:e:i:f:C:", _LONG_OPTIONS)
+    # getopt takes quadratic time, so it gets one option at a time.
+    starts = [position for position, each in enumerate(arguments) if each.startswith("-")]
+    groups = (arguments[start:end] for start, end in pairwise([*starts, len(arguments)]))
+    parsed = (getopt.getopt(group, "r:c:e:i:f:C:", _LONG_OPTIONS)[0] for group in groups)
+    options = chain.from_iterable(parsed)
     return tuple((_SHORT_OPTIONS.get(name, name), value) for name, value in options)

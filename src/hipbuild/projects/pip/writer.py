@@ -94,9 +94,8 @@ class PipProject(Project):
             if line.requirement and here in markers.machines_of(line.requirement.marker):
                 yield file, line, line.requirement
 
-    @property
-    def _indexes(self) -> Indexes:
-        return indexes_for(list(lines_in_order(self.files)), self._uv.indexes)
+    def with_own_indexes(self, uv: Uv) -> Uv:
+        return replace(uv, indexes=indexes_for(list(lines_in_order(self.files)), uv.indexes))
 
     def requirements(self, name: str) -> list[Requirement]:
         return [requirement for _, _, requirement in self._applicable(name)]
@@ -121,7 +120,7 @@ class PipProject(Project):
     @property
     def torch_index(self) -> str | None:
         """The last ROCm index that the file or pip's configuration has."""
-        indexes = self._indexes
+        indexes = self.with_own_indexes(self._uv).indexes
         urls = (*filter(None, [indexes.default]), *indexes.extra, *indexes.find_links)
         rocm = [url for url in urls if packages.is_rocm_url(url) and not split_index_url(url)]
         if len(rocm) > 1:

@@ -13,6 +13,7 @@ from hipbuild.base.errors import MissingError
 from hipbuild.base.lockfile import LockedPackage, read_lock
 from hipbuild.network.indexes import credential_variables
 from hipbuild.projects.formats.markers import MACHINES, ROCM_PLATFORM, Machine, machines_of
+from hipbuild.projects.formats.requirements import file_name_in
 from hipbuild.projects.uv.place import Place
 from hipbuild.projects.uv.pyproject import Pyproject
 from hipbuild.pytorch.packages import is_rocm_build
@@ -157,5 +158,7 @@ def _on(machine: Machine, packages: Sequence[LockedPackage]) -> _Packages:
 
 def _is_exported_as(package: LockedPackage, requirement: str) -> bool:
     is_pin = requirement == f"{package.name}=={package.version}"
-    is_path = requirement.removeprefix("./") == package.source
+    is_path = (
+        file_name_in(requirement) == file_name_in(package.source) and not package.is_from_index
+    )
     return is_pin or is_path or requirement.startswith(f"{package.name} @ ")

@@ -99,7 +99,9 @@ class UvProject(Project):
     @cached_property
     def declared_torch(self) -> TorchHip | None:
         """The torch that the project pins, else the one in its lock, else that of its index."""
-        project, url = self._torch_part, (self.torch_index or "").rstrip("/")
+        project = self._torch_part
+        urls = (self.torch_index, *(each.url for each in project.requirements("torch")))
+        url = next(filter(None, urls), "").rstrip("/")
         locked = (p for p in self._uv.locked() if p.name == "torch" and packages.is_rocm_build(p))
         versions = [each.version for each in locked if url in ("", each.source.rstrip("/"))]
         pins = [pin for pin in project.pins("torch") if "+" in pin]
@@ -342,7 +344,13 @@ class UvProject(Project):
         )
 
     def update_lock(self) -> None:
-        self._uv.lock([], {})
+        try:
+            self._uv.lock([], {})
+        except MissingError as error:
+            # The project may have required a package that only the wheelhouse has.
+            events.warn(
+                f"{self._uv.lock_file} is out of date, since `uv lock` fails: {error.detail}"
+            )
 
     def result(self) -> UseResult:
         return UseResult(
