@@ -1,10 +1,20 @@
 """A release goes live when its whole matrix has passed, whichever runs built it."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from support.releases import TARGETS, recipe_of, states
+
+from hipbuild.base.records import now
+from hipbuild.checks.result import Check
+from hipbuild.matrix.cells import cells_for
+from hipbuild.matrix.expand import specs_of_matrix
+from hipbuild.settings.load import load_settings
+from hipbuild.wheelhouse.index import apply_results
+from hipbuild.wheelhouse.results import Verification
+from hipbuild.wheelhouse.store import WheelhouseFolder
 
 MATRIX = '[[build]]\nrecipe = "tiny.toml"\narch = ["gfx90a", "gfx942"]\n'
 HELD, LIVE = [("1.2", "held")], [("1.2", "current")]
@@ -55,6 +65,37 @@ def test_shards_in_separate_checkouts_are_released_by_the_last_push(hipbuild, mo
     hipbuild.ok("index", "check", "--wheelhouse", production)
 
 
+def test_a_failed_check_in_the_destination_holds_a_waiting_shard(hipbuild):
+    hipbuild.ok("build", "--arch=gfx90a")
+    hipbuild.ok("index", "push", "production")
+    house = WheelhouseFolder.open(Path("production").absolute())
+    manifest = house.published(*house.files_of("tiny"))
+    crash = Check("sums", "failed", "crashed", target="gfx90a")
+    fields = {"check_scripts": (), "checked_torch": None, "context": None, "created": now()}
+    run = Verification(sha256=manifest.sha256, checks=(crash,), hipbuild="0", **fields)
+    house.add_verification(manifest, run)
+    apply_results(house, manifest)
+    hipbuild.ok("build", "--arch=gfx942", "--wheelhouse=second")
+    for source in ("wheels", "second"):
+        hipbuild.ok("index", "push", "production", "--wheelhouse", source)
+    assert of_both(hipbuild, "--wheelhouse=production") == [HELD, HELD]
+
+
+def test_a_shard_that_finds_its_builds_live_leaves_them_live(hipbuild):
+    hipbuild.wheel("tiny.toml")
+    hipbuild.ok("build", "--arch=gfx90a")
+    hipbuild.ok("index", "push", "production")
+    assert of_both(hipbuild, "--wheelhouse=production") == [LIVE, []]
+
+
+def test_a_build_for_another_python_is_not_the_missing_cell(hipbuild):
+    hipbuild.ok("build", "--arch=gfx90a")
+    hipbuild.wheel(
+        "tiny.toml", "--python", Path(sys.executable).with_name("python3"), arch="gfx942"
+    )
+    assert states(hipbuild) == HELD
+
+
 def test_separate_entries_form_one_release(hipbuild, plain):
     recipe_of(plain, "1.2", more="[options.mpi]\ndefault = false")
     entry = '[[build]]\nrecipe = "./tiny.toml"\narch = "gfx1100"\noptions.mpi = true\n'
@@ -66,10 +107,6 @@ def test_separate_entries_form_one_release(hipbuild, plain):
 
 
 def test_a_project_without_a_recipe_is_matched_to_its_cells():
-    from hipbuild.matrix.cells import cells_for
-    from hipbuild.matrix.expand import specs_of_matrix
-    from hipbuild.settings.load import load_settings
-
     Path("kernel").mkdir()
     Path("kernel/a.hip").write_text("__global__ void a() {}\nint main() {}\n")
     Path("kernel/CMakeLists.txt").write_text("project(kernel HIP)\nadd_executable(a a.hip)\n")

@@ -42,6 +42,7 @@ class Model:
     promoted: set = field(default_factory=set)
     had_standard: set = field(default_factory=set)
     """The targets for which a standard build has gone live."""
+    has_been_offered: set = field(default_factory=set)
     yanks: dict = field(default_factory=dict)
     rolled_back: set = field(default_factory=set)
     """The inputs and target of each build that was rolled back here."""
@@ -89,13 +90,14 @@ class Model:
             assert build in live, f"the page offers {build}"
             is_allowed = build in self.promoted or build.target not in self.had_standard
             assert is_allowed or not build.variant, f"rule 2: the variant {build} is offered"
+        self.has_been_offered |= self.offered
         slots = Counter((build.release, build.target, build.python) for build in self.offered)
         assert set(slots.values()) <= {1}
         for build in live:
             assert build.variant or slots[build.release, build.target, build.python], build
 
 
-def build(rng, here, _there):
+def build(rng, here, there):
     release, commit = rng.choice(["1.0", "1.1", "1.2"]), rng.choice("aab")
     variant, python = rng.choice(["", "", "", "x", "y"]), rng.choice(["cp311", "cp311", "cp312"])
     targets = rng.choice([TARGETS, TARGETS, TARGETS[:1], TARGETS[1:]])
@@ -114,7 +116,7 @@ def build(rng, here, _there):
         siblings, is_complete = built, not (broken or (withdrawn and len(built) > 1))
         here.releasable.update(built if is_complete else ())
     is_blocked = any(here.states.get(each) not in (*LIVE, "held") for each in siblings)
-    if is_complete and not is_blocked:
+    if is_complete and not is_blocked and release not in here.recalled | there.recalled:
         for each in built:
             rivals = {b for b in here.promoted if (b.release, b.target) == (release, each.target)}
             if was_empty or not (variant or any(rival.variant for rival in rivals)):
@@ -173,6 +175,7 @@ def promote(rng, here, _there):
     here.look()
     if is_file or all(each.variant for each in meant):
         here.promoted |= meant
+    here.promoted |= meant & here.has_been_offered
     here.releasable |= meant
     targets = {each.target for each in meant & here.offered}
     assert targets, "nothing was promoted"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @click.group(epilog="Example: hipbuild index list")
 def index() -> None:
-    """Look after the wheelhouse's indexes."""
+    """Manage the package indexes."""
 
 
 index.add_command(index_release.promote)
@@ -35,12 +35,15 @@ index.add_command(index_release.push)
 @option.arch
 @option.wheelhouse_or_url
 @reports
-def list_(outcome: Outcome, names: Sequence[str], wheelhouse: str | None, **flags: Any) -> None:
+def list_(
+    outcome: Outcome, names: Sequence[str], arch: Sequence[str] | None, wheelhouse: str | None
+) -> None:
     """Show each published version and target, with its state and the results of its checks.
 
     A URL in place of a NAME is taken as the wheelhouse.
     """
     from hipbuild.gfx.parse import parse_targets
+    from hipbuild.network.indexes import session_factory
     from hipbuild.wheelhouse.listed import overview
     from hipbuild.wheelhouse.reader import open_reader, reader_of
 
@@ -51,8 +54,8 @@ def list_(outcome: Outcome, names: Sequence[str], wheelhouse: str | None, **flag
     if is_here:
         reader = reader_of(option.open_wheelhouse(wheelhouse))
     else:
-        reader = open_reader(settings.wheelhouse, settings)
-    found = list(overview(reader, names, parse_targets(flags["arch"] or ())))
+        reader = open_reader(settings.wheelhouse, session_factory(settings))
+    found = list(overview(reader, names, parse_targets(arch or ())))
     outcome.document["artifacts"] = found
     rows = [(e.name, e.version, e.tag, e.index, e.state, *_results(e.checks)) for e in found]
     checks = "checks" if is_here else "checks when built"
@@ -82,14 +85,30 @@ def _results(checks: Sequence["Check"]) -> tuple[str, str]:
 @option.wheelhouse
 @option.dry_run
 @reports
-def add(outcome: Outcome, paths: Sequence[str], dry_run: bool, **flags: Any) -> None:
+def add(
+    outcome: Outcome,
+    paths: Sequence[str],
+    arch: Sequence[str] | None,
+    rocm: str | None,
+    wheelhouse: str | None,
+    dry_run: bool,
+) -> None:
     """Publish anyone's wheels, under the targets that they have code for."""
+    from hipbuild.checks.options import CheckOptions
     from hipbuild.gfx.parse import parse_targets
     from hipbuild.wheelhouse.add import Added, Adder
+    from hipbuild.wheelhouse.store import WheelhouseFolder
 
-    settings = option.load_settings(wheelhouse=flags["wheelhouse"])
-    asked = parse_targets(flags["arch"] or ())
-    adder = Adder(settings=settings, asked=asked, release=flags["rocm"], dry_run=dry_run)
+    settings = option.load_settings(wheelhouse=wheelhouse)
+    adder = Adder(
+        house=WheelhouseFolder.open(settings.wheelhouse),
+        options=CheckOptions.of(settings),
+        temporary_directory=settings.scratch,
+        default_targets=parse_targets(settings.arch),
+        asked=parse_targets(arch or ()),
+        release=rocm,
+        dry_run=dry_run,
+    )
     added: list[Added] = []
     outcome.document["artifacts"] = added
     for result in adder.add_all([Path(path) for path in paths]):

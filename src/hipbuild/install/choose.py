@@ -9,11 +9,12 @@ from pathlib import Path
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.gfx.compatibility import Sibling, code_for, sibling_of
 from hipbuild.gfx.target import Target, names_of
+from hipbuild.network.indexes import session_factory
 from hipbuild.settings.model import Settings
 from hipbuild.wheelhouse.index import withdrawn_error
 from hipbuild.wheelhouse.lookup import check_kind, project_named
 from hipbuild.wheelhouse.manifest import Manifest
-from hipbuild.wheelhouse.reader import Reader, open_reader
+from hipbuild.wheelhouse.reader import Reader, open_reader, reader_of
 from hipbuild.wheelhouse.status import StoredBuild, by_index, current_in, release_order, target_of
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
@@ -38,8 +39,10 @@ def choose_archives(asked: str, gpus: Sequence[Target], settings: Settings) -> l
     """Return the archives that serve `gpus`, a GPU's own before its sibling's, or raise."""
     if asked.endswith(".tar.zst") or ("/" in asked and not asked.lower().endswith(".toml")):
         return _by_path(Path(asked), gpus, settings)
-    reader = open_reader(settings.wheelhouse, settings)
-    builds = reader.builds(project_named(asked, "binary", reader, settings))
+    reader = open_reader(settings.wheelhouse, session_factory(settings))
+    builds = reader.builds(
+        project_named(asked, "binary", reader, settings.recipe_dirs, settings.arch)
+    )
     if not gpus:
         raise InputError(
             "no-target",
@@ -98,7 +101,7 @@ def _by_path(path: Path, gpus: Sequence[Target], settings: Settings) -> list[Cho
         )
     withdrawn = house.listing_of(manifest.file).withdrawn
     barred = set(map(target_of, withdrawn))
-    reader, build = open_reader(house.root, settings), house.build(manifest.name, manifest.file)
+    reader, build = reader_of(house), house.build(manifest.name, manifest.file)
     if sound := [Chosen(reader, build, t, sibling) for t, sibling in fitting if t not in barred]:
         return sound
     raise withdrawn_error(house, manifest, withdrawn)

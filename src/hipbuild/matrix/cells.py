@@ -31,8 +31,8 @@ class Cell:
     """Its targets, and a hash of its other values."""
     targets: tuple[Target, ...]
     options: Mapping[str, OptionValue]
-    axes: Mapping[str, str]
-    """The values that its entry lists. The defaults of one machine are not part of a cell."""
+    axes: Mapping[str, str | None]
+    """Its ROCm, Python, torch and image. Only those that its entry lists are in its name."""
 
     def is_built_by(self, spec: BuildSpec) -> bool:
         """Return whether a spec of the same recipe and source is this cell."""
@@ -71,6 +71,7 @@ def _cells_of(entry: MatrixEntry, spec: BuildSpec, settings: Settings) -> Iterat
     axes = {name: values for name in _AXES if (values := axis_values(getattr(entry, name)))}
     given = {name: axis_values(v) for name, v in entry.options.items() if name in recipe.options}
     own = replace(settings, arch=tuple(axis_values(entry.arch)) or settings.arch)
+    defaults = {name: getattr(settings, name, None) for name in _AXES}
     groups = target_groups(own, fat=entry.fat)
     for targets, chosen, place in itertools.product(
         groups, combinations(given), combinations(axes)
@@ -78,7 +79,7 @@ def _cells_of(entry: MatrixEntry, spec: BuildSpec, settings: Settings) -> Iterat
         options = _without_secrets(spec.file, choose_options(recipe, chosen))
         portable = {name: redact(value).removeprefix(project) for name, value in place.items()}
         name = f"{','.join(map(str, targets))} {digest_of([options, portable])[:8]}"
-        yield Cell(name, targets, options, place)
+        yield Cell(name, targets, options, defaults | place)
 
 
 def public_options(spec: BuildSpec) -> dict[str, OptionValue]:

@@ -49,28 +49,26 @@ def attempt_of(
 ) -> rules.Attempt:
     """Describe what a run has done for one release. `tasks` are all the tasks of the run."""
     submissions: list[rules.Submission] = []
-    matrix, failed, elsewhere = set[str](), set[str](), set[str]()
-    for task in group:
-        if not task.artifact:
-            continue
-        manifest = house.published(task.artifact.path.name)
+    matrix, failed = set[str](), set[str]()
+    manifests = {task: house.published(task.artifact.path.name) for task in group if task.artifact}
+    for origin, first in {_origin_of(task): task for task in group if task.artifact}.items():
         # Only builds of one source and recipe add up to a release.
-        revision = digest_of([manifest.inputs.source, digest_of_recipe(task.spec.file)])
-        cells = {f"{cell.name} {revision[:12]}": cell for cell in cells_for(task.spec, settings)}
-        for other in (each for each in tasks if _origin_of(each) == _origin_of(task)):
-            names = {name for name, cell in cells.items() if cell.is_built_by(other.spec)}
-            if other is task:
-                submissions += _submissions(task, manifest, revision, tuple(sorted(names)))
-            if not any(other is each for each in group):  # It has another name or version.
-                elsewhere |= names
-            elif _fault_of(other):
-                failed |= names
-        matrix |= cells.keys()
+        revision = digest_of([manifests[first].inputs.source, digest_of_recipe(first.spec.file)])
+        cells = {f"{cell.name} {revision[:12]}": cell for cell in cells_for(first.spec, settings)}
+        matrix.update(cells)
+        for task in (task for task in tasks if _origin_of(task) == origin):
+            names = tuple(name for name, cell in cells.items() if cell.is_built_by(task.spec))
+            if manifest := manifests.get(task):
+                submissions += _submissions(task, manifest, revision, names)
+            if task.artifact and not manifest:  # It has another name or version.
+                matrix.difference_update(names)
+            elif _fault_of(task):
+                failed.update(names)
     return rules.Attempt(
         submissions=submissions,
         failure=next(filter(None, map(_fault_of, group)), None),
         failed_cells=frozenset(failed),
-        matrix=frozenset(matrix - elsewhere if is_matrix else ()),
+        matrix=frozenset(matrix if is_matrix else ()),
     )
 
 

@@ -22,6 +22,7 @@ from hipbuild.matrix.task import Task
 from hipbuild.pipeline.job import RunOptions
 from hipbuild.pipeline.report import BuildResult
 from hipbuild.plan.spec import BuildSpec, Pins
+from hipbuild.settings.load import load_settings
 from hipbuild.settings.model import Settings
 from hipbuild.source.chosen import ChosenSource
 from hipbuild.source.provider import FetchOptions
@@ -151,6 +152,8 @@ def _release_all(
 ) -> None:
     for group in by_release(tasks):
         with group[0].attempt():
+            if settings.build and not is_matrix:  # This run's flags say nothing about the matrix.
+                settings = load_settings(settings.project_dir)
             attempt = attempt_of(group, tasks, house, settings, is_matrix=is_matrix)
             held = release_or_hold(house, attempt)
             for task in group:

@@ -13,7 +13,7 @@ from hipbuild.plan.spec import BuildSpec, Pins
 from hipbuild.source.chosen import ChosenSource
 
 
-@dataclass
+@dataclass(eq=False)
 class Task:
     """A spec with its source, its executor and its results."""
 

@@ -4,16 +4,17 @@ import configparser
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import msgspec
 import platformdirs
 
+from hipbuild import network
 from hipbuild.base.errors import InputError, suggest
 from hipbuild.base.paths import absolute
 from hipbuild.base.records import digest_of
@@ -21,6 +22,9 @@ from hipbuild.base.redaction import with_strings, without_passwords
 from hipbuild.base.toml import read_text, read_toml
 from hipbuild.settings.forms import BOOLEANS
 from hipbuild.settings.model import Settings
+
+if TYPE_CHECKING:
+    from requests import Session
 
 _PIP_KEYRINGS = ("import", "subprocess")
 
@@ -51,6 +55,13 @@ class Indexes:
         """A hash of the settings that decide which packages are found, without passwords."""
         places = (self.default, self.extra, self.find_links, self.no_index, self.merged)
         return digest_of(ascii(with_strings(places, without_passwords)))
+
+
+def session_factory(settings: Settings) -> "Callable[[], Session] | None":
+    """Return a function that opens a session with the user's certificates, or None if offline."""
+    if settings.offline:
+        return None
+    return lambda: network.open_session(find_indexes(settings).certificates)
 
 
 def find_indexes(settings: Settings) -> Indexes:

@@ -23,7 +23,7 @@ from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import redact
 from hipbuild.gfx.parse import parse_targets
 from hipbuild.gfx.target import Target, names_of
-from hipbuild.network.indexes import find_indexes
+from hipbuild.network.indexes import find_indexes, session_factory
 from hipbuild.network.uv import Uv
 from hipbuild.projects import comparison
 from hipbuild.projects.choice.building import Builder, is_buildable_path, parse_name
@@ -94,7 +94,7 @@ class _Run:
         location = settings.wheelhouse
         if location == settings.project_dir / "wheels" and not os.path.lexists(location):
             location = self.project.wheelhouse or location
-        self.reader = open_reader(location, settings)
+        self.reader = open_reader(location, session_factory(settings))
         self.gpus: Sequence[Target] = ()
         self.picks: dict[str, list[Pick]] = {}
 
@@ -223,7 +223,13 @@ class _Run:
     def _known_name(self, text: str) -> str | None:
         with suppress(MissingError):
             if not is_buildable_path(text):
-                return project_named(parse_name(text).name, "wheel", self.reader, self.settings)
+                return project_named(
+                    parse_name(text).name,
+                    "wheel",
+                    self.reader,
+                    self.settings.recipe_dirs,
+                    self.settings.arch,
+                )
         return None
 
     def _targets(self, texts: Sequence[str]) -> Sequence[Target]:
@@ -257,7 +263,9 @@ class _Run:
         return requirement, picks
 
     def _choose(self, requirement: Requirement, *, upgrade: bool) -> list[Pick]:
-        name = project_named(requirement.name, "wheel", self.reader, self.settings)
+        name = project_named(
+            requirement.name, "wheel", self.reader, self.settings.recipe_dirs, self.settings.arch
+        )
         pins = self.project.pins().get(name, ())
         chooser = Chooser(
             reader=self.reader,

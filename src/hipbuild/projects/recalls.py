@@ -13,6 +13,7 @@ from hipbuild.base.errors import InputError, MissingError
 from hipbuild.gfx.compatibility import may_run
 from hipbuild.gfx.parse import parse_targets
 from hipbuild.gfx.target import Target
+from hipbuild.network.indexes import session_factory
 from hipbuild.projects.choice.wheels import split_index_url
 from hipbuild.projects.pins import Pin, find_project, pins_in, read_pinned
 from hipbuild.projects.uv.pyproject import Pyproject
@@ -111,7 +112,7 @@ def _readers_for(named: Sequence[Path | str], settings: Settings) -> list[Reader
     for place in places:
         if isinstance(place, Path):
             WheelhouseFolder.open(place).check_exists()
-    return [open_reader(place, settings) for place in dict.fromkeys(places)]
+    return [open_reader(place, session_factory(settings)) for place in dict.fromkeys(places)]
 
 
 def _verdicts(pin: Pin, readers: Sequence[Reader], gpus: Sequence[Target]) -> list[PinnedBuild]:

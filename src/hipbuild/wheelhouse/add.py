@@ -1,8 +1,8 @@
 """`hipbuild index add`: file anyone's wheel by what is found in it. None of its code runs."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
@@ -25,12 +25,10 @@ from hipbuild.checks.run import CheckRun
 from hipbuild.checks.runner import check_by_reading
 from hipbuild.checks.table import row_of
 from hipbuild.gfx.compatibility import may_run
-from hipbuild.gfx.parse import parse_targets
 from hipbuild.gfx.releases import hip_major_of
 from hipbuild.gfx.target import Target, names_of
 from hipbuild.package.packaged import Packaged
 from hipbuild.package.provenance import PROVENANCE_FILE, Provenance
-from hipbuild.settings.model import Settings
 from hipbuild.wheelhouse.describe import manifest_of_file
 from hipbuild.wheelhouse.index import offer_all
 from hipbuild.wheelhouse.label import false_claims, release_in
@@ -58,7 +56,10 @@ class Added:
 class Adder:
     """Publishes wheels as the flags of one `index add` ask."""
 
-    settings: Settings
+    house: WheelhouseFolder
+    options: CheckOptions
+    temporary_directory: Callable[[], AbstractContextManager[Path]]
+    default_targets: Sequence[Target]
     asked: Sequence[Target]
     """The GPUs to list a wheel for, or none for all that it has code for."""
     release: str | None
@@ -69,12 +70,11 @@ class Adder:
         if self.release and not re.fullmatch(r"\d+\.\d+(\.\d+)?", self.release, re.ASCII):
             message = f"{self.release} is not a ROCm release"
             raise InputError("bad-usage", message, hint="write it as in --rocm 7.2")
-        house = WheelhouseFolder.open(self.settings.wheelhouse)
         stored: dict[str, tuple[Manifest, Added]] = {}
         for wheel in [wheel for path in paths for wheel in _wheels_at(path)]:
             try:
-                with self.settings.scratch() as scratch:
-                    manifest, added = self._add(wheel, scratch, house)
+                with self.temporary_directory() as scratch:
+                    manifest, added = self._add(wheel, scratch)
             except (HipbuildError, OSError) as error:
                 yield as_hipbuild_error(error)
             else:
@@ -82,9 +82,9 @@ class Adder:
         if self.dry_run:
             yield from (added for _, added in stored.values())
         elif stored:
-            yield from _offer(house, list(stored.values()))
+            yield from _offer(self.house, list(stored.values()))
 
-    def _add(self, path: Path, scratch: Path, house: WheelhouseFolder) -> tuple[Manifest, Added]:
+    def _add(self, path: Path, scratch: Path) -> tuple[Manifest, Added]:
         artifact = open_artifact(path, scratch)
         wheel, provenance = artifact.wheel, _provenance_in(artifact)
         if not (wheel and wheel.version) or wheel.identity_faults:
@@ -110,7 +110,7 @@ class Adder:
             message = f"{path} cannot be recorded: {error}"
             raise InputError("bad-wheel", message, hint=_cure_for(path)) from error
         added = Added(
-            path=house.path_of(manifest),
+            path=self.house.path_of(manifest),
             name=manifest.name,
             version=manifest.version,
             sha256=manifest.sha256,
@@ -120,10 +120,10 @@ class Adder:
             ),
             checks=manifest.checks,
         )
-        return self._store(path, manifest, house), added
+        return self._store(path, manifest), added
 
     def _checked(self, path: Path, artifact: OpenArtifact, scratch: Path) -> list[Check]:
-        run = CheckRun(artifact=artifact, options=CheckOptions.of(self.settings), scratch=scratch)
+        run = CheckRun(artifact=artifact, options=self.options, scratch=scratch)
         check_by_reading(run)
         checks = [check for check in run.results if artifact.targets or check.name != "device-code"]
         for check in failures(checks):
@@ -134,8 +134,8 @@ class Adder:
             events.warn(f"{path.name} fails the check {check.name}: {check.detail}")
         return checks
 
-    def _store(self, path: Path, manifest: Manifest, house: WheelhouseFolder) -> Manifest:
-        stored = house.path_of(manifest)
+    def _store(self, path: Path, manifest: Manifest) -> Manifest:
+        house, stored = self.house, self.house.path_of(manifest)
         if not (self.dry_run or (stored.exists() and house.exists)):
             house.check_writable()
             house.add_file(path, manifest.name)
@@ -191,7 +191,7 @@ class Adder:
                 f"{path} is built for other GPUs, and has no code for AMD's",
                 hint="get its ROCm build, or build one with `hipbuild wheel`",
             )
-        targets = self.asked or parse_targets(self.settings.arch)
+        targets = self.asked or self.default_targets
         if not targets:
             raise InputError(
                 "no-target",

@@ -101,6 +101,11 @@ def _file_faults(
 
 
 def _strays(house: WheelhouseFolder, project: str) -> Iterator[Fault]:
+    try:
+        house.recalls(project)
+    except MissingError as error:
+        path = house.recalls_path(project)
+        yield Fault(path=path, kind="damaged", detail=error.message, cure=error.hint)
     folder, whole = house.root / "files" / project, set(house.files_of(project))
     names = {path.name for path in folder.glob("[!.]*")}
     for name in sorted(names - whole):

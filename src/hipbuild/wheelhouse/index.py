@@ -7,12 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from hipbuild.base import events
 from hipbuild.base.errors import CheckError
-from hipbuild.checks.result import failures
 from hipbuild.wheelhouse import rules
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.project import Place, Project
-from hipbuild.wheelhouse.results import for_target
-from hipbuild.wheelhouse.status import StoredBuild, target_of
+from hipbuild.wheelhouse.status import StoredBuild
 from hipbuild.wheelhouse.store import WheelhouseFolder
 from hipbuild.wheelhouse.transaction import transact
 
@@ -45,7 +43,7 @@ def _listed(
 
 def release(house: WheelhouseFolder, name: str, attempt: rules.Attempt) -> Project:
     """Release or hold the builds that a run has made for one release, and return their project."""
-    places, request = [(each.file, each.index) for each in attempt.submissions], new_id()
+    places, request = [each.place for each in attempt.submissions], new_id()
 
     def change(project: Project) -> Project:
         return rules.submit(project, attempt, request)
@@ -62,9 +60,10 @@ def offer_all(house: WheelhouseFolder, placed: Sequence[tuple[Manifest, Sequence
 
     def change(project: Project) -> Project:
         for manifest, indexes in placed:
-            project = rules.apply_recalls(_listed(house, project, manifest, indexes))
+            project = _listed(house, project, manifest, indexes)
             for index in indexes:
-                project = rules.request_live(project, manifest.file, index, request)
+                alone = rules.Submission(file=manifest.file, index=index)
+                project = rules.submit(project, rules.Attempt(submissions=[alone]), request)
         return project
 
     update = transact(house, placed[0][0].name, change, only={file for file, _ in places})
@@ -76,11 +75,8 @@ def apply_results(house: WheelhouseFolder, manifest: Manifest) -> dict[str, str]
     file = manifest.file
 
     def change(project: Project) -> Project:
-        project, latest = _listed(house, project, manifest, []), house.runs_of(manifest)[-1]
-        for index in project.builds[file].listing.held:
-            if failures(for_target(latest.checks, target_of(index))):
-                project = project.with_entry(file, index, cells=(), waits_for=None)
-        return project
+        project = _listed(house, project, manifest, [])
+        return rules.hold_if_failed(project, file, house.runs_of(manifest)[-1].checks)
 
     return transact(house, manifest.name, change, only=[file]).after.builds[file].listing.withdrawn
 

@@ -1,25 +1,31 @@
 """From a name that a user gives to a project of the wheelhouse."""
 
 import shlex
+from collections.abc import Sequence
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from hipbuild.base.errors import InputError, MissingError, suggest
 from hipbuild.recipe.lookup import is_recipe_path, load_recipe
 from hipbuild.recipe.model import Kind
-from hipbuild.settings.model import Settings
 from hipbuild.wheelhouse.reader import Reader
 
 _TAKEN_BY = {"wheel": "hipbuild use", "binary": "hipbuild install"}
 
 
-def project_named(asked: str, kind: Kind, reader: Reader, settings: Settings) -> str:
-    """Find a project by its name, or by the name, an alias or the path of its recipe."""
+def project_named(
+    asked: str, kind: Kind, reader: Reader, recipe_dirs: Sequence[Path], arch: Sequence[str]
+) -> str:
+    """Find a project by its name, or by the name, an alias or the path of its recipe.
+
+    `arch` is only for the hint that says how to build it.
+    """
     projects = {name: each for name, each in reader.projects().items() if each.has_files}
     name: str = canonicalize_name(asked)
     if name not in projects:
         try:
-            recipe = load_recipe(asked, settings.recipe_dirs).recipe
+            recipe = load_recipe(asked, recipe_dirs).recipe
         except InputError:
             if is_recipe_path(asked):
                 raise
@@ -28,7 +34,7 @@ def project_named(asked: str, kind: Kind, reader: Reader, settings: Settings) ->
                 hint = "name another with --wheelhouse, or fill it with `hipbuild wheel`"
         else:
             names = [canonicalize_name(each) for each in (recipe.name, *recipe.aliases)]
-            built_by, targets = recipe.name, ",".join(settings.arch) or "TARGET"
+            built_by, targets = recipe.name, ",".join(arch) or "TARGET"
             command = shlex.join(["hipbuild", recipe.kind, asked, "--arch", targets])
             hint = f"build it first: {command}"
             if recipe.kind == kind == "wheel":

@@ -11,7 +11,15 @@ from msgspec.structs import replace
 from hipbuild.checks.result import Check
 from hipbuild.wheelhouse import rules
 from hipbuild.wheelhouse.project import ALL, Place, Project, identities_of
-from hipbuild.wheelhouse.status import UNLISTED, StoredBuild, newest_in, precedence, unpruned
+from hipbuild.wheelhouse.status import (
+    UNLISTED,
+    StoredBuild,
+    by_index,
+    current_in,
+    newest_in,
+    precedence,
+    unpruned,
+)
 
 
 def merge(
@@ -22,7 +30,7 @@ def merge(
 ) -> Project:
     """Return the destination after a push. Its new builds are the files to copy.
 
-    `checks` has the results of each file, once the source's runs are appended to the destination's.
+    `checks` has a file's results after the push, if it was checked again or is withdrawn.
     `unavailable` files cannot be copied, so the rest of their release is held.
     """
     holds = {source.builds[file].release: f"{file} could not be pushed" for file in unavailable}
@@ -31,23 +39,26 @@ def merge(
         if recall.is_release and recall.id not in known and ALL not in recall.lifted:
             holds[recall.release] = "its release has been recalled in this wheelhouse"
     project = _with_recalls_of(source, destination)
-    offered = [place for place in offered_places(source) if place[0] not in unavailable]
+    offered = [
+        (file, index)
+        for file, index in offered_places(source)
+        if not (file in unavailable or _has_failed_there(source, destination, file, index))
+    ]
     places = [place for place in offered if _is_new(source, project, *place)]
     for file, index in places:
         ours = source.builds[file]
         if file not in project.builds:
             project = project.with_build(replace(ours, listing=UNLISTED))
         project = rules.hold(project, file, [index], rules.STILL_RUNNING)
-    for file in sorted(project.builds.keys() & checks.keys()):
-        project = rules.apply_checks(project, file, checks[file])
+    for file in sorted(project.builds.keys() & {*checks, *(file for file, _ in places)}):
+        project = rules.apply_checks(project, file, checks.get(file, ()))
     for file, index in offered:
         if file in project.builds:
             ours = source.builds[file]
             project = rules.describe(
                 project, file, ours.listing.is_variant, ours.listing.recipe_digest
             )
-            if cells := ours.listing.entry(index).cells:
-                project = project.with_entry(file, index, cells=cells)
+            project = rules.note_cells(project, file, index, ours.listing.entry(index).cells)
     project = rules.apply_recalls(project)
     for file, index in places:
         project = _offer(source, project, file, index, holds.get(source.builds[file].release))
@@ -77,15 +88,23 @@ def _with_recalls_of(source: Project, destination: Project) -> Project:
 
 def offered_places(source: Project) -> list[Place]:
     """Return the builds that are live, or that have passed and wait for their matrix."""
-    places = []
+    listed, places = by_index(source.builds.values()), []
+    current = {index: current_in(index, builds) for index, builds in listed.items()}
     for build in sorted(unpruned(source.builds.values()), key=lambda build: build.arrival):
         listing = build.listing
         for index in listing.indexes:
             is_recalled = listing.yanked or index in (*listing.withdrawn, *listing.rolled_back)
             is_waiting = listing.entry(index).waits_for is not None and not is_recalled
-            if is_waiting or source.leader(build.file, index) is build:
+            if is_waiting or current[index].get(build.slot) is build:
                 places.append((build.file, index))
     return places
+
+
+def _has_failed_there(source: Project, destination: Project, file: str, index: str) -> bool:
+    """Return whether a failed check holds a build there, and the source has not built it since."""
+    theirs = destination.builds.get(file)
+    has_failed = theirs is not None and theirs.listing.held.get(index) == rules.FAILED_CHECK
+    return has_failed and not _has_unseen_requests(source.builds[file], theirs, index)
 
 
 def _is_new(source: Project, destination: Project, file: str, index: str) -> bool:
@@ -117,10 +136,12 @@ def _offer(source: Project, project: Project, file: str, index: str, hold: str |
     # If the source has seen all that made the destination's choice, the source's choice is later.
     is_informed = leader and not _has_unseen_requests(leader, source.builds.get(leader.file), index)
     project = rules.note_request(project, file, index, *entry.requests)
-    if index in listing.held and (hold or entry.waits_for is not None):
-        project = project.with_listing(file, held=listing.held | {index: hold or rules.WAITING})
     if hold or entry.waits_for is not None:
-        return project.with_entry(file, index, waits_for=None if hold else entry.waits_for)
+        if leader and leader.file == file:
+            return project
+        return rules.wait(
+            project, file, index, None if hold else entry.waits_for, hold or rules.WAITING
+        )
     is_overruled = leader and leader.listing.entry(index).promoted and not is_informed
     if entry.promoted:
         project = rules.promote_file(project, file, index)

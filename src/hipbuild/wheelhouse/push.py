@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from hipbuild.base import events
@@ -11,11 +12,11 @@ from hipbuild.base.paths import absolute
 from hipbuild.wheelhouse.index import command_on, warn_unless_current
 from hipbuild.wheelhouse.merge import merge, offered_places
 from hipbuild.wheelhouse.migrate import migrated
-from hipbuild.wheelhouse.project import Project
+from hipbuild.wheelhouse.project import Place, Project
 from hipbuild.wheelhouse.results import Run, Verification, results_of, runs_to_push
 from hipbuild.wheelhouse.status import StoredBuild, unpruned
 from hipbuild.wheelhouse.store import WheelhouseFolder
-from hipbuild.wheelhouse.transaction import Change, read_project, transact
+from hipbuild.wheelhouse.transaction import Change, Update, read_project, transact
 
 
 @dataclass
@@ -54,34 +55,46 @@ class Push:
         }
         unavailable = clashing.intersection(file for file, _ in offered)
         self.errors += map(self._name_clash, sorted(unavailable))
-        files = sorted(shared.union(file for file, _ in offered) - clashing)
-        runs = {file: self._runs_of(name, file) for file in files}
-        checks = {file: results_of([*old, *new]) for file, (old, new) in runs.items()}
-        planned = merge(ours, theirs, checks, unavailable)
-        for build in unpruned(planned.builds.values()):
-            is_there = build.file in theirs.builds and not theirs.builds[build.file].listing.pruned
-            if not (is_there or self._copy(build)):
-                unavailable.add(build.file)
+        common = shared.union(file for file, _ in offered) - clashing
+        checked = [file for file in sorted(common) if self._has_results(ours, theirs, file)]
 
         def change(project: Project) -> Project:
-            # The results are read again, since a check may have ended in the target meanwhile.
-            for file in project.builds.keys() & files:
-                old, new = self._runs_of(name, file)
-                checks[file] = results_of([*old, *new])
+            checks = {file: results_of([*chain(*self._runs_of(name, file))]) for file in checked}
             return merge(ours, project, checks, unavailable)
 
-        for file, (_, new) in runs.items():
+        present = {build.file for build in unpruned(theirs.builds.values())}
+        for build in unpruned(change(theirs).builds.values()):
+            if not (build.file in present or self._copy(build)):
+                unavailable.add(build.file)
+        for file in checked:
             if not self.dry_run and (manifest := self.target.manifest_of(file)):
-                for run in new:
+                for run in self._runs_of(name, file)[1]:
                     self.target.add_verification(manifest, run)
         update = transact(self.target, name, change, dry_run=self.dry_run)
         self.changes += update.changes
-        listed = [(file, index) for file, index in offered if file in update.after.builds]
-        for file, index in listed:
-            if obstacle := update.after.builds[file].listing.obstacle(index):
-                events.warn(f"{file} is {obstacle[0]} in {index} of {self.target.root}")
-        changed = {(each.file, each.index) for each in update.changes}
-        warn_unless_current(self.target, update.after, filter(changed.__contains__, listed))
+        self._warn(update, [place for place in offered if place[0] in update.after.builds])
+
+    def _warn(self, update: Update, offered: Sequence[Place]) -> None:
+        """Warn about the builds that the source offers, and the target does not."""
+        for file, index in offered:
+            build = update.after.builds[file]
+            if not (obstacle := build.listing.obstacle(index)):
+                continue
+            state, reason = obstacle
+            text = f"{file} is {state} in {index} of {self.target.root}: {reason}"
+            if state in ("held", "rolled-back"):
+                promote = command_on(self.target, "promote", f"{build.name}=={build.release}")
+                text += f". To release it now: {promote}"
+            events.warn(text)
+        stayed_behind = {
+            (each.file, each.index) for each in update.changes if each.after == "superseded"
+        }
+        warn_unless_current(self.target, update.after, sorted(stayed_behind & {*offered}))
+
+    def _has_results(self, ours: Project, theirs: Project, file: str) -> bool:
+        builds = filter(None, (ours.builds.get(file), theirs.builds.get(file)))
+        is_withdrawn = any(build.listing.withdrawn for build in builds)
+        return is_withdrawn or any(house.result_files(file) for house in (self.source, self.target))
 
     def _runs_of(self, name: str, file: str) -> tuple[list[Run], list[Verification]]:
         """Return the runs of a file's checks in the target, and those that the push adds."""

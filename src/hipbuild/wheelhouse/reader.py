@@ -1,7 +1,7 @@
 """Take from a wheelhouse, be it a folder here or a URL."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,10 +16,8 @@ from hipbuild.base.errors import MissingError
 from hipbuild.base.records import decode_record
 from hipbuild.base.redaction import redact
 from hipbuild.checks.result import Check
-from hipbuild.network.download import TIMEOUT_SECONDS, download_to, open_session, reason_for
-from hipbuild.network.indexes import find_indexes
+from hipbuild.network.download import TIMEOUT_SECONDS, download_to, reason_for
 from hipbuild.network.urls import UnreachableError
-from hipbuild.settings.model import Settings
 from hipbuild.wheelhouse import catalog
 from hipbuild.wheelhouse.manifest import Manifest, project_of
 from hipbuild.wheelhouse.status import UNLISTED, Listing, StoredBuild
@@ -66,7 +64,7 @@ class _Remote:
     """A wheelhouse at a URL. No folder is listed, since object storage would not do that."""
 
     location: str
-    settings: Settings
+    open_session: Callable[[], requests.Session] | None
 
     def __str__(self) -> str:
         return redact(self.location)
@@ -107,13 +105,13 @@ class _Remote:
 
     @cached_property
     def _session(self) -> requests.Session:
-        if self.settings.offline:
+        if not self.open_session:
             raise MissingError(
                 "wheelhouse-unreachable",
                 f"the wheelhouse {self} is a URL, and this is --offline",
                 hint="name a copy of it with --wheelhouse",
             )
-        return open_session(find_indexes(self.settings).certificates)
+        return self.open_session()
 
     def _url(self, name: str) -> str:
         return f"{self.location}/{quote(name)}"
@@ -148,11 +146,13 @@ def reader_of(house: WheelhouseFolder) -> Reader:
     return _Folder(house)
 
 
-def open_reader(location: Path | str, settings: Settings) -> Reader:
-    """Return a reader for the wheelhouse in a folder or at a URL."""
+def open_reader(
+    location: Path | str, open_session: Callable[[], requests.Session] | None
+) -> Reader:
+    """Return a reader for a directory or a URL. `open_session` is None when offline."""
     if isinstance(location, Path):
         return _Folder(WheelhouseFolder.open(location))
-    return _Remote(location.rstrip("/").removesuffix("/index.html"), settings)
+    return _Remote(location.rstrip("/").removesuffix("/index.html"), open_session)
 
 
 def place_of(reader: Reader, build: StoredBuild) -> Path | str:

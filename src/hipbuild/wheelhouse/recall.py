@@ -196,17 +196,22 @@ def _newer_than(own: StoredBuild, project: Project) -> list[_Place]:
 def _meant_by_release(places: Sequence[_Place], *, has_newer: bool) -> list[_Place]:
     """Leave out the builds of a release that a promotion of the whole release does not mean.
 
-    Variants are meant only if the release has nothing else. Going back to a release means the
-    builds that were in use. And a held build is a failed attempt if a later one has gone live.
+    A variant that never went live is meant only if the release has nothing else. Going back to a
+    release means the builds that were in use. And a held build is a failed attempt if a later one
+    has gone live.
     """
-    kept = [(b, i) for b, i in places if not rules.is_variant(b) or b.listing.entry(i).promoted]
-    kept = kept or list(places)
+    kept = [place for place in places if not _is_unused_variant(*place)] or list(places)
     in_use = [(build, index) for build, index in kept if index not in build.listing.held]
     was_rolled_back = any(index in build.listing.rolled_back for build, index in in_use)
     if in_use and (has_newer or was_rolled_back):
         return in_use
     latest = max((build.arrival for build, _ in in_use), default=(0, ""))
     return [(b, index) for b, index in kept if index not in b.listing.held or b.arrival > latest]
+
+
+def _is_unused_variant(build: StoredBuild, index: str) -> bool:
+    is_unused = build.listing.entry(index).set_aside or index in build.listing.held
+    return is_unused and rules.is_variant(build)
 
 
 def _without_rollbacks(project: Project, chosen: Sequence[_Place]) -> Project:

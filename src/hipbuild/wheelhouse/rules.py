@@ -11,20 +11,21 @@
 Rules 1 to 4 are here, rule 5 is in `merge.py`, and rule 6 is in `prune.py`. None compares clocks.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.version import Version
 
 from hipbuild.base.redaction import HIDDEN, as_recorded_today, with_strings
-from hipbuild.checks.result import Check
+from hipbuild.checks.result import Check, failures
 from hipbuild.recipe.model import Option, OptionValue
-from hipbuild.wheelhouse.project import Project
-from hipbuild.wheelhouse.results import withdrawal
+from hipbuild.wheelhouse.project import Place, Project, Recall
+from hipbuild.wheelhouse.results import for_target, withdrawal
 from hipbuild.wheelhouse.status import StoredBuild, included_in, target_of, unpruned
 
 STILL_RUNNING = "the run that built it has not ended"
 WAITING = "other builds of its matrix have not passed yet"
+FAILED_CHECK = "it failed a check"
 
 
 def asks_for_variant(
@@ -70,6 +71,16 @@ def apply_checks(project: Project, file: str, checks: Sequence[Check]) -> Projec
     return project
 
 
+def hold_if_failed(project: Project, file: str, checks: Sequence[Check]) -> Project:
+    """Stop a held file from going live where one of `checks` has failed, with evidence or not."""
+    for index in project.builds[file].listing.held:
+        if failures(for_target(checks, target_of(index))):
+            project = wait(
+                project.with_entry(file, index, cells=()), file, index, None, FAILED_CHECK
+            )
+    return project
+
+
 @dataclass(frozen=True, kw_only=True)
 class Submission:
     """A stored file that a run has asked for, in one index."""
@@ -80,6 +91,11 @@ class Submission:
     recipe_digest: str | None = None
     cells: tuple[str, ...] = ()
     """The cells of the project's matrix that the run built it as."""
+
+    @property
+    def place(self) -> Place:
+        """Its file and index."""
+        return self.file, self.index
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,51 +116,66 @@ def submit(project: Project, attempt: Attempt, request: str) -> Project:
     Builds of a matrix wait until all its cells have passed. Other builds go live if the whole run
     passed. `request` is a new random ID.
     """
-    before, project = project, _record_attempt(project, attempt)
-    places = dict.fromkeys((each.file, each.index) for each in attempt.submissions)
+    before, places = project, list(dict.fromkeys(each.place for each in attempt.submissions))
+    project = _record_attempt(project, attempt)
     required = _required_cells(project, attempt)
-    failure = attempt.failure or _partly_recalled(project, list(places))
-    # No cell would keep the others waiting for a failure outside the matrix.
-    may_wait = required and (attempt.failed_cells or not attempt.failure)
+    failure = attempt.failure or _partly_recalled(project, places)
+    is_alone = len(places) == 1 and len(required) <= 1
     for file, index in places:
-        listing = project.builds[file].listing
-        is_alone = len(places) == 1 and len(required) <= 1
-        if is_alone and index in listing.withdrawn:
+        if is_alone and index in project.builds[file].listing.withdrawn:
             project = _unhold(project, file, index)  # A later `verify` may release it.
-        elif not (failure or required):
-            project = go_live(project, file, index)
+        elif failure or required:
+            waits_for = _cells_to_wait_for(project, attempt, (file, index), required)
+            project = wait(project, file, index, waits_for, failure or WAITING)
         else:
-            has_passed = may_wait and (listing.entry(index).cells or not attempt.failure)
-            waits_for = tuple(sorted(required)) if has_passed else None
-            if project.leader(file, index) != project.builds[file] or not failure:
-                project = project.with_entry(file, index, waits_for=waits_for)
-            if index in listing.held:
-                project = project.with_listing(
-                    file, held=listing.held | {index: failure or WAITING}
-                )
+            project = go_live(project, file, index)
     project = settle(project)
     for file, index in places:
+        if project.leader(file, index) is project.builds[file]:
+            project = _unhold(project, file, index)
         if _standing(project, file, index) != _standing(before, file, index):
             project = note_request(project, file, index, request)
     return project
 
 
+def _cells_to_wait_for(
+    project: Project, attempt: Attempt, place: Place, required: frozenset[str]
+) -> tuple[str, ...] | None:
+    """Return the cells whose passing releases a build, or None if only another run of it can."""
+    file, index = place
+    # If the run has failed outside the matrix, no cell would keep the build waiting.
+    is_accounted_for = attempt.failed_cells and project.builds[file].listing.entry(index).cells
+    may_wait = required and (is_accounted_for or not attempt.failure)
+    return tuple(sorted(required)) if may_wait else None
+
+
+def wait(
+    project: Project, file: str, index: str, cells: tuple[str, ...] | None, reason: str
+) -> Project:
+    """Have a file go live once these cells have passed. With None, nothing releases it."""
+    held = project.builds[file].listing.held
+    if index in held:
+        project = project.with_listing(file, held=held | {index: reason})
+    return project.with_entry(file, index, waits_for=cells)
+
+
 def _record_attempt(project: Project, attempt: Attempt) -> Project:
     """Record what each file was built as. A cell that has failed now no longer counts as passed."""
-    for file, build in project.builds.items() if attempt.failed_cells else ():
+    for file, build in project.builds.items():
         for index, entry in build.listing.entries.items():
-            cells = tuple(cell for cell in entry.cells if cell not in attempt.failed_cells)
-            project = project.with_entry(file, index, cells=cells)
-    passed: dict[tuple[str, str], set[str]] = {}
+            if attempt.failed_cells.intersection(entry.cells):
+                cells = tuple(cell for cell in entry.cells if cell not in attempt.failed_cells)
+                project = project.with_entry(file, index, cells=cells)
     for each in attempt.submissions:
-        passed.setdefault((each.file, each.index), set()).update(each.cells)
         project = describe(project, each.file, each.is_variant, each.recipe_digest)
-    for (file, index), filled in passed.items():
-        if filled:
-            project = project.with_entry(
-                file, index, cells=tuple(sorted(filled - attempt.failed_cells))
-            )
+        project = note_cells(project, *each.place, set(each.cells) - attempt.failed_cells)
     return apply_recalls(project)
+
+
+def note_cells(project: Project, file: str, index: str, cells: Iterable[str]) -> Project:
+    """Record that a file has passed as these cells of a matrix."""
+    known = project.builds[file].listing.entry(index).cells
+    return project.with_entry(file, index, cells=tuple(sorted({*known, *cells})))
 
 
 def describe(project: Project, file: str, variant: bool | None, digest: str | None) -> Project:
@@ -160,7 +191,7 @@ def _required_cells(project: Project, attempt: Attempt) -> frozenset[str]:
     if attempt.matrix:
         return attempt.matrix
     cells = {cell for each in attempt.submissions for cell in each.cells}
-    own = {(each.file, each.index) for each in attempt.submissions}
+    own = {each.place for each in attempt.submissions}
     required: set[str] = set()
     for build in unpruned(project.builds.values()):
         for index, entry in build.listing.entries.items():
@@ -169,7 +200,7 @@ def _required_cells(project: Project, attempt: Attempt) -> frozenset[str]:
     return frozenset(required)
 
 
-def _partly_recalled(project: Project, places: Sequence[tuple[str, str]]) -> str | None:
+def _partly_recalled(project: Project, places: Sequence[Place]) -> str | None:
     """Return a reason to hold a run's builds, if some of them are recalled and others are not."""
     builds = [(project.builds[file], index) for file, index in places]
     recalled = [b for b, index in builds if b.listing.yanked or index in b.listing.rolled_back]
@@ -177,6 +208,7 @@ def _partly_recalled(project: Project, places: Sequence[tuple[str, str]]) -> str
 
 
 def _standing(project: Project, file: str, index: str) -> tuple[object, ...]:
+    """Return the values that a request can change. If it changes none, it is not recorded."""
     listing = project.builds[file].listing
     return listing.indexes.get(index), listing.offers(index), listing.entry(index).waits_for
 
@@ -212,8 +244,13 @@ def passed_cells(project: Project) -> set[str]:
 
 def apply_recalls(project: Project) -> Project:
     """Rule 3. Mark each build as yanked or rolled back if, and only if, a recall applies to it."""
-    for file, build in project.builds.items() if project.recalls else ():
-        recalls = [recall for recall in project.recalls if recall.applies_to(build)]
+    by_release: dict[str, list[Recall]] = {}
+    for recall in project.recalls:
+        by_release.setdefault(recall.release, []).append(recall)
+    for file, build in project.builds.items():
+        if build.release not in by_release:
+            continue
+        recalls = [recall for recall in by_release[build.release] if recall.applies_to(build)]
         # A file that was yanked by itself keeps its own reason.
         yanks = sorted((r for r in recalls if r.kind == "yank"), key=lambda r: not r.is_release)
         rolled_back = {
@@ -252,13 +289,6 @@ def go_live(project: Project, file: str, index: str, *, replaces_any: bool = Fal
     if is_blocked or is_settled or not project.builds[file].listing.offers(index):
         return project
     return _end_promotions(rank_first(project, file, index), file, index)
-
-
-def request_live(project: Project, file: str, index: str, request: str) -> Project:
-    """Call `go_live`, and record the request if that changes anything."""
-    after = go_live(project, file, index)
-    has_changed = _standing(after, file, index) != _standing(project, file, index)
-    return note_request(after, file, index, request) if has_changed else after
 
 
 def why_not_current(project: Project, file: str, index: str) -> str | None:
