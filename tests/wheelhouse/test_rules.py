@@ -101,3 +101,12 @@ def test_a_result_without_evidence_does_not_hide_a_withdrawal():
     crash = Check("sums", "failed", "crashed", target="gfx90a")
     assert withdrawal([crash], Target("gfx90a")) is None
     assert withdrawal([evidence, crash], Target("gfx90a")) == evidence
+
+
+def test_use_selects_a_variant_only_when_its_release_is_pinned(hipbuild, plain):
+    hipbuild.wheel(recipe_of(plain, "1.0", more=OPTION))
+    hipbuild.wheel(recipe_of(plain, "1.1", more=OPTION), "-o", "trial=on")
+    Path("requirements.txt").touch()
+    for asked, release in (("tiny", "1.0"), ("tiny==1.1", "1.1")):
+        hipbuild.ok("use", asked, "--arch=gfx90a", "--project=requirements.txt")
+        assert f"tiny=={release}+rocm" in Path("requirements.txt").read_text()
