@@ -11,12 +11,12 @@ from hipbuild.gfx.parse import parse_targets
 from hipbuild.interpreter import Interpreter
 from hipbuild.plan.make import make_plan
 from hipbuild.plan.model import BuildMachine, RocmFacts
-from hipbuild.plan.pinned import Pinned
 from hipbuild.plan.spec import BuildSpec
 from hipbuild.pytorch.hip import TorchHip
 from hipbuild.recipe.lookup import load_recipe
 from hipbuild.recipe.resolve import Conditions, resolve
 from hipbuild.source.chosen import SourceFacts
+from hipbuild.wheelhouse.pinned import Pinned
 
 RECIPE = """\
 schema = 1

@@ -18,7 +18,7 @@ from hipbuild.binaries.binary import Binary, read_binary
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.wheel_format import Wheel
 from hipbuild.network.urls import local_path
-from hipbuild.package.provenance import PROVENANCE_FILE
+from hipbuild.wheelhouse.provenance import PROVENANCE_FILE
 
 _MAY_HOLD_CODE = re.compile(r"\.(so(\.\d+)*|hsaco|co|dll|pyd)$")
 

@@ -15,11 +15,11 @@ from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.records import refuse_newer_schema
 from hipbuild.base.redaction import for_records, redact, with_strings
 from hipbuild.base.toml import Table, read_toml
-from hipbuild.plan.pinned import Pinned
 from hipbuild.plan.spec import BuildSpec, Pins
 from hipbuild.recipe.model import OptionValue
 from hipbuild.recipe.options import may_be_secret
 from hipbuild.source.chosen import ChosenSource
+from hipbuild.wheelhouse.pinned import Pinned
 
 _FILE_NAME = "hipbuild.lock"
 _PARTS = ("source", "requirements", "image")

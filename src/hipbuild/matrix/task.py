@@ -8,9 +8,9 @@ from hipbuild.base import events
 from hipbuild.base.errors import HipbuildError, as_hipbuild_error
 from hipbuild.executors.interface import Executor
 from hipbuild.pipeline.report import Artifact, Planned
-from hipbuild.plan.pinned import Pinned
 from hipbuild.plan.spec import BuildSpec, Pins
 from hipbuild.source.chosen import ChosenSource
+from hipbuild.wheelhouse.pinned import Pinned
 
 
 @dataclass(eq=False)

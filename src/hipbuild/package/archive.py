@@ -14,13 +14,13 @@ from hipbuild.base import events
 from hipbuild.base.errors import BuildError
 from hipbuild.package.exclusion import exclude
 from hipbuild.package.leaks import refuse_baked_prefix
-from hipbuild.package.packaged import Packaged
 from hipbuild.package.provenance import embed_provenance
 from hipbuild.package.runpath import libraries_outside, rewrite_runpaths
 from hipbuild.package.wheel_file import names_in_tree
-from hipbuild.plan.pinned import Pinned
 from hipbuild.recipe.placeholders import expand
 from hipbuild.steps.environment import EPOCH, BuildEnvironment
+from hipbuild.wheelhouse.packaged import Packaged
+from hipbuild.wheelhouse.pinned import Pinned
 
 _ZSTD_LEVEL = 12
 

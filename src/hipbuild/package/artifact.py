@@ -5,9 +5,9 @@ from pathlib import Path
 
 from hipbuild.package.archive import package_archive
 from hipbuild.package.leaks import refuse_leaks
-from hipbuild.package.packaged import Packaged
 from hipbuild.package.wheel import package_wheel
 from hipbuild.steps.environment import BuildEnvironment, BuildOutput
+from hipbuild.wheelhouse.packaged import Packaged
 
 
 def package_output(

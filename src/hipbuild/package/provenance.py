@@ -5,38 +5,18 @@ import re
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import quote
 
-import msgspec
-
-from hipbuild.base.records import digest_of, encode_record
+from hipbuild.base.records import encode_record
 from hipbuild.base.redaction import redact
-from hipbuild.plan.inputs import Inputs
 from hipbuild.plan.model import Plan
-from hipbuild.plan.pinned import Pinned
 from hipbuild.source.patch import LoadedPatch
+from hipbuild.wheelhouse.pinned import Pinned
+from hipbuild.wheelhouse.provenance import PROVENANCE_FILE, Provenance
 
-PROVENANCE_FILE = "hipbuild.json"
 _SBOM_FILE = "sboms/hipbuild.cdx.json"
 _Entry = dict[str, Any]
-
-
-class Provenance(msgspec.Struct, frozen=True, kw_only=True):
-    """The record of its build that an artifact carries."""
-
-    schema: Literal[1] = 1
-    recipe: str
-    rocm: str | None
-    key: str
-    request_key: str
-    inputs: Inputs
-    build_requirements: Pinned
-
-    @property
-    def is_consistent(self) -> bool:
-        """Whether its inputs give its request key."""
-        return digest_of(self.inputs) == self.request_key
 
 
 def provenance_of(plan: Plan, pinned: Pinned) -> Provenance:

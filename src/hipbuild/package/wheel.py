@@ -17,15 +17,15 @@ from hipbuild.binaries.unpack import unpack_archive
 from hipbuild.binaries.window import MalformedError
 from hipbuild.interpreter import find_interpreter
 from hipbuild.package.exclusion import exclude
-from hipbuild.package.packaged import Packaged
 from hipbuild.package.provenance import embed_provenance
 from hipbuild.package.runpath import libraries_outside, rewrite_runpaths
 from hipbuild.package.wheel_file import names_in_tree, pack_wheel
 from hipbuild.plan.model import Plan
-from hipbuild.plan.pinned import Pinned
 from hipbuild.pytorch.abi import TorchAbi, abi_of
 from hipbuild.recipe.placeholders import expand
 from hipbuild.steps.environment import BuildEnvironment
+from hipbuild.wheelhouse.packaged import Packaged
+from hipbuild.wheelhouse.pinned import Pinned
 
 
 def package_wheel(built: Path, environment: BuildEnvironment, pinned: Pinned) -> Packaged:

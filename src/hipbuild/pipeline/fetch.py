@@ -10,9 +10,9 @@ from hipbuild.pipeline.job import Job
 from hipbuild.pipeline.lookup import Known, look_up
 from hipbuild.pipeline.probe import probe_job
 from hipbuild.pipeline.report import Fetched
-from hipbuild.plan.pinned import Pinned
 from hipbuild.steps.workspace import Workspace
 from hipbuild.toolchain.cached_copy import copy_into_cache
+from hipbuild.wheelhouse.pinned import Pinned
 
 
 def fetch_one(job: Job) -> Fetched:

@@ -13,7 +13,6 @@ from hipbuild import steps
 from hipbuild.base import files
 from hipbuild.base.errors import HipbuildError
 from hipbuild.plan.model import Plan
-from hipbuild.plan.pinned import Pinned
 from hipbuild.plan.requirements import Resolver
 from hipbuild.plan.spec import Pins
 from hipbuild.settings.model import Settings
@@ -22,6 +21,7 @@ from hipbuild.steps.budget import Budget
 from hipbuild.steps.workspace import Workspace
 from hipbuild.toolchain.candidate import Candidate
 from hipbuild.toolchain.choose import ToolchainChoice
+from hipbuild.wheelhouse.pinned import Pinned
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 

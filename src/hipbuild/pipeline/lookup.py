@@ -10,9 +10,9 @@ from hipbuild.base import events, files
 from hipbuild.base.errors import HipbuildError, MissingError
 from hipbuild.pipeline.job import Job
 from hipbuild.plan.model import Plan
-from hipbuild.plan.pinned import Pinned, is_whole
 from hipbuild.wheelhouse.catalog import builds_of, stored_summaries
 from hipbuild.wheelhouse.manifest import Manifest
+from hipbuild.wheelhouse.pinned import Pinned, is_whole
 from hipbuild.wheelhouse.status import StoredBuild
 from hipbuild.wheelhouse.store import WheelhouseFolder
 

@@ -7,7 +7,7 @@ import msgspec
 
 from hipbuild.base.errors import HipbuildError
 from hipbuild.checks.result import Check
-from hipbuild.plan.pinned import Pinned
+from hipbuild.wheelhouse.pinned import Pinned
 
 
 @dataclass(frozen=True, kw_only=True)

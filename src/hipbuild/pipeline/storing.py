@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import msgspec
 
-from hipbuild import checks, steps, wheelhouse
+from hipbuild import checks, package, steps
 from hipbuild.base import events, files
 from hipbuild.checks.result import Check
-from hipbuild.package.packaged import Packaged
 from hipbuild.pipeline.checking import accepted, check_by_running, context_of, record_results
 from hipbuild.pipeline.job import Job
 from hipbuild.wheelhouse.manifest import Manifest
+from hipbuild.wheelhouse.packaged import Packaged
 
 
 def check_and_store(
@@ -55,5 +55,5 @@ def _manifest_for(
     made: Packaged, environment: steps.BuildEnvironment, artifact: checks.OpenArtifact
 ) -> Manifest:
     requirements = environment.output.requirements
-    manifest = wheelhouse.manifest_for(made, environment.plan, requirements, artifact.needs)
+    manifest = package.manifest_for(made, environment.plan, requirements, artifact.needs)
     return msgspec.structs.replace(manifest, had_network=environment.reaches_network)

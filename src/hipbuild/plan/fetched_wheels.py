@@ -19,8 +19,8 @@ from packaging.version import Version
 from hipbuild.base import files
 from hipbuild.base.records import digest_of
 from hipbuild.interpreter import Interpreter
-from hipbuild.plan.pinned import Pinned, name_of
 from hipbuild.settings.cache_folders import private_cache
+from hipbuild.wheelhouse.pinned import Pinned, name_of
 
 # What uv adds to a .dist-info. Some of it tells where the package came from.
 _OF_THE_INSTALLER = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json")

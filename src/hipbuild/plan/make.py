@@ -14,9 +14,7 @@ from hipbuild.base.redaction import (
     with_strings,
     without_credentials,
 )
-from hipbuild.plan.inputs import PACKAGING_REVISION, Inputs
 from hipbuild.plan.model import BuildMachine, Plan
-from hipbuild.plan.pinned import Pinned
 from hipbuild.plan.spec import BuildSpec
 from hipbuild.recipe.options import may_be_secret, without_secrets
 from hipbuild.recipe.placeholders import names_in, values_for
@@ -24,6 +22,8 @@ from hipbuild.recipe.resolve import Resolved, step_tables
 from hipbuild.recipe.scripts import CheckScript
 from hipbuild.source.chosen import SourceFacts
 from hipbuild.source.patch import LoadedPatch
+from hipbuild.wheelhouse.inputs import PACKAGING_REVISION, Inputs
+from hipbuild.wheelhouse.pinned import Pinned
 
 _FIRST_WITH_COMPRESSION = Version("6.3")
 

@@ -11,8 +11,6 @@ from packaging.version import Version
 from hipbuild.base.records import digest_of
 from hipbuild.gfx.target import Target
 from hipbuild.interpreter import Interpreter
-from hipbuild.plan.inputs import Inputs
-from hipbuild.plan.pinned import Pinned
 from hipbuild.pytorch.hip import TorchHip
 from hipbuild.pytorch.installed import Torch
 from hipbuild.pytorch.view import TorchView
@@ -21,6 +19,8 @@ from hipbuild.recipe.scripts import CheckScript
 from hipbuild.source.chosen import SourceFacts
 from hipbuild.source.patch import LoadedPatch
 from hipbuild.toolchain.host import Host
+from hipbuild.wheelhouse.inputs import Inputs
+from hipbuild.wheelhouse.pinned import Pinned
 
 # uv's cache tells versions apart by this many characters. The hash must not be cut off.
 _LONGEST_VERSION = 47

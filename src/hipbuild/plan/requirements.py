@@ -22,10 +22,10 @@ from hipbuild.interpreter import OLDEST_PYTHON, Interpreter
 from hipbuild.network.indexes import Indexes, find_indexes
 from hipbuild.network.urls import local_path
 from hipbuild.network.uv import ACCESS_DENIED_HINT, Uv, was_denied
-from hipbuild.plan.pinned import Pinned, is_whole, name_of, package_of
 from hipbuild.settings.cache_folders import private_cache
 from hipbuild.settings.model import Settings
 from hipbuild.source.select import identity_of_local
+from hipbuild.wheelhouse.pinned import Pinned, is_whole, name_of, package_of
 
 _BARE_PATH = re.compile(r"^([^/]*@\s*)?(/\S+)")
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import msgspec
 
 from hipbuild.gfx.target import Target
-from hipbuild.plan.pinned import Pinned
 from hipbuild.recipe.lookup import RecipeFile
 from hipbuild.recipe.model import OptionValue
 from hipbuild.settings.model import Settings
+from hipbuild.wheelhouse.pinned import Pinned
 
 
 class BuildSpec(msgspec.Struct, frozen=True, kw_only=True):

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from hipbuild.base import process
 from hipbuild.plan.model import Plan
-from hipbuild.plan.pinned import Pinned
 from hipbuild.plan.requirements import Resolver
 from hipbuild.recipe.model import FETCHED_DIR, CMakeStep, DefiningStep, MakeStep, Step
 from hipbuild.recipe.placeholders import expand
@@ -19,6 +18,7 @@ from hipbuild.steps.launching import Launcher, path_maps
 from hipbuild.steps.running import run_step
 from hipbuild.steps.workspace import StartedStep, Workspace
 from hipbuild.toolchain.model import Toolchain
+from hipbuild.wheelhouse.pinned import Pinned
 
 # 1980-01-01, the earliest time that a zip file can state.
 EPOCH = 315532800

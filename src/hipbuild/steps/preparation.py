@@ -7,7 +7,6 @@ from pathlib import Path
 
 from hipbuild.base import events, files
 from hipbuild.base.records import digest_of
-from hipbuild.plan.inputs import PACKAGING_REVISION
 from hipbuild.plan.model import Plan
 from hipbuild.plan.requirements import Resolver
 from hipbuild.steps.baseline import note_source_files
@@ -22,6 +21,7 @@ from hipbuild.steps.workspace import Workspace
 from hipbuild.toolchain.candidate import Candidate
 from hipbuild.toolchain.model import Toolchain
 from hipbuild.toolchain.trial import try_kernel
+from hipbuild.wheelhouse.inputs import PACKAGING_REVISION
 
 
 def set_up(

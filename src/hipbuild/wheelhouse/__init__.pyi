@@ -1,1 +1,0 @@
-from .describe import manifest_for as manifest_for

@@ -27,12 +27,12 @@ from hipbuild.checks.table import row_of
 from hipbuild.gfx.compatibility import may_run
 from hipbuild.gfx.releases import hip_major_of
 from hipbuild.gfx.target import Target, names_of
-from hipbuild.package.packaged import Packaged
-from hipbuild.package.provenance import PROVENANCE_FILE, Provenance
 from hipbuild.wheelhouse.describe import manifest_of_file
 from hipbuild.wheelhouse.index import offer_all
 from hipbuild.wheelhouse.label import false_claims, release_in
 from hipbuild.wheelhouse.manifest import Manifest, Variant
+from hipbuild.wheelhouse.packaged import Packaged
+from hipbuild.wheelhouse.provenance import PROVENANCE_FILE, Provenance
 from hipbuild.wheelhouse.status import index_for
 from hipbuild.wheelhouse.store import WheelhouseFolder
 

@@ -11,10 +11,10 @@ from packaging.version import Version
 from hipbuild.base.records import digest_of
 from hipbuild.binaries.needs import Needs
 from hipbuild.checks.result import Check
-from hipbuild.plan.inputs import Inputs
-from hipbuild.plan.pinned import Pinned
 from hipbuild.recipe.model import Kind, OptionValue, Verify
 from hipbuild.recipe.scripts import CheckScript
+from hipbuild.wheelhouse.inputs import Inputs
+from hipbuild.wheelhouse.pinned import Pinned
 
 # A record's fields become paths and links.
 _PROJECT = re.compile(r"\w[\w-]*")

@@ -21,10 +21,10 @@ from hipbuild.gfx.parse import parse_targets
 from hipbuild.gfx.target import Target
 from hipbuild.pipeline.job import RunOptions
 from hipbuild.pipeline.report import Artifact, BuildResult, Fetched, Planned
-from hipbuild.plan.pinned import Pinned
 from hipbuild.plan.spec import BuildSpec, Pins
 from hipbuild.settings.load import settings_as_table
 from hipbuild.settings.model import Settings
+from hipbuild.wheelhouse.pinned import Pinned
 from hipbuild.wheelhouse.results import for_target
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
