@@ -16,14 +16,14 @@ from pathlib import Path
 from timing import ROUNDS, machine_code, print_row, timed
 
 from hipbuild.base.bundled_programs import bundled
-from hipbuild.binaries.unpack import unpack_archive
+from hipbuild.base.settings.load import load_settings
+from hipbuild.builder.source.provider import FetchOptions
+from hipbuild.builder.source.select import choose_source
+from hipbuild.gpu.binaries.unpack import unpack_archive
 from hipbuild.recipe.lookup import load_recipe
-from hipbuild.settings.load import load_settings
-from hipbuild.source.provider import FetchOptions
-from hipbuild.source.select import choose_source
-from hipbuild.toolchain.debian.install import DebianToolchain
-from hipbuild.toolchain.host import find_host
-from hipbuild.toolchain.model import Toolchain
+from hipbuild.rocm.toolchain.debian.install import DebianToolchain
+from hipbuild.rocm.toolchain.host import find_host
+from hipbuild.rocm.toolchain.model import Toolchain
 
 FOUR = ["gfx90a", "gfx942", "gfx1030", "gfx1100"]
 FIFTH = "gfx1201"

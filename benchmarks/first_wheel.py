@@ -11,7 +11,7 @@ from pathlib import Path
 
 from timing import ROUNDS, machine_code, print_row, timed
 
-from hipbuild.binaries.unpack import unpack_archive
+from hipbuild.gpu.binaries.unpack import unpack_archive
 
 REPOSITORY = Path(__file__).parents[1]
 RELEASED = "68ded43"

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from hipbuild.base.records import encode_record
-from hipbuild.package.wheel_file import pack_wheel
+from hipbuild.builder.package.wheel_file import pack_wheel
 from hipbuild.wheelhouse.status import UNLISTED
 from hipbuild.wheelhouse.store import WheelhouseFolder
 

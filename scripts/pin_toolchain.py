@@ -21,10 +21,10 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from hipbuild.base.records import write_record
-from hipbuild.settings.load import load_settings
-from hipbuild.toolchain.debian.archives import Archives, apt_archives
-from hipbuild.toolchain.debian.pins import PINS_FILE, Component, DebianPackage, DebianPins
-from hipbuild.toolchain.debian.unpack import LEFT_OUT
+from hipbuild.base.settings.load import load_settings
+from hipbuild.rocm.toolchain.debian.archives import Archives, apt_archives
+from hipbuild.rocm.toolchain.debian.pins import PINS_FILE, Component, DebianPackage, DebianPins
+from hipbuild.rocm.toolchain.debian.unpack import LEFT_OUT
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 

@@ -18,15 +18,15 @@ from typing import Any
 import click
 
 import hipbuild
+from hipbuild.base.settings.model import FORMS, Settings
 from hipbuild.base.wording import size_text
 from hipbuild.checks.table import CheckRow
 from hipbuild.cli.app import app
-from hipbuild.explain.failures import knowledge
-from hipbuild.gfx.catalog import processors
+from hipbuild.gpu.targets.catalog import processors
 from hipbuild.recipe.lookup import load_recipe, recipe_paths
 from hipbuild.recipe.model import Recipe, Source
-from hipbuild.settings.model import FORMS, Settings
-from hipbuild.toolchain.debian.pins import load_pins
+from hipbuild.rocm.explain.failures import knowledge
+from hipbuild.rocm.toolchain.debian.pins import load_pins
 
 _PUBLIC_NAMES: list[str] = vars(hipbuild)["__all__"]
 _AFTER_A_FAILURE = {

@@ -14,8 +14,8 @@ from support.machine import Machine
 from support.project import PROJECTS, Project
 from support.server import serving
 
-from hipbuild.settings.load import load_settings
-from hipbuild.toolchain.debian.install import DebianToolchain
+from hipbuild.base.settings.load import load_settings
+from hipbuild.rocm.toolchain.debian.install import DebianToolchain
 
 pytest_plugins = [
     "support.clusters",
@@ -39,10 +39,24 @@ KEPT_SETTINGS = ("HIPBUILD_INDEX_URL", "HIPBUILD_DEBIAN_MIRROR", "HIPBUILD_HOST_
 HEAVY_FIXTURES = {"managed", "other_rocm", "slurm_configuration"}
 # Nor are these, which build many wheels or lock many projects.
 HEAVY_TESTS = (
-    *("tests/use/", "tests/wheelhouse/", "tests/manual/test_examples", "tests/built_in_recipes/"),
-    *("tests/executors/", "tests/matrix/", "tests/pipeline/", "tests/plan/test_build_key"),
-    *("tests/authoring/test_shell", "tests/doctor/test_doctor_in_projects", "tests/test_secrets"),
-    *("tests/test_hardships", "tests/source/test_sources", "tests/steps/"),
+    *(
+        "tests/tools/use/",
+        "tests/wheelhouse/",
+        "tests/manual/test_examples",
+        "tests/built_in_recipes/",
+    ),
+    *(
+        "tests/builder/executors/",
+        "tests/builder/matrix/",
+        "tests/builder/test_",
+        "tests/builder/plan/test_build_key",
+    ),
+    *(
+        "tests/tools/authoring/test_shell",
+        "tests/tools/doctor/test_doctor_in_projects",
+        "tests/base/test_secrets",
+    ),
+    *("tests/test_hardships", "tests/builder/source/test_sources", "tests/builder/steps/"),
 )
 
 # The tests' ROCm is kept between runs, since it is large.
@@ -186,8 +200,8 @@ def _isolated(request, tmp_path, shared_cache, run_folder, monkeypatch):
     else:
         _keep_rocm_away(tmp_path, monkeypatch)
     monkeypatch.setenv("HIPBUILD_PYTHON", sys.executable)
-    monkeypatch.setattr("hipbuild.toolchain.discover._USUAL_FOLDERS", ())
-    monkeypatch.setattr("hipbuild.gfx.detection.sysfs._ROOT", tmp_path / "machine")
+    monkeypatch.setattr("hipbuild.rocm.toolchain.discover._USUAL_FOLDERS", ())
+    monkeypatch.setattr("hipbuild.gpu.targets.detection.sysfs._ROOT", tmp_path / "machine")
     (tmp_path / "work").mkdir()
     (tmp_path / "work/hipbuild.toml").touch()
     monkeypatch.chdir(tmp_path / "work")

@@ -18,9 +18,9 @@ from support.needs import need, succeeds
 from support.wheels import install, llvm_targets, member
 
 from hipbuild.base import files
-from hipbuild.network.indexes import find_indexes
-from hipbuild.network.uv import Uv
-from hipbuild.settings.load import load_settings
+from hipbuild.base.network.indexes import find_indexes
+from hipbuild.base.network.uv import Uv
+from hipbuild.base.settings.load import load_settings
 
 NO_COMPILER = {"CC": "/nonexistent", "CXX": "/nonexistent"}
 PROBE = ("wheel", "hip-probe", "--arch", "gfx90a", "--json")

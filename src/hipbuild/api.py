@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipbuild.base.errors import HipbuildError
-from hipbuild.binaries.inspection import Inspection, inspect_path
-from hipbuild.gfx.parse import parse_targets
-from hipbuild.matrix.report import Report
-from hipbuild.matrix.request import run_request
-from hipbuild.pipeline.report import Artifact
-from hipbuild.pipeline.verify import Verified, combined, verify_paths
-from hipbuild.published import inspect_published
-from hipbuild.settings.load import load_settings
+from hipbuild.base.settings.load import load_settings
+from hipbuild.builder.matrix.report import Report
+from hipbuild.builder.matrix.request import run_request
+from hipbuild.builder.report import Artifact
+from hipbuild.gpu.binaries.inspection import Inspection, inspect_path
+from hipbuild.gpu.targets.parse import parse_targets
+from hipbuild.tools.published import inspect_published
+from hipbuild.tools.verify import Verified, combined, verify_paths
 from hipbuild.wheelhouse.listed import Listed, overview
 from hipbuild.wheelhouse.reader import reader_of
 from hipbuild.wheelhouse.store import WheelhouseFolder

@@ -13,9 +13,9 @@ from support.stand_ins import python_with_torch, repinned
 from support.wheels import llvm_runpath, llvm_targets, manifest, member, members
 
 from hipbuild.base.files import sha256_of
-from hipbuild.gfx.catalog import known_processors
+from hipbuild.gpu.targets.catalog import known_processors
 from hipbuild.recipe.lookup import load_recipe
-from hipbuild.toolchain.host import find_host
+from hipbuild.rocm.toolchain.host import find_host
 
 UPSTREAM = load_recipe("bitsandbytes").recipe.source.git
 CHECK = REPOSITORY / "recipes/checks/bitsandbytes_4bit.py"

@@ -8,8 +8,8 @@ from support.command import call
 from support.wheels import install, llvm_runpath, llvm_targets, member, members
 
 from hipbuild.base.bundled_programs import bundled
-from hipbuild.settings.load import load_settings
-from hipbuild.toolchain.debian.install import DebianToolchain
+from hipbuild.base.settings.load import load_settings
+from hipbuild.rocm.toolchain.debian.install import DebianToolchain
 
 IMPORT = """
 import llama_cpp

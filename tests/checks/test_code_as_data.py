@@ -8,7 +8,7 @@ from support.compiled import KERNELS
 from support.gpus import check_named
 from support.habits import PROGRAM, with_make, write
 
-from hipbuild.binaries import embedded
+from hipbuild.gpu.binaries import embedded
 
 
 def holding(*paths):

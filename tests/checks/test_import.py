@@ -11,7 +11,7 @@ from support.command import call
 from support.compiled import KERNELS, wheel_of
 from support.gpus import check_named, statuses
 
-from hipbuild.toolchain.host import find_host
+from hipbuild.rocm.toolchain.host import find_host
 
 TAG = sysconfig.get_config_var("EXT_SUFFIX")
 # Without Python.h, which the machine need not have. The layout is that of the stable ABI.

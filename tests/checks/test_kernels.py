@@ -6,7 +6,7 @@ import pytest
 from support.command import call
 
 from hipbuild.checks.artifact import Reading, open_artifact
-from hipbuild.checks.kernels import check_kernels
+from hipbuild.checks.reading.kernels import check_kernels
 
 # Every file has the static `step` and the template `shared`. LOSE takes one out of its device code.
 SOURCE = """

@@ -16,7 +16,7 @@ from support.gpus import check_named, statuses
 from support.wheels import install, manifest
 
 from hipbuild import Check
-from hipbuild.gfx.target import Target
+from hipbuild.gpu.targets.target import Target
 from hipbuild.wheelhouse.results import merged_results, withdrawal
 
 MI210 = "gfx90a:sramecc+:xnack-"

@@ -10,10 +10,10 @@ import pytest
 from support.command import REPOSITORY
 from support.gpus import check_named, statuses
 
-from hipbuild.checks.own import judge_own_check
 from hipbuild.checks.ran import Ran
+from hipbuild.checks.scripts import judge_own_check
 from hipbuild.recipe.scripts import CheckScript
-from hipbuild.toolchain.host import find_host
+from hipbuild.rocm.toolchain.host import find_host
 
 OWN_CHECK = '[[check]]\nname = "own"\nscript = "own.py"\nruns = "per-target"\n'
 RUN_CHECK = REPOSITORY / "src/hipbuild/checks/remote/run_check.py"

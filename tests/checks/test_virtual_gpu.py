@@ -8,12 +8,12 @@ import pytest
 from support.compiled import KERNELS
 from support.gpus import check_named, statuses
 
-from hipbuild.checks.code_loader import BundleToLoad, CodeLoader
+from hipbuild.checks.loading.code_loader import BundleToLoad, CodeLoader
 from hipbuild.checks.machine import connect
-from hipbuild.gfx.target import Target
-from hipbuild.runtime.find import toolchain_runtime
-from hipbuild.runtime.virtual_gpu import driver
-from hipbuild.runtime.virtual_gpu.sample import sample_code
+from hipbuild.gpu.targets.target import Target
+from hipbuild.rocm.runtime.find import toolchain_runtime
+from hipbuild.rocm.runtime.virtual_gpu import driver
+from hipbuild.rocm.runtime.virtual_gpu.sample import sample_code
 
 UNDEFINED = """
 extern __attribute__((device, weak, visibility("default"))) int scale;
@@ -151,7 +151,9 @@ class TestNotRun:
 
     def test_a_runtime_that_refuses_nothing(self, hipbuild, libraries, monkeypatch):
         sound = sample_code(Target("gfx90a"), is_sound=True)
-        monkeypatch.setattr("hipbuild.checks.code_loader.sample_code", lambda *_, **__: sound)
+        monkeypatch.setattr(
+            "hipbuild.checks.loading.code_loader.sample_code", lambda *_, **__: sound
+        )
         assert "does not refuse a broken sample" in self.reason(hipbuild, libraries("gfx90a"))
 
     def test_a_target_that_the_runtime_does_not_know(self, hipbuild, compiler):
@@ -167,7 +169,7 @@ class TestNotRun:
     def test_a_driver_that_is_not_preloaded(self, hipbuild, libraries, tmp_path, monkeypatch):
         """Else HIP would open the machine's real GPU."""
         absent = tmp_path / "absent.so"
-        monkeypatch.setattr("hipbuild.checks.virtual_gpu.provide_driver", lambda *_: absent)
+        monkeypatch.setattr("hipbuild.checks.loading.virtual_gpu.provide_driver", lambda *_: absent)
         assert "did not preload" in self.reason(hipbuild, libraries("gfx90a"))
 
 

@@ -12,17 +12,17 @@ import pytest
 from support.command import REPOSITORY, call
 
 from hipbuild import Fit, InspectedFile, InspectedKernel
+from hipbuild.base.settings.forms import MatrixEntry
+from hipbuild.base.settings.load import load_settings
 from hipbuild.base.toml import parse_toml
+from hipbuild.builder.matrix.expand import specs_of_matrix
 from hipbuild.cli.app import app
-from hipbuild.matrix.expand import specs_of_matrix
 from hipbuild.recipe.lookup import load_recipe
 from hipbuild.recipe.model import Recipe
-from hipbuild.settings.forms import MatrixEntry
-from hipbuild.settings.load import load_settings
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.status import Listing
 
-DOCTORS_SOURCE = "".join(path.read_text() for path in REPOSITORY.glob("src/*/doctor/*.py"))
+DOCTORS_SOURCE = "".join(path.read_text() for path in REPOSITORY.glob("src/*/tools/doctor/*.py"))
 FINDINGS = re.findall(r'Finding\(\s*"([\w-]+)"', DOCTORS_SOURCE)
 JSON_KEYS = json.loads((REPOSITORY / "tests/pinned/json_keys.json").read_text())
 TOOLS = parse_toml((REPOSITORY / "pyproject.toml").read_text())["tool"]

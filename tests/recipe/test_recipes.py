@@ -5,7 +5,7 @@ import pytest
 from packaging.version import Version
 
 from hipbuild.base.errors import InputError
-from hipbuild.gfx.parse import parse_targets
+from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.recipe.lookup import built_in_dir, load_recipe
 from hipbuild.recipe.options import choose_options
 from hipbuild.recipe.placeholders import expand, values_for

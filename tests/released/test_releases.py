@@ -9,12 +9,12 @@ from support import interface
 from support.command import call
 from support.wheels import install
 
+from hipbuild.base.settings.load import load_settings
 from hipbuild.base.toml import parse_toml
-from hipbuild.matrix.expand import specs_of_matrix
-from hipbuild.matrix.lock import Lock
-from hipbuild.settings.load import load_settings
-from hipbuild.source.provider import FetchOptions
-from hipbuild.source.select import choose_source
+from hipbuild.builder.matrix.expand import specs_of_matrix
+from hipbuild.builder.matrix.lock import Lock
+from hipbuild.builder.source.provider import FetchOptions
+from hipbuild.builder.source.select import choose_source
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/hipbuild.lock"))
 

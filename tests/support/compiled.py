@@ -7,8 +7,8 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipbuild.toolchain.host import find_host
-from hipbuild.toolchain.model import Toolchain
+from hipbuild.rocm.toolchain.host import find_host
+from hipbuild.rocm.toolchain.model import Toolchain
 from support.command import call
 
 FAT = "gfx1100 gfx11-generic gfx90a:xnack+ gfx90a:xnack-"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hipbuild.toolchain.host import find_host
+from hipbuild.rocm.toolchain.host import find_host
 from support.command import call
 
 SOURCE = Path(__file__).parents[1] / "stand_in_hip"

@@ -11,7 +11,7 @@ from support.habits import write
 from support.uv_projects import UvProject, publish
 from support.wheels import make_wheel
 
-SHAPES = Path(__file__).parents[1] / "use/shapes"
+SHAPES = Path(__file__).parents[1] / "tools/use/shapes"
 WHEEL = "1.0+gfx90a"
 MULTI_ARCH = {
     "torch": ["triton==3.7+rocm7.14.0", "rocm[libraries]==7.14.0"],

@@ -7,8 +7,8 @@ import zipfile
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
-from hipbuild.binaries.needs import Needs
 from hipbuild.checks.result import Check
+from hipbuild.gpu.binaries.needs import Needs
 from hipbuild.wheelhouse import index, prune, push, recall, rules
 from hipbuild.wheelhouse.manifest import Manifest, Variant
 from hipbuild.wheelhouse.results import Verification

@@ -8,7 +8,7 @@ from support.releases import BOTH, recipe_of, states
 from support.wheels import current, file_name
 
 from hipbuild.checks.result import Check
-from hipbuild.gfx.target import Target
+from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.model import Option
 from hipbuild.wheelhouse.results import withdrawal
 from hipbuild.wheelhouse.rules import asks_for_variant

@@ -12,7 +12,7 @@ from support.wheels import current, file_name, install, manifest
 
 from hipbuild import open_wheelhouse
 from hipbuild.base.files import sha256_of
-from hipbuild.gfx.target import Target
+from hipbuild.gpu.targets.target import Target
 from hipbuild.wheelhouse.index import offer_all
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.status import index_for

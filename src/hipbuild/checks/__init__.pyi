@@ -3,12 +3,12 @@ from .artifact import OpenArtifact as OpenArtifact
 from .artifact import open_artifact as open_artifact
 from .errors import error_for as error_for
 from .errors import gpu_required_error as gpu_required_error
-from .gpu_run import GpuNode as GpuNode
-from .gpu_run import GpuUnavailableError as GpuUnavailableError
-from .gpu_run import connect_to_gpus as connect_to_gpus
-from .gpu_run import not_run_on_gpus as not_run_on_gpus
+from .gpu.discovery import Gpu as Gpu
+from .gpu.node import GpuNode as GpuNode
+from .gpu.node import GpuUnavailableError as GpuUnavailableError
+from .gpu.node import connect_to_gpus as connect_to_gpus
+from .gpu.node import not_run_on_gpus as not_run_on_gpus
 from .options import CheckOptions as CheckOptions
-from .probe import Gpu as Gpu
 from .run import CheckRun as CheckRun
 from .runner import check_by_loading as check_by_loading
 from .runner import check_by_reading as check_by_reading

@@ -7,21 +7,25 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from hipbuild.binaries.archive import is_archive
-from hipbuild.binaries.binary import Binary, read_binary
-from hipbuild.binaries.bundle import SPIRV
-from hipbuild.binaries.host_kernels import HostKernels, read_host_kernels
-from hipbuild.binaries.inspection import check_can_be_opened, unknown_kind_error, unreadable_error
-from hipbuild.binaries.needs import Needs, belongs_to, needs_of
-from hipbuild.binaries.scan import scan_folder
-from hipbuild.binaries.unpack import top_folder, unpack_archive
-from hipbuild.binaries.window import MalformedError
 from hipbuild.checks.wheel_format import Wheel, read_wheel
-from hipbuild.gfx.compatibility import may_run, sibling_of
-from hipbuild.gfx.target import Target
-from hipbuild.pytorch.import_order import imports_torch_first
+from hipbuild.gpu.binaries.archive import is_archive
+from hipbuild.gpu.binaries.binary import Binary, read_binary
+from hipbuild.gpu.binaries.bundle import SPIRV
+from hipbuild.gpu.binaries.host_kernels import HostKernels, read_host_kernels
+from hipbuild.gpu.binaries.inspection import (
+    check_can_be_opened,
+    unknown_kind_error,
+    unreadable_error,
+)
+from hipbuild.gpu.binaries.needs import Needs, belongs_to, needs_of
+from hipbuild.gpu.binaries.scan import scan_folder
+from hipbuild.gpu.binaries.unpack import top_folder, unpack_archive
+from hipbuild.gpu.binaries.window import MalformedError
+from hipbuild.gpu.targets.compatibility import may_run, sibling_of
+from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.model import Verify
 from hipbuild.recipe.scripts import CheckScript
+from hipbuild.rocm.torch.import_order import imports_torch_first
 
 
 @dataclass(frozen=True, kw_only=True)

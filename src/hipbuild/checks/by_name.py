@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from hipbuild.checks.artifact import OpenArtifact
-from hipbuild.checks.torch_fit import passed_over_by_loader
-from hipbuild.pytorch.installed import Torch
+from hipbuild.checks.loading.torch import passed_over_by_loader
 from hipbuild.recipe.lookup import recipe_named
 from hipbuild.recipe.options import choose_options
 from hipbuild.recipe.resolve import Conditions, resolve
 from hipbuild.recipe.scripts import load_scripts
+from hipbuild.rocm.torch.installed import Torch
 
 
 def with_recipe_of_its_name(

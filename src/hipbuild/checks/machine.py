@@ -15,7 +15,7 @@ import msgspec
 from hipbuild.base import events, process
 from hipbuild.base.errors import MissingError
 from hipbuild.checks.ran import WIDEST_CAUSE, Ran, cleaned_output
-from hipbuild.runtime.model import Runtime
+from hipbuild.rocm.runtime.model import Runtime
 
 Message = TypeVar("Message", bound="_Numbered")
 

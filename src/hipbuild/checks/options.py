@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipbuild.settings.model import Settings
+from hipbuild.base.settings.model import Settings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,8 @@ from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.machine import Machine, connect
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check
-from hipbuild.gfx.target import Target
-from hipbuild.runtime.model import RuntimeEnvironment
+from hipbuild.gpu.targets.target import Target
+from hipbuild.rocm.runtime.model import RuntimeEnvironment
 
 
 @dataclass(kw_only=True)

@@ -9,12 +9,12 @@ import msgspec
 from hipbuild.base import events
 from hipbuild.base.errors import HipbuildError
 from hipbuild.checks.artifact import Reading
-from hipbuild.checks.loading import Loading, obstacle_to_running
-from hipbuild.checks.own import run_own_check
+from hipbuild.checks.loading.context import Loading, obstacle_to_running
 from hipbuild.checks.result import Check
 from hipbuild.checks.run import CheckRun
+from hipbuild.checks.scripts import run_own_check
 from hipbuild.checks.table import BUILT_IN_SUFFIX, BY_LOADING, BY_READING, CheckRow
-from hipbuild.runtime.model import RuntimeEnvironment
+from hipbuild.rocm.runtime.model import RuntimeEnvironment
 
 Given = TypeVar("Given")
 

@@ -9,26 +9,26 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
 from hipbuild.checks.artifact import OpenArtifact, Reading
-from hipbuild.checks.device_code import check_device_code, check_runs_on, check_targets
-from hipbuild.checks.floors import (
+from hipbuild.checks.gpu.kernels import GpuTrial, check_gemm, check_gpu_code, check_probe
+from hipbuild.checks.loading.context import Loading
+from hipbuild.checks.loading.floors import (
     check_host,
     check_max_glibc,
     check_rccl,
     check_rocblas,
     check_rocm,
 )
-from hipbuild.checks.gpu import GpuTrial, check_gemm, check_gpu_code, check_probe
-from hipbuild.checks.importing import check_import, check_init_functions
-from hipbuild.checks.kernel_limits import check_kernel_limits
-from hipbuild.checks.kernels import check_kernels
-from hipbuild.checks.libraries import check_libraries
-from hipbuild.checks.load import check_load
-from hipbuild.checks.loading import Loading
+from hipbuild.checks.loading.importing import check_import, check_init_functions
+from hipbuild.checks.loading.libraries import check_libraries
+from hipbuild.checks.loading.load import check_load
+from hipbuild.checks.loading.torch import check_torch
+from hipbuild.checks.loading.virtual_gpu import check_virtual_gpu
+from hipbuild.checks.reading.device_code import check_device_code, check_runs_on, check_targets
+from hipbuild.checks.reading.kernel_limits import check_kernel_limits
+from hipbuild.checks.reading.kernels import check_kernels
+from hipbuild.checks.reading.runpath import check_runpath
+from hipbuild.checks.reading.wheel import check_wheel
 from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check
-from hipbuild.checks.runpath import check_runpath
-from hipbuild.checks.torch_fit import check_torch
-from hipbuild.checks.virtual_gpu import check_virtual_gpu
-from hipbuild.checks.wheel import check_wheel
 
 Given = TypeVar("Given")
 

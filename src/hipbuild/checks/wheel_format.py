@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name, canonicalize_version, parse_wheel
 from packaging.version import Version
 
 from hipbuild.base import files
-from hipbuild.interpreter import Interpreter
+from hipbuild.rocm.interpreter import Interpreter
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,8 +13,8 @@ from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import Verbatim, check_rows, headed_table, labelled, shown, table
 
 if TYPE_CHECKING:
-    from hipbuild.matrix.report import Row
-    from hipbuild.pipeline.report import Artifact, Planned
+    from hipbuild.builder.matrix.report import Row
+    from hipbuild.builder.report import Artifact, Planned
 
 _LONG_BUILD_SECONDS = 30
 
@@ -93,8 +93,8 @@ def build(
 
     NAME and --arch choose a part of it, so that several machines can share the work.
     """
-    from hipbuild.gfx.parse import parse_targets
-    from hipbuild.matrix.expand import Shard
+    from hipbuild.builder.matrix.expand import Shard
+    from hipbuild.gpu.targets.parse import parse_targets
 
     _run(outcome, shard=Shard(names, tuple(parse_targets(arch or ()))), **flags)
 
@@ -113,14 +113,14 @@ def fetch(outcome: Outcome, **flags: Any) -> None:
 @click.pass_obj
 def work(outcome: Outcome, folder: str) -> None:
     """Carry out the job in FOLDER. A container or a Slurm job starts this."""
-    from hipbuild.executors import worker
+    from hipbuild.tools import worker
 
     outcome.status = worker.work(Path(folder))
 
 
 def _run(outcome: Outcome, **flags: Any) -> None:
-    from hipbuild.matrix.report import Report
-    from hipbuild.matrix.request import run_request
+    from hipbuild.builder.matrix.report import Report
+    from hipbuild.builder.matrix.request import run_request
 
     report = Report(errors=outcome.errors)
     outcome.document |= {"artifacts": report.artifacts, "builds": report.rows}

@@ -17,7 +17,7 @@ def cache() -> None:
 @reports
 def info(outcome: Outcome) -> None:
     """Show the size of each part of the cache."""
-    from hipbuild.cache import cache_parts
+    from hipbuild.tools.cache import cache_parts
 
     settings = option.load_settings()
     outcome.document["parts"] = parts = cache_parts(settings)
@@ -49,7 +49,7 @@ def prune(outcome: Outcome, days: int, everything: bool, dry_run: bool) -> None:
 
     What is in use stays, and so does a failed build that you have edited.
     """
-    from hipbuild.cache import prune_cache
+    from hipbuild.tools.cache import prune_cache
 
     parts = prune_cache(option.load_settings(), None if everything else days, dry_run=dry_run)
     outcome.document["parts"] = parts

@@ -34,28 +34,28 @@ def _completing(
 
 
 def _recipe_names() -> Iterable[str]:
+    from hipbuild.base.settings.load import load_settings
     from hipbuild.recipe.lookup import recipe_paths
-    from hipbuild.settings.load import load_settings
 
     return (path.stem for path in recipe_paths(load_settings().recipe_dirs))
 
 
 def _published_names() -> Iterable[str]:
-    from hipbuild.settings.load import load_settings
+    from hipbuild.base.settings.load import load_settings
     from hipbuild.wheelhouse.store import WheelhouseFolder
 
     return WheelhouseFolder.open(load_settings().wheelhouse).projects()
 
 
 def _target_names() -> Iterable[str]:
-    from hipbuild.gfx.catalog import known_processors
-    from hipbuild.gfx.names import known_models
+    from hipbuild.gpu.targets.catalog import known_processors
+    from hipbuild.gpu.targets.names import known_models
 
     return [*known_processors(), *(name for name in known_models() if " " not in name)]
 
 
 def _component_names() -> Iterable[str]:
-    from hipbuild.toolchain.inventory import component_names
+    from hipbuild.rocm.toolchain.inventory import component_names
 
     return ["all", *component_names()]
 

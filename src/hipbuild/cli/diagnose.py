@@ -32,9 +32,9 @@ from hipbuild.cli.text import Verbatim, table
 @reports
 def doctor(outcome: Outcome, project: str | None, report: str | None, **flags: Any) -> None:
     """Examine the GPUs, driver, variables and toolchains, and give a cure for each fault."""
-    from hipbuild.doctor.examine import examine
-    from hipbuild.doctor.report import check_can_write, write_report
-    from hipbuild.settings.load import project_path
+    from hipbuild.base.settings.load import project_path
+    from hipbuild.tools.doctor.examine import examine
+    from hipbuild.tools.doctor.report import check_can_write, write_report
 
     report_place = option.absolute_path(report)
     if report_place:

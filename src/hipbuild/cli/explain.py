@@ -14,7 +14,7 @@ from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import Verbatim, labelled, table
 
 if TYPE_CHECKING:
-    from hipbuild.explain.explanation import Cause, Explanation
+    from hipbuild.rocm.explain.explanation import Cause, Explanation
 
 _VENDORS = {"nvidia": "an NVIDIA", "intel": "an Intel", "apple": "an Apple"}
 
@@ -36,7 +36,7 @@ def explain(outcome: Outcome, log: str) -> None:
 
 
 def _read_log(log: str) -> "Explanation":
-    from hipbuild.explain.explanation import explain_log
+    from hipbuild.rocm.explain.explanation import explain_log
 
     if log == "-":
         if not sys.stdin:

@@ -42,8 +42,8 @@ def list_(
 
     A URL in place of a NAME is taken as the wheelhouse.
     """
-    from hipbuild.gfx.parse import parse_targets
-    from hipbuild.network.indexes import session_factory
+    from hipbuild.base.network.indexes import session_factory
+    from hipbuild.gpu.targets.parse import parse_targets
     from hipbuild.wheelhouse.listed import overview
     from hipbuild.wheelhouse.reader import open_reader, reader_of
 
@@ -95,7 +95,7 @@ def add(
 ) -> None:
     """Publish anyone's wheels, under the targets that they have code for."""
     from hipbuild.checks.options import CheckOptions
-    from hipbuild.gfx.parse import parse_targets
+    from hipbuild.gpu.targets.parse import parse_targets
     from hipbuild.wheelhouse.add import Added, Adder
     from hipbuild.wheelhouse.store import WheelhouseFolder
 

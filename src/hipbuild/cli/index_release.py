@@ -106,7 +106,7 @@ def prune(
     dry_run: bool,
 ) -> None:
     """Delete old builds. The current ones stay, and so does what a named file needs."""
-    from hipbuild.projects.kept import pinned_in
+    from hipbuild.tools.use.kept import pinned_in
     from hipbuild.wheelhouse import prune as pruning
     from hipbuild.wheelhouse.listed import projects_named
     from hipbuild.wheelhouse.reader import reader_of

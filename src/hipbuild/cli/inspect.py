@@ -14,9 +14,9 @@ from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import labelled, table
 
 if TYPE_CHECKING:
-    from hipbuild.binaries.binary import UnreadFile
-    from hipbuild.binaries.inspection import InspectedFile, Inspection
-    from hipbuild.gfx.target import Target
+    from hipbuild.gpu.binaries.binary import UnreadFile
+    from hipbuild.gpu.binaries.inspection import InspectedFile, Inspection
+    from hipbuild.gpu.targets.target import Target
 
 _KERNEL_COLUMNS = {
     "target": "target",
@@ -51,8 +51,8 @@ def inspect(
     With --arch, say whether it runs on that GPU. This needs no ROCm, and runs nothing.
     pypi:NAME or pypi:NAME==VERSION stands for the wheel in your package index.
     """
-    from hipbuild.binaries.inspection import errors_of
-    from hipbuild.gfx.parse import parse_targets
+    from hipbuild.gpu.binaries.inspection import errors_of
+    from hipbuild.gpu.targets.parse import parse_targets
 
     gpus = parse_targets(arch or ())
     files: list[InspectedFile] = []
@@ -81,11 +81,11 @@ def _read(
 ) -> tuple["Inspection", str]:
     """Return what is at a path, and how a hint should name the recipe that builds it."""
     if not path.startswith("pypi:"):
-        from hipbuild.binaries.inspection import inspect_path
+        from hipbuild.gpu.binaries.inspection import inspect_path
 
         return inspect_path(Path(path), gpus, with_kernels=with_kernels), "RECIPE"
-    from hipbuild.published import inspect_published
-    from hipbuild.source.select import requirement_in, words_to_build
+    from hipbuild.builder.source.select import requirement_in, words_to_build
+    from hipbuild.tools.published import inspect_published
 
     settings = option.load_settings(**setting_flags)
     inspection = inspect_published(path, gpus, settings, with_kernels=with_kernels)

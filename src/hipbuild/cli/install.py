@@ -31,7 +31,7 @@ def install(outcome: Outcome, name: str, prefix: str, dry_run: bool, **flags: An
     NAME is the name of a recipe, its .toml file, or the path of an archive.
     """
     from hipbuild.base.paths import absolute
-    from hipbuild.install.install import InstallRequest, install_programs
+    from hipbuild.tools.install.install import InstallRequest, install_programs
 
     folder = absolute(prefix, Path.cwd())
     modulefile = option.absolute_path(flags.pop("modulefile"))

@@ -9,7 +9,7 @@ import click
 from hipbuild.cli import completion
 
 if TYPE_CHECKING:
-    from hipbuild.settings.model import Settings
+    from hipbuild.base.settings.model import Settings
     from hipbuild.wheelhouse.store import WheelhouseFolder
 
 _Command = Callable[..., None]
@@ -20,7 +20,7 @@ _WHEELHOUSE_HELP = "The wheelhouse. [default: wheels/ in the project]"
 
 def load_settings(start: Path | None = None, /, **flags: object) -> "Settings":
     """Return the settings in force in `start`, or here. Their modules are too slow for --help."""
-    from hipbuild.settings import load
+    from hipbuild.base.settings import load
 
     return load.load_settings(start, **flags)
 

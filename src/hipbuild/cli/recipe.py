@@ -22,7 +22,7 @@ def recipe() -> None:
 @reports
 def list_(outcome: Outcome) -> None:
     """Show your own recipes and the built-in ones."""
-    from hipbuild.authoring.show import list_recipes
+    from hipbuild.tools.authoring.show import list_recipes
 
     outcome.document["recipes"] = entries = list(list_recipes(option.load_settings()))
     rows = [
@@ -41,8 +41,8 @@ def show(outcome: Outcome, name: str, ref: str | None, source: str | None, **fla
 
     With --arch, its conditions are decided and its placeholders are filled in.
     """
-    from hipbuild.authoring.show import as_toml, resolved_table
     from hipbuild.recipe.lookup import load_recipe
+    from hipbuild.tools.authoring.show import as_toml, resolved_table
 
     options = flags.pop("options")
     settings = option.load_settings(**flags)
@@ -61,9 +61,9 @@ def show(outcome: Outcome, name: str, ref: str | None, source: str | None, **fla
 @reports
 def check(outcome: Outcome, name: str, ref: str | None, source: str | None, **flags: Any) -> None:
     """Validate a recipe, and try its patches on each version that it knows."""
-    from hipbuild.authoring.patch_trial import try_recipe
     from hipbuild.checks.result import Check
     from hipbuild.recipe.lookup import load_recipe
+    from hipbuild.tools.authoring.patch_trial import try_recipe
 
     settings = option.load_settings(**flags)
     file = load_recipe(name, settings.recipe_dirs)
@@ -88,8 +88,8 @@ def check(outcome: Outcome, name: str, ref: str | None, source: str | None, **fl
 @reports
 def new(outcome: Outcome, project: str, output: str | None, **flags: Any) -> None:
     """Draft a recipe for PROJECT: a folder, an archive, pypi:NAME or git+URL@REF."""
-    from hipbuild.draft.commands import write_draft
-    from hipbuild.source.provider import FetchOptions
+    from hipbuild.builder.draft.commands import write_draft
+    from hipbuild.builder.source.provider import FetchOptions
 
     settings = option.load_settings(offline=flags["offline"], python=flags["python"])
     fetching = FetchOptions(settings, dry_run=flags["dry_run"])
@@ -124,8 +124,8 @@ def shell(
 
     RECIPE may also be the name of a failed tree. The exit code is that of the shell or command.
     """
-    from hipbuild.authoring import shell as authoring
-    from hipbuild.authoring.failure_choice import find_failed_build
+    from hipbuild.tools.authoring import shell as authoring
+    from hipbuild.tools.authoring.failure_choice import find_failed_build
 
     build = find_failed_build(name, option.load_settings(**flags))
     outcome.document["path"] = build.project

@@ -20,8 +20,8 @@ def toolchain() -> None:
 @reports
 def list_(outcome: Outcome) -> None:
     """Show every ROCm that hipbuild can find or install."""
-    from hipbuild.interpreter import find_interpreter
-    from hipbuild.toolchain.inventory import list_toolchains
+    from hipbuild.rocm.interpreter import find_interpreter
+    from hipbuild.rocm.toolchain.inventory import list_toolchains
 
     settings, scripts_dir = option.load_settings(), None
     with suppress(MissingError):
@@ -55,7 +55,7 @@ def list_(outcome: Outcome) -> None:
 @reports
 def install(outcome: Outcome, components: tuple[str, ...], index: str | None, **flags: Any) -> None:
     """Install a ROCm, with no root. A build does this by itself where it must."""
-    from hipbuild.toolchain.managed import install_toolchain
+    from hipbuild.rocm.toolchain.managed import install_toolchain
 
     settings = option.load_settings(
         rocm_index=index, offline=flags.pop("offline"), arch=flags.pop("arch")
@@ -73,8 +73,8 @@ def install(outcome: Outcome, components: tuple[str, ...], index: str | None, **
 @reports
 def remove(outcome: Outcome, version: str, dry_run: bool) -> None:
     """Remove a ROCm that hipbuild installed, named by its version or folder."""
-    from hipbuild.cache import has_queued_jobs
-    from hipbuild.toolchain.managed import remove_toolchain
+    from hipbuild.rocm.toolchain.managed import remove_toolchain
+    from hipbuild.tools.cache import has_queued_jobs
 
     settings = option.load_settings()
     is_awaited = has_queued_jobs(settings)

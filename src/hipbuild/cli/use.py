@@ -15,8 +15,8 @@ from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import shown, table
 
 if TYPE_CHECKING:
-    from hipbuild.projects.project import UseResult, Via
-    from hipbuild.settings.model import Settings
+    from hipbuild.base.settings.model import Settings
+    from hipbuild.tools.use.project import UseResult, Via
 
 
 @click.command(epilog="Example: hipbuild use bitsandbytes flash-attn --site-torch")
@@ -78,10 +78,10 @@ def use(
     'NAME==0.50.1'.
     """
     from hipbuild.base.paths import absolute
-    from hipbuild.projects import driver
-    from hipbuild.projects.pins import find_project
-    from hipbuild.projects.uv.place import Place
-    from hipbuild.settings.load import project_path
+    from hipbuild.base.settings.load import project_path
+    from hipbuild.tools.use import driver
+    from hipbuild.tools.use.pins import find_project
+    from hipbuild.tools.use.uv.place import Place
 
     if torch_index is not None and site_torch:
         raise click.UsageError("--torch-index and --site-torch exclude each other")
@@ -124,8 +124,8 @@ def use(
 
 
 def _check(outcome: Outcome, path: Path, names: Sequence[str], settings: "Settings") -> None:
-    from hipbuild.projects.pins import is_toml_lock
-    from hipbuild.projects.recalls import check_pins, pins_of, project_files
+    from hipbuild.tools.use.pins import is_toml_lock
+    from hipbuild.tools.use.recalls import check_pins, pins_of, project_files
 
     files = project_files(path)
     builds = check_pins(pins_of(files, names), files, settings)

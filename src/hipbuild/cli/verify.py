@@ -32,7 +32,7 @@ def verify(outcome: Outcome, **flags: Any) -> None:
     --arch names the GPUs that it must run on, and --require-gpu then holds for each of them.
     Without --arch it is checked for the targets that it has, and one GPU is enough.
     """
-    from hipbuild.pipeline.verify import Verified, verify_paths
+    from hipbuild.tools.verify import Verified, verify_paths
 
     artifacts: list[Verified] = []
     outcome.document["artifacts"] = artifacts
@@ -59,7 +59,7 @@ def verify(outcome: Outcome, **flags: Any) -> None:
 @reports
 def probe(outcome: Outcome, require_gpu: bool, **flags: Any) -> None:
     """Run kernels with known answers on this machine's GPUs."""
-    from hipbuild.pipeline.probe import probe_gpus
+    from hipbuild.builder.probe import probe_gpus
 
     gpus, checks, error = probe_gpus(option.load_settings(**flags), require_gpu=require_gpu)
     outcome.document |= {"gpus": gpus, "checks": checks}

@@ -25,7 +25,7 @@ def virtual_gpu(outcome: Outcome, command: tuple[str, ...], **flags: Any) -> Non
     The program sees one virtual GPU for each target, and has ROCm's libraries on its path. The
     exit code is the program's.
     """
-    from hipbuild.pipeline.virtual_gpu import run_on_virtual_gpus
+    from hipbuild.tools.virtual_gpu import run_on_virtual_gpus
 
     settings = option.load_settings(**flags)
     outcome.status = run_on_virtual_gpus(command, settings, to_stderr=outcome.as_json)

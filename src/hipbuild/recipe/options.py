@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from hipbuild.base.errors import InputError, suggest
 from hipbuild.base.redaction import HIDDEN, SHORTEST_SECRET, hide, looks_secret
+from hipbuild.base.settings.forms import BOOLEANS
 from hipbuild.recipe.model import Option, OptionValue, Recipe
-from hipbuild.settings.forms import BOOLEANS
 
 
 def choose_options(recipe: Recipe, given: Mapping[str, OptionValue]) -> dict[str, OptionValue]:

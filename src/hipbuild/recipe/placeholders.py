@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from packaging.version import Version
 
 from hipbuild.base.errors import InputError, suggest
-from hipbuild.gfx.target import Target
+from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.model import OptionValue
 
 # These stand for folders of one build, so they stay out of its key.

@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from hipbuild.base.toml import Table
-from hipbuild.gfx.target import Target
+from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.model import (
     LISTS_THAT_REPLACE,
     BinaryStep,

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from hipbuild.base.errors import InputError, suggest
-from hipbuild.gfx.parse import parse_targets
+from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.recipe.model import (
     BinaryStep,
     Condition,

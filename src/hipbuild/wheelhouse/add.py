@@ -14,19 +14,19 @@ from hipbuild.base import events, files
 from hipbuild.base.errors import CheckError, HipbuildError, InputError, as_hipbuild_error
 from hipbuild.base.records import read_record
 from hipbuild.base.wording import listed
-from hipbuild.binaries.binary import Binary
-from hipbuild.binaries.fit import fit_of_all
-from hipbuild.binaries.inspection import check_can_be_opened
-from hipbuild.binaries.needs import needs_of
 from hipbuild.checks.artifact import OpenArtifact, open_artifact
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check, failures
 from hipbuild.checks.run import CheckRun
 from hipbuild.checks.runner import check_by_reading
 from hipbuild.checks.table import row_of
-from hipbuild.gfx.compatibility import may_run
-from hipbuild.gfx.releases import hip_major_of
-from hipbuild.gfx.target import Target, names_of
+from hipbuild.gpu.binaries.binary import Binary
+from hipbuild.gpu.binaries.fit import fit_of_all
+from hipbuild.gpu.binaries.inspection import check_can_be_opened
+from hipbuild.gpu.binaries.needs import needs_of
+from hipbuild.gpu.targets.compatibility import may_run
+from hipbuild.gpu.targets.releases import hip_major_of
+from hipbuild.gpu.targets.target import Target, names_of
 from hipbuild.wheelhouse.describe import manifest_of_file
 from hipbuild.wheelhouse.index import offer_all
 from hipbuild.wheelhouse.label import false_claims, release_in

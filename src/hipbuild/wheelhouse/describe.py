@@ -8,7 +8,7 @@ import msgspec
 from hipbuild.base import files
 from hipbuild.base.records import now
 from hipbuild.base.redaction import redact
-from hipbuild.binaries.needs import Needs
+from hipbuild.gpu.binaries.needs import Needs
 from hipbuild.version import __version__
 from hipbuild.wheelhouse.manifest import Manifest, Variant
 from hipbuild.wheelhouse.packaged import Packaged

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from hipbuild.base.wording import size_text
-from hipbuild.gfx.catalog import describe
+from hipbuild.gpu.targets.catalog import describe
 from hipbuild.wheelhouse.catalog import Offer, Summary
 from hipbuild.wheelhouse.status import release_of, release_order, target_of, torch_of
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 
 from packaging.version import Version
 
-from hipbuild.gfx.compatibility import members_of
-from hipbuild.gfx.releases import hip_major_of
-from hipbuild.gfx.target import Target
+from hipbuild.gpu.targets.compatibility import members_of
+from hipbuild.gpu.targets.releases import hip_major_of
+from hipbuild.gpu.targets.target import Target
 
 _RELEASE = re.compile(r"rocm\.?(?:sdk)?(\d{1,3}\.\d{1,3})(?!\d)")
 # A processor, a generic target, or a family as AMD names it: gfx90a, gfx11generic, gfx110x.

@@ -8,8 +8,8 @@ from packaging.utils import canonicalize_name
 
 from hipbuild.base.errors import InputError, suggest
 from hipbuild.checks.result import Check
-from hipbuild.gfx.compatibility import may_run
-from hipbuild.gfx.target import Target
+from hipbuild.gpu.targets.compatibility import may_run
+from hipbuild.gpu.targets.target import Target
 from hipbuild.wheelhouse.reader import Reader, place_of
 from hipbuild.wheelhouse.results import for_target
 from hipbuild.wheelhouse.status import State, states_of, target_of

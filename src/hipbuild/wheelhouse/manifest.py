@@ -9,8 +9,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from hipbuild.base.records import digest_of
-from hipbuild.binaries.needs import Needs
 from hipbuild.checks.result import Check
+from hipbuild.gpu.binaries.needs import Needs
 from hipbuild.recipe.model import Kind, OptionValue, Verify
 from hipbuild.recipe.scripts import CheckScript
 from hipbuild.wheelhouse.inputs import Inputs

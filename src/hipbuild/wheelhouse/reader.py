@@ -13,11 +13,11 @@ import requests
 
 from hipbuild.base import events, files
 from hipbuild.base.errors import MissingError
+from hipbuild.base.network.download import TIMEOUT_SECONDS, download_to, reason_for
+from hipbuild.base.network.urls import UnreachableError
 from hipbuild.base.records import decode_record
 from hipbuild.base.redaction import redact
 from hipbuild.checks.result import Check
-from hipbuild.network.download import TIMEOUT_SECONDS, download_to, reason_for
-from hipbuild.network.urls import UnreachableError
 from hipbuild.wheelhouse import catalog
 from hipbuild.wheelhouse.manifest import Manifest, project_of
 from hipbuild.wheelhouse.status import UNLISTED, Listing, StoredBuild

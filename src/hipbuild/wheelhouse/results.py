@@ -7,8 +7,8 @@ import msgspec
 
 from hipbuild.base.records import digest_of
 from hipbuild.checks.result import Check
-from hipbuild.gfx.compatibility import may_run
-from hipbuild.gfx.target import Target
+from hipbuild.gpu.targets.compatibility import may_run
+from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.scripts import CheckScript
 from hipbuild.wheelhouse.manifest import Manifest
 

@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 import msgspec
 from packaging.version import Version
 
-from hipbuild.gfx.target import Target
+from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.model import Kind
 from hipbuild.wheelhouse.manifest import Manifest, Variant
 

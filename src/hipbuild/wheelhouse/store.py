@@ -21,7 +21,7 @@ from hipbuild.base.ownership import foreign_error, is_occupied, is_replaceable
 from hipbuild.base.records import damaged_error, encode_record, read_record
 from hipbuild.base.redaction import redactor_for
 from hipbuild.checks.result import Check
-from hipbuild.gfx.target import Target
+from hipbuild.gpu.targets.target import Target
 from hipbuild.wheelhouse.manifest import Manifest, is_project_name, project_of
 from hipbuild.wheelhouse.project import Recall
 from hipbuild.wheelhouse.results import Run, Verification, results_of

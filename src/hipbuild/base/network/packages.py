@@ -1,0 +1,211 @@
+"""Look up one package in the user's indexes. uv does the search, and runs no build backend."""
+
+import json
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import Requirement
+from packaging.tags import Tag
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from hipbuild.base import events, files, process
+from hipbuild.base.network.credentials import with_credentials
+from hipbuild.base.network.indexes import Indexes
+from hipbuild.base.network.urls import Download, UnreachableError, local_path
+from hipbuild.base.network.uv import ACCESS_DENIED_HINT, run_uv, was_denied
+from hipbuild.base.toml import parse_toml
+
+Cause = Literal["unreachable", "no package", "incompatible", "no version"]
+
+# uv reports why there is no solution only in words. The first match counts.
+_CAUSES: dict[str, Cause] = {
+    r"not found in the cache|network was disabled": "unreachable",
+    r"was not found in the|there are no versions of": "no package",
+    r"has no wheels with|(depends on|requires) Python": "incompatible",
+}
+# uv checks only the lower bound of `requires-python`, so this excludes no release.
+_ANY_PYTHON = (3, 99)
+_FIRST_INDEX = "--index-strategy=first-index"
+
+
+class LookupFailedError(UnreachableError):
+    """uv found no release. The message is uv's explanation."""
+
+    def __init__(self, result: process.ProcessResult) -> None:
+        text = " ".join(result.stderr.split())
+        # uv's other hints recommend flags that hipbuild does not have.
+        explanation = result.stderr.partition("hint:")[0].strip()
+        if first := re.search(r"was found on (\S+), but", text):
+            explanation += f"\nonly {first[1]} was searched: it is the first index with this name"
+        self.cause: Cause
+        if was_denied(result):
+            self.cause, explanation = "unreachable", f"{result.stderr}\n{ACCESS_DENIED_HINT}"
+        elif "No solution" in text:
+            causes = (cause for words, cause in _CAUSES.items() if re.search(words, text))
+            self.cause = next(causes, "no version")
+        else:
+            self.cause = "unreachable"
+        super().__init__(explanation)
+
+
+@dataclass(frozen=True)
+class Release:
+    """One version of a package, with its files."""
+
+    version: Version
+    sdist: Download | None
+    wheels: Mapping[str, Download]
+    """By file name."""
+
+    def best_wheel(self, tags: Sequence[Tag]) -> str | None:
+        """Return the name of the wheel to install. `tags` are the supported ones, best first."""
+        parsed = {name: parse_wheel_filename(name) for name in self.wheels}
+        for tag in tags:
+            if builds := [(build, name) for name, (*_, build, own) in parsed.items() if tag in own]:
+                return max(builds)[1]
+        return None
+
+
+@dataclass(frozen=True)
+class PackageFinder:
+    """Finds sdists and wheels. A method raises `LookupFailedError` if there is none."""
+
+    indexes: Indexes
+    offline: bool
+    cache: Path
+
+    def sdist(
+        self, requirement: Requirement, sha256: str | None, python: tuple[int, int] | None
+    ) -> Download:
+        """Return the sdist with this hash or, without a hash, the newest that supports `python`."""
+        if sha256:
+            release = self._release_with_hash(requirement, sha256)
+        else:
+            release = self._newest_sdist(requirement, python or _ANY_PYTHON)
+            self._warn_if_outdated(requirement, release.version, python or _ANY_PYTHON)
+        assert release.sdist
+        return self.authenticated(release.sdist)
+
+    def release(
+        self,
+        requirement: Requirement,
+        executable: Path,
+        python: tuple[int, int],
+        *,
+        only_binary: bool = False,
+    ) -> Release:
+        """Return the release that the user's installer would select for this interpreter."""
+        flags = ["--only-binary=:all:"] if only_binary else []
+        return self._resolve(requirement, python, self._strategy, *flags, executable=executable)
+
+    def newest(self, requirement: Requirement, python: tuple[int, int]) -> Release:
+        """Return the newest release for any platform."""
+        return self._resolve(requirement, python, "--universal", self._strategy)
+
+    def authenticated(self, file: Download) -> Download:
+        """Add the user's credentials, which uv leaves out of its output."""
+        if local_path(file.url):
+            return file
+        places = (*self.indexes.urls, *self.indexes.find_links)
+        uses_keyring = self.indexes.keyring_provider == "subprocess"
+        if url := with_credentials(file.url, places, uses_keyring=uses_keyring):
+            return replace(file, url=url)
+        # What `uv auth login` has stored.
+        question = json.dumps({"uri": file.url})
+        result = self._run(["auth", "helper", "--protocol=bazel", "get"], question)
+        headers = json.loads(result.stdout).get("headers", {}) if result.ok else {}
+        return replace(file, headers={name: values[0] for name, values in headers.items()})
+
+    @property
+    def _strategy(self) -> str:
+        """The flag with which uv selects a version as the user's installer does."""
+        is_merged = self.indexes.merged and self.indexes.extra
+        return "--index-strategy=unsafe-best-match" if is_merged else _FIRST_INDEX
+
+    def _newest_sdist(self, requirement: Requirement, python: tuple[int, int]) -> Release:
+        """Search only the first place that has the name: a later one may have anyone's package."""
+        flags = ("--no-binary=:all:", _FIRST_INDEX)
+        if self.indexes.find_links:  # uv would prefer a higher version in an index to these.
+            links = replace(self, indexes=replace(self.indexes, no_index=True))
+            with suppress(LookupFailedError):
+                return links._resolve(requirement, python, *flags)
+        return self._resolve(requirement, python, *flags)
+
+    def _release_with_hash(self, requirement: Requirement, sha256: str) -> Release:
+        """Search all indexes for the hash. If none states it, return the newest sdist."""
+        anywhere = replace(self, indexes=replace(self.indexes, merged=True))
+        flags = ("--no-binary=:all:", anywhere._strategy)
+        newest = release = anywhere._resolve(requirement, _ANY_PYTHON, *flags)
+        remaining = Requirement(str(requirement))
+        while release.sdist and release.sdist.digests.get("sha256", sha256) != sha256:
+            remaining.specifier &= f"!={release.version}"
+            try:
+                release = anywhere._resolve(remaining, _ANY_PYTHON, *flags)
+            except LookupFailedError as error:
+                if error.cause == "unreachable":
+                    raise
+                return newest
+        return release
+
+    def _warn_if_outdated(
+        self, requirement: Requirement, version: Version, python: tuple[int, int]
+    ) -> None:
+        with suppress(LookupFailedError):
+            newest = self._resolve(requirement, python, "--universal", _FIRST_INDEX)
+            if Version(newest.version.public) > version and not newest.sdist:
+                events.warn(
+                    f"the newest sdist of {requirement.name} is {version}, but its newest release "
+                    f"is {newest.version}, which has only wheels; build that one from git+URL@REF"
+                )
+
+    def _resolve(
+        self,
+        requirement: Requirement,
+        python: tuple[int, int],
+        *flags: str,
+        executable: Path = Path(sys.executable),
+    ) -> Release:
+        command = ["pip", "compile", "-", "--no-deps", "--format=pylock.toml", *flags]
+        if requirement.specifier.prereleases:
+            command.append("--prerelease=allow")
+        # The highest micro version, since any release of that Python will do.
+        command += [f"--python={executable}", "--python-version={}.{}.99".format(*python)]
+        result = self._run(command, f"{requirement.name}{requirement.specifier}")
+        if not result.ok:
+            raise LookupFailedError(result)
+        lock: Any = parse_toml(result.stdout)
+        # A universal resolution may have a version for each range of Pythons.
+        return max(map(_release_of, lock["packages"]), key=lambda release: release.version)
+
+    def _run(self, arguments: Sequence[str], stdin: str) -> process.ProcessResult:
+        return run_uv(arguments, stdin, self.indexes, cache=self.cache, offline=self.offline)
+
+
+@contextmanager
+def open_finder(indexes: Indexes, *, offline: bool) -> Iterator[PackageFinder]:
+    """Yield a finder with an empty cache of its own, so that it sees the indexes as they are."""
+    with tempfile.TemporaryDirectory() as cache:
+        yield PackageFinder(indexes, offline, Path(cache))
+
+
+def _release_of(package: dict[str, Any]) -> Release:
+    """Convert a package in a pylock.toml."""
+    wheels = map(_download_of, package.get("wheels", ()))
+    return Release(
+        version=Version(package["version"]),
+        sdist=_download_of(package["sdist"]) if "sdist" in package else None,
+        wheels={unquote(urlsplit(wheel.url).path).rpartition("/")[2]: wheel for wheel in wheels},
+    )
+
+
+def _download_of(file: dict[str, Any]) -> Download:
+    url = file.get("url") or files.url_of(Path("/", file["path"]))
+    return Download(url, file.get("hashes", {}))

@@ -1,0 +1,208 @@
+"""Build in a container, by handing the job to a hipbuild that runs there.
+
+That one sees the cache, the wheelhouse and a folder with its job file. Sources are fetched and
+patched out here, with the user's git and credentials.
+"""
+
+import os
+import shutil
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import msgspec
+from packaging.version import Version
+
+from hipbuild.base import events, files, process
+from hipbuild.base.errors import BuildError, HipbuildError
+from hipbuild.base.network.indexes import find_indexes, index_named
+from hipbuild.base.network.urls import local_path
+from hipbuild.base.records import digest_of
+from hipbuild.base.settings.load import settings_as_table
+from hipbuild.base.settings.model import Settings
+from hipbuild.builder.executors.container.engines import Image
+from hipbuild.builder.executors.container.own_copy import PYTHON, own_copy_for
+from hipbuild.builder.executors.interface import Executor
+from hipbuild.builder.executors.job_file import Action, JobFile, JobResult
+from hipbuild.builder.job import RunOptions
+from hipbuild.builder.plan.examine import load_patches, resolved_recipe
+from hipbuild.builder.plan.spec import BuildSpec, Pins
+from hipbuild.builder.plan.variables import passed_variables
+from hipbuild.builder.report import BuildResult, Fetched, Planned
+from hipbuild.builder.source.chosen import ChosenSource
+from hipbuild.builder.source.staged import Staged
+from hipbuild.builder.steps.budget import Budget, hold_slots
+from hipbuild.recipe.extend import with_absolute_paths
+from hipbuild.recipe.lookup import RecipeFile
+from hipbuild.recipe.model import Recipe
+from hipbuild.recipe.options import without_secrets
+from hipbuild.wheelhouse.store import WheelhouseFolder
+
+_START = (
+    "import sys; sys.path[:0] = sys.argv[1:3]; del sys.argv[1:3]; "
+    "from hipbuild.cli import main; main()"
+)
+_OF_THE_NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY", "CCACHE_REMOTE_STORAGE")
+_OF_THE_GPUS = ("_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION")
+
+
+@dataclass(frozen=True)
+class ContainerExecutor(Executor):
+    """Starts one container for each thing that it is asked."""
+
+    spec: BuildSpec
+    source: ChosenSource
+    asked_pins: Pins
+    image: Image
+    house: WheelhouseFolder
+    settings: Settings
+    options: RunOptions
+    budget: Budget
+
+    @property
+    def key(self) -> str:
+        """A hash of the image, the source and the spec. The plan is only made inside."""
+        spec = self.spec
+        recipe = with_absolute_paths(spec.file.recipe, spec.file.locate)
+        options = without_secrets(spec.file.recipe, spec.options)
+        named = [recipe, spec.targets, options, spec.rocm, spec.python]
+        return digest_of([self.image.identity, self.source.provider.identity(), *named])
+
+    @property
+    def pins(self) -> Pins:
+        """The source and the image."""
+        return Pins(source=self.source.provider.known_identity(), image=self.image.pin)
+
+    def describe(self) -> Planned:
+        """Say what is known without starting a container, which leaves out the image's ROCm."""
+        return Planned(
+            recipe=self.spec.file.recipe.name,
+            targets=tuple(map(str, self.spec.targets)),
+            source=str(self.source.provider),
+            patches=(),
+            toolchain=f"that of the image {self.spec.image}",
+            download_size=0,
+            python=Path(self.spec.python or PYTHON),
+            published=None,
+        )
+
+    def published(self) -> Fetched | None:
+        """Have the container look the build up."""
+        return self._look().fetched
+
+    def fetch(self) -> Fetched:
+        """Have the container fetch its build requirements."""
+        result = self._send("fetch", patched_for=self._look())
+        if not result.fetched:
+            raise result.errors[0]
+        return result.fetched
+
+    def build(self) -> BuildResult:
+        """Have the container build. It gets the source only if the build is not published."""
+        result = self._send("build")
+        if not (result.artifact or result.errors):
+            result = self._send("build", patched_for=result)
+        return BuildResult(result.artifact, result.errors, seconds=result.seconds)
+
+    def verify(self, artifact: Path) -> list[HipbuildError]:
+        """Run the checks in the container, and return the errors."""
+        return self._send("verify", artifact=artifact).errors
+
+    def _look(self) -> JobResult:
+        result = self._send("look")
+        if result.errors:
+            raise result.errors[0]
+        return result
+
+    def _send(
+        self, action: Action, *, patched_for: JobResult | None = None, artifact: Path | None = None
+    ) -> JobResult:
+        # A container has a budget of its own, so it takes all of this one.
+        with hold_slots(self.budget), self.settings.scratch() as folder:
+            file, staged = self._recipe_in(folder), Staged.of(self.source)
+            if patched_for:
+                hip = Version(patched_for.hip) if patched_for.hip else None
+                recipe = resolved_recipe(self.spec, self.source, hip)
+                self.source.prepare(folder / "source", recipe, load_patches(self.spec, recipe))
+                staged = msgspec.structs.replace(staged, tree=folder / "source")
+            mounts, settings = self._surroundings(folder, file.recipe)
+            job = JobFile(
+                action=action,
+                spec=msgspec.structs.replace(self.spec, file=file, image=None),
+                settings=settings_as_table(settings),
+                options=self.options,
+                pins=self.asked_pins,
+                artifact=artifact,
+                staged=staged,
+                variables=self._variables(folder),
+                umask=files.umask(),
+            )
+            job.write(folder)
+            return self._run(folder, mounts)
+
+    def _run(self, folder: Path, mounts: dict[Path, bool]) -> JobResult:
+        own_copy = own_copy_for(self.image, str(self.spec.image), self.settings)
+        with self.image.running(mounts, PYTHON) as start:
+            command = [*start, "-s", "-c", _START, *map(str, own_copy), "work", str(folder)]
+            status = process.stream(
+                command, cwd=folder, env=os.environ, on_line=lambda line: events.note(line.rstrip())
+            )
+        if not (folder / JobResult.FILE_NAME).exists():
+            cure = "it may have run out of memory, so try fewer jobs with -j"
+            raise BuildError(
+                "container-failed",
+                f"the container of {self.spec.image} ended with status {status}, and no result",
+                hint=cure if status == 137 else "see its messages above",
+            )
+        return JobResult.read(folder)
+
+    def _recipe_in(self, folder: Path) -> RecipeFile:
+        """Return the recipe, with its patches and scripts copied into `folder`."""
+        file = self.spec.file
+        table = with_absolute_paths(file.recipe, file.locate)
+        named = [(entry, "file") for entry in table.get("patch", ())]
+        named += [(entry, "script") for entry in table.get("check", ()) if "script" in entry]
+        for number, (entry, key) in enumerate(named):
+            original = Path(entry[key])
+            if original.is_file():  # Else the build says what is missing.
+                (folder / str(number)).mkdir()
+                entry[key] = str(shutil.copyfile(original, folder / str(number) / original.name))
+        for wheel in (part.get("wheel", {}) for part in (table, *table.get("override", ()))):
+            if "index" in wheel:
+                wheel["index"] = index_named(wheel["index"], file.path.parent, self.settings)
+        return RecipeFile(file.path, msgspec.convert(table, Recipe))
+
+    def _surroundings(self, folder: Path, recipe: Recipe) -> tuple[dict[Path, bool], Settings]:
+        """Return what to mount, and the settings for the hipbuild inside."""
+        settings, indexes = self.settings, find_indexes(self.settings)
+        if trusted := indexes.certificates or os.environ.get("SSL_CERT_FILE"):
+            copy = shutil.copyfile(trusted, folder / "ca.pem")
+            indexes = replace(indexes, certificates=str(copy))
+        own = (part.wheel.index for part in recipe.parts)
+        urls = filter(None, (*own, indexes.default, *indexes.extra, *indexes.find_links))
+        mounts = {path: False for path in map(local_path, urls) if path and path.exists()}
+        for borrowed in folder.glob("source/.git/objects/info/alternates"):  # For `git describe`.
+            mounts[Path(borrowed.read_text().strip())] = False
+        remote = local_path(settings.remote_cache or "")
+        writable = (settings.cache_dir, self.house.root, settings.compiler_cache, remote)
+        for path in filter(None, (*writable, settings.build_trees)):
+            path.mkdir(parents=True, exist_ok=True)  # Else docker would make it, as root.
+            mounts[path] = os.access(path, os.W_OK)
+        return dict(sorted(mounts.items())), replace(
+            settings,
+            project_dir=folder,
+            toolchain_dir=folder / "no-toolchains",
+            shared_toolchain_dirs=(),
+            recipe_dirs=(),
+            build_dir=str(settings.build_trees.parent) if settings.build_dir else None,
+            jobs=self.budget.jobs,
+            image_identity=self.image.identity,
+            indexes=asdict(indexes),
+        )
+
+    def _variables(self, folder: Path) -> dict[str, str]:
+        passed_on = passed_variables(self.settings)
+        return {"HOME": str(folder)} | {
+            name: value
+            for name, value in os.environ.items()
+            if name in passed_on or name.upper() in _OF_THE_NETWORK or name.endswith(_OF_THE_GPUS)
+        }

@@ -1,0 +1,64 @@
+"""Build on this machine."""
+
+from dataclasses import dataclass
+
+from hipbuild.builder.build import build_one
+from hipbuild.builder.executors.interface import Executor
+from hipbuild.builder.fetch import fetch_one
+from hipbuild.builder.job import Job
+from hipbuild.builder.lookup import look_up
+from hipbuild.builder.plan.spec import Pins
+from hipbuild.builder.report import BuildResult, Fetched, Planned
+
+
+@dataclass(frozen=True)
+class LocalExecutor(Executor):
+    """Runs the pipeline in this process."""
+
+    job: Job
+
+    @property
+    def key(self) -> str:
+        """The plan's request key."""
+        return self.job.plan.request_key
+
+    @property
+    def pins(self) -> Pins:
+        """The source, unless it is a local one."""
+        is_local = self.job.source.provider.is_on_disk
+        return Pins(source=None if is_local else self.job.plan.source.identity)
+
+    def describe(self) -> Planned:
+        """Say what would be built, and what would be downloaded for it."""
+        job, plan = self.job, self.job.plan
+        known = self.published() if plan.source.identity else None
+        size, options = 0, job.options
+        if job.rocm and (options.only_fetch or not known):
+            is_for_later = options.only_fetch or options.is_on_login_node
+            size = job.rocm.download_size(plan.recipe.requires.components, runtime=is_for_later)
+        return Planned(
+            recipe=plan.recipe.name,
+            targets=tuple(map(str, plan.targets)),
+            source=str(job.source.provider),
+            patches=tuple(patch.path.name for patch in plan.patches),
+            toolchain=str(job.toolchain) if job.toolchain else None,
+            download_size=size,
+            python=plan.machine.python.executable,
+            published=known.published if known else None,
+        )
+
+    def published(self) -> Fetched | None:
+        """Look the build up. Under --update that would need the network."""
+        job = self.job
+        manifest = None if job.options.update else look_up(job, may_resolve=False).manifest
+        if not manifest:
+            return None
+        return Fetched(manifest.build_requirements, job.house.path_of(manifest))
+
+    def fetch(self) -> Fetched:
+        """Download the toolchain, the source and the build requirements."""
+        return fetch_one(self.job)
+
+    def build(self) -> BuildResult:
+        """Run the whole pipeline."""
+        return build_one(self.job)

@@ -1,0 +1,131 @@
+"""Choose the executor of each build, and hold what the builds of one run share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from hipbuild.base import events
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.settings.model import Settings
+from hipbuild.builder import executors
+from hipbuild.builder.executors.interface import Executor
+from hipbuild.builder.executors.local import LocalExecutor
+from hipbuild.builder.job import Job, RunOptions
+from hipbuild.builder.plan.examine import plan_build
+from hipbuild.builder.plan.spec import BuildSpec, Pins
+from hipbuild.builder.source.chosen import ChosenSource
+from hipbuild.builder.steps.budget import Budget, job_budget
+from hipbuild.rocm.interpreter import Interpreter, find_interpreter
+from hipbuild.rocm.toolchain.record import toolchain_in_use
+from hipbuild.wheelhouse.store import WheelhouseFolder
+
+if TYPE_CHECKING:
+    from hipbuild.builder.executors.container.engines import Image
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExecutorPool:
+    """Makes the executors of one run."""
+
+    settings: Settings
+    options: RunOptions
+    house: WheelhouseFolder
+    budget: Budget
+    batch: executors.Batch | None
+    """The run's Slurm jobs, if it sends its builds there."""
+    held: ExitStack
+    """What is entered here is held until the run ends."""
+    _images: dict[str, Image] = field(default_factory=dict)
+    _pythons: dict[str | None, Interpreter] = field(default_factory=dict)
+
+    def executor_for(self, spec: BuildSpec, source: ChosenSource, pins: Pins) -> Executor:
+        """Plan a build, and return what will carry it out."""
+        source.apply_refusals_before_download(spec.targets, spec.options)
+        executor: Executor
+        if spec.image:
+            executor = self.in_container(spec, source, pins)
+        else:
+            executor = self._here(spec, source, pins)
+        if not self.batch:
+            return executor
+        return executors.SlurmExecutor(
+            spec, executor, pins, self.batch, self.house, self.settings, self.options.require_gpu
+        )
+
+    def _here(self, spec: BuildSpec, source: ChosenSource, pins: Pins) -> LocalExecutor:
+        settings = spec.applied_to(self.settings)
+        if spec.python not in self._pythons:
+            self._pythons[spec.python] = find_interpreter(spec.python, settings.project_dir)
+        python = self._pythons[spec.python]
+        plan, toolchain = plan_build(spec, source, python, settings)
+        if toolchain:
+            events.note(f"using {toolchain}")
+            if toolchain.candidate.origin == "managed" and not self.options.dry_run:
+                self.held.enter_context(toolchain_in_use(toolchain.candidate.home))
+        job = Job(
+            plan=plan,
+            source=source,
+            toolchain=toolchain,
+            house=self.house,
+            settings=settings,
+            budget=self.budget,
+            options=self._options_here,
+            pins=pins,
+        )
+        return LocalExecutor(job)
+
+    def in_container(
+        self, spec: BuildSpec, source: ChosenSource, pins: Pins
+    ) -> executors.ContainerExecutor:
+        """Return an executor for the spec's image. Each image is looked up, or pulled, once."""
+        assert spec.image
+        settings, options = spec.applied_to(self.settings), self._options_here
+        if settings.runner:
+            raise InputError(
+                "bad-usage",
+                "a runner cannot be started from inside an image",
+                hint="run this on the GPU's node, or use --slurm with the setting slurm-gpus",
+            )
+        if spec.image not in self._images:
+            self._images[spec.image] = executors.open_image(
+                spec.image, settings, update=options.update, may_pull=not options.dry_run
+            )
+        image = self._images[spec.image]
+        if pins.image and pins.image not in (image.pin, *image.other_pins):
+            raise MissingError(
+                "image-mismatch",
+                f"the image {spec.image} is {image.pin}, and the lock has {pins.image}",
+                hint="get that image, and name it by its digest; or take this one with --update",
+            )
+        events.note(f"using the image {spec.image} ({image.identity[:19]})")
+        return executors.ContainerExecutor(
+            spec, source, pins, image, self.house, settings, options, self.budget
+        )
+
+    @property
+    def _options_here(self) -> RunOptions:
+        """On Slurm, it is the jobs for GPU nodes that must find a GPU."""
+        if self.options.slurm:
+            return replace(self.options, slurm=False, require_gpu=False)
+        return self.options
+
+
+@contextmanager
+def executor_pool(
+    specs: Sequence[BuildSpec], settings: Settings, options: RunOptions
+) -> Iterator[ExecutorPool]:
+    """Yield the pool for a run of these builds."""
+    house = WheelhouseFolder.open(settings.wheelhouse)
+    batch = None
+    if options.slurm:
+        batch = executors.Batch(settings.cache_dir / "slurm", settings.slurm_poll)
+    with ExitStack() as held:
+        if not options.dry_run:
+            held.enter_context(settings.cache_in_use())
+        budget = held.enter_context(job_budget([spec.file.recipe for spec in specs], settings.jobs))
+        yield ExecutorPool(
+            settings=settings, options=options, house=house, budget=budget, batch=batch, held=held
+        )

@@ -1,0 +1,51 @@
+"""Choose the ROCm for the checks that load an artifact, and download what it is missing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from hipbuild import checks
+from hipbuild.checks.result import failures
+from hipbuild.gpu.binaries.elf import imported_symbols
+from hipbuild.rocm.runtime.left_out import completed, with_stand_ins
+from hipbuild.rocm.runtime.model import RuntimeEnvironment
+
+# These run the artifact's start-up code, which can call into any library.
+_RUN_ITS_CODE = ("load", "import")
+
+
+def load_in_first_that_accepts(
+    run: checks.CheckRun, environments: Iterable[RuntimeEnvironment]
+) -> checks.CheckRun:
+    """Return the run from the first environment that does not refuse the artifact, or the last."""
+    for environment in environments:
+        loaded = load_in(run, environment)
+        if loaded.refusals == run.refusals:
+            break
+    return loaded
+
+
+def load_in(run: checks.CheckRun, environment: RuntimeEnvironment) -> checks.CheckRun:
+    """Return a copy of `run` with the results of loading the artifact in `environment`.
+
+    The managed ROCm has stubs in place of large libraries that few artifacts call before they have
+    a GPU. Those are downloaded only for an artifact that does.
+    """
+    needs = run.artifact.needs
+    with_stubs = with_stand_ins(environment, needs, run.scratch)
+    stubs = with_stubs.loads_under.left_out if with_stubs.loads_under else ()
+    if not stubs:
+        return checks.check_by_loading(run, environment)
+    if not _may_call(run.artifact, stubs):
+        loaded = checks.check_by_loading(run, with_stubs)
+        if not any(check.name in _RUN_ITS_CODE for check in failures(loaded.results)):
+            return loaded
+    return checks.check_by_loading(run, completed(with_stubs, needs))
+
+
+def _may_call(artifact: checks.OpenArtifact, stubs: tuple[str, ...]) -> bool:
+    """Return whether the artifact imports a symbol of these libraries, or a check will run it."""
+    if any(script.runs != "per-gpu" for script in artifact.scripts):
+        return True
+    files = (artifact.root / binary.name for binary in artifact.linked)
+    return any(symbol.startswith(stubs) for file in files for symbol in imported_symbols(file))

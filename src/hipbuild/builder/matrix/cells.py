@@ -1,0 +1,100 @@
+"""The cells of a project's matrix, named so that every machine and checkout agrees on them."""
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from hipbuild.base import files
+from hipbuild.base.errors import HipbuildError
+from hipbuild.base.records import digest_of
+from hipbuild.base.redaction import redact
+from hipbuild.base.settings.forms import MatrixEntry
+from hipbuild.base.settings.model import Settings
+from hipbuild.builder.matrix.expand import axis_values, combinations, target_groups
+from hipbuild.builder.plan.spec import BuildSpec
+from hipbuild.gpu.targets.target import Target
+from hipbuild.recipe.lookup import RecipeFile, load_recipe, names_a_project
+from hipbuild.recipe.model import OptionValue
+from hipbuild.recipe.options import choose_options
+
+_AXES = ("rocm", "python", "torch", "image")
+_BUILD_STEPS = ("requires", "precompile", "clean", "cmake", "make", "wheel", "binary", "override")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One build that the matrix lists for a recipe and source."""
+
+    name: str
+    """Its targets, and a hash of its other values."""
+    targets: tuple[Target, ...]
+    options: Mapping[str, OptionValue]
+    axes: Mapping[str, str | None]
+    """Its ROCm, Python, torch and image. Only those that its entry lists are in its name."""
+
+    def is_built_by(self, spec: BuildSpec) -> bool:
+        """Return whether a spec of the same recipe and source is this cell."""
+        # With `torch`, a spec's Python is a virtual environment that was made from the cell's.
+        axes = [name for name in self.axes if not (name == "python" and spec.torch)]
+        is_alike = all(getattr(spec, name) == self.axes[name] for name in axes)
+        return is_alike and (spec.targets, public_options(spec)) == (self.targets, self.options)
+
+
+def cells_for(spec: BuildSpec, settings: Settings) -> list[Cell]:
+    """Return all the cells with the recipe and source of `spec`, without fetching anything."""
+    cells: list[Cell] = []
+    for entry in settings.build:
+        with suppress(HipbuildError):  # `hipbuild build` reports an entry that is invalid.
+            if _lists_release(entry, spec, settings):
+                cells += _cells_of(entry, spec, settings)
+    return cells
+
+
+def _lists_release(entry: MatrixEntry, spec: BuildSpec, settings: Settings) -> bool:
+    default = spec.file.recipe.source
+    aliases = (default.ref, default.commit, default.version, f"v{default.version}")
+    refs = [None if ref in aliases else ref for ref in (spec.ref, *axis_values(entry.ref))]
+    if refs[0] not in (refs[1:] or [None]) or entry.source != (spec.source and str(spec.source)):
+        return False
+    return any(
+        name == spec.project
+        if names_a_project(name)
+        else load_recipe(name, settings.recipe_dirs).path == spec.file.path
+        for name in axis_values(entry.recipe)
+    )
+
+
+def _cells_of(entry: MatrixEntry, spec: BuildSpec, settings: Settings) -> Iterator[Cell]:
+    recipe, project = spec.file.recipe, f"{settings.project_dir}{os.sep}"
+    axes = {name: values for name in _AXES if (values := axis_values(getattr(entry, name)))}
+    given = {name: axis_values(v) for name, v in entry.options.items() if name in recipe.options}
+    own = replace(settings, arch=tuple(axis_values(entry.arch)) or settings.arch)
+    defaults = {name: getattr(settings, name, None) for name in _AXES}
+    groups = target_groups(own, fat=entry.fat)
+    for targets, chosen, place in itertools.product(
+        groups, combinations(given), combinations(axes)
+    ):
+        options = _without_secrets(spec.file, choose_options(recipe, chosen))
+        portable = {name: redact(value).removeprefix(project) for name, value in place.items()}
+        name = f"{','.join(map(str, targets))} {digest_of([options, portable])[:8]}"
+        yield Cell(name, targets, options, defaults | place)
+
+
+def public_options(spec: BuildSpec) -> dict[str, OptionValue]:
+    """Return a spec's options, without those that are secret."""
+    return _without_secrets(spec.file, spec.options)
+
+
+def _without_secrets(
+    file: RecipeFile, options: Mapping[str, OptionValue]
+) -> dict[str, OptionValue]:
+    return {name: value for name, value in options.items() if not file.recipe.options[name].secret}
+
+
+def digest_of_recipe(file: RecipeFile) -> str:
+    """Return a hash of how a recipe builds, with its patches and overrides for every target."""
+    recipe = file.recipe
+    patches = [(patch.when, files.content_of(file.locate(patch.file))) for patch in recipe.patch]
+    return digest_of([[getattr(recipe, name) for name in _BUILD_STEPS], patches])

@@ -1,0 +1,225 @@
+"""What the user asks for, by flags or in a matrix, as one spec for each artifact."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from hipbuild.base.errors import InputError
+from hipbuild.base.paths import absolute
+from hipbuild.base.settings.forms import MatrixEntry
+from hipbuild.base.settings.load import FILE_NAME
+from hipbuild.base.settings.model import Settings
+from hipbuild.builder import draft, matrix
+from hipbuild.builder.job import RunOptions
+from hipbuild.builder.plan.spec import BuildSpec
+from hipbuild.builder.source.provider import FetchOptions
+from hipbuild.gpu import targets as gfx
+from hipbuild.gpu.targets.parse import check_can_share_a_file, parse_targets
+from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.recipe.lookup import RecipeFile, load_recipe, names_a_project
+from hipbuild.recipe.model import Kind, OptionValue
+from hipbuild.recipe.options import choose_options
+
+_PLAIN_RUN = RunOptions()
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The part of a matrix that one run builds. With no names or no targets, it has them all."""
+
+    names: Sequence[str] = ()
+    targets: Sequence[Target] = ()
+
+    def has_targets(self, targets: Sequence[Target]) -> bool:
+        """Tell whether it has a build for these targets. A fat one belongs to each of its own."""
+        return not self.targets or any(target in self.targets for target in targets)
+
+    def has_recipe(self, written: str, file: RecipeFile) -> bool:
+        """Tell whether it names a recipe: as the matrix does, or by its name or an alias."""
+        known = [written, file.recipe.name, *file.recipe.aliases]
+        return not self.names or any(_names_one_of(name, known) for name in self.names)
+
+
+_WHOLE = Shard()
+
+
+def _names_one_of(name: str, known: Sequence[str]) -> bool:
+    is_its_path = str(absolute(name, Path.cwd())) in known
+    return is_its_path or canonicalize_name(name) in map(canonicalize_name, known)
+
+
+def specs_of(
+    names: Sequence[str],
+    settings: Settings,
+    *,
+    kind: Kind | None = None,
+    fat: bool,
+    ref: str | None,
+    source: str | Path | None,
+    options: Mapping[str, OptionValue],
+    torch: str | None = None,
+    how: RunOptions = _PLAIN_RUN,
+    shard: Shard = _WHOLE,
+) -> list[BuildSpec]:
+    """Return a spec for each recipe and target. With a `kind`, each recipe must be of that."""
+
+    def recipe_for(name: str) -> RecipeFile:
+        if not names_a_project(name):
+            return load_recipe(name, settings.recipe_dirs)
+        if ref or source:
+            hint = "write pypi:NAME==VERSION, git+URL@REF, or the path of the source"
+            raise InputError("bad-usage", "--ref and --source need a recipe", hint=hint)
+        fetching = FetchOptions(settings, update=how.update, dry_run=how.dry_run)
+        return draft.recipe_for_project(name, kind, fetching)
+
+    groups = list(filter(shard.has_targets, target_groups(settings, fat=fat)))
+    files = {name: recipe_for(name) for name in names if groups}
+    wanted = {file.path for name, file in files.items() if shard.has_recipe(name, file)}
+    if not wanted:
+        return []
+    projects = {file.path: name for name, file in files.items() if names_a_project(name)}
+    recipes = list({file.path: file for file in files.values()}.values())
+    _check_usage(recipes, kind, {"--ref": ref, "--source": source})
+    python = settings.python
+    if torch:
+        python = str(matrix.python_with_torch(torch, settings, dry_run=how.dry_run))
+    return [
+        BuildSpec(
+            file=file,
+            project=projects.get(file.path),
+            targets=targets,
+            options=chosen,
+            ref=ref,
+            source=None if source is None else absolute(source, Path.cwd()),
+            rocm=settings.rocm,
+            python=python,
+            torch=torch,
+            image=settings.image,
+        )
+        for file, chosen in zip(recipes, _share_options(recipes, options), strict=True)
+        for targets in groups
+        if file.path in wanted
+    ]
+
+
+def specs_of_matrix(
+    settings: Settings, how: RunOptions = _PLAIN_RUN, shard: Shard = _WHOLE
+) -> list[BuildSpec]:
+    """Return a spec for each artifact that the project's hipbuild.toml lists for the shard."""
+    if not settings.build:
+        raise InputError(
+            "no-matrix",
+            f"{settings.project_dir / FILE_NAME} lists nothing to build",
+            hint='add a table: [[build]], with recipe = "hip-probe" and arch = ["gfx90a"]',
+        )
+    specs: list[BuildSpec] = []
+    # Each name is looked for by itself, so that a misspelt one is noticed.
+    for names in [[name] for name in shard.names] or [[]]:
+        part = replace(shard, names=names)
+        found = [spec for entry in settings.build for spec in _expanded(entry, settings, how, part)]
+        if not found:
+            raise _not_in_matrix(names, shard.targets)
+        for spec in found:
+            if spec not in specs:
+                specs.append(spec)
+    built = {target for spec in specs for target in spec.targets}
+    if lacking := [target for target in shard.targets if target not in built]:
+        raise _not_in_matrix(shard.names, lacking)
+    return specs
+
+
+def _not_in_matrix(names: Sequence[str], targets: Sequence[Target]) -> InputError:
+    what = f"no build of {', '.join(names)}" if names else "no build"
+    where = f" for {names_of(targets)}" if targets else ""
+    hint = "see what it lists: hipbuild build --dry-run"
+    return InputError("no-matrix", f"{FILE_NAME} lists {what}{where}", hint=hint)
+
+
+def _expanded(
+    entry: MatrixEntry, settings: Settings, how: RunOptions, shard: Shard
+) -> Iterator[BuildSpec]:
+    """Yield a spec for each combination of the values that an entry lists."""
+    axes = {name: axis_values(getattr(entry, name)) for name in ("rocm", "python", "image")}
+    axes = {name: values or [getattr(settings, name)] for name, values in axes.items()}
+    options = {name: axis_values(values) for name, values in entry.options.items()}
+    own = replace(settings, arch=tuple(axis_values(entry.arch)) or settings.arch)
+    for ref, torch, chosen, place in itertools.product(
+        axis_values(entry.ref) or [None],
+        axis_values(entry.torch) or [None],
+        combinations(options),
+        combinations(axes),
+    ):
+        names, there = axis_values(entry.recipe), replace(own, **place)
+        yield from specs_of(
+            names,
+            there,
+            fat=entry.fat,
+            ref=ref,
+            source=entry.source,
+            options=chosen,
+            torch=torch,
+            how=how,
+            shard=shard,
+        )
+
+
+def axis_values(value: Any) -> list[Any]:
+    """Return the values of a key that has one value or a list."""
+    return list(value) if isinstance(value, tuple) else [value]
+
+
+def combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    """Return every way to choose one value on each axis."""
+    return [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
+
+
+def target_groups(settings: Settings, *, fat: bool) -> list[tuple[Target, ...]]:
+    """Return the targets of each build: all in one if it is `fat`, or else one each."""
+    targets = parse_targets(settings.arch) if settings.arch else gfx.detect_targets()
+    if not targets:
+        raise InputError(
+            "no-target",
+            "no target was given"
+            + ("" if settings.arch else ", and this machine shows no AMD GPU"),
+            hint="name the GPU that will run the build: --arch gfx90a, or --arch MI210",
+        )
+    if not fat:
+        return [(target,) for target in targets]
+    check_can_share_a_file(targets)
+    return [targets]
+
+
+def _check_usage(
+    recipes: Sequence[RecipeFile], kind: Kind | None, flags: Mapping[str, object]
+) -> None:
+    for flag, value in flags.items():
+        if value == "":
+            raise InputError("bad-usage", f"{flag} is empty", hint="give it a value, or drop it")
+        if value and len(recipes) != 1:
+            hint = "build the recipes one by one, or in hipbuild.toml give each its own [[build]]"
+            raise InputError("bad-usage", f"{flag} needs exactly one recipe", hint=hint)
+    for file in recipes:
+        if kind not in (None, file.recipe.kind):
+            raise InputError(
+                "wrong-kind",
+                f"the recipe {file.recipe.name} is of kind {file.recipe.kind}, not {kind}",
+                hint=f"build it with: hipbuild {file.recipe.kind} {file.recipe.name}",
+            )
+
+
+def _share_options(
+    recipes: Sequence[RecipeFile], given: Mapping[str, OptionValue]
+) -> list[dict[str, OptionValue]]:
+    """Give each recipe the options that it has. One that none has is an error."""
+    known = {name for file in recipes for name in file.recipe.options}
+    return [
+        choose_options(
+            file.recipe,
+            {k: v for k, v in given.items() if k in file.recipe.options or k not in known},
+        )
+        for file in recipes
+    ]

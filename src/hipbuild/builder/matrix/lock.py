@@ -1,0 +1,239 @@
+"""hipbuild.lock: what each moving ref, download, image and build requirement stands for."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from hipbuild.base import events, files
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.records import refuse_newer_schema
+from hipbuild.base.redaction import for_records, redact, with_strings
+from hipbuild.base.toml import Table, read_toml
+from hipbuild.builder import matrix
+from hipbuild.builder.plan.spec import BuildSpec, Pins
+from hipbuild.builder.source.chosen import ChosenSource
+from hipbuild.recipe.model import OptionValue
+from hipbuild.recipe.options import may_be_secret
+from hipbuild.wheelhouse.pinned import Pinned
+
+_FILE_NAME = "hipbuild.lock"
+_PARTS = ("source", "requirements", "image")
+_PINNED = ("identity", "asked", "pins", "hashes")
+
+
+class _LockedSource(Table, frozen=True):
+    recipe: str
+    location: str
+    identity: Annotated[str, msgspec.Meta(pattern=r"^(git|sha256):[0-9a-f]{40,64}\Z")]
+
+
+class _LockedRequirements(Table, frozen=True, kw_only=True):
+    recipe: str
+    location: str
+    options: dict[str, OptionValue] = {}
+    targets: tuple[str, ...] = ()
+    """Set if the recipe's requirements may depend on them."""
+    asked: tuple[str, ...]
+    pins: tuple[str, ...]
+    hashes: dict[str, tuple[str, ...]] = {}
+
+
+class _LockedImage(Table, frozen=True):
+    name: str
+    identity: str
+
+
+class _Contents(Table, frozen=True):
+    schema: Literal[1]
+    source: tuple[_LockedSource, ...] = ()
+    requirements: tuple[_LockedRequirements, ...] = ()
+    image: tuple[_LockedImage, ...] = ()
+
+
+_Entry = TypeVar("_Entry", _LockedSource, _LockedRequirements, _LockedImage)
+
+
+@dataclass(frozen=True)
+class _Keys:
+    """A spec's entries, with nothing pinned yet."""
+
+    source: _LockedSource | None
+    requirements: _LockedRequirements | None
+    image: _LockedImage | None
+
+    @classmethod
+    def of(
+        cls, spec: BuildSpec, source: ChosenSource, project: Path, *, old: bool = False
+    ) -> "_Keys":
+        """Return the keys of a spec. With `old`, they are as 0.1.0 wrote them."""
+
+        def portable(path: str | Path) -> str:
+            is_inside = Path(path).is_relative_to(project)
+            return str(Path(path).relative_to(project) if is_inside else path)
+
+        recipe, place = spec.file.recipe, source.place_in_old_locks if old else source.place
+        place += f" in {portable(spec.source)}" if spec.source else ""
+        by_target = any(override.wheel.requires for override in recipe.override)
+        requirements = _LockedRequirements(
+            recipe=recipe.name,
+            location=place,
+            options=with_strings(spec.options, redact) if old else _recorded_options(spec),
+            targets=tuple(map(str, spec.targets)) if by_target else (),
+            asked=(),
+            pins=(),
+        )
+        return cls(
+            None if source.provider.is_on_disk else _LockedSource(recipe.name, place, ""),
+            requirements if recipe.kind == "wheel" else None,
+            _LockedImage(redact(portable(spec.image)), "") if spec.image else None,
+        )
+
+    def pins_in(self, contents: _Contents) -> Pins:
+        source, image = _find(contents.source, self.source), _find(contents.image, self.image)
+        needs = _find(contents.requirements, self.requirements)
+        return Pins(
+            source=source.identity if source else None,
+            requirements=Pinned(needs.asked, needs.pins, needs.hashes) if needs else None,
+            image=image.identity if image else None,
+        )
+
+
+@dataclass(frozen=True)
+class Lock:
+    """A project's lock file."""
+
+    path: Path
+    is_frozen: bool
+    is_renewed: bool
+    is_partial: bool
+    """The run has only some of the matrix, so the pins of the rest stay."""
+    _stored: _Contents
+
+    @classmethod
+    def open(cls, folder: Path, *, frozen: bool, update: bool, partial: bool = False) -> "Lock":
+        """Read the lock in `folder`. Under `update`, a damaged one counts as empty."""
+        path, stored = folder / _FILE_NAME, _Contents(schema=1)
+        if path.exists():
+            try:
+                stored = _read(path)
+            except InputError as error:
+                if not update or error.code == "newer-schema":
+                    raise
+        elif frozen:
+            raise _outdated(path, "is missing")
+        return cls(path, frozen, update, partial, stored)
+
+    def pins_for(self, spec: BuildSpec, source: ChosenSource) -> Pins:
+        """Return what the lock pins for a spec. If it is frozen, a missing pin is an error."""
+        keys = _Keys.of(spec, source, self.path.parent)
+        pins = Pins() if self.is_renewed else self._stored_pins(spec, source)
+        missing = [name for name in _PARTS if getattr(keys, name) and not getattr(pins, name)]
+        if self.is_frozen and missing:
+            raise _outdated(self.path, f"does not pin the {' or the '.join(missing)} of {spec}")
+        return replace(pins, is_frozen=self.is_frozen)
+
+    def _stored_pins(self, spec: BuildSpec, source: ChosenSource) -> Pins:
+        pins = _Keys.of(spec, source, self.path.parent).pins_in(self._stored)
+        old = _Keys.of(spec, source, self.path.parent, old=True).pins_in(self._stored)
+        if old.source and not pins.source and not _may_be_meant(old.source, source):
+            return pins
+        # An entry with hashes is not of 0.1.0, and so is another spec's.
+        needs = old.requirements if old.requirements and not old.requirements.hashes else None
+        return replace(
+            pins, source=pins.source or old.source, requirements=pins.requirements or needs
+        )
+
+    def save(self, used: Sequence[tuple[BuildSpec, ChosenSource, Pins]]) -> None:
+        """Write the pins of these builds, and of no others. One that was not renewed stays."""
+        if self.is_frozen:
+            return
+        stored = [(spec, source, self._stored_pins(spec, source)) for spec, source, _ in used]
+        sources, requirements, images = [], [], []
+        for spec, source, pins in (*used, *stored):
+            keys = _Keys.of(spec, source, self.path.parent)
+            if keys.source and pins.source:
+                sources.append(replace(keys.source, identity=pins.source))
+            if keys.requirements and pins.requirements:
+                pinned = asdict(pins.requirements.redacted())
+                requirements.append(replace(keys.requirements, **pinned))
+            if keys.image and pins.image:
+                images.append(replace(keys.image, identity=pins.image))
+        if self.is_partial:
+            sources += self._stored.source
+            requirements += self._stored.requirements
+            images += self._stored.image
+        contents = _Contents(1, _firsts(sources), _firsts(requirements), _firsts(images))
+        if contents != self._stored or not self.path.exists():
+            files.write_atomically(self.path, matrix.lock_text(contents).encode())
+            events.note(f"wrote {self.path}")
+
+
+def pinned_by(path: Path) -> tuple[set[tuple[str, str]], list[str]]:
+    """Return the sources in a lock, each as its recipe and identity, and the build requirements."""
+    contents = _read(path)
+    sources = {(entry.recipe, entry.identity) for entry in contents.source}
+    return sources, [pin for entry in contents.requirements for pin in entry.pins]
+
+
+def _recorded_options(spec: BuildSpec) -> dict[str, OptionValue]:
+    recipe = spec.file.recipe
+    options = dict(spec.options)
+    # A secret is no part of what is asked for, and one colleague may have it where another has not.
+    for name, option in recipe.options.items():
+        if option.secret or may_be_secret(name, option, options[name]):
+            del options[name]
+    return dict(with_strings(options, for_records))
+
+
+def _may_be_meant(identity: str, source: ChosenSource) -> bool:
+    """Tell whether an entry of 0.1.0, which left out a URL's user and query, is for `source`."""
+    url = source.location.url
+    if not url or redact(url) == url:
+        return True
+    with suppress(MissingError):
+        provider = source.provider
+        now = provider.known_identity() if source.fetching.dry_run else provider.identity()
+        return now in (None, identity)
+    return False
+
+
+def _key_of(entry: _Entry) -> str:
+    values = asdict(entry)
+    named = {name: value for name, value in values.items() if name not in _PINNED}
+    return msgspec.json.encode(named, order="sorted").decode()
+
+
+def _find(entries: Iterable[_Entry], wanted: _Entry | None) -> _Entry | None:
+    return next((entry for entry in entries if wanted and _key_of(entry) == _key_of(wanted)), None)
+
+
+def _firsts(entries: Sequence[_Entry]) -> tuple[_Entry, ...]:
+    by_key = {_key_of(entry): entry for entry in reversed(entries)}
+    return tuple(by_key[key] for key in sorted(by_key))
+
+
+def _read(path: Path) -> _Contents:
+    hint = "restore it, or settle its merge conflict; or write it afresh with --update"
+    try:
+        table = read_toml(path, code="bad-lock")
+        refuse_newer_schema(table.get("schema"), _Contents, path)
+        return msgspec.convert(table, _Contents)
+    except msgspec.ValidationError as error:
+        raise InputError("bad-lock", f"{path} is damaged: {error}", hint=hint) from error
+    except InputError as error:
+        if error.code != "bad-lock":
+            raise
+        raise InputError("bad-lock", error.message, hint=hint) from None
+
+
+def _outdated(path: Path, fault: str) -> InputError:
+    return InputError(
+        "outdated-lock",
+        f"{path} {fault}, and this is --locked",
+        hint="run `hipbuild fetch` or `hipbuild build` without --locked, and commit the lock",
+    )

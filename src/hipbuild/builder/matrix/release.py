@@ -1,0 +1,114 @@
+"""End a run: each release goes live if all its builds have passed, and else stays held."""
+
+from collections.abc import Sequence
+
+from hipbuild.base import events
+from hipbuild.base.records import digest_of
+from hipbuild.base.settings.model import Settings
+from hipbuild.builder.matrix.cells import cells_for, digest_of_recipe, public_options
+from hipbuild.builder.matrix.task import Task
+from hipbuild.wheelhouse import rules
+from hipbuild.wheelhouse.index import command_on, release
+from hipbuild.wheelhouse.manifest import Manifest, project_of
+from hipbuild.wheelhouse.status import indexes_for
+from hipbuild.wheelhouse.store import WheelhouseFolder
+
+
+def by_release(tasks: Sequence[Task]) -> list[list[Task]]:
+    """Group tasks by package and version. One with no artifact goes by its recipe and source."""
+    groups: dict[tuple[str, str], list[Task]] = {}
+    for task in tasks:
+        if task.artifact:
+            key = task.artifact.name, task.artifact.version.partition("+")[0]
+            groups.setdefault(key, []).append(task)
+    for group in groups.values():
+        origins = set(map(_origin_of, group))
+        group.extend(task for task in tasks if not task.artifact and _origin_of(task) in origins)
+    return list(groups.values())
+
+
+def _origin_of(task: Task) -> tuple[object, ...]:
+    return task.spec.file.recipe.name, task.source.place, task.spec.source
+
+
+def _fault_of(task: Task) -> str | None:
+    if not task.errors:
+        return None if task.is_over and task.artifact else f"{task.spec} did not finish"
+    if task.errors[0].code == "gpu-required":
+        return f"{task.spec} was not checked on a GPU, as --require-gpu asks"
+    return f"{task.spec} failed a check" if task.artifact else f"{task.spec} failed"
+
+
+def attempt_of(
+    group: Sequence[Task],
+    tasks: Sequence[Task],
+    house: WheelhouseFolder,
+    settings: Settings,
+    *,
+    is_matrix: bool,
+) -> rules.Attempt:
+    """Describe what a run has done for one release. `tasks` are all the tasks of the run."""
+    submissions: list[rules.Submission] = []
+    matrix, failed = set[str](), set[str]()
+    manifests = {task: house.published(task.artifact.path.name) for task in group if task.artifact}
+    for origin, first in {_origin_of(task): task for task in group if task.artifact}.items():
+        # Only builds of one source and recipe add up to a release.
+        revision = digest_of([manifests[first].inputs.source, digest_of_recipe(first.spec.file)])
+        cells = {f"{cell.name} {revision[:12]}": cell for cell in cells_for(first.spec, settings)}
+        matrix.update(cells)
+        for task in (task for task in tasks if _origin_of(task) == origin):
+            names = tuple(name for name, cell in cells.items() if cell.is_built_by(task.spec))
+            if manifest := manifests.get(task):
+                submissions += _submissions(task, manifest, revision, names)
+            if task.artifact and not manifest:  # It has another name or version.
+                matrix.difference_update(names)
+            elif _fault_of(task):
+                failed.update(names)
+    return rules.Attempt(
+        submissions=submissions,
+        failure=next(filter(None, map(_fault_of, group)), None),
+        failed_cells=frozenset(failed),
+        matrix=frozenset(matrix if is_matrix else ()),
+    )
+
+
+def _submissions(
+    task: Task, manifest: Manifest, revision: str, cells: tuple[str, ...]
+) -> list[rules.Submission]:
+    spec, inputs = task.spec, manifest.inputs
+    is_variant = rules.asks_for_variant(task.source.origin, spec.options, spec.file.recipe.options)
+    parts = [revision, public_options(spec), inputs.fetched or None, inputs.environment or None]
+    return [
+        rules.Submission(
+            file=manifest.file,
+            index=index,
+            is_variant=is_variant,
+            recipe_digest=digest_of(parts)[:16],
+            cells=cells,
+        )
+        for index in indexes_for(manifest, spec.targets)
+    ]
+
+
+def release_or_hold(house: WheelhouseFolder, attempt: rules.Attempt) -> str | None:
+    """Release the builds of one package and version. If they stay held, return the reason."""
+    name = project_of(attempt.submissions[0].file)
+    project = release(house, name, attempt)
+    for each in attempt.submissions:
+        build = project.builds[each.file]
+        if not (reason := build.listing.held.get(each.index)):
+            continue
+        way_out = "To release it, fix that and run this again"
+        if reason == rules.WAITING:
+            missing = {*(build.listing.entry(each.index).waits_for or ())} - rules.passed_cells(
+                project
+            )
+            targets = ", ".join(sorted({cell.partition(" ")[0] for cell in missing}))
+            way_out = f"To release it, build the rest, for {targets}"
+        promote = command_on(house, "promote", f"{name}=={build.release}")
+        events.warn(
+            f"{name} {build.release} is held, because {reason}. An exact pin installs it. "
+            f"{way_out}, or: {promote}"
+        )
+        return reason
+    return None

@@ -1,0 +1,72 @@
+"""The one way in for `wheel`, `binary`, `build`, `fetch` and the Python API."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from hipbuild.base.errors import InputError
+from hipbuild.base.settings.load import load_settings
+from hipbuild.builder import matrix
+from hipbuild.builder.job import RunOptions
+from hipbuild.builder.matrix.expand import Shard, specs_of, specs_of_matrix
+from hipbuild.builder.matrix.report import Report
+from hipbuild.builder.matrix.run import run_builds
+from hipbuild.recipe.model import Kind, OptionValue
+
+_WHOLE = Shard()
+
+
+def run_request(
+    report: Report,
+    recipes: Sequence[str | Path] = (),
+    *,
+    kind: Kind | None = None,
+    only_fetch: bool = False,
+    shard: Shard = _WHOLE,
+    fat: bool = False,
+    ref: str | None = None,
+    source: str | Path | None = None,
+    options: Mapping[str, OptionValue] | None = None,
+    torch: str | None = None,
+    locked: bool = False,
+    update: bool = False,
+    require_gpu: bool = False,
+    slurm: bool = False,
+    dry_run: bool = False,
+    **setting_flags: object,
+) -> None:
+    """Build `recipes`, or with none the project's matrix. Each keyword is a flag's."""
+    settings, lock = load_settings(**setting_flags), None
+    if locked and (update or recipes):
+        message = "--locked goes with neither --update nor a RECIPE"
+        raise InputError("bad-usage", message, hint="leave one of them out")
+    how = RunOptions(
+        update=update,
+        require_gpu=require_gpu,
+        slurm=slurm and not (dry_run or only_fetch),
+        dry_run=dry_run,
+        only_fetch=only_fetch,
+        is_on_login_node=slurm and not only_fetch,
+    )
+    if recipes:
+        names = [os.fspath(recipe) for recipe in recipes]
+        options = options or {}
+        specs = specs_of(
+            names,
+            settings,
+            kind=kind,
+            fat=fat,
+            ref=ref,
+            source=source,
+            options=options,
+            torch=torch,
+            how=how,
+        )
+    elif fat or ref or source or options or torch:
+        message = "--ref, --source, --option, --torch and --fat need a RECIPE"
+        raise InputError("bad-usage", message, hint="name one, or set them in hipbuild.toml")
+    else:
+        specs = specs_of_matrix(settings, how, shard)
+        is_part = shard != _WHOLE
+        lock = matrix.Lock.open(settings.project_dir, frozen=locked, update=update, partial=is_part)
+    run_builds(specs, how, settings, report, lock=lock)

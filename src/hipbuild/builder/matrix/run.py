@@ -1,0 +1,207 @@
+"""Carry out many builds: each shared thing is done once, and one failure stops no other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+
+from hipbuild.base import events
+from hipbuild.base.errors import HipbuildError, InputError
+from hipbuild.base.redaction import for_display, with_strings
+from hipbuild.base.settings.load import load_settings
+from hipbuild.base.settings.model import Settings
+from hipbuild.base.together import run_together
+from hipbuild.builder import matrix
+from hipbuild.builder.executors.interface import Executor
+from hipbuild.builder.executors.pool import ExecutorPool, executor_pool
+from hipbuild.builder.job import RunOptions
+from hipbuild.builder.matrix.release import attempt_of, by_release, release_or_hold
+from hipbuild.builder.matrix.report import Report, Row
+from hipbuild.builder.matrix.task import Task
+from hipbuild.builder.plan.spec import BuildSpec, Pins
+from hipbuild.builder.report import BuildResult
+from hipbuild.builder.source.chosen import ChosenSource
+from hipbuild.builder.source.provider import FetchOptions
+from hipbuild.builder.source.select import choose_source
+from hipbuild.rocm.interpreter import python_versions
+from hipbuild.wheelhouse.store import WheelhouseFolder
+
+# Enough to keep the slots filled while some configure, link or are checked.
+_MOST_AT_ONCE = 4
+
+
+def run_builds(
+    specs: Sequence[BuildSpec],
+    options: RunOptions,
+    settings: Settings,
+    report: Report,
+    *,
+    lock: matrix.Lock | None = None,
+) -> None:
+    """Build, fetch or describe each spec, and fill `report`, also if this is interrupted."""
+    tasks = list(_tasks_for(specs, options, settings, lock))
+    with executor_pool(specs, settings, options) as pool:
+        try:
+            for task in tasks:
+                events.note(str(task.spec))
+                with task.attempt():
+                    task.executor = pool.executor_for(task.spec, task.source, task.asked_pins)
+            if options.dry_run or options.only_fetch:
+                _in_turn(tasks, _describe if options.dry_run else _fetch, labelled=len(tasks) > 1)
+            else:
+                _build_all(tasks, pool)
+        finally:
+            _release_all(tasks, pool.house, settings, is_matrix=lock is not None)
+            for task in tasks:
+                _add_to(report, task)
+            if lock and not options.dry_run:
+                lock.save([(task.spec, task.source, _used_by(task, pool.house)) for task in tasks])
+
+
+def _tasks_for(
+    specs: Sequence[BuildSpec], options: RunOptions, settings: Settings, lock: matrix.Lock | None
+) -> Iterator[Task]:
+    fetching = FetchOptions(settings, update=options.update, dry_run=options.dry_run)
+    sources: dict[object, ChosenSource] = {}
+    for spec in specs:
+        key = (spec.file.path, spec.ref, spec.source)
+        if key not in sources:
+            own = replace(fetching, pythons=_pythons_for_sdist(spec, specs, settings))
+            sources[key] = choose_source(spec.file, own, ref=spec.ref, local=spec.source)
+        pins = lock.pins_for(spec, sources[key]) if lock else Pins()
+        if pins.source and not sources[key].provider.hold_at(pins.source):
+            raise InputError(
+                "outdated-lock",
+                f"the recipe {spec.file.recipe.name} pins another source than the lock does",
+                hint="renew the lock with --update",
+            )
+        yield Task(spec, sources[key], pins)
+
+
+def _pythons_for_sdist(
+    spec: BuildSpec, specs: Sequence[BuildSpec], settings: Settings
+) -> tuple[tuple[int, int], ...]:
+    """Return the Pythons that a recipe's sdist must allow, if the index is to choose it."""
+    recipe = spec.file.recipe
+    if not any(
+        each.pypi and not each.sha256 for each in (recipe.source, *recipe.versions.values())
+    ):
+        return ()
+    asked = (each.python for each in specs if each.file == spec.file and not each.image)
+    return python_versions(asked, settings.project_dir)
+
+
+def _build_all(tasks: Sequence[Task], pool: ExecutorPool) -> None:
+    labelled = len(tasks) > 1
+    if pool.batch:
+        with pool.batch.submitting():
+            _in_turn(tasks, _submit, labelled=labelled)
+    # Builds with one key go one after another, so that the first does the work.
+    queues: dict[str, list[Task]] = {}
+    _in_turn(tasks, lambda task, executor: queues.setdefault(executor.key, []).append(task))
+    # With no launcher, nothing would hold builds side by side to the budget.
+    at_once = min(pool.budget.jobs, _MOST_AT_ONCE) if pool.settings.launcher else 1
+    work = [partial(_in_turn, queue, _build, labelled=labelled) for queue in queues.values()]
+    run_together(work, at_once)
+
+
+def _in_turn(
+    tasks: Sequence[Task], action: Callable[[Task, Executor], None], *, labelled: bool = False
+) -> None:
+    for task in tasks:
+        if task.executor and not task.errors:
+            with task.attempt(labelled=labelled):
+                action(task, task.executor)
+
+
+def _describe(task: Task, executor: Executor) -> None:
+    task.planned = executor.describe()
+    task.state = "already built" if task.planned.published else "would build"
+
+
+def _fetch(task: Task, executor: Executor) -> None:
+    task.requirements, task.state = executor.fetch().requirements, "fetched"
+
+
+def _submit(task: Task, executor: Executor) -> None:
+    result = executor.submit()
+    task.state = "fetched"
+    if result:
+        _note_result(task, result)
+
+
+def _build(task: Task, executor: Executor) -> None:
+    _note_result(task, executor.build())
+    task.is_over = True
+
+
+def _note_result(task: Task, result: BuildResult) -> None:
+    task.artifact, task.seconds = result.artifact, result.seconds
+    task.errors += result.errors
+    if result.errors or not result.artifact:
+        task.state = result.ending or "failed"
+    else:
+        task.state = "already built" if result.artifact.cached else "built"
+
+
+def _release_all(
+    tasks: Sequence[Task], house: WheelhouseFolder, settings: Settings, *, is_matrix: bool
+) -> None:
+    for group in by_release(tasks):
+        with group[0].attempt():
+            if settings.build and not is_matrix:  # This run's flags say nothing about the matrix.
+                settings = load_settings(settings.project_dir)
+            attempt = attempt_of(group, tasks, house, settings, is_matrix=is_matrix)
+            held = release_or_hold(house, attempt)
+            for task in group:
+                task.artifact = replace(task.artifact, held=held) if task.artifact else None
+
+
+def _add_to(report: Report, task: Task) -> None:
+    spec = task.spec
+    if task.artifact:
+        report.artifacts.append(task.artifact)
+        report.seconds.setdefault(task.artifact.path, task.seconds)
+    if task.planned:
+        report.planned.append(task.planned)
+    for error in task.errors:
+        _add_error(report, error, spec)
+    declared = spec.file.recipe.options
+    unusual = {name: v for name, v in spec.options.items() if v != declared[name].default}
+    report.rows.append(
+        Row(
+            recipe=spec.file.recipe.name,
+            targets=tuple(map(str, spec.targets)),
+            ref=spec.ref,
+            options=with_strings(unusual, for_display),
+            rocm=spec.rocm,
+            python=spec.python,
+            torch=spec.torch,
+            image=for_display(spec.image) if spec.image else None,
+            state=task.state,
+            held=task.artifact.held if task.artifact else None,
+            path=task.artifact.path if task.artifact else None,
+        )
+    )
+
+
+def _add_error(report: Report, error: HipbuildError, spec: BuildSpec) -> None:
+    # A source that is out of reach fails for every target, in the same words.
+    words = spec.file.recipe.name, error.message, error.hint
+    same = (each for each in report.errors if (each.recipe, each.message, each.hint) == words)
+    known = next(same, None)
+    if not known:
+        known, error.recipe = error, spec.file.recipe.name
+        report.errors.append(error)
+    known.targets = tuple(dict.fromkeys([*known.targets, *map(str, spec.targets)]))
+
+
+def _used_by(task: Task, house: WheelhouseFolder) -> Pins:
+    pins = task.executor.pins if task.executor else Pins()
+    requirements = task.requirements or pins.requirements
+    if task.artifact:
+        requirements = house.published(task.artifact.path.name).build_requirements
+    return msgspec.structs.replace(pins, requirements=requirements)

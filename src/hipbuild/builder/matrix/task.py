@@ -1,0 +1,41 @@
+"""One build of a run, and what has become of it so far."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+
+from hipbuild.base import events
+from hipbuild.base.errors import HipbuildError, as_hipbuild_error
+from hipbuild.builder.executors.interface import Executor
+from hipbuild.builder.plan.spec import BuildSpec, Pins
+from hipbuild.builder.report import Artifact, Planned
+from hipbuild.builder.source.chosen import ChosenSource
+from hipbuild.wheelhouse.pinned import Pinned
+
+
+@dataclass(eq=False)
+class Task:
+    """A spec with its source, its executor and its results."""
+
+    spec: BuildSpec
+    source: ChosenSource
+    asked_pins: Pins
+    executor: Executor | None = None
+    state: str = "not started"
+    is_over: bool = False
+    """Its build and all its checks have ended."""
+    artifact: Artifact | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    planned: Planned | None = None
+    requirements: Pinned | None = None
+    errors: list[HipbuildError] = field(default_factory=list)
+
+    @contextmanager
+    def attempt(self, *, labelled: bool = False) -> Iterator[None]:
+        """Note an error as this task's, so that it stops no other."""
+        try:
+            with events.labelled(str(self.spec)) if labelled else nullcontext():
+                yield
+        except (HipbuildError, OSError) as error:
+            self.state = "failed"
+            self.errors.append(as_hipbuild_error(error))

@@ -1,0 +1,22 @@
+"""Turn what the steps made into the file that will be published."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from hipbuild.builder.package.archive import package_archive
+from hipbuild.builder.package.leaks import refuse_leaks
+from hipbuild.builder.package.wheel import package_wheel
+from hipbuild.builder.steps.environment import BuildEnvironment, BuildOutput
+from hipbuild.wheelhouse.packaged import Packaged
+
+
+def package_output(
+    environment: BuildEnvironment, output: BuildOutput, version_in: Callable[[Path], str]
+) -> Packaged:
+    """Make the wheel or the archive. `version_in` reads a program's version from its source."""
+    if output.wheel:
+        made = package_wheel(output.wheel, environment, output.requirements)
+    else:
+        made = package_archive(environment, version_in(environment.project))
+    refuse_leaks(made.path, environment.plan.secrets)
+    return made

@@ -1,0 +1,29 @@
+"""Describe a new artifact in a manifest."""
+
+import msgspec
+
+from hipbuild.builder.package.provenance import provenance_of
+from hipbuild.builder.plan.model import Plan
+from hipbuild.gpu.binaries.needs import Needs
+from hipbuild.recipe.placeholders import reads_torch
+from hipbuild.wheelhouse.describe import manifest_of_file
+from hipbuild.wheelhouse.manifest import Manifest, Variant
+from hipbuild.wheelhouse.packaged import Packaged
+from hipbuild.wheelhouse.pinned import Pinned
+
+
+def manifest_for(made: Packaged, plan: Plan, requirements: Pinned, needs: Needs) -> Manifest:
+    """Return the manifest of what a build made, without its checks, which are still to end."""
+    torch_hip = plan.values["runtime-hip"] if reads_torch(plan.recipe.templates()) else None
+    variant = Variant(
+        options=plan.inputs.options or {},
+        source=plan.source.origin,
+        targets=tuple(map(str, plan.targets)) if plan.rocm else (),
+        torch=plan.torch.version if plan.torch else torch_hip,
+    )
+    return msgspec.structs.replace(
+        manifest_of_file(made, variant, needs, provenance_of(plan, requirements)),
+        patches=tuple(patch.path.name for patch in plan.patches),
+        check_scripts=plan.scripts,
+        checked_torch=plan.machine.python.torch.version if plan.machine.python.torch else None,
+    )

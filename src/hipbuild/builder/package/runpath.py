@@ -1,0 +1,71 @@
+"""Make an artifact's ELF files find their libraries: beside them, then in `runtime-paths`."""
+
+import posixpath
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+
+from hipbuild.base.bundled_programs import patchelf
+from hipbuild.gpu.binaries.elf import Linkage, read_linkage
+from hipbuild.gpu.binaries.window import MalformedError
+
+_ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(/|$)")
+_INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
+
+
+def rewrite_runpaths(
+    tree: Path, names: Sequence[str], runtime_paths: Sequence[str]
+) -> dict[str, Linkage]:
+    """Set the RUNPATH of each dynamically linked file among `names`, and return their linkages."""
+    linked = {}
+    for name in names:
+        try:
+            if linkage := read_linkage(tree / name):
+                linked[name] = linkage
+        except MalformedError:
+            continue  # The checks name it.
+    folders: dict[str, list[str]] = {}
+    for name in linked:
+        folders.setdefault(PurePosixPath(name).name, []).append(_installed_folder(name))
+    for name, linkage in linked.items():
+        if not (linkage.has_external_code or (tree / name).is_symlink()):
+            entries = [*_origin_entries(name, linkage, folders), *runtime_paths]
+            _rewrite(tree / name, linkage, tuple(dict.fromkeys(entries)))
+    return linked
+
+
+def libraries_outside(names: Sequence[str], linkages: Collection[Linkage]) -> set[str]:
+    """Return the libraries that the artifact needs, and does not hold."""
+    needed = {posixpath.basename(name) for linkage in linkages for name in linkage.needed}
+    return needed - set(map(posixpath.basename, names)) - {each.soname for each in linkages}
+
+
+def _installed_folder(name: str) -> str:
+    return posixpath.dirname(f"/{_INSTALLED_AT_TOP.sub('', name)}")
+
+
+def _origin_entries(name: str, linkage: Linkage, folders: Mapping[str, list[str]]) -> list[str]:
+    """Return a file's $ORIGIN entries, and one for each bundled library that those would miss."""
+    here = _installed_folder(name)
+    entries = [entry for entry in linkage.search_path if _ORIGIN.match(entry)]
+    reached = {posixpath.normpath(_ORIGIN.sub(lambda _: f"{here}/", e)) for e in entries}
+    for needed in linkage.needed:
+        places = folders.get(posixpath.basename(needed), [])
+        if places and reached.isdisjoint(places):
+            nearest = min((posixpath.relpath(place, here) for place in places), key=len)
+            entries.append("$ORIGIN" if nearest == "." else f"$ORIGIN/{nearest}")
+    return entries
+
+
+def _rewrite(path: Path, linkage: Linkage, entries: tuple[str, ...]) -> None:
+    # A library without a SONAME is recorded by the path that it had in the build tree.
+    for needed in linkage.needed:
+        if "/" in needed and not _ORIGIN.match(needed):
+            patchelf(path, "--replace-needed", needed, posixpath.basename(needed))
+    # Static programs can be position-independent too, and crash on a RUNPATH.
+    if not (linkage.needed or linkage.search_path) or entries == linkage.search_path:
+        return
+    # Only setting it wipes the old text, which may name a folder of the build.
+    patchelf(path, "--set-rpath", ":".join(entries))
+    if not entries:
+        patchelf(path, "--remove-rpath")

@@ -1,0 +1,145 @@
+"""Gather the facts for a plan: choose the compilers, and ask the machine and the source."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+from packaging.version import Version
+
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.memo import Memo
+from hipbuild.base.network.indexes import index_named
+from hipbuild.base.programs import build_tool_versions
+from hipbuild.base.redaction import hide
+from hipbuild.base.settings.model import Settings
+from hipbuild.builder.plan.make import likely_secrets, make_plan
+from hipbuild.builder.plan.model import BuildMachine, Plan, RocmFacts
+from hipbuild.builder.plan.spec import BuildSpec
+from hipbuild.builder.plan.variables import passed_variables
+from hipbuild.builder.source.chosen import ChosenSource
+from hipbuild.builder.source.patch import LoadedPatch, load_patch
+from hipbuild.recipe.model import Recipe
+from hipbuild.recipe.resolve import Conditions, Resolved, resolve
+from hipbuild.recipe.scripts import load_scripts
+from hipbuild.rocm.interpreter import Interpreter
+from hipbuild.rocm.toolchain.candidate import Candidate
+from hipbuild.rocm.toolchain.choose import ToolchainChoice, ToolchainNeeds, choose_toolchain
+from hipbuild.rocm.toolchain.host import Host, find_host, identify_library
+from hipbuild.rocm.toolchain.trial import try_kernel
+from hipbuild.rocm.torch.hip import find_torch_hip, hip_in_label
+from hipbuild.rocm.torch.packages import components_for_headers
+from hipbuild.rocm.torch.view import view_of_torch
+
+
+def plan_build(
+    spec: BuildSpec, source: ChosenSource, python: Interpreter, settings: Settings
+) -> tuple[Plan, ToolchainChoice | None]:
+    """Return the plan of a build, and the toolchain that it was made for.
+
+    All that can refuse the build comes before the source is asked, which may need a download.
+    """
+    whole, memo = spec.file.recipe, source.fetching.memo
+    variables = passed_variables(settings)
+    host = _find_host(whole, variables, settings, memo)
+    if whole.kind == "binary":  # A program shares its process with no torch.
+        python = replace(python, torch=None)
+    torch_hip = toolchain = None
+    if whole.needs_rocm and host:
+        if whole.kind == "wheel":
+            coming = hip_in_label(settings.coming_torch or "", "the project's torch")
+            torch_hip = coming or find_torch_hip(
+                python.torch, python.executable, settings.project_dir
+            )
+        demands = ToolchainNeeds(
+            recipe=whole.name,
+            requires=lambda candidate: _recipe_for(candidate, spec, source).requires,
+            torch=torch_hip,
+            trial=lambda found: try_kernel(found, host, sorted(spec.targets), variables, memo),
+            dry_run=source.fetching.dry_run,
+        )
+        toolchain = choose_toolchain(settings, python, demands)
+    recipe = _recipe_for(toolchain.candidate if toolchain else None, spec, source)
+    source.apply_refusals_without_file(recipe)
+    if host:
+        host.require_gcc(recipe.requires.gcc, recipe.name)
+    _check_python(spec.file.path, recipe, python)
+    patches, scripts = load_patches(spec, recipe), load_scripts(spec.file, recipe.checks)
+    for text in likely_secrets(spec, recipe):
+        hide(text)
+    index, libraries = recipe.wheel.index, recipe.requires.libraries
+    torch_view = view_of_torch(python.path, python.version, memo) if recipe.requires.torch else None
+    machine = BuildMachine(
+        python=python,
+        host=host,
+        rocm=_facts_of(toolchain.candidate, recipe) if toolchain else None,
+        torch_hip=torch_hip,
+        torch_view=torch_view,
+        tools=build_tool_versions(memo),
+        libraries={name: identify_library(host, name) for name in libraries if host},
+        variables=variables,
+        secret_variables=settings.secret_env,
+        index=index_named(index, spec.file.path.parent, settings) if index else None,
+        image=settings.image_identity,
+        runtime_paths=settings.runtime_paths,
+        allows_network=settings.build_network,
+        has_launcher=settings.launcher,
+        may_compress=settings.compress,
+    )
+    return make_plan(spec, recipe, source.facts(), machine, patches, scripts), toolchain
+
+
+def resolved_recipe(spec: BuildSpec, source: ChosenSource, hip: Version | None) -> Resolved:
+    """Return the spec's recipe, with its conditions decided for this version of HIP."""
+    given = Conditions(targets=spec.targets, options=spec.options, hip=hip, version=source.version)
+    return resolve(spec.file.recipe, given)
+
+
+def _recipe_for(rocm: Candidate | None, spec: BuildSpec, source: ChosenSource) -> Resolved:
+    """Resolve the recipe, and add what torch's headers need if the ROCm would hide that."""
+    recipe = resolved_recipe(spec, source, rocm.hip if rocm else None)
+    if not (recipe.requires.torch and rocm and rocm.hides_components):
+        return recipe
+    components = tuple(dict.fromkeys([*recipe.requires.components, *components_for_headers()]))
+    requires = msgspec.structs.replace(recipe.requires, components=components)
+    return msgspec.structs.replace(recipe, requires=requires)
+
+
+def load_patches(spec: BuildSpec, recipe: Resolved) -> tuple[LoadedPatch, ...]:
+    """Read the patches that apply to a build."""
+    return tuple(load_patch(spec.file.locate(patch.file), patch.sha256) for patch in recipe.patches)
+
+
+def _facts_of(toolchain: Candidate, recipe: Resolved) -> RocmFacts:
+    identity = toolchain.identity(recipe.requires.components)
+    return RocmFacts(release=toolchain.rocm, hip=toolchain.hip, identity=identity)
+
+
+def _find_host(
+    recipe: Recipe, variables: Mapping[str, str], settings: Settings, memo: Memo
+) -> Host | None:
+    plain = {name: text for name, text in variables.items() if name not in settings.secret_env}
+    try:
+        host = find_host(settings.host_compiler, plain, memo)
+    except MissingError:
+        if recipe.needs_rocm or settings.host_compiler:
+            raise
+        return None
+    # Before the toolchain's trial, which an old compiler may fail for no plain reason.
+    host.require_gcc(recipe.requires.gcc, recipe.name)
+    return host
+
+
+def _check_python(path: Path, recipe: Resolved, python: Interpreter) -> None:
+    if recipe.wheel.tag and not python.can_install(f"{recipe.wheel.tag}-linux"):
+        raise InputError(
+            "bad-recipe",
+            f"{path}: {python.executable} cannot install a {recipe.wheel.tag} wheel",
+            hint="correct wheel.tag, or name another Python with --python",
+        )
+    if recipe.requires.torch and not (python.torch and python.torch.hip):
+        raise MissingError(
+            "missing-torch",
+            f"{recipe.name} needs torch to build, and {python.executable} has no ROCm torch",
+            hint="install one there, or name a Python that has one with --python",
+        )

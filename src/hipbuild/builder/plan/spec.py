@@ -1,0 +1,47 @@
+"""One build as it was asked for. It is plain data, so it can be sent to another machine."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from hipbuild.base.settings.model import Settings
+from hipbuild.gpu.targets.target import Target
+from hipbuild.recipe.lookup import RecipeFile
+from hipbuild.recipe.model import OptionValue
+from hipbuild.wheelhouse.pinned import Pinned
+
+
+class BuildSpec(msgspec.Struct, frozen=True, kw_only=True):
+    """One artifact that the user has asked for, by flags or in a matrix."""
+
+    file: RecipeFile
+    project: str | None = None
+    """The project that was given in place of a recipe, if `file` is a draft."""
+    targets: tuple[Target, ...]
+    options: dict[str, OptionValue]
+    ref: str | None = None
+    source: Path | None = None
+    rocm: str | None = None
+    python: str | None = None
+    torch: str | None = None
+    """The release that was asked for. `python` then is a venv that has it."""
+    image: str | None = None
+
+    def __str__(self) -> str:
+        torch = f" and torch {self.torch}" if self.torch else ""
+        return f"{self.file.recipe.name} for {', '.join(map(str, self.targets))}{torch}"
+
+    def applied_to(self, settings: Settings) -> Settings:
+        """Return the settings with this build's own ROCm, Python and image."""
+        return replace(settings, rocm=self.rocm, python=self.python, image=self.image)
+
+
+class Pins(msgspec.Struct, frozen=True, kw_only=True):
+    """What a build's moving parts must be, or have turned out to be."""
+
+    source: str | None = None
+    requirements: Pinned | None = None
+    image: str | None = None
+    is_frozen: bool = False
+    """Nothing may be resolved beyond these."""

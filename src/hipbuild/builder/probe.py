@@ -1,0 +1,148 @@
+"""Run the checks that need a GPU, and build the probe that they use as their control."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from hipbuild import checks
+from hipbuild.base import events, files
+from hipbuild.base.errors import CheckError, HipbuildError
+from hipbuild.base.settings.model import Settings
+from hipbuild.builder import package, steps
+from hipbuild.builder.job import Job
+from hipbuild.builder.plan.examine import plan_build
+from hipbuild.builder.plan.spec import BuildSpec
+from hipbuild.builder.source.provider import FetchOptions
+from hipbuild.builder.source.select import choose_source
+from hipbuild.builder.steps.budget import Budget, job_budget
+from hipbuild.checks.result import Check, has_failed
+from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.recipe.lookup import load_recipe
+from hipbuild.rocm.interpreter import Interpreter, find_interpreter
+from hipbuild.rocm.runtime.choice import choose_environment, runtimes_for
+from hipbuild.rocm.runtime.left_out import completed, components_for
+from hipbuild.rocm.runtime.model import Runtime
+from hipbuild.wheelhouse.store import WheelhouseFolder
+
+_RECIPE = "hip-probe"
+
+
+def check_on_gpus(run: checks.CheckRun, settings: Settings, budget: Budget | None = None) -> None:
+    """Check the artifact on each compatible GPU, and add the results to `run`."""
+    if reason := _reason_to_skip_gpus(run):
+        run.results += checks.not_run_on_gpus(run.artifact, reason)
+    else:
+        run.results += _run_on_gpus(run, settings, budget)[0]
+
+
+def _reason_to_skip_gpus(run: checks.CheckRun) -> str | None:
+    artifact = run.artifact
+    if not (artifact.targets or artifact.is_compiled_when_run):
+        return "there is no device code to run"
+    if artifact.targets and not run.targets:
+        return "there is no code for the GPUs that were asked for"
+    return "it does not fit this torch" if has_failed("torch", run.results) else None
+
+
+def probe_gpus(
+    settings: Settings, *, require_gpu: bool
+) -> tuple[list[checks.Gpu], list[Check], CheckError | None]:
+    """Run the probe on this machine's GPUs. Return them, the results, and the error if any."""
+    python = find_interpreter(settings.python, settings.project_dir)
+    runtimes = runtimes_for(python, settings)
+    with settings.scratch() as scratch:
+        nothing = checks.OpenArtifact(root=scratch, binaries=())
+        run = checks.CheckRun(
+            artifact=nothing, options=checks.CheckOptions.of(settings), scratch=scratch
+        )
+        run.environment = choose_environment(python, nothing.needs, runtimes, is_builder=False)
+        results, gpus = _run_on_gpus(run, settings, None)
+    error = checks.error_for(results, "the probe failed")
+    if require_gpu and not error:
+        error = checks.gpu_required_error(results, (), "the probe")
+    return gpus, results, error
+
+
+def _run_on_gpus(
+    run: checks.CheckRun, settings: Settings, budget: Budget | None
+) -> tuple[list[Check], list[checks.Gpu]]:
+    # Only the machine with the GPUs can say which targets and runtime the probe is needed for.
+    try:
+        with checks.connect_to_gpus(run) as node:
+            runtime = _complete_runtime(node)
+            probe = _unpacked_probe(node, runtime, settings, budget)
+            return node.run_checks(runtime, probe)
+    except checks.GpuUnavailableError as error:
+        return error.results_for(run.artifact), []
+
+
+def _complete_runtime(node: checks.GpuNode) -> Runtime:
+    """Return the node's runtime, with the parts of the managed ROCm that only a GPU needs."""
+    needs = node.loading.artifact.needs
+    runtime = completed(node.loading.environment, needs).loads_under
+    assert runtime
+    if runtime.provider and not runtime.provider.can_run(components_for(needs, runtime.provider)):
+        reason = f"{runtime} lacks parts that a GPU needs; `hipbuild fetch` gets them"
+        raise checks.GpuUnavailableError(reason)
+    return runtime
+
+
+def _unpacked_probe(
+    node: checks.GpuNode, runtime: Runtime, settings: Settings, budget: Budget | None
+) -> checks.OpenArtifact:
+    rocm = str(runtime.toolchain.root) if runtime.toolchain else settings.rocm
+    settings = replace(settings, rocm=rocm, max_glibc=None)
+    targets = sorted({Target(seat.gpu.processor) for seat in node.seats})
+    python = node.loading.environment.python
+    try:
+        with ExitStack() as stack, events.task(f"preparing the probe for {names_of(targets)}"):
+            recipes = [load_recipe(_RECIPE).recipe]
+            budget = budget or stack.enter_context(job_budget(recipes, settings.jobs))
+            wheel = _cached_wheel(probe_job(targets, python, settings, budget))
+        probe = checks.open_artifact(wheel, node.loading.machine.new_folder())
+    except HipbuildError as error:
+        reason = f"the probe cannot be built: {error.message}; {error.hint}"
+        raise checks.GpuUnavailableError(reason) from error
+    missing = [] if runtime.library_elsewhere else runtime.lacks(probe.needs.of("rocm"))
+    if missing:
+        raise checks.GpuUnavailableError(
+            f"the probe cannot be built: the compiler builds for {missing[0]}, which {runtime} "
+            "lacks; specify a ROCm of that major version, with its compiler, with --rocm"
+        )
+    return probe
+
+
+def probe_job(
+    targets: Sequence[Target], python: Interpreter, settings: Settings, budget: Budget
+) -> Job:
+    """Return the job that builds the probe."""
+    spec = BuildSpec(file=load_recipe(_RECIPE), targets=tuple(targets), options={})
+    source = choose_source(spec.file, FetchOptions(settings), ref=None, local=None)
+    plan, toolchain = plan_build(spec, source, python, settings)
+    house = WheelhouseFolder.open(settings.cache_dir / "probes")
+    return Job(
+        plan=plan, source=source, toolchain=toolchain, house=house, settings=settings, budget=budget
+    )
+
+
+def _cached_wheel(job: Job) -> Path:
+    """Return the probe's wheel, and build it on a cache miss.
+
+    It is neither checked nor published: its self-test on the GPU is its check.
+    """
+    name = f"hip_probe-{job.plan.request_key[:16]}-{job.plan.machine.python.abi}.whl"
+    wheel = job.house.root / "files" / _RECIPE / name
+    if wheel.exists():
+        return wheel
+    with files.locked(job.house.root / ".lock", "the probe"):
+        if not wheel.exists():
+            with job.fresh_workspace(is_alone=False) as workspace:
+                project = job.prepare_source(workspace, None)
+                environment = job.set_up_steps(workspace, project, None)
+                output = steps.run_steps(environment)
+                made = package.package_output(environment, output, job.source.version_in)
+                files.write_atomically(wheel, made.path.read_bytes())
+    return wheel

@@ -1,0 +1,50 @@
+"""List a stored artifact in its indexes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from hipbuild import checks
+from hipbuild.base.errors import CheckError
+from hipbuild.builder.job import Job
+from hipbuild.builder.report import Artifact, BuildResult
+from hipbuild.checks.result import Check, failures
+from hipbuild.wheelhouse.index import hold, withdrawn_error
+from hipbuild.wheelhouse.manifest import Manifest
+from hipbuild.wheelhouse.status import indexes_for
+
+
+def publish(job: Job, manifest: Manifest, results: Sequence[Check], *, cached: bool) -> BuildResult:
+    """List a stored artifact in the index of each target. It is held until its run releases it."""
+    targets = job.plan.targets
+    names = indexes_for(manifest, targets)
+    withdrawn = {
+        name: why for name, why in hold(job.house, manifest, names).items() if name in names
+    }
+    listing = [name for name in names if name not in withdrawn and manifest.kind == "wheel"]
+    artifact = Artifact(
+        recipe=job.plan.recipe.name,
+        name=manifest.name,
+        version=manifest.version,
+        path=job.house.path_of(manifest),
+        sha256=manifest.sha256,
+        size=manifest.size,
+        targets=tuple(map(str, targets)),
+        cached=cached,
+        checks=tuple(results),
+        indexes=tuple(job.house.root / name / "simple" for name in listing),
+    )
+    error = _error_after_storing(job, manifest, results, withdrawn)
+    return BuildResult(artifact, [error] if error else [])
+
+
+def _error_after_storing(
+    job: Job, manifest: Manifest, results: Sequence[Check], withdrawn: dict[str, str]
+) -> CheckError | None:
+    if withdrawn:
+        return withdrawn_error(job.house, manifest, withdrawn)
+    if failures(results):
+        return checks.error_for(results, f"{manifest.file} is stored, but failed a check")
+    if job.options.require_gpu:
+        return checks.gpu_required_error(results, job.plan.scripts, manifest.file)
+    return None

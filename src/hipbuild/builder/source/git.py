@@ -1,0 +1,239 @@
+"""Git sources, through a cached bare clone. git runs with the user's own configuration."""
+
+import posixpath
+import re
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from hipbuild.base import events, files, process
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.records import digest_of
+from hipbuild.base.redaction import for_display, hide_path_of, redact, site_of
+from hipbuild.base.settings.cache_folders import private_cache
+from hipbuild.builder.source.git_command import (
+    clone_without_files,
+    git,
+    git_or_fail,
+    is_remote,
+    is_repository,
+)
+from hipbuild.builder.source.large_files import pointers_in
+from hipbuild.builder.source.provider import FetchOptions, Provider
+
+_BAD_REF = re.compile(r"^[-+]|[\s~^:?*\[\\\x00-\x1f]|\.\.|@\{")
+_DEFAULT_BRANCH = "HEAD"
+
+
+@dataclass
+class GitSource(Provider):
+    """A git repository at a tag, a branch or a commit."""
+
+    url: str
+    ref: str | None
+    commit: str | None
+    fetching: FetchOptions
+    with_submodules: bool = True
+    _resolved: str | None = None
+
+    def __post_init__(self) -> None:
+        hide_path_of(self.url)
+        if self.ref and _BAD_REF.search(self.ref):
+            raise InputError(
+                "bad-ref", f"{self.ref!r} is not a git ref", hint="name a tag, a branch or a commit"
+            )
+
+    def __str__(self) -> str:
+        return f"{for_display(self.url)} at {self.ref or self.commit or 'its default branch'}"
+
+    def known_identity(self) -> str | None:
+        """Return the commit that is pinned or remembered, if any."""
+        commit = self._known_commit()
+        return f"git:{commit}" if commit else None
+
+    def identity(self) -> str:
+        """Return the commit, and fetch if that is not known."""
+        return f"git:{self._commit()}"
+
+    def hold_at(self, identity: str) -> bool:
+        """Pin it to a commit. Return False if the recipe pins another."""
+        kind, _, self._resolved = identity.partition(":")
+        return kind == "git" and self.known_identity() == identity
+
+    def copy_to(self, folder: Path) -> None:
+        """Check the commit out as `folder`, with its submodules."""
+        commit = self._commit()
+        with self._lock():
+            if not self._find(commit) or self._tag_elsewhere():
+                self._fetch(commit)
+            self._check_tag()
+        clone_without_files(self._clone, folder)
+        git_or_fail("config", "--", "remote.origin.url", for_display(self.url), cwd=folder)
+        git_or_fail("checkout", "--detach", commit, cwd=folder)
+        # `git describe` must give the tag that was asked for, not another on the same commit.
+        tags = git_or_fail("tag", "--points-at", commit, cwd=folder).split()
+        if self.ref in tags and len(tags) > 1:
+            git_or_fail("tag", "--delete", *(set(tags) - {self.ref}), cwd=folder)
+        self._put_in_large_files(folder, commit)
+        for path, submodule in self._submodules(folder):
+            submodule.copy_to(folder / path)
+            # Else a backend that packs whole folders would pack the submodule's repository too.
+            git_or_fail("submodule", "absorbgitdirs", "--", path, cwd=folder)
+
+    def _put_in_large_files(self, checkout: Path, commit: str) -> None:
+        """Replace each Git LFS pointer whose file can be had. The others are refused later."""
+        store = self._clone / "lfs"
+        wanted = {
+            path: store / "objects" / sha256[:2] / sha256[2:4] / sha256
+            for path, sha256 in pointers_in(checkout)
+        }
+        is_reachable = not (self.fetching.settings.offline and is_remote(self.url))
+        if is_reachable and shutil.which("git-lfs") and not all(map(Path.exists, wanted.values())):
+            url = Path(self.url).as_uri() if self.url.startswith("/") else self.url
+            with self._lock(), events.task(f"fetching the large files of {self.url}"):
+                result = self._in_clone("-c", "lfs.storage=lfs", "lfs", "fetch", url, commit)
+            if not result.ok:
+                events.warn(f"git-lfs failed: {redact(result.stderr.strip())}")
+        for path, stored in wanted.items():
+            if stored.exists() and files.sha256_of(stored) == stored.name:
+                shutil.copyfile(stored, path)
+                git("update-index", "--assume-unchanged", "--", path, cwd=checkout)
+
+    @cached_property
+    def _clone(self) -> Path:
+        shown = for_display(self.url)
+        name = re.sub(r"[^\w.-]", "_", posixpath.basename(shown.rstrip("/")))[:40].lstrip(".")
+        cache = private_cache(self.fetching.settings.cache_dir)
+        return cache / "git" / f"{name}-{digest_of(ascii(self.url)[1:-1])[:12]}"
+
+    @property
+    def _question(self) -> tuple[str, ...]:
+        return ("git", self.url, self.ref or _DEFAULT_BRANCH)
+
+    def _lock(self) -> AbstractContextManager[bool]:
+        return files.locked(self._clone.with_name(f"{self._clone.name}.lock"), redact(self.url))
+
+    def _known_commit(self) -> str | None:
+        if known := self.commit or self._resolved:
+            return known.lower()
+        return None if self.fetching.update else self.fetching.settings.memo.get(*self._question)
+
+    def _commit(self) -> str:
+        if known := self._known_commit():
+            return known
+        ref = self.ref or _DEFAULT_BRANCH
+        with self._lock():
+            offline = self.fetching.settings.offline and not self.fetching.update
+            self._resolved = (self._find(ref) if offline else None) or self._fetch(ref)
+            # Keeps the commit from git's garbage collection if its branch is rewritten.
+            self._in_clone("update-ref", f"refs/hipbuild/{self._resolved}", self._resolved)
+        self.fetching.settings.memo.put(*self._question, answer=self._resolved)
+        return self._resolved
+
+    def _in_clone(self, *arguments: str) -> process.ProcessResult:
+        return git("--git-dir", self._clone, *arguments, cwd=Path("/"))
+
+    def _find(self, name: str) -> str | None:
+        result = self._in_clone("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+        return result.stdout.strip() if result.ok else None
+
+    def _fetch(self, name: str) -> str:
+        """Bring the clone up to date, and return the commit that `name` stands for."""
+        if self.fetching.settings.offline and is_remote(self.url):
+            raise self._out_of_reach("")
+        fetch = ("fetch", "--force", "--no-recurse-submodules", "--update-shallow")
+        everything = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
+        with events.task(f"fetching {self.url}"):
+            if self._in_clone("for-each-ref", "--count=1").stdout:
+                result = self._in_clone(*fetch, "--prune", "--", self.url, *everything)
+            else:
+                result = self._make_clone()
+            if not result.ok:
+                raise self._out_of_reach(result.stderr)
+            commit = None if name == _DEFAULT_BRANCH else self._find(name)
+            if commit:
+                return commit
+            # The default branch, a pull request's ref, or a commit that is on no branch.
+            result = self._in_clone(*fetch, "--", self.url, name)
+            commit = self._find("FETCH_HEAD") if result.ok else None
+            if commit:
+                return commit
+        if self.commit:
+            self._check_tag()
+            raise self._pin_error(f"has no commit {name}")
+        raise InputError(
+            "bad-ref",
+            f"{self.url} has no {name}",
+            hint=f"see what it has with: git ls-remote {shlex.quote(self.url)}",
+        )
+
+    def _make_clone(self) -> process.ProcessResult:
+        """Clone the repository. Only that learns whether it names objects by SHA-1 or SHA-256."""
+        with files.draft_of(self._clone) as draft:
+            options = ("--bare", "--no-local", "--origin=origin", "--template=")
+            result = git("clone", *options, "--", self.url, draft, cwd=draft.parent)
+            if result.ok:  # The URL may hold a password.
+                git(
+                    "config",
+                    "--file",
+                    draft / "config",
+                    "--remove-section",
+                    "remote.origin",
+                    cwd=draft.parent,
+                )
+                files.remove(self._clone)
+                draft.rename(self._clone)
+        return result
+
+    def _tag_elsewhere(self) -> str | None:
+        # A tag must be the pinned commit. A branch may have moved on.
+        if not (self.ref and self.commit):
+            return None
+        tagged = self._find(f"refs/tags/{self.ref}")
+        return None if tagged == self.commit.lower() else tagged
+
+    def _check_tag(self) -> None:
+        if tagged := self._tag_elsewhere():
+            fault = f"has the tag {self.ref} at {tagged}, not at the pinned {self.commit}"
+            raise self._pin_error(fault)
+
+    def _pin_error(self, fault: str) -> MissingError:
+        return MissingError(
+            "source-mismatch",
+            f"{self.url} {fault}",
+            hint="if it is a mirror, bring it up to date; if you trust what it has, "
+            "change the recipe's commit or build from a checkout with --source",
+        )
+
+    def _submodules(self, checkout: Path) -> Iterator[tuple[str, "GitSource"]]:
+        if not (self.with_submodules and (checkout / ".gitmodules").is_file()):
+            return
+        listing = git_or_fail("config", "--file=.gitmodules", "--list", "-z", cwd=checkout)
+        values = dict(entry.partition("\n")[::2] for entry in listing.split("\0"))
+        tree = git_or_fail("ls-tree", "-r", "-z", "HEAD", cwd=checkout)
+        commits = {path: at for at, path in re.findall(r"160000 commit (\w+)\t([^\0]+)", tree)}
+        for key, path in values.items():
+            section = key.removesuffix(".path")
+            wanted = values.get(f"{section}.update") != "none"
+            if key != section and path in commits and wanted and f"{section}.url" in values:
+                url = _submodule_url(self.url, values[f"{section}.url"])
+                if not is_remote(self.url) and is_repository(Path(self.url, path)):
+                    url = str(Path(self.url, path))  # A local checkout has its own copy.
+                yield path, GitSource(url, None, commits[path], self.fetching)
+
+    def _out_of_reach(self, detail: str) -> MissingError:
+        shown = for_display(self.url)
+        prefix = shown if shown == redact(self.url) else site_of(self.url).removesuffix("...")
+        mirror = f"git config --global url.MIRROR.insteadOf {shlex.quote(prefix)}"
+        return self.fetching.out_of_reach(self.url, detail, mirror=mirror)
+
+
+def _submodule_url(parent: str, url: str) -> str:
+    if not url.startswith(("./", "../")):
+        return url
+    path = re.sub(r"^(\w+://[^/]*|[^/]+:)", "", parent)
+    return parent.removesuffix(path) + posixpath.normpath(posixpath.join(path, url))

@@ -1,0 +1,205 @@
+"""Which source a build uses: the recipe's, one of its known versions, `--ref` or `--source`."""
+
+import re
+import shlex
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from hipbuild.base import events, network
+from hipbuild.base.errors import InputError
+from hipbuild.base.network.indexes import find_indexes
+from hipbuild.base.network.urls import Download
+from hipbuild.base.paths import absolute
+from hipbuild.base.redaction import for_records, hide_path_of, redact
+from hipbuild.base.settings.model import Settings
+from hipbuild.builder.source.archive import ArchiveSource, RemoteArchive
+from hipbuild.builder.source.chosen import ChosenSource
+from hipbuild.builder.source.folder import FolderSource
+from hipbuild.builder.source.git import GitSource
+from hipbuild.builder.source.git_command import is_remote, is_repository
+from hipbuild.builder.source.provider import FetchOptions, Provider
+from hipbuild.recipe.lookup import RecipeFile, recipe_named
+from hipbuild.recipe.model import Recipe, Source
+from hipbuild.recipe.options import check_text
+
+# As in v1.2 or b6789, and not a commit.
+_RELEASE_TAG = re.compile(r"\d\.\d|^[a-z]\d{1,5}$")
+
+
+def choose_source(
+    file: RecipeFile, fetching: FetchOptions, *, ref: str | None, local: Path | None
+) -> ChosenSource:
+    """Choose the source of a build, without touching the network."""
+    recipe = file.recipe
+    check_text("--ref", ref or "", code="bad-ref")
+    known = _known_version(recipe, ref) if ref else recipe.source
+    provider: Provider
+    if local and ref:
+        if known:
+            ref = known.ref or known.commit or ref
+        provider, origin = _ref_of_checkout(local, ref, fetching), "--source"
+        location = Source(git=str(local), ref=ref)
+    elif local:
+        provider, origin, known = _local(local, "--source", fetching), "--source", None
+        location = Source(path=str(local))
+    elif known:
+        versioned = msgspec.structs.replace(known, version=known.version or recipe.version)
+        provider = provider_for(versioned, file.path.parent, fetching)
+        origin, ref, location = _origin(known), known.ref, known
+    else:
+        url = _repository(file, ref)
+        location = Source(git=url, ref=ref)
+        provider, origin = GitSource(url, ref, None, fetching), f"--ref {ref}"
+        events.warn(f"the recipe {recipe.name} does not know {ref}, so this build is untested")
+    if isinstance(provider, GitSource):
+        provider.with_submodules = recipe.submodules
+    version = known.version if known else None
+    return ChosenSource(
+        recipe=recipe,
+        provider=provider,
+        location=location,
+        fetching=fetching,
+        origin=origin,
+        subdirectory=(known or recipe.source).subdirectory,
+        subdirectory_is_optional=bool(local) or not known,
+        stated_version=version or (None if ref and not known else recipe.version),
+        release_tag=ref if ref and _RELEASE_TAG.search(ref) else None,
+        further={
+            name: provider_for(each, file.path.parent, fetching)
+            for name, each in recipe.fetch.items()
+        },
+    )
+
+
+def requirement_in(asked: str) -> Requirement:
+    """Read `pypi:NAME`, which may have a version or a range. Extras are dropped."""
+    hint = "write pypi:NAME, or pypi:NAME==VERSION"
+    try:
+        requirement = Requirement(asked.removeprefix("pypi:"))
+    except InvalidRequirement as error:
+        raise InputError("bad-usage", f"{asked} names no package", hint=hint) from error
+    if requirement.url or requirement.marker:
+        raise InputError("bad-usage", f"{asked} has a URL or a marker", hint=hint)
+    return Requirement(f"{requirement.name}{requirement.specifier}")
+
+
+def words_to_build(requirement: Requirement, recipe_dirs: tuple[Path, ...]) -> str:
+    """Return how a hint names a package to `hipbuild wheel`: by its recipe, if there is one."""
+    file = recipe_named(requirement.name, recipe_dirs)
+    if not file:
+        return shlex.quote(f"pypi:{requirement}")
+    exact = (clause.version for clause in requirement.specifier if clause.operator == "==")
+    known = [f"--ref={version}" for version in exact if _known_version(file.recipe, version)]
+    return shlex.join([file.recipe.name, *known])
+
+
+def _known_version(recipe: Recipe, ref: str) -> Source | None:
+    default = recipe.source
+    known = [default]
+    for version, source in recipe.versions.items():
+        inherited = () if source.kinds else ("git", "url", "path", "subdirectory")
+        changes = {key: getattr(source, key) or getattr(default, key) for key in inherited}
+        if inherited and default.pypi:
+            changes["pypi"] = Requirement(default.pypi).name
+        known.append(msgspec.structs.replace(source, version=version, **changes))
+    for source in known:
+        version = source.version or recipe.version or ""
+        if ref in (version, f"v{version}", source.ref, source.commit):
+            return source
+    return None
+
+
+def _origin(source: Source) -> str:
+    # The place alone: a new commit or file from there is an update, not a variant.
+    if source.pypi:
+        return f"pypi {canonicalize_name(Requirement(source.pypi).name)}"
+    if source.git and is_remote(source.git):
+        return for_records(f"git {redact(source.git)}")
+    if source.url and is_remote(source.url):
+        return for_records(f"url {redact(source.url).rpartition('/')[0]}")
+    return source.kinds[0]
+
+
+def _ref_of_checkout(checkout: Path, ref: str, fetching: FetchOptions) -> GitSource:
+    if not is_repository(checkout):
+        raise InputError(
+            "bad-ref",
+            f"{checkout} is not the top of a git repository, so it has no {ref}",
+            hint="leave out --ref, to build it as it is",
+        )
+    return GitSource(str(checkout), ref, None, replace(fetching, update=True))
+
+
+def _repository(file: RecipeFile, ref: str | None) -> str:
+    recipe = file.recipe
+    if url := recipe.source.git or recipe.repository:
+        return _git_url(url, file.path.parent)
+    known = ", ".join(filter(None, (recipe.source.version, *recipe.versions))) or "none"
+    raise InputError(
+        "bad-ref",
+        f"{recipe.name} knows no version {ref}, and names no git repository to look in",
+        hint=f"known versions: {known}; or build from a copy with --source PATH",
+    )
+
+
+def _git_url(url: str, base: Path) -> str:
+    return url if is_remote(url) or url.startswith("file:") else str(absolute(url, base))
+
+
+def provider_for(source: Source, base: Path, fetching: FetchOptions) -> Provider:
+    """Return what fetches a source. A relative path starts at `base`."""
+    if source.git:
+        return GitSource(_git_url(source.git, base), source.ref, source.commit, fetching)
+    if source.pypi:
+        requirement = Requirement(source.pypi)
+        if source.version and not requirement.specifier:
+            requirement.specifier = SpecifierSet(f"=={source.version}")
+        return RemoteArchive(
+            f"the sdist of {requirement}",
+            source.sha256,
+            fetching,
+            partial(_find_sdist, requirement, fetching),
+            mirror_hint="the setting index-url, UV_DEFAULT_INDEX or PIP_INDEX_URL",
+            chosen_for=fetching.pythons,
+        )
+    if url := source.url:
+        hide_path_of(url)
+        mirror_hint = "change url in a copy of the recipe, or set HTTPS_PROXY"
+        return RemoteArchive(url, source.sha256, fetching, lambda _: Download(url), mirror_hint)
+    return _local(absolute(source.path or ".", base), "the recipe's path", fetching)
+
+
+def _find_sdist(requirement: Requirement, fetching: FetchOptions, sha256: str | None) -> Download:
+    settings = fetching.settings
+    with network.open_finder(find_indexes(settings), offline=settings.offline) as finder:
+        return finder.sdist(requirement, sha256, min(fetching.pythons, default=None))
+
+
+def identity_of_local(path: Path, settings: Settings) -> str:
+    """Return the hash of a file, or of what a folder would give to a build."""
+    if path.is_file():
+        return f"sha256:{settings.memo.sha256_of(path)}"
+    return _directory(path, settings).content_identity()
+
+
+def _directory(path: Path, settings: Settings) -> FolderSource:
+    own = (settings.wheelhouse, settings.cache_dir, settings.toolchain_dir)
+    return FolderSource(path, tuple(each.resolve() for each in own if isinstance(each, Path)))
+
+
+def _local(path: Path, named_by: str, fetching: FetchOptions) -> Provider:
+    if path.is_dir():
+        return _directory(path, fetching.settings)
+    if path.is_file():
+        return ArchiveSource(path)
+    raise InputError(
+        "missing-source",
+        f"{named_by} is {path}, which is no file or folder",
+        hint="name a folder or an archive; a path in a recipe starts at the recipe's file",
+    )

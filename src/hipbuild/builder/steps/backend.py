@@ -1,0 +1,124 @@
+"""The wheel steps: the project's own PEP 517 backend, and what it requires."""
+
+import json
+import re
+import shlex
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from build import BuildBackendException, BuildException, ProjectBuilder, TypoWarning
+from pyproject_hooks import BuildBackendWarning
+
+from hipbuild.base.errors import BuildError, HipbuildError
+from hipbuild.builder.plan.model import Plan
+from hipbuild.builder.plan.requirements import Resolver
+from hipbuild.builder.steps.environment import BuildEnvironment
+from hipbuild.recipe.placeholders import expand
+from hipbuild.rocm.torch.packages import asks_for_torch
+from hipbuild.rocm.torch.view import link_torch
+
+# A hook's own command reads a temporary file, and so cannot be run again.
+_BUILD_AGAIN = (
+    "import build, json, sys; _, project, python, folder, config = sys.argv; "
+    "print(build.ProjectBuilder(project, python).build('wheel', folder, json.loads(config)))"
+)
+
+
+def install_requirements(environment: BuildEnvironment) -> None:
+    """Install what the project and its recipe require, and link torch in if it is wanted."""
+    plan = environment.plan
+    if plan.torch and plan.machine.torch_view:
+        # It comes after the build's own requirements. The path is relative to site-packages.
+        site = environment.site_packages
+        link_torch(site / "hipbuild-torch", plan.torch.folder, plan.machine.torch_view)
+        (site / "hipbuild-torch.pth").write_text("hipbuild-torch\n")
+    with _hooks(environment, "preparing the wheel") as hooks:
+        asked = {*hooks.build_system_requires, *plan.recipe.wheel.requires}
+    _install(environment, _without_torch(asked, plan))
+
+
+def download_requirements(plan: Plan, project: Path, resolver: Resolver) -> None:
+    """Bring a wheel's build requirements into the cache. A fault is left for its step to tell."""
+    if plan.recipe.kind != "wheel":
+        return
+    with suppress(BuildException, HipbuildError), resolver.settings.scratch() as scratch:
+        asked = {*ProjectBuilder(project).build_system_requires, *plan.recipe.wheel.requires}
+        resolver.uv.make_venv(scratch / "venv", plan.machine.python.executable)
+        resolver.install(resolver.pin(_without_torch(asked, plan)), scratch / "venv/bin/python")
+
+
+def install_further_requirements(environment: BuildEnvironment) -> None:
+    """Install what the backend asks for once it runs."""
+    with _hooks(environment, "preparing the wheel") as hooks:
+        asked = hooks.get_requires_for_build("wheel", _config(environment))
+    more, earlier = _without_torch(asked, environment.plan), environment.output.requirements.asked
+    if more.difference(earlier):
+        _install(environment, more.union(earlier))
+
+
+def build_wheel(environment: BuildEnvironment) -> None:
+    """Have the backend build its wheel."""
+    with _hooks(environment, "building the wheel") as hooks:
+        wheel = hooks.build("wheel", environment.workspace / "dist", _config(environment))
+    environment.output.wheel = Path(wheel)
+
+
+def _without_torch(requirements: Iterable[str], plan: Plan) -> set[str]:
+    # The index's torch would be a CUDA build, and would hide the one to build against.
+    return {text for text in requirements if not (plan.torch and asks_for_torch(text))}
+
+
+def _install(environment: BuildEnvironment, requirements: Iterable[str]) -> None:
+    pinned = environment.resolver.pin(requirements)
+    environment.resolver.install(pinned, environment.python)
+    environment.output.requirements = pinned
+
+
+def _config(environment: BuildEnvironment) -> dict[str, str]:
+    settings = environment.plan.recipe.wheel.config_settings
+    return {name: expand(text, environment.placeholders) for name, text in settings.items()}
+
+
+@contextmanager
+def _hooks(environment: BuildEnvironment, title: str) -> Iterator[ProjectBuilder]:
+    # Upstream's deprecations are not the user's concern. catch_warnings is not for threads.
+    for category in (TypoWarning, BuildBackendWarning):
+        warnings.filterwarnings("ignore", category=category)
+
+    project, python = environment.project, str(environment.python)
+    variables = _variables(environment)
+    arguments = [project, python, environment.workspace / "dist", json.dumps(_config(environment))]
+    repeat = [sys.executable, "-I", "-c", _BUILD_AGAIN, *map(str, arguments)]
+
+    def runner(
+        cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
+    ) -> None:
+        everything = {**variables, **(extra_environ or {})}
+        environment.run(title, cmd, everything, folder=Path(cwd or project), repeat=repeat)
+
+    try:
+        yield ProjectBuilder(project, python, runner)
+    except (BuildException, BuildBackendException) as error:
+        cause = getattr(error, "exception", None)
+        if isinstance(cause, BuildError):
+            raise cause from None
+        raise BuildError(
+            "build-failed",
+            f"{environment.plan.recipe.name} cannot be built as a wheel: {error}",
+            hint=f"check [build-system] in its pyproject.toml; the tree is kept in {project}",
+        ) from error
+
+
+def _variables(environment: BuildEnvironment) -> dict[str, str]:
+    step = environment.plan.recipe.wheel
+    variables = environment.variables(step)
+    # Quoted only where needed: many a setup.py splits CMAKE_ARGS at spaces and knows no quotes.
+    words = [
+        shlex.quote(define) if re.search(r"""[\s'"\\]""", define) else define
+        for define in environment.defines(step)
+    ]
+    variables["CMAKE_ARGS"] = " ".join([*words, variables.get("CMAKE_ARGS", "")]).strip()
+    return variables

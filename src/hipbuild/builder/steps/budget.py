@@ -1,0 +1,84 @@
+"""How many compilers fit: by this process's CPUs and memory, not by the host's totals."""
+
+import math
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipbuild.builder.launcher.slots import every_slot, make_slots
+from hipbuild.recipe.model import Recipe
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The compilers that one run may have going, over all its builds."""
+
+    jobs: int
+    pool: Path
+
+
+@contextmanager
+def job_budget(recipes: Iterable[Recipe], jobs: int | None) -> Iterator[Budget]:
+    """Yield a budget of `jobs`, or else of as many as the machine has room for."""
+    # Any of the recipes may fill every slot, so the hungriest decides.
+    jobs = jobs or count_jobs(max(recipe.job_memory_gb for recipe in recipes))
+    with tempfile.TemporaryDirectory(prefix="hipbuild-") as folder:
+        make_slots(Path(folder), jobs)
+        yield Budget(jobs, Path(folder))
+
+
+def hold_slots(budget: Budget) -> AbstractContextManager[None]:
+    """Hold every slot, for work that keeps to the budget by itself."""
+    return every_slot(str(budget.pool))
+
+
+def count_jobs(gb_per_job: float, system: Path = Path("/")) -> int:
+    """Return how many compilers this process has the CPUs and the memory for."""
+    cpus = min([len(os.sched_getaffinity(0)), *_cpu_quotas(system), *_granted("CPUS_PER_TASK")])
+    by_memory = (int(limit / (gb_per_job * 2**30)) for limit in _memory_limits(system))
+    return max(1, min([cpus, *by_memory]))
+
+
+def _memory_limits(system: Path) -> Iterator[int]:
+    yield from (megabytes << 20 for megabytes in _granted("MEM_PER_NODE"))
+    if available := re.search(r"MemAvailable:\s*(\d+) kB", _read(system / "proc/meminfo")):
+        yield int(available[1]) * 1024
+    for group in _cgroups(system, "memory"):
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            limit = _read(group / name)
+            if limit.isdecimal():
+                yield int(limit)
+
+
+def _granted(name: str) -> list[int]:
+    # Not every cluster enforces what Slurm grants.
+    text = os.environ.get(f"SLURM_{name}", "")
+    return [int(text)] if text.isdecimal() and int(text) else []
+
+
+def _cpu_quotas(system: Path) -> Iterator[int]:
+    for group in _cgroups(system, "cpu"):
+        version_1 = " ".join(_read(group / f"cpu.cfs_{part}_us") for part in ("quota", "period"))
+        if share := re.fullmatch(r"(\d+) ([1-9]\d*)", _read(group / "cpu.max") or version_1):
+            yield math.ceil(int(share[1]) / int(share[2]))
+
+
+def _cgroups(system: Path, controller: str) -> Iterator[Path]:
+    """Yield this process's group and those above it: Slurm limits the job, not the task."""
+    for line in _read(system / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount = system / "sys/fs/cgroup" / (controller if controllers else "")
+            group = Path(path.lstrip("/"))
+            yield from (mount / folder for folder in (group, *group.parents))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,62 @@
+"""Find ccache, and set it up as the launcher's store."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hipbuild.base import process
+from hipbuild.base.memo import Memo
+from hipbuild.base.settings.model import Settings
+
+_OLDEST = (4, 4)
+
+
+def find_ccache(toolchain_roots: Iterable[Path]) -> Path | None:
+    """Return a ccache that is new enough: a toolchain's own, or else the one on PATH."""
+    own = (shutil.which(root / "bin/ccache") for root in toolchain_roots)
+    for program in filter(None, (*own, shutil.which("ccache"))):
+        found = re.search(r"(\d+)\.(\d+)", process.run([program, "--version"]).stdout)
+        if found and (int(found[1]), int(found[2])) >= _OLDEST:
+            return Path(program)
+    return None
+
+
+@dataclass(frozen=True)
+class CompilerCache:
+    """Where compiled passes are kept, and the results of the compilers' trials."""
+
+    folder: Path
+    size: str
+    remote: str | None
+    memo: Memo
+
+    @classmethod
+    def of(cls, settings: Settings) -> "CompilerCache":
+        """Return the one that the settings name. Offline, a server's is left out."""
+        remote = settings.remote_cache or os.environ.get("CCACHE_REMOTE_STORAGE")
+        cache = cls(settings.compiler_cache, settings.compiler_cache_size, remote, settings.memo)
+        return replace(cache, remote=None) if settings.offline and cache.is_on_a_server else cache
+
+    @property
+    def is_on_a_server(self) -> bool:
+        """Whether its remote part can only be reached over the network."""
+        return bool(self.remote and not self.remote.startswith("file:"))
+
+    def variables(self) -> dict[str, str]:
+        """Return the variables that set ccache up for it."""
+        variables = {
+            "CCACHE_DIR": str(self.folder),
+            "CCACHE_MAXSIZE": self.size,
+            # The user's settings are for their own builds.
+            "CCACHE_CONFIGPATH": os.devnull,
+            # The launcher's key covers the compiler, the folder and every file that is read.
+            "CCACHE_COMPILERCHECK": "none",
+            "CCACHE_COMPILERTYPE": "other",
+            "CCACHE_NODIRECT": "1",
+        }
+        if self.remote:
+            variables["CCACHE_REMOTE_STORAGE"] = variables["CCACHE_SECONDARY_STORAGE"] = self.remote
+        return variables

@@ -1,0 +1,239 @@
+"""What a build step sees: variables made here, and only those others that the user allowed."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hipbuild.base import process
+from hipbuild.builder.plan.model import Plan
+from hipbuild.builder.plan.requirements import Resolver
+from hipbuild.builder.steps.gpu_tools import TARGET_LIST
+from hipbuild.builder.steps.isolation import has_network
+from hipbuild.builder.steps.launching import Launcher, path_maps
+from hipbuild.builder.steps.running import run_step
+from hipbuild.builder.steps.workspace import StartedStep, Workspace
+from hipbuild.recipe.model import FETCHED_DIR, CMakeStep, DefiningStep, MakeStep, Step
+from hipbuild.recipe.placeholders import expand
+from hipbuild.rocm.toolchain.model import Toolchain
+from hipbuild.wheelhouse.pinned import Pinned
+
+# 1980-01-01, the earliest time that a zip file can state.
+EPOCH = 315532800
+
+_TARGET_NAMES = ("GPU_TARGETS", "AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES")
+_TARGET_VARIABLES = (*_TARGET_NAMES, "PYTORCH_ROCM_ARCH", "GPU_ARCHS")
+_INCLUDES = "CMAKE_PROJECT_TOP_LEVEL_INCLUDES"
+_KEEP_FLAGS = Path(__file__).with_name("keep_flags.cmake")
+_SEARCH_PATHS = ("PATH", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH", "COMPILER_PATH")
+_HIP_FLAG_LISTS = ("HIPFLAGS", "HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND")
+_FLAG_LISTS = ("CPPFLAGS", "LDFLAGS", *_HIP_FLAG_LISTS)
+
+
+@dataclass
+class BuildOutput:
+    """What the steps have made, apart from the files in the build's prefix."""
+
+    requirements: Pinned = field(default_factory=Pinned)
+    """The build requirements that they came to use."""
+    wheel: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildEnvironment:
+    """Where the steps of one build run, and with what."""
+
+    plan: Plan
+    workspace: Workspace
+    project: Path
+    toolchain: Toolchain | None
+    jobs: int
+    launcher: Launcher | None
+    cuts_network: bool
+    resolver: Resolver
+    output: BuildOutput = field(default_factory=BuildOutput)
+
+    def make_venv(self) -> None:
+        """Make the venv that is first on the steps' PATH."""
+        self.resolver.uv.make_venv(self.workspace / "venv", self.plan.machine.python.executable)
+
+    @property
+    def build_dir(self) -> Path:
+        """CMake's build folder."""
+        return self.workspace / "build"
+
+    @property
+    def prefix(self) -> Path:
+        """The folder that programs are installed into, to be packed."""
+        return self.workspace / "install"
+
+    @property
+    def reaches_network(self) -> bool:
+        """Whether the steps can reach the network."""
+        return not self.cuts_network and has_network()
+
+    @property
+    def python(self) -> Path:
+        """The Python of the build's venv."""
+        return self.workspace / "venv/bin/python"
+
+    @property
+    def site_packages(self) -> Path:
+        """The folder of the packages in the build's venv."""
+        version = self.plan.machine.python.version
+        return self.workspace / "venv/lib/python{}.{}/site-packages".format(*version)
+
+    @property
+    def nominal_prefix(self) -> Path:
+        """The prefix that CMake is told, since projects write it into files. DESTDIR diverts it."""
+        return Path("/opt", self.plan.recipe.name)
+
+    def run(
+        self,
+        title: str,
+        command: process.Command,
+        variables: Mapping[str, str],
+        *,
+        folder: Path | None = None,
+        repeat: Sequence[str] = (),
+    ) -> None:
+        """Run a step's command. `repeat` is how a person would run it again, if not by that."""
+        folder = folder or self.project
+        step = StartedStep(title, tuple(repeat or map(str, command)), dict(variables))
+        self.workspace.steps.append(step)
+        run_step(title, command, folder, variables, self.workspace, cut_network=self.cuts_network)
+
+    @property
+    def placeholders(self) -> dict[str, str]:
+        """The value of each placeholder that a recipe may use."""
+        paths = {
+            "source": self.project,
+            "build": self.build_dir,
+            "prefix": self.prefix,
+            "python": self.python,
+        }
+        if self.toolchain:
+            paths |= {"rocm": self.toolchain.root, "clang": self.toolchain.clang}
+        return {**self.plan.values, **{name: str(path) for name, path in paths.items()}}
+
+    def placeholders_for(self, step: Step) -> dict[str, str]:
+        """Return the placeholders for one step. For make, {clang} leads through the launcher."""
+        # Only CMake can be given a launcher beside the compiler.
+        if self.launcher and self.toolchain and isinstance(step, MakeStep):
+            return self.placeholders | {"clang": str(self.launcher.clang)}
+        return self.placeholders
+
+    def variables(self, step: Step) -> dict[str, str]:
+        """Return a step's variables. The recipe's win over hipbuild's, and those over a user's."""
+        values, machine = self.placeholders_for(step), self.plan.machine
+        layers = [machine.variables, self._for_rocm(), self._for_any_build()]
+        if self.launcher and machine.host:
+            # CMake is given the launcher beside the compiler. Other tools find it in CC and CXX.
+            wrap_host = not isinstance(step, CMakeStep)
+            layers.append(self.launcher.variables(machine.host, wrap_host=wrap_host))
+        layers.append({name: expand(value, values) for name, value in step.env.items()})
+        variables = {"PATH": _users_path(), **machine.python.environment}
+        for layer in layers:
+            for name, value in layer.items():
+                variables[name] = _joined(name, value, variables.get(name))
+        return variables
+
+    def defines(self, step: DefiningStep) -> list[str]:
+        """Return CMake's -D arguments. Flags go by variables: few projects can split them again."""
+        defines = {
+            f"CMAKE_{language}_FLAGS_INIT": shlex.join(path_maps(self.workspace.root, None))
+            for language in ("C", "CXX")
+        }
+        recipes = {name: expand(value, self.placeholders) for name, value in step.define.items()}
+        includes = (str(_KEEP_FLAGS), recipes.pop(_INCLUDES, None))
+        defines[_INCLUDES] = ";".join(filter(None, includes))
+        for name in self.plan.source.further:
+            defines[f"FETCHCONTENT_SOURCE_DIR_{name.upper()}"] = str(
+                self.project / FETCHED_DIR / name
+            )
+        if self.toolchain:
+            variables, clang = self.variables(step), str(self.toolchain.clang)
+            defines |= dict.fromkeys(_TARGET_NAMES, self.plan.values["targets"]) | {
+                "ROCM_PATH": str(self.toolchain.root),
+                "CMAKE_HIP_COMPILER": clang,
+                "CMAKE_HIP_COMPILER_ROCM_ROOT": str(self.toolchain.root),
+                # CMake identifies the compiler without the launcher, from a file that needs none
+                # of HIP's headers. Parsing them would take most of a small project's configuring.
+                "CMAKE_HIP_COMPILER_ID_FLAGS_ALWAYS": "-nogpuinc",
+                # GCC's and clang's link-time formats do not mix. pybind11 turns this on by default.
+                "CMAKE_INTERPROCEDURAL_OPTIMIZATION": "OFF",
+            }
+            if recipes.get("CMAKE_CXX_COMPILER", variables.get("CXX")) == clang:
+                defines["CMAKE_CXX_FLAGS_INIT"] = variables["HIPFLAGS"]
+        return [f"-D{name}={_for_cmake(value)}" for name, value in (defines | recipes).items()]
+
+    @property
+    def _path_maps(self) -> list[str]:
+        return path_maps(self.workspace.root, self.toolchain)
+
+    def _for_rocm(self) -> Mapping[str, str]:
+        if not (self.toolchain and self.plan.machine.host):
+            return {}
+        flags = shlex.join([*self.toolchain.hip_flags(self.plan.machine.host), *self._path_maps])
+        return {
+            **self.toolchain.environment(),
+            **dict.fromkeys(_HIP_FLAG_LISTS, flags),
+            **dict.fromkeys(_TARGET_VARIABLES, self.plan.values["targets"]),
+            "HCC_AMDGPU_TARGET": self.plan.values["targets:comma"],
+            "LDFLAGS": shlex.join(self.toolchain.link_flags()),
+            "PATH": str(self.toolchain.root / "bin"),
+            # Any clang looks here first for the program that tells it what `native` is.
+            "COMPILER_PATH": str(self.workspace / "tools"),
+            "ROCM_TARGET_LST": str(self.workspace / "tools" / TARGET_LIST),
+        }
+
+    def _for_any_build(self) -> Mapping[str, str]:
+        workspace, host = self.workspace, self.plan.machine.host
+        variables = {
+            "PATH": f"{self.python.parent}{os.pathsep}{workspace / 'tools'}",
+            "VIRTUAL_ENV": workspace / "venv",
+            "CMAKE_PREFIX_PATH": self.site_packages,
+            "HOME": None if "HOME" in self.plan.machine.variables else workspace / "home",
+            "TMPDIR": workspace / "tmp",
+            "LC_ALL": "C.UTF-8",
+            "TZ": "UTC",
+            "SOURCE_DATE_EPOCH": EPOCH,
+            "PYTHONHASHSEED": 0,
+            "PYTHONUNBUFFERED": 1,
+            # Projects run git for their version, and must not find a repository above the cache.
+            "GIT_CEILING_DIRECTORIES": workspace.root,
+            "SETUPTOOLS_SCM_PRETEND_VERSION": self.plan.source.supplied_version,
+            "CC": host.cc if host else None,
+            "CXX": host.cxx if host else None,
+            # Not CFLAGS, with which setuptools would drop its own -O3.
+            "CPPFLAGS": shlex.join(self._path_maps),
+            # A project's own ccache would miss some of the files that assembly reads.
+            "CCACHE_DISABLE": 1,
+            "CMAKE_GENERATOR": "Ninja",
+            # CMake 4 refuses projects that ask for less, as many vendored ones do.
+            "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
+            "CMAKE_BUILD_PARALLEL_LEVEL": self.jobs,
+            "MAX_JOBS": self.jobs,
+            "MAKEFLAGS": f"-j{self.jobs}",
+            "SKBUILD_BUILD_DIR": workspace / "wheel-build",
+        }
+        return {name: str(value) for name, value in variables.items() if value is not None}
+
+
+def _for_cmake(value: str) -> str:
+    # CMake drops blanks at a value's end, and then one pair of single quotes around it.
+    return f"'{value}'" if re.fullmatch(r"'.*'|.*\s", value, re.DOTALL) else value
+
+
+def _users_path() -> str:
+    # It has git, make, perl and the host compiler's tools, which a module may provide.
+    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    return os.pathsep.join(folder for folder in folders if folder.startswith("/"))
+
+
+def _joined(name: str, stronger: str, weaker: str | None) -> str:
+    if weaker and name in _SEARCH_PATHS:
+        return f"{stronger}{os.pathsep}{weaker}"
+    return f"{weaker} {stronger}" if weaker and name in _FLAG_LISTS else stronger

@@ -1,0 +1,84 @@
+"""The programs that a project asks for the machine's GPU. In a build they name its targets."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from hipbuild.base import files
+from hipbuild.gpu.targets.catalog import Processor, is_listed, processors
+from hipbuild.gpu.targets.compatibility import members_of
+from hipbuild.gpu.targets.target import Target
+from hipbuild.rocm.toolchain.model import Toolchain
+
+TARGET_LIST = "target.lst"
+"""AMD's own enumerator reads this file, if a variable names it."""
+
+
+def install_gpu_tools(
+    targets: Sequence[Target], folder: Path, toolchain: Toolchain
+) -> dict[Path, Path]:
+    """Write the stand-ins into `folder`, and into the toolchain if that is the build's own view.
+
+    Return the toolchain's files that only a mount can cover, each with its stand-in.
+    """
+    names = "".join(f"{target}\n" for target in targets)
+    answers = dict.fromkeys(("rocm_agent_enumerator", "amdgpu-arch", "offload-arch"), names)
+    answers["rocminfo"] = _rocminfo(targets)
+    (folder / TARGET_LIST).write_text(names)
+    to_cover = {}
+    for name, answer in answers.items():
+        files.write_script(folder / name, f"#!/bin/sh\nprintf %s {shlex.quote(answer)}\n")
+        for path in (toolchain.root / "bin" / name, toolchain.clang.with_name(name)):
+            if toolchain.linked_root:
+                path.unlink(missing_ok=True)
+                path.symlink_to(folder / name)
+            elif path.exists():
+                to_cover[path.resolve()] = folder / name
+    return to_cover
+
+
+def _rocminfo(targets: Sequence[Target]) -> str:
+    """Return a report in rocminfo's layout, with just those facts that a target decides."""
+    agents = [_rows({"Name": "CPU", "Vendor Name": "CPU", "Node": 0, "Device Type": "CPU"})]
+    agents += [_gpu(target, node) for node, target in enumerate(targets, start=1)]
+    lines = ["ROCk module is loaded", "=" * 10, "HSA Agents", "=" * 10]
+    for number, rows in enumerate(agents, start=1):
+        lines += ["*" * 7, f"Agent {number}", "*" * 7, *rows]
+    return "".join(f"{line:<24}\n" for line in [*lines, "*** Done ***"])
+
+
+def _gpu(target: Target, node: int) -> list[str]:
+    family = members_of(target) if is_listed(target.processor) else []
+    # Generic code must fit the smallest of its family.
+    entry = min((processors()[name] for name in family), key=lambda e: e.lds_kb, default=None)
+    product = entry.products[0] if entry and entry.products else target.processor
+    identity = {"Name": target.processor, "Marketing Name": f"AMD {product}", "Vendor Name": "AMD"}
+    role = {"Feature": "KERNEL_DISPATCH", "Node": node, "Device Type": "GPU"}
+    isa = _rows({"Name": f"amdgcn-amd-amdhsa--{target}"}, depth=3)
+    return [
+        *_rows(identity | role),
+        *(_limits(entry) if entry else ()),
+        "  ISA Info:",
+        "    ISA 1",
+        *isa,
+    ]
+
+
+def _limits(entry: Processor) -> list[str]:
+    waves = entry.waves * entry.simds
+    sizes = {
+        "Wavefront Size": entry.wavefront,
+        "Workgroup Max Size": 1024,
+        "Max Waves Per CU": waves,
+        "Max Work-item Per CU": waves * entry.wavefront,
+    }
+    lds = {"Segment": "GROUP", "Size": f"{entry.lds_kb}({entry.lds_kb:#x}) KB"}
+    return [
+        *_rows({"SIMDs per CU": entry.simds}),
+        *_rows({name: f"{size}({size:#x})" for name, size in sizes.items()}),
+        *("  Pool Info:", "    Pool 1", *_rows(lds, depth=3)),
+    ]
+
+
+def _rows(facts: Mapping[str, object], depth: int = 1) -> list[str]:
+    return [f"{'  ' * depth}{f'{name}:':<25}{value!s:<35}" for name, value in facts.items()]

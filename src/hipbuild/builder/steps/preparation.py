@@ -1,0 +1,164 @@
+"""Make the environment that a build's steps run in: its toolchain and its launcher."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from hipbuild.base import events, files
+from hipbuild.base.records import digest_of
+from hipbuild.builder.plan.model import Plan
+from hipbuild.builder.plan.requirements import Resolver
+from hipbuild.builder.steps.baseline import note_source_files
+from hipbuild.builder.steps.budget import Budget
+from hipbuild.builder.steps.ccache import CompilerCache, find_ccache
+from hipbuild.builder.steps.environment import BuildEnvironment
+from hipbuild.builder.steps.gpu_tools import install_gpu_tools
+from hipbuild.builder.steps.isolation import arrange_mounts, can_cut_network
+from hipbuild.builder.steps.launcher_trial import fault_of_splitting
+from hipbuild.builder.steps.launching import Launcher, path_maps
+from hipbuild.builder.steps.workspace import Workspace
+from hipbuild.rocm.toolchain.candidate import Candidate
+from hipbuild.rocm.toolchain.model import Toolchain
+from hipbuild.rocm.toolchain.trial import try_kernel
+from hipbuild.wheelhouse.inputs import PACKAGING_REVISION
+
+
+def set_up(
+    plan: Plan,
+    workspace: Workspace,
+    project: Path,
+    *,
+    rocm: Candidate | None,
+    resolver: Resolver,
+    cache: CompilerCache,
+    budget: Budget | None,
+) -> BuildEnvironment:
+    """Provide the toolchain and the launcher. With no `budget`, nothing is to be compiled."""
+    note_source_files(workspace.root)
+    machine, toolchain, launcher = plan.machine, None, None
+    other_rocm: list[str] = []
+    if rocm and machine.host:
+        try_kernel(rocm.provide(()), machine.host, plan.targets, machine.variables, cache.memo)
+        toolchain = rocm.view(plan.recipe.requires.components, workspace.plain_root / "toolchain")
+        toolchain.configure_own_clang(machine.host, path_maps(workspace.root, toolchain))
+        stand_ins = install_gpu_tools(plan.targets, workspace / "tools", toolchain)
+        other_rocm = arrange_mounts(workspace, toolchain, stand_ins, imports_torch=bool(plan.torch))
+    if budget:
+        launcher = _launcher_for(plan, workspace, project, toolchain, cache, budget, other_rocm)
+    if launcher and toolchain:  # AMD's names for its clang.
+        for name in ("clang", "clang++"):
+            (workspace / f"tools/amd{name}").symlink_to(launcher.clang.with_name(name))
+    needs_network = machine.allows_network or (machine.has_launcher and cache.is_on_a_server)
+    return BuildEnvironment(
+        plan=plan,
+        workspace=workspace,
+        project=project,
+        toolchain=toolchain,
+        resolver=resolver,
+        jobs=budget.jobs if budget else 1,
+        cuts_network=not needs_network and can_cut_network(),
+        launcher=launcher,
+    )
+
+
+def _launcher_for(
+    plan: Plan,
+    workspace: Workspace,
+    project: Path,
+    toolchain: Toolchain | None,
+    cache: CompilerCache,
+    budget: Budget,
+    other_rocm: list[str],
+) -> Launcher | None:
+    if not (plan.machine.has_launcher and plan.machine.host):
+        return None
+    ccache = find_ccache([toolchain.root] if toolchain else [])
+    if toolchain and not ccache:
+        events.note("no ccache 4.4 or later is on PATH, so no compiled code is kept or shared")
+    python_folders = {"python": plan.machine.python.include_dir}
+    if plan.torch:
+        python_folders["torch"] = plan.torch.folder
+    install = partial(
+        Launcher.install,
+        host=plan.machine.host,
+        toolchain=toolchain,
+        outside=python_folders | _rocm_folder(toolchain),
+        compress=plan.compresses,
+        ccache=str(ccache) if ccache else None,
+        pool=str(budget.pool),
+    )
+    with files.locked(budget.pool / "trial", None):
+        # A trial that has failed is not repeated in this run.
+        failed = budget.pool / f"trial-failed-{digest_of(_compiler_identity(plan))}"
+        split = bool(toolchain and not failed.exists())
+        if toolchain and split and not _may_split(install, plan, toolchain, ccache, cache):
+            split = False
+            failed.touch()
+    maps = (f"-ffile-prefix-map={path}={name}" for name, path in python_folders.items())
+    return install(
+        workspace.root,
+        plain_name=workspace.plain_root,
+        salt=_compiler_identity(plan),
+        flags=[*path_maps(workspace.root, toolchain), *maps],
+        split=split,
+        other_rocm=other_rocm,
+        headers=[_header(project, name) for name in plan.recipe.precompile],
+        ccache_variables=cache.variables() | {"CCACHE_TEMPDIR": str(workspace / "tmp")},
+    )
+
+
+def _may_split(
+    install: Callable[..., Launcher],
+    plan: Plan,
+    toolchain: Toolchain,
+    ccache: Path | None,
+    cache: CompilerCache,
+) -> bool:
+    # Only a passed trial is remembered.
+    assert plan.machine.host
+    real_ccache = ccache.resolve() if ccache else None
+    question = ("launcher", _compiler_identity(plan), real_ccache, plan.compresses)
+    if cache.memo.get(*question):
+        return True
+
+    def for_trial(folder: Path) -> Launcher:
+        own = replace(cache, folder=folder / "cache", remote=None).variables()
+        own["CCACHE_TEMPDIR"] = str(folder / "tmp")
+        headers = [str(folder / "first.h")]
+        return install(
+            folder,
+            plain_name=folder,
+            salt=None,
+            flags=[],
+            split=True,
+            headers=headers,
+            ccache_variables=own,
+        )
+
+    if fault := fault_of_splitting(for_trial, toolchain.hip_flags(plan.machine.host)):
+        events.note(f"with this toolchain, HIP files are compiled whole: {fault}")
+    else:
+        cache.memo.put(*question, answer="passed")
+    return not fault
+
+
+def _compiler_identity(plan: Plan) -> object:
+    """Return what decides a pass besides its flags and the files that it reads."""
+    rocm = plan.machine.rocm.identity if plan.machine.rocm else {}
+    components = plan.recipe.requires.components
+    compiler = {part: identity for part, identity in rocm.items() if part not in components}
+    return [PACKAGING_REVISION, plan.machine.image, compiler]
+
+
+def _rocm_folder(toolchain: Toolchain | None) -> dict[str, Path]:
+    if not toolchain:
+        return {}
+    root = toolchain.linked_root or toolchain.root
+    return {} if root == Path("/usr") else {"rocm": root}
+
+
+def _header(project: Path, name: str) -> str:
+    if not (project / name).is_file():
+        events.warn(f"the source has no {name} to precompile")
+    return str((project / name).resolve())

@@ -1,0 +1,1 @@
+"""Checks that run the artifact's code on a GPU."""

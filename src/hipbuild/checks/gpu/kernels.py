@@ -1,0 +1,149 @@
+"""The checks that run on one GPU.
+
+The probe comes first, as the control. A failure is decisive only if it is positive evidence against
+the build, and is the same on every GPU of that kind that passed the probe.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from hipbuild.checks.artifact import OpenArtifact
+from hipbuild.checks.gpu.discovery import Gpu, Seat, printed
+from hipbuild.checks.loading.context import Loading
+from hipbuild.checks.loading.libraries import check_libraries
+from hipbuild.checks.loading.load import check_load
+from hipbuild.checks.ran import Ran
+from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check, has_failed
+from hipbuild.gpu.binaries.bundle import SPIRV
+from hipbuild.gpu.targets.compatibility import code_for
+from hipbuild.gpu.targets.target import Target
+from hipbuild.rocm.runtime.model import Runtime
+from hipbuild.rocm.runtime.rccl import rccl_gap
+from hipbuild.rocm.runtime.rocblas import ROCBLAS, rocblas_gaps, rocblas_processors, uses_rocblas
+
+# hipGetErrorString's text for the errors that are about the code, and not about the machine.
+_CODE_ERRORS = (
+    "no kernel image is available",
+    "device kernel image is invalid",
+    "invalid kernel file",
+    "named symbol not found",
+)
+
+
+@dataclass(frozen=True)
+class GpuTrial:
+    """What a check is given if it needs a GPU."""
+
+    loading: Loading
+    """Its earlier results are those on this GPU."""
+    probe: OpenArtifact
+    runtime: Runtime
+    seat: Seat
+    hip: tuple[int, int]
+    """The version of the runtime."""
+    found: list[Gpu]
+    """The probe adds what it learns of the GPU."""
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no further check can run on this GPU."""
+        reasons = {PROBE: "the probe failed there", GPU_CODE: "its code does not load there"}
+        unpassed = (check.name for check in self.loading.earlier if check.status != "passed")
+        return next((reasons[name] for name in unpassed if name in reasons), None)
+
+    @property
+    def is_fair(self) -> bool:
+        """Whether nothing but the artifact could explain a failure on this GPU."""
+        return not (self.seat.override or has_failed(GEMM, self.loading.earlier))
+
+    def run_probe(self, step: str, *arguments: Path) -> Ran:
+        """Run one step of the probe on this GPU."""
+        machine = self.loading.machine
+        command: list[str | Path] = [machine.python, "-m", "hip_probe", step, "0", *arguments]
+        variables = self.seat.variables(machine) | machine.python_path(self.probe.root)
+        needed = self.probe.needs.of("rocm")
+        return machine.run(command, variables, under=self.runtime, needed=needed)
+
+
+def check_probe(trial: GpuTrial) -> Check:
+    """Run kernels with known answers, to see that the GPU and its runtime work.
+
+    They cover arithmetic, shared memory and a wavefront reduction. The answers must be exact.
+    """
+    ran = trial.run_probe("self-test")
+    detail = ran.detail
+    if gpu := printed(ran, Gpu):
+        trial.found.append(msgspec.structs.replace(gpu, index=trial.seat.index))
+        detail = (
+            f"{gpu.name}, {gpu.target}, {gpu.compute_units} compute units, "
+            f"wavefront {gpu.wavefront_size}, {gpu.memory_bytes / 2**30:.0f} GiB: {detail}"
+        )
+    return Check(PROBE, ran.status, detail, str(trial.seat.target))
+
+
+def check_gemm(trial: GpuTrial) -> Check:
+    """Multiply two matrices with `rocblas_sgemm`, if rocBLAS has kernels for the GPU."""
+    runtime, processor, target = trial.runtime, trial.seat.gpu.processor, str(trial.seat.target)
+    library, served = runtime.find(ROCBLAS), rocblas_processors(runtime)
+    if not library or (served and processor not in served):
+        lack = f"no rocBLAS kernels for {processor}" if library else "no rocBLAS"
+        return Check(GEMM, "not-run", f"{lack} can be seen in {runtime}", target)
+    ran = trial.run_probe("gemm", library)
+    return Check(GEMM, ran.status, ran.detail, target)
+
+
+def check_gpu_code(trial: GpuTrial) -> Check:
+    """Have the runtime load each bundle on the GPU, and look up each kernel.
+
+    None is launched. Only the runtime's refusal withdraws the build; a crash or a timeout holds it.
+    """
+    artifact, target = trial.loading.artifact, str(trial.seat.target)
+    plan = trial.loading.machine.new_folder() / "bundles.json"
+    bundles = list(_bundles_for(trial.seat.gpu, artifact))
+    plan.write_text(json.dumps({"root": str(artifact.root), "bundles": bundles}))
+    ran = trial.run_probe("load", plan)
+    decisive = _is_evidence(ran, trial.hip, artifact.build.hip if artifact.build else None)
+    return Check(GPU_CODE, ran.status, ran.detail, target, decisive=decisive)
+
+
+def _is_evidence(load: Ran, runtime: tuple[int, int], built_with: tuple[int, int] | None) -> bool:
+    """Return whether the outcome of loading the code says something about the build."""
+    if built_with and runtime[0] != built_with[0]:
+        return False  # The build is not meant for this runtime.
+    if load.status == "passed":
+        return True
+    if built_with and runtime < built_with:
+        return False  # An older runtime may refuse valid code.
+    return load.exit_status == 1 and any(error in load.detail for error in _CODE_ERRORS)
+
+
+def what_the_machine_lacks(trial: GpuTrial) -> str | None:
+    """Return why the recipe's own checks cannot run on this GPU's machine, if they cannot."""
+    artifact = trial.loading.artifact
+    if uses_rocblas(artifact.needs.libraries):
+        for gap in rocblas_gaps(trial.runtime, [trial.seat.gpu]):
+            return gap
+    if no_rccl := rccl_gap(artifact.needs, trial.runtime, [trial.seat.gpu]):
+        return no_rccl
+    libraries = check_libraries(trial.loading)
+    if artifact.linked and libraries.status != "passed":
+        return libraries.detail
+    load = check_load(trial.loading)
+    return load.detail if load.status == "failed" or load.transient else None
+
+
+def _bundles_for(gpu: Target, artifact: OpenArtifact) -> Iterator[dict[str, object]]:
+    # The runtime is given each bundle whole, so that it chooses the code by its own rules.
+    for binary in artifact.in_use:
+        registered = () if binary.is_loose else binary.bundles
+        for bundle in (*binary.bundles, *binary.embedded):
+            chosen = code_for(gpu, bundle.targets)[:1]
+            if chosen or SPIRV in bundle.targets or bundle in registered:
+                objects = [code for code in bundle.code_objects if code.target in chosen]
+                kernels = [kernel.name for code in objects for kernel in code.kernels]
+                place = {"file": binary.name, "offset": bundle.offset, "size": bundle.size}
+                yield {**place, "kernels": kernels}

@@ -1,0 +1,125 @@
+"""Which of a wheel's libraries are extension modules, and has each its init function?
+
+This only reads, so it serves for any Python. A library that is opened with ctypes or by torch may
+be named like a module, and is none.
+"""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import resolve_name
+from pathlib import Path, PurePosixPath
+
+from hipbuild.base.wording import listed
+from hipbuild.checks.artifact import OpenArtifact
+from hipbuild.gpu.binaries.binary import Binary
+from hipbuild.gpu.binaries.tables import read_symbols
+
+# No folder of a package has a dot in its name.
+_MODULE_FILE = re.compile(r"(?P<path>[^.]+)(\.(?P<tag>abi3[\w-]*|cpython-[\w-]+))?\.so")
+# Also as C++ spells it, where `extern "C"` is missing.
+_INIT_FUNCTION = re.compile(r"(_Z\d+)?(PyInit|PyModExport)U?_")
+_CREATES_A_MODULE = {"PyModule_Create2", "PyModuleDef_Init"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Module:
+    """An extension module of a wheel."""
+
+    name: str
+    binary: Binary
+    tag: str | None
+    """As in abi3 or cpython-312-x86_64-linux-gnu."""
+    fault: str | None
+    """Why no Python can import it."""
+
+
+def find_modules(artifact: OpenArtifact) -> list[Module]:
+    """Return the extension modules of a wheel, also those whose init function is wrong."""
+    modules = []
+    for binary in artifact.in_use if artifact.wheel else ():
+        file = _MODULE_FILE.fullmatch(binary.name)
+        if not (file and binary.linkage):
+            continue
+        name = file["path"].removesuffix("/__init__").replace("/", ".")
+        wanted = _init_functions_of(name)
+        fault = None
+        if _init_functions_in(artifact, binary).isdisjoint(wanted):
+            if not _is_meant_as_module(artifact, binary, name, has_tag=bool(file["tag"])):
+                continue
+            others = listed(sorted(_own_init_functions(artifact, binary))) or "none"
+            fault = f"{binary.name} does not export {wanted[0]} (its init functions: {others})"
+        modules.append(Module(name=name, binary=binary, tag=file["tag"], fault=fault))
+    return modules
+
+
+def _init_functions_of(module: str) -> list[str]:
+    # The names are those of PEP 489 and PEP 793.
+    last = module.rpartition(".")[2]
+    ending = f"_{last}" if last.isascii() else f"U_{last.encode('punycode').decode()}"
+    return [f"{kind}{ending}".replace("-", "_") for kind in ("PyInit", "PyModExport")]
+
+
+def _symbols(artifact: OpenArtifact, binary: Binary, *, defined: bool) -> set[str]:
+    symbols = read_symbols(artifact.root / binary.name)
+    return {s.name.decode(errors="replace") for s in symbols if bool(s.section) == defined}
+
+
+def _own_init_functions(artifact: OpenArtifact, binary: Binary) -> set[str]:
+    return set(filter(_INIT_FUNCTION.match, _symbols(artifact, binary, defined=True)))
+
+
+def _init_functions_in(artifact: OpenArtifact, binary: Binary) -> set[str]:
+    # Python also finds the function in a library that the module links.
+    found = _own_init_functions(artifact, binary)
+    if binary.linkage and not found:
+        for other in artifact.in_use:
+            if other.linkage and PurePosixPath(other.name).name in binary.linkage.needed:
+                found |= _own_init_functions(artifact, other)
+    return found
+
+
+def _is_meant_as_module(
+    artifact: OpenArtifact, binary: Binary, name: str, *, has_tag: bool
+) -> bool:
+    file_name = PurePosixPath(binary.name).name
+    if file_name.startswith("__init__."):
+        return True
+    if has_tag and _is_imported(name, artifact.root):
+        return True
+    is_linked = any(b.linkage and file_name in b.linkage.needed for b in artifact.in_use)
+    if is_linked or binary not in artifact.linked or (file_name.startswith("lib") and not has_tag):
+        return False
+    makes_module = not _CREATES_A_MODULE.isdisjoint(_symbols(artifact, binary, defined=False))
+    return makes_module or bool(_own_init_functions(artifact, binary))
+
+
+def _is_imported(module: str, root: Path) -> bool:
+    """Tell whether a Python file of the wheel imports it, under no `if` or `try`."""
+    last = module.rpartition(".")[2]
+    for path in filter(Path.is_file, root.rglob("*.py")):
+        source = path.read_text(encoding="utf-8-sig", errors="replace")
+        if last in source:
+            package = ".".join(path.relative_to(root).parent.parts)
+            # The file may be for another Python, or no part of a package.
+            with suppress(SyntaxError, ValueError, ImportError):
+                if module in _imports_of(source, package):
+                    return True
+    return False
+
+
+def _imports_of(source: str, package: str) -> Iterator[str]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        statements = ast.parse(source).body
+    for statement in statements:
+        if isinstance(statement, ast.Import):
+            yield from (alias.name for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom):
+            dots = "." * statement.level
+            origin = resolve_name(f"{dots}{statement.module or ''}", package)
+            yield origin
+            yield from (f"{origin}.{alias.name}" for alias in statement.names)

@@ -1,0 +1,81 @@
+"""Check that every kernel and device variable that the host code needs exists for every target.
+
+A kernel or a variable under `#if` for one processor, or a template that no file instantiates,
+compiles and links. It fails only when it is used.
+"""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from hipbuild.base.wording import counted, listed
+from hipbuild.checks.artifact import Reading, matches_any
+from hipbuild.checks.result import Check, verdict
+from hipbuild.gpu.binaries.binary import Binary
+from hipbuild.gpu.binaries.bundle import SPIRV, Bundle
+from hipbuild.gpu.binaries.device_symbols import exported_symbols
+from hipbuild.gpu.binaries.host_kernels import HostKernels
+from hipbuild.gpu.targets.target import Target
+
+
+def check_kernels(reading: Reading) -> Check:
+    """Check that each kernel and variable that the host code uses has code for every target.
+
+    A kernel, or a `__device__`, `__constant__` or `__managed__` variable, must be in the device
+    code of the source file that registers it. A kernel that is launched must be defined in some
+    file. A static or template variable is exempt if the host is not seen to use it.
+    """
+    artifact = reading.artifact
+    hosts = [
+        (binary, artifact.host_kernels(binary))
+        for binary in artifact.in_use
+        if not (binary.is_loose or binary.fault)
+    ]
+    optional = artifact.promises.optional_kernels if artifact.promises else ()
+    stubs = {stub for _, host in hosts for stub in host.defined_stubs}
+    faults, unread = [], []
+    counts: Counter[str] = Counter()
+    for binary, host in hosts:
+        undefined = sorted(host.undefined_stubs - stubs)
+        # Someone else's object file or static library may be one part of a later link.
+        if undefined and (binary.linkage or artifact.build):
+            faults.append(f"{binary.name} launches what no file defines: {listed(undefined)}")
+        if host.registered and not binary.targets - {SPIRV}:
+            unread.append(binary.name)
+            continue
+        if not host.is_fully_read:
+            unread.append(binary.name)
+        required = {name for name in host.registered if not matches_any(name, optional)}
+        counts.update("variable" if name in host.variables else "kernel" for name in required)
+        for target, missing in sorted(_missing(artifact.root / binary.name, binary, host).items()):
+            if lost := sorted(missing & required):
+                faults.append(f"{binary.name} has no {target} code for {listed(lost)}")
+    if unread and not faults:
+        return Check("kernels", "not-run", f"the kernels of {listed(unread)} cannot be told")
+    if not (counts or faults):
+        return Check("kernels", "not-run", "no host code registers a kernel")
+    found = " and ".join(counted(count, noun) for noun, count in sorted(counts.items()))
+    return verdict("kernels", faults, f"{found}, each there for every target")
+
+
+def _missing(path: Path, binary: Binary, host: HostKernels) -> dict[Target, set[str]]:
+    # The runtime looks for a name only in the bundle that it is registered with.
+    missing: dict[Target, set[str]] = defaultdict(set)
+    holders: Counter[str] = Counter()
+    for bundle in binary.bundles:
+        held = _names_in(path, bundle, host)
+        # A bundle that has a name for one target is taken to be one of those that need it.
+        guessed = host.unplaced.keys() & set().union(*held.values())
+        holders.update(guessed)
+        for target, names in held.items():
+            missing[target] |= (host.placed.get(bundle.offset, set()) | guessed) - names
+    too_few = set(host.unplaced - holders)
+    return {target: missing[target] | too_few for target in binary.targets - {SPIRV}}
+
+
+def _names_in(path: Path, bundle: Bundle, host: HostKernels) -> dict[Target, set[str]]:
+    """Return the bundle's kernels, and those of the host's variables that it defines."""
+    names = {code.target: {kernel.name for kernel in code.kernels} for code in bundle.code_objects}
+    if host.variables & host.placed.get(bundle.offset, set()).union(host.unplaced):
+        for target, symbols in exported_symbols(path, bundle).items():
+            names[target] |= symbols & host.variables
+    return names

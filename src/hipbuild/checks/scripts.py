@@ -1,0 +1,144 @@
+"""Run a recipe's own check: a script that can import the artifact, or one of its programs.
+
+A failure is decisive only if the check reports a wrong answer: a script calls `sys.exit` or fails
+an assertion, or the output has another value than the recipe expects.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from hipbuild.base.wording import listed
+from hipbuild.checks.loading.context import FOR_ANOTHER_PYTHON, Loading
+from hipbuild.checks.ran import Ran, cleaned_output
+from hipbuild.checks.reading.device_code import judge_targets
+from hipbuild.checks.result import Check
+from hipbuild.gpu.binaries.scan import scan_folder
+from hipbuild.gpu.targets.target import Target
+from hipbuild.recipe.scripts import CheckScript
+from hipbuild.rocm.runtime.model import Runtime
+
+# Printed by remote/run_check.py.
+_VERDICT = "hipbuild-verdict\n"
+# A higher status passes on how a shell or a child process died.
+_WRONG_ANSWERS = set(range(1, 126)) - {77}
+# RCCL stops without it on gfx942 and gfx950, if their firmware is old or cannot be read.
+_FOR_RCCL = {"HSA_NO_SCRATCH_RECLAIM": "1"}
+# Inside an srun step, Open MPI 3 and 4 abort without Slurm's PMI. A check is a single process.
+_FOR_MPI = {"SLURM_STEP_ID": None}
+_IMPORTS_TORCH = re.compile(r"(import|from) .*\btorch\b")
+_TORCH_CONTROL = """\
+import torch
+assert torch.version.hip, "it is not built for ROCm"
+torch.ones(8, device="cuda").sum().item()
+"""
+
+
+def run_own_check(
+    loading: Loading, script: CheckScript, target: Target | None, variables: Mapping[str, str]
+) -> Check:
+    """Run one of the recipe's checks, for a target if it takes one."""
+    check = _OwnCheck(loading, script, target, {**_FOR_RCCL, **_FOR_MPI, **variables}).result()
+    detail = cleaned_output(check.detail).replace(f"{loading.artifact.root}/", "")
+    return msgspec.structs.replace(check, detail=detail, target=str(target) if target else None)
+
+
+@dataclass(frozen=True)
+class _OwnCheck:
+    loading: Loading
+    script: CheckScript
+    target: Target | None
+    variables: Mapping[str, str | None]
+
+    def result(self) -> Check:
+        script = self.script
+        if not self.loading.suits_python:
+            return Check(script.name, "not-run", FOR_ANOTHER_PYTHON)
+        if modules := ", ".join(script.imports):
+            imported = self._run_control(f"import {modules}")
+            if imported.status != "passed":
+                reason = f"it needs {modules} in this Python: {imported.detail}"
+                return Check(script.name, "not-run", reason, transient=imported.was_interrupted)
+
+        directory = self.loading.machine.new_folder()
+        check = judge_own_check(script, self._run(directory))
+        if check.status == "passed" and script.writes_code and self.target:
+            return _judge_written_code(script.name, directory, self.target)
+        uses_torch = "torch" in script.imports or _IMPORTS_TORCH.search(script.text)
+        if check.status == "failed" and script.runs == "per-gpu" and uses_torch:
+            return _given_torch_control(check, self._run_control(_TORCH_CONTROL))
+        return check
+
+    def _run_control(self, code: str) -> Ran:
+        # It needs a process of its own: HIP crashes when torch has no code for the GPU.
+        machine = self.loading.machine
+        return machine.run([str(machine.python), "-c", code], self.variables, under=self._runtime)
+
+    def _run(self, directory: Path) -> Ran:
+        machine, artifact, script = self.loading.machine, self.loading.artifact, self.script
+        root = artifact.root
+        command: list[str | Path]
+        if script.command:
+            program = root / script.command[0]
+            # Under a private loader a program cannot find its own path, and looks around itself.
+            command, directory = [program, *script.command[1:]], program.parent
+        else:
+            file = machine.new_folder() / "check.py"
+            file.write_text(script.text, encoding="utf-8")
+            arguments = [str(self.target)] if self.target else []
+            command = [*machine.script("run_check.py"), file, *arguments]
+        return machine.run(
+            command,
+            {**self.variables, **machine.python_path(root), "HIPBUILD_ARTIFACT": str(root)},
+            under=self._runtime,
+            # torch loads its own ROCm, and a second copy in the process would break it.
+            needed=[] if "torch" in script.imports else artifact.needs.of("rocm"),
+            folder=directory if directory.is_dir() else root,
+        )
+
+    @property
+    def _runtime(self) -> Runtime | None:
+        wanted = self.script.runs == "per-gpu" or self.loading.artifact.needs.of("rocm")
+        return self.loading.environment.loads_under if wanted else None
+
+
+def judge_own_check(script: CheckScript, ran: Ran) -> Check:
+    """Return the result of a check that has ended in this way."""
+    is_wrong = _VERDICT in ran.stdout and ran.exit_status in _WRONG_ANSWERS
+    ran = replace(ran, stdout=ran.stdout.replace(_VERDICT, ""))
+    output = f"{ran.stdout}\n{ran.stderr}"
+    found = re.search(script.find, output, re.MULTILINE) if script.find else None
+    if found and script.expect is not None and found[1] != script.expect:
+        return Check(script.name, "failed", found[0].strip(), decisive=True)
+    if ran.status != "passed":
+        return Check(script.name, ran.status, ran.detail, decisive=is_wrong)
+    if script.find and not found:
+        detail = f"its output does not match `{script.find}`, and ends with: {ran.detail}"
+        return Check(script.name, "failed", detail)
+    return Check(script.name, "passed", found[0].strip() if found else ran.detail, decisive=True)
+
+
+def _given_torch_control(failure: Check, control: Ran) -> Check:
+    """Return what a failure means, given whether torch can use the GPU without the artifact."""
+    if control.status == "passed":
+        return failure
+    reason = f"torch itself cannot use the GPU: {control.detail}"
+    if failure.decisive:  # The script may use torch only on the CPU, so this must not pass.
+        return Check(failure.name, "failed", f"{failure.detail}; but {reason}")
+    return Check(failure.name, "not-run", reason, transient=True)
+
+
+def _judge_written_code(name: str, directory: Path, target: Target) -> Check:
+    binaries = [binary for binary in scan_folder(directory) if binary.is_loose or binary.fault]
+    kernels = {k.name for binary in binaries for code in binary.code_objects for k in code.kernels}
+    # A compiler that is given a processor leaves its features open, and that code is compatible.
+    targets = judge_targets(binaries, [Target(target.processor)])
+    if targets.status == "failed":
+        return Check(name, "failed", targets.detail)
+    if not kernels:
+        return Check(name, "failed", "it wrote no code object with a kernel")
+    detail = f"{target.processor} code for {listed(sorted(kernels))}"
+    return Check(name, "passed", detail, decisive=True)

@@ -1,0 +1,1 @@
+"""GPU architectures, and readers for the binaries that contain their code."""

@@ -1,0 +1,20 @@
+"""The `ar` format, of static libraries and Debian packages."""
+
+from collections.abc import Iterator
+
+from hipbuild.gpu.binaries.window import MalformedError, Window
+
+MAGIC = b"!<arch>\n"
+_HEADER_SIZE = 60
+
+
+def members(archive: Window) -> Iterator[tuple[str, Window]]:
+    """Yield the name and the content of each member."""
+    offset = len(MAGIC)
+    while header := archive.peek(offset, _HEADER_SIZE):
+        size = header[48:58].strip()
+        if not (header.endswith(b"`\n") and size.isdigit()):
+            raise MalformedError("an archive member has a damaged header")
+        offset += _HEADER_SIZE
+        yield header[:16].decode(errors="replace").rstrip(" /"), archive.part(offset, int(size))
+        offset += int(size) + int(size) % 2

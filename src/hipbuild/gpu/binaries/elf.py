@@ -1,0 +1,181 @@
+"""What a host ELF file needs from the system, and where its device code lies."""
+
+import itertools
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, cast
+
+from elftools.elf.dynamic import DynamicSection
+from elftools.elf.elffile import ELFFile
+from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
+from elftools.elf.sections import Section, SymbolTableSection
+
+from hipbuild.gpu.binaries.code_object import ELF_MAGIC, HEADER_SIZE, is_code_object
+from hipbuild.gpu.binaries.window import MalformedError, Window, open_window
+
+# A damaged list of versions can be a loop.
+_MOST_VERSIONS = 5000
+_DF_1_PIE = 0x08000000
+# A symbol's binding and type, and its section.
+_SYMBOL = struct.Struct("<4xBxH16x")
+_UNDEFINED, _GLOBAL, _WEAK = 0, 1, 2
+_EXECUTABLE = 4
+_FATBIN = ".hip_fatbin"
+# Where an object file has bitcode for a later link.
+_UNLINKED = ("__CLANG_OFFLOAD_BUNDLE__", ".llvm.offloading")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linkage:
+    """What a dynamically linked file tells the loader."""
+
+    soname: str | None
+    needed: tuple[str, ...]
+    search_path: tuple[str, ...]
+    """The entries of RUNPATH and RPATH, empty ones included."""
+    symbol_versions: tuple[str, ...]
+    """Those that it needs, as in GLIBC_2.34."""
+    own_versions: tuple[str, ...]
+    interpreter: str | None
+    """The loader that a program names."""
+    is_static_program: bool
+    cpu: str
+    has_external_code: bool
+    """Its device code is in separate kpack files. patchelf corrupts such a library."""
+
+
+@dataclass(frozen=True)
+class HostFile:
+    """The parts of an ELF file for the host."""
+
+    linkage: Linkage | None
+    registered: Sequence[Window] = ()
+    """The sections with the bundles that its host code registers with HIP."""
+    data: Sequence[Window] = ()
+    """The other sections that could hold device code."""
+    has_unlinked_code: bool = False
+
+
+@dataclass
+class _WindowFile:
+    """What pyelftools needs of a file."""
+
+    window: Window
+    position: int = 0
+
+    def read(self, size: int) -> bytes:
+        data = self.window.peek(self.position, size)
+        self.position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.position = offset + (0, self.position, self.window.size)[whence]
+        return self.position
+
+    def tell(self) -> int:
+        return self.position
+
+
+@contextmanager
+def parsed(window: Window) -> Iterator[ELFFile]:
+    """Open an ELF file with pyelftools. Any damage is a `MalformedError`."""
+    try:
+        yield ELFFile(cast("IO[bytes]", _WindowFile(window)))
+    except (MalformedError, OSError):
+        raise
+    except Exception as error:  # On damaged input pyelftools raises nearly every kind.
+        raise MalformedError(f"it is not a valid ELF file: {error}") from error
+
+
+def contents_of(section: Section, window: Window) -> Window:
+    """Return the part of the file that a section takes up."""
+    return window.part(section["sh_offset"], section["sh_size"])
+
+
+def read_host_file(window: Window) -> HostFile:
+    """Read a file's linkage, and find its sections."""
+    with parsed(window) as elf:
+        sections = list(elf.iter_sections())
+        linkage = _linkage(elf, {section.name: section for section in sections}, window)
+        if linkage and linkage.has_external_code:
+            return HostFile(linkage)
+        filled = [section for section in sections if section["sh_type"] == "SHT_PROGBITS"]
+        return HostFile(
+            linkage,
+            registered=[contents_of(each, window) for each in filled if each.name == _FATBIN],
+            data=[contents_of(each, window) for each in filled if _holds_data(each)],
+            has_unlinked_code=any(section.name.startswith(_UNLINKED) for section in sections),
+        )
+
+
+def _holds_data(section: Section) -> bool:
+    is_instructions = section["sh_flags"] & _EXECUTABLE
+    return not (is_instructions or section.name.startswith((_FATBIN, ".debug_", ".eh_frame")))
+
+
+def read_linkage(path: Path) -> Linkage | None:
+    """Return a file's linkage, or None unless it is dynamically linked and for the host."""
+    with open_window(path) as window:
+        header = window.peek(0, HEADER_SIZE)
+        if not header.startswith(ELF_MAGIC) or is_code_object(header):
+            return None
+        return read_host_file(window).linkage
+
+
+def imported_symbols(library: Path) -> list[str]:
+    """Return the symbols that a dynamically linked file leaves for others to define."""
+    with open_window(library) as window, parsed(window) as elf:
+        table = elf.get_section_by_name(".dynsym")
+        symbols = table.iter_symbols() if isinstance(table, SymbolTableSection) else ()
+        return [symbol.name for symbol in symbols if symbol["st_shndx"] == "SHN_UNDEF"]
+
+
+def weaken_undefined_symbols(library: Path) -> None:
+    """Mark each symbol that a 64-bit library imports as weak. The file is changed in place."""
+    with open_window(library) as window, parsed(window) as elf:
+        table = contents_of(next(elf.iter_sections("SHT_DYNSYM")), window)
+        symbols = table.take(0, table.size)
+    with library.open("r+b") as file:
+        for number, (kind, section) in enumerate(_SYMBOL.iter_unpack(symbols)):
+            if section == _UNDEFINED and kind >> 4 == _GLOBAL:
+                file.seek(table.start + number * _SYMBOL.size + 4)
+                file.write(bytes([_WEAK << 4 | kind & 0xF]))
+
+
+def _linkage(elf: ELFFile, sections: dict[str, Section], window: Window) -> Linkage | None:
+    dynamic = sections.get(".dynamic")
+    if not isinstance(dynamic, DynamicSection):
+        return None
+    tags = list(dynamic.iter_tags())
+    strings = {
+        name: [getattr(tag, name) for tag in tags if tag["d_tag"] == f"DT_{name.upper()}"]
+        for name in ("soname", "needed", "runpath", "rpath")
+    }
+    interp = sections.get(".interp")
+    loader = b"" if interp is None else contents_of(interp, window).peek(0, 4096)
+    is_pie = any(tag["d_tag"] == "DT_FLAGS_1" and tag["d_val"] & _DF_1_PIE for tag in tags)
+    return Linkage(
+        soname=next(iter(strings["soname"]), None),
+        needed=tuple(strings["needed"]),
+        search_path=tuple(
+            entry for path in strings["runpath"] + strings["rpath"] for entry in path.split(":")
+        ),
+        symbol_versions=_versions(sections.get(".gnu.version_r")),
+        own_versions=_versions(sections.get(".gnu.version_d")),
+        interpreter=os.fsdecode(loader.partition(b"\0")[0]) or None,
+        is_static_program=is_pie and not loader,
+        cpu=elf.get_machine_arch(),
+        has_external_code=".rocm_kpack_ref" in sections,
+    )
+
+
+def _versions(section: Section | None) -> tuple[str, ...]:
+    if not isinstance(section, GNUVerNeedSection | GNUVerDefSection):
+        return ()
+    groups = itertools.islice(section.iter_versions(), _MOST_VERSIONS)
+    names = (version.name for _, versions in groups for version in versions)
+    return tuple(dict.fromkeys(itertools.islice(names, _MOST_VERSIONS)))

@@ -1,0 +1,315 @@
+"""The kernels and device variables that a file's host code needs, found without running it.
+
+At start-up, the host code of each source file passes its bundle to `__hipRegisterFatBinary`, each
+kernel's name to `__hipRegisterFunction`, and each variable's to `__hipRegisterVar` or the like. A
+stripped file has no symbol for most of them, so all are taken from those calls. The source file's
+last call is to `__hipUnregisterFatBinary`.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.sections import Section
+
+from hipbuild.gpu.binaries import ar
+from hipbuild.gpu.binaries.code_object import ELF_MAGIC
+from hipbuild.gpu.binaries.elf import contents_of
+from hipbuild.gpu.binaries.tables import Symbol, Tables, tables_of
+from hipbuild.gpu.binaries.window import Window, open_window
+
+_KERNEL = b"__hipRegisterFunction"
+_BUNDLE = b"__hipRegisterFatBinary"
+_END = b"__hipUnregisterFatBinary"
+_MANAGED = b"__hipRegisterManagedVar"
+_VARIABLES = (b"__hipRegisterVar", _MANAGED, b"__hipRegisterSurface", b"__hipRegisterTexture")
+_TAKES_A_VARIABLE = (
+    *(b"hipMemcpyToSymbol", b"hipMemcpyToSymbolAsync"),
+    *(b"hipMemcpyFromSymbol", b"hipMemcpyFromSymbolAsync"),
+    *(b"hipGetSymbolAddress", b"hipGetSymbolSize"),
+)
+_REGISTRATION = (_KERNEL, _BUNDLE, _END, *_VARIABLES)
+_HIP_CALLS = (*_REGISTRATION, *_TAKES_A_VARIABLE)
+_STUB = b"__device_stub__"
+# Each wrapper there has the address of a bundle, after a magic number and a version.
+_WRAPPERS, _BUNDLE_IN_WRAPPER = ".hipFatBinSegment", 8
+
+# x86-64. A call is direct, to a jump in the PLT, or it goes through the GOT at once.
+_CALL = re.compile(rb"(?:\xe8|\xff\x15)(?=(....))", re.DOTALL)
+_CALL_OR_TAIL_CALL = re.compile(rb"(?:[\xe8\xe9]|\xff[\x15\x25])(?=(....))", re.DOTALL)
+_JUMP = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25(?=(....))", re.DOTALL)
+# An address is loaded relative to the instruction (lea), or as a number (mov).
+_ADDRESS = re.compile(
+    rb"(?:(?P<relative>[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d])|[\xb8-\xbf])(?=(....))",
+    re.DOTALL,
+)
+# R_X86_64_PC32, PLT32, GOTPCREL and GOTPCRELX count from the end of their four bytes.
+_FROM_THE_END = (2, 4, 9, 41)
+_NAME = re.compile(rb"[A-Za-z_$][\w$.]*(?=\0)")
+_MANGLED_PART = re.compile(r"(\d+)(?!_GLOBAL__N)\D")
+_LONGEST_SET_UP = 128
+_LONGEST_INSTRUCTION = 7
+_LONGEST_NAME = 1 << 16
+_BLOCK = 1 << 22
+
+
+@dataclass
+class HostKernels:
+    """What the host code of a library, a program, an object file or a static library expects."""
+
+    placed: dict[int, set[str]] = field(default_factory=dict)
+    """The names that the runtime will look for in each bundle, by its offset in the file."""
+    unplaced: Counter[str] = field(default_factory=Counter)
+    """The names whose bundle is unknown, each with the number of bundles that need it."""
+    variables: set[str] = field(default_factory=set)
+    """Which of the names are device variables. The others are kernels."""
+    is_fully_read: bool = True
+    """False if it registers kernels in a way that cannot be read."""
+    defined_stubs: set[str] = field(default_factory=set)
+    undefined_stubs: set[str] = field(default_factory=set)
+
+    @property
+    def registered(self) -> set[str]:
+        """The names of all the kernels and variables that it registers."""
+        return set(self.unplaced).union(*self.placed.values())
+
+
+@dataclass
+class _SourceFile:
+    """The arguments of the calls from one `__hipUnregisterFatBinary` to the next."""
+
+    names: list[str] = field(default_factory=list)
+    """The kernels and variables that the device code must have."""
+    variables: list[str] = field(default_factory=list)
+    """All the variables, including those that the compiler may have left out."""
+    bundles: list[int | None] = field(default_factory=list)
+
+
+def read_host_kernels(path: Path) -> HostKernels:
+    """Read which kernels a file registers with which bundle, and which it launches."""
+    found = HostKernels()
+    with open_window(path) as window:
+        parts = [window]
+        if window.starts_with(ar.MAGIC):
+            parts = [member for _, member in ar.members(window)]
+        for part in parts:
+            if part.starts_with(ELF_MAGIC):
+                _read_part(part, found)
+    return found
+
+
+def _read_part(window: Window, found: HostKernels) -> None:
+    with tables_of(window) as tables:
+        symbols = tables.symbols()
+        for symbol in symbols:
+            if _STUB in symbol.name:
+                stubs = found.defined_stubs if symbol.section else found.undefined_stubs
+                stubs.add(symbol.name.decode(errors="replace"))
+        if any(symbol.name in (_KERNEL, *_VARIABLES) and not symbol.section for symbol in symbols):
+            _add_names(_Code(tables, symbols).source_files(), found)
+
+
+def _add_names(sources: list[_SourceFile], found: HostKernels) -> None:
+    names = [name for source in sources for name in source.names]
+    bundles = [bundle for source in sources for bundle in source.bundles]
+    variables = {name for source in sources for name in source.variables}
+    found.variables |= variables
+    if not ((names or variables) and all(names)):
+        found.is_fully_read = False
+    elif None not in bundles and all(len(source.bundles) == 1 for source in sources):
+        for source, bundle in zip(sources, filter(None, bundles), strict=True):
+            found.placed.setdefault(bundle, set()).update(source.names)
+    elif None not in bundles and 0 < len(bundles) == len(set(bundles)):
+        # The linker has sorted the functions. Still each source file has a bundle of its own.
+        found.unplaced += Counter(names)
+    else:
+        found.unplaced |= Counter(set(names))
+
+
+def _is_plain_global(name: str) -> bool:
+    """Return whether a variable is neither static, in an unnamed namespace, nor from a template.
+
+    `table` and `_ZN2ns5tableE` are plain. `_ZL5table` and `_Z5tableIlE` are not.
+    """
+    if not name.startswith("_Z"):
+        return True
+    rest = name.removeprefix("_ZN")
+    while part := _MANGLED_PART.match(rest):
+        rest = rest[part.end(1) + int(part[1]) :]
+    return rest == "E"
+
+
+class _Code:
+    """The host code of one ELF file. In an object file, offsets take the place of addresses."""
+
+    def __init__(self, tables: Tables, symbols: list[Symbol]) -> None:
+        self._tables, self._symbols = tables, symbols
+        self._code = [s for s in tables.sections if s["sh_flags"] & SH_FLAGS.SHF_EXECINSTR]
+        self._strings = [s for s in tables.sections if s.name.startswith((".rodata", ".lrodata"))]
+        self._data = [s for s in tables.sections if s["sh_flags"] & SH_FLAGS.SHF_WRITE]
+        self._wrappers = [s for s in tables.sections if s.name == _WRAPPERS]
+        self._bundles = [s for s in tables.sections if s.name == ".hip_fatbin"]
+        # The addresses that a call of HIP's functions leads to, and what places are relocated to.
+        self._functions: dict[int, bytes] = {}
+        self._relocated: dict[int, int] = {}
+        if tables.is_object:
+            self._read_object_relocations()
+        else:
+            self._read_dynamic_relocations()
+
+    def source_files(self) -> list[_SourceFile]:
+        """Return what each source file registers. A name that cannot be read is empty."""
+        sources = [_SourceFile()]
+        for function, arguments in self._calls(_REGISTRATION, _CALL):
+            if function == _KERNEL:
+                sources[-1].names.append(self._name_among(arguments))
+            elif function in _VARIABLES:
+                name = self._name_among(arguments)
+                sources[-1].variables.append(name)
+                if function == _MANAGED or _is_plain_global(name) or self._is_used(arguments):
+                    sources[-1].names.append(name)
+            elif function == _BUNDLE:
+                bundle = next(filter(None, map(self._bundle_of, arguments)), None)
+                sources[-1].bundles.append(bundle)
+            else:
+                sources.append(_SourceFile())
+        return [source for source in sources if source.names or source.bundles]
+
+    def _is_used(self, arguments: list[int]) -> bool:
+        """Return whether host code uses the variable that is registered with these arguments.
+
+        clang may leave a static variable or a template's out of the device code, and still register
+        it. That is harmless if the host never uses it. The runtime knows a variable by the address
+        of its copy on the host, so a use is a second reference to that address. Host code also
+        passes const objects around, such as rocThrust's `par`, so those count only if HIP gets one.
+        """
+        for address in arguments:
+            if self._offset_of(address, self._data):
+                return self._references[address] > 1
+        return not self._constants_given_to_hip.isdisjoint(arguments)
+
+    @cached_property
+    def _constants_given_to_hip(self) -> set[int]:
+        calls = self._calls(_TAKES_A_VARIABLE, _CALL_OR_TAIL_CALL)
+        constants = (
+            [a for a in loaded if self._offset_of(a, self._strings)] for _, loaded in calls
+        )
+        return {addresses[0] for addresses in constants if addresses}
+
+    @cached_property
+    def _references(self) -> Counter[int]:
+        """How often the file refers to each address."""
+        return Counter(self._relocated.values() if self._tables.is_object else self._addresses())
+
+    def _addresses(self) -> Iterator[int]:
+        """Yield the addresses that a linked file has in its data, or loads in its code."""
+        for table in self._tables.of_type("SHT_RELA"):
+            if table["sh_flags"] & SH_FLAGS.SHF_ALLOC:
+                yield from (entry.addend for entry in self._tables.relocations(table))
+        for block, base, lead in self._blocks():
+            loads = _ADDRESS.finditer(block, lead)
+            yield from (self._loaded(load, base) for load in loads if load.start() < lead + _BLOCK)
+
+    def _read_object_relocations(self) -> None:
+        sections = self._tables.sections
+        addresses = []
+        for index, symbol in enumerate(self._symbols):
+            if 0 < symbol.section < len(sections):
+                addresses.append(self._start_of(sections[symbol.section]) + symbol.value)
+            else:  # It has no address yet, so it gets one that nothing in the file has.
+                addresses.append(-index)
+            if symbol.name in _HIP_CALLS:
+                self._functions[addresses[index]] = symbol.name
+        for table in self._tables.of_type("SHT_RELA"):
+            section = sections[table["sh_info"]]
+            if section["sh_flags"] & SH_FLAGS.SHF_ALLOC:
+                for entry in self._tables.relocations(table):
+                    addend = entry.addend + 4 if entry.kind in _FROM_THE_END else entry.addend
+                    place = self._start_of(section) + entry.place
+                    self._relocated[place] = addresses[entry.symbol] + addend
+
+    def _read_dynamic_relocations(self) -> None:
+        wrappers = [range(s["sh_addr"], s["sh_addr"] + s["sh_size"]) for s in self._wrappers]
+        for table in self._tables.of_type("SHT_RELA"):
+            if not table["sh_flags"] & SH_FLAGS.SHF_ALLOC:
+                continue  # --emit-relocs has left it, and it refers to other symbols.
+            for entry in self._tables.relocations(table):
+                symbol = self._symbols[entry.symbol]
+                if symbol.name in _HIP_CALLS:
+                    self._functions[entry.place] = symbol.name
+                elif any(entry.place in addresses for addresses in wrappers):
+                    self._relocated[entry.place] = symbol.value + entry.addend
+        for section in self._code:
+            if section.name.startswith(".plt"):
+                for jump in _JUMP.finditer(self._tables.bytes_of(section)):
+                    if name := self._functions.get(self._operand(jump, section["sh_addr"])):
+                        self._functions[section["sh_addr"] + jump.start()] = name
+
+    def _calls(
+        self, functions: tuple[bytes, ...], instruction: re.Pattern[bytes]
+    ) -> Iterator[tuple[bytes, list[int]]]:
+        """Yield each call of these functions with the addresses loaded for it, the last first."""
+        for block, base, lead in self._blocks():
+            previous = 0
+            for call in instruction.finditer(block, lead):
+                function = self._functions.get(self._operand(call, base))
+                if function and function in functions and call.start() < lead + _BLOCK:
+                    start = max(previous, call.start() - _LONGEST_SET_UP)
+                    loads = list(_ADDRESS.finditer(block, start, call.start()))
+                    yield function, [self._loaded(load, base) for load in reversed(loads)]
+                    previous = call.end()
+
+    def _blocks(self) -> Iterator[tuple[bytes, int, int]]:
+        """Yield the code in overlapping blocks, with each one's address and its leading overlap."""
+        for section in self._code:
+            code = contents_of(section, self._tables.window)
+            for start in range(0, code.size, _BLOCK):
+                lead = min(start, _LONGEST_SET_UP)
+                block = code.peek(start - lead, lead + _BLOCK + _LONGEST_INSTRUCTION)
+                yield block, self._start_of(section) + start - lead, lead
+
+    def _operand(self, instruction: re.Match[bytes], base: int) -> int:
+        place = base + instruction.end()
+        if self._tables.is_object:
+            return self._relocated.get(place, 0)
+        return place + 4 + int.from_bytes(instruction.groups()[-1], "little", signed=True)
+
+    def _loaded(self, load: re.Match[bytes], base: int) -> int:
+        if load["relative"] or self._tables.is_object:
+            return self._operand(load, base)
+        return int.from_bytes(load[2], "little")
+
+    def _name_among(self, arguments: list[int]) -> str:
+        return next(filter(None, map(self._name_at, arguments)), "")
+
+    def _name_at(self, address: int) -> str:
+        offset = self._offset_of(address, self._strings)
+        name = _NAME.match(self._tables.window.peek(offset, _LONGEST_NAME)) if offset else None
+        return name[0].decode() if name else ""
+
+    def _bundle_of(self, wrapper: int) -> int | None:
+        window, place = self._tables.window, wrapper + _BUNDLE_IN_WRAPPER
+        stored_at = self._offset_of(place, self._wrappers)
+        if not stored_at:
+            return None
+        address = self._relocated.get(place, int.from_bytes(window.peek(stored_at, 8), "little"))
+        offset = self._offset_of(address, self._bundles)
+        return window.start + offset if offset else None
+
+    def _offset_of(self, address: int, sections: list[Section]) -> int | None:
+        for section in sections:
+            inside = address - self._start_of(section)
+            if 0 <= inside < section["sh_size"]:
+                return int(section["sh_offset"] + inside)
+        return None
+
+    def _start_of(self, section: Section) -> int:
+        if not self._tables.is_object:
+            return int(section["sh_addr"])
+        if section["sh_type"] == "SHT_NOBITS":  # It shares its offset with the next section.
+            return int(section["sh_name"] + 1) << 40
+        return int(section["sh_offset"])

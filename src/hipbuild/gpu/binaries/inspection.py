@@ -1,0 +1,211 @@
+"""What is in anyone's wheel, archive, ELF file, code object or folder."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hipbuild.base.errors import CheckError, HipbuildError, InputError
+from hipbuild.base.wording import listed
+from hipbuild.gpu.binaries.archive import is_archive
+from hipbuild.gpu.binaries.binary import Binary, UnreadFile, read_binary, read_window
+from hipbuild.gpu.binaries.fit import Fit, fit_of_all, fit_of_file, for_another_system
+from hipbuild.gpu.binaries.needs import needs_of
+from hipbuild.gpu.binaries.scan import files_in, scan_archive, scan_folder
+from hipbuild.gpu.binaries.window import MalformedError, open_window
+from hipbuild.gpu.targets.compatibility import may_run
+from hipbuild.gpu.targets.target import Target
+
+_ARTIFACT_SUFFIXES = (".whl", ".tar.zst")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class InspectedKernel:
+    """The resources that one kernel uses on one target."""
+
+    name: str
+    target: str
+    vgprs: int
+    agprs: int
+    sgprs: int
+    vgpr_spills: int
+    sgpr_spills: int
+    lds_bytes: int
+    scratch_bytes: int
+    wavefront_size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectedFile:
+    """What one binary holds and needs."""
+
+    path: str
+    """Inside an archive or folder, the name there."""
+    container: str | None
+    targets: tuple[str, ...]
+    external: bool
+    bundles: int
+    compressed_bundles: int
+    embedded_objects: int
+    """How many code objects it holds as data."""
+    embedded_targets: tuple[str, ...]
+    unlinked: bool
+    """Its device code is still bitcode, which is not read."""
+    code_object_versions: tuple[int, ...]
+    kernel_counts: dict[str, int]
+    rocm_libraries: tuple[str, ...]
+    glibc: str | None
+    glibcxx: str | None
+    fits: tuple[Fit, ...]
+    kernels: tuple[InspectedKernel, ...]
+    fault: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    """The binaries at a path, and whether together they run on each GPU."""
+
+    path: str
+    files: tuple[InspectedFile, ...]
+    unread: tuple[UnreadFile, ...]
+    fits: tuple[Fit, ...]
+
+
+def inspect_path(path: Path, gpus: Sequence[Target], *, with_kernels: bool) -> Inspection:
+    """Describe each binary in a file, an archive or a folder."""
+    described, slim, unread = [], [], []
+    for container, found in _binaries_at(path):
+        prefix = f"{container.name}: " if container and container != path else ""
+        if isinstance(found, UnreadFile):
+            unread.append(replace(found, path=prefix + found.path))
+        else:
+            described.append(_describe(found, container, gpus, with_kernels))
+            slim.append(replace(found.without_kernels(), name=prefix + found.name))
+    fits = tuple(fit_of_all(slim, gpu) for gpu in gpus)
+    doubtful = [file.path for file in unread] + [b.name for b in slim if b.has_unlinked_code]
+    if doubtful and not any(binary.has_device_code or binary.fault for binary in slim):
+        reason = f"there may be device code in {listed(doubtful)}, which cannot be read"
+        fits = tuple(Fit(str(gpu), "unknown", reason) for gpu in gpus)
+    platform_tag = path.stem.rpartition("-")[2] if path.suffix == ".whl" else ""
+    if other_system := for_another_system(platform_tag):
+        fits = tuple(Fit(str(gpu), "no", other_system) for gpu in gpus)
+    return Inspection(path=str(path), files=tuple(described), unread=tuple(unread), fits=fits)
+
+
+def errors_of(inspection: Inspection, recipe: str = "RECIPE") -> Iterator[HipbuildError]:
+    """Yield one error for the damaged files, and one for each GPU that lacks code."""
+    if damaged := [file for file in inspection.files if file.fault]:
+        names = listed(file.path for file in damaged)
+        yield unreadable_error(f"in {inspection.path}, {names}", damaged[0].fault)
+    for fit in inspection.fits:
+        if fit.lacks_code:
+            yield CheckError(
+                "no-code-for-gpu",
+                f"{inspection.path} is not fit for {fit.gpu}: {fit.reason}",
+                hint=f"build it for that GPU: hipbuild wheel {recipe} --arch {fit.gpu}",
+            )
+
+
+def artifacts_at(path: Path) -> list[Path]:
+    """Return the wheels and archives in a folder, and the folder if it has other binaries."""
+    if not path.is_dir():
+        return [path]
+    archives = [file for file in files_in(path) if file.name.endswith(_ARTIFACT_SUFFIXES)]
+    return [path, *archives] if not archives or any(scan_folder(path)) else archives
+
+
+def check_can_be_opened(path: Path) -> None:
+    """Raise unless `path` is a regular file or a folder."""
+    if not (os.path.isdir(path) or os.path.isfile(path)):  # noqa: PTH112, PTH113 (they never raise)
+        exists = os.access(path, os.F_OK)
+        raise InputError(
+            "bad-path",
+            f"{path} is a pipe or a device" if exists else f"there is no file or folder {path}",
+            hint="name a wheel, an archive, a library, a program, a code object or a folder; "
+            "`inspect` also takes pypi:NAME",
+        )
+
+
+def unreadable_error(name: object, cause: object) -> InputError:
+    """Return the error for a file that cannot be read."""
+    return InputError(
+        "unreadable-file",
+        f"{name} cannot be read: {cause}",
+        hint="get or build it again; hipbuild's docs/reference/inspect.md has the formats",
+    )
+
+
+def unknown_kind_error(path: Path) -> InputError:
+    """Return the error for a file that is neither an archive nor a binary."""
+    return unreadable_error(path, "it is no zip or tar archive, ELF file, bundle or code object")
+
+
+def _binaries_at(path: Path) -> Iterator[tuple[Path | None, Binary | UnreadFile]]:
+    check_can_be_opened(path)
+    if path.is_dir():
+        barred: list[OSError] = []
+        for file in files_in(path, barred.append):
+            yield from _binaries_in_folder(path, file)
+        for each in barred:
+            yield path, Binary(name=os.path.relpath(each.filename, path), fault=each.strerror)
+    elif binary := read_binary(path, str(path)):
+        if binary.fault:
+            raise unreadable_error(path, binary.fault)
+        yield None, binary
+    elif is_archive(path):
+        try:
+            yield from ((path, member) for member in scan_archive(path))
+        except MalformedError as error:
+            raise unreadable_error(path, error) from error
+    else:
+        raise unknown_kind_error(path)
+
+
+def _binaries_in_folder(folder: Path, file: Path) -> Iterator[tuple[Path, Binary | UnreadFile]]:
+    # One file that cannot be read does not hide the others.
+    name = str(file.relative_to(folder))
+    try:
+        if name.endswith(_ARTIFACT_SUFFIXES):
+            yield from ((file, member) for member in scan_archive(file))
+        else:
+            with open_window(file) as window:
+                found = read_window(window, name)
+            if found:
+                yield folder, found
+    except (MalformedError, PermissionError) as error:
+        yield folder, Binary(name=name, fault=getattr(error, "strerror", str(error)))
+
+
+def _describe(
+    binary: Binary, container: Path | None, gpus: Sequence[Target], with_kernels: bool
+) -> InspectedFile:
+    shown = [name for name in InspectedKernel.__annotations__ if name != "target"]
+    needs = needs_of([binary])
+    counts = dict.fromkeys(sorted(map(str, binary.targets | binary.embedded_targets)), 0)
+    for code in binary.code_objects:
+        counts[str(code.target)] += len(code.kernels)
+    kernels = (
+        InspectedKernel(target=str(code.target), **{name: getattr(kernel, name) for name in shown})
+        for code in binary.code_objects
+        if with_kernels and (not gpus or any(may_run(code.target, gpu) for gpu in gpus))
+        for kernel in code.kernels
+    )
+    return InspectedFile(
+        path=binary.name,
+        container=str(container) if container else None,
+        targets=tuple(counts),
+        external=binary.has_external_code,
+        bundles=len(binary.bundles),
+        compressed_bundles=sum(bundle.is_compressed for bundle in binary.bundles),
+        embedded_objects=sum(len(bundle.code_objects) for bundle in binary.embedded),
+        embedded_targets=tuple(sorted(map(str, binary.embedded_targets))),
+        unlinked=binary.has_unlinked_code,
+        code_object_versions=tuple(sorted({c.version for c in binary.code_objects if c.version})),
+        kernel_counts=counts,
+        rocm_libraries=tuple(needs.of("rocm")),
+        glibc=needs.glibc,
+        glibcxx=needs.glibcxx,
+        fits=tuple(fit_of_file(binary, gpu) for gpu in gpus),
+        kernels=tuple(kernels),
+        fault=binary.fault,
+    )

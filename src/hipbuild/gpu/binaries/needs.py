@@ -1,0 +1,72 @@
+"""What binaries need from the machine that runs them."""
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+
+from hipbuild.base.toml import parse_toml
+
+if TYPE_CHECKING:
+    from hipbuild.gpu.binaries.binary import Binary
+
+Family = Literal["rocm", "torch", "other-gpus"]
+
+
+class Needs(msgspec.Struct, frozen=True, kw_only=True):
+    """The libraries that binaries load, and the lowest glibc and libstdc++ that will do."""
+
+    libraries: tuple[str, ...] = ()
+    glibc: str | None = None
+    glibcxx: str | None = None
+
+    def of(self, family: Family) -> list[str]:
+        """Return the libraries of one family."""
+        return [name for name in self.libraries if belongs_to(family, name)]
+
+    @property
+    def hip_majors(self) -> set[int]:
+        """The major versions of HIP that the libraries belong to."""
+        known = (_table()["hip-major"].get(name) for name in self.libraries)
+        own = (re.match(r"libamdhip64\.so\.(\d+)", name) for name in self.libraries)
+        return {*filter(None, known), *(int(match[1]) for match in own if match)}
+
+
+def needs_of(binaries: Sequence["Binary"]) -> Needs:
+    """Return what these binaries need beyond each other."""
+    linkages = [binary.linkage for binary in binaries if binary.linkage]
+    own = {PurePosixPath(binary.name).name for binary in binaries}
+    own |= {linkage.soname for linkage in linkages if linkage.soname}
+    versions = {name for linkage in linkages for name in linkage.symbol_versions}
+    if "GLIBC_ABI_DT_RELR" in versions:
+        versions.add("GLIBC_2.36")
+    return Needs(
+        libraries=tuple(sorted({name for linkage in linkages for name in linkage.needed} - own)),
+        glibc=highest_version("GLIBC", versions),
+        glibcxx=highest_version("GLIBCXX", versions),
+    )
+
+
+def highest_version(library: str, symbol_versions: Iterable[str]) -> str | None:
+    """Return a library's highest version among symbol versions such as GLIBC_2.34."""
+    pattern = re.compile(rf"{library}_(\d{{1,9}}(?:\.\d{{1,9}})*)", re.ASCII)
+    numbers = (match[1] for match in map(pattern.fullmatch, symbol_versions) if match)
+    return max(numbers, key=lambda number: [*map(int, number.split("."))], default=None)
+
+
+def belongs_to(family: Family, soname: str) -> bool:
+    """Tell whether a library is one of a family."""
+    return stem_of(soname) in _table()[family]
+
+
+def stem_of(soname: str) -> str:
+    """Return the part of a library's name between `lib` and `.so`."""
+    return soname.removeprefix("lib").partition(".so")[0]
+
+
+@functools.cache
+def _table() -> dict[str, Any]:
+    return parse_toml(Path(__file__).with_name("libraries.toml").read_text(encoding="utf-8"))

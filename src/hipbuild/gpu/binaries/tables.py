@@ -1,0 +1,78 @@
+"""The symbols and relocations of a 64-bit ELF file.
+
+They are unpacked here, since pyelftools takes seconds for those of a large library.
+"""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from elftools.elf.sections import Section
+
+from hipbuild.gpu.binaries import limits
+from hipbuild.gpu.binaries.elf import parsed
+from hipbuild.gpu.binaries.window import Window, open_window
+
+
+class Symbol(NamedTuple):
+    """One entry of a symbol table. `section` is 0 if another file must define it."""
+
+    name: bytes
+    section: int
+    value: int
+
+
+class Relocation(NamedTuple):
+    """A place that gets the address of a symbol, which is named by its index."""
+
+    place: int
+    kind: int
+    symbol: int
+    addend: int
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The tables of one library, program or object file."""
+
+    window: Window
+    sections: list[Section]
+    is_object: bool
+
+    def symbols(self) -> list[Symbol]:
+        """Return the symbols that other files can see, or all those of an object file."""
+        found = []
+        for table in self.of_type("SHT_SYMTAB" if self.is_object else "SHT_DYNSYM"):
+            strings = self.bytes_of(self.sections[table["sh_link"]])
+            for start, section, value in struct.iter_unpack("<I2xHQ8x", self.bytes_of(table)):
+                found.append(Symbol(strings[start : strings.find(b"\0", start)], section, value))
+        return found
+
+    def relocations(self, table: Section) -> Iterator[Relocation]:
+        """Yield the entries of a section of the type SHT_RELA."""
+        return map(Relocation._make, struct.iter_unpack("<QIIq", self.bytes_of(table)))
+
+    def of_type(self, kind: str) -> list[Section]:
+        """Return the sections of one type."""
+        return [section for section in self.sections if section["sh_type"] == kind]
+
+    def bytes_of(self, section: Section) -> bytes:
+        """Return the content of a section, unless it is beyond the limit for a table."""
+        limits.check_size(f"the section {section.name}", section["sh_size"], limits.TABLE)
+        return self.window.take(section["sh_offset"], section["sh_size"])
+
+
+@contextmanager
+def tables_of(window: Window) -> Iterator[Tables]:
+    """Open the tables of an ELF file. Damage that shows in them is a `MalformedError`."""
+    with parsed(window) as elf:
+        yield Tables(window, list(elf.iter_sections()), is_object=elf["e_type"] == "ET_REL")
+
+
+def read_symbols(path: Path) -> list[Symbol]:
+    """Return the symbols that a library exports and imports."""
+    with open_window(path) as window, tables_of(window) as tables:
+        return tables.symbols()

@@ -1,0 +1,38 @@
+"""Targets as people give them: ids, or the names of GPUs, with any separator."""
+
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+
+from hipbuild.base.errors import InputError
+from hipbuild.gpu import targets as gfx
+from hipbuild.gpu.targets.catalog import processor_of_product
+from hipbuild.gpu.targets.ids import parse_id
+from hipbuild.gpu.targets.target import Target
+
+
+def parse_targets(texts: str | Iterable[str]) -> tuple[Target, ...]:
+    """Return the distinct targets in one text or several, in the order given."""
+    each_text = [texts] if isinstance(texts, str) else texts
+    return tuple(dict.fromkeys(target for text in each_text for target in _targets_in(text)))
+
+
+def check_can_share_a_file(targets: Sequence[Target]) -> None:
+    """Raise if two targets of one processor do not name the same features."""
+    for first, second in itertools.combinations(targets, 2):
+        same_features = dict(first.features).keys() == dict(second.features).keys()
+        if first.processor == second.processor and not same_features:
+            raise InputError(
+                "bad-target",
+                f"{first} and {second} cannot be in one artifact",
+                hint="set the same features on both, or build without --fat",
+            )
+
+
+def _targets_in(text: str) -> list[Target]:
+    # The usual texts are read without the table of names, which takes some milliseconds to load.
+    if processor := processor_of_product(text):
+        return [Target(processor)]
+    words = re.findall(r"[^\s,;]+", text.lower())
+    targets = [target for target in map(parse_id, words) if target]
+    return targets if len(targets) == len(words) else gfx.targets_described_in(text)

@@ -1,0 +1,1 @@
+"""ROCm toolchains and runtimes, torch, the Python interpreter, and their known errors."""

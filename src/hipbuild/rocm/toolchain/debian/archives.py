@@ -1,0 +1,118 @@
+"""Fetch pinned packages: through the machine's apt, then a mirror, then the snapshot archive."""
+
+import platform
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import quote
+
+from hipbuild.base import process
+from hipbuild.base.errors import MissingError
+from hipbuild.base.events import Advance
+from hipbuild.base.files import sha256_of
+from hipbuild.base.network.download import download_to, open_session
+from hipbuild.base.network.urls import BusyError, UnreachableError
+from hipbuild.base.settings.model import Settings
+from hipbuild.rocm.toolchain.debian.pins import DebianPackage
+
+_APT_HELPER = Path("/usr/lib/apt/apt-helper")
+_RELEASES = {"oldoldstable", "oldstable", "stable", "testing", "unstable", "sid", "experimental"}
+
+
+class Archives:
+    """The Debian archives that packages can be fetched from."""
+
+    def __init__(self, settings: Settings, snapshot: str) -> None:
+        self._through_apt = list(dict.fromkeys(apt_archives()))
+        self._direct = [f"{settings.debian_snapshot.rstrip('/')}/{snapshot}"]
+        if settings.debian_mirror:
+            self._direct.insert(0, settings.debian_mirror.rstrip("/"))
+        self._busy: set[str] = set()
+        self._offline = settings.offline
+        self._session = open_session()
+
+    def fetch(self, package: DebianPackage, file: Path, advance: Advance) -> None:
+        """Complete `file`, which an interrupted run may have begun."""
+        if _is_whole(file, package):
+            return
+        failures = []
+        # One that was busy comes last, so that not every file has to sit out its retries.
+        for archive in sorted((*self._through_apt, *self._direct), key=self._busy.__contains__):
+            try:
+                self._fetch_from(archive, package, file, advance)
+            except UnreachableError as error:
+                failures.append(f"{archive}: {error}")
+                if isinstance(error, BusyError):
+                    self._busy.add(archive)
+            else:
+                return
+        raise MissingError(
+            "download-failed",
+            f"cannot download {Path(package.file).name}",
+            detail="\n".join(failures),
+            hint=("run this without --offline" if self._offline else "run this again to resume")
+            + "; set debian-mirror (HIPBUILD_DEBIAN_MIRROR) to a Debian archive that you can reach"
+            "; or name a ROCm of your own with --rocm",
+        )
+
+    def _fetch_from(
+        self, archive: str, package: DebianPackage, file: Path, advance: Advance
+    ) -> None:
+        if self._offline and not archive.startswith("file:"):
+            raise UnreachableError("not tried, because of --offline")
+        # The part from an earlier run may be the bad one, so a resumed file gets a second try.
+        for _ in range(2 if file.exists() else 1):
+            if archive in self._through_apt:
+                _apt_download(f"{archive}/{package.file}", file, advance)
+            else:
+                download_to(f"{archive}/{quote(package.file)}", file, self._session, advance)
+            if _is_whole(file, package):
+                return
+            file.unlink(missing_ok=True)
+        raise UnreachableError("its file does not have the pinned sha256")
+
+
+def _is_whole(file: Path, package: DebianPackage) -> bool:
+    return _size_of(file) == package.size and sha256_of(file) == package.sha256
+
+
+def _size_of(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def apt_archives() -> Iterator[str]:
+    """Yield the machine's apt sources for Debian itself. Each has the files of every release."""
+    try:
+        system = platform.freedesktop_os_release()
+    except OSError:
+        return
+    if system["ID"] != "debian" or not (shutil.which("apt-get") and _APT_HELPER.exists()):
+        return
+    releases = _RELEASES | {system.get("VERSION_CODENAME")}
+    layout = "$(REPO_URI) $(RELEASE) $(COMPONENT)"
+    targets = process.run(["apt-get", "indextargets", "--no-release-info", "--format", layout])
+    for uri, release in re.findall(r"^(\S+?)/? (\S+) main$", targets.stdout, re.MULTILINE):
+        if release not in releases:
+            continue
+        # Cloud images name a list of mirrors, which apt-helper cannot follow by itself.
+        listing = Path(uri.removeprefix("mirror+file:"))
+        if listing.is_absolute() and listing.is_file():
+            yield from re.findall(r"^(\w\S+?)/?(?:\s|$)", listing.read_text(), re.MULTILINE)
+        else:
+            yield uri
+
+
+def _apt_download(url: str, file: Path, advance: Advance) -> None:
+    # apt's own downloader knows its proxies, credentials and certificates.
+    file.parent.mkdir(parents=True, exist_ok=True)
+    result = process.run(
+        [_APT_HELPER, "download-file", re.sub("^file:", "copy:", url), file],
+        while_waiting=lambda: advance(_size_of(file), None),
+    )
+    if not result.ok:
+        reason = re.search(r"^E: Failed to fetch \S+\s+(.*)", result.stderr, re.MULTILINE)
+        raise UnreachableError(reason[1] if reason else "apt could not fetch it")

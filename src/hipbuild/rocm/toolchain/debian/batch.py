@@ -1,0 +1,75 @@
+"""Install a set of packages: several download at once, and each is unpacked as it arrives."""
+
+import os
+import shutil
+import threading
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+from hipbuild.base import events, files, interruption
+from hipbuild.base.errors import MissingError
+from hipbuild.base.together import run_together
+from hipbuild.base.wording import size_text
+from hipbuild.rocm.toolchain.debian.archives import Archives
+from hipbuild.rocm.toolchain.debian.pins import DebianPackage
+from hipbuild.rocm.toolchain.debian.unpack import Part, unpack
+
+_CONNECTIONS = 4
+_MOST_UNPACKERS = 8
+
+
+class PackageBatch:
+    """Packages that are installed into `home` together."""
+
+    def __init__(self, home: Path, packages: Mapping[str, DebianPackage]) -> None:
+        self.home = home
+        self.packages = packages
+        self._debs = {name: home / "downloads" / f"{name}.deb" for name in packages}
+        self._size = sum(package.size for package in packages.values())
+
+    def check_space(self) -> None:
+        """Refuse to begin if the disk cannot hold the downloads and their contents."""
+        begun = sum(deb.stat().st_size for deb in self._debs.values() if deb.exists())
+        needed = self._size + sum(p.installed_size for p in self.packages.values()) - begun
+        free = shutil.disk_usage(self.home.parent).free
+        if needed > free:
+            raise MissingError(
+                "no-space",
+                f"the install needs {size_text(needed)} in {self.home.parent}, "
+                f"which has {size_text(free)} free",
+                hint="free some space, or set HIPBUILD_TOOLCHAIN_DIR to a larger disk",
+            )
+
+    def install(
+        self, archives: Archives, parts: Mapping[str, Part], on_done: Callable[[str, bool], None]
+    ) -> None:
+        """Install that part of each. `on_done` gets its name, and whether it now lacks kernels."""
+        unpackers = min(len(os.sched_getaffinity(0)), _MOST_UNPACKERS)
+        connection, cpu = threading.Semaphore(_CONNECTIONS), threading.Semaphore(unpackers)
+        one_at_a_time = threading.Lock()
+        fetched, read = dict.fromkeys(self.packages, 0), dict.fromkeys(self.packages, 0)
+
+        def install_one(name: str, advance: events.Advance) -> None:
+            def note(stage: dict[str, int], done: int, _total: int | None = None) -> None:
+                stage[name] = done
+                # A byte counts half when it has arrived, and half when it is unpacked.
+                advance((sum(fetched.values()) + sum(read.values())) // 2, self._size)
+
+            package, deb = self.packages[name], self._debs[name]
+            with connection:
+                interruption.check()
+                archives.fetch(package, deb, partial(note, fetched))
+            note(fetched, package.size)
+            with cpu:  # xz is the slow part, and runs without the GIL.
+                lacks_kernels = unpack(deb, self.home, package, parts[name], partial(note, read))
+            with one_at_a_time:
+                on_done(name, lacks_kernels)
+            deb.unlink()
+            note(read, package.size)
+
+        largest_first = sorted(self.packages, key=lambda name: -self.packages[name].size)
+        with events.task("installing the toolchain", "bytes") as advance:
+            tasks = [partial(install_one, name, advance) for name in largest_first]
+            run_together(tasks, at_once=len(tasks))
+        files.remove(self.home / "downloads")

@@ -1,0 +1,130 @@
+"""Every toolchain that this machine has or could install, and those that `--rocm` names."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipbuild.base import events
+from hipbuild.base.errors import HipbuildError, InputError, MissingError
+from hipbuild.base.settings.model import Settings
+from hipbuild.rocm.toolchain.candidate import Candidate, ExistingToolchain
+from hipbuild.rocm.toolchain.debian.install import DebianToolchain
+from hipbuild.rocm.toolchain.debian.pins import load_pins
+from hipbuild.rocm.toolchain.discover import FoundRocm, ask_sdk, discover
+from hipbuild.rocm.toolchain.layouts import core_of, holds_hip, read_toolchain
+from hipbuild.rocm.toolchain.managed import managed_at, managed_toolchains, names_release
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolchainEntry:
+    """One row of `hipbuild toolchain list`."""
+
+    rocm: str
+    hip: str
+    path: Path
+    origin: str
+    installed: bool
+    components: list[str]
+    run_prefix: list[str]
+
+
+def candidates_for(
+    settings: Settings, scripts_dir: Path | None, *, at_least_one: bool = True
+) -> list[Candidate]:
+    """Return the toolchains that the settings allow: the machine's first, a download last."""
+    asked = settings.rocm
+    if asked and not re.fullmatch(r"\d+(\.\d+)*\w*", asked):
+        return [_at_path(Path(asked).absolute(), settings)]
+    everything = _all(settings, scripts_dir)
+    if not (everything or at_least_one):
+        return []
+    if not everything:
+        raise MissingError(
+            "no-fitting-toolchain",
+            "the image has no ROCm",
+            hint="name one that has its compiler, such as rocm/dev-ubuntu-24.04:6.4.4-complete; "
+            "or name the ROCm's folder in it with --rocm",
+        )
+    if named := [c for c in everything if not asked or names_release(asked, c.rocm)]:
+        return named
+    raise MissingError(
+        "no-fitting-toolchain",
+        f"there is no ROCm {asked} here",
+        detail="\n".join(map(str, everything)),
+        hint="give --rocm one of those, or the folder of a ROCm; or install it from AMD's pip "
+        f"index: hipbuild toolchain install {asked} --index URL",
+    )
+
+
+def component_names() -> list[str]:
+    """Return the names of the components that the managed ROCm offers."""
+    return list(load_pins().components)
+
+
+def list_toolchains(settings: Settings, scripts_dir: Path | None) -> list[ToolchainEntry]:
+    """Describe every ROCm that is here or could be installed."""
+    return [_entry_for(candidate) for candidate in _all(settings, scripts_dir)]
+
+
+def _entry_for(candidate: Candidate) -> ToolchainEntry:
+    installed = candidate.state != "absent"
+    names = component_names() if installed else []
+    try:
+        run_prefix = candidate.provide(()).run_prefix() if installed else []
+    except HipbuildError as error:
+        events.warn(f"{error.message}; {error.hint}")
+        run_prefix = []
+    return ToolchainEntry(
+        rocm=str(candidate.rocm),
+        hip=str(candidate.hip),
+        path=candidate.home,
+        origin=candidate.origin,
+        installed=installed,
+        components=[n for n in names if not (candidate.lacks([n]) or candidate.download_size([n]))],
+        run_prefix=run_prefix,
+    )
+
+
+def _all(settings: Settings, scripts_dir: Path | None) -> list[Candidate]:
+    managed = managed_toolchains(settings)
+    homes = {candidate.home.resolve() for candidate in managed}
+    found = []
+    for place in discover(scripts_dir):
+        if homes.isdisjoint(place.root.resolve().parents):
+            try:
+                found.append(_candidate_at(place, settings))
+            except MissingError as error:
+                events.note(f"passed over: {error.message}")
+    found += managed
+    if settings.image_identity:  # The point of an image is its own ROCm.
+        return found
+    try:
+        default = DebianToolchain.default(settings)
+    except HipbuildError:
+        if found:  # Its damaged record has been warned of.
+            return found
+        raise
+    return found if default.home.resolve() in homes else [*found, default]
+
+
+def _candidate_at(place: FoundRocm, settings: Settings) -> Candidate:
+    # A managed toolchain is known by its record, so that a half-installed one is never used.
+    if managed := managed_at(place.root.parent, settings):
+        return managed
+    toolchain = read_toolchain(place.root, rocm=place.rocm, ambient=place.ambient)
+    return ExistingToolchain(toolchain, place.found_by, place.root, settings.memo)
+
+
+def _at_path(path: Path, settings: Settings) -> Candidate:
+    if not path.is_dir():
+        raise InputError(
+            "bad-rocm",
+            f"--rocm {settings.rocm}: there is no such folder",
+            hint="give the folder of a ROCm, or a version from `hipbuild toolchain list`",
+        )
+    if managed := managed_at(path, settings):
+        return managed
+    program = path / "bin/rocm-sdk"
+    sdk = ask_sdk(program) if program.is_file() else None
+    root = next(filter(holds_hip, (core_of(path), path / "usr")), path)
+    return _candidate_at(sdk or FoundRocm(root, "--rocm"), settings)

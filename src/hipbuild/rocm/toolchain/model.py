@@ -1,0 +1,116 @@
+"""A ROCm on disk, and how to compile and run with it."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from hipbuild.rocm.toolchain.host import Host
+
+LOADER_NAME = "ld-linux-x86-64.so.2"
+RUN_DIR = "run"
+# A program's DT_RPATH is searched before any path that the loader is given. conda's Python has
+# one, which leads to a C++ runtime that is too old for ROCm. So ROCm's is preloaded, by names
+# that only RUN_DIR has. A full path would not do: the loader splits it at its spaces.
+PRELOAD_ALIASES = {
+    "libstdc++.so.6": "hipbuild-libstdc++.so",
+    "libgcc_s.so.1": "hipbuild-libgcc_s.so",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Toolchain:
+    """The parts of one ROCm that a build uses."""
+
+    root: Path
+    rocm: Version
+    hip: Version
+    """HIP has a number of its own: ROCm 10.1 ships HIP 7.16."""
+    clang: Path
+    device_libs: Path
+    library_dir: Path
+    prefixes: tuple[Path, ...]
+    """Where components are looked for: the root and, with Spack, one folder per package."""
+    private_dir: Path | None = None
+    """Set where ROCm's libraries need a newer glibc than the host's, and bring it along."""
+    linked_root: Path | None = None
+    """Set where `root` is a view: the root that its links lead to."""
+
+    @property
+    def roots(self) -> list[Path]:
+        """Every name by which a compiler may know the root. GCC follows a system header's links."""
+        named = (self.root, self.linked_root or self.root)
+        return list(dict.fromkeys(path for root in named for path in (root, root.resolve())))
+
+    def compile_flags(self, host: Host) -> list[str]:
+        """Return the flags that make clang compile with this ROCm and the host's libstdc++."""
+        flags = [f"--rocm-path={self.root}", f"--rocm-device-lib-path={self.device_libs}"]
+        if self.root != Path("/usr"):
+            # Else a distribution's older /usr/include/hip comes first.
+            flags += ["-isystem", str(self.root / "include")]
+        if host.gcc_dir:
+            # Else clang takes the newest GCC folder, which often has no libstdc++ headers.
+            flags.append(f"--gcc-install-dir={host.gcc_dir}")
+        return flags
+
+    def link_flags(self) -> list[str]:
+        """Return the flags that link against this ROCm's libraries."""
+        # ROCm's libraries may need a newer libc than the linker sees. The loader supplies it.
+        flags = ["-Wl,--allow-shlib-undefined"]
+        return flags if self.root == Path("/usr") else [f"-L{self.library_dir}", *flags]
+
+    def hip_flags(self, host: Host) -> list[str]:
+        """Return the flags to compile or link, with no warning about the part left unused."""
+        flags = self.compile_flags(host) + self.link_flags()
+        return ["--start-no-unused-arguments", *flags, "--end-no-unused-arguments"]
+
+    def configure_own_clang(self, host: Host, more_flags: Sequence[str]) -> None:
+        """In a view, write the files from which clang takes its flags, however it is called."""
+        if self.linked_root:
+            flags = shlex.join([*self.compile_flags(host), f"-L{self.library_dir}", *more_flags])
+            for name in ("clang.cfg", "clang++.cfg"):
+                self.clang.with_name(name).write_text(f"{flags}\n")
+
+    def environment(self) -> dict[str, str]:
+        """Return the variables that name this ROCm to CMake, hipcc and projects."""
+        # CMake looks into Debian's multiarch folder only on a host that has one itself.
+        prefixes = (*self.prefixes, self.library_dir / "cmake")
+        return dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH"), str(self.root)) | {
+            "HIP_PLATFORM": "amd",
+            "HIP_CLANG_PATH": str(self.clang.parent),
+            "HIP_DEVICE_LIB_PATH": str(self.device_libs),
+            "HIPCXX": str(self.clang),
+            # In the environment, since as a -D it would hide the prefixes of build requirements.
+            "CMAKE_PREFIX_PATH": os.pathsep.join(map(str, prefixes)),
+        }
+
+    @property
+    def run_dir(self) -> Path | None:
+        """The directory of the private libraries that users' programs get, if there are any."""
+        if not self.private_dir:
+            return None
+        # A read-only toolchain has no RUN_DIR until its owner uses it with this version.
+        return self.private_dir / RUN_DIR if self._has_run_dir() else self.private_dir
+
+    def run_prefix(self, others: Sequence[str] = ()) -> list[str]:
+        """Return the arguments that make a program load this ROCm's libraries, then `others`.
+
+        The system's directories are not listed, since they would then precede a program's RUNPATH.
+        The loader searches them last by itself.
+        """
+        if not self.private_dir:
+            return ["env", f"LD_LIBRARY_PATH={':'.join([str(self.library_dir), *others])}"]
+        search = os.pathsep.join(map(str, [self.run_dir, self.library_dir, *others]))
+        if self._has_run_dir():
+            preloaded = list(PRELOAD_ALIASES.values())
+        else:
+            paths = {name: str(self.private_dir / name) for name in PRELOAD_ALIASES}
+            preloaded = [name if " " in path else path for name, path in paths.items()]
+        loader = self.private_dir / LOADER_NAME
+        return [str(loader), "--library-path", search, "--preload", ":".join(preloaded)]
+
+    def _has_run_dir(self) -> bool:
+        return bool(self.private_dir and (self.private_dir / RUN_DIR).is_dir())

@@ -1,0 +1,121 @@
+"""AMD's own pip SDK as a managed toolchain: `rocm[devel,libraries]` in a venv of its own."""
+
+import sys
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from hipbuild.base import events, process
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.memo import Memo
+from hipbuild.base.network.indexes import Indexes, find_indexes
+from hipbuild.base.network.uv import Uv
+from hipbuild.base.ownership import foreign_error
+from hipbuild.base.records import read_record, write_record
+from hipbuild.base.redaction import redact
+from hipbuild.base.settings.model import Settings
+from hipbuild.gpu import targets as gfx
+from hipbuild.gpu.targets.compatibility import members_of
+from hipbuild.gpu.targets.parse import parse_targets
+from hipbuild.gpu.targets.target import Target
+from hipbuild.rocm.toolchain import record
+from hipbuild.rocm.toolchain.candidate import ExistingToolchain
+from hipbuild.rocm.toolchain.discover import ask_sdk
+from hipbuild.rocm.toolchain.layouts import read_toolchain
+from hipbuild.rocm.torch.packages import device_extra
+
+_ALL_DEVICES = "device-all"
+_INDEX_HINT = "give --index the URL from AMD's release notes for that version (PyPI has only stubs)"
+
+
+class _SdkRecord(record.ToolchainRecord, frozen=True, kw_only=True):
+    rocm: str | None = None
+    root: str | None = None
+    """Relative, so that the folder can move. None until the install is whole."""
+    devices: tuple[str, ...] = ()
+    """The extras by which its libraries got their kernels."""
+
+    def __post_init__(self) -> None:
+        if self.rocm:
+            Version(self.rocm)
+
+
+def open_sdk(home: Path, origin: str, memo: Memo) -> ExistingToolchain | None:
+    """Return the SDK in `home`, or None if its install was not finished."""
+    sdk = read_record(home / record.FILE_NAME, _SdkRecord)
+    if not (sdk.root and sdk.rocm):
+        return None
+    return ExistingToolchain(
+        read_toolchain(home / sdk.root, rocm=Version(sdk.rocm)), origin, home, memo
+    )
+
+
+def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Path:
+    """Install that version of the SDK unless it is there, and return its folder."""
+    try:
+        wanted = Version(version or "")
+    except InvalidVersion:
+        raise InputError(
+            "bad-rocm",
+            f"{version!r} is not a ROCm version" if version else "AMD's pip SDK needs a version",
+            hint="as in: hipbuild toolchain install 10.1.0 --index URL",
+        ) from None
+    index = settings.rocm_index
+    if not index:
+        raise InputError("bad-rocm", f"ROCm {wanted} needs AMD's pip index", hint=_INDEX_HINT)
+    home = settings.toolchain_dir / f"rocm-{wanted}-pip"
+    if dry_run:
+        events.note(f"would install AMD's pip SDK {wanted} from {redact(index)} into {home}")
+        return home
+    with record.lock_for(home), settings.cache_in_use():
+        record.check_is_free_or_managed(home)
+        is_there = record.provider_of(home) == "pip" and open_sdk(home, "managed", settings.memo)
+        had = set(read_record(home / record.FILE_NAME, _SdkRecord).devices) if is_there else set()
+        devices = _device_extras(settings)
+        if not (is_there and (devices <= had or _ALL_DEVICES in had)):
+            events.note(f"installing AMD's pip SDK {wanted} from {redact(index)} into {home}")
+            _install(settings, index, wanted, home, sorted(devices | had))
+    return home
+
+
+def _device_extras(settings: Settings) -> set[str]:
+    # An index for one family of GPUs has no such extras, and uv passes over them.
+    targets = parse_targets(settings.arch) or gfx.detect_targets()
+    gpus = (Target(processor) for target in targets for processor in members_of(target))
+    return set(map(device_extra, gpus)) or {_ALL_DEVICES}
+
+
+def _install(
+    settings: Settings, index: str, version: Version, home: Path, devices: list[str]
+) -> None:
+    tree = record.tree_of(home)
+    if left := [path for path in tree.remove() if path.is_relative_to(home / "venv")]:
+        raise foreign_error(home / "venv", f"for it holds {left[0].name}")
+    write_record(home / record.FILE_NAME, _SdkRecord(provider="pip"))
+    # AMD's index first, and for good: uv takes a name from the first index that has it.
+    users = find_indexes(settings)
+    indexes = Indexes(default=users.default, extra=(index,), certificates=users.certificates)
+    uv = Uv(settings, indexes)
+    exact = version.is_prerelease or len(version.release) > 2
+    requirement = (
+        f"rocm[{','.join(['devel', 'libraries', *devices])}]=={version}{'' if exact else '.*'}"
+    )
+    with tree.noting(), events.task(f"installing {requirement}"):
+        python = uv.make_venv(home / "venv", Path(sys.executable))
+        program = python.with_name("rocm-sdk")
+        result = uv.run("pip", "install", "--python", python, requirement)
+        if result.ok and program.exists():
+            result = process.run([program, "init"])
+        sdk = ask_sdk(program) if result.ok and program.exists() else None
+    if not sdk:
+        if tree.remove():
+            write_record(home / record.FILE_NAME, _SdkRecord(provider="pip"))
+        raise MissingError(
+            "toolchain-install-failed",
+            f"{index} gave no working {requirement}",
+            detail=result.stderr,
+            hint=_INDEX_HINT,
+        )
+    root = sdk.root.resolve().relative_to(home.resolve())
+    whole = _SdkRecord(provider="pip", rocm=str(sdk.rocm), root=str(root), devices=tuple(devices))
+    write_record(home / record.FILE_NAME, whole)

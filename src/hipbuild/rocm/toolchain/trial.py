@@ -1,0 +1,93 @@
+"""Compile and link one tiny kernel, so that a broken toolchain fails in seconds, by name."""
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from hipbuild.base import events, process
+from hipbuild.base.errors import HipbuildError, InputError, MissingError
+from hipbuild.base.memo import Memo
+from hipbuild.gpu import targets as gfx
+from hipbuild.gpu.targets.catalog import is_listed
+from hipbuild.gpu.targets.target import Target
+from hipbuild.rocm import explain
+from hipbuild.rocm.toolchain.host import Host
+from hipbuild.rocm.toolchain.model import Toolchain
+
+_KERNEL = """\
+#include <cmath>
+#include <hip/hip_runtime.h>
+static_assert(HIP_VERSION_MAJOR == EXPECTED_MAJOR && HIP_VERSION_MINOR == EXPECTED_MINOR,
+              "another ROCm's headers come first");
+__global__ void wave(float* x) { x[threadIdx.x] = sinf(x[threadIdx.x]); }
+int main() { wave<<<1, 1>>>(nullptr); }
+"""
+
+_UNKNOWN_TARGET = re.compile(
+    r"(?:invalid target ID|unsupported HIP gpu architecture:?) '?([\w:+-]+)"
+)
+
+
+def try_kernel(
+    toolchain: Toolchain,
+    host: Host,
+    targets: Sequence[Target],
+    passed_on: Mapping[str, str],
+    memo: Memo | None,
+) -> None:
+    """Raise unless the toolchain builds a test kernel and knows every target.
+
+    Only a pass is remembered, as a failure may be mended.
+    """
+    command = [
+        str(toolchain.clang),
+        *toolchain.hip_flags(host),
+        f"-DEXPECTED_MAJOR={toolchain.hip.major}",
+        f"-DEXPECTED_MINOR={toolchain.hip.minor}",
+    ]
+    parts = (toolchain.clang, toolchain.device_libs / "ocml.bc", host.cxx)
+    times = [part.stat().st_mtime_ns for part in parts]
+    setting = (command, passed_on, host.identity, times)
+    for_targets = [f"--offload-arch={target}" for target in targets]
+    if memo and memo.get(for_targets, *setting):
+        return
+
+    with events.task("testing the toolchain"):
+        # Without HIP's headers, trying a target takes a tenth of the time.
+        _compile(toolchain, "", [*command, *for_targets, "-nogpuinc", "-c"], passed_on)
+        if not (memo and memo.get("kernel", *setting)):
+            _compile(toolchain, _KERNEL, [*command, *for_targets[:1], "--hip-link"], passed_on)
+    if memo:
+        memo.put("kernel", *setting, answer="passed")
+        memo.put(for_targets, *setting, answer="passed")
+
+
+def _compile(
+    toolchain: Toolchain, source: str, command: list[str], passed_on: Mapping[str, str]
+) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.hip").write_text(source)
+        environment = {"PATH": os.environ.get("PATH", os.defpath), "TMPDIR": folder, **passed_on}
+        words = [*command, "-O1", "-x", "hip", "kernel.hip", "-o", "kernel"]
+        result = process.run(words, cwd=Path(folder), env=environment)
+    if not result.ok:
+        raise _diagnosis(toolchain, result.stderr)
+
+
+def _diagnosis(toolchain: Toolchain, output: str) -> HipbuildError:
+    if unknown := _UNKNOWN_TARGET.search(output):
+        message = f"the compiler of ROCm {toolchain.rocm} does not know the target {unknown[1]}"
+        if not is_listed(Target.from_id(unknown[1]).processor):
+            return InputError("bad-target", message, hint=gfx.suggest_target(unknown[1]))
+        return MissingError("unknown-target", message, hint="name a newer ROCm with --rocm")
+
+    lines = output.splitlines()
+    cures = (cause.cure for cause in explain.explain_text(output, is_own_build=True).causes)
+    return MissingError(
+        "broken-toolchain",
+        f"the ROCm at {toolchain.root} cannot build a test kernel",
+        detail="\n".join(([line for line in lines if "error" in line] or lines)[:5]),
+        hint=next(cures, "mend that ROCm, or name another with --rocm"),
+    )

@@ -1,0 +1,105 @@
+"""The HIP version of the torch that an artifact will share a process with."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from packaging.version import Version
+
+from hipbuild.base import events
+from hipbuild.base.lockfile import read_lock
+from hipbuild.base.toml import read_toml
+from hipbuild.gpu.targets.releases import hip_major_of
+from hipbuild.rocm.torch.installed import Torch
+
+_ROCM_LABEL = re.compile(r"[+/]rocm-?(?:rel-)?(\d+)\.(\d+)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchHip:
+    """The HIP version of a torch, and where that was found."""
+
+    major: int
+    minor: int | None
+    evidence: str
+    release: str | None = None
+    """Of torch itself."""
+
+    @property
+    def version(self) -> Version | None:
+        """The HIP version, if its minor number is known."""
+        return None if self.minor is None else Version(f"{self.major}.{self.minor}")
+
+    def __str__(self) -> str:
+        minor = "x" if self.minor is None else self.minor
+        return f"{self.evidence} uses HIP {self.major}.{minor}"
+
+
+def find_torch_hip(torch: Torch | None, python: Path, project: Path) -> TorchHip | None:
+    """Return the HIP of the installed torch, else of the project's lock, else of its index."""
+    if torch and not torch.hip:
+        events.warn(f"torch {torch.version} of {python} is not a ROCm build")
+    return installed_torch_hip(torch, python) or declared_torch_hip(project)
+
+
+def installed_torch_hip(torch: Torch | None, python: Path) -> TorchHip | None:
+    """Return the HIP of the torch that `python` has, if that is a ROCm build."""
+    if not (torch and torch.hip):
+        return None
+    major, minor = torch.hip
+    evidence = f"torch {torch.version} of {python}"
+    return TorchHip(major=major, minor=minor, evidence=evidence, release=torch.version)
+
+
+def declared_torch_hip(project: Path) -> TorchHip | None:
+    """Return the HIP of the torch in the project's lock, or else of its torch index."""
+    lock = project / "uv.lock"
+    for package in read_lock(lock):
+        hip = torch_hip_of(package.version, package.source, f"the torch in {lock}")
+        if hip and package.name == "torch":
+            return hip
+    hips = (hip_in_label(url, evidence) for url, evidence in _torch_indexes(project))
+    return next(filter(None, hips), None)
+
+
+def torch_hip_of(version: str | None, source: str, evidence: str) -> TorchHip | None:
+    """Return the HIP of a torch from its local version, or else from the URL that it comes from."""
+    hip = hip_in_label(f"{version} {source}", evidence)
+    return replace(hip, release=version) if hip else None
+
+
+def hip_in_label(text: str, evidence: str) -> TorchHip | None:
+    """Return the HIP that a ROCm label stands for, in torch's version or in its index's URL."""
+    label = _ROCM_LABEL.search(unquote(text))
+    if not label:
+        return None
+    major, minor = int(label[1]), int(label[2])
+    hip = hip_major_of(major)
+    return TorchHip(major=hip, minor=minor if hip == major else None, evidence=evidence)
+
+
+def _torch_indexes(project: Path) -> Iterator[tuple[str, str]]:
+    file = project / "pyproject.toml"
+    if file.is_file():
+        for uv in _tables(read_toml(file, code="bad-project"), "tool", "uv"):
+            indexes = _tables(uv, "index")
+            for source in _tables(uv, "sources", "torch"):
+                named = [index for index in indexes if index.get("name") == source.get("index")]
+                for table in (*named, source):
+                    yield str(table.get("url")), f"the torch that {file} asks for"
+            general = [index.get("url") for index in indexes if not index.get("explicit")]
+            for url in map(str, (*general, uv.get("index-url"), uv.get("extra-index-url"))):
+                if "/simple" not in url:  # A wheelhouse's own index has rocm7.2 in its URL too.
+                    yield url, f"the torch index in {file}"
+
+
+def _tables(table: dict[str, Any], *keys: str) -> list[dict[str, Any]]:
+    """Return the tables at `keys`, be there one or a list. Other shapes are uv's to complain of."""
+    if not keys:
+        return [table]
+    value = table.get(keys[0])
+    items = value if isinstance(value, list) else [value]
+    return [found for item in items if isinstance(item, dict) for found in _tables(item, *keys[1:])]

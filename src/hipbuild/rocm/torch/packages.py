@@ -1,0 +1,132 @@
+"""The names of the packages around torch."""
+
+import functools
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, Literal
+
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
+
+from hipbuild.base.lockfile import LockedPackage
+from hipbuild.base.toml import parse_toml
+from hipbuild.gpu.targets.target import Target
+
+_IS_TORCH = re.compile(r"\s*torch(?![\w.-])", re.IGNORECASE)
+
+EMPTY_LABEL = "+empty"
+"""The end of the version of a `triton` that has no files, and only keeps PyPI's out."""
+
+Family = Literal["own", "companions", "foundations", "cuda"]
+
+
+@functools.cache
+def _table() -> dict[str, Any]:
+    return parse_toml(Path(__file__).with_name("packages.toml").read_text(encoding="utf-8"))
+
+
+def pytorch_index(rocm: Version) -> str:
+    """Return the URL of PyTorch's index for a release of ROCm."""
+    return str(_table()["index"].format(major=rocm.major, minor=rocm.minor))
+
+
+def multi_arch_index(torch_version: str) -> str:
+    """Return the URL of AMD's index that has the device packages for this build of torch."""
+    is_earlier = re.search(r"rocm\d\.", torch_version)
+    return str(_table()["earlier-multi-arch-index" if is_earlier else "multi-arch-index"])
+
+
+def device_extra(gpu: Target) -> str:
+    """Return the extra by which AMD's packages bring the code for a GPU."""
+    return f"device-{gpu.processor}"
+
+
+def needs_device_packages(names: Collection[str]) -> bool:
+    """Return whether a torch with these dependencies gets its GPU code through an extra."""
+    return "rocm-sdk-libraries" in names
+
+
+def family_pattern(name: str) -> str | None:
+    """Return a pattern for the processors that AMD's libraries of one family are for."""
+    family = re.match(r"rocm-sdk-libraries-(gfx[0-9a-fx]+)", name)
+    return re.sub("x$", ".", family[1]) if family else None
+
+
+def names_rocm(text: str) -> bool:
+    """Return whether a version or a URL belongs to a ROCm build of torch."""
+    return bool(re.search(r"(?i)rocm|(amd|radeon)\.com", text))
+
+
+def is_rocm_url(url: str) -> bool:
+    """Return whether a URL is that of a ROCm index, or of a file in one."""
+    return bool(re.search(r"rocm[\d./-]|(amd|radeon)\.com", url))
+
+
+def is_rocm_build(package: LockedPackage) -> bool:
+    """Return whether a package's version or source shows that it is built for ROCm."""
+    return "rocm" in package.version or is_rocm_url(package.source)
+
+
+def is_torch_family(name: str | None) -> bool:
+    """Return whether a package is torch, or must come from the same index as torch."""
+    return name == "torch" or bool(name and among([name], "own", "companions"))
+
+
+def cuda_builds(locked: Collection[LockedPackage], rocm_index: str | None) -> list[LockedPackage]:
+    """Return NVIDIA's packages, and any torch or companion that is not from a ROCm index."""
+    names = [each.name for each in locked]
+    indexes = {each.source for each in locked if each.name == "torch" and is_rocm_build(each)}
+    indexes.add((rocm_index or "").rstrip("/"))
+    family = ["torch", *among(names, "companions")]
+    nvidia = among(names, "cuda")
+
+    def is_for_cuda(each: LockedPackage) -> bool:
+        is_for_rocm = is_rocm_build(each) or each.source.rstrip("/") in indexes
+        return each.name in family and not (is_for_rocm or "+cpu" in each.version)
+
+    return sorted((each for each in locked if each.name in nvidia or is_for_cuda(each)), key=str)
+
+
+def components_for_headers() -> list[str]:
+    """Return the ROCm components without which torch's own GPU headers do not compile."""
+    return list(_table()["components"])
+
+
+def patterns_of(family: Family) -> list[str]:
+    """Return the patterns for the names of a family's packages."""
+    return list(_table()[family])
+
+
+def among(names: Iterable[str], *families: Family) -> list[str]:
+    """Return those of `names` that belong to one of `families`, sorted."""
+    patterns = [pattern for family in families for pattern in patterns_of(family)]
+    return sorted({name for name in names if any(fnmatchcase(name, p) for p in patterns)})
+
+
+def asks_for_torch(requirement: str) -> bool:
+    """Return whether a requirement is for torch itself."""
+    return bool(_IS_TORCH.match(requirement))
+
+
+def accepts_torch(requirement: Requirement, version: str) -> bool:
+    """Return whether a torch satisfies `requirement`. A nightly counts as its release."""
+    try:
+        forms = (Version(version), Version(version).base_version)
+    except InvalidVersion:
+        return True
+    return any(requirement.specifier.contains(form, prereleases=True) for form in forms)
+
+
+def clashing_tritons(versions: Mapping[str, str]) -> list[str]:
+    """Return the Tritons among these packages, if there are several that have the same files."""
+    tritons = [name for name in among(versions, "own") if "triton" in name]
+    with_files = [name for name in tritons if not versions[name].endswith(EMPTY_LABEL)]
+    return with_files if len(with_files) > 1 else []
+
+
+def overwriting_tritons(own: Sequence[str]) -> list[str]:
+    """Return PyPI's Triton if torch's own is another, since both have the same files."""
+    has_another = "triton" not in own and any("triton" in name for name in own)
+    return ["triton"] if has_another else []

@@ -1,0 +1,116 @@
+"""`recipe check`: try a recipe's patches on each of its sources, with no compiler."""
+
+import fnmatch
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.version import Version
+
+from hipbuild.base import events
+from hipbuild.base.errors import HipbuildError, InputError, MissingError, suggest
+from hipbuild.base.settings.model import Settings
+from hipbuild.base.wording import counted, listed
+from hipbuild.builder.source.chosen import ChosenSource
+from hipbuild.builder.source.patch import load_patch
+from hipbuild.builder.source.provider import FetchOptions
+from hipbuild.builder.source.select import choose_source
+from hipbuild.checks.result import Check, Status
+from hipbuild.gpu.targets.catalog import known_processors
+from hipbuild.gpu.targets.target import Target
+from hipbuild.recipe.lookup import RecipeFile
+from hipbuild.recipe.model import Condition
+from hipbuild.recipe.options import choose_options
+from hipbuild.recipe.resolve import Conditions, Resolved, hip_meets, resolve
+from hipbuild.recipe.scripts import load_scripts
+from hipbuild.rocm.toolchain.inventory import candidates_for, component_names
+
+_HIP_VERSIONS = [Version(f"{major}.{minor}") for major in (7, 6, 5, 8, 9) for minor in range(20)]
+
+
+def try_recipe(
+    file: RecipeFile, settings: Settings, *, ref: str | None, local: Path | None
+) -> Iterator[Check | HipbuildError]:
+    """Yield each result, and after it any error of a source. Raise for the recipe's own files."""
+    recipe = file.recipe
+    for script in load_scripts(file, recipe.check):
+        _check_syntax(script.name, script.text, file)
+    for patch in recipe.patch:
+        load_patch(file.locate(patch.file), patch.sha256)
+    _check_components(file, settings)
+    yield Check("format", "passed", "its keys, placeholders and files are in order")
+    untried = {patch.file for patch in recipe.patch}
+    for version in [ref] if ref or local else [None, *recipe.versions]:
+        source = choose_source(file, FetchOptions(settings), ref=version, local=local)
+        _check_subdirectory(source, settings)
+        if not recipe.patch:
+            continue
+        try:
+            applied = _try_source(file, source, settings)
+        except HipbuildError as error:
+            status: Status = "not-run" if isinstance(error, MissingError) else "failed"
+            yield Check("patches", status, f"{source.provider}: {error.message}")
+            yield error
+            untried.clear()
+        else:
+            untried -= applied
+            count = counted(len(applied), "patch", "patches")
+            yield Check("patches", "passed", f"{source.provider}: {count} applied")
+    if untried:
+        yield Check("patches", "not-run", f"the condition of {listed(sorted(untried))} never held")
+
+
+def _check_syntax(name: str, text: str, file: RecipeFile) -> None:
+    try:
+        compile(text, name, "exec")
+    except (SyntaxError, ValueError) as error:
+        raise InputError(
+            "bad-recipe",
+            f"{file.path}: the script of the check {name} is not valid Python: {error}",
+            hint="mend that line",
+        ) from error
+
+
+def _check_components(file: RecipeFile, settings: Settings) -> None:
+    # The managed ROCm does not have them all, so another one here may vouch for a name.
+    known = component_names()
+    for name in (name for part in file.recipe.parts for name in part.requires.components):
+        if name not in known and all(c.lacks([name]) for c in candidates_for(settings, None)):
+            raise InputError(
+                "bad-recipe",
+                f"{file.path}: requires.components has {name}, which no ROCm here offers",
+                hint=f"{suggest(name, known)} (or name a ROCm that has it in HIPBUILD_ROCM)",
+            )
+
+
+def _check_subdirectory(source: ChosenSource, settings: Settings) -> None:
+    if source.subdirectory and source.is_local:  # It is not worth a download.
+        with settings.scratch() as scratch:
+            source.provider.copy_to(scratch / "source")
+            source.project_in(scratch / "source")
+
+
+def _try_source(file: RecipeFile, source: ChosenSource, settings: Settings) -> set[str]:
+    """Apply each set of patches that can come together. Return those that were applied."""
+    conditions = [Condition(), *(patch.when for patch in file.recipe.patch)]
+    sets: dict[tuple[str, ...], Resolved] = {}
+    for when in conditions:
+        resolved = resolve(file.recipe, _meeting(when, file, source))
+        sets.setdefault(tuple(patch.file for patch in resolved.patches), resolved)
+    for names, resolved in sets.items():
+        if names:
+            patches = [load_patch(file.locate(p.file), p.sha256) for p in resolved.patches]
+            with events.task(f"patching {source.provider}"), settings.scratch() as scratch:
+                source.prepare(scratch / "source", resolved, patches)
+    return {name for names in sets for name in names}
+
+
+def _meeting(when: Condition, file: RecipeFile, source: ChosenSource) -> Conditions:
+    written = (when.target,) if isinstance(when.target, str) else when.target
+    patterns = [pattern.lower() for pattern in written]
+    names = [name for pattern in patterns for name in fnmatch.filter(known_processors(), pattern)]
+    return Conditions(
+        targets=(Target.from_id([*names, *patterns, "gfx90a"][0]),),
+        options=choose_options(file.recipe, when.option),
+        hip=next((hip for hip in _HIP_VERSIONS if hip_meets(hip, when.hip)), None),
+        version=source.version,
+    )

@@ -1,0 +1,148 @@
+"""`hipbuild inspect pypi:NAME`: read the wheel that a package has published."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from hipbuild.base import network
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.network.indexes import find_indexes
+from hipbuild.base.network.packages import LookupFailedError, PackageFinder, Release
+from hipbuild.base.network.urls import Download, UnreachableError, local_path
+from hipbuild.base.records import digest_of
+from hipbuild.base.redaction import redact
+from hipbuild.base.settings.model import Settings
+from hipbuild.builder.source.archive import RemoteArchive
+from hipbuild.builder.source.provider import FetchOptions
+from hipbuild.builder.source.select import requirement_in, words_to_build
+from hipbuild.gpu.binaries.inspection import Inspection, inspect_path
+from hipbuild.gpu.targets.target import Target
+from hipbuild.rocm.interpreter import Interpreter, find_interpreter
+
+_OTHER_INDEX = "specify another index with the setting index-url, UV_DEFAULT_INDEX or PIP_INDEX_URL"
+
+
+def inspect_published(
+    asked: str, gpus: Sequence[Target], settings: Settings, *, with_kernels: bool
+) -> Inspection:
+    """Describe the wheel that an installer would take for `pypi:NAME`. Its name is the path."""
+    requirement = requirement_in(asked)
+    with settings.cache_in_use():
+        name, path = _wheel_for(requirement, settings)
+        try:
+            inspection = inspect_path(path, gpus, with_kernels=with_kernels)
+        except InputError as error:
+            message = error.message.replace(str(path), name)
+            raise InputError(error.code, message, hint="name another version") from error
+    named = tuple(replace(file, container=name) for file in inspection.files)
+    return replace(inspection, path=name, files=named)
+
+
+def _wheel_for(requirement: Requirement, settings: Settings) -> tuple[str, Path]:
+    """Return the wheel's name and its file. Offline, that is the one that was read last."""
+    python = find_interpreter(settings.python, settings.project_dir)
+    tags, indexes = python.supported_tags(), find_indexes(settings)
+    question = (
+        *("published wheel", canonicalize_name(requirement.name), str(requirement.specifier)),
+        *(str(tags[0]), indexes.identity),
+    )
+    if settings.offline and (answer := settings.memo.get(*question)):
+        key, _, name = answer.partition(" ")
+        return name, _cached(name, key, None, requirement, settings)
+    with network.open_finder(indexes, offline=settings.offline) as finder:
+        try:
+            release = finder.release(requirement, python.executable, python.version)
+        except LookupFailedError as error:
+            raise _not_found(error, requirement, python, finder) from error
+        wheel = release.best_wheel(tags)
+        if not wheel:
+            raise _no_wheel(requirement, release, python, finder, settings)
+        found = finder.authenticated(release.wheels[wheel])
+    if path := local_path(found.url):
+        return wheel, path
+    key = digest_of([redact(found.url), dict(found.digests)])
+    path = _cached(wheel, key, found, requirement, settings)
+    settings.memo.put(*question, answer=f"{key} {wheel}")
+    return wheel, path
+
+
+def _not_found(
+    error: LookupFailedError, requirement: Requirement, python: Interpreter, finder: PackageFinder
+) -> MissingError:
+    """Return the error for a requirement that uv cannot resolve."""
+    name, detail = requirement.name, str(error)
+    if error.cause == "unreachable":
+        return _unreachable(requirement, detail, offline=finder.offline)
+    if error.cause == "no package":
+        hint = f"check the name, or {_OTHER_INDEX}"
+        message = f"no package index has {name}"
+        return MissingError("unknown-package", message, detail=detail, hint=hint)
+    if error.cause == "incompatible":
+        hint = "specify another --python, or build it from its repository: hipbuild wheel git+URL"
+        message = f"{requirement} has no wheel for {_platform(python)}"
+        return MissingError("no-fitting-wheel", message, detail=detail, hint=hint)
+    hint = f"write pypi:{name}==VERSION"
+    with suppress(LookupFailedError):
+        hint += f"; the newest is {finder.newest(Requirement(name), python.version).version}"
+    message = f"{requirement} matches no version, or only yanked ones"
+    return MissingError("unknown-version", message, detail=detail, hint=hint)
+
+
+def _no_wheel(
+    requirement: Requirement,
+    release: Release,
+    python: Interpreter,
+    finder: PackageFinder,
+    settings: Settings,
+) -> MissingError:
+    """Return the error for a release that would be installed from its sdist."""
+    name = requirement.name
+    exact = Requirement(f"{name}=={release.version}")
+    hint = f"build it: hipbuild wheel {words_to_build(exact, settings.recipe_dirs)}"
+    with suppress(LookupFailedError):
+        older = finder.release(requirement, python.executable, python.version, only_binary=True)
+        hint += f"; or read the newest that has one: pypi:{name}=={older.version}"
+    title = f"{name} {release.version}"
+    with suppress(LookupFailedError):
+        if wheels := finder.newest(exact, python.version).wheels:
+            message = f"{title} has no wheel for {_platform(python)}"
+            return MissingError("no-fitting-wheel", message, detail="\n".join(wheels), hint=hint)
+    return MissingError("sdist-only", f"{title} has an sdist, and no wheel", hint=hint)
+
+
+def _platform(python: Interpreter) -> str:
+    return "Python {}.{} on {}".format(*python.version, python.supported_tags()[0].platform)
+
+
+def _unreachable(requirement: Requirement, detail: str, *, offline: bool) -> MissingError:
+    message = f"cannot fetch the wheel of {requirement}"
+    hint = f"check the connection and the index's credentials, or {_OTHER_INDEX}"
+    if offline:
+        message = f"the wheel of {requirement} is not in the cache, and this is --offline"
+        hint = "run this once without --offline, or specify a wheel that is on this machine"
+    return MissingError("index-unreachable", message, detail=detail, hint=hint)
+
+
+def _cached(
+    name: str, key: str, found: Download | None, requirement: Requirement, settings: Settings
+) -> Path:
+    """Return the wheel in the cache, and download it first if need be."""
+
+    def locate(_sha256: str | None) -> Download:
+        if not found:
+            raise UnreachableError
+        return found
+
+    # Where the index states no hash, only a new download tells that the file is still the same.
+    fetching = FetchOptions(settings, update=bool(found and not found.digests))
+    archive = RemoteArchive(name, None, fetching, locate, "", (key,), warns_if_unpinned=False)
+    try:
+        return archive.file()
+    except MissingError as error:
+        if error.code != "source-unreachable":
+            raise
+        raise _unreachable(requirement, error.detail, offline=settings.offline) from error

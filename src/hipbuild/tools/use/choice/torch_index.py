@@ -1,0 +1,141 @@
+"""Query an index of ROCm builds of torch: its versions, and the packages that come with them."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from packaging.specifiers import SpecifierSet
+
+from hipbuild.base import events
+from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.network.indexes import Indexes
+from hipbuild.base.network.uv import Uv
+from hipbuild.base.process import ProcessResult
+from hipbuild.base.redaction import redact
+from hipbuild.gpu.targets.compatibility import members_of
+from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.rocm.interpreter import Interpreter
+from hipbuild.rocm.torch.hip import TorchHip, torch_hip_of
+from hipbuild.rocm.torch.packages import among, device_extra, family_pattern, needs_device_packages
+from hipbuild.tools.use.formats.requirements import parse_compiled
+
+_NOT_ROCM = re.compile(r"\+(cu\d|cpu|xpu)")
+
+
+@dataclass(frozen=True)
+class TorchSet:
+    """The versions of torch and of the packages that must come from the same index."""
+
+    version: str
+    extras: Collection[str]
+    """The extras of torch and its companions that provide the code for the GPUs."""
+    own: Mapping[str, str]
+    """What torch pins: its Triton, and AMD's packages."""
+    companions: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class TorchIndex:
+    """An index or a flat list of wheels, as one Python sees it."""
+
+    url: str
+    python: Interpreter
+    uv: Uv
+
+    @cached_property
+    def is_flat(self) -> bool:
+        """Whether it is one page of links, without a page for each package."""
+        return not self._query("torch", flat=False).ok and self._query("torch", flat=True).ok
+
+    def is_at(self, url: str | None) -> bool:
+        """Return whether `url` is this index, ignoring credentials."""
+        return redact(url or "").rstrip("/") == redact(self.url).rstrip("/")
+
+    def has(self, requirement: str) -> bool:
+        """Return whether the index can satisfy a requirement."""
+        return self._query(requirement, flat=self.is_flat).ok
+
+    def newest(self, bounds: Sequence[SpecifierSet]) -> str:
+        """Return the newest torch that is within all of `bounds`."""
+        requirement = "torch" + ",".join(map(str, filter(None, bounds)))
+        with events.task("looking for torch"):
+            result = self._query(requirement, flat=self.is_flat)
+        version = self._versions(result, requirement)["torch"]
+        if _NOT_ROCM.search(version):
+            raise InputError(
+                "bad-torch-index",
+                f"{self.url} has torch {version}, which is not a ROCm build",
+                hint="specify an index of ROCm builds, such as PyTorch's .../whl/rocm7.2",
+            )
+        return version
+
+    def hip_of(self, version: str) -> TorchHip | None:
+        """Return the HIP version of one of its torches, if the version or the URL shows it."""
+        return torch_hip_of(version, self.url, f"torch {version} of {redact(self.url)}")
+
+    def resolve(
+        self, version: str, gpus: Sequence[Target], extras: Collection[str], others: Sequence[str]
+    ) -> TorchSet:
+        """Resolve a torch with its extras and `others` of its companions, with code for `gpus`."""
+        processors = [Target(name) for gpu in gpus for name in members_of(gpu)]
+        devices: set[str] = set()
+        with events.task("resolving torch's dependencies"):
+            found = self._with_dependencies(version, extras, others)
+            if needs_device_packages(found):
+                devices = {*extras, *map(device_extra, processors)}
+                found = self._with_dependencies(version, devices, others)
+        self._check_code(found, processors)
+        own = {name: found[name] for name in among(found, "own")}
+        return TorchSet(found["torch"], devices, own, {name: found[name] for name in others})
+
+    def _check_code(self, names: Collection[str], gpus: Sequence[Target]) -> None:
+        patterns = list(filter(None, map(family_pattern, names)))
+        missing = [g for g in gpus if not all(re.fullmatch(p, g.processor) for p in patterns)]
+        if needs_device_packages(names):
+            if not (gpus or any("-device-" in name for name in names)):
+                message = f"the torch of {self.url} has a separate package for each GPU"
+                raise InputError("no-target", message, hint="specify the GPUs with --arch")
+            missing += [g for g in gpus if not any(n.endswith(device_extra(g)) for n in names)]
+        if missing:
+            raise MissingError(
+                "torch-unavailable",
+                f"the torch of {self.url} has no code for {names_of(missing)}",
+                hint="specify AMD's index for all GPUs, or the one for that GPU's family",
+            )
+
+    def _query(self, requirement: str, *, flat: bool) -> ProcessResult:
+        """Look for one package, in this index only."""
+        only = Indexes(no_index=True, find_links=(self.url,)) if flat else Indexes(default=self.url)
+        indexes = replace(only, certificates=self.uv.indexes.certificates)
+        return self._compile([requirement], indexes, "--no-deps")
+
+    def _with_dependencies(
+        self, version: str, extras: Collection[str], others: Sequence[str]
+    ) -> dict[str, str]:
+        usual = self.uv.indexes
+        if self.is_flat:
+            indexes = replace(usual, find_links=(self.url, *usual.find_links))
+        else:
+            indexes = replace(usual, extra=(self.url, *usual.extra), merged=False, no_index=False)
+        brackets = f"[{','.join(sorted(extras))}]" if extras else ""
+        lines = [f"torch{brackets}=={version}", *(name + brackets for name in others)]
+        # A nightly torch pins other nightly packages.
+        return self._versions(self._compile(lines, indexes, "--prerelease=allow"), lines[0])
+
+    def _compile(self, lines: Sequence[str], indexes: Indexes, option: str) -> ProcessResult:
+        arguments = ["pip", "compile", "-", option, "--python", str(self.python.executable)]
+        if not self.uv.settings.offline:
+            arguments.append("--refresh-package=torch")
+        return replace(self.uv, indexes=indexes).run(*arguments, stdin="\n".join(lines))
+
+    def _versions(self, result: ProcessResult, requirement: str) -> dict[str, str]:
+        if not result.ok:
+            python = "{}.{}".format(*self.python.version)
+            raise MissingError(
+                "torch-unavailable",
+                f"cannot get {requirement} for Python {python} from {self.url}",
+                detail=result.stderr,
+                hint="check the URL, and the project's own bounds on torch and Python",
+            )
+        return {each.name: each.version for each in parse_compiled(result.stdout)}

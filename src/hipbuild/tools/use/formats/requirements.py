@@ -1,0 +1,255 @@
+"""Read pip's requirements files, keeping the original text of every line.
+
+This splits a file into lines the way pip does. Requirements are parsed by `packaging`, and
+options by `getopt`.
+"""
+
+import getopt
+import os
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, pairwise
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from packaging.markers import Marker
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+
+from hipbuild.base.lockfile import LockedPackage
+from hipbuild.base.network.urls import local_path
+from hipbuild.base.redaction import redact
+from hipbuild.tools.use.formats.text import Encoding, line_ending, read_project_file
+
+_SHORT_OPTIONS = {
+    "-r": "--requirement",
+    "-c": "--constraint",
+    "-e": "--editable",
+    "-i": "--index-url",
+    "-f": "--find-links",
+}
+_LONG_OPTIONS = [
+    *("requirement=", "constraint=", "editable=", "hash=", "config-settings="),
+    *("index-url=", "extra-index-url=", "find-links=", "no-index", "trusted-host="),
+    *("no-binary=", "only-binary=", "prefer-binary", "require-hashes", "no-require-hashes"),
+    *("pre", "all-releases=", "only-final=", "use-feature=", "global-option="),
+]
+_ARCHIVES = (".whl", ".tar.gz", ".zip")
+
+
+@dataclass(frozen=True)
+class Line:
+    """A logical line: one physical line, or several that are joined by backslashes."""
+
+    raw: str
+    """The text in the file, with its comment and line ending."""
+    text: str = ""
+    """The joined text, without its comment. Environment variables are not expanded."""
+    spec: str = ""
+    """The requirement, URL or path in front of the options, with variables expanded."""
+    requirement: Requirement | None = None
+    """None if the line names no package, as with an option or a directory."""
+    options: tuple[tuple[str, str], ...] = ()
+    """Each option's long name and value."""
+    is_valid: bool = True
+
+    @classmethod
+    def parse(cls, raw: str) -> "Line":
+        """Parse a logical line. If pip would reject it, the result is not `is_valid`."""
+        text = _without_comment("".join(part.removesuffix("\\") for part in raw.splitlines()))
+        expanded = _with_variables(text)
+        spec = f" {expanded}".partition(" -")[0].strip()
+        try:
+            options = _parse_options(expanded.removeprefix(spec))
+            target = spec or dict(options).get("--editable")
+            requirement = parse_requirement(target) if target else None
+        except (ValueError, getopt.GetoptError):
+            return cls(raw, text, is_valid="${" in expanded)
+        return cls(raw, text, spec, requirement, options)
+
+    @cached_property
+    def name(self) -> str | None:
+        """The normalized name of the package that it requires."""
+        return canonicalize_name(self.requirement.name) if self.requirement else None
+
+    @property
+    def version(self) -> str | None:
+        """The version that it pins with `==`, or that of the wheel file that it names."""
+        if not self.requirement:
+            return None
+        file = file_name_in(self.requirement.url or "")
+        if file.endswith(".whl") and "-" in file:
+            return file.split("-")[1]
+        exact = (each for each in self.requirement.specifier if each.operator in ("==", "==="))
+        return next((each.version for each in exact), None)
+
+    @property
+    def adds_index(self) -> bool:
+        """Whether it specifies where to look for packages."""
+        return any(name.endswith(("index-url", "find-links")) for name, _ in self.options)
+
+    def values(self, option: str) -> list[str]:
+        """Return the values that the line gives for an option, such as `--hash`."""
+        return [value for name, value in self.options if name == option]
+
+
+@dataclass
+class RequirementsFile:
+    """One requirements or constraints file."""
+
+    path: Path
+    lines: list[Line]
+    encoding: Encoding
+    is_constraints: bool = False
+
+    def as_bytes(self) -> bytes:
+        """Return the file's content. It differs from the original only in changed lines."""
+        return self.encoding.encode("".join(line.raw for line in self.lines))
+
+    def included_by(self, line: Line) -> Path | None:
+        """Return the local file that one of its lines includes with `-r` or `-c`."""
+        for value in (*line.values("--requirement"), *line.values("--constraint")):
+            return local_path(value) if "://" in value else self.path.parent / value
+        return None
+
+
+def read_requirements(path: Path) -> list[RequirementsFile]:
+    """Read a requirements file and the local files that it includes, each one once."""
+    found: dict[str, RequirementsFile] = {}
+    waiting = [(path, False)]
+    for current, is_constraints in waiting:
+        key = os.path.realpath(current)
+        if key in found:
+            found[key].is_constraints &= is_constraints
+            continue
+        text, encoding = read_project_file(current)
+        file = found[key] = RequirementsFile(current, parse_lines(text), encoding, is_constraints)
+        for line in file.lines:
+            as_constraints = bool(line.values("--constraint"))
+            if included := file.included_by(line):
+                waiting.append((included, as_constraints))
+    return list(found.values())
+
+
+def lines_in_order(files: list[RequirementsFile]) -> Iterator[tuple[RequirementsFile, Line]]:
+    """Yield lines in the order that pip reads them: an included file replaces its `-r` line."""
+    unread = {os.path.realpath(file.path): file for file in files[1:]}
+
+    def walk(file: RequirementsFile) -> Iterator[tuple[RequirementsFile, Line]]:
+        for line in file.lines:
+            if not (path := file.included_by(line)):
+                yield file, line
+            elif included := unread.pop(os.path.realpath(path), None):
+                yield from walk(included)
+
+    return walk(files[0])
+
+
+def parse_compiled(text: str) -> list[LockedPackage]:
+    """Parse the output of `uv pip compile`, with the comments `# via` and `# from` if it has them.
+
+    `# via` is only understood in the style of `--annotation-style=line`.
+    """
+    packages: list[LockedPackage] = []
+    dependencies = defaultdict(set)
+    for line in parse_lines(text):
+        if line.requirement and line.name:
+            source = redact(line.requirement.url or "")
+            packages.append(LockedPackage(line.name, line.version or "", source))
+        kind, _, value = line.raw.partition(" # ")[2].strip().partition(" ")
+        if packages and kind == "from":
+            packages[-1] = replace(packages[-1], source=redact(value))
+        elif packages and kind == "via":
+            for parent in value.split(", "):
+                dependencies[parent].add(packages[-1].name)
+    return [replace(each, dependencies=frozenset(dependencies[each.name])) for each in packages]
+
+
+def parse_lines(text: str) -> list[Line]:
+    """Split a text into logical lines, and parse them."""
+    return list(map(Line.parse, _logical_lines(text)))
+
+
+def parse_requirement(spec: str) -> Requirement | None:
+    """Parse a PEP 508 requirement, or a URL or path. Raise ValueError if it is none of these.
+
+    A URL or path becomes `name @ location`, with the name from its `#egg=` or its file name.
+    Return None if the name can only be found by building it, as for `./project`.
+    """
+    start = spec.partition("@")[0].partition(";")[0]
+    is_url = ":" in start
+    location, _, marker = spec.partition("; " if is_url else ";")
+    location = location.strip()
+    is_file = start.strip().partition("[")[0].endswith(_ARCHIVES)
+    if is_url or is_file or "/" in start or start.startswith("."):
+        requirement = _requirement_at(location)
+    else:
+        requirement = Requirement(location)
+    if requirement and marker.strip():
+        requirement.marker = Marker(marker.strip())
+    return requirement
+
+
+def file_name_in(location: str) -> str:
+    """Return the last part of a URL or path, without quoting, query or fragment."""
+    return unquote(location.partition("#")[0].partition("?")[0]).rpartition("/")[2]
+
+
+def _requirement_at(location: str) -> Requirement | None:
+    fragment = parse_qs(urlsplit(location).fragment)
+    file, bracket, extras = file_name_in(location).partition("[")
+    name = ""
+    if "egg" in fragment:
+        name = fragment["egg"][0]
+    elif file.endswith(".whl"):
+        name = parse_wheel_filename(file)[0] + bracket + extras
+    elif location.startswith("git+") and not fragment:
+        # A repository is usually named after its package.
+        name = file.partition("@")[0].removesuffix(".git")
+    with suppress(ValueError):
+        requirement = Requirement(name or parse_sdist_filename(file)[0])
+        requirement.url = location.removesuffix(bracket + extras)
+        return requirement
+    return None
+
+
+def _logical_lines(text: str) -> Iterator[str]:
+    parts: list[str] = []
+    for part in text.splitlines(keepends=True):
+        parts.append(part)
+        is_continued = part.removesuffix(line_ending(part)).endswith("\\")
+        if not is_continued or part.lstrip().startswith("#"):
+            yield "".join(parts)
+            parts = []
+    if parts:
+        yield "".join(parts)
+
+
+def _without_comment(text: str) -> str:
+    # A `#` starts a comment only after white space, since URLs contain it too.
+    return f" {' '.join(text.split())}".partition(" #")[0].strip()
+
+
+def _with_variables(text: str) -> str:
+    first, *others = text.split("${")
+    parts = [first]
+    for other in others:
+        name, brace, rest = other.partition("}")
+        value = os.environ.get(name) if brace and name.upper() == name else None
+        parts.append(value + rest if value else "${" + other)
+    return "".join(parts)
+
+
+def _parse_options(text: str) -> tuple[tuple[str, str], ...]:
+    needs_shlex = any(character in text for character in "\"'\\")
+    arguments = shlex.split(text) if needs_shlex else text.split()
+    # getopt takes quadratic time, so it gets one option at a time.
+    starts = [position for position, each in enumerate(arguments) if each.startswith("-")]
+    groups = (arguments[start:end] for start, end in pairwise([*starts, len(arguments)]))
+    parsed = (getopt.getopt(group, "r:c:e:i:f:C:", _LONG_OPTIONS)[0] for group in groups)
+    options = chain.from_iterable(parsed)
+    return tuple((_SHORT_OPTIONS.get(name, name), value) for name, value in options)

@@ -1,0 +1,236 @@
+"""Find the builds that the files given to `index prune --keep-locked` may need.
+
+Reading errs on the side of keeping. A range keeps every build in it, a name in text that cannot be
+parsed keeps every build of that package, and a file whose needs cannot be found is an error.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from hipbuild.base.errors import InputError
+from hipbuild.base.lockfile import read_lock
+from hipbuild.base.network.urls import local_path
+from hipbuild.base.toml import read_text, read_toml
+from hipbuild.builder.matrix.lock import pinned_by
+from hipbuild.tools.use.formats.requirements import Line, file_name_in, read_requirements
+from hipbuild.tools.use.formats.toml import script_table
+from hipbuild.tools.use.pins import as_pip_lines, is_toml_lock
+from hipbuild.wheelhouse.manifest import project_of
+from hipbuild.wheelhouse.status import StoredBuild
+from hipbuild.wheelhouse.store import WheelhouseFolder
+
+_SOURCES_ON_DISK = ("path", "--source", "added")
+
+
+@dataclass
+class _Needs:
+    """What one named file may install, with the files that it refers to."""
+
+    versions: dict[str, set[SpecifierSet]] = field(default_factory=dict)
+    mentioned: set[str] = field(default_factory=set)
+    """The words in text that is not a requirement. Any of them may be a package."""
+    resolved: set[str] = field(default_factory=set)
+    """The packages whose version is settled, whatever other packages require."""
+    sources: set[tuple[str, str]] | None = None
+    """For a hipbuild.lock, the recipe and identity of each source."""
+    _seen: set[Path] = field(default_factory=set)
+
+    def admits(self, build: StoredBuild) -> bool:
+        if build.name in self.mentioned:
+            return True
+        ranges = self.versions.get(build.name, ())
+        return any(each.contains(build.version, prereleases=True) for each in ranges)
+
+    def add(self, name: str, specifier: str = "") -> None:
+        """Add a range of versions. One that cannot be parsed stands for every version."""
+        versions = SpecifierSet()
+        with suppress(InvalidSpecifier):
+            versions = SpecifierSet(specifier)
+        self.versions.setdefault(canonicalize_name(name), set()).add(versions)
+
+    def add_text(self, text: str) -> None:
+        """Add a requirement or the location of a wheel, or else every name in the text."""
+        if wheel := re.search(r"[^\s/]+-[^\s/]+\.whl\b", file_name_in(text.partition("; ")[0])):
+            file = wheel[0].rpartition("@")[2]
+            self.add(project_of(file), f"=={file.split('-')[1]}")
+            return
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            for word in re.findall(r"\w[\w.-]*", text):
+                self.mentioned |= {canonicalize_name(word), project_of(word)}
+        else:
+            self.add(requirement.name, str(requirement.specifier))
+
+    def read(self, path: Path) -> None:
+        """Add the needs of a file of any kind, or of the project in a directory."""
+        path = path / "pyproject.toml" if path.is_dir() else path
+        if path.resolve() in self._seen:
+            return
+        self._seen.add(path.resolve())
+        if is_toml_lock(path):
+            self._read_lock(path)
+        elif path.suffix == ".toml":
+            self._read_project(path, read_toml(path, code="bad-lock"))
+        elif "# /// script" in (text := read_text(path, code="bad-lock")) or path.suffix == ".py":
+            self._read_project(path, script_table(text, path))
+        else:
+            for file in read_requirements(path):
+                for line in (each for outer in file.lines for each in as_pip_lines(outer)):
+                    self._read_line(line, file.path, file.included_by(line))
+
+    def _read_lock(self, path: Path) -> None:
+        if "schema" in read_toml(path, code="bad-lock"):
+            sources, requirements = pinned_by(path)
+            self.sources = sources.union(self.sources or ())
+            for requirement in requirements:
+                self.add_text(requirement)
+            return
+        for package in read_lock(path):
+            self.resolved.add(package.name)
+            wheels = [file for file in package.files if file_name_in(file).endswith(".whl")]
+            for wheel in wheels:
+                self.add_text(wheel)
+            if not (wheels or package.is_directory):
+                self.add(package.name, f"=={package.version}")
+
+    def _read_line(self, line: Line, path: Path, included: Path | None) -> None:
+        location = line.spec or "".join(line.values("--editable"))
+        if included:
+            self.read(included)
+        elif line.values("--requirement") or line.values("--constraint"):
+            raise _unknown_needs(path, "it includes a file from a URL")
+        elif directories := _directories(line.requirement, location, path):
+            for directory in directories:
+                self.read(directory)
+        elif line.requirement and "${" not in line.text:
+            self.add_text(line.requirement.url or str(line.requirement))
+            operators = {clause.operator for clause in line.requirement.specifier}
+            if "==" in operators and not line.requirement.marker:
+                self.resolved.add(str(line.name))
+        elif location or not line.options:
+            self.add_text(line.text)
+
+    def _read_project(self, path: Path, table: dict[str, Any]) -> None:
+        """Read a project or a script, with its lock, its workspace and its local dependencies."""
+        if {"dependencies", "optional-dependencies"} & {*_at(table, "project", "dynamic")}:
+            raise _unknown_needs(path, "its dependencies are dynamic")
+        directory = path.parent
+        if "project" not in table and any(directory.glob("setup.*")):
+            raise _unknown_needs(path, "its dependencies are in setup.py or setup.cfg")
+        related = [path.with_name(f"{path.name}.lock")]
+        for key, value in _leaves(table):
+            if value.endswith(".whl") or not key:
+                self.add_text(value)
+            elif key in ("path", "editable"):
+                related.append(directory / value / "pyproject.toml")
+        # Poetry and pixi write `name = "==1.0"`, or a table in place of the version.
+        for name, wanted in _keyed_dependencies(table):
+            version = wanted.get("version", "") if isinstance(wanted, dict) else wanted
+            self.add(name, str(version))
+        if path.name == "pyproject.toml":
+            related += _locks_and_workspace(directory, table)
+        for each in filter(Path.is_file, related):
+            self.read(each)
+
+
+def _at(table: Any, *keys: str) -> Any:
+    for key in keys:
+        table = table.get(key, ()) if isinstance(table, dict) else ()
+    return table
+
+
+def _locks_and_workspace(directory: Path, table: dict[str, Any]) -> Iterator[Path]:
+    yield from (directory / "uv.lock", directory / "poetry.lock", *directory.glob("pylock*.toml"))
+    for pattern in _at(table, "tool", "uv", "workspace", "members"):
+        yield from directory.glob(f"{pattern}/pyproject.toml")
+    above = (parent / "pyproject.toml" for parent in directory.resolve().parents)
+    yield from filter(_is_workspace, above)
+
+
+def _is_workspace(pyproject: Path) -> bool:
+    is_there = pyproject.is_file()
+    return is_there and bool(_at(read_toml(pyproject, code="bad-lock"), "tool", "uv", "workspace"))
+
+
+def _leaves(value: object, key: str = "") -> Iterator[tuple[str, str]]:
+    """Yield each string in a table, with its key. The items of a list have none."""
+    if isinstance(value, dict):
+        for name, part in value.items():
+            yield from _leaves(part, name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item)
+    elif isinstance(value, str):
+        yield key, value
+
+
+def _keyed_dependencies(table: dict[str, Any]) -> Iterator[tuple[str, object]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            if key.endswith("dependencies") and key != "optional-dependencies":
+                yield from value.items()
+            yield from _keyed_dependencies(value)
+
+
+def _directories(requirement: Requirement | None, location: str, file: Path) -> list[Path]:
+    """Return the directories that a line may install. pip and uv start from different places."""
+    location = (requirement.url or "") if requirement else location.partition(";")[0].strip()
+    location = location.partition("#")[0].partition("[")[0]
+    path = local_path(location) if location.startswith("file:") else Path(location)
+    candidates = [base / path for base in (file.parent, Path.cwd())] if location and path else []
+    return [each for each in candidates if each.is_dir()]
+
+
+def _unknown_needs(path: Path, reason: str) -> InputError:
+    return InputError(
+        "bad-lock",
+        f"cannot determine which builds {path} needs: {reason}",
+        hint="specify a lock of it instead, such as the output of `uv pip compile`",
+    )
+
+
+def _needs_of(path: Path, house: WheelhouseFolder) -> _Needs:
+    """Return what a file needs, including what the wheelhouse's own wheels then require."""
+    needs = _Needs()
+    needs.read(path)
+    if not needs.versions and needs.sources is None:
+        raise InputError(
+            "bad-lock",
+            f"{path} requires no package, so it would keep nothing",
+            hint="specify a lock, a requirements file, a pyproject.toml or a script",
+        )
+    waiting = [build for name in house.projects() for build in house.builds(name)]
+    while needed := [build for build in waiting if needs.admits(build)]:
+        waiting = [build for build in waiting if not needs.admits(build)]
+        for build in needed:
+            for text in house.manifest(build.name, build.file).requires:
+                if canonicalize_name(re.split(r"[^\w.-]", text)[0]) not in needs.resolved:
+                    needs.add_text(text)
+    return needs
+
+
+def pinned_in(paths: Sequence[Path], house: WheelhouseFolder) -> Callable[[StoredBuild], bool]:
+    """Read the files, and return a function that says whether any of them may need a build."""
+    every = [_needs_of(path, house) for path in paths]
+    locked = [needs.sources for needs in every if needs.sources is not None]
+
+    def is_pinned(build: StoredBuild) -> bool:
+        if any(needs.admits(build) for needs in every):
+            return True
+        if not (locked and build.recipe):
+            return False
+        if build.variant.source in _SOURCES_ON_DISK:  # A lock does not pin these.
+            return True
+        source = build.recipe, house.manifest(build.name, build.file).inputs.source
+        return any(source in sources for sources in locked)
+
+    return is_pinned

@@ -1,0 +1,198 @@
+"""Find the versions and wheel files that a project file pins, and the indexes that it uses."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, Specifier
+from packaging.utils import canonicalize_name
+
+from hipbuild.base.lockfile import read_lock
+from hipbuild.base.toml import read_text, read_toml
+from hipbuild.tools.use.formats.requirements import (
+    Line,
+    file_name_in,
+    parse_lines,
+    read_requirements,
+)
+from hipbuild.tools.use.formats.text import read_project_file
+from hipbuild.tools.use.uv.pyproject import Pyproject
+from hipbuild.wheelhouse.manifest import project_of
+from hipbuild.wheelhouse.status import StoredBuild
+
+_OTHER_FILES = (
+    "requirements.in",
+    "requirements.txt",
+    "pixi.toml",
+    "environment.yml",
+    "environment.yaml",
+)
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A version of a package, or one of its files."""
+
+    name: str
+    version: str
+    file: str | None = None
+    is_copy: bool = False
+    """The project has its own copy of the file, and does not get it from a wheelhouse."""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    def admits(self, build: StoredBuild) -> bool:
+        """Return whether an installer could select `build` for this pin."""
+        if self.file or build.name != self.name:
+            return build.file == self.file
+        with suppress(InvalidSpecifier):
+            return Specifier(f"=={self.version}").contains(build.version, prereleases=True)
+        return False
+
+
+@dataclass
+class Pinned:
+    """What one project file says about the packages to install."""
+
+    pins: list[Pin] = field(default_factory=list)
+    index_urls: list[str] = field(default_factory=list)
+
+
+def read_pinned(path: Path) -> Pinned:
+    """Read a lock, a pyproject.toml, a script, or a file that has requirements in pip's format."""
+    if is_toml_lock(path):
+        return _in_lock(path)
+    if path.suffix == ".toml" and (path.name != "pyproject.toml" or _has_pixi_table(path)):
+        return _in_lines(manifest_lines(path))
+    if path.suffix in (".py", ".toml"):
+        project = Pyproject.read(path if path.suffix == ".py" else path.parent)
+        entries = (str(entry) for _, entries in project.lists() for entry in entries)
+        urls = [str(index.get("url")) for index in project.setting("index", [])]
+        return Pinned(list(pins_in_text("\n".join(entries))), urls)
+    files = read_requirements(path)
+    pinned = _in_lines(line for file in files for line in file.lines)
+    versions = {(pin.name, pin.version) for pin in pinned.pins}
+    for file in files:
+        for directory in (value for line in file.lines for value in line.values("--find-links")):
+            copies = _wheel_pins(wheel.name for wheel in (file.path.parent / directory).glob("*"))
+            pinned.pins += [copy for copy in copies if (copy.name, copy.version) in versions]
+    return pinned
+
+
+def pins_in(path: Path) -> list[Pin]:
+    """Return the pins in any file that `read_pinned` can read."""
+    return read_pinned(path).pins
+
+
+def pins_in_text(text: str) -> Iterator[Pin]:
+    """Yield the wheel files and exact versions in a list of requirements."""
+    yield from _in_lines(parse_lines(text)).pins
+
+
+def is_toml_lock(path: Path) -> bool:
+    """Return whether a file is a TOML lock. A requirements file can be named `*.lock` too."""
+    if path.suffix != ".lock":
+        return path.suffix == ".toml" and path.name.startswith("pylock")
+    lines = read_text(path, code="bad-project").splitlines()
+    return any(line.startswith("[[") or line.split()[1:2] == ["="] for line in lines)
+
+
+def find_project(path: Path) -> Path:
+    """Return the directory of a uv project, or else the file that lists the requirements."""
+    pyproject = path / "pyproject.toml"
+    if not path.is_dir():
+        return path
+    if pyproject.exists():
+        read_project_file(pyproject)  # This rejects a huge file before anything parses it.
+        if _has_pixi_table(pyproject) and not (path / "uv.lock").exists():
+            return pyproject
+        project = read_toml(pyproject, code="bad-project").get("project")
+        if isinstance(project, dict) and "dependencies" not in str(project.get("dynamic")).split(
+            "'"
+        ):
+            return path
+    return next(filter(os.path.isfile, (path / name for name in _OTHER_FILES)), path)
+
+
+def manifest_lines(path: Path) -> list[Line]:
+    """Return the PyPI requirements and indexes of a conda or pixi manifest, in pip's format."""
+    text, _ = read_project_file(path)
+    if path.suffix == ".toml":
+        text = "\n".join(_pixi_lines(read_toml(path, code="bad-project")))
+    return [each for line in parse_lines(text) for each in as_pip_lines(line)]
+
+
+def _has_pixi_table(pyproject: Path) -> bool:
+    tools = read_toml(pyproject, code="bad-project").get("tool")
+    return isinstance(tools, dict) and "pixi" in tools
+
+
+def as_pip_lines(line: Line) -> list[Line]:
+    """Return a valid line itself, or else the requirements and options that are inside it.
+
+    This finds them in environment.yml (`- name == 1.0`) and in commands (`pip install name==1.0`).
+    """
+    if line.is_valid and not line.text.startswith("- "):
+        return [line]
+    item = Line.parse(line.text.removeprefix("- ").removeprefix("pypi: ").strip("\"'"))
+    return [item] if item.is_valid else [Line.parse(w.strip("\"',")) for w in line.text.split()]
+
+
+def _in_lines(lines: Iterable[Line]) -> Pinned:
+    pinned = Pinned()
+    for line in (each for outer in lines for each in as_pip_lines(outer)):
+        pinned.index_urls += [*line.values("--index-url"), *line.values("--extra-index-url")]
+        if requirement := line.requirement:
+            name = canonicalize_name(requirement.name)
+            exact = (each for each in requirement.specifier if each.operator in ("==", "==="))
+            pinned.pins += [Pin(name, each.version) for each in exact]
+            pinned.pins += _wheel_pins([requirement.url or ""])
+    return pinned
+
+
+def _pixi_lines(table: dict[str, Any]) -> Iterator[str]:
+    """Yield the PyPI dependencies of a pixi manifest in pip's format, from all its features."""
+    for key, value in table.items():
+        match value:
+            case str() if key == "index":
+                yield f"--extra-index-url {value}"
+            case str() if key in ("path", "url"):
+                yield value
+            case str() if key == "version":
+                pass
+            case str(version) | {"version": str(version)} if version.startswith("=="):
+                yield key + version
+            case list() if key == "extra-index-urls":
+                yield from (f"--extra-index-url {url}" for url in value)
+            case list():
+                yield from map(str, value)
+        if isinstance(value, dict):
+            yield from _pixi_lines(value)
+
+
+def _in_lock(path: Path) -> Pinned:
+    read_text(path, code="bad-project")  # A missing file is an error here.
+    pinned = Pinned()
+    for package in read_lock(path):
+        if package.is_directory:
+            continue
+        wheels = list(_wheel_pins(package.files))
+        is_copy = not package.is_from_index and all(pin.is_copy for pin in wheels)
+        pinned.pins += dict.fromkeys(replace(pin, is_copy=is_copy) for pin in wheels)
+        if package.version and not wheels:
+            pinned.pins.append(Pin(package.name, package.version))
+        if package.is_from_index:
+            pinned.index_urls.append(package.source)
+    return pinned
+
+
+def _wheel_pins(locations: Iterable[str]) -> Iterator[Pin]:
+    for location in locations:
+        file = file_name_in(location)
+        if file.endswith(".whl") and "-" in file:
+            name = project_of(file)
+            yield Pin(name, file.split("-")[1], file, is_copy=f"files/{name}/" not in location)

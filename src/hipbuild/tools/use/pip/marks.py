@@ -1,0 +1,65 @@
+"""Edit lines of a requirements file. Each one gets a comment, from which `--remove` undoes it."""
+
+from hipbuild.rocm.torch.packages import is_torch_family
+from hipbuild.tools.use.formats.requirements import Line, RequirementsFile
+from hipbuild.tools.use.formats.text import line_ending, usual_line_ending
+
+_MARK = "  # hipbuild"
+_REPLACES = ", in place of: "
+FOR_OTHER_PLATFORMS = ", for other platforms"
+# A comment cannot be continued, so this stands for a line break in the replaced text.
+_LINE_BREAK = "<newline>"
+
+
+def former_text(line: Line) -> str | None:
+    """Return what `use` replaced with this line: "" if it added it, and None if it is the user's.
+
+    A user can write the same comment, so the line must also be of a kind that `use` adds.
+    """
+    text, mark, note = line.raw.removesuffix(line_ending(line.raw)).partition(_MARK)
+    if not mark or " #" in text:
+        return None
+    if note.startswith(_REPLACES) and line.version:
+        return note.removeprefix(_REPLACES).replace(_LINE_BREAK, line_ending(line.raw) or "\n")
+    if line.requirement and line.version:
+        is_ours = "+" in line.version or line.requirement.url or is_torch_family(line.name)
+    else:
+        is_ours = text.startswith(("--find-links ", "--extra-index-url "))
+    return "" if note == FOR_OTHER_PLATFORMS or (is_ours and not note) else None
+
+
+def add_line(file: RequirementsFile, text: str, note: str = "") -> None:
+    """Append a line. If the file has no final line ending, it still has none afterwards."""
+    ending = usual_line_ending("".join(line.raw for line in file.lines))
+    new = text + _MARK + note
+    last = file.lines[-1].raw if file.lines else ending
+    if last.removesuffix(line_ending(last)).endswith("\\"):
+        file.lines.insert(-1, Line.parse(new + ending))  # The last line would swallow it.
+    elif line_ending(last):
+        file.lines.append(Line.parse(new + ending))
+    else:
+        file.lines[-1:] = [Line.parse(last + ending), Line.parse(new)]
+
+
+def replace_line(file: RequirementsFile, line: Line, text: str) -> None:
+    """Replace a line, and keep the user's original text in the comment."""
+    former = former_text(line)
+    if former is None:
+        former = line.raw
+    note = _REPLACES + _LINE_BREAK.join(former.splitlines()) if former else ""
+    file.lines[file.lines.index(line)] = Line.parse(text + _MARK + note + line_ending(line.raw))
+
+
+def undo_line(file: RequirementsFile, line: Line) -> None:
+    """Restore or delete a line that `use` wrote. Leave any other line alone."""
+    former = former_text(line)
+    if former is None:
+        return
+    position = file.lines.index(line)
+    if former:
+        file.lines[position] = Line.parse(former + line_ending(line.raw))
+        return
+    del file.lines[position]
+    if file.lines and not line_ending(line.raw):
+        last = file.lines[-1].raw
+        file.lines[-1] = Line.parse(last.removesuffix(line_ending(last)))

@@ -1,0 +1,78 @@
+"""Ask uv what pip would install from a requirements file."""
+
+import tempfile
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from hipbuild.base.files import url_of
+from hipbuild.base.network.indexes import Indexes
+from hipbuild.base.network.uv import Uv
+from hipbuild.base.process import ProcessResult
+from hipbuild.rocm.interpreter import Interpreter
+from hipbuild.tools.use.formats.requirements import Line, RequirementsFile
+
+Lines = Sequence[tuple[RequirementsFile, Line]]
+
+_REMOTE_INCLUDES = ("--requirement", "--constraint")
+
+
+def indexes_for(lines: Lines, configured: Indexes) -> Indexes:
+    """Apply a file's options to the configured indexes, as pip does.
+
+    In particular, `--index-url` discards the extra indexes before it.
+    """
+    indexes = replace(configured, merged=False)
+    for file, line in lines:
+        for option, value in line.options:
+            if option == "--no-index":
+                indexes = replace(indexes, no_index=True)
+            elif option == "--index-url":
+                indexes = replace(indexes, default=_url(value, file), extra=())
+            elif option == "--extra-index-url":
+                indexes = replace(indexes, extra=(*indexes.extra, _url(value, file)))
+            elif option == "--find-links":
+                indexes = replace(indexes, find_links=(*indexes.find_links, _url(value, file)))
+    return indexes
+
+
+def compile_lines(
+    lines: Lines,
+    uv: Uv,
+    python: Interpreter,
+    directory: Path,
+    installed: Collection[str],
+    refreshed: Collection[str],
+) -> ProcessResult:
+    """Run `uv pip compile`. `installed` packages are left out, because pip keeps them.
+
+    Like pip, this selects the best version from any index. That may be a stranger's package with
+    the name of a private one, so nothing is built.
+    """
+    arguments = ["--python", str(python.executable), "--directory", str(directory)]
+    arguments += ["--index-strategy=unsafe-best-match", "--no-build"]
+    arguments += ["--annotation-style=line", "--emit-index-annotation"]
+    if not uv.settings.offline:
+        arguments += [f"--refresh-package={name}" for name in refreshed]
+    options = dict.fromkeys(option for _, line in lines for option in line.options)
+    if ("--pre", "") in options:
+        arguments.append("--prerelease=allow")
+    arguments += [f"--allow-insecure-host={v}" for name, v in options if name == "--trusted-host"]
+    requirements = [line.spec for file, line in lines if not file.is_constraints]
+    # uv builds an editable requirement despite --no-build, so it is passed as an ordinary one.
+    requirements += [value for name, value in options if name == "--editable"]
+    requirements += [f"{name} {value}" for name, value in options if name in _REMOTE_INCLUDES]
+    with tempfile.TemporaryDirectory() as temporary:
+        constraints = (line.spec for file, line in lines if file.is_constraints)
+        arguments += ["--constraints", _written(Path(temporary, "constraints.txt"), constraints)]
+        arguments += ["--excludes", _written(Path(temporary, "installed.txt"), installed)]
+        return uv.run("pip", "compile", "-", *arguments, stdin="\n".join(requirements))
+
+
+def _url(value: str, file: RequirementsFile) -> str:
+    return value if ":/" in value else url_of(file.path.parent / value)
+
+
+def _written(path: Path, lines: Iterable[str]) -> str:
+    path.write_text("\n".join(lines), encoding="utf-8", errors="replace")
+    return str(path)

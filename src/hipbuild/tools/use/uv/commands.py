@@ -1,0 +1,76 @@
+"""The `uv sync` commands that install the ROCm part of a project."""
+
+import os
+import shlex
+from pathlib import Path
+
+from hipbuild.gpu.targets.target import Target
+from hipbuild.tools.use.uv.place import Place
+from hipbuild.tools.use.uv.pyproject import Pyproject, matches
+from hipbuild.tools.use.uv.undo import noted_names
+
+# pip crashes on an index that is a relative path. It expands the variable itself.
+_MAKE_ABSOLUTE = r"s|-url ([^/:][^:]*)$|-url file://${PWD}/\1|"
+
+
+def sync_commands(project: Pyproject) -> list[str]:
+    """Return the command for the project's place, or one for each target, the default first."""
+    targets = project.target_groups
+    return [sync_command(project, target) for target in targets] or [sync_command(project, None)]
+
+
+def sync_command(project: Pyproject, target: Target | None, *, is_there: bool = False) -> str:
+    """Return the command for one target. With `is_there`, it is run in the project."""
+    if project.is_script:
+        return shlex.join(["uv", "sync", "--script", os.path.relpath(project.file)])
+    arguments = ["uv", "sync"]
+    defaults = _default_groups(project)
+    if not (is_there or Path.cwd().is_relative_to(project.directory)):
+        arguments += ["--project", os.path.relpath(project.directory)]
+    place = project.place.part
+    for group in defaults:
+        if _exclude_each_other(project, place, Place(group=group)):
+            arguments += ["--no-group", group]
+    if place.group not in defaults:
+        arguments += place.flag
+    if not place.is_optional:
+        arguments += _flags_for_optional_wheels(project, defaults)
+    if target and target.folder_name not in defaults:
+        default = project.target_groups[0].folder_name
+        arguments += ["--no-group", default, "--group", target.folder_name]
+        if not is_there:
+            arguments.insert(0, f"UV_PROJECT_ENVIRONMENT=.venv-{target.folder_name}")
+    return shlex.join(arguments)
+
+
+def export_command(project: Pyproject) -> str:
+    """Return the command that exports the same packages for pip, with their indexes."""
+    line = sync_command(project, None).replace("uv sync", "uv export", 1)
+    # pip wants a hash for every package or for none, and AMD's indexes give none.
+    line += " --emit-index-url --emit-find-links --no-emit-project --no-hashes"
+    urls = (str(index.get("url")) for index in project.setting("index", []))
+    if all(os.path.isabs(url) or "://" in url for url in urls):  # noqa: PTH117
+        return f"{line} -o requirements.txt"
+    return f"{line} | sed -E {shlex.quote(_MAKE_ABSOLUTE)} > requirements.txt"
+
+
+def _flags_for_optional_wheels(project: Pyproject, default_groups: list[str]) -> list[str]:
+    """Return the flags for those wheels that only an extra or a group asks for."""
+    always = {Place(), *(Place(group=name) for name in default_groups)}
+    needed: dict[Place, None] = {}
+    for name in noted_names(project):
+        places = [place for place, entries in project.lists() if any(matches(entries, name))]
+        if places and always.isdisjoint(places) and places[0] in project.optional_places:
+            needed[places[0]] = None
+    return [word for place in needed for word in place.flag]
+
+
+def _default_groups(project: Pyproject) -> list[str]:
+    defaults = project.setting("default-groups", ["dev"])
+    return list(project.groups if defaults == "all" else defaults)
+
+
+def _exclude_each_other(project: Pyproject, one: Place, other: Place) -> bool:
+    conflicts = (set(map(Place.of_source, each)) for each in project.root.setting("conflicts", []))
+    other = Place.of_source(other.keys)
+    return one != other and one.is_optional and any({one, other} <= each for each in conflicts)

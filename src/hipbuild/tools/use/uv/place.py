@@ -1,0 +1,71 @@
+"""A part of a uv project: an extra or a group, on the platforms of a marker."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from hipbuild.tools.use.formats.markers import both, conditions_of
+
+_TARGET_GROUP = re.compile(r"gfx[0-9a-f]{2,}(-\d*-?generic)?([_-][a-z]+-(on|off))*")
+
+
+@dataclass(frozen=True)
+class Place:
+    """With no extra, group or marker, it is the whole project."""
+
+    extra: str | None = None
+    group: str | None = None
+    marker: str | None = None
+
+    @classmethod
+    def of_source(cls, source: Mapping[str, Any]) -> "Place":
+        """Return where an entry of `[tool.uv.sources]` applies, for any target and Python."""
+        extra = source.get("extra")
+        group = None if is_target_group(str(source.get("group"))) else source.get("group")
+        conditions = []
+        for condition in conditions_of(str(source.get("marker", ""))):
+            match condition.split():
+                case ["extra", "==", name]:
+                    extra = name.strip("'")
+                case ["python_version", "==" | "!=", _]:
+                    pass  # `use` adds this to the source of a wheel that is for one Python.
+                case _:
+                    conditions.append(condition)
+        return cls(_normalized(extra), _normalized(group), both(*conditions))
+
+    @property
+    def part(self) -> "Place":
+        """Its extra or group, on any platform."""
+        return Place(self.extra, self.group)
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether it is an extra or a group."""
+        return bool(self.extra or self.group)
+
+    @property
+    def keys(self) -> dict[str, str]:
+        """The keys that specify it in one of uv's sources or conflicts."""
+        named = {"extra": self.extra, "group": self.group, "marker": self.marker}
+        return {key: value for key, value in named.items() if value}
+
+    @property
+    def flag(self) -> list[str]:
+        """The arguments that select its extra or group, for uv and for hipbuild."""
+        return [word for key, name in self.part.keys.items() for word in (f"--{key}", name)]
+
+    def __str__(self) -> str:
+        where = " ".join(f"the {key} {name}" for key, name in self.part.keys.items())
+        return f"{where or 'the project'}{f' where {self.marker}' if self.marker else ''}"
+
+
+def is_target_group(name: str) -> bool:
+    """Return whether a dependency group is one that `use` makes for a target."""
+    return bool(_TARGET_GROUP.fullmatch(name))
+
+
+def _normalized(name: object) -> str | None:
+    return canonicalize_name(str(name)) if name else None

@@ -1,0 +1,359 @@
+"""A uv project as data: its requirements, and their sources."""
+
+import fnmatch
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from hipbuild.base.errors import InputError
+from hipbuild.base.python_range import PYTHON_MINORS, allows_python
+from hipbuild.base.records import digest_of
+from hipbuild.base.toml import read_toml
+from hipbuild.gpu.targets.target import Target
+from hipbuild.tools.use.formats.markers import ROCM_PLATFORM, platforms_of
+from hipbuild.tools.use.formats.text import Encoding, read_project_file
+from hipbuild.tools.use.formats.toml import Table, rewritten, rewritten_script, script_table
+from hipbuild.tools.use.uv.place import Place, is_target_group
+
+OWN_INDEX_PREFIX = "hipbuild-"
+
+
+class _Project(msgspec.Struct, rename="kebab"):
+    requires_python: str = ""
+    dynamic: list[str] = []
+    dependencies: list[str] = []
+    optional_dependencies: dict[str, list[str]] = {}
+
+
+class _Uv(msgspec.Struct, rename="kebab"):
+    sources: dict[str, Table | list[Table]] = {}
+    index: list[dict[str, Any]] = []
+    conflicts: list[list[dict[str, str]]] = []
+    default_groups: list[str] | str = []
+    exclude_dependencies: list[Any] = []
+    workspace: dict[str, list[str]] = {}
+
+
+class _Tools(msgspec.Struct):
+    uv: _Uv | None = None
+
+
+class _Shape(msgspec.Struct, rename="kebab"):
+    """The parts that `use` edits. uv validates the rest."""
+
+    project: _Project = msgspec.field(default_factory=_Project)
+    dependency_groups: dict[str, list[str | Table]] = {}
+    tool: _Tools | None = None
+
+
+@dataclass(frozen=True)
+class Pyproject:
+    """A pyproject.toml or a script's metadata, seen from one place. Edits change `table`."""
+
+    file: Path
+    table: Table
+    text: str
+    """The file as it was read."""
+    encoding: Encoding
+    workspace: "Pyproject | None" = None
+    place: Place = field(default_factory=Place)
+
+    @classmethod
+    def read(cls, path: Path) -> "Pyproject":
+        """Read a script, or the project in a directory with its workspace."""
+        if path.is_file():
+            return cls._read_file(path)
+        file = path / "pyproject.toml"
+        project = cls._read_file(file) if file.exists() else None
+        if not (project and "project" in project.table):
+            what = f"{file} has no [project]" if file.exists() else f"there is no {file}"
+            hint = "start one with `uv init`, or specify one with --project"
+            raise InputError("bad-project", f"this is not a uv project: {what}", hint=hint)
+        if "dependencies" in project.table["project"].get("dynamic", ()):
+            hint = "remove `dependencies` from project.dynamic, and list them in [project]"
+            raise InputError("bad-project", f"the dependencies of {file} are dynamic", hint=hint)
+        # Like uv, only look at the nearest one.
+        above = (directory / file.name for directory in path.parents)
+        top = next((each for each in above if os.access(each, os.R_OK)), None)
+        if top and project.setting("workspace") is None:
+            outer = cls._read_file(top)
+            if outer._has_member(path):
+                return replace(project, workspace=outer)
+        return project
+
+    @classmethod
+    def _read_file(cls, file: Path) -> "Pyproject":
+        text, encoding = read_project_file(file)
+        is_script = file.name != "pyproject.toml"
+        table = script_table(text, file) if is_script else read_toml(file, code="bad-project")
+        try:
+            SpecifierSet(msgspec.convert(table, _Shape).project.requires_python)
+            encoding.encode(text).decode()
+        except (msgspec.ValidationError, InvalidSpecifier, UnicodeDecodeError) as error:
+            hint = "correct that, and save the file as UTF-8, so that `uv lock` can read it"
+            raise InputError("bad-project", f"{file}: {error}", hint=hint) from error
+        return cls(file, table, text, encoding)
+
+    def other_members(self) -> list["Pyproject"]:
+        """Read the other projects of its workspace."""
+        root = self.root
+        patterns = root.setting("workspace", {}).get("members", ())
+        found = (glob.glob(f"{glob.escape(str(root.directory))}/{each}") for each in patterns)  # noqa: PTH207
+        directories = {Path(os.path.normpath(path)) for paths in found for path in paths}
+        directories -= {self.directory, root.directory}
+        files = (each / "pyproject.toml" for each in sorted(directories) if root._has_member(each))
+        members = [replace(self._read_file(f), workspace=root) for f in files if f.is_file()]
+        return [each for each in (*members, self.workspace) if each and "project" in each.table]
+
+    def _has_member(self, directory: Path) -> bool:
+        def matches(key: str) -> bool:
+            patterns = self.setting("workspace", {}).get(key, ())
+            wanted = (os.path.normpath(f"{glob.escape(str(self.directory))}/{p}") for p in patterns)
+            return any(fnmatch.fnmatchcase(str(directory), pattern) for pattern in wanted)
+
+        return matches("members") and not matches("exclude")
+
+    def at(self, place: Place) -> "Pyproject":
+        """Return the same project, seen from another place."""
+        return replace(self, place=place)
+
+    def as_bytes(self) -> bytes:
+        """Return the file's content, with the edits to `table`."""
+        rewrite = rewritten_script if self.is_script else rewritten
+        return self.encoding.encode(rewrite(self.text, self.table))
+
+    @property
+    def directory(self) -> Path:
+        """The directory that its paths are relative to."""
+        return self.file.parent
+
+    @property
+    def is_script(self) -> bool:
+        """Whether it is a script with inline metadata."""
+        return self.file.name != "pyproject.toml"
+
+    @property
+    def root(self) -> "Pyproject":
+        """The workspace, or else the project. It has the lock, the venv and most settings."""
+        return self.workspace or self
+
+    @property
+    def requires_python(self) -> SpecifierSet:
+        """The versions of Python that the project allows."""
+        return SpecifierSet(self.table["project"].get("requires-python", ""))
+
+    @cached_property
+    def python_minors(self) -> list[int]:
+        """The minor versions of Python 3 that the project allows."""
+        return [m for m in PYTHON_MINORS if allows_python(str(self.requires_python), (3, m))]
+
+    @property
+    def name(self) -> str:
+        """The project's normalized name."""
+        return canonicalize_name(self.table["project"].get("name", ""))
+
+    @property
+    def source_names(self) -> list[str]:
+        """The packages in `[tool.uv.sources]`."""
+        return list(map(canonicalize_name, self.setting("sources", {})))
+
+    @property
+    def names(self) -> AbstractSet[str]:
+        """The packages that it requires anywhere, or has a source for."""
+        found = (_parsed(e) for _, entries in self.lists() for e in entries if isinstance(e, str))
+        return {*self.source_names, *(canonicalize_name(each.name) for each in found if each)}
+
+    @property
+    def used_indexes(self) -> AbstractSet[str]:
+        """The names of the indexes that its sources refer to."""
+        sources = (source for name in self.source_names for source in self.all_sources(name))
+        return {str(source["index"]) for source in sources if "index" in source}
+
+    def included_by(self, start: Place) -> list[Place]:
+        """Return an extra or group, and those that it includes, directly or not."""
+        places = [start]
+        for place in places:
+            for entries in (entries for each, entries in self.lists() if each == place):
+                extras = [
+                    {"extra": e} for _, found in matches(entries, self.name) for e in found.extras
+                ]
+                groups = [{"group": e.get("include-group")} for e in entries if isinstance(e, dict)]
+                places += [p for p in map(Place.of_source, extras + groups) if p not in places]
+        return places
+
+    def setting(self, key: str, default: Any = None) -> Any:
+        """Return a key of `[tool.uv]`."""
+        return self.table.get("tool", {}).get("uv", {}).get(key, default)
+
+    def set(self, key: str, value: Any) -> None:
+        """Set a key of `[tool.uv]`. An empty value removes it."""
+        if value:
+            self.table.setdefault("tool", {}).setdefault("uv", {})[key] = value
+        elif self.setting(key):
+            del self.table["tool"]["uv"][key]
+
+    def lists(self) -> list[tuple[Place, list[Any]]]:
+        """Return each list of requirements, with its extra or group."""
+        project = self.table.get("project", {})
+        extras, groups = project.get("optional-dependencies", {}), self.groups
+        return [
+            (Place(), project.get("dependencies", [])),
+            *((Place(extra=canonicalize_name(name)), extras[name]) for name in extras),
+            *((Place(group=canonicalize_name(name)), groups[name]) for name in groups),
+            (Place(group="dev"), self.setting("dev-dependencies", [])),
+        ]
+
+    def own_list(self) -> list[Any]:
+        """Return the list of its place, and create it if necessary."""
+        place, project = self.place, self.table["project"]
+        found = (entries for each, entries in self.lists()[1:-1] if each == place.part)
+        if (entries := next(found, None)) is not None:
+            return entries
+        if place.extra:
+            owner, key = project.setdefault("optional-dependencies", {}), place.extra
+        elif place.group:
+            owner, key = self.table.setdefault("dependency-groups", {}), place.group
+        else:
+            owner, key = project, "dependencies"
+        made: list[Any] = owner.setdefault(key, [])
+        return made
+
+    @property
+    def groups(self) -> dict[str, list[Any]]:
+        """Its dependency groups."""
+        groups: dict[str, list[Any]] = self.table.get("dependency-groups", {})
+        return groups
+
+    @property
+    def optional_places(self) -> list[Place]:
+        """Its extras and groups, except the groups for targets."""
+        lists = self.lists()
+        places = [place for place, _ in (lists if lists[-1][1] else lists[:-1])[1:]]
+        return [p for p in dict.fromkeys(places) if not is_target_group(p.group or "")]
+
+    @property
+    def conflicting(self) -> list[Place]:
+        """Its extras and groups that exclude another."""
+        entries = (entry for conflict in self.root.setting("conflicts", []) for entry in conflict)
+        named = {Place.of_source(entry) for entry in entries}
+        return [place for place in self.optional_places if place in named]
+
+    def own_requirements(self, name: str) -> list[Requirement]:
+        """Return the requirements for `name` in the list of its place only."""
+        lists = (entries for place, entries in self.lists() if place == self.place.part)
+        return [found for entries in lists for _, found in matches(entries, name)]
+
+    def requirements(self, name: str) -> list[Requirement]:
+        """Return the requirements for `name` that apply at its place, on ROCm's platform."""
+        counting = (Place(), self.place.part)
+        lists = (e for p, e in self.lists() if p in counting or not self.place.is_optional)
+        found = (requirement for entries in lists for _, requirement in matches(entries, name))
+        return [each for each in found if ROCM_PLATFORM in platforms_of(each.marker)]
+
+    def pins(self, name: str) -> list[str]:
+        """Return the versions that `name` is pinned to with `==`."""
+        specifiers = (each for found in self.requirements(name) for each in found.specifier)
+        return [each.version for each in specifiers if each.operator == "=="]
+
+    def all_sources(self, name: str) -> list[Table]:
+        """Return every entry for `name` in `[tool.uv.sources]`."""
+        found = self.setting("sources", {}).get(self.source_key(name), [])
+        return found if isinstance(found, list) else [found]
+
+    def sources(self, name: str) -> list[Table]:
+        """Return the entries for `name` that apply at its place."""
+        return list(filter(self.is_at_place, self.all_sources(name)))
+
+    @property
+    def torch_sources(self) -> list[Table]:
+        """The entries for torch that apply at its place. A member inherits the workspace's."""
+        entries = self.all_sources("torch") or self.root.all_sources("torch")
+        return list(filter(self.is_at_place, entries))
+
+    def is_at_place(self, source: Table) -> bool:
+        """Return whether a source applies at its place, on ROCm's platform."""
+        where = Place.of_source(source)
+        is_on_linux = ROCM_PLATFORM in platforms_of(where.marker)
+        return is_on_linux and where.part in (Place(), self.place.part)
+
+    def source_key(self, name: str) -> str:
+        """Return `name` as `[tool.uv.sources]` spells it."""
+        return next((k for k in self.setting("sources", {}) if canonicalize_name(k) == name), name)
+
+    def index_named(self, name: str | None) -> Table:
+        """Return the index of this name, which may be the workspace's, or an empty table."""
+        indexes = [*self.setting("index", []), *self.root.setting("index", [])]
+        return next((each for each in indexes if name and each.get("name") == name), {})
+
+    def location_of(self, source: Table) -> str:
+        """Return the URL or the path of a source."""
+        index = self.index_named(source.get("index"))
+        return str(index.get("url") or source.get("url") or source.get("path") or "")
+
+    def index_with(self, url: str, name: str, *, is_flat: bool = False) -> str:
+        """Return the name of the index at `url`, and add it as `name` if it is missing."""
+        indexes = self.setting("index", [])
+        for entry in (*indexes, *self.root.setting("index", [])):
+            if entry.get("name") and str(entry.get("url")).rstrip("/") == url.rstrip("/"):
+                return str(entry["name"])
+        # Unless it is explicit, uv silently falls back to PyPI when the directory is not mounted.
+        new = {"name": name, "url": url, "explicit": True} | ({"format": "flat"} if is_flat else {})
+        if self.index_named(name):
+            new["name"] = f"{name}-{digest_of(url)[:6]}"
+        self.set("index", [*indexes, new])
+        return str(new["name"])
+
+    def exclude(self, names: Iterable[str], *, admit: Iterable[str] = ()) -> None:
+        """Add `names` to exclude-dependencies, and remove `admit` from it."""
+        admitted = set(admit)
+        kept = [name for name in self.excluded if str(name) not in admitted]
+        self.root.set("exclude-dependencies", [*kept, *(n for n in names if n not in kept)])
+
+    @property
+    def excluded(self) -> list[Any]:
+        """The entries of exclude-dependencies."""
+        return list(self.root.setting("exclude-dependencies", []))
+
+    @property
+    def target_groups(self) -> list[Target]:
+        """The targets whose dependency groups exclude each other, the default first."""
+        conflicts = filter(is_among_targets, self.setting("conflicts", []))
+        names = [entry["group"] for conflict in conflicts for entry in conflict]
+        names.sort(key=lambda name: name not in self.setting("default-groups", []))
+        return list(map(Target.from_folder_name, dict.fromkeys(names)))
+
+
+def is_own_index(entry: Table) -> bool:
+    """Return whether hipbuild added this entry of `[[tool.uv.index]]` for a wheelhouse."""
+    return str(entry.get("name")).startswith(OWN_INDEX_PREFIX)
+
+
+def is_among_targets(conflict: list[Table]) -> bool:
+    """Return whether an entry of `conflicts` is the one for the groups for targets."""
+    return all(is_target_group(entry.get("group", "")) for entry in conflict)
+
+
+def matches(entries: list[Any], name: str) -> Iterator[tuple[int, Requirement]]:
+    """Yield each requirement for `name` in a list, with its position."""
+    for position, entry in enumerate(entries):
+        requirement = _parsed(entry) if isinstance(entry, str) else None
+        if requirement and canonicalize_name(requirement.name) == name:
+            yield position, requirement
+
+
+@cache
+def _parsed(entry: str) -> Requirement | None:
+    try:
+        return Requirement(entry)
+    except InvalidRequirement:
+        return None

@@ -1,0 +1,164 @@
+"""Run the project's own uv, and ask it what the lock installs."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from hipbuild.base import events, process
+from hipbuild.base.bundled_programs import bundled
+from hipbuild.base.errors import MissingError
+from hipbuild.base.lockfile import LockedPackage, read_lock
+from hipbuild.base.network.indexes import credential_variables
+from hipbuild.base.settings.forms import BOOLEANS
+from hipbuild.rocm.torch.packages import is_rocm_build
+from hipbuild.tools.use.formats.markers import MACHINES, ROCM_PLATFORM, Machine, machines_of
+from hipbuild.tools.use.formats.requirements import file_name_in
+from hipbuild.tools.use.uv.place import Place
+from hipbuild.tools.use.uv.pyproject import Pyproject
+
+# These would keep `uv lock` from writing.
+_UNSET = ("UV_FROZEN", "UV_LOCKED")
+
+_Packages = set[LockedPackage]
+
+
+@dataclass(frozen=True)
+class ProjectUv:
+    """Runs uv with the user's own settings, so that the lock is what their `uv run` expects."""
+
+    directory: Path
+    root: Path
+    """The directory of the workspace, or else the project's own."""
+    script: Path | None = None
+    offline: bool = False
+
+    @classmethod
+    def of(cls, project: Pyproject, *, offline: bool = False) -> "ProjectUv":
+        """Return the uv for a project or a script."""
+        script = project.file if project.is_script else None
+        return cls(project.directory, project.root.directory, script, offline)
+
+    @property
+    def venv(self) -> Path:
+        """The project's environment, which may not exist yet."""
+        return self.root / os.environ.get("UV_PROJECT_ENVIRONMENT", ".venv")
+
+    @property
+    def lock_file(self) -> Path:
+        """The path of uv.lock, or of a script's lock."""
+        return Path(f"{self.script}.lock") if self.script else self.root / "uv.lock"
+
+    def python(self) -> str | None:
+        """Return the Python of the project's venv, or else the one that uv finds."""
+        own = self.venv / "bin/python"
+        if own.exists() and not self.script:
+            return str(own)
+        result = self._run(["python", "find", *(self._for_script or ["--system"])], {})
+        return result.stdout.strip() if result.ok else None
+
+    def lock(self, refreshed: Sequence[str], urls: Mapping[str, str]) -> None:
+        """Run `uv lock`. `urls` gives the credentials for indexes, by the index's name."""
+        flags = ["--offline"] if self.offline else [f"--refresh-package={n}" for n in refreshed]
+        variables: dict[str, str] = {}
+        for name, url in urls.items():
+            parts = urlsplit(url)
+            values = (unquote(parts.username or ""), unquote(parts.password or ""))
+            variables.update(zip(credential_variables(name), values, strict=True))
+        with events.task("locking"):
+            result = self._run(["lock", *self._for_script, *flags], variables)
+        if not result.ok:
+            hint = "fix what uv reports; --dry-run shows the edits"
+            if "No solution found" in result.stderr:
+                hint = "loosen the requirement that uv names, or build a version that satisfies it"
+            message = "uv could not lock the project, which is left as it was"
+            raise MissingError("lock-failed", message, detail=result.stderr, hint=hint)
+
+    def locked(self) -> list[LockedPackage]:
+        """Return the packages in the lock, if there is one."""
+        return read_lock(self.lock_file)
+
+    def installed_by(self, flags: Sequence[str]) -> list[LockedPackage]:
+        """Return what the lock installs with just these flags, on any platform.
+
+        A version that the lock has from two indexes is returned once for each.
+        """
+        own = self._for_script or ["--no-default-groups", "--no-emit-workspace"]
+        # pylock.toml would name the index, but uv downloads each file without a hash to write it.
+        arguments = ["export", "--frozen", "--no-hashes", "--no-annotate", "--no-header"]
+        result = self._run([*arguments, *own, *flags], {})
+        if "conflict" in result.stderr and not result.ok:
+            return []  # It includes two extras that exclude each other, so nobody can install it.
+        if not result.ok:
+            message = f"uv could not read {self.lock_file}"
+            raise MissingError("lock-failed", message, detail=result.stderr, hint="run `uv lock`")
+        locked = self.locked()
+        installed = []
+        for line in result.stdout.splitlines():
+            requirement, _, marker = line.removeprefix("-e ").partition(" ; ")
+            matching = (each for each in locked if _is_exported_as(each, requirement))
+            installed += [replace(each, marker=marker or None) for each in matching]
+        return installed
+
+    def installs(
+        self, project: Pyproject, minor: int
+    ) -> tuple[_Packages, dict[tuple[str, int], _Packages]]:
+        """Return what the ROCm part installs with Python 3.`minor`, and what all other parts do.
+
+        A part is one member of the workspace, with one extra or group or none, on one machine.
+        """
+        place = project.place
+        machines = [each for each in MACHINES if each[1] in project.python_minors]
+        rocm: _Packages = set()
+        others = {}
+        for member, part in _parts(project):
+            flags = part.flag if member is project else [*part.flag, "--package", member.name]
+            installed = self.installed_by(flags)
+            if member is project and (part == place.part or not place.is_optional):
+                rocm |= _on((ROCM_PLATFORM, minor), installed)
+            if member is project:
+                is_rocm = place.part in project.included_by(part)
+            else:
+                is_rocm = any(each.name == "torch" and is_rocm_build(each) for each in installed)
+            skipped = machines_of(place.marker) if is_rocm or not place.is_optional else ()
+            title = str(part) if member is project else f"{part} of {member.name}"
+            for machine in (each for each in machines if each not in skipped):
+                others[f"{title} on {machine[0]}", machine[1]] = _on(machine, installed)
+        return rocm, others
+
+    @property
+    def _for_script(self) -> list[str]:
+        return ["--script", str(self.script)] if self.script else []
+
+    def _run(self, arguments: list[str], variables: Mapping[str, str]) -> process.ProcessResult:
+        uv = shutil.which("uv") or bundled("uv")
+        inherited = {name: value for name, value in os.environ.items() if name not in _UNSET}
+        command = [uv, "--no-progress", "--color=never", "--project", self.directory, *arguments]
+        return process.run(command, cwd=self.directory, env={**inherited, **variables})
+
+
+def is_offline(setting: bool) -> bool:
+    """Return whether uv must stay offline, by hipbuild's setting or by its own variable."""
+    return setting or BOOLEANS.get(os.environ.get("UV_OFFLINE", "").lower(), False)
+
+
+def _parts(project: Pyproject) -> Iterator[tuple[Pyproject, Place]]:
+    # If the whole project is for ROCm, then so is the workspace that shares its lock.
+    members = project.other_members() if project.place != Place() else []
+    for member in (project, *members):
+        places = (place for place, entries in member.lists() if entries or not place.is_optional)
+        yield from ((member, place) for place in dict.fromkeys(places))
+
+
+def _on(machine: Machine, packages: Sequence[LockedPackage]) -> _Packages:
+    return {package for package in packages if machine in machines_of(package.marker)}
+
+
+def _is_exported_as(package: LockedPackage, requirement: str) -> bool:
+    is_pin = requirement == f"{package.name}=={package.version}"
+    is_path = (
+        file_name_in(requirement) == file_name_in(package.source) and not package.is_from_index
+    )
+    return is_pin or is_path or requirement.startswith(f"{package.name} @ ")

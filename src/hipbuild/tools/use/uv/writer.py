@@ -1,0 +1,361 @@
+"""The writer for uv projects and scripts."""
+
+import copy
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from packaging.requirements import Requirement
+
+from hipbuild.base import events, files
+from hipbuild.base.errors import InputError, MissingError, suggest
+from hipbuild.base.lockfile import LockedPackage
+from hipbuild.base.network.indexes import credential_variables
+from hipbuild.base.redaction import redact
+from hipbuild.base.settings.forms import folder_or_url
+from hipbuild.rocm.interpreter import Interpreter, find_interpreter
+from hipbuild.rocm.torch import packages
+from hipbuild.rocm.torch.hip import TorchHip, declared_torch_hip, torch_hip_of
+from hipbuild.tools.use.choice.torch_index import TorchIndex, TorchSet
+from hipbuild.tools.use.choice.wheels import Pick, split_index_url
+from hipbuild.tools.use.comparison import Resolution
+from hipbuild.tools.use.edits import VENDOR, ProjectEdits
+from hipbuild.tools.use.formats.toml import Table
+from hipbuild.tools.use.project import Project, UseResult, Via
+from hipbuild.tools.use.uv import commands, editing, site_torch, undo
+from hipbuild.tools.use.uv.place import Place
+from hipbuild.tools.use.uv.pyproject import OWN_INDEX_PREFIX, Pyproject, is_own_index
+from hipbuild.tools.use.uv.rocm_place import (
+    find_rocm_place,
+    has_rocm_torch,
+    on_rocm_platform,
+    other_backends,
+)
+from hipbuild.tools.use.uv.runner import ProjectUv
+from hipbuild.wheelhouse.reader import Reader, place_of
+from hipbuild.wheelhouse.status import StoredBuild
+from hipbuild.wheelhouse.store import check_hash
+
+_PYTHON_COMMENT = "# The wheels that `hipbuild use` has added are for this Python."
+
+
+class UvProject(Project):
+    """A pyproject.toml with its workspace, or a script with inline metadata."""
+
+    def __init__(
+        self,
+        path: Path,
+        asked: Place | None,
+        python: str | None,
+        torch_index: str | None,
+        *,
+        wants_site_torch: bool,
+        offline: bool,
+    ) -> None:
+        """`asked` is the --extra or --group, if any. It is None to work on the whole project."""
+        project = Pyproject.read(path)
+        self._original = copy.deepcopy(project)
+        self.uses_site_torch = wants_site_torch or bool(project.requirements(site_torch.WHEEL))
+        place = find_rocm_place(project, asked, torch_index) if asked else Place()
+        is_narrowed = asked and not self.uses_site_torch
+        self.project = project.at(on_rocm_platform(place, project) if is_narrowed else place)
+        # The ROCm torch may be for more platforms than the wheels are.
+        self._torch_part = project.at(place) if project.at(place).torch_sources else self.project
+        if place.is_optional and place.part not in project.optional_places:
+            editing.add_conflicts(self.project, other_backends(project))
+        self._members = [each for each in project.other_members() if undo.noted_names(each)]
+        self._uv = ProjectUv.of(project, offline=offline)
+        self._asked_python = python
+        self._wants_site_torch = wants_site_torch
+        self._index_urls: dict[str, str] = {}  # By name, with their credentials.
+        self._refreshed: list[str] = []
+        self._already_ours: list[str] = []
+        self.edits = ProjectEdits(project.directory, project.root.directory, self._uv.lock_file)
+        self.target_groups = project.target_groups
+        self.can_have_target_groups = not (place.is_optional or project.is_script)
+        if not project.is_script:
+            self.sync = commands.sync_commands(self.project)[0], self._uv.venv
+        for index in filter(is_own_index, project.setting("index", [])):
+            if parts := split_index_url(str(index.get("url"))):
+                self.wheelhouse = self.wheelhouse or folder_or_url(parts[0], project.directory)
+
+    @cached_property
+    def python(self) -> Interpreter:
+        """The Python of the project's venv, or the one that uv would make it from."""
+        directory = self.project.directory
+        if self._wants_site_torch:
+            return site_torch.find_python(self._asked_python, self._uv.venv, directory)
+        return find_interpreter(self._asked_python or self._uv.python(), directory)
+
+    @property
+    def torch_index(self) -> str | None:
+        """The URL in the source for torch."""
+        return next(map(self._torch_part.location_of, self._torch_part.torch_sources), None)
+
+    @cached_property
+    def declared_torch(self) -> TorchHip | None:
+        """The torch that the project pins, else the one in its lock, else that of its index."""
+        project = self._torch_part
+        urls = (self.torch_index, *(each.url for each in project.requirements("torch")))
+        url = next(filter(None, urls), "").rstrip("/")
+        locked = (p for p in self._uv.locked() if p.name == "torch" and packages.is_rocm_build(p))
+        versions = [each.version for each in locked if url in ("", each.source.rstrip("/"))]
+        pins = [pin for pin in project.pins("torch") if "+" in pin]
+        version = next(iter([*pins, *reversed(versions)]), None)
+        hip = torch_hip_of(version, url, f"the torch of {project.file}")
+        if hip or project.place.is_optional:
+            return hip
+        return declared_torch_hip(project.root.directory) or declared_torch_hip(project.directory)
+
+    def _sharing(self, name: str) -> list[Pyproject]:
+        """Return the project, and the members of its workspace that `use` gave the same wheel.
+
+        A workspace has one lock, so they all need the same version from the same source.
+        """
+        if packages.is_torch_family(name):
+            return [self._torch_part]
+        members = (each for each in self._members if name in undo.noted_names(each))
+        places = ((m, Place.of_source(s)) for m in members for s in m.all_sources(name)[-1:])
+        return [self.project, *(member.at(place) for member, place in places)]
+
+    def requirements(self, name: str) -> list[Requirement]:
+        return self.project.requirements(name)
+
+    def replaced(self, name: str) -> list[Requirement]:
+        return [each for project in self._sharing(name) for each in undo.replaced(project, name)]
+
+    def pins(self) -> Mapping[str, Sequence[str]]:
+        pins = {}
+        for name in sorted(
+            {n for each in (self.project, *self._members) for n in each.source_names}
+        ):
+            if projects := [each for each in self._sharing(name) if each.sources(name)]:
+                pins[name] = projects[0].pins(name)
+        return pins
+
+    def via(self, name: str) -> Via:
+        sources = ((p, source) for p in self._sharing(name) for source in p.sources(name))
+        has_index = any(is_own_index(p.index_named(source.get("index"))) for p, source in sources)
+        return "index" if has_index else "path"
+
+    def add_wheel(
+        self, picks: Sequence[Pick], extras: Collection[str], via: Via, reader: Reader
+    ) -> list[str]:
+        name = picks[0].name
+        self._refreshed.append(name)
+        pins = self.project.pins(name) if self.project.sources(name) else []
+        if any(build.version in pins for build in reader.builds(name)):
+            self._already_ours.append(name)
+        if len(picks) > 1:
+            targets = ",".join(str(pick.gpus[0]) for pick in picks)
+            events.note(
+                f"{name} has a group for each target, and a plain `uv run` installs that of "
+                f"{picks[0].gpus[0]}. One wheel for all is safer; add --build, or run: "
+                f"hipbuild wheel {picks[0].manifest.recipe or name} --arch {targets} --fat"
+            )
+        locations = []
+        for project in self._sharing(name):
+            sources = []
+            for pick in picks:
+                if via == "index":
+                    own = [self._index_source(project, pick, reader)]
+                else:
+                    own = list(self._path_sources(project, pick, reader))
+                group = {"group": pick.gpus[0].folder_name} if len(picks) > 1 else {}
+                sources += [source | group for source in own]
+                locations.append(project.location_of(own[0]))
+            own_extras = extras if project is self.project else ()
+            if len(picks) > 1:
+                versions = {pick.gpus[0]: pick.version for pick in picks}
+                editing.require_by_target(project, name, versions, own_extras)
+            else:
+                editing.require(project, name, picks[0].version, own_extras)
+            editing.route(project, name, sources)
+        return locations[: len(picks)]
+
+    def _index_source(self, project: Pyproject, pick: Pick, reader: Reader) -> Table:
+        location = reader.location
+        url = f"{reader}/{pick.index}/simple"
+        if isinstance(location, Path) and location.is_relative_to(project.directory):
+            url = os.path.relpath(url, project.directory)
+            if self.edits.ignore_rule(project.directory / url / "index.html"):
+                events.warn(
+                    f"git ignores {location}, so a clone will not have this index. "
+                    "Use a wheelhouse that everyone can reach, or --via path"
+                )
+        name = project.index_with(url, OWN_INDEX_PREFIX + re.sub(r"[^a-z0-9]", "-", pick.index))
+        self._add_credentials(name, str(location))
+        return {"index": name}
+
+    def _add_credentials(self, index: str, url: str) -> None:
+        if urlsplit(url).username is not None and index not in self._index_urls:
+            self._index_urls[index] = url
+            events.warn(
+                f"the credentials for {redact(url)} are not saved in the project. "
+                f"Put them in ~/.netrc, or in {' and '.join(credential_variables(index))}"
+            )
+
+    def _path_sources(self, project: Pyproject, pick: Pick, reader: Reader) -> Iterator[Table]:
+        for build, marker in pick.by_python(project.python_minors):
+            source = {"path": os.path.relpath(self._file_for(build, reader), project.directory)}
+            yield source | ({"marker": marker} if marker else {})
+
+    def _file_for(self, build: StoredBuild, reader: Reader) -> Path:
+        """Return where the wheel is, if a clone will have it there, or else the path of a copy."""
+        sources = ((p, s) for p in self._sharing(build.name) for s in p.sources(build.name))
+        named = [Path(os.path.normpath(p.directory / str(s.get("path")))) for p, s in sources]
+        for path in (*named, place_of(reader, build)):
+            if not (isinstance(path, Path) and path.name == build.file):
+                continue
+            if not (path.is_relative_to(self.edits.root) and path.is_file()):
+                continue
+            if path.parent.name == VENDOR:
+                return self.edits.add_copy(reader, build, path.parent)
+            if not self.edits.ignore_rule(path):
+                check_hash(build, path, path)
+                return path
+        return self.edits.add_copy(reader, build)
+
+    def add_generated_wheel(self, name: str, version: str) -> None:
+        path, _ = self.edits.add_generated(name, version, {})
+        editing.require_file(self._torch_part, name, version, path)
+
+    def add_torch(self, index: TorchIndex, torch: TorchSet) -> None:
+        project = self._torch_part
+        site_torch.remove(project, self.edits)
+        self.uses_site_torch = False
+        indexes = {source.get("index") for source in project.torch_sources} - {None}
+        former = [
+            name
+            for name in packages.among(project.source_names, "own")
+            if any(source.get("index") in indexes for source in project.sources(name))
+        ]
+        # If the lock already has this torch from this index, the user's requirement can stay.
+        is_locked = ("torch", torch.version) in {(p.name, p.version) for p in self._uv.locked()}
+        is_settled = is_locked and index.is_at(self.torch_index)
+        for name in set(former) - torch.own.keys():
+            editing.drop(project, name)
+        editing.require(project, "torch", None if is_settled else torch.version, torch.extras)
+        for name, version in torch.own.items():
+            if not (is_settled and name in former):
+                editing.require(project, name, version)
+        for name in torch.companions:
+            editing.require(project, name, None, torch.extras)
+        companions = list(torch.companions)
+        # uv rejects a source for an extra or a group that does not require the package.
+        if not project.place.is_optional:
+            others = (n for n in packages.patterns_of("companions") if n not in companions)
+            companions += list(filter(index.has, others))
+        name = project.index_with(redact(index.url), editing.TORCH_INDEX, is_flat=index.is_flat)
+        self._add_credentials(name, index.url)
+        for each in ("torch", *torch.own, *companions):
+            editing.route(project, each, [{"index": name}])
+        # An exclusion applies to every extra, group and platform.
+        if project.place == Place():
+            hidden = packages.overwriting_tritons(list(torch.own))
+            for each in hidden:
+                editing.drop(project, each)
+            project.exclude(hidden, admit=["torch", *torch.own])
+
+    def require_indirect(self, installed: Collection[LockedPackage]) -> bool:
+        """Require torch's companions directly, since uv ignores the source of an indirect one."""
+        project = self._torch_part
+        names = packages.among((each.name for each in installed), "companions")
+        indirect = [name for name in names if project.sources(name) and not self.requirements(name)]
+        extras = {extra for each in self.requirements("torch") for extra in each.extras}
+        for name in indirect:
+            editing.require(project, name, None, (e for e in extras if e.startswith("device-")))
+        return bool(indirect)
+
+    def add_site_torch(self) -> None:
+        site_torch.add(self.python, self._uv.venv, self._torch_part, self.edits)
+
+    def remove(self, names: Sequence[str], *, is_everything: bool, with_torch: bool) -> None:
+        project = self.project
+        noted = undo.noted_names(project)
+        of_torch = [n for n in noted if n == site_torch.WHEEL or packages.is_torch_family(n)]
+        if with_torch and of_torch:
+            site_torch.remove(project, self.edits)
+        implied = (name for name in noted if (with_torch if name in of_torch else is_everything))
+        for name in dict.fromkeys([*names, *implied]):
+            if name in undo.noted_names(project):
+                undo.undo(project, name)
+            elif undo.looks_added(project, name):
+                editing.drop(project, name)
+            elif name not in noted and not is_everything:
+                message = f"`use` has not added {name} to this project"
+                raise InputError("bad-usage", message, hint=suggest(name, noted))
+        editing.arrange_target_groups(project, [])
+        undo.drop_unused(self._original, project)
+        file = self.edits.root / ".python-version"
+        is_ours = (files.content_of(file) or b"").startswith(_PYTHON_COMMENT.encode())
+        if is_ours and not (undo.noted_names(project) or self._members):
+            self.edits.set_text(file, None)
+        self._set_texts()
+
+    def save(self, picks: Sequence[Pick]) -> None:
+        project = self.project
+        by_name = [pick.name for pick in picks]
+        grouped = [pick.gpus[0] for pick in picks if by_name.count(pick.name) > 1]
+        editing.arrange_target_groups(project, grouped)
+        undo.drop_unused(self._original, project)
+        if not all(pick.supports(project.python_minors) for pick in picks):
+            self._fix_python_version()
+        undo.note_changes(self._original, project, self._already_ours)
+        self._set_texts()
+
+    def _fix_python_version(self) -> None:
+        """Make a clone select this Python, since the project allows one that has no wheel."""
+        version = "{}.{}".format(*self.python.version)
+        file = self.edits.root / ".python-version"
+        if self.project.is_script:
+            self.project.table["project"]["requires-python"] = f"=={version}.*"
+        elif not (file.exists() or file in self.edits.texts):
+            self.edits.set_text(file, f"{_PYTHON_COMMENT}\n{version}\n".encode())
+            self.edits.warn_if_ignored(file)
+
+    def _set_texts(self) -> None:
+        for each in (self.project, self.project.root, *self._members):
+            self.edits.set_text(each.file, each.as_bytes())
+
+    def resolve(self, *, is_edited: bool) -> Resolution | None:
+        if is_edited:
+            self._uv.lock(self._refreshed, self._index_urls)
+            self._refreshed = []
+            if self.uses_site_torch and self.requirements(site_torch.WHEEL):
+                site_torch.check(self._uv.locked(), self._uv.venv)
+            return self._resolution(self._torch_part)
+        with suppress(MissingError):  # If it cannot be locked, there is nothing to compare with.
+            self._uv.lock([], self._index_urls)
+            return self._resolution(self._original.at(self._torch_part.place))
+        return None
+
+    def _resolution(self, project: Pyproject) -> Resolution:
+        rocm, others = self._uv.installs(project, self.python.version[1])
+        return Resolution(
+            rocm=rocm,
+            others=others,
+            optional_part=str(project.place.part) if project.place.is_optional else None,
+            torch_index=self.torch_index if has_rocm_torch(project) else None,
+        )
+
+    def update_lock(self) -> None:
+        try:
+            self._uv.lock([], {})
+        except MissingError as error:
+            # The project may have required a package that only the wheelhouse has.
+            events.warn(
+                f"{self._uv.lock_file} is out of date, since `uv lock` fails: {error.detail}"
+            )
+
+    def result(self) -> UseResult:
+        return UseResult(
+            project=self.project.directory,
+            groups=tuple(target.folder_name for target in self.project.target_groups),
+            install=tuple(commands.sync_commands(self.project)),
+            export=commands.export_command(self.project),
+        )

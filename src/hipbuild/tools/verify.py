@@ -1,0 +1,175 @@
+"""`hipbuild verify`: check anyone's artifact, and add the results to its wheelhouse's record."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+from packaging.version import Version
+
+from hipbuild.base import events, files
+from hipbuild.base.errors import HipbuildError, as_hipbuild_error
+from hipbuild.base.settings.load import load_settings
+from hipbuild.base.settings.model import Settings
+from hipbuild.builder.checking import record_results
+from hipbuild.builder.loading import load_in
+from hipbuild.builder.probe import check_on_gpus
+from hipbuild.checks.artifact import BuildFacts, OpenArtifact, open_artifact
+from hipbuild.checks.by_name import with_recipe_of_its_name
+from hipbuild.checks.errors import error_for, gpu_required_error
+from hipbuild.checks.options import CheckOptions
+from hipbuild.checks.result import Check, failures
+from hipbuild.checks.run import CheckRun
+from hipbuild.checks.runner import check_by_reading, check_by_scripts
+from hipbuild.gpu.binaries.inspection import artifacts_at, check_can_be_opened
+from hipbuild.gpu.targets.parse import parse_targets
+from hipbuild.gpu.targets.target import Target
+from hipbuild.rocm.interpreter import Interpreter, find_interpreter
+from hipbuild.rocm.runtime.choice import choose_environment, runtimes_for
+from hipbuild.wheelhouse.index import apply_results, withdrawn_error
+from hipbuild.wheelhouse.manifest import Manifest
+from hipbuild.wheelhouse.store import WheelhouseFolder
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verified:
+    """The results of the checks of an artifact, or of all those in a folder."""
+
+    path: Path
+    checks: tuple[Check, ...]
+    recorded_in: Path | None = None
+    """The wheelhouse that has the results now."""
+    withdrawn: tuple[str, ...] = ()
+    """The indexes of that wheelhouse that do not offer it."""
+    parts: tuple["Verified", ...] = ()
+    """For a folder with several artifacts, the results of each."""
+
+    @property
+    def failed(self) -> bool:
+        """Whether any check has failed."""
+        return bool(failures(self.checks))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How `verify` has ended for one artifact."""
+
+    verified: Verified | None
+    """None if the artifact could not be judged."""
+    error: HipbuildError | None
+
+
+def verify_paths(
+    paths: Sequence[str | Path],
+    *,
+    arch: str | Sequence[str] | None = None,
+    require_gpu: bool = False,
+    **setting_flags: object,
+) -> Iterator[Verdict]:
+    """Verify each artifact at `paths`. The command and the Python API both call this.
+
+    A path that is missing is raised at once. After that, one failure stops no other.
+    """
+    settings, asked = load_settings(**setting_flags), parse_targets(arch or ())
+    for path in paths:
+        check_can_be_opened(Path(path))
+    python = find_interpreter(settings.python, settings.project_dir)
+    for path in chain.from_iterable(artifacts_at(Path(each)) for each in paths):
+        try:
+            verdict = verify_one(path, asked, python, settings, require_gpu=require_gpu)
+        except (HipbuildError, OSError) as error:
+            verdict = Verdict(None, as_hipbuild_error(error))
+        yield verdict
+
+
+def verify_one(
+    path: Path,
+    asked: Sequence[Target],
+    python: Interpreter,
+    settings: Settings,
+    *,
+    require_gpu: bool,
+) -> Verdict:
+    """Run all checks on one artifact, and record them if it is in a wheelhouse."""
+    events.note(f"verifying {path}")
+    house, manifest = _home_of(path, settings.wheelhouse)
+    with settings.scratch() as scratch:
+        with events.task("reading the device code"):
+            artifact = open_artifact(path, scratch)
+        if artifact.is_program:
+            python = replace(python, torch=None)
+        if house and manifest and manifest.recipe:
+            artifact = _as_built(artifact, manifest, house)
+        else:
+            artifact = with_recipe_of_its_name(artifact, python.torch, settings.recipe_dirs)
+        runtimes = runtimes_for(python, settings, after_torch=artifact.follows_torch)
+        if runtimes and not (artifact.build or artifact.passed_over):
+            artifact = artifact.for_hip_major(runtimes[0].hip_major)
+        targets = asked
+        if house and manifest and artifact.is_compiled_when_run and not asked:
+            targets = house.targets_of(manifest)
+        options = CheckOptions.of(settings)
+        run = CheckRun(artifact=artifact, options=options, scratch=scratch, asked=targets)
+        check_by_reading(run)
+        run = load_in(run, choose_environment(python, artifact.needs, runtimes, is_builder=False))
+        check_by_scripts(run)
+        check_on_gpus(run, settings)
+
+    verified = Verified(path=path, checks=tuple(run.results))
+    error = error_for(run.results, f"{path} failed a check")
+    if house and manifest and record_results(house, manifest, run):
+        withdrawn = apply_results(house, manifest)
+        verified = replace(verified, recorded_in=house.root, withdrawn=tuple(withdrawn))
+        if withdrawn and not error:
+            error = withdrawn_error(house, manifest, withdrawn)
+    if require_gpu and not error:
+        scripts = artifact.scripts
+        error = gpu_required_error(run.results, scripts, str(path), every_target=bool(asked))
+    return Verdict(verified, error)
+
+
+def combined(folder: Path, parts: Sequence[Verified]) -> Verified:
+    """Return one result for the artifacts of a folder. Each detail starts with its file's name."""
+    checks = (
+        msgspec.structs.replace(check, detail=f"{part.path.relative_to(folder)}: {check.detail}")
+        for part in parts
+        for check in part.checks
+    )
+    houses = {part.recorded_in for part in parts}
+    return Verified(
+        path=folder,
+        checks=tuple(checks),
+        recorded_in=houses.pop() if len(houses) == 1 else None,
+        withdrawn=tuple(sorted({index for part in parts for index in part.withdrawn})),
+        parts=tuple(parts),
+    )
+
+
+def _home_of(path: Path, configured: Path | str) -> tuple[WheelhouseFolder | None, Manifest | None]:
+    """Return the wheelhouse that a file lies in, or the configured one if it has the same bytes."""
+    house = WheelhouseFolder.holding(path)
+    if not house and isinstance(configured, Path):
+        house = WheelhouseFolder.open(configured)
+    if not house:
+        return None, None
+    manifest = house.manifest_of(path.resolve().name) if path.is_file() else None
+    if manifest and house.path_of(manifest).resolve() == path.resolve():
+        house.check_intact(manifest)
+    elif manifest and files.sha256_of(path) != manifest.sha256:
+        events.warn(f"{path} is not the file of that name in {house.root}")
+        manifest = None
+    return house, manifest
+
+
+def _as_built(artifact: OpenArtifact, manifest: Manifest, house: WheelhouseFolder) -> OpenArtifact:
+    inputs = manifest.inputs
+    hip = Version(inputs.hip) if manifest.rocm and inputs.hip else None
+    build = BuildFacts(
+        targets=tuple(map(Target.from_id, manifest.targets)),
+        hip=(hip.major, hip.minor) if hip else None,
+        values=inputs.placeholders or {},
+        runtime_paths=inputs.runtime_paths or (),
+    )
+    scripts = house.runs_of(manifest)[-1].check_scripts
+    return replace(artifact, build=build, promises=manifest.promises, scripts=scripts)

@@ -1,0 +1,92 @@
+"""The other end of a job file: carry the job out, and leave the result beside it."""
+
+import os
+from pathlib import Path
+
+from hipbuild.base import events
+from hipbuild.base.errors import HipbuildError, as_hipbuild_error
+from hipbuild.base.settings.load import settings_from_table
+from hipbuild.base.settings.model import Settings
+from hipbuild.builder.executors.job_file import JobFile, JobResult
+from hipbuild.builder.executors.local import LocalExecutor
+from hipbuild.builder.executors.pool import executor_pool
+from hipbuild.builder.plan.variables import passed_variables
+from hipbuild.builder.source.chosen import ChosenSource
+from hipbuild.builder.source.provider import FetchOptions
+from hipbuild.builder.source.select import choose_source
+from hipbuild.builder.source.staged import staged_source
+from hipbuild.recipe.options import choose_options
+from hipbuild.rocm.interpreter import find_interpreter
+from hipbuild.tools.verify import verify_one
+
+
+def work(folder: Path) -> int:
+    """Carry out the job in `folder`, and return the exit code."""
+    job, result = JobFile.read(folder), JobResult()
+    os.environ.update(job.variables)
+    if job.umask is not None:
+        os.umask(job.umask)
+    try:
+        _carry_out(job, result)
+    except (HipbuildError, OSError) as error:
+        result.add_errors([as_hipbuild_error(error)])
+    if not job.staged:  # For whoever reads a Slurm job's log.
+        for failure in result.errors:
+            events.note(f"error: {failure.message}")
+    result.write(folder)
+    return max((failure.exit_code for failure in result.errors), default=0)
+
+
+def _carry_out(job: JobFile, result: JobResult) -> None:
+    spec, settings = job.spec, settings_from_table(job.settings)
+    # The options and variables were checked, and their secrets hidden, in another process.
+    choose_options(spec.file.recipe, spec.options)
+    passed_variables(settings)
+    if job.artifact and not spec.image:
+        result.add_errors(_verify(_artifact_at(job.artifact), job, spec.applied_to(settings)))
+        return
+    source = _source_of(job, settings)
+    with executor_pool([spec], settings, job.options) as pool:
+        if job.artifact:
+            container = pool.in_container(spec, source, job.pins)
+            result.add_errors(container.verify(_artifact_at(job.artifact)))
+            return
+        executor = pool.executor_for(spec, source, job.pins)
+        if job.staged and not job.staged.tree:
+            # With no source, a container can only tell its HIP, and use what is published.
+            assert isinstance(executor, LocalExecutor)
+            result.hip = str(executor.job.rocm.hip) if executor.job.rocm else None
+            result.fetched = executor.published()
+            if job.action == "look" or not result.fetched:
+                return
+        if job.action == "fetch":
+            result.fetched = executor.fetch()
+        else:
+            built = executor.build()
+            result.artifact, result.seconds = built.artifact, built.seconds
+            result.add_errors(built.errors)
+
+
+def _verify(artifact: Path, job: JobFile, settings: Settings) -> list[HipbuildError]:
+    python = find_interpreter(settings.python, settings.project_dir)
+    require_gpu = job.options.require_gpu
+    error = verify_one(artifact, job.spec.targets, python, settings, require_gpu=require_gpu).error
+    return [error] if error else []
+
+
+def _source_of(job: JobFile, settings: Settings) -> ChosenSource:
+    spec, fetching = job.spec, FetchOptions(settings, update=job.options.update)
+    if job.staged:
+        return staged_source(spec.file.recipe, job.staged, fetching)
+    source = choose_source(spec.file, fetching, ref=spec.ref, local=spec.source)
+    if job.pins.source:
+        source.provider.hold_at(job.pins.source)
+    return source
+
+
+def _artifact_at(path: Path) -> Path:
+    if path.name != JobResult.FILE_NAME:
+        return path
+    built = JobResult.read(path.parent).artifact
+    assert built  # Slurm starts this job only after that one has succeeded.
+    return built.path

@@ -1,0 +1,192 @@
+"""After any edits, a warm build equals a cold one, and its device code is plain clang's.
+
+EDIT_SEED chooses other edits for the long test.
+"""
+
+import os
+import random
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from support.command import call
+from support.compiled import PRELUDE
+from support.device_code import code_objects, section
+from support.wheels import unpacked
+
+from hipbuild.rocm.toolchain.host import find_host
+
+# In the order in which they are searched. The build copies `generated` to a folder of its own.
+FOLDERS = (".", "generated", "early", "late")
+HEADERS = ("shared.h", "own.ipp", "deep/nested.h", "maybe", "rdna.h")
+TARGETS = ("gfx90a", "gfx1100", "gfx90a gfx1100", "gfx942 gfx1100")
+
+VALUES = """
+#include "own.ipp"
+#include <deep/nested.h>
+#if __has_include("maybe")
+#include "maybe"
+#else
+constexpr int maybe = 0;
+#endif
+#ifdef __GFX11__
+#include "rdna.h"
+#else
+constexpr int rdna = 0;
+#endif
+#define FILL(x) x[0] = shared, x[1] = own, x[2] = nested, x[3] = maybe, x[4] = rdna, \\
+                x[5] = FLAG, x[6] = RESPONSE
+"""
+FILES = {
+    "common.h": f'#pragma once\n{PRELUDE}#include "shared.h"\n',
+    "a.hip": f'#include "common.h"\n{VALUES}__global__ void a(int* x) {{ FILL(x); }}\n',
+    "b.hip": f"{PRELUDE}#include <shared.h>\n{VALUES}__global__ void b(int* x) {{ FILL(x); }}\n",
+    "c.cpp": f'#include "shared.h"\n{VALUES}void c(int* x) {{ FILL(x); }}\n',
+    "response": "-DRESPONSE=0",
+    "Makefile": """\
+FLAGS = -fPIC $(OWN) -I../made -Iearly -Ilate -Ifallback
+HIP = $(CLANG) $(HIPFLAGS) $(ARCH:%=--offload-arch=%) -nogpuinc
+libedits.so: a.o b.o c.o
+\t$(CXX) -shared $^ -o $@
+a.o: ../made
+\t$(HIP) $(FLAGS) -DRESPONSE=0 -c a.hip
+b.o: ../made
+\t$(HIP) $(FLAGS) @response -c b.hip
+c.o: ../made
+\t$(CXX) $(FLAGS) @response -c c.cpp
+../made:
+\tmkdir -p generated && cp -pR generated $@
+""",
+}
+RECIPE = """
+schema = 1
+name = "edits"
+kind = "binary"
+source.path = "edits"
+precompile = ["common.h"]
+options.own.default = ""
+make.variables = { CLANG = "{clang}", ARCH = "{targets:space}", OWN = "{option.own}" }
+binary.files.lib = ["libedits.so"]
+verify = { device-code = ["lib/*"], skip-load = ["*"] }
+"""
+
+
+class EditedProject:
+    def __init__(self, seed):
+        self.random, self.folder = random.Random(seed), Path("edits")
+        self.flags, self.arch, self.history = "-O2 -DFLAG=0", TARGETS[0], []
+        for name, text in FILES.items():
+            self.write(self.folder / name, text)
+        for name in HEADERS:
+            if name != "maybe":
+                self.write_header(self.folder / "fallback" / name)
+        Path("edits.toml").write_text(RECIPE)
+
+    def write(self, path, text):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+    def write_header(self, path):
+        """All values have one length, and few are possible, so that earlier states come back."""
+        self.write(path, f"constexpr int {path.stem} = {self.random.randrange(101, 105)};\n")
+
+    def headers(self, *folders):
+        paths = (self.folder / folder / name for folder in folders for name in HEADERS)
+        return [path for path in paths if path.exists()]
+
+    def edit(self):
+        edits = [self.add_or_hide] * 3 + [self.replace, self.remove] * 2
+        edits += [self.touch, self.change_flag, self.change_response_file, self.change_target]
+        edits += [self.add_declaration] * 2
+        edit = self.random.choice(edits)
+        self.history.append(f"{edit.__name__} {edit()}")
+
+    def add_or_hide(self):
+        path = self.folder / self.random.choice(FOLDERS) / self.random.choice(HEADERS)
+        self.write_header(path)
+        return path
+
+    def replace(self):
+        path = self.random.choice(self.headers(*FOLDERS, "fallback"))
+        before = path.stat()
+        self.write_header(path)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        return path
+
+    def remove(self):
+        if not self.headers(*FOLDERS):
+            return self.add_or_hide()
+        path = self.random.choice(self.headers(*FOLDERS))
+        path.unlink()
+        return path
+
+    def add_declaration(self):
+        """It leaves the IR as it is, so that only front halves run."""
+        path = self.random.choice(self.headers(*FOLDERS, "fallback"))
+        self.write(path, f"int unused_{len(self.history)}(); // Moves a line.\n{path.read_text()}")
+        return path
+
+    def touch(self):
+        path = self.random.choice(self.headers(*FOLDERS, "fallback"))
+        path.touch()
+        return path
+
+    def change_flag(self):
+        self.flags = f"-O{self.random.choice('12')} -DFLAG={self.random.randrange(3)}"
+        return self.flags
+
+    def change_response_file(self):
+        text = f"-DRESPONSE={self.random.randrange(3)} {self.random.choice(['', '-Ilate', '-I.'])}"
+        self.write(self.folder / "response", text)
+        return text
+
+    def change_target(self):
+        self.arch = self.random.choice(TARGETS)
+        return self.arch
+
+
+def machine_code(rocm, library):
+    bundles = code_objects(rocm, library.read_bytes())
+    return [{target: section(code, ".text") for target, code in each.items()} for each in bundles]
+
+
+def by_plain_clang(project, rocm, folder):
+    source = shutil.copytree(project.folder, folder / "source")
+    flags = shlex.join(rocm.hip_flags(find_host(None)))
+    variables = [f"CLANG={rocm.clang}", f"HIPFLAGS={flags}", f"ARCH={project.arch}"]
+    call("make", *variables, f"OWN={project.flags}", cwd=source)
+    return source / "libedits.so"
+
+
+@pytest.mark.parametrize(
+    ("seed", "count"),
+    [(1, 12), pytest.param(os.environ.get("EDIT_SEED", "2"), 500, marks=pytest.mark.slow)],
+)
+def test_warm_equals_cold(hipbuild, rocm, tmp_path, monkeypatch, seed, count):
+    project, scratch = EditedProject(seed), tmp_path / "round"
+
+    def build(folder):
+        monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(folder / "compiled"))
+        flags = ["--fat", f"-oown={project.flags}", f"--wheelhouse={scratch / folder.name}"]
+        return hipbuild.binary("edits.toml", *flags, arch=project.arch)
+
+    build(tmp_path / "warm")
+    used_a_back_half = False
+    while len(project.history) < count:
+        shutil.rmtree(scratch)
+        for _ in range(project.random.randint(1, 4)):
+            project.edit()
+        warm = build(tmp_path / "warm")
+        used_a_back_half |= "only parsed" in hipbuild.last.err
+        cold = build(scratch / "caches/cold")
+        story = "\n".join([f"seed {seed}", *project.history])
+        assert warm["sha256"] == cold["sha256"], story
+        library = unpacked(warm, scratch / "unpacked") / "lib/libedits.so"
+        plain = by_plain_clang(project, rocm, scratch / "plain")
+        assert machine_code(rocm, library) == machine_code(rocm, plain), story
+    shutil.rmtree(scratch)
+    project.touch()
+    assert build(tmp_path / "warm")["sha256"] == cold["sha256"]
+    assert "\n0 passes compiled" in hipbuild.last.err, "the warm cache was not used"
+    assert used_a_back_half

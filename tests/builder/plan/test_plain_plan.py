@@ -1,0 +1,89 @@
+"""A plan is made from plain facts, with no compiler and no source at hand."""
+
+import pickle
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from packaging.version import Version
+
+from hipbuild.builder.plan.make import make_plan
+from hipbuild.builder.plan.model import BuildMachine, RocmFacts
+from hipbuild.builder.plan.spec import BuildSpec
+from hipbuild.builder.source.chosen import SourceFacts
+from hipbuild.gpu.targets.parse import parse_targets
+from hipbuild.recipe.lookup import load_recipe
+from hipbuild.recipe.resolve import Conditions, resolve
+from hipbuild.rocm.interpreter import Interpreter
+from hipbuild.rocm.torch.hip import TorchHip
+from hipbuild.wheelhouse.pinned import Pinned
+
+RECIPE = """\
+schema = 1
+name = "Some.Kernels"
+kind = "wheel"
+source.pypi = "kernels"
+verify.device-code = ["*.so"]
+wheel.env = { ARCHS = "{targets}", API_KEY = "made-up-key" }
+"""
+PYTHON = Interpreter(
+    executable=Path("/nowhere/python"),
+    base_executable=Path("/nowhere/python"),
+    version=(3, 12),
+    abi="cp312",
+    scripts_dir=Path("/nowhere"),
+    include_dir=Path("/nowhere"),
+    path=(),
+    torch=None,
+    environment={},
+)
+ROCM = RocmFacts(release=Version("7.2.4"), hip=Version("7.2.1"), identity={"hip": "7.2.1"})
+MACHINE = BuildMachine(python=PYTHON, rocm=ROCM)
+
+
+def plan_for(arch, machine=MACHINE, identity="sha256:1"):
+    Path("recipe.toml").write_text(RECIPE)
+    spec = BuildSpec(file=load_recipe("recipe.toml"), targets=parse_targets(arch), options={})
+    given = Conditions(targets=spec.targets, options={}, hip=ROCM.hip, version=lambda: Version("1"))
+    source = SourceFacts(identity=identity, origin="pypi kernels")
+    return make_plan(spec, resolve(spec.file.recipe, given), source, machine, (), ())
+
+
+@pytest.mark.parametrize(("arch", "named"), [("MI210", "gfx90a"), ("gfx90a gfx1100", "multi")])
+def test_its_names(arch, named):
+    plan = plan_for(arch)
+    assert plan.version("1", Pinned()) == f"1+rocm.7.2.{named}.h{plan.key(Pinned())[:8]}"
+    assert plan.slug == f"some-kernels-{named}-{plan.request_key[:8]}"
+
+
+@pytest.mark.parametrize(
+    ("public", "label"),
+    [
+        ("2.1.2", "rocm.7.2.torch.2.13.gfx90a"),
+        ("2.3.2.post1", "rocm.torch.2.13.gfx90a"),
+        ("0.5.0.dev20261001", "rocm.torch.2.13"),
+    ],
+)
+def test_a_long_version_keeps_its_hash_within_what_uv_tells_apart(public, label):
+    version = plan_for("gfx90a").version(public, Pinned(), Version("2.13"))
+    assert (version.rpartition(".")[0], len(version) <= 47) == (f"{public}+{label}", True)
+
+
+def test_what_counts_in_its_key():
+    key = plan_for("gfx90a gfx1100").request_key
+    other_python = replace(MACHINE, python=replace(PYTHON, version=(3, 13)))
+    assert plan_for("gfx1100 gfx90a", other_python).request_key == key
+    assert plan_for("gfx90a gfx1100", identity="sha256:2").request_key != key
+    assert plan_for("gfx90a gfx1100", replace(MACHINE, variables={"A": "b"})).request_key != key
+
+
+def test_it_is_a_plain_value_whose_inputs_hold_no_secret():
+    plan = plan_for("gfx90a")
+    assert pickle.loads(pickle.dumps(plan)) == plan
+    assert "made-up-key" not in repr(plan.inputs)
+
+
+def test_code_is_not_compressed_for_a_torch_that_cannot_read_it():
+    old = TorchHip(major=6, minor=2, evidence="a test")
+    assert plan_for("gfx90a").compresses
+    assert not plan_for("gfx90a", replace(MACHINE, torch_hip=old)).compresses

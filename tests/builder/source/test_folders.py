@@ -1,0 +1,169 @@
+"""What a folder of the user's gives to a build."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from support.command import call, commit_all
+
+from hipbuild.base.errors import MissingError
+from hipbuild.builder.source import folder_walk
+from hipbuild.builder.source.folder import FolderSource
+
+
+def write(*names, **texts):
+    for name, text in {**{name: name for name in names}, **texts}.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def ignore(folder, *patterns):
+    write(**{f"{folder}/.gitignore": "\n".join((".gitignore", *patterns))})
+
+
+def source(folder="src", own=()):
+    return FolderSource(Path(folder).absolute(), tuple(Path(name).resolve() for name in own))
+
+
+def given(*arguments, **options):
+    """The names in a build's copy, which stays in `copy`, but for those of its git history."""
+    shutil.rmtree("copy", ignore_errors=True)
+    source(*arguments, **options).copy_to(Path("copy").absolute())
+    found = (path for path in Path("copy").rglob("*") if path.is_symlink() or path.is_file())
+    return {str(path.relative_to("copy")) for path in found if ".git" not in path.parts[1:2]}
+
+
+class TestLinks:
+    @pytest.mark.parametrize(
+        ("name", "target"),
+        [
+            ("vendor/link", "../value"),
+            ("vendor/link", "../../src/value"),
+            ("vendor/link", "value"),
+            ("link", "vendor/../value"),
+            ("link", "vendor/value"),
+            ("link", "../src/value"),
+            ("link", "deep/../value"),
+            ("link", "ABSOLUTE/src/value"),
+        ],
+    )
+    def test_each_gives_the_file_that_it_gives_to_the_user(self, name, target):
+        write("src/value", "src/a/value", "src/a/b/value", "other/value", "other/lib/value")
+        Path("src/vendor").symlink_to("../other/lib")
+        Path("src/deep").symlink_to("a/b")
+        link = Path("src", name)
+        link.symlink_to(target.replace("ABSOLUTE", str(Path.cwd())))
+        given()
+        assert Path("copy", name).read_text() == link.read_text()
+        assert Path("copy", name).resolve().is_relative_to(Path("copy").resolve())
+        before = source().identity()
+        link.write_text("edited")
+        assert source().identity() != before
+
+    def test_a_librarys_links_stay_links_and_loops_end(self):
+        write("src/value", "other/libx.so.1.0")
+        links = {"src/vendor": "../other", "src/loop": "loop", "other/back": "../src"}
+        links |= {"other/libx.so": "libx.so.1", "other/libx.so.1": "libx.so.1.0", "other/me": "."}
+        for name, target in links.items():
+            Path(name).symlink_to(target)
+        given()
+        assert str(Path("copy/vendor/libx.so").readlink()) == "libx.so.1"
+        assert Path("copy/vendor/me/back/value").read_text() == "src/value"
+
+    def test_a_link_to_the_folder_above(self):
+        write("top/src/value", "top/beside")
+        Path("top/src/up").symlink_to("..")
+        assert given("top/src") == {"value", "up/beside", "up/src"}
+        assert Path("copy/up/src/value").read_text() == "top/src/value"
+
+    def test_a_tracked_folder_that_has_become_a_link(self):
+        write("src/lib/value")
+        commit_all(Path("src"))
+        Path("src/lib").rename("src/moved")
+        Path("src/lib").symlink_to("moved")
+        assert given() == {"lib", "moved/value"}
+
+
+class TestUnderGit:
+    @pytest.mark.parametrize("top", ["src", "."])
+    def test_before_the_first_commit_and_in_a_new_subfolder(self, top):
+        call("git", "init", top)
+        write("src/value", "src/.env", "src/a/.env")
+        ignore(top, ".env")
+        assert given() == {"value"}
+
+    @pytest.mark.parametrize("kind", ["nested", "submodule", "linked", "linked subfolder"])
+    def test_each_repository_has_its_own_rules(self, kind):
+        inner = {"linked": "other", "linked subfolder": "other/lib"}.get(kind, "src/vendor")
+        write("src/value", f"{inner}/kept", f"{inner}/.env")
+        repository = inner.removesuffix("/lib")
+        call("git", "init", repository)
+        ignore(repository, ".env")
+        if kind == "submodule":
+            commit_all(Path(inner))
+            commit_all(Path("src"))
+        elif kind == "nested":
+            call("git", "init", "src")
+        else:
+            Path("src/vendor").symlink_to(f"../{inner}")
+        assert given() == {"value", "vendor/kept"}
+
+    def test_a_linked_folder_with_only_ignored_files_gives_none(self):
+        write("src/value", "other/.env")
+        call("git", "init", ".")
+        ignore(".", ".env")
+        Path("src/vendor").symlink_to("../other")
+        assert given() == {"value"}
+
+    @pytest.mark.parametrize("marker", ["CMakeCache.txt", "pyvenv.cfg", "CACHEDIR.TAG"])
+    def test_no_guess_removes_what_git_tracks_or_would_add(self, marker):
+        write("src/ops/tracked", "src/__pycache__/tracked", "src/data/wheelhouse.json")
+        commit_all(Path("src"))
+        write("src/ops/new", "src/new/new", f"src/ops/{marker}", f"src/new/{marker}")
+        ignore("src", marker, "tracked")
+        expected = {"ops/tracked", "__pycache__/tracked", "data/wheelhouse.json"}
+        assert given() == expected | {"ops/new", "new/new"}
+
+    def test_of_the_wheelhouse_only_the_users_tracked_files(self):
+        write("src/wheels/README")
+        commit_all(Path("src"))
+        write("src/wheels/wheelhouse.json", "src/wheels/files/a.whl")
+        assert given(own=["src/wheels"]) == {"wheels/README"}
+        commit_all(Path("src"))
+        assert given(own=["src/wheels"]) == set()
+
+    @pytest.mark.parametrize("rule", ["env/", "env/*", "*", "lib/", "src/*"])
+    def test_a_folder_that_is_ignored_as_a_whole_is_not_under_git(self, rule):
+        call("git", "init", ".")
+        ignore(".", f"**/{rule}")
+        write("env/lib/src/value")
+        assert given("env/lib/src") == {"value"}
+
+    def test_a_built_in_source_is_whole_below_any_repository(self, monkeypatch):
+        call("git", "init", ".")
+        ignore(".", "*.hip")
+        write("env/hipbuild/csrc/kernel.hip", "env/hipbuild/csrc/CMakeLists.txt")
+        monkeypatch.setattr(folder_walk, "_INSTALLED", Path("env/hipbuild").resolve())
+        assert given("env/hipbuild/csrc") == {"kernel.hip", "CMakeLists.txt"}
+
+    @pytest.mark.parametrize("fault", ["no git", "owner", "index"])
+    def test_nothing_is_taken_if_git_cannot_say(self, monkeypatch, fault):
+        write("repository/src/value")
+        commit_all(Path("repository"))
+        if fault == "no git":
+            monkeypatch.setenv("PATH", os.devnull)
+        elif fault == "owner":
+            monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+            monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+        else:
+            Path("repository/.git/index").write_text("damaged")
+        with pytest.raises(MissingError, match="git"):
+            given("repository/src")
+
+
+def test_with_no_git_outputs_are_guessed_and_a_folder_that_cmake_ran_in_stays(monkeypatch):
+    monkeypatch.setenv("PATH", os.devnull)
+    write("src/env/pyvenv.cfg", "src/env/x", "src/out/CMakeCache.txt", "src/out/x")
+    write(*(f"src/ops/{name}" for name in ("CMakeLists.txt", "CMakeCache.txt", "CMakeFiles/x")))
+    assert given() == {"ops/CMakeLists.txt"}

@@ -1,0 +1,99 @@
+"""The times of the files in a build's copy of a directory, as make sees them."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from support.command import call, commit_all
+
+from hipbuild.builder.source.archive import ArchiveSource
+from hipbuild.builder.source.folder import FolderSource
+
+SOURCE = Path("src")
+
+
+@pytest.fixture(autouse=True)
+def _makefile():
+    SOURCE.mkdir()
+    (SOURCE / "Makefile").write_text("out: in\n\tcp in out\n")
+    os.utime(SOURCE / "Makefile", (1, 1))
+
+
+def write(name, text, time):
+    (SOURCE / name).write_text(text)
+    os.utime(SOURCE / name, (time, time))
+
+
+def identity(directory=SOURCE):
+    return FolderSource(Path(directory).absolute(), ()).identity()
+
+
+def made():
+    shutil.rmtree("copy", ignore_errors=True)
+    FolderSource(SOURCE.absolute(), ()).copy_to(Path("copy").absolute())
+    call("make", cwd="copy")
+    return Path("copy/out").read_text()
+
+
+@pytest.mark.parametrize("in_git", [False, True])
+def test_make_does_what_it_would_do_by_hand_and_the_key_follows(in_git):
+    if in_git:
+        call("git", "init", SOURCE)
+    write("in", "input", 20)
+    results = {}
+    for time in (10, 15, 30, 4_000_000_000):
+        write("out", "shipped", time)
+        results.setdefault(made(), set()).add(identity())
+        assert made() == ("input" if time < 20 else "shipped")
+    assert len(results["input"]) == len(results["shipped"]) == 1
+    assert results["input"] != results["shipped"]
+
+
+@pytest.mark.parametrize("is_staged", [False, True])
+def test_an_edit_outdates_a_committed_file(is_staged):
+    write("in", "old", 10)
+    write("out", "old", 20)
+    commit_all(SOURCE)
+    write("in", "new", 30)
+    if is_staged:
+        call("git", "add", "in", cwd=SOURCE)
+    assert made() == "new"
+
+
+def test_an_untracked_leftover_is_made_again():
+    write("in", "input", 10)
+    commit_all(SOURCE)
+    write("out", "for another GPU", 20)
+    assert made() == "input"
+
+
+def test_the_order_of_a_checkout_changes_nothing():
+    write("in", "input", 10)
+    write("out", "shipped", 20)
+    commit_all(SOURCE)
+    before = identity()
+    write("in", "input", 30)
+    assert (identity(), made()) == (before, "shipped")
+
+
+@pytest.mark.parametrize("time", [10, 1_600_000_000, 4_000_000_000])
+def test_an_archive_keeps_its_order_and_a_patched_file_is_newest(time):
+    write("in", "input", time)
+    write("out", "shipped", time + 10)
+    ArchiveSource(Path(shutil.make_archive("a", "tar", ".", "src"))).copy_to(
+        Path("copy").absolute()
+    )
+    call("make", cwd="copy")
+    assert Path("copy/out").read_text() == "shipped"
+    Path("copy/in").write_text("patched")
+    call("make", cwd="copy")
+    assert Path("copy/out").read_text() == "patched"
+
+
+def test_times_do_not_count_where_no_tool_compares_them():
+    (SOURCE / "Makefile").rename(SOURCE / "CMakeLists.txt")
+    write("in", "input", 10)
+    before = identity()
+    write("in", "input", 0)
+    assert identity() == before

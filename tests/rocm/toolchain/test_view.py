@@ -1,0 +1,108 @@
+"""A build sees the managed ROCm's compiler and the components that it declares, and no others."""
+
+import json
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from support.command import call
+
+from hipbuild.base.bundled_programs import bundled
+from hipbuild.rocm.toolchain.debian.install import DebianToolchain
+from hipbuild.rocm.toolchain.debian.pins import load_pins
+from hipbuild.rocm.toolchain.host import find_host
+
+# Small ones, of every kind: headers, a header of clang's own, libraries, CMake files, a program.
+SMALL = ("hipcub", "hipify", "openmp", "rocm-cmake")
+LOOKING = """
+#if __has_include(<omp.h>)
+sees omp.h
+#endif
+#if __has_include(<rocprim/rocprim.hpp>)
+sees rocprim.hpp
+#endif
+"""
+FINDING = """
+cmake_minimum_required(VERSION 3.21)
+project(looking LANGUAGES CXX)
+find_package(hip REQUIRED)
+get_filename_component(real "${hip_DIR}/hip-config.cmake" REALPATH)
+message(STATUS "path ${real}")
+message(STATUS "path ${hip_INCLUDE_DIR}")
+find_package(hipcub QUIET NO_CMAKE_SYSTEM_PATH)
+find_package(ROCmCMakeBuildTools QUIET NO_CMAKE_SYSTEM_PATH)
+find_library(omp omp NO_CMAKE_SYSTEM_PATH)
+find_program(hipify hipify-perl NO_CMAKE_SYSTEM_PATH NO_SYSTEM_ENVIRONMENT_PATH)
+foreach(name hipcub_FOUND ROCmCMakeBuildTools_FOUND omp hipify)
+  if(${name})
+    message(STATUS "sees ${name}")
+  endif()
+endforeach()
+"""
+
+
+@pytest.fixture
+def view(managed, tmp_path):
+    managed.provide(SMALL)
+    return lambda *components: managed.view(components, tmp_path / "-".join(["view", *components]))
+
+
+@pytest.mark.parametrize(
+    ("components", "headers"),
+    [((), []), (("openmp",), ["omp.h"]), (("hipcub",), ["rocprim.hpp"])],
+)
+def test_headers(view, components, headers):
+    toolchain = view(*components)
+    Path("look.hip").write_text(LOOKING)
+    flags = ["-E", "--offload-host-only", "--offload-arch=gfx90a", "look.hip"]
+    clang = [toolchain.clang, *toolchain.hip_flags(find_host(None))]
+    assert re.findall("sees (.*)", call(*clang, *flags)) == headers
+    # hipcc finds its clang by itself.
+    variables = {"PATH": os.defpath, "HIPCC_COMPILE_FLAGS_APPEND": shlex.join(clang[1:])}
+    hipcc = call(toolchain.root / "bin/hipcc", *flags, env=variables)
+    assert re.findall("sees (.*)", hipcc) == headers
+
+
+@pytest.mark.parametrize(("components", "count"), [((), 0), (SMALL, 4)])
+def test_cmake_stays_inside(view, components, count):
+    toolchain = view(*components)
+    Path("CMakeLists.txt").write_text(FINDING)
+    variables = os.environ | toolchain.environment()
+    output = call(bundled("cmake"), "-DGPU_TARGETS=gfx90a", ".", env=variables)
+    assert len(re.findall("-- sees ", output)) == count
+    paths = map(Path, re.findall("-- path (.*)", output))
+    assert [path.is_relative_to(toolchain.root) for path in paths] == [True, True]
+
+
+def test_nothing_is_left_of_the_others_and_all_of_the_compiler(view, managed):
+    whole, bare = managed.provide(()).root, view().root
+    names = set(call("find", "-printf", "%P\n", cwd=bare).splitlines())
+    assert not [name for name in names if re.search(r"\b(lib)?omp|blas|prim|hipify|gdb", name)]
+    assert call("find", bare, "-xtype", "l") == ""
+    for folder in ("include/hip", "amdgcn/bitcode", "lib/llvm/bin", "lib/cmake/hip"):
+        shown = {path.name for path in (bare / folder).iterdir()}
+        assert shown >= {path.name for path in (whole / folder).iterdir()}
+
+
+def test_a_read_only_toolchain_with_an_old_record(view, managed, tmp_path):
+    """Version 0.1.0 recorded no paths."""
+    stored = json.loads((managed.home / "toolchain.json").read_text())
+    for package in stored["pins"]["packages"].values():
+        package.pop("paths", None)
+    (home := tmp_path / "shared/rocm-7.2.4").mkdir(parents=True)
+    (home / "toolchain.json").write_text(json.dumps(stored | {"location": str(home)}))
+    for name in ("usr", "private"):
+        (home / name).symlink_to(managed.home / name)
+    old = DebianToolchain.open(home, managed.settings, read_only=True)
+    root = old.view(["hipify"], tmp_path / "view").root
+    assert (root / "bin/hipify-perl").exists()
+    assert not (root / "include/rocprim").exists()
+
+
+def test_the_pins_name_the_paths_of_every_components_package():
+    pins = load_pins()
+    visible = {name for name, package in pins.packages.items() if not package.private}
+    with_paths = {name for name, package in pins.packages.items() if package.paths}
+    assert with_paths == visible - set(pins.compiler)
