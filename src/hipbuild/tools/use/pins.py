@@ -55,14 +55,14 @@ class Pin:
 
 
 @dataclass
-class Pinned:
+class ProjectPins:
     """What one project file says about the packages to install."""
 
     pins: list[Pin] = field(default_factory=list)
     index_urls: list[str] = field(default_factory=list)
 
 
-def read_pinned(path: Path) -> Pinned:
+def read_pinned(path: Path) -> ProjectPins:
     """Read a lock, a pyproject.toml, a script, or a file that has requirements in pip's format."""
     if is_toml_lock(path):
         return _in_lock(path)
@@ -72,7 +72,7 @@ def read_pinned(path: Path) -> Pinned:
         project = Pyproject.read(path if path.suffix == ".py" else path.parent)
         entries = (str(entry) for _, entries in project.lists() for entry in entries)
         urls = [str(index.get("url")) for index in project.setting("index", [])]
-        return Pinned(list(pins_in_text("\n".join(entries))), urls)
+        return ProjectPins(list(pins_in_text("\n".join(entries))), urls)
     files = read_requirements(path)
     pinned = _in_lines(line for file in files for line in file.lines)
     versions = {(pin.name, pin.version) for pin in pinned.pins}
@@ -142,8 +142,8 @@ def as_pip_lines(line: Line) -> list[Line]:
     return [item] if item.is_valid else [Line.parse(w.strip("\"',")) for w in line.text.split()]
 
 
-def _in_lines(lines: Iterable[Line]) -> Pinned:
-    pinned = Pinned()
+def _in_lines(lines: Iterable[Line]) -> ProjectPins:
+    pinned = ProjectPins()
     for line in (each for outer in lines for each in as_pip_lines(outer)):
         pinned.index_urls += [*line.values("--index-url"), *line.values("--extra-index-url")]
         if requirement := line.requirement:
@@ -174,9 +174,9 @@ def _pixi_lines(table: dict[str, Any]) -> Iterator[str]:
             yield from _pixi_lines(value)
 
 
-def _in_lock(path: Path) -> Pinned:
+def _in_lock(path: Path) -> ProjectPins:
     read_text(path, code="bad-project")  # A missing file is an error here.
-    pinned = Pinned()
+    pinned = ProjectPins()
     for package in read_lock(path):
         if package.is_directory:
             continue
