@@ -91,3 +91,17 @@ def test_the_printed_lines(hipbuild, shapes, rocm_torch, manager, monkeypatch):
     else:
         call(program("micromamba"), "create", "-y", "-p", "./env", "-f", file)
         assert call("env/bin/python", "-c", REPORT) == RIGHT
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("environment.yml", "      - torch==2.10.0+rocm7.2\n"),
+        ("pixi.toml", 'torch = {version = "==2.10.0+rocm7.2", index = "http'),
+    ],
+)
+def test_conda_and_pixi_files_are_not_edited(hipbuild, shapes, rocm_torch, name, expected):
+    Path(name).touch()
+    before = shapes.project.state
+    ran = hipbuild(*USE, *rocm_torch, "--project", name)
+    assert (expected in ran.out, WHEEL in ran.out, shapes.project.state) == (True, True, before)

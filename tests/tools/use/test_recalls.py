@@ -121,9 +121,10 @@ def test_doctor_reports_it_and_its_fix_works(hipbuild, plain, project):
     assert recall_finding(hipbuild)["status"] == "passed"
 
 
-def test_a_withdrawn_build_fails_the_check(hipbuild, hip_project, project, gpus):
+def test_a_withdrawn_build_fails_the_check(hipbuild, hip_project, gpus):
+    # There is no fake PyPI here, because `verify` needs the real one to build its probe.
     artifact = hipbuild.wheel(hip_project.recipe())
-    hipbuild.ok("use", "tiny", "--arch=gfx90a")
+    Path("requirements.txt").write_text(f"tiny=={artifact['version']}\n")
     gpus("gfx90a", fault="refuse:load")
     hipbuild.fails(5, "verify", artifact["path"])
     assert "is withdrawn: it failed the check" in hipbuild.fails(5, "use", "--check")["message"]

@@ -219,3 +219,9 @@ def test_torch_and_its_triton_may_be_in_separate_flat_lists(hipbuild, given, pyp
     shutil.copytree(pypi.parent / "hidden", pypi.parent / "rocm-rel")
     hipbuild.ok(*USE)
     assert "torch==2.9.1+rocm7.2.0.git0123abcd" in lines()
+
+
+def test_a_project_directory_named_after_rocm_is_not_a_torch_index(hipbuild, given):
+    given("", {"rocm6.4/requirements.txt": "numpy\n"})
+    for _ in range(2):
+        hipbuild.ok(*USE, "--project=rocm6.4", "--wheelhouse=wheels")

@@ -72,7 +72,7 @@ def torch_hip_of(version: str | None, source: str, evidence: str) -> TorchHip | 
 
 
 def hip_in_label(text: str, evidence: str) -> TorchHip | None:
-    """Return the HIP that a ROCm label stands for, in torch's version or in its index's URL."""
+    """Return the HIP for the ROCm release in torch's local version or in its index's URL."""
     label = _ROCM_LABEL.search(unquote(text))
     if not label:
         return None

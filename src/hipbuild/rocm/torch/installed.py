@@ -20,7 +20,7 @@ class Torch:
 
     @classmethod
     def read(cls, package: Path) -> "Torch | None":
-        """Return the torch in the folder `package`, if there is one."""
+        """Return the torch in the directory `package`, if there is one."""
         try:
             text = (package / "version.py").read_text(errors="replace")
         except OSError:
@@ -35,7 +35,7 @@ class Torch:
 
     @property
     def library_folder(self) -> Path:
-        """The folder of its own shared libraries."""
+        """The directory of its own shared libraries."""
         return self.folder / "lib"
 
     @property
@@ -45,7 +45,7 @@ class Torch:
 
     @property
     def rocm_folders(self) -> tuple[Path, ...]:
-        """The folders where it may bring a ROCm: inside it, or in AMD's packages beside it."""
+        """The directories where it may bundle ROCm: inside it, or in AMD's packages beside it."""
         patterns = ("lib", "lib/rocm_sysdeps/lib", "lib/host-math/lib")
         beside = (path for top in self.sdk_packages for each in patterns for path in top.glob(each))
         return (self.library_folder, *beside)

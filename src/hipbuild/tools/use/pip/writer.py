@@ -19,6 +19,7 @@ from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.files import url_of
 from hipbuild.base.lockfile import LockedPackage
 from hipbuild.base.network.indexes import Indexes
+from hipbuild.base.network.urls import local_path
 from hipbuild.base.network.uv import Uv
 from hipbuild.base.redaction import redact
 from hipbuild.base.settings.forms import folder_or_url
@@ -72,7 +73,7 @@ class PipProject(Project):
         files = read_requirements(self.path)
         for file, line in lines_in_order(files):
             if not line.is_valid:
-                message = f"{file.path} has an invalid line: {line.text[:200]}"
+                message = f"{file.path} has an invalid line: {redact(line.text)[:200]}"
                 raise InputError("bad-project", message, hint="correct it, so that pip can read it")
         return files
 
@@ -88,7 +89,7 @@ class PipProject(Project):
     def _ours(self) -> Lines:
         return [each for each in self._lines() if marks.former_text(each[1]) is not None]
 
-    def _applicable(self, name: str) -> Iterator[tuple[RequirementsFile, Line, Requirement]]:
+    def _applicable(self, name: str | None) -> Iterator[tuple[RequirementsFile, Line, Requirement]]:
         here = (markers.ROCM_PLATFORM, self.python.version[1])
         for file, line in self._lines(name):
             if line.requirement and here in markers.machines_of(line.requirement.marker):
@@ -105,14 +106,12 @@ class PipProject(Project):
         return list(filter(None, (Line.parse(text).requirement for text in texts)))
 
     def pins(self) -> Mapping[str, Sequence[str]]:
-        def is_pin(line: Line) -> bool:
-            return "+" in (line.version or "") or marks.former_text(line) is not None
-
-        names = dict.fromkeys(line.name for _, line in self._lines() if line.name and is_pin(line))
-        return {
-            name: [line.version for _, line, _ in self._applicable(name) if line.version]
-            for name in names
-        }
+        pins: dict[str, list[str]] = {}
+        for _, line, _ in self._applicable(None):
+            is_ours = marks.former_text(line) is not None
+            if line.name and line.version and (is_ours or "+" in line.version):
+                pins.setdefault(line.name, []).append(line.version)
+        return pins
 
     def via(self, _name: str) -> Via:
         return "index" if self.wheelhouse else "path"
@@ -123,7 +122,8 @@ class PipProject(Project):
         indexes = self.with_own_indexes(self._uv).indexes
         urls = (*filter(None, [indexes.default]), *indexes.extra, *indexes.find_links)
         rocm = [url for url in urls if packages.is_rocm_url(url) and not split_index_url(url)]
-        if len(rocm) > 1:
+        # A local directory, such as the project's own, may have "rocm" in its path by chance.
+        if len(rocm) > 1 or any(map(local_path, rocm)):
             rocm = [url for url in rocm if TorchIndex(url, self.python, self._uv).has("torch")]
         return rocm[-1] if rocm else None
 

@@ -215,7 +215,7 @@ def _outside_the_place(source: Table, project: Pyproject, name: str) -> list[Tab
         if Place() in users:
             raise InputError(
                 "bad-project",
-                f"the project takes {name} from one source everywhere, and {place} needs another",
+                f"the project gets {name} from one source everywhere, and {place} needs another",
                 detail=str(source),
                 hint=f"move {name} from project.dependencies to the extras or groups that need it",
             )
