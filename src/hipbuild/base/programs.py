@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from hipbuild import base
 from hipbuild.base import process
+from hipbuild.base.bundled_programs import bundled
 from hipbuild.base.memo import Memo
 from hipbuild.base.records import digest_of
 
@@ -25,7 +25,7 @@ def build_tool_versions(memo: Memo) -> dict[str, str | None]:
         question = ("bundled", name, times)
         path = os.fsdecode(bytes.fromhex(memo.get(*question) or ""))
         if not os.path.lexists(path):
-            path = str(base.bundled(name))
+            path = str(bundled(name))
             memo.put(*question, answer=os.fsencode(path).hex())
         versions[name] = program_identity(path, memo)
     return versions

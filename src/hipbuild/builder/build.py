@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hipbuild.base import events
-from hipbuild.builder import package, steps
 from hipbuild.builder.checking import recheck, warn_of_gaps_in_rocblas
 from hipbuild.builder.job import Job
 from hipbuild.builder.lookup import look_up_or_claim
+from hipbuild.builder.package.artifact import package_output
 from hipbuild.builder.publish import publish
 from hipbuild.builder.report import BuildResult
+from hipbuild.builder.steps.table import run_steps
 from hipbuild.builder.storing import check_and_store
 
 
@@ -26,9 +27,9 @@ def build_one(job: Job) -> BuildResult:
 
             environment = job.set_up_steps(workspace, project, known.requirements)
             warn_of_gaps_in_rocblas(job)
-            output = steps.run_steps(environment)
+            output = run_steps(environment)
 
-            made = package.package_output(environment, output, job.source.version_in)
+            made = package_output(environment, output, job.source.version_in)
             manifest, results = check_and_store(job, made, environment)
 
     return replace(publish(job, manifest, results, cached=False), seconds=seconds)

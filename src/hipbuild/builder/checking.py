@@ -8,14 +8,18 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from hipbuild import checks
 from hipbuild.base import events
 from hipbuild.base.records import digest_of, now
 from hipbuild.builder.job import Job
 from hipbuild.builder.loading import load_in_first_that_accepts
 from hipbuild.builder.probe import check_on_gpus
+from hipbuild.checks.artifact import BuildFacts, OpenArtifact, open_artifact
+from hipbuild.checks.errors import error_for, gpu_required_error
+from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check
-from hipbuild.gpu import targets as gfx
+from hipbuild.checks.run import CheckRun
+from hipbuild.checks.runner import check_by_reading, check_by_scripts
+from hipbuild.gpu.targets.detection.choice import find_devices
 from hipbuild.rocm.runtime.choice import environments_for_build, runtimes_for
 from hipbuild.rocm.runtime.find import machine_runtime
 from hipbuild.rocm.runtime.model import Runtime
@@ -38,11 +42,11 @@ def warn_of_gaps_in_rocblas(job: Job) -> None:
 
 
 @contextmanager
-def accepted(job: Job, path: Path, *, may_download: bool = False) -> Iterator[checks.CheckRun]:
+def accepted(job: Job, path: Path, *, may_download: bool = False) -> Iterator[CheckRun]:
     """Read and load the job's artifact, and yield that run of checks. Raise if it is refused."""
     plan, python = job.plan, job.plan.machine.python
     hip = plan.machine.rocm.hip if plan.machine.rocm and plan.rocm else None
-    build = checks.BuildFacts(
+    build = BuildFacts(
         targets=plan.targets,
         hip=(hip.major, hip.minor) if hip else None,
         values=plan.values,
@@ -50,34 +54,32 @@ def accepted(job: Job, path: Path, *, may_download: bool = False) -> Iterator[ch
     )
     with job.settings.scratch() as scratch:
         with events.task("reading the device code back"):
-            artifact = checks.open_artifact(path, scratch)
+            artifact = open_artifact(path, scratch)
         artifact = replace(artifact, build=build, promises=plan.recipe.verify, scripts=plan.scripts)
-        options = checks.CheckOptions.of(job.settings)
-        run = checks.CheckRun(
-            artifact=artifact, options=options, scratch=scratch, asked=plan.targets
-        )
-        checks.check_by_reading(run)
+        options = CheckOptions.of(job.settings)
+        run = CheckRun(artifact=artifact, options=options, scratch=scratch, asked=plan.targets)
+        check_by_reading(run)
         if not run.refusals:
             runtimes = _runtimes_for(job, artifact)
             to_complete = job.rocm if may_download else None
             environments = environments_for_build(python, artifact.needs, runtimes, to_complete)
             run = load_in_first_that_accepts(run, environments)
         lead = f"{plan.recipe.name} is refused, and nothing was published"
-        if error := checks.error_for(run.refusals, lead, f"The refused file is {path}"):
+        if error := error_for(run.refusals, lead, f"The refused file is {path}"):
             raise error
         yield run
 
 
-def _runtimes_for(job: Job, artifact: checks.OpenArtifact) -> list[Runtime]:
+def _runtimes_for(job: Job, artifact: OpenArtifact) -> list[Runtime]:
     if not (artifact.targets or artifact.is_compiled_when_run or artifact.needs.of("rocm")):
         return []
     python = job.plan.machine.python
     return runtimes_for(python, job.settings, job.rocm, after_torch=artifact.follows_torch)
 
 
-def check_by_running(job: Job, run: checks.CheckRun) -> None:
+def check_by_running(job: Job, run: CheckRun) -> None:
     """Run the recipe's own checks and those that need a GPU. None of them refuses a build."""
-    checks.check_by_scripts(run)
+    check_by_scripts(run)
     check_on_gpus(run, job.settings, job.budget)
 
 
@@ -108,7 +110,7 @@ def _is_worth_repeating(job: Job, results: Sequence[Check]) -> bool:
     if any(map(job.plan.machine.python.seems_to_have, missing)):
         return True
     wants_a_gpu = job.options.require_gpu or job.settings.runner
-    return bool(wants_a_gpu and checks.gpu_required_error(results, job.plan.scripts, "it"))
+    return bool(wants_a_gpu and gpu_required_error(results, job.plan.scripts, "it"))
 
 
 def context_of(job: Job) -> str:
@@ -130,13 +132,13 @@ def context_of(job: Job) -> str:
             "virtual-gpu": job.settings.virtual_gpu,
             "libc": glibc_version(),
             "rocm": ascii(library.resolve()) if library else None,
-            "gpus": sorted({gpu.effective for gpu in gfx.find_devices()}) if has_gpus else False,
+            "gpus": sorted({gpu.effective for gpu in find_devices()}) if has_gpus else False,
         }
     )
 
 
 def record_results(
-    house: WheelhouseFolder, manifest: Manifest, run: checks.CheckRun, context: str | None = None
+    house: WheelhouseFolder, manifest: Manifest, run: CheckRun, context: str | None = None
 ) -> bool:
     """Add a run's results to the artifact's records, and return whether that was allowed."""
     torch = run.environment.python.torch

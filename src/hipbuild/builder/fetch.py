@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from hipbuild.base import events, files
 from hipbuild.base.errors import HipbuildError
-from hipbuild.builder import steps
 from hipbuild.builder.job import Job
 from hipbuild.builder.lookup import Known, look_up
 from hipbuild.builder.probe import probe_job
 from hipbuild.builder.report import Fetched
+from hipbuild.builder.steps.table import fetch_requirements
 from hipbuild.builder.steps.workspace import Workspace
 from hipbuild.rocm.toolchain.cached_copy import copy_into_cache
 from hipbuild.wheelhouse.pinned import Pinned
@@ -55,7 +55,7 @@ def _install_requirements(
             project = job.source.prepare(workspace / "source", plan.recipe, plan.patches)
             environment = job.set_up_steps(workspace, project, earlier, compiles=compiles)
             keeping = replace(environment, resolver=replace(environment.resolver, is_fetching=True))
-            is_complete = steps.fetch_requirements(keeping, compiles=compiles)
+            is_complete = fetch_requirements(keeping, compiles=compiles)
             return keeping.output.requirements, is_complete
     finally:
         workspace.remove()

@@ -12,12 +12,16 @@ from pathlib import Path
 from hipbuild.base import files
 from hipbuild.base.errors import HipbuildError
 from hipbuild.base.settings.model import Settings
-from hipbuild.builder import steps
 from hipbuild.builder.plan.model import Plan
 from hipbuild.builder.plan.requirements import Resolver
 from hipbuild.builder.plan.spec import Pins
 from hipbuild.builder.source.chosen import ChosenSource
 from hipbuild.builder.steps.budget import Budget
+from hipbuild.builder.steps.ccache import CompilerCache
+from hipbuild.builder.steps.environment import BuildEnvironment
+from hipbuild.builder.steps.failed import kept_on_failure
+from hipbuild.builder.steps.meanwhile import prepare_while_installing
+from hipbuild.builder.steps.preparation import set_up
 from hipbuild.builder.steps.workspace import Workspace
 from hipbuild.rocm.toolchain.candidate import Candidate
 from hipbuild.rocm.toolchain.choose import ToolchainChoice
@@ -72,7 +76,7 @@ class Job:
             workspace = Workspace.of(self.settings, f"{name}-{secrets.token_hex(4)}")
         with files.locked(workspace.lock_file, None):
             try:
-                with steps.kept_on_failure(workspace, self.plan, self.source):
+                with kept_on_failure(workspace, self.plan, self.source):
                     workspace.reset()
                     yield workspace
             except HipbuildError as error:
@@ -96,18 +100,18 @@ class Job:
         """Fetch and patch the source, while the toolchain is installed. Return the project."""
         plan = self.plan
         prepare = partial(self.source.prepare, workspace / "source", plan.recipe, plan.patches)
-        return steps.prepare_while_installing(prepare, plan, self.rocm, self.resolver(earlier))
+        return prepare_while_installing(prepare, plan, self.rocm, self.resolver(earlier))
 
     def set_up_steps(
         self, workspace: Workspace, project: Path, earlier: Pinned | None, *, compiles: bool = True
-    ) -> steps.BuildEnvironment:
+    ) -> BuildEnvironment:
         """Return the environment for the steps. `earlier` are the requirements to keep to."""
-        return steps.set_up(
+        return set_up(
             self.plan,
             workspace,
             project,
             rocm=self.rocm,
             resolver=self.resolver(earlier),
-            cache=steps.CompilerCache.of(self.settings),
+            cache=CompilerCache.of(self.settings),
             budget=self.budget if compiles else None,
         )

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from hipbuild import checks
+from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.result import failures
+from hipbuild.checks.run import CheckRun
+from hipbuild.checks.runner import check_by_loading
 from hipbuild.gpu.binaries.elf import imported_symbols
 from hipbuild.rocm.runtime.left_out import completed, with_stand_ins
 from hipbuild.rocm.runtime.model import RuntimeEnvironment
@@ -15,8 +17,8 @@ _RUN_ITS_CODE = ("load", "import")
 
 
 def load_in_first_that_accepts(
-    run: checks.CheckRun, environments: Iterable[RuntimeEnvironment]
-) -> checks.CheckRun:
+    run: CheckRun, environments: Iterable[RuntimeEnvironment]
+) -> CheckRun:
     """Return the run from the first environment that does not refuse the artifact, or the last."""
     for environment in environments:
         loaded = load_in(run, environment)
@@ -25,7 +27,7 @@ def load_in_first_that_accepts(
     return loaded
 
 
-def load_in(run: checks.CheckRun, environment: RuntimeEnvironment) -> checks.CheckRun:
+def load_in(run: CheckRun, environment: RuntimeEnvironment) -> CheckRun:
     """Return a copy of `run` with the results of loading the artifact in `environment`.
 
     The managed ROCm has stubs in place of large libraries that few artifacts call before they have
@@ -35,15 +37,15 @@ def load_in(run: checks.CheckRun, environment: RuntimeEnvironment) -> checks.Che
     with_stubs = with_stand_ins(environment, needs, run.scratch)
     stubs = with_stubs.loads_under.left_out if with_stubs.loads_under else ()
     if not stubs:
-        return checks.check_by_loading(run, environment)
+        return check_by_loading(run, environment)
     if not _may_call(run.artifact, stubs):
-        loaded = checks.check_by_loading(run, with_stubs)
+        loaded = check_by_loading(run, with_stubs)
         if not any(check.name in _RUN_ITS_CODE for check in failures(loaded.results)):
             return loaded
-    return checks.check_by_loading(run, completed(with_stubs, needs))
+    return check_by_loading(run, completed(with_stubs, needs))
 
 
-def _may_call(artifact: checks.OpenArtifact, stubs: tuple[str, ...]) -> bool:
+def _may_call(artifact: OpenArtifact, stubs: tuple[str, ...]) -> bool:
     """Return whether the artifact imports a symbol of these libraries, or a check will run it."""
     if any(script.runs != "per-gpu" for script in artifact.scripts):
         return True

@@ -7,18 +7,24 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from hipbuild import checks
 from hipbuild.base import events, files
 from hipbuild.base.errors import CheckError, HipbuildError
 from hipbuild.base.settings.model import Settings
-from hipbuild.builder import package, steps
 from hipbuild.builder.job import Job
+from hipbuild.builder.package.artifact import package_output
 from hipbuild.builder.plan.examine import plan_build
 from hipbuild.builder.plan.spec import BuildSpec
 from hipbuild.builder.source.provider import FetchOptions
 from hipbuild.builder.source.select import choose_source
 from hipbuild.builder.steps.budget import Budget, job_budget
+from hipbuild.builder.steps.table import run_steps
+from hipbuild.checks.artifact import OpenArtifact, open_artifact
+from hipbuild.checks.errors import error_for, gpu_required_error
+from hipbuild.checks.gpu.discovery import Gpu
+from hipbuild.checks.gpu.node import GpuNode, GpuUnavailableError, connect_to_gpus, not_run_on_gpus
+from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check, has_failed
+from hipbuild.checks.run import CheckRun
 from hipbuild.gpu.targets.target import Target, names_of
 from hipbuild.recipe.lookup import load_recipe
 from hipbuild.rocm.interpreter import Interpreter, find_interpreter
@@ -30,15 +36,15 @@ from hipbuild.wheelhouse.store import WheelhouseFolder
 _RECIPE = "hip-probe"
 
 
-def check_on_gpus(run: checks.CheckRun, settings: Settings, budget: Budget | None = None) -> None:
+def check_on_gpus(run: CheckRun, settings: Settings, budget: Budget | None = None) -> None:
     """Check the artifact on each compatible GPU, and add the results to `run`."""
     if reason := _reason_to_skip_gpus(run):
-        run.results += checks.not_run_on_gpus(run.artifact, reason)
+        run.results += not_run_on_gpus(run.artifact, reason)
     else:
         run.results += _run_on_gpus(run, settings, budget)[0]
 
 
-def _reason_to_skip_gpus(run: checks.CheckRun) -> str | None:
+def _reason_to_skip_gpus(run: CheckRun) -> str | None:
     artifact = run.artifact
     if not (artifact.targets or artifact.is_compiled_when_run):
         return "there is no device code to run"
@@ -49,50 +55,48 @@ def _reason_to_skip_gpus(run: checks.CheckRun) -> str | None:
 
 def probe_gpus(
     settings: Settings, *, require_gpu: bool
-) -> tuple[list[checks.Gpu], list[Check], CheckError | None]:
+) -> tuple[list[Gpu], list[Check], CheckError | None]:
     """Run the probe on this machine's GPUs. Return them, the results, and the error if any."""
     python = find_interpreter(settings.python, settings.project_dir)
     runtimes = runtimes_for(python, settings)
     with settings.scratch() as scratch:
-        nothing = checks.OpenArtifact(root=scratch, binaries=())
-        run = checks.CheckRun(
-            artifact=nothing, options=checks.CheckOptions.of(settings), scratch=scratch
-        )
+        nothing = OpenArtifact(root=scratch, binaries=())
+        run = CheckRun(artifact=nothing, options=CheckOptions.of(settings), scratch=scratch)
         run.environment = choose_environment(python, nothing.needs, runtimes, is_builder=False)
         results, gpus = _run_on_gpus(run, settings, None)
-    error = checks.error_for(results, "the probe failed")
+    error = error_for(results, "the probe failed")
     if require_gpu and not error:
-        error = checks.gpu_required_error(results, (), "the probe")
+        error = gpu_required_error(results, (), "the probe")
     return gpus, results, error
 
 
 def _run_on_gpus(
-    run: checks.CheckRun, settings: Settings, budget: Budget | None
-) -> tuple[list[Check], list[checks.Gpu]]:
+    run: CheckRun, settings: Settings, budget: Budget | None
+) -> tuple[list[Check], list[Gpu]]:
     # Only the machine with the GPUs can say which targets and runtime the probe is needed for.
     try:
-        with checks.connect_to_gpus(run) as node:
+        with connect_to_gpus(run) as node:
             runtime = _complete_runtime(node)
             probe = _unpacked_probe(node, runtime, settings, budget)
             return node.run_checks(runtime, probe)
-    except checks.GpuUnavailableError as error:
+    except GpuUnavailableError as error:
         return error.results_for(run.artifact), []
 
 
-def _complete_runtime(node: checks.GpuNode) -> Runtime:
+def _complete_runtime(node: GpuNode) -> Runtime:
     """Return the node's runtime, with the parts of the managed ROCm that only a GPU needs."""
     needs = node.loading.artifact.needs
     runtime = completed(node.loading.environment, needs).loads_under
     assert runtime
     if runtime.provider and not runtime.provider.can_run(components_for(needs, runtime.provider)):
         reason = f"{runtime} lacks parts that a GPU needs; `hipbuild fetch` gets them"
-        raise checks.GpuUnavailableError(reason)
+        raise GpuUnavailableError(reason)
     return runtime
 
 
 def _unpacked_probe(
-    node: checks.GpuNode, runtime: Runtime, settings: Settings, budget: Budget | None
-) -> checks.OpenArtifact:
+    node: GpuNode, runtime: Runtime, settings: Settings, budget: Budget | None
+) -> OpenArtifact:
     rocm = str(runtime.toolchain.root) if runtime.toolchain else settings.rocm
     settings = replace(settings, rocm=rocm, max_glibc=None)
     targets = sorted({Target(seat.gpu.processor) for seat in node.seats})
@@ -102,13 +106,13 @@ def _unpacked_probe(
             recipes = [load_recipe(_RECIPE).recipe]
             budget = budget or stack.enter_context(job_budget(recipes, settings.jobs))
             wheel = _cached_wheel(probe_job(targets, python, settings, budget))
-        probe = checks.open_artifact(wheel, node.loading.machine.new_folder())
+        probe = open_artifact(wheel, node.loading.machine.new_folder())
     except HipbuildError as error:
         reason = f"the probe cannot be built: {error.message}; {error.hint}"
-        raise checks.GpuUnavailableError(reason) from error
+        raise GpuUnavailableError(reason) from error
     missing = [] if runtime.library_elsewhere else runtime.lacks(probe.needs.of("rocm"))
     if missing:
-        raise checks.GpuUnavailableError(
+        raise GpuUnavailableError(
             f"the probe cannot be built: the compiler builds for {missing[0]}, which {runtime} "
             "lacks; specify a ROCm of that major version, with its compiler, with --rocm"
         )
@@ -142,7 +146,7 @@ def _cached_wheel(job: Job) -> Path:
             with job.fresh_workspace(is_alone=False) as workspace:
                 project = job.prepare_source(workspace, None)
                 environment = job.set_up_steps(workspace, project, None)
-                output = steps.run_steps(environment)
-                made = package.package_output(environment, output, job.source.version_in)
+                output = run_steps(environment)
+                made = package_output(environment, output, job.source.version_in)
                 files.write_atomically(wheel, made.path.read_bytes())
     return wheel

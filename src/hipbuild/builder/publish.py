@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from hipbuild import checks
 from hipbuild.base.errors import CheckError
 from hipbuild.builder.job import Job
 from hipbuild.builder.report import Artifact, BuildResult
+from hipbuild.checks.errors import error_for, gpu_required_error
 from hipbuild.checks.result import Check, failures
 from hipbuild.wheelhouse.index import hold, withdrawn_error
 from hipbuild.wheelhouse.manifest import Manifest
@@ -44,7 +44,7 @@ def _error_after_storing(
     if withdrawn:
         return withdrawn_error(job.house, manifest, withdrawn)
     if failures(results):
-        return checks.error_for(results, f"{manifest.file} is stored, but failed a check")
+        return error_for(results, f"{manifest.file} is stored, but failed a check")
     if job.options.require_gpu:
-        return checks.gpu_required_error(results, job.plan.scripts, manifest.file)
+        return gpu_required_error(results, job.plan.scripts, manifest.file)
     return None

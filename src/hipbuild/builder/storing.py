@@ -6,18 +6,20 @@ from dataclasses import replace
 
 import msgspec
 
-from hipbuild import checks
 from hipbuild.base import events, files
-from hipbuild.builder import package, steps
 from hipbuild.builder.checking import accepted, check_by_running, context_of, record_results
 from hipbuild.builder.job import Job
+from hipbuild.builder.package.manifest import manifest_for
+from hipbuild.builder.steps.environment import BuildEnvironment
+from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.result import Check
+from hipbuild.checks.run import CheckRun
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.packaged import Packaged
 
 
 def check_and_store(
-    job: Job, made: Packaged, environment: steps.BuildEnvironment
+    job: Job, made: Packaged, environment: BuildEnvironment
 ) -> tuple[Manifest, list[Check]]:
     """Store the artifact unless a check refuses it. Return its manifest and the checks' results."""
     with accepted(job, made.path, may_download=True) as run:
@@ -37,7 +39,7 @@ def check_and_store(
         return _finish_checks(job, manifest, run), run.results
 
 
-def _finish_checks(job: Job, manifest: Manifest, run: checks.CheckRun) -> Manifest:
+def _finish_checks(job: Job, manifest: Manifest, run: CheckRun) -> Manifest:
     """Run the remaining checks, and write the manifest even if they are interrupted."""
     context = None
     try:
@@ -53,8 +55,8 @@ def _finish_checks(job: Job, manifest: Manifest, run: checks.CheckRun) -> Manife
 
 
 def _manifest_for(
-    made: Packaged, environment: steps.BuildEnvironment, artifact: checks.OpenArtifact
+    made: Packaged, environment: BuildEnvironment, artifact: OpenArtifact
 ) -> Manifest:
     requirements = environment.output.requirements
-    manifest = package.manifest_for(made, environment.plan, requirements, artifact.needs)
+    manifest = manifest_for(made, environment.plan, requirements, artifact.needs)
     return msgspec.structs.replace(manifest, had_network=environment.reaches_network)

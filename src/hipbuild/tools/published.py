@@ -8,10 +8,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from hipbuild.base import network
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.network.indexes import find_indexes
-from hipbuild.base.network.packages import LookupFailedError, PackageFinder, Release
+from hipbuild.base.network.packages import LookupFailedError, PackageFinder, Release, open_finder
 from hipbuild.base.network.urls import Download, UnreachableError, local_path
 from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import redact
@@ -53,7 +52,7 @@ def _wheel_for(requirement: Requirement, settings: Settings) -> tuple[str, Path]
     if settings.offline and (answer := settings.memo.get(*question)):
         key, _, name = answer.partition(" ")
         return name, _cached(name, key, None, requirement, settings)
-    with network.open_finder(indexes, offline=settings.offline) as finder:
+    with open_finder(indexes, offline=settings.offline) as finder:
         try:
             release = finder.release(requirement, python.executable, python.version)
         except LookupFailedError as error:

@@ -8,8 +8,8 @@ from support.needs import need
 
 from hipbuild.base.errors import InputError
 from hipbuild.base.toml import parse_toml
-from hipbuild.gpu import targets as gfx
 from hipbuild.gpu.targets.catalog import processors
+from hipbuild.gpu.targets.hints import suggest_target
 from hipbuild.gpu.targets.names import names, processor_with_pci_id
 from hipbuild.gpu.targets.parse import parse_targets
 
@@ -45,7 +45,7 @@ def test_any_other_is_refused_with_a_hint(text, hint):
 
 @pytest.mark.parametrize("unknown", ["gfx924", "gfx1104", "gfx1110", "gfx90b", "gfx1037"])
 def test_no_target_is_guessed_for_an_id_that_the_compiler_refuses(unknown):
-    assert not ids_in(gfx.suggest_target(unknown))
+    assert not ids_in(suggest_target(unknown))
 
 
 def test_each_name_of_the_table_can_be_typed_as_it_is_written():

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from os.path import commonpath
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-from requests.utils import get_netrc_auth
-
 from hipbuild.base import process
 
 
 def has_credentials(url: str) -> bool:
     """Return whether the URL contains a user name, or ~/.netrc has an entry for its host."""
+    from requests.utils import get_netrc_auth
+
     return bool(urlsplit(url).username is not None or get_netrc_auth(url))
 
 
@@ -21,6 +21,8 @@ def with_credentials(url: str, indexes: Iterable[str], *, uses_keyring: bool) ->
     Only an index on the file's own host lends its credentials. One host may serve several indexes,
     each with its own token, so the index whose path is nearest to the file's is used.
     """
+    from requests.utils import get_netrc_auth
+
     file = urlsplit(url)
     lenders = [
         index

@@ -14,7 +14,6 @@ from urllib.parse import quote
 import msgspec
 import platformdirs
 
-from hipbuild.base import network
 from hipbuild.base.errors import InputError, suggest
 from hipbuild.base.paths import absolute
 from hipbuild.base.records import digest_of
@@ -59,9 +58,11 @@ class Indexes:
 
 def session_factory(settings: Settings) -> "Callable[[], Session] | None":
     """Return a function that opens a session with the user's certificates, or None if offline."""
+    from hipbuild.base.network.download import open_session
+
     if settings.offline:
         return None
-    return lambda: network.open_session(find_indexes(settings).certificates)
+    return lambda: open_session(find_indexes(settings).certificates)
 
 
 def find_indexes(settings: Settings) -> Indexes:

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hipbuild import base
-from hipbuild.base import network, process
+from hipbuild.base import process
+from hipbuild.base.bundled_programs import bundled
 from hipbuild.base.errors import MissingError
+from hipbuild.base.network.credentials import has_credentials
 from hipbuild.base.network.indexes import Indexes
 from hipbuild.base.network.urls import local_path
 from hipbuild.base.settings.cache_folders import private_cache, uv_tree
@@ -110,7 +111,7 @@ def _run(
         config.write("\n".join(_configuration(indexes)))
         config.flush()
         options = (f"--config-file={config.name}", "--no-progress", "--color=never")
-        command = [base.bundled("uv"), *options, *arguments]
+        command = [bundled("uv"), *options, *arguments]
         return process.run(command, cwd=Path("/"), env=variables, stdin=stdin.encode())
 
 
@@ -132,7 +133,7 @@ def _search_order(indexes: Indexes) -> list[str]:
     """Return the indexes to search. pip's have no order, so private ones are put first."""
     urls = [url for url in indexes.urls if url == indexes.default or _may_exist(url)]
     if indexes.merged and len(urls) > 1:
-        urls.sort(key=lambda url: not (local_path(url) or network.has_credentials(url)))
+        urls.sort(key=lambda url: not (local_path(url) or has_credentials(url)))
     return urls
 
 

@@ -1,5 +1,1 @@
 """Carry out a build here, in a container or on Slurm, behind one interface."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,9 +10,12 @@ from typing import TYPE_CHECKING
 from hipbuild.base import events
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.settings.model import Settings
-from hipbuild.builder import executors
+from hipbuild.builder.executors.container.engines import open_image
+from hipbuild.builder.executors.container.executor import ContainerExecutor
 from hipbuild.builder.executors.interface import Executor
 from hipbuild.builder.executors.local import LocalExecutor
+from hipbuild.builder.executors.slurm.batch import Batch
+from hipbuild.builder.executors.slurm.executor import SlurmExecutor
 from hipbuild.builder.job import Job, RunOptions
 from hipbuild.builder.plan.examine import plan_build
 from hipbuild.builder.plan.spec import BuildSpec, Pins
@@ -34,7 +37,7 @@ class ExecutorPool:
     options: RunOptions
     house: WheelhouseFolder
     budget: Budget
-    batch: executors.Batch | None
+    batch: Batch | None
     """The run's Slurm jobs, if it sends its builds there."""
     held: ExitStack
     """What is entered here is held until the run ends."""
@@ -51,7 +54,7 @@ class ExecutorPool:
             executor = self._here(spec, source, pins)
         if not self.batch:
             return executor
-        return executors.SlurmExecutor(
+        return SlurmExecutor(
             spec, executor, pins, self.batch, self.house, self.settings, self.options.require_gpu
         )
 
@@ -77,9 +80,7 @@ class ExecutorPool:
         )
         return LocalExecutor(job)
 
-    def in_container(
-        self, spec: BuildSpec, source: ChosenSource, pins: Pins
-    ) -> executors.ContainerExecutor:
+    def in_container(self, spec: BuildSpec, source: ChosenSource, pins: Pins) -> ContainerExecutor:
         """Return an executor for the spec's image. Each image is looked up, or pulled, once."""
         assert spec.image
         settings, options = spec.applied_to(self.settings), self._options_here
@@ -90,7 +91,7 @@ class ExecutorPool:
                 hint="run this on the GPU's node, or use --slurm with the setting slurm-gpus",
             )
         if spec.image not in self._images:
-            self._images[spec.image] = executors.open_image(
+            self._images[spec.image] = open_image(
                 spec.image, settings, update=options.update, may_pull=not options.dry_run
             )
         image = self._images[spec.image]
@@ -101,7 +102,7 @@ class ExecutorPool:
                 hint="get that image, and name it by its digest; or take this one with --update",
             )
         events.note(f"using the image {spec.image} ({image.identity[:19]})")
-        return executors.ContainerExecutor(
+        return ContainerExecutor(
             spec, source, pins, image, self.house, settings, options, self.budget
         )
 
@@ -121,7 +122,7 @@ def executor_pool(
     house = WheelhouseFolder.open(settings.wheelhouse)
     batch = None
     if options.slurm:
-        batch = executors.Batch(settings.cache_dir / "slurm", settings.slurm_poll)
+        batch = Batch(settings.cache_dir / "slurm", settings.slurm_poll)
     with ExitStack() as held:
         if not options.dry_run:
             held.enter_context(settings.cache_in_use())

@@ -1,5 +1,1 @@
 """Expand a request or a matrix into specs, keep the lock, and hand the specs to executors."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -13,11 +13,10 @@ from hipbuild.base.paths import absolute
 from hipbuild.base.settings.forms import MatrixEntry
 from hipbuild.base.settings.load import FILE_NAME
 from hipbuild.base.settings.model import Settings
-from hipbuild.builder import draft, matrix
 from hipbuild.builder.job import RunOptions
 from hipbuild.builder.plan.spec import BuildSpec
 from hipbuild.builder.source.provider import FetchOptions
-from hipbuild.gpu import targets as gfx
+from hipbuild.gpu.targets.detection.choice import detect_targets
 from hipbuild.gpu.targets.parse import check_can_share_a_file, parse_targets
 from hipbuild.gpu.targets.target import Target, names_of
 from hipbuild.recipe.lookup import RecipeFile, load_recipe, names_a_project
@@ -66,6 +65,8 @@ def specs_of(
     shard: Shard = _WHOLE,
 ) -> list[BuildSpec]:
     """Return a spec for each recipe and target. With a `kind`, each recipe must be of that."""
+    from hipbuild.builder.draft.commands import recipe_for_project
+    from hipbuild.builder.matrix.torch_axis import python_with_torch
 
     def recipe_for(name: str) -> RecipeFile:
         if not names_a_project(name):
@@ -74,7 +75,7 @@ def specs_of(
             hint = "write pypi:NAME==VERSION, git+URL@REF, or the path of the source"
             raise InputError("bad-usage", "--ref and --source need a recipe", hint=hint)
         fetching = FetchOptions(settings, update=how.update, dry_run=how.dry_run)
-        return draft.recipe_for_project(name, kind, fetching)
+        return recipe_for_project(name, kind, fetching)
 
     groups = list(filter(shard.has_targets, target_groups(settings, fat=fat)))
     files = {name: recipe_for(name) for name in names if groups}
@@ -86,7 +87,7 @@ def specs_of(
     _check_usage(recipes, kind, {"--ref": ref, "--source": source})
     python = settings.python
     if torch:
-        python = str(matrix.python_with_torch(torch, settings, dry_run=how.dry_run))
+        python = str(python_with_torch(torch, settings, dry_run=how.dry_run))
     return [
         BuildSpec(
             file=file,
@@ -179,7 +180,7 @@ def combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
 
 def target_groups(settings: Settings, *, fat: bool) -> list[tuple[Target, ...]]:
     """Return the targets of each build: all in one if it is `fat`, or else one each."""
-    targets = parse_targets(settings.arch) if settings.arch else gfx.detect_targets()
+    targets = parse_targets(settings.arch) if settings.arch else detect_targets()
     if not targets:
         raise InputError(
             "no-target",

@@ -14,7 +14,6 @@ from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.records import refuse_newer_schema
 from hipbuild.base.redaction import for_records, redact, with_strings
 from hipbuild.base.toml import Table, read_toml
-from hipbuild.builder import matrix
 from hipbuild.builder.plan.spec import BuildSpec, Pins
 from hipbuild.builder.source.chosen import ChosenSource
 from hipbuild.recipe.model import OptionValue
@@ -150,6 +149,8 @@ class Lock:
 
     def save(self, used: Sequence[tuple[BuildSpec, ChosenSource, Pins]]) -> None:
         """Write the pins of these builds, and of no others. One that was not renewed stays."""
+        from hipbuild.builder.matrix.lock_format import lock_text
+
         if self.is_frozen:
             return
         stored = [(spec, source, self._stored_pins(spec, source)) for spec, source, _ in used]
@@ -169,7 +170,7 @@ class Lock:
             images += self._stored.image
         contents = _Contents(1, _firsts(sources), _firsts(requirements), _firsts(images))
         if contents != self._stored or not self.path.exists():
-            files.write_atomically(self.path, matrix.lock_text(contents).encode())
+            files.write_atomically(self.path, lock_text(contents).encode())
             events.note(f"wrote {self.path}")
 
 

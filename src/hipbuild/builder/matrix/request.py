@@ -6,9 +6,9 @@ from pathlib import Path
 
 from hipbuild.base.errors import InputError
 from hipbuild.base.settings.load import load_settings
-from hipbuild.builder import matrix
 from hipbuild.builder.job import RunOptions
 from hipbuild.builder.matrix.expand import Shard, specs_of, specs_of_matrix
+from hipbuild.builder.matrix.lock import Lock
 from hipbuild.builder.matrix.report import Report
 from hipbuild.builder.matrix.run import run_builds
 from hipbuild.recipe.model import Kind, OptionValue
@@ -68,5 +68,5 @@ def run_request(
     else:
         specs = specs_of_matrix(settings, how, shard)
         is_part = shard != _WHOLE
-        lock = matrix.Lock.open(settings.project_dir, frozen=locked, update=update, partial=is_part)
+        lock = Lock.open(settings.project_dir, frozen=locked, update=update, partial=is_part)
     run_builds(specs, how, settings, report, lock=lock)

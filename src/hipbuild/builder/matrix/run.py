@@ -14,10 +14,10 @@ from hipbuild.base.redaction import for_display, with_strings
 from hipbuild.base.settings.load import load_settings
 from hipbuild.base.settings.model import Settings
 from hipbuild.base.together import run_together
-from hipbuild.builder import matrix
 from hipbuild.builder.executors.interface import Executor
 from hipbuild.builder.executors.pool import ExecutorPool, executor_pool
 from hipbuild.builder.job import RunOptions
+from hipbuild.builder.matrix.lock import Lock
 from hipbuild.builder.matrix.release import attempt_of, by_release, release_or_hold
 from hipbuild.builder.matrix.report import Report, Row
 from hipbuild.builder.matrix.task import Task
@@ -39,7 +39,7 @@ def run_builds(
     settings: Settings,
     report: Report,
     *,
-    lock: matrix.Lock | None = None,
+    lock: Lock | None = None,
 ) -> None:
     """Build, fetch or describe each spec, and fill `report`, also if this is interrupted."""
     tasks = list(_tasks_for(specs, options, settings, lock))
@@ -62,7 +62,7 @@ def run_builds(
 
 
 def _tasks_for(
-    specs: Sequence[BuildSpec], options: RunOptions, settings: Settings, lock: matrix.Lock | None
+    specs: Sequence[BuildSpec], options: RunOptions, settings: Settings, lock: Lock | None
 ) -> Iterator[Task]:
     fetching = FetchOptions(settings, update=options.update, dry_run=options.dry_run)
     sources: dict[object, ChosenSource] = {}

@@ -1,5 +1,1 @@
 """Decide everything about one build, and make its key."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

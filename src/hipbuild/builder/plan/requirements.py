@@ -23,6 +23,7 @@ from hipbuild.base.settings.model import Settings
 from hipbuild.base.toml import parse_toml
 from hipbuild.base.wording import listed
 from hipbuild.builder import plan
+from hipbuild.builder.plan.fetched_wheels import FetchedWheels
 from hipbuild.builder.source.select import identity_of_local
 from hipbuild.rocm.interpreter import OLDEST_PYTHON, Interpreter
 from hipbuild.wheelhouse.pinned import Pinned, is_whole, name_of, package_of
@@ -222,7 +223,7 @@ class Resolver:
 
     @cached_property
     def _wheels(self) -> "plan.FetchedWheels":
-        return plan.FetchedWheels(self.settings.cache_dir, self.interpreter)
+        return FetchedWheels(self.settings.cache_dir, self.interpreter)
 
     @property
     def _private_memo(self) -> Memo:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from hipbuild.base import events, files, network
+from hipbuild.base import events, files
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.network.indexes import find_indexes
 from hipbuild.base.network.urls import Download, UnreachableError, local_path
@@ -15,7 +15,7 @@ from hipbuild.base.redaction import for_display
 from hipbuild.base.settings.cache_folders import private_cache
 from hipbuild.builder.source.provider import FetchOptions, Provider
 from hipbuild.builder.source.times import normalize_times
-from hipbuild.gpu import binaries
+from hipbuild.gpu.binaries.unpack import refuse_links_out_of, top_folder, unpack_archive
 from hipbuild.gpu.binaries.window import MalformedError
 
 
@@ -113,6 +113,8 @@ class RemoteArchive(Provider):
         return store / actual
 
     def _download(self, partial: Path) -> str:
+        from hipbuild.base.network.download import download_to, open_session
+
         settings = self.fetching.settings
         try:
             found = self.locate(self._known_sha256())
@@ -120,11 +122,11 @@ class RemoteArchive(Provider):
                 raise UnreachableError
             file_name = for_display(found.url).rpartition("/")[2]
             with (
-                network.open_session(find_indexes(settings).certificates) as session,
+                open_session(find_indexes(settings).certificates) as session,
                 events.task(f"downloading {file_name}", "bytes") as advance,
             ):
                 session.headers.update(found.headers)
-                network.download_to(found.url, partial, session, advance)
+                download_to(found.url, partial, session, advance)
         except UnreachableError as error:
             raise self.fetching.out_of_reach(str(self), str(error), self.mirror_hint) from error
         if not self._known_sha256():
@@ -153,9 +155,9 @@ def _extract(archive: Path, folder: Path, *, shown_as: str) -> None:
     with files.draft_of(folder) as draft, events.task(f"unpacking {shown_as}"):
         try:
             # make tells from the times that a shipped `configure` is up to date.
-            binaries.unpack_archive(archive, draft, keep_times=True)
-            top = binaries.top_folder(draft)
-            binaries.refuse_links_out_of(top)
+            unpack_archive(archive, draft, keep_times=True)
+            top = top_folder(draft)
+            refuse_links_out_of(top)
         except MalformedError as error:
             raise InputError(
                 "bad-archive",

@@ -11,7 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from hipbuild.base import events, network
+from hipbuild.base import events
 from hipbuild.base.errors import InputError
 from hipbuild.base.network.indexes import find_indexes
 from hipbuild.base.network.urls import Download
@@ -176,8 +176,10 @@ def provider_for(source: Source, base: Path, fetching: FetchOptions) -> Provider
 
 
 def _find_sdist(requirement: Requirement, fetching: FetchOptions, sha256: str | None) -> Download:
+    from hipbuild.base.network.packages import open_finder
+
     settings = fetching.settings
-    with network.open_finder(find_indexes(settings), offline=settings.offline) as finder:
+    with open_finder(find_indexes(settings), offline=settings.offline) as finder:
         return finder.sdist(requirement, sha256, min(fetching.pythons, default=None))
 
 

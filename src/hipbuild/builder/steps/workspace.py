@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from hipbuild import base
 from hipbuild.base import files
+from hipbuild.base.bundled_programs import bundled
 from hipbuild.base.errors import InputError
 from hipbuild.base.settings.model import Settings
 
@@ -100,7 +100,7 @@ class Workspace:
             (self / name).mkdir()
         # Links, because the folders that they lie in also hold hipbuild's own Python.
         for name in ("cmake", "ninja"):
-            (self / "tools" / name).symlink_to(base.bundled(name))
+            (self / "tools" / name).symlink_to(bundled(name))
         with files.draft_of(self.log_file) as draft:
             draft.touch(mode=0o600)
             files.move_into_place(draft, self.log_file)

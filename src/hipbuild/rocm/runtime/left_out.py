@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hipbuild.base import events
 from hipbuild.base.errors import MissingError
-from hipbuild.gpu import binaries
+from hipbuild.gpu.binaries.elf import read_linkage
 from hipbuild.gpu.binaries.needs import Needs, belongs_to, stem_of
 from hipbuild.rocm.runtime.model import Runtime, RuntimeEnvironment
 from hipbuild.rocm.toolchain.candidate import Candidate
@@ -56,6 +56,6 @@ def _needed_only_indirectly(runtime: Runtime, needs: Needs) -> list[str]:
     if not runtime.private_loader:
         return []
     direct = filter(None, map(runtime.locate, needs.of("rocm")))
-    linkages = filter(None, map(binaries.read_linkage, direct))
+    linkages = filter(None, map(read_linkage, direct))
     below = {name for linkage in linkages for name in linkage.needed if belongs_to("rocm", name)}
     return runtime.lacks(sorted(below - set(needs.libraries)))

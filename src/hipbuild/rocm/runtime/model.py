@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hipbuild.gpu import binaries
+from hipbuild.gpu.binaries.elf import read_linkage
 from hipbuild.gpu.binaries.needs import Needs
 from hipbuild.gpu.binaries.window import MalformedError
 from hipbuild.rocm.interpreter import Interpreter
@@ -103,7 +103,7 @@ class Runtime:
 
 def _soname_of(library: Path) -> str | None:
     try:
-        linkage = binaries.read_linkage(library)
+        linkage = read_linkage(library)
     except (OSError, MalformedError):
         return None
     return linkage.soname if linkage else None

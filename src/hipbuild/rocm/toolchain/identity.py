@@ -13,7 +13,7 @@ from hipbuild.base import files, process
 from hipbuild.base.memo import Memo
 from hipbuild.base.records import digest_of
 from hipbuild.base.toml import parse_toml
-from hipbuild.gpu import binaries
+from hipbuild.gpu.binaries.elf import read_linkage
 from hipbuild.rocm.toolchain.model import Toolchain
 
 _CMAKE_PARENTS = ("lib*/cmake", "lib/*-linux-gnu/cmake", "share/cmake")
@@ -71,7 +71,7 @@ def _compiler_files(toolchain: Toolchain, banner: str) -> Iterator[Path]:
     for pattern in _COMPILER_FILES:
         yield from sorted(filter(Path.is_file, programs.glob(pattern)))
     clang = programs / "clang"
-    linkage = binaries.read_linkage(clang) if os.access(clang, os.R_OK) else None
+    linkage = read_linkage(clang) if os.access(clang, os.R_OK) else None
     folders = (programs.parent / "lib", programs.parent / "lib64", toolchain.library_dir)
     for name in linkage.needed if linkage else ():
         if name.startswith(("libLLVM", "libclang")):

@@ -14,8 +14,8 @@ from hipbuild.base.ownership import foreign_error
 from hipbuild.base.records import read_record, write_record
 from hipbuild.base.redaction import redact
 from hipbuild.base.settings.model import Settings
-from hipbuild.gpu import targets as gfx
 from hipbuild.gpu.targets.compatibility import members_of
+from hipbuild.gpu.targets.detection.choice import detect_targets
 from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.gpu.targets.target import Target
 from hipbuild.rocm.toolchain import record
@@ -80,7 +80,7 @@ def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Pa
 
 def _device_extras(settings: Settings) -> set[str]:
     # An index for one family of GPUs has no such extras, and uv passes over them.
-    targets = parse_targets(settings.arch) or gfx.detect_targets()
+    targets = parse_targets(settings.arch) or detect_targets()
     gpus = (Target(processor) for target in targets for processor in members_of(target))
     return set(map(device_extra, gpus)) or {_ALL_DEVICES}
 

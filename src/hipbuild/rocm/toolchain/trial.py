@@ -9,10 +9,10 @@ from pathlib import Path
 from hipbuild.base import events, process
 from hipbuild.base.errors import HipbuildError, InputError, MissingError
 from hipbuild.base.memo import Memo
-from hipbuild.gpu import targets as gfx
 from hipbuild.gpu.targets.catalog import is_listed
+from hipbuild.gpu.targets.hints import suggest_target
 from hipbuild.gpu.targets.target import Target
-from hipbuild.rocm import explain
+from hipbuild.rocm.explain.explanation import explain_text
 from hipbuild.rocm.toolchain.host import Host
 from hipbuild.rocm.toolchain.model import Toolchain
 
@@ -80,11 +80,11 @@ def _diagnosis(toolchain: Toolchain, output: str) -> HipbuildError:
     if unknown := _UNKNOWN_TARGET.search(output):
         message = f"the compiler of ROCm {toolchain.rocm} does not know the target {unknown[1]}"
         if not is_listed(Target.from_id(unknown[1]).processor):
-            return InputError("bad-target", message, hint=gfx.suggest_target(unknown[1]))
+            return InputError("bad-target", message, hint=suggest_target(unknown[1]))
         return MissingError("unknown-target", message, hint="name a newer ROCm with --rocm")
 
     lines = output.splitlines()
-    cures = (cause.cure for cause in explain.explain_text(output, is_own_build=True).causes)
+    cures = (cause.cure for cause in explain_text(output, is_own_build=True).causes)
     return MissingError(
         "broken-toolchain",
         f"the ROCm at {toolchain.root} cannot build a test kernel",

@@ -19,10 +19,12 @@ from hipbuild.base.errors import MissingError
 from hipbuild.base.records import digest_of, read_record, write_record
 from hipbuild.base.settings.model import Settings
 from hipbuild.base.wording import size_text
-from hipbuild.gpu import targets as gfx
-from hipbuild.rocm.toolchain import debian, record
+from hipbuild.gpu.targets.detection.choice import find_devices
+from hipbuild.rocm.toolchain import record
 from hipbuild.rocm.toolchain.candidate import Candidate, State
 from hipbuild.rocm.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR, DebianPins, load_pins
+from hipbuild.rocm.toolchain.debian.run_directory import fill_run_directory
+from hipbuild.rocm.toolchain.debian.unpack import make_linkable, point_programs_at_loader
 from hipbuild.rocm.toolchain.debian.view import make_view
 from hipbuild.rocm.toolchain.layouts import read_toolchain
 from hipbuild.rocm.toolchain.model import Toolchain
@@ -160,15 +162,15 @@ class DebianToolchain(Candidate):
                     self._mend()
                 if not self.stored.is_linkable:
                     with record.tree_of(self.home).noting():
-                        debian.make_linkable(self.home)
+                        make_linkable(self.home)
                     self._save(is_linkable=True)
                 if names := self._to_install(components, runtime, lean):
                     self.announce(components, runtime=runtime, lean=lean, verb="installing")
                     # With a GPU they would soon be needed, and their package be fetched again.
-                    self._install(names, with_kernels=not lean or bool(gfx.find_devices()))
+                    self._install(names, with_kernels=not lean or bool(find_devices()))
                 if not self.stored.has_run_directory:
                     with record.tree_of(self.home).noting():
-                        debian.fill_run_directory(self.home)
+                        fill_run_directory(self.home)
                     self._save(has_run_directory=True)
         return self._toolchain_in(self.home)
 
@@ -228,11 +230,14 @@ class DebianToolchain(Candidate):
     def _mend(self) -> None:
         events.note(f"mending {self.home}, which was moved from {self.stored.location}")
         with record.tree_of(self.home).noting():
-            debian.point_programs_at_loader(self.home)
+            point_programs_at_loader(self.home)
         self._save(location=str(self.home))
 
     def _install(self, names: list[str], *, with_kernels: bool) -> None:
-        batch = debian.PackageBatch(self.home, {name: self.pins.packages[name] for name in names})
+        from hipbuild.rocm.toolchain.debian.archives import Archives
+        from hipbuild.rocm.toolchain.debian.batch import PackageBatch
+
+        batch = PackageBatch(self.home, {name: self.pins.packages[name] for name in names})
         batch.check_space()
         self._save()
         fresh: Part = "all" if with_kernels else "no kernels"
@@ -243,7 +248,7 @@ class DebianToolchain(Candidate):
             version_file = self.home / "usr/.info/version"
             if not version_file.exists():
                 files.write_atomically(version_file, f"{self.rocm}\n".encode())
-            archives = debian.Archives(self.settings, self.pins.snapshot)
+            archives = Archives(self.settings, self.pins.snapshot)
             batch.install(archives, parts, self._note_unpacked)
 
     def _note_unpacked(self, name: str, lacks_kernels: bool) -> None:

@@ -1,1 +1,0 @@
-from .bundled_programs import bundled as bundled

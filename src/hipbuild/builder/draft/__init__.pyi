@@ -1,1 +1,0 @@
-from .commands import recipe_for_project as recipe_for_project

@@ -1,1 +1,0 @@
-from .fetched_wheels import FetchedWheels as FetchedWheels

@@ -1,1 +1,0 @@
-from .explanation import explain_text as explain_text

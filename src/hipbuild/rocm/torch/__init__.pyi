@@ -1,1 +1,0 @@
-from .dependencies import find_dependencies as find_dependencies
