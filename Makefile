@@ -1,17 +1,28 @@
-PYTHON ?= python3
 ARCH ?= gfx90a
 BIN := .venv/bin
 
-.PHONY: demo test test-quick test-slow lint docs references pins
+# On RHEL and SLES, python3 is older than 3.10, and a newer Python has a name of its own.
+CANDIDATES := $(BIN)/python python3 python3.14 python3.13 python3.12 python3.11 python3.10
+PATH_IF_SUPPORTED := 'import os, sys; assert sys.version_info >= (3, 10); print(os.path.realpath(sys.executable))'
+BASE_PYTHON := $(shell for python in $(or $(PYTHON),$(CANDIDATES)); do \
+  $$python -c $(PATH_IF_SUPPORTED) 2>/dev/null && break; done)
+
+# `python -m venv` keeps the interpreter of an existing environment, so clear one that differs.
+ifneq ($(BASE_PYTHON),$(shell $(BIN)/python -c $(PATH_IF_SUPPORTED) 2>/dev/null || echo none))
+.PHONY: .venv/ready
+CLEAR := --clear
+endif
+
+.PHONY: demo test test-all test-slow lint docs references pins
 
 demo: .venv/ready
 	$(BIN)/hipbuild wheel hip-probe flash-attention examples/saxpy.toml --arch "$(ARCH)" --python $(BIN)/python
 
 test: .venv/ready
-	$(BIN)/pytest --numprocesses=3 --dist=worksteal
+	$(BIN)/pytest --numprocesses=auto --dist=worksteal -m "not heavy and not slow"
 
-test-quick: .venv/ready
-	$(BIN)/pytest --numprocesses=3 --dist=worksteal -m "not heavy and not slow"
+test-all: .venv/ready
+	$(BIN)/pytest --numprocesses=auto --dist=worksteal
 
 test-slow: .venv/ready
 	$(BIN)/pytest -m slow --capture=no
@@ -33,7 +44,8 @@ references: .venv/ready
 	$(BIN)/hipbuild recipe schema > recipes/recipe.schema.json
 
 .venv/ready: pyproject.toml
-	$(PYTHON) -m venv .venv
+	$(if $(BASE_PYTHON),,$(error hipbuild needs Python 3.10 or later. Install one, or specify it with PYTHON=PATH))
+	"$(BASE_PYTHON)" -m venv $(CLEAR) .venv
 	$(BIN)/python -m pip install --quiet --no-cache-dir "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --no-cache-dir --editable . --group dev
 	$(BIN)/python -m compileall -q src
