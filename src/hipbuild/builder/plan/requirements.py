@@ -22,7 +22,6 @@ from hipbuild.base.settings.cache_folders import private_cache
 from hipbuild.base.settings.model import Settings
 from hipbuild.base.toml import parse_toml
 from hipbuild.base.wording import listed
-from hipbuild.builder import plan
 from hipbuild.builder.plan.fetched_wheels import FetchedWheels
 from hipbuild.builder.source.select import identity_of_local
 from hipbuild.rocm.interpreter import OLDEST_PYTHON, Interpreter
@@ -222,7 +221,7 @@ class Resolver:
         return ("fetched pins", self.recipe, sorted(recorded), self._local_hashes(asked))
 
     @cached_property
-    def _wheels(self) -> "plan.FetchedWheels":
+    def _wheels(self) -> FetchedWheels:
         return FetchedWheels(self.settings.cache_dir, self.interpreter)
 
     @property
