@@ -86,13 +86,12 @@ def test_a_new_file_can_join_it(hipbuild, plain, artifacts):
 
 def test_the_lock_still_pins_every_build_of_its_matrix():
     settings, stored = load_settings(), parse_toml(Path("hipbuild.lock").read_text())
-    lock = Lock.open(Path.cwd(), frozen=True, update=False)
-    pins = [
-        lock.pins_for(
-            order, choose_source(order.file, FetchOptions(settings), ref=None, local=None)
-        )
-        for order in specs_of_matrix(settings)
+    builds = [
+        (spec, choose_source(spec.file, FetchOptions(settings), ref=None, local=None))
+        for spec in specs_of_matrix(settings)
     ]
+    lock = Lock.open(Path.cwd(), builds, frozen=True, update=False)
+    pins = [lock.pins_for(spec, source) for spec, source in builds]
     assert {each.source for each in pins} == {entry["identity"] for entry in stored["source"]}
     images = {entry["identity"] for entry in stored.get("image", ())}
     assert {each.image for each in pins} == {None, *images}

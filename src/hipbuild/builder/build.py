@@ -1,35 +1,49 @@
-"""The whole way of one build. Start reading here."""
-
-from __future__ import annotations
+"""One build, from its plan to the index. Start reading here."""
 
 from dataclasses import replace
 
 from hipbuild.base import events
-from hipbuild.builder.checking import recheck, warn_of_gaps_in_rocblas
+from hipbuild.builder.checking import (
+    check_and_store,
+    error_of_checks,
+    recheck,
+    warn_of_gaps_in_rocblas,
+)
 from hipbuild.builder.job import Job
 from hipbuild.builder.lookup import look_up_or_claim
 from hipbuild.builder.package.artifact import package_output
+from hipbuild.builder.prepare import fresh_workspace, prepare_source, set_up_steps
 from hipbuild.builder.publish import publish
 from hipbuild.builder.report import BuildResult
 from hipbuild.builder.steps.table import run_steps
-from hipbuild.builder.storing import check_and_store
+from hipbuild.checks.result import Check
+from hipbuild.wheelhouse.manifest import Manifest
+from hipbuild.wheelhouse.pinned import Pinned
 
 
 def build_one(job: Job) -> BuildResult:
-    """Take one build from its plan to the index, unless the wheelhouse has it already."""
-    with events.timing() as seconds, look_up_or_claim(job) as known:
-        if known.manifest:
-            return publish(job, known.manifest, recheck(job, known.manifest), cached=True)
+    """Build, check and publish one artifact. One that the wheelhouse has is only checked."""
+    with events.timing() as seconds, look_up_or_claim(job) as found:
+        if found.manifest:
+            manifest, results = found.manifest, recheck(job, found.manifest)
+        else:
+            manifest, results = _build(job, found.requirements, is_alone=found.is_claimed)
 
-        job.house.check_writable()
-        with job.fresh_workspace(is_alone=known.is_claimed) as workspace:
-            project = job.prepare_source(workspace, known.requirements)
+    error = error_of_checks(job, manifest, results)
+    result = publish(job, manifest, results, error, cached=bool(found.manifest))
+    return result if found.manifest else replace(result, seconds=seconds)
 
-            environment = job.set_up_steps(workspace, project, known.requirements)
-            warn_of_gaps_in_rocblas(job)
-            output = run_steps(environment)
 
-            made = package_output(environment, output, job.source.version_in)
-            manifest, results = check_and_store(job, made, environment)
+def _build(
+    job: Job, requirements: Pinned | None, *, is_alone: bool
+) -> tuple[Manifest, list[Check]]:
+    job.house.check_writable()
+    with fresh_workspace(job, is_alone=is_alone) as workspace:
+        project = prepare_source(job, workspace, requirements)
 
-    return replace(publish(job, manifest, results, cached=False), seconds=seconds)
+        environment = set_up_steps(job, workspace, project, requirements)
+        warn_of_gaps_in_rocblas(job)
+        run_steps(environment)
+
+        packaged = package_output(environment, job.source.version_in)
+        return check_and_store(job, packaged, environment)

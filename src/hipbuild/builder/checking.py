@@ -1,36 +1,73 @@
-"""Check a job's artifact: when it is new, and again when its recorded results no longer hold."""
+"""Check a job's artifact and store it, or check a stored one again."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from hipbuild.base import events
-from hipbuild.base.records import digest_of, now
+import msgspec
+
+from hipbuild.base import events, files
+from hipbuild.base.errors import CheckError
+from hipbuild.base.records import now
 from hipbuild.builder.job import Job
 from hipbuild.builder.loading import load_in_first_that_accepts
+from hipbuild.builder.package.manifest import manifest_for
 from hipbuild.builder.probe import check_on_gpus
+from hipbuild.builder.reuse import context_of, current_results, with_recorded_results
+from hipbuild.builder.steps.environment import BuildEnvironment
 from hipbuild.checks.artifact import BuildFacts, OpenArtifact, open_artifact
 from hipbuild.checks.errors import error_for, gpu_required_error
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check
 from hipbuild.checks.run import CheckRun
 from hipbuild.checks.runner import check_by_reading, check_by_scripts
-from hipbuild.gpu.targets.detection.choice import find_devices
 from hipbuild.rocm.runtime.choice import environments_for_build, runtimes_for
-from hipbuild.rocm.runtime.find import machine_runtime
 from hipbuild.rocm.runtime.model import Runtime
 from hipbuild.rocm.runtime.rocblas import rocblas_gaps, uses_rocblas
-from hipbuild.rocm.toolchain.host import glibc_version
 from hipbuild.version import __version__
 from hipbuild.wheelhouse.manifest import Manifest
-from hipbuild.wheelhouse.results import Verification, filled_in, merged_results
+from hipbuild.wheelhouse.packaged import Packaged
+from hipbuild.wheelhouse.results import Verification
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
-_GPU_DEVICES = ("/dev/kfd", "/dev/dxg")
+
+def check_and_store(
+    job: Job, made: Packaged, environment: BuildEnvironment
+) -> tuple[Manifest, list[Check]]:
+    """Store the artifact unless a check refuses it. Return its manifest and the checks' results."""
+    with _accepted(job, made.path, may_download=True) as run:
+        manifest = manifest_for(made, environment, run.artifact.needs)
+        stored = job.house.add_file(made.path, made.name)
+        if files.sha256_of(stored) == manifest.sha256:
+            return _finish_checks(job, manifest, run), run.results
+
+    events.warn(
+        f"another build has stored other bytes as {stored.name}, under the same build "
+        f"key. That file stays, and this one (sha256 {manifest.sha256[:12]}) is "
+        "dropped. The project's build does not repeat, or reads something that is "
+        "not in the key"
+    )
+    with _accepted(job, stored, may_download=True) as run:
+        manifest = manifest_for(replace(made, path=stored), environment, run.artifact.needs)
+        return _finish_checks(job, manifest, run), run.results
+
+
+def _finish_checks(job: Job, manifest: Manifest, run: CheckRun) -> Manifest:
+    """Run the remaining checks, and write the manifest even if they are interrupted."""
+    context = None
+    try:
+        _check_by_running(job, run)
+        context = context_of(job)
+    finally:  # Ctrl-C in a runner's queue must not cost the build.
+        results = tuple(run.results)
+        ours = msgspec.structs.replace(manifest, checks=results, context=context)
+        stored = job.house.add_manifest(ours)
+    if (stored.checks, stored.context) != (results, context):  # Another builder's came first.
+        record_results(job.house, stored, run, context)
+    return stored
 
 
 def warn_of_gaps_in_rocblas(job: Job) -> None:
@@ -42,7 +79,7 @@ def warn_of_gaps_in_rocblas(job: Job) -> None:
 
 
 @contextmanager
-def accepted(job: Job, path: Path, *, may_download: bool = False) -> Iterator[CheckRun]:
+def _accepted(job: Job, path: Path, *, may_download: bool = False) -> Iterator[CheckRun]:
     """Read and load the job's artifact, and yield that run of checks. Raise if it is refused."""
     plan, python = job.plan, job.plan.machine.python
     hip = plan.machine.rocm.hip if plan.machine.rocm and plan.rocm else None
@@ -77,64 +114,31 @@ def _runtimes_for(job: Job, artifact: OpenArtifact) -> list[Runtime]:
     return runtimes_for(python, job.settings, job.rocm, after_torch=artifact.follows_torch)
 
 
-def check_by_running(job: Job, run: CheckRun) -> None:
+def _check_by_running(job: Job, run: CheckRun) -> None:
     """Run the recipe's own checks and those that need a GPU. None of them refuses a build."""
     check_by_scripts(run)
     check_on_gpus(run, job.settings, job.budget)
 
 
 def recheck(job: Job, manifest: Manifest) -> list[Check]:
-    """Return the recorded results of a stored artifact if they still hold, and else new ones."""
-    plan, path, context = job.plan, job.house.path_of(manifest), context_of(job)
-    if job.settings.memo.sha256_of(path) != manifest.sha256:
-        job.house.check_intact(manifest)
-    runs, torch = job.house.runs_of(manifest), plan.machine.python.torch
-    torch_version = torch.version if torch else None
-    alike = [run for run in runs if run.checked_torch == torch_version or not plan.scripts]
-    elsewhere = merged_results(alike, plan.scripts) if alike else []
-    here = [run.checks for run in runs if run.context == context]
-    if here and runs[-1].check_scripts == plan.scripts:
-        results = filled_in(here[-1], elsewhere, plan.targets)
-        if not _is_worth_repeating(job, results):
-            return results
-    with accepted(job, path) as run:
-        check_by_running(job, run)
-    record_results(job.house, manifest, run, context)
-    return filled_in(run.results, elsewhere, plan.targets)
+    """Return the check results of a stored artifact. The checks run only if those are outdated."""
+    results = current_results(job, manifest)
+    needs_gpu = job.wants_gpu and gpu_required_error(results or (), job.plan.scripts, manifest.file)
+    if results is not None and not needs_gpu:
+        return results
+    earlier_runs = job.house.runs_of(manifest)
+    with _accepted(job, job.house.path_of(manifest)) as run:
+        _check_by_running(job, run)
+    record_results(job.house, manifest, run, context_of(job))
+    return with_recorded_results(run.results, earlier_runs, job.plan)
 
 
-def _is_worth_repeating(job: Job, results: Sequence[Check]) -> bool:
-    if any(check.status == "failed" or check.transient for check in results):
-        return True
-    missing = [check.missing_module for check in results if check.missing_module]
-    if any(map(job.plan.machine.python.seems_to_have, missing)):
-        return True
-    wants_a_gpu = job.options.require_gpu or job.settings.runner
-    return bool(wants_a_gpu and gpu_required_error(results, job.plan.scripts, "it"))
-
-
-def context_of(job: Job) -> str:
-    """Return a hash that changes whenever a check could end otherwise than it did."""
-    plan, python = job.plan, job.plan.machine.python
-    modules = {module for script in plan.scripts for module in script.imports}
-    rocm = machine_runtime(job.settings.runtime_paths)
-    library = rocm.hip_library if rocm else None
-    has_gpus = any(os.access(device, os.W_OK) for device in _GPU_DEVICES)
-    return digest_of(
-        {
-            "hipbuild": __version__,
-            "targets": plan.targets,
-            "python": python.abi,
-            "torch": (python.torch.version, python.torch.hip) if python.torch else None,
-            "scripts": plan.scripts,
-            "modules": sorted(filter(python.seems_to_have, modules)),
-            "max-glibc": job.settings.max_glibc,
-            "virtual-gpu": job.settings.virtual_gpu,
-            "libc": glibc_version(),
-            "rocm": ascii(library.resolve()) if library else None,
-            "gpus": sorted({gpu.effective for gpu in find_devices()}) if has_gpus else False,
-        }
-    )
+def error_of_checks(job: Job, manifest: Manifest, results: Sequence[Check]) -> CheckError | None:
+    """Return the error for a stored artifact that failed a check, or missed a required one."""
+    error = error_for(results, f"{manifest.file} is stored, but failed a check")
+    if job.options.require_gpu and not error:
+        return gpu_required_error(results, job.plan.scripts, manifest.file)
+    return error
 
 
 def record_results(

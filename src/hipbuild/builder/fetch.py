@@ -6,7 +6,8 @@ from dataclasses import replace
 from hipbuild.base import events, files
 from hipbuild.base.errors import HipbuildError
 from hipbuild.builder.job import Job
-from hipbuild.builder.lookup import Known, look_up
+from hipbuild.builder.lookup import Lookup, look_up
+from hipbuild.builder.prepare import set_up_steps
 from hipbuild.builder.probe import probe_job
 from hipbuild.builder.report import Fetched
 from hipbuild.builder.steps.table import fetch_requirements
@@ -30,7 +31,7 @@ def fetch_one(job: Job) -> Fetched:
     return Fetched(requirements, job.house.path_of(manifest) if manifest else None)
 
 
-def _fetch_requirements(job: Job, known: Known) -> Pinned:
+def _fetch_requirements(job: Job, known: Lookup) -> Pinned:
     pinned, is_complete = _install_requirements(job, known.requirements, compiles=False)
     if is_complete or known.manifest:  # A published build has recorded them all.
         return pinned
@@ -53,7 +54,7 @@ def _install_requirements(
         with files.locked(workspace.lock_file, None):
             workspace.reset()
             project = job.source.prepare(workspace / "source", plan.recipe, plan.patches)
-            environment = job.set_up_steps(workspace, project, earlier, compiles=compiles)
+            environment = set_up_steps(job, workspace, project, earlier, compiles=compiles)
             keeping = replace(environment, resolver=replace(environment.resolver, is_fetching=True))
             is_complete = fetch_requirements(keeping, compiles=compiles)
             return keeping.output.requirements, is_complete
@@ -71,7 +72,7 @@ def _fetch_probe(job: Job) -> None:
     mark.touch()
     try:
         _fetch_requirements(
-            probe_job(job.plan.targets, python, job.settings, job.budget), Known(None, None)
+            probe_job(job.plan.targets, python, job.settings, job.budget), Lookup(None, None)
         )
     except HipbuildError as error:
         events.warn(f"with no network, the checks on a GPU will not run: {error.message}")

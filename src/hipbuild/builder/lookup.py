@@ -20,40 +20,45 @@ _MOST_COMPARED = 50
 
 
 @dataclass(frozen=True)
-class Known:
-    """What the lock and the wheelhouse know of a build."""
+class Lookup:
+    """The result of looking a build up in the lock and the wheelhouse."""
 
     requirements: Pinned | None
-    """The build requirements to use. None where only a build can tell."""
+    """The build requirements to use. None if only a build can determine them."""
     manifest: Manifest | None
-    """That of the published file which makes the build needless."""
+    """The manifest of an existing artifact with the same build key, or None on a cache miss."""
     is_claimed: bool = False
     """No other hipbuild that shares the cache will start this build."""
 
 
-def look_up(job: Job, requirements: Pinned | None = None, *, may_resolve: bool = True) -> Known:
+def look_up(job: Job, requirements: Pinned | None = None, *, may_resolve: bool = True) -> Lookup:
     """Return what is known of a build. Without `may_resolve`, this needs no network."""
     earlier = _builds_of_request(job.plan, job.house)
     recorded = job.pins.requirements or (earlier[0].build_requirements if earlier else None)
     if recorded and not requirements:
         requirements = _requirements_now(job, recorded, may_resolve=may_resolve)
     fitting = (each for each in earlier if requirements and _fits(each, requirements, job.plan))
-    return Known(requirements, next(fitting, None))
+    return Lookup(requirements, next(fitting, None))
+
+
+def look_up_offline(job: Job) -> Manifest | None:
+    """Return the manifest of the job's artifact, if that can be found without the network."""
+    return None if job.options.update else look_up(job, may_resolve=False).manifest
 
 
 @contextmanager
-def look_up_or_claim(job: Job) -> Iterator[Known]:
+def look_up_or_claim(job: Job) -> Iterator[Lookup]:
     """Yield what is known of a build. If it is still to be built, others wait meanwhile."""
-    known = look_up(job)
-    if not known.manifest:
-        lock_file = job.settings.cache_dir / "builds" / f"{job.name}.key.lock"
-        with files.locked(lock_file, f"the build {job.name}") as is_claimed:
-            known = look_up(job, known.requirements)  # Whoever held the lock may have built it.
-            if not known.manifest:
+    found = look_up(job)
+    if not found.manifest:
+        lock_file = job.settings.cache_dir / "builds" / f"{job.plan.slug}.key.lock"
+        with files.locked(lock_file, f"the build {job.plan.slug}") as is_claimed:
+            found = look_up(job, found.requirements)  # Whoever held the lock may have built it.
+            if not found.manifest:
                 _note_what_changed(job.plan, job.house)
-                yield replace(known, is_claimed=is_claimed)
+                yield replace(found, is_claimed=is_claimed)
                 return
-    yield known
+    yield found
 
 
 def _requirements_now(job: Job, recorded: Pinned, *, may_resolve: bool) -> Pinned | None:

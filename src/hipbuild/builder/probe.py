@@ -14,6 +14,7 @@ from hipbuild.builder.job import Job
 from hipbuild.builder.package.artifact import package_output
 from hipbuild.builder.plan.examine import plan_build
 from hipbuild.builder.plan.spec import BuildSpec
+from hipbuild.builder.prepare import fresh_workspace, prepare_source, set_up_steps
 from hipbuild.builder.source.provider import FetchOptions
 from hipbuild.builder.source.select import choose_source
 from hipbuild.builder.steps.budget import Budget, job_budget
@@ -143,10 +144,10 @@ def _cached_wheel(job: Job) -> Path:
         return wheel
     with files.locked(job.house.root / ".lock", "the probe"):
         if not wheel.exists():
-            with job.fresh_workspace(is_alone=False) as workspace:
-                project = job.prepare_source(workspace, None)
-                environment = job.set_up_steps(workspace, project, None)
-                output = run_steps(environment)
-                made = package_output(environment, output, job.source.version_in)
+            with fresh_workspace(job, is_alone=False) as workspace:
+                project = prepare_source(job, workspace, None)
+                environment = set_up_steps(job, workspace, project, None)
+                run_steps(environment)
+                made = package_output(environment, job.source.version_in)
                 files.write_atomically(wheel, made.path.read_bytes())
     return wheel

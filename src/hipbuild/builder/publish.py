@@ -7,15 +7,24 @@ from collections.abc import Sequence
 from hipbuild.base.errors import CheckError
 from hipbuild.builder.job import Job
 from hipbuild.builder.report import Artifact, BuildResult
-from hipbuild.checks.errors import error_for, gpu_required_error
-from hipbuild.checks.result import Check, failures
+from hipbuild.checks.result import Check
 from hipbuild.wheelhouse.index import hold, withdrawn_error
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.status import indexes_for
 
 
-def publish(job: Job, manifest: Manifest, results: Sequence[Check], *, cached: bool) -> BuildResult:
-    """List a stored artifact in the index of each target. It is held until its run releases it."""
+def publish(
+    job: Job,
+    manifest: Manifest,
+    results: Sequence[Check],
+    error: CheckError | None = None,
+    *,
+    cached: bool,
+) -> BuildResult:
+    """List a stored artifact in the index of each target. It is held until its run releases it.
+
+    `error` is the one that the check results lead to, if any.
+    """
     targets = job.plan.targets
     names = indexes_for(manifest, targets)
     withdrawn = {
@@ -34,17 +43,6 @@ def publish(job: Job, manifest: Manifest, results: Sequence[Check], *, cached: b
         checks=tuple(results),
         indexes=tuple(job.house.root / name / "simple" for name in listing),
     )
-    error = _error_after_storing(job, manifest, results, withdrawn)
-    return BuildResult(artifact, [error] if error else [])
-
-
-def _error_after_storing(
-    job: Job, manifest: Manifest, results: Sequence[Check], withdrawn: dict[str, str]
-) -> CheckError | None:
     if withdrawn:
-        return withdrawn_error(job.house, manifest, withdrawn)
-    if failures(results):
-        return error_for(results, f"{manifest.file} is stored, but failed a check")
-    if job.options.require_gpu:
-        return gpu_required_error(results, job.plan.scripts, manifest.file)
-    return None
+        error = withdrawn_error(job.house, manifest, withdrawn)
+    return BuildResult(artifact, [error] if error else [])

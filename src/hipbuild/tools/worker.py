@@ -42,35 +42,35 @@ def _carry_out(job: JobFile, result: JobResult) -> None:
     # The options and variables were checked, and their secrets hidden, in another process.
     choose_options(spec.file.recipe, spec.options)
     passed_variables(settings)
-    if job.artifact and not spec.image:
-        result.add_errors(_verify(_artifact_at(job.artifact), job, spec.applied_to(settings)))
+    if job.action == "verify":
+        result.add_errors(_verify(job, settings))
         return
     source = _source_of(job, settings)
     with executor_pool([spec], settings, job.options) as pool:
-        if job.artifact:
-            container = pool.in_container(spec, source, job.pins)
-            result.add_errors(container.verify(_artifact_at(job.artifact)))
-            return
         executor = pool.executor_for(spec, source, job.pins)
-        if job.staged and not job.staged.tree:
-            # With no source, a container can only tell its HIP, and use what is published.
+        if job.action in ("look", "reuse"):
             assert isinstance(executor, LocalExecutor)
             result.hip = str(executor.job.rocm.hip) if executor.job.rocm else None
             result.fetched = executor.published()
-            if job.action == "look" or not result.fetched:
-                return
         if job.action == "fetch":
             result.fetched = executor.fetch()
-        else:
+        if job.action == "build" or (job.action == "reuse" and result.fetched):
             built = executor.build()
             result.artifact, result.seconds = built.artifact, built.seconds
             result.add_errors(built.errors)
 
 
-def _verify(artifact: Path, job: JobFile, settings: Settings) -> list[HipbuildError]:
+def _verify(job: JobFile, settings: Settings) -> list[HipbuildError]:
+    assert job.artifact
+    spec, artifact = job.spec, _artifact_at(job.artifact)
+    if spec.image:
+        source = _source_of(job, settings)
+        with executor_pool([spec], settings, job.options) as pool:
+            return pool.in_container(spec, source, job.pins).verify(artifact)
+    settings = spec.applied_to(settings)
     python = find_interpreter(settings.python, settings.project_dir)
     require_gpu = job.options.require_gpu
-    error = verify_one(artifact, job.spec.targets, python, settings, require_gpu=require_gpu).error
+    error = verify_one(artifact, spec.targets, python, settings, require_gpu=require_gpu).error
     return [error] if error else []
 
 

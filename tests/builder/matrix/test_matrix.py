@@ -54,7 +54,7 @@ class TestTheLock:
     def test_it_holds_until_it_is_updated(self, hipbuild, plain, index, cache, tmp_path):
         (first,) = hipbuild.ok("build")["artifacts"]
         lock = Path("hipbuild.lock").read_text()
-        assert all(text in lock for text in (self.commit, "helper==1.0", "late==1.0", "schema = 1"))
+        assert all(text in lock for text in (self.commit, "helper==1.0", "late==1.0", "schema = 2"))
         assert str(tmp_path) not in lock
         plain.greet("moved on")
         commit_all(plain.folder)
@@ -112,7 +112,7 @@ class TestTheLock:
 
     @pytest.mark.parametrize(
         ("text", "code"),
-        [("<<<<<<< HEAD", "bad-lock"), ("source = 1", "bad-lock"), ("schema = 2", "newer-schema")],
+        [("<<<<<<< HEAD", "bad-lock"), ("source = 1", "bad-lock"), ("schema = 3", "newer-schema")],
     )
     def test_one_that_cannot_be_read(self, hipbuild, text, code):
         Path("hipbuild.lock").write_text(text)

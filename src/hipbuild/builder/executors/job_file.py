@@ -18,7 +18,13 @@ from hipbuild.builder.source.staged import Staged
 
 _Record = TypeVar("_Record", bound="_JobRecord")
 
-Action = Literal["look", "fetch", "build", "verify"]
+# look:   report the version of HIP, and whether the wheelhouse has the build.
+# reuse:  the same; and if the wheelhouse has the build, check and publish it.
+# fetch:  download the build requirements.
+# build:  build, check and publish.
+# verify: check the job's `artifact`.
+# A container is given the patched source for `fetch` and `build`, and for no other action.
+Action = Literal["look", "reuse", "fetch", "build", "verify"]
 
 _ERRORS = {kind.exit_code: kind for kind in (InputError, MissingError, BuildError, CheckError)}
 
@@ -71,7 +77,7 @@ class JobResult(_JobRecord, kw_only=True):
     seconds: dict[str, float] = msgspec.field(default_factory=dict)
     fetched: Fetched | None = None
     hip: str | None = None
-    """From a container with no source: its version of HIP, on which the patches may depend."""
+    """From `look` and `reuse`: the version of HIP, on which the patches may depend."""
     failures: list[tuple[int, str, str, str, str]] = msgspec.field(default_factory=list)
     log: Path | None = None
 

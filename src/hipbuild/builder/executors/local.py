@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass
 
-from hipbuild.builder.build import build_one
 from hipbuild.builder.executors.interface import Executor
-from hipbuild.builder.fetch import fetch_one
 from hipbuild.builder.job import Job
-from hipbuild.builder.lookup import look_up
+from hipbuild.builder.lookup import look_up_offline
 from hipbuild.builder.plan.spec import Pins
 from hipbuild.builder.report import BuildResult, Fetched, Planned
+from hipbuild.builder.reuse import reuse
 
 
 @dataclass(frozen=True)
 class LocalExecutor(Executor):
-    """Runs the pipeline in this process."""
+    """Builds in this process."""
 
     job: Job
 
@@ -49,16 +48,21 @@ class LocalExecutor(Executor):
 
     def published(self) -> Fetched | None:
         """Look the build up. Under --update that would need the network."""
-        job = self.job
-        manifest = None if job.options.update else look_up(job, may_resolve=False).manifest
+        manifest = look_up_offline(self.job)
         if not manifest:
             return None
-        return Fetched(manifest.build_requirements, job.house.path_of(manifest))
+        return Fetched(manifest.build_requirements, self.job.house.path_of(manifest))
 
     def fetch(self) -> Fetched:
         """Download the toolchain, the source and the build requirements."""
+        from hipbuild.builder.fetch import fetch_one
+
         return fetch_one(self.job)
 
     def build(self) -> BuildResult:
-        """Run the whole pipeline."""
+        """Build, check and publish the artifact, unless all that is done already."""
+        if result := reuse(self.job):
+            return result
+        from hipbuild.builder.build import build_one
+
         return build_one(self.job)

@@ -10,12 +10,8 @@ from typing import TYPE_CHECKING
 from hipbuild.base import events
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.settings.model import Settings
-from hipbuild.builder.executors.container.engines import open_image
-from hipbuild.builder.executors.container.executor import ContainerExecutor
 from hipbuild.builder.executors.interface import Executor
 from hipbuild.builder.executors.local import LocalExecutor
-from hipbuild.builder.executors.slurm.batch import Batch
-from hipbuild.builder.executors.slurm.executor import SlurmExecutor
 from hipbuild.builder.job import Job, RunOptions
 from hipbuild.builder.plan.examine import plan_build
 from hipbuild.builder.plan.spec import BuildSpec, Pins
@@ -27,6 +23,8 @@ from hipbuild.wheelhouse.store import WheelhouseFolder
 
 if TYPE_CHECKING:
     from hipbuild.builder.executors.container.engines import Image
+    from hipbuild.builder.executors.container.executor import ContainerExecutor
+    from hipbuild.builder.executors.slurm.batch import Batch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +52,8 @@ class ExecutorPool:
             executor = self._here(spec, source, pins)
         if not self.batch:
             return executor
+        from hipbuild.builder.executors.slurm.executor import SlurmExecutor
+
         return SlurmExecutor(
             spec, executor, pins, self.batch, self.house, self.settings, self.options.require_gpu
         )
@@ -82,6 +82,9 @@ class ExecutorPool:
 
     def in_container(self, spec: BuildSpec, source: ChosenSource, pins: Pins) -> ContainerExecutor:
         """Return an executor for the spec's image. Each image is looked up, or pulled, once."""
+        from hipbuild.builder.executors.container.engines import open_image
+        from hipbuild.builder.executors.container.executor import ContainerExecutor
+
         assert spec.image
         settings, options = spec.applied_to(self.settings), self._options_here
         if settings.runner:
@@ -122,6 +125,8 @@ def executor_pool(
     house = WheelhouseFolder.open(settings.wheelhouse)
     batch = None
     if options.slurm:
+        from hipbuild.builder.executors.slurm.batch import Batch
+
         batch = Batch(settings.cache_dir / "slurm", settings.slurm_poll)
     with ExitStack() as held:
         if not options.dry_run:

@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from hipbuild.base import files
 from hipbuild.base.errors import HipbuildError
@@ -70,9 +70,8 @@ def _cells_of(entry: MatrixEntry, spec: BuildSpec, settings: Settings) -> Iterat
     recipe, project = spec.file.recipe, f"{settings.project_dir}{os.sep}"
     axes = {name: values for name in _AXES if (values := axis_values(getattr(entry, name)))}
     given = {name: axis_values(v) for name, v in entry.options.items() if name in recipe.options}
-    own = replace(settings, arch=tuple(axis_values(entry.arch)) or settings.arch)
     defaults = {name: getattr(settings, name, None) for name in _AXES}
-    groups = target_groups(own, fat=entry.fat)
+    groups = target_groups(axis_values(entry.arch) or settings.arch, fat=entry.fat)
     for targets, chosen, place in itertools.product(
         groups, combinations(given), combinations(axes)
     ):

@@ -65,8 +65,6 @@ def specs_of(
     shard: Shard = _WHOLE,
 ) -> list[BuildSpec]:
     """Return a spec for each recipe and target. With a `kind`, each recipe must be of that."""
-    from hipbuild.builder.draft.commands import recipe_for_project
-    from hipbuild.builder.matrix.torch_axis import python_with_torch
 
     def recipe_for(name: str) -> RecipeFile:
         if not names_a_project(name):
@@ -74,10 +72,12 @@ def specs_of(
         if ref or source:
             hint = "write pypi:NAME==VERSION, git+URL@REF, or the path of the source"
             raise InputError("bad-usage", "--ref and --source need a recipe", hint=hint)
+        from hipbuild.builder.draft.commands import recipe_for_project
+
         fetching = FetchOptions(settings, update=how.update, dry_run=how.dry_run)
         return recipe_for_project(name, kind, fetching)
 
-    groups = list(filter(shard.has_targets, target_groups(settings, fat=fat)))
+    groups = list(filter(shard.has_targets, target_groups(settings.arch, fat=fat)))
     files = {name: recipe_for(name) for name in names if groups}
     wanted = {file.path for name, file in files.items() if shard.has_recipe(name, file)}
     if not wanted:
@@ -87,6 +87,8 @@ def specs_of(
     _check_usage(recipes, kind, {"--ref": ref, "--source": source})
     python = settings.python
     if torch:
+        from hipbuild.builder.matrix.torch_axis import python_with_torch
+
         python = str(python_with_torch(torch, settings, dry_run=how.dry_run))
     return [
         BuildSpec(
@@ -178,14 +180,13 @@ def combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
 
 
-def target_groups(settings: Settings, *, fat: bool) -> list[tuple[Target, ...]]:
+def target_groups(arch: Sequence[str], *, fat: bool) -> list[tuple[Target, ...]]:
     """Return the targets of each build: all in one if it is `fat`, or else one each."""
-    targets = parse_targets(settings.arch) if settings.arch else detect_targets()
+    targets = parse_targets(arch) if arch else detect_targets()
     if not targets:
         raise InputError(
             "no-target",
-            "no target was given"
-            + ("" if settings.arch else ", and this machine shows no AMD GPU"),
+            "no target was given" + ("" if arch else ", and this machine shows no AMD GPU"),
             hint="name the GPU that will run the build: --arch gfx90a, or --arch MI210",
         )
     if not fat:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Final, Literal, TypeVar
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -21,6 +21,8 @@ from hipbuild.recipe.options import may_be_secret
 from hipbuild.wheelhouse.pinned import Pinned
 
 _FILE_NAME = "hipbuild.lock"
+_SCHEMA: Final = 2
+_HEADING = "# Written by hipbuild. Commit it. `hipbuild build --update` renews it.\n"
 _PARTS = ("source", "requirements", "image")
 _PINNED = ("identity", "asked", "pins", "hashes")
 
@@ -48,12 +50,13 @@ class _LockedImage(Table, frozen=True):
 
 
 class _Contents(Table, frozen=True):
-    schema: Literal[1]
+    schema: Literal[1, 2]
     source: tuple[_LockedSource, ...] = ()
     requirements: tuple[_LockedRequirements, ...] = ()
     image: tuple[_LockedImage, ...] = ()
 
 
+_Builds = Sequence[tuple[BuildSpec, ChosenSource]]
 _Entry = TypeVar("_Entry", _LockedSource, _LockedRequirements, _LockedImage)
 
 
@@ -66,30 +69,21 @@ class _Keys:
     image: _LockedImage | None
 
     @classmethod
-    def of(
-        cls, spec: BuildSpec, source: ChosenSource, project: Path, *, old: bool = False
-    ) -> "_Keys":
-        """Return the keys of a spec. With `old`, they are as 0.1.0 wrote them."""
-
-        def portable(path: str | Path) -> str:
-            is_inside = Path(path).is_relative_to(project)
-            return str(Path(path).relative_to(project) if is_inside else path)
-
-        recipe, place = spec.file.recipe, source.place_in_old_locks if old else source.place
-        place += f" in {portable(spec.source)}" if spec.source else ""
+    def of(cls, spec: BuildSpec, source: ChosenSource, project: Path) -> "_Keys":
+        recipe, location = spec.file.recipe, _location(source.place, spec, project)
         by_target = any(override.wheel.requires for override in recipe.override)
         requirements = _LockedRequirements(
             recipe=recipe.name,
-            location=place,
-            options=with_strings(spec.options, redact) if old else _recorded_options(spec),
+            location=location,
+            options=_recorded_options(spec),
             targets=tuple(map(str, spec.targets)) if by_target else (),
             asked=(),
             pins=(),
         )
         return cls(
-            None if source.provider.is_on_disk else _LockedSource(recipe.name, place, ""),
+            None if source.provider.is_on_disk else _LockedSource(recipe.name, location, ""),
             requirements if recipe.kind == "wheel" else None,
-            _LockedImage(redact(portable(spec.image)), "") if spec.image else None,
+            _LockedImage(redact(_portable(spec.image, project)), "") if spec.image else None,
         )
 
     def pins_in(self, contents: _Contents) -> Pins:
@@ -114,9 +108,11 @@ class Lock:
     _stored: _Contents
 
     @classmethod
-    def open(cls, folder: Path, *, frozen: bool, update: bool, partial: bool = False) -> "Lock":
-        """Read the lock in `folder`. Under `update`, a damaged one counts as empty."""
-        path, stored = folder / _FILE_NAME, _Contents(schema=1)
+    def open(
+        cls, directory: Path, builds: _Builds, *, frozen: bool, update: bool, partial: bool = False
+    ) -> "Lock":
+        """Read the lock in `directory`, for these builds. With `update`, it may be damaged."""
+        path, stored = directory / _FILE_NAME, _Contents(_SCHEMA)
         if path.exists():
             try:
                 stored = _read(path)
@@ -125,38 +121,27 @@ class Lock:
                     raise
         elif frozen:
             raise _outdated(path, "is missing")
+        if stored.schema == 1:
+            stored = _migrated(stored, builds, directory)
         return cls(path, frozen, update, partial, stored)
 
     def pins_for(self, spec: BuildSpec, source: ChosenSource) -> Pins:
         """Return what the lock pins for a spec. If it is frozen, a missing pin is an error."""
         keys = _Keys.of(spec, source, self.path.parent)
-        pins = Pins() if self.is_renewed else self._stored_pins(spec, source)
+        pins = Pins() if self.is_renewed else keys.pins_in(self._stored)
         missing = [name for name in _PARTS if getattr(keys, name) and not getattr(pins, name)]
         if self.is_frozen and missing:
             raise _outdated(self.path, f"does not pin the {' or the '.join(missing)} of {spec}")
         return replace(pins, is_frozen=self.is_frozen)
 
-    def _stored_pins(self, spec: BuildSpec, source: ChosenSource) -> Pins:
-        pins = _Keys.of(spec, source, self.path.parent).pins_in(self._stored)
-        old = _Keys.of(spec, source, self.path.parent, old=True).pins_in(self._stored)
-        if old.source and not pins.source and not _may_be_meant(old.source, source):
-            return pins
-        # An entry with hashes is not of 0.1.0, and so is another spec's.
-        needs = old.requirements if old.requirements and not old.requirements.hashes else None
-        return replace(
-            pins, source=pins.source or old.source, requirements=pins.requirements or needs
-        )
-
     def save(self, used: Sequence[tuple[BuildSpec, ChosenSource, Pins]]) -> None:
         """Write the pins of these builds, and of no others. One that was not renewed stays."""
-        from hipbuild.builder.matrix.lock_format import lock_text
-
         if self.is_frozen:
             return
-        stored = [(spec, source, self._stored_pins(spec, source)) for spec, source, _ in used]
+        new = [(_Keys.of(spec, source, self.path.parent), pins) for spec, source, pins in used]
+        kept = [(keys, keys.pins_in(self._stored)) for keys, _ in new]
         sources, requirements, images = [], [], []
-        for spec, source, pins in (*used, *stored):
-            keys = _Keys.of(spec, source, self.path.parent)
+        for keys, pins in (*new, *kept):
             if keys.source and pins.source:
                 sources.append(replace(keys.source, identity=pins.source))
             if keys.requirements and pins.requirements:
@@ -168,10 +153,15 @@ class Lock:
             sources += self._stored.source
             requirements += self._stored.requirements
             images += self._stored.image
-        contents = _Contents(1, _firsts(sources), _firsts(requirements), _firsts(images))
-        if contents != self._stored or not self.path.exists():
-            files.write_atomically(self.path, lock_text(contents).encode())
-            events.note(f"wrote {self.path}")
+        contents = _Contents(
+            self._stored.schema, _firsts(sources), _firsts(requirements), _firsts(images)
+        )
+        if contents == self._stored and self.path.exists():
+            return
+        if not self.is_partial:  # Otherwise the entries of other shards are still to be migrated.
+            contents = replace(contents, schema=_SCHEMA)
+        files.write_atomically(self.path, _text_of(contents).encode())
+        events.note(f"wrote {self.path}")
 
 
 def pinned_by(path: Path) -> tuple[set[tuple[str, str]], list[str]]:
@@ -191,8 +181,42 @@ def _recorded_options(spec: BuildSpec) -> dict[str, OptionValue]:
     return dict(with_strings(options, for_records))
 
 
+def _location(place: str, spec: BuildSpec, project: Path) -> str:
+    return f"{place} in {_portable(spec.source, project)}" if spec.source else place
+
+
+def _portable(path: str | Path, project: Path) -> str:
+    is_inside = Path(path).is_relative_to(project)
+    return str(Path(path).relative_to(project) if is_inside else path)
+
+
+def _migrated(old: _Contents, builds: _Builds, project: Path) -> _Contents:
+    """Give the entries of a schema 1 lock the keys of schema 2, for each of `builds`.
+
+    0.2.0 already wrote today's keys. 0.1.0 wrote each URL without its user and query, and
+    included secret options, so its keys can only be translated by way of the builds.
+    """
+    sources, requirements = list(old.source), list(old.requirements)
+    for spec, source in builds:
+        keys = _Keys.of(spec, source, project)
+        location = _location(source.place_in_old_locks, spec, project)
+        if keys.source and not _find(old.source, keys.source):
+            pinned = _find(old.source, replace(keys.source, location=location))
+            if pinned and not _may_be_meant(pinned.identity, source):
+                continue
+            if pinned:
+                sources.append(replace(keys.source, identity=pinned.identity))
+        if keys.requirements:
+            options = with_strings(spec.options, redact)
+            old_key = replace(keys.requirements, location=location, options=options)
+            needs = _find(old.requirements, old_key)
+            if needs and not needs.hashes:  # 0.1.0 wrote none, so one with hashes is another's.
+                requirements.append(replace(keys.requirements, asked=needs.asked, pins=needs.pins))
+    return replace(old, source=_firsts(sources), requirements=_firsts(requirements))
+
+
 def _may_be_meant(identity: str, source: ChosenSource) -> bool:
-    """Tell whether an entry of 0.1.0, which left out a URL's user and query, is for `source`."""
+    """Return whether an entry of 0.1.0, which left out a URL's user and query, is for `source`."""
     url = source.location.url
     if not url or redact(url) == url:
         return True
@@ -230,6 +254,18 @@ def _read(path: Path) -> _Contents:
         if error.code != "bad-lock":
             raise
         raise InputError("bad-lock", error.message, hint=hint) from None
+
+
+def _text_of(contents: _Contents) -> str:
+    """Return the lock as TOML, with one pin or hash to a line."""
+    import tomlkit
+
+    table = msgspec.json.decode(msgspec.json.encode(contents))
+    for entry in table.get("requirements", ()):
+        entry["pins"] = tomlkit.item(entry["pins"]).multiline(bool(entry["pins"]))
+        for package, hashes in entry.get("hashes", {}).items():
+            entry["hashes"][package] = tomlkit.item(hashes).multiline(multiline=True)
+    return _HEADING + tomlkit.dumps(table)
 
 
 def _outdated(path: Path, fault: str) -> InputError:

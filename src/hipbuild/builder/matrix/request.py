@@ -8,7 +8,6 @@ from hipbuild.base.errors import InputError
 from hipbuild.base.settings.load import load_settings
 from hipbuild.builder.job import RunOptions
 from hipbuild.builder.matrix.expand import Shard, specs_of, specs_of_matrix
-from hipbuild.builder.matrix.lock import Lock
 from hipbuild.builder.matrix.report import Report
 from hipbuild.builder.matrix.run import run_builds
 from hipbuild.recipe.model import Kind, OptionValue
@@ -36,7 +35,7 @@ def run_request(
     **setting_flags: object,
 ) -> None:
     """Build `recipes`, or with none the project's matrix. Each keyword is a flag's."""
-    settings, lock = load_settings(**setting_flags), None
+    settings = load_settings(**setting_flags)
     if locked and (update or recipes):
         message = "--locked goes with neither --update nor a RECIPE"
         raise InputError("bad-usage", message, hint="leave one of them out")
@@ -62,11 +61,10 @@ def run_request(
             torch=torch,
             how=how,
         )
+        run_builds(specs, how, settings, report)
     elif fat or ref or source or options or torch:
         message = "--ref, --source, --option, --torch and --fat need a RECIPE"
         raise InputError("bad-usage", message, hint="name one, or set them in hipbuild.toml")
     else:
         specs = specs_of_matrix(settings, how, shard)
-        is_part = shard != _WHOLE
-        lock = Lock.open(settings.project_dir, frozen=locked, update=update, partial=is_part)
-    run_builds(specs, how, settings, report, lock=lock)
+        run_builds(specs, how, settings, report, shard=shard, locked=locked)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import msgspec
 
@@ -17,6 +18,7 @@ from hipbuild.base.together import run_together
 from hipbuild.builder.executors.interface import Executor
 from hipbuild.builder.executors.pool import ExecutorPool, executor_pool
 from hipbuild.builder.job import RunOptions
+from hipbuild.builder.matrix.expand import Shard
 from hipbuild.builder.matrix.lock import Lock
 from hipbuild.builder.matrix.release import attempt_of, by_release, release_or_hold
 from hipbuild.builder.matrix.report import Report, Row
@@ -39,10 +41,23 @@ def run_builds(
     settings: Settings,
     report: Report,
     *,
-    lock: Lock | None = None,
+    shard: Shard | None = None,
+    locked: bool = False,
 ) -> None:
-    """Build, fetch or describe each spec, and fill `report`, also if this is interrupted."""
-    tasks = list(_tasks_for(specs, options, settings, lock))
+    """Build, fetch or describe each spec, and fill `report`, also if this is interrupted.
+
+    `shard` is the part of the project's matrix that the specs are. Only a matrix has a lock.
+    """
+    builds, lock = _with_sources(specs, options, settings), None
+    if shard:
+        lock = Lock.open(
+            settings.project_dir,
+            builds,
+            frozen=locked,
+            update=options.update,
+            partial=shard != Shard(),
+        )
+    tasks = [_task_for(spec, source, lock) for spec, source in builds]
     with executor_pool(specs, settings, options) as pool:
         try:
             for task in tasks:
@@ -61,28 +76,37 @@ def run_builds(
                 lock.save([(task.spec, task.source, _used_by(task, pool.house)) for task in tasks])
 
 
-def _tasks_for(
-    specs: Sequence[BuildSpec], options: RunOptions, settings: Settings, lock: Lock | None
-) -> Iterator[Task]:
-    fetching = FetchOptions(settings, update=options.update, dry_run=options.dry_run)
+def _with_sources(
+    specs: Sequence[BuildSpec], options: RunOptions, settings: Settings
+) -> list[tuple[BuildSpec, ChosenSource]]:
+    """Return each spec with its source. Specs of the same source share it."""
     sources: dict[object, ChosenSource] = {}
+    builds = []
     for spec in specs:
         key = (spec.file.path, spec.ref, spec.source)
         if key not in sources:
-            own = replace(fetching, pythons=_pythons_for_sdist(spec, specs, settings))
-            sources[key] = choose_source(spec.file, own, ref=spec.ref, local=spec.source)
-        pins = lock.pins_for(spec, sources[key]) if lock else Pins()
-        if pins.source and not sources[key].provider.hold_at(pins.source):
-            raise InputError(
-                "outdated-lock",
-                f"the recipe {spec.file.recipe.name} pins another source than the lock does",
-                hint="renew the lock with --update",
+            pythons = _pythons_for_sdist(spec, specs, settings.project_dir)
+            fetching = FetchOptions(
+                settings, update=options.update, dry_run=options.dry_run, pythons=pythons
             )
-        yield Task(spec, sources[key], pins)
+            sources[key] = choose_source(spec.file, fetching, ref=spec.ref, local=spec.source)
+        builds.append((spec, sources[key]))
+    return builds
+
+
+def _task_for(spec: BuildSpec, source: ChosenSource, lock: Lock | None) -> Task:
+    pins = lock.pins_for(spec, source) if lock else Pins()
+    if pins.source and not source.provider.hold_at(pins.source):
+        raise InputError(
+            "outdated-lock",
+            f"the recipe {spec.file.recipe.name} pins another source than the lock does",
+            hint="renew the lock with --update",
+        )
+    return Task(spec, source, pins)
 
 
 def _pythons_for_sdist(
-    spec: BuildSpec, specs: Sequence[BuildSpec], settings: Settings
+    spec: BuildSpec, specs: Sequence[BuildSpec], project_dir: Path
 ) -> tuple[tuple[int, int], ...]:
     """Return the Pythons that a recipe's sdist must allow, if the index is to choose it."""
     recipe = spec.file.recipe
@@ -91,7 +115,7 @@ def _pythons_for_sdist(
     ):
         return ()
     asked = (each.python for each in specs if each.file == spec.file and not each.image)
-    return python_versions(asked, settings.project_dir)
+    return python_versions(asked, project_dir)
 
 
 def _build_all(tasks: Sequence[Task], pool: ExecutorPool) -> None:

@@ -6,14 +6,13 @@ from pathlib import Path
 from hipbuild.builder.package.archive import package_archive
 from hipbuild.builder.package.leaks import refuse_leaks
 from hipbuild.builder.package.wheel import package_wheel
-from hipbuild.builder.steps.environment import BuildEnvironment, BuildOutput
+from hipbuild.builder.steps.environment import BuildEnvironment
 from hipbuild.wheelhouse.packaged import Packaged
 
 
-def package_output(
-    environment: BuildEnvironment, output: BuildOutput, version_in: Callable[[Path], str]
-) -> Packaged:
+def package_output(environment: BuildEnvironment, version_in: Callable[[Path], str]) -> Packaged:
     """Make the wheel or the archive. `version_in` reads a program's version from its source."""
+    output = environment.output
     if output.wheel:
         made = package_wheel(output.wheel, environment, output.requirements)
     else:

@@ -3,17 +3,17 @@
 import msgspec
 
 from hipbuild.builder.package.provenance import provenance_of
-from hipbuild.builder.plan.model import Plan
+from hipbuild.builder.steps.environment import BuildEnvironment
 from hipbuild.gpu.binaries.needs import Needs
 from hipbuild.recipe.placeholders import reads_torch
 from hipbuild.wheelhouse.describe import manifest_of_file
 from hipbuild.wheelhouse.manifest import Manifest, Variant
 from hipbuild.wheelhouse.packaged import Packaged
-from hipbuild.wheelhouse.pinned import Pinned
 
 
-def manifest_for(made: Packaged, plan: Plan, requirements: Pinned, needs: Needs) -> Manifest:
+def manifest_for(made: Packaged, environment: BuildEnvironment, needs: Needs) -> Manifest:
     """Return the manifest of what a build made, without its checks, which are still to end."""
+    plan, requirements = environment.plan, environment.output.requirements
     torch_hip = plan.values["runtime-hip"] if reads_torch(plan.recipe.templates()) else None
     variant = Variant(
         options=plan.inputs.options or {},
@@ -24,6 +24,7 @@ def manifest_for(made: Packaged, plan: Plan, requirements: Pinned, needs: Needs)
     return msgspec.structs.replace(
         manifest_of_file(made, variant, needs, provenance_of(plan, requirements)),
         patches=tuple(patch.path.name for patch in plan.patches),
+        had_network=environment.reaches_network,
         check_scripts=plan.scripts,
         checked_torch=plan.machine.python.torch.version if plan.machine.python.torch else None,
     )

@@ -91,16 +91,17 @@ class ContainerExecutor(Executor):
 
     def fetch(self) -> Fetched:
         """Have the container fetch its build requirements."""
-        result = self._send("fetch", patched_for=self._look())
+        result = self._send("fetch", hip=self._look().hip)
         if not result.fetched:
             raise result.errors[0]
         return result.fetched
 
     def build(self) -> BuildResult:
-        """Have the container build. It gets the source only if the build is not published."""
-        result = self._send("build")
-        if not (result.artifact or result.errors):
-            result = self._send("build", patched_for=result)
+        """Have a container reuse the published build, or else give one the source to build."""
+        result = self._send("reuse")
+        is_published = result.fetched is not None
+        if not (is_published or result.errors):
+            result = self._send("build", hip=result.hip)
         return BuildResult(result.artifact, result.errors, seconds=result.seconds)
 
     def verify(self, artifact: Path) -> list[HipbuildError]:
@@ -114,14 +115,14 @@ class ContainerExecutor(Executor):
         return result
 
     def _send(
-        self, action: Action, *, patched_for: JobResult | None = None, artifact: Path | None = None
+        self, action: Action, *, hip: str | None = None, artifact: Path | None = None
     ) -> JobResult:
+        """Run one action in a new container. `hip` is the image's, and selects the patches."""
         # A container has a budget of its own, so it takes all of this one.
         with hold_slots(self.budget), self.settings.scratch() as folder:
             file, staged = self._recipe_in(folder), Staged.of(self.source)
-            if patched_for:
-                hip = Version(patched_for.hip) if patched_for.hip else None
-                recipe = resolved_recipe(self.spec, self.source, hip)
+            if action in ("fetch", "build"):
+                recipe = resolved_recipe(self.spec, self.source, Version(hip) if hip else None)
                 self.source.prepare(folder / "source", recipe, load_patches(self.spec, recipe))
                 staged = msgspec.structs.replace(staged, tree=folder / "source")
             mounts, settings = self._surroundings(folder, file.recipe)

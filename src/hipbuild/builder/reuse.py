@@ -1,0 +1,82 @@
+"""Finish a build that is already done: its artifact is stored, and its check results still apply.
+
+This is all that a repeated command runs, so it imports neither the build steps nor the checks.
+"""
+
+import os
+from collections.abc import Sequence
+
+from hipbuild.base.records import digest_of
+from hipbuild.builder.job import Job
+from hipbuild.builder.lookup import look_up_offline
+from hipbuild.builder.plan.model import Plan
+from hipbuild.builder.publish import publish
+from hipbuild.builder.report import BuildResult
+from hipbuild.checks.result import Check
+from hipbuild.gpu.targets.detection.choice import find_devices
+from hipbuild.rocm.runtime.find import machine_runtime
+from hipbuild.rocm.toolchain.host import glibc_version
+from hipbuild.version import __version__
+from hipbuild.wheelhouse.manifest import Manifest
+from hipbuild.wheelhouse.results import Verification, filled_in, merged_results
+
+_GPU_DEVICES = ("/dev/kfd", "/dev/dxg")
+
+
+def reuse(job: Job) -> BuildResult | None:
+    """Publish the job's stored artifact. Return None if there is anything to build or check."""
+    manifest = None if job.wants_gpu else look_up_offline(job)
+    results = current_results(job, manifest) if manifest else None
+    if manifest is None or results is None:
+        return None
+    return publish(job, manifest, results, cached=True)
+
+
+def current_results(job: Job, manifest: Manifest) -> list[Check] | None:
+    """Return the recorded check results of an artifact, or None if the checks must run again."""
+    if job.settings.memo.sha256_of(job.house.path_of(manifest)) != manifest.sha256:
+        job.house.check_intact(manifest)
+    runs, context = job.house.runs_of(manifest), context_of(job)
+    here = [run.checks for run in runs if run.context == context]
+    if not here or runs[-1].check_scripts != job.plan.scripts:
+        return None
+    results = with_recorded_results(here[-1], runs, job.plan)
+    if any(check.status == "failed" or check.transient for check in results):
+        return None
+    missing = [check.missing_module for check in results if check.missing_module]
+    return None if any(map(job.plan.machine.python.seems_to_have, missing)) else results
+
+
+def with_recorded_results(
+    results: Sequence[Check], runs: Sequence[Manifest | Verification], plan: Plan
+) -> list[Check]:
+    """Fill in the checks that did not run here from other runs, such as one on a GPU node."""
+    torch = plan.machine.python.torch
+    torch_version = torch.version if torch else None
+    alike = [run for run in runs if run.checked_torch == torch_version or not plan.scripts]
+    elsewhere = merged_results(alike, plan.scripts) if alike else []
+    return filled_in(results, elsewhere, plan.targets)
+
+
+def context_of(job: Job) -> str:
+    """Return a hash that changes whenever a check could end otherwise than it did."""
+    plan, python = job.plan, job.plan.machine.python
+    modules = {module for script in plan.scripts for module in script.imports}
+    rocm = machine_runtime(job.settings.runtime_paths)
+    library = rocm.hip_library if rocm else None
+    has_gpus = any(os.access(device, os.W_OK) for device in _GPU_DEVICES)
+    return digest_of(
+        {
+            "hipbuild": __version__,
+            "targets": plan.targets,
+            "python": python.abi,
+            "torch": (python.torch.version, python.torch.hip) if python.torch else None,
+            "scripts": plan.scripts,
+            "modules": sorted(filter(python.seems_to_have, modules)),
+            "max-glibc": job.settings.max_glibc,
+            "virtual-gpu": job.settings.virtual_gpu,
+            "libc": glibc_version(),
+            "rocm": ascii(library.resolve()) if library else None,
+            "gpus": sorted({gpu.effective for gpu in find_devices()}) if has_gpus else False,
+        }
+    )
