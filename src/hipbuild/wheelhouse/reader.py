@@ -58,6 +58,9 @@ class _Folder:
     def copy(self, build: StoredBuild, path: Path) -> None:
         shutil.copyfile(self.location / _name_of(build), path)
 
+    def check_index(self, index: str, project: str) -> None:
+        """Do nothing, since pip and uv find a local directory's index.html by themselves."""
+
 
 @dataclass(frozen=True)
 class _Remote:
@@ -98,6 +101,26 @@ class _Remote:
                 download_to(self._url(_name_of(build)), path, self._session, advance)
         except UnreachableError as error:
             raise self._unreachable(_name_of(build), error) from error
+
+    def check_index(self, index: str, project: str) -> None:
+        """Raise an error if installers would not get a project's page, as from an S3 endpoint."""
+        directory = f"{index}/simple/{project}/"
+        try:
+            html = {"Accept": "text/html"}
+            response = self._session.get(
+                self._url(directory), headers=html, timeout=TIMEOUT_SECONDS
+            )
+        except requests.RequestException as error:
+            raise self._unreachable(directory, reason_for(error)) from error
+        is_page = response.ok and "html" in response.headers.get("Content-Type", "")
+        if not is_page:
+            raise MissingError(
+                "wheelhouse-unreachable",
+                f"pip and uv cannot use {self} as an index: the server does not answer "
+                f"{directory} with its index.html (HTTP {response.status_code})",
+                hint="for a bucket, use its website endpoint, with index.html as the index "
+                "document; or copy the wheel into the project with --via path",
+            )
 
     @cached_property
     def _projects(self) -> dict[str, catalog.Summary]:

@@ -146,6 +146,7 @@ class PipProject(Project):
     ) -> list[str]:
         (pick,) = picks
         if via == "index":
+            reader.check_index(pick.index, pick.name)
             base = url_of(reader.location) if isinstance(reader.location, Path) else reader.location
             url = f"{base}/{pick.index}/simple"
             source = redact(url)

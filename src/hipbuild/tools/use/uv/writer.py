@@ -178,6 +178,7 @@ class UvProject(Project):
         return locations[: len(picks)]
 
     def _index_source(self, project: Pyproject, pick: Pick, reader: Reader) -> Table:
+        reader.check_index(pick.index, pick.name)
         location = reader.location
         url = f"{reader}/{pick.index}/simple"
         if isinstance(location, Path) and location.is_relative_to(project.directory):
