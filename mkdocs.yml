@@ -54,6 +54,7 @@ nav:
       - guides/failed-build.md
       - guides/matrix.md
       - guides/team-wheelhouse.md
+      - guides/ci.md
       - guides/troubleshooting.md
   - Concepts:
       - concepts/builds.md

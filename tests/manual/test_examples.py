@@ -9,14 +9,12 @@ from pathlib import Path
 
 import pytest
 from support.command import REPOSITORY, call
+from support.manual import PAGES, examples
 from support.needs import program
 from support.project import PROJECTS
 from support.servers import free_port
 from support.uv_projects import UvProject
 
-DOCS = REPOSITORY / "docs"
-PAGES = {str(path.relative_to(DOCS).with_suffix("")): path for path in DOCS.rglob("*.md")}
-PAGES["README"] = REPOSITORY / "README.md"
 TORCH_INDEX = "https://download.pytorch.org/whl/rocm7.2"
 ROCBLAS = (
     "rocBLAS error: Cannot read /opt/rocm/lib/rocblas/library/TensileLibrary.dat: Illegal seek"
@@ -44,10 +42,6 @@ STAND_INS = {
     "llama.cpp": PROGRAM.format("llama-cli"),
     "rccl-tests": PROGRAM.format("all_reduce_perf"),
 }
-
-
-def examples(page, language="sh"):
-    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
 
 
 @pytest.fixture
@@ -87,9 +81,8 @@ def follow(tmp_path):
 
 def test_every_page_with_examples_is_followed():
     pages = {page for page in PAGES if examples(page) or examples(page, "python")}
-    followed = re.findall(
-        r'(?:follow|examples)\(\s*"([\w/-]+)"(?!, "toml")', Path(__file__).read_text()
-    )
+    tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
+    followed = re.findall(r'(?:follow|examples)\(\s*"([\w/-]+)"(?!, "toml")', tests)
     assert pages - set(followed) == set()
 
 

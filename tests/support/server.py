@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 
 @dataclass
@@ -19,6 +19,8 @@ class Server:
     agents: set = field(default_factory=set)
     credentials: str | None = None
     cut_after: int | None = None
+    is_bucket: bool = False
+    """Answer as Amazon S3 does: a `+` is a space, and a directory has no index document."""
     troubles: list = field(default_factory=list)
     """How the next requests are answered: by a status and its headers, or with None by silence."""
 
@@ -26,11 +28,13 @@ class Server:
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         state = self.server.state
-        name = unquote(urlsplit(self.path).path)
+        name = (unquote_plus if state.is_bucket else unquote)(urlsplit(self.path).path)
         start = int(re.sub(r"\D", "", self.headers.get("Range", "0").split("-")[0]))
         state.requests.append((name, start))
         state.agents.add(self.headers["User-Agent"])
-        file = state.folder / (name + "index.html" * name.endswith("/")).lstrip("/")
+        file = state.folder / name.lstrip("/")
+        if name.endswith("/") and not state.is_bucket:
+            file /= "index.html"
         token = base64.b64encode((state.credentials or "").encode()).decode()
         if state.troubles:
             self._trouble(state.troubles.pop(0))

@@ -17,7 +17,7 @@ http {{
   types {{ text/html html; }}
   client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
   uwsgi_temp_path .; scgi_temp_path .;
-  server {{ listen 127.0.0.1:{port}; location /lab/ {{ alias "{root}/"; }} }}
+  server {{ listen 127.0.0.1:{port}; {locations} }}
 }}
 """
 
@@ -42,13 +42,19 @@ def hipbuild_serving(wheelhouse):
 
 @contextmanager
 def nginx_serving(wheelhouse, folder):
+    with nginx_running(f'location /lab/ {{ alias "{wheelhouse}/"; }}', folder) as url:
+        yield f"{url}/lab"
+
+
+@contextmanager
+def nginx_running(locations, folder):
     port = free_port()
-    (folder / "nginx.conf").write_text(NGINX.format(port=port, root=wheelhouse))
+    (folder / "nginx.conf").write_text(NGINX.format(port=port, locations=locations))
     with subprocess.Popen(
         [program("nginx"), "-e", "stderr", "-p", folder, "-c", "nginx.conf"]
     ) as child:
         try:
             wait_until((folder / "pid").exists)
-            yield f"http://127.0.0.1:{port}/lab"
+            yield f"http://127.0.0.1:{port}"
         finally:
             child.terminate()
