@@ -69,12 +69,10 @@ def _launch(compiler: Compiler, words: list[str]) -> int:
 
 def _run_whole(compiler: Compiler, words: list[str], command: Command, reason: str) -> int:
     sources = command.hip_sources if compiler.path in compiler.setup.clangs else []
-    if sources and not any("cuid" in word for word in command.unknown):
-        # Else the bytes would depend on the folder. Several files cannot share one id.
-        if len(sources) == 1:
-            words = [*words, compiler.unit_id(command, sources[0])]
-        elif "-fgpu-rdc" not in command.words:
-            words = [*words, "-fuse-cuid=none"]
+    # clang's own id depends on the directory, and so would the bytes. But several files must keep
+    # theirs: with one id between them, or with none, each defines the same symbol.
+    if len(sources) == 1 and not any("cuid" in word for word in command.unknown):
+        words = [*words, compiler.unit_id(command, sources[0])]
     if sources and not command.is_host_only:
         compiler.setup.record("whole", f"{sources[0].path}: {reason}")
     with slot(compiler.setup.pool):

@@ -50,7 +50,7 @@ class Compiler(NamedTuple):
         flags = [self.path, *self.setup.flags, *command.compiling]
         commands = {"plain": flags}
         if bundler:
-            commands = self._hip_commands([*flags, self.unit_id(command, source)], bundler)
+            commands = self._hip_commands(flags, self.unit_id(command, source), bundler)
         elif source.language == "hip":
             own = [self.unit_id(command, source), *command.bundling, "--offload-host-only"]
             commands = {"host": [*flags, *own]}
@@ -65,11 +65,15 @@ class Compiler(NamedTuple):
             embed(self._bundle(devices, bundler, folder), host.output)
         return host.output, included
 
-    def _hip_commands(self, flags: list[str], bundler: list[str]) -> dict[str, list[str]]:
-        device = [*flags, "--offload-device-only", "--no-gpu-bundle-output"]
+    def _hip_commands(
+        self, flags: list[str], unit_id: str, bundler: list[str]
+    ) -> dict[str, list[str]]:
+        device = [*flags, unit_id, "--offload-device-only", "--no-gpu-bundle-output"]
         commands = {target: [*device, f"--offload-arch={target}"] for target in _targets(bundler)}
-        placeholder = ["-fcuda-include-gpubinary", "-Xclang", str(self.setup.placeholder)]
-        return commands | {"host": [*flags, "--offload-host-only", "-Xclang", *placeholder]}
+        # Up to clang 19 the driver drops the id from a host-only pass, so -Xclang repeats it.
+        host = [*flags, "--offload-host-only", unit_id, "-Xclang", unit_id]
+        host += ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", str(self.setup.placeholder)]
+        return commands | {"host": host}
 
     def _run_all(self, passes: list[Pass]) -> list[str]:
         """Run the passes side by side, and return the files that they read."""
