@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from support.command import is_running, started, wait_until
-from support.stand_ins import wrapped_rocm
+from support.stand_ins import stand_in_rocm, wrapped_rocm
 
 from hipbuild.base import files
 
@@ -59,6 +59,16 @@ def test_compiled_code_is_bounded(hipbuild, build, monkeypatch):
     monkeypatch.setenv("HIPBUILD_COMPILER_CACHE_SIZE", "1k")
     assert sum(sizes(hipbuild, "prune").values()) == 0
     assert build("gfx90a").passes("cached") == []
+
+
+def test_another_rocm_borrows_the_managed_ones_ccache(build, rocm, tmp_path, monkeypatch):
+    # It hides any ccache that this machine has on PATH.
+    files.write_script(tmp_path / "bin/ccache", "#!/bin/sh\nexit 1\n")
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    other = stand_in_rocm(rocm, tmp_path / "other")
+    (other / "bin/ccache").unlink()
+    build("gfx90a", "--rocm", other)
+    assert "host first.hip" in build("gfx1100", "--rocm", other).passes("cached")
 
 
 def test_pruning(hipbuild, build, plain, cache, monkeypatch, tmp_path):

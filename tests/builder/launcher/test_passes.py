@@ -42,7 +42,7 @@ def test_the_bundle_is_clangs_own_to_the_byte(build, rocm, flags, monkeypatch):
 
     split = built()
     # As for a toolchain that is not trusted: clang does it all, with the same id for each file.
-    monkeypatch.setattr("hipbuild.builder.steps.preparation.fault_of_splitting", lambda *_: "no")
+    monkeypatch.setattr("hipbuild.builder.steps.preparation.reason_not_to_split", lambda *_: "no")
     Path(os.environ["HIPBUILD_CACHE_DIR"], "memo").unlink()
     whole = built("--wheelhouse=whole")
     assert (len(split.passes("whole")), len(whole.passes("whole"))) == (0, 2)
@@ -181,12 +181,16 @@ def test_another_toolchain_gives_new_code(build, rocm, tmp_path):
         ('case "$*" in *" -c "*) set -- "$@" --offload-new-driver; esac', "other steps"),
         ('case "$*" in *"-###"*) set -- "$@" -O0; esac', "not that of a whole compile"),
         ('case "$*" in *llvm-uselists*) exit 1; esac', "in halves"),
+        # Each host pass loses its own id, which only a link of several files shows.
+        ('case "$*" in *host-only*) set -- "$@" -cuid=same; esac', "__hip_cuid_"),
+        # Only the host's code differs, in a file that has no device code.
+        ('case "$*" in *host-only*host.hip*) set -- "$@" -O0; esac', "not that of a whole compile"),
     ],
 )
 def test_a_toolchain_that_fails_the_trial_compiles_whole(
     build, hipbuild, rocm, tmp_path, script, reason
 ):
-    flag = wrapped_rocm(rocm, tmp_path / "rocm", f'case "$*" in *trial.hip*) {script}; esac')
+    flag = wrapped_rocm(rocm, tmp_path / "rocm", f"[ ! -e trial.hip ] || {script}")
     built = build("gfx90a", flag)
     assert reason in re.search("compiled whole: .*", hipbuild.last.err)[0]
     assert (len(built.passes("whole")), built.passes("compiled")) == (2, ["plain plain.cpp"])

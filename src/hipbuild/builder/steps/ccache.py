@@ -15,7 +15,7 @@ _OLDEST = (4, 4)
 
 
 def find_ccache(toolchain_roots: Iterable[Path]) -> Path | None:
-    """Return a ccache that is new enough: a toolchain's own, or else the one on PATH."""
+    """Return a ccache that is new enough: the first of these toolchains', or else one on PATH."""
     own = (shutil.which(root / "bin/ccache") for root in toolchain_roots)
     for program in filter(None, (*own, shutil.which("ccache"))):
         found = re.search(r"(\d+)\.(\d+)", process.run([program, "--version"]).stdout)
@@ -32,12 +32,17 @@ class CompilerCache:
     size: str
     remote: str | None
     memo: Memo
+    managed_roots: tuple[Path, ...]
+    """The managed ROCms on disk. Their ccache also serves builds with another ROCm."""
 
     @classmethod
     def of(cls, settings: Settings) -> "CompilerCache":
         """Return the one that the settings name. Offline, a server's is left out."""
         remote = settings.remote_cache or os.environ.get("CCACHE_REMOTE_STORAGE")
-        cache = cls(settings.compiler_cache, settings.compiler_cache_size, remote, settings.memo)
+        directories = (settings.toolchain_dir, *settings.shared_toolchain_dirs)
+        roots = tuple(root for each in directories for root in sorted(each.glob("rocm-*/usr")))
+        size = settings.compiler_cache_size
+        cache = cls(settings.compiler_cache, size, remote, settings.memo, roots)
         return replace(cache, remote=None) if settings.offline and cache.is_on_a_server else cache
 
     @property

@@ -1,4 +1,8 @@
-"""Hold a toolchain's split compile against its whole one, before the launcher may split."""
+"""The launcher's self-test: a toolchain's split build must equal its whole one, byte for byte.
+
+It builds a library of several files for two targets, edits a header, and builds it again. The
+files do without HIP's headers, which would take most of the time.
+"""
 
 import os
 import tempfile
@@ -6,45 +10,68 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
-
 from hipbuild.base import events, process
-from hipbuild.builder.launcher.setup import Setup
 from hipbuild.builder.steps.launching import Launcher
+
+# Raise it when the self-test gets stricter, so that toolchains that passed are tested again.
+REVISION = 2
 
 _HEADER = """\
 #pragma once
 #define __global__ __attribute__((global))
+#define __device__ __attribute__((device))
 struct dim3 { unsigned x, y, z; dim3(unsigned x = 1) : x(x), y(1), z(1) {} };
 extern "C" int hipLaunchKernel(const void*, dim3, dim3, void**, unsigned long, void*);
 extern "C" int __hipPushCallConfiguration(dim3, dim3, unsigned long = 0, void* = 0);
-template <class T> __global__ void fill(T* x, T value) { *x = value * sizeof(__FILE__); }
+extern "C" __device__ float __ocml_exp_f32(float);
+template <class F> __global__ void apply(float* x, F f) { *x = f(*x) * sizeof(__FILE__); }
 """
-_SOURCE = """\
+# Two files have this text, so each of its names but NAME is defined twice.
+_KERNELS = """\
 #include "first.h"
 #ifdef __gfx1030__
 #include "device.h"
 #endif
-__attribute__((device)) int scale = 3;
-static __global__ void twice(int* x) { *x *= scale; }
-void launch(int* x) { twice<<<1, 1>>>(x); fill<<<1, 1>>>(x, 2); }
+static __device__ float scale = sizeof(__FILE__);
+static __device__ __attribute__((noinline)) float grow(float x) { return __ocml_exp_f32(x); }
+static __global__ void twice(float* x) { *x = grow(*x) * scale; }
+void* NAME(float* x) {
+  twice<<<1, 1>>>(x);
+  apply<<<1, 1>>>(x, [] __device__(float y) { return y + 1; });
+  return &scale;
+}
 """
+_HOST_ONLY = """\
+#ifdef __AMDGCN_WAVEFRONT_SIZE__
+int wavefront = __AMDGCN_WAVEFRONT_SIZE__;
+#endif
+int has_no_device_code() { return 1; }
+"""
+_FILES = {
+    "first.h": _HEADER,
+    "trial.hip": _KERNELS.replace("NAME", "one"),
+    "other.hip": _KERNELS.replace("NAME", "other").replace('#include "device.h"', ""),
+    "host.hip": _HOST_ONLY,
+}
+_SOURCES = ("trial.hip", "other.hip", "host.hip")
+_EDITED_KERNEL = "__global__ void only(int* x) {{ *x = {}; }}\n"
 # Their wavefronts differ, which older compilers let the host pass see.
 _TARGETS = ("--offload-arch=gfx90a", "--offload-arch=gfx1030")
 
 
-def fault_of_splitting(install: Callable[[Path], Launcher], flags: list[str]) -> str | None:
+def reason_not_to_split(install: Callable[[Path], Launcher], flags: list[str]) -> str | None:
     """Return why this toolchain's compiles must not be split, or None if they may be.
 
-    `install` sets a launcher up in a folder, to precompile first.h there.
+    `install` sets up a launcher in a directory, to precompile first.h there.
     """
-    with events.task("testing the launcher"), tempfile.TemporaryDirectory() as scratch:
-        launcher = install(Path(scratch).resolve())
+    with events.task("testing the launcher"), tempfile.TemporaryDirectory() as temporary:
+        directory = Path(temporary).resolve()
+        for name, text in _FILES.items():
+            (directory / name).write_text(text)
         try:
-            return _Trial(launcher, flags).fault()
+            return _SelfTest(install(directory), directory, flags).problem()
         except _StepError as error:
-            return str(error)
+            return f"a test build failed: {error}"
 
 
 class _StepError(Exception):
@@ -52,57 +79,50 @@ class _StepError(Exception):
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _SelfTest:
     launcher: Launcher
+    directory: Path
     flags: list[str]
 
-    def fault(self) -> str | None:
-        setup = self.launcher.setup
-        Path(setup.workspace, "first.h").write_text(_HEADER)
-        Path(setup.workspace, "trial.hip").write_text(_SOURCE)
-        first, second = self._library(setup, 1), self._library(setup, 2)
-        if any(line.startswith("whole") for line in self.launcher.journal()):
+    def problem(self) -> str | None:
+        header, setup = self.directory / "device.h", self.launcher.setup
+        header.write_text(_EDITED_KERNEL.format(1))
+        self._build(*_SOURCES)
+        if self._has_recorded("whole"):
             return "it compiles in other steps than the known ones"
-        if first == second:
-            return "a changed header went unnoticed"
+
+        header.write_text(_EDITED_KERNEL.format(2))
+        edited = self._build("trial.hip")
         # A comment must cost only a front half, and that too must give the right code.
-        again = self._library(setup, 2, "// A comment.")
-        if not second == again == self._library(setup._replace(split=False), 2):
+        header.write_text(_EDITED_KERNEL.format(2) + "// A comment.")
+        commented = self._build("trial.hip")
+
+        setup._replace(split=False).write()
+        if not edited == commented == self._build(*_SOURCES):
             return "the code is not that of a whole compile"
-        if setup.ccache and not any(line.startswith("parsed") for line in self.launcher.journal()):
+        if setup.ccache and not self._has_recorded("parsed"):
             return "its passes cannot be run in halves"
-        host = ("--offload-host-only", "-E", "-dM", "-cuid=trial", "trial.hip")
-        if len({self._clang(target, *host) for target in _TARGETS}) > 1:
+
+        macros = ("--offload-host-only", "-E", "-dM", "-cuid=trial", "trial.hip")
+        if len({self._clang(target, *macros) for target in _TARGETS}) > 1:
             return "its host pass sees the target"
         return None
 
-    def _library(self, setup: Setup, value: int, comment: str = "") -> object:
-        setup.write()
-        header = Path(setup.workspace, "device.h")
-        header.write_text(f"__global__ void only(int* x) {{ *x = {value}; }}\n{comment}")
-        self._clang(*_TARGETS, "-c", "trial.hip", "-o", "trial.o")
-        self._clang("-shared", "-nostdlib", "trial.o", "-o", "trial.so")
-        return _contents(Path(setup.workspace, "trial.so"))
+    def _has_recorded(self, outcome: str) -> bool:
+        return any(line.startswith(outcome) for line in self.launcher.journal())
 
-    def _clang(self, *words: str) -> str:
-        command = [str(self.launcher.clang), *self.flags, "-nogpuinc", "-O2", "-fPIC", *words]
+    def _build(self, *sources: str) -> bytes:
+        """Compile `sources`, link the objects of all files, and return the library."""
+        for source in sources:
+            self._clang(*_TARGETS, "-c", source, "-o", f"{source}.o")
+        objects = (f"{source}.o" for source in _SOURCES)
+        self._clang("-shared", "-nostdlib", *objects, "-o", "trial.so")
+        return (self.directory / "trial.so").read_bytes()
+
+    def _clang(self, *arguments: str) -> str:
+        command = [str(self.launcher.clang), *self.flags, "-nogpuinc", "-O2", "-fPIC", "-w"]
         variables = {k: v for k, v in os.environ.items() if k in ("PATH", "LD_LIBRARY_PATH")}
-        result = process.run(command, cwd=Path(self.launcher.setup.workspace), env=variables)
+        result = process.run([*command, *arguments], cwd=self.directory, env=variables)
         if not result.ok:
-            raise _StepError(result.stderr.strip().rpartition("\n")[2])
+            raise _StepError(result.stderr.strip().partition("\n")[0])
         return result.stdout
-
-
-def _contents(library: Path) -> tuple[bytes, set[tuple[str, int]]]:
-    """Return the device code, and the host's functions and undefined symbols without places."""
-    with library.open("rb") as file:
-        sections = list(ELFFile(file).iter_sections())
-        tables = (each for each in sections if isinstance(each, SymbolTableSection))
-        symbols = [symbol for table in tables for symbol in table.iter_symbols()]
-        device_code = b"".join(each.data() for each in sections if each.name == ".hip_fatbin")
-    host_symbols = {
-        (symbol.name, symbol["st_size"])
-        for symbol in symbols
-        if symbol["st_info"]["type"] == "STT_FUNC" or symbol["st_shndx"] == "SHN_UNDEF"
-    }
-    return device_code, host_symbols

@@ -15,7 +15,7 @@ from hipbuild.builder.steps.ccache import CompilerCache, find_ccache
 from hipbuild.builder.steps.environment import BuildEnvironment
 from hipbuild.builder.steps.gpu_tools import install_gpu_tools
 from hipbuild.builder.steps.isolation import arrange_mounts, can_cut_network
-from hipbuild.builder.steps.launcher_trial import fault_of_splitting
+from hipbuild.builder.steps.launcher_trial import REVISION, reason_not_to_split
 from hipbuild.builder.steps.launching import Launcher, path_maps
 from hipbuild.builder.steps.workspace import Workspace
 from hipbuild.rocm.toolchain.candidate import Candidate
@@ -73,7 +73,7 @@ def _launcher_for(
 ) -> Launcher | None:
     if not (plan.machine.has_launcher and plan.machine.host):
         return None
-    ccache = find_ccache([toolchain.root] if toolchain else [])
+    ccache = find_ccache([toolchain.root, *cache.managed_roots] if toolchain else [])
     if toolchain and not ccache:
         events.note("no ccache 4.4 or later is on PATH, so no compiled code is kept or shared")
     python_folders = {"python": plan.machine.python.include_dir}
@@ -118,7 +118,7 @@ def _may_split(
     # Only a passed trial is remembered.
     assert plan.machine.host
     real_ccache = ccache.resolve() if ccache else None
-    question = ("launcher", _compiler_identity(plan), real_ccache, plan.compresses)
+    question = ("launcher", REVISION, _compiler_identity(plan), real_ccache, plan.compresses)
     if cache.memo.get(*question):
         return True
 
@@ -136,11 +136,11 @@ def _may_split(
             ccache_variables=own,
         )
 
-    if fault := fault_of_splitting(for_trial, toolchain.hip_flags(plan.machine.host)):
-        events.note(f"with this toolchain, HIP files are compiled whole: {fault}")
+    if reason := reason_not_to_split(for_trial, toolchain.hip_flags(plan.machine.host)):
+        events.note(f"with this toolchain, HIP files are compiled whole: {reason}")
     else:
         cache.memo.put(*question, answer="passed")
-    return not fault
+    return not reason
 
 
 def _compiler_identity(plan: Plan) -> object:
