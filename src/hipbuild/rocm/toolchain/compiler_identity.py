@@ -28,12 +28,23 @@ _HEADER_FLAGS = ("-include", "-imacros")
 _SYSTEM_FOLDERS = ("/usr", "/lib", "/lib64", "/bin", "/dev")
 
 
+@dataclass(frozen=True)
+class CompilerFacts:
+    """What `-###` shows about a host compiler."""
+
+    identity: str
+    program_dirs: list[str]
+    """Where it looks for binutils before PATH."""
+    links_pie: bool
+    """Whether its programs are position-independent by default."""
+
+
 def ask_compiler(
     compiler: Path, language: str, environment: Mapping[str, str], memo: Memo | None
-) -> tuple[str, list[str]]:
-    """Return a compiler's identity, and the folders where it looks for binutils before PATH.
+) -> CompilerFacts:
+    """Ask a compiler what it would run to build a program.
 
-    It is asked afresh, as no file's time would tell that a wrapper's wrapper has changed.
+    The result is not cached, as no file's time would show that a wrapper's wrapper has changed.
     """
     command = (str(compiler), "-x", language, *_QUESTION)
     answer = process.run(command, cwd=Path("/"), env=environment).stderr
@@ -45,7 +56,11 @@ def ask_compiler(
         [paths.content_of(Path(file)) for file in _CONFIGURATION.findall(answer)],
     ]
     searched = ":".join(_SEARCHED_FOR_PROGRAMS.findall(answer))
-    return digest_of(ascii(described))[:16], [folder for folder in searched.split(":") if folder]
+    return CompilerFacts(
+        identity=digest_of(ascii(described))[:16],
+        program_dirs=[directory for directory in searched.split(":") if directory],
+        links_pie=any("-pie" in arguments for arguments in commands),
+    )
 
 
 def _is_readable_file(path: Path) -> bool:

@@ -13,7 +13,7 @@ from hipbuild.base.errors import MissingError
 from hipbuild.base.files import sha256_of
 from hipbuild.base.memo import Memo
 from hipbuild.base.programs import program_identity
-from hipbuild.rocm.toolchain.compiler_identity import ask_compiler
+from hipbuild.rocm.toolchain.compiler_identity import CompilerFacts, ask_compiler
 
 _C_TWINS = {"clang++": "clang", "g++": "gcc", "c++": "cc"}
 _BINUTILS = ("as", "ld", "ar")
@@ -31,6 +31,8 @@ class Host:
     """The GCC installation that `cxx` takes libstdc++ from."""
     behaviour: Mapping[str, str | None]
     """What the two compilers would run, and the versions of the binutils that they would use."""
+    links_pie: bool
+    """Whether `cxx` makes position-independent programs by default. Red Hat's GCC does not."""
 
     @property
     def identity(self) -> dict[str, str | None]:
@@ -38,6 +40,7 @@ class Host:
         return {
             "compiler": self.compiler_version,
             **self.behaviour,
+            **({} if self.links_pie else {"link": "-no-pie"}),
             "libstdc++": self.gcc_dir.name if self.gcc_dir else None,
             "cpu": platform.machine(),
             "libc": f"glibc {glibc_version()}",
@@ -81,10 +84,15 @@ def find_host(
     start_file = Path(process.run([cxx, "-print-file-name=crtbegin.o"]).stdout.strip())
     cc = cxx.with_name(re.sub(r"(clang|g|c)\+\+", lambda name: _C_TWINS[name[0]], cxx.name))
     cc_beside = cc if cc != cxx and shutil.which(cc) else None
+    path = os.environ.get("PATH", os.defpath)
+    # Where g++ is a link to ccache, that is to pass the question on and write nothing.
+    environment = {**(variables or {}), "PATH": path, "LC_ALL": "C", "CCACHE_DISABLE": "1"}
+    facts = ask_compiler(cxx, "c++", environment, memo)
     return Host(
         cxx=cxx,
         cc=cc_beside,
-        behaviour=_behaviour(cxx, cc_beside, variables or {}, memo),
+        behaviour=_behaviour(facts, cc_beside, environment, memo),
+        links_pie=facts.links_pie,
         # GCC starts the line with the name that it was called by.
         compiler_version=version.stdout.splitlines()[0].removeprefix(cxx.name).strip(),
         gcc_dir=start_file.parent.resolve() if start_file.is_absolute() else None,
@@ -92,19 +100,15 @@ def find_host(
 
 
 def _behaviour(
-    cxx: Path, cc: Path | None, variables: Mapping[str, str], memo: Memo | None
+    cxx: CompilerFacts, cc: Path | None, environment: Mapping[str, str], memo: Memo | None
 ) -> dict[str, str | None]:
-    path = os.environ.get("PATH", os.defpath)
-    # Where g++ is a link to ccache, that is to pass the question on and write nothing.
-    environment = {**variables, "PATH": path, "LC_ALL": "C", "CCACHE_DISABLE": "1"}
-    cxx_identity, program_folders = ask_compiler(cxx, "c++", environment, memo)
     c_compiler = cc or shutil.which("cc")  # With no CC, make and CMake take that one.
-    c_identity = ask_compiler(Path(c_compiler), "c", environment, memo)[0] if c_compiler else None
-    folders = os.pathsep.join([*program_folders, path])
+    c = ask_compiler(Path(c_compiler), "c", environment, memo) if c_compiler else None
+    path = os.pathsep.join([*cxx.program_dirs, environment["PATH"]])
     return {
-        "c++": cxx_identity,
-        "c": c_identity,
-        **{name: program_identity(shutil.which(name, path=folders), memo) for name in _BINUTILS},
+        "c++": cxx.identity,
+        "c": c.identity if c else None,
+        **{name: program_identity(shutil.which(name, path=path), memo) for name in _BINUTILS},
     }
 
 

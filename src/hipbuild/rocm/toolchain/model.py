@@ -46,7 +46,7 @@ class Toolchain:
         return list(dict.fromkeys(path for root in named for path in (root, root.resolve())))
 
     def compile_flags(self, host: Host) -> list[str]:
-        """Return the flags that make clang compile with this ROCm and the host's libstdc++."""
+        """Return the flags that make clang use this ROCm and match the host compiler."""
         flags = [f"--rocm-path={self.root}", f"--rocm-device-lib-path={self.device_libs}"]
         if self.root != Path("/usr"):
             # Else a distribution's older /usr/include/hip comes first.
@@ -54,6 +54,9 @@ class Toolchain:
         if host.gcc_dir:
             # Else clang takes the newest GCC folder, which often has no libstdc++ headers.
             flags.append(f"--gcc-install-dir={host.gcc_dir}")
+        if not host.links_pie:
+            # Else clang cannot link the host compiler's objects into a program.
+            flags.append("-no-pie")
         return flags
 
     def link_flags(self) -> list[str]:
