@@ -79,7 +79,9 @@ def _examined(
 
 
 def _targets_known_to(clang: Path) -> tuple[str, ...]:
-    result = process.run([clang, "--target=amdgcn-amd-amdhsa", "--print-supported-cpus"])
+    # Without -nogpulib, clang 19 stops because it has not been told where the device libraries are.
+    query = ("--target=amdgcn-amd-amdhsa", "-nogpulib", "--print-supported-cpus")
+    result = process.run([clang, *query])
     return tuple(re.findall(r"(?m)^\s+(gfx[\w-]+)$", f"{result.stdout}\n{result.stderr}"))
 
 
