@@ -14,6 +14,7 @@ from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.loading.floors import (
     check_host,
     check_max_glibc,
+    check_openmp,
     check_rccl,
     check_rocblas,
     check_rocm,
@@ -129,6 +130,13 @@ BY_LOADING: list[CheckRow[Loading]] = [
         "the artifact is sound, but rocBLAS will stop it on that GPU",
     ),
     CheckRow("rccl", check_rccl, "warn", "on that GPU it needs a ROCm whose RCCL supports it"),
+    CheckRow(
+        "openmp",
+        check_openmp,
+        "warn",
+        "install it where the artifact will run (libomp5 on Debian and Ubuntu), "
+        "or build with that machine's ROCm (--rocm)",
+    ),
     CheckRow(
         "libraries",
         check_libraries,

@@ -85,3 +85,14 @@ def check_rccl(loading: Loading) -> Check | None:
     targets = loading.asked or loading.artifact.targets
     gap = rccl_gap(loading.artifact.needs, runtime, targets) if runtime else None
     return Check("rccl", "failed", gap) if gap else None
+
+
+def check_openmp(loading: Loading) -> Check | None:
+    """Warn if the artifact loads only because the managed ROCm supplies Debian's `libomp.so.5`.
+
+    AMD's ROCm names its OpenMP runtime `libomp.so`.
+    """
+    runtime = loading.environment.loads_under
+    if runtime and runtime.private_loader and "libomp.so.5" in loading.artifact.needs.libraries:
+        return Check("openmp", "failed", "it needs libomp.so.5, which AMD's ROCm does not include")
+    return None
