@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,22 @@ def other_rocm():
         return directory
 
     return provide
+
+
+def entering(root):
+    """Return the arguments that run a command with the programs and libraries of a Debian root.
+
+    Unlike in a chroot, all other directories stay as they are, and user namespaces keep working.
+    """
+    needs.need(needs.succeeds("unshare", "--mount", "true"), "root, to enter a Debian system")
+    needs.need(not sys.base_prefix.startswith("/usr"), "a Python outside /usr, such as uv's")
+    script = """
+        for path in etc/alternatives etc/ld.so.cache usr; do
+            mount --no-mtab --bind "$0/$path" "/$path"
+        done
+        exec "$@"
+    """
+    return ["unshare", "--mount", "sh", "-ec", script, str(root)]
 
 
 def _need_tools_for(name):
