@@ -132,18 +132,19 @@ def _split(url: str) -> tuple[str, str]:
 
 def for_records(text: str) -> str:
     """Return `text` for a manifest or a lock: its URLs cut short, and then its fingerprint."""
-    shown = _with_sites_only(text)
+    shown = with_sites_only(text)
     return text if shown == text else f"{shown} ({fingerprint(text)})"
 
 
 def as_recorded_today(recorded: str) -> str:
     """Bring a text from a record to the form of `for_records`. 0.1.0 recorded a URL's path."""
     if parts := _FINGERPRINTED.fullmatch(recorded):
-        return f"{_with_sites_only(parts[1])} ({parts[2]})"
+        return f"{with_sites_only(parts[1])} ({parts[2]})"
     return for_records(recorded)
 
 
-def _with_sites_only(text: str) -> str:
+def with_sites_only(text: str) -> str:
+    """Cut each URL in `text` down to its host, since a path may contain a token."""
     return URL.sub(lambda url: site_of(url[0]), text) if ":/" in text else text
 
 

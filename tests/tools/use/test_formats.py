@@ -15,12 +15,14 @@ from hipbuild.tools.use.formats.requirements import (
     Line,
     lines_in_order,
     parse_compiled,
+    parse_lines,
     read_requirements,
 )
 from hipbuild.tools.use.formats.text import SIZE_LIMIT
-from hipbuild.tools.use.pins import pins_in
+from hipbuild.tools.use.formats.toml import script_table
+from hipbuild.tools.use.pins import read_pinned
 from hipbuild.tools.use.pip import marks
-from hipbuild.tools.use.pip.resolve import indexes_for
+from hipbuild.tools.use.pip.resolve import forbids_wheel, indexes_for
 from hipbuild.tools.use.uv.place import Place
 
 FILE = "tiny-1.0+a-py3-none-any.whl"
@@ -144,7 +146,7 @@ def test_a_huge_project_file_is_rejected(hipbuild, name, flag):
 )
 def test_pins_are_found_in_each_format(name, text):
     Path(name).write_text(text)
-    assert list(map(str, pins_in(Path(name).absolute()))) == ["tiny 1.0+a"]
+    assert list(map(str, read_pinned(Path(name).absolute()).pins)) == ["tiny 1.0+a"]
 
 
 def test_both_lock_formats_give_the_same_package():
@@ -224,3 +226,23 @@ def test_only_the_wheels_torch_and_their_dependencies_may_change(before, after, 
     else:
         found = None
     assert found == change
+
+
+def test_a_windows_script_with_comments_after_its_metadata_is_read():
+    """With an ambiguous pattern for the line ending, each comment doubled the time."""
+    text = '# /// script\r\n# dependencies = ["a"]\r\n# ///\r\n' + "# A licence.\r\n" * 100
+    assert script_table(text, Path("a.py")) == {"project": {"dependencies": ["a"]}}
+
+
+@pytest.mark.parametrize(
+    ("text", "is_forbidden"),
+    [
+        ("--no-binary other", False),
+        ("--no-binary other,Ti_ny", True),
+        ("--no-binary :all:\n--only-binary ti-ny", False),
+        ("--only-binary :all:\n--no-binary ti-ny", True),
+        ("--no-binary :all:\n--no-binary :none:", False),
+    ],
+)
+def test_the_last_binary_option_decides(text, is_forbidden):
+    assert forbids_wheel([(None, line) for line in parse_lines(text)], "ti-ny") == is_forbidden

@@ -193,3 +193,18 @@ def test_what_the_first_release_stored_is_pruned_and_pushed(hipbuild, project, v
     project.uv("sync", "--locked")
     assert call(".venv/bin/python", "-c", "import tiny; print(tiny.NAME)") == "tiny\n"
     hipbuild.ok("use", "--check")
+
+
+@pytest.mark.parametrize("via", ["path", "index"])
+@pytest.mark.parametrize("names", [[], ["tiny"]])
+def test_a_wheel_that_the_first_release_added_is_removed(hipbuild, project, via, names):
+    shutil.copy(Path(__file__).with_name("of_0.1.0") / f"{via}.toml", project.file)
+    hipbuild.ok("use", "--remove", *names)
+    assert (project.table["project"]["dependencies"], project.table.get("tool")) == ([], None)
+
+
+def test_the_check_reads_a_pylock_beside_the_project(hipbuild, project):
+    add_all(hipbuild, "tiny-1.1+a")
+    hipbuild.ok("index", "yank", "tiny==1.1")
+    Path("pylock.toml").write_text('[[packages]]\nname = "tiny"\nversion = "1.1+a"\n')
+    assert "tiny 1.1+a is yanked" in hipbuild.fails(5, "use", "--check")["message"]

@@ -186,14 +186,14 @@ def test_a_compiled_pair_is_edited_at_its_source_and_checked_at_its_result(hipbu
 
 
 def test_a_link_stays_and_a_read_only_file_is_refused(hipbuild, given, shapes):
-    before = given("-r link.txt\n", {"real.txt": "saxpy\n"})
+    before = given("-r link.txt\n", {"real.txt": "saxpy<1\n"})
     Path("link.txt").symlink_to("real.txt")
     Path("real.txt").chmod(0o444)
     assert "is read-only" in hipbuild.fails(2, *USE)["message"]
     assert (contents(before), Path("vendor").exists()) == (before, False)
     Path("real.txt").chmod(0o644)
     hipbuild.ok(*USE)
-    assert (Path("link.txt").is_symlink(), lines("real.txt")) == (True, [f"saxpy=={WHEEL}"])
+    assert (Path("link.txt").is_symlink(), lines("real.txt")[0]) == (True, f"saxpy=={WHEEL}")
 
 
 def test_conda_gets_no_wheel_for_another_rocm(hipbuild, given):
@@ -225,3 +225,40 @@ def test_a_project_directory_named_after_rocm_is_not_a_torch_index(hipbuild, giv
     given("", {"rocm6.4/requirements.txt": "numpy\n"})
     for _ in range(2):
         hipbuild.ok(*USE, "--project=rocm6.4", "--wheelhouse=wheels")
+
+
+def test_a_file_that_other_backends_include_too_is_left_alone(hipbuild, given):
+    before = given(ROCM + "-r common.txt\n", {"common.txt": "torch\nsaxpy<2\n"})
+    hipbuild.ok(*USE)
+    assert Path("common.txt").read_bytes() == before["common.txt"]
+    assert {"saxpy": WHEEL, "torch": "2.10.0+rocm7.2"}.items() <= pip_installs().items()
+
+
+def test_an_included_file_that_is_edited_can_still_be_installed_alone(hipbuild, given):
+    before = given("-r base/requirements.txt\n", {"base/requirements.txt": "saxpy==0.9\n"})
+    hipbuild.ok(*USE)
+    assert pip_installs("base") == pip_installs() == {"saxpy": WHEEL}
+    hipbuild.ok("use", "--remove", "saxpy")
+    assert contents(before) == before
+
+
+@pytest.mark.parametrize("value", [":all:", "numpy,SaxPy"])
+def test_a_file_that_forbids_the_wheel_is_refused(hipbuild, given, value):
+    before = given(f"--no-binary {value}\nsaxpy\n")
+    assert "--no-binary" in hipbuild.fails(2, *USE)["message"]
+    assert contents(before) == before
+
+
+def test_a_new_torch_must_match_the_wheels_that_are_already_pinned(hipbuild, given, shapes, pypi):
+    publish(pypi.parent / "whl/rocm6.4", "torch", "2.6.0+rocm6.4")
+    given("saxpy\n")
+    hipbuild.ok(*USE, "--torch-index", f"{shapes.url}/whl/rocm7.2")
+    before = shapes.project.state
+    error = hipbuild.fails(2, "use", "--torch-index", f"{shapes.url}/whl/rocm6.4")
+    assert (error["code"], shapes.project.state) == ("no-rocm-torch", before)
+
+
+def test_a_constraint_does_not_add_a_companion_of_torch(hipbuild, given, shapes):
+    given("torch\n-c c.txt\n", {"c.txt": "torchvision<1\n"})
+    hipbuild.ok("use", "--torch-index", f"{shapes.url}/whl/rocm7.2")
+    assert "torchvision" not in pip_installs()

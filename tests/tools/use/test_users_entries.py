@@ -114,3 +114,44 @@ def test_a_torch_that_only_the_lock_reveals_must_match_the_wheel(hipbuild, shape
     shapes.take(text)
     assert hipbuild.fails(2, "use", "saxpy")["code"] == "no-rocm-torch"
     assert shapes.project.file.read_text() == text
+
+
+def test_upgrade_keeps_to_a_constraint(hipbuild, project):
+    constraint = '[tool.uv]\nconstraint-dependencies = ["tiny<2"]\n'
+    project.file.write_text(HEAD.format("app", "") + constraint)
+    add_all(hipbuild, "tiny-1.0+a", "tiny-2.0+a")
+    assert versions(hipbuild, "tiny") == versions(hipbuild, "--upgrade") == ["1.0+a"]
+
+
+@pytest.mark.parametrize("setting", ["no-binary = true", 'no-binary-package = ["Tiny"]'])
+def test_a_project_that_forbids_the_wheel_is_refused(hipbuild, project, setting):
+    project.file.write_text(HEAD.format("app", "") + f"[tool.uv]\n{setting}\n")
+    add_all(hipbuild, "tiny-1+a")
+    assert "no-binary" in hipbuild.fails(2, "use", "tiny")["message"]
+
+
+def test_remove_keeps_what_the_user_added_later_for_another_platform(hipbuild, project):
+    project.file.write_text(HEAD.format("app", "\"numpy; os_name == 'nt'\""))
+    add_all(hipbuild, "tiny-1+a")
+    hipbuild.ok("use", "tiny")
+    later = "tiny; sys_platform == 'darwin'"
+    project.file.write_text(project.file.read_text().replace('"numpy', f'"{later}", "numpy'))
+    hipbuild.ok("use", "--remove")
+    assert project.table["project"]["dependencies"] == [later, "numpy; os_name == 'nt'"]
+
+
+def test_remove_refuses_a_wheel_that_the_user_vendored(hipbuild, project):
+    source = '[tool.uv.sources]\nmine = { path = "vendor/mine-1-py3-none-any.whl" }\n'
+    project.file.write_text(HEAD.format("app", '"mine==1"') + source)
+    assert "has not added" in hipbuild.fails(2, "use", "--remove", "mine")["message"]
+
+
+def test_the_diff_shows_no_secret_of_the_lines_around_the_edit(hipbuild, project):
+    add_all(hipbuild, "tiny-1+a")
+    index = "--extra-index-url https://index.invalid/hunter-2/simple\n"
+    script = FILES["tool.py"] + 'PASSWORD = "hunter-2"\n'
+    write({"requirements.txt": index + "tiny\n", "tool.py": script})
+    for name in ("requirements.txt", "tool.py"):
+        flags = ("--project", name, "--python", sys.executable, "--dry-run")
+        diff = hipbuild.ok("use", "tiny", *flags)["used"]["diff"]
+        assert ("tiny==1+a" in diff, "hunter" in diff) == (True, False)

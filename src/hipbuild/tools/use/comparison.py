@@ -1,6 +1,6 @@
 """Check an edit by what the project would install. This knows nothing of file formats."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hipbuild.base import events
@@ -9,9 +9,11 @@ from hipbuild.base.lockfile import LockedPackage
 from hipbuild.base.wording import listed
 from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.rocm.runtime.find import torch_runtime
-from hipbuild.rocm.torch.hip import torch_hip_of
+from hipbuild.rocm.torch.hip import TorchHip, torch_hip_of
 from hipbuild.rocm.torch.packages import among, clashing_tritons, cuda_builds, is_rocm_build
 from hipbuild.tools.use.choice.wheels import Pick, torch_conflict, torch_requirements
+from hipbuild.wheelhouse.reader import Reader
+from hipbuild.wheelhouse.status import StoredBuild
 
 Packages = Collection[LockedPackage]
 
@@ -113,6 +115,17 @@ def _check_torch(resolution: Resolution, picks: Sequence[Pick]) -> None:
             problem = f"the project gets {torch} from {torch.source}, which is {kind}"
             needy = needing_torch(picks) if is_cuda else []
             report_wrong_torch(problem, [*filter(None, [resolution.optional_part])] or needy)
+
+
+def check_pinned_wheels(builds: Iterable[StoredBuild], torch: TorchHip, reader: Reader) -> None:
+    """Raise an error if a wheel that stays in the project is not compatible with a new torch."""
+    for build in builds:
+        manifest = reader.manifest(build)
+        reasons = [torch_conflict(manifest, index, torch) for index in build.listing.indexes]
+        if reasons and all(reasons):
+            message = f"the project's {build.name} is not compatible with that torch: {reasons[0]}"
+            hint = f"to move it too, run this again with: {build.name} --build"
+            raise InputError("no-rocm-torch", message, hint=hint)
 
 
 def report_wrong_torch(problem: str, affected: Sequence[str]) -> None:

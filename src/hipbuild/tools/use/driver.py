@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -79,7 +80,8 @@ def user_bounds(name: str, project: Project) -> SpecifierSet:
     A version with a local part names one build, so it is never a bound.
     """
     pins = project.pins().get(name, ())
-    current = [each for found in project.requirements(name) for each in found.specifier]
+    stated = [*project.requirements(name), *project.constraints(name)]
+    current = [each for found in stated for each in found.specifier]
     bounds = [each for each in current if name == "torch" or each.version not in pins]
     if pins:
         bounds += [each for found in project.replaced(name) for each in found.specifier]
@@ -120,15 +122,11 @@ class _Run:
     def remove(self) -> UseResult:
         request, project = self.request, self.project
         names_torch = bool(request.torch_index or request.site_torch)
-        names = [self._known_name(text) or parse_name(text).name for text in request.names]
+        known = (self._known_name(text) or parse_name(text).name for text in request.names)
+        names = list(map(canonicalize_name, known))
         is_everything = not (names or names_torch)
-        if is_everything:
-            # This finds the wheels that 0.1.0 added, which have no notes.
-            with suppress(MissingError):
-                names = list(self._in_use())
-        normalized = list(map(canonicalize_name, names))
         with_torch = is_everything or names_torch
-        project.remove(normalized, is_everything=is_everything, with_torch=with_torch)
+        project.remove(names, is_everything=is_everything, with_torch=with_torch)
         if project.edits.diff and not request.dry_run:
             with project.edits.applied():
                 project.edits.write()
@@ -146,21 +144,29 @@ class _Run:
             requirement, picks = self._choose_or_build(text)
             self.picks[picks[0].name] = picks
             extras[picks[0].name] = requirement.extras
+        self._check_other_wheels()
         if self._index:
             self._add_torch(self._index)
         elif request.site_torch:
             project.add_site_torch()
         wheels = [wheel for name in self.picks for wheel in self._add_wheel(name, extras[name])]
         project.save(self._all_picks)
-        if self.picks:
-            others = {name: each for name, each in self._in_use().items() if name not in self.picks}
-            warn_of_missing_code(others, self.gpus)
         comparison.warn_of_missing_libraries(self._all_picks, project.python)
         after = None if request.dry_run else self._apply()
         if request.dry_run:
             self._check_torch_without_resolving()
         cuda = map(str, after.cuda if after else ())
         return replace(project.result(), packages=tuple(wheels), cuda=tuple(cuda))
+
+    def _check_other_wheels(self) -> None:
+        """Check the wheels that stay as they are against this run's GPUs and torch."""
+        others = {name: each for name, each in self._in_use().items() if name not in self.picks}
+        if self.picks:
+            warn_of_missing_code(others, self.gpus)
+        if others and (self._index or self.request.site_torch) and self._torch:
+            # The resolver checks the release of torch, which may still change.
+            torch = replace(self._torch, release=None)
+            comparison.check_pinned_wheels(chain(*others.values()), torch, self.reader)
 
     def _apply(self) -> comparison.Resolution | None:
         """Write the edits and check their effect. Any exception undoes them."""
@@ -222,15 +228,13 @@ class _Run:
 
     def _known_name(self, text: str) -> str | None:
         with suppress(MissingError):
-            if not is_buildable_path(text):
-                return project_named(
-                    parse_name(text).name,
-                    "wheel",
-                    self.reader,
-                    self.settings.recipe_dirs,
-                    self.settings.arch,
-                )
+            return None if is_buildable_path(text) else self._package_name(parse_name(text))
         return None
+
+    def _package_name(self, requirement: Requirement) -> str:
+        """Return the wheelhouse's name for a package, which may be given by its recipe's name."""
+        recipe_dirs, arch = self.settings.recipe_dirs, self.settings.arch
+        return project_named(requirement.name, "wheel", self.reader, recipe_dirs, arch)
 
     def _targets(self, texts: Sequence[str]) -> Sequence[Target]:
         if stated := parse_targets(self.settings.arch) or self.project.target_groups:
@@ -263,9 +267,7 @@ class _Run:
         return requirement, picks
 
     def _choose(self, requirement: Requirement, *, upgrade: bool) -> list[Pick]:
-        name = project_named(
-            requirement.name, "wheel", self.reader, self.settings.recipe_dirs, self.settings.arch
-        )
+        name = self._package_name(requirement)
         pins = self.project.pins().get(name, ())
         chooser = Chooser(
             reader=self.reader,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from hipbuild.base import events, files
 from hipbuild.base.errors import InputError, MissingError
-from hipbuild.base.redaction import redact
+from hipbuild.base.redaction import HIDDEN, looks_secret, redact, with_sites_only
 from hipbuild.base.wording import size_text
 from hipbuild.builder.package.wheel_file import pack_wheel
 from hipbuild.builder.source.git_command import git
@@ -104,14 +104,14 @@ class ProjectEdits:
 
     @property
     def diff(self) -> str:
-        """The changes to text files as a unified diff, without the credentials in any URL."""
+        """The changes to text files as a unified diff, without any credentials."""
         lines: list[str] = []
         for path, content in self.texts.items():
             name = os.path.relpath(path, self.directory)
             versions = (self._original[path] or b"", content or b"")
             old, new = (Encoding.of(v).decode(v, "replace").splitlines() for v in versions)
             lines += difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", lineterm="")
-        return "\n".join(map(redact, lines))
+        return "\n".join(map(_without_secrets, lines))
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -141,6 +141,16 @@ class ProjectEdits:
             self._created.setdefault(path.parent, not path.parent.exists())
             self._created[path] = not path.exists()
             self.new_files[path](path)
+
+
+def _without_secrets(line: str) -> str:
+    """Clean a line of a diff. A line of context also loses anything that only may be a secret."""
+    if not line.startswith(" "):
+        return redact(line)
+    name, _, value = line.partition("=")
+    if looks_secret(name.strip(), value) and value.lstrip().startswith(("'", '"')):
+        return f"{name}= {HIDDEN}"
+    return with_sites_only(line)
 
 
 def _is_read_only(path: Path) -> bool:

@@ -72,7 +72,7 @@ def read_pinned(path: Path) -> ProjectPins:
         project = Pyproject.read(path if path.suffix == ".py" else path.parent)
         entries = (str(entry) for _, entries in project.lists() for entry in entries)
         urls = [str(index.get("url")) for index in project.setting("index", [])]
-        return ProjectPins(list(pins_in_text("\n".join(entries))), urls)
+        return ProjectPins(_in_lines(map(Line.parse, entries)).pins, urls)
     files = read_requirements(path)
     pinned = _in_lines(line for file in files for line in file.lines)
     versions = {(pin.name, pin.version) for pin in pinned.pins}
@@ -81,16 +81,6 @@ def read_pinned(path: Path) -> ProjectPins:
             copies = _wheel_pins(wheel.name for wheel in (file.path.parent / directory).glob("*"))
             pinned.pins += [copy for copy in copies if (copy.name, copy.version) in versions]
     return pinned
-
-
-def pins_in(path: Path) -> list[Pin]:
-    """Return the pins in any file that `read_pinned` can read."""
-    return read_pinned(path).pins
-
-
-def pins_in_text(text: str) -> Iterator[Pin]:
-    """Yield the wheel files and exact versions in a list of requirements."""
-    yield from _in_lines(parse_lines(text)).pins
 
 
 def is_toml_lock(path: Path) -> bool:
@@ -111,9 +101,7 @@ def find_project(path: Path) -> Path:
         if _has_pixi_table(pyproject) and not (path / "uv.lock").exists():
             return pyproject
         project = read_toml(pyproject, code="bad-project").get("project")
-        if isinstance(project, dict) and "dependencies" not in str(project.get("dynamic")).split(
-            "'"
-        ):
+        if isinstance(project, dict) and "'dependencies'" not in str(project.get("dynamic")):
             return path
     return next(filter(os.path.isfile, (path / name for name in _OTHER_FILES)), path)
 

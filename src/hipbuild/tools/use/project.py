@@ -8,6 +8,7 @@ from typing import Literal
 
 from packaging.requirements import Requirement
 
+from hipbuild.base.errors import InputError
 from hipbuild.base.lockfile import LockedPackage
 from hipbuild.base.network.uv import Uv
 from hipbuild.gpu.targets.target import Target
@@ -53,6 +54,12 @@ class UseResult:
     """For a file that hipbuild does not edit."""
 
 
+def no_binary_error(file: Path, setting: str, name: str) -> InputError:
+    """Return the error for a project that resolves, but that no installer would give the wheel."""
+    message = f"{setting} in {file} does not allow a wheel of {name}"
+    return InputError("bad-project", message, hint=f"change it so that it does not cover {name}")
+
+
 class Project(ABC):
     """Reads, edits and resolves one file format.
 
@@ -87,6 +94,10 @@ class Project(ABC):
     @abstractmethod
     def requirements(self, name: str) -> list[Requirement]:
         """Return the current requirements for a package."""
+
+    @abstractmethod
+    def constraints(self, name: str) -> list[Requirement]:
+        """Return the constraints on a package. They limit its version, but do not install it."""
 
     @abstractmethod
     def replaced(self, name: str) -> list[Requirement]:

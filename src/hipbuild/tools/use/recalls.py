@@ -1,6 +1,5 @@
 """`use --check`: find the pinned builds that the wheelhouse has yanked, withdrawn or pruned."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,15 +15,13 @@ from hipbuild.base.settings.model import Settings
 from hipbuild.gpu.targets.compatibility import may_run
 from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.gpu.targets.target import Target
-from hipbuild.tools.use.choice.wheels import split_index_url
-from hipbuild.tools.use.pins import Pin, find_project, pins_in, read_pinned
+from hipbuild.tools.use.choice.wheels import OWN_LABEL, split_index_url
+from hipbuild.tools.use.pins import Pin, find_project, read_pinned
 from hipbuild.tools.use.uv.pyproject import Pyproject
 from hipbuild.tools.use.uv.runner import ProjectUv
 from hipbuild.wheelhouse.reader import Reader, open_reader
 from hipbuild.wheelhouse.status import Listing, State, target_of
 from hipbuild.wheelhouse.store import WheelhouseFolder
-
-_OWN_LABEL = re.compile(r"\+rocm(\..*)?\.h[0-9a-f]{8}$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,21 +50,22 @@ def project_files(path: Path) -> list[Path]:
     path = find_project(path)
     if path.is_dir() or path.suffix == ".py":
         project = Pyproject.read(path)
-        # Without a lock, a requirements.txt is usually what gets installed.
-        locks = filter(os.path.isfile, [ProjectUv.of(project).lock_file, path / "requirements.txt"])
-        return [project.file, *list(locks)[:1]]
-    compiled = path.with_suffix(".txt")
-    return [path, compiled] if path.suffix == ".in" and compiled.is_file() else [path]
+        # Without uv's lock, one of the others is usually what gets installed.
+        locks = [ProjectUv.of(project).lock_file, path / "pylock.toml", path / "requirements.txt"]
+        path = project.file
+    else:
+        locks = [path.with_suffix(".txt")] if path.suffix == ".in" else []
+    return [path, *[lock for lock in locks if lock.is_file()][:1]]
 
 
 def is_own(pin: Pin) -> bool:
     """Return whether a pin has the local version of a wheel that hipbuild built."""
-    return bool(_OWN_LABEL.search(pin.version))
+    return bool(re.search(f"{OWN_LABEL}$", pin.version))
 
 
 def pins_of(files: Sequence[Path], names: Sequence[str] = ()) -> list[Pin]:
     """Return the pins in a project's files. If `names` are given, return only theirs."""
-    pins = [pin for file in files for pin in pins_in(file)]
+    pins = [pin for file in files for pin in read_pinned(file).pins]
     wanted: set[str] = set(map(canonicalize_name, names))
     if unknown := sorted(wanted - {pin.name for pin in pins}):
         hint = "leave the name out, to check all that it pins"

@@ -38,6 +38,9 @@ from hipbuild.wheelhouse.status import (
     torch_of,
 )
 
+OWN_LABEL = r"\+rocm(\..*)?\.h[0-9a-f]{8}"
+"""The pattern of the local version of a wheel that hipbuild built."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Pick:

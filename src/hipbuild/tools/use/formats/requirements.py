@@ -135,9 +135,12 @@ def read_requirements(path: Path) -> list[RequirementsFile]:
     return list(found.values())
 
 
-def lines_in_order(files: list[RequirementsFile]) -> Iterator[tuple[RequirementsFile, Line]]:
+def lines_in_order(
+    files: list[RequirementsFile], start: RequirementsFile | None = None
+) -> Iterator[tuple[RequirementsFile, Line]]:
     """Yield lines in the order that pip reads them: an included file replaces its `-r` line."""
-    unread = {os.path.realpath(file.path): file for file in files[1:]}
+    start = start or files[0]
+    unread = {os.path.realpath(file.path): file for file in files if file is not start}
 
     def walk(file: RequirementsFile) -> Iterator[tuple[RequirementsFile, Line]]:
         for line in file.lines:
@@ -146,7 +149,7 @@ def lines_in_order(files: list[RequirementsFile]) -> Iterator[tuple[Requirements
             elif included := unread.pop(os.path.realpath(path), None):
                 yield from walk(included)
 
-    return walk(files[0])
+    return walk(start)
 
 
 def parse_compiled(text: str) -> list[LockedPackage]:

@@ -22,7 +22,7 @@ _INLINE_BELOW = {("tool", "uv", "sources"), ("tool", "hipbuild-undo")}
 _WITH_HEADER = {"uv": 1, "sources": 2, "index": 3, "hipbuild-undo": 4}
 _COMMENTED_ENTRY = re.compile(r"""(\s*)("[^"]*"|'[^']*'),?\s*#\s*(.*)""")
 _EMPTY_HEADER = re.compile(r"(?m)^\r?\n\[tool\.uv\]\r?\n(?=\s*\[+tool\.uv\.)")
-_SCRIPT_BLOCK = re.compile(r"(?m)^# /// script\r?\n((?:#(?: .*)?\r?\n)*)# ///\r?$")
+_SCRIPT_BLOCK = re.compile(r"(?m)^# /// script\r?\n((?:#(?: [^\r\n]*)?\r?\n)*)# ///\r?$")
 _WIDEST_ARRAY = 72
 
 

@@ -5,9 +5,12 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from hipbuild.base.files import url_of
 from hipbuild.base.network.indexes import Indexes
 from hipbuild.base.network.uv import Uv
+from hipbuild.base.paths import absolute
 from hipbuild.base.process import ProcessResult
 from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.tools.use.formats.requirements import Line, RequirementsFile
@@ -34,6 +37,18 @@ def indexes_for(lines: Lines, configured: Indexes) -> Indexes:
             elif option == "--find-links":
                 indexes = replace(indexes, find_links=(*indexes.find_links, _url(value, file)))
     return indexes
+
+
+def forbids_wheel(lines: Lines, name: str) -> bool:
+    """Return whether `--no-binary` covers a package. The last option that applies to it decides."""
+    is_forbidden = False
+    for option, value in (each for _, line in lines for each in line.options):
+        names = set(map(canonicalize_name, value.split(",")))
+        if option in ("--no-binary", "--only-binary") and names & {name, ":all:"}:
+            is_forbidden = option == "--no-binary"
+        elif (option, value) == ("--no-binary", ":none:"):
+            is_forbidden = False
+    return is_forbidden
 
 
 def compile_lines(
@@ -70,7 +85,7 @@ def compile_lines(
 
 
 def _url(value: str, file: RequirementsFile) -> str:
-    return value if ":/" in value else url_of(file.path.parent / value)
+    return value if ":/" in value else url_of(absolute(value, file.path.parent))
 
 
 def _written(path: Path, lines: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""The writer for requirements files: pin each package in the file that names it."""
+"""The writer for requirements files: pin each package, and add the index that has it."""
 
 import hashlib
 import os
@@ -39,8 +39,8 @@ from hipbuild.tools.use.formats.requirements import (
     read_requirements,
 )
 from hipbuild.tools.use.pip import marks
-from hipbuild.tools.use.pip.resolve import Lines, compile_lines, indexes_for
-from hipbuild.tools.use.project import Project, UseResult, Via
+from hipbuild.tools.use.pip.resolve import Lines, compile_lines, forbids_wheel, indexes_for
+from hipbuild.tools.use.project import Project, UseResult, Via, no_binary_error
 from hipbuild.wheelhouse.reader import Reader, place_of
 
 
@@ -99,7 +99,10 @@ class PipProject(Project):
         return replace(uv, indexes=indexes_for(list(lines_in_order(self.files)), uv.indexes))
 
     def requirements(self, name: str) -> list[Requirement]:
-        return [requirement for _, _, requirement in self._applicable(name)]
+        return [found for file, _, found in self._applicable(name) if not file.is_constraints]
+
+    def constraints(self, name: str) -> list[Requirement]:
+        return [found for file, _, found in self._applicable(name) if file.is_constraints]
 
     def replaced(self, name: str) -> list[Requirement]:
         texts = (marks.former_text(line) or "" for _, line, _ in self._applicable(name))
@@ -138,7 +141,8 @@ class PipProject(Project):
             return None
         index = TorchIndex(url, self.python, self._uv)
         with suppress(MissingError, InputError):
-            return index.hip_of(index.newest([r.specifier for r in self.requirements("torch")]))
+            bounds = [found.specifier for _, _, found in self._applicable("torch")]
+            return index.hip_of(index.newest(bounds))
         return torch_hip_of(None, url, evidence)
 
     def add_wheel(
@@ -160,8 +164,10 @@ class PipProject(Project):
             option = "--find-links", VENDOR
         hashes = [build.sha256 for build in pick.builds]
         if "+" in pick.version:
+            if forbids_wheel(list(lines_in_order(self.files)), pick.name):
+                raise no_binary_error(self.path, "--no-binary", pick.name)
             self._pin(pick.name, pick.version, extras, hashes)
-            self._add_option(*option)
+            self._add_option(*option, [pick.name])
         else:  # PyPI never has a local version, but it may have this one.
             self._pin(pick.name, pick.version, extras, hashes, location)
         return [source]
@@ -169,7 +175,7 @@ class PipProject(Project):
     def add_generated_wheel(self, name: str, version: str) -> None:
         _, content = self.edits.add_generated(name, version, {})
         self._pin(name, version, (), [hashlib.sha256(content).hexdigest()])
-        self._add_option("--find-links", VENDOR)
+        self._add_option("--find-links", VENDOR, [name])
 
     def add_torch(self, index: TorchIndex, torch: TorchSet) -> None:
         versions = {"torch": torch.version, **torch.own, **torch.companions}
@@ -180,7 +186,8 @@ class PipProject(Project):
                 marks.undo_line(file, line)
         for name, version in versions.items():
             self._pin(name, version, () if name in torch.own else torch.extras, [])
-        self._add_option("--find-links" if index.is_flat else "--extra-index-url", index.url)
+        option = "--find-links" if index.is_flat else "--extra-index-url"
+        self._add_option(option, index.url, versions)
 
     def add_site_torch(self) -> None:
         if not self.python.torch:
@@ -196,7 +203,10 @@ class PipProject(Project):
         hashes: Sequence[str],
         location: str | None = None,
     ) -> None:
-        """Pin a package in each line that applies to this machine, or else add a line."""
+        """Pin a package in each line that applies to this machine, or else add a line.
+
+        Other backends may share an included file, so its lines only change if they are in the way.
+        """
 
         def text_for(extras: Collection[str], marker: str | None) -> str:
             brackets = f"[{','.join(sorted(extras))}]" if extras else ""
@@ -208,15 +218,20 @@ class PipProject(Project):
             options = "".join(f" --hash=sha256:{each}" for each in hashes if self._has_hashes)
             return f"{text} ; {marker}{options}" if marker else text + options
 
-        applicable = list(self._applicable(name))
-        for file, line, old in applicable:
+        is_pinned = False
+        for file, line, old in list(self._applicable(name)):
+            is_own = file is self.files[0] or marks.former_text(line) is not None
+            conflicts = not _admits(old, version)
             if file.is_constraints:
-                if old.url or not old.specifier.contains(version, prereleases=True):
+                if conflicts:
                     marks.replace_line(file, line, text_for((), markers.both(old.marker)))
-            elif (line.version, old.url) != (version, location) or not old.extras >= set(extras):
+            elif (line.version, old.url) == (version, location) and old.extras >= set(extras):
+                is_pinned = True
+            elif is_own or conflicts or self._has_hashes:
                 marker = self._narrowed(file, line, old)
                 marks.replace_line(file, line, text_for({*extras, *old.extras}, marker))
-        if all(file.is_constraints for file, _, _ in applicable):
+                is_pinned = True
+        if not is_pinned:
             marks.add_line(self.files[0], text_for(extras, self._marker_for_new_line(name)))
         self._pinned[name] = self.requirements(name)[-1]
 
@@ -241,15 +256,18 @@ class PipProject(Project):
         apart = (m for m in overlapping if here not in markers.machines_of(m))
         return markers.both(self._marker, *map(markers.opposite, apart))
 
-    def _add_option(self, option: str, value: str) -> None:
-        line = Line.parse(f"{option} {shlex.quote(redact(value))}")
-        new = indexes_for([(self.files[0], line)], Indexes())
-        old = indexes_for(list(lines_in_order(self.files)), Indexes())
-        known = {
-            redact(url or "").rstrip("/") for url in (old.default, *old.extra, *old.find_links)
-        }
-        if (*new.extra, *new.find_links)[0].rstrip("/") not in known:
-            marks.add_line(self.files[0], line.raw)
+    def _add_option(self, option: str, value: str, names: Collection[str]) -> None:
+        """Add an index for some packages, also to each included file in which they were pinned."""
+        edited = [f for f, line in self._ours() if line.name in names and not f.is_constraints]
+        vendor = self.edits.root.resolve() / VENDOR
+        for file in (*edited, self.files[0]):
+            written = redact(value)
+            if value == VENDOR:
+                written = os.path.relpath(vendor, file.path.parent.resolve())
+            line = Line.parse(f"{option} {shlex.quote(written)}")
+            old = indexes_for(list(lines_in_order(self.files, file)), Indexes())
+            if not _urls_of(indexes_for([(file, line)], Indexes())) <= _urls_of(old):
+                marks.add_line(file, line.raw)
         if redact(value) != value and redact(value) not in self._with_credentials:
             self._with_credentials[redact(value)] = value
             events.warn(f"the credentials for {redact(value)} are not saved; use ~/.netrc")
@@ -283,16 +301,12 @@ class PipProject(Project):
         torch = self.python.torch
         if not (torch and torch.hip) or self.torch_index:
             return {}
-        if any(
-            r.url or not r.specifier.contains(torch.version, prereleases=True)
-            for r in self.requirements("torch")
-        ):
+        if not all(_admits(found, torch.version) for _, _, found in self._applicable("torch")):
             return {}
         found = distributions(path=list(self.python.path))
         versions = {str(canonicalize_name(each.name or "")): each.version for each in found}
-        return {"torch": torch.version} | {
-            n: versions[n] for n in versions if packages.is_torch_family(n)
-        }
+        family = {name: versions[name] for name in filter(packages.is_torch_family, versions)}
+        return {"torch": torch.version} | family
 
     def resolve(self, *, is_edited: bool) -> Resolution | None:
         """Resolve the file. Lines that uv cannot resolve, whatever the edit, are left out."""
@@ -348,7 +362,7 @@ class PipProject(Project):
         """In a file with hashes, pip rejects any dependency that is not listed."""
         pinned = (each for each in resolution.rocm if each.name in self._pinned)
         for name in sorted({name for each in pinned for name in each.dependencies}):
-            if self._has_hashes and not self.requirements(name):
+            if self._has_hashes and not any(self._applicable(name)):
                 raise self._no_hash_error(name)
         return resolution
 
@@ -381,7 +395,16 @@ class PipProject(Project):
         return UseResult(project=self.path, install=(" && ".join(map(shlex.join, commands)),))
 
 
+def _admits(requirement: Requirement, version: str) -> bool:
+    return not requirement.url and requirement.specifier.contains(version, prereleases=True)
+
+
+def _urls_of(indexes: Indexes) -> set[str]:
+    urls = filter(None, (indexes.default, *indexes.extra, *indexes.find_links))
+    return {redact(url).rstrip("/") for url in urls}
+
+
 def _is_torch_option(line: Line) -> bool:
     """Return whether a line adds an index that is neither a wheelhouse's nor `vendor`."""
     values = (*line.values("--extra-index-url"), *line.values("--find-links"))
-    return any(value != VENDOR and not split_index_url(value) for value in values)
+    return any(Path(value).name != VENDOR and not split_index_url(value) for value in values)

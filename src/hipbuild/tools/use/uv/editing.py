@@ -13,16 +13,10 @@ from packaging.utils import canonicalize_name
 from hipbuild.base import events
 from hipbuild.base.errors import InputError
 from hipbuild.gpu.targets.target import Target
-from hipbuild.tools.use.formats.markers import (
-    ROCM_PLATFORM,
-    both,
-    machines_of,
-    opposite,
-    platforms_of,
-)
+from hipbuild.tools.use.formats.markers import both, machines_of, opposite
 from hipbuild.tools.use.formats.toml import Table
 from hipbuild.tools.use.uv.place import Place
-from hipbuild.tools.use.uv.pyproject import Pyproject, is_among_targets, matches
+from hipbuild.tools.use.uv.pyproject import Pyproject, is_among_targets, matches, matches_on_linux
 
 TORCH_INDEX = "pytorch-rocm"
 
@@ -31,7 +25,7 @@ def require(project: Pyproject, name: str, version: str | None, extras: Iterable
     """Require `name` at the project's place, and pin it there. Its extras and markers stay."""
     by_target = [project.groups.get(target.folder_name, []) for target in project.target_groups]
     moved = _remove(by_target, name)
-    named = [each for each in _lists_at_place(project) if any(_on_linux(each, name))]
+    named = [each for each in _lists_at_place(project) if any(matches_on_linux(each, name))]
     model = moved or next(iter(project.requirements(name)), Requirement(name))
     for entries in named or [project.own_list()]:
         _pin_in(entries, model, version, extras, project.place.marker)
@@ -136,10 +130,6 @@ def _lists_at_place(project: Pyproject) -> list[list[Any]]:
     return [each for place, each in project.lists() if place == own.part or not own.is_optional]
 
 
-def _on_linux(entries: list[Any], name: str) -> list[tuple[int, Requirement]]:
-    return [e for e in matches(entries, name) if ROCM_PLATFORM in platforms_of(e[1].marker)]
-
-
 def _pin_in(
     entries: list[Any],
     model: Requirement,
@@ -152,7 +142,7 @@ def _pin_in(
     A wider entry that conflicts with the pin is narrowed to the other platforms.
     """
     is_pinned = False
-    for position, found in _on_linux(entries, canonicalize_name(model.name)):
+    for position, found in matches_on_linux(entries, canonicalize_name(model.name)):
         conflicts = version and (found.url or not found.specifier.contains(version, True))
         if machines_of(found.marker) <= machines_of(marker):
             changed = _changed(found, version, extras, found.marker)
@@ -187,7 +177,7 @@ def _text_of(requirement: Requirement) -> str:
 def _remove(lists: list[list[Any]], name: str) -> Requirement | None:
     removed: list[Requirement] = []
     for entries in lists:
-        found = dict(_on_linux(entries, name))
+        found = dict(matches_on_linux(entries, name))
         removed += found.values()
         for position in reversed(found):
             del entries[position]

@@ -41,6 +41,8 @@ class _Uv(msgspec.Struct, rename="kebab"):
     conflicts: list[list[dict[str, str]]] = []
     default_groups: list[str] | str = []
     exclude_dependencies: list[Any] = []
+    constraint_dependencies: list[Any] = []
+    no_binary_package: list[str] = []
     workspace: dict[str, list[str]] = {}
 
 
@@ -257,8 +259,7 @@ class Pyproject:
         """Return the requirements for `name` that apply at its place, on ROCm's platform."""
         counting = (Place(), self.place.part)
         lists = (e for p, e in self.lists() if p in counting or not self.place.is_optional)
-        found = (requirement for entries in lists for _, requirement in matches(entries, name))
-        return [each for each in found if ROCM_PLATFORM in platforms_of(each.marker)]
+        return [found for entries in lists for _, found in matches_on_linux(entries, name)]
 
     def pins(self, name: str) -> list[str]:
         """Return the versions that `name` is pinned to with `==`."""
@@ -349,6 +350,12 @@ def matches(entries: list[Any], name: str) -> Iterator[tuple[int, Requirement]]:
         requirement = _parsed(entry) if isinstance(entry, str) else None
         if requirement and canonicalize_name(requirement.name) == name:
             yield position, requirement
+
+
+def matches_on_linux(entries: list[Any], name: str) -> list[tuple[int, Requirement]]:
+    """Return those of `matches` that apply on ROCm's platform."""
+    found = matches(entries, name)
+    return [(position, r) for position, r in found if ROCM_PLATFORM in platforms_of(r.marker)]
 
 
 @cache

@@ -5,8 +5,7 @@ The table has a note for each package. A note maps the name of a list, such as "
 """
 
 import copy
-from collections.abc import Sequence
-from pathlib import PurePath
+import re
 from typing import Any
 
 import msgspec
@@ -14,11 +13,11 @@ from packaging.requirements import Requirement
 
 from hipbuild.base.errors import InputError
 from hipbuild.rocm.torch.packages import among
-from hipbuild.tools.use.edits import VENDOR
+from hipbuild.tools.use.choice.wheels import OWN_LABEL
 from hipbuild.tools.use.formats.toml import Table
 from hipbuild.tools.use.uv.editing import TORCH_INDEX, set_sources
 from hipbuild.tools.use.uv.place import Place, is_target_group
-from hipbuild.tools.use.uv.pyproject import Pyproject, is_own_index, matches
+from hipbuild.tools.use.uv.pyproject import Pyproject, is_own_index, matches, matches_on_linux
 
 _TABLE = "hipbuild-undo"
 _SOURCES = "sources"
@@ -32,20 +31,24 @@ def noted_names(project: Pyproject) -> list[str]:
     return list(notes_of(project))
 
 
-def looks_added(project: Pyproject, name: str) -> bool:
-    """Return whether a package has a source like those of hipbuild 0.1.0, which kept no notes."""
-    return any(
-        is_own_index(project.index_named(source.get("index")))
-        or PurePath(str(source.get("path"))).parent.name in (VENDOR, name)
-        for source in project.sources(name)
-    )
+def note_for(project: Pyproject, name: str) -> Table:
+    """Return a package's note, or an empty table if `use` has not changed the package.
 
-
-def note_changes(before: Pyproject, after: Pyproject, already_ours: Sequence[str]) -> None:
-    """Record each package's former entries wherever they changed, unless they are recorded.
-
-    `already_ours` are the packages whose former entries were written by `use` too.
+    This is the migration from hipbuild 0.1.0, which kept no notes. Its wheels are recognized by
+    their sources, and get a note that says that they replaced nothing.
     """
+    if note := notes_of(project).get(name):
+        return note
+    for source in project.all_sources(name):
+        is_own_file = re.search(rf"(^|/)files/{name}/|{OWN_LABEL}-", str(source.get("path")))
+        if is_own_file or is_own_index(project.index_named(source.get("index"))):
+            lists = _lists_of(project)
+            return {key: [] for key in lists if _entries_for(name, lists[key])} | {_SOURCES: []}
+    return {}
+
+
+def note_changes(before: Pyproject, after: Pyproject) -> None:
+    """Record each package's former entries wherever they changed, unless they are recorded."""
     notes = notes_of(after)
     old_lists = _lists_of(before)
     old_indexes = {str(index.get("name")) for index in before.setting("index", [])}
@@ -53,18 +56,17 @@ def note_changes(before: Pyproject, after: Pyproject, already_ours: Sequence[str
     unused |= {name for name in old_indexes - before.used_indexes if name.startswith(TORCH_INDEX)}
     unused |= {each for note in notes.values() for each in note.get(_UNUSED, ())}
     for name in sorted(before.names | after.names):
-        note = notes.get(name, {})
-        is_ours = name in already_ours and looks_added(before, name)
+        former: Table = {}
         for key, entries in _lists_of(after).items():
             old = _entries_for(name, old_lists.get(key, []))
             if old != _entries_for(name, entries):
-                note.setdefault(key, [] if is_ours else old)
+                former[key] = old
         if before.all_sources(name) != after.all_sources(name):
-            note.setdefault(_SOURCES, [] if is_ours else before.all_sources(name))
-        if now_used := unused & {*note, *(each.get("index") for each in after.sources(name))}:
-            note[_UNUSED] = sorted(now_used)
-        if note:
-            notes[name] = note
+            former[_SOURCES] = before.all_sources(name)
+        if former:
+            note = notes[name] = former | (notes.get(name) or note_for(before, name))
+            if now_used := unused & {*note, *(each.get("index") for each in after.sources(name))}:
+                note[_UNUSED] = sorted(now_used)
     for name in among(map(str, after.excluded), "own"):
         if name not in before.excluded:
             notes.setdefault(name, {})[_EXCLUDED] = []
@@ -82,8 +84,8 @@ def replaced(project: Pyproject, name: str) -> list[Requirement]:
 
 def undo(project: Pyproject, name: str) -> None:
     """Restore the requirements and sources that a package had before `use`."""
-    notes = notes_of(project)
-    note = notes.pop(name)
+    note, notes = note_for(project, name), notes_of(project)
+    notes.pop(name, None)
     for key, entries in _lists_of(project).items():
         if key in note:
             _restore(entries, name, note[key])
@@ -151,8 +153,10 @@ def _restore(entries: list[Any], name: str, former: list[str]) -> None:
     positions = [position for position, _ in matches(entries, name)]
     for position, entry in zip(positions, former, strict=False):
         entries[position] = entry
-    for position in reversed(positions[len(former) :]):
-        del entries[position]
+    # `use` adds no entry for another platform, so the user has added those since.
+    for position, _ in reversed(matches_on_linux(entries, name)):
+        if position in positions[len(former) :]:
+            del entries[position]
     entries += former[len(positions) :]
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from hipbuild.base import events, files
 from hipbuild.base.errors import InputError, MissingError, suggest
@@ -25,10 +26,15 @@ from hipbuild.tools.use.choice.wheels import Pick, split_index_url
 from hipbuild.tools.use.comparison import Resolution
 from hipbuild.tools.use.edits import VENDOR, ProjectEdits
 from hipbuild.tools.use.formats.toml import Table
-from hipbuild.tools.use.project import Project, UseResult, Via
+from hipbuild.tools.use.project import Project, UseResult, Via, no_binary_error
 from hipbuild.tools.use.uv import commands, editing, site_torch, undo
 from hipbuild.tools.use.uv.place import Place
-from hipbuild.tools.use.uv.pyproject import OWN_INDEX_PREFIX, Pyproject, is_own_index
+from hipbuild.tools.use.uv.pyproject import (
+    OWN_INDEX_PREFIX,
+    Pyproject,
+    is_own_index,
+    matches_on_linux,
+)
 from hipbuild.tools.use.uv.rocm_place import (
     find_rocm_place,
     has_rocm_torch,
@@ -73,7 +79,6 @@ class UvProject(Project):
         self._wants_site_torch = wants_site_torch
         self._index_urls: dict[str, str] = {}  # By name, with their credentials.
         self._refreshed: list[str] = []
-        self._already_ours: list[str] = []
         self.edits = ProjectEdits(project.directory, project.root.directory, self._uv.lock_file)
         self.target_groups = project.target_groups
         self.can_have_target_groups = not (place.is_optional or project.is_script)
@@ -125,14 +130,17 @@ class UvProject(Project):
     def requirements(self, name: str) -> list[Requirement]:
         return self.project.requirements(name)
 
+    def constraints(self, name: str) -> list[Requirement]:
+        entries = self.project.root.setting("constraint-dependencies", [])
+        return [found for _, found in matches_on_linux(entries, name)]
+
     def replaced(self, name: str) -> list[Requirement]:
         return [each for project in self._sharing(name) for each in undo.replaced(project, name)]
 
     def pins(self) -> Mapping[str, Sequence[str]]:
         pins = {}
-        for name in sorted(
-            {n for each in (self.project, *self._members) for n in each.source_names}
-        ):
+        names = {name for each in (self.project, *self._members) for name in each.source_names}
+        for name in sorted(names):
             if projects := [each for each in self._sharing(name) if each.sources(name)]:
                 pins[name] = projects[0].pins(name)
         return pins
@@ -147,9 +155,10 @@ class UvProject(Project):
     ) -> list[str]:
         name = picks[0].name
         self._refreshed.append(name)
-        pins = self.project.pins(name) if self.project.sources(name) else []
-        if any(build.version in pins for build in reader.builds(name)):
-            self._already_ours.append(name)
+        root = self.project.root
+        from_source: set[str] = set(map(canonicalize_name, root.setting("no-binary-package", [])))
+        if root.setting("no-binary") or name in from_source:
+            raise no_binary_error(root.file, "no-binary or no-binary-package", name)
         if len(picks) > 1:
             targets = ",".join(str(pick.gpus[0]) for pick in picks)
             events.note(
@@ -281,13 +290,12 @@ class UvProject(Project):
         of_torch = [n for n in noted if n == site_torch.WHEEL or packages.is_torch_family(n)]
         if with_torch and of_torch:
             site_torch.remove(project, self.edits)
-        implied = (name for name in noted if (with_torch if name in of_torch else is_everything))
-        for name in dict.fromkeys([*names, *implied]):
-            if name in undo.noted_names(project):
+        if is_everything:
+            names = [*noted, *(n for n in project.source_names if undo.note_for(project, n))]
+        for name in dict.fromkeys([*names, *(of_torch if with_torch else ())]):
+            if undo.note_for(project, name):
                 undo.undo(project, name)
-            elif undo.looks_added(project, name):
-                editing.drop(project, name)
-            elif name not in noted and not is_everything:
+            elif not undo.note_for(self._original, name):
                 message = f"`use` has not added {name} to this project"
                 raise InputError("bad-usage", message, hint=suggest(name, noted))
         editing.arrange_target_groups(project, [])
@@ -306,7 +314,7 @@ class UvProject(Project):
         undo.drop_unused(self._original, project)
         if not all(pick.supports(project.python_minors) for pick in picks):
             self._fix_python_version()
-        undo.note_changes(self._original, project, self._already_ours)
+        undo.note_changes(self._original, project)
         self._set_texts()
 
     def _fix_python_version(self) -> None:
