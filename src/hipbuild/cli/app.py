@@ -25,10 +25,10 @@ from hipbuild.cli.inspect import inspect
 from hipbuild.cli.install import install
 from hipbuild.cli.outcome import Outcome
 from hipbuild.cli.recipe import recipe, shell
+from hipbuild.cli.run import run_command, virtual_gpu
 from hipbuild.cli.toolchain import toolchain
 from hipbuild.cli.use import use
 from hipbuild.cli.verify import probe, verify
-from hipbuild.cli.virtual_gpu import virtual_gpu
 from hipbuild.version import __version__
 
 
@@ -45,6 +45,7 @@ class _InterruptError(HipbuildError):
         work,
         use,
         install,
+        run_command,
         inspect,
         verify,
         probe,

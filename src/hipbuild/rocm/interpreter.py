@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ from pathlib import Path
 from packaging import tags
 
 from hipbuild.base import process
+from hipbuild.base.bundled_programs import bundled
 from hipbuild.base.errors import HipbuildError, InputError, MissingError
 from hipbuild.rocm.torch.installed import Torch
 
@@ -87,8 +89,13 @@ class Interpreter:
 
 def find_interpreter(asked: str | None, project_dir: Path) -> Interpreter:
     """Describe the Python that was asked for, or else the active venv's, .venv's or PATH's."""
-    executable = _named(asked) if asked else _default(project_dir)
-    result = process.run([executable, "-c", _QUESTION])
+    return describe_python([_named(asked, project_dir) if asked else _default(project_dir)])
+
+
+def describe_python(command: process.Command) -> Interpreter:
+    """Describe the Python that `command` starts."""
+    executable = command[0]
+    result = process.run([*command, "-c", _QUESTION])
     try:
         answer = json.loads(result.stdout.splitlines()[-1])
         major, minor = answer["version"]
@@ -144,14 +151,28 @@ def bare_python() -> list[str]:
     return command
 
 
-def _named(asked: str) -> str:
+def _named(asked: str, project_dir: Path) -> str:
+    """Return the executable for a venv, a program, or a request such as 3.12 or >=3.11."""
     if found := shutil.which(Path(asked, "bin/python")) or shutil.which(asked):
         return str(found)
-    raise InputError(
-        "bad-python",
-        f"there is no Python at {asked}",
-        hint="give --python a program such as python3.12, its path, or the folder of a venv",
-    )
+    if "/" in asked:
+        raise InputError(
+            "bad-python",
+            f"there is no Python at {asked}",
+            hint="give --python a version such as 3.12, a program, or the directory of a venv",
+        )
+    # uv prefers the active venv and the project's, then its own Pythons, then those on PATH.
+    search = ["python", "find", "--no-project", "--no-python-downloads", "--color=never"]
+    result = process.run([bundled("uv"), *search, "--", asked], cwd=project_dir)
+    if not result.ok:
+        raise InputError(
+            "bad-python",
+            f"there is no Python {asked} on this machine",
+            detail=result.stderr[-2000:],
+            hint=f"install it with `uv python install {shlex.quote(asked)}`, or give --python a "
+            "program or the directory of a venv",
+        )
+    return result.stdout.removesuffix("\n")
 
 
 def _default(project_dir: Path) -> str:

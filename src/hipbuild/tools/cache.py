@@ -31,6 +31,7 @@ _ENTRIES = {
     "toolchains": None,
     "probes": None,
     "virtual-gpu": r"[0-9a-f]{16}",
+    "private-loader": r"[0-9a-f]{16}",
     "torches": r"[0-9a-f]{16}(\.lock)?",
     "images": rf"[0-9a-f]{{16}}\.sif|(hipbuild|python3\.\d+-\w+)-{_HASH}",
     "scratch": rf"{files.SCRATCH_PREFIX}{_HASH}",
@@ -43,6 +44,7 @@ _LAYOUTS = {
     r"|info/(exclude|refs)|(refs|reftable|lfs)/.*|objects/info/(packs|commit-graph.*)"
     rf"|objects/(\w\w|pack)/((pack-)?{_HASH}(\.\w+)?|\.?tmp[_-].*|multi-pack-index)",
     "virtual-gpu": r"libhipbuild-virtual-gpu\.so",
+    "private-loader": r"libhipbuild-private-loader\.so",
     "slurm": r"(ticket|submitted|result)\.json|log",
     "requirements": r"[^/]+\.whl",
     "probes": r"\.lock|index\.html|(wheelhouse|catalog|catalog/hip-probe)\.json"
@@ -56,7 +58,15 @@ _ONLY_WITH_ALL = ("memo", "private/memo")
 _PRIVATE_PARTS = ("git", "downloads", "uv", "requirements", "torches", "images", "memo")
 # Builds only read these parts, and pruning opens none of their files. It does read the others, or
 # hard links to them, so there an access time says nothing.
-_USED_BY_READING = ("git", "downloads", "requirements", "probes", "virtual-gpu", "images")
+_USED_BY_READING = (
+    "git",
+    "downloads",
+    "requirements",
+    "probes",
+    "virtual-gpu",
+    "private-loader",
+    "images",
+)
 _COMPILED = "compiled"
 _DAY = 24 * 3600
 

@@ -7,9 +7,12 @@ from pathlib import Path
 from hipbuild.base import events
 from hipbuild.base.errors import MissingError
 from hipbuild.base.settings.model import Settings
+from hipbuild.base.wording import listed
 from hipbuild.gpu.binaries.needs import Needs
 from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.rocm.runtime.find import (
+    bare_runtime,
+    linked_runtime,
     machine_runtime,
     node_runtime,
     toolchain_runtime,
@@ -38,6 +41,8 @@ def runtimes_for(
         return [machine, torchs] if machine and not after_torch else [torchs]
     if built_with:
         return list(filter(None, (machine, toolchain_runtime(built_with))))
+    if bare := bare_runtime(settings.rocm):
+        return [bare]
     candidates = candidates_for(settings, python.scripts_dir, at_least_one=False)
     toolchains = [toolchain_runtime(each, is_users=bool(settings.rocm)) for each in candidates]
     return list(filter(None, toolchains if settings.rocm else [machine, *toolchains]))
@@ -103,15 +108,32 @@ def runtimes_at_hand(needs: Needs, settings: Settings) -> Iterator[Runtime]:
 
 
 def runtime_for_command(python: Interpreter, needs: Needs, settings: Settings) -> Runtime:
-    """Return the ROCm to run a user's program with. The managed one is completed if it must be."""
-    runtimes = runtimes_for(python, settings)
-    runtime = choose_environment(python, needs, runtimes, is_builder=False).loads_under
-    if not runtime or (runtime.private_loader and needs.of("rocm")):
-        runtime = downloaded_runtime(needs, settings) or runtime
-    if not runtime:
-        message = f"no ROCm here has {', '.join(needs.of('rocm')) or 'HIP'}"
-        raise MissingError("no-fitting-toolchain", message, hint="name one with --rocm")
+    """Return the ROCm to run a user's program with.
+
+    If torch has a ROCm, it is always that one. Otherwise it is the first that has everything, and
+    failing that the managed ROCm, which is installed as far as needed.
+    """
+    runtime = torch_runtime(python.torch) or linked_runtime(python.torch)
+    runtime = runtime or _compatible_runtime(python, needs, settings)
+    if missing := runtime.lacks(needs.of("rocm")):
+        events.warn(f"{runtime} is missing {listed(missing)}, so whatever needs that will not load")
     return runtime
+
+
+def _compatible_runtime(python: Interpreter, needs: Needs, settings: Settings) -> Runtime:
+    runtimes = runtimes_for(python, settings)
+    compatible = [runtime for runtime in runtimes if needs.hip_majors <= {runtime.hip_major}]
+    for runtime in compatible:
+        provider = runtime.provider
+        is_complete = not provider or provider.can_run(components_for(needs, provider))
+        if is_complete and not runtime.lacks(needs.of("rocm")):
+            return runtime
+    managed = None if bare_runtime(settings.rocm) else downloaded_runtime(needs, settings)
+    if best := managed or next(iter(compatible), None):
+        return best
+    message = f"no ROCm here has {', '.join(needs.of('rocm')) or 'HIP'}"
+    hint = "specify one with --rocm, or rebuild with `hipbuild wheel` for a ROCm that is here"
+    raise MissingError("no-fitting-toolchain", message, hint=hint)
 
 
 def downloaded_runtime(needs: Needs, settings: Settings) -> Runtime | None:

@@ -7,9 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hipbuild.base import process
+from hipbuild.base.errors import MissingError
+from hipbuild.gpu.binaries.elf import read_linkage
+from hipbuild.gpu.binaries.window import MalformedError
 from hipbuild.rocm.runtime.model import SEARCH_VARIABLE, Runtime
 from hipbuild.rocm.toolchain.candidate import Candidate
+from hipbuild.rocm.toolchain.layouts import newest_first, read_toolchain
 from hipbuild.rocm.torch.installed import Torch
+
+_HIP_LIBRARIES = [f"{name}/libamdhip64.so*" for name in ("lib", "lib64", "lib/*-linux-gnu", ".")]
 
 
 def machine_runtime(runtime_paths: Sequence[str]) -> Runtime | None:
@@ -38,6 +44,30 @@ def torch_runtime(torch: Torch | None) -> Runtime | None:
     title = f"the ROCm of torch {torch.version}"
     runtime = Runtime(title=title, folders=torch.rocm_folders, is_users=True)
     return runtime if runtime.hip_library else None
+
+
+def linked_runtime(torch: Torch | None) -> Runtime | None:
+    """Return the ROCm that a torch from Spack or a module system is linked with."""
+    try:
+        linkage = read_linkage(torch.library_folder / "libtorch_hip.so") if torch else None
+    except (OSError, MalformedError):
+        return None
+    directories = tuple(map(Path, linkage.search_path)) if linkage else ()
+    runtime = Runtime(title="torch's ROCm", folders=directories, is_users=True)
+    return runtime if runtime.hip_library else None
+
+
+def bare_runtime(rocm: str | None) -> Runtime | None:
+    """Return the ROCm in the directory that `--rocm` specifies, if it is only a runtime."""
+    root = Path(rocm or "").absolute()
+    library = next(newest_first(root, _HIP_LIBRARIES), None) if rocm else None
+    if not library:
+        return None
+    try:
+        read_toolchain(root)
+    except MissingError:
+        return Runtime(title=f"the ROCm in {root}", folders=(library.parent,), is_users=True)
+    return None
 
 
 def toolchain_runtime(candidate: Candidate, *, is_users: bool = False) -> Runtime | None:

@@ -46,13 +46,22 @@ class InstalledPackage:
         """Whether it carries hipbuild's record of how it was made."""
         return bool(self.distribution.read_text(PROVENANCE_FILE))
 
-    def as_artifact(self) -> OpenArtifact:
-        """Read it as the checks read a wheel. Raise OSError where that cannot be done."""
-        root = Path(str(self.distribution.locate_file("")))
+    @property
+    def root(self) -> Path:
+        """The directory that it is installed in, such as site-packages."""
+        return Path(str(self.distribution.locate_file("")))
+
+    def binary_paths(self) -> list[Path]:
+        """Return its files that may be binaries. Raise OSError if they cannot be listed."""
         try:
-            paths = sorted({path for path in self._files(root) if _MAY_HOLD_CODE.search(path.name)})
+            paths = self._files(self.root)
+            return sorted({path for path in paths if _MAY_HOLD_CODE.search(path.name)})
         except (UnicodeError, csv.Error) as error:
             raise OSError("the list of its files is damaged") from error
+
+    def as_artifact(self) -> OpenArtifact:
+        """Read it as the checks read a wheel. Raise OSError where that cannot be done."""
+        root, paths = self.root, self.binary_paths()
         version = None
         with suppress(InvalidVersion, TypeError):
             version = Version(self.distribution.version)

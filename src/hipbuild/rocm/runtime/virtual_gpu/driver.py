@@ -1,21 +1,15 @@
 """Compile the stand-in for the kernel driver, and start programs with it."""
 
-import platform
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hipbuild.base import files, process
-from hipbuild.base.errors import MissingError
-from hipbuild.base.records import digest_of
 from hipbuild.gpu.targets.target import Target
-from hipbuild.recipe.lookup import built_in_dir
+from hipbuild.rocm.runtime.c_library import compile_library
 from hipbuild.rocm.runtime.model import SEARCH_VARIABLE, Runtime
 from hipbuild.rocm.runtime.virtual_gpu.topology import write_topology
-from hipbuild.rocm.toolchain.host import glibc_version
 
-_FLAGS = "-std=gnu11 -D_GNU_SOURCE -O2 -Wall -Wextra -shared -fPIC -pthread -fvisibility=hidden"
-_LIBRARY = "libhipbuild-virtual-gpu.so"
+_FLAGS = "-std=gnu11 -D_GNU_SOURCE -pthread -ldl"
 # These choose among the machine's real GPUs, and would hide the virtual ones.
 OF_REAL_GPUS = (
     "CUDA_VISIBLE_DEVICES",
@@ -27,35 +21,9 @@ OF_REAL_GPUS = (
 
 def provide_driver(cache_dir: Path, host_compiler: str | None, scratch: Path) -> Path:
     """Return the driver's library. It is compiled once, or each time if the cache is read-only."""
-    folder = built_in_dir().with_name("csrc") / "virtual_gpu"
-    sources = [files.sha256_of(path) for path in sorted(folder.glob("*.[ch]"))]
-    name = digest_of([sources, _FLAGS, platform.machine(), glibc_version()])[:16]
-    store = cache_dir / "virtual-gpu"
-    library = (store if files.is_writable(store) else scratch) / name / _LIBRARY
-    if (store / name / _LIBRARY).exists():
-        return store / name / _LIBRARY
-    compiler = _c_compiler(host_compiler)
-    with files.draft_of(library) as draft:
-        result = process.run(
-            [*compiler, *_FLAGS.split(), *sorted(folder.glob("*.c")), "-o", draft, "-ldl"]
-        )
-        if not result.ok:
-            raise MissingError(
-                "missing-compiler",
-                f"{compiler[0]} cannot compile the virtual GPU",
-                detail=result.stderr[-2000:],
-                hint="install gcc and the C library's headers",
-            )
-        files.move_into_place(draft, library)
-    return library
-
-
-def _c_compiler(host_compiler: str | None) -> list[str]:
-    for name in filter(None, (host_compiler, "cc", "gcc", "clang", "g++")):
-        if program := shutil.which(name):
-            return [program, "-x", "c"]
-    message = "there is no C compiler to compile the virtual GPU with"
-    raise MissingError("missing-compiler", message, hint="install gcc")
+    names = filter(None, (host_compiler, "cc", "gcc", "clang", "g++"))
+    compiler = next(filter(None, map(shutil.which, names)), "gcc")
+    return compile_library("virtual-gpu", compiler, _FLAGS, cache_dir, scratch)
 
 
 def launch_on(

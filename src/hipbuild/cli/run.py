@@ -1,0 +1,61 @@
+"""`hipbuild run` and `hipbuild virtual-gpu`."""
+
+from typing import Any
+
+import click
+
+from hipbuild.cli import option
+from hipbuild.cli.outcome import Outcome, reports
+
+_ENDS_AT_THE_COMMAND = {"allow_interspersed_args": False}
+_command_and_its_rocm = option.together(
+    click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True),
+    option.path("--rocm", "PATH|VERSION", "The ROCm to run with, unless torch includes one."),
+    option.path(
+        "--python", "EXE", "The Python whose packages determine the ROCm. [default: the command's]"
+    ),
+    option.offline,
+)
+
+
+@click.command(
+    "run", context_settings=_ENDS_AT_THE_COMMAND, epilog="Example: hipbuild run -- python app.py"
+)
+@_command_and_its_rocm
+@reports
+def run_command(outcome: Outcome, command: tuple[str, ...], **flags: Any) -> None:
+    """Run a program with a ROCm that is compatible with the installed wheels.
+
+    It uses torch's ROCm or this machine's. If there is neither, it installs the managed ROCm. The
+    exit code is the program's.
+    """
+    from hipbuild.tools.run.command import run_with_rocm
+
+    settings = option.load_settings(**flags)
+    outcome.status = run_with_rocm(
+        command, settings, python_flag=flags["python"], as_json=outcome.as_json
+    )
+    outcome.document["status"] = outcome.status
+
+
+@click.command(
+    "virtual-gpu",
+    context_settings=_ENDS_AT_THE_COMMAND,
+    epilog="Example: hipbuild virtual-gpu --arch 'RX 6700 XT' -- ./my-program",
+)
+@option.arch
+@_command_and_its_rocm
+@reports
+def virtual_gpu(outcome: Outcome, command: tuple[str, ...], **flags: Any) -> None:
+    """Run a program on a GPU that is not there, to see whether it starts. Nothing is computed.
+
+    The program sees one virtual GPU for each target, and gets its ROCm as with `hipbuild run`. The
+    exit code is the program's.
+    """
+    from hipbuild.tools.run.virtual_gpu import run_on_virtual_gpus
+
+    settings = option.load_settings(**flags)
+    outcome.status = run_on_virtual_gpus(
+        command, settings, python_flag=flags["python"], to_stderr=outcome.as_json
+    )
+    outcome.document["status"] = outcome.status

@@ -1,0 +1,45 @@
+"""Compile one of the small C libraries in csrc/ that are loaded into users' programs."""
+
+import platform
+import shutil
+from pathlib import Path
+
+from hipbuild.base import files, process
+from hipbuild.base.errors import MissingError
+from hipbuild.base.records import digest_of
+from hipbuild.recipe.lookup import built_in_dir
+from hipbuild.rocm.toolchain.host import glibc_version
+
+
+def compile_library(
+    name: str, compiler: str | Path, flags: str, cache_dir: Path, scratch: Path | None
+) -> Path:
+    """Return the library called `name`, and compile it unless it is in the cache.
+
+    If the cache is read-only, the library is compiled into `scratch`.
+    """
+    directory = built_in_dir().with_name("csrc") / name.replace("-", "_")
+    hashes = [files.sha256_of(path) for path in sorted(directory.glob("*.[ch]"))]
+    key = digest_of([hashes, flags, platform.machine(), glibc_version()])[:16]
+    store = cache_dir / name
+    library = store / key / f"libhipbuild-{name}.so"
+    if library.exists():
+        return library
+    if scratch and not files.is_writable(store):
+        library = scratch / key / library.name
+    if not shutil.which(compiler):
+        message = f"there is no C compiler to compile {library.name} with"
+        raise MissingError("missing-compiler", message, hint="install gcc")
+    with files.draft_of(library) as temporary:
+        common = ["-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-fvisibility=hidden"]
+        sources = ["-x", "c", *sorted(directory.glob("*.c"))]
+        result = process.run([compiler, *common, *sources, *flags.split(), "-o", temporary])
+        if not result.ok:
+            raise MissingError(
+                "missing-compiler",
+                f"{compiler} cannot compile {library.name}",
+                detail=result.stderr[-2000:],
+                hint="install gcc and the C library's headers",
+            )
+        files.move_into_place(temporary, library)
+    return library

@@ -1,0 +1,1 @@
+"""`hipbuild run` and `hipbuild virtual-gpu`: start a program with a compatible ROCm."""

@@ -1,0 +1,86 @@
+"""Find the ROCm libraries that the wheels installed for a Python need."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipbuild.base import events
+from hipbuild.base.memo import Memo
+from hipbuild.gpu.binaries.elf import read_linkage
+from hipbuild.gpu.binaries.needs import Needs
+from hipbuild.gpu.binaries.window import MalformedError
+from hipbuild.rocm.interpreter import Interpreter
+from hipbuild.rocm.runtime.find import torch_runtime
+from hipbuild.rocm.torch.import_order import imports_torch_first
+from hipbuild.rocm.torch.packages import among
+from hipbuild.tools.doctor.installed import InstalledPackage, packages_on
+
+
+@dataclass(frozen=True)
+class RocmWheel:
+    """An installed package, and the needs of each of its files that links with ROCm."""
+
+    name: str
+    files: Sequence[Needs]
+
+    @property
+    def hip_majors(self) -> set[int]:
+        """The major versions of HIP that it has files for. bitsandbytes has several."""
+        return {major for file in self.files for major in file.hip_majors}
+
+
+def rocm_wheels(python: Interpreter, memo: Memo) -> Iterator[RocmWheel]:
+    """Yield the packages that need ROCm, except those that get it by importing torch."""
+    has_torch_rocm = torch_runtime(python.torch) is not None
+    for package in packages_on(python.path):
+        if among([package.name], "own", "cuda") and (has_torch_rocm or package.name != "torch"):
+            continue
+        try:
+            files = _rocm_libraries(package, memo)
+        except OSError as error:
+            events.warn(f"skipping {package}: {error}")
+            continue
+        if files and not (has_torch_rocm and imports_torch_first(package.root, list(files))):
+            yield RocmWheel(str(package), [Needs(libraries=tuple(each)) for each in files.values()])
+
+
+def common_needs(wheels: Sequence[RocmWheel], available: Sequence[int | None]) -> Needs:
+    """Return what the wheels need with the major version of HIP that most of them support.
+
+    A process can use only one. In a tie, a version that is `available` wins, and then the newest.
+    """
+    support = Counter(major for wheel in wheels for major in wheel.hip_majors)
+    major = max(support, key=lambda each: (support[each], each in available, each), default=None)
+    for wheel in wheels:
+        if wheel.hip_majors and major not in wheel.hip_majors:
+            events.warn(f"{wheel.name} will not load: it is not for HIP {major}, as others are")
+    files = [file for wheel in wheels for file in wheel.files if file.hip_majors <= {major}]
+    return Needs(libraries=tuple(sorted({name for file in files for name in file.libraries})))
+
+
+def _rocm_libraries(package: InstalledPackage, memo: Memo) -> dict[str, list[str]]:
+    """Return the ROCm libraries that each file links with. It is cached, for a quick start."""
+    paths = [path for path in package.binary_paths() if path.is_file()]
+    if not paths:
+        return {}
+    key = ("rocm libraries", [(str(path), path.stat().st_ctime_ns) for path in paths])
+    if cached := memo.get(*key):
+        return dict(json.loads(cached))
+    bundled = {path.name for path in paths}
+    files = {}
+    for path in paths:
+        if libraries := [name for name in needs_of_file(path).libraries if name not in bundled]:
+            files[str(path).removeprefix(f"{package.root}/")] = libraries
+    memo.put(*key, answer=json.dumps(files))
+    return files
+
+
+def needs_of_file(path: Path) -> Needs:
+    """Return the ROCm libraries that a file links with directly."""
+    with suppress(MalformedError, PermissionError):
+        if linkage := read_linkage(path):
+            return Needs(libraries=tuple(Needs(libraries=linkage.needed).of("rocm")))
+    return Needs()
