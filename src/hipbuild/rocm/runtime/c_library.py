@@ -32,7 +32,7 @@ def compile_library(
         raise MissingError("missing-compiler", message, hint="install gcc")
     with files.draft_of(library) as temporary:
         common = ["-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-fvisibility=hidden"]
-        sources = ["-x", "c", *sorted(directory.glob("*.c"))]
+        sources = ["-x", "c", *sorted(map(str, directory.glob("*.c")))]
         result = process.run([compiler, *common, *sources, *flags.split(), "-o", temporary])
         if not result.ok:
             raise MissingError(
