@@ -6,9 +6,8 @@ from pathlib import Path
 
 from hipbuild.base.errors import HipbuildError
 from hipbuild.base.settings.load import load_settings
-from hipbuild.builder.matrix.report import Report
 from hipbuild.builder.matrix.request import run_request
-from hipbuild.builder.report import Artifact
+from hipbuild.builder.report import Artifact, Report
 from hipbuild.gpu.binaries.inspection import Inspection, inspect_path
 from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.tools.published import inspect_published
@@ -46,9 +45,29 @@ def build(
     Every target is tried, and then the `HipbuildError` with the highest exit code is raised.
     A dry run raises what planning would raise, and returns no artifact.
     """
-    flags = dict(locals())  # All arguments, so that none can be forgotten.
     report = Report()
-    run_request(report, [flags.pop("recipe")], **flags)
+    run_request(
+        report,
+        [recipe],
+        arch=arch,
+        fat=fat,
+        ref=ref,
+        source=source,
+        options=options,
+        rocm=rocm,
+        python=python,
+        torch=torch,
+        wheelhouse=wheelhouse,
+        jobs=jobs,
+        offline=offline,
+        update=update,
+        require_gpu=require_gpu,
+        runner=runner,
+        launcher=launcher,
+        image=image,
+        slurm=slurm,
+        dry_run=dry_run,
+    )
     _raise_the_worst(report.errors)
     return report.artifacts
 
@@ -90,8 +109,10 @@ def verify(
     Every artifact in a folder is judged. Then an error is raised if one could not be, or if
     `require_gpu` is set and the checks on a GPU did not run.
     """
-    flags = dict(locals())
-    verdicts = list(verify_paths([flags.pop("path")], **flags))
+    settings = load_settings(
+        python=python, rocm=rocm, wheelhouse=wheelhouse, offline=offline, runner=runner
+    )
+    verdicts = list(verify_paths([path], arch or (), settings, require_gpu=require_gpu))
     _raise_the_worst(
         each.error
         for each in verdicts

@@ -1,6 +1,8 @@
 """The Python API offers what the commands do."""
 
 import inspect
+import subprocess
+import sys
 
 import pytest
 
@@ -36,3 +38,19 @@ def test_verify_can_require_a_gpu(plain):
     assert not hipbuild.verify(artifact.path).failed
     with pytest.raises(hipbuild.CheckError, match="did not run"):
         hipbuild.verify(artifact.path, require_gpu=True)
+
+
+def imported_by(code):
+    script = f"import sys; {code}; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_help_and_the_bare_package_import_nothing_that_builds():
+    modules = imported_by("import hipbuild.cli.app; hipbuild.cli.app.run(['wheel', '--help'])")
+    assert "hipbuild.cli.build" in modules
+    assert modules & {"hipbuild.api", "hipbuild.builder", "msgspec", "packaging"} == set()
+
+
+def test_a_container_imports_nothing_that_is_left_out_of_its_copy():
+    modules = imported_by("import hipbuild.cli.app, hipbuild.tools.worker, hipbuild.builder.build")
+    assert modules & {"aiohttp", "tomlkit"} == set()

@@ -2,7 +2,6 @@
 
 import functools
 import shutil
-from importlib import metadata
 from pathlib import Path
 
 from hipbuild.base import files, process
@@ -12,6 +11,8 @@ from hipbuild.base.errors import BuildError, MissingError
 @functools.cache
 def bundled(name: str) -> Path:
     """Return the program `name` from the wheel of that name: cmake, ninja, patchelf or uv."""
+    from importlib import metadata
+
     paths = [Path(file.locate()) for file in metadata.files(name) or () if file.name == name]
     for path in paths:
         # Skip console scripts: they would start a Python for every call.

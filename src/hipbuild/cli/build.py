@@ -2,21 +2,41 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from hipbuild.base.files import url_of
+from hipbuild.base.settings.flags import SettingFlags
 from hipbuild.base.wording import duration_text, size_text
 from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import Verbatim, check_rows, headed_table, labelled, shown, table
 
 if TYPE_CHECKING:
-    from hipbuild.builder.matrix.report import Row
-    from hipbuild.builder.report import Artifact, Planned
+    from typing_extensions import Unpack
+
+    from hipbuild.builder.matrix.expand import Shard
+    from hipbuild.builder.report import Artifact, Planned, Report, Row
+    from hipbuild.recipe.model import Kind
 
 _LONG_BUILD_SECONDS = 30
+
+
+class _Flags(SettingFlags, total=False):
+    """The values of the options below. Each command has only some of them."""
+
+    fat: bool
+    ref: str | None
+    source: str | None
+    options: dict[str, str]
+    torch: str | None
+    locked: bool
+    update: bool
+    require_gpu: bool
+    slurm: bool
+    dry_run: bool
+
 
 _artifact_options = option.together(
     option.for_recipe,
@@ -57,7 +77,7 @@ _locked_option = click.option("--locked", is_flag=True, help="Refuse to change h
 @click.command(epilog="Example: hipbuild wheel bitsandbytes --arch MI210")
 @option.together(_recipes, _artifact_options, _run_options)
 @reports
-def wheel(outcome: Outcome, **flags: Any) -> None:
+def wheel(outcome: Outcome, recipes: tuple[str, ...], **flags: "Unpack[_Flags]") -> None:
     """Build, verify and publish wheels, one for each recipe and target.
 
     RECIPE is a name from `hipbuild recipe list`, or a .toml file. A project with no recipe is
@@ -67,28 +87,26 @@ def wheel(outcome: Outcome, **flags: Any) -> None:
     A wrong name, option or target stops the command before anything is built. After that, a
     build that fails does not stop the others.
     """
-    _run(outcome, kind="wheel", **flags)
+    _run(outcome, recipes, flags, kind="wheel")
 
 
 @click.command(epilog="Example: hipbuild binary llama.cpp --arch 'RX 7900 XTX'")
 @option.together(_recipes, _artifact_options, _run_options)
 @reports
-def binary(outcome: Outcome, **flags: Any) -> None:
+def binary(outcome: Outcome, recipes: tuple[str, ...], **flags: "Unpack[_Flags]") -> None:
     """Build, verify and publish programs, as archives for `hipbuild install`.
 
     RECIPE is a name from `hipbuild recipe list`, or a .toml file. A project with no recipe is
     given as pypi:NAME[==VERSION], git+URL[@REF] or ./FOLDER.
     """
-    _run(outcome, kind="binary", **flags)
+    _run(outcome, recipes, flags, kind="binary")
 
 
 @click.command(epilog="Example: hipbuild build --locked --slurm")
 @click.argument("names", metavar="[NAME]...", shell_complete=completion.recipes, nargs=-1)
 @option.together(option.arch, _locked_option, option.offline, _run_options)
 @reports
-def build(
-    outcome: Outcome, names: tuple[str, ...], arch: tuple[str, ...] | None, **flags: Any
-) -> None:
+def build(outcome: Outcome, names: tuple[str, ...], **flags: "Unpack[_Flags]") -> None:
     """Build what hipbuild.toml lists, as hipbuild.lock pins it.
 
     NAME and --arch choose a part of it, so that several machines can share the work.
@@ -96,16 +114,17 @@ def build(
     from hipbuild.builder.matrix.expand import Shard
     from hipbuild.gpu.targets.parse import parse_targets
 
-    _run(outcome, shard=Shard(names, tuple(parse_targets(arch or ()))), **flags)
+    targets = parse_targets(flags.pop("arch") or ())  # Here it does not override the setting.
+    _run(outcome, (), flags, shard=Shard(names, tuple(targets)))
 
 
 @click.command(epilog="Example: hipbuild fetch bitsandbytes --arch gfx90a")
 @click.argument("recipes", metavar="[RECIPE]...", shell_complete=completion.recipes, nargs=-1)
 @option.together(_locked_option, _artifact_options, _run_options)
 @reports
-def fetch(outcome: Outcome, **flags: Any) -> None:
+def fetch(outcome: Outcome, recipes: tuple[str, ...], **flags: "Unpack[_Flags]") -> None:
     """Download all that a later --offline build needs. With no RECIPE, for hipbuild.toml."""
-    _run(outcome, only_fetch=True, **flags)
+    _run(outcome, recipes, flags, only_fetch=True)
 
 
 @click.command(hidden=True)
@@ -118,33 +137,45 @@ def work(outcome: Outcome, folder: str) -> None:
     outcome.status = worker.work(Path(folder))
 
 
-def _run(outcome: Outcome, **flags: Any) -> None:
-    from hipbuild.builder.matrix.report import Report
+def _run(
+    outcome: Outcome,
+    recipes: tuple[str, ...],
+    flags: _Flags,
+    *,
+    kind: "Kind | None" = None,
+    only_fetch: bool = False,
+    shard: "Shard | None" = None,
+) -> None:
     from hipbuild.builder.matrix.request import run_request
+    from hipbuild.builder.report import Report
 
     report = Report(errors=outcome.errors)
     outcome.document |= {"artifacts": report.artifacts, "builds": report.rows}
     if flags["dry_run"]:
         outcome.document["planned"] = report.planned
     try:
-        run_request(report, **flags)
+        run_request(report, recipes, kind=kind, only_fetch=only_fetch, shard=shard, **flags)
     finally:
-        if not flags.get("recipes") or (flags.get("only_fetch") and not flags["dry_run"]):
-            rows = [_row_of(row) for row in report.rows]
-            heading = ("recipe", "targets", "with", "result", "file")
-            outcome.lines += headed_table(heading, rows) if rows else []
-            outcome.lines += [
-                f"{each.recipe} for {', '.join(each.targets)} needs "
-                f"{size_text(each.download_size)} of toolchain to be downloaded"
-                for each in report.planned
-                if each.download_size
-            ]
+        if not recipes or (only_fetch and not flags["dry_run"]):
+            outcome.lines += _overview(report)
         else:
+            wheelhouse = str(flags["wheelhouse"] or "")
             for artifact in report.artifacts:
-                seconds = report.seconds[artifact.path]
-                outcome.lines += _summary(artifact, seconds, flags["wheelhouse"])
+                outcome.lines += _summary(artifact, report.seconds[artifact.path], wheelhouse)
             for planned in report.planned:
-                outcome.lines += _preview(planned, only_fetch=flags.get("only_fetch", False))
+                outcome.lines += _preview(planned, only_fetch=only_fetch)
+
+
+def _overview(report: "Report") -> list[str]:
+    rows = [_row_of(row) for row in report.rows]
+    heading = ("recipe", "targets", "with", "result", "file")
+    downloads = [
+        f"{each.recipe} for {', '.join(each.targets)} needs "
+        f"{size_text(each.download_size)} of toolchain to be downloaded"
+        for each in report.planned
+        if each.download_size
+    ]
+    return [*headed_table(heading, rows), *downloads] if rows else []
 
 
 def _row_of(row: "Row") -> tuple[str, ...]:

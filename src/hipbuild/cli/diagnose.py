@@ -1,7 +1,5 @@
 """`hipbuild doctor`."""
 
-from typing import Any
-
 import click
 
 from hipbuild.base.errors import CheckError
@@ -30,7 +28,13 @@ from hipbuild.cli.text import Verbatim, table
     flag_value=".",
 )
 @reports
-def doctor(outcome: Outcome, project: str | None, report: str | None, **flags: Any) -> None:
+def doctor(
+    outcome: Outcome,
+    project: str | None,
+    report: str | None,
+    arch: tuple[str, ...] | None,
+    python: str | None,
+) -> None:
     """Examine the GPUs, driver, variables and toolchains, and give a cure for each fault."""
     from hipbuild.base.settings.load import project_path
     from hipbuild.tools.doctor.examine import examine
@@ -40,8 +44,8 @@ def doctor(outcome: Outcome, project: str | None, report: str | None, **flags: A
     if report_place:
         check_can_write(report_place)
     named = None if project == "." else project
-    folder = project_path(named) if project or flags["python"] or report else None
-    settings = option.load_settings(folder if named else None, **flags)
+    folder = project_path(named) if project or python or report else None
+    settings = option.load_settings(folder if named else None, arch=arch, python=python)
     diagnosis = examine(settings, folder)
     outcome.document |= vars(diagnosis)
     rows: list[tuple[str, str]] = []

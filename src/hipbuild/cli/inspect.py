@@ -44,7 +44,8 @@ def inspect(
     paths: Sequence[str],
     arch: Sequence[str] | None,
     kernels: bool,
-    **setting_flags: object,
+    python: str | None,
+    offline: bool | None,
 ) -> None:
     """Show the device code in a wheel, archive, ELF file, code object or folder.
 
@@ -62,7 +63,7 @@ def inspect(
     for path in paths:
         try:
             with events.task(f"reading {path}"):
-                inspection, recipe = _read(path, gpus, setting_flags, with_kernels=kernels)
+                inspection, recipe = _read(path, gpus, python, offline, with_kernels=kernels)
         except (InputError, MissingError) as error:
             outcome.errors.append(error)
             continue
@@ -77,7 +78,12 @@ def inspect(
 
 
 def _read(
-    path: str, gpus: "Sequence[Target]", setting_flags: dict[str, object], *, with_kernels: bool
+    path: str,
+    gpus: "Sequence[Target]",
+    python: str | None,
+    offline: bool | None,
+    *,
+    with_kernels: bool,
 ) -> tuple["Inspection", str]:
     """Return what is at a path, and how a hint should name the recipe that builds it."""
     if not path.startswith("pypi:"):
@@ -87,7 +93,7 @@ def _read(
     from hipbuild.builder.source.select import requirement_in, words_to_build
     from hipbuild.tools.published import inspect_published
 
-    settings = option.load_settings(**setting_flags)
+    settings = option.load_settings(python=python, offline=offline)
     inspection = inspect_published(path, gpus, settings, with_kernels=with_kernels)
     return inspection, words_to_build(requirement_in(path), settings.recipe_dirs)
 

@@ -1,14 +1,18 @@
 """`hipbuild install`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
+from hipbuild.base.settings.flags import SettingFlags
 from hipbuild.base.wording import listed
 from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import labelled, shown
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 @click.command(epilog="Example: hipbuild install llama.cpp --prefix ~/.local")
@@ -25,7 +29,14 @@ from hipbuild.cli.text import labelled, shown
 @option.offline
 @option.dry_run
 @reports
-def install(outcome: Outcome, name: str, prefix: str, dry_run: bool, **flags: Any) -> None:
+def install(
+    outcome: Outcome,
+    name: str,
+    prefix: str,
+    modulefile: str | None,
+    dry_run: bool,
+    **flags: "Unpack[SettingFlags]",
+) -> None:
     """Install programs that `hipbuild binary` built.
 
     NAME is the name of a recipe, its .toml file, or the path of an archive.
@@ -34,8 +45,8 @@ def install(outcome: Outcome, name: str, prefix: str, dry_run: bool, **flags: An
     from hipbuild.tools.install.install import InstallRequest, install_programs
 
     folder = absolute(prefix, Path.cwd())
-    modulefile = option.absolute_path(flags.pop("modulefile"))
-    request = InstallRequest(name=name, prefix=folder, modulefile=modulefile, dry_run=dry_run)
+    module = option.absolute_path(modulefile)
+    request = InstallRequest(name=name, prefix=folder, modulefile=module, dry_run=dry_run)
     outcome.document["installed"] = done = install_programs(request, option.load_settings(**flags))
     programs = f"{listed(done.programs)}, in {done.prefix / 'bin'}"
     rows = [
@@ -43,7 +54,7 @@ def install(outcome: Outcome, name: str, prefix: str, dry_run: bool, **flags: An
         ("programs", programs if done.programs else None),
         ("ROCm", done.rocm),
         ("override", f"HSA_OVERRIDE_GFX_VERSION={done.override}" if done.override else None),
-        ("modulefile", modulefile),
+        ("modulefile", module),
     ]
     state = "would be installed" if dry_run else "installed"
     outcome.lines += [f"{done.name} for {done.target}: {state}", *labelled(rows)]

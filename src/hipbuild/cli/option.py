@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hipbuild.base.settings.flags import SettingFlags
 from hipbuild.cli import completion
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from hipbuild.base.settings.model import Settings
     from hipbuild.wheelhouse.store import WheelhouseFolder
 
@@ -18,7 +21,7 @@ _Decorator = Callable[[_Command], _Command]
 _WHEELHOUSE_HELP = "The wheelhouse. [default: wheels/ in the project]"
 
 
-def load_settings(start: Path | None = None, /, **flags: object) -> "Settings":
+def load_settings(start: Path | None = None, /, **flags: "Unpack[SettingFlags]") -> "Settings":
     """Return the settings in force in `start`, or here. Their modules are too slow for --help."""
     from hipbuild.base.settings import load
 

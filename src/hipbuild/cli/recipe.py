@@ -1,14 +1,20 @@
 """`hipbuild recipe` and `hipbuild shell`."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from hipbuild.base import events
+from hipbuild.base.settings.flags import SettingFlags
 from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import check_rows, headed_table, shown, table
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from hipbuild.recipe.model import Kind
 
 _recipe_argument = click.argument("name", metavar="RECIPE", shell_complete=completion.recipes)
 
@@ -36,7 +42,14 @@ def list_(outcome: Outcome) -> None:
 @_recipe_argument
 @option.for_recipe
 @reports
-def show(outcome: Outcome, name: str, ref: str | None, source: str | None, **flags: Any) -> None:
+def show(
+    outcome: Outcome,
+    name: str,
+    ref: str | None,
+    source: str | None,
+    options: dict[str, str],
+    **flags: "Unpack[SettingFlags]",
+) -> None:
     """Print a recipe, merged with the one that it extends.
 
     With --arch, its conditions are decided and its placeholders are filled in.
@@ -44,7 +57,6 @@ def show(outcome: Outcome, name: str, ref: str | None, source: str | None, **fla
     from hipbuild.recipe.lookup import load_recipe
     from hipbuild.tools.authoring.show import as_toml, resolved_table
 
-    options = flags.pop("options")
     settings = option.load_settings(**flags)
     file = load_recipe(name, settings.recipe_dirs)
     local = option.absolute_path(source)
@@ -59,13 +71,15 @@ def show(outcome: Outcome, name: str, ref: str | None, source: str | None, **fla
 @option.source
 @option.offline
 @reports
-def check(outcome: Outcome, name: str, ref: str | None, source: str | None, **flags: Any) -> None:
+def check(
+    outcome: Outcome, name: str, ref: str | None, source: str | None, offline: bool | None
+) -> None:
     """Validate a recipe, and try its patches on each version that it knows."""
     from hipbuild.checks.result import Check
     from hipbuild.recipe.lookup import load_recipe
     from hipbuild.tools.authoring.patch_trial import try_recipe
 
-    settings = option.load_settings(**flags)
+    settings = option.load_settings(offline=offline)
     file = load_recipe(name, settings.recipe_dirs)
     results = list(try_recipe(file, settings, ref=ref, local=option.absolute_path(source)))
     outcome.document["checks"] = checks = [each for each in results if isinstance(each, Check)]
@@ -86,18 +100,27 @@ def check(outcome: Outcome, name: str, ref: str | None, source: str | None, **fl
 @option.offline
 @option.dry_run
 @reports
-def new(outcome: Outcome, project: str, output: str | None, **flags: Any) -> None:
+def new(
+    outcome: Outcome,
+    project: str,
+    output: str | None,
+    kind: "Kind | None",
+    index: str | None,
+    python: str | None,
+    offline: bool | None,
+    dry_run: bool,
+) -> None:
     """Draft a recipe for PROJECT: a folder, an archive, pypi:NAME or git+URL@REF."""
     from hipbuild.builder.draft.commands import write_draft
     from hipbuild.builder.source.provider import FetchOptions
 
-    settings = option.load_settings(offline=flags["offline"], python=flags["python"])
-    fetching = FetchOptions(settings, dry_run=flags["dry_run"])
+    settings = option.load_settings(offline=offline, python=python)
+    fetching = FetchOptions(settings, dry_run=dry_run)
     path, text = write_draft(
-        project, option.absolute_path(output), fetching, kind=flags["kind"], index=flags["index"]
+        project, option.absolute_path(output), fetching, kind=kind, index=index
     )
     outcome.document |= {"path": path, "text": text}
-    state = "would be written" if flags["dry_run"] else "written"
+    state = "would be written" if dry_run else "written"
     outcome.lines += [text, f"# {state} to {shown(path)}"]
 
 
@@ -118,7 +141,11 @@ def schema(outcome: Outcome) -> None:
 @option.path("--save-patch", "FILE", "Write your edits to the tree as a patch, and open no shell.")
 @reports
 def shell(
-    outcome: Outcome, name: str, command: tuple[str, ...], save_patch: str | None, **flags: Any
+    outcome: Outcome,
+    name: str,
+    command: tuple[str, ...],
+    save_patch: str | None,
+    arch: tuple[str, ...] | None,
 ) -> None:
     """Open the tree and environment of a recipe's failed build, or run a command there.
 
@@ -127,7 +154,7 @@ def shell(
     from hipbuild.tools.authoring import shell as authoring
     from hipbuild.tools.authoring.failure_choice import find_failed_build
 
-    build = find_failed_build(name, option.load_settings(**flags))
+    build = find_failed_build(name, option.load_settings(arch=arch))
     outcome.document["path"] = build.project
     if command or not save_patch:
         outcome.status = authoring.open_shell(build, command, to_stderr=outcome.as_json)

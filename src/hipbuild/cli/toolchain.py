@@ -1,7 +1,6 @@
 """`hipbuild toolchain`."""
 
 from contextlib import suppress
-from typing import Any
 
 import click
 
@@ -53,17 +52,26 @@ def list_(outcome: Outcome) -> None:
 @option.offline
 @option.dry_run
 @reports
-def install(outcome: Outcome, components: tuple[str, ...], index: str | None, **flags: Any) -> None:
+def install(
+    outcome: Outcome,
+    version: str | None,
+    components: tuple[str, ...],
+    runtime: bool,
+    index: str | None,
+    arch: tuple[str, ...] | None,
+    offline: bool | None,
+    dry_run: bool,
+) -> None:
     """Install a ROCm, with no root. A build does this by itself where it must."""
     from hipbuild.rocm.toolchain.managed import install_toolchain
 
-    settings = option.load_settings(
-        rocm_index=index, offline=flags.pop("offline"), arch=flags.pop("arch")
-    )
+    settings = option.load_settings(rocm_index=index, offline=offline, arch=arch)
     names = " ".join(components).replace(",", " ").split()
-    home = install_toolchain(settings, components=names, from_pip=bool(index), **flags)
+    home = install_toolchain(
+        settings, version, components=names, runtime=runtime, from_pip=bool(index), dry_run=dry_run
+    )
     outcome.document["path"] = home
-    if not flags["dry_run"]:
+    if not dry_run:
         outcome.lines.append(f"ready: {home}")
 
 

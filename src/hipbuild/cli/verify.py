@@ -1,12 +1,16 @@
 """`hipbuild verify` and `hipbuild probe`."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
+from hipbuild.base.settings.flags import SettingFlags
 from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import check_rows, shown, table
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _python_option = option.path("--python", "EXE", "The Python to check against, with its torch.")
 _rocm_option = option.path("--rocm", "PATH|VERSION", "The ROCm to run with, if torch brings none.")
@@ -22,7 +26,9 @@ _rocm_option = option.path("--rocm", "PATH|VERSION", "The ROCm to run with, if t
 @option.wheelhouse
 @option.offline
 @reports
-def verify(outcome: Outcome, **flags: Any) -> None:
+def verify(
+    outcome: Outcome, paths: tuple[str, ...], require_gpu: bool, **flags: "Unpack[SettingFlags]"
+) -> None:
     """Check an artifact, on a GPU too if there is one. This loads it, and so runs its code.
 
     PATH is anyone's wheel, archive, library or folder. If a folder holds artifacts, each is
@@ -36,7 +42,9 @@ def verify(outcome: Outcome, **flags: Any) -> None:
 
     artifacts: list[Verified] = []
     outcome.document["artifacts"] = artifacts
-    for verdict in verify_paths(**flags):
+    arch = flags.pop("arch") or ()  # The setting of that name is for builds.
+    settings = option.load_settings(**flags)
+    for verdict in verify_paths(paths, arch, settings, require_gpu=require_gpu):
         result = verdict.verified
         if verdict.error:
             outcome.errors.append(verdict.error)
@@ -57,7 +65,7 @@ def verify(outcome: Outcome, **flags: Any) -> None:
 @option.runner
 @option.offline
 @reports
-def probe(outcome: Outcome, require_gpu: bool, **flags: Any) -> None:
+def probe(outcome: Outcome, require_gpu: bool, **flags: "Unpack[SettingFlags]") -> None:
     """Run kernels with known answers on this machine's GPUs."""
     from hipbuild.builder.probe import probe_gpus
 

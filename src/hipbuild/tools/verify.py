@@ -10,7 +10,6 @@ from packaging.version import Version
 
 from hipbuild.base import events, files
 from hipbuild.base.errors import HipbuildError, as_hipbuild_error
-from hipbuild.base.settings.load import load_settings
 from hipbuild.base.settings.model import Settings
 from hipbuild.builder.checking import record_results
 from hipbuild.builder.loading import load_in
@@ -62,16 +61,16 @@ class Verdict:
 
 def verify_paths(
     paths: Sequence[str | Path],
+    arch: str | Sequence[str],
+    settings: Settings,
     *,
-    arch: str | Sequence[str] | None = None,
-    require_gpu: bool = False,
-    **setting_flags: object,
+    require_gpu: bool,
 ) -> Iterator[Verdict]:
     """Verify each artifact at `paths`. The command and the Python API both call this.
 
     A path that is missing is raised at once. After that, one failure stops no other.
     """
-    settings, asked = load_settings(**setting_flags), parse_targets(arch or ())
+    asked = parse_targets(arch)
     for path in paths:
         check_can_be_opened(Path(path))
     python = find_interpreter(settings.python, settings.project_dir)

@@ -103,4 +103,5 @@ def test_a_run_with_nothing_to_do_loads_little(hip_project):
     subprocess.run(command, capture_output=True, check=True)
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
     heavy = {"aiohttp", "build", "elftools", "email", "requests", "rich", "tomlkit", "zstandard"}
+    heavy |= {"hipbuild.builder.build", "hipbuild.builder.steps.table", "hipbuild.checks.table"}
     assert ("click" in imports, heavy & set(imports)) == (True, set())

@@ -72,6 +72,21 @@ class TestTheLock:
         assert self.commit not in Path("hipbuild.lock").read_text()
         assert hipbuild.ok("build", "--locked")["artifacts"][0]["path"] == new["path"]
 
+    def test_schema_1_is_rewritten_only_when_an_entry_changes(self, hipbuild, matrix):
+        hipbuild.ok("fetch")
+        lock = Path("hipbuild.lock")
+        old = lock.read_text().replace("schema = 2", "schema = 1")
+        lock.write_text(old)
+        hipbuild.ok("fetch", "--locked")
+        hipbuild.ok("fetch")
+        assert lock.read_text() == old
+        matrix(f'{ONE}ref = "{self.commit}"')
+        hipbuild.ok("build", "--arch=gfx90a")  # A shard cannot migrate the other shards' entries.
+        assert "schema = 1" in lock.read_text()
+        assert lock.read_text().count("[[source]]") == 2
+        hipbuild.ok("fetch")
+        assert "schema = 2" in lock.read_text()
+
     def test_locked_refuses_any_change(self, hipbuild, plain, matrix):
         assert "is missing" in hipbuild.fails(2, "build", "--locked")["message"]
         hipbuild.ok("fetch")

@@ -81,8 +81,9 @@ def test_no_name_that_rocminfo_prints_is_taken_for_another_chip():
 
 def test_the_usual_texts_are_read_without_the_table_of_names():
     script = (
-        "import sys; from hipbuild.gpu.targets.parse import parse_targets; "
+        "from hipbuild.gpu.targets import names; "
+        "from hipbuild.gpu.targets.parse import parse_targets; "
         "parse_targets(['gfx90a:xnack+, gfx1100', 'MI210']); "
-        "print('hipbuild.gpu.targets.names' in sys.modules)"
+        "print(names._file.cache_info().currsize > 0)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

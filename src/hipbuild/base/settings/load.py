@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 import platformdirs
@@ -18,8 +18,12 @@ from hipbuild.base.settings.cache_folders import (
     default_toolchain_dir,
     private_path,
 )
+from hipbuild.base.settings.flags import SettingFlags
 from hipbuild.base.settings.model import FORMS, Settings
 from hipbuild.base.toml import Table, convert_strictly, read_toml
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 FILE_NAME = "hipbuild.toml"
 
@@ -31,7 +35,7 @@ _Layer = msgspec.defstruct(
 )
 
 
-def load_settings(start: Path | None = None, /, **flags: object) -> Settings:
+def load_settings(start: Path | None = None, /, **flags: "Unpack[SettingFlags]") -> Settings:
     """Return the settings in force in `start`, or here. A flag that is None is not set."""
     project_dir = _find_project(start or Path.cwd())
     values: dict[str, Any] = {

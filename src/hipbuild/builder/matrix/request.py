@@ -3,25 +3,28 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hipbuild.base.errors import InputError
+from hipbuild.base.settings.flags import SettingFlags
 from hipbuild.base.settings.load import load_settings
 from hipbuild.builder.job import RunOptions
 from hipbuild.builder.matrix.expand import Shard, specs_of, specs_of_matrix
-from hipbuild.builder.matrix.report import Report
 from hipbuild.builder.matrix.run import run_builds
+from hipbuild.builder.report import Report
 from hipbuild.recipe.model import Kind, OptionValue
 
-_WHOLE = Shard()
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 def run_request(
     report: Report,
-    recipes: Sequence[str | Path] = (),
+    recipes: Sequence[str | Path],
     *,
     kind: Kind | None = None,
     only_fetch: bool = False,
-    shard: Shard = _WHOLE,
+    shard: Shard | None = None,
     fat: bool = False,
     ref: str | None = None,
     source: str | Path | None = None,
@@ -32,7 +35,7 @@ def run_request(
     require_gpu: bool = False,
     slurm: bool = False,
     dry_run: bool = False,
-    **setting_flags: object,
+    **setting_flags: "Unpack[SettingFlags]",
 ) -> None:
     """Build `recipes`, or with none the project's matrix. Each keyword is a flag's."""
     settings = load_settings(**setting_flags)
@@ -66,5 +69,6 @@ def run_request(
         message = "--ref, --source, --option, --torch and --fat need a RECIPE"
         raise InputError("bad-usage", message, hint="name one, or set them in hipbuild.toml")
     else:
+        shard = shard or Shard()
         specs = specs_of_matrix(settings, how, shard)
         run_builds(specs, how, settings, report, shard=shard, locked=locked)

@@ -21,10 +21,9 @@ from hipbuild.builder.job import RunOptions
 from hipbuild.builder.matrix.expand import Shard
 from hipbuild.builder.matrix.lock import Lock
 from hipbuild.builder.matrix.release import attempt_of, by_release, release_or_hold
-from hipbuild.builder.matrix.report import Report, Row
 from hipbuild.builder.matrix.task import Task
 from hipbuild.builder.plan.spec import BuildSpec, Pins
-from hipbuild.builder.report import BuildResult
+from hipbuild.builder.report import BuildResult, Report, Row
 from hipbuild.builder.source.chosen import ChosenSource
 from hipbuild.builder.source.provider import FetchOptions
 from hipbuild.builder.source.select import choose_source

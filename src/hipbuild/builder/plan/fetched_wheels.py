@@ -4,13 +4,14 @@ uv's own cache finds a package only by the address of its index, and never holds
 folder. So each is packed again from the venv, whether it came as a wheel, an sdist or from git.
 """
 
+from __future__ import annotations
+
 import os
 import zipfile
 from dataclasses import dataclass
-from email import message_from_string
 from functools import cached_property
-from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 from packaging.tags import Tag, parse_tag
@@ -21,6 +22,9 @@ from hipbuild.base.records import digest_of
 from hipbuild.base.settings.cache_folders import private_cache
 from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.wheelhouse.pinned import Pinned, name_of
+
+if TYPE_CHECKING:
+    from importlib import metadata
 
 # What uv adds to a .dist-info. Some of it tells where the package came from.
 _OF_THE_INSTALLER = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json")
@@ -44,6 +48,8 @@ class FetchedWheels:
 
     def keep(self, pinned: Pinned, pin: str, venv: Path) -> None:
         """Pack the package that the venv has for a pin into the cache."""
+        from importlib import metadata
+
         site = venv / "lib/python{}.{}/site-packages".format(*self.interpreter.version)
         for package in metadata.distributions(name=name_of(pin), path=[str(site)]):
             if self._is_meant(Requirement(pin), package):
@@ -64,6 +70,8 @@ class FetchedWheels:
 
     def _tag_of(self, package: metadata.Distribution) -> str:
         """Return the tags that the package states, as a wheel's name has them."""
+        from email import message_from_string
+
         lines = message_from_string(package.read_text("WHEEL") or "").get_all("Tag", [])
         stated = {tag for line in lines for tag in parse_tag(line)}
         if stated.isdisjoint(self._tags):  # It is installed here, so it states them wrongly.

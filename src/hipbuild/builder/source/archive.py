@@ -15,7 +15,6 @@ from hipbuild.base.redaction import for_display
 from hipbuild.base.settings.cache_folders import private_cache
 from hipbuild.builder.source.provider import FetchOptions, Provider
 from hipbuild.builder.source.times import normalize_times
-from hipbuild.gpu.binaries.unpack import refuse_links_out_of, top_folder, unpack_archive
 from hipbuild.gpu.binaries.window import MalformedError
 
 
@@ -152,6 +151,8 @@ class RemoteArchive(Provider):
 
 def _extract(archive: Path, folder: Path, *, shown_as: str) -> None:
     """Unpack a source as `folder`, without its single top folder if it has one."""
+    from hipbuild.gpu.binaries.unpack import refuse_links_out_of, top_folder, unpack_archive
+
     with files.draft_of(folder) as draft, events.task(f"unpacking {shown_as}"):
         try:
             # make tells from the times that a shipped `configure` is up to date.

@@ -1,5 +1,7 @@
 """What a host ELF file needs from the system, and where its device code lies."""
 
+from __future__ import annotations
+
 import itertools
 import os
 import struct
@@ -7,15 +9,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, cast
-
-from elftools.elf.dynamic import DynamicSection
-from elftools.elf.elffile import ELFFile
-from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
-from elftools.elf.sections import Section, SymbolTableSection
+from typing import IO, TYPE_CHECKING, cast
 
 from hipbuild.gpu.binaries.code_object import ELF_MAGIC, HEADER_SIZE, is_code_object
 from hipbuild.gpu.binaries.window import MalformedError, Window, open_window
+
+if TYPE_CHECKING:
+    from elftools.elf.elffile import ELFFile
+    from elftools.elf.sections import Section
 
 # A damaged list of versions can be a loop.
 _MOST_VERSIONS = 5000
@@ -83,6 +84,8 @@ class _WindowFile:
 @contextmanager
 def parsed(window: Window) -> Iterator[ELFFile]:
     """Open an ELF file with pyelftools. Any damage is a `MalformedError`."""
+    from elftools.elf.elffile import ELFFile
+
     try:
         yield ELFFile(cast("IO[bytes]", _WindowFile(window)))
     except (MalformedError, OSError):
@@ -128,6 +131,8 @@ def read_linkage(path: Path) -> Linkage | None:
 
 def imported_symbols(library: Path) -> list[str]:
     """Return the symbols that a dynamically linked file leaves for others to define."""
+    from elftools.elf.sections import SymbolTableSection
+
     with open_window(library) as window, parsed(window) as elf:
         table = elf.get_section_by_name(".dynsym")
         symbols = table.iter_symbols() if isinstance(table, SymbolTableSection) else ()
@@ -147,6 +152,8 @@ def weaken_undefined_symbols(library: Path) -> None:
 
 
 def _linkage(elf: ELFFile, sections: dict[str, Section], window: Window) -> Linkage | None:
+    from elftools.elf.dynamic import DynamicSection
+
     dynamic = sections.get(".dynamic")
     if not isinstance(dynamic, DynamicSection):
         return None
@@ -174,6 +181,8 @@ def _linkage(elf: ELFFile, sections: dict[str, Section], window: Window) -> Link
 
 
 def _versions(section: Section | None) -> tuple[str, ...]:
+    from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
+
     if not isinstance(section, GNUVerNeedSection | GNUVerDefSection):
         return ()
     groups = itertools.islice(section.iter_versions(), _MOST_VERSIONS)

@@ -9,7 +9,6 @@ import msgspec
 
 from hipbuild.base.memo import Memo
 from hipbuild.base.programs import times_of_folders
-from hipbuild.rocm.torch.dependencies import find_dependencies
 
 
 class TorchView(msgspec.Struct, frozen=True):
@@ -27,6 +26,8 @@ def view_of_torch(path: Sequence[str], python: tuple[int, int], memo: Memo) -> T
     question = ("torch", python, times_of_folders(path))
     if answer := memo.get(*question):
         return msgspec.json.decode(answer, type=TorchView)
+    from hipbuild.rocm.torch.dependencies import find_dependencies
+
     versions, paths = find_dependencies(path, "{}.{}".format(*python))
     view = TorchView(versions, tuple(paths))
     memo.put(*question, answer=msgspec.json.encode(view).decode())

@@ -13,6 +13,7 @@ from typing import Protocol
 
 from hipbuild.base import events, files, process
 from hipbuild.base.errors import InputError, MissingError
+from hipbuild.base.memo import Memo
 from hipbuild.base.records import digest_of
 from hipbuild.base.settings.cache_folders import private_cache
 from hipbuild.base.settings.model import Settings
@@ -96,7 +97,8 @@ class _Oci:
     identity: str
     pin: str
     other_pins: tuple[str, ...]
-    settings: Settings
+    arguments: Sequence[str]
+    offline: bool
 
     @classmethod
     def open(
@@ -111,20 +113,21 @@ class _Oci:
         if not found.ok:
             raise _no_image(name, detail or found.stderr, tried_to_pull=may_pull)
         ids = describe_image(program, found.stdout, settings.memo)
-        return cls(program, ids.local, ids.config, ids.config, ids.manifests, settings)
+        arguments, offline = settings.container_args, settings.offline
+        return cls(program, ids.local, ids.config, ids.config, ids.manifests, arguments, offline)
 
     @contextmanager
     def running(self, mounts: Mounts, program: str) -> Iterator[list[str]]:
         _check_mountable(mounts)
         name = f"hipbuild-{secrets.token_hex(6)}"
         words = [self.program, "run", "--rm", f"--name={name}"]
-        if not any(map(_NETWORK_OPTION.fullmatch, self.settings.container_args)):
-            words.append("--network=none" if self.settings.offline else "--network=host")
+        if not any(map(_NETWORK_OPTION.fullmatch, self.arguments)):
+            words.append("--network=none" if self.offline else "--network=host")
         words += ["--security-opt=label=disable", f"--entrypoint={program}", *self._as_the_user()]
         words += [f"--volume={path}:{path}{'' if rw else ':ro'}" for path, rw in mounts.items()]
         words += [f"--device={device}" for device in GPU_DEVICES if GPU_DEVICES[0].exists()]
         try:
-            yield [*words, *self.settings.container_args, self.local_id.removeprefix("sha256:")]
+            yield [*words, *self.arguments, self.local_id.removeprefix("sha256:")]
         except BaseException:
             # A signal to the client leaves the container running. This must outlast a Ctrl-C.
             for command in ("kill",), ("rm", "--force"):
@@ -151,7 +154,7 @@ class _Apptainer:
     path: Path
     identity: str
     pin: str
-    settings: Settings
+    arguments: Sequence[str]
     other_pins: tuple[str, ...] = ()
 
     @classmethod
@@ -165,9 +168,10 @@ class _Apptainer:
                 _pull(program, name, path)
         if not path.exists():
             raise _no_image(name, "", tried_to_pull=False)
-        identity = f"sha256:{_digest(path, settings)}"
+        identity = f"sha256:{_digest(path, settings.memo)}"
         # Each pull gives other bytes, so only a digest in its name can pin it.
-        return cls(program, path, identity, identity if name == str(path) else "as named", settings)
+        pin = identity if name == str(path) else "as named"
+        return cls(program, path, identity, pin, settings.container_args)
 
     @contextmanager
     def running(self, mounts: Mounts, program: str) -> Iterator[list[str]]:
@@ -175,7 +179,7 @@ class _Apptainer:
         _check_mountable(mounts)
         words = [self.program, "--silent", "exec", "--cleanenv", "--no-home", "--pid", "--pwd=/"]
         words += [f"--bind={path}:{path}:{'rw' if rw else 'ro'}" for path, rw in mounts.items()]
-        yield [*words, *self.settings.container_args, str(self.path), program]
+        yield [*words, *self.arguments, str(self.path), program]
 
 
 def _pull(program: str, name: str, path: Path) -> None:
@@ -188,11 +192,11 @@ def _pull(program: str, name: str, path: Path) -> None:
         draft.replace(path)
 
 
-def _digest(image: Path, settings: Settings) -> str:
+def _digest(image: Path, memo: Memo) -> str:
     """Hash a file's content, or the names, sizes and times in a sandbox."""
     if image.is_dir():
         found = ((path, path.lstat()) for path in sorted(files.files_below(image, lambda _: False)))
         return digest_of(
             [(ascii(str(p.relative_to(image))), s.st_size, int(s.st_mtime)) for p, s in found]
         )
-    return settings.memo.sha256_of(image)
+    return memo.sha256_of(image)

@@ -15,8 +15,8 @@ from hipbuild.base.errors import InputError
 from hipbuild.base.settings.model import Settings
 from hipbuild.builder.job import RunOptions
 from hipbuild.builder.matrix.expand import specs_of
-from hipbuild.builder.matrix.report import Report
 from hipbuild.builder.matrix.run import run_builds
+from hipbuild.builder.report import Report
 from hipbuild.gpu.targets.target import Target, names_of
 from hipbuild.recipe.lookup import is_recipe_path, names_a_project, recipe_named
 from hipbuild.rocm.interpreter import Interpreter
