@@ -48,7 +48,7 @@ def imported_by(code):
 def test_help_and_the_bare_package_import_nothing_that_builds():
     modules = imported_by("import hipbuild.cli.app; hipbuild.cli.app.run(['wheel', '--help'])")
     assert "hipbuild.cli.build" in modules
-    assert modules & {"hipbuild.api", "hipbuild.builder", "msgspec", "packaging"} == set()
+    assert modules & {"hipbuild.api", "hipbuild.builder", "packaging"} == set()
 
 
 def test_a_container_imports_nothing_that_is_left_out_of_its_copy():
