@@ -61,7 +61,7 @@ def settings() -> None:
     rows = []
     for name, form in FORMS.items():
         if name not in docstrings:
-            raise SystemExit(f"give the setting {name} a docstring in settings/model.py")
+            raise SystemExit(f"give the setting {name} a docstring in base/settings/model.py")
         sentences = [docstrings[name]]
         if defaults[name] not in (None, (), dataclasses.MISSING):
             sentences.append(f"The default is `{json.dumps(defaults[name])}`.")

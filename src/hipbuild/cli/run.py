@@ -1,7 +1,5 @@
 """`hipbuild run` and `hipbuild virtual-gpu`."""
 
-from typing import Any
-
 import click
 
 from hipbuild.cli import option
@@ -23,7 +21,13 @@ _command_and_its_rocm = option.together(
 )
 @_command_and_its_rocm
 @reports
-def run_command(outcome: Outcome, command: tuple[str, ...], **flags: Any) -> None:
+def run_command(
+    outcome: Outcome,
+    command: tuple[str, ...],
+    rocm: str | None,
+    python: str | None,
+    offline: bool | None,
+) -> None:
     """Run a program with a ROCm that is compatible with the installed wheels.
 
     It uses torch's ROCm or this machine's. If there is neither, it installs the managed ROCm. The
@@ -31,10 +35,8 @@ def run_command(outcome: Outcome, command: tuple[str, ...], **flags: Any) -> Non
     """
     from hipbuild.tools.run.command import run_with_rocm
 
-    settings = option.load_settings(**flags)
-    outcome.status = run_with_rocm(
-        command, settings, python_flag=flags["python"], as_json=outcome.as_json
-    )
+    settings = option.load_settings(rocm=rocm, python=python, offline=offline)
+    outcome.status = run_with_rocm(command, settings, python_flag=python, as_json=outcome.as_json)
     outcome.document["status"] = outcome.status
 
 
@@ -46,7 +48,14 @@ def run_command(outcome: Outcome, command: tuple[str, ...], **flags: Any) -> Non
 @option.arch
 @_command_and_its_rocm
 @reports
-def virtual_gpu(outcome: Outcome, command: tuple[str, ...], **flags: Any) -> None:
+def virtual_gpu(
+    outcome: Outcome,
+    command: tuple[str, ...],
+    arch: tuple[str, ...] | None,
+    rocm: str | None,
+    python: str | None,
+    offline: bool | None,
+) -> None:
     """Run a program on a GPU that is not there, to see whether it starts. Nothing is computed.
 
     The program sees one virtual GPU for each target, and gets its ROCm as with `hipbuild run`. The
@@ -54,8 +63,8 @@ def virtual_gpu(outcome: Outcome, command: tuple[str, ...], **flags: Any) -> Non
     """
     from hipbuild.tools.run.virtual_gpu import run_on_virtual_gpus
 
-    settings = option.load_settings(**flags)
+    settings = option.load_settings(arch=arch, rocm=rocm, python=python, offline=offline)
     outcome.status = run_on_virtual_gpus(
-        command, settings, python_flag=flags["python"], to_stderr=outcome.as_json
+        command, settings, python_flag=python, to_stderr=outcome.as_json
     )
     outcome.document["status"] = outcome.status
