@@ -22,7 +22,7 @@ _SUBMISSION = "submitted.json"
 _LONGEST_LIFE_SECONDS = 30 * 24 * 3600
 
 
-class Submission(msgspec.Struct, frozen=True, kw_only=True):
+class SubmittedJob(msgspec.Struct, frozen=True, kw_only=True):
     """What sbatch made of a job, and on which machine it was run."""
 
     schema: Literal[1] = 1
@@ -51,15 +51,15 @@ class JobFolder:
         """Return what the job has done, if it has come to its end."""
         return JobResult.read(self.path) if self.has(JobResult.FILE_NAME) else None
 
-    def submission(self) -> Submission | None:
+    def submission(self) -> SubmittedJob | None:
         """Return where the job went. That is unknown if hipbuild died while sbatch ran."""
         with suppress(OSError, HipbuildError):
-            return read_record(self.path / _SUBMISSION, Submission)
+            return read_record(self.path / _SUBMISSION, SubmittedJob)
         return None
 
     def note_submission(self, job: JobId) -> None:
         """Record where the job went, for later runs and for other users of the cache."""
-        write_record(self.path / _SUBMISSION, Submission(id=job, host=socket.gethostname()))
+        write_record(self.path / _SUBMISSION, SubmittedJob(id=job, host=socket.gethostname()))
 
 
 def unfinished_job(jobs: Path) -> Path | None:
