@@ -2,6 +2,7 @@
 # Copy this file to .github/workflows/. "Publish an index from CI" in the manual has the setup.
 #
 # The branch `wheelhouse` stores all builds, yanks and rollbacks. Pages serves that branch.
+# actions/deploy-pages is not used, as it can ignore a second deployment for one commit of main.
 name: Wheelhouse
 
 on:

@@ -38,7 +38,7 @@ source = { path = "greeter", version = "1.0" }
 verify.device-code = "none"
 binary.files.bin = ["greet"]
 """
-PROGRAM_BUILD = '[[build]]\nrecipe = "greeter"\narch = "gfx90a:xnack+"\n'
+PROGRAM_BUILD = '[[build]]\nrecipe = "greeter"\narch = ["gfx90a:xnack+", "gfx942"]\n'
 
 
 def follow(script, changes=None):
@@ -108,10 +108,10 @@ def test_successive_runs_keep_builds_yanks_and_rollbacks(github, hipbuild, serve
 
     first = github.start().finish()
     assert not first.failed, first.log
-    assert built_by(first) == {*wheel_jobs, "build greeter gfx90a:xnack+"}
+    assert built_by(first) == {*wheel_jobs, "build greeter gfx90a:xnack+", "build greeter gfx942"}
     assert installed(url, "gfx942", tmp_path / "installed") == {"0.50.0"}
     first_files, first_commit = artifacts_of(github.site), github.commit_of("wheelhouse")
-    assert len(first_files) == 3
+    assert len(first_files) == 3  # Two jobs built the same archive.
 
     # One failed job holds the release, until it passes.
     write_recipe("0.50.1")
