@@ -8,6 +8,7 @@ from hipbuild.base.errors import HipbuildError
 from hipbuild.base.settings.load import load_settings
 from hipbuild.builder.matrix.request import run_request
 from hipbuild.builder.report import Artifact, Report
+from hipbuild.checks.loading.user_runtime import user_runtime
 from hipbuild.gpu.binaries.inspection import Inspection, inspect_path
 from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.tools.published import inspect_published
@@ -87,10 +88,10 @@ def inspect(
     `MissingError` is raised if there is none, or if it is out of reach.
     """
     gpus = parse_targets(arch)
+    settings = load_settings(python=python, offline=offline)
     if isinstance(path, str) and path.startswith("pypi:"):
-        settings = load_settings(python=python, offline=offline)
         return inspect_published(path, gpus, settings, with_kernels=kernels)
-    return inspect_path(Path(path), gpus, with_kernels=kernels)
+    return inspect_path(Path(path), gpus, user_runtime(settings), with_kernels=kernels)
 
 
 def verify(

@@ -19,6 +19,8 @@ from hipbuild.rocm.runtime.model import Runtime
 
 Message = TypeVar("Message", bound="_Numbered")
 
+COMGR_CACHE_SWITCH = "AMD_COMGR_CACHE"
+
 _MARK = "hipbuild-agent:"
 _SPARE_SECONDS = 30
 
@@ -88,11 +90,13 @@ class Machine:
         A variable that is None is taken away.
         """
         loader, for_runtime = under.launch(self.variables, needed) if under else ([], {})
+        # HIP caches unpacked code. In the user's cache, a check could get another build's.
+        own_cache = {"AMD_COMGR_CACHE_DIR": str(self.folder / "comgr")}
         self._number += 1
         request = {
             "number": self._number,
             "command": [str(word) for word in (*loader, *command)],
-            "variables": {**for_runtime, **(variables or {})},
+            "variables": {**own_cache, **for_runtime, **(variables or {})},
             "folder": str(folder or self.folder),
             "seconds": self._seconds,
         }

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hipbuild.base.memo import Memo
 from hipbuild.base.settings.model import Settings
 
 
@@ -17,6 +18,7 @@ class CheckOptions:
     seconds: int
     virtual_gpu: bool
     cache_dir: Path
+    memo: Memo
     host_compiler: str | None
 
     @classmethod
@@ -29,5 +31,6 @@ class CheckOptions:
             seconds=settings.check_timeout,
             virtual_gpu=settings.virtual_gpu,
             cache_dir=settings.cache_dir,
+            memo=settings.memo,
             host_compiler=settings.host_compiler,
         )

@@ -7,6 +7,7 @@ import msgspec
 
 from hipbuild.base.wording import listed
 
+CODE_FORMAT = "code-format"
 PROBE, GEMM, GPU_CODE = "gpu-probe", "gpu-gemm", "gpu-code"
 
 Status = Literal["passed", "failed", "not-run"]

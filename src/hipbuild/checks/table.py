@@ -23,13 +23,14 @@ from hipbuild.checks.loading.importing import check_import, check_init_functions
 from hipbuild.checks.loading.libraries import check_libraries
 from hipbuild.checks.loading.load import check_load
 from hipbuild.checks.loading.torch import check_torch
+from hipbuild.checks.loading.user_runtime import check_code_format
 from hipbuild.checks.loading.virtual_gpu import check_virtual_gpu
 from hipbuild.checks.reading.device_code import check_device_code, check_runs_on, check_targets
 from hipbuild.checks.reading.kernel_limits import check_kernel_limits
 from hipbuild.checks.reading.kernels import check_kernels
 from hipbuild.checks.reading.runpath import check_runpath
 from hipbuild.checks.reading.wheel import check_wheel
-from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check
+from hipbuild.checks.result import CODE_FORMAT, GEMM, GPU_CODE, PROBE, Check
 
 Given = TypeVar("Given")
 
@@ -110,6 +111,13 @@ BY_LOADING: list[CheckRow[Loading]] = [
         "refuse",
         "build it for this torch: hipbuild wheel RECIPE --python EXE, with "
         "requires.torch = true in a recipe that links torch",
+    ),
+    CheckRow(
+        CODE_FORMAT,
+        check_code_format,
+        "refuse",
+        "build it with that torch (--python) or on that machine, for the GPU's own target, and "
+        "remove the project's own -mcode-object-version or --offload-compress",
     ),
     CheckRow(
         "host",

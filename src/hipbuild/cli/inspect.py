@@ -36,7 +36,7 @@ _KERNEL_COLUMNS = {
 @click.argument("paths", metavar="PATH...", type=completion.PATH, nargs=-1, required=True)
 @option.arch
 @click.option("--kernels", is_flag=True, help="Also show each kernel's registers, spills and LDS.")
-@option.path("--python", "EXE", "The Python whose wheel pypi:NAME stands for.")
+@option.path("--python", "EXE", "The Python whose torch would load it, and that pypi:NAME is for.")
 @option.offline
 @reports
 def inspect(
@@ -49,7 +49,7 @@ def inspect(
 ) -> None:
     """Show the device code in a wheel, archive, ELF file, code object or folder.
 
-    With --arch, say whether it runs on that GPU. This needs no ROCm, and runs nothing.
+    With --arch, say whether it runs on that GPU. This needs no ROCm, and runs none of the code.
     pypi:NAME or pypi:NAME==VERSION stands for the wheel in your package index.
     """
     from hipbuild.gpu.binaries.inspection import errors_of
@@ -86,14 +86,16 @@ def _read(
     with_kernels: bool,
 ) -> tuple["Inspection", str]:
     """Return what is at a path, and how a hint should name the recipe that builds it."""
+    settings = option.load_settings(python=python, offline=offline)
     if not path.startswith("pypi:"):
+        from hipbuild.checks.loading.user_runtime import user_runtime
         from hipbuild.gpu.binaries.inspection import inspect_path
 
-        return inspect_path(Path(path), gpus, with_kernels=with_kernels), "RECIPE"
+        runtime = user_runtime(settings)
+        return inspect_path(Path(path), gpus, runtime, with_kernels=with_kernels), "RECIPE"
     from hipbuild.builder.source.select import requirement_in, words_to_build
     from hipbuild.tools.published import inspect_published
 
-    settings = option.load_settings(python=python, offline=offline)
     inspection = inspect_published(path, gpus, settings, with_kernels=with_kernels)
     return inspection, words_to_build(requirement_in(path), settings.recipe_dirs)
 

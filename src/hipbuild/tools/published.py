@@ -18,6 +18,7 @@ from hipbuild.base.settings.model import Settings
 from hipbuild.builder.source.archive import RemoteArchive
 from hipbuild.builder.source.provider import FetchOptions
 from hipbuild.builder.source.select import requirement_in, words_to_build
+from hipbuild.checks.loading.user_runtime import user_runtime
 from hipbuild.gpu.binaries.inspection import Inspection, inspect_path
 from hipbuild.gpu.targets.target import Target
 from hipbuild.rocm.interpreter import Interpreter, find_interpreter
@@ -30,10 +31,11 @@ def inspect_published(
 ) -> Inspection:
     """Describe the wheel that an installer would take for `pypi:NAME`. Its name is the path."""
     requirement = requirement_in(asked)
+    runtime = user_runtime(settings)
     with settings.cache_in_use():
         name, path = _wheel_for(requirement, settings)
         try:
-            inspection = inspect_path(path, gpus, with_kernels=with_kernels)
+            inspection = inspect_path(path, gpus, runtime, with_kernels=with_kernels)
         except InputError as error:
             message = error.message.replace(str(path), name)
             raise InputError(error.code, message, hint="name another version") from error

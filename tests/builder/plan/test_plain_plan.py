@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
+from hipbuild.builder.plan.code_format import CodeFormat, format_for
 from hipbuild.builder.plan.make import make_plan
 from hipbuild.builder.plan.model import BuildMachine, RocmFacts
 from hipbuild.builder.plan.spec import BuildSpec
@@ -15,7 +16,6 @@ from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.recipe.lookup import load_recipe
 from hipbuild.recipe.resolve import Conditions, resolve
 from hipbuild.rocm.interpreter import Interpreter
-from hipbuild.rocm.torch.hip import TorchHip
 from hipbuild.wheelhouse.pinned import Pinned
 
 RECIPE = """\
@@ -83,7 +83,21 @@ def test_it_is_a_plain_value_whose_inputs_hold_no_secret():
     assert "made-up-key" not in repr(plan.inputs)
 
 
-def test_code_is_not_compressed_for_a_torch_that_cannot_read_it():
-    old = TorchHip(major=6, minor=2, evidence="a test")
-    assert plan_for("gfx90a").compresses
-    assert not plan_for("gfx90a", replace(MACHINE, torch_hip=old)).compresses
+@pytest.mark.parametrize(
+    ("hip", "arch", "expected"),
+    [
+        ((5, 7), "gfx90a", CodeFormat(compress=False, code_object_version=5)),
+        ((6, 2), "gfx90a", CodeFormat(compress=False, code_object_version=5)),
+        ((6, 2), "gfx90a gfx11-generic", CodeFormat(compress=False)),
+        ((6, 3), "gfx90a", CodeFormat(compress=True)),
+        ((7, 0), "gfx11-generic", CodeFormat(compress=True)),
+    ],
+)
+def test_the_code_format_follows_the_oldest_runtime(hip, arch, expected):
+    assert format_for(hip, parse_targets(arch)) == expected
+
+
+def test_the_code_format_is_part_of_the_key():
+    formats = (CodeFormat(), CodeFormat(compress=True), CodeFormat(code_object_version=5))
+    keys = {plan_for("gfx90a", replace(MACHINE, code_format=each)).request_key for each in formats}
+    assert len(keys) == 3

@@ -40,6 +40,10 @@ def _launch(compiler: Compiler, words: list[str]) -> int:
     if not command.sources:
         os.execv(compiler.path, [compiler.path, *words])
     is_hip = bool(command.hip_sources) and compiler.path in setup.clangs
+    if is_hip and setup.code_object_version:
+        flag = f"-mcode-object-version={setup.code_object_version}"
+        words = [flag, *words]
+        command = Command([flag, *command.words])
     if is_hip and setup.compress and not any(map(_NOT_TO_COMPRESS.fullmatch, command.words)):
         words = [*words, "--offload-compress"]
         command = Command([*command.words, "--offload-compress"])

@@ -32,6 +32,7 @@ class Setup(NamedTuple):
     """The folder of the job slots, which all builds of one run share."""
     other_rocm: tuple[str, ...] = ()
     """The names of a ROCm's folder that could not be hidden, and that no compile may read."""
+    code_object_version: int | None = None
 
     @classmethod
     def read(cls, path: str) -> "Setup":

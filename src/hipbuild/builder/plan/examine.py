@@ -13,12 +13,14 @@ from hipbuild.base.network.indexes import index_named
 from hipbuild.base.programs import build_tool_versions
 from hipbuild.base.redaction import hide
 from hipbuild.base.settings.model import Settings
+from hipbuild.builder.plan.code_format import CodeFormat, choose_code_format
 from hipbuild.builder.plan.make import likely_secrets, make_plan
 from hipbuild.builder.plan.model import BuildMachine, Plan, RocmFacts
 from hipbuild.builder.plan.spec import BuildSpec
 from hipbuild.builder.plan.variables import passed_variables
 from hipbuild.builder.source.chosen import ChosenSource
 from hipbuild.builder.source.patch import LoadedPatch, load_patch
+from hipbuild.checks.options import CheckOptions
 from hipbuild.recipe.model import Recipe
 from hipbuild.recipe.resolve import Conditions, Resolved, resolve
 from hipbuild.recipe.scripts import load_scripts
@@ -69,6 +71,16 @@ def plan_build(
         hide(text)
     index, libraries = recipe.wheel.index, recipe.requires.libraries
     torch_view = view_of_torch(python.path, python.version, memo) if recipe.requires.torch else None
+    code_format = CodeFormat()
+    if toolchain:
+        code_format = choose_code_format(
+            toolchain.candidate,
+            spec.targets,
+            python.torch,
+            torch_hip,
+            replace(CheckOptions.of(settings), memo=memo),
+            may_compress=settings.compress and settings.launcher,
+        )
     machine = BuildMachine(
         python=python,
         host=host,
@@ -84,7 +96,7 @@ def plan_build(
         runtime_paths=settings.runtime_paths,
         allows_network=settings.build_network,
         has_launcher=settings.launcher,
-        may_compress=settings.compress,
+        code_format=code_format,
     )
     return make_plan(spec, recipe, source.facts(), machine, patches, scripts), toolchain
 

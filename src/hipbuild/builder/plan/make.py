@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import msgspec
-from packaging.version import Version
 
 from hipbuild.base.redaction import (
     HIDDEN,
@@ -24,8 +23,6 @@ from hipbuild.recipe.resolve import Resolved, step_tables
 from hipbuild.recipe.scripts import CheckScript
 from hipbuild.wheelhouse.inputs import PACKAGING_REVISION, Inputs
 from hipbuild.wheelhouse.pinned import Pinned
-
-_FIRST_WITH_COMPRESSION = Version("6.3")
 
 
 def make_plan(
@@ -56,7 +53,7 @@ def make_plan(
         targets=targets,
         values=values,
         secrets=_declared_secrets(spec, machine),
-        compresses=machine.has_launcher and machine.may_compress and _reads_compressed(machine),
+        compresses=machine.code_format.compress,
         inputs=Inputs(),
     )
     return replace(plan, inputs=_for_records(_inputs_of(plan, spec), plan, spec))
@@ -80,14 +77,6 @@ def _declared_secrets(spec: BuildSpec, machine: BuildMachine) -> dict[str, str]:
     return {name: value for name, value in (options | variables).items() if value}
 
 
-def _reads_compressed(machine: BuildMachine) -> bool:
-    """Tell whether the compiler's ROCm reads compressed code, and torch's, which loads it."""
-    if not machine.rocm or machine.rocm.hip < _FIRST_WITH_COMPRESSION:
-        return False
-    torch = machine.torch_hip
-    return not torch or (torch.version or Version(str(torch.major))) >= _FIRST_WITH_COMPRESSION
-
-
 def _inputs_of(plan: Plan, spec: BuildSpec) -> Inputs:
     machine, rocm = plan.machine, plan.machine.rocm
     options = without_secrets(spec.file.recipe, spec.options)
@@ -107,6 +96,7 @@ def _inputs_of(plan: Plan, spec: BuildSpec) -> Inputs:
         targets=tuple(map(str, plan.targets)) if rocm else (),
         toolchain=rocm.identity if rocm else None,
         launcher={"on": machine.has_launcher, "compress": plan.compresses} if rocm else None,
+        code_object_version=machine.code_format.code_object_version or msgspec.UNSET,
         torch=plan.torch.version if plan.torch else None,
         torch_requirements=machine.torch_view.versions if machine.torch_view else None,
         tools=dict(machine.tools),

@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from hipbuild.base.records import digest_of
+from hipbuild.builder.plan.code_format import CodeFormat
 from hipbuild.builder.source.chosen import SourceFacts
 from hipbuild.builder.source.patch import LoadedPatch
 from hipbuild.gpu.targets.target import Target
@@ -60,7 +61,7 @@ class BuildMachine:
     runtime_paths: tuple[str, ...] = ()
     allows_network: bool = False
     has_launcher: bool = True
-    may_compress: bool = True
+    code_format: CodeFormat = field(default_factory=CodeFormat)
 
 
 @dataclass(frozen=True, kw_only=True)

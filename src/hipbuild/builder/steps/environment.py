@@ -176,10 +176,11 @@ class BuildEnvironment:
     def _for_rocm(self) -> Mapping[str, str]:
         if not (self.toolchain and self.plan.machine.host):
             return {}
-        flags = shlex.join([*self.toolchain.hip_flags(self.plan.machine.host), *self._path_maps])
+        flags = [*self.toolchain.hip_flags(self.plan.machine.host), *self._path_maps]
+        flags += self.plan.machine.code_format.flags
         return {
             **self.toolchain.environment(),
-            **dict.fromkeys(_HIP_FLAG_LISTS, flags),
+            **dict.fromkeys(_HIP_FLAG_LISTS, shlex.join(flags)),
             **dict.fromkeys(_TARGET_VARIABLES, self.plan.values["targets"]),
             "HCC_AMDGPU_TARGET": self.plan.values["targets:comma"],
             "LDFLAGS": shlex.join(self.toolchain.link_flags()),

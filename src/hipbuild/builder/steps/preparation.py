@@ -85,6 +85,7 @@ def _launcher_for(
         toolchain=toolchain,
         outside=python_folders | _rocm_folder(toolchain),
         compress=plan.compresses,
+        code_object_version=plan.machine.code_format.code_object_version,
         ccache=str(ccache) if ccache else None,
         pool=str(budget.pool),
     )

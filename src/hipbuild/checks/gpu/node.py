@@ -14,7 +14,7 @@ from hipbuild.checks.gpu.discovery import Gpu, Seat, hip_library_on, list_gpus, 
 from hipbuild.checks.gpu.kernels import GpuTrial, what_the_machine_lacks
 from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.machine import LostMachineError
-from hipbuild.checks.result import PROBE, Check, failures
+from hipbuild.checks.result import CODE_FORMAT, PROBE, Check, failures, has_failed
 from hipbuild.checks.run import CheckRun
 from hipbuild.checks.scripts import run_own_check
 from hipbuild.checks.table import ON_A_GPU
@@ -74,6 +74,8 @@ def not_run_on_gpus(artifact: OpenArtifact, reason: str) -> list[Check]:
 def connect_to_gpus(run: CheckRun) -> Iterator[GpuNode]:
     """Yield this machine, or the runner's. Raise `GpuUnavailableError` if it cannot be used."""
     options, environment = run.options, run.environment
+    if has_failed(CODE_FORMAT, run.results) and not options.runner:
+        raise GpuUnavailableError(f"it must first pass `{CODE_FORMAT}`")
     try:
         with run.connect(options.runner) as machine:
             if options.runner:  # A login node often has no ROCm, where that node has one.

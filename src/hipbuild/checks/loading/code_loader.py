@@ -1,13 +1,19 @@
 """Have a runtime load device code on a virtual GPU, in a process of its own."""
 
+import hashlib
 import json
 import re
+import struct
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from hipbuild.checks.machine import Machine
+import zstandard
+
+from hipbuild.base.errors import MissingError
+from hipbuild.checks.machine import COMGR_CACHE_SWITCH, Machine
 from hipbuild.checks.ran import Ran, cleaned_output
+from hipbuild.gpu.binaries.bundle import COMPRESSED_MAGIC, MAGIC
 from hipbuild.gpu.targets.compatibility import OVERRIDE_VARIABLE
 from hipbuild.gpu.targets.target import Target
 from hipbuild.rocm.runtime.model import Runtime
@@ -17,6 +23,9 @@ from hipbuild.rocm.runtime.virtual_gpu.sample import SAMPLE_KERNEL, sample_code
 _LOADING = re.compile(r"^loading (\d+)$", re.MULTILINE)
 _LOGGED_CAUSE = re.compile(r"\bError: (.+)")
 _LOADED_BY = re.compile(r"all loaded, by HIP (\d+)\.(\d+)")
+_CODE_OFFSET = 4096
+_COMPRESSED_HEADER = struct.Struct("<4sHHII8s")
+_ZSTD = 1
 
 
 @dataclass(frozen=True)
@@ -54,8 +63,8 @@ class CodeLoader:
     runtime: Runtime
     driver: Path
 
-    def load(self, gpu: Target, bundles: Sequence[BundleToLoad]) -> LoadResult:
-        """Load these bundles on one GPU, and look their kernels up."""
+    def load(self, gpu: Target, bundles: Sequence[BundleToLoad], **more: str) -> LoadResult:
+        """Load these bundles on one GPU, and look their kernels up. `more` are variables."""
         machine, folder = self.machine, self.machine.new_folder()
         work = folder / "bundles.json"
         work.write_text(json.dumps([asdict(bundle) for bundle in bundles]))
@@ -66,6 +75,7 @@ class CodeLoader:
             {
                 **dict.fromkeys([*OF_REAL_GPUS, OVERRIDE_VARIABLE]),
                 **variables,
+                **more,
                 "AMD_LOG_LEVEL": "1",
             },
         )
@@ -76,6 +86,32 @@ class CodeLoader:
 
     def load_sample(self, gpu: Target, code: Target, *, is_sound: bool = True) -> LoadResult:
         """Load a code object of hipbuild's own, to see whether the runtime can be believed."""
-        file, content = self.machine.new_folder() / "sample", sample_code(code, is_sound=is_sound)
-        file.write_bytes(content)
-        return self.load(gpu, [BundleToLoad(str(file), 0, len(content), [SAMPLE_KERNEL])])
+        return self.load(gpu, [self._saved(sample_code(code, is_sound=is_sound))])
+
+    def confuses_bundles(self) -> bool:
+        """Return whether a broken compressed bundle loads only because a valid one did before."""
+        gpu = Target("gfx90a")
+        valid = self._saved(_compressed(sample_code(gpu, is_sound=True), gpu))
+        broken = self._saved(_compressed(sample_code(gpu, is_sound=False), gpu))
+        cached = self.load(gpu, [valid, broken], **{COMGR_CACHE_SWITCH: "1"})
+        if cached.ran.was_interrupted:
+            raise MissingError("no-virtual-gpu", cached.reason, hint="try again")
+        return bool(cached.hip and self.load(gpu, [broken], **{COMGR_CACHE_SWITCH: "0"}).culprit)
+
+    def _saved(self, sample: bytes) -> BundleToLoad:
+        file = self.machine.new_folder() / "sample"
+        file.write_bytes(sample)
+        return BundleToLoad(str(file), 0, len(sample), [SAMPLE_KERNEL])
+
+
+def _compressed(code: bytes, target: Target) -> bytes:
+    """Return a code object as clang's bundle for one target, in compressed format 2."""
+    entries = {"host-x86_64-unknown-linux-gnu-": 0, f"hipv4-amdgcn-amd-amdhsa--{target}": len(code)}
+    table = MAGIC + struct.pack("<Q", len(entries))
+    for name, size in entries.items():
+        table += struct.pack("<QQQ", _CODE_OFFSET, size, len(name)) + name.encode()
+    bundle = table.ljust(_CODE_OFFSET, b"\0") + code
+    packed = zstandard.compress(bundle)
+    digest = hashlib.md5(bundle, usedforsecurity=False).digest()
+    total = _COMPRESSED_HEADER.size + len(packed)
+    return _COMPRESSED_HEADER.pack(COMPRESSED_MAGIC, 2, _ZSTD, total, len(bundle), digest) + packed

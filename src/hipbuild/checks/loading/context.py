@@ -10,7 +10,7 @@ from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.machine import Machine
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.ran import Ran
-from hipbuild.checks.result import Check, has_failed, result_of
+from hipbuild.checks.result import CODE_FORMAT, Check, has_failed, result_of
 from hipbuild.gpu.targets.target import Target
 from hipbuild.rocm.runtime.find import torch_runtime
 from hipbuild.rocm.runtime.model import Runtime, RuntimeEnvironment
@@ -97,6 +97,8 @@ def obstacle_to_running(artifact: OpenArtifact, earlier: Sequence[Check]) -> str
     """Return why running the artifact's code here would prove nothing, as earlier checks show."""
     if has_failed("torch", earlier):
         return "it does not fit this torch"
+    if has_failed(CODE_FORMAT, earlier):
+        return "this HIP runtime cannot load its device code"
     libraries, load = result_of("libraries", earlier), result_of("load", earlier)
     if not (artifact.linked and libraries and load):
         return None

@@ -10,7 +10,7 @@ from hipbuild.base.wording import counted, listed
 from hipbuild.checks.artifact import OpenArtifact, matches_any
 from hipbuild.checks.loading.code_loader import BundleToLoad, CodeLoader, LoadResult
 from hipbuild.checks.loading.context import Loading
-from hipbuild.checks.result import Check, Status, failures, has_failed
+from hipbuild.checks.result import CODE_FORMAT, Check, Status, failures, has_failed
 from hipbuild.gpu.binaries.binary import Binary
 from hipbuild.gpu.binaries.bundle import SPIRV
 from hipbuild.gpu.targets.catalog import is_listed
@@ -31,6 +31,8 @@ def check_virtual_gpu(loading: Loading) -> Check | None:
         return None
     if has_failed("targets", loading.earlier) or has_failed("kernels", loading.earlier):
         return Check(_NAME, "not-run", "it must first pass `targets` and `kernels`")
+    if has_failed(CODE_FORMAT, loading.earlier):
+        return Check(_NAME, "not-run", f"it must first pass `{CODE_FORMAT}`")
     if not (runtime and runtime.hip_library):
         return Check(
             _NAME, "not-run", "there is no HIP runtime: neither torch's nor this machine's"
@@ -126,7 +128,8 @@ class _VirtualTrial:
         name = Path(result.culprit).relative_to(artifact.root)
         refusal = f"{runtime} refuses {name} on {gpu}: {result.reason}"
         built_with = artifact.build.hip if artifact.build else None
-        if built_with and self.hip and self.hip < built_with:
+        is_older = bool(built_with and self.hip and self.hip < built_with)
+        if is_older and not runtime.is_users:  # A fallback says nothing about the user's runtime.
             return Check(_NAME, "not-run", f"{refusal}; but it is older than the build's ROCm")
         return result.ran.not_run_if_interrupted(_NAME) or Check(_NAME, "failed", refusal)
 

@@ -41,12 +41,21 @@ class Bundle:
     offset: int
     """With `size`, its place in the file, from where the runtime can be given it."""
     size: int
-    is_compressed: bool = False
+    compression: int | None = None
+    """The version of its compressed format, if it is compressed."""
 
     @property
     def targets(self) -> set[Target]:
         """The targets that it has code for."""
         return {code.target for code in self.code_objects}
+
+    @property
+    def formats(self) -> set[str]:
+        """The formats that a runtime must support to load it."""
+        names = {f"code-object-v{code.version}" for code in self.code_objects if code.version}
+        if self.compression:
+            names.add(f"compressed-v{self.compression}")
+        return names
 
 
 class Entry(NamedTuple):
@@ -69,7 +78,7 @@ def read_bundles(window: Window) -> Iterator[Bundle]:
         rest = window.part(offset, window.size - offset)
         if rest.starts_with(COMPRESSED_MAGIC):
             plain = _Compressed(rest)
-            bundle = Bundle(_read_plain(plain)[0], rest.start, plain.finish(), is_compressed=True)
+            bundle = Bundle(_read_plain(plain)[0], rest.start, plain.finish(), plain.version)
         else:
             code_objects, size = _read_plain(rest)
             bundle = Bundle(code_objects, rest.start, size)
@@ -144,6 +153,7 @@ class _Compressed:
         version, method = unpack("<HH", window, len(COMPRESSED_MAGIC))
         if version not in _COMPRESSED_HEADERS or method > 1:
             raise MalformedError(f"a bundle has unknown compression ({version=}, {method=})")
+        self.version: int = version
         *total, self.size, _hash = unpack(_COMPRESSED_HEADERS[version], window, 8)
         self._window = window.part(0, total[0]) if total else window
         self._states_its_end = bool(total)

@@ -1,22 +1,30 @@
 """What is in anyone's wheel, archive, ELF file, code object or folder."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 from hipbuild.base.errors import CheckError, HipbuildError, InputError
 from hipbuild.base.wording import listed
 from hipbuild.gpu.binaries.archive import is_archive
 from hipbuild.gpu.binaries.binary import Binary, UnreadFile, read_binary, read_window
 from hipbuild.gpu.binaries.fit import Fit, fit_of_all, fit_of_file, for_another_system
-from hipbuild.gpu.binaries.needs import needs_of
+from hipbuild.gpu.binaries.needs import Needs, needs_of
 from hipbuild.gpu.binaries.scan import files_in, scan_archive, scan_folder
 from hipbuild.gpu.binaries.window import MalformedError, open_window
-from hipbuild.gpu.targets.compatibility import may_run
+from hipbuild.gpu.targets.compatibility import chosen_code, may_run
 from hipbuild.gpu.targets.target import Target
 
 _ARTIFACT_SUFFIXES = (".whl", ".tar.zst")
+
+
+class HipRuntime(Protocol):
+    """The runtime that would load the code."""
+
+    def incompatibility(self, needs: Needs, used: Collection[Target]) -> str | None:
+        """Return why it cannot load code with these needs, for the targets in `used`."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -69,9 +77,13 @@ class Inspection:
     files: tuple[InspectedFile, ...]
     unread: tuple[UnreadFile, ...]
     fits: tuple[Fit, ...]
+    incompatibility: str | None = None
+    """Why the user's HIP runtime cannot load the code."""
 
 
-def inspect_path(path: Path, gpus: Sequence[Target], *, with_kernels: bool) -> Inspection:
+def inspect_path(
+    path: Path, gpus: Sequence[Target], runtime: HipRuntime | None, *, with_kernels: bool
+) -> Inspection:
     """Describe each binary in a file, an archive or a folder."""
     described, slim, unread = [], [], []
     for container, found in _binaries_at(path):
@@ -89,16 +101,44 @@ def inspect_path(path: Path, gpus: Sequence[Target], *, with_kernels: bool) -> I
     platform_tag = path.stem.rpartition("-")[2] if path.suffix == ".whl" else ""
     if other_system := for_another_system(platform_tag):
         fits = tuple(Fit(str(gpu), "no", other_system) for gpu in gpus)
-    return Inspection(path=str(path), files=tuple(described), unread=tuple(unread), fits=fits)
+    rejection = _incompatibility(slim, gpus, runtime) if runtime else None
+    if rejection:
+        fits = tuple(fit if fit.lacks_code else Fit(fit.gpu, "no", rejection) for fit in fits)
+    return Inspection(
+        path=str(path),
+        files=tuple(described),
+        unread=tuple(unread),
+        fits=fits,
+        incompatibility=rejection,
+    )
+
+
+def _incompatibility(
+    binaries: Sequence[Binary], gpus: Sequence[Target], runtime: HipRuntime
+) -> str | None:
+    """Return why the runtime cannot load one of the libraries, or any of the loose files."""
+    groups = [[binary] for binary in binaries if not binary.is_loose]
+    groups.append([binary for binary in binaries if binary.is_loose])
+    for group in groups:
+        used = chosen_code(gpus, {target for binary in group for target in binary.targets})
+        if used and (reason := runtime.incompatibility(needs_of(group), used)):
+            return f"{reason}, in {listed(binary.name for binary in group)}"
+    return None
 
 
 def errors_of(inspection: Inspection, recipe: str = "RECIPE") -> Iterator[HipbuildError]:
-    """Yield one error for the damaged files, and one for each GPU that lacks code."""
+    """Yield one error for the damaged files, and one for each GPU that cannot run the code."""
     if damaged := [file for file in inspection.files if file.fault]:
         names = listed(file.path for file in damaged)
         yield unreadable_error(f"in {inspection.path}, {names}", damaged[0].fault)
+    if inspection.incompatibility:
+        yield CheckError(
+            "incompatible-runtime",
+            f"{inspection.path} does not load here: {inspection.incompatibility}",
+            hint=f"build it with this torch or on this machine: hipbuild wheel {recipe}",
+        )
     for fit in inspection.fits:
-        if fit.lacks_code:
+        if fit.lacks_code and fit.reason != inspection.incompatibility:
             yield CheckError(
                 "no-code-for-gpu",
                 f"{inspection.path} is not fit for {fit.gpu}: {fit.reason}",
@@ -196,7 +236,7 @@ def _describe(
         targets=tuple(counts),
         external=binary.has_external_code,
         bundles=len(binary.bundles),
-        compressed_bundles=sum(bundle.is_compressed for bundle in binary.bundles),
+        compressed_bundles=sum(bool(bundle.compression) for bundle in binary.bundles),
         embedded_objects=sum(len(bundle.code_objects) for bundle in binary.embedded),
         embedded_targets=tuple(sorted(map(str, binary.embedded_targets))),
         unlinked=binary.has_unlinked_code,

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from hipbuild.base.toml import parse_toml
 
@@ -22,6 +23,8 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True):
     libraries: tuple[str, ...] = ()
     glibc: str | None = None
     glibcxx: str | None = None
+    code_formats: tuple[str, ...] | UnsetType = UNSET
+    """The formats that HIP must support. Unset in a record from before hipbuild 0.3."""
 
     def of(self, family: Family) -> list[str]:
         """Return the libraries of one family."""
@@ -47,7 +50,20 @@ def needs_of(binaries: Sequence["Binary"]) -> Needs:
         libraries=tuple(sorted({name for linkage in linkages for name in linkage.needed} - own)),
         glibc=highest_version("GLIBC", versions),
         glibcxx=highest_version("GLIBCXX", versions),
+        code_formats=tuple(sorted(_code_formats(binaries))),
     )
+
+
+def _code_formats(binaries: Sequence["Binary"]) -> set[str]:
+    """Return the formats of all registered bundles, or else those that all other code shares.
+
+    A program chooses among the code that it loads by itself, and may never use the rest.
+    """
+    registered = [each.formats for b in binaries if not b.is_loose for each in b.bundles]
+    if registered:
+        return set.union(*registered)
+    others = [each.formats for b in binaries for each in (*b.bundles, *b.embedded)]
+    return set.intersection(*others) if others else set()
 
 
 def highest_version(library: str, symbol_versions: Iterable[str]) -> str | None:

@@ -37,6 +37,11 @@ def code_for(gpu: Target, held: Collection[Target]) -> list[Target]:
     return sorted(fitting, key=lambda code: (code.processor != gpu.processor, code))
 
 
+def chosen_code(gpus: Collection[Target], held: Collection[Target]) -> set[Target]:
+    """Return the code that the runtime would choose for these GPUs, or with no GPU all of it."""
+    return {code for gpu in gpus for code in code_for(gpu, held)[:1]} if gpus else set(held)
+
+
 def members_of(target: Target) -> list[str]:
     """Return the processors that a target stands for: several if it is generic."""
     members = [name for name, entry in processors().items() if entry.generic == target.processor]

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from hipbuild.base import events
@@ -11,6 +12,7 @@ from hipbuild.checks.by_name import with_recipe_of_its_name
 from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.loading.floors import check_host, check_rocm
 from hipbuild.checks.loading.torch import check_torch
+from hipbuild.checks.loading.user_runtime import check_code_format
 from hipbuild.checks.machine import Machine, connect
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import failures
@@ -27,6 +29,7 @@ from hipbuild.tools.doctor.importable import import_finding
 from hipbuild.tools.doctor.installed import InstalledPackage
 
 _NAME = "extension"
+_CHECKS = (check_code_format, check_rocm, check_host)
 
 
 def extension_findings(environment: Environment) -> Iterator[Finding]:
@@ -58,14 +61,16 @@ def _findings_for(
             yield Finding(_NAME, "warning", fault, _replacing(package, environment))
         return
     artifact = _as_loaded(artifact, environment)
+    options = CheckOptions.of(environment.settings)
     loading = Loading(
         artifact,
         environment.loading(artifact.needs),
         machine,
-        CheckOptions.of(environment.settings),
+        replace(options, memo=replace(options.memo, read_only=True)),  # doctor writes nothing.
+        asked=[device.needed for device in environment.meant],
     )
     with_torch = check_torch(loading) if has_rocm_torch else None
-    checks = filter(None, (with_torch, check_rocm(loading), check_host(loading)))
+    checks = filter(None, (with_torch, *(check(loading) for check in _CHECKS)))
     cure = _replacing(package, environment)
     misfits = failures(checks)
     if misfits:

@@ -25,6 +25,8 @@ from hipbuild.base.network.uv import Uv
 from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import redact
 from hipbuild.base.settings.model import Settings
+from hipbuild.checks.loading.user_runtime import user_runtimes
+from hipbuild.checks.options import CheckOptions
 from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.gpu.targets.target import Target, names_of
 from hipbuild.rocm.torch import packages
@@ -269,11 +271,14 @@ class _Run:
     def _choose(self, requirement: Requirement, *, upgrade: bool) -> list[Pick]:
         name = self._package_name(requirement)
         pins = self.project.pins().get(name, ())
+        torch = self._torch
+        runtimes = user_runtimes(self.project.python.torch, torch, CheckOptions.of(self.settings))
         chooser = Chooser(
             reader=self.reader,
             name=name,
             python=self.project.python,
-            torch=self._torch,
+            torch=torch,
+            runtime=runtimes[0] if runtimes else None,
             torch_may_change=bool(self._index),
             may_mix_releases=self.request.mixed_releases,
             build_command=self._builder.command(name),

@@ -2,12 +2,16 @@
 
 import platform
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+from msgspec import UNSET
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -16,6 +20,10 @@ from hipbuild.base import events
 from hipbuild.base.errors import MissingError
 from hipbuild.base.python_range import allows_python
 from hipbuild.base.wording import listed
+from hipbuild.checks.loading.user_runtime import UserRuntime
+from hipbuild.gpu.binaries.binary import Binary
+from hipbuild.gpu.binaries.needs import Needs, needs_of
+from hipbuild.gpu.binaries.scan import scan_archive
 from hipbuild.gpu.targets.compatibility import may_run, modes_of, sibling_of
 from hipbuild.gpu.targets.releases import hip_major_of
 from hipbuild.gpu.targets.target import Target, names_of
@@ -25,7 +33,7 @@ from hipbuild.rocm.torch.hip import TorchHip
 from hipbuild.rocm.torch.installed import release_in
 from hipbuild.rocm.torch.packages import accepts_torch, asks_for_torch
 from hipbuild.wheelhouse.manifest import Manifest
-from hipbuild.wheelhouse.reader import Reader
+from hipbuild.wheelhouse.reader import Reader, local_copy
 from hipbuild.wheelhouse.status import (
     INDEX_FOLDER,
     StoredBuild,
@@ -113,6 +121,8 @@ class Chooser:
     name: str
     python: Interpreter
     torch: TorchHip | None
+    runtime: UserRuntime | None
+    """The HIP runtime that will load the wheel: torch's, or else this machine's."""
     torch_may_change: bool
     """The project may move to the release of torch that a wheel links."""
     may_mix_releases: bool
@@ -268,7 +278,31 @@ class Chooser:
         torch = self.torch
         if torch and self.torch_may_change:
             torch = replace(torch, release=None)
-        return torch_conflict(self._manifest(build), index, torch) if torch else None
+        conflict = torch_conflict(self._manifest(build), index, torch) if torch else None
+        return conflict or self._runtime_conflict(build, index)
+
+    def _runtime_conflict(self, build: StoredBuild, index: str) -> str | None:
+        runtime, release = self.runtime, release_of(index)
+        if not (runtime and release):
+            return None
+        manifest = self._manifest(build)
+        if runtime.hip and hip_major_of(release.major) != runtime.hip[0]:
+            return None
+        # A wheel with libraries for several releases has the needs of the newest.
+        has_newer = manifest.rocm and release < Version(manifest.rocm)
+        if has_newer and runtime.hip and runtime.hip >= (release.major, release.minor):
+            return None
+        needs = manifest.needs
+        if needs.code_formats is UNSET and runtime.may_reject():
+            needs = self._read_needs(build)
+        return runtime.incompatibility(needs, [target_of(index)])
+
+    def _read_needs(self, build: StoredBuild) -> Needs:
+        """Read from the wheel itself what a manifest from before hipbuild 0.3 does not record."""
+        with local_copy(self.reader, build, Path(tempfile.gettempdir())) as path:
+            needs = needs_of([each for each in scan_archive(path) if isinstance(each, Binary)])
+        self._manifests[build.file] = msgspec.structs.replace(self._manifest(build), needs=needs)
+        return needs
 
     def _reasons(self, gpu: Target) -> Iterator[str]:
         for build in sorted(self._wheels, key=lambda build: build.created, reverse=True):

@@ -1,0 +1,121 @@
+"""Choose the format of a build's device code, for the runtimes that may load it."""
+
+import os
+import tempfile
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipbuild.base import events, process
+from hipbuild.base.errors import InputError
+from hipbuild.base.memo import Memo
+from hipbuild.checks.loading.user_runtime import UserRuntime, user_runtimes
+from hipbuild.checks.options import CheckOptions
+from hipbuild.gpu.binaries import formats
+from hipbuild.gpu.binaries.binary import read_binary
+from hipbuild.gpu.binaries.needs import Needs
+from hipbuild.gpu.targets.target import Target
+from hipbuild.rocm.runtime.find import toolchain_runtime
+from hipbuild.rocm.toolchain.candidate import Candidate
+from hipbuild.rocm.torch.hip import TorchHip
+from hipbuild.rocm.torch.installed import Torch
+
+_COMPRESS_NOTHING = (
+    *("-x", "hip", os.devnull, "-c", "-nogpuinc", "-nogpulib", "--offload-arch=gfx90a"),
+    *("--offload-device-only", "--offload-compress"),
+)
+
+
+@dataclass(frozen=True)
+class CodeFormat:
+    """How a build's device code is written."""
+
+    compress: bool = False
+    code_object_version: int | None = None
+    """None leaves it to the compiler."""
+
+    @property
+    def flags(self) -> list[str]:
+        """The flags for clang, which may also be given files that are not HIP."""
+        if not self.code_object_version:
+            return []
+        flag = f"-mcode-object-version={self.code_object_version}"
+        return ["--start-no-unused-arguments", flag, "--end-no-unused-arguments"]
+
+
+def format_for(hip: formats.HipVersion, targets: Collection[Target]) -> CodeFormat:
+    """Return the best format that this version of HIP and all later ones load."""
+    # A generic target needs version 6, so its code is for newer runtimes in any case.
+    is_generic = any(target.is_generic for target in targets)
+    may_be_v6 = is_generic or formats.is_known_to_load(formats.CODE_OBJECT_V6, hip)
+    compress = formats.is_known_to_load(formats.COMPRESSED_V2, hip)
+    return CodeFormat(compress, None if may_be_v6 else 5)
+
+
+def choose_code_format(
+    rocm: Candidate,
+    targets: Collection[Target],
+    installed: Torch | None,
+    wanted: TorchHip | None,
+    options: CheckOptions,
+    *,
+    may_compress: bool,
+) -> CodeFormat:
+    """Return the format that torch's runtime, this machine's and the toolchain's can all load."""
+    runtimes = user_runtimes(installed, wanted, options)
+    if wanted:
+        _check_targets(runtimes[0], targets)
+    if installed and installed.hip:  # The checks use it, even if the project will replace it.
+        runtimes.append(UserRuntime("torch", installed.hip, None, options))
+    # The managed ROCm is not tried, so that a build key does not depend on its being installed.
+    own = None if rocm.origin in ("managed", "shared") else toolchain_runtime(rocm)
+    if own:
+        runtimes.append(UserRuntime.of(own, options))
+    runtimes = [each for each in runtimes if _major_of(each) == rocm.hip.major]
+
+    versions = [(rocm.hip.major, rocm.hip.minor), *(each.hip for each in runtimes if each.hip)]
+    chosen = format_for(min(versions), targets)
+    clang = own.toolchain.clang if own and own.toolchain else None
+    compress = may_compress and chosen.compress and _compression_works(clang, runtimes, options)
+    return CodeFormat(compress, chosen.code_object_version)
+
+
+def _major_of(runtime: UserRuntime) -> int | None:
+    if runtime.hip:
+        return runtime.hip[0]
+    return runtime.libraries.hip_major if runtime.libraries else None
+
+
+def _check_targets(torch_runtime: UserRuntime, targets: Collection[Target]) -> None:
+    if reason := torch_runtime.incompatibility(Needs(), targets):
+        hint = "specify the GPU's own target with --arch, or a newer torch with --python"
+        raise InputError("bad-target", reason, hint=hint)
+
+
+def _compression_works(
+    clang: Path | None, runtimes: Sequence[UserRuntime], options: CheckOptions
+) -> bool:
+    if clang and not _writes_format_2(clang, options.memo):
+        events.note(f"device code is not compressed: {clang} cannot write a format that HIP loads")
+        return False
+    for runtime in runtimes:
+        if runtime.confuses_bundles():
+            events.note(f"device code is not compressed: {runtime.title} confuses such bundles")
+            return False
+    return True
+
+
+def _writes_format_2(clang: Path, memo: Memo) -> bool:
+    """Compress an empty file, and read it back. LLVM 18 writes format 1, whatever is asked for."""
+    key = ("writes format 2", clang, clang.stat().st_ctime_ns)
+    if memo.get(*key):
+        return True
+    with tempfile.TemporaryDirectory() as directory:
+        output = Path(directory, "bundle")
+        variables = os.environ | {"COMPRESSED_BUNDLE_FORMAT_VERSION": "2"}
+        result = process.run([clang, *_COMPRESS_NOTHING, "-o", output], env=variables)
+        written = read_binary(output, output.name) if result.ok else None
+    if not (written and any(formats.COMPRESSED_V2 in each.formats for each in written.bundles)):
+        return False
+    memo.put(*key, answer="yes")
+    return True

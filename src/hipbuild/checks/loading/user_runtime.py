@@ -1,0 +1,161 @@
+"""Decide whether the user's HIP runtime can load device code in a given format."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipbuild.base import events
+from hipbuild.base.errors import HipbuildError, MissingError
+from hipbuild.base.settings.model import Settings
+from hipbuild.base.wording import listed
+from hipbuild.checks.loading.code_loader import CodeLoader
+from hipbuild.checks.loading.context import Loading
+from hipbuild.checks.machine import COMGR_CACHE_SWITCH, connect
+from hipbuild.checks.options import CheckOptions
+from hipbuild.checks.result import CODE_FORMAT, Check
+from hipbuild.gpu.binaries import formats
+from hipbuild.gpu.binaries.needs import Needs
+from hipbuild.gpu.targets.compatibility import chosen_code
+from hipbuild.gpu.targets.target import Target
+from hipbuild.rocm.interpreter import find_interpreter
+from hipbuild.rocm.runtime.find import machine_runtime, torch_runtime
+from hipbuild.rocm.runtime.model import Runtime
+from hipbuild.rocm.runtime.virtual_gpu.driver import provide_driver
+from hipbuild.rocm.torch.hip import TorchHip, installed_torch_hip
+from hipbuild.rocm.torch.installed import Torch
+
+_VERSION_IN_NAME = re.compile(r"\.so\.(\d+)\.(\d+)")
+
+
+@dataclass(frozen=True)
+class UserRuntime:
+    """A HIP runtime that will load an artifact."""
+
+    title: str
+    hip: formats.HipVersion | None
+    libraries: Runtime | None
+    """None if only its version is known, as with a torch that is not installed yet."""
+    options: CheckOptions
+
+    @classmethod
+    def of(
+        cls, runtime: Runtime, options: CheckOptions, torch: Torch | None = None
+    ) -> "UserRuntime":
+        """Describe a runtime on disk. torch's copy of HIP has no version in its file name."""
+        library = runtime.hip_library
+        named = _VERSION_IN_NAME.search(library.resolve().name) if library else None
+        if named:
+            return cls(str(runtime), (int(named[1]), int(named[2])), runtime, options)
+        return cls(str(runtime), torch.hip if torch else None, runtime, options)
+
+    def incompatibility(self, needs: Needs, used: Collection[Target]) -> str | None:
+        """Return why it cannot load code with these needs, for the targets in `used`."""
+        if self.hip and needs.hip_majors and self.hip[0] not in needs.hip_majors:
+            return None  # Code for another major version never reaches this runtime.
+        present = set(needs.code_formats or ())
+        if any(target.is_generic for target in used):
+            present.add(formats.GENERIC)
+        if rejected := formats.unloadable(present, self.hip or formats.NEWEST_HIP):
+            version = " (HIP {}.{})".format(*self.hip) if self.hip else ""
+            return f"{self.title}{version} cannot load {listed(rejected, ' or ')}"
+        has_cache = os.environ.get(COMGR_CACHE_SWITCH) != "0"
+        if formats.has_compression(present) and has_cache and self.confuses_bundles():
+            return (
+                f"its code is compressed, and {self.title} confuses compressed bundles "
+                f"unless {COMGR_CACHE_SWITCH}=0 is set"
+            )
+        return None
+
+    def may_reject(self) -> bool:
+        """Return whether it rejects any code that current runtimes load."""
+        return bool(self.hip and formats.is_old(self.hip)) or self.confuses_bundles()
+
+    def confuses_bundles(self) -> bool:
+        """Return whether it can load one compressed bundle's code in place of another's.
+
+        Some builds of comgr cache all compressed bundles of a target under one key. The version
+        does not show which, so each runtime is tried once, on a virtual GPU.
+        """
+        runtime, options = self.libraries, self.options
+        if not runtime or runtime.private_loader:
+            return False  # The managed ROCm is pinned, and known not to.
+        paths = filter(None, (runtime.hip_library, runtime.find("libamd_comgr.so")))
+        key = ["confuses bundles", *((path, path.stat().st_ctime_ns) for path in paths)]
+        if known := options.memo.get(*key):
+            return known == "yes"
+        try:
+            confuses = _try_two_bundles(runtime, options)
+        except MissingError as error:
+            events.warn(f"cannot test {self.title} with compressed code: {error.message}")
+            return False
+        options.memo.put(*key, answer="yes" if confuses else "no")
+        return confuses
+
+
+def _try_two_bundles(runtime: Runtime, options: CheckOptions) -> bool:
+    with events.task(f"testing {runtime}"), tempfile.TemporaryDirectory() as directory:
+        scratch = Path(directory)
+        cache = scratch if options.memo.read_only else options.cache_dir
+        driver = provide_driver(cache, options.host_compiler, scratch)
+        with connect(Path(sys.executable), scratch, seconds=options.seconds) as machine:
+            return CodeLoader(machine, runtime, driver).confuses_bundles()
+
+
+def user_runtimes(
+    installed: Torch | None, wanted: TorchHip | None, options: CheckOptions
+) -> list[UserRuntime]:
+    """Return the runtime of the `wanted` torch and this machine's, in the order of their use."""
+    machine = machine_runtime(options.runtime_paths)
+    runtimes = [UserRuntime.of(machine, options)] if machine else []
+    if not wanted:
+        return runtimes
+    by_version = UserRuntime(wanted.evidence, (wanted.major, wanted.minor or 0), None, options)
+    if not (installed and installed.version == wanted.release):
+        return [by_version, *runtimes]
+    if bundled := torch_runtime(installed):
+        return [UserRuntime.of(bundled, options, installed), *runtimes]
+    if machine and machine.hip_major == wanted.major:  # Such a torch uses the machine's ROCm.
+        return [*runtimes, by_version]
+    return [by_version, *runtimes]
+
+
+def user_runtime(settings: Settings) -> UserRuntime | None:
+    """Return the runtime that the Python of `settings` would use. There need not be a Python."""
+    torch = hip = None
+    try:
+        python = find_interpreter(settings.python, settings.project_dir)
+        torch, hip = python.torch, installed_torch_hip(python.torch, python.executable)
+    except HipbuildError:
+        if settings.python:
+            raise
+    return next(iter(user_runtimes(torch, hip, CheckOptions.of(settings))), None)
+
+
+def check_code_format(loading: Loading) -> Check | None:
+    """Check that the HIP runtime which will load the artifact supports its format.
+
+    That is its code object version, its compression and its generic targets. Compressed code also
+    fails with a runtime that confuses two compressed bundles.
+    """
+    artifact, runtime = loading.artifact, _runtime_for(loading)
+    if not artifact.targets:
+        return None
+    used = chosen_code(loading.asked, artifact.targets)
+    if reason := runtime.incompatibility(artifact.needs, used):
+        return Check(CODE_FORMAT, "failed", reason)
+    if not runtime.hip or artifact.needs.hip_majors - {runtime.hip[0]}:
+        return None
+    return Check(CODE_FORMAT, "passed", f"its format is compatible with {runtime.title}")
+
+
+def _runtime_for(loading: Loading) -> UserRuntime:
+    rocm, torch = loading.environment.rocm, loading.environment.python.torch
+    if rocm:
+        return UserRuntime.of(rocm, loading.options, torch)
+    if torch and torch.hip:
+        return UserRuntime(f"torch {torch.version}", torch.hip, None, loading.options)
+    return UserRuntime("HIP", None, None, loading.options)

@@ -1,0 +1,50 @@
+"""The formats of device code, and the HIP runtimes that can load each."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+HipVersion = tuple[int, int]
+
+CODE_OBJECT_V6 = "code-object-v6"
+COMPRESSED_V2 = "compressed-v2"
+GENERIC = "generic"
+NEWEST_HIP = (99, 0)
+
+
+class _Support(NamedTuple):
+    title: str
+    fails_until: HipVersion
+    loads_from: HipVersion | None
+
+
+# Measured on real runtimes. HIP 6.2 was not available: hipbuild builds for it as for 6.1, but
+# rejects for it only what 6.3 cannot load either. Every runtime loads a format that is not listed.
+_SUPPORT = {
+    CODE_OBJECT_V6: _Support("code object version 6", (6, 1), (6, 3)),
+    GENERIC: _Support("code for a generic target", (6, 3), (6, 4)),
+    "compressed-v1": _Support("compressed bundle format 1", NEWEST_HIP, None),
+    COMPRESSED_V2: _Support("compressed bundle format 2", (6, 1), (6, 3)),
+    "compressed-v3": _Support("compressed bundle format 3", (6, 3), (6, 4)),
+}
+
+
+def is_known_to_load(name: str, hip: HipVersion) -> bool:
+    """Return whether it is safe to build code in this format for a version of HIP."""
+    first = _SUPPORT[name].loads_from
+    return bool(first and hip >= first)
+
+
+def is_old(hip: HipVersion) -> bool:
+    """Return whether a version of HIP rejects a format that later versions load."""
+    return any(row.loads_from and hip <= row.fails_until for row in _SUPPORT.values())
+
+
+def unloadable(formats: Collection[str], hip: HipVersion) -> list[str]:
+    """Return the title of each of `formats` that a version of HIP cannot load."""
+    rows = (row for name, row in _SUPPORT.items() if name in formats)
+    return [row.title for row in rows if hip <= row.fails_until]
+
+
+def has_compression(formats: Iterable[str]) -> bool:
+    """Return whether any of `formats` is a compressed one."""
+    return any(name.startswith("compressed-") for name in formats)
