@@ -22,8 +22,7 @@ from hipbuild.checks.artifact import BuildFacts, OpenArtifact, open_artifact
 from hipbuild.checks.errors import error_for, gpu_required_error
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check
-from hipbuild.checks.run import CheckRun
-from hipbuild.checks.runner import check_by_reading, check_by_scripts
+from hipbuild.checks.runner import CheckRun, check_by_reading, check_by_scripts
 from hipbuild.rocm.runtime.choice import environments_for_build, runtimes_for
 from hipbuild.rocm.runtime.model import Runtime
 from hipbuild.rocm.runtime.rocblas import rocblas_gaps, uses_rocblas

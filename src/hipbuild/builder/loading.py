@@ -6,8 +6,7 @@ from collections.abc import Iterable
 
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.result import failures
-from hipbuild.checks.run import CheckRun
-from hipbuild.checks.runner import check_by_loading
+from hipbuild.checks.runner import CheckRun, check_by_loading
 from hipbuild.gpu.binaries.elf import imported_symbols
 from hipbuild.rocm.runtime.left_out import completed, with_stand_ins
 from hipbuild.rocm.runtime.model import RuntimeEnvironment

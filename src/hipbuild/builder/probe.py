@@ -25,7 +25,7 @@ from hipbuild.checks.gpu.discovery import Gpu
 from hipbuild.checks.gpu.node import GpuNode, GpuUnavailableError, connect_to_gpus, not_run_on_gpus
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check, has_failed
-from hipbuild.checks.run import CheckRun
+from hipbuild.checks.runner import CheckRun
 from hipbuild.gpu.targets.target import Target, names_of
 from hipbuild.recipe.lookup import load_recipe
 from hipbuild.rocm.interpreter import Interpreter, find_interpreter

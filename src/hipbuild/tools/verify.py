@@ -19,8 +19,7 @@ from hipbuild.checks.by_name import with_recipe_of_its_name
 from hipbuild.checks.errors import error_for, gpu_required_error
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check, failures
-from hipbuild.checks.run import CheckRun
-from hipbuild.checks.runner import check_by_reading, check_by_scripts
+from hipbuild.checks.runner import CheckRun, check_by_reading, check_by_scripts
 from hipbuild.gpu.binaries.inspection import artifacts_at, check_can_be_opened
 from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.gpu.targets.target import Target

@@ -17,8 +17,7 @@ from hipbuild.base.wording import listed
 from hipbuild.checks.artifact import OpenArtifact, open_artifact
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check, failures
-from hipbuild.checks.run import CheckRun
-from hipbuild.checks.runner import check_by_reading
+from hipbuild.checks.runner import CheckRun, check_by_reading
 from hipbuild.checks.table import row_of
 from hipbuild.gpu.binaries.binary import Binary
 from hipbuild.gpu.binaries.fit import fit_of_all

@@ -15,7 +15,7 @@ from hipbuild.checks.gpu.kernels import GpuTrial, what_the_machine_lacks
 from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.machine import LostMachineError
 from hipbuild.checks.result import CODE_FORMAT, PROBE, Check, failures, has_failed
-from hipbuild.checks.run import CheckRun
+from hipbuild.checks.runner import CheckRun
 from hipbuild.checks.scripts import run_own_check
 from hipbuild.checks.table import ON_A_GPU
 from hipbuild.gpu.targets.target import Target, names_of

@@ -58,7 +58,7 @@ class Bundle:
         return names
 
 
-class Entry(NamedTuple):
+class BundleEntry(NamedTuple):
     """One line of a bundle's table of contents: where the code for a target is."""
 
     offset: int
@@ -96,7 +96,7 @@ def _read_plain(source: Readable) -> tuple[tuple[CodeObject, ...], int]:
     return tuple(_read_entry(source, *entry) for entry in entries), size
 
 
-def entries_of(source: Readable) -> tuple[list[Entry], int]:
+def entries_of(source: Readable) -> tuple[list[BundleEntry], int]:
     """Return a bundle's entries for GPUs, in the order of their offsets, and the bundle's size."""
     if source.take(0, min(source.size, len(MAGIC))) != MAGIC:
         raise MalformedError("it holds data that is not an offload bundle")
@@ -117,7 +117,9 @@ def entries_of(source: Readable) -> tuple[list[Entry], int]:
     if end > source.size:
         raise MalformedError("a bundle is cut short")
     devices = (entry for entry in sorted(entries) if not entry[2].startswith("host-"))
-    return [Entry(offset, size, _target_in(entry_id)) for offset, size, entry_id in devices], end
+    return [
+        BundleEntry(offset, size, _target_in(entry_id)) for offset, size, entry_id in devices
+    ], end
 
 
 def _target_in(entry_id: str) -> Target:
