@@ -18,7 +18,7 @@ _QUICKLY_HASHED = 1 << 20
 class _Answer(msgspec.Struct, kw_only=True):
     schema: Literal[1] = 1
     value: str
-    digest: str | None = None
+    digest: str
     """Of the value, which may be any text, so that nothing else would show damage."""
 
 
@@ -33,7 +33,7 @@ class Memo:
         """Return the answer that is kept for `question`, if there is one."""
         with suppress(OSError, MissingError, InputError):
             answer = read_record(self._path(question), _Answer)
-            if answer.digest in (None, digest_of(answer.value)):
+            if answer.digest == digest_of(answer.value):
                 return answer.value
         return None
 

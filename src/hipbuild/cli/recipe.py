@@ -30,7 +30,7 @@ def list_(outcome: Outcome) -> None:
     """Show your own recipes and the built-in ones."""
     from hipbuild.tools.authoring.show import list_recipes
 
-    outcome.document["recipes"] = entries = list(list_recipes(option.load_settings()))
+    outcome.document["recipes"] = entries = list(list_recipes(option.load_settings().recipe_dirs))
     rows = [
         (", ".join([e.name, *e.aliases]), e.kind, " ".join(e.versions), e.description)
         for e in entries
@@ -54,15 +54,17 @@ def show(
 
     With --arch, its conditions are decided and its placeholders are filled in.
     """
+    import tomlkit
+
     from hipbuild.recipe.lookup import load_recipe
-    from hipbuild.tools.authoring.show import as_toml, resolved_table
+    from hipbuild.tools.authoring.show import resolved_table
 
     settings = option.load_settings(**flags)
     file = load_recipe(name, settings.recipe_dirs)
     local = option.absolute_path(source)
     resolved = resolved_table(file, settings, ref=ref, local=local, options=options)
     outcome.document["recipe"] = resolved
-    outcome.lines.append(as_toml(resolved).rstrip())
+    outcome.lines.append(tomlkit.dumps(resolved).rstrip())
 
 
 @recipe.command(epilog="Example: hipbuild recipe check my-kernels.toml")
@@ -152,9 +154,8 @@ def shell(
     RECIPE may also be the name of a failed tree. The exit code is that of the shell or command.
     """
     from hipbuild.tools.authoring import shell as authoring
-    from hipbuild.tools.authoring.failure_choice import find_failed_build
 
-    build = find_failed_build(name, option.load_settings(arch=arch))
+    build = authoring.find_failed_build(name, option.load_settings(arch=arch))
     outcome.document["path"] = build.project
     if command or not save_patch:
         outcome.status = authoring.open_shell(build, command, to_stderr=outcome.as_json)

@@ -4,14 +4,20 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from hipbuild.base import events, files, process
 from hipbuild.base.ownership import OwnedTree
-from hipbuild.base.settings.cache_folders import uv_tree
+from hipbuild.base.settings.cache_folders import (
+    ENTRY_NAMES,
+    FETCHED,
+    entries_in,
+    private_path,
+    uv_tree,
+)
 from hipbuild.base.settings.model import Settings
 from hipbuild.builder.executors.slurm.folder import unfinished_job
 from hipbuild.builder.steps.ccache import CompilerCache, find_ccache
@@ -20,24 +26,7 @@ from hipbuild.builder.steps.workspace import Workspace
 from hipbuild.rocm.toolchain import record
 
 _HASH = "[0-9a-f]{12,}"
-# Each part of the cache, with the names that hipbuild gives to the entries of its folder.
-_ENTRIES = {
-    "builds": None,
-    "logs": None,
-    "git": rf".*-{_HASH}",
-    "downloads": r"[0-9a-f]{64}(\.lock|\.partial)?",
-    "uv": None,
-    "requirements": r"[0-9a-f]{16}",
-    "toolchains": None,
-    "probes": None,
-    "virtual-gpu": r"[0-9a-f]{16}",
-    "private-loader": r"[0-9a-f]{16}",
-    "torches": r"[0-9a-f]{16}(\.lock)?",
-    "images": rf"[0-9a-f]{{16}}\.sif|(hipbuild|python3\.\d+-\w+)-{_HASH}",
-    "scratch": rf"{files.SCRATCH_PREFIX}{_HASH}",
-    "slurm": rf"hipbuild-.+-{_HASH}",
-    "memo": r"[0-9a-f]{32}\.json",
-}
+_PARTS = ("builds", "logs", "uv", "toolchains", "probes", *ENTRY_NAMES)
 # What hipbuild, or a tool that it runs, makes inside an entry that is a folder.
 _LAYOUTS = {
     "git": r"(\w+_)?HEAD|config|description|packed-refs|shallow|gc\.(log|pid)|hooks/.*\.sample"
@@ -55,7 +44,6 @@ _CCACHE_ENTRY = re.compile(r"[0-9a-v]{28,}[A-Z]?")
 _LOG_OF_A_FETCH = re.compile(r"fetch-.+-[0-9a-f]{8}-[0-9a-f]{8}\.log")
 # It remembers what branches resolved to, so losing it can change a build.
 _ONLY_WITH_ALL = ("memo", "private/memo")
-_PRIVATE_PARTS = ("git", "downloads", "uv", "requirements", "torches", "images", "memo")
 # Builds only read these parts, and pruning opens none of their files. It does read the others, or
 # hard links to them, so there an access time says nothing.
 _USED_BY_READING = (
@@ -123,10 +111,10 @@ def has_queued_jobs(settings: Settings) -> bool:
 
 
 def _folders(settings: Settings) -> dict[str, Path]:
-    own = {name: settings.cache_dir / name for name in _ENTRIES}
-    for private in settings.cache_dir.glob("private*"):
-        if re.fullmatch(r"private(-\d+)?", private.name) and private.stat().st_uid == os.geteuid():
-            own |= {f"private/{name}": private / name for name in _PRIVATE_PARTS}
+    own = {name: settings.cache_dir / name for name in _PARTS}
+    private = private_path(settings.cache_dir)
+    if private.exists():
+        own |= {f"private/{name}": private / name for name in (*FETCHED, "uv", "memo")}
     return {_COMPILED: settings.compiler_cache, **own, "builds": settings.build_trees}
 
 
@@ -164,23 +152,20 @@ def _removable(name: str, folder: Path, settings: Settings) -> Iterator[Path]:
     elif name == "builds":
         yield from _idle_builds(folder, settings)
     elif name == "toolchains":
-        yield from _spare_toolchains(folder, settings)
+        in_force = (settings.toolchain_dir, *settings.shared_toolchain_dirs)
+        yield from _spare_toolchains(folder, in_force)
     elif name == "logs":
         logs = list(folder.glob("*.log"))
         yield from (p for p in logs if _LOG_OF_A_FETCH.fullmatch(p.name) or _ran(p.stem, settings))
-    elif pattern := _ENTRIES[name]:
-        for path in list(folder.glob("*")):
-            # A date looks like a hash, but only a clone of hipbuild's has a lock beside it.
-            is_proven = name != "git" or Path(f"{path}.lock").exists()
-            if files.is_draft(path) or (re.fullmatch(pattern, path.name) and is_proven):
-                yield path
-    elif folder.is_dir():
-        yield folder
+    elif name in ("uv", "probes"):
+        yield from [folder] if folder.is_dir() else []
+    else:
+        # A clone's lock stays, since it shows that the clone is hipbuild's.
+        yield from (p for p in entries_in(name, folder) if name != "git" or p.suffix != ".lock")
 
 
-def _spare_toolchains(folder: Path, settings: Settings) -> Iterator[Path]:
+def _spare_toolchains(folder: Path, in_force: Iterable[Path]) -> Iterator[Path]:
     """Yield the copies that `fetch` made. Those in force are for `toolchain remove` to take."""
-    in_force = (settings.toolchain_dir, *settings.shared_toolchain_dirs)
     if folder.resolve() not in map(Path.resolve, in_force):
         for home in list(folder.glob("*")):
             is_spare = record.has_own_record(home) and not any(record.dependents_of(home))

@@ -27,13 +27,21 @@ _HASHED_NAMES = {
     "private/images": r"[0-9a-f]{16}\.sif|runtimes\.lock",
 }
 _PRIVATE = re.compile(r"private(-\d+)?")
-# What versions up to 0.2.0 fetched into the shared part of the cache.
-_FORMERLY_SHARED = {
-    "git": r".*-[0-9a-f]{12}(\.lock)?",
-    "downloads": r"[0-9a-f]{64}(\.partial|\.lock)?",
+FETCHED = ("git", "downloads", "requirements", "torches", "images")
+"""The parts that are in the private directory. Up to 0.2.0 they were in the shared one."""
+_HASH = "[0-9a-f]{12,}"
+# The names that hipbuild gives to the entries in each part of the cache.
+ENTRY_NAMES = {
+    "git": rf".*-{_HASH}(\.lock)?",
+    "downloads": r"[0-9a-f]{64}(\.lock|\.partial)?",
     "requirements": r"[0-9a-f]{16}",
     "torches": r"[0-9a-f]{16}(\.lock)?",
-    "images": r"[0-9a-f]{16}\.sif|(hipbuild|python3\.\d+-\w+)-[0-9a-f]{12,}",
+    "images": rf"[0-9a-f]{{16}}\.sif|(hipbuild|python3\.\d+-\w+)-{_HASH}",
+    "virtual-gpu": r"[0-9a-f]{16}",
+    "private-loader": r"[0-9a-f]{16}",
+    "scratch": rf"{files.SCRATCH_PREFIX}{_HASH}",
+    "slurm": rf"hipbuild-.+-{_HASH}",
+    "memo": r"[0-9a-f]{32}\.json",
 }
 
 
@@ -89,19 +97,26 @@ def prepare_caches(cache: Path, compiler_cache: Path) -> None:
             (compiler_cache / _COMPILER_CACHE_MARK).touch()
 
 
+def entries_in(part: str, directory: Path) -> list[Path]:
+    """Return the entries in a part of the cache that have one of hipbuild's names."""
+    entries = []
+    for path in sorted(directory.glob("*")):
+        # A date looks like a hash, but only a clone of hipbuild's has a lock beside it.
+        has_lock = part != "git" or path.suffix == ".lock" or Path(f"{path}.lock").exists()
+        if files.is_draft(path) or (re.fullmatch(ENTRY_NAMES[part], path.name) and has_lock):
+            entries.append(path)
+    return entries
+
+
 def _migrate(cache: Path, private: Path) -> None:
     """Move what this user fetched with 0.1.0 or 0.2.0 out of the shared part of the cache."""
     _make_private(cache / "uv", private / "uv")
     for name in ("log", "result.json"):
         for path in cache.glob(f"slurm/hipbuild-*/{name}"):
             _restrict(path)
-    for part, pattern in _FORMERLY_SHARED.items():
-        # Sorted, so that a clone comes before the lock that proves that hipbuild made it.
-        for path in sorted((cache / part).glob("*")):
-            has_lock = part != "git" or path.suffix == ".lock" or Path(f"{path}.lock").exists()
-            is_entry = files.is_draft(path) or (re.fullmatch(pattern, path.name) and has_lock)
-            if is_entry and _is_own(path):
-                _make_private(path, private / part / path.name)
+    for part in FETCHED:
+        for path in filter(_is_own, entries_in(part, cache / part)):
+            _make_private(path, private / part / path.name)
 
 
 def _make_private(path: Path, destination: Path) -> None:

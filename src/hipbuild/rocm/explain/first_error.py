@@ -1,12 +1,15 @@
-"""The first line that is an error of its own, with its explanation and not its sequels."""
+"""The first line that is an error of its own, with its explanation and not its sequels.
 
+Warnings and quotations only look like errors, and are skipped.
+"""
+
+import functools
 import re
 import textwrap
 from collections.abc import Iterator
 
-from hipbuild.rocm.explain.blocks import Block
+from hipbuild.rocm.explain.blocks import MARGIN, Block
 from hipbuild.rocm.explain.failures import knowledge
-from hipbuild.rocm.explain.harmless import is_harmless
 
 _ERROR = re.compile(
     r"CMake Error|(?:^|\s)(?:error|ERROR|FATAL|fatal):|(?:Error|Exception): |^E: |^\s*\xd7 "
@@ -30,6 +33,7 @@ _NEEDLES = (
 _SEQUEL = re.compile(
     r"\s*(?:\[\d+/\d+\] |ninja: |FAILED: |-- |\*\*\* |Traceback |exit status \d+$)"
 )
+_END_OF_A_WARNING = re.compile(r"CMake Error|\s-- |\n *\n *\n|\] Building |Traceback |\berror: ")
 _LINES_SHOWN = 12
 _WIDEST_LINE = 400
 _KEPT = 1 << 16
@@ -79,6 +83,19 @@ class FirstError:
 
     def _is_sequel(self, line: str) -> bool:
         return bool(_SEQUEL.match(line) or self._wrapper.search(line))
+
+
+def is_harmless(block: Block, start: int, end: int) -> bool:
+    """Tell whether the lines from `start` to `end` are a warning, or only quote an error."""
+    if _harmless().search(block.text[start:end]):
+        return True
+    warning = block.text.rfind("CMake Warning", max(0, start - MARGIN), end)
+    return warning >= 0 and not _END_OF_A_WARNING.search(block.text, warning, end)
+
+
+@functools.cache
+def _harmless() -> re.Pattern[str]:
+    return re.compile("|".join(knowledge().harmless))
 
 
 def _errors_with(needle: str, block: Block) -> Iterator[tuple[int, int]]:

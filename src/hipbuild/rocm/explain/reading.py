@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from hipbuild.rocm.explain.blocks import MARGIN, Block
 from hipbuild.rocm.explain.failures import FactSource, FailureKind, Knowledge, knowledge, signs_of
-from hipbuild.rocm.explain.first_error import FirstError
-from hipbuild.rocm.explain.harmless import is_harmless
+from hipbuild.rocm.explain.first_error import FirstError, is_harmless
 from hipbuild.rocm.explain.signs import Sign, SignIndex, values_of
 
 _WIDEST_QUOTE = 400

@@ -8,12 +8,18 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from hipbuild.base import events, files, process
 from hipbuild.base.errors import InputError
+from hipbuild.base.paths import absolute
+from hipbuild.base.settings.model import Settings
 from hipbuild.base.wording import listed
-from hipbuild.builder.steps.failed import FailedBuild
+from hipbuild.builder.steps.failed import FailedBuild, failed_builds
 from hipbuild.builder.steps.isolation import isolating
-from hipbuild.recipe.lookup import built_in_dir
+from hipbuild.gpu.targets.parse import parse_targets
+from hipbuild.gpu.targets.target import names_of
+from hipbuild.recipe.lookup import built_in_dir, is_recipe_path, load_recipe
 
 # For the person, and not for the build.
 _TERMINAL_VARIABLES = ("COLORTERM", "DISPLAY", "EDITOR", "PAGER", "TERM", "TERMINFO", "VISUAL")
@@ -24,6 +30,54 @@ from hipbuild.builder.steps.workspace import Workspace
 cache, tree = map(pathlib.Path, sys.argv[1:3])
 sys.exit(FailedBuild.open(Workspace(cache, tree.name, tree.parent)).repeat_last_step())
 """
+
+
+def find_failed_build(asked: str, settings: Settings) -> FailedBuild:
+    """Return the tree named `asked`, or that recipe's latest failed build for the targets."""
+    builds = failed_builds(settings.cache_dir, settings.build_trees)
+    targets = parse_targets(settings.arch)
+    fitting = [build for build in builds if build.workspace.name == asked] or [
+        build
+        for build in _of_recipe(asked, builds, settings.recipe_dirs)
+        if not targets or set(map(str, targets)) & set(build.record.targets)
+    ]
+    if not fitting:
+        for_targets = f" for {names_of(targets)}" if targets else ""
+        hint = "a tree is kept only when a patch, a step or a check fails; build it first"
+        if builds:
+            hint += f", or name one of {listed(build.workspace.name for build in builds)}"
+        message = f"the cache has no failed build of {asked}{for_targets}"
+        raise InputError("no-failed-build", message, hint=hint)
+    _introduce(fitting[0], _named(fitting[0].record.recipe, builds))
+    return fitting[0]
+
+
+def _of_recipe(
+    asked: str, builds: list[FailedBuild], recipe_dirs: Sequence[Path]
+) -> list[FailedBuild]:
+    # The records come first: a recipe that was given by its path cannot be found by its name.
+    if is_recipe_path(asked):
+        path = absolute(asked, Path.cwd())
+        found = [build for build in builds if build.is_of(path)]
+        if not found:
+            load_recipe(asked, recipe_dirs)  # A mistyped path is the likelier fault.
+        return found
+    if found := _named(asked, builds):
+        return found
+    return _named(load_recipe(asked, recipe_dirs).recipe.name, builds)
+
+
+def _named(name: str, builds: list[FailedBuild]) -> list[FailedBuild]:
+    return [b for b in builds if canonicalize_name(b.record.recipe) == canonicalize_name(name)]
+
+
+def _introduce(build: FailedBuild, namesakes: list[FailedBuild]) -> None:
+    events.note(f"{build}, in {build.project}")
+    if build.is_superseded:
+        events.warn("a later build of this recipe has succeeded, so this tree may be obsolete")
+    for other in namesakes:
+        if other is not build and other.edits().patch:
+            events.note(f"there are edits in {other}: hipbuild shell {other.workspace.name}")
 
 
 def open_shell(build: FailedBuild, command: Sequence[str], *, to_stderr: bool) -> int:

@@ -1,12 +1,11 @@
 """The recipes that there are, and what one comes to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import tomlkit
 from packaging.utils import canonicalize_name
 
 from hipbuild.base import events
@@ -43,12 +42,12 @@ class RecipeEntry:
     path: Path
 
 
-def list_recipes(settings: Settings) -> Iterator[RecipeEntry]:
+def list_recipes(recipe_dirs: Sequence[Path]) -> Iterator[RecipeEntry]:
     """Yield each recipe that can be named. One of the user's hides a later one of its name."""
     seen = set()
-    for path in recipe_paths(settings.recipe_dirs):
+    for path in recipe_paths(recipe_dirs):
         try:
-            recipe = load_recipe(str(path), settings.recipe_dirs).recipe
+            recipe = load_recipe(str(path), recipe_dirs).recipe
         except InputError as error:
             events.warn(error.message)
             continue
@@ -132,8 +131,3 @@ def _without_secrets(text: str) -> str:
     if shown != text:
         events.warn(f"{shown} is shown without its credentials or query; put them back in a copy")
     return shown
-
-
-def as_toml(table: Mapping[str, Any]) -> str:
-    """Return a table as the text of a TOML file."""
-    return tomlkit.dumps(table)

@@ -38,7 +38,7 @@ class Chosen:
 def choose_archives(asked: str, gpus: Sequence[Target], settings: Settings) -> list[Chosen]:
     """Return the archives that serve `gpus`, a GPU's own before its sibling's, or raise."""
     if asked.endswith(".tar.zst") or ("/" in asked and not asked.lower().endswith(".toml")):
-        return _by_path(Path(asked), gpus, settings)
+        return _by_path(Path(asked), gpus, settings.wheelhouse)
     reader = open_reader(settings.wheelhouse, session_factory(settings))
     builds = reader.builds(
         project_named(asked, "binary", reader, settings.recipe_dirs, settings.arch)
@@ -80,8 +80,8 @@ def _fitting(gpus: Sequence[Target], held: set[Target]) -> Iterator[tuple[Target
         yield from ((code, sibling) for code in code_for(sibling.target, held))
 
 
-def _by_path(path: Path, gpus: Sequence[Target], settings: Settings) -> list[Chosen]:
-    house = WheelhouseFolder.holding(path) or WheelhouseFolder.open(settings.wheelhouse)
+def _by_path(path: Path, gpus: Sequence[Target], wheelhouse: Path | str) -> list[Chosen]:
+    house = WheelhouseFolder.holding(path) or WheelhouseFolder.open(wheelhouse)
     manifest = house.manifest_of(path.resolve().name) if path.is_file() else None
     if not manifest:
         raise InputError(

@@ -104,9 +104,7 @@ def write_launcher(path: Path, program: Path, loader: Path | None, sibling: Sibl
     path.parent.mkdir(exist_ok=True)
     relative = os.path.relpath(program, path.parent)
     # A linked script would take the link for its own place.
-    with program.open("rb") as original:
-        is_elf = original.read(4) == b"\x7fELF"
-    if is_elf and not (loader or sibling):
+    if files.starts_with(program, b"\x7fELF") and not (loader or sibling):
         path.symlink_to(relative)
         return
     lines = ["#!/bin/sh"]
