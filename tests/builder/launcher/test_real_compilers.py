@@ -121,13 +121,13 @@ def test_make_and_hipcc_give_plain_clangs_code(build):
 
 @on(COMBINATIONS, always=("clang-19", "managed"))
 def test_several_files_in_one_command_link_whether_split_or_whole(hipbuild):
-    clang = "amdclang++ $(HIPFLAGS) --offload-arch=$(ARCH) -nogpuinc"
+    clang = "amdclang++ $(HIPFLAGS) --offload-arch=$(ARCH) -nogpuinc --hip-link"
     both = "main.hip other.hip"
     unknown_flag = "-fgpu-inline-threshold=9"
     recipe = habits.with_make(
         f"{clang} {both} -o tiny-split",
         f"{clang} {unknown_flag} {both} -o tiny-whole",
-        f"{clang} -c {both} && {clang} --hip-link main.o other.o -o tiny-objects",
+        f"{clang} -c {both} && {clang} main.o other.o -o tiny-objects",
         files={"other.hip": habits.KERNEL.replace("twice", "other")},
     )
     assert loaded_code(hipbuild.binary(recipe)) == (["gfx90a"], 6)

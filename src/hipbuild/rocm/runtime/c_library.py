@@ -32,7 +32,8 @@ def compile_library(
         raise MissingError("missing-compiler", message, hint="install gcc")
     with files.draft_of(library) as temporary:
         common = ["-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-fvisibility=hidden"]
-        sources = ["-x", "c", *sorted(map(str, directory.glob("*.c")))]
+        # g++ compiles a .c file as C++, unless -x comes right before that file.
+        sources = [each for path in sorted(directory.glob("*.c")) for each in ("-xc", str(path))]
         result = process.run([compiler, *common, *sources, *flags.split(), "-o", temporary])
         if not result.ok:
             raise MissingError(
