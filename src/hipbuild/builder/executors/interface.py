@@ -20,9 +20,6 @@ class Executor(Protocol):
     def describe(self) -> Planned:
         """Say what would be done, and do none of it."""
 
-    def published(self) -> Fetched | None:
-        """Return the file that makes the build needless, if that can be told with no network."""
-
     def fetch(self) -> Fetched:
         """Download all that the build needs."""
 

@@ -47,7 +47,7 @@ class LocalExecutor(Executor):
         )
 
     def published(self) -> Fetched | None:
-        """Look the build up. Under --update that would need the network."""
+        """Return the stored artifact of this build, if it can be found without the network."""
         manifest = look_up_offline(self.job)
         if not manifest:
             return None

@@ -45,11 +45,8 @@ class ExecutorPool:
     def executor_for(self, spec: BuildSpec, source: ChosenSource, pins: Pins) -> Executor:
         """Plan a build, and return what will carry it out."""
         source.apply_refusals_before_download(spec.targets, spec.options)
-        executor: Executor
-        if spec.image:
-            executor = self.in_container(spec, source, pins)
-        else:
-            executor = self._here(spec, source, pins)
+        make_executor = self.in_container if spec.image else self._here
+        executor = make_executor(spec, source, pins)
         if not self.batch:
             return executor
         from hipbuild.builder.executors.slurm.executor import SlurmExecutor

@@ -12,8 +12,10 @@ from hipbuild.base.errors import CheckError, HipbuildError, as_hipbuild_error
 from hipbuild.base.records import digest_of
 from hipbuild.base.settings.load import settings_as_table
 from hipbuild.base.settings.model import Settings
+from hipbuild.builder.executors.container.executor import ContainerExecutor
 from hipbuild.builder.executors.interface import Executor
 from hipbuild.builder.executors.job_file import Action, JobFile, JobResult
+from hipbuild.builder.executors.local import LocalExecutor
 from hipbuild.builder.executors.slurm.batch import Batch
 from hipbuild.builder.executors.slurm.client import check_would_accept, clusters_for
 from hipbuild.builder.executors.slurm.job import SlurmJob
@@ -36,7 +38,7 @@ class SlurmExecutor(Executor):
     """Submits one job for the build, and one for the checks on each kind of GPU."""
 
     spec: BuildSpec
-    here: Executor
+    here: LocalExecutor | ContainerExecutor
     """Does the part that needs the network, or no compiler."""
     asked_pins: Pins
     batch: Batch
@@ -67,10 +69,6 @@ class SlurmExecutor(Executor):
         """Say what the node would do."""
         return self.here.describe()
 
-    def published(self) -> Fetched | None:
-        """Look the build up from this machine."""
-        return self.here.published()
-
     def fetch(self) -> Fetched:
         """Download on this machine, since a node may have no network."""
         return self.here.fetch()
@@ -80,7 +78,7 @@ class SlurmExecutor(Executor):
         gpus = self._options_by_gpu()  # A wrong name must be found before a job is sent.
         if not self.spec.image and self.describe().download_size:
             check_would_accept(self._common_options())  # And so must this, before a long download.
-        fetched = self.published() or self.fetch()
+        fetched = self.here.published() or self.fetch()
         self._requirements, artifact = fetched.requirements, fetched.published
         unproven = list(self.spec.targets)
         if artifact:
