@@ -77,6 +77,7 @@ def test_no_key_is_lost(hipbuild, hip_project, gpus, machine, tool, cache, manag
         patch.setenv("HIPBUILD_TOOLCHAIN_DIR", str(Path("toolchains").absolute()))
         run("toolchain remove", "7.2.4", "--dry-run")
     run("explain", "log")
+    run("run", "--", "true")
     run("virtual-gpu", "--", "true")
     gpus("gfx90a")
     run("verify", wheel)

@@ -198,8 +198,15 @@ def _summary(artifact: "Artifact", seconds: dict[str, float], wheelhouse: str | 
         *check_rows(artifact.checks),
         *_time_rows(seconds),
         *(("install", Verbatim(command)) for command in commands),
+        *([("run", Verbatim("hipbuild run -- python ..."))] if _has_no_rocm(artifact) else []),
     ]
     return [f"{artifact.recipe} for {', '.join(artifact.targets)}: {state}", *table(rows, "  ")]
+
+
+def _has_no_rocm(artifact: "Artifact") -> bool:
+    """Return whether it is a wheel that needs a ROCm, which neither torch nor this machine has."""
+    is_missing = any(each.name == "rocm" and each.status == "not-run" for each in artifact.checks)
+    return is_missing and artifact.path.suffix == ".whl"
 
 
 def _time_rows(seconds: dict[str, float]) -> list[tuple[str, str]]:

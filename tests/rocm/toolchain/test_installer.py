@@ -8,6 +8,7 @@ import shutil
 import tarfile
 import threading
 from collections import namedtuple
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from support.needs import need, program
 
 from hipbuild.base.errors import MissingError
 from hipbuild.base.files import sha256_of
+from hipbuild.base.network.download import _Retry, download_to
 from hipbuild.base.records import write_record
 from hipbuild.base.settings.load import load_settings
 from hipbuild.rocm.toolchain.debian.archives import Archives
@@ -200,6 +202,23 @@ def test_a_file_that_is_gone_or_wrong_comes_from_the_snapshot(pins, server, monk
     assert sorted(fetched(server))[2:] == [f"/snapshot/{SNAPSHOT} {name}" for name in pins.compiler]
 
 
+def test_the_snapshot_gets_one_connection_at_a_time(pins, server, monkeypatch):
+    monkeypatch.setenv("PATH", "/nonexistent")
+    (server.folder / "snapshot").mkdir()
+    (server.folder / "mirror").rename(server.folder / "snapshot" / SNAPSHOT)
+    both_at_once, overlaps = threading.Barrier(2), []
+
+    def download(url, *rest):
+        if "/snapshot/" in url:
+            with suppress(threading.BrokenBarrierError):
+                overlaps.append(both_at_once.wait(timeout=1))
+        download_to(url, *rest)
+
+    monkeypatch.setattr("hipbuild.rocm.toolchain.debian.archives.download_to", download)
+    opened(pins).provide(())
+    assert overlaps == []
+
+
 def test_a_wrong_file_is_never_unpacked(pins, server, no_toolchains):
     write_deb(server.folder / "mirror" / pins.packages["compiler"].file, {"usr/evil": b""})
     with pytest.raises(MissingError, match="cannot download compiler") as caught:
@@ -210,14 +229,19 @@ def test_a_wrong_file_is_never_unpacked(pins, server, no_toolchains):
 
 
 def test_a_download_that_broke_off_resumes_in_the_next_run(pins, server):
+    opened(pins).provide(())
     server.cut_after = 1 << 16
-    with pytest.raises(MissingError):
-        opened(pins).provide(["hipblas"])
+    with pytest.MonkeyPatch.context() as patch:
+        # The server goes down after the first part.
+        patch.setattr(_Retry, "sleep", lambda *_: server.troubles.append((404, {})))
+        with pytest.raises(MissingError):
+            opened(pins).provide(["hipblas"])
     assert opened(pins).download_size(["hipblas"])
     server.cut_after = None
+    server.troubles.clear()
     server.requests.clear()
     toolchain = opened(pins).provide(["hipblas"])
-    assert (f"/mirror/{pins.packages['blas'].file}", 3 << 16) in server.requests
+    assert (f"/mirror/{pins.packages['blas'].file}", 1 << 16) in server.requests
     assert (toolchain.root.parent / LIB / "libblas.so").read_bytes() in CONTENTS["blas"].values()
 
 

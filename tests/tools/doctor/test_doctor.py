@@ -70,6 +70,22 @@ class TestTheMachine:
         machine.with_program("rocm_agent_enumerator", "gfx1100")
         assert doctor()["driver"]["status"] == "passed"
 
+    @pytest.mark.parametrize(
+        ("rocminfo", "status", "detail"),
+        [
+            (None, "warning", "no ROCm here"),
+            ("exit 0", "warning", "lists no AMD GPU"),
+            ("echo Cannot load librocdxg.so; echo failed >&2; exit 1", "failed", "load librocdxg"),
+        ],
+    )
+    def test_a_broken_wsl_is_no_login_node(self, doctor, machine, rocminfo, status, detail):
+        machine.write("dev/dxg")
+        if rocminfo:
+            machine.with_program("rocminfo", "", before=rocminfo)
+        driver = doctor()["driver"]
+        assert (driver["status"], detail in driver["detail"]) == (status, True)
+        assert "librocdxg" in driver["cure"]
+
     def test_a_job_that_asked_for_no_gpu(self, doctor, machine):
         machine.with_gpus(90010, 90010)
         machine.withhold(1)

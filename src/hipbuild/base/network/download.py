@@ -3,8 +3,9 @@
 import functools
 import os
 import shutil
+import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +14,16 @@ from urllib.parse import unquote, urlsplit
 import requests
 from requests.adapters import HTTPAdapter
 from urllib3 import BaseHTTPResponse, Retry
-from urllib3.exceptions import InvalidHeader, MaxRetryError, NewConnectionError, ReadTimeoutError
+from urllib3.exceptions import (
+    ConnectTimeoutError,
+    HTTPError,
+    InvalidHeader,
+    MaxRetryError,
+    NewConnectionError,
+    ProtocolError,
+    ProxyError,
+    ReadTimeoutError,
+)
 
 from hipbuild.base import events, interruption
 from hipbuild.base.events import Advance
@@ -30,14 +40,13 @@ _NOTICEABLE_SECONDS = 2
 
 def open_session(certificates: str | None = None) -> requests.Session:
     """Return a session that retries, and honours proxy and certificate variables and ~/.netrc."""
-    session = _WholeAnswerSession()
+    session = _CompleteResponseSession()
     session.verify = certificates or os.environ.get("SSL_CERT_FILE") or True
     retry = _Retry(
         total=6,
         # Each of these may take a whole timeout.
         connect=2,
         read=3,
-        other=0,
         status_forcelist=_BUSY_STATUSES,
         backoff_factor=FIRST_WAIT_SECONDS,
         raise_on_status=False,
@@ -56,15 +65,21 @@ def download_to(url: str, partial: Path, session: requests.Session, advance: Adv
         shutil.copyfile(path, partial)
         return
     try:
-        _until_whole(lambda: _append_rest(url, partial, session, advance))
+        _until_complete(
+            lambda: _append_rest(url, partial, session, advance), lambda: _size_of(partial)
+        )
     except requests.RequestException as error:
         status = None if error.response is None else error.response.status_code
-        is_busy = status in _BUSY_STATUSES or _timed_out(error)
+        is_busy = status in _BUSY_STATUSES or _timed_out(error) or _was_dropped(error)
         raise (BusyError if is_busy else UnreachableError)(reason_for(error)) from error
 
 
+def _size_of(file: Path) -> int:
+    return file.stat().st_size if file.exists() else 0
+
+
 def _append_rest(url: str, partial: Path, session: requests.Session, advance: Advance) -> None:
-    have = partial.stat().st_size if partial.exists() else 0
+    have = _size_of(partial)
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
     auth = _credentials_in(url)  # requests would prefer ~/.netrc; uv and pip prefer the URL.
     with session.get(
@@ -78,9 +93,18 @@ def _append_rest(url: str, partial: Path, session: requests.Session, advance: Ad
         length = response.headers.get("Content-Length", "")
         total = have + int(length) if length.isdecimal() else None
         with partial.open("ab" if have else "wb") as file:
-            for chunk in response.iter_content(1 << 16):
+            for chunk in _chunks_of(response):
                 have += file.write(chunk)
                 advance(have, total)
+
+
+def _chunks_of(response: requests.Response) -> Iterator[bytes]:
+    """Yield the body as it arrives. `iter_content` would lose the bytes just before a break."""
+    try:
+        while chunk := response.raw.read1(1 << 16, decode_content=True):
+            yield chunk
+    except HTTPError as error:
+        raise requests.exceptions.ChunkedEncodingError(error) from error
 
 
 def _credentials_in(url: str) -> tuple[str, str] | None:
@@ -96,10 +120,12 @@ def reason_for(error: requests.RequestException) -> str:
         status = f"HTTP {error.response.status_code} {error.response.reason}"
         wait = error.response.headers.get("Retry-After")
         return f"{status} (Retry-After: {wait[:40]})" if wait else status
-    if _broke_off(error):
+    if _was_dropped(error):
         return "the connection kept breaking off"
-    if isinstance(error, requests.exceptions.SSLError):
+    if _is_caused_by(error, ssl.SSLCertVerificationError):
         return "the server's certificate is not trusted (SSL_CERT_FILE names others to trust)"
+    if isinstance(error, requests.exceptions.SSLError):
+        return "the TLS handshake failed"
     if _timed_out(error):
         return "the server did not answer in time"
     return "no connection" if isinstance(error, requests.ConnectionError) else "not a usable URL"
@@ -110,9 +136,7 @@ class _Retry(Retry):
 
     def increment(self, *arguments: Any, **keywords: Any) -> "_Retry":
         error, response = keywords.get("error"), keywords.get("response")
-        # urllib3 counts a refused connection and an unknown host among the timeouts.
-        is_refused = isinstance(getattr(error, "original_error", error), NewConnectionError)
-        if is_refused or self._asked_wait(response) > _LONGEST_WAIT_SECONDS:
+        if _is_permanent(error) or self._asked_wait(response) > _LONGEST_WAIT_SECONDS:
             return Retry.increment(self.new(total=0), *arguments, **keywords)
         return super().increment(*arguments, **keywords)
 
@@ -134,22 +158,28 @@ class _Retry(Retry):
         return 0
 
 
-class _WholeAnswerSession(requests.Session):
+class _CompleteResponseSession(requests.Session):
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
-        """Send the request. Unless the caller streams the answer, see that all of it arrives."""
+        """Send the request. Unless the caller streams the response, retry until it is complete."""
         send = functools.partial(super().send, request, **options)
-        return send() if options.get("stream") else _until_whole(send)
+        return send() if options.get("stream") else _until_complete(send)
 
 
-def _until_whole(read: Callable[[], T]) -> T:
-    """Call `read` again if a body breaks off or stalls. urllib3 itself retries only up to there."""
-    retry = _Retry(total=2, backoff_factor=FIRST_WAIT_SECONDS)
+def _until_complete(read: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
+    """Call `read` again if the body breaks off or stalls, which urllib3 does not retry.
+
+    Only attempts that get no further than any before them count towards the limit.
+    """
+    retry = fresh = _Retry(total=3, backoff_factor=FIRST_WAIT_SECONDS)
+    furthest = progress()
     while True:
         try:
             return read()
         except requests.RequestException as error:
             if not _broke_off(error):
                 raise
+            if progress() > furthest:
+                retry, furthest = fresh, progress()
             try:
                 retry = retry.increment(error=error)
             except MaxRetryError:
@@ -157,14 +187,33 @@ def _until_whole(read: Callable[[], T]) -> T:
         retry.sleep()
 
 
+def _is_permanent(error: BaseException | None) -> bool:
+    """Return whether waiting cannot help. urllib3 would retry even a refused connection."""
+    timeouts = (ConnectTimeoutError, ReadTimeoutError)
+    is_refused_by_proxy = isinstance(error, ProxyError) and not _is_caused_by(error, *timeouts)
+    is_hopeless = _is_caused_by(error, NewConnectionError, ssl.SSLCertVerificationError)
+    return is_refused_by_proxy or is_hopeless
+
+
 def _broke_off(error: requests.RequestException) -> bool:
-    """Say whether the answer had begun to arrive."""
+    """Return whether the response had begun to arrive."""
     stalled = any(isinstance(cause, ReadTimeoutError) for cause in error.args)
     return stalled or isinstance(error, requests.exceptions.ChunkedEncodingError)
 
 
+def _was_dropped(error: requests.RequestException) -> bool:
+    """Return whether the connection was closed early, during the TLS handshake or later."""
+    return _broke_off(error) or _is_caused_by(error, ProtocolError, ssl.SSLEOFError)
+
+
 def _timed_out(error: requests.RequestException) -> bool:
-    """Say whether the server was silent. After retries, requests calls that a ConnectionError."""
-    reasons = (getattr(cause, "reason", None) for cause in error.args)
-    was_silent = any(isinstance(reason, ReadTimeoutError) for reason in reasons)
-    return was_silent or isinstance(error, requests.Timeout)
+    """Return whether the server was silent. After retries, requests raises ConnectionError."""
+    return _is_caused_by(error, ReadTimeoutError, requests.Timeout)
+
+
+def _is_caused_by(error: object, *kinds: type[BaseException]) -> bool:
+    """Return whether an error is of one of these kinds, or wraps one that is."""
+    if not isinstance(error, BaseException):
+        return False
+    wrapped = (*error.args, getattr(error, "reason", None))
+    return isinstance(error, kinds) or any(_is_caused_by(each, *kinds) for each in wrapped)

@@ -25,7 +25,9 @@ class Settings:
     arch: Annotated[tuple[str, ...], forms.ONE_OR_MORE] = ()
     """The GPUs to build for, as `--arch` takes them. By default, the GPUs of this machine."""
     python: Annotated[str | None, forms.NAME_OR_PATH] = None
-    """The Python to build for, as a program or as the folder of a venv. Its torch is used too.
+    """The Python to build for: a version such as `3.12`, a program, or the directory of a venv.
+
+    A version is found as `uv python find` finds it, with no download. Its torch is used too.
 
     By default it is that of the active venv, else of the project's `.venv`, else `python3`. It must
     be CPython 3.9 or later.

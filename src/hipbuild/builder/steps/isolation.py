@@ -21,10 +21,23 @@ def isolating(mounts_file: Path, *, cut_network: bool) -> list[str]:
 
 
 def can_cut_network() -> bool:
-    """Return whether steps can run with no network, and report it if they cannot."""
-    if not _mode_without_network() and has_network():
-        events.note("this machine allows neither namespaces nor seccomp, so steps have the network")
+    """Return whether steps can run with no network, and report any limit of their isolation."""
+    if limit := isolation_limit():
+        events.note(limit)
     return bool(_mode_without_network())
+
+
+def isolation_limit() -> str | None:
+    """Describe how the isolation of steps falls short on this machine, if it does."""
+    mode = _mode_without_network()
+    if mode == "no-sockets":
+        return (
+            "this machine denies namespaces, as Ubuntu 24.04 and Docker do by default, so steps "
+            f"have no loopback, and {_USUAL_ROCM} is not linked to their ROCm"
+        )
+    if mode is None and has_network():
+        return "this machine allows neither namespaces nor seccomp, so steps have the network"
+    return None
 
 
 def has_network() -> bool:

@@ -11,6 +11,7 @@ from hipbuild.gpu.targets.catalog import describe
 from hipbuild.gpu.targets.detection.choice import site_target
 from hipbuild.gpu.targets.detection.device import Device
 from hipbuild.gpu.targets.detection.sysfs import from_pci_bus, hidden_nodes, system_path
+from hipbuild.gpu.targets.detection.tools import run_tool
 from hipbuild.tools.doctor.finding import Finding, line_of
 
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv", "/.singularity.d")
@@ -61,12 +62,12 @@ def gpu_findings(devices: Sequence[Device]) -> Iterator[Finding]:
         detail = f"{counted(hidden, 'GPU')} here, and none granted to this job or container"
         cure = _in_a_new_container() if _is_in_container() else "srun --gres=gpu:1 hipbuild doctor"
         yield Finding("access", "warning", detail, cure)
+    elif system_path("/dev/dxg").exists():
+        yield _wsl_driver(devices)
     elif not devices:
         target = site_target()
         site = f"; the site's nodes have {target}" if target else ""
         yield Finding("gpu", "not-run", f"no AMD GPU, as on a login node. Builds need none{site}")
-    elif system_path("/dev/dxg").exists():
-        yield Finding("driver", "passed", "that of Windows, through WSL")
     else:
         driver = _driver()
         yield driver
@@ -90,6 +91,21 @@ def _described(card: Card) -> str:
         f"listed by {card.source}",
     ]
     return ", ".join(part for part in parts if part)
+
+
+def _wsl_driver(devices: Sequence[Device]) -> Finding:
+    """Check the way to Windows' driver, which leads through /dev/dxg and AMD's librocdxg."""
+    result = run_tool("rocminfo")
+    if devices and (result is None or result.ok):
+        return Finding("driver", "passed", "that of Windows, through WSL")
+    fix = "HSA_ENABLE_DXG_DETECTION=1 rocminfo  # first install ROCm for WSL, with librocdxg"
+    if result is None:
+        return Finding("driver", "warning", "this is WSL, and no ROCm here lists its GPUs", fix)
+    if result.ok:  # The GPU may well be another maker's.
+        return Finding("driver", "warning", "this is WSL, and rocminfo lists no AMD GPU", fix)
+    lines = f"{result.stdout}\n{result.stderr}".strip().splitlines() or ["it prints nothing"]
+    cause = next((line for line in lines if "librocdxg" in line), lines[-1]).strip()
+    return Finding("driver", "failed", f"this is WSL, and rocminfo fails: {cause}", fix)
 
 
 def _driver() -> Finding:

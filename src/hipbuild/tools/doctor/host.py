@@ -8,6 +8,7 @@ from hipbuild.base import files
 from hipbuild.base.errors import MissingError
 from hipbuild.base.settings.model import Settings
 from hipbuild.base.wording import size_text
+from hipbuild.builder.steps.isolation import isolation_limit
 from hipbuild.rocm.toolchain.host import find_host
 from hipbuild.tools.doctor.finding import Finding
 
@@ -33,6 +34,8 @@ def host_findings(settings: Settings) -> Iterator[Finding]:
     if not shutil.which("git"):
         detail = "there is no git, which fetches sources and applies patches"
         yield Finding("git", "warning", detail, f"sudo {install} git")
+    if limit := isolation_limit():
+        yield Finding("isolation", "not-run", limit)
     yield _room("cache-dir", settings.cache_dir)
     yield _room("toolchain-dir", settings.toolchain_dir)
 

@@ -119,14 +119,20 @@ def _json_of(*command: str) -> Any:
 
 
 def _output_of(name: str, *arguments: str) -> str:
+    result = run_tool(name, *arguments)
+    return result.stdout if result else ""
+
+
+def run_tool(name: str, *arguments: str) -> process.ProcessResult | None:
+    """Run one of AMD's programs. Return None if it is missing, cannot start or hangs."""
     program = shutil.which(name) or shutil.which(system_path(f"/opt/rocm/bin/{name}"))
     if not program:
-        return ""
+        return None
     plain = {key: value for key, value in os.environ.items() if not shapes_the_list(key)}
     try:
-        return process.run([program, *arguments], env=plain, seconds=_SECONDS).stdout
+        return process.run([program, *arguments], env=plain, seconds=_SECONDS)
     except TimeoutError:
         events.warn(f"{name} did not answer within {_SECONDS} s")
     except MissingError as error:
         events.warn(error.message)
-    return ""
+    return None

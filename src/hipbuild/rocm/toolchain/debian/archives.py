@@ -3,11 +3,13 @@
 import platform
 import re
 import shutil
+import threading
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from urllib.parse import quote
 
-from hipbuild.base import process
+from hipbuild.base import interruption, process
 from hipbuild.base.errors import MissingError
 from hipbuild.base.events import Advance
 from hipbuild.base.files import sha256_of
@@ -25,7 +27,9 @@ class Archives:
 
     def __init__(self, settings: Settings, snapshot: str) -> None:
         self._through_apt = list(dict.fromkeys(apt_archives()))
-        self._direct = [f"{settings.debian_snapshot.rstrip('/')}/{snapshot}"]
+        self._snapshot = f"{settings.debian_snapshot.rstrip('/')}/{snapshot}"
+        self._snapshot_connection = threading.Lock()
+        self._direct = [self._snapshot]
         if settings.debian_mirror:
             self._direct.insert(0, settings.debian_mirror.rstrip("/"))
         self._busy: set[str] = set()
@@ -39,8 +43,12 @@ class Archives:
         failures = []
         # One that was busy comes last, so that not every file has to sit out its retries.
         for archive in sorted((*self._through_apt, *self._direct), key=self._busy.__contains__):
+            # The snapshot archive throttles a client that opens several connections.
+            turn = self._snapshot_connection if archive == self._snapshot else nullcontext()
             try:
-                self._fetch_from(archive, package, file, advance)
+                with turn:
+                    interruption.check()
+                    self._fetch_from(archive, package, file, advance)
             except UnreachableError as error:
                 failures.append(f"{archive}: {error}")
                 if isinstance(error, BusyError):

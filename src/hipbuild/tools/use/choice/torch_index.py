@@ -81,8 +81,10 @@ class TorchIndex:
         processors = [Target(name) for gpu in gpus for name in members_of(gpu)]
         devices: set[str] = set()
         with events.task("resolving torch's dependencies"):
-            found = self._with_dependencies(version, extras, others)
-            if needs_device_packages(found):
+            plain_extras = [extra for extra in extras if not extra.startswith("device-")]
+            found = self._with_dependencies(version, plain_extras, others)
+            # PyTorch's own torch requires the device packages of all GPUs, and has no such extras.
+            if needs_device_packages(found) and not any("-device-" in name for name in found):
                 devices = {*extras, *map(device_extra, processors)}
                 found = self._with_dependencies(version, devices, others)
         self._check_code(found, processors)
