@@ -49,6 +49,7 @@ nav:
       - A Slurm cluster: guides/slurm-cluster.md
       - guides/rccl-tests.md
       - guides/llama-cpp.md
+      - guides/run.md
       - guides/other-projects.md
       - guides/own-project.md
       - guides/failed-build.md

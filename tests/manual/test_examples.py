@@ -142,6 +142,12 @@ def test_llama_cpp(follow, stand_ins):
     assert follow("guides/llama-cpp").endswith("llama-cli ran with --list-devices\n")
 
 
+def test_run(follow, rocm):
+    output = follow("guides/run", {"uv venv": f"uv venv --python {sys.executable}"})
+    assert output.endswith("\nhip_probe\n")
+    assert "  run      hipbuild run -- python ...\n" in output
+
+
 def test_other_projects(follow, stand_ins, project, torch_index):
     Path("requirements.txt").write_text("numpy\n")
     # One wheel without device code serves both GPUs, so the groups are made by hand here.

@@ -59,6 +59,12 @@ def _amds_indexes(served):
         publish(multi, f"rocm-sdk-{name}", "7.14.0")
     for gpu in gpus:
         publish(multi, f"amd-torch-device-{gpu}", "2.12.0", f"rocm-sdk-device-{gpu}==7.14.0")
+    # From ROCm 7.14 on, PyTorch's own torch has no device extras, and requires every GPU's package.
+    pytorchs = served / "whl/rocm7.14"
+    parts = [f"rocm-sdk-{name}" for name in ("core", "libraries", *extras)]
+    publish(pytorchs, "torch", "2.12.0+rocm7.14", *parts)
+    for name in parts:
+        publish(pytorchs, name, "7.14.0")
     for family in ("gfx90X-dcgpu", "gfx110X-all"):
         libraries = f"rocm-sdk-libraries-{family.lower()}"
         publish(served / family, "torch", "2.10.0+rocm7.12.0a1", f"{libraries}==7.12.0a1")

@@ -112,15 +112,6 @@ def managed_hip(rocm):
     return str((rocm.library_dir / "libamdhip64.so.7").resolve())
 
 
-def test_a_built_wheel_imports_only_with_run_and_the_summary_says_so(hipbuild, rocm):
-    summary = hipbuild("wheel", "hip-probe", "--arch", "gfx90a", "--python", sys.executable).out
-    assert "hipbuild run -- python" in summary
-    python = venv_with("fresh", next(Path("wheels").rglob("*.whl"))) / "bin/python"
-    command = [python, "-c", "import hip_probe"]
-    assert b"libamdhip64.so.7" in subprocess.run(command, capture_output=True, check=False).stderr
-    output_of(*command)
-
-
 def test_every_kind_of_child_python_gets_rocm(venv, managed_hip):
     Path("app.py").write_text(CHILDREN)
     before = {path: path.lstat().st_mtime for path in venv.rglob("*")}

@@ -36,10 +36,15 @@ def test_a_step_cannot_download(hipbuild, plain, server, monkeypatch):
         f"import socket\nsocket.socketpair()\nsocket.create_connection(('127.0.0.1', {port}))"
     )
     assert manifest(hipbuild.wheel(plain.recipe()))["had_network"] is False
+    assert "denies namespaces, as Ubuntu 24.04" in hipbuild.last.err
     reaching = plain.recipe('[wheel]\nenv.TINY_SCRIPT = "python reach.py"')
     assert "Network is unreachable" in hipbuild.wheel_fails(4, reaching)["detail"]
     monkeypatch.setenv("HIPBUILD_BUILD_NETWORK", "yes")
     hipbuild.wheel(reaching)
+
+
+def test_doctor_reports_that_namespaces_are_denied(hipbuild):
+    assert "isolation: this machine denies namespaces" in hipbuild("doctor").out
 
 
 class TestAnotherRocm:

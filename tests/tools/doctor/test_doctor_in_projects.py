@@ -54,7 +54,7 @@ class TestInstalledCode:
         install("fused-1.0", {"fused/_C.so": libraries("gfx90a")})
         finding = doctor("--project", "--arch", "gfx90a")["extension"]
         assert finding["detail"] == "fused 1.0 cannot be imported: there is no libamdhip64.so.7"
-        assert finding["cure"].startswith("export LD_LIBRARY_PATH=")
+        assert finding["cure"].startswith("hipbuild run -- ")
 
         torch_library = venv / "torch/lib/libtorch_hip.so"  # As in a torch from Spack.
         call(bundled("patchelf"), "--set-rpath", stand_in_runtime, torch_library)

@@ -103,6 +103,14 @@ def test_a_second_gpu_gets_its_device_package(hipbuild, shapes):
     assert {"rocm-sdk-device-gfx90a", "rocm-sdk-device-gfx942"} <= shapes.installs().keys()
 
 
+def test_a_torch_that_requires_all_device_packages_gets_no_extra(hipbuild, shapes):
+    shapes.take("multi-arch-index")
+    for index in ("whl-multi-arch/", "whl/rocm7.14"):
+        hipbuild.ok("use", "--arch", "gfx90a", "--torch-index", f"{shapes.url}/{index}")
+    assert "torch[" not in shapes.project.file.read_text()
+    assert "rocm-sdk-device-gfx90a" in shapes.installs()
+
+
 def test_extras_with_bounds_that_exclude_each_other(hipbuild, shapes):
     shapes.take("exclusive-bounds")
     flags = ("--torch-index", f"{shapes.url}/whl/rocm7.2")
