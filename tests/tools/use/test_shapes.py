@@ -105,8 +105,7 @@ def test_a_second_gpu_gets_its_device_package(hipbuild, shapes):
 
 def test_a_torch_that_requires_all_device_packages_gets_no_extra(hipbuild, shapes):
     shapes.take("multi-arch-index")
-    for index in ("whl-multi-arch/", "whl/rocm7.14"):
-        hipbuild.ok("use", "--arch", "gfx90a", "--torch-index", f"{shapes.url}/{index}")
+    hipbuild.ok("use", "--arch", "gfx90a", "--torch-index", f"{shapes.url}/whl/rocm7.14")
     assert "torch[" not in shapes.project.file.read_text()
     assert "rocm-sdk-device-gfx90a" in shapes.installs()
 

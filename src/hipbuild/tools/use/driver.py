@@ -363,6 +363,7 @@ class _Run:
         version = self._torch_version(index)
         own = packages.among(self.project.pins(), "own")
         devices = set(map(packages.device_extra, self.gpus))
+        devices -= {name.removeprefix("rocm-sdk-") for name in own}
         has_devices = devices <= self._torch_extras or not packages.needs_device_packages(own)
         # A project that is already set up needs no network.
         is_current = version == self._current_torch(index) and not self.project.uses_site_torch
