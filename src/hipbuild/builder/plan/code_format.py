@@ -12,7 +12,6 @@ from hipbuild.base.memo import Memo
 from hipbuild.checks.loading.user_runtime import UserRuntime, user_runtimes
 from hipbuild.checks.options import CheckOptions
 from hipbuild.gpu.binaries import formats
-from hipbuild.gpu.binaries.binary import read_binary
 from hipbuild.gpu.binaries.needs import Needs
 from hipbuild.gpu.targets.target import Target
 from hipbuild.rocm.runtime.find import toolchain_runtime
@@ -110,6 +109,8 @@ def _writes_format_2(clang: Path, memo: Memo) -> bool:
     key = ("writes format 2", clang, clang.stat().st_ctime_ns)
     if memo.get(*key):
         return True
+    from hipbuild.gpu.binaries.binary import read_binary
+
     with tempfile.TemporaryDirectory() as directory:
         output = Path(directory, "bundle")
         variables = os.environ | {"COMPRESSED_BUNDLE_FORMAT_VERSION": "2"}

@@ -7,13 +7,12 @@ import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hipbuild.base import events
 from hipbuild.base.errors import HipbuildError, MissingError
 from hipbuild.base.settings.model import Settings
 from hipbuild.base.wording import listed
-from hipbuild.checks.loading.code_loader import CodeLoader
-from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.machine import COMGR_CACHE_SWITCH, connect
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import CODE_FORMAT, Check
@@ -24,9 +23,11 @@ from hipbuild.gpu.targets.target import Target
 from hipbuild.rocm.interpreter import find_interpreter
 from hipbuild.rocm.runtime.find import machine_runtime, torch_runtime
 from hipbuild.rocm.runtime.model import Runtime
-from hipbuild.rocm.runtime.virtual_gpu.driver import provide_driver
 from hipbuild.rocm.torch.hip import TorchHip, installed_torch_hip
 from hipbuild.rocm.torch.installed import Torch
+
+if TYPE_CHECKING:
+    from hipbuild.checks.loading.context import Loading
 
 _VERSION_IN_NAME = re.compile(r"\.so\.(\d+)\.(\d+)")
 
@@ -97,6 +98,9 @@ class UserRuntime:
 
 
 def _try_two_bundles(runtime: Runtime, options: CheckOptions) -> bool:
+    from hipbuild.checks.loading.code_loader import CodeLoader
+    from hipbuild.rocm.runtime.virtual_gpu.driver import provide_driver
+
     with events.task(f"testing {runtime}"), tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
         cache = scratch if options.memo.read_only else options.cache_dir
@@ -135,7 +139,7 @@ def user_runtime(settings: Settings) -> UserRuntime | None:
     return next(iter(user_runtimes(torch, hip, CheckOptions.of(settings))), None)
 
 
-def check_code_format(loading: Loading) -> Check | None:
+def check_code_format(loading: "Loading") -> Check | None:
     """Check that the HIP runtime which will load the artifact supports its format.
 
     That is its code object version, its compression and its generic targets. Compressed code also
@@ -152,7 +156,7 @@ def check_code_format(loading: Loading) -> Check | None:
     return Check(CODE_FORMAT, "passed", f"its format is compatible with {runtime.title}")
 
 
-def _runtime_for(loading: Loading) -> UserRuntime:
+def _runtime_for(loading: "Loading") -> UserRuntime:
     rocm, torch = loading.environment.rocm, loading.environment.python.torch
     if rocm:
         return UserRuntime.of(rocm, loading.options, torch)
