@@ -119,8 +119,6 @@ for_recipe = together(
         help="Set one of the recipe's options.",
     ),
     path("--rocm", "PATH|VERSION", "The ROCm to build with. [default: one that fits torch]"),
-    path(
-        "--python", "EXE", "The Python to build for: a version like 3.12, a program or a venv."
-    ),
+    path("--python", "EXE", "The Python to build for: a version like 3.12, a program or a venv."),
     offline,
 )
