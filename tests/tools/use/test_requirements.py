@@ -93,6 +93,8 @@ def test_pip_installs_the_wheel_and_a_rocm_torch(hipbuild, given, text, others, 
         ("picky\n", "would-damage-project"),
         ("numpy\nscipy=1.0\n", "bad-project"),
         ("-r missing.txt\n", "bad-project"),
+        ("-e ./third_party/SaxPy/\n", "bad-project"),
+        ("{url}/owner/saxpy/archive/main.zip\n", "bad-project"),
     ],
 )
 def test_a_bad_edit_is_refused_and_leaves_nothing(hipbuild, given, shapes, pypi, text, code):
@@ -132,7 +134,7 @@ def test_a_file_with_hashes_stays_installable(hipbuild, given, add):
 def test_an_unrelated_failure_only_warns_and_torch_is_still_checked(hipbuild, given):
     given(ROCM + "private-thing\ntorch\ntimm\n")
     hipbuild.ok(*USE)
-    assert "could not check all of requirements.txt" in hipbuild.last.err
+    assert "could not check all of requirements.txt; uv reports: error" in hipbuild.last.err
     assert {"torch==2.10.0+rocm7.2", "triton==3.6.0+empty"} <= set(lines())
 
 

@@ -88,6 +88,15 @@ class Line:
         return next((each.version for each in exact), None)
 
     @property
+    def likely_name(self) -> str | None:
+        """For a directory or a repository's archive, the package that it is named after."""
+        location = self.spec or "".join(self.values("--editable"))
+        if self.requirement or not location:
+            return None
+        directory = location.partition(";")[0].partition("[")[0].partition("/archive/")[0]
+        return canonicalize_name(Path(directory.strip()).name)
+
+    @property
     def adds_index(self) -> bool:
         """Whether it specifies where to look for packages."""
         return any(name.endswith(("index-url", "find-links")) for name, _ in self.options)

@@ -1,7 +1,7 @@
 """Ask uv what pip would install from a requirements file."""
 
 import tempfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -78,16 +78,14 @@ def compile_lines(
     requirements += [value for name, value in options if name == "--editable"]
     requirements += [f"{name} {value}" for name, value in options if name in _REMOTE_INCLUDES]
     with tempfile.TemporaryDirectory() as temporary:
-        constraints = (line.spec for file, line in lines if file.is_constraints)
-        arguments += ["--constraints", _written(Path(temporary, "constraints.txt"), constraints)]
-        arguments += ["--excludes", _written(Path(temporary, "installed.txt"), installed)]
+        constraints = [line.spec for file, line in lines if file.is_constraints and line.spec]
+        for option, entries in {"constraints": constraints, "excludes": installed}.items():
+            if entries:  # uv warns of an empty file, which would bury its errors.
+                path = Path(temporary, f"{option}.txt")
+                path.write_text("\n".join(entries), encoding="utf-8", errors="replace")
+                arguments.append(f"--{option}={path}")
         return uv.run("pip", "compile", "-", *arguments, stdin="\n".join(requirements))
 
 
 def _url(value: str, file: RequirementsFile) -> str:
     return value if ":/" in value else url_of(absolute(value, file.path.parent))
-
-
-def _written(path: Path, lines: Iterable[str]) -> str:
-    path.write_text("\n".join(lines), encoding="utf-8", errors="replace")
-    return str(path)

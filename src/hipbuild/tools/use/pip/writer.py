@@ -149,6 +149,11 @@ class PipProject(Project):
         self, picks: Sequence[Pick], extras: Collection[str], via: Via, reader: Reader
     ) -> list[str]:
         (pick,) = picks
+        for file, line in self._lines():
+            if line.likely_name == pick.name:  # Only a build would show its real name.
+                message = f"{file.path} seems to install {pick.name} from source: {line.text}"
+                hint = "remove that line; if it is another package, write it as NAME @ URL"
+                raise InputError("bad-project", message, hint=hint)
         if via == "index":
             reader.check_index(pick.index, pick.name)
             base = url_of(reader.location) if isinstance(reader.location, Path) else reader.location
