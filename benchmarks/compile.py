@@ -147,7 +147,7 @@ def report(rounds: list[tuple[Side, Side]]) -> None:
 
 def fetch_backend(folder: Path) -> Path:
     file = load_recipe("llama.cpp")
-    upstream = choose_source(file, FetchOptions(load_settings()), ref=None, local=None)
+    upstream = choose_source(file, FetchOptions.of(load_settings()), ref=None, local=None)
     upstream.provider.copy_to(folder / "upstream")
     source = shutil.copytree(Path(__file__).with_name("backend"), folder / "source")
     (upstream.project_in(folder / "upstream") / "ggml").rename(source / "ggml")

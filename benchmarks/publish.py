@@ -56,7 +56,7 @@ def fill(folder: Path, size: int, projects: int) -> Path:
         house.path_of(manifest).hardlink_to(wheel)
         Path(f"{house.path_of(manifest)}.json").write_bytes(encode_record(manifest))
         listing = msgspec.structs.replace(UNLISTED, indexes={"any/gfx90a": number})
-        house.listing_path(file).write_bytes(encode_record(listing))
+        house.path(file, ".listing").write_bytes(encode_record(listing))
     index(house.root, "check", "--repair")
     return house.root
 

@@ -38,7 +38,7 @@ def uv(*arguments):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in NO_COMPILER.items():
             patch.setenv(name, value)
-        result = Uv(settings, find_indexes(settings)).run(*arguments)
+        result = Uv(find_indexes(settings), settings.cache_dir, settings.offline).run(*arguments)
     assert result.ok, result.stderr
 
 

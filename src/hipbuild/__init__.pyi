@@ -16,4 +16,4 @@ from .gpu.binaries.inspection import InspectedKernel as InspectedKernel
 from .gpu.binaries.inspection import Inspection as Inspection
 from .tools.verify import Verified as Verified
 from .version import __version__ as __version__
-from .wheelhouse.listed import Listed as Listed
+from .wheelhouse.reader import Listed as Listed

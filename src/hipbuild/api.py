@@ -13,8 +13,7 @@ from hipbuild.gpu.binaries.inspection import Inspection, inspect_path
 from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.tools.published import inspect_published
 from hipbuild.tools.verify import Verified, combined, verify_paths
-from hipbuild.wheelhouse.listed import Listed, overview
-from hipbuild.wheelhouse.reader import reader_of
+from hipbuild.wheelhouse.reader import Listed, overview
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 
@@ -131,7 +130,7 @@ class Wheelhouse:
 
     def artifacts(self, *names: str, arch: str | Sequence[str] = ()) -> list[Listed]:
         """Return each file in each of its indexes, as `hipbuild index list` shows them."""
-        reader = reader_of(WheelhouseFolder.open(self.root))
+        reader = WheelhouseFolder.open(self.root)
         return list(overview(reader, names, parse_targets(arch)))
 
 

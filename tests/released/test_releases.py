@@ -87,7 +87,7 @@ def test_a_new_file_can_join_it(hipbuild, plain, artifacts):
 def test_the_lock_still_pins_every_build_of_its_matrix():
     settings, stored = load_settings(), parse_toml(Path("hipbuild.lock").read_text())
     builds = [
-        (spec, choose_source(spec.file, FetchOptions(settings), ref=None, local=None))
+        (spec, choose_source(spec.file, FetchOptions.of(settings), ref=None, local=None))
         for spec in specs_of_matrix(settings)
     ]
     lock = Lock.open(Path.cwd(), builds, frozen=True, update=False)

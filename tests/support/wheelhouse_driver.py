@@ -65,7 +65,7 @@ class Driver:
             wheel.comment = build.file.encode()
         path = self.house.root.with_name(build.file)
         path.write_bytes(content.getvalue())
-        self.house.add_file(path, "tiny")
+        self.house.add_file(path)
         variant = Variant(options={"mode": build.variant}, source="path", targets=(), torch=None)
         manifest = Manifest(
             file=build.file,

@@ -27,9 +27,9 @@ def publish_as(artifact, name, label, **changes):
     changes |= {"name": name, "file": file, "recipe": None, "inputs": {}}
     house = WheelhouseFolder.open(Path("wheels").absolute())
     other = msgspec.convert(manifest(artifact) | changes, Manifest)
-    house.add_file(Path(shutil.copy(artifact["path"], other.file)), other.name)
+    house.add_file(Path(shutil.copy(artifact["path"], other.file)))
     index = index_for(other.rocm, Target("gfx90a"))
-    offer_all(house, [(house.add_manifest(other), [index])])
+    offer_all(house, name, [(house.add_manifest(other).file, index)])
     return house.root / index / "simple"
 
 
@@ -43,7 +43,7 @@ def test_a_yanked_build_is_installed_only_by_its_pin(hipbuild, plain, tmp_path, 
     assert current(first["indexes"][0]) == [file_name(second)]
     hipbuild.ok("index", "yank", second["path"], "--reason", "wrong\nsums")
     assert hipbuild.wheel(plain.recipe(plain.patch("b")))["cached"]
-    assert "this build is yanked: wrong sums" in hipbuild.last.err
+    assert re.search("is yanked in any/gfx90a .*: wrong sums.*yank --undo", hipbuild.last.err)
     assert hipbuild.fails(2, "index", "promote", second["path"])["code"] == "yanked"
     assert installed("tiny", "1") == first["version"]
     assert installed(f"tiny=={second['version']}", "2") == second["version"]

@@ -27,8 +27,7 @@ from hipbuild.rocm.runtime.choice import environments_for_build, runtimes_for
 from hipbuild.rocm.runtime.model import Runtime
 from hipbuild.rocm.runtime.rocblas import rocblas_gaps, uses_rocblas
 from hipbuild.version import __version__
-from hipbuild.wheelhouse.manifest import Manifest
-from hipbuild.wheelhouse.packaged import Packaged
+from hipbuild.wheelhouse.manifest import Manifest, Packaged
 from hipbuild.wheelhouse.results import Verification
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
@@ -39,7 +38,7 @@ def check_and_store(
     """Store the artifact unless a check refuses it. Return its manifest and the checks' results."""
     with _accepted(job, made.path, may_download=True) as run:
         manifest = manifest_for(made, environment, run.artifact.needs)
-        stored = job.house.add_file(made.path, made.name)
+        stored = job.house.add_file(made.path)
         if files.sha256_of(stored) == manifest.sha256:
             return _finish_checks(job, manifest, run), run.results
 

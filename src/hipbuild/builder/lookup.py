@@ -10,7 +10,6 @@ from hipbuild.base import events, files
 from hipbuild.base.errors import HipbuildError, MissingError
 from hipbuild.builder.job import Job
 from hipbuild.builder.plan.model import Plan
-from hipbuild.wheelhouse.catalog import builds_of, stored_summaries
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.pinned import Pinned, is_whole
 from hipbuild.wheelhouse.status import StoredBuild
@@ -88,14 +87,14 @@ def _builds_of_request(plan: Plan, house: WheelhouseFolder) -> list[Manifest]:
     """Return the builds with the plan's request key, for whichever Python, the newest first."""
     for builds in _builds_by_project(plan.recipe.name, house):
         if found := [build for build in builds if build.request_key == plan.request_key]:
-            return [house.manifest(build.name, build.file) for build in found]
+            return [house.manifest(build.file) for build in found]
     return []
 
 
 def _builds_by_project(recipe: str, house: WheelhouseFolder) -> Iterator[list[StoredBuild]]:
     yield _newest_first(house, recipe)
     # A wheel need not be named as its recipe is.
-    summaries = stored_summaries(house)
+    summaries = house.stored_summaries()
     for project in house.projects():
         if project not in summaries or recipe in summaries[project].recipes:
             with suppress(HipbuildError):  # Another project's record must not stop this one.
@@ -103,14 +102,14 @@ def _builds_by_project(recipe: str, house: WheelhouseFolder) -> Iterator[list[St
 
 
 def _newest_first(house: WheelhouseFolder, name: str) -> list[StoredBuild]:
-    builds = builds_of(house, canonicalize_name(name))
+    builds = house.builds_of(canonicalize_name(name))
     return sorted(builds, key=lambda build: build.arrival, reverse=True)
 
 
 def _note_what_changed(plan: Plan, house: WheelhouseFolder) -> None:
     """Say how the plan differs from the nearest published build of its recipe, if there is one."""
     built = [build for build in _newest_first(house, plan.recipe.name) if build.recipe]
-    earlier = (house.manifest(build.name, build.file) for build in built[:_MOST_COMPARED])
+    earlier = (house.manifest(build.file) for build in built[:_MOST_COMPARED])
     changes = [plan.inputs.differences_from(manifest.inputs) for manifest in earlier]
     if not changes:
         return

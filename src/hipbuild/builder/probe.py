@@ -125,7 +125,7 @@ def probe_job(
 ) -> Job:
     """Return the job that builds the probe."""
     spec = BuildSpec(file=load_recipe(_RECIPE), targets=tuple(targets), options={})
-    source = choose_source(spec.file, FetchOptions(settings), ref=None, local=None)
+    source = choose_source(spec.file, FetchOptions.of(settings), ref=None, local=None)
     plan, toolchain = plan_build(spec, source, python, settings)
     house = WheelhouseFolder.open(settings.cache_dir / "probes")
     return Job(

@@ -16,7 +16,7 @@ from hipbuild.cli.text import headed_table, shown, table
 
 if TYPE_CHECKING:
     from hipbuild.checks.result import Check
-    from hipbuild.wheelhouse.listed import Listed
+    from hipbuild.wheelhouse.reader import Listed
 
 
 @click.group(epilog="Example: hipbuild index list")
@@ -44,17 +44,15 @@ def list_(
     """
     from hipbuild.base.network.indexes import session_factory
     from hipbuild.gpu.targets.parse import parse_targets
-    from hipbuild.wheelhouse.listed import overview
-    from hipbuild.wheelhouse.reader import open_reader, reader_of
+    from hipbuild.wheelhouse.reader import open_reader, overview
 
     wheelhouse = next((name for name in names if "://" in name), wheelhouse)
     names = [name for name in names if name != wheelhouse]
     settings = option.load_settings(wheelhouse=wheelhouse)
     is_here = isinstance(settings.wheelhouse, Path)
     if is_here:
-        reader = reader_of(option.open_wheelhouse(wheelhouse))
-    else:
-        reader = open_reader(settings.wheelhouse, session_factory(settings))
+        option.open_wheelhouse(wheelhouse)  # Raises if it does not exist.
+    reader = open_reader(settings.wheelhouse, session_factory(settings))
     found = list(overview(reader, names, parse_targets(arch or ())))
     outcome.document["artifacts"] = found
     rows = [(e.name, e.version, e.tag, e.index, e.state, *_results(e.checks)) for e in found]

@@ -108,15 +108,14 @@ def prune(
     """Delete old builds. The current ones stay, and so does what a named file needs."""
     from hipbuild.tools.use.kept import pinned_in
     from hipbuild.wheelhouse import prune as pruning
-    from hipbuild.wheelhouse.listed import projects_named
-    from hipbuild.wheelhouse.reader import reader_of
+    from hipbuild.wheelhouse.reader import projects_named
 
     if keep is None and days is None:
         raise click.UsageError("say what is old, with --keep N or --older-than DAYS")
     house = option.open_wheelhouse(wheelhouse, must_exist=True)
     locks = [Path(lock).expanduser() for lock in keep_locked]
     policy = pruning.PrunePolicy(keep=keep or 1, days=days or 0, is_pinned=pinned_in(locks, house))
-    going = pruning.prunable(house, projects_named(reader_of(house), names), policy)
+    going = pruning.prunable(house, projects_named(house, names), policy)
     is_agreed = bool(going) and not dry_run and (yes or _user_agrees(going))
     if is_agreed:
         going = pruning.prune(house, going, policy)
@@ -157,12 +156,11 @@ def push(
 ) -> None:
     """Copy what is new and live to the wheelhouse in FOLDER, with later yanks and rollbacks."""
     from hipbuild.wheelhouse import push as pushing
-    from hipbuild.wheelhouse.listed import projects_named
-    from hipbuild.wheelhouse.reader import reader_of
+    from hipbuild.wheelhouse.reader import projects_named
 
     source = option.open_wheelhouse(wheelhouse, must_exist=True)
     target = pushing.open_target(folder)
-    projects = projects_named(reader_of(source), names)
+    projects = projects_named(source, names)
     pushed = pushing.Push(source, target, dry_run)
     pushed.run(projects)
     outcome.document |= {"files": _files_in(pushed.copied), "changes": pushed.changes}

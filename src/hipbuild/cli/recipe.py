@@ -117,9 +117,9 @@ def new(
     from hipbuild.builder.source.provider import FetchOptions
 
     settings = option.load_settings(offline=offline, python=python)
-    fetching = FetchOptions(settings, dry_run=dry_run)
+    fetching = FetchOptions.of(settings, dry_run=dry_run)
     path, text = write_draft(
-        project, option.absolute_path(output), fetching, kind=kind, index=index
+        project, option.absolute_path(output), settings, fetching, kind=kind, index=index
     )
     outcome.document |= {"path": path, "text": text}
     state = "would be written" if dry_run else "written"

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.network.indexes import find_indexes
-from hipbuild.base.network.packages import LookupFailedError, PackageFinder, Release, open_finder
+from hipbuild.base.network.packages import LookupFailedError, PackageFinder, Release
 from hipbuild.base.network.urls import Download, UnreachableError, local_path
 from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import redact
@@ -54,15 +54,15 @@ def _wheel_for(requirement: Requirement, settings: Settings) -> tuple[str, Path]
     if settings.offline and (answer := settings.memo.get(*question)):
         key, _, name = answer.partition(" ")
         return name, _cached(name, key, None, requirement, settings)
-    with open_finder(indexes, offline=settings.offline) as finder:
-        try:
-            release = finder.release(requirement, python.executable, python.version)
-        except LookupFailedError as error:
-            raise _not_found(error, requirement, python, finder) from error
-        wheel = release.best_wheel(tags)
-        if not wheel:
-            raise _no_wheel(requirement, release, python, finder, settings)
-        found = finder.authenticated(release.wheels[wheel])
+    finder = PackageFinder(indexes, settings.offline)
+    try:
+        release = finder.release(requirement, python.executable, python.version)
+    except LookupFailedError as error:
+        raise _not_found(error, requirement, python, finder) from error
+    wheel = release.best_wheel(tags)
+    if not wheel:
+        raise _no_wheel(requirement, release, python, finder, settings)
+    found = finder.authenticated(release.wheels[wheel])
     if path := local_path(found.url):
         return wheel, path
     key = digest_of([redact(found.url), dict(found.digests)])
@@ -139,7 +139,7 @@ def _cached(
         return found
 
     # Where the index states no hash, only a new download tells that the file is still the same.
-    fetching = FetchOptions(settings, update=bool(found and not found.digests))
+    fetching = FetchOptions.of(settings, update=bool(found and not found.digests))
     archive = RemoteArchive(name, None, fetching, locate, "", (key,), warns_if_unpinned=False)
     try:
         return archive.file()

@@ -11,10 +11,9 @@ from hipbuild.builder.executors.job_file import JobFile, JobResult
 from hipbuild.builder.executors.local import LocalExecutor
 from hipbuild.builder.executors.pool import executor_pool
 from hipbuild.builder.plan.variables import passed_variables
-from hipbuild.builder.source.chosen import ChosenSource
+from hipbuild.builder.source.chosen import ChosenSource, staged_source
 from hipbuild.builder.source.provider import FetchOptions
 from hipbuild.builder.source.select import choose_source
-from hipbuild.builder.source.staged import staged_source
 from hipbuild.recipe.options import choose_options
 from hipbuild.rocm.interpreter import find_interpreter
 from hipbuild.tools.verify import verify_one
@@ -75,7 +74,7 @@ def _verify(job: JobFile, settings: Settings) -> list[HipbuildError]:
 
 
 def _source_of(job: JobFile, settings: Settings) -> ChosenSource:
-    spec, fetching = job.spec, FetchOptions(settings, update=job.options.update)
+    spec, fetching = job.spec, FetchOptions.of(settings, update=job.options.update)
     if job.staged:
         return staged_source(spec.file.recipe, job.staged, fetching)
     source = choose_source(spec.file, fetching, ref=spec.ref, local=spec.source)

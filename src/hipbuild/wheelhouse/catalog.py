@@ -1,28 +1,14 @@
 """Catalogs: the records in brief, for readers over HTTP, and so that publishing reads few files."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from hipbuild.base.errors import HipbuildError, MissingError
-from hipbuild.base.records import read_record
 from hipbuild.recipe.model import Kind
-from hipbuild.wheelhouse.manifest import check_identity, check_values
-from hipbuild.wheelhouse.status import (
-    FileName,
-    IndexName,
-    StoredBuild,
-    by_index,
-    newest_in,
-    unpruned,
-)
-from hipbuild.wheelhouse.store import WheelhouseFolder
-
-_T = TypeVar("_T")
+from hipbuild.wheelhouse.manifest import FileName, check_fields
+from hipbuild.wheelhouse.status import IndexName, StoredBuild, by_index, newest_in, unpruned
 
 CONTENTS = "catalog.json"
 
@@ -36,8 +22,8 @@ class Catalog(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def __post_init__(self) -> None:
         for build in (*self.builds, *self.pruned):
-            check_identity(build.file, build.name, build.tag, build.kind, build.sha256)
-            check_values(build.variant.targets, (build.version, build.glibc))
+            versions = (build.version, build.glibc)
+            check_fields(build.file, build.name, build.tag, build.kind, versions)
 
     @classmethod
     def of(cls, builds: Sequence[StoredBuild]) -> "Catalog":
@@ -45,9 +31,8 @@ class Catalog(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         builds = sorted(builds, key=lambda build: build.file)
         if all(build.listing.schema == 1 for build in builds):
             return cls(schema=1, builds=[replace(b, code_digest=None) for b in unpruned(builds)])
-        return cls(
-            schema=2, builds=unpruned(builds), pruned=[b for b in builds if b.listing.pruned]
-        )
+        pruned = [build for build in builds if build.listing.pruned]
+        return cls(schema=2, builds=unpruned(builds), pruned=pruned)
 
 
 class Offer(msgspec.Struct, frozen=True, kw_only=True):
@@ -83,36 +68,6 @@ def catalog_name(project: str) -> str:
     return f"catalog/{project}.json"
 
 
-def stored_catalog(house: WheelhouseFolder, project: str) -> Catalog | None:
-    """Return a project's catalog, unless it is missing, damaged, or older than a journal."""
-    return None if house.journal(project) else _stored(house.root / catalog_name(project), Catalog)
-
-
-def builds_of(house: WheelhouseFolder, project: str) -> list[StoredBuild]:
-    """Return a project's builds, reading only the records that are not in its catalog."""
-    catalog = stored_catalog(house, project)
-    return unpruned(house.builds(project, [*catalog.builds, *catalog.pruned] if catalog else ()))
-
-
-def stored_summaries(house: WheelhouseFolder) -> dict[str, Summary]:
-    """Return the summaries in catalog.json, or none if that is lost or damaged."""
-    contents = _stored(house.root / CONTENTS, Contents)
-    return contents.projects if contents else {}
-
-
-def summaries_of(house: WheelhouseFolder, stored: dict[str, Summary]) -> dict[str, Summary]:
-    """Return a summary of each project with files, from `stored` if it can. Skip damaged ones."""
-    summaries = {}
-    for project in house.projects():
-        with suppress(HipbuildError, OSError):
-            known = stored.get(project)
-            if not (known and known.has_files):
-                known = summarize(house.builds(project))
-            if known.has_files:
-                summaries[project] = known
-    return summaries
-
-
 def summarize(builds: Sequence[StoredBuild]) -> Summary:
     """Return the summary of one project's builds."""
     builds = unpruned(builds)
@@ -130,10 +85,3 @@ def summarize(builds: Sequence[StoredBuild]) -> Summary:
         indexes=tuple(sorted(by_index(wheels))),
         offers=tuple(offers),
     )
-
-
-def _stored(path: Path, model: type[_T]) -> _T | None:
-    # A catalog that is lost or damaged is made again.
-    with suppress(OSError, MissingError):
-        return read_record(path, model)
-    return None

@@ -1,21 +1,41 @@
-"""Every file that is made from the records: index pages, catalogs and the front page."""
+"""Every file that is generated from the records: index pages, catalogs and the front page.
+
+The pages follow PEP 503 and PEP 691. Links are relative, so the directory works wherever it is
+mounted or served.
+"""
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from html import escape
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 import msgspec
 
-from hipbuild.base import files
 from hipbuild.base.errors import HipbuildError
+from hipbuild.base.files import content_of
 from hipbuild.base.ownership import is_cut_short, is_replaceable
-from hipbuild.wheelhouse import catalog, pages
-from hipbuild.wheelhouse.catalog import Catalog, Contents, Summary
-from hipbuild.wheelhouse.front_page import front_page, is_front_page
-from hipbuild.wheelhouse.status import INDEX_FOLDER, StoredBuild, by_index, included_in, unpruned
-from hipbuild.wheelhouse.store import WheelhouseFolder, is_metadata
+from hipbuild.base.wording import size_text
+from hipbuild.gpu.targets.catalog import describe
+from hipbuild.wheelhouse import catalog
+from hipbuild.wheelhouse.catalog import Catalog, Contents, Offer, Summary
+from hipbuild.wheelhouse.status import (
+    INDEX_FOLDER,
+    Slot,
+    StoredBuild,
+    current_in,
+    included_in,
+    release_of,
+    release_order,
+    target_of,
+    torch_of,
+    unpruned,
+)
+from hipbuild.wheelhouse.store import METADATA_FORM, WheelhouseFolder
 
 Changes = dict[Path, bytes | None]
 """The new content of files, in the order in which to write them. None removes a file."""
@@ -26,63 +46,80 @@ _OWN_NAME = re.compile(
     rf"{INDEX_FOLDER}/gfx[0-9a-f]+((-\d)?-generic)?(_[a-z]+-(on|off))*/simple/([\w-]+/)?index\.html"
     r"|catalog/[\w-]+\.json"
 )
-_CATALOG_START = re.compile(rb'\{\s*"schema":[^,]*(\}\s*$|,\s*"(builds|projects)":)')
-_CATALOG_KEYS = re.compile(rb'"(has_files|metadata_sha256)":')
+_CATALOG_FORM = re.compile(
+    rb'^\{\s*"schema":[^,]*(\}\s*$|,\s*"(builds|projects)":)|"(has_files|metadata_sha256)":'
+)
+_OWN_FORMS = {".json": _CATALOG_FORM.search, ".metadata": METADATA_FORM.search}
+
+_File = dict[str, Any]
+"""A file, as PEP 691 describes it."""
+
+_API = {"api-version": "1.1"}
+_LINK = re.compile(rb'<a href="([^"/]+/"|(\.\./){4}files/[^>]+)>[^<]*</a>( yanked: [^<]*)?<br>\n')
+# Only the browser knows where the folder is. The page's script fills that in.
+_HERE = "<var>WHEELHOUSE</var>"
+_PLACE_OF_TARGETS = "<!-- targets -->"
+_OWN_LINE = re.compile(
+    r'<nav>.*</nav>|<p>There is nothing yet\.</p>|<h2 id="[\w-]+">[^<]*</h2>|<h3>.*</small></h3>'
+    r'|<p><a href="files/.*\)</p>|<pre>(hipbuild use|hipbuild install|pip install) .*</pre>'
+)
 
 
 def changes_for(
     house: WheelhouseFolder, builds: Mapping[str, Sequence[StoredBuild]], *, rebuild: bool = False
-) -> tuple[Changes, list[Path]]:
-    """Return the changes that follow from these projects having `builds`, and foreign files.
+) -> Changes:
+    """Return the files that follow from these projects having `builds`.
 
     Other projects are taken from the catalogs. With `rebuild`, `builds` has every project, and
-    pages that none of them needs are removed. A foreign file is one that hipbuild did not write,
-    in the place of a page. It is never changed.
+    pages that none of them needs are removed.
     """
-    stored = {} if rebuild else catalog.stored_summaries(house)
+    stored = {} if rebuild else house.stored_summaries()
     own = {project: catalog.summarize(each) for project, each in builds.items()}
-    summaries = catalog.summaries_of(house, stored | own)
+    summaries = house.summaries(stored | own)
     before, members = members_of(stored), members_of(summaries)
     wanted: dict[str, bytes | None] = dict.fromkeys(_present(house) if rebuild else ())
-    for project, each in builds.items():
-        indexes = [i for i in before | members if project in before.get(i, []) + members.get(i, [])]
-        wanted.update(_project_files(project, each, indexes))
     for index in before | members:
-        if not builds.keys() & {*before.get(index, ()), *members.get(index, ())}:
+        projects = sorted({*before.get(index, ()), *members.get(index, ())})
+        if builds.keys().isdisjoint(projects):
             continue
-        for other in members.get(index, ()):
-            # A new index starts with the wheels that it includes.
-            is_guest = index not in summaries[other].indexes and other not in builds
-            if is_guest and not (house.root / _page(index, other)).exists():
-                with suppress(HipbuildError):
-                    rows = pages.rows_of(index, by_index(catalog.builds_of(house, other)))
-                    wanted[_page(index, other)] = pages.files_page(other, rows)
-        wanted[_page(index)] = pages.projects_page(members[index]) if index in members else None
+        included = [each for each in members.get(index, ()) if index not in summaries[each].indexes]
+        for project in projects:
+            page = f"{index}/simple/{project}/index.html"
+            if project in builds:
+                files = files_in(index, builds[project])
+                wanted[page] = files_page(project, files) if files else None
+            elif project in included and not (house.root / page).exists():
+                with suppress(HipbuildError):  # A new index starts with the wheels it includes.
+                    wanted[page] = files_page(project, files_in(index, house.builds_of(project)))
+        page = f"{index}/simple/index.html"
+        wanted[page] = projects_page(members[index]) if index in members else None
+    for project, each in builds.items():
+        content = msgspec.json.encode(Catalog.of(each)) if unpruned(each) else None
+        wanted[catalog.catalog_name(project)] = content
     if rebuild or summaries != stored or not (house.root / FRONT_PAGE).exists():
-        wanted[FRONT_PAGE] = front_page(summaries)
+        wanted[FRONT_PAGE] = _front_page(summaries)
         wanted[catalog.CONTENTS] = msgspec.json.encode(Contents(projects=summaries))
-    paths = {house.root / name: content for name, content in wanted.items()}
-    return permitted(house, {path: new for path, new in paths.items() if new != _content_of(path)})
+    return {house.root / name: content for name, content in wanted.items()}
 
 
-def permitted(house: WheelhouseFolder, changes: Changes) -> tuple[Changes, list[Path]]:
-    """Return the changes that spare others' files, and those files that keep installers out."""
+def permitted(house: WheelhouseFolder, wanted: Changes) -> tuple[Changes, list[Path]]:
+    """Return the changes to make, and the foreign files that are in the place of a needed one.
+
+    A foreign file is one that hipbuild did not write. It is never changed.
+    """
+    old = {path: content_of(path) for path in filter(os.path.isfile, wanted)}
+    changes = {path: new for path, new in wanted.items() if new != old.get(path)}
     own = {path: new for path, new in changes.items() if _is_derived(path, new)}
     needed = (path for path, new in changes.items() if new is not None)
     return own, [path for path in needed if path not in own and path != house.root / FRONT_PAGE]
 
 
 def _is_derived(path: Path, wanted: bytes | None) -> bool:
-    """Tell by its content whether hipbuild may replace `path` with `wanted`, or remove it."""
+    """Return whether `path` is free, or has content that hipbuild wrote."""
 
-    def has_own_form(content: bytes) -> bool:
-        if wanted is not None and is_cut_short(content, wanted):
-            return True
-        if path.suffix == ".json":
-            return bool(_CATALOG_START.match(content) or _CATALOG_KEYS.search(content))
-        if path.suffix == ".metadata":
-            return is_metadata(content)
-        return pages.is_page(content) or is_front_page(content)
+    def has_own_form(content: bytes) -> object:
+        is_damaged = wanted is not None and is_cut_short(content, wanted)
+        return is_damaged or _OWN_FORMS.get(path.suffix, _is_page)(content)
 
     return is_replaceable(path, has_own_form)
 
@@ -118,20 +155,135 @@ def apply(house: WheelhouseFolder, changes: Changes) -> None:
             house.write(path, content)
 
 
-def _page(index: str, project: str = "") -> str:
-    return str(Path(index, "simple", project, "index.html"))
+def files_in(index: str, builds: Sequence[StoredBuild]) -> list[_File]:
+    """Return the files on a project's page in `index`, with those of the indexes it includes."""
+    files = {}
+    for home in included_in(index):
+        wheels = [b for b in unpruned(builds) if b.kind == "wheel" and home in b.listing.indexes]
+        current = current_in(home, wheels)
+        for build in wheels:
+            files[build.file] = {
+                "filename": build.file,
+                "url": quote(f"../../../../files/{build.name}/{build.file}"),
+                "hashes": {"sha256": build.sha256},
+                "requires-python": build.requires_python,
+                "core-metadata": bool(build.metadata_sha256) and {"sha256": build.metadata_sha256},
+                "yanked": _why_yanked(build, home, current) or False,
+                "size": build.size,
+                # Without it, uv's `exclude-newer` skips a file.
+                "upload-time": build.created.replace("+00:00", "Z"),
+            }
+    return [files[name] for name in sorted(files)]
 
 
-def _project_files(
-    project: str, builds: Sequence[StoredBuild], indexes: Sequence[str]
-) -> Iterator[tuple[str, bytes | None]]:
-    listed = by_index(builds)
-    for index in indexes:
-        rows = pages.rows_of(index, listed)
-        yield _page(index, project), pages.files_page(project, rows) if rows else None
-    content = msgspec.json.encode(Catalog.of(builds)) if unpruned(builds) else None
-    yield catalog.catalog_name(project), content
+def _why_yanked(build: StoredBuild, index: str, current: Mapping[Slot, StoredBuild]) -> str | None:
+    if obstacle := build.listing.obstacle(index):
+        return build.listing.yanked or obstacle[1]
+    if build.listing.entry(index).set_aside:
+        return "it is a variant that has not been promoted"
+    leader = current[build.slot]
+    return None if leader is build else f"the current build is {leader.version}"
 
 
-def _content_of(path: Path) -> bytes | None:
-    return files.content_of(path) if os.path.isfile(path) else None  # noqa: PTH113 (never raises)
+def projects_page(names: Iterable[str]) -> bytes:
+    """Return an index's list of projects, as HTML."""
+    return _page("Projects", (f'<a href="{name}/">{name}</a>' for name in map(quote, names)))
+
+
+def files_page(name: str, files: Iterable[_File]) -> bytes:
+    """Return a project's list of files, as HTML."""
+    return _page(f"Links for {name}", map(_link, files))
+
+
+def _is_page(content: bytes) -> bool:
+    """Return whether this is an unedited page of hipbuild's, whichever files it lists."""
+    if title := re.search(rb"<title>(Projects|Links for [^<]+)</title>", content):
+        return _LINK.sub(b"", content) == _page(title[1].decode("latin-1"), ())
+    head, _, tail = _template().partition(_PLACE_OF_TARGETS)
+    text = content.decode(errors="replace")
+    lines = text.removeprefix(head).removesuffix(tail).splitlines()
+    return text.startswith(head) and text.endswith(tail) and all(map(_OWN_LINE.fullmatch, lines))
+
+
+def projects_json(names: Iterable[str]) -> bytes:
+    """Return an index's list of projects, as JSON."""
+    return msgspec.json.encode({"meta": _API, "projects": [{"name": name} for name in names]})
+
+
+def files_json(name: str, files: Sequence[_File]) -> bytes:
+    """Return a project's list of files, as JSON."""
+    versions = list(dict.fromkeys(file["filename"].split("-")[1] for file in files))
+    return msgspec.json.encode({"meta": _API, "name": name, "versions": versions, "files": files})
+
+
+def _link(file: _File) -> str:
+    metadata, yanked = file["core-metadata"], file["yanked"]
+    attributes = {
+        "href": f"{file['url']}#sha256={file['hashes']['sha256']}",
+        "data-requires-python": file["requires-python"],
+        "data-core-metadata": metadata and f"sha256={metadata['sha256']}",
+        "data-upload-time": file["upload-time"],
+        "data-yanked": yanked,
+    }
+    text = " ".join([f'{name}="{escape(value)}"' for name, value in attributes.items() if value])
+    link = f"<a {text}>{escape(file['filename'])}</a>"
+    return f"{link} yanked: {escape(yanked)}" if yanked else link
+
+
+def _page(title: str, links: Iterable[str]) -> bytes:
+    lines = [
+        "<!DOCTYPE html>",
+        '<html lang="en">',
+        '<head><meta charset="utf-8"><meta name="pypi:repository-version" content="1.0">',
+        f"<title>{escape(title)}</title></head>",
+        f"<body><h1>{escape(title)}</h1>",
+        *(f"{link}<br>" for link in links),
+        "</body></html>\n",
+    ]
+    return "\n".join(lines).encode()
+
+
+def _front_page(summaries: Mapping[str, Summary]) -> bytes:
+    """Return index.html, which shows what each target has and how to install it."""
+    by_index: dict[str, dict[tuple[str, str], list[Offer]]] = {}
+    for name, summary in summaries.items():
+        for offer in summary.offers:
+            by_index.setdefault(offer.index, {}).setdefault((name, offer.version), []).append(offer)
+    targets = sorted(set(map(target_of, by_index)))
+    links = (f'<a href="#{t.folder_name}">{escape(str(t))}</a>' for t in targets)
+    lines = [f"<nav>{' '.join(links)}</nav>" if targets else "<p>There is nothing yet.</p>"]
+    for target in targets:
+        lines.append(f'<h2 id="{target.folder_name}">{escape(describe(target))}</h2>')
+        own = sorted((index for index in by_index if target_of(index) == target), key=release_order)
+        for index in reversed(own):
+            release, arch = release_of(index), _word(str(target))
+            suits = f"ROCm {release}" if release else "any ROCm"
+            if torch := torch_of(index):
+                suits += f", torch {torch}"
+            for (name, version), offers in by_index[index].items():
+                lines.append(f"<h3>{escape(name)} <small>{escape(version)}, {suits}</small></h3>")
+                lines += _ways_to_get(name, offers, arch, is_wheel=summaries[name].kind == "wheel")
+    return _template().replace(_PLACE_OF_TARGETS, "\n".join(lines)).encode()
+
+
+def _template() -> str:
+    return Path(__file__).with_name("front_page.html").read_text(encoding="utf-8")
+
+
+def _ways_to_get(name: str, offers: list[Offer], arch: str, *, is_wheel: bool) -> Iterator[str]:
+    downloads = (
+        f'<a href="{quote(f"files/{name}/{o.file}")}">{escape(o.tag)}</a> ({size_text(o.size)})'
+        for o in offers
+    )
+    yield f"<p>{', '.join(downloads)}</p>"
+    what = f"{_word(name)} --arch {arch} --wheelhouse {_HERE}"
+    if is_wheel:
+        index, pin = offers[0].index, _word(f"{name}=={offers[0].version}")
+        yield f"<pre>hipbuild use {what} --via index</pre>"
+        yield f"<pre>pip install --extra-index-url {_HERE}/{index}/simple/ {pin}</pre>"
+    else:
+        yield f"<pre>hipbuild install {what} --prefix ~/.local</pre>"
+
+
+def _word(text: str) -> str:
+    return escape(shlex.quote(text))

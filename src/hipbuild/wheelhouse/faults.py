@@ -1,23 +1,21 @@
-"""`hipbuild index check`: hold the folder against its records, and mend what follows from them."""
+"""`hipbuild index check`: compare the directory with its records, and repair derived files."""
 
-import re
 import shlex
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from hipbuild.base import events, files
-from hipbuild.base.errors import HipbuildError, MissingError
+from hipbuild.base.errors import HipbuildError
 from hipbuild.wheelhouse import derived
+from hipbuild.wheelhouse.manifest import core_metadata
 from hipbuild.wheelhouse.status import StoredBuild
-from hipbuild.wheelhouse.store import WheelhouseFolder, core_metadata, is_artifact_of
+from hipbuild.wheelhouse.store import WheelhouseFolder
 from hipbuild.wheelhouse.transaction import finish_journals
 
-_RECORD = re.compile(r"(.+\.(?:whl|tar\.zst))\.(?:json|listing|checks|metadata)")
 # A younger one may belong to a publisher that is at work.
 _OLDEST_DRAFT_SECONDS = 3600
 _WRITTEN_FOLDERS = (
@@ -27,9 +25,9 @@ _WRITTEN_FOLDERS = (
 _REPAIR = "hipbuild index check --repair"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Fault:
-    """Something that is wrong with one file of the wheelhouse, and its cure."""
+    """Something that is wrong with one file of the wheelhouse, and its fix."""
 
     path: Path
     kind: Literal["damaged", "missing", "orphan", "unlisted", "outdated", "leftover", "foreign"]
@@ -41,104 +39,80 @@ class Fault:
 def audit(house: WheelhouseFolder, *, repair: bool) -> tuple[int, list[Fault]]:
     """Return the number of files, and the faults. A repair changes no artifact and no manifest."""
     faults: list[Fault] = []
-    mends: derived.Changes = {}
-    names = [(project, file) for project in house.projects() for file in house.files_of(project)]
+    metadata: derived.Changes = {}
+    names = [each for project in house.projects() for each in house.names_of(project).items()]
     with events.task("checking hashes") as advance:
-        for done, (project, file) in enumerate(names):
-            faults += _file_faults(house, project, file, mends)
+        for done, (file, suffixes) in enumerate(names):
+            with _noting_damage(house.path(file), faults):
+                faults += _file_faults(house, file, suffixes, metadata)
             advance(done, len(names))
     for project in house.projects():
-        faults += _strays(house, project)
+        with _noting_damage(house.recalls_path(project), faults):
+            house.recalls(project)
     # Without the lock, a publisher's half-made pages would count as faults.
-    with house.locked() if house.is_writable else nullcontext():
+    with house.locked() if files.is_writable(house.root) else nullcontext():
         leftovers = list(_leftovers(house))
         if repair:
             finish_journals(house, house.unfinished_projects())
         builds = {project: list(_readable(house, project)) for project in house.projects()}
-        pages, in_the_way = derived.changes_for(house, builds, rebuild=True)
-        mends, foreign_metadata = derived.permitted(house, mends)
-        mends |= pages
-        faults += map(_foreign, foreign_metadata + in_the_way)
+        pages = derived.changes_for(house, builds, rebuild=True)
+        repairs, in_the_way = derived.permitted(house, metadata | pages)
         if repair:
-            derived.apply(house, mends)
-            for path in leftovers:
-                path.unlink(missing_ok=True)
-    outdated = partial(Fault, kind="outdated", detail="it is not as the records say")
-    leftover = partial(Fault, kind="leftover", detail="a run that was killed left it")
-    faults += (outdated(path=path, cure=_REPAIR, repaired=repair) for path in mends)
-    faults += (leftover(path=path, cure=_REPAIR, repaired=repair) for path in leftovers)
-    return len(names), faults
+            derived.apply(house, repairs | dict.fromkeys(leftovers))
+    for path in in_the_way:
+        detail = "hipbuild did not write it, or it was edited, and an index needs its place"
+        fix = f"move {shlex.quote(str(path))} elsewhere, and run: {_REPAIR}"
+        faults.append(Fault(path, "foreign", detail, fix))
+    for path in repairs:
+        faults.append(Fault(path, "outdated", "it is not as the records say", _REPAIR, repair))
+    for path in leftovers:
+        faults.append(Fault(path, "leftover", "a run that was killed left it", _REPAIR, repair))
+    return sum(len(house.files_of(project)) for project in house.projects()), faults
 
 
-def _foreign(path: Path) -> Fault:
-    detail = "hipbuild did not write it, or it was edited, and an index needs its place"
-    cure = f"move {shlex.quote(str(path))} elsewhere, and run: {_REPAIR}"
-    return Fault(path=path, kind="foreign", detail=detail, cure=cure)
-
-
-def _file_faults(
-    house: WheelhouseFolder, project: str, file: str, mends: derived.Changes
-) -> Iterator[Fault]:
-    path = house.root / "files" / project / file
+@contextmanager
+def _noting_damage(path: Path, faults: list[Fault]) -> Iterator[None]:
     try:
-        manifest = house.manifest(project, file)
-        listing = house.listing_of(file)
-        house.runs_of(manifest)
-        house.check_intact(manifest)
+        yield
     except HipbuildError as error:
         if error.code == "newer-schema":
             raise
-        yield Fault(path=path, kind="damaged", detail=error.message, cure=error.hint)
-        return
-    if listing.pruned:
-        detail, cure = "it is pruned, and still there", "run `hipbuild index prune` again"
-        yield Fault(path=path, kind="unlisted", detail=detail, cure=cure)
-    elif not listing.places:
-        yield Fault(path=path, kind="unlisted", detail="no index lists it", cure=_publish(path))
-    metadata, beside = core_metadata(path), path.with_name(f"{file}.metadata")
-    if manifest.metadata_sha256 and files.content_of(beside) != metadata:
-        mends[beside] = metadata
+        faults.append(Fault(path, "damaged", error.message, error.hint))
 
 
-def _strays(house: WheelhouseFolder, project: str) -> Iterator[Fault]:
-    try:
-        house.recalls(project)
-    except MissingError as error:
-        path = house.recalls_path(project)
-        yield Fault(path=path, kind="damaged", detail=error.message, cure=error.hint)
-    folder, whole = house.root / "files" / project, set(house.files_of(project))
-    names = {path.name for path in folder.glob("[!.]*")}
-    for name in sorted(names - whole):
-        record = _RECORD.fullmatch(name)
-        owner = record[1] if record else None
-        if owner in names or not is_artifact_of(project, owner or name):
-            continue
-        if name == f"{owner}.json" and not _is_pruned(house, str(owner)):
-            cure = f"restore it; or, if no project has locked it, delete {owner}.*"
-            detail = "it has a manifest, and is gone"
-            yield Fault(path=folder / str(owner), kind="missing", detail=detail, cure=cure)
-        elif f"{owner}.json" not in names:
-            cure = "delete it" if owner else f"{_publish(folder / name)}; or delete it"
-            yield Fault(path=folder / name, kind="orphan", detail="it has no manifest", cure=cure)
-
-
-def _is_pruned(house: WheelhouseFolder, file: str) -> bool:
-    with suppress(MissingError):
-        return bool(house.listing_of(file).pruned)
-    return False
-
-
-def _publish(path: Path) -> str:
-    add = f", or: hipbuild index add {shlex.quote(str(path))}" if path.suffix == ".whl" else ""
-    return f"run its build again{add}"
+def _file_faults(
+    house: WheelhouseFolder, file: str, suffixes: set[str], metadata: derived.Changes
+) -> Iterator[Fault]:
+    """Check one artifact's files. Add to `metadata` what its .metadata file should contain."""
+    path, publish = house.path(file), "run its build again"
+    if path.suffix == ".whl":
+        publish += f", or: hipbuild index add {shlex.quote(str(path))}"
+    if not suffixes & {"", ".json"}:
+        for suffix in sorted(suffixes):
+            yield Fault(house.path(file, suffix), "orphan", "it has no manifest", "delete it")
+    elif ".json" not in suffixes:
+        yield Fault(path, "orphan", "it has no manifest", f"{publish}; or delete it")
+    elif "" in suffixes:
+        manifest, listing = house.manifest(file), house.listing_of(file)
+        house.runs_of(manifest)
+        house.check_intact(manifest)
+        if listing.pruned:
+            fix = "run `hipbuild index prune` again"
+            yield Fault(path, "unlisted", "it is pruned, and still there", fix)
+        elif not listing.places:
+            yield Fault(path, "unlisted", "no index lists it", publish)
+        if manifest.metadata_sha256:
+            metadata[house.path(file, ".metadata")] = core_metadata(path)
+    elif not house.listing_of(file).pruned:
+        fix = f"restore it; or, if no project has locked it, delete {file}.*"
+        yield Fault(path, "missing", "it has a manifest, and is gone", fix)
 
 
 def _readable(house: WheelhouseFolder, project: str) -> Iterator[StoredBuild]:
-    present = set(house.files_of(project))
-    for manifest in sorted((house.root / "files" / project).glob("[!.]*-*.json")):
+    for file, suffixes in house.names_of(project).items():
         with suppress(HipbuildError, OSError):  # It is reported with its file.
-            build = house.build(project, manifest.stem)
-            if build.file in present or build.listing.pruned:
+            build = house.build(file)
+            if "" in suffixes or build.listing.pruned:
                 yield build
 
 

@@ -3,7 +3,8 @@
 import os
 import secrets
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 from hipbuild.base import events
 from hipbuild.base.errors import CheckError
@@ -22,52 +23,48 @@ def new_id() -> str:
 
 def hold(house: WheelhouseFolder, manifest: Manifest, indexes: Sequence[str]) -> dict[str, str]:
     """List a file as held where it is new. Return where a check has withdrawn it, and why."""
-    file, own = manifest.file, Project().with_build(house.build(manifest.name, manifest.file))
-
-    def change(project: Project) -> Project:
-        return _listed(house, project, manifest, indexes)
-
+    file = manifest.file
+    own = Project({file: house.build(file)})
+    change = partial(_listed, house=house, file=file, indexes=indexes)
     if change(own) != own:  # Otherwise the rest of the project need not be read.
         own = transact(house, manifest.name, change, only=[file]).after
     return own.builds[file].listing.withdrawn
 
 
 def _listed(
-    house: WheelhouseFolder, project: Project, manifest: Manifest, indexes: Sequence[str]
+    project: Project, house: WheelhouseFolder, file: str, indexes: Sequence[str]
 ) -> Project:
-    if manifest.file not in project.builds:
-        house.published(manifest.file)  # Raises the error for a file that is gone.
-    project = rules.hold(project, manifest.file, indexes, rules.STILL_RUNNING)
-    return rules.apply_checks(project, manifest.file, house.checks_of(manifest))
+    checks = house.checks_of(house.published(file))
+    project = rules.hold(project, file, indexes, rules.STILL_RUNNING)
+    return rules.apply_checks(project, file, checks)
 
 
 def release(house: WheelhouseFolder, name: str, attempt: rules.Attempt) -> Project:
     """Release or hold the builds that a run has made for one release, and return their project."""
-    places, request = [each.place for each in attempt.submissions], new_id()
-
-    def change(project: Project) -> Project:
-        return rules.submit(project, attempt, request)
-
+    places = [(each.file, each.index) for each in attempt.submissions]
+    change = partial(rules.submit, attempt=attempt, request=new_id())
     project = transact(house, name, change, only=[file for file, _ in places]).after
-    warn_unless_current(house, project, places)
+    for file, index in places:
+        listing = project.builds[file].listing
+        # The run itself reports a build that is held or withdrawn.
+        if listing.yanked or index not in (*listing.held, *listing.withdrawn):
+            warn_unless_current(house, project, file, index)
     return project
 
 
-def offer_all(house: WheelhouseFolder, placed: Sequence[tuple[Manifest, Sequence[str]]]) -> None:
+def offer_all(house: WheelhouseFolder, name: str, places: Sequence[Place]) -> None:
     """Offer files of one project in their indexes, in this order."""
-    places = [(manifest.file, index) for manifest, indexes in placed for index in indexes]
     request = new_id()
 
     def change(project: Project) -> Project:
-        for manifest, indexes in placed:
-            project = _listed(house, project, manifest, indexes)
-            for index in indexes:
-                alone = rules.Submission(file=manifest.file, index=index)
-                project = rules.submit(project, rules.Attempt(submissions=[alone]), request)
+        for file, index in places:
+            alone = rules.Attempt(submissions=[rules.Submission(file=file, index=index)])
+            project = rules.submit(_listed(project, house, file, [index]), alone, request)
         return project
 
-    update = transact(house, placed[0][0].name, change, only={file for file, _ in places})
-    warn_unless_current(house, update.after, places)
+    update = transact(house, name, change, only={file for file, _ in places})
+    for file, index in places:
+        warn_unless_current(house, update.after, file, index)
 
 
 def apply_results(house: WheelhouseFolder, manifest: Manifest) -> dict[str, str]:
@@ -75,32 +72,26 @@ def apply_results(house: WheelhouseFolder, manifest: Manifest) -> dict[str, str]
     file = manifest.file
 
     def change(project: Project) -> Project:
-        project = _listed(house, project, manifest, [])
+        project = _listed(project, house, file, [])
         return rules.hold_if_failed(project, file, house.runs_of(manifest)[-1].checks)
 
     return transact(house, manifest.name, change, only=[file]).after.builds[file].listing.withdrawn
 
 
-def warn_unless_current(house: WheelhouseFolder, project: Project, places: Iterable[Place]) -> None:
-    """Warn about each file that is recalled, or that stays behind another, with the way out."""
-    warnings = []
-    for file, index in places:
-        build = project.builds[file]
-        listing = build.listing
-        if listing.yanked:
-            warnings.append(
-                f"this build is yanked: {listing.yanked}. {how_to_unyank(house, build)}"
-            )
-        elif older := listing.rolled_back.get(index):
-            promote = command_on(house, "promote", f"{build.name}=={build.release}")
-            warnings.append(f"this build was rolled back to {older}. To offer it again: {promote}")
-        elif not listing.obstacle(index) and (why := rules.why_not_current(project, file, index)):
-            warnings.append(
-                f"this build is not the current one in {index}, because {why}. An exact pin or "
-                f"its path installs it; to make it current: {command_on(house, 'promote', file)}"
-            )
-    for text in dict.fromkeys(warnings):
-        events.warn(text)
+def warn_unless_current(house: WheelhouseFolder, project: Project, file: str, index: str) -> None:
+    """Warn about a file that is out of use, or that stays behind another, with the fix."""
+    build = project.builds[file]
+    if obstacle := build.listing.obstacle(index):
+        state, reason = obstacle
+        promote = command_on(house, "promote", f"{build.name}=={build.release}")
+        fixes = {"yanked": f". {how_to_unyank(house, build)}", "withdrawn": ""}
+        fix = fixes.get(state, f". To offer it now: {promote}")
+        events.warn(f"{file} is {state} in {index} of {house}: {reason}{fix}")
+    elif why := rules.why_not_current(project, file, index):
+        events.warn(
+            f"this build is not the current one in {index}, because {why}. An exact pin or "
+            f"its path installs it; to make it current: {command_on(house, 'promote', file)}"
+        )
 
 
 def how_to_unyank(house: WheelhouseFolder, build: StoredBuild) -> str:

@@ -1,13 +1,18 @@
-"""All that decides the bytes of an artifact, apart from its build requirements."""
+"""What decides the bytes of an artifact, and the record of it that the artifact contains."""
+
+from typing import Literal
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from hipbuild.base.records import digest_of
 from hipbuild.recipe.model import OptionValue
 from hipbuild.recipe.resolve import Resolved
+from hipbuild.wheelhouse.pinned import Pinned
 
 # Raise this when hipbuild itself starts to make other bytes from the same inputs.
 PACKAGING_REVISION = 7
+PROVENANCE_FILE = "hipbuild.json"
 
 
 class Inputs(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
@@ -50,3 +55,20 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
         """Return the names of the inputs that differ, as records spell them."""
         ours, theirs = msgspec.to_builtins(self), msgspec.to_builtins(other)
         return [name for name in ours if theirs.get(name) != ours[name]]
+
+
+class Provenance(msgspec.Struct, frozen=True, kw_only=True):
+    """The record of its build that an artifact carries."""
+
+    schema: Literal[1] = 1
+    recipe: str
+    rocm: str | None
+    key: str
+    request_key: str
+    inputs: Inputs
+    build_requirements: Pinned
+
+    @property
+    def is_consistent(self) -> bool:
+        """Whether its inputs give its request key."""
+        return digest_of(self.inputs) == self.request_key

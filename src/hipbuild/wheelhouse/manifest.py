@@ -1,29 +1,37 @@
 """The manifest: what a published file is, what made it, and what was found in it."""
 
+import hashlib
 import re
+import zipfile
 from collections.abc import Sequence
-from typing import Literal
+from dataclasses import dataclass
+from email.parser import BytesHeaderParser
+from pathlib import Path
+from typing import Annotated, Literal
 
 import msgspec
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from hipbuild.base.records import digest_of
+from hipbuild.base import files
+from hipbuild.base.records import digest_of, now
+from hipbuild.base.redaction import redact
 from hipbuild.checks.result import Check
 from hipbuild.gpu.binaries.needs import Needs
 from hipbuild.recipe.model import Kind, OptionValue, Verify
 from hipbuild.recipe.scripts import CheckScript
-from hipbuild.wheelhouse.inputs import Inputs
+from hipbuild.version import __version__
+from hipbuild.wheelhouse.inputs import Inputs, Provenance
 from hipbuild.wheelhouse.pinned import Pinned
 
-# A record's fields become paths and links.
-_PROJECT = re.compile(r"\w[\w-]*")
-_FILE = re.compile(r"\w[^/\\\x00]*")
+# Records come from other machines too, and their fields become paths and links.
+FileName = Annotated[str, msgspec.Meta(pattern=r"^\w[^/\\\x00]*\Z")]
+Sha256 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
+_TargetId = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9-]*(:[a-z]+[+-])*\Z")]
 _TAG = re.compile(r"\w[\w.]*-\w[\w.]*-\w[\w.]*")
-_SHA256 = re.compile(r"[0-9a-f]{64}")
-_TARGET = re.compile(r"[a-z][a-z0-9-]*(:[a-z]+[+-])*")
 _TORCH_PIN = re.compile(r"torch==(\d+\.\d+)\.\*")
 _FIRST_WITH_TORCH_INDEX = 6
+_LARGEST_METADATA = 16 << 20
 
 
 class Variant(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,7 +39,7 @@ class Variant(msgspec.Struct, frozen=True, kw_only=True):
 
     options: dict[str, OptionValue]
     source: str
-    targets: tuple[str, ...]
+    targets: tuple[_TargetId, ...]
     torch: str | None
     """torch's version if it is built against torch, else its HIP's if the recipe reads that."""
 
@@ -40,8 +48,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """A published file's record. One that is garbled cannot be read."""
 
     schema: Literal[1] = 1
-    file: str
-    sha256: str
+    file: FileName
+    sha256: Sha256
     size: int
     name: str
     version: str
@@ -55,7 +63,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     patches: tuple[str, ...] = ()
     rocm: str | None = None
     """None for a wheel without device code, which suits every ROCm."""
-    targets: tuple[str, ...]
+    targets: tuple[_TargetId, ...]
     variant: Variant
     needs: Needs
     checks: tuple[Check, ...] = ()
@@ -77,9 +85,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         hip = self.inputs.hip
         if bool(self.recipe) != bool(self.inputs.recipe) or (self.recipe and self.rocm and not hip):
             raise ValueError("`inputs` is garbled")
-        check_identity(self.file, self.name, self.tag, self.kind, self.sha256)
         versions = (self.version, self.rocm, hip, self.needs.glibc, self.needs.glibcxx)
-        check_values((*self.targets, *self.variant.targets), versions)
+        check_fields(self.file, self.name, self.tag, self.kind, versions)
 
     @property
     def code_digest(self) -> str | None:
@@ -105,7 +112,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
 def is_project_name(name: str) -> bool:
     """Return whether a folder of this name can be a project's."""
-    return bool(_PROJECT.fullmatch(name)) and canonicalize_name(name) == name
+    return bool(re.fullmatch(r"\w[\w-]*", name)) and canonicalize_name(name) == name
 
 
 def project_of(file: str) -> str:
@@ -113,24 +120,66 @@ def project_of(file: str) -> str:
     return canonicalize_name(file.partition("-")[0])
 
 
-def check_identity(file: str, name: str, tag: str, kind: Kind, sha256: str) -> None:
+def check_fields(
+    file: str, name: str, tag: str, kind: Kind, versions: Sequence[str | None]
+) -> None:
     """Raise ValueError for a garbled field. In a model's `__post_init__`, msgspec reports that."""
+    if not is_project_name(name) or name != project_of(file):
+        raise ValueError("`name` is garbled")
     is_wheel = kind == "wheel"
     ending = f"-{tag}.whl" if is_wheel else f"-{tag}.tar.zst"
-    is_valid = {
-        "file": _FILE.fullmatch(file),
-        "name": is_project_name(name) and name == project_of(file),
-        "tag": file.endswith(ending) and (not is_wheel or _TAG.fullmatch(tag)),
-        "sha256": _SHA256.fullmatch(sha256),
-    }
-    if garbled := [field for field in is_valid if not is_valid[field]]:
-        raise ValueError(f"`{garbled[0]}` is garbled")
-
-
-def check_values(targets: Sequence[str], versions: Sequence[str | None]) -> None:
-    """Raise ValueError for a garbled target or version."""
-    if not all(map(_TARGET.fullmatch, targets)):
-        raise ValueError("`targets` is garbled")
+    if not file.endswith(ending) or (is_wheel and not _TAG.fullmatch(tag)):
+        raise ValueError("`tag` is garbled")
     for version in versions:
         if version is not None:
             Version(version)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Packaged:
+    """A wheel or an archive, with the parts of its name."""
+
+    path: Path
+    name: str
+    version: str
+    tag: str
+
+
+def manifest_of_file(
+    file: Packaged, variant: Variant, needs: Needs, provenance: Provenance | None
+) -> Manifest:
+    """Return the manifest of any file, from its content and its provenance."""
+    metadata = core_metadata(file.path)
+    headers = BytesHeaderParser().parsebytes(metadata or b"")
+    origin = msgspec.structs.asdict(provenance) if provenance else {}
+    origin.pop("schema", None)  # A manifest has a number of its own.
+    return Manifest(
+        file=file.path.name,
+        sha256=files.sha256_of(file.path),
+        size=file.path.stat().st_size,
+        name=file.name,
+        version=file.version,
+        tag=file.tag,
+        requires_python=str(headers.get("Requires-Python", "")).strip() or None,
+        requires=tuple(redact(str(text)) for text in headers.get_all("Requires-Dist", ())),
+        metadata_sha256=hashlib.sha256(metadata).hexdigest() if metadata else None,
+        kind="wheel" if file.path.suffix == ".whl" else "binary",
+        targets=variant.targets,
+        variant=variant,
+        needs=needs,
+        created=now(),
+        hipbuild=__version__,
+        **origin,
+    )
+
+
+def core_metadata(artifact: Path) -> bytes | None:
+    """Return a wheel's METADATA, with which an installer resolves without the wheel (PEP 658)."""
+    if artifact.suffix != ".whl":
+        return None
+    with zipfile.ZipFile(artifact) as wheel:
+        for member in wheel.infolist():
+            directory, _, name = member.filename.partition("/")
+            if directory.endswith(".dist-info") and name == "METADATA":
+                return wheel.read(member) if member.file_size <= _LARGEST_METADATA else None
+    return None

@@ -28,11 +28,8 @@ def _entry_of(project: Project, build: StoredBuild, index: str) -> dict[str, boo
     leader = project.leader(build.file, index)
     if leader is build:
         # It stays in use beside a differently configured build that was live, as if promoted.
-        others = (
-            project.builds.values()
-            if rules.is_variant(build)
-            else project.rivals(build.file, index)
-        )
+        rivals = project.rivals(build.file, index)
+        others = project.builds.values() if rules.is_variant(build) else rivals
         live = (other for other in others if other.listing.indexes.get(index))
         return {"promoted": any(not rules.is_same_configuration(build, other) for other in live)}
     if not leader or rules.is_variant(leader) or rules.is_same_configuration(build, leader):

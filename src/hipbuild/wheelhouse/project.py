@@ -72,9 +72,9 @@ class Project:
         """Return the project with some fields of one file's listing changed."""
         build = self.builds[file]
         listing = replace(build.listing, **fields)
-        return (
-            self if listing == build.listing else self.with_build(replace(build, listing=listing))
-        )
+        if listing == build.listing:
+            return self
+        return self.with_build(replace(build, listing=listing))
 
     def with_entry(self, file: str, index: str, **fields: object) -> "Project":
         """Return the project with some fields of one file's entry in an index changed."""
@@ -86,11 +86,9 @@ class Project:
 
     def rivals(self, file: str, index: str) -> list[StoredBuild]:
         """Return the builds that compete with a file in an index, including that file."""
-        tag, slot = self.builds[file].tag, self.builds[file].slot
-        with_tag = (build for build in self.builds.values() if build.tag == tag)
-        return [
-            build for build in with_tag if index in build.listing.indexes and build.slot == slot
-        ]
+        slot = self.builds[file].slot
+        listed = (build for build in self.builds.values() if index in build.listing.indexes)
+        return [build for build in listed if build.slot == slot]
 
     def leader(self, file: str, index: str) -> StoredBuild | None:
         """Return the one among those builds that the index offers."""

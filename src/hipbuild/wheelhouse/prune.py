@@ -1,15 +1,16 @@
 """Rule 6, and `index prune`. A deleted file's records stay, so its name never gets other bytes."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
+from functools import cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from hipbuild.base.records import now
 from hipbuild.wheelhouse.project import Project
-from hipbuild.wheelhouse.status import StoredBuild, newest_in, precedence, unpruned
+from hipbuild.wheelhouse.status import StoredBuild, current_in, precedence, unpruned
 from hipbuild.wheelhouse.store import WheelhouseFolder
 from hipbuild.wheelhouse.transaction import transact
 
@@ -34,53 +35,38 @@ def unwanted(builds: Sequence[StoredBuild], policy: PrunePolicy) -> list[StoredB
     kept = {b.file for (index, _), each in groups.items() for b in _kept(index, each, policy.keep)}
     # A file that no index lists yet is being published.
     others = (b for b in unpruned(builds) if b.listing.places and b.file not in kept)
-    return [b for b in others if _is_older(b, policy.days) and not policy.is_pinned(b)]
-
-
-def _is_older(build: StoredBuild, days: int) -> bool:
-    limit = datetime.now(timezone.utc) - timedelta(days=days)
-    return not days or build.created < limit.isoformat(timespec="milliseconds")
+    limit = datetime.now(timezone.utc) - timedelta(days=policy.days)
+    old = (b for b in others if not policy.days or b.created < limit.isoformat("T", "milliseconds"))
+    return [build for build in old if not policy.is_pinned(build)]
 
 
 def _kept(index: str, builds: Sequence[StoredBuild], count: int) -> Iterator[StoredBuild]:
     """Yield what stays of the builds with one tag in one index."""
-    current = next(iter(newest_in(index, builds).values()), None)
+    offered = sorted(current_in(index, builds).values(), key=precedence, reverse=True)
+    current = next(iter(offered), None)
 
     def worth(build: StoredBuild) -> tuple[object, ...]:
         return build is current, index in build.listing.indexes, build.arrival
 
     yield from sorted(builds, key=worth, reverse=True)[:count]
-    for build in builds:
-        is_ahead = (
-            not current
-            or build.arrival > current.arrival
-            or precedence(build) > precedence(current)
-        )
-        if index in build.listing.held and is_ahead:
-            yield build
+    for held in (build for build in builds if index in build.listing.held):
+        if not current or held.arrival > current.arrival or precedence(held) > precedence(current):
+            yield held
     # The newest build may not support every Python that an older one does.
-    ranges = {build.requires_python for build in builds}
-    for python in _pythons_around(ranges) if len(ranges) > 1 else ():
-        supported = [b for b in builds if _supports(b.requires_python, python)]
-        yield from newest_in(index, supported).values()
+    covered: set[str] = set()
+    for build in offered:
+        if not covered >= _pythons_in(build.requires_python):
+            covered |= _pythons_in(build.requires_python)
+            yield build
 
 
-def _pythons_around(ranges: set[str | None]) -> set[str]:
-    """Return the versions of Python at and next to each bound, where the choice can change."""
-    pythons = set()
-    for bound in re.findall(r"\d+(?:\.\d+)*", " ".join(filter(None, ranges))):
-        major, minor, micro, *_ = (*map(int, bound.split(".")), 0, 0)
-        pythons |= {f"{major}.{minor}.{micro}", f"{major}.{minor}.{micro + 1}"}
-        pythons |= {f"{major}.{minor + 1}", f"{major + 1}", f"{major}.{max(minor - 1, 0)}.99"}
-        pythons.add(f"{major}.{minor}.{max(micro - 1, 0)}")
-    return pythons
-
-
-def _supports(requires_python: str | None, python: str) -> bool:
-    try:
-        return python in SpecifierSet(requires_python or "")
-    except InvalidSpecifier:
-        return True  # pip ignores it too.
+@cache
+def _pythons_in(requires_python: str | None) -> frozenset[str]:
+    """Return the versions of Python 3 that a wheel supports."""
+    pythons = (f"3.{minor}.{micro}" for minor in range(40) for micro in range(30))
+    with suppress(InvalidSpecifier):  # pip ignores it too.
+        return frozenset(SpecifierSet(requires_python or "").filter(pythons))
+    return frozenset(pythons)
 
 
 def prunable(
@@ -113,5 +99,5 @@ def prune(
     with house.locked():
         going = [build for build in agreed if house.listing_of(build.file).pruned]
         for build in going:
-            (house.root / "files" / build.name / build.file).unlink(missing_ok=True)
+            house.path_of(build).unlink(missing_ok=True)
     return going

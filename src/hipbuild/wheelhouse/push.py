@@ -1,22 +1,38 @@
-"""`index push`: copy builds and results to another wheelhouse. `merge.py` decides what changes."""
+"""Rule 5, and `index push`: copy builds and results to another wheelhouse.
+
+Every recall, and every request to make a build current, has a random ID. A push applies those
+that the destination has not seen. So a repeated push changes nothing, and no clock is read.
+`merge` decides what changes, as a pure function of the two projects.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from hipbuild.base import events
 from hipbuild.base.errors import CheckError, HipbuildError, InputError, as_hipbuild_error
 from hipbuild.base.paths import absolute
+from hipbuild.checks.result import Check
+from hipbuild.wheelhouse import rules
 from hipbuild.wheelhouse.index import command_on, warn_unless_current
-from hipbuild.wheelhouse.merge import merge, offered_places
 from hipbuild.wheelhouse.migrate import migrated
-from hipbuild.wheelhouse.project import Place, Project
+from hipbuild.wheelhouse.project import ALL, Place, Project, identities_of
 from hipbuild.wheelhouse.results import Run, Verification, results_of, runs_to_push
-from hipbuild.wheelhouse.status import StoredBuild, unpruned
+from hipbuild.wheelhouse.status import (
+    UNLISTED,
+    StoredBuild,
+    by_index,
+    current_in,
+    newest_in,
+    precedence,
+    unpruned,
+)
 from hipbuild.wheelhouse.store import WheelhouseFolder
-from hipbuild.wheelhouse.transaction import Change, Update, read_project, transact
+from hipbuild.wheelhouse.transaction import Change, read_project, transact
 
 
 @dataclass
@@ -33,7 +49,7 @@ class Push:
     def run(self, projects: Sequence[str]) -> None:
         """Bring the target up to date with these projects. One failure stops no other."""
         if self.target.root.resolve() == self.source.root.resolve():
-            message = f"{self.target.root} is the wheelhouse to push from"
+            message = f"{self.target} is the wheelhouse to push from"
             hint = "specify another directory, or another --wheelhouse"
             raise InputError("bad-usage", message, hint=hint)
         self.target.check_writable()
@@ -54,12 +70,16 @@ class Push:
             file for file in shared if ours.builds[file].sha256 != theirs.builds[file].sha256
         }
         unavailable = clashing.intersection(file for file, _ in offered)
-        self.errors += map(self._name_clash, sorted(unavailable))
+        for file in sorted(unavailable):
+            message = f"{self.target} has different bytes under the name {file}, and keeps them"
+            hint = "make the build reproducible, and build it again. Or to push the rest without it"
+            yank = command_on(self.source, "yank", file)
+            self.errors.append(CheckError("name-taken", message, hint=f"{hint}: {yank}"))
         common = shared.union(file for file, _ in offered) - clashing
         checked = [file for file in sorted(common) if self._has_results(ours, theirs, file)]
 
         def change(project: Project) -> Project:
-            checks = {file: results_of([*chain(*self._runs_of(name, file))]) for file in checked}
+            checks = {file: results_of([*chain(*self._runs_of(file))]) for file in checked}
             return merge(ours, project, checks, unavailable)
 
         present = {build.file for build in unpruned(theirs.builds.values())}
@@ -68,37 +88,24 @@ class Push:
                 unavailable.add(build.file)
         for file in checked:
             if not self.dry_run and (manifest := self.target.manifest_of(file)):
-                for run in self._runs_of(name, file)[1]:
+                for run in self._runs_of(file)[1]:
                     self.target.add_verification(manifest, run)
         update = transact(self.target, name, change, dry_run=self.dry_run)
         self.changes += update.changes
-        self._warn(update, [place for place in offered if place[0] in update.after.builds])
-
-    def _warn(self, update: Update, offered: Sequence[Place]) -> None:
-        """Warn about the builds that the source offers, and the target does not."""
+        behind = {(each.file, each.index) for each in update.changes if each.after == "superseded"}
         for file, index in offered:
-            build = update.after.builds[file]
-            if not (obstacle := build.listing.obstacle(index)):
-                continue
-            state, reason = obstacle
-            text = f"{file} is {state} in {index} of {self.target.root}: {reason}"
-            if state in ("held", "rolled-back"):
-                promote = command_on(self.target, "promote", f"{build.name}=={build.release}")
-                text += f". To release it now: {promote}"
-            events.warn(text)
-        stayed_behind = {
-            (each.file, each.index) for each in update.changes if each.after == "superseded"
-        }
-        warn_unless_current(self.target, update.after, sorted(stayed_behind & {*offered}))
+            copy = update.after.builds.get(file)
+            if copy and (copy.listing.obstacle(index) or (file, index) in behind):
+                warn_unless_current(self.target, update.after, file, index)
 
     def _has_results(self, ours: Project, theirs: Project, file: str) -> bool:
         builds = filter(None, (ours.builds.get(file), theirs.builds.get(file)))
         is_withdrawn = any(build.listing.withdrawn for build in builds)
         return is_withdrawn or any(house.result_files(file) for house in (self.source, self.target))
 
-    def _runs_of(self, name: str, file: str) -> tuple[list[Run], list[Verification]]:
+    def _runs_of(self, file: str) -> tuple[list[Run], list[Verification]]:
         """Return the runs of a file's checks in the target, and those that the push adds."""
-        ours, theirs = self.source.manifest(name, file), self.target.manifest_of(file)
+        ours, theirs = self.source.manifest(file), self.target.manifest_of(file)
         old = self.target.runs_of(theirs or ours)
         is_withdrawn = bool(self.target.listing_of(file).withdrawn)
         return old, runs_to_push(self.source.runs_of(ours), old, is_withdrawn=is_withdrawn)
@@ -107,9 +114,9 @@ class Push:
         """Copy a file and its manifest, which needs no lock. Return whether that worked."""
         try:
             if not self.dry_run:
-                manifest = self.source.manifest(build.name, build.file)
+                manifest = self.source.manifest(build.file)
                 self.source.check_intact(manifest)
-                copy = self.target.add_file(self.source.path_of(manifest), build.name)
+                copy = self.target.add_file(self.source.path_of(manifest))
                 self.target.check_intact(manifest, copy)
                 self.target.add_manifest(manifest)
         except (HipbuildError, OSError) as error:
@@ -117,14 +124,6 @@ class Push:
             return False
         self.copied.append(build)
         return True
-
-    def _name_clash(self, file: str) -> CheckError:
-        return CheckError(
-            "name-taken",
-            f"{self.target.root} has different bytes under the name {file}, and keeps them",
-            hint="make the build reproducible, and build it again. Or to push the rest without it: "
-            + command_on(self.source, "yank", file),
-        )
 
 
 def open_target(text: str) -> WheelhouseFolder:
@@ -134,3 +133,137 @@ def open_target(text: str) -> WheelhouseFolder:
         message = f"cannot push to {text!r}: it is not a directory"
         raise InputError("bad-wheelhouse", message, hint=hint)
     return WheelhouseFolder.open(absolute(text, Path.cwd()))
+
+
+def merge(
+    source: Project,
+    destination: Project,
+    checks: Mapping[str, Sequence[Check]],
+    unavailable: Collection[str] = (),
+) -> Project:
+    """Return the destination after a push. Its new builds are the files to copy.
+
+    `checks` has a file's results after the push, if it was checked again or is withdrawn.
+    `unavailable` files cannot be copied, so the rest of their release is held.
+    """
+    holds = {source.builds[file].release: f"{file} could not be pushed" for file in unavailable}
+    known = {recall.id for recall in source.recalls}
+    for recall in destination.recalls:
+        if recall.is_release and recall.id not in known and ALL not in recall.lifted:
+            holds[recall.release] = "its release has been recalled in this wheelhouse"
+    project = _with_recalls_of(source, destination)
+    offered = [
+        (file, index)
+        for file, index in offered_places(source)
+        if not (file in unavailable or _has_failed_there(source, destination, file, index))
+    ]
+    places = [place for place in offered if _is_new(source, project, *place)]
+    for file, index in places:
+        ours = source.builds[file]
+        if file not in project.builds:
+            project = project.with_build(replace(ours, listing=UNLISTED))
+        project = rules.hold(project, file, [index], rules.STILL_RUNNING)
+    for file in sorted(project.builds.keys() & {*checks, *(file for file, _ in places)}):
+        project = rules.apply_checks(project, file, checks.get(file, ()))
+    for file, index in offered:
+        if file in project.builds:
+            ours = source.builds[file]
+            project = rules.describe(
+                project, file, ours.listing.is_variant, ours.listing.recipe_digest
+            )
+            project = rules.note_cells(project, file, index, ours.listing.entry(index).cells)
+    project = rules.apply_recalls(project)
+    for file, index in places:
+        project = _offer(source, project, file, index, holds.get(source.builds[file].release))
+    return rules.settle(project)
+
+
+def _with_recalls_of(source: Project, destination: Project) -> Project:
+    """Add the recalls that the destination has not seen, and lift those that it did not make."""
+    recalls = {recall.id: recall for recall in destination.recalls}
+    for ours in source.recalls:
+        theirs = recalls.get(ours.id)
+        if theirs and theirs.is_pushed:
+            recalls[ours.id] = theirs.with_lifted(ours.lifted)
+        elif not theirs:
+            covers = set(ours.covers)
+            if ours.is_release and not ours.is_migrated:
+                # It also covers the builds that other hosts have pushed. What the source built
+                # afterwards from other inputs is a fix.
+                known = set(identities_of(source.builds.values()))
+                builds = (b for b in destination.builds.values() if b.release == ours.release)
+                covers.update(
+                    identities_of(b for b in builds if known.isdisjoint(identities_of([b])))
+                )
+            recalls[ours.id] = replace(ours, covers=tuple(sorted(covers)), is_pushed=True)
+    return rules.apply_recalls(destination.with_recalls(recalls.values()))
+
+
+def offered_places(source: Project) -> list[Place]:
+    """Return the builds that are live, or that have passed and wait for their matrix."""
+    listed, places = by_index(source.builds.values()), []
+    current = {index: current_in(index, builds) for index, builds in listed.items()}
+    for build in sorted(unpruned(source.builds.values()), key=lambda build: build.arrival):
+        listing = build.listing
+        for index in listing.indexes:
+            is_recalled = listing.yanked or index in (*listing.withdrawn, *listing.rolled_back)
+            is_waiting = listing.entry(index).waits_for is not None and not is_recalled
+            if is_waiting or current[index].get(build.slot) is build:
+                places.append((build.file, index))
+    return places
+
+
+def _has_failed_there(source: Project, destination: Project, file: str, index: str) -> bool:
+    """Return whether a failed check holds a build there, and the source has not built it since."""
+    theirs = destination.builds.get(file)
+    has_failed = theirs is not None and theirs.listing.held.get(index) == rules.FAILED_CHECK
+    return has_failed and not _has_unseen_requests(source.builds[file], theirs, index)
+
+
+def _is_new(source: Project, destination: Project, file: str, index: str) -> bool:
+    """Return whether the destination has yet to act on a build that the source offers."""
+    theirs = destination.builds.get(file)
+    if not theirs or index not in theirs.listing.places:
+        return True
+    listing = theirs.listing
+    if _has_unseen_requests(source.builds[file], theirs, index):
+        return True
+    if not listing.pruned:
+        return index in listing.held
+    # A file that was pruned there comes back only if installers would select it.
+    newest = newest_in(index, destination.builds.values()).get(theirs.tag)
+    is_usable = replace(listing, pruned=None).offers(index)
+    return is_usable and (not newest or precedence(theirs) > precedence(newest))
+
+
+def _has_unseen_requests(build: StoredBuild, copy: StoredBuild | None, index: str) -> bool:
+    if not copy or index not in copy.listing.places:
+        return True
+    return not set(build.listing.entry(index).requests) <= set(copy.listing.entry(index).requests)
+
+
+def _offer(source: Project, project: Project, file: str, index: str, hold: str | None) -> Project:
+    """Repeat the source's request to make a file current, unless there is a reason to `hold` it."""
+    ours, listing = source.builds[file], project.builds[file].listing
+    entry, leader = ours.listing.entry(index), project.leader(file, index)
+    # If the source has seen all that made the destination's choice, the source's choice is later.
+    is_informed = leader and not _has_unseen_requests(leader, source.builds.get(leader.file), index)
+    project = rules.note_request(project, file, index, *entry.requests)
+    if hold or entry.waits_for is not None:
+        if leader and leader.file == file:
+            return project
+        return rules.wait(
+            project, file, index, None if hold else entry.waits_for, hold or rules.WAITING
+        )
+    is_overruled = leader and leader.listing.entry(index).promoted and not is_informed
+    if entry.promoted:
+        project = rules.promote_file(project, file, index)
+    elif index in listing.held or not is_overruled:
+        project = rules.go_live(project, file, index, replaces_any=bool(is_informed))
+    if project.leader(file, index) is project.builds[file]:
+        # A recalled build that the source ranks higher takes over again when that is undone.
+        ranks = {rival.file: rival.listing.indexes[index] for rival in source.rivals(file, index)}
+        for rival in sorted(project.rivals(file, index), key=lambda b: ranks.get(b.file, 0)):
+            if ranks.get(rival.file, 0) > ranks[file] and not rival.listing.offers(index):
+                project = rules.rank_first(project, rival.file, index)
+    return project

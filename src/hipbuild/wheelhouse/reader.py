@@ -1,7 +1,8 @@
-"""Take from a wheelhouse, be it a folder here or a URL."""
+"""Read a wheelhouse, in a directory or at a URL: find a project, list it, and fetch its files."""
 
+import shlex
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,110 +11,74 @@ from typing import TypeVar
 from urllib.parse import quote
 
 import requests
+from packaging.utils import canonicalize_name
 
 from hipbuild.base import events, files
-from hipbuild.base.errors import MissingError
+from hipbuild.base.errors import InputError, MissingError, suggest
 from hipbuild.base.network.download import TIMEOUT_SECONDS, download_to, reason_for
 from hipbuild.base.network.urls import UnreachableError
 from hipbuild.base.records import decode_record
 from hipbuild.base.redaction import redact
 from hipbuild.checks.result import Check
+from hipbuild.gpu.targets.compatibility import may_run
+from hipbuild.gpu.targets.target import Target
+from hipbuild.recipe.lookup import is_recipe_path, load_recipe
+from hipbuild.recipe.model import Kind
 from hipbuild.wheelhouse import catalog
 from hipbuild.wheelhouse.manifest import Manifest, project_of
-from hipbuild.wheelhouse.status import UNLISTED, Listing, StoredBuild
+from hipbuild.wheelhouse.results import for_target
+from hipbuild.wheelhouse.status import UNLISTED, Listing, State, StoredBuild, states_of, target_of
 from hipbuild.wheelhouse.store import WheelhouseFolder, check_hash
 
 _T = TypeVar("_T")
-
-
-@dataclass(frozen=True)
-class _Folder:
-    house: WheelhouseFolder
-
-    def __str__(self) -> str:
-        return str(self.house.root)
-
-    @property
-    def location(self) -> Path:
-        return self.house.root
-
-    def names(self) -> list[str]:
-        return self.house.projects()
-
-    def projects(self) -> dict[str, catalog.Summary]:
-        return catalog.summaries_of(self.house, catalog.stored_summaries(self.house))
-
-    def builds(self, project: str) -> list[StoredBuild]:
-        return catalog.builds_of(self.house, project)
-
-    def manifest(self, build: StoredBuild) -> Manifest:
-        return self.house.manifest(build.name, build.file)
-
-    def checks(self, build: StoredBuild) -> list[Check]:
-        return self.house.checks_of(self.manifest(build))
-
-    def listing(self, file: str) -> Listing:
-        return self.house.listing_of(file)
-
-    def copy(self, build: StoredBuild, path: Path) -> None:
-        shutil.copyfile(self.location / _name_of(build), path)
-
-    def check_index(self, index: str, project: str) -> None:
-        """Do nothing, since pip and uv find a local directory's index.html by themselves."""
+_TAKEN_BY = {"wheel": "hipbuild use", "binary": "hipbuild install"}
 
 
 @dataclass(frozen=True)
 class _Remote:
     """A wheelhouse at a URL. No folder is listed, since object storage would not do that."""
 
-    location: str
+    root: str
     open_session: Callable[[], requests.Session] | None
 
     def __str__(self) -> str:
-        return redact(self.location)
+        return redact(self.root)
 
-    def names(self) -> list[str]:
+    def projects(self) -> list[str]:
         return sorted(self._projects)
 
-    def projects(self) -> dict[str, catalog.Summary]:
+    def summaries(self) -> dict[str, catalog.Summary]:
         return self._projects
 
-    def builds(self, project: str) -> list[StoredBuild]:
+    def builds_of(self, project: str) -> list[StoredBuild]:
         if project not in self._projects:
             return []
         return self._record(catalog.catalog_name(project), catalog.Catalog).builds
 
-    def manifest(self, build: StoredBuild) -> Manifest:
-        return self._record(f"{_name_of(build)}.json", Manifest)
+    def manifest(self, file: str) -> Manifest:
+        return self._record(f"{_name_of(file)}.json", Manifest)
 
-    def checks(self, build: StoredBuild) -> list[Check]:
-        # The results of later runs lie in a folder.
-        return list(self.manifest(build).checks)
+    def checks_of(self, manifest: Manifest) -> list[Check]:
+        # The results of later runs are in a directory, which cannot be listed.
+        return list(manifest.checks)
 
-    def listing(self, file: str) -> Listing:
+    def listing_of(self, file: str) -> Listing:
         with suppress(MissingError):
-            return self._record(f"files/{project_of(file)}/{file}.listing", Listing)
+            return self._record(f"{_name_of(file)}.listing", Listing)
         return UNLISTED
 
-    def copy(self, build: StoredBuild, path: Path) -> None:
-        try:
-            with events.task(f"downloading {build.file}", "bytes") as advance:
-                download_to(self._url(_name_of(build)), path, self._session, advance)
-        except UnreachableError as error:
-            raise self._unreachable(_name_of(build), error) from error
+    def download(self, file: str, path: Path) -> None:
+        name = _name_of(file)
+        with self._reading(name) as url, events.task(f"downloading {file}", "bytes") as advance:
+            download_to(url, path, self._session, advance)
 
     def check_index(self, index: str, project: str) -> None:
         """Raise an error if installers would not get a project's page, as from an S3 endpoint."""
         directory = f"{index}/simple/{project}/"
-        try:
+        with self._reading(directory) as url:
             html = {"Accept": "text/html"}
-            response = self._session.get(
-                self._url(directory), headers=html, timeout=TIMEOUT_SECONDS
-            )
-        except requests.RequestException as error:
-            raise self._unreachable(directory, reason_for(error)) from error
-        is_page = response.ok and "html" in response.headers.get("Content-Type", "")
-        if not is_page:
+            response = self._session.get(url, headers=html, timeout=TIMEOUT_SECONDS)
+        if not (response.ok and "html" in response.headers.get("Content-Type", "")):
             raise MissingError(
                 "wheelhouse-unreachable",
                 f"pip and uv cannot use {self} as an index: the server does not answer "
@@ -136,37 +101,32 @@ class _Remote:
             )
         return self.open_session()
 
-    def _url(self, name: str) -> str:
-        return f"{self.location}/{quote(name)}"
-
     def _record(self, name: str, model: type[_T]) -> _T:
-        try:
+        with self._reading(name) as url:
             fresh = {"Cache-Control": "no-cache"}
-            response = self._session.get(self._url(name), headers=fresh, timeout=TIMEOUT_SECONDS)
+            response = self._session.get(url, headers=fresh, timeout=TIMEOUT_SECONDS)
             response.raise_for_status()
-        except requests.RequestException as error:
-            raise self._unreachable(name, reason_for(error)) from error
+            with suppress(MissingError):
+                return decode_record(response.content, model, f"{self}/{name}")
+            raise UnreachableError("the answer is not that record")
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[str]:
+        """Yield the URL of a file, and report a failure to read it."""
         try:
-            return decode_record(response.content, model, f"{self}/{name}")
-        except MissingError as error:
-            raise self._unreachable(name, "the answer is not that record") from error
-
-    def _unreachable(self, name: str, reason: object) -> MissingError:
-        return MissingError(
-            "wheelhouse-unreachable",
-            f"cannot read {name} of the wheelhouse {self}: {reason}",
-            hint="give the URL of its top folder, which has wheelhouse.json; "
-            "a password goes in that URL, or in ~/.netrc",
-        )
+            yield f"{self.root}/{quote(name)}"
+        except (requests.RequestException, UnreachableError) as error:
+            reason = error if isinstance(error, UnreachableError) else reason_for(error)
+            raise MissingError(
+                "wheelhouse-unreachable",
+                f"cannot read {name} of the wheelhouse {self}: {reason}",
+                hint="specify the URL of its top directory, which has wheelhouse.json; "
+                "a password goes in that URL, or in ~/.netrc",
+            ) from error
 
 
-Reader = _Folder | _Remote
-"""A wheelhouse to take from. Its `str` says where it is, without credentials."""
-
-
-def reader_of(house: WheelhouseFolder) -> Reader:
-    """Return a reader for a wheelhouse on this machine."""
-    return _Folder(house)
+Reader = WheelhouseFolder | _Remote
+"""A wheelhouse to install from. Its `str` says where it is, without credentials."""
 
 
 def open_reader(
@@ -174,21 +134,24 @@ def open_reader(
 ) -> Reader:
     """Return a reader for a directory or a URL. `open_session` is None when offline."""
     if isinstance(location, Path):
-        return _Folder(WheelhouseFolder.open(location))
+        return WheelhouseFolder.open(location)
     return _Remote(location.rstrip("/").removesuffix("/index.html"), open_session)
 
 
 def place_of(reader: Reader, build: StoredBuild) -> Path | str:
     """Return where a build's file is: a path, or a URL without credentials."""
-    if isinstance(reader.location, Path):
-        return reader.location / _name_of(build)
-    return f"{reader}/{quote(_name_of(build))}"
+    if isinstance(reader, WheelhouseFolder):
+        return reader.path_of(build)
+    return f"{reader}/{quote(_name_of(build.file))}"
 
 
 def fetch(reader: Reader, build: StoredBuild, path: Path) -> None:
     """Copy or download a build's file to `path`, and refuse one with another hash."""
     with files.draft_of(path) as draft:
-        reader.copy(build, draft)
+        if isinstance(reader, WheelhouseFolder):
+            shutil.copyfile(reader.path_of(build), draft)
+        else:
+            reader.download(build.file, draft)
         check_hash(build, draft, place_of(reader, build))
         draft.replace(path)
 
@@ -196,15 +159,109 @@ def fetch(reader: Reader, build: StoredBuild, path: Path) -> None:
 @contextmanager
 def local_copy(reader: Reader, build: StoredBuild, scratch_parent: Path) -> Iterator[Path]:
     """Yield the path of a build's file on this machine, with its hash checked."""
-    place = place_of(reader, build)
-    if isinstance(place, Path):
-        check_hash(build, place, place)
-        yield place
+    if isinstance(reader, WheelhouseFolder):
+        check_hash(build, reader.path_of(build))
+        yield reader.path_of(build)
         return
     with files.scratch_in(scratch_parent) as scratch:
         fetch(reader, build, scratch / build.file)
         yield scratch / build.file
 
 
-def _name_of(build: StoredBuild) -> str:
-    return f"files/{build.name}/{build.file}"
+def _name_of(file: str) -> str:
+    return f"files/{project_of(file)}/{file}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listed:
+    """A file in one index."""
+
+    name: str
+    version: str
+    tag: str
+    path: Path | str
+    """A URL, if the wheelhouse is at one."""
+    index: str
+    target: str
+    state: State
+    reason: str | None
+    """Why it is held, rolled back, withdrawn or yanked."""
+    checks: tuple[Check, ...]
+
+
+def projects_named(reader: Reader, names: Sequence[str]) -> list[str]:
+    """Return the projects of these names, or all if there are no names. Refuse an unknown one."""
+    projects = reader.projects()
+    for name in names:
+        if canonicalize_name(name) not in projects:
+            message = f"the wheelhouse {reader} has no {name}"
+            raise InputError("unknown-artifact", message, hint=suggest(name, projects))
+    return [*dict.fromkeys(map(canonicalize_name, names))] or projects
+
+
+def overview(reader: Reader, names: Sequence[str], gpus: Sequence[Target]) -> Iterator[Listed]:
+    """Yield each file in each of its indexes. `names` and `gpus`, if given, narrow that."""
+    for project in projects_named(reader, names):
+        builds = sorted(reader.builds_of(project), key=lambda build: build.created, reverse=True)
+        states = states_of(builds)
+        for build in builds:
+            checks = reader.checks_of(reader.manifest(build.file))
+            for index in build.listing.places:
+                target, obstacle = target_of(index), build.listing.obstacle(index)
+                if not gpus or any(may_run(target, gpu) for gpu in gpus):
+                    yield Listed(
+                        name=build.name,
+                        version=build.version,
+                        tag=build.tag,
+                        path=place_of(reader, build),
+                        index=index,
+                        target=str(target),
+                        state=states[build.file, index],
+                        reason=obstacle[1] if obstacle else None,
+                        checks=tuple(for_target(checks, target)),
+                    )
+
+
+def project_named(
+    asked: str, kind: Kind, reader: Reader, recipe_dirs: Sequence[Path], arch: Sequence[str]
+) -> str:
+    """Find a project by its name, or by the name, an alias or the path of its recipe.
+
+    `arch` is only for the hint that says how to build it.
+    """
+    projects = reader.summaries()
+    name: str = canonicalize_name(asked)
+    if name not in projects:
+        try:
+            recipe = load_recipe(asked, recipe_dirs).recipe
+        except InputError:
+            if is_recipe_path(asked):
+                raise
+            names, built_by, hint = [name], asked, suggest(asked, projects)
+            if not projects:
+                hint = "name another with --wheelhouse, or fill it with `hipbuild wheel`"
+        else:
+            names = [canonicalize_name(each) for each in (recipe.name, *recipe.aliases)]
+            built_by, targets = recipe.name, ",".join(arch) or "TARGET"
+            command = shlex.join(["hipbuild", recipe.kind, asked, "--arch", targets])
+            hint = f"build it first: {command}"
+            if recipe.kind == kind == "wheel":
+                hint = f"add --build, or {hint}"
+        found: list[str] = [n for n in names if n in projects]
+        found += [n for n, each in projects.items() if built_by in each.recipes]
+        if not found:
+            message = f"the wheelhouse {reader} has no {asked}"
+            raise MissingError("unknown-artifact", message, hint=hint)
+        name = found[0]
+    check_kind(name, projects[name].kind, kind)
+    return name
+
+
+def check_kind(name: str, actual: Kind, wanted: Kind) -> None:
+    """Refuse a wheel where a program is wanted, and a program where a wheel is."""
+    if actual != wanted:
+        raise InputError(
+            "wrong-kind",
+            f"{name} is a {actual}, and `{_TAKEN_BY[wanted]}` does not take that",
+            hint=f"get it with: {_TAKEN_BY[actual]} {name}",
+        )

@@ -13,9 +13,8 @@ from hipbuild.base.redaction import without_credentials
 from hipbuild.base.wording import listed
 from hipbuild.wheelhouse import rules
 from hipbuild.wheelhouse.index import command_on, how_to_unyank, new_id, withdrawn_error
-from hipbuild.wheelhouse.listed import projects_named
 from hipbuild.wheelhouse.project import ALL, Project, Recall, identities_of
-from hipbuild.wheelhouse.reader import reader_of
+from hipbuild.wheelhouse.reader import projects_named
 from hipbuild.wheelhouse.status import StoredBuild, precedence, target_of, unpruned
 from hipbuild.wheelhouse.store import WheelhouseFolder
 from hipbuild.wheelhouse.transaction import Change, Update, transact
@@ -40,15 +39,10 @@ class Selection:
     def builds_in(self, project: Project) -> list[StoredBuild]:
         """Return the builds that it selects, oldest first. Raise if there are none."""
         builds = sorted(project.builds.values(), key=lambda build: build.arrival)
-        names = [build.release if self.is_release else build.version for build in builds]
-        found = [
-            build
-            for build, name in zip(builds, names, strict=True)
-            if build.file == self.text or Version(name) == self.version
-        ]
+        versions = {b.file: Version(b.release if self.is_release else b.version) for b in builds}
+        found = [b for b in builds if b.file == self.text or versions[b.file] == self.version]
         if not found:
-            known = sorted(set(names), key=Version, reverse=True)
-            hint = f"choose from {listed(known)}"
+            hint = f"choose from {listed(sorted(set(versions.values()), reverse=True))}"
             raise InputError("unknown-artifact", f"the wheelhouse has no {self.text}", hint=hint)
         return found
 
@@ -68,7 +62,7 @@ def select(house: WheelhouseFolder, argument: str) -> Selection:
     text = Path(argument).name
     name, is_pin, version = (part.strip() for part in text.partition("=="))
     if is_pin:
-        (project,) = projects_named(reader_of(house), [name])
+        (project,) = projects_named(house, [name])
         try:
             return Selection(project, text, Version(version))
         except InvalidVersion as error:
@@ -88,17 +82,14 @@ def yank(house: WheelhouseFolder, argument: str, reason: str | None, *, dry_run:
         reason = without_credentials(" ".join(printable.split()))
 
     def change(project: Project) -> Project:
-        return (
-            yanked(project, selection, reason, recall_id)
-            if reason
-            else unyanked(project, selection)
-        )
+        if reason:
+            return yanked(project, selection, reason, recall_id)
+        return unyanked(project, selection)
 
     update = transact(house, selection.project, change, dry_run=dry_run)
     builds = selection.builds_in(update.before)
-    has_changed = any(
-        b.listing.yanked != update.after.builds[b.file].listing.yanked for b in builds
-    )
+    after = update.after.builds
+    has_changed = any(build.listing.yanked != after[build.file].listing.yanked for build in builds)
     undo = command_on(house, "yank", *(["--undo"] if reason else []), selection.text)
     return Decision(builds, update.changes, undo if has_changed else None)
 
@@ -222,9 +213,8 @@ def _without_rollbacks(project: Project, chosen: Sequence[_Place]) -> Project:
         for build, index in chosen
         if index.endswith(f"/{recall.target}") and recall.applies_to(build)
     }
-    older = {
-        b.release for b in project.builds.values() if precedence(b) <= precedence(chosen[0][0])
-    }
+    own = precedence(chosen[0][0])
+    older = {build.release for build in project.builds.values() if precedence(build) <= own}
     return project.with_recalls(
         r.with_lifted([ALL]) if (r.target, r.reason) in undone and r.release in older else r
         for r in project.recalls
@@ -258,17 +248,13 @@ def _with_rollbacks(
 
 
 def _unusable_error(house: WheelhouseFolder, builds: Sequence[StoredBuild]) -> Exception:
-    stored = unpruned(builds)
-    build = next((build for build in stored if not build.listing.yanked), (stored or builds)[0])
-    if not stored:
-        return InputError(
-            "unknown-artifact", f"{build.file} has been pruned", hint="build it again"
-        )
+    build = min(builds, key=lambda build: (bool(build.listing.pruned), bool(build.listing.yanked)))
+    manifest = house.published(build.file)  # Raises the error for a file that has been pruned.
     if build.listing.yanked:
         message = f"{build.file} is yanked: {build.listing.yanked}"
         return InputError("yanked", message, hint=how_to_unyank(house, build))
     if build.listing.withdrawn:
-        return withdrawn_error(house, house.published(build.file), build.listing.withdrawn)
+        return withdrawn_error(house, manifest, build.listing.withdrawn)
     return InputError("unknown-artifact", f"no index lists {build.file}", hint="build it again")
 
 

@@ -107,10 +107,10 @@ def runs_to_push(
     cleared. For any other failure, the passes of that check are left out.
     """
     in_source, in_destination = set(map(_id_of, source)), set(map(_id_of, destination))
-    clearable = [run for run in destination if _original_of(run) in in_source]
-    own = (check for run in destination if run not in clearable for check in run.checks)
-    protected = {check.name for check in (*own, *standing_failures(source)) if check.withdraws}
-    protected &= {check.name for check in standing_failures(destination) if is_withdrawn}
+    own_runs = (run for run in destination if getattr(run, "copy_of", None) not in in_source)
+    own = (check for run in own_runs for check in run.checks)
+    protected = {check.name for check in (*own, *results_of(source)) if check.withdraws}
+    protected &= {c.name for c in results_of(destination) if c.withdraws and is_withdrawn}
     scripts = [script for script in destination[-1].check_scripts if script.name in protected]
     return [
         Verification(
@@ -133,14 +133,5 @@ def results_of(runs: Sequence[Run]) -> list[Check]:
     return merged_results(runs, runs[-1].check_scripts)
 
 
-def standing_failures(runs: Sequence[Run]) -> list[Check]:
-    """Return the failures that are evidence against a file, and that no later run has cleared."""
-    return [check for check in results_of(runs) if check.withdraws]
-
-
-def _original_of(run: Run) -> str | None:
-    return run.copy_of if isinstance(run, Verification) else None
-
-
 def _id_of(run: Run) -> str:
-    return _original_of(run) or digest_of([run.created, run.checks])[:16]
+    return getattr(run, "copy_of", None) or digest_of([run.created, run.checks])[:16]

@@ -8,7 +8,7 @@
 5. A push never lifts a yank, a rollback or a withdrawal that was made in the destination.
 6. Prune deletes only what no installer selects and no named file needs.
 
-Rules 1 to 4 are here, rule 5 is in `merge.py`, and rule 6 is in `prune.py`. None compares clocks.
+Rules 1 to 4 are here, rule 5 is in `push.py`, and rule 6 is in `prune.py`. None compares clocks.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,7 +19,7 @@ from packaging.version import Version
 from hipbuild.base.redaction import HIDDEN, as_recorded_today, with_strings
 from hipbuild.checks.result import Check, failures
 from hipbuild.recipe.model import Option, OptionValue
-from hipbuild.wheelhouse.project import Place, Project, Recall
+from hipbuild.wheelhouse.project import Place, Project
 from hipbuild.wheelhouse.results import for_target, withdrawal
 from hipbuild.wheelhouse.status import StoredBuild, included_in, target_of, unpruned
 
@@ -75,9 +75,8 @@ def hold_if_failed(project: Project, file: str, checks: Sequence[Check]) -> Proj
     """Stop a held file from going live where one of `checks` has failed, with evidence or not."""
     for index in project.builds[file].listing.held:
         if failures(for_target(checks, target_of(index))):
-            project = wait(
-                project.with_entry(file, index, cells=()), file, index, None, FAILED_CHECK
-            )
+            project = project.with_entry(file, index, cells=())
+            project = wait(project, file, index, None, FAILED_CHECK)
     return project
 
 
@@ -91,11 +90,6 @@ class Submission:
     recipe_digest: str | None = None
     cells: tuple[str, ...] = ()
     """The cells of the project's matrix that the run built it as."""
-
-    @property
-    def place(self) -> Place:
-        """Its file and index."""
-        return self.file, self.index
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +110,10 @@ def submit(project: Project, attempt: Attempt, request: str) -> Project:
     Builds of a matrix wait until all its cells have passed. Other builds go live if the whole run
     passed. `request` is a new random ID.
     """
-    before, places = project, list(dict.fromkeys(each.place for each in attempt.submissions))
+    before, places = (
+        project,
+        list(dict.fromkeys((each.file, each.index) for each in attempt.submissions)),
+    )
     project = _record_attempt(project, attempt)
     required = _required_cells(project, attempt)
     failure = attempt.failure or _partly_recalled(project, places)
@@ -168,7 +165,7 @@ def _record_attempt(project: Project, attempt: Attempt) -> Project:
                 project = project.with_entry(file, index, cells=cells)
     for each in attempt.submissions:
         project = describe(project, each.file, each.is_variant, each.recipe_digest)
-        project = note_cells(project, *each.place, set(each.cells) - attempt.failed_cells)
+        project = note_cells(project, each.file, each.index, set(each.cells) - attempt.failed_cells)
     return apply_recalls(project)
 
 
@@ -191,7 +188,7 @@ def _required_cells(project: Project, attempt: Attempt) -> frozenset[str]:
     if attempt.matrix:
         return attempt.matrix
     cells = {cell for each in attempt.submissions for cell in each.cells}
-    own = {each.place for each in attempt.submissions}
+    own = {(each.file, each.index) for each in attempt.submissions}
     required: set[str] = set()
     for build in unpruned(project.builds.values()):
         for index, entry in build.listing.entries.items():
@@ -244,13 +241,11 @@ def passed_cells(project: Project) -> set[str]:
 
 def apply_recalls(project: Project) -> Project:
     """Rule 3. Mark each build as yanked or rolled back if, and only if, a recall applies to it."""
-    by_release: dict[str, list[Recall]] = {}
-    for recall in project.recalls:
-        by_release.setdefault(recall.release, []).append(recall)
+    releases = {recall.release for recall in project.recalls}
     for file, build in project.builds.items():
-        if build.release not in by_release:
+        if build.release not in releases:
             continue
-        recalls = [recall for recall in by_release[build.release] if recall.applies_to(build)]
+        recalls = [recall for recall in project.recalls if recall.applies_to(build)]
         # A file that was yanked by itself keeps its own reason.
         yanks = sorted((r for r in recalls if r.kind == "yank"), key=lambda r: not r.is_release)
         rolled_back = {

@@ -12,15 +12,14 @@ from aiohttp import web
 from packaging.utils import canonicalize_name
 
 from hipbuild.base.errors import HipbuildError, MissingError
-from hipbuild.wheelhouse import catalog, derived, pages
-from hipbuild.wheelhouse.status import INDEX_FOLDER, by_index
+from hipbuild.wheelhouse import derived
+from hipbuild.wheelhouse.status import INDEX_FOLDER
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _HTML = "application/vnd.pypi.simple.v1+html"
 # Of those that a client likes equally, the first is sent.
 _PAGE_TYPES = ("text/html", _HTML, _JSON)
-_TEXT_TYPES = {".html": "text/html", ".json": "application/json", ".metadata": "text/plain"}
 _FOR_GOOD = "max-age=31536000, immutable"
 _ASK_AGAIN = "no-cache"
 
@@ -73,14 +72,9 @@ class _Site:
         path = root / name
         if not (os.path.isfile(path) and path.resolve().is_relative_to(root)):  # noqa: PTH113
             raise web.HTTPNotFound
-        text_type = _TEXT_TYPES.get(path.suffix)
-        content_type = f"{text_type}; charset=utf-8" if text_type else "application/octet-stream"
         never_changes = name.startswith("files/") and path.suffix != ".listing"
-        headers = {
-            "Cache-Control": _FOR_GOOD if never_changes else _ASK_AGAIN,
-            "Content-Type": content_type,
-            "X-Content-Type-Options": "nosniff",
-        }
+        caching = _FOR_GOOD if never_changes else _ASK_AGAIN
+        headers = {"Cache-Control": caching, "X-Content-Type-Options": "nosniff"}
         return web.FileResponse(path, headers=headers)
 
     async def page(self, request: web.Request) -> web.StreamResponse:
@@ -104,14 +98,13 @@ class _Site:
         return web.Response(body=body, content_type=media_type, headers=headers)
 
     def _render(self, index: str, project: str | None, as_json: bool) -> bytes:
-        summaries = catalog.summaries_of(self.house, catalog.stored_summaries(self.house))
-        names = derived.members_of(summaries).get(index, [])
-        if not names or (project and project not in names):
+        names = derived.members_of(self.house.summaries()).get(index, [])
+        if names and not project:
+            return derived.projects_json(names) if as_json else derived.projects_page(names)
+        if project not in names:
             raise web.HTTPNotFound
-        if not project:
-            return pages.projects_json(names) if as_json else pages.projects_page(names)
-        rows = pages.rows_of(index, by_index(catalog.builds_of(self.house, project)))
-        return pages.files_json(project, rows) if as_json else pages.files_page(project, rows)
+        files = derived.files_in(index, self.house.builds_of(project))
+        return derived.files_json(project, files) if as_json else derived.files_page(project, files)
 
 
 def _negotiate(accept: str) -> str | None:

@@ -14,15 +14,13 @@ from packaging.version import Version
 
 from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.model import Kind
-from hipbuild.wheelhouse.manifest import Manifest, Variant
+from hipbuild.wheelhouse.manifest import FileName, Manifest, Sha256, Variant
 
 _ANY_ROCM = "any"
 _TORCH = "-torch"
 # The first folder of an index, as in rocm7.2 or rocm7.2-torch2.13.
 INDEX_FOLDER = r"(?:any|rocm\d+\.\d+)(?:-torch\d+\.\d+)?"
 
-# These come from other machines too, and become parts of paths.
-FileName = Annotated[str, msgspec.Meta(pattern=r"^\w[^/\\\x00]*\Z")]
 IndexName = Annotated[str, msgspec.Meta(pattern=rf"^{INDEX_FOLDER}/[\w-]+\Z")]
 
 Slot = tuple[str, str]
@@ -41,9 +39,6 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The cells of a matrix that it has passed as."""
     waits_for: tuple[str, ...] | None = None
     """The cells that must pass before it goes live. None if it is not waiting."""
-
-
-_NO_ENTRY = Entry()
 
 
 class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -75,7 +70,7 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def entry(self, index: str) -> Entry:
         """Return what the rules remember about the file in `index`."""
-        return self.entries.get(index, _NO_ENTRY)
+        return self.entries.get(index) or Entry()
 
     def obstacle(self, index: str) -> tuple[State, str] | None:
         """Return what keeps the file from being current in `index`, whatever its rank, and why."""
@@ -111,7 +106,7 @@ class StoredBuild(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     version: str
     tag: str
     kind: Kind
-    sha256: str
+    sha256: Sha256
     size: int
     requires_python: str | None
     metadata_sha256: str | None

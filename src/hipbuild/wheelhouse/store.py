@@ -1,11 +1,10 @@
-"""The wheelhouse's folder. A file or a manifest is written once, and never again."""
+"""A wheelhouse directory. A file or a manifest is written once, and never again."""
 
 import os
 import re
 import secrets
 import shutil
 import stat
-import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,31 +15,41 @@ import msgspec
 from packaging.utils import canonicalize_name
 
 from hipbuild.base import files
-from hipbuild.base.errors import CheckError, InputError, MissingError, suggest
+from hipbuild.base.errors import CheckError, HipbuildError, InputError, MissingError, suggest
 from hipbuild.base.ownership import foreign_error, is_occupied, is_replaceable
 from hipbuild.base.records import damaged_error, encode_record, read_record
 from hipbuild.base.redaction import redactor_for
 from hipbuild.checks.result import Check
 from hipbuild.gpu.targets.target import Target
-from hipbuild.wheelhouse.manifest import Manifest, is_project_name, project_of
+from hipbuild.wheelhouse import catalog
+from hipbuild.wheelhouse.catalog import Summary
+from hipbuild.wheelhouse.manifest import (
+    FileName,
+    Manifest,
+    core_metadata,
+    is_project_name,
+    project_of,
+)
 from hipbuild.wheelhouse.project import Recall
 from hipbuild.wheelhouse.results import Run, Verification, results_of
 from hipbuild.wheelhouse.status import (
     INDEX_FOLDER,
     UNLISTED,
-    FileName,
     Listing,
     StoredBuild,
     target_of,
+    unpruned,
 )
 
+_T = TypeVar("_T")
 _R = TypeVar("_R", Manifest, Verification)
 
 OTHER_WHEELHOUSE = "or name another folder with --wheelhouse"
+METADATA_FORM = re.compile(rb"metadata-version", re.IGNORECASE)
 _MARK = "wheelhouse.json"
 _UNFINISHED = ".unfinished-"
 _OWN_NAME = re.compile(rf"files|catalog|catalog\.json|index\.html|{INDEX_FOLDER}")
-_LARGEST_METADATA = 16 << 20
+_ARTIFACT_OR_RECORD = re.compile(r"(.+\.(?:whl|tar\.zst))(|\.json|\.listing|\.checks|\.metadata)")
 _RESULT_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}\.json")
 
 
@@ -69,6 +78,9 @@ class WheelhouseFolder:
 
     root: Path
 
+    def __str__(self) -> str:
+        return str(self.root)
+
     @classmethod
     def open(cls, root: Path | str) -> "WheelhouseFolder":
         """Open the wheelhouse at `root`. Its folder is made only with the first file."""
@@ -90,11 +102,6 @@ class WheelhouseFolder:
         """Return the wheelhouse that a file lies in, if there is one."""
         root = file.resolve().parent.parent.parent
         return cls.open(root) if os.access(root / _MARK, os.F_OK) else None
-
-    @property
-    def is_writable(self) -> bool:
-        """Whether this user may write to its top folder."""
-        return os.access(self.root, os.W_OK)
 
     @contextmanager
     def locked(self) -> Iterator[bool]:
@@ -132,13 +139,16 @@ class WheelhouseFolder:
                 hint="name another with --wheelhouse",
             )
 
-    def path_of(self, manifest: Manifest) -> Path:
-        """Return the path of the file that a manifest describes."""
-        return self.root / "files" / manifest.name / manifest.file
+    def check_index(self, index: str, project: str) -> None:
+        """Do nothing, since pip and uv find a local directory's index.html by themselves."""
 
-    def listing_path(self, file: str) -> Path:
-        """Return the path of the listing of the file with this name."""
-        return self.root / "files" / project_of(file) / f"{file}.listing"
+    def path_of(self, record: Manifest | StoredBuild) -> Path:
+        """Return the path of the file that a record describes."""
+        return self.path(record.file)
+
+    def path(self, file: str, suffix: str = "") -> Path:
+        """Return the path of the file with this name or, with a suffix, of one of its records."""
+        return self.root / "files" / project_of(file) / f"{file}{suffix}"
 
     def journal_path(self, project: str) -> Path:
         """Return the file that exists while a change to a project's listings and pages is made."""
@@ -146,9 +156,7 @@ class WheelhouseFolder:
 
     def journal(self, project: str) -> Journal | None:
         """Return a project's journal, or None if no change to it is unfinished."""
-        with suppress(OSError, MissingError):  # It is gone, or it is someone's own file.
-            return read_record(self.journal_path(project), Journal)
-        return None
+        return _read_if_valid(self.journal_path(project), Journal)
 
     def unfinished_projects(self) -> list[str]:
         """Return the projects that have a journal."""
@@ -170,15 +178,21 @@ class WheelhouseFolder:
         """Return the folders in files/ that are named as projects are."""
         return sorted(filter(is_project_name, _names_in(self.root / "files", os.DirEntry.is_dir)))
 
+    def names_of(self, project: str) -> dict[str, set[str]]:
+        """Return each artifact's name with the suffixes that exist for it. Its own is empty."""
+        found: dict[str, set[str]] = {}
+        for name in sorted(_names_in(self.root / "files" / project)):
+            if parts := _ARTIFACT_OR_RECORD.fullmatch(name):
+                found.setdefault(parts[1], set()).add(parts[2])
+        return {file: found[file] for file in found if project_of(file) == project}
+
     def files_of(self, project: str) -> list[str]:
         """Return the project's artifacts that are there, and have their manifest."""
-        names = _names_in(self.root / "files" / project)
-        whole = (name for name in names if f"{name}.json" in names)
-        return sorted(name for name in whole if is_artifact_of(project, name))
+        return [file for file, found in self.names_of(project).items() if {"", ".json"} <= found]
 
-    def manifest(self, project: str, file: str) -> Manifest:
+    def manifest(self, file: str) -> Manifest:
         """Read a file's manifest, and refuse one that describes another file."""
-        path = self.root / "files" / project / f"{file}.json"
+        path = self.path(file, ".json")
         manifest = read_record(path, Manifest)
         if manifest.file != file:
             raise damaged_error(path, f"it describes {manifest.file}")
@@ -186,9 +200,7 @@ class WheelhouseFolder:
 
     def manifest_of(self, file: str) -> Manifest | None:
         """Return the manifest of the file with this name, or None if there is none."""
-        project = project_of(file)
-        is_there = os.access(self.root / "files" / project / f"{file}.json", os.F_OK)
-        return self.manifest(project, file) if is_there else None
+        return self.manifest(file) if os.access(self.path(file, ".json"), os.F_OK) else None
 
     def published(self, file: str) -> Manifest:
         """Return the manifest of the file with this name. Refuse one that is not there."""
@@ -218,18 +230,17 @@ class WheelhouseFolder:
         """Record a run of checks. Runs are numbered, since two nodes' clocks may disagree."""
         numbers = (int(path.name.partition("-")[0]) for path in self.result_files(manifest.file))
         name = f"{max(numbers, default=0) + 1:06}-{secrets.token_hex(4)}.json"
-        folder = _beside(self.path_of(manifest), "checks")
-        self.write(folder / name, encode_record(_redacted(verification)))
+        path = self.path(manifest.file, ".checks") / name
+        self.write(path, encode_record(_redacted(verification)))
 
     def result_files(self, file: str) -> list[Path]:
         """Return the records of the later runs of a file's checks, in their order."""
-        folder = self.listing_path(file).with_suffix(".checks")
+        folder = self.path(file, ".checks")
         return [folder / name for name in sorted(filter(_RESULT_NAME.fullmatch, _names_in(folder)))]
 
     def check_intact(self, manifest: Manifest, copy: Path | None = None) -> None:
         """Refuse a file, or a `copy` of it, whose hash is not its manifest's."""
-        path = copy or self.path_of(manifest)
-        check_hash(manifest, path, path)
+        check_hash(manifest, copy or self.path_of(manifest))
 
     def create(self) -> None:
         """Make the directory a wheelhouse, unless it is one already."""
@@ -237,31 +248,34 @@ class WheelhouseFolder:
             self.check_writable()
             self.write(self.root / _MARK, encode_record(_Marker()))
 
-    def add_file(self, file: Path, project: str) -> Path:
+    def add_file(self, file: Path) -> Path:
         """Copy a file in, and return its path. If the name is taken, the older file stays."""
         self.create()
-        path = self.root / "files" / project / file.name
+        path = self.path(file.name)
         with self._draft_of(path) as draft:
             shutil.copyfile(file, draft)
-            with suppress(FileNotFoundError):
-                _refuse_new_bytes(path, draft, read_record(_beside(path, "json"), Manifest))
+            earlier = self.manifest_of(file.name)
+            if earlier and not path.exists() and files.sha256_of(draft) != earlier.sha256:
+                raise CheckError(
+                    "name-taken",
+                    f"{path.name} was published before, with other bytes, and has been deleted",
+                    hint="restore it, or change an input of its build, which gives it another "
+                    f"name; or, if no project has locked it, delete {path}.json",
+                )
             files.move_unless_present(draft, path)
         return path
 
     def add_manifest(self, manifest: Manifest) -> Manifest:
         """Store a file's manifest, and return the one that holds, which is the first written."""
-        file = self.path_of(manifest)
-        path = _beside(file, "json")
-        metadata = None if path.exists() else core_metadata(file)
-        if metadata:
-            beside = _beside(file, "metadata")
-            if not is_replaceable(beside, is_metadata):
+        path, beside = self.path(manifest.file, ".json"), self.path(manifest.file, ".metadata")
+        if not path.exists() and (metadata := core_metadata(self.path_of(manifest))):
+            if not is_replaceable(beside, METADATA_FORM.search):
                 raise foreign_error(beside, OTHER_WHEELHOUSE)
             self.write(beside, metadata)
         with self._draft_of(path) as draft:
             draft.write_bytes(encode_record(_redacted(manifest)))
             files.move_unless_present(draft, path)
-        return self.manifest(manifest.name, manifest.file)
+        return self.manifest(manifest.file)
 
     def write(self, path: Path, content: bytes) -> None:
         """Write a record or a page, whole or not at all. The caller knows that it may."""
@@ -296,60 +310,71 @@ class WheelhouseFolder:
 
     def listing_of(self, file: str) -> Listing:
         """Return the listing of the file with this name. It is empty until an index lists that."""
-        path = self.listing_path(file)
+        path = self.path(file, ".listing")
         return read_record(path, Listing) if path.exists() else UNLISTED
 
     def targets_of(self, manifest: Manifest) -> list[Target]:
         """Return the targets that a file was published for, withdrawn or not."""
         return sorted(map(target_of, self.listing_of(manifest.file).places))
 
-    def build(self, project: str, file: str) -> StoredBuild:
+    def build(self, file: str) -> StoredBuild:
         """Read the records of one file."""
-        return StoredBuild.of(self.manifest(project, file), self.listing_of(file))
+        return StoredBuild.of(self.manifest(file), self.listing_of(file))
 
     def builds(self, project: str, known: Iterable[StoredBuild] = ()) -> list[StoredBuild]:
         """Return a project's builds, pruned ones too. The records of `known` ones are not read."""
         journal = self.journal(project)
         listings = journal.listings if journal else {}
-        names = _names_in(self.root / "files" / project)
-        recorded = (name.removesuffix(".json") for name in names if name.endswith(".json"))
         by_file, builds = {build.file: build for build in known}, []
-        for file in sorted(name for name in recorded if is_artifact_of(project, name)):
+        for file, found in self.names_of(project).items():
+            if ".json" not in found:
+                continue
             build = by_file.get(file)
             listing = build.listing if build else listings.get(file) or self.listing_of(file)
-            if file in names or listing.pruned:
-                builds.append(build or StoredBuild.of(self.manifest(project, file), listing))
+            if "" in found or listing.pruned:
+                builds.append(build or StoredBuild.of(self.manifest(file), listing))
         return builds
 
+    def catalogued(self, project: str) -> list[StoredBuild]:
+        """Return the builds in a project's catalog, unless it is damaged or out of date."""
+        stored = _read_if_valid(self.root / catalog.catalog_name(project), catalog.Catalog)
+        return [*stored.builds, *stored.pruned] if stored and not self.journal(project) else []
 
-def is_artifact_of(project: str, file: str) -> bool:
-    """Return whether `file` is named as a wheel or an archive of `project` is."""
-    return file.endswith((".whl", ".tar.zst")) and project_of(file) == project
+    def builds_of(self, project: str) -> list[StoredBuild]:
+        """Return a project's builds, reading only the records that are not in its catalog."""
+        return unpruned(self.builds(project, self.catalogued(project)))
+
+    def stored_summaries(self) -> dict[str, Summary]:
+        """Return the summaries in catalog.json, or none if that is lost or damaged."""
+        contents = _read_if_valid(self.root / catalog.CONTENTS, catalog.Contents)
+        return contents.projects if contents else {}
+
+    def summaries(self, known: dict[str, Summary] | None = None) -> dict[str, Summary]:
+        """Summarize each undamaged project that has files. `known` replaces catalog.json."""
+        known = self.stored_summaries() if known is None else known
+        summaries = {}
+        for project in self.projects():
+            with suppress(HipbuildError, OSError):
+                summary = known.get(project)
+                if not (summary and summary.has_files):
+                    summary = catalog.summarize(self.builds(project))
+                if summary.has_files:
+                    summaries[project] = summary
+        return summaries
 
 
-def core_metadata(artifact: Path) -> bytes | None:
-    """Return a wheel's METADATA, with which an installer resolves without the wheel (PEP 658)."""
-    if artifact.suffix != ".whl":
-        return None
-    with zipfile.ZipFile(artifact) as wheel:
-        for member in wheel.infolist():
-            directory, _, name = member.filename.partition("/")
-            if directory.endswith(".dist-info") and name == "METADATA":
-                return wheel.read(member) if member.file_size <= _LARGEST_METADATA else None
+def _read_if_valid(path: Path, model: type[_T]) -> _T | None:
+    with suppress(OSError, MissingError):
+        return read_record(path, model)
     return None
 
 
-def is_metadata(content: bytes) -> bool:
-    """Return whether this is a wheel's METADATA."""
-    return b"metadata-version" in content.lower()
-
-
-def check_hash(record: Manifest | StoredBuild, file: Path, shown: object) -> None:
-    """Refuse a file whose hash is not the recorded one. The error calls it `shown`."""
+def check_hash(record: Manifest | StoredBuild, file: Path, shown: object = None) -> None:
+    """Refuse a file whose hash is not the recorded one. The error may call it `shown`."""
     if files.sha256_of(file) != record.sha256:
         raise CheckError(
             "damaged-artifact",
-            f"{shown} is not the file that its manifest describes",
+            f"{shown or file} is not the file that its manifest describes",
             hint="restore it from a backup, or delete it and build it again; "
             "`hipbuild index check` finds others",
         )
@@ -366,17 +391,3 @@ def _names_in(folder: Path, wanted: Callable[[os.DirEntry[str]], bool] = bool) -
     with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
         return {entry.name for entry in entries if entry.name[0] != "." and wanted(entry)}
     return set()
-
-
-def _refuse_new_bytes(path: Path, draft: Path, earlier: Manifest) -> None:
-    if not path.exists() and files.sha256_of(draft) != earlier.sha256:
-        raise CheckError(
-            "name-taken",
-            f"{path.name} was published before, with other bytes, and has been deleted",
-            hint="restore it, or change an input of its build, which gives it another name; "
-            f"or, if no project has locked it, delete {path}.json",
-        )
-
-
-def _beside(file: Path, ending: str) -> Path:
-    return file.with_name(f"{file.name}.{ending}")

@@ -8,10 +8,11 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from hipbuild.base import files
 from hipbuild.base.errors import HipbuildError
 from hipbuild.base.ownership import foreign_error
 from hipbuild.base.records import encode_record
-from hipbuild.wheelhouse import catalog, derived, rules
+from hipbuild.wheelhouse import derived, rules
 from hipbuild.wheelhouse.migrate import migrated
 from hipbuild.wheelhouse.project import Project
 from hipbuild.wheelhouse.status import State, states_of
@@ -50,9 +51,9 @@ def read_project(
     house: WheelhouseFolder, name: str, only: Collection[str] | None = None
 ) -> Project:
     """Read a project as it is stored. With `only`, files other than those come from the catalog."""
-    stored = None if only is None else catalog.stored_catalog(house, name)
-    known = [*stored.builds, *stored.pruned] if stored and stored.schema > 1 else []
-    builds = house.builds(name, (build for build in known if build.file not in (only or ())))
+    stored = [] if only is None else house.catalogued(name)
+    known = [b for b in stored if b.listing.schema > 1 and b.file not in (only or ())]
+    builds = house.builds(name, known)
     return Project({build.file: build for build in builds}, house.recalls(name))
 
 
@@ -89,7 +90,7 @@ def transact(
 def _has_work(house: WheelhouseFolder, name: str, update: Update) -> bool:
     if update.after == Project():
         return False
-    if house.exists and not house.is_writable:
+    if house.exists and not files.is_writable(house.root):
         # A build that is already live can be used from a read-only wheelhouse.
         return bool(update.changes)
     if update.after != update.before or house.unfinished_projects():
@@ -98,7 +99,8 @@ def _has_work(house: WheelhouseFolder, name: str, update: Update) -> bool:
 
 
 def _pages_for(house: WheelhouseFolder, name: str, project: Project) -> derived.Changes:
-    pages, in_the_way = derived.changes_for(house, {name: [*project.builds.values()]})
+    wanted = derived.changes_for(house, {name: [*project.builds.values()]})
+    pages, in_the_way = derived.permitted(house, wanted)
     if in_the_way:
         raise foreign_error(in_the_way[0], OTHER_WHEELHOUSE)
     return pages
@@ -130,4 +132,4 @@ def _write_records(house: WheelhouseFolder, name: str, journal: Journal) -> None
     if journal.recalls:
         house.write(house.recalls_path(name), encode_record(Recalls(recalls=journal.recalls)))
     for file, listing in journal.listings.items():
-        house.write(house.listing_path(file), encode_record(listing))
+        house.write(house.path(file, ".listing"), encode_record(listing))

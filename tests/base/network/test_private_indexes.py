@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 from support.command import call
+from support.compiled import wheel_of
 from support.server import serving
 from support.servers import free_port
 from support.wheels import make_wheel, write_project_page
@@ -71,7 +72,9 @@ def configure(server, monkeypatch):
 
 def sdist_version(requirement="tiny", sha256=None):
     source = Source(pypi=requirement, sha256=sha256)
-    provider_for(source, Path.cwd(), FetchOptions(load_settings())).copy_to(Path("copy").absolute())
+    provider_for(source, Path.cwd(), FetchOptions.of(load_settings())).copy_to(
+        Path("copy").absolute()
+    )
     return Path("copy/version").read_text()
 
 
@@ -116,6 +119,32 @@ def test_the_private_package_wins_over_a_higher_version(private, configure, vari
     private.credentials = "me:p@ss"
     configure(variables, private.url.replace("//", "//me:p%40ss@"))
     assert [sdist_version(), requirement_version()] == ["1.0", "1.0"]
+
+
+@pytest.mark.parametrize("variables", [PIP_EXTRA, PIP_DEFAULT], ids=lambda names: names[0])
+@pytest.mark.parametrize("login", ["", "me:secret@"])
+def test_a_proxy_of_pypi_is_searched_last(private, server, index, monkeypatch, variables, login):
+    make_wheel(index, "pip", "1.0", {})
+    monkeypatch.setenv(variables[0], private.url)
+    monkeypatch.setenv(variables[1], server.url.replace("//", f"//{login}") + "/simple")
+    assert [sdist_version(), requirement_version()] == ["1.0", "1.0"]
+
+
+def test_an_unreachable_default_index_stops_the_search_without_credentials_too(private, configure):
+    configure(PIP_DEFAULT, f"http://127.0.0.1:{free_port()}")
+    for look_up in (sdist_version, requirement_version):
+        with pytest.raises(MissingError):
+            look_up()
+
+
+@pytest.mark.parametrize("variable", ["UV_INDEX", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"])
+def test_the_teams_wheelhouse_does_not_hide_an_sdist(hipbuild, index, monkeypatch, variable):
+    publish_sdist(index, "1.0")
+    make_wheel(Path("given"), "tiny", "1.0+rocm", {})
+    hipbuild.ok("index", "add", "given/tiny", "--arch=gfx90a")
+    place = "files/tiny" if variable == "PIP_FIND_LINKS" else "any/gfx90a/simple"
+    monkeypatch.setenv(variable, Path("wheels", place).absolute().as_uri())
+    assert sdist_version() == "1.0"
 
 
 def test_a_denied_indirect_requirement_runs_no_strangers_backend(private, configure, tmp_path):
@@ -190,6 +219,15 @@ def test_an_sdist_older_than_the_newest_release_is_reported(hipbuild, index, pla
     make_wheel(index, "tiny", "2.0", {})
     hipbuild.wheel(plain.recipe(source=f'pypi = "{asked}"'))
     assert ("sdist of tiny is 1.0, but its newest release is 2.0" in hipbuild.last.err) == warns
+
+
+def test_a_newer_release_is_reported_if_its_wheels_are_for_one_python(hipbuild, index, plain):
+    plain.sdist(index / "tiny")
+    tag = "cp{0}{1}-cp{0}{1}-manylinux2014_x86_64".format(*sys.version_info)
+    wheel_of(index / f"tiny/tiny-2.0-{tag}.whl", {})
+    write_project_page(index / "tiny")
+    hipbuild.wheel(plain.recipe(source='pypi = "tiny"'))
+    assert "its newest release is 2.0" in hipbuild.last.err
 
 
 @pytest.mark.usefixtures("no_index_settings")

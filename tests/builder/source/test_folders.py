@@ -8,7 +8,6 @@ import pytest
 from support.command import call, commit_all
 
 from hipbuild.base.errors import MissingError
-from hipbuild.builder.source import folder_walk
 from hipbuild.builder.source.folder import FolderSource
 
 
@@ -144,7 +143,9 @@ class TestUnderGit:
         call("git", "init", ".")
         ignore(".", "*.hip")
         write("env/hipbuild/csrc/kernel.hip", "env/hipbuild/csrc/CMakeLists.txt")
-        monkeypatch.setattr(folder_walk, "_INSTALLED", Path("env/hipbuild").resolve())
+        monkeypatch.setattr(
+            "hipbuild.builder.source.folder._INSTALLED", Path("env/hipbuild").resolve()
+        )
         assert given("env/hipbuild/csrc") == {"kernel.hip", "CMakeLists.txt"}
 
     @pytest.mark.parametrize("fault", ["no git", "owner", "index"])

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support.command import call, commit_all
 
+from hipbuild.base.files import sha256_of
 from hipbuild.builder.source.archive import ArchiveSource
 from hipbuild.builder.source.folder import FolderSource
 
@@ -81,9 +82,8 @@ def test_the_order_of_a_checkout_changes_nothing():
 def test_an_archive_keeps_its_order_and_a_patched_file_is_newest(time):
     write("in", "input", time)
     write("out", "shipped", time + 10)
-    ArchiveSource(Path(shutil.make_archive("a", "tar", ".", "src"))).copy_to(
-        Path("copy").absolute()
-    )
+    archive = Path(shutil.make_archive("a", "tar", ".", "src"))
+    ArchiveSource(archive, sha256_of(archive)).copy_to(Path("copy").absolute())
     call("make", cwd="copy")
     assert Path("copy/out").read_text() == "shipped"
     Path("copy/in").write_text("patched")

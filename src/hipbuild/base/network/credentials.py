@@ -8,11 +8,11 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 from hipbuild.base import process
 
 
-def has_credentials(url: str) -> bool:
-    """Return whether the URL contains a user name, or ~/.netrc has an entry for its host."""
+def in_netrc(url: str) -> bool:
+    """Return whether ~/.netrc has an entry for the URL's host."""
     from requests.utils import get_netrc_auth
 
-    return bool(urlsplit(url).username is not None or get_netrc_auth(url))
+    return bool(get_netrc_auth(url))
 
 
 def with_credentials(url: str, indexes: Iterable[str], *, uses_keyring: bool) -> str | None:
@@ -21,8 +21,6 @@ def with_credentials(url: str, indexes: Iterable[str], *, uses_keyring: bool) ->
     Only an index on the file's own host lends its credentials. One host may serve several indexes,
     each with its own token, so the index whose path is nearest to the file's is used.
     """
-    from requests.utils import get_netrc_auth
-
     file = urlsplit(url)
     lenders = [
         index
@@ -31,7 +29,7 @@ def with_credentials(url: str, indexes: Iterable[str], *, uses_keyring: bool) ->
     ]
     index = max(lenders, key=lambda each: commonpath([each.path or "/", file.path]), default=file)
     password = index.password
-    if password is None and get_netrc_auth(url):
+    if password is None and in_netrc(url):
         return url  # The download reads ~/.netrc itself.
     if index.username is None:
         return None

@@ -4,8 +4,8 @@ import json
 import re
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -20,7 +20,7 @@ from hipbuild.base import events, files, process
 from hipbuild.base.network.credentials import with_credentials
 from hipbuild.base.network.indexes import Indexes
 from hipbuild.base.network.urls import Download, UnreachableError, local_path
-from hipbuild.base.network.uv import ACCESS_DENIED_HINT, run_uv, was_denied
+from hipbuild.base.network.uv import ACCESS_DENIED_HINT, Uv, has_no_solution, was_denied
 from hipbuild.base.toml import parse_toml
 
 Cause = Literal["unreachable", "no package", "incompatible", "no version"]
@@ -45,14 +45,10 @@ class LookupFailedError(UnreachableError):
         explanation = result.stderr.partition("hint:")[0].strip()
         if first := re.search(r"was found on (\S+), but", text):
             explanation += f"\nonly {first[1]} was searched: it is the first index with this name"
-        self.cause: Cause
         if was_denied(result):
-            self.cause, explanation = "unreachable", f"{result.stderr}\n{ACCESS_DENIED_HINT}"
-        elif "No solution" in text:
-            causes = (cause for words, cause in _CAUSES.items() if re.search(words, text))
-            self.cause = next(causes, "no version")
-        else:
-            self.cause = "unreachable"
+            explanation = f"{result.stderr}\n{ACCESS_DENIED_HINT}"
+        causes = (cause for words, cause in _CAUSES.items() if re.search(words, text))
+        self.cause: Cause = next(causes, "no version") if has_no_solution(result) else "unreachable"
         super().__init__(explanation)
 
 
@@ -80,7 +76,6 @@ class PackageFinder:
 
     indexes: Indexes
     offline: bool
-    cache: Path
 
     def sdist(
         self, requirement: Requirement, sha256: str | None, python: tuple[int, int] | None
@@ -90,7 +85,7 @@ class PackageFinder:
             release = self._release_with_hash(requirement, sha256)
         else:
             release = self._newest_sdist(requirement, python or _ANY_PYTHON)
-            self._warn_if_outdated(requirement, release.version, python or _ANY_PYTHON)
+            self._warn_if_outdated(requirement, release.version, python or sys.version_info[:2])
         assert release.sdist
         return self.authenticated(release.sdist)
 
@@ -186,14 +181,9 @@ class PackageFinder:
         return max(map(_release_of, lock["packages"]), key=lambda release: release.version)
 
     def _run(self, arguments: Sequence[str], stdin: str) -> process.ProcessResult:
-        return run_uv(arguments, stdin, self.indexes, cache=self.cache, offline=self.offline)
-
-
-@contextmanager
-def open_finder(indexes: Indexes, *, offline: bool) -> Iterator[PackageFinder]:
-    """Yield a finder with an empty cache of its own, so that it sees the indexes as they are."""
-    with tempfile.TemporaryDirectory() as cache:
-        yield PackageFinder(indexes, offline, Path(cache))
+        # An empty cache, so that uv sees the indexes as they are now.
+        with tempfile.TemporaryDirectory() as cache:
+            return Uv(self.indexes, Path(cache), self.offline).run(*arguments, stdin=stdin)
 
 
 def _release_of(package: dict[str, Any]) -> Release:

@@ -6,17 +6,18 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from hipbuild.base import process
 from hipbuild.base.bundled_programs import bundled
 from hipbuild.base.errors import MissingError
-from hipbuild.base.network.credentials import has_credentials
+from hipbuild.base.network.credentials import in_netrc
 from hipbuild.base.network.indexes import Indexes
 from hipbuild.base.network.urls import local_path
 from hipbuild.base.settings.cache_folders import private_cache, uv_tree
-from hipbuild.base.settings.model import Settings
 
 # uv's other variables choose what is installed, and where.
 _CONNECTION_VARIABLES = (
@@ -26,8 +27,8 @@ _CONNECTION_VARIABLES = (
     "UV_NATIVE_TLS",
     "UV_SYSTEM_CERTS",
 )
-# The name in each line of a requirements file, unless the line has a URL of its own.
-_INDEXED_NAME = re.compile(r"^(?!.*:/)\w[\w.-]*", re.MULTILINE)
+# An index that has this package is PyPI, or a proxy of it.
+_ONLY_ON_PYPI = "pip"
 ACCESS_DENIED_HINT = (
     "an index denied access: renew its credentials. If it answers 403 for packages that it does "
     "not have, give it `ignore-error-codes = [403]` in uv's settings"
@@ -36,21 +37,39 @@ ACCESS_DENIED_HINT = (
 
 @dataclass(frozen=True)
 class Uv:
-    """The bundled uv, set up with hipbuild's cache and the given indexes."""
+    """The bundled uv, set up with the given indexes."""
 
-    settings: Settings
     indexes: Indexes
-    has_own_cache: bool = True
-    """Else it uses the user's, which their own uv will then find warm."""
+    cache_dir: Path | None
+    """hipbuild's cache. With None, uv uses the user's own, which their uv will then find warm."""
+    offline: bool
 
     def run(self, *arguments: str | Path, stdin: str = "") -> process.ProcessResult:
-        """Run uv with these arguments, and collect its output."""
-        offline = self.settings.offline
-        if not self.has_own_cache:
-            return run_uv(arguments, stdin, self.indexes, cache=None, offline=offline)
-        cache = private_cache(self.settings.cache_dir) / "uv"
-        with uv_tree(cache).noting():
-            return run_uv(arguments, stdin, self.indexes, cache=cache, offline=offline)
+        """Run uv with these arguments, and collect its output.
+
+        pip's indexes have no order, and pip would select a stranger's package on PyPI for its
+        higher version. So each index is first asked whether it serves PyPI, and those that do are
+        searched last. That also finds an expired token: uv stops at a 401 while it uses the first
+        index that has a name, but skips that index when it merges them.
+        """
+        indexes = self.indexes
+        if not (indexes.merged and indexes.extra):
+            return self._run(arguments, stdin)
+        public = set()
+        for url in (url for url in indexes.urls if not (self.offline or local_path(url))):
+            alone = replace(self, indexes=replace(indexes, default=url, extra=(), find_links=()))
+            lookup = ("pip", "compile", "-", "--no-deps", "--only-binary=:all:")
+            result = alone._run((*lookup, "--python", sys.executable), _ONLY_ON_PYPI)
+            if result.ok:
+                public.add(url)
+            elif not has_no_solution(result):
+                return result
+        urls = sorted(indexes.urls, key=lambda url: (url in public, not _is_private(url)))
+        ordered = replace(self, indexes=replace(indexes, extra=tuple(urls)))
+        result = ordered._run(arguments, stdin)
+        if has_no_solution(result):
+            return ordered._run(arguments, stdin, UV_INDEX_STRATEGY="unsafe-first-match")
+        return result
 
     def make_venv(self, folder: Path, python: Path) -> Path:
         """Make a venv that may be moved, and return its Python."""
@@ -65,37 +84,45 @@ class Uv:
             )
         return folder / "bin/python"
 
+    def _run(
+        self, arguments: Sequence[str | Path], stdin: str, **more: str
+    ) -> process.ProcessResult:
+        cache = private_cache(self.cache_dir) / "uv" if self.cache_dir else None
+        # A private file, not arguments: URLs may contain passwords, which `ps` would show to all.
+        with (
+            tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".toml") as config,
+            uv_tree(cache).noting() if cache else nullcontext(),
+        ):
+            config.write("\n".join(_configuration(self.indexes)))
+            config.flush()
+            options = (f"--config-file={config.name}", "--no-progress", "--color=never")
+            command, variables = [bundled("uv"), *options, *arguments], self._environment(cache)
+            return process.run(command, cwd=Path("/"), env=variables | more, stdin=stdin.encode())
 
-def run_uv(
-    arguments: Sequence[str | Path],
-    stdin: str,
-    indexes: Indexes,
-    *,
-    cache: Path | None,
-    offline: bool,
-) -> process.ProcessResult:
-    """Run uv, and fail if an index denies access to a requirement in `stdin`.
+    def _environment(self, cache: Path | None) -> dict[str, str]:
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("UV_") or name.startswith(_CONNECTION_VARIABLES)
+        }
+        own = {
+            "UV_CACHE_DIR": str(cache) if cache else os.environ.get("UV_CACHE_DIR"),
+            "UV_NO_WRAP": "1",
+            "UV_PYTHON_DOWNLOADS": "never",
+            "UV_OFFLINE": "1" if self.offline else None,
+            "SSL_CERT_FILE": self.indexes.certificates,
+        }
+        return inherited | {name: value for name, value in own.items() if value}
 
-    uv stops at a 401 or a 403 only while it uses the first index that has a name. When it merges
-    indexes it skips such an index, and would select a public package of the same name. So each
-    merged index is first searched ahead of the others, in a way that runs no build backend.
-    Indexes are then merged only if the first index with each name gives no solution.
-    """
-    variables = _environment(indexes, cache, offline=offline)
-    is_merged = indexes.merged and bool(indexes.extra)
-    if is_merged and not offline and (names := _INDEXED_NAME.findall(stdin)):
-        lookup = ("pip", "compile", "-", "--no-deps", "--python", sys.executable)
-        for url in (url for url in indexes.urls if not local_path(url)):
-            ahead = replace(indexes, extra=(url, *indexes.extra), merged=False)
-            result = _run(lookup, "\n".join(names), ahead, variables)
-            if was_denied(result):
-                return result
-    result = _run(arguments, stdin, indexes, variables)
-    if is_merged and "No solution" in result.stderr and not was_denied(result):
-        # Unlike pip, never prefer a later index for a higher version, which may be anyone's.
-        merging = {"UV_INDEX_STRATEGY": "unsafe-first-match"}
-        return _run(arguments, stdin, indexes, variables | merging)
-    return result
+
+def has_no_solution(result: process.ProcessResult) -> bool:
+    """Return whether uv could search the indexes, and found nothing compatible."""
+    return "No solution" in result.stderr and not was_denied(result)
+
+
+def _is_private(url: str) -> bool:
+    """Return whether an index is a directory, or has credentials in its URL or in ~/.netrc."""
+    return bool(local_path(url) or urlsplit(url).username is not None or in_netrc(url))
 
 
 def was_denied(result: process.ProcessResult) -> bool:
@@ -103,54 +130,18 @@ def was_denied(result: process.ProcessResult) -> bool:
     return not result.ok and bool(re.search("401 Unauthorized|403 Forbidden", result.stderr))
 
 
-def _run(
-    arguments: Sequence[str | Path], stdin: str, indexes: Indexes, variables: dict[str, str]
-) -> process.ProcessResult:
-    # A private file, not arguments: URLs may contain passwords, and `ps` shows arguments to all.
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".toml") as config:
-        config.write("\n".join(_configuration(indexes)))
-        config.flush()
-        options = (f"--config-file={config.name}", "--no-progress", "--color=never")
-        command = [bundled("uv"), *options, *arguments]
-        return process.run(command, cwd=Path("/"), env=variables, stdin=stdin.encode())
-
-
 def _configuration(indexes: Indexes) -> Iterator[str]:
     """Yield the lines of a uv.toml. JSON's strings, lists and booleans are also valid TOML."""
     yield f"keyring-provider = {json.dumps(indexes.keyring_provider or 'disabled')}"
     yield f"no-index = {json.dumps(indexes.no_index)}"
     yield f"find-links = {json.dumps(list(filter(_may_exist, indexes.find_links)))}"
-    for url in _search_order(indexes):
+    for url in dict.fromkeys(filter(_may_exist, indexes.urls)):
         yield from ("[[index]]", f"url = {json.dumps(url)}")
         if codes := dict(indexes.ignored_errors).get(url):
             yield f"ignore-error-codes = {json.dumps(codes)}"
     if indexes.default and not indexes.no_index:
         # This replaces PyPI. Marking the entry above would move it to the end of the search.
         yield from ("[[index]]", f"url = {json.dumps(indexes.default)}", "default = true")
-
-
-def _search_order(indexes: Indexes) -> list[str]:
-    """Return the indexes to search. pip's have no order, so private ones are put first."""
-    urls = [url for url in indexes.urls if url == indexes.default or _may_exist(url)]
-    if indexes.merged and len(urls) > 1:
-        urls.sort(key=lambda url: not (local_path(url) or has_credentials(url)))
-    return urls
-
-
-def _environment(indexes: Indexes, cache: Path | None, *, offline: bool) -> dict[str, str]:
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("UV_") or name.startswith(_CONNECTION_VARIABLES)
-    }
-    own = {
-        "UV_CACHE_DIR": str(cache) if cache else os.environ.get("UV_CACHE_DIR"),
-        "UV_NO_WRAP": "1",
-        "UV_PYTHON_DOWNLOADS": "never",
-        "UV_OFFLINE": "1" if offline else None,
-        "SSL_CERT_FILE": indexes.certificates,
-    }
-    return inherited | {name: value for name, value in own.items() if value}
 
 
 def _may_exist(url: str) -> bool:

@@ -10,6 +10,7 @@ from hipbuild.base import events, files
 from hipbuild.base.errors import InputError
 from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import for_display, redact, without_passwords
+from hipbuild.base.settings.model import Settings
 from hipbuild.base.toml import convert_strictly, parse_toml
 from hipbuild.builder.draft.project import surveyed
 from hipbuild.builder.draft.survey import Survey
@@ -20,17 +21,19 @@ from hipbuild.recipe.model import Kind, Recipe
 from hipbuild.recipe.validate import validate
 
 
-def recipe_for_project(asked: str, kind: Kind | None, fetching: FetchOptions) -> RecipeFile:
+def recipe_for_project(
+    asked: str, kind: Kind | None, settings: Settings, fetching: FetchOptions
+) -> RecipeFile:
     """Draft the recipe for a build that has none, and say what it assumes. No file is written."""
     shown = for_display(asked)
-    with surveyed(asked, fetching) as project:
+    with surveyed(asked, settings, fetching) as project:
         _refuse_without_hip(project.survey, shown)
         tables = draft_tables(
             project.survey, _kind_for(project.survey, kind, shown), project.source
         )
     name = tables["name"]
     # The path tells one project's failed builds from another's.
-    path = fetching.settings.cache_dir / "drafts" / digest_of(ascii(asked))[:12] / f"{name}.toml"
+    path = fetching.cache_dir / "drafts" / digest_of(ascii(asked))[:12] / f"{name}.toml"
     table = parse_toml(text_of(tables))
     recipe = convert_strictly(
         table, Recipe, origin=path, code="bad-recipe", page="docs/reference/recipe-format.md"
@@ -40,17 +43,23 @@ def recipe_for_project(asked: str, kind: Kind | None, fetching: FetchOptions) ->
     keep = ["hipbuild", "recipe", "new", shown]
     if recipe.kind != _kind_for(project.survey, None, shown):
         keep += ["--kind", recipe.kind]
-    if fetching.settings.python:
-        keep += ["--python", fetching.settings.python]
+    if settings.python:
+        keep += ["--python", settings.python]
     events.note(f"to keep this draft as {name}.toml, or to change it: {shlex.join(keep)}")
     return RecipeFile(path, recipe)
 
 
 def write_draft(
-    asked: str, output: Path | None, fetching: FetchOptions, *, kind: Kind | None, index: str | None
+    asked: str,
+    output: Path | None,
+    settings: Settings,
+    fetching: FetchOptions,
+    *,
+    kind: Kind | None,
+    index: str | None,
 ) -> tuple[Path, str]:
     """Write a first recipe for a project. Return where it is, or would be, and its text."""
-    with surveyed(asked, fetching) as project:
+    with surveyed(asked, settings, fetching) as project:
         survey, source = project.survey, project.source
         path = output or Path.cwd() / f"{survey.name}.toml"
         if os.path.lexists(path):

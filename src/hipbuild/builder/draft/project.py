@@ -31,9 +31,9 @@ class SurveyedProject:
 
 
 @contextmanager
-def surveyed(asked: str, fetching: FetchOptions) -> Iterator[SurveyedProject]:
+def surveyed(asked: str, settings: Settings, fetching: FetchOptions) -> Iterator[SurveyedProject]:
     """Fetch a project if need be, and read it. A dry run has to fetch too, but keeps nothing."""
-    source, settings = _source_named(asked), fetching.settings
+    source = _source_named(asked)
     if source.path and Path(source.path).is_dir():
         yield SurveyedProject(Survey(Path(source.path)), source)
         return
@@ -56,7 +56,7 @@ def surveyed(asked: str, fetching: FetchOptions) -> Iterator[SurveyedProject]:
 
 def _options_for(settings: Settings, update: bool) -> FetchOptions:
     pythons = () if settings.image else python_versions([settings.python], settings.project_dir)
-    return FetchOptions(settings, update=update, pythons=pythons)
+    return replace(FetchOptions.of(settings, update=update), pythons=pythons)
 
 
 def _source_named(asked: str) -> Source:

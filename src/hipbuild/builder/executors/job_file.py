@@ -14,7 +14,7 @@ from hipbuild.base.records import refuse_newer_schema
 from hipbuild.builder.job import RunOptions
 from hipbuild.builder.plan.spec import BuildSpec, Pins
 from hipbuild.builder.report import Artifact, Fetched
-from hipbuild.builder.source.staged import Staged
+from hipbuild.builder.source.chosen import Staged
 
 _Record = TypeVar("_Record", bound="_JobRecord")
 

@@ -74,8 +74,8 @@ def specs_of(
             raise InputError("bad-usage", "--ref and --source need a recipe", hint=hint)
         from hipbuild.builder.draft.commands import recipe_for_project
 
-        fetching = FetchOptions(settings, update=how.update, dry_run=how.dry_run)
-        return recipe_for_project(name, kind, fetching)
+        fetching = FetchOptions.of(settings, update=how.update, dry_run=how.dry_run)
+        return recipe_for_project(name, kind, settings, fetching)
 
     groups = list(filter(shard.has_targets, target_groups(settings.arch, fat=fat)))
     files = {name: recipe_for(name) for name in names if groups}

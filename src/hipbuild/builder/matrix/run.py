@@ -85,9 +85,8 @@ def _with_sources(
         key = (spec.file.path, spec.ref, spec.source)
         if key not in sources:
             pythons = _pythons_for_sdist(spec, specs, settings.project_dir)
-            fetching = FetchOptions(
-                settings, update=options.update, dry_run=options.dry_run, pythons=pythons
-            )
+            fetching = FetchOptions.of(settings, update=options.update, dry_run=options.dry_run)
+            fetching = replace(fetching, pythons=pythons)
             sources[key] = choose_source(spec.file, fetching, ref=spec.ref, local=spec.source)
         builds.append((spec, sources[key]))
     return builds

@@ -45,7 +45,11 @@ def python_with_torch(release: str, settings: Settings, *, dry_run: bool) -> Pat
 def _install(requirement: str, index: str, python: Path, venv: Path, settings: Settings) -> None:
     # uv takes a name from the first index that has it, so PyPI's torch is never considered.
     users = find_indexes(settings)
-    uv = Uv(settings, replace(users, extra=(index,), find_links=(), no_index=False, merged=False))
+    uv = Uv(
+        replace(users, extra=(index,), find_links=(), no_index=False, merged=False),
+        settings.cache_dir,
+        settings.offline,
+    )
     with files.draft_of(venv) as draft, events.task(f"installing {requirement}"):
         result = uv.run("pip", "install", "--python", uv.make_venv(draft, python), requirement)
         torch = find_interpreter(str(draft), draft).torch if result.ok else None

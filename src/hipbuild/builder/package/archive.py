@@ -19,7 +19,7 @@ from hipbuild.builder.package.runpath import libraries_outside, rewrite_runpaths
 from hipbuild.builder.package.wheel_file import names_in_tree
 from hipbuild.builder.steps.environment import EPOCH, BuildEnvironment
 from hipbuild.recipe.placeholders import expand
-from hipbuild.wheelhouse.packaged import Packaged
+from hipbuild.wheelhouse.manifest import Packaged
 from hipbuild.wheelhouse.pinned import Pinned
 
 _ZSTD_LEVEL = 12

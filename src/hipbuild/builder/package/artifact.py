@@ -7,7 +7,7 @@ from hipbuild.builder.package.archive import package_archive
 from hipbuild.builder.package.leaks import refuse_leaks
 from hipbuild.builder.package.wheel import package_wheel
 from hipbuild.builder.steps.environment import BuildEnvironment
-from hipbuild.wheelhouse.packaged import Packaged
+from hipbuild.wheelhouse.manifest import Packaged
 
 
 def package_output(environment: BuildEnvironment, version_in: Callable[[Path], str]) -> Packaged:

@@ -6,9 +6,7 @@ from hipbuild.builder.package.provenance import provenance_of
 from hipbuild.builder.steps.environment import BuildEnvironment
 from hipbuild.gpu.binaries.needs import Needs
 from hipbuild.recipe.placeholders import reads_torch
-from hipbuild.wheelhouse.describe import manifest_of_file
-from hipbuild.wheelhouse.manifest import Manifest, Variant
-from hipbuild.wheelhouse.packaged import Packaged
+from hipbuild.wheelhouse.manifest import Manifest, Packaged, Variant, manifest_of_file
 
 
 def manifest_for(made: Packaged, environment: BuildEnvironment, needs: Needs) -> Manifest:

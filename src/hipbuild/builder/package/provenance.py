@@ -12,8 +12,8 @@ from hipbuild.base.records import encode_record
 from hipbuild.base.redaction import redact
 from hipbuild.builder.plan.model import Plan
 from hipbuild.builder.source.patch import LoadedPatch
+from hipbuild.wheelhouse.inputs import PROVENANCE_FILE, Provenance
 from hipbuild.wheelhouse.pinned import Pinned
-from hipbuild.wheelhouse.provenance import PROVENANCE_FILE, Provenance
 
 _SBOM_FILE = "sboms/hipbuild.cdx.json"
 _Entry = dict[str, Any]

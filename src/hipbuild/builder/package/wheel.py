@@ -24,7 +24,7 @@ from hipbuild.gpu.binaries.window import MalformedError
 from hipbuild.recipe.placeholders import expand
 from hipbuild.rocm.interpreter import find_interpreter
 from hipbuild.rocm.torch.abi import TorchAbi, abi_of
-from hipbuild.wheelhouse.packaged import Packaged
+from hipbuild.wheelhouse.manifest import Packaged
 from hipbuild.wheelhouse.pinned import Pinned
 
 

@@ -62,7 +62,7 @@ def plan_build(
         )
         toolchain = choose_toolchain(settings, python, demands)
     recipe = _recipe_for(toolchain.candidate if toolchain else None, spec, source)
-    source.apply_refusals_without_file(recipe)
+    source.apply_refusals(recipe.refusals)
     if host:
         host.require_gcc(recipe.requires.gcc, recipe.name)
     _check_python(spec.file.path, recipe, python)

@@ -15,7 +15,7 @@ from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.memo import Memo
 from hipbuild.base.network.indexes import Indexes, find_indexes
 from hipbuild.base.network.urls import local_path
-from hipbuild.base.network.uv import ACCESS_DENIED_HINT, Uv, was_denied
+from hipbuild.base.network.uv import ACCESS_DENIED_HINT, Uv, has_no_solution, was_denied
 from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import URL, hide_path_of
 from hipbuild.base.settings.cache_folders import private_cache
@@ -23,6 +23,7 @@ from hipbuild.base.settings.model import Settings
 from hipbuild.base.toml import parse_toml
 from hipbuild.base.wording import listed
 from hipbuild.builder.plan.fetched_wheels import FetchedWheels
+from hipbuild.builder.source.provider import FetchOptions
 from hipbuild.builder.source.select import identity_of_local
 from hipbuild.rocm.interpreter import OLDEST_PYTHON, Interpreter
 from hipbuild.wheelhouse.pinned import Pinned, is_whole, name_of, package_of
@@ -54,7 +55,7 @@ class Resolver:
             # What it has comes from it alone, even if another has a later version.
             extra = (self.first_index, *indexes.extra)
             indexes = replace(indexes, extra=extra, merged=False, no_index=False)
-        return Uv(self.settings, indexes)
+        return Uv(indexes, self.settings.cache_dir, self.settings.offline)
 
     def pin(self, requirements: Iterable[str]) -> Pinned:
         """Return the earlier pins if they cover `requirements`, and else resolve those."""
@@ -132,7 +133,9 @@ class Resolver:
         with events.task("installing build requirements"):
             if fetched:
                 lines = "\n".join(_from_file(pin, wheel) for pin, wheel in fetched.items())
-                without_index = Uv(self.settings, Indexes(no_index=True))
+                without_index = Uv(
+                    Indexes(no_index=True), self.settings.cache_dir, self.settings.offline
+                )
                 self._check(without_index.run(*command, "--no-cache", stdin=lines), pinned.asked)
             if others:
                 self._install_from_index(pinned, others, command, python)
@@ -191,7 +194,7 @@ class Resolver:
     def _local_hashes(self, requirements: Iterable[str]) -> dict[str, tuple[str, ...]]:
         paths = {package_of(text): _path_in(text) for text in filter(is_whole, requirements)}
         return {
-            name: (identity_of_local(path, self.settings),)
+            name: (identity_of_local(path, FetchOptions.of(self.settings)),)
             for name, path in paths.items()
             if path and os.access(path, os.R_OK)
         }
@@ -207,7 +210,7 @@ class Resolver:
                 *refresh,
                 stdin="\n".join(requirements),
             )
-            if "No solution" not in result.stderr or was_denied(result):
+            if not has_no_solution(result):
                 break
         self._check(result, requirements)
         return result.stdout

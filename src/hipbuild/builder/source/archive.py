@@ -3,18 +3,16 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from hipbuild.base import events, files
 from hipbuild.base.errors import InputError, MissingError
-from hipbuild.base.network.indexes import find_indexes
 from hipbuild.base.network.urls import Download, UnreachableError, local_path
 from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import for_display
 from hipbuild.base.settings.cache_folders import private_cache
+from hipbuild.builder.source.folder import normalize_times
 from hipbuild.builder.source.provider import FetchOptions, Provider
-from hipbuild.builder.source.times import normalize_times
 from hipbuild.gpu.binaries.window import MalformedError
 
 
@@ -23,22 +21,36 @@ class ArchiveSource(Provider):
     """An archive on this machine."""
 
     path: Path
+    sha256: str
+    shown_as: str | None = None
     is_on_disk = True
 
     def __str__(self) -> str:
-        return str(self.path)
-
-    @cached_property
-    def _sha256(self) -> str:
-        return files.sha256_of(self.path)
+        return self.shown_as or str(self.path)
 
     def identity(self) -> str:
         """Return the archive's hash."""
-        return f"sha256:{self._sha256}"
+        return f"sha256:{self.sha256}"
 
     def copy_to(self, folder: Path) -> None:
-        """Unpack the archive as `folder`."""
-        _extract(self.path, folder, shown_as=str(self.path))
+        """Unpack the archive as `folder`, without its single top directory if it has one."""
+        from hipbuild.gpu.binaries.unpack import refuse_links_out_of, top_folder, unpack_archive
+
+        with files.draft_of(folder) as draft, events.task(f"unpacking {self}"):
+            try:
+                # make tells from the times that a shipped `configure` is up to date.
+                unpack_archive(self.path, draft, keep_times=True)
+                top = top_folder(draft)
+                refuse_links_out_of(top)
+            except MalformedError as error:
+                raise InputError(
+                    "bad-archive",
+                    f"cannot unpack {self}: {error}",
+                    hint="give a folder, or a whole .tar.gz, .tar.xz, .tar.bz2, .tar.zst or .zip "
+                    "whose members stay inside it",
+                ) from error
+            normalize_times(top)
+            top.rename(folder)
 
 
 @dataclass
@@ -61,8 +73,10 @@ class RemoteArchive(Provider):
 
     def known_identity(self) -> str | None:
         """Return the hash that is pinned or remembered, if any."""
-        digest = self._known_sha256()
-        return f"sha256:{digest}" if digest else None
+        digest = self.sha256
+        if not (digest or self.fetching.update):
+            digest = self.fetching.memo.get("archive", self.name, *self.chosen_for)
+        return f"sha256:{digest.lower()}" if digest else None
 
     def identity(self) -> str:
         """Return the archive's hash, and download it if that is not known."""
@@ -75,19 +89,13 @@ class RemoteArchive(Provider):
 
     def copy_to(self, folder: Path) -> None:
         """Unpack the archive as `folder`, and download it first if need be."""
-        _extract(self.file(), folder, shown_as=str(self))
-
-    def _known_sha256(self) -> str | None:
-        if self.sha256:
-            return self.sha256.lower()
-        memo = self.fetching.settings.memo
-        return None if self.fetching.update else memo.get("archive", self.name, *self.chosen_for)
+        file = self.file()
+        ArchiveSource(file, file.name, str(self)).copy_to(folder)
 
     def file(self) -> Path:
         """Return the archive in the cache, and download it first if need be."""
-        settings = self.fetching.settings
-        store = private_cache(settings.cache_dir) / "downloads"
-        expected = self._known_sha256()
+        store = private_cache(self.fetching.cache_dir) / "downloads"
+        expected = (self.known_identity() or "").removeprefix("sha256:") or None
         name = expected or digest_of(self.name)
         with files.locked(store / f"{name}.lock", str(self)):
             if expected and (store / name).exists() and files.sha256_of(store / name) == expected:
@@ -95,76 +103,45 @@ class RemoteArchive(Provider):
             partial = store / f"{name}.partial"
             if not expected:  # With no hash to check, two halves could come from two files.
                 partial.unlink(missing_ok=True)
-            resumed = partial.exists()
-            actual = self._download(partial)
-            if resumed and actual != expected:
-                partial.unlink()
-                actual = self._download(partial)
-            if expected and actual != expected:
-                partial.unlink()
-                raise self._mismatch(expected, actual)
+            actual = self._download(partial, expected)
             partial.replace(store / actual)
         if not expected:
             if self.warns_if_unpinned:
                 events.warn(f'{self} is not pinned; add sha256 = "{actual}" to its recipe')
-            settings.memo.put("archive", self.name, *self.chosen_for, answer=actual)
+            self.fetching.memo.put("archive", self.name, *self.chosen_for, answer=actual)
             self.sha256 = actual
         return store / actual
 
-    def _download(self, partial: Path) -> str:
+    def _download(self, partial: Path, expected: str | None) -> str:
+        """Complete `partial`, check it against its pin or its index, and return its sha256."""
         from hipbuild.base.network.download import download_to, open_session
 
-        settings = self.fetching.settings
+        is_resumed = partial.exists()
         try:
-            found = self.locate(self._known_sha256())
-            if settings.offline and not local_path(found.url):
+            found = self.locate(expected)
+            if self.fetching.offline and not local_path(found.url):
                 raise UnreachableError
             file_name = for_display(found.url).rpartition("/")[2]
             with (
-                open_session(find_indexes(settings).certificates) as session,
+                open_session(self.fetching.indexes().certificates) as session,
                 events.task(f"downloading {file_name}", "bytes") as advance,
             ):
                 session.headers.update(found.headers)
                 download_to(found.url, partial, session, advance)
         except UnreachableError as error:
             raise self.fetching.out_of_reach(str(self), str(error), self.mirror_hint) from error
-        if not self._known_sha256():
-            self._check_against_index(partial, found)
-        return files.sha256_of(partial)
-
-    def _check_against_index(self, file: Path, found: Download) -> None:
-        for algorithm in found.digests.keys() & hashlib.algorithms_guaranteed:
-            actual, stated = files.hash_of(file, algorithm).hex(), found.digests[algorithm]
-            if actual != stated.lower():
-                file.unlink()
-                raise MissingError(
-                    "source-mismatch",
-                    f"{self} has the {algorithm} {actual}, and its index says {stated}",
-                    hint="try again; if it stays so, the index or its mirror is damaged",
-                )
-
-    def _mismatch(self, expected: str, actual: str) -> MissingError:
-        cure = "change the recipe's sha256" if self.sha256 else "take it with --update"
-        message = f"{self} has the sha256 {actual}, not {expected}"
-        return MissingError("source-mismatch", message, hint=f"if you trust the new file, {cure}")
-
-
-def _extract(archive: Path, folder: Path, *, shown_as: str) -> None:
-    """Unpack a source as `folder`, without its single top folder if it has one."""
-    from hipbuild.gpu.binaries.unpack import refuse_links_out_of, top_folder, unpack_archive
-
-    with files.draft_of(folder) as draft, events.task(f"unpacking {shown_as}"):
-        try:
-            # make tells from the times that a shipped `configure` is up to date.
-            unpack_archive(archive, draft, keep_times=True)
-            top = top_folder(draft)
-            refuse_links_out_of(top)
-        except MalformedError as error:
-            raise InputError(
-                "bad-archive",
-                f"cannot unpack {shown_as}: {error}",
-                hint="give a folder, or a whole .tar.gz, .tar.xz, .tar.bz2, .tar.zst or .zip "
-                "whose members stay inside it",
-            ) from error
-        normalize_times(top)
-        top.rename(folder)
+        stated = {"sha256": expected} if expected else found.digests
+        for algorithm in stated.keys() & hashlib.algorithms_guaranteed:
+            actual = files.hash_of(partial, algorithm).hex()
+            if actual == stated[algorithm].lower():
+                continue
+            partial.unlink()
+            if is_resumed:
+                return self._download(partial, expected)
+            hint = "try again; if it stays so, the index or its mirror is damaged"
+            if expected:
+                fix = "change the recipe's sha256" if self.sha256 else "take it with --update"
+                hint = f"if you trust the new file, {fix}"
+            message = f"{self} has the {algorithm} {actual}, not {stated[algorithm]}"
+            raise MissingError("source-mismatch", message, hint=hint)
+        return expected or files.sha256_of(partial)

@@ -1,30 +1,31 @@
 """The source of one build: its tree, and its version."""
 
 import re
+import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
 from packaging.version import InvalidVersion, Version
 
 from hipbuild.base import files
-from hipbuild.base.errors import InputError
+from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.redaction import for_records, redact, without_passwords
-from hipbuild.builder.source.git_command import git, is_remote
-from hipbuild.builder.source.large_files import refuse_pointers
+from hipbuild.builder.source.folder import age_compiled_files
+from hipbuild.builder.source.git import git, refuse_pointers
 from hipbuild.builder.source.patch import LoadedPatch, apply_patch
 from hipbuild.builder.source.provider import FetchOptions, Provider
-from hipbuild.builder.source.times import age_compiled_files
 from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.model import FETCHED_DIR, OptionValue, Recipe, Refusal, Source
 from hipbuild.recipe.resolve import Conditions, Resolved, holds
 
-_VERSION_PATTERNS = (
-    ("PKG-INFO", r"^Version: (\S+)"),
-    ("pyproject.toml", r"""^\[project\](?:\n(?!\[).*)*?\nversion\s*=\s*["']([^"']+)"""),
-    ("CMakeLists.txt", r"(?i)^\s*project\s*\([^)]*\bVERSION\s+\"?([\d.]+)"),
-)
+_VERSION_PATTERNS = {
+    "PKG-INFO": r"^Version: (\S+)",
+    "pyproject.toml": r"""^\[project\](?:\n(?!\[).*)*?\nversion\s*=\s*["']([^"']+)""",
+    "CMakeLists.txt": r"(?i)^\s*project\s*\([^)]*\bVERSION\s+\"?([\d.]+)",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,8 +55,6 @@ class ChosenSource:
     origin: str
     """Where it comes from, for the manifest: no credentials, and no local path."""
     subdirectory: str | None
-    subdirectory_is_optional: bool
-    """Another source than the recipe's may be that subdirectory itself."""
     stated_version: str | None
     release_tag: str | None
     """Two tags on one commit can give two versions, so this is in the build key."""
@@ -96,17 +95,10 @@ class ChosenSource:
         where = self.location
         return " ".join(filter(None, (named, where.version, where.ref, where.commit, where.sha256)))
 
-    @property
-    def is_local(self) -> bool:
-        """Whether it is a folder, an archive or a git repository on this machine."""
-        url = self.location.git
-        return self.provider.is_on_disk or bool(url and not is_remote(url))
-
     def prepare(self, folder: Path, recipe: Resolved, patches: Sequence[LoadedPatch]) -> Path:
         """Make a clean, patched tree of the caller's own, and return the project's folder in it."""
         project = self._check_out(folder)
-        for refusal in recipe.refusals:
-            self._apply_refusal(refusal, project)
+        self.apply_refusals(recipe.refusals, project)
         if self.further:
             files.remove(project / FETCHED_DIR)  # It could be a link.
             (project / FETCHED_DIR).mkdir()
@@ -135,29 +127,21 @@ class ChosenSource:
             hip=None,
             version=lambda: self._version_by_name() or self.version(),
         )
-        for refusal in self.recipe.refuse:
-            if not refusal.file and holds(refusal.when, given):
-                raise self._refused(refusal)
+        self.apply_refusals(r for r in self.recipe.refuse if not r.file and holds(r.when, given))
 
-    def apply_refusals_without_file(self, recipe: Resolved) -> None:
-        """Raise the first refusal that its condition alone decides, once HIP's version is known."""
-        for refusal in recipe.refusals:
-            if not refusal.file:
-                raise self._refused(refusal)
-
-    def _apply_refusal(self, refusal: Refusal, project: Path) -> None:
-        file = project / (refusal.file or "")
-        text = file.read_text(errors="replace") if file.is_file() else ""
-        found = re.search(refusal.has or refusal.lacks or "", text, re.MULTILINE)
-        if bool(found) == bool(refusal.has):
-            raise self._refused(refusal)
-
-    def _refused(self, refusal: Refusal) -> InputError:
-        return InputError(
-            "refused-source",
-            f"{self.recipe.name} cannot be built from {self.provider}: {refusal.reason}",
-            hint=refusal.hint,
-        )
+    def apply_refusals(self, refusals: Iterable[Refusal], project: Path | None = None) -> None:
+        """Raise the first of these refusals that applies. One that reads a file needs `project`."""
+        for refusal in refusals:
+            if refusal.file:
+                if not project:
+                    continue
+                file = project / refusal.file
+                text = file.read_text(errors="replace") if file.is_file() else ""
+                found = re.search(refusal.has or refusal.lacks or "", text, re.MULTILINE)
+                if bool(found) != bool(refusal.has):
+                    continue
+            message = f"{self.recipe.name} cannot be built from {self.provider}: {refusal.reason}"
+            raise InputError("refused-source", message, hint=refusal.hint)
 
     def _check_out(self, folder: Path) -> Path:
         self.provider.copy_to(folder)
@@ -168,7 +152,7 @@ class ChosenSource:
         project = folder / (self.subdirectory or "")
         if project.is_dir() and files.lies_in(project, folder):
             return project
-        if self.subdirectory_is_optional:
+        if self.origin.startswith("--"):  # It may be that subdirectory itself.
             return folder
         raise InputError(
             "bad-recipe",
@@ -183,7 +167,8 @@ class ChosenSource:
         provider, memo = self.provider, self.fetching.memo
         may_read = provider.is_on_disk or not self.fetching.dry_run
         identity = provider.identity() if may_read else provider.known_identity()
-        question = ("version", identity, self.release_tag, self.subdirectory, self._patterns)
+        own = self.recipe.version_from
+        question = ("version", identity, self.release_tag, self.subdirectory, own)
         text = memo.get(*question)
         if not text and may_read:
             with tempfile.TemporaryDirectory() as scratch:
@@ -203,11 +188,6 @@ class ChosenSource:
         except InvalidVersion:
             return None
 
-    @property
-    def _patterns(self) -> tuple[tuple[str, str], ...]:
-        own = self.recipe.version_from
-        return ((own.file, own.pattern),) if own else _VERSION_PATTERNS
-
     def version_in(self, project: Path) -> str:
         """Return the version of a copy. A program may take its tag's number, or else 0."""
         if self.stated_version:
@@ -216,7 +196,9 @@ class ChosenSource:
         number = re.search(r"\d+(\.\d+)*", self.release_tag or "")
         if is_program and number:
             return str(Version(number[0]))
-        for name, pattern in self._patterns:
+        own = self.recipe.version_from
+        patterns = {own.file: own.pattern} if own else _VERSION_PATTERNS
+        for name, pattern in patterns.items():
             try:
                 text = (project / name).read_text(encoding="utf-8-sig", errors="replace")
                 if found := re.search(pattern, text, re.MULTILINE):
@@ -228,6 +210,73 @@ class ChosenSource:
         raise InputError(
             "unknown-version",
             f"{self.recipe.name} depends on its source's version, and found none in "
-            f"{' or '.join(name for name, _ in self._patterns)} of {self.provider}",
+            f"{' or '.join(patterns)} of {self.provider}",
             hint="check that this is the right source, or set version-from in the recipe",
         )
+
+
+class Staged(msgspec.Struct, frozen=True, kw_only=True):
+    """What a container is told of its source."""
+
+    title: str
+    facts: SourceFacts
+    version: str | None
+    tree: Path | None = None
+    """The patched source. There is none where the container has nothing to build."""
+
+    @classmethod
+    def of(cls, source: ChosenSource) -> "Staged":
+        """Describe `source`, as yet without its tree."""
+        is_asked = any(condition.version for condition in source.recipe.conditions)
+        return cls(
+            title=str(source.provider),
+            facts=source.facts(),
+            version=str(source.version()) if is_asked else None,
+        )
+
+
+@dataclass(frozen=True)
+class _StagedProvider(Provider):
+    staged: Staged
+
+    def __str__(self) -> str:
+        return self.staged.title
+
+    def identity(self) -> str:
+        assert self.staged.facts.identity
+        return self.staged.facts.identity
+
+    def copy_to(self, folder: Path) -> None:
+        if not self.staged.tree:
+            message = "the published build has just vanished, and its source is not available"
+            raise MissingError("source-unreachable", message, hint="run this again")
+        shutil.copytree(self.staged.tree, folder, symlinks=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _StagedSource(ChosenSource):
+    staged: Staged
+
+    def facts(self) -> SourceFacts:
+        return self.staged.facts
+
+    def prepare(self, folder: Path, recipe: Resolved, patches: Sequence[LoadedPatch]) -> Path:  # noqa: ARG002
+        return self._check_out(folder)
+
+    def version(self) -> Version:
+        return Version(self.staged.version or "0")
+
+
+def staged_source(recipe: Recipe, staged: Staged, fetching: FetchOptions) -> ChosenSource:
+    """Return the source that a container builds from."""
+    return _StagedSource(
+        recipe=recipe,
+        provider=_StagedProvider(staged),
+        location=Source(),
+        fetching=fetching,
+        staged=staged,
+        origin=staged.facts.origin,
+        subdirectory=staged.facts.subdirectory,
+        stated_version=staged.facts.supplied_version,
+        release_tag=staged.facts.release_tag,
+    )

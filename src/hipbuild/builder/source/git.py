@@ -1,9 +1,12 @@
-"""Git sources, through a cached bare clone. git runs with the user's own configuration."""
+"""Git sources, through a cached bare clone, and the ways in which hipbuild runs git."""
 
+import json
+import os
 import posixpath
 import re
 import shlex
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -15,18 +18,26 @@ from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import for_display, hide_path_of, redact, site_of
 from hipbuild.base.settings.cache_folders import private_cache
-from hipbuild.builder.source.git_command import (
-    clone_without_files,
-    git,
-    git_or_fail,
-    is_remote,
-    is_repository,
-)
-from hipbuild.builder.source.large_files import pointers_in
+from hipbuild.base.wording import listed
 from hipbuild.builder.source.provider import FetchOptions, Provider
 
+# Set while a git hook runs. They would point every command at the user's repository.
+_REPOSITORY_VARIABLES = re.compile(
+    r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|PREFIX|\w*OBJECT_DIRECTOR\w+)"
+)
+# A checkout must give the same bytes for everyone.
+_EXACT_CHECKOUT = (
+    *("core.autocrlf=false", "core.eol=lf", f"core.hooksPath={os.devnull}"),
+    *("filter.lfs.process=", "filter.lfs.smudge=", "filter.lfs.clean="),
+    "filter.lfs.required=false",
+)
 _BAD_REF = re.compile(r"^[-+]|[\s~^:?*\[\\\x00-\x1f]|\.\.|@\{")
 _DEFAULT_BRANCH = "HEAD"
+# Git LFS keeps a short pointer in place of each large file. A pointer must never be built.
+_POINTER = re.compile(
+    rb"version https://git-lfs\.github\.com/spec/v1\r?\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\r?\n"
+)
+_LONGEST_POINTER = 1024
 
 
 @dataclass
@@ -52,12 +63,23 @@ class GitSource(Provider):
 
     def known_identity(self) -> str | None:
         """Return the commit that is pinned or remembered, if any."""
-        commit = self._known_commit()
-        return f"git:{commit}" if commit else None
+        commit = self.commit or self._resolved
+        if not (commit or self.fetching.update):
+            commit = self.fetching.memo.get("git", self.url, self.ref or _DEFAULT_BRANCH)
+        return f"git:{commit.lower()}" if commit else None
 
     def identity(self) -> str:
         """Return the commit, and fetch if that is not known."""
-        return f"git:{self._commit()}"
+        if known := self.known_identity():
+            return known
+        ref = self.ref or _DEFAULT_BRANCH
+        with self._lock():
+            offline = self.fetching.offline and not self.fetching.update
+            self._resolved = (self._find(ref) if offline else None) or self._fetch(ref)
+            # Keeps the commit from git's garbage collection if its branch is rewritten.
+            self._in_clone("update-ref", f"refs/hipbuild/{self._resolved}", self._resolved)
+        self.fetching.memo.put("git", self.url, ref, answer=self._resolved)
+        return f"git:{self._resolved}"
 
     def hold_at(self, identity: str) -> bool:
         """Pin it to a commit. Return False if the recipe pins another."""
@@ -66,7 +88,7 @@ class GitSource(Provider):
 
     def copy_to(self, folder: Path) -> None:
         """Check the commit out as `folder`, with its submodules."""
-        commit = self._commit()
+        commit = self.identity().removeprefix("git:")
         with self._lock():
             if not self._find(commit) or self._tag_elsewhere():
                 self._fetch(commit)
@@ -89,9 +111,9 @@ class GitSource(Provider):
         store = self._clone / "lfs"
         wanted = {
             path: store / "objects" / sha256[:2] / sha256[2:4] / sha256
-            for path, sha256 in pointers_in(checkout)
+            for path, sha256 in _pointers_in(checkout)
         }
-        is_reachable = not (self.fetching.settings.offline and is_remote(self.url))
+        is_reachable = not (self.fetching.offline and is_remote(self.url))
         if is_reachable and shutil.which("git-lfs") and not all(map(Path.exists, wanted.values())):
             url = Path(self.url).as_uri() if self.url.startswith("/") else self.url
             with self._lock(), events.task(f"fetching the large files of {self.url}"):
@@ -107,32 +129,11 @@ class GitSource(Provider):
     def _clone(self) -> Path:
         shown = for_display(self.url)
         name = re.sub(r"[^\w.-]", "_", posixpath.basename(shown.rstrip("/")))[:40].lstrip(".")
-        cache = private_cache(self.fetching.settings.cache_dir)
+        cache = private_cache(self.fetching.cache_dir)
         return cache / "git" / f"{name}-{digest_of(ascii(self.url)[1:-1])[:12]}"
-
-    @property
-    def _question(self) -> tuple[str, ...]:
-        return ("git", self.url, self.ref or _DEFAULT_BRANCH)
 
     def _lock(self) -> AbstractContextManager[bool]:
         return files.locked(self._clone.with_name(f"{self._clone.name}.lock"), redact(self.url))
-
-    def _known_commit(self) -> str | None:
-        if known := self.commit or self._resolved:
-            return known.lower()
-        return None if self.fetching.update else self.fetching.settings.memo.get(*self._question)
-
-    def _commit(self) -> str:
-        if known := self._known_commit():
-            return known
-        ref = self.ref or _DEFAULT_BRANCH
-        with self._lock():
-            offline = self.fetching.settings.offline and not self.fetching.update
-            self._resolved = (self._find(ref) if offline else None) or self._fetch(ref)
-            # Keeps the commit from git's garbage collection if its branch is rewritten.
-            self._in_clone("update-ref", f"refs/hipbuild/{self._resolved}", self._resolved)
-        self.fetching.settings.memo.put(*self._question, answer=self._resolved)
-        return self._resolved
 
     def _in_clone(self, *arguments: str) -> process.ProcessResult:
         return git("--git-dir", self._clone, *arguments, cwd=Path("/"))
@@ -143,8 +144,11 @@ class GitSource(Provider):
 
     def _fetch(self, name: str) -> str:
         """Bring the clone up to date, and return the commit that `name` stands for."""
-        if self.fetching.settings.offline and is_remote(self.url):
-            raise self._out_of_reach("")
+        shown = for_display(self.url)
+        prefix = shown if shown == redact(self.url) else site_of(self.url).removesuffix("...")
+        mirror = f"git config --global url.MIRROR.insteadOf {shlex.quote(prefix)}"
+        if self.fetching.offline and is_remote(self.url):
+            raise self.fetching.out_of_reach(self.url, "", mirror)
         fetch = ("fetch", "--force", "--no-recurse-submodules", "--update-shallow")
         everything = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         with events.task(f"fetching {self.url}"):
@@ -153,7 +157,7 @@ class GitSource(Provider):
             else:
                 result = self._make_clone()
             if not result.ok:
-                raise self._out_of_reach(result.stderr)
+                raise self.fetching.out_of_reach(self.url, result.stderr, mirror)
             commit = None if name == _DEFAULT_BRANCH else self._find(name)
             if commit:
                 return commit
@@ -176,15 +180,8 @@ class GitSource(Provider):
         with files.draft_of(self._clone) as draft:
             options = ("--bare", "--no-local", "--origin=origin", "--template=")
             result = git("clone", *options, "--", self.url, draft, cwd=draft.parent)
-            if result.ok:  # The URL may hold a password.
-                git(
-                    "config",
-                    "--file",
-                    draft / "config",
-                    "--remove-section",
-                    "remote.origin",
-                    cwd=draft.parent,
-                )
+            if result.ok:  # The URL may contain a password.
+                git("config", "--file=config", "--remove-section", "remote.origin", cwd=draft)
                 files.remove(self._clone)
                 draft.rename(self._clone)
         return result
@@ -225,15 +222,85 @@ class GitSource(Provider):
                     url = str(Path(self.url, path))  # A local checkout has its own copy.
                 yield path, GitSource(url, None, commits[path], self.fetching)
 
-    def _out_of_reach(self, detail: str) -> MissingError:
-        shown = for_display(self.url)
-        prefix = shown if shown == redact(self.url) else site_of(self.url).removesuffix("...")
-        mirror = f"git config --global url.MIRROR.insteadOf {shlex.quote(prefix)}"
-        return self.fetching.out_of_reach(self.url, detail, mirror=mirror)
-
 
 def _submodule_url(parent: str, url: str) -> str:
     if not url.startswith(("./", "../")):
         return url
     path = re.sub(r"^(\w+://[^/]*|[^/]+:)", "", parent)
     return parent.removesuffix(path) + posixpath.normpath(posixpath.join(path, url))
+
+
+def _pointers_in(folder: Path) -> Iterator[tuple[Path, str]]:
+    """Yield each pointer below a folder, with the sha256 of the file that it stands for."""
+    for path in files.files_below(folder):
+        status = path.lstat()
+        is_small = stat.S_ISREG(status.st_mode) and status.st_size < _LONGEST_POINTER
+        if is_small and (found := _POINTER.match(path.read_bytes())):
+            yield path, found[1].decode()
+
+
+def refuse_pointers(folder: Path, project: Path, source: str) -> None:
+    """Raise if the project has pointers. Those beside it are deleted, so that none can be used."""
+    names = []
+    for path, _ in list(_pointers_in(folder)):
+        if path.is_relative_to(project):
+            names.append(str(path.relative_to(project)))
+        else:
+            path.unlink()
+    if names:
+        patterns = {str(p.with_name(f"*{p.suffix}") if p.suffix else p) for p in map(Path, names)}
+        clean = json.dumps(sorted(patterns if len(names) > 3 else names))
+        raise MissingError(
+            "large-file-missing",
+            f"{source} has only a Git LFS pointer in place of {listed(names)}",
+            hint="install git-lfs, and in a checkout run `git lfs pull`. If the build needs none "
+            f"of them, leave them out in the recipe: clean = {clean}",
+        )
+
+
+def git(*arguments: str | Path, cwd: Path, **variables: str) -> process.ProcessResult:
+    """Run git with the user's own configuration."""
+    inherited = {k: v for k, v in os.environ.items() if not _REPOSITORY_VARIABLES.fullmatch(k)}
+    return process.run(["git", *arguments], cwd=cwd, env=inherited | variables)
+
+
+def unconfigured_git(
+    *arguments: str | Path, cwd: Path, stdin: bytes = b""
+) -> process.ProcessResult:
+    """Run git as it is out of the box, in English, for work that is hipbuild's own."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    variables |= {"HOME": os.devnull, "XDG_CONFIG_HOME": os.devnull, "LC_ALL": "C"}
+    variables |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+    return process.run(["git", *arguments], cwd=cwd, env=variables, stdin=stdin)
+
+
+def git_or_fail(*arguments: str | Path, cwd: Path) -> str:
+    """Run git and return its output, or raise if it fails."""
+    result = git(*arguments, cwd=cwd)
+    if not result.ok:
+        raise MissingError(
+            "git-failed",
+            f"git {arguments[0]} failed in {cwd}",
+            detail=result.stderr,
+            hint="do as git says. If it cannot write, the disk may be full; if a cached clone is "
+            "damaged, delete private/git/ in hipbuild's cache",
+        )
+    return result.stdout
+
+
+def clone_without_files(repository: Path, folder: Path) -> None:
+    """Make a clone that borrows the objects of `repository`, and never writes to it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    options = [f"--config={option}" for option in _EXACT_CHECKOUT]
+    clone = ("clone", "--shared", "--no-checkout", "--origin=origin", "--template=", *options)
+    git_or_fail(*clone, "--", repository, ".", cwd=folder)
+
+
+def is_remote(url: str) -> bool:
+    """Return whether git treats a URL as remote: it has a colon before any slash."""
+    return bool(re.match(r"(?!file:)[^/]+:", url))
+
+
+def is_repository(folder: Path) -> bool:
+    """Return whether a directory is the top of a checkout, or a bare repository."""
+    return (folder / ".git").exists() or (folder / "objects").is_dir()

@@ -1,23 +1,28 @@
-"""Patches. One applies whole or not at all, and a failure names the file and the hunk."""
+"""Make and apply patches. One applies completely or not at all, and a failure names the hunk."""
 
 import hashlib
 import io
 import os
 import re
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from unidiff.errors import UnidiffParseError
-from unidiff.patch import Hunk, PatchSet
+from unidiff.patch import PatchedFile, PatchSet
 
-from hipbuild.base.errors import BuildError, InputError
+from hipbuild.base.errors import BuildError, InputError, MissingError
 from hipbuild.base.files import sha256_of
 from hipbuild.base.toml import read_user_file
-from hipbuild.builder.source.git_command import unconfigured_git
+from hipbuild.builder.source.git import unconfigured_git
 
 FROM_THE_TOP = b"# The paths in this patch start at the top of the source.\n"
 """The line that lets a patch change files beside `source.subdirectory`."""
+# These outrank every .gitattributes, so that git reads each file byte for byte.
+_ATTRIBUTES = "* -text -ident -filter !eol !working-tree-encoding !diff\n"
+_OPTIONS = ("core.fileMode=true", "core.quotePath=false", "core.protectNTFS=false")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,13 +38,6 @@ class LoadedPatch:
     def sha256(self) -> str:
         """The hash of its content."""
         return hashlib.sha256(self.content).hexdigest()
-
-
-@dataclass(frozen=True)
-class _Change:
-    file: str
-    is_new: bool
-    hunks: list[Hunk]
 
 
 def load_patch(path: Path, expected: Mapping[str, str]) -> LoadedPatch:
@@ -66,7 +64,7 @@ def apply_patch(patch: LoadedPatch, project: Path, top: Path | None = None) -> l
     """
     start = top if top and FROM_THE_TOP in patch.content.partition(b"diff --git")[0] else project
     changes, strip = _parse(patch, start)
-    unanchored = [change.file for change in changes if _lacks_context(change, start)]
+    unanchored = [name for name, hunks in changes if _lacks_context(start / name, hunks)]
     _check_expected(patch, unanchored, start)
     flags = [f"-p{strip}", "--whitespace=nowarn"] + (["--unidiff-zero"] if unanchored else [])
     # With no repository in sight: below one's top, git skips files and still exits 0.
@@ -75,41 +73,33 @@ def apply_patch(patch: LoadedPatch, project: Path, top: Path | None = None) -> l
     )
     if not result.ok:
         raise _does_not_apply(patch, _fault(result.stderr, changes))
-    return [os.path.relpath(start / each.file, project) for each in changes if not each.is_new]
+    return [os.path.relpath(start / name, project) for name, _ in changes]
 
 
-def _parse(patch: LoadedPatch, project: Path) -> tuple[list[_Change], int]:
-    """Return the changes, and how many folders such as a/ and b/ stand before their names."""
+def _parse(patch: LoadedPatch, project: Path) -> tuple[list[tuple[str, PatchedFile]], int]:
+    """Return the changes to existing files, and the number of prefixes such as a/ in names."""
     try:
         parsed = PatchSet(os.fsdecode(patch.content))
     except UnidiffParseError as error:
         raise _malformed(patch.path, f"is not a whole diff: {str(error).strip()}") from error
     if not parsed:
         raise _malformed(patch.path, "holds no diff")
-    created = [file.source_file == "/dev/null" for file in parsed]
-    names = [
-        (file.target_file if is_new else file.source_file).strip('"')
-        for file, is_new in zip(parsed, created, strict=True)
-    ]
+    changed = [(file.source_file.strip('"'), file) for file in parsed]
+    changed = [(name, file) for name, file in changed if name != "/dev/null"]
+    names = [name for name, _ in changed] or [file.target_file.strip('"') for file in parsed]
     # `git diff --no-prefix` and `diff -u` write names as they are.
     as_they_are = any((project / name).is_file() for name in names)
     strip = 0 if as_they_are and not all(name.startswith(("a/", "b/")) for name in names) else 1
-    return [
-        _Change(name.split("/", strip)[-1], is_new, list(file))
-        for name, is_new, file in zip(names, created, parsed, strict=True)
-    ], strip
+    return [(name.split("/", strip)[-1], file) for name, file in changed], strip
 
 
-def _lacks_context(change: _Change, project: Path) -> bool:
+def _lacks_context(file: Path, hunks: PatchedFile) -> bool:
     # A hunk without context lands wherever its lines occur, unless it is the whole file.
-    file = project / change.file
-    if change.is_new or file.is_symlink() or not file.is_file():
+    if file.is_symlink() or not file.is_file():
         return False
     length = len(io.BytesIO(file.read_bytes()).readlines())  # For git, a lone CR ends no line.
-    return any(
-        hunk.source_length != length and not any(line.is_context for line in hunk)
-        for hunk in change.hunks
-    )
+    partial = (hunk for hunk in hunks if hunk.source_length != length)
+    return not all(any(line.is_context for line in hunk) for hunk in partial)
 
 
 def _check_expected(patch: LoadedPatch, unanchored: list[str], project: Path) -> None:
@@ -128,10 +118,10 @@ def _check_expected(patch: LoadedPatch, unanchored: list[str], project: Path) ->
             )
 
 
-def _fault(output: str, changes: list[_Change]) -> str:
+def _fault(output: str, changes: list[tuple[str, PatchedFile]]) -> str:
     if failed := re.search(r"^error: patch failed: (.+):(\d+)$", output, re.MULTILINE):
         name, line = failed[1], int(failed[2])
-        starts = [hunk.source_start for c in changes if c.file == name for hunk in c.hunks]
+        starts = [hunk.source_start for file, hunks in changes if file == name for hunk in hunks]
         number = f" {starts.index(line) + 1}" if line in starts else ""
         return f"hunk{number} of {name}, at line {line}, does not match"
     return output.strip().partition("\n")[0].removeprefix("error: ")
@@ -146,3 +136,53 @@ def _does_not_apply(patch: LoadedPatch, fault: str) -> BuildError:
     cause = "the source is not the one that the patch was made for"
     hint = f"{cause}: make it again, or give it a `when`"
     return BuildError("patch-failed", f"{patch.path.name} does not apply: {fault}", hint=hint)
+
+
+class DiffSide(NamedTuple):
+    """A folder, and those of its files that are to be compared."""
+
+    top: Path
+    names: Iterable[str]
+
+
+def difference(old: DiffSide, new: DiffSide, project: Path) -> tuple[bytes, list[str]]:
+    """Return the patch from `old` to `new`, and the files in it, whatever git would ignore there.
+
+    `project` and the returned names are relative to the top of the trees.
+    """
+    with tempfile.TemporaryDirectory() as scratch:  # Only its owner can enter it.
+        store = Path(scratch)
+        _git(store, store, "init", "--template=")
+        (store / ".git/info").mkdir()
+        (store / ".git/info/attributes").write_text(_ATTRIBUTES)
+        compare = ("diff", "--no-renames", _store_tree(store, old), _store_tree(store, new))
+        names = _git(store, store, *compare, "--name-only", "-z").split("\0")[:-1]
+        if project == Path() or not all(project in Path(name).parents for name in names):
+            heading = b"" if project == Path() else FROM_THE_TOP
+            patch = heading + os.fsencode(_git(store, store, *compare, "--binary"))
+        else:
+            patch = os.fsencode(_git(store, store, *compare, "--binary", f"--relative={project}/"))
+    return patch, names
+
+
+def _store_tree(store: Path, tree: DiffSide) -> str:
+    # Unlike `git add`, update-index takes each file that it is given.
+    (store / ".git/index").unlink(missing_ok=True)
+    if names := b"".join(os.fsencode(name) + b"\0" for name in tree.names):
+        _git(store, tree.top, "update-index", "--add", "-z", "--stdin", stdin=names)
+    return _git(store, store, "write-tree").strip()
+
+
+def _git(store: Path, top: Path, *arguments: str, stdin: bytes = b"") -> str:
+    options = [word for option in _OPTIONS for word in ("-c", option)]
+    places = (f"--git-dir={store / '.git'}", f"--work-tree={top}")
+    result = unconfigured_git(*options, *places, *arguments, cwd=top, stdin=stdin)
+    # It passes over a name such as .GIT, and still exits 0.
+    if not result.ok or "Ignoring path" in result.stderr:
+        raise MissingError(
+            "git-failed",
+            "git cannot make a patch of the edits",
+            detail=result.stderr,
+            hint="do as git says, and try again; the edits are still in their tree",
+        )
+    return result.stdout

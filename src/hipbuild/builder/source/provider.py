@@ -1,12 +1,15 @@
-"""What every kind of source offers."""
+"""The interface of every kind of source, and the options for fetching one."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
 from hipbuild.base.errors import MissingError
 from hipbuild.base.memo import Memo
+from hipbuild.base.network.indexes import Indexes, find_indexes
 from hipbuild.base.settings.model import Settings
 
 
@@ -37,7 +40,13 @@ class Provider(ABC):
 class FetchOptions:
     """How sources are to be fetched."""
 
-    settings: Settings
+    cache_dir: Path
+    memo: Memo
+    offline: bool
+    indexes: Callable[[], Indexes]
+    """A function, since most sources need no index settings."""
+    own_dirs: tuple[Path, ...]
+    """hipbuild's own directories, which may be inside a source."""
     update: bool = False
     """Resolve again what stays as it was first resolved: a branch, or an unpinned download."""
     dry_run: bool = False
@@ -45,15 +54,20 @@ class FetchOptions:
     pythons: tuple[tuple[int, int], ...] = ()
     """The versions of Python that an sdist must allow, if the index is to choose it."""
 
-    @property
-    def memo(self) -> Memo:
-        """The cache of answers, which a dry run only reads."""
-        return replace(self.settings.memo, read_only=self.dry_run)
+    @classmethod
+    def of(
+        cls, settings: Settings, *, update: bool = False, dry_run: bool = False
+    ) -> "FetchOptions":
+        """Return the options that follow from the settings."""
+        places = (settings.wheelhouse, settings.cache_dir, settings.toolchain_dir)
+        own = tuple(each.resolve() for each in places if isinstance(each, Path))
+        memo, indexes = replace(settings.memo, read_only=dry_run), partial(find_indexes, settings)
+        return cls(settings.cache_dir, memo, settings.offline, indexes, own, update, dry_run)
 
     def out_of_reach(self, what: str, detail: str, mirror: str) -> MissingError:
         """Return the error for a source that cannot be fetched."""
         message = f"cannot fetch {what}"
-        if self.settings.offline:
+        if self.offline:
             message = f"{what} is not in the cache, and this is --offline"
         hint = f"build from a copy (./PATH, or a recipe's --source PATH), or set a mirror: {mirror}"
         return MissingError("source-unreachable", message, detail=detail, hint=hint)

@@ -13,23 +13,23 @@ from packaging.utils import canonicalize_name
 
 from hipbuild.base import events
 from hipbuild.base.errors import InputError
-from hipbuild.base.network.indexes import find_indexes
+from hipbuild.base.network.packages import PackageFinder
 from hipbuild.base.network.urls import Download
 from hipbuild.base.paths import absolute
 from hipbuild.base.redaction import for_records, hide_path_of, redact
-from hipbuild.base.settings.model import Settings
 from hipbuild.builder.source.archive import ArchiveSource, RemoteArchive
 from hipbuild.builder.source.chosen import ChosenSource
 from hipbuild.builder.source.folder import FolderSource
-from hipbuild.builder.source.git import GitSource
-from hipbuild.builder.source.git_command import is_remote, is_repository
+from hipbuild.builder.source.git import GitSource, is_remote, is_repository
 from hipbuild.builder.source.provider import FetchOptions, Provider
 from hipbuild.recipe.lookup import RecipeFile, recipe_named
 from hipbuild.recipe.model import Recipe, Source
 from hipbuild.recipe.options import check_text
+from hipbuild.wheelhouse.status import INDEX_FOLDER
 
 # As in v1.2 or b6789, and not a commit.
 _RELEASE_TAG = re.compile(r"\d\.\d|^[a-z]\d{1,5}$")
+_WHEELHOUSE_INDEX = re.compile(rf"/{INDEX_FOLDER}/gfx[\w-]+/simple/?$")
 
 
 def choose_source(
@@ -43,8 +43,11 @@ def choose_source(
     if local and ref:
         if known:
             ref = known.ref or known.commit or ref
-        provider, origin = _ref_of_checkout(local, ref, fetching), "--source"
-        location = Source(git=str(local), ref=ref)
+        if not is_repository(local):
+            message = f"{local} is not the top of a git repository, so it has no {ref}"
+            raise InputError("bad-ref", message, hint="leave out --ref, to build it as it is")
+        provider = GitSource(str(local), ref, None, replace(fetching, update=True))
+        origin, location = "--source", Source(git=str(local), ref=ref)
     elif local:
         provider, origin, known = _local(local, "--source", fetching), "--source", None
         location = Source(path=str(local))
@@ -52,11 +55,18 @@ def choose_source(
         versioned = msgspec.structs.replace(known, version=known.version or recipe.version)
         provider = provider_for(versioned, file.path.parent, fetching)
         origin, ref, location = _origin(known), known.ref, known
-    else:
-        url = _repository(file, ref)
+    elif repository := recipe.source.git or recipe.repository:
+        url = _git_url(repository, file.path.parent)
         location = Source(git=url, ref=ref)
         provider, origin = GitSource(url, ref, None, fetching), f"--ref {ref}"
         events.warn(f"the recipe {recipe.name} does not know {ref}, so this build is untested")
+    else:
+        versions = ", ".join(filter(None, (recipe.source.version, *recipe.versions))) or "none"
+        raise InputError(
+            "bad-ref",
+            f"{recipe.name} knows no version {ref}, and names no git repository to look in",
+            hint=f"known versions: {versions}; or build from a copy with --source PATH",
+        )
     if isinstance(provider, GitSource):
         provider.with_submodules = recipe.submodules
     version = known.version if known else None
@@ -67,7 +77,6 @@ def choose_source(
         fetching=fetching,
         origin=origin,
         subdirectory=(known or recipe.source).subdirectory,
-        subdirectory_is_optional=bool(local) or not known,
         stated_version=version or (None if ref and not known else recipe.version),
         release_tag=ref if ref and _RELEASE_TAG.search(ref) else None,
         further={
@@ -126,28 +135,6 @@ def _origin(source: Source) -> str:
     return source.kinds[0]
 
 
-def _ref_of_checkout(checkout: Path, ref: str, fetching: FetchOptions) -> GitSource:
-    if not is_repository(checkout):
-        raise InputError(
-            "bad-ref",
-            f"{checkout} is not the top of a git repository, so it has no {ref}",
-            hint="leave out --ref, to build it as it is",
-        )
-    return GitSource(str(checkout), ref, None, replace(fetching, update=True))
-
-
-def _repository(file: RecipeFile, ref: str | None) -> str:
-    recipe = file.recipe
-    if url := recipe.source.git or recipe.repository:
-        return _git_url(url, file.path.parent)
-    known = ", ".join(filter(None, (recipe.source.version, *recipe.versions))) or "none"
-    raise InputError(
-        "bad-ref",
-        f"{recipe.name} knows no version {ref}, and names no git repository to look in",
-        hint=f"known versions: {known}; or build from a copy with --source PATH",
-    )
-
-
 def _git_url(url: str, base: Path) -> str:
     return url if is_remote(url) or url.startswith("file:") else str(absolute(url, base))
 
@@ -176,32 +163,26 @@ def provider_for(source: Source, base: Path, fetching: FetchOptions) -> Provider
 
 
 def _find_sdist(requirement: Requirement, fetching: FetchOptions, sha256: str | None) -> Download:
-    from hipbuild.base.network.packages import open_finder
-
-    settings = fetching.settings
-    with open_finder(find_indexes(settings), offline=settings.offline) as finder:
-        return finder.sdist(requirement, sha256, min(fetching.pythons, default=None))
-
-
-def identity_of_local(path: Path, settings: Settings) -> str:
-    """Return the hash of a file, or of what a folder would give to a build."""
-    if path.is_file():
-        return f"sha256:{settings.memo.sha256_of(path)}"
-    return _directory(path, settings).content_identity()
+    # A wheelhouse has the name of each package that was built, and never an sdist.
+    indexes = fetching.indexes()
+    others = tuple(url for url in indexes.extra if not _WHEELHOUSE_INDEX.search(url))
+    finder = PackageFinder(replace(indexes, extra=others), fetching.offline)
+    return finder.sdist(requirement, sha256, min(fetching.pythons, default=None))
 
 
-def _directory(path: Path, settings: Settings) -> FolderSource:
-    own = (settings.wheelhouse, settings.cache_dir, settings.toolchain_dir)
-    return FolderSource(path, tuple(each.resolve() for each in own if isinstance(each, Path)))
+def identity_of_local(path: Path, fetching: FetchOptions) -> str:
+    """Return the hash of a file, or of the files that a directory would give to a build."""
+    source = _local(path, "a build requirement", fetching)
+    return source.content_identity() if isinstance(source, FolderSource) else source.identity()
 
 
 def _local(path: Path, named_by: str, fetching: FetchOptions) -> Provider:
     if path.is_dir():
-        return _directory(path, fetching.settings)
+        return FolderSource(path, fetching.own_dirs)
     if path.is_file():
-        return ArchiveSource(path)
+        return ArchiveSource(path, fetching.memo.sha256_of(path))
     raise InputError(
         "missing-source",
-        f"{named_by} is {path}, which is no file or folder",
-        hint="name a folder or an archive; a path in a recipe starts at the recipe's file",
+        f"{named_by} is {path}, which is not a file or a directory",
+        hint="specify a directory or an archive; a path in a recipe is relative to the recipe",
     )

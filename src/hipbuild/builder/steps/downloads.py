@@ -7,7 +7,7 @@ from pathlib import Path
 from hipbuild.base import files
 from hipbuild.base.errors import InputError
 from hipbuild.base.redaction import redact
-from hipbuild.builder.source.git_command import unconfigured_git
+from hipbuild.builder.source.git import unconfigured_git
 from hipbuild.builder.steps.workspace import Workspace
 from hipbuild.recipe.model import FETCHED_DIR
 

@@ -95,7 +95,7 @@ def _install(
     # AMD's index first, and for good: uv takes a name from the first index that has it.
     users = find_indexes(settings)
     indexes = Indexes(default=users.default, extra=(index,), certificates=users.certificates)
-    uv = Uv(settings, indexes)
+    uv = Uv(indexes, settings.cache_dir, settings.offline)
     exact = version.is_prerelease or len(version.release) > 2
     requirement = (
         f"rocm[{','.join(['devel', 'libraries', *devices])}]=={version}{'' if exact else '.*'}"

@@ -40,7 +40,7 @@ def try_recipe(
     yield Check("format", "passed", "its keys, placeholders and files are in order")
     untried = {patch.file for patch in recipe.patch}
     for version in [ref] if ref or local else [None, *recipe.versions]:
-        source = choose_source(file, FetchOptions(settings), ref=version, local=local)
+        source = choose_source(file, FetchOptions.of(settings), ref=version, local=local)
         _check_subdirectory(source, settings)
         if not recipe.patch:
             continue
@@ -83,7 +83,7 @@ def _check_components(file: RecipeFile, settings: Settings) -> None:
 
 
 def _check_subdirectory(source: ChosenSource, settings: Settings) -> None:
-    if source.subdirectory and source.is_local:  # It is not worth a download.
+    if source.subdirectory and source.origin in ("path", "git"):  # Not worth a download.
         with settings.scratch() as scratch:
             source.provider.copy_to(scratch / "source")
             source.project_in(scratch / "source")

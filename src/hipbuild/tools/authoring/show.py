@@ -83,7 +83,7 @@ def resolved_table(
                 "no-target", "--ref, --source and -o need a target here", hint="add --arch"
             )
         return _table(file.recipe, file)
-    source = choose_source(file, FetchOptions(settings, dry_run=True), ref=ref, local=local)
+    source = choose_source(file, FetchOptions.of(settings, dry_run=True), ref=ref, local=local)
     python = find_interpreter(settings.python, settings.project_dir)
     spec = BuildSpec(file=file, targets=targets, options=chosen)
     plan, _ = plan_build(spec, source, python, settings)

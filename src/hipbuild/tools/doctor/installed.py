@@ -18,7 +18,7 @@ from hipbuild.base.network.urls import local_path
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.wheel_format import Wheel
 from hipbuild.gpu.binaries.binary import Binary, read_binary
-from hipbuild.wheelhouse.provenance import PROVENANCE_FILE
+from hipbuild.wheelhouse.inputs import PROVENANCE_FILE
 
 _MAY_HOLD_CODE = re.compile(r"\.(so(\.\d+)*|hsaco|co|dll|pyd)$")
 

@@ -18,8 +18,7 @@ from hipbuild.tools.doctor.anonymous import Anonymizer
 from hipbuild.tools.doctor.environment import Environment
 from hipbuild.tools.doctor.examine import Diagnosis
 from hipbuild.version import __version__
-from hipbuild.wheelhouse.listed import overview
-from hipbuild.wheelhouse.reader import reader_of
+from hipbuild.wheelhouse.reader import overview
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 _OF_ROCM = re.compile(r"(HSA|HIP|ROCR|ROCM|ROCBLAS|AMD|AMDGPU|GPU|[NR]CCL|PYTORCH|HIPBUILD)_\w+")
@@ -120,7 +119,7 @@ def _python(environment: Environment) -> Iterator[str]:
 def _checks(settings: Settings) -> Iterator[str]:
     """Yield the recorded results of the builds in the wheelhouse. Nothing is run."""
     try:
-        builds = list(overview(reader_of(WheelhouseFolder.open(settings.wheelhouse)), (), ()))
+        builds = list(overview(WheelhouseFolder.open(settings.wheelhouse), (), ()))
     except (HipbuildError, OSError) as error:
         yield f"not read: {error}"
         return

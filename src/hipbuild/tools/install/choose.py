@@ -12,9 +12,8 @@ from hipbuild.base.settings.model import Settings
 from hipbuild.gpu.targets.compatibility import Sibling, code_for, sibling_of
 from hipbuild.gpu.targets.target import Target, names_of
 from hipbuild.wheelhouse.index import withdrawn_error
-from hipbuild.wheelhouse.lookup import check_kind, project_named
 from hipbuild.wheelhouse.manifest import Manifest
-from hipbuild.wheelhouse.reader import Reader, open_reader, reader_of
+from hipbuild.wheelhouse.reader import Reader, check_kind, open_reader, project_named
 from hipbuild.wheelhouse.status import StoredBuild, by_index, current_in, release_order, target_of
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
@@ -32,7 +31,7 @@ class Chosen:
     @cached_property
     def manifest(self) -> Manifest:
         """The archive's manifest."""
-        return self.reader.manifest(self.build)
+        return self.reader.manifest(self.build.file)
 
 
 def choose_archives(asked: str, gpus: Sequence[Target], settings: Settings) -> list[Chosen]:
@@ -40,7 +39,7 @@ def choose_archives(asked: str, gpus: Sequence[Target], settings: Settings) -> l
     if asked.endswith(".tar.zst") or ("/" in asked and not asked.lower().endswith(".toml")):
         return _by_path(Path(asked), gpus, settings.wheelhouse)
     reader = open_reader(settings.wheelhouse, session_factory(settings))
-    builds = reader.builds(
+    builds = reader.builds_of(
         project_named(asked, "binary", reader, settings.recipe_dirs, settings.arch)
     )
     if not gpus:
@@ -101,7 +100,7 @@ def _by_path(path: Path, gpus: Sequence[Target], wheelhouse: Path | str) -> list
         )
     withdrawn = house.listing_of(manifest.file).withdrawn
     barred = set(map(target_of, withdrawn))
-    reader, build = reader_of(house), house.build(manifest.name, manifest.file)
+    reader, build = house, house.build(manifest.file)
     if sound := [Chosen(reader, build, t, sibling) for t, sibling in fitting if t not in barred]:
         return sound
     raise withdrawn_error(house, manifest, withdrawn)

@@ -120,7 +120,7 @@ def _check_torch(resolution: Resolution, picks: Sequence[Pick]) -> None:
 def check_pinned_wheels(builds: Iterable[StoredBuild], torch: TorchHip, reader: Reader) -> None:
     """Raise an error if a wheel that stays in the project is not compatible with a new torch."""
     for build in builds:
-        manifest = reader.manifest(build)
+        manifest = reader.manifest(build.file)
         reasons = [torch_conflict(manifest, index, torch) for index in build.listing.indexes]
         if reasons and all(reasons):
             message = f"the project's {build.name} is not compatible with that torch: {reasons[0]}"

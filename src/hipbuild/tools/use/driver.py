@@ -42,8 +42,7 @@ from hipbuild.tools.use.project import Project, UsedWheel, UseResult, Via
 from hipbuild.tools.use.uv.place import Place
 from hipbuild.tools.use.uv.runner import is_offline
 from hipbuild.tools.use.uv.writer import UvProject
-from hipbuild.wheelhouse.lookup import project_named
-from hipbuild.wheelhouse.reader import open_reader
+from hipbuild.wheelhouse.reader import open_reader, project_named
 from hipbuild.wheelhouse.status import StoredBuild
 
 
@@ -219,10 +218,10 @@ class _Run:
 
     def _in_use(self) -> dict[str, list[StoredBuild]]:
         """Return the builds that the project pins. A pruned pin has an empty list."""
-        known = self.reader.projects()
+        known = self.reader.summaries()
         in_use = {}
         for name, versions in self.project.pins().items():
-            builds = self.reader.builds(name) if name in known else []
+            builds = self.reader.builds_of(name) if name in known else []
             pinned = [build for build in builds if build.version in versions]
             if pinned or (builds and any("+rocm" in version for version in versions)):
                 in_use[name] = pinned
@@ -242,7 +241,7 @@ class _Run:
         if stated := parse_targets(self.settings.arch) or self.project.target_groups:
             return stated
         pinned = [build for builds in self._in_use().values() for build in builds]
-        wanted = [self.reader.builds(name) for name in map(self._known_name, texts) if name]
+        wanted = [self.reader.builds_of(name) for name in map(self._known_name, texts) if name]
         return likely_targets(pinned, wanted, is_required=bool(texts))
 
     def _choose_or_build(self, text: str) -> tuple[Requirement, list[Pick]]:
@@ -326,7 +325,7 @@ class _Run:
     @cached_property
     def _uv(self) -> Uv:
         settings = replace(self.settings, offline=is_offline(self.settings.offline))
-        return Uv(settings, find_indexes(settings), has_own_cache=False)
+        return Uv(find_indexes(settings), None, settings.offline)
 
     @cached_property
     def _index(self) -> TorchIndex | None:

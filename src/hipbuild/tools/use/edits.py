@@ -15,7 +15,7 @@ from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.redaction import HIDDEN, looks_secret, redact, with_sites_only
 from hipbuild.base.wording import size_text
 from hipbuild.builder.package.wheel_file import pack_wheel
-from hipbuild.builder.source.git_command import git
+from hipbuild.builder.source.git import git
 from hipbuild.tools.use.formats.text import Encoding
 from hipbuild.wheelhouse.reader import Reader, fetch
 from hipbuild.wheelhouse.status import StoredBuild

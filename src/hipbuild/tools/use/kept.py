@@ -212,7 +212,7 @@ def _needs_of(path: Path, house: WheelhouseFolder) -> _Needs:
     while needed := [build for build in waiting if needs.admits(build)]:
         waiting = [build for build in waiting if not needs.admits(build)]
         for build in needed:
-            for text in house.manifest(build.name, build.file).requires:
+            for text in house.manifest(build.file).requires:
                 if canonicalize_name(re.split(r"[^\w.-]", text)[0]) not in needs.resolved:
                     needs.add_text(text)
     return needs
@@ -230,7 +230,7 @@ def pinned_in(paths: Sequence[Path], house: WheelhouseFolder) -> Callable[[Store
             return False
         if build.variant.source in _SOURCES_ON_DISK:  # A lock does not pin these.
             return True
-        source = build.recipe, house.manifest(build.name, build.file).inputs.source
+        source = build.recipe, house.manifest(build.file).inputs.source
         return any(source in sources for sources in locked)
 
     return is_pinned

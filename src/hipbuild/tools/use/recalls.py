@@ -81,7 +81,7 @@ def check_pins(pins: Sequence[Pin], files: Sequence[Path], settings: Settings) -
         for parts in filter(None, map(split_index_url, read_pinned(file).index_urls))
     ]
     readers = _readers_for([place for place, _ in indexes], settings)
-    known = [(reader, set(reader.names())) for reader in readers]
+    known = [(reader, set(reader.projects())) for reader in readers]
     gpus = parse_targets(settings.arch) or [target_of(index) for _, index in indexes]
     # A file name is more precise than a version.
     files_named = {(pin.name, pin.version) for pin in pins if pin.file}
@@ -115,7 +115,7 @@ def _readers_for(named: Sequence[Path | str], settings: Settings) -> list[Reader
 
 def _verdicts(pin: Pin, readers: Sequence[Reader], gpus: Sequence[Target]) -> list[PinnedBuild]:
     """Return a verdict for each build that a pin may mean, if it is for a wheelhouse's build."""
-    builds = [build for each in readers for build in each.builds(pin.name) if pin.admits(build)]
+    builds = [build for each in readers for build in each.builds_of(pin.name) if pin.admits(build)]
     if not builds:
         return _verdicts_on_absent(pin, readers, gpus)
     if pin.file or "+" in pin.version:
@@ -128,7 +128,7 @@ def _verdicts(pin: Pin, readers: Sequence[Reader], gpus: Sequence[Target]) -> li
 def _verdicts_on_absent(
     pin: Pin, readers: Sequence[Reader], gpus: Sequence[Target]
 ) -> list[PinnedBuild]:
-    remembered = [reader.listing(pin.file) for reader in readers] if pin.file else []
+    remembered = [reader.listing_of(pin.file) for reader in readers] if pin.file else []
     verdicts = [_verdict(pin, listing, gpus) for listing in remembered if listing.pruned]
     if verdicts and (pin.is_copy or any(verdict.is_recalled for verdict in verdicts)):
         return verdicts

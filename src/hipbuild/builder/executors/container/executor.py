@@ -28,8 +28,7 @@ from hipbuild.builder.plan.examine import load_patches, resolved_recipe
 from hipbuild.builder.plan.spec import BuildSpec, Pins
 from hipbuild.builder.plan.variables import passed_variables
 from hipbuild.builder.report import BuildResult, Fetched, Planned
-from hipbuild.builder.source.chosen import ChosenSource
-from hipbuild.builder.source.staged import Staged
+from hipbuild.builder.source.chosen import ChosenSource, Staged
 from hipbuild.builder.steps.budget import Budget, hold_slots
 from hipbuild.recipe.extend import with_absolute_paths
 from hipbuild.recipe.lookup import RecipeFile

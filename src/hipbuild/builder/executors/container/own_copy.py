@@ -77,7 +77,7 @@ def _dependencies(store: Path, version: str, cpu: str, settings: Settings) -> Pa
     if folder.exists():
         return folder
     with files.draft_of(folder) as draft, events.task("installing hipbuild for the image's Python"):
-        result = Uv(settings, find_indexes(settings)).run(
+        result = Uv(find_indexes(settings), settings.cache_dir, settings.offline).run(
             *("pip", "install", "-r", "-", "--target", draft, "--only-binary=:all:"),
             *("--python", sys.executable, f"--python-version={version}"),
             f"--python-platform={cpu}-manylinux_2_28",

@@ -50,7 +50,7 @@ class Builder:
         built = self._earlier_build(name)
         sync = self.sync if self._missing_torch and built and built.variant.torch else None
         arguments += ["--python", str(sync[1] if sync else self.python.executable)]
-        wheelhouse = self.reader.location
+        wheelhouse = self.reader.root
         if isinstance(wheelhouse, Path) and wheelhouse != self.settings.project_dir / "wheels":
             arguments += ["--wheelhouse", str(wheelhouse)]
         commands = [sync[0]] if sync else []
@@ -68,7 +68,7 @@ class Builder:
 
     def build(self, recipe: str, ref: str | None = None) -> str | None:
         """Build a recipe or a source tree, if the user agrees. Return the package's name."""
-        wheelhouse = self.reader.location
+        wheelhouse = self.reader.root
         question = f"Build {recipe} for {names_of(self.gpus)} now?"
         if not (self.gpus and isinstance(wheelhouse, Path) and self.confirm(question)):
             return None
@@ -99,7 +99,7 @@ class Builder:
         return None if installed and installed.version == self.torch else self.torch
 
     def _earlier_build(self, name: str) -> StoredBuild | None:
-        return next((build for build in self.reader.builds(name) if build.recipe), None)
+        return next((build for build in self.reader.builds_of(name) if build.recipe), None)
 
     def _recipe(self, name: str) -> str:
         built = self._earlier_build(name)

@@ -127,7 +127,7 @@ class TorchIndex:
 
     def _compile(self, lines: Sequence[str], indexes: Indexes, option: str) -> ProcessResult:
         arguments = ["pip", "compile", "-", option, "--python", str(self.python.executable)]
-        if not self.uv.settings.offline:
+        if not self.uv.offline:
             arguments.append("--refresh-package=torch")
         return replace(self.uv, indexes=indexes).run(*arguments, stdin="\n".join(lines))
 

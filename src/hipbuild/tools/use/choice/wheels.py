@@ -137,7 +137,7 @@ class Chooser:
 
     @cached_property
     def _wheels(self) -> list[StoredBuild]:
-        return [build for build in self.reader.builds(self.name) if build.kind == "wheel"]
+        return [build for build in self.reader.builds_of(self.name) if build.kind == "wheel"]
 
     def choose_for_project(
         self, gpus: Sequence[Target], pins: Sequence[str], *, upgrade: bool
@@ -262,7 +262,7 @@ class Chooser:
 
     def _manifest(self, build: StoredBuild) -> Manifest:
         if build.file not in self._manifests:
-            self._manifests[build.file] = self.reader.manifest(build)
+            self._manifests[build.file] = self.reader.manifest(build.file)
         return self._manifests[build.file]
 
     def _incompatibility(self, build: StoredBuild, index: str) -> str | None:

@@ -67,7 +67,7 @@ def compile_lines(
     arguments = ["--python", str(python.executable), "--directory", str(directory)]
     arguments += ["--index-strategy=unsafe-best-match", "--no-build"]
     arguments += ["--annotation-style=line", "--emit-index-annotation"]
-    if not uv.settings.offline:
+    if not uv.offline:
         arguments += [f"--refresh-package={name}" for name in refreshed]
     options = dict.fromkeys(option for _, line in lines for option in line.options)
     if ("--pre", "") in options:

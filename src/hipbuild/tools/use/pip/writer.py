@@ -156,7 +156,7 @@ class PipProject(Project):
                 raise InputError("bad-project", message, hint=hint)
         if via == "index":
             reader.check_index(pick.index, pick.name)
-            base = url_of(reader.location) if isinstance(reader.location, Path) else reader.location
+            base = url_of(reader.root) if isinstance(reader.root, Path) else reader.root
             url = f"{base}/{pick.index}/simple"
             source = redact(url)
             place = place_of(reader, pick.builds[0])
@@ -325,7 +325,7 @@ class PipProject(Project):
                 return self._with_hashes_checked(self._resolve(lines))
             except MissingError as error:
                 words = set(re.findall(r"[\w.-]*\w", error.detail))
-                is_conflict = words & {"solution", "conflicting"} and not self._uv.settings.offline
+                is_conflict = words & {"solution", "conflicting"} and not self._uv.offline
                 is_our_fault = self._before or (is_conflict and words & self._pinned.keys())
                 if is_our_fault and "no usable wheels" not in error.detail:
                     raise

@@ -188,7 +188,7 @@ class UvProject(Project):
 
     def _index_source(self, project: Pyproject, pick: Pick, reader: Reader) -> Table:
         reader.check_index(pick.index, pick.name)
-        location = reader.location
+        location = reader.root
         url = f"{reader}/{pick.index}/simple"
         if isinstance(location, Path) and location.is_relative_to(project.directory):
             url = os.path.relpath(url, project.directory)
