@@ -84,7 +84,7 @@ def loaded_code(artifact):
 @on(COMBINATIONS)
 def test_doctor_lists_the_compilers_targets(hipbuild, combination):
     (report,) = hipbuild("doctor", "--json").json["toolchains"]
-    assert report["hip"].startswith(f"{combination.hip}.")
+    assert report["hip"].split(".")[:2] == combination.hip.split(".")
     assert {"gfx906", "gfx90a", "gfx942", "gfx1030", "gfx1100"} <= set(report["targets"])
 
 
