@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -236,7 +237,20 @@ def test_clusters(follow, tmp_path):
 def test_toolchains(follow, rocm, tmp_path):
     changes = {"/apps": tmp_path, "--component all": "--component all --dry-run"}
     changes["--index URL"] = "--index https://example.org --dry-run"
-    assert follow("concepts/toolchains", changes) == f"ready: {rocm.root.parent}\n"
+    changes["$PWD/.venv/bin/python"] = sys.executable
+    Path("script.py").write_text(
+        "import ctypes\nctypes.CDLL('libamdhip64.so.7')\nprint('loaded')\n"
+    )
+    assert follow("concepts/toolchains", changes) == f"ready: {rocm.root.parent}\nloaded\n"
+
+
+def test_the_check_script_reports_a_wrong_answer():
+    (example,) = examples("reference/recipe-format", "python")
+    Path("mypackage.py").write_text("def add(a, b): return a + b\n")
+    assert call(sys.executable, "-c", example) == "the sum is right\n"
+    Path("mypackage.py").write_text("def add(a, b): return 0\n")
+    ran = subprocess.run([sys.executable, "-c", example], capture_output=True, check=False)
+    assert (ran.returncode, ran.stderr) == (1, b"the sum is wrong\n")
 
 
 def test_verification_and_the_probes_module(follow, gpus):
@@ -257,3 +271,16 @@ def test_python(rocm):
     assert re.fullmatch(
         r".*\.whl \('gfx90a',\)\nFalse\n\S+ current\n", call(sys.executable, "-c", example)
     )
+
+
+def test_the_example_check_rejects_an_object_file():
+    from hipbuild.checks import artifact, result, table
+
+    function, row = map(textwrap.dedent, examples("architecture", "python"))
+    names = vars(artifact) | vars(result) | vars(table)
+    exec(function, names)
+    check = eval(row, names).run
+    reading = artifact.Reading(artifact=artifact.OpenArtifact(root=Path(), binaries=()))
+    assert check(reading).status == "passed"
+    Path("kernel.o").touch()
+    assert check(reading).status == "failed"
