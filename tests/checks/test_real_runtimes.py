@@ -95,7 +95,11 @@ def foreign(rocm, other_rocm, tmp_path):
 
 @pytest.mark.parametrize(
     "version",
-    [*OLD_RUNTIMES, pytest.param("6.3.3", marks=pytest.mark.slow), "7.2.4"],
+    [
+        *OLD_RUNTIMES,
+        *(pytest.param(v, marks=pytest.mark.slow) for v in ("6.3.3", "6.4.3")),
+        "7.2.4",
+    ],
 )
 def test_the_table_agrees_with_the_runtime(
     version, compiler, managed, other_rocm, shared_cache, monkeypatch
@@ -111,21 +115,29 @@ def test_the_table_agrees_with_the_runtime(
     samples["compressed-v1"].write_bytes(as_format_1(samples["compressed-v2"].read_bytes()))
     monkeypatch.setenv("COMPRESSED_BUNDLE_FORMAT_VERSION", "3")
     samples["compressed-v3"] = compiler.hip("c3.co", "gfx1100", V5, COMPRESSED)
+    runner = []
     if version == "7.2.4":
         runtime = toolchain_runtime(managed)
+    elif version == "6.4.3":
+        root = other_rocm("debian-unstable")
+        runner = entering(root)
+        runtime = Runtime(
+            title=version, folders=(root / "usr/lib/x86_64-linux-gnu",), is_users=True
+        )
     else:
         libraries = other_rocm(f"runtime-{version}") / "lib"
         runtime = Runtime(title=version, folders=(libraries,), is_users=True)
     hip = tuple(map(int, version.split(".")[:2]))
 
     driver = provide_driver(shared_cache, None, compiler.folder)
-    with connect(Path(sys.executable), compiler.folder, seconds=60) as machine:
+    with connect(Path(sys.executable), compiler.folder, seconds=60, runner=runner) as machine:
         loader = CodeLoader(machine, runtime, driver)
         for name, file in samples.items():
             bundle = BundleToLoad(str(file), 0, file.stat().st_size, [])
             loads = loader.load(Target("gfx1100"), [bundle]).hip == hip
             assert loads == (not formats.unloadable([name], hip)), name
-        assert not loader.confuses_bundles()
+    with connect(Path(sys.executable), compiler.folder, seconds=60, runner=runner) as machine:
+        assert CodeLoader(machine, runtime, driver).confuses_bundles() == (version == "6.4.3")
 
 
 @pytest.mark.parametrize(
