@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support.command import commit_all
 from support.habits import write
+from support.wheels import current, file_name
 
 from hipbuild.base.toml import parse_toml
 from hipbuild.builder.draft.project import _source_named
@@ -34,6 +35,16 @@ def test_an_sdist_and_the_draft_that_is_kept(hipbuild, hip_project, index):
         == hipbuild.wheel("pypi:tiny", "--offline")
         == artifact | {"cached": True}
     )
+
+
+def test_a_build_without_a_recipe_does_not_replace_the_recipes(hipbuild, hip_project):
+    standard = hipbuild.wheel(hip_project.recipe())
+    write({"notes.txt": "an experiment"}, shutil.copytree(hip_project.folder, Path("fork")))
+    fork = hipbuild.wheel("./fork")
+    assert current(standard["indexes"][0]) == [file_name(standard)]
+    Path("requirements.txt").touch()
+    hipbuild.ok("use", "./fork", "--build", "--arch=gfx90a", "--project=requirements.txt")
+    assert f"tiny=={fork['version']}" in Path("requirements.txt").read_text()
 
 
 def test_a_folder_and_a_repository(hipbuild, tool):

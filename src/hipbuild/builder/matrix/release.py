@@ -77,6 +77,8 @@ def _submissions(
 ) -> list[rules.Submission]:
     spec, inputs = task.spec, manifest.inputs
     is_variant = rules.asks_for_variant(task.source.origin, spec.options, spec.file.recipe.options)
+    if spec.project and not (cells or spec.project.startswith("pypi:")):
+        is_variant = True  # No recipe or matrix says that this directory or ref is the standard.
     parts = [revision, public_options(spec), inputs.fetched or None, inputs.environment or None]
     return [
         rules.Submission(

@@ -67,7 +67,7 @@ class Builder:
         return bool(recipe_named(recipe, self.settings.recipe_dirs) and self.build(recipe, ref))
 
     def build(self, recipe: str, ref: str | None = None) -> str | None:
-        """Build a recipe or a source tree, if the user agrees. Return the package's name."""
+        """Build a recipe or a source tree, if the user agrees. Return a requirement for it."""
         wheelhouse = self.reader.root
         question = f"Build {recipe} for {names_of(self.gpus)} now?"
         if not (self.gpus and isinstance(wheelhouse, Path) and self.confirm(question)):
@@ -90,8 +90,12 @@ class Builder:
         run_builds(specs, RunOptions(), settings, report)
         if report.errors:
             raise report.errors[0]
-        events.note(f"built {report.artifacts[0].path.name}")
-        return report.artifacts[0].name
+        built = report.artifacts[0]
+        events.note(f"built {built.path.name}")
+        listing = self.reader.listing_of(built.path.name)
+        # Only a pin selects a variant that has not been promoted.
+        is_offered = any(map(listing.offers, listing.indexes))
+        return built.name if is_offered else f"{built.name}=={built.version}"
 
     @property
     def _missing_torch(self) -> str | None:
