@@ -93,7 +93,7 @@ class TestFolder:
 
     def test_a_source_that_is_not_there(self, hipbuild, plain):
         error = hipbuild.wheel_fails(2, plain.recipe(), "--source", "nowhere")
-        assert "nowhere, which is no file or folder" in error["message"]
+        assert "nowhere, which is not a file or a directory" in error["message"]
 
 
 class TestArchive:

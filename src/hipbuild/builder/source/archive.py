@@ -138,10 +138,11 @@ class RemoteArchive(Provider):
             partial.unlink()
             if is_resumed:
                 return self._download(partial, expected)
+            message = f"{self} has the {algorithm} {actual}, and its index says {stated[algorithm]}"
             hint = "try again; if it stays so, the index or its mirror is damaged"
             if expected:
                 fix = "change the recipe's sha256" if self.sha256 else "take it with --update"
+                message = f"{self} has the sha256 {actual}, not {expected}"
                 hint = f"if you trust the new file, {fix}"
-            message = f"{self} has the {algorithm} {actual}, not {stated[algorithm]}"
             raise MissingError("source-mismatch", message, hint=hint)
         return expected or files.sha256_of(partial)

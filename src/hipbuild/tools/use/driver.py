@@ -38,7 +38,7 @@ from hipbuild.tools.use.choice.torch_index import TorchIndex
 from hipbuild.tools.use.choice.wheels import Chooser, Pick, torch_requirements
 from hipbuild.tools.use.pip.conda import CondaProject
 from hipbuild.tools.use.pip.writer import PipProject
-from hipbuild.tools.use.project import Project, UsedWheel, UseResult, Via
+from hipbuild.tools.use.project import UsedWheel, UseResult, UserProject, Via
 from hipbuild.tools.use.uv.place import Place
 from hipbuild.tools.use.uv.runner import is_offline
 from hipbuild.tools.use.uv.writer import UvProject
@@ -75,7 +75,7 @@ def use(request: UseRequest, settings: Settings) -> UseResult:
         return replace(result, diff=edits.diff, new_files=tuple(edits.new_files))
 
 
-def user_bounds(name: str, project: Project) -> SpecifierSet:
+def user_bounds(name: str, project: UserProject) -> SpecifierSet:
     """Return the bounds that the user wrote for a package, including those that a pin replaced.
 
     A version with a local part names one build, so it is never a bound.
@@ -101,7 +101,7 @@ class _Run:
         self.gpus: Sequence[Target] = ()
         self.picks: dict[str, list[Pick]] = {}
 
-    def _open_project(self) -> Project:
+    def _open_project(self) -> UserProject:
         request, python = self.request, self.settings.python
         if request.path.suffix not in (".txt", ".in", ".yml", ".yaml", ".toml"):
             place = None if request.remove else request.place

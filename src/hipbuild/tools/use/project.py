@@ -60,7 +60,7 @@ def no_binary_error(file: Path, setting: str, name: str) -> InputError:
     return InputError("bad-project", message, hint=f"change it so that it does not cover {name}")
 
 
-class Project(ABC):
+class UserProject(ABC):
     """Reads, edits and resolves one file format.
 
     All methods apply to the project's ROCm part: the extra, group or platform that gets the

@@ -40,11 +40,11 @@ from hipbuild.tools.use.formats.requirements import (
 )
 from hipbuild.tools.use.pip import marks
 from hipbuild.tools.use.pip.resolve import Lines, compile_lines, forbids_wheel, indexes_for
-from hipbuild.tools.use.project import Project, UseResult, Via, no_binary_error
+from hipbuild.tools.use.project import UseResult, UserProject, Via, no_binary_error
 from hipbuild.wheelhouse.reader import Reader, place_of
 
 
-class PipProject(Project):
+class PipProject(UserProject):
     """A requirements file, together with the files that it includes."""
 
     def __init__(self, path: Path, python: str | None, uv: Uv) -> None:

@@ -26,7 +26,7 @@ from hipbuild.tools.use.choice.wheels import Pick, split_index_url
 from hipbuild.tools.use.comparison import Resolution
 from hipbuild.tools.use.edits import VENDOR, ProjectEdits
 from hipbuild.tools.use.formats.toml import Table
-from hipbuild.tools.use.project import Project, UseResult, Via, no_binary_error
+from hipbuild.tools.use.project import UseResult, UserProject, Via, no_binary_error
 from hipbuild.tools.use.uv import commands, editing, site_torch, undo
 from hipbuild.tools.use.uv.place import Place
 from hipbuild.tools.use.uv.pyproject import (
@@ -49,7 +49,7 @@ from hipbuild.wheelhouse.store import check_hash
 _PYTHON_COMMENT = "# The wheels that `hipbuild use` has added are for this Python."
 
 
-class UvProject(Project):
+class UvProject(UserProject):
     """A pyproject.toml with its workspace, or a script with inline metadata."""
 
     def __init__(
