@@ -392,3 +392,19 @@ def test_the_copies_in_a_build_folder_are_older_than_their_sources(hipbuild, pla
     hipbuild.wheel(
         plain.recipe('[wheel]\nenv.TINY_SCRIPT = "test build/backend.py -ot backend.py"')
     )
+
+
+@pytest.mark.parametrize(
+    ("condition", "is_refused"),
+    [
+        ('file = "NOTES"\nhas = "cuda"', True),
+        ('file = "NOTES"\nlacks = "hip"', True),
+        ('file = "NOTES"\nhas = "hip"', False),
+        ('when.target = ["gfx90a"]', True),
+    ],
+)
+def test_a_recipe_can_refuse_a_source(hipbuild, plain, condition, is_refused):
+    (plain.folder / "NOTES").write_text("cuda only")
+    recipe = plain.recipe(f'[[refuse]]\nreason = "no port"\nhint = "port it"\n{condition}\n')
+    errors = hipbuild("wheel", recipe, "--arch=gfx90a", "--json").json.get("errors", [])
+    assert [error["code"] for error in errors] == ["refused-source"] * is_refused
