@@ -5,7 +5,6 @@ import re
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -149,6 +148,8 @@ def manifest_of_file(
     file: Packaged, variant: Variant, needs: Needs, provenance: Provenance | None
 ) -> Manifest:
     """Return the manifest of any file, from its content and its provenance."""
+    from email.parser import BytesHeaderParser  # noqa: PLC0415 (slow, and rarely needed)
+
     metadata = core_metadata(file.path)
     headers = BytesHeaderParser().parsebytes(metadata or b"")
     origin = msgspec.structs.asdict(provenance) if provenance else {}

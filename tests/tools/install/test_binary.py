@@ -219,7 +219,7 @@ def test_a_check_that_is_a_command(hipbuild, tool_recipe, gpus):
     )
     (artifact,) = ran.json["artifacts"]
     assert check_named(artifact, "found")["detail"] == "GPU 0: gpus: 1"
-    assert "its output lacks `xyz`" in check_named(artifact, "silent")["detail"]
+    assert "its output does not match `xyz`" in check_named(artifact, "silent")["detail"]
     assert "cannot run bin/no" in check_named(artifact, "absent")["detail"]
     assert hipbuild.fails(5, "install", artifact["path"], "--prefix=p")["code"] == "withdrawn"
 
