@@ -2,14 +2,20 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from support.command import call, commit_all
 
+from hipbuild.base.bundled_programs import bundled
 from hipbuild.base.files import sha256_of
+from hipbuild.base.settings.load import load_settings
 from hipbuild.builder.source.archive import ArchiveSource
 from hipbuild.builder.source.folder import FolderSource
+from hipbuild.builder.source.provider import FetchOptions
+from hipbuild.builder.source.select import choose_source
+from hipbuild.recipe.lookup import load_recipe
 
 SOURCE = Path("src")
 
@@ -97,3 +103,42 @@ def test_times_do_not_count_where_no_tool_compares_them():
     before = identity()
     write("in", "input", 0)
     assert identity() == before
+
+
+CMAKE_RULE = "if(NOT out IS_NEWER_THAN in)\nfile(COPY_FILE in out)\nendif()\n"
+PYTHON_RULE = """\
+import os, shutil
+if os.path.getmtime("in") > os.path.getmtime("out"):
+    shutil.copy("in", "out")
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "command"),
+    [
+        ("CMakeLists.txt", CMAKE_RULE, [bundled("cmake"), "-P"]),
+        ("hatch_build.py", PYTHON_RULE, [sys.executable]),
+        ("generate", "[ in -nt out ] && cp in out; true", ["bash"]),
+    ],
+)
+def test_other_tools_see_an_outdated_file(name, text, command):
+    (SOURCE / "Makefile").unlink()
+    write(name, text, 1)
+    write("out", "stale", 10)
+    write("in", "input", 20)
+    FolderSource(SOURCE.absolute(), ()).copy_to(Path("copy").absolute())
+    call(*command, name, cwd="copy")
+    assert Path("copy/out").read_text() == "input"
+
+
+@pytest.mark.parametrize("addition", ["[make]", '[[patch]]\nfile = "rule.patch"'])
+def test_times_count_if_the_recipe_adds_the_tool(plain, addition):
+    recipe = Path(plain.recipe(addition))
+    rule = "--- /dev/null\n+++ b/rule.cmake\n@@ -0,0 +1 @@\n+if(in IS_NEWER_THAN out)\n"
+    recipe.with_name("rule.patch").write_text(rule)
+    file, fetching = load_recipe(str(recipe)), FetchOptions.of(load_settings())
+    identities = set()
+    for time in (10, 4_000_000_000):
+        os.utime(plain.folder / "pyproject.toml", (time, time))
+        identities.add(choose_source(file, fetching, ref=None, local=None).provider.identity())
+    assert len(identities) == 2

@@ -41,6 +41,12 @@ _COMPILED = (b"\x7fELF", b"!<arch>\n", b"!<thin>\n", b"__CLANG_OFFLOAD", b"CCOB"
 _LINK_ORDER = (".o", ".a", ".so")
 # The build files of tools that compare times. Ninja reruns every rule in a new build directory.
 _COMPARES_TIMES = re.compile(r"(?i).*makefile.*|.*\.(mk|mak|make|pyx|sh)|setup\.py|configure")
+# Any other file may run make, or compare times itself. A false match costs only a cache miss.
+_MENTIONS_TIMES = re.compile(
+    rb"""[Mm]akefile|\bg?make( -|["'])|IS_NEWER_THAN|(?i:file)\s*\(\s*TIMESTAMP"""
+    rb"|mtime|newer[(_]| -(newer|nt|ot) "
+)
+_LONGEST_SCRIPT = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,7 @@ class FolderSource(Provider):
     path: Path
     own_dirs: tuple[Path, ...]
     """hipbuild's own folders, which may lie inside the source."""
+    recipe_compares_times: bool = False
     is_on_disk = True
 
     def __str__(self) -> str:
@@ -122,7 +129,13 @@ class FolderSource(Provider):
 
     @cached_property
     def _times(self) -> dict[FolderEntry, int]:
-        return _times_for(self._contents)
+        regular = [entry for entry in self._contents if not entry.link]
+        keeps_order = (
+            self.recipe_compares_times
+            or any(_COMPARES_TIMES.fullmatch(entry.name.name) for entry in self._contents)
+            or any(mentions_times(entry.original) for entry in regular)
+        )
+        return _times_for(regular, keeps_order=keeps_order)
 
     @cached_property
     def _contents(self) -> dict[FolderEntry, str]:
@@ -270,16 +283,23 @@ def _listing_of(folder: Path) -> _Listing | None:
     return listing
 
 
-def _times_for(entries: Collection[FolderEntry]) -> dict[FolderEntry, int]:
+def mentions_times(path: Path) -> bool:
+    """Return whether a file looks like a script, or a patch, that compares the times of files."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(_MENTIONS_TIMES.search(file.read(_LONGEST_SCRIPT)))
+
+
+def _times_for(regular: Collection[FolderEntry], *, keeps_order: bool) -> dict[FolderEntry, int]:
     """Return the time to give each file in a build's copy of a directory.
 
     The times are part of the build key, so they keep no more of the originals than a build can
-    use: their order, and that only if the directory has a tool that compares them. Untracked
-    files and those in `build` may be left over from another configuration, so they come first.
+    use: their order, and that only if something may compare them. Untracked files and those in
+    `build` may be left over from another configuration, so they come first.
     """
-    regular = [entry for entry in entries if not entry.link]
     leftovers = {e for e in regular if e.state == "untracked" or "build" in e.name.parent.parts}
-    if not any(_COMPARES_TIMES.fullmatch(entry.name.name) for entry in entries):
+    if not keeps_order:
         return {entry: GENERATED_TIME if entry in leftovers else SOURCE_TIME for entry in regular}
     earlier = _in_order(leftovers, GENERATED_TIME)
     start = max(SOURCE_TIME, max(earlier.values(), default=0) + 1)

@@ -19,7 +19,7 @@ from hipbuild.base.paths import absolute
 from hipbuild.base.redaction import for_records, hide_path_of, redact
 from hipbuild.builder.source.archive import ArchiveSource, RemoteArchive
 from hipbuild.builder.source.chosen import ChosenSource
-from hipbuild.builder.source.folder import FolderSource
+from hipbuild.builder.source.folder import FolderSource, mentions_times
 from hipbuild.builder.source.git import GitSource, is_remote, is_repository
 from hipbuild.builder.source.provider import FetchOptions, Provider
 from hipbuild.recipe.lookup import RecipeFile, recipe_named
@@ -69,6 +69,8 @@ def choose_source(
         )
     if isinstance(provider, GitSource):
         provider.with_submodules = recipe.submodules
+    if isinstance(provider, FolderSource):
+        provider = replace(provider, recipe_compares_times=_compares_times(file))
     version = known.version if known else None
     return ChosenSource(
         recipe=recipe,
@@ -84,6 +86,12 @@ def choose_source(
             for name, each in recipe.fetch.items()
         },
     )
+
+
+def _compares_times(file: RecipeFile) -> bool:
+    """Return whether the recipe runs make, or has a patch that may compare the times of files."""
+    runs_make = any(part.make for part in file.recipe.parts)
+    return runs_make or any(mentions_times(file.locate(each.file)) for each in file.recipe.patch)
 
 
 def requirement_in(asked: str) -> Requirement:
