@@ -182,3 +182,27 @@ namespace plain { __device__ int kept; }
 def test_variables_that_clang_drops_raise_no_false_alarm(compiler, name, flags):
     built = compiler.hip(name, "gfx90a", *flags.split(), source=DROPPED_BY_CLANG)
     assert kernels_of(built) == ("passed", "1 variable, each there for every target")
+
+
+# clang always leaves `table` out of the device code, so HIP cannot find it.
+WRAPPED = """
+#define __device__ __attribute__((device))
+extern "C" int hipMemcpyToSymbol(const void* symbol, const void* data);
+template <class T> int copy(const T& to, const void* data) { return hipMemcpyToSymbol(&to, data); }
+__attribute__((noinline)) int upload(const int (&to)[4], const void* p) { return copy(to, p); }
+static const __device__ int table[4] = {1, 2, 3, 4};
+__device__ int kept[4];
+int run(const void* data) { return %s; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [("k.so", "-O0 -s"), ("k.so", "-O2 -fvisibility=hidden"), ("k.o", "-O0")],
+)
+def test_a_lost_constant_is_followed_through_wrappers(compiler, name, flags):
+    def built(use):
+        return compiler.hip(name, "gfx90a", *flags.split(), source=WRAPPED % use)
+
+    assert loses_table(built("upload(table, data)"))
+    assert kernels_of(built("upload(kept, table) + hipMemcpyToSymbol(kept, table)"))[0] == "passed"

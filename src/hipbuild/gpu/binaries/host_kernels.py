@@ -7,8 +7,9 @@ last call is to `__hipUnregisterFatBinary`.
 """
 
 import re
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -33,7 +34,6 @@ _TAKES_A_VARIABLE = (
     *(b"hipGetSymbolAddress", b"hipGetSymbolSize"),
 )
 _REGISTRATION = (_KERNEL, _BUNDLE, _END, *_VARIABLES)
-_HIP_CALLS = (*_REGISTRATION, *_TAKES_A_VARIABLE)
 _STUB = b"__device_stub__"
 # Each wrapper there has the address of a bundle, after a magic number and a version.
 _WRAPPERS, _BUNDLE_IN_WRAPPER = ".hipFatBinSegment", 8
@@ -52,6 +52,8 @@ _FROM_THE_END = (2, 4, 9, 41)
 _NAME = re.compile(rb"[A-Za-z_$][\w$.]*(?=\0)")
 _MANGLED_PART = re.compile(r"(\d+)(?!_GLOBAL__N)\D")
 _LONGEST_SET_UP = 128
+_LONGEST_WRAPPER = 1024
+_MOST_NESTED_CALLS = 4
 _LONGEST_INSTRUCTION = 7
 _LONGEST_NAME = 1 << 16
 _BLOCK = 1 << 22
@@ -153,7 +155,7 @@ class _Code:
         self._data = [s for s in tables.sections if s["sh_flags"] & SH_FLAGS.SHF_WRITE]
         self._wrappers = [s for s in tables.sections if s.name == _WRAPPERS]
         self._bundles = [s for s in tables.sections if s.name == ".hip_fatbin"]
-        # The addresses that a call of HIP's functions leads to, and what places are relocated to.
+        # The addresses that a call of each function leads to, and what places are relocated to.
         self._functions: dict[int, bytes] = {}
         self._relocated: dict[int, int] = {}
         if tables.is_object:
@@ -164,7 +166,7 @@ class _Code:
     def source_files(self) -> list[_SourceFile]:
         """Return what each source file registers. A name that cannot be read is empty."""
         sources = [_SourceFile()]
-        for function, arguments in self._calls(_REGISTRATION, _CALL):
+        for _, function, arguments in self._calls(_REGISTRATION, _CALL):
             if function == _KERNEL:
                 sources[-1].names.append(self._name_among(arguments))
             elif function in _VARIABLES:
@@ -194,11 +196,43 @@ class _Code:
 
     @cached_property
     def _constants_given_to_hip(self) -> set[int]:
-        calls = self._calls(_TAKES_A_VARIABLE, _CALL_OR_TAIL_CALL)
-        constants = (
-            [a for a in loaded if self._offset_of(a, self._strings)] for _, loaded in calls
-        )
-        return {addresses[0] for addresses in constants if addresses}
+        """The const variables that are passed to HIP, directly or through wrappers.
+
+        A wrapper is a short function that calls HIP, or a wrapper, with no variable of its own.
+        Without optimization, the templates in HIP's headers are such functions.
+        """
+        registered = {a for _, _, loaded in self._calls(_VARIABLES, _CALL) for a in loaded}
+        constants = {a for a in registered if self._offset_of(a, self._strings)}
+        mutable = {a for a in registered if self._offset_of(a, self._data)}
+        given: set[int] = set()
+        callees = set(_TAKES_A_VARIABLE)
+        for _ in range(_MOST_NESTED_CALLS):
+            without_variable = []
+            for place, _, loaded in self._calls(callees, _CALL_OR_TAIL_CALL):
+                if not mutable.isdisjoint(loaded):
+                    continue  # A constant beside it is only the data to copy.
+                if passed := [a for a in loaded if a in constants]:
+                    given.add(passed[0])
+                else:
+                    without_variable.append(place)
+            if not without_variable:
+                break
+            wrappers = self._short_functions_around(sorted(without_variable))
+            self._functions |= wrappers
+            callees = set(wrappers.values())
+        return given
+
+    def _short_functions_around(self, places: list[int]) -> dict[int, bytes]:
+        """Return the address and name of each short function that contains one of the places."""
+        found, sections = {}, self._tables.sections
+        for symbol in (*self._symbols, *self._tables.symbols("SHT_SYMTAB")):
+            if 0 < symbol.section < len(sections) and symbol.size <= _LONGEST_WRAPPER:
+                start = symbol.value
+                if self._tables.is_object:
+                    start += self._start_of(sections[symbol.section])
+                if bisect_left(places, start) < bisect_left(places, start + symbol.size):
+                    found[start] = symbol.name
+        return found
 
     @cached_property
     def _references(self) -> Counter[int]:
@@ -222,7 +256,7 @@ class _Code:
                 addresses.append(self._start_of(sections[symbol.section]) + symbol.value)
             else:  # It has no address yet, so it gets one that nothing in the file has.
                 addresses.append(-index)
-            if symbol.name in _HIP_CALLS:
+            if symbol.name:
                 self._functions[addresses[index]] = symbol.name
         for table in self._tables.of_type("SHT_RELA"):
             section = sections[table["sh_info"]]
@@ -239,10 +273,10 @@ class _Code:
                 continue  # --emit-relocs has left it, and it refers to other symbols.
             for entry in self._tables.relocations(table):
                 symbol = self._symbols[entry.symbol]
-                if symbol.name in _HIP_CALLS:
-                    self._functions[entry.place] = symbol.name
-                elif any(entry.place in addresses for addresses in wrappers):
+                if any(entry.place in addresses for addresses in wrappers):
                     self._relocated[entry.place] = symbol.value + entry.addend
+                elif symbol.name:
+                    self._functions[entry.place] = symbol.name
         for section in self._code:
             if section.name.startswith(".plt"):
                 for jump in _JUMP.finditer(self._tables.bytes_of(section)):
@@ -250,9 +284,9 @@ class _Code:
                         self._functions[section["sh_addr"] + jump.start()] = name
 
     def _calls(
-        self, functions: tuple[bytes, ...], instruction: re.Pattern[bytes]
-    ) -> Iterator[tuple[bytes, list[int]]]:
-        """Yield each call of these functions with the addresses loaded for it, the last first."""
+        self, functions: Collection[bytes], instruction: re.Pattern[bytes]
+    ) -> Iterator[tuple[int, bytes, list[int]]]:
+        """Yield each call's place, its function, and the addresses loaded for it, last first."""
         for block, base, lead in self._blocks():
             previous = 0
             for call in instruction.finditer(block, lead):
@@ -260,7 +294,8 @@ class _Code:
                 if function and function in functions and call.start() < lead + _BLOCK:
                     start = max(previous, call.start() - _LONGEST_SET_UP)
                     loads = list(_ADDRESS.finditer(block, start, call.start()))
-                    yield function, [self._loaded(load, base) for load in reversed(loads)]
+                    loaded = [self._loaded(load, base) for load in reversed(loads)]
+                    yield base + call.start(), function, loaded
                     previous = call.end()
 
     def _blocks(self) -> Iterator[tuple[bytes, int, int]]:

@@ -23,6 +23,7 @@ class Symbol(NamedTuple):
     name: bytes
     section: int
     value: int
+    size: int
 
 
 class Relocation(NamedTuple):
@@ -42,13 +43,16 @@ class Tables:
     sections: list[Section]
     is_object: bool
 
-    def symbols(self) -> list[Symbol]:
-        """Return the symbols that other files can see, or all those of an object file."""
+    def symbols(self, kind: str | None = None) -> list[Symbol]:
+        """Return the symbols in the tables of one type.
+
+        By default, they are those that other files can see, or all those of an object file.
+        """
         found = []
-        for table in self.of_type("SHT_SYMTAB" if self.is_object else "SHT_DYNSYM"):
+        for table in self.of_type(kind or ("SHT_SYMTAB" if self.is_object else "SHT_DYNSYM")):
             strings = self.bytes_of(self.sections[table["sh_link"]])
-            for start, section, value in struct.iter_unpack("<I2xHQ8x", self.bytes_of(table)):
-                found.append(Symbol(strings[start : strings.find(b"\0", start)], section, value))
+            for start, *fields in struct.iter_unpack("<I2xHQQ", self.bytes_of(table)):
+                found.append(Symbol(strings[start : strings.find(b"\0", start)], *fields))
         return found
 
     def relocations(self, table: Section) -> Iterator[Relocation]:
