@@ -10,6 +10,8 @@ from support.command import REPOSITORY, call, commit_all
 from support.compiled import wheel_of
 from support.wheels import current, file_name, make_wheel
 
+from hipbuild.base.settings.cache_folders import cache_in
+
 pins, opened = test_installer.pins, test_installer.opened
 
 PROGRAM = """\
@@ -235,3 +237,12 @@ class TestPrefix:
         program.write_text("#!/bin/sh\necho own\n")
         install("two")
         assert (call(program), "or what was edited" in hipbuild.last.err) == ("own\n", True)
+
+
+@pytest.mark.parametrize("name", ["private-loader", "virtual-gpu"])
+def test_a_cache_with_only_a_compiled_helper_is_recognized(name):
+    """`hipbuild run` and `virtual-gpu` take no lock, and may be the first to use a cache."""
+    library = Path("cache", name, "0123456789abcdef", f"libhipbuild-{name}.so")
+    library.parent.mkdir(parents=True)
+    library.touch()
+    assert cache_in(Path("cache")) == Path("cache")

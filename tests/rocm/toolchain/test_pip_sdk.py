@@ -1,5 +1,7 @@
 """AMD's pip SDK, against a stand-in index: no registry has the real packages."""
 
+from pathlib import Path
+
 import pytest
 from support.stand_ins import stand_in_rocm
 from support.wheels import llvm_targets, make_wheel, member
@@ -81,3 +83,18 @@ def test_an_index_with_only_the_stub_leaves_nothing_behind(hipbuild, server, no_
     error = hipbuild.fails(3, "toolchain", "install", "10.1", "--index", f"{server.url}/simple")
     assert "PyPI has only stubs" in error["hint"]
     assert not list(no_toolchains.glob("rocm-*"))
+
+
+def test_it_is_private_unless_a_setting_places_it(hipbuild, amd_index, tmp_path, monkeypatch):
+    def install():
+        return Path(hipbuild.ok("toolchain", "install", "10.1", "--index", amd_index)["path"])
+
+    placed = install()
+    assert placed.stat().st_mode == placed.parent.stat().st_mode
+
+    monkeypatch.delenv("HIPBUILD_TOOLCHAIN_DIR")
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    default = install()
+    assert default.stat().st_mode & 0o077 == 0
+    default.chmod(0o755)  # As 0.2.0 left it.
+    assert install().stat().st_mode & 0o077 == 0

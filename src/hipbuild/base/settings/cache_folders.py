@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +20,8 @@ _COMPILER_CACHE_MARK = ".hipbuild"
 _HASHED_NAMES = {
     "memo": r"[0-9a-f]{32}\.json",
     "projects": r"[0-9a-f]{12,}\.lock",
+    "private-loader": r"[0-9a-f]{16}",
+    "virtual-gpu": r"[0-9a-f]{16}",
     "git": r".*-[0-9a-f]{12,}\.lock",
     "downloads": r"[0-9a-f]{64}\.lock",
     "private/git": r".*-[0-9a-f]{12,}\.lock",
@@ -95,6 +98,17 @@ def prepare_caches(cache: Path, compiler_cache: Path) -> None:
             mode = 0o770 if parent.stat().st_mode & stat.S_ISGID else 0o700
             compiler_cache.mkdir(mode=mode, parents=True, exist_ok=True)
             (compiler_cache / _COMPILER_CACHE_MARK).touch()
+
+
+def restrict_pip_sdks(cache: Path, shared_dirs: Sequence[Path]) -> None:
+    """Make the pip SDKs in the default directories private, as their index may be.
+
+    The Debian toolchain needs no protection, because its files are pinned to public ones.
+    """
+    for directory in (home_toolchain_dir(), cache / TOOLCHAINS):
+        if directory.resolve() not in map(Path.resolve, shared_dirs):
+            for sdk in directory.glob("rocm-*-pip"):
+                _restrict(sdk)
 
 
 def entries_in(part: str, directory: Path) -> list[Path]:

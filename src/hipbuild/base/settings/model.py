@@ -11,7 +11,7 @@ from typing import Annotated, Any, get_args
 from hipbuild.base import files
 from hipbuild.base.memo import Memo
 from hipbuild.base.settings import forms
-from hipbuild.base.settings.cache_folders import CACHE_LOCK, prepare_caches
+from hipbuild.base.settings.cache_folders import CACHE_LOCK, prepare_caches, restrict_pip_sdks
 
 _SIZE = forms.matching(r"[0-9]+(\.[0-9]+)?[kMGT]B?", 'a size, as in "20G"')
 # As a number, 2.30 would be 2.3.
@@ -170,6 +170,7 @@ class Settings:
         """Mark the caches as hipbuild's, and keep `cache prune` from what a build may need."""
         with files.in_use(self.cache_lock):
             prepare_caches(self.cache_dir, self.compiler_cache)
+            restrict_pip_sdks(self.cache_dir, self.shared_toolchain_dirs)
             yield
 
     @property

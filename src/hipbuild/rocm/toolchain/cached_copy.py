@@ -17,6 +17,9 @@ def copy_into_cache(rocm: Candidate, settings: Settings) -> None:
     if rocm.origin != "managed" or rocm.home.parent != home_toolchain_dir():
         return
     home, copy = rocm.home, settings.cache_dir / TOOLCHAINS / rocm.home.name
+    if copy.exists() and not os.access(copy, os.R_OK):
+        events.warn(f"{copy} is private to another user, so your toolchain is not copied there")
+        return
     with record.lock_for(home), record.lock_for(copy):
         if _holds_the_same(copy, home):
             return
@@ -27,7 +30,15 @@ def copy_into_cache(rocm: Candidate, settings: Settings) -> None:
                 return
             with files.draft_of(copy) as draft, events.task(f"copying {home.name} into the cache"):
                 left_out = shutil.ignore_patterns("dependents")
-                shutil.copytree(home, draft, symlinks=True, ignore=left_out, copy_function=_link)
+                draft.mkdir(mode=0o700)  # It gets the original's permissions only at the end.
+                shutil.copytree(
+                    home,
+                    draft,
+                    symlinks=True,
+                    ignore=left_out,
+                    copy_function=_link,
+                    dirs_exist_ok=True,
+                )
                 files.remove(copy)
                 draft.rename(copy)
 

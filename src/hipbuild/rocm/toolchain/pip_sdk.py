@@ -13,6 +13,7 @@ from hipbuild.base.network.uv import Uv
 from hipbuild.base.ownership import foreign_error
 from hipbuild.base.records import read_record, write_record
 from hipbuild.base.redaction import redact
+from hipbuild.base.settings.cache_folders import restrict_pip_sdks
 from hipbuild.base.settings.model import Settings
 from hipbuild.gpu.targets.compatibility import members_of
 from hipbuild.gpu.targets.detection.choice import detect_targets
@@ -92,6 +93,7 @@ def _install(
     if left := [path for path in tree.remove() if path.is_relative_to(home / "venv")]:
         raise foreign_error(home / "venv", f"for it holds {left[0].name}")
     write_record(home / record.FILE_NAME, _SdkRecord(provider="pip"))
+    restrict_pip_sdks(settings.cache_dir, settings.shared_toolchain_dirs)
     # AMD's index first, and for good: uv takes a name from the first index that has it.
     users = find_indexes(settings)
     indexes = Indexes(default=users.default, extra=(index,), certificates=users.certificates)
