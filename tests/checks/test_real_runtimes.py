@@ -267,6 +267,30 @@ class TestRejecting:
             assert ran.status == (status if reason else 0), ran.err + ran.out
             assert not reason or reason in ran.err + ran.out
 
+    @pytest.mark.parametrize(("flag", "is_rejected"), [(V5, False), (V6, True)])
+    def test_a_wheel_for_several_hips_is_judged_by_the_library_that_is_loaded(
+        self, hipbuild, compiler, other_rocm, torch_on, project, flag, is_rejected
+    ):
+        hip = other_rocm("runtime-6.1.0") / "lib/libamdhip64.so"
+        contents = {"tiny/__init__.py": "import torch\n"}
+        for minor, own_flag in ((0, V5), (1, flag), (4, V6)):
+            name, runpath = f"libk_rocm6{minor}.so", f"-Wl,-rpath,/opt/rocm-6.{minor}.0/lib"
+            code = compiler.hip(f"{minor}.o", "gfx90a", own_flag)
+            contents[f"tiny/{name}"] = compiler.cpp(name, "", code, hip, runpath)
+        wheel = wheel_of(compiler / "tiny-1.0-py3-none-linux_x86_64.whl", contents)
+        python = torch_on("6.1.0")
+        shutil.unpack_archive(wheel, next(python.parents[1].glob("lib/*/site-packages")), "zip")
+        hipbuild.ok("index", "add", wheel)
+        for status, *command in (
+            (5, "inspect", wheel),
+            (5, "verify", wheel),
+            (5, "doctor"),
+            (3, "use", "tiny", "--dry-run"),
+        ):
+            ran = hipbuild(*command, "--arch=gfx90a", "--python", python)
+            assert ran.status == (status if is_rejected else 0), ran.err + ran.out
+            assert ("cannot load code object version 6" in ran.err + ran.out) == is_rejected
+
     def test_use_reads_the_wheel_if_its_manifest_has_no_formats(
         self, hipbuild, foreign, project, tmp_path
     ):

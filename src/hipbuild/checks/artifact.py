@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hipbuild.checks.wheel_format import Wheel, read_wheel
+from hipbuild.gpu.binaries.alternatives import for_other_hips
 from hipbuild.gpu.binaries.archive import is_archive
 from hipbuild.gpu.binaries.binary import Binary, read_binary
 from hipbuild.gpu.binaries.bundle import SPIRV
@@ -132,13 +133,11 @@ class OpenArtifact:
         """Whether its recipe says that its device code is compiled at run time."""
         return bool(self.promises and self.promises.device_code == "jit")
 
-    def for_hip_major(self, major: int | None) -> "OpenArtifact":
-        """Pass over a wheel's libraries for other HIP majors, if it has one for this major."""
-        majors = {binary.name: needs_of([binary]).hip_majors for binary in self.binaries}
-        if not (self.wheel and {major} in majors.values()):
+    def for_hip(self, major: int | None, minor: int | None) -> "OpenArtifact":
+        """Skip the libraries that a wheel has for other versions of HIP."""
+        if not (self.wheel and major):
             return self
-        others = (name for name, own in majors.items() if own and major not in own)
-        return replace(self, passed_over=frozenset(others))
+        return replace(self, passed_over=for_other_hips(self.binaries, major, minor))
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from hipbuild.builder.probe import check_on_gpus
 from hipbuild.checks.artifact import BuildFacts, OpenArtifact, open_artifact
 from hipbuild.checks.by_name import with_recipe_of_its_name
 from hipbuild.checks.errors import error_for, gpu_required_error
+from hipbuild.checks.loading.user_runtime import UserRuntime
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check, failures
 from hipbuild.checks.runner import CheckRun, check_by_reading, check_by_scripts
@@ -102,12 +103,13 @@ def verify_one(
         else:
             artifact = with_recipe_of_its_name(artifact, python.torch, settings.recipe_dirs)
         runtimes = runtimes_for(python, settings, after_torch=artifact.follows_torch)
+        options = CheckOptions.of(settings)
         if runtimes and not (artifact.build or artifact.passed_over):
-            artifact = artifact.for_hip_major(runtimes[0].hip_major)
+            runtime = UserRuntime.of(runtimes[0], options, python.torch)
+            artifact = runtime.select_libraries(artifact)
         targets = asked
         if house and manifest and artifact.is_compiled_when_run and not asked:
             targets = house.targets_of(manifest)
-        options = CheckOptions.of(settings)
         run = CheckRun(artifact=artifact, options=options, scratch=scratch, asked=targets)
         check_by_reading(run)
         run = load_in(run, choose_environment(python, artifact.needs, runtimes, is_builder=False))

@@ -27,6 +27,7 @@ from hipbuild.rocm.torch.hip import TorchHip, installed_torch_hip
 from hipbuild.rocm.torch.installed import Torch
 
 if TYPE_CHECKING:
+    from hipbuild.checks.artifact import OpenArtifact
     from hipbuild.checks.loading.context import Loading
 
 _VERSION_IN_NAME = re.compile(r"\.so\.(\d+)\.(\d+)")
@@ -52,6 +53,12 @@ class UserRuntime:
         if named:
             return cls(str(runtime), (int(named[1]), int(named[2])), runtime, options)
         return cls(str(runtime), torch.hip if torch else None, runtime, options)
+
+    def select_libraries(self, artifact: "OpenArtifact") -> "OpenArtifact":
+        """Return the artifact without the libraries that it has for other versions of HIP."""
+        if self.hip:
+            return artifact.for_hip(*self.hip)
+        return artifact.for_hip(self.libraries.hip_major if self.libraries else None, None)
 
     def incompatibility(self, needs: Needs, used: Collection[Target]) -> str | None:
         """Return why it cannot load code with these needs, for the targets in `used`."""

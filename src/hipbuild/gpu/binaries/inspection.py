@@ -8,6 +8,7 @@ from typing import Protocol
 
 from hipbuild.base.errors import CheckError, HipbuildError, InputError
 from hipbuild.base.wording import listed
+from hipbuild.gpu.binaries.alternatives import for_other_hips
 from hipbuild.gpu.binaries.archive import is_archive
 from hipbuild.gpu.binaries.binary import Binary, UnreadFile, read_binary, read_window
 from hipbuild.gpu.binaries.fit import Fit, fit_of_all, fit_of_file, for_another_system
@@ -22,6 +23,10 @@ _ARTIFACT_SUFFIXES = (".whl", ".tar.zst")
 
 class HipRuntime(Protocol):
     """The runtime that would load the code."""
+
+    @property
+    def hip(self) -> tuple[int, int] | None:
+        """Its major and minor version, if they are known."""
 
     def incompatibility(self, needs: Needs, used: Collection[Target]) -> str | None:
         """Return why it cannot load code with these needs, for the targets in `used`."""
@@ -93,7 +98,10 @@ def inspect_path(
         else:
             described.append(_describe(found, container, gpus, with_kernels))
             slim.append(replace(found.without_kernels(), name=prefix + found.name))
-    fits = tuple(fit_of_all(slim, gpu) for gpu in gpus)
+    unused = for_other_hips(slim, *runtime.hip) if runtime and runtime.hip else frozenset()
+    loaded = [binary for binary in slim if binary.name not in unused]
+    # Outside a wheel, a library for another version of HIP may be a program's only one.
+    fits = tuple(fit_of_all(loaded if path.suffix == ".whl" else slim, gpu) for gpu in gpus)
     doubtful = [file.path for file in unread] + [b.name for b in slim if b.has_unlinked_code]
     if doubtful and not any(binary.has_device_code or binary.fault for binary in slim):
         reason = f"there may be device code in {listed(doubtful)}, which cannot be read"
@@ -101,7 +109,7 @@ def inspect_path(
     platform_tag = path.stem.rpartition("-")[2] if path.suffix == ".whl" else ""
     if other_system := for_another_system(platform_tag):
         fits = tuple(Fit(str(gpu), "no", other_system) for gpu in gpus)
-    rejection = _incompatibility(slim, gpus, runtime) if runtime else None
+    rejection = _incompatibility(loaded, gpus, runtime) if runtime else None
     if rejection:
         fits = tuple(fit if fit.lacks_code else Fit(fit.gpu, "no", rejection) for fit in fits)
     return Inspection(

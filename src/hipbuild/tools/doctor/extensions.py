@@ -12,7 +12,7 @@ from hipbuild.checks.by_name import with_recipe_of_its_name
 from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.loading.floors import check_host, check_rocm
 from hipbuild.checks.loading.torch import check_torch
-from hipbuild.checks.loading.user_runtime import check_code_format
+from hipbuild.checks.loading.user_runtime import UserRuntime, check_code_format
 from hipbuild.checks.machine import Machine, connect
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import failures
@@ -119,8 +119,11 @@ def _as_loaded(artifact: OpenArtifact, environment: Environment) -> OpenArtifact
     if artifact.passed_over:
         return artifact
     if torch and torch.hip:
-        return artifact.for_hip_major(torch.hip[0])
-    return artifact.for_hip_major(runtime.hip_major if runtime else None)
+        return artifact.for_hip(*torch.hip)
+    if runtime:
+        options = CheckOptions.of(environment.settings)
+        return UserRuntime.of(runtime, options).select_libraries(artifact)
+    return artifact
 
 
 def _replacing(package: InstalledPackage, environment: Environment) -> str:

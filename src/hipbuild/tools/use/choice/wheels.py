@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 from msgspec import UNSET
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -21,6 +20,7 @@ from hipbuild.base.errors import MissingError
 from hipbuild.base.python_range import allows_python
 from hipbuild.base.wording import listed
 from hipbuild.checks.loading.user_runtime import UserRuntime
+from hipbuild.gpu.binaries.alternatives import for_other_hips
 from hipbuild.gpu.binaries.binary import Binary
 from hipbuild.gpu.binaries.needs import Needs, needs_of
 from hipbuild.gpu.binaries.scan import scan_archive
@@ -134,6 +134,7 @@ class Chooser:
     kept: Sequence[str] = ()
     """The pinned versions, which stay as long as they are compatible."""
     _manifests: dict[str, Manifest] = field(default_factory=dict)
+    _needs: dict[str, Needs] = field(default_factory=dict)
 
     @cached_property
     def _wheels(self) -> list[StoredBuild]:
@@ -288,21 +289,23 @@ class Chooser:
         manifest = self._manifest(build)
         if runtime.hip and hip_major_of(release.major) != runtime.hip[0]:
             return None
-        # A wheel with libraries for several releases has the needs of the newest.
-        has_newer = manifest.rocm and release < Version(manifest.rocm)
-        if has_newer and runtime.hip and runtime.hip >= (release.major, release.minor):
-            return None
         needs = manifest.needs
-        if needs.code_formats is UNSET and runtime.may_reject():
-            needs = self._read_needs(build)
+        has_several = len({release_of(each) for each in build.listing.places}) > 1
+        if (has_several or needs.code_formats is UNSET) and runtime.may_reject():
+            needs = self._read_needs(build, runtime)
         return runtime.incompatibility(needs, [target_of(index)])
 
-    def _read_needs(self, build: StoredBuild) -> Needs:
-        """Read from the wheel itself what a manifest from before hipbuild 0.3 does not record."""
-        with local_copy(self.reader, build, Path(tempfile.gettempdir())) as path:
-            needs = needs_of([each for each in scan_archive(path) if isinstance(each, Binary)])
-        self._manifests[build.file] = msgspec.structs.replace(self._manifest(build), needs=needs)
-        return needs
+    def _read_needs(self, build: StoredBuild, runtime: UserRuntime) -> Needs:
+        """Read from the wheel itself the needs of the libraries that this runtime would load.
+
+        A manifest has the needs of all libraries together, and no formats before hipbuild 0.3.
+        """
+        if build.file not in self._needs:
+            with local_copy(self.reader, build, Path(tempfile.gettempdir())) as path:
+                binaries = [each for each in scan_archive(path) if isinstance(each, Binary)]
+            unused = for_other_hips(binaries, *runtime.hip) if runtime.hip else frozenset()
+            self._needs[build.file] = needs_of([b for b in binaries if b.name not in unused])
+        return self._needs[build.file]
 
     def _reasons(self, gpu: Target) -> Iterator[str]:
         for build in sorted(self._wheels, key=lambda build: build.created, reverse=True):
