@@ -110,6 +110,20 @@ def test_a_torch_that_requires_all_device_packages_gets_no_extra(hipbuild, shape
     assert "rocm-sdk-device-gfx90a" in shapes.installs()
 
 
+@pytest.mark.parametrize("file", ["pyproject.toml", "requirements.txt"])
+def test_device_extras_are_removed_for_an_index_that_has_none(hipbuild, shapes, file):
+    shapes.take("multi-arch-index")
+    if file == "requirements.txt":
+        shapes.project.file.unlink()
+        Path(file).write_text("torch\n")
+    before = Path(file).read_text()
+    for index, has_extra in (("whl-multi-arch/", True), ("whl/rocm7.14", False)):
+        hipbuild.ok("use", "--arch=gfx90a", "--torch-index", f"{shapes.url}/{index}")
+        assert ("[device-gfx90a]" in Path(file).read_text()) == has_extra
+    hipbuild.ok("use", "--remove")
+    assert Path(file).read_text() == before
+
+
 def test_extras_with_bounds_that_exclude_each_other(hipbuild, shapes):
     shapes.take("exclusive-bounds")
     flags = ("--torch-index", f"{shapes.url}/whl/rocm7.2")

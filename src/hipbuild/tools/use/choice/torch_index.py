@@ -33,6 +33,8 @@ class TorchSet:
     own: Mapping[str, str]
     """What torch pins: its Triton, and AMD's packages."""
     companions: Mapping[str, str]
+    obsolete_extras: Collection[str]
+    """The device extras that the project has from another index, and that this torch does not."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,9 @@ class TorchIndex:
                 found = self._with_dependencies(version, devices, others)
         self._check_code(found, processors)
         own = {name: found[name] for name in among(found, "own")}
-        return TorchSet(found["torch"], devices, own, {name: found[name] for name in others})
+        companions = {name: found[name] for name in others}
+        obsolete = set(extras) - set(plain_extras) - devices
+        return TorchSet(found["torch"], devices, own, companions, obsolete)
 
     def _check_code(self, names: Collection[str], gpus: Sequence[Target]) -> None:
         patterns = list(filter(None, map(family_pattern, names)))

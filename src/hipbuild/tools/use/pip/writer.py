@@ -190,7 +190,8 @@ class PipProject(UserProject):
             if is_other_index or (is_own and line.name not in versions):
                 marks.undo_line(file, line)
         for name, version in versions.items():
-            self._pin(name, version, () if name in torch.own else torch.extras, [])
+            extras = () if name in torch.own else torch.extras
+            self._pin(name, version, extras, [], without=torch.obsolete_extras)
         option = "--find-links" if index.is_flat else "--extra-index-url"
         self._add_option(option, index.url, versions)
 
@@ -207,6 +208,8 @@ class PipProject(UserProject):
         extras: Collection[str],
         hashes: Sequence[str],
         location: str | None = None,
+        *,
+        without: Collection[str] = (),
     ) -> None:
         """Pin a package in each line that applies to this machine, or else add a line.
 
@@ -227,14 +230,15 @@ class PipProject(UserProject):
         for file, line, old in list(self._applicable(name)):
             is_own = file is self.files[0] or marks.former_text(line) is not None
             conflicts = not _admits(old, version)
+            all_extras = {*extras, *old.extras} - set(without)
             if file.is_constraints:
                 if conflicts:
                     marks.replace_line(file, line, text_for((), markers.both(old.marker)))
-            elif (line.version, old.url) == (version, location) and old.extras >= set(extras):
+            elif (line.version, old.url, old.extras) == (version, location, all_extras):
                 is_pinned = True
             elif is_own or conflicts or self._has_hashes:
                 marker = self._narrowed(file, line, old)
-                marks.replace_line(file, line, text_for({*extras, *old.extras}, marker))
+                marks.replace_line(file, line, text_for(all_extras, marker))
                 is_pinned = True
         if not is_pinned:
             marks.add_line(self.files[0], text_for(extras, self._marker_for_new_line(name)))

@@ -1,7 +1,7 @@
 """Change a project's requirements and sources at its place, and nowhere else."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,16 @@ def require(project: Pyproject, name: str, version: str | None, extras: Iterable
     model = moved or next(iter(project.requirements(name)), Requirement(name))
     for entries in named or [project.own_list()]:
         _pin_in(entries, model, version, extras, project.place.marker)
+
+
+def remove_extras(project: Pyproject, name: str, extras: Collection[str]) -> None:
+    """Remove extras from the requirements of `name` that only apply at the project's place."""
+    for entries in _lists_at_place(project):
+        for position, found in matches_on_linux(entries, name):
+            is_within = machines_of(found.marker) <= machines_of(project.place.marker)
+            if is_within and found.extras.intersection(extras):
+                found.extras.difference_update(extras)
+                entries[position] = _text_of(found)
 
 
 def require_file(project: Pyproject, name: str, version: str, wheel: Path) -> None:

@@ -255,6 +255,8 @@ class UvProject(UserProject):
                 editing.require(project, name, version)
         for name in torch.companions:
             editing.require(project, name, None, torch.extras)
+        for name in ("torch", *torch.companions):
+            editing.remove_extras(project, name, torch.obsolete_extras)
         companions = list(torch.companions)
         # uv rejects a source for an extra or a group that does not require the package.
         if not project.place.is_optional:
