@@ -229,6 +229,24 @@ def test_the_managed_rocm_is_installed_if_there_is_none(venv):
     assert (result.returncode, "installing the compiler" in result.stderr) == (3, True)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "is_json"),
+    [("run echo --json", False), ("run --json echo --json", True), ("--json run echo", True)],
+)
+def test_json_after_the_program_is_the_programs(rocm, arguments, is_json):
+    output = call(*RUN[:-1], *arguments.split())
+    assert json.loads(output)["status"] == 0 if is_json else output == "--json\n"
+
+
+def test_virtual_gpu_hides_amdsmi_so_that_torch_asks_hip(venv, rocm, monkeypatch):
+    Path("own").mkdir()
+    Path("own/own_module.py").touch()
+    monkeypatch.setenv("PYTHONPATH", "own")
+    (next(venv.glob("lib/*/site-packages")) / "amdsmi.py").touch()
+    code = "import own_module\ntry: import amdsmi\nexcept ModuleNotFoundError as e: print(e.name)"
+    assert call(*RUN[:-1], "virtual-gpu", "--arch=gfx90a", "python", "-c", code) == "amdsmi\n"
+
+
 def test_virtual_gpu_reaches_a_child_python(venv, rocm):
     code = COUNTS_GPUS.format(major=7)
     child = ("sh", "-c", f'python -c "{code}"')

@@ -70,9 +70,20 @@ def _printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def _set_json(context: click.Context, _parameter: click.Parameter, is_given: bool) -> None:
+    """Correct the first guess: in `hipbuild run python app.py --json`, the flag is the app's."""
+    before_the_command = context.find_root().get_parameter_source("json")
+    if outcome := context.find_object(Outcome):
+        outcome.as_json = is_given or before_the_command is click.core.ParameterSource.COMMANDLINE
+
+
 def reports(command: _Command) -> _Command:
     """Give a command `--json`, and the outcome to fill as its first argument."""
     flag = click.option(
-        "--json", is_flag=True, expose_value=False, help="Put one JSON document on stdout."
+        "--json",
+        is_flag=True,
+        expose_value=False,
+        callback=_set_json,
+        help="Put one JSON document on stdout.",
     )
     return flag(click.pass_obj(command))  # type: ignore[return-value]

@@ -34,7 +34,7 @@ def prepare(command: Sequence[str], settings: Settings, python_flag: str | None)
     """Find the command's program and a ROCm for it, and install what is missing of that ROCm."""
     found = shutil.which(command[0])
     if not found:
-        hint = "specify a program on PATH or by its path, after --"
+        hint = "specify an executable on PATH or by its path, after --, as in -- python app.py"
         raise InputError("bad-usage", f"there is no program {command[0]}", hint=hint)
     program = Path(found).absolute()
     # The setting `python` is only a default here, since it is meant for builds.

@@ -22,6 +22,7 @@ from hipbuild.rocm.runtime.virtual_gpu.driver import OF_REAL_GPUS, launch_on, pr
 from hipbuild.tools.run.command import prepare
 
 _CRASHED = 128 + signal.SIGSEGV
+_NO_AMDSMI = 'raise ModuleNotFoundError("amdsmi is hidden on a virtual GPU", name="amdsmi")\n'
 
 
 def run_on_virtual_gpus(
@@ -39,6 +40,7 @@ def run_on_virtual_gpus(
         inherited = {name: text for name, text in os.environ.items() if name not in OF_REAL_GPUS}
         loader, variables = launch_on(gpus, runtime, driver, scratch, inherited, prepared.libraries)
         variables |= private_loader_variables(runtime, inherited, settings.cache_dir, scratch)
+        variables |= _hide_amdsmi(scratch)
         # With the loader in front, even a program whose plugins need ROCm gets it.
         prefix = loader if program and program.linkage else []
         arguments = [*prefix, str(prepared.program), *command[1:]]
@@ -52,6 +54,18 @@ def run_on_virtual_gpus(
     if status == _CRASHED:
         events.note(_words_for_a_crash(program, gpus))
     return status
+
+
+def _hide_amdsmi(scratch: Path) -> dict[str, str]:
+    """Return the variables with which Python cannot import amdsmi.
+
+    amdsmi only knows the machine's real GPUs. torch counts GPUs with it if it can be imported, and
+    otherwise with HIP.
+    """
+    directory = scratch / "python"
+    directory.mkdir()
+    (directory / "amdsmi.py").write_text(_NO_AMDSMI, encoding="utf-8")
+    return {"PYTHONPATH": ":".join(filter(None, [str(directory), os.environ.get("PYTHONPATH")]))}
 
 
 def _gpus_of(names: Sequence[str]) -> list[Target]:
