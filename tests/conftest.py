@@ -35,7 +35,7 @@ USER_FOLDER_VARIABLES = (
 )
 KEPT_SETTINGS = ("HIPBUILD_INDEX_URL", "HIPBUILD_DEBIAN_MIRROR", "HIPBUILD_HOST_COMPILER")
 
-# A test that asks for one of these, itself or through other fixtures, is not in `make test-quick`.
+# A test that asks for one of these, itself or through other fixtures, is not in `make test`.
 HEAVY_FIXTURES = {"managed", "other_rocm", "slurm_configuration"}
 # Nor are these, which build many wheels or lock many projects.
 HEAVY_TESTS = (
