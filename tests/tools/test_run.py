@@ -80,7 +80,9 @@ def demo_wheel(*sonames):
 
 def venv_with(directory, wheel):
     call(UV, "venv", "--python", sys.executable, directory)
-    call(UV, "pip", "install", "--offline", "--python", Path(directory, "bin/python"), wheel)
+    # Tests edit installed files, and a hard link would carry that into uv's cache.
+    options = ("--offline", "--link-mode=copy", "--python", Path(directory, "bin/python"))
+    call(UV, "pip", "install", *options, wheel)
     return Path(directory).absolute()
 
 
