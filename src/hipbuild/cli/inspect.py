@@ -93,8 +93,8 @@ def _read(
 
         runtime = user_runtime(settings)
         return inspect_path(Path(path), gpus, runtime, with_kernels=with_kernels), "RECIPE"
-    from hipbuild.builder.source.select import requirement_in, words_to_build
-    from hipbuild.tools.published import inspect_published
+    from hipbuild.builder.source.select import requirement_in
+    from hipbuild.tools.published import inspect_published, words_to_build
 
     inspection = inspect_published(path, gpus, settings, with_kernels=with_kernels)
     return inspection, words_to_build(requirement_in(path), settings.recipe_dirs)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from hipbuild.base import events
@@ -14,7 +16,7 @@ from hipbuild.base.errors import InputError, suggest
 from hipbuild.base.paths import absolute
 from hipbuild.base.toml import as_utf8, convert_strictly, read_toml
 from hipbuild.recipe.extend import extended, including
-from hipbuild.recipe.model import Recipe, RecipePart
+from hipbuild.recipe.model import Recipe, RecipePart, Source
 from hipbuild.recipe.validate import validate
 
 _Model = TypeVar("_Model", Recipe, RecipePart)
@@ -65,6 +67,23 @@ def recipe_named(name: str, user_dirs: Sequence[Path]) -> RecipeFile | None:
         if error.code != "unknown-recipe":
             raise
         return None
+
+
+def known_version(recipe: Recipe, ref: str) -> Source | None:
+    """Return the recipe's source for a version, tag or commit, or None if it does not list one."""
+    default = recipe.source
+    known = [default]
+    for version, source in recipe.versions.items():
+        inherited = () if source.kinds else ("git", "url", "path", "subdirectory")
+        changes = {key: getattr(source, key) or getattr(default, key) for key in inherited}
+        if inherited and default.pypi:
+            changes["pypi"] = Requirement(default.pypi).name
+        known.append(msgspec.structs.replace(source, version=version, **changes))
+    for source in known:
+        version = source.version or recipe.version or ""
+        if ref in (version, f"v{version}", source.ref, source.commit):
+            return source
+    return None
 
 
 def recipe_paths(user_dirs: Sequence[Path]) -> list[Path]:

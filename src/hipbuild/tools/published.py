@@ -1,5 +1,6 @@
 """`hipbuild inspect pypi:NAME`: read the wheel that a package has published."""
 
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,10 +18,11 @@ from hipbuild.base.redaction import redact
 from hipbuild.base.settings.model import Settings
 from hipbuild.builder.source.archive import RemoteArchive
 from hipbuild.builder.source.provider import FetchOptions
-from hipbuild.builder.source.select import requirement_in, words_to_build
+from hipbuild.builder.source.select import requirement_in
 from hipbuild.checks.loading.user_runtime import user_runtime
 from hipbuild.gpu.binaries.inspection import Inspection, inspect_path
 from hipbuild.gpu.targets.target import Target
+from hipbuild.recipe.lookup import known_version, recipe_named
 from hipbuild.rocm.interpreter import Interpreter, find_interpreter
 
 _OTHER_INDEX = "specify another index with the setting index-url, UV_DEFAULT_INDEX or PIP_INDEX_URL"
@@ -147,3 +149,13 @@ def _cached(
         if error.code != "source-unreachable":
             raise
         raise _unreachable(requirement, error.detail, offline=settings.offline) from error
+
+
+def words_to_build(requirement: Requirement, recipe_dirs: tuple[Path, ...]) -> str:
+    """Return how a hint names a package to `hipbuild wheel`: by its recipe, if there is one."""
+    file = recipe_named(requirement.name, recipe_dirs)
+    if not file:
+        return shlex.quote(f"pypi:{requirement}")
+    exact = (clause.version for clause in requirement.specifier if clause.operator == "==")
+    known = [f"--ref={version}" for version in exact if known_version(file.recipe, version)]
+    return shlex.join([file.recipe.name, *known])

@@ -1,7 +1,6 @@
 """Which source a build uses: the recipe's, one of its known versions, `--ref` or `--source`."""
 
 import re
-import shlex
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,8 +21,8 @@ from hipbuild.builder.source.chosen import ChosenSource
 from hipbuild.builder.source.folder import FolderSource, mentions_times
 from hipbuild.builder.source.git import GitSource, is_remote, is_repository
 from hipbuild.builder.source.provider import FetchOptions, Provider
-from hipbuild.recipe.lookup import RecipeFile, recipe_named
-from hipbuild.recipe.model import Recipe, Source
+from hipbuild.recipe.lookup import RecipeFile, known_version
+from hipbuild.recipe.model import Source
 from hipbuild.recipe.options import check_text
 from hipbuild.wheelhouse.status import INDEX_FOLDER
 
@@ -38,7 +37,7 @@ def choose_source(
     """Choose the source of a build, without touching the network."""
     recipe = file.recipe
     check_text("--ref", ref or "", code="bad-ref")
-    known = _known_version(recipe, ref) if ref else recipe.source
+    known = known_version(recipe, ref) if ref else recipe.source
     provider: Provider
     if local and ref:
         if known:
@@ -104,32 +103,6 @@ def requirement_in(asked: str) -> Requirement:
     if requirement.url or requirement.marker:
         raise InputError("bad-usage", f"{asked} has a URL or a marker", hint=hint)
     return Requirement(f"{requirement.name}{requirement.specifier}")
-
-
-def words_to_build(requirement: Requirement, recipe_dirs: tuple[Path, ...]) -> str:
-    """Return how a hint names a package to `hipbuild wheel`: by its recipe, if there is one."""
-    file = recipe_named(requirement.name, recipe_dirs)
-    if not file:
-        return shlex.quote(f"pypi:{requirement}")
-    exact = (clause.version for clause in requirement.specifier if clause.operator == "==")
-    known = [f"--ref={version}" for version in exact if _known_version(file.recipe, version)]
-    return shlex.join([file.recipe.name, *known])
-
-
-def _known_version(recipe: Recipe, ref: str) -> Source | None:
-    default = recipe.source
-    known = [default]
-    for version, source in recipe.versions.items():
-        inherited = () if source.kinds else ("git", "url", "path", "subdirectory")
-        changes = {key: getattr(source, key) or getattr(default, key) for key in inherited}
-        if inherited and default.pypi:
-            changes["pypi"] = Requirement(default.pypi).name
-        known.append(msgspec.structs.replace(source, version=version, **changes))
-    for source in known:
-        version = source.version or recipe.version or ""
-        if ref in (version, f"v{version}", source.ref, source.commit):
-            return source
-    return None
 
 
 def _origin(source: Source) -> str:
