@@ -1,5 +1,7 @@
 ARCH ?= gfx90a
 BIN := .venv/bin
+# One worker more than there are cores, because tests often wait for a server or a child.
+PYTEST := $(BIN)/pytest --numprocesses=$$(($$(nproc) + 1)) --dist=worksteal
 
 # On RHEL and SLES, python3 is older than 3.10, and a newer Python has a name of its own.
 CANDIDATES := $(BIN)/python python3 python3.14 python3.13 python3.12 python3.11 python3.10
@@ -19,10 +21,10 @@ demo: .venv/ready
 	$(BIN)/hipbuild wheel hip-probe flash-attention examples/saxpy.toml --arch "$(ARCH)" --python $(BIN)/python
 
 test: .venv/ready
-	$(BIN)/pytest --numprocesses=auto --dist=worksteal -m "not heavy and not slow"
+	$(PYTEST) -m "(quick or not heavy) and not slow"
 
 test-all: .venv/ready
-	$(BIN)/pytest --numprocesses=auto --dist=worksteal
+	$(PYTEST)
 
 test-slow: .venv/ready
 	$(BIN)/pytest -m slow --capture=no

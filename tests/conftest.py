@@ -35,29 +35,8 @@ USER_FOLDER_VARIABLES = (
 )
 KEPT_SETTINGS = ("HIPBUILD_INDEX_URL", "HIPBUILD_DEBIAN_MIRROR", "HIPBUILD_HOST_COMPILER")
 
-# A test that asks for one of these, itself or through other fixtures, is not in `make test`.
-HEAVY_FIXTURES = {"managed", "other_rocm", "slurm_configuration"}
-# Nor are these, which build many wheels or lock many projects.
-HEAVY_TESTS = (
-    *(
-        "tests/tools/use/",
-        "tests/wheelhouse/",
-        "tests/manual/test_examples",
-        "tests/built_in_recipes/",
-    ),
-    *(
-        "tests/builder/executors/",
-        "tests/builder/matrix/",
-        "tests/builder/test_",
-        "tests/builder/plan/test_build_key",
-    ),
-    *(
-        "tests/tools/authoring/test_shell",
-        "tests/tools/doctor/test_doctor_in_projects",
-        "tests/base/test_secrets",
-    ),
-    *("tests/test_hardships", "tests/builder/source/test_sources", "tests/builder/steps/"),
-)
+# A test that uses one of these, directly or not, is heavy.
+HEAVY_FIXTURES = {"managed", "other_python", "other_rocm", "slurm_configuration"}
 
 # The tests' ROCm is kept between runs, since it is large.
 TOOLCHAIN_DIR = Path(os.environ.get("TEST_TOOLCHAIN_DIR") or REPOSITORY / ".test_cache/toolchains")
@@ -80,7 +59,7 @@ def pytest_runtest_makereport():
 
 
 def pytest_itemcollected(item):
-    if HEAVY_FIXTURES.intersection(item.fixturenames) or item.nodeid.startswith(HEAVY_TESTS):
+    if HEAVY_FIXTURES.intersection(item.fixturenames):
         item.add_marker("heavy")
 
 

@@ -17,6 +17,8 @@ import pytest
 from support.command import call, commit_all
 from support.needs import need, succeeds
 
+pytestmark = pytest.mark.heavy
+
 HIPBUILD = shlex.join([sys.executable, "-m", "hipbuild"])
 BUILD = f"{HIPBUILD} wheel tiny.toml --arch gfx90a"
 

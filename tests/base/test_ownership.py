@@ -12,6 +12,8 @@ from support.wheels import current, file_name, make_wheel
 
 from hipbuild.base.settings.cache_folders import cache_in
 
+pytestmark = pytest.mark.heavy
+
 pins, opened = test_installer.pins, test_installer.opened
 
 PROGRAM = """\

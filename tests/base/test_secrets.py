@@ -18,6 +18,8 @@ from support.wheels import build_environment, make_wheel, manifest, write_projec
 from hipbuild.base.redaction import redactor_for
 from hipbuild.base.settings.load import load_settings
 
+pytestmark = pytest.mark.heavy
+
 WITHOUT_ENVIRONMENT = 'exclude = ["tiny/environment.json"]\n'
 
 

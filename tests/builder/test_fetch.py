@@ -18,6 +18,8 @@ from support.wheels import build_environment, llvm_targets, make_wheel, member
 from hipbuild.base.settings.load import load_settings
 from hipbuild.rocm.toolchain.cached_copy import copy_into_cache
 
+pytestmark = pytest.mark.heavy
+
 pins, opened = test_installer.pins, test_installer.opened
 
 LATE = '[wheel]\nenv.TINY_REQUIRES = "late"\n'

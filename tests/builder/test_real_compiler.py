@@ -14,6 +14,7 @@ CMAKE = "[cmake]\ndefine = {{ {} }}\n[options.block]\ndefault = 64\n"
 RIGHT = 'TINY_HIP = true, TINY_ARCHS = "{targets}"'
 
 
+@pytest.mark.quick
 def test_a_build_is_read_back_published_and_installed(hipbuild, hip_project, rocm, tmp_path):
     artifact = hipbuild.wheel(hip_project.recipe(CMAKE.format(RIGHT)), arch="MI210")
     assert "compiling" in hipbuild.last.err
@@ -36,6 +37,7 @@ def test_a_build_is_read_back_published_and_installed(hipbuild, hip_project, roc
         assert install(installer, index, "tiny", tmp_path / installer) == version
 
 
+@pytest.mark.quick
 def test_a_project_that_ignores_the_targets_is_refused(hipbuild, hip_project, wheelhouse):
     error = hipbuild.wheel_fails(5, hip_project.recipe(CMAKE.format("TINY_HIP = true")))
     assert "tiny/libkernel.so holds gfx906, not gfx90a" in error["message"]

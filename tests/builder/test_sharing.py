@@ -17,6 +17,8 @@ from support.stand_ins import link
 
 from hipbuild.base import files
 
+pytestmark = pytest.mark.heavy
+
 
 def test_a_killed_holder_blocks_nobody_and_what_it_uses_stays(
     hipbuild, hip_project, managed, tmp_path, monkeypatch

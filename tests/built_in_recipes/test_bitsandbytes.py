@@ -17,6 +17,8 @@ from hipbuild.gpu.targets.catalog import known_processors
 from hipbuild.recipe.lookup import load_recipe
 from hipbuild.rocm.toolchain.host import find_host
 
+pytestmark = pytest.mark.heavy
+
 UPSTREAM = load_recipe("bitsandbytes").recipe.source.git
 CHECK = REPOSITORY / "recipes/checks/bitsandbytes_4bit.py"
 HEADERS = {

@@ -11,6 +11,8 @@ from support.wheels import install, manifest, members
 
 from hipbuild.recipe.lookup import load_recipe
 
+pytestmark = pytest.mark.heavy
+
 EVERY_ENTRY_POINT = """
 import inspect, torch, flash_attn
 from flash_attn.flash_attn_interface import flash_attn_gpu

@@ -19,6 +19,8 @@ from support.s3 import ACCESS_KEY, SECRET_KEY, rclone_settings, s3_serving
 from support.servers import nginx_running
 from support.wheels import install
 
+pytestmark = pytest.mark.heavy
+
 WORKFLOW = REPOSITORY / "examples/github-actions/wheelhouse.yml"
 SET_UP, CREATE_BRANCH, PUSH, USE, YANK, UPLOAD, INSTALL_FROM_BUCKET = examples("guides/ci")
 TARGETS = ("gfx90a", "gfx942")

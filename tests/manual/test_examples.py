@@ -16,6 +16,8 @@ from support.project import PROJECTS
 from support.servers import free_port
 from support.uv_projects import UvProject
 
+pytestmark = pytest.mark.heavy
+
 TORCH_INDEX = "https://download.pytorch.org/whl/rocm7.2"
 ROCBLAS = (
     "rocBLAS error: Cannot read /opt/rocm/lib/rocblas/library/TensileLibrary.dat: Illegal seek"

@@ -9,6 +9,8 @@ import pytest
 from support.compiled import wheel_of
 from support.wheels import current, file_name, install, manifest
 
+pytestmark = pytest.mark.quick
+
 TAG = "py3-none-linux_x86_64"
 
 

@@ -9,6 +9,8 @@ import pytest
 from support.compiled import wheel_of
 from support.wheels import current, file_name
 
+pytestmark = pytest.mark.heavy
+
 LITTER = (
     *("@eaDir/index.html/SYNOINDEX_MEDIA_INFO", ".DS_Store", "._index.html", ".nfs000000000001"),
     *("lost+found/#1234", ".snapshot/hourly.0/index.html", "#recycle/a.json", "Thumbs.db"),

@@ -7,6 +7,8 @@ import pytest
 from support.kills import assert_links_hold, killed_at_each_step
 from support.releases import BOTH, add_all, pure_wheel, recipe_of, states, stored
 
+pytestmark = pytest.mark.heavy
+
 THERE = "--wheelhouse=production"
 
 

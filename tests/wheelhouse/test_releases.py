@@ -11,6 +11,8 @@ from support.releases import BOTH, TARGETS, add_all, recipe_of, states
 from support.servers import hipbuild_serving
 from support.wheels import current, install
 
+pytestmark = pytest.mark.heavy
+
 
 def undo(hipbuild, decision):
     for line in decision["undo"].split(" && "):

@@ -18,6 +18,8 @@ from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.status import index_for
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
+pytestmark = pytest.mark.heavy
+
 OPTION = "[options.trial]\ndefault = false\n"
 
 

@@ -17,6 +17,8 @@ from support.wheels import build_environment, greeting, llvm_targets, manifest, 
 from hipbuild.base.settings.load import load_settings
 from hipbuild.builder.executors.container import engines
 
+pytestmark = pytest.mark.heavy
+
 ENGINES = ["podman", "apptainer"]
 MANIFEST = "sha256:" + "5e" * 32
 # Docker with the containerd store knows an image by its manifest's digest, and not by its config's.

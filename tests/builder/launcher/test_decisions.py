@@ -11,6 +11,8 @@ from hipbuild.builder.launcher.precompiled import header_for
 from hipbuild.builder.launcher.scan import scan
 from hipbuild.builder.launcher.setup import Setup
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("flags", "obstacle"),

@@ -12,6 +12,8 @@ from support.needs import need_network_namespace
 from support.project import PROJECTS
 from support.wheels import build_environment, greeting, llvm_targets, make_wheel, manifest, member
 
+pytestmark = pytest.mark.heavy
+
 OPTIONS = '[options.level]\ndefault = 1\n[wheel]\nenv.TINY_SCRIPT = "test {option.level} != 2"'
 ONE = '[[build]]\nrecipe = "tiny.toml"\narch = "gfx90a"\n'
 

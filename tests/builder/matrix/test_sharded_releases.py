@@ -16,6 +16,8 @@ from hipbuild.wheelhouse.index import apply_results
 from hipbuild.wheelhouse.results import Verification
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
+pytestmark = pytest.mark.heavy
+
 MATRIX = '[[build]]\nrecipe = "tiny.toml"\narch = ["gfx90a", "gfx942"]\n'
 HELD, LIVE = [("1.2", "held")], [("1.2", "current")]
 

@@ -23,6 +23,8 @@ from hipbuild.base.bundled_programs import bundled
 from hipbuild.base.memo import Memo
 from hipbuild.rocm.toolchain.host import find_host
 
+pytestmark = pytest.mark.heavy
+
 GXX, GCC = shutil.which("g++"), shutil.which("gcc")
 ONE = '[[build]]\nrecipe = "tiny.toml"\narch = "gfx90a"\n'
 OPTION = '[options.text]\ndefault = ""\n[wheel]\nenv.TEXT = "{option.text}"\n'
@@ -122,7 +124,9 @@ def test_a_build_tools_version_is_in_the_key(hipbuild, plain, cache, monkeypatch
         f'[ "$1" = --version ] && exec echo 99\nexec {real or shutil.which(name)} "$@"',
     )
     if real:  # As after an upgrade, which changes a folder on Python's path.
-        monkeypatch.setattr("hipbuild.base.bundled", lambda n: other if n == name else bundled(n))
+        monkeypatch.setattr(
+            "hipbuild.base.programs.bundled", lambda n: other if n == name else bundled(n)
+        )
         monkeypatch.syspath_prepend(other.parent)
     else:
         monkeypatch.setenv("PATH", f"{other.parent}:{os.environ['PATH']}")

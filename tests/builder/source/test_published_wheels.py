@@ -8,6 +8,8 @@ from support.compiled import wheel_of
 import hipbuild as api
 from hipbuild.base.files import sha256_of
 
+pytestmark = pytest.mark.heavy
+
 LINUX = "py3-none-manylinux2014_x86_64"
 OWN = "cp{0}{1}-cp{0}{1}-manylinux2014_x86_64".format(*sys.version_info)
 

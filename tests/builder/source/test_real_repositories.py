@@ -11,6 +11,8 @@ from support.habits import CMAKE, WITHOUT_HIP, makefile, recipe, write
 from support.needs import program
 from support.wheels import unpacked
 
+pytestmark = pytest.mark.heavy
+
 TABLE = b"the large table\n"
 POINTER = (
     "version https://git-lfs.github.com/spec/v1\n"

@@ -8,6 +8,8 @@ import pytest
 from support.command import is_running, started, wait_until
 from support.wheels import member
 
+pytestmark = pytest.mark.heavy
+
 # The first run of this waits for the second, and then writes into the folder that it was given.
 STEP = """
 await() { for _ in $(seq "$2"); do [ -e "$MARKS/$1" ] || sleep 0.1; done; }

@@ -13,6 +13,8 @@ from hipbuild.base.bundled_programs import bundled
 from hipbuild.base.settings.load import load_settings
 from hipbuild.rocm.interpreter import find_interpreter
 
+pytestmark = pytest.mark.heavy
+
 WITH_ROCM = '[requires]\nhip = ">=6"\n'
 
 

@@ -10,6 +10,8 @@ from support.wheels import manifest
 
 from hipbuild.builder.steps import isolation
 
+pytestmark = pytest.mark.heavy
+
 HIPCC = "hipcc -nogpuinc main.hip -o tiny"
 HAS_LANDLOCK = "import ctypes, sys; sys.exit(ctypes.CDLL(None).syscall(444, 0, 0, 1) < 2)"
 

@@ -15,6 +15,8 @@ from hipbuild.gpu.binaries.binary import read_binary
 from hipbuild.gpu.binaries.needs import needs_of
 from hipbuild.gpu.targets.parse import parse_targets
 
+pytestmark = pytest.mark.quick
+
 
 def read(folder, name):
     return read_binary(folder / name, name)

@@ -13,6 +13,8 @@ from support.wheels import llvm_runpath, llvm_targets, manifest, unpacked
 
 from hipbuild.base.files import CHUNK
 
+pytestmark = pytest.mark.heavy
+
 MAKE = '[make]\nvariables = { HIPCC = "{rocm}/bin/hipcc", GPU_ARCH = "{targets:space}" }\n'
 FILES = '[binary]\nfiles = { bin = ["tool"] }\n'
 

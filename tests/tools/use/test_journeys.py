@@ -10,6 +10,8 @@ import pytest
 from support.command import call, commit_all
 from support.servers import hipbuild_serving
 
+pytestmark = pytest.mark.heavy
+
 BUILD = "tiny.__file__ and __import__('importlib.metadata').metadata.version('tiny')"
 
 
@@ -19,7 +21,14 @@ def clone_of(project, folder):
     return replace(project, folder=folder)
 
 
-@pytest.mark.parametrize("way", ["path", pytest.param("index", marks=pytest.mark.slow), "http"])
+@pytest.mark.parametrize(
+    "way",
+    [
+        pytest.param("path", marks=pytest.mark.quick),
+        pytest.param("index", marks=pytest.mark.slow),
+        "http",
+    ],
+)
 def test_rocm_torch_from_an_index(
     hipbuild, hip_project, project, torch_index, pypi_gets, tmp_path, way
 ):

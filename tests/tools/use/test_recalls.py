@@ -10,6 +10,8 @@ from support.releases import BOTH, TARGETS, add_all, recipe_of, states
 from support.servers import hipbuild_serving
 from support.wheels import install
 
+pytestmark = pytest.mark.heavy
+
 PRODUCTION = "--wheelhouse=production"
 # These have local versions like those of hipbuild's builds, but cost no build.
 OLDER, NEWER = "1.1+rocm.h00000001", "1.2+rocm.h00000002"
