@@ -203,7 +203,8 @@ def _broke_off(error: requests.RequestException) -> bool:
 
 def _was_dropped(error: requests.RequestException) -> bool:
     """Return whether the connection was closed early, during the TLS handshake or later."""
-    return _broke_off(error) or _is_caused_by(error, ProtocolError, ssl.SSLEOFError)
+    closed = (ProtocolError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
+    return _broke_off(error) or _is_caused_by(error, *closed)
 
 
 def _timed_out(error: requests.RequestException) -> bool:
