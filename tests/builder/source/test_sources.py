@@ -18,7 +18,7 @@ from support.wheels import (
     write_project_page,
 )
 
-pytestmark = pytest.mark.usefixtures("cache")
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("cache")]
 
 
 class TestFolder:

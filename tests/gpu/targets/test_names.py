@@ -66,6 +66,7 @@ def test_the_compiler_knows_each_processor_that_has_a_name(rocm):
     assert named <= set((listed.stdout + listed.stderr).split())
 
 
+@pytest.mark.heavy
 def test_no_name_that_rocminfo_prints_is_taken_for_another_chip():
     need(AMDS_NAMES.exists(), "amdgpu.ids, of libdrm")
     taken = 0

@@ -12,7 +12,7 @@ import pytest
 from support.command import call, commit_all
 from support.wheels import greeting, member, members
 
-pytestmark = pytest.mark.usefixtures("cache")
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("cache")]
 
 FAILS_UNTIL_MENDED = """[wheel]
 env.FOR = "{targets}"

@@ -10,7 +10,7 @@ from support.stand_ins import python_with_torch
 
 from hipbuild.base.bundled_programs import bundled
 
-pytestmark = pytest.mark.usefixtures("no_toolchains")
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("no_toolchains")]
 
 
 def paste(finding, **replacements):
