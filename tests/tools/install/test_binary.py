@@ -212,10 +212,11 @@ def test_a_check_that_is_a_command(hipbuild, tool_recipe, gpus):
         ("found", "bin/tool", r"gpus: [1-9]"),
         ("silent", "bin/tool", "xyz"),
         ("absent", "bin/no", "x"),
+        ("wrong", "bin/tool", r"gpus: (\d+)"),
     ]
     ran = hipbuild(
         "binary",
-        tool_recipe(more="".join(check.format(*c) for c in checks)),
+        tool_recipe(more="".join(check.format(*c) for c in checks) + 'expect = "7"\n'),
         "--arch=gfx90a",
         "--json",
     )
@@ -223,6 +224,9 @@ def test_a_check_that_is_a_command(hipbuild, tool_recipe, gpus):
     assert check_named(artifact, "found")["detail"] == "GPU 0: gpus: 1"
     assert "its output does not match `xyz`" in check_named(artifact, "silent")["detail"]
     assert "cannot run bin/no" in check_named(artifact, "absent")["detail"]
+    # Only a wrong answer is evidence against the build.
+    failed = [each for each in artifact["checks"] if each["status"] == "failed"]
+    assert [each["name"] for each in failed if each.get("decisive")] == ["wrong"]
     assert hipbuild.fails(5, "install", artifact["path"], "--prefix=p")["code"] == "withdrawn"
 
 
