@@ -28,7 +28,7 @@ class RocmWheel:
 
     @property
     def hip_majors(self) -> set[int]:
-        """The major versions of HIP that it has files for. bitsandbytes has several."""
+        """The major versions of HIP that it has files for. A wheel may have several."""
         return {major for file in self.files for major in file.hip_majors}
 
 
