@@ -1,4 +1,4 @@
-"""What decides the bytes of an artifact, and the record of it that the artifact contains."""
+"""The inputs that determine an artifact's bytes, and the provenance record embedded in it."""
 
 from typing import Literal
 
@@ -10,16 +10,16 @@ from hipbuild.recipe.model import OptionValue
 from hipbuild.recipe.resolve import Resolved
 from hipbuild.wheelhouse.pinned import Pinned
 
-# Raise this when hipbuild itself starts to make other bytes from the same inputs.
+# Increase this when a change to hipbuild produces different bytes from the same inputs.
 PACKAGING_REVISION = 7
 PROVENANCE_FILE = "hipbuild.json"
 
 
 class Inputs(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
-    """The inputs of a build. Their hash is its request key. They hold no path, time or user.
+    """The inputs of a build, whose hash is the request key. They contain no path, time or user.
 
-    A field is unset where an older record lacks it, so that such a record keeps its hash.
-    A wheel that hipbuild did not build has none of them.
+    A field that is missing from an older record stays unset, so that the record keeps its hash.
+    For a third-party wheel, every field is unset.
     """
 
     packaging: int | UnsetType = UNSET
@@ -48,17 +48,17 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
 
     @property
     def hip(self) -> str | None:
-        """The version of the toolchain's HIP, if there was a toolchain."""
+        """The toolchain's HIP version, or None if the build used no toolchain."""
         return self.toolchain.get("hip") if self.toolchain else None
 
     def differences_from(self, other: "Inputs") -> list[str]:
-        """Return the names of the inputs that differ, as records spell them."""
+        """Return the names of the inputs that differ, as they are spelled in JSON records."""
         ours, theirs = msgspec.to_builtins(self), msgspec.to_builtins(other)
         return [name for name in ours if theirs.get(name) != ours[name]]
 
 
 class Provenance(msgspec.Struct, frozen=True, kw_only=True):
-    """The record of its build that an artifact carries."""
+    """The build record that is embedded in an artifact."""
 
     schema: Literal[1] = 1
     recipe: str
@@ -70,5 +70,5 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_consistent(self) -> bool:
-        """Whether its inputs give its request key."""
+        """Whether the request key matches the hash of the inputs."""
         return digest_of(self.inputs) == self.request_key

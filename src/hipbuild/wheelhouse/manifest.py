@@ -1,4 +1,4 @@
-"""The manifest: what a published file is, what made it, and what was found in it."""
+"""The manifest of a stored artifact: its identity, its build inputs and its check results."""
 
 import hashlib
 import re
@@ -23,28 +23,31 @@ from hipbuild.version import __version__
 from hipbuild.wheelhouse.inputs import Inputs, Provenance
 from hipbuild.wheelhouse.pinned import Pinned
 
-# Records come from other machines too, and their fields become paths and links.
+# These fields are validated because they become paths and links, and may come from other machines.
 FileName = Annotated[str, msgspec.Meta(pattern=r"^\w[^/\\\x00]*\Z")]
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
 _TargetId = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9-]*(:[a-z]+[+-])*\Z")]
 _TAG = re.compile(r"\w[\w.]*-\w[\w.]*-\w[\w.]*")
 _TORCH_PIN = re.compile(r"torch==(\d+\.\d+)\.\*")
-_FIRST_WITH_TORCH_INDEX = 6
-_LARGEST_METADATA = 16 << 20
+_FIRST_WITH_TORCH_INDEX = 6  # The packaging revision that introduced per-torch indexes.
+_MAX_METADATA_BYTES = 16 << 20
 
 
 class Variant(msgspec.Struct, frozen=True, kw_only=True):
-    """What makes two builds alternatives, of which the later is not the better."""
+    """The choices that distinguish two builds of a package from each other.
+
+    Builds of different variants are alternatives: a newer one is not an update of an older one.
+    """
 
     options: dict[str, OptionValue]
     source: str
     targets: tuple[_TargetId, ...]
     torch: str | None
-    """torch's version if it is built against torch, else its HIP's if the recipe reads that."""
+    """The torch version built against, or torch's HIP version if the recipe uses only that."""
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    """A published file's record. One that is garbled cannot be read."""
+    """The record of a stored artifact. Decoding fails if a field is invalid."""
 
     schema: Literal[1] = 1
     file: FileName
@@ -58,38 +61,38 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     metadata_sha256: str | None = None
     kind: Kind = "wheel"
     recipe: str | None = None
-    """None for a wheel that hipbuild did not build. That has no key and no inputs either."""
+    """None for a third-party wheel, which also has no build key and no inputs."""
     patches: tuple[str, ...] = ()
     rocm: str | None = None
-    """None for a wheel without device code, which suits every ROCm."""
+    """None for a wheel without device code, which is compatible with every ROCm version."""
     targets: tuple[_TargetId, ...]
     variant: Variant
     needs: Needs
     checks: tuple[Check, ...] = ()
     context: str | None = None
-    """A hash of what those checks depended on."""
+    """A hash of everything that the results in `checks` depended on."""
     check_scripts: tuple[CheckScript, ...] = ()
-    """The recipe's, so that a later `verify` needs no recipe."""
+    """The recipe's check scripts, stored so that `verify` can run without the recipe."""
     checked_torch: str | None = None
     key: str | None = None
     request_key: str | None = None
     inputs: Inputs = Inputs()
     build_requirements: Pinned = Pinned()
     had_network: bool | None = None
-    """Whether the build's steps could reach one."""
+    """Whether the build steps had network access."""
     created: str
     hipbuild: str
 
     def __post_init__(self) -> None:
         hip = self.inputs.hip
         if bool(self.recipe) != bool(self.inputs.recipe) or (self.recipe and self.rocm and not hip):
-            raise ValueError("`inputs` is garbled")
+            raise ValueError("`inputs` is invalid")
         versions = (self.version, self.rocm, hip, self.needs.glibc, self.needs.glibcxx)
         check_fields(self.file, self.name, self.tag, self.kind, versions)
 
     @property
     def code_digest(self) -> str | None:
-        """A hash of the inputs that say what to build, without those of the target and machine."""
+        """A hash of the source, recipe and options, excluding target and machine inputs."""
         inputs = self.inputs
         source = (inputs.source, inputs.subdirectory, inputs.fetched, inputs.patches)
         parts = (*source, inputs.recipe, inputs.options, inputs.environment)
@@ -97,38 +100,41 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def promises(self) -> Verify | None:
-        """What its recipe says of its contents, if hipbuild built it."""
+        """The recipe's `[verify]` table, or None for a third-party wheel."""
         return self.inputs.recipe.verify if self.inputs.recipe else None
 
     @property
     def pinned_torch(self) -> str | None:
-        """The one release of torch that it is for, which then has a part in its index's name."""
+        """The torch X.Y version that the wheel is pinned to, which is part of its index name."""
         pins = filter(None, map(_TORCH_PIN.fullmatch, self.requires))
         pin = next(pins, None) if self.needs.of("torch") else None
-        # A wheel of 0.1.0 stays in the index that it had, and so does one of another builder.
+        # Wheels built by hipbuild 0.1.0 and third-party wheels stay in their original index.
         return pin[1] if pin and (self.inputs.packaging or 0) >= _FIRST_WITH_TORCH_INDEX else None
 
 
 def is_project_name(name: str) -> bool:
-    """Return whether a folder of this name can be a project's."""
+    """Return whether `name` is a normalized project name that is safe as a directory name."""
     return bool(re.fullmatch(r"\w[\w-]*", name)) and canonicalize_name(name) == name
 
 
 def project_of(file: str) -> str:
-    """Return the project that an artifact's file name begins with."""
+    """Return the normalized project name from an artifact's file name."""
     return canonicalize_name(file.partition("-")[0])
 
 
 def check_fields(
     file: str, name: str, tag: str, kind: Kind, versions: Sequence[str | None]
 ) -> None:
-    """Raise ValueError for a garbled field. In a model's `__post_init__`, msgspec reports that."""
+    """Raise ValueError if the name, the tag or a version is invalid or contradicts the file name.
+
+    When called from a Struct's `__post_init__`, msgspec turns this into a validation error.
+    """
     if not is_project_name(name) or name != project_of(file):
-        raise ValueError("`name` is garbled")
+        raise ValueError("`name` is invalid")
     is_wheel = kind == "wheel"
-    ending = f"-{tag}.whl" if is_wheel else f"-{tag}.tar.zst"
-    if not file.endswith(ending) or (is_wheel and not _TAG.fullmatch(tag)):
-        raise ValueError("`tag` is garbled")
+    suffix = f"-{tag}.whl" if is_wheel else f"-{tag}.tar.zst"
+    if not file.endswith(suffix) or (is_wheel and not _TAG.fullmatch(tag)):
+        raise ValueError("`tag` is invalid")
     for version in versions:
         if version is not None:
             Version(version)
@@ -136,7 +142,7 @@ def check_fields(
 
 @dataclass(frozen=True, kw_only=True)
 class Packaged:
-    """A wheel or an archive, with the parts of its name."""
+    """A wheel or an archive, with the components of its file name."""
 
     path: Path
     name: str
@@ -147,13 +153,13 @@ class Packaged:
 def manifest_of_file(
     file: Packaged, variant: Variant, needs: Needs, provenance: Provenance | None
 ) -> Manifest:
-    """Return the manifest of any file, from its content and its provenance."""
+    """Create the manifest of a file from its contents and its provenance, if it has any."""
     from email.parser import BytesHeaderParser  # noqa: PLC0415 (slow, and rarely needed)
 
     metadata = core_metadata(file.path)
     headers = BytesHeaderParser().parsebytes(metadata or b"")
     origin = msgspec.structs.asdict(provenance) if provenance else {}
-    origin.pop("schema", None)  # A manifest has a number of its own.
+    origin.pop("schema", None)  # The manifest has its own schema number.
     return Manifest(
         file=file.path.name,
         sha256=files.sha256_of(file.path),
@@ -175,12 +181,12 @@ def manifest_of_file(
 
 
 def core_metadata(artifact: Path) -> bytes | None:
-    """Return a wheel's METADATA, with which an installer resolves without the wheel (PEP 658)."""
+    """Return a wheel's METADATA file, which lets installers resolve without the wheel (PEP 658)."""
     if artifact.suffix != ".whl":
         return None
     with zipfile.ZipFile(artifact) as wheel:
         for member in wheel.infolist():
             directory, _, name = member.filename.partition("/")
             if directory.endswith(".dist-info") and name == "METADATA":
-                return wheel.read(member) if member.file_size <= _LARGEST_METADATA else None
+                return wheel.read(member) if member.file_size <= _MAX_METADATA_BYTES else None
     return None
