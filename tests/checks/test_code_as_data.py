@@ -30,7 +30,7 @@ def project(tuned, more=""):
 
 def test_a_build_whose_embedded_code_lacks_its_target_is_refused(hipbuild, tuned):
     check = check_named(hipbuild.binary(project(tuned), arch="gfx942"), "virtual-gpu")
-    assert "finds 3 kernels" in check["detail"]
+    assert "finds 1 kernel, plus 2 that the host code does not require" in check["detail"]
     error = hipbuild.fails(5, "binary", project(tuned), "--arch", "gfx1100")
     assert "held as data in bin/tiny is for gfx942, not gfx1100" in error["message"]
     assert "verify.optional-code" in error["hint"]

@@ -42,15 +42,29 @@ def result(hipbuild, path, *flags, status=0):
 @pytest.mark.parametrize(
     ("arch", "words"),
     [
-        ("gfx906 gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1201", "finds 14 kernels; no kernel ran"),
+        ("gfx906 gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1201", "finds 2 kernels; no kernel ran"),
         ("gfx11-generic gfx1100 gfx9-4-generic", "gfx11-generic (on gfx1101)"),
-        ("gfx90a:xnack+ gfx90a:xnack- gfx942:sramecc-", "finds 6 kernels"),
+        ("gfx90a:xnack+ gfx90a:xnack- gfx942:sramecc-", "finds 2 kernels"),
     ],
 )
 def test_sound_code_passes_for_each_target(hipbuild, compiler, arch, words):
     check = result(hipbuild, compiler.hip("k.so", arch))
     assert check["status"] == "passed"
     assert [each for each in (*arch.split(), words) if each not in check["detail"]] == []
+
+
+def test_it_counts_kernels_as_the_kernels_check_does(hipbuild, compiler):
+    """A template is compiled into each source file that uses it, for each target."""
+    source = (
+        "template <class T> __global__ void shared(T* p) { *p = 2; }\n"
+        "void NAME(long* p) { shared<<<1, 1>>>(p); }\n"
+    )
+    arch = "gfx90a gfx1100"
+    objects = [compiler.hip(f"{name}.o", arch, f"-DNAME={name}", source=source) for name in "ab"]
+    compiler.run("--hip-link", "-shared", "-fno-rtlib-add-rpath", *objects, "-o", "both.so")
+    (verified,) = hipbuild("verify", compiler / "both.so", "--json").json["artifacts"]
+    assert check_named(verified, "kernels")["detail"].startswith("1 kernel,")
+    assert "finds 1 kernel;" in check_named(verified, "virtual-gpu")["detail"]
 
 
 def test_unusual_code_is_not_faulted(hipbuild, compiler):

@@ -128,6 +128,12 @@ class OpenArtifact:
             self._host_kernels[binary.name] = found
         return self._host_kernels[binary.name]
 
+    def required_names(self, binary: Binary) -> set[str]:
+        """Return the kernels and variables that a file registers, except for optional ones."""
+        optional = self.promises.optional_kernels if self.promises else ()
+        registered = self.host_kernels(binary).registered
+        return {name for name in registered if not matches_any(name, optional)}
+
     @property
     def is_compiled_when_run(self) -> bool:
         """Whether its recipe says that its device code is compiled at run time."""

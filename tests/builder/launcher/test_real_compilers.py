@@ -98,13 +98,13 @@ def test_a_library_has_plain_clangs_code_thin_fat_and_after_an_edit(build, combi
     fat = build("gfx90a gfx1100", step="cmake")
     assert fat.passes("compiled") == [f"gfx1100 {file}" for file in FILES]
     assert fat.machine_code("gfx90a") == thin.machine_code("gfx90a")
-    assert loaded_code(fat.artifact) == (["gfx1100", "gfx90a"], 6)
+    assert loaded_code(fat.artifact) == (["gfx1100", "gfx90a"], 3)
 
     Path("passes/include/rdna.h").write_text("#define BONUS 2\n")
     edited = build("gfx90a gfx1100", step="cmake")
     assert edited.passes("compiled") == ["gfx1100 first.hip"]
     assert edited.machine_code("gfx1100") != fat.machine_code("gfx1100")
-    assert loaded_code(edited.artifact) == (["gfx1100", "gfx90a"], 6)
+    assert loaded_code(edited.artifact) == (["gfx1100", "gfx90a"], 3)
 
     plain = build("gfx90a gfx1100", "--no-launcher", step="cmake")
     for target in ("gfx90a", "gfx1100"):

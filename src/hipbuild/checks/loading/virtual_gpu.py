@@ -54,7 +54,8 @@ class _VirtualTrial:
     hip: tuple[int, int] | None = None
     """The runtime's version, once it has refused the broken sample."""
     tried: list[str] = field(default_factory=list)
-    kernel_count: int = 0
+    found: set[tuple[str, str]] = field(default_factory=set)
+    """The file and name of each kernel that the runtime found, for any target."""
 
     def run(self, targets: Sequence[Target]) -> Check:
         problems = list(filter(None, map(self._problem_with, targets)))
@@ -64,11 +65,29 @@ class _VirtualTrial:
         if self.tried:
             details.append(
                 f"{self.loader.runtime} loads the code for {', '.join(self.tried)} and finds "
-                f"{counted(self.kernel_count, 'kernel')}; no kernel ran"
+                f"{self._describe_kernels()}; no kernel ran"
             )
         status: Status = "not-run" if problems else "passed"
         is_transient = any(check.transient for check in problems)
         return Check(_NAME, status, listed(details, "; "), transient=is_transient)
+
+    def _describe_kernels(self) -> str:
+        """Count the kernels as the `kernels` check does: once per file, whatever the targets.
+
+        Optional kernels, and those in code that a program loads by itself, are counted apart.
+        """
+        artifact = self.loading.artifact
+        required = self.found & {
+            (str(artifact.root / binary.name), name)
+            for binary in artifact.in_use
+            if not binary.is_loose
+            for name in artifact.required_names(binary)
+        }
+        others = {name for _, name in self.found - required}
+        text = counted(len(required or others), "kernel")
+        if required and others:
+            text += f", plus {len(others)} that the host code does not require"
+        return text
 
     def _problem_with(self, code: Target) -> Check | None:
         """Try the code for one target. Return what went wrong, if anything did."""
@@ -86,7 +105,7 @@ class _VirtualTrial:
                 bundles = bundles[:position]
             elif not result.hip:
                 return self._judged(result, gpu)
-            self.kernel_count += sum(len(bundle.kernels) for bundle in bundles)
+            self.found |= {(bundle.file, name) for bundle in bundles for name in bundle.kernels}
         self.tried.append(f"{code} (on {gpu})" if code.is_generic else str(code))
         return None
 

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from hipbuild.base.wording import counted, listed
-from hipbuild.checks.artifact import Reading, matches_any
+from hipbuild.checks.artifact import Reading
 from hipbuild.checks.result import Check, verdict
 from hipbuild.gpu.binaries.binary import Binary
 from hipbuild.gpu.binaries.bundle import SPIRV, Bundle
@@ -30,7 +30,6 @@ def check_kernels(reading: Reading) -> Check:
         for binary in artifact.in_use
         if not (binary.is_loose or binary.fault)
     ]
-    optional = artifact.promises.optional_kernels if artifact.promises else ()
     stubs = {stub for _, host in hosts for stub in host.defined_stubs}
     faults, unread = [], []
     counts: Counter[str] = Counter()
@@ -44,7 +43,7 @@ def check_kernels(reading: Reading) -> Check:
             continue
         if not host.is_fully_read:
             unread.append(binary.name)
-        required = {name for name in host.registered if not matches_any(name, optional)}
+        required = artifact.required_names(binary)
         counts.update("variable" if name in host.variables else "kernel" for name in required)
         for target, missing in sorted(_missing(artifact.root / binary.name, binary, host).items()):
             if lost := sorted(missing & required):
