@@ -56,7 +56,7 @@ def libraries(artifact):
 def test_from_git_it_is_named_for_torch(hipbuild, upstream, rocm, tmp_path, cache):
     python = python_with_torch(tmp_path / "venv", "7.0")
     artifact = hipbuild.wheel("bitsandbytes", "--ref", "main", "--python", python)
-    assert "the recipe bitsandbytes does not know main" in hipbuild.last.err
+    assert "the recipe bitsandbytes does not list main" in hipbuild.last.err
     assert artifact["version"].startswith("0.50.1+rocm.7.2.gfx90a.h")
     assert artifact["path"].endswith("-py3-none-linux_x86_64.whl")
     assert libraries(artifact) == ["bitsandbytes/libbitsandbytes_rocm70.so"]

@@ -124,7 +124,7 @@ def test_the_branch_develop_with_the_tree_of_july_2026(hipbuild, upstream):
     commit_all(write_tree(upstream, "2026-07"))
     artifact = hipbuild.binary("rccl-tests", "--ref=develop", arch="gfx942")
     assert artifact["version"].startswith("2.14.1+rocm.7.2.gfx942.h")
-    assert "does not know develop, so this build is untested" in hipbuild.last.err
+    assert "does not list develop, so this build is untested" in hipbuild.last.err
 
 
 def test_the_default_is_not_taken_from_a_repository_that_lacks_its_commit(hipbuild, upstream):

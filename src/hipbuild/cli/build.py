@@ -80,9 +80,9 @@ _locked_option = click.option("--locked", is_flag=True, help="Refuse to change h
 def wheel(outcome: Outcome, recipes: tuple[str, ...], **flags: "Unpack[_Flags]") -> None:
     """Build, verify and publish wheels, one for each recipe and target.
 
-    RECIPE is a name from `hipbuild recipe list`, or a .toml file. A project with no recipe is
-    given as pypi:NAME[==VERSION], git+URL[@REF] or ./FOLDER. --ref and --source need exactly one
-    RECIPE.
+    RECIPE is NAME[==VERSION] from `hipbuild recipe list`, or a .toml file. It can also be a
+    project, with or without a recipe: pypi:NAME[==VERSION], git+URL[@REF] or ./DIRECTORY. --ref
+    and --source need exactly one RECIPE.
 
     A wrong name, option or target stops the command before anything is built. After that, a
     build that fails does not stop the others.

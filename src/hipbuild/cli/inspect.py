@@ -1,5 +1,6 @@
 """`hipbuild inspect`."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -93,11 +94,10 @@ def _read(
 
         runtime = user_runtime(settings)
         return inspect_path(Path(path), gpus, runtime, with_kernels=with_kernels), "RECIPE"
-    from hipbuild.builder.source.select import requirement_in
-    from hipbuild.tools.published import inspect_published, words_to_build
+    from hipbuild.tools.published import inspect_published
 
     inspection = inspect_published(path, gpus, settings, with_kernels=with_kernels)
-    return inspection, words_to_build(requirement_in(path), settings.recipe_dirs)
+    return inspection, shlex.quote(path)
 
 
 def _describe(inspection: "Inspection") -> list[str]:

@@ -1,15 +1,19 @@
-"""Find a recipe by its name, an alias or its path, and load it."""
+"""Find a recipe by name, alias or path, load it, and select the version that was requested."""
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
 from hipbuild.base import events
 from hipbuild.base.errors import InputError, suggest
@@ -20,6 +24,7 @@ from hipbuild.recipe.model import Recipe, RecipePart, Source
 from hipbuild.recipe.validate import validate
 
 _Model = TypeVar("_Model", Recipe, RecipePart)
+_NAME_AND_VERSION = re.compile(r"([\w.-]+)\s*(?:\[[^]]*\])?\s*([<>=!~]=.*|[<>].*)")
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,13 @@ class RecipeFile:
 
     path: Path
     recipe: Recipe
+    requested_as: str | None = None
+    """The `NAME==VERSION` or `pypi:NAME` argument that selected the recipe's source, if any."""
+
+    @property
+    def identity(self) -> tuple[Path, Source]:
+        """The file and the source, since one run may build several versions of a recipe."""
+        return self.path, self.recipe.source
 
     def locate(self, relative: str) -> Path:
         """Return the absolute path of a file that the recipe names."""
@@ -35,32 +47,85 @@ class RecipeFile:
 
 
 def built_in_dir() -> Path:
-    """Return the folder of built-in recipes, in the package or at the top of a checkout."""
+    """Return the directory of built-in recipes, in the package or at the top of a checkout."""
     package = Path(__file__).parents[1]
     installed = package / "recipes"
     return installed if installed.is_dir() else package.parents[1] / "recipes"
 
 
 def is_recipe_path(asked: str) -> bool:
-    """Tell whether a recipe is asked for by its path, and not by its name."""
+    """Return whether an argument is the path of a recipe, rather than its name."""
     return "/" in asked or asked.lower().endswith(".toml")
 
 
 def names_a_project(asked: str) -> bool:
-    """Tell whether a project is asked for in place of a recipe. A bare word is a recipe's name."""
+    """Return whether an argument is a source: `pypi:NAME`, `git+URL`, a directory or an archive."""
     if asked.startswith(("pypi:", "git+")) or asked in (".", ".."):
         return True
     is_archive = re.search(r"\.(tar(\.\w+)?|tgz|zip)$", asked)
     return "/" in asked and bool(is_archive or absolute(asked, Path.cwd()).is_dir())
 
 
+def parse_pypi_argument(asked: str) -> Requirement:
+    """Parse `pypi:NAME`, which may have a version or a range. Extras are dropped."""
+    hint = "write pypi:NAME, or pypi:NAME==VERSION"
+    try:
+        requirement = Requirement(asked.removeprefix("pypi:"))
+    except InvalidRequirement as error:
+        raise InputError("bad-usage", f"{asked} is not a valid package name", hint=hint) from error
+    if requirement.url or requirement.marker:
+        raise InputError("bad-usage", f"{asked} must not have a URL or a marker", hint=hint)
+    return Requirement(f"{requirement.name}{requirement.specifier}")
+
+
+def split_version(asked: str) -> tuple[str, str]:
+    """Split `[pypi:]NAME[==VERSION]` into the name and the specifier, which may be empty."""
+    if asked.startswith("pypi:"):
+        requirement = parse_pypi_argument(asked)
+        return requirement.name, str(requirement.specifier)
+    match = None if is_recipe_path(asked) else _NAME_AND_VERSION.fullmatch(asked)
+    return (match[1], match[2].replace(" ", "")) if match else (asked, "")
+
+
+def parse_specifier(specifier: str) -> SpecifierSet:
+    """Parse the version part of an argument. Pre-releases match too."""
+    try:
+        return SpecifierSet(specifier, prereleases=True)
+    except InvalidSpecifier as error:
+        hint = "write NAME==VERSION; to build a git tag or a branch, write NAME --ref REF"
+        raise InputError("bad-usage", f"invalid version: {specifier}", hint=hint) from error
+
+
 def load_recipe(asked: str, user_dirs: Sequence[Path] = ()) -> RecipeFile:
-    """Find a recipe by its name, an alias or its path, and load it."""
-    return _load(_find(asked, Path.cwd(), user_dirs), user_dirs)
+    """Load the recipe for a name, an alias, a path, `NAME==VERSION` or `pypi:NAME[==VERSION]`."""
+    if asked.startswith("pypi:"):
+        if file := recipe_for_argument(asked, user_dirs):
+            return file
+        hint = f"create one with: hipbuild recipe new {shlex.quote(asked)}"
+        raise InputError("unknown-recipe", f"there is no recipe for {asked}", hint=hint)
+    name, specifier = split_version(asked)
+    file = _load(_find(name, Path.cwd(), user_dirs, specifier=specifier), user_dirs)
+    return _with_version(file, asked, specifier) if specifier else file
+
+
+def recipe_for_argument(asked: str, user_dirs: Sequence[Path]) -> RecipeFile | None:
+    """Load the recipe for a command's argument, or return None if one has to be drafted."""
+    if not names_a_project(asked):
+        return load_recipe(asked, user_dirs)
+    if not asked.startswith("pypi:"):
+        return None
+    name, specifier = split_version(asked)
+    file = recipe_named(name, user_dirs)
+    if not file or file.recipe.kind != "wheel":
+        return None
+    # On an index, a recipe's alias may be the name of an unrelated package.
+    if _package_of(file.recipe) != canonicalize_name(name):
+        return None
+    return _with_version(file, asked, specifier)
 
 
 def recipe_named(name: str, user_dirs: Sequence[Path]) -> RecipeFile | None:
-    """Load a recipe, or return None if there is none of that name."""
+    """Load a recipe, or return None if no recipe has that name."""
     try:
         return load_recipe(name, user_dirs)
     except InputError as error:
@@ -71,6 +136,15 @@ def recipe_named(name: str, user_dirs: Sequence[Path]) -> RecipeFile | None:
 
 def known_version(recipe: Recipe, ref: str) -> Source | None:
     """Return the recipe's source for a version, tag or commit, or None if it does not list one."""
+    for source in _known_sources(recipe):
+        version = source.version or recipe.version or ""
+        if ref in (version, f"v{version}", source.ref, source.commit):
+            return source
+    return None
+
+
+def _known_sources(recipe: Recipe) -> list[Source]:
+    """Return the default source, and then a complete source for each entry of `[versions]`."""
     default = recipe.source
     known = [default]
     for version, source in recipe.versions.items():
@@ -79,49 +153,118 @@ def known_version(recipe: Recipe, ref: str) -> Source | None:
         if inherited and default.pypi:
             changes["pypi"] = Requirement(default.pypi).name
         known.append(msgspec.structs.replace(source, version=version, **changes))
-    for source in known:
-        version = source.version or recipe.version or ""
-        if ref in (version, f"v{version}", source.ref, source.commit):
-            return source
+    return known
+
+
+def _with_version(file: RecipeFile, asked: str, specifier: str) -> RecipeFile:
+    """Return the recipe with the requested version as its only source.
+
+    A version that the recipe lists keeps its pinned source. Any other is taken from the package
+    index, but only if the recipe builds sdists or the user wrote `pypi:`. Otherwise a private
+    project's recipe could build whatever a stranger has published under the same name.
+    """
+    recipe, is_from_index = file.recipe, asked.startswith("pypi:")
+    source = _listed_source(recipe, specifier)
+    if source and not (is_from_index and source.path):
+        version = recipe.version
+    elif is_from_index or (recipe.source.pypi and recipe.kind == "wheel"):
+        version = None
+        source = _sdist_source(recipe, specifier)
+    else:
+        versions = filter(None, (_version_of(each, recipe) for each in _known_sources(recipe)))
+        raise InputError(
+            "bad-ref",
+            f"the recipe {recipe.name} has no version that matches {specifier}",
+            hint=f"known versions: {', '.join(versions) or 'none'}; to build another, "
+            f"write {recipe.name} with --ref TAG or --source PATH",
+        )
+    selected = msgspec.structs.replace(recipe, source=source, versions={}, version=version)
+    return RecipeFile(file.path, selected, requested_as=asked)
+
+
+def _listed_source(recipe: Recipe, specifier: str) -> Source | None:
+    """Return the first of the recipe's sources whose version satisfies the specifier."""
+    if not specifier:
+        return recipe.source
+    if specifier.startswith("==") and (source := known_version(recipe, specifier[2:])):
+        return source  # This also finds tags that are not valid versions, such as b6789.
+    allowed = parse_specifier(specifier)
+    for source in _known_sources(recipe):
+        with suppress(InvalidVersion):
+            if allowed.contains(Version(_version_of(source, recipe) or "")):
+                return source
     return None
+
+
+def _sdist_source(recipe: Recipe, specifier: str) -> Source:
+    """Return the source for an sdist that the recipe does not list."""
+    exact = re.fullmatch(r"==([^=*,]+)", specifier)
+    return Source(
+        pypi=_package_of(recipe) + ("" if exact else specifier),
+        version=exact[1] if exact else None,
+        subdirectory=recipe.source.subdirectory if recipe.source.pypi else None,
+    )
+
+
+def _version_of(source: Source, recipe: Recipe) -> str | None:
+    """Return the version that a recipe states for a source, possibly as `pypi = "NAME==1.0"`."""
+    clauses = Requirement(source.pypi).specifier if source.pypi and recipe.kind == "wheel" else ()
+    pinned = next((clause.version for clause in clauses if clause.operator == "=="), None)
+    return source.version or pinned or recipe.version
+
+
+def _package_of(recipe: Recipe) -> str:
+    """Return the name that a recipe's project has on a package index."""
+    pypi = recipe.source.pypi
+    return canonicalize_name(Requirement(pypi).name if pypi else recipe.name)
 
 
 def recipe_paths(user_dirs: Sequence[Path]) -> list[Path]:
     """Return the file of every recipe, in the order in which they are searched."""
-    folders = (*user_dirs, built_in_dir())
-    return [path for folder in folders for path in _recipes_in(folder)]
+    directories = (*user_dirs, built_in_dir())
+    return [path for directory in directories for path in _recipes_in(directory)]
 
 
-def _find(asked: str, base: Path, user_dirs: Sequence[Path], but: Sequence[Path] = ()) -> Path:
+def _find(
+    asked: str,
+    base: Path,
+    user_dirs: Sequence[Path],
+    *,
+    skip: Sequence[Path] = (),
+    specifier: str = "",
+) -> Path:
+    """Return the file of a recipe, ignoring those in `skip`. `specifier` is only for the hint."""
     if is_recipe_path(asked):
         return absolute(asked, base)
     known = []
-    for folder in (*user_dirs, built_in_dir()):
-        for name, path in _names_in([p for p in _recipes_in(folder) if p.resolve() not in but]):
+    for directory in (*user_dirs, built_in_dir()):
+        paths = [path for path in _recipes_in(directory) if path.resolve() not in skip]
+        for name, path in _names_in(paths):
             if canonicalize_name(name) == canonicalize_name(asked):
-                # By an alias too, it is the user's own of that name that is meant.
-                own = (each / path.name for each in user_dirs if folder not in user_dirs)
-                return next((p for p in own if p.is_file() and p.resolve() not in but), path)
+                # A user's recipe also replaces the built-in one under its aliases.
+                own = (each / path.name for each in user_dirs if directory not in user_dirs)
+                return next((p for p in own if p.is_file() and p.resolve() not in skip), path)
             known.append(name)
     if (base / f"{asked}.toml").is_file():
         known = [f"{asked}.toml"]
-    project = f"./{asked}" if os.path.isdir(base / asked) else f"pypi:{asked}"  # noqa: PTH112
+    is_directory = os.path.isdir(base / asked) and not specifier  # noqa: PTH112
+    project = shlex.quote(f"./{asked}" if is_directory else f"pypi:{asked}{specifier}")
     raise InputError(
         "unknown-recipe",
         f"there is no recipe {asked}",
-        hint=f"{suggest(asked, set(known))} (a recipe of your own is given as a path to its "
-        f".toml; to build with none, write {project})",
+        hint=f"{suggest(asked, set(known))} (specify your own recipe by the path of its "
+        f".toml file; to build without a recipe, write {project})",
     )
 
 
-def _recipes_in(folder: Path) -> list[Path]:
-    if not folder.is_dir():
+def _recipes_in(directory: Path) -> list[Path]:
+    if not directory.is_dir():
         raise InputError(
             "bad-setting",
-            f"recipe-dirs: {folder} is not a folder",
-            hint="make it, or remove it there",
+            f"recipe-dirs: {directory} is not a directory",
+            hint="create it, or remove it from the setting",
         )
-    return sorted(folder.glob("[!.]*.toml"))
+    return sorted(directory.glob("[!.]*.toml"))
 
 
 def _names_in(paths: Sequence[Path]) -> Iterator[tuple[str, Path]]:
@@ -131,9 +274,9 @@ def _names_in(paths: Sequence[Path]) -> Iterator[tuple[str, Path]]:
         try:
             table = read_toml(path, code="bad-recipe")
         except InputError as error:
-            # A typing slip must not get the user a built-in recipe in place of their own.
+            # A typo must not make hipbuild use a built-in recipe instead of the user's.
             yield from ((name, path) for name in _names_in_broken(path))
-            events.warn(f"passing over a recipe: {error.message}")
+            events.warn(f"skipping a recipe: {error.message}")
             continue
         aliases = table.get("aliases")
         for name in (table.get("name"), *(aliases if isinstance(aliases, list) else ())):
@@ -160,7 +303,7 @@ def _load(path: Path, user_dirs: Sequence[Path], extending: Sequence[Path] = ())
     if isinstance(name, str):
         # A recipe of the user's may have the name of the built-in one that it extends.
         chain = (*extending, path.resolve())
-        base = _load(_find(name, path.parent, user_dirs, but=chain), user_dirs, chain)
+        base = _load(_find(name, path.parent, user_dirs, skip=chain), user_dirs, chain)
         table = extended(base.recipe, base.locate, table)
     for included in _converted(table, Recipe, path).include:
         file = absolute(included, path.parent)

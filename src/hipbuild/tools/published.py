@@ -1,6 +1,5 @@
 """`hipbuild inspect pypi:NAME`: read the wheel that a package has published."""
 
-import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,11 +17,10 @@ from hipbuild.base.redaction import redact
 from hipbuild.base.settings.model import Settings
 from hipbuild.builder.source.archive import RemoteArchive
 from hipbuild.builder.source.provider import FetchOptions
-from hipbuild.builder.source.select import requirement_in
 from hipbuild.checks.loading.user_runtime import user_runtime
 from hipbuild.gpu.binaries.inspection import Inspection, inspect_path
 from hipbuild.gpu.targets.target import Target
-from hipbuild.recipe.lookup import known_version, recipe_named
+from hipbuild.recipe.lookup import parse_pypi_argument
 from hipbuild.rocm.interpreter import Interpreter, find_interpreter
 
 _OTHER_INDEX = "specify another index with the setting index-url, UV_DEFAULT_INDEX or PIP_INDEX_URL"
@@ -32,7 +30,7 @@ def inspect_published(
     asked: str, gpus: Sequence[Target], settings: Settings, *, with_kernels: bool
 ) -> Inspection:
     """Describe the wheel that an installer would take for `pypi:NAME`. Its name is the path."""
-    requirement = requirement_in(asked)
+    requirement = parse_pypi_argument(asked)
     runtime = user_runtime(settings)
     with settings.cache_in_use():
         name, path = _wheel_for(requirement, settings)
@@ -63,7 +61,7 @@ def _wheel_for(requirement: Requirement, settings: Settings) -> tuple[str, Path]
         raise _not_found(error, requirement, python, finder) from error
     wheel = release.best_wheel(tags)
     if not wheel:
-        raise _no_wheel(requirement, release, python, finder, settings)
+        raise _no_wheel(requirement, release, python, finder)
     found = finder.authenticated(release.wheels[wheel])
     if path := local_path(found.url):
         return wheel, path
@@ -100,12 +98,11 @@ def _no_wheel(
     release: Release,
     python: Interpreter,
     finder: PackageFinder,
-    settings: Settings,
 ) -> MissingError:
     """Return the error for a release that would be installed from its sdist."""
     name = requirement.name
     exact = Requirement(f"{name}=={release.version}")
-    hint = f"build it: hipbuild wheel {words_to_build(exact, settings.recipe_dirs)}"
+    hint = f"build it: hipbuild wheel pypi:{exact}"
     with suppress(LookupFailedError):
         older = finder.release(requirement, python.executable, python.version, only_binary=True)
         hint += f"; or read the newest that has one: pypi:{name}=={older.version}"
@@ -149,13 +146,3 @@ def _cached(
         if error.code != "source-unreachable":
             raise
         raise _unreachable(requirement, error.detail, offline=settings.offline) from error
-
-
-def words_to_build(requirement: Requirement, recipe_dirs: tuple[Path, ...]) -> str:
-    """Return how a hint names a package to `hipbuild wheel`: by its recipe, if there is one."""
-    file = recipe_named(requirement.name, recipe_dirs)
-    if not file:
-        return shlex.quote(f"pypi:{requirement}")
-    exact = (clause.version for clause in requirement.specifier if clause.operator == "==")
-    known = [f"--ref={version}" for version in exact if known_version(file.recipe, version)]
-    return shlex.join([file.recipe.name, *known])

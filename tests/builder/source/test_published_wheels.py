@@ -55,7 +55,7 @@ def test_the_exit_code_says_whether_a_build_is_needed(hipbuild, publish, librari
 def test_a_wheel_with_no_device_code_and_a_recipe(hipbuild, publish):
     publish(f"bitsandbytes-1.0-{LINUX}.whl")
     error = hipbuild.fails(5, "inspect", "pypi:bitsandbytes", "--arch=gfx906")
-    assert error["hint"].endswith("hipbuild wheel bitsandbytes --arch gfx906")
+    assert error["hint"].endswith("hipbuild wheel pypi:bitsandbytes --arch gfx906")
 
 
 def test_it_is_the_wheel_that_an_installer_takes(publish):
@@ -95,8 +95,8 @@ def test_pip_reads_every_index_and_uv_the_first_with_the_name(publish, server, m
         ("pkg==2.0", 3, "no-fitting-wheel", "matching platform tag"),
         ("pkg==2.0", 3, "no-fitting-wheel", "build it from its repository"),
         ("pkg==0.9", 3, "no-fitting-wheel", "another --python"),
-        ("", 2, "bad-usage", "names no package"),
-        ("pkg @ https://example.invalid/a.whl", 2, "bad-usage", "has a URL"),
+        ("", 2, "bad-usage", "not a valid package name"),
+        ("pkg @ https://example.invalid/a.whl", 2, "bad-usage", "must not have a URL"),
     ],
 )
 def test_why_there_is_no_wheel(hipbuild, publish, asked, status, code, words):

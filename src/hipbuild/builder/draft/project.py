@@ -17,7 +17,8 @@ from hipbuild.base.settings.model import Settings
 from hipbuild.builder.draft.survey import Survey
 from hipbuild.builder.source.archive import RemoteArchive
 from hipbuild.builder.source.provider import FetchOptions
-from hipbuild.builder.source.select import provider_for, requirement_in
+from hipbuild.builder.source.select import provider_for
+from hipbuild.recipe.lookup import parse_pypi_argument
 from hipbuild.recipe.model import Source
 from hipbuild.rocm.interpreter import python_versions
 
@@ -61,7 +62,7 @@ def _options_for(settings: Settings, update: bool) -> FetchOptions:
 
 def _source_named(asked: str) -> Source:
     if asked.startswith("pypi:"):
-        return Source(pypi=str(requirement_in(asked)))
+        return Source(pypi=str(parse_pypi_argument(asked)))
     if asked.startswith("git+"):
         return _repository(asked.removeprefix("git+"))
     path = absolute(asked, Path.cwd())

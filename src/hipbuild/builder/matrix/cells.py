@@ -15,8 +15,8 @@ from hipbuild.base.settings.model import Settings
 from hipbuild.builder.matrix.expand import axis_values, combinations, target_groups
 from hipbuild.builder.plan.spec import BuildSpec
 from hipbuild.gpu.targets.target import Target
-from hipbuild.recipe.lookup import RecipeFile, load_recipe, names_a_project
-from hipbuild.recipe.model import OptionValue
+from hipbuild.recipe.lookup import RecipeFile, known_version, recipe_for_argument
+from hipbuild.recipe.model import OptionValue, Source
 from hipbuild.recipe.options import choose_options
 
 _AXES = ("rocm", "python", "torch", "image")
@@ -53,17 +53,22 @@ def cells_for(spec: BuildSpec, settings: Settings) -> list[Cell]:
 
 
 def _lists_release(entry: MatrixEntry, spec: BuildSpec, settings: Settings) -> bool:
-    default = spec.file.recipe.source
-    aliases = (default.ref, default.commit, default.version, f"v{default.version}")
-    refs = [None if ref in aliases else ref for ref in (spec.ref, *axis_values(entry.ref))]
-    if refs[0] not in (refs[1:] or [None]) or entry.source != (spec.source and str(spec.source)):
+    if entry.source != (spec.source and str(spec.source)):
         return False
-    return any(
-        name == spec.project
-        if names_a_project(name)
-        else load_recipe(name, settings.recipe_dirs).path == spec.file.path
-        for name in axis_values(entry.recipe)
-    )
+    for name in axis_values(entry.recipe):
+        if name == spec.project:
+            return True
+        file = recipe_for_argument(name, settings.recipe_dirs)
+        if file and file.path == spec.file.path:
+            sources = [_source_at(file, ref) for ref in axis_values(entry.ref) or [None]]
+            if _source_at(spec.file, spec.ref) in sources:
+                return True
+    return False
+
+
+def _source_at(file: RecipeFile, ref: str | None) -> Source | str:
+    """Return what a ref selects, so that a version, its tag and its commit compare as equal."""
+    return known_version(file.recipe, ref) or ref if ref else file.recipe.source
 
 
 def _cells_of(entry: MatrixEntry, spec: BuildSpec, settings: Settings) -> Iterator[Cell]:

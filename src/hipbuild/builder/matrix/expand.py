@@ -1,4 +1,4 @@
-"""What the user asks for, by flags or in a matrix, as one spec for each artifact."""
+"""Expand a command's arguments, or a matrix, into one spec for each artifact."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ from hipbuild.builder.source.provider import FetchOptions
 from hipbuild.gpu.targets.detection.choice import detect_targets
 from hipbuild.gpu.targets.parse import check_can_share_a_file, parse_targets
 from hipbuild.gpu.targets.target import Target, names_of
-from hipbuild.recipe.lookup import RecipeFile, load_recipe, names_a_project
+from hipbuild.recipe.lookup import RecipeFile, recipe_for_argument
 from hipbuild.recipe.model import Kind, OptionValue
 from hipbuild.recipe.options import choose_options
 
@@ -28,17 +28,17 @@ _PLAIN_RUN = RunOptions()
 
 @dataclass(frozen=True)
 class Shard:
-    """The part of a matrix that one run builds. With no names or no targets, it has them all."""
+    """The part of a matrix that one run builds. Empty `names` or `targets` select all."""
 
     names: Sequence[str] = ()
     targets: Sequence[Target] = ()
 
     def has_targets(self, targets: Sequence[Target]) -> bool:
-        """Tell whether it has a build for these targets. A fat one belongs to each of its own."""
+        """Return whether the shard includes a build for any of these targets."""
         return not self.targets or any(target in self.targets for target in targets)
 
     def has_recipe(self, written: str, file: RecipeFile) -> bool:
-        """Tell whether it names a recipe: as the matrix does, or by its name or an alias."""
+        """Return whether the shard selects a recipe: as written in the matrix, or by name."""
         known = [written, file.recipe.name, *file.recipe.aliases]
         return not self.names or any(_names_one_of(name, known) for name in self.names)
 
@@ -64,26 +64,28 @@ def specs_of(
     how: RunOptions = _PLAIN_RUN,
     shard: Shard = _WHOLE,
 ) -> list[BuildSpec]:
-    """Return a spec for each recipe and target. With a `kind`, each recipe must be of that."""
+    """Return a spec for each recipe and target. If `kind` is given, all must be of that kind."""
+    projects: dict[Path, str] = {}
 
     def recipe_for(name: str) -> RecipeFile:
-        if not names_a_project(name):
-            return load_recipe(name, settings.recipe_dirs)
+        if file := recipe_for_argument(name, settings.recipe_dirs):
+            return file
         if ref or source:
             hint = "write pypi:NAME==VERSION, git+URL@REF, or the path of the source"
             raise InputError("bad-usage", "--ref and --source need a recipe", hint=hint)
         from hipbuild.builder.draft.commands import recipe_for_project
 
         fetching = FetchOptions.of(settings, update=how.update, dry_run=how.dry_run)
-        return recipe_for_project(name, kind, settings, fetching)
+        draft = recipe_for_project(name, kind, settings, fetching)
+        projects[draft.path] = name
+        return draft
 
     groups = list(filter(shard.has_targets, target_groups(settings.arch, fat=fat)))
     files = {name: recipe_for(name) for name in names if groups}
-    wanted = {file.path for name, file in files.items() if shard.has_recipe(name, file)}
+    wanted = {file.identity for name, file in files.items() if shard.has_recipe(name, file)}
     if not wanted:
         return []
-    projects = {file.path: name for name, file in files.items() if names_a_project(name)}
-    recipes = list({file.path: file for file in files.values()}.values())
+    recipes = list({file.identity: file for file in files.values()}.values())
     _check_usage(recipes, kind, {"--ref": ref, "--source": source})
     python = settings.python
     if torch:
@@ -105,7 +107,7 @@ def specs_of(
         )
         for file, chosen in zip(recipes, _share_options(recipes, options), strict=True)
         for targets in groups
-        if file.path in wanted
+        if file.identity in wanted
     ]
 
 
@@ -120,7 +122,7 @@ def specs_of_matrix(
             hint='add a table: [[build]], with recipe = "hip-probe" and arch = ["gfx90a"]',
         )
     specs: list[BuildSpec] = []
-    # Each name is looked for by itself, so that a misspelt one is noticed.
+    # Look up each name separately, so that a misspelled one is reported.
     for names in [[name] for name in shard.names] or [[]]:
         part = replace(shard, names=names)
         found = [spec for entry in settings.build for spec in _expanded(entry, settings, how, part)]
@@ -130,8 +132,8 @@ def specs_of_matrix(
             if spec not in specs:
                 specs.append(spec)
     built = {target for spec in specs for target in spec.targets}
-    if lacking := [target for target in shard.targets if target not in built]:
-        raise _not_in_matrix(shard.names, lacking)
+    if missing := [target for target in shard.targets if target not in built]:
+        raise _not_in_matrix(shard.names, missing)
     return specs
 
 
@@ -187,7 +189,7 @@ def target_groups(arch: Sequence[str], *, fat: bool) -> list[tuple[Target, ...]]
         raise InputError(
             "no-target",
             "no target was given" + ("" if arch else ", and this machine shows no AMD GPU"),
-            hint="name the GPU that will run the build: --arch gfx90a, or --arch MI210",
+            hint="specify the GPU that will run the build: --arch gfx90a, or --arch MI210",
         )
     if not fat:
         return [(target,) for target in targets]
@@ -216,7 +218,7 @@ def _check_usage(
 def _share_options(
     recipes: Sequence[RecipeFile], given: Mapping[str, OptionValue]
 ) -> list[dict[str, OptionValue]]:
-    """Give each recipe the options that it has. One that none has is an error."""
+    """Give each recipe the options that it declares. An option that none declares is an error."""
     known = {name for file in recipes for name in file.recipe.options}
     return [
         choose_options(

@@ -82,7 +82,7 @@ def _with_sources(
     sources: dict[object, ChosenSource] = {}
     builds = []
     for spec in specs:
-        key = (spec.file.path, spec.ref, spec.source)
+        key = (spec.file.identity, spec.ref, spec.source)
         if key not in sources:
             pythons = _pythons_for_sdist(spec, specs, settings.project_dir)
             fetching = FetchOptions.of(settings, update=options.update, dry_run=options.dry_run)

@@ -1,12 +1,13 @@
-"""Which source a build uses: the recipe's, one of its known versions, `--ref` or `--source`."""
+"""Select a build's source: the recipe's default, a listed version, `--ref` or `--source`."""
 
 import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
@@ -22,68 +23,96 @@ from hipbuild.builder.source.folder import FolderSource, mentions_times
 from hipbuild.builder.source.git import GitSource, is_remote, is_repository
 from hipbuild.builder.source.provider import FetchOptions, Provider
 from hipbuild.recipe.lookup import RecipeFile, known_version
-from hipbuild.recipe.model import Source
+from hipbuild.recipe.model import Recipe, Source
 from hipbuild.recipe.options import check_text
 from hipbuild.wheelhouse.status import INDEX_FOLDER
 
-# As in v1.2 or b6789, and not a commit.
+# Matches v1.2 and b6789, but not a commit hash.
 _RELEASE_TAG = re.compile(r"\d\.\d|^[a-z]\d{1,5}$")
 _WHEELHOUSE_INDEX = re.compile(rf"/{INDEX_FOLDER}/gfx[\w-]+/simple/?$")
+
+
+class _Selection(NamedTuple):
+    """A source, and how the build's records describe it."""
+
+    provider: Provider
+    location: Source
+    origin: str
+    ref: str | None
+    listed: Source | None = None
+    """The recipe's entry for this source, if it has one."""
 
 
 def choose_source(
     file: RecipeFile, fetching: FetchOptions, *, ref: str | None, local: Path | None
 ) -> ChosenSource:
-    """Choose the source of a build, without touching the network."""
+    """Choose the source of a build, without using the network."""
     recipe = file.recipe
     check_text("--ref", ref or "", code="bad-ref")
-    known = known_version(recipe, ref) if ref else recipe.source
-    provider: Provider
-    if local and ref:
-        if known:
-            ref = known.ref or known.commit or ref
-        if not is_repository(local):
-            message = f"{local} is not the top of a git repository, so it has no {ref}"
-            raise InputError("bad-ref", message, hint="leave out --ref, to build it as it is")
-        provider = GitSource(str(local), ref, None, replace(fetching, update=True))
-        origin, location = "--source", Source(git=str(local), ref=ref)
-    elif local:
-        provider, origin, known = _local(local, "--source", fetching), "--source", None
-        location = Source(path=str(local))
-    elif known:
-        versioned = msgspec.structs.replace(known, version=known.version or recipe.version)
-        provider = provider_for(versioned, file.path.parent, fetching)
-        origin, ref, location = _origin(known), known.ref, known
-    elif repository := recipe.source.git or recipe.repository:
-        url = _git_url(repository, file.path.parent)
-        location = Source(git=url, ref=ref)
-        provider, origin = GitSource(url, ref, None, fetching), f"--ref {ref}"
-        events.warn(f"the recipe {recipe.name} does not know {ref}, so this build is untested")
+    if file.requested_as and (ref or local):
+        message = f"{file.requested_as} cannot be combined with --ref or --source"
+        raise InputError("bad-usage", message, hint=f"write only the recipe's name: {recipe.name}")
+    if local:
+        selection = _select_local(local, recipe, ref, fetching)
     else:
-        versions = ", ".join(filter(None, (recipe.source.version, *recipe.versions))) or "none"
-        raise InputError(
-            "bad-ref",
-            f"{recipe.name} knows no version {ref}, and names no git repository to look in",
-            hint=f"known versions: {versions}; or build from a copy with --source PATH",
-        )
+        selection = _select_from_recipe(file, ref, fetching)
+    provider, location, origin, ref, listed = selection
     if isinstance(provider, GitSource):
         provider.with_submodules = recipe.submodules
+    if isinstance(provider, RemoteArchive) and file.requested_as:
+        provider.warns_if_unpinned = False  # The recipe has no entry in which to pin it.
     if isinstance(provider, FolderSource):
         provider = replace(provider, recipe_compares_times=_compares_times(file))
-    version = known.version if known else None
+    version = listed.version if listed else None
     return ChosenSource(
         recipe=recipe,
         provider=provider,
         location=location,
         fetching=fetching,
         origin=origin,
-        subdirectory=(known or recipe.source).subdirectory,
-        stated_version=version or (None if ref and not known else recipe.version),
+        subdirectory=(listed or recipe.source).subdirectory,
+        stated_version=version or (None if ref and not listed else recipe.version),
         release_tag=ref if ref and _RELEASE_TAG.search(ref) else None,
         further={
-            name: provider_for(each, file.path.parent, fetching)
-            for name, each in recipe.fetch.items()
+            name: provider_for(source, file.path.parent, fetching)
+            for name, source in recipe.fetch.items()
         },
+    )
+
+
+def _select_local(
+    path: Path, recipe: Recipe, ref: str | None, fetching: FetchOptions
+) -> _Selection:
+    """Select `--source PATH`: its working tree or, with `--ref`, one of its commits."""
+    if not ref:
+        provider = _local(path, "--source", fetching)
+        return _Selection(provider, Source(path=str(path)), "--source", None)
+    if listed := known_version(recipe, ref):
+        ref = listed.ref or listed.commit or ref
+    if not is_repository(path):
+        message = f"cannot check out {ref}: {path} is not the root of a git repository"
+        raise InputError("bad-ref", message, hint="leave out --ref to build it as it is")
+    repository = GitSource(str(path), ref, None, replace(fetching, update=True))
+    return _Selection(repository, Source(git=str(path), ref=ref), "--source", ref, listed)
+
+
+def _select_from_recipe(file: RecipeFile, ref: str | None, fetching: FetchOptions) -> _Selection:
+    """Select a source that the recipe lists, or else a ref in the project's repository."""
+    recipe = file.recipe
+    if listed := known_version(recipe, ref) if ref else recipe.source:
+        versioned = msgspec.structs.replace(listed, version=listed.version or recipe.version)
+        provider = provider_for(versioned, file.path.parent, fetching)
+        return _Selection(provider, listed, _origin(listed), listed.ref, listed)
+    if repository := recipe.source.git or recipe.repository:
+        url = _git_url(repository, file.path.parent)
+        events.warn(f"the recipe {recipe.name} does not list {ref}, so this build is untested")
+        provider = GitSource(url, ref, None, fetching)
+        return _Selection(provider, Source(git=url, ref=ref), f"--ref {ref}", ref)
+    versions = ", ".join(filter(None, (recipe.source.version, *recipe.versions))) or "none"
+    raise InputError(
+        "bad-ref",
+        f"the recipe {recipe.name} has no version {ref}, and no git repository to search",
+        hint=f"known versions: {versions}; or build from a copy with --source PATH",
     )
 
 
@@ -93,20 +122,8 @@ def _compares_times(file: RecipeFile) -> bool:
     return runs_make or any(mentions_times(file.locate(each.file)) for each in file.recipe.patch)
 
 
-def requirement_in(asked: str) -> Requirement:
-    """Read `pypi:NAME`, which may have a version or a range. Extras are dropped."""
-    hint = "write pypi:NAME, or pypi:NAME==VERSION"
-    try:
-        requirement = Requirement(asked.removeprefix("pypi:"))
-    except InvalidRequirement as error:
-        raise InputError("bad-usage", f"{asked} names no package", hint=hint) from error
-    if requirement.url or requirement.marker:
-        raise InputError("bad-usage", f"{asked} has a URL or a marker", hint=hint)
-    return Requirement(f"{requirement.name}{requirement.specifier}")
-
-
 def _origin(source: Source) -> str:
-    # The place alone: a new commit or file from there is an update, not a variant.
+    """Return a source's location without its version: a new version is not a variant."""
     if source.pypi:
         return f"pypi {canonicalize_name(Requirement(source.pypi).name)}"
     if source.git and is_remote(source.git):
@@ -121,7 +138,7 @@ def _git_url(url: str, base: Path) -> str:
 
 
 def provider_for(source: Source, base: Path, fetching: FetchOptions) -> Provider:
-    """Return what fetches a source. A relative path starts at `base`."""
+    """Return the provider that fetches a source. A relative path is resolved against `base`."""
     if source.git:
         return GitSource(_git_url(source.git, base), source.ref, source.commit, fetching)
     if source.pypi:
@@ -144,7 +161,7 @@ def provider_for(source: Source, base: Path, fetching: FetchOptions) -> Provider
 
 
 def _find_sdist(requirement: Requirement, fetching: FetchOptions, sha256: str | None) -> Download:
-    # A wheelhouse has the name of each package that was built, and never an sdist.
+    # Skip wheelhouses: they list the package's name but have no sdist, which would end the search.
     indexes = fetching.indexes()
     others = tuple(url for url in indexes.extra if not _WHEELHOUSE_INDEX.search(url))
     finder = PackageFinder(replace(indexes, extra=others), fetching.offline)
@@ -152,7 +169,7 @@ def _find_sdist(requirement: Requirement, fetching: FetchOptions, sha256: str | 
 
 
 def identity_of_local(path: Path, fetching: FetchOptions) -> str:
-    """Return the hash of a file, or of the files that a directory would give to a build."""
+    """Return the hash of a file, or of the files of a directory that a build would get."""
     source = _local(path, "a build requirement", fetching)
     return source.content_identity() if isinstance(source, FolderSource) else source.identity()
 

@@ -19,7 +19,7 @@ from hipbuild.builder.steps.failed import FailedBuild, failed_builds
 from hipbuild.builder.steps.isolation import isolating
 from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.gpu.targets.target import names_of
-from hipbuild.recipe.lookup import built_in_dir, is_recipe_path, load_recipe
+from hipbuild.recipe.lookup import built_in_dir, is_recipe_path, load_recipe, split_version
 
 # For the person, and not for the build.
 _TERMINAL_VARIABLES = ("COLORTERM", "DISPLAY", "EDITOR", "PAGER", "TERM", "TERMINFO", "VISUAL")
@@ -62,7 +62,7 @@ def _of_recipe(
         if not found:
             load_recipe(asked, recipe_dirs)  # A mistyped path is the likelier fault.
         return found
-    if found := _named(asked, builds):
+    if found := _named(split_version(asked)[0], builds):
         return found
     return _named(load_recipe(asked, recipe_dirs).recipe.name, builds)
 

@@ -11,6 +11,7 @@ from hipbuild.base.network.indexes import session_factory
 from hipbuild.base.settings.model import Settings
 from hipbuild.gpu.targets.compatibility import Sibling, code_for, sibling_of
 from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.recipe.lookup import parse_specifier, split_version
 from hipbuild.wheelhouse.index import withdrawn_error
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.reader import Reader, check_kind, open_reader, project_named
@@ -39,9 +40,10 @@ def choose_archives(asked: str, gpus: Sequence[Target], settings: Settings) -> l
     if asked.endswith(".tar.zst") or ("/" in asked and not asked.lower().endswith(".toml")):
         return _by_path(Path(asked), gpus, settings.wheelhouse)
     reader = open_reader(settings.wheelhouse, session_factory(settings))
-    builds = reader.builds_of(
-        project_named(asked, "binary", reader, settings.recipe_dirs, settings.arch)
-    )
+    name, specifier = split_version(asked)
+    allowed = parse_specifier(specifier)
+    project = project_named(name, "binary", reader, settings.recipe_dirs, settings.arch)
+    builds = [b for b in reader.builds_of(project) if not specifier or b.version in allowed]
     if not gpus:
         raise InputError(
             "no-target",

@@ -63,8 +63,11 @@ class Builder:
         recipe = self._recipe(name)
         if names_a_project(recipe):
             return bool(self.build(recipe))
+        file = recipe_named(recipe, self.settings.recipe_dirs)
+        if file and file.recipe.source.pypi:
+            return bool(self.build(f"{recipe}{specifier}"))
         ref = next((each.version for each in specifier if each.operator == "=="), None)
-        return bool(recipe_named(recipe, self.settings.recipe_dirs) and self.build(recipe, ref))
+        return bool(file and self.build(recipe, ref))
 
     def build(self, recipe: str, ref: str | None = None) -> str | None:
         """Build a recipe or a source tree, if the user agrees. Return a requirement for it."""
@@ -123,7 +126,7 @@ def is_buildable_path(text: str) -> bool:
 def parse_name(text: str) -> Requirement:
     """Parse a NAME argument, which may have extras and a version."""
     with suppress(InvalidRequirement):
-        requirement = Requirement(text)
+        requirement = Requirement(text.removeprefix("pypi:"))
         if not (requirement.url or requirement.marker):
             return requirement
     raise InputError(
