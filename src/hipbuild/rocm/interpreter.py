@@ -45,6 +45,7 @@ print(json.dumps({
     "abiflags": sys.abiflags,
     "scripts": sysconfig.get_path("scripts"),
     "include": sysconfig.get_path("include"),
+    "cflags": sysconfig.get_config_var("CFLAGS") or "",
     "path": sys.path,
     "libraries": libraries,
     "torch": list(torch.submodule_search_locations or ()) if torch else [],
@@ -67,6 +68,8 @@ class Interpreter:
     torch: Torch | None
     environment: dict[str, str]
     """Variables that it needs to start, as a module system's Python does."""
+    cflags: tuple[str, ...] = ()
+    """The flags that it was compiled with, which setuptools also uses for extensions."""
 
     def seems_to_have(self, module: str) -> bool:
         """Return whether `module` is on its path, ignoring the finders of editable installs."""
@@ -123,6 +126,7 @@ def describe_python(command: process.Command) -> Interpreter:
         abi=f"cp{major}{minor}{answer['abiflags']}",
         scripts_dir=Path(answer["scripts"]),
         include_dir=Path(answer["include"]),
+        cflags=tuple(answer["cflags"].split()),
         path=tuple(answer["path"]),
         torch=Torch.read(Path(answer["torch"][0])) if answer["torch"] else None,
         environment={name: value for name, value in environment.items() if value},

@@ -11,7 +11,7 @@ from hipbuild.recipe.resolve import Resolved
 from hipbuild.wheelhouse.pinned import Pinned
 
 # Increase this when a change to hipbuild produces different bytes from the same inputs.
-PACKAGING_REVISION = 7
+PACKAGING_REVISION = 8
 PROVENANCE_FILE = "hipbuild.json"
 
 

@@ -5,6 +5,7 @@ list, write none but the object, and not depend on the machine.
 """
 
 import re
+from collections.abc import Sequence
 
 _SWITCHES = (
     "PIC|pic|PIE|pie|exceptions|rtti|common|plt|wrapv|trapv|permissive|builtin.*|inline.*"
@@ -19,10 +20,11 @@ _SWITCHES = (
     "|offload-uniform-block"
 )
 
+DEBUG_INFO = re.compile(r"-g(\d|gdb\d?|dwarf(-\d)?|line-tables-only)?")
 COMPILING = re.compile(
     r"-[DUI].+|-(isystem|iquote|idirafter).+|-O(\d|s|z|g|fast)?|--?std=.+|-stdlib=.+"
     r"|-W(?![lap],|invalid-pch).*|-w|-pedantic.*|-pthread|-fopenmp|-pipe|-ansi|-Qunused-arguments"
-    r"|-g(\d|gdb\d?|dwarf(-\d)?|line-tables-only)?|-m(?!llvm|.*native)[\w.=+,-]+"
+    rf"|{DEBUG_INFO.pattern}|-m(?!llvm|.*native)[\w.=+,-]+"
     rf"|-f(no-)?({_SWITCHES})|-fno-(gpu-rdc|lto|openmp)|-nogpu(inc|lib)|-parallel-jobs=\d+"
     r"|--(rocm-path|(rocm|hip)-device-lib-path|hip-path|gcc-install-dir|gcc-toolchain)=.+"
     r"|--(sysroot|target|driver-mode|gpu-max-threads-per-block)=.+"
@@ -48,3 +50,17 @@ LINKING = re.compile(
 LINKING_WITH_VALUE = ("-L", "-l", "-Xlinker")
 
 LANGUAGE_OF_SUFFIX = {"c": "c", "hip": "hip"} | dict.fromkeys(("cc", "cpp", "cxx", "C"), "c++")
+
+
+def without_inherited_debug_info(words: list[str], python_flags: Sequence[str]) -> list[str]:
+    """Remove the -g that setuptools copies from Python's own build, and keep any other.
+
+    setuptools passes Python's flags as one unbroken run, and the project's flags after them.
+    """
+    inherited = list(python_flags)
+    kept = [flag for flag in inherited if not DEBUG_INFO.fullmatch(flag)]
+    for start in range(len(words)):
+        end = start + len(inherited)
+        if words[start:end] == inherited:
+            return [*words[:start], *kept, *words[end:]]
+    return words

@@ -12,6 +12,7 @@ from pathlib import Path
 from hipbuild.builder.launcher.cmake_trials import for_any_trial
 from hipbuild.builder.launcher.command import Command, SourceFile, expand_response_files
 from hipbuild.builder.launcher.depfile import escaped, write_depfile
+from hipbuild.builder.launcher.flags import without_inherited_debug_info
 from hipbuild.builder.launcher.passes import status_of
 from hipbuild.builder.launcher.setup import Setup
 from hipbuild.builder.launcher.slots import slot
@@ -36,7 +37,9 @@ def main() -> int:
 
 
 def _launch(compiler: Compiler, words: list[str]) -> int:
-    setup, command = compiler.setup, Command(expand_response_files(words))
+    setup = compiler.setup
+    words = without_inherited_debug_info(words, setup.python_flags)
+    command = Command(expand_response_files(words))
     if not command.sources:
         os.execv(compiler.path, [compiler.path, *words])
     is_hip = bool(command.hip_sources) and compiler.path in setup.clangs

@@ -33,6 +33,8 @@ class Setup(NamedTuple):
     other_rocm: tuple[str, ...] = ()
     """The names of a ROCm's folder that could not be hidden, and that no compile may read."""
     code_object_version: int | None = None
+    python_flags: tuple[str, ...] = ()
+    """The flags that Python was compiled with. setuptools puts them in front of a project's."""
 
     @classmethod
     def read(cls, path: str) -> "Setup":

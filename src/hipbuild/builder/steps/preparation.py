@@ -104,6 +104,7 @@ def _launcher_for(
         flags=[*path_maps(workspace.root, toolchain), *maps],
         split=split,
         other_rocm=other_rocm,
+        python_flags=plan.machine.python.cflags,
         headers=[_header(project, name) for name in plan.recipe.precompile],
         ccache_variables=cache.variables() | {"CCACHE_TEMPDIR": str(workspace / "tmp")},
     )
