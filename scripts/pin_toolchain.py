@@ -30,8 +30,8 @@ KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 COMPILER = ["hipcc", "ccache"]
 LIBRARIES = """
-    hipblas hipblaslt hipcub hipfft hiprand hipsolver hipsparse rccl
-    rocblas rocfft rocprim rocrand rocsolver rocsparse rocthrust rocwmma
+    hipblas hipblaslt hipcub hipfft hiprand hipsolver hipsparse hipsparselt miopen rccl
+    rocblas rocfft rocm-core rocprim rocrand rocsolver rocsparse rocthrust roctx rocwmma
 """
 COMPONENTS = {name: [f"lib{name}-dev"] for name in LIBRARIES.split()} | {
     # Its header and its CMake package need hipBLAS's, which it does not depend on.
@@ -39,19 +39,30 @@ COMPONENTS = {name: [f"lib{name}-dev"] for name in LIBRARIES.split()} | {
     "hipify": ["hipify-perl"],
     # Its CMake package insists on the Fortran library, which it does not depend on.
     "hipsolver": ["libhipsolver-dev", "libhipsolver-fortran1"],
+    # Its header includes hipSPARSE's, which it does not depend on.
+    "hipsparselt": ["libhipsparselt-dev", "libhipsparse-dev"],
     "openmp": ["libomp-22-dev"],
     "rocm-cmake": ["rocm-cmake"],
+    "rocm_smi": ["librocm-smi-dev"],
 }
+# What torch's LoadHIP.cmake looks for, which includes all that torch's headers include.
+# They form the component torch-deps, which leaves out the libraries in ONLY_LOOKED_FOR.
+FOR_TORCH = """
+    hipblas hipblaslt hipcub hipfft hiprand hipsolver hipsparse hipsparselt miopen rccl
+    rocblas rocm-core rocm_smi rocprim rocrand rocsolver rocthrust roctx
+"""
+# Together they are 1.4 GB. An extension uses torch's copies of them, if it uses them at all.
+ONLY_LOOKED_FOR = re.compile(r"lib(hipsparselt|miopen|rccl|rocblas|rocrand|rocsolver)\d+")
 
 # The host supplies these: builds use its C and C++ headers, linker and scripting languages.
 FROM_THE_HOST = re.compile(
-    r"binutils|debconf|kmod|pciutils|perl|(lib)?python3.*|lib32.*|libc6-(dev|i386)"
+    r"binutils|debconf|kmod|pciutils|perl|(lib)?python3.*|lib32.*|libc6-(dev|i386)|libdrm-dev"
     r"|lib(gcc|objc|stdc\+\+)-\d+-dev|.*-base|libc-gconv.*|libsasl2-modules.*|openssl-provider.*"
 )
-# Hundreds of megabytes each, which the thin hip* libraries need to be loaded but not to be linked.
-BACKENDS = re.compile(r"libroc(blas|fft|solver|sparse)\d+")
+# Large packages that other libraries need in order to run, but not in order to be linked.
+BACKENDS = re.compile(r"libroc(blas|fft|solver|sparse)\d+|libmiopen-tests-data")
 # The source packages of what a build may see.
-VISIBLE = re.compile(r"llvm-toolchain|roc|hip|rccl|ccache")
+VISIBLE = re.compile(r"llvm-toolchain|roc|hip|miopen|rccl|ccache")
 # The snapshot archive imports a few hours after the Release file is signed.
 SNAPSHOT_DELAY = timedelta(hours=12)
 
@@ -123,6 +134,9 @@ def files_of(package: DebianPackage, archives: Archives) -> set[str]:
 
 def with_paths(pins: DebianPins, contents: dict[str, set[str]]) -> DebianPins:
     """Give each component's package its paths. A folder that is wholly its own stands for all."""
+    # hipBLASLt and hipSPARSELt ship some of the same files. Those belong to the first package.
+    first = {path: name for name in sorted(contents, reverse=True) for path in contents[name]}
+    contents = {name: {p for p in paths if first[p] == name} for name, paths in contents.items()}
     owners = defaultdict(set)
     for name, paths in contents.items():
         for path in map(PurePosixPath, paths):
@@ -154,6 +168,10 @@ def make_pins(mirror: str) -> DebianPins:
         build, load = (closure(roots, records, to_load=flag) - compiler for flag in (False, True))
         components[name] = Component(build=in_order(build), runtime=in_order(load - build))
         used |= load
+    roots = [root for name in FOR_TORCH.split() for root in COMPONENTS[name]]
+    small = {name: each for name, each in records.items() if not ONLY_LOOKED_FOR.fullmatch(name)}
+    for_torch = closure(roots, small, to_load=False) - compiler
+    components["torch-deps"] = Component(build=in_order(for_torch), runtime=())
     rocm = re.findall(r"\d+\.\d+\.\d+", records["libamdhip64-dev"]["Version"])[0]
     return DebianPins(
         rocm=rocm,

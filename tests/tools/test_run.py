@@ -132,14 +132,14 @@ def test_the_child_python_is_still_that_of_the_venv(venv, rocm):
 
 @pytest.mark.parametrize("is_inline", [False, True])
 def test_uv_run_is_asked_for_an_environment_that_does_not_exist_yet(managed_hip, is_inline):
-    wheel = demo_wheel("libamdhip64.so.7", "libMIOpen.so.1")
+    wheel = demo_wheel("libamdhip64.so.7", "libmigraphx.so.2")
     dependencies = f'dependencies = ["demo @ {wheel.as_uri()}"]'
     inline = f"# /// script\n# {dependencies}\n# ///\n" if is_inline else ""
     Path("app.py").write_text(f"{inline}import ctypes; ctypes.CDLL('libamdhip64.so.7')\n")
     Path("pyproject.toml").write_text(f'[project]\nname = "app"\nversion = "1"\n{dependencies}\n')
     result = run(UV, "run", "--offline", "--python", sys.executable, "app.py")
     assert result.returncode == 0, result.stderr
-    assert "is missing libMIOpen.so.1" in result.stderr
+    assert "is missing libmigraphx.so.2" in result.stderr
     assert Path(".venv").exists() != is_inline
 
 

@@ -20,9 +20,11 @@ from hipbuild.base.files import sha256_of
 from hipbuild.base.network.download import _Retry, download_to
 from hipbuild.base.records import write_record
 from hipbuild.base.settings.load import load_settings
+from hipbuild.rocm.toolchain.debian import install
 from hipbuild.rocm.toolchain.debian.archives import Archives
 from hipbuild.rocm.toolchain.debian.install import DebianToolchain
 from hipbuild.rocm.toolchain.debian.pins import Component, DebianPackage, DebianPins, load_pins
+from hipbuild.rocm.torch.components import components_for_torch
 
 LIB = "usr/lib/x86_64-linux-gnu"
 CONTENTS = {
@@ -162,6 +164,40 @@ def test_an_earlier_toolchain_gets_its_run_directory(pins, later_fields):
     stored = json.loads(file.read_text())
     file.write_text(json.dumps({k: v for k, v in stored.items() if k not in later_fields}))
     assert (opened(pins).provide(()).run_dir / "libc.so.6").readlink() == Path("../libc.so.6")
+
+
+def test_an_earlier_toolchain_gains_the_components_of_later_pins(pins, server, monkeypatch):
+    earlier = replace(pins, components={}, packages={n: pins.packages[n] for n in pins.compiler})
+    opened(earlier).provide(())
+    assert opened(earlier).lacks(["hipblas"]) == ["hipblas"]
+    server.requests.clear()
+
+    monkeypatch.setattr(install, "load_pins", lambda: pins)
+    assert (opened(pins).provide(["hipblas"]).library_dir / "libblas.so").exists()
+    assert fetched(server) == ["/mirror blas"]
+    # An earlier hipbuild reads these, and must know what to hide from its builds.
+    assert opened(pins).stored.pins == pins
+
+
+def test_a_file_that_two_packages_ship_comes_from_its_owner(pins):
+    pins.packages["blas"] = replace(pins.packages["blas"], paths=(f"{LIB}/blas",))
+    directory = opened(pins).provide(["hipblas"]).library_dir
+    assert [path.name for path in directory.glob("*blas*")] == ["blas"]
+
+
+@pytest.mark.parametrize(
+    ("read_only", "offline", "gets_all"),
+    [(False, False, True), (True, False, False), (False, True, False)],
+)
+def test_a_toolchain_that_cannot_gain_torch_deps_still_builds_for_torch(
+    pins, read_only, offline, gets_all
+):
+    pins.components["torch-deps"] = Component(build=("solver",), runtime=())
+    toolchain = opened(pins)
+    assert "torch-deps" in components_for_torch(toolchain, offline=offline)
+    toolchain.provide(["hipblas"])
+    toolchain = DebianToolchain.open(toolchain.home, toolchain.settings, read_only=read_only)
+    assert ("torch-deps" in components_for_torch(toolchain, offline=offline)) == gets_all
 
 
 def test_libraries_that_are_not_rocm_stay_out_of_a_builds_sight(pins):

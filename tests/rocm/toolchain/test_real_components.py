@@ -18,13 +18,13 @@ find_package(hip REQUIRED)
 find_package({name} REQUIRED)
 """
 LOAD = "import ctypes, os, sys; print(bool(ctypes.CDLL(sys.argv[1], os.RTLD_NOW)))"
-NO_CMAKE_PACKAGE = ("hipify", "openmp", "rocm-cmake", "rocwmma")
+NO_CMAKE_PACKAGE = ("hipify", "openmp", "rocm-cmake", "roctx", "rocwmma")
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("managed", "no_toolchains")
 def test_each_component_is_found_by_cmake_and_loads(hipbuild, plain):
-    components = list(load_pins().components)
+    components = [name for name in load_pins().components if name != "torch-deps"]
     # By name, the thin hip* libraries come first, while the large roc* ones are still absent.
     for name in sorted(set(components) - set(NO_CMAKE_PACKAGE)):
         (plain.folder / "CMakeLists.txt").write_text(FIND.format(name=name))
@@ -34,7 +34,8 @@ def test_each_component_is_found_by_cmake_and_loads(hipbuild, plain):
     hipbuild.ok("toolchain", "install", "--component", "all", "--runtime")
     rocm = DebianToolchain.default(load_settings()).provide(())
     assert ExistingToolchain(rocm, "--rocm", Path(), load_settings().memo).lacks(components) == []
-    libraries = [path for name in components for path in rocm.library_dir.glob(f"lib{name}.so")]
-    assert len(libraries) == 12
+    stems = [*components, "MIOpen", "rocm_smi64", "roctx64"]
+    libraries = [path for stem in stems for path in rocm.library_dir.glob(f"lib{stem}.so")]
+    assert len(libraries) == 17
     for library in libraries:
         assert call(*rocm.run_prefix(), sys.executable, "-c", LOAD, library) == "True\n"

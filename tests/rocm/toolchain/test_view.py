@@ -4,12 +4,15 @@ import json
 import os
 import re
 import shlex
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 from support.command import call
 
 from hipbuild.base.bundled_programs import bundled
+from hipbuild.gpu.binaries.elf import read_linkage
+from hipbuild.gpu.binaries.needs import belongs_to
 from hipbuild.rocm.toolchain.debian.install import DebianToolchain
 from hipbuild.rocm.toolchain.debian.pins import load_pins
 from hipbuild.rocm.toolchain.host import find_host
@@ -40,6 +43,16 @@ foreach(name hipcub_FOUND ROCmCMakeBuildTools_FOUND omp hipify)
     message(STATUS "sees ${name}")
   endif()
 endforeach()
+"""
+LINKING = """
+cmake_minimum_required(VERSION 3.21)
+project(linking LANGUAGES CXX)
+foreach(name hipsparselt miopen rccl rocblas rocm-core rocm_smi rocrand rocsolver)
+  find_package(${name} REQUIRED)
+endforeach()
+add_library(empty MODULE empty.cpp)
+target_link_options(empty PRIVATE -Wl,--no-as-needed)
+target_link_libraries(empty MIOpen roc::hipsparselt roc::rccl roc::rocrand roc::rocsolver)
 """
 
 
@@ -106,3 +119,20 @@ def test_the_pins_name_the_paths_of_every_components_package():
     visible = {name for name, package in pins.packages.items() if not package.private}
     with_paths = {name for name, package in pins.packages.items() if package.paths}
     assert with_paths == visible - set(pins.compiler)
+
+
+def test_no_two_packages_own_one_path():
+    paths = sorted(f"{path}/" for each in load_pins().packages.values() for path in each.paths)
+    assert [second for first, second in pairwise(paths) if second.startswith(first)] == []
+
+
+def test_a_library_that_is_only_looked_for_is_found_and_links_to_nothing(managed, tmp_path):
+    toolchain = managed.view(["torch-deps"], tmp_path / "view")
+    Path("CMakeLists.txt").write_text(LINKING)
+    Path("empty.cpp").write_text("#include <miopen/miopen.h>\n#include <rocblas/rocblas.h>\n")
+    variables = os.environ | toolchain.environment()
+    call(bundled("cmake"), "-DGPU_TARGETS=gfx90a", ".", env=variables)
+    call(bundled("cmake"), "--build", ".")
+    needed = read_linkage(Path("libempty.so")).needed
+    assert [name for name in needed if belongs_to("rocm", name)] == ["libamdhip64.so.7"]
+    assert not (toolchain.library_dir / "librocblas.so.5").exists()

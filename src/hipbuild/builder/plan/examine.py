@@ -29,8 +29,8 @@ from hipbuild.rocm.toolchain.candidate import Candidate
 from hipbuild.rocm.toolchain.choose import ToolchainChoice, ToolchainNeeds, choose_toolchain
 from hipbuild.rocm.toolchain.host import Host, find_host, identify_library
 from hipbuild.rocm.toolchain.trial import try_kernel
+from hipbuild.rocm.torch.components import components_for_torch
 from hipbuild.rocm.torch.hip import find_torch_hip, hip_in_label
-from hipbuild.rocm.torch.packages import components_for_headers
 from hipbuild.rocm.torch.view import view_of_torch
 
 
@@ -55,13 +55,13 @@ def plan_build(
             )
         demands = ToolchainNeeds(
             recipe=whole.name,
-            requires=lambda candidate: _recipe_for(candidate, spec, source).requires,
+            requires=lambda candidate: _recipe_for(candidate, spec, source, settings).requires,
             torch=torch_hip,
             trial=lambda found: try_kernel(found, host, sorted(spec.targets), variables, memo),
             dry_run=source.fetching.dry_run,
         )
         toolchain = choose_toolchain(settings, python, demands)
-    recipe = _recipe_for(toolchain.candidate if toolchain else None, spec, source)
+    recipe = _recipe_for(toolchain.candidate if toolchain else None, spec, source, settings)
     source.apply_refusals(recipe.refusals)
     if host:
         host.require_gcc(recipe.requires.gcc, recipe.name)
@@ -107,12 +107,15 @@ def resolved_recipe(spec: BuildSpec, source: ChosenSource, hip: Version | None) 
     return resolve(spec.file.recipe, given)
 
 
-def _recipe_for(rocm: Candidate | None, spec: BuildSpec, source: ChosenSource) -> Resolved:
-    """Resolve the recipe, and add what torch's headers need if the ROCm would hide that."""
+def _recipe_for(
+    rocm: Candidate | None, spec: BuildSpec, source: ChosenSource, settings: Settings
+) -> Resolved:
+    """Resolve the recipe, and add the components that torch needs if the ROCm would hide them."""
     recipe = resolved_recipe(spec, source, rocm.hip if rocm else None)
     if not (recipe.requires.torch and rocm and rocm.hides_components):
         return recipe
-    components = tuple(dict.fromkeys([*recipe.requires.components, *components_for_headers()]))
+    for_torch = components_for_torch(rocm, offline=settings.offline)
+    components = tuple(dict.fromkeys([*recipe.requires.components, *for_torch]))
     requires = msgspec.structs.replace(recipe.requires, components=components)
     return msgspec.structs.replace(recipe, requires=requires)
 

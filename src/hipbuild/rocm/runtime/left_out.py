@@ -21,7 +21,9 @@ _EMPTY_LIBRARY = "libdl.so.2"
 
 def components_for(needs: Needs, toolchain: Candidate) -> list[str]:
     """Return the components that have the libraries which an artifact names."""
-    return [stem for stem in map(stem_of, needs.of("rocm")) if not toolchain.lacks([stem])]
+    # libMIOpen.so belongs to miopen, and libroctx64.so to roctx.
+    names = (stem_of(library).lower().removesuffix("64") for library in needs.of("rocm"))
+    return [name for name in names if not toolchain.lacks([name])]
 
 
 def with_stand_ins(

@@ -89,11 +89,6 @@ def cuda_builds(locked: Collection[LockedPackage], rocm_index: str | None) -> li
     return sorted((each for each in locked if each.name in nvidia or is_for_cuda(each)), key=str)
 
 
-def components_for_headers() -> list[str]:
-    """Return the ROCm components without which torch's own GPU headers do not compile."""
-    return list(_table()["components"])
-
-
 def patterns_of(family: Family) -> list[str]:
     """Return the patterns for the names of a family's packages."""
     return list(_table()[family])

@@ -90,9 +90,9 @@ class DebianToolchain(Candidate):
 
     @property
     def pins(self) -> DebianPins:
-        """Its pins, or today's if those are of the same files: older ones may lack the paths."""
-        own, todays = self.stored.pins, load_pins()
-        return todays if own.hashes() == todays.hashes() else own
+        """Its own pins, or the current ones if those only add packages or facts about them."""
+        own, current = self.stored.pins, load_pins()
+        return current if own.hashes().items() <= current.hashes().items() else own
 
     @property
     def state(self) -> State:
@@ -239,7 +239,7 @@ class DebianToolchain(Candidate):
 
         batch = PackageBatch(self.home, {name: self.pins.packages[name] for name in names})
         batch.check_space()
-        self._save()
+        self._save(pins=self.pins)
         fresh: Part = "all" if with_kernels else "no kernels"
         parts: dict[str, Part] = dict.fromkeys(names, fresh)
         # A library that is there already stays as it is, since a build may be reading it.

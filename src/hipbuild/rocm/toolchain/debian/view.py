@@ -4,6 +4,7 @@ The toolchain holds whatever any recipe has ever asked for. A build that found a
 component there would get other bytes than on a machine without it, under the same key.
 """
 
+import fnmatch
 import os
 import re
 import shutil
@@ -17,6 +18,7 @@ from hipbuild.rocm.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR, Debian
 _COPIED = re.compile(r".*\.cmake|clang|hipcc|hipconfig")
 # FindHIP links with this, and Debian leaves it out. Its first argument is clang's folder.
 _LINKER_HELPER = '#!/bin/sh\nexport HIP_CLANG_PATH="$1"\nshift\nexec "${0%/*}/hipcc" "$@"\n'
+_EMPTY_LINKER_SCRIPT = "/* To link this library, add it to requires.components in the recipe. */\n"
 
 
 def make_view(home: Path, pins: DebianPins, components: Sequence[str], folder: Path) -> None:
@@ -33,7 +35,24 @@ def make_view(home: Path, pins: DebianPins, components: Sequence[str], folder: P
         else:
             # The toolchain's own links are relative, so the same text stays inside the view.
             path.symlink_to(original.readlink() if how == "relink" else original)
+    _add_placeholders(pins, components, hidden, folder)
     _add_amds_names(folder)
+
+
+def _add_placeholders(
+    pins: DebianPins, components: Sequence[str], hidden: Collection[str], folder: Path
+) -> None:
+    """Write an empty linker script for each library of which only the headers are visible.
+
+    A CMake package fails to load unless its library exists, and torch's CMake files load many that
+    an extension never calls. The soname gets no placeholder, because the loader would open it.
+    """
+    visible = (path for name in pins.packages_for(components) for path in pins.packages[name].paths)
+    for link in (path for path in visible if path.endswith(".so")):
+        for library in fnmatch.filter(hidden, f"{link}.*.*"):
+            for name in (link, library):
+                (folder / name).unlink(missing_ok=True)
+                (folder / name).write_text(_EMPTY_LINKER_SCRIPT)
 
 
 def _add_amds_names(folder: Path) -> None:
