@@ -44,7 +44,7 @@ class Command:
         self._language: str | None = None
         remaining = iter(self.words)
         for word in remaining:
-            self._take(word, remaining)
+            self._take("-include" if word == "--include" else word, remaining)
 
     @property
     def links(self) -> bool:
