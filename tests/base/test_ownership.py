@@ -1,4 +1,4 @@
-"""hipbuild changes and deletes only what it made."""
+"""hipbuild only modifies and deletes files that it created."""
 
 import os
 import shutil
@@ -27,8 +27,8 @@ make.variables.P = "{prefix}"
 NAMES = ("notes.txt", "train.log", "thesis-20240101/one.tex", "mine.json", ".draft-of-a-letter")
 
 
-def put(*paths):
-    """Write old files of the user's, each with its own content."""
+def create_user_files(*paths):
+    """Create user files with an old mtime and unique content."""
     for path in paths:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"the user's own {path}")
@@ -36,10 +36,12 @@ def put(*paths):
     return list(paths)
 
 
-def strew(*tops, but=()):
-    folders = [Path(folder) for top in tops for folder, _, _ in os.walk(top)]
-    folders = [folder for folder in folders if not {*but, "__pycache__"} & {*folder.parts}]
-    return put(*(folder / name for folder in folders for name in NAMES))
+def scatter_user_files(*tops, skip=()):
+    directories = [Path(directory) for top in tops for directory, _, _ in os.walk(top)]
+    directories = [
+        directory for directory in directories if not {*skip, "__pycache__"} & {*directory.parts}
+    ]
+    return create_user_files(*(directory / name for directory in directories for name in NAMES))
 
 
 def lost(paths):
@@ -52,7 +54,7 @@ def files_in(*tops):
 
 @pytest.fixture
 def install(hipbuild, tmp_path):
-    """Build a program that says `word`, and install it."""
+    """Build and install a program that prints `word`."""
 
     def run(word, *flags):
         Path("hello").mkdir(exist_ok=True)
@@ -66,7 +68,7 @@ def install(hipbuild, tmp_path):
     return run
 
 
-def test_files_strewn_everywhere_outlive_every_command(
+def test_user_files_in_every_directory_survive_every_command(
     hipbuild,
     plain,
     install,
@@ -78,7 +80,7 @@ def test_files_strewn_everywhere_outlive_every_command(
     tmp_path,
     monkeypatch,
 ):
-    """The toolchain is a tiny one, from a loopback archive."""
+    """Uses a tiny toolchain that is served from a loopback archive."""
     compiled, trees, toolchains = (tmp_path / name for name in ("compiled", "trees", "toolchains"))
     monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(compiled))
     monkeypatch.setenv("HIPBUILD_BUILD_DIR", str(trees))
@@ -103,10 +105,12 @@ def test_files_strewn_everywhere_outlive_every_command(
     opened(pins).provide(())
     (compiled / "a/b").mkdir(parents=True)
     tops = (cache, compiled, trees, wheelhouse, toolchains, tmp_path / "prefix")
-    # Inside a clone's refs/, git itself takes any file for a branch.
-    mine = strew(*tops, but=["refs"])
+    # Inside a clone's refs/, git treats any file as a branch.
+    user_files = scatter_user_files(*tops, skip=["refs"])
     (wheelhouse / "index.html").unlink()
-    mine += put(wheelhouse / "index.html", wheelhouse / "rocm6.4/gfx90a/simple/torch/index.html")
+    user_files += create_user_files(
+        wheelhouse / "index.html", wheelhouse / "rocm6.4/gfx90a/simple/torch/index.html"
+    )
 
     build_all("two")
     opened(pins).provide(["hipblas"])
@@ -114,37 +118,39 @@ def test_files_strewn_everywhere_outlive_every_command(
     hipbuild.ok("cache", "prune", "--older-than=0")
     hipbuild.ok("cache", "prune", "--all")
     hipbuild.ok("toolchain", "remove", "7.2.4")
-    assert lost(mine) == []
+    assert lost(user_files) == []
 
     left = files_in(toolchains / "rocm-7.2.4", *cache.glob("**/uv"), cache / "logs")
-    assert {path.name for path in left - {*mine}} <= {
+    assert {path.name for path in left - {*user_files}} <= {
         *("toolchain.json", ".hipbuild-made.json", ".hipbuild-made.lock")
     }
     assert len(list(tmp_path.glob("prefix/libexec/*/hello/????????/files-0/*/bin/hello"))) == 1
     opened(pins).provide(())
     build_all("three")
-    assert lost(mine) == []
+    assert lost(user_files) == []
 
 
 class TestCache:
-    def test_it_keeps_to_its_own_folder_in_one_that_is_in_use(
+    def test_a_nonempty_cache_dir_gets_a_subdirectory(
         self, hipbuild, plain, cache, tmp_path, monkeypatch
     ):
         monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(tmp_path / "ccache"))
         names = ("git/thesis/one.tex", "images/mine.sif", "uv/archive-v0/a/b.py", "builds/a/a.out")
-        mine = put(*(cache / name for name in names), tmp_path / "ccache/a/b" / ("c" * 32))
+        user_files = create_user_files(
+            *(cache / name for name in names), tmp_path / "ccache/a/b" / ("c" * 32)
+        )
         hipbuild.wheel_fails(4, plain.recipe('[wheel]\nenv.TINY_SCRIPT = "false"'))
         parts = hipbuild.ok("cache", "prune", "--all")["parts"]
-        assert lost(mine) == []
-        homes = {cache / "hipbuild-cache", cache / "hipbuild-cache/private", tmp_path / "ccache"}
-        assert {Path(part["path"]).parent for part in parts} == homes
+        assert lost(user_files) == []
+        parents = {cache / "hipbuild-cache", cache / "hipbuild-cache/private", tmp_path / "ccache"}
+        assert {Path(part["path"]).parent for part in parts} == parents
         assert {part["name"] for part in parts if part["size"]} >= {"builds", "logs"}
 
-    def test_where_even_that_folder_is_taken(self, hipbuild, cache):
-        put(cache / "hipbuild-cache/mine")
+    def test_user_files_in_the_subdirectory_are_an_error(self, hipbuild, cache):
+        create_user_files(cache / "hipbuild-cache/mine")
         assert hipbuild.fails(2, "cache", "prune")["code"] == "foreign-file"
 
-    def test_all_that_it_made_goes(self, hipbuild, plain, cache):
+    def test_prune_all_removes_everything_hipbuild_created(self, hipbuild, plain, cache):
         commit_all(plain.folder)
         hipbuild.wheel(plain.recipe(source='git = "tiny"'))
         call("git", "--git-dir", next(cache.glob("**/git/*/HEAD")).parent, "gc")
@@ -152,7 +158,7 @@ class TestCache:
         hipbuild.ok("cache", "prune", "--all")
         assert [path for path in files_in(cache) if path.suffix != ".lock"] == []
 
-    def test_a_file_in_a_failed_build_outlives_the_next(self, hipbuild, plain, cache):
+    def test_a_user_file_in_a_failed_build_survives_the_next_build(self, hipbuild, plain, cache):
         recipe = plain.recipe('[wheel]\nenv.TINY_SCRIPT = "false"')
         hipbuild.wheel_fails(4, recipe)
         (next(cache.glob("builds/*/tools")).parent / "notes.txt").write_text("mine")
@@ -165,31 +171,35 @@ class TestWheelhouse:
     @pytest.mark.parametrize(
         "name", ["index.html", "catalog/mine.json", "rocm6.4/a/simple/index.html", "files/a/b"]
     )
-    def test_an_index_of_the_users_is_refused(self, hipbuild, plain, wheelhouse, name):
-        mine = put(wheelhouse / name)
+    def test_a_users_own_index_is_rejected(self, hipbuild, plain, wheelhouse, name):
+        user_files = create_user_files(wheelhouse / name)
         assert "--wheelhouse" in hipbuild.wheel_fails(2, plain.recipe())["hint"]
         assert hipbuild.fails(2, "index", "check", "--repair")["code"] == "bad-wheelhouse"
-        assert (lost(mine), files_in(wheelhouse)) == ([], {*mine})
+        assert (lost(user_files), files_in(wheelhouse)) == ([], {*user_files})
 
-    def test_a_readme_and_some_wheels_are_no_obstacle(self, hipbuild, plain, wheelhouse):
-        mine = put(wheelhouse / "README.md", wheelhouse / "a-1-py3-none-any.whl")
+    def test_a_readme_and_loose_wheels_are_allowed(self, hipbuild, plain, wheelhouse):
+        user_files = create_user_files(
+            wheelhouse / "README.md", wheelhouse / "a-1-py3-none-any.whl"
+        )
         hipbuild.wheel(plain.recipe())
-        assert (hipbuild.ok("index", "check", "--repair")["faults"], lost(mine)) == ([], [])
+        assert (hipbuild.ok("index", "check", "--repair")["faults"], lost(user_files)) == ([], [])
 
     @pytest.mark.parametrize("name", ["any/gfx90a/simple/tiny/index.html", "catalog/tiny.json"])
-    def test_a_file_in_place_of_a_page(self, hipbuild, plain, wheelhouse, name):
+    def test_a_user_file_at_a_page_path_is_not_overwritten(self, hipbuild, plain, wheelhouse, name):
         hipbuild.wheel(plain.recipe())
-        mine = put(wheelhouse / name)
+        user_files = create_user_files(wheelhouse / name)
         plain.greet("again")
-        assert hipbuild.wheel_fails(2, plain.recipe())["message"].startswith(str(mine[0]))
+        assert hipbuild.wheel_fails(2, plain.recipe())["message"].startswith(str(user_files[0]))
         faults = hipbuild("index", "check", "--repair", "--json").json["faults"]
-        assert ("foreign", str(mine[0])) in [(fault["kind"], fault["path"]) for fault in faults]
-        assert lost(mine) == []
-        mine[0].unlink()
+        assert ("foreign", str(user_files[0])) in [
+            (fault["kind"], fault["path"]) for fault in faults
+        ]
+        assert lost(user_files) == []
+        user_files[0].unlink()
         wheel = hipbuild.wheel(plain.recipe())
         assert current(wheelhouse / "any/gfx90a/simple") == [file_name(wheel)]
 
-    def test_an_edited_front_page_a_copy_and_an_alias_stay(self, hipbuild, wheelhouse):
+    def test_repair_keeps_an_edited_front_page_a_copy_and_a_symlink(self, hipbuild, wheelhouse):
         shutil.copytree(REPOSITORY / "tests/released/0.1.0/wheelhouse", wheelhouse)
         front = wheelhouse / "index.html"
         front.write_text(front.read_text().replace("<nav>", "<p>Ask Kim for help.</p>\n<nav>"))
@@ -201,27 +211,29 @@ class TestWheelhouse:
 
 
 class TestToolchains:
-    def test_a_rocm_of_the_users_is_not_installed_over(self, hipbuild, no_toolchains, server):
-        mine = put(*(no_toolchains / "rocm-7.2.4" / name for name in ("usr/bin/hipcc", "lib/a")))
+    def test_a_users_own_rocm_is_not_overwritten(self, hipbuild, no_toolchains, server):
+        user_files = create_user_files(
+            *(no_toolchains / "rocm-7.2.4" / name for name in ("usr/bin/hipcc", "lib/a"))
+        )
         assert hipbuild.fails(2, "toolchain", "install", "--offline")["code"] == "foreign-file"
-        mine += put(no_toolchains / "rocm-7.2.4/toolchain.json")
+        user_files += create_user_files(no_toolchains / "rocm-7.2.4/toolchain.json")
         assert hipbuild.fails(3, "toolchain", "remove", "7.2.4")["code"] == "unknown-toolchain"
-        assert lost(mine) == []
+        assert lost(user_files) == []
 
     def test_without_an_inventory_nothing_is_deleted(self, hipbuild, pins):
         home = opened(pins).provide(()).root.parent
         for path in home.glob(".hipbuild-made.*"):
             path.unlink()
         hipbuild.ok("toolchain", "list")
-        mine = put(home / "notes.txt", home / "usr/lib/mine/old.so")
+        user_files = create_user_files(home / "notes.txt", home / "usr/lib/mine/old.so")
         hipbuild.ok("toolchain", "remove", "7.2.4")
-        assert lost(mine) == []
+        assert lost(user_files) == []
         assert "no record of making" in hipbuild.last.err
 
 
 class TestPrefix:
     @pytest.mark.parametrize("name", ["hello", "hello.lua"])
-    def test_an_edited_modulefile_stays(self, hipbuild, install, tmp_path, name):
+    def test_an_edited_modulefile_is_kept(self, hipbuild, install, tmp_path, name):
         install("one", "--modulefile", name := Path("modules", name))
         first = name.read_text()
         install("two", "--modulefile", name)
@@ -233,7 +245,7 @@ class TestPrefix:
         assert hipbuild.fails(2, "install", "hello", *elsewhere)["code"] == "name-clash"
         assert name.read_text() == edited
 
-    def test_an_edited_file_of_a_program_stays(self, hipbuild, install, tmp_path):
+    def test_an_edited_program_file_is_kept(self, hipbuild, install, tmp_path):
         install("one")
         (program,) = tmp_path.glob("prefix/libexec/*/hello/????????/files-0/*/bin/hello")
         program.write_text("#!/bin/sh\necho own\n")

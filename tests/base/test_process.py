@@ -34,6 +34,6 @@ def test_without_input_a_child_reads_nothing():
     assert process.run(["cat"], seconds=60).stdout == ""
 
 
-def test_a_child_is_stopped_when_its_time_is_up():
+def test_a_child_is_stopped_on_timeout():
     with pytest.raises(TimeoutError):
         process.run(["sleep", "600"], seconds=0.1)

@@ -1,4 +1,4 @@
-"""Secrets are declared, and none is shown, published, or left where others can read it."""
+"""Secrets must be declared, and are never displayed, published or readable by other users."""
 
 import gzip
 import os
@@ -35,17 +35,17 @@ def open_umask():
     os.umask(before)
 
 
-def open_to_others(folder):
-    for path in folder.iterdir():
+def readable_by_others(directory):
+    for path in directory.iterdir():
         mode = path.lstat().st_mode
         if stat.S_ISDIR(mode) and mode & 0o011:
-            yield from open_to_others(path)
+            yield from readable_by_others(path)
         elif stat.S_ISREG(mode) and mode & 0o044:
             yield path
 
 
 def content_of(path):
-    """With its name, and unpacked if it is a wheel, an sdist or an object of git's."""
+    """Return a file's path and content, also unpacking wheels, sdists and git objects."""
     content = bytes(path) + path.read_bytes()
     for unpack in (zlib.decompress, gzip.decompress):
         with suppress(zlib.error, OSError):
@@ -57,7 +57,9 @@ def content_of(path):
 
 
 @pytest.mark.usefixtures("open_umask")
-def test_no_secret_comes_out_anywhere(hipbuild, plain, index, server, cache, tmp_path, monkeypatch):
+def test_no_secret_appears_in_any_output_or_readable_file(
+    hipbuild, plain, index, server, cache, tmp_path, monkeypatch
+):
     def private(password):
         return server.url.replace("//", f"//me:made-up-{password}@")
 
@@ -110,9 +112,9 @@ def test_no_secret_comes_out_anywhere(hipbuild, plain, index, server, cache, tmp
     outputs = []
 
     def run(status, *arguments):
-        ran = hipbuild(*arguments)
-        assert ran.status == status, ran.err
-        outputs.extend([ran.out, ran.err])
+        result = hipbuild(*arguments)
+        assert result.status == status, result.err
+        outputs.extend([result.out, result.err])
 
     for source in (f'url = "{archive}"', f'git = "{repository}"'):
         recipe(source, "echo error: $LICENCE $MIRROR $CMAKE_ARGS $URL $API_KEY $B; false")
@@ -131,12 +133,12 @@ def test_no_secret_comes_out_anywhere(hipbuild, plain, index, server, cache, tmp
     recipe(f'git = "{private("git")}/made-up-git-path/tiny.git"', "env")
     run(3, "wheel", "tiny.toml")
 
-    with hipbuild_serving("wheels") as site:
+    with hipbuild_serving("wheels") as url:
         for page in ("", "catalog.json", "catalog/tiny.json", "any/gfx90a/simple/tiny/"):
-            response = requests.get(f"{site}/{page}", timeout=60)
+            response = requests.get(f"{url}/{page}", timeout=60)
             assert response.ok
             outputs.append(response.text)
-    kept = [*open_to_others(cache), *open_to_others(Path("wheels")), Path("hipbuild.lock")]
+    kept = [*readable_by_others(cache), *readable_by_others(Path("wheels")), Path("hipbuild.lock")]
     assert {".whl", ".json"} < {path.suffix for path in kept}
     kept += cache.glob("logs/*.log")
     assert [line for text in outputs for line in text.splitlines() if "made-up" in line] == []
@@ -144,9 +146,7 @@ def test_no_secret_comes_out_anywhere(hipbuild, plain, index, server, cache, tmp
 
 
 @pytest.mark.usefixtures("open_umask")
-def test_other_users_can_read_nothing_that_netrc_fetched(
-    hipbuild, plain, index, server, cache, monkeypatch
-):
+def test_files_fetched_with_netrc_are_private(hipbuild, plain, index, server, cache, monkeypatch):
     server.credentials = "me:password"
     Path("netrc").write_text("machine 127.0.0.1 login me password password\n")
     monkeypatch.setenv("NETRC", str(Path("netrc").absolute()))
@@ -171,7 +171,7 @@ def test_other_users_can_read_nothing_that_netrc_fetched(
     stored = confidential(path for path in cache.rglob("*") if path.is_file())
     assert stored >= {("private", name) for name in ("downloads", "uv", "requirements")}
     assert list(cache.glob("private/git/*/HEAD"))
-    assert confidential(open_to_others(cache)) == set()
+    assert confidential(readable_by_others(cache)) == set()
 
 
 @pytest.mark.usefixtures("open_umask")
@@ -188,7 +188,7 @@ def test_what_an_earlier_version_fetched_becomes_private(cache, has_private_copi
         (cache / name).parent.mkdir(parents=True, exist_ok=True)
         (cache / name).write_text("content")
     with load_settings().cache_in_use():
-        readable = {str(path.relative_to(cache)) for path in open_to_others(cache)}
+        readable = {str(path.relative_to(cache)) for path in readable_by_others(cache)}
     assert readable == {*users_own, "in-use.lock"}
     assert [name for name in fetched if not (cache / "private" / name).exists()] == []
 
@@ -207,7 +207,7 @@ def test_the_compiler_cache_is_shared_only_on_request(cache, monkeypatch, parent
     assert parent_mode or settings.compiler_cache.parent == cache / "private"
 
 
-def test_a_variable_that_looks_like_one_has_to_be_declared(hipbuild, plain, monkeypatch):
+def test_a_secret_like_variable_must_be_declared(hipbuild, plain, monkeypatch):
     recipe = plain.recipe()
     monkeypatch.setenv("HIPBUILD_PASS_ENV", "MAX_TOKENS UNSET_TOKEN")
     monkeypatch.setenv("MAX_TOKENS", "128000")
@@ -221,7 +221,7 @@ def test_a_variable_that_looks_like_one_has_to_be_declared(hipbuild, plain, monk
     assert "in both" in hipbuild.wheel_fails(2, recipe)["message"]
 
 
-def test_so_has_an_option(hipbuild, plain):
+def test_a_secret_like_option_must_be_declared(hipbuild, plain):
     option = '[options.api-token]\ndefault = ""\n'
     hipbuild.wheel(plain.recipe(option))
     error = hipbuild.wheel_fails(2, plain.recipe(option), "-oapi-token=made-up")
@@ -245,7 +245,9 @@ def test_a_secret_reaches_the_build_and_not_the_key(hipbuild, plain, monkeypatch
     assert "fewer than 6" in hipbuild.wheel_fails(2, recipe, "-ocode=1")["message"]
 
 
-def test_an_artifact_that_holds_a_secret_is_not_published(hipbuild, plain, wheelhouse, monkeypatch):
+def test_an_artifact_that_contains_a_secret_is_not_published(
+    hipbuild, plain, wheelhouse, monkeypatch
+):
     monkeypatch.setenv("HIPBUILD_SECRET_ENV", "LICENCE")
     monkeypatch.setenv("LICENCE", "made-up-1")
     error = hipbuild.wheel_fails(5, plain.recipe())
@@ -262,12 +264,14 @@ def test_an_artifact_that_holds_a_secret_is_not_published(hipbuild, plain, wheel
         ('default = ""\n[wheel]\nexclude = ["{option.code}"]', "a file's name"),
     ],
 )
-def test_a_secret_option_decides_nothing(hipbuild, plain, tables, cause):
+def test_a_secret_option_cannot_have_a_default_or_control_the_recipe(
+    hipbuild, plain, tables, cause
+):
     recipe = plain.recipe(f"[options.code]\nsecret = true\n{tables}")
     assert cause in hipbuild.wheel_fails(2, recipe)["message"]
 
 
-def test_in_a_checks_output_what_looks_like_a_secret_is_hidden_too(tmp_path):
+def test_check_output_also_hides_undeclared_secret_like_values(tmp_path):
     variables = {"SSH_AUTH_SOCK": str(tmp_path), "GIT_AUTHOR_NAME": "Tester", "USE_TOKEN": "1"}
     variables |= {"AWS_SECRET_ACCESS_KEY": "/abcdef", "PROXY": "http://me:p%40ssword@proxy"}
     text = f"{tmp_path} Tester 1 /abcdef p@ssword"

@@ -395,7 +395,7 @@ def test_a_runner_may_talk_label_and_choose_the_gpu(hipbuild, wheel, gpus):
         ("echo 'srun: error: invalid partition' >&2; exit 1", "status 1: srun: error: invalid"),
         ("exit 0", "ended early, with status 0"),
         ('shift; exec "$@" </dev/null', "passes standard input on"),
-        (None, "cannot run no-such-srun"),
+        (None, "failed to run no-such-srun"),
     ],
 )
 def test_a_faulty_runner_fails_and_withdraws_nothing(hipbuild, wheel, gpus, script, cause):

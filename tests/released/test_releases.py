@@ -1,4 +1,4 @@
-"""Every release's files open whole, and its interface is still there."""
+"""Data from every past release still opens, and its interface is still supported."""
 
 import json
 import shutil
@@ -30,26 +30,26 @@ def artifacts(release):
     return len({row["path"] for row in json.loads(Path("listed.json").read_text())["artifacts"]})
 
 
-def holds(new, old):
-    """Keys may have been added."""
+def is_superset(new, old):
+    """Return whether `new` contains everything in `old`. It may have additional keys."""
     if isinstance(old, dict):
-        return all(key in new and holds(new[key], value) for key, value in old.items())
+        return all(key in new and is_superset(new[key], value) for key, value in old.items())
     if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
+        return len(new) == len(old) and all(map(is_superset, new, old))
     return new == old
 
 
-def test_the_interface_has_lost_nothing():
+def test_nothing_was_removed_from_the_interface():
     now = interface.describe()
     old = json.loads(Path("interface.json").read_text())
     assert [(name, each) for name in old for each in old[name] if each not in now[name]] == []
     assert old.keys() <= now.keys()
 
 
-def test_the_wheelhouse_says_what_it_said(hipbuild, artifacts):
+def test_index_list_output_is_unchanged(hipbuild, artifacts):
     listed = hipbuild("index", "list", "--json").out.replace(f"{Path.cwd()}/", "")
-    assert holds(json.loads(listed), json.loads(Path("listed.json").read_text()))
-    # Only what is made from the records may be out of date.
+    assert is_superset(json.loads(listed), json.loads(Path("listed.json").read_text()))
+    # Only generated files may be out of date.
     faults = hipbuild("index", "check", "--json").json["faults"]
     assert [fault for fault in faults if "/files/" in fault["path"]] == []
     hipbuild.ok("index", "check", "--repair")
@@ -70,7 +70,7 @@ def test_a_push_keeps_every_state(hipbuild):
     assert {row for row in here if row[1] == "current"} <= there <= here
 
 
-def test_its_artifacts_verify_and_install(hipbuild, rocm, tmp_path, artifacts):
+def test_old_artifacts_verify_and_install(hipbuild, rocm, tmp_path, artifacts):
     assert len(hipbuild.ok("verify", "wheelhouse")["artifacts"]) == artifacts
     install("uv", Path("wheelhouse/rocm7.2/gfx90a/simple").absolute(), "tiny", tmp_path / "site")
     assert (tmp_path / "site/tiny/libkernel.so").exists()
@@ -78,7 +78,7 @@ def test_its_artifacts_verify_and_install(hipbuild, rocm, tmp_path, artifacts):
     assert call(tmp_path / "prefix/bin/tool")
 
 
-def test_a_new_file_can_join_it(hipbuild, plain, artifacts):
+def test_a_new_build_can_be_added_to_an_old_wheelhouse(hipbuild, plain, artifacts):
     artifact = hipbuild.wheel(plain.recipe())
     assert Path(artifact["path"]).is_relative_to(Path("wheelhouse").absolute())
     assert hipbuild.ok("index", "check")["checked"] == artifacts + 1

@@ -1,4 +1,4 @@
-"""Drive a real wheelhouse directory in this process, with made-up builds and its own clock."""
+"""Drive a real wheelhouse directory in-process, with fake builds and a fake clock."""
 
 import hashlib
 import io
@@ -84,7 +84,7 @@ class Driver:
         return self.house.add_manifest(manifest)
 
     def run(self, built, broken=()):
-        """One run that has built some builds of a release, and failed to compile others."""
+        """Simulate a run in which `built` succeeded and `broken` failed to compile."""
         withdrawn = [b for b in built if index.hold(self.house, self.store(b), [b.index])]
         self.release(built, [*broken, *withdrawn])
 

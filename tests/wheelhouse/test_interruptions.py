@@ -1,4 +1,4 @@
-"""Publishers that meet, and publishers that are killed."""
+"""Concurrent and interrupted publishing."""
 
 import json
 import os
@@ -13,8 +13,8 @@ from support.wheels import current, file_name
 from hipbuild.base.files import sha256_of
 
 
-def test_eight_publishers_at_once(hipbuild, libraries, wheelhouse):
-    """Four race for one slot, two bring the same file, and two open new indexes."""
+def test_concurrent_publishers_leave_a_consistent_wheelhouse(hipbuild, libraries, wheelhouse):
+    """Four race for one slot, two add the same file, and two create new indexes."""
     stems = [*(f"one-1+{n}" for n in range(4)), "twin-1", "twin-1", "fat-1"]
     commands = [[wheel_of(Path("pure-1-py3-none-any.whl"), {"pure.py": ""}), "--arch=gfx90a"]]
     for stem in stems:
@@ -34,7 +34,7 @@ def test_eight_publishers_at_once(hipbuild, libraries, wheelhouse):
     assert_links_hold(wheelhouse)
 
 
-def test_a_kill_at_each_step_of_publishing(hipbuild, plain, add, wheelhouse):
+def test_publishing_recovers_from_a_kill_at_any_step(hipbuild, plain, add, wheelhouse):
     old = hipbuild.wheel(plain.recipe(plain.patch("old")))
     other = add("other-1", "gfx90a")
     recipe = plain.recipe(plain.patch("new"))
@@ -43,7 +43,7 @@ def test_a_kill_at_each_step_of_publishing(hipbuild, plain, add, wheelhouse):
         assert len(current(index)) == 1
         assert sha256_of(Path(old["path"])) == old["sha256"]
 
-        # Whoever comes next completes the pages, and the same command completes the rest.
+        # The next writer completes the pages, and rerunning the command completes the rest.
         hipbuild.ok("index", "yank", other["path"])
         kinds = {fault["kind"] for fault in hipbuild("index", "check", "--json").json["faults"]}
         assert not kinds & {"damaged", "missing", "leftover"}

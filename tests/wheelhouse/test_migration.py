@@ -1,4 +1,4 @@
-"""The first write to a wheelhouse of an older release migrates it, and changes no state."""
+"""The first write to a wheelhouse from an older release migrates it without changing any state."""
 
 import json
 import shutil

@@ -28,7 +28,7 @@ WORKSPACE = '[tool.uv.workspace]\nmembers = ["libs/*"]\n'
 MEMBER = {"libs/a/pyproject.toml": f'{PROJECT}dependencies = ["tiny==1.0+a"]'}
 SCRIPT = '# /// script\n# dependencies = ["{}"]\n# ///\n'
 OLDEST = ["1.0+a"]
-# The first file is the one that prune is given.
+# Each case is (files, versions to keep). The first file is passed to --keep-locked.
 NEEDS = {
     "range": ({"r.txt": "numpy==2.0.0\ntiny~=1.0.0"}, OLDEST),
     "upper bound": ({"r.txt": "tiny<1.2; python_version < '3.10'"}, VERSIONS[:2]),
@@ -79,7 +79,7 @@ def write_files(files):
 
 
 @pytest.fixture
-def four(hipbuild):
+def four_versions(hipbuild):
     hipbuild.ok("index", "add", *(pure_wheel(f"tiny-{v}") for v in VERSIONS), "--arch=gfx90a")
 
 
@@ -90,7 +90,7 @@ def backdate(wheelhouse, *versions):
         path.write_text(json.dumps(record | {"created": f"2020{record['created'][4:]}"}))
 
 
-def test_it_shows_what_would_go_and_deletes_only_when_told(hipbuild, four, wheelhouse):
+def test_prune_previews_and_deletes_only_with_yes(hipbuild, four_versions, wheelhouse):
     size = sum(path.stat().st_size for path in wheelhouse.glob("files/*/*-1.[01]+*.whl"))
     for flags in ([], ["--yes", "--dry-run"]):
         shown = hipbuild.ok("index", "prune", "--keep=2", *flags)
@@ -102,7 +102,7 @@ def test_it_shows_what_would_go_and_deletes_only_when_told(hipbuild, four, wheel
 
 
 @pytest.mark.parametrize(("answer", "left"), [("y", 1), ("", 4)])
-def test_at_a_prompt(four, wheelhouse, answer, left):
+def test_the_prompt_deletes_only_on_confirmation(four_versions, wheelhouse, answer, left):
     keyboard, terminal = pty.openpty()
     os.write(keyboard, f"{answer}\n".encode())
     command = [sys.executable, "-m", "hipbuild", "index", "prune", "--keep=1"]
@@ -113,7 +113,7 @@ def test_at_a_prompt(four, wheelhouse, answer, left):
     os.close(terminal)
 
 
-def test_each_index_and_python_keeps_its_own_current_build(hipbuild, four, wheelhouse):
+def test_each_index_and_python_keeps_its_own_current_build(hipbuild, four_versions, wheelhouse):
     add_all(hipbuild, "tiny-1.1+a", arch="gfx942")
     add_all(hipbuild, "tiny-0.9+a", tag="cp310-none-any")
     add_all(hipbuild, "other-1", "other-2")
@@ -134,7 +134,7 @@ def test_each_index_and_python_keeps_its_own_current_build(hipbuild, four, wheel
         ([">=3.10,<3.13", ">=3.9"], ["2"]),
     ],
 )
-def test_the_wheel_that_each_python_selects_stays(hipbuild, wheelhouse, ranges, kept):
+def test_the_wheel_that_each_python_selects_is_kept(hipbuild, wheelhouse, ranges, kept):
     for version, pythons in enumerate(ranges, 1):
         metadata = f"Requires-Python: {pythons}\n" if pythons else ""
         make_wheel(Path("given"), "tiny", version, {"tiny.py": ""}, metadata)
@@ -143,7 +143,9 @@ def test_the_wheel_that_each_python_selects_stays(hipbuild, wheelhouse, ranges, 
     assert stored(wheelhouse) == kept
 
 
-def test_a_build_goes_only_if_neither_its_age_nor_the_count_keeps_it(hipbuild, four, wheelhouse):
+def test_a_build_is_deleted_only_if_both_age_and_count_allow_it(
+    hipbuild, four_versions, wheelhouse
+):
     backdate(wheelhouse, "1.0+a", "1.1+a", "1.3+a")
     hipbuild.ok("index", "prune", "--older-than=30", "--keep=3", "--yes")
     assert stored(wheelhouse) == VERSIONS[1:]
@@ -151,7 +153,7 @@ def test_a_build_goes_only_if_neither_its_age_nor_the_count_keeps_it(hipbuild, f
     assert stored(wheelhouse) == VERSIONS[2:]
 
 
-def test_a_release_that_is_still_held_stays(hipbuild, plain):
+def test_a_held_release_is_kept(hipbuild, plain):
     hipbuild.wheel(recipe_of(plain, "1.1"))
     hipbuild.fails(4, "wheel", recipe_of(plain, "1.2", fails_on="gfx942"), BOTH)
     assert hipbuild.ok("index", "prune", "--keep=1", "--yes")["files"] == []
@@ -162,7 +164,7 @@ def test_a_release_that_is_still_held_stays(hipbuild, plain):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("name", LOCKS)
-def test_what_a_lock_pins_stays(hipbuild, four, wheelhouse, name, encoding):
+def test_builds_pinned_by_a_lock_are_kept(hipbuild, four_versions, wheelhouse, name, encoding):
     Path("base").mkdir()
     Path("base/pins.txt").write_text("tiny==1.0+a")
     Path("second.txt").write_text("tiny==1.2+a")
@@ -173,16 +175,18 @@ def test_what_a_lock_pins_stays(hipbuild, four, wheelhouse, name, encoding):
 
 
 @pytest.mark.parametrize("kind", NEEDS)
-def test_what_a_file_may_install_stays(hipbuild, four, kind):
+def test_builds_that_a_requirements_file_may_install_are_kept(hipbuild, four_versions, kind):
     files, needed = NEEDS[kind]
     make_wheel(Path("given"), "uses-tiny", "1", {"a.py": ""}, "Requires-Dist: tiny<1.1\n")
     hipbuild.ok("index", "add", "given/uses-tiny", "--arch=gfx90a")
-    going = hipbuild.ok("index", "prune", "--keep=1", "--keep-locked", write_files(files))["files"]
-    assert [each["version"] for each in going] == [v for v in VERSIONS[:3] if v not in needed]
+    to_delete = hipbuild.ok("index", "prune", "--keep=1", "--keep-locked", write_files(files))[
+        "files"
+    ]
+    assert [each["version"] for each in to_delete] == [v for v in VERSIONS[:3] if v not in needed]
 
 
 @pytest.mark.parametrize("kind", UNKNOWABLE)
-def test_a_file_whose_needs_are_unknown_is_rejected(hipbuild, four, wheelhouse, kind):
+def test_a_file_with_unknown_requirements_is_rejected(hipbuild, four_versions, wheelhouse, kind):
     named = write_files(UNKNOWABLE[kind])
     hipbuild.fails(2, "index", "prune", "--keep=1", "--yes", "--keep-locked", named)
     assert stored(wheelhouse) == VERSIONS
@@ -216,14 +220,14 @@ def test_hipbuilds_own_lock_keeps_the_builds_of_its_sources(hipbuild, plain, ser
 
 @pytest.mark.parametrize("content", [None, "", "[[package\n"])
 @pytest.mark.parametrize("name", ["uv.lock", "requirements.txt"])
-def test_a_lock_that_cannot_be_used_stops_it(hipbuild, four, wheelhouse, name, content):
+def test_an_unusable_lock_aborts_the_prune(hipbuild, four_versions, wheelhouse, name, content):
     if content is not None:
         Path(name).write_text(content)
     error = hipbuild.fails(2, "index", "prune", "--keep=1", "--yes", "--keep-locked", name)
     assert (name in error["message"], stored(wheelhouse)) == (True, VERSIONS)
 
 
-def test_a_pruned_name_takes_only_its_old_bytes_and_keeps_its_yank(hipbuild, four):
+def test_a_pruned_name_accepts_only_its_old_contents_and_stays_yanked(hipbuild, four_versions):
     hipbuild.ok("index", "yank", "tiny==1.0")
     hipbuild.ok("index", "prune", "--keep=1", "--yes")
     assert "pruned" in hipbuild.fails(2, "index", "promote", pure_wheel("tiny-1.1+a"))["message"]
@@ -243,7 +247,7 @@ def test_a_pruned_build_can_be_built_again(hipbuild, plain, wheelhouse):
     hipbuild.ok("index", "check")
 
 
-def test_a_kill_at_each_step(hipbuild, four, wheelhouse):
+def test_prune_recovers_from_a_kill_at_any_step(hipbuild, four_versions, wheelhouse):
     command = ["index", "prune", "--keep=2", "--yes"]
     for _ in killed_at_each_step(wheelhouse, *command):
         assert states(hipbuild)[:2] == [("1.3+a", "current"), ("1.2+a", "superseded")]

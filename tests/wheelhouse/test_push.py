@@ -18,11 +18,11 @@ def push(hipbuild, *flags):
     return [each["version"] for each in pushed["files"]]
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+def contents(directory):
+    return {path: path.read_bytes() for path in Path(directory).rglob("*") if path.is_file()}
 
 
-def test_only_what_is_new_and_live_goes(hipbuild, plain):
+def test_only_new_live_builds_are_pushed(hipbuild, plain):
     add_all(hipbuild, "tiny-1.0+old", "tiny-1.0+a", "tiny-1.1+a", "tiny-1.2+a")
     hipbuild.ok("index", "yank", "tiny==1.2")
     hipbuild.fails(4, "wheel", recipe_of(plain, "1.3", fails_on="gfx942"), BOTH)
@@ -34,7 +34,7 @@ def test_only_what_is_new_and_live_goes(hipbuild, plain):
     assert (push(hipbuild), contents("production")) == ([], before)
 
 
-def test_later_decisions_follow(hipbuild):
+def test_later_yanks_and_promotions_are_pushed(hipbuild):
     add_all(hipbuild, "tiny-1.1+a", "tiny-1.2+a")
     push(hipbuild)
     add_all(hipbuild, "tiny-1.2+b")
@@ -52,7 +52,7 @@ def test_later_decisions_follow(hipbuild):
 
 
 @pytest.mark.parametrize("recall", [["yank", "tiny==1.2"], ["promote", "tiny==1.1"]])
-def test_a_push_undoes_no_recall_that_was_made_there(hipbuild, recall):
+def test_a_push_does_not_undo_a_recall_made_in_the_destination(hipbuild, recall):
     add_all(hipbuild, "tiny-1.1+a", "tiny-1.2+a")
     push(hipbuild)
     hipbuild.ok("index", *recall, THERE)
@@ -69,7 +69,7 @@ def test_a_push_undoes_no_recall_that_was_made_there(hipbuild, recall):
     assert ("1.2+b", "current") in states(hipbuild, THERE)
 
 
-def test_a_release_that_is_recalled_and_mended_here_goes_live(hipbuild):
+def test_a_release_that_is_yanked_and_fixed_in_the_source_goes_live(hipbuild):
     add_all(hipbuild, "tiny-1.2+a")
     add_all(hipbuild, "tiny-1.2+other", arch="gfx942", wheelhouse="production")
     push(hipbuild)
@@ -80,7 +80,7 @@ def test_a_release_that_is_recalled_and_mended_here_goes_live(hipbuild):
     assert states(hipbuild, THERE, arch="gfx942") == [("1.2+other", "yanked")]
 
 
-def test_a_rollback_passes_the_releases_that_were_pruned_here(hipbuild):
+def test_a_rollback_covers_releases_pruned_in_the_source(hipbuild):
     add_all(hipbuild, "tiny-1.1", "tiny-1.2", "tiny-1.3")
     push(hipbuild)
     Path("pins.txt").write_text("tiny==1.1")
@@ -91,7 +91,7 @@ def test_a_rollback_passes_the_releases_that_were_pruned_here(hipbuild):
 
 
 @pytest.mark.parametrize("recall", [["yank", "tiny==1.2"], ["promote", "tiny==1.1"]])
-def test_a_recall_also_takes_the_builds_that_were_pruned_here(hipbuild, recall):
+def test_a_recall_covers_builds_pruned_in_the_source(hipbuild, recall):
     add_all(hipbuild, "tiny-1.2+old")
     push(hipbuild)
     add_all(hipbuild, "tiny-1.1+a", "tiny-1.2+a")
@@ -102,7 +102,7 @@ def test_a_recall_also_takes_the_builds_that_were_pruned_here(hipbuild, recall):
     assert ("1.1+a", "current") in states(hipbuild, THERE)
 
 
-def test_what_was_pruned_there_comes_back_only_for_a_rollback(hipbuild):
+def test_a_build_pruned_in_the_destination_returns_only_for_a_rollback(hipbuild):
     add_all(hipbuild, "tiny-1.1+a", "tiny-1.2+a")
     push(hipbuild)
     hipbuild.ok("index", "prune", "--keep=1", "--yes", THERE)
@@ -112,7 +112,7 @@ def test_what_was_pruned_there_comes_back_only_for_a_rollback(hipbuild):
     assert states(hipbuild, THERE) == states(hipbuild)
 
 
-def test_results_and_withdrawals_follow(hipbuild, hip_project, gpus, add):
+def test_check_results_and_withdrawals_are_pushed(hipbuild, hip_project, gpus, add):
     artifact = hipbuild.wheel(hip_project.recipe())
     push(hipbuild)
     hipbuild.ok("index", "push", "late")
@@ -140,7 +140,7 @@ def test_a_yank_made_in_both_wheelhouses_is_undone_only_in_the_source(hipbuild):
     assert states(hipbuild, THERE) == [("1.2+a", "yanked"), ("1.1+a", "current")]
 
 
-def test_a_build_that_a_yank_had_replaced_comes_back_there_too(hipbuild):
+def test_undoing_a_yank_makes_the_build_current_in_the_destination(hipbuild):
     add_all(hipbuild, "tiny-1+a", "tiny-1+b")
     for command in (["list"], ["yank", "tiny==1+b"], ["yank", "--undo", "tiny==1+b"]):
         hipbuild.ok("index", *command)
@@ -170,11 +170,11 @@ def test_two_hosts_do_not_undo_each_other(hipbuild):
     assert stored("production") == ["1", "1", "1+a", "1+b"]
 
 
-def test_other_bytes_and_damage_stop_only_their_own_files(hipbuild, wheelhouse):
+def test_a_name_conflict_or_damaged_file_does_not_stop_other_files(hipbuild, wheelhouse):
     add_all(hipbuild, "tiny-1", wheelhouse="production")
     theirs = Path("production/files/tiny/tiny-1-py3-none-any.whl").read_bytes()
     hipbuild.ok("index", "add", pure_wheel("tiny-1", text="other = 1"), "--arch=gfx90a")
-    add_all(hipbuild, "cut-2", "sound-3")
+    add_all(hipbuild, "cut-2", "valid-3")
     add_all(hipbuild, "tiny-1+b", arch="gfx942")
     next(wheelhouse.glob("files/cut/*.whl")).write_bytes(b"cut")
     errors = hipbuild("index", "push", "production", "--json").json["errors"]
@@ -184,17 +184,17 @@ def test_other_bytes_and_damage_stop_only_their_own_files(hipbuild, wheelhouse):
     assert states(hipbuild, THERE, arch="gfx942") == [("1+b", "held")]
 
 
-@pytest.mark.parametrize("folder", ["wheels", "host:/srv", "https://lab.example", "site", ""])
-def test_what_is_no_place_to_push_to_is_refused(hipbuild, folder):
+@pytest.mark.parametrize("directory", ["wheels", "host:/srv", "https://lab.example", "site", ""])
+def test_an_invalid_destination_is_rejected(hipbuild, directory):
     add_all(hipbuild, "tiny-1")
     Path("site").mkdir()
     Path("site/index.html").write_text("my own page")
     before = contents(".")
-    hipbuild.fails(2, "index", "push", folder)
+    hipbuild.fails(2, "index", "push", directory)
     assert contents(".") == before
 
 
-def test_a_kill_at_each_step(hipbuild, wheelhouse):
+def test_push_recovers_from_a_kill_at_any_step(hipbuild, wheelhouse):
     add_all(hipbuild, "tiny-1.1+a", arch="gfx90a,gfx942", wheelhouse="staging")
     command = ["index", "push", wheelhouse, "--wheelhouse=staging"]
     hipbuild.ok(*command)
@@ -207,7 +207,7 @@ def test_a_kill_at_each_step(hipbuild, wheelhouse):
         assert hipbuild.ok("index", "check")["checked"] == 3
 
 
-def test_release_prune_and_push_beside_eight_publishers(hipbuild, plain, wheelhouse):
+def test_concurrent_release_prune_push_and_add_stay_consistent(hipbuild, plain, wheelhouse):
     add_all(hipbuild, "tiny-0.1", "tiny-0.2", "tiny-0.3")
     for host in ("first", "second"):
         shutil.copytree(wheelhouse, host)

@@ -1,4 +1,4 @@
-"""A release goes live whole or not at all, and is rolled back or recalled as a whole."""
+"""A release goes live, is rolled back and is yanked as a unit."""
 
 import json
 import shlex
@@ -19,7 +19,7 @@ def undo(hipbuild, decision):
         hipbuild.ok(*shlex.split(line)[1:])
 
 
-def test_one_failed_target_holds_the_others_until_it_is_mended(hipbuild, plain, tmp_path):
+def test_one_failed_target_holds_the_others_until_it_is_fixed(hipbuild, plain, tmp_path):
     hipbuild.ok("wheel", recipe_of(plain, "1.1"), BOTH)
     recipe = recipe_of(plain, "1.2", fails_on="gfx942")
     error = hipbuild.fails(4, "wheel", recipe, BOTH)
@@ -62,7 +62,7 @@ def test_a_build_that_missed_its_gpu_is_held_until_it_is_promoted(hipbuild, hip_
     assert current(artifact["indexes"][0]) == [Path(artifact["path"]).name]
 
 
-def test_nothing_is_live_while_the_run_goes_on_or_after_ctrl_c(hipbuild, plain, wheelhouse):
+def test_nothing_is_live_during_a_run_or_after_ctrl_c(hipbuild, plain, wheelhouse):
     script = "test {targets} = gfx90a || sleep 60"
     recipe = plain.recipe(f'[wheel]\nenv.TINY_SCRIPT = "{script}"')
     with started("wheel", recipe, BOTH, "-j2") as run:
@@ -74,7 +74,7 @@ def test_nothing_is_live_while_the_run_goes_on_or_after_ctrl_c(hipbuild, plain, 
     assert (run.returncode, row["state"]) == (130, "held")
 
 
-def test_on_slurm(hipbuild, plain, slurm):
+def test_a_failed_slurm_job_holds_the_release_until_it_is_fixed(hipbuild, plain, slurm):
     recipe = recipe_of(plain, "1.2", fails_on="gfx942")
     error = hipbuild.fails(4, "wheel", recipe, BOTH, "--slurm", "-j1")
     assert (error["targets"], Path(error["log"]).is_file()) == (["gfx942"], True)
@@ -103,7 +103,7 @@ def test_a_kill_leaves_no_release_half_live(hipbuild, plain, wheelhouse):
 @pytest.mark.parametrize(
     "what", ["tiny==1.0", "Tiny == 1", "tiny==1.0+a", "tiny-1.0+a-py3-none-any.whl"]
 )
-def test_what_is_promoted_is_what_installers_take(hipbuild, wheelhouse, tmp_path, installer, what):
+def test_installers_select_the_promoted_build(hipbuild, wheelhouse, tmp_path, installer, what):
     add_all(hipbuild, "tiny-1.0+a", "tiny-1.1+a", "tiny-1.2+a")
     before = states(hipbuild)
     assert before == [("1.2+a", "current"), ("1.1+a", "superseded"), ("1.0+a", "superseded")]
@@ -147,13 +147,13 @@ def test_a_failed_attempt_stays_held_when_its_release_is_promoted(hipbuild, plai
     assert states(hipbuild) == before
 
 
-def test_a_target_that_lacks_the_older_release_keeps_the_newer(hipbuild):
+def test_a_target_without_the_older_release_keeps_the_newer(hipbuild):
     add_all(hipbuild, "tiny-1.1+a")
     add_all(hipbuild, "tiny-1.2+a", arch="gfx90a,gfx942")
     add_all(hipbuild, "tiny-1.2+a", tag="cp310-none-any")
     hipbuild.ok("index", "promote", "tiny==1.1")
-    assert "not there for gfx942" in hipbuild.last.err
-    assert "not there for cp310-none-any" in hipbuild.last.err
+    assert "has no build for gfx942" in hipbuild.last.err
+    assert "has no build for cp310-none-any" in hipbuild.last.err
     assert states(hipbuild, arch="gfx942") == [("1.2+a", "current")]
 
 
@@ -174,7 +174,7 @@ def test_a_program_is_rolled_back_too(hipbuild):
     assert states(hipbuild) == [("1.2", "current"), ("1.1", "superseded")]
 
 
-def test_a_yank_takes_every_target_and_python_and_its_undo_only_those(hipbuild):
+def test_a_release_yank_covers_all_builds_and_undo_keeps_file_yanks(hipbuild):
     add_all(hipbuild, "tiny-1.1+a", "tiny-1.2+bad", "tiny-1.2+a", "tiny-1.20+a", "other-1.2+a")
     add_all(hipbuild, "tiny-1.2+a", tag="cp310-none-any")
     add_all(hipbuild, "tiny-1.2+b", arch="gfx942")
@@ -196,17 +196,17 @@ def test_a_yank_takes_every_target_and_python_and_its_undo_only_those(hipbuild):
     ("what", "hint"),
     [("tiny", "tiny==VERSION"), ("tiny==2", "1.1"), ("tiny==1.*", "1.1"), ("tinny==1", "tiny")],
 )
-def test_what_names_no_release_is_refused(hipbuild, what, hint):
+def test_an_argument_that_matches_no_release_is_rejected(hipbuild, what, hint):
     add_all(hipbuild, "tiny-1.1+a")
     for command in ("yank", "promote"):
         assert hint in hipbuild.fails(2, "index", command, what)["hint"]
 
 
-def test_a_served_wheelhouse_is_listed_as_its_folder_is(hipbuild, wheelhouse):
+def test_listing_over_http_matches_listing_the_directory(hipbuild, wheelhouse):
     add_all(hipbuild, "tiny-1.1+a", "tiny-1.2+a")
     hipbuild.ok("index", "yank", "tiny==1.2", "--reason=wrong sums")
     here = json.dumps(hipbuild.ok("index", "list"))
     with hipbuild_serving(wheelhouse) as url:
-        for words in ([url], ["tiny", "--wheelhouse", url]):
-            there = json.dumps(hipbuild.ok("index", "list", *words))
+        for arguments in ([url], ["tiny", "--wheelhouse", url]):
+            there = json.dumps(hipbuild.ok("index", "list", *arguments))
             assert there.replace(url, str(wheelhouse)).replace("%2B", "+") == here

@@ -32,7 +32,7 @@ def offered(wheelhouse="wheels"):
         ("--ref main", {}, True),
     ],
 )
-def test_what_is_a_variant(origin, options, is_variant):
+def test_non_default_options_or_sources_make_a_variant(origin, options, is_variant):
     assert asks_for_variant(origin, options, DECLARED) == is_variant
 
 
@@ -87,7 +87,7 @@ def test_a_yank_covers_a_later_target_but_not_a_fix(hipbuild, plain):
         assert states(hipbuild, arch=target) == [("1.1", "current"), ("1.1", "yanked")]
 
 
-def test_a_lost_file_of_recalls_lifts_no_yank(hipbuild, plain, wheelhouse):
+def test_yanks_survive_the_loss_of_the_recalls_file(hipbuild, plain, wheelhouse):
     hipbuild.wheel(recipe_of(plain, "1.1"))
     hipbuild.ok("index", "yank", "tiny==1.1")
     (wheelhouse / "files/tiny/recalls.json").unlink()

@@ -1,7 +1,7 @@
 """Play random operations on two wheelhouses with skewed clocks, and compare them with a model.
 
-The model records only what people did in each wheelhouse. From that it says which builds must be
-out of use and which must be in use. It shares no code with hipbuild.
+The model records only what people did in each wheelhouse. From that it derives which builds must
+be live and which must not. It shares no code with hipbuild.
 
 For a long run, set SEQUENCES to a range of seeds, such as 0-2000.
 """
@@ -50,11 +50,11 @@ class Model:
     """The releases that were ever yanked here, or could have been rolled back."""
     failed_here: set = field(default_factory=set)
     failures: set = field(default_factory=set)
-    """Each failure with evidence that this wheelhouse has heard of, as a build and a number."""
+    """Each failure with evidence that this wheelhouse knows about, as (build, random ID)."""
     states: dict = field(default_factory=dict)
     offered: set = field(default_factory=set)
 
-    def look(self):
+    def refresh(self):
         states, offered = self.real.states(), self.real.offered()
         self.states = {build: states[build.file] for build in self.known if build.file in states}
         self.offered = {build for build in self.known if build.file in offered}
@@ -73,7 +73,7 @@ class Model:
                 self.releasable.add(build)
 
     def check(self):
-        self.look()
+        self.refresh()
         self.note_complete_releases()
         live = {build for build, state in self.states.items() if state in LIVE}
         self.had_standard |= {build.target for build in live if not build.variant}
@@ -106,7 +106,7 @@ def build(rng, here, there):
     was_empty = not here.known
     here.real.run(built, broken)
     here.known.update(built)
-    here.look()
+    here.refresh()
     withdrawn = [each for each in built if here.states[each] == "withdrawn"]
     if built[0].is_in_matrix:
         here.passed = here.passed.union(built).difference(broken, withdrawn)
@@ -129,7 +129,7 @@ def verify(rng, here, _there):
     status, decisive = rng.choice([("failed", True), ("passed", True), ("failed", False)])
     before = here.states[target]
     here.real.verify(target, status, decisive=decisive)
-    here.look()
+    here.refresh()
     if not decisive:
         assert here.states[target] == before, "a failure without evidence changed a state"
     elif status == "failed":
@@ -172,7 +172,7 @@ def promote(rng, here, _there):
         return None
     before = here.offered
     here.real.promote(chosen.file if is_file else f"tiny=={chosen.release}")
-    here.look()
+    here.refresh()
     if is_file or all(each.variant for each in meant):
         here.promoted |= meant
     here.promoted |= meant & here.has_been_offered
@@ -189,7 +189,7 @@ def promote(rng, here, _there):
 def prune(rng, here, _there):
     pinned, selected = rng.choice(sorted(here.states)), here.newest()
     here.real.prune({pinned.file})
-    here.look()
+    here.refresh()
     assert pinned in here.states, "rule 6: a pinned build was deleted"
     assert here.newest() == selected, "rule 6: a build that installers select was deleted"
     return pinned
@@ -211,7 +211,7 @@ def push(rng, here, there):
     there.passed |= here.passed & there.known
     unseen = {failed for failed, _ in here.failures - there.failures}
     there.failures |= {each for each in here.failures if each[0] in there.known}
-    there.look()
+    there.refresh()
     for each, state in there.states.items():
         if each in unseen and here.states.get(each) == "withdrawn":
             assert state == "withdrawn", f"the withdrawal of {each} was not pushed"
@@ -222,7 +222,7 @@ def push(rng, here, there):
     if rng.random() < 0.3:
         first = there.states, there.offered
         here.real.push_to(there.real)
-        there.look()
+        there.refresh()
         assert (there.states, there.offered) == first, "a second push changed something"
 
 

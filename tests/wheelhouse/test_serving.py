@@ -22,8 +22,8 @@ INDEX = "/rocm7.2/gfx90a/simple"
 MARKUP = '"><script>document.title="x"</script> & <b>bold</b> é'
 
 
-def ask(url, path, method="GET", **headers):
-    """With the path as it is written, which a higher-level client would tidy."""
+def fetch(url, path, method="GET", **headers):
+    """Send a request with the exact path, which a higher-level client would normalize."""
     connection = http.client.HTTPConnection(url.removeprefix("http://"))
     connection.request(method, path, headers={k.replace("_", "-"): v for k, v in headers.items()})
     response = connection.getresponse()
@@ -40,14 +40,14 @@ def wheels(hipbuild, add):
     return good, bad
 
 
-def test_the_api(wheels, wheelhouse, tmp_path):
+def test_the_server_implements_the_simple_repository_api(wheels, wheelhouse, tmp_path):
     good, _ = wheels
     content, link = (
         Path(good["path"]).read_bytes(),
         f"/files/my-pkg/{quote(Path(good['path']).name)}",
     )
     with hipbuild_serving(wheelhouse) as url:
-        page = ask(url, f"{INDEX}/my-pkg/", Accept=f"{JSON}, text/html; q=0.01")
+        page = fetch(url, f"{INDEX}/my-pkg/", Accept=f"{JSON}, text/html; q=0.01")
         assert (page.headers["Content-Type"], page.headers["Vary"]) == (JSON, "Accept")
         first, second = json.loads(page.body)["files"]
         assert (first["hashes"], first["size"]) == ({"sha256": good["sha256"]}, len(content))
@@ -56,35 +56,35 @@ def test_the_api(wheels, wheelhouse, tmp_path):
             False,
             MARKUP,
         )
-        metadata = ask(url, f"{link}.metadata").body
+        metadata = fetch(url, f"{link}.metadata").body
         assert metadata == member(good, "METADATA")
         assert first["core-metadata"] == {"sha256": hashlib.sha256(metadata).hexdigest()}
-        assert json.loads(ask(url, f"{INDEX}/", Accept=JSON).body)["projects"] == [
+        assert json.loads(fetch(url, f"{INDEX}/", Accept=JSON).body)["projects"] == [
             {"name": "my-pkg"}
         ]
 
         stored = (wheelhouse / INDEX[1:] / "my-pkg/index.html").read_bytes()
-        assert ask(url, f"{INDEX}/my-pkg/", Accept=f"{JSON};q=0.5, text/*").body == stored
-        assert ask(url, f"{INDEX}/my-pkg/index.html").body == stored
-        assert ask(url, f"{INDEX}/my-pkg/", Accept="image/png").status == 406
-        assert ask(url, f"{INDEX}/My_Pkg/").headers["Location"] == "../my-pkg/"
-        assert ask(url, INDEX).headers["Location"] == "simple/"
+        assert fetch(url, f"{INDEX}/my-pkg/", Accept=f"{JSON};q=0.5, text/*").body == stored
+        assert fetch(url, f"{INDEX}/my-pkg/index.html").body == stored
+        assert fetch(url, f"{INDEX}/my-pkg/", Accept="image/png").status == 406
+        assert fetch(url, f"{INDEX}/My_Pkg/").headers["Location"] == "../my-pkg/"
+        assert fetch(url, INDEX).headers["Location"] == "simple/"
         known = {"Accept": JSON, "If_None_Match": page.headers["ETag"]}
-        assert (ask(url, f"{INDEX}/my-pkg/", **known).status, page.headers["Cache-Control"]) == (
+        assert (fetch(url, f"{INDEX}/my-pkg/", **known).status, page.headers["Cache-Control"]) == (
             304,
             "no-cache",
         )
 
-        part = ask(url, link, Range="bytes=-22")
+        part = fetch(url, link, Range="bytes=-22")
         assert (part.status, part.body) == (206, content[-22:])
         assert "immutable" in part.headers["Cache-Control"]
-        assert ask(url, link, "HEAD").headers["Content-Length"] == str(len(content))
-        assert {ask(url, link, method).status for method in ("PUT", "POST", "DELETE")} == {405}
+        assert fetch(url, link, "HEAD").headers["Content-Length"] == str(len(content))
+        assert {fetch(url, link, method).status for method in ("PUT", "POST", "DELETE")} == {405}
         for installer in ("pip", "uv"):
             assert install(installer, url + INDEX, "my_pkg", tmp_path / installer) == "1+a"
 
 
-def test_nothing_else_is_served(wheels, wheelhouse):
+def test_paths_outside_the_wheelhouse_layout_are_not_served(wheels, wheelhouse):
     (outside := wheelhouse.parent / "outside.whl").write_text("private")
     (wheelhouse / "notes.txt").write_text("private")
     (wheelhouse / "files/my-pkg/link.whl").symlink_to(outside)
@@ -96,10 +96,10 @@ def test_nothing_else_is_served(wheels, wheelhouse):
         *(f"{INDEX}/absent/", "/rocm9.9/gfx90a/simple/", f"/files/a/{'a' * 5000}.whl"),
     ]
     with hipbuild_serving(wheelhouse) as url:
-        assert {path: ask(url, path).status for path in paths} == dict.fromkeys(paths, 404)
+        assert {path: fetch(url, path).status for path in paths} == dict.fromkeys(paths, 404)
 
 
-def test_a_port_that_is_taken(hipbuild, wheels):
+def test_a_port_in_use_is_an_error(hipbuild, wheels):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         error = hipbuild.fails(3, "index", "serve", "--port", taken.getsockname()[1])
     assert error["code"] == "cannot-listen"
@@ -113,7 +113,7 @@ def test_uv_resolves_from_the_metadata_alone(wheels, wheelhouse, server):
     assert [Path(name).suffix for name, _ in server.requests if "/files/" in name] == [".metadata"]
 
 
-def test_behind_nginx_a_browser_shows_lines_that_work(wheels, wheelhouse, tmp_path):
+def test_the_front_page_shows_working_commands_behind_nginx(wheels, wheelhouse, tmp_path):
     def rendered(url):
         return call(
             *(

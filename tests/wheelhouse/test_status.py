@@ -24,7 +24,7 @@ OPTION = "[options.trial]\ndefault = false\n"
 
 
 def publish_as(artifact, name, label, **changes):
-    """Publish the same bytes again as someone else's wheel, under a manifest with `changes`."""
+    """Republish an artifact as a third-party wheel, with `changes` applied to its manifest."""
     file = f"{name}-1.0+{label}-py3-none-any.whl"
     changes |= {"name": name, "file": file, "recipe": None, "inputs": {}}
     house = WheelhouseFolder.open(Path("wheels").absolute())
@@ -37,8 +37,8 @@ def publish_as(artifact, name, label, **changes):
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_a_yanked_build_is_installed_only_by_its_pin(hipbuild, plain, tmp_path, installer):
-    def installed(requirement, folder):
-        return install(installer, first["indexes"][0], requirement, tmp_path / folder)
+    def installed(requirement, directory):
+        return install(installer, first["indexes"][0], requirement, tmp_path / directory)
 
     first, second = (hipbuild.wheel(plain.recipe(plain.patch(text))) for text in "ab")
     hipbuild.ok("index", "yank", second["path"], "--dry-run")
@@ -59,12 +59,12 @@ def test_a_yanked_build_is_installed_only_by_its_pin(hipbuild, plain, tmp_path, 
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_the_build_last_asked_for_is_the_one_installed(hipbuild, plain, tmp_path, installer):
+def test_the_most_recently_requested_build_is_installed(hipbuild, plain, tmp_path, installer):
     def build(greeting):
         return hipbuild.wheel(plain.recipe(plain.patch(greeting)))
 
-    def installed(requirement, folder):
-        return install(installer, first["indexes"][0], requirement, tmp_path / folder)
+    def installed(requirement, directory):
+        return install(installer, first["indexes"][0], requirement, tmp_path / directory)
 
     first, second = build("a"), build("b")
     assert installed("tiny", "1") == second["version"]
@@ -92,7 +92,7 @@ def test_a_page_has_the_hash_and_the_python_requirement(hipbuild, plain, wheelho
     assert json.loads((wheelhouse / "wheelhouse.json").read_text()) == {"schema": 1}
 
 
-def test_a_variant_displaces_nothing_until_it_is_promoted(hipbuild, plain):
+def test_a_variant_is_not_current_until_it_is_promoted(hipbuild, plain):
     usual = hipbuild.wheel(plain.recipe(OPTION))
     trial = hipbuild.wheel(plain.recipe(OPTION), "-o", "trial=on")
     assert f"hipbuild index promote {file_name(trial)}" in hipbuild.last.err
@@ -110,7 +110,7 @@ def test_a_link_in_a_yanks_reason_keeps_its_query(hipbuild, plain):
     assert f"https://{link}" in Path(artifact["indexes"][0], "tiny/index.html").read_text()
 
 
-def test_a_higher_glibc_floor_displaces_nothing(hipbuild, plain):
+def test_a_build_that_requires_a_newer_glibc_is_not_current(hipbuild, plain):
     artifact = hipbuild.wheel(plain.recipe())
     publish_as(artifact, "other", "a", needs={"glibc": "2.9"})
     index = publish_as(artifact, "other", "b", needs={"glibc": "2.34"})
@@ -135,7 +135,7 @@ def test_a_wheel_need_not_be_named_as_its_recipe(hipbuild, plain):
     assert hipbuild.wheel(recipe)["cached"]
 
 
-def test_lost_pages_come_back(hipbuild, plain, wheelhouse):
+def test_missing_pages_are_regenerated(hipbuild, plain, wheelhouse):
     artifact = hipbuild.wheel(plain.recipe())
     shutil.rmtree(wheelhouse / "any")
     hipbuild.wheel(plain.recipe())
@@ -145,28 +145,28 @@ def test_lost_pages_come_back(hipbuild, plain, wheelhouse):
 class TestANameNeverGetsNewBytes:
     UNREPEATABLE = '[wheel]\nenv.TINY_SCRIPT = "date +%N > tiny/stamp"'
 
-    def test_where_publishing_stopped_before_the_manifest(self, hipbuild, plain):
+    def test_a_file_without_a_manifest_is_not_replaced(self, hipbuild, plain):
         first = hipbuild.wheel(plain.recipe(self.UNREPEATABLE))
         Path(first["path"] + ".json").unlink()
         assert hipbuild.wheel(plain.recipe(self.UNREPEATABLE)) == first
         assert sha256_of(Path(first["path"])) == first["sha256"]
 
-    def test_where_the_file_was_deleted(self, hipbuild, plain):
+    def test_a_deleted_file_cannot_return_with_different_contents(self, hipbuild, plain):
         Path(hipbuild.wheel(plain.recipe(self.UNREPEATABLE))["path"]).unlink()
         assert hipbuild.wheel_fails(5, plain.recipe(self.UNREPEATABLE))["code"] == "name-taken"
 
-    def test_but_the_same_bytes_may_come_back(self, hipbuild, plain):
+    def test_a_deleted_file_can_return_with_the_same_contents(self, hipbuild, plain):
         first = hipbuild.wheel(plain.recipe())
         Path(first["path"]).unlink()
         assert hipbuild.wheel(plain.recipe()) == first
 
 
-def test_a_damaged_file_is_not_handed_out(hipbuild, plain):
+def test_a_damaged_file_is_not_reused(hipbuild, plain):
     Path(hipbuild.wheel(plain.recipe())["path"]).write_bytes(b"cut")
     assert hipbuild.wheel_fails(5, plain.recipe())["code"] == "damaged-artifact"
 
 
-def test_records_may_gain_keys_but_not_a_schema(hipbuild, plain, wheelhouse):
+def test_unknown_keys_are_ignored_and_a_newer_schema_is_rejected(hipbuild, plain, wheelhouse):
     artifact = hipbuild.wheel(plain.recipe())
     record = Path(artifact["path"] + ".json")
     record.write_text(json.dumps(manifest(artifact) | {"from_the_future": 1}))
@@ -176,11 +176,11 @@ def test_records_may_gain_keys_but_not_a_schema(hipbuild, plain, wheelhouse):
         assert f"{file} has schema 2" in hipbuild.wheel_fails(2, plain.recipe())["message"]
 
 
-def test_the_manifest_names_no_folder_of_this_machine(hipbuild, hip_project, rocm, tmp_path):
+def test_the_manifest_contains_no_local_paths(hipbuild, hip_project, rocm, tmp_path):
     recipe = hip_project.recipe('[wheel]\nenv.WHERE = "{rocm} {source}"\n' + hip_project.patch("x"))
     text = json.dumps(manifest(hipbuild.wheel(recipe)))
-    for folder in (tmp_path.parent, rocm.root.parent, sys.prefix):
-        assert str(folder) not in text
+    for directory in (tmp_path.parent, rocm.root.parent, sys.prefix):
+        assert str(directory) not in text
 
 
 def test_the_same_key_is_built_once_by_several_processes(plain):
@@ -191,17 +191,17 @@ def test_the_same_key_is_built_once_by_several_processes(plain):
     assert sorted(artifact["cached"] for artifact in artifacts) == [False, True, True]
 
 
-def test_a_file_system_without_locks_still_serves(hipbuild, plain, monkeypatch):
+def test_publishing_works_on_a_file_system_without_locks(hipbuild, plain, monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
     monkeypatch.setattr("fcntl.flock", refuse)
     artifact = hipbuild.wheel(plain.recipe())
-    assert "going on with no lock" in hipbuild.last.err
+    assert "continuing without a lock" in hipbuild.last.err
     assert current(artifact["indexes"][0]) == [file_name(artifact)]
 
 
-def test_another_projects_unreadable_record_stops_nothing(hipbuild, plain, wheelhouse):
+def test_another_projects_unreadable_record_does_not_block_a_build(hipbuild, plain, wheelhouse):
     (wheelhouse / "files/other").mkdir(parents=True)
     for name in ("other-1-py3-none-any.whl", "other-1-py3-none-any.whl.json"):
         (wheelhouse / "files/other" / name).write_text('{"schema": 2}')

@@ -1,1 +1,1 @@
-"""What every package needs: errors, events, files, processes, records and secrets."""
+"""Shared utilities: errors, events, files, processes, records, settings and networking."""

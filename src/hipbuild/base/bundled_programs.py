@@ -1,4 +1,4 @@
-"""Programs that come with hipbuild's own dependencies."""
+"""Locate and run the programs that are installed as hipbuild's dependencies."""
 
 import functools
 import shutil
@@ -10,17 +10,17 @@ from hipbuild.base.errors import BuildError, MissingError
 
 @functools.cache
 def bundled(name: str) -> Path:
-    """Return the program `name` from the wheel of that name: cmake, ninja, patchelf or uv."""
+    """Return the path of cmake, ninja, patchelf or uv, from its wheel or otherwise from PATH."""
     from importlib import metadata
 
     paths = [Path(file.locate()) for file in metadata.files(name) or () if file.name == name]
     for path in paths:
-        # Skip console scripts: they would start a Python for every call.
+        # Skip console scripts: they would start a Python interpreter for every call.
         if path.is_file() and path.parent.name == "bin" and files.starts_with(path, b"\x7fELF"):
             return path.resolve()
     if on_path := shutil.which(name):
         return Path(on_path)
-    raise MissingError("missing-program", f"{name} is missing", hint="install hipbuild again")
+    raise MissingError("missing-program", f"{name} was not found", hint="reinstall hipbuild")
 
 
 def patchelf(file: Path, *arguments: str | Path) -> None:
@@ -29,7 +29,7 @@ def patchelf(file: Path, *arguments: str | Path) -> None:
     if not result.ok:
         raise BuildError(
             "patchelf-failed",
-            f"patchelf could not edit {file}",
+            f"patchelf failed to modify {file}",
             detail=result.stderr,
-            hint="check that the disk has room and that the file is a whole ELF file",
+            hint="check that the disk is not full and that the file is a valid ELF file",
         )

@@ -1,4 +1,4 @@
-"""File operations that stay whole under interruption and concurrency."""
+"""File operations that are safe under interruption and concurrency."""
 
 import fcntl
 import functools
@@ -23,12 +23,12 @@ DRAFT_PREFIX = ".draft-"
 SCRATCH_PREFIX = "hipbuild-"
 _POLL_SECONDS = 0.05
 _MOUNTS = Path("/proc/self/mountinfo")
-# With these options, Lustre and NFS grant a lock without asking the other nodes.
+# With these options, Lustre and NFS apply locks only to the local node.
 _LOCAL_LOCKS = re.compile(r"[ ,](localflock|local_lock=(flock|all))(,|$)")
 
 
 def hash_of(path: Path, algorithm: str) -> bytes:
-    """Return the hash of a file, by one of hashlib's algorithms."""
+    """Return a file's digest, using the given hashlib algorithm."""
     digest = hashlib.new(algorithm)
     with path.open("rb") as file:
         while chunk := file.read(CHUNK):
@@ -37,23 +37,23 @@ def hash_of(path: Path, algorithm: str) -> bytes:
 
 
 def sha256_of(path: Path) -> str:
-    """Return the sha256 of a file, in hexadecimal."""
+    """Return a file's SHA-256 as a hexadecimal string."""
     return hash_of(path, "sha256").hex()
 
 
 def umask() -> int:
-    """Return the umask. os.umask can only tell it by changing it, for all threads."""
+    """Return the umask. `os.umask` can only read it by changing it, which affects all threads."""
     return int(Path("/proc/self/status").read_text().partition("Umask:")[2].split()[0], 8)
 
 
 def nearest_existing(path: Path) -> Path:
-    """Return `path` if it exists, or else the nearest folder above it that does."""
+    """Return `path` if it exists, or otherwise its nearest existing ancestor."""
     return next(filter(os.path.exists, (path, *path.parents)))
 
 
-def is_writable(folder: Path) -> bool:
-    """Return whether `folder` can be written to, or can be made."""
-    nearest = nearest_existing(folder)
+def is_writable(directory: Path) -> bool:
+    """Return whether `directory` is writable or can be created."""
+    nearest = nearest_existing(directory)
     return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 
 
@@ -72,13 +72,13 @@ def starts_with(path: Path, start: bytes) -> bool:
 
 
 def create(path: Path, *, executable: bool) -> BinaryIO:
-    """Open a file for writing. The umask decides who else may read it."""
+    """Open a file for writing, with permissions that follow the umask."""
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
     return os.fdopen(os.open(path, flags, 0o777 if executable else 0o666), "wb")
 
 
 def write_script(path: Path, text: str) -> None:
-    """Write an executable file, and make its folder if need be."""
+    """Write an executable file, creating its parent directories if needed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with create(path, executable=True) as file:
         file.write(os.fsencode(text))
@@ -86,61 +86,61 @@ def write_script(path: Path, text: str) -> None:
 
 @contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
-    """Yield an unused name beside `path`, to fill and move into place. Leftovers are removed."""
+    """Yield a temporary path next to `path`. It is removed on exit unless it was renamed."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(8)}")
+    temporary = path.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(8)}")
     try:
-        yield draft
+        yield temporary
     except OSError as error:
-        if error.errno in NO_SPACE:  # A failed write names no file.
+        if error.errno in NO_SPACE:  # An error from write() does not include the file name.
             error.filename, error.filename2 = path, None
         raise
     finally:
-        remove(draft)
+        remove(temporary)
 
 
 def is_draft(path: Path) -> bool:
-    """Return whether `draft_of` gave this name."""
+    """Return whether `path` has the name of a temporary file from `draft_of`."""
     return bool(re.fullmatch(rf"{re.escape(DRAFT_PREFIX)}[0-9a-f]{{16}}", path.name))
 
 
 @contextmanager
-def scratch_in(folder: Path) -> Iterator[Path]:
-    """Yield a new, private folder inside `folder`, and remove it afterwards."""
-    folder.mkdir(parents=True, exist_ok=True)
-    scratch = folder / f"{SCRATCH_PREFIX}{secrets.token_hex(8)}"
-    scratch.mkdir(mode=0o700)
+def scratch_in(parent: Path) -> Iterator[Path]:
+    """Yield a private temporary directory inside `parent`, and remove it on exit."""
+    parent.mkdir(parents=True, exist_ok=True)
+    directory = parent / f"{SCRATCH_PREFIX}{secrets.token_hex(8)}"
+    directory.mkdir(mode=0o700)
     try:
-        yield scratch
+        yield directory
     finally:
-        with suppress(OSError):  # NFS keeps a file that a stuck process has open.
-            remove(scratch)
+        with suppress(OSError):  # NFS cannot remove a file that a hung process has open.
+            remove(directory)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Give `path` this content, whole or not at all."""
-    with draft_of(path) as draft:
-        draft.write_bytes(content)
-        move_into_place(draft, path)
+    """Write `content` to `path` atomically."""
+    with draft_of(path) as temporary:
+        temporary.write_bytes(content)
+        move_into_place(temporary, path)
 
 
-def move_into_place(draft: Path, path: Path) -> None:
-    """Give a finished draft its name, in place of any file that has it."""
-    _flush(draft)
-    draft.replace(path)
+def move_into_place(temporary: Path, path: Path) -> None:
+    """Flush a temporary file and rename it to `path`, replacing any existing file."""
+    _flush(temporary)
+    temporary.replace(path)
 
 
-def move_unless_present(draft: Path, path: Path) -> None:
-    """Give a finished draft its name. A file that already has that name stays."""
-    _flush(draft)
+def move_unless_present(temporary: Path, path: Path) -> None:
+    """Flush a temporary file and publish it as `path`, unless `path` already exists."""
+    _flush(temporary)
     try:
-        os.link(draft, path)
+        os.link(temporary, path)
     except FileExistsError:
         pass
     except OSError:
         # Some network and FUSE file systems have no hard links.
         if not path.exists():
-            draft.rename(path)
+            temporary.rename(path)
 
 
 def _flush(path: Path) -> None:
@@ -149,13 +149,13 @@ def _flush(path: Path) -> None:
 
 
 def files_below(
-    top: Path, skip: Callable[[Path], bool] = lambda folder: folder.name == ".git"
+    top: Path, skip: Callable[[Path], bool] = lambda directory: directory.name == ".git"
 ) -> Iterator[Path]:
-    """Yield each file in a tree. Links count as files, and are not followed."""
-    for folder, folders, names in os.walk(top):
-        links = [name for name in folders if Path(folder, name).is_symlink()]
-        folders[:] = [name for name in folders if not skip(Path(folder, name))]
-        yield from (Path(folder, name) for name in (*names, *links))
+    """Yield every file in a tree. Symlinks are yielded as files and are not followed."""
+    for directory, subdirectories, names in os.walk(top):
+        links = [name for name in subdirectories if Path(directory, name).is_symlink()]
+        subdirectories[:] = [name for name in subdirectories if not skip(Path(directory, name))]
+        yield from (Path(directory, name) for name in (*names, *links))
 
 
 def mark_used(path: Path) -> None:
@@ -165,35 +165,36 @@ def mark_used(path: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """Remove a file or a tree, read-only folders included, if it is there."""
+    """Remove a file or a tree if it exists, including read-only directories."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
     try:
         shutil.rmtree(path)
     except PermissionError:
-        for folder, _, _ in os.walk(path):
-            Path(folder).chmod(stat.S_IRWXU)
+        for directory, _, _ in os.walk(path):
+            Path(directory).chmod(stat.S_IRWXU)
         shutil.rmtree(path)
 
 
 @contextmanager
 def locked(lock_file: Path, what: str | None, *, shared: bool = False) -> Iterator[bool]:
-    """Hold a lock that the kernel drops if this process dies. Yield whether it binds everyone.
+    """Acquire a file lock, and yield whether it excludes processes on every node.
 
-    Some cluster file systems have no locks, or keep each to one node. A lock by file name would
-    outlive a killed holder. With no `what`, nothing is said.
+    Some cluster file systems have no locks, or only node-local locks. `flock` is used anyway,
+    because the kernel releases it if this process is killed, unlike a lock based on a file's
+    existence. `what` describes the locked resource in messages; None suppresses them.
     """
     with _opened_for_locking(lock_file) as file:
         try:
             is_free = _try_lock(file, shared=shared)
         except OSError as error:
             if what:
-                events.warn(f"going on with no lock on {what}: {error.strerror}")
+                events.warn(f"continuing without a lock on {what}: {error.strerror}")
             is_free = None
         if is_free is False:
             if what:
-                events.note(f"waiting for another hipbuild that is using {what}")
+                events.note(f"waiting for another hipbuild process to release {what}")
             while not _try_lock(file, shared=shared):
                 interruption.check()
                 time.sleep(_POLL_SECONDS)
@@ -202,7 +203,7 @@ def locked(lock_file: Path, what: str | None, *, shared: bool = False) -> Iterat
 
 @contextmanager
 def in_use(lock_file: Path) -> Iterator[None]:
-    """Hold a shared lock, so that `locked_if_free` fails. What is read-only needs none."""
+    """Acquire a shared lock, so that `locked_if_free` fails. A read-only location is not locked."""
     with ExitStack() as stack:
         with suppress(OSError):
             stack.enter_context(locked(lock_file, None, shared=True))
@@ -212,7 +213,7 @@ def in_use(lock_file: Path) -> Iterator[None]:
 
 @contextmanager
 def locked_if_free(lock_file: Path) -> Iterator[bool | None]:
-    """Yield whether nobody else holds it, or None where there are no locks."""
+    """Try to lock without waiting. Yield whether that worked, or None if locks are unsupported."""
     with _opened_for_locking(lock_file) as file:
         is_free = None
         with suppress(OSError):
@@ -221,14 +222,14 @@ def locked_if_free(lock_file: Path) -> Iterator[bool | None]:
 
 
 def _opened_for_locking(lock_file: Path) -> BinaryIO:
-    # NFS wants it readable for a shared lock, and writable for the other kind.
+    # NFS requires read access for a shared lock, and write access for an exclusive lock.
     lock_file.parent.mkdir(parents=True, exist_ok=True)
     return lock_file.open("a+b")
 
 
 @functools.cache
 def _has_local_locks(device: int) -> bool:
-    """Tell whether a file system is mounted so that its locks hold on this node alone."""
+    """Return whether a file system is mounted with node-local locks."""
     number = f"{os.major(device)}:{os.minor(device)}"
     mounts = os.fsdecode(content_of(_MOUNTS) or b"").splitlines()
     return any(line.split()[2] == number and _LOCAL_LOCKS.search(line) for line in mounts)
@@ -243,11 +244,11 @@ def _try_lock(file: BinaryIO, *, shared: bool) -> bool:
 
 
 def url_of(path: Path) -> str:
-    """Return the URL of a file. From Python 3.14 on, `Path.as_uri` imports a whole HTTP client."""
+    """Return a `file://` URL. Avoids `Path.as_uri`, which imports an HTTP client in Python 3.14."""
     return f"file://{quote(os.fsencode(path))}"
 
 
-def lies_in(path: Path, folder: Path) -> bool:
-    """Return whether `path` is inside `folder`, with all links followed."""
-    # `Path.resolve` may raise for a loop of links.
-    return Path(os.path.realpath(path)).is_relative_to(folder.resolve())
+def lies_in(path: Path, directory: Path) -> bool:
+    """Return whether `path` is inside `directory`, after resolving symlinks."""
+    # `Path.resolve` may raise on a symlink loop.
+    return Path(os.path.realpath(path)).is_relative_to(directory.resolve())

@@ -1,4 +1,4 @@
-"""Ctrl-C reaches only the main thread. This carries it to the others."""
+"""Propagate Ctrl-C from the main thread, which alone receives it, to worker threads."""
 
 import threading
 from contextvars import ContextVar
@@ -7,11 +7,11 @@ requested: ContextVar[threading.Event | None] = ContextVar("requested", default=
 
 
 class HangUp(KeyboardInterrupt):
-    """The terminal is gone. What runs on other machines may go on."""
+    """The terminal was closed. Jobs on other machines may continue."""
 
 
 def check() -> None:
-    """Raise KeyboardInterrupt after Ctrl-C. Whatever waits or works long calls this."""
+    """Raise KeyboardInterrupt if Ctrl-C was pressed. Call this in waits and long-running loops."""
     event = requested.get()
     if event and event.is_set():
         raise KeyboardInterrupt

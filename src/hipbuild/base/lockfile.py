@@ -28,7 +28,7 @@ class LockedPackage:
     dependencies: frozenset[str] = field(default=frozenset(), compare=False)
     """The names of the packages that it requires, with any of its extras."""
     marker: str | None = field(default=None, compare=False)
-    """Where it is installed. Only set for the packages of one `uv export`."""
+    """The environment marker. Only set for packages that come from `uv export`."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
@@ -64,7 +64,7 @@ def read_lock(path: Path) -> list[LockedPackage]:
     try:
         lock = msgspec.convert(read_toml(path, code="bad-project"), _Lock)
     except msgspec.ValidationError as error:
-        hint = "restore it, or delete it and lock the project again"
+        hint = "restore the file, or delete it and lock the project again"
         raise InputError("bad-project", f"{path} is damaged: {error}", hint=hint) from error
     return [_package(entry) for entry in (*lock.package, *lock.packages)]
 
@@ -73,7 +73,7 @@ def _package(entry: _Entry) -> LockedPackage:
     uv_source = " ".join(map(str, entry.source.values()))
     source = uv_source or entry.index or _location(entry.archive) or _location(entry.directory)
     locations = map(_location, (entry.source, entry.archive, *entry.wheels))
-    lists = (entry.dependencies, *entry.optional_dependencies.values())
+    groups = (entry.dependencies, *entry.optional_dependencies.values())
     directory_keys = entry.source.keys() & {"editable", "virtual", "directory"}
     return LockedPackage(
         canonicalize_name(entry.name),
@@ -82,7 +82,7 @@ def _package(entry: _Entry) -> LockedPackage:
         is_from_index=bool(entry.index or "registry" in entry.source),
         is_directory=bool(entry.directory or directory_keys),
         files=tuple(filter(None, locations)),
-        dependencies=frozenset(dependency.name for each in lists for dependency in each),
+        dependencies=frozenset(dependency.name for group in groups for dependency in group),
     )
 
 

@@ -1,4 +1,4 @@
-"""Answers that take long to work out, kept in the cache."""
+"""An on-disk cache for values that are slow to compute."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,49 +12,49 @@ from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.files import is_writable, sha256_of
 from hipbuild.base.records import digest_of, read_record, write_record
 
-_QUICKLY_HASHED = 1 << 20
+_MAX_UNCACHED_BYTES = 1 << 20
 
 
-class _Answer(msgspec.Struct, kw_only=True):
+class _Entry(msgspec.Struct, kw_only=True):
     schema: Literal[1] = 1
     value: str
     digest: str
-    """Of the value, which may be any text, so that nothing else would show damage."""
+    """A checksum. The value can be any text, so corruption would otherwise go unnoticed."""
 
 
 @dataclass(frozen=True)
 class Memo:
-    """Answers kept in the cache. One that is lost or damaged is simply worked out again."""
+    """A key-value cache on disk. A missing or damaged entry is treated as a cache miss."""
 
     folder: Path
     read_only: bool = False
 
-    def get(self, *question: object) -> str | None:
-        """Return the answer that is kept for `question`, if there is one."""
+    def get(self, *key: object) -> str | None:
+        """Return the cached value for `key`, or None on a cache miss."""
         with suppress(OSError, MissingError, InputError):
-            answer = read_record(self._path(question), _Answer)
-            if answer.digest == digest_of(answer.value):
-                return answer.value
+            entry = read_record(self._path(key), _Entry)
+            if entry.digest == digest_of(entry.value):
+                return entry.value
         return None
 
-    def put(self, *question: object, answer: str) -> None:
-        """Keep the answer to `question`, if the cache can be written to."""
+    def put(self, *key: object, answer: str) -> None:
+        """Store `answer` under `key`, if the cache is writable."""
         if not self.read_only and is_writable(self.folder):
-            write_record(self._path(question), _Answer(value=answer, digest=digest_of(answer)))
+            write_record(self._path(key), _Entry(value=answer, digest=digest_of(answer)))
 
     def sha256_of(self, path: Path) -> str:
-        """Return the sha256 of a file. A large one is read again only if it has been touched."""
+        """Return a file's SHA-256. For a large file, it is cached until the file changes."""
         status = path.stat()
-        if status.st_size <= _QUICKLY_HASHED:
+        if status.st_size <= _MAX_UNCACHED_BYTES:
             return sha256_of(path)
-        question = ("sha256", str(path), status.st_ino, status.st_size, status.st_ctime_ns)
-        digest = self.get(*question)
+        key = ("sha256", str(path), status.st_ino, status.st_size, status.st_ctime_ns)
+        digest = self.get(*key)
         if not digest:
-            with events.task(f"reading {path.name}"):
+            with events.task(f"hashing {path.name}"):
                 digest = sha256_of(path)
             with suppress(OSError):
-                self.put(*question, answer=digest)
+                self.put(*key, answer=digest)
         return digest
 
-    def _path(self, question: object) -> Path:
-        return self.folder / f"{digest_of(ascii(question))[:32]}.json"
+    def _path(self, key: object) -> Path:
+        return self.folder / f"{digest_of(ascii(key))[:32]}.json"

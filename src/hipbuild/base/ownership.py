@@ -1,10 +1,10 @@
-"""The rule of ownership: hipbuild changes and deletes only what it can prove that it made.
+"""File ownership: hipbuild only modifies or deletes files that it can prove it created.
 
-A folder that a setting names becomes hipbuild's only while it holds nothing of anyone else's, and
-then bears a mark (`is_occupied`, `own_folder`). Even there, each file needs a proof of its own:
+hipbuild claims a configured directory only if it contains no other files, and then marks it
+(`is_occupied`, `own_folder`). Even inside such a directory, each file needs its own proof:
 
-- a name that only hipbuild gives, such as a hash, or a line in its tree's inventory (`OwnedTree`);
-- or, where the name is one that people use too, its content (`is_replaceable`).
+- a name that only hipbuild uses, such as a hash, or an entry in an inventory (`OwnedTree`);
+- or, for a name that users might also choose, recognizable content (`is_replaceable`).
 """
 
 import os
@@ -25,104 +25,111 @@ from hipbuild.base.records import read_record, write_record
 
 _INVENTORY = ".hipbuild-made.json"
 _INVENTORY_LOCK = ".hipbuild-made.lock"
-# People edit small files. For a larger one, its size has to do.
-_LARGEST_COMPARED = 1 << 20
-# What file servers and desktops put into any folder.
-_LITTER = re.compile(r"@eaDir|#recycle|#snapshot|lost\+found|\.(snapshots?|zfs|DS_Store|_.*|nfs.*)")
+# Users typically edit only small files, so larger files are compared by size alone.
+_MAX_CHECKSUM_BYTES = 1 << 20
+# Files that file servers and desktop environments create in any directory.
+_SYSTEM_FILES = re.compile(
+    r"@eaDir|#recycle|#snapshot|lost\+found|\.(snapshots?|zfs|DS_Store|_.*|nfs.*)"
+)
 
 
 def is_occupied(path: Path) -> bool:
-    """Return whether `path` is a file or holds one, apart from litter and hipbuild's drafts."""
+    """Return whether `path` is or contains a file, ignoring system and temporary files."""
 
-    def is_ignored(each: Path) -> bool:
-        return bool(_LITTER.fullmatch(each.name)) or files.is_draft(each)
+    def is_ignored(entry: Path) -> bool:
+        return bool(_SYSTEM_FILES.fullmatch(entry.name)) or files.is_draft(entry)
 
-    found = (each for each in files.files_below(path, is_ignored) if not is_ignored(each))
+    found = (entry for entry in files.files_below(path, is_ignored) if not is_ignored(entry))
     return os.path.isfile(path) or any(map(os.path.isfile, found))  # noqa: PTH113 (never raises)
 
 
 def own_folder(named: Path, inner_name: str, is_marked: Callable[[Path], bool]) -> Path:
-    """Return `named` if it is hipbuild's or unused, and else a folder of that name inside it."""
+    """Return the directory that hipbuild may use for a configured location.
+
+    This is `named` if it is unused or already marked as hipbuild's, and otherwise the
+    subdirectory `inner_name`. Raise an error if both contain the user's files.
+    """
     inner = named / inner_name
     if is_marked(inner):
         return inner
-    for folder in (named, inner):
-        # In this order, since another hipbuild may mark the folder and fill it meanwhile.
-        if not (os.path.isdir(folder) and is_occupied(folder)) or is_marked(folder):  # noqa: PTH112
-            return folder
-    raise foreign_error(inner, "or name another folder")
+    for directory in (named, inner):
+        has_files = os.path.isdir(directory) and is_occupied(directory)  # noqa: PTH112
+        # Check the marker last: another process may be marking and filling the directory.
+        if not has_files or is_marked(directory):
+            return directory
+    raise foreign_error(inner, "or specify a different directory")
 
 
-def is_replaceable(path: Path, has_own_form: Callable[[bytes], object]) -> bool:
-    """Return whether `path` is free, or a plain file with content such as hipbuild writes there."""
+def is_replaceable(path: Path, is_own_content: Callable[[bytes], object]) -> bool:
+    """Return whether `path` is absent, or is a regular file whose content hipbuild wrote."""
     if not os.path.lexists(path):
         return True
-    return path.is_file() and not path.is_symlink() and bool(has_own_form(path.read_bytes()))
+    return path.is_file() and not path.is_symlink() and bool(is_own_content(path.read_bytes()))
 
 
-def is_cut_short(content: bytes, whole: bytes) -> bool:
-    """Return whether `content` is what a crash or a full disk leaves of `whole`."""
-    return whole.startswith(content.rstrip(b"\0"))
+def is_cut_short(content: bytes, expected: bytes) -> bool:
+    """Return whether `content` is a truncated `expected`, as after a crash or a full disk."""
+    return expected.startswith(content.rstrip(b"\0"))
 
 
-def foreign_error(path: Path, other_cure: str) -> InputError:
-    """Return the error for something of the user's that lies where hipbuild must write."""
+def foreign_error(path: Path, alternative: str) -> InputError:
+    """Return the error for a user's file at a path that hipbuild needs to write to."""
     return InputError(
         "foreign-file",
-        f"{path} is in the way, and hipbuild did not make it or it was edited; it is left as it is",
-        hint=f"move it elsewhere, {other_cure}",
+        f"refusing to overwrite {path}: it was not created by hipbuild, or has been modified",
+        hint=f"move it elsewhere, {alternative}",
     )
 
 
 class _Inventory(msgspec.Struct, frozen=True, kw_only=True):
     schema: Literal[1] = 1
     files: dict[str, str]
-    """The fingerprint of each file, by its quoted path."""
+    """The fingerprint of each file, keyed by its URL-quoted relative path."""
 
 
 @dataclass(frozen=True)
 class OwnedTree:
-    """A folder that hipbuild filled, into which others may have put files since.
+    """A directory tree that hipbuild created, to which users may since have added files.
 
-    If it has an inventory, that decides what is hipbuild's. If not, `layout` does.
+    The tree's inventory determines which files hipbuild owns. Without an inventory, `layout` does.
     """
 
     folder: Path
     layout: str = ".*"
-    """A regular expression for the paths that hipbuild makes there."""
+    """A regular expression for the relative paths that hipbuild creates."""
     changing: str = ""
-    """A regular expression for paths that are hipbuild's whenever they appear."""
+    """A regular expression for paths that hipbuild always owns, regardless of the inventory."""
 
     def take_stock(self) -> None:
-        """Give the tree an inventory of what is hipbuild's by now, unless it has one."""
+        """Create an inventory of the files that match `layout`, unless one already exists."""
         with suppress(OSError):
             if not (self.folder / _INVENTORY).exists():
-                self._note(self._split()[0])
+                self._record(self._partition()[0])
 
     @contextmanager
     def noting(self) -> Iterator[None]:
-        """Add to the inventory each file that is made or changed meanwhile."""
+        """Add every file that is created or modified during the block to the inventory."""
         self.take_stock()
-        before = self._states()
+        before = self._snapshot()
         try:
             yield
         finally:
-            with suppress(OSError):  # A file that could not be noted is merely never removed.
-                self._note([p for p, state in self._states().items() if state != before.get(p)])
+            with suppress(OSError):  # At worst, an unrecorded file is never removed.
+                self._record([p for p, state in self._snapshot().items() if state != before.get(p)])
             files.mark_used(self.folder / _INVENTORY)
 
     def foreign(self) -> list[Path]:
-        """Return the files that hipbuild did not make, or that were edited."""
-        return self._split()[1]
+        """Return the files that hipbuild did not create, or that have been modified."""
+        return self._partition()[1]
 
     def remove(self) -> list[Path]:
-        """Remove what hipbuild made, and the folders that this empties. Return what stays."""
-        own, foreign = self._split()
+        """Remove hipbuild's files and the directories left empty. Return the remaining files."""
+        own, foreign = self._partition()
         if not foreign and not self.folder.is_symlink():
             files.remove(self.folder)
             return []
         for path in own:
-            with suppress(PermissionError):  # Its folder is read-only, and so it stays.
+            with suppress(PermissionError):  # Leave files in read-only directories.
                 path.unlink(missing_ok=True)
         emptied = {parent for path in own for parent in path.relative_to(self.folder).parents}
         for name in sorted(emptied - {Path()}, reverse=True):
@@ -131,7 +138,7 @@ class OwnedTree:
         write_record(self.folder / _INVENTORY, _Inventory(files={}))
         return foreign
 
-    def _states(self) -> dict[Path, tuple[int, int, int]]:
+    def _snapshot(self) -> dict[Path, tuple[int, int, int]]:
         states = {}
         for path in files.files_below(self.folder, lambda _: False):
             if path.name not in (_INVENTORY, _INVENTORY_LOCK):
@@ -140,18 +147,18 @@ class OwnedTree:
                     states[path] = (status.st_ino, status.st_size, status.st_mtime_ns)
         return states
 
-    def _split(self) -> tuple[list[Path], list[Path]]:
-        """Return hipbuild's files, and the others."""
-        noted = self._noted()
+    def _partition(self) -> tuple[list[Path], list[Path]]:
+        """Return the files that hipbuild owns, and all other files."""
+        inventory = self._read_inventory()
         own: list[Path] = []
         foreign: list[Path] = []
-        for path in sorted(self._states()):
+        for path in sorted(self._snapshot()):
             if self._is_changing(path):
                 is_own = True
-            elif noted is None:
+            elif inventory is None:
                 is_own = bool(re.fullmatch(self.layout, self._name(path)))
             else:
-                is_own = noted.get(self._name(path)) == _fingerprint(path)
+                is_own = inventory.get(self._name(path)) == _fingerprint(path)
             (own if is_own else foreign).append(path)
         return own, foreign
 
@@ -162,7 +169,7 @@ class OwnedTree:
     def _name(self, path: Path) -> str:
         return quote(os.fsencode(path.relative_to(self.folder)), safe="/+")
 
-    def _noted(self) -> dict[str, str] | None:
+    def _read_inventory(self) -> dict[str, str] | None:
         try:
             return read_record(self.folder / _INVENTORY, _Inventory).files
         except FileNotFoundError:
@@ -170,20 +177,20 @@ class OwnedTree:
         except HipbuildError:
             return {}  # A damaged inventory proves nothing.
 
-    def _note(self, paths: Sequence[Path]) -> None:
-        if paths or self._noted() is None:
+    def _record(self, paths: Sequence[Path]) -> None:
+        if paths or self._read_inventory() is None:
             new = {self._name(p): _fingerprint(p) for p in paths if not self._is_changing(p)}
             with files.locked(self.folder / _INVENTORY_LOCK, None):
-                noted = (self._noted() or {}) | new
-                write_record(self.folder / _INVENTORY, _Inventory(files=noted))
+                inventory = (self._read_inventory() or {}) | new
+                write_record(self.folder / _INVENTORY, _Inventory(files=inventory))
 
 
 def _fingerprint(path: Path) -> str:
-    # It has no time in it, so that it outlasts a copy of the tree.
+    # Timestamps are left out, so that the fingerprint survives copying the tree.
     with suppress(OSError):
         if path.is_symlink():
             return f"link {quote(os.fsencode(path.readlink()))}"
         size = path.stat().st_size
-        is_compared = path.is_file() and size <= _LARGEST_COMPARED
+        is_compared = path.is_file() and size <= _MAX_CHECKSUM_BYTES
         return f"{size} {zlib.crc32(path.read_bytes()):x}" if is_compared else str(size)
     return "unreadable"

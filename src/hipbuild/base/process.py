@@ -1,4 +1,4 @@
-"""The one place that starts other programs. Arguments never pass through a shell."""
+"""Run subprocesses. No other module starts one, and arguments never pass through a shell."""
 
 import math
 import os
@@ -20,7 +20,7 @@ Command = Sequence[str | Path]
 
 _GRACE_SECONDS = 5
 _POLL_SECONDS = 0.2
-_LONGEST_LINE = 1 << 16
+_MAX_LINE_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -46,22 +46,26 @@ def run(
     while_waiting: Callable[[], None] | None = None,
     seconds: float = math.inf,
 ) -> ProcessResult:
-    """Run a program and collect its output. It keeps the terminal, to ask for a password.
+    """Run a program and capture its output.
 
-    After `seconds` it is stopped, and TimeoutError is raised.
+    The program keeps the controlling terminal, so it can prompt for a password. If it runs for
+    longer than `seconds`, it is stopped and TimeoutError is raised.
     """
     with (
         _file_containing(stdin) as file,
-        _started(
+        _spawn(
             command, cwd=cwd, env=env, stdin=file, stderr=subprocess.PIPE, own_group=False
         ) as child,
     ):
-        stdout, stderr = _output_of(child, seconds, while_waiting)
-        interruption.check()  # It may have ended by the same Ctrl-C.
+        stdout, stderr = _collect_output(child, seconds, while_waiting)
+        interruption.check()  # The child may have exited because of the same Ctrl-C.
     result = ProcessResult(child.returncode, os.fsdecode(stdout), stderr.decode(errors="replace"))
-    for number in NO_SPACE:  # Else each caller would give its own cure for this.
-        if not result.ok and os.strerror(number) in result.stderr:
-            raise OSError(number, f"{Path(command[0]).name} failed: {os.strerror(number)}")
+    for (
+        error_number
+    ) in NO_SPACE:  # Report a full disk here, or callers would give misleading hints.
+        if not result.ok and os.strerror(error_number) in result.stderr:
+            message = f"{Path(command[0]).name} failed: {os.strerror(error_number)}"
+            raise OSError(error_number, message)
     return result
 
 
@@ -78,17 +82,17 @@ def _file_containing(content: bytes) -> Iterator[IO[bytes]]:
         yield file
 
 
-def _output_of(
+def _collect_output(
     child: subprocess.Popen[bytes], seconds: float, while_waiting: Callable[[], None] | None
 ) -> tuple[bytes, bytes]:
-    """Wait for a program's output. The wait is in slices, as Ctrl-C wakes only the main thread."""
+    """Wait for a program's output. This polls, because Ctrl-C only wakes the main thread."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         has_exited = child.poll() is not None
         try:
             return child.communicate(timeout=_GRACE_SECONDS if has_exited else _POLL_SECONDS)
         except subprocess.TimeoutExpired as partial:
-            if has_exited:  # Something that it left running, such as a daemon, has the pipes open.
+            if has_exited:  # A background process, such as a daemon, is keeping the pipes open.
                 return partial.stdout or b"", partial.stderr or b""
         interruption.check()
         if while_waiting:
@@ -99,9 +103,9 @@ def _output_of(
 def stream(
     command: Command, *, cwd: Path, env: Mapping[str, str], on_line: Callable[[str], None]
 ) -> int:
-    """Run a program and hand over its output as it comes. Its children do not outlive it."""
+    """Run a program, passing each output line to `on_line`. Kill its children when it exits."""
     pipes = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT}
-    with _started(command, cwd=cwd, env=env, own_group=True, **pipes) as child:
+    with _spawn(command, cwd=cwd, env=env, own_group=True, **pipes) as child:
         for line in filter(None, _lines_until_exit(child)):
             on_line(line.decode(errors="replace"))
         status = child.wait()
@@ -112,9 +116,9 @@ def stream(
 
 @contextmanager
 def reading(command: Command) -> Iterator[IO[bytes]]:
-    """Yield a program's output as a file. The program is stopped once the reader has enough."""
+    """Yield a program's stdout as a file, and stop the program when the block exits."""
     pipes = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with _started(command, own_group=True, **pipes) as child:
+    with _spawn(command, own_group=True, **pipes) as child:
         assert child.stdout
         yield child.stdout
         _stop(child, own_group=True)
@@ -123,15 +127,15 @@ def reading(command: Command) -> Iterator[IO[bytes]]:
 def attached(
     command: Command, *, cwd: Path, env: Mapping[str, str], to_stderr: bool = False
 ) -> int:
-    """Hand the terminal to a program, with Ctrl-C, and return its exit status."""
-    before = signal.signal(signal.SIGINT, lambda *_: None)
+    """Run a program interactively, letting it handle Ctrl-C, and return its exit status."""
+    previous_handler = signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        with _started(
+        with _spawn(
             command, cwd=cwd, env=env, stdout=2 if to_stderr else None, own_group=False
         ) as child:
             status = child.wait()
     finally:
-        signal.signal(signal.SIGINT, before)
+        signal.signal(signal.SIGINT, previous_handler)
     return _shell_status(status)
 
 
@@ -140,7 +144,7 @@ def _shell_status(status: int) -> int:
 
 
 class Conversation:
-    """A running program that is sent lines, and answers in lines."""
+    """A running program with line-based input and output."""
 
     def __init__(self, child: subprocess.Popen[bytes]) -> None:
         self._child = child
@@ -149,11 +153,14 @@ class Conversation:
     def say(self, line: str) -> None:
         """Send the program one line."""
         assert self._child.stdin
-        with suppress(BrokenPipeError):  # `hear` tells that it has ended.
+        with suppress(BrokenPipeError):  # The caller learns of the exit from `hear`.
             os.write(self._child.stdin.fileno(), f"{line}\n".encode())
 
     def hear(self, seconds: float | None) -> Iterator[str]:
-        """Yield its lines until it ends, long ones in pieces. Past `seconds` raise TimeoutError."""
+        """Yield output lines until the program exits. Very long lines are split.
+
+        Raise TimeoutError after `seconds`.
+        """
         start = time.monotonic()
         for line in self._lines:
             if seconds is not None and time.monotonic() - start > seconds:
@@ -162,7 +169,7 @@ class Conversation:
                 yield line.decode(errors="replace")
 
     def end(self) -> int | None:
-        """Close its input, and return its exit status if that ends it."""
+        """Close the program's stdin. Return its exit status, or None if it keeps running."""
         assert self._child.stdin
         self._child.stdin.close()
         self._child.stdin = None
@@ -173,21 +180,21 @@ class Conversation:
 
 @contextmanager
 def conversation(command: Command) -> Iterator[Conversation]:
-    """Start a program to talk to, and end it afterwards."""
+    """Start a program for line-based communication, and stop it when the block exits."""
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with _started(command, own_group=True, **pipes) as child:
-        talk = Conversation(child)
-        yield talk
+    with _spawn(command, own_group=True, **pipes) as child:
+        session = Conversation(child)
+        yield session
         if child.stdin:
-            talk.end()
+            session.end()
         if child.poll() is None:
             _stop(child, own_group=True)
 
 
 def _lines_until_exit(child: subprocess.Popen[bytes]) -> Iterator[bytes]:
-    """Yield a program's lines, and an empty one now and then while it is silent.
+    """Yield a program's output lines, and `b""` periodically while there is no output.
 
-    They stop at its exit: something left in the background may hold the output open.
+    Reading stops when the program exits, since a background process may keep the pipe open.
     """
     assert child.stdout
     pending = b""
@@ -195,12 +202,12 @@ def _lines_until_exit(child: subprocess.Popen[bytes]) -> Iterator[bytes]:
         interruption.check()
         ended = child.poll() is not None
         if select.select([child.stdout], [], [], 0 if ended else _POLL_SECONDS)[0]:
-            chunk = os.read(child.stdout.fileno(), _LONGEST_LINE)
+            chunk = os.read(child.stdout.fileno(), _MAX_LINE_BYTES)
             if not chunk:
                 break
             *lines, pending = (pending + chunk).split(b"\n")
             yield from (line + b"\n" for line in lines)
-            if len(pending) >= _LONGEST_LINE:
+            if len(pending) >= _MAX_LINE_BYTES:
                 yield pending
                 pending = b""
         elif ended:
@@ -215,13 +222,13 @@ def not_runnable(program: str | Path, reason: str | None) -> MissingError:
     """Return the error for a program that cannot be started."""
     return MissingError(
         "missing-program",
-        f"cannot run {program}: {reason}",
-        hint=f"install {Path(program).name}, or put a working one on PATH",
+        f"failed to run {program}: {reason}",
+        hint=f"install {Path(program).name}, or add a working copy to PATH",
     )
 
 
 @contextmanager
-def _started(
+def _spawn(
     command: Command, *, own_group: bool, **options: Any
 ) -> Iterator[subprocess.Popen[bytes]]:
     options.setdefault("stdout", subprocess.PIPE)
@@ -246,7 +253,7 @@ def _stop(child: subprocess.Popen[bytes], *, own_group: bool) -> None:
             else:
                 child.send_signal(signal_number)
 
-    # Ninja puts each compiler in a group of its own, and stops them only if asked nicely.
+    # Ninja runs each compiler in its own process group. It stops them on SIGTERM, not on SIGKILL.
     send(signal.SIGTERM)
     with suppress(subprocess.TimeoutExpired):
         child.communicate(timeout=_GRACE_SECONDS)

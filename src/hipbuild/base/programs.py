@@ -1,4 +1,4 @@
-"""What stands for a program in a build key."""
+"""Identify build tools for the build key."""
 
 import os
 import re
@@ -18,44 +18,49 @@ _PATH_IN_SCRIPT = re.compile(rb"/[\w./+@-]+")
 
 def build_tool_versions(memo: Memo) -> dict[str, str | None]:
     """Return the versions of CMake, Ninja, patchelf and make, for a build key."""
-    # Finding a bundled program takes long. To install another changes the time of its folder.
-    times = times_of_folders(each for each in sys.path if each not in ("", str(Path.cwd())))
+    # Locating a bundled program is slow, so the result is cached. Installing another version
+    # changes the mtime of a directory on sys.path, which invalidates the cache entry.
+    mtimes = times_of_folders(entry for entry in sys.path if entry not in ("", str(Path.cwd())))
     versions = {"make": program_identity(shutil.which("make"), memo)}
     for name in _BUNDLED_BUILD_TOOLS:
-        question = ("bundled", name, times)
-        path = os.fsdecode(bytes.fromhex(memo.get(*question) or ""))
+        key = ("bundled", name, mtimes)
+        path = os.fsdecode(bytes.fromhex(memo.get(*key) or ""))
         if not os.path.lexists(path):
             path = str(bundled(name))
-            memo.put(*question, answer=os.fsencode(path).hex())
+            memo.put(*key, answer=os.fsencode(path).hex())
         versions[name] = program_identity(path, memo)
     return versions
 
 
-def times_of_folders(folders: Iterable[str]) -> list[tuple[str, int]]:
-    """Return when each folder of a Python's path last gained or lost a package."""
-    return [(each, Path(each).stat().st_mtime_ns) for each in folders if os.access(each, os.R_OK)]
+def times_of_folders(directories: Iterable[str]) -> list[tuple[str, int]]:
+    """Return each directory's mtime, which changes when a package is added or removed."""
+    return [
+        (path, Path(path).stat().st_mtime_ns) for path in directories if os.access(path, os.R_OK)
+    ]
 
 
 def program_identity(program: str | None, memo: Memo | None) -> str | None:
-    """Return the first line of a program's `--version` and, of a script, a hash of its text."""
+    """Return the first line of a program's `--version`, plus a content hash for a script."""
     if not program:
         return None
-    status, script = Path(program).stat(), script_identity(Path(program))
-    question = ("--version", program, status.st_ino, status.st_size, status.st_ctime_ns)
-    # A script may start any program, so its own time tells nothing.
-    version = memo.get(*question) if memo and not script else None
+    status = Path(program).stat()
+    script = script_identity(Path(program))
+    key = ("--version", program, status.st_ino, status.st_size, status.st_ctime_ns)
+    # A script's version is not cached: the program it runs can change while the script does not.
+    version = memo.get(*key) if memo and not script else None
     if version is None:
         result = process.run([program, "--version"], env={**os.environ, "LC_ALL": "C"})
         version = ascii(result.stdout.partition("\n")[0].strip())[1:-1]
         if memo and not script:
-            memo.put(*question, answer=version)
+            memo.put(*key, answer=version)
     return f"{version} (script {script})" if script else version
 
 
 def script_identity(path: Path, callers: tuple[Path, ...] = ()) -> str | None:
-    """Return a hash of a script and of the scripts that it names, or None if it is no script.
+    """Return a hash of a script and the scripts it refers to, or None if `path` is not a script.
 
-    Its own folder and those of the programs that it names do not count, so it may be moved.
+    The directories of the script and of the programs it refers to are left out of the hash, so
+    moving them does not change it. `callers` guards against scripts that refer to each other.
     """
     path = Path(os.path.realpath(path))
     if path in callers or not (os.access(path, os.R_OK | os.X_OK) and path.is_file()):
@@ -65,12 +70,14 @@ def script_identity(path: Path, callers: tuple[Path, ...] = ()) -> str | None:
             return None
         text = file.read()
 
-    def placeless(found: re.Match[bytes]) -> bytes:
-        named = Path(os.fsdecode(found[0]))
-        beside = path.parent / named.relative_to(named.anchor)  # As in "$(dirname "$0")/other".
-        for program in (named, beside):
+    def without_directory(match: re.Match[bytes]) -> bytes:
+        referenced = Path(os.fsdecode(match[0]))
+        sibling = path.parent / referenced.relative_to(
+            referenced.anchor
+        )  # As in "$(dirname "$0")/other".
+        for program in (referenced, sibling):
             if os.access(program, os.X_OK) and program.is_file():
                 return os.fsencode(script_identity(program, (*callers, path)) or program.name)
-        return found[0].removeprefix(bytes(path.parent))
+        return match[0].removeprefix(bytes(path.parent))
 
-    return digest_of(_PATH_IN_SCRIPT.sub(placeless, text))[:16]
+    return digest_of(_PATH_IN_SCRIPT.sub(without_directory, text))[:16]

@@ -11,7 +11,7 @@ PYTHON_MINORS = range(9, 20)
 
 @functools.cache
 def allows_python(specifier: str | None, version: tuple[int, int]) -> bool:
-    """Return whether some release of `version` satisfies `specifier`, or it is invalid."""
+    """Return whether any patch release of `version` matches. An invalid specifier allows all."""
     with suppress(InvalidSpecifier):
         bounds = SpecifierSet(specifier or "")
         return any("{}.{}.{}".format(*version, micro) in bounds for micro in range(40))

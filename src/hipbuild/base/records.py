@@ -1,6 +1,6 @@
-"""JSON records. Readers ignore keys that they do not know, and refuse a higher schema.
+"""Read and write JSON records. Readers ignore unknown keys and reject a newer schema.
 
-The model of each stored format lists the schema numbers that it reads, as `schema: Literal[1]`.
+The model of each stored format declares the schema numbers it supports: `schema: Literal[1]`.
 """
 
 import hashlib
@@ -21,14 +21,14 @@ class _Header(msgspec.Struct):
 
 
 def refuse_newer_schema(schema: object, model: type, origin: object) -> None:
-    """Raise if `schema` is higher than any that `model` reads."""
+    """Raise an error if `schema` is newer than any that `model` supports."""
     if not isinstance(schema, int) or schema <= 1:
         return
     newest = max(get_args(get_type_hints(model)["schema"]))
     if schema > newest:
         raise InputError(
             "newer-schema",
-            f"{origin} has schema {schema}, and this hipbuild reads up to {newest}",
+            f"{origin} has schema {schema}, but this version of hipbuild supports up to {newest}",
             hint="upgrade hipbuild",
         )
 
@@ -39,7 +39,7 @@ def read_record(path: Path, model: type[T]) -> T:
 
 
 def decode_record(content: bytes, model: type[T], origin: object) -> T:
-    """Decode JSON as a `model`. An error names `origin`."""
+    """Decode JSON as a `model`. `origin` identifies the source in error messages."""
     try:
         refuse_newer_schema(msgspec.json.decode(content, type=_Header).schema, model, origin)
         return msgspec.json.decode(content, type=model)
@@ -48,11 +48,11 @@ def decode_record(content: bytes, model: type[T], origin: object) -> T:
 
 
 def damaged_error(origin: object, reason: object) -> MissingError:
-    """Return the error for a record that cannot be used."""
+    """Return the error for a corrupt or invalid record."""
     return MissingError(
         "damaged-record",
         f"{origin} is damaged: {reason}",
-        hint="restore it from a backup, or delete it and run this again",
+        hint="restore it from a backup, or delete it and try again",
     )
 
 
@@ -62,15 +62,15 @@ def encode_record(record: object) -> bytes:
 
 
 def write_record(path: Path, record: object) -> None:
-    """Write a record as JSON, whole or not at all."""
+    """Write a record to a JSON file atomically."""
     write_atomically(path, encode_record(record))
 
 
 def now() -> str:
-    """Return the time in UTC, as records state it."""
+    """Return the current UTC time in the ISO 8601 format that records use."""
     return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
 
 
 def digest_of(value: object) -> str:
-    """Return a sha256 of structured data that does not depend on the order of its keys."""
+    """Return the SHA-256 of structured data, independent of key order."""
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()

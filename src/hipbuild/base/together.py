@@ -1,4 +1,4 @@
-"""Run several things side by side, so that a failure or Ctrl-C stops them all."""
+"""Run tasks concurrently, stopping all of them on a failure or Ctrl-C."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ def run_together(tasks: Sequence[Callable[[], object]], at_once: int) -> None:
         try:
             pending = {threads.submit(copy_context().run, run, task) for task in tasks}
             while pending:
-                interruption.check()  # This may itself be one of several tasks.
+                interruption.check()  # This call may itself be running in a worker thread.
                 done, pending = wait(pending, _POLL_SECONDS, FIRST_EXCEPTION)
                 for future in done:
                     future.result()

@@ -1,4 +1,4 @@
-"""TOML as people save it, checked strictly against a model."""
+"""Read user-written TOML files in common encodings, and validate them against a model."""
 
 import codecs
 import re
@@ -21,7 +21,7 @@ else:
 
 T = TypeVar("T")
 
-_LARGEST = 100 * 10**6
+_MAX_FILE_BYTES = 100 * 10**6
 
 
 class Table(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
@@ -31,15 +31,15 @@ class Table(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
 def read_user_file(
     path: Path, *, code: str, hint: str = "check the path and its permissions"
 ) -> bytes:
-    """Read a file that a person has written. A byte order mark goes, and UTF-16 becomes UTF-8."""
+    """Read a user-written file, removing any byte order mark and converting UTF-16 to UTF-8."""
     try:
         with path.open("rb") as file:
-            content = file.read(_LARGEST + 1)
+            content = file.read(_MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise InputError(code, f"cannot read {path}: {error.strerror}", hint=hint) from error
-    if len(content) > _LARGEST:
-        message = f"{path} has more than {size_text(_LARGEST)}, which is the limit"
-        raise InputError(code, message, hint="see that it is the file that you mean")
+        raise InputError(code, f"failed to read {path}: {error.strerror}", hint=hint) from error
+    if len(content) > _MAX_FILE_BYTES:
+        message = f"{path} exceeds the size limit of {size_text(_MAX_FILE_BYTES)}"
+        raise InputError(code, message, hint="check that this is the correct file")
     return as_utf8(content)
 
 
@@ -51,7 +51,7 @@ def as_utf8(content: bytes) -> bytes:
 
 
 def read_text(path: Path, *, code: str) -> str:
-    """Return the text of a file that a person has written. An error about it has `code`."""
+    """Return the text of a user-written file. `code` is the error code to use on failure."""
     content = read_user_file(path, code=code)
     try:
         return content.decode()
@@ -63,80 +63,82 @@ def read_text(path: Path, *, code: str) -> str:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    """Parse TOML that has any kind of line ends."""
+    """Parse TOML with LF, CRLF or CR line endings."""
     return tomllib.loads(re.sub(r"\r\n?", "\n", text))
 
 
 def read_toml(path: Path, *, code: str) -> dict[str, Any]:
-    """Read a TOML file that a person has written. An error about it has `code`."""
+    """Read a user-written TOML file. `code` is the error code to use on failure."""
     try:
         return parse_toml(read_text(path, code=code))
     except (ValueError, RecursionError) as error:
-        hint = 'mend that line; text needs straight quotes, and a backslash is doubled: "a\\\\b"'
+        hint = 'fix that line; strings need straight quotes and escaped backslashes, as in "a\\\\b"'
         raise InputError(code, f"{path} is not valid TOML: {error}", hint=hint) from error
 
 
 def convert_strictly(data: object, model: type[T], *, origin: object, code: str, page: str) -> T:
-    """Turn parsed TOML into `model`. `page` is the documentation that the hint points to."""
+    """Convert parsed TOML to `model`, rejecting unknown keys. Hints refer to the docs `page`."""
     if isinstance(data, dict):
         refuse_newer_schema(data.get("schema"), model, origin)
     info = msgspec.inspect.type_info(model)
     if unknown := next(_unknown_keys(data, info, ""), None):
-        place, key, known = unknown
+        location, key, known = unknown
         hint = suggest(key, known)
-        if place and not any(_unknown_keys({key: None}, info, "")):
+        if location and not any(_unknown_keys({key: None}, info, "")):
             hint = f"move {key} to the top of the file, above the first table"
-        raise InputError(code, f"{origin}: unknown key {place}{key}", hint=hint)
+        raise InputError(code, f"{origin}: unknown key {location}{key}", hint=hint)
     try:
         return msgspec.convert(data, model)
     except UnicodeError as error:
-        raise InputError(code, f"{origin} is not UTF-8", hint="type it anew") from error
+        raise InputError(
+            code, f"{origin} is not UTF-8", hint="enter the value again as UTF-8"
+        ) from error
     except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$.")
-        wanted = _what_to_write(info, re.findall(r"[a-z][\w-]*", place))
+        problem, _, location = str(error).partition(" - at `$.")
+        expected = _expected_format(info, re.findall(r"[a-z][\w-]*", location))
         hint = f"see hipbuild's {page} for the format"
-        if wanted and "missing required field" not in problem:
-            hint = f"write {wanted}"
+        if expected and "missing required field" not in problem:
+            hint = f"write {expected}"
         raise InputError(code, f"{origin}: {error}", hint=hint) from error
 
 
 def _unknown_keys(
-    data: object, model: msgspec.inspect.Type, place: str
+    data: object, model: msgspec.inspect.Type, location: str
 ) -> Iterator[tuple[str, str, list[str]]]:
     match model, data:
         case msgspec.inspect.StructType(fields=fields), dict(table):
             types = {field.encode_name: field.type for field in fields}
             for key, value in table.items():
                 if key in types:
-                    yield from _unknown_keys(value, types[key], f"{place}{key}.")
+                    yield from _unknown_keys(value, types[key], f"{location}{key}.")
                 else:
-                    yield place, key, list(types)
+                    yield location, key, list(types)
         case msgspec.inspect.DictType(value_type=value_type), dict(table):
             for key, value in table.items():
-                yield from _unknown_keys(value, value_type, f"{place}{key}.")
+                yield from _unknown_keys(value, value_type, f"{location}{key}.")
         case msgspec.inspect.VarTupleType(item_type=item_type), list(items):
             for item in items:
-                yield from _unknown_keys(item, item_type, place)
+                yield from _unknown_keys(item, item_type, location)
         case msgspec.inspect.UnionType(types=members), _:
             for member in members:
-                yield from _unknown_keys(data, member, place)
+                yield from _unknown_keys(data, member, location)
 
 
-def _what_to_write(model: msgspec.inspect.Type, keys: list[str]) -> str | None:
-    """Return the description of the type that `keys` lead to."""
+def _expected_format(model: msgspec.inspect.Type, keys: list[str]) -> str | None:
+    """Describe the expected value at the path `keys`, if the model has a description for it."""
     match model:
         case msgspec.inspect.Metadata(extra_json_schema={"description": str(text)}):
             return text
         case msgspec.inspect.StructType(fields=fields) if keys:
             types = {field.encode_name: field.type for field in fields}
-            return _what_to_write(types[keys[0]], keys[1:]) if keys[0] in types else None
+            return _expected_format(types[keys[0]], keys[1:]) if keys[0] in types else None
         case msgspec.inspect.VarTupleType(item_type=msgspec.inspect.StructType()) if not keys:
             return "each of these tables with double brackets: [[...]]"
         case (
             msgspec.inspect.VarTupleType(item_type=inner)
             | msgspec.inspect.DictType(value_type=inner)
         ):
-            return _what_to_write(inner, keys)
+            return _expected_format(inner, keys)
         case msgspec.inspect.UnionType(types=members):
-            return next(filter(None, (_what_to_write(member, keys) for member in members)), None)
+            return next(filter(None, (_expected_format(member, keys) for member in members)), None)
     return None

@@ -1,1 +1,1 @@
-"""The wheelhouse: files, their records, and index pages that are made from those."""
+"""The wheelhouse: stored artifacts, their records, and the generated index pages."""

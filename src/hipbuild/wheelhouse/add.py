@@ -1,4 +1,4 @@
-"""`hipbuild index add`: list anyone's wheel according to its contents. None of its code runs."""
+"""`hipbuild index add`: index an existing wheel by its contents, without running its code."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -36,7 +36,7 @@ _RELEASE_IN_PATH = re.compile(r"/(?:rocm|core)-(\d+\.\d+)")
 _RELEASE = re.compile(r"rocm\.?(?:sdk)?(\d{1,3}\.\d{1,3})(?!\d)")
 # A processor, a generic target, or a family as AMD names it: gfx90a, gfx11generic, gfx110x.
 _TARGET = re.compile(r"gfx(?:\d[\d.]*generic|\d+x(?!nack)|\d\d[\da-f]\d?)")
-_OWN_WITH_CODE = re.compile(
+_HIPBUILD_LOCAL_VERSION = re.compile(
     r"rocm(\.\d+\.\d+)?(\.torch\.\d+\.\d+)?\.(?P<targets>gfx\w+|multi)\.h[0-9a-f]{8}"
 )
 
@@ -56,27 +56,27 @@ class Added:
 
 @dataclass(frozen=True, kw_only=True)
 class Adder:
-    """Publishes wheels as the flags of one `index add` ask."""
+    """Publishes wheels with the options of one `index add` command."""
 
     house: WheelhouseFolder
     options: CheckOptions
     temporary_directory: Callable[[], AbstractContextManager[Path]]
     default_targets: Sequence[Target]
     asked: Sequence[Target]
-    """The GPUs to list a wheel for, or none for all that it has code for."""
+    """The GPUs to list a wheel for. If empty, every GPU that the wheel has code for."""
     release: str | None
     dry_run: bool
 
     def add_all(self, paths: Sequence[Path]) -> Iterator[Added | HipbuildError]:
-        """Yield each wheel once it is listed, or its error. A missing path is raised at once."""
+        """Add wheels, yielding a result or an error for each. A missing path raises at once."""
         if self.release and not re.fullmatch(r"\d+\.\d+(\.\d+)?", self.release, re.ASCII):
-            message = f"{self.release} is not a ROCm release"
-            raise InputError("bad-usage", message, hint="write it as in --rocm 7.2")
+            message = f"{self.release} is not a valid ROCm release"
+            raise InputError("bad-usage", message, hint="specify a version, as in --rocm 7.2")
         projects: dict[str, dict[str, Added]] = {}
         for wheel in [wheel for path in paths for wheel in _wheels_at(path)]:
             try:
-                with self.temporary_directory() as scratch:
-                    added = self._add(wheel, scratch)
+                with self.temporary_directory() as temp_dir:
+                    added = self._add(wheel, temp_dir)
                 projects.setdefault(added.name, {})[wheel.name] = added
             except (HipbuildError, OSError) as error:
                 yield as_hipbuild_error(error)
@@ -89,20 +89,21 @@ class Adder:
             except (HipbuildError, OSError) as error:
                 yield as_hipbuild_error(error)
 
-    def _add(self, path: Path, scratch: Path) -> Added:
-        artifact = open_artifact(path, scratch)
-        wheel, provenance = artifact.wheel, _provenance_in(artifact)
+    def _add(self, path: Path, temp_dir: Path) -> Added:
+        artifact = open_artifact(path, temp_dir)
+        wheel = artifact.wheel
+        provenance = _provenance_in(artifact)
         if not (wheel and wheel.version) or wheel.identity_faults:
-            fault = wheel.identity_faults[0] if wheel else "it is not a zip file"
-            raise InputError("bad-wheel", f"{path}: {fault}", hint=_hint_for(path))
-        checks = self._checked(path, artifact, scratch)
+            problem = wheel.identity_faults[0] if wheel else "it is not a zip file"
+            raise InputError("bad-wheel", f"{path}: {problem}", hint=_bad_wheel_hint(path))
+        checks = self._run_checks(path, artifact, temp_dir)
         built_with = provenance.rocm if provenance else None
-        _check_label(path, wheel.version, artifact, built_with)
+        _check_local_version(path, wheel.version, artifact, built_with)
         places = self._places(path, wheel.version, artifact, built_with)
         tag = "-".join(path.stem.split("-")[-3:])
         file = Packaged(path=path, name=wheel.name, version=str(wheel.version), tag=tag)
-        held = tuple(map(str, sorted(artifact.targets)))
-        variant = Variant(options={}, source="added", targets=held, torch=None)
+        targets = tuple(map(str, sorted(artifact.targets)))
+        variant = Variant(options={}, source="added", targets=targets, torch=None)
         releases = filter(None, (release for release, _ in places))
         try:
             manifest = msgspec.structs.replace(
@@ -112,8 +113,8 @@ class Adder:
             )
             manifest = msgspec.json.decode(msgspec.json.encode(manifest), type=Manifest)
         except (ValueError, msgspec.ValidationError) as error:
-            message = f"{path} cannot be recorded: {error}"
-            raise InputError("bad-wheel", message, hint=_hint_for(path)) from error
+            message = f"failed to create a manifest for {path}: {error}"
+            raise InputError("bad-wheel", message, hint=_bad_wheel_hint(path)) from error
         self._store(path, manifest)
         indexes = (index_for(rocm, target, manifest.pinned_torch) for rocm, target in places)
         return Added(
@@ -126,50 +127,51 @@ class Adder:
             checks=manifest.checks,
         )
 
-    def _checked(self, path: Path, artifact: OpenArtifact, scratch: Path) -> list[Check]:
-        run = CheckRun(artifact=artifact, options=self.options, scratch=scratch)
+    def _run_checks(self, path: Path, artifact: OpenArtifact, temp_dir: Path) -> list[Check]:
+        run = CheckRun(artifact=artifact, options=self.options, scratch=temp_dir)
         check_by_reading(run)
         checks = [check for check in run.results if artifact.targets or check.name != "device-code"]
         for check in failures(checks):
             row = row_of(check)
             if row and row.on_failure == "refuse any":
-                message = f"{path} is refused: {check.detail}"
-                raise CheckError("check-failed", message, hint="get or build the wheel again")
+                message = f"cannot add {path}: {check.detail}"
+                raise CheckError("check-failed", message, hint="download or build the wheel again")
             events.warn(f"{path.name} fails the check {check.name}: {check.detail}")
         return checks
 
     def _store(self, path: Path, manifest: Manifest) -> None:
-        house, stored = self.house, self.house.path_of(manifest)
-        if not (self.dry_run or (stored.exists() and house.exists)):
-            house.check_writable()
-            house.add_file(path)
+        wheelhouse = self.house
+        stored = wheelhouse.path_of(manifest)
+        if not (self.dry_run or (stored.exists() and wheelhouse.exists)):
+            wheelhouse.check_writable()
+            wheelhouse.add_file(path)
         if stored.exists() and files.sha256_of(stored) != manifest.sha256:
             raise CheckError(
                 "name-taken",
-                f"the wheelhouse has another file named {path.name}",
-                hint="installers would keep the old bytes: give the new wheel another version",
+                f"the wheelhouse already has a different file named {path.name}",
+                hint="give the new wheel a different version, since installers cache the old file",
             )
         if not self.dry_run:
-            house.add_manifest(manifest)
+            wheelhouse.add_manifest(manifest)
 
     def _places(
         self, path: Path, version: Version, artifact: OpenArtifact, built_with: str | None
     ) -> list[tuple[str | None, Target]]:
-        """Return the releases and targets to list it for. Each release may have its own library."""
+        """Return the (ROCm release, target) pairs to list a wheel under. There may be several."""
         if not artifact.targets:
             return [(None, target) for target in self._stated_targets(path, artifact)]
         majors = artifact.needs.hip_majors
         if self.release and majors and hip_major_of(Version(self.release).major) not in majors:
             raise InputError(
                 "bad-usage",
-                f"{path} needs HIP {max(majors)}, which ROCm {self.release} does not have",
-                hint="correct --rocm, or leave it out",
+                f"{path} requires HIP {max(majors)}, which ROCm {self.release} does not provide",
+                hint="correct --rocm, or omit it",
             )
         groups = _targets_by_release(artifact, self.release or built_with, _release_in(version))
-        if majors and not any(groups):  # Without HIP they are code objects, for any ROCm.
+        if majors and not any(groups):  # Code objects that do not link HIP work with any ROCm.
             raise InputError(
                 "unknown-release",
-                f"{path} needs HIP {max(majors)}, but does not state which ROCm release it is for",
+                f"{path} requires HIP {max(majors)}, but its ROCm release cannot be determined",
                 hint=f"specify the release that it was built with, as in --rocm {max(majors)}.2",
             )
         places = [
@@ -182,8 +184,8 @@ class Adder:
         if not places:
             raise CheckError(
                 "no-fitting-code",
-                f"{path} has code for {names_of(artifact.targets)}, and none in every library "
-                f"for {names_of(self.asked) if self.asked else 'one target'}",
+                f"{path} has code for {names_of(artifact.targets)}, but not every library "
+                f"supports {names_of(self.asked) if self.asked else 'the same target'}",
                 hint=f"see: hipbuild inspect {path}",
             )
         return places
@@ -192,15 +194,15 @@ class Adder:
         if needs_of(artifact.binaries).of("other-gpus"):
             raise CheckError(
                 "no-fitting-code",
-                f"{path} is built for other GPUs, and has no code for AMD's",
-                hint="get its ROCm build, or build one with `hipbuild wheel`",
+                f"{path} is built for another vendor's GPUs, and has no AMD GPU code",
+                hint="download its ROCm build, or build one with `hipbuild wheel`",
             )
         targets = self.asked or self.default_targets
         if not targets:
             raise InputError(
                 "no-target",
-                f"{path} has no device code to tell its targets by",
-                hint="name the GPUs to list it for, as in --arch gfx90a",
+                f"{path} has no device code, so its targets cannot be determined",
+                hint="specify the GPUs to list it for, as in --arch gfx90a",
             )
         return targets
 
@@ -210,14 +212,14 @@ def _targets_by_release(
 ) -> dict[str | None, list[Target]]:
     """Return the targets that all libraries of each ROCm release have code for.
 
-    A library's release is `stated`, or else the one in its RUNPATH, or else `default`.
+    A library's release is `stated` if given, then the release in its RUNPATH, then `default`.
     """
     groups: dict[str | None, list[Binary]] = {}
     for binary in (binary for binary in artifact.in_use if binary.targets):
         search_path = binary.linkage.search_path if binary.linkage else ()
         found = _RELEASE_IN_PATH.search(":".join(search_path))
         groups.setdefault(stated or (found[1] if found else default), []).append(binary)
-    # The libraries that state their release load those that do not.
+    # Libraries with no known release are loaded by the others, so they count for every release.
     shared = groups.pop(None, []) if any(groups) else []
     return {release: _common_targets(binaries + shared) for release, binaries in groups.items()}
 
@@ -227,42 +229,44 @@ def _common_targets(binaries: Sequence[Binary]) -> list[Target]:
     return [target for target in targets if not fit_of_all(binaries, target).lacks_code]
 
 
-def _check_label(path: Path, version: Version, artifact: OpenArtifact, rocm: str | None) -> None:
-    """Refuse a wheel whose name promises a target or a ROCm that its code is not for."""
+def _check_local_version(
+    path: Path, version: Version, artifact: OpenArtifact, rocm: str | None
+) -> None:
+    """Reject a wheel whose local version claims a target or a ROCm that it was not built for."""
     groups = _targets_by_release(artifact, None, None)
-    targets = {target for each in groups.values() for target in each}
+    targets = {target for group in groups.values() for target in group}
     releases = {rocm} if rocm else set(filter(None, groups))
     majors = artifact.needs.hip_majors
     if claims := list(_false_claims(version, targets, releases, majors)):
-        named = [f"ROCm {release}" for release in sorted(releases)]
-        built_with = named or [f"HIP {major}" for major in sorted(majors)]
+        rocm_names = [f"ROCm {release}" for release in sorted(releases)]
+        built_with = rocm_names or [f"HIP {major}" for major in sorted(majors)]
         raise CheckError(
             "false-label",
-            f"{path} is labelled for {listed(claims)}, and has code for "
+            f"{path} has a local version for {listed(claims)}, but contains code for "
             + ", with ".join([names_of(targets), *built_with]),
-            hint="get the right wheel, or build it again with a version that tells what it holds",
+            hint="download the correct wheel, or rebuild it with a version that matches its code",
         )
 
 
-def _hint_for(path: Path) -> str:
-    # curl keeps %2B in a name, and a browser numbers a second copy.
+def _bad_wheel_hint(path: Path) -> str:
+    # curl leaves %2B in the file name, and browsers append " (1)" to a second download.
     name = re.sub(r" ?\(\d+\)(?=\.whl$)", "", unquote(path.name))
-    return f"rename it to {name}" if name != path.name else "get or build the wheel again"
+    return f"rename it to {name}" if name != path.name else "download or build the wheel again"
 
 
 def _wheels_at(path: Path) -> list[Path]:
     check_can_be_opened(path)
-    # macOS puts a ._NAME.whl beside each wheel on a share.
+    # macOS creates a ._NAME.whl next to each wheel on a network share.
     found = sorted(path.glob("[!.]*.whl")) if path.is_dir() else [path]
-    wheels = [each for each in found if each.suffix == ".whl"]
+    wheels = [file for file in found if file.suffix == ".whl"]
     if not wheels:
         message = f"{path} is not a wheel or a directory of wheels"
-        raise InputError("bad-wheel", message, hint="name a .whl file")
+        raise InputError("bad-wheel", message, hint="specify a .whl file")
     return wheels
 
 
 def _provenance_in(artifact: OpenArtifact) -> Provenance | None:
-    # A wheel that hipbuild built elsewhere says how it was built.
+    # A wheel that hipbuild built on another machine includes its build record.
     for path in artifact.root.glob(f"*.dist-info/{PROVENANCE_FILE}"):
         with suppress(HipbuildError):
             provenance = read_record(path, Provenance)
@@ -271,7 +275,7 @@ def _provenance_in(artifact: OpenArtifact) -> Provenance | None:
 
 
 def _release_in(version: Version) -> str | None:
-    """Return the ROCm release that a local version names, if it names one."""
+    """Return the ROCm release in a local version, or None."""
     found = _RELEASE.search(version.local or "")
     return found[1] if found else None
 
@@ -279,20 +283,21 @@ def _release_in(version: Version) -> str | None:
 def _false_claims(
     version: Version, targets: Collection[Target], releases: Collection[str], majors: set[int]
 ) -> Iterator[str]:
-    """Yield what a local version such as +rocm.7.2.gfx90a names, and the code is not for.
+    """Yield each target or release in the local version that the wheel's code does not support.
 
-    `releases` are those that the code states, and `majors` the versions of HIP that it loads.
+    For example, `+rocm.7.2.gfx942` on a ROCm 7.2 wheel with only gfx90a code yields "gfx942".
+    `releases` are the ROCm releases it was built with, and `majors` the HIP versions it links to.
     """
-    label = version.local or ""
-    own = _OWN_WITH_CODE.fullmatch(label)
-    if not (targets or own):
-        return  # Another builder may name the GPUs of a wheel that compiles at run time.
-    served = {name for target in targets for name in (target.processor, *members_of(target))}
-    for named in _TARGET.findall(label):
-        wanted = re.sub("x$", ".", named.replace(".", ""))
-        if not any(re.fullmatch(wanted, name.replace("-", "")) for name in served):
-            yield named
-    if own and own["targets"] == "multi" and not targets:
+    local = version.local or ""
+    hipbuild_match = _HIPBUILD_LOCAL_VERSION.fullmatch(local)
+    if not (targets or hipbuild_match):
+        return  # A third-party wheel that compiles at run time may still list GPUs in its version.
+    supported = {name for target in targets for name in (target.processor, *members_of(target))}
+    for claimed in _TARGET.findall(local):
+        pattern = re.sub("x$", ".", claimed.replace(".", ""))
+        if not any(re.fullmatch(pattern, name.replace("-", "")) for name in supported):
+            yield claimed
+    if hipbuild_match and hipbuild_match["targets"] == "multi" and not targets:
         yield "several targets"
     if release := _release_in(version):
         is_other_hip = majors and hip_major_of(Version(release).major) not in majors

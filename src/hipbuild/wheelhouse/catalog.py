@@ -1,4 +1,4 @@
-"""Catalogs: the records in brief, for readers over HTTP, and so that publishing reads few files."""
+"""Catalogs: summaries of the records, for HTTP readers and to keep publishing fast."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -14,7 +14,7 @@ CONTENTS = "catalog.json"
 
 
 class Catalog(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One project's builds, as catalog/PROJECT.json has them."""
+    """One project's builds, as stored in catalog/PROJECT.json."""
 
     schema: Literal[1, 2]
     builds: list[StoredBuild]
@@ -27,7 +27,7 @@ class Catalog(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @classmethod
     def of(cls, builds: Sequence[StoredBuild]) -> "Catalog":
-        """Make a project's catalog. It keeps schema 1 until the project's listings are migrated."""
+        """Create a project's catalog. It keeps schema 1 until the listings are migrated."""
         builds = sorted(builds, key=lambda build: build.file)
         if all(build.listing.schema == 1 for build in builds):
             return cls(schema=1, builds=[replace(b, code_digest=None) for b in unpruned(builds)])
@@ -46,18 +46,18 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
-    """What the top catalog and the front page say of one project."""
+    """A project's entry in catalog.json and on the front page."""
 
     has_files: bool
     kind: Kind
     recipes: tuple[str, ...]
     indexes: tuple[IndexName, ...]
-    """The indexes that have a page for it."""
+    """The indexes that have a page for the project."""
     offers: tuple[Offer, ...]
 
 
 class Contents(msgspec.Struct, frozen=True, kw_only=True):
-    """Every project's summary, as catalog.json holds them."""
+    """The contents of catalog.json: a summary of every project."""
 
     schema: Literal[1] = 1
     projects: dict[FileName, Summary]

@@ -38,129 +38,141 @@ from hipbuild.wheelhouse.status import (
 from hipbuild.wheelhouse.store import METADATA_FORM, WheelhouseFolder
 
 Changes = dict[Path, bytes | None]
-"""The new content of files, in the order in which to write them. None removes a file."""
+"""New file contents by path, in the order to write them. None removes a file."""
 
 FRONT_PAGE = "index.html"
 _PATTERNS = ("*/*/simple/index.html", "*/*/simple/*/index.html", "catalog/*.json")
-_OWN_NAME = re.compile(
+_GENERATED_NAME = re.compile(
     rf"{INDEX_FOLDER}/gfx[0-9a-f]+((-\d)?-generic)?(_[a-z]+-(on|off))*/simple/([\w-]+/)?index\.html"
     r"|catalog/[\w-]+\.json"
 )
-_CATALOG_FORM = re.compile(
+_CATALOG_CONTENT = re.compile(
     rb'^\{\s*"schema":[^,]*(\}\s*$|,\s*"(builds|projects)":)|"(has_files|metadata_sha256)":'
 )
-_OWN_FORMS = {".json": _CATALOG_FORM.search, ".metadata": METADATA_FORM.search}
+_CONTENT_MATCHERS = {".json": _CATALOG_CONTENT.search, ".metadata": METADATA_FORM.search}
 
 _File = dict[str, Any]
 """A file, as PEP 691 describes it."""
 
 _API = {"api-version": "1.1"}
 _LINK = re.compile(rb'<a href="([^"/]+/"|(\.\./){4}files/[^>]+)>[^<]*</a>( yanked: [^<]*)?<br>\n')
-# Only the browser knows where the folder is. The page's script fills that in.
-_HERE = "<var>WHEELHOUSE</var>"
-_PLACE_OF_TARGETS = "<!-- targets -->"
-_OWN_LINE = re.compile(
+# Only the browser knows the wheelhouse's URL, so a script on the page fills it in.
+_URL_PLACEHOLDER = "<var>WHEELHOUSE</var>"
+_TARGETS_PLACEHOLDER = "<!-- targets -->"
+# A front page is recognized by these lines and by front_page.html. If either changes, the front
+# pages of existing wheelhouses look user-edited and are no longer updated.
+_GENERATED_LINE = re.compile(
     r'<nav>.*</nav>|<p>There is nothing yet\.</p>|<h2 id="[\w-]+">[^<]*</h2>|<h3>.*</small></h3>'
     r'|<p><a href="files/.*\)</p>|<pre>(hipbuild use|hipbuild install|pip install) .*</pre>'
 )
 
 
 def changes_for(
-    house: WheelhouseFolder, builds: Mapping[str, Sequence[StoredBuild]], *, rebuild: bool = False
+    wheelhouse: WheelhouseFolder,
+    builds: Mapping[str, Sequence[StoredBuild]],
+    *,
+    rebuild: bool = False,
 ) -> Changes:
-    """Return the files that follow from these projects having `builds`.
+    """Return the expected pages and catalogs, given the `builds` of some projects.
 
-    Other projects are taken from the catalogs. With `rebuild`, `builds` has every project, and
-    pages that none of them needs are removed.
+    Other projects are read from the catalogs. With `rebuild`, `builds` must include every project,
+    and pages that are no longer needed are removed.
     """
-    stored = {} if rebuild else house.stored_summaries()
-    own = {project: catalog.summarize(each) for project, each in builds.items()}
-    summaries = house.summaries(stored | own)
-    before, members = members_of(stored), members_of(summaries)
-    wanted: dict[str, bytes | None] = dict.fromkeys(_present(house) if rebuild else ())
+    stored = {} if rebuild else wheelhouse.stored_summaries()
+    updated = {project: catalog.summarize(builds[project]) for project in builds}
+    summaries = wheelhouse.summaries(stored | updated)
+    before = members_of(stored)
+    members = members_of(summaries)
+    wanted: dict[str, bytes | None] = dict.fromkeys(_existing_pages(wheelhouse) if rebuild else ())
     for index in before | members:
         projects = sorted({*before.get(index, ()), *members.get(index, ())})
         if builds.keys().isdisjoint(projects):
             continue
-        included = [each for each in members.get(index, ()) if index not in summaries[each].indexes]
+        included = [name for name in members.get(index, ()) if index not in summaries[name].indexes]
         for project in projects:
             page = f"{index}/simple/{project}/index.html"
             if project in builds:
                 files = files_in(index, builds[project])
                 wanted[page] = files_page(project, files) if files else None
-            elif project in included and not (house.root / page).exists():
+            elif project in included and not (wheelhouse.root / page).exists():
                 with suppress(HipbuildError):  # A new index starts with the wheels it includes.
-                    wanted[page] = files_page(project, files_in(index, house.builds_of(project)))
+                    wanted[page] = files_page(
+                        project, files_in(index, wheelhouse.builds_of(project))
+                    )
         page = f"{index}/simple/index.html"
         wanted[page] = projects_page(members[index]) if index in members else None
-    for project, each in builds.items():
-        content = msgspec.json.encode(Catalog.of(each)) if unpruned(each) else None
+    for project, project_builds in builds.items():
+        content = (
+            msgspec.json.encode(Catalog.of(project_builds)) if unpruned(project_builds) else None
+        )
         wanted[catalog.catalog_name(project)] = content
-    if rebuild or summaries != stored or not (house.root / FRONT_PAGE).exists():
+    if rebuild or summaries != stored or not (wheelhouse.root / FRONT_PAGE).exists():
         wanted[FRONT_PAGE] = _front_page(summaries)
         wanted[catalog.CONTENTS] = msgspec.json.encode(Contents(projects=summaries))
-    return {house.root / name: content for name, content in wanted.items()}
+    return {wheelhouse.root / name: content for name, content in wanted.items()}
 
 
-def permitted(house: WheelhouseFolder, wanted: Changes) -> tuple[Changes, list[Path]]:
-    """Return the changes to make, and the foreign files that are in the place of a needed one.
+def permitted(wheelhouse: WheelhouseFolder, wanted: Changes) -> tuple[Changes, list[Path]]:
+    """Split `wanted` into the changes that are safe to make, and the paths that block the rest.
 
-    A foreign file is one that hipbuild did not write. It is never changed.
+    A file that hipbuild did not write is never modified. An edited front page is simply kept.
     """
     old = {path: content_of(path) for path in filter(os.path.isfile, wanted)}
     changes = {path: new for path, new in wanted.items() if new != old.get(path)}
-    own = {path: new for path, new in changes.items() if _is_derived(path, new)}
+    safe = {path: new for path, new in changes.items() if _is_derived(path, new)}
     needed = (path for path, new in changes.items() if new is not None)
-    return own, [path for path in needed if path not in own and path != house.root / FRONT_PAGE]
+    return safe, [
+        path for path in needed if path not in safe and path != wheelhouse.root / FRONT_PAGE
+    ]
 
 
 def _is_derived(path: Path, wanted: bytes | None) -> bool:
-    """Return whether `path` is free, or has content that hipbuild wrote."""
+    """Return whether `path` is absent, or has content that hipbuild generated."""
 
-    def has_own_form(content: bytes) -> object:
+    def is_generated(content: bytes) -> object:
         is_damaged = wanted is not None and is_cut_short(content, wanted)
-        return is_damaged or _OWN_FORMS.get(path.suffix, _is_page)(content)
+        return is_damaged or _CONTENT_MATCHERS.get(path.suffix, _is_page)(content)
 
-    return is_replaceable(path, has_own_form)
+    return is_replaceable(path, is_generated)
 
 
-def _present(house: WheelhouseFolder) -> Iterator[str]:
-    """Yield the names that a page has. A link, as from rocm7.3 to rocm7.2, is someone's own."""
-    root = house.root.resolve()
+def _existing_pages(wheelhouse: WheelhouseFolder) -> Iterator[str]:
+    """Yield the paths of existing pages and catalogs, skipping symlinks that users created."""
+    root = wheelhouse.root.resolve()
     for pattern in _PATTERNS:
         for path in root.glob(pattern):
             name = str(path.relative_to(root))
-            if _OWN_NAME.fullmatch(name) and path == path.resolve():
+            if _GENERATED_NAME.fullmatch(name) and path == path.resolve():
                 yield name
 
 
 def members_of(summaries: Mapping[str, Summary]) -> dict[str, list[str]]:
     """Return the projects that each index has a page for."""
-    own: dict[str, set[str]] = {}
+    projects: dict[str, set[str]] = {}
     for project, summary in summaries.items():
         for index in summary.indexes:
-            own.setdefault(index, set()).add(project)
+            projects.setdefault(index, set()).add(project)
     return {
-        index: sorted({name for home in included_in(index) for name in own.get(home, ())})
-        for index in own
+        index: sorted({name for origin in included_in(index) for name in projects.get(origin, ())})
+        for index in projects
     }
 
 
-def apply(house: WheelhouseFolder, changes: Changes) -> None:
-    """Write and remove files. The caller knows that the changes are permitted."""
+def apply(wheelhouse: WheelhouseFolder, changes: Changes) -> None:
+    """Write and remove files. The caller must have filtered the changes through `permitted`."""
     for path, content in changes.items():
         if content is None:
             path.unlink(missing_ok=True)
         else:
-            house.write(path, content)
+            wheelhouse.write(path, content)
 
 
 def files_in(index: str, builds: Sequence[StoredBuild]) -> list[_File]:
-    """Return the files on a project's page in `index`, with those of the indexes it includes."""
+    """Return the files on a project's page in `index`, including files from included indexes."""
     files = {}
-    for home in included_in(index):
-        wheels = [b for b in unpruned(builds) if b.kind == "wheel" and home in b.listing.indexes]
-        current = current_in(home, wheels)
+    for origin in included_in(index):
+        wheels = [b for b in unpruned(builds) if b.kind == "wheel" and origin in b.listing.indexes]
+        current = current_in(origin, wheels)
         for build in wheels:
             files[build.file] = {
                 "filename": build.file,
@@ -168,7 +180,7 @@ def files_in(index: str, builds: Sequence[StoredBuild]) -> list[_File]:
                 "hashes": {"sha256": build.sha256},
                 "requires-python": build.requires_python,
                 "core-metadata": bool(build.metadata_sha256) and {"sha256": build.metadata_sha256},
-                "yanked": _why_yanked(build, home, current) or False,
+                "yanked": _why_yanked(build, origin, current) or False,
                 "size": build.size,
                 # Without it, uv's `exclude-newer` skips a file.
                 "upload-time": build.created.replace("+00:00", "Z"),
@@ -177,6 +189,7 @@ def files_in(index: str, builds: Sequence[StoredBuild]) -> list[_File]:
 
 
 def _why_yanked(build: StoredBuild, index: str, current: Mapping[Slot, StoredBuild]) -> str | None:
+    """Return the reason to mark a build as yanked on a page, or None if it is current."""
     if obstacle := build.listing.obstacle(index):
         return build.listing.yanked or obstacle[1]
     if build.listing.entry(index).set_aside:
@@ -196,13 +209,15 @@ def files_page(name: str, files: Iterable[_File]) -> bytes:
 
 
 def _is_page(content: bytes) -> bool:
-    """Return whether this is an unedited page of hipbuild's, whichever files it lists."""
+    """Return whether `content` is an unmodified page from hipbuild, whichever files it lists."""
     if title := re.search(rb"<title>(Projects|Links for [^<]+)</title>", content):
         return _LINK.sub(b"", content) == _page(title[1].decode("latin-1"), ())
-    head, _, tail = _template().partition(_PLACE_OF_TARGETS)
+    head, _, tail = _template().partition(_TARGETS_PLACEHOLDER)
     text = content.decode(errors="replace")
     lines = text.removeprefix(head).removesuffix(tail).splitlines()
-    return text.startswith(head) and text.endswith(tail) and all(map(_OWN_LINE.fullmatch, lines))
+    return (
+        text.startswith(head) and text.endswith(tail) and all(map(_GENERATED_LINE.fullmatch, lines))
+    )
 
 
 def projects_json(names: Iterable[str]) -> bytes:
@@ -254,36 +269,46 @@ def _front_page(summaries: Mapping[str, Summary]) -> bytes:
     lines = [f"<nav>{' '.join(links)}</nav>" if targets else "<p>There is nothing yet.</p>"]
     for target in targets:
         lines.append(f'<h2 id="{target.folder_name}">{escape(describe(target))}</h2>')
-        own = sorted((index for index in by_index if target_of(index) == target), key=release_order)
-        for index in reversed(own):
-            release, arch = release_of(index), _word(str(target))
-            suits = f"ROCm {release}" if release else "any ROCm"
+        indexes = sorted(
+            (index for index in by_index if target_of(index) == target), key=release_order
+        )
+        for index in reversed(indexes):
+            release = release_of(index)
+            arch = _shell_argument(str(target))
+            compatibility = f"ROCm {release}" if release else "any ROCm"
             if torch := torch_of(index):
-                suits += f", torch {torch}"
+                compatibility += f", torch {torch}"
             for (name, version), offers in by_index[index].items():
-                lines.append(f"<h3>{escape(name)} <small>{escape(version)}, {suits}</small></h3>")
-                lines += _ways_to_get(name, offers, arch, is_wheel=summaries[name].kind == "wheel")
-    return _template().replace(_PLACE_OF_TARGETS, "\n".join(lines)).encode()
+                lines.append(
+                    f"<h3>{escape(name)} <small>{escape(version)}, {compatibility}</small></h3>"
+                )
+                lines += _install_instructions(
+                    name, offers, arch, is_wheel=summaries[name].kind == "wheel"
+                )
+    return _template().replace(_TARGETS_PLACEHOLDER, "\n".join(lines)).encode()
 
 
 def _template() -> str:
     return Path(__file__).with_name("front_page.html").read_text(encoding="utf-8")
 
 
-def _ways_to_get(name: str, offers: list[Offer], arch: str, *, is_wheel: bool) -> Iterator[str]:
+def _install_instructions(
+    name: str, offers: list[Offer], arch: str, *, is_wheel: bool
+) -> Iterator[str]:
     downloads = (
         f'<a href="{quote(f"files/{name}/{o.file}")}">{escape(o.tag)}</a> ({size_text(o.size)})'
         for o in offers
     )
     yield f"<p>{', '.join(downloads)}</p>"
-    what = f"{_word(name)} --arch {arch} --wheelhouse {_HERE}"
+    arguments = f"{_shell_argument(name)} --arch {arch} --wheelhouse {_URL_PLACEHOLDER}"
     if is_wheel:
-        index, pin = offers[0].index, _word(f"{name}=={offers[0].version}")
-        yield f"<pre>hipbuild use {what} --via index</pre>"
-        yield f"<pre>pip install --extra-index-url {_HERE}/{index}/simple/ {pin}</pre>"
+        index = offers[0].index
+        pin = _shell_argument(f"{name}=={offers[0].version}")
+        yield f"<pre>hipbuild use {arguments} --via index</pre>"
+        yield f"<pre>pip install --extra-index-url {_URL_PLACEHOLDER}/{index}/simple/ {pin}</pre>"
     else:
-        yield f"<pre>hipbuild install {what} --prefix ~/.local</pre>"
+        yield f"<pre>hipbuild install {arguments} --prefix ~/.local</pre>"
 
 
-def _word(text: str) -> str:
+def _shell_argument(text: str) -> str:
     return escape(shlex.quote(text))

@@ -1,4 +1,4 @@
-"""List stored files in their indexes: first held, then released. Withdraw those that fail."""
+"""Add stored files to their indexes: hold them, then release them, and withdraw failures."""
 
 import os
 import secrets
@@ -21,99 +21,109 @@ def new_id() -> str:
     return secrets.token_hex(6)
 
 
-def hold(house: WheelhouseFolder, manifest: Manifest, indexes: Sequence[str]) -> dict[str, str]:
-    """List a file as held where it is new. Return where a check has withdrawn it, and why."""
+def hold(
+    wheelhouse: WheelhouseFolder, manifest: Manifest, indexes: Sequence[str]
+) -> dict[str, str]:
+    """Add a file to indexes as held. Return the indexes it is withdrawn from, with the reasons."""
     file = manifest.file
-    own = Project({file: house.build(file)})
-    change = partial(_listed, house=house, file=file, indexes=indexes)
-    if change(own) != own:  # Otherwise the rest of the project need not be read.
-        own = transact(house, manifest.name, change, only=[file]).after
-    return own.builds[file].listing.withdrawn
+    project = Project({file: wheelhouse.build(file)})
+    change = partial(_hold_and_apply_checks, wheelhouse=wheelhouse, file=file, indexes=indexes)
+    if change(project) != project:  # Otherwise the rest of the project need not be read.
+        project = transact(wheelhouse, manifest.name, change, only=[file]).after
+    return project.builds[file].listing.withdrawn
 
 
-def _listed(
-    project: Project, house: WheelhouseFolder, file: str, indexes: Sequence[str]
+def _hold_and_apply_checks(
+    project: Project, wheelhouse: WheelhouseFolder, file: str, indexes: Sequence[str]
 ) -> Project:
-    checks = house.checks_of(house.published(file))
+    checks = wheelhouse.checks_of(wheelhouse.published(file))
     project = rules.hold(project, file, indexes, rules.STILL_RUNNING)
     return rules.apply_checks(project, file, checks)
 
 
-def release(house: WheelhouseFolder, name: str, attempt: rules.Attempt) -> Project:
+def release(wheelhouse: WheelhouseFolder, name: str, attempt: rules.Attempt) -> Project:
     """Release or hold the builds that a run has made for one release, and return their project."""
-    places = [(each.file, each.index) for each in attempt.submissions]
+    places = [(item.file, item.index) for item in attempt.submissions]
     change = partial(rules.submit, attempt=attempt, request=new_id())
-    project = transact(house, name, change, only=[file for file, _ in places]).after
+    project = transact(wheelhouse, name, change, only=[file for file, _ in places]).after
     for file, index in places:
         listing = project.builds[file].listing
         # The run itself reports a build that is held or withdrawn.
         if listing.yanked or index not in (*listing.held, *listing.withdrawn):
-            warn_unless_current(house, project, file, index)
+            warn_unless_current(wheelhouse, project, file, index)
     return project
 
 
-def offer_all(house: WheelhouseFolder, name: str, places: Sequence[Place]) -> None:
-    """Offer files of one project in their indexes, in this order."""
+def offer_all(wheelhouse: WheelhouseFolder, name: str, places: Sequence[Place]) -> None:
+    """Release files of one project in their indexes, one at a time and in order."""
     request = new_id()
 
     def change(project: Project) -> Project:
         for file, index in places:
-            alone = rules.Attempt(submissions=[rules.Submission(file=file, index=index)])
-            project = rules.submit(_listed(project, house, file, [index]), alone, request)
+            attempt = rules.Attempt(submissions=[rules.Submission(file=file, index=index)])
+            project = rules.submit(
+                _hold_and_apply_checks(project, wheelhouse, file, [index]), attempt, request
+            )
         return project
 
-    update = transact(house, name, change, only={file for file, _ in places})
+    update = transact(wheelhouse, name, change, only={file for file, _ in places})
     for file, index in places:
-        warn_unless_current(house, update.after, file, index)
+        warn_unless_current(wheelhouse, update.after, file, index)
 
 
-def apply_results(house: WheelhouseFolder, manifest: Manifest) -> dict[str, str]:
-    """Withdraw a file, or restore it, after a run of its checks. Return where it is withdrawn."""
+def apply_results(wheelhouse: WheelhouseFolder, manifest: Manifest) -> dict[str, str]:
+    """Withdraw or restore a file after verification. Return the withdrawal reasons by index."""
     file = manifest.file
 
     def change(project: Project) -> Project:
-        project = _listed(project, house, file, [])
-        return rules.hold_if_failed(project, file, house.runs_of(manifest)[-1].checks)
+        project = _hold_and_apply_checks(project, wheelhouse, file, [])
+        return rules.hold_if_failed(project, file, wheelhouse.runs_of(manifest)[-1].checks)
 
-    return transact(house, manifest.name, change, only=[file]).after.builds[file].listing.withdrawn
+    return (
+        transact(wheelhouse, manifest.name, change, only=[file])
+        .after.builds[file]
+        .listing.withdrawn
+    )
 
 
-def warn_unless_current(house: WheelhouseFolder, project: Project, file: str, index: str) -> None:
-    """Warn about a file that is out of use, or that stays behind another, with the fix."""
+def warn_unless_current(
+    wheelhouse: WheelhouseFolder, project: Project, file: str, index: str
+) -> None:
+    """Warn if a file is not current in an index, and show the command that makes it current."""
     build = project.builds[file]
     if obstacle := build.listing.obstacle(index):
         state, reason = obstacle
-        promote = command_on(house, "promote", f"{build.name}=={build.release}")
-        fixes = {"yanked": f". {how_to_unyank(house, build)}", "withdrawn": ""}
-        fix = fixes.get(state, f". To offer it now: {promote}")
-        events.warn(f"{file} is {state} in {index} of {house}: {reason}{fix}")
+        promote = command_on(wheelhouse, "promote", f"{build.name}=={build.release}")
+        fixes = {"yanked": f". {how_to_unyank(wheelhouse, build)}", "withdrawn": ""}
+        fix = fixes.get(state, f". To release it now: {promote}")
+        events.warn(f"{file} is {state} in {index} of {wheelhouse}: {reason}{fix}")
     elif why := rules.why_not_current(project, file, index):
         events.warn(
-            f"this build is not the current one in {index}, because {why}. An exact pin or "
-            f"its path installs it; to make it current: {command_on(house, 'promote', file)}"
+            f"this build is not current in {index}, because {why}. Install it by exact version "
+            f"or path, or make it current with: {command_on(wheelhouse, 'promote', file)}"
         )
 
 
-def how_to_unyank(house: WheelhouseFolder, build: StoredBuild) -> str:
+def how_to_unyank(wheelhouse: WheelhouseFolder, build: StoredBuild) -> str:
     """Return a sentence with the command that undoes the yank of a build."""
-    what = f"{build.name}=={build.release}" if build.listing.yanked_with_release else build.file
-    return f"To offer it again: {command_on(house, 'yank', '--undo', what)}"
+    argument = f"{build.name}=={build.release}" if build.listing.yanked_with_release else build.file
+    return f"To undo the yank: {command_on(wheelhouse, 'yank', '--undo', argument)}"
 
 
-def command_on(house: WheelhouseFolder, *arguments: str) -> str:
-    """Return one of the commands of `hipbuild index` for this wheelhouse, quoted for a shell."""
-    location = os.path.relpath(house.root)
+def command_on(wheelhouse: WheelhouseFolder, *arguments: str) -> str:
+    """Return a shell-quoted `hipbuild index` command for this wheelhouse."""
+    location = os.path.relpath(wheelhouse.root)
     return shlex.join(["hipbuild", "index", *arguments, "--wheelhouse", location])
 
 
 def withdrawn_error(
-    house: WheelhouseFolder, manifest: Manifest, reasons: dict[str, str]
+    wheelhouse: WheelhouseFolder, manifest: Manifest, reasons: dict[str, str]
 ) -> CheckError:
-    """Return the error for a file that is withdrawn. `reasons` has one for each index."""
+    """Return the error for a withdrawn file. `reasons` maps each index to its reason."""
     return CheckError(
         "withdrawn",
         f"{manifest.file} is withdrawn from {', '.join(reasons)}",
         detail="\n".join(dict.fromkeys(reasons.values())),
-        hint="fix the source or the recipe. It is withdrawn until that check passes: "
-        f"hipbuild verify {shlex.quote(str(house.path_of(manifest)))}",
+        hint="fix the source or the recipe. The file stays withdrawn until that check passes: "
+        f"hipbuild verify {shlex.quote(str(wheelhouse.path_of(manifest)))}",
     )

@@ -1,4 +1,4 @@
-"""Bring a project's listings from schema 1, of hipbuild 0.1.0 and 0.2.0, to schema 2."""
+"""Migrate a project's listings from schema 1 (hipbuild 0.1.0 and 0.2.0) to schema 2."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from hipbuild.wheelhouse.status import StoredBuild
 
 
 def migrated(project: Project) -> Project:
-    """Return a project in the current format, with every build in the state that it had.
+    """Return a project in the current format, preserving the state of every build.
 
     Schema 1 recorded neither promotions nor recalls, so they are inferred from the listings.
     This also restores the recalls if their file was lost.
@@ -27,30 +27,34 @@ def migrated(project: Project) -> Project:
 def _entry_of(project: Project, build: StoredBuild, index: str) -> dict[str, bool]:
     leader = project.leader(build.file, index)
     if leader is build:
-        # It stays in use beside a differently configured build that was live, as if promoted.
+        # If it is current although a differently configured build was live, treat it as promoted.
         rivals = project.rivals(build.file, index)
         others = project.builds.values() if rules.is_variant(build) else rivals
         live = (other for other in others if other.listing.indexes.get(index))
         return {"promoted": any(not rules.is_same_configuration(build, other) for other in live)}
     if not leader or rules.is_variant(leader) or rules.is_same_configuration(build, leader):
         return {}
-    # Rank 0 means that it was refused as a variant.
-    was_refused = build.listing.indexes[index] == 0 and build.listing.offers(index)
-    return {"set_aside": was_refused or rules.is_variant(build)}
+    # Rank 0 means that the build was never made current, because it is a variant.
+    was_rejected = build.listing.indexes[index] == 0 and build.listing.offers(index)
+    return {"set_aside": was_rejected or rules.is_variant(build)}
 
 
 def _unrecorded_recalls(project: Project, build: StoredBuild) -> Iterator[Recall]:
     listing = build.listing
-    marks: dict[str | None, str] = {None: listing.yanked} if listing.yanked else {}
-    marks |= {index.partition("/")[2]: older for index, older in listing.rolled_back.items()}
-    for target, reason in marks.items():
-        if any(each.target == target and each.applies_to(build) for each in project.recalls):
+    reasons: dict[str | None, str] = {None: listing.yanked} if listing.yanked else {}
+    reasons |= {index.partition("/")[2]: older for index, older in listing.rolled_back.items()}
+    for target, reason in reasons.items():
+        if any(recall.target == target and recall.applies_to(build) for recall in project.recalls):
             continue
         is_release = bool(target) or listing.yanked_with_release
         others = (other for other in project.builds.values() if other.release == build.release)
-        spared = (b for b in others if not (b.listing.rolled_back if target else b.listing.yanked))
+        unaffected = (
+            b for b in others if not (b.listing.rolled_back if target else b.listing.yanked)
+        )
         yield Recall(
-            id=digest_of([build.file, target])[:16],  # The same in each wheelhouse that has it.
+            id=digest_of([build.file, target])[
+                :16
+            ],  # Identical in every wheelhouse with this file.
             kind="rollback" if target else "yank",
             release=build.release,
             covers=identities_of([build]) if is_release else (build.file,),
@@ -58,5 +62,5 @@ def _unrecorded_recalls(project: Project, build: StoredBuild) -> Iterator[Recall
             target=target,
             is_release=is_release,
             is_migrated=True,
-            lifted=tuple(other.file for other in spared) if is_release else (),
+            lifted=tuple(other.file for other in unaffected) if is_release else (),
         )

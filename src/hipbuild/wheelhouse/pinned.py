@@ -1,4 +1,4 @@
-"""Pinned build requirements, and their form for records, which holds no password or path."""
+"""Pinned build requirements, and their redacted form without passwords or paths."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -10,43 +10,43 @@ from hipbuild.base.redaction import URL, fingerprint, redact, site_of, without_c
 
 _NAME_AND_VERSION = re.compile(r"\s*([\w.-]*)(==[^\s;]+)?")
 _GIT_REVISION = re.compile(r"(git\+[^/]*//[^/]*/[^@#]*)(@[^#]*)?(#.*)?")
-_CUT_SHORT = re.compile(r"\.\.\.[0-9a-f]{16}")
+_SHORTENED_URL = re.compile(r"\.\.\.[0-9a-f]{16}")
 
 
 class Pinned(msgspec.Struct, frozen=True):
-    """What a build asked for, and the versions and files that this came to."""
+    """The requirements that a build requested, and the versions and hashes they resolved to."""
 
     asked: tuple[str, ...] = ()
     pins: tuple[str, ...] = ()
-    """With environment markers, so that the build key does not depend on the Python."""
+    """Includes environment markers, so that the build key does not depend on the Python version."""
     hashes: dict[str, tuple[str, ...]] = {}
-    """Of each pin's files, by `package_of`. Records of 0.1.0 have none."""
+    """The file hashes of each pin, keyed by `package_of`. Records of 0.1.0 have none."""
 
     @property
     def identity(self) -> list[str]:
-        """Return what stands for these in a build key."""
+        """The representation of the pins in a build key."""
         return [self.identity_of(pin) for pin in self.pins]
 
     def identity_of(self, pin: str) -> str:
-        """Return what stands for one of the pins, and for the files that it may come from."""
+        """Return one pin's representation in a build key: the redacted pin and its file hashes."""
         (recorded,) = Pinned((pin,)).redacted().asked
         return " ".join([recorded, *self.hashes.get(package_of(recorded), ())])
 
     def redacted(self) -> "Pinned":
-        """Return these for a record, with each URL cut short to its site and a fingerprint."""
-        return self._with_urls(_cut_short)
+        """Return a copy for storing, with each URL shortened to its host and a fingerprint."""
+        return self._with_urls(_shorten)
 
     def restored(self, requirements: Iterable[str]) -> "Pinned":
-        """Undo `redacted` for those URLs that `requirements` state in full."""
+        """Undo `redacted` for the URLs that appear in full in `requirements`."""
         urls = [url for text in requirements if is_whole(text) for url in URL.findall(text)]
-        whole = {_split_revision(_cut_short(url))[0]: _split_revision(url)[0] for url in urls}
+        full_urls = {_split_revision(_shorten(url))[0]: _split_revision(url)[0] for url in urls}
         if not self.hashes:  # A lock of 0.1.0 has each URL without its credentials and query.
-            whole |= {_split_revision(redact(url))[0]: _split_revision(url)[0] for url in urls}
+            full_urls |= {_split_revision(redact(url))[0]: _split_revision(url)[0] for url in urls}
 
         def restore(url: str) -> str:
-            place, revision = _split_revision(url)
-            place, mark, fragment = whole.get(place, place).partition("#")
-            return place + revision + mark + fragment
+            location, revision = _split_revision(url)
+            location, mark, fragment = full_urls.get(location, location).partition("#")
+            return location + revision + mark + fragment
 
         return self._with_urls(restore)
 
@@ -58,33 +58,33 @@ class Pinned(msgspec.Struct, frozen=True):
 
 
 def package_of(pin: str) -> str:
-    """Return `name==version`, or only the name of a requirement that is a URL."""
+    """Return `name==version`, or just the name for a direct URL requirement."""
     found = _NAME_AND_VERSION.match(pin)
     assert found
     return canonicalize_name(found[1]) + (found[2] or "")
 
 
 def name_of(pin: str) -> str:
-    """Return the name of the package."""
+    """Return the normalized package name of a pin."""
     return package_of(pin).partition("==")[0]
 
 
 def is_whole(requirement: str) -> bool:
-    """Tell whether a requirement can be installed, which one from a record cannot always be."""
-    return not _CUT_SHORT.search(requirement)
+    """Return whether a requirement is installable, meaning that its URL was not redacted."""
+    return not _SHORTENED_URL.search(requirement)
 
 
-def _cut_short(url: str) -> str:
-    place, revision = _split_revision(url)
+def _shorten(url: str) -> str:
+    location, revision = _split_revision(url)
     if not is_whole(url) or site_of(url) == url:
         return url
-    # Credentials only open the door. The file's hash or the commit says what came through it.
-    site = site_of(place.partition("#")[0]).removesuffix("...")
-    return f"{site}...{fingerprint(without_credentials(place))}{revision}"
+    # Credentials are left out of the fingerprint: the file hash or commit identifies the content.
+    host = site_of(location.partition("#")[0]).removesuffix("...")
+    return f"{host}...{fingerprint(without_credentials(location))}{revision}"
 
 
 def _split_revision(url: str) -> tuple[str, str]:
-    """Take out a git URL's `@revision`, which is a branch when asked and a commit when pinned."""
+    """Split off a git URL's `@revision`: a branch as requested, or a commit once pinned."""
     if parts := _GIT_REVISION.fullmatch(url):
         return parts[1] + (parts[3] or ""), parts[2] or ""
     return url, ""

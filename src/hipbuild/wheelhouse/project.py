@@ -1,4 +1,4 @@
-"""One project's builds and recalls as an immutable value, which the rules take and return."""
+"""An immutable snapshot of one project's builds and recalls, which the rules operate on."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from hipbuild.wheelhouse.status import StoredBuild, current_in
 ALL = "*"
 
 Place = tuple[str, str]
-"""A file, and an index."""
+"""A (file name, index name) pair."""
 
 
 class Recall(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -26,17 +26,17 @@ class Recall(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: str
     """For a rollback, the older release that was promoted."""
     target: str | None = None
-    """The target of a rollback, as an index spells it."""
+    """The target of a rollback, as spelled in index names."""
     is_release: bool = False
-    """It was made for a whole release, and not for a file or a full version."""
+    """Whether it applies to an entire release, rather than a file or a full version."""
     is_pushed: bool = False
-    """It was made in another wheelhouse."""
+    """Whether it was pushed from another wheelhouse."""
     is_migrated: bool = False
     lifted: tuple[str, ...] = ()
     """The file names and full versions for which it was undone, or `ALL`."""
 
     def applies_to(self, build: StoredBuild) -> bool:
-        """Return whether it covers a build, and has not been lifted for it."""
+        """Return whether the recall covers a build, and has not been undone for that build."""
         if build.release != self.release or {ALL, build.file, build.version} & {*self.lifted}:
             return False
         return bool({build.file, *identities_of([build])} & {*self.covers})
@@ -49,7 +49,7 @@ class Recall(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 def identities_of(builds: Iterable[StoredBuild]) -> tuple[str, ...]:
     """Return the values that these builds share with other builds from the same inputs."""
     values = ((build.version, build.code_digest, build.listing.recipe_digest) for build in builds)
-    return tuple(sorted({value for each in values for value in each if value}))
+    return tuple(sorted({value for group in values for value in group if value}))
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Project:
     """Everything that a wheelhouse knows about one package."""
 
     builds: Mapping[str, StoredBuild] = field(default_factory=dict)
-    """By file name, including those that were pruned."""
+    """The builds by file name, including pruned builds."""
     recalls: tuple[Recall, ...] = ()
 
     def with_build(self, build: StoredBuild) -> "Project":
@@ -65,7 +65,7 @@ class Project:
         return Project({**self.builds, build.file: build}, self.recalls)
 
     def with_recalls(self, recalls: Iterable[Recall]) -> "Project":
-        """Return the project with these recalls in place of its own."""
+        """Return the project with its recalls replaced."""
         return Project(self.builds, tuple(recalls))
 
     def with_listing(self, file: str, **fields: object) -> "Project":
@@ -85,11 +85,11 @@ class Project:
         return self.with_listing(file, entries=listing.entries | {index: entry})
 
     def rivals(self, file: str, index: str) -> list[StoredBuild]:
-        """Return the builds that compete with a file in an index, including that file."""
+        """Return the builds in an index that share a file's slot, including the file itself."""
         slot = self.builds[file].slot
         listed = (build for build in self.builds.values() if index in build.listing.indexes)
         return [build for build in listed if build.slot == slot]
 
     def leader(self, file: str, index: str) -> StoredBuild | None:
-        """Return the one among those builds that the index offers."""
+        """Return the build that the index currently offers for a file's slot, or None."""
         return current_in(index, self.rivals(file, index)).get(self.builds[file].slot)

@@ -1,4 +1,4 @@
-"""Rule 6, and `index prune`. A deleted file's records stay, so its name never gets other bytes."""
+"""`index prune` (rule 6). Records outlive their files, so a name is never reused for new bytes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -17,38 +17,42 @@ from hipbuild.wheelhouse.transaction import transact
 
 @dataclass(frozen=True, kw_only=True)
 class PrunePolicy:
-    """What to keep. A build is deleted only if nothing here keeps it."""
+    """Which builds to keep. A build is deleted only if no field protects it."""
 
     keep: int = 1
-    """The number of builds for each package, index and tag: the current one, and the newest."""
+    """How many builds to keep per package, index and tag: the current build, then the newest."""
     days: int = 0
-    """Builds that are younger than this."""
+    """Keep builds that are newer than this many days."""
     is_pinned: Callable[[StoredBuild], bool] = lambda _build: False
 
 
 def unwanted(builds: Sequence[StoredBuild], policy: PrunePolicy) -> list[StoredBuild]:
-    """Rule 6. Return those of a project's builds that no installer selects and nothing keeps."""
+    """Rule 6. Return a project's builds that no installer selects and the policy does not keep."""
     groups: dict[tuple[str, str], list[StoredBuild]] = {}
     for build in unpruned(builds):
         for index in build.listing.places:
             groups.setdefault((index, build.tag), []).append(build)
-    kept = {b.file for (index, _), each in groups.items() for b in _kept(index, each, policy.keep)}
-    # A file that no index lists yet is being published.
+    kept = {
+        b.file
+        for (index, _), group in groups.items()
+        for b in _builds_to_keep(index, group, policy.keep)
+    }
+    # A file that no index lists yet is still being published, so leave it alone.
     others = (b for b in unpruned(builds) if b.listing.places and b.file not in kept)
     limit = datetime.now(timezone.utc) - timedelta(days=policy.days)
     old = (b for b in others if not policy.days or b.created < limit.isoformat("T", "milliseconds"))
     return [build for build in old if not policy.is_pinned(build)]
 
 
-def _kept(index: str, builds: Sequence[StoredBuild], count: int) -> Iterator[StoredBuild]:
-    """Yield what stays of the builds with one tag in one index."""
+def _builds_to_keep(index: str, builds: Sequence[StoredBuild], count: int) -> Iterator[StoredBuild]:
+    """Yield the builds to keep, among builds with the same tag in one index."""
     offered = sorted(current_in(index, builds).values(), key=precedence, reverse=True)
     current = next(iter(offered), None)
 
-    def worth(build: StoredBuild) -> tuple[object, ...]:
+    def priority(build: StoredBuild) -> tuple[object, ...]:
         return build is current, index in build.listing.indexes, build.arrival
 
-    yield from sorted(builds, key=worth, reverse=True)[:count]
+    yield from sorted(builds, key=priority, reverse=True)[:count]
     for held in (build for build in builds if index in build.listing.held):
         if not current or held.arrival > current.arrival or precedence(held) > precedence(current):
             yield held
@@ -70,34 +74,36 @@ def _pythons_in(requires_python: str | None) -> frozenset[str]:
 
 
 def prunable(
-    house: WheelhouseFolder, projects: Sequence[str], policy: PrunePolicy
+    wheelhouse: WheelhouseFolder, projects: Sequence[str], policy: PrunePolicy
 ) -> list[StoredBuild]:
-    """Return the builds of these projects to delete, with any that a killed prune left behind."""
-    going = []
+    """Return the builds to delete, including files that an interrupted prune left behind."""
+    to_delete = []
     for name in projects:
-        builds, present = house.builds(name), house.files_of(name)
-        going += [build for build in builds if build.listing.pruned and build.file in present]
-        going += unwanted(builds, policy)
-    return going
+        builds = wheelhouse.builds(name)
+        present = wheelhouse.files_of(name)
+        to_delete += [build for build in builds if build.listing.pruned and build.file in present]
+        to_delete += unwanted(builds, policy)
+    return to_delete
 
 
 def prune(
-    house: WheelhouseFolder, agreed: Sequence[StoredBuild], policy: PrunePolicy
+    wheelhouse: WheelhouseFolder, confirmed: Sequence[StoredBuild], policy: PrunePolicy
 ) -> list[StoredBuild]:
-    """Delete those of the `agreed` builds that are still unwanted, and return them."""
-    files, time = {build.file for build in agreed}, now()
+    """Delete the `confirmed` builds that are still unwanted, and return them."""
+    files = {build.file for build in confirmed}
+    time = now()
 
     def change(project: Project) -> Project:
-        # Someone may have promoted one of them since the list was shown.
+        # A build may have been promoted since the list was shown.
         for build in unwanted([*project.builds.values()], policy):
             if build.file in files:
                 project = project.with_listing(build.file, pruned=time)
         return project
 
-    for name in sorted({build.name for build in agreed}):
-        transact(house, name, change)
-    with house.locked():
-        going = [build for build in agreed if house.listing_of(build.file).pruned]
-        for build in going:
-            house.path_of(build).unlink(missing_ok=True)
-    return going
+    for name in sorted({build.name for build in confirmed}):
+        transact(wheelhouse, name, change)
+    with wheelhouse.locked():
+        to_delete = [build for build in confirmed if wheelhouse.listing_of(build.file).pruned]
+        for build in to_delete:
+            wheelhouse.path_of(build).unlink(missing_ok=True)
+    return to_delete

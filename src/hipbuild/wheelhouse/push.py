@@ -1,7 +1,7 @@
-"""Rule 5, and `index push`: copy builds and results to another wheelhouse.
+"""`index push` (rule 5): copy builds and check results to another wheelhouse.
 
-Every recall, and every request to make a build current, has a random ID. A push applies those
-that the destination has not seen. So a repeated push changes nothing, and no clock is read.
+Every recall, and every request to make a build current, has a random ID. A push applies only the
+IDs that the destination has not seen, so it is idempotent and does not depend on clocks.
 `merge` decides what changes, as a pure function of the two projects.
 """
 
@@ -37,7 +37,7 @@ from hipbuild.wheelhouse.transaction import Change, read_project, transact
 
 @dataclass
 class Push:
-    """A push from one wheelhouse to another, with what it has done or would do."""
+    """A push between two wheelhouses, which collects its results (or, in a dry run, its plan)."""
 
     source: WheelhouseFolder
     target: WheelhouseFolder
@@ -47,10 +47,10 @@ class Push:
     errors: list[HipbuildError] = field(default_factory=list)
 
     def run(self, projects: Sequence[str]) -> None:
-        """Bring the target up to date with these projects. One failure stops no other."""
+        """Push these projects. If one fails, record the error and continue with the rest."""
         if self.target.root.resolve() == self.source.root.resolve():
-            message = f"{self.target} is the wheelhouse to push from"
-            hint = "specify another directory, or another --wheelhouse"
+            message = f"cannot push {self.target} to itself"
+            hint = "specify a different destination, or a different source with --wheelhouse"
             raise InputError("bad-usage", message, hint=hint)
         self.target.check_writable()
         with events.task("copying") as advance:
@@ -71,8 +71,8 @@ class Push:
         }
         unavailable = clashing.intersection(file for file, _ in offered)
         for file in sorted(unavailable):
-            message = f"{self.target} has different bytes under the name {file}, and keeps them"
-            hint = "make the build reproducible, and build it again. Or to push the rest without it"
+            message = f"{self.target} already has a different file named {file}"
+            hint = "make the build reproducible and rebuild it, or push without this file after"
             yank = command_on(self.source, "yank", file)
             self.errors.append(CheckError("name-taken", message, hint=f"{hint}: {yank}"))
         common = shared.union(file for file, _ in offered) - clashing
@@ -92,20 +92,25 @@ class Push:
                     self.target.add_verification(manifest, run)
         update = transact(self.target, name, change, dry_run=self.dry_run)
         self.changes += update.changes
-        behind = {(each.file, each.index) for each in update.changes if each.after == "superseded"}
+        superseded = {
+            (item.file, item.index) for item in update.changes if item.after == "superseded"
+        }
         for file, index in offered:
             copy = update.after.builds.get(file)
-            if copy and (copy.listing.obstacle(index) or (file, index) in behind):
+            if copy and (copy.listing.obstacle(index) or (file, index) in superseded):
                 warn_unless_current(self.target, update.after, file, index)
 
     def _has_results(self, ours: Project, theirs: Project, file: str) -> bool:
         builds = filter(None, (ours.builds.get(file), theirs.builds.get(file)))
         is_withdrawn = any(build.listing.withdrawn for build in builds)
-        return is_withdrawn or any(house.result_files(file) for house in (self.source, self.target))
+        return is_withdrawn or any(
+            wheelhouse.result_files(file) for wheelhouse in (self.source, self.target)
+        )
 
     def _runs_of(self, file: str) -> tuple[list[Run], list[Verification]]:
-        """Return the runs of a file's checks in the target, and those that the push adds."""
-        ours, theirs = self.source.manifest(file), self.target.manifest_of(file)
+        """Return a file's check runs in the destination, and the runs that the push will add."""
+        ours = self.source.manifest(file)
+        theirs = self.target.manifest_of(file)
         old = self.target.runs_of(theirs or ours)
         is_withdrawn = bool(self.target.listing_of(file).withdrawn)
         return old, runs_to_push(self.source.runs_of(ours), old, is_withdrawn=is_withdrawn)
@@ -127,9 +132,9 @@ class Push:
 
 
 def open_target(text: str) -> WheelhouseFolder:
-    """Open the directory to push to. Reject a URL, which would become a directory's name."""
+    """Open the destination. Reject a URL, which would otherwise be used as a directory name."""
     if not text or re.match(r"[^/]+:", text):
-        hint = "specify a directory on this machine, or one that is mounted here"
+        hint = "specify a local or mounted directory"
         message = f"cannot push to {text!r}: it is not a directory"
         raise InputError("bad-wheelhouse", message, hint=hint)
     return WheelhouseFolder.open(absolute(text, Path.cwd()))
@@ -155,7 +160,7 @@ def merge(
     offered = [
         (file, index)
         for file, index in offered_places(source)
-        if not (file in unavailable or _has_failed_there(source, destination, file, index))
+        if not (file in unavailable or _failed_in_destination(source, destination, file, index))
     ]
     places = [place for place in offered if _is_new(source, project, *place)]
     for file, index in places:
@@ -179,7 +184,7 @@ def merge(
 
 
 def _with_recalls_of(source: Project, destination: Project) -> Project:
-    """Add the recalls that the destination has not seen, and lift those that it did not make."""
+    """Add the source's new recalls to the destination, and sync the undoing of pushed recalls."""
     recalls = {recall.id: recall for recall in destination.recalls}
     for ours in source.recalls:
         theirs = recalls.get(ours.id)
@@ -188,8 +193,8 @@ def _with_recalls_of(source: Project, destination: Project) -> Project:
         elif not theirs:
             covers = set(ours.covers)
             if ours.is_release and not ours.is_migrated:
-                # It also covers the builds that other hosts have pushed. What the source built
-                # afterwards from other inputs is a fix.
+                # Extend the recall to builds that other hosts pushed, but not to builds that the
+                # source made later from different inputs: those are the fix.
                 known = set(identities_of(source.builds.values()))
                 builds = (b for b in destination.builds.values() if b.release == ours.release)
                 covers.update(
@@ -201,7 +206,8 @@ def _with_recalls_of(source: Project, destination: Project) -> Project:
 
 def offered_places(source: Project) -> list[Place]:
     """Return the builds that are live, or that have passed and wait for their matrix."""
-    listed, places = by_index(source.builds.values()), []
+    listed = by_index(source.builds.values())
+    places = []
     current = {index: current_in(index, builds) for index, builds in listed.items()}
     for build in sorted(unpruned(source.builds.values()), key=lambda build: build.arrival):
         listing = build.listing
@@ -213,8 +219,8 @@ def offered_places(source: Project) -> list[Place]:
     return places
 
 
-def _has_failed_there(source: Project, destination: Project, file: str, index: str) -> bool:
-    """Return whether a failed check holds a build there, and the source has not built it since."""
+def _failed_in_destination(source: Project, destination: Project, file: str, index: str) -> bool:
+    """Return whether a failed check holds the build in the destination, with no newer request."""
     theirs = destination.builds.get(file)
     has_failed = theirs is not None and theirs.listing.held.get(index) == rules.FAILED_CHECK
     return has_failed and not _has_unseen_requests(source.builds[file], theirs, index)
@@ -230,7 +236,7 @@ def _is_new(source: Project, destination: Project, file: str, index: str) -> boo
         return True
     if not listing.pruned:
         return index in listing.held
-    # A file that was pruned there comes back only if installers would select it.
+    # A file that was pruned in the destination is restored only if installers would select it.
     newest = newest_in(index, destination.builds.values()).get(theirs.tag)
     is_usable = replace(listing, pruned=None).offers(index)
     return is_usable and (not newest or precedence(theirs) > precedence(newest))
@@ -243,10 +249,15 @@ def _has_unseen_requests(build: StoredBuild, copy: StoredBuild | None, index: st
 
 
 def _offer(source: Project, project: Project, file: str, index: str, hold: str | None) -> Project:
-    """Repeat the source's request to make a file current, unless there is a reason to `hold` it."""
-    ours, listing = source.builds[file], project.builds[file].listing
-    entry, leader = ours.listing.entry(index), project.leader(file, index)
-    # If the source has seen all that made the destination's choice, the source's choice is later.
+    """Replay the source's request to make a file current in the destination, `project`.
+
+    If `hold` gives a reason, the file is held instead. A build that was promoted in the
+    destination stays current, unless the source knew of that promotion or promoted this file.
+    """
+    entry = source.builds[file].listing.entry(index)
+    listing = project.builds[file].listing
+    leader = project.leader(file, index)
+    # If the source has seen every request behind the destination's choice, its own choice is newer.
     is_informed = leader and not _has_unseen_requests(leader, source.builds.get(leader.file), index)
     project = rules.note_request(project, file, index, *entry.requests)
     if hold or entry.waits_for is not None:
@@ -261,7 +272,7 @@ def _offer(source: Project, project: Project, file: str, index: str, hold: str |
     elif index in listing.held or not is_overruled:
         project = rules.go_live(project, file, index, replaces_any=bool(is_informed))
     if project.leader(file, index) is project.builds[file]:
-        # A recalled build that the source ranks higher takes over again when that is undone.
+        # A recalled build that the source ranks higher becomes current if the recall is undone.
         ranks = {rival.file: rival.listing.indexes[index] for rival in source.rivals(file, index)}
         for rival in sorted(project.rivals(file, index), key=lambda b: ranks.get(b.file, 0)):
             if ranks.get(rival.file, 0) > ranks[file] and not rival.listing.offers(index):

@@ -31,12 +31,12 @@ from hipbuild.wheelhouse.status import UNLISTED, Listing, State, StoredBuild, st
 from hipbuild.wheelhouse.store import WheelhouseFolder, check_hash
 
 _T = TypeVar("_T")
-_TAKEN_BY = {"wheel": "hipbuild use", "binary": "hipbuild install"}
+_INSTALL_COMMANDS = {"wheel": "hipbuild use", "binary": "hipbuild install"}
 
 
 @dataclass(frozen=True)
 class _Remote:
-    """A wheelhouse at a URL. No folder is listed, since object storage would not do that."""
+    """A wheelhouse at a URL. Directories are never listed, as object storage cannot list them."""
 
     root: str
     open_session: Callable[[], requests.Session] | None
@@ -56,7 +56,7 @@ class _Remote:
         return self._record(catalog.catalog_name(project), catalog.Catalog).builds
 
     def manifest(self, file: str) -> Manifest:
-        return self._record(f"{_name_of(file)}.json", Manifest)
+        return self._record(f"{_relative_path(file)}.json", Manifest)
 
     def checks_of(self, manifest: Manifest) -> list[Check]:
         # The results of later runs are in a directory, which cannot be listed.
@@ -64,11 +64,11 @@ class _Remote:
 
     def listing_of(self, file: str) -> Listing:
         with suppress(MissingError):
-            return self._record(f"{_name_of(file)}.listing", Listing)
+            return self._record(f"{_relative_path(file)}.listing", Listing)
         return UNLISTED
 
     def download(self, file: str, path: Path) -> None:
-        name = _name_of(file)
+        name = _relative_path(file)
         with self._reading(name) as url, events.task(f"downloading {file}", "bytes") as advance:
             download_to(url, path, self._session, advance)
 
@@ -81,8 +81,8 @@ class _Remote:
         if not (response.ok and "html" in response.headers.get("Content-Type", "")):
             raise MissingError(
                 "wheelhouse-unreachable",
-                f"pip and uv cannot use {self} as an index: the server does not answer "
-                f"{directory} with its index.html (HTTP {response.status_code})",
+                f"pip and uv cannot use {self} as an index: the server does not serve "
+                f"index.html for {directory} (HTTP {response.status_code})",
                 hint="for a bucket, use its website endpoint, with index.html as the index "
                 "document; or copy the wheel into the project with --via path",
             )
@@ -96,37 +96,37 @@ class _Remote:
         if not self.open_session:
             raise MissingError(
                 "wheelhouse-unreachable",
-                f"the wheelhouse {self} is a URL, and this is --offline",
-                hint="name a copy of it with --wheelhouse",
+                f"the wheelhouse {self} is a URL, but --offline was given",
+                hint="specify a local copy with --wheelhouse",
             )
         return self.open_session()
 
     def _record(self, name: str, model: type[_T]) -> _T:
         with self._reading(name) as url:
-            fresh = {"Cache-Control": "no-cache"}
-            response = self._session.get(url, headers=fresh, timeout=TIMEOUT_SECONDS)
+            headers = {"Cache-Control": "no-cache"}
+            response = self._session.get(url, headers=headers, timeout=TIMEOUT_SECONDS)
             response.raise_for_status()
             with suppress(MissingError):
                 return decode_record(response.content, model, f"{self}/{name}")
-            raise UnreachableError("the answer is not that record")
+            raise UnreachableError("the response is not a valid wheelhouse record")
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[str]:
-        """Yield the URL of a file, and report a failure to read it."""
+        """Yield a file's URL, and convert network errors in the block to a hipbuild error."""
         try:
             yield f"{self.root}/{quote(name)}"
         except (requests.RequestException, UnreachableError) as error:
             reason = error if isinstance(error, UnreachableError) else reason_for(error)
             raise MissingError(
                 "wheelhouse-unreachable",
-                f"cannot read {name} of the wheelhouse {self}: {reason}",
-                hint="specify the URL of its top directory, which has wheelhouse.json; "
-                "a password goes in that URL, or in ~/.netrc",
+                f"failed to read {name} from the wheelhouse {self}: {reason}",
+                hint="specify the URL of the directory that contains wheelhouse.json; "
+                "put any credentials in the URL or in ~/.netrc",
             ) from error
 
 
 Reader = WheelhouseFolder | _Remote
-"""A wheelhouse to install from. Its `str` says where it is, without credentials."""
+"""A wheelhouse to install from. `str()` gives its location, without credentials."""
 
 
 def open_reader(
@@ -139,21 +139,21 @@ def open_reader(
 
 
 def place_of(reader: Reader, build: StoredBuild) -> Path | str:
-    """Return where a build's file is: a path, or a URL without credentials."""
+    """Return the location of a build's file: a path, or a URL without credentials."""
     if isinstance(reader, WheelhouseFolder):
         return reader.path_of(build)
-    return f"{reader}/{quote(_name_of(build.file))}"
+    return f"{reader}/{quote(_relative_path(build.file))}"
 
 
 def fetch(reader: Reader, build: StoredBuild, path: Path) -> None:
-    """Copy or download a build's file to `path`, and refuse one with another hash."""
-    with files.draft_of(path) as draft:
+    """Copy or download a build's file to `path`, verifying its hash."""
+    with files.draft_of(path) as temporary:
         if isinstance(reader, WheelhouseFolder):
-            shutil.copyfile(reader.path_of(build), draft)
+            shutil.copyfile(reader.path_of(build), temporary)
         else:
-            reader.download(build.file, draft)
-        check_hash(build, draft, place_of(reader, build))
-        draft.replace(path)
+            reader.download(build.file, temporary)
+        check_hash(build, temporary, place_of(reader, build))
+        temporary.replace(path)
 
 
 @contextmanager
@@ -163,12 +163,12 @@ def local_copy(reader: Reader, build: StoredBuild, scratch_parent: Path) -> Iter
         check_hash(build, reader.path_of(build))
         yield reader.path_of(build)
         return
-    with files.scratch_in(scratch_parent) as scratch:
-        fetch(reader, build, scratch / build.file)
-        yield scratch / build.file
+    with files.scratch_in(scratch_parent) as temp_dir:
+        fetch(reader, build, temp_dir / build.file)
+        yield temp_dir / build.file
 
 
-def _name_of(file: str) -> str:
+def _relative_path(file: str) -> str:
     return f"files/{project_of(file)}/{file}"
 
 
@@ -190,24 +190,25 @@ class Listed:
 
 
 def projects_named(reader: Reader, names: Sequence[str]) -> list[str]:
-    """Return the projects of these names, or all if there are no names. Refuse an unknown one."""
+    """Normalize and validate project names. With no names, return all projects."""
     projects = reader.projects()
     for name in names:
         if canonicalize_name(name) not in projects:
-            message = f"the wheelhouse {reader} has no {name}"
+            message = f"{name} was not found in the wheelhouse {reader}"
             raise InputError("unknown-artifact", message, hint=suggest(name, projects))
     return [*dict.fromkeys(map(canonicalize_name, names))] or projects
 
 
 def overview(reader: Reader, names: Sequence[str], gpus: Sequence[Target]) -> Iterator[Listed]:
-    """Yield each file in each of its indexes. `names` and `gpus`, if given, narrow that."""
+    """Yield a row for each file in each of its indexes, optionally filtered by name and GPU."""
     for project in projects_named(reader, names):
         builds = sorted(reader.builds_of(project), key=lambda build: build.created, reverse=True)
         states = states_of(builds)
         for build in builds:
             checks = reader.checks_of(reader.manifest(build.file))
             for index in build.listing.places:
-                target, obstacle = target_of(index), build.listing.obstacle(index)
+                target = target_of(index)
+                obstacle = build.listing.obstacle(index)
                 if not gpus or any(may_run(target, gpu) for gpu in gpus):
                     yield Listed(
                         name=build.name,
@@ -227,7 +228,7 @@ def project_named(
 ) -> str:
     """Find a project by its name, or by the name, an alias or the path of its recipe.
 
-    `arch` is only for the hint that says how to build it.
+    `arch` is only used in the hint that shows how to build a missing project.
     """
     projects = reader.summaries()
     name: str = canonicalize_name(asked)
@@ -237,20 +238,23 @@ def project_named(
         except InputError:
             if is_recipe_path(asked):
                 raise
-            names, built_by, hint = [name], asked, suggest(asked, projects)
+            names = [name]
+            built_by = asked
+            hint = suggest(asked, projects)
             if not projects:
-                hint = "name another with --wheelhouse, or fill it with `hipbuild wheel`"
+                hint = "specify a different --wheelhouse, or add a build with `hipbuild wheel`"
         else:
-            names = [canonicalize_name(each) for each in (recipe.name, *recipe.aliases)]
-            built_by, targets = recipe.name, ",".join(arch) or "TARGET"
+            names = [canonicalize_name(alias) for alias in (recipe.name, *recipe.aliases)]
+            built_by = recipe.name
+            targets = ",".join(arch) or "TARGET"
             command = shlex.join(["hipbuild", recipe.kind, asked, "--arch", targets])
             hint = f"build it first: {command}"
             if recipe.kind == kind == "wheel":
                 hint = f"add --build, or {hint}"
         found: list[str] = [n for n in names if n in projects]
-        found += [n for n, each in projects.items() if built_by in each.recipes]
+        found += [n for n, summary in projects.items() if built_by in summary.recipes]
         if not found:
-            message = f"the wheelhouse {reader} has no {asked}"
+            message = f"{asked} was not found in the wheelhouse {reader}"
             raise MissingError("unknown-artifact", message, hint=hint)
         name = found[0]
     check_kind(name, projects[name].kind, kind)
@@ -258,10 +262,10 @@ def project_named(
 
 
 def check_kind(name: str, actual: Kind, wanted: Kind) -> None:
-    """Refuse a wheel where a program is wanted, and a program where a wheel is."""
+    """Raise an error if the project is a wheel where a binary is expected, or the reverse."""
     if actual != wanted:
         raise InputError(
             "wrong-kind",
-            f"{name} is a {actual}, and `{_TAKEN_BY[wanted]}` does not take that",
-            hint=f"get it with: {_TAKEN_BY[actual]} {name}",
+            f"{name} is a {actual}, which `{_INSTALL_COMMANDS[wanted]}` cannot install",
+            hint=f"install it with: {_INSTALL_COMMANDS[actual]} {name}",
         )

@@ -1,4 +1,4 @@
-"""`index yank` and `index promote`: take a release or a file out of use, or make it current."""
+"""`index yank` and `index promote`: stop offering a release or a file, or make it current."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ _Place = tuple[StoredBuild, str]
 
 @dataclass(frozen=True)
 class Selection:
-    """The argument of a command: a file, a full version, or a release."""
+    """The builds that a command's argument refers to: a file, a full version, or a release."""
 
     project: str
     text: str
@@ -37,46 +37,51 @@ class Selection:
         return bool(self.version and not self.version.local)
 
     def builds_in(self, project: Project) -> list[StoredBuild]:
-        """Return the builds that it selects, oldest first. Raise if there are none."""
+        """Return the selected builds, oldest first. Raise an error if there are none."""
         builds = sorted(project.builds.values(), key=lambda build: build.arrival)
         versions = {b.file: Version(b.release if self.is_release else b.version) for b in builds}
         found = [b for b in builds if b.file == self.text or versions[b.file] == self.version]
         if not found:
             hint = f"choose from {listed(sorted(set(versions.values()), reverse=True))}"
-            raise InputError("unknown-artifact", f"the wheelhouse has no {self.text}", hint=hint)
+            raise InputError(
+                "unknown-artifact", f"{self.text} was not found in the wheelhouse", hint=hint
+            )
         return found
 
 
 @dataclass(frozen=True)
 class Decision:
-    """The builds that a command has selected, and what it has done to their project."""
+    """The result of a yank or a promotion: the selected builds and the state changes."""
 
     builds: list[StoredBuild]
     changes: list[Change]
     undo: str | None
-    """The command that reverts it."""
+    """The command that reverts the changes."""
 
 
-def select(house: WheelhouseFolder, argument: str) -> Selection:
+def select(wheelhouse: WheelhouseFolder, argument: str) -> Selection:
     """Parse a file name, the path of a file, or NAME==VERSION."""
     text = Path(argument).name
     name, is_pin, version = (part.strip() for part in text.partition("=="))
     if is_pin:
-        (project,) = projects_named(house, [name])
+        (project,) = projects_named(wheelhouse, [name])
         try:
             return Selection(project, text, Version(version))
         except InvalidVersion as error:
-            hint = suggest(version, {build.release for build in house.builds(project)})
-            raise InputError("bad-usage", f"{text} has no single version", hint=hint) from error
-    if canonicalize_name(name) in house.projects():
-        hint = f"write {name}==VERSION; `hipbuild index list {name}` shows the versions"
-        raise InputError("unknown-artifact", f"{name} names no release and no file", hint=hint)
-    return Selection((house.manifest_of(name) or house.published(name)).name, name)
+            hint = suggest(version, {build.release for build in wheelhouse.builds(project)})
+            raise InputError("bad-usage", f"{text} is not an exact version", hint=hint) from error
+    if canonicalize_name(name) in wheelhouse.projects():
+        hint = f"specify {name}==VERSION; `hipbuild index list {name}` shows the versions"
+        raise InputError("unknown-artifact", f"{name} is not a release or a file", hint=hint)
+    return Selection((wheelhouse.manifest_of(name) or wheelhouse.published(name)).name, name)
 
 
-def yank(house: WheelhouseFolder, argument: str, reason: str | None, *, dry_run: bool) -> Decision:
-    """Stop offering a release or a file. With no `reason`, offer it again."""
-    selection, recall_id = select(house, argument), new_id()
+def yank(
+    wheelhouse: WheelhouseFolder, argument: str, reason: str | None, *, dry_run: bool
+) -> Decision:
+    """Yank a release or a file. If `reason` is None, undo the yank."""
+    selection = select(wheelhouse, argument)
+    recall_id = new_id()
     if reason:
         printable = reason.encode(errors="replace").decode()  # Arguments may contain any bytes.
         reason = without_credentials(" ".join(printable.split()))
@@ -86,11 +91,11 @@ def yank(house: WheelhouseFolder, argument: str, reason: str | None, *, dry_run:
             return yanked(project, selection, reason, recall_id)
         return unyanked(project, selection)
 
-    update = transact(house, selection.project, change, dry_run=dry_run)
+    update = transact(wheelhouse, selection.project, change, dry_run=dry_run)
     builds = selection.builds_in(update.before)
     after = update.after.builds
     has_changed = any(build.listing.yanked != after[build.file].listing.yanked for build in builds)
-    undo = command_on(house, "yank", *(["--undo"] if reason else []), selection.text)
+    undo = command_on(wheelhouse, "yank", *(["--undo"] if reason else []), selection.text)
     return Decision(builds, update.changes, undo if has_changed else None)
 
 
@@ -115,7 +120,7 @@ def yanked(project: Project, selection: Selection, reason: str, recall_id: str) 
 def unyanked(project: Project, selection: Selection) -> Project:
     """Return the project without the yanks of the selected builds.
 
-    A file that was yanked by itself stays yanked when the yank of its release is undone.
+    A file that was yanked individually stays yanked when the yank of its release is undone.
     """
     builds = selection.builds_in(project)
     yanks = [r for r in project.recalls if r.kind == "yank" and any(map(r.applies_to, builds))]
@@ -129,20 +134,21 @@ def _names_of(selection: Selection, builds: Sequence[StoredBuild]) -> tuple[str,
     return tuple(sorted({build.version if selection.version else build.file for build in builds}))
 
 
-def promote(house: WheelhouseFolder, argument: str, *, dry_run: bool) -> Decision:
-    """Make a release or a file the one that installers select, and roll newer releases back."""
-    selection, request = select(house, argument), new_id()
+def promote(wheelhouse: WheelhouseFolder, argument: str, *, dry_run: bool) -> Decision:
+    """Make installers select a release or a file, and roll back newer releases."""
+    selection = select(wheelhouse, argument)
+    request = new_id()
 
     def change(project: Project) -> Project:
         builds = selection.builds_in(project)
         if not _usable_places(builds):
-            raise _unusable_error(house, builds)
+            raise _unusable_error(wheelhouse, builds)
         return promoted(project, selection, request)
 
-    update = transact(house, selection.project, change, dry_run=dry_run)
+    update = transact(wheelhouse, selection.project, change, dry_run=dry_run)
     builds = selection.builds_in(update.before)
-    _warn_of_gaps(update, _usable_places(builds))
-    undo = _undo_of_promotion(house, selection, update) if update.changes else None
+    _warn_about_missing_builds(update, _usable_places(builds))
+    undo = _undo_of_promotion(wheelhouse, selection, update) if update.changes else None
     return Decision(builds, update.changes, undo)
 
 
@@ -151,12 +157,12 @@ def promoted(project: Project, selection: Selection, request: str) -> Project:
     chosen = _usable_places(selection.builds_in(project))
     newer = _newer_than(chosen[0][0], project)
     if selection.is_release:
-        chosen = _meant_by_release(chosen, has_newer=any(b.listing.offers(i) for b, i in newer))
+        chosen = _select_for_release(chosen, has_newer=any(b.listing.offers(i) for b, i in newer))
     project = rules.apply_recalls(_without_rollbacks(project, chosen))
     for build, index in chosen:
         if index in build.listing.held:
             project = rules.go_live(project, build.file, index)
-    # The last one to be promoted wins among rivals, so the best comes last.
+    # Among rivals, the last build to be promoted wins, so sort the best build last.
     ranked = [(project.builds[build.file], index) for build, index in chosen]
     ranked.sort(
         key=lambda place: (place[0].listing.offers(place[1]), place[0].listing.indexes[place[1]])
@@ -173,9 +179,9 @@ def _usable_places(builds: Sequence[StoredBuild]) -> list[_Place]:
     return [(b, i) for b in usable for i in b.listing.indexes if i not in b.listing.withdrawn]
 
 
-def _newer_than(own: StoredBuild, project: Project) -> list[_Place]:
-    """Return where newer releases have gone live. A pruned one may be live where it was pushed."""
-    newer = (b for b in project.builds.values() if precedence(b) > precedence(own))
+def _newer_than(chosen: StoredBuild, project: Project) -> list[_Place]:
+    """Return the released builds that are newer. A pruned build may still be live after a push."""
+    newer = (b for b in project.builds.values() if precedence(b) > precedence(chosen))
     return [
         (build, index)
         for build in newer
@@ -184,20 +190,22 @@ def _newer_than(own: StoredBuild, project: Project) -> list[_Place]:
     ]
 
 
-def _meant_by_release(places: Sequence[_Place], *, has_newer: bool) -> list[_Place]:
-    """Leave out the builds of a release that a promotion of the whole release does not mean.
+def _select_for_release(places: Sequence[_Place], *, has_newer: bool) -> list[_Place]:
+    """Select the builds to promote when the argument is an entire release.
 
-    A variant that never went live is meant only if the release has nothing else. Going back to a
-    release means the builds that were in use. And a held build is a failed attempt if a later one
-    has gone live.
+    - A variant that never went live is selected only if the release has no other builds.
+    - When returning to or from another release, the builds that were live before are selected.
+    - A held build is skipped as a failed attempt if a later build has gone live.
     """
-    kept = [place for place in places if not _is_unused_variant(*place)] or list(places)
-    in_use = [(build, index) for build, index in kept if index not in build.listing.held]
+    candidates = [place for place in places if not _is_unused_variant(*place)] or list(places)
+    in_use = [(build, index) for build, index in candidates if index not in build.listing.held]
     was_rolled_back = any(index in build.listing.rolled_back for build, index in in_use)
     if in_use and (has_newer or was_rolled_back):
         return in_use
     latest = max((build.arrival for build, _ in in_use), default=(0, ""))
-    return [(b, index) for b, index in kept if index not in b.listing.held or b.arrival > latest]
+    return [
+        (b, index) for b, index in candidates if index not in b.listing.held or b.arrival > latest
+    ]
 
 
 def _is_unused_variant(build: StoredBuild, index: str) -> bool:
@@ -206,15 +214,17 @@ def _is_unused_variant(build: StoredBuild, index: str) -> bool:
 
 
 def _without_rollbacks(project: Project, chosen: Sequence[_Place]) -> Project:
-    """Bring back the chosen release, and the older ones that were rolled back with it."""
+    """Undo the rollback of the chosen release, and of older releases rolled back with it."""
     undone = {
         (recall.target, recall.reason)
         for recall in project.recalls
         for build, index in chosen
         if index.endswith(f"/{recall.target}") and recall.applies_to(build)
     }
-    own = precedence(chosen[0][0])
-    older = {build.release for build in project.builds.values() if precedence(build) <= own}
+    chosen_precedence = precedence(chosen[0][0])
+    older = {
+        build.release for build in project.builds.values() if precedence(build) <= chosen_precedence
+    }
     return project.with_recalls(
         r.with_lifted([ALL]) if (r.target, r.reason) in undone and r.release in older else r
         for r in project.recalls
@@ -224,12 +234,14 @@ def _without_rollbacks(project: Project, chosen: Sequence[_Place]) -> Project:
 def _with_rollbacks(
     project: Project, newer: Sequence[_Place], targets: set[str], older: str, request: str
 ) -> Project:
-    """Roll `newer` back for these targets, unless this wheelhouse has already done so itself."""
-    own = [recall for recall in project.recalls if not recall.is_pushed]
+    """Roll back `newer` for these targets, unless a local rollback already covers a build."""
+    local_recalls = [recall for recall in project.recalls if not recall.is_pushed]
     groups: dict[tuple[str, str], list[StoredBuild]] = {}
     for build, index in newer:
         target = index.partition("/")[2]
-        is_done = any(recall.target == target and recall.applies_to(build) for recall in own)
+        is_done = any(
+            recall.target == target and recall.applies_to(build) for recall in local_recalls
+        )
         if target in targets and not is_done:
             groups.setdefault((build.release, target), []).append(build)
     rollbacks = (
@@ -247,39 +259,41 @@ def _with_rollbacks(
     return project.with_recalls([*project.recalls, *rollbacks])
 
 
-def _unusable_error(house: WheelhouseFolder, builds: Sequence[StoredBuild]) -> Exception:
+def _unusable_error(wheelhouse: WheelhouseFolder, builds: Sequence[StoredBuild]) -> Exception:
     build = min(builds, key=lambda build: (bool(build.listing.pruned), bool(build.listing.yanked)))
-    manifest = house.published(build.file)  # Raises the error for a file that has been pruned.
+    manifest = wheelhouse.published(build.file)  # Raises the error for a file that has been pruned.
     if build.listing.yanked:
         message = f"{build.file} is yanked: {build.listing.yanked}"
-        return InputError("yanked", message, hint=how_to_unyank(house, build))
+        return InputError("yanked", message, hint=how_to_unyank(wheelhouse, build))
     if build.listing.withdrawn:
-        return withdrawn_error(house, manifest, build.listing.withdrawn)
+        return withdrawn_error(wheelhouse, manifest, build.listing.withdrawn)
     return InputError("unknown-artifact", f"no index lists {build.file}", hint="build it again")
 
 
-def _warn_of_gaps(update: Update, chosen: Sequence[_Place]) -> None:
-    """Warn about the targets and tags that a newer release has, and the promoted one does not."""
+def _warn_about_missing_builds(update: Update, chosen: Sequence[_Place]) -> None:
+    """Warn about targets and tags that a newer release has but the promoted release does not."""
     first = chosen[0][0]
     newer = _newer_than(first, update.after)
     live = [(b, i) for b, i in newer if update.before.builds[b.file].listing.offers(i)]
-    spared = {target_of(index) for build, index in live if build.listing.offers(index)}
-    unserved = {build.tag for build, index in live if index in build.listing.rolled_back}
-    unserved -= {build.tag for build, _ in chosen}
-    missing = f"{first.name} {first.release} is not there for"
-    if spared:
-        events.warn(f"{missing} {listed(sorted(spared))}, where a newer release stays")
-    if unserved:
-        events.warn(f"{missing} {listed(sorted(unserved))}; build it")
+    still_newer = {target_of(index) for build, index in live if build.listing.offers(index)}
+    missing_tags = {build.tag for build, index in live if index in build.listing.rolled_back}
+    missing_tags -= {build.tag for build, _ in chosen}
+    missing = f"{first.name} {first.release} has no build for"
+    if still_newer:
+        events.warn(f"{missing} {listed(sorted(still_newer))}, where a newer release stays current")
+    if missing_tags:
+        events.warn(f"{missing} {listed(sorted(missing_tags))}; build it")
 
 
-def _undo_of_promotion(house: WheelhouseFolder, selection: Selection, update: Update) -> str:
-    former = [update.after.builds[each.file] for each in update.changes if each.before == "current"]
+def _undo_of_promotion(wheelhouse: WheelhouseFolder, selection: Selection, update: Update) -> str:
+    former = [
+        update.after.builds[change.file] for change in update.changes if change.before == "current"
+    ]
     if not former:
-        return command_on(house, "yank", selection.text)
-    own = precedence(selection.builds_in(update.after)[0])
+        return command_on(wheelhouse, "yank", selection.text)
+    promoted_precedence = precedence(selection.builds_in(update.after)[0])
     names = dict.fromkeys(
-        build.file if precedence(build) == own else f"{build.name}=={build.release}"
+        build.file if precedence(build) == promoted_precedence else f"{build.name}=={build.release}"
         for build in sorted(former, key=precedence)
     )
-    return " && ".join(command_on(house, "promote", name) for name in names)
+    return " && ".join(command_on(wheelhouse, "promote", name) for name in names)

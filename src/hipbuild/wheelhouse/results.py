@@ -1,4 +1,4 @@
-"""Checks that ran after a file was published. Each run is a new record, so none needs a lock."""
+"""Check results recorded after publishing. Each run is a new file, so no lock is needed."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -12,7 +12,7 @@ from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.scripts import CheckScript
 from hipbuild.wheelhouse.manifest import Manifest
 
-_WORTH = {"not-run": 0, "failed": 1, "passed": 2}
+_STATUS_RANK = {"not-run": 0, "failed": 1, "passed": 2}
 
 
 class Verification(msgspec.Struct, frozen=True, kw_only=True):
@@ -24,11 +24,11 @@ class Verification(msgspec.Struct, frozen=True, kw_only=True):
     check_scripts: tuple[CheckScript, ...]
     checked_torch: str | None
     context: str | None
-    """A hash of what a build's checks depended on. With the same, they need not run again."""
+    """A hash of everything the checks depended on. If it is unchanged, they need not run again."""
     created: str
     hipbuild: str
     copy_of: str | None = None
-    """The ID of the run in another wheelhouse, if a push brought it here."""
+    """The ID of the original run, if this record was pushed from another wheelhouse."""
 
 
 Run = Manifest | Verification
@@ -36,11 +36,11 @@ Run = Manifest | Verification
 
 
 def merged_results(runs: Sequence[Run], scripts: Sequence[CheckScript]) -> list[Check]:
-    """Return one result for each check, from all `runs` and for the recipe's present `scripts`."""
+    """Merge `runs` into one result per check, given the recipe's current check `scripts`."""
     current = {script.name: script for script in scripts}
 
-    def counted(run: Run) -> list[Check]:
-        # A script that is gone counts for nothing. Of one that has changed, no pass counts.
+    def valid_checks(run: Run) -> list[Check]:
+        # Ignore all results of a removed script, and the passes of a modified script.
         stale = {script.name for script in run.check_scripts if current.get(script.name) != script}
         return [
             check
@@ -48,52 +48,55 @@ def merged_results(runs: Sequence[Run], scripts: Sequence[CheckScript]) -> list[
             if check.name not in stale or (check.name in current and check.status != "passed")
         ]
 
-    return _merged(counted(runs[0]), (check for run in runs[1:] for check in counted(run)))
+    return _merge(valid_checks(runs[0]), (check for run in runs[1:] for check in valid_checks(run)))
 
 
-def _merged(first: Sequence[Check], later: Iterable[Check]) -> list[Check]:
-    # A failure that is due to the user's environment, or to a faulty node, hides no pass.
+def _merge(first: Sequence[Check], later: Iterable[Check]) -> list[Check]:
+    # A failure caused by the user's environment or by a broken node must not replace a pass.
     best = {(check.name, check.target, check.gpu): check for check in first}
     for check in later:
         if check.status == "failed" and not (check.target or check.decisive):
             continue
         key = check.name, check.target, check.gpu
-        known = best.get(key)
-        if (
-            not known
-            or check.decisive
-            or (not known.decisive and _WORTH[check.status] >= max(1, _WORTH[known.status]))
-        ):
+        if key not in best or _supersedes(check, best[key]):
             best[key] = check
     return list(best.values())
 
 
+def _supersedes(check: Check, earlier: Check) -> bool:
+    if check.decisive:
+        return True
+    if earlier.decisive or check.status == "not-run":
+        return False
+    return _STATUS_RANK[check.status] >= _STATUS_RANK[earlier.status]
+
+
 def for_target(checks: Sequence[Check], target: Target) -> list[Check]:
-    """Return the results for `target`. Its own take the place of general ones of the same name."""
+    """Return the results for `target`. Target-specific results override general ones by name."""
 
-    def is_own(tried: Target) -> bool:
-        return tried.processor == target.processor and may_run(target, tried)
+    def matches(tested: Target) -> bool:
+        return tested.processor == target.processor and may_run(target, tested)
 
-    own = [check for check in checks if check.target and is_own(Target.from_id(check.target))]
-    names = {check.name for check in own}
-    return [check for check in checks if not check.target and check.name not in names] + own
+    specific = [check for check in checks if check.target and matches(Target.from_id(check.target))]
+    names = {check.name for check in specific}
+    return [check for check in checks if not check.target and check.name not in names] + specific
 
 
 def filled_in(
     checks: Sequence[Check], known: Sequence[Check], targets: Sequence[Target]
 ) -> list[Check]:
-    """Return `checks`, with what did not run for `targets` taken from the `known` results."""
+    """Return `checks`, using `known` results for the checks that did not run for `targets`."""
     ran = {(check.name, check.target) for check in checks if check.status != "not-run"}
     ids = set(map(str, targets))
-    telling = (check for check in known if check.decisive or check.status == "passed")
-    lacking = (c for c in telling if c.target in ids and (c.name, c.target) not in ran)
-    filled = _merged(checks, lacking)
+    conclusive = (check for check in known if check.decisive or check.status == "passed")
+    missing = (c for c in conclusive if c.target in ids and (c.name, c.target) not in ran)
+    filled = _merge(checks, missing)
     covered = {(check.name, check.target) for check in filled}
-    return [c for c in filled if c.target or not all((c.name, each) in covered for each in ids)]
+    return [c for c in filled if c.target or not all((c.name, id_) in covered for id_ in ids)]
 
 
 def withdrawal(checks: Sequence[Check], target: Target) -> Check | None:
-    """Return the failure for which the artifact is not offered for `target`, if there is one."""
+    """Return the failed check that withdraws the artifact for `target`, or None."""
     evidence = for_target([check for check in checks if check.decisive], target)
     return next((check for check in evidence if check.withdraws), None)
 
@@ -103,13 +106,15 @@ def runs_to_push(
 ) -> list[Verification]:
     """Return the runs of one file's checks that a push appends to those in the destination.
 
-    A pushed pass may clear only a failure that a push brought, and that the source has seen and
-    cleared. For any other failure, the passes of that check are left out.
+    A pushed pass may only clear a failure that was itself pushed, and that the source has since
+    cleared. For any other failure, passes of that check are dropped from the pushed runs, so the
+    file stays withdrawn in the destination (rule 5).
     """
-    in_source, in_destination = set(map(_id_of, source)), set(map(_id_of, destination))
-    own_runs = (run for run in destination if getattr(run, "copy_of", None) not in in_source)
-    own = (check for run in own_runs for check in run.checks)
-    protected = {check.name for check in (*own, *results_of(source)) if check.withdraws}
+    in_source = set(map(_id_of, source))
+    in_destination = set(map(_id_of, destination))
+    local_runs = (run for run in destination if getattr(run, "copy_of", None) not in in_source)
+    local_checks = (check for run in local_runs for check in run.checks)
+    protected = {check.name for check in (*local_checks, *results_of(source)) if check.withdraws}
     protected &= {c.name for c in results_of(destination) if c.withdraws and is_withdrawn}
     scripts = [script for script in destination[-1].check_scripts if script.name in protected]
     return [
@@ -129,7 +134,7 @@ def runs_to_push(
 
 
 def results_of(runs: Sequence[Run]) -> list[Check]:
-    """Return one result for each check, from all the runs of one file's checks."""
+    """Merge all runs of one file's checks into one result per check."""
     return merged_results(runs, runs[-1].check_scripts)
 
 

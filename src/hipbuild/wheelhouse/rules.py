@@ -1,14 +1,14 @@
 """The rules that decide which builds are live. Each is a pure function of a `Project`.
 
-1. A build is a variant if it has non-default options, or another source or ref than its recipe's.
+1. A build is a variant if it has non-default options, or overrides its recipe's source or ref.
 2. A variant is current only if it was promoted, or if its index has only ever had variants.
-   A standard build replaces a variant that nobody promoted.
-3. A yank or a rollback of a release covers later builds from the same inputs.
+   A standard build replaces a variant that was not promoted.
+3. A recall (a yank or a rollback) of a release also covers later builds from the same inputs.
 4. A release goes live when all the cells of its matrix have passed, whichever runs built them.
-5. A push never lifts a yank, a rollback or a withdrawal that was made in the destination.
-6. Prune deletes only what no installer selects and no named file needs.
+5. A push never undoes a yank, a rollback or a withdrawal that was made in the destination.
+6. Prune deletes only builds that no installer selects and no `--keep-locked` file needs.
 
-Rules 1 to 4 are here, rule 5 is in `push.py`, and rule 6 is in `prune.py`. None compares clocks.
+Rules 1 to 4 are here, rule 5 is in `push.py`, and rule 6 is in `prune.py`. No rule compares clocks.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,6 +23,7 @@ from hipbuild.wheelhouse.project import Place, Project
 from hipbuild.wheelhouse.results import for_target, withdrawal
 from hipbuild.wheelhouse.status import StoredBuild, included_in, target_of, unpruned
 
+# These reasons are stored in listings and compared when read back, so their text must not change.
 STILL_RUNNING = "the run that built it has not ended"
 WAITING = "other builds of its matrix have not passed yet"
 FAILED_CHECK = "it failed a check"
@@ -33,20 +34,20 @@ def asks_for_variant(
 ) -> bool:
     """Rule 1. Return whether a build from `origin` with these options is a variant.
 
-    The origin is `--source` or `--ref X` if the recipe does not list the source.
+    `origin` is `--source` or `--ref X` if the source is not one that the recipe lists.
     """
     changed = (name for name in options if options[name] != declared[name].default)
     return origin.startswith("--") or any(not declared[name].secret for name in changed)
 
 
 def is_variant(build: StoredBuild) -> bool:
-    """Return whether a stored build is a variant. If no run recorded that, its source decides."""
+    """Return whether a stored build is a variant. If that was not recorded, use its source."""
     recorded = build.listing.is_variant
     return asks_for_variant(build.variant.source, {}, {}) if recorded is None else recorded
 
 
 def hold(project: Project, file: str, indexes: Sequence[str], reason: str) -> Project:
-    """List a file as held in those of `indexes` where it is new. Then call `apply_checks`."""
+    """Mark a file as held in each of `indexes` that does not list it. Call `apply_checks` next."""
     listing = project.builds[file].listing
     new = [index for index in indexes if listing.pruned or index not in listing.places]
     if listing.pruned or not listing.places:
@@ -56,8 +57,9 @@ def hold(project: Project, file: str, indexes: Sequence[str], reason: str) -> Pr
 
 
 def apply_checks(project: Project, file: str, checks: Sequence[Check]) -> Project:
-    """Withdraw a file where its results have evidence against it, and restore it elsewhere."""
-    listing, withdrawn = project.builds[file].listing, {}
+    """Withdraw a file from indexes where a check decisively failed, and restore it in the rest."""
+    listing = project.builds[file].listing
+    withdrawn = {}
     indexes = sorted({*listing.places, *listing.held})
     for index in indexes:
         if failure := withdrawal(checks, target_of(index)):
@@ -72,7 +74,7 @@ def apply_checks(project: Project, file: str, checks: Sequence[Check]) -> Projec
 
 
 def hold_if_failed(project: Project, file: str, checks: Sequence[Check]) -> Project:
-    """Stop a held file from going live where one of `checks` has failed, with evidence or not."""
+    """Keep a held file from going live in indexes where any check failed, decisively or not."""
     for index in project.builds[file].listing.held:
         if failures(for_target(checks, target_of(index))):
             project = project.with_entry(file, index, cells=())
@@ -82,44 +84,43 @@ def hold_if_failed(project: Project, file: str, checks: Sequence[Check]) -> Proj
 
 @dataclass(frozen=True, kw_only=True)
 class Submission:
-    """A stored file that a run has asked for, in one index."""
+    """A stored file that a run submits to one index."""
 
     file: str
     index: str
     is_variant: bool | None = None
     recipe_digest: str | None = None
     cells: tuple[str, ...] = ()
-    """The cells of the project's matrix that the run built it as."""
+    """The matrix cells that this file was built for."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
-    """What one run did for one release."""
+    """The outcome of one run for one release."""
 
     submissions: Sequence[Submission]
     failure: str | None = None
-    """Why one of its builds did not pass."""
+    """The reason that one of the run's builds failed, if any did."""
     failed_cells: frozenset[str] = frozenset()
     matrix: frozenset[str] = frozenset()
     """All the cells of the release, if the run was `hipbuild build`."""
 
 
 def submit(project: Project, attempt: Attempt, request: str) -> Project:
-    """Rule 4. Release a run's builds together, or hold them. What is live already stays live.
+    """Rule 4. Release a run's builds together, or hold them. Builds that are live stay live.
 
-    Builds of a matrix wait until all its cells have passed. Other builds go live if the whole run
-    passed. `request` is a new random ID.
+    Matrix builds wait until every cell has passed. For example, if gfx90a passes and gfx942 fails,
+    the gfx90a build is held until a later run passes gfx942. Other builds go live if the entire
+    run passed. `request` is a new random ID.
     """
-    before, places = (
-        project,
-        list(dict.fromkeys((each.file, each.index) for each in attempt.submissions)),
-    )
+    before = project
+    places = list(dict.fromkeys((item.file, item.index) for item in attempt.submissions))
     project = _record_attempt(project, attempt)
     required = _required_cells(project, attempt)
-    failure = attempt.failure or _partly_recalled(project, places)
-    is_alone = len(places) == 1 and len(required) <= 1
+    failure = attempt.failure or _partial_recall_reason(project, places)
+    is_single_build = len(places) == 1 and len(required) <= 1
     for file, index in places:
-        if is_alone and index in project.builds[file].listing.withdrawn:
+        if is_single_build and index in project.builds[file].listing.withdrawn:
             project = _unhold(project, file, index)  # A later `verify` may release it.
         elif failure or required:
             waits_for = _cells_to_wait_for(project, attempt, (file, index), required)
@@ -130,7 +131,7 @@ def submit(project: Project, attempt: Attempt, request: str) -> Project:
     for file, index in places:
         if project.leader(file, index) is project.builds[file]:
             project = _unhold(project, file, index)
-        if _standing(project, file, index) != _standing(before, file, index):
+        if _request_state(project, file, index) != _request_state(before, file, index):
             project = note_request(project, file, index, request)
     return project
 
@@ -138,18 +139,18 @@ def submit(project: Project, attempt: Attempt, request: str) -> Project:
 def _cells_to_wait_for(
     project: Project, attempt: Attempt, place: Place, required: frozenset[str]
 ) -> tuple[str, ...] | None:
-    """Return the cells whose passing releases a build, or None if only another run of it can."""
+    """Return the cells that must pass to release a build, or None if it must be resubmitted."""
     file, index = place
-    # If the run has failed outside the matrix, no cell would keep the build waiting.
-    is_accounted_for = attempt.failed_cells and project.builds[file].listing.entry(index).cells
-    may_wait = required and (is_accounted_for or not attempt.failure)
+    # If the failure was outside the matrix, waiting for cells would release the build too early.
+    failed_in_matrix = attempt.failed_cells and project.builds[file].listing.entry(index).cells
+    may_wait = required and (failed_in_matrix or not attempt.failure)
     return tuple(sorted(required)) if may_wait else None
 
 
 def wait(
     project: Project, file: str, index: str, cells: tuple[str, ...] | None, reason: str
 ) -> Project:
-    """Have a file go live once these cells have passed. With None, nothing releases it."""
+    """Schedule a file to go live once `cells` have passed. None disables automatic release."""
     held = project.builds[file].listing.held
     if index in held:
         project = project.with_listing(file, held=held | {index: reason})
@@ -157,26 +158,30 @@ def wait(
 
 
 def _record_attempt(project: Project, attempt: Attempt) -> Project:
-    """Record what each file was built as. A cell that has failed now no longer counts as passed."""
+    """Record each file's cells and variant status, and unmark the cells that have now failed."""
     for file, build in project.builds.items():
         for index, entry in build.listing.entries.items():
             if attempt.failed_cells.intersection(entry.cells):
                 cells = tuple(cell for cell in entry.cells if cell not in attempt.failed_cells)
                 project = project.with_entry(file, index, cells=cells)
-    for each in attempt.submissions:
-        project = describe(project, each.file, each.is_variant, each.recipe_digest)
-        project = note_cells(project, each.file, each.index, set(each.cells) - attempt.failed_cells)
+    for submission in attempt.submissions:
+        project = describe(
+            project, submission.file, submission.is_variant, submission.recipe_digest
+        )
+        project = note_cells(
+            project, submission.file, submission.index, set(submission.cells) - attempt.failed_cells
+        )
     return apply_recalls(project)
 
 
 def note_cells(project: Project, file: str, index: str, cells: Iterable[str]) -> Project:
-    """Record that a file has passed as these cells of a matrix."""
-    known = project.builds[file].listing.entry(index).cells
-    return project.with_entry(file, index, cells=tuple(sorted({*known, *cells})))
+    """Record that a file has passed for these matrix cells."""
+    recorded = project.builds[file].listing.entry(index).cells
+    return project.with_entry(file, index, cells=tuple(sorted({*recorded, *cells})))
 
 
 def describe(project: Project, file: str, variant: bool | None, digest: str | None) -> Project:
-    """Record how a file was asked for. Once a standard build has produced it, it is no variant."""
+    """Record whether a file is a variant. A file that a standard build produced stays standard."""
     listing = project.builds[file].listing
     if variant is None or (variant and listing.is_variant is False):
         return project
@@ -184,36 +189,36 @@ def describe(project: Project, file: str, variant: bool | None, digest: str | No
 
 
 def _required_cells(project: Project, attempt: Attempt) -> frozenset[str]:
-    """Return the run's matrix. A run outside one joins a matrix that is waiting for its builds."""
+    """Return the run's matrix cells, or those of any matrix that is waiting for its builds."""
     if attempt.matrix:
         return attempt.matrix
-    cells = {cell for each in attempt.submissions for cell in each.cells}
-    own = {(each.file, each.index) for each in attempt.submissions}
+    cells = {cell for submission in attempt.submissions for cell in submission.cells}
+    submitted = {(submission.file, submission.index) for submission in attempt.submissions}
     required: set[str] = set()
     for build in unpruned(project.builds.values()):
         for index, entry in build.listing.entries.items():
-            if entry.waits_for and ((build.file, index) in own or cells & {*entry.waits_for}):
+            if entry.waits_for and ((build.file, index) in submitted or cells & {*entry.waits_for}):
                 required.update(entry.waits_for)
     return frozenset(required)
 
 
-def _partly_recalled(project: Project, places: Sequence[Place]) -> str | None:
+def _partial_recall_reason(project: Project, places: Sequence[Place]) -> str | None:
     """Return a reason to hold a run's builds, if some of them are recalled and others are not."""
     builds = [(project.builds[file], index) for file, index in places]
     recalled = [b for b, index in builds if b.listing.yanked or index in b.listing.rolled_back]
-    return f"{recalled[0].version} is out of use" if 0 < len(recalled) < len(builds) else None
+    return f"{recalled[0].version} has been recalled" if 0 < len(recalled) < len(builds) else None
 
 
-def _standing(project: Project, file: str, index: str) -> tuple[object, ...]:
-    """Return the values that a request can change. If it changes none, it is not recorded."""
+def _request_state(project: Project, file: str, index: str) -> tuple[object, ...]:
+    """Return the state that a request can change. Requests that change nothing are not recorded."""
     listing = project.builds[file].listing
     return listing.indexes.get(index), listing.offers(index), listing.entry(index).waits_for
 
 
 def note_request(project: Project, file: str, index: str, *requests: str) -> Project:
     """Record requests to make a file current, so that a push can repeat each of them once."""
-    known = project.builds[file].listing.entry(index).requests
-    return project.with_entry(file, index, requests=tuple(dict.fromkeys((*known, *requests))))
+    recorded = project.builds[file].listing.entry(index).requests
+    return project.with_entry(file, index, requests=tuple(dict.fromkeys((*recorded, *requests))))
 
 
 def settle(project: Project) -> Project:
@@ -228,7 +233,7 @@ def settle(project: Project) -> Project:
 
 
 def passed_cells(project: Project) -> set[str]:
-    """Return the cells that have a stored build which is not yanked, rolled back or withdrawn."""
+    """Return the cells that have a stored build that is not yanked, rolled back or withdrawn."""
     passed: set[str] = set()
     for build in unpruned(project.builds.values()):
         listing = build.listing
@@ -246,7 +251,7 @@ def apply_recalls(project: Project) -> Project:
         if build.release not in releases:
             continue
         recalls = [recall for recall in project.recalls if recall.applies_to(build)]
-        # A file that was yanked by itself keeps its own reason.
+        # The reason for yanking a single file takes priority over the reason for its release.
         yanks = sorted((r for r in recalls if r.kind == "yank"), key=lambda r: not r.is_release)
         rolled_back = {
             index: recall.reason
@@ -264,9 +269,10 @@ def apply_recalls(project: Project) -> Project:
 
 
 def go_live(project: Project, file: str, index: str, *, replaces_any: bool = False) -> Project:
-    """Rule 2. Stop holding a file, and make it current in an index if the rules allow that.
+    """Rule 2. Stop holding a file, and make it current in an index if the rules allow it.
 
-    With `replaces_any`, it also replaces a build for other targets or an older glibc.
+    Normally a file does not replace a build that has a different configuration or supports an
+    older glibc (see `why_not_current`). `replaces_any` skips that comparison.
     """
     build = project.builds[file]
     was_offered = build.listing.offers(index)
@@ -280,17 +286,18 @@ def go_live(project: Project, file: str, index: str, *, replaces_any: bool = Fal
     elif not (was_offered or build.listing.entry(index).promoted):
         project = project.with_entry(file, index, set_aside=_has_standard(project, build, index))
     is_blocked = not replaces_any and why_not_current(project, file, index)
-    is_settled = project.leader(file, index) is project.builds[file] and was_offered
-    if is_blocked or is_settled or not project.builds[file].listing.offers(index):
+    is_already_current = project.leader(file, index) is project.builds[file] and was_offered
+    if is_blocked or is_already_current or not project.builds[file].listing.offers(index):
         return project
     return _end_promotions(rank_first(project, file, index), file, index)
 
 
 def why_not_current(project: Project, file: str, index: str) -> str | None:
-    """Return why a file that is neither held nor recalled stays behind in an index, if it does."""
-    build, leader = project.builds[file], project.leader(file, index)
+    """Return why a file that is not held or recalled cannot become current, or None if it can."""
+    build = project.builds[file]
+    leader = project.leader(file, index)
     if build.listing.entry(index).set_aside:
-        return "it is a variant: it has non-default options, or another source than its recipe's"
+        return "it is a variant: it uses non-default options, or overrides the recipe's source"
     if not leader or leader is build:
         return None
     differing = differences(build, leader)
@@ -300,7 +307,7 @@ def why_not_current(project: Project, file: str, index: str) -> str | None:
     if differing:
         return f"it differs in its {' and '.join(differing)}"
     if Version(build.glibc or "0") > Version(leader.glibc or "0"):
-        return f"it needs a newer glibc ({build.glibc})"
+        return f"it requires a newer glibc ({build.glibc})"
     return None
 
 
@@ -321,7 +328,7 @@ def _end_promotions(project: Project, file: str, index: str) -> Project:
 
 
 def promote_file(project: Project, file: str, index: str) -> Project:
-    """Make a file the choice among its rivals in an index, even if it is a variant."""
+    """Make a file current among its rivals in an index, even if it is a variant."""
     project = project.with_entry(file, index, promoted=True, set_aside=False)
     return go_live(project, file, index, replaces_any=True)
 
@@ -336,7 +343,7 @@ def _has_standard(project: Project, variant: StoredBuild, index: str) -> bool:
     """Return whether an index has ever had a build that is not a variant, in any state."""
 
     def is_standard(build: StoredBuild) -> bool:
-        if build.listing.is_variant is None:  # With the same options, it is the same variant.
+        if build.listing.is_variant is None:  # The same configuration means the same variant.
             return not is_variant(build) and not is_same_configuration(build, variant)
         return not build.listing.is_variant
 
@@ -359,12 +366,12 @@ def _places_shared_with(build: StoredBuild, index: str) -> list[str]:
 
 
 def is_same_configuration(one: StoredBuild, other: StoredBuild) -> bool:
-    """Return whether two builds have the same options, and sources from the same place."""
+    """Return whether two builds have the same options and the same source location."""
     return not {"options", "source"}.intersection(differences(one, other))
 
 
 def differences(one: StoredBuild, other: StoredBuild) -> list[str]:
-    """Return which of options, source, targets and torch differ. Secret options do not count."""
+    """Return which of options, source, targets and torch differ, ignoring secret options."""
     both = [*one.variant.options.items(), *other.variant.options.items()]
     secrets = {name for name, value in both if value == HIDDEN}
 

@@ -1,4 +1,4 @@
-"""`hipbuild index serve`: the wheelhouse over HTTP, to be read only."""
+"""`hipbuild index serve`: a read-only HTTP server for a wheelhouse."""
 
 import asyncio
 import hashlib
@@ -18,10 +18,10 @@ from hipbuild.wheelhouse.store import WheelhouseFolder
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _HTML = "application/vnd.pypi.simple.v1+html"
-# Of those that a client likes equally, the first is sent.
+# In order of preference, for a client that accepts several equally.
 _PAGE_TYPES = ("text/html", _HTML, _JSON)
-_FOR_GOOD = "max-age=31536000, immutable"
-_ASK_AGAIN = "no-cache"
+_CACHE_FOREVER = "max-age=31536000, immutable"
+_REVALIDATE = "no-cache"
 
 _NAME = r"\w[^/]*"
 _INDEX = rf"/{{index:{INDEX_FOLDER}/[\w-]+}}/simple"
@@ -36,21 +36,23 @@ def serve(house: WheelhouseFolder, host: str, port: int, on_start: Callable[[str
         raise MissingError(
             "cannot-listen",
             f"cannot listen on {host}, port {port}: {getattr(error, 'strerror', error)}",
-            hint="name an address of this machine with --host, or another --port; 0 takes any",
+            hint="specify a local address with --host, or a different --port (0 picks a free port)",
         ) from error
     with listener:
-        in_url = f"[{host}]" if ":" in host else host
-        on_start(f"http://{in_url}:{listener.getsockname()[1]}/")
-        site = _Site(house).application()
-        web.run_app(site, sock=listener, shutdown_timeout=1, handle_signals=False, print=None)
+        url_host = f"[{host}]" if ":" in host else host
+        on_start(f"http://{url_host}:{listener.getsockname()[1]}/")
+        application = _Routes(house).application()
+        web.run_app(
+            application, sock=listener, shutdown_timeout=1, handle_signals=False, print=None
+        )
 
 
 @dataclass(frozen=True)
-class _Site:
+class _Routes:
     house: WheelhouseFolder
 
     def application(self) -> web.Application:
-        # Only the shapes of path that a wheelhouse has, whatever else its folder holds.
+        # Serve only paths in the wheelhouse layout, even if the directory contains other files.
         application = web.Application()
         record = r"(\.json|\.metadata|\.listing)?"
         stored = (
@@ -73,15 +75,16 @@ class _Site:
         if not (os.path.isfile(path) and path.resolve().is_relative_to(root)):  # noqa: PTH113
             raise web.HTTPNotFound
         never_changes = name.startswith("files/") and path.suffix != ".listing"
-        caching = _FOR_GOOD if never_changes else _ASK_AGAIN
+        caching = _CACHE_FOREVER if never_changes else _REVALIDATE
         headers = {"Cache-Control": caching, "X-Content-Type-Options": "nosniff"}
         return web.FileResponse(path, headers=headers)
 
     async def page(self, request: web.Request) -> web.StreamResponse:
-        index, asked = request.match_info["index"], request.match_info.get("project")
-        project = canonicalize_name(asked) if asked else None
-        if asked != project or not request.path.endswith("/"):
-            # Relative, so that it also holds behind a proxy that adds a prefix.
+        index = request.match_info["index"]
+        requested = request.match_info.get("project")
+        project = canonicalize_name(requested) if requested else None
+        if requested != project or not request.path.endswith("/"):
+            # A relative redirect also works behind a proxy that adds a path prefix.
             up = "../" if request.path.endswith("/") else ""
             raise web.HTTPMovedPermanently(f"{up}{project or 'simple'}/")
         media_type = _negotiate(request.headers.get("Accept") or "*/*")
@@ -92,8 +95,8 @@ class _Site:
         except HipbuildError as error:
             raise web.HTTPInternalServerError(text="see `hipbuild index check`") from error
         tag = hashlib.sha256(media_type.encode() + body).hexdigest()[:32]
-        headers = {"Cache-Control": _ASK_AGAIN, "Vary": "Accept", "ETag": f'"{tag}"'}
-        if any(known.value == tag for known in request.if_none_match or ()):
+        headers = {"Cache-Control": _REVALIDATE, "Vary": "Accept", "ETag": f'"{tag}"'}
+        if any(etag.value == tag for etag in request.if_none_match or ()):
             return web.Response(status=304, headers=headers)
         return web.Response(body=body, content_type=media_type, headers=headers)
 
@@ -116,7 +119,7 @@ def _negotiate(accept: str) -> str | None:
 
     def quality_of(media_type: str) -> float:
         ranges = (media_type, f"{media_type.partition('/')[0]}/*", "*/*")
-        return next((qualities[each] for each in ranges if each in qualities), 0)
+        return next((qualities[name] for name in ranges if name in qualities), 0)
 
     best = max(_PAGE_TYPES, key=quality_of)
     return best if quality_of(best) > 0 else None

@@ -18,46 +18,48 @@ from hipbuild.wheelhouse.manifest import FileName, Manifest, Sha256, Variant
 
 _ANY_ROCM = "any"
 _TORCH = "-torch"
-# The first folder of an index, as in rocm7.2 or rocm7.2-torch2.13.
+# The first component of an index name, as in rocm7.2 or rocm7.2-torch2.13.
 INDEX_FOLDER = r"(?:any|rocm\d+\.\d+)(?:-torch\d+\.\d+)?"
 
 IndexName = Annotated[str, msgspec.Meta(pattern=rf"^{INDEX_FOLDER}/[\w-]+\Z")]
 
 Slot = tuple[str, str]
+"""A (release, tag) pair. Builds in the same slot are rivals: an index offers only one."""
+
 State = Literal["current", "superseded", "held", "rolled-back", "withdrawn", "yanked"]
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What the rules remember about a file in one index."""
+    """The state that the rules keep for a file in one index."""
 
     set_aside: bool = False
-    """It is a variant that must be promoted before the index offers it."""
+    """Whether the file is a variant that must be promoted before the index offers it."""
     promoted: bool = False
     requests: tuple[str, ...] = ()
     """A random ID for each request to make it current. A push repeats each request once."""
     cells: tuple[str, ...] = ()
-    """The cells of a matrix that it has passed as."""
+    """The matrix cells that the file has passed for."""
     waits_for: tuple[str, ...] | None = None
     """The cells that must pass before it goes live. None if it is not waiting."""
 
 
 class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Where a file is listed, and in what state. It is the only record of a file that changes."""
+    """Where a file is listed, and in what state. This is a file's only mutable record."""
 
     schema: Literal[1, 2]
     indexes: dict[IndexName, int]
-    """The indexes that list a file, each with its rank there. The highest rank is current."""
+    """The indexes that list a file, with its rank in each. The highest rank is current."""
     withdrawn: dict[IndexName, str]
-    """The indexes for whose target it failed a check, each with the reason."""
+    """The indexes that the file is withdrawn from after a failed check, with the reasons."""
     yanked: str | None
     """The reason given by the person who yanked it."""
     yanked_with_release: bool = False
     held: dict[IndexName, str] = {}
-    """The indexes in which it waits for the rest of its release, each with the reason."""
+    """The indexes where the file is waiting for the rest of its release, with the reasons."""
     rolled_back: dict[IndexName, str] = {}
-    """The indexes in which an older release was promoted over it, each with that release."""
+    """The indexes where an older release was promoted over the file, with that release."""
     pruned: str | None = None
-    """When its file was deleted. It can still be yanked, for those who have a copy."""
+    """When the file was deleted. It can still be yanked, for users who have a copy."""
     changed: dict[str, str] = {}
     """Only in schema 1, and never read."""
     sequence: int = 0
@@ -69,11 +71,11 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     entries: dict[IndexName, Entry] = {}
 
     def entry(self, index: str) -> Entry:
-        """Return what the rules remember about the file in `index`."""
+        """Return the file's entry for `index`, or a default entry."""
         return self.entries.get(index) or Entry()
 
     def obstacle(self, index: str) -> tuple[State, str] | None:
-        """Return what keeps the file from being current in `index`, whatever its rank, and why."""
+        """Return the state and reason that block the file in `index` at any rank, or None."""
         if index in self.withdrawn:
             return "withdrawn", self.withdrawn[index]
         if self.yanked:
@@ -85,13 +87,13 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return None
 
     def offers(self, index: str) -> bool:
-        """Return whether `index` lists the file, and nothing keeps it out of use there."""
-        is_out_of_use = self.pruned or self.obstacle(index) or self.entry(index).set_aside
-        return index in self.indexes and not is_out_of_use
+        """Return whether `index` lists the file, and the file is eligible to be current there."""
+        is_blocked = self.pruned or self.obstacle(index) or self.entry(index).set_aside
+        return index in self.indexes and not is_blocked
 
     @property
     def places(self) -> list[str]:
-        """The indexes that it was published for, withdrawn or not."""
+        """The indexes that the file was published to, including those it is withdrawn from."""
         return sorted({*self.indexes, *self.withdrawn})
 
 
@@ -99,7 +101,7 @@ UNLISTED = Listing(schema=2, indexes={}, withdrawn={}, yanked=None)
 
 
 class StoredBuild(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A file's listing, and as much of its manifest as ranks and pages need."""
+    """A file's listing, plus the manifest fields needed for ranking and index pages."""
 
     file: FileName
     name: FileName
@@ -120,20 +122,20 @@ class StoredBuild(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
     @classmethod
     def of(cls, manifest: Manifest, listing: Listing) -> "StoredBuild":
-        """Make the brief form of a manifest and its listing."""
+        """Create a `StoredBuild` from a manifest and its listing."""
         shared = set(cls.__struct_fields__) & set(Manifest.__struct_fields__)
         values = {name: getattr(manifest, name) for name in shared}
-        glibc, digest = manifest.needs.glibc, manifest.code_digest
-        return cls(**values, glibc=glibc, listing=listing, code_digest=digest)
+        glibc = manifest.needs.glibc
+        return cls(**values, glibc=glibc, listing=listing, code_digest=manifest.code_digest)
 
     @property
     def release(self) -> str:
-        """Its version without the label, which its builds for all targets and Pythons share."""
+        """The public version, which is shared by the builds for all targets and Pythons."""
         return self.version.partition("+")[0]
 
     @property
     def slot(self) -> Slot:
-        """What rivals share. All versions of a program compete, as `install` takes no range."""
+        """The build's slot. All versions of a binary share one, as `install` accepts no range."""
         return self.release if self.kind == "wheel" else "", self.tag
 
     @property
@@ -143,11 +145,11 @@ class StoredBuild(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
 
 def index_for(rocm: str | None, target: Target, torch: str | None = None) -> str:
-    """Return the name of the index for a ROCm release or any, a target, and a torch or any."""
-    folder = f"rocm{rocm}" if rocm else _ANY_ROCM
+    """Return an index name, such as rocm7.2-torch2.13/gfx90a. None means any ROCm or any torch."""
+    directory = f"rocm{rocm}" if rocm else _ANY_ROCM
     if torch:
-        folder += f"{_TORCH}{torch}"
-    return f"{folder}/{target.folder_name}"
+        directory += f"{_TORCH}{torch}"
+    return f"{directory}/{target.folder_name}"
 
 
 def indexes_for(manifest: Manifest, targets: Iterable[Target]) -> list[str]:
@@ -156,7 +158,7 @@ def indexes_for(manifest: Manifest, targets: Iterable[Target]) -> list[str]:
 
 
 def torch_of(index: str) -> str | None:
-    """Return the release of torch that an index is for, or None if it suits any."""
+    """Return the torch release that an index is for, or None if it works with any."""
     return index.partition("/")[0].partition(_TORCH)[2] or None
 
 
@@ -166,9 +168,9 @@ def target_of(index: str) -> Target:
 
 
 def release_of(index: str) -> Version | None:
-    """Return the ROCm release that an index is for, or None if it suits any."""
-    folder = index.partition("/")[0].partition(_TORCH)[0]
-    return None if folder == _ANY_ROCM else Version(folder.removeprefix("rocm"))
+    """Return the ROCm release that an index is for, or None if it works with any."""
+    directory = index.partition("/")[0].partition(_TORCH)[0]
+    return None if directory == _ANY_ROCM else Version(directory.removeprefix("rocm"))
 
 
 def release_order(index: str) -> Version:
@@ -178,21 +180,26 @@ def release_order(index: str) -> Version:
 
 @cache
 def included_in(index: str) -> list[str]:
-    """Return the indexes whose wheels this one serves: those for any ROCm or torch, then itself."""
-    release, target = release_of(index), target_of(index)
-    rocms, torches = (None, str(release) if release else None), (None, torch_of(index))
+    """Return the indexes whose wheels appear on this index's pages, ending with the index itself.
+
+    For example, rocm7.2/gfx90a includes any/gfx90a and rocm7.2/gfx90a.
+    """
+    release = release_of(index)
+    target = target_of(index)
+    rocms = (None, str(release) if release else None)
+    torches = (None, torch_of(index))
     general = (index_for(rocm, target, torch) for torch in torches for rocm in rocms)
     return list(dict.fromkeys([*general, index]))
 
 
 def precedence(build: StoredBuild) -> tuple[bool, Version]:
-    """Return the sort key of installers: a release over a pre-release, then the higher version."""
+    """Return a sort key that matches installers: final releases first, then higher versions."""
     version = Version(build.release)
     return not version.is_prerelease, version
 
 
 def unpruned(builds: Iterable[StoredBuild]) -> list[StoredBuild]:
-    """Leave out what is pruned. Its file goes only after the pages that link to it."""
+    """Exclude pruned builds. Their files may still exist, since pages are updated first."""
     return [build for build in builds if not build.listing.pruned]
 
 
@@ -213,7 +220,7 @@ def current_in(index: str, builds: Iterable[StoredBuild]) -> dict[Slot, StoredBu
 
 
 def newest_in(index: str, builds: Iterable[StoredBuild]) -> dict[str, StoredBuild]:
-    """Return, for each tag, the build that an installer takes from `index` with no pin."""
+    """Return, for each tag, the build that an unpinned install selects from `index`."""
     offered = sorted(current_in(index, builds).values(), key=precedence)
     return {build.tag: build for build in offered}
 

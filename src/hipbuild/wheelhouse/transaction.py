@@ -1,7 +1,7 @@
-"""Change a project's records, and the pages that follow from them, completely or not at all.
+"""Update a project's records and its generated pages atomically.
 
-A change first goes into its project's journal. Readers apply the journal, and the next writer
-completes it. So a process that is killed leaves no release half listed.
+A change is first written to the project's journal. Readers apply the journal, and the next writer
+completes it, so a killed process never leaves a release partially listed.
 """
 
 from collections.abc import Callable, Collection, Iterable
@@ -38,8 +38,9 @@ class Update:
 
     @property
     def changes(self) -> list[Change]:
-        """The states that differ."""
-        old, new = (states_of([*each.builds.values()]) for each in (self.before, self.after))
+        """The files whose state in an index was changed by the transaction."""
+        old = states_of([*self.before.builds.values()])
+        new = states_of([*self.after.builds.values()])
         return [
             Change(file=file, index=index, before=old.get((file, index)), after=state)
             for (file, index), state in sorted(new.items())
@@ -48,17 +49,17 @@ class Update:
 
 
 def read_project(
-    house: WheelhouseFolder, name: str, only: Collection[str] | None = None
+    wheelhouse: WheelhouseFolder, name: str, only: Collection[str] | None = None
 ) -> Project:
-    """Read a project as it is stored. With `only`, files other than those come from the catalog."""
-    stored = [] if only is None else house.catalogued(name)
+    """Read a stored project. If `only` is given, all other files are read from the catalog."""
+    stored = [] if only is None else wheelhouse.catalogued(name)
     known = [b for b in stored if b.listing.schema > 1 and b.file not in (only or ())]
-    builds = house.builds(name, known)
-    return Project({build.file: build for build in builds}, house.recalls(name))
+    builds = wheelhouse.builds(name, known)
+    return Project({build.file: build for build in builds}, wheelhouse.recalls(name))
 
 
 def transact(
-    house: WheelhouseFolder,
+    wheelhouse: WheelhouseFolder,
     name: str,
     change: Callable[[Project], Project],
     *,
@@ -71,65 +72,72 @@ def transact(
     """
 
     def decide(only: Collection[str] | None) -> Update:
-        before = read_project(house, name, only)
+        before = read_project(wheelhouse, name, only)
         return Update(before, rules.settle(change(migrated(before))))
 
     update = decide(only)
-    if dry_run or not _has_work(house, name, update):
+    if dry_run or not _has_work(wheelhouse, name, update):
         return update
-    house.create()
-    with house.locked() as has_lock:
-        # Without locks, another writer may still be at work, or have written an older catalog.
-        unfinished = house.unfinished_projects()
-        finish_journals(house, [each for each in unfinished if has_lock or each == name])
+    wheelhouse.create()
+    with wheelhouse.locked() as has_lock:
+        # Without a lock, another writer may still be running, or have written a stale catalog.
+        unfinished = wheelhouse.unfinished_projects()
+        finish_journals(
+            wheelhouse, [project for project in unfinished if has_lock or project == name]
+        )
         update = decide(only if has_lock else None)
-        _commit(house, name, update)
+        _commit(wheelhouse, name, update)
     return update
 
 
-def _has_work(house: WheelhouseFolder, name: str, update: Update) -> bool:
+def _has_work(wheelhouse: WheelhouseFolder, name: str, update: Update) -> bool:
     if update.after == Project():
         return False
-    if house.exists and not files.is_writable(house.root):
+    if wheelhouse.exists and not files.is_writable(wheelhouse.root):
         # A build that is already live can be used from a read-only wheelhouse.
         return bool(update.changes)
-    if update.after != update.before or house.unfinished_projects():
+    if update.after != update.before or wheelhouse.unfinished_projects():
         return True
-    return bool(_pages_for(house, name, update.after))
+    return bool(_pages_for(wheelhouse, name, update.after))
 
 
-def _pages_for(house: WheelhouseFolder, name: str, project: Project) -> derived.Changes:
-    wanted = derived.changes_for(house, {name: [*project.builds.values()]})
-    pages, in_the_way = derived.permitted(house, wanted)
-    if in_the_way:
-        raise foreign_error(in_the_way[0], OTHER_WHEELHOUSE)
+def _pages_for(wheelhouse: WheelhouseFolder, name: str, project: Project) -> derived.Changes:
+    wanted = derived.changes_for(wheelhouse, {name: [*project.builds.values()]})
+    pages, conflicts = derived.permitted(wheelhouse, wanted)
+    if conflicts:
+        raise foreign_error(conflicts[0], OTHER_WHEELHOUSE)
     return pages
 
 
-def _commit(house: WheelhouseFolder, name: str, update: Update) -> None:
-    before, after = update.before, update.after
-    pages = _pages_for(house, name, after)
+def _commit(wheelhouse: WheelhouseFolder, name: str, update: Update) -> None:
+    before = update.before
+    after = update.after
+    pages = _pages_for(wheelhouse, name, after)
     listings = {file: b.listing for file, b in after.builds.items() if b != before.builds.get(file)}
     recalls = after.recalls if after.recalls != before.recalls else ()
     journal = Journal(listings=listings, recalls=recalls)
-    house.write(house.journal_path(name), encode_record(journal))
-    _write_records(house, name, journal)
-    derived.apply(house, pages)
-    house.journal_path(name).unlink(missing_ok=True)
+    wheelhouse.write(wheelhouse.journal_path(name), encode_record(journal))
+    _write_records(wheelhouse, name, journal)
+    derived.apply(wheelhouse, pages)
+    wheelhouse.journal_path(name).unlink(missing_ok=True)
 
 
-def finish_journals(house: WheelhouseFolder, names: Iterable[str]) -> None:
-    """Complete the changes of writers that were killed. The caller has the lock."""
+def finish_journals(wheelhouse: WheelhouseFolder, names: Iterable[str]) -> None:
+    """Complete the transactions of killed writers. The caller must have the lock."""
     for name in names:
-        if journal := house.journal(name):
-            _write_records(house, name, journal)
-            with suppress(HipbuildError):  # A damaged record or a foreign page stops one project.
-                derived.apply(house, _pages_for(house, name, read_project(house, name)))
-                house.journal_path(name).unlink(missing_ok=True)
+        if journal := wheelhouse.journal(name):
+            _write_records(wheelhouse, name, journal)
+            with suppress(HipbuildError):  # Skip a project with a damaged record or a foreign page.
+                derived.apply(
+                    wheelhouse, _pages_for(wheelhouse, name, read_project(wheelhouse, name))
+                )
+                wheelhouse.journal_path(name).unlink(missing_ok=True)
 
 
-def _write_records(house: WheelhouseFolder, name: str, journal: Journal) -> None:
+def _write_records(wheelhouse: WheelhouseFolder, name: str, journal: Journal) -> None:
     if journal.recalls:
-        house.write(house.recalls_path(name), encode_record(Recalls(recalls=journal.recalls)))
+        wheelhouse.write(
+            wheelhouse.recalls_path(name), encode_record(Recalls(recalls=journal.recalls))
+        )
     for file, listing in journal.listings.items():
-        house.write(house.path(file, ".listing"), encode_record(listing))
+        wheelhouse.write(wheelhouse.path(file, ".listing"), encode_record(listing))

@@ -13,7 +13,7 @@ def write(path, text):
     path.write_text(text)
 
 
-def test_each_layer_wins_over_those_below(tmp_path, monkeypatch):
+def test_settings_sources_override_in_priority_order(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path / "site"))
     write(tmp_path / "site/hipbuild/hipbuild.toml", "jobs = 1")
     assert load_settings().jobs == 1
@@ -28,7 +28,7 @@ def test_each_layer_wins_over_those_below(tmp_path, monkeypatch):
     assert load_settings(jobs=6).jobs == 6
 
 
-def test_a_relative_path_starts_at_its_file(tmp_path, monkeypatch):
+def test_relative_paths_resolve_against_their_config_file(tmp_path, monkeypatch):
     project = Path.cwd()
     write(tmp_path / "config/hipbuild/hipbuild.toml", 'recipe-dirs = ["mine"]')
     write(project / "hipbuild.toml", 'wheelhouse = "../out"\nrocm = "sdk/rocm"')
@@ -57,7 +57,7 @@ def test_the_default_wheelhouse_is_beside_the_nearest_project_file(monkeypatch):
         b'# old Mac\rarch = ["MI210"]',
     ],
 )
-def test_files_as_people_save_them(content):
+def test_common_encodings_and_line_endings_are_accepted(content):
     Path("hipbuild.toml").write_bytes(content)
     assert load_settings().arch == ("MI210",)
 
@@ -70,30 +70,30 @@ def test_files_as_people_save_them(content):
         (b"schema = 2\nnew = 1", "has schema 2", "upgrade hipbuild"),
         (b"arch = gfx90a", "not valid TOML", "quotes"),
         (b"\n# caf\xe9", "line 2 is not UTF-8", "save the file as UTF-8"),
-        (b"runtime-paths = ['lib']", "lib is not one absolute path", "ROCm library folder"),
-        (b"runtime-paths = ['/a::/b']", "is not one absolute path", "ROCm library folder"),
+        (b"runtime-paths = ['lib']", "lib is not a single absolute path", "library directory"),
+        (b"runtime-paths = ['/a::/b']", "is not a single absolute path", "library directory"),
     ],
 )
-def test_a_bad_file_is_named_with_its_cure(content, message, hint):
+def test_an_invalid_file_gives_an_error_with_a_hint(content, message, hint):
     Path("hipbuild.toml").write_bytes(content)
     with pytest.raises(InputError, match=message) as caught:
         load_settings()
     assert hint in caught.value.hint
 
 
-def test_a_bad_variable_is_named(monkeypatch):
+def test_an_invalid_variable_is_named_in_the_error(monkeypatch):
     monkeypatch.setenv("HIPBUILD_OFFLINE", "perhaps")
     with pytest.raises(InputError, match="HIPBUILD_OFFLINE"):
         load_settings()
 
 
-def test_runtime_paths_cannot_lead_into_the_managed_toolchain(no_toolchains):
+def test_runtime_paths_inside_the_managed_toolchain_are_rejected(no_toolchains):
     with pytest.raises(InputError, match="managed toolchain"):
         load_settings(runtime_paths=[f"{no_toolchains}/rocm-7.2.4/usr/lib"])
 
 
 @pytest.mark.usefixtures("no_index_settings")
-def test_index_settings_by_strength(tmp_path, monkeypatch):
+def test_index_settings_override_in_priority_order(tmp_path, monkeypatch):
     def default():
         return find_indexes(load_settings()).default
 
@@ -109,7 +109,7 @@ def test_index_settings_by_strength(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("no_index_settings")
-def test_uv_indexes_get_their_credentials_and_explicit_ones_stay_out(monkeypatch):
+def test_uv_indexes_get_credentials_and_explicit_indexes_are_skipped(monkeypatch):
     write(
         Path("pyproject.toml"),
         '[[tool.uv.index]]\nname = "my-lab"\nurl = "https://lab.invalid/simple"\n'
@@ -120,6 +120,6 @@ def test_uv_indexes_get_their_credentials_and_explicit_ones_stay_out(monkeypatch
     assert find_indexes(load_settings()).extra == ("https://me:p%40ss@lab.invalid/simple",)
 
 
-def test_a_setting_below_a_table_is_sent_to_the_top(hipbuild):
+def test_a_setting_below_a_table_gets_a_hint_to_move_it(hipbuild):
     Path("hipbuild.toml").write_text('[[build]]\nrecipe = "a"\nslurm-gpus.MI210 = "--gres=gpu"\n')
     assert "to the top of the file" in hipbuild.fails(2, "build")["hint"]

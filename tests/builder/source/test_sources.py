@@ -187,7 +187,7 @@ class TestGit:
             hipbuild.wheel(
                 plain.recipe(source=f'git = "tiny"\ncommit = "{commit_all(plain.folder)}"')
             )
-            assert "not the current one" not in hipbuild.last.err
+            assert "this build is not current" not in hipbuild.last.err
 
     def test_a_dry_run_fetches_nothing_to_learn_the_version(self, hipbuild, plain, cache):
         source = f'git = "tiny"\ncommit = "{commit_all(plain.folder)}"'

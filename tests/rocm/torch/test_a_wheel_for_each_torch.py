@@ -63,7 +63,7 @@ def test_each_project_gets_the_wheel_for_its_torch(hipbuild, plain, torches, add
     write({"hipbuild.toml": 'arch = "gfx90a"\n[[build]]\nrecipe = "tiny.toml"\n' + TORCHES})
     assert "hipbuild fetch" in hipbuild.fails(3, "build", "--dry-run")["hint"]
     built = dict(zip(("2.12", "2.13"), hipbuild.ok("build")["artifacts"], strict=True))
-    assert "not the current one" not in hipbuild.last.err
+    assert "this build is not current" not in hipbuild.last.err
     add("plain-1.0", "gfx90a")
     add("pure-1.0", None, "--arch=gfx90a", tag="py3-none-any")
     assert {row["state"] for row in hipbuild.ok("index", "list")["artifacts"]} == {"current"}

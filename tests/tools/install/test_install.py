@@ -223,7 +223,7 @@ def test_a_script_finds_the_files_beside_it(script, install, prefix):
 
 
 def test_a_recipe_that_is_missing_or_not_built(hipbuild, script):
-    assert "cannot read" in hipbuild.fails(2, "install", "./no.toml", "--prefix=p")["message"]
+    assert "failed to read" in hipbuild.fails(2, "install", "./no.toml", "--prefix=p")["message"]
     Path("other.toml").write_text(f'schema = 1\nextends = "{script}"\nname = "other"')
     error = hipbuild.fails(3, "install", "./other.toml", "--prefix=p")
     assert error["hint"] == "build it first: hipbuild binary ./other.toml --arch TARGET"

@@ -1,1 +1,1 @@
-"""The settings, and where they are read from."""
+"""Define and load hipbuild's settings."""

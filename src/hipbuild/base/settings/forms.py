@@ -1,4 +1,4 @@
-"""The forms that a setting can have: how it is written, and how that becomes its value."""
+"""The types of settings: what each accepts, and how that is converted to its value."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _Option = bool | int | str
 
 
 class MatrixEntry(Table, frozen=True):
-    """A [[build]] table. Each list is an axis."""
+    """A [[build]] table. Each list is an axis of the build matrix."""
 
     recipe: _Text | Annotated[tuple[_Text, ...], msgspec.Meta(min_length=1)]
     arch: _Texts = ()
@@ -42,24 +42,24 @@ class MatrixEntry(Table, frozen=True):
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """How one kind of setting is written and read."""
+    """How one type of setting is validated and converted."""
 
     written: object
-    """The type that a file may give it."""
+    """The type that a configuration file must use."""
     read: Callable[[Any, Path], object] = lambda value, _base: value
-    """Takes what was written and the folder where relative paths start."""
+    """Converts the raw value, given the base directory for relative paths."""
     from_variable: Callable[[str], object] | None = str
-    """Turns a variable's text into what a file would have. Tables have no variable."""
+    """Converts an environment variable to a raw value. None for tables, which have no variable."""
 
 
 def number(highest: int) -> Form:
-    """Return the form of a whole number from 1 to `highest`."""
+    """Return the form of an integer from 1 to `highest`."""
     written = Annotated[int, msgspec.Meta(ge=1, le=highest)]
     return Form(written, from_variable=lambda text: int(text) if text.isdecimal() else text)
 
 
 def matching(pattern: str, description: str) -> Form:
-    """Return the form of a text that must match `pattern`."""
+    """Return the form of a string that must match `pattern`."""
     return Form(Annotated[str, msgspec.Meta(pattern=rf"^{pattern}\Z", description=description)])
 
 
@@ -69,13 +69,13 @@ def _is_url(text: str) -> bool:
     try:
         urlsplit(text)
     except ValueError as error:
-        message = f"{text} is not a URL: {error}"
+        message = f"{text} is not a valid URL: {error}"
         raise InputError("bad-setting", message, hint="write it as https://host/path") from error
     return True
 
 
 def folder_or_url(text: str, base: Path) -> Path | str:
-    """Return the place of a wheelhouse: a folder, or an HTTP address."""
+    """Parse a wheelhouse location as an absolute directory path or an HTTP(S) URL."""
     if not _is_url(text):
         return absolute(text, base)
     if text.startswith("file:"):
@@ -84,8 +84,8 @@ def folder_or_url(text: str, base: Path) -> Path | str:
         return text
     raise InputError(
         "bad-setting",
-        f"the wheelhouse {text} is neither a folder nor an HTTP address",
-        hint="name the folder where it is mounted, or its https:// address",
+        f"the wheelhouse {text} is not a directory or an HTTP(S) URL",
+        hint="specify the directory where it is mounted, or its https:// URL",
     )
 
 
@@ -114,11 +114,11 @@ def _image(text: str, base: Path) -> str:
     return _as_path(text, base, is_path=looks_like_a_path or os.access(base / text, os.F_OK))
 
 
-def _folder_with_variables(text: str, base: Path) -> str:
+def _directory_with_variables(text: str, base: Path) -> str:
     return _as_path(text, base, is_path=not text.startswith("$"))
 
 
-def _folders(names: tuple[str, ...], base: Path) -> tuple[Path, ...]:
+def _directories(names: tuple[str, ...], base: Path) -> tuple[Path, ...]:
     return tuple(absolute(name, base) for name in names)
 
 
@@ -126,48 +126,48 @@ def _search_path(text: str) -> list[str]:
     return [part for part in text.split(os.pathsep) if part]
 
 
-def _words(given: str | tuple[str, ...], _base: Path) -> tuple[str, ...]:
+def _arguments(given: str | tuple[str, ...], _base: Path) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(given) if isinstance(given, str) else given)
     except ValueError as error:
         raise InputError(
             "bad-setting",
-            f"{given} cannot be split into words: {str(error).lower()}",
+            f"failed to split {given} into arguments: {str(error).lower()}",
             hint="quote it as for a shell, as in --runner 'srun --gres=gpu:1'",
         ) from error
 
 
-def _words_by_name(table: dict[str, Any], base: Path) -> dict[str, tuple[str, ...]]:
-    return {name: _words(given, base) for name, given in table.items()}
+def _arguments_by_name(table: dict[str, Any], base: Path) -> dict[str, tuple[str, ...]]:
+    return {name: _arguments(given, base) for name, given in table.items()}
 
 
 def _matrix(entries: tuple[MatrixEntry, ...], base: Path) -> tuple[MatrixEntry, ...]:
     readers = {"recipe": _recipe, "source": _as_path, "image": _image}
     readers |= dict.fromkeys(("rocm", "python"), _name_or_path)
 
-    def with_whole_paths(entry: MatrixEntry) -> MatrixEntry:
+    def with_absolute_paths(entry: MatrixEntry) -> MatrixEntry:
         changes = {
             key: with_strings(getattr(entry, key), partial(read, base=base))
             for key, read in readers.items()
         }
         return msgspec.structs.replace(entry, **changes)
 
-    return tuple(map(with_whole_paths, entries))
+    return tuple(map(with_absolute_paths, entries))
 
 
 TEXT = Form(_Text)
 TEXT_OR_NUMBER = Form(_Text | int)
 ONE_OR_MORE = Form(_Texts, lambda given, _base: (given,) if isinstance(given, str) else given)
-SWITCH = Form(bool, from_variable=lambda text: BOOLEANS.get(text.lower(), text))
-FOLDER = Form(_Text, absolute)
-FOLDERS = Form(tuple[_Text, ...], _folders, _search_path)
-FOLDER_OR_URL = Form(_Text, folder_or_url)
-FOLDER_WITH_VARIABLES = Form(_Text, _folder_with_variables)
-URL_OR_FOLDER = Form(_Text, _as_url)
+BOOLEAN = Form(bool, from_variable=lambda text: BOOLEANS.get(text.lower(), text))
+DIRECTORY = Form(_Text, absolute)
+DIRECTORIES = Form(tuple[_Text, ...], _directories, _search_path)
+DIRECTORY_OR_URL = Form(_Text, folder_or_url)
+DIRECTORY_WITH_VARIABLES = Form(_Text, _directory_with_variables)
+URL_OR_DIRECTORY = Form(_Text, _as_url)
 NAME_OR_PATH = Form(_Text, _name_or_path)
 IMAGE = Form(_Text, _image)
 SEARCH_PATH = Form(tuple[_Text, ...], from_variable=_search_path)
 VARIABLE_NAMES = Form(tuple[_Text, ...], from_variable=re.compile(r"[^\s,;:]+").findall)
-WORDS = Form(_Texts, _words)
-WORDS_BY_NAME = Form(dict[str, _Texts], _words_by_name, from_variable=None)
+ARGUMENTS = Form(_Texts, _arguments)
+ARGUMENTS_BY_NAME = Form(dict[str, _Texts], _arguments_by_name, from_variable=None)
 MATRIX = Form(tuple[MatrixEntry, ...], _matrix, from_variable=None)

@@ -1,4 +1,4 @@
-"""Settings, from flags, HIPBUILD_* variables, and the project's, user's and site's files."""
+"""Load settings from flags, HIPBUILD_* variables, and project, user and system files."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 FILE_NAME = "hipbuild.toml"
 
-# What one file, variable or flag may set.
+# The schema of one source of settings: a file, a variable or a flag.
 _Layer = msgspec.defstruct(
     "_Layer",
     [("schema", Literal[1], 1), *((name, form.written, None) for name, form in FORMS.items())],
@@ -36,7 +36,7 @@ _Layer = msgspec.defstruct(
 
 
 def load_settings(start: Path | None = None, /, **flags: "Unpack[SettingFlags]") -> Settings:
-    """Return the settings in force in `start`, or here. A flag that is None is not set."""
+    """Load the settings for `start` or the current directory. Flags that are None are ignored."""
     project_dir = _find_project(start or Path.cwd())
     values: dict[str, Any] = {
         "wheelhouse": project_dir / "wheels",
@@ -57,15 +57,15 @@ def load_settings(start: Path | None = None, /, **flags: "Unpack[SettingFlags]")
 
 
 def settings_as_table(settings: Settings) -> dict[str, Any]:
-    """Return the settings as plain data, for a machine that is to read none of its own."""
+    """Serialize the settings for a worker, which does not read its own configuration."""
     return dict(msgspec.to_builtins(replace(settings, build=()), enc_hook=os.fspath))
 
 
 def settings_from_table(table: dict[str, Any]) -> Settings:
-    """Undo `settings_as_table`."""
-    stated = {_key(name): table[name] for name in FORMS if table[name] is not None}
-    # Its paths are whole, and no name in it must be taken for a file.
-    values = table | _read_layer("the job's settings", Path(os.devnull), stated)
+    """Restore settings that were serialized by `settings_as_table`."""
+    explicit = {_key(name): table[name] for name in FORMS if table[name] is not None}
+    # Paths are already absolute. With /dev/null as the base, no name is mistaken for a local file.
+    values = table | _read_layer("the job's settings", Path(os.devnull), explicit)
     values["project_dir"] = Path(table["project_dir"])
     return Settings(**values)
 
@@ -85,7 +85,7 @@ def _read_layer(origin: object, base: Path, table: object) -> dict[str, Any]:
 
 
 def project_path(named: str | None) -> Path:
-    """Return a project's folder or file: the one that is named, or else the nearest."""
+    """Return the project directory or file that was specified, or otherwise the nearest project."""
     here = Path.cwd()
     if not named:
         if (here / "requirements.txt").exists():
@@ -96,19 +96,19 @@ def project_path(named: str | None) -> Path:
 
 
 def _find_project(start: Path) -> Path:
-    for folder in (start, *start.parents):
-        if any(os.access(folder / name, os.F_OK) for name in (FILE_NAME, "pyproject.toml")):
-            return folder
+    for directory in (start, *start.parents):
+        if any(os.access(directory / name, os.F_OK) for name in (FILE_NAME, "pyproject.toml")):
+            return directory
     return start
 
 
 def _layers(project: Path, flags: Mapping[str, object]) -> Iterator[tuple[object, Path, object]]:
-    """Yield the name, folder and table of each source of settings, the weakest first."""
-    site = platformdirs.site_config_dir("hipbuild", multipath=True).split(os.pathsep)
-    for folder in (*map(Path, reversed(site)), platformdirs.user_config_path("hipbuild")):
-        file = folder / FILE_NAME
+    """Yield the origin, base directory and table of each settings source, lowest priority first."""
+    system_dirs = platformdirs.site_config_dir("hipbuild", multipath=True).split(os.pathsep)
+    for directory in (*map(Path, reversed(system_dirs)), platformdirs.user_config_path("hipbuild")):
+        file = directory / FILE_NAME
         if os.access(file, os.F_OK):
-            yield file, folder, read_toml(file, code="bad-setting")
+            yield file, directory, read_toml(file, code="bad-setting")
     file = project / "pyproject.toml"
     if file.is_file():
         tools = read_toml(file, code="bad-setting").get("tool")
@@ -131,13 +131,13 @@ def _check_runtime_paths(settings: Settings) -> None:
     private = (settings.cache_dir, settings.toolchain_dir, *settings.shared_toolchain_dirs)
     for entry in settings.runtime_paths:
         if ":" in entry or not entry.startswith(("/", "$ORIGIN")):
-            problem = "is not one absolute path"
-        elif any(Path(entry).is_relative_to(folder) for folder in private):
+            problem = "is not a single absolute path"
+        elif any(Path(entry).is_relative_to(directory) for directory in private):
             problem = "is inside hipbuild's cache or a managed toolchain"
         else:
             continue
         raise InputError(
             "bad-setting",
             f"runtime-paths: {entry} {problem}",
-            hint="name the ROCm library folder of the machines that will run the artifact",
+            hint="specify the ROCm library directory on the machines that will run the artifact",
         )
