@@ -16,6 +16,7 @@ from hipbuild.base.errors import BuildError, HipbuildError
 from hipbuild.builder.plan.model import Plan
 from hipbuild.builder.plan.requirements import Resolver
 from hipbuild.builder.steps.environment import BuildEnvironment
+from hipbuild.builder.steps.gpu_tools import show_targets_to_torch
 from hipbuild.recipe.placeholders import expand
 from hipbuild.rocm.torch.packages import asks_for_torch
 from hipbuild.rocm.torch.view import link_torch
@@ -35,6 +36,7 @@ def install_requirements(environment: BuildEnvironment) -> None:
         site = environment.site_packages
         link_torch(site / "hipbuild-torch", plan.torch.folder, plan.machine.torch_view)
         (site / "hipbuild-torch.pth").write_text("hipbuild-torch\n")
+        show_targets_to_torch(plan.targets, site)
     with _hooks(environment, "preparing the wheel") as hooks:
         asked = {*hooks.build_system_requires, *plan.recipe.wheel.requires}
     _install(environment, _without_torch(asked, plan))

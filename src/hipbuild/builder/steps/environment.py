@@ -26,6 +26,7 @@ EPOCH = 315532800
 _TARGET_NAMES = ("GPU_TARGETS", "AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES")
 _TARGET_VARIABLES = (*_TARGET_NAMES, "PYTORCH_ROCM_ARCH", "GPU_ARCHS")
 _INCLUDES = "CMAKE_PROJECT_TOP_LEVEL_INCLUDES"
+_LAUNCHERS = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "HIP"))
 _KEEP_FLAGS = Path(__file__).with_name("keep_flags.cmake")
 _SEARCH_PATHS = ("PATH", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH", "COMPILER_PATH")
 _HIP_FLAG_LISTS = ("HIPFLAGS", "HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND")
@@ -153,8 +154,11 @@ class BuildEnvironment:
             defines[f"FETCHCONTENT_SOURCE_DIR_{name.upper()}"] = str(
                 self.project / FETCHED_DIR / name
             )
+        variables = self.variables(step)
+        # CMake reads these variables too, but a setup.py that finds ccache would override them.
+        defines |= {name: variables[name] for name in _LAUNCHERS if name in variables}
         if self.toolchain:
-            variables, clang = self.variables(step), str(self.toolchain.clang)
+            clang = str(self.toolchain.clang)
             defines |= dict.fromkeys(_TARGET_NAMES, self.plan.values["targets"]) | {
                 "ROCM_PATH": str(self.toolchain.root),
                 "CMAKE_HIP_COMPILER": clang,

@@ -1,6 +1,8 @@
-"""The programs that a project asks for the machine's GPU. In a build they name its targets."""
+"""Make a build see its targets wherever it asks for the machine's GPUs: ROCm's tools and torch."""
 
+import json
 import shlex
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from hipbuild.rocm.toolchain.model import Toolchain
 
 TARGET_LIST = "target.lst"
 """AMD's own enumerator reads this file, if a variable names it."""
+_TORCH_HOOK = Path(__file__).parent / "injected/hipbuild_torch_gpus.py"
 
 
 def install_gpu_tools(
@@ -37,6 +40,43 @@ def install_gpu_tools(
     return to_cover
 
 
+def show_targets_to_torch(targets: Sequence[Target], site_packages: Path) -> None:
+    """Make `torch.cuda` report one GPU for each target, in the venv that has `site_packages`."""
+    module = site_packages / _TORCH_HOOK.name
+    shutil.copyfile(_TORCH_HOOK, module)
+    module.with_suffix(".json").write_text(json.dumps([*map(_device_properties, targets)]))
+    module.with_suffix(".pth").write_text(f"import {module.stem}; {module.stem}.install()\n")
+
+
+def _device_properties(target: Target) -> dict[str, object]:
+    """Return those of torch's device properties that a target decides."""
+    name, entry = _representative(target)
+    properties: dict[str, object] = {"name": _marketing_name(target), "gcnArchName": str(target)}
+    if not Target(name).is_generic:
+        # HIP derives the compute capability from the name: gfx90a is 9.0, and gfx1151 is 11.5.
+        properties["major"], properties["minor"], _ = Target(name).version
+    if entry:
+        properties |= {
+            "warp_size": entry.wavefront,
+            "shared_memory_per_block": entry.lds_kb * 1024,
+            "max_threads_per_multi_processor": entry.waves * entry.simds * entry.wavefront,
+        }
+    return properties
+
+
+def _representative(target: Target) -> tuple[str, Processor | None]:
+    """Return the processor whose facts describe a target, and its entry if hipbuild has one."""
+    family = members_of(target) if is_listed(target.processor) else []
+    # Generic code must fit the smallest of its family.
+    name = min(family, key=lambda member: processors()[member].lds_kb, default=target.processor)
+    return name, processors().get(name)
+
+
+def _marketing_name(target: Target) -> str:
+    _, entry = _representative(target)
+    return f"AMD {entry.products[0] if entry and entry.products else target.processor}"
+
+
 def _rocminfo(targets: Sequence[Target]) -> str:
     """Return a report in rocminfo's layout, with just those facts that a target decides."""
     agents = [_rows({"Name": "CPU", "Vendor Name": "CPU", "Node": 0, "Device Type": "CPU"})]
@@ -48,11 +88,9 @@ def _rocminfo(targets: Sequence[Target]) -> str:
 
 
 def _gpu(target: Target, node: int) -> list[str]:
-    family = members_of(target) if is_listed(target.processor) else []
-    # Generic code must fit the smallest of its family.
-    entry = min((processors()[name] for name in family), key=lambda e: e.lds_kb, default=None)
-    product = entry.products[0] if entry and entry.products else target.processor
-    identity = {"Name": target.processor, "Marketing Name": f"AMD {product}", "Vendor Name": "AMD"}
+    _, entry = _representative(target)
+    name = _marketing_name(target)
+    identity = {"Name": target.processor, "Marketing Name": name, "Vendor Name": "AMD"}
     role = {"Feature": "KERNEL_DISPATCH", "Node": node, "Device Type": "GPU"}
     isa = _rows({"Name": f"amdgcn-amd-amdhsa--{target}"}, depth=3)
     return [

@@ -1,0 +1,59 @@
+"""Make torch.cuda describe the build's targets instead of this machine's GPUs.
+
+hipbuild copies this module into a build's venv, where a .pth file calls `install`. It may use only
+the standard library. torch is changed in memory, and only once the build imports it.
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any, Optional
+
+
+def install() -> None:
+    """Arrange for torch to be changed when it is imported."""
+    sys.meta_path.insert(0, _TorchFinder())
+
+
+class _TorchFinder:
+    def find_spec(
+        self, name: str, path: Optional[Sequence[str]], target: Optional[ModuleType] = None
+    ) -> Optional[ModuleSpec]:
+        spec = PathFinder.find_spec(name, path, target) if name == "torch" else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_change(module: ModuleType) -> None:
+                execute(module)
+                if hasattr(module, "cuda"):
+                    vars(module.cuda).update(_answers())
+
+            spec.loader.exec_module = execute_and_change  # type: ignore[method-assign]
+        return spec
+
+
+def _answers() -> dict[str, Any]:
+    """Return the functions that replace those of torch.cuda. Each target is one device."""
+    listed = json.loads(Path(__file__).with_suffix(".json").read_text(encoding="utf-8"))
+    gpus = [SimpleNamespace(**properties) for properties in listed]
+
+    def properties(device: object = None) -> SimpleNamespace:
+        # It may be 1, "cuda:1", a torch.device, or anything that means the current device.
+        index = str(device).rpartition(":")[2]
+        return gpus[int(index) if index.isdigit() else 0]
+
+    def capability(device: object = None) -> tuple[int, int]:
+        return properties(device).major, properties(device).minor
+
+    return {
+        "is_available": lambda: True,
+        "device_count": lambda: len(gpus),
+        "current_device": lambda: 0,
+        "get_arch_list": lambda: [gpu.gcnArchName for gpu in gpus],
+        "get_device_capability": capability,
+        "get_device_name": lambda device=None: properties(device).name,
+        "get_device_properties": properties,
+    }
