@@ -83,6 +83,12 @@ class Condition(Table, frozen=True):
     option: dict[str, OptionValue] = {}
 
 
+class Fetch(Source, frozen=True):
+    """An entry of `[fetch]`: a further source, and when the build needs it."""
+
+    when: Condition = Condition()
+
+
 class Requires(Table, frozen=True):
     """What a build needs of its toolchain and of torch."""
 
@@ -220,7 +226,7 @@ class Recipe(Table, frozen=True, kw_only=True):
     repository: Text | None = None
     source: Source
     versions: dict[Text, Source] = {}
-    fetch: dict[Name, Source] = {}
+    fetch: dict[Name, Fetch] = {}
     submodules: bool = True
     refuse: tuple[Refusal, ...] = ()
     clean: tuple[Text, ...] = ()
@@ -245,7 +251,7 @@ class Recipe(Table, frozen=True, kw_only=True):
     @property
     def conditions(self) -> list[Condition]:
         """Every `when` in the recipe."""
-        lists = (self.patch, self.override, self.check, self.refuse)
+        lists = (self.patch, self.override, self.check, self.refuse, self.fetch.values())
         return [each.when for entries in lists for each in entries]
 
     @property

@@ -50,6 +50,8 @@ class Resolved(Table, frozen=True, kw_only=True):
     kind: Kind
     submodules: bool = True
     refusals: tuple[Refusal, ...] = ()
+    fetched: tuple[str, ...] = ()
+    """The names of the further sources that this build needs."""
     clean: tuple[str, ...]
     precompile: tuple[str, ...] = ()
     requires: Requires
@@ -110,6 +112,7 @@ def resolve(recipe: Recipe, given: Conditions) -> Resolved:
         kind=recipe.kind,
         submodules=recipe.submodules,
         refusals=tuple(refusal for refusal in recipe.refuse if holds(refusal.when, given)),
+        fetched=tuple(name for name, each in recipe.fetch.items() if holds(each.when, given)),
         clean=recipe.clean,
         precompile=recipe.precompile,
         requires=requires,

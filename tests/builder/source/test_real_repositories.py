@@ -144,6 +144,15 @@ class TestFurtherSources:
         write({"dep/out": "three"})
         assert output(hipbuild) == "three"
 
+    def test_it_is_fetched_only_if_its_condition_is_met(self, hipbuild, commit):
+        fetch = f'fetch.dep = {{ git = "gone", commit = "{commit}", when.option.dep = true }}'
+        self.fetching("SOURCE_DIR ${CMAKE_SOURCE_DIR}/own", f"options.dep.default = false\n{fetch}")
+        own = {"CMakeLists.txt": "install(FILES out DESTINATION share)\n", "out": "own"}
+        write(own, "src/own")
+        assert output(hipbuild) == "own"
+        self.fetching("", f"options.dep.default = true\n{fetch}")
+        assert "gone" in failure(hipbuild, 3)
+
     def test_it_must_be_pinned(self, hipbuild):
         self.fetching("", 'fetch.dep = { git = "dep", ref = "main" }')
         assert "fetch.dep is not pinned" in failure(hipbuild, 2)

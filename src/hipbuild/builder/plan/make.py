@@ -88,7 +88,7 @@ def _inputs_of(plan: Plan, spec: BuildSpec) -> Inputs:
         subdirectory=plan.source.subdirectory,
         version=plan.source.supplied_version,
         tag=plan.source.release_tag,
-        fetched=dict(plan.source.further) or msgspec.UNSET,
+        fetched={name: plan.source.further[name] for name in plan.recipe.fetched} or msgspec.UNSET,
         patches=tuple(patch.sha256 for patch in plan.patches),
         recipe=_what_decides_bytes(plan.recipe),
         options=options,
@@ -117,7 +117,9 @@ def _what_decides_bytes(recipe: Resolved) -> Resolved:
     index = recipe.wheel.index
     index = fingerprint(without_credentials(index)) if index else index
     wheel = msgspec.structs.replace(recipe.wheel, index=index)
-    return msgspec.structs.replace(recipe, patches=(), checks=(), refusals=(), wheel=wheel)
+    return msgspec.structs.replace(
+        recipe, patches=(), fetched=(), checks=(), refusals=(), wheel=wheel
+    )
 
 
 def _for_records(inputs: Inputs, plan: Plan, spec: BuildSpec) -> Inputs:

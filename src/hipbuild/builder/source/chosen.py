@@ -99,11 +99,11 @@ class ChosenSource:
         """Make a clean, patched tree of the caller's own, and return the project's folder in it."""
         project = self._check_out(folder)
         self.apply_refusals(recipe.refusals, project)
-        if self.further:
+        if recipe.fetched:
             files.remove(project / FETCHED_DIR)  # It could be a link.
             (project / FETCHED_DIR).mkdir()
-        for name, provider in self.further.items():
-            provider.copy_to(project / FETCHED_DIR / name)
+        for name in recipe.fetched:
+            self.further[name].copy_to(project / FETCHED_DIR / name)
         for pattern in recipe.clean:
             for path in list(project.glob(pattern)):
                 if files.lies_in(path.parent, folder):  # A link may lead anywhere.

@@ -150,7 +150,7 @@ class BuildEnvironment:
         recipes = {name: expand(value, self.placeholders) for name, value in step.define.items()}
         includes = (str(_KEEP_FLAGS), recipes.pop(_INCLUDES, None))
         defines[_INCLUDES] = ";".join(filter(None, includes))
-        for name in self.plan.source.further:
+        for name in self.plan.recipe.fetched:
             defines[f"FETCHCONTENT_SOURCE_DIR_{name.upper()}"] = str(
                 self.project / FETCHED_DIR / name
             )
