@@ -206,7 +206,9 @@ def _print_flags(command: click.Command) -> None:
 def _flags_of(command: click.Command) -> list[tuple[str, str]]:
     context = click.Context(command)
     options = [each for each in command.params if isinstance(each, click.Option)]
-    records = [each.get_help_record(context) for each in options if each.name != "json"]
+    records = [
+        each.get_help_record(context) for each in options if each.name not in ("json", "verbose")
+    ]
     return [
         (_spelling_of(spelling), _with_code_marked(text))
         for spelling, text in filter(None, records)

@@ -104,7 +104,7 @@ def test_getting_started(follow, rocm, monkeypatch, tmp_path):
     # test_fresh_machine installs it.
     changes = {"python3 -m venv": ":", "/hipbuild-venv/bin/pip install .": "/tools/uv -V"}
     output = follow("getting-started", changes)
-    assert re.search(r"passed +targets: gfx90a", output)
+    assert "passed: device code, loading" in output
     assert list(tmp_path.glob("demo/.venv/lib/*/site-packages/saxpy-*+rocm.7.2.gfx90a.*"))
 
 
@@ -260,7 +260,7 @@ def test_verification_and_the_probes_module(follow, gpus):
     changes = {"hipbuild virtual-gpu": "LD_LIBRARY_PATH= hipbuild virtual-gpu"}
     changes["-- python"] = f"-- {sys.executable}"
     output = follow("concepts/verification", changes, before="export HIPBUILD_ARCH=gfx90a")
-    assert re.search(r"passed +gpu-code", output)
+    assert re.search(r"passed: [^;]*real GPU", output)
     assert output.endswith("\n0\n")
     (example,) = examples("reference/built-in-recipes", "python")
     shutil.unpack_archive(next(Path("wheels").rglob("*.whl")), "site", "zip")

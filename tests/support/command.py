@@ -36,7 +36,8 @@ class Hipbuild:
         return self.last
 
     def ok(self, *arguments):
-        ran = self(*arguments, "--json")
+        """The JSON of a command that must succeed. It runs with -v, so `last.err` has each step."""
+        ran = self("-v", *arguments, "--json")
         assert ran.status == 0, ran.err
         return ran.json
 
@@ -51,11 +52,10 @@ class Hipbuild:
 
     def fails(self, status, *arguments):
         """The one error of a command that must fail."""
-        ran = self(*arguments, "--json")
+        ran = self("-v", *arguments, "--json")
         assert ran.status == status, ran.err
         (error,) = ran.json["errors"]
-        assert f"error: {error['message']}\n" in ran.err
-        assert ran.err.endswith(f"hint: {error['hint']}\n")
+        assert f"error: {error['message']}\nhint: {error['hint']}\n" in ran.err
         return error
 
     def wheel_fails(self, status, recipe, *arguments, arch="gfx90a"):

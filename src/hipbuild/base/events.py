@@ -1,4 +1,4 @@
-"""What the library has to say while it works. It prints nothing; a listener may."""
+"""Progress reporting. The library never prints: it sends events to a listener, such as the CLI."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -10,18 +10,21 @@ from typing import Literal
 from hipbuild.base import interruption
 from hipbuild.base.redaction import for_display
 
+INFO_PREFIX = "info: "
+"""Starts each line that only `--verbose` prints."""
+
 
 @dataclass(frozen=True)
 class Message:
-    """A note or a warning for the user."""
+    """A line for the user. The functions `info`, `note`, `warn` and `hint` describe the levels."""
 
     text: str
-    level: Literal["note", "warning"]
+    level: Literal["info", "note", "warning", "hint"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:
-    """The state of one long task. Its title identifies it."""
+    """The current state of a long-running task, which is identified by its title."""
 
     title: str
     unit: Literal["bytes", "steps"]
@@ -29,7 +32,7 @@ class Progress:
     total: int | None = None
     ended: bool = False
     seconds: float = 0
-    """The time since it began."""
+    """The time since the task started."""
 
 
 Event = Message | Progress
@@ -42,7 +45,7 @@ _listener: ContextVar[Listener] = ContextVar("listener", default=lambda _event: 
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    """Send the events that happen meanwhile to `listener`."""
+    """Send the events inside the `with` block to `listener`."""
     token = _listener.set(listener)
     try:
         yield
@@ -52,7 +55,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 @contextmanager
 def labelled(label: str) -> Iterator[None]:
-    """Put `label` before each event, to tell apart several things that go on at once."""
+    """Prefix the events inside the `with` block with `label`, to distinguish concurrent builds."""
     outer = _listener.get()
 
     def listener(event: Event) -> None:
@@ -67,8 +70,13 @@ def labelled(label: str) -> Iterator[None]:
 
 @contextmanager
 def timing() -> Iterator[dict[str, float]]:
-    """Yield a table that gets the seconds of each task meanwhile, and at the end those `in all`."""
-    outer, start = _listener.get(), time.monotonic()
+    """Time the tasks inside the `with` block.
+
+    Yields a dict that maps each task's title to its duration in seconds. When the block ends, the
+    duration of the whole block is added under `total`.
+    """
+    outer = _listener.get()
+    start = time.monotonic()
     seconds: dict[str, float] = {}
 
     def listener(event: Event) -> None:
@@ -78,23 +86,41 @@ def timing() -> Iterator[dict[str, float]]:
 
     with listening(listener):
         yield seconds
-    seconds["in all"] = round(time.monotonic() - start, 1)
+    seconds["total"] = round(time.monotonic() - start, 1)
+
+
+def info(text: str) -> None:
+    """Report a routine detail, which is shown only with `--verbose`."""
+    _listener.get()(Message(for_display(text), "info"))
 
 
 def note(text: str) -> None:
-    """Tell the user something."""
+    """Report something that the user should see, even without `--verbose`."""
     _listener.get()(Message(for_display(text), "note"))
 
 
 def warn(text: str) -> None:
-    """Warn the user of something."""
+    """Report a problem that does not stop the command."""
     _listener.get()(Message(for_display(text), "warning"))
+
+
+def hint(text: str) -> None:
+    """Suggest a next step after a failure. It is shown after the command's errors."""
+    _listener.get()(Message(for_display(text), "hint"))
+
+
+def relay(line: str, prefix: str = "") -> None:
+    """Forward a line of output from a container or Slurm job, keeping its details verbose-only."""
+    report = info if line.startswith(INFO_PREFIX) else note
+    report(prefix + line.rstrip().removeprefix(INFO_PREFIX))
 
 
 @contextmanager
 def task(title: str, unit: Literal["bytes", "steps"] = "steps") -> Iterator[Advance]:
-    """Announce a long task, and yield a function that takes (done, total)."""
-    listener, title, start = _listener.get(), for_display(title), time.monotonic()
+    """Report a long-running task. Yields a function to call with `(done, total)` as it advances."""
+    listener = _listener.get()
+    title = for_display(title)
+    start = time.monotonic()
 
     def advance(done: int, total: int | None) -> None:
         interruption.check()

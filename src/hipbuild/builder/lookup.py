@@ -117,4 +117,4 @@ def _note_what_changed(plan: Plan, house: WheelhouseFolder) -> None:
     # Placeholders mostly repeat the targets and the options.
     named = [name for name in nearest if name != "placeholders"] or nearest
     change = ", ".join(named) or "Python or build requirements"
-    events.note(f"changed since the nearest published build: {change}")
+    events.info(f"changed since the nearest published build: {change}")

@@ -1,4 +1,4 @@
-"""The entry point, and the one place that turns a failure into a message and an exit code."""
+"""The `hipbuild` command. Only this module turns exceptions into messages and exit codes."""
 
 import gc
 import io
@@ -20,10 +20,11 @@ from hipbuild.cli.cache import cache
 from hipbuild.cli.diagnose import doctor
 from hipbuild.cli.display import display
 from hipbuild.cli.explain import explain
+from hipbuild.cli.help import SectionedGroup
 from hipbuild.cli.index import index
 from hipbuild.cli.inspect import inspect
 from hipbuild.cli.install import install
-from hipbuild.cli.outcome import Outcome
+from hipbuild.cli.outcome import Outcome, verbose_option
 from hipbuild.cli.recipe import recipe, shell
 from hipbuild.cli.run import run_command, virtual_gpu
 from hipbuild.cli.toolchain import toolchain
@@ -37,34 +38,22 @@ class _InterruptError(HipbuildError):
 
 
 @click.group(
-    commands=[
-        wheel,
-        binary,
-        build,
-        fetch,
-        work,
-        use,
-        install,
-        run_command,
-        inspect,
-        verify,
-        probe,
-        virtual_gpu,
-        doctor,
-        explain,
-        recipe,
-        shell,
-        toolchain,
-        index,
-        cache,
-    ],
+    cls=SectionedGroup,
+    sections={
+        "Build": [wheel, binary, build, fetch, work],
+        "Install and run": [use, install, run_command],
+        "Check": [inspect, verify, probe, virtual_gpu],
+        "Troubleshoot": [doctor, explain, shell],
+        "Manage": [recipe, index, toolchain, cache],
+    },
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Example: hipbuild wheel bitsandbytes --arch gfx90a",
 )
+@verbose_option
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 @click.version_option(__version__, prog_name="hipbuild")
 def app() -> None:
-    """Build HIP wheels and programs for your AMD GPU, and prove that they hold code for it."""
+    """Build and verify HIP wheels and programs for AMD GPUs."""
 
 
 def _hang_up(_number: int, _frame: object) -> None:
@@ -72,46 +61,48 @@ def _hang_up(_number: int, _frame: object) -> None:
 
 
 def start() -> NoReturn:
-    """Set up this process for a command, run it, and exit."""
-    # Builds run in a session of their own, so they must be stopped from here.
+    """Set up signal handlers and streams, run the command in `sys.argv`, and exit."""
+    # Builds run in their own session and do not get these signals, so hipbuild must stop them.
     handlers = {signal.SIGTERM: signal.default_int_handler, signal.SIGHUP: _hang_up}
     for number, handler in handlers.items():
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, handler)
-    if hasattr(sys, "set_int_max_str_digits"):  # An absurd number is then refused as any wrong one.
+    # Without the limit, a huge number in the input gets a normal error instead of a ValueError.
+    if hasattr(sys, "set_int_max_str_digits"):
         sys.set_int_max_str_digits(0)
-    # Most of a short run is imports, which leave nothing to collect, on the way or at the end.
+    # A short run is mostly imports, which create no garbage. Collect rarely, and not at exit.
     gc.set_threshold(100_000)
-    streams = [each for each in (sys.stdout, sys.stderr) if isinstance(each, io.TextIOWrapper)]
+    streams = [s for s in (sys.stdout, sys.stderr) if isinstance(s, io.TextIOWrapper)]
     for stream in streams:
         stream.reconfigure(errors="backslashreplace")
     status = run(sys.argv[1:])
     for stream in streams:
         try:
             stream.flush()
-        except OSError:  # Else Python would try again at exit, and change the status.
+        except OSError:  # Python would flush again at exit, fail, and change the exit code.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     gc.freeze()
     sys.exit(status)
 
 
-def _check_current_folder() -> None:
+def _check_current_directory() -> None:
     try:
         Path.cwd()
     except FileNotFoundError as error:
-        hint = 'change to another; if it has been made again, `cd "$PWD"` will do'
-        raise MissingError("file-system", "the current folder is gone", hint=hint) from error
+        hint = 'change to another directory, or run `cd "$PWD"` if it has been recreated'
+        message = "the current directory no longer exists"
+        raise MissingError("file-system", message, hint=hint) from error
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command, show its outcome, and return its exit code."""
-    # Read here, not by click: a usage error must come out as JSON too.
-    outcome = Outcome(as_json="--json" in takewhile(lambda word: word != "--", arguments))
+    # Look for --json before click parses anything, so that usage errors are JSON too.
+    outcome = Outcome(as_json="--json" in takewhile(lambda arg: arg != "--", arguments))
     try:
-        _check_current_folder()
-        with display() as listener, events.listening(listener):
+        _check_current_directory()
+        with display(outcome) as listener, events.listening(listener):
             early_status = app.main(arguments, "hipbuild", standalone_mode=False, obj=outcome)
-        if early_status is not None:  # --help and --version have said it all.
+        if early_status is not None:  # --help or --version has already printed its text.
             outcome.as_json = False
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
@@ -123,7 +114,7 @@ def run(arguments: Sequence[str]) -> int:
     except (HipbuildError, OSError) as error:
         outcome.errors.append(as_hipbuild_error(error))
     except (click.Abort, KeyboardInterrupt):
-        hint = "run it again to go on: downloads resume, and finished builds are kept"
+        hint = "run the command again to continue; downloads resume, and finished builds are kept"
         outcome.errors.append(_InterruptError("interrupted", "interrupted", hint=hint))
-    outcome.show(colour=False if os.environ.get("NO_COLOR") else None)
+    outcome.show()
     return max((error.exit_code for error in outcome.errors), default=outcome.status)

@@ -1,4 +1,4 @@
-"""Draw the library's events on stderr: bars in a terminal, and a few plain lines in a log."""
+"""Show the library's events on stderr: progress bars in a terminal, plain lines in a log."""
 
 import sys
 import threading
@@ -9,117 +9,159 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hipbuild.base.events import Event, Listener, Message, Progress
+from hipbuild.base.events import INFO_PREFIX, Event, Listener, Message, Progress
 from hipbuild.base.wording import duration_text, size_text
+from hipbuild.cli.outcome import Outcome
+from hipbuild.cli.text import styled
 
 if TYPE_CHECKING:
     import rich.progress
 
-_SECONDS_BETWEEN_LINES = 10
-_NEVER = float("-inf")
+# In a log, the time between status lines grows from 15 seconds to 5 minutes over the first 48
+# minutes. It grows no further, because some CI services kill a job after 10 minutes of silence.
+_SECONDS_BETWEEN_LINES = 15
+_SLOWDOWN_SECONDS = 150
+_MAX_SLOWDOWN = 20
 
 
 @contextmanager
-def display() -> Iterator[Listener]:
-    """Yield a listener that draws events, from any thread."""
-    draw = _Bars() if sys.stderr and sys.stderr.isatty() else _Lines()
-    lock = threading.Lock()
-
-    def one_at_a_time(event: Event) -> None:
-        with lock, suppress(OSError):  # A build goes on though nobody reads of it.
-            draw(event)
-
+def display(outcome: Outcome) -> Iterator[Listener]:
+    """Yield a thread-safe listener that shows events. Hints are saved in `outcome` for the end."""
+    listener = _Display(outcome)
     try:
-        yield one_at_a_time
+        yield listener
     finally:
-        with suppress(OSError):
-            draw.stop()
+        listener.stop()
 
 
-def _text(message: Message) -> str:
-    text = f"warning: {message.text}" if message.level == "warning" else message.text
-    return text.encode(errors="backslashreplace").decode()
+class _Display:
+    def __init__(self, outcome: Outcome) -> None:
+        self._outcome = outcome
+        self._lock = threading.Lock()
+        self._running: set[str] = set()
+        is_terminal = sys.stderr and sys.stderr.isatty()
+        self._screen = _ProgressBars() if is_terminal else _LogLines(self._lock)
+
+    def __call__(self, event: Event) -> None:
+        with self._lock, suppress(OSError):  # A closed stderr must not stop a build.
+            if isinstance(event, Message):
+                self._show_message(event)
+            else:
+                self._show_progress(event)
+
+    def stop(self) -> None:
+        with self._lock, suppress(OSError):
+            self._screen.stop()
+
+    def _show_message(self, message: Message) -> None:
+        text = message.text.encode(errors="backslashreplace").decode()
+        if message.level == "hint":
+            self._outcome.hints.append(text)
+        elif message.level == "warning":
+            self._screen.write(f"{styled('warning:', 'yellow')} {text}")
+        elif message.level == "note":
+            self._screen.write(text)
+        elif self._outcome.verbose:
+            self._screen.write(INFO_PREFIX + text)
+
+    def _show_progress(self, progress: Progress) -> None:
+        if progress.ended:
+            self._running.discard(progress.title)
+        elif progress.title not in self._running:
+            self._running.add(progress.title)
+            self._show_message(Message(progress.title, "info"))
+        self._screen.update(progress)
 
 
 def _amount(progress: Progress) -> str:
-    show = size_text if progress.unit == "bytes" else str
+    """Return how much is done, such as "3 of 20" or "1.2 MB of 80 MB, 12 s left"."""
+    format_amount = size_text if progress.unit == "bytes" else str
+    done = format_amount(progress.done)
     if progress.total:
-        return f"{show(progress.done)} of {show(progress.total)}{_time_left(progress)}"
-    return show(progress.done) if progress.done else ""
+        return f"{done} of {format_amount(progress.total)}{_time_left(progress)}"
+    return done if progress.done else ""
 
 
 def _time_left(progress: Progress) -> str:
-    # Steps differ too much in length to tell, and a first second says little of a download.
+    # Build steps vary too much for an estimate, and so does the first second of a download.
     if not (progress.unit == "bytes" and progress.total and progress.done and progress.seconds > 1):
         return ""
     left = progress.seconds * (progress.total - progress.done) / progress.done
     return f", {duration_text(left)} left" if left >= 1 else ""
 
 
-class _Lines:
-    def __init__(self) -> None:
-        self._last_shown: dict[str, float] = {}
-        self._last_line = time.monotonic()
+class _LogLines:
+    """Output for a pipe or a file. After a long silence, it prints the status of running tasks."""
+
+    def __init__(self, lock: threading.Lock) -> None:
+        self._lock = lock
+        self._tasks: dict[str, tuple[Progress, float]] = {}  # The latest event, and the start time.
+        self._start_time = self._last_write_time = time.monotonic()
         self._stopped = threading.Event()
-        threading.Thread(target=self._break_silences, daemon=True).start()
+        threading.Thread(target=self._keep_alive, daemon=True).start()
 
-    def __call__(self, event: Event) -> None:
-        if isinstance(event, Message):
-            self._show(_text(event))
-        elif event.ended:
-            self._last_shown.pop(event.title, None)
-        elif time.monotonic() - self._last_shown.get(event.title, _NEVER) >= _SECONDS_BETWEEN_LINES:
-            self._last_shown[event.title] = time.monotonic()
-            self._show(f"  {event.title}: {_amount(event)}".removesuffix(": "))
-
-    def stop(self) -> None:
-        self._stopped.set()
-
-    def _show(self, line: str) -> None:
-        self._last_line = time.monotonic()
+    def write(self, line: str) -> None:
+        self._last_write_time = time.monotonic()
         click.echo(line, err=True)
 
-    def _break_silences(self) -> None:
-        """Say that the last task goes on, ever more rarely: a job may be queued for hours."""
-        told = 0.0
-        while not self._stopped.wait(_SECONDS_BETWEEN_LINES / 2):
-            silence = time.monotonic() - self._last_line
-            told = told if silence > told else 0
-            titles = list(self._last_shown)
-            if titles and silence > max(2 * told, 1.5 * _SECONDS_BETWEEN_LINES):
-                told = silence
-                with suppress(OSError):
-                    click.echo(f"  {titles[-1]}: still at it, after {silence:.0f} s", err=True)
-
-
-class _Bars:
-    def __init__(self) -> None:
-        self._progress: rich.progress.Progress | None = None
-        self._tasks: dict[str, rich.progress.TaskID] = {}
-
-    def __call__(self, event: Event) -> None:
-        if isinstance(event, Progress):
-            self._draw(event)
-        elif self._progress:
-            self._progress.console.out(_text(event), highlight=False)
+    def update(self, progress: Progress) -> None:
+        if progress.ended:
+            self._tasks.pop(progress.title, None)
         else:
-            click.echo(_text(event), err=True)
+            self._tasks[progress.title] = (progress, time.monotonic() - progress.seconds)
+            self._write_status_if_due()
 
-    def _draw(self, event: Progress) -> None:
-        progress = self._progress = self._progress or _start_bars()
-        if event.title not in self._tasks:
-            self._tasks[event.title] = progress.add_task(event.title, total=None, amount="")
-        task = self._tasks[event.title]
-        progress.update(task, completed=event.done, total=event.total, amount=_amount(event))
-        if event.ended:
-            progress.remove_task(self._tasks.pop(event.title))
-            if not self._tasks:
+    def stop(self) -> None:
+        self._tasks.clear()
+        self._stopped.set()
+
+    def _keep_alive(self) -> None:
+        """Cover tasks that send no events, such as a long compile or a queued job."""
+        while not self._stopped.wait(_SECONDS_BETWEEN_LINES / 5):
+            with self._lock, suppress(OSError):
+                self._write_status_if_due()
+
+    def _write_status_if_due(self) -> None:
+        now = time.monotonic()
+        slowdown = min(1 + (now - self._start_time) / _SLOWDOWN_SECONDS, _MAX_SLOWDOWN)
+        if now - self._last_write_time < _SECONDS_BETWEEN_LINES * slowdown:
+            return
+        for progress, start_time in self._tasks.values():
+            status = f"{progress.title}: {_amount(progress)}".removesuffix(": ")
+            self.write(f"  {status} ({duration_text(now - start_time)} elapsed)")
+
+
+class _ProgressBars:
+    """Output for a terminal. Each running task has a bar, which disappears when the task ends."""
+
+    def __init__(self) -> None:
+        self._bars: rich.progress.Progress | None = None
+        self._task_ids: dict[str, rich.progress.TaskID] = {}
+
+    def write(self, line: str) -> None:
+        if self._bars:
+            from rich.text import Text
+
+            self._bars.console.print(Text.from_ansi(line), soft_wrap=True)
+        else:
+            click.echo(line, err=True)
+
+    def update(self, progress: Progress) -> None:
+        bars = self._bars = self._bars or _start_bars()
+        if progress.title not in self._task_ids:
+            self._task_ids[progress.title] = bars.add_task(progress.title, total=None, amount="")
+        task_id = self._task_ids[progress.title]
+        amount = _amount(progress)
+        bars.update(task_id, completed=progress.done, total=progress.total, amount=amount)
+        if progress.ended:
+            bars.remove_task(self._task_ids.pop(progress.title))
+            if not self._task_ids:
                 self.stop()
 
     def stop(self) -> None:
-        if self._progress:
-            self._progress.stop()
-            self._progress = None
+        if self._bars:
+            self._bars.stop()
+            self._bars = None
 
 
 def _start_bars() -> "rich.progress.Progress":
@@ -128,8 +170,9 @@ def _start_bars() -> "rich.progress.Progress":
     from rich.table import Column
 
     console = Console(stderr=True)
-    title = Column(no_wrap=True, max_width=max(10, console.width * 4 // 5 - 30))
-    progress = widgets.Progress(
+    # In a narrow terminal, rich shrinks the bar first, since only its column may wrap.
+    title = Column(no_wrap=True, max_width=max(10, console.width - 26))
+    bars = widgets.Progress(
         widgets.TextColumn("  {task.description}", markup=False, table_column=title),
         widgets.BarColumn(bar_width=min(40, console.width // 5)),
         widgets.TextColumn("{task.fields[amount]}"),
@@ -138,5 +181,5 @@ def _start_bars() -> "rich.progress.Progress":
         transient=True,
         redirect_stdout=False,
     )
-    progress.start()
-    return progress
+    bars.start()
+    return bars

@@ -1,7 +1,7 @@
-"""What a command has to show, whether it ends well or not."""
+"""Collect a command's results and errors, and print them as text or JSON when it ends."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -10,6 +10,7 @@ from typing import TypeVar
 import click
 
 from hipbuild.base.errors import HipbuildError, MissingError
+from hipbuild.cli.text import styled
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -18,34 +19,41 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 @dataclass
 class Outcome:
-    """A command's results, as a JSON document and as lines of text, and its errors."""
+    """A command's results, both as a JSON document and as lines of text, and its errors."""
 
     as_json: bool
+    verbose: bool = False
     document: dict[str, object] = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)
     errors: list[HipbuildError] = field(default_factory=list)
+    hints: list[str] = field(default_factory=list)
+    """Further steps to suggest after the errors."""
+    errors_first: bool = False
+    """Print the errors before the results. Builds do this, so that they end with their summary."""
     status: int = 0
-    """The exit code if there is no error, as of a program that the user had hipbuild run."""
+    """The exit code if there is no error, such as that of the program that `run` started."""
 
-    def show(self, *, colour: bool | None) -> None:
+    def show(self) -> None:
         """Print the results on stdout, and the errors on stderr."""
+        if self.errors_first:
+            _print_errors(self.errors, self.hints)
+        write_errors = self._print_results()
+        self.errors += write_errors
+        if self.errors_first:
+            _print_errors(write_errors)
+        else:
+            _print_errors(self.errors, self.hints)
+
+    def _print_results(self) -> list[HipbuildError]:
         try:
             if self.as_json or self.lines:
                 click.echo(self._json() if self.as_json else _printable("\n".join(self.lines)))
         except BrokenPipeError:
-            pass  # `head` has seen enough.
+            pass  # The reader, such as `head`, has read all that it wants.
         except OSError as cause:
-            message, hint = f"cannot write the output: {cause.strerror}", "send it elsewhere"
-            self.errors.append(MissingError("file-system", message, hint=hint))
-        # Several recipes may fail in the same words.
-        for error in {(e.message, e.detail, e.hint): e for e in self.errors}.values():
-            lines = [
-                f"{click.style('error:', fg='red', bold=True)} {_printable(error.message)}",
-                *(f"  {line}".rstrip() for line in _printable(error.detail).splitlines()),
-                f"{click.style('hint:', fg='cyan')} {_printable(error.hint)}",
-            ]
-            with suppress(OSError):
-                click.echo("\n".join(lines), err=True, color=colour)
+            message = f"failed to write the output: {cause.strerror}"
+            return [MissingError("file-system", message, hint="redirect it to another file")]
+        return []
 
     def _json(self) -> str:
         import json
@@ -54,11 +62,25 @@ class Outcome:
 
         document = {"schema": 1, **self.document}
         if self.errors:
-            document["errors"] = [_described(error) for error in self.errors]
+            document["errors"] = [_error_as_dict(error) for error in self.errors]
         return json.dumps(msgspec.to_builtins(document, enc_hook=PurePath.__fspath__), indent=2)
 
 
-def _described(error: HipbuildError) -> dict[str, object]:
+def _print_errors(errors: Sequence[HipbuildError], hints: Sequence[str] = ()) -> None:
+    """Print each error's cause and fix, and then its evidence, such as an excerpt of a log."""
+    error_label, hint_label = styled("error:", "red"), styled("hint:", "cyan")
+    lines = []
+    # Several recipes may fail with the same error.
+    for message, hint, detail in dict.fromkeys((e.message, e.hint, e.detail) for e in errors):
+        lines += [f"{error_label} {_printable(message)}", f"{hint_label} {_printable(hint)}"]
+        lines += (f"  {line}".rstrip() for line in _printable(detail).splitlines())
+    lines += (f"{hint_label} {_printable(hint)}" for hint in hints)
+    if lines:
+        with suppress(OSError):
+            click.echo("\n".join(lines), err=True)
+
+
+def _error_as_dict(error: HipbuildError) -> dict[str, object]:
     keys = ["code", "message", "hint", "detail"]
     if error.recipe:
         keys += ["recipe", "targets", "log"]
@@ -66,24 +88,35 @@ def _described(error: HipbuildError) -> dict[str, object]:
 
 
 def _printable(text: str) -> str:
-    # Names come from other people's files, and may hold escape codes or bytes that are no text.
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    # Names come from untrusted files, and may contain terminal escapes or undecodable bytes.
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def _set_json(context: click.Context, _parameter: click.Parameter, is_given: bool) -> None:
-    """Correct the first guess: in `hipbuild run python app.py --json`, the flag is the app's."""
-    before_the_command = context.find_root().get_parameter_source("json")
+    """Correct the early guess: in `hipbuild run python app.py --json`, the flag is the app's."""
+    global_source = context.find_root().get_parameter_source("json")
     if outcome := context.find_object(Outcome):
-        outcome.as_json = is_given or before_the_command is click.core.ParameterSource.COMMANDLINE
+        outcome.as_json = is_given or global_source is click.core.ParameterSource.COMMANDLINE
+
+
+def _set_verbose(context: click.Context, _parameter: click.Parameter, is_given: bool) -> None:
+    if is_given and (outcome := context.find_object(Outcome)):
+        outcome.verbose = True
+
+
+verbose_option = click.option(
+    "-v",
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=_set_verbose,
+    help="Show more detail, such as each step and check.",
+)
+_json_option = click.option(
+    "--json", is_flag=True, expose_value=False, callback=_set_json, help="Print the result as JSON."
+)
 
 
 def reports(command: _Command) -> _Command:
-    """Give a command `--json`, and the outcome to fill as its first argument."""
-    flag = click.option(
-        "--json",
-        is_flag=True,
-        expose_value=False,
-        callback=_set_json,
-        help="Put one JSON document on stdout.",
-    )
-    return flag(click.pass_obj(command))  # type: ignore[return-value]
+    """Add `--verbose` and `--json` to a command, and pass it the `Outcome` to fill in."""
+    return verbose_option(_json_option(click.pass_obj(command)))  # type: ignore[return-value]

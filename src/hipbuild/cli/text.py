@@ -1,5 +1,6 @@
-"""Results as lines of text."""
+"""Format results as lines of text."""
 
+import os
 import shutil
 import sys
 import textwrap
@@ -7,36 +8,40 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import click
+
 if TYPE_CHECKING:
     from hipbuild.checks.result import Check
 
 
-_NARROWEST_TEXT = 24
+_MIN_WRAP_WIDTH = 24
 
 
 class Verbatim(str):
-    """Text that is never broken into lines, since it may be pasted."""
+    """Text that is never wrapped, because the user may copy and paste it."""
 
 
 def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
-    """Lay out rows in columns. In a terminal, the last column is wrapped to the window."""
+    """Align rows in columns. In a terminal, the last column is wrapped to fit."""
     if not rows:
         return []
-    widths = [max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]]
-    lines, window = [], _window()
-    for *firsts, last in rows:
-        lead = indent + "".join(
-            f"{text:{width}}  " for text, width in zip(firsts, widths, strict=True)
+    widths = _column_widths(rows)[:-1]
+    terminal_width = _terminal_width()
+    lines = []
+    for *cells, last in rows:
+        prefix = indent + "".join(
+            f"{cell:{width}}  " for cell, width in zip(cells, widths, strict=True)
         )
-        first, *rest = _wrapped(last, window - len(lead)) if window else [last]
-        lines += [f"{lead}{first}".rstrip(), *(" " * len(lead) + line for line in rest)]
+        first, *rest = _wrap(last, terminal_width - len(prefix)) if terminal_width else [last]
+        lines += [f"{prefix}{first}".rstrip(), *(" " * len(prefix) + line for line in rest)]
     return lines
 
 
 def headed_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """Lay out rows under a heading. In too narrow a window, each row is a table of its own."""
-    lines, window = table([heading, *rows]), _window()
-    if not window or max(map(len, lines)) <= window:
+    """Align rows under a heading. If the terminal is too narrow, show each row as a list."""
+    lines = table([heading, *rows])
+    terminal_width = _terminal_width()
+    if not terminal_width or max(map(len, lines)) <= terminal_width:
         return lines
     lines = []
     for row in rows:
@@ -45,30 +50,46 @@ def headed_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> list[
 
 
 def labelled(rows: Iterable[tuple[str, object]], indent: str = "  ") -> list[str]:
-    """Lay out values beside their labels, and leave out those that are empty."""
+    """Align values beside their labels, omitting empty values."""
     return table([(label, str(value)) for label, value in rows if value], indent)
 
 
-def _window() -> int | None:
+def fits_terminal(rows: Sequence[Sequence[str]]) -> bool:
+    """Return whether a table fits without wrapping. In a pipe or a file, it always does."""
+    terminal_width = _terminal_width()
+    widths = _column_widths(rows)
+    return not terminal_width or sum(widths) + 2 * (len(widths) - 1) <= terminal_width
+
+
+def _column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [max(map(len, column)) for column in zip(*rows, strict=True)]
+
+
+def _terminal_width() -> int | None:
     return shutil.get_terminal_size().columns if sys.stdout and sys.stdout.isatty() else None
 
 
-def _wrapped(text: str, width: int) -> list[str]:
-    if isinstance(text, Verbatim) or width < _NARROWEST_TEXT:
+def _wrap(text: str, width: int) -> list[str]:
+    if isinstance(text, Verbatim) or width < _MIN_WRAP_WIDTH:
         return [text]
     return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False) or [""]
 
 
-def shown(place: Path | str) -> str:
-    """Return a path as it is shown: relative if it lies below the current folder."""
-    is_below = Path(place).is_relative_to(Path.cwd())
-    return str(Path(place).relative_to(Path.cwd()) if is_below else place)
+def styled(label: str, color: str) -> str:
+    """Color a label such as "error:", unless NO_COLOR is set. click removes color in a pipe."""
+    return label if os.environ.get("NO_COLOR") else click.style(label, fg=color, bold=True)
+
+
+def shown(path: Path | str) -> str:
+    """Return a path for display: relative if it is inside the current directory."""
+    is_inside = Path(path).is_relative_to(Path.cwd())
+    return str(Path(path).relative_to(Path.cwd()) if is_inside else path)
 
 
 def check_rows(checks: Iterable["Check"]) -> list[tuple[str, str]]:
-    """Return a row for each check. Those with the same status and detail share one."""
-    names: dict[tuple[str, str], list[str]] = {}
+    """Return a table row for each check. Checks with the same status and detail share a row."""
+    groups: dict[tuple[str, str], list[str]] = {}
     for check in checks:
         name = f"{check.name} ({check.target})" if check.target else check.name
-        names.setdefault((check.status, check.detail), []).append(name)
-    return [(status, f"{', '.join(each)}: {detail}") for (status, detail), each in names.items()]
+        groups.setdefault((check.status, check.detail), []).append(name)
+    return [(status, f"{', '.join(names)}: {detail}") for (status, detail), names in groups.items()]

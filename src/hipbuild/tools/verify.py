@@ -91,7 +91,7 @@ def verify_one(
     require_gpu: bool,
 ) -> Verdict:
     """Run all checks on one artifact, and record them if it is in a wheelhouse."""
-    events.note(f"verifying {path}")
+    events.info(f"verifying {path}")
     house, manifest = _home_of(path, settings.wheelhouse)
     with settings.scratch() as scratch:
         with events.task("reading the device code"):

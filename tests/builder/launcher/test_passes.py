@@ -133,7 +133,7 @@ def test_cmakes_trials_of_the_compilers_are_cached(build, hipbuild):
     build("gfx90a", step="cmake")
     log = Path(re.search("log: (.*)", hipbuild.last.err)[1]).read_text()
     assert re.search(r"launcher: cached host .*CMakeHIPCompilerABI", log)
-    assert "\n0 passes compiled" in hipbuild.last.err
+    assert "info: 0 passes compiled" in hipbuild.last.err
 
 
 def test_cmake_learns_the_same_of_the_compiler_without_hips_headers(hipbuild, hip_project):

@@ -190,6 +190,6 @@ def test_warm_equals_cold(hipbuild, rocm, tmp_path, monkeypatch, seed, count):
     # The order of the files' times is in the build key, so only the code stays the same.
     project.touch()
     touched = build(tmp_path / "warm")
-    assert "\n0 passes compiled" in hipbuild.last.err, "the warm cache was not used"
+    assert "info: 0 passes compiled" in hipbuild.last.err, "the warm cache was not used"
     assert (unpacked(touched, scratch / "unpacked") / "lib/libedits.so").read_bytes() == expected
     assert used_a_back_half

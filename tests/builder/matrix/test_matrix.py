@@ -32,7 +32,7 @@ def test_it_builds_each_thing_once_and_goes_on_past_a_failure(hipbuild, plain, m
     assert not Path("hipbuild.lock").exists()
 
     ran = hipbuild("build")
-    rows = [line.split()[1:] for line in ran.out.splitlines()[1:]]
+    rows = [line.split()[1:] for line in ran.out.partition("\n\n")[0].splitlines()[1:]]
     assert ran.status == 4
     assert ["failed" in row for row in rows] == [False, False, True, True, False, False, True]
     assert ["already" in row for row in rows] == [False, True, False, False, False, True, False]

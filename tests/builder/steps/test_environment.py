@@ -1,5 +1,6 @@
 """What a build sees, and what it is built with."""
 
+import re
 import shlex
 import shutil
 import sys
@@ -73,9 +74,9 @@ def test_a_repository_above_the_cache_does_not_leak_in(hipbuild, plain, cache):
 
 def test_ninjas_count_is_reported_as_progress(hipbuild, plain, monkeypatch):
     monkeypatch.setattr("hipbuild.cli.display._SECONDS_BETWEEN_LINES", 0)
-    monkeypatch.setattr("hipbuild.cli.display._Lines._break_silences", lambda _: None)
+    monkeypatch.setattr("hipbuild.cli.display._LogLines._keep_alive", lambda _: None)
     hipbuild.wheel(plain.recipe("[cmake]", device_code='"jit"'))
-    assert "compiling: 1 of 2\n  compiling: 2 of 2\n" in hipbuild.last.err
+    assert re.findall(r"compiling: (\d of \d)", hipbuild.last.err) == ["1 of 2", "2 of 2"]
 
 
 @pytest.mark.parametrize(

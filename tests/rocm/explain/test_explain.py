@@ -281,7 +281,7 @@ def test_a_compilers_illegal_instruction_is_not_the_cpus():
 
 
 def test_a_good_build_has_none_in_its_log_or_its_output(hipbuild, hip_project):
-    ran = hipbuild("wheel", hip_project.recipe(), "--arch", "gfx90a")
+    ran = hipbuild("wheel", hip_project.recipe(), "--arch", "gfx90a", "-v")
     assert "no ROCm-capable device" in ran.out
     log = Path(ran.err.partition("log: ")[2].partition("\n")[0]).read_text()
     as_json = hipbuild("wheel", hip_project.recipe(), "--arch", "gfx90a", "--json").out

@@ -38,15 +38,12 @@ def load_of(artifact):
     return next(check for check in artifact["checks"] if check["name"] == "load")
 
 
-def test_load_judges_without_the_libraries_that_only_hipblas_calls(
-    hipbuild, no_toolchains, monkeypatch
-):
-    monkeypatch.setattr("hipbuild.cli.build._LONG_BUILD_SECONDS", 0)
+def test_load_judges_without_the_libraries_that_only_hipblas_calls(hipbuild, no_toolchains):
     recipe = project("int call() { return hipblasCreate(&handle); }")
-    summary = hipbuild("binary", recipe, "--arch=gfx90a").out
+    summary = hipbuild("binary", recipe, "--arch=gfx90a", "-v").out
     assert re.search("passed +load: .* empty libraries for rocblas and rocsolver", summary)
     assert re.search("not-run +rocblas: ", summary)
-    assert re.search(r"time +installing the toolchain: .*\d s\n(.*\n)* +time +in all", summary)
+    assert re.search(r"time +installing the toolchain: .*\d s\n(.*\n)* +time +total", summary)
 
     recipe = project('extern "C" int hipblasNone();\nint call() { return hipblasNone(); }')
     error = hipbuild.fails(5, "binary", recipe, "--arch=gfx90a")

@@ -62,7 +62,7 @@ class ExecutorPool:
         python = self._pythons[spec.python]
         plan, toolchain = plan_build(spec, source, python, settings)
         if toolchain:
-            events.note(f"using {toolchain}")
+            events.info(f"using {toolchain}")
             if toolchain.candidate.origin == "managed" and not self.options.dry_run:
                 self.held.enter_context(toolchain_in_use(toolchain.candidate.home))
         job = Job(
@@ -101,7 +101,7 @@ class ExecutorPool:
                 f"the image {spec.image} is {image.pin}, and the lock has {pins.image}",
                 hint="get that image, and name it by its digest; or take this one with --update",
             )
-        events.note(f"using the image {spec.image} ({image.identity[:19]})")
+        events.info(f"using the image {spec.image} ({image.identity[:19]})")
         return ContainerExecutor(
             spec, source, pins, image, self.house, settings, options, self.budget
         )

@@ -60,7 +60,7 @@ def run_builds(
     with executor_pool(specs, settings, options) as pool:
         try:
             for task in tasks:
-                events.note(str(task.spec))
+                events.info(f"planning {task.spec}")
                 with task.attempt():
                     task.executor = pool.executor_for(task.spec, task.source, task.asked_pins)
             if options.dry_run or options.only_fetch:

@@ -95,11 +95,11 @@ def _compression_works(
     clang: Path | None, runtimes: Sequence[UserRuntime], options: CheckOptions
 ) -> bool:
     if clang and not _writes_format_2(clang, options.memo):
-        events.note(f"device code is not compressed: {clang} cannot write a format that HIP loads")
+        events.info(f"device code is not compressed: {clang} cannot write a format that HIP loads")
         return False
     for runtime in runtimes:
         if runtime.confuses_bundles():
-            events.note(f"device code is not compressed: {runtime.title} confuses such bundles")
+            events.info(f"device code is not compressed: {runtime.title} confuses such bundles")
             return False
     return True
 

@@ -107,7 +107,7 @@ def kept_on_failure(workspace: Workspace, plan: Plan, source: ChosenSource) -> I
         with suppress(OSError):  # The build's own error matters more than a full disk.
             _keep(workspace, plan, source.project_in(workspace / "source"))
             arch = ",".join(map(str, plan.targets))
-            events.note(f"to look into it: hipbuild shell {plan.recipe.name} --arch {arch}")
+            events.hint(f"to debug the build: hipbuild shell {plan.recipe.name} --arch {arch}")
         raise
     targets = set(map(str, plan.targets))
     for earlier in failed_builds(workspace.cache_dir, workspace.trees):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from hipbuild.base import events
 from hipbuild.base.errors import BuildError
+from hipbuild.base.wording import counted
 from hipbuild.builder.steps.backend import (
     build_wheel,
     install_further_requirements,
@@ -36,14 +37,14 @@ def _compiling_steps_of(recipe: Resolved) -> list[_Step]:
 def run_steps(environment: BuildEnvironment) -> None:
     """Run each step that the recipe has, and leave the results in `environment.output`."""
     log_file, launcher = environment.workspace.log_file, environment.launcher
-    events.note(f"building with {environment.jobs} job(s); log: {log_file}")
+    events.note(f"building with {counted(environment.jobs, 'job')}; log: {log_file}")
     environment.make_venv()
     for step in _steps_of(environment.plan.recipe):
         step(environment)
         refuse_moving_downloads(environment.workspace)
     summary = launcher.summary() if launcher else None
     if launcher and summary:
-        events.note(summary)
+        events.info(summary)
         with log_file.open("a", encoding="utf-8") as log:
             log.writelines(f"launcher: {line}\n" for line in launcher.journal())
 

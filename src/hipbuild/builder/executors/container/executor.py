@@ -143,9 +143,7 @@ class ContainerExecutor(Executor):
         own_copy = own_copy_for(self.image, str(self.spec.image), self.settings)
         with self.image.running(mounts, PYTHON) as start:
             command = [*start, "-s", "-c", _START, *map(str, own_copy), "work", str(folder)]
-            status = process.stream(
-                command, cwd=folder, env=os.environ, on_line=lambda line: events.note(line.rstrip())
-            )
+            status = process.stream(command, cwd=folder, env=os.environ, on_line=events.relay)
         if not (folder / JobResult.FILE_NAME).exists():
             cure = "it may have run out of memory, so try fewer jobs with -j"
             raise BuildError(

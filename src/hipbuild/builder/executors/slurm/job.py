@@ -125,4 +125,4 @@ class SlurmJob:
                     text = line.decode(errors="replace").rstrip()
                     signs = _STATES_IN_THE_LOG.items()
                     self._logged_states |= {state for state, sign in signs if sign.search(text)}
-                    events.note(f"[{self.status.id}] {text}")
+                    events.relay(text, prefix=f"[{self.status.id}] ")

@@ -1,0 +1,244 @@
+"""The summary that `wheel`, `binary`, `build` and `fetch` print when they end."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from hipbuild.base.files import url_of
+from hipbuild.base.settings.load import project_path
+from hipbuild.base.wording import duration_text, listed, size_text
+from hipbuild.builder.report import Artifact, Planned, Report, Row
+from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check, gpu_status
+from hipbuild.cli.text import Verbatim, check_rows, fits_terminal, labelled, shown, table
+
+# The checks that the one-line summary reports as passed, and what it calls them.
+_MAIN_CHECKS = {"device code": ("targets", "kernels"), "loading": ("load", "import")}
+
+
+def summarize_builds(report: Report, wheelhouse: str | None, *, verbose: bool) -> list[str]:
+    """Summarize `wheel` or `binary`: a few lines for one build, and a table for several."""
+    if len(report.rows) == 1:
+        return _describe_artifacts(report, wheelhouse, verbose=verbose)
+    first_of_each_recipe: dict[str, Artifact] = {}
+    for artifact in report.artifacts:
+        first_of_each_recipe.setdefault(artifact.recipe, artifact)
+    next_steps = [
+        row
+        for artifact in first_of_each_recipe.values()
+        for row in _next_step_rows(artifact, wheelhouse, verbose=False)
+    ]
+    return summarize_as_table(report, wheelhouse, verbose=verbose, next_steps=next_steps)
+
+
+def summarize_as_table(
+    report: Report,
+    wheelhouse: str | None,
+    *,
+    verbose: bool,
+    next_steps: Sequence[tuple[str, str]] = (),
+) -> list[str]:
+    """Return a table with one row per build, followed by what the builds have in common."""
+    if not report.rows:
+        return []
+    details = _describe_artifacts(report, wheelhouse, verbose=True) if verbose else []
+    footer = [*_held_rows(report.artifacts), *_verification_rows(report.artifacts), *next_steps]
+    footer += (
+        ("download", f"{size_text(planned.download_size)} of toolchain, for {_title(planned)}")
+        for planned in report.planned
+        if planned.download_size
+    )
+    columns = _columns(report)
+    if "file" in columns and not fits_terminal(_as_rows(columns)):
+        del columns["file"]
+        directory = os.path.commonpath([artifact.path.parent for artifact in report.artifacts])
+        footer.insert(0, ("files", Verbatim(f"{shown(directory)}/")))
+    blocks = [details, table(_as_rows(columns)), table(list(dict.fromkeys(footer)))]
+    return [line for block in blocks if block for line in ("", *block)][1:]
+
+
+def summarize_plans(plans: Sequence[Planned], *, only_fetch: bool) -> list[str]:
+    """Describe what a dry run would build or fetch."""
+    lines = []
+    for planned in plans:
+        state = "already built" if planned.published else "would build"
+        size = planned.download_size
+        rows = [
+            ("file", shown(planned.published) if planned.published else None),
+            ("source", planned.source),
+            ("patches", ", ".join(planned.patches)),
+            ("toolchain", planned.toolchain),
+            ("download", f"{size_text(size)} of toolchain" if size else None),
+            ("python", planned.python),
+        ]
+        lines += [f"{_title(planned)}: {'would fetch' if only_fetch else state}", *labelled(rows)]
+    return lines
+
+
+def describe_verification(checks: Sequence[Check], targets: Sequence[str]) -> str:
+    """Say in one line what was and was not verified.
+
+    For example: "passed: device code, loading; not run: real GPU, torch". Only the main checks are
+    listed as passed, but every check that failed or did not run is listed. Where no GPU was used
+    at all, "real GPU" stands for all the checks that need one.
+    """
+    passed = [
+        topic
+        for topic, names in _MAIN_CHECKS.items()
+        if {check.status for check in checks if check.name in names} == {"passed"}
+    ]
+    passed = passed or [check.name for check in checks if check.status == "passed"]
+    failed = [check.name for check in checks if check.status == "failed"]
+    not_run = [check.name for check in checks if check.status == "not-run"]
+
+    on_gpu = {
+        target: gpu_status([check for check in checks if check.target in (None, target)])
+        for target in targets
+    }
+    untested = [target for target in targets if on_gpu[target] == "not-run"]
+    if tested := [target for target in targets if on_gpu[target] == "passed"]:
+        passed.append(_real_gpu(tested, targets))
+    if untested:
+        not_run = [name for name in not_run if name not in (PROBE, GEMM, GPU_CODE)]
+        not_run.insert(0, _real_gpu(untested, targets))
+
+    groups = {"failed": failed, "passed": passed, "not run": not_run}
+    return "; ".join(
+        f"{label}: {', '.join(dict.fromkeys(names))}" for label, names in groups.items() if names
+    )
+
+
+def _real_gpu(some_targets: Sequence[str], targets: Sequence[str]) -> str:
+    is_all = len(some_targets) == len(targets)
+    return "real GPU" if is_all else f"real GPU ({', '.join(some_targets)})"
+
+
+def _title(build: Artifact | Planned) -> str:
+    return f"{build.recipe} for {', '.join(build.targets)}"
+
+
+def _describe_artifacts(report: Report, wheelhouse: str | None, *, verbose: bool) -> list[str]:
+    lines = []
+    for artifact in report.artifacts:
+        seconds = {} if artifact.cached else report.seconds[artifact.path]
+        state = "already built" if artifact.cached else "built"
+        if "total" in seconds:
+            state += f" in {duration_text(seconds['total'])}"
+        rows: list[tuple[str, str]] = [
+            ("file", Verbatim(f"{shown(artifact.path)} ({size_text(artifact.size)})")),
+            *_held_rows([artifact]),
+        ]
+        if verbose:
+            rows += [("sha256", artifact.sha256), *check_rows(artifact.checks)]
+            rows += (
+                ("time", f"{stage}: {duration_text(s)}") for stage, s in seconds.items() if s >= 1
+            )
+        else:
+            rows += _verification_rows([artifact])
+        rows += _next_step_rows(artifact, wheelhouse, verbose=verbose)
+        lines += [f"{_title(artifact)}: {state}", *table(rows, "  ")]
+    return lines
+
+
+def _held_rows(artifacts: Sequence[Artifact]) -> list[tuple[str, str]]:
+    return [("held", f"because {artifact.held}") for artifact in artifacts if artifact.held]
+
+
+def _verification_rows(artifacts: Sequence[Artifact]) -> list[tuple[str, str]]:
+    """Return one row for each distinct verification result, naming the builds if they differ."""
+    titles_by_result: dict[str, list[str]] = {}
+    for artifact in artifacts:
+        result = describe_verification(artifact.checks, artifact.targets)
+        titles_by_result.setdefault(result, []).append(_title(artifact))
+    if len(titles_by_result) == 1:
+        return [("checks", result) for result in titles_by_result]
+    return [
+        ("checks", f"{listed(dict.fromkeys(titles), '; ')}: {result}")
+        for result, titles in titles_by_result.items()
+    ]
+
+
+def _next_step_rows(
+    artifact: Artifact, wheelhouse: str | None, *, verbose: bool
+) -> list[tuple[str, str]]:
+    """Return the commands that install and run an artifact."""
+    if artifact.path.suffix != ".whl":
+        commands = [["hipbuild", "install", shown(artifact.path), "--prefix", "DIR"]]
+    elif not artifact.indexes:
+        commands = []
+    elif verbose:
+        commands = [_use_command(artifact, wheelhouse), _pip_command(artifact)]
+    else:
+        commands = [
+            _use_command(artifact, wheelhouse) if _is_in_project() else _pip_command(artifact)
+        ]
+    rows: list[tuple[str, str]] = [("install", Verbatim(shlex.join(c))) for c in commands]
+    if _needs_managed_rocm(artifact):
+        rows.append(("run", Verbatim("hipbuild run -- python ...")))
+    return rows
+
+
+def _is_in_project() -> bool:
+    """Return whether there is a project here for `hipbuild use` to add a wheel to."""
+    project = project_path(None)
+    return any((project / name).exists() for name in ("pyproject.toml", "requirements.txt"))
+
+
+def _use_command(wheel: Artifact, wheelhouse: str | None) -> list[str]:
+    # Only an exact pin selects a held build.
+    requirement = f"{wheel.name}=={wheel.version}" if wheel.held else wheel.name
+    command = ["hipbuild", "use", requirement, "--arch", ",".join(wheel.targets)]
+    return [*command, "--wheelhouse", wheelhouse] if wheelhouse else command
+
+
+def _pip_command(wheel: Artifact) -> list[str]:
+    index_url = url_of(wheel.indexes[0])
+    return ["pip", "install", "--extra-index-url", index_url, f"{wheel.name}=={wheel.version}"]
+
+
+def _needs_managed_rocm(artifact: Artifact) -> bool:
+    """Return whether a wheel needs a ROCm runtime that neither torch nor this machine provides."""
+    is_missing = any(
+        check.name == "rocm" and check.status == "not-run" for check in artifact.checks
+    )
+    return is_missing and artifact.path.suffix == ".whl"
+
+
+def _columns(report: Report) -> dict[str, list[str]]:
+    """Return the table's columns by heading, without those that are empty for every build."""
+    sizes: dict[Path | None, str] = {a.path: size_text(a.size) for a in report.artifacts}
+    rows = report.rows
+    columns = {
+        "recipe": [row.recipe for row in rows],
+        "targets": [", ".join(row.targets) for row in rows],
+        "with": [_variant(row) for row in rows],
+        "result": [f"{row.state}, held" if row.held else row.state for row in rows],
+        "time": [_build_time(row, report) for row in rows],
+        "size": [sizes.get(row.path, "") for row in rows],
+        "file": [row.path.name if row.path else "" for row in rows],
+    }
+    return {heading: cells for heading, cells in columns.items() if any(cells)}
+
+
+def _as_rows(columns: dict[str, list[str]]) -> list[Sequence[str]]:
+    return [list(columns), *zip(*columns.values(), strict=True)]
+
+
+def _build_time(row: Row, report: Report) -> str:
+    seconds = report.seconds[row.path] if row.path and row.state == "built" else {}
+    return duration_text(seconds["total"]) if "total" in seconds else ""
+
+
+def _variant(row: Row) -> str:
+    """Return what distinguishes a build from the recipe's default, such as "ref=main level=3"."""
+    # With --torch, the Python is a virtual environment in the cache, which is of no interest.
+    python = None if row.torch else row.python
+    axes = {
+        "ref": row.ref,
+        "rocm": row.rocm,
+        "python": python,
+        "image": row.image,
+        "torch": row.torch,
+    }
+    values = {name: shown(value) for name, value in axes.items() if value} | row.options
+    return " ".join(f"{name}={value}" for name, value in values.items())
