@@ -76,7 +76,7 @@ def test_a_full_disk_is_named_and_the_next_run_succeeds(plain, with_own_mounts, 
     )
     assert ran.returncode == 0, ran.stderr
     assert re.search(r"hint: .*(cache prune|the disk may be full)", ran.stderr)
-    assert re.fullmatch(r"\S+ is in order, with 1 file\n", ran.stdout)
+    assert re.fullmatch(r"checked 1 file in \S+: no problems\n", ran.stdout)
 
 
 def test_a_read_only_cache_serves_all_but_a_new_build(hipbuild, plain, cache, with_own_mounts):
@@ -95,9 +95,9 @@ def test_a_read_only_cache_serves_all_but_a_new_build(hipbuild, plain, cache, wi
         (f"set -o pipefail; {BUILD} 2>&1 | true", 0, ""),
         (f"{BUILD} 2>&- >&-", 0, ""),
         (f"{BUILD} 2>/dev/full", 0, ""),
-        (f"{HIPBUILD} recipe list >/dev/full", 3, "error: cannot write the output"),
-        (f"echo 'Ω error: x' | PYTHONIOENCODING=latin-1 {HIPBUILD} explain", 0, "reading"),
-        (f"mkdir gone; cd gone; rmdir $PWD; {HIPBUILD} doctor", 3, "the current folder is gone"),
+        (f"{HIPBUILD} recipe list >/dev/full", 3, "error: failed to write the output"),
+        (f"echo 'Ω error: x' | PYTHONIOENCODING=latin-1 {HIPBUILD} -v explain", 0, "reading"),
+        (f"mkdir gone; cd gone; rmdir $PWD; {HIPBUILD} doctor", 3, "directory no longer exists"),
         (f"{HIPBUILD} recipe show /dev/zero", 2, "more than 100 MB"),
         (f"HIPBUILD_JOBS=$'\\xff' {HIPBUILD} cache info", 2, "HIPBUILD_JOBS is not UTF-8"),
         (f"HIPBUILD_JOBS={'9' * 5000} {HIPBUILD} cache info", 2, "4096"),
@@ -142,7 +142,7 @@ def test_clean_follows_no_link_out_of_a_repository(hipbuild, plain):
 
 def test_a_narrow_terminal_gets_bars_and_tables_that_fit(plain):
     plain.recipe("[wheel]\nenv.TINY_SCRIPT = \"echo '[3/8] compiling'; sleep 0.5\"")
-    lines = lines_on(in_a_terminal(f"{BUILD}; {HIPBUILD} index list", 50))
+    lines = lines_on(in_a_terminal(f"{BUILD} -v; {HIPBUILD} index list -v", 50))
     bars = [line for line in lines if "3 of 8" in line]
     assert bars
     assert all("━" in line and len(line) <= 50 for line in bars)

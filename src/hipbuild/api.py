@@ -1,4 +1,4 @@
-"""The functions of the public API. Each calls what the command of its name calls."""
+"""The public Python API. Each function runs the same code as the corresponding command."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -39,11 +39,11 @@ def build(
     slurm: bool = False,
     dry_run: bool = False,
 ) -> list[Artifact]:
-    """Build, verify and publish a recipe, as `hipbuild wheel` or `binary` does.
+    """Build, verify and publish a recipe, like `hipbuild wheel` or `hipbuild binary`.
 
-    Each argument means what the flag of its name means; None leaves it to the settings.
-    Every target is tried, and then the `HipbuildError` with the highest exit code is raised.
-    A dry run raises what planning would raise, and returns no artifact.
+    Each argument corresponds to the flag of the same name, and None means the configured default.
+    If builds fail, the remaining targets are still built, and then the `HipbuildError` with the
+    highest exit code is raised. A dry run raises any planning errors, and returns an empty list.
     """
     report = Report()
     run_request(
@@ -68,7 +68,7 @@ def build(
         slurm=slurm,
         dry_run=dry_run,
     )
-    _raise_the_worst(report.errors)
+    _raise_most_severe(report.errors)
     return report.artifacts
 
 
@@ -80,11 +80,11 @@ def inspect(
     python: str | Path | None = None,
     offline: bool | None = None,
 ) -> Inspection:
-    """Read a wheel, archive, ELF file, code object or folder, as `hipbuild inspect` does.
+    """Read a wheel, archive, ELF file, code object or directory, like `hipbuild inspect`.
 
-    A member that cannot be read has a `fault`. If `path` itself cannot, `InputError` is raised.
-    The text `pypi:NAME` stands for the wheel that `python` would get from the package index.
-    `MissingError` is raised if there is none, or if it is out of reach.
+    Raises `InputError` if `path` cannot be read. An unreadable file inside it has `fault` set.
+    The string `pypi:NAME` means the wheel that `python` would install from the package index.
+    Raises `MissingError` if there is no such wheel, or the index is unreachable.
     """
     gpus = parse_targets(arch)
     settings = load_settings(python=python, offline=offline)
@@ -104,43 +104,43 @@ def verify(
     runner: str | Sequence[str] | None = None,
     require_gpu: bool = False,
 ) -> Verified:
-    """Run the checks, as `hipbuild verify` does. One that fails is a result, not an exception.
+    """Run the checks, like `hipbuild verify`. A failed check is returned, not raised.
 
-    Every artifact in a folder is judged. Then an error is raised if one could not be, or if
-    `require_gpu` is set and the checks on a GPU did not run.
+    For a directory, every artifact in it is checked. Afterwards, an error is raised if an artifact
+    could not be checked, or if `require_gpu` is set and the GPU checks did not run.
     """
     settings = load_settings(
         python=python, rocm=rocm, wheelhouse=wheelhouse, offline=offline, runner=runner
     )
     verdicts = list(verify_paths([path], arch or (), settings, require_gpu=require_gpu))
-    _raise_the_worst(
-        each.error
-        for each in verdicts
-        if each.error and (not each.verified or each.error.code == "gpu-required")
+    _raise_most_severe(
+        verdict.error
+        for verdict in verdicts
+        if verdict.error and (not verdict.verified or verdict.error.code == "gpu-required")
     )
-    parts = [each.verified for each in verdicts if each.verified]
+    parts = [verdict.verified for verdict in verdicts if verdict.verified]
     return parts[0] if len(parts) == 1 else combined(Path(path), parts)
 
 
 @dataclass(frozen=True)
 class Wheelhouse:
-    """A view of a wheelhouse. Get one from `open_wheelhouse`."""
+    """A read-only view of a wheelhouse, as returned by `open_wheelhouse`."""
 
     root: Path
 
     def artifacts(self, *names: str, arch: str | Sequence[str] = ()) -> list[Listed]:
-        """Return each file in each of its indexes, as `hipbuild index list` shows them."""
+        """Return one entry for each file in each index, like `hipbuild index list`."""
         reader = WheelhouseFolder.open(self.root)
         return list(overview(reader, names, parse_targets(arch)))
 
 
 def open_wheelhouse(folder: str | Path | None = None) -> Wheelhouse:
-    """Open `folder`, or the wheelhouse of the settings. `InputError` is raised if there is none."""
+    """Open `folder`, or the configured wheelhouse. Raises `InputError` if it does not exist."""
     house = WheelhouseFolder.open(load_settings(wheelhouse=folder).wheelhouse)
     house.check_exists()
     return Wheelhouse(house.root)
 
 
-def _raise_the_worst(errors: Iterable[HipbuildError]) -> None:
+def _raise_most_severe(errors: Iterable[HipbuildError]) -> None:
     if worst := max(errors, key=lambda error: error.exit_code, default=None):
         raise worst

@@ -1,4 +1,4 @@
-"""The Python API offers what the commands do."""
+"""The Python API matches the commands."""
 
 import inspect
 import subprocess
@@ -14,11 +14,11 @@ from hipbuild.cli.app import app
     ("command", "function"),
     [("wheel", "build"), ("binary", "build"), ("verify", "verify"), ("inspect", "inspect")],
 )
-def test_each_flag_has_its_keyword(command, function):
-    options = [each for each in app.commands[command].params if each.param_type_name == "option"]
+def test_each_flag_has_a_keyword_argument(command, function):
+    options = [p for p in app.commands[command].params if p.param_type_name == "option"]
     parameters = inspect.signature(getattr(hipbuild, function)).parameters.values()
-    keywords = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
-    assert keywords == {each.name for each in options if each.expose_value}
+    keywords = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+    assert keywords == {option.name for option in options if option.expose_value}
 
 
 def test_dir_shows_the_api():
@@ -26,7 +26,7 @@ def test_dir_shows_the_api():
     assert [name for name in dir(hipbuild) if not hasattr(hipbuild, name)] == []
 
 
-def test_a_dry_run_builds_nothing_and_raises_what_a_build_would(plain, wheelhouse):
+def test_a_dry_run_builds_nothing_but_raises_planning_errors(plain, wheelhouse):
     assert hipbuild.build(plain.recipe(), arch="gfx90a", dry_run=True) == []
     assert not wheelhouse.exists()
     with pytest.raises(hipbuild.InputError, match="no option"):
@@ -45,12 +45,12 @@ def imported_by(code):
     return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
 
 
-def test_help_and_the_bare_package_import_nothing_that_builds():
+def test_help_does_not_import_the_builder():
     modules = imported_by("import hipbuild.cli.app; hipbuild.cli.app.run(['wheel', '--help'])")
     assert "hipbuild.cli.build" in modules
     assert modules & {"hipbuild.api", "hipbuild.builder", "packaging"} == set()
 
 
-def test_a_container_imports_nothing_that_is_left_out_of_its_copy():
+def test_the_worker_does_not_import_packages_that_containers_omit():
     modules = imported_by("import hipbuild.cli.app, hipbuild.tools.worker, hipbuild.builder.build")
     assert modules & {"aiohttp", "tomlkit"} == set()

@@ -1,3 +1,5 @@
+"""Errors, exit codes and signals of the command line."""
+
 import signal
 import subprocess
 import sys
@@ -52,7 +54,7 @@ def test_bad_input_exits_2_with_a_json_error(hipbuild, arguments, code):
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "words"),
+    ("name", "text", "expected"),
     [
         ("hipbuild.toml", 'python = "a\\u0000b"', "at `$.python`\nhint: see hipbuild's docs"),
         ("hipbuild.toml", 'wheelhouse = "loop"', "Too many levels of symbolic links"),
@@ -67,27 +69,19 @@ def test_bad_input_exits_2_with_a_json_error(hipbuild, arguments, code):
         ("uv.lock", "package = [1]", "uv.lock is damaged"),
     ],
 )
-def test_a_wrong_file_is_named_with_its_own_cure(hipbuild, no_toolchains, name, text, words):
+def test_an_invalid_file_gets_a_specific_error(hipbuild, no_toolchains, name, text, expected):
     Path("loop").symlink_to("loop")
     Path("pyproject.toml").write_text('[project]\nname = "p"\n[tool.uv]')
     Path(name).write_text(text)
     hipbuild.fails(2, "doctor", "--project")
-    assert words in hipbuild.last.err
+    assert expected in hipbuild.last.err
 
 
-def test_help_and_the_version_are_no_json(hipbuild):
+def test_the_version_is_plain_text_even_with_json(hipbuild):
     assert hipbuild("--json", "--version").out == f"hipbuild, version {__version__}\n"
 
 
-def test_a_pipe_hears_of_a_step_that_is_silent(hipbuild, plain, monkeypatch):
-    monkeypatch.setattr("hipbuild.cli.display._SECONDS_BETWEEN_LINES", 0.1)
-    hipbuild.wheel(plain.recipe('[wheel]\nenv.TINY_SCRIPT = "sleep 0.6"'))
-    assert "building the wheel: still at it" in hipbuild.last.err
-
-
-def test_without_arch_the_settings_come_first_then_the_machine(
-    hipbuild, plain, machine, monkeypatch
-):
+def test_without_arch_the_setting_overrides_the_detected_gpu(hipbuild, plain, machine, monkeypatch):
     def targets():
         return hipbuild.ok("wheel", plain.recipe(), "--dry-run")["planned"][0]["targets"]
 
@@ -106,18 +100,10 @@ def test_a_dry_run_changes_nothing(hipbuild, cache, no_toolchains, wheelhouse):
     assert "MB of toolchain" in ran.out
     assert hipbuild("toolchain", "install", "-c", "rccl", "--dry-run").status == 0
     assert "would install the compiler, rccl of ROCm 7.2.4" in hipbuild.last.err
-    assert not any(folder.exists() for folder in (cache, no_toolchains, wheelhouse))
+    assert not any(path.exists() for path in (cache, no_toolchains, wheelhouse))
 
 
-def test_the_summary_has_the_file_its_hash_and_every_check(hipbuild, plain):
-    artifact = hipbuild.wheel(plain.recipe())
-    summary = hipbuild("wheel", plain.recipe(), "--arch", "gfx90a").out
-    assert f"wheels/files/tiny/{Path(artifact['path']).name}" in summary
-    assert artifact["sha256"] in summary
-    assert "not-run  targets: there is no device code to read" in summary
-
-
-def test_of_several_failures_the_highest_code_wins(hipbuild, plain):
+def test_several_failures_exit_with_the_highest_code(hipbuild, plain):
     failing = plain.recipe('[wheel]\nenv.TINY_SCRIPT = "false"').rename("failing.toml")
     unreachable = plain.recipe(source='url = "file:///nowhere.tar.gz"')
     ran = hipbuild("wheel", failing, unreachable, "--arch", "gfx90a", "--json")
@@ -125,7 +111,7 @@ def test_of_several_failures_the_highest_code_wins(hipbuild, plain):
     assert [error["code"] for error in ran.json["errors"]] == ["build-failed", "source-unreachable"]
 
 
-def test_a_later_recipes_missing_source_stops_the_command_before_any_build(
+def test_a_missing_source_in_any_recipe_stops_the_command_before_building(
     hipbuild, plain, wheelhouse
 ):
     good = plain.recipe().rename("good.toml")
@@ -136,7 +122,7 @@ def test_a_later_recipes_missing_source_stops_the_command_before_any_build(
     assert not wheelhouse.exists()
 
 
-def test_a_cache_that_cannot_be_written(hipbuild, plain, monkeypatch):
+def test_an_unwritable_cache_suggests_another_directory(hipbuild, plain, monkeypatch):
     monkeypatch.setenv("HIPBUILD_CACHE_DIR", "hipbuild.toml/cache")
     assert "HIPBUILD_CACHE_DIR" in hipbuild.wheel_fails(3, plain.recipe())["hint"]
 

@@ -243,7 +243,7 @@ def test_toolchains(follow, rocm, tmp_path):
     Path("script.py").write_text(
         "import ctypes\nctypes.CDLL('libamdhip64.so.7')\nprint('loaded')\n"
     )
-    assert follow("concepts/toolchains", changes) == f"ready: {rocm.root.parent}\nloaded\n"
+    assert follow("concepts/toolchains", changes) == f"installed in {rocm.root.parent}\nloaded\n"
 
 
 def test_the_check_script_reports_a_wrong_answer():

@@ -1,4 +1,4 @@
-"""Every expected failure: what is wrong, what to do about it, and the exit code."""
+"""The exceptions for expected failures. Each has a message, a hint and an exit code."""
 
 import difflib
 import errno
@@ -9,18 +9,22 @@ from typing import ClassVar
 from hipbuild.base.redaction import for_display
 
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
-_CURES = {
-    **dict.fromkeys(NO_SPACE, "free some space, as `hipbuild cache prune` does"),
-    **dict.fromkeys((errno.EACCES, errno.EROFS), "have its owner open it to you"),
+_HINTS_BY_ERRNO = {
+    **dict.fromkeys(NO_SPACE, "free up disk space, for example with `hipbuild cache prune`"),
+    **dict.fromkeys((errno.EACCES, errno.EROFS), "ask its owner for access"),
 }
 
 
 class HipbuildError(Exception):
-    """A failure that the user can act on. `code` is stable; the wording is not."""
+    """A failure that the user can act on.
+
+    `message` says what is wrong, `hint` says what to do, and `detail` has any evidence, such as an
+    excerpt of a log. `code` is stable across versions, but the wording is not.
+    """
 
     exit_code: ClassVar[int]
     recipe: str | None = None
-    """With `targets`, it names the builds of a run that have failed in this way."""
+    """Together with `targets`, this identifies the builds that failed with this error."""
     targets: tuple[str, ...] = ()
     log: Path | None = None
 
@@ -33,13 +37,13 @@ class HipbuildError(Exception):
 
 
 class InputError(HipbuildError):
-    """A flag, setting or recipe is wrong."""
+    """A flag, setting or recipe is invalid."""
 
     exit_code = 2
 
 
 class MissingError(HipbuildError):
-    """The machine or the network lacks something."""
+    """Something is missing from this machine, or is unavailable on the network."""
 
     exit_code = 3
 
@@ -51,29 +55,29 @@ class BuildError(HipbuildError):
 
 
 class CheckError(HipbuildError):
-    """An artifact does not hold what it should."""
+    """An artifact failed verification."""
 
     exit_code = 5
 
 
 def as_hipbuild_error(error: HipbuildError | OSError) -> HipbuildError:
-    """Return `error` with a code and a hint, which an OSError lacks."""
+    """Convert an OSError to a HipbuildError with a hint. Return any other error unchanged."""
     if isinstance(error, HipbuildError):
         return error
-    place = error.filename2 or error.filename
+    path = error.filename2 or error.filename
     reason = str(error.strerror or error)
-    cure = _CURES.get(error.errno or 0, "check that path")
+    fix = _HINTS_BY_ERRNO.get(error.errno or 0, "check the path")
     return MissingError(
         "file-system",
-        f"{place}: {reason}" if place else reason,
-        hint=f"{cure}, or change the flag or setting that names it, such as --wheelhouse, "
+        f"{path}: {reason}" if path else reason,
+        hint=f"{fix}, or choose another location with --wheelhouse, "
         "HIPBUILD_CACHE_DIR, HIPBUILD_TOOLCHAIN_DIR or TMPDIR",
     )
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    """Return a hint that names the closest of `known`, or else all of them."""
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return a hint for an unknown name: the closest match in `known`, or else all the choices."""
     names = sorted(known)
-    if close := difflib.get_close_matches(word.lower(), names, n=1):
+    if close := difflib.get_close_matches(name.lower(), names, n=1):
         return f"did you mean {close[0]}?"
     return f"choose from {', '.join(names)}" if names else "there are none to choose from"

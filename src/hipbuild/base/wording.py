@@ -1,17 +1,17 @@
-"""Lists and counts, for messages."""
+"""Format lists, counts, sizes and durations for messages."""
 
 import math
 from collections.abc import Iterable
 
-_MOST_LISTED = 5
+_MAX_LISTED = 5
 
 
 def listed(items: Iterable[object], separator: str = ", ") -> str:
-    """Join the first few of `items`, and say how many more there are."""
-    words = list(map(str, items))
-    if len(words) > _MOST_LISTED + 1:
-        words[_MOST_LISTED:] = [f"and {len(words) - _MOST_LISTED} more"]
-    return separator.join(words)
+    """Join `items`, shortening a long list as in "a, b, c, d, e, and 3 more"."""
+    texts = list(map(str, items))
+    if len(texts) > _MAX_LISTED + 1:
+        texts[_MAX_LISTED:] = [f"and {len(texts) - _MAX_LISTED} more"]
+    return separator.join(texts)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -21,7 +21,7 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 
 def size_text(size: int) -> str:
-    """Return a number of bytes as people write it, as in "1.5 GB"."""
+    """Format a number of bytes, as in "1.5 GB"."""
     for unit, scale in (("TB", 10**12), ("GB", 10**9), ("MB", 10**6)):
         if size >= scale:
             decimals = 1 if size < 10 * scale else 0
@@ -30,6 +30,6 @@ def size_text(size: int) -> str:
 
 
 def duration_text(seconds: float) -> str:
-    """Return a time as people say it, as in 3 min 20 s."""
+    """Format a duration, as in "3 min 20 s"."""
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"

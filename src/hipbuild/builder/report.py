@@ -1,4 +1,4 @@
-"""The results of one build, fetch or dry run, and the report of a whole run."""
+"""The results of a build, fetch or dry run, and the report that collects them for a command."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +12,7 @@ from hipbuild.wheelhouse.pinned import Pinned
 
 @dataclass(frozen=True, kw_only=True)
 class Artifact:
-    """A file in the wheelhouse."""
+    """A built wheel or archive in the wheelhouse."""
 
     recipe: str
     name: str
@@ -25,12 +25,12 @@ class Artifact:
     checks: tuple[Check, ...]
     indexes: tuple[Path, ...]
     held: str | None = None
-    """Why its release has not gone live, if it has not."""
+    """Why its release is held back from the indexes, or None if it is not held."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Planned:
-    """A build that a dry run would do."""
+    """A dry run's description of one build."""
 
     recipe: str
     targets: tuple[str, ...]
@@ -38,42 +38,42 @@ class Planned:
     patches: tuple[str, ...]
     toolchain: str | None
     download_size: int
-    """Of the toolchain, in bytes."""
+    """How many bytes of the toolchain would be downloaded."""
     python: Path
     published: Path | None
-    """The file that makes the build needless, if there is one."""
+    """The existing artifact with the same build key, or None if a build is needed."""
 
 
 @dataclass(frozen=True)
 class BuildResult:
-    """How a build has ended."""
+    """The artifact and the errors of a finished build."""
 
     artifact: Artifact | None
     errors: list[HipbuildError]
-    """Beside an artifact, they are of the checks that it failed after it was stored."""
+    """If there is also an artifact, these come from checks that failed after it was stored."""
     ending: str | None = None
-    """Set if the build was ended from outside, as in "cancelled" or "timed out"."""
+    """Why the build was stopped externally, such as "cancelled" or "timed out"."""
     seconds: dict[str, float] = field(default_factory=dict)
-    """How long each stage took, and `in all`. Stages may overlap."""
+    """The duration of each stage, and the `total`. Stages may overlap."""
 
 
 class Fetched(msgspec.Struct, frozen=True):
-    """What fetching for a build has found out."""
+    """The result of downloading a build's inputs."""
 
     requirements: Pinned | None
     published: Path | None
-    """The file that makes the build needless."""
+    """The existing artifact with the same build key, or None if a build is needed."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
-    """One thing that was asked for, and what became of it."""
+    """One requested build and its final state: a row of the summary table."""
 
     recipe: str
     targets: tuple[str, ...]
     ref: str | None
     options: dict[str, bool | int | str]
-    """Those that differ from the recipe's defaults."""
+    """The options that differ from the recipe's defaults."""
     rocm: str | None
     python: str | None
     torch: str | None
@@ -85,11 +85,11 @@ class Row:
 
 @dataclass(frozen=True)
 class Report:
-    """The results of a run. It is filled as the run goes, so an interrupted one has some too."""
+    """The results of all the builds of a command. An interrupted command has partial results."""
 
     rows: list[Row] = field(default_factory=list)
     artifacts: list[Artifact] = field(default_factory=list)
     seconds: dict[Path, dict[str, float]] = field(default_factory=dict)
-    """For each artifact, how long the stages of its build took."""
+    """The durations of the build stages, by the artifact's path."""
     planned: list[Planned] = field(default_factory=list)
     errors: list[HipbuildError] = field(default_factory=list)

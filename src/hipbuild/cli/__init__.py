@@ -1,4 +1,4 @@
-"""The command line: arguments in, text or JSON out. Commands import their work late."""
+"""The command-line interface. Commands import their implementation lazily, to keep --help fast."""
 
 import sys
 
@@ -9,5 +9,5 @@ def main() -> None:
         from hipbuild.cli.app import start
 
         start()
-    except KeyboardInterrupt:  # While importing, or while showing the results.
+    except KeyboardInterrupt:  # Ctrl-C during the imports, or while the results are printed.
         sys.exit(130)

@@ -95,10 +95,11 @@ def wheel(outcome: Outcome, recipes: tuple[str, ...], **flags: "Unpack[_Flags]")
 
     RECIPE is NAME[==VERSION] from `hipbuild recipe list`, or a .toml file. It can also be a
     project, with or without a recipe: pypi:NAME[==VERSION], git+URL[@REF] or ./DIRECTORY. --ref
-    and --source need exactly one RECIPE.
+    and --source require exactly one RECIPE.
 
-    A wrong name, option or target stops the command before anything is built. After that, a
-    build that fails does not stop the others.
+    One wheel is built for each recipe and target, and added to the wheelhouse, which is a local
+    package index. If one build fails, the others continue. The compiler's output goes to a log
+    file, whose path is printed when the build starts.
     """
     _run(outcome, recipes, flags, kind="wheel")
 
@@ -113,8 +114,8 @@ def wheel(outcome: Outcome, recipes: tuple[str, ...], **flags: "Unpack[_Flags]")
 def binary(outcome: Outcome, recipes: tuple[str, ...], **flags: "Unpack[_Flags]") -> None:
     """Build and verify programs, such as llama.cpp.
 
-    RECIPE is a name from `hipbuild recipe list`, or a .toml file. For a project without a recipe,
-    use pypi:NAME[==VERSION], git+URL[@REF] or ./DIRECTORY.
+    RECIPE is NAME[==VERSION] from `hipbuild recipe list`, or a .toml file. It can also be a
+    project, with or without a recipe: pypi:NAME[==VERSION], git+URL[@REF] or ./DIRECTORY.
 
     The result is an archive in the wheelhouse. Install it with `hipbuild install`.
     """

@@ -10,7 +10,7 @@ from hipbuild.cli.text import table
 
 @click.group(epilog="Example: hipbuild cache prune --older-than 7")
 def cache() -> None:
-    """Look into the cache, and make room in it."""
+    """Show the size of the cache, or prune it."""
 
 
 @cache.command(epilog="Example: hipbuild cache info --json")
@@ -21,9 +21,12 @@ def info(outcome: Outcome) -> None:
 
     settings = option.load_settings()
     outcome.document["parts"] = parts = cache_parts(settings)
-    outcome.lines += table([(part.name, size_text(part.size), str(part.path)) for part in parts])
+    visible = [part for part in parts if part.size or outcome.verbose]
+    outcome.lines += table([(part.name, size_text(part.size), str(part.path)) for part in visible])
     total = size_text(sum(part.size for part in parts))
-    outcome.lines.append(f"{total} in all; compiled code is held to {settings.compiler_cache_size}")
+    outcome.lines.append(
+        f"total: {total} (the compiler cache is limited to {settings.compiler_cache_size})"
+    )
 
 
 @cache.command(epilog="Example: hipbuild cache prune --older-than 7")
@@ -34,20 +37,20 @@ def info(outcome: Outcome) -> None:
     type=click.IntRange(0, 10**5),
     default=30,
     show_default=True,
-    help="Remove what has not been used for this many days.",
+    help="Remove entries that have not been used for this many days.",
 )
 @click.option(
     "--all",
     "everything",
     is_flag=True,
-    help="Remove everything, and forget what branches resolved to.",
+    help="Remove everything, including the commits that branches resolved to.",
 )
 @option.dry_run
 @reports
 def prune(outcome: Outcome, days: int, everything: bool, dry_run: bool) -> None:
     """Remove old sources, compiled code and failed builds.
 
-    What is in use stays, and so does a failed build that you have edited.
+    Entries that are in use are kept, and so are failed builds that you have edited.
     """
     from hipbuild.tools.cache import prune_cache
 

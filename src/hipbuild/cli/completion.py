@@ -1,4 +1,4 @@
-"""What a shell offers for an argument."""
+"""Tab completion for arguments and options."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -14,23 +14,26 @@ if TYPE_CHECKING:
 
 
 class _Path(click.Path):
-    """A path that only must not be empty. Each command has better words for a wrong one."""
+    """A path that must not be empty. Commands do all other validation, with better messages."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return value or self.fail("it is empty", param, ctx)
+        return value or self.fail("the path is empty", param, ctx)
 
 
 PATH = _Path()
 
 
-def _completing(
-    names: Callable[[], Iterable[str]], context: click.Context, what: click.Parameter, start: str
+def _complete(
+    names: Callable[[], Iterable[str]],
+    context: click.Context,
+    parameter: click.Parameter,
+    prefix: str,
 ) -> "list[str] | list[CompletionItem]":
-    """Return the names that begin with `start`, or else files."""
+    """Return the names that start with `prefix`. If there are none, complete file names."""
     with suppress(HipbuildError, OSError):
-        if fitting := sorted({n for n in names() if n.lower().startswith(start.lower())}):
-            return fitting
-    return PATH.shell_complete(context, what, start)
+        if matches := sorted({n for n in names() if n.lower().startswith(prefix.lower())}):
+            return matches
+    return PATH.shell_complete(context, parameter, prefix)
 
 
 def _recipe_names() -> Iterable[str]:
@@ -60,7 +63,7 @@ def _component_names() -> Iterable[str]:
     return ["all", *component_names()]
 
 
-recipes = partial(_completing, _recipe_names)
-published = partial(_completing, _published_names)
-targets = partial(_completing, _target_names)
-components = partial(_completing, _component_names)
+recipes = partial(_complete, _recipe_names)
+published = partial(_complete, _published_names)
+targets = partial(_complete, _target_names)
+components = partial(_complete, _component_names)

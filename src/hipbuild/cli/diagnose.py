@@ -13,16 +13,16 @@ from hipbuild.cli.text import Verbatim, table
 @option.path(
     "--project",
     "[DIR]",
-    "Also look into its torch and packages. [default: the project around here]",
+    "Also check a project's torch and installed packages. [default: the current project]",
     is_flag=False,
     flag_value=".",
 )
 @option.arch
-@option.path("--python", "EXE", "Look into this Python's packages.")
+@option.path("--python", "EXE", "Check the packages that are installed for this Python.")
 @option.path(
     "--report",
     "[FILE]",
-    "Also write a file for a bug report, with no secret, user name or host name. "
+    "Also write a file for a bug report, without secrets, user names or host names. "
     "[default: hipbuild-report.txt]",
     is_flag=False,
     flag_value=".",
@@ -35,29 +35,37 @@ def doctor(
     arch: tuple[str, ...] | None,
     python: str | None,
 ) -> None:
-    """Examine the GPUs, driver, variables and toolchains, and give a cure for each fault."""
+    """Diagnose problems with this machine's GPU and ROCm setup.
+
+    It checks the GPUs, the driver, environment variables and toolchains, and suggests a fix for
+    each problem.
+    """
     from hipbuild.base.settings.load import project_path
     from hipbuild.tools.doctor.examine import examine
     from hipbuild.tools.doctor.report import check_can_write, write_report
 
-    report_place = option.absolute_path(report)
-    if report_place:
-        check_can_write(report_place)
-    named = None if project == "." else project
-    folder = project_path(named) if project or python or report else None
-    settings = option.load_settings(folder if named else None, arch=arch, python=python)
-    diagnosis = examine(settings, folder)
+    report_path = option.absolute_path(report)
+    if report_path:
+        check_can_write(report_path)
+    explicit_project = None if project == "." else project
+    directory = project_path(explicit_project) if project or python or report else None
+    settings = option.load_settings(
+        directory if explicit_project else None, arch=arch, python=python
+    )
+    diagnosis = examine(settings, directory)
     outcome.document |= vars(diagnosis)
     rows: list[tuple[str, str]] = []
     for finding in diagnosis.findings:
         rows.append((finding.status, f"{finding.name}: {finding.detail}"))
         if finding.cure:
-            rows.append(("  cure", Verbatim(finding.cure)))
+            rows.append(("  fix", Verbatim(finding.cure)))
     outcome.lines += table(rows)
-    if folder and report_place:
-        written = write_report(diagnosis, settings, folder, report_place)
+    if directory and report_path:
+        written = write_report(diagnosis, settings, directory, report_path)
         outcome.document["report"] = written
-        outcome.lines.append(f"wrote {written}; read it before you send it")
+        outcome.lines.append(f"wrote {written}; review it before you share it")
     if failed := [finding for finding in diagnosis.findings if finding.status == "failed"]:
-        message = f"{counted(len(failed), 'fault')}; the first: {failed[0].detail}"
+        message = f"found {counted(len(failed), 'problem')}: {failed[0].detail}"
+        if len(failed) > 1:
+            message += "; see above for the others"
         raise CheckError("faults-found", message, hint=str(failed[0].cure))

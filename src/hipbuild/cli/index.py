@@ -11,6 +11,7 @@ from hipbuild.base import events
 from hipbuild.base.errors import CheckError, HipbuildError
 from hipbuild.base.wording import counted, listed
 from hipbuild.cli import completion, index_release, option
+from hipbuild.cli.help import SectionedGroup
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import headed_table, shown, table
 
@@ -19,18 +20,7 @@ if TYPE_CHECKING:
     from hipbuild.wheelhouse.reader import Listed
 
 
-@click.group(epilog="Example: hipbuild index list")
-def index() -> None:
-    """Manage the package indexes."""
-
-
-index.add_command(index_release.promote)
-index.add_command(index_release.yank)
-index.add_command(index_release.prune)
-index.add_command(index_release.push)
-
-
-@index.command("list", epilog="Example: hipbuild index list bitsandbytes --arch gfx90a")
+@click.command("list", epilog="Example: hipbuild index list bitsandbytes --arch gfx90a")
 @click.argument("names", metavar="[NAME]...", shell_complete=completion.published, nargs=-1)
 @option.arch
 @option.wheelhouse_or_url
@@ -38,9 +28,9 @@ index.add_command(index_release.push)
 def list_(
     outcome: Outcome, names: Sequence[str], arch: Sequence[str] | None, wheelhouse: str | None
 ) -> None:
-    """Show each published version and target, with its state and the results of its checks.
+    """List the published builds, with their state and check results.
 
-    A URL in place of a NAME is taken as the wheelhouse.
+    To list a remote wheelhouse, give its URL in place of a NAME.
     """
     from hipbuild.base.network.indexes import session_factory
     from hipbuild.gpu.targets.parse import parse_targets
@@ -49,37 +39,47 @@ def list_(
     wheelhouse = next((name for name in names if "://" in name), wheelhouse)
     names = [name for name in names if name != wheelhouse]
     settings = option.load_settings(wheelhouse=wheelhouse)
-    is_here = isinstance(settings.wheelhouse, Path)
-    if is_here:
+    is_local = isinstance(settings.wheelhouse, Path)
+    if is_local:
         option.open_wheelhouse(wheelhouse)  # Raises if it does not exist.
     reader = open_reader(settings.wheelhouse, session_factory(settings))
-    found = list(overview(reader, names, parse_targets(arch or ())))
-    outcome.document["artifacts"] = found
-    rows = [(e.name, e.version, e.tag, e.index, e.state, *_results(e.checks)) for e in found]
-    checks = "checks" if is_here else "checks when built"
+    builds = list(overview(reader, names, parse_targets(arch or ())))
+    outcome.document["artifacts"] = builds
+    if not builds:
+        outcome.lines.append(f"no builds found in {reader}")
+        return
+    rows = [(b.name, b.version, b.tag, b.index, b.state, *_check_cells(b.checks)) for b in builds]
+    checks = "checks" if is_local else "checks when built"
     heading = ("name", "version", "tag", "index", "state", "on a GPU", checks)
-    outcome.lines += headed_table(heading, rows) if rows else [f"nothing is listed in {reader}"]
-    reasons = (f"{e.name} {e.version}: {_why(e)}" for e in found if e.reason)
+    has_failure = any(check.status == "failed" for build in builds for check in build.checks)
+    optional = ["tag", "index"] if has_failure else [checks, "tag", "index"]
+    outcome.lines += headed_table(heading, rows, () if outcome.verbose else optional)
+    reasons = (f"{b.name} {b.version}: {_reason_for_state(b)}" for b in builds if b.reason)
     outcome.lines += dict.fromkeys(reasons)
 
 
-def _why(row: "Listed") -> str | None:
+def _reason_for_state(row: "Listed") -> str | None:
     return f"{row.state}: {row.reason}" if row.state in ("withdrawn", "yanked") else row.reason
 
 
-def _results(checks: Sequence["Check"]) -> tuple[str, str]:
+def _check_cells(checks: Sequence["Check"]) -> tuple[str, str]:
+    """Return the status on a GPU, and a summary such as "9 passed, 2 not-run"."""
     from hipbuild.checks.result import gpu_status
 
     counts = [(sum(c.status == status for c in checks), status) for status in ("passed", "not-run")]
-    words = [f"{count} {status}" for count, status in counts if count]
-    words += [f"{check.name} failed" for check in checks if check.status == "failed"]
-    return gpu_status(checks), ", ".join(words)
+    parts = [f"{count} {status}" for count, status in counts if count]
+    parts += [f"{check.name} failed" for check in checks if check.status == "failed"]
+    return gpu_status(checks), ", ".join(parts)
 
 
-@index.command(epilog="Example: hipbuild index add ~/Downloads/*.whl")
+@click.command(epilog="Example: hipbuild index add ~/Downloads/*.whl")
 @click.argument("paths", metavar="WHEEL...", type=completion.PATH, nargs=-1, required=True)
 @option.arch
-@click.option("--rocm", metavar="RELEASE", help="The ROCm to file it under. [default: its own]")
+@click.option(
+    "--rocm",
+    metavar="VERSION",
+    help="The ROCm version of the index to add it to. [default: the wheel's own]",
+)
 @option.wheelhouse
 @option.dry_run
 @reports
@@ -91,7 +91,10 @@ def add(
     wheelhouse: str | None,
     dry_run: bool,
 ) -> None:
-    """Publish anyone's wheels, under the targets that they have code for."""
+    """Add wheels that were built elsewhere.
+
+    Each wheel is added to the index of every target that it has device code for.
+    """
     from hipbuild.checks.options import CheckOptions
     from hipbuild.gpu.targets.parse import parse_targets
     from hipbuild.wheelhouse.add import Added, Adder
@@ -114,19 +117,20 @@ def add(
             outcome.errors.append(result)
         else:
             added.append(result)
-            outcome.lines.append(f"{result.path.name} {_is(dry_run)} in {listed(result.indexes)}")
+            verb = "would add" if dry_run else "added"
+            outcome.lines.append(f"{verb} {result.path.name} to {listed(result.indexes)}")
 
 
-def _is(dry_run: bool) -> str:
-    return "would be" if dry_run else "is"
-
-
-@index.command(epilog="Example: hipbuild index check --repair")
-@click.option("--repair", is_flag=True, help="Make the pages again. No artifact or record changes.")
+@click.command(epilog="Example: hipbuild index check --repair")
+@click.option(
+    "--repair",
+    is_flag=True,
+    help="Regenerate the index pages. Artifacts and records are not modified.",
+)
 @option.wheelhouse
 @reports
 def check(outcome: Outcome, repair: bool, wheelhouse: str | None) -> None:
-    """Check every hash, and look for orphans and outdated pages."""
+    """Check for corrupt files, orphaned files and outdated pages."""
     from hipbuild.wheelhouse.faults import audit
 
     house = option.open_wheelhouse(wheelhouse, must_exist=True)
@@ -135,17 +139,18 @@ def check(outcome: Outcome, repair: bool, wheelhouse: str | None) -> None:
     outcome.lines += table(
         [("repaired" if f.repaired else f.kind, f"{shown(f.path)}: {f.detail}") for f in faults]
     )
-    if left := [fault for fault in faults if not fault.repaired]:
+    if remaining := [fault for fault in faults if not fault.repaired]:
         raise CheckError(
             "damaged-wheelhouse",
-            f"{house.root} has {counted(len(left), 'fault')}; the first is {shown(left[0].path)}",
-            detail="\n".join(dict.fromkeys(f"{f.kind}: {f.cure}" for f in left[1:])),
-            hint=left[0].cure,
+            f"found {counted(len(remaining), 'problem')} in {house.root}, "
+            f"starting with {shown(remaining[0].path)}",
+            detail="\n".join(dict.fromkeys(f"{f.kind}: {f.cure}" for f in remaining[1:])),
+            hint=remaining[0].cure,
         )
-    outcome.lines.append(f"{house.root} is in order, with {counted(count, 'file')}")
+    outcome.lines.append(f"checked {counted(count, 'file')} in {house.root}: no problems")
 
 
-@index.command(epilog="Example: hipbuild index serve --port 8080")
+@click.command(epilog="Example: hipbuild index serve --port 8080")
 @click.option(
     "--host",
     metavar="ADDRESS",
@@ -158,12 +163,15 @@ def check(outcome: Outcome, repair: bool, wheelhouse: str | None) -> None:
     type=click.IntRange(0, 65535),
     default=8000,
     show_default=True,
-    help="The port to listen on. 0 takes any free one.",
+    help="The port to listen on. Use 0 for any free port.",
 )
 @option.wheelhouse
 @reports
 def serve(outcome: Outcome, host: str, port: int, wheelhouse: str | None) -> None:
-    """Serve the wheelhouse, read-only and with no password, until Ctrl-C."""
+    """Serve the wheelhouse over HTTP.
+
+    The server is read-only and has no authentication. Press Ctrl-C to stop it.
+    """
     from hipbuild.wheelhouse import server
 
     def announce(url: str) -> None:
@@ -174,3 +182,16 @@ def serve(outcome: Outcome, host: str, port: int, wheelhouse: str | None) -> Non
     with suppress(KeyboardInterrupt):
         server.serve(house, host, port, announce)
     outcome.status = 130
+
+
+@click.group(
+    cls=SectionedGroup,
+    sections={
+        "Inspect": [list_, check],
+        "Publish": [add, index_release.push, serve],
+        "Manage releases": [index_release.promote, index_release.yank, index_release.prune],
+    },
+    epilog="Example: hipbuild index list",
+)
+def index() -> None:
+    """Manage the wheelhouse and its package indexes."""

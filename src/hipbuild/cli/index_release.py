@@ -1,4 +1,4 @@
-"""The commands of `hipbuild index` that decide what is live: promote, yank, prune and push."""
+"""The `hipbuild index` commands that change what is published: promote, yank, prune and push."""
 
 import sys
 from collections.abc import Sequence
@@ -17,17 +17,17 @@ if TYPE_CHECKING:
     from hipbuild.wheelhouse.status import StoredBuild
     from hipbuild.wheelhouse.transaction import Change
 
-_what = click.argument("file", metavar="NAME==VERSION|FILE", type=completion.PATH)
+_release_or_file = click.argument("file", metavar="NAME==VERSION|FILE", type=completion.PATH)
 _names = click.argument("names", metavar="[NAME]...", shell_complete=completion.published, nargs=-1)
 
 
 @click.command(epilog="Example: hipbuild index promote saxpy==1.0")
-@option.together(_what, option.wheelhouse, option.dry_run)
+@option.together(_release_or_file, option.wheelhouse, option.dry_run)
 @reports
 def promote(outcome: Outcome, file: str, wheelhouse: str | None, dry_run: bool) -> None:
-    """Make a release, or one file, what pip and uv choose.
+    """Make pip and uv select this release or file.
 
-    A held release goes live, and newer releases are rolled back.
+    A held release is published, and any newer releases are rolled back.
     """
     from hipbuild.wheelhouse import recall
 
@@ -35,20 +35,23 @@ def promote(outcome: Outcome, file: str, wheelhouse: str | None, dry_run: bool) 
     _report(outcome, decision, dry_run=dry_run)
 
 
-@click.command(epilog="Example: hipbuild index yank saxpy==1.0 --reason 'wrong sums'")
-@_what
-@click.option("--reason", metavar="TEXT", default="", help="The reason, which installers show.")
-@click.option("--undo", is_flag=True, help="Offer it again.")
+@click.command(epilog="Example: hipbuild index yank saxpy==1.0 --reason 'incorrect results'")
+@_release_or_file
+@click.option("--reason", metavar="TEXT", default="", help="The reason to show in pip and uv.")
+@click.option("--undo", is_flag=True, help="Restore a yanked release or file.")
 @option.together(option.wheelhouse, option.dry_run)
 @reports
 def yank(
     outcome: Outcome, file: str, reason: str, undo: bool, wheelhouse: str | None, dry_run: bool
 ) -> None:
-    """Stop offering a release, or one file. Locks and exact pins still install it."""
+    """Yank a release or file, so that installers skip it.
+
+    It can still be installed from a lock file, or with an exact version pin.
+    """
     from hipbuild.wheelhouse import recall
 
-    why = None if undo else reason.strip() or "no reason was given"
-    decision = recall.yank(option.open_wheelhouse(wheelhouse), file, why, dry_run=dry_run)
+    yank_reason = None if undo else reason.strip() or "no reason was given"
+    decision = recall.yank(option.open_wheelhouse(wheelhouse), file, yank_reason, dry_run=dry_run)
     _report(outcome, decision, dry_run=dry_run)
 
 
@@ -62,7 +65,7 @@ def _report(outcome: Outcome, decision: "Decision", *, dry_run: bool) -> None:
     }
     outcome.lines += _change_lines(decision.changes)
     if not decision.changes:
-        outcome.lines.append("no index changes")
+        outcome.lines.append("no changes to any index")
     if decision.undo:
         outcome.lines.append("nothing was changed" if dry_run else f"to undo it: {decision.undo}")
 
@@ -77,22 +80,22 @@ def _change_lines(changes: Sequence["Change"]) -> list[str]:
     "--keep",
     metavar="N",
     type=click.IntRange(1),
-    help="Keep this many builds for each package, index and Python.",
+    help="Keep this many builds per package, index and Python version.",
 )
 @click.option(
     "--older-than",
     "days",
     metavar="DAYS",
     type=click.IntRange(0, 10**5),
-    help="Keep the builds that are younger than this.",
+    help="Delete only builds that are older than this.",
 )
 @option.path(
     "--keep-locked",
     "FILE",
-    "Keep what this lock, requirements file or project may install. Repeatable.",
+    "Keep what this lock file, requirements file or project may install. Can be repeated.",
     multiple=True,
 )
-@click.option("--yes", is_flag=True, help="Delete without asking.")
+@click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
 @option.together(option.wheelhouse, option.dry_run)
 @reports
 def prune(
@@ -105,34 +108,42 @@ def prune(
     wheelhouse: str | None,
     dry_run: bool,
 ) -> None:
-    """Delete old builds. The current ones stay, and so does what a named file needs."""
+    """Delete old builds.
+
+    Current builds are always kept, and so are those that a --keep-locked file needs.
+    """
     from hipbuild.tools.use.kept import pinned_in
     from hipbuild.wheelhouse import prune as pruning
     from hipbuild.wheelhouse.reader import projects_named
 
     if keep is None and days is None:
-        raise click.UsageError("say what is old, with --keep N or --older-than DAYS")
+        raise click.UsageError("specify which builds to delete, with --keep N or --older-than DAYS")
     house = option.open_wheelhouse(wheelhouse, must_exist=True)
     locks = [Path(lock).expanduser() for lock in keep_locked]
     policy = pruning.PrunePolicy(keep=keep or 1, days=days or 0, is_pinned=pinned_in(locks, house))
-    going = pruning.prunable(house, projects_named(house, names), policy)
-    is_agreed = bool(going) and not dry_run and (yes or _user_agrees(going))
-    if is_agreed:
-        going = pruning.prune(house, going, policy)
-    size = sum(build.size for build in going)
-    outcome.document |= {"files": _files_in(going), "size": size, "deleted": is_agreed}
-    if not going:
-        outcome.lines.append("there is nothing to prune")
-    elif is_agreed:
-        outcome.lines += [*_file_lines(going), f"deleted {_amount(going)}"]
+    old_builds = pruning.prunable(house, projects_named(house, names), policy)
+    is_confirmed = bool(old_builds) and not dry_run and (yes or _confirm_deletion(old_builds))
+    if is_confirmed:
+        old_builds = pruning.prune(house, old_builds, policy)
+    size = sum(build.size for build in old_builds)
+    outcome.document |= {"files": _files_in(old_builds), "size": size, "deleted": is_confirmed}
+    if not old_builds:
+        outcome.lines.append("nothing to prune")
+    elif is_confirmed:
+        outcome.lines += [*_file_lines(old_builds), f"deleted {_count_and_size(old_builds)}"]
     else:
-        outcome.lines += [*_file_lines(going), f"would delete {_amount(going)}; --yes does that"]
+        outcome.lines += [
+            *_file_lines(old_builds),
+            f"would delete {_count_and_size(old_builds)}; use --yes to confirm",
+        ]
 
 
-def _user_agrees(going: Sequence["StoredBuild"]) -> bool:
+def _confirm_deletion(old_builds: Sequence["StoredBuild"]) -> bool:
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return False
-    return click.confirm("\n".join([*_file_lines(going), f"Delete {_amount(going)}?"]), err=True)
+    return click.confirm(
+        "\n".join([*_file_lines(old_builds), f"Delete {_count_and_size(old_builds)}?"]), err=True
+    )
 
 
 def _files_in(builds: Sequence["StoredBuild"]) -> list[dict[str, object]]:
@@ -143,31 +154,35 @@ def _file_lines(builds: Sequence["StoredBuild"]) -> list[str]:
     return table([(build.file, build.created[:10], size_text(build.size)) for build in builds])
 
 
-def _amount(builds: Sequence["StoredBuild"]) -> str:
+def _count_and_size(builds: Sequence["StoredBuild"]) -> str:
     return f"{counted(len(builds), 'file')}, {size_text(sum(build.size for build in builds))}"
 
 
 @click.command(epilog="Example: hipbuild index push /srv/wheels")
-@click.argument("folder", type=completion.PATH)
+@click.argument("directory", type=completion.PATH)
 @option.together(_names, option.wheelhouse, option.dry_run)
 @reports
 def push(
-    outcome: Outcome, folder: str, names: Sequence[str], wheelhouse: str | None, dry_run: bool
+    outcome: Outcome, directory: str, names: Sequence[str], wheelhouse: str | None, dry_run: bool
 ) -> None:
-    """Copy what is new and live to the wheelhouse in FOLDER, with later yanks and rollbacks."""
+    """Copy new builds to another wheelhouse.
+
+    Only live builds are copied to DIRECTORY. Yanks and rollbacks since the last push are applied
+    there too.
+    """
     from hipbuild.wheelhouse import push as pushing
     from hipbuild.wheelhouse.reader import projects_named
 
     source = option.open_wheelhouse(wheelhouse, must_exist=True)
-    target = pushing.open_target(folder)
+    destination = pushing.open_target(directory)
     projects = projects_named(source, names)
-    pushed = pushing.Push(source, target, dry_run)
+    pushed = pushing.Push(source, destination, dry_run)
     pushed.run(projects)
     outcome.document |= {"files": _files_in(pushed.copied), "changes": pushed.changes}
     outcome.errors += pushed.errors
     outcome.lines += _change_lines(pushed.changes)
     if pushed.copied:
-        done = "would copy" if dry_run else "copied"
-        outcome.lines.append(f"{done} {_amount(pushed.copied)}, to {target.root}")
+        verb = "would copy" if dry_run else "copied"
+        outcome.lines.append(f"{verb} {_count_and_size(pushed.copied)}, to {destination.root}")
     elif not (pushed.changes or pushed.errors):
-        outcome.lines.append(f"nothing is new for {target.root}")
+        outcome.lines.append(f"{destination.root} is up to date")

@@ -36,8 +36,14 @@ _KERNEL_COLUMNS = {
 @click.command(epilog="Example: hipbuild inspect .venv --arch 'RX 6700 XT'")
 @click.argument("paths", metavar="PATH...", type=completion.PATH, nargs=-1, required=True)
 @option.arch
-@click.option("--kernels", is_flag=True, help="Also show each kernel's registers, spills and LDS.")
-@option.path("--python", "EXE", "The Python whose torch would load it, and that pypi:NAME is for.")
+@click.option(
+    "--kernels", is_flag=True, help="Also show each kernel's register, spill and LDS usage."
+)
+@option.path(
+    "--python",
+    "EXE",
+    "The Python whose torch would load the file. It also selects the wheel for pypi:NAME.",
+)
 @option.offline
 @reports
 def inspect(
@@ -48,10 +54,13 @@ def inspect(
     python: str | None,
     offline: bool | None,
 ) -> None:
-    """Show the device code in a wheel, archive, ELF file, code object or folder.
+    """Show which GPUs a wheel or binary has code for.
 
-    With --arch, say whether it runs on that GPU. This needs no ROCm, and runs none of the code.
-    pypi:NAME or pypi:NAME==VERSION stands for the wheel in your package index.
+    PATH is a wheel, archive, ELF file, code object or directory. Use pypi:NAME[==VERSION] for a
+    wheel on your package index.
+
+    With --arch, also report whether it is compatible with that GPU. This does not require ROCm, and
+    does not run any of the code.
     """
     from hipbuild.gpu.binaries.inspection import errors_of
     from hipbuild.gpu.targets.parse import parse_targets
@@ -86,7 +95,7 @@ def _read(
     *,
     with_kernels: bool,
 ) -> tuple["Inspection", str]:
-    """Return what is at a path, and how a hint should name the recipe that builds it."""
+    """Inspect a path. Also return the RECIPE argument that a hint to rebuild it should use."""
     settings = option.load_settings(python=python, offline=offline)
     if not path.startswith("pypi:"):
         from hipbuild.checks.loading.user_runtime import user_runtime
@@ -101,23 +110,29 @@ def _read(
 
 
 def _describe(inspection: "Inspection") -> list[str]:
-    lines, plain = [], []
+    lines = []
+    without_device_code = []
     for file in inspection.files:
-        if file.targets or file.external or file.unlinked or file.fault or not file.container:
+        if _has_own_section(file):
             is_nested = file.container and Path(file.container) != Path(inspection.path)
             title = f"{file.container}: {file.path}" if is_nested else file.path
             lines += [title, *labelled(_rows(file)), *_kernel_lines(file)]
         else:
-            plain.append(file.path)
-    if plain:
-        lines.append(f"no AMD device code in {listed(plain)}")
+            without_device_code.append(file.path)
+    if without_device_code:
+        lines.append(f"no AMD device code in {listed(without_device_code)}")
     for kind in dict.fromkeys(file.kind for file in inspection.unread):
         names = listed(file.path for file in inspection.unread if file.kind == kind)
-        lines.append(f"not read, as {kind}: {names}")
+        lines.append(f"not read ({kind}): {names}")
     if not lines:
         lines.append(f"no binaries in {inspection.path}")
     lines += (f"{inspection.path} on {f.gpu}: {f.runs} ({f.reason})" for f in inspection.fits)
     return lines
+
+
+def _has_own_section(file: "InspectedFile") -> bool:
+    """Return False for a member of a wheel or directory that has only host code."""
+    return bool(file.targets or file.external or file.unlinked or file.fault or not file.container)
 
 
 def _rows(file: "InspectedFile") -> list[tuple[str, str]]:
@@ -130,15 +145,20 @@ def _rows(file: "InspectedFile") -> list[tuple[str, str]]:
     if file.compressed_bundles:
         bundles += f", {file.compressed_bundles} compressed"
     versions = "".join(f"; code object version {number}" for number in file.code_object_versions)
-    floors = (("glibc", file.glibc), ("GLIBCXX", file.glibcxx))
-    absent = "not read: its device code is not linked yet" if file.unlinked else "none"
-    as_data = f"{counted(file.embedded_objects, 'code object')} for {listed(file.embedded_targets)}"
+    minimums = (("glibc", file.glibc), ("GLIBCXX", file.glibcxx))
+    no_targets = "unknown: the device code is not linked yet" if file.unlinked else "none"
+    embedded = (
+        f"{counted(file.embedded_objects, 'code object')} for {listed(file.embedded_targets)}"
+    )
     return [
-        ("targets", "external, in kpack files" if file.external else ", ".join(names) or absent),
+        (
+            "targets",
+            "external, in kpack files" if file.external else ", ".join(names) or no_targets,
+        ),
         ("kernels", f"{kernels} per target" if counts and len(file.targets) > 1 else kernels),
         ("code", bundles + versions if file.bundles else ""),
-        ("as data", as_data if file.embedded_objects else ""),
-        ("needs", ", ".join([*file.rocm_libraries, *(f"{n} {v}" for n, v in floors if v)])),
+        ("embedded", embedded if file.embedded_objects else ""),
+        ("requires", ", ".join([*file.rocm_libraries, *(f"{n} {v}" for n, v in minimums if v)])),
         *((f"on {fit.gpu}", f"{fit.runs} ({fit.reason})") for fit in file.fits if file.container),
     ]
 

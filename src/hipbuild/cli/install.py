@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 
 @click.command(epilog="Example: hipbuild install llama.cpp --prefix ~/.local")
 @click.argument("name", shell_complete=completion.published)
-@option.path("--prefix", "DIR", "The programs appear in DIR/bin.", required=True)
+@option.path("--prefix", "DIR", "Install the programs into DIR/bin.", required=True)
 @option.arch
 @option.path(
     "--modulefile",
     "FILE",
-    "Also write a modulefile. It is in Lua if FILE ends in .lua, else in Tcl.",
+    "Also write a modulefile: Lua if FILE ends in .lua, otherwise Tcl.",
 )
-@option.path("--rocm", "PATH|VERSION", "The ROCm to run with. [default: one that fits]")
+@option.path("--rocm", "PATH|VERSION", "The ROCm to run with. [default: a compatible one]")
 @option.wheelhouse_or_url
 @option.offline
 @option.dry_run
@@ -37,24 +37,25 @@ def install(
     dry_run: bool,
     **flags: "Unpack[SettingFlags]",
 ) -> None:
-    """Install programs that `hipbuild binary` built.
+    """Install programs built by `hipbuild binary`.
 
     NAME is the name of a recipe, its .toml file, or the path of an archive.
     """
     from hipbuild.base.paths import absolute
     from hipbuild.tools.install.install import InstallRequest, install_programs
 
-    folder = absolute(prefix, Path.cwd())
+    directory = absolute(prefix, Path.cwd())
     module = option.absolute_path(modulefile)
-    request = InstallRequest(name=name, prefix=folder, modulefile=module, dry_run=dry_run)
-    outcome.document["installed"] = done = install_programs(request, option.load_settings(**flags))
-    programs = f"{listed(done.programs)}, in {done.prefix / 'bin'}"
+    request = InstallRequest(name=name, prefix=directory, modulefile=module, dry_run=dry_run)
+    result = install_programs(request, option.load_settings(**flags))
+    outcome.document["installed"] = result
+    programs = f"{listed(result.programs)}, in {result.prefix / 'bin'}"
     rows = [
-        ("archive", shown(done.archive)),
-        ("programs", programs if done.programs else None),
-        ("ROCm", done.rocm),
-        ("override", f"HSA_OVERRIDE_GFX_VERSION={done.override}" if done.override else None),
+        ("archive", shown(result.archive)),
+        ("programs", programs if result.programs else None),
+        ("ROCm", result.rocm),
+        ("override", f"HSA_OVERRIDE_GFX_VERSION={result.override}" if result.override else None),
         ("modulefile", module),
     ]
     state = "would be installed" if dry_run else "installed"
-    outcome.lines += [f"{done.name} for {done.target}: {state}", *labelled(rows)]
+    outcome.lines += [f"{result.name} for {result.target}: {state}", *labelled(rows)]

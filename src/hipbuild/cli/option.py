@@ -1,4 +1,4 @@
-"""Options that several commands have, and what their values are turned into."""
+"""Options that several commands share, and helpers that interpret their values."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -18,42 +18,42 @@ if TYPE_CHECKING:
 _Command = Callable[..., None]
 _Decorator = Callable[[_Command], _Command]
 
-_WHEELHOUSE_HELP = "The wheelhouse. [default: wheels/ in the project]"
+_WHEELHOUSE_HELP = "Where builds are stored. [default: wheels/ in the project]"
 
 
 def load_settings(start: Path | None = None, /, **flags: "Unpack[SettingFlags]") -> "Settings":
-    """Return the settings in force in `start`, or here. Their modules are too slow for --help."""
+    """Load the settings for `start` or the current directory. The import is lazy, for --help."""
     from hipbuild.base.settings import load
 
     return load.load_settings(start, **flags)
 
 
 def open_wheelhouse(location: str | None, *, must_exist: bool = False) -> "WheelhouseFolder":
-    """Open the folder that --wheelhouse or the settings name. Only the default may be missing."""
+    """Open the wheelhouse of --wheelhouse or the settings. Only the default may be missing."""
     from hipbuild.wheelhouse.store import WheelhouseFolder
 
     settings = load_settings(wheelhouse=location)
     house = WheelhouseFolder.open(settings.wheelhouse)
-    # A share that is not mounted must not pass for an empty wheelhouse.
+    # An unmounted network share must not be mistaken for an empty wheelhouse.
     if must_exist or house.root != settings.project_dir / "wheels":
         house.check_exists()
     return house
 
 
 def absolute_path(text: str | None) -> Path | None:
-    """Return the path that an option names, or None if it was not given."""
+    """Return an option's value as an absolute path, or None if the option was not given."""
     from hipbuild.base.paths import absolute
 
     return absolute(text, Path.cwd()) if text else None
 
 
-def path(flag: str, metavar: str, help_text: str, **more: Any) -> _Decorator:
-    """Make an option that names a file or a folder."""
-    return click.option(flag, metavar=metavar, type=completion.PATH, help=help_text, **more)
+def path(flag: str, metavar: str, help_text: str, **kwargs: Any) -> _Decorator:
+    """Return an option whose value is a file or a directory."""
+    return click.option(flag, metavar=metavar, type=completion.PATH, help=help_text, **kwargs)
 
 
 def together(*options: _Decorator) -> _Decorator:
-    """Make one decorator of several options."""
+    """Combine several option decorators into one."""
 
     def decorate(command: _Command) -> _Command:
         for option in reversed(options):
@@ -66,24 +66,22 @@ def together(*options: _Decorator) -> _Decorator:
 def _parse_pairs(_context: object, _flag: object, pairs: tuple[str, ...]) -> dict[str, str]:
     for pair in pairs:
         if "=" not in pair:
-            raise click.BadParameter(f"{pair!r} is not NAME=VALUE")
+            raise click.BadParameter(f"expected NAME=VALUE, but got {pair!r}")
     return dict(pair.split("=", 1) for pair in pairs)
 
 
 arch = click.option(
     "--arch",
-    metavar="T",
+    metavar="GPU",
     shell_complete=completion.targets,
     multiple=True,
     callback=lambda _c, _f, given: given or None,
-    help="The GPU, as a target such as gfx90a or a name such as MI210. It can be repeated.",
+    help="The GPU: a target such as gfx90a, or a model such as MI210. Can be repeated.",
 )
-dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and do none of it.")
-offline = click.option(
-    "--offline", is_flag=True, default=None, help="Use only what is on this machine."
-)
+dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, without doing it.")
+offline = click.option("--offline", is_flag=True, default=None, help="Disable network access.")
 require_gpu = click.option(
-    "--require-gpu", is_flag=True, help="Exit with 5 if the checks on a GPU did not run."
+    "--require-gpu", is_flag=True, help="Fail with exit code 5 if the GPU checks could not run."
 )
 runner = click.option(
     "--runner",
@@ -95,16 +93,16 @@ wheelhouse_or_url = path("--wheelhouse", "DIR|URL", _WHEELHOUSE_HELP)
 ref = click.option(
     "--ref",
     metavar="REF",
-    help="A version that the recipe knows. Any other git tag, branch or commit is untested.",
+    help="The version, tag, branch or commit to build. Only the recipe's versions are tested.",
 )
 source = path(
     "--source",
     "PATH",
-    "Build this checkout or archive, which is only read. With --ref, that ref of the checkout.",
+    "Build this local checkout or archive, without modifying it. --ref selects a commit in it.",
 )
 
 
-# The options that decide what a recipe means.
+# The options that affect how a recipe is resolved.
 for_recipe = together(
     arch,
     ref,
@@ -116,9 +114,17 @@ for_recipe = together(
         metavar="NAME=VALUE",
         multiple=True,
         callback=_parse_pairs,
-        help="Set one of the recipe's options.",
+        help="Set a recipe option. Can be repeated.",
     ),
-    path("--rocm", "PATH|VERSION", "The ROCm to build with. [default: one that fits torch]"),
-    path("--python", "EXE", "The Python to build for: a version like 3.12, a program or a venv."),
+    path(
+        "--rocm",
+        "PATH|VERSION",
+        "The ROCm to build with. [default: one that is compatible with torch]",
+    ),
+    path(
+        "--python",
+        "EXE",
+        "The Python to build for: a version such as 3.12, an executable or a venv.",
+    ),
     offline,
 )

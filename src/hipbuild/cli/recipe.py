@@ -21,13 +21,13 @@ _recipe_argument = click.argument("name", metavar="RECIPE", shell_complete=compl
 
 @click.group(epilog="Example: hipbuild recipe new ~/src/my-kernels")
 def recipe() -> None:
-    """List, show, check and draft recipes."""
+    """List, show, check and create build recipes."""
 
 
 @recipe.command("list", epilog="Example: hipbuild recipe list --json")
 @reports
 def list_(outcome: Outcome) -> None:
-    """Show your own recipes and the built-in ones."""
+    """List your own recipes and the built-in ones."""
     from hipbuild.tools.authoring.show import list_recipes
 
     outcome.document["recipes"] = entries = list(list_recipes(option.load_settings().recipe_dirs))
@@ -35,7 +35,8 @@ def list_(outcome: Outcome) -> None:
         (", ".join([e.name, *e.aliases]), e.kind, " ".join(e.versions), e.description)
         for e in entries
     ]
-    outcome.lines += headed_table(("name", "kind", "versions", "description"), rows)
+    heading = ("name", "kind", "versions", "description")
+    outcome.lines += headed_table(heading, rows, () if outcome.verbose else ["versions"])
 
 
 @recipe.command(epilog="Example: hipbuild recipe show llama.cpp --arch gfx1100 -o rccl=true")
@@ -50,9 +51,9 @@ def show(
     options: dict[str, str],
     **flags: "Unpack[SettingFlags]",
 ) -> None:
-    """Print a recipe, merged with the one that it extends.
+    """Print a recipe, merged with the recipe that it extends.
 
-    With --arch, its conditions are decided and its placeholders are filled in.
+    With --arch, conditions are evaluated and placeholders are expanded.
     """
     import tomlkit
 
@@ -76,7 +77,10 @@ def show(
 def check(
     outcome: Outcome, name: str, ref: str | None, source: str | None, offline: bool | None
 ) -> None:
-    """Validate a recipe, and try its patches on each version that it knows."""
+    """Validate a recipe and test its patches.
+
+    The patches are applied to each version that the recipe lists.
+    """
     from hipbuild.checks.result import Check
     from hipbuild.recipe.lookup import load_recipe
     from hipbuild.tools.authoring.patch_trial import try_recipe
@@ -84,8 +88,8 @@ def check(
     settings = option.load_settings(offline=offline)
     file = load_recipe(name, settings.recipe_dirs)
     results = list(try_recipe(file, settings, ref=ref, local=option.absolute_path(source)))
-    outcome.document["checks"] = checks = [each for each in results if isinstance(each, Check)]
-    outcome.errors += (each for each in results if not isinstance(each, Check))
+    outcome.document["checks"] = checks = [item for item in results if isinstance(item, Check)]
+    outcome.errors += (item for item in results if not isinstance(item, Check))
     outcome.lines += [shown(file.path), *table(check_rows(checks), "  ")]
 
 
@@ -95,10 +99,12 @@ def check(
 @click.option(
     "--kind",
     type=click.Choice(["wheel", "binary"]),
-    help="What to build, if the project could be either.",
+    help="What to build, if the project supports both.",
 )
-@click.option("--index", metavar="NAME|URL", help="An index to take build requirements from first.")
-@option.path("--python", "EXE", "The Python that an sdist must allow.")
+@click.option(
+    "--index", metavar="NAME|URL", help="An index to search first for build requirements."
+)
+@option.path("--python", "EXE", "The Python that the sdist must support.")
 @option.offline
 @option.dry_run
 @reports
@@ -112,7 +118,10 @@ def new(
     offline: bool | None,
     dry_run: bool,
 ) -> None:
-    """Draft a recipe for PROJECT: a folder, an archive, pypi:NAME or git+URL@REF."""
+    """Generate a recipe for a project.
+
+    PROJECT is a directory, an archive, pypi:NAME or git+URL@REF.
+    """
     from hipbuild.builder.draft.commands import write_draft
     from hipbuild.builder.source.provider import FetchOptions
 
@@ -140,7 +149,9 @@ def schema(outcome: Outcome) -> None:
 @_recipe_argument
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
 @option.arch
-@option.path("--save-patch", "FILE", "Write your edits to the tree as a patch, and open no shell.")
+@option.path(
+    "--save-patch", "FILE", "Save your edits to the source as a patch, instead of opening a shell."
+)
 @reports
 def shell(
     outcome: Outcome,
@@ -149,9 +160,10 @@ def shell(
     save_patch: str | None,
     arch: tuple[str, ...] | None,
 ) -> None:
-    """Open the tree and environment of a recipe's failed build, or run a command there.
+    """Open a shell in the environment of a failed build.
 
-    RECIPE may also be the name of a failed tree. The exit code is that of the shell or command.
+    With COMMAND, run that command there instead. RECIPE can also be the name of a failed build's
+    directory. hipbuild exits with the exit code of the shell or command.
     """
     from hipbuild.tools.authoring import shell as authoring
 
@@ -162,7 +174,7 @@ def shell(
     if patch := option.absolute_path(save_patch):
         outcome.document["files"] = names = authoring.save_patch(build, patch)
         outcome.lines += [
-            f"# {shown(patch)} changes {', '.join(names)}. Add this at the recipe's end:",
+            f"# {shown(patch)} changes {', '.join(names)}. Append this to the recipe:",
             *authoring.lines_for_recipe(build, patch),
         ]
     elif not command and build.edits().patch:

@@ -5,8 +5,8 @@ import click
 from hipbuild.cli import option
 from hipbuild.cli.outcome import Outcome, reports
 
-_ENDS_AT_THE_COMMAND = {"allow_interspersed_args": False}
-_command_and_its_rocm = option.together(
+_STOP_PARSING_AT_COMMAND = {"allow_interspersed_args": False}
+_command_options = option.together(
     click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True),
     option.path("--rocm", "PATH|VERSION", "The ROCm to run with, unless torch includes one."),
     option.path(
@@ -17,9 +17,11 @@ _command_and_its_rocm = option.together(
 
 
 @click.command(
-    "run", context_settings=_ENDS_AT_THE_COMMAND, epilog="Example: hipbuild run -- python app.py"
+    "run",
+    context_settings=_STOP_PARSING_AT_COMMAND,
+    epilog="Example: hipbuild run -- python app.py",
 )
-@_command_and_its_rocm
+@_command_options
 @reports
 def run_command(
     outcome: Outcome,
@@ -28,10 +30,10 @@ def run_command(
     python: str | None,
     offline: bool | None,
 ) -> None:
-    """Run a program with a ROCm that is compatible with the installed wheels.
+    """Run a program with a compatible ROCm runtime.
 
-    It uses torch's ROCm or this machine's. If there is neither, it installs the managed ROCm. The
-    exit code is the program's.
+    The runtime must be compatible with the installed wheels. hipbuild uses the ROCm in torch or on
+    this machine, and otherwise installs the managed ROCm. It exits with the program's exit code.
     """
     from hipbuild.tools.run.command import run_with_rocm
 
@@ -42,11 +44,11 @@ def run_command(
 
 @click.command(
     "virtual-gpu",
-    context_settings=_ENDS_AT_THE_COMMAND,
+    context_settings=_STOP_PARSING_AT_COMMAND,
     epilog="Example: hipbuild virtual-gpu --arch 'RX 6700 XT' -- ./my-program",
 )
 @option.arch
-@_command_and_its_rocm
+@_command_options
 @reports
 def virtual_gpu(
     outcome: Outcome,
@@ -56,10 +58,10 @@ def virtual_gpu(
     python: str | None,
     offline: bool | None,
 ) -> None:
-    """Run a program on a GPU that is not there, to see whether it starts. Nothing is computed.
+    """Test whether a program starts on a GPU that you do not have.
 
-    The program sees one virtual GPU for each target, and gets its ROCm as with `hipbuild run`. The
-    exit code is the program's.
+    The program sees one virtual GPU for each target. Kernels do not run, so nothing is computed.
+    The ROCm runtime is selected as for `hipbuild run`. hipbuild exits with the program's exit code.
     """
     from hipbuild.tools.run.virtual_gpu import run_on_virtual_gpus
 

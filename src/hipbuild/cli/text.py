@@ -37,16 +37,40 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
     return lines
 
 
-def headed_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """Align rows under a heading. If the terminal is too narrow, show each row as a list."""
-    lines = table([heading, *rows])
-    terminal_width = _terminal_width()
-    if not terminal_width or max(map(len, lines)) <= terminal_width:
-        return lines
+def headed_table(
+    heading: Sequence[str], rows: Sequence[Sequence[str]], optional: Sequence[str] = ()
+) -> list[str]:
+    """Align rows under a heading.
+
+    If the terminal is too narrow, the `optional` columns are hidden in that order, as long as the
+    rows stay distinct. If the table still does not fit, each row is shown in full as a list.
+    """
+    hidden: list[str] = []
+    for column in optional:
+        if _fits(table(_without(hidden, heading, rows))):
+            break
+        if len(set(_without([*hidden, column], heading, rows))) > len(rows):
+            hidden.append(column)
+    lines = table(_without(hidden, heading, rows))
+    if _fits(lines):
+        return [*lines, f"(use -v to also show: {', '.join(hidden)})"] if hidden else lines
     lines = []
     for row in rows:
         lines += ["", *labelled(zip(heading, row, strict=True), indent="")]
     return lines[1:]
+
+
+def _without(
+    columns: Sequence[str], heading: Sequence[str], rows: Sequence[Sequence[str]]
+) -> list[tuple[str, ...]]:
+    """Return the heading and the rows, without these columns."""
+    indices = [index for index, name in enumerate(heading) if name not in columns]
+    return [tuple(row[index] for index in indices) for row in (heading, *rows)]
+
+
+def _fits(lines: Sequence[str]) -> bool:
+    terminal_width = _terminal_width()
+    return not terminal_width or max(map(len, lines)) <= terminal_width
 
 
 def labelled(rows: Iterable[tuple[str, object]], indent: str = "  ") -> list[str]:

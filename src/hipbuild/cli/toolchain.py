@@ -18,11 +18,12 @@ def toolchain() -> None:
 @toolchain.command("list", epilog="Example: hipbuild toolchain list --json")
 @reports
 def list_(outcome: Outcome) -> None:
-    """Show every ROCm that hipbuild can find or install."""
+    """List the ROCm toolchains that are installed or available."""
     from hipbuild.rocm.interpreter import find_interpreter
     from hipbuild.rocm.toolchain.inventory import list_toolchains
 
-    settings, scripts_dir = option.load_settings(), None
+    settings = option.load_settings()
+    scripts_dir = None
     with suppress(MissingError):
         scripts_dir = find_interpreter(settings.python, settings.project_dir).scripts_dir
     outcome.document["toolchains"] = entries = list_toolchains(settings, scripts_dir)
@@ -30,7 +31,7 @@ def list_(outcome: Outcome) -> None:
     for entry in entries:
         contents = " ".join(entry.components) if entry.installed else "(not installed)"
         rows.append((entry.rocm, entry.hip, entry.origin, str(entry.path), contents))
-    outcome.lines += headed_table(("ROCm", "HIP", "from", "folder", "components"), rows)
+    outcome.lines += headed_table(("ROCm", "HIP", "origin", "path", "components"), rows)
 
 
 @toolchain.command(epilog="Example: hipbuild toolchain install --component hipblas")
@@ -42,10 +43,10 @@ def list_(outcome: Outcome) -> None:
     metavar="NAME",
     shell_complete=completion.components,
     multiple=True,
-    help="Also install this ROCm library, or `all` of them. It can be repeated.",
+    help="Also install this ROCm library, or `all` of them. Can be repeated.",
 )
 @click.option(
-    "--runtime", is_flag=True, help="Also install what those libraries need only when they run."
+    "--runtime", is_flag=True, help="Also install the run-time dependencies of those libraries."
 )
 @click.option("--index", metavar="URL", help="Install AMD's pip SDK from this index instead.")
 @option.arch
@@ -62,7 +63,10 @@ def install(
     offline: bool | None,
     dry_run: bool,
 ) -> None:
-    """Install a ROCm, with no root. A build does this by itself where it must."""
+    """Install a ROCm toolchain, without root.
+
+    A build does this automatically if it needs to.
+    """
     from hipbuild.rocm.toolchain.managed import install_toolchain
 
     settings = option.load_settings(rocm_index=index, offline=offline, arch=arch)
@@ -72,7 +76,7 @@ def install(
     )
     outcome.document["path"] = home
     if not dry_run:
-        outcome.lines.append(f"ready: {home}")
+        outcome.lines.append(f"installed in {home}")
 
 
 @toolchain.command(epilog="Example: hipbuild toolchain remove 7.2.4")
@@ -80,7 +84,10 @@ def install(
 @option.dry_run
 @reports
 def remove(outcome: Outcome, version: str, dry_run: bool) -> None:
-    """Remove a ROCm that hipbuild installed, named by its version or folder."""
+    """Remove a toolchain that hipbuild installed.
+
+    VERSION is a ROCm version, or the toolchain's directory.
+    """
     from hipbuild.rocm.toolchain.managed import remove_toolchain
     from hipbuild.tools.cache import has_queued_jobs
 

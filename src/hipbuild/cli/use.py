@@ -11,6 +11,7 @@ import click
 
 from hipbuild.base.errors import CheckError
 from hipbuild.cli import completion, option
+from hipbuild.cli.help import SectionedCommand
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import shown, table
 
@@ -19,12 +20,22 @@ if TYPE_CHECKING:
     from hipbuild.tools.use.project import UseResult, Via
 
 
-@click.command(epilog="Example: hipbuild use bitsandbytes flash-attn --site-torch")
+@click.command(
+    cls=SectionedCommand,
+    sections={
+        "What to edit": ("--project", "--extra", "--group", "--via"),
+        "Selecting wheels": ("--arch", "--python", "--wheelhouse", "--build", "--mixed-releases"),
+        "Selecting torch": ("--torch-index", "--site-torch"),
+        "Other actions": ("--upgrade", "--check", "--remove"),
+    },
+    epilog="Example: hipbuild use bitsandbytes flash-attn --site-torch",
+)
 @click.argument("names", metavar="[NAME]...", shell_complete=completion.published, nargs=-1)
 @option.path(
     "--project",
     "PATH",
-    "A project's directory, a script, or a file such as requirements.txt. [default: the nearest]",
+    "A project directory, a script, or a file such as requirements.txt. "
+    "[default: the current project]",
 )
 @click.option("--extra", metavar="NAME", help="Edit this extra of the project.")
 @click.option("--group", metavar="NAME", help="Edit this dependency group of the project.")
@@ -32,21 +43,25 @@ if TYPE_CHECKING:
 @click.option(
     "--via",
     type=click.Choice(["path", "index"]),
-    help="How the project gets the wheel. [default: as it does now, else path]",
+    help="Refer to the wheel by its path or through an index. [default: unchanged, or path]",
 )
 @click.option(
     "--upgrade",
     is_flag=True,
-    help="Move to the current build; with no NAME, for every wheel. "
-    "With --torch-index, also move to the newest torch.",
+    help="Upgrade NAME, or all wheels, to the current build. "
+    "With --torch-index, also upgrade torch.",
 )
-@click.option("--check", is_flag=True, help="Change nothing; exit with 5 if a pin is recalled.")
-@click.option("--mixed-releases", is_flag=True, help="Let each target have its own release.")
-@click.option("--remove", is_flag=True, help="Undo `use` for NAME, or with no NAME for everything.")
-@click.option("--build", is_flag=True, help="Build a missing wheel without asking.")
-@click.option("--torch-index", metavar="URL", help="Get torch and its Triton from this index.")
-@click.option("--site-torch", is_flag=True, help="Keep the torch of a loaded module.")
-@option.path("--python", "EXE", "The Python that the wheels are for. [default: the project's]")
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Only check the pinned builds, and fail with exit code 5 if one was recalled.",
+)
+@click.option("--mixed-releases", is_flag=True, help="Allow a different release for each target.")
+@click.option("--remove", is_flag=True, help="Undo `hipbuild use` for NAME, or for all wheels.")
+@click.option("--build", is_flag=True, help="Build missing wheels without asking.")
+@click.option("--torch-index", metavar="URL", help="Install torch and Triton from this index.")
+@click.option("--site-torch", is_flag=True, help="Use the torch from a loaded environment module.")
+@option.path("--python", "EXE", "The Python to select wheels for. [default: the project's]")
 @option.wheelhouse_or_url
 @option.offline
 @option.dry_run
@@ -72,10 +87,10 @@ def use(
     offline: bool | None,
     dry_run: bool,
 ) -> None:
-    """Add wheels from the wheelhouse to a project. A uv project is locked too.
+    """Add built wheels to a project's dependencies.
 
-    NAME is the name of a wheel or of its recipe. It may have extras and a version, as in
-    'NAME==0.50.1'.
+    NAME is the name of a wheel or its recipe, optionally with extras and a version, as in
+    'NAME==0.50.1'. In a uv project, uv.lock is updated too.
     """
     from hipbuild.base.paths import absolute
     from hipbuild.base.settings.load import project_path
@@ -84,13 +99,13 @@ def use(
     from hipbuild.tools.use.uv.place import Place
 
     if torch_index is not None and site_torch:
-        raise click.UsageError("--torch-index and --site-torch exclude each other")
+        raise click.UsageError("--torch-index and --site-torch cannot be used together")
     if extra and group:
-        raise click.UsageError("--extra and --group exclude each other")
+        raise click.UsageError("--extra and --group cannot be used together")
     if check and (upgrade or remove or build or via or site_torch or torch_index):
-        raise click.UsageError("--check changes nothing, so it takes no flag that would")
+        raise click.UsageError("--check cannot be used with flags that modify the project")
     if torch_index == "":
-        raise click.BadParameter("it is empty", param_hint="--torch-index")
+        raise click.BadParameter("the URL is empty", param_hint="--torch-index")
     if torch_index and "://" not in torch_index:
         torch_index = absolute(torch_index, Path.cwd()).as_uri()
     given = project_path(project)
@@ -134,15 +149,22 @@ def _check(outcome: Outcome, path: Path, names: Sequence[str], settings: "Settin
     outcome.document["pinned"] = builds
     for build in builds:
         if build.is_recalled:
-            words = ["hipbuild", "use", "--upgrade", build.name, "--project", os.path.relpath(path)]
+            command = [
+                "hipbuild",
+                "use",
+                "--upgrade",
+                build.name,
+                "--project",
+                os.path.relpath(path),
+            ]
             if settings.wheelhouse != settings.project_dir / "wheels":
-                words += ["--wheelhouse", str(settings.wheelhouse)]
-            hint = f"move to the current build: {shlex.join(words)}"
+                command += ["--wheelhouse", str(settings.wheelhouse)]
+            hint = f"upgrade to the current build: {shlex.join(command)}"
             outcome.errors.append(CheckError("recalled", str(build), hint=hint))
         else:
             outcome.lines.append(str(build))
     if not builds:
-        outcome.lines.append("the project pins no build of a wheelhouse")
+        outcome.lines.append("the project does not pin any build from a wheelhouse")
 
 
 def _confirm(question: str) -> bool:
@@ -152,7 +174,7 @@ def _confirm(question: str) -> bool:
 def _summary(used: "UseResult", *, dry_run: bool) -> list[str]:
     if used.lines_to_add:
         return [f"# Add this to {shown(used.project)}, then: {used.install[0]}", used.lines_to_add]
-    rows = [(each.name, each.version, ", ".join(each.targets)) for each in used.packages]
+    rows = [(wheel.name, wheel.version, ", ".join(wheel.targets)) for wheel in used.packages]
     lines = [used.diff, ""] if used.diff else []
     lines += table(rows)
     lines += [f"{'would add' if dry_run else 'added'} {shown(path)}" for path in used.new_files]
@@ -163,8 +185,8 @@ def _summary(used: "UseResult", *, dry_run: bool) -> list[str]:
     if not used.install:
         return lines
     first, *others = used.install
-    done = "locked; " if used.export else ""
-    remark = f"    # {used.groups[0]}" if used.groups else ""
+    prefix = "locked; " if used.export else ""
+    comment = f"    # {used.groups[0]}" if used.groups else ""
     if used.export:
         lines.append(f"to export it for pip: {used.export}")
-    return [*lines, f"{done}to install it: {first}{remark}", *(f"  {line}" for line in others)]
+    return [*lines, f"{prefix}to install it: {first}{comment}", *(f"  {line}" for line in others)]

@@ -12,8 +12,10 @@ from hipbuild.cli.text import check_rows, shown, table
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_python_option = option.path("--python", "EXE", "The Python to check against, with its torch.")
-_rocm_option = option.path("--rocm", "PATH|VERSION", "The ROCm to run with, if torch brings none.")
+_python_option = option.path("--python", "EXE", "The Python (and its torch) to check against.")
+_rocm_option = option.path(
+    "--rocm", "PATH|VERSION", "The ROCm to run with, unless torch includes one."
+)
 
 
 @click.command(epilog="Example: hipbuild verify my.whl --require-gpu --runner 'srun --gres=gpu:1'")
@@ -29,20 +31,22 @@ _rocm_option = option.path("--rocm", "PATH|VERSION", "The ROCm to run with, if t
 def verify(
     outcome: Outcome, paths: tuple[str, ...], require_gpu: bool, **flags: "Unpack[SettingFlags]"
 ) -> None:
-    """Check an artifact, on a GPU too if there is one. This loads it, and so runs its code.
+    """Check that a wheel or program works, on a GPU if available.
 
-    PATH is anyone's wheel, archive, library or folder. If a folder holds artifacts, each is
-    checked. Results for a file of a wheelhouse are added to its record. For a copy of such a file,
-    --wheelhouse says where the record is.
+    This loads the artifact and runs its code, so only use it on files that you trust.
 
-    --arch names the GPUs that it must run on, and --require-gpu then holds for each of them.
-    Without --arch it is checked for the targets that it has, and one GPU is enough.
+    PATH is a wheel, archive, library or directory, which need not come from hipbuild. For a
+    directory of artifacts, each one is checked. Results for a file in a wheelhouse are recorded
+    there. To record results for a copy of such a file, specify its wheelhouse with --wheelhouse.
+
+    --arch specifies the GPUs that the artifact must support, and --require-gpu then applies to each
+    of them. Without --arch, it is checked for the targets that it contains, and one GPU is enough.
     """
     from hipbuild.tools.verify import Verified, verify_paths
 
     artifacts: list[Verified] = []
     outcome.document["artifacts"] = artifacts
-    arch = flags.pop("arch") or ()  # The setting of that name is for builds.
+    arch = flags.pop("arch") or ()  # The `arch` setting applies only to builds.
     settings = option.load_settings(**flags)
     for verdict in verify_paths(paths, arch, settings, require_gpu=require_gpu):
         result = verdict.verified
@@ -66,7 +70,7 @@ def verify(
 @option.offline
 @reports
 def probe(outcome: Outcome, require_gpu: bool, **flags: "Unpack[SettingFlags]") -> None:
-    """Run kernels with known answers on this machine's GPUs."""
+    """Test this machine's GPUs by running small kernels."""
     from hipbuild.builder.probe import probe_gpus
 
     gpus, checks, error = probe_gpus(option.load_settings(**flags), require_gpu=require_gpu)
