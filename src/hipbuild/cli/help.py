@@ -12,8 +12,8 @@ class SectionedGroup(click.Group):
     def __init__(
         self, *args: Any, sections: Mapping[str, Sequence[click.Command]], **kwargs: Any
     ) -> None:
-        commands = [command for section in sections.values() for command in section]
-        super().__init__(*args, commands=commands, **kwargs)
+        kwargs["commands"] = [command for section in sections.values() for command in section]
+        super().__init__(*args, **kwargs)
         self._sections = sections
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -211,7 +211,7 @@ def _columns(report: Report) -> dict[str, list[str]]:
     columns = {
         "recipe": [row.recipe for row in rows],
         "targets": [", ".join(row.targets) for row in rows],
-        "with": [_variant(row) for row in rows],
+        "with": _variants(rows),
         "result": [f"{row.state}, held" if row.held else row.state for row in rows],
         "time": [_build_time(row, report) for row in rows],
         "size": [sizes.get(row.path, "") for row in rows],
@@ -229,16 +229,24 @@ def _build_time(row: Row, report: Report) -> str:
     return duration_text(seconds["total"]) if "total" in seconds else ""
 
 
-def _variant(row: Row) -> str:
-    """Return what distinguishes a build from the recipe's default, such as "ref=main level=3"."""
+def _variants(rows: Sequence[Row]) -> list[str]:
+    """Return what sets each build apart from the others, such as "ref=main level=3"."""
+    choices = [_choices(row) for row in rows]
+    return [
+        " ".join(choice for choice in own if not all(choice in other for other in choices))
+        for own in choices
+    ]
+
+
+def _choices(row: Row) -> list[str]:
     # With --torch, the Python is a virtual environment in the cache, which is of no interest.
     python = None if row.torch else row.python
     axes = {
         "ref": row.ref,
         "rocm": row.rocm,
         "python": python,
-        "image": row.image,
         "torch": row.torch,
+        "image": row.image,
     }
     values = {name: shown(value) for name, value in axes.items() if value} | row.options
-    return " ".join(f"{name}={value}" for name, value in values.items())
+    return [f"{name}={value}" for name, value in values.items()]
