@@ -98,7 +98,7 @@ def test_a_read_only_cache_serves_all_but_a_new_build(hipbuild, plain, cache, wi
         (f"{HIPBUILD} recipe list >/dev/full", 3, "error: failed to write the output"),
         (f"echo 'Ω error: x' | PYTHONIOENCODING=latin-1 {HIPBUILD} -v explain", 0, "reading"),
         (f"mkdir gone; cd gone; rmdir $PWD; {HIPBUILD} doctor", 3, "directory no longer exists"),
-        (f"{HIPBUILD} recipe show /dev/zero", 2, "more than 100 MB"),
+        (f"{HIPBUILD} recipe show /dev/zero", 2, "size limit of 100 MB"),
         (f"HIPBUILD_JOBS=$'\\xff' {HIPBUILD} cache info", 2, "HIPBUILD_JOBS is not UTF-8"),
         (f"HIPBUILD_JOBS={'9' * 5000} {HIPBUILD} cache info", 2, "4096"),
     ],
