@@ -54,7 +54,7 @@ def test_a_compile_error_is_shown_and_the_whole_log_kept(hipbuild, hip_project):
     with (hip_project.folder / "kernel.hip").open("a") as file:
         file.write("int broken = no_such_name;\n")
     error = hipbuild.wheel_fails(4, hip_project.recipe(CMAKE.format(RIGHT)))
-    assert "kernel.hip:6:14: error: use of undeclared identifier" in error["detail"].split("\n")[0]
+    assert "kernel.hip:6: error: use of undeclared identifier" in error["detail"].split("\n")[0]
     log = Path(error["hint"].removeprefix("the full log is ")).read_text()
     assert "The HIP compiler identification is Clang" in log
     assert "ninja: build stopped" in log

@@ -22,7 +22,7 @@ SITUATIONS = [
     {"target": "gfx1036", "package": "flash_attn", "library": "libhipblas.so.3", "asked": "gfx950"},
     {"package": "llama.cpp", "installer": "uv", "library": "libcuda.so", "asked": "gfx90a;gfx942"},
     {"package": "other", "sdist": "other", "library": "libc10.so", "asked": "gfx1170"},
-    {"asked": "gfx1100:xnack+"},
+    {"asked": "gfx1100:xnack+", "component": "hipfft"},
 ]
 FACTS = {fact.name for fact in knowledge().fact} | {"beside", "card_index"}
 

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from hipbuild.builder.launcher import check_only
 from hipbuild.builder.launcher.cmake_trials import for_any_trial
 from hipbuild.builder.launcher.command import Command, SourceFile, expand_response_files
 from hipbuild.builder.launcher.depfile import escaped, write_depfile
@@ -52,6 +53,8 @@ def _launch(compiler: Compiler, words: list[str]) -> int:
         command = Command([*command.words, "--offload-compress"])
         # Every runtime that reads compressed code reads this version.
         os.environ["COMPRESSED_BUNDLE_FORMAT_VERSION"] = "2"
+    if check_only.applies_to(command, setup):
+        return check_only.check(compiler.path, command, setup)
     if command.obstacle:
         return _run_whole(compiler, words, command, command.obstacle)
     if command.hip_sources and not (is_hip and setup.split):

@@ -19,6 +19,7 @@ from hipbuild.builder.executors.interface import Executor
 from hipbuild.builder.executors.pool import ExecutorPool, executor_pool
 from hipbuild.builder.job import RunOptions
 from hipbuild.builder.matrix.expand import Shard
+from hipbuild.builder.matrix.hints import add_hint_to_create_recipe
 from hipbuild.builder.matrix.lock import Lock
 from hipbuild.builder.matrix.release import attempt_of, by_release, release_or_hold
 from hipbuild.builder.matrix.task import Task
@@ -211,6 +212,8 @@ def _add_to(report: Report, task: Task) -> None:
 
 
 def _add_error(report: Report, error: HipbuildError, spec: BuildSpec) -> None:
+    if spec.project:
+        add_hint_to_create_recipe(error, spec)
     # A source that is out of reach fails for every target, in the same words.
     words = spec.file.recipe.name, error.message, error.hint
     same = (each for each in report.errors if (each.recipe, each.message, each.hint) == words)

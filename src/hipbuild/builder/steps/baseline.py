@@ -75,9 +75,9 @@ def take_baseline(root: Path) -> None:
     """Copy the source and stamp every file, so that what the build wrote counts as no edit."""
     if not (root / _SOURCE_NAMES).exists():  # It has failed before its first step.
         note_source_files(root)
-    baseline, source_names = Baseline(), _source_names(root)
+    baseline, original_names = Baseline(), source_names(root)
     for name, status in files_in(root).items():
-        if name in source_names:
+        if name in original_names:
             copy = root / SOURCE_COPY / Path(name).relative_to(SOURCE)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(root / name, copy, follow_symlinks=False)
@@ -85,7 +85,7 @@ def take_baseline(root: Path) -> None:
         else:
             baseline.made[name] = made_stamp(status)
     # The build has deleted these, so a patch could not add them.
-    baseline.made |= dict.fromkeys(source_names - baseline.source.keys(), CHANGED)
+    baseline.made |= dict.fromkeys(original_names - baseline.source.keys(), CHANGED)
     baseline.save(root)
 
 
@@ -98,6 +98,7 @@ def read_baseline(root: Path) -> Baseline:
         return Baseline()
 
 
-def _source_names(root: Path) -> set[str]:
+def source_names(root: Path) -> set[str]:
+    """Return the source files from before the first step, relative to `root`."""
     listing = os.fsdecode((root / _SOURCE_NAMES).read_bytes())
     return {f"{SOURCE}/{name}" for name in listing.split("\0") if name}

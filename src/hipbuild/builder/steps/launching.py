@@ -71,6 +71,7 @@ class Launcher:
         setup.placeholder.write_bytes(PLACEHOLDER)
         files.write_script(folder / STAND_IN, STAND_IN_SCRIPT)
         files.write_script(folder / "launch", _script(setup.file))
+        files.write_script(folder / "bin/ninja", _ninja_script(workspace / "tools/ninja"))
         for name, path in real.items():
             files.write_script(folder / name, _script(setup.file, path))
         if toolchain:
@@ -86,6 +87,7 @@ class Launcher:
         """Return the variables that lead CMake, hipcc and, with `wrap_host`, CC and CXX to it."""
         languages = ("C", "CXX", "HIP")
         variables = {f"CMAKE_{n}_COMPILER_LAUNCHER": self.wrappers / "launch" for n in languages}
+        variables["PATH"] = self.wrappers / "bin"
         if self.setup.clangs:
             # hipcc takes no launcher, but can be told where its clang is.
             variables["HIP_CLANG_PATH"] = self.clang.parent
@@ -116,6 +118,11 @@ def _script(*arguments: Path) -> str:
     package = Path(__file__).parents[2]
     words = [*bare_python(), "-c", _START, *map(str, (package, *arguments))]
     return f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'
+
+
+def _ninja_script(bundled_ninja: Path) -> str:
+    program = shlex.join([*bare_python(), str(Path(__file__).parents[1] / "launcher/ninja.py")])
+    return f'#!/bin/sh\nexec {program} "$0" {shlex.quote(str(bundled_ninja))} "$@"\n'
 
 
 def _link_the_rest(mirror: Path, llvm: Path) -> None:

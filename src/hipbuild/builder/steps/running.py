@@ -4,18 +4,65 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TextIO
 
 from hipbuild.base import events, process
 from hipbuild.base.errors import BuildError
 from hipbuild.base.redaction import log_redactor_for
+from hipbuild.builder.launcher import check_only
+from hipbuild.builder.steps import obstacles
+from hipbuild.builder.steps.baseline import source_names
+from hipbuild.builder.steps.diagnostics import SourceMap, parse_diagnostics
 from hipbuild.builder.steps.isolation import isolating
 from hipbuild.builder.steps.workspace import Workspace
 from hipbuild.rocm.explain.explanation import Cause, Explanation, explain_log
+from hipbuild.rocm.explain.failures import knowledge
 from hipbuild.rocm.interpreter import bare_python
 
 _NINJA_STATUS = re.compile(r"\[(\d+)/(\d+)\] ")
+_MAKE_HAS_FAILED = "make: *** Waiting for unfinished jobs"
+_MAKE_ERROR_STATUS = 2
+
+
+class _MakeFailedError(Exception):
+    """make has failed, and is only waiting for the jobs that are still running."""
+
+
+@dataclass(frozen=True)
+class _Step:
+    title: str
+    command: process.Command
+    cwd: Path
+    env: Mapping[str, str]
+    workspace: Workspace
+    cut_network: bool
+
+    def open_log(self) -> TextIO:
+        path = self.workspace.log_file
+        return path.open("a", encoding="utf-8", errors="backslashreplace", buffering=1)
+
+    def run(self, write: Callable[[str], object]) -> int:
+        """Run the command, pass each line of its output to `write`, and return its exit status."""
+        supervisor = Path(__file__).with_name("supervisor.py")
+        prefix = [*bare_python(), str(supervisor), str(os.getpid()), str(self.workspace.steps_lock)]
+        prefix += isolating(self.workspace.mounts_file, cut_network=self.cut_network)
+        with events.task(self.title) as advance:
+
+            def on_line(line: str) -> None:
+                write(line)
+                if status := _NINJA_STATUS.match(line):
+                    advance(int(status[1]), int(status[2]))
+                if self.command[0] == "make" and line.startswith(_MAKE_HAS_FAILED):
+                    raise _MakeFailedError
+
+            try:
+                command = [*prefix, *self.command]
+                return process.stream(command, cwd=self.cwd, env=self.env, on_line=on_line)
+            except _MakeFailedError:
+                return _MAKE_ERROR_STATUS
 
 
 def run_step(
@@ -27,51 +74,101 @@ def run_step(
     *,
     cut_network: bool,
 ) -> None:
-    """Run a command with its output in the log and Ninja's count as progress. Raise if it fails."""
+    """Run a build step, with its output in the log and Ninja's job count as progress.
+
+    If the step fails, raise a BuildError with the cause and the fix, as far as they are known.
+    """
     if not shutil.which(command[0], path=env.get("PATH")):
         raise process.not_runnable(command[0], "it is not on PATH")
-    prefix = _supervising(workspace.steps_lock)
-    prefix += isolating(workspace.mounts_file, cut_network=cut_network)
-    log_file, redact = workspace.log_file, log_redactor_for(env)
-    with (
-        events.task(title) as advance,
-        log_file.open("a", encoding="utf-8", errors="backslashreplace", buffering=1) as log,
-    ):
-
-        def on_line(line: str) -> None:
-            log.write(redact(line))
-            if status := _NINJA_STATUS.match(line):
-                advance(int(status[1]), int(status[2]))
-
+    step = _Step(title, command, cwd, env, workspace, cut_network)
+    redact = log_redactor_for(env)
+    with step.open_log() as log:
         log.write(f"\n$ {redact(shlex.join(map(str, command)))}\n")
         start = log.tell()
-        if status := process.stream([*prefix, *command], cwd=cwd, env=env, on_line=on_line):
-            log.write(f"\nexit status {status}\n")
-    if status:
-        explanation = _explained(log_file, start)
-        message, hint = f"{title} failed with exit status {status}", f"the full log is {log_file}"
-        if cause := _first_cause(explanation, workspace):
-            message, hint = f"{message}: {cause.cause}", f"{cause.cure}; {hint}"
-        detail = explanation.excerpt.removesuffix(f"exit status {status}")
-        raise BuildError("build-failed", message, detail=detail, hint=hint)
+        status = step.run(lambda line: log.write(redact(line)))
+        if not status:
+            return
+        log.write(f"\nexit status {status}\n")
+    raise _error_for(step, status, start)
 
 
-def _explained(log_file: Path, start: int = 0) -> Explanation:
+def _error_for(step: _Step, status: int, start: int) -> BuildError:
+    """Return the error for a failed step, whose output begins at offset `start` of the log."""
+    log_file = step.workspace.log_file
+    explanation = _explain(log_file, start)
+    cause = _first_cause(explanation, step.workspace)
+    message = f"{step.title} failed with exit status {status}"
+    hint = f"the full log is {log_file}"
+    detail = explanation.excerpt.removesuffix(f"exit status {status}")
+
+    found = _find_obstacles(step, start) if _may_be_in_the_code(cause) else []
+    if found:
+        cause = _overall_cause(found, cause)
+        message = f"{step.title} failed: {obstacles.summarize(found)}"
+        detail = obstacles.describe(found, with_fixes=len(found) > 1)
+    if cause:
+        message = f"{step.title} failed: {cause.cause}"
+        hint = f"{cause.cure}; {hint}"
+    return BuildError("build-failed", message, detail=detail, hint=hint)
+
+
+def _overall_cause(found: list[obstacles.Obstacle], from_log: Cause | None) -> Cause | None:
+    """Return the cause to lead with, or None if the list of obstacles explains them one by one."""
+    causes = [obstacle.cause for obstacle in found if obstacle.cause]
+    if not causes:
+        return from_log
+    if len(found) > 1:
+        return None
+    # The whole log also knows the target and the package, which makes for a more precise fix.
+    return from_log if from_log and from_log.kind == causes[0].kind else causes[0]
+
+
+def _may_be_in_the_code(cause: Cause | None) -> bool:
+    """Return False if the cause is one, such as a full disk, that would fail every file alike."""
+    stages = {kind.kind: kind.stage for kind in knowledge().failure}
+    return not cause or stages[cause.kind] not in ("machine", "toolchain")
+
+
+def _find_obstacles(step: _Step, start: int) -> list[obstacles.Obstacle]:
+    """Return everything that stops the step from compiling, or [] if no compile has failed."""
+    workspace = step.workspace
+    log = workspace.log_file.read_bytes()
+    output = log[start:].decode(errors="replace")
+    diagnostics = parse_diagnostics(output)
+    # CMake quotes the errors of its test compiles, which are not about the project's files.
+    if not diagnostics or "-- Configuring incomplete" in output:
+        return []
+    with obstacles.discarding_outputs(workspace):
+        lines = _check_remaining_files(step) if (workspace / "launcher").is_dir() else []
+        whole_log = "".join([log.decode(errors="replace"), *lines])
+        source_map = SourceMap(workspace.root, step.cwd, whole_log, source_names(workspace.root))
+        return obstacles.find_obstacles(output, step.cwd, workspace, source_map)
+
+
+def _check_remaining_files(step: _Step) -> list[str]:
+    """Run the step again in check-only mode, log the errors, and return the step's output."""
+    variables = {check_only.VARIABLE: "", "MAKEFLAGS": f"{step.env.get('MAKEFLAGS', '')} -k"}
+    title = "a file failed to compile; checking the others"
+    lines: list[str] = []
+    replace(step, title=title, env={**step.env, **variables}).run(lines.append)
+    redact = log_redactor_for(step.env)
+    with step.open_log() as log:
+        log.write("\nerrors found by checking the remaining files:\n")
+        log.writelines(map(redact, obstacles.saved_messages(step.workspace)))
+    return lines
+
+
+def _explain(log_file: Path, start: int = 0) -> Explanation:
     with log_file.open("rb") as log:
         log.seek(start)
         return explain_log(log, "the log", log_file.stat().st_size, is_own_build=True)
 
 
 def _first_cause(explanation: Explanation, workspace: Workspace) -> Cause | None:
-    # CMake keeps to itself why its first HIP program failed.
     first = next(iter(explanation.causes), None)
+    # CMake writes the reason why its first HIP program failed only to its own log.
     if first and first.kind == "unidentified-compiler":
-        inner_logs = workspace.root.rglob("CMakeFiles/CMakeConfigureLog.yaml")
-        if inner := next(inner_logs, None):
-            return next(iter(_explained(inner).causes), first)
+        cmake_logs = workspace.root.rglob("CMakeFiles/CMakeConfigureLog.yaml")
+        if cmake_log := next(cmake_logs, None):
+            return next(iter(_explain(cmake_log).causes), first)
     return first
-
-
-def _supervising(lock_file: Path) -> list[str]:
-    program = Path(__file__).with_name("supervisor.py")
-    return [*bare_python(), str(program), str(os.getpid()), str(lock_file)]

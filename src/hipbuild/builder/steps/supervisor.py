@@ -24,6 +24,8 @@ def _main(parent: str, lock_file: str, *command: str) -> int:
     if os.getppid() != int(parent):  # It died before it could be watched.
         return 1
     _hold_with_all_children(lock_file)
+    if "HIPBUILD_CHECK_ONLY" in os.environ:  # launcher/check_only.py explains it.
+        os.environ["HIPBUILD_CHECK_ONLY"] = str(os.fstat(sys.stderr.fileno()).st_ino)
     try:
         return _run(command)
     finally:

@@ -17,6 +17,7 @@ from hipbuild.recipe.lookup import is_recipe_path, recipe_named
 from hipbuild.rocm.explain.facts import package_name
 from hipbuild.rocm.explain.failures import knowledge
 from hipbuild.rocm.explain.wording import ShellText
+from hipbuild.rocm.toolchain.debian.pins import load_pins
 from hipbuild.rocm.torch.packages import names_rocm, pytorch_index
 
 _Clues = Iterator[tuple[str, str]]
@@ -31,6 +32,8 @@ def with_clues(known: Mapping[str, str]) -> dict[str, str]:
         clues.update(_of_package(clues))
     if "library" in clues:
         clues.update(_of_library(clues["library"]))
+    if "component" in clues:
+        clues.update(_of_component(clues["component"]))
     if "asked" in clues:
         clues.update(_of_refused(clues["asked"]))
     return clues
@@ -78,6 +81,13 @@ def _of_package(clues: Mapping[str, str]) -> _Clues:
     else:
         return
     yield "build", ShellText(shlex.join(words) + clues["arch"])
+
+
+def _of_component(name: str) -> _Clues:
+    """Yield the name for `requires.components`, if the managed ROCm offers this library."""
+    offered = {each.replace("_", "-"): each for each in load_pins().components}
+    if installable := offered.get(name.replace("_", "-").removesuffix("64")):
+        yield "installable", installable
 
 
 def _of_refused(asked: str) -> _Clues:

@@ -1,0 +1,192 @@
+"""Check a source file for errors without compiling it.
+
+After a compile error, hipbuild runs the failed step once more with HIPBUILD_CHECK_ONLY set (see
+`steps/obstacles.py`). The launcher then saves each file's errors, writes an empty file in place of
+the object, and reports success, so that the build tool continues with the remaining files. Nothing
+here reads or writes the compiler cache.
+"""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from hipbuild.builder.launcher import flags
+from hipbuild.builder.launcher.back_half import FRONT_FLAGS
+from hipbuild.builder.launcher.command import Command, SourceFile
+from hipbuild.builder.launcher.ptx import find_ptx
+from hipbuild.builder.launcher.setup import Setup
+from hipbuild.builder.launcher.slots import slot
+
+VARIABLE = "HIPBUILD_CHECK_ONLY"
+"""The supervisor sets it to the inode number of the pipe that carries the step's output."""
+RESULTS = "checked"
+"""The directory, in the launcher's own, with a JSON file for each source that has errors."""
+
+_MAX_RETRIES = 30
+_MISSING_HEADER = re.compile(r"fatal error: (?:'(.+)' file not found|(.+): No such file)")
+_REJECTED_ARGUMENT = re.compile(
+    r"^\S+: error: (?:unknown argument:?|unsupported option|no such file or directory:) '(.+?)'",
+    re.MULTILINE,
+)
+_INLINE_ASSEMBLY_IN_IR = re.compile(rb' asm (?:[a-z]+ )*"[^"]')
+
+
+def applies_to(command: Command, setup: Setup) -> bool:
+    """Return whether to check `command` instead of running it.
+
+    A configure probe must get the compiler's real answer. A probe is recognized by hiding its
+    output from the build log, or by having its source in the temporary directory.
+    """
+    step_output = os.environ.get(VARIABLE)
+    if not step_output or {"-E", "-S", "-M", "-MM", "-fsyntax-only"} & {*command.unknown}:
+        return False
+    if command.links and not command.hip_sources:  # It may be a code generator.
+        return False
+    temporary = Path(setup.workspace, "tmp").resolve()
+    if any(Path(source.path).resolve().is_relative_to(temporary) for source in command.sources):
+        return False
+    return _output_inode() == step_output
+
+
+def _output_inode() -> str:
+    """Return the inode number of the file that this compile's errors end up in.
+
+    That is normally its standard error. But Ninja gives each job a pipe, and prints what it reads
+    from that pipe to its own standard output.
+    """
+    own = _inode("/proc/self/fd/2")
+    process = os.getppid()
+    with suppress(OSError):
+        while _inode(f"/proc/{process}/fd/2") == own:
+            status = Path(f"/proc/{process}/stat").read_bytes()
+            process = int(status.rpartition(b") ")[2].split()[1])
+        if Path(f"/proc/{process}/comm").read_bytes().startswith(b"ninja"):
+            return _inode(f"/proc/{process}/fd/1")
+    return own
+
+
+def _inode(path: str) -> str:
+    return str(Path(path).stat().st_ino)
+
+
+def check(compiler: str, command: Command, setup: Setup) -> int:
+    """Save the errors of the command's sources, and leave an empty file as its output."""
+    output = Path(command.output)
+    if output.is_file() and output.stat().st_size:  # It was compiled before the step failed.
+        return 0
+    arguments = [compiler, *setup.flags, *_compile_flags(command), "-w"]
+    for source in command.sources:
+        passes: list[list[str]] = [[]]
+        if source.language == "hip" and compiler in setup.clangs:
+            device = ["--offload-device-only", "-Qunused-arguments", "-ferror-limit=100"]
+            passes = [[*device, *target] for target in _targets_to_check(command)]
+        for pass_flags in passes:
+            with slot(setup.pool), tempfile.TemporaryDirectory(dir=setup.folder) as directory:
+                _Check([*arguments, *pass_flags], source, Path(directory)).run(setup)
+    output.touch()
+    if command.depfile:
+        Path(command.depfile).touch()
+    return 0
+
+
+def _compile_flags(command: Command) -> Iterator[str]:
+    """Yield the command's arguments without its sources, outputs, targets and linker inputs."""
+    sources = {source.path for source in command.sources}
+    arguments = iter(command.words)
+    for argument in arguments:
+        if argument in ("-o", "-x", "-MF", "-MT", "-MQ", *flags.LINKING_WITH_VALUE):
+            next(arguments, None)
+        elif argument in (*flags.COMPILING_WITH_VALUE, "-D", "-U", "-I"):
+            yield from (argument, next(arguments, ""))
+        elif not (
+            argument in sources
+            or re.fullmatch(r"-[cv]|-M(M?D|P|[FTQ].+)|-x.+|-o(?!bj|ffload|pt).+", argument)
+            or flags.BUNDLING.fullmatch(argument)
+            or flags.LINKING.fullmatch(argument)
+        ):
+            yield argument
+
+
+def _targets_to_check(command: Command) -> list[list[str]]:
+    """Return the flags for one target of each wavefront size."""
+    by_size: dict[bool, list[str]] = {}
+    for flag in command.bundling:
+        if "compress" not in flag:
+            for target in flag.partition("=")[2].split(","):
+                by_size.setdefault(target.startswith("gfx9"), [f"--offload-arch={target}"])
+    return list(by_size.values()) or [[]]
+
+
+class _Check:
+    """The check of one source for one target. A host file is only preprocessed."""
+
+    def __init__(self, arguments: list[str], source: SourceFile, directory: Path) -> None:
+        self._stubs = directory / "stubs"
+        self._output = directory / "output"
+        self._arguments = [*arguments, "-idirafter", str(self._stubs)]
+        self._source = source
+        self._messages: list[str] = []
+
+    def run(self, setup: Setup) -> None:
+        """Check the source, and save the errors if there are any."""
+        self._preprocess()
+        ptx = []
+        if "--offload-device-only" in self._arguments:
+            preprocessed = self._output.read_bytes() if self._output.exists() else b""
+            if not self._compiles_for_device() or self._stubs.exists():
+                ptx = list(find_ptx(os.fsdecode(preprocessed)))
+        if self._messages:
+            result = {
+                "source": self._source.path,
+                "directory": str(Path.cwd()),
+                "messages": "".join(self._messages),
+                "ptx": ptx,
+                "has_missing_headers": self._stubs.exists(),
+            }
+            path = setup.folder / RESULTS / f"{self._output.parent.name}.json"
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(json.dumps(result))
+
+    def _preprocess(self) -> None:
+        """Preprocess the source, and get past the errors that would hide all later ones.
+
+        The compiler stops at a flag that it does not know and at a missing header. So drop that
+        flag, or put an empty file in place of that header, and try again.
+        """
+        for _ in range(_MAX_RETRIES):
+            errors = self._errors_of("-E")
+            rejected = set(_REJECTED_ARGUMENT.findall(errors)).intersection(self._arguments)
+            missing = _MISSING_HEADER.search(errors)
+            if rejected:
+                self._arguments = [each for each in self._arguments if each not in rejected]
+            elif not (missing and self._add_stub(missing[1] or missing[2])):
+                return
+
+    def _add_stub(self, header: str) -> bool:
+        stub = self._stubs / header
+        if header.startswith("/") or ".." in stub.parts or stub.exists():
+            return False
+        with suppress(OSError):  # <a> and <a/b> cannot both exist.
+            stub.parent.mkdir(parents=True, exist_ok=True)
+            stub.touch()
+        return stub.is_file()
+
+    def _compiles_for_device(self) -> bool:
+        if self._errors_of(*FRONT_FLAGS.split()):
+            return False
+        # Only the backend reads inline assembly, and it is too slow to run for every file.
+        has_assembly = _INLINE_ASSEMBLY_IN_IR.search(self._output.read_bytes())
+        return not (has_assembly and self._errors_of("-c"))
+
+    def _errors_of(self, *action: str) -> str:
+        command = [*self._arguments, *action, *self._source.words, "-o", str(self._output)]
+        result = subprocess.run(command, capture_output=True, check=False)
+        errors = (os.fsdecode(result.stderr) or "\n") if result.returncode else ""
+        if errors:
+            self._messages.append(errors)
+        return errors

@@ -1,0 +1,26 @@
+"""Complete the hints of a build that has no recipe file."""
+
+import re
+import shlex
+
+from hipbuild.base.errors import BuildError, HipbuildError
+from hipbuild.base.redaction import for_display
+from hipbuild.builder.plan.spec import BuildSpec
+
+
+def add_hint_to_create_recipe(error: HipbuildError, spec: BuildSpec) -> None:
+    """If a failed build's fix belongs in a recipe, say how to get a recipe for the project."""
+    mentions_recipe = re.search(r"\bthe recipe\b|needs a port", f"{error.hint}\n{error.detail}")
+    if not (isinstance(error, BuildError) and mentions_recipe) or "recipe new" in error.hint:
+        return
+    recipe = spec.file.recipe
+    command = ["hipbuild", "recipe", "new", for_display(spec.project or ".")]
+    if recipe.kind == "binary":
+        command += ["--kind", "binary"]
+    advice = (
+        f"to get a recipe for these changes, run `{shlex.join(command)}`, "
+        f"and then build {recipe.name}.toml"
+    )
+    fix, separator, log = error.hint.partition("the full log is ")
+    parts = (fix.removesuffix("; "), advice, separator + log)
+    error.hint = "; ".join(filter(None, parts))
