@@ -1,11 +1,11 @@
-"""Projects that a release's `use` edited can still be checked, upgraded and restored."""
+"""Projects edited by an earlier release's `use` can still be checked, upgraded and restored."""
 
 import shutil
 from pathlib import Path
 
 import pytest
 
-# Where the release ran, and the server that stood in for PyTorch's index.
+# The directory that the release ran in, and the URL of its fake PyTorch index.
 OLD_DIRECTORY, OLD_SERVER = "/srv/team", "http://127.0.0.1:8021"
 ORIGINALS = sorted(Path(__file__).parent.glob("*/used/*/*.before"))
 
@@ -28,7 +28,7 @@ def flags_for(file):
 
 def test_remove_restores_the_original_file(hipbuild, edited):
     hipbuild.ok("use", "--remove", *flags_for(edited))
-    # 0.2.0 did not record whether these two were the user's own, so they have to stay.
+    # 0.2.0 did not record whether the user had set these two settings, so they must be kept.
     unrecorded = '\n[tool.uv]\npython-downloads = "never"\nrequired-version = ">=0.9.8"\n'
     assert edited.read_text().removesuffix(unrecorded) == Path(f"{edited}.before").read_text()
 

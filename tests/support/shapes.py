@@ -1,4 +1,4 @@
-"""Indexes for projects that serve several kinds of GPU, and what real uv installs from them."""
+"""Indexes for projects with several GPU backends, and helpers to see what uv installs from them."""
 
 import re
 import shutil
@@ -32,13 +32,15 @@ class Shapes:
         return self.project.file.read_text()
 
     def installs(self, *flags, platform="x86_64-manylinux_2_36"):
-        """What `uv sync` would install into an empty venv."""
-        words = ("sync", "--dry-run", "--python-platform", platform, *flags)
-        lines = re.findall(r"(?m)^ \+ ([\w-]+)(?:==| @ .*?-)([^\s-]+)", self.project.said(*words))
+        """Return the versions that `uv sync` would install into an empty venv."""
+        arguments = ("sync", "--dry-run", "--python-platform", platform, *flags)
+        lines = re.findall(
+            r"(?m)^ \+ ([\w-]+)(?:==| @ .*?-)([^\s-]+)", self.project.uv_stderr(*arguments)
+        )
         return {name: version.replace("%2B", "+") for name, version in lines}
 
-    def as_told(self, out):
-        """Follow the line that `use` printed."""
+    def installs_as_printed(self, out):
+        """Return what the `uv sync` command in the output of `use` would install."""
         return self.installs(*out.partition("to install it: uv sync")[2].split())
 
 
@@ -48,7 +50,7 @@ def _with_extras(index, name, version, requires, extras):
     make_wheel(index, name, version, {f"{name.replace('-', '_')}/x.py": ""}, "".join(lines))
 
 
-def _amds_indexes(served):
+def _publish_amd_indexes(served):
     multi, gpus = served / "whl-multi-arch", ("gfx90a", "gfx942")
     devices = [f"amd-torch-device-{gpu}==2.12.0; extra == 'device-{gpu}'" for gpu in gpus]
     extras = [f"device-{gpu}" for gpu in gpus]
@@ -60,11 +62,11 @@ def _amds_indexes(served):
     for gpu in gpus:
         publish(multi, f"amd-torch-device-{gpu}", "2.12.0", f"rocm-sdk-device-{gpu}==7.14.0")
     # From ROCm 7.14 on, PyTorch's own torch has no device extras, and requires every GPU's package.
-    pytorchs = served / "whl/rocm7.14"
+    pytorch_index = served / "whl/rocm7.14"
     parts = [f"rocm-sdk-{name}" for name in ("core", "libraries", *extras)]
-    publish(pytorchs, "torch", "2.12.0+rocm7.14", *parts)
+    publish(pytorch_index, "torch", "2.12.0+rocm7.14", *parts)
     for name in parts:
-        publish(pytorchs, name, "7.14.0")
+        publish(pytorch_index, name, "7.14.0")
     for family in ("gfx90X-dcgpu", "gfx110X-all"):
         libraries = f"rocm-sdk-libraries-{family.lower()}"
         publish(served / family, "torch", "2.10.0+rocm7.12.0a1", f"{libraries}==7.12.0a1")
@@ -88,7 +90,7 @@ def shape_indexes(tmp_path_factory):
             publish(index, "torchvision", f"{vision}+{label}", f"torch=={release}")
         if "rocm" in label:
             publish(index, "triton-rocm", "3.6.0")
-    _amds_indexes(served)
+    _publish_amd_indexes(served)
     return served
 
 

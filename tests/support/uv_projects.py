@@ -1,4 +1,4 @@
-"""Fixtures: a uv project, and stand-ins for PyPI, PyTorch's index and a site's module."""
+"""Fixtures: a uv project, and fakes of PyPI, PyTorch's index and a site's torch module."""
 
 import os
 import subprocess
@@ -74,22 +74,22 @@ class UvProject:
     def uv(self, *arguments, **variables):
         return call(bundled("uv"), *arguments, cwd=self.folder, env=os.environ | variables)
 
-    def said(self, *arguments):
-        """What uv says on stderr, where it lists the packages."""
+    def uv_stderr(self, *arguments):
+        """Run uv and return its stderr, where it lists the packages."""
         options = {"cwd": self.folder, "capture_output": True, "text": True}
-        ran = subprocess.run([bundled("uv"), *arguments], check=False, **options)
-        assert ran.returncode == 0, ran.stderr
-        return ran.stderr
+        result = subprocess.run([bundled("uv"), *arguments], check=False, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stderr
 
     def value(self, expression, *flags, **variables):
-        """What `uv run` sees. The expression starts with its module's name."""
+        """Evaluate an expression with `uv run`, after importing the module that it starts with."""
         code = f"import {expression.partition('.')[0]}; print({expression})"
         return self.uv("run", *flags, "python", "-c", code, **variables).strip()
 
 
 @pytest.fixture
 def pypi(server, no_index_settings, tmp_path, monkeypatch):
-    """A stand-in for PyPI: its torch is for CUDA, and its `tiny` outranks every build here."""
+    """A fake PyPI with a CUDA torch, and a `tiny` that is newer than any that the tests build."""
     index = server.folder / "simple"
     publish(index, "torch", "2.12.0", "nvidia-cublas-cu13", "triton==3.7")
     publish(index, "peft", "1.0", "tiny")
@@ -113,7 +113,7 @@ def pypi(server, no_index_settings, tmp_path, monkeypatch):
 
 @pytest.fixture
 def torch_index(pypi, server):
-    """A stand-in for PyTorch's. Its newest Triton fits no torch; its oldest torch needs none."""
+    """A fake PyTorch index. No torch accepts its newest Triton, and its oldest torch needs none."""
     index = server.folder / "whl/rocm7.2"
     publish(index, "torch", "2.0.0+rocm7.2")
     publish(index, "torch", "2.10.0+rocm7.2", "pytorch-triton-rocm==3.5.0")
@@ -136,20 +136,20 @@ def project(pypi):
 
 @pytest.fixture
 def site_module(pypi, tmp_path, monkeypatch):
-    """Call it for what `module load py-torch` does. It returns the module's packages."""
+    """Return a function that imitates `module load py-torch` and returns its site-packages."""
 
     def load():
-        folder = tmp_path / "apps/py-törch/site-packages"
+        directory = tmp_path / "apps/py-törch/site-packages"
         files = torch_files("2.7.1+rocm7.2", "7.2.1") | {
             "triton/__init__.py": "VERSION = 'of the site'\n",
             "numpy/__init__.py": "VERSION = 'of the site'\n",
             "pytorch_triton_rocm-3.3.dist-info/METADATA": "",
         }
         for name, text in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text)
-        monkeypatch.setenv("PYTHONPATH", str(folder))
-        return folder
+            (directory / name).parent.mkdir(parents=True, exist_ok=True)
+            (directory / name).write_text(text)
+        monkeypatch.setenv("PYTHONPATH", str(directory))
+        return directory
 
     return load
 
@@ -161,10 +161,15 @@ def pypi_gets(pypi):
 
 @pytest.fixture(scope="session")
 def other_python():
-    """Of another minor version than the one that runs the tests."""
-    folders = (*sorted(PYENV.glob("versions/3.1*/bin")), *map(Path, os.get_exec_path()))
+    """A Python whose minor version differs from the one that runs the tests."""
+    directories = (*sorted(PYENV.glob("versions/3.1*/bin")), *map(Path, os.get_exec_path()))
     names = [f"python3.{minor}" for minor in range(10, 16) if minor != sys.version_info.minor]
-    paths = (folder / name for folder in folders if "shims" not in folder.parts for name in names)
+    paths = (
+        directory / name
+        for directory in directories
+        if "shims" not in directory.parts
+        for name in names
+    )
     python = next(filter(Path.exists, paths), None)
     need(python, "a second Python from 3.10 on")
     return python

@@ -1,4 +1,4 @@
-"""pip's requirements files, `uv export`, and the lines for conda and pixi."""
+"""`use` with pip's requirements files, `uv export`, conda and pixi."""
 
 import codecs
 import os
@@ -14,8 +14,8 @@ from support.uv_projects import publish
 
 USE = ("use", "saxpy", "--arch=gfx90a")
 REPORT = "import saxpy, torch; print(saxpy.VERSION, torch.__version__)"
-MACHINES_PATH = os.environ["PATH"]
-RIGHT = f"{WHEEL} 2.10.0+rocm7.2\n"
+ORIGINAL_PATH = os.environ["PATH"]
+EXPECTED = f"{WHEEL} 2.10.0+rocm7.2\n"
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def after_pip(file, cwd="."):
 
 
 @pytest.mark.parametrize("via", ["path", "index"])
-def test_a_file_as_people_save_it(hipbuild, shapes, rocm_torch, via):
+def test_encodings_and_line_endings_are_preserved(hipbuild, shapes, rocm_torch, via):
     shapes.project.file.unlink()
     files = {
         "requirements.txt": codecs.BOM_UTF8 + b"# ours\r\n-r deps/base.txt\r\nnumpy",
@@ -42,9 +42,9 @@ def test_a_file_as_people_save_it(hipbuild, shapes, rocm_torch, via):
         ),
     }
     write(files)
-    ran = hipbuild(*USE, *rocm_torch, "--via", via)
-    assert ran.out.endswith("pip install -r requirements.txt\n"), ran.err
-    assert after_pip(Path("requirements.txt").absolute(), cwd="/") == RIGHT
+    result = hipbuild(*USE, *rocm_torch, "--via", via)
+    assert result.out.endswith("pip install -r requirements.txt\n"), result.err
+    assert after_pip(Path("requirements.txt").absolute(), cwd="/") == EXPECTED
     assert hipbuild.ok(*USE, *rocm_torch)["used"]["diff"] == ""
     assert b"\n" not in Path("requirements.txt").read_bytes().replace(b"\r\n", b"")
     hipbuild.ok("use", "--remove")
@@ -52,7 +52,7 @@ def test_a_file_as_people_save_it(hipbuild, shapes, rocm_torch, via):
     assert Path("deps/base.txt").read_bytes() == files["deps/base.txt"]
 
 
-def test_pypis_torch_may_not_win(hipbuild, shapes, rocm_torch, add):
+def test_pypi_torch_is_an_error_if_the_wheel_requires_torch(hipbuild, shapes, rocm_torch, add):
     add("needy-1+a", "gfx90a", metadata="Requires-Dist: torch\n")
     write({"gpu.txt": "numpy\n"})
     assert hipbuild.fails(2, "use", "needy", "--project=gpu.txt")["code"] == "no-rocm-torch"
@@ -66,18 +66,20 @@ def test_what_uv_exports_is_installed_by_pip(hipbuild, shapes, rocm_torch, via, 
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     monkeypatch.setenv("PWD", str(Path.cwd()))
     call("sh", "-c", used["export"])
-    assert after_pip("requirements.txt") == RIGHT
+    assert after_pip("requirements.txt") == EXPECTED
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("manager", ["micromamba", "pixi"])
-def test_the_printed_lines(hipbuild, shapes, rocm_torch, manager, monkeypatch):
-    monkeypatch.setenv("PATH", MACHINES_PATH)
+def test_conda_and_pixi_install_the_printed_lines(
+    hipbuild, shapes, rocm_torch, manager, monkeypatch
+):
+    monkeypatch.setenv("PATH", ORIGINAL_PATH)
     shapes.project.file.unlink()
     python = "{}.{}".format(*sys.version_info)
     if manager == "pixi":
         file, head = Path("pixi.toml"), '[workspace]\nchannels = ["conda-forge"]\n'
-        Path("names.json").write_text("{}")  # Else pixi asks its makers' server for them.
+        Path("names.json").write_text("{}")  # Otherwise pixi downloads this mapping.
         head += 'conda-pypi-map = { conda-forge = "names.json" }\n'
         head += f'platforms = ["linux-64"]\n[dependencies]\npython = "{python}.*"\n'
     else:
@@ -87,10 +89,10 @@ def test_the_printed_lines(hipbuild, shapes, rocm_torch, manager, monkeypatch):
     assert file.read_text() == head
     file.write_text(head + lines.replace("  - pip\n", f"  - python={python}\n  - pip\n"))
     if manager == "pixi":
-        assert call(program("pixi"), "run", "python", "-c", REPORT, env=os.environ) == RIGHT
+        assert call(program("pixi"), "run", "python", "-c", REPORT, env=os.environ) == EXPECTED
     else:
         call(program("micromamba"), "create", "-y", "-p", "./env", "-f", file)
-        assert call("env/bin/python", "-c", REPORT) == RIGHT
+        assert call("env/bin/python", "-c", REPORT) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -103,5 +105,9 @@ def test_the_printed_lines(hipbuild, shapes, rocm_torch, manager, monkeypatch):
 def test_conda_and_pixi_files_are_not_edited(hipbuild, shapes, rocm_torch, name, expected):
     Path(name).touch()
     before = shapes.project.state
-    ran = hipbuild(*USE, *rocm_torch, "--project", name)
-    assert (expected in ran.out, WHEEL in ran.out, shapes.project.state) == (True, True, before)
+    result = hipbuild(*USE, *rocm_torch, "--project", name)
+    assert (expected in result.out, WHEEL in result.out, shapes.project.state) == (
+        True,
+        True,
+        before,
+    )

@@ -1,4 +1,4 @@
-"""The readers and pure functions behind `use`. Nothing here starts a program."""
+"""The parsers and pure functions behind `use`. These tests start no subprocesses."""
 
 import codecs
 from pathlib import Path
@@ -194,16 +194,16 @@ def test_the_opposite_of_a_marker_applies_to_all_other_machines(marker):
         ("os_name == 'a' or os_name == 'b'", Place(marker="os_name == 'a' or os_name == 'b'")),
     ],
 )
-def test_the_place_of_a_source(marker, place):
+def test_a_source_marker_determines_its_place(marker, place):
     assert Place.of_source({"marker": marker, "group": "gfx90a"}) == place
 
 
 def resolution(text):
-    """Each word is NAME-VERSION, followed by `>DEPENDENCY` for each dependency."""
-    words = (word.split(">") for word in text.split())
+    """Parse space-separated NAME-VERSION items, each followed by any `>DEPENDENCY` parts."""
+    items = (item.split(">") for item in text.split())
     return Resolution(
         rocm=[
-            LockedPackage(*pin.split("-"), "", dependencies=frozenset(rest)) for pin, *rest in words
+            LockedPackage(*pin.split("-"), "", dependencies=frozenset(rest)) for pin, *rest in items
         ]
     )
 
@@ -229,7 +229,7 @@ def test_only_the_wheels_torch_and_their_dependencies_may_change(before, after, 
 
 
 def test_a_windows_script_with_comments_after_its_metadata_is_read():
-    """With an ambiguous pattern for the line ending, each comment doubled the time."""
+    """An ambiguous line-ending pattern used to take exponential time in the number of comments."""
     text = '# /// script\r\n# dependencies = ["a"]\r\n# ///\r\n' + "# A licence.\r\n" * 100
     assert script_table(text, Path("a.py")) == {"project": {"dependencies": ["a"]}}
 
@@ -244,5 +244,5 @@ def test_a_windows_script_with_comments_after_its_metadata_is_read():
         ("--no-binary :all:\n--no-binary :none:", False),
     ],
 )
-def test_the_last_binary_option_decides(text, is_forbidden):
+def test_the_last_binary_option_wins(text, is_forbidden):
     assert forbids_wheel([(None, line) for line in parse_lines(text)], "ti-ny") == is_forbidden

@@ -1,4 +1,4 @@
-"""From `hipbuild wheel` to `uv run`, with real uv, git and HIP wheels."""
+"""End-to-end tests from `hipbuild wheel` to `uv run`, with real uv, git and HIP wheels."""
 
 import shutil
 import sys
@@ -15,29 +15,40 @@ pytestmark = pytest.mark.heavy
 BUILD = "tiny.__file__ and __import__('importlib.metadata').metadata.version('tiny')"
 
 
-def clone_of(project, folder):
+def clone_of(project, directory):
     commit_all(project.folder)
-    call("git", "clone", project.folder, folder)
-    return replace(project, folder=folder)
+    call("git", "clone", project.folder, directory)
+    return replace(project, folder=directory)
 
 
 @pytest.mark.parametrize(
-    "way",
+    "transport",
     [
         pytest.param("path", marks=pytest.mark.quick),
         pytest.param("index", marks=pytest.mark.slow),
         "http",
     ],
 )
-def test_rocm_torch_from_an_index(
-    hipbuild, hip_project, project, torch_index, pypi_gets, tmp_path, way
+def test_a_clone_installs_the_wheel_and_rocm_torch_from_an_index(
+    hipbuild, hip_project, project, torch_index, pypi_gets, tmp_path, transport
 ):
     pypi_gets("peft", "1.1", "tiny", "torch", "timm")
-    house = tmp_path / "shared wheels" if way != "path" else Path("wheels")
-    built = hipbuild.wheel(hip_project.recipe(), "--wheelhouse", house, arch="MI210")
-    with hipbuild_serving(house) if way == "http" else nullcontext(house) as place:
-        via = "path" if way == "path" else "index"
-        command = ["use", "tiny", "--torch-index", torch_index, "--via", via, "--wheelhouse", place]
+    wheelhouse = tmp_path / "shared wheels" if transport != "path" else Path("wheels")
+    built = hipbuild.wheel(hip_project.recipe(), "--wheelhouse", wheelhouse, arch="MI210")
+    with (
+        hipbuild_serving(wheelhouse) if transport == "http" else nullcontext(wheelhouse) as location
+    ):
+        via = "path" if transport == "path" else "index"
+        command = [
+            "use",
+            "tiny",
+            "--torch-index",
+            torch_index,
+            "--via",
+            via,
+            "--wheelhouse",
+            location,
+        ]
         assert hipbuild.ok(*command)["used"]["cuda"] == []
         assert "warning" not in hipbuild.last.err
         assert project.locked == {
@@ -61,18 +72,18 @@ def test_rocm_torch_from_an_index(
         assert (clone.value(BUILD), clone.value("torch.version.hip")) == (built["version"], "7.2.1")
 
 
-@pytest.mark.parametrize("way", ["path", "http"])
-def test_the_torch_of_a_module(
-    hipbuild, hip_project, project, site_module, pypi_gets, monkeypatch, way
+@pytest.mark.parametrize("transport", ["path", "http"])
+def test_site_torch_survives_recreating_the_venv(
+    hipbuild, hip_project, project, site_module, pypi_gets, monkeypatch, transport
 ):
     pypi_gets("peft", "1.1", "tiny", "torch")
     project.uv("sync")
     site = site_module()
     built = hipbuild.wheel(hip_project.recipe())
     assert "torch 2.7.1+rocm7.2" in hipbuild.last.err
-    with hipbuild_serving("wheels") if way == "http" else nullcontext("wheels") as place:
-        hipbuild.ok("use", "tiny", "--site-torch", "--wheelhouse", place)
-    assert "has a torch that hides the site's" in hipbuild.last.err
+    with hipbuild_serving("wheels") if transport == "http" else nullcontext("wheels") as location:
+        hipbuild.ok("use", "tiny", "--site-torch", "--wheelhouse", location)
+    assert "contains a torch that shadows the site's" in hipbuild.last.err
     assert hipbuild.ok("use", "--site-torch")["used"]["diff"] == ""
 
     monkeypatch.delenv("PYTHONPATH")
@@ -84,30 +95,30 @@ def test_the_torch_of_a_module(
     assert project.value(BUILD) == built["version"]
 
 
-@pytest.mark.parametrize("way", ["path", "index", "http"])
+@pytest.mark.parametrize("transport", ["path", "index", "http"])
 def test_a_rebuild_reaches_the_venv_and_an_old_lock_still_installs(
-    hipbuild, plain, project, tmp_path, way
+    hipbuild, plain, project, tmp_path, transport
 ):
     def build(greeting, *flags):
         tables = plain.patch(greeting) + "[options.trial]\ndefault = false\n"
-        return hipbuild.wheel(plain.recipe(tables), *flags, "--wheelhouse", tmp_path / "house")
+        return hipbuild.wheel(plain.recipe(tables), *flags, "--wheelhouse", tmp_path / "wheelhouse")
 
     def after_use(*flags):
-        hipbuild.ok("use", *flags, *(["--wheelhouse", place] if way == "path" else []))
+        hipbuild.ok("use", *flags, *(["--wheelhouse", location] if transport == "path" else []))
         return project.value("tiny.GREETING")
 
     build("a")
     with (
-        hipbuild_serving(tmp_path / "house")
-        if way == "http"
-        else nullcontext(tmp_path / "house") as place
+        hipbuild_serving(tmp_path / "wheelhouse")
+        if transport == "http"
+        else nullcontext(tmp_path / "wheelhouse") as location
     ):
-        via = "path" if way == "path" else "index"
-        assert after_use("tiny", "--via", via, "--wheelhouse", place) == "a"
+        via = "path" if transport == "path" else "index"
+        assert after_use("tiny", "--via", via, "--wheelhouse", location) == "a"
         old = clone_of(project, tmp_path / "old")
         second = build("b")
         assert after_use("tiny") == "a"
-        assert f"--upgrade moves it to {second['version']}" in hipbuild.last.err
+        assert f"use --upgrade to get {second['version']}" in hipbuild.last.err
         assert after_use("--upgrade") == "b"
         assert old.value("tiny.GREETING", "--locked", "--no-cache") == "a"
         build("a")
@@ -117,7 +128,7 @@ def test_a_rebuild_reaches_the_venv_and_an_old_lock_still_installs(
 
 
 @pytest.mark.parametrize("via", ["path", "index"])
-def test_one_lock_serves_two_pythons(hipbuild, plain, project, other_python, via):
+def test_one_lock_file_supports_two_pythons(hipbuild, plain, project, other_python, via):
     suffix = "from importlib.machinery import *; print(EXTENSION_SUFFIXES[0])"
     script = f"touch tiny/module$(python -c '{suffix}')"
     recipe = plain.recipe(f'[wheel]\nenv.TINY_SCRIPT = "{script}"')

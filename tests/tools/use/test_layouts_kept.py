@@ -1,4 +1,4 @@
-"""An edit of pyproject.toml adds lines, and leaves the others as they are."""
+"""Editing pyproject.toml adds lines, and leaves the existing lines unchanged."""
 
 import codecs
 from pathlib import Path
@@ -27,24 +27,24 @@ def edited(content):
     Path("pyproject.toml").write_bytes(content)
     project = Pyproject.read(Path.cwd())
     editing.require(project, "tiny", "1+a")
-    editing.route(project, "tiny", [{"index": project.index_with('it\'s "é"', "lab")}])
+    editing.route(project, "tiny", [{"index": project.ensure_index('it\'s "é"', "lab")}])
     project.exclude(["torch"])
     return project.as_bytes()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_every_line_stays(layout):
+def test_existing_lines_are_preserved(layout):
     text = HEAD + LAYOUTS[layout]
     lines = iter(edited(text.encode()).decode().splitlines())
     assert [line for line in text.splitlines() if line not in lines] == []
 
 
-def test_the_marks_of_windows_stay():
+def test_a_bom_and_crlf_line_endings_are_preserved():
     windows = codecs.BOM_UTF8 + HEAD.replace("\n", "\r\n").encode()
     assert edited(windows) == codecs.BOM_UTF8 + edited(HEAD.encode()).replace(b"\n", b"\r\n")
 
 
-def test_what_is_new_looks_as_uv_writes_it():
+def test_new_entries_are_formatted_like_uv_add():
     assert edited(b'[project]\nname = "p"\ndependencies = []\n').decode().splitlines()[2:] == [
         *("dependencies = [", '    "tiny==1+a",', "]", ""),
         *("[tool.uv]", 'exclude-dependencies = ["torch"]', ""),
@@ -54,7 +54,7 @@ def test_what_is_new_looks_as_uv_writes_it():
 
 
 @pytest.mark.parametrize("end", ["", "\r\n\n\n"])
-def test_mixed_line_endings_and_the_end_of_the_file_stay(end):
+def test_mixed_line_endings_and_trailing_newlines_are_preserved(end):
     start = b"# top  \r\n[tool.uv]\r\npackage=false\n\n"
     last = b"[tool.ruff]\r\nfix=true" + end.encode()
     content = edited(HEAD.encode() + start + last)

@@ -1,4 +1,4 @@
-"""Projects made at random from usual parts: `use` changes only ROCm's part, or nothing."""
+"""In randomly generated projects, `use` succeeds and changes only the ROCm part."""
 
 import random
 
@@ -10,23 +10,23 @@ LINUX = "sys_platform == 'linux'"
 INDEXES = {"cpu": "cpu", "cuda": "cu128", "rocm": "rocm7.2"}
 
 
-def random_project(chance):
-    """Return its table, and the flags and platform of each part that is not for ROCm."""
-    kind = chance.choice(["extra", "extra", "group", "marker"])
-    rocm = chance.choice(["rocm", "amd", "gpu-b"])
-    torch = chance.choice(["torch", "torch>=2.9", "Torch<2.10"])
-    saxpy = chance.choice(["saxpy", "saxpy>=0.9", "Saxpy<2", "saxpy; os_name == 'posix'"])
+def random_project(rng):
+    """Return a pyproject table, and the flags and platform of each of its non-ROCm parts."""
+    kind = rng.choice(["extra", "extra", "group", "marker"])
+    rocm = rng.choice(["rocm", "amd", "gpu-b"])
+    torch = rng.choice(["torch", "torch>=2.9", "Torch<2.10"])
+    saxpy = rng.choice(["saxpy", "saxpy>=0.9", "Saxpy<2", "saxpy; os_name == 'posix'"])
     marker = (
-        chance.choice([LINUX, "sys_platform != 'darwin'"])
-        if kind == "marker" or chance.random() < 0.3
+        rng.choice([LINUX, "sys_platform != 'darwin'"])
+        if kind == "marker" or rng.random() < 0.3
         else None
     )
     on_rocm = {"marker": marker} if marker else {}
     triton = f"triton-rocm; {marker}" if marker else "triton-rocm"
-    base, uv = chance.sample(["numpy", "peft"], chance.randint(0, 2)), {}
+    base, uv = rng.sample(["numpy", "peft"], rng.randint(0, 2)), {}
     lists = {"tools": ["numpy"]}
     backends = {"rocm": rocm} | {
-        name: name for name in chance.sample(["cpu", "cuda"], chance.randint(1, 2))
+        name: name for name in rng.sample(["cpu", "cuda"], rng.randint(1, 2))
     }
     if kind == "marker":
         base += [torch, triton]
@@ -41,7 +41,7 @@ def random_project(chance):
         selected = [f"--{kind}={rocm}"]
         others = [([f"--{kind}={name}"], "linux") for name in lists if name != rocm]
         others += [([], "linux"), ([], "macos")] + ([(selected, "macos")] if marker else [])
-    for entries in chance.sample([base, *lists.values()], chance.randint(0, 2)):
+    for entries in rng.sample([base, *lists.values()], rng.randint(0, 2)):
         entries.append(saxpy)
     uv["sources"] = {"torch": sources, "triton-rocm": sources[:1]}
     uv["index"] = [
@@ -58,26 +58,26 @@ def random_project(chance):
 
 
 @pytest.mark.parametrize(("seed", "count"), [(1, 6), pytest.param(2, 100, marks=pytest.mark.slow)])
-def test_no_damage_and_no_refusal(hipbuild, shapes, seed, count):
-    chance, refused = random.Random(seed), []
+def test_use_succeeds_and_leaves_other_parts_unchanged(hipbuild, shapes, seed, count):
+    rng, refused = random.Random(seed), []
     for _ in range(count):
-        table, others = random_project(chance)
+        table, others = random_project(rng)
         (shapes.project.folder / "uv.lock").unlink(missing_ok=True)
         text = shapes.take(tomlkit.dumps(table))
         shapes.project.uv("lock")
         before = [shapes.installs(*flags, platform=platform) for flags, platform in others]
         lock = shapes.project.state["uv.lock"]
-        flags = chance.choice([[], ["--via=index"], ["--torch-index", f"{shapes.url}/whl/rocm7.2"]])
-        ran = hipbuild("use", "saxpy", "--arch=gfx90a", *flags)
-        if ran.status:
+        flags = rng.choice([[], ["--via=index"], ["--torch-index", f"{shapes.url}/whl/rocm7.2"]])
+        result = hipbuild("use", "saxpy", "--arch=gfx90a", *flags)
+        if result.status:
             assert (shapes.project.file.read_text(), shapes.project.state["uv.lock"]) == (
                 text,
                 lock,
             )
-            refused.append(f"{text}\n{ran.err}")
+            refused.append(f"{text}\n{result.err}")
             continue
-        installed = shapes.as_told(ran.out)
-        assert (installed.get("saxpy"), "+rocm" in installed["torch"]) == (WHEEL, True), ran.out
+        installed = shapes.installs_as_printed(result.out)
+        assert (installed.get("saxpy"), "+rocm" in installed["torch"]) == (WHEEL, True), result.out
         after = [shapes.installs(*flags, platform=platform) for flags, platform in others]
         assert after == before, text
         hipbuild.ok("use", "--remove")

@@ -1,4 +1,4 @@
-"""From a release in staging to the projects that pin it, and back out of them."""
+"""How releases, rollbacks, yanks and pruning reach the projects that pin a wheel."""
 
 import shlex
 import shutil
@@ -13,7 +13,7 @@ from support.wheels import install
 pytestmark = pytest.mark.heavy
 
 PRODUCTION = "--wheelhouse=production"
-# These have local versions like those of hipbuild's builds, but cost no build.
+# These look like hipbuild's local versions, so the tests need no real build.
 OLDER, NEWER = "1.1+rocm.h00000001", "1.2+rocm.h00000002"
 
 
@@ -23,9 +23,11 @@ def recall_finding(hipbuild, *flags):
     return finding
 
 
-def test_the_life_of_a_wheelhouse(hipbuild, plain, project, tmp_path):
-    def taken(step):
-        """What pip and uv take from production with no pin, which must be the same everywhere."""
+def test_release_rollback_yank_and_prune_reach_installers_and_projects(
+    hipbuild, plain, project, tmp_path
+):
+    def installed_release(step):
+        """Push, and return the unpinned release that pip and uv both install from production."""
         hipbuild.ok("index", "push", "production")
         hipbuild.ok("index", "check", PRODUCTION)
         (release,) = {
@@ -40,24 +42,24 @@ def test_the_life_of_a_wheelhouse(hipbuild, plain, project, tmp_path):
 
     for version in ("1.0", "1.1"):
         hipbuild.ok("wheel", recipe_of(plain, version), BOTH)
-    assert taken("release") == "1.1"
+    assert installed_release("release") == "1.1"
 
     recipe = recipe_of(plain, "1.2", fails_on="gfx942")
     hipbuild.fails(4, "wheel", recipe, BOTH)
-    assert taken("half-failed") == "1.1"
+    assert installed_release("half-failed") == "1.1"
     Path("broken").unlink()
     hipbuild.ok("wheel", recipe, BOTH)
-    assert taken("mended") == "1.2"
+    assert installed_release("fixed") == "1.2"
 
     with hipbuild_serving(Path("production")) as url:
         hipbuild.ok("use", "tiny", "--arch=gfx90a", "--via=index", "--wheelhouse", url)
         shutil.copy("uv.lock", tmp_path / "uv.lock")
         hipbuild.ok("index", "promote", "tiny==1.1")
-        assert (taken("rolled-back"), locked()) == ("1.1", "1.2")
+        assert (installed_release("rolled-back"), locked()) == ("1.1", "1.2")
         assert hipbuild.ok("use", "--check")["pinned"][0]["state"] == "rolled-back"
 
         hipbuild.ok("index", "yank", "tiny==1.2", "--reason=wrong sums")
-        assert taken("recalled") == "1.1"
+        assert installed_release("recalled") == "1.1"
         assert "wrong sums" in hipbuild.fails(5, "use", "--check")["message"]
         hipbuild.ok("use", "--upgrade", "--wheelhouse", url)
         assert locked() == "1.1"
@@ -65,7 +67,7 @@ def test_the_life_of_a_wheelhouse(hipbuild, plain, project, tmp_path):
 
         keep = ["--keep=1", "--keep-locked", tmp_path / "uv.lock", "--yes"]
         hipbuild.ok("index", "prune", *keep, PRODUCTION)
-        assert taken("pruned") == "1.1"
+        assert installed_release("pruned") == "1.1"
         assert states(hipbuild, PRODUCTION) == [("1.2", "yanked"), ("1.1", "current")]
         assert states(hipbuild, PRODUCTION, arch="gfx942") == [("1.1", "current")]
         assert project.value("tiny.NAME") == "tiny"
@@ -107,7 +109,7 @@ def test_a_yank_reaches_the_project(hipbuild, project, via, file):
     assert [each["version"] for each in hipbuild.ok(*check)["pinned"]] == [OLDER]
 
 
-def test_doctor_reports_it_and_its_fix_works(hipbuild, plain, project):
+def test_doctor_reports_a_yank_and_its_fix_works(hipbuild, plain, project):
     for version in ("1.1", "1.2"):
         hipbuild.wheel(recipe_of(plain, version))
     hipbuild.ok("use", "tiny", "--arch=gfx90a")
@@ -147,7 +149,7 @@ def test_a_pruned_build_passes_the_check_only_with_a_copy(hipbuild, project, via
     hipbuild.fails(5, "use", "--check", "--project", file)
 
 
-def test_only_what_is_installed_from_the_wheelhouse_counts(hipbuild, project):
+def test_check_ignores_packages_not_installed_from_the_wheelhouse(hipbuild, project):
     add_all(hipbuild, "tiny-1.1+a", "tiny-1.2+a", "research-0.1")
     project.file.write_text(project.file.read_text().replace('"peft"', '"tiny==1.2"'))
     hipbuild.ok("use", "tiny", "--arch=gfx90a", "--via=index")
@@ -158,7 +160,7 @@ def test_only_what_is_installed_from_the_wheelhouse_counts(hipbuild, project):
     assert [each["version"] for each in hipbuild.ok("use", "--check")["pinned"]] == ["1.1+a"]
 
 
-def test_a_pin_with_no_label_means_the_builds_for_its_index(hipbuild):
+def test_a_pin_without_a_local_version_matches_the_builds_in_its_index(hipbuild):
     add_all(hipbuild, "tiny-1.2+a")
     add_all(hipbuild, "tiny-1.2+b", arch="gfx942")
     hipbuild.ok("index", "yank", "tiny==1.2+a")
@@ -167,7 +169,7 @@ def test_a_pin_with_no_label_means_the_builds_for_its_index(hipbuild):
         assert hipbuild("use", "--check").status == status
 
 
-def test_a_clone_that_cannot_ask_does_not_pass(hipbuild, project):
+def test_check_fails_without_a_wheelhouse(hipbuild, project):
     add_all(hipbuild, f"tiny-{OLDER}")
     hipbuild.ok("use", "tiny", "--arch=gfx90a")
     shutil.rmtree("wheels")
@@ -178,7 +180,7 @@ def test_a_clone_that_cannot_ask_does_not_pass(hipbuild, project):
 
 
 @pytest.mark.parametrize("via", ["index", "path"])
-def test_what_the_first_release_stored_is_pruned_and_pushed(hipbuild, project, via):
+def test_a_0_1_0_wheelhouse_can_be_pruned_and_pushed(hipbuild, project, via):
     released = REPOSITORY / "tests/released/0.1.0"
     shutil.copytree(released / "wheelhouse", "wheels")
     shutil.copy(Path(__file__).with_name("of_0.1.0") / f"{via}.toml", project.file)
@@ -199,7 +201,7 @@ def test_what_the_first_release_stored_is_pruned_and_pushed(hipbuild, project, v
 
 @pytest.mark.parametrize("via", ["path", "index"])
 @pytest.mark.parametrize("names", [[], ["tiny"]])
-def test_a_wheel_that_the_first_release_added_is_removed(hipbuild, project, via, names):
+def test_a_wheel_added_by_0_1_0_can_be_removed(hipbuild, project, via, names):
     shutil.copy(Path(__file__).with_name("of_0.1.0") / f"{via}.toml", project.file)
     hipbuild.ok("use", "--remove", *names)
     assert (project.table["project"]["dependencies"], project.table.get("tool")) == ([], None)

@@ -1,4 +1,4 @@
-"""`use` in requirements files. Where it matters, real pip says what the result installs."""
+"""`use` with requirements files. Where it matters, real pip checks what the result installs."""
 
 import json
 import shlex
@@ -22,7 +22,7 @@ PYTHON = "{}.{}".format(*sys.version_info)
 
 @pytest.fixture
 def given(shapes, monkeypatch):
-    """Call it with the text of requirements.txt, and any other files."""
+    """Return a function that writes requirements.txt, and optionally other files."""
     shapes.project.file.unlink()
     monkeypatch.setenv("PIP_INDEX_URL", f"{shapes.url}/simple")
     monkeypatch.setenv("HIPBUILD_PYTHON", sys.executable)
@@ -52,7 +52,7 @@ def pip_installs(cwd="."):
 @pytest.mark.parametrize(
     ("text", "others", "expected"),
     [
-        # PyPI's newer CUDA builds would win, both of torch and of a companion that is indirect.
+        # Without pins, pip would select PyPI's newer CUDA builds of torch and torchvision.
         (
             ROCM + "torch\n-r b.txt\n",
             {"b.txt": "vision-tools\n"},
@@ -97,7 +97,7 @@ def test_pip_installs_the_wheel_and_a_rocm_torch(hipbuild, given, text, others, 
         ("{url}/owner/saxpy/archive/main.zip\n", "bad-project"),
     ],
 )
-def test_a_bad_edit_is_refused_and_leaves_nothing(hipbuild, given, shapes, pypi, text, code):
+def test_a_failed_edit_leaves_the_project_unchanged(hipbuild, given, shapes, pypi, text, code):
     for index in ("whl/rocm6.4", "mirror"):
         publish(pypi.parent / index, "torch", "2.6.0+rocm6.4")
     publish(pypi, "picky", "1")
@@ -143,8 +143,12 @@ def test_no_password_is_shown_or_saved(hipbuild, given, shapes, server):
     url = shapes.url.replace("//", "//me:hunter-2@")
     given(f"-i {url}/simple\nsaxpy @ {OLD_WHEEL.format(url=url)}\n")
     for flags in (["--dry-run"], ["--json"], ["--remove"]):
-        ran = hipbuild(*USE, *flags)
-        assert (ran.status, "saxpy" in ran.out, "hunter" in ran.out + ran.err) == (0, True, False)
+        result = hipbuild(*USE, *flags)
+        assert (result.status, "saxpy" in result.out, "hunter" in result.out + result.err) == (
+            0,
+            True,
+            False,
+        )
 
 
 def test_an_installed_rocm_torch_is_kept_with_its_triton(hipbuild, given, site_module):
@@ -175,7 +179,7 @@ def test_a_clone_installs_a_wheel_without_a_local_version(hipbuild, given, tmp_p
     assert pip_installs(clone) == {"saxpy": "0.9"}
 
 
-def test_a_compiled_pair_is_edited_at_its_source_and_checked_at_its_result(hipbuild, given, shapes):
+def test_use_edits_the_in_file_and_checks_the_compiled_file(hipbuild, given, shapes):
     add_all(hipbuild, "saxpy-0.8+old")
     hipbuild.ok("index", "yank", "saxpy==0.8")
     given("saxpy==0.8+old\n", {"requirements.in": "saxpy\n"})
@@ -187,7 +191,7 @@ def test_a_compiled_pair_is_edited_at_its_source_and_checked_at_its_result(hipbu
     assert pip_installs() == {"saxpy": WHEEL}
 
 
-def test_a_link_stays_and_a_read_only_file_is_refused(hipbuild, given, shapes):
+def test_a_symlink_is_preserved_and_a_read_only_file_is_an_error(hipbuild, given, shapes):
     before = given("-r link.txt\n", {"real.txt": "saxpy<1\n"})
     Path("link.txt").symlink_to("real.txt")
     Path("real.txt").chmod(0o444)
@@ -198,12 +202,12 @@ def test_a_link_stays_and_a_read_only_file_is_refused(hipbuild, given, shapes):
     assert (Path("link.txt").is_symlink(), lines("real.txt")[0]) == (True, f"saxpy=={WHEEL}")
 
 
-def test_conda_gets_no_wheel_for_another_rocm(hipbuild, given):
+def test_conda_rejects_a_wheel_for_another_rocm(hipbuild, given):
     given("", {"environment.yml": "dependencies:\n  - pip:\n    - torch==2.6.0+rocm6.4\n"})
     assert "uses HIP 6.4" in hipbuild.fails(3, *USE, "--project=environment.yml")["detail"]
 
 
-def test_remove_leaves_lines_that_only_look_like_its_own(hipbuild, given):
+def test_remove_keeps_user_lines_with_a_hipbuild_comment(hipbuild, given):
     before = given("--extra-index-url {url}/simple  # hipbuild\ncmake==3.28  # hipbuild\n")
     assert hipbuild.ok("use", "--remove")["used"]["diff"] == ""
     assert contents(before) == before

@@ -1,4 +1,4 @@
-"""`use` in projects that serve several kinds of GPU, judged by what real uv then installs."""
+"""`use` in projects with several GPU backends, checked by what real uv then installs."""
 
 import re
 import shlex
@@ -16,10 +16,10 @@ MAC = {"platform": "macos"}
 
 
 def use_and_undo(hipbuild, shapes, text, *flags):
-    """Yield what `use` printed. Then a second run must change nothing, and --remove undo it."""
-    ran = hipbuild(*USE, *flags)
-    assert ran.status == 0, ran.err
-    yield ran
+    """Yield the result of `use`. Then check that it is idempotent, and that --remove undoes it."""
+    result = hipbuild(*USE, *flags)
+    assert result.status == 0, result.err
+    yield result
     state = shapes.project.state
     assert hipbuild.ok(*USE, *flags)["used"]["diff"] == ""
     assert shapes.project.state == state
@@ -44,22 +44,22 @@ def use_and_undo(hipbuild, shapes, text, *flags):
         ("rocm-behind-a-task", ["--extra=plots", ""], {}),
     ],
 )
-def test_only_rocms_part_changes(hipbuild, shapes, shape, others, platform, with_index):
+def test_only_the_rocm_part_changes(hipbuild, shapes, shape, others, platform, with_index):
     text = shapes.take(shape)
     before = [shapes.installs(*flags.split(), **platform) for flags in others]
     flags = ["--torch-index", f"{shapes.url}/whl/rocm7.2"] if with_index else []
-    for ran in use_and_undo(hipbuild, shapes, text, *flags):
-        installed = shapes.as_told(ran.out)
+    for result in use_and_undo(hipbuild, shapes, text, *flags):
+        installed = shapes.installs_as_printed(result.out)
         assert (installed["saxpy"], installed["torch"]) == (WHEEL, "2.10.0+rocm7.2")
-        assert "warning" not in ran.err
+        assert "warning" not in result.err
         assert [shapes.installs(*flags.split(), **platform) for flags in others] == before
 
 
-def test_a_project_that_locks_for_arm(hipbuild, shapes):
+def test_the_wheel_is_not_installed_on_arm(hipbuild, shapes):
     arm = "\"sys_platform == 'linux' and platform_machine == 'aarch64'\""
     both = f"environments = [{arm}, {arm.replace('aarch64', 'x86_64')}]"
     shapes.take(re.sub("environments = .*", both, shapes.take("also-locks-for-windows")))
-    assert shapes.as_told(hipbuild(*USE).out)["saxpy"] == WHEEL
+    assert shapes.installs_as_printed(hipbuild(*USE).out)["saxpy"] == WHEEL
     assert "saxpy" not in shapes.installs("--extra=rocm", platform="aarch64-manylinux_2_36")
 
 
@@ -72,10 +72,12 @@ def test_a_project_that_locks_for_arm(hipbuild, shapes):
         ("flat-list", "rocm-rel-7.2/", "triton"),
     ],
 )
-def test_each_of_amds_ways_to_ship_torch(hipbuild, shapes, shape, index, expected, monkeypatch):
+def test_torch_installs_from_each_amd_index_layout(
+    hipbuild, shapes, shape, index, expected, monkeypatch
+):
     text, flags = shapes.take(shape), ("--torch-index", f"{shapes.url}/{index}")
-    for ran in use_and_undo(hipbuild, shapes, text, *flags):
-        installed = shapes.as_told(ran.out)
+    for result in use_and_undo(hipbuild, shapes, text, *flags):
+        installed = shapes.installs_as_printed(result.out)
         assert {"saxpy", *expected.split()} <= installed.keys()
         assert ("+rocm" in installed["torch"], "gfx942" in str(installed)) == (True, False)
         assert "+rocm" in installed.get("triton", "+rocm")
@@ -87,7 +89,7 @@ def test_each_of_amds_ways_to_ship_torch(hipbuild, shapes, shape, index, expecte
 @pytest.mark.parametrize(
     ("index", "arch"), [("whl-multi-arch/", "gfx1100"), ("gfx110X-all", "gfx90a")]
 )
-def test_no_torch_is_left_without_code_for_the_gpu(hipbuild, shapes, index, arch):
+def test_a_torch_without_code_for_the_gpu_is_an_error(hipbuild, shapes, index, arch):
     text = shapes.take("multi-arch-index")
     error = hipbuild.fails(3, "use", "--arch", arch, "--torch-index", f"{shapes.url}/{index}")
     assert (f"no code for {arch}" in error["message"], shapes.project.file.read_text()) == (
@@ -124,7 +126,7 @@ def test_device_extras_are_removed_for_an_index_that_has_none(hipbuild, shapes, 
     assert Path(file).read_text() == before
 
 
-def test_extras_with_bounds_that_exclude_each_other(hipbuild, shapes):
+def test_extras_with_conflicting_bounds_each_get_their_own_torch(hipbuild, shapes):
     shapes.take("exclusive-bounds")
     flags = ("--torch-index", f"{shapes.url}/whl/rocm7.2")
     assert "--extra old or --extra new" in hipbuild.fails(2, *USE, *flags)["hint"]
@@ -135,22 +137,24 @@ def test_extras_with_bounds_that_exclude_each_other(hipbuild, shapes):
 
 
 @pytest.mark.parametrize("shape", ["list-of-comments", "uv-is-offline"])
-def test_the_plain_ones(hipbuild, shapes, shape, monkeypatch):
+def test_a_simple_project_keeps_its_comments_and_works_offline(
+    hipbuild, shapes, shape, monkeypatch
+):
     monkeypatch.setenv("UV_OFFLINE", "1")
     text = shapes.take(shape)
-    for ran in use_and_undo(hipbuild, shapes, text):
-        assert shapes.as_told(ran.out) == {"saxpy": WHEEL}
+    for result in use_and_undo(hipbuild, shapes, text):
+        assert shapes.installs_as_printed(result.out) == {"saxpy": WHEEL}
         assert all(line in shapes.project.file.read_text() for line in re.findall("#.*", text))
 
 
 @pytest.mark.parametrize("shape", ["extra-per-backend", "group-per-backend"])
-def test_a_place_for_rocm_is_offered_and_added(hipbuild, shapes, shape):
+def test_the_hint_adds_a_rocm_extra_or_group(hipbuild, shapes, shape):
     text = re.sub(r"(?m)^(rocm|triton-rocm|default-groups) = .*\n", "", shapes.take(shape))
     text = re.sub(r'(, |\n  )\{ (index = "for-rocm", )?\w+ = "rocm" \},?', "", text)
     text = shapes.take(text.replace('[[{ group = "cuda" }]]', "[]"))
     hint = hipbuild.fails(2, *USE)["hint"].replace("https://download.pytorch.org", shapes.url)
-    ran = hipbuild(*USE, *shlex.split(hint.partition(" with ")[2]))
-    assert shapes.as_told(ran.out)["torch"] == "2.10.0+rocm7.2", ran.err
+    result = hipbuild(*USE, *shlex.split(hint.partition(" with ")[2]))
+    assert shapes.installs_as_printed(result.out)["torch"] == "2.10.0+rocm7.2", result.err
     cuda = shapes.installs(f"--{shape.partition('-')[0]}=cuda")
     assert (cuda["torch"], "triton" in cuda, "saxpy" in cuda) == ("2.10.0+cu128", True, False)
 
@@ -163,14 +167,16 @@ def test_a_place_for_rocm_is_offered_and_added(hipbuild, shapes, shape):
         ("rocm-on-linux-only", [], MAC),
     ],
 )
-def test_pypis_triton_leaves_rocms_part_only(hipbuild, shapes, pypi, shape, other, platform):
+def test_pypi_triton_is_displaced_only_in_the_rocm_part(
+    hipbuild, shapes, pypi, shape, other, platform
+):
     publish(pypi, "kernels", "1", "triton>=3")
     text = shapes.take(shape).replace("\ndependencies = [", '\ndependencies = ["kernels", ')
-    for ran in use_and_undo(hipbuild, shapes, shapes.take(text.replace(", ]", "]"))):
-        assert shapes.as_told(ran.out)["triton"] == "3.6.0+empty"
+    for result in use_and_undo(hipbuild, shapes, shapes.take(text.replace(", ]", "]"))):
+        assert shapes.installs_as_printed(result.out)["triton"] == "3.6.0+empty"
         assert shapes.installs(*other, **platform)["triton"] == "3.7"
-        assert "warning" not in ran.err
-        shapes.project.uv("sync", *ran.out.partition("to install it: uv sync")[2].split())
+        assert "warning" not in result.err
+        shapes.project.uv("sync", *result.out.partition("to install it: uv sync")[2].split())
         version = call(".venv/bin/python", "-c", "import triton; print(triton.VERSION)")
         assert version == "triton-rocm 3.6.0\n"
         assert "both installed" not in hipbuild("doctor", "--project=.").out
@@ -187,48 +193,48 @@ def test_two_tritons_for_rocm_are_refused(hipbuild, shapes, server):
     assert shapes.project.file.read_text() == text
 
 
-def test_torchs_companions_get_the_same_condition(hipbuild, shapes):
+def test_torch_companions_are_added_to_the_same_extra(hipbuild, shapes):
     shapes.take(
         shapes.take("extra-per-backend").replace('rocm = ["torch', 'rocm = ["vision-tools", "torch')
     )
-    ran = hipbuild(*USE, "--torch-index", f"{shapes.url}/whl/rocm7.2")
-    assert shapes.as_told(ran.out)["torchvision"] == "0.25.0+rocm7.2"
+    result = hipbuild(*USE, "--torch-index", f"{shapes.url}/whl/rocm7.2")
+    assert shapes.installs_as_printed(result.out)["torchvision"] == "0.25.0+rocm7.2"
     assert "torchvision" not in shapes.installs("--extra=cuda")
 
 
-def test_damage_is_named_and_taken_back(hipbuild, shapes):
-    """With no conflict, uv has one saxpy for all."""
+def test_a_change_to_another_extra_is_reported_and_undone(hipbuild, shapes):
+    """Without a declared conflict, uv locks one version of saxpy for all extras."""
     text = HEAD + '[project.optional-dependencies]\nrocm = []\nviewer = ["saxpy"]\n'
     shapes.take(text)
     shapes.project.uv("lock")
     before = shapes.project.state
     error = hipbuild.fails(2, *USE)
-    assert "the extra viewer on Linux: loses saxpy 0.9, gets saxpy" in error["detail"]
+    assert "the extra viewer on Linux: removes saxpy 0.9, adds saxpy" in error["detail"]
     assert shapes.project.state == before
 
 
-def test_a_rocm_extra_whose_torch_is_pypis_is_refused(hipbuild, shapes):
+def test_a_rocm_extra_with_pypi_torch_is_an_error(hipbuild, shapes):
     shapes.take(HEAD + '[project.optional-dependencies]\nrocm = ["torch"]\n')
     assert hipbuild.fails(2, *USE)["code"] == "no-rocm-torch"
 
 
-def test_a_member_of_a_workspace_and_its_neighbour(hipbuild, shapes):
+def test_a_workspace_members_cuda_extra_is_unchanged(hipbuild, shapes):
     member = shapes.take("package-in-base").replace("{ extra =", '{ package = "app", extra =')
     conflicts = re.search(r"conflicts = .*\n", member)[0]
     neighbour = HEAD.replace("app", "other") + 'dependencies = ["numpy"]\n'
     write({"app/pyproject.toml": member.replace(conflicts, ""), "other/pyproject.toml": neighbour})
     shapes.take(f'[tool.uv]\n{conflicts}workspace.members = ["app", "other"]\n')
-    ran = hipbuild(*USE, "--project=app", "--wheelhouse=wheels")
-    assert shapes.as_told(ran.out)["saxpy"] == WHEEL, ran.err
+    result = hipbuild(*USE, "--project=app", "--wheelhouse=wheels")
+    assert shapes.installs_as_printed(result.out)["saxpy"] == WHEEL, result.err
     assert shapes.installs("--package=app", "--extra=cuda")["saxpy"] == "0.9"
 
 
-def test_a_script(hipbuild, shapes):
+def test_a_script_is_edited_and_restored(hipbuild, shapes):
     text = '#!/bin/x\r\n# /// script\r\n# # why\r\n# dependencies = ["torch"]\r\n# ///\r\n'
     text += "import saxpy, torch\r\nprint(saxpy.VERSION, torch.__version__)\r\n"
     write({"run.py": text})
-    ran = hipbuild(*USE, "--project=run.py", "--torch-index", f"{shapes.url}/whl/rocm7.2")
-    assert ran.out.endswith("uv sync --script run.py\n"), ran.err
+    result = hipbuild(*USE, "--project=run.py", "--torch-index", f"{shapes.url}/whl/rocm7.2")
+    assert result.out.endswith("uv sync --script run.py\n"), result.err
     assert shapes.project.uv("run", "--locked", "--script", "run.py") == f"{WHEEL} 2.10.0+rocm7.2\n"
     hipbuild.ok("use", "--remove", "--project=run.py")
     assert Path("run.py").read_bytes() == text.encode()

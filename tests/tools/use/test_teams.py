@@ -1,4 +1,4 @@
-"""A team with several kinds of GPU, and a project that starts from nothing."""
+"""`use` for a team with several kinds of GPU, and for a project with no wheels built yet."""
 
 import os
 import shlex
@@ -15,11 +15,11 @@ def test_a_later_dev_dependency_is_installed(hipbuild, add, project):
     add("tiny-1+rx", "gfx1100")
     hipbuild.ok("use", "tiny", FLEET)
     project.uv("add", "--dev", "numpy")
-    assert "Uninstalled" not in project.said("sync")
+    assert "Uninstalled" not in project.uv_stderr("sync")
     assert project.value("numpy.VERSION") == "numpy 2"
 
 
-def test_one_lock_has_one_release(hipbuild, add, project):
+def test_all_targets_get_the_same_release_by_default(hipbuild, add, project):
     def versions(*flags):
         packages = hipbuild.ok("use", "tiny", FLEET, *flags)["used"]["packages"]
         return [package["version"] for package in packages]
@@ -29,11 +29,11 @@ def test_one_lock_has_one_release(hipbuild, add, project):
     assert "--mixed-releases" in hipbuild.fails(3, "use", "tiny", FLEET)["hint"]
     add("tiny-1+mi", "gfx90a")
     assert versions() == versions("--upgrade") == ["1+mi", "1+rx"]
-    assert "held at 1, which every target has (gfx90a has 2, gfx1100 has 1)" in hipbuild.last.err
+    assert "held at 1, which all targets have (gfx90a has 2, gfx1100 has 1)" in hipbuild.last.err
     assert versions("--upgrade", "--mixed-releases") == versions() == ["2+mi", "1+rx"]
 
 
-def test_a_clone_takes_the_python_that_the_wheel_is_for(
+def test_a_clone_selects_the_python_that_the_wheel_supports(
     hipbuild, add, project, other_python, tmp_path
 ):
     own = "cp{}{}".format(*sys.version_info)
@@ -47,24 +47,24 @@ def test_a_clone_takes_the_python_that_the_wheel_is_for(
     assert not Path(".python-version").exists()
 
 
-def test_doctor_gives_the_sync_line_and_never_pypi(hipbuild, add, project):
+def test_doctor_suggests_uv_sync_instead_of_pypi(hipbuild, add, project):
     add("tiny-1+mi", "gfx90a")
     add("tiny-1+rx", "gfx1100")
     hipbuild.ok("use", "tiny", FLEET)
     project.uv("sync")
 
-    def cure(arch):
+    def suggested_fix(arch):
         findings = hipbuild("doctor", "--project", "--arch", arch, "--json").json["findings"]
         return next((f["cure"] for f in findings if f["name"] == "extension"), None)
 
-    assert "pip" not in cure("gfx942")
-    assert cure("gfx1100") == "uv sync --no-group gfx90a --group gfx1100"
-    project.uv(*shlex.split(cure("gfx1100"))[1:])
+    assert "pip" not in suggested_fix("gfx942")
+    assert suggested_fix("gfx1100") == "uv sync --no-group gfx90a --group gfx1100"
+    project.uv(*shlex.split(suggested_fix("gfx1100"))[1:])
     # The right wheel is installed now. doctor may still report that this machine has no ROCm.
-    assert not str(cure("gfx1100")).startswith("uv ")
+    assert not str(suggested_fix("gfx1100")).startswith("uv ")
 
 
-def test_from_nothing_to_a_working_project(
+def test_build_flag_builds_the_missing_wheel_and_adds_it(
     hipbuild, hip_project, project, torch_index, monkeypatch
 ):
     hip_project.recipe()

@@ -1,4 +1,4 @@
-"""What `hipbuild use` chooses, says and refuses."""
+"""Which wheels `hipbuild use` selects, and the messages and errors that it reports."""
 
 import os
 import shlex
@@ -21,7 +21,7 @@ def lock_torch(version):
 
 @pytest.mark.usefixtures("project")
 class TestChoice:
-    def test_the_target(self, hipbuild, add):
+    def test_selects_the_wheel_for_the_gpu(self, hipbuild, add):
         for label, arch in {
             "a": "gfx90a",
             "b": "gfx1100",
@@ -37,7 +37,7 @@ class TestChoice:
         assert error["hint"].startswith("build it: hipbuild wheel tiny --arch gfx1031 --python ")
         assert "HSA_OVERRIDE_GFX_VERSION=10.3.0" in error["detail"]
 
-    def test_the_torch(self, hipbuild, add):
+    def test_selects_the_wheel_for_the_projects_torch(self, hipbuild, add):
         add("tiny-1+old", "gfx90a", release="6.4")
         add("tiny-1+new", "gfx90a")
         add("tiny-2+linked", "gfx90a", metadata="Requires-Dist: torch==2.10.*\n")
@@ -51,7 +51,7 @@ class TestChoice:
         lock_torch("2.2+rocm5.7")
         assert "uses HIP 5.7" in hipbuild.fails(3, "use", "tiny")["detail"]
 
-    def test_a_library_that_is_named_for_another_hip(self, hipbuild, hip_project):
+    def test_a_library_named_for_another_hip_version_is_rejected(self, hipbuild, hip_project):
         tables = '[wheel]\nrename."tiny/*.so" = "lib{runtime-hip:digits}.so"'
         version = hipbuild.wheel(hip_project.recipe(tables))["version"]
         lock_torch("2.11+rocm7.2")
@@ -59,7 +59,7 @@ class TestChoice:
         lock_torch("2.10+rocm7.0")
         assert "named for HIP 7.2" in hipbuild.fails(3, "use", "tiny")["detail"]
 
-    def test_the_python_the_version_and_a_yank(self, hipbuild, add, project):
+    def test_skips_other_pythons_prereleases_and_yanked_wheels(self, hipbuild, add, project):
         add("tiny-5", "gfx90a", tag="cp39-cp39-linux_x86_64")
         add("tiny-4", "gfx90a", metadata="Requires-Python: >=4\n")
         add("tiny-6.dev0", "gfx90a")
@@ -71,7 +71,7 @@ class TestChoice:
         project.file.write_text(project.file.read_text().replace('"peft"', '"Tiny[x]<2"'))
         assert '+    "Tiny[x]==1",  # keep' in hipbuild("use", "tiny", "--dry-run").out
 
-    def test_by_the_name_of_its_recipe(self, hipbuild, add):
+    def test_a_package_can_be_specified_by_recipe_name(self, hipbuild, add):
         add("flash_attn-1", None, "--arch=gfx90a")
         (used,) = hipbuild.ok("use", "flash-attention", "--dry-run")["used"]["packages"]
         assert used["name"] == "flash-attn"
@@ -82,15 +82,15 @@ class TestChoice:
 
 
 @pytest.mark.parametrize("via", ["path", "index"])
-def test_several_kinds_of_gpu(hipbuild, add, project, via):
+def test_each_target_gets_a_dependency_group(hipbuild, add, project, via):
     add("tiny-1+mi", "gfx90a")
     add("tiny-1+rx", "gfx1100")
     text = project.file.read_text().replace('"peft",', '"tiny",  # mine\n    "peft",')
     project.file.write_text(text + '[dependency-groups]\ndev = ["numpy"]\n')
-    ran = hipbuild("use", "tiny", "--arch=gfx90a,gfx1100", "--via", via)
-    assert "--arch gfx90a,gfx1100 --fat" in ran.err
+    result = hipbuild("use", "tiny", "--arch=gfx90a,gfx1100", "--via", via)
+    assert "--arch gfx90a,gfx1100 --fat" in result.err
     assert '    # "tiny": mine\n' in project.file.read_text()
-    variable, _, _, *flags = shlex.split(ran.out.splitlines()[-1])
+    variable, _, _, *flags = shlex.split(result.out.splitlines()[-1])
     assert project.value("tiny.VERSION", *flags, **dict([variable.split("=")])) == "1+rx"
     assert (project.value("tiny.VERSION"), project.value("numpy.VERSION")) == ("1+mi", "numpy 2")
     assert Path(".venv-gfx1100").is_dir()
@@ -104,12 +104,12 @@ def test_several_kinds_of_gpu(hipbuild, add, project, via):
 
 
 @pytest.mark.usefixtures("project")
-def test_a_wheel_that_is_left_on_another_target_is_named(hipbuild, add):
+def test_warns_about_a_pinned_wheel_for_another_target(hipbuild, add):
     add("tiny-1", "gfx90a")
     add("other-1", "gfx1100")
     hipbuild.ok("use", "tiny")
     assert (
-        "move it too: hipbuild use tiny --arch gfx1100"
+        "to update it, run: hipbuild use tiny --arch gfx1100"
         in hipbuild("use", "other", "--arch=gfx1100").err
     )
 
@@ -127,15 +127,15 @@ class TestTorch:
     def _wheel(self, add, project):
         add("tiny-1+a", "gfx90a", metadata="Requires-Dist: torch\n")
 
-    def test_pypis_is_refused_for_a_wheel_that_needs_torch(self, hipbuild):
+    def test_pypi_torch_is_an_error_if_the_wheel_requires_torch(self, hipbuild):
         before = Path("pyproject.toml").read_text()
-        assert "would get PyPI's torch" in hipbuild("use", "tiny", "--dry-run").err
+        assert "would install torch from PyPI" in hipbuild("use", "tiny", "--dry-run").err
         error = hipbuild.fails(2, "use", "tiny")
         assert "a CUDA build, so tiny could not use the GPU" in error["message"]
         assert "--torch-index" in error["hint"]
         assert Path("pyproject.toml").read_text() == before
 
-    def test_pypis_is_named_if_only_the_project_needs_it(self, hipbuild, add, project):
+    def test_pypi_torch_is_a_warning_if_only_the_project_requires_it(self, hipbuild, add, project):
         add("other-1", "gfx90a")
         project.uv("add", "torch")
         assert hipbuild.ok("use", "other")["used"]["cuda"] == [
@@ -144,14 +144,18 @@ class TestTorch:
         ]
         assert "which is a CUDA build; for a ROCm build, add --torch-index" in hipbuild.last.err
 
-    def test_what_the_index_cannot_replace_is_named(self, hipbuild, project, torch_index):
+    def test_warns_about_cuda_builds_that_the_index_cannot_replace(
+        self, hipbuild, project, torch_index
+    ):
         project.uv("add", "xformers")
         assert hipbuild.ok("use", "tiny", "--torch-index", torch_index)["used"]["cuda"] == [
             "xformers 0.1"
         ]
         assert "installs CUDA builds: xformers 0.1" in hipbuild.last.err
 
-    def test_a_wheel_that_links_torch_gets_that_one(self, hipbuild, add, project, torch_index):
+    def test_pins_the_torch_that_the_wheel_was_built_against(
+        self, hipbuild, add, project, torch_index
+    ):
         add("tiny-2+a", "gfx90a", metadata="Requires-Dist: torch==2.10.*\n")
         hipbuild.ok("use", "tiny", "--torch-index", torch_index)
         assert (project.locked["torch"], project.locked["pytorch-triton-rocm"]) == (
@@ -163,7 +167,7 @@ class TestTorch:
         hipbuild.ok("use", "--upgrade", "--torch-index", torch_index)
         assert [name for name in project.locked if "triton" in name] == ["triton-rocm"]
 
-    def test_from_the_sites_to_an_index(
+    def test_switches_between_site_torch_and_an_index(
         self, hipbuild, project, site_module, torch_index, monkeypatch
     ):
         assert (
@@ -179,7 +183,9 @@ class TestTorch:
         assert project.value("torch.__version__") == "2.11.0+rocm7.2"
 
     @pytest.mark.parametrize("from_site", [True, False])
-    def test_in_a_workspace(self, hipbuild, project, site_module, torch_index, from_site):
+    def test_a_workspace_member_gets_rocm_torch(
+        self, hipbuild, project, site_module, torch_index, from_site
+    ):
         Path("pk/m").mkdir(parents=True)
         member = replace(
             project, folder=project.file.rename("pk/m/pyproject.toml").resolve().parent
@@ -191,13 +197,13 @@ class TestTorch:
         assert not {"triton", "nvidia-cublas-cu13"} & project.locked.keys()
         assert "rocm" in member.value("torch.__version__")
 
-    def test_an_index_without_torch(self, hipbuild, project, server):
+    def test_an_index_without_torch_is_an_error(self, hipbuild, project, server):
         before = project.state
         error = hipbuild.fails(3, "use", "tiny", "--torch-index", f"{server.url}/whl/rocm0.0")
         assert (error["code"], project.state) == ("torch-unavailable", before)
 
 
-class TestTheProjectsFiles:
+class TestProjectFiles:
     @pytest.fixture(autouse=True)
     def wheel(self, add, project):
         return add("tiny-1+a", "gfx90a")
@@ -222,19 +228,25 @@ class TestTheProjectsFiles:
             "tiny": {"path": os.path.relpath(wheel["path"])}
         }
 
-    def test_a_clone_would_lack_it(self, hipbuild):
+    def test_warns_if_git_ignores_the_wheel_or_index(self, hipbuild):
         call("git", "init")
         Path(".gitignore").write_text("*.whl\nwheels/\n")
-        assert "(.gitignore:1:*.whl), so a clone will not have it" in hipbuild("use", "tiny").err
-        assert "a clone will not have this index" in hipbuild("use", "tiny", "--via=index").err
+        assert (
+            "(.gitignore:1:*.whl), so it will be missing from clones" in hipbuild("use", "tiny").err
+        )
+        assert (
+            "this index will be missing from clones" in hipbuild("use", "tiny", "--via=index").err
+        )
 
-    def test_a_damaged_wheel_is_not_taken(self, hipbuild, project, wheel):
+    def test_a_damaged_wheel_is_rejected(self, hipbuild, project, wheel):
         before = project.state
         Path(wheel["path"]).write_bytes(b"cut")
         assert hipbuild.fails(5, "use", "tiny")["code"] == "damaged-artifact"
         assert project.state == before
 
-    def test_credentials_stay_out(self, hipbuild, project, server, torch_index, monkeypatch):
+    def test_credentials_are_not_saved_or_printed(
+        self, hipbuild, project, server, torch_index, monkeypatch
+    ):
         Path("wheels").rename(server.folder / "lab")
         monkeypatch.setenv("UV_DEFAULT_INDEX", (server.folder / "simple").as_uri())
         server.credentials = "me:hunter@2"
@@ -242,14 +254,18 @@ class TestTheProjectsFiles:
             "HTTP 401"
             in hipbuild.fails(3, "use", "tiny", f"--wheelhouse={server.url}/lab")["message"]
         )
-        house, torch = (
+        wheelhouse, torch = (
             u.replace("//", "//me:hunter%402@") for u in (f"{server.url}/lab/", torch_index)
         )
-        hipbuild.ok("use", "tiny", "--via=index", "--wheelhouse", house, "--torch-index", torch)
+        hipbuild.ok(
+            "use", "tiny", "--via=index", "--wheelhouse", wheelhouse, "--torch-index", torch
+        )
         assert "UV_INDEX_HIPBUILD_ROCM7_2_GFX90A_PASSWORD" in hipbuild.last.err
         assert "hunter" not in str(project.state) + hipbuild.last.out + hipbuild.last.err
 
-    def test_from_another_folder_and_through_a_link(self, hipbuild, project, tmp_path, monkeypatch):
+    def test_edits_a_symlinked_project_from_another_directory(
+        self, hipbuild, project, tmp_path, monkeypatch
+    ):
         project.file.rename(tmp_path / "real.toml").chmod(0o640)
         project.file.symlink_to(tmp_path / "real.toml")
         monkeypatch.chdir(tmp_path)
@@ -272,12 +288,12 @@ class TestTheProjectsFiles:
             ),
         ],
     )
-    def test_what_is_no_uv_project(self, hipbuild, project, text, cause):
+    def test_an_invalid_project_is_an_error(self, hipbuild, project, text, cause):
         project.file.write_text(text)
         assert cause in hipbuild.fails(2, "use", "tiny")["message"]
 
     @pytest.mark.parametrize(
-        "words", [[], ["--upgrade"], ["a b"], ["--site-torch", "--torch-index=x"]]
+        "arguments", [[], ["--upgrade"], ["a b"], ["--site-torch", "--torch-index=x"]]
     )
-    def test_bad_usage(self, hipbuild, words):
-        assert hipbuild.fails(2, "use", *words)["code"] == "bad-usage"
+    def test_invalid_arguments_are_a_usage_error(self, hipbuild, arguments):
+        assert hipbuild.fails(2, "use", *arguments)["code"] == "bad-usage"

@@ -1,4 +1,4 @@
-"""`use` keeps to what the user wrote: bounds, unused entries, and other members of a workspace."""
+"""`use` respects what the user wrote: bounds, unused entries and other workspace members."""
 
 import sys
 from pathlib import Path
@@ -17,16 +17,16 @@ FILES = {
 
 
 def versions(hipbuild, *arguments):
-    return [each["version"] for each in hipbuild.ok("use", *arguments)["used"]["packages"]]
+    return [package["version"] for package in hipbuild.ok("use", *arguments)["used"]["packages"]]
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_upgrade_keeps_to_the_users_bound(hipbuild, project, name):
+def test_upgrade_respects_the_users_bound(hipbuild, project, name):
     write({name: FILES[name]})
     flags = ("--project", name, "--python", sys.executable)
     add_all(hipbuild, "tiny-1.0+a", "tiny-2.0+a")
     assert versions(hipbuild, "tiny", *flags) == ["1.0+a"]
-    assert "--upgrade moves" not in hipbuild.last.err
+    assert "use --upgrade" not in hipbuild.last.err
     add_all(hipbuild, "tiny-1.1+a")
     assert versions(hipbuild, "--upgrade", *flags) == ["1.1+a"]
     for release in ("tiny==1.0", "tiny==1.1"):
@@ -38,7 +38,7 @@ def test_upgrade_keeps_to_the_users_bound(hipbuild, project, name):
     assert versions(hipbuild, "--upgrade", *flags) == ["2.1+a"]
 
 
-def test_upgrade_keeps_to_the_users_bound_on_torch(hipbuild, project, torch_index):
+def test_upgrade_respects_the_users_bound_on_torch(hipbuild, project, torch_index):
     project.file.write_text(HEAD.format("app", '"torch<2.11"'))
     for flags in ([], ["--upgrade"]):
         hipbuild.ok("use", "--torch-index", torch_index, *flags)
@@ -116,7 +116,7 @@ def test_a_torch_that_only_the_lock_reveals_must_match_the_wheel(hipbuild, shape
     assert shapes.project.file.read_text() == text
 
 
-def test_upgrade_keeps_to_a_constraint(hipbuild, project):
+def test_upgrade_respects_a_constraint(hipbuild, project):
     constraint = '[tool.uv]\nconstraint-dependencies = ["tiny<2"]\n'
     project.file.write_text(HEAD.format("app", "") + constraint)
     add_all(hipbuild, "tiny-1.0+a", "tiny-2.0+a")
@@ -146,7 +146,7 @@ def test_remove_refuses_a_wheel_that_the_user_vendored(hipbuild, project):
     assert "has not added" in hipbuild.fails(2, "use", "--remove", "mine")["message"]
 
 
-def test_the_diff_shows_no_secret_of_the_lines_around_the_edit(hipbuild, project):
+def test_the_diff_hides_secrets_in_context_lines(hipbuild, project):
     add_all(hipbuild, "tiny-1+a")
     index = "--extra-index-url https://index.invalid/hunter-2/simple\n"
     script = FILES["tool.py"] + 'PASSWORD = "hunter-2"\n'

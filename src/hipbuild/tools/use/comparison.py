@@ -1,4 +1,4 @@
-"""Check an edit by what the project would install. This knows nothing of file formats."""
+"""Check an edit by comparing what the project would install before and after it."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,8 @@ from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.rocm.runtime.find import torch_runtime
 from hipbuild.rocm.torch.hip import TorchHip, torch_hip_of
 from hipbuild.rocm.torch.packages import among, clashing_tritons, cuda_builds, is_rocm_build
-from hipbuild.tools.use.choice.wheels import Pick, torch_conflict, torch_requirements
+from hipbuild.tools.use.choice.compatibility import torch_conflict, torch_requirements
+from hipbuild.tools.use.choice.wheels import Pick
 from hipbuild.wheelhouse.reader import Reader
 from hipbuild.wheelhouse.status import StoredBuild
 
@@ -23,11 +24,11 @@ class Resolution:
     """What a project would install."""
 
     rocm: Packages
-    """The packages of its ROCm part, on this platform and Python."""
+    """The packages of the project's ROCm part, on this platform and Python."""
     others: Mapping[tuple[str, int], Packages] = field(default_factory=dict)
-    """Those of every other extra, group and platform, by description and minor Python version."""
+    """The packages of every other extra, group and platform, by description and Python minor."""
     optional_part: str | None = None
-    """The extra or group that is the ROCm part, if it is one."""
+    """The description of the ROCm part, if that is an extra or a group."""
     torch_index: str | None = None
     """The ROCm index that torch is tied to, if any."""
 
@@ -51,7 +52,7 @@ def check_unchanged(before: Resolution, after: Resolution, wheels: Collection[st
         changes = _unrelated_changes(before.rocm, after.rocm, wheels)
         hint = "to accept a change, require the new version in the project and run this again"
     if changes:
-        message = "this would change other packages too, so the project is left as it was"
+        message = "this would also change other packages; the project was not modified"
         detail = "\n".join(sorted(changes)[:12])
         raise InputError("would-damage-project", message, detail=detail, hint=hint)
 
@@ -59,32 +60,44 @@ def check_unchanged(before: Resolution, after: Resolution, wheels: Collection[st
 def _difference(old: set[LockedPackage], new: set[LockedPackage]) -> str:
     # A second index for an unchanged version may belong to another part of the project.
     unchanged = set(map(str, old & new))
-    parts = {"loses": old - new, "gets": {each for each in new if str(each) not in unchanged}}
+    added = {package for package in new if str(package) not in unchanged}
+    parts = {"removes": old - new, "adds": added}
     return ", ".join(
-        f"{verb} {listed(sorted(map(str, each)))}" for verb, each in parts.items() if each
+        f"{verb} {listed(sorted(map(str, packages)))}"
+        for verb, packages in parts.items()
+        if packages
     )
 
 
 def _unrelated_changes(old: Packages, new: Packages, wheels: Collection[str]) -> set[str]:
-    """Describe each new version of a package that neither the wheels nor torch depend on."""
-    both = [*old, *new]
-    related = {"torch", *wheels, *among((each.name for each in both), "own", "companions")}
-    while more := {n for p in both if p.name in related for n in p.dependencies} - related:
-        related |= more
-    versions = {each.name: each.version for each in new if each.name not in related}
+    """Describe the version changes of packages that neither the wheels nor torch depend on."""
+    all_packages = [*old, *new]
+    related = {
+        "torch",
+        *wheels,
+        *among((package.name for package in all_packages), "own", "companions"),
+    }
+    while (
+        dependencies := {name for p in all_packages if p.name in related for name in p.dependencies}
+        - related
+    ):
+        related |= dependencies
+    versions = {package.name: package.version for package in new if package.name not in related}
     unchanged = set(map(str, new))
-    changed = (each for each in old if each.name in versions and str(each) not in unchanged)
-    return {f"{each} would become {versions[each.name]}" for each in changed}
+    changed = (
+        package for package in old if package.name in versions and str(package) not in unchanged
+    )
+    return {f"{package} would become {versions[package.name]}" for package in changed}
 
 
 def check_rocm_part(resolution: Resolution, picks: Sequence[Pick]) -> None:
     """Raise an error unless the ROCm part gets the chosen wheels and a compatible torch."""
-    installed = {(each.name, each.version) for each in resolution.rocm}
+    installed = {(package.name, package.version) for package in resolution.rocm}
     chosen = {(pick.name, pick.version) for pick in picks}
     for name, _ in sorted(chosen - installed):
         raise InputError(
             "bad-project",
-            f"uv did not lock the chosen {name}, so the project is left as it was",
+            f"uv did not lock the chosen {name}; the project was not modified",
             hint=f"remove {name} from exclude-dependencies and override-dependencies",
         )
     _check_torch(resolution, picks)
@@ -92,17 +105,19 @@ def check_rocm_part(resolution: Resolution, picks: Sequence[Pick]) -> None:
         raise InputError(
             "two-tritons",
             f"{listed(tritons, ' and ')} would both be installed, and overwrite each other's files",
-            hint="keep only the one that torch requires",
+            hint="keep only the Triton package that torch requires",
         )
     if resolution.cuda:
         events.warn(f"the project installs CUDA builds: {', '.join(map(str, resolution.cuda))}")
-    for each in resolution.rocm:
-        if each.name in dict(chosen) and (each.name, each.version) not in chosen:
-            events.warn(f"with no group for a target enabled, {each} comes from {each.source}")
+    for package in resolution.rocm:
+        if package.name in dict(chosen) and (package.name, package.version) not in chosen:
+            events.warn(
+                f"unless a target's group is enabled, {package} is installed from {package.source}"
+            )
 
 
 def _check_torch(resolution: Resolution, picks: Sequence[Pick]) -> None:
-    for torch in (each for each in resolution.rocm if each.name == "torch"):
+    for torch in (package for package in resolution.rocm if package.name == "torch"):
         hip = torch_hip_of(torch.version, torch.source, f"torch {torch.version}")
         for pick in picks:
             if reason := hip and torch_conflict(pick.manifest, pick.index, hip):
@@ -112,25 +127,27 @@ def _check_torch(resolution: Resolution, picks: Sequence[Pick]) -> None:
         if not (is_rocm_build(torch) or resolution.torch_index):
             is_cuda = torch in resolution.cuda
             kind = "a CUDA build" if is_cuda else "not a ROCm build"
-            problem = f"the project gets {torch} from {torch.source}, which is {kind}"
-            needy = needing_torch(picks) if is_cuda else []
-            report_wrong_torch(problem, [*filter(None, [resolution.optional_part])] or needy)
+            problem = f"the project installs {torch} from {torch.source}, which is {kind}"
+            dependents = needing_torch(picks) if is_cuda else []
+            report_wrong_torch(problem, [*filter(None, [resolution.optional_part])] or dependents)
 
 
 def check_pinned_wheels(builds: Iterable[StoredBuild], torch: TorchHip, reader: Reader) -> None:
-    """Raise an error if a wheel that stays in the project is not compatible with a new torch."""
+    """Raise an error if an already pinned wheel is not compatible with a new torch."""
     for build in builds:
         manifest = reader.manifest(build.file)
         reasons = [torch_conflict(manifest, index, torch) for index in build.listing.indexes]
         if reasons and all(reasons):
-            message = f"the project's {build.name} is not compatible with that torch: {reasons[0]}"
-            hint = f"to move it too, run this again with: {build.name} --build"
+            message = (
+                f"the project's {build.name} is not compatible with the new torch: {reasons[0]}"
+            )
+            hint = f"to rebuild it, run this again with: {build.name} --build"
             raise InputError("no-rocm-torch", message, hint=hint)
 
 
 def report_wrong_torch(problem: str, affected: Sequence[str]) -> None:
-    """Report a torch that is not for ROCm: an error if something depends on it, else a warning."""
-    hint = "for a ROCm build, add --torch-index URL; for a module's torch, add --site-torch"
+    """Report a non-ROCm torch: as an error if `affected` is not empty, or else as a warning."""
+    hint = "for a ROCm build, add --torch-index URL; to use a module's torch, add --site-torch"
     if affected:
         message = f"{problem}, so {listed(affected)} could not use the GPU"
         raise InputError("no-rocm-torch", message, hint=hint)
@@ -147,4 +164,4 @@ def warn_of_missing_libraries(picks: Sequence[Pick], python: Interpreter) -> Non
     if runtime := torch_runtime(python.torch):
         for name, manifest in {pick.name: pick.manifest for pick in picks}.items():
             if missing := runtime.lacks(manifest.needs.of("rocm")):
-                events.warn(f"{name} needs {listed(missing)}, which {runtime} does not have")
+                events.warn(f"{name} requires {listed(missing)}, which {runtime} does not provide")

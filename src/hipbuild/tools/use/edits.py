@@ -25,16 +25,16 @@ _LARGEST_FILE_FOR_GIT_HOSTS = 100 * 10**6
 
 
 class ProjectEdits:
-    """The files that one `use` changes or adds. Nothing is written outside of `applied`."""
+    """The files that one `use` changes or adds. Nothing is written except within `applied`."""
 
     def __init__(self, directory: Path, root: Path, lock_file: Path | None = None) -> None:
         self.directory = directory
         self.root = root
-        """The directory that has `vendor`. In a workspace, all members share it."""
+        """The parent of `vendor`, which all members of a workspace share."""
         self.lock_file = lock_file
         self.texts: dict[Path, bytes | None] = {}
         self.new_files: dict[Path, Callable[[Path], None]] = {}
-        """A function that writes each wheel that is missing or damaged."""
+        """The wheels that are missing or damaged, each with a function that writes it."""
         self._original = {lock_file: files.content_of(lock_file)} if lock_file else {}
         self._created: dict[Path, bool] = {}
 
@@ -59,7 +59,7 @@ class ProjectEdits:
     def add_generated(
         self, name: str, version: str, texts: Mapping[str, str]
     ) -> tuple[Path, bytes]:
-        """Add a wheel of a few text files to `vendor`. Return its path and its content."""
+        """Generate a wheel in `vendor` from some text files. Return its path and content."""
         stem = f"{name.replace('-', '_')}-{version}"
         path = self.root / VENDOR / f"{stem}-py3-none-any.whl"
         with tempfile.TemporaryDirectory() as temporary:
@@ -82,12 +82,15 @@ class ProjectEdits:
         """Warn if git ignores a file that the project needs."""
         if rule := self.ignore_rule(path):
             events.warn(
-                f"git ignores {os.path.relpath(path, self.root)} ({rule}), so a clone will not "
-                "have it. Add it with `git add --force`, or change that rule"
+                f"git ignores {os.path.relpath(path, self.root)} ({rule}), so it will be missing "
+                "from clones. Add it with `git add --force`, or change the ignore rule"
             )
 
     def ignore_rule(self, path: Path) -> str | None:
-        """Return the rule by which git ignores a file, or will once the project is a repository."""
+        """Return the rule that makes git ignore a file, or None if the file is not ignored.
+
+        Outside a repository, a temporary one is used, so that .gitignore files still apply.
+        """
         query = ("check-ignore", "--verbose", "--", os.path.relpath(path, self.root))
         try:
             result = git(*query, cwd=self.root)
@@ -115,7 +118,7 @@ class ProjectEdits:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """Allow `write`. An exception restores every file, including the lock."""
+        """Open a transaction for `write`. An exception restores every file, including the lock."""
         try:
             self._write_new_files()  # The unedited project may need one of them to resolve.
             yield
@@ -124,7 +127,10 @@ class ProjectEdits:
                 _replace(path, content)
             for path in sorted(filter(self._created.get, self._created), reverse=True):
                 with suppress(OSError):
-                    path.rmdir() if path.is_dir() else path.unlink()
+                    if path.is_dir():
+                        path.rmdir()
+                    else:
+                        path.unlink()
             raise
 
     def write(self) -> None:
@@ -132,7 +138,7 @@ class ProjectEdits:
         self._write_new_files()
         for path, content in self.texts.items():
             if content != files.content_of(path) and _is_read_only(path):
-                hint = f"make it writable with `chmod u+w {path}`, or see the edit with --dry-run"
+                hint = f"make it writable with `chmod u+w {path}`, or preview with --dry-run"
                 raise InputError("bad-project", f"{path} is read-only", hint=hint)
             _replace(path, content)
 
@@ -144,7 +150,7 @@ class ProjectEdits:
 
 
 def _without_secrets(line: str) -> str:
-    """Clean a line of a diff. A line of context also loses anything that only may be a secret."""
+    """Redact a line of a diff. In context lines, also hide values that might be secrets."""
     if not line.startswith(" "):
         return redact(line)
     name, _, value = line.partition("=")
@@ -154,12 +160,12 @@ def _without_secrets(line: str) -> str:
 
 
 def _is_read_only(path: Path) -> bool:
-    # Replacing a file needs no permission on it, and root has them all, so look at the mode too.
+    # A rename ignores the file's permissions, and root passes os.access, so check the mode too.
     return path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222)
 
 
 def _replace(path: Path, content: bytes | None) -> None:
-    """Write or delete a file. A symbolic link stays a link, and the file keeps its mode."""
+    """Write or delete a file, preserving symbolic links and the file's mode."""
     if files.content_of(path) == content:
         return
     if content is None:

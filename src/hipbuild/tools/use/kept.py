@@ -1,13 +1,15 @@
-"""Find the builds that the files given to `index prune --keep-locked` may need.
+"""Find the builds that the files passed to `index prune --keep-locked` may need.
 
-Reading errs on the side of keeping. A range keeps every build in it, a name in text that cannot be
-parsed keeps every build of that package, and a file whose needs cannot be found is an error.
+When in doubt, a build is kept. A version range keeps every build in the range, and a package name
+in unparsable text keeps every build of that package. If a file's requirements cannot be determined,
+that is an error.
 """
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -31,14 +33,14 @@ _SOURCES_ON_DISK = ("path", "--source", "added")
 
 
 @dataclass
-class _Needs:
-    """What one named file may install, with the files that it refers to."""
+class _Requirements:
+    """The packages that one file may install, including through the files it refers to."""
 
     versions: dict[str, set[SpecifierSet]] = field(default_factory=dict)
     mentioned: set[str] = field(default_factory=set)
-    """The words in text that is not a requirement. Any of them may be a package."""
+    """The words in text that is not a valid requirement. Any of them may name a package."""
     resolved: set[str] = field(default_factory=set)
-    """The packages whose version is settled, whatever other packages require."""
+    """The packages with an exact version, which other packages' requirements cannot widen."""
     sources: set[tuple[str, str]] | None = None
     """For a hipbuild.lock, the recipe and identity of each source."""
     _seen: set[Path] = field(default_factory=set)
@@ -47,17 +49,17 @@ class _Needs:
         if build.name in self.mentioned:
             return True
         ranges = self.versions.get(build.name, ())
-        return any(each.contains(build.version, prereleases=True) for each in ranges)
+        return any(versions.contains(build.version, prereleases=True) for versions in ranges)
 
     def add(self, name: str, specifier: str = "") -> None:
-        """Add a range of versions. One that cannot be parsed stands for every version."""
+        """Add a version range. An invalid specifier matches every version."""
         versions = SpecifierSet()
         with suppress(InvalidSpecifier):
             versions = SpecifierSet(specifier)
         self.versions.setdefault(canonicalize_name(name), set()).add(versions)
 
     def add_text(self, text: str) -> None:
-        """Add a requirement or the location of a wheel, or else every name in the text."""
+        """Add a requirement or a wheel's path or URL. For other text, add each word as a name."""
         if wheel := re.search(r"[^\s/]+-[^\s/]+\.whl\b", file_name_in(text.partition("; ")[0])):
             file = wheel[0].rpartition("@")[2]
             self.add(project_of(file), f"=={file.split('-')[1]}")
@@ -71,7 +73,7 @@ class _Needs:
             self.add(requirement.name, str(requirement.specifier))
 
     def read(self, path: Path) -> None:
-        """Add the needs of a file of any kind, or of the project in a directory."""
+        """Add the requirements of any supported file, or of the project in a directory."""
         path = path / "pyproject.toml" if path.is_dir() else path
         if path.resolve() in self._seen:
             return
@@ -84,7 +86,7 @@ class _Needs:
             self._read_project(path, script_table(text, path))
         else:
             for file in read_requirements(path):
-                for line in (each for outer in file.lines for each in as_pip_lines(outer)):
+                for line in chain.from_iterable(map(as_pip_lines, file.lines)):
                     self._read_line(line, file.path, file.included_by(line))
 
     def _read_lock(self, path: Path) -> None:
@@ -107,7 +109,7 @@ class _Needs:
         if included:
             self.read(included)
         elif line.values("--requirement") or line.values("--constraint"):
-            raise _unknown_needs(path, "it includes a file from a URL")
+            raise _unknown_requirements_error(path, "it includes a file from a URL")
         elif directories := _directories(line.requirement, location, path):
             for directory in directories:
                 self.read(directory)
@@ -121,11 +123,11 @@ class _Needs:
 
     def _read_project(self, path: Path, table: dict[str, Any]) -> None:
         """Read a project or a script, with its lock, its workspace and its local dependencies."""
-        if {"dependencies", "optional-dependencies"} & {*_at(table, "project", "dynamic")}:
-            raise _unknown_needs(path, "its dependencies are dynamic")
+        if {"dependencies", "optional-dependencies"} & {*_lookup(table, "project", "dynamic")}:
+            raise _unknown_requirements_error(path, "its dependencies are dynamic")
         directory = path.parent
         if "project" not in table and any(directory.glob("setup.*")):
-            raise _unknown_needs(path, "its dependencies are in setup.py or setup.cfg")
+            raise _unknown_requirements_error(path, "its dependencies are in setup.py or setup.cfg")
         related = [path.with_name(f"{path.name}.lock")]
         for key, value in _leaves(table):
             if value.endswith(".whl") or not key:
@@ -133,16 +135,16 @@ class _Needs:
             elif key in ("path", "editable"):
                 related.append(directory / value / "pyproject.toml")
         # Poetry and pixi write `name = "==1.0"`, or a table in place of the version.
-        for name, wanted in _keyed_dependencies(table):
-            version = wanted.get("version", "") if isinstance(wanted, dict) else wanted
+        for name, spec in _keyed_dependencies(table):
+            version = spec.get("version", "") if isinstance(spec, dict) else spec
             self.add(name, str(version))
         if path.name == "pyproject.toml":
             related += _locks_and_workspace(directory, table)
-        for each in filter(Path.is_file, related):
-            self.read(each)
+        for file in filter(Path.is_file, related):
+            self.read(file)
 
 
-def _at(table: Any, *keys: str) -> Any:
+def _lookup(table: Any, *keys: str) -> Any:
     for key in keys:
         table = table.get(key, ()) if isinstance(table, dict) else ()
     return table
@@ -150,19 +152,21 @@ def _at(table: Any, *keys: str) -> Any:
 
 def _locks_and_workspace(directory: Path, table: dict[str, Any]) -> Iterator[Path]:
     yield from (directory / "uv.lock", directory / "poetry.lock", *directory.glob("pylock*.toml"))
-    for pattern in _at(table, "tool", "uv", "workspace", "members"):
+    for pattern in _lookup(table, "tool", "uv", "workspace", "members"):
         yield from directory.glob(f"{pattern}/pyproject.toml")
-    above = (parent / "pyproject.toml" for parent in directory.resolve().parents)
-    yield from filter(_is_workspace, above)
+    ancestors = (parent / "pyproject.toml" for parent in directory.resolve().parents)
+    yield from filter(_is_workspace, ancestors)
 
 
 def _is_workspace(pyproject: Path) -> bool:
-    is_there = pyproject.is_file()
-    return is_there and bool(_at(read_toml(pyproject, code="bad-lock"), "tool", "uv", "workspace"))
+    exists = pyproject.is_file()
+    return exists and bool(
+        _lookup(read_toml(pyproject, code="bad-lock"), "tool", "uv", "workspace")
+    )
 
 
 def _leaves(value: object, key: str = "") -> Iterator[tuple[str, str]]:
-    """Yield each string in a table, with its key. The items of a list have none."""
+    """Yield each string in a nested table with its key. List items have the key ""."""
     if isinstance(value, dict):
         for name, part in value.items():
             yield from _leaves(part, name)
@@ -182,55 +186,59 @@ def _keyed_dependencies(table: dict[str, Any]) -> Iterator[tuple[str, object]]:
 
 
 def _directories(requirement: Requirement | None, location: str, file: Path) -> list[Path]:
-    """Return the directories that a line may install. pip and uv start from different places."""
+    """Return the local directories that a requirement line may refer to.
+
+    pip and uv resolve relative paths differently, so both the file's directory and the current
+    directory are tried.
+    """
     location = (requirement.url or "") if requirement else location.partition(";")[0].strip()
     location = location.partition("#")[0].partition("[")[0]
     path = local_path(location) if location.startswith("file:") else Path(location)
     candidates = [base / path for base in (file.parent, Path.cwd())] if location and path else []
-    return [each for each in candidates if each.is_dir()]
+    return [candidate for candidate in candidates if candidate.is_dir()]
 
 
-def _unknown_needs(path: Path, reason: str) -> InputError:
+def _unknown_requirements_error(path: Path, reason: str) -> InputError:
     return InputError(
         "bad-lock",
         f"cannot determine which builds {path} needs: {reason}",
-        hint="specify a lock of it instead, such as the output of `uv pip compile`",
+        hint="specify its lock file instead, such as the output of `uv pip compile`",
     )
 
 
-def _needs_of(path: Path, house: WheelhouseFolder) -> _Needs:
-    """Return what a file needs, including what the wheelhouse's own wheels then require."""
-    needs = _Needs()
-    needs.read(path)
-    if not needs.versions and needs.sources is None:
+def _read_transitively(path: Path, wheelhouse: WheelhouseFolder) -> _Requirements:
+    """Read a file's requirements, and add those of every stored wheel that they match."""
+    requirements = _Requirements()
+    requirements.read(path)
+    if not requirements.versions and requirements.sources is None:
         raise InputError(
             "bad-lock",
-            f"{path} requires no package, so it would keep nothing",
-            hint="specify a lock, a requirements file, a pyproject.toml or a script",
+            f"{path} has no requirements, so it would not keep any builds",
+            hint="specify a lock file, a requirements file, a pyproject.toml or a script",
         )
-    waiting = [build for name in house.projects() for build in house.builds(name)]
-    while needed := [build for build in waiting if needs.admits(build)]:
-        waiting = [build for build in waiting if not needs.admits(build)]
-        for build in needed:
-            for text in house.manifest(build.file).requires:
-                if canonicalize_name(re.split(r"[^\w.-]", text)[0]) not in needs.resolved:
-                    needs.add_text(text)
-    return needs
+    remaining = [build for name in wheelhouse.projects() for build in wheelhouse.builds(name)]
+    while matched := [build for build in remaining if requirements.admits(build)]:
+        remaining = [build for build in remaining if not requirements.admits(build)]
+        for build in matched:
+            for text in wheelhouse.manifest(build.file).requires:
+                if canonicalize_name(re.split(r"[^\w.-]", text)[0]) not in requirements.resolved:
+                    requirements.add_text(text)
+    return requirements
 
 
-def pinned_in(paths: Sequence[Path], house: WheelhouseFolder) -> Callable[[StoredBuild], bool]:
-    """Read the files, and return a function that says whether any of them may need a build."""
-    every = [_needs_of(path, house) for path in paths]
-    locked = [needs.sources for needs in every if needs.sources is not None]
+def pinned_in(paths: Sequence[Path], wheelhouse: WheelhouseFolder) -> Callable[[StoredBuild], bool]:
+    """Read the files, and return a predicate for the builds that any of them may need."""
+    per_file = [_read_transitively(path, wheelhouse) for path in paths]
+    locked = [requirements.sources for requirements in per_file if requirements.sources is not None]
 
     def is_pinned(build: StoredBuild) -> bool:
-        if any(needs.admits(build) for needs in every):
+        if any(requirements.admits(build) for requirements in per_file):
             return True
         if not (locked and build.recipe):
             return False
-        if build.variant.source in _SOURCES_ON_DISK:  # A lock does not pin these.
+        if build.variant.source in _SOURCES_ON_DISK:  # hipbuild.lock does not pin local sources.
             return True
-        source = build.recipe, house.manifest(build.file).inputs.source
+        source = build.recipe, wheelhouse.manifest(build.file).inputs.source
         return any(source in sources for sources in locked)
 
     return is_pinned

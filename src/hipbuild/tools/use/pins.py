@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from hipbuild.tools.use.uv.pyproject import Pyproject
 from hipbuild.wheelhouse.manifest import project_of
 from hipbuild.wheelhouse.status import StoredBuild
 
-_OTHER_FILES = (
+_NON_UV_PROJECT_FILES = (
     "requirements.in",
     "requirements.txt",
     "pixi.toml",
@@ -34,13 +35,13 @@ _OTHER_FILES = (
 
 @dataclass(frozen=True)
 class Pin:
-    """A version of a package, or one of its files."""
+    """A pinned version of a package, or one specific wheel file."""
 
     name: str
     version: str
     file: str | None = None
     is_copy: bool = False
-    """The project has its own copy of the file, and does not get it from a wheelhouse."""
+    """Whether the project has its own copy of the file, and so does not need the wheelhouse."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
@@ -56,25 +57,25 @@ class Pin:
 
 @dataclass
 class ProjectPins:
-    """What one project file says about the packages to install."""
+    """The pins and index URLs in one project file."""
 
     pins: list[Pin] = field(default_factory=list)
     index_urls: list[str] = field(default_factory=list)
 
 
 def read_pinned(path: Path) -> ProjectPins:
-    """Read a lock, a pyproject.toml, a script, or a file that has requirements in pip's format."""
+    """Read the pins in a lock file, pyproject.toml, script, or file of pip-style requirements."""
     if is_toml_lock(path):
-        return _in_lock(path)
+        return _pins_in_lock(path)
     if path.suffix == ".toml" and (path.name != "pyproject.toml" or _has_pixi_table(path)):
-        return _in_lines(manifest_lines(path))
+        return _pins_in_lines(manifest_lines(path))
     if path.suffix in (".py", ".toml"):
         project = Pyproject.read(path if path.suffix == ".py" else path.parent)
         entries = (str(entry) for _, entries in project.lists() for entry in entries)
         urls = [str(index.get("url")) for index in project.setting("index", [])]
-        return ProjectPins(_in_lines(map(Line.parse, entries)).pins, urls)
+        return ProjectPins(_pins_in_lines(map(Line.parse, entries)).pins, urls)
     files = read_requirements(path)
-    pinned = _in_lines(line for file in files for line in file.lines)
+    pinned = _pins_in_lines(line for file in files for line in file.lines)
     versions = {(pin.name, pin.version) for pin in pinned.pins}
     for file in files:
         for directory in (value for line in file.lines for value in line.values("--find-links")):
@@ -92,7 +93,11 @@ def is_toml_lock(path: Path) -> bool:
 
 
 def find_project(path: Path) -> Path:
-    """Return the directory of a uv project, or else the file that lists the requirements."""
+    """Return the directory of a uv project, or else the file that lists the requirements.
+
+    A directory is a uv project if its pyproject.toml has a `[project]` table with static
+    dependencies. If no project file is found, `path` is returned unchanged.
+    """
     pyproject = path / "pyproject.toml"
     if not path.is_dir():
         return path
@@ -103,7 +108,7 @@ def find_project(path: Path) -> Path:
         project = read_toml(pyproject, code="bad-project").get("project")
         if isinstance(project, dict) and "'dependencies'" not in str(project.get("dynamic")):
             return path
-    return next(filter(os.path.isfile, (path / name for name in _OTHER_FILES)), path)
+    return next(filter(os.path.isfile, (path / name for name in _NON_UV_PROJECT_FILES)), path)
 
 
 def manifest_lines(path: Path) -> list[Line]:
@@ -111,7 +116,7 @@ def manifest_lines(path: Path) -> list[Line]:
     text, _ = read_project_file(path)
     if path.suffix == ".toml":
         text = "\n".join(_pixi_lines(read_toml(path, code="bad-project")))
-    return [each for line in parse_lines(text) for each in as_pip_lines(line)]
+    return [pip_line for line in parse_lines(text) for pip_line in as_pip_lines(line)]
 
 
 def _has_pixi_table(pyproject: Path) -> bool:
@@ -120,24 +125,27 @@ def _has_pixi_table(pyproject: Path) -> bool:
 
 
 def as_pip_lines(line: Line) -> list[Line]:
-    """Return a valid line itself, or else the requirements and options that are inside it.
+    """Extract pip requirements and options from a line. A valid pip line is returned as is.
 
-    This finds them in environment.yml (`- name == 1.0`) and in commands (`pip install name==1.0`).
+    This handles list items in environment.yml (`- name == 1.0`) and shell commands (`pip install
+    name==1.0`).
     """
     if line.is_valid and not line.text.startswith("- "):
         return [line]
     item = Line.parse(line.text.removeprefix("- ").removeprefix("pypi: ").strip("\"'"))
-    return [item] if item.is_valid else [Line.parse(w.strip("\"',")) for w in line.text.split()]
+    if item.is_valid:
+        return [item]
+    return [Line.parse(argument.strip("\"',")) for argument in line.text.split()]
 
 
-def _in_lines(lines: Iterable[Line]) -> ProjectPins:
+def _pins_in_lines(lines: Iterable[Line]) -> ProjectPins:
     pinned = ProjectPins()
-    for line in (each for outer in lines for each in as_pip_lines(outer)):
+    for line in chain.from_iterable(map(as_pip_lines, lines)):
         pinned.index_urls += [*line.values("--index-url"), *line.values("--extra-index-url")]
         if requirement := line.requirement:
             name = canonicalize_name(requirement.name)
-            exact = (each for each in requirement.specifier if each.operator in ("==", "==="))
-            pinned.pins += [Pin(name, each.version) for each in exact]
+            exact = (clause for clause in requirement.specifier if clause.operator in ("==", "==="))
+            pinned.pins += [Pin(name, clause.version) for clause in exact]
             pinned.pins += _wheel_pins([requirement.url or ""])
     return pinned
 
@@ -162,7 +170,7 @@ def _pixi_lines(table: dict[str, Any]) -> Iterator[str]:
             yield from _pixi_lines(value)
 
 
-def _in_lock(path: Path) -> ProjectPins:
+def _pins_in_lock(path: Path) -> ProjectPins:
     read_text(path, code="bad-project")  # A missing file is an error here.
     pinned = ProjectPins()
     for package in read_lock(path):

@@ -1,4 +1,4 @@
-"""What the driver of `use` needs from each kind of project, and what it reports."""
+"""The interface that each kind of project implements for `use`, and the command's result."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from hipbuild.base.errors import InputError
 from hipbuild.base.lockfile import LockedPackage
@@ -42,29 +43,29 @@ class UseResult:
     project: Path
     packages: tuple[UsedWheel, ...] = ()
     groups: tuple[str, ...] = ()
-    """The dependency groups for targets, the default first."""
+    """The per-target dependency groups, with the default group first."""
     diff: str = ""
     new_files: tuple[Path, ...] = ()
     cuda: tuple[str, ...] = ()
     install: tuple[str, ...] = ()
-    """The commands that install it."""
+    """The commands that install the project."""
     export: str | None = None
     """The command that writes a requirements.txt for pip."""
     lines_to_add: str | None = None
-    """For a file that hipbuild does not edit."""
+    """The lines for the user to add, if hipbuild does not edit this kind of file."""
 
 
 def no_binary_error(file: Path, setting: str, name: str) -> InputError:
-    """Return the error for a project that resolves, but that no installer would give the wheel."""
-    message = f"{setting} in {file} does not allow a wheel of {name}"
-    return InputError("bad-project", message, hint=f"change it so that it does not cover {name}")
+    """Return the error for a project whose settings forbid installing `name` from a wheel."""
+    message = f"{setting} in {file} does not allow installing {name} from a wheel"
+    return InputError("bad-project", message, hint=f"exclude {name} from that setting")
 
 
 class UserProject(ABC):
-    """Reads, edits and resolves one file format.
+    """A project that `use` can read, edit and resolve. Each file format has a subclass.
 
-    All methods apply to the project's ROCm part: the extra, group or platform that gets the
-    wheels. Edits stay in memory until `save` has passed them to `edits`.
+    All methods apply to the project's ROCm part: the extra, group or platform that the wheels are
+    added to. Edits stay in memory until `save` has passed them to `edits`.
     """
 
     edits: ProjectEdits
@@ -89,7 +90,7 @@ class UserProject(ABC):
     @property
     @abstractmethod
     def torch_index(self) -> str | None:
-        """The URL that the project gets torch from."""
+        """The URL of the project's torch index."""
 
     @abstractmethod
     def requirements(self, name: str) -> list[Requirement]:
@@ -109,13 +110,13 @@ class UserProject(ABC):
 
     @abstractmethod
     def via(self, name: str) -> Via:
-        """Return how the project gets this wheel, or its other wheels."""
+        """Return whether the project installs this wheel (or its others) by path or by index."""
 
     @abstractmethod
     def add_wheel(
         self, picks: Sequence[Pick], extras: Collection[str], via: Via, reader: Reader
     ) -> list[str]:
-        """Pin one package, with a wheel for all GPUs or one for each. Return each one's source."""
+        """Pin a package to one wheel for all GPUs, or one per GPU. Return each wheel's source."""
 
     @abstractmethod
     def add_generated_wheel(self, name: str, version: str) -> None:
@@ -123,7 +124,7 @@ class UserProject(ABC):
 
     @abstractmethod
     def add_torch(self, index: TorchIndex, torch: TorchSet) -> None:
-        """Pin torch and the packages that come with it to an index."""
+        """Pin torch, its own dependencies and its companion packages to an index."""
 
     @abstractmethod
     def add_site_torch(self) -> None:
@@ -141,16 +142,29 @@ class UserProject(ABC):
     def resolve(self, *, is_edited: bool) -> Resolution | None:
         """Return what would be installed, or None if that cannot be determined."""
 
+    def user_bounds(self, name: str) -> SpecifierSet:
+        """Return the user's version bounds for a package, including any that a pin replaced.
+
+        A version with a local part identifies a single build, so it never counts as a bound.
+        """
+        pins = self.pins().get(name, ())
+        requirements = [*self.requirements(name), *self.constraints(name)]
+        current = [clause for requirement in requirements for clause in requirement.specifier]
+        bounds = [clause for clause in current if name == "torch" or clause.version not in pins]
+        if pins:
+            bounds += [clause for original in self.replaced(name) for clause in original.specifier]
+        return SpecifierSet(",".join(str(bound) for bound in bounds if "+" not in bound.version))
+
     def with_own_indexes(self, uv: Uv) -> Uv:
         """Return a uv that also searches the project's general indexes."""
         return uv
 
     def require_indirect(self, _installed: Collection[LockedPackage], /) -> bool:
-        """Add any requirements that the format needs for these packages. Return whether it did."""
+        """Require indirect dependencies directly, if the format needs it. Return True if so."""
         return False
 
     def update_lock(self) -> None:  # noqa: B027
-        """Update the project's lock, if it has one."""
+        """Update the project's lock file, if it has one."""
 
     @abstractmethod
     def result(self) -> UseResult:

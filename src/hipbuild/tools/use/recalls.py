@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -41,16 +42,16 @@ class PinnedBuild:
 
     @property
     def is_recalled(self) -> bool:
-        """Whether the project should move away from it."""
+        """Whether the project should stop using this build."""
         return self.state in ("withdrawn", "yanked", "gone")
 
 
 def project_files(path: Path) -> list[Path]:
-    """Return the files that decide what a project installs: its requirements and their lock."""
+    """Return the files that determine what a project installs: its requirements and lock file."""
     path = find_project(path)
     if path.is_dir() or path.suffix == ".py":
         project = Pyproject.read(path)
-        # Without uv's lock, one of the others is usually what gets installed.
+        # Without uv.lock, a project is usually installed from pylock.toml or requirements.txt.
         locks = [ProjectUv.of(project).lock_file, path / "pylock.toml", path / "requirements.txt"]
         path = project.file
     else:
@@ -64,93 +65,106 @@ def is_own(pin: Pin) -> bool:
 
 
 def pins_of(files: Sequence[Path], names: Sequence[str] = ()) -> list[Pin]:
-    """Return the pins in a project's files. If `names` are given, return only theirs."""
+    """Return the pins in a project's files, limited to the packages in `names` if any are given."""
     pins = [pin for file in files for pin in read_pinned(file).pins]
     wanted: set[str] = set(map(canonicalize_name, names))
     if unknown := sorted(wanted - {pin.name for pin in pins}):
-        hint = "leave the name out, to check all that it pins"
-        raise InputError("bad-usage", f"the project pins no {unknown[0]}", hint=hint)
+        hint = "omit the name to check all pinned packages"
+        raise InputError("bad-usage", f"the project does not pin {unknown[0]}", hint=hint)
     return [pin for pin in pins if not wanted or pin.name in wanted]
 
 
 def check_pins(pins: Sequence[Pin], files: Sequence[Path], settings: Settings) -> list[PinnedBuild]:
-    """Look up each pin in the configured wheelhouse, or else in those that `files` refer to."""
+    """Look up each pin in the configured wheelhouse, or else in the wheelhouses `files` use."""
     indexes = [
         (folder_or_url(parts[0], file.parent), parts[1])
         for file in files
         for parts in filter(None, map(split_index_url, read_pinned(file).index_urls))
     ]
-    readers = _readers_for([place for place, _ in indexes], settings)
-    known = [(reader, set(reader.projects())) for reader in readers]
+    readers = _readers_for([location for location, _ in indexes], settings)
+    projects_by_reader = [(reader, set(reader.projects())) for reader in readers]
     gpus = parse_targets(settings.arch) or [target_of(index) for _, index in indexes]
     # A file name is more precise than a version.
-    files_named = {(pin.name, pin.version) for pin in pins if pin.file}
-    found: dict[tuple[str, str], PinnedBuild] = {}
+    pinned_by_file = {(pin.name, pin.version) for pin in pins if pin.file}
+    by_version: dict[tuple[str, str], PinnedBuild] = {}
     for pin in dict.fromkeys(pins):
-        if pin.file or (pin.name, pin.version) not in files_named:
-            asked = [reader for reader, projects in known if pin.name in projects]
-            for verdict in _verdicts(pin, asked, gpus):
-                if verdict.is_recalled or (pin.name, pin.version) not in found:
-                    found[pin.name, pin.version] = verdict
-    return [found[key] for key in sorted(found)]
+        if pin.file or (pin.name, pin.version) not in pinned_by_file:
+            candidates = [reader for reader, projects in projects_by_reader if pin.name in projects]
+            for result in _states_of(pin, candidates, gpus):
+                if result.is_recalled or (pin.name, pin.version) not in by_version:
+                    by_version[pin.name, pin.version] = result
+    return [by_version[key] for key in sorted(by_version)]
 
 
-def _readers_for(named: Sequence[Path | str], settings: Settings) -> list[Reader]:
+def _readers_for(referenced: Sequence[Path | str], settings: Settings) -> list[Reader]:
     configured = settings.wheelhouse
     if configured != settings.project_dir / "wheels":
-        places = [configured]
+        locations = [configured]
     else:
-        places = [*named, configured] if WheelhouseFolder.open(configured).exists else [*named]
-    if not places:
+        locations = (
+            [*referenced, configured] if WheelhouseFolder.open(configured).exists else [*referenced]
+        )
+    if not locations:
         raise MissingError(
             "bad-wheelhouse",
             f"there is no wheelhouse to check against: {configured} does not exist",
-            hint="specify the one that the wheels came from with --wheelhouse, or in hipbuild.toml",
+            hint="specify the project's wheelhouse with --wheelhouse, or in hipbuild.toml",
         )
-    for place in places:
-        if isinstance(place, Path):
-            WheelhouseFolder.open(place).check_exists()
-    return [open_reader(place, session_factory(settings)) for place in dict.fromkeys(places)]
+    for location in locations:
+        if isinstance(location, Path):
+            WheelhouseFolder.open(location).check_exists()
+    return [
+        open_reader(location, session_factory(settings)) for location in dict.fromkeys(locations)
+    ]
 
 
-def _verdicts(pin: Pin, readers: Sequence[Reader], gpus: Sequence[Target]) -> list[PinnedBuild]:
-    """Return a verdict for each build that a pin may mean, if it is for a wheelhouse's build."""
-    builds = [build for each in readers for build in each.builds_of(pin.name) if pin.admits(build)]
+def _states_of(pin: Pin, readers: Sequence[Reader], gpus: Sequence[Target]) -> list[PinnedBuild]:
+    """Return the state of each build that a pin may refer to. Unrelated pins have none."""
+    builds = [
+        build for reader in readers for build in reader.builds_of(pin.name) if pin.admits(build)
+    ]
     if not builds:
-        return _verdicts_on_absent(pin, readers, gpus)
+        return _states_of_missing(pin, readers, gpus)
     if pin.file or "+" in pin.version:
-        return [_verdict(pin, build.listing, gpus) for build in builds]
+        return [_state_in(pin, build.listing, gpus) for build in builds]
     # Without a local version, the installer chooses among the release's builds for the GPU.
-    verdicts = [_verdict(pin, b.listing, gpus) for b in builds if _meant(b.listing, gpus)]
-    return [verdict for verdict in verdicts if not verdict.is_recalled] or verdicts
+    results = [
+        _state_in(pin, build.listing, gpus) for build in builds if _indexes_for(build.listing, gpus)
+    ]
+    return [result for result in results if not result.is_recalled] or results
 
 
-def _verdicts_on_absent(
+def _states_of_missing(
     pin: Pin, readers: Sequence[Reader], gpus: Sequence[Target]
 ) -> list[PinnedBuild]:
-    remembered = [reader.listing_of(pin.file) for reader in readers] if pin.file else []
-    verdicts = [_verdict(pin, listing, gpus) for listing in remembered if listing.pruned]
-    if verdicts and (pin.is_copy or any(verdict.is_recalled for verdict in verdicts)):
-        return verdicts
-    is_only_installed = pin.is_copy and not pin.file  # Only a file name would tell us more.
-    if verdicts or (is_own(pin) and not is_only_installed):
-        reason = "the wheelhouse does not have it; it was pruned, or is from another one"
+    """Return the state of a pin that matches no stored build.
+
+    A pruned build is still usable if the project has its own copy and it was not recalled.
+    """
+    listings = [reader.listing_of(pin.file) for reader in readers] if pin.file else []
+    results = [_state_in(pin, listing, gpus) for listing in listings if listing.pruned]
+    if results and (pin.is_copy or any(result.is_recalled for result in results)):
+        return results
+    # An installed package has no file name, which is needed to look up a pruned build.
+    is_only_installed = pin.is_copy and not pin.file
+    if results or (is_own(pin) and not is_only_installed):
+        reason = "not found in the wheelhouse; it was pruned, or came from another wheelhouse"
         return [PinnedBuild(name=pin.name, version=pin.version, state="gone", reason=reason)]
     return []
 
 
-def _meant(listing: Listing, gpus: Sequence[Target]) -> list[str]:
-    """Return a file's indexes that are for these GPUs, or all if none is known."""
+def _indexes_for(listing: Listing, gpus: Sequence[Target]) -> list[str]:
+    """Return the indexes that list a file for any of `gpus`, or all of them if `gpus` is empty."""
     return [i for i in listing.places if not gpus or any(may_run(target_of(i), g) for g in gpus)]
 
 
-def _verdict(pin: Pin, listing: Listing, gpus: Sequence[Target]) -> PinnedBuild:
-    meant = _meant(listing, gpus) or listing.places
-    withdrawn = [index for index in meant if index in listing.withdrawn]
-    name, version = pin.name, pin.version
+def _state_in(pin: Pin, listing: Listing, gpus: Sequence[Target]) -> PinnedBuild:
+    indexes = _indexes_for(listing, gpus) or listing.places
+    withdrawn = [index for index in indexes if index in listing.withdrawn]
+    with_state = partial(PinnedBuild, name=pin.name, version=pin.version)
     if listing.yanked:
-        return PinnedBuild(name=name, version=version, state="yanked", reason=listing.yanked)
-    for index in (*withdrawn, *meant):
+        return with_state(state="yanked", reason=listing.yanked)
+    for index in (*withdrawn, *indexes):
         if obstacle := listing.obstacle(index):
-            return PinnedBuild(name=name, version=version, state=obstacle[0], reason=obstacle[1])
-    return PinnedBuild(name=name, version=version, state="sound")
+            return with_state(state=obstacle[0], reason=obstacle[1])
+    return with_state(state="sound")

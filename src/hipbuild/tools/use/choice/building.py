@@ -1,4 +1,4 @@
-"""Build a wheel that `use` needs and the wheelhouse does not have."""
+"""Build a wheel that `use` needs but that is missing from the wheelhouse."""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -37,18 +37,19 @@ class Builder:
     """The version of the project's torch, which may not be installed yet."""
     torch_index: str | None
     new_torch_index: str | None
-    """The index that this run adds to the project."""
+    """The torch index that this command adds to the project, if any."""
     sync: tuple[str, Path] | None
+    """The command that installs the project, and the venv that it installs into."""
     confirm: Callable[[str], bool]
 
     def command(self, name: str) -> str:
-        """Return the commands with which a user can build a package. They install torch first."""
+        """Return a shell command that builds the package, after installing torch if necessary."""
         arguments = ["hipbuild", "wheel", self._recipe(name), "--arch"]
         arguments.append(",".join(map(str, self.gpus)))
         if len(self.gpus) > 1:
             arguments.append("--fat")
-        built = self._earlier_build(name)
-        sync = self.sync if self._missing_torch and built and built.variant.torch else None
+        previous = self._earlier_build(name)
+        sync = self.sync if self._missing_torch and previous and previous.variant.torch else None
         arguments += ["--python", str(sync[1] if sync else self.python.executable)]
         wheelhouse = self.reader.root
         if isinstance(wheelhouse, Path) and wheelhouse != self.settings.project_dir / "wheels":
@@ -59,21 +60,21 @@ class Builder:
         return " && ".join([*commands, shlex.join(arguments)])
 
     def build_package(self, name: str, specifier: SpecifierSet) -> bool:
-        """Build a package, if its recipe is known and the user agrees. Return whether it did."""
+        """Build a package if it has a recipe and the user agrees. Return whether it was built."""
         recipe = self._recipe(name)
         if names_a_project(recipe):
             return bool(self.build(recipe))
         file = recipe_named(recipe, self.settings.recipe_dirs)
         if file and file.recipe.source.pypi:
             return bool(self.build(f"{recipe}{specifier}"))
-        ref = next((each.version for each in specifier if each.operator == "=="), None)
+        ref = next((clause.version for clause in specifier if clause.operator == "=="), None)
         return bool(file and self.build(recipe, ref))
 
     def build(self, recipe: str, ref: str | None = None) -> str | None:
-        """Build a recipe or a source tree, if the user agrees. Return a requirement for it."""
+        """Build a recipe or source tree if the user agrees. Return a requirement for the wheel."""
         wheelhouse = self.reader.root
-        question = f"Build {recipe} for {names_of(self.gpus)} now?"
-        if not (self.gpus and isinstance(wheelhouse, Path) and self.confirm(question)):
+        prompt = f"Build {recipe} for {names_of(self.gpus)} now?"
+        if not (self.gpus and isinstance(wheelhouse, Path) and self.confirm(prompt)):
             return None
         settings = replace(
             self.settings,
@@ -83,12 +84,12 @@ class Builder:
             torch_index=self.torch_index or self.settings.torch_index,
             coming_torch=self._missing_torch,
         )
-        specify = partial(
+        make_specs = partial(
             specs_of, [recipe], settings, kind="wheel", fat=True, ref=ref, source=None, options={}
         )
-        specs = specify()
+        specs = make_specs()
         if self._missing_torch and any(part.requires.torch for part in specs[0].file.recipe.parts):
-            specs = specify(torch=str(release_in(self._missing_torch)))
+            specs = make_specs(torch=str(release_in(self._missing_torch)))
         report = Report()
         run_builds(specs, RunOptions(), settings, report)
         if report.errors:
@@ -96,12 +97,13 @@ class Builder:
         built = report.artifacts[0]
         events.note(f"built {built.path.name}")
         listing = self.reader.listing_of(built.path.name)
-        # Only a pin selects a variant that has not been promoted.
+        # A variant that has not been promoted can only be selected by its full version.
         is_offered = any(map(listing.offers, listing.indexes))
         return built.name if is_offered else f"{built.name}=={built.version}"
 
     @property
     def _missing_torch(self) -> str | None:
+        """The project's torch version, if that version is not installed yet."""
         installed = self.python.torch
         return None if installed and installed.version == self.torch else self.torch
 
@@ -109,13 +111,13 @@ class Builder:
         return next((build for build in self.reader.builds_of(name) if build.recipe), None)
 
     def _recipe(self, name: str) -> str:
-        built = self._earlier_build(name)
-        if not (built and built.recipe):
+        previous = self._earlier_build(name)
+        if not (previous and previous.recipe):
             return name
-        has_recipe = recipe_named(built.recipe, self.settings.recipe_dirs)
-        if built.variant.source.startswith("pypi ") and not has_recipe:
-            return f"pypi:{name}=={built.version.partition('+')[0]}"
-        return built.recipe
+        has_recipe = recipe_named(previous.recipe, self.settings.recipe_dirs)
+        if previous.variant.source.startswith("pypi ") and not has_recipe:
+            return f"pypi:{name}=={previous.version.partition('+')[0]}"
+        return previous.recipe
 
 
 def is_buildable_path(text: str) -> bool:
@@ -131,7 +133,7 @@ def parse_name(text: str) -> Requirement:
             return requirement
     raise InputError(
         "bad-usage",
-        f"{text!r} is not the name of a wheel",
+        f"{text!r} is not a valid package name",
         hint="write NAME or NAME==VERSION; for a wheel file, first run: hipbuild index add FILE; "
         "for a recipe file or a source tree, add --build",
     )

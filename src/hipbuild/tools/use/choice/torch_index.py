@@ -31,15 +31,16 @@ class TorchSet:
     extras: Collection[str]
     """The extras of torch and its companions that provide the code for the GPUs."""
     own: Mapping[str, str]
-    """What torch pins: its Triton, and AMD's packages."""
+    """The versions of torch's ROCm-specific dependencies: its Triton, and AMD's packages."""
     companions: Mapping[str, str]
+    """The versions of packages that are built against this torch, such as torchvision."""
     obsolete_extras: Collection[str]
-    """The device extras that the project has from another index, and that this torch does not."""
+    """Device extras left from the project's previous index, which this torch does not have."""
 
 
 @dataclass(frozen=True)
 class TorchIndex:
-    """An index or a flat list of wheels, as one Python sees it."""
+    """A package index or flat `--find-links` page, queried for one Python interpreter."""
 
     url: str
     python: Interpreter
@@ -47,7 +48,7 @@ class TorchIndex:
 
     @cached_property
     def is_flat(self) -> bool:
-        """Whether it is one page of links, without a page for each package."""
+        """Whether this is a single page of links, rather than a page for each package."""
         return not self._query("torch", flat=False).ok and self._query("torch", flat=True).ok
 
     def is_at(self, url: str | None) -> bool:
@@ -73,41 +74,51 @@ class TorchIndex:
         return version
 
     def hip_of(self, version: str) -> TorchHip | None:
-        """Return the HIP version of one of its torches, if the version or the URL shows it."""
+        """Return the HIP version of a torch on this index, if its version or the URL shows it."""
         return torch_hip_of(version, self.url, f"torch {version} of {redact(self.url)}")
 
     def resolve(
         self, version: str, gpus: Sequence[Target], extras: Collection[str], others: Sequence[str]
     ) -> TorchSet:
-        """Resolve a torch with its extras and `others` of its companions, with code for `gpus`."""
+        """Resolve torch, its extras and the companion packages `others`, for `gpus`.
+
+        AMD's multi-architecture index has a separate package for each GPU, which a `device-*` extra
+        selects. If torch needs such packages, it is resolved again with the extras for `gpus`.
+        """
         processors = [Target(name) for gpu in gpus for name in members_of(gpu)]
         devices: set[str] = set()
         with events.task("resolving torch's dependencies"):
             plain_extras = [extra for extra in extras if not extra.startswith("device-")]
-            found = self._with_dependencies(version, plain_extras, others)
+            versions = self._with_dependencies(version, plain_extras, others)
             # PyTorch's own torch requires the device packages of all GPUs, and has no such extras.
-            if needs_device_packages(found) and not any("-device-" in name for name in found):
+            if needs_device_packages(versions) and not any("-device-" in name for name in versions):
                 devices = {*extras, *map(device_extra, processors)}
-                found = self._with_dependencies(version, devices, others)
-        self._check_code(found, processors)
-        own = {name: found[name] for name in among(found, "own")}
-        companions = {name: found[name] for name in others}
+                versions = self._with_dependencies(version, devices, others)
+        self._check_code(versions, processors)
+        own = {name: versions[name] for name in among(versions, "own")}
+        companions = {name: versions[name] for name in others}
         obsolete = set(extras) - set(plain_extras) - devices
-        return TorchSet(found["torch"], devices, own, companions, obsolete)
+        return TorchSet(versions["torch"], devices, own, companions, obsolete)
 
     def _check_code(self, names: Collection[str], gpus: Sequence[Target]) -> None:
         patterns = list(filter(None, map(family_pattern, names)))
-        missing = [g for g in gpus if not all(re.fullmatch(p, g.processor) for p in patterns)]
+        missing = [
+            gpu
+            for gpu in gpus
+            if not all(re.fullmatch(pattern, gpu.processor) for pattern in patterns)
+        ]
         if needs_device_packages(names):
             if not (gpus or any("-device-" in name for name in names)):
-                message = f"the torch of {self.url} has a separate package for each GPU"
+                message = f"torch from {self.url} has a separate package for each GPU"
                 raise InputError("no-target", message, hint="specify the GPUs with --arch")
-            missing += [g for g in gpus if not any(n.endswith(device_extra(g)) for n in names)]
+            missing += [
+                gpu for gpu in gpus if not any(name.endswith(device_extra(gpu)) for name in names)
+            ]
         if missing:
             raise MissingError(
                 "torch-unavailable",
-                f"the torch of {self.url} has no code for {names_of(missing)}",
-                hint="specify AMD's index for all GPUs, or the one for that GPU's family",
+                f"torch from {self.url} has no code for {names_of(missing)}",
+                hint="specify AMD's multi-architecture index, or the index for that GPU family",
             )
 
     def _query(self, requirement: str, *, flat: bool) -> ProcessResult:
@@ -119,11 +130,13 @@ class TorchIndex:
     def _with_dependencies(
         self, version: str, extras: Collection[str], others: Sequence[str]
     ) -> dict[str, str]:
-        usual = self.uv.indexes
+        configured = self.uv.indexes
         if self.is_flat:
-            indexes = replace(usual, find_links=(self.url, *usual.find_links))
+            indexes = replace(configured, find_links=(self.url, *configured.find_links))
         else:
-            indexes = replace(usual, extra=(self.url, *usual.extra), merged=False, no_index=False)
+            indexes = replace(
+                configured, extra=(self.url, *configured.extra), merged=False, no_index=False
+            )
         brackets = f"[{','.join(sorted(extras))}]" if extras else ""
         lines = [f"torch{brackets}=={version}", *(name + brackets for name in others)]
         # A nightly torch pins other nightly packages.
@@ -140,8 +153,8 @@ class TorchIndex:
             python = "{}.{}".format(*self.python.version)
             raise MissingError(
                 "torch-unavailable",
-                f"cannot get {requirement} for Python {python} from {self.url}",
+                f"failed to resolve {requirement} for Python {python} from {self.url}",
                 detail=result.stderr,
                 hint="check the URL, and the project's own bounds on torch and Python",
             )
-        return {each.name: each.version for each in parse_compiled(result.stdout)}
+        return {package.name: package.version for package in parse_compiled(result.stdout)}

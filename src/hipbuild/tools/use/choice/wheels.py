@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import UNSET
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
@@ -24,14 +23,14 @@ from hipbuild.gpu.binaries.alternatives import for_other_hips
 from hipbuild.gpu.binaries.binary import Binary
 from hipbuild.gpu.binaries.needs import Needs, needs_of
 from hipbuild.gpu.binaries.scan import scan_archive
-from hipbuild.gpu.targets.compatibility import may_run, modes_of, sibling_of
+from hipbuild.gpu.targets.compatibility import sibling_of
 from hipbuild.gpu.targets.releases import hip_major_of
 from hipbuild.gpu.targets.target import Target, names_of
 from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.rocm.toolchain.host import glibc_version
 from hipbuild.rocm.torch.hip import TorchHip
 from hipbuild.rocm.torch.installed import release_in
-from hipbuild.rocm.torch.packages import accepts_torch, asks_for_torch
+from hipbuild.tools.use.choice.compatibility import runs_on, torch_conflict
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.reader import Reader, local_copy
 from hipbuild.wheelhouse.status import (
@@ -47,7 +46,7 @@ from hipbuild.wheelhouse.status import (
 )
 
 OWN_LABEL = r"\+rocm(\..*)?\.h[0-9a-f]{8}"
-"""The pattern of the local version of a wheel that hipbuild built."""
+"""A regular expression for the local version of a wheel that hipbuild built."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +57,7 @@ class Pick:
     index: str
     manifest: Manifest
     builds: tuple[StoredBuild, ...]
-    """The compatible wheel, and then the same version's wheels for other Pythons."""
+    """The selected wheel, followed by the same version's wheels for other Pythons."""
 
     @property
     def name(self) -> str:
@@ -78,35 +77,50 @@ class Pick:
         return all(any(tag.startswith(f"cp3{minor}-") for tag in tags) for minor in minors)
 
     def by_python(self, minors: Sequence[int]) -> list[tuple[StoredBuild, str]]:
-        """Return the wheels for these Pythons, each with the marker that selects it, if any.
+        """Return the wheels for these minor Python versions, each with its environment marker.
 
-        The newest wheel gets all remaining Pythons. They then fail to install it, rather than
-        silently getting the package from PyPI.
+        The wheel for the newest Python also gets every Python that has no wheel. Installing then
+        fails on those, rather than silently using the package from PyPI. For example, wheels for
+        3.11 and 3.12 get `python_version == '3.11'` and `python_version != '3.11'`.
         """
-        own = self.builds[0]
-        platform_tag = re.escape(own.tag.rpartition("-")[2])
+        selected = self.builds[0]
+        platform_tag = re.escape(selected.tag.rpartition("-")[2])
         by_minor: dict[int, StoredBuild] = {}
         for build in self.builds:
-            found = re.fullmatch(rf"cp3(\d+)-cp3\1\w*-{platform_tag}", build.tag)
-            if found and int(found[1]) in minors:
-                by_minor.setdefault(int(found[1]), build)
-        if own not in by_minor.values():
-            return [(own, "")]
+            match = re.fullmatch(rf"cp3(\d+)-cp3\1\w*-{platform_tag}", build.tag)
+            if match and int(match[1]) in minors:
+                by_minor.setdefault(int(match[1]), build)
+        if selected not in by_minor.values():
+            return [(selected, "")]
         *older, newest = sorted(by_minor)
         wheels = [(by_minor[minor], f"python_version == '3.{minor}'") for minor in older]
         remaining = " and ".join(f"python_version != '3.{minor}'" for minor in older)
         return [*wheels, (by_minor[newest], remaining)]
 
 
+class _IndexRank(NamedTuple):
+    """How closely an index matches the project's torch and a GPU. Higher is better.
+
+    torch's own ROCm version is best, then older versions, then newer ones. Within one version,
+    code built for the exact GPU is preferred over code that is only compatible with it.
+    """
+
+    has_same_hip_major: bool
+    is_not_newer_than_torch: bool
+    minor_closeness: int
+    is_for_exact_gpu: bool
+    rocm_release: object
+
+
 class _Rank(NamedTuple):
-    """The order of preference among wheels. The first field matters most."""
+    """The sort key for candidate wheels. Earlier fields take priority, and higher is better."""
 
     is_pinned: bool
     is_within_bounds: bool
     is_in_index_for_torch: bool
     precedence: object
     is_built_for_torch: bool
-    nearness: object
+    index_rank: _IndexRank
     torch_release: Version
     is_current: bool
     listed_at: object
@@ -115,7 +129,7 @@ class _Rank(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Chooser:
-    """Chooses among the wheels of one package. It only reads the wheelhouse."""
+    """Selects among the wheels of one package, without changing the wheelhouse."""
 
     reader: Reader
     name: str
@@ -124,15 +138,15 @@ class Chooser:
     runtime: UserRuntime | None
     """The HIP runtime that will load the wheel: torch's, or else this machine's."""
     torch_may_change: bool
-    """The project may move to the release of torch that a wheel links."""
+    """Whether the project may switch to the torch version that a wheel was built against."""
     may_mix_releases: bool
     build_command: str
-    asked: SpecifierSet
+    requested: SpecifierSet
     """The bounds on the command line. They always apply."""
     bounds: SpecifierSet
     """The bounds in the project. A wheel within them is preferred."""
-    kept: Sequence[str] = ()
-    """The pinned versions, which stay as long as they are compatible."""
+    pinned: Sequence[str] = ()
+    """The currently pinned versions, which are kept as long as they are compatible."""
     _manifests: dict[str, Manifest] = field(default_factory=dict)
     _needs: dict[str, Needs] = field(default_factory=dict)
 
@@ -143,120 +157,130 @@ class Chooser:
     def choose_for_project(
         self, gpus: Sequence[Target], pins: Sequence[str], *, upgrade: bool
     ) -> list[Pick]:
-        """Return one wheel for all of `gpus` if there is one, or else one for each.
+        """Return one wheel for all of `gpus` if there is one, or else one wheel per GPU.
 
-        The first `use` of a package replaces whatever version the project asked for. From then
-        on the project's bounds apply, unless the pinned wheel is already outside them.
+        The first `use` of a package replaces whatever version the project required. After that the
+        project's bounds apply, unless the pinned wheel is already outside them.
         """
         chooser = self
         is_bounded = all(self.bounds.contains(pin, prereleases=True) for pin in pins)
-        if is_bounded and (pins or upgrade) and not self.asked:
-            chooser = replace(self, asked=self.bounds)
-        picks = replace(chooser, kept=() if upgrade else pins)._choose(gpus)
+        if is_bounded and (pins or upgrade) and not self.requested:
+            chooser = replace(self, requested=self.bounds)
+        picks = replace(chooser, pinned=() if upgrade else pins)._choose(gpus)
         versions = {pick.version for pick in picks}
         for version in sorted(versions - set(pins)):
             if not self.bounds.contains(version, prereleases=True):
                 events.warn(f"{self.name} {version} is outside the project's bounds, {self.bounds}")
-        if pins and not (upgrade or self.asked):
+        if pins and not (upgrade or self.requested):
             with suppress(MissingError):
-                if newer := sorted({pick.version for pick in chooser._choose(gpus)} - versions):
-                    events.note(f"{self.name} is unchanged; --upgrade moves it to {listed(newer)}")
+                latest = {pick.version for pick in chooser._choose(gpus)}
+                if newer := sorted(latest - versions):
+                    events.note(f"{self.name} is unchanged; use --upgrade to get {listed(newer)}")
         return picks
 
     def _choose(self, gpus: Sequence[Target]) -> list[Pick]:
         shared = self._best(gpus)
-        if shared and (shared.version in self.kept or not self.kept):
+        if shared and (shared.version in self.pinned or not self.pinned):
             return [shared]
-        each = [self._best([gpu]) for gpu in gpus]
-        if shared and not all(pick and pick.version in self.kept for pick in each):
+        per_gpu = [self._best([gpu]) for gpu in gpus]
+        if shared and not all(pick and pick.version in self.pinned for pick in per_gpu):
             return [shared]
-        if missing := [gpu for gpu, pick in zip(gpus, each, strict=True) if not pick]:
+        if missing := [gpu for gpu, pick in zip(gpus, per_gpu, strict=True) if not pick]:
             raise self._no_wheel_error(missing[0])
-        return self._of_one_release(list(filter(None, each)))
+        return self._align_releases(list(filter(None, per_gpu)))
 
-    def _of_one_release(self, picks: list[Pick]) -> list[Pick]:
-        """Return picks of the highest release that every GPU has, unless they may differ."""
-        is_settled = self.may_mix_releases or all(pick.version in self.kept for pick in picks)
-        if is_settled or len({Version(pick.version).public for pick in picks}) == 1:
+    def _align_releases(self, picks: list[Pick]) -> list[Pick]:
+        """Select the highest release that is available for every GPU, unless they may differ."""
+        may_differ = self.may_mix_releases or all(pick.version in self.pinned for pick in picks)
+        if may_differ or len({Version(pick.version).public for pick in picks}) == 1:
             return picks
-        has = listed(f"{pick.gpus[0]} has {Version(pick.version).public}" for pick in picks)
+        summary = listed(f"{pick.gpus[0]} has {Version(pick.version).public}" for pick in picks)
         for build in sorted(self._wheels, key=precedence, reverse=True):
             release = Version(build.version).public
-            narrowed = replace(self, asked=self.asked & f"=={release}")
+            narrowed = replace(self, requested=self.requested & f"=={release}")
             found = [narrowed._best(pick.gpus) for pick in picks]
             if all(found):
-                events.warn(f"{self.name} is held at {release}, which every target has ({has})")
+                events.warn(f"{self.name} is held at {release}, which all targets have ({summary})")
                 return list(filter(None, found))
         raise MissingError(
             "no-fitting-artifact",
-            f"no release of {self.name} is available for every target: {has}",
-            hint=f"allow that with --mixed-releases, or build it: {self.build_command}",
+            f"no release of {self.name} is available for every target: {summary}",
+            hint=f"add --mixed-releases to allow this, or build it: {self.build_command}",
         )
 
     def _best(self, gpus: Sequence[Target]) -> Pick | None:
         ranked = []
         for build in self._wheels:
-            places = [self._index_for(build, gpu) for gpu in gpus]
-            index = places[0]
-            if index and all(places) and self._is_wanted(build, index):
+            indexes = [self._index_for(build, gpu) for gpu in gpus]
+            index = indexes[0]
+            if index and all(indexes) and self._matches_request(build, index):
                 ranked.append((self._rank(build, index, gpus[0]), build, index))
         for _, build, index in sorted(ranked, key=lambda entry: entry[0], reverse=True):
             if not self._incompatibility(build, index):
                 others = (b for b in self._wheels if b.version == build.version and b is not build)
-                builds = (build, *(other for other in others if self._is_available(other, index)))
+                builds = (build, *(b for b in others if self._is_available(b, index)))
                 manifest = self._manifest(build)
                 return Pick(gpus=tuple(gpus), index=index, manifest=manifest, builds=builds)
         return None
 
-    def _is_named(self, build: StoredBuild) -> bool:
-        return build.version in (*self.kept, *(each.version for each in self.asked))
+    def _is_requested_exactly(self, build: StoredBuild) -> bool:
+        return build.version in (*self.pinned, *(clause.version for clause in self.requested))
 
     def _is_available(self, build: StoredBuild, index: str) -> bool:
         """Return whether the index offers a build, or it is pinned and has not been recalled."""
         listing = build.listing
         is_valid = index in listing.indexes and not (listing.yanked or index in listing.withdrawn)
         # As with pip, `NAME==1.1` selects a variant if that release has no other build.
-        is_pinned = any(str(each) == f"=={build.release}" for each in self.asked)
-        is_named = self._is_named(build) or (is_pinned and not listing.obstacle(index))
-        return listing.offers(index) or (is_valid and is_named)
+        is_exact_release = any(str(clause) == f"=={build.release}" for clause in self.requested)
+        is_selected = is_exact_release and not listing.obstacle(index)
+        is_requested = is_selected or self._is_requested_exactly(build)
+        return listing.offers(index) or (is_valid and is_requested)
 
     def _index_for(self, build: StoredBuild, gpu: Target) -> str | None:
         offered = (index for index in build.listing.indexes if self._is_available(build, index))
         usable = [index for index in offered if runs_on(target_of(index), gpu)]
-        return max(usable, key=lambda index: self._nearness(index, gpu), default=None)
+        return max(usable, key=lambda index: self._index_rank(index, gpu), default=None)
 
-    def _nearness(self, index: str, gpu: Target) -> tuple[object, ...]:
-        # torch's own ROCm comes first, then an older one, then a newer. Then a GPU's own code.
-        release, torch = release_order(index), self.torch
-        is_same_major = bool(torch and hip_major_of(release.major) == torch.major)
+    def _index_rank(self, index: str, gpu: Target) -> _IndexRank:
+        release = release_order(index)
+        torch = self.torch
         gap = release.minor - torch.minor if torch and torch.minor is not None else 0
-        is_own = target_of(index).processor == gpu.processor
-        return is_same_major, gap <= 0, -abs(gap), is_own, release
+        return _IndexRank(
+            has_same_hip_major=bool(torch and hip_major_of(release.major) == torch.major),
+            is_not_newer_than_torch=gap <= 0,
+            minor_closeness=-abs(gap),
+            is_for_exact_gpu=target_of(index).processor == gpu.processor,
+            rocm_release=release,
+        )
 
     @cached_property
-    def _currents(self) -> dict[str, dict[tuple[str, str], StoredBuild]]:
-        return {index: current_in(index, each) for index, each in by_index(self._wheels).items()}
+    def _current_builds(self) -> dict[str, dict[tuple[str, str], StoredBuild]]:
+        return {
+            index: current_in(index, builds) for index, builds in by_index(self._wheels).items()
+        }
 
-    def _is_wanted(self, build: StoredBuild, index: str) -> bool:
+    def _matches_request(self, build: StoredBuild, index: str) -> bool:
         # A variant, with other options or another source, must be specified by its full version.
-        if not self.asked.contains(build.version, prereleases=True):
+        if not self.requested.contains(build.version, prereleases=True):
             return False
-        own, usual = build.variant, self._currents[index].get(build.slot, build).variant
-        return self._is_named(build) or (own.options, own.source) == (usual.options, usual.source)
+        variant = build.variant
+        current = self._current_builds[index].get(build.slot, build).variant
+        is_current_variant = (variant.options, variant.source) == (current.options, current.source)
+        return is_current_variant or self._is_requested_exactly(build)
 
     def _rank(self, build: StoredBuild, index: str, gpu: Target) -> _Rank:
         torch = self.torch
         release = str(release_in(torch.release)) if torch and torch.release else None
         own_versions = (None, torch.release, str(torch.version)) if torch else ()
         return _Rank(
-            is_pinned=build.version in self.kept,
+            is_pinned=build.version in self.pinned,
             is_within_bounds=self.bounds.contains(build.version, prereleases=True),
             is_in_index_for_torch=not release or torch_of(index) in (None, release),
             precedence=precedence(build),
             is_built_for_torch=build.variant.torch in own_versions,
-            nearness=self._nearness(index, gpu),
+            index_rank=self._index_rank(index, gpu),
             torch_release=Version(torch_of(index) or "0"),
-            is_current=self._currents[index].get(build.slot) is build,
+            is_current=self._current_builds[index].get(build.slot) is build,
             listed_at=build.listing.indexes[index],
             created=build.created,
         )
@@ -268,14 +292,14 @@ class Chooser:
 
     def _incompatibility(self, build: StoredBuild, index: str) -> str | None:
         python = self.python
-        has_its_tag = python.can_install(build.tag)
-        if not (has_its_tag and allows_python(build.requires_python, python.version)):
-            return "it is not for Python {}.{}".format(*python.version)
+        supports_tag = python.can_install(build.tag)
+        if not (supports_tag and allows_python(build.requires_python, python.version)):
+            return "it is not compatible with Python {}.{}".format(*python.version)
         if not build.tag.endswith(("-any", platform.machine())):
-            return f"it is not for {platform.machine()}"
+            return f"it is not compatible with {platform.machine()}"
         glibc = glibc_version()
         if Version(build.glibc or "0") > Version(glibc):
-            return f"it needs glibc {build.glibc}, and this machine has {glibc}"
+            return f"it requires glibc {build.glibc}, but this machine has {glibc}"
         torch = self.torch
         if torch and self.torch_may_change:
             torch = replace(torch, release=None)
@@ -283,94 +307,67 @@ class Chooser:
         return conflict or self._runtime_conflict(build, index)
 
     def _runtime_conflict(self, build: StoredBuild, index: str) -> str | None:
-        runtime, release = self.runtime, release_of(index)
+        runtime = self.runtime
+        release = release_of(index)
         if not (runtime and release):
             return None
         manifest = self._manifest(build)
         if runtime.hip and hip_major_of(release.major) != runtime.hip[0]:
             return None
         needs = manifest.needs
-        has_several = len({release_of(each) for each in build.listing.places}) > 1
-        if (has_several or needs.code_formats is UNSET) and runtime.may_reject():
+        has_several_rocms = len({release_of(place) for place in build.listing.places}) > 1
+        if (has_several_rocms or needs.code_formats is UNSET) and runtime.may_reject():
             needs = self._read_needs(build, runtime)
         return runtime.incompatibility(needs, [target_of(index)])
 
     def _read_needs(self, build: StoredBuild, runtime: UserRuntime) -> Needs:
-        """Read from the wheel itself the needs of the libraries that this runtime would load.
+        """Scan the wheel for the requirements of only the libraries that this runtime loads.
 
-        A manifest has the needs of all libraries together, and no formats before hipbuild 0.3.
+        The manifest combines the requirements of all libraries, and before hipbuild 0.3 it did not
+        record code object formats.
         """
         if build.file not in self._needs:
             with local_copy(self.reader, build, Path(tempfile.gettempdir())) as path:
-                binaries = [each for each in scan_archive(path) if isinstance(each, Binary)]
+                binaries = [entry for entry in scan_archive(path) if isinstance(entry, Binary)]
             unused = for_other_hips(binaries, *runtime.hip) if runtime.hip else frozenset()
             self._needs[build.file] = needs_of([b for b in binaries if b.name not in unused])
         return self._needs[build.file]
 
-    def _reasons(self, gpu: Target) -> Iterator[str]:
+    def _rejections(self, gpu: Target) -> Iterator[str]:
         for build in sorted(self._wheels, key=lambda build: build.created, reverse=True):
             for index in build.listing.places:
                 if runs_on(target_of(index), gpu):
-                    yield f"{build.version} ({build.tag}): {self._why_not(build, index)}"
+                    yield f"{build.version} ({build.tag}): {self._rejection_reason(build, index)}"
                     break
 
-    def _why_not(self, build: StoredBuild, index: str) -> str:
+    def _rejection_reason(self, build: StoredBuild, index: str) -> str:
         if build.listing.yanked:
             return f"it is yanked: {build.listing.yanked}"
         if obstacle := build.listing.obstacle(index):
             return obstacle[1]
         if reason := self._incompatibility(build, index):
             return reason
-        if not self.asked.contains(build.version, prereleases=True):
-            return f"not {self.asked}"
-        return f"it is a variant; ask for it as {self.name}=={build.version}"
+        if not self.requested.contains(build.version, prereleases=True):
+            return f"it does not match {self.requested}"
+        return f"it is a variant; request it as {self.name}=={build.version}"
 
     def _no_wheel_error(self, gpu: Target) -> MissingError:
-        held = {target_of(index) for build in self._wheels for index in build.listing.indexes}
-        details = [*self._reasons(gpu)][:6] or [f"it has wheels for {names_of(held)}"]
+        available = {target_of(index) for build in self._wheels for index in build.listing.indexes}
+        details = [*self._rejections(gpu)][:6] or [f"it has wheels for {names_of(available)}"]
         sibling = sibling_of(gpu)
-        if sibling and replace(self, kept=())._best([sibling.target]):
+        if sibling and replace(self, pinned=())._best([sibling.target]):
             details.append(f"--arch {sibling.target} would work, with {sibling.setting} set")
-        if self.bounds and self.asked == self.bounds:
-            details.append(f"the project has these bounds; to leave them, use {self.name}==VERSION")
+        if self.bounds and self.requested == self.bounds:
+            details.append(f"to override the project's bounds, specify {self.name}==VERSION")
         return MissingError(
             "no-fitting-artifact",
-            f"the wheelhouse {self.reader} has no compatible {self.name}{self.asked} for {gpu}",
+            f"the wheelhouse {self.reader} has no compatible {self.name}{self.requested} for {gpu}",
             detail="\n".join(details),
-            hint=f"build it: {self.build_command}; --build does that for you",
+            hint=f"build it: {self.build_command}; or add --build",
         )
 
 
 def split_index_url(url: str) -> tuple[str, str] | None:
-    """Return the wheelhouse and the index in a URL or path, if it is a wheelhouse's index."""
-    found = re.fullmatch(rf"(.+)/({INDEX_FOLDER}/[\w-]+)/simple/?", url)
-    return (found[1], found[2]) if found else None
-
-
-def torch_requirements(manifest: Manifest) -> Iterator[Requirement]:
-    """Yield what a wheel requires of torch on every platform."""
-    for text in filter(asks_for_torch, manifest.requires):
-        with suppress(InvalidRequirement):
-            requirement = Requirement(text)
-            if not requirement.marker:
-                yield requirement
-
-
-def runs_on(code: Target, gpu: Target) -> bool:
-    """Return whether code for one target runs on `gpu`, in each of the GPU's modes."""
-    return all(may_run(code, mode) for mode in modes_of(gpu))
-
-
-def torch_conflict(manifest: Manifest, index: str, torch: TorchHip) -> str | None:
-    """Return why a wheel from this index cannot be used with a torch, if it cannot."""
-    release = release_of(index)
-    if release and hip_major_of(release.major) != torch.major:
-        return f"it is for ROCm {release}, and {torch}"
-    for requirement in torch_requirements(manifest):
-        if torch.release and not accepts_torch(requirement, torch.release):
-            return f"it requires {requirement}, and the project's is {torch.release}"
-    named_for = None if manifest.inputs.torch else manifest.variant.torch
-    is_exact = manifest.promises and not manifest.promises.name_falls_back
-    if named_for and is_exact and torch.version and Version(named_for) != torch.version:
-        return f"its library is named for HIP {named_for}, and {torch}"
-    return None
+    """Split the URL or path of a wheelhouse index into the wheelhouse and the index name."""
+    match = re.fullmatch(rf"(.+)/({INDEX_FOLDER}/[\w-]+)/simple/?", url)
+    return (match[1], match[2]) if match else None

@@ -1,4 +1,4 @@
-"""Environment markers: evaluate them on the usual platforms, and combine or negate them."""
+"""Environment markers: evaluate them for common platforms, and combine or negate them."""
 
 import functools
 from typing import Any
@@ -32,12 +32,12 @@ MarkerLike = Marker | str | None
 
 @functools.cache
 def machines_of(marker: MarkerLike) -> frozenset[Machine]:
-    """Return the machines that a marker applies to. With no marker, that is all of them."""
+    """Return the machines on which a marker is true. An empty marker matches all of them."""
     if not marker:
         return MACHINES
     parsed = _parse(marker)
     try:
-        return frozenset(each for each in MACHINES if parsed.evaluate(_environment(each)))
+        return frozenset(machine for machine in MACHINES if parsed.evaluate(_environment(machine)))
     except (ValueError, KeyError) as error:
         raise _invalid(marker) from error
 
@@ -48,7 +48,7 @@ def platforms_of(marker: MarkerLike) -> set[str]:
 
 
 def both(*markers: MarkerLike) -> str | None:
-    """Return the marker that applies where all of these do."""
+    """Join markers with `and`, skipping empty ones. Return None if all are empty."""
     texts = list(dict.fromkeys(_normalized(marker) for marker in markers if marker))
     if len(texts) > 1:
         texts = [f"({text})" if " or " in text else text for text in texts]
@@ -56,12 +56,12 @@ def both(*markers: MarkerLike) -> str | None:
 
 
 def opposite(marker: Marker | str) -> str:
-    """Return the marker that applies where this one does not."""
+    """Return the negation of a marker. PEP 508 has no `not`, so each comparison is inverted."""
     return _normalized(_negated(_parse(marker)._markers))
 
 
 def conditions_of(marker: MarkerLike) -> list[str]:
-    """Split a marker at each `and` on its top level."""
+    """Split a marker at each top-level `and`."""
     nodes = _parse(marker)._markers if marker else []
     while len(nodes) == 1 and isinstance(nodes[0], list):
         nodes = nodes[0]
@@ -69,8 +69,8 @@ def conditions_of(marker: MarkerLike) -> list[str]:
     return [_normalized(_text(part)) for part in parts]
 
 
-# `packaging` has no public syntax tree. In its private one, a node is a comparison of three parts,
-# the word "and" or "or", or a list of nodes.
+# `packaging` has no public syntax tree for markers. In its private tree, a node is a tuple of
+# (left, operator, right), the string "and" or "or", or a list of nodes.
 def _text(node: Any) -> str:
     if isinstance(node, tuple):
         return " ".join(part.serialize() for part in node)
@@ -80,8 +80,10 @@ def _text(node: Any) -> str:
 def _negated(node: Any) -> str:
     if isinstance(node, list):
         # `and` binds tighter than `or`, so `a and b or c` becomes `(not a or not b) and (not c)`.
-        joints = {"and": " or ", "or": ") and ("}
-        parts = (joints[each] if isinstance(each, str) else _negated(each) for each in node)
+        connectives = {"and": " or ", "or": ") and ("}
+        parts = (
+            connectives[child] if isinstance(child, str) else _negated(child) for child in node
+        )
         return f"(({''.join(parts)}))"
     left, operator, right = (part.serialize() for part in node)
     if operator != "~=":
@@ -106,7 +108,7 @@ def _parse(marker: Marker | str) -> Marker:
 
 def _invalid(marker: Marker | str) -> InputError:
     message = f"the project has an invalid marker: {marker}"
-    return InputError("bad-project", message, hint="correct it")
+    return InputError("bad-project", message, hint="fix the marker; PEP 508 defines the syntax")
 
 
 def _environment(machine: Machine) -> dict[str, str]:

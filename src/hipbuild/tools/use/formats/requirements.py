@@ -52,7 +52,7 @@ class Line:
     spec: str = ""
     """The requirement, URL or path in front of the options, with variables expanded."""
     requirement: Requirement | None = None
-    """None if the line names no package, as with an option or a directory."""
+    """None if the line has no package name, as for an option or a directory."""
     options: tuple[tuple[str, str], ...] = ()
     """Each option's long name and value."""
     is_valid: bool = True
@@ -61,7 +61,7 @@ class Line:
     def parse(cls, raw: str) -> "Line":
         """Parse a logical line. If pip would reject it, the result is not `is_valid`."""
         text = _without_comment("".join(part.removesuffix("\\") for part in raw.splitlines()))
-        expanded = _with_variables(text)
+        expanded = _expand_variables(text)
         spec = f" {expanded}".partition(" -")[0].strip()
         try:
             options = _parse_options(expanded.removeprefix(spec))
@@ -73,23 +73,25 @@ class Line:
 
     @cached_property
     def name(self) -> str | None:
-        """The normalized name of the package that it requires."""
+        """The normalized name of the required package."""
         return canonicalize_name(self.requirement.name) if self.requirement else None
 
     @property
     def version(self) -> str | None:
-        """The version that it pins with `==`, or that of the wheel file that it names."""
+        """The version that the line pins with `==`, or the version in its wheel's file name."""
         if not self.requirement:
             return None
         file = file_name_in(self.requirement.url or "")
         if file.endswith(".whl") and "-" in file:
             return file.split("-")[1]
-        exact = (each for each in self.requirement.specifier if each.operator in ("==", "==="))
-        return next((each.version for each in exact), None)
+        exact = (
+            clause for clause in self.requirement.specifier if clause.operator in ("==", "===")
+        )
+        return next((clause.version for clause in exact), None)
 
     @property
     def likely_name(self) -> str | None:
-        """For a directory or a repository's archive, the package that it is named after."""
+        """The package name guessed from a directory or repository archive that has no name."""
         location = self.spec or "".join(self.values("--editable"))
         if self.requirement or not location:
             return None
@@ -98,11 +100,11 @@ class Line:
 
     @property
     def adds_index(self) -> bool:
-        """Whether it specifies where to look for packages."""
+        """Whether the line adds an index or a `--find-links` location."""
         return any(name.endswith(("index-url", "find-links")) for name, _ in self.options)
 
     def values(self, option: str) -> list[str]:
-        """Return the values that the line gives for an option, such as `--hash`."""
+        """Return the line's values for an option, such as `--hash`."""
         return [value for name, value in self.options if name == option]
 
 
@@ -120,28 +122,28 @@ class RequirementsFile:
         return self.encoding.encode("".join(line.raw for line in self.lines))
 
     def included_by(self, line: Line) -> Path | None:
-        """Return the local file that one of its lines includes with `-r` or `-c`."""
+        """Return the local file that `line` includes with `-r` or `-c`, if any."""
         for value in (*line.values("--requirement"), *line.values("--constraint")):
             return local_path(value) if "://" in value else self.path.parent / value
         return None
 
 
 def read_requirements(path: Path) -> list[RequirementsFile]:
-    """Read a requirements file and the local files that it includes, each one once."""
-    found: dict[str, RequirementsFile] = {}
-    waiting = [(path, False)]
-    for current, is_constraints in waiting:
+    """Read a requirements file and the local files that it includes, without duplicates."""
+    files: dict[str, RequirementsFile] = {}
+    queue = [(path, False)]
+    for current, is_constraints in queue:
         key = os.path.realpath(current)
-        if key in found:
-            found[key].is_constraints &= is_constraints
+        if key in files:
+            files[key].is_constraints &= is_constraints
             continue
         text, encoding = read_project_file(current)
-        file = found[key] = RequirementsFile(current, parse_lines(text), encoding, is_constraints)
+        file = files[key] = RequirementsFile(current, parse_lines(text), encoding, is_constraints)
         for line in file.lines:
             as_constraints = bool(line.values("--constraint"))
             if included := file.included_by(line):
-                waiting.append((included, as_constraints))
-    return list(found.values())
+                queue.append((included, as_constraints))
+    return list(files.values())
 
 
 def lines_in_order(
@@ -162,9 +164,9 @@ def lines_in_order(
 
 
 def parse_compiled(text: str) -> list[LockedPackage]:
-    """Parse the output of `uv pip compile`, with the comments `# via` and `# from` if it has them.
+    """Parse the output of `uv pip compile`, including any `# via` and `# from` annotations.
 
-    `# via` is only understood in the style of `--annotation-style=line`.
+    `# via` is only understood in the format of `--annotation-style=line`.
     """
     packages: list[LockedPackage] = []
     dependencies = defaultdict(set)
@@ -178,7 +180,9 @@ def parse_compiled(text: str) -> list[LockedPackage]:
         elif packages and kind == "via":
             for parent in value.split(", "):
                 dependencies[parent].add(packages[-1].name)
-    return [replace(each, dependencies=frozenset(dependencies[each.name])) for each in packages]
+    return [
+        replace(package, dependencies=frozenset(dependencies[package.name])) for package in packages
+    ]
 
 
 def parse_lines(text: str) -> list[Line]:
@@ -246,7 +250,7 @@ def _without_comment(text: str) -> str:
     return f" {' '.join(text.split())}".partition(" #")[0].strip()
 
 
-def _with_variables(text: str) -> str:
+def _expand_variables(text: str) -> str:
     first, *others = text.split("${")
     parts = [first]
     for other in others:
@@ -259,8 +263,8 @@ def _with_variables(text: str) -> str:
 def _parse_options(text: str) -> tuple[tuple[str, str], ...]:
     needs_shlex = any(character in text for character in "\"'\\")
     arguments = shlex.split(text) if needs_shlex else text.split()
-    # getopt takes quadratic time, so it gets one option at a time.
-    starts = [position for position, each in enumerate(arguments) if each.startswith("-")]
+    # getopt takes quadratic time, so parse one option at a time.
+    starts = [position for position, argument in enumerate(arguments) if argument.startswith("-")]
     groups = (arguments[start:end] for start, end in pairwise([*starts, len(arguments)]))
     parsed = (getopt.getopt(group, "r:c:e:i:f:C:", _LONG_OPTIONS)[0] for group in groups)
     options = chain.from_iterable(parsed)

@@ -9,7 +9,7 @@ from hipbuild.base.wording import size_text
 
 SIZE_LIMIT = 4 * 10**6
 
-# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
+# UTF-32 comes first, because its little-endian BOM starts with the UTF-16 one.
 _ENCODINGS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -22,7 +22,7 @@ _ENCODINGS = {
 
 @dataclass(frozen=True)
 class Encoding:
-    """A file's encoding, as its byte order mark gives it. Bytes that are not UTF-8 are kept."""
+    """A file's encoding, detected from its byte order mark. Invalid UTF-8 bytes are preserved."""
 
     mark: bytes
 
@@ -41,17 +41,17 @@ class Encoding:
 
 
 def read_project_file(path: Path) -> tuple[str, Encoding]:
-    """Return the text and the encoding of a project file, unless it is too large."""
+    """Return a project file's text and encoding. Raise an error if the file is too large."""
     try:
         with path.open("rb") as file:
             content = file.read(SIZE_LIMIT + 1)
         if len(content) > SIZE_LIMIT:
             message = f"{path} is larger than {size_text(SIZE_LIMIT)}, the limit for a project file"
-            raise InputError("bad-project", message, hint="check that it is the right file")
+            raise InputError("bad-project", message, hint="check that the path is correct")
         encoding = Encoding.of(content)
         return encoding.decode(content), encoding
     except OSError as error:
-        message = f"cannot read {path}: {error.strerror}"
+        message = f"failed to read {path}: {error.strerror}"
         hint = "check the path and its permissions"
         raise InputError("bad-project", message, hint=hint) from error
     except UnicodeDecodeError as error:
@@ -59,14 +59,14 @@ def read_project_file(path: Path) -> tuple[str, Encoding]:
 
 
 def line_ending(text: str) -> str:
-    """Return the line ending at the end of a text, if any. These are those of `splitlines`."""
+    """Return the trailing line ending of `text`, as `str.splitlines` defines them, or ""."""
     if text.endswith("\r\n"):
         return "\r\n"
     return text[-1:] if text[-1:].splitlines() == [""] else ""
 
 
 def usual_line_ending(text: str) -> str:
-    """Return the line ending that most lines of `text` have."""
+    """Return the most common line ending in `text`."""
     windows = text.count("\r\n")
     counts = {"\n": text.count("\n") - windows, "\r\n": windows, "\r": text.count("\r") - windows}
     return max(counts, key=counts.__getitem__)

@@ -1,4 +1,4 @@
-"""Change the data of a pyproject.toml or a script's metadata, and keep its formatting."""
+"""Edit a pyproject.toml or a script's inline metadata, preserving its formatting and comments."""
 
 import difflib
 import io
@@ -27,7 +27,11 @@ _WIDEST_ARRAY = 72
 
 
 def rewritten(text: str, wanted: Table) -> str:
-    """Return a TOML document with the fewest changes that give it the data `wanted`."""
+    """Edit the TOML document `text` as little as possible, so that it parses to `wanted`.
+
+    The result is parsed again and compared with `wanted`, so a layout that tomlkit mishandles
+    causes an error instead of a corrupt file.
+    """
     old = parse_toml(text)
     if old == wanted:
         return text
@@ -43,7 +47,7 @@ def rewritten(text: str, wanted: Table) -> str:
                 return _with_original_lines(text, new)
     raise InputError(
         "bad-project",
-        "the layout of pyproject.toml does not let hipbuild edit it safely",
+        "cannot safely edit pyproject.toml: its layout is not supported",
         hint="write [project], [dependency-groups] and [tool.uv] as tables with headers",
     )
 
@@ -58,7 +62,7 @@ def script_table(text: str, file: Path) -> Table:
         table = parse_toml(_uncommented(block[1]))
     except ValueError as error:
         message = f"the metadata of {file} is not valid TOML: {error}"
-        raise InputError("bad-project", message, hint="correct it") from error
+        raise InputError("bad-project", message, hint="fix the syntax error") from error
     tool = table.pop("tool", None)
     return {"project": table} | ({"tool": tool} if tool else {})
 
@@ -82,7 +86,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _with_original_lines(old: str, new: str) -> str:
-    """Return `new`, with the exact bytes of `old` for unchanged lines and the file's end."""
+    """Return `new`, reusing the exact text of `old` for unchanged lines and trailing newlines."""
     ending = usual_line_ending(old)
     originals = _lines(old + ending)
     lines = [line.rstrip("\r\n") + ending for line in _lines(new)]
@@ -96,6 +100,7 @@ def _with_original_lines(old: str, new: str) -> str:
 
 
 def _merge(node: Any, old: Table, new: Table, keys: _Keys, *, inline: bool) -> None:
+    """Update the tomlkit table `node`, found at the path `keys`, from the data `old` to `new`."""
     inline = inline or isinstance(node, InlineTable)
     for key in old.keys() - new.keys():
         del node[key]
@@ -138,9 +143,9 @@ def _delete(node: Any, position: int) -> None:
     del node[position]
     after = node.as_string().splitlines()
     for line in before:
-        found = _COMMENTED_ENTRY.fullmatch(line)
-        if found and line not in after and isinstance(node, Array):
-            node.add_line(comment=f"{found[2]}: {found[3]}", indent=found[1])
+        match = _COMMENTED_ENTRY.fullmatch(line)
+        if match and line not in after and isinstance(node, Array):
+            node.add_line(comment=f"{match[2]}: {match[3]}", indent=match[1])
 
 
 def _item(value: Any, keys: _Keys, *, inline: bool) -> Any:

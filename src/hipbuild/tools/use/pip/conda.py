@@ -20,7 +20,7 @@ from hipbuild.wheelhouse.reader import Reader, place_of
 
 
 class CondaProject(PipProject):
-    """Works on a requirements file in memory, made of the manifest's indexes and torch packages."""
+    """Edits an in-memory requirements file with the manifest's indexes and torch packages."""
 
     def __init__(self, path: Path, python: str | None, uv: Uv) -> None:
         super().__init__(path, python, uv)
@@ -29,15 +29,15 @@ class CondaProject(PipProject):
 
     def _read(self) -> list[RequirementsFile]:
         lines = manifest_lines(self.path)
-        kept = [line for line in lines if is_torch_family(line.name) or line.adds_index]
-        return [RequirementsFile(self.path, kept, Encoding(b""))]
+        relevant = [line for line in lines if is_torch_family(line.name) or line.adds_index]
+        return [RequirementsFile(self.path, relevant, Encoding(b""))]
 
     def add_wheel(
         self, picks: Sequence[Pick], extras: Collection[str], _via: Via, reader: Reader
     ) -> list[str]:
         (url,) = super().add_wheel(picks, extras, "index", reader)
         file = place_of(reader, picks[0].builds[0])
-        # In a local index, pixi quotes the + of a link twice, and then cannot find the file.
+        # pixi double-encodes the + in a local index's links, and then cannot find the file.
         source = {"path": str(file)} if isinstance(file, Path) else {"index": url}
         self._sources[picks[0].name] = source
         return [url]
@@ -55,7 +55,7 @@ class CondaProject(PipProject):
 
     def remove(self, _names: Sequence[str], **_flags: bool) -> None:
         message = f"hipbuild does not edit {self.path}"
-        raise InputError("bad-usage", message, hint="remove the lines yourself")
+        raise InputError("bad-usage", message, hint="remove the lines by hand")
 
     def save(self, picks: Sequence[Pick]) -> None:
         super().save(picks)
@@ -63,13 +63,15 @@ class CondaProject(PipProject):
 
     def result(self) -> UseResult:
         if self.path.suffix == ".toml":
-            lines, command = self._for_pixi(), "pixi install"
+            lines = self._for_pixi()
+            command = "pixi install"
         else:
-            lines, command = self._for_conda(), f"conda env update --file {self.path.name}"
+            lines = self._for_conda()
+            command = f"conda env update --file {self.path.name}"
         return UseResult(project=self.path, lines_to_add="\n".join(lines), install=(command,))
 
     def _for_conda(self) -> Iterator[str]:
-        options = [line.text for _, line in self._ours() if line.adds_index]
+        options = [line.text for _, line in self._managed_lines() if line.adds_index]
         yield from ("dependencies:", "  - pip", "  - pip:")
         yield from (f"      - {line}" for line in (*options, *self._pinned.values()))
 

@@ -1,4 +1,4 @@
-"""Edit lines of a requirements file. Each one gets a comment, from which `--remove` undoes it."""
+"""Edit lines of a requirements file, marking each with a comment that lets `--remove` undo it."""
 
 from hipbuild.rocm.torch.packages import is_torch_family
 from hipbuild.tools.use.formats.requirements import Line, RequirementsFile
@@ -7,14 +7,15 @@ from hipbuild.tools.use.formats.text import line_ending, usual_line_ending
 _MARK = "  # hipbuild"
 _REPLACES = ", in place of: "
 FOR_OTHER_PLATFORMS = ", for other platforms"
-# A comment cannot be continued, so this stands for a line break in the replaced text.
+# A comment cannot be continued, so this encodes line breaks in the replaced text.
 _LINE_BREAK = "<newline>"
 
 
 def former_text(line: Line) -> str | None:
-    """Return what `use` replaced with this line: "" if it added it, and None if it is the user's.
+    """Return the text that `use` replaced with this line.
 
-    A user can write the same comment, so the line must also be of a kind that `use` adds.
+    The result is "" if `use` added the line, and None if the user wrote it. A user can write the
+    same comment, so the line must also be of a kind that `use` adds.
     """
     text, mark, note = line.raw.removesuffix(line_ending(line.raw)).partition(_MARK)
     if not mark or " #" in text:
@@ -29,12 +30,12 @@ def former_text(line: Line) -> str | None:
 
 
 def add_line(file: RequirementsFile, text: str, note: str = "") -> None:
-    """Append a line. If the file has no final line ending, it still has none afterwards."""
+    """Append a line, preserving whether the file ends with a line ending."""
     ending = usual_line_ending("".join(line.raw for line in file.lines))
     new = text + _MARK + note
     last = file.lines[-1].raw if file.lines else ending
     if last.removesuffix(line_ending(last)).endswith("\\"):
-        file.lines.insert(-1, Line.parse(new + ending))  # The last line would swallow it.
+        file.lines.insert(-1, Line.parse(new + ending))  # Do not continue the last line.
     elif line_ending(last):
         file.lines.append(Line.parse(new + ending))
     else:
@@ -51,7 +52,7 @@ def replace_line(file: RequirementsFile, line: Line, text: str) -> None:
 
 
 def undo_line(file: RequirementsFile, line: Line) -> None:
-    """Restore or delete a line that `use` wrote. Leave any other line alone."""
+    """Restore or delete a line that `use` wrote. Other lines are left unchanged."""
     former = former_text(line)
     if former is None:
         return

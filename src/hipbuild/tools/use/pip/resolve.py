@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from importlib.metadata import distributions
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -13,6 +14,7 @@ from hipbuild.base.network.uv import Uv
 from hipbuild.base.paths import absolute
 from hipbuild.base.process import ProcessResult
 from hipbuild.rocm.interpreter import Interpreter
+from hipbuild.rocm.torch.packages import is_torch_family
 from hipbuild.tools.use.formats.requirements import Line, RequirementsFile
 
 Lines = Sequence[tuple[RequirementsFile, Line]]
@@ -40,9 +42,9 @@ def indexes_for(lines: Lines, configured: Indexes) -> Indexes:
 
 
 def forbids_wheel(lines: Lines, name: str) -> bool:
-    """Return whether `--no-binary` covers a package. The last option that applies to it decides."""
+    """Return whether `--no-binary` applies to a package. The last matching option wins."""
     is_forbidden = False
-    for option, value in (each for _, line in lines for each in line.options):
+    for option, value in (pair for _, line in lines for pair in line.options):
         names = set(map(canonicalize_name, value.split(",")))
         if option in ("--no-binary", "--only-binary") and names & {name, ":all:"}:
             is_forbidden = option == "--no-binary"
@@ -59,10 +61,10 @@ def compile_lines(
     installed: Collection[str],
     refreshed: Collection[str],
 ) -> ProcessResult:
-    """Run `uv pip compile`. `installed` packages are left out, because pip keeps them.
+    """Run `uv pip compile`, excluding the `installed` packages because pip keeps them.
 
-    Like pip, this selects the best version from any index. That may be a stranger's package with
-    the name of a private one, so nothing is built.
+    Like pip, this selects the best version from any index. That may be an untrusted package with
+    the name of a private one, so nothing is built from source.
     """
     arguments = ["--python", str(python.executable), "--directory", str(directory)]
     arguments += ["--index-strategy=unsafe-best-match", "--no-build"]
@@ -80,11 +82,18 @@ def compile_lines(
     with tempfile.TemporaryDirectory() as temporary:
         constraints = [line.spec for file, line in lines if file.is_constraints and line.spec]
         for option, entries in {"constraints": constraints, "excludes": installed}.items():
-            if entries:  # uv warns of an empty file, which would bury its errors.
+            if entries:  # uv warns about an empty file, which would obscure its errors.
                 path = Path(temporary, f"{option}.txt")
                 path.write_text("\n".join(entries), encoding="utf-8", errors="replace")
                 arguments.append(f"--{option}={path}")
         return uv.run("pip", "compile", "-", *arguments, stdin="\n".join(requirements))
+
+
+def torch_family_versions(python: Interpreter) -> dict[str, str]:
+    """Return the installed versions of torch and its related packages."""
+    installed = distributions(path=list(python.path))
+    versions = {str(canonicalize_name(dist.name or "")): dist.version for dist in installed}
+    return {name: version for name, version in versions.items() if is_torch_family(name)}
 
 
 def _url(value: str, file: RequirementsFile) -> str:

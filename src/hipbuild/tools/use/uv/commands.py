@@ -14,13 +14,13 @@ _MAKE_ABSOLUTE = r"s|-url ([^/:][^:]*)$|-url file://${PWD}/\1|"
 
 
 def sync_commands(project: Pyproject) -> list[str]:
-    """Return the command for the project's place, or one for each target, the default first."""
+    """Return the `uv sync` command, or one for each target group with the default first."""
     targets = project.target_groups
     return [sync_command(project, target) for target in targets] or [sync_command(project, None)]
 
 
 def sync_command(project: Pyproject, target: Target | None, *, is_there: bool = False) -> str:
-    """Return the command for one target. With `is_there`, it is run in the project."""
+    """Return the `uv sync` command for one target. `is_there` means it is run in the project."""
     if project.is_script:
         return shlex.join(["uv", "sync", "--script", os.path.relpath(project.file)])
     arguments = ["uv", "sync"]
@@ -45,24 +45,24 @@ def sync_command(project: Pyproject, target: Target | None, *, is_there: bool = 
 
 def export_command(project: Pyproject) -> str:
     """Return the command that exports the same packages for pip, with their indexes."""
-    line = sync_command(project, None).replace("uv sync", "uv export", 1)
-    # pip wants a hash for every package or for none, and AMD's indexes give none.
-    line += " --emit-index-url --emit-find-links --no-emit-project --no-hashes"
+    command = sync_command(project, None).replace("uv sync", "uv export", 1)
+    # pip requires hashes for all packages or for none, and AMD's indexes do not provide them.
+    command += " --emit-index-url --emit-find-links --no-emit-project --no-hashes"
     urls = (str(index.get("url")) for index in project.setting("index", []))
     if all(os.path.isabs(url) or "://" in url for url in urls):  # noqa: PTH117
-        return f"{line} -o requirements.txt"
-    return f"{line} | sed -E {shlex.quote(_MAKE_ABSOLUTE)} > requirements.txt"
+        return f"{command} -o requirements.txt"
+    return f"{command} | sed -E {shlex.quote(_MAKE_ABSOLUTE)} > requirements.txt"
 
 
 def _flags_for_optional_wheels(project: Pyproject, default_groups: list[str]) -> list[str]:
-    """Return the flags for those wheels that only an extra or a group asks for."""
+    """Return the flags that enable wheels which are only required by an extra or a group."""
     always = {Place(), *(Place(group=name) for name in default_groups)}
     needed: dict[Place, None] = {}
     for name in noted_names(project):
         places = [place for place, entries in project.lists() if any(matches(entries, name))]
         if places and always.isdisjoint(places) and places[0] in project.optional_places:
             needed[places[0]] = None
-    return [word for place in needed for word in place.flag]
+    return [argument for place in needed for argument in place.flag]
 
 
 def _default_groups(project: Pyproject) -> list[str]:
@@ -71,6 +71,10 @@ def _default_groups(project: Pyproject) -> list[str]:
 
 
 def _exclude_each_other(project: Pyproject, one: Place, other: Place) -> bool:
-    conflicts = (set(map(Place.of_source, each)) for each in project.root.setting("conflicts", []))
+    conflicts = (
+        set(map(Place.of_source, conflict)) for conflict in project.root.setting("conflicts", [])
+    )
     other = Place.of_source(other.keys)
-    return one != other and one.is_optional and any({one, other} <= each for each in conflicts)
+    return (
+        one != other and one.is_optional and any({one, other} <= conflict for conflict in conflicts)
+    )

@@ -1,4 +1,4 @@
-"""Change a project's requirements and sources at its place, and nowhere else."""
+"""Edit the requirements and sources for `project.place`, leaving other places unchanged."""
 
 import os
 from collections.abc import Collection, Iterable, Sequence
@@ -16,29 +16,37 @@ from hipbuild.gpu.targets.target import Target
 from hipbuild.tools.use.formats.markers import both, machines_of, opposite
 from hipbuild.tools.use.formats.toml import Table
 from hipbuild.tools.use.uv.place import Place
-from hipbuild.tools.use.uv.pyproject import Pyproject, is_among_targets, matches, matches_on_linux
+from hipbuild.tools.use.uv.pyproject import Pyproject, is_target_conflict, matches, matches_on_linux
 
 TORCH_INDEX = "pytorch-rocm"
 
 
 def require(project: Pyproject, name: str, version: str | None, extras: Iterable[str] = ()) -> None:
-    """Require `name` at the project's place, and pin it there. Its extras and markers stay."""
+    """Require `name` at the project's place, and pin it if `version` is given.
+
+    An existing requirement keeps its extras and markers. Requirements in the per-target groups are
+    removed, since one wheel now covers all targets.
+    """
     by_target = [project.groups.get(target.folder_name, []) for target in project.target_groups]
     moved = _remove(by_target, name)
-    named = [each for each in _lists_at_place(project) if any(matches_on_linux(each, name))]
-    model = moved or next(iter(project.requirements(name)), Requirement(name))
-    for entries in named or [project.own_list()]:
-        _pin_in(entries, model, version, extras, project.place.marker)
+    containing = [
+        candidate
+        for candidate in _lists_at_place(project)
+        if any(matches_on_linux(candidate, name))
+    ]
+    template = moved or next(iter(project.requirements(name)), Requirement(name))
+    for entries in containing or [project.own_list()]:
+        _pin_in(entries, template, version, extras, project.place.marker)
 
 
 def remove_extras(project: Pyproject, name: str, extras: Collection[str]) -> None:
-    """Remove extras from the requirements of `name` that only apply at the project's place."""
+    """Remove extras from the requirements for `name` that apply only to the project's place."""
     for entries in _lists_at_place(project):
-        for position, found in matches_on_linux(entries, name):
-            is_within = machines_of(found.marker) <= machines_of(project.place.marker)
-            if is_within and found.extras.intersection(extras):
-                found.extras.difference_update(extras)
-                entries[position] = _text_of(found)
+        for position, requirement in matches_on_linux(entries, name):
+            is_within = machines_of(requirement.marker) <= machines_of(project.place.marker)
+            if is_within and requirement.extras.intersection(extras):
+                requirement.extras.difference_update(extras)
+                entries[position] = _text_of(requirement)
 
 
 def require_file(project: Pyproject, name: str, version: str, wheel: Path) -> None:
@@ -50,16 +58,16 @@ def require_file(project: Pyproject, name: str, version: str, wheel: Path) -> No
 def require_by_target(
     project: Pyproject, name: str, versions: dict[Target, str], extras: Iterable[str]
 ) -> None:
-    """Pin `name` in a dependency group for each target. Other platforms keep what they have."""
-    model = next(iter(project.requirements(name)), Requirement(name))
+    """Pin `name` in one dependency group per target, leaving other platforms unchanged."""
+    template = next(iter(project.requirements(name)), Requirement(name))
     groups = project.table.setdefault("dependency-groups", {})
     lists = [groups.setdefault(target.folder_name, []) for target in versions]
     for place, entries in project.lists():
-        stays = project.place.marker or any(entries is own for own in lists)
+        stays = project.place.marker or any(entries is group for group in lists)
         if not stays and _remove([entries], name) and place.extra:
-            events.warn(f"{name} moves from {place} to the groups for targets")
+            events.warn(f"{name} is moved from {place} to the per-target groups")
     for entries, version in zip(lists, versions.values(), strict=True):
-        _pin_in(entries, model, version, extras, project.place.marker)
+        _pin_in(entries, template, version, extras, project.place.marker)
 
 
 def drop(project: Pyproject, name: str) -> bool:
@@ -70,13 +78,13 @@ def drop(project: Pyproject, name: str) -> bool:
 
 
 def route(project: Pyproject, name: str, sources: Sequence[Table]) -> None:
-    """Give `name` these sources at the project's place. Other places keep theirs."""
-    place, old = project.place, project.all_sources(name)
-    new = [_restricted(source, place) for source in sources]
+    """Set the sources of `name` for the project's place, keeping the sources of other places."""
+    old = project.all_sources(name)
+    new = [_restricted(source, project.place) for source in sources]
     if sorted(map(_comparable, new)) == sorted(map(_comparable, project.sources(name))):
         return
-    kept = [each for source in old for each in _outside_the_place(source, project, name)]
-    set_sources(project, name, [*kept, *new])
+    remaining = [part for source in old for part in _remainder_of_source(source, project, name)]
+    set_sources(project, name, [*remaining, *new])
 
 
 def set_sources(project: Pyproject, name: str, sources: Sequence[Table]) -> None:
@@ -88,95 +96,113 @@ def set_sources(project: Pyproject, name: str, sources: Sequence[Table]) -> None
 
 
 def add_conflicts(project: Pyproject, others: Sequence[Place]) -> None:
-    """Make the project's place, which is new, exclude the other backends."""
+    """Declare in `tool.uv.conflicts` that a new extra or group conflicts with `others`."""
     member = {"package": project.table["project"]["name"]} if project.workspace else {}
-    own, *rivals = (member | place.part.keys for place in (project.place, *others))
+    own, *backends = (member | place.part.keys for place in (project.place, *others))
     conflicts = project.root.setting("conflicts", [])
-    shared = next((each for each in conflicts if all(rival in each for rival in rivals)), None)
+    shared = next(
+        (conflict for conflict in conflicts if all(backend in conflict for backend in backends)),
+        None,
+    )
     if shared is not None:
         shared.append(own)
     else:
-        project.root.set("conflicts", [*conflicts, *([own, rival] for rival in rivals)])
+        project.root.set("conflicts", [*conflicts, *([own, backend] for backend in backends)])
 
 
 def arrange_target_groups(project: Pyproject, targets: Sequence[Target]) -> None:
-    """Make the groups for targets exclude each other, and drop the empty ones."""
-    known = [target.folder_name for target in dict.fromkeys([*project.target_groups, *targets])]
-    if not known:
+    """Update `conflicts` and `default-groups` for the per-target groups, and drop empty groups.
+
+    Only one of the groups can be installed at a time, and the first is the default. If none are
+    left, the settings that were added for them are removed.
+    """
+    names = [target.folder_name for target in dict.fromkeys([*project.target_groups, *targets])]
+    if not names:
         return
-    groups, defaults = project.groups, project.setting("default-groups", ["dev"])
+    groups = project.groups
+    defaults = project.setting("default-groups", ["dev"])
     if isinstance(defaults, str):
         raise InputError(
             "bad-project",
-            f'default-groups is "{defaults}", but the groups for targets exclude each other',
-            hint="list the default groups by name, or build one wheel for all with --fat",
+            f'default-groups is "{defaults}", but the per-target groups are mutually exclusive',
+            hint="list the default groups by name, or build one wheel for all targets with --fat",
         )
-    filled = [name for name in known if groups.get(name)]
-    for name in set(known) - set(filled):
+    nonempty = [name for name in names if groups.get(name)]
+    for name in set(names) - set(nonempty):
         groups.pop(name, None)
-    if {target.folder_name for target in project.target_groups} != set(filled):
-        others = (each for each in project.setting("conflicts", []) if not is_among_targets(each))
-        own = [[{"group": name} for name in filled]] if len(filled) > 1 else []
+    if {target.folder_name for target in project.target_groups} != set(nonempty):
+        others = (
+            conflict
+            for conflict in project.setting("conflicts", [])
+            if not is_target_conflict(conflict)
+        )
+        own = [[{"group": name} for name in nonempty]] if len(nonempty) > 1 else []
         project.set("conflicts", [*others, *own])
-    kept = [name for name in defaults if name not in known]
-    if "dev" not in groups and not kept:
-        kept = ["dev"]
-    if filled:
-        # `dev` is a default only until the defaults are listed, and a listed group must exist.
-        if "dev" in kept:
+    other_defaults = [name for name in defaults if name not in names]
+    if "dev" not in groups and not other_defaults:
+        other_defaults = ["dev"]
+    if nonempty:
+        # Setting default-groups drops the implicit `dev`, and uv requires listed groups to exist.
+        if "dev" in other_defaults:
             groups.setdefault("dev", [])
-        wanted = [*kept, filled[0]]
+        wanted = [*other_defaults, nonempty[0]]
         project.set("default-groups", defaults if set(defaults) == set(wanted) else wanted)
         return
-    if kept == ["dev"] and groups.get("dev") == []:
+    if other_defaults == ["dev"] and groups.get("dev") == []:
         del groups["dev"]
-    project.set("default-groups", [] if kept == ["dev"] else kept)
+    project.set("default-groups", [] if other_defaults == ["dev"] else other_defaults)
     if not groups:
         project.table.pop("dependency-groups", None)
 
 
 def _lists_at_place(project: Pyproject) -> list[list[Any]]:
     own = project.place
-    return [each for place, each in project.lists() if place == own.part or not own.is_optional]
+    return [
+        entries for place, entries in project.lists() if place == own.part or not own.is_optional
+    ]
 
 
 def _pin_in(
     entries: list[Any],
-    model: Requirement,
+    template: Requirement,
     version: str | None,
     extras: Iterable[str],
     marker: str | None,
 ) -> None:
-    """Pin the entries that only apply within `marker`, or else add one.
+    """Pin the entries that apply only within `marker`, or add an entry if there are none.
 
-    A wider entry that conflicts with the pin is narrowed to the other platforms.
+    A broader entry that conflicts with the pin is restricted to the other platforms. For example,
+    pinning 2.0 on Linux turns `a<2` into `a<2; sys_platform != 'linux'`.
     """
     is_pinned = False
-    for position, found in matches_on_linux(entries, canonicalize_name(model.name)):
-        conflicts = version and (found.url or not found.specifier.contains(version, True))
-        if machines_of(found.marker) <= machines_of(marker):
-            changed = _changed(found, version, extras, found.marker)
+    for position, requirement in matches_on_linux(entries, canonicalize_name(template.name)):
+        conflicts = version and (
+            requirement.url or not requirement.specifier.contains(version, True)
+        )
+        if machines_of(requirement.marker) <= machines_of(marker):
+            changed = _modified(requirement, version, extras, requirement.marker)
             is_pinned = True
         elif marker and conflicts:
-            changed = _changed(found, None, (), both(found.marker, opposite(marker)))
+            changed = _modified(requirement, None, (), both(requirement.marker, opposite(marker)))
         else:
             continue
-        if changed != found:
+        if changed != requirement:
             entries[position] = _text_of(changed)
     if not is_pinned:
-        new = _changed(model, version, extras, marker)
+        new = _modified(template, version, extras, marker)
         new.url = None
         entries.append(_text_of(new))
 
 
-def _changed(
-    model: Requirement, version: str | None, extras: Iterable[str], marker: object
+def _modified(
+    template: Requirement, version: str | None, extras: Iterable[str], marker: object
 ) -> Requirement:
-    requirement = Requirement(str(model))
+    requirement = Requirement(str(template))
     requirement.extras |= set(extras)
     requirement.marker = Marker(str(marker)) if marker else None
     if version:
-        requirement.url, requirement.specifier = None, SpecifierSet(f"=={version}")
+        requirement.url = None
+        requirement.specifier = SpecifierSet(f"=={version}")
     return requirement
 
 
@@ -203,23 +229,28 @@ def _comparable(source: Table) -> str:
     return repr(sorted((source | {"marker": both(source.get("marker"))}).items()))
 
 
-def _outside_the_place(source: Table, project: Pyproject, name: str) -> list[Table]:
-    """Return what is left of a source once the project's place has one of its own."""
-    place, where = project.place, Place.of_source(source)
+def _remainder_of_source(source: Table, project: Pyproject, name: str) -> list[Table]:
+    """Return sources that cover what `source` did, except for the project's place.
+
+    uv rejects overlapping sources. So a project-wide source is repeated for every other extra or
+    group that requires the package, and a broader marker is narrowed to the other platforms.
+    """
+    place = project.place
+    scope = Place.of_source(source)
     if not project.is_at_place(source):
         return [source]
-    if where.part != place.part:
+    if scope.part != place.part:
         users = [
             p for p, entries in project.lists() if p != place.part and any(matches(entries, name))
         ]
         if Place() in users:
             raise InputError(
                 "bad-project",
-                f"the project gets {name} from one source everywhere, and {place} needs another",
+                f"the project has a single source for {name}, but {place} needs a different one",
                 detail=str(source),
                 hint=f"move {name} from project.dependencies to the extras or groups that need it",
             )
         return [source | other.keys for other in dict.fromkeys(users)]
-    if place.marker and not machines_of(where.marker) <= machines_of(place.marker):
-        return [source | {"marker": both(where.marker, opposite(place.marker))}]
+    if place.marker and not machines_of(scope.marker) <= machines_of(place.marker):
+        return [source | {"marker": both(scope.marker, opposite(place.marker))}]
     return []

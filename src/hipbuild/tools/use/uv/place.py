@@ -14,7 +14,7 @@ _TARGET_GROUP = re.compile(r"gfx[0-9a-f]{2,}(-\d*-?generic)?([_-][a-z]+-(on|off)
 
 @dataclass(frozen=True)
 class Place:
-    """With no extra, group or marker, it is the whole project."""
+    """An extra, group and marker that select part of a project. `Place()` is the whole project."""
 
     extra: str | None = None
     group: str | None = None
@@ -22,7 +22,7 @@ class Place:
 
     @classmethod
     def of_source(cls, source: Mapping[str, Any]) -> "Place":
-        """Return where an entry of `[tool.uv.sources]` applies, for any target and Python."""
+        """Return where a `[tool.uv.sources]` entry applies, ignoring target groups and Pythons."""
         extra = source.get("extra")
         group = None if is_target_group(str(source.get("group"))) else source.get("group")
         conditions = []
@@ -38,32 +38,33 @@ class Place:
 
     @property
     def part(self) -> "Place":
-        """Its extra or group, on any platform."""
+        """The same extra or group, without the marker."""
         return Place(self.extra, self.group)
 
     @property
     def is_optional(self) -> bool:
-        """Whether it is an extra or a group."""
+        """Whether this is an extra or a group."""
         return bool(self.extra or self.group)
 
     @property
     def keys(self) -> dict[str, str]:
-        """The keys that specify it in one of uv's sources or conflicts."""
+        """The keys that identify this place in an entry of `tool.uv.sources` or `conflicts`."""
         named = {"extra": self.extra, "group": self.group, "marker": self.marker}
         return {key: value for key, value in named.items() if value}
 
     @property
     def flag(self) -> list[str]:
-        """The arguments that select its extra or group, for uv and for hipbuild."""
-        return [word for key, name in self.part.keys.items() for word in (f"--{key}", name)]
+        """The `--extra` or `--group` arguments that select this place, in uv or hipbuild."""
+        return [argument for key, name in self.part.keys.items() for argument in (f"--{key}", name)]
 
     def __str__(self) -> str:
-        where = " ".join(f"the {key} {name}" for key, name in self.part.keys.items())
-        return f"{where or 'the project'}{f' where {self.marker}' if self.marker else ''}"
+        part = " ".join(f"the {key} {name}" for key, name in self.part.keys.items())
+        condition = f" where {self.marker}" if self.marker else ""
+        return (part or "the project") + condition
 
 
 def is_target_group(name: str) -> bool:
-    """Return whether a dependency group is one that `use` makes for a target."""
+    """Return whether a dependency group is named after a GPU target, such as `gfx90a`."""
     return bool(_TARGET_GROUP.fullmatch(name))
 
 

@@ -50,8 +50,8 @@ class _Tools(msgspec.Struct):
     uv: _Uv | None = None
 
 
-class _Shape(msgspec.Struct, rename="kebab"):
-    """The parts that `use` edits. uv validates the rest."""
+class _Schema(msgspec.Struct, rename="kebab"):
+    """The parts of pyproject.toml that `use` edits. uv validates the rest."""
 
     project: _Project = msgspec.field(default_factory=_Project)
     dependency_groups: dict[str, list[str | Table]] = {}
@@ -60,12 +60,16 @@ class _Shape(msgspec.Struct, rename="kebab"):
 
 @dataclass(frozen=True)
 class Pyproject:
-    """A pyproject.toml or a script's metadata, seen from one place. Edits change `table`."""
+    """A pyproject.toml or a script's inline metadata. Edits modify `table` in place.
+
+    Queries and edits apply to `place`: an extra, a group, a marker or the whole project. `at`
+    returns a view of the same table for another place.
+    """
 
     file: Path
     table: Table
     text: str
-    """The file as it was read."""
+    """The file's text before any edit."""
     encoding: Encoding
     workspace: "Pyproject | None" = None
     place: Place = field(default_factory=Place)
@@ -78,19 +82,21 @@ class Pyproject:
         file = path / "pyproject.toml"
         project = cls._read_file(file) if file.exists() else None
         if not (project and "project" in project.table):
-            what = f"{file} has no [project]" if file.exists() else f"there is no {file}"
-            hint = "start one with `uv init`, or specify one with --project"
-            raise InputError("bad-project", f"this is not a uv project: {what}", hint=hint)
+            problem = f"{file} has no [project]" if file.exists() else f"there is no {file}"
+            hint = "create a project with `uv init`, or specify its path with --project"
+            raise InputError("bad-project", f"this is not a uv project: {problem}", hint=hint)
         if "dependencies" in project.table["project"].get("dynamic", ()):
             hint = "remove `dependencies` from project.dynamic, and list them in [project]"
             raise InputError("bad-project", f"the dependencies of {file} are dynamic", hint=hint)
-        # Like uv, only look at the nearest one.
-        above = (directory / file.name for directory in path.parents)
-        top = next((each for each in above if os.access(each, os.R_OK)), None)
-        if top and project.setting("workspace") is None:
-            outer = cls._read_file(top)
-            if outer._has_member(path):
-                return replace(project, workspace=outer)
+        # Like uv, only consider the nearest parent project as the workspace root.
+        ancestors = (directory / file.name for directory in path.parents)
+        nearest = next(
+            (candidate for candidate in ancestors if os.access(candidate, os.R_OK)), None
+        )
+        if nearest and project.setting("workspace") is None:
+            parent = cls._read_file(nearest)
+            if parent._has_member(path):
+                return replace(project, workspace=parent)
         return project
 
     @classmethod
@@ -99,23 +105,24 @@ class Pyproject:
         is_script = file.name != "pyproject.toml"
         table = script_table(text, file) if is_script else read_toml(file, code="bad-project")
         try:
-            SpecifierSet(msgspec.convert(table, _Shape).project.requires_python)
+            SpecifierSet(msgspec.convert(table, _Schema).project.requires_python)
             encoding.encode(text).decode()
         except (msgspec.ValidationError, InvalidSpecifier, UnicodeDecodeError) as error:
-            hint = "correct that, and save the file as UTF-8, so that `uv lock` can read it"
+            hint = "fix the error, and save the file as UTF-8, so that `uv lock` can read it"
             raise InputError("bad-project", f"{file}: {error}", hint=hint) from error
         return cls(file, table, text, encoding)
 
     def other_members(self) -> list["Pyproject"]:
-        """Read the other projects of its workspace."""
+        """Read the other projects in the workspace."""
         root = self.root
         patterns = root.setting("workspace", {}).get("members", ())
-        found = (glob.glob(f"{glob.escape(str(root.directory))}/{each}") for each in patterns)  # noqa: PTH207
-        directories = {Path(os.path.normpath(path)) for paths in found for path in paths}
+        prefix = glob.escape(str(root.directory))
+        paths = (path for pattern in patterns for path in glob.glob(f"{prefix}/{pattern}"))  # noqa: PTH207
+        directories = {Path(os.path.normpath(path)) for path in paths}
         directories -= {self.directory, root.directory}
-        files = (each / "pyproject.toml" for each in sorted(directories) if root._has_member(each))
+        files = (path / "pyproject.toml" for path in sorted(directories) if root._has_member(path))
         members = [replace(self._read_file(f), workspace=root) for f in files if f.is_file()]
-        return [each for each in (*members, self.workspace) if each and "project" in each.table]
+        return [other for other in (*members, self.workspace) if other and "project" in other.table]
 
     def _has_member(self, directory: Path) -> bool:
         def matches(key: str) -> bool:
@@ -126,7 +133,7 @@ class Pyproject:
         return matches("members") and not matches("exclude")
 
     def at(self, place: Place) -> "Pyproject":
-        """Return the same project, seen from another place."""
+        """Return a view of the same project for another place. Both views share `table`."""
         return replace(self, place=place)
 
     def as_bytes(self) -> bytes:
@@ -136,17 +143,17 @@ class Pyproject:
 
     @property
     def directory(self) -> Path:
-        """The directory that its paths are relative to."""
+        """The directory that relative paths in the file start from."""
         return self.file.parent
 
     @property
     def is_script(self) -> bool:
-        """Whether it is a script with inline metadata."""
+        """Whether this is a script with inline metadata."""
         return self.file.name != "pyproject.toml"
 
     @property
     def root(self) -> "Pyproject":
-        """The workspace, or else the project. It has the lock, the venv and most settings."""
+        """The workspace root, or else this project. It owns the lock, venv and most settings."""
         return self.workspace or self
 
     @property
@@ -171,23 +178,28 @@ class Pyproject:
 
     @property
     def names(self) -> AbstractSet[str]:
-        """The packages that it requires anywhere, or has a source for."""
-        found = (_parsed(e) for _, entries in self.lists() for e in entries if isinstance(e, str))
-        return {*self.source_names, *(canonicalize_name(each.name) for each in found if each)}
+        """The packages that the project requires in any list, or has a source for."""
+        parsed = (_parsed(e) for _, entries in self.lists() for e in entries if isinstance(e, str))
+        return {
+            *self.source_names,
+            *(canonicalize_name(requirement.name) for requirement in parsed if requirement),
+        }
 
     @property
     def used_indexes(self) -> AbstractSet[str]:
-        """The names of the indexes that its sources refer to."""
+        """The names of the indexes that `[tool.uv.sources]` refers to."""
         sources = (source for name in self.source_names for source in self.all_sources(name))
         return {str(source["index"]) for source in sources if "index" in source}
 
     def included_by(self, start: Place) -> list[Place]:
-        """Return an extra or group, and those that it includes, directly or not."""
+        """Return `start`, and every extra and group that it includes directly or indirectly."""
         places = [start]
         for place in places:
-            for entries in (entries for each, entries in self.lists() if each == place):
+            for entries in (entries for owner, entries in self.lists() if owner == place):
                 extras = [
-                    {"extra": e} for _, found in matches(entries, self.name) for e in found.extras
+                    {"extra": e}
+                    for _, requirement in matches(entries, self.name)
+                    for e in requirement.extras
                 ]
                 groups = [{"group": e.get("include-group")} for e in entries if isinstance(e, dict)]
                 places += [p for p in map(Place.of_source, extras + groups) if p not in places]
@@ -205,9 +217,13 @@ class Pyproject:
             del self.table["tool"]["uv"][key]
 
     def lists(self) -> list[tuple[Place, list[Any]]]:
-        """Return each list of requirements, with its extra or group."""
+        """Return each list of requirements, with its extra or group.
+
+        `project.dependencies` is always first, and `tool.uv.dev-dependencies` is always last.
+        """
         project = self.table.get("project", {})
-        extras, groups = project.get("optional-dependencies", {}), self.groups
+        extras = project.get("optional-dependencies", {})
+        groups = self.groups
         return [
             (Place(), project.get("dependencies", [])),
             *((Place(extra=canonicalize_name(name)), extras[name]) for name in extras),
@@ -216,10 +232,11 @@ class Pyproject:
         ]
 
     def own_list(self) -> list[Any]:
-        """Return the list of its place, and create it if necessary."""
-        place, project = self.place, self.table["project"]
-        found = (entries for each, entries in self.lists()[1:-1] if each == place.part)
-        if (entries := next(found, None)) is not None:
+        """Return the list of requirements for `place`, creating it if necessary."""
+        place = self.place
+        project = self.table["project"]
+        existing = (entries for candidate, entries in self.lists()[1:-1] if candidate == place.part)
+        if (entries := next(existing, None)) is not None:
             return entries
         if place.extra:
             owner, key = project.setdefault("optional-dependencies", {}), place.extra
@@ -227,44 +244,50 @@ class Pyproject:
             owner, key = self.table.setdefault("dependency-groups", {}), place.group
         else:
             owner, key = project, "dependencies"
-        made: list[Any] = owner.setdefault(key, [])
-        return made
+        created: list[Any] = owner.setdefault(key, [])
+        return created
 
     @property
     def groups(self) -> dict[str, list[Any]]:
-        """Its dependency groups."""
+        """The `[dependency-groups]` table."""
         groups: dict[str, list[Any]] = self.table.get("dependency-groups", {})
         return groups
 
     @property
     def optional_places(self) -> list[Place]:
-        """Its extras and groups, except the groups for targets."""
-        lists = self.lists()
-        places = [place for place, _ in (lists if lists[-1][1] else lists[:-1])[1:]]
+        """The project's extras and groups, except the per-target groups."""
+        _, *lists, (dev_group, dev_dependencies) = self.lists()
+        places = [place for place, _ in lists]
+        if dev_dependencies:
+            places.append(dev_group)
         return [p for p in dict.fromkeys(places) if not is_target_group(p.group or "")]
 
     @property
     def conflicting(self) -> list[Place]:
-        """Its extras and groups that exclude another."""
+        """The extras and groups that are listed in `tool.uv.conflicts`."""
         entries = (entry for conflict in self.root.setting("conflicts", []) for entry in conflict)
         named = {Place.of_source(entry) for entry in entries}
         return [place for place in self.optional_places if place in named]
 
     def own_requirements(self, name: str) -> list[Requirement]:
-        """Return the requirements for `name` in the list of its place only."""
+        """Return the requirements for `name` that are listed directly in `place`."""
         lists = (entries for place, entries in self.lists() if place == self.place.part)
         return [found for entries in lists for _, found in matches(entries, name)]
 
     def requirements(self, name: str) -> list[Requirement]:
-        """Return the requirements for `name` that apply at its place, on ROCm's platform."""
-        counting = (Place(), self.place.part)
-        lists = (e for p, e in self.lists() if p in counting or not self.place.is_optional)
-        return [found for entries in lists for _, found in matches_on_linux(entries, name)]
+        """Return the requirements for `name` that apply to `place` on Linux x86-64."""
+        relevant = (Place(), self.place.part)
+        lists = (e for p, e in self.lists() if p in relevant or not self.place.is_optional)
+        return [
+            requirement for entries in lists for _, requirement in matches_on_linux(entries, name)
+        ]
 
     def pins(self, name: str) -> list[str]:
         """Return the versions that `name` is pinned to with `==`."""
-        specifiers = (each for found in self.requirements(name) for each in found.specifier)
-        return [each.version for each in specifiers if each.operator == "=="]
+        specifiers = (
+            clause for requirement in self.requirements(name) for clause in requirement.specifier
+        )
+        return [clause.version for clause in specifiers if clause.operator == "=="]
 
     def all_sources(self, name: str) -> list[Table]:
         """Return every entry for `name` in `[tool.uv.sources]`."""
@@ -272,17 +295,17 @@ class Pyproject:
         return found if isinstance(found, list) else [found]
 
     def sources(self, name: str) -> list[Table]:
-        """Return the entries for `name` that apply at its place."""
+        """Return the sources for `name` that apply to `place`."""
         return list(filter(self.is_at_place, self.all_sources(name)))
 
     @property
     def torch_sources(self) -> list[Table]:
-        """The entries for torch that apply at its place. A member inherits the workspace's."""
+        """The torch sources that apply to `place`. A member inherits the workspace's sources."""
         entries = self.all_sources("torch") or self.root.all_sources("torch")
         return list(filter(self.is_at_place, entries))
 
     def is_at_place(self, source: Table) -> bool:
-        """Return whether a source applies at its place, on ROCm's platform."""
+        """Return whether a source applies to `place` on Linux x86-64."""
         where = Place.of_source(source)
         is_on_linux = ROCM_PLATFORM in platforms_of(where.marker)
         return is_on_linux and where.part in (Place(), self.place.part)
@@ -292,22 +315,22 @@ class Pyproject:
         return next((k for k in self.setting("sources", {}) if canonicalize_name(k) == name), name)
 
     def index_named(self, name: str | None) -> Table:
-        """Return the index of this name, which may be the workspace's, or an empty table."""
+        """Return the project's or workspace's index with this name, or an empty table."""
         indexes = [*self.setting("index", []), *self.root.setting("index", [])]
-        return next((each for each in indexes if name and each.get("name") == name), {})
+        return next((index for index in indexes if name and index.get("name") == name), {})
 
     def location_of(self, source: Table) -> str:
         """Return the URL or the path of a source."""
         index = self.index_named(source.get("index"))
         return str(index.get("url") or source.get("url") or source.get("path") or "")
 
-    def index_with(self, url: str, name: str, *, is_flat: bool = False) -> str:
-        """Return the name of the index at `url`, and add it as `name` if it is missing."""
+    def ensure_index(self, url: str, name: str, *, is_flat: bool = False) -> str:
+        """Return the name of the index at `url`, adding it as `name` if it is missing."""
         indexes = self.setting("index", [])
         for entry in (*indexes, *self.root.setting("index", [])):
             if entry.get("name") and str(entry.get("url")).rstrip("/") == url.rstrip("/"):
                 return str(entry["name"])
-        # Unless it is explicit, uv silently falls back to PyPI when the directory is not mounted.
+        # Without `explicit`, uv silently falls back to PyPI when the directory is not mounted.
         new = {"name": name, "url": url, "explicit": True} | ({"format": "flat"} if is_flat else {})
         if self.index_named(name):
             new["name"] = f"{name}-{digest_of(url)[:6]}"
@@ -317,8 +340,10 @@ class Pyproject:
     def exclude(self, names: Iterable[str], *, admit: Iterable[str] = ()) -> None:
         """Add `names` to exclude-dependencies, and remove `admit` from it."""
         admitted = set(admit)
-        kept = [name for name in self.excluded if str(name) not in admitted]
-        self.root.set("exclude-dependencies", [*kept, *(n for n in names if n not in kept)])
+        remaining = [name for name in self.excluded if str(name) not in admitted]
+        self.root.set(
+            "exclude-dependencies", [*remaining, *(n for n in names if n not in remaining)]
+        )
 
     @property
     def excluded(self) -> list[Any]:
@@ -327,8 +352,8 @@ class Pyproject:
 
     @property
     def target_groups(self) -> list[Target]:
-        """The targets whose dependency groups exclude each other, the default first."""
-        conflicts = filter(is_among_targets, self.setting("conflicts", []))
+        """The targets that have mutually exclusive dependency groups, with the default first."""
+        conflicts = filter(is_target_conflict, self.setting("conflicts", []))
         names = [entry["group"] for conflict in conflicts for entry in conflict]
         names.sort(key=lambda name: name not in self.setting("default-groups", []))
         return list(map(Target.from_folder_name, dict.fromkeys(names)))
@@ -339,8 +364,8 @@ def is_own_index(entry: Table) -> bool:
     return str(entry.get("name")).startswith(OWN_INDEX_PREFIX)
 
 
-def is_among_targets(conflict: list[Table]) -> bool:
-    """Return whether an entry of `conflicts` is the one for the groups for targets."""
+def is_target_conflict(conflict: list[Table]) -> bool:
+    """Return whether an entry of `tool.uv.conflicts` lists only per-target groups."""
     return all(is_target_group(entry.get("group", "")) for entry in conflict)
 
 
@@ -353,7 +378,7 @@ def matches(entries: list[Any], name: str) -> Iterator[tuple[int, Requirement]]:
 
 
 def matches_on_linux(entries: list[Any], name: str) -> list[tuple[int, Requirement]]:
-    """Return those of `matches` that apply on ROCm's platform."""
+    """Like `matches`, but only return the requirements that apply on Linux x86-64."""
     found = matches(entries, name)
     return [(position, r) for position, r in found if ROCM_PLATFORM in platforms_of(r.marker)]
 

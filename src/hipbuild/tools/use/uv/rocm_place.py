@@ -25,33 +25,44 @@ _OTHER_PLATFORMS = re.compile(
 )
 
 
-def find_rocm_place(project: Pyproject, asked: Place, torch_index: str | None) -> Place:
-    """Return the place to edit. `asked` is the --extra or --group, if either is given."""
-    known = list(dict.fromkeys(_places_with_rocm_torch(project)))
-    if asked.is_optional:
-        _check_exists_or_can_be_made(project, asked, torch_index)
-        return next((place for place in known if place.part == asked), asked)
+def find_rocm_place(project: Pyproject, requested: Place, torch_index: str | None) -> Place:
+    """Return the extra, group or marker that the wheels should be added to.
+
+    `requested` is the --extra or --group, if either was given. Otherwise, look for a place that
+    gets torch from `torch_index`, then for any with a ROCm torch, and then for a name such as
+    `rocm`. It is an error if several match, or if the project only has other backends. With no
+    match, use the whole project.
+    """
+    with_rocm_torch = list(dict.fromkeys(_places_with_rocm_torch(project)))
+    if requested.is_optional:
+        _check_exists_or_can_be_added(project, requested, torch_index)
+        return next((place for place in with_rocm_torch if place.part == requested), requested)
     from_index = list(_places_with_rocm_torch(project, torch_index)) if torch_index else []
     named = [p for p in project.optional_places if _is_named(p, _NAMED_FOR_ROCM)]
-    places = list({place.part: place for place in reversed(from_index or known or named)}.values())
+    places = list(
+        {place.part: place for place in reversed(from_index or with_rocm_torch or named)}.values()
+    )
     if len(places) == 1:
         return places[0]
     if places:
-        raise _several_error(places[::-1], "ROCm is in")
-    rivals = [place for place in project.conflicting if project.at(place).own_requirements("torch")]
+        raise _ambiguous_error(places[::-1], "ROCm is configured in")
+    alternatives = [
+        place for place in project.conflicting if project.at(place).own_requirements("torch")
+    ]
     if backends := other_backends(project):
-        raise _none_error(backends, torch_index)
-    if torch_index and len(rivals) > 1:
-        raise _several_error(rivals, "torch has different bounds in")
+        raise _missing_error(backends, torch_index)
+    if torch_index and len(alternatives) > 1:
+        raise _ambiguous_error(alternatives, "torch has different bounds in")
     on_linux = (Place.of_source(source) for source in project.at(Place()).torch_sources)
     return Place(marker=next((place.marker for place in on_linux), None))
 
 
 def on_rocm_platform(place: Place, project: Pyproject) -> Place:
-    """Narrow a place to the platform of the wheels, if the project supports others too."""
+    """Restrict a place to Linux or x86-64, if the project also supports other platforms."""
     text = str([project.table, project.root.setting("environments")])
     environments = str([project.root.setting(k) for k in ("environments", "required-environments")])
-    marker, platforms = place.marker, platforms_of(place.marker)
+    marker = place.marker
+    platforms = platforms_of(place.marker)
     if _OTHER_PLATFORMS.search(text) and any("Linux" not in name for name in platforms):
         is_implied = machines_of(ON_LINUX) <= machines_of(marker)
         marker = ON_LINUX if is_implied else both(marker, ON_LINUX)
@@ -61,12 +72,12 @@ def on_rocm_platform(place: Place, project: Pyproject) -> Place:
 
 
 def has_rocm_torch(project: Pyproject) -> bool:
-    """Return whether the project states that torch is a ROCm build at its place."""
+    """Return whether the project selects a ROCm build of torch for `project.place`."""
     return project.place.part in {place.part for place in _places_with_rocm_torch(project)}
 
 
 def other_backends(project: Pyproject) -> list[Place]:
-    """Return the extras and groups that are for other kinds of GPU, or for none."""
+    """Return the extras and groups for non-ROCm backends, such as CUDA or CPU."""
     sources = project.all_sources("torch") or project.root.all_sources("torch")
     routed = {Place.of_source(source).part for source in sources}
     rocm_parts = {place.part for place in _places_with_rocm_torch(project)}
@@ -75,53 +86,59 @@ def other_backends(project: Pyproject) -> list[Place]:
 
 
 def _places_with_rocm_torch(project: Pyproject, index: str | None = None) -> Iterator[Place]:
-    """Yield each place that gets torch from a ROCm index, or from just this one."""
-    needing = [
-        replace(place, marker=both(found.marker))
+    """Yield each place that gets torch from a ROCm index, or only from `index` if it is given."""
+    requiring = [
+        replace(place, marker=both(requirement.marker))
         for place in (Place(), *project.optional_places)
-        for found in project.at(place).own_requirements("torch")
-        if ROCM_PLATFORM in platforms_of(found.marker)
+        for requirement in project.at(place).own_requirements("torch")
+        if ROCM_PLATFORM in platforms_of(requirement.marker)
     ]
     for source in project.all_sources("torch") or project.root.all_sources("torch"):
-        place, url = Place.of_source(source), project.location_of(source)
-        is_meant = url.rstrip("/") == index.rstrip("/") if index else names_rocm(f"{url} {source}")
-        if is_meant and ROCM_PLATFORM in platforms_of(place.marker):
-            alike = [each for each in needing if not place.is_optional or each.part == place.part]
-            where = alike[0] if len(alike) == 1 else place
+        place = Place.of_source(source)
+        url = project.location_of(source)
+        is_match = url.rstrip("/") == index.rstrip("/") if index else names_rocm(f"{url} {source}")
+        if is_match and ROCM_PLATFORM in platforms_of(place.marker):
+            candidates = [
+                other for other in requiring if not place.is_optional or other.part == place.part
+            ]
+            where = candidates[0] if len(candidates) == 1 else place
             yield replace(where, marker=place.marker or where.marker)
     for place in (Place(), *project.optional_places):
-        for found in project.at(place).own_requirements("torch"):
-            is_routed = project.at(place).torch_sources
-            if not (index or is_routed) and names_rocm(f"{found.specifier} {found.url}"):
-                yield replace(place, marker=both(found.marker))
+        for requirement in project.at(place).own_requirements("torch"):
+            has_source = project.at(place).torch_sources
+            is_rocm = names_rocm(f"{requirement.specifier} {requirement.url}")
+            if is_rocm and not (index or has_source):
+                yield replace(place, marker=both(requirement.marker))
 
 
 def _is_named(place: Place, pattern: re.Pattern[str]) -> bool:
     return bool(pattern.search(place.extra or place.group or ""))
 
 
-def _check_exists_or_can_be_made(project: Pyproject, asked: Place, torch_index: str | None) -> None:
-    if asked not in project.optional_places and not torch_index and other_backends(project):
+def _check_exists_or_can_be_added(
+    project: Pyproject, requested: Place, torch_index: str | None
+) -> None:
+    if requested not in project.optional_places and not torch_index and other_backends(project):
         names = [shlex.join(place.flag) for place in project.optional_places]
-        others = suggest(shlex.join(asked.flag), names)
-        hint = f"to add it, specify its torch with --torch-index URL; else {others}"
-        raise InputError("no-rocm-place", f"the project does not have {asked}", hint=hint)
+        others = suggest(shlex.join(requested.flag), names)
+        hint = f"to add it, specify its torch with --torch-index URL; otherwise, {others}"
+        raise InputError("no-rocm-place", f"the project does not have {requested}", hint=hint)
 
 
-def _several_error(places: list[Place], lead: str) -> InputError:
+def _ambiguous_error(places: list[Place], lead: str) -> InputError:
     flags = [shlex.join(place.flag) for place in places if place.is_optional]
     return InputError(
         "several-rocm-places",
         f"{lead} several places: {listed(places)}",
-        hint=f"run this with {' or '.join(flags)}, once for each that you mean",
+        hint=f"run this with {' or '.join(flags)}, once for each place to edit",
     )
 
 
-def _none_error(backends: list[Place], torch_index: str | None) -> InputError:
+def _missing_error(backends: list[Place], torch_index: str | None) -> InputError:
     new = Place(extra="rocm") if backends[0].extra else Place(group="rocm")
     index = [] if torch_index else ["--torch-index", "https://download.pytorch.org/whl/rocm7.2"]
     return InputError(
         "no-rocm-place",
-        f"the project has {listed(backends)}, but nothing for ROCm",
-        hint=f"to add one beside them, run this again with {shlex.join([*new.flag, *index])}",
+        f"the project has {listed(backends)}, but no extra or group for ROCm",
+        hint=f"to add one, run this again with {shlex.join([*new.flag, *index])}",
     )

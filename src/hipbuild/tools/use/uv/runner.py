@@ -1,4 +1,4 @@
-"""Run the project's own uv, and ask it what the lock installs."""
+"""Run the user's uv on a project, and query what its lock file installs."""
 
 import os
 import shutil
@@ -19,7 +19,7 @@ from hipbuild.tools.use.formats.requirements import file_name_in
 from hipbuild.tools.use.uv.place import Place
 from hipbuild.tools.use.uv.pyproject import Pyproject
 
-# These would keep `uv lock` from writing.
+# These variables would prevent `uv lock` from updating the lock file.
 _UNSET = ("UV_FROZEN", "UV_LOCKED")
 
 _Packages = set[LockedPackage]
@@ -31,13 +31,13 @@ class ProjectUv:
 
     directory: Path
     root: Path
-    """The directory of the workspace, or else the project's own."""
+    """The workspace root, or the project's directory if it is not in a workspace."""
     script: Path | None = None
     offline: bool = False
 
     @classmethod
     def of(cls, project: Pyproject, *, offline: bool = False) -> "ProjectUv":
-        """Return the uv for a project or a script."""
+        """Return a runner for a project or a script."""
         script = project.file if project.is_script else None
         return cls(project.directory, project.root.directory, script, offline)
 
@@ -53,14 +53,14 @@ class ProjectUv:
 
     def python(self) -> str | None:
         """Return the Python of the project's venv, or else the one that uv finds."""
-        own = self.venv / "bin/python"
-        if own.exists() and not self.script:
-            return str(own)
-        result = self._run(["python", "find", *(self._for_script or ["--system"])], {})
+        venv_python = self.venv / "bin/python"
+        if venv_python.exists() and not self.script:
+            return str(venv_python)
+        result = self._run(["python", "find", *(self._script_flags or ["--system"])], {})
         return result.stdout.strip() if result.ok else None
 
     def lock(self, refreshed: Sequence[str], urls: Mapping[str, str]) -> None:
-        """Run `uv lock`. `urls` gives the credentials for indexes, by the index's name."""
+        """Run `uv lock`. `urls` maps index names to URLs that contain their credentials."""
         flags = ["--offline"] if self.offline else [f"--refresh-package={n}" for n in refreshed]
         variables: dict[str, str] = {}
         for name, url in urls.items():
@@ -68,12 +68,14 @@ class ProjectUv:
             values = (unquote(parts.username or ""), unquote(parts.password or ""))
             variables.update(zip(credential_variables(name), values, strict=True))
         with events.task("locking"):
-            result = self._run(["lock", *self._for_script, *flags], variables)
+            result = self._run(["lock", *self._script_flags, *flags], variables)
         if not result.ok:
             hint = "fix what uv reports; --dry-run shows the edits"
             if "No solution found" in result.stderr:
-                hint = "loosen the requirement that uv names, or build a version that satisfies it"
-            message = "uv could not lock the project, which is left as it was"
+                hint = (
+                    "loosen the requirement that uv reports, or build a version that satisfies it"
+                )
+            message = "`uv lock` failed; the project was not modified"
             raise MissingError("lock-failed", message, detail=result.stderr, hint=hint)
 
     def locked(self) -> list[LockedPackage]:
@@ -81,55 +83,60 @@ class ProjectUv:
         return read_lock(self.lock_file)
 
     def installed_by(self, flags: Sequence[str]) -> list[LockedPackage]:
-        """Return what the lock installs with just these flags, on any platform.
+        """Return the locked packages that exactly these flags select, on any platform.
 
-        A version that the lock has from two indexes is returned once for each.
+        A version that is locked from two indexes is returned once for each index.
         """
-        own = self._for_script or ["--no-default-groups", "--no-emit-workspace"]
-        # pylock.toml would name the index, but uv downloads each file without a hash to write it.
+        scope = self._script_flags or ["--no-default-groups", "--no-emit-workspace"]
+        # A pylock.toml export would name the index, but makes uv download files that have no hash.
         arguments = ["export", "--frozen", "--no-hashes", "--no-annotate", "--no-header"]
-        result = self._run([*arguments, *own, *flags], {})
+        result = self._run([*arguments, *scope, *flags], {})
         if "conflict" in result.stderr and not result.ok:
-            return []  # It includes two extras that exclude each other, so nobody can install it.
+            return []  # The selection includes conflicting extras, so it cannot be installed.
         if not result.ok:
-            message = f"uv could not read {self.lock_file}"
+            message = f"uv failed to read {self.lock_file}"
             raise MissingError("lock-failed", message, detail=result.stderr, hint="run `uv lock`")
         locked = self.locked()
         installed = []
         for line in result.stdout.splitlines():
             requirement, _, marker = line.removeprefix("-e ").partition(" ; ")
-            matching = (each for each in locked if _is_exported_as(each, requirement))
-            installed += [replace(each, marker=marker or None) for each in matching]
+            matching = (package for package in locked if _is_exported_as(package, requirement))
+            installed += [replace(package, marker=marker or None) for package in matching]
         return installed
 
     def installs(
         self, project: Pyproject, minor: int
     ) -> tuple[_Packages, dict[tuple[str, int], _Packages]]:
-        """Return what the ROCm part installs with Python 3.`minor`, and what all other parts do.
+        """Return what the ROCm part installs on Python 3.`minor`, and what other parts install.
 
-        A part is one member of the workspace, with one extra or group or none, on one machine.
+        A part is one workspace member, with at most one extra or group, on one platform and Python.
+        The other parts are keyed by description and minor Python version.
         """
         place = project.place
-        machines = [each for each in MACHINES if each[1] in project.python_minors]
+        machines = [machine for machine in MACHINES if machine[1] in project.python_minors]
         rocm: _Packages = set()
         others = {}
         for member, part in _parts(project):
             flags = part.flag if member is project else [*part.flag, "--package", member.name]
             installed = self.installed_by(flags)
             if member is project and (part == place.part or not place.is_optional):
-                rocm |= _on((ROCM_PLATFORM, minor), installed)
+                rocm |= _installed_on((ROCM_PLATFORM, minor), installed)
             if member is project:
                 is_rocm = place.part in project.included_by(part)
             else:
-                is_rocm = any(each.name == "torch" and is_rocm_build(each) for each in installed)
+                is_rocm = any(
+                    package.name == "torch" and is_rocm_build(package) for package in installed
+                )
             skipped = machines_of(place.marker) if is_rocm or not place.is_optional else ()
             title = str(part) if member is project else f"{part} of {member.name}"
-            for machine in (each for each in machines if each not in skipped):
-                others[f"{title} on {machine[0]}", machine[1]] = _on(machine, installed)
+            for machine in machines:
+                if machine not in skipped:
+                    platform, python = machine
+                    others[f"{title} on {platform}", python] = _installed_on(machine, installed)
         return rocm, others
 
     @property
-    def _for_script(self) -> list[str]:
+    def _script_flags(self) -> list[str]:
         return ["--script", str(self.script)] if self.script else []
 
     def _run(self, arguments: list[str], variables: Mapping[str, str]) -> process.ProcessResult:
@@ -140,7 +147,7 @@ class ProjectUv:
 
 
 def is_offline(setting: bool) -> bool:
-    """Return whether uv must stay offline, by hipbuild's setting or by its own variable."""
+    """Return whether uv must stay offline, because of hipbuild's setting or UV_OFFLINE."""
     return setting or BOOLEANS.get(os.environ.get("UV_OFFLINE", "").lower(), False)
 
 
@@ -152,7 +159,7 @@ def _parts(project: Pyproject) -> Iterator[tuple[Pyproject, Place]]:
         yield from ((member, place) for place in dict.fromkeys(places))
 
 
-def _on(machine: Machine, packages: Sequence[LockedPackage]) -> _Packages:
+def _installed_on(machine: Machine, packages: Sequence[LockedPackage]) -> _Packages:
     return {package for package in packages if machine in machines_of(package.marker)}
 
 

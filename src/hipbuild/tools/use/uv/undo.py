@@ -22,7 +22,7 @@ from hipbuild.tools.use.uv.pyproject import Pyproject, is_own_index, matches, ma
 _TABLE = "hipbuild-undo"
 _SOURCES = "sources"
 _EXCLUDED = "exclude-dependencies"
-# The lists and indexes that were already unused, and so must stay when they are unused again.
+# Lists and indexes that were already unused before `use`, and that `--remove` must therefore keep.
 _UNUSED = "unused"
 
 
@@ -34,8 +34,8 @@ def noted_names(project: Pyproject) -> list[str]:
 def note_for(project: Pyproject, name: str) -> Table:
     """Return a package's note, or an empty table if `use` has not changed the package.
 
-    This is the migration from hipbuild 0.1.0, which kept no notes. Its wheels are recognized by
-    their sources, and get a note that says that they replaced nothing.
+    hipbuild 0.1.0 wrote no notes. Its wheels are recognized by their sources, and are treated as
+    having replaced nothing.
     """
     if note := notes_of(project).get(name):
         return note
@@ -48,24 +48,27 @@ def note_for(project: Pyproject, name: str) -> Table:
 
 
 def note_changes(before: Pyproject, after: Pyproject) -> None:
-    """Record each package's former entries wherever they changed, unless they are recorded."""
+    """Record the original entries of each package that changed. Existing notes take priority."""
     notes = notes_of(after)
     old_lists = _lists_of(before)
     old_indexes = {str(index.get("name")) for index in before.setting("index", [])}
     unused = {key for key in old_lists if not old_lists[key] and " " in key}
     unused |= {name for name in old_indexes - before.used_indexes if name.startswith(TORCH_INDEX)}
-    unused |= {each for note in notes.values() for each in note.get(_UNUSED, ())}
+    unused |= {key for note in notes.values() for key in note.get(_UNUSED, ())}
     for name in sorted(before.names | after.names):
-        former: Table = {}
+        original: Table = {}
         for key, entries in _lists_of(after).items():
             old = _entries_for(name, old_lists.get(key, []))
             if old != _entries_for(name, entries):
-                former[key] = old
+                original[key] = old
         if before.all_sources(name) != after.all_sources(name):
-            former[_SOURCES] = before.all_sources(name)
-        if former:
-            note = notes[name] = former | (notes.get(name) or note_for(before, name))
-            if now_used := unused & {*note, *(each.get("index") for each in after.sources(name))}:
+            original[_SOURCES] = before.all_sources(name)
+        if original:
+            note = notes[name] = original | (notes.get(name) or note_for(before, name))
+            if now_used := unused & {
+                *note,
+                *(source.get("index") for source in after.sources(name)),
+            }:
                 note[_UNUSED] = sorted(now_used)
     for name in among(map(str, after.excluded), "own"):
         if name not in before.excluded:
@@ -84,7 +87,8 @@ def replaced(project: Pyproject, name: str) -> list[Requirement]:
 
 def undo(project: Pyproject, name: str) -> None:
     """Restore the requirements and sources that a package had before `use`."""
-    note, notes = note_for(project, name), notes_of(project)
+    note = note_for(project, name)
+    notes = notes_of(project)
     notes.pop(name, None)
     for key, entries in _lists_of(project).items():
         if key in note:
@@ -100,10 +104,14 @@ def undo(project: Pyproject, name: str) -> None:
 
 def drop_unused(before: Pyproject, project: Pyproject) -> None:
     """Remove the indexes, extras, groups and tables that contained only what `use` had added."""
-    kept = {each for note in notes_of(before).values() for each in note.get(_UNUSED, ())}
-    unused = before.used_indexes - project.used_indexes - kept
+    preserved = {key for note in notes_of(before).values() for key in note.get(_UNUSED, ())}
+    unused = before.used_indexes - project.used_indexes - preserved
     indexes = project.setting("index", [])
-    ours = (i for i in indexes if is_own_index(i) or str(i.get("name")).startswith(TORCH_INDEX))
+    ours = (
+        index
+        for index in indexes
+        if is_own_index(index) or str(index.get("name")).startswith(TORCH_INDEX)
+    )
     dropped = [index for index in ours if index["name"] in unused and index.get("explicit")]
     project.set("index", [index for index in indexes if index not in dropped])
     old_lists = _lists_of(before)
@@ -111,7 +119,7 @@ def drop_unused(before: Pyproject, project: Pyproject) -> None:
     for kind, lists in (("extra", extras), ("group", project.groups)):
         for name in [name for name in lists if not lists[name]]:
             key = _key_of(Place.of_source({kind: name}))
-            if key != _key_of(Place()) and old_lists.get(key) and key not in kept:
+            if key != _key_of(Place()) and old_lists.get(key) and key not in preserved:
                 del lists[name]
                 _drop_conflicts(project, {kind: name})
     for owner, key in (
@@ -130,8 +138,8 @@ def notes_of(project: Pyproject) -> dict[str, Table]:
     try:
         return msgspec.convert(notes, dict[str, dict[str, list[Any]]])
     except msgspec.ValidationError as error:
-        message = f"[tool.{_TABLE}] in {project.file} is damaged: {error}"
-        raise InputError("bad-project", message, hint="restore it, or delete it") from error
+        message = f"[tool.{_TABLE}] in {project.file} is invalid: {error}"
+        raise InputError("bad-project", message, hint="restore the table, or delete it") from error
 
 
 def store(project: Pyproject, notes: dict[str, Table]) -> None:
@@ -142,22 +150,26 @@ def store(project: Pyproject, notes: dict[str, Table]) -> None:
         project.table.get("tool", {}).pop(_TABLE, None)
 
 
-def _drop_conflicts(project: Pyproject, gone: Table) -> None:
+def _drop_conflicts(project: Pyproject, removed: Table) -> None:
     member = {"package": project.table["project"].get("name")}
     conflicts = project.root.setting("conflicts", [])
-    left = ([entry for entry in each if entry not in (gone, member | gone)] for each in conflicts)
-    project.root.set("conflicts", [each for each in left if len(each) > 1])
+    remaining = (
+        [entry for entry in conflict if entry not in (removed, member | removed)]
+        for conflict in conflicts
+    )
+    project.root.set("conflicts", [conflict for conflict in remaining if len(conflict) > 1])
 
 
-def _restore(entries: list[Any], name: str, former: list[str]) -> None:
+def _restore(entries: list[Any], name: str, original: list[str]) -> None:
+    """Replace the requirements for `name` in `entries` with `original`, keeping their positions."""
     positions = [position for position, _ in matches(entries, name)]
-    for position, entry in zip(positions, former, strict=False):
+    for position, entry in zip(positions, original, strict=False):
         entries[position] = entry
-    # `use` adds no entry for another platform, so the user has added those since.
+    # `use` never adds entries for other platforms, so any such entries are the user's.
     for position, _ in reversed(matches_on_linux(entries, name)):
-        if position in positions[len(former) :]:
+        if position in positions[len(original) :]:
             del entries[position]
-    entries += former[len(positions) :]
+    entries += original[len(positions) :]
 
 
 def _key_of(place: Place) -> str:
@@ -165,9 +177,9 @@ def _key_of(place: Place) -> str:
 
 
 def _lists_of(project: Pyproject) -> dict[str, list[Any]]:
-    *lists, (_, for_development) = project.lists()
+    *lists, (_, dev_dependencies) = project.lists()
     named = {_key_of(p): entries for p, entries in lists if not is_target_group(p.group or "")}
-    return named | {"dev-dependencies": for_development}
+    return named | {"dev-dependencies": dev_dependencies}
 
 
 def _entries_for(name: str, entries: list[Any]) -> list[str]:

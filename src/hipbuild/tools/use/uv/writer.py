@@ -55,27 +55,30 @@ class UvProject(UserProject):
     def __init__(
         self,
         path: Path,
-        asked: Place | None,
+        requested: Place | None,
         python: str | None,
         torch_index: str | None,
         *,
         wants_site_torch: bool,
         offline: bool,
     ) -> None:
-        """`asked` is the --extra or --group, if any. It is None to work on the whole project."""
+        """Read the project, and select its ROCm part.
+
+        `requested` is the --extra or --group, if any. Pass None to edit the whole project.
+        """
         project = Pyproject.read(path)
         self._original = copy.deepcopy(project)
         self.uses_site_torch = wants_site_torch or bool(project.requirements(site_torch.WHEEL))
-        place = find_rocm_place(project, asked, torch_index) if asked else Place()
-        is_narrowed = asked and not self.uses_site_torch
+        place = find_rocm_place(project, requested, torch_index) if requested else Place()
+        is_narrowed = requested and not self.uses_site_torch
         self.project = project.at(on_rocm_platform(place, project) if is_narrowed else place)
-        # The ROCm torch may be for more platforms than the wheels are.
+        # The ROCm torch may apply to more platforms than the wheels do.
         self._torch_part = project.at(place) if project.at(place).torch_sources else self.project
         if place.is_optional and place.part not in project.optional_places:
             editing.add_conflicts(self.project, other_backends(project))
-        self._members = [each for each in project.other_members() if undo.noted_names(each)]
+        self._members = [member for member in project.other_members() if undo.noted_names(member)]
         self._uv = ProjectUv.of(project, offline=offline)
-        self._asked_python = python
+        self._requested_python = python
         self._wants_site_torch = wants_site_torch
         self._index_urls: dict[str, str] = {}  # By name, with their credentials.
         self._refreshed: list[str] = []
@@ -90,25 +93,28 @@ class UvProject(UserProject):
 
     @cached_property
     def python(self) -> Interpreter:
-        """The Python of the project's venv, or the one that uv would make it from."""
+        """The Python of the project's venv, or the Python that uv would create the venv with."""
         directory = self.project.directory
         if self._wants_site_torch:
-            return site_torch.find_python(self._asked_python, self._uv.venv, directory)
-        return find_interpreter(self._asked_python or self._uv.python(), directory)
+            return site_torch.find_python(self._requested_python, self._uv.venv, directory)
+        return find_interpreter(self._requested_python or self._uv.python(), directory)
 
     @property
     def torch_index(self) -> str | None:
-        """The URL in the source for torch."""
+        """The URL of torch's entry in `[tool.uv.sources]`."""
         return next(map(self._torch_part.location_of, self._torch_part.torch_sources), None)
 
     @cached_property
     def declared_torch(self) -> TorchHip | None:
-        """The torch that the project pins, else the one in its lock, else that of its index."""
+        """The torch that the project pins, or else the locked torch, or else its index's torch."""
         project = self._torch_part
-        urls = (self.torch_index, *(each.url for each in project.requirements("torch")))
+        urls = (
+            self.torch_index,
+            *(requirement.url for requirement in project.requirements("torch")),
+        )
         url = next(filter(None, urls), "").rstrip("/")
         locked = (p for p in self._uv.locked() if p.name == "torch" and packages.is_rocm_build(p))
-        versions = [each.version for each in locked if url in ("", each.source.rstrip("/"))]
+        versions = [torch.version for torch in locked if url in ("", torch.source.rstrip("/"))]
         pins = [pin for pin in project.pins("torch") if "+" in pin]
         version = next(iter([*pins, *reversed(versions)]), None)
         hip = torch_hip_of(version, url, f"the torch of {project.file}")
@@ -116,14 +122,14 @@ class UvProject(UserProject):
             return hip
         return declared_torch_hip(project.root.directory) or declared_torch_hip(project.directory)
 
-    def _sharing(self, name: str) -> list[Pyproject]:
-        """Return the project, and the members of its workspace that `use` gave the same wheel.
+    def _projects_sharing(self, name: str) -> list[Pyproject]:
+        """Return the project, and the workspace members that `use` added the same package to.
 
-        A workspace has one lock, so they all need the same version from the same source.
+        A workspace has one lock file, so they all need the same version from the same source.
         """
         if packages.is_torch_family(name):
             return [self._torch_part]
-        members = (each for each in self._members if name in undo.noted_names(each))
+        members = (candidate for candidate in self._members if name in undo.noted_names(candidate))
         places = ((m, Place.of_source(s)) for m in members for s in m.all_sources(name)[-1:])
         return [self.project, *(member.at(place) for member, place in places)]
 
@@ -135,18 +141,26 @@ class UvProject(UserProject):
         return [found for _, found in matches_on_linux(entries, name)]
 
     def replaced(self, name: str) -> list[Requirement]:
-        return [each for project in self._sharing(name) for each in undo.replaced(project, name)]
+        return [
+            requirement
+            for project in self._projects_sharing(name)
+            for requirement in undo.replaced(project, name)
+        ]
 
     def pins(self) -> Mapping[str, Sequence[str]]:
         pins = {}
-        names = {name for each in (self.project, *self._members) for name in each.source_names}
+        names = {
+            name for project in (self.project, *self._members) for name in project.source_names
+        }
         for name in sorted(names):
-            if projects := [each for each in self._sharing(name) if each.sources(name)]:
+            if projects := [
+                project for project in self._projects_sharing(name) if project.sources(name)
+            ]:
                 pins[name] = projects[0].pins(name)
         return pins
 
     def via(self, name: str) -> Via:
-        sources = ((p, source) for p in self._sharing(name) for source in p.sources(name))
+        sources = ((p, source) for p in self._projects_sharing(name) for source in p.sources(name))
         has_index = any(is_own_index(p.index_named(source.get("index"))) for p, source in sources)
         return "index" if has_index else "path"
 
@@ -162,21 +176,22 @@ class UvProject(UserProject):
         if len(picks) > 1:
             targets = ",".join(str(pick.gpus[0]) for pick in picks)
             events.note(
-                f"{name} has a group for each target, and a plain `uv run` installs that of "
-                f"{picks[0].gpus[0]}. One wheel for all is safer; add --build, or run: "
+                f"{name} has one dependency group per target, and a plain `uv run` installs the "
+                f"{picks[0].gpus[0]} wheel. A single wheel for all targets is safer; "
+                "add --build, or run: "
                 f"hipbuild wheel {picks[0].manifest.recipe or name} --arch {targets} --fat"
             )
         locations = []
-        for project in self._sharing(name):
+        for project in self._projects_sharing(name):
             sources = []
             for pick in picks:
                 if via == "index":
-                    own = [self._index_source(project, pick, reader)]
+                    pick_sources = [self._index_source(project, pick, reader)]
                 else:
-                    own = list(self._path_sources(project, pick, reader))
+                    pick_sources = list(self._path_sources(project, pick, reader))
                 group = {"group": pick.gpus[0].folder_name} if len(picks) > 1 else {}
-                sources += [source | group for source in own]
-                locations.append(project.location_of(own[0]))
+                sources += [source | group for source in pick_sources]
+                locations.append(project.location_of(pick_sources[0]))
             own_extras = extras if project is self.project else ()
             if len(picks) > 1:
                 versions = {pick.gpus[0]: pick.version for pick in picks}
@@ -194,10 +209,10 @@ class UvProject(UserProject):
             url = os.path.relpath(url, project.directory)
             if self.edits.ignore_rule(project.directory / url / "index.html"):
                 events.warn(
-                    f"git ignores {location}, so a clone will not have this index. "
-                    "Use a wheelhouse that everyone can reach, or --via path"
+                    f"git ignores {location}, so this index will be missing from clones. "
+                    "Use a shared wheelhouse, or --via path"
                 )
-        name = project.index_with(url, OWN_INDEX_PREFIX + re.sub(r"[^a-z0-9]", "-", pick.index))
+        name = project.ensure_index(url, OWN_INDEX_PREFIX + re.sub(r"[^a-z0-9]", "-", pick.index))
         self._add_credentials(name, str(location))
         return {"index": name}
 
@@ -215,10 +230,14 @@ class UvProject(UserProject):
             yield source | ({"marker": marker} if marker else {})
 
     def _file_for(self, build: StoredBuild, reader: Reader) -> Path:
-        """Return where the wheel is, if a clone will have it there, or else the path of a copy."""
-        sources = ((p, s) for p in self._sharing(build.name) for s in p.sources(build.name))
-        named = [Path(os.path.normpath(p.directory / str(s.get("path")))) for p, s in sources]
-        for path in (*named, place_of(reader, build)):
+        """Return the wheel's current path if clones will have it there, or else copy the wheel."""
+        sources = (
+            (p, s) for p in self._projects_sharing(build.name) for s in p.sources(build.name)
+        )
+        current_paths = [
+            Path(os.path.normpath(p.directory / str(s.get("path")))) for p, s in sources
+        ]
+        for path in (*current_paths, place_of(reader, build)):
             if not (isinstance(path, Path) and path.name == build.file):
                 continue
             if not (path.is_relative_to(self.edits.root) and path.is_file()):
@@ -239,19 +258,19 @@ class UvProject(UserProject):
         site_torch.remove(project, self.edits)
         self.uses_site_torch = False
         indexes = {source.get("index") for source in project.torch_sources} - {None}
-        former = [
+        previous = [
             name
             for name in packages.among(project.source_names, "own")
             if any(source.get("index") in indexes for source in project.sources(name))
         ]
-        # If the lock already has this torch from this index, the user's requirement can stay.
+        # If this torch is already locked from this index, keep the user's requirement.
         is_locked = ("torch", torch.version) in {(p.name, p.version) for p in self._uv.locked()}
-        is_settled = is_locked and index.is_at(self.torch_index)
-        for name in set(former) - torch.own.keys():
+        is_unchanged = is_locked and index.is_at(self.torch_index)
+        for name in set(previous) - torch.own.keys():
             editing.drop(project, name)
-        editing.require(project, "torch", None if is_settled else torch.version, torch.extras)
+        editing.require(project, "torch", None if is_unchanged else torch.version, torch.extras)
         for name, version in torch.own.items():
-            if not (is_settled and name in former):
+            if not (is_unchanged and name in previous):
                 editing.require(project, name, version)
         for name in torch.companions:
             editing.require(project, name, None, torch.extras)
@@ -262,23 +281,23 @@ class UvProject(UserProject):
         if not project.place.is_optional:
             others = (n for n in packages.patterns_of("companions") if n not in companions)
             companions += list(filter(index.has, others))
-        name = project.index_with(redact(index.url), editing.TORCH_INDEX, is_flat=index.is_flat)
+        name = project.ensure_index(redact(index.url), editing.TORCH_INDEX, is_flat=index.is_flat)
         self._add_credentials(name, index.url)
-        for each in ("torch", *torch.own, *companions):
-            editing.route(project, each, [{"index": name}])
+        for package in ("torch", *torch.own, *companions):
+            editing.route(project, package, [{"index": name}])
         # An exclusion applies to every extra, group and platform.
         if project.place == Place():
-            hidden = packages.overwriting_tritons(list(torch.own))
-            for each in hidden:
-                editing.drop(project, each)
-            project.exclude(hidden, admit=["torch", *torch.own])
+            conflicting = packages.overwriting_tritons(list(torch.own))
+            for package in conflicting:
+                editing.drop(project, package)
+            project.exclude(conflicting, admit=["torch", *torch.own])
 
     def require_indirect(self, installed: Collection[LockedPackage]) -> bool:
-        """Require torch's companions directly, since uv ignores the source of an indirect one."""
+        """Require torch's companions directly, since uv ignores sources of indirect ones."""
         project = self._torch_part
-        names = packages.among((each.name for each in installed), "companions")
+        names = packages.among((package.name for package in installed), "companions")
         indirect = [name for name in names if project.sources(name) and not self.requirements(name)]
-        extras = {extra for each in self.requirements("torch") for extra in each.extras}
+        extras = {extra for torch in self.requirements("torch") for extra in torch.extras}
         for name in indirect:
             editing.require(project, name, None, (e for e in extras if e.startswith("device-")))
         return bool(indirect)
@@ -289,12 +308,12 @@ class UvProject(UserProject):
     def remove(self, names: Sequence[str], *, is_everything: bool, with_torch: bool) -> None:
         project = self.project
         noted = undo.noted_names(project)
-        of_torch = [n for n in noted if n == site_torch.WHEEL or packages.is_torch_family(n)]
-        if with_torch and of_torch:
+        torch_names = [n for n in noted if n == site_torch.WHEEL or packages.is_torch_family(n)]
+        if with_torch and torch_names:
             site_torch.remove(project, self.edits)
         if is_everything:
             names = [*noted, *(n for n in project.source_names if undo.note_for(project, n))]
-        for name in dict.fromkeys([*names, *(of_torch if with_torch else ())]):
+        for name in dict.fromkeys([*names, *(torch_names if with_torch else ())]):
             if undo.note_for(project, name):
                 undo.undo(project, name)
             elif not undo.note_for(self._original, name):
@@ -315,12 +334,12 @@ class UvProject(UserProject):
         editing.arrange_target_groups(project, grouped)
         undo.drop_unused(self._original, project)
         if not all(pick.supports(project.python_minors) for pick in picks):
-            self._fix_python_version()
+            self._pin_python_version()
         undo.note_changes(self._original, project)
         self._set_texts()
 
-    def _fix_python_version(self) -> None:
-        """Make a clone select this Python, since the project allows one that has no wheel."""
+    def _pin_python_version(self) -> None:
+        """Pin this Python version, because the project also allows versions that have no wheel."""
         version = "{}.{}".format(*self.python.version)
         file = self.edits.root / ".python-version"
         if self.project.is_script:
@@ -330,8 +349,8 @@ class UvProject(UserProject):
             self.edits.warn_if_ignored(file)
 
     def _set_texts(self) -> None:
-        for each in (self.project, self.project.root, *self._members):
-            self.edits.set_text(each.file, each.as_bytes())
+        for project in (self.project, self.project.root, *self._members):
+            self.edits.set_text(project.file, project.as_bytes())
 
     def resolve(self, *, is_edited: bool) -> Resolution | None:
         if is_edited:
@@ -340,7 +359,7 @@ class UvProject(UserProject):
             if self.uses_site_torch and self.requirements(site_torch.WHEEL):
                 site_torch.check(self._uv.locked(), self._uv.venv)
             return self._resolution(self._torch_part)
-        with suppress(MissingError):  # If it cannot be locked, there is nothing to compare with.
+        with suppress(MissingError):  # A project that cannot be locked has no baseline.
             self._uv.lock([], self._index_urls)
             return self._resolution(self._original.at(self._torch_part.place))
         return None
@@ -360,7 +379,7 @@ class UvProject(UserProject):
         except MissingError as error:
             # The project may have required a package that only the wheelhouse has.
             events.warn(
-                f"{self._uv.lock_file} is out of date, since `uv lock` fails: {error.detail}"
+                f"{self._uv.lock_file} is out of date, because `uv lock` failed: {error.detail}"
             )
 
     def result(self) -> UseResult:
