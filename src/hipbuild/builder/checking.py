@@ -93,6 +93,8 @@ def _accepted(job: Job, path: Path, *, may_download: bool = False) -> Iterator[C
         artifact = replace(artifact, build=build, promises=plan.recipe.verify, scripts=plan.scripts)
         options = CheckOptions.of(job.settings)
         run = CheckRun(artifact=artifact, options=options, scratch=scratch, asked=plan.targets)
+        if plan.recipe.verify.patterns and not artifact.binaries:
+            raise _nothing_compiled_error(plan.recipe.name, path)
         check_by_reading(run)
         if not run.refusals:
             runtimes = _runtimes_for(job, artifact)
@@ -103,6 +105,15 @@ def _accepted(job: Job, path: Path, *, may_download: bool = False) -> Iterator[C
         if error := error_for(run.refusals, lead, f"The refused file is {path}"):
             raise error
         yield run
+
+
+def _nothing_compiled_error(name: str, path: Path) -> CheckError:
+    return CheckError(
+        "check-failed",
+        f"the build of {name} compiled nothing: {path} contains no compiled file",
+        hint="if this version has nothing to compile, install it with pip or uv. "
+        "If it should have compiled something, the log may show why that was skipped",
+    )
 
 
 def _runtimes_for(job: Job, artifact: OpenArtifact) -> list[Runtime]:

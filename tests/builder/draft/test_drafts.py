@@ -1,10 +1,12 @@
-"""`recipe new`. Each draft is built as it stands."""
+"""`recipe new`. The drafts must build without changes."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 from support.command import REPOSITORY
+from support.habits import write
 from support.project import PROJECTS
 from support.stand_ins import python_with_torch
 from support.wheels import llvm_targets, make_wheel, manifest, member, unpacked
@@ -17,7 +19,7 @@ from hipbuild.base.toml import parse_toml
     [("Makefile", ""), ("CMakeLists.txt", ""), ("CMakeLists.txt", "install: ")],
     ids=["cmake", "make install", "make"],
 )
-def test_a_program(hipbuild, tool, rocm, tmp_path, unused, without):
+def test_a_drafted_program_builds(hipbuild, tool, rocm, tmp_path, unused, without):
     (tool / unused).unlink()
     if without:
         (tool / "Makefile").write_text((tool / "Makefile").read_text().partition(without)[0])
@@ -27,7 +29,7 @@ def test_a_program(hipbuild, tool, rocm, tmp_path, unused, without):
     assert llvm_targets(rocm, code.read_bytes()) == ["gfx1100"]
 
 
-def test_scikit_build_core(hipbuild, rocm):
+def test_a_drafted_scikit_build_core_project_builds(hipbuild, rocm):
     shutil.copytree(REPOSITORY / "examples/saxpy", "checkout")
     assert hipbuild.ok("recipe", "new", "checkout", "--dry-run")["text"].startswith("schema = 1")
     assert Path(hipbuild.ok("recipe", "new", "checkout")["path"]).name == "saxpy.toml"
@@ -35,7 +37,7 @@ def test_scikit_build_core(hipbuild, rocm):
     assert hipbuild.fails(2, "recipe", "new", "checkout")["code"] == "name-clash"
 
 
-def test_a_torch_extension_with_a_requirement_from_a_named_index(
+def test_a_torch_extension_gets_a_requirement_from_a_named_index(
     hipbuild, compiler, rocm, tmp_path, server
 ):
     python = python_with_torch(tmp_path / "venv", "7.2", "2.9.1+rocm7.2")
@@ -61,7 +63,7 @@ def test_a_torch_extension_with_a_requirement_from_a_named_index(
     assert manifest(artifact)["variant"]["torch"] == "2.9.1+rocm7.2"
 
 
-def test_what_is_read_from_a_project(hipbuild):
+def test_components_and_the_compiler_are_read_from_cmake_files(hipbuild):
     draft = parse_toml(hipbuild.ok("recipe", "new", PROJECTS / "collectives", "--dry-run")["text"])
     assert draft["requires"]["components"] == ["hipify", "rccl", "rocm-cmake"]
     assert draft["cmake"]["define"] == {"CMAKE_CXX_COMPILER": "{clang}"}
@@ -89,20 +91,22 @@ def test_a_switch_that_turns_hip_off_is_drafted_as_false(hipbuild):
         ("if(X_BACKEND STREQUAL X_CUDA)\nelseif(X_BACKEND STREQUAL X_HIP)\nendif()", "X_HIP"),
     ],
 )
-def test_a_backend_that_is_chosen_by_a_string(hipbuild, rules, value):
+def test_a_string_that_chooses_the_backend_is_set_to_hip(hipbuild, rules, value):
     text = f'set(X_BACKEND "OFF" CACHE STRING "which")\n{rules}\n'
     assert drafted(hipbuild, "CMakeLists.txt", text)["cmake"]["define"] == {"X_BACKEND": value}
 
 
-def test_a_gate_before_a_torch_extensions_kernels(hipbuild):
+def test_a_torch_extensions_cuda_switch_is_enabled(hipbuild):
     reads = "".join(f'os.getenv("{name}")\n' for name in ("X_BUILD_OLD_CUDA", "X_BUILD_NO_CUDA"))
     draft = drafted(hipbuild, "setup.py", f"import torch.utils.cpp_extension\n{reads}")
     assert draft["wheel"]["env"] == {"X_BUILD_OLD_CUDA": "1"}
 
 
-def test_kernels_that_are_text_for_hiprtc(hipbuild):
+def test_a_hiprtc_project_requires_rocm_but_no_device_code(hipbuild):
     drafted(hipbuild, "CMakeLists.txt", "find_package(hip)")
-    assert drafted(hipbuild, "a.cpp", "#include <hip/hiprtc.h>")["verify"]["device-code"] == "jit"
+    draft = drafted(hipbuild, "a.cpp", "#include <hip/hiprtc.h>")
+    assert draft["verify"]["device-code"] == "jit"
+    assert draft["requires"]["hip"]
     assert drafted(hipbuild, "b.hip", "")["verify"]["device-code"] == ["*"]
 
 
@@ -112,6 +116,93 @@ def test_targets_in_one_flag_are_joined_with_commas(hipbuild):
     assert variables == {"A": "{targets:comma}", "B": "{targets:space}"}
 
 
-def test_a_pyproject_with_no_build_system(hipbuild):
+def test_a_pyproject_without_a_build_system_yields_to_a_makefile(hipbuild):
     assert drafted(hipbuild, "pyproject.toml", '[project]\nname = "x"')["kind"] == "wheel"
     assert drafted(hipbuild, "Makefile", "x:\n\tcc -o x\n")["kind"] == "binary"
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ('_get_env_bool("X_INSTALL_USE_HIP", env)', {"X_INSTALL_USE_HIP": "1"}),
+        ('if "WITH_ROCM" in os.environ: pass', {"WITH_ROCM": "1"}),
+        ('hip = os.getenv("USE_HIP", "OFF") == "ON"', {"USE_HIP": "ON"}),
+        ('os.getenv("USE_HIP", "").lower() in ("true", "yes")', {"USE_HIP": "true"}),
+        ('gpu = os.getenv("X_DEVICE", "cuda")\nif gpu == "rocm": pass', {"X_DEVICE": "rocm"}),
+        ('os.environ.get("ROCM_VERSION", None)', {"ROCM_VERSION": "{runtime-hip}"}),
+        ('os.getenv("NO_USE_HIP"); os.getenv("FORCE_CUDA"); macros = [("USE_ROCM", 1)]', None),
+    ],
+)
+def test_switches_are_found_in_the_modules_that_setup_py_imports(hipbuild, script, expected):
+    helpers = {"__init__.py": "from . import context", "context.py": script}
+    write(helpers | {"unused.py": 'os.getenv("UNUSED_USE_HIP")'}, "p/install/builder")
+    setup = 'sys.path.append(os.path.join(root, "install"))\nimport builder'
+    assert drafted(hipbuild, "setup.py", setup).get("wheel", {}).get("env") == expected
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("from pkg_resources import parse_version", ["setuptools<70"]),
+        ("import numpy as np, unheard_of\ndef f():\n  import yaml", ["numpy", "pyyaml"]),
+        ("try:\n  import psutil\nexcept ImportError:\n  pass", None),
+        ("try:\n  import psutil\nexcept ImportError:\n  sys.exit(1)", ["psutil"]),
+        ("from Cython.Build import cythonize", None),
+        ("print 'Python 2'", None),
+    ],
+)
+def test_well_known_imports_that_are_not_declared_become_requirements(hipbuild, script, expected):
+    drafted(hipbuild, "pyproject.toml", '[build-system]\nrequires = ["Cython >= 3"]')
+    assert drafted(hipbuild, "setup.py", script).get("wheel", {}).get("requires") == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("setup.py", "import torch"), ("pyproject.toml", '[build-system]\nrequires = ["torch>=2"]')],
+)
+def test_a_torch_build_gets_the_counterparts_of_cudas_libraries(hipbuild, name, text):
+    write({"p/k.cu": '#include <curand_kernel.h>\n#include "cub/cub.cuh"'})
+    expected = {"torch": True, "components": ["hipcub", "hiprand"]}
+    assert drafted(hipbuild, name, text)["requires"] == expected
+
+
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        ("if(X_CUDA)\nendif()\nif(X_HIP)\nendif()", {"X_CUDA": False}),
+        ("if(X_CUDA)\nif(X_HIP)\nmessage(FATAL_ERROR both)\nendif()\nendif()", {"X_CUDA": False}),
+        ("if(X_CUDA)\nif(X_HIP)\nenable_language(HIP)\nendif()\nendif()", {}),
+    ],
+)
+def test_cuda_is_switched_off_unless_hip_depends_on_it(hipbuild, rules, expected):
+    text = f'option(X_CUDA "NVIDIA" ON)\noption(X_HIP "AMD" OFF)\n{rules}\n'
+    assert (
+        drafted(hipbuild, "CMakeLists.txt", text)["cmake"]["define"] == {"X_HIP": True} | expected
+    )
+
+
+def test_the_preset_for_rocm_gives_its_settings_but_not_its_paths(hipbuild):
+    own = {"GPU": {"type": "STRING", "value": "amd"}, "X_ARCH": "gfx90a;gfx942", "SDK": "/opt/rocm"}
+    presets = [
+        {"name": "base", "inherits": "rocm", "cacheVariables": {"GPU": "none", "TESTS": False}},
+        {"name": "rocm-debug", "cacheVariables": {"DEBUG": "ON"}},
+        {"name": "rocm", "inherits": ["base"], "cacheVariables": own | {"CMAKE_C_COMPILER": "cc"}},
+    ]
+    write({"p/CMakePresets.json": json.dumps({"configurePresets": presets})})
+    defines = drafted(hipbuild, "CMakeLists.txt", "project(p)")["cmake"]["define"]
+    assert defines == {"GPU": "amd", "TESTS": False, "X_ARCH": "{targets}"}
+    assert drafted(hipbuild, "CMakePresets.json", "[")["cmake"] == {}
+
+
+def test_a_makefiles_switch_for_hip_is_enabled(hipbuild):
+    text = "ifdef X_HIP\nendif\nifeq ($(USE_ROCM), yes)\nendif\nifdef NO_HIP\nendif\n"
+    variables = drafted(hipbuild, "Makefile", text)["make"]["variables"]
+    assert variables == {"X_HIP": "1", "USE_ROCM": "yes"}
+
+
+def test_a_package_that_uses_files_beside_it_is_built_from_its_whole_checkout(hipbuild):
+    write({".git/HEAD": "", "kernels/k.hip": "#include <hipfft/hipfft.h>"})
+    assert drafted(hipbuild, "setup.py", "Extension('a', ['a.c'])")["source"] == {"path": "p"}
+    draft = drafted(hipbuild, "setup.py", "Extension('a', ['../kernels/k.hip'])")
+    assert draft["source"] == {"path": ".", "subdirectory": "p"}
+    assert draft["requires"]["components"] == ["hipfft"]

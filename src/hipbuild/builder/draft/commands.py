@@ -1,5 +1,6 @@
-"""Draft a recipe for one build, or write it for the user to keep."""
+"""Draft a recipe for a single build, or write it to a file for the user to keep."""
 
+import json
 import os
 import shlex
 from pathlib import Path
@@ -8,13 +9,16 @@ import msgspec
 
 from hipbuild.base import events, files
 from hipbuild.base.errors import InputError
+from hipbuild.base.memo import Memo
 from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import for_display, redact, without_passwords
+from hipbuild.base.settings.cache_folders import private_path
 from hipbuild.base.settings.model import Settings
 from hipbuild.base.toml import convert_strictly, parse_toml
-from hipbuild.builder.draft.project import surveyed
+from hipbuild.base.wording import listed
+from hipbuild.builder.draft.project import known_sdist, surveyed
 from hipbuild.builder.draft.survey import Survey
-from hipbuild.builder.draft.text import assumptions_in, draft_tables, text_of
+from hipbuild.builder.draft.text import Tables, assumptions_in, draft_tables, text_of
 from hipbuild.builder.source.provider import FetchOptions
 from hipbuild.recipe.lookup import RecipeFile
 from hipbuild.recipe.model import Kind, Recipe
@@ -24,15 +28,11 @@ from hipbuild.recipe.validate import validate
 def recipe_for_project(
     asked: str, kind: Kind | None, settings: Settings, fetching: FetchOptions
 ) -> RecipeFile:
-    """Draft the recipe for a build that has none, and say what it assumes. No file is written."""
+    """Draft the recipe for a build that has none, and report its assumptions. Write no file."""
     shown = for_display(asked)
-    with surveyed(asked, settings, fetching) as project:
-        _refuse_without_hip(project.survey, shown)
-        tables = draft_tables(
-            project.survey, _kind_for(project.survey, kind, shown), project.source
-        )
+    tables, default_kind = _draft_for_build(asked, kind, settings, fetching)
     name = tables["name"]
-    # The path tells one project's failed builds from another's.
+    # No file has this path. It only distinguishes the failed builds of different projects.
     path = fetching.cache_dir / "drafts" / digest_of(ascii(asked))[:12] / f"{name}.toml"
     table = parse_toml(text_of(tables))
     recipe = convert_strictly(
@@ -40,13 +40,40 @@ def recipe_for_project(
     )
     validate(recipe)
     events.note(f"{shown} has no recipe, so hipbuild assumes: {'; '.join(assumptions_in(tables))}")
-    keep = ["hipbuild", "recipe", "new", shown]
-    if recipe.kind != _kind_for(project.survey, None, shown):
-        keep += ["--kind", recipe.kind]
+    command = ["hipbuild", "recipe", "new", shown]
+    if recipe.kind != default_kind:
+        command += ["--kind", recipe.kind]
     if settings.python:
-        keep += ["--python", settings.python]
-    events.note(f"to keep this draft as {name}.toml, or to change it: {shlex.join(keep)}")
+        command += ["--python", settings.python]
+    events.note(f"to keep this draft as {name}.toml, or to change it: {shlex.join(command)}")
     return RecipeFile(path, recipe)
+
+
+def _draft_for_build(
+    asked: str, kind: Kind | None, settings: Settings, fetching: FetchOptions
+) -> tuple[Tables, Kind]:
+    """Return a project's draft, and the kind that `recipe new` would choose by default.
+
+    An sdist's draft is cached, so that a build that is already done does not unpack it again.
+    """
+    memo = Memo(private_path(fetching.cache_dir) / "memo", read_only=fetching.dry_run)
+    # A new installation of hipbuild may draft differently.
+    own_times = sorted(path.stat().st_mtime_ns for path in Path(__file__).parent.glob("*.*"))
+    key = ("draft", asked, kind, own_times)
+    sha256 = known_sdist(asked, settings, fetching)
+    if cached := sha256 and memo.get(*key, sha256):
+        tables, default_kind = json.loads(cached)
+        return tables, default_kind
+    shown = for_display(asked)
+    with surveyed(asked, settings, fetching) as project:
+        survey = project.survey
+        default_kind = _choose_kind(survey, None, shown)
+        kind = _choose_kind(survey, kind, shown)
+        _check_has_gpu_code(survey, kind, shown)
+        tables = draft_tables(survey, kind, project.source)
+    if project.source.pypi:
+        memo.put(*key, project.source.sha256, answer=json.dumps([tables, default_kind]))
+    return tables, default_kind
 
 
 def write_draft(
@@ -58,24 +85,24 @@ def write_draft(
     kind: Kind | None,
     index: str | None,
 ) -> tuple[Path, str]:
-    """Write a first recipe for a project. Return where it is, or would be, and its text."""
+    """Write a draft recipe for a project, unless this is a dry run. Return its path and text."""
     with surveyed(asked, settings, fetching) as project:
         survey, source = project.survey, project.source
         path = output or Path.cwd() / f"{survey.name}.toml"
         if os.path.lexists(path):
-            message = f"{path} is there already"
-            raise InputError("name-clash", message, hint="name another with --output")
+            hint = "specify another file with --output"
+            raise InputError("name-clash", f"{path} already exists", hint=hint)
         if source.path:
             relative = os.path.relpath(Path(source.path).resolve(), path.parent.resolve())
             source = msgspec.structs.replace(source, path=relative)
         elif source.git:
             source = msgspec.structs.replace(source, git=without_passwords(source.git))
-        tables = draft_tables(survey, _kind_for(survey, kind, for_display(asked)), source)
+        tables = draft_tables(survey, _choose_kind(survey, kind, for_display(asked)), source)
     if index and tables["kind"] != "wheel":
-        raise InputError("bad-usage", f"{asked} is no Python package", hint="leave out --index")
+        raise InputError("bad-usage", f"{asked} is not a Python package", hint="leave out --index")
     if index:
-        is_folder = "/" in index and "://" not in index
-        location = f"./{os.path.relpath(index, path.parent)}" if is_folder else redact(index)
+        is_directory = "/" in index and "://" not in index
+        location = f"./{os.path.relpath(index, path.parent)}" if is_directory else redact(index)
         tables["wheel"]["index"] = location
     text = text_of(tables)
     if not fetching.dry_run:
@@ -83,36 +110,60 @@ def write_draft(
     return path, text
 
 
-def _kind_for(survey: Survey, asked: Kind | None, shown: str) -> Kind:
-    has_own_build = bool(survey.cmake_lists or survey.makefile)
-    if not (survey.is_python_package or has_own_build):
-        raise InputError(
-            "unknown-project",
-            f"{shown} has no setup.py, CMakeLists.txt or Makefile, "
-            "and no pyproject.toml with [build-system] or [project]",
-            hint="name the folder that has one; in a repository, add #subdirectory=FOLDER",
-        )
-    if asked == "wheel" and not survey.is_python_package:
+def _choose_kind(survey: Survey, requested: Kind | None, shown: str) -> Kind:
+    """Return the kind of artifact to build, or raise if the project cannot produce it."""
+    if not (survey.is_python_package or survey.has_native_build):
+        raise _unknown_project_error(survey, shown)
+    if requested == "wheel" and not survey.is_python_package:
         hint = f"build its programs with: hipbuild binary {shlex.quote(shown)}"
-        raise InputError("wrong-kind", f"{shown} is no Python package", hint=hint)
-    if asked == "binary" and not has_own_build:
+        raise InputError("wrong-kind", f"{shown} is not a Python package", hint=hint)
+    if requested == "binary" and not survey.has_native_build:
+        message = f"{shown} is a Python package, and has no CMakeLists.txt or Makefile"
         hint = f"build it with: hipbuild wheel {shlex.quote(shown)}"
-        raise InputError("wrong-kind", f"{shown} is a Python package, with no programs", hint=hint)
-    return asked or ("wheel" if survey.is_python_package else "binary")
+        raise InputError("wrong-kind", message, hint=hint)
+    return requested or ("wheel" if survey.is_python_package else "binary")
 
 
-def _refuse_without_hip(survey: Survey, shown: str) -> None:
+def _unknown_project_error(survey: Survey, shown: str) -> InputError:
+    if system := survey.unsupported_build_system:
+        message = f"{shown} is built with {system}, which hipbuild does not support"
+        hint = (
+            "hipbuild runs CMake, make and Python build backends. Add a Makefile that runs the "
+            f"project's build, and then draft a recipe: hipbuild recipe new {shlex.quote(shown)}"
+        )
+        return InputError("unknown-project", message, hint=hint)
+    message = (
+        f"{shown} has no setup.py, CMakeLists.txt or Makefile, "
+        "and no pyproject.toml with [build-system] or [project]"
+    )
+    hint = "specify the directory that has one; in a repository, add #subdirectory=DIRECTORY"
+    if survey.subprojects:
+        hint += f". These have one: {listed(survey.subprojects)}"
+    return InputError("unknown-project", message, hint=hint)
+
+
+def _check_has_gpu_code(survey: Survey, kind: Kind, shown: str) -> None:
+    """Raise if building the project certainly cannot produce code for an AMD GPU."""
+    override = f"if that is wrong, write a recipe: hipbuild recipe new {shlex.quote(shown)}"
+    install = f"install it with pip or uv; {override}"
+    if kind == "wheel" and survey.python.is_pure:
+        message = f"{shown} has nothing to compile: its build makes a pure Python wheel"
+        if survey.has_cuda or survey.may_have_hip:
+            message += ", and only copies the GPU sources"
+        raise InputError("no-gpu-code", message, hint=install)
     if survey.may_have_hip:
         return
-    own = f"if that is wrong, give it a recipe: hipbuild recipe new {shlex.quote(shown)}"
     if survey.has_cuda:
         raise InputError(
             "cuda-only",
-            f"{shown} is for CUDA only: none of its files names HIP or ROCm",
-            hint=f"look for a fork for ROCm, or port it with hipify-perl; {own}",
+            f"{shown} supports only CUDA: none of its files mention HIP or ROCm",
+            hint=f"look for a ROCm fork, or port it with hipify-perl; {override}",
         )
-    raise InputError(
-        "no-gpu-code",
-        f"{shown} has no GPU code to compile: no HIP or CUDA source, and no build rule for one",
-        hint=f"install it as it is, with pip or uv; {own}",
-    )
+    if "CUDAExtension" in survey.python.text and not survey.has_sources:
+        raise InputError(
+            "no-gpu-code",
+            f"{shown} is incomplete: the sources of its extension are missing",
+            hint="build it from the project's repository: hipbuild wheel git+URL@REF",
+        )
+    message = f"{shown} has no GPU code to compile: no HIP or CUDA source, and no rule to build one"
+    raise InputError("no-gpu-code", message, hint=install)

@@ -1,4 +1,4 @@
-"""A project as the user names it: `pypi:NAME`, `git+URL@REF`, a folder or an archive."""
+"""Fetch and read a project given as `pypi:NAME`, `git+URL@REF`, a directory or an archive."""
 
 import tempfile
 from collections.abc import Iterator
@@ -14,9 +14,9 @@ from hipbuild.base import files
 from hipbuild.base.errors import InputError
 from hipbuild.base.paths import absolute
 from hipbuild.base.settings.model import Settings
-from hipbuild.builder.draft.survey import Survey
+from hipbuild.builder.draft.survey import Survey, refers_to_parent
 from hipbuild.builder.source.archive import RemoteArchive
-from hipbuild.builder.source.provider import FetchOptions
+from hipbuild.builder.source.provider import FetchOptions, Provider
 from hipbuild.builder.source.select import provider_for
 from hipbuild.recipe.lookup import parse_pypi_argument
 from hipbuild.recipe.model import Source
@@ -33,66 +33,84 @@ class SurveyedProject:
 
 @contextmanager
 def surveyed(asked: str, settings: Settings, fetching: FetchOptions) -> Iterator[SurveyedProject]:
-    """Fetch a project if need be, and read it. A dry run has to fetch too, but keeps nothing."""
-    source = _source_named(asked)
+    """Fetch a project if necessary, and read it. A dry run has to fetch too, but keeps nothing."""
+    source = _parse_source(asked)
     if source.path and Path(source.path).is_dir():
-        yield SurveyedProject(Survey(Path(source.path)), source)
+        yield _survey_directory(Path(source.path))
         return
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as temporary:
         if fetching.dry_run and not settings.offline:
-            settings = replace(settings, cache_dir=Path(scratch, "cache"))
-        provider = provider_for(source, Path.cwd(), _options_for(settings, fetching.update))
-        if isinstance(provider, RemoteArchive):
-            provider.warns_if_unpinned = False
-        top = Path(scratch, "source", _folder_name(source))
-        top.parent.mkdir()
-        provider.copy_to(top)
-        folder = top / (source.subdirectory or "")
-        if not (folder.is_dir() and files.lies_in(folder, top)):
-            message = f"{provider} has no folder {source.subdirectory}"
-            raise InputError("bad-path", message, hint="correct #subdirectory=")
-        survey = Survey(folder)
-        yield SurveyedProject(survey, _pinned(source, provider.identity(), survey))
+            settings = replace(settings, cache_dir=Path(temporary, "cache"))
+        provider = _provider_for(source, settings, update=fetching.update)
+        with provider.read_only_tree() as root:
+            directory = root / (source.subdirectory or "")
+            if not (directory.is_dir() and files.lies_in(directory, root)):
+                message = f"{provider} has no directory {source.subdirectory}"
+                raise InputError("bad-path", message, hint="correct #subdirectory=")
+            survey = Survey(directory, root, _default_name(source))
+            yield SurveyedProject(survey, _pinned(source, provider.identity(), survey))
 
 
-def _options_for(settings: Settings, update: bool) -> FetchOptions:
+def known_sdist(asked: str, settings: Settings, fetching: FetchOptions) -> str | None:
+    """Return the sha256 of the sdist that `pypi:NAME` last resolved to, without fetching."""
+    if not asked.startswith("pypi:"):
+        return None
+    provider = _provider_for(_parse_source(asked), settings, update=fetching.update)
+    return (provider.known_identity() or "").removeprefix("sha256:") or None
+
+
+def _survey_directory(directory: Path) -> SurveyedProject:
+    """Read a local project. If it uses files beside it, the source is its whole git checkout."""
+    real = directory.resolve()
+    root = next((each for each in (real, *real.parents) if (each / ".git").exists()), real)
+    if root == real or not refers_to_parent(directory):
+        return SurveyedProject(Survey(directory, directory, real.name), Source(path=str(directory)))
+    source = Source(path=str(root), subdirectory=str(real.relative_to(root)))
+    return SurveyedProject(Survey(real, root, real.name), source)
+
+
+def _provider_for(source: Source, settings: Settings, *, update: bool) -> Provider:
     pythons = () if settings.image else python_versions([settings.python], settings.project_dir)
-    return replace(FetchOptions.of(settings, update=update), pythons=pythons)
+    fetching = replace(FetchOptions.of(settings, update=update), pythons=pythons)
+    provider = provider_for(source, Path.cwd(), fetching)
+    if isinstance(provider, RemoteArchive):
+        provider.warns_if_unpinned = False  # The draft pins it.
+    return provider
 
 
-def _source_named(asked: str) -> Source:
+def _parse_source(asked: str) -> Source:
     if asked.startswith("pypi:"):
         return Source(pypi=str(parse_pypi_argument(asked)))
     if asked.startswith("git+"):
-        return _repository(asked.removeprefix("git+"))
+        return _parse_repository(asked.removeprefix("git+"))
     path = absolute(asked, Path.cwd())
     if not path.exists():
-        hint = "name a project's folder, pypi:NAME or git+URL"
-        raise InputError("bad-path", f"there is no folder {path}", hint=hint)
+        hint = "specify a project's directory, pypi:NAME or git+URL"
+        raise InputError("bad-path", f"{path} does not exist", hint=hint)
     return Source(path=str(path))
 
 
-def _repository(text: str) -> Source:
-    """Read `URL[@REF][#subdirectory=FOLDER]`, as pip does."""
+def _parse_repository(text: str) -> Source:
+    """Parse `URL[@REF][#subdirectory=DIRECTORY]`, as pip does."""
     location, _, fragment = text.partition("#")
-    # An @ before the path, as in ssh://git@host/repository, belongs to the user's name.
+    # An @ before the path, as in ssh://git@host/repository, ends the user name.
     scheme, slashes, rest = location.rpartition("://")
     path_start = len(scheme + slashes) + max(rest.find("/" if slashes else ":"), 0)
     url, at, ref = location.rpartition("@")
     if not at or len(url) < path_start:
         url, ref = location, ""
     if not url:
-        raise InputError("bad-usage", "git+ names no repository", hint="write git+URL@REF")
+        raise InputError("bad-usage", "git+ must be followed by a URL", hint="write git+URL@REF")
     if ":" not in url:
         url = str(absolute(url, Path.cwd()))
     subdirectory = parse_qs(fragment).get("subdirectory", [""])[0]
     return Source(git=url, ref=ref or None, subdirectory=subdirectory or None)
 
 
-def _folder_name(source: Source) -> str:
-    """Return a name for a project that states none."""
-    last = Path((source.git or source.path or "project").partition("?")[0]).name
-    return last.removesuffix(".git").partition(".tar")[0].strip(".") or "project"
+def _default_name(source: Source) -> str:
+    """Return a name for a project that does not declare one."""
+    location = source.subdirectory or source.git or source.path or ""
+    return Path(location.partition("?")[0]).name.removesuffix(".git").partition(".tar")[0]
 
 
 def _pinned(source: Source, identity: str, survey: Survey) -> Source:

@@ -1,4 +1,4 @@
-"""What can be told of a project by reading its build files. Nothing of it is run."""
+"""What a project's build files and includes reveal about it. None of its code is run."""
 
 import email
 import os
@@ -8,229 +8,172 @@ from functools import cached_property
 from itertools import filterfalse, islice
 from pathlib import Path
 
-from hipbuild.base.toml import read_toml
+from hipbuild.builder.draft.cmake import CMakeProject
+from hipbuild.builder.draft.make import Makefile
+from hipbuild.builder.draft.python_build import PythonBuild
+from hipbuild.builder.draft.reading import facts, read_start, without_comments
 from hipbuild.rocm.toolchain.inventory import component_names
 
-_LEFT_OUT = re.compile(r"\..*|_?build.*|dist|node_modules|tests?|examples?|docs?")
+BUILD_FILES = ("pyproject.toml", "setup.py", "CMakeLists.txt", "Makefile")
+"""The files that mark a directory as a project that hipbuild can build."""
+# A PEP 517 backend may run one of these.
+_OTHER_BUILD_FILES = ("meson.build", "meson.options", "meson_options.txt", "build.rs")
+_SKIPPED = re.compile(r"\..*|_?build([-._].*)?|dist|node_modules|tests?|examples?|docs?")
 _OUTPUT_MARKERS = ("pyvenv.cfg", "CMakeCache.txt", "wheelhouse.json")
-_SOURCES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hip", ".hpp")
-_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
-_MOST_FILES = 5000
-_HEAD = 1 << 18
-_FOR_HIP = r"(?:\w+_)?(?:HIP|HIPBLAS|ROCM)(?:_(?:BACKEND|ENABLED?|SUPPORT))?"
-_FOR_CUDA = r"(\w+_)?(FORCE|BUILD|WITH|USE|ENABLE)_(?!NO_|ONLY_CPU)(\w+_)?CUDA"
-_TURNS_OFF = re.compile(r"(^|_)(DISABLE|EXCLUDE|NO|SKIP|WITHOUT)_")
-_FOR_TARGETS = r"\w*(?:ARCH|TARGET|GFX|GPU)\w*"
-# Those that every build is given already.
-_USUAL_TARGET_NAMES = {
-    "AMDGPU_TARGETS",
-    "CMAKE_HIP_ARCHITECTURES",
-    "GPU_TARGETS",
-    "GPU_ARCHS",
-    "PYTORCH_ROCM_ARCH",
-}
-_NAMES_HIP = re.compile(r"(?i)(?<![a-z])(hip(cc|ify)?|rocm|amdgpu|amdclang)(?![a-z])|\bgfx\d{2}")
+_SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hip", ".hpp")
+_MAX_FILES = 5000
+_MENTIONS_HIP = re.compile(r"(?i)(?<![a-z])(hip(cc|ify)?|rocm|amdgpu|amdclang)(?![a-z])|\bgfx\d{2}")
 _INCLUDES_HIP = re.compile(r"""#\s*include\s*[<"](hip|hsa|roc(?!k))""")
-_READS_VARIABLE = re.compile(r"""(?:getenv|environ\.get|environ|env\w*)\s*[(\[]\s*["'](\w+)["']""")
-# What the includes of a component are called, where that is not its name.
-_HEADER_FOLDERS = {"thrust": "rocthrust", "cub": "hipcub"}
+_COMPILES_HIP = re.compile(
+    r"hip::device|hipcc|offload-arch|LANGUAGES?\s[^)]*HIP|enable_language\s*\(\s*HIP|hip_add_"
+)
+_PARENT_DIRECTORY = re.compile(r"""(?m)(^|[\s"'(=]|[)}]/)\.\.([/"')\s]|$)|\.parent\.parent\b""")
 
 
 class Survey:
-    """The build files of the project in `folder`, and guesses made from them."""
+    """The build files of the project in `directory`, and what follows from them.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        file = folder / "pyproject.toml"
-        self._pyproject = read_toml(file, code="bad-project") if file.is_file() else {}
-        self._setup_py = _head_of(folder / "setup.py")
-        self._metadata = email.message_from_string(_head_of(folder / "PKG-INFO"))
-        self.cmake_lists = _head_of(folder / "CMakeLists.txt")
-        self._files = list(islice(filter(Path.is_file, _walk(folder)), _MOST_FILES))
-        scripts = [p for p in self._files if p.name == "CMakeLists.txt" or p.suffix == ".cmake"]
-        self._cmake = _without_comments("\n".join(map(_head_of, scripts)))
-        makefiles = (_head_of(folder / name) for name in _MAKEFILES)
-        self.makefile = _without_comments(next(filter(None, makefiles), "")).replace("\\\n", " ")
-        assigned = re.findall(r"(?m)^(?:export\s+)?(\w+)\s*[:?]?=[ \t]*(.*?)\s*$", self.makefile)
-        self._make_values: dict[str, str] = dict(reversed(assigned))
+    `root` is the top of the source. It is searched too if the build files refer to a parent
+    directory, as when a package in `python/` compiles `../kernels`.
+    """
+
+    def __init__(self, directory: Path, root: Path, default_name: str) -> None:
+        self.directory = directory
+        self._default_name = default_name
+        self._metadata = email.message_from_string(read_start(directory / "PKG-INFO"))
+        searched = root if refers_to_parent(directory) else directory
+        self._files = list(islice(filter(Path.is_file, _walk(searched)), _MAX_FILES))
+        self.python = PythonBuild(directory)
+        self.cmake = CMakeProject(directory, self._files)
+        self.makefile = Makefile(directory)
+
+    @property
+    def has_native_build(self) -> bool:
+        """Whether the project has a CMakeLists.txt or a Makefile."""
+        return bool(self.cmake.top or self.makefile.text)
 
     @property
     def is_python_package(self) -> bool:
-        """Whether it builds a wheel. A pyproject.toml may only be there for tools or scripts."""
-        backend = str(self._pyproject.get("build-system", ""))
-        builds_code = not self.cmake_lists or not re.search("poetry|flit", backend)
-        is_alone = "project" in self._pyproject and not (self.cmake_lists or self.makefile)
-        return bool(self._setup_py or (backend and builds_code) or is_alone)
+        """Whether the project builds a wheel. A pyproject.toml may only configure tools."""
+        pyproject = self.python.pyproject
+        backend = str(pyproject.get("build-system", ""))
+        is_only_for_scripts = self.cmake.top and re.search("poetry|flit", backend)
+        has_default_backend = "project" in pyproject and not self.has_native_build
+        has_backend = backend and not is_only_for_scripts
+        return bool(self.python.setup_py or has_backend or has_default_backend)
 
     @property
+    def unsupported_build_system(self) -> str | None:
+        """The name of the project's build system, if hipbuild does not run it."""
+        systems: dict[str, str] = facts()["unsupported"]
+        return next((systems[name] for name in systems if (self.directory / name).is_file()), None)
+
+    @property
+    def subprojects(self) -> list[str]:
+        """The subdirectories that have a build file, nearest first."""
+        found = {path.parent for path in self._files if path.name in BUILD_FILES}
+        ordered = sorted(found - {self.directory}, key=lambda path: (len(path.parts), path))
+        return [os.path.relpath(path, self.directory) for path in ordered]
+
+    @cached_property
     def uses_torch(self) -> bool:
-        """Whether it compiles against torch."""
-        finds_torch = re.search(r"(?i)find_package\s*\(\s*Torch\b", self._cmake)
-        return "cpp_extension" in self._setup_py or bool(finds_torch)
+        """Whether the project compiles against torch."""
+        finds_torch = re.search(r"(?i)find_package\s*\(\s*Torch\b", self.cmake.text)
+        return self.python.uses_torch or bool(finds_torch)
 
     @property
     def name(self) -> str:
-        """The name that the project gives itself, or else that of its folder."""
-        project = self._pyproject.get("project")
+        """The name that the project declares, or else that of its directory."""
+        project = self.python.pyproject.get("project")
         names = (
             self._metadata["Name"],
             project.get("name") if isinstance(project, dict) else None,
-            *re.findall(r"""setup\(\s*name\s*=\s*["']([^"']+)""", self._setup_py),
-            *re.findall(r"(?im)^\s*project\s*\(\s*\"?([\w.-]+)", self.cmake_lists),
-            self.folder.resolve().name,
+            *re.findall(r"""setup\(\s*name\s*=\s*["']([^"']+)""", self.python.setup_py),
+            *re.findall(r"(?im)^\s*project\s*\(\s*\"?([\w.-]+)", self.cmake.top),
+            self._default_name,
         )
-        tidy = (re.sub(r"[^A-Za-z0-9._]+", "-", str(name)).strip("._-") for name in names if name)
-        return next(filter(None, tidy), "project")
+        valid = (re.sub(r"[^A-Za-z0-9._]+", "-", str(name)).strip("._-") for name in names if name)
+        return next(filter(None, valid), "project")
 
     @property
     def version(self) -> str | None:
-        """The version that an sdist states."""
+        """The version in an sdist's metadata."""
         return self._metadata["Version"]
 
-    @cached_property
-    def _includes(self) -> str:
-        heads = (_head_of(path) for path in self._files if path.suffix in _SOURCES)
-        return "\n".join(line for head in heads for line in re.findall(r"#\s*include.*", head))
+    @property
+    def has_sources(self) -> bool:
+        """Whether the project has any C, C++, CUDA or HIP files."""
+        return self._has_suffix(*_SOURCE_SUFFIXES)
 
     @property
     def has_cuda(self) -> bool:
-        """Whether it has CUDA sources, or calls CUDA."""
-        by_name = any(path.suffix in (".cu", ".cuh") for path in self._files)
-        return by_name or bool(re.search(r"\bcuda(_runtime\w*)?\.h", self._includes))
+        """Whether the project has CUDA sources, or includes CUDA's headers."""
+        includes_cuda = re.search(r"\bcuda(_runtime\w*)?\.h", self._includes)
+        return self._has_suffix(".cu", ".cuh") or bool(includes_cuda)
 
     @property
     def compiles_at_run_time(self) -> bool:
-        """Whether its kernels are text for hipRTC, and no file of it is compiled as HIP."""
-        has_hip_files = any(path.suffix == ".hip" for path in self._files)
-        rules = "\n".join([self._cmake, self.makefile, self._setup_py])
-        compiles_hip = re.search(r"hip::device|hipcc|offload-arch|LANGUAGES?\s[^)]*HIP", rules)
-        compiles_hip = compiles_hip or re.search(r"enable_language\s*\(\s*HIP|hip_add_", rules)
-        return "hiprtc" in self._includes and not (has_hip_files or compiles_hip)
+        """Whether the kernels are strings for hipRTC, and no file is compiled as HIP."""
+        compiles_hip = self._has_suffix(".hip") or _COMPILES_HIP.search(self._build_rules)
+        compiles_hip = compiles_hip or (self.uses_torch and self._has_suffix(".cu"))
+        return "hiprtc" in self._includes and not compiles_hip
 
     @property
     def may_have_hip(self) -> bool:
-        """Whether anything suggests code for AMD's GPUs. In doubt, the build's checks will tell."""
-        if len(self._files) == _MOST_FILES or any(path.suffix == ".hip" for path in self._files):
+        """Whether anything suggests code for AMD GPUs. If in doubt, the checks decide later."""
+        if len(self._files) == _MAX_FILES or self._has_suffix(".hip"):
             return True
-        if _INCLUDES_HIP.search(self._includes) or (self.uses_torch and self.has_cuda):
-            return True  # torch translates CUDA by itself.
-        rules = "\n".join([self._cmake, self.makefile, _without_comments(self._setup_py)])
-        has_sources = any(path.suffix in _SOURCES for path in self._files)
-        return bool(_NAMES_HIP.search(rules)) and (has_sources or not self.is_python_package)
-
-    def setup_variables(self) -> dict[str, str]:
-        """Return the variables with which a setup.py is told to compile for ROCm, and for what."""
-        variables = {}
-        for name in sorted(set(_READS_VARIABLE.findall(self._setup_py)) - _USUAL_TARGET_NAMES):
-            if re.fullmatch(r"\w*FORCE_BUILD", name):  # Else it downloads a wheel.
-                variables[name] = "TRUE"
-            elif re.fullmatch(r"(\w+_)?(USE|WITH|ENABLE|BUILD|FORCE)_(HIP|ROCM)", name):
-                variables[name] = "1"
-            elif self.uses_torch and re.fullmatch(_FOR_CUDA, name):
-                variables[name] = "1"  # To torch, ROCm is CUDA, and this machine has no GPU.
-            elif re.fullmatch(r"\w*(HIP|ROCM|AMDGPU|GFX)\w*_(ARCH\w*|TARGETS?)", name):
-                has_semicolons = re.search(r"""split\(["'];""", self._setup_py)
-                variables[name] = "{targets}" if has_semicolons else "{targets:comma}"
-        return variables
+        if _INCLUDES_HIP.search(self._includes):
+            return True
+        if self.uses_torch and self.has_cuda:
+            return True  # torch translates CUDA to HIP.
+        mentions_hip = bool(_MENTIONS_HIP.search(self._build_rules))
+        return mentions_hip and (self.has_sources or not self.is_python_package)
 
     @property
     def components(self) -> list[str]:
-        """The ROCm components that its build files and includes name."""
-        includes = self._includes
-        text = "\n".join([self._cmake, self.makefile, self._setup_py, includes])
+        """The ROCm components that the build files and the includes mention."""
+        text = f"{self._build_rules}\n{self._includes}"
         found = {n for n in component_names() if re.search(rf"(?i)(\b|-l){re.escape(n)}\b", text)}
-        found |= {name for folder, name in _HEADER_FOLDERS.items() if f"<{folder}/" in includes}
-        if re.search(r"find_package\s*\(\s*ROC[Mm]", self._cmake):
+        # CUDA's libraries matter only if their includes are translated. Otherwise they belong to
+        # another backend. Thrust and CUB have the same paths on both.
+        is_translated = self.uses_torch or "hipify" in self._build_rules.lower()
+        for start, component in facts()["headers"].items():
+            is_included = re.search(rf"""[<"]{re.escape(start)}""", self._includes)
+            if is_included and (is_translated or start.endswith("/")):
+                found.add(component)
+        if re.search(r"find_package\s*\(\s*ROC[Mm]", self.cmake.text):
             found.add("rocm-cmake")
         return sorted(found)
 
-    def cmake_defines(self) -> dict[str, bool | str]:
-        """Return the CMake variables that turn HIP on and pass the targets."""
-        switches = re.findall(rf"(?i:option)\s*\(\s*({_FOR_HIP})\s", self._cmake)
-        defines: dict[str, bool | str] = {name: not _TURNS_OFF.search(name) for name in switches}
-        # Else the artifact would need the CPU of the machine that built it.
-        defines |= dict.fromkeys(
-            re.findall(r"(?i:option)\s*\(\s*(\w+_NATIVE)\s", self._cmake), False
-        )
-        backends = r"(?i:set)\s*\(\s*(\w*BACKEND)\s[^)]*CACHE[^)]*\b((?i:hip|rocm))\b"
-        defines |= dict(re.findall(backends, self._cmake)) | self._choices_of_hip()
-        settable = re.findall(
-            rf"(?i:set)\s*\(\s*({_FOR_TARGETS})\s[^)]*\bgfx\d[^)]*CACHE", self._cmake
-        )
-        defines |= {name: "{targets}" for name in settable if name not in _USUAL_TARGET_NAMES}
-        has_hip_language = re.search(r"(?i:enable_language|project)\s*\([^)]*\bHIP\b", self._cmake)
-        if "hip::device" in self._cmake and not has_hip_language:
-            defines["CMAKE_CXX_COMPILER"] = "{clang}"
-        return defines
+    def _has_suffix(self, *suffixes: str) -> bool:
+        return any(path.suffix in suffixes for path in self._files)
 
-    def _choices_of_hip(self) -> dict[str, str]:
-        """Return each cached string that has HIP among its values, with that value."""
-        choices: dict[str, str] = {}
-        listed = re.findall(r"CACHE\s+(\w+)\s+PROPERTY\s+STRINGS\s([^)]*)", self._cmake)
-        compared = re.findall(r"\b(\w*BACKEND)\s+STREQUAL\s+([^\s)]+)", self._cmake)
-        for name, values in (*listed, *compared):
-            found = re.search(r"\b(\w+_)?(?i:hip|rocm)\b", values)
-            if found and re.search(rf"(?i:set)\s*\(\s*{name}\s[^)]*CACHE", self._cmake):
-                choices.setdefault(name, found[0])
-        return choices
+    @cached_property
+    def _includes(self) -> str:
+        """The distinct `#include` lines of all source files."""
+        sources = (read_start(path) for path in self._files if path.suffix in _SOURCE_SUFFIXES)
+        return "\n".join({line for text in sources for line in re.findall(r"#\s*include.*", text)})
 
-    @property
-    def cmake_installs(self) -> bool:
-        """Whether CMake installs any of its targets."""
-        return bool(re.search(r"(?i)install\s*\(\s*TARGETS", self._cmake))
+    @cached_property
+    def _build_rules(self) -> str:
+        """The text of all build files."""
+        others = (read_start(path) for path in self._files if path.name in _OTHER_BUILD_FILES)
+        return "\n".join([self.cmake.text, self.makefile.text, self.python.text, *others])
 
-    @property
-    def cmake_programs(self) -> list[str]:
-        """The programs that CMake builds."""
-        return re.findall(r"(?i:add_executable)\s*\(\s*([\w.-]+)\s", self._cmake)
 
-    def make_variables(self) -> dict[str, str]:
-        """Return placeholders for the Makefile's variables that name targets or a ROCm."""
-        variables = {}
-        for name, value in sorted(self._make_values.items()):
-            if re.fullmatch(r"(gfx[\w:+-]+[ ;,]*)+", value):
-                flag = rf"""--(offload-arch|amdgpu-target)=["']?\$[({{]{name}[)}}]"""
-                has_commas = "," in value or re.search(flag, self.makefile)
-                otherwise = "" if ";" in value else ":space"
-                form = ":comma" if has_commas else otherwise
-                variables[name] = f"{{targets{form}}}"
-            elif re.fullmatch(r"(--(offload-arch|amdgpu-target)=\S+\s*)+", value):
-                variables[name] = "--offload-arch={targets:comma}"
-            elif re.fullmatch(r"/opt/rocm[\w./+-]*", value):
-                variables[name] = re.sub(r"^/opt/rocm[-\d.]*(/hip)?", "{rocm}", value)
-        return variables
-
-    @property
-    def make_prefix_name(self) -> str | None:
-        """The variable that says where `make install` puts things, if there is such a goal."""
-        names = (n for n in ("PREFIX", "prefix") if re.search(rf"\$[({{]{n}\b", self.makefile))
-        return next(names, None) if re.search(r"(?m)^install\s*:", self.makefile) else None
-
-    @property
-    def make_programs(self) -> list[str]:
-        """The files with no suffix that a rule with `-o` makes."""
-        rules = re.findall(r"(?m)^([^\s:=][^:=\n]*):(?!=).*\n((?:\t.*\n?)+)", self.makefile)
-        goals = " ".join(goal for goal, commands in rules if re.search(r"\s-o\b", commands))
-        for _ in range(5):
-            goals = re.sub(r"\$[({](\w+)[)}]", lambda v: self._make_values.get(v[1], v[0]), goals)
-        return [word for word in goals.split() if re.fullmatch(r"([\w.-]+/)*[\w-]+", word)]
+def refers_to_parent(directory: Path) -> bool:
+    """Return whether a project's top-level build files have a path that leaves its directory."""
+    texts = (without_comments(read_start(directory / name)) for name in BUILD_FILES)
+    # `cd build && cmake ..` comes back to the project.
+    lines = (line for text in texts for line in text.splitlines() if "cmake" not in line)
+    return any(map(_PARENT_DIRECTORY.search, lines))
 
 
 def _walk(top: Path) -> Iterator[Path]:
-    for folder, folders, names in os.walk(top):
-        if folder != str(top) and any(marker in names for marker in _OUTPUT_MARKERS):
-            folders.clear()
+    for directory, subdirectories, names in os.walk(top):
+        if directory != str(top) and any(marker in names for marker in _OUTPUT_MARKERS):
+            subdirectories.clear()
         else:
-            folders[:] = sorted(filterfalse(_LEFT_OUT.fullmatch, folders))
-            yield from (Path(folder, name) for name in sorted(names))
-
-
-def _head_of(path: Path) -> str:
-    if not path.is_file():
-        return ""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.read(_HEAD)
-
-
-def _without_comments(text: str) -> str:
-    return re.sub(r"(?m)(^|\s)#.*", "", text)
+            subdirectories[:] = sorted(filterfalse(_SKIPPED.fullmatch, subdirectories))
+            yield from (Path(directory, name) for name in sorted(names))

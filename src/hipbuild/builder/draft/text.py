@@ -1,4 +1,4 @@
-"""A draft's tables, as guessed from a survey; their text; and what they assume, in words."""
+"""Turn a survey into the tables of a draft recipe, its TOML text and a list of assumptions."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,25 +11,28 @@ from hipbuild.base.errors import InputError
 from hipbuild.builder.draft.survey import Survey
 from hipbuild.recipe.model import Kind, Source
 
-_Tables = dict[str, Any]
+Tables = dict[str, Any]
 
 _COMMENTS = {
-    "requires": "Guessed from the names in its build files and includes.",
+    "requires": "Guessed from the project's build files and includes.",
     "verify": "Each pattern must match a file with device code. Narrow it once you have a build.",
 }
-_FOR_A_PATH = "To share the recipe, replace path by git and ref."
-_PASSED_AS = {"define": "CMake gets", "env": "its build gets", "variables": "make gets"}
+_FOR_A_PATH = "To share the recipe, replace path with git and ref."
+_PASSED_AS = {"define": "CMake gets", "env": "the build gets", "variables": "make gets"}
+# A recipe without any `requires` is built without ROCm, so hipRTC projects need this.
+_ANY_HIP = ">=5"
 
 
-def draft_tables(survey: Survey, kind: Kind, source: Source) -> _Tables:
-    """Return the keys and tables of a first recipe."""
-    steps = _for_wheel(survey) if kind == "wheel" else _for_binary(survey)
+def draft_tables(survey: Survey, kind: Kind, source: Source) -> Tables:
+    """Return the keys and tables of a draft recipe."""
+    steps = _wheel_tables(survey) if kind == "wheel" else _binary_tables(survey)
     return {
         "schema": 1,
         "name": survey.name,
         "kind": kind,
         "source": msgspec.to_builtins(source),
         "requires": {
+            "hip": _ANY_HIP if survey.compiles_at_run_time else "",
             "components": survey.components,
             "torch": kind == "wheel" and survey.uses_torch,
         },
@@ -38,8 +41,8 @@ def draft_tables(survey: Survey, kind: Kind, source: Source) -> _Tables:
     }
 
 
-def text_of(tables: _Tables) -> str:
-    """Return a draft as TOML, with comments for the person who takes it over."""
+def text_of(tables: Tables) -> str:
+    """Return a draft as TOML, with comments for the person who will edit it."""
     document = tomlkit.document()
     comments = _COMMENTS | ({"source": _FOR_A_PATH} if "path" in tables["source"] else {})
     for name, value in tables.items():
@@ -47,35 +50,39 @@ def text_of(tables: _Tables) -> str:
             document[name] = value
             continue
         filled = {key: each for key, each in value.items() if each}
-        if filled or name in ("cmake", "make"):  # Even an empty one means that the step runs.
+        if filled or name in ("cmake", "make"):  # Even an empty table enables the step.
             document[name] = _section(filled, comments.get(name))
     text = document.as_string()
     if text != text.encode(errors="replace").decode():
-        message = "a recipe is UTF-8, and the project's path or --index is not"
-        raise InputError("bad-path", message, hint="rename that, or name a link to it")
+        message = "the project's path or --index is not valid UTF-8, which a recipe requires"
+        raise InputError("bad-path", message, hint="rename it, or specify a symlink to it")
     return text
 
 
-def assumptions_in(tables: _Tables) -> Iterator[str]:
-    """Yield each guess of a draft, as a clause."""
+def assumptions_in(tables: Tables) -> Iterator[str]:
+    """Yield a short phrase for each guess in a draft."""
     requires, source = tables["requires"], tables["source"]
     if pin := source.get("pypi") or source.get("commit"):
         yield f"the source is {pin}"
+    if "path" in source and "subdirectory" in source:
+        yield f"the source is all of {source['path']}, since the build uses files from there"
     if tables["kind"] == "wheel":
         against = ", against your torch" if requires["torch"] else ""
         yield f"its own backend builds a wheel{against}"
+        if undeclared := tables["wheel"]["requires"]:
+            yield f"the build also requires {', '.join(undeclared)}"
     else:
         yield f"{'CMake' if 'cmake' in tables else 'make'} builds it"
         programs = tables["binary"]["files"].get("bin")
         yield f"its programs are {', '.join(programs)}" if programs else "it installs its programs"
-    yield f"of ROCm it needs {', '.join(['HIP', *requires['components']])}"
+    yield f"it needs {', '.join(['HIP', *requires['components']])} from ROCm"
     if tables["verify"]["device-code"] == "jit":
-        yield "its kernels are compiled when it runs"
+        yield "its kernels are compiled at run time"
     for step in ("cmake", "make", "wheel"):
-        for key, words in _PASSED_AS.items():
+        for key, phrase in _PASSED_AS.items():
             if values := tables.get(step, {}).get(key):
                 pairs = (f"{name}={tomlkit.item(x).as_string()}" for name, x in values.items())
-                yield f"{words} {', '.join(pairs)}"
+                yield f"{phrase} {', '.join(pairs)}"
 
 
 def _section(values: dict[str, Any], comment: str | None) -> Any:
@@ -92,23 +99,30 @@ def _section(values: dict[str, Any], comment: str | None) -> Any:
     return section
 
 
-def _for_wheel(survey: Survey) -> _Tables:
-    return {"wheel": {"define": survey.cmake_defines(), "env": survey.setup_variables()}}
+def _wheel_tables(survey: Survey) -> Tables:
+    uses_torch = survey.uses_torch
+    wheel = {
+        "requires": survey.python.undeclared_requirements(),
+        "define": survey.cmake.defines(uses_torch=uses_torch),
+        "env": survey.python.variables(uses_torch=uses_torch),
+    }
+    return {"wheel": wheel}
 
 
-def _for_binary(survey: Survey) -> _Tables:
-    steps: _Tables
-    if survey.cmake_lists:
-        steps = {"cmake": {"define": survey.cmake_defines()}}
-        installs = survey.cmake_installs
-        programs = [f"{{build}}/**/{name}" for name in survey.cmake_programs]
+def _binary_tables(survey: Survey) -> Tables:
+    steps: Tables
+    if survey.cmake.top:
+        steps = {"cmake": {"define": survey.cmake.defines(uses_torch=survey.uses_torch)}}
+        installs = survey.cmake.has_install_step
+        programs = [f"{{build}}/**/{name}" for name in survey.cmake.programs]
     else:
-        variables, installs = survey.make_variables(), False
-        if name := survey.make_prefix_name:
-            variables[name], installs = "{prefix}", True
+        variables = survey.makefile.variables()
+        if name := survey.makefile.prefix_variable:
+            variables[name] = "{prefix}"
+        installs = bool(name)
         steps = {"make": {"goals": ["install"] if installs else [], "variables": variables}}
-        programs = survey.make_programs
+        programs = survey.makefile.programs
     if not (installs or programs):
-        events.warn("it has no install step, and its programs cannot be told: fill in binary.files")
-    listed = {} if installs else {"bin": programs or ["the-program"]}
-    return {**steps, "binary": {"files": listed}}
+        events.warn("found no install step and no programs in the project: fill in binary.files")
+    files = {} if installs else {"bin": programs or ["the-program"]}
+    return {**steps, "binary": {"files": files}}

@@ -1,7 +1,11 @@
 """Tar and zip archives as sources. One that is downloaded is kept by its hash."""
 
+import atexit
 import hashlib
-from collections.abc import Callable
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +18,10 @@ from hipbuild.base.settings.cache_folders import private_cache
 from hipbuild.builder.source.folder import normalize_times
 from hipbuild.builder.source.provider import FetchOptions, Provider
 from hipbuild.gpu.binaries.window import MalformedError
+
+# By sha256, the archives that this process has unpacked only to read them, for a draft or a
+# version. The next build of such an archive takes over its tree instead of unpacking it again.
+_spare_trees: dict[str, Path] = {}
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,23 @@ class ArchiveSource(Provider):
 
     def copy_to(self, folder: Path) -> None:
         """Unpack the archive as `folder`, without its single top directory if it has one."""
+        spare = _spare_trees.pop(self.sha256, None)
+        if spare and spare.is_dir():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(spare, folder)
+        else:
+            self._unpack(folder)
+
+    @contextmanager
+    def read_only_tree(self) -> Iterator[Path]:
+        """Yield the unpacked archive, and then keep it for the next `copy_to`."""
+        temporary = Path(tempfile.mkdtemp(prefix="hipbuild-source-"))
+        atexit.register(files.remove, temporary)
+        self.copy_to(temporary / "source")
+        yield temporary / "source"
+        _spare_trees[self.sha256] = temporary / "source"
+
+    def _unpack(self, folder: Path) -> None:
         from hipbuild.gpu.binaries.unpack import refuse_links_out_of, top_folder, unpack_archive
 
         with files.draft_of(folder) as draft, events.task(f"unpacking {self}"):
@@ -89,8 +114,17 @@ class RemoteArchive(Provider):
 
     def copy_to(self, folder: Path) -> None:
         """Unpack the archive as `folder`, and download it first if need be."""
+        self._downloaded().copy_to(folder)
+
+    @contextmanager
+    def read_only_tree(self) -> Iterator[Path]:
+        """Download the archive if necessary, and unpack it for reading."""
+        with self._downloaded().read_only_tree() as tree:
+            yield tree
+
+    def _downloaded(self) -> ArchiveSource:
         file = self.file()
-        ArchiveSource(file, file.name, str(self)).copy_to(folder)
+        return ArchiveSource(file, file.name, str(self))
 
     def file(self) -> Path:
         """Return the archive in the cache, and download it first if need be."""

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -171,8 +170,8 @@ class ChosenSource:
         question = ("version", identity, self.release_tag, self.subdirectory, own)
         text = memo.get(*question)
         if not text and may_read:
-            with tempfile.TemporaryDirectory() as scratch:
-                text = self.version_in(self._check_out(Path(scratch, "source")))
+            with provider.read_only_tree() as tree:
+                text = self.version_in(self.project_in(tree))
             memo.put(*question, answer=text)
         if text:
             return Version(text)

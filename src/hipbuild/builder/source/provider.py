@@ -1,7 +1,9 @@
 """The interface of every kind of source, and the options for fetching one."""
 
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,6 +28,13 @@ class Provider(ABC):
     @abstractmethod
     def copy_to(self, folder: Path) -> None:
         """Make `folder`, holding a tree that the caller may change."""
+
+    @contextmanager
+    def read_only_tree(self) -> Iterator[Path]:
+        """Yield a temporary copy of the source, which the caller must not change."""
+        with tempfile.TemporaryDirectory() as temporary:
+            self.copy_to(Path(temporary, "source"))
+            yield Path(temporary, "source")
 
     def known_identity(self) -> str | None:
         """Return its identity, or None if finding out would need the network."""
