@@ -7,6 +7,7 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from hipbuild.builder.launcher.prefix import HEAVY
 from hipbuild.rocm.toolchain.host import find_host
 from hipbuild.rocm.toolchain.model import Toolchain
 from support.command import call
@@ -29,6 +30,11 @@ static __global__ void tiled(float* x) {
 template <class T> __global__ void typed(T* x) { *x = 4; }
 __attribute__((used)) static void launch(float* x) { tiled<<<1, 1>>>(x); typed<<<1, 1>>>(x); }
 """
+
+
+def heavy_header(text):
+    """Return a header that is large enough to be precompiled, and yet quick to parse."""
+    return f"#pragma once\nstruct {'x' * HEAVY};\n{text}"
 
 
 @dataclass

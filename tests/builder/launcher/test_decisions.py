@@ -4,10 +4,11 @@ import shlex
 from pathlib import Path
 
 import pytest
+from support.compiled import heavy_header
 
 from hipbuild.builder.launcher.command import Command, expand_response_files
 from hipbuild.builder.launcher.depfile import read_depfile, write_depfile
-from hipbuild.builder.launcher.precompiled import header_for
+from hipbuild.builder.launcher.prefix import choose_prefix
 from hipbuild.builder.launcher.scan import scan
 from hipbuild.builder.launcher.setup import Setup
 
@@ -44,34 +45,32 @@ def test_what_is_understood(flags, obstacle):
 
 
 @pytest.mark.parametrize(
-    ("start", "spelt"),
+    ("start", "prefix"),
     [
-        ('\ufeff// c\r\n/* * */ # include "inc/big.h"', "./inc/big.h"),
-        ('#include "big.h"', "inc/big.h"),
-        ('#include "inc/own.h"', "./inc/../inc/big.h"),
-        ('#define A\n#include "big.h"', None),
-        ('#include <vector>\n#include "big.h"', None),
-        ('int a;\n#include "big.h"', None),
-        ('// continued \\\n#include "big.h"', None),
-        ('/* a */ int a; /* b */\n#include "big.h"', None),
-        ('#if 0\n#include "big.h"\n#endif', None),
-        ('#include "inc/guarded.h"', None),
-        ('#include "inc/repeatable.h"', None),
+        ('\ufeff// c\r\n/* * */ # include "listed.h"', ["listed.h"]),
+        ('#define A\n#include "inc/own.h"', ["heavy.h"]),
+        ("#include <light.h>\n#include <heavy.h>", ["light.h", "heavy.h"]),
+        ("#include <heavy.h>\n#include <light.h>", ["heavy.h"]),
+        ("#include <heavy.h>\n#include <listed.h>", ["heavy.h", "listed.h"]),
+        ("int a;\n#include <heavy.h>", []),
+        ("#pragma pack(1)\n#include <heavy.h>", []),
+        ("#if 0\n#include <heavy.h>\n#endif", []),
     ],
 )
-def test_a_header_is_used_only_where_it_comes_first(rocm, start, spelt):
-    Path("inc").mkdir()
-    Path("inc/big.h").write_text("#ifndef BIG\n#define BIG\nint big;\n#endif // BIG\n")
-    Path("inc/own.h").write_text('#pragma once\n#include "../inc/big.h"\n')
-    Path("inc/guarded.h").write_text('#ifndef G\n#define G\n#include "big.h"\n#endif\n')
-    Path("inc/repeatable.h").write_text("X(1)\n")
+def test_the_prefix_ends_before_the_projects_first_declaration(rocm, tmp_path, start, prefix):
+    library = tmp_path / "library"
+    for directory in (library, Path("inc")):
+        directory.mkdir()
+    (library / "heavy.h").write_text(heavy_header(""))
+    (library / "light.h").write_text("int light;\n")
+    Path("inc/listed.h").write_text("int listed;\n")
+    Path("inc/own.h").write_text("#pragma once\n#include <heavy.h>\nint own;\n#include <light.h>\n")
     Path("a.hip").write_text(start, encoding="utf-8")
-    headers = [str(Path("inc", name).resolve()) for name in ("big.h", "repeatable.h")]
-    Path("inc/vector").touch()
-    setup = Setup(".", [], {}, [], [], True, False, headers, None, {}, "")
-    command = [str(rocm.clang), "--offload-host-only", "-nogpuinc", "-nogpulib", "-Iinc"]
-    scanned = scan(command, ["a.hip"], Path("a.d"), setup)
-    assert header_for("a.hip", command, scanned, setup) == spelt
+    listed = [str(Path("inc/listed.h").resolve())]
+    setup = Setup(".", [], {}, [], [], True, False, listed, None, {}, "")
+    command = [str(rocm.clang), "--offload-host-only", "-nogpuinc", "-nogpulib"]
+    scanned = scan([*command, "-Iinc", f"-I{library}"], ["a.hip"], Path("a.d"), setup)
+    assert choose_prefix("a.hip", scanned, setup) == prefix
 
 
 @pytest.mark.parametrize(

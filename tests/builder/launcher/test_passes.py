@@ -56,7 +56,7 @@ def test_a_file_that_starts_otherwise_still_gets_clangs_own_header_precompiled(b
         "#define N 3\n#include <hip/hip_runtime.h>\n__global__ void k(float* x) { *x = sinf(N); }"
     )
     built = build("gfx90a")
-    assert built.passes("precompiled") == ["gfx90a empty.h", "host empty.h"]
+    assert [each.split()[0] for each in built.passes("precompiled")] == ["gfx90a", "host"]
     assert built.machine_code("gfx90a") == build("gfx90a", "--no-launcher").machine_code("gfx90a")
 
 

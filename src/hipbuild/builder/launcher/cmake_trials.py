@@ -14,6 +14,7 @@ def for_any_trial(setup: Setup, words: list[str]) -> Setup:
         return setup
     return setup._replace(
         headers=[],  # One file is not worth precompiling for.
+        shared_includes=((), ()),
         places=[(folder.name, "trial"), (program[0], "program"), *setup.places],
         flags=[*setup.flags, *(f"-ffile-prefix-map={each}=trial" for each in _names_of(words))],
     )

@@ -3,21 +3,24 @@
 import os
 import re
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from hipbuild.builder.launcher import store
 from hipbuild.builder.launcher.back_half import FRONT_FLAGS, compile_ir, digest_of_ir
 from hipbuild.builder.launcher.depfile import depfile_flags, read_depfile
-from hipbuild.builder.launcher.precompiled import asks_for_debugging, header_for
+from hipbuild.builder.launcher.precompiled import KILLED, OUT_OF_RESOURCES, header_for
+from hipbuild.builder.launcher.prefix import choose_prefix
+from hipbuild.builder.launcher.relocation import VIRTUAL_WORKSPACE
 from hipbuild.builder.launcher.scan import Scan, scan
 from hipbuild.builder.launcher.setup import Setup
 from hipbuild.builder.launcher.slots import slot, turn
 
-# The scan decides whether a precompiled header holds, so clang need not compare times.
-_HEADER_FLAGS = "-S -Xclang -emit-pch -Xclang -fno-pch-timestamp -fpch-instantiate-templates"
-# Once precompiled, a header knows itself by its full path, and not as it was included.
-_ASKS_FOR_ITS_NAME = re.compile(rb"__builtin_(FILE|source_location)")
+_ERROR_IN_SOURCE = re.compile(rb":\d+:.{0,30} (\x1b\[[\d;]*m|\x1b\[K)*(fatal )?error: ")
+_UNUSABLE_HEADER = re.compile(rb"\.gch\b|PCH|precompiled|AST file|internal compiler|PLEASE submit")
+# A precompiled header instantiates templates early, and loses GCC's diagnostic pragmas.
+_SIDE_EFFECT_OF_HEADER = re.compile(rb"after instantiation|-Werror=")
 
 
 class Pass(NamedTuple):
@@ -31,6 +34,8 @@ class Pass(NamedTuple):
     folder: Path
     """An empty folder for its outputs."""
     is_verbose: bool
+    syntax_only: bool = False
+    """Whether to report its errors only. No object is then compiled or cached."""
 
     @property
     def output(self) -> Path:
@@ -65,8 +70,7 @@ def run_pass(job: Pass, setup: Setup, compiler_identity: str) -> PassResult:
             return PassResult(1, _refusal_of_other_rocm(name, setup), [])
     if not scanned or scanned.obstacle:
         setup.record("uncached", f"{job.source[-1]}: {scanned.obstacle if scanned else 'no scan'}")
-        with slot(setup.pool):
-            result = _compile(job, setup)
+        result = _compile(job, setup)
     else:
         result = _cached_or_compiled(job, scanned, setup, compiler_identity)
     report = scanned.report if scanned and job.is_verbose else b""
@@ -81,24 +85,64 @@ def _refusal_of_other_rocm(header: str, setup: Setup) -> bytes:
 
 
 def _cached_or_compiled(job: Pass, scanned: Scan, setup: Setup, identity: str) -> PassResult:
-    is_hip = job.title != "plain"
-    header = header_for(job.source[-1], job.command, scanned, setup) if is_hip else None
-    key = setup.digest(identity, scanned.digest, header or "")
+    prefix = _prefix_of(job, scanned, setup)
+    key = setup.digest(identity, scanned.digest, *prefix)
     # A build for another target may be at this very pass. It is in the cache after that.
     with turn(Path(setup.pool, key)):
         messages = store.fetch(key, job.folder, setup)
         if messages is not None:
             setup.record("cached", f"{job.title} {job.source[-1]}")
             return PassResult(0, messages, scanned.files)
-        with slot(setup.pool):
-            precompiled = _precompiled(header, job, scanned, setup)
-            salt = f"{identity} {scanned.command_digest}"
-            # An error is told best by a whole compile, with no precompiled header.
-            result = _in_halves(job, precompiled, setup, salt) or _compile(job, setup)
+        result = _with_header(job, prefix, scanned, setup, identity) if prefix else None
+        result = result or _compile(job, setup, f"{identity} {scanned.command_digest}")
         # Another job of the build may have written a header since the scan.
-        if result.status == 0 and scanned.covers(result.files):
+        if result.status == 0 and not job.syntax_only and scanned.covers(result.files):
             store.keep(key, job.folder, result.messages, setup)
     return result._replace(files=scanned.files)
+
+
+def _prefix_of(job: Pass, scanned: Scan, setup: Setup) -> list[str]:
+    """Return the headers to precompile for the pass, if its compiler and its flags allow any."""
+    is_supported = scanned.is_gcc or (_may_split(job, setup) and scanned.language in ("hip", "c++"))
+    if not is_supported or _asks_for_debugging(job) or "-imacros" in job.command:
+        return []
+    return choose_prefix(job.source[-1], scanned, setup)
+
+
+def _with_header(
+    job: Pass, prefix: list[str], scanned: Scan, setup: Setup, identity: str
+) -> PassResult | None:
+    """Compile the pass with `prefix` precompiled. None means that it must be compiled without."""
+    with slot(setup.pool):
+        header = header_for(
+            prefix,
+            job.command,
+            job.source,
+            scanned=scanned,
+            setup=setup,
+            identity=identity,
+            directory=job.folder,
+        )
+    # If the compiler rejects a header from the cache, that may be damaged, and is made again.
+    for distrust_cache in (False, True):
+        if not (header and header.provide(job.title, job.folder, distrust_cache=distrust_cache)):
+            return None
+        salt = f"{identity} {scanned.command_digest}"
+        result = _compile(job, setup, salt, header.flags(job.folder))
+        if result.status and _SIDE_EFFECT_OF_HEADER.search(result.messages):
+            return None
+        if _is_conclusive(result):
+            setup.record("header", f"{job.title} {job.source[-1]}")
+            return result
+    return None
+
+
+def _is_conclusive(result: PassResult) -> bool:
+    """Return whether the result is that of the source or the machine, however it was compiled."""
+    if result.status in (0, *KILLED) or OUT_OF_RESOURCES.search(result.messages):
+        return True
+    is_in_source = _ERROR_IN_SOURCE.search(result.messages)
+    return bool(is_in_source) and not _UNUSABLE_HEADER.search(result.messages)
 
 
 def status_of(result: "subprocess.CompletedProcess[bytes]") -> int:
@@ -106,17 +150,40 @@ def status_of(result: "subprocess.CompletedProcess[bytes]") -> int:
     return result.returncode if result.returncode >= 0 else 128 - result.returncode
 
 
-def _in_halves(job: Pass, precompiled: Path | None, setup: Setup, salt: str) -> PassResult | None:
-    """Run the front half, and the back half unless that is cached. None means: compile it whole."""
-    # With debug information the IR holds each line's number, so it is never the same again.
-    if not (setup.split and job.command[0] in setup.clangs) or asks_for_debugging(job.command):
-        return None
-    words = [*FRONT_FLAGS.split(), *job.source, "-o", str(job.ir)]
-    if precompiled:
-        words += ["-Xclang", "-include-pch", "-Xclang", str(precompiled)]
-    front = _run(job, words, setup)
+def _may_split(job: Pass, setup: Setup) -> bool:
+    return setup.split and job.command[0] in setup.clangs
+
+
+def _asks_for_debugging(job: Pass) -> bool:
+    levels = [word for word in job.command if word.startswith("-g")]
+    return bool(levels) and levels[-1] != "-g0"
+
+
+def _compile(
+    job: Pass, setup: Setup, salt: str | None = None, header_flags: Sequence[str] = ()
+) -> PassResult:
+    """Run the pass in a job slot. With a `salt` for the back half's key, try it in halves."""
+    with slot(setup.pool):
+        if job.syntax_only:
+            return _run(job, header_flags, ["-fsyntax-only", *job.source], setup)
+        # With debug information the IR holds each line's number, so it is never the same again.
+        is_split = _may_split(job, setup) and not _asks_for_debugging(job)
+        if salt and is_split and (result := _in_halves(job, header_flags, setup, salt)):
+            return result
+        setup.record("compiled", f"{job.title} {job.source[-1]}")
+        return _run(job, header_flags, ["-c", *job.source, "-o", str(job.output)], setup)
+
+
+def _in_halves(
+    job: Pass, header_flags: Sequence[str], setup: Setup, salt: str
+) -> PassResult | None:
+    """Run the front half, and the back half unless that is cached.
+
+    None means that the pass must be compiled whole, so that the back half's errors name a line.
+    """
+    front = _run(job, header_flags, [*FRONT_FLAGS.split(), *job.source, "-o", str(job.ir)], setup)
     if front.status:
-        return None
+        return front if _is_conclusive(front) else None
     key = setup.digest("back half", salt, digest_of_ir(job.ir))
     outcome, messages = "parsed", store.fetch(key, job.folder, setup)
     if messages is None:
@@ -128,42 +195,12 @@ def _in_halves(job: Pass, precompiled: Path | None, setup: Setup, salt: str) -> 
     return front._replace(messages=front.messages + messages)
 
 
-def _compile(job: Pass, setup: Setup) -> PassResult:
-    setup.record("compiled", f"{job.title} {job.source[-1]}")
-    return _run(job, ["-c", *job.source, "-o", str(job.output)], setup)
-
-
-def _run(job: Pass, words: list[str], setup: Setup) -> PassResult:
-    command = [*job.command, *depfile_flags(job.command, job.depfile), *words]
+def _run(job: Pass, header_flags: Sequence[str], words: list[str], setup: Setup) -> PassResult:
+    compiler, *flags = job.command
+    command = [compiler, *header_flags, *flags, *depfile_flags(job.command, job.depfile), *words]
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
     listed = read_depfile(job.depfile) if result.returncode == 0 else []
-    files = [name for name in listed if not name.startswith(f"{setup.folder}/")]
+    files = [
+        name for name in listed if not name.startswith((f"{setup.folder}/", VIRTUAL_WORKSPACE))
+    ]
     return PassResult(status_of(result), result.stdout, files)
-
-
-def _precompiled(header: str | None, job: Pass, scanned: Scan, setup: Setup) -> Path | None:
-    """Return `header` precompiled, if by itself it means just what it means in the pass's file."""
-    if not header:
-        return None
-    # With no id, clang would make one from the command, and no two files would share a header.
-    command = ["-cuid=header" if word.startswith("-cuid=") else word for word in job.command]
-    # `#pragma once` does not hold in a main file, which matters if its own includes lead back to
-    # it. So it is included, where that keeps its name: clang would put ./ before a relative one.
-    is_included = header.startswith("/") and header != str(setup.empty_header)
-    source = ["-include", header, str(setup.empty_header)] if is_included else [header]
-    header_job = job._replace(command=command, source=["-x", "hip", *source])
-    alone = scan(command, header_job.source, job.depfile, setup)
-    if not (alone and scanned.starts_with(alone)) or _ASKS_FOR_ITS_NAME.search(alone.text):
-        return None
-    file = setup.folder / "headers" / f"{alone.digest}.pch"
-    file.parent.mkdir(exist_ok=True)
-    with turn(file.with_suffix(".lock")):
-        if not file.exists():
-            draft = job.folder / "header.pch"
-            words = [*_HEADER_FLAGS.split(), *header_job.source, "-o", str(draft)]
-            result = _run(header_job, words, setup)
-            if result.status or not alone.covers(result.files):
-                return None
-            draft.replace(file)
-            setup.record("precompiled", f"{job.title} {header}")
-    return file

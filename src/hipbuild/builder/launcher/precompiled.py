@@ -1,52 +1,203 @@
-"""Choose the header that a file can be given precompiled, with no change in its meaning."""
+"""Precompile a file's leading headers, after proving that this does not change the file's meaning.
 
+The pass still compiles its real source, whose own #include lines then do nothing. Two comparisons
+of preprocessed text show that this is safe:
+
+1. With the headers forced in front of it, the file has the same text as without.
+2. Without the project's -D and -I flags, the headers have the same text and define the same macros.
+
+The second one lets the modules of a package, and other packages, share a precompiled header.
+"""
+
+import hashlib
 import os
 import re
-from collections.abc import Iterable, Sequence
+import subprocess
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from hipbuild.builder.launcher.scan import Scan
+from hipbuild.builder.launcher import header_store, relocation
+from hipbuild.builder.launcher.flags import COMPILING_WITH_VALUE
+from hipbuild.builder.launcher.prefix import Include, leaves_pragma_open, outline
+from hipbuild.builder.launcher.scan import Scan, Section, preprocess, text_of
 from hipbuild.builder.launcher.setup import Setup
+from hipbuild.builder.launcher.slots import slot, turn
 
-# A comment that a backslash continues is left to stop the match.
-_NOTHING = rb"(?:\s|//[^\n\\]*\n|/\*(?:[^*\\]|\*(?!/))*\*/)*"
-_ONCE = rb"#[ \t]*pragma[ \t]+once\b"
-_FIRST_INCLUDE = re.compile(
-    rb'(?:\xef\xbb\xbf)?%b(?:%b%b)?#[ \t]*include[ \t]*"([^"\n]+)"' % (_NOTHING, _ONCE, _NOTHING)
+# The key covers each file's content, so clang need not compare times.
+_CLANG_FLAGS = "-S -Xclang -emit-pch -Xclang -fno-pch-timestamp -fpch-instantiate-templates"
+_MACRO_DEFINITION = re.compile(rb"\n#(?:define|undef) .*")
+_BLANK_LINES = re.compile(rb"\n\s+")
+_ASKS_FOR_FILE_NAME = re.compile(rb"__builtin_(FILE|source_location)")
+_DIRECTORY_FLAG = re.compile(r"-(?:I|isystem|iquote|idirafter)(.+)", re.DOTALL)
+OUT_OF_RESOURCES = re.compile(
+    rb"Killed|No space left|quota exceeded|out of memory|memory exhausted"
 )
-_GUARD = re.compile(
-    rb"%b(?:%b|#[ \t]*ifndef[ \t]+(\w+)%b#[ \t]*define[ \t]+\1\b.*#[ \t]*endif%b\Z)"
-    % (_NOTHING, _ONCE, _NOTHING, _NOTHING),
-    re.DOTALL,
-)
+KILLED = (-9, 128 + 9)
 
 
-def asks_for_debugging(words: Sequence[str]) -> bool:
-    """Tell whether a command puts debug information into its object."""
-    return any(word.startswith("-g") and word != "-g0" for word in words)
+class _Content(NamedTuple):
+    """What the forced headers expand to."""
+
+    text: bytes
+    """With their macro definitions, and the compiler's own."""
+    files: list[str]
 
 
-def header_for(source: str, words: Sequence[str], scanned: Scan, setup: Setup) -> str | None:
-    """Return the header to precompile for a HIP file, if the recipe asks for that."""
-    if not setup.headers or asks_for_debugging(words):
+class Header(NamedTuple):
+    """A precompiled header that one pass may use."""
+
+    setup: Setup
+    key: str
+    names: list[str]
+    command: list[str]
+    """The compiler and those of the pass's flags that affect the headers."""
+    content: _Content
+    scanned: Scan
+    is_portable: bool
+    """Whether a build in another directory can use it."""
+
+    @property
+    def file(self) -> Path:
+        """The build's own copy, which no other process evicts."""
+        return self.setup.folder / "headers" / f"{self.key}.gch"
+
+    def flags(self, directory: Path) -> list[str]:
+        """Return the flags that make a pass use it. They must come before any other -include."""
+        if self.scanned.is_gcc:
+            return ["-include", str(self.file.with_suffix(""))]
+        overlay = relocation.flags_to_use(self.setup.workspace, directory)
+        return [*overlay, "-Xclang", "-include-pch", "-Xclang", str(self.file)]
+
+    def provide(self, title: str, directory: Path, *, distrust_cache: bool = False) -> bool:
+        """Fetch or make the file, and return False if these headers cannot be precompiled.
+
+        The caller must hold no job slot, since this waits for any other job that is making it.
+        """
+        attempted = self.file.with_suffix(".attempted")
+        store = self.setup.header_cache if self.is_portable else None
+        self.file.parent.mkdir(exist_ok=True)
+        with turn(self.file.with_suffix(".lock")):
+            if attempted.exists() or (self.file.exists() and not distrust_cache):
+                return self.file.exists()
+            with header_store.locked(store, self.key):
+                if not distrust_cache and header_store.fetch(store, self.file):
+                    return True
+                with slot(self.setup.pool):
+                    is_made = self._precompile(directory)
+                if is_made:
+                    self.setup.record("precompiled", f"{title} {self.names[-1]}")
+                    header_store.keep(store, self.file, self.setup.header_cache_size)
+            attempted.touch()
+        return self.file.exists()
+
+    def _precompile(self, directory: Path) -> bool:
+        setup, empty = self.setup, str(self.setup.empty_header)
+        command = [*self.command, *_forcing(self.names)]
+        source = ["-x", self.scanned.language, empty]
+        alone = preprocess([*command, "-include", empty, "-dD"], source, directory)
+        if not alone or _content_of(alone.sections, setup) != self.content:
+            return False
+        output = directory / "header.gch"
+        if self.scanned.is_gcc:
+            command += ["-x", "c++-header", empty, "-o", str(output)]
+        else:
+            command += [*_CLANG_FLAGS.split(), *source, "-o", str(output)]
+            command = relocation.command_to_make(command, setup.workspace, directory)
+        if not command:
+            return False
+        result = subprocess.run(command, capture_output=True, check=False)
+        # Continuing without the header would make the object depend on this accident.
+        if result.returncode in KILLED or (
+            result.returncode and OUT_OF_RESOURCES.search(result.stderr)
+        ):
+            reason = os.fsdecode(result.stderr).strip() or "Killed"
+            raise OSError(f"cannot precompile {self.names[-1]}: {reason}")
+        if result.returncode or not self.scanned.covers(self.content.files):
+            return False
+        output.replace(self.file)
+        return True
+
+
+def header_for(
+    names: list[str],
+    command: list[str],
+    source: list[str],
+    *,
+    scanned: Scan,
+    setup: Setup,
+    identity: str,
+    directory: Path,
+) -> Header | None:
+    """Return the header made of `names`, or None if it would change the source's meaning."""
+    # The empty file marks where the forced headers end.
+    forcing = _forcing([*names, str(setup.empty_header)])
+    forced = preprocess([command[0], *forcing, *command[1:], "-dD"], source, directory)
+    if not forced or _code_of(forced.sections) != _code_of(scanned.sections):
         return None
-    # clang puts a large header of its own before every HIP file, and so before an empty one.
-    empty = None if "-nogpuinc" in words else str(setup.empty_header)
-    return _first_header(source, scanned.entered_files(), setup.headers) or empty
+    content = _content_of(forced.sections, setup)
+    # Once precompiled, a file knows itself by its absolute path, and not as it was included.
+    is_renamed = any(not name.startswith("/") or "/./" in name for name in content.files)
+    if leaves_pragma_open(content.text) or (
+        is_renamed and _ASKS_FOR_FILE_NAME.search(content.text)
+    ):
+        return None
+    if not scanned.covers(content.files):
+        return None
+
+    sources = [Path(name).read_bytes() for name in content.files]
+    kept = list(_relevant_flags(command[1:], content.files, b"\n".join(sources), setup))
+    # Only clang's headers can be relocated.
+    root = "" if scanned.is_gcc else f"{setup.workspace}/"
+    files = [name.removeprefix(root) for name in content.files]
+    facts = [identity, scanned.language, str(Path.cwd()) if is_renamed else "", *names, *files]
+    facts += (flag if flag.startswith("-D") else setup.without_places(flag) for flag in kept)
+    digest = hashlib.sha256(os.fsencode("\0".join(facts)))
+    for each in (content.text, *sources):
+        digest.update(hashlib.sha256(each).digest())
+    is_portable = not (is_renamed or any(map(setup.is_in_workspace, files)))
+    key = digest.hexdigest()[:32]
+    return Header(setup, key, names, [command[0], *kept], content, scanned, is_portable)
 
 
-def _first_header(source: str, entered: Iterable[str], headers: Sequence[str]) -> str | None:
-    """Return the one of `headers` that `source` starts with, spelt as the compiler spells it.
+def _forcing(names: list[str]) -> list[str]:
+    return [word for name in names for word in ("-include", name)]
 
-    Nothing may come before it but comments, and headers that themselves start with it.
-    """
-    includer = source
-    for file in entered:
-        directive = _FIRST_INCLUDE.match(Path(includer).read_bytes())
-        if not (directive and f"/{file}".endswith(f"/{os.fsdecode(directive[1])}")):
-            return None
-        if os.path.realpath(file) in headers:
-            # The source includes it once more, which must then do nothing.
-            return file if _GUARD.match(Path(file).read_bytes()) else None
-        includer = file
-    return None
+
+def _code_of(sections: list[Section]) -> bytes:
+    """Return the text without macro definitions, blank lines and indentation."""
+    return _BLANK_LINES.sub(b"\n", _MACRO_DEFINITION.sub(b"", text_of(sections)) + b"\n")
+
+
+def _content_of(sections: list[Section], setup: Setup) -> _Content:
+    """Return what comes before the empty file, except the macros of the command line."""
+    kept: list[Section] = []
+    for part in outline(sections, lambda _: True):
+        if not isinstance(part, Include):
+            kept += [part] if part.path == "<built-in>" else []
+        elif part.path == str(setup.empty_header):
+            break
+        else:
+            kept += part.sections
+    files = (section.path for section in kept if section.step == 1 and not section.is_builtin)
+    return _Content(_BLANK_LINES.sub(b"\n", text_of(kept)), list(dict.fromkeys(files)))
+
+
+def _relevant_flags(
+    flags: list[str], files: list[str], sources: bytes, setup: Setup
+) -> Iterator[str]:
+    """Yield the flags, without the macros and project directories that the headers do not use."""
+    sources += os.fsencode(" ".join(f.partition("=")[2] for f in flags if f.startswith("-D")))
+    # With no id, clang would derive one from the command.
+    remaining = ("-cuid=header" if flag.startswith("-cuid=") else flag for flag in flags)
+    for flag in remaining:
+        has_value = flag in COMPILING_WITH_VALUE or flag == "-Xclang"
+        words = [flag, next(remaining)] if has_value else [flag]
+        if macro := re.match(r"-D(\w+)", flag):
+            is_relevant = os.fsencode(macro[1]) in sources
+        elif (found := _DIRECTORY_FLAG.fullmatch("".join(words))) and setup.is_in_project(found[1]):
+            is_relevant = any(name.startswith(found[1]) for name in files)
+        else:
+            is_relevant = flag != "-include"
+        if is_relevant:
+            yield from words

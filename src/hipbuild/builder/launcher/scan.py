@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -19,11 +19,41 @@ from hipbuild.builder.launcher.setup import Setup
 
 _READ_BY_COMPILERS = re.compile(r"CCC_OVERRIDE_OPTIONS|COMPILER_PATH|GCC_EXEC_PREFIX")
 _LINE_MARKER = re.compile(rb'\n(# \d+ "[^\n]*)')
-_ENTERED_FILE = re.compile(rb'# 1 "(.*)" 1( \d)*')
+_STEP_OF_FLAG = {b" 1": 1, b" 2": -1}
 _GCC_PRECOMPILED = b"#pragma GCC pch_preprocess"
 BITCODE_FLAGS = ("-mlink-builtin-bitcode", "-mlink-bitcode-file")
 
 _Stamp = tuple[int, int, int, int]
+
+
+class Section(NamedTuple):
+    """A line marker of the preprocessor's output, and the text up to the next one."""
+
+    marker: bytes
+    text: bytes
+
+    @property
+    def path(self) -> str:
+        """The file that the text comes from, as the compiler spells it."""
+        quoted = self.marker.partition(b'"')[2].rpartition(b'"')[0]
+        return os.fsdecode(codecs.escape_decode(quoted)[0])
+
+    @property
+    def is_builtin(self) -> bool:
+        """Whether it comes from no file, but from `<built-in>` or `<command line>`."""
+        return b' "<' in self.marker
+
+    @property
+    def step(self) -> int:
+        """1 if the marker enters an included file, -1 if it returns from one, and otherwise 0."""
+        return _STEP_OF_FLAG.get(self.marker.rpartition(b'"')[2][:2], 0)
+
+
+class Preprocessed(NamedTuple):
+    """The preprocessor's output."""
+
+    sections: list[Section]
+    messages: bytes
 
 
 class Scan(NamedTuple):
@@ -37,9 +67,9 @@ class Scan(NamedTuple):
     """What -v prints: the compiler's version, and where it looks for headers."""
     files: list[str]
     stamps: set[_Stamp]
-    text: bytes
-    markers: list[bytes]
-    """The lines that were taken out of `text`. They name the file that each part comes from."""
+    sections: list[Section]
+    inner_command: list[str]
+    """What the driver ran."""
     obstacle: str | None
     """Why the digest does not decide the object, if the compile reads more than this."""
 
@@ -50,39 +80,48 @@ class Scan(NamedTuple):
         except OSError:
             return False
 
-    def starts_with(self, other: "Scan") -> bool:
-        """Tell whether this text begins with the other's, apart from white space."""
-        return self.text.translate(None, b" \t\n").startswith(other.text.translate(None, b" \t\n"))
+    @property
+    def is_gcc(self) -> bool:
+        """Whether the compiler is GCC's for C++."""
+        return any(word.endswith("/cc1plus") for word in self.inner_command)
 
-    def entered_files(self) -> Iterator[str]:
-        """Yield the headers in the order in which they are entered, after the forced ones."""
-        start = self.markers.index(self.markers[0] + b" 2")
-        for marker in self.markers[start:]:
-            if found := _ENTERED_FILE.fullmatch(marker):
-                yield os.fsdecode(codecs.escape_decode(found[1])[0])
+    @property
+    def language(self) -> str | None:
+        """The language that the file is compiled as. Of GCC's, only C++ is recognised."""
+        stated = (value for flag, value in pairwise(self.inner_command) if flag == "-x")
+        return "c++" if self.is_gcc else next(stated, None)
 
 
 def scan(command: list[str], source: list[str], depfile: Path, setup: Setup) -> Scan | None:
     """Preprocess `source` with `command`. Return None if that fails; the compile will say why."""
-    words = [*command, *depfile_flags(command, depfile), "-E", "-v", "-w", "-fpch-preprocess"]
-    words += [*source, "-o", "-"]
-    # Through a pipe, the text would come in a thousand small pieces.
-    with tempfile.TemporaryFile(dir=depfile.parent) as text:
-        result = subprocess.run(words, stdout=text, stderr=subprocess.PIPE, check=False)
-        text.seek(0)
-        result.stdout = text.read()
-    if result.returncode == 0:
+    words = [*command, *depfile_flags(command, depfile), "-v", "-fpch-preprocess"]
+    if output := preprocess(words, source, depfile.parent):
         with suppress(OSError, ValueError):  # A file has gone, or its name cannot be read back.
-            return _read(result, [*command[1:], *source], depfile, setup)
+            return _read(output, [*command[1:], *source], depfile, setup)
     return None
 
 
-def _read(
-    result: "subprocess.CompletedProcess[bytes]", arguments: list[str], depfile: Path, setup: Setup
-) -> Scan:
-    pieces = _LINE_MARKER.split(b"\n" + result.stdout)
-    text, markers = b"".join(pieces[::2]), pieces[1::2]
-    inner = _inner_command(result.stderr.replace(os.fsencode(depfile), b"depfile"), setup)
+def preprocess(command: list[str], source: list[str], directory: Path) -> Preprocessed | None:
+    """Run the preprocessor, with a temporary file in `directory`. Return None if it fails."""
+    words = [*command, "-E", "-w", *source, "-o", "-"]
+    # Through a pipe, the text would come in a thousand small pieces.
+    with tempfile.TemporaryFile(dir=directory) as text:
+        result = subprocess.run(words, stdout=text, stderr=subprocess.PIPE, check=False)
+        text.seek(0)
+        pieces = [b"", *_LINE_MARKER.split(b"\n" + text.read())]
+    sections = list(map(Section, pieces[::2], pieces[1::2]))
+    return None if result.returncode else Preprocessed(sections, result.stderr)
+
+
+def text_of(sections: Iterable[Section]) -> bytes:
+    """Return the preprocessed text without its line markers."""
+    return b"".join(section.text for section in sections)
+
+
+def _read(output: Preprocessed, arguments: list[str], depfile: Path, setup: Setup) -> Scan:
+    sections, report = output
+    text, markers = text_of(sections), [section.marker for section in sections]
+    inner = _inner_command(report.replace(os.fsencode(depfile), b"depfile"), setup)
     bitcode = [name for flag, name in pairwise(inner) if flag in BITCODE_FLAGS]
     files = read_depfile(depfile)
     variables = [f"{k}={v}" for k, v in os.environ.items() if _READ_BY_COMPILERS.fullmatch(k)]
@@ -97,7 +136,7 @@ def _read(
             stamps.add(_stamp(os.fstat(file.fileno())))
             facts += [name, hashlib.sha256(file.read()).hexdigest()]
     digest, obstacle = setup.digest(command_digest, *facts), _obstacle(text, inner)
-    return Scan(digest, command_digest, result.stderr, files, stamps, text, markers, obstacle)
+    return Scan(digest, command_digest, report, files, stamps, sections, inner, obstacle)
 
 
 def _inner_command(report: bytes, setup: Setup) -> list[str]:

@@ -4,9 +4,11 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+_PROVIDED = re.compile(r"<\.>/(toolchain|venv|launcher|tools)/")
 _REPEATED_MAP = re.compile(r"(-f\w+-prefix-map=[^\0]*\0)\1+")
 
 
@@ -25,7 +27,7 @@ class Setup(NamedTuple):
     split: bool
     compress: bool
     headers: list[str]
-    """To precompile."""
+    """The project's own headers that the recipe asks to precompile."""
     ccache: str | None
     ccache_variables: dict[str, str]
     pool: str
@@ -33,6 +35,11 @@ class Setup(NamedTuple):
     other_rocm: tuple[str, ...] = ()
     """The names of a ROCm's folder that could not be hidden, and that no compile may read."""
     code_object_version: int | None = None
+    shared_includes: tuple[Sequence[str], Sequence[str]] = ((), ())
+    """The names that several of the project's GPU sources include, and several of its C++ ones."""
+    header_cache: str | None = None
+    """The directory that keeps precompiled headers between builds."""
+    header_cache_size: int = 0
     python_flags: tuple[str, ...] = ()
     """The flags that Python was compiled with. setuptools puts them in front of a project's."""
 
@@ -58,7 +65,7 @@ class Setup(NamedTuple):
 
     @property
     def empty_header(self) -> Path:
-        """The header to precompile for a source that starts with none of `headers`."""
+        """An empty file. Headers are precompiled by forcing them in front of it."""
         return self.folder / "empty.h"
 
     @property
@@ -75,6 +82,16 @@ class Setup(NamedTuple):
         """Add a line to the journal."""
         with self.journal.open("ab") as journal:
             journal.write(os.fsencode(f"{outcome} {what}\n"))
+
+    def is_in_workspace(self, path: str) -> bool:
+        """Return whether `path` lies in the workspace, under any of the workspace's names."""
+        return self.without_places(path).startswith("<.>")
+
+    def is_in_project(self, path: str) -> bool:
+        """Return whether `path` is the project's own, and not a library's or the toolchain's."""
+        if not path.startswith("/"):
+            return True
+        return self.is_in_workspace(path) and not _PROVIDED.match(self.without_places(path))
 
     def without_places(self, text: str) -> str:
         """Replace each folder that differs from build to build by the name that stands for it."""

@@ -11,7 +11,16 @@ from hipbuild.base import process
 from hipbuild.base.memo import Memo
 from hipbuild.base.settings.model import Settings
 
+PRECOMPILED = "precompiled"
+"""The compiler cache's directory of precompiled headers. ccache leaves it alone."""
 _OLDEST = (4, 4)
+
+
+def header_cache_size(compiler_cache_size: str) -> int:
+    """Return how many bytes of precompiled headers are kept: half as many as of compiled code."""
+    size = compiler_cache_size.removesuffix("B")
+    unit: int = 1000 ** ("kMGT".index(size[-1]) + 1)
+    return int(float(size[:-1]) * unit / 2)
 
 
 def find_ccache(toolchain_roots: Iterable[Path]) -> Path | None:

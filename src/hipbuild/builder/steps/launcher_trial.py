@@ -14,7 +14,7 @@ from hipbuild.base import events, process
 from hipbuild.builder.steps.launching import Launcher
 
 # Raise it when the self-test gets stricter, so that toolchains that passed are tested again.
-REVISION = 2
+REVISION = 3
 
 _HEADER = """\
 #pragma once

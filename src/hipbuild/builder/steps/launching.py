@@ -107,6 +107,8 @@ class Launcher:
         parts = [f"{passes} compiled, {counts['cached']} from the cache"]
         if counts["parsed"]:
             parts.append(f"{counts['parsed']} only parsed, since their IR is as before")
+        if counts["header"]:
+            parts.append(f"{counts['header']} used a precompiled header")
         if counts["whole"]:
             parts.append(f"{counted(counts['whole'], 'HIP command')} ran whole")
         if counts["uncached"]:

@@ -11,12 +11,13 @@ from hipbuild.builder.plan.model import Plan
 from hipbuild.builder.plan.requirements import Resolver
 from hipbuild.builder.steps.baseline import note_source_files
 from hipbuild.builder.steps.budget import Budget
-from hipbuild.builder.steps.ccache import CompilerCache, find_ccache
+from hipbuild.builder.steps.ccache import PRECOMPILED, CompilerCache, find_ccache, header_cache_size
 from hipbuild.builder.steps.environment import BuildEnvironment
 from hipbuild.builder.steps.gpu_tools import install_gpu_tools
 from hipbuild.builder.steps.isolation import arrange_mounts, can_cut_network
 from hipbuild.builder.steps.launcher_trial import REVISION, reason_not_to_split
 from hipbuild.builder.steps.launching import Launcher, path_maps
+from hipbuild.builder.steps.shared_includes import shared_includes
 from hipbuild.builder.steps.workspace import Workspace
 from hipbuild.rocm.toolchain.candidate import Candidate
 from hipbuild.rocm.toolchain.model import Toolchain
@@ -106,6 +107,9 @@ def _launcher_for(
         other_rocm=other_rocm,
         python_flags=plan.machine.python.cflags,
         headers=[_header(project, name) for name in plan.recipe.precompile],
+        shared_includes=shared_includes(project),
+        header_cache=str(cache.folder / PRECOMPILED),
+        header_cache_size=header_cache_size(cache.size),
         ccache_variables=cache.variables() | {"CCACHE_TEMPDIR": str(workspace / "tmp")},
     )
 

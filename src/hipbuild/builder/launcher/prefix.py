@@ -1,0 +1,111 @@
+"""Choose the headers at the start of a file that are worth precompiling.
+
+The choice depends only on the file and on the project's source, never on what is cached or on the
+order of the jobs: clang emits templates in another order when it is given a precompiled header.
+"""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from hipbuild.builder.launcher.scan import Scan, Section
+from hipbuild.builder.launcher.setup import Setup
+
+GPU_SUFFIXES = (".cu", ".hip")
+# Bytes of preprocessed text. The standard library stays below this, and torch is far above it.
+HEAVY = 2 << 20
+# Files differ most in their last, light includes, so those are left to each file.
+_HEAVY_SHARE = 0.1
+_SEARCH_LIST = re.compile(r'(?s)#include "\.\.\." search starts here:\n(.*)\nEnd of search list')
+_STATEFUL_PRAGMA = re.compile(
+    rb"\n#pragma (?:GCC )?(?:(visibility|pack)|optimize|target|push_options|pop_options)\b.*"
+)
+
+
+class Include(NamedTuple):
+    """One #include, with the preprocessed text of its file and of all that this file includes."""
+
+    path: str
+    sections: list[Section]
+
+    @property
+    def size(self) -> int:
+        """The length of its text."""
+        return sum(len(section.text) for section in self.sections)
+
+
+def choose_prefix(source: str, scanned: Scan, setup: Setup) -> list[str]:
+    """Return the headers to precompile for `source`, as -include finds them. There may be none.
+
+    They are the library headers that come before the project's first declaration, even if the
+    project's own headers include them. A header that the recipe lists counts as a library's.
+    """
+    listed = setup.headers if scanned.language == "hip" else []
+
+    def is_listed(path: str) -> bool:
+        return bool(listed) and os.path.realpath(path) in listed
+
+    def is_library(path: str) -> bool:
+        return not setup.is_in_project(path) or is_listed(path)
+
+    includes = []
+    for part in outline(scanned.sections, is_library):
+        if isinstance(part, Include):
+            includes.append(part)
+            if is_listed(part.path):
+                return _spellings(includes, scanned)
+        elif part.text.strip():
+            break
+
+    total = sum(include.size for include in includes)
+    heavy = [include for include in includes if include.size > total * _HEAVY_SHARE]
+    names = setup.shared_includes[0 if source.endswith(GPU_SUFFIXES) else 1]
+    is_shared = any(include.path.endswith(f"/{name}") for include in heavy for name in names)
+    # A recipe with a list has many HIP files, for which clang's own forced header is worth it.
+    if heavy and (listed or (is_shared and total >= HEAVY)):
+        return _spellings(includes[: includes.index(heavy[-1]) + 1], scanned)
+    return []
+
+
+def outline(
+    sections: Iterable[Section], is_library: Callable[[str], bool]
+) -> Iterator[Include | Section]:
+    """Yield each outermost include of a library's header, and the sections between those."""
+    depth, inside = 0, []
+    for section in sections:
+        if depth:
+            depth += section.step
+            if depth:
+                inside.append(section)
+                continue
+            yield Include(inside[0].path, inside)
+        if section.step == 1 and not section.is_builtin and is_library(section.path):
+            depth, inside = 1, [section]
+        else:
+            yield section
+
+
+def leaves_pragma_open(text: bytes) -> bool:
+    """Return whether a pragma is still in effect after `text`. Compilers do not save them all."""
+    depths: Counter[bytes | None] = Counter()
+    for pragma in _STATEFUL_PRAGMA.finditer(text):
+        family, step = pragma[1], (b"push" in pragma[0]) - (b"pop" in pragma[0])
+        if not (step or depths[family]):
+            return True
+        depths[family] += step
+    return any(depths.values())
+
+
+def _spellings(includes: list[Include], scanned: Scan) -> list[str]:
+    """Name each header relative to its search directory, so that a system header stays one."""
+    found = _SEARCH_LIST.search(os.fsdecode(scanned.report))
+    lines = found[1].splitlines() if found else []
+    directories = [line[1:].rstrip("/") for line in lines if line.startswith(" ")]
+    names = []
+    for path in (include.path for include in includes):
+        relative = (path.removeprefix(f"{directory}/") for directory in (".", *directories))
+        names.append(str(Path(min(relative, key=len))))
+    return list(dict.fromkeys(names))

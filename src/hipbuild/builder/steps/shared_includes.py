@@ -1,0 +1,59 @@
+"""Find the headers that several of a project's source files include.
+
+Precompiling a header for a single file costs more than it saves, and the launcher sees only one
+command at a time. So this estimate is made from the source, before the build starts.
+"""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from hipbuild.base import files
+from hipbuild.builder.launcher.prefix import GPU_SUFFIXES
+
+_CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".C")
+_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh")
+_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*[<"]([^>"\n]+)')
+_BYTES_READ = 8192  # Only the includes at the top of a file can be precompiled.
+# How many files must use a header before it saves time. GCC gains less from one than clang does.
+_GPU_USES, _CXX_USES = 2, 3
+
+
+def shared_includes(project: Path) -> tuple[list[str], list[str]]:
+    """Return the included names that are common among GPU sources, and among C++ sources.
+
+    Includes are followed through the project's own headers, by file name. Conditions are ignored.
+    """
+    paths = list(files.files_below(project))
+    headers = defaultdict(list)
+    for path in paths:
+        if path.suffix in _HEADER_SUFFIXES:
+            headers[path.name].append(path)
+    gpu = (path for path in paths if path.suffix in GPU_SUFFIXES)
+    cxx = (path for path in paths if path.suffix in _CXX_SUFFIXES)
+    return _reached(gpu, headers, _GPU_USES), _reached(cxx, headers, _CXX_USES)
+
+
+def _reached(sources: Iterable[Path], headers: dict[str, list[Path]], minimum: int) -> list[str]:
+    """Return the names that at least `minimum` of `sources` include, directly or not."""
+    counts: Counter[str] = Counter()
+    for source in sources:
+        seen, pending = set(), _included_by(source)
+        while pending:
+            name = pending.pop()
+            # All that a common header includes is common too, so it is not read again.
+            if name not in seen and counts[name] < minimum:
+                seen.add(name)
+                for header in headers.get(name.rpartition("/")[2], ()):
+                    pending += _included_by(header)
+        counts.update(seen)
+    return sorted(name for name, count in counts.items() if count == minimum)
+
+
+def _included_by(path: Path) -> list[str]:
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return []
+    with path.open("rb") as file:
+        return [os.fsdecode(name) for name in _INCLUDE.findall(file.read(_BYTES_READ))]

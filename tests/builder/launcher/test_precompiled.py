@@ -1,0 +1,224 @@
+"""A library's heavy headers are parsed once, and that never changes what is built."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from support.compiled import PRELUDE, heavy_header
+from support.device_code import code_objects, section
+from support.wheels import unpacked
+
+from hipbuild.builder.launcher import header_store
+from hipbuild.builder.launcher.prefix import leaves_pragma_open
+from hipbuild.builder.steps.shared_includes import shared_includes
+
+LIBRARY = """
+#include <stddef.h>
+template <class T> constexpr T scaled(T x) { return x * LEVEL; }
+inline const char* where(const char* file = __builtin_FILE()) { return file; }
+template <class T> const char* inside() { return where(); }
+#define TWICE(x) ((x) + (x))
+"""
+KERNEL = "__global__ void {0}(int* x) {{ *x = scaled(*x) + MODULE; }}\n"
+FUNCTION = "const char* {0}(int* x) {{ *x = scaled(*x) + MODULE; return inside<int>(); }}\n"
+# They reach the library in different ways, and each is compiled with its own MODULE.
+FILES = {
+    "own/api.h": "#pragma once\n#define OWN_API\n#include <heavy/all.h>\nint declared();\n",
+    "a.hip": '#include "api.h"\n' + KERNEL.format("a"),
+    "b.hip": "#include <heavy/all.h>\n#include <limits.h>\n" + KERNEL.format("b"),
+    "c.cpp": '#include "api.h"\n' + FUNCTION.format("c"),
+    "d.cpp": '#ifdef MODULE\n#include "heavy/all.h"\n#endif\n' + FUNCTION.format("d"),
+    "e.cpp": '#include "own/api.h"\n' + FUNCTION.format("e"),
+}
+RECIPE = """
+schema = 1
+name = "{name}"
+kind = "binary"
+source.path = "{name}"
+make.variables = {{ CLANG = "{{clang}}", ARCH = "{{targets}}" }}
+binary.files.lib = ["libk.so"]
+verify = {{ device-code = ["lib/*"], skip-load = ["*"] }}
+"""
+ALL_PASSES = ["gfx90a a.hip", "gfx90a b.hip", "host a.hip", "host b.hip"]
+ALL_PASSES += ["plain c.cpp", "plain d.cpp", "plain e.cpp"]
+ALL_HEADERS = ["gfx90a all.h", "host all.h", "plain all.h"]
+
+
+@dataclass
+class Packages:
+    hipbuild: object
+    root: Path
+    builds: int = 0
+
+    @property
+    def store(self):
+        return self.root / "compiled/precompiled"
+
+    def write(self, name="one", files=FILES, flags=""):
+        sources = [file for file in files if file.endswith((".hip", ".cpp"))]
+        common = f"-O2 -fPIC -DLEVEL=3 -I$(CURDIR)/own -I{self.root}/library {flags}"
+        hip = "$(CLANG) $(HIPFLAGS) --offload-arch=$(ARCH) -nogpuinc"
+        hip += f" -include {self.root}/library/forced.h"
+        rules = [f"libk.so: {'.o '.join(sources)}.o\n\t$(CXX) -shared -s $^ -o $@"]
+        for number, source in enumerate(sources):
+            compiler = hip if source.endswith(".hip") else "$(CXX)"
+            rules.append(f"{source}.o:\n\t{compiler} {common} -DMODULE={number} -c {source} -o $@")
+        for file, text in {**files, "Makefile": "\n".join(rules)}.items():
+            Path(name, file).parent.mkdir(parents=True, exist_ok=True)
+            Path(name, file).write_text(text)
+        Path(f"{name}.toml").write_text(RECIPE.format(name=name))
+        return f"{name}.toml"
+
+    def build(self, recipe, *flags, arch="gfx90a"):
+        self.builds += 1
+        wheelhouse = self.root / f"wheels-{self.builds}"
+        artifact = self.hipbuild.binary(recipe, f"--wheelhouse={wheelhouse}", *flags, arch=arch)
+        return (unpacked(artifact, wheelhouse / "unpacked") / "lib/libk.so").read_bytes()
+
+    def journal(self, outcome):
+        log = Path(re.search(r"log: (\S*)", self.hipbuild.last.err)[1]).read_text()
+        lines = re.findall(rf"(?m)^launcher: {outcome} (\w+) (?:.*/)?(.*)", log)
+        return sorted(map(" ".join, lines))
+
+    def forget_compiled_code(self):
+        for directory in self.store.parent.glob("[0-9a-f]"):
+            shutil.rmtree(directory)
+
+
+@pytest.fixture
+def packages(hipbuild, rocm, tmp_path, monkeypatch):
+    monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(tmp_path / "compiled"))
+    (tmp_path / "library/heavy").mkdir(parents=True)
+    (tmp_path / "library/heavy/all.h").write_text(heavy_header(LIBRARY))
+    (tmp_path / "library/forced.h").write_text(f"#pragma once\n{PRELUDE}")
+    return Packages(hipbuild, tmp_path)
+
+
+def test_one_header_serves_all_files_targets_and_packages(packages, rocm):
+    recipe = packages.write()
+    ours = packages.build(recipe)
+    assert packages.journal("precompiled") == ALL_HEADERS
+    assert packages.journal("header") == ALL_PASSES
+
+    plain = packages.build(recipe, "--no-launcher")
+    device_code = [
+        [section(bundle["gfx90a"], ".text") for bundle in code_objects(rocm, library)]
+        for library in (ours, plain)
+    ]
+    assert device_code[0] == device_code[1]
+    assert re.findall(rb"[^\0]*all\.h", ours) == re.findall(rb"[^\0]*all\.h", plain) != []
+
+    packages.build(packages.write("two", flags="-DOTHER -Iother"), arch="gfx1100")
+    assert packages.journal("precompiled") == ["gfx1100 all.h"]
+    assert len(packages.journal("header")) == len(ALL_PASSES)
+
+    packages.build(recipe)
+    assert packages.journal("cached") == ALL_PASSES
+
+
+def test_the_bytes_are_the_same_with_a_cached_a_damaged_and_an_evicted_header(
+    packages, monkeypatch
+):
+    packages.build(packages.write("other"))
+    recipe = packages.write()
+    packages.forget_compiled_code()
+    cached = packages.build(recipe)
+    assert (packages.journal("precompiled"), packages.journal("header")) == ([], ALL_PASSES)
+
+    packages.forget_compiled_code()
+    for entry in packages.store.glob("*.gch"):
+        entry.write_bytes(entry.read_bytes()[:5000])
+    assert packages.build(recipe) == cached
+    assert (packages.journal("precompiled"), packages.journal("header")) == (
+        ALL_HEADERS,
+        ALL_PASSES,
+    )
+
+    shutil.rmtree(packages.store.parent)
+    monkeypatch.setenv("HIPBUILD_COMPILER_CACHE_SIZE", "1k")
+    assert packages.build(recipe, "-j1") == cached
+    assert (packages.journal("precompiled"), packages.journal("header")) == (
+        ALL_HEADERS,
+        ALL_PASSES,
+    )
+    assert list(packages.store.glob("*.gch*")) == []
+
+
+def test_a_file_that_changes_the_headers_meaning_is_compiled_without(packages):
+    files = dict(FILES)
+    for name in ("a.hip", "c.cpp"):
+        files[name] = (
+            f'#undef LEVEL\n#define LEVEL 5\n{files[name]}static_assert(scaled(1) == 5, "");'
+        )
+    # Only a macro differs here, and the header's own text does not.
+    files["d.cpp"] = f'#define TWICE(x) 0\n{files["d.cpp"]}static_assert(TWICE(1) == 2, "");'
+    packages.build(packages.write(files=files))
+    assert packages.journal("header") == ["gfx90a b.hip", "host b.hip", "plain e.cpp"]
+
+
+def test_a_project_with_one_file_of_each_kind_precompiles_nothing(packages):
+    packages.build(packages.write(files={k: FILES[k] for k in ("own/api.h", "a.hip", "c.cpp")}))
+    assert packages.journal("precompiled") == []
+
+
+@pytest.mark.parametrize("name", ["b.hip", "e.cpp"])
+def test_an_error_is_reported_from_the_first_compile(packages, hipbuild, cache, name):
+    recipe = packages.write(files=FILES | {name: '#include "api.h"\nint x =  TWICE(missing);\n'})
+    error = hipbuild.fails(4, "binary", recipe, "--arch=gfx90a")
+    assert f"{name}:2:16: error: " in error["detail"]
+    journal = Path(error["log"]).with_suffix("").name
+    (journal,) = cache.rglob(f"{journal}/launcher/journal")
+    assert re.search(rf"(?m)^header \w+ {name}", journal.read_text())
+
+
+def test_cache_info_and_prune_know_the_headers(packages, hipbuild):
+    packages.build(packages.write())
+    size = sum(path.stat().st_size for path in packages.store.iterdir())
+    sizes = {part["name"]: part["size"] for part in hipbuild.ok("cache", "info")["parts"]}
+    assert sizes["precompiled"] == size > sizes["compiled"]
+    hipbuild.ok("cache", "prune")
+    assert len(list(packages.store.glob("*.gch"))) == len(ALL_HEADERS)
+    hipbuild.ok("cache", "prune", "--all")
+    assert list(packages.store.iterdir()) == []
+
+
+@pytest.mark.quick
+def test_the_least_recently_used_header_is_evicted(tmp_path):
+    store = tmp_path / "store"
+    store.mkdir()
+    for age, name in enumerate(("newer.gch", "older.gch")):
+        (store / name).write_text("1234")
+        os.utime(store / name, (100 - age, 100 - age))
+    assert header_store.fetch(str(store), tmp_path / "older.gch")
+    (tmp_path / "added.gch").write_text("1234")
+    header_store.keep(str(store), tmp_path / "added.gch", limit=8)
+    assert sorted(path.name for path in store.iterdir()) == ["added.gch", "older.gch"]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("pragmas", "is_open"),
+    [
+        ("GCC visibility push(default);pack(push);pack(1);pack(pop);GCC visibility pop", False),
+        ('GCC push_options;GCC target("avx");GCC pop_options;GCC diagnostic push', False),
+        ("GCC visibility push(hidden)", True),
+        ("GCC visibility push(default);pack(1);GCC visibility pop", True),
+        ('GCC optimize("O0")', True),
+    ],
+)
+def test_a_pragma_that_outlasts_the_header_is_noticed(pragmas, is_open):
+    text = "".join(f"\n#pragma {pragma}" for pragma in pragmas.split(";"))
+    assert leaves_pragma_open(text.encode()) == is_open
+
+
+@pytest.mark.quick
+def test_includes_are_counted_through_the_projects_headers():
+    files = {"inc/a.h": '"b.h"', "inc/b.h": '"a.h"\n#include <lib.h>', "bind.cpp": "<python.h>"}
+    files |= {"1.cu": '"inc/a.h"', "2.hip": "<lib.h>", "1.cpp": '"b.h"', "2.cpp": '"b.h"'}
+    Path("inc").mkdir()
+    for name, included in files.items():
+        Path(name).write_text(f"# include {included}\n")
+    assert shared_includes(Path()) == (["lib.h"], [])
