@@ -189,7 +189,8 @@ class TestWheelhouse:
         hipbuild.wheel(plain.recipe())
         user_files = create_user_files(wheelhouse / name)
         plain.greet("again")
-        assert hipbuild.wheel_fails(2, plain.recipe())["message"].startswith(str(user_files[0]))
+        message = hipbuild.wheel_fails(2, plain.recipe())["message"]
+        assert message.startswith(f"refusing to overwrite {user_files[0]}:")
         faults = hipbuild("index", "check", "--repair", "--json").json["faults"]
         assert ("foreign", str(user_files[0])) in [
             (fault["kind"], fault["path"]) for fault in faults
