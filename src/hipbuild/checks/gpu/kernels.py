@@ -1,7 +1,7 @@
-"""The checks that run on one GPU.
+"""The checks that run on a single GPU.
 
-The probe comes first, as the control. A failure is decisive only if it is positive evidence against
-the build, and is the same on every GPU of that kind that passed the probe.
+The probe runs first, to show that the GPU itself works. A later failure is decisive only if it
+points to the build, and happens on every GPU of the same model that passed the probe.
 """
 
 import json
@@ -25,7 +25,7 @@ from hipbuild.rocm.runtime.model import Runtime
 from hipbuild.rocm.runtime.rccl import rccl_gap
 from hipbuild.rocm.runtime.rocblas import ROCBLAS, rocblas_gaps, rocblas_processors, uses_rocblas
 
-# hipGetErrorString's text for the errors that are about the code, and not about the machine.
+# The hipGetErrorString messages that point to the device code rather than to the machine.
 _CODE_ERRORS = (
     "no kernel image is available",
     "device kernel image is invalid",
@@ -36,28 +36,31 @@ _CODE_ERRORS = (
 
 @dataclass(frozen=True)
 class GpuTrial:
-    """What a check is given if it needs a GPU."""
+    """The input of a check that needs a GPU."""
 
     loading: Loading
-    """Its earlier results are those on this GPU."""
+    """`loading.earlier` contains only the results from this GPU."""
     probe: OpenArtifact
     runtime: Runtime
     seat: Seat
     hip: tuple[int, int]
-    """The version of the runtime."""
+    """The HIP version of `runtime`."""
     found: list[Gpu]
-    """The probe adds what it learns of the GPU."""
+    """`check_probe` appends its description of the GPU to this list."""
 
     @property
     def obstacle(self) -> str | None:
-        """Why no further check can run on this GPU."""
-        reasons = {PROBE: "the probe failed there", GPU_CODE: "its code does not load there"}
-        unpassed = (check.name for check in self.loading.earlier if check.status != "passed")
-        return next((reasons[name] for name in unpassed if name in reasons), None)
+        """The reason to skip the remaining checks on this GPU, if there is one."""
+        reasons = {
+            PROBE: "the probe failed on this GPU",
+            GPU_CODE: "the code failed to load on this GPU",
+        }
+        not_passed = (check.name for check in self.loading.earlier if check.status != "passed")
+        return next((reasons[name] for name in not_passed if name in reasons), None)
 
     @property
     def is_fair(self) -> bool:
-        """Whether nothing but the artifact could explain a failure on this GPU."""
+        """Whether a failure on this GPU can only be caused by the artifact."""
         return not (self.seat.override or has_failed(GEMM, self.loading.earlier))
 
     def run_probe(self, step: str, *arguments: Path) -> Ran:
@@ -70,44 +73,49 @@ class GpuTrial:
 
 
 def check_probe(trial: GpuTrial) -> Check:
-    """Run kernels with known answers, to see that the GPU and its runtime work.
+    """Check that the GPU and its runtime work, by running kernels with known results.
 
-    They cover arithmetic, shared memory and a wavefront reduction. The answers must be exact.
+    The kernels cover arithmetic, shared memory and a wavefront reduction. Results must be exact.
     """
-    ran = trial.run_probe("self-test")
-    detail = ran.detail
-    if gpu := printed(ran, Gpu):
+    process = trial.run_probe("self-test")
+    detail = process.detail
+    if gpu := printed(process, Gpu):
         trial.found.append(msgspec.structs.replace(gpu, index=trial.seat.index))
         detail = (
             f"{gpu.name}, {gpu.target}, {gpu.compute_units} compute units, "
             f"wavefront {gpu.wavefront_size}, {gpu.memory_bytes / 2**30:.0f} GiB: {detail}"
         )
-    return Check(PROBE, ran.status, detail, str(trial.seat.target))
+    return Check(PROBE, process.status, detail, str(trial.seat.target))
 
 
 def check_gemm(trial: GpuTrial) -> Check:
     """Multiply two matrices with `rocblas_sgemm`, if rocBLAS has kernels for the GPU."""
-    runtime, processor, target = trial.runtime, trial.seat.gpu.processor, str(trial.seat.target)
-    library, served = runtime.find(ROCBLAS), rocblas_processors(runtime)
-    if not library or (served and processor not in served):
-        lack = f"no rocBLAS kernels for {processor}" if library else "no rocBLAS"
-        return Check(GEMM, "not-run", f"{lack} can be seen in {runtime}", target)
-    ran = trial.run_probe("gemm", library)
-    return Check(GEMM, ran.status, ran.detail, target)
+    runtime = trial.runtime
+    processor = trial.seat.gpu.processor
+    target = str(trial.seat.target)
+    library = runtime.find(ROCBLAS)
+    supported = rocblas_processors(runtime)
+    if not library or (supported and processor not in supported):
+        missing = f"no rocBLAS kernels for {processor}" if library else "no rocBLAS"
+        return Check(GEMM, "not-run", f"{missing} found in {runtime}", target)
+    process = trial.run_probe("gemm", library)
+    return Check(GEMM, process.status, process.detail, target)
 
 
 def check_gpu_code(trial: GpuTrial) -> Check:
-    """Have the runtime load each bundle on the GPU, and look up each kernel.
+    """Load each bundle on the GPU and look up each kernel, without launching any.
 
-    None is launched. Only the runtime's refusal withdraws the build; a crash or a timeout holds it.
+    If the runtime rejects the code, the build is withdrawn. A crash or a timeout only holds the
+    release.
     """
-    artifact, target = trial.loading.artifact, str(trial.seat.target)
+    artifact = trial.loading.artifact
+    target = str(trial.seat.target)
     plan = trial.loading.machine.new_folder() / "bundles.json"
     bundles = list(_bundles_for(trial.seat.gpu, artifact))
     plan.write_text(json.dumps({"root": str(artifact.root), "bundles": bundles}))
-    ran = trial.run_probe("load", plan)
-    decisive = _is_evidence(ran, trial.hip, artifact.build.hip if artifact.build else None)
-    return Check(GPU_CODE, ran.status, ran.detail, target, decisive=decisive)
+    process = trial.run_probe("load", plan)
+    decisive = _is_evidence(process, trial.hip, artifact.build.hip if artifact.build else None)
+    return Check(GPU_CODE, process.status, process.detail, target, decisive=decisive)
 
 
 def _is_evidence(load: Ran, runtime: tuple[int, int], built_with: tuple[int, int] | None) -> bool:
@@ -122,7 +130,7 @@ def _is_evidence(load: Ran, runtime: tuple[int, int], built_with: tuple[int, int
 
 
 def what_the_machine_lacks(trial: GpuTrial) -> str | None:
-    """Return why the recipe's own checks cannot run on this GPU's machine, if they cannot."""
+    """Return why the recipe's own checks cannot run on this machine, or None if they can."""
     artifact = trial.loading.artifact
     if uses_rocblas(artifact.needs.libraries):
         for gap in rocblas_gaps(trial.runtime, [trial.seat.gpu]):
@@ -137,7 +145,7 @@ def what_the_machine_lacks(trial: GpuTrial) -> str | None:
 
 
 def _bundles_for(gpu: Target, artifact: OpenArtifact) -> Iterator[dict[str, object]]:
-    # The runtime is given each bundle whole, so that it chooses the code by its own rules.
+    # Pass complete bundles, so that the runtime selects a code object by its own rules.
     for binary in artifact.in_use:
         registered = () if binary.is_loose else binary.bundles
         for bundle in (*binary.bundles, *binary.embedded):
@@ -145,5 +153,5 @@ def _bundles_for(gpu: Target, artifact: OpenArtifact) -> Iterator[dict[str, obje
             if chosen or SPIRV in bundle.targets or bundle in registered:
                 objects = [code for code in bundle.code_objects if code.target in chosen]
                 kernels = [kernel.name for code in objects for kernel in code.kernels]
-                place = {"file": binary.name, "offset": bundle.offset, "size": bundle.size}
-                yield {**place, "kernels": kernels}
+                location = {"file": binary.name, "offset": bundle.offset, "size": bundle.size}
+                yield {**location, "kernels": kernels}
