@@ -62,6 +62,13 @@ def test_several_builds_end_with_one_table(hipbuild, plain, monkeypatch):
     assert "files    wheels/files/tiny/" in lines
 
 
+def test_the_checks_of_one_build_are_not_credited_to_a_failed_one(hipbuild, plain):
+    unreachable = plain.recipe(source='url = "file:///nowhere.tar.gz"').rename("other.toml")
+    summary = hipbuild("wheel", unreachable, plain.recipe(), *ARCH).out
+    assert re.search(r"\ntiny +gfx90a +failed\n", summary)
+    assert "\nchecks   tiny for gfx90a: passed: " in summary
+
+
 def test_a_log_shows_that_a_silent_step_is_still_running(hipbuild, plain, monkeypatch):
     monkeypatch.setattr("hipbuild.cli.display._SECONDS_BETWEEN_LINES", 0.1)
     ran = hipbuild("wheel", plain.recipe('[wheel]\nenv.TINY_SCRIPT = "sleep 0.6"'), *ARCH)

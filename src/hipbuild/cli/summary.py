@@ -42,7 +42,9 @@ def summarize_as_table(
     if not report.rows:
         return []
     details = _describe_artifacts(report, wheelhouse, verbose=True) if verbose else []
-    footer = [*_held_rows(report.artifacts), *_verification_rows(report.artifacts), *next_steps]
+    is_complete = len(report.artifacts) == len(report.rows)
+    verification = _verification_rows(report.artifacts, name_builds=not is_complete)
+    footer = [*_held_rows(report.artifacts), *verification, *next_steps]
     footer += (
         ("download", f"{size_text(planned.download_size)} of toolchain, for {_title(planned)}")
         for planned in report.planned
@@ -134,7 +136,7 @@ def _describe_artifacts(report: Report, wheelhouse: str | None, *, verbose: bool
                 ("time", f"{stage}: {duration_text(s)}") for stage, s in seconds.items() if s >= 1
             )
         else:
-            rows += _verification_rows([artifact])
+            rows.append(("checks", describe_verification(artifact.checks, artifact.targets)))
         rows += _next_step_rows(artifact, wheelhouse, verbose=verbose)
         lines += [f"{_title(artifact)}: {state}", *table(rows, "  ")]
     return lines
@@ -144,13 +146,15 @@ def _held_rows(artifacts: Sequence[Artifact]) -> list[tuple[str, str]]:
     return [("held", f"because {artifact.held}") for artifact in artifacts if artifact.held]
 
 
-def _verification_rows(artifacts: Sequence[Artifact]) -> list[tuple[str, str]]:
-    """Return one row for each distinct verification result, naming the builds if they differ."""
+def _verification_rows(
+    artifacts: Sequence[Artifact], *, name_builds: bool
+) -> list[tuple[str, str]]:
+    """Return a row for each distinct verification result. Several rows always name their builds."""
     titles_by_result: dict[str, list[str]] = {}
     for artifact in artifacts:
         result = describe_verification(artifact.checks, artifact.targets)
         titles_by_result.setdefault(result, []).append(_title(artifact))
-    if len(titles_by_result) == 1:
+    if len(titles_by_result) == 1 and not name_builds:
         return [("checks", result) for result in titles_by_result]
     return [
         ("checks", f"{listed(dict.fromkeys(titles), '; ')}: {result}")
