@@ -10,7 +10,7 @@ hipbuild claims a configured directory only if it contains no other files, and t
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,6 +99,8 @@ class OwnedTree:
     """A regular expression for the relative paths that hipbuild creates."""
     changing: str = ""
     """A regular expression for paths that hipbuild always owns, regardless of the inventory."""
+    unwatched: tuple[str, ...] = ()
+    """Globs for directories that `noting` skips if they already exist, to save time."""
 
     def take_stock(self) -> None:
         """Create an inventory of the files that match `layout`, unless one already exists."""
@@ -110,12 +112,15 @@ class OwnedTree:
     def noting(self) -> Iterator[None]:
         """Add every file that is created or modified during the block to the inventory."""
         self.take_stock()
-        before = self._snapshot()
+        skipped = {path for pattern in self.unwatched for path in self.folder.glob(pattern)}
+        before = self._snapshot(skipped)
         try:
             yield
         finally:
             with suppress(OSError):  # At worst, an unrecorded file is never removed.
-                self._record([p for p, state in self._snapshot().items() if state != before.get(p)])
+                after = self._snapshot(skipped)
+                changed = (path for path in after if after[path] != before.get(path))
+                self._record([path for path in changed if not self._is_changing(path)])
             files.mark_used(self.folder / _INVENTORY)
 
     def foreign(self) -> list[Path]:
@@ -138,9 +143,9 @@ class OwnedTree:
         write_record(self.folder / _INVENTORY, _Inventory(files={}))
         return foreign
 
-    def _snapshot(self) -> dict[Path, tuple[int, int, int]]:
+    def _snapshot(self, skipped: Collection[Path] = ()) -> dict[Path, tuple[int, int, int]]:
         states = {}
-        for path in files.files_below(self.folder, lambda _: False):
+        for path in files.files_below(self.folder, skipped.__contains__):
             if path.name not in (_INVENTORY, _INVENTORY_LOCK):
                 with suppress(FileNotFoundError):
                     status = path.lstat()
@@ -178,7 +183,7 @@ class OwnedTree:
             return {}  # A damaged inventory proves nothing.
 
     def _record(self, paths: Sequence[Path]) -> None:
-        if paths or self._read_inventory() is None:
+        if paths or not (self.folder / _INVENTORY).exists():
             new = {self._name(p): _fingerprint(p) for p in paths if not self._is_changing(p)}
             with files.locked(self.folder / _INVENTORY_LOCK, None):
                 inventory = (self._read_inventory() or {}) | new

@@ -172,7 +172,9 @@ def uv_tree(folder: Path) -> OwnedTree:
     return OwnedTree(
         folder,
         layout=r"[a-z-]+-v\d+/.*|CACHEDIR\.TAG|\.gitignore|\.lock",
-        changing=r"(builds-v\d+/)?\.tmp\w{6}/.*",
+        changing=r"(builds-v\d+/)?\.tmp\w{6}/.*|(interpreter|files)-v\d+/[0-9a-f/]{32,}(\.msgpack)?",
+        # Nearly all files are here. An unpacked wheel never changes, and the rest is `changing`.
+        unwatched=("archive-v*/*", "files-v*"),
     )
 
 
