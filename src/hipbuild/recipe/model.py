@@ -158,6 +158,7 @@ class WheelStep(DefiningStep, frozen=True):
     tag: Tag | None = None
     exclude: tuple[Text, ...] = ()
     rename: dict[Text, Text] = {}
+    fake_cuda: bool = False
 
 
 class Verify(Table, frozen=True):

@@ -206,3 +206,17 @@ def test_a_package_that_uses_files_beside_it_is_built_from_its_whole_checkout(hi
     draft = drafted(hipbuild, "setup.py", "Extension('a', ['../kernels/k.hip'])")
     assert draft["source"] == {"path": ".", "subdirectory": "p"}
     assert draft["requires"]["components"] == ["hipfft"]
+
+
+@pytest.mark.parametrize(
+    ("condition", "expected"),
+    [
+        ("CUDA_HOME is not None", True),
+        ("torch.version.cuda.split('.')", True),
+        ("check_output(['nvcc', '--version'])", True),
+        ("CUDA_HOME is not None or torch.version.hip", False),
+    ],
+)
+def test_only_a_script_without_a_rocm_branch_gets_a_fake_cuda(hipbuild, condition, expected):
+    draft = drafted(hipbuild, "setup.py", f"import torch\nassert {condition}")
+    assert draft.get("wheel", {}).get("fake-cuda", False) == expected

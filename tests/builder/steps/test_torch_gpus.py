@@ -65,3 +65,31 @@ def test_a_build_sees_a_gpu_and_the_users_torch_does_not(hipbuild, plain):
     artifact = hipbuild.wheel(plain.recipe(more), "--python", python, arch="gfx942")
     assert json.loads(member(artifact, "seen.txt")) == [True, [["gfx942", 64]], [9, 4]]
     assert json.loads(call(python, "-c", ASKING))[0] is False
+
+
+CUDA_ONLY_SCRIPT = """
+import subprocess, torch
+from torch.utils import cpp_extension
+nvcc = subprocess.check_output([cpp_extension.CUDA_HOME + "/bin/nvcc", "-V"], text=True).split()
+compiles = subprocess.call(["nvcc", "-c", "a.cu"]) == 0
+print(nvcc[nvcc.index("release") + 1], torch.version.cuda, cpp_extension.version(), compiles)
+"""
+
+
+@pytest.mark.usefixtures("rocm")
+def test_a_cuda_only_script_sees_a_toolkit_and_another_torch_is_reported(hipbuild, plain):
+    python = python_with_torch(Path("venv").absolute(), "7.2")
+    site = next(Path("venv").glob("lib/*/site-packages"))
+    write_torch(site, is_available=False)
+    extension = "import torch.version\nCUDA_HOME = None\ndef version(): return torch.version.cuda"
+    write({"torch/utils/cpp_extension.py": extension}, site)
+    write({"ask.py": CUDA_ONLY_SCRIPT}, plain.folder)
+    plain.require("torch == 2.14.0", "torch>=2.1", "torch<2; python_version<'3'")
+    more = "[requires]\ntorch = true\n[wheel]\nfake-cuda = true\n"
+    more += 'env.TINY_SCRIPT = "python ask.py > tiny/seen.txt"'
+    artifact = hipbuild.wheel(plain.recipe(more), "--python", python)
+    assert member(artifact, "seen.txt").split() == [b"12.8,", b"12.8", b"None", b"False"]
+    assert hipbuild.last.err.count("requires torch") == 1
+    assert (
+        "requires torch==2.14.0 to build, but is being built with torch 2.7.0" in hipbuild.last.err
+    )

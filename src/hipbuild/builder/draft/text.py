@@ -71,6 +71,8 @@ def assumptions_in(tables: Tables) -> Iterator[str]:
         yield f"its own backend builds a wheel{against}"
         if undeclared := tables["wheel"]["requires"]:
             yield f"the build also requires {', '.join(undeclared)}"
+        if tables["wheel"]["fake-cuda"]:
+            yield "its setup.py needs to see a CUDA toolkit, and gets a fake one"
     else:
         yield f"{'CMake' if 'cmake' in tables else 'make'} builds it"
         programs = tables["binary"]["files"].get("bin")
@@ -105,6 +107,7 @@ def _wheel_tables(survey: Survey) -> Tables:
         "requires": survey.python.undeclared_requirements(),
         "define": survey.cmake.defines(uses_torch=uses_torch),
         "env": survey.python.variables(uses_torch=uses_torch),
+        "fake-cuda": uses_torch and survey.python.requires_cuda_toolkit,
     }
     return {"wheel": wheel}
 

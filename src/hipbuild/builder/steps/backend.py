@@ -10,15 +10,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from build import BuildBackendException, BuildException, ProjectBuilder, TypoWarning
+from packaging.requirements import InvalidRequirement, Requirement
 from pyproject_hooks import BuildBackendWarning
 
+from hipbuild.base import events
 from hipbuild.base.errors import BuildError, HipbuildError
 from hipbuild.builder.plan.model import Plan
 from hipbuild.builder.plan.requirements import Resolver
 from hipbuild.builder.steps.environment import BuildEnvironment
-from hipbuild.builder.steps.gpu_tools import show_targets_to_torch
+from hipbuild.builder.steps.gpu_tools import install_fake_cuda, show_targets_to_torch
 from hipbuild.recipe.placeholders import expand
-from hipbuild.rocm.torch.packages import asks_for_torch
+from hipbuild.rocm.torch.packages import accepts_torch, asks_for_torch
 from hipbuild.rocm.torch.view import link_torch
 
 # A hook's own command reads a temporary file, and so cannot be run again.
@@ -37,8 +39,11 @@ def install_requirements(environment: BuildEnvironment) -> None:
         link_torch(site / "hipbuild-torch", plan.torch.folder, plan.machine.torch_view)
         (site / "hipbuild-torch.pth").write_text("hipbuild-torch\n")
         show_targets_to_torch(plan.targets, site)
+    if plan.recipe.wheel.fake_cuda:
+        install_fake_cuda(environment.workspace / "cuda")
     with _hooks(environment, "preparing the wheel") as hooks:
         asked = {*hooks.build_system_requires, *plan.recipe.wheel.requires}
+    _warn_of_other_torch(asked, plan)
     _install(environment, _without_torch(asked, plan))
 
 
@@ -56,6 +61,7 @@ def install_further_requirements(environment: BuildEnvironment) -> None:
     """Install what the backend asks for once it runs."""
     with _hooks(environment, "preparing the wheel") as hooks:
         asked = hooks.get_requires_for_build("wheel", _config(environment))
+    _warn_of_other_torch(asked - hooks.build_system_requires, environment.plan)
     more, earlier = _without_torch(asked, environment.plan), environment.output.requirements.asked
     if more.difference(earlier):
         _install(environment, more.union(earlier))
@@ -71,6 +77,23 @@ def build_wheel(environment: BuildEnvironment) -> None:
 def _without_torch(requirements: Iterable[str], plan: Plan) -> set[str]:
     # The index's torch would be a CUDA build, and would hide the one to build against.
     return {text for text in requirements if not (plan.torch and asks_for_torch(text))}
+
+
+def _warn_of_other_torch(requirements: Iterable[str], plan: Plan) -> None:
+    """Report each build requirement on torch that the torch in use does not satisfy."""
+    if not plan.torch:
+        return
+    python = {"python_version": "{}.{}".format(*plan.machine.python.version)}
+    for text in sorted(filter(asks_for_torch, requirements)):
+        with suppress(InvalidRequirement):
+            requirement = Requirement(text)
+            applies = not requirement.marker or requirement.marker.evaluate(python)
+            if applies and not accepts_torch(requirement, plan.torch.version):
+                events.warn(
+                    f"{plan.recipe.name} requires torch{requirement.specifier} to build, but is "
+                    f"being built with torch {plan.torch.version}. If that fails, select another "
+                    f"torch with --torch or --python, or another version of {plan.recipe.name}"
+                )
 
 
 def _install(environment: BuildEnvironment, requirements: Iterable[str]) -> None:
@@ -117,6 +140,10 @@ def _hooks(environment: BuildEnvironment, title: str) -> Iterator[ProjectBuilder
 def _variables(environment: BuildEnvironment) -> dict[str, str]:
     step = environment.plan.recipe.wheel
     variables = environment.variables(step)
+    if step.fake_cuda:
+        toolkit = environment.workspace / "cuda"
+        variables["CUDA_HOME"] = variables["HIPBUILD_FAKE_CUDA"] = str(toolkit)
+        variables["PATH"] = f"{toolkit / 'bin'}:{variables['PATH']}"
     # Quoted only where needed: many a setup.py splits CMAKE_ARGS at spaces and knows no quotes.
     words = [
         shlex.quote(define) if re.search(r"""[\s'"\\]""", define) else define

@@ -201,6 +201,7 @@ class BuildEnvironment:
             "VIRTUAL_ENV": workspace / "venv",
             "CMAKE_PREFIX_PATH": self.site_packages,
             "HOME": None if "HOME" in self.plan.machine.variables else workspace / "home",
+            "RUSTUP_HOME": _rustup_home(),
             "TMPDIR": workspace / "tmp",
             "LC_ALL": "C.UTF-8",
             "TZ": "UTC",
@@ -230,6 +231,12 @@ class BuildEnvironment:
 def _for_cmake(value: str) -> str:
     # CMake drops blanks at a value's end, and then one pair of single quotes around it.
     return f"'{value}'" if re.fullmatch(r"'.*'|.*\s", value, re.DOTALL) else value
+
+
+def _rustup_home() -> Path | None:
+    # The cargo on PATH is often rustup's proxy, which would look for its toolchain in our HOME.
+    home = os.environ.get("RUSTUP_HOME") or os.path.expanduser("~/.rustup")  # noqa: PTH111
+    return Path(home).absolute() if os.access(home, os.R_OK) else None
 
 
 def _users_path() -> str:

@@ -15,6 +15,16 @@ from hipbuild.rocm.toolchain.model import Toolchain
 TARGET_LIST = "target.lst"
 """AMD's own enumerator reads this file, if a variable names it."""
 _TORCH_HOOK = Path(__file__).parent / "injected/hipbuild_torch_gpus.py"
+_FAKE_CUDA_VERSION = "12.8"
+_FAKE_NVCC = f"""#!/bin/sh
+case "$*" in -V | --version)
+  echo "nvcc: hipbuild's substitute, for wheel.fake-cuda"
+  echo "Cuda compilation tools, release {_FAKE_CUDA_VERSION}, V{_FAKE_CUDA_VERSION}.0"
+  exit 0
+esac
+echo "error: this project compiles with nvcc directly, so it needs a port to HIP" >&2
+exit 1
+"""
 
 
 def install_gpu_tools(
@@ -46,6 +56,13 @@ def show_targets_to_torch(targets: Sequence[Target], site_packages: Path) -> Non
     shutil.copyfile(_TORCH_HOOK, module)
     module.with_suffix(".json").write_text(json.dumps([*map(_device_properties, targets)]))
     module.with_suffix(".pth").write_text(f"import {module.stem}; {module.stem}.install()\n")
+
+
+def install_fake_cuda(directory: Path) -> None:
+    """Create a CUDA toolkit that can only report its version, for scripts that insist on one."""
+    (directory / "bin").mkdir(parents=True, exist_ok=True)
+    files.write_script(directory / "bin/nvcc", _FAKE_NVCC)
+    (directory / "version.txt").write_text(f"CUDA Version {_FAKE_CUDA_VERSION}\n")
 
 
 def _device_properties(target: Target) -> dict[str, object]:

@@ -4,7 +4,9 @@ hipbuild copies this module into a build's venv, where a .pth file calls `instal
 the standard library. torch is changed in memory, and only once the build imports it.
 """
 
+import importlib
 import json
+import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -30,9 +32,26 @@ class _TorchFinder:
                 execute(module)
                 if hasattr(module, "cuda"):
                     vars(module.cuda).update(_answers())
+                if toolkit := os.environ.get("HIPBUILD_FAKE_CUDA"):
+                    _show_fake_cuda(toolkit)
 
             spec.loader.exec_module = execute_and_change  # type: ignore[method-assign]
         return spec
+
+
+def _show_fake_cuda(toolkit: str) -> None:
+    """Set torch's CUDA_HOME and `torch.version.cuda`, which are None in a ROCm build of torch."""
+    version = Path(toolkit, "version.txt").read_text(encoding="utf-8").split()[-1]
+
+    class VersionModule(ModuleType):
+        @property
+        def cuda(self) -> Optional[str]:
+            # torch itself must not see the version, or it would give hipcc the flags for nvcc.
+            caller = sys._getframe(1).f_globals.get("__name__", "")
+            return None if caller.partition(".")[0] == "torch" else version
+
+    importlib.import_module("torch.version").__class__ = VersionModule
+    vars(importlib.import_module("torch.utils.cpp_extension"))["CUDA_HOME"] = toolkit
 
 
 def _answers() -> dict[str, Any]:
