@@ -17,6 +17,7 @@ def cache() -> None:
 @reports
 def info(outcome: Outcome) -> None:
     """Show the size of each part of the cache."""
+    from hipbuild.builder.steps.ccache import header_cache_size
     from hipbuild.tools.cache import cache_parts
 
     settings = option.load_settings()
@@ -24,9 +25,9 @@ def info(outcome: Outcome) -> None:
     visible = [part for part in parts if part.size or outcome.verbose]
     outcome.lines += table([(part.name, size_text(part.size), str(part.path)) for part in visible])
     total = size_text(sum(part.size for part in parts))
-    outcome.lines.append(
-        f"total: {total} (the compiler cache is limited to {settings.compiler_cache_size})"
-    )
+    headers = size_text(header_cache_size(settings.compiler_cache_size))
+    limits = f"{settings.compiler_cache_size} of compiled code, {headers} of precompiled headers"
+    outcome.lines.append(f"total: {total} (limits: {limits})")
 
 
 @cache.command(epilog="Example: hipbuild cache prune --older-than 7")

@@ -12,21 +12,22 @@ from pathlib import Path
 from hipbuild.base import events, files, process
 from hipbuild.base.ownership import OwnedTree
 from hipbuild.base.settings.cache_folders import (
-    ENTRY_NAMES,
     FETCHED,
+    PARTS,
     entries_in,
     private_path,
     uv_tree,
 )
 from hipbuild.base.settings.model import Settings
 from hipbuild.builder.executors.slurm.folder import unfinished_job
-from hipbuild.builder.steps.ccache import CompilerCache, find_ccache
+from hipbuild.builder.steps.ccache import PRECOMPILED, CompilerCache, find_ccache
 from hipbuild.builder.steps.failed import FailedBuild
 from hipbuild.builder.steps.workspace import Workspace
 from hipbuild.rocm.toolchain import record
 
 _HASH = "[0-9a-f]{12,}"
-_PARTS = ("builds", "logs", "uv", "toolchains", "probes", *ENTRY_NAMES)
+# `projects` contains only locks, which `hipbuild use` may be holding.
+_PARTS = ("builds", "logs", "uv", "toolchains", "probes", *(p for p in PARTS if p != "projects"))
 # What hipbuild, or a tool that it runs, makes inside an entry that is a folder.
 _LAYOUTS = {
     "git": r"(\w+_)?HEAD|config|description|packed-refs|shallow|gc\.(log|pid)|hooks/.*\.sample"
@@ -41,6 +42,7 @@ _LAYOUTS = {
     r"|files/hip-probe/hip_probe-.*\.whl(\.json|\.listing|\.metadata|\.checks/\d+-\w+\.json)?",
 }
 _CCACHE_ENTRY = re.compile(r"[0-9a-v]{28,}[A-Z]?")
+_PRECOMPILED_ENTRY = re.compile(r"[0-9a-f]{32}\.(lock|gch(\.[0-9a-f]{8})?)")
 _LOG_OF_A_FETCH = re.compile(r"fetch-.+-[0-9a-f]{8}-[0-9a-f]{8}\.log")
 # It remembers what branches resolved to, so losing it can change a build.
 _ONLY_WITH_ALL = ("memo", "private/memo")
@@ -72,7 +74,9 @@ class CachePart:
 def cache_parts(settings: Settings) -> list[CachePart]:
     """Return each part of the cache, with its size."""
     folders = _folders(settings)
-    return [CachePart(name=name, path=path, size=_size(path)) for name, path in folders.items()]
+    sizes = {name: _size(path) for name, path in folders.items()}
+    sizes[_COMPILED] = max(0, sizes[_COMPILED] - sizes[PRECOMPILED])  # One is inside the other.
+    return [CachePart(name=name, path=path, size=sizes[name]) for name, path in folders.items()]
 
 
 def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> list[CachePart]:
@@ -89,7 +93,7 @@ def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> lis
                 "the cache may be in use, so only failed builds and compiled code are pruned"
             )
         for name, folder in _folders(settings).items():
-            is_spared = not (is_idle or name in ("builds", _COMPILED))
+            is_spared = not (is_idle or name in ("builds", _COMPILED, PRECOMPILED))
             is_spared |= name in _ONLY_WITH_ALL and days is not None
             size, part = 0, name.rpartition("/")[2]
             for path in () if is_spared else _removable(part, folder, settings):
@@ -115,7 +119,11 @@ def _folders(settings: Settings) -> dict[str, Path]:
     private = private_path(settings.cache_dir)
     if private.exists():
         own |= {f"private/{name}": private / name for name in (*FETCHED, "uv", "memo")}
-    return {_COMPILED: settings.compiler_cache, **own, "builds": settings.build_trees}
+    compiled = {
+        _COMPILED: settings.compiler_cache,
+        PRECOMPILED: settings.compiler_cache / PRECOMPILED,
+    }
+    return {**compiled, **own, "builds": settings.build_trees}
 
 
 def _remove(part: str, path: Path, *, dry_run: bool) -> int:
@@ -149,6 +157,8 @@ def _removable(name: str, folder: Path, settings: Settings) -> Iterator[Path]:
     if name == _COMPILED:
         entries = folder.glob("[0-9a-f]/[0-9a-f]/**/*")
         yield from [p for p in entries if _CCACHE_ENTRY.fullmatch(p.name) and p.is_file()]
+    elif name == PRECOMPILED:
+        yield from [p for p in folder.glob("*") if _PRECOMPILED_ENTRY.fullmatch(p.name)]
     elif name == "builds":
         yield from _idle_builds(folder, settings)
     elif name == "toolchains":

@@ -13,6 +13,7 @@ from support.wheels import unpacked
 
 from hipbuild.builder.launcher import header_store
 from hipbuild.builder.launcher.prefix import leaves_pragma_open
+from hipbuild.builder.launcher.setup import Setup
 from hipbuild.builder.steps.shared_includes import shared_includes
 
 LIBRARY = """
@@ -97,7 +98,7 @@ def packages(hipbuild, rocm, tmp_path, monkeypatch):
     return Packages(hipbuild, tmp_path)
 
 
-def test_one_header_serves_all_files_targets_and_packages(packages, rocm):
+def test_one_header_serves_all_files_targets_and_packages(packages, hipbuild, rocm):
     recipe = packages.write()
     ours = packages.build(recipe)
     assert packages.journal("precompiled") == ALL_HEADERS
@@ -117,6 +118,10 @@ def test_one_header_serves_all_files_targets_and_packages(packages, rocm):
 
     packages.build(recipe)
     assert packages.journal("cached") == ALL_PASSES
+
+    size = sum(path.stat().st_size for path in packages.store.iterdir())
+    sizes = {part["name"]: part["size"] for part in hipbuild.ok("cache", "info")["parts"]}
+    assert sizes["precompiled"] == size > sizes["compiled"]
 
 
 def test_the_bytes_are_the_same_with_a_cached_a_damaged_and_an_evicted_header(
@@ -164,25 +169,39 @@ def test_a_project_with_one_file_of_each_kind_precompiles_nothing(packages):
     assert packages.journal("precompiled") == []
 
 
-@pytest.mark.parametrize("name", ["b.hip", "e.cpp"])
-def test_an_error_is_reported_from_the_first_compile(packages, hipbuild, cache, name):
-    recipe = packages.write(files=FILES | {name: '#include "api.h"\nint x =  TWICE(missing);\n'})
-    error = hipbuild.fails(4, "binary", recipe, "--arch=gfx90a")
-    assert f"{name}:2:16: error: " in error["detail"]
-    journal = Path(error["log"]).with_suffix("").name
-    (journal,) = cache.rglob(f"{journal}/launcher/journal")
-    assert re.search(rf"(?m)^header \w+ {name}", journal.read_text())
+def test_errors_are_reported_without_parsing_the_header_again(packages, hipbuild, cache):
+    broken = dict.fromkeys(("a.hip", "b.hip"), '#include "api.h"\nint x =  TWICE(missing);\n')
+    recipe = packages.write(files=FILES | broken)
+    error = hipbuild.fails(4, "binary", recipe, "--arch=gfx90a", "-j1")
+    # The second one is found by the check that follows a failure.
+    assert all(f"{name}:2" in str(error) for name in broken)
+    (journal,) = cache.rglob("launcher/journal")
+    outcomes = re.findall(r"(?m)^(\w+) gfx90a", journal.read_text())
+    assert outcomes == ["precompiled", "header"]
 
 
-def test_cache_info_and_prune_know_the_headers(packages, hipbuild):
-    packages.build(packages.write())
-    size = sum(path.stat().st_size for path in packages.store.iterdir())
-    sizes = {part["name"]: part["size"] for part in hipbuild.ok("cache", "info")["parts"]}
-    assert sizes["precompiled"] == size > sizes["compiled"]
+def test_prune_removes_old_headers(packages, hipbuild):
+    old, recent, foreign = (packages.store / f"{n}.gch" for n in ("a" * 32, "b" * 32, "mine"))
+    packages.store.mkdir(parents=True)
+    (packages.store.parent / ".hipbuild").touch()
+    for path in (old, recent, foreign):
+        path.write_text("header")
+    for path in (old, foreign):
+        os.utime(path, (1, 1))
     hipbuild.ok("cache", "prune")
-    assert len(list(packages.store.glob("*.gch"))) == len(ALL_HEADERS)
-    hipbuild.ok("cache", "prune", "--all")
-    assert list(packages.store.iterdir()) == []
+    assert set(packages.store.iterdir()) == {recent, foreign}
+
+
+@pytest.mark.quick
+def test_torchs_headers_are_named_alike_in_every_workspace(tmp_path):
+    torch, workspace = tmp_path / "site/torch", tmp_path / "workspace"
+    (torch / "include").mkdir(parents=True)
+    workspace.mkdir()
+    (workspace / "link").symlink_to(torch)
+    setup = Setup("", [(str(workspace), ".")], {}, [], [], True, False, [], None, {}, "")
+    words = [f"-I{workspace}/link/include/api", f"{workspace}/link/include", f"-I{workspace}/own"]
+    renamed = map(setup._replace(torch=str(torch)).with_real_torch, words)
+    assert list(renamed) == [f"-I{torch}/include/api", f"{torch}/include", words[2]]
 
 
 @pytest.mark.quick
@@ -203,7 +222,7 @@ def test_the_least_recently_used_header_is_evicted(tmp_path):
     ("pragmas", "is_open"),
     [
         ("GCC visibility push(default);pack(push);pack(1);pack(pop);GCC visibility pop", False),
-        ('GCC push_options;GCC target("avx");GCC pop_options;GCC diagnostic push', False),
+        ('GCC push_options;GCC target("popcnt");GCC pop_options;GCC diagnostic push', False),
         ("GCC visibility push(hidden)", True),
         ("GCC visibility push(default);pack(1);GCC visibility pop", True),
         ('GCC optimize("O0")', True),

@@ -1,4 +1,4 @@
-"""After any edits, a warm build equals a cold one, and its device code is plain clang's.
+"""After any edits, a warm build equals a cold one, and its code is that of the plain compilers.
 
 EDIT_SEED chooses other edits for the long test.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from support.command import call
-from support.compiled import PRELUDE
+from support.compiled import PRELUDE, heavy_header
 from support.device_code import code_objects, section
 from support.wheels import unpacked
 
@@ -35,17 +35,41 @@ constexpr int maybe = 0;
 #else
 constexpr int rdna = 0;
 #endif
+#ifndef LIBRARY
+#define LIBRARY 0
+#endif
 #define FILL(x) x[0] = shared, x[1] = own, x[2] = nested, x[3] = maybe, x[4] = rdna, \\
-                x[5] = FLAG, x[6] = RESPONSE
+                x[5] = FLAG, x[6] = RESPONSE, x[7] = LIBRARY
+"""
+IN_OWN_SECTION = """
+struct Values { int x[8] = {}; constexpr Values() { FILL(x); } };
+__attribute__((section("values"))) extern constexpr Values values{};
+"""
+# It is outside the project, and is precompiled. It may read a flag, and a header of the project.
+LIBRARY = """
+#ifndef MODE
+#define MODE 0
+#endif
+template <int N> constexpr int library() {{ return N * {value} + {flag}; }}
+#if __has_include(<tuning.h>)
+#define LIBRARY library<MODE + 7>()
+#else
+#define LIBRARY library<MODE + 1>()
+#endif
 """
 FILES = {
     "common.h": f'#pragma once\n{PRELUDE}#include "shared.h"\n',
     "a.hip": f'#include "common.h"\n{VALUES}__global__ void a(int* x) {{ FILL(x); }}\n',
-    "b.hip": f"{PRELUDE}#include <shared.h>\n{VALUES}__global__ void b(int* x) {{ FILL(x); }}\n",
-    "c.cpp": f'#include "shared.h"\n{VALUES}void c(int* x) {{ FILL(x); }}\n',
+    "b.hip": f'#include "api.h"\n{PRELUDE}#include <shared.h>\n{VALUES}'
+    "__global__ void b(int* x) { FILL(x); }\n",
+    "c.cpp": f'#include "api.h"\n#include "shared.h"\n{VALUES}{IN_OWN_SECTION}',
+    "api.h": "#include <library.h>\n",
+    # They are not compiled, but they make the library's header a common one.
+    "unused/one.cpp": "#include <library.h>\n",
+    "unused/two.cpp": "#include <library.h>\n",
     "response": "-DRESPONSE=0",
     "Makefile": """\
-FLAGS = -fPIC $(OWN) -I../made -Iearly -Ilate -Ifallback
+FLAGS = -fPIC $(OWN) -I../made -Iearly -Ilate -Ifallback -I$(LIBRARY)
 HIP = $(CLANG) $(HIPFLAGS) $(ARCH:%=--offload-arch=%) -nogpuinc
 libedits.so: a.o b.o c.o
 \t$(CXX) -shared $^ -o $@
@@ -67,6 +91,7 @@ source.path = "edits"
 precompile = ["common.h"]
 options.own.default = ""
 make.variables = { CLANG = "{clang}", ARCH = "{targets:space}", OWN = "{option.own}" }
+make.env.LIBRARY = "LIBRARY_DIRECTORY"
 binary.files.lib = ["libedits.so"]
 verify = { device-code = ["lib/*"], skip-load = ["*"] }
 """
@@ -81,7 +106,9 @@ class EditedProject:
         for name in HEADERS:
             if name != "maybe":
                 self.write_header(self.folder / "fallback" / name)
-        Path("edits.toml").write_text(RECIPE)
+        self.library = Path("library").resolve()
+        self.change_library()
+        Path("edits.toml").write_text(RECIPE.replace("LIBRARY_DIRECTORY", str(self.library)))
 
     def write(self, path, text):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -99,6 +126,7 @@ class EditedProject:
         edits = [self.add_or_hide] * 3 + [self.replace, self.remove] * 2
         edits += [self.touch, self.change_flag, self.change_response_file, self.change_target]
         edits += [self.add_declaration] * 2
+        edits += [self.change_library, self.change_mode, self.toggle_tuning, self.evict_headers]
         edit = self.random.choice(edits)
         self.history.append(f"{edit.__name__} {edit()}")
 
@@ -126,6 +154,29 @@ class EditedProject:
         path = self.random.choice(self.headers(*FOLDERS, "fallback"))
         self.write(path, f"int unused_{len(self.history)}(); // Moves a line.\n{path.read_text()}")
         return path
+
+    def change_library(self):
+        value, flag = self.random.choice("23"), self.random.choice(["FLAG", "0   "])
+        self.write(self.library / "library.h", heavy_header(LIBRARY.format(value=value, flag=flag)))
+        return value, flag
+
+    def change_mode(self):
+        """The project sets a macro that changes only the library's macros, and not its text."""
+        mode = self.random.choice(["", "#define MODE 2\n", "#define UNRELATED\n"])
+        self.write(self.folder / "api.h", f"{mode}#include <library.h>\n")
+        return mode
+
+    def toggle_tuning(self):
+        path = self.folder / "early/tuning.h"
+        if path.exists():
+            path.unlink()
+        else:
+            self.write(path, "")
+        return path.exists()
+
+    def evict_headers(self):
+        for path in sorted(Path("..").glob("warm/compiled/precompiled/*.gch"))[::2]:
+            path.unlink()
 
     def touch(self):
         path = self.random.choice(self.headers(*FOLDERS, "fallback"))
@@ -155,6 +206,7 @@ def by_plain_clang(project, rocm, folder):
     source = shutil.copytree(project.folder, folder / "source")
     flags = shlex.join(rocm.hip_flags(find_host(None)))
     variables = [f"CLANG={rocm.clang}", f"HIPFLAGS={flags}", f"ARCH={project.arch}"]
+    variables.append(f"LIBRARY={project.library}")
     call("make", *variables, f"OWN={project.flags}", cwd=source)
     return source / "libedits.so"
 
@@ -172,6 +224,7 @@ def test_warm_equals_cold(hipbuild, rocm, tmp_path, monkeypatch, seed, count):
         return hipbuild.binary("edits.toml", *flags, arch=project.arch)
 
     build(tmp_path / "warm")
+    assert len(list(tmp_path.glob("warm/compiled/precompiled/*.gch"))) == 3  # One for each pass.
     used_a_back_half = False
     while len(project.history) < count:
         shutil.rmtree(scratch)
@@ -185,6 +238,8 @@ def test_warm_equals_cold(hipbuild, rocm, tmp_path, monkeypatch, seed, count):
         library = unpacked(warm, scratch / "unpacked") / "lib/libedits.so"
         plain = by_plain_clang(project, rocm, scratch / "plain")
         assert machine_code(rocm, library) == machine_code(rocm, plain), story
+        values = [section(each.read_bytes(), "values") for each in (library, plain)]
+        assert values[0] == values[1] != b"", story
     expected = library.read_bytes()
     shutil.rmtree(scratch)
     # The order of the files' times is in the build key, so only the code stays the same.

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import platformdirs
 
@@ -16,35 +17,37 @@ CACHE_LOCK = "in-use.lock"
 COMPILED = "ccache"
 TOOLCHAINS = "toolchains"
 _COMPILER_CACHE_MARK = ".hipbuild"
-# The lock marks a cache. Commands that take no lock leave one of these first.
-_HASHED_NAMES = {
-    "memo": r"[0-9a-f]{32}\.json",
-    "projects": r"[0-9a-f]{12,}\.lock",
-    "private-loader": r"[0-9a-f]{16}",
-    "virtual-gpu": r"[0-9a-f]{16}",
-    "git": r".*-[0-9a-f]{12,}\.lock",
-    "downloads": r"[0-9a-f]{64}\.lock",
-    "private/git": r".*-[0-9a-f]{12,}\.lock",
-    "private/downloads": r"[0-9a-f]{64}\.lock",
-    "images": r"[0-9a-f]{16}\.sif|runtimes\.lock",
-    "private/images": r"[0-9a-f]{16}\.sif|runtimes\.lock",
-}
 _PRIVATE = re.compile(r"private(-\d+)?")
 FETCHED = ("git", "downloads", "requirements", "torches", "images")
 """The parts that are in the private directory. Up to 0.2.0 they were in the shared one."""
 _HASH = "[0-9a-f]{12,}"
-# The names that hipbuild gives to the entries in each part of the cache.
-ENTRY_NAMES = {
-    "git": rf".*-{_HASH}(\.lock)?",
-    "downloads": r"[0-9a-f]{64}(\.lock|\.partial)?",
-    "requirements": r"[0-9a-f]{16}",
-    "torches": r"[0-9a-f]{16}(\.lock)?",
-    "images": rf"[0-9a-f]{{16}}\.sif|(hipbuild|python3\.\d+-\w+)-{_HASH}",
-    "virtual-gpu": r"[0-9a-f]{16}",
-    "private-loader": r"[0-9a-f]{16}",
-    "scratch": rf"{files.SCRATCH_PREFIX}{_HASH}",
-    "slurm": rf"hipbuild-.+-{_HASH}",
-    "memo": r"[0-9a-f]{32}\.json",
+
+
+class _Names(NamedTuple):
+    """Patterns for the names in one part of the cache."""
+
+    entry: str
+    """The names that hipbuild gives to its entries."""
+    signature: str | None = None
+    """Names that no other program would use, and that therefore identify a cache."""
+
+
+_SHORT_KEY = "[0-9a-f]{16}"
+PARTS = {
+    "git": _Names(rf".*-{_HASH}(\.lock)?", rf".*-{_HASH}\.lock"),
+    "downloads": _Names(r"[0-9a-f]{64}(\.lock|\.partial)?", r"[0-9a-f]{64}\.lock"),
+    "requirements": _Names(_SHORT_KEY),
+    "torches": _Names(rf"{_SHORT_KEY}(\.lock)?"),
+    "images": _Names(
+        rf"{_SHORT_KEY}\.sif|(hipbuild|python3\.\d+-\w+)-{_HASH}",
+        rf"{_SHORT_KEY}\.sif|runtimes\.lock",
+    ),
+    "virtual-gpu": _Names(_SHORT_KEY, _SHORT_KEY),
+    "private-loader": _Names(_SHORT_KEY, _SHORT_KEY),
+    "scratch": _Names(rf"{files.SCRATCH_PREFIX}{_HASH}"),
+    "slurm": _Names(rf"hipbuild-.+-{_HASH}"),
+    "memo": _Names(r"[0-9a-f]{32}\.json", r"[0-9a-f]{32}\.json"),
+    "projects": _Names(rf"{_HASH}\.lock", rf"{_HASH}\.lock"),
 }
 
 
@@ -117,7 +120,7 @@ def entries_in(part: str, directory: Path) -> list[Path]:
     for path in sorted(directory.glob("*")):
         # A date looks like a hash, but only a clone of hipbuild's has a lock beside it.
         has_lock = part != "git" or path.suffix == ".lock" or Path(f"{path}.lock").exists()
-        if files.is_draft(path) or (re.fullmatch(ENTRY_NAMES[part], path.name) and has_lock):
+        if files.is_draft(path) or (re.fullmatch(PARTS[part].entry, path.name) and has_lock):
             entries.append(path)
     return entries
 
@@ -181,9 +184,11 @@ def uv_tree(folder: Path) -> OwnedTree:
 def _is_cache(folder: Path) -> bool:
     if os.path.lexists(folder / CACHE_LOCK):
         return True
-    for name, pattern in _HASHED_NAMES.items():
-        with suppress(OSError):
-            if any(re.fullmatch(pattern, path.name) for path in (folder / name).iterdir()):
+    # Commands that take no lock leave an entry first.
+    for part, names in PARTS.items():
+        private = folder.glob(f"private/{part}/*") if part in FETCHED else ()
+        for path in (*folder.glob(f"{part}/*"), *private):
+            if names.signature and re.fullmatch(names.signature, path.name):
                 return True
     return False
 

@@ -53,7 +53,7 @@ class Settings:
     Defaults to `private/ccache/` in the cache, which only you can read.
     """
     compiler_cache_size: Annotated[str, _SIZE] = "20G"
-    """The maximum size of the compiler cache."""
+    """How much compiled code to keep. Precompiled headers may take half as much again."""
     remote_cache: Annotated[str | None, forms.URL_OR_DIRECTORY] = None
     """A second compiler cache: a directory, or a URL that ccache supports as remote storage.
 

@@ -3,7 +3,7 @@
 After a compile error, hipbuild runs the failed step once more with HIPBUILD_CHECK_ONLY set (see
 `steps/obstacles.py`). The launcher then saves each file's errors, writes an empty file in place of
 the object, and reports success, so that the build tool continues with the remaining files. Nothing
-here reads or writes the compiler cache.
+here reads or writes cached objects. Precompiled headers are shared with real compiles.
 """
 
 import json
@@ -18,9 +18,11 @@ from pathlib import Path
 from hipbuild.builder.launcher import flags
 from hipbuild.builder.launcher.back_half import FRONT_FLAGS
 from hipbuild.builder.launcher.command import Command, SourceFile
+from hipbuild.builder.launcher.passes import Pass, precompiled_header_flags
 from hipbuild.builder.launcher.ptx import find_ptx
 from hipbuild.builder.launcher.setup import Setup
 from hipbuild.builder.launcher.slots import slot
+from hipbuild.builder.launcher.split import device_command
 
 VARIABLE = "HIPBUILD_CHECK_ONLY"
 """The supervisor sets it to the inode number of the pipe that carries the step's output."""
@@ -86,12 +88,35 @@ def check(compiler: str, command: Command, setup: Setup) -> int:
             device = ["--offload-device-only", "-Qunused-arguments", "-ferror-limit=100"]
             passes = [[*device, *target] for target in _targets_to_check(command)]
         for pass_flags in passes:
-            with slot(setup.pool), tempfile.TemporaryDirectory(dir=setup.folder) as directory:
-                _Check([*arguments, *pass_flags], source, Path(directory)).run(setup)
+            with tempfile.TemporaryDirectory(dir=setup.folder) as name:
+                directory = Path(name)
+                header = _header_flags(
+                    compiler, command, source, pass_flags, directory, setup=setup
+                )
+                with slot(setup.pool):
+                    _Check([*arguments, *pass_flags], source, directory, header).run(setup)
     output.touch()
     if command.depfile:
         Path(command.depfile).touch()
     return 0
+
+
+def _header_flags(
+    compiler: str,
+    command: Command,
+    source: SourceFile,
+    pass_flags: list[str],
+    directory: Path,
+    *,
+    setup: Setup,
+) -> list[str]:
+    """Return the flags for the precompiled header that the real device pass would use."""
+    option, _, target = "".join(pass_flags[-1:]).partition("=")
+    if command.obstacle or option != "--offload-arch":
+        return []
+    words = device_command([compiler, *setup.flags, *command.compiling], "-cuid=check", target)
+    job = Pass(target, words, source.words, directory, is_verbose=False)
+    return precompiled_header_flags(job, setup, setup.compilers[compiler][1])
 
 
 def _compile_flags(command: Command) -> Iterator[str]:
@@ -125,7 +150,10 @@ def _targets_to_check(command: Command) -> list[list[str]]:
 class _Check:
     """The check of one source for one target. A host file is only preprocessed."""
 
-    def __init__(self, arguments: list[str], source: SourceFile, directory: Path) -> None:
+    def __init__(
+        self, arguments: list[str], source: SourceFile, directory: Path, header_flags: list[str]
+    ) -> None:
+        self._header_flags = header_flags
         self._stubs = directory / "stubs"
         self._output = directory / "output"
         self._arguments = [*arguments, "-idirafter", str(self._stubs)]
@@ -177,11 +205,11 @@ class _Check:
         return stub.is_file()
 
     def _compiles_for_device(self) -> bool:
-        if self._errors_of(*FRONT_FLAGS.split()):
+        if self._errors_of(*self._header_flags, *FRONT_FLAGS.split()):
             return False
         # Only the backend reads inline assembly, and it is too slow to run for every file.
         has_assembly = _INLINE_ASSEMBLY_IN_IR.search(self._output.read_bytes())
-        return not (has_assembly and self._errors_of("-c"))
+        return not (has_assembly and self._errors_of(*self._header_flags, "-c"))
 
     def _errors_of(self, *action: str) -> str:
         command = [*self._arguments, *action, *self._source.words, "-o", str(self._output)]

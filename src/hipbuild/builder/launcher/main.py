@@ -40,7 +40,7 @@ def main() -> int:
 def _launch(compiler: Compiler, words: list[str]) -> int:
     setup = compiler.setup
     words = without_inherited_debug_info(words, setup.python_flags)
-    command = Command(expand_response_files(words))
+    command = Command(map(setup.with_real_torch, expand_response_files(words)))
     if not command.sources:
         os.execv(compiler.path, [compiler.path, *words])
     is_hip = bool(command.hip_sources) and compiler.path in setup.clangs

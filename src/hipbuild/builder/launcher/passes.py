@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hipbuild.builder.launcher import store
 from hipbuild.builder.launcher.back_half import FRONT_FLAGS, compile_ir, digest_of_ir
 from hipbuild.builder.launcher.depfile import depfile_flags, read_depfile
-from hipbuild.builder.launcher.precompiled import KILLED, OUT_OF_RESOURCES, header_for
+from hipbuild.builder.launcher.precompiled import KILLED, OUT_OF_RESOURCES, Header, header_for
 from hipbuild.builder.launcher.prefix import choose_prefix
 from hipbuild.builder.launcher.relocation import VIRTUAL_WORKSPACE
 from hipbuild.builder.launcher.scan import Scan, scan
@@ -34,8 +34,6 @@ class Pass(NamedTuple):
     folder: Path
     """An empty folder for its outputs."""
     is_verbose: bool
-    syntax_only: bool = False
-    """Whether to report its errors only. No object is then compiled or cached."""
 
     @property
     def output(self) -> Path:
@@ -77,6 +75,20 @@ def run_pass(job: Pass, setup: Setup, compiler_identity: str) -> PassResult:
     return result._replace(messages=report + result.messages)
 
 
+def precompiled_header_flags(job: Pass, setup: Setup, compiler_identity: str) -> list[str]:
+    """Return the flags that give the pass its precompiled header, if it has one.
+
+    The caller must hold no job slot.
+    """
+    with slot(setup.pool):
+        scanned = scan(job.command, job.source, job.depfile, setup)
+    if scanned and not scanned.obstacle and (prefix := _prefix_of(job, scanned, setup)):
+        header = _header_of(job, prefix, scanned, setup, compiler_identity)
+        if header and header.provide(job.title, job.folder):
+            return header.flags(job.folder)
+    return []
+
+
 def _refusal_of_other_rocm(header: str, setup: Setup) -> bytes:
     return os.fsencode(
         f"hipbuild's launcher: error: {header} is not of the chosen ROCm. Build with "
@@ -96,7 +108,7 @@ def _cached_or_compiled(job: Pass, scanned: Scan, setup: Setup, identity: str) -
         result = _with_header(job, prefix, scanned, setup, identity) if prefix else None
         result = result or _compile(job, setup, f"{identity} {scanned.command_digest}")
         # Another job of the build may have written a header since the scan.
-        if result.status == 0 and not job.syntax_only and scanned.covers(result.files):
+        if result.status == 0 and scanned.covers(result.files):
             store.keep(key, job.folder, result.messages, setup)
     return result._replace(files=scanned.files)
 
@@ -109,12 +121,11 @@ def _prefix_of(job: Pass, scanned: Scan, setup: Setup) -> list[str]:
     return choose_prefix(job.source[-1], scanned, setup)
 
 
-def _with_header(
+def _header_of(
     job: Pass, prefix: list[str], scanned: Scan, setup: Setup, identity: str
-) -> PassResult | None:
-    """Compile the pass with `prefix` precompiled. None means that it must be compiled without."""
+) -> Header | None:
     with slot(setup.pool):
-        header = header_for(
+        return header_for(
             prefix,
             job.command,
             job.source,
@@ -123,6 +134,13 @@ def _with_header(
             identity=identity,
             directory=job.folder,
         )
+
+
+def _with_header(
+    job: Pass, prefix: list[str], scanned: Scan, setup: Setup, identity: str
+) -> PassResult | None:
+    """Compile the pass with `prefix` precompiled. None means that it must be compiled without."""
+    header = _header_of(job, prefix, scanned, setup, identity)
     # If the compiler rejects a header from the cache, that may be damaged, and is made again.
     for distrust_cache in (False, True):
         if not (header and header.provide(job.title, job.folder, distrust_cache=distrust_cache)):
@@ -155,8 +173,7 @@ def _may_split(job: Pass, setup: Setup) -> bool:
 
 
 def _asks_for_debugging(job: Pass) -> bool:
-    levels = [word for word in job.command if word.startswith("-g")]
-    return bool(levels) and levels[-1] != "-g0"
+    return any(word.startswith("-g") and word != "-g0" for word in job.command)
 
 
 def _compile(
@@ -164,8 +181,6 @@ def _compile(
 ) -> PassResult:
     """Run the pass in a job slot. With a `salt` for the back half's key, try it in halves."""
     with slot(setup.pool):
-        if job.syntax_only:
-            return _run(job, header_flags, ["-fsyntax-only", *job.source], setup)
         # With debug information the IR holds each line's number, so it is never the same again.
         is_split = _may_split(job, setup) and not _asks_for_debugging(job)
         if salt and is_split and (result := _in_halves(job, header_flags, setup, salt)):

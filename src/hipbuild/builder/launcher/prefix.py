@@ -21,7 +21,7 @@ HEAVY = 2 << 20
 _HEAVY_SHARE = 0.1
 _SEARCH_LIST = re.compile(r'(?s)#include "\.\.\." search starts here:\n(.*)\nEnd of search list')
 _STATEFUL_PRAGMA = re.compile(
-    rb"\n#pragma (?:GCC )?(?:(visibility|pack)|optimize|target|push_options|pop_options)\b.*"
+    rb"\n#pragma (?:GCC )?(?:(visibility|pack)\b\W*(push|pop)?|(push|pop)_options|optimize|target)"
 )
 
 
@@ -92,7 +92,7 @@ def leaves_pragma_open(text: bytes) -> bool:
     """Return whether a pragma is still in effect after `text`. Compilers do not save them all."""
     depths: Counter[bytes | None] = Counter()
     for pragma in _STATEFUL_PRAGMA.finditer(text):
-        family, step = pragma[1], (b"push" in pragma[0]) - (b"pop" in pragma[0])
+        family, step = pragma[1], {b"push": 1, b"pop": -1}.get(pragma[2] or pragma[3], 0)
         if not (step or depths[family]):
             return True
         depths[family] += step

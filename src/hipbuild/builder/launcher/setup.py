@@ -40,6 +40,8 @@ class Setup(NamedTuple):
     header_cache: str | None = None
     """The directory that keeps precompiled headers between builds."""
     header_cache_size: int = 0
+    torch: str | None = None
+    """The directory of the torch package, which the build's venv links to."""
     python_flags: tuple[str, ...] = ()
     """The flags that Python was compiled with. setuptools puts them in front of a project's."""
 
@@ -92,6 +94,18 @@ class Setup(NamedTuple):
         if not path.startswith("/"):
             return True
         return self.is_in_workspace(path) and not _PROVIDED.match(self.without_places(path))
+
+    def with_real_torch(self, word: str) -> str:
+        """Replace the venv's link to torch in an include directory with torch's own path.
+
+        That path is the same in every build, so GCC can share a precompiled header between them.
+        """
+        flag, slash, rest = word.partition("/")
+        if self.torch and flag in ("", "-I", "-isystem") and self.is_in_workspace(slash + rest):
+            path, torch = Path(slash + rest).resolve(), Path(self.torch).resolve()
+            if path.is_relative_to(torch / "include"):
+                return f"{flag}{self.torch / path.relative_to(torch)}"
+        return word
 
     def without_places(self, text: str) -> str:
         """Replace each folder that differs from build to build by the name that stands for it."""

@@ -68,8 +68,7 @@ class Compiler(NamedTuple):
     def _hip_commands(
         self, flags: list[str], unit_id: str, bundler: list[str]
     ) -> dict[str, list[str]]:
-        device = [*flags, unit_id, "--offload-device-only", "--no-gpu-bundle-output"]
-        commands = {target: [*device, f"--offload-arch={target}"] for target in _targets(bundler)}
+        commands = {target: device_command(flags, unit_id, target) for target in _targets(bundler)}
         # Up to clang 19 the driver drops the id from a host-only pass, so -Xclang repeats it.
         host = [*flags, "--offload-host-only", unit_id, "-Xclang", unit_id]
         host += ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", str(self.setup.placeholder)]
@@ -107,6 +106,12 @@ class Compiler(NamedTuple):
         if result.returncode:
             raise FailedError(status_of(result))
         return folder / "bundle"
+
+
+def device_command(flags: list[str], unit_id: str, target: str) -> list[str]:
+    """Return the command of a device pass. `flags` start with the compiler."""
+    device_only = ("--offload-device-only", "--no-gpu-bundle-output")
+    return [*flags, unit_id, *device_only, f"--offload-arch={target}"]
 
 
 def _targets(bundler: list[str]) -> list[str]:

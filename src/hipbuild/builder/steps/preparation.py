@@ -105,6 +105,7 @@ def _launcher_for(
         flags=[*path_maps(workspace.root, toolchain), *maps],
         split=split,
         other_rocm=other_rocm,
+        torch=str(plan.torch.folder) if plan.torch else None,
         python_flags=plan.machine.python.cflags,
         headers=[_header(project, name) for name in plan.recipe.precompile],
         shared_includes=shared_includes(project),
