@@ -143,6 +143,7 @@ class TestCache:
         parts = hipbuild.ok("cache", "prune", "--all")["parts"]
         assert lost(user_files) == []
         parents = {cache / "hipbuild-cache", cache / "hipbuild-cache/private", tmp_path / "ccache"}
+        parents.add(tmp_path / "ccache/hipbuild-ccache")
         assert {Path(part["path"]).parent for part in parts} == parents
         assert {part["name"] for part in parts if part["size"]} >= {"builds", "logs"}
 
