@@ -15,7 +15,7 @@ from hipbuild.base.records import digest_of, read_record, write_record
 _MAX_UNCACHED_BYTES = 1 << 20
 
 
-class _Entry(msgspec.Struct, kw_only=True):
+class _CacheEntry(msgspec.Struct, kw_only=True):
     schema: Literal[1] = 1
     value: str
     digest: str
@@ -32,7 +32,7 @@ class Memo:
     def get(self, *key: object) -> str | None:
         """Return the cached value for `key`, or None on a cache miss."""
         with suppress(OSError, MissingError, InputError):
-            entry = read_record(self._path(key), _Entry)
+            entry = read_record(self._path(key), _CacheEntry)
             if entry.digest == digest_of(entry.value):
                 return entry.value
         return None
@@ -40,7 +40,7 @@ class Memo:
     def put(self, *key: object, answer: str) -> None:
         """Store `answer` under `key`, if the cache is writable."""
         if not self.read_only and is_writable(self.folder):
-            write_record(self._path(key), _Entry(value=answer, digest=digest_of(answer)))
+            write_record(self._path(key), _CacheEntry(value=answer, digest=digest_of(answer)))
 
     def sha256_of(self, path: Path) -> str:
         """Return a file's SHA-256. For a large file, it is cached until the file changes."""
