@@ -25,7 +25,7 @@ from hipbuild.cli.app import app
 from hipbuild.gpu.targets.catalog import processors
 from hipbuild.recipe.lookup import load_recipe, recipe_paths
 from hipbuild.recipe.model import Recipe, Source
-from hipbuild.rocm.explain.failures import knowledge
+from hipbuild.rocm.explain.tables import load_tables
 from hipbuild.rocm.toolchain.debian.pins import load_pins
 
 _PUBLIC_NAMES: list[str] = vars(hipbuild)["__all__"]
@@ -120,7 +120,7 @@ def components() -> None:
 
 def failures() -> None:
     """Print the kinds of failure that `explain` knows, by the stage at which they happen."""
-    stages = groupby(knowledge().failure, key=lambda failure: failure.stage)
+    stages = groupby(load_tables().failure, key=lambda failure: failure.stage)
     rows = [(stage, _code_list(each.kind for each in kinds)) for stage, kinds in stages]
     _print_table(("stage", "kinds"), rows)
 

@@ -16,16 +16,17 @@ from hipbuild.cli.text import Verbatim, labelled, table
 if TYPE_CHECKING:
     from hipbuild.rocm.explain.explanation import Cause, Explanation
 
-_VENDORS = {"nvidia": "an NVIDIA", "intel": "an Intel", "apple": "an Apple"}
+_VENDORS = {"nvidia": "NVIDIA", "intel": "Intel", "apple": "Apple"}
 
 
 @click.command(epilog="Example: python train.py 2>&1 | hipbuild explain")
 @click.argument("log", default="-", type=completion.PATH)
 @reports
 def explain(outcome: Outcome, log: str) -> None:
-    """Name the cause and the cure of a failure in a build's or a program's log.
+    """Find the cause and the fix of a failure in a log.
 
-    With no LOG, or with -, it reads standard input.
+    LOG is the output of a build, an installation or a program. Without LOG, or with -, read
+    standard input.
     """
     explanation = _read_log(log)
     first_error = {"line": explanation.error_line, "text": explanation.excerpt}
@@ -40,33 +41,33 @@ def _read_log(log: str) -> "Explanation":
 
     if log == "-":
         if not sys.stdin:
-            raise click.UsageError("there is no LOG, and standard input is closed")
+            raise click.UsageError("no LOG was given, and standard input is closed")
         if sys.stdin.isatty():
-            events.note("paste the log, and then press Ctrl-D")
+            events.note("paste the log, then press Ctrl-D")
         return explain_log(cast("io.BufferedReader", sys.stdin.buffer), "standard input")
     path = Path(log)
     try:
         with path.open("rb") as file:
             return explain_log(file, str(path), path.stat().st_size)
     except OSError as error:
-        hint = "name a log file, or pipe one in"
+        hint = "specify a log file, or pipe one in"
         raise InputError("bad-log", f"cannot read {path}: {error.strerror}", hint=hint) from error
 
 
 def _lines_for(explanation: "Explanation") -> list[str]:
-    causes, facts = explanation.causes, explanation.facts
+    causes = explanation.causes
+    facts = explanation.facts
     lines = [line for cause in causes for line in _lines_for_cause(cause)]
     if not causes:
-        lines.append("hipbuild knows no failure in this log")
+        lines.append("no known failure was found in this log")
     if not causes and facts.vendor not in (None, "amd"):
-        lines.append(
-            f"it is from a machine with {_VENDORS[facts.vendor]} GPU, so no ROCm cause is given"
-        )
+        vendor = _VENDORS[facts.vendor]
+        lines.append(f"the log shows an {vendor} GPU, so ROCm failures were not considered")
     if explanation.error_line and not explanation.covers_first_error:
-        lines.append(f"the log's first error is in line {explanation.error_line}:")
+        lines.append(f"the first error is on line {explanation.error_line}:")
         lines += (f"  {line}" for line in explanation.excerpt.splitlines())
-    if told := labelled((name.replace("_", " "), value) for name, value in vars(facts).items()):
-        lines += ["the log tells", *told]
+    if rows := labelled((name.replace("_", " "), value) for name, value in vars(facts).items()):
+        lines += ["detected in the log", *rows]
     return lines
 
 
@@ -74,7 +75,7 @@ def _lines_for_cause(cause: "Cause") -> list[str]:
     quote = (f"line {cause.line}", Verbatim(cause.text))
     if cause.follows:
         return [f"  which led to {cause.kind}", *table([quote], "    ")]
-    rows = [quote, ("cause", cause.cause), ("cure", cause.advice)]
+    rows = [quote, ("cause", cause.cause), ("fix", cause.advice)]
     if cause.command:
         rows.append(("run", Verbatim(cause.command)))
     return [cause.kind, *table(rows, "  ")]

@@ -297,4 +297,4 @@ def test_an_error_of_one_pass_is_shown(hipbuild, build):
     build("gfx90a")
     Path("passes/include/rdna.h").write_text("#error not for this GPU\n")
     error = hipbuild.fails(4, "binary", "passes.toml", "--arch=gfx90a,gfx1100", "--fat")
-    assert error["detail"].count("rdna.h:1:2: error: not for this GPU") == 1
+    assert error["detail"].count("rdna.h:1: error: not for this GPU") == 1

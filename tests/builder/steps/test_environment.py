@@ -84,9 +84,9 @@ def test_ninjas_count_is_reported_as_progress(hipbuild, plain, monkeypatch):
     [
         ("c++: fatal error: Killed signal terminated program cc1plus", "fewer jobs with -j"),
         ("g++: error: unrecognized command-line option `--offload-arch=gfx90a`", '= "{clang}"'),
-        ('CMake Error: By not providing "Findhipfft.cmake"', "add hipfft to the recipe's"),
-        ("k.hip:1:1: fatal error: 'rocprim/rocprim.hpp' file not found", "add rocprim to the"),
-        ("/usr/bin/ld: cannot find -lomp: No such file or directory", "add openmp to the"),
+        ('CMake Error: By not providing "Findhipfft.cmake"', 'requires.components = ["hipfft"]'),
+        ("k.hip:1:1: fatal error: 'rocprim/rocprim.hpp' file not found", '["rocprim"]'),
+        ("/usr/bin/ld: cannot find -lomp: No such file or directory", '["openmp"]'),
         ("LookupError: setuptools-scm was unable to detect version", "top-level key version"),
         ("m.cpp:1:1: fatal error: Python.h: No such file or directory", "python3-dev"),
     ],

@@ -186,7 +186,7 @@ class TestCures:
         files = {"loop.c": "int main(void) {\n#pragma omp target\n{}\n}\n"}
         command = "amdclang -fopenmp --offload-arch=$(ARCH) loop.c -o tiny"
         said = self.failure(hipbuild, with_make(command, files=files, more=more))
-        assert "offloads with OpenMP" in said
+        assert "uses OpenMP offloading" in said
 
     def test_plain_openmp(self, hipbuild):
         recipe = with_make(f"{HIPCC} -fopenmp", more='requires.components = ["openmp"]')

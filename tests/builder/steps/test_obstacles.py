@@ -89,7 +89,7 @@ def test_make_continues_past_an_unknown_flag_and_gives_probes_the_real_answer(hi
     error = hipbuild.fails(4, "binary", recipe, "--arch", "gfx1100")
 
     assert places(error) == [("sub/b.hip", str(FIRST_LINE + 1)), ("a.hip", str(FIRST_LINE + 1))]
-    assert "sub/b.hip: this compiler does not" in error["detail"]
+    assert "sub/b.hip: this compiler does not recognize" in error["detail"]
     assert "--no-such-flag" in error["detail"]
     assert list(kept_tree(error).glob("source/**/*.o")) == []
 

@@ -1,4 +1,4 @@
-"""Logs as they come. These lines are of faults that take a GPU, or packages of no registry."""
+"""Explain logs in any format. These errors need a GPU or unavailable packages to reproduce."""
 
 import gzip
 import subprocess
@@ -23,7 +23,7 @@ def explained(hipbuild, content):
 
 
 @pytest.mark.parametrize(
-    ("line", "kind", "words"),
+    ("line", "kind", "phrase"),
     [
         ("RuntimeError: HIP error: invalid device function", "no-code-for-gpu", "doctor --project"),
         ("ROCm error: no kernel image is available for execution", "no-code-for-gpu", "this GPU"),
@@ -52,7 +52,7 @@ def explained(hipbuild, content):
         (
             "RuntimeError: Configured ROCm binary not found at /v/libbitsandbytes_rocm84.so",
             "bitsandbytes-name",
-            "asks for libbitsandbytes_rocm84.so",
+            "looks for libbitsandbytes_rocm84.so",
         ),
         (
             "No compatible ROCm binary found at /v/bitsandbytes",
@@ -67,7 +67,7 @@ def explained(hipbuild, content):
         (
             ROCBLAS,
             "rocblas-lacks-target",
-            "--arch gfx1030, and run that as one: `export HSA_OVERRIDE_GFX_VERSION=10.3.0`",
+            "--arch gfx1030, and run the GPU as that target: `export HSA_OVERRIDE_GFX_VERSION=10.3.0`",
         ),
         (ROCBLAS.replace("1031", "1036"), "rocblas-lacks-target", "ROCR_VISIBLE_DEVICES"),
         (
@@ -92,7 +92,11 @@ def explained(hipbuild, content):
         ("lld: error while loading shared libraries", "compiler-cannot-start", "pass-env"),
         ("error: invalid target ID 'gfx1170'; format is", "unknown-target", "newer than this ROCm"),
         ("error: invalid target ID 'gfx950'; format is", "unknown-target", "too old for gfx950"),
-        ("error: invalid target ID 'gfx90a;gfx942'; format is", "unknown-target", "of its own"),
+        (
+            "error: invalid target ID 'gfx90a;gfx942'; format is",
+            "unknown-target",
+            "a separate --offload-arch",
+        ),
         (
             'CMake Error at a:1:\n  By not providing "Findhip.cmake" in',
             "no-hip-package",
@@ -105,7 +109,7 @@ def explained(hipbuild, content):
         (
             "ImportError: libcudart.so.12: cannot open shared object file",
             "built-for-cuda",
-            "another maker's",
+            "another vendor's",
         ),
         (
             "ImportError: libc10_hip.so: cannot open shared object file",
@@ -141,13 +145,13 @@ def explained(hipbuild, content):
         ),
     ],
 )
-def test_a_line_gets_its_cause_and_cure(line, kind, words):
+def test_a_line_gets_its_cause_and_fix(line, kind, phrase):
     (cause,) = explain_text(f"started\n{line}\n").causes
     assert cause.kind == kind
-    assert words in f"{cause.cause} {cause.cure}"
+    assert phrase in f"{cause.cause} {cause.cure}"
 
 
-def test_the_cause_comes_before_what_it_led_to_wherever_it_stands(hipbuild):
+def test_a_cause_is_listed_before_its_effect_regardless_of_log_order(hipbuild):
     Path("a.log").write_text(
         "UserWarning: The installed version of bitsandbytes was compiled without GPU support\n"
         "OSError: libhipblas.so.2: cannot open shared object file: No such file or directory\n"
@@ -157,7 +161,7 @@ def test_the_cause_comes_before_what_it_led_to_wherever_it_stands(hipbuild):
         "missing-library",
         "line",
         "cause",
-        "cure",
+        "fix",
         "run",
     ]
     assert lines[4:6] == ["  run     hipbuild toolchain list", "  which led to bitsandbytes-name"]
@@ -181,7 +185,7 @@ def test_the_facts_come_from_the_whole_log(hipbuild):
     }
 
 
-def test_of_several_targets_none_is_guessed():
+def test_the_target_is_not_guessed_from_several():
     explanation = explain_text(
         "--offload-arch=gfx90a --offload-arch=gfx942\ninvalid device function"
     )
@@ -193,20 +197,66 @@ def test_an_nvidia_machine_gets_no_rocm_cause_wherever_its_gpu_is_named(hipbuild
     log = "CUDA error: no kernel image is available\n" + "step\n" * SIZE
     assert explained(hipbuild, log) != []
     assert explained(hipbuild, f"{log}GPU 0: NVIDIA A100-SXM4-80GB\n") == []
-    assert "with an NVIDIA GPU" in hipbuild("explain", "a.log").out
+    assert "shows an NVIDIA GPU" in hipbuild("explain", "a.log").out
     (finding,) = explained(hipbuild, f"{log}GPU 0: NVIDIA A100\nNo space left on device\n")
     assert finding["kind"] == "no-space"
 
 
-def test_the_card_is_chosen_beside_an_integrated_gpu():
+@pytest.mark.parametrize(
+    "noise",
+    [
+        "copying configs/E=8,N=3584,device_name=NVIDIA_GeForce_RTX_4090.json -> build/lib",
+        "-- The CUDA compiler identification is NVIDIA 12.4.131",
+        "nvcc warning : incompatible redefinition for option 'compiler-bindir'",
+        "Skipping link: torch-2.9.0-cp311-none-macosx_11_0_arm64.whl",
+        "(from versions: 2.8.0+xpu, 2.9.0+xpu)",
+    ],
+)
+def test_a_mention_of_another_vendor_does_not_decide_the_vendor(noise):
+    assert explain_text(f"{noise}\n").facts.vendor is None
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "ImportError: libnvrtc.so.12: cannot open shared object file: No such file or directory",
+        "AssertionError: Torch not compiled with CUDA enabled",
+        "OSError: CUDA_HOME environment variable is not set",
+        "RuntimeError: CUDA error: no kernel image is available for execution on the device",
+        "RuntimeError: operator torchvision::nms does not exist",
+    ],
+)
+def test_a_fix_is_conditional_unless_the_log_shows_the_vendor(error):
+    (unknown,) = explain_text(error).causes
+    assert "If it is AMD" in unknown.cause
+    assert unknown.cure.startswith("with an NVIDIA GPU, ")
+    (on_amd,) = explain_text(f"GPU: AMD Radeon RX 7900 XTX\n{error}").causes
+    assert "NVIDIA GPU" not in on_amd.cure
+
+
+@pytest.mark.parametrize(
+    ("error", "fix"),
+    [
+        ("No module named 'pkg_resources'", 'wheel.requires = ["setuptools<70"]'),
+        ("No module named 'yaml'", 'wheel.requires = ["pyyaml"]'),
+        ("RuntimeError: Cannot find CUDA_HOME. CUDA must be available", "needs a port"),
+        ("fatal error: 'hipfft/hipfft.h' file not found", 'requires.components = ["hipfft"]'),
+        ("fatal error: 'rocjpeg/rocjpeg.h' file not found", "--rocm or --image"),
+    ],
+)
+def test_the_fix_for_a_hipbuild_build_is_a_recipe_line_or_a_flag(error, fix):
+    assert fix in explain_text(error, is_own_build=True).causes[0].cure
+
+
+def test_the_discrete_gpu_is_preferred_to_an_integrated_one():
     log = "Device 0: A, gfx1036\nDevice 1: B, gfx1100\nROCm error: invalid device function"
     assert explain_text(log).causes[0].command == "export ROCR_VISIBLE_DEVICES=1"
 
 
-def test_an_unknown_error_beside_a_known_one_is_shown(hipbuild):
+def test_an_unknown_error_is_shown_along_with_a_known_one(hipbuild):
     Path("a.log").write_text("k.hip:1:2: error: typo\n[2/9] next\nNo space left on device\n")
     assert (
-        "first error is in line 1:\n  k.hip:1:2: error: typo\n" in hipbuild("explain", "a.log").out
+        "first error is on line 1:\n  k.hip:1:2: error: typo\n" in hipbuild("explain", "a.log").out
     )
 
 
@@ -233,7 +283,7 @@ def test_an_unknown_error_beside_a_known_one_is_shown(hipbuild):
     ],
     ids=range(15),
 )
-def test_logs_as_they_come(hipbuild, content):
+def test_any_encoding_and_line_format_is_read(hipbuild, content):
     (finding,) = explained(hipbuild, content)
     assert (finding["line"], finding["kind"]) == (3, "rocblas-lacks-target")
     assert finding["text"].endswith(ROCBLAS)
@@ -248,7 +298,7 @@ def test_a_line_is_found_across_the_end_of_a_block(hipbuild, filler, shift):
     assert "gfx1031" in finding["cause"]
 
 
-def test_standard_input():
+def test_the_log_is_read_from_standard_input():
     command = [sys.executable, "-m", "hipbuild", "explain"]
     ran = subprocess.run(command, input=LOG.encode("utf-16"), capture_output=True, check=True)
     assert ran.stdout.startswith(b"rocblas-lacks-target\n  line 3  rocBLAS error")
@@ -271,16 +321,16 @@ def test_standard_input():
         "[132/137] Building CXX object Killed.cpp.o\nexit code 1370\n 137 files\n",
     ],
 )
-def test_what_only_looks_like_a_failure(hipbuild, text):
+def test_text_that_only_resembles_a_failure_is_ignored(hipbuild, text):
     assert explained(hipbuild, text) == []
-    assert hipbuild("explain", "a.log").out.startswith("hipbuild knows no failure in this log\n")
+    assert hipbuild("explain", "a.log").out.startswith("no known failure was found in this log\n")
 
 
 def test_a_compilers_illegal_instruction_is_not_the_cpus():
     assert explain_text("error: Illegal instruction detected: Operand has").causes == []
 
 
-def test_a_good_build_has_none_in_its_log_or_its_output(hipbuild, hip_project):
+def test_a_successful_build_has_no_findings(hipbuild, hip_project):
     ran = hipbuild("wheel", hip_project.recipe(), "--arch", "gfx90a", "-v")
     assert "no ROCm-capable device" in ran.out
     log = Path(ran.err.partition("log: ")[2].partition("\n")[0]).read_text()
@@ -289,16 +339,16 @@ def test_a_good_build_has_none_in_its_log_or_its_output(hipbuild, hip_project):
     assert hipbuild.last.json["first_error"] is None
 
 
-def test_an_unknown_failure_is_called_that_and_its_first_error_is_shown(hipbuild):
+def test_an_unknown_failure_shows_the_first_error(hipbuild):
     Path("a.log").write_text("ok\n10:01 k.hip:1:2: error: no https://me:secret@host/\x07\n")
     assert hipbuild("explain", "a.log").out == (
-        "hipbuild knows no failure in this log\nthe log's first error is in line 2:\n"
-        "  10:01 k.hip:1:2: error: no https://host/\\x07\nthe log tells\n  vendor  amd\n"
+        "no known failure was found in this log\nthe first error is on line 2:\n"
+        "  10:01 k.hip:1:2: error: no https://host/\\x07\ndetected in the log\n  vendor  amd\n"
     )
 
 
 @pytest.mark.parametrize("content", [None, b"PK\x03\x04zip"])
-def test_what_is_no_log(hipbuild, content):
+def test_a_missing_file_or_an_archive_is_rejected(hipbuild, content):
     if content:
         Path("a.log").write_bytes(content)
     assert hipbuild.fails(2, "explain", "a.log")["code"] == "bad-log"

@@ -27,15 +27,15 @@ def first_error(text):
         "ModuleNotFoundError: No module named 'torch'",
     ],
 )
-def test_the_cause_is_kept_and_not_what_follows_from_it(error):
+def test_the_first_error_is_shown_without_its_consequences(error):
     assert first_error(f"{NOISE}{error}\nninja: build stopped\nerror: a consequence\n") == error
 
 
-def test_colours_are_dropped():
+def test_colors_are_removed():
     assert first_error("\x1b[1mk.hip:1:2: \x1b[31merror: \x1b[0mbad\n") == "k.hip:1:2: error: bad"
 
 
-def test_with_no_error_in_sight_the_end_is_shown():
+def test_a_log_without_an_error_shows_its_end():
     assert first_error("".join(f"line {n}\n" for n in range(99))).endswith("line 97\nline 98")
 
 

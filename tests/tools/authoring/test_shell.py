@@ -76,7 +76,7 @@ def test_in_a_terminal_it_has_the_builds_environment_and_survives_ctrl_c(
 
 def rescued(hipbuild):
     """The folder that the last build has put the edits into."""
-    named = re.search(r"(?:edits to .* saved|look for them) in (.*)", hipbuild.last.err)[1]
+    named = re.search(r"(?:edits to .* saved in|not in the patch; see) (.*)", hipbuild.last.err)[1]
     return Path(named.removesuffix("edits.patch"))
 
 
@@ -91,7 +91,7 @@ def test_building_again_loses_no_edit_and_opens_none_to_others(hipbuild, failed)
     assert {(saved / name).read_text() for name in others} == {"an hour's work\n"}
     assert saved.stat().st_mode & 0o077 == 0
     hipbuild.wheel_fails(4, failed)
-    assert not re.search("your edits|look for them", hipbuild.last.err)
+    assert not re.search("your edits|not in the patch", hipbuild.last.err)
     hipbuild.ok("cache", "prune", "--all")
     assert (saved / "edits.patch").exists()
 
@@ -130,7 +130,7 @@ def test_a_stash_is_kept(hipbuild, plain):
     tree = tree_of(hipbuild, recipe)
     call("git", "status", cwd=tree)
     hipbuild.wheel_fails(4, recipe)
-    assert "look for them" not in hipbuild.last.err
+    assert "not in the patch" not in hipbuild.last.err
     (tree / "cpu.cpp").write_text("put aside")
     call("git", "stash", cwd=tree)
     hipbuild.wheel_fails(4, recipe)

@@ -7,10 +7,12 @@ from hipbuild.base.errors import BuildError, HipbuildError
 from hipbuild.base.redaction import for_display
 from hipbuild.builder.plan.spec import BuildSpec
 
+_MENTIONS_RECIPE = re.compile(r"\b(?:the recipe|a patch|needs a port)\b")
+
 
 def add_hint_to_create_recipe(error: HipbuildError, spec: BuildSpec) -> None:
     """If a failed build's fix belongs in a recipe, say how to get a recipe for the project."""
-    mentions_recipe = re.search(r"\bthe recipe\b|needs a port", f"{error.hint}\n{error.detail}")
+    mentions_recipe = _MENTIONS_RECIPE.search(f"{error.hint}\n{error.detail}")
     if not (isinstance(error, BuildError) and mentions_recipe) or "recipe new" in error.hint:
         return
     recipe = spec.file.recipe

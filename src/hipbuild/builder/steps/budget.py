@@ -1,4 +1,4 @@
-"""How many compilers fit: by this process's CPUs and memory, not by the host's totals."""
+"""Decide how many compilers to run, from the CPUs and memory that this process may use."""
 
 import math
 import os
@@ -15,7 +15,7 @@ from hipbuild.recipe.model import Recipe
 
 @dataclass(frozen=True)
 class Budget:
-    """The compilers that one run may have going, over all its builds."""
+    """The number of compilers that may run at once, shared by all the builds of one run."""
 
     jobs: int
     pool: Path
@@ -23,16 +23,16 @@ class Budget:
 
 @contextmanager
 def job_budget(recipes: Iterable[Recipe], jobs: int | None) -> Iterator[Budget]:
-    """Yield a budget of `jobs`, or else of as many as the machine has room for."""
-    # Any of the recipes may fill every slot, so the hungriest decides.
+    """Yield a budget of `jobs`, or by default of as many as the CPUs and memory allow."""
+    # Any of the recipes may fill every slot, so the one that needs the most memory decides.
     jobs = jobs or count_jobs(max(recipe.job_memory_gb for recipe in recipes))
-    with tempfile.TemporaryDirectory(prefix="hipbuild-") as folder:
-        make_slots(Path(folder), jobs)
-        yield Budget(jobs, Path(folder))
+    with tempfile.TemporaryDirectory(prefix="hipbuild-") as directory:
+        make_slots(Path(directory), jobs)
+        yield Budget(jobs, Path(directory))
 
 
 def hold_slots(budget: Budget) -> AbstractContextManager[None]:
-    """Hold every slot, for work that keeps to the budget by itself."""
+    """Reserve every job slot, for work that limits its own parallelism."""
     return every_slot(str(budget.pool))
 
 
@@ -68,13 +68,13 @@ def _cpu_quotas(system: Path) -> Iterator[int]:
 
 
 def _cgroups(system: Path, controller: str) -> Iterator[Path]:
-    """Yield this process's group and those above it: Slurm limits the job, not the task."""
+    """Yield this process's cgroup and its ancestors: Slurm limits the job, not the task."""
     for line in _read(system / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             mount = system / "sys/fs/cgroup" / (controller if controllers else "")
             group = Path(path.lstrip("/"))
-            yield from (mount / folder for folder in (group, *group.parents))
+            yield from (mount / ancestor for ancestor in (group, *group.parents))
 
 
 def _read(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""A failed build is kept with its last step, so that a person can go on from there."""
+"""Keep a failed build's directory and its last step, so that `hipbuild shell` can resume it."""
 
 import json
 import os
@@ -30,68 +30,69 @@ class _FailureRecord(msgspec.Struct, frozen=True, kw_only=True):
     schema: Literal[1] = 1
     recipe: str
     recipe_uri: str
-    """Of its file, with links followed."""
+    """The URI of the recipe file, with symlinks resolved."""
     recipe_folder: str | None = None
-    """Where its paths start, which is elsewhere if the file is a link."""
+    """The base of the recipe's relative paths. It differs if the recipe file is a symlink."""
     targets: tuple[str, ...]
     project: str
-    """From the workspace."""
+    """The project's directory, relative to the workspace."""
     step: StartedStep | None
     created: str
 
 
 @dataclass(frozen=True)
 class FailedBuild:
-    """The folder of a build that has failed, and what is known of it."""
+    """The workspace of a failed build, and the record of its failure."""
 
     workspace: Workspace
     record: _FailureRecord
 
     @classmethod
     def open(cls, workspace: Workspace) -> "FailedBuild | None":
-        """Return the failed build in this folder, if there is one that this user may open."""
+        """Return the failed build in `workspace`, or None if there is none or it is unreadable."""
         with suppress(OSError, ValueError, msgspec.ValidationError):
             record = msgspec.convert(json.loads((workspace / _RECORD).read_bytes()), _FailureRecord)
             return cls(workspace, record)
         return None
 
     def __str__(self) -> str:
-        targets, time = ", ".join(self.record.targets), self.record.created[:19].replace("T", " ")
+        targets = ", ".join(self.record.targets)
+        time = self.record.created[:19].replace("T", " ")
         return f"the build of {self.recipe_path} for {targets} that failed at {time} UTC"
 
     @property
     def recipe_path(self) -> Path:
-        """The recipe's file, with links followed."""
+        """The path of the recipe file, with symlinks resolved."""
         return Path(os.fsdecode(unquote_to_bytes(self.record.recipe_uri.removeprefix("file://"))))
 
     def is_of(self, recipe_path: Path) -> bool:
-        """Return whether it is a build of the recipe in this file."""
+        """Return whether this is a build of the recipe at `recipe_path`."""
         return self.record.recipe_uri == recipe_path.resolve().as_uri()
 
     @property
     def is_superseded(self) -> bool:
-        """Whether a later build of its recipe and targets has succeeded."""
+        """Whether a later build of the same recipe and targets has succeeded."""
         return (self.workspace / _SUPERSEDED).exists()
 
     @property
     def project(self) -> Path:
-        """The project's folder in the kept source."""
+        """The project's directory in the build's copy of the source."""
         return self.workspace / self.record.project
 
     def edits(self) -> ShellEdits:
-        """Return what has been changed since the failure. If git fails, err towards more."""
+        """Return the edits made since the failure. If git fails, more files count as edited."""
         root = self.workspace.root
         return edits_since(read_baseline(root), root, self.record.project)
 
     def repeat_last_step(self) -> int:
-        """Run the last step again, in the present environment, and return its exit status."""
+        """Run the last step again, in the current environment, and return its exit status."""
         assert self.record.step
         with counting_as_generated(read_baseline(self.workspace.root), self.workspace.root):
             return process.attached(self.record.step.command, cwd=self.project, env=os.environ)
 
 
 def failed_builds(cache_dir: Path, trees: Path) -> list[FailedBuild]:
-    """Return the failed builds that are kept in `trees`, the newest first."""
+    """Return the failed builds in the directory `trees`, newest first."""
     names = (path.name for path in trees.glob("*") if path.is_dir())
     found = filter(None, (FailedBuild.open(Workspace(cache_dir, name, trees)) for name in names))
     return sorted(found, key=lambda build: build.record.created, reverse=True)
@@ -99,13 +100,17 @@ def failed_builds(cache_dir: Path, trees: Path) -> list[FailedBuild]:
 
 @contextmanager
 def kept_on_failure(workspace: Workspace, plan: Plan, source: ChosenSource) -> Iterator[None]:
-    """Save the edits to an earlier try first, and keep this one for `shell` if it fails."""
-    _rescue_edits(workspace)
+    """Keep the workspace for `hipbuild shell` if the build inside this context fails.
+
+    The build will overwrite the workspace, so first save any edits that the user has made to an
+    earlier failure. If the build succeeds, mark earlier failures of the recipe as superseded.
+    """
+    _save_edits(workspace)
     try:
         yield
     except (BuildError, CheckError):
         with suppress(OSError):  # The build's own error matters more than a full disk.
-            _keep(workspace, plan, source.project_in(workspace / "source"))
+            _record_failure(workspace, plan, source.project_in(workspace / "source"))
             arch = ",".join(map(str, plan.targets))
             events.hint(f"to debug the build: hipbuild shell {plan.recipe.name} --arch {arch}")
         raise
@@ -116,7 +121,7 @@ def kept_on_failure(workspace: Workspace, plan: Plan, source: ChosenSource) -> I
                 (earlier.workspace / _SUPERSEDED).touch()
 
 
-def _keep(workspace: Workspace, plan: Plan, project: Path) -> None:
+def _record_failure(workspace: Workspace, plan: Plan, project: Path) -> None:
     (workspace / PRIVATE).mkdir(mode=0o700)
     take_baseline(workspace.root)
     record = _FailureRecord(
@@ -128,12 +133,12 @@ def _keep(workspace: Workspace, plan: Plan, project: Path) -> None:
         step=workspace.steps[-1] if workspace.steps else None,
         created=now(),
     )
-    # A variable need not be UTF-8, which msgspec's own JSON demands.
+    # Environment variables may not be valid UTF-8, which msgspec's JSON encoder requires.
     files.write_atomically(workspace / _RECORD, json.dumps(msgspec.to_builtins(record)).encode())
 
 
-def _rescue_edits(workspace: Workspace) -> None:
-    # Only copy, so that a failure here stops the build with the edited tree still whole.
+def _save_edits(workspace: Workspace) -> None:
+    # Copy instead of moving, so that an error here leaves the edited tree intact.
     earlier = FailedBuild.open(workspace)
     edits = earlier.edits() if earlier else None
     if not edits:
@@ -144,17 +149,17 @@ def _rescue_edits(workspace: Workspace) -> None:
     if edits.patch:
         patch = saved / "edits.patch"
         files.write_atomically(patch, edits.patch)
-        events.warn(f"this build starts afresh; your edits to the failed one are saved in {patch}")
+        events.warn(f"rebuilding from scratch; your edits to the failed build are saved in {patch}")
     for name in edits.left_out:
-        _copy_whole(workspace / name, saved, name)
+        _save_file(workspace / name, saved, name)
     if edits.left_out:
-        events.warn(f"no patch holds {listed(edits.left_out)}; look for them in {saved}")
+        events.warn(f"changes to {listed(edits.left_out)} are not in the patch; see {saved}")
 
 
-def _copy_whole(path: Path, saved: Path, name: str) -> None:
+def _save_file(path: Path, saved: Path, name: str) -> None:
     if path.is_dir() and path.name == ".git":
         shutil.copytree(path, saved / name, symlinks=True)
-    elif _is_a_file_still(path, name):
+    elif _still_exists(path, name):
         (saved / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(path, saved / name, follow_symlinks=False)
     else:
@@ -162,7 +167,7 @@ def _copy_whole(path: Path, saved: Path, name: str) -> None:
             deleted.write(os.fsencode(f"{name}\n"))
 
 
-def _is_a_file_still(path: Path, name: str) -> bool:
-    # One that is reached through a link is another file.
-    folders = path.parents[: name.count("/")]
-    return (path.is_symlink() or path.is_file()) and not any(map(Path.is_symlink, folders))
+def _still_exists(path: Path, name: str) -> bool:
+    # If a parent directory has become a symlink, the path now leads to a different file.
+    parents = path.parents[: name.count("/")]
+    return (path.is_symlink() or path.is_file()) and not any(map(Path.is_symlink, parents))

@@ -203,8 +203,11 @@ def _lines_for(obstacle: Obstacle, with_fix: bool) -> Iterator[str]:
     if others:
         yield f"  also at {_places(others)}"
     if cause and with_fix:
-        is_port = cause.cure.startswith("needs a port")
-        yield f"  {cause.cure}" if is_port else f"  fix: {cause.cure}"
+        yield (
+            f"  {cause.cure}"
+            if cause.cure.startswith(("needs a port", "needs a patch"))
+            else f"  fix: {cause.cure}"
+        )
 
 
 def _places(locations: Iterable[Location]) -> str:

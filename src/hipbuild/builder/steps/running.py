@@ -19,7 +19,7 @@ from hipbuild.builder.steps.diagnostics import SourceMap, parse_diagnostics
 from hipbuild.builder.steps.isolation import isolating
 from hipbuild.builder.steps.workspace import Workspace
 from hipbuild.rocm.explain.explanation import Cause, Explanation, explain_log
-from hipbuild.rocm.explain.failures import knowledge
+from hipbuild.rocm.explain.tables import load_tables
 from hipbuild.rocm.interpreter import bare_python
 
 _NINJA_STATUS = re.compile(r"\[(\d+)/(\d+)\] ")
@@ -125,7 +125,7 @@ def _overall_cause(found: list[obstacles.Obstacle], from_log: Cause | None) -> C
 
 def _may_be_in_the_code(cause: Cause | None) -> bool:
     """Return False if the cause is one, such as a full disk, that would fail every file alike."""
-    stages = {kind.kind: kind.stage for kind in knowledge().failure}
+    stages = {kind.kind: kind.stage for kind in load_tables().failure}
     return not cause or stages[cause.kind] not in ("machine", "toolchain")
 
 

@@ -1,6 +1,6 @@
-"""A program that runs one build step, and leaves none of the step's processes behind.
+"""A program that runs one build step, and then kills any of its processes that remain.
 
-Its arguments are hipbuild's process id, a lock file, and the step.
+Its arguments are hipbuild's process id, a lock file, and the step's command.
 It starts in a Python without site-packages, and so imports only the standard library.
 """
 
@@ -21,9 +21,9 @@ def _main(parent: str, lock_file: str, *command: str) -> int:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     _libc.prctl(_ADOPT_ORPHANS, 1, 0, 0, 0)
     _libc.prctl(_SIGNAL_WHEN_PARENT_DIES, signal.SIGTERM, 0, 0, 0)
-    if os.getppid() != int(parent):  # It died before it could be watched.
+    if os.getppid() != int(parent):  # hipbuild died before the signal was set up.
         return 1
-    _hold_with_all_children(lock_file)
+    _take_inherited_lock(lock_file)
     if "HIPBUILD_CHECK_ONLY" in os.environ:  # launcher/check_only.py explains it.
         os.environ["HIPBUILD_CHECK_ONLY"] = str(os.fstat(sys.stderr.fileno()).st_ino)
     try:
@@ -33,8 +33,8 @@ def _main(parent: str, lock_file: str, *command: str) -> int:
         _kill_all_descendants()
 
 
-def _hold_with_all_children(lock_file: str) -> None:
-    """Take a lock that the step inherits. If this program is killed too, it tells on the step."""
+def _take_inherited_lock(lock_file: str) -> None:
+    """Take a lock that the step inherits, so it is seen to be running even if this is killed."""
     with suppress(OSError):  # Some cluster file systems have no locks.
         descriptor = os.open(lock_file, os.O_RDWR | os.O_CREAT, 0o600)
         os.set_inheritable(descriptor, True)
@@ -52,7 +52,7 @@ def _run(command: tuple[str, ...]) -> int:
 
 def _kill_all_descendants() -> None:
     """Kill the children, whose own children then become this program's, until none is left."""
-    with suppress(PermissionError):  # One has become another user.
+    with suppress(PermissionError):  # A child has switched to another user.
         while children := _children():
             for child in children:
                 os.kill(child, signal.SIGKILL)
@@ -62,7 +62,7 @@ def _kill_all_descendants() -> None:
 def _children() -> list[int]:
     children = []
     for process in Path("/proc").iterdir():
-        with suppress(OSError, ValueError, IndexError):  # It has ended, or is no process.
+        with suppress(OSError, ValueError, IndexError):  # It has exited, or is not a process.
             parent = (process / "stat").read_bytes().rpartition(b")")[2].split()[1]
             if int(parent) == os.getpid():
                 children.append(int(process.name))

@@ -1,1 +1,1 @@
-"""Read a log of any size and origin, and name the failures in it."""
+"""Recognize known failures in a log, and suggest how to fix them."""

@@ -1,4 +1,4 @@
-"""A log as blocks of plain text, so that its size costs no memory."""
+"""Read a log as blocks of plain text, so that memory use does not depend on its size."""
 
 import codecs
 import gzip
@@ -14,7 +14,7 @@ from itertools import chain, pairwise
 from hipbuild.base import events
 from hipbuild.base.errors import InputError
 
-# The smaller a block, the fewer signs have all their words in it.
+# In a smaller block, fewer patterns have all their words present and need to be searched for.
 SIZE = 1 << 16
 MARGIN = 3000
 
@@ -23,7 +23,7 @@ _ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\(B|\]8;[^\x07\x1b]{0,2000}(?:\
 _ARCHIVES = (b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9", b"\x7fELF")
 _ONLY_LETTERS = bytes(code if chr(code) in string.ascii_lowercase else 32 for code in range(256))
 
-# What launchers and loggers write before each line of the program that they run.
+# The prefixes that job launchers and loggers add to each line of a program's output.
 _PREFIX = re.compile(
     r"""\n(?:
         \[?\d{4}-\d\d-\d\d[T\ ][\d:.,]{8,20}(?:Z|[+-][\d:]{4,5})?\]?\    # a time
@@ -43,10 +43,10 @@ _PREFIX = re.compile(
 
 @dataclass(frozen=True)
 class Block:
-    """A piece of a log, without colour codes and without the prefixes of its lines.
+    """A piece of a log, without color codes and line prefixes.
 
-    Its own part is from `start` to `end`. The rest belongs to its neighbours, and is there so that
-    a message is whole wherever it begins.
+    The block itself is `text[start:end]`. The margins around it repeat text from the neighboring
+    blocks, so that a message can be matched even if it crosses a boundary.
     """
 
     text: str
@@ -54,33 +54,35 @@ class Block:
     start: int
     end: int
     is_rejoined: bool = False
-    """Whether it repeats earlier text, with lines joined that a terminal may have broken."""
+    """Whether this repeats the previous block, with lines that a terminal wrapped joined."""
 
     @cached_property
     def lowered(self) -> str:
-        """Its text in lower case, with each character in its place."""
+        """The text in lowercase. Only ASCII letters change, so offsets stay the same."""
         return self.text.encode().lower().decode()
 
     @cached_property
     def words(self) -> set[bytes]:
-        """Each run of letters in it, in lower case."""
+        """Each run of letters in the text, in lowercase."""
         return set(self.lowered.encode().translate(_ONLY_LETTERS).split())
 
-    def line_number(self, place: int) -> int:
-        """Return the number that the line at `place` has in the whole log."""
-        return self.first_line + self.text.count("\n", 0, place)
+    def line_number(self, offset: int) -> int:
+        """Return the line number, in the whole log, of the character at `offset`."""
+        return self.first_line + self.text.count("\n", 0, offset)
 
     def lines_around(self, start: int, end: int, reach: int) -> tuple[int, int]:
-        """Widen a span to whole lines, by at most `reach` each way. A CR ends a line too."""
-        low, high = max(0, start - reach), min(len(self.text), end + reach)
+        """Widen a span to whole lines, by at most `reach` on each side. CR also ends a line."""
+        low = max(0, start - reach)
+        high = min(len(self.text), end + reach)
         starts = (self.text.rfind(mark, low, start) + 1 for mark in "\r\n")
         ends = (self.text.find(mark, end, high) for mark in "\r\n")
-        return max(low, *starts), min((place for place in ends if place >= 0), default=high)
+        return max(low, *starts), min((offset for offset in ends if offset >= 0), default=high)
 
 
-def blocks_of(log: io.BufferedReader, name: str) -> Iterator[Block]:
-    """Yield a log in blocks. It may be gzip, and UTF-8 or UTF-16."""
-    line, before = 1, ""
+def read_blocks(log: io.BufferedReader, name: str) -> Iterator[Block]:
+    """Yield a log's blocks. The log may be UTF-8 or UTF-16, and compressed with gzip."""
+    line = 1
+    before = ""
     pieces = ((piece, _without_prefixes(piece)) for piece in chain(_pieces(log, name), [""]))
     for (piece, own), (_, following) in pairwise(pieces):
         text = before + own + following[:MARGIN]
@@ -96,7 +98,7 @@ def _pieces(log: io.BufferedReader, name: str) -> Iterator[str]:
     with _as_text(log, name) as text:
         while raw := text.read(SIZE):
             raw += text.readline(MARGIN)
-            # NULs are what is left of UTF-16 that has no mark, as when PowerShell appends.
+            # UTF-16 without a byte order mark, which PowerShell appends to files, leaves NULs.
             plain = raw.replace("\0", "").replace("\N{NO-BREAK SPACE}", " ").replace("\r\n", "\n")
             # Universal newlines would count each step of a progress bar as a line.
             has_newlines = has_newlines or "\n" in plain
@@ -108,7 +110,7 @@ def _without_prefixes(piece: str) -> str:
 
 
 def _rejoined(piece: str) -> str:
-    """Join each of the longest lines to the next, if a terminal may have broken them mid-word."""
+    """Join each of the longest lines to the next, if a terminal may have wrapped them mid-word."""
     lines = piece.split("\n")
     width = max(map(len, lines))
     if width not in _TERMINAL_WIDTHS:
@@ -116,27 +118,29 @@ def _rejoined(piece: str) -> str:
     is_long_log = len(piece) > MARGIN
     if is_long_log and len({line for line in lines if len(line) == width}) == 1:
         return ""
-    parts, owed = [], 0
+    parts = []
+    pending_newlines = 0
     for line in lines:
-        owed += 1
+        pending_newlines += 1
         parts.append(line)
-        if len(line) < width:  # The line ends come after the whole, so that numbers stay true.
-            parts.append("\n" * owed)
-            owed = 0
+        # Put the removed newlines after the joined line, to keep later line numbers correct.
+        if len(line) < width:
+            parts.append("\n" * pending_newlines)
+            pending_newlines = 0
     return "".join(parts)
 
 
 class _Gzip(gzip.GzipFile):
-    """A gzip file that may be cut short, as that of a killed job is."""
+    """A gzip file that may be truncated, like the log of a job that was killed."""
 
-    is_cut = False
+    is_truncated = False
 
     def read(self, size: int | None = -1) -> bytes:
         try:
-            return b"" if self.is_cut else super().read1(size or -1)
+            return b"" if self.is_truncated else super().read1(size or -1)
         except (EOFError, gzip.BadGzipFile, zlib.error):
-            self.is_cut = True
-            events.warn("the log is cut short or damaged, and was read up to there")
+            self.is_truncated = True
+            events.warn("the log is truncated or corrupt; only its first part was read")
             return b""
 
     read1 = read
@@ -145,8 +149,8 @@ class _Gzip(gzip.GzipFile):
 def _as_text(log: io.BufferedReader, name: str) -> io.TextIOWrapper:
     head = log.peek(8)
     if head.startswith(_ARCHIVES):
-        hint = "unpack it; for a wheel or a library, there is `hipbuild inspect`"
-        raise InputError("bad-log", f"{name} is an archive or a binary, and no log", hint=hint)
+        hint = "extract the log first; for a wheel or a library, use `hipbuild inspect`"
+        raise InputError("bad-log", f"{name} is an archive or a binary, not a log", hint=hint)
     content = _Gzip(fileobj=log) if head.startswith(b"\x1f\x8b") else log
-    is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return io.TextIOWrapper(content, "utf-16" if is_wide else "utf-8-sig", "replace", newline="")
+    is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return io.TextIOWrapper(content, "utf-16" if is_utf16 else "utf-8-sig", "replace", newline="")

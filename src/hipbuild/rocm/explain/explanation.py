@@ -1,4 +1,4 @@
-"""From a log to its failures: the facts first, then each cause, and then what it led to."""
+"""Explain a log: gather its facts, find the known failures, and order them by cause and effect."""
 
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,50 +6,50 @@ from dataclasses import dataclass, fields
 
 from hipbuild.base import events
 from hipbuild.base.redaction import redact
-from hipbuild.rocm.explain.blocks import Block, blocks_of
-from hipbuild.rocm.explain.clues import with_clues
-from hipbuild.rocm.explain.facts import Facts, settle
-from hipbuild.rocm.explain.failures import FailureKind, knowledge
-from hipbuild.rocm.explain.reading import LogReading, Sighting
-from hipbuild.rocm.explain.wording import holds, most_telling, split_cure
+from hipbuild.rocm.explain.blocks import Block, read_blocks
+from hipbuild.rocm.explain.facts import Facts, resolve_facts
+from hipbuild.rocm.explain.scanner import MAX_QUOTE_LENGTH, LogScanner, Occurrence
+from hipbuild.rocm.explain.tables import FailureKind, load_tables
+from hipbuild.rocm.explain.templates import is_true, render, render_fix, split_command
+from hipbuild.rocm.explain.variables import with_derived
 
-_WIDEST_QUOTE = 400
-_OF_OWN_BUILDS = {"vendor": "amd", "installer": "hipbuild"}
+_OWN_BUILD_FACTS = {"vendor": "amd", "installer": "hipbuild", "os": "linux"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cause:
-    """A known failure in a log, with its reason and its cure."""
+    """A known failure in a log, with its cause and its fix. The field names are JSON keys."""
 
     kind: str
     line: int
     text: str
     cause: str
     cure: str
+    """The fix."""
     command: str | None
-    """The command that the cure ends with, ready for a shell."""
+    """The command at the end of the fix, ready to paste into a shell."""
     follows: str | None
-    """The kind, elsewhere in the log, that led to this one."""
+    """The kind of another failure in the log that led to this one."""
 
     @property
     def advice(self) -> str:
-        """The cure, up to its command."""
-        return split_cure(self.cure)[0]
+        """The fix without its final command."""
+        return split_command(self.cure)[0]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
-    """The facts of a log, its known failures with the root cause first, and its first error."""
+    """A log's facts, its known failures with the root cause first, and its first error."""
 
     facts: Facts
     causes: list[Cause]
     error_line: int | None
     excerpt: str
-    """The first error, known or not; or else the log's end."""
+    """The first error, whether or not it is known, or else the end of the log."""
 
     @property
     def covers_first_error(self) -> bool:
-        """Whether a known failure shows in the lines of the first error."""
+        """Whether one of the known failures lies within the lines of the first error."""
         first = self.error_line or 0
         return any(0 <= cause.line - first <= self.excerpt.count("\n") for cause in self.causes)
 
@@ -58,22 +58,23 @@ class Explanation:
 class _Finding:
     kind: FailureKind
     first_line: int
-    sighting: Sighting
-    clues: dict[str, str]
+    occurrence: Occurrence
+    variables: dict[str, str]
 
 
 def explain_log(
     log: io.BufferedReader, name: str, size: int | None = None, *, is_own_build: bool = False
 ) -> Explanation:
-    """Explain `log` from its present position on, and close it.
+    """Explain `log`, starting at its current position, and close it.
 
-    The cures for a build of hipbuild's own speak of its recipe and its settings.
+    With `is_own_build`, the log is that of a hipbuild build, so the fixes refer to the recipe and
+    to hipbuild's flags.
     """
 
     def blocks() -> Iterator[Block]:
         done = 0
         with events.task(f"reading {name}", "bytes") as advance:
-            for block in blocks_of(log, name):
+            for block in read_blocks(log, name):
                 yield block
                 if not block.is_rejoined:
                     done += block.end - block.start
@@ -85,75 +86,85 @@ def explain_log(
 def explain_text(text: str, *, is_own_build: bool = False) -> Explanation:
     """Explain a program's output."""
     log = io.BytesIO(text.encode(errors="replace"))
-    return _explain(blocks_of(io.BufferedReader(log), "the output"), is_own_build=is_own_build)
+    return _explain(read_blocks(io.BufferedReader(log), "the output"), is_own_build=is_own_build)
 
 
 def _explain(blocks: Iterable[Block], *, is_own_build: bool) -> Explanation:
-    reading = LogReading()
+    scanner = LogScanner()
     for block in blocks:
-        reading.feed(block)
-    facts = settle(reading.facts())
+        scanner.feed(block)
+    facts = resolve_facts(scanner.facts())
     if is_own_build:
-        facts |= _OF_OWN_BUILDS
-    findings = sorted(
-        _findings(reading, facts), key=lambda each: (each.kind.broad, each.first_line)
-    )
+        facts |= _OWN_BUILD_FACTS
+    findings = _findings(scanner, facts)
+    findings.sort(key=lambda finding: (finding.kind.broad, finding.first_line))
     kinds = {finding.kind.kind for finding in findings}
     causes = [_cause(finding, kinds) for finding in findings]
-    if findings and "package" in findings[0].clues:
-        facts.setdefault("package", findings[0].clues["package"])
+    if findings and "package" in findings[0].variables:
+        facts.setdefault("package", findings[0].variables["package"])
     return Explanation(
         facts=Facts(**{field.name: facts.get(field.name) for field in fields(Facts)}),
-        causes=list(_in_order(causes, None)),
-        error_line=reading.first_error.line,
-        excerpt=redact(reading.first_error.text),
+        causes=list(_causes_before_effects(causes, None)),
+        error_line=scanner.first_error.line,
+        excerpt=redact(scanner.first_error.text),
     )
 
 
-def _findings(reading: LogReading, facts: Mapping[str, str]) -> list[_Finding]:
-    """Return the kinds that the log shows and that its facts allow. A line counts for one kind."""
+def _findings(scanner: LogScanner, facts: Mapping[str, str]) -> list[_Finding]:
+    """Return the kinds of failure that match the log and agree with its facts.
+
+    Each line counts for one kind only: the first in the tables, with the broad kinds last.
+    """
     vendor = facts.get("vendor")
     findings: list[_Finding] = []
-    taken: set[tuple[int, str]] = set()
-    for kind in sorted(knowledge().failure, key=lambda kind: kind.broad):
+    claimed: set[tuple[int, str]] = set()
+    for kind in sorted(load_tables().failure, key=lambda kind: kind.broad):
         if vendor not in (None, "amd") and not kind.any_vendor:
             continue
-        sightings = reading.sightings_of(kind, shows_rocm=vendor == "amd")
-        free = [each for each in sightings if (each.line, each.text) not in taken]
-        if free and (finding := _finding(kind, free, facts)):
+        occurrences = scanner.occurrences_of(kind, shows_rocm=vendor == "amd")
+        unclaimed = [each for each in occurrences if (each.line, each.text) not in claimed]
+        if unclaimed and (finding := _finding(kind, unclaimed, facts)):
             findings.append(finding)
-            taken |= {(each.line, each.text) for each in free}
+            claimed |= {(each.line, each.text) for each in unclaimed}
     kinds = {finding.kind.kind for finding in findings}
     return [finding for finding in findings if kinds.isdisjoint(finding.kind.ruled_out_by)]
 
 
 def _finding(
-    kind: FailureKind, sightings: Sequence[Sighting], facts: Mapping[str, str]
+    kind: FailureKind, occurrences: Sequence[Occurrence], facts: Mapping[str, str]
 ) -> _Finding | None:
-    earliest = min(sightings, key=lambda each: each.line)
-    telling = next((each for each in sightings if each.values), earliest)
-    nearby = {"package": telling.package} if telling.package else {}
-    clues = with_clues({**facts, **nearby, **telling.values})
-    is_wanted = all(holds(condition, clues) for condition in kind.when)
-    is_ruled_out = any(holds(condition, clues) for condition in kind.ruled_out_by)
-    return _Finding(kind, earliest.line, telling, clues) if is_wanted and not is_ruled_out else None
+    """Return the finding for a kind whose patterns have matched, if its conditions are met."""
+    earliest = min(occurrences, key=lambda occurrence: occurrence.line)
+    most_specific = next((each for each in occurrences if each.values), earliest)
+    nearby = {"package": most_specific.package} if most_specific.package else {}
+    variables = with_derived({**facts, **nearby, **most_specific.values})
+    is_met = all(is_true(condition, variables) for condition in kind.when)
+    if not is_met or any(is_true(condition, variables) for condition in kind.ruled_out_by):
+        return None
+    return _Finding(kind, earliest.line, most_specific, variables)
 
 
 def _cause(finding: _Finding, kinds: set[str]) -> Cause:
-    cure = most_telling(finding.kind.cure, finding.clues)
+    kind, variables = finding.kind, finding.variables
+    cause = render(kind.cause, variables)
+    fix = render_fix(kind.fix, variables)
+    if kind.nvidia_fix and "vendor" not in variables:
+        nvidia_fix = render_fix([kind.nvidia_fix], variables)
+        cause = f"the log does not show the GPU's vendor. If it is AMD, {cause}"
+        fix = f"with an NVIDIA GPU, {nvidia_fix}. With an AMD GPU, {fix}"
     return Cause(
-        kind=finding.kind.kind,
-        line=finding.sighting.line,
-        text=redact(finding.sighting.text)[:_WIDEST_QUOTE],
-        cause=most_telling(finding.kind.cause, finding.clues),
-        cure=cure,
-        command=split_cure(cure)[1],
-        follows=next((kind for kind in finding.kind.follows if kind in kinds), None),
+        kind=kind.kind,
+        line=finding.occurrence.line,
+        text=redact(finding.occurrence.text)[:MAX_QUOTE_LENGTH],
+        cause=cause,
+        cure=fix,
+        command=split_command(fix)[1],
+        follows=next((other for other in kind.follows if other in kinds), None),
     )
 
 
-def _in_order(causes: Sequence[Cause], following: str | None) -> Iterator[Cause]:
+def _causes_before_effects(causes: Sequence[Cause], parent: str | None) -> Iterator[Cause]:
     for cause in causes:
-        if cause.follows == following:
+        if cause.follows == parent:
             yield cause
-            yield from _in_order(causes, cause.kind)
+            yield from _causes_before_effects(causes, cause.kind)

@@ -1,4 +1,4 @@
-"""What a log tells of the machine and of the job, whether or not it shows a known failure."""
+"""What a log shows about the machine and the job, whether or not its failure is known."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -8,15 +8,15 @@ from urllib.parse import unquote
 from hipbuild.base.errors import InputError
 from hipbuild.gpu.targets.catalog import is_integrated
 from hipbuild.gpu.targets.parse import parse_targets
-from hipbuild.rocm.explain.failures import knowledge
+from hipbuild.rocm.explain.tables import load_tables
 
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
-    """The facts that are shown. Each is None if the log does not tell it, or tells several."""
+    """The facts that `explain` prints. A fact is None if the log shows no value, or several."""
 
     vendor: str | None
-    """Whose GPU or GPU software the log is of: amd, nvidia, intel or apple."""
+    """The vendor of the GPU or of the GPU software: amd, nvidia, intel or apple."""
     gpu: str | None
     target: str | None
     torch: str | None
@@ -28,36 +28,38 @@ class Facts:
     package: str | None
 
 
-def settle(seen: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """Return one value for each fact. A fact with several values is left out, and not guessed."""
+def resolve_facts(seen: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """Return one value for each fact. A fact with conflicting values is omitted, not guessed."""
     facts = {}
     for name, values in seen.items():
-        distinct = {_SPELLINGS.get(name, str)(value) for value in values}
+        distinct = {_NORMALIZERS.get(name, str)(value) for value in values}
         if len(distinct) == 1:
             facts[name] = distinct.pop()
-    facts |= _of_devices(seen.get("device") or _targets_named(seen.get("gpu", ())))
+    facts |= _device_facts(seen.get("device") or _targets_named(seen.get("gpu", ())))
     for name in ("failed_target", "named_target"):
         if name in facts:
             facts.setdefault("target", facts[name])
-    build = _build_of(facts.get("torch", ""))
+    if "wsl" in facts:  # Windows paths show up in WSL too, but the programs run on Linux.
+        facts.pop("os", None)
+    build = _torch_build(facts.get("torch", ""))
     if build == "rocm" and facts.get("torch_build") == "cuda":
-        del facts["torch"]  # It was replaced, or is not the one that ran.
+        del facts["torch"]  # That torch was replaced, or is not the one that ran.
     elif build:
         facts["torch_build"] = build
     return facts
 
 
 def package_name(name: str) -> str:
-    """Return the name under which a package is installed, given that or its module's name."""
-    spelling = name.lower().replace("_", "-")
-    return knowledge().packages.get(spelling, spelling)
+    """Return a package's distribution name, given that name or the name of one of its modules."""
+    normalized = name.lower().replace("_", "-")
+    return load_tables().packages.get(normalized, normalized)
 
 
 def _torch_version(text: str) -> str:
     return unquote(text).lower()
 
 
-_SPELLINGS: dict[str, Callable[[str], str]] = {
+_NORMALIZERS: dict[str, Callable[[str], str]] = {
     "package": package_name,
     "sdist": package_name,
     "torch": _torch_version,
@@ -72,8 +74,8 @@ def _targets_named(gpus: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(targets))
 
 
-def _of_devices(targets: Sequence[str]) -> dict[str, str]:
-    """Choose the GPU that is meant, which is the card where an integrated GPU is beside it."""
+def _device_facts(targets: Sequence[str]) -> dict[str, str]:
+    """Choose the relevant GPU: the only one, or the only discrete one next to an integrated GPU."""
     cards = [target for target in targets if not is_integrated(target)]
     if len(targets) == 1:
         return {"target": targets[0]}
@@ -83,7 +85,8 @@ def _of_devices(targets: Sequence[str]) -> dict[str, str]:
     return {"target": cards[0], "beside": integrated, "card_index": str(targets.index(cards[0]))}
 
 
-def _build_of(torch: str) -> str | None:
-    label = torch.partition("+")[2]
+def _torch_build(torch: str) -> str | None:
+    local_version = torch.partition("+")[2]
     builds = {"rocm": "rocm", "cu": "cuda", "cpu": "cpu"}
-    return next((build for start, build in builds.items() if label.startswith(start)), None)
+    matching = (build for prefix, build in builds.items() if local_version.startswith(prefix))
+    return next(matching, None)

@@ -1,6 +1,6 @@
-"""The first line that is an error of its own, with its explanation and not its sequels.
+"""Find a log's first real error, and the lines that belong to it.
 
-Warnings and quotations only look like errors, and are skipped.
+Warnings and quoted source code can look like errors, and are skipped.
 """
 
 import functools
@@ -9,14 +9,14 @@ import textwrap
 from collections.abc import Iterator
 
 from hipbuild.rocm.explain.blocks import MARGIN, Block
-from hipbuild.rocm.explain.failures import knowledge
+from hipbuild.rocm.explain.tables import load_tables
 
 _ERROR = re.compile(
     r"CMake Error|(?:^|\s)(?:error|ERROR|FATAL|fatal):|(?:Error|Exception): |^E: |^\s*\xd7 "
     r"|undefined reference to|\bld[.\w]{0,8}: (?!.*(?:warning:|in function))"
     r"|: (?:command )?not found\s*$|Segmentation fault"
 )
-# Each match of that has one of these, in lower case. They are far quicker to look for.
+# Every match of _ERROR contains one of these strings, which are much faster to search for.
 _NEEDLES = (
     "cmake error",
     "error:",
@@ -30,38 +30,40 @@ _NEEDLES = (
     " not found",
     "segmentation fault",
 )
-_SEQUEL = re.compile(
+_AFTER_ERROR = re.compile(
     r"\s*(?:\[\d+/\d+\] |ninja: |FAILED: |-- |\*\*\* |Traceback |exit status \d+$)"
 )
 _END_OF_A_WARNING = re.compile(r"CMake Error|\s-- |\n *\n *\n|\] Building |Traceback |\berror: ")
 _LINES_SHOWN = 12
-_WIDEST_LINE = 400
-_KEPT = 1 << 16
+_MAX_LINE_LENGTH = 400
+_MAX_TEXT_LENGTH = 1 << 16
 
 
 class FirstError:
-    """A search for the first error of a log.
+    """Searches a log for its first error, block by block.
 
     A line such as pip's "subprocess-exited-with-error" only says that another program failed. It
-    counts if the log has no other.
+    is used only if the log has no other error.
     """
 
     def __init__(self) -> None:
         self.line: int | None = None
         self._is_real = False
         self._text = ""
-        self._wrapper = re.compile("|".join(knowledge().wrappers))
+        self._wrapper = re.compile("|".join(load_tables().wrappers))
 
     def feed(self, block: Block) -> None:
-        """Take the log's next block."""
+        """Scan the log's next block."""
         if block.is_rejoined:
             return
         if not self._is_real and (start := self._better_error_in(block)) is not None:
-            self.line, self._text = block.line_number(start), block.text[start : block.end]
+            self.line = block.line_number(start)
+            self._text = block.text[start : block.end]
         elif self.line:
-            self._text += block.text[block.start : block.end][: max(0, _KEPT - len(self._text))]
+            room = max(0, _MAX_TEXT_LENGTH - len(self._text))
+            self._text += block.text[block.start : block.end][:room]
         else:
-            self._text = (self._text + block.text[block.start : block.end])[-_KEPT:]
+            self._text = (self._text + block.text[block.start : block.end])[-_MAX_TEXT_LENGTH:]
 
     def _better_error_in(self, block: Block) -> int | None:
         errors = sorted({span for needle in _NEEDLES for span in _errors_with(needle, block)})
@@ -73,20 +75,20 @@ class FirstError:
 
     @property
     def text(self) -> str:
-        """The error and the lines that explain it, or the log's end if there is no error."""
-        lines = [line.rstrip()[:_WIDEST_LINE] for line in self._text.splitlines()]
+        """The error and the lines that explain it, or the end of the log if there is no error."""
+        lines = [line.rstrip()[:_MAX_LINE_LENGTH] for line in self._text.splitlines()]
         if not self.line:
             return "\n".join(lines[-_LINES_SHOWN:])
-        ends = (place for place, line in enumerate(lines) if place and self._is_sequel(line))
+        ends = (index for index, line in enumerate(lines) if index and self._ends_error(line))
         shown = lines[: min(next(ends, _LINES_SHOWN), _LINES_SHOWN)]
         return textwrap.dedent("\n".join(shown)).rstrip()
 
-    def _is_sequel(self, line: str) -> bool:
-        return bool(_SEQUEL.match(line) or self._wrapper.search(line))
+    def _ends_error(self, line: str) -> bool:
+        return bool(_AFTER_ERROR.match(line) or self._wrapper.search(line))
 
 
 def is_harmless(block: Block, start: int, end: int) -> bool:
-    """Tell whether the lines from `start` to `end` are a warning, or only quote an error."""
+    """Return whether the lines from `start` to `end` are a warning, or only quote an error."""
     if _harmless().search(block.text[start:end]):
         return True
     warning = block.text.rfind("CMake Warning", max(0, start - MARGIN), end)
@@ -95,12 +97,12 @@ def is_harmless(block: Block, start: int, end: int) -> bool:
 
 @functools.cache
 def _harmless() -> re.Pattern[str]:
-    return re.compile("|".join(knowledge().harmless))
+    return re.compile("|".join(load_tables().harmless))
 
 
 def _errors_with(needle: str, block: Block) -> Iterator[tuple[int, int]]:
     end = block.start
-    while (place := block.lowered.find(needle, end, block.end + len(needle) - 1)) >= 0:
-        start, end = block.lines_around(place + 1, place + len(needle), _WIDEST_LINE)
+    while (offset := block.lowered.find(needle, end, block.end + len(needle) - 1)) >= 0:
+        start, end = block.lines_around(offset + 1, offset + len(needle), _MAX_LINE_LENGTH)
         if _ERROR.search(block.text[start:end]) and not is_harmless(block, start, end):
             yield start, end

@@ -1,4 +1,4 @@
-"""Each fault is produced with the real programs, and their own words are explained."""
+"""Reproduce each failure with the real programs, and explain their real output."""
 
 import os
 import shlex
@@ -20,9 +20,9 @@ HIP_PROJECT = "cmake_minimum_required(VERSION 3.21)\nproject(p LANGUAGES HIP)\n"
 
 
 @pytest.fixture
-def fault(rocm):
+def causes_of(rocm):
     """Run a failing script, in which `hip` is ROCm's clang. Return its log's causes."""
-    program("/usr/bin/g++")  # The scripts show GCC's own words.
+    program("/usr/bin/g++")  # The expected messages are GCC's.
     flags = shlex.join(rocm.hip_flags(find_host(None)))
     start = f'hip() {{ {rocm.clang} {flags} "$@"; }}\nulimit -c 0\n: > empty.hip\n'
     path = ":".join(map(str, (bundled("cmake").parent, bundled("ninja").parent, "/usr/bin:/bin")))
@@ -92,7 +92,7 @@ SCRIPTS = [
     (
         "hip --offload-arch=gfx924 -c empty.hip",
         "unknown-target",
-        "Else, hipbuild knows no GPU with that id",
+        "Otherwise, hipbuild knows no GPU with that id",
     ),
     (
         "hip --offload-arch=gfx1100:xnack+ -c empty.hip",
@@ -103,14 +103,14 @@ SCRIPTS = [
         "echo '__attribute__((global)) void k() {}' > k.hip\n"
         "hip --offload-arch=gfx11-generic -mcode-object-version=5 -nogpuinc --offload-device-only -c k.hip",
         "generic-target",
-        "gfx11-generic needs",
+        "gfx11-generic requires",
     ),
     ("hip --offload-arch=native -c empty.hip", "no-default-target", "--offload-arch=gfx90a"),
     (f"echo '#include <mpi.h>' > k.hip; {COMPILE} -nogpuinc k.hip", "missing-mpi", "mpicxx"),
     (
         f"echo '#include <rocjpeg/x.h>' > k.hip; {COMPILE} -nogpuinc k.hip",
         "missing-component",
-        "add rocjpeg",
+        "package for rocjpeg",
     ),
     ("printf 'all:\\n\\thipify-perl a.cu; :>b; false' > Makefile; make", "missing-hipify", "PATH"),
     ("g++ --offload-arch=gfx90a -xc++ empty.hip", "hip-as-cxx", "CMAKE_CXX_COMPILER"),
@@ -183,11 +183,11 @@ SCRIPTS = [
 ]
 
 
-@pytest.mark.parametrize(("script", "kind", "words"), SCRIPTS, ids=[each[1] for each in SCRIPTS])
-def test_a_compilers_a_loaders_or_a_shells(fault, script, kind, words):
-    first, *others = fault(script)
+@pytest.mark.parametrize(("script", "kind", "phrase"), SCRIPTS, ids=[each[1] for each in SCRIPTS])
+def test_compiler_loader_and_shell_errors_are_explained(causes_of, script, kind, phrase):
+    first, *others = causes_of(script)
     assert first.kind == kind
-    assert words in f"{first.cause} {first.cure}"
+    assert phrase in f"{first.cause} {first.cure}"
     assert all(other.follows for other in others)
 
 
@@ -213,32 +213,34 @@ def test_a_compilers_a_loaders_or_a_shells(fault, script, kind, words):
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
-def test_cmakes(fault, text, script, kinds):
+def test_cmake_errors_are_explained(causes_of, text, script, kinds):
     Path("CMakeLists.txt").write_text(text)
-    assert [cause.kind for cause in fault(script)] == kinds
+    assert [cause.kind for cause in causes_of(script)] == kinds
 
 
-def test_uvs(project, torch_index, fault):
+def test_uv_errors_are_explained(project, torch_index, causes_of):
     project.file.write_text(
         PYPROJECT.replace('"peft"', '"torch==2.10.0"')
         + f'[tool.uv]\nindex = [{{ name = "rocm", url = "{torch_index}", explicit = true }}]\n'
         'sources.torch.index = "rocm"\n'
     )
-    (cause,) = fault("$UV lock")
-    assert (cause.kind, cause.cause[:39]) == (
+    (cause,) = causes_of("$UV lock")
+    assert (cause.kind, cause.cause[:40]) == (
         "uv-triton",
-        "ROCm's torch needs pytorch-triton-rocm ",
+        "ROCm torch requires pytorch-triton-rocm ",
     )
 
     project.file.write_text(PYPROJECT)
     wheel = wheel_of(Path("numpy-2-py3-none-any.whl"), {})
     project.uv("add", "--no-sync", wheel)
     wheel_of(wheel, {"numpy/__init__.py": "REBUILT = True"})
-    (cause,) = fault("$UV sync --frozen --no-cache")
+    (cause,) = causes_of("$UV sync --frozen --no-cache")
     assert "uv lock --upgrade-package numpy" in cause.cure
 
 
-def test_a_failed_build_digs_the_cause_out_of_cmakes_own_log(hipbuild, hip_project, rocm, tmp_path):
+def test_a_failed_build_finds_the_cause_in_cmakes_configure_log(
+    hipbuild, hip_project, rocm, tmp_path
+):
     flag = wrapped_rocm(
         rocm, tmp_path / "rocm", 'case "$*" in *CMake*) set -- "$@" -nostdinc++; esac'
     )
@@ -256,7 +258,7 @@ def test_missing_headers_are_named_though_cmake_has_identified_the_compiler(hipb
     assert "which has no libstdc++ headers" in error["message"]
 
 
-def test_a_build_that_is_killed_without_a_word(hipbuild, plain):
+def test_a_silently_killed_build_is_blamed_on_memory(hipbuild, plain):
     error = hipbuild.wheel_fails(4, plain.recipe('[wheel]\nenv.TINY_SCRIPT = "kill -9 $PPID"'))
     assert "memory" in error["message"]
     (finding,) = hipbuild.ok("explain", error["hint"].partition("log is ")[2])["findings"]

@@ -1,0 +1,122 @@
+"""The patterns that describe messages in a log. kinds/README.md describes their syntax."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from itertools import product
+
+from hipbuild.rocm.explain.blocks import Block
+
+_CHOICE = re.compile(r"<([^<>]*\|[^<>]*)>")
+_SPECIAL = re.compile(r"(\{\w+\}| … |[…' -]|^\^|\$$)")
+_OPEN_ENDED = re.compile(r"\{\w+\}|(?<! )…|…(?! )")
+_LOWERCASE_VALUES = ("target", "component")
+# Every repetition is bounded, so that a search takes linear time for any log.
+_REGEX_OF_SPECIAL = {
+    # A line may be wrapped at any space, even inside a box.
+    " ": r"[\s│]{1,100}",
+    "-": r"-(?:\n {0,20})?",
+    # A compiler's quotation marks depend on the locale, and JSON escapes them.
+    "'": "\\\\?['\"`\u2018\u2019]",
+    "…": r"[^\r\n]{0,300}?",
+    " … ": r"\s(?s:.{0,300}?)(?<=\s)",
+    "^": r"(?<![^\r\n]) {0,20}",
+    "$": r"[ \t]{0,100}(?![^\r\n])",
+}
+
+
+def expand_choices(text: str) -> list[str]:
+    """Return every combination of a pattern's choices: `<pip|uv> add` gives two patterns."""
+    parts = _CHOICE.split(text)  # The parts at odd indexes are choices.
+    options = (part.split("|") if index % 2 else [part] for index, part in enumerate(parts))
+    return list(map("".join, product(*options)))
+
+
+class Pattern:
+    """A pattern without choices.
+
+    There are thousands, so the regular expression is compiled only if a log has all its `words`.
+    """
+
+    def __init__(self, text: str, value_regexes: Mapping[str, str]) -> None:
+        self.text = text.lower()
+        self._value_regexes = value_regexes
+        # Letters next to a placeholder may be part of a longer word.
+        runs = re.findall(r"[a-zX]+", _OPEN_ENDED.sub("X", self.text))
+        self.words = frozenset(run.encode() for run in runs if "X" not in run)
+
+    @cached_property
+    def regex(self) -> re.Pattern[str]:
+        """The equivalent regular expression, for lowercase text."""
+        # Without this, a leading placeholder would be tried at each letter of a long word.
+        start_of_word = "(?<![a-z0-9])" if self.text[0] == "{" and self.words else ""
+        end_of_word = "(?![a-z0-9])" if self.text[-1].isalnum() else ""
+        return re.compile(start_of_word + self._translate(self._parts) + end_of_word, re.ASCII)
+
+    @cached_property
+    def _parts(self) -> list[str]:
+        """Literal text at even indexes, and special syntax at odd indexes."""
+        return _SPECIAL.split(self.text)
+
+    @cached_property
+    def _literals(self) -> list[str]:
+        return sorted(filter(None, self._parts[::2]), key=len, reverse=True)
+
+    @cached_property
+    def _tail(self) -> re.Pattern[str]:
+        """The regular expression, starting at the pattern's first literal text."""
+        first = next((index for index in range(0, len(self._parts), 2) if self._parts[index]), 0)
+        return re.compile(self._translate(self._parts[first:]), re.ASCII)
+
+    def _may_be_in(self, text: str) -> bool:
+        # It is much faster to search for literal text, or for a regex that starts with some.
+        has_literals = all(literal in text for literal in self._literals)
+        return has_literals and bool(self._parts[0] or self._tail.search(text))
+
+    def _translate(self, parts: list[str]) -> str:
+        return "".join(
+            self._translate_special(part) if index % 2 else re.escape(part)
+            for index, part in enumerate(parts)
+        )
+
+    def _translate_special(self, special: str) -> str:
+        name = special[1:-1]
+        return _REGEX_OF_SPECIAL.get(special) or f"(?P<{name}>{self._value_regexes[name]})"
+
+    def matches(self, block: Block) -> Iterator[re.Match[str]]:
+        """Yield the matches that start outside the block's margins, and not in mid-word."""
+        text = block.lowered
+        if not self._may_be_in(text):
+            return
+        for match in self.regex.finditer(text, block.start):
+            start = match.start()
+            if start >= block.end:
+                return
+            if not (start and text[start - 1].isalpha() and text[start].isalpha()):
+                yield match
+
+
+def captured_values(match: re.Match[str], block: Block) -> dict[str, str]:
+    """Return the text that each placeholder has matched, with wrapped lines joined."""
+    values = {}
+    for name in match.re.groupindex:
+        text = block.lowered if name in _LOWERCASE_VALUES else block.text
+        words = text[match.start(name) : match.end(name)].split()
+        values[name.partition("_of_")[0]] = " ".join(words).replace("- ", "-")
+    return values
+
+
+class PatternIndex:
+    """An index of patterns by their longest word, to skip those that cannot match a block."""
+
+    def __init__(self, patterns: Iterable[Pattern]) -> None:
+        self._by_word: dict[bytes, list[Pattern]] = defaultdict(list)
+        for pattern in patterns:
+            self._by_word[max(pattern.words, key=len, default=b"")].append(pattern)
+
+    def candidates(self, block: Block) -> list[Pattern]:
+        """Return the patterns whose words all occur in the block."""
+        keys = (b"", *(self._by_word.keys() & block.words))
+        indexed = (pattern for key in keys for pattern in self._by_word[key])
+        return [pattern for pattern in indexed if pattern.words <= block.words]
