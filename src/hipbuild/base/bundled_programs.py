@@ -1,6 +1,7 @@
 """Locate and run the programs that are installed as hipbuild's dependencies."""
 
 import functools
+import re
 import shutil
 from pathlib import Path
 
@@ -13,8 +14,10 @@ def bundled(name: str) -> Path:
     """Return the path of cmake, ninja, patchelf or uv, from its wheel or otherwise from PATH."""
     from importlib import metadata
 
-    paths = [Path(file.locate()) for file in metadata.files(name) or () if file.name == name]
-    for path in paths:
+    # Not `metadata.files`, which takes a tenth of a second for CMake's thousands of files.
+    package = metadata.distribution(name)
+    for entry in re.findall(rf"(?m)^(.*/{name}),", package.read_text("RECORD") or ""):
+        path = Path(str(package.locate_file(entry)))
         # Skip console scripts: they would start a Python interpreter for every call.
         if path.is_file() and path.parent.name == "bin" and files.starts_with(path, b"\x7fELF"):
             return path.resolve()

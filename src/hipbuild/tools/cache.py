@@ -36,7 +36,7 @@ _LAYOUTS = {
     "virtual-gpu": r"libhipbuild-virtual-gpu\.so",
     "private-loader": r"libhipbuild-private-loader\.so",
     "slurm": r"(ticket|submitted|result)\.json|log",
-    "requirements": r"[^/]+\.whl",
+    "requirements": r"[^/]+\.whl|bytecode\.zip",
     "probes": r"\.lock|index\.html|(wheelhouse|catalog|catalog/hip-probe)\.json"
     r"|rocm[\d.]+/[\w-]+/simple/(hip-probe/)?index\.html"
     r"|files/hip-probe/hip_probe-.*\.whl(\.json|\.listing|\.metadata|\.checks/\d+-\w+\.json)?",

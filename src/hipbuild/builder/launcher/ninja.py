@@ -1,8 +1,7 @@
 """A program that runs Ninja so that errors in HIP files show up early.
 
 It moves the HIP compiles ahead of the host compiles, and stops Ninja as soon as a compile fails
-instead of waiting for the other jobs. Its arguments are the path of the `ninja` script that
-started it, the Ninja to use if there is no other on PATH, and Ninja's own arguments.
+instead of waiting for the other jobs. Its arguments are the real Ninja and Ninja's own arguments.
 """
 
 import os
@@ -40,8 +39,8 @@ def with_hip_first(manifest: bytes) -> bytes:
     return _COMPILE.sub(lambda _: next(reordered)[0], manifest)
 
 
-def _main(script: str, fallback: str, *arguments: str) -> int:
-    command = [_real_ninja(script, fallback), *arguments]
+def _main(ninja: str, *arguments: str) -> int:
+    command = [ninja, *arguments]
     directory = dict(pairwise(arguments)).get("-C", ".")
     path = Path(directory, "build.ninja")
     manifest = b""
@@ -56,15 +55,6 @@ def _main(script: str, fallback: str, *arguments: str) -> int:
     _rewrite(path, manifest, with_hip_first(manifest))
     objects = {re.sub(rb"\$(.)", rb"\1", statement["output"]) for statement in compiles}
     return _run_until_failure(command, objects)
-
-
-def _real_ninja(script: str, fallback: str) -> str:
-    # A project may require its own version of Ninja, which is then in the build's venv.
-    for directory in os.get_exec_path():
-        path = Path(directory, "ninja")
-        if path.is_file() and os.access(path, os.X_OK) and not path.samefile(script):
-            return str(path)
-    return fallback
 
 
 def _rewrite(path: Path, old: bytes, new: bytes) -> None:

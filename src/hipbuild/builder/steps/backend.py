@@ -17,6 +17,7 @@ from hipbuild.base import events
 from hipbuild.base.errors import BuildError, HipbuildError
 from hipbuild.builder.plan.model import Plan
 from hipbuild.builder.plan.requirements import Resolver
+from hipbuild.builder.steps.bytecode import restore_bytecode, save_bytecode
 from hipbuild.builder.steps.environment import BuildEnvironment
 from hipbuild.builder.steps.gpu_tools import install_fake_cuda, show_targets_to_torch
 from hipbuild.recipe.placeholders import expand
@@ -72,6 +73,7 @@ def build_wheel(environment: BuildEnvironment) -> None:
     with _hooks(environment, "building the wheel") as hooks:
         wheel = hooks.build("wheel", environment.workspace / "dist", _config(environment))
     environment.output.wheel = Path(wheel)
+    save_bytecode(environment)
 
 
 def _without_torch(requirements: Iterable[str], plan: Plan) -> set[str]:
@@ -100,6 +102,7 @@ def _install(environment: BuildEnvironment, requirements: Iterable[str]) -> None
     pinned = environment.resolver.pin(requirements)
     environment.resolver.install(pinned, environment.python)
     environment.output.requirements = pinned
+    restore_bytecode(environment)
 
 
 def _config(environment: BuildEnvironment) -> dict[str, str]:

@@ -124,7 +124,19 @@ def _script(*arguments: Path) -> str:
 
 def _ninja_script(bundled_ninja: Path) -> str:
     program = shlex.join([*bare_python(), str(Path(__file__).parents[1] / "launcher/ninja.py")])
-    return f'#!/bin/sh\nexec {program} "$0" {shlex.quote(str(bundled_ninja))} "$@"\n'
+    # A project may require its own version of Ninja, which is then in the build's venv.
+    # CMake asks for the version and runs tools many times, which is not worth starting Python.
+    return f"""#!/bin/sh
+ninja={shlex.quote(str(bundled_ninja))}
+set -f
+IFS=:
+for directory in $PATH; do
+  if [ -f "$directory/ninja" ] && [ -x "$directory/ninja" ] && ! [ "$directory/ninja" -ef "$0" ]
+  then ninja=$directory/ninja; break; fi
+done
+case ":$*:" in :--version: | *:-t:*) exec "$ninja" "$@"; esac
+exec {program} "$ninja" "$@"
+"""
 
 
 def _link_the_rest(mirror: Path, llvm: Path) -> None:
