@@ -25,7 +25,7 @@ _SUFFIXES_OF_RYZEN_ALONE = ("0u", "5u", "h", "hs", "hx", "0g", "ge", "gt", "x3d"
 _BRAND_AT_A_WORDS_START = re.compile(r"\b(amd|radeon|instinct|\d+x(?=mi|rx))(?!si\b|gpu|gcn|hsa)")
 
 
-class _Names(Table, frozen=True):
+class _NameTable(Table, frozen=True):
     models: str = ""
     chips: str = ""
     families: str = ""
@@ -36,7 +36,7 @@ class _Names(Table, frozen=True):
 
 class _NamesFile(Table, frozen=True):
     trademarks: str
-    processors: dict[str, _Names]
+    processors: dict[str, _NameTable]
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def _key_of(text: str) -> str:
     return text.lower().replace(" ", "").replace("-", "").replace(".", "")
 
 
-def _spellings(entry: _Names) -> Iterator[tuple[str, str, Kind]]:
+def _spellings(entry: _NameTable) -> Iterator[tuple[str, str, Kind]]:
     """Yield each key that an entry is found by, with the name as it is written, and its kind."""
     for text in _split(entry.models):
         yield _key_of(text), text, "model"
