@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from hipbuild.base import events
 from hipbuild.base.errors import CheckError
 from hipbuild.builder.job import Job
 from hipbuild.builder.report import Artifact, BuildResult
@@ -25,6 +26,8 @@ def publish(
 
     `error` is the one that the check results lead to, if any.
     """
+    for warning in manifest.warnings:
+        events.warn(warning)
     targets = job.plan.targets
     names = indexes_for(manifest, targets)
     withdrawn = {

@@ -161,6 +161,13 @@ class WheelStep(DefiningStep, frozen=True):
     fake_cuda: bool = False
 
 
+class Cuda(Table, frozen=True):
+    """The `[cuda]` table: the compatibility layer for CUDA code in torch extensions."""
+
+    compat: bool = True
+    vouch: dict[Text, Text] = {}
+
+
 class Verify(Table, frozen=True):
     """The `[verify]` table: what the recipe promises of its artifact."""
 
@@ -240,6 +247,7 @@ class Recipe(Table, frozen=True, kw_only=True):
     make: MakeStep | None = None
     wheel: WheelStep = WheelStep()
     binary: BinaryStep = BinaryStep()
+    cuda: Cuda = Cuda()
     verify: Verify
     check: tuple[OwnCheck, ...] = ()
     override: tuple[Override, ...] = ()

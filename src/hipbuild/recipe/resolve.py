@@ -16,6 +16,7 @@ from hipbuild.recipe.model import (
     BinaryStep,
     CMakeStep,
     Condition,
+    Cuda,
     Kind,
     MakeStep,
     OptionValue,
@@ -60,6 +61,7 @@ class Resolved(Table, frozen=True, kw_only=True):
     make: MakeStep | None
     wheel: WheelStep
     binary: BinaryStep
+    cuda: Cuda = Cuda()
     verify: Verify
     checks: tuple[OwnCheck, ...] = ()
 
@@ -121,6 +123,7 @@ def resolve(recipe: Recipe, given: Conditions) -> Resolved:
         make=make,
         wheel=wheel,
         binary=binary,
+        cuda=recipe.cuda,
         verify=verify,
         checks=tuple(check for check in recipe.check if holds(check.when, given)),
     )

@@ -36,6 +36,7 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     toolchain: dict[str, str] | UnsetType | None = UNSET
     launcher: dict[str, bool] | UnsetType | None = UNSET
     code_object_version: int | UnsetType = UNSET
+    cuda_layer: str | UnsetType = UNSET
     torch: str | UnsetType | None = UNSET
     torch_requirements: dict[str, str] | UnsetType | None = UNSET
     tools: dict[str, str | None] | UnsetType = UNSET

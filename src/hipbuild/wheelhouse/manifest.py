@@ -80,6 +80,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     build_requirements: Pinned = Pinned()
     had_network: bool | None = None
     """Whether the build steps had network access."""
+    vouched: dict[str, str] = {}
+    """The files that the recipe exempts from the wavefront guard, each with its reason."""
+    warnings: tuple[str, ...] = ()
+    """Warnings about the source, which are repeated whenever the artifact is reused."""
     created: str
     hipbuild: str
 

@@ -81,7 +81,7 @@ def check(compiler: str, command: Command, setup: Setup) -> int:
     output = Path(command.output)
     if output.is_file() and output.stat().st_size:  # It was compiled before the step failed.
         return 0
-    arguments = [compiler, *setup.flags, *_compile_flags(command), "-w"]
+    arguments = [compiler, *setup.flags, *compile_flags(command), "-w"]
     for source in command.sources:
         passes: list[list[str]] = [[]]
         if source.language == "hip" and compiler in setup.clangs:
@@ -119,7 +119,7 @@ def _header_flags(
     return precompiled_header_flags(job, setup, setup.compilers[compiler][1])
 
 
-def _compile_flags(command: Command) -> Iterator[str]:
+def compile_flags(command: Command) -> Iterator[str]:
     """Yield the command's arguments without its sources, outputs, targets and linker inputs."""
     sources = {source.path for source in command.sources}
     arguments = iter(command.words)

@@ -7,11 +7,13 @@ import signal
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from hipbuild.builder.launcher import check_only
 from hipbuild.builder.launcher.cmake_trials import for_any_trial
 from hipbuild.builder.launcher.command import Command, SourceFile, expand_response_files
+from hipbuild.builder.launcher.cuda import layer
 from hipbuild.builder.launcher.depfile import escaped, write_depfile
 from hipbuild.builder.launcher.flags import without_inherited_debug_info
 from hipbuild.builder.launcher.passes import status_of
@@ -30,7 +32,8 @@ def main() -> int:
     try:
         if program not in setup.compilers:
             os.execvp(program, [program, *words])  # hipcc, for one. Its clang comes back here.
-        return _launch(Compiler(*setup.compilers[program], for_any_trial(setup, words)), words)
+        compiler = Compiler(*setup.compilers[program], for_any_trial(setup, words))
+        return layer.launch(partial(_launch, compiler), compiler.path, words, setup)
     except FailedError as error:
         return int(error.args[0])
     except OSError as error:

@@ -3,6 +3,7 @@
 import msgspec
 
 from hipbuild.builder.package.provenance import provenance_of
+from hipbuild.builder.steps.cuda_layer import wavefront_warnings
 from hipbuild.builder.steps.environment import BuildEnvironment
 from hipbuild.gpu.binaries.needs import Needs
 from hipbuild.recipe.placeholders import reads_torch
@@ -23,6 +24,8 @@ def manifest_for(made: Packaged, environment: BuildEnvironment, needs: Needs) ->
         manifest_of_file(made, variant, needs, provenance_of(plan, requirements)),
         patches=tuple(patch.path.name for patch in plan.patches),
         had_network=environment.reaches_network,
+        vouched=plan.recipe.cuda.vouch,
+        warnings=wavefront_warnings(environment),
         check_scripts=plan.scripts,
         checked_torch=plan.machine.python.torch.version if plan.machine.python.torch else None,
     )

@@ -14,6 +14,7 @@ from hipbuild.base.programs import build_tool_versions
 from hipbuild.base.redaction import hide
 from hipbuild.base.settings.model import Settings
 from hipbuild.builder.plan.code_format import CodeFormat, choose_code_format
+from hipbuild.builder.plan.cuda_layer import layer_digest
 from hipbuild.builder.plan.make import likely_secrets, make_plan
 from hipbuild.builder.plan.model import BuildMachine, Plan, RocmFacts
 from hipbuild.builder.plan.spec import BuildSpec
@@ -81,6 +82,7 @@ def plan_build(
             replace(CheckOptions.of(settings), memo=memo),
             may_compress=settings.compress and settings.launcher,
         )
+    has_cuda_layer = recipe.requires.torch and recipe.cuda.compat and settings.launcher
     machine = BuildMachine(
         python=python,
         host=host,
@@ -96,6 +98,7 @@ def plan_build(
         runtime_paths=settings.runtime_paths,
         allows_network=settings.build_network,
         has_launcher=settings.launcher,
+        cuda_layer=layer_digest() if has_cuda_layer else None,
         code_format=code_format,
     )
     return make_plan(spec, recipe, source.facts(), machine, patches, scripts), toolchain

@@ -97,6 +97,7 @@ def _inputs_of(plan: Plan, spec: BuildSpec) -> Inputs:
         toolchain=rocm.identity if rocm else None,
         launcher={"on": machine.has_launcher, "compress": plan.compresses} if rocm else None,
         code_object_version=machine.code_format.code_object_version or msgspec.UNSET,
+        cuda_layer=machine.cuda_layer or msgspec.UNSET,
         torch=plan.torch.version if plan.torch else None,
         torch_requirements=machine.torch_view.versions if machine.torch_view else None,
         tools=dict(machine.tools),

@@ -61,6 +61,8 @@ class BuildMachine:
     runtime_paths: tuple[str, ...] = ()
     allows_network: bool = False
     has_launcher: bool = True
+    cuda_layer: str | None = None
+    """The hash of the CUDA compatibility layer, if the build uses it."""
     code_format: CodeFormat = field(default_factory=CodeFormat)
 
 

@@ -11,6 +11,7 @@ from hipbuild.builder.steps.backend import (
     install_requirements,
 )
 from hipbuild.builder.steps.cmake import install_with_cmake, run_cmake
+from hipbuild.builder.steps.cuda_layer import install_cuda_layer
 from hipbuild.builder.steps.downloads import refuse_moving_downloads
 from hipbuild.builder.steps.environment import BuildEnvironment
 from hipbuild.builder.steps.make import run_make
@@ -39,6 +40,7 @@ def run_steps(environment: BuildEnvironment) -> None:
     log_file, launcher = environment.workspace.log_file, environment.launcher
     events.note(f"building with {counted(environment.jobs, 'job')}; log: {log_file}")
     environment.make_venv()
+    install_cuda_layer(environment)
     for step in _steps_of(environment.plan.recipe):
         step(environment)
         refuse_moving_downloads(environment.workspace)

@@ -1,0 +1,225 @@
+"""Find the code whose meaning depends on the size of a wavefront.
+
+The layer gives CUDA's warp functions 32 lanes on every GPU. That keeps a file's meaning only if
+nothing else in it counts to 64. This module lists whatever might, erring on the side of too much.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hipbuild.builder.launcher.cuda.code import Code, Place
+
+_SIZE_OF_WAVEFRONT = (
+    r"warpSize|C10_WARP_SIZE\w*|(?:device_|host_|get_)?warp_size(?=\s*\()|HostWarpSize"
+    r"|__builtin_amdgcn_wavefrontsize|wavefront::\w+|hipDeviceAttributeWarpSize"
+)
+# Macros that leave only a number behind.
+_SIZE_MACRO = re.compile(
+    r"\b(?:__AMDGCN_WAVEFRONT_SIZE|C10_WARP_SIZE_|(?:HIP)?CUB_\w*WARP_(?:THREADS|SIZE)"
+    r"|ROCPRIM_WA(?:VEFRONT|RP)_SIZE)\w*"
+)
+_ACROSS_WAVEFRONT = (
+    # HIP and clang
+    r"__(?:ballot|ballot64|any|all|activemask|match_any|match_all|lane_id|lanemask_\w+|fns64)"
+    r"|__hip_(?:ds_|move_dpp)\w+|__ockl_(?:wf|lane|activelane)\w+|coalesced_threads"
+    r"|__builtin_amdgcn_(?:ballot|mbcnt|read|writelane|ds_\w*(?:permute|swizzle)|\w+_dpp|permlane"
+    r"|[usif]+cmp|wave_reduce|mfma)\w*"
+    # torch
+    r"|WARP_(?:SHFL\w*|BALLOT|ANY|ALL)|ACTIVE_MASK|getLane(?:Id|Mask\w+)|warp_reduce"
+    r"|(?:Warp|Block)Reduce(?:Sum|Max)|cuda_utils::\w+|\w+BinaryPrefixScan"
+    # hipCUB and rocPRIM
+    r"|LaneId|WarpId|WarpMask|LaneMask[LG][te]|Shuffle(?:Up|Down|Index)|MatchAny"
+    r"|rocprim::(?:warp_|lane_|ballot|masked_bit|match_any|group_elect)\w*"
+)
+_LANES_IN_ASSEMBLY = re.compile(r'"[^"\n]*(?:_dpp|row_sh[lr]|ds_b?permute|ds_swizzle|v_\w*lane)')
+_CUB_WARP = re.compile(r"\bWarp(Reduce|Scan|Load|Store|Exchange|MergeSort)\s*<")
+_CUB_WIDTH_POSITION = {"Reduce": 1, "Scan": 1, "Load": 3, "Store": 3, "Exchange": 2, "MergeSort": 2}
+_PLAIN_SHUFFLE = re.compile(r"\b(__shfl(?:_up|_down|_xor)?)\s*\(")
+MASKED_CALL = re.compile(r"\b(__(?:shfl|ballot|any|all|uni|match|reduce)\w*_sync|__syncwarp)\s*\(")
+_WIDE_TYPE = r"u?int64_t|size_t|long|lane_mask"
+_NAMED_SIZE = re.compile(
+    r"\b(\w*(?:(?:warp|wave|wavefront)_?(?:size|sz|width|threads|lanes)"
+    r"|(?:threads?|lanes)_?(?:per|in)_?(?:warp|wave|wavefront))_*|k?(?:warp|wave|(?:n|num)?_?lanes))"
+    r"(?:[ \t]+|\s*[={]\s*)\(?(32|64)[ul]*\b(?!\s*[-*/<])",
+    re.IGNORECASE,
+)
+_PLATFORM = re.compile(
+    r"\b(?:\w*(?:USE|WITH)_(?:ROCM|HIP|CUDA)|__(?:HIP|CUDA|NVCC|AMDG|GFX|gfx)\w*|ROCM_VERSION)\b"
+)
+_DEFINES_64 = re.compile(r"(?:#\s*define\s+\w+\s|[^=!<>]=|\breturn)\s*\(?6[34][uU]?\b")
+_THREAD = r"(?:threadIdx\.x|thread_rank\(\)|\b(?:tid|thread_?i\w*|lane\w*))\s*\)?\s*"
+_LANE_OF_64 = re.compile(rf"{_THREAD}(?:%\s*64|&\s*(?:63|0x3f))u?\b", re.IGNORECASE)
+_LANE_OF_32 = re.compile(
+    rf"{_THREAD}(?:[%/]\s*32|&\s*\(?(?:31|32 - 1|0x1f)|>>\s*5)u?\b", re.IGNORECASE
+)
+_HALVING_LOOP = r"\bfor\s*\([^;]*=\s*{}[uU]?\s*;[^;]*;[^;)]*(?:/=\s*2|>>=\s*1)\s*\)[^;]*shfl"
+_NARROWED_MASK = re.compile(
+    r"\b(?:unsigned|int|u?int32_t|uint)\s+(?:const\s+)?(\w+)\s*=\s*(__activemask|__ballot)\s*\("
+)
+
+
+class Finding(NamedTuple):
+    """A line whose meaning depends on the size of a wavefront."""
+
+    place: Place
+    reason: str
+
+
+class Verdict(NamedTuple):
+    """What speaks against each part of the layer, for one file and one wavefront size."""
+
+    against_warps: list[Finding]
+    """The functions that keep CUDA's 32 lanes."""
+    against_half_shuffles: list[Finding]
+    """The plain shuffles of at::Half, which span the wavefront."""
+    against_constant: list[Finding]
+    """A constant warpSize, which is the wavefront's size."""
+    warnings: list[Finding]
+
+
+def judge(code: Code, size: int) -> Verdict:
+    """Return the verdict on `code` for a target whose wavefronts have `size` lanes."""
+    if size == 32:
+        wrong = list(hard_coded_sizes(code, 64))
+        return Verdict(wrong, wrong, wrong, wrong)
+    wide, narrow = list(uses_of_whole_wavefront(code)), list(assumptions_of_32(code))
+    is_written_for_64 = not narrow and any(sizes_of_wavefront(code))
+    return Verdict(
+        against_warps=[*wide, *assumptions_of_64(code)],
+        against_half_shuffles=[] if is_written_for_64 else list(plain_shuffles(code)),
+        against_constant=narrow,
+        warnings=narrow if wide else list(hard_coded_sizes(code, 32)),
+    )
+
+
+def hard_coded_sizes(code: Code, size: int) -> Iterator[Finding]:
+    """Yield the constants that say that a wavefront has `size` lanes."""
+    for found in _NAMED_SIZE.finditer(code.with_macros):
+        if int(found[2]) == size:
+            yield Finding(code.place_of(found), f"{found[1]} is hard-coded as {size}")
+
+
+def assumptions_of_32(code: Code) -> Iterator[Finding]:
+    """Yield the signs that the code was written for 32 lanes."""
+    yield from hard_coded_sizes(code, 32)
+    yield from _lane_arithmetic(code, _LANE_OF_32, 32)
+    yield from narrowed_masks(code)
+
+
+def assumptions_of_64(code: Code) -> Iterator[Finding]:
+    """Yield the signs that the code was written for 64 lanes."""
+    yield from hard_coded_sizes(code, 64)
+    yield from _lane_arithmetic(code, _LANE_OF_64, 64)
+    for call in (*_PLAIN_SHUFFLE.finditer(code.text), *MASKED_CALL.finditer(code.text)):
+        width = code.arguments(call)[3 if "sync" in call[1] else 2 :]
+        if width and (_number(width[0]) or 0) > 32:
+            yield Finding(code.place_of(call), f"{call[1]} has a width of {width[0]}")
+
+
+def narrowed_masks(code: Code) -> Iterator[Finding]:
+    """Yield the places where the mask of a whole wavefront is kept in 32 bits."""
+    for found in _NARROWED_MASK.finditer(code.text):
+        if not re.search(r"\blong\s+$", code.text[max(found.start() - 20, 0) : found.start()]):
+            yield Finding(code.place_of(found), f"the result of {found[2]} is cut to 32 bits")
+
+
+def has_cuda_active_masks(code: Code) -> bool:
+    """Return whether every __activemask() is kept in 32 bits, and one is then used as a mask.
+
+    HIP rejects such a mask, so the layer is free to give __activemask() CUDA's meaning.
+    """
+    variables = [name for name, call in _NARROWED_MASK.findall(code.text) if call != "__ballot"]
+    if len(variables) != len(re.findall(r"\b__activemask\b", code.text)):
+        return False
+    masks = {code.arguments(call)[0] for call in MASKED_CALL.finditer(code.text)}
+    return any(name in masks and not _is_wide(code, name) for name in variables)
+
+
+def uses_of_whole_wavefront(code: Code) -> Iterator[Finding]:
+    """Yield all that has 64 lanes, or may have, on a target with wavefronts of 64."""
+    yield from sizes_of_wavefront(code)
+    yield from plain_shuffles(code)
+    yield from _uses(code, _ACROSS_WAVEFRONT, "works on all 64 lanes")
+    for found in _LANES_IN_ASSEMBLY.finditer(code.with_strings):
+        yield Finding(code.place_of(found), "this assembly works on all 64 lanes")
+    for found in _CUB_WARP.finditer(code.text):
+        has_width = len(arguments := code.arguments(found)) > _CUB_WIDTH_POSITION[found[1]]
+        is_narrow = has_width and (_number(arguments[_CUB_WIDTH_POSITION[found[1]]]) or 0) <= 32
+        if not (is_narrow or code.defines(f"Warp{found[1]}")):
+            yield Finding(code.place_of(found), f"hipCUB's Warp{found[1]} has 64 lanes")
+    for call in MASKED_CALL.finditer(code.text):
+        if _is_wide(code, code.arguments(call)[0]):
+            yield Finding(code.place_of(call), f"{call[1]} has a 64-bit mask, and so 64 lanes")
+
+
+def sizes_of_wavefront(code: Code) -> Iterator[Finding]:
+    """Yield the values that are, or may be, the size of a wavefront of 64."""
+    yield from _uses(code, _SIZE_OF_WAVEFRONT, "is 64")
+    yield from hard_coded_sizes(code, 64)
+    compiled = set(code.places)
+    for file, text in code.sources():
+        for found in _SIZE_MACRO.finditer(text):
+            yield Finding(Place(file, text.count("\n", 0, found.start()) + 1), f"{found[0]} is 64")
+        for number, line in _lines_for_one_platform(text) if "64" in text or "63" in text else ():
+            if Place(file, number) in compiled and _DEFINES_64.search(line):
+                yield Finding(Place(file, number), "this value is 64 only on some GPUs")
+
+
+def plain_shuffles(code: Code) -> Iterator[Finding]:
+    """Yield the shuffles with no mask and no width, which span the wavefront."""
+    for call in _PLAIN_SHUFFLE.finditer(code.text):
+        arguments = code.arguments(call)
+        stays_in_warp = call[1] == "__shfl_xor" and (_number(arguments[-1]) or 32) < 32
+        if len(arguments) < 3 and not stays_in_warp:
+            yield Finding(code.place_of(call), f"{call[1]} with no width works on all 64 lanes")
+
+
+def _lane_arithmetic(code: Code, pattern: re.Pattern[str], size: int) -> Iterator[Finding]:
+    for found in pattern.finditer(code.text):
+        yield Finding(code.place_of(found), f"`{' '.join(found[0].split())}` assumes {size} lanes")
+    half = rf"\(?(?:{size // 2}|\(?{size}\)?\s*(?:/\s*2|>>\s*1))\)?"
+    for found in re.finditer(_HALVING_LOOP.format(half), code.text):
+        yield Finding(code.place_of(found), f"this loop assumes {size} lanes")
+
+
+def _uses(code: Code, names: str, reason: str) -> Iterator[Finding]:
+    """Yield the uses of a library's names. The project's own function is judged by its body."""
+    for found in re.finditer(rf"\b(?:{names})\b", code.text):
+        name = found[0]
+        is_qualified = code.text.endswith("::", 0, found.start())
+        if name.startswith(("__", "WARP_")) or is_qualified or not code.defines(name):
+            yield Finding(code.place_of(found), f"{name.removesuffix('_INTERNAL')} {reason}")
+
+
+def _is_wide(code: Code, mask: str) -> bool:
+    """Return whether a mask's expression shows a type of 64 bits, or a variable that has one."""
+    wide = rf"\b(?:{_WIDE_TYPE}|0[xX][0-9a-fA-F]{{9,}}\w*|\d\w*[lL][uU]?)\b"
+    if re.search(wide, mask):
+        return True
+    for name in re.findall(r"\b[A-Za-z_]\w*", mask):
+        declared = rf"\b(?:{_WIDE_TYPE})(?:\s+(?:int|const|unsigned))*[\s&]+{name}\b"
+        if re.search(rf"{declared}|\bauto\s+{name}\s*=[^;]*{wide}", code.text):
+            return True
+    return False
+
+
+def _lines_for_one_platform(text: str) -> Iterator[tuple[int, str]]:
+    """Yield the numbered lines that are inside an #if about the vendor or the GPU."""
+    conditions: list[str] = []
+    for number, line in enumerate(text.split("\n"), 1):
+        directive = re.match(r"\s*#\s*(if|elif|endif)", line)
+        if not directive:
+            if any(map(_PLATFORM.search, conditions)):
+                yield number, line
+        elif directive[1] == "if":
+            conditions.append(line)
+        elif conditions and directive[1] == "elif":
+            conditions[-1] += line
+        else:
+            del conditions[-1:]
+
+
+def _number(text: str) -> int | None:
+    found = re.fullmatch(r"\(*(0[xX][0-9a-fA-F]+|[1-9]\d*)[uUlL]*\)*", text)
+    return int(found[1], 0) if found else None

@@ -1,0 +1,299 @@
+"""Apply the layer to one compile: give a file what it uses, and refuse what would be wrong.
+
+This runs before the compiler cache is consulted, and its decisions become flags. So a cached pass
+is one that was compiled under the same decisions.
+"""
+
+import fnmatch
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from hipbuild.builder.launcher.check_only import compile_flags
+from hipbuild.builder.launcher.command import Command, SourceFile, expand_response_files
+from hipbuild.builder.launcher.cuda import guard, nvcc
+from hipbuild.builder.launcher.cuda.code import COMMAND_LINE, Code, Place
+from hipbuild.builder.launcher.cuda.guard import Finding
+from hipbuild.builder.launcher.setup import Setup
+from hipbuild.builder.launcher.slots import slot
+
+DIRECTORY = "tools/cuda-compat"
+"""Where a workspace has its copy of the layer, if the build uses it."""
+WARNING = "wavefront"
+"""The first word of a warning in the launcher's journal."""
+
+_MAX_ERRORS = 8
+_NOT_OWN = re.compile(r"(toolchain|tools|launcher)/|.*/torch/include/")
+_MAY_NEED_CONSTANT = re.compile(
+    r"(?:\b(?:const|constexpr|static_assert|enum|case|launch_bounds|amdgpu_\w+)\b|\(\(shared\)\))"
+    r"(?:[^;{}]|\{(?=[^;{}]*\}))*(?<![.>])\bwarpSize\b"
+    r"|\w[ \t]+\w+(?:\[[^];]*\])*\[[^];]*\bwarpSize\b|\w<[^;<>]*\bwarpSize\b[^;<>]*>"
+)
+
+
+class Layer(NamedTuple):
+    """The layer's settings for one build. `steps/cuda_layer.py` writes them."""
+
+    directory: str
+    standard: int
+    """The oldest C++ standard that torch's headers support, such as 20."""
+    intrinsics: list[str]
+    macros: dict[str, str]
+    host_queries: list[tuple[str, int, str]]
+    """The file, line and text of each place where the project asks a GPU for its wavefront size."""
+    vouched: list[str]
+    targets: list[str]
+    """The build's targets, for a command that lists none."""
+
+
+class _Part(NamedTuple):
+    """A part of the layer that the guard can withhold."""
+
+    macro: str
+    symptom: str
+    """A pattern for the compiler's error if a file needs the part nevertheless."""
+    problem: str
+
+
+_WARPS = _Part("REFUSE_WARPS", "hipbuild_refuses_warps", "and this file uses CUDA's warps of 32")
+_HALF_SHUFFLES = _Part(
+    "REFUSE_WAVEFRONTS",
+    "hipbuild_refuses_wavefronts",
+    "and this file, which shuffles at::Half, may be written for another size",
+)
+_CONSTANT = _Part(
+    "RUN_TIME_WARP_SIZE",
+    "(?s)(constant|variable.length).*warpSize",
+    "so warpSize cannot safely be made a constant",
+)
+
+
+class _Refusal(NamedTuple):
+    """Why a part of the layer is withheld from one file."""
+
+    symptom: str
+    problem: str
+    findings: list[Finding]
+
+
+def launch(
+    compile_with: Callable[[list[str]], int], compiler: str, arguments: list[str], setup: Setup
+) -> int:
+    """Call `compile_with` on `arguments` as the layer changes them, and return its status."""
+    settings = Path(setup.workspace, DIRECTORY, "layer.json")
+    if not settings.exists():
+        return compile_with(arguments)
+    layer = Layer(**json.loads(settings.read_bytes()))
+    expanded = changed = list(expand_response_files(arguments))
+    is_clang = compiler in setup.clangs
+    if is_clang and any(re.fullmatch(r".*\.(hip|cu)|hip|--offload-arch=.*", a) for a in expanded):
+        changed = nvcc.translate(changed)
+    if any("/torch/include" in argument for argument in changed):
+        changed = nvcc.with_standard(changed, layer.standard)
+    command = Command(changed)
+    # A configure probe must not conclude that CUDA's headers are there.
+    if not command.sources or Path.cwd().name.startswith("TryCompile-"):
+        return compile_with(arguments if changed == expanded else changed)
+    changed = [*changed, "-idirafter", f"{layer.directory}/include"]
+    if not (is_clang and command.hip_sources):
+        return compile_with(changed)
+    changed = [f"-I{layer.directory}/wrappers", *changed]
+    plan = _Plan(compiler, Command(changed), layer, setup)
+    for source in command.hip_sources:
+        plan.add(source)
+    return _explaining(plan.refusals, lambda: compile_with([*changed, *plan.flags]))
+
+
+def wavefront_of(target: str, arguments: Iterable[str] = ()) -> int:
+    """Return how many lanes a target's wavefronts have. Only RDNA's can have 32."""
+    return 32 if re.match(r"gfx1\d", target) and "-mwavefrontsize64" not in arguments else 64
+
+
+class _Plan:
+    """The flags that the sources of one command need, and what they are refused."""
+
+    def __init__(self, compiler: str, command: Command, layer: Layer, setup: Setup) -> None:
+        self.flags: list[str] = []
+        self.refusals: list[_Refusal] = []
+        self._arguments = [compiler, *setup.flags, *compile_flags(command)]
+        self._layer, self._setup = layer, setup
+        listed = [flag.partition("=")[2] for flag in command.bundling if "compress" not in flag]
+        targets = ",".join(listed or layer.targets).split(",")
+        self._sizes = {target: wavefront_of(target, command.words) for target in targets}
+
+    def add(self, source: SourceFile) -> None:
+        """Decide what one source gets."""
+        codes = self._preprocess(source)
+        flags = [flag for code in codes.values() for flag in self._provisions(code)]
+        if "-DHIPBUILD_ACTIVEMASK" in flags:  # The guard must see the code as it will be compiled.
+            codes = self._preprocess(source, "-DHIPBUILD_ACTIVEMASK")
+        intrinsics: set[str] = set()
+        for target, code in codes.items():
+            intrinsics |= self._undefined(code, self._layer.intrinsics)
+            flags += self._guard(source, target, code)
+        if intrinsics:
+            names = ",".join(f"cuda_compat::{name}" for name in sorted(intrinsics))
+            flags.append(f"-DHIPBUILD_INTRINSICS={names}")
+        is_withheld = f"-DHIPBUILD_{_CONSTANT.macro}" in flags
+        if not is_withheld and any(map(_wants_constant, codes.values())):
+            size = min(self._sizes.values())
+            flags += [f"-DHIPBUILD_WAVEFRONT={size}", "-include cuda_compat/warp_size.h"]
+        self.flags += [part for flag in dict.fromkeys(flags) for part in flag.split(" ")]
+
+    def _preprocess(self, source: SourceFile, *flags: str) -> dict[str, Code]:
+        """Return the code for each target, but only for one of those with wavefronts of 32."""
+        narrow = [target for target, size in self._sizes.items() if size == 32]
+        codes = {}
+        for target in (target for target in self._sizes if target not in narrow[1:]):
+            command = [
+                *self._arguments,
+                *flags,
+                f"--offload-arch={target}",
+                "--offload-device-only",
+            ]
+            command += ["-E", "-dD", "-w", *source.words, "-o", "-"]
+            with slot(self._setup.pool), tempfile.TemporaryFile(dir=self._setup.folder) as output:
+                run = subprocess.run(command, stdout=output, stderr=subprocess.DEVNULL, check=False)
+                if run.returncode:
+                    # The compile will fail too, and say why. If it does not, nothing is known.
+                    self.flags += ["-DHIPBUILD_REFUSE_WARPS", "-DHIPBUILD_REFUSE_WAVEFRONTS"]
+                output.seek(0)
+                codes[target] = Code(os.fsdecode(output.read()), self._is_own)
+        return codes
+
+    def _is_own(self, file: str) -> bool:
+        path = self._setup.without_places(_absolute(file))
+        return file[0] != "<" and path.startswith("<.>/") and not _NOT_OWN.match(path[4:])
+
+    @staticmethod
+    def _undefined(code: Code, names: Iterable[str]) -> set[str]:
+        return {name for name in code.names.intersection(names) if not code.defines(name)}
+
+    def _provisions(self, code: Code) -> Iterator[str]:
+        """Yield the flags that switch on the parts of the layer that the code uses."""
+        if guard.MASKED_CALL.search(code.text) or any(n.startswith("__shfl") for n in code.names):
+            yield "-DHIPBUILD_WARP_FUNCTIONS"
+        if guard.has_cuda_active_masks(code):
+            yield "-DHIPBUILD_ACTIVEMASK"
+        has_binary = "binary_partition(const" in code.outside
+        if self._undefined(
+            code, ["labeled_partition", *([] if has_binary else ["binary_partition"])]
+        ):
+            yield "-DHIPBUILD_PARTITIONS"
+        if re.search(r"(?<![\w:])(::)?cub::|namespace cub;", code.text) and not re.search(
+            r"namespace (\w+::)*cub\s*[{=]|using namespace (::)?at::(cuda|hip);", code.text
+        ):
+            yield "-DHIPBUILD_CUB"
+        for name in sorted(self._undefined(code, self._layer.macros)):
+            if not re.search(rf"{name}\b(?<!\w{name})\s*[;=(]", code.outside):
+                yield f"-D{name}={self._layer.macros[name]}"
+        # nvcc includes the runtime's header by itself.
+        if (
+            code.names & {"threadIdx", "blockIdx"}
+            and "__hip_builtin_threadIdx_t" not in code.outside
+        ):
+            yield "-include hip/hip_runtime.h"
+
+    def _guard(self, source: SourceFile, target: str, code: Code) -> Iterator[str]:
+        """Record the refusals and warnings for one target, and yield flags that enforce them."""
+        size = self._sizes[target]
+        verdict = guard.judge(code, size)
+        warps, constant = verdict.against_warps, verdict.against_constant
+        if size == 64:
+            warps = [*warps, *self._outside_this_file(source)]
+        if len({*self._sizes.values()}) > 1:
+            constant = [*constant, *_warp_size_outside_device_code(code)]
+
+        fact = f"{target} has wavefronts of {size}"
+        for (file, line), reason in self._unvouched(source, verdict.warnings):
+            entry = [_absolute(file), line, f"{reason}, but {fact}"]
+            self._setup.record(WARNING, json.dumps(entry))
+        against = {
+            _WARPS: warps,
+            _HALF_SHUFFLES: verdict.against_half_shuffles,
+            _CONSTANT: constant if _wants_constant(code) else [],
+        }
+        for part, findings in against.items():
+            if unvouched := self._unvouched(source, findings):
+                self.refusals.append(_Refusal(part.symptom, f"{fact}, {part.problem}", unvouched))
+                yield f"-DHIPBUILD_{part.macro}"
+
+    def _outside_this_file(self, source: SourceFile) -> Iterator[Finding]:
+        for file, line, text in self._layer.host_queries:
+            yield Finding(Place(file, line), f"{text} is 64 in host code, which may launch kernels")
+        choices = [flag for flag in self._arguments if flag in ("-fgpu-rdc", "-fno-gpu-rdc")]
+        if choices[-1:] == ["-fgpu-rdc"]:
+            yield Finding(Place(source.path, 1), "with -fgpu-rdc, it may call code for 64 lanes")
+
+    def _unvouched(self, source: SourceFile, findings: list[Finding]) -> list[Finding]:
+        def is_vouched(file: str) -> bool:
+            path = _before_hipify(_absolute(file))
+            return any(fnmatch.fnmatch(path, f"*/{_before_hipify(p)}") for p in self._layer.vouched)
+
+        kept = {}
+        for place, reason in [] if is_vouched(source.path) else findings:
+            if place.file == COMMAND_LINE:
+                kept[Place(source.path, 1)] = f"on the command line, {reason}"
+            elif not is_vouched(place.file):
+                kept.setdefault(place, reason)
+        return [Finding(*item) for item in kept.items()]
+
+
+def _before_hipify(path: str) -> str:
+    """Return a name that is the same for a file and for hipify's copy of it."""
+    path = re.sub(r"_hip(\.\w+)$", r"\1", path.replace("cuda", "hip").replace("CUDA", "HIP"))
+    return re.sub(r"\.hip$", ".cu", path)
+
+
+def _wants_constant(code: Code) -> bool:
+    """Return whether the code may use warpSize as a constant, which this HIP's is not."""
+    if "warpSize" not in code.names or "} warpSize{};" not in code.outside:
+        return False
+    return bool(_MAY_NEED_CONSTANT.search(code.text))
+
+
+def _warp_size_outside_device_code(code: Code) -> Iterator[Finding]:
+    bodies = list(code.device_functions()) if "warpSize" in code.names else []
+    for found in re.finditer(r"(?<![.>])\bwarpSize\b", code.text):
+        if not any(found.start() in body for body in bodies):
+            reason = "host code can see this warpSize, but the targets' wavefronts differ in size"
+            yield Finding(code.place_of(found), reason)
+
+
+def _explaining(refusals: list[_Refusal], run: Callable[[], int]) -> int:
+    """Call `run`. If it fails because of a refusal, replace that error with the reasons."""
+    if not refusals:
+        return run()
+    with tempfile.TemporaryFile() as captured:
+        original = os.dup(2)
+        os.dup2(captured.fileno(), 2)
+        try:
+            return run()
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            captured.seek(0)
+            sys.stderr.buffer.write(
+                os.fsencode(_with_reasons(os.fsdecode(captured.read()), refusals))
+            )
+
+
+def _with_reasons(output: str, refusals: list[_Refusal]) -> str:
+    errors = output.partition("error")[2]
+    lines = [
+        f"{_absolute(file)}:{line}:1: error: hipbuild: {reason}; {refusal.problem}\n"
+        for refusal in refusals
+        if re.search(refusal.symptom, errors)
+        for (file, line), reason in refusal.findings[:_MAX_ERRORS]
+    ]
+    return "".join(dict.fromkeys(lines)) or output
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(path)  # noqa: PTH100  # A link must not lead out of the workspace.

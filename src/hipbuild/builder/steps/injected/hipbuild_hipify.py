@@ -1,0 +1,78 @@
+"""Make torch's hipify translate every file that a project includes.
+
+hipify copies `cuda/` to `hip/`, but only the files that have one of a few suffixes and that are
+included with exactly the spelling `#include "name"`. The copies then cannot find the others.
+
+hipbuild copies this module into a build's venv, where a .pth file calls `install`. It may use only
+the standard library.
+"""
+
+import functools
+import inspect
+import json
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Optional
+
+_HIPIFY = "torch.utils.hipify.hipify_python"
+_COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include[ \t]+\w")
+
+
+def install() -> None:
+    """Arrange for hipify to be changed when it is imported."""
+    sys.meta_path.insert(0, _HipifyFinder())
+
+
+class _HipifyFinder:
+    def find_spec(
+        self, name: str, path: Optional[Sequence[str]], target: Optional[ModuleType] = None
+    ) -> Optional[ModuleSpec]:
+        spec = PathFinder.find_spec(name, path, target) if name == _HIPIFY else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_change(module: ModuleType) -> None:
+                execute(module)
+                _change(vars(module))
+
+            spec.loader.exec_module = execute_and_change  # type: ignore[method-assign]
+        return spec
+
+
+def _change(names: dict[str, Any]) -> None:
+    suffixes = json.loads(Path(__file__).with_suffix(".json").read_text(encoding="utf-8"))
+    original = names["hipify"]
+
+    @functools.wraps(original)
+    def hipify(*positional: Any, **named: Any) -> Any:
+        call = inspect.signature(original).bind(*positional, **named)
+        call.apply_defaults()
+        for name in {"extensions", "header_extensions"}.intersection(call.arguments):
+            call.arguments[name] = (*call.arguments[name], *suffixes)
+        results = original(*call.args, **call.kwargs)
+        for source, result in (results or {}).items():
+            if copy := getattr(result, "hipified_path", None):
+                _copy_neighbors(Path(source), Path(copy))
+        return results
+
+    names["hipify"] = hipify
+    names["RE_QUOTE_HEADER"] = re.compile(r'#[ \t]*include[ \t]*"([^"\n]+)"')
+    names["RE_ANGLE_HEADER"] = re.compile(r"#[ \t]*include[ \t]*<([^>\n]+)>")
+
+
+def _copy_neighbors(source: Path, copy: Path) -> None:
+    """Copy the files that `source` may include through a macro, which hipify cannot follow."""
+    if source.parent == copy.parent or not _COMPUTED_INCLUDE.search(source.read_bytes()):
+        return
+    for file in sorted(source.parent.rglob("*")):
+        twin = copy.parent / file.relative_to(source.parent)
+        # A setup.py that globs for sources must not find them twice.
+        is_source = file.suffix in (".cu", ".c", ".cc", ".cpp", ".py")
+        if file.is_file() and not (is_source or twin.exists()):
+            twin.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, twin)
