@@ -235,8 +235,17 @@ def test_a_pragma_that_outlasts_the_header_is_noticed(pragmas, is_open):
 
 @pytest.mark.quick
 def test_includes_are_counted_through_the_projects_headers():
-    files = {"inc/a.h": '"b.h"', "inc/b.h": '"a.h"\n#include <lib.h>', "bind.cpp": "<python.h>"}
-    files |= {"1.cu": '"inc/a.h"', "2.hip": "<lib.h>", "1.cpp": '"b.h"', "2.cpp": '"b.h"'}
+    files = {
+        "inc/a.h": '"b.h"\n#include <map>',
+        "inc/b.h": '"a.h"\n#include <lib.h>',
+        "bind.cpp": "<python.h>",
+    }
+    files |= {
+        "1.cu": '"inc/a.h"',
+        "2.hip": "<lib.h>\n#include <map>",
+        "1.cpp": '"b.h"',
+        "2.cpp": '"b.h"',
+    }
     Path("inc").mkdir()
     for name, included in files.items():
         Path(name).write_text(f"# include {included}\n")

@@ -43,7 +43,7 @@ constexpr int rdna = 0;
 """
 IN_OWN_SECTION = """
 struct Values { int x[8] = {}; constexpr Values() { FILL(x); } };
-__attribute__((section("values"))) extern constexpr Values values{};
+__attribute__((section("values"))) extern constexpr Values filled{};
 """
 # It is outside the project, and is precompiled. It may read a flag, and a header of the project.
 LIBRARY = """

@@ -15,7 +15,7 @@ from hipbuild.builder.launcher.scan import Scan, Section
 from hipbuild.builder.launcher.setup import Setup
 
 GPU_SUFFIXES = (".cu", ".hip")
-# Bytes of preprocessed text. The standard library stays below this, and torch is far above it.
+# Bytes of preprocessed text. torch is far above this.
 HEAVY = 2 << 20
 # Files differ most in their last, light includes, so those are left to each file.
 _HEAVY_SHARE = 0.1
@@ -56,7 +56,7 @@ def choose_prefix(source: str, scanned: Scan, setup: Setup) -> list[str]:
         if isinstance(part, Include):
             includes.append(part)
             if is_listed(part.path):
-                return _spellings(includes, scanned)
+                return _spellings(includes, scanned, setup)
         elif part.text.strip():
             break
 
@@ -66,7 +66,7 @@ def choose_prefix(source: str, scanned: Scan, setup: Setup) -> list[str]:
     is_shared = any(include.path.endswith(f"/{name}") for include in heavy for name in names)
     # A recipe with a list has many HIP files, for which clang's own forced header is worth it.
     if heavy and (listed or (is_shared and total >= HEAVY)):
-        return _spellings(includes[: includes.index(heavy[-1]) + 1], scanned)
+        return _spellings(includes[: includes.index(heavy[-1]) + 1], scanned, setup)
     return []
 
 
@@ -99,13 +99,17 @@ def leaves_pragma_open(text: bytes) -> bool:
     return any(depths.values())
 
 
-def _spellings(includes: list[Include], scanned: Scan) -> list[str]:
+def _spellings(includes: list[Include], scanned: Scan, setup: Setup) -> list[str]:
     """Name each header relative to its search directory, so that a system header stays one."""
     found = _SEARCH_LIST.search(os.fsdecode(scanned.report))
     lines = found[1].splitlines() if found else []
     directories = [line[1:].rstrip("/") for line in lines if line.startswith(" ")]
     names = []
     for path in (include.path for include in includes):
+        # A project's directories often overlap, so a search could give the file another name.
+        if path.startswith("/") and setup.is_in_project(path):
+            names.append(path)
+            continue
         relative = (path.removeprefix(f"{directory}/") for directory in (".", *directories))
         names.append(str(Path(min(relative, key=len))))
     return list(dict.fromkeys(names))

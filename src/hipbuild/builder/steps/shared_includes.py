@@ -49,7 +49,8 @@ def _reached(sources: Iterable[Path], headers: dict[str, list[Path]], minimum: i
                 for header in headers.get(name.rpartition("/")[2], ()):
                     pending += _included_by(header)
         counts.update(seen)
-    return sorted(name for name, count in counts.items() if count == minimum)
+    # The standard library's headers have no suffix. Each file has its own selection of those.
+    return sorted(name for name, count in counts.items() if count == minimum and "." in name)
 
 
 def _included_by(path: Path) -> list[str]:
