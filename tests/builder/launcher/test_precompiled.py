@@ -178,6 +178,7 @@ def test_errors_are_reported_without_parsing_the_header_again(packages, hipbuild
     (journal,) = cache.rglob("launcher/journal")
     outcomes = re.findall(r"(?m)^(\w+) gfx90a", journal.read_text())
     assert outcomes == ["precompiled", "header"]
+    assert list(journal.parent.rglob("*.gch")) == []
 
 
 def test_prune_removes_old_headers(packages, hipbuild):

@@ -123,6 +123,8 @@ def kept_on_failure(workspace: Workspace, plan: Plan, source: ChosenSource) -> I
 
 def _record_failure(workspace: Workspace, plan: Plan, project: Path) -> None:
     (workspace / PRIVATE).mkdir(mode=0o700)
+    # They are large, and are links to entries of the cache, whose times other builds update.
+    files.remove(workspace / "launcher/headers")
     take_baseline(workspace.root)
     record = _FailureRecord(
         recipe=plan.recipe.name,
