@@ -113,17 +113,17 @@ static void restart(void) {
     *next++ = loader;
     *next++ = "--library-path", *next++ = path;
     *next++ = "--preload", *next++ = preloads;
-    *next++ = "--argv0", *next++ = arguments[0];  // Python finds its venv by this.
+    *next++ = "--argv0", *next++ = arguments[0];  // Python uses this to find its venv.
     *next++ = program;
     for (int i = 1; i <= argument_count; i++) *next++ = arguments[i];
     system_call(SYS_EXECVE, (word)loader, (word)command, (word)environment);
-    fail(" cannot start the managed ROCm's loader. Was the toolchain removed?\n");
+    fail(" failed to start the managed ROCm's loader. Was the toolchain removed?\n");
 }
 
 // Return whether the program may load ROCm with dlopen(), when it is too late to restart.
 static bool may_load_rocm_later(void) {
     if (after(base_name(program), "python")) return true;
-    // After a restart /proc/self/exe is the loader. That would break clang, which also names HIP.
+    // After a restart /proc/self/exe is the loader. That would break clang, which mentions HIP too.
     return program_mentions(PT_LOAD, "libamdhip64") && !program_mentions(PT_LOAD, "/proc/self/exe");
 }
 

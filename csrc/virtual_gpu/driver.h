@@ -1,5 +1,5 @@
-// A stand-in for the amdgpu kernel driver and its GPUs, to be loaded with LD_PRELOAD.
-// It runs no kernel. VIRTUAL_GPU_TOPOLOGY names a folder that describes VIRTUAL_GPU_COUNT GPUs.
+// Emulates the amdgpu kernel driver and its GPUs. Load it with LD_PRELOAD.
+// It runs no kernels. The directory VIRTUAL_GPU_TOPOLOGY describes VIRTUAL_GPU_COUNT GPUs.
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,4 +1,4 @@
-// The little that the runtime asks of libdrm.
+// The few libdrm functions that the runtime calls.
 #include "driver.h"
 
 #define UNUSED __attribute__((unused))

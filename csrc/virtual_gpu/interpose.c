@@ -1,4 +1,4 @@
-// The functions of libc and libdrm by which the runtime would reach a real GPU.
+// Overrides the libc and libdrm functions that the runtime uses to access a real GPU.
 #undef _FORTIFY_SOURCE  // It would define `open` itself.
 #include <dirent.h>
 #include <dlfcn.h>
@@ -15,7 +15,7 @@
 
 #define NEXT(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
 
-// A program looks for this before it starts the runtime, since the loader may skip a preload.
+// Programs check for this before starting the runtime, since the loader may skip a preload.
 EXPORTED const int virtual_gpu_is_loaded = 1;
 
 static bool starts_with(const char *text, const char *start) {
@@ -24,37 +24,37 @@ static bool starts_with(const char *text, const char *start) {
 
 static const char *redirect(const char *path, char buffer[PATH_MAX]) {
     const char *real[] = {"/sys/devices/virtual/kfd/kfd/topology", "/sys/class/kfd/kfd/topology"};
-    const char *folder = getenv("VIRTUAL_GPU_TOPOLOGY");
-    for (size_t i = 0; folder && i < sizeof real / sizeof *real; i++) {
+    const char *directory = getenv("VIRTUAL_GPU_TOPOLOGY");
+    for (size_t i = 0; directory && i < sizeof real / sizeof *real; i++) {
         if (starts_with(path, real[i])) {
-            snprintf(buffer, PATH_MAX, "%s%s", folder, path + strlen(real[i]));
+            snprintf(buffer, PATH_MAX, "%s%s", directory, path + strlen(real[i]));
             return buffer;
         }
     }
     return path;
 }
 
-static int open_file(int folder, const char *path, int flags, mode_t mode) {
+static int open_file(int directory, const char *path, int flags, mode_t mode) {
     if (!strcmp(path, "/dev/kfd") || starts_with(path, "/dev/dri/")) return open_device();
-    if (!strcmp(path, "/dev/dxg")) {  // WSL's way to the GPU.
+    if (!strcmp(path, "/dev/dxg")) {  // The GPU device on WSL.
         errno = ENOENT;
         return -1;
     }
-    return NEXT(openat)(folder, redirect(path, (char[PATH_MAX]){0}), flags, mode);
+    return NEXT(openat)(directory, redirect(path, (char[PATH_MAX]){0}), flags, mode);
 }
 
-#define OPEN_WITH_MODE(folder)                                                \
+#define OPEN_WITH_MODE(directory)                                                \
     va_list rest;                                                             \
     va_start(rest, flags);                                                    \
     bool creates = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE;     \
     mode_t mode = creates ? va_arg(rest, mode_t) : 0;                         \
     va_end(rest);                                                             \
-    return open_file(folder, path, flags, mode)
+    return open_file(directory, path, flags, mode)
 
 EXPORTED int open(const char *path, int flags, ...) { OPEN_WITH_MODE(AT_FDCWD); }
 EXPORTED int open64(const char *path, int flags, ...) { OPEN_WITH_MODE(AT_FDCWD); }
-EXPORTED int openat(int folder, const char *path, int flags, ...) { OPEN_WITH_MODE(folder); }
-EXPORTED int openat64(int folder, const char *path, int flags, ...) { OPEN_WITH_MODE(folder); }
+EXPORTED int openat(int directory, const char *path, int flags, ...) { OPEN_WITH_MODE(directory); }
+EXPORTED int openat64(int directory, const char *path, int flags, ...) { OPEN_WITH_MODE(directory); }
 EXPORTED int __open_2(const char *path, int flags) { return open_file(AT_FDCWD, path, flags, 0); }
 EXPORTED int __open64_2(const char *path, int flags) { return open_file(AT_FDCWD, path, flags, 0); }
 
@@ -75,7 +75,7 @@ EXPORTED int ioctl(int descriptor, unsigned long request, ...) {
     va_end(rest);
     if (_IOC_TYPE(request) != KFD_REQUEST_TYPE || !is_device(descriptor))
         return NEXT(ioctl)(descriptor, request, arguments);
-    // By its number alone, since a request's size differs between versions of the runtime.
+    // Match on the number alone, since a request's size differs between runtime versions.
     int error = answer(_IOC_NR(request), arguments);
     if (error) errno = error;
     return error ? -1 : 0;

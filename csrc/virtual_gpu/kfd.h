@@ -1,5 +1,5 @@
-// The requests to the amdkfd driver that need an answer. The numbers and layouts are the kernel's
-// stable interface. They are stated here since the headers of older distributions lack some.
+// The amdkfd ioctls that need a reply. The numbers and layouts are the kernel's stable interface.
+// They are defined here because some are missing from older distributions' headers.
 #pragma once
 #include <stdint.h>
 
@@ -20,7 +20,7 @@ enum kfd_request {
     KFD_GET_FREE_MEMORY = 0x23,
 };
 
-// Each has the fields of its request only up to the last one that is used.
+// Each struct is truncated after the last field that is used.
 struct kfd_version { uint32_t major, minor; };
 struct kfd_new_queue {
     uint64_t ring, write_index, read_index, doorbell_offset;

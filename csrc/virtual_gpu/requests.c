@@ -1,4 +1,4 @@
-// The device files, and the answers to what the HSA runtime asks of them.
+// The device files, and the replies to the HSA runtime's ioctls.
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -11,7 +11,7 @@
 
 enum { FIRST_GPU_ID = 2, PAGE_BYTES = 4096 };
 
-static int memory = -1;  // One sparse file is every device file, and all of the GPUs' memory.
+static int memory = -1;  // One sparse file backs every device file and all GPU memory.
 
 static void make_memory(void) {
     memory = memfd_create("virtual-gpu", MFD_CLOEXEC);
@@ -31,8 +31,8 @@ bool is_device(int descriptor) {
 }
 
 static void list_apertures(struct kfd_apertures *apertures) {
-    const char *stated = getenv("VIRTUAL_GPU_COUNT");
-    uint32_t count = stated ? atoi(stated) : 1;
+    const char *value = getenv("VIRTUAL_GPU_COUNT");
+    uint32_t count = value ? atoi(value) : 1;
     for (uint32_t gpu = 0; gpu < count && gpu < apertures->count; gpu++) {
         apertures->list[gpu] = (struct kfd_aperture){
             .gpu_id = FIRST_GPU_ID + gpu,
@@ -47,7 +47,7 @@ static void list_apertures(struct kfd_apertures *apertures) {
     apertures->count = count;
 }
 
-// Nothing is ever given back, since only the pages that are touched cost memory.
+// Allocations are never freed, since only pages that are touched use memory.
 static void allocate(struct kfd_allocation *allocation) {
     static _Atomic uint64_t used = MOST_QUEUES * DOORBELL_BYTES;
     uint64_t pages = (allocation->size + PAGE_BYTES - 1) / PAGE_BYTES;
@@ -60,7 +60,7 @@ static void create_event(struct kfd_new_event *event) {
     event->slot = event->id % KFD_EVENT_SLOTS;
 }
 
-// Returns an errno value. What needs no answer, such as setting the trap handler, succeeds.
+// Returns an errno value. Requests that need no reply, such as the trap handler's, succeed.
 int answer(enum kfd_request request, void *arguments) {
     struct kfd_mapping *mapping = arguments;
     int32_t *xnack = arguments;
@@ -79,9 +79,9 @@ int answer(enum kfd_request request, void *arguments) {
         *(struct kfd_clocks *)arguments = (struct kfd_clocks){now, now, now, 1000000000};
         break;
     case KFD_SET_XNACK:
-        if (*xnack < 0) *xnack = 0;  // A negative mode is a question.
+        if (*xnack < 0) *xnack = 0;  // A negative mode queries the current one.
         break;
-    case KFD_WAIT_FOR_EVENTS:  // The runtime looks at its signals again after each wait.
+    case KFD_WAIT_FOR_EVENTS:  // The runtime rechecks its signals after each wait.
         usleep(1000);
         ((struct kfd_wait *)arguments)->result = KFD_WAIT_TIMED_OUT;
         break;

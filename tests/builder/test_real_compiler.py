@@ -27,7 +27,7 @@ def test_a_build_is_read_back_published_and_installed(hipbuild, hip_project, roc
     not_run = ("torch", "rocm", "gpu-probe", "gpu-gemm", "gpu-code")
     assert statuses(artifact) == dict.fromkeys(passed, "passed") | dict.fromkeys(not_run, "not-run")
     assert manifest(artifact)["checks"] == artifact["checks"]
-    assert "(private loader), which stands in" in check_named(artifact, "load")["detail"]
+    assert "(private loader), as a fallback" in check_named(artifact, "load")["detail"]
     library = member(artifact, "libkernel.so")
     assert llvm_targets(rocm, library) == ["gfx90a"]
     assert llvm_runpath(rocm, library) == [("RUNPATH", "/opt/rocm/lib")]
@@ -40,13 +40,13 @@ def test_a_build_is_read_back_published_and_installed(hipbuild, hip_project, roc
 @pytest.mark.quick
 def test_a_project_that_ignores_the_targets_is_refused(hipbuild, hip_project, wheelhouse):
     error = hipbuild.wheel_fails(5, hip_project.recipe(CMAKE.format("TINY_HIP = true")))
-    assert "tiny/libkernel.so holds gfx906, not gfx90a" in error["message"]
+    assert "tiny/libkernel.so has code for gfx906, not gfx90a" in error["message"]
     assert not wheelhouse.exists()
 
 
 def test_a_project_that_builds_for_the_cpu_is_refused(hipbuild, hip_project, wheelhouse):
     error = hipbuild.wheel_fails(5, hip_project.recipe(CMAKE.format("TINY_ROCM = true")))
-    assert "there is no device code in tiny/libkernel.so" in error["message"]
+    assert "found no device code in tiny/libkernel.so" in error["message"]
     assert not wheelhouse.exists()
 
 

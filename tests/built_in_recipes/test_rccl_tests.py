@@ -144,4 +144,4 @@ def test_a_target_that_it_drops_silently(hipbuild, upstream):
     error = hipbuild.fails(
         5, "binary", "rccl-tests", "--source", tree, "--fat", "--arch=gfx90a,gfx1201"
     )
-    assert "bin/all_reduce_perf holds gfx90a, not gfx90a, gfx1201" in error["message"]
+    assert "bin/all_reduce_perf has code for gfx90a, not gfx90a, gfx1201" in error["message"]

@@ -1,4 +1,4 @@
-"""Extension modules from the real compiler, sound ones and broken ones."""
+"""The `import` check, on valid and broken extension modules from the real compiler."""
 
 import functools
 import os
@@ -14,7 +14,7 @@ from support.gpus import check_named, statuses
 from hipbuild.rocm.toolchain.host import find_host
 
 TAG = sysconfig.get_config_var("EXT_SUFFIX")
-# Without Python.h, which the machine need not have. The layout is that of the stable ABI.
+# Avoids Python.h, which may not be installed. The struct layout is the stable ABI's.
 MODULE = """
 struct Definition { long count; void *type, *base[3]; const char* name; void* rest[7]; };
 extern "C" void *PyModuleDef_Init(Definition*), *PyImport_ImportModule(const char*);
@@ -48,7 +48,7 @@ def module(library):
 
 @pytest.fixture
 def imported(hipbuild):
-    """The status and the detail of `import`, for someone else's wheel with these files."""
+    """Return a function that verifies a wheel with these files, and gives the `import` result."""
 
     def run(contents, tag="py3-none", metadata=""):
         path = Path(f"p-1.0-{tag}-linux_x86_64.whl")
@@ -60,7 +60,7 @@ def imported(hipbuild):
 
 
 @pytest.mark.usefixtures("no_toolchains")
-def test_each_form_of_name_is_imported(module, imported):
+def test_every_module_naming_scheme_is_imported(module, imported):
     contents = {
         f"p/_core{TAG}": module(),
         "p/a/_core.abi3.so": module(),
@@ -75,11 +75,16 @@ def test_each_form_of_name_is_imported(module, imported):
 @pytest.mark.parametrize(
     ("name", "init", "flags", "wanted"),
     [
-        ("p/_core.abi3.so", WRONG, (), "PyInit__core (its init functions: PyInit_core)"),
+        ("p/_core.abi3.so", WRONG, (), "PyInit__core (init functions found: PyInit_core)"),
         ("p/_core.so", WRONG, (), "PyInit__core"),
         ("p/_core.cpython-38-x86_64-linux-gnu.so", WRONG, (), "PyInit__core"),
-        ("p/_core.so", "void* PyInit__core", (), "PyInit__core (its init functions: _Z12PyInit"),
-        ("p/_core.so", RIGHT, ("-fvisibility=hidden",), "PyInit__core (its init functions: none)"),
+        ("p/_core.so", "void* PyInit__core", (), "PyInit__core (init functions found: _Z12PyInit"),
+        (
+            "p/_core.so",
+            RIGHT,
+            ("-fvisibility=hidden",),
+            "PyInit__core (init functions found: none)",
+        ),
         ("p/__init__.abi3.so", 'extern "C" void* PyInit___init__', (), "PyInit_p"),
         ("p/größe.so", 'extern "C" void* PyInit_größe', (), "PyInitU_gre_6ka8i"),
     ],
@@ -91,7 +96,7 @@ def test_a_wrong_init_function_is_found_for_any_python(module, imported, name, i
 
 
 @pytest.mark.usefixtures("no_toolchains")
-def test_a_library_is_no_module_unless_the_wheel_imports_it(library, module, imported):
+def test_a_plain_library_counts_as_a_module_only_if_the_wheel_imports_it(library, module, imported):
     contents = {
         "p/plain.so": library("int x;"),
         "p/_raw.abi3.so": library("int x;"),
@@ -119,27 +124,35 @@ def test_the_init_function_may_be_in_a_library_that_the_module_links(library, mo
 @pytest.mark.parametrize(
     ("act", "package", "outcome"),
     [
-        ('return fail("bad table")', "", "failed: p._core cannot be imported: RuntimeError: bad t"),
-        ("__builtin_trap()", "", "failed: p._core cannot be imported: it crashed"),
-        ("", "import os\nos._exit(0)", "failed: p._core cannot be imported: it ended the process"),
-        ("", "import p.forgotten", "failed: p._core cannot be imported: ModuleNotFoundError"),
-        ("", "from p._core import gpu", "failed: p._core cannot be imported: ImportError"),
-        ("", "import ctypes\nctypes.CDLL(__path__[0] + '/libgone.so')", "failed: p._core cannot"),
-        ("", "import absent.part", "not-run: p._core needs absent; install that"),
+        ('return fail("bad table")', "", "failed: failed to import p._core: RuntimeError: bad t"),
+        ("__builtin_trap()", "", "failed: failed to import p._core: crashed"),
+        ("", "import os\nos._exit(0)", "failed: failed to import p._core: the process exited"),
+        ("", "import p.forgotten", "failed: failed to import p._core: ModuleNotFoundError"),
+        ("", "from p._core import gpu", "failed: failed to import p._core: ImportError"),
+        (
+            "",
+            "import ctypes\nctypes.CDLL(__path__[0] + '/libgone.so')",
+            "failed: failed to import p._core",
+        ),
+        ("", "import absent.part", "not-run: p._core requires absent, which is not installed"),
         (
             'if (!PyImport_ImportModule("absent")) return fail("Absent failed")',
             "",
-            "not-run: p._core needs absent;",
+            "not-run: p._core requires absent,",
         ),
-        ("", "import raises", "not-run: p._core needs something that does not work"),
-        ("", "import crashes", "not-run: p._core needs something that does not work"),
-        ("", "import old\nold.feature", "not-run: p._core needs old>=2, and this Python has 1.0"),
-        ("", "raise RuntimeError('No AMD GPU was found')", "not-run: p._core needs a GPU"),
-        ("", "import ctypes\nctypes.CDLL('librocgone.so.1')", "not-run: p._core needs a library"),
+        ("", "import raises", "not-run: p._core requires a dependency that does not work"),
+        ("", "import crashes", "not-run: p._core requires a dependency that does not work"),
+        ("", "import old\nold.feature", "not-run: p._core requires old>=2, but 1.0 is installed"),
+        ("", "raise RuntimeError('No AMD GPU was found')", "not-run: p._core requires a GPU"),
+        (
+            "",
+            "import ctypes\nctypes.CDLL('librocgone.so.1')",
+            "not-run: p._core requires a library",
+        ),
     ],
 )
 @pytest.mark.usefixtures("no_toolchains")
-def test_whose_fault_a_failed_import_is(
+def test_an_import_error_fails_only_if_the_wheel_caused_it(
     module, imported, tmp_path, monkeypatch, act, package, outcome
 ):
     (site := tmp_path / "site/old-1.0.dist-info").mkdir(parents=True)
@@ -153,25 +166,25 @@ def test_whose_fault_a_failed_import_is(
 
 
 @pytest.mark.usefixtures("no_toolchains")
-def test_modules_are_judged_apart(module, imported):
+def test_one_modules_import_does_not_affect_anothers_result(module, imported):
     once = "import sys\nassert not hasattr(sys, 'variant')\nsys.variant = 1"
     contents = {f"p/{name}/_core.so": module() for name in "ab"}
     assert imported(contents | {"p/a/__init__.py": once, "p/b/__init__.py": once}).startswith(
         "passed"
     )
     found = imported(contents | {"p/a/__init__.py": "import absent", "p/b/__init__.py": "1 / 0"})
-    assert found.startswith("failed: p.b._core cannot be imported: ZeroDivisionError")
+    assert found.startswith("failed: failed to import p.b._core: ZeroDivisionError")
 
 
 @pytest.mark.parametrize("act", ['return fail("error 100")', "__builtin_trap()"])
-def test_a_module_that_asks_the_real_runtime_for_a_gpu(compiler, imported, act):
+def test_a_module_that_requires_a_gpu_is_not_run(compiler, imported, act):
     asks = 'extern "C" int hipGetDeviceCount(int*);'
     source = asks + MODULE % (RIGHT, f"int n; if (hipGetDeviceCount(&n)) {act}")
     built = compiler.hip("k.so", "gfx90a", source=KERNELS + source)
-    assert imported({"p/_core.so": built}).startswith("not-run: p._core needs a GPU: ")
+    assert imported({"p/_core.so": built}).startswith("not-run: p._core requires a GPU: ")
 
 
-def test_a_build_is_refused_and_a_dependency_is_awaited(
+def test_a_broken_module_fails_the_build_and_a_missing_dependency_is_retried(
     hipbuild, plain, module, wheelhouse, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
@@ -187,7 +200,7 @@ def test_a_build_is_refused_and_a_dependency_is_awaited(
     assert (again["cached"], statuses(again)["import"]) == (True, "passed")
 
 
-def test_a_recipes_own_check_may_have_the_name(hipbuild, plain, module):
+def test_a_recipes_check_may_share_a_name_with_a_built_in_check(hipbuild, plain, module):
     Path("own.py").write_text("print('my own')")
     recipe = plain.recipe('[[check]]\nname = "import"\nscript = "own.py"\nruns = "once"\n')
     shutil.copy(module(), plain.folder / "tiny/_core.abi3.so")

@@ -1,4 +1,4 @@
-"""A kernel or variable that one source file loses, in each kind of file that clang makes."""
+"""The `kernels` check finds a kernel or variable that is missing from one source file's code."""
 
 import re
 
@@ -8,7 +8,7 @@ from support.command import call
 from hipbuild.checks.artifact import Reading, open_artifact
 from hipbuild.checks.reading.kernels import check_kernels
 
-# Every file has the static `step` and the template `shared`. LOSE takes one out of its device code.
+# Every file has the static `step` and the template `shared`. LOSE removes one from the device code.
 SOURCE = """
 #ifndef __HIP_DEVICE_COMPILE__
 #undef LOSE
@@ -57,14 +57,16 @@ def joined(compiler, name, objects, *flags):
         ("-O2 -fno-PIC", "-no-pie -s -Wl,--defsym=main=0"),
     ],
 )
-def test_a_namesake_in_another_file_hides_no_lost_kernel(compiler, compile_flags, link_flags):
+def test_a_kernel_of_the_same_name_in_another_file_does_not_hide_a_missing_one(
+    compiler, compile_flags, link_flags
+):
     first, second = (compiled(compiler, name, *compile_flags.split()) for name in "ab")
     lost = compiled(compiler, "c", "-DLOSE=1", *compile_flags.split())
     assert kernels_of(first)[0] == "passed"
     assert kernels_of(lost) == ("failed", f"c.o has no gfx90a code for {STEP}")
     for name in ("linked", "static.a", "merged.o"):
-        sound = joined(compiler, name, [first, second], *link_flags.split())
-        assert kernels_of(sound) == ("passed", "4 kernels, each there for every target")
+        valid = joined(compiler, name, [first, second], *link_flags.split())
+        assert kernels_of(valid) == ("passed", "4 kernels, present for every target")
         for objects in ([lost, first], [first, lost, second]):
             broken = joined(compiler, name, objects, *link_flags.split())
             assert kernels_of(broken) == ("failed", f"{name} has no gfx90a code for {STEP}")
@@ -73,13 +75,13 @@ def test_a_namesake_in_another_file_hides_no_lost_kernel(compiler, compile_flags
 @pytest.mark.parametrize(
     ("other", "lose", "name"), [("-DUNUSED", 1, STEP), ("", 2, SHARED)], ids=["unused", "template"]
 )
-def test_other_kinds_of_namesake(compiler, other, lose, name):
+def test_an_unused_or_template_kernel_does_not_hide_a_missing_one(compiler, other, lose, name):
     objects = [compiled(compiler, "b", f"-DLOSE={lose}"), compiled(compiler, "a", *other.split())]
     library = joined(compiler, "k.so", objects, "-shared")
     assert kernels_of(library) == ("failed", f"k.so has no gfx90a code for {name}")
 
 
-def test_relocatable_device_code_is_judged_once_it_is_linked(compiler):
+def test_relocatable_device_code_is_checked_once_it_is_linked(compiler):
     first, second = (compiled(compiler, name, "-fgpu-rdc") for name in "ab")
     lost = compiled(compiler, "c", "-fgpu-rdc", "-DLOSE=1")
     assert kernels_of(joined(compiler, "k.a", [first, lost]))[0] == "not-run"
@@ -96,7 +98,7 @@ def test_a_linker_that_sorts_functions_raises_no_false_alarm(compiler):
         assert kernels_of(library)[0] == "passed"
 
 
-# LOSE takes the variable out of the device code: for every target, or only for gfx1030.
+# LOSE removes the variable from the device code: for every target, or only for gfx1030.
 VARIABLE = """
 #define __device__ __attribute__((device))
 #define __constant__ __attribute__((constant))
@@ -145,18 +147,18 @@ def test_a_lost_variable_fails_even_if_another_file_has_it(
     assert loses_table(lost)
     for name in ("linked", "static.a"):
         valid = joined(compiler, name, [good], *link_flags.split())
-        assert kernels_of(valid) == ("passed", "2 variables, each there for every target")
+        assert kernels_of(valid) == ("passed", "2 variables, present for every target")
         assert loses_table(joined(compiler, name, [good, lost], *link_flags.split()))
 
 
-def test_a_variable_that_one_target_of_a_fat_build_loses(compiler):
+def test_a_variable_missing_for_one_target_fails(compiler):
     flags = ("-DLOSE=2", "--offload-compress")
     fat = with_variable(compiler, "a", "device", *flags, arch="gfx90a gfx1030 gfx1100")
     assert loses_table(fat, "gfx1030")
 
 
 @pytest.mark.parametrize("kind", ["static", "managed"])
-def test_a_lost_variable_in_relocatable_device_code(compiler, kind):
+def test_a_variable_missing_from_relocatable_device_code_fails(compiler, kind):
     good = with_variable(compiler, "a", kind, "-fgpu-rdc")
     lost = with_variable(compiler, "b", kind, "-fgpu-rdc", "-DLOSE=1")
     assert kernels_of(joined(compiler, "k", [good], "-fgpu-rdc", "-shared"))[0] == "passed"
@@ -181,7 +183,7 @@ namespace plain { __device__ int kept; }
 )
 def test_variables_that_clang_drops_raise_no_false_alarm(compiler, name, flags):
     built = compiler.hip(name, "gfx90a", *flags.split(), source=DROPPED_BY_CLANG)
-    assert kernels_of(built) == ("passed", "1 variable, each there for every target")
+    assert kernels_of(built) == ("passed", "1 variable, present for every target")
 
 
 # clang always leaves `table` out of the device code, so HIP cannot find it.

@@ -1,4 +1,4 @@
-"""The real probe and real artifacts, on stand-in GPUs."""
+"""The GPU checks, with the real probe and real artifacts on fake GPUs."""
 
 import json
 import os
@@ -41,7 +41,7 @@ def recipe(hip_project):
 
 @pytest.fixture
 def wheel(hipbuild, recipe, wheelhouse, tmp_path_factory):
-    """Built for two targets where there is no GPU, as on a login node. It is compiled once."""
+    """A wheel for two targets, built without a GPU as on a login node, and compiled only once."""
     if _wheelhouses:
         shutil.copytree(_wheelhouses["first"], wheelhouse)
     artifact = hipbuild.wheel(recipe, "--fat", arch="gfx90a gfx1030")
@@ -70,7 +70,7 @@ def runner(script):
     return "--runner=./runner 'one word'"
 
 
-def test_the_probe_reports_and_tries_each_gpu(hipbuild, gpus):
+def test_the_probe_reports_and_tests_each_gpu(hipbuild, gpus):
     gpus(MI210, MI210)
     probed = hipbuild.ok("probe", "--require-gpu")
     assert statuses(probed) == {"gpu-probe": "passed", "gpu-gemm": "passed"}
@@ -94,12 +94,14 @@ def test_the_probe_reports_and_tries_each_gpu(hipbuild, gpus):
         ("wrong:reverse", "gpu-probe", "the shared memory kernel gave"),
         ("wrong:wavefront", "gpu-probe", "the wavefront kernel gave"),
         ("crash:reverse", "gpu-probe", "crashed (Segmentation fault): Memory access fault"),
-        ("hang:saxpy", "gpu-probe", "it hung, and was stopped after 4 s"),
-        ("crash:count", "gpu-probe", "cannot list the GPUs: it crashed"),
+        ("hang:saxpy", "gpu-probe", "timed out after 4 s"),
+        ("crash:count", "gpu-probe", "failed to list the GPUs: crashed"),
         ("wrong:gemm", "gpu-gemm", "rocblas_sgemm gave"),
     ],
 )
-def test_a_faulty_node_withdraws_nothing(hipbuild, wheel, gpus, monkeypatch, fault, name, cause):
+def test_a_broken_node_does_not_withdraw_the_build(
+    hipbuild, wheel, gpus, monkeypatch, fault, name, cause
+):
     gpus(MI210, fault=fault)
     monkeypatch.setenv("WRONG_ON", "0")
     monkeypatch.setenv("HIPBUILD_CHECK_TIMEOUT", "4" if "hang" in fault else "")
@@ -131,12 +133,12 @@ def test_later_results_are_recorded_beside_the_manifest(hipbuild, wheel, recipe,
     ]
 
 
-def test_no_fitting_gpu_is_not_run(hipbuild, wheel, gpus):
+def test_checks_are_not_run_without_a_compatible_gpu(hipbuild, wheel, gpus):
     gpus("gfx942")
     verified = verify(hipbuild, 0, wheel)
     assert {statuses(verified)[name] for name in GPU_CHECKS} == {"not-run"}
     assert (
-        "the GPUs here are gfx942" in hipbuild.fails(5, "verify", wheel, "--require-gpu")["message"]
+        "this machine has gfx942" in hipbuild.fails(5, "verify", wheel, "--require-gpu")["message"]
     )
     gpus(MI210)
     verify(hipbuild, 0, wheel, "--require-gpu")
@@ -202,9 +204,9 @@ def test_a_failure_with_another_explanation_withdraws_nothing(
 
 @pytest.mark.parametrize(
     ("fault", "cause"),
-    [("crash:load", "it crashed"), ("full:load", "out of memory"), ("hang:load", "check-timeout")],
+    [("crash:load", "crashed"), ("full:load", "out of memory"), ("hang:load", "check-timeout")],
 )
-def test_a_load_that_fails_without_a_refusal_withdraws_nothing(
+def test_a_load_failure_other_than_a_rejection_withdraws_nothing(
     hipbuild, wheel, gpus, monkeypatch, fault, cause
 ):
     gpus(MI210, fault=fault)
@@ -224,7 +226,7 @@ def test_a_load_that_fails_without_a_refusal_withdraws_nothing(
     ],
     ids=["torch crashes", "torch does not start", "an error", "a wrong answer"],
 )
-def test_torch_is_the_control_of_a_script_that_uses_it(
+def test_a_script_that_uses_torch_is_decisive_only_if_torch_works(
     hipbuild, wheel, recipe, gpus, tmp_path, monkeypatch, torch_does, script, status, state
 ):
     (site := tmp_path / "site").mkdir()
@@ -247,7 +249,7 @@ def test_an_integrated_gpu_that_is_listed_first_is_hidden(hipbuild, wheel, gpus)
     assert check_named(verified, "gpu-code")["detail"].startswith("GPU 1, GPU 2: 1 code object")
 
 
-def test_rccl_gets_the_variable_that_it_demands(hipbuild, wheel, recipe, gpus):
+def test_checks_set_the_variable_that_rccl_requires(hipbuild, wheel, recipe, gpus):
     gpus(MI210)
     Path("answer.py").write_text(
         "import ctypes, sys\nsys.exit(ctypes.CDLL('librccl.so.1').ncclCommInitAll(None, 1, None))"
@@ -265,7 +267,7 @@ def test_an_rx_6700_xt_runs_its_siblings_code(hipbuild, wheel, gpus, monkeypatch
     assert check["detail"].startswith("GPU 0 with HSA_OVERRIDE_GFX_VERSION=10.3.0: ")
 
 
-def test_the_runtime_refuses_a_real_bundle_that_lacks_the_target(hipbuild, compiler, gpus):
+def test_the_runtime_rejects_a_bundle_without_the_target(hipbuild, compiler, gpus):
     gpus(MI210)
     compiler.hip("other.o", "gfx1030")
     compiler.hip("right.o", "gfx90a:xnack-", "--offload-compress")
@@ -302,7 +304,7 @@ def test_a_build_that_fails_on_the_gpu_leaves_the_last_good_one_current(
     assert listed == {good["version"]: "current", bad["version"]: "withdrawn"}
 
 
-def test_a_known_build_gets_the_checks_that_it_lacks(hipbuild, recipe, gpus):
+def test_a_cached_build_runs_its_outstanding_checks(hipbuild, recipe, gpus):
     error = hipbuild.wheel_fails(5, recipe, "--require-gpu")
     assert (error["code"], len(rows(hipbuild))) == ("gpu-required", 1)
     gpus()
@@ -318,7 +320,7 @@ def test_a_known_build_gets_the_checks_that_it_lacks(hipbuild, recipe, gpus):
     assert check_named(artifact, "answer")["detail"] == "GPU 0: a better check"
 
 
-def test_a_result_holds_only_for_its_script(hipbuild, wheel, recipe, gpus):
+def test_a_result_applies_only_to_the_script_that_produced_it(hipbuild, wheel, recipe, gpus):
     def build(status, *flags):
         ran = hipbuild("wheel", recipe, "--fat", "--arch=gfx90a,gfx1030", *flags, "--json")
         assert ran.status == status
@@ -341,21 +343,23 @@ def test_a_result_holds_only_for_its_script(hipbuild, wheel, recipe, gpus):
     assert set(states(hipbuild).values()) == {"current"}
 
 
-def test_a_known_build_makes_no_claim_for_another_machine(hipbuild, wheel, recipe, gpus):
+def test_a_cached_build_does_not_reuse_another_machines_rocm_result(hipbuild, wheel, recipe, gpus):
     gpus()
     assert statuses(hipbuild.wheel(recipe, "--fat", arch="gfx90a gfx1030"))["rocm"] == "passed"
     del os.environ["LD_LIBRARY_PATH"]
     assert statuses(hipbuild.wheel(recipe, "--fat", arch="gfx90a gfx1030"))["rocm"] == "not-run"
 
 
-def test_a_rocm_that_only_the_node_has(hipbuild, wheel, stand_in_runtime):
+def test_the_nodes_own_rocm_is_used(hipbuild, wheel, stand_in_runtime):
     node = runner(f'shift; LD_LIBRARY_PATH="{stand_in_runtime}" STAND_IN_GPUS={MI210} exec "$@"')
     verified = verify(hipbuild, 0, wheel, node, "--require-gpu")
     assert {statuses(rows(hipbuild)["gfx90a"])[name] for name in GPU_CHECKS} == {"passed"}
     assert statuses(verified)["rocm"] == "not-run"
 
 
-def test_a_machine_that_cannot_load_it_runs_no_script(hipbuild, hip_project, monkeypatch, tmp_path):
+def test_scripts_are_not_run_if_the_artifact_cannot_be_loaded(
+    hipbuild, hip_project, monkeypatch, tmp_path
+):
     Path("load.py").write_text(
         "import ctypes, tiny\nctypes.CDLL(tiny.__path__[0] + '/libkernel.so')"
     )
@@ -367,7 +371,7 @@ def test_a_machine_that_cannot_load_it_runs_no_script(hipbuild, hip_project, mon
     assert statuses(verify(hipbuild, 0, artifact["path"]))["own"] == "not-run"
 
 
-def test_generic_code_is_judged_apart_and_on_each_kind_of_gpu():
+def test_generic_code_has_separate_results_for_each_gpu_model():
     def ran(status, target, gpu):
         check = Check("gpu-code", status, "", target, gpu, decisive=True)
         return SimpleNamespace(checks=[check], check_scripts=())
@@ -382,7 +386,7 @@ def test_generic_code_is_judged_apart_and_on_each_kind_of_gpu():
     assert withdrawn(failure, ran("passed", "gfx11-generic", "gfx1101")) == []
 
 
-def test_a_runner_may_talk_label_and_choose_the_gpu(hipbuild, wheel, gpus):
+def test_a_runner_may_print_prefix_lines_and_select_the_gpu(hipbuild, wheel, gpus):
     gpus(*["gfx1036"] * 5, MI210)
     node = runner('echo "job 7 queued" >&2; shift; HIP_VISIBLE_DEVICES=5 "$@" | sed -u "s/^/0: /"')
     assert check_named(verify(hipbuild, 0, wheel, node), "answer")["detail"].endswith("on 5")
@@ -393,12 +397,12 @@ def test_a_runner_may_talk_label_and_choose_the_gpu(hipbuild, wheel, gpus):
     ("script", "cause"),
     [
         ("echo 'srun: error: invalid partition' >&2; exit 1", "status 1: srun: error: invalid"),
-        ("exit 0", "ended early, with status 0"),
-        ('shift; exec "$@" </dev/null', "passes standard input on"),
+        ("exit 0", "exited early with status 0"),
+        ('shift; exec "$@" </dev/null', "forwards standard input"),
         (None, "failed to run no-such-srun"),
     ],
 )
-def test_a_faulty_runner_fails_and_withdraws_nothing(hipbuild, wheel, gpus, script, cause):
+def test_a_broken_runner_fails_without_withdrawing_the_build(hipbuild, wheel, gpus, script, cause):
     gpus(MI210)
     verified = verify(hipbuild, 5, wheel, runner(script) if script else "--runner=no-such-srun")
     assert cause in check_named(verified, "gpu-probe")["detail"]
@@ -418,7 +422,7 @@ def test_ctrl_c_in_the_queue_keeps_the_build_and_leaves_no_process(hipbuild, rec
     assert (artifact["cached"], statuses(artifact)["gpu-code"]) == (True, "not-run")
 
 
-def test_own_checks_without_a_gpu(hipbuild, plain, tmp_path, monkeypatch):
+def test_once_and_per_target_checks_run_without_a_gpu(hipbuild, plain, tmp_path, monkeypatch):
     Path("each.py").write_bytes(
         b"\xef\xbb\xbfimport sys\r\nassert sys.argv[1] != 'gfx942', 'no'\r\n"
     )

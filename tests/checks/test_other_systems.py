@@ -1,4 +1,4 @@
-"""Files that have the right device code, and still cannot be used on this system."""
+"""Files that have the right device code but cannot be used on this system."""
 
 import shutil
 import sys
@@ -13,7 +13,7 @@ LOAD_LIBRARIES = REPOSITORY / "src/hipbuild/checks/remote/load_libraries.py"
 
 @pytest.fixture
 def dll(compiler):
-    """A DOS header before a real bundle, which is all that the readers look at."""
+    """A DOS header before a real bundle, which is all that hipbuild reads of a DLL."""
     bundle = compiler.hip("k.co", "gfx90a").read_bytes()
     (compiler / "k.dll").write_bytes(b"MZ".ljust(4096, b"\0") + bundle)
     return compiler / "k.dll"
@@ -43,4 +43,4 @@ def test_a_dll_beside_a_linux_library_is_ignored(hipbuild, compiler, dll):
 def test_a_second_hip_runtime_is_counted_whatever_its_version(compiler, name):
     first = compiler.cpp("libamdhip64.so.7.2.53211", "")
     second = shutil.copy(first, compiler / name)
-    assert "with 2 of HIP" in call(sys.executable, LOAD_LIBRARIES, first, second)
+    assert "HIP runtimes: 2" in call(sys.executable, LOAD_LIBRARIES, first, second)

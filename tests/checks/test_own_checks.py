@@ -23,7 +23,7 @@ def assert_close(): raise AssertionError("not close")
 def start(): raise AssertionError("Torch not compiled with CUDA enabled")
 def abort(): sys.exit(1)
 """
-# Triton's way of finding a compiler.
+# How Triton finds a C compiler.
 NEEDS_A_COMPILER = """\
 import os, shutil, subprocess
 cc = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
@@ -86,7 +86,7 @@ def test_only_a_deliberate_failure_is_a_wrong_answer(tmp_path, script, is_wrong_
     assert wrapped.returncode == direct.returncode
 
 
-def test_a_failure_without_evidence_leaves_a_live_build_alone(hipbuild, build, monkeypatch):
+def test_an_inconclusive_failure_does_not_withdraw_a_live_build(hipbuild, build, monkeypatch):
     wheel = build("import os, sys, time\nexec(os.environ.get('ACT', ''))")["path"]
 
     def after(act):
@@ -96,17 +96,17 @@ def test_a_failure_without_evidence_leaves_a_live_build_alone(hipbuild, build, m
 
     for act, cause in {
         "import nowhere": "No module named 'nowhere'",
-        "os.kill(os.getpid(), 11)": "it crashed",
-        "os.kill(os.getpid(), 9)": "ended from outside",
+        "os.kill(os.getpid(), 11)": "crashed",
+        "os.kill(os.getpid(), 9)": "killed externally",
     }.items():
         message, state = after(act)
         assert (cause in message, state) == (True, "current")
     monkeypatch.setenv("HIPBUILD_CHECK_TIMEOUT", "2")
     message, state = after("time.sleep(60)")
-    assert ("raise the setting check-timeout" in message, state) == (True, "current")
+    assert ("increase the check-timeout setting" in message, state) == (True, "current")
 
 
-def test_a_failure_without_evidence_holds_a_new_build_until_it_passes(
+def test_an_inconclusive_failure_holds_a_new_build_until_it_passes(
     hipbuild, plain, tmp_path, monkeypatch
 ):
     Path("own.py").write_text("import later")
@@ -120,7 +120,9 @@ def test_a_failure_without_evidence_holds_a_new_build_until_it_passes(
     assert hipbuild.ok("index", "list")["artifacts"][0]["state"] == "current"
 
 
-def test_triton_is_given_a_compiler_of_another_name(hipbuild, build, tmp_path, monkeypatch):
+def test_cc_is_set_for_triton_if_only_a_versioned_compiler_exists(
+    hipbuild, build, tmp_path, monkeypatch
+):
     monkeypatch.delenv("CC", raising=False)
     artifact = build(NEEDS_A_COMPILER)
     compiler = shutil.which(find_host(None).cc)
@@ -132,7 +134,7 @@ def test_triton_is_given_a_compiler_of_another_name(hipbuild, build, tmp_path, m
     assert statuses(hipbuild.ok("verify", artifact["path"])["artifacts"][0])["own"] == "passed"
 
 
-def test_no_part_of_a_secret_is_in_a_result(hipbuild, build, monkeypatch):
+def test_a_secret_is_redacted_before_the_detail_is_truncated(hipbuild, build, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hunter2hunter2")
     artifact = build("import os\nprint('.' * 490, os.environ['HF_TOKEN'])")
     assert check_named(artifact, "own")["detail"].endswith(". ***")

@@ -268,7 +268,7 @@ class TestRejecting:
             assert not reason or reason in ran.err + ran.out
 
     @pytest.mark.parametrize(("flag", "is_rejected"), [(V5, False), (V6, True)])
-    def test_a_wheel_for_several_hips_is_judged_by_the_library_that_is_loaded(
+    def test_only_the_library_for_the_users_hip_version_is_checked(
         self, hipbuild, compiler, other_rocm, torch_on, project, flag, is_rejected
     ):
         hip = other_rocm("runtime-6.1.0") / "lib/libamdhip64.so"
@@ -321,10 +321,10 @@ class TestRejecting:
         bundle.write_bytes(as_format_1(bundle.read_bytes()))
         assert "compressed bundle format 1" in hipbuild.fails(5, "verify", bundle)["message"]
 
-    def test_being_older_than_the_build_does_not_excuse_the_users_runtime(
+    def test_a_rejection_by_the_users_older_runtime_fails(
         self, hipbuild, hip_project, rocm_6, other_rocm, monkeypatch
     ):
-        """The runtime has the last word where the table does not know that it would crash."""
+        """Loading catches an incompatibility that the table of formats does not list."""
         built = hipbuild.wheel(hip_project.recipe(), "--rocm", rocm_6)
         monkeypatch.setattr(formats, "unloadable", lambda *_: [])
         monkeypatch.setenv("LD_LIBRARY_PATH", str(other_rocm("runtime-6.1.0") / "lib"))
@@ -344,7 +344,9 @@ def test_the_checks_do_not_use_the_users_comgr_cache(
 
 
 @pytest.mark.slow
-def test_a_runtime_that_confuses_compressed_bundles(hip_project, foreign, other_rocm, tmp_path):
+def test_compression_is_avoided_for_a_runtime_that_confuses_bundles(
+    hip_project, foreign, other_rocm, tmp_path
+):
     """Debian's HIP 6.4.3 caches every compressed bundle of a target under one key."""
     debian = entering(other_rocm("debian-unstable"))
     command = [*debian, sys.executable, "-m", "hipbuild"]

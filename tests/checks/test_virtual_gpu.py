@@ -1,4 +1,4 @@
-"""AMD's real runtime judges device code, on a GPU that is not there."""
+"""AMD's real runtime loads device code on a virtual GPU."""
 
 import re
 import sys
@@ -40,20 +40,20 @@ def result(hipbuild, path, *flags, status=0):
 
 
 @pytest.mark.parametrize(
-    ("arch", "words"),
+    ("arch", "expected"),
     [
         ("gfx906 gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1201", "finds 2 kernels; no kernel ran"),
         ("gfx11-generic gfx1100 gfx9-4-generic", "gfx11-generic (on gfx1101)"),
         ("gfx90a:xnack+ gfx90a:xnack- gfx942:sramecc-", "finds 2 kernels"),
     ],
 )
-def test_sound_code_passes_for_each_target(hipbuild, compiler, arch, words):
+def test_valid_code_passes_for_each_target(hipbuild, compiler, arch, expected):
     check = result(hipbuild, compiler.hip("k.so", arch))
     assert check["status"] == "passed"
-    assert [each for each in (*arch.split(), words) if each not in check["detail"]] == []
+    assert [text for text in (*arch.split(), expected) if text not in check["detail"]] == []
 
 
-def test_it_counts_kernels_as_the_kernels_check_does(hipbuild, compiler):
+def test_the_kernel_count_matches_the_kernels_check(hipbuild, compiler):
     """A template is compiled into each source file that uses it, for each target."""
     source = (
         "template <class T> __global__ void shared(T* p) { *p = 2; }\n"
@@ -67,7 +67,7 @@ def test_it_counts_kernels_as_the_kernels_check_does(hipbuild, compiler):
     assert "finds 1 kernel;" in check_named(verified, "virtual-gpu")["detail"]
 
 
-def test_unusual_code_is_not_faulted(hipbuild, compiler):
+def test_unusual_but_valid_code_passes(hipbuild, compiler):
     (compiler / "all").mkdir()
     (compiler / "unusual.hip").write_text(UNUSUAL)
     flags = ["--offload-arch=gfx90a", "-fPIC", "-shared", "--hip-link", "-fno-rtlib-add-rpath"]
@@ -83,21 +83,21 @@ def test_unusual_code_is_not_faulted(hipbuild, compiler):
     assert result(hipbuild, compiler / "all")["status"] == "passed"
 
 
-def test_an_undefined_device_variable_refuses_the_build(hipbuild, hip_project, wheelhouse):
+def test_an_undefined_device_variable_fails_the_build(hipbuild, hip_project, wheelhouse):
     with (hip_project.folder / "kernel.hip").open("a") as source:
         source.write(UNDEFINED.replace("__global__", "__attribute__((global))"))
     error = hipbuild.wheel_fails(5, hip_project.recipe())
-    assert "refuses tiny/libkernel.so on gfx90a" in error["message"]
+    assert "rejected tiny/libkernel.so on gfx90a" in error["message"]
     assert "The variable is undefined" in error["message"]
     assert "-fgpu-rdc" in error["hint"]
     assert not wheelhouse.exists()
 
 
-def test_among_loose_files_the_broken_one_is_named(hipbuild, compiler):
+def test_the_failure_identifies_the_broken_standalone_file(hipbuild, compiler):
     for name, source in {"a": KERNELS, "b": UNDEFINED, "c": KERNELS}.items():
         compiler.hip(f"loose/{name}.hsaco", "gfx1100", source=source)
     check = result(hipbuild, compiler / "loose", status=5)
-    assert "refuses b.hsaco on gfx1100" in check["detail"]
+    assert "rejected b.hsaco on gfx1100" in check["detail"]
 
 
 @pytest.mark.parametrize(
@@ -113,8 +113,10 @@ def test_among_loose_files_the_broken_one_is_named(hipbuild, compiler):
         ("lost.hsaco", "gfx90a", "gfx90a", "absent: named symbol not found"),
     ],
 )
-def test_what_the_runtime_refuses(compiler, managed, shared_cache, name, code, gpu, reason):
-    """In a build, `targets` and `kernels` refuse these first, so the loader is asked directly."""
+def test_the_runtime_rejects_incompatible_or_damaged_code(
+    compiler, managed, shared_cache, name, code, gpu, reason
+):
+    """A build fails `targets` or `kernels` first, so this calls the loader directly."""
     file = compiler.hip(name, code)
     size = 1000 if name == "cut.hsaco" else file.stat().st_size
     library = driver.provide_driver(shared_cache, None, compiler.folder)
@@ -126,7 +128,7 @@ def test_what_the_runtime_refuses(compiler, managed, shared_cache, name, code, g
     assert ("absent" in loaded.reason) == (name == "lost.hsaco")
 
 
-def test_it_does_not_count_as_a_gpu(hipbuild, hip_project):
+def test_a_virtual_gpu_does_not_satisfy_require_gpu(hipbuild, hip_project):
     ran = hipbuild("wheel", hip_project.recipe(), "--arch=gfx90a", "--require-gpu", "--json")
     assert (ran.status, ran.json["errors"][0]["code"]) == (5, "gpu-required")
     found = statuses(ran.json["artifacts"][0])
@@ -134,14 +136,14 @@ def test_it_does_not_count_as_a_gpu(hipbuild, hip_project):
     assert re.search(r"held +not-run", hipbuild("index", "list").out)
 
 
-def test_the_users_choice_among_real_gpus_does_not_reach_it(hipbuild, libraries, monkeypatch):
+def test_variables_for_real_gpus_do_not_affect_the_virtual_gpu(hipbuild, libraries, monkeypatch):
     for name in ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "HSA_XNACK"):
         monkeypatch.setenv(name, "1")
     monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
     assert result(hipbuild, libraries("gfx90a:xnack-"))["status"] == "passed"
 
 
-def test_a_cache_with_a_space_in_its_path(hipbuild, libraries, tmp_path, monkeypatch):
+def test_the_cache_path_may_contain_a_space(hipbuild, libraries, tmp_path, monkeypatch):
     monkeypatch.setenv("HIPBUILD_CACHE_DIR", str(tmp_path / "my cache"))
     assert result(hipbuild, libraries("gfx90a"))["status"] == "passed"
     parts = hipbuild.ok("cache", "prune", "--all")["parts"]
@@ -159,35 +161,35 @@ class TestNotRun:
         assert check["status"] == "not-run"
         return check["detail"]
 
-    def test_a_runtime_that_does_not_see_it(self, hipbuild, libraries, gpus):
+    def test_if_the_runtime_does_not_detect_the_gpu(self, hipbuild, libraries, gpus):
         gpus()
         assert "does not work with a virtual GPU" in self.reason(hipbuild, libraries("gfx90a"))
 
-    def test_a_runtime_that_refuses_nothing(self, hipbuild, libraries, monkeypatch):
-        sound = sample_code(Target("gfx90a"), is_sound=True)
+    def test_if_the_runtime_accepts_broken_code(self, hipbuild, libraries, monkeypatch):
+        valid = sample_code(Target("gfx90a"), is_valid=True)
         monkeypatch.setattr(
-            "hipbuild.checks.loading.code_loader.sample_code", lambda *_, **__: sound
+            "hipbuild.checks.loading.code_loader.sample_code", lambda *_, **__: valid
         )
-        assert "does not refuse a broken sample" in self.reason(hipbuild, libraries("gfx90a"))
+        assert "does not reject a broken sample" in self.reason(hipbuild, libraries("gfx90a"))
 
-    def test_a_target_that_the_runtime_does_not_know(self, hipbuild, compiler):
+    def test_if_the_runtime_does_not_support_the_target(self, hipbuild, compiler):
         reason = self.reason(hipbuild, compiler.hip("k.so", "gfx1250 gfx90a", "-nogpulib"))
         assert "virtual GPU for gfx1250" in reason
         assert "loads the code for gfx90a" in reason
 
-    def test_no_c_compiler(self, hipbuild, libraries, cache, monkeypatch):
+    def test_if_there_is_no_c_compiler(self, hipbuild, libraries, cache, monkeypatch):
         library = libraries("gfx90a")
         monkeypatch.setenv("PATH", "")
         assert "install gcc" in self.reason(hipbuild, library)
 
-    def test_a_driver_that_is_not_preloaded(self, hipbuild, libraries, tmp_path, monkeypatch):
-        """Else HIP would open the machine's real GPU."""
+    def test_if_the_driver_is_not_preloaded(self, hipbuild, libraries, tmp_path, monkeypatch):
+        """Otherwise HIP would open the machine's real GPU."""
         absent = tmp_path / "absent.so"
         monkeypatch.setattr("hipbuild.checks.loading.virtual_gpu.provide_driver", lambda *_: absent)
         assert "did not preload" in self.reason(hipbuild, libraries("gfx90a"))
 
 
-def test_it_can_be_turned_off(hipbuild, libraries, monkeypatch):
+def test_the_check_can_be_disabled(hipbuild, libraries, monkeypatch):
     monkeypatch.setenv("HIPBUILD_VIRTUAL_GPU", "off")
     assert "virtual-gpu" not in statuses(hipbuild.ok("verify", libraries("gfx90a"))["artifacts"][0])
 
@@ -195,16 +197,24 @@ def test_it_can_be_turned_off(hipbuild, libraries, monkeypatch):
 @pytest.mark.parametrize(
     ("arch", "changes", "warning"),
     [
-        ("gfx942", {".group_segment_fixed_size": "70000"}, "70000 bytes of LDS, of 65536"),
+        (
+            "gfx942",
+            {".group_segment_fixed_size": "70000"},
+            "70000 bytes of LDS, but the limit is 65536",
+        ),
         ("gfx950", {".group_segment_fixed_size": "70000"}, None),
-        ("gfx9-4-generic", {".group_segment_fixed_size": "70000"}, "of 65536"),
-        ("gfx906", {".vgpr_count": "300"}, "300 vector registers, of 256"),
+        ("gfx9-4-generic", {".group_segment_fixed_size": "70000"}, "the limit is 65536"),
+        ("gfx906", {".vgpr_count": "300"}, "300 vector registers, but the limit is 256"),
         ("gfx90a", {".vgpr_count": "300"}, None),
-        ("gfx90a", {".vgpr_count": "200\n    .reqd_workgroup_size: [1024, 1, 1]"}, "of 128"),
+        (
+            "gfx90a",
+            {".vgpr_count": "200\n    .reqd_workgroup_size: [1024, 1, 1]"},
+            "the limit is 128",
+        ),
     ],
 )
-def test_a_kernel_that_cannot_be_launched_is_warned_of(hipbuild, compiler, arch, changes, warning):
-    """The compiler refuses these, so they are assembled, as the kernels of generators are."""
+def test_a_kernel_over_the_gpus_limits_causes_a_warning(hipbuild, compiler, arch, changes, warning):
+    """The compiler rejects such kernels, so they are assembled, as generated kernels are."""
     assembly = compiler.hip("k.hsaco", arch, "-S").read_text()
     for key, value in changes.items():
         assembly = re.sub(rf"\{key}: +\d+", f"{key}: {value}", assembly)

@@ -1,4 +1,4 @@
-"""`--python` accepts what uv's does."""
+"""`--python` accepts the same requests as uv's `--python`."""
 
 import sys
 from pathlib import Path
@@ -27,6 +27,6 @@ def test_a_version_is_found_on_path(monkeypatch):
 
 
 def test_a_missing_version_is_not_downloaded():
-    with pytest.raises(InputError, match=r"no Python 3\.99") as caught:
+    with pytest.raises(InputError, match=r"Python 3\.99 not found") as caught:
         find_interpreter("3.99", Path.cwd())
     assert "uv python install 3.99" in caught.value.hint

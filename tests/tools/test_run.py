@@ -223,7 +223,7 @@ def test_a_runtime_with_no_compiler_can_be_specified(other_rocm):
 def test_wheels_for_a_hip_that_is_not_available_are_an_error():
     python = venv_with("six", demo_wheel("libamdhip64.so.6")) / "bin/python"
     error = run(python)
-    assert (error.returncode, "no ROCm here has libamdhip64.so.6" in error.stderr) == (3, True)
+    assert (error.returncode, "no available ROCm has libamdhip64.so.6" in error.stderr) == (3, True)
 
 
 def test_the_managed_rocm_is_installed_if_there_is_none(venv):

@@ -1,1 +1,1 @@
-"""Judge an artifact: by reading it, by loading it, and on a GPU. Checks return their results."""
+"""Verify an artifact by reading its files, loading it, and running it on a GPU."""

@@ -31,35 +31,36 @@ from hipbuild.rocm.torch.import_order import imports_torch_first
 
 @dataclass(frozen=True, kw_only=True)
 class BuildFacts:
-    """What is known of an artifact that hipbuild made."""
+    """The details of a build by hipbuild that the checks compare its artifact with."""
 
     targets: tuple[Target, ...]
     hip: tuple[int, int] | None
     values: Mapping[str, str]
-    """For the placeholders in its recipe's patterns."""
+    """The values of the placeholders in the recipe's file patterns."""
     runtime_paths: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class OpenArtifact:
-    """An unpacked artifact, with its binaries read, and what is known of how it was made."""
+    """An unpacked artifact, with its parsed binaries and any known details of its build."""
 
     root: Path
-    """The folder that the binaries' names start at."""
+    """The directory that `Binary.name` is relative to."""
     binaries: tuple[Binary, ...]
     wheel: Wheel | None = None
     is_program: bool = False
-    """An archive of programs, which has nothing to do with torch."""
+    """True for an archive of programs, which does not depend on torch."""
     build: BuildFacts | None = None
     promises: Verify | None = None
+    """The recipe's `[verify]` table, or None if the artifact has no recipe."""
     scripts: tuple[CheckScript, ...] = ()
     passed_over: frozenset[str] = frozenset()
-    """Libraries that the artifact's own loader would not choose."""
+    """Libraries for other HIP versions, which the package's own loading code would skip."""
     _host_kernels: dict[str, HostKernels] = field(default_factory=dict)
 
     @cached_property
     def in_use(self) -> list[Binary]:
-        """The binaries that count: not those for other makers' GPUs, or other HIP versions."""
+        """The binaries to check: all but those for other GPU vendors or other HIP versions."""
         return [
             binary
             for binary in self.binaries
@@ -69,7 +70,7 @@ class OpenArtifact:
 
     @cached_property
     def unwaived(self) -> list[Binary]:
-        """Those in use, without the loose and embedded code that the recipe calls optional."""
+        """`in_use`, without the standalone and embedded code that `optional-code` matches."""
         optional = self.promises.optional_code if self.promises else ()
         return [
             replace(binary, embedded=()) if matches_any(binary.name, optional) else binary
@@ -79,7 +80,7 @@ class OpenArtifact:
 
     @cached_property
     def linked(self) -> list[Binary]:
-        """The binaries that the system's loader must be able to load."""
+        """The binaries that the dynamic loader must be able to load."""
         skipped = self.promises.skip_load if self.promises else ()
         return [
             binary
@@ -91,38 +92,43 @@ class OpenArtifact:
 
     @cached_property
     def needs(self) -> Needs:
-        """The libraries and the glibc that it needs."""
+        """The libraries and the glibc version that the artifact requires."""
         return needs_of(self.in_use)
 
     @cached_property
     def imports_torch_first(self) -> bool:
-        """Whether its package imports torch before it loads a library of its own."""
+        """Whether the package imports torch before it loads any of its own libraries."""
         names = [binary.name for binary in self.linked]
         return bool(self.wheel) and imports_torch_first(self.root, names)
 
     @property
     def follows_torch(self) -> bool:
-        """Whether torch is in any process that can load it."""
+        """Whether torch is always loaded by the time that the artifact's libraries are."""
         return not self.linked or bool(self.needs.of("torch")) or self.imports_torch_first
 
     @property
     def targets(self) -> set[Target]:
-        """The targets that it has code for."""
+        """The targets that the artifact has device code for."""
         return {target for binary in self.in_use for target in binary.targets}
 
     def targets_for(self, asked: Sequence[Target]) -> list[Target]:
-        """Return those of its targets that these GPUs would use, or with no GPU all."""
-        held = sorted(self.targets)
-        if not held:
+        """Return the artifact's targets that the `asked` GPUs would run, or all if there are none.
+
+        A GPU can fall back on its sibling: for gfx1031, an artifact with only gfx1030 code gives
+        `[gfx1030]`. An artifact with no device code, such as a JIT package, gives `asked`.
+        """
+        available = sorted(self.targets)
+        if not available:
             return list(asked)
         siblings = [sibling.target for sibling in map(sibling_of, asked) if sibling]
         for gpus in (asked, siblings):
-            if fitting := [code for code in held if any(may_run(code, gpu) for gpu in gpus)]:
-                return fitting
-        return held if not asked or SPIRV in held else []
+            compatible = [code for code in available if any(may_run(code, gpu) for gpu in gpus)]
+            if compatible:
+                return compatible
+        return available if not asked or SPIRV in available else []
 
     def host_kernels(self, binary: Binary) -> HostKernels:
-        """Return the kernels that the host code of one of its files counts on."""
+        """Return the kernels and variables that the host code of `binary` refers to."""
         if binary.name not in self._host_kernels:
             found = HostKernels() if binary.is_loose else read_host_kernels(self.root / binary.name)
             self._host_kernels[binary.name] = found
@@ -136,11 +142,11 @@ class OpenArtifact:
 
     @property
     def is_compiled_when_run(self) -> bool:
-        """Whether its recipe says that its device code is compiled at run time."""
+        """Whether the recipe declares that the device code is compiled at run time."""
         return bool(self.promises and self.promises.device_code == "jit")
 
     def for_hip(self, major: int | None, minor: int | None) -> "OpenArtifact":
-        """Skip the libraries that a wheel has for other versions of HIP."""
+        """Return a copy that ignores a wheel's libraries for other HIP versions."""
         if not (self.wheel and major):
             return self
         return replace(self, passed_over=for_other_hips(self.binaries, major, minor))
@@ -148,7 +154,7 @@ class OpenArtifact:
 
 @dataclass(frozen=True)
 class Reading:
-    """What a check is given if it only reads the artifact."""
+    """The input of a check that only reads the artifact's files."""
 
     artifact: OpenArtifact
     runtime_paths: Sequence[str] = ()
@@ -161,12 +167,12 @@ def _is_for_other_gpus(binary: Binary) -> bool:
 
 
 def matches_any(name: str, patterns: Sequence[str]) -> bool:
-    """Tell whether a name matches one of these glob patterns."""
+    """Return whether `name` matches any of the glob `patterns`."""
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def open_artifact(path: Path, scratch: Path) -> OpenArtifact:
-    """Read a wheel, archive, binary or folder. An archive is unpacked below `scratch`."""
+def open_artifact(path: Path, temp_dir: Path) -> OpenArtifact:
+    """Read a wheel, archive, binary or directory. Archives are unpacked under `temp_dir`."""
     check_can_be_opened(path)
     path = path.absolute()
     if path.is_dir():
@@ -175,7 +181,7 @@ def open_artifact(path: Path, scratch: Path) -> OpenArtifact:
         return OpenArtifact(root=path.parent, binaries=(binary,))
     if not is_archive(path):
         raise unknown_kind_error(path)
-    root = scratch / "artifact"
+    root = temp_dir / "artifact"
     try:
         unpack_archive(path, root)
     except MalformedError as error:
@@ -184,6 +190,6 @@ def open_artifact(path: Path, scratch: Path) -> OpenArtifact:
         root = top_folder(root)
         return OpenArtifact(root=root, binaries=tuple(scan_folder(root)), is_program=True)
     wheel = read_wheel(path.name, root)
-    for folder in root.glob("*.data/*lib"):
-        shutil.copytree(folder, root, dirs_exist_ok=True, copy_function=shutil.move)
+    for directory in root.glob("*.data/*lib"):
+        shutil.copytree(directory, root, dirs_exist_ok=True, copy_function=shutil.move)
     return OpenArtifact(root=root, binaries=tuple(scan_folder(root)), wheel=wheel)

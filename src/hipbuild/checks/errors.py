@@ -1,4 +1,4 @@
-"""The errors that the results of checks lead to."""
+"""Convert check results into errors."""
 
 from collections.abc import Sequence
 
@@ -9,26 +9,36 @@ from hipbuild.recipe.scripts import CheckScript
 
 
 def error_for(checks: Sequence[Check], lead: str, hint: str = "") -> CheckError | None:
-    """Return an error with the cure for the first failure among `checks`, if there is one."""
+    """Return an error for the first failure in `checks`, or None if no check failed.
+
+    `lead` starts the message, and `hint` is appended to the check's own hint.
+    """
     failed = failures(checks)
     if not failed:
         return None
     first, *others = failed
     row = row_of(first)
-    cure = row.cure if row else f"see the recipe's check {first.name}"
+    fix = row.cure if row else f"see the recipe's check {first.name}"
     return CheckError(
         "check-failed",
         f"{lead}: {first.detail}",
         detail="\n".join(f"{check.name}: {check.detail}" for check in others),
-        hint=f"{cure}. {hint}" if hint else cure,
+        hint=f"{fix}. {hint}" if hint else fix,
     )
 
 
 def gpu_required_error(
-    checks: Sequence[Check], scripts: Sequence[CheckScript], what: str, *, every_target: bool = True
+    checks: Sequence[Check],
+    scripts: Sequence[CheckScript],
+    subject: str,
+    *,
+    every_target: bool = True,
 ) -> CheckError | None:
-    """Return the error of --require-gpu, if a check on a GPU did not run."""
-    names = {row.name for row in ON_A_GPU} - {GEMM}  # The GEMM needs rocBLAS, and is spared.
+    """Return the error for `--require-gpu` if a GPU check did not run.
+
+    Without `every_target`, it is enough for each check to have run for one target.
+    """
+    names = {row.name for row in ON_A_GPU} - {GEMM}  # Exempt, because it requires rocBLAS.
     names |= {script.name for script in scripts if script.runs == "per-gpu"}
     if not every_target:
         names -= {check.name for check in checks if check.status != "not-run"}
@@ -36,7 +46,7 @@ def gpu_required_error(
         if check.name in names and check.status == "not-run":
             return CheckError(
                 "gpu-required",
-                f"{what}: --require-gpu is set, and {check.name} did not run: {check.detail}",
-                hint="run it where that GPU is, or through a runner: --runner 'srun --gres=gpu:1'",
+                f"{subject}: --require-gpu is set, but {check.name} did not run: {check.detail}",
+                hint="run on a machine with that GPU, or pass --runner 'srun --gres=gpu:1'",
             )
     return None

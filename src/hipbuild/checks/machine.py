@@ -1,4 +1,4 @@
-"""The machine that runs a check's programs: this one, or the one behind a runner."""
+"""Run the checks' programs through remote/agent.py, locally or through a runner."""
 
 import json
 import shlex
@@ -14,22 +14,24 @@ import msgspec
 
 from hipbuild.base import events, process
 from hipbuild.base.errors import MissingError
-from hipbuild.checks.ran import WIDEST_CAUSE, Ran, cleaned_output
+from hipbuild.checks.ran import MAX_CAUSE_LENGTH, Ran, cleaned_output
 from hipbuild.rocm.runtime.model import Runtime
 
 Message = TypeVar("Message", bound="_Numbered")
 
 COMGR_CACHE_SWITCH = "AMD_COMGR_CACHE"
 
-_MARK = "hipbuild-agent:"
-_SPARE_SECONDS = 30
+_MARKER = "hipbuild-agent:"
+_GRACE_SECONDS = 30
 
 
 class LostMachineError(MissingError):
-    """The agent on a machine could not be started, or stopped answering."""
+    """The agent failed to start, or stopped responding."""
 
     def __init__(self, message: str) -> None:
-        hint = "see that the runner passes standard input on, and reaches the cache and --python"
+        hint = (
+            "check that the runner forwards standard input, and can access the cache and --python"
+        )
         super().__init__("lost-machine", cleaned_output(message), hint=hint)
 
 
@@ -40,7 +42,7 @@ class _Numbered(msgspec.Struct):
 class _Greeting(_Numbered):
     machine: str
     variables: dict[str, str]
-    gpu_is_barred: bool
+    gpu_access_denied: bool
 
 
 class _Reply(_Numbered):
@@ -53,26 +55,30 @@ class Machine:
     """Runs programs through the agent on one machine."""
 
     def __init__(
-        self, talk: process.Conversation, title: str, python: Path, folder: Path, seconds: int
+        self, agent: process.Conversation, title: str, python: Path, folder: Path, seconds: int
     ) -> None:
-        self.python, self.folder = python, folder
-        self._talk, self._title, self._seconds = talk, title, seconds
+        self.python = python
+        self.folder = folder
+        self._agent = agent
+        self._title = title
+        self._seconds = seconds
         self._number = 0
-        self._chatter: deque[str] = deque(maxlen=3)
-        greeting = self._hear(_Greeting, seconds=None)
-        self.name, self.variables = greeting.machine, greeting.variables
-        self.gpu_is_barred = greeting.gpu_is_barred
+        self._recent_output: deque[str] = deque(maxlen=3)
+        greeting = self._receive(_Greeting, seconds=None)
+        self.name = greeting.machine
+        self.variables = greeting.variables
+        self.gpu_access_denied = greeting.gpu_access_denied
 
     def script(self, name: str) -> list[str | Path]:
         """Return the command that runs one of the scripts in `remote/`."""
         return [self.python, self.folder / "remote" / name]
 
     def new_folder(self) -> Path:
-        """Make an empty folder that both machines see."""
+        """Create an empty directory that both hipbuild and the agent can access."""
         return Path(tempfile.mkdtemp(dir=self.folder))
 
     def python_path(self, first: Path) -> dict[str, str]:
-        """Return the variables with which Python imports from `first`, and writes nothing there."""
+        """Return variables that put `first` at the front of PYTHONPATH and disable .pyc files."""
         path = filter(None, (str(first), self.variables.get("PYTHONPATH")))
         return {"PYTHONPATH": ":".join(path), "PYTHONDONTWRITEBYTECODE": "1"}
 
@@ -85,67 +91,68 @@ class Machine:
         needed: Sequence[str] = (),
         folder: Path | None = None,
     ) -> Ran:
-        """Run a program there, with the `needed` libraries of the runtime that it is `under`.
+        """Run a program on the machine, with the time limit of a check.
 
-        A variable that is None is taken away.
+        `under` is the ROCm runtime to use, and `needed` lists the libraries to load from it. A
+        variable whose value is None is unset. `folder` is the working directory.
         """
         loader, for_runtime = under.launch(self.variables, needed) if under else ([], {})
-        # HIP caches unpacked code. In the user's cache, a check could get another build's.
-        own_cache = {"AMD_COMGR_CACHE_DIR": str(self.folder / "comgr")}
+        # HIP caches decompressed code. The user's cache could return code from another build.
+        comgr_cache = {"AMD_COMGR_CACHE_DIR": str(self.folder / "comgr")}
         self._number += 1
         request = {
             "number": self._number,
-            "command": [str(word) for word in (*loader, *command)],
-            "variables": {**own_cache, **for_runtime, **(variables or {})},
+            "command": [str(argument) for argument in (*loader, *command)],
+            "variables": {**comgr_cache, **for_runtime, **(variables or {})},
             "folder": str(folder or self.folder),
             "seconds": self._seconds,
         }
-        self._talk.say(json.dumps(request))
-        reply = self._hear(_Reply, seconds=self._seconds + _SPARE_SECONDS)
+        self._agent.say(json.dumps(request))
+        reply = self._receive(_Reply, seconds=self._seconds + _GRACE_SECONDS)
         return Ran(reply.status, reply.stdout, reply.stderr, self._seconds)
 
-    def _hear(self, kind: type[Message], *, seconds: int | None) -> Message:
-        # A runner may label the lines, add its own, or start several agents that all answer.
+    def _receive(self, message_type: type[Message], *, seconds: int | None) -> Message:
+        # A runner may prefix lines, print its own, or start several agents that all reply.
         line = ""
         try:
-            for piece in self._talk.hear(seconds):
+            for piece in self._agent.hear(seconds):
                 line += piece
                 if not line.endswith("\n"):
                     continue
-                text, mark, message = line.partition(_MARK)
+                text, marker, message = line.partition(_MARKER)
                 line = ""
-                if mark:
+                if marker:
                     with suppress(ValueError, msgspec.ValidationError):
-                        answer = msgspec.convert(json.loads(message), kind)
-                        if answer.number == self._number:
-                            return answer
+                        reply = msgspec.convert(json.loads(message), message_type)
+                        if reply.number == self._number:
+                            return reply
                 elif text.strip():
-                    self._chatter.append(cleaned_output(text.strip())[:WIDEST_CAUSE])
+                    self._recent_output.append(cleaned_output(text.strip())[:MAX_CAUSE_LENGTH])
                     if not self._number:
                         events.note(text.strip())
         except TimeoutError:
-            raise LostMachineError(f"{self._title} stopped answering") from None
-        unfinished = cleaned_output(line.strip())[:WIDEST_CAUSE]
-        said = "; ".join(filter(None, (*self._chatter, unfinished)))
-        ending = f"{self._title} ended early, with status {self._talk.end()}: {said}"
-        raise LostMachineError(ending.removesuffix(": "))
+            raise LostMachineError(f"{self._title} stopped responding") from None
+        unfinished = cleaned_output(line.strip())[:MAX_CAUSE_LENGTH]
+        output = "; ".join(filter(None, (*self._recent_output, unfinished)))
+        error = f"{self._title} exited early with status {self._agent.end()}: {output}"
+        raise LostMachineError(error.removesuffix(": "))
 
 
 @contextmanager
 def connect(
     python: Path, scratch: Path, *, seconds: int, runner: Sequence[str] = ()
 ) -> Iterator[Machine]:
-    """Start the agent, here or behind `runner`, and yield its machine."""
+    """Start the agent, locally or through `runner`, and yield a `Machine` that uses it."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    # A node may see the cache, and not hipbuild itself.
+    # Copy the scripts, because a node may have access to the cache but not to hipbuild.
     shutil.copytree(Path(__file__).with_name("remote"), folder / "remote")
     title = f"the runner `{shlex.join(runner)}`" if runner else str(python)
     with ExitStack() as stack:
         try:
             command = [*runner, str(python), str(folder / "remote/agent.py")]
-            talk = stack.enter_context(process.conversation(command))
+            agent = stack.enter_context(process.conversation(command))
         except MissingError as error:
             raise LostMachineError(error.message) from error
         with events.task(f"waiting for {title}") if runner else nullcontext():
-            machine = Machine(talk, title, python, folder, seconds)
+            machine = Machine(agent, title, python, folder, seconds)
         yield machine

@@ -10,7 +10,7 @@ from hipbuild.base.settings.model import Settings
 
 @dataclass(frozen=True, kw_only=True)
 class CheckOptions:
-    """The settings that checks use."""
+    """The subset of `Settings` that checks need."""
 
     runtime_paths: Sequence[str]
     max_glibc: str | None
@@ -23,7 +23,7 @@ class CheckOptions:
 
     @classmethod
     def of(cls, settings: Settings) -> "CheckOptions":
-        """Take them from the settings."""
+        """Extract the options from `settings`."""
         return cls(
             runtime_paths=settings.runtime_paths,
             max_glibc=settings.max_glibc,

@@ -1,4 +1,4 @@
-"""How a check's program ended."""
+"""Interpret the exit status and output of a check's program."""
 
 import os
 import re
@@ -8,59 +8,60 @@ from dataclasses import dataclass
 from hipbuild.base.redaction import redactor_for
 from hipbuild.checks.result import Check, Status
 
-WIDEST_CAUSE = 500
+MAX_CAUSE_LENGTH = 500
 
 _NOT_RUN = 77
-# Its message may go on for several lines.
-_RAISED = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)+(.+)", re.MULTILINE)
-# AMD's runtime prints this as it shuts down, after the program's own last words.
+# Captures the first line of the exception, whose message may span several.
+_EXCEPTION = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)+(.+)", re.MULTILINE)
+# AMD's runtime prints this at shutdown, after the program's own error message.
 _AT_EXIT = re.compile(r"^Warning: Resource leak detected by .*", re.MULTILINE)
-# Sent by the kernel when memory runs out, by a scheduler or a limit, or by a person.
-_FROM_OUTSIDE = (
+# Sent by the OOM killer, a scheduler, a resource limit or the user.
+_EXTERNAL_SIGNALS = (
     *(signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP),
     *(signal.SIGXCPU, signal.SIGXFSZ),
 )
-_KILLED_HINT = "; it was ended from outside, so check the limits on memory and time"
+_KILLED_HINT = "; the process was killed externally, so check memory and time limits"
 
 
 @dataclass(frozen=True)
 class Ran:
-    """How a program ended. It exits with 0 for passed and 77 for not-run."""
+    """The result of a program. Exit status 0 means `passed`, and 77 means `not-run`."""
 
     exit_status: int | None
-    """None if its time ran out."""
+    """None if the program timed out."""
     stdout: str
     stderr: str
     seconds: int
     wanted_a_gpu: bool = False
-    """HIP has told it that there is no GPU, or none that it has code for."""
+    """True if HIP's log shows that the program found no GPU, or none that it has code for."""
 
     @property
     def status(self) -> Status:
-        """What the exit status says, whoever is at fault."""
+        """The status that the exit code stands for, whatever the cause of a failure."""
         if self.exit_status == _NOT_RUN:
             return "not-run"
         return "passed" if self.exit_status == 0 else "failed"
 
     @property
     def was_interrupted(self) -> bool:
-        """Whether it ran out of time, or was killed from outside."""
-        return self.exit_status is None or -self.exit_status in _FROM_OUTSIDE
+        """Whether the program timed out or was killed externally."""
+        return self.exit_status is None or -self.exit_status in _EXTERNAL_SIGNALS
 
     @property
     def detail(self) -> str:
-        """One line on how it ended, with no secret in it."""
-        out, err = _last_line(self.stdout), _last_line(_AT_EXIT.sub("", self.stderr))
-        raised = _RAISED.findall(self.stderr)
-        if self.exit_status == 1 and raised:
-            err = _last_line(raised[-1])
+        """A one-line summary of the result, with secrets redacted."""
+        out = _last_line(self.stdout)
+        err = _last_line(_AT_EXIT.sub("", self.stderr))
+        exceptions = _EXCEPTION.findall(self.stderr)
+        if self.exit_status == 1 and exceptions:
+            err = _last_line(exceptions[-1])
         if self.status != "failed":
             return out or err or f"exit status {self.exit_status}"
         if self.exit_status is None:
-            ending = f"it hung, and was stopped after {self.seconds} s"
-            hint = "; if the machine is slow or busy, raise the setting check-timeout"
+            ending = f"timed out after {self.seconds} s"
+            hint = "; if the machine is slow or busy, increase the check-timeout setting"
         elif self.exit_status < 0:
-            ending = f"it crashed ({signal.strsignal(-self.exit_status)})"
+            ending = f"crashed ({signal.strsignal(-self.exit_status)})"
             hint = _KILLED_HINT if self.was_interrupted else ""
         else:
             return err or out or f"exit status {self.exit_status}"
@@ -72,10 +73,10 @@ class Ran:
 
 
 def cleaned_output(text: str) -> str:
-    """Clean the output of a check's program, which sees all of the user's variables."""
+    """Redact secrets from a program's output. Checks inherit the user's whole environment."""
     return redactor_for(os.environ)(text)
 
 
 def _last_line(text: str) -> str:
-    # Cleaned before it is cut, since a part of a secret would not be recognised.
-    return cleaned_output(text.strip().rpartition("\n")[2]).strip()[:WIDEST_CAUSE]
+    # Redact before truncating, because part of a secret would not be recognized.
+    return cleaned_output(text.strip().rpartition("\n")[2]).strip()[:MAX_CAUSE_LENGTH]

@@ -14,42 +14,42 @@ Status = Literal["passed", "failed", "not-run"]
 
 
 class Check(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The result of one check. `not-run` means that nothing was learnt; its detail says why.
+    """The result of one check. `not-run` means that it was inconclusive, and `detail` says why.
 
-    Results are published, so a detail names no folder of the user's where it need not.
+    Results are published, so `detail` should not include the user's paths unless it has to.
     """
 
     name: str
     status: Status
     detail: str
     target: str | None = None
-    """Set where it ran for one target."""
+    """The target that was checked, if the check ran for a single target."""
     gpu: str | None = None
-    """The processor that it ran on. Generic code can be right on one, and wrong on another."""
+    """The processor that the check ran on. Generic code can work on one and fail on another."""
     decisive: bool = False
     """The result is evidence about the build itself, whatever machine it came from.
 
     A decisive failure withdraws the build, and a later decisive pass restores it.
     """
     transient: bool = False
-    """A fault of the machine kept it from running, so the next build tries it again."""
+    """A problem with the machine stopped the check, so the next build retries it."""
     missing_module: str | None = None
-    """The module that it lacked. A build tries it again once that is installed."""
+    """The Python module that was missing. The check is retried once that is installed."""
 
     @property
     def withdraws(self) -> bool:
         """Whether this is a failure with positive evidence against the build.
 
-        Any other failure fails the run and holds a new release, but leaves a live build alone.
+        Any other failure fails the run and holds a new release, but does not affect a live build.
         """
         return self.status == "failed" and self.decisive
 
 
-def verdict(name: str, faults: Sequence[str], otherwise: str) -> Check:
-    """Return a failure that lists the faults, or with none a pass that says `otherwise`."""
-    if faults:
-        return Check(name, "failed", listed(faults, "; "))
-    return Check(name, "passed", otherwise)
+def verdict(name: str, problems: Sequence[str], pass_detail: str) -> Check:
+    """Return a failure that lists `problems`, or a pass with `pass_detail` if there are none."""
+    if problems:
+        return Check(name, "failed", listed(problems, "; "))
+    return Check(name, "passed", pass_detail)
 
 
 def failures(checks: Iterable[Check]) -> list[Check]:
@@ -63,15 +63,17 @@ def result_of(name: str, checks: Iterable[Check]) -> Check | None:
 
 
 def has_failed(name: str, checks: Iterable[Check]) -> bool:
-    """Tell whether the check with this name has failed."""
+    """Return whether the check with this name has failed."""
     return bool(result_of(name, failures(checks)))
 
 
 def gpu_status(checks: Sequence[Check]) -> Status:
-    """Sum up one target's results on a GPU. A faulty GPU says nothing of the artifact."""
+    """Summarize one target's GPU results. This is `not-run` unless the probe passed."""
     if not any(check.name == PROBE and check.status == "passed" for check in checks):
         return "not-run"
-    tried = [check for check in checks if check.target and check.name not in (PROBE, GEMM)]
-    if failures(tried):
+    relevant = [check for check in checks if check.target and check.name not in (PROBE, GEMM)]
+    if failures(relevant):
         return "failed"
-    return "passed" if tried and all(check.status == "passed" for check in tried) else "not-run"
+    return (
+        "passed" if relevant and all(check.status == "passed" for check in relevant) else "not-run"
+    )

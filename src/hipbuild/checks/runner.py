@@ -1,4 +1,4 @@
-"""A run of the checks on one artifact, and its stages that need no GPU."""
+"""The state of one artifact's verification, and the stages that need no GPU."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -20,32 +20,32 @@ from hipbuild.checks.table import BUILT_IN_SUFFIX, BY_LOADING, BY_READING, Check
 from hipbuild.gpu.targets.target import Target
 from hipbuild.rocm.runtime.model import RuntimeEnvironment
 
-Given = TypeVar("Given")
+Input = TypeVar("Input")
 
 
 @dataclass(kw_only=True)
 class CheckRun:
-    """An artifact on its way through the checks."""
+    """An artifact that is being verified, and its results so far."""
 
     artifact: OpenArtifact
     options: CheckOptions
     scratch: Path
     asked: Sequence[Target] = ()
-    """The GPUs that it is to run on. Empty for all that it has code for."""
+    """The GPUs to check for. If empty, all of the artifact's targets are checked."""
 
     environment: RuntimeEnvironment = field(init=False)
-    """The environment that it was loaded in. The stage that loads it sets this."""
+    """The environment that the artifact was loaded in. Set by `check_by_loading`."""
     results: list[Check] = field(default_factory=list)
     refusals: list[Check] = field(default_factory=list)
-    """The failures for which a build is not stored."""
+    """The failures that prevent the build from being stored."""
 
     @property
     def targets(self) -> list[Target]:
-        """The artifact's own targets that the GPUs which were asked for would use."""
+        """The artifact's targets that the requested GPUs would run."""
         return self.artifact.targets_for(self.asked)
 
     def connect(self, runner: Sequence[str] = ()) -> AbstractContextManager[Machine]:
-        """Start the agent that runs programs: here, or behind `runner`."""
+        """Start the agent that runs programs, locally or through `runner`."""
         python = self.environment.python.executable
         return connect(python, self.scratch, seconds=self.options.seconds, runner=runner)
 
@@ -66,9 +66,9 @@ def check_by_loading(run: CheckRun, environment: RuntimeEnvironment) -> CheckRun
     return run
 
 
-def _run_rows(rows: Sequence[CheckRow[Given]], given: Given, run: CheckRun) -> None:
+def _run_rows(rows: Sequence[CheckRow[Input]], check_input: Input, run: CheckRun) -> None:
     for row in rows:
-        check = _result_of(row, given) if row.applies(run.artifact) else None
+        check = _run_row(row, check_input) if row.applies(run.artifact) else None
         if not check:
             continue
         if row.on_failure == "warn":
@@ -81,24 +81,26 @@ def _run_rows(rows: Sequence[CheckRow[Given]], given: Given, run: CheckRun) -> N
             run.refusals.append(check)
 
 
-def _result_of(row: CheckRow[Given], given: Given) -> Check | None:
+def _run_row(row: CheckRow[Input], check_input: Input) -> Check | None:
     try:
-        return row.run(given)
-    except (HipbuildError, OSError):  # A full disk is no verdict on the artifact.
+        return row.run(check_input)
+    except (HipbuildError, OSError):  # A full disk says nothing about the artifact.
         raise
-    except Exception as error:  # noqa: BLE001 (a check's own crash must not count as a pass)
-        return Check(row.name, "failed", f"the check broke off: {type(error).__name__}: {error}")
+    except Exception as error:  # noqa: BLE001 (a bug in a check must not count as a pass)
+        return Check(
+            row.name, "failed", f"internal error in the check: {type(error).__name__}: {error}"
+        )
 
 
 def check_by_scripts(run: CheckRun) -> None:
-    """Run those of the recipe's own checks that need no GPU, and add their results to `run`."""
+    """Run the recipe's own checks that need no GPU, and add their results to `run`."""
     obstacle = obstacle_to_running(run.artifact, run.results)
     for script in run.artifact.scripts:
         if script.runs == "per-gpu":
             continue
         targets = [None] if script.runs == "once" else run.targets
         if obstacle or not targets:
-            reason = obstacle or "name a target with --arch"
+            reason = obstacle or "specify a target with --arch"
             run.results.append(Check(script.name, "not-run", reason))
             continue
         with events.task(f"checking {script.name}"), run.connect() as machine:

@@ -1,7 +1,7 @@
-"""Run a recipe's own check: a script that can import the artifact, or one of its programs.
+"""Run a recipe's own check: a script that imports the artifact, or a program in the artifact.
 
 A failure is decisive only if the check reports a wrong answer: a script calls `sys.exit` or fails
-an assertion, or the output has another value than the recipe expects.
+an assertion, or the output contains a different value than the recipe expects.
 """
 
 import re
@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from hipbuild.base.wording import listed
-from hipbuild.checks.loading.context import FOR_ANOTHER_PYTHON, Loading
+from hipbuild.checks.loading.context import INCOMPATIBLE_PYTHON, Loading
 from hipbuild.checks.ran import Ran, cleaned_output
 from hipbuild.checks.reading.device_code import judge_targets
 from hipbuild.checks.result import Check
@@ -22,17 +22,17 @@ from hipbuild.recipe.scripts import CheckScript
 from hipbuild.rocm.runtime.model import Runtime
 
 # Printed by remote/run_check.py.
-_VERDICT = "hipbuild-verdict\n"
-# A higher status passes on how a shell or a child process died.
-_WRONG_ANSWERS = set(range(1, 126)) - {77}
-# RCCL stops without it on gfx942 and gfx950, if their firmware is old or cannot be read.
+_VERDICT_MARKER = "hipbuild-verdict\n"
+# Statuses above 125 report how a shell or a child process died.
+_WRONG_ANSWER_STATUSES = set(range(1, 126)) - {77}
+# RCCL aborts without this on gfx942 and gfx950 if the firmware is old or unreadable.
 _FOR_RCCL = {"HSA_NO_SCRATCH_RECLAIM": "1"}
 # Inside an srun step, Open MPI 3 and 4 abort without Slurm's PMI. A check is a single process.
 _FOR_MPI = {"SLURM_STEP_ID": None}
 _IMPORTS_TORCH = re.compile(r"(import|from) .*\btorch\b")
 _TORCH_CONTROL = """\
 import torch
-assert torch.version.hip, "it is not built for ROCm"
+assert torch.version.hip, "torch is not a ROCm build"
 torch.ones(8, device="cuda").sum().item()
 """
 
@@ -40,7 +40,7 @@ torch.ones(8, device="cuda").sum().item()
 def run_own_check(
     loading: Loading, script: CheckScript, target: Target | None, variables: Mapping[str, str]
 ) -> Check:
-    """Run one of the recipe's checks, for a target if it takes one."""
+    """Run one of the recipe's checks. `target` is None for a check that runs only once."""
     check = _OwnCheck(loading, script, target, {**_FOR_RCCL, **_FOR_MPI, **variables}).result()
     detail = cleaned_output(check.detail).replace(f"{loading.artifact.root}/", "")
     return msgspec.structs.replace(check, detail=detail, target=str(target) if target else None)
@@ -55,36 +55,40 @@ class _OwnCheck:
 
     def result(self) -> Check:
         script = self.script
-        if not self.loading.suits_python:
-            return Check(script.name, "not-run", FOR_ANOTHER_PYTHON)
+        if not self.loading.is_python_compatible:
+            return Check(script.name, "not-run", INCOMPATIBLE_PYTHON)
         if modules := ", ".join(script.imports):
             imported = self._run_control(f"import {modules}")
             if imported.status != "passed":
-                reason = f"it needs {modules} in this Python: {imported.detail}"
+                reason = f"requires {modules} in the Python environment: {imported.detail}"
                 return Check(script.name, "not-run", reason, transient=imported.was_interrupted)
 
         directory = self.loading.machine.new_folder()
         check = judge_own_check(script, self._run(directory))
         if check.status == "passed" and script.writes_code and self.target:
-            return _judge_written_code(script.name, directory, self.target)
+            return _check_written_code(script.name, directory, self.target)
         uses_torch = "torch" in script.imports or _IMPORTS_TORCH.search(script.text)
         if check.status == "failed" and script.runs == "per-gpu" and uses_torch:
-            return _given_torch_control(check, self._run_control(_TORCH_CONTROL))
+            return _apply_torch_control(check, self._run_control(_TORCH_CONTROL))
         return check
 
     def _run_control(self, code: str) -> Ran:
-        # It needs a process of its own: HIP crashes when torch has no code for the GPU.
+        # Use a separate process, because HIP crashes if torch has no code for the GPU.
         machine = self.loading.machine
         return machine.run([str(machine.python), "-c", code], self.variables, under=self._runtime)
 
     def _run(self, directory: Path) -> Ran:
-        machine, artifact, script = self.loading.machine, self.loading.artifact, self.script
+        machine = self.loading.machine
+        artifact = self.loading.artifact
+        script = self.script
         root = artifact.root
         command: list[str | Path]
         if script.command:
             program = root / script.command[0]
-            # Under a private loader a program cannot find its own path, and looks around itself.
-            command, directory = [program, *script.command[1:]], program.parent
+            # Under a private loader, a program cannot find its own path and falls back on the
+            # working directory.
+            command = [program, *script.command[1:]]
+            directory = program.parent
         else:
             file = machine.new_folder() / "check.py"
             file.write_text(script.text, encoding="utf-8")
@@ -101,14 +105,14 @@ class _OwnCheck:
 
     @property
     def _runtime(self) -> Runtime | None:
-        wanted = self.script.runs == "per-gpu" or self.loading.artifact.needs.of("rocm")
-        return self.loading.environment.loads_under if wanted else None
+        needs_runtime = self.script.runs == "per-gpu" or self.loading.artifact.needs.of("rocm")
+        return self.loading.environment.loads_under if needs_runtime else None
 
 
 def judge_own_check(script: CheckScript, ran: Ran) -> Check:
-    """Return the result of a check that has ended in this way."""
-    is_wrong = _VERDICT in ran.stdout and ran.exit_status in _WRONG_ANSWERS
-    ran = replace(ran, stdout=ran.stdout.replace(_VERDICT, ""))
+    """Convert the exit status and output of a recipe's check into a result."""
+    is_wrong = _VERDICT_MARKER in ran.stdout and ran.exit_status in _WRONG_ANSWER_STATUSES
+    ran = replace(ran, stdout=ran.stdout.replace(_VERDICT_MARKER, ""))
     output = f"{ran.stdout}\n{ran.stderr}"
     found = re.search(script.find, output, re.MULTILINE) if script.find else None
     if found and script.expect is not None and found[1] != script.expect:
@@ -116,13 +120,13 @@ def judge_own_check(script: CheckScript, ran: Ran) -> Check:
     if ran.status != "passed":
         return Check(script.name, ran.status, ran.detail, decisive=is_wrong)
     if script.find and not found:
-        detail = f"its output does not match `{script.find}`, and ends with: {ran.detail}"
+        detail = f"the output does not match `{script.find}`; last line: {ran.detail}"
         return Check(script.name, "failed", detail)
     return Check(script.name, "passed", found[0].strip() if found else ran.detail, decisive=True)
 
 
-def _given_torch_control(failure: Check, control: Ran) -> Check:
-    """Return what a failure means, given whether torch can use the GPU without the artifact."""
+def _apply_torch_control(failure: Check, control: Ran) -> Check:
+    """Reinterpret a failure, given whether torch can use the GPU without the artifact."""
     if control.status == "passed":
         return failure
     reason = f"torch itself cannot use the GPU: {control.detail}"
@@ -131,14 +135,14 @@ def _given_torch_control(failure: Check, control: Ran) -> Check:
     return Check(failure.name, "not-run", reason, transient=True)
 
 
-def _judge_written_code(name: str, directory: Path, target: Target) -> Check:
+def _check_written_code(name: str, directory: Path, target: Target) -> Check:
     binaries = [binary for binary in scan_folder(directory) if binary.is_loose or binary.fault]
     kernels = {k.name for binary in binaries for code in binary.code_objects for k in code.kernels}
-    # A compiler that is given a processor leaves its features open, and that code is compatible.
+    # Code that is compiled for a bare processor is compatible with any of its features.
     targets = judge_targets(binaries, [Target(target.processor)])
     if targets.status == "failed":
         return Check(name, "failed", targets.detail)
     if not kernels:
-        return Check(name, "failed", "it wrote no code object with a kernel")
+        return Check(name, "failed", "the script did not write a code object with a kernel")
     detail = f"{target.processor} code for {listed(sorted(kernels))}"
     return Check(name, "passed", detail, decisive=True)

@@ -1,7 +1,7 @@
-"""The built-in checks, in their order. A check is a function and a row here.
+"""The built-in checks, in the order in which they run. Each is a function and a row here.
 
-A check returns None where it has nothing to say. The list that its row is in says what it needs.
-Its docstring is its entry in the manual.
+A check returns None if it has nothing to report. The list that contains its row determines its
+input. Its docstring is its entry in the manual.
 """
 
 from collections.abc import Callable
@@ -32,30 +32,31 @@ from hipbuild.checks.reading.runpath import check_runpath
 from hipbuild.checks.reading.wheel import check_wheel
 from hipbuild.checks.result import CODE_FORMAT, GEMM, GPU_CODE, PROBE, Check
 
-Given = TypeVar("Given")
+Input = TypeVar("Input")
 
-# "refuse": a build is not stored. "refuse any": nor is a wheel that someone adds.
-# "withdraw": a decisive failure takes the artifact out of the index of that target.
-# "report": the problem is the machine's.
-# "warn": the failure is only a warning, and the check has no result of its own.
+# "refuse": the build is not stored.
+# "refuse any": the same, and `index add` rejects the wheel too.
+# "withdraw": a decisive failure removes the artifact from that target's index.
+# "report": the problem is with the machine, so the failure is only reported.
+# "warn": a failure is printed as a warning, and no result is recorded.
 _Consequence = Literal["refuse", "refuse any", "withdraw", "report", "warn"]
 
 
 @dataclass(frozen=True)
-class CheckRow(Generic[Given]):
-    """One check: its name, its function, what its failure does, and the cure."""
+class CheckRow(Generic[Input]):
+    """A built-in check: its name, its function, the consequence of a failure, and a hint."""
 
     name: str
-    run: Callable[[Given], Check | None]
+    run: Callable[[Input], Check | None]
     on_failure: _Consequence
     cure: str
     applies: Callable[[OpenArtifact], object] = lambda _artifact: True
-    """Where this is false, the check is not even listed as not-run."""
+    """If this returns false, the check is omitted instead of being listed as `not-run`."""
 
 
-_CURE_FOR_IMPORT = (
-    "see what the module does when it is imported; in an extension module, the name in "
-    "PyInit_NAME or PYBIND11_MODULE must be that of its file"
+_IMPORT_HINT = (
+    "check the code that runs when the module is imported; in an extension module, the name in "
+    "PyInit_NAME or PYBIND11_MODULE must match the file name"
 )
 
 BY_READING: list[CheckRow[Reading]] = [
@@ -63,33 +64,35 @@ BY_READING: list[CheckRow[Reading]] = [
         "device-code",
         check_device_code,
         "refuse",
-        "check the recipe's verify.device-code, and its switch for HIP: "
-        "a wrong one builds for the CPU and exits 0",
+        "check verify.device-code in the recipe, and the build option that enables HIP: "
+        "with a wrong option, many projects silently build for the CPU",
     ),
     CheckRow(
         "targets",
         check_targets,
         "refuse any",
-        "give the project its targets by the name that it reads, as in "
-        'define = { MY_ARCHS = "{targets}" }, or patch out its own list. If code that is held as '
-        'data is not needed on this GPU, name its file in verify.optional-code = ["PATTERN"]',
+        "pass the targets in the variable that the project reads, as in "
+        'define = { MY_ARCHS = "{targets}" }, or remove its hard-coded list. If embedded or '
+        'standalone code is not needed on this GPU, set verify.optional-code = ["PATTERN"]',
     ),
     CheckRow(
         "kernels",
         check_kernels,
         "refuse any",
-        "define the kernel or variable for every target, and put `#if` inside a kernel's body; "
-        "one that is never used can be listed in the recipe's verify.optional-kernels",
+        "define the kernel or variable for every target, and move `#if` into the kernel's body; "
+        "if it is never used, list it in verify.optional-kernels in the recipe",
     ),
     CheckRow(
         "kernel-limits",
         check_kernel_limits,
         "warn",
-        "make its tiles or its workgroup smaller, or see that it is never launched there",
+        "reduce the kernel's tile or workgroup size, or make sure it is not launched on that GPU",
     ),
-    CheckRow("runpath", check_runpath, "refuse", "have the project link without that path"),
-    CheckRow("wheel", check_wheel, "refuse", "get or build the wheel again"),
-    CheckRow("import", check_init_functions, "refuse", _CURE_FOR_IMPORT),
+    CheckRow(
+        "runpath", check_runpath, "refuse", "remove that path from the project's linker flags"
+    ),
+    CheckRow("wheel", check_wheel, "refuse", "download the wheel again, or rebuild it"),
+    CheckRow("import", check_init_functions, "refuse", _IMPORT_HINT),
     CheckRow(
         "max-glibc",
         check_max_glibc,
@@ -103,41 +106,41 @@ BY_LOADING: list[CheckRow[Loading]] = [
         "runs-on",
         check_runs_on,
         "refuse",
-        "build it for that GPU: hipbuild wheel RECIPE --arch TARGET",
+        "rebuild for that GPU: hipbuild wheel RECIPE --arch TARGET",
     ),
     CheckRow(
         "torch",
         check_torch,
         "refuse",
-        "build it for this torch: hipbuild wheel RECIPE --python EXE, with "
-        "requires.torch = true in a recipe that links torch",
+        "rebuild for this torch: hipbuild wheel RECIPE --python EXE. A recipe that links torch "
+        "must set requires.torch = true",
     ),
     CheckRow(
         CODE_FORMAT,
         check_code_format,
         "refuse",
-        "build it with that torch (--python) or on that machine, for the GPU's own target, and "
+        "rebuild with that torch (--python) or on that machine, for the GPU's exact target, and "
         "remove the project's own -mcode-object-version or --offload-compress",
     ),
     CheckRow(
         "host",
         check_host,
         "report",
-        "build it on a system as old as this one, or load a newer libstdc++",
+        "rebuild on a system that is no newer than this one, or use a newer libstdc++",
     ),
     CheckRow(
         "rocm",
         check_rocm,
         "report",
-        "install those libraries, or build it with the ROCm that is here (--rocm)",
+        "install the missing libraries, or rebuild with this machine's ROCm (--rocm)",
     ),
     CheckRow(
         "rocblas",
         check_rocblas,
         "report",
-        "the artifact is sound, but rocBLAS will stop it on that GPU",
+        "the artifact is valid, but rocBLAS will abort on that GPU",
     ),
-    CheckRow("rccl", check_rccl, "warn", "on that GPU it needs a ROCm whose RCCL supports it"),
+    CheckRow("rccl", check_rccl, "warn", "use a ROCm whose RCCL supports that GPU"),
     CheckRow(
         "openmp",
         check_openmp,
@@ -149,17 +152,17 @@ BY_LOADING: list[CheckRow[Loading]] = [
         "libraries",
         check_libraries,
         "refuse",
-        "link it with the library that has what is missing, and pack that library "
-        "or name its folder in runtime-paths; a plug-in can be named in verify.skip-load",
+        "link the library that provides what is missing, and either bundle it or add its "
+        "directory to runtime-paths; list plugins in verify.skip-load",
     ),
-    CheckRow("load", check_load, "refuse", "see what the library needs and does when it starts"),
-    CheckRow("import", check_import, "refuse", _CURE_FOR_IMPORT),
+    CheckRow("load", check_load, "refuse", "check the library's dependencies and initializers"),
+    CheckRow("import", check_import, "refuse", _IMPORT_HINT),
     CheckRow(
         "virtual-gpu",
         check_virtual_gpu,
         "refuse",
         "for an undefined variable, define each `extern __device__` one in its own source file, "
-        "or build with -fgpu-rdc; for more, start it under `AMD_LOG_LEVEL=3 hipbuild virtual-gpu`",
+        "or build with -fgpu-rdc; for details, run under `AMD_LOG_LEVEL=3 hipbuild virtual-gpu`",
     ),
 ]
 
@@ -168,30 +171,31 @@ ON_A_GPU: list[CheckRow[GpuTrial]] = [
         PROBE,
         check_probe,
         "report",
-        "the fault lies with that machine or the runner; try `hipbuild probe` there",
+        "the problem is with the machine or the runner, not the build; run `hipbuild probe` there",
     ),
     CheckRow(
         GEMM,
         check_gemm,
         "report",
-        "the fault lies with that machine's rocBLAS; try `hipbuild probe` there",
+        "the problem is with the machine's rocBLAS, not the build; run `hipbuild probe` there",
     ),
     CheckRow(
         GPU_CODE,
         check_gpu_code,
         "withdraw",
-        "build it with a ROCm no newer than the one that runs it, for that GPU's target",
+        "rebuild for that GPU's target, with a ROCm that is no newer than the runtime",
         applies=lambda artifact: artifact.targets,
     ),
 ]
 
 CHECKS: list[CheckRow[Any]] = [*BY_READING, *BY_LOADING, *ON_A_GPU]
 
-# A recipe's own check keeps its name when a later hipbuild adds a check of that name.
+# Appended to a built-in check's name if the recipe has a check of the same name, so that adding a
+# built-in check never renames a recipe's.
 BUILT_IN_SUFFIX = " (built-in)"
 
 
 def row_of(check: Check) -> CheckRow[Any] | None:
-    """Return the row of a result's check, or None if that check is a recipe's own."""
+    """Return the table row for a result, or None if the result is from a recipe's own check."""
     name = check.name.removesuffix(BUILT_IN_SUFFIX)
     return next((row for row in CHECKS if row.name == name), None)

@@ -1,4 +1,4 @@
-"""The Python to build for, and its torch. Torch is read, never imported."""
+"""Find and describe the Python to build for. Its torch is inspected but never imported."""
 
 import json
 import os
@@ -20,12 +20,13 @@ from hipbuild.rocm.torch.installed import Torch
 
 OLDEST_PYTHON = (3, 9)
 
-# Runs in the user's Python. `libraries` are the LD_LIBRARY_PATH folders that it cannot do without.
-_QUESTION = """
+# Runs in the user's Python. `libraries` lists the LD_LIBRARY_PATH directories that Python itself
+# loads libraries from.
+_QUERY_SCRIPT = """
 import sys
 sys.path = [entry for entry in sys.path if entry]
 import importlib.util, json, os, sysconfig
-libraries = [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+libraries = [entry for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
 if libraries:
     for module in ("bz2", "ctypes", "hashlib", "lzma", "ssl", "zlib"):
         try:
@@ -55,11 +56,11 @@ print(json.dumps({
 
 @dataclass(frozen=True, kw_only=True)
 class Interpreter:
-    """A CPython, as it describes itself."""
+    """A CPython interpreter."""
 
     executable: Path
     base_executable: Path
-    """The one that it was made from, if it is a venv's."""
+    """For a venv, the interpreter that it was created from."""
     version: tuple[int, int]
     abi: str
     scripts_dir: Path
@@ -67,125 +68,128 @@ class Interpreter:
     path: tuple[str, ...]
     torch: Torch | None
     environment: dict[str, str]
-    """Variables that it needs to start, as a module system's Python does."""
+    """Variables that the interpreter needs to start, such as those from `module load`."""
     cflags: tuple[str, ...] = ()
-    """The flags that it was compiled with, which setuptools also uses for extensions."""
+    """The flags that Python was compiled with, which setuptools also uses for extensions."""
 
     def seems_to_have(self, module: str) -> bool:
-        """Return whether `module` is on its path, ignoring the finders of editable installs."""
+        """Return whether `module` is on `sys.path`, ignoring the finders of editable installs."""
         PathFinder.invalidate_caches()
         return bool(PathFinder.find_spec(module.partition(".")[0], list(self.path)))
 
     def can_install(self, wheel_tag: str) -> bool:
-        """Return whether a wheel of this tag suits its version and ABI, on whatever platform."""
+        """Return whether a wheel tag matches this Python's version and ABI, ignoring platform."""
         wheel_tags = tags.parse_tag(wheel_tag)
         return not wheel_tags.isdisjoint(self.supported_tags([tag.platform for tag in wheel_tags]))
 
     def supported_tags(self, platforms: list[str] | None = None) -> list[tags.Tag]:
-        """Return the tags of the wheels that it takes, best first; by default on this machine."""
-        own = "cp{}{}".format(*self.version)
+        """Return the supported wheel tags, best first. `platforms` defaults to this machine's."""
+        interpreter_tag = "cp{}{}".format(*self.version)
         return [
             *tags.cpython_tags(self.version, [self.abi], platforms),
-            *tags.compatible_tags(self.version, own, platforms),
+            *tags.compatible_tags(self.version, interpreter_tag, platforms),
         ]
 
 
-def find_interpreter(asked: str | None, project_dir: Path) -> Interpreter:
-    """Describe the Python that was asked for, or else the active venv's, .venv's or PATH's."""
-    return describe_python([_named(asked, project_dir) if asked else _default(project_dir)])
+def find_interpreter(request: str | None, project_dir: Path) -> Interpreter:
+    """Describe the requested Python, or else the active venv's, `.venv`'s or `python3` on PATH."""
+    executable = _find_requested(request, project_dir) if request else _find_default(project_dir)
+    return describe_python([executable])
 
 
 def describe_python(command: process.Command) -> Interpreter:
     """Describe the Python that `command` starts."""
     executable = command[0]
-    result = process.run([*command, "-c", _QUESTION])
+    result = process.run([*command, "-c", _QUERY_SCRIPT])
     try:
-        answer = json.loads(result.stdout.splitlines()[-1])
-        major, minor = answer["version"]
+        info = json.loads(result.stdout.splitlines()[-1])
+        major, minor = info["version"]
     except (IndexError, KeyError, TypeError, ValueError):
         raise InputError(
             "bad-python",
-            f"{executable} does not run as Python 3",
+            f"{executable} is not a working Python 3 interpreter",
             detail=result.stderr[-2000:],
-            hint="name another with --python; if it belongs to a module, load that first",
+            hint="specify another with --python, or run `module load` first if it needs a module",
         ) from None
-    if answer["implementation"] != "cpython" or (major, minor) < OLDEST_PYTHON:
+    if info["implementation"] != "cpython" or (major, minor) < OLDEST_PYTHON:
         raise InputError(
             "bad-python",
-            f"{executable} is {answer['implementation']} {major}.{minor}",
-            hint="name a CPython {}.{} or later with --python".format(*OLDEST_PYTHON),
+            f"{executable} is {info['implementation']} {major}.{minor}",
+            hint="specify CPython {}.{} or later with --python".format(*OLDEST_PYTHON),
         )
     environment = {
-        "LD_LIBRARY_PATH": os.pathsep.join(answer["libraries"]),
+        "LD_LIBRARY_PATH": os.pathsep.join(info["libraries"]),
         "PYTHONHOME": os.environ.get("PYTHONHOME", ""),
     }
     return Interpreter(
-        executable=Path(answer["executable"]),
-        base_executable=Path(answer["base"]),
+        executable=Path(info["executable"]),
+        base_executable=Path(info["base"]),
         version=(major, minor),
-        abi=f"cp{major}{minor}{answer['abiflags']}",
-        scripts_dir=Path(answer["scripts"]),
-        include_dir=Path(answer["include"]),
-        cflags=tuple(answer["cflags"].split()),
-        path=tuple(answer["path"]),
-        torch=Torch.read(Path(answer["torch"][0])) if answer["torch"] else None,
+        abi=f"cp{major}{minor}{info['abiflags']}",
+        scripts_dir=Path(info["scripts"]),
+        include_dir=Path(info["include"]),
+        cflags=tuple(info["cflags"].split()),
+        path=tuple(info["path"]),
+        torch=Torch.read(Path(info["torch"][0])) if info["torch"] else None,
         environment={name: value for name, value in environment.items() if value},
     )
 
 
-def python_versions(asked: Iterable[str | None], project_dir: Path) -> tuple[tuple[int, int], ...]:
-    """Return the versions of these Pythons. One that does not run is left to its own build."""
+def python_versions(
+    request: Iterable[str | None], project_dir: Path
+) -> tuple[tuple[int, int], ...]:
+    """Return the versions of these Pythons, skipping broken ones, whose builds report the error."""
     versions = set()
-    for name in set(asked):
+    for name in set(request):
         with suppress(HipbuildError):
             versions.add(find_interpreter(name, project_dir).version)
     return tuple(sorted(versions))
 
 
 def bare_python() -> list[str]:
-    """Return the command that starts hipbuild's own Python without site-packages, anywhere."""
+    """Return a command that starts hipbuild's Python without site-packages, in any environment."""
     command = [sys.executable, "-I", "-S"]
-    # A module's Python needs its libraries, and a step's environment may not have them.
+    # A Python from `module load` needs LD_LIBRARY_PATH, which a build step may not inherit.
     maps = Path("/proc/self/maps").read_text(errors="replace").splitlines()
     loaded = {line.split(None, 5)[-1].rpartition("/")[0] for line in maps}
-    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
-    if needed := [folder for folder in folders if os.path.realpath(folder) in loaded]:
+    directories = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    if needed := [directory for directory in directories if os.path.realpath(directory) in loaded]:
         script = 'LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$0 exec "$@"'
         return ["/bin/sh", "-c", script, os.pathsep.join(needed), *command]
     return command
 
 
-def _named(asked: str, project_dir: Path) -> str:
+def _find_requested(request: str, project_dir: Path) -> str:
     """Return the executable for a venv, a program, or a request such as 3.12 or >=3.11."""
-    if found := shutil.which(Path(asked, "bin/python")) or shutil.which(asked):
+    if found := shutil.which(Path(request, "bin/python")) or shutil.which(request):
         return str(found)
-    if "/" in asked:
+    if "/" in request:
         raise InputError(
             "bad-python",
-            f"there is no Python at {asked}",
-            hint="give --python a version such as 3.12, a program, or the directory of a venv",
+            f"Python not found at {request}",
+            hint="pass --python a version such as 3.12, an executable, or a venv directory",
         )
     # uv prefers the active venv and the project's, then its own Pythons, then those on PATH.
     search = ["python", "find", "--no-project", "--no-python-downloads", "--color=never"]
-    result = process.run([bundled("uv"), *search, "--", asked], cwd=project_dir)
+    result = process.run([bundled("uv"), *search, "--", request], cwd=project_dir)
     if not result.ok:
         raise InputError(
             "bad-python",
-            f"there is no Python {asked} on this machine",
+            f"Python {request} not found on this machine",
             detail=result.stderr[-2000:],
-            hint=f"install it with `uv python install {shlex.quote(asked)}`, or give --python a "
-            "program or the directory of a venv",
+            hint=f"install it with `uv python install {shlex.quote(request)}`, or pass --python "
+            "an executable or a venv directory",
         )
     return result.stdout.removesuffix("\n")
 
 
-def _default(project_dir: Path) -> str:
+def _find_default(project_dir: Path) -> str:
     venvs = [os.environ.get("VIRTUAL_ENV"), project_dir / ".venv"]
     for candidate in (*(f"{venv}/bin/python" for venv in venvs if venv), "python3"):
         if found := shutil.which(candidate):
             return found
     raise MissingError(
         "missing-python",
-        "there is no active venv, no .venv and no python3 on PATH",
-        hint="name the Python to build for with --python",
+        "no Python found: there is no active venv, no .venv and no python3 on PATH",
+        hint="specify the Python to build for with --python",
     )

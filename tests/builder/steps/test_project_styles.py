@@ -64,7 +64,7 @@ def test_openmp(hipbuild, hip_project):
     assert (
         "libomp.so.5" in manifest(hipbuild.wheel(hip_project.recipe(tables)))["needs"]["libraries"]
     )
-    assert "warning: it needs libomp.so.5, which AMD's ROCm does not" in hipbuild.last.err
+    assert "warning: requires libomp.so.5, which AMD's ROCm does not" in hipbuild.last.err
 
 
 def test_cmake_gets_quotes_and_spaces_as_they_are(hipbuild, plain, tmp_path, monkeypatch):

@@ -122,7 +122,7 @@ def test_an_entry_must_hold_the_code_that_it_names(built, tmp_path):
         ("fat.so", "gfx1100", "", "failed", "not gfx1100, in 2 of 2"),
         ("fat.so", f"{FAT} gfx942", "", "failed", "in 2 of 2"),
         ("mixed.so", "gfx1100", FAT, "passed", "in 2 bundles"),
-        ("loose.hsaco", "gfx942:xnack-", "", "passed", "1 loose file"),
+        ("loose.hsaco", "gfx942:xnack-", "", "passed", "1 standalone file"),
         ("cpu.so", "gfx90a", "", "not-run", "no device code"),
     ],
 )
@@ -139,7 +139,7 @@ def test_every_bundle_must_hold_exactly_the_targets(built, files, asked, extra, 
         (["*.so"], "passed", "found in fat.so"),
         (["fat.so", "cpu.so"], "failed", "no device code in cpu.so"),
         (["other.so"], "failed", "no binary matches other.so"),
-        ([], "failed", "the recipe promises none"),
+        ([], "failed", "the recipe declares none"),
     ],
 )
 def test_the_promised_code_must_be_there(built, patterns, status, detail):
@@ -151,7 +151,7 @@ def test_the_promised_code_must_be_there(built, patterns, status, detail):
 def test_a_build_folder_or_an_empty_entry_fails_the_runpath_check(built):
     check = judge_runpaths([read(built, "mixed.so")], ["/opt/rocm/lib"])
     assert check.status == "failed"
-    assert "looks in /build" in check.detail
+    assert "searches for libraries in /build" in check.detail
     assert "an empty entry" in check.detail
 
 

@@ -47,7 +47,7 @@ def test_load_judges_without_the_libraries_that_only_hipblas_calls(hipbuild, no_
 
     recipe = project('extern "C" int hipblasNone();\nint call() { return hipblasNone(); }')
     error = hipbuild.fails(5, "binary", recipe, "--arch=gfx90a")
-    assert "needs the symbol hipblasNone" in str(error)
+    assert "has an undefined symbol: hipblasNone" in str(error)
     assert not list(no_toolchains.glob("*/usr/lib/*/libroc[bs][lo]*"))
 
 

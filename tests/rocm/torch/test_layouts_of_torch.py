@@ -81,7 +81,7 @@ def test_a_wheel_without_torch_where_the_only_rocm_is_torchs(
 ):
     python, wheel = torch_with(layout), wheel_with(compiler, LOADS)
     _, load = checks_of(hipbuild, wheel, python, status=5)
-    assert "the only ROCm here is torch's" in load["detail"]
+    assert "the only ROCm available is torch's" in load["detail"]
     shutil.unpack_archive(wheel, next(python.parents[1].glob("lib/*/site-packages")), "zip")
     findings = hipbuild("doctor", "--python", python, "--arch=gfx90a", "--json").json["findings"]
     assert any("pkg 1.0 does not import torch first" in each["detail"] for each in findings)
@@ -105,7 +105,7 @@ def test_two_runtimes_in_one_process(hipbuild, compiler, torch_with, gpus):
 def test_a_build_is_told_and_not_refused(hipbuild, hip_project, torch_with):
     artifact = hipbuild.wheel(hip_project.recipe(), "--python", torch_with("preloaded"))
     load = check_named(artifact, "load")
-    assert (load["status"], "Import torch before it" in load["detail"]) == ("not-run", True)
+    assert (load["status"], "Import torch first" in load["detail"]) == ("not-run", True)
 
 
 @pytest.mark.parametrize(

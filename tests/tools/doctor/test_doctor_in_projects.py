@@ -53,7 +53,7 @@ class TestInstalledCode:
     ):
         install("fused-1.0", {"fused/_C.so": libraries("gfx90a")})
         finding = doctor("--project", "--arch", "gfx90a")["extension"]
-        assert finding["detail"] == "fused 1.0 cannot be imported: there is no libamdhip64.so.7"
+        assert finding["detail"] == "fused 1.0 cannot be imported: libamdhip64.so.7 was not found"
         assert finding["cure"].startswith("hipbuild run -- ")
 
         torch_library = venv / "torch/lib/libtorch_hip.so"  # As in a torch from Spack.
@@ -71,7 +71,7 @@ class TestInstalledCode:
         library = compiler.hip("_C.so", "gfx90a", "-L.", "-Wl,--no-as-needed", "-l:libgone.so.1")
         install("fused-1.0", {"fused/_C.so": library})
         finding = doctor("--project", "--arch", "gfx90a")["extension"]
-        assert (finding["status"], "needs libgone.so.1" in finding["detail"]) == ("failed", True)
+        assert (finding["status"], "requires libgone.so.1" in finding["detail"]) == ("failed", True)
 
     @pytest.mark.usefixtures("machine_has_hip")
     def test_all_fits(self, doctor, install, libraries):
@@ -118,14 +118,14 @@ class TestInstalledCode:
         version = venv / "torch/version.py"
         version.write_text(version.read_text().replace("7.2.", "6.4."))
         misfit = doctor("--project", "--arch", "gfx90a").named("extension")[0]
-        assert "it is for HIP 7, and not for torch 2.7.0+rocm (HIP 6.4)" in misfit["detail"]
+        assert "built for HIP 7, but found torch 2.7.0+rocm (HIP 6.4)" in misfit["detail"]
 
     def test_a_library_name_that_the_loader_will_not_ask_for(self, doctor, install, libraries):
         install(
             "bitsandbytes-0.49.2", {"bitsandbytes/libbitsandbytes_rocm70.so": libraries("gfx90a")}
         )
         misfit = doctor("--project", "--arch", "gfx90a").named("extension")[0]
-        assert "asks for bitsandbytes/libbitsandbytes_rocm72.so" in misfit["detail"]
+        assert "looks for bitsandbytes/libbitsandbytes_rocm72.so" in misfit["detail"]
 
     def test_a_cuda_build_and_two_tritons(self, doctor, install, compiler):
         compiler.cpp("libcudart.so.12", "")

@@ -63,7 +63,7 @@ def test_make_with_listed_files_for_several_targets(hipbuild, tool, tool_recipe,
 def test_a_makefile_that_ignores_the_targets_is_refused(hipbuild, tool_recipe):
     recipe = tool_recipe(MAKE.replace("GPU_ARCH", "OTHER"), FILES)
     assert (
-        "holds gfx906, not gfx90a"
+        "has code for gfx906, not gfx90a"
         in hipbuild.fails(5, "binary", recipe, "--arch=gfx90a")["message"]
     )
 
@@ -222,8 +222,8 @@ def test_a_check_that_is_a_command(hipbuild, tool_recipe, gpus):
     )
     (artifact,) = ran.json["artifacts"]
     assert check_named(artifact, "found")["detail"] == "GPU 0: gpus: 1"
-    assert "its output does not match `xyz`" in check_named(artifact, "silent")["detail"]
-    assert "cannot run bin/no" in check_named(artifact, "absent")["detail"]
+    assert "the output does not match `xyz`" in check_named(artifact, "silent")["detail"]
+    assert "failed to run bin/no" in check_named(artifact, "absent")["detail"]
     # Only a wrong answer is evidence against the build.
     failed = [each for each in artifact["checks"] if each["status"] == "failed"]
     assert [each["name"] for each in failed if each.get("decisive")] == ["wrong"]

@@ -1,4 +1,4 @@
-"""Find the GPUs of a machine, and choose the code to try on each."""
+"""List a machine's GPUs, and choose the target to test on each."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -32,25 +32,27 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, kw_only=True)
 class Seat:
-    """A GPU, and the target that is tried on it."""
+    """A GPU, paired with the artifact's target that is tested on it."""
 
     index: int
     gpu: Target
-    """As the runtime sees it, and so after an override."""
+    """The GPU's architecture as the runtime reports it, after any override."""
     target: Target
     override: str | None
+    """The value of HSA_OVERRIDE_GFX_VERSION, if one is used."""
 
     def variables(self, machine: Machine) -> dict[str, str]:
-        """Return the variables that make this GPU the only visible one, and so GPU 0.
+        """Return the environment variables that hide every other GPU, so that this one is GPU 0.
 
-        HIP stops loading a bundle at the first GPU that has no code in it, often an integrated one.
+        HIP stops loading a bundle at the first GPU that it has no code for, which is often an
+        integrated GPU.
         """
         names = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-        # HIP counts from the list that is already set, by either of its names.
+        # If either variable is already set, `index` is a position in its list.
         visible = next(filter(None, map(machine.variables.get, names)), "").split(",")
-        own = "".join(visible[self.index : self.index + 1]).strip()
-        alone = dict.fromkeys(names, own or str(self.index))
-        return alone | ({OVERRIDE_VARIABLE: self.override} if self.override else {})
+        device_id = "".join(visible[self.index : self.index + 1]).strip()
+        visibility = dict.fromkeys(names, device_id or str(self.index))
+        return visibility | ({OVERRIDE_VARIABLE: self.override} if self.override else {})
 
     def __str__(self) -> str:
         override = f" with {OVERRIDE_VARIABLE}={self.override}" if self.override else ""
@@ -58,7 +60,7 @@ class Seat:
 
 
 class GpuList(msgspec.Struct, frozen=True):
-    """What remote/list_gpus.py prints: a runtime's version, its GPUs and its library."""
+    """The output of remote/list_gpus.py: the HIP version, the GPUs and the path of libamdhip64."""
 
     hip: tuple[int, int]
     targets: list[str]
@@ -66,22 +68,26 @@ class GpuList(msgspec.Struct, frozen=True):
 
 
 def list_gpus(machine: Machine, runtime: Runtime) -> tuple[GpuList | None, Ran]:
-    """Ask a runtime for its GPUs. Return them, and how the program ended that asked."""
+    """Return the GPUs that `runtime` detects, and the result of the process that listed them."""
     library = runtime.library_elsewhere or runtime.hip_library
-    ran = machine.run([*machine.script("list_gpus.py"), str(library)], under=runtime)
-    return printed(ran, GpuList) if ran.status == "passed" else None, ran
+    process = machine.run([*machine.script("list_gpus.py"), str(library)], under=runtime)
+    return printed(process, GpuList) if process.status == "passed" else None, process
 
 
 def hip_library_on(node: Machine, soname: str, runtime_paths: Sequence[str]) -> Path | None:
-    """Return the HIP library that the node's loader finds, if that one has a GPU."""
-    for library in (soname, *(f"{folder}/{soname}" for folder in runtime_paths)):
+    """Return the path of the HIP library on `node`, or None if no HIP library there sees a GPU."""
+    for library in (soname, *(f"{directory}/{soname}" for directory in runtime_paths)):
         if found := printed(node.run([*node.script("list_gpus.py"), library]), GpuList):
             return Path(found.library)
     return None
 
 
 def seats_for(gpus: Sequence[Target], targets: Collection[Target], machine: Machine) -> list[Seat]:
-    """Pair each GPU with its code, or its sibling's. With no `targets`, every GPU has a seat."""
+    """Pair each GPU with the target that it would run, and omit GPUs that can run none.
+
+    A GPU with no code of its own falls back on SPIR-V, and then on its sibling's code with an
+    override. If `targets` is empty, every GPU is paired with its own processor.
+    """
     override = machine.variables.get(OVERRIDE_VARIABLE) or None
     seats = []
     for index, gpu in enumerate(gpus):
@@ -98,9 +104,9 @@ def seats_for(gpus: Sequence[Target], targets: Collection[Target], machine: Mach
     return seats
 
 
-def printed(ran: Ran, kind: type[T]) -> T | None:
-    """Return the JSON of this kind that a program printed, among whatever its runtime logged."""
-    for line in ran.stdout.splitlines():
+def printed(process: Ran, json_type: type[T]) -> T | None:
+    """Return the first line of stdout that decodes as `json_type`, skipping the runtime's logs."""
+    for line in process.stdout.splitlines():
         with suppress(msgspec.DecodeError):
-            return msgspec.json.decode(line, type=kind)
+            return msgspec.json.decode(line, type=json_type)
     return None

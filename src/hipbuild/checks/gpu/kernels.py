@@ -129,7 +129,7 @@ def _is_evidence(load: Ran, runtime: tuple[int, int], built_with: tuple[int, int
     return load.exit_status == 1 and any(error in load.detail for error in _CODE_ERRORS)
 
 
-def what_the_machine_lacks(trial: GpuTrial) -> str | None:
+def missing_requirement(trial: GpuTrial) -> str | None:
     """Return why the recipe's own checks cannot run on this machine, or None if they can."""
     artifact = trial.loading.artifact
     if uses_rocblas(artifact.needs.libraries):

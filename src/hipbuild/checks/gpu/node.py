@@ -11,7 +11,7 @@ from hipbuild.base import events
 from hipbuild.base.wording import listed
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.gpu.discovery import Gpu, Seat, hip_library_on, list_gpus, seats_for
-from hipbuild.checks.gpu.kernels import GpuTrial, what_the_machine_lacks
+from hipbuild.checks.gpu.kernels import GpuTrial, missing_requirement
 from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.machine import LostMachineError
 from hipbuild.checks.result import CODE_FORMAT, PROBE, Check, failures, has_failed
@@ -25,33 +25,33 @@ from hipbuild.rocm.runtime.model import Runtime
 
 @dataclass
 class GpuUnavailableError(Exception):
-    """The checks cannot run on a GPU, for a reason that says nothing about the artifact."""
+    """The GPU checks cannot run, for a reason unrelated to the artifact."""
 
     reason: str
     is_failure: bool = False
-    """The machine or the runner is broken, as opposed to having no compatible GPU."""
+    """True if the machine or runner is broken; False if there is only no compatible GPU."""
 
     def results_for(self, artifact: OpenArtifact) -> list[Check]:
         """Return a result for each check that would have run."""
         if not self.is_failure:
             return not_run_on_gpus(artifact, self.reason)
-        _probe, *others = not_run_on_gpus(artifact, "the GPU could not be tried")
+        _probe, *others = not_run_on_gpus(artifact, "the GPU could not be accessed")
         return [Check(PROBE, "failed", self.reason), *others]
 
 
 @dataclass(frozen=True)
 class GpuNode:
-    """A machine that has a compatible GPU for the artifact."""
+    """A machine with at least one GPU that is compatible with the artifact."""
 
     loading: Loading
     hip: tuple[int, int]
-    """The version of its runtime."""
+    """The version of the machine's HIP runtime."""
     seats: Sequence[Seat]
-    untried: Sequence[Check]
-    """The results for the targets that it has no GPU for."""
+    skipped: Sequence[Check]
+    """`not-run` results for the targets that the machine has no GPU for."""
 
     def run_checks(self, runtime: Runtime, probe: OpenArtifact) -> tuple[list[Check], list[Gpu]]:
-        """Return the results of the checks on all the GPUs, and the probe's description of each."""
+        """Run the checks on every GPU. Return the results and the probe's description of each."""
         environment = replace(self.loading.environment, loads_under=runtime)
         loading = replace(self.loading, environment=environment)
         gpus: list[Gpu] = []
@@ -59,8 +59,8 @@ class GpuNode:
         with events.task(f"checking on {loading.machine.name}") as advance:
             for done, seat in enumerate(self.seats):
                 advance(done, len(self.seats))
-                results[seat] = _on_gpu(GpuTrial(loading, probe, runtime, seat, self.hip, gpus))
-        return [*_combined(results), *self.untried], gpus
+                results[seat] = _run_on_gpu(GpuTrial(loading, probe, runtime, seat, self.hip, gpus))
+        return [*_combine_results(results), *self.skipped], gpus
 
 
 def not_run_on_gpus(artifact: OpenArtifact, reason: str) -> list[Check]:
@@ -72,13 +72,17 @@ def not_run_on_gpus(artifact: OpenArtifact, reason: str) -> list[Check]:
 
 @contextmanager
 def connect_to_gpus(run: CheckRun) -> Iterator[GpuNode]:
-    """Yield this machine, or the runner's. Raise `GpuUnavailableError` if it cannot be used."""
-    options, environment = run.options, run.environment
+    """Connect to the GPUs of this machine, or of the runner's node if a runner is set.
+
+    Raises `GpuUnavailableError` if no GPU can be used.
+    """
+    options = run.options
+    environment = run.environment
     if has_failed(CODE_FORMAT, run.results) and not options.runner:
-        raise GpuUnavailableError(f"it must first pass `{CODE_FORMAT}`")
+        raise GpuUnavailableError(f"requires `{CODE_FORMAT}` to pass")
     try:
         with run.connect(options.runner) as machine:
-            if options.runner:  # A login node often has no ROCm, where that node has one.
+            if options.runner:  # The node may have ROCm even if the login node does not.
                 locate = partial(hip_library_on, machine, runtime_paths=options.runtime_paths)
                 environment = environment_on_node(environment, run.artifact.needs, locate)
             yield _find_gpus(Loading(run.artifact, environment, machine, options), run.targets)
@@ -87,27 +91,30 @@ def connect_to_gpus(run: CheckRun) -> Iterator[GpuNode]:
 
 
 def _find_gpus(loading: Loading, targets: Sequence[Target]) -> GpuNode:
-    machine, runtime = loading.machine, loading.environment.loads_under
+    machine = loading.machine
+    runtime = loading.environment.loads_under
     if not runtime:
-        raise GpuUnavailableError("there is no HIP runtime: neither torch's nor this machine's")
-    listing, ran = list_gpus(machine, runtime)
-    if ran.status == "failed":
-        reason = f"the HIP runtime cannot list the GPUs: {ran.detail}"
+        raise GpuUnavailableError("no HIP runtime found in torch or on this machine")
+    listing, process = list_gpus(machine, runtime)
+    if process.status == "failed":
+        reason = f"the HIP runtime failed to list the GPUs: {process.detail}"
         raise GpuUnavailableError(reason, is_failure=True)
     if not listing:
-        barred = "you may not open /dev/kfd; join its group, usually render"
-        raise GpuUnavailableError(f"no GPU: {barred if machine.gpu_is_barred else ran.detail}")
+        denied = "permission denied for /dev/kfd; join its group, usually render"
+        raise GpuUnavailableError(
+            f"no GPU: {denied if machine.gpu_access_denied else process.detail}"
+        )
     gpus = [Target.from_id(gpu) for gpu in listing.targets]
     seats = seats_for(gpus, targets, machine)
     without_gpu = set(targets) - {seat.target for seat in seats}
-    reason = f"no GPU for {names_of(without_gpu)}: the GPUs here are {names_of(gpus)}"
+    reason = f"no GPU for {names_of(without_gpu)}: this machine has {names_of(gpus)}"
     if not seats:
         raise GpuUnavailableError(reason)
-    untried = not_run_on_gpus(loading.artifact, reason) if without_gpu else []
-    return GpuNode(loading, listing.hip, seats, untried)
+    skipped = not_run_on_gpus(loading.artifact, reason) if without_gpu else []
+    return GpuNode(loading, listing.hip, seats, skipped)
 
 
-def _on_gpu(trial: GpuTrial) -> list[Check]:
+def _run_on_gpu(trial: GpuTrial) -> list[Check]:
     results: list[Check] = []
     trial = replace(trial, loading=replace(trial.loading, earlier=results))
     seat, loading = trial.seat, trial.loading
@@ -123,7 +130,7 @@ def _on_gpu(trial: GpuTrial) -> list[Check]:
         elif check := row.run(trial):
             add(check)
     scripts = [script for script in loading.artifact.scripts if script.runs == "per-gpu"]
-    obstacle = (trial.obstacle or what_the_machine_lacks(trial)) if scripts else None
+    obstacle = (trial.obstacle or missing_requirement(trial)) if scripts else None
     for script in scripts:
         if obstacle:
             add(Check(script.name, "not-run", obstacle, str(seat.target)))
@@ -132,26 +139,32 @@ def _on_gpu(trial: GpuTrial) -> list[Check]:
     return results
 
 
-def _combined(results: Mapping[Seat, Sequence[Check]]) -> Iterator[Check]:
-    """Yield one result for each check, target and kind of GPU, however many GPUs there are."""
+def _combine_results(results: Mapping[Seat, Sequence[Check]]) -> Iterator[Check]:
+    """Yield one result for each check, target and GPU model, however many GPUs there are."""
     groups: dict[tuple[str, Target, str], dict[Seat, Check]] = {}
     for seat, checks in results.items():
         for check in checks:
             groups.setdefault((check.name, seat.target, seat.gpu.processor), {})[seat] = check
     for (_, _, processor), group in groups.items():
-        alike = list(group.values())
-        ran = [check for check in alike if check.status != "not-run"]
-        wrong = [check for check in ran if check.withdraws]
-        lead = (wrong or failures(ran) or ran or alike)[0]
-        seats_by_detail: dict[str, list[str]] = {}
-        for seat, check in group.items():
-            if check.status == lead.status:
-                seats_by_detail.setdefault(check.detail, []).append(str(seat))
-        details = (f"{', '.join(seats)}: {text}" for text, seats in seats_by_detail.items())
-        agreed = all(check.decisive and check.status == lead.status for check in ran)
-        # A failure decides nothing while another GPU of the kind could not be tried.
-        is_open = lead.status == "failed" and any(check.transient for check in alike)
-        decisive = bool(ran) and agreed and not is_open
-        yield msgspec.structs.replace(
-            lead, detail=listed(details, "; "), gpu=processor, decisive=decisive
-        )
+        yield msgspec.structs.replace(_summarize(group), gpu=processor)
+
+
+def _summarize(group: Mapping[Seat, Check]) -> Check:
+    """Merge the results of one check on GPUs of the same model into the worst of them.
+
+    The merged result is decisive only if every GPU that ran the check agrees.
+    """
+    checks = list(group.values())
+    completed = [check for check in checks if check.status != "not-run"]
+    withdrawing = [check for check in completed if check.withdraws]
+    worst = (withdrawing or failures(completed) or completed or checks)[0]
+    seats_by_detail: dict[str, list[str]] = {}
+    for seat, check in group.items():
+        if check.status == worst.status:
+            seats_by_detail.setdefault(check.detail, []).append(str(seat))
+    details = (f"{', '.join(seats)}: {text}" for text, seats in seats_by_detail.items())
+    all_agree = all(check.decisive and check.status == worst.status for check in completed)
+    # A failure is unconfirmed while another GPU of the same model could not be tested.
+    is_unconfirmed = worst.status == "failed" and any(check.transient for check in checks)
+    decisive = bool(completed) and all_agree and not is_unconfirmed
+    return msgspec.structs.replace(worst, detail=listed(details, "; "), decisive=decisive)

@@ -1,1 +1,1 @@
-"""Checks that load the artifact with a Python and a ROCm runtime. They need no GPU."""
+"""Checks that load the artifact with Python and a ROCm runtime. They do not need a GPU."""

@@ -1,4 +1,4 @@
-"""Have a runtime load device code on a virtual GPU, in a process of its own."""
+"""Load device code on a virtual GPU, with a real HIP runtime in a separate process."""
 
 import hashlib
 import json
@@ -30,7 +30,7 @@ _ZSTD = 1
 
 @dataclass(frozen=True)
 class BundleToLoad:
-    """A bundle's place in a file, and the kernels that must be found in it."""
+    """The location of a bundle in a file, and the kernels that it must contain."""
 
     file: str
     offset: int
@@ -40,65 +40,68 @@ class BundleToLoad:
 
 @dataclass(frozen=True)
 class LoadResult:
-    """How the runtime took a list of bundles."""
+    """The result of loading a list of bundles."""
 
     ran: Ran
     hip: tuple[int, int] | None
-    """The version of the runtime, if it loaded them all."""
+    """The runtime's HIP version if every bundle loaded, or else None."""
     culprit: str | None
-    """The file that it refused, or crashed on."""
+    """The file that the runtime rejected or crashed on."""
 
     @property
     def reason(self) -> str:
-        """Why they were not all loaded, in the runtime's own words."""
+        """Why loading failed, with the error from the runtime's log if there is one."""
         logged = _LOGGED_CAUSE.search(self.ran.stderr)
         return f"{self.ran.detail} ({cleaned_output(logged[1])})" if logged else self.ran.detail
 
 
 @dataclass(frozen=True)
 class CodeLoader:
-    """A runtime, and the driver that shows it virtual GPUs."""
+    """A HIP runtime, and the driver library that provides its virtual GPUs."""
 
     machine: Machine
     runtime: Runtime
     driver: Path
 
-    def load(self, gpu: Target, bundles: Sequence[BundleToLoad], **more: str) -> LoadResult:
-        """Load these bundles on one GPU, and look their kernels up. `more` are variables."""
-        machine, folder = self.machine, self.machine.new_folder()
-        work = folder / "bundles.json"
-        work.write_text(json.dumps([asdict(bundle) for bundle in bundles]))
-        loader, variables = launch_on([gpu], self.runtime, self.driver, folder, machine.variables)
+    def load(self, gpu: Target, bundles: Sequence[BundleToLoad], **env: str) -> LoadResult:
+        """Load `bundles` on one virtual GPU, and look up their kernels."""
+        machine = self.machine
+        directory = machine.new_folder()
+        plan = directory / "bundles.json"
+        plan.write_text(json.dumps([asdict(bundle) for bundle in bundles]))
+        loader, variables = launch_on(
+            [gpu], self.runtime, self.driver, directory, machine.variables
+        )
         python, script = machine.script("load_code.py")
         ran = machine.run(
-            [*loader, python, "-S", script, str(self.runtime.hip_library), work],
+            [*loader, python, "-S", script, str(self.runtime.hip_library), plan],
             {
                 **dict.fromkeys([*OF_REAL_GPUS, OVERRIDE_VARIABLE]),
                 **variables,
-                **more,
+                **env,
                 "AMD_LOG_LEVEL": "1",
             },
         )
         if ran.status == "passed" and (version := _LOADED_BY.search(ran.stdout)):
             return LoadResult(ran, (int(version[1]), int(version[2])), None)
-        reached = _LOADING.findall(ran.stdout)
-        return LoadResult(ran, None, bundles[int(reached[-1])].file if reached else None)
+        started = _LOADING.findall(ran.stdout)
+        return LoadResult(ran, None, bundles[int(started[-1])].file if started else None)
 
-    def load_sample(self, gpu: Target, code: Target, *, is_sound: bool = True) -> LoadResult:
-        """Load a code object of hipbuild's own, to see whether the runtime can be believed."""
-        return self.load(gpu, [self._saved(sample_code(code, is_sound=is_sound))])
+    def load_sample(self, gpu: Target, code: Target, *, is_valid: bool = True) -> LoadResult:
+        """Load a built-in sample code object, to test that the runtime's results are reliable."""
+        return self.load(gpu, [self._save_sample(sample_code(code, is_valid=is_valid))])
 
     def confuses_bundles(self) -> bool:
         """Return whether a broken compressed bundle loads only because a valid one did before."""
         gpu = Target("gfx90a")
-        valid = self._saved(_compressed(sample_code(gpu, is_sound=True), gpu))
-        broken = self._saved(_compressed(sample_code(gpu, is_sound=False), gpu))
+        valid = self._save_sample(_compressed(sample_code(gpu, is_valid=True), gpu))
+        broken = self._save_sample(_compressed(sample_code(gpu, is_valid=False), gpu))
         cached = self.load(gpu, [valid, broken], **{COMGR_CACHE_SWITCH: "1"})
         if cached.ran.was_interrupted:
             raise MissingError("no-virtual-gpu", cached.reason, hint="try again")
         return bool(cached.hip and self.load(gpu, [broken], **{COMGR_CACHE_SWITCH: "0"}).culprit)
 
-    def _saved(self, sample: bytes) -> BundleToLoad:
+    def _save_sample(self, sample: bytes) -> BundleToLoad:
         file = self.machine.new_folder() / "sample"
         file.write_bytes(sample)
         return BundleToLoad(str(file), 0, len(sample), [SAMPLE_KERNEL])

@@ -1,4 +1,4 @@
-"""What a check is given if it needs a Python and a ROCm."""
+"""The input of the checks that load an artifact."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,12 +15,13 @@ from hipbuild.gpu.targets.target import Target
 from hipbuild.rocm.runtime.find import torch_runtime
 from hipbuild.rocm.runtime.model import Runtime, RuntimeEnvironment
 
-FOR_ANOTHER_PYTHON = "the wheel is not for this Python"
+INCOMPATIBLE_PYTHON = "the wheel is not compatible with this Python"
 
-# At this level HIP logs the result of each call, which tells what a crash or an exception does not.
+# At this level, HIP logs the result of every call. That reveals a missing GPU even if the program
+# only crashes or raises an unrelated exception.
 _LOG_HIP_CALLS = {"AMD_LOG_LEVEL": "3"}
 _HIP_LOG_LINE = re.compile(r"^:\d:\S+ *:\d+ *: .*\n?", re.MULTILINE)
-_NO_FITTING_GPU = re.compile(
+_NO_COMPATIBLE_GPU = re.compile(
     r"hipError(NoDevice|InvalidDevice|NoBinaryForGpu|InvalidImage|InsufficientDriver)"
 )
 _NO_RUNTIME = Runtime(title="", folders=(), is_users=False)
@@ -28,49 +29,56 @@ _NO_RUNTIME = Runtime(title="", folders=(), is_users=False)
 
 @dataclass(frozen=True)
 class Loading:
-    """An artifact, the environment that it is held against, and a machine to run programs on."""
+    """An artifact, the environment to check it against, and a machine to run programs on."""
 
     artifact: OpenArtifact
     environment: RuntimeEnvironment
     machine: Machine
     options: CheckOptions
     asked: Sequence[Target] = ()
-    """The GPUs that it is to run on. Empty for all that it has code for."""
+    """The GPUs to check for. If empty, all of the artifact's targets are checked."""
     earlier: Sequence[Check] = ()
+    """The results of the checks that have already run."""
 
     @property
-    def suits_python(self) -> bool:
-        """Whether the environment's Python can install the artifact, if that is a wheel."""
-        return not self.artifact.wheel or self.artifact.wheel.suits(self.environment.python)
+    def is_python_compatible(self) -> bool:
+        """False if the artifact is a wheel that the environment's Python cannot install."""
+        return not self.artifact.wheel or self.artifact.wheel.is_compatible_with(
+            self.environment.python
+        )
 
     def run_script(
         self, name: str, arguments: Sequence[str | Path], variables: Mapping[str, str]
     ) -> Ran:
-        """Run one of hipbuild's scripts. It gets help to load only where the user's would too."""
-        if self.is_as_the_users:
-            self._link_neighbours()
-        loader, for_loading = ([], {}) if self.is_as_the_users else self.launch()
+        """Run a script from `remote/`, and separate HIP's log from its stderr.
+
+        If the runtime is the user's own, the script gets no additional library paths. It must find
+        ROCm in the same way as the user's programs.
+        """
+        if self.finds_rocm_unaided:
+            self._link_torch_packages()
+        loader, for_loading = ([], {}) if self.finds_rocm_unaided else self.launch()
         command = [*loader, *self.machine.script(name), *arguments]
         ran = self.machine.run(command, {**for_loading, **_LOG_HIP_CALLS, **variables})
         log = "".join(_HIP_LOG_LINE.findall(ran.stderr))
         own_errors = _HIP_LOG_LINE.sub("", ran.stderr)
-        return replace(ran, stderr=own_errors, wanted_a_gpu=bool(_NO_FITTING_GPU.search(log)))
+        return replace(ran, stderr=own_errors, wanted_a_gpu=bool(_NO_COMPATIBLE_GPU.search(log)))
 
     @property
-    def is_as_the_users(self) -> bool:
-        """Whether a program finds the ROCm by itself or through torch, as its user's would."""
+    def finds_rocm_unaided(self) -> bool:
+        """Whether programs find ROCm by themselves or through torch, as they will for the user."""
         runtime = self.environment.loads_under
         return not (runtime and runtime.toolchain)
 
     @property
     def depends_on_torchs_import(self) -> bool:
-        """Whether it matters for the artifact if torch has been imported."""
+        """Whether importing torch first affects how the artifact loads."""
         torch, needs = self.environment.python.torch, self.artifact.needs
         shares_rocm = needs.of("rocm") and torch_runtime(torch)
-        return bool(self.is_as_the_users and torch and (needs.of("torch") or shares_rocm))
+        return bool(self.finds_rocm_unaided and torch and (needs.of("torch") or shares_rocm))
 
-    def _link_neighbours(self) -> None:
-        """Put torch beside an unpacked wheel, as it is once installed: a RUNPATH may lead there."""
+    def _link_torch_packages(self) -> None:
+        """Link torch next to an unpacked wheel, as in site-packages: a RUNPATH may point there."""
         torch, root = self.environment.python.torch, self.artifact.root
         if torch and self.artifact.wheel:
             for package in (torch.folder, *torch.sdk_packages):
@@ -79,28 +87,28 @@ class Loading:
 
     @property
     def under(self) -> str:
-        """The end of a detail, which names the ROCm that the artifact was loaded with."""
+        """A suffix for a result's detail that says which ROCm the artifact was loaded with."""
         runtime = self.environment.loads_under
         if runtime and not runtime.is_users:
-            return f", under {runtime}, which stands in for the user's"
+            return f", under {runtime}, as a fallback for the user's ROCm"
         return f", under {runtime}" if runtime else ""
 
     def launch(self) -> tuple[list[str], dict[str, str]]:
-        """Return the loader and the variables that show the libraries which torch would load."""
+        """Return the loader command and variables that expose ROCm's and torch's libraries."""
         torch, needs = self.environment.python.torch, self.artifact.needs
-        more = torch.rocm_folders if torch and needs.of("torch") else ()
+        torch_directories = torch.rocm_folders if torch and needs.of("torch") else ()
         runtime = self.environment.loads_under or _NO_RUNTIME
-        return runtime.launch(self.machine.variables, needs.of("rocm"), more)
+        return runtime.launch(self.machine.variables, needs.of("rocm"), torch_directories)
 
 
 def obstacle_to_running(artifact: OpenArtifact, earlier: Sequence[Check]) -> str | None:
-    """Return why running the artifact's code here would prove nothing, as earlier checks show."""
+    """Return why the artifact's code should not be run, based on earlier results, or None."""
     if has_failed("torch", earlier):
-        return "it does not fit this torch"
+        return "the artifact is not compatible with this torch"
     if has_failed(CODE_FORMAT, earlier):
-        return "this HIP runtime cannot load its device code"
+        return "this HIP runtime cannot load the artifact's device code"
     libraries, load = result_of("libraries", earlier), result_of("load", earlier)
     if not (artifact.linked and libraries and load):
         return None
     is_loaded = libraries.status == "passed" and load.status != "failed" and not load.transient
-    return None if is_loaded else "the artifact does not load here"
+    return None if is_loaded else "the artifact does not load on this machine"

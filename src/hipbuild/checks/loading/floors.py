@@ -1,4 +1,4 @@
-"""Are the user's glibc, libstdc++ and ROCm what the artifact needs?"""
+"""Check that glibc, libstdc++ and ROCm meet the artifact's requirements."""
 
 from pathlib import Path
 
@@ -18,12 +18,12 @@ from hipbuild.rocm.toolchain.host import glibc_version
 
 
 def check_max_glibc(reading: Reading) -> Check | None:
-    """Check that the artifact needs no newer glibc than the setting `max-glibc` allows."""
+    """Check that the artifact does not require a glibc newer than the `max-glibc` setting."""
     needs, limit = reading.artifact.needs, reading.max_glibc
     if not (limit and needs.glibc):
         return None
     too_new = Version(needs.glibc) > Version(limit)
-    detail = f"it needs glibc {needs.glibc}, and the setting max-glibc is {limit}"
+    detail = f"requires glibc {needs.glibc}; max-glibc is {limit}"
     return Check("max-glibc", "failed" if too_new else "passed", detail)
 
 
@@ -31,51 +31,56 @@ def check_host(loading: Loading) -> Check | None:
     """Check that this machine's glibc, and the libstdc++ that its Python loads, are new enough."""
     artifact, machine = loading.artifact, loading.machine
     needed = [name for b in artifact.in_use if b.linkage for name in b.linkage.symbol_versions]
-    floors = {name: highest_version(name, needed) for name in ("GLIBCXX", "CXXABI")}
-    own = _libstdcxx_versions(machine) if any(floors.values()) else ()
-    present = {name: highest_version(name, own) for name in floors}
+    minimums = {name: highest_version(name, needed) for name in ("GLIBCXX", "CXXABI")}
+    provided = _libstdcxx_versions(machine) if any(minimums.values()) else ()
+    present = {name: highest_version(name, provided) for name in minimums}
     present["glibc"] = glibc_version()
-    faults, met = [], []
-    for name, floor in {"glibc": artifact.needs.glibc, **floors}.items():
-        if floor and Version(floor) > Version(present[name] or "0"):
-            faults.append(f"it needs {name} {floor}, and here is {present[name] or 'none'}")
-        elif floor:
-            met.append(f"{name} {floor}")
-    return verdict("host", faults, f"this machine meets {listed(met)}") if faults or met else None
+    problems = []
+    met = []
+    for name, minimum in {"glibc": artifact.needs.glibc, **minimums}.items():
+        if minimum and Version(minimum) > Version(present[name] or "0"):
+            problems.append(f"requires {name} {minimum}, but found {present[name] or 'none'}")
+        elif minimum:
+            met.append(f"{name} {minimum}")
+    if not (problems or met):
+        return None
+    return verdict("host", problems, f"this machine provides {listed(met)}")
 
 
 def _libstdcxx_versions(machine: Machine) -> tuple[str, ...]:
-    ran = machine.run(machine.script("find_libstdcxx.py"))
-    linkage = read_linkage(Path(ran.stdout.splitlines()[-1])) if ran.status == "passed" else None
+    process = machine.run(machine.script("find_libstdcxx.py"))
+    linkage = (
+        read_linkage(Path(process.stdout.splitlines()[-1])) if process.status == "passed" else None
+    )
     return linkage.own_versions if linkage else ()
 
 
 def check_rocm(loading: Loading) -> Check | None:
     """Check that the ROCm that will load the artifact has the libraries that it needs."""
-    wanted, rocm = loading.artifact.needs.of("rocm"), loading.environment.rocm
-    if not wanted:
+    required, rocm = loading.artifact.needs.of("rocm"), loading.environment.rocm
+    if not required:
         return None
     if not rocm:
-        return Check("rocm", "not-run", f"neither torch nor this machine has {listed(wanted)}")
-    faults = [f"{rocm} lacks {name}" for name in rocm.lacks(wanted)]
-    return verdict("rocm", faults, f"{rocm} has {listed(wanted)}")
+        return Check("rocm", "not-run", f"neither torch nor this machine has {listed(required)}")
+    problems = [f"{rocm} is missing {name}" for name in rocm.lacks(required)]
+    return verdict("rocm", problems, f"{rocm} has {listed(required)}")
 
 
 def check_rocblas(loading: Loading) -> Check | None:
     """Check that rocBLAS has kernels for each target, if the artifact uses rocBLAS.
 
-    A build also warns of this before it compiles, and names a sibling target if one would do.
+    A build also warns about this before compiling, and suggests a sibling target that would work.
     """
     if not uses_rocblas(loading.artifact.needs.libraries):
         return None
     runtime = loading.environment.rocm or loading.environment.loads_under
     targets = loading.asked or loading.artifact.targets
     if not (runtime and targets and rocblas_processors(runtime)):
-        return Check("rocblas", "not-run", "no rocBLAS with a list of its kernels is at hand")
+        return Check("rocblas", "not-run", "rocBLAS or its kernel library was not found")
     gaps = "; ".join(rocblas_gaps(runtime, targets))
     detail = gaps or f"the rocBLAS of {runtime} has kernels for {names_of(targets)}"
     if not runtime.is_users:
-        return Check("rocblas", "not-run", f"the ROCm that will run it is not known; {detail}")
+        return Check("rocblas", "not-run", f"the user's ROCm is unknown; {detail}")
     return Check("rocblas", "failed" if gaps else "passed", detail)
 
 
@@ -94,5 +99,5 @@ def check_openmp(loading: Loading) -> Check | None:
     """
     runtime = loading.environment.loads_under
     if runtime and runtime.private_loader and "libomp.so.5" in loading.artifact.needs.libraries:
-        return Check("openmp", "failed", "it needs libomp.so.5, which AMD's ROCm does not include")
+        return Check("openmp", "failed", "requires libomp.so.5, which AMD's ROCm does not include")
     return None

@@ -1,4 +1,4 @@
-"""Do an artifact's libraries and symbols resolve? The real loader is asked."""
+"""Check that an artifact's libraries and symbols resolve, using the real dynamic loader."""
 
 import os
 import re
@@ -12,60 +12,61 @@ from hipbuild.gpu.binaries.elf import Linkage, read_linkage
 from hipbuild.gpu.binaries.needs import belongs_to
 from hipbuild.rocm.runtime.loader_trace import TRACE_VARIABLES, read_trace, without_preloads
 
-_OF_THE_HOST = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d|ABI_DT_RELR)")
+_HOST_SYMBOL_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d|ABI_DT_RELR)")
 
 
 @dataclass
 class LoaderFindings:
-    """What the loader cannot resolve."""
+    """The libraries and symbols that the loader cannot resolve, grouped by cause."""
 
     root: Path
     own: list[str] = field(default_factory=list)
-    """Faults of the artifact."""
+    """Problems in the artifact's own files."""
     below: list[str] = field(default_factory=list)
-    """Faults of the libraries that it needs."""
+    """Problems in the libraries that the artifact depends on."""
     absent: list[str] = field(default_factory=list)
-    """What the user must supply, and does not. Other checks judge that."""
+    """Missing requirements that the user provides, such as torch. Other checks cover these."""
     interrupted: Check | None = None
     """The result, if the loader was stopped before it could finish."""
 
-    def add(self, culprit: str, fault: str) -> None:
+    def add(self, file: str, problem: str) -> None:
         """Record a problem with the file `culprit`."""
-        if Path(culprit).is_relative_to(self.root):
-            self.own.append(f"{os.path.relpath(culprit, self.root)} {fault}")
+        if Path(file).is_relative_to(self.root):
+            self.own.append(f"{os.path.relpath(file, self.root)} {problem}")
         else:
-            self.below.append(f"{Path(culprit).name} {fault}")
+            self.below.append(f"{Path(file).name} {problem}")
 
-    def add_version(self, culprit: str, version: str) -> None:
+    def add_version(self, file: str, version: str) -> None:
         """Record that the file `culprit` needs a symbol version that is missing."""
-        if _OF_THE_HOST.match(version) and Path(culprit).is_relative_to(self.root):
-            self.absent.append(f"{Path(culprit).name} needs {version}")
+        if _HOST_SYMBOL_VERSION.match(version) and Path(file).is_relative_to(self.root):
+            self.absent.append(f"{Path(file).name} requires {version}")
         else:
-            self.add(culprit, f"needs the version {version}, which its library lacks")
+            self.add(file, f"requires the symbol version {version}, which was not found")
 
 
 def check_libraries(loading: Loading) -> Check:
     """Check that the loader can resolve every library and symbol, at any depth."""
     if not loading.artifact.linked:
-        return Check("libraries", "not-run", "there is no dynamically linked file")
+        return Check("libraries", "not-run", "no dynamically linked files")
     found = ask_loader(loading)
     if not found:
-        return Check("libraries", "not-run", "this Python names no loader")
+        return Check("libraries", "not-run", "this Python does not use a dynamic loader")
     runtime = loading.environment.loads_under
-    stands_in = loading.environment.is_builder or (runtime and not runtime.is_users)
-    faults = found.own + ([] if stands_in or found.absent else found.below)
-    if not faults and found.interrupted:
+    is_fallback = loading.environment.is_builder or (runtime and not runtime.is_users)
+    # A broken dependency counts only in the user's own environment, and only if that is complete.
+    problems = found.own + ([] if is_fallback or found.absent else found.below)
+    if not problems and found.interrupted:
         return found.interrupted
-    if not faults and (found.absent or found.below):
+    if not problems and (found.absent or found.below):
         reason = listed(dict.fromkeys(found.absent or found.below), "; ")
         return Check("libraries", "not-run", f"{reason}{loading.under}")
     files = counted(len(loading.artifact.linked), "file")
     passed = f"all libraries and symbols of {files} resolve{loading.under}"
-    return verdict("libraries", list(dict.fromkeys(faults)), passed)
+    return verdict("libraries", list(dict.fromkeys(problems)), passed)
 
 
 def ask_loader(loading: Loading) -> LoaderFindings | None:
-    """Have the loader resolve each file, without running any. Return None if there is no loader."""
+    """Resolve each file with the loader, without running it. Return None if there is no loader."""
     python = read_linkage(loading.machine.python)
     if not (python and python.interpreter):
         return None
@@ -75,7 +76,9 @@ def ask_loader(loading: Loading) -> LoaderFindings | None:
         if binary.linkage.cpu == python.cpu:
             _trace(loading, binary.name, binary.linkage, python.interpreter, found)
         else:
-            found.absent.append(f"{binary.name} is for another CPU ({binary.linkage.cpu})")
+            found.absent.append(
+                f"{binary.name} is for a different CPU architecture ({binary.linkage.cpu})"
+            )
     return found
 
 
@@ -90,21 +93,21 @@ def _trace(
         return
     trace = read_trace(f"{ran.stdout}\n{ran.stderr}")
     for library in trace.missing:
-        if _is_the_users_to_supply(loading, library):
-            found.absent.append(f"there is no {library}")
+        if _is_provided_by_user(loading, library):
+            found.absent.append(f"{library} was not found")
         elif library in linkage.needed:
-            found.own.append(f"{name} needs {library}, which is not found")
+            found.own.append(f"{name} requires {library}, which was not found")
         else:
-            found.below.append(f"a library that {name} loads needs {library}, which is not found")
-    for version, culprit in trace.versions:
-        found.add_version(culprit, version)
-    for symbol, culprit in trace.symbols:
-        found.add(culprit, f"needs the symbol {symbol}, which no library has")
+            found.below.append(f"a dependency of {name} requires {library}, which was not found")
+    for version, file in trace.versions:
+        found.add_version(file, version)
+    for symbol, file in trace.symbols:
+        found.add(file, f"has an undefined symbol: {symbol}")
     if ran.status != "passed" and not (trace.missing or trace.versions):
-        found.own.append(f"the loader refuses {name}: {ran.detail}")
+        found.own.append(f"the loader rejected {name}: {ran.detail}")
 
 
-def _is_the_users_to_supply(loading: Loading, library: str) -> bool:
+def _is_provided_by_user(loading: Loading, library: str) -> bool:
     runtime, torch = loading.environment.loads_under, loading.environment.python.torch
     if library not in loading.artifact.needs.libraries:
         return False

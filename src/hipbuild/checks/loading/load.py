@@ -1,31 +1,31 @@
-"""Do an artifact's libraries load, in a process that starts as its user's would?"""
+"""Check that an artifact's libraries load in a process that is set up like the user's."""
 
 import re
 from collections.abc import Sequence
 
 from hipbuild.base.wording import counted
-from hipbuild.checks.loading.context import FOR_ANOTHER_PYTHON, Loading
+from hipbuild.checks.loading.context import INCOMPATIBLE_PYTHON, Loading
 from hipbuild.checks.result import Check, result_of
 
 _TORCH = "torch"
-_ALL_LOADED = re.compile(r"all loaded, with (\d+) of HIP")
-_TWO_RUNTIMES = "the process then holds two HIP runtimes"
+_ALL_LOADED = re.compile(r"all loaded; HIP runtimes: (\d+)")
+_TWO_RUNTIMES = "the process now contains two HIP runtimes"
 
 
 def check_load(loading: Loading) -> Check:
-    """Load each shared library, after `import torch` only if its package does that first.
+    """Check that each shared library loads, without leaving two HIP runtimes in the process.
 
-    It must not fail or crash, and it must not leave two HIP runtimes in the process.
+    torch is imported first only if the package itself does so.
     """
     artifact, libraries = loading.artifact, result_of("libraries", loading.earlier)
     if libraries and libraries.status != "passed":
-        reason = "it must first pass `libraries`" if artifact.linked else libraries.detail
+        reason = "requires `libraries` to pass" if artifact.linked else libraries.detail
         return Check("load", "not-run", reason)
-    if not loading.suits_python:
-        return Check("load", "not-run", FOR_ANOTHER_PYTHON)
+    if not loading.is_python_compatible:
+        return Check("load", "not-run", INCOMPATIBLE_PYTHON)
     names = [b.name for b in artifact.linked if b.linkage and not b.linkage.interpreter]
     if not names:
-        return Check("load", "not-run", "there is no shared library")
+        return Check("load", "not-run", "no shared libraries")
     if not loading.depends_on_torchs_import:
         return _load(loading, names)
     if artifact.imports_torch_first:
@@ -38,41 +38,43 @@ def check_load(loading: Loading) -> Check:
 
 
 def _only_after_torch(loading: Loading, alone: Check) -> Check:
-    """Say that the artifact is sound, and that its user must import torch first."""
+    """Return the result for an artifact that loads only if the user imports torch first."""
     if _TWO_RUNTIMES in alone.detail:
-        reason = "it takes this machine's ROCm, and a later `import torch` loads a second one"
+        reason = "it loads this machine's ROCm, and a later `import torch` loads a second one"
     elif loading.artifact.needs.of("torch"):
-        reason = "the loader knows torch's libraries only then"
+        reason = "the loader cannot find torch's libraries until then"
     else:
-        reason = "the only ROCm here is torch's, which the loader knows only then"
-    detail = f"it loads only after `import torch`, which its package does not do first: {reason}"
-    # An extension's users are used to that order, and a builder is not its artifact's user.
-    is_a_fault = not (loading.environment.is_builder or loading.artifact.needs.of("torch"))
-    return Check("load", "failed" if is_a_fault else "not-run", f"{detail}. Import torch before it")
+        reason = "the only ROCm available is torch's, which the loader cannot find until then"
+    detail = f"loads only after `import torch`, which the package does not do itself: {reason}"
+    # Users of a torch extension expect this order, and the machine that builds an artifact may not
+    # be the one that uses it.
+    is_failure = not (loading.environment.is_builder or loading.artifact.needs.of("torch"))
+    return Check("load", "failed" if is_failure else "not-run", f"{detail}. Import torch first")
 
 
 def _load(loading: Loading, steps: Sequence[str]) -> Check:
+    """Load libraries in order in one process. The step "torch" imports torch instead."""
     root, under = loading.artifact.root, loading.under
     paths = {step if step == _TORCH else str(root / step): step for step in steps}
     ran = loading.run_script("load_libraries.py", list(paths), {})
-    reached = [paths[line] for line in ran.stdout.splitlines() if line in paths]
+    started = [paths[line] for line in ran.stdout.splitlines() if line in paths]
     order = " after `import torch`" if steps[0] == _TORCH else ""
     loaded = counted(len(paths.keys() - {_TORCH}), "library", "libraries")
-    ending = _ALL_LOADED.fullmatch(ran.detail) if ran.status == "passed" else None
-    if ending and int(ending[1]) > 1:
+    summary = _ALL_LOADED.fullmatch(ran.detail) if ran.status == "passed" else None
+    if summary and int(summary[1]) > 1:
         return Check("load", "failed", f"{loaded} loaded{order}{under}, but {_TWO_RUNTIMES}")
-    if ending:
+    if summary:
         return Check("load", "passed", f"{loaded} loaded{order}{under}")
-    cause = ran.detail if ran.status == "failed" else "it ended the process"
+    cause = ran.detail if ran.status == "failed" else "the process exited early"
     cause = cause.replace(f"{root}/", "")
     if ran.was_interrupted:
         return Check("load", "not-run", cause, transient=True)
-    if not reached:
-        return Check("load", "not-run", f"Python does not start{under}: {cause}")
-    if reached[-1] == _TORCH:
-        place = "" if order else " once this is loaded"
-        return Check("load", "not-run", f"torch does not import{place}: {cause}")
-    cause = cause.removesuffix(f": {reached[-1]}")
+    if not started:
+        return Check("load", "not-run", f"Python failed to start{under}: {cause}")
+    if started[-1] == _TORCH:
+        when = "" if order else " after loading the artifact"
+        return Check("load", "not-run", f"failed to import torch{when}: {cause}")
+    cause = cause.removesuffix(f": {started[-1]}")
     if ran.wanted_a_gpu:
-        return Check("load", "not-run", f"{reached[-1]} needs a GPU as it starts: {cause}")
-    return Check("load", "failed", f"{reached[-1]} does not load{order}{under}: {cause}")
+        return Check("load", "not-run", f"{started[-1]} requires a GPU to load: {cause}")
+    return Check("load", "failed", f"failed to load {started[-1]}{order}{under}: {cause}")

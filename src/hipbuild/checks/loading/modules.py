@@ -1,7 +1,7 @@
-"""Which of a wheel's libraries are extension modules, and has each its init function?
+"""Find a wheel's extension modules, and check that each has its init function.
 
-This only reads, so it serves for any Python. A library that is opened with ctypes or by torch may
-be named like a module, and is none.
+This only reads files, so it works for any Python version. A library that ctypes or torch loads may
+be named like a module without being one.
 """
 
 import ast
@@ -18,9 +18,9 @@ from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.gpu.binaries.binary import Binary
 from hipbuild.gpu.binaries.tables import read_symbols
 
-# No folder of a package has a dot in its name.
+# A package's directories cannot have a dot in their names.
 _MODULE_FILE = re.compile(r"(?P<path>[^.]+)(\.(?P<tag>abi3[\w-]*|cpython-[\w-]+))?\.so")
-# Also as C++ spells it, where `extern "C"` is missing.
+# Also matches the mangled name that results from a missing `extern "C"`.
 _INIT_FUNCTION = re.compile(r"(_Z\d+)?(PyInit|PyModExport)U?_")
 _CREATES_A_MODULE = {"PyModule_Create2", "PyModuleDef_Init"}
 
@@ -32,35 +32,37 @@ class Module:
     name: str
     binary: Binary
     tag: str | None
-    """As in abi3 or cpython-312-x86_64-linux-gnu."""
-    fault: str | None
-    """Why no Python can import it."""
+    """The ABI tag in the file name, such as abi3 or cpython-312-x86_64-linux-gnu."""
+    problem: str | None
+    """Why the module cannot be imported by any Python, or None."""
 
 
 def find_modules(artifact: OpenArtifact) -> list[Module]:
-    """Return the extension modules of a wheel, also those whose init function is wrong."""
+    """Return a wheel's extension modules, including any with a missing or wrong init function."""
     modules = []
     for binary in artifact.in_use if artifact.wheel else ():
         file = _MODULE_FILE.fullmatch(binary.name)
         if not (file and binary.linkage):
             continue
         name = file["path"].removesuffix("/__init__").replace("/", ".")
-        wanted = _init_functions_of(name)
-        fault = None
-        if _init_functions_in(artifact, binary).isdisjoint(wanted):
+        expected = _expected_init_functions(name)
+        problem = None
+        if _init_functions_in(artifact, binary).isdisjoint(expected):
             if not _is_meant_as_module(artifact, binary, name, has_tag=bool(file["tag"])):
                 continue
             others = listed(sorted(_own_init_functions(artifact, binary))) or "none"
-            fault = f"{binary.name} does not export {wanted[0]} (its init functions: {others})"
-        modules.append(Module(name=name, binary=binary, tag=file["tag"], fault=fault))
+            problem = (
+                f"{binary.name} does not export {expected[0]} (init functions found: {others})"
+            )
+        modules.append(Module(name=name, binary=binary, tag=file["tag"], problem=problem))
     return modules
 
 
-def _init_functions_of(module: str) -> list[str]:
-    # The names are those of PEP 489 and PEP 793.
+def _expected_init_functions(module: str) -> list[str]:
+    # PEP 489 and PEP 793 define these names.
     last = module.rpartition(".")[2]
-    ending = f"_{last}" if last.isascii() else f"U_{last.encode('punycode').decode()}"
-    return [f"{kind}{ending}".replace("-", "_") for kind in ("PyInit", "PyModExport")]
+    suffix = f"_{last}" if last.isascii() else f"U_{last.encode('punycode').decode()}"
+    return [f"{kind}{suffix}".replace("-", "_") for kind in ("PyInit", "PyModExport")]
 
 
 def _symbols(artifact: OpenArtifact, binary: Binary, *, defined: bool) -> set[str]:
@@ -85,6 +87,7 @@ def _init_functions_in(artifact: OpenArtifact, binary: Binary) -> set[str]:
 def _is_meant_as_module(
     artifact: OpenArtifact, binary: Binary, name: str, *, has_tag: bool
 ) -> bool:
+    """Guess whether a library without the expected init function is a broken extension module."""
     file_name = PurePosixPath(binary.name).name
     if file_name.startswith("__init__."):
         return True
@@ -98,13 +101,13 @@ def _is_meant_as_module(
 
 
 def _is_imported(module: str, root: Path) -> bool:
-    """Tell whether a Python file of the wheel imports it, under no `if` or `try`."""
+    """Return whether a Python file in the wheel imports `module` outside any `if` or `try`."""
     last = module.rpartition(".")[2]
     for path in filter(Path.is_file, root.rglob("*.py")):
         source = path.read_text(encoding="utf-8-sig", errors="replace")
         if last in source:
             package = ".".join(path.relative_to(root).parent.parts)
-            # The file may be for another Python, or no part of a package.
+            # The file may be for another Python version, or may not be part of a package.
             with suppress(SyntaxError, ValueError, ImportError):
                 if module in _imports_of(source, package):
                     return True

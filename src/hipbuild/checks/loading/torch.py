@@ -1,7 +1,10 @@
-"""Does an artifact fit the torch that it will share a process with? Torch is never imported."""
+"""Check that an artifact is compatible with the installed torch, without importing torch."""
 
 import fnmatch
 from collections.abc import Iterator
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
 
 from hipbuild.base.wording import listed
 from hipbuild.checks.artifact import OpenArtifact
@@ -14,61 +17,99 @@ from hipbuild.rocm.torch.packages import accepts_torch
 _HIGHEST_MINOR = 40
 
 
-def check_torch(loading: Loading) -> Check | None:
-    """Check that a wheel fits the torch of `--python`, which is read and not imported.
+class _LibraryChoice(NamedTuple):
+    """How a package chooses a library by torch's HIP version, as in `libfoo_rocm72.so`."""
 
-    Torch must have the same HIP major version, and a version that the wheel accepts. The wheel must
-    have the library that its loader asks for with this torch. In `verify`, a wheel for torch also
-    fails if torch is not a ROCm build.
+    expected: str
+    """The file pattern for torch's exact HIP version."""
+    selected: list[str]
+    """The files that the package would load, after any fallback to another minor version."""
+    candidates: set[str]
+    """The files for all HIP versions."""
+
+
+def check_torch(loading: Loading) -> Check | None:
+    """Check that a wheel is compatible with the torch in `--python`, without importing torch.
+
+    torch must have the same HIP major version as the wheel, and satisfy the wheel's requirement on
+    it. The wheel must contain the library that the package loads for this torch. In `verify`, a
+    wheel that uses torch also fails if torch is not a ROCm build.
     """
-    artifact, environment = loading.artifact, loading.environment
+    artifact = loading.artifact
+    torch = loading.environment.python.torch
     if artifact.is_program:
         return None
-    torch = environment.python.torch
     if not torch:
-        return Check("torch", "not-run", "this Python has no torch")
+        return Check("torch", "not-run", "torch is not installed in this Python")
+    if torch.hip:
+        return _check_rocm_torch(artifact, torch, torch.hip)
+    uses_torch = _torch_requirements(artifact) or artifact.needs.of("torch")
+    is_failure = artifact.targets and uses_torch and not loading.environment.is_builder
+    status: Status = "failed" if is_failure else "not-run"
+    return Check("torch", status, f"torch {torch.version} is not a ROCm build")
+
+
+def _check_rocm_torch(artifact: OpenArtifact, torch: Torch, hip: tuple[int, int]) -> Check:
+    majors = _hip_majors(artifact)
+    requirements = _torch_requirements(artifact)
+    choices = list(_library_choices(artifact, torch))
+    if not (majors or requirements or choices):
+        return Check("torch", "not-run", "nothing depends on torch or on a known HIP version")
+
+    title = f"torch {torch.version} (HIP {hip[0]}.{hip[1]})"
+    problems = [f"built for HIP {major}, but found {title}" for major in majors - {hip[0]}]
+    problems += [
+        f"requires {requirement}, but found {title}"
+        for requirement in requirements
+        if not accepts_torch(requirement, torch.version)
+    ]
+    problems += [
+        f"with {title}, the package looks for {choice.expected}, which is missing"
+        for choice in choices
+        if not choice.selected
+    ]
+    selected = [name for choice in choices for name in choice.selected]
+    loads = f", which loads {listed(selected)}" if selected else ""
+    return verdict("torch", problems, f"compatible with {title}{loads}")
+
+
+def _hip_majors(artifact: OpenArtifact) -> set[int]:
+    if artifact.build and artifact.build.hip:
+        return {artifact.build.hip[0]}
+    return set(artifact.needs.hip_majors)
+
+
+def _torch_requirements(artifact: OpenArtifact) -> list[Requirement]:
     requirements = artifact.wheel.requirements if artifact.wheel else ()
-    wanted = [requirement for requirement in requirements if requirement.name == "torch"]
-    if not torch.hip:
-        matters = artifact.targets and (wanted or artifact.needs.of("torch"))
-        status: Status = "failed" if matters and not environment.is_builder else "not-run"
-        return Check("torch", status, f"torch {torch.version} is not a ROCm build")
-    title = f"torch {torch.version} (HIP {torch.hip[0]}.{torch.hip[1]})"
-    built_with = artifact.build.hip if artifact.build else None
-    majors = {built_with[0]} if built_with else artifact.needs.hip_majors
-    faults = [f"it is for HIP {major}, and not for {title}" for major in majors - {torch.hip[0]}]
-    unmet = [each for each in wanted if not accepts_torch(each, torch.version)]
-    faults += [f"it requires {requirement}, not {title}" for requirement in unmet]
-    names = []
-    for asked, found, _ in _named_for(artifact, torch):
-        names += found
-        if not found:
-            faults.append(f"with {title} its loader asks for {asked}, which is not there")
-    if not (faults or majors or wanted or names):
-        return Check("torch", "not-run", "nothing in it depends on torch or on a known HIP version")
-    loads = f", which loads {listed(names)}" if names else ""
-    return verdict("torch", faults, f"it fits {title}{loads}")
+    return [requirement for requirement in requirements if requirement.name == "torch"]
 
 
-def passed_over_by_loader(artifact: OpenArtifact, torch: Torch | None) -> frozenset[str]:
+def unselected_libraries(artifact: OpenArtifact, torch: Torch | None) -> frozenset[str]:
     """Return the libraries for other HIP versions, which a wheel does not load with this torch."""
-    choices = _named_for(artifact, torch) if torch else ()
-    return frozenset(name for _, found, every in choices if found for name in every - {*found})
+    unselected: set[str] = set()
+    for choice in _library_choices(artifact, torch) if torch else ():
+        if choice.selected:
+            unselected |= choice.candidates.difference(choice.selected)
+    return frozenset(unselected)
 
 
-def _named_for(artifact: OpenArtifact, torch: Torch) -> Iterator[tuple[str, list[str], set[str]]]:
-    """Yield each name that depends on torch, the files that serve, and all of that kind."""
+def _library_choices(artifact: OpenArtifact, torch: Torch) -> Iterator[_LibraryChoice]:
+    """Yield a choice for each pattern in `verify.device-code` that depends on torch."""
     if not (artifact.promises and torch.hip):
         return
     major, minor = torch.hip
     minors = [minor]
-    if artifact.promises.name_falls_back:
+    if artifact.promises.name_falls_back:  # Try older versions first, and then newer ones.
         minors += [*reversed(range(minor)), *range(minor + 1, _HIGHEST_MINOR)]
     names = [binary.name for binary in artifact.binaries if binary.has_device_code]
     values = dict(artifact.build.values) if artifact.build else {}
     for template in artifact.promises.patterns:
         if reads_torch([template]):
-            versions = (version_values(RUNTIME_HIP, major, each) for each in minors)
-            asked = [as_pattern(template, values | version) for version in versions]
-            found = next(filter(None, (fnmatch.filter(names, name) for name in asked)), [])
-            yield asked[0], found, set(fnmatch.filter(names, as_pattern(template, {})))
+            versions = (version_values(RUNTIME_HIP, major, number) for number in minors)
+            patterns = [as_pattern(template, values | version) for version in versions]
+            matches = (fnmatch.filter(names, pattern) for pattern in patterns)
+            yield _LibraryChoice(
+                expected=patterns[0],
+                selected=next(filter(None, matches), []),
+                candidates=set(fnmatch.filter(names, as_pattern(template, {}))),
+            )

@@ -49,19 +49,19 @@ class UserRuntime:
     ) -> "UserRuntime":
         """Describe a runtime on disk. torch's copy of HIP has no version in its file name."""
         library = runtime.hip_library
-        named = _VERSION_IN_NAME.search(library.resolve().name) if library else None
-        if named:
-            return cls(str(runtime), (int(named[1]), int(named[2])), runtime, options)
+        match = _VERSION_IN_NAME.search(library.resolve().name) if library else None
+        if match:
+            return cls(str(runtime), (int(match[1]), int(match[2])), runtime, options)
         return cls(str(runtime), torch.hip if torch else None, runtime, options)
 
     def select_libraries(self, artifact: "OpenArtifact") -> "OpenArtifact":
-        """Return the artifact without the libraries that it has for other versions of HIP."""
+        """Return the artifact without its libraries for other HIP versions."""
         if self.hip:
             return artifact.for_hip(*self.hip)
         return artifact.for_hip(self.libraries.hip_major if self.libraries else None, None)
 
     def incompatibility(self, needs: Needs, used: Collection[Target]) -> str | None:
-        """Return why it cannot load code with these needs, for the targets in `used`."""
+        """Return why the runtime cannot load such code for the `used` targets, or None."""
         if self.hip and needs.hip_majors and self.hip[0] not in needs.hip_majors:
             return None  # Code for another major version never reaches this runtime.
         present = set(needs.code_formats or ())
@@ -73,32 +73,32 @@ class UserRuntime:
         has_cache = os.environ.get(COMGR_CACHE_SWITCH) != "0"
         if formats.has_compression(present) and has_cache and self.confuses_bundles():
             return (
-                f"its code is compressed, and {self.title} confuses compressed bundles "
+                f"the device code is compressed, and {self.title} confuses compressed bundles "
                 f"unless {COMGR_CACHE_SWITCH}=0 is set"
             )
         return None
 
     def may_reject(self) -> bool:
-        """Return whether it rejects any code that current runtimes load."""
+        """Return whether this runtime rejects any code that current runtimes load."""
         return bool(self.hip and formats.is_old(self.hip)) or self.confuses_bundles()
 
     def confuses_bundles(self) -> bool:
-        """Return whether it can load one compressed bundle's code in place of another's.
+        """Return whether the runtime can load one compressed bundle's code in place of another's.
 
-        Some builds of comgr cache all compressed bundles of a target under one key. The version
-        does not show which, so each runtime is tried once, on a virtual GPU.
+        Some builds of comgr cache all compressed bundles for a target under the same key. The
+        version does not identify those builds, so each runtime is tested once, on a virtual GPU.
         """
         runtime, options = self.libraries, self.options
         if not runtime or runtime.private_loader:
-            return False  # The managed ROCm is pinned, and known not to.
+            return False  # The managed ROCm is pinned to a version without this bug.
         paths = filter(None, (runtime.hip_library, runtime.find("libamd_comgr.so")))
         key = ["confuses bundles", *((path, path.stat().st_ctime_ns) for path in paths)]
-        if known := options.memo.get(*key):
-            return known == "yes"
+        if cached := options.memo.get(*key):
+            return cached == "yes"
         try:
             confuses = _try_two_bundles(runtime, options)
         except MissingError as error:
-            events.warn(f"cannot test {self.title} with compressed code: {error.message}")
+            events.warn(f"failed to test {self.title} with compressed code: {error.message}")
             return False
         options.memo.put(*key, answer="yes" if confuses else "no")
         return confuses
@@ -109,17 +109,17 @@ def _try_two_bundles(runtime: Runtime, options: CheckOptions) -> bool:
     from hipbuild.rocm.runtime.virtual_gpu.driver import provide_driver
 
     with events.task(f"testing {runtime}"), tempfile.TemporaryDirectory() as directory:
-        scratch = Path(directory)
-        cache = scratch if options.memo.read_only else options.cache_dir
-        driver = provide_driver(cache, options.host_compiler, scratch)
-        with connect(Path(sys.executable), scratch, seconds=options.seconds) as machine:
+        temp_dir = Path(directory)
+        cache = temp_dir if options.memo.read_only else options.cache_dir
+        driver = provide_driver(cache, options.host_compiler, temp_dir)
+        with connect(Path(sys.executable), temp_dir, seconds=options.seconds) as machine:
             return CodeLoader(machine, runtime, driver).confuses_bundles()
 
 
 def user_runtimes(
     installed: Torch | None, wanted: TorchHip | None, options: CheckOptions
 ) -> list[UserRuntime]:
-    """Return the runtime of the `wanted` torch and this machine's, in the order of their use."""
+    """Return the runtimes of the `wanted` torch and of this machine, in order of precedence."""
     machine = machine_runtime(options.runtime_paths)
     runtimes = [UserRuntime.of(machine, options)] if machine else []
     if not wanted:
@@ -135,7 +135,7 @@ def user_runtimes(
 
 
 def user_runtime(settings: Settings) -> UserRuntime | None:
-    """Return the runtime that the Python of `settings` would use. There need not be a Python."""
+    """Return the runtime that the configured Python would use, or the machine's if it has none."""
     torch = hip = None
     try:
         python = find_interpreter(settings.python, settings.project_dir)
@@ -147,10 +147,10 @@ def user_runtime(settings: Settings) -> UserRuntime | None:
 
 
 def check_code_format(loading: "Loading") -> Check | None:
-    """Check that the HIP runtime which will load the artifact supports its format.
+    """Check that the HIP runtime that will load the artifact supports its device code format.
 
-    That is its code object version, its compression and its generic targets. Compressed code also
-    fails with a runtime that confuses two compressed bundles.
+    The format covers the code object version, compression and generic targets. Compressed code also
+    fails on a runtime that confuses two compressed bundles.
     """
     artifact, runtime = loading.artifact, _runtime_for(loading)
     if not artifact.targets:
@@ -160,7 +160,7 @@ def check_code_format(loading: "Loading") -> Check | None:
         return Check(CODE_FORMAT, "failed", reason)
     if not runtime.hip or artifact.needs.hip_majors - {runtime.hip[0]}:
         return None
-    return Check(CODE_FORMAT, "passed", f"its format is compatible with {runtime.title}")
+    return Check(CODE_FORMAT, "passed", f"the format is compatible with {runtime.title}")
 
 
 def _runtime_for(loading: "Loading") -> UserRuntime:

@@ -1,4 +1,4 @@
-"""Does AMD's own runtime accept the device code? It is shown a GPU of each target in turn."""
+"""Check that AMD's runtime accepts the device code, on a virtual GPU for each target."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -22,49 +22,49 @@ _NAME = "virtual-gpu"
 
 
 def check_virtual_gpu(loading: Loading) -> Check | None:
-    """Have AMD's runtime load each file's code on a virtual GPU, and look up each kernel."""
-    artifact, runtime, options = loading.artifact, loading.environment.loads_under, loading.options
+    """Check that AMD's runtime loads each file's code on a virtual GPU, and finds each kernel."""
+    artifact = loading.artifact
+    runtime = loading.environment.loads_under
+    options = loading.options
     targets = [target for target in artifact.targets_for(loading.asked) if target != SPIRV]
     if not (targets and options.virtual_gpu):
         return None
     if not any(binary.has_device_code for binary in artifact.in_use):
         return None
     if has_failed("targets", loading.earlier) or has_failed("kernels", loading.earlier):
-        return Check(_NAME, "not-run", "it must first pass `targets` and `kernels`")
+        return Check(_NAME, "not-run", "requires `targets` and `kernels` to pass")
     if has_failed(CODE_FORMAT, loading.earlier):
-        return Check(_NAME, "not-run", f"it must first pass `{CODE_FORMAT}`")
+        return Check(_NAME, "not-run", f"requires `{CODE_FORMAT}` to pass")
     if not (runtime and runtime.hip_library):
-        return Check(
-            _NAME, "not-run", "there is no HIP runtime: neither torch's nor this machine's"
-        )
+        return Check(_NAME, "not-run", "no HIP runtime found in torch or on this machine")
     if artifact.needs.hip_majors and runtime.hip_major not in artifact.needs.hip_majors:
-        return Check(_NAME, "not-run", f"{runtime} has another major version of HIP")
+        return Check(_NAME, "not-run", f"{runtime} has a different HIP major version")
     try:
         driver = provide_driver(options.cache_dir, options.host_compiler, loading.machine.folder)
     except MissingError as error:
         return Check(_NAME, "not-run", f"{error.message}; {error.hint}", transient=True)
-    with events.task("loading its code on a virtual GPU"):
-        return _VirtualTrial(loading, CodeLoader(loading.machine, runtime, driver)).run(targets)
+    with events.task("loading device code on a virtual GPU"):
+        return _VirtualGpuCheck(loading, CodeLoader(loading.machine, runtime, driver)).run(targets)
 
 
 @dataclass
-class _VirtualTrial:
+class _VirtualGpuCheck:
     loading: Loading
     loader: CodeLoader
     hip: tuple[int, int] | None = None
-    """The runtime's version, once it has refused the broken sample."""
-    tried: list[str] = field(default_factory=list)
+    """The runtime's HIP version. Set once the runtime has rejected the broken sample."""
+    loaded: list[str] = field(default_factory=list)
     found: set[tuple[str, str]] = field(default_factory=set)
     """The file and name of each kernel that the runtime found, for any target."""
 
     def run(self, targets: Sequence[Target]) -> Check:
-        problems = list(filter(None, map(self._problem_with, targets)))
-        if refusals := [check.detail for check in failures(problems)]:
-            return Check(_NAME, "failed", listed(dict.fromkeys(refusals), "; "))
+        problems = list(filter(None, map(self._check_target, targets)))
+        if rejections := [check.detail for check in failures(problems)]:
+            return Check(_NAME, "failed", listed(dict.fromkeys(rejections), "; "))
         details = list(dict.fromkeys(check.detail for check in problems))
-        if self.tried:
+        if self.loaded:
             details.append(
-                f"{self.loader.runtime} loads the code for {', '.join(self.tried)} and finds "
+                f"{self.loader.runtime} loads the code for {', '.join(self.loaded)} and finds "
                 f"{self._describe_kernels()}; no kernel ran"
             )
         status: Status = "not-run" if problems else "passed"
@@ -74,7 +74,7 @@ class _VirtualTrial:
     def _describe_kernels(self) -> str:
         """Count the kernels as the `kernels` check does: once per file, whatever the targets.
 
-        Optional kernels, and those in code that a program loads by itself, are counted apart.
+        Optional kernels, and those in code that a program loads by itself, are counted separately.
         """
         artifact = self.loading.artifact
         required = self.found & {
@@ -89,45 +89,48 @@ class _VirtualTrial:
             text += f", plus {len(others)} that the host code does not require"
         return text
 
-    def _problem_with(self, code: Target) -> Check | None:
-        """Try the code for one target. Return what went wrong, if anything did."""
-        gpu = self._proven_gpu(code)
+    def _check_target(self, code: Target) -> Check | None:
+        """Load the code for one target. Return a failed or `not-run` result, or None on success."""
+        gpu = self._reliable_gpu(code)
         if isinstance(gpu, Check):
             return gpu
-        work = list(self._work_for(gpu))
-        while work:
-            bundles = work.pop(0)
+        batches = list(self._batches_for(gpu))
+        while batches:
+            bundles = batches.pop(0)
             result = self.loader.load(gpu, bundles)
             if result.culprit and result.culprit != bundles[0].file:
-                # An earlier file may have upset the process, so this one gets a fresh one.
+                # An earlier file may have corrupted the process, so retry this one in a new one.
                 position = [bundle.file for bundle in bundles].index(result.culprit)
-                work.append(bundles[position:])
+                batches.append(bundles[position:])
                 bundles = bundles[:position]
             elif not result.hip:
-                return self._judged(result, gpu)
+                return self._classify_failure(result, gpu)
             self.found |= {(bundle.file, name) for bundle in bundles for name in bundle.kernels}
-        self.tried.append(f"{code} (on {gpu})" if code.is_generic else str(code))
+        self.loaded.append(f"{code} (on {gpu})" if code.is_generic else str(code))
         return None
 
-    def _proven_gpu(self, code: Target) -> Target | Check:
-        """Return a GPU for `code` on which the runtime tells a sound sample from a broken one."""
+    def _reliable_gpu(self, code: Target) -> Target | Check:
+        """Return a virtual GPU for `code`, or a `not-run` result if none is reliable.
+
+        The runtime must load a valid sample on that GPU, and reject a broken one.
+        """
         runtime = self.loader.runtime
         if not is_listed(code.processor):
-            return Check(_NAME, "not-run", f"hipbuild has no facts of {code} to make one from")
+            return Check(_NAME, "not-run", f"hipbuild has no hardware description for {code}")
         for gpu in _gpus_for(code, self.loading.artifact.targets):
-            sound = self.loader.load_sample(gpu, code)
-            if sound.hip:
+            valid = self.loader.load_sample(gpu, code)
+            if valid.hip:
                 break
         else:
-            reason = f"{runtime} does not work with a virtual GPU for {code}: {sound.reason}"
-            return sound.ran.not_run_if_interrupted(_NAME) or Check(_NAME, "not-run", reason)
-        if not self.hip and not self.loader.load_sample(gpu, code, is_sound=False).culprit:
-            return Check(_NAME, "not-run", f"{runtime} does not refuse a broken sample")
-        self.hip = sound.hip
+            reason = f"{runtime} does not work with a virtual GPU for {code}: {valid.reason}"
+            return valid.ran.not_run_if_interrupted(_NAME) or Check(_NAME, "not-run", reason)
+        if not self.hip and not self.loader.load_sample(gpu, code, is_valid=False).culprit:
+            return Check(_NAME, "not-run", f"{runtime} does not reject a broken sample")
+        self.hip = valid.hip
         return gpu
 
-    def _work_for(self, gpu: Target) -> Iterator[list[BundleToLoad]]:
-        """Yield what each process loads. Loose files share one, since there may be thousands."""
+    def _batches_for(self, gpu: Target) -> Iterator[list[BundleToLoad]]:
+        """Yield the bundles for each process. Standalone files, often thousands, share one."""
         artifact = self.loading.artifact
         loose: list[BundleToLoad] = []
         for binary in artifact.in_use:
@@ -138,29 +141,31 @@ class _VirtualTrial:
         if loose:
             yield loose
 
-    def _judged(self, result: LoadResult, gpu: Target) -> Check:
+    def _classify_failure(self, result: LoadResult, gpu: Target) -> Check:
         artifact, runtime = self.loading.artifact, self.loader.runtime
         if not result.culprit:
             return Check(
-                _NAME, "not-run", f"{runtime} did not start: {result.reason}", transient=True
+                _NAME, "not-run", f"{runtime} failed to start: {result.reason}", transient=True
             )
         name = Path(result.culprit).relative_to(artifact.root)
-        refusal = f"{runtime} refuses {name} on {gpu}: {result.reason}"
+        rejection = f"{runtime} rejected {name} on {gpu}: {result.reason}"
         built_with = artifact.build.hip if artifact.build else None
         is_older = bool(built_with and self.hip and self.hip < built_with)
         if is_older and not runtime.is_users:  # A fallback says nothing about the user's runtime.
-            return Check(_NAME, "not-run", f"{refusal}; but it is older than the build's ROCm")
-        return result.ran.not_run_if_interrupted(_NAME) or Check(_NAME, "failed", refusal)
+            return Check(
+                _NAME, "not-run", f"{rejection}; the runtime is older than the build's ROCm"
+            )
+        return result.ran.not_run_if_interrupted(_NAME) or Check(_NAME, "failed", rejection)
 
 
-def _gpus_for(code: Target, held: Collection[Target]) -> list[Target]:
-    """Return the GPUs that can run `code`, first those for which the runtime would choose it."""
+def _gpus_for(code: Target, available: Collection[Target]) -> list[Target]:
+    """Return the GPUs that can run `code`, starting with those on which the runtime selects it."""
     gpus = [Target(processor, code.features) for processor in members_of(code)]
-    return sorted(gpus, key=lambda gpu: code_for(gpu, held)[:1] != [code])
+    return sorted(gpus, key=lambda gpu: code_for(gpu, available)[:1] != [code])
 
 
 def _bundles_for(gpu: Target, binary: Binary, artifact: OpenArtifact) -> Iterator[BundleToLoad]:
-    # A feature that the target leaves open has its usual state on the virtual GPU.
+    # Features that the target leaves unspecified have their default state on the virtual GPU.
     features = {"sramecc": True, "xnack": False} | dict(gpu.features)
     gpu = Target(gpu.processor, tuple(features.items()))
     optional = artifact.promises.optional_kernels if artifact.promises else ()

@@ -1,4 +1,4 @@
-"""Does an artifact hold device code where its recipe says, and for the right targets?"""
+"""Check that an artifact has device code in the expected files, for the expected targets."""
 
 import fnmatch
 from collections.abc import Collection, Iterator, Sequence
@@ -15,127 +15,138 @@ from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.gpu.targets.target import Target, names_of
 from hipbuild.recipe.placeholders import expand
 
-_STATUS_OF_ANSWER: dict[str, Status] = {"yes": "passed", "no": "failed", "partly": "failed"}
+_STATUS_BY_RUNS: dict[str, Status] = {"yes": "passed", "no": "failed", "partly": "failed"}
 
 
 def check_device_code(reading: Reading) -> Check:
-    """Check that there is device code wherever the recipe promises it.
+    """Check that the files that the recipe lists contain device code.
 
-    Each pattern of `verify.device-code` must match a file with device code. If the recipe promises
-    none, there must be none. An artifact that has no recipe must have some.
+    Each pattern in `verify.device-code` must match a file with device code. If the recipe declares
+    that there is none, there must be none. An artifact without a recipe must have some.
     """
-    build, promises = reading.artifact.build, reading.artifact.promises
-    if build and promises:
-        patterns = [expand(template, build.values) for template in promises.patterns]
+    build, verify = reading.artifact.build, reading.artifact.promises
+    if build and verify:
+        patterns = [expand(template, build.values) for template in verify.patterns]
     else:
-        patterns = [] if promises and not promises.patterns else ["*"]
+        patterns = [] if verify and not verify.patterns else ["*"]
     artifact = reading.artifact
     return judge_promised_code(artifact.in_use if patterns else artifact.unwaived, patterns)
 
 
 def check_targets(reading: Reading) -> Check:
-    """Check that each bundle holds exactly the targets that were asked for.
+    """Check that each bundle contains exactly the requested targets.
 
-    `gfx11-generic` does not count as `gfx1100`. Each binary must be readable, and the id of each
-    entry must agree with the header of its code object. Code that is held as data must also have
-    something for each target.
+    `gfx11-generic` does not count as `gfx1100`. Every binary must be readable, and each bundle
+    entry's ID must match the header of its code object. Embedded and standalone code objects must
+    also cover every target.
     """
-    build, promises = reading.artifact.build, reading.artifact.promises
-    extra = parse_targets(promises.extra_targets if promises else ())
-    artifact, built_for = reading.artifact, build.targets if build else ()
+    build, verify = reading.artifact.build, reading.artifact.promises
+    extra = parse_targets(verify.extra_targets if verify else ())
+    artifact = reading.artifact
+    built_for = build.targets if build else ()
     check = judge_targets(artifact.in_use, built_for, extra)
-    if faults := list(_lacks_in_code_as_data(artifact, built_for)):
-        return verdict("targets", [check.detail] if check.status == "failed" else faults, "")
+    if problems := list(_gaps_in_embedded_code(artifact, built_for)):
+        return verdict("targets", [check.detail] if check.status == "failed" else problems, "")
     return check
 
 
 def judge_promised_code(binaries: Sequence[Binary], patterns: Sequence[str]) -> Check:
-    """See that each pattern matches a file with device code. With no pattern, none may have it."""
+    """Check that each pattern matches a file with device code. No patterns means no code."""
     with_code = [binary.name for binary in binaries if binary.has_device_code]
     if not patterns:
-        faults = [f"{name} holds device code, and the recipe promises none" for name in with_code]
-        return verdict("device-code", faults, "none is compiled ahead of time, as the recipe says")
+        problems = [f"{name} has device code, but the recipe declares none" for name in with_code]
+        return verdict(
+            "device-code", problems, "no precompiled device code, as the recipe declares"
+        )
     if reason := only_for_windows(binaries):
         return Check("device-code", "failed", reason)
-    faults = []
+    problems = []
     for pattern in patterns:
         if fnmatch.filter(with_code, pattern):
             continue
         if without := fnmatch.filter([binary.name for binary in binaries], pattern):
-            faults.append(f"there is no device code in {listed(without)}")
+            problems.append(f"found no device code in {listed(without)}")
         elif not binaries:
-            faults.append("it holds no compiled file at all, so its build compiled nothing")
+            problems.append("the artifact contains no binaries: the build compiled nothing")
         else:
             others = listed(binary.name for binary in binaries)
-            faults.append(f"no binary matches {pattern} (the binaries: {others})")
-    return verdict("device-code", faults, f"found in {listed(with_code)}")
+            problems.append(f"no binary matches {pattern} (found: {others})")
+    return verdict("device-code", problems, f"found in {listed(with_code)}")
 
 
 def judge_targets(
     binaries: Sequence[Binary], built_for: Collection[Target] = (), extra: Collection[Target] = ()
 ) -> Check:
-    """See that each entry holds the code that its id names, and a build exactly its targets."""
-    faults = [f"{b.name} cannot be read: {b.fault}" for b in binaries if b.fault]
-    faults += _wrong_targets(binaries, set(built_for), set(extra)) if built_for else ()
+    """Check that each binary is readable and, if `built_for` is given, has exactly those targets.
+
+    The targets in `extra` are allowed but not required.
+    """
+    problems = [f"failed to read {b.name}: {b.fault}" for b in binaries if b.fault]
+    problems += _wrong_targets(binaries, set(built_for), set(extra)) if built_for else ()
     counts = {
         "bundle": sum(len(binary.bundles) for binary in binaries if not binary.is_loose),
-        "loose file": sum(binary.is_loose for binary in binaries),
+        "standalone file": sum(binary.is_loose for binary in binaries),
         "embedded object": sum(len(binary.embedded) for binary in binaries),
     }
-    if not (faults or any(counts.values())):
+    if not (problems or any(counts.values())):
         external = any(binary.has_external_code for binary in binaries)
-        reason = "the device code is external" if external else "there is no device code to read"
+        reason = "the device code is external" if external else "no device code to read"
         return Check("targets", "not-run", reason)
     read = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
     found = (target for binary in binaries for target in binary.targets)
-    return verdict("targets", faults, f"{names_of(found)}, in {read}")
+    return verdict("targets", problems, f"{names_of(found)}, in {read}")
 
 
 def _wrong_targets(
-    binaries: Sequence[Binary], asked: set[Target], extra: set[Target]
+    binaries: Sequence[Binary], requested: set[Target], extra: set[Target]
 ) -> Iterator[str]:
-    def fits(found: set[Target]) -> bool:
-        return asked <= found <= asked | extra
+    def is_expected(found: set[Target]) -> bool:
+        return requested <= found <= requested | extra
 
     for binary in binaries:
-        wrong = [bundle for bundle in binary.bundles if not fits(bundle.targets)]
+        wrong = [bundle for bundle in binary.bundles if not is_expected(bundle.targets)]
         if wrong and not binary.is_loose:
+            total = counted(len(binary.bundles), "bundle")
             yield (
-                f"{binary.name} holds {names_of(wrong[0].targets)}, not {names_of(asked)}, "
-                f"in {len(wrong)} of {counted(len(binary.bundles), 'bundle')}"
+                f"{binary.name} has code for {names_of(wrong[0].targets)}, "
+                f"not {names_of(requested)}, in {len(wrong)} of {total}"
             )
 
 
-def _lacks_in_code_as_data(artifact: OpenArtifact, built_for: Sequence[Target]) -> Iterator[str]:
-    """Yield a fault for code that a program loads by itself, if it has nothing for a target."""
-    held = {b.name: b.embedded_targets for b in artifact.unwaived if b.embedded}
-    # Loose files come one per target, so it is all of them together that must serve.
+def _gaps_in_embedded_code(artifact: OpenArtifact, built_for: Sequence[Target]) -> Iterator[str]:
+    """Yield a problem if embedded or standalone code does not cover every target.
+
+    A program loads such code by itself, so additional targets do no harm.
+    """
+    available = {b.name: b.embedded_targets for b in artifact.unwaived if b.embedded}
+    # There is usually one standalone file per target, so they are checked as a group.
     if loose := [binary for binary in artifact.unwaived if binary.is_loose]:
-        held[listed(binary.name for binary in loose)] = {t for b in loose for t in b.targets}
+        available[listed(binary.name for binary in loose)] = {t for b in loose for t in b.targets}
     if artifact.targets and not any(binary.targets for binary in artifact.unwaived):
-        held["the whole artifact"] = artifact.targets
-    for name, targets in held.items():
-        if lacking := [target for target in built_for if not _serves(targets, target)]:
-            place = f"the code held as data in {name}"
-            yield f"{place} is for {names_of(targets)}, not {names_of(lacking)}"
+        available["the whole artifact"] = artifact.targets
+    for name, targets in available.items():
+        if missing := [target for target in built_for if not _covers(targets, target)]:
+            subject = f"the embedded or standalone code in {name}"
+            yield f"{subject} is for {names_of(targets)}, not {names_of(missing)}"
 
 
-def _serves(held: Collection[Target], target: Target) -> bool:
-    if SPIRV in held or target in held:
+def _covers(available: Collection[Target], target: Target) -> bool:
+    if SPIRV in available or target in available:
         return True
     gpus = [Target(processor, target.features) for processor in members_of(target)]
-    return all(any(may_run(code, gpu) for code in held) for gpu in gpus)
+    return all(any(may_run(code, gpu) for code in available) for gpu in gpus)
 
 
 def check_runs_on(loading: Loading) -> Check | None:
-    """Check that the artifact has code that runs on each GPU of `verify --arch`."""
+    """Check that the artifact has code that runs on each GPU given to `verify --arch`."""
     artifact = loading.artifact
     if not loading.asked or loading.environment.is_builder or artifact.is_compiled_when_run:
         return None
     has_other_code = any(binary.has_device_code for binary in artifact.unwaived)
-    counted_on = artifact.unwaived if has_other_code else artifact.in_use
-    fits = [fit_of_all(counted_on, gpu) for gpu in loading.asked]
+    binaries = artifact.unwaived if has_other_code else artifact.in_use
+    verdicts = [fit_of_all(binaries, gpu) for gpu in loading.asked]
+    # Report only the GPUs with the worst status.
     for status in ("failed", "not-run", "passed"):
-        if alike := [fit for fit in fits if _STATUS_OF_ANSWER.get(fit.runs, "not-run") == status]:
+        if worst := [v for v in verdicts if _STATUS_BY_RUNS.get(v.runs, "not-run") == status]:
             break
-    return Check("runs-on", status, "; ".join(f"{fit.gpu}: {fit.reason}" for fit in alike))
+    return Check("runs-on", status, "; ".join(f"{v.gpu}: {v.reason}" for v in worst))

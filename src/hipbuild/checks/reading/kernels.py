@@ -22,7 +22,7 @@ def check_kernels(reading: Reading) -> Check:
 
     A kernel, or a `__device__`, `__constant__` or `__managed__` variable, must be in the device
     code of the source file that registers it. A kernel that is launched must be defined in some
-    file. A static or template variable is exempt if the host is not seen to use it.
+    file. A static or template variable is exempt unless the host code is found to use it.
     """
     artifact = reading.artifact
     hosts = [
@@ -31,13 +31,14 @@ def check_kernels(reading: Reading) -> Check:
         if not (binary.is_loose or binary.fault)
     ]
     stubs = {stub for _, host in hosts for stub in host.defined_stubs}
-    faults, unread = [], []
+    problems = []
+    unread = []
     counts: Counter[str] = Counter()
     for binary, host in hosts:
         undefined = sorted(host.undefined_stubs - stubs)
-        # Someone else's object file or static library may be one part of a later link.
+        # An object file or static library from elsewhere may be completed by a later link.
         if undefined and (binary.linkage or artifact.build):
-            faults.append(f"{binary.name} launches what no file defines: {listed(undefined)}")
+            problems.append(f"{binary.name} launches undefined kernels: {listed(undefined)}")
         if host.registered and not binary.targets - {SPIRV}:
             unread.append(binary.name)
             continue
@@ -46,33 +47,37 @@ def check_kernels(reading: Reading) -> Check:
         required = artifact.required_names(binary)
         counts.update("variable" if name in host.variables else "kernel" for name in required)
         for target, missing in sorted(_missing(artifact.root / binary.name, binary, host).items()):
-            if lost := sorted(missing & required):
-                faults.append(f"{binary.name} has no {target} code for {listed(lost)}")
-    if unread and not faults:
-        return Check("kernels", "not-run", f"the kernels of {listed(unread)} cannot be told")
-    if not (counts or faults):
+            if absent := sorted(missing & required):
+                problems.append(f"{binary.name} has no {target} code for {listed(absent)}")
+    if unread and not problems:
+        return Check("kernels", "not-run", f"cannot determine the kernels of {listed(unread)}")
+    if not (counts or problems):
         return Check("kernels", "not-run", "no host code registers a kernel")
     found = " and ".join(counted(count, noun) for noun, count in sorted(counts.items()))
-    return verdict("kernels", faults, f"{found}, each there for every target")
+    return verdict("kernels", problems, f"{found}, present for every target")
 
 
 def _missing(path: Path, binary: Binary, host: HostKernels) -> dict[Target, set[str]]:
-    # The runtime looks for a name only in the bundle that it is registered with.
+    """Return, for each target, the registered names that the device code does not define.
+
+    The runtime looks a name up only in the bundle that it was registered with. If that bundle is
+    unknown (`host.unplaced`), as many bundles must define the name as there are registrations.
+    """
     missing: dict[Target, set[str]] = defaultdict(set)
-    holders: Counter[str] = Counter()
+    definitions: Counter[str] = Counter()
     for bundle in binary.bundles:
-        held = _names_in(path, bundle, host)
-        # A bundle that has a name for one target is taken to be one of those that need it.
-        guessed = host.unplaced.keys() & set().union(*held.values())
-        holders.update(guessed)
-        for target, names in held.items():
+        defined = _names_in(path, bundle, host)
+        # Assume that a bundle which defines a name for one target needs it for all of them.
+        guessed = host.unplaced.keys() & set().union(*defined.values())
+        definitions.update(guessed)
+        for target, names in defined.items():
             missing[target] |= (host.placed.get(bundle.offset, set()) | guessed) - names
-    too_few = set(host.unplaced - holders)
+    too_few = set(host.unplaced - definitions)
     return {target: missing[target] | too_few for target in binary.targets - {SPIRV}}
 
 
 def _names_in(path: Path, bundle: Bundle, host: HostKernels) -> dict[Target, set[str]]:
-    """Return the bundle's kernels, and those of the host's variables that it defines."""
+    """Return, for each target, the bundle's kernels and the host's variables that it defines."""
     names = {code.target: {kernel.name for kernel in code.kernels} for code in bundle.code_objects}
     if host.variables & host.placed.get(bundle.offset, set()).union(host.unplaced):
         for target, symbols in exported_symbols(path, bundle).items():

@@ -1,4 +1,4 @@
-"""Where do an artifact's files look for libraries?"""
+"""Check the library search paths of an artifact's binaries."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -8,14 +8,16 @@ from hipbuild.checks.artifact import Reading
 from hipbuild.checks.result import Check, verdict
 from hipbuild.gpu.binaries.binary import Binary
 
-_USUAL_FOLDER = re.compile(r"(/opt/rocm[-\d.]*|/usr|/usr/local)(/core[-\d.]*)?/lib(64)?(/.*)?")
+_STANDARD_DIRECTORY = re.compile(
+    r"(/opt/rocm[-\d.]*|/usr|/usr/local)(/core[-\d.]*)?/lib(64)?(/.*)?"
+)
 
 
 def check_runpath(reading: Reading) -> Check:
-    """Check that no file looks for libraries in a folder of the machine that built it.
+    """Check that no file searches for libraries in a directory of the build machine.
 
-    Only `$ORIGIN` and the setting `runtime-paths` are allowed. A file that hipbuild did not build
-    may also name the usual folders of ROCm and of the system.
+    Only `$ORIGIN` and the `runtime-paths` setting are allowed. Files that hipbuild did not build
+    may also use the standard ROCm and system directories.
     """
     binaries, build = reading.artifact.in_use, reading.artifact.build
     if build:
@@ -26,18 +28,18 @@ def check_runpath(reading: Reading) -> Check:
 def judge_runpaths(
     binaries: Sequence[Binary], runtime_paths: Collection[str], *, allow_usual: bool = False
 ) -> Check:
-    """Judge where files look. `allow_usual` lets ROCm's and the system's folders pass."""
+    """Check each file's search path. `allow_usual` permits standard ROCm and system directories."""
     linked = {binary.name: binary.linkage for binary in binaries if binary.linkage}
     if not linked:
-        return Check("runpath", "not-run", "there is no dynamically linked file")
-    faults = [
-        f"{name} looks in {entry or 'the current folder (an empty entry)'}"
+        return Check("runpath", "not-run", "no dynamically linked files")
+    problems = [
+        f"{name} searches for libraries in {entry or 'the current directory (an empty entry)'}"
         for name, linkage in linked.items()
         for entry in (*linkage.search_path, *(needed for needed in linkage.needed if "/" in needed))
         if entry not in runtime_paths
         and not entry.startswith(("$ORIGIN", "${ORIGIN}"))
-        and not (allow_usual and _USUAL_FOLDER.fullmatch(entry))
+        and not (allow_usual and _STANDARD_DIRECTORY.fullmatch(entry))
     ]
-    allowed = "the usual folders" if allow_usual else "runtime-paths"
+    allowed = "standard directories" if allow_usual else "runtime-paths"
     passed = f"only $ORIGIN and {allowed}, in {counted(len(linked), 'file')}"
-    return verdict("runpath", faults, passed)
+    return verdict("runpath", problems, passed)

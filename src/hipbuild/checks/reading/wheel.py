@@ -1,4 +1,4 @@
-"""Does a wheel agree with itself? Where it does not, installers fail or reinstall for ever."""
+"""Check that a wheel is consistent. Installers reject, or keep reinstalling, one that is not."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,32 +18,45 @@ _OLD_MANYLINUX = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014":
 
 
 def check_wheel(reading: Reading) -> Check | None:
-    """Check that a wheel's RECORD, tags and version agree with its content and its file name."""
+    """Check that a wheel's RECORD, tags and version match its contents and its file name."""
     wheel = reading.artifact.wheel
     if not wheel:
         return None
-    tag_faults = _tag_faults(wheel.tags, reading.artifact.in_use)
-    faults = [*wheel.identity_faults, *wheel.record_faults, *tag_faults]
-    return verdict("wheel", faults, "RECORD, tags and version agree")
+    native = [binary for binary in reading.artifact.in_use if binary.linkage]
+    problems = [*wheel.identity_faults, *wheel.record_problems]
+    for platform in sorted({tag.platform for tag in wheel.tags}):
+        problems += _platform_problems(platform, native)
+    problems += _abi_problems(wheel.tags, native)
+    return verdict("wheel", problems, "RECORD, tags and version are consistent")
 
 
-def _tag_faults(tags: frozenset[Tag], binaries: Sequence[Binary]) -> Iterator[str]:
-    native = [binary for binary in binaries if binary.linkage]
-    floor = needs_of(native).glibc
-    for platform in sorted({tag.platform for tag in tags}):
-        if other_system := for_another_system(platform):
-            yield other_system
-        if platform == "any" and native:
-            yield f"its tag is for any platform, and {native[0].name} is for one"
-        cpu = next((name for end, name in _CPUS.items() if platform.endswith(end)), None)
-        if cpu and native and all(b.linkage and b.linkage.cpu != cpu for b in native):
-            yield f"its tag is {platform}, and {native[0].name} is for another CPU"
-        numbered = re.match(r"manylinux_(\d+)_(\d+)", platform)
-        old = _OLD_MANYLINUX.get(platform.partition("_")[0])
-        promised = ".".join(numbered.groups()) if numbered else old
-        if promised and floor and Version(floor) > Version(promised):
-            yield f"its tag {platform} promises glibc {promised}, and it needs {floor}"
-    modules = {abi for binary in native for abi in _ABI_OF_MODULE.findall(binary.name)}
+def _platform_problems(platform: str, native: Sequence[Binary]) -> Iterator[str]:
+    """Yield the ways in which a platform tag contradicts the wheel's native binaries."""
+    if other_system := for_another_system(platform):
+        yield other_system
+    if not native:
+        return
+    if platform == "any":
+        yield f"the platform tag is `any`, but {native[0].name} is platform-specific"
+    cpu = next((name for suffix, name in _CPUS.items() if platform.endswith(suffix)), None)
+    if cpu and all(binary.linkage and binary.linkage.cpu != cpu for binary in native):
+        yield f"the tag is {platform}, but {native[0].name} is for a different CPU architecture"
+    allowed = _manylinux_glibc(platform)
+    required = needs_of(native).glibc
+    if allowed and required and Version(required) > Version(allowed):
+        yield f"the tag {platform} allows glibc {allowed}, but the wheel requires {required}"
+
+
+def _manylinux_glibc(platform: str) -> str | None:
+    """Return the glibc version of a manylinux tag, such as 2.28 for manylinux_2_28_x86_64."""
+    if match := re.match(r"manylinux_(\d+)_(\d+)", platform):
+        return ".".join(match.groups())
+    return _OLD_MANYLINUX.get(platform.partition("_")[0])
+
+
+def _abi_problems(tags: frozenset[Tag], native: Sequence[Binary]) -> Iterator[str]:
+    """Yield each CPython ABI tag that none of the wheel's extension modules is built for."""
+    module_abis = {abi for binary in native for abi in _ABI_OF_MODULE.findall(binary.name)}
     for abi in sorted({tag.abi for tag in tags if tag.abi.startswith("cp")}):
-        if modules and abi.removeprefix("cp") not in modules:
-            yield f"its tag is for {abi}, and its modules for cp{min(modules)}"
+        if module_abis and abi.removeprefix("cp") not in module_abis:
+            yield f"the ABI tag is {abi}, but the modules are built for cp{min(module_abis)}"

@@ -1,4 +1,4 @@
-"""Print the libstdc++ that this Python loads. conda's brings its own."""
+"""Print the path of the libstdc++ that this Python loads. A conda Python has its own."""
 
 import ctypes
 from pathlib import Path

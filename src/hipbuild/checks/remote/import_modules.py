@@ -1,7 +1,9 @@
-"""Import modules of an unpacked wheel in turn, and stop at the first that fails.
+"""Import modules from an unpacked wheel in order, stopping at the first failure.
 
-It prints each name before the import, and a line of JSON after an exception. After a crash, the
-file that the second argument names has the stack.
+Usage: import_modules.py ROOT STACK_FILE MODULE...
+
+A line of JSON is printed before each import, and after an exception. After a crash, STACK_FILE
+contains the Python stack.
 """
 
 import faulthandler
@@ -15,11 +17,11 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-MARK = "hipbuild-import:"
+MARKER = "hipbuild-import:"
 
 
-class _Misses:
-    """The last of the finders, which is asked only for what no other has found."""
+class _MissRecorder:
+    """Records modules that were not found. It goes last in `sys.meta_path`."""
 
     def __init__(self) -> None:
         self.names: set[str] = set()
@@ -28,11 +30,11 @@ class _Misses:
         self.names.add(name)
 
 
-def _say(**fields: object) -> None:
-    os.write(1, f"\n{MARK}{json.dumps(fields)}\n".encode())
+def _print_status(**fields: object) -> None:
+    os.write(1, f"\n{MARKER}{json.dumps(fields)}\n".encode())
 
 
-def _chain_of(last: BaseException) -> "Iterator[BaseException]":
+def _exception_chain(last: BaseException) -> "Iterator[BaseException]":
     error: BaseException | None = last
     seen = set()
     while error and id(error) not in seen:
@@ -41,11 +43,11 @@ def _chain_of(last: BaseException) -> "Iterator[BaseException]":
         error = error.__cause__ or error.__context__
 
 
-def _report(error: BaseException, misses: _Misses) -> None:
-    chain = list(_chain_of(error))
+def _report(error: BaseException, misses: _MissRecorder) -> None:
+    chain = list(_exception_chain(error))
     text = "\n".join(map(str, chain))
-    frames = [frame for each in chain for frame in traceback.extract_tb(each.__traceback__)]
-    # C code and packages often say in words of their own that something is not installed.
+    frames = [frame for link in chain for frame in traceback.extract_tb(link.__traceback__)]
+    # C code and packages often replace ModuleNotFoundError with a message of their own.
     missing = [e.name for e in chain if isinstance(e, ModuleNotFoundError) and e.name] + sorted(
         name
         for name in misses.names
@@ -54,10 +56,10 @@ def _report(error: BaseException, misses: _Misses) -> None:
     files = [frame.filename for frame in frames if frame.name == "<module>"]
     files += [e.path for e in chain if isinstance(e, ImportError) and e.path]
     files += [str(e.filename) for e in chain if isinstance(e, OSError) and e.filename]
-    _say(
+    _print_status(
         error=f"{type(error).__name__}: {error}",
         messages=text,
-        is_mistake=isinstance(error, (NameError, SyntaxError)),
+        is_code_error=isinstance(error, (NameError, SyntaxError)),
         missing=missing,
         files=files,
     )
@@ -67,22 +69,22 @@ def _main(root: str, stack_file: str, *names: str) -> None:
     faulthandler.enable(os.open(stack_file, os.O_WRONLY | os.O_CREAT))
     sys.path[0] = root
     site.addsitedir(root)
-    misses = _Misses()
+    misses = _MissRecorder()
     sys.meta_path.append(misses)
     for name in names:
-        _say(module=name)
+        _print_status(module=name)
         try:
             file = getattr(importlib.import_module(name), "__file__", None)
             is_outside = file and not Path(file).resolve().is_relative_to(Path(root).resolve())
             if is_outside and name != "torch":
-                raise ImportError("an installed module of that name hides it", path=file)
+                raise ImportError("shadowed by an installed module of the same name", path=file)
         except BaseException as error:  # noqa: BLE001
             traceback.print_exc()
             _report(error, misses)
             sys.stderr.flush()
             os._exit(1)
-    _say(done=True)
-    os._exit(0)  # How ROCm shuts down with no GPU says nothing about the modules.
+    _print_status(done=True)
+    os._exit(0)  # Skip ROCm's shutdown: without a GPU, it says nothing about the modules.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Print a HIP runtime's version and its GPUs' targets. Unlike the probe, this needs no compiler."""
+"""Print a HIP runtime's version and its GPUs' targets. Unlike the probe, this needs no build."""
 
 import ctypes
 import json
@@ -7,23 +7,23 @@ import sys
 from pathlib import Path
 
 NOT_RUN = 77
-LARGER_THAN_ANY_PROPERTIES = 1 << 14
+PROPERTIES_BUFFER_SIZE = 1 << 14
 NAME_SIZE = 256
 
 
-def _give_up(reason: object) -> None:
+def _exit_not_run(reason: object) -> None:
     print(reason)
     sys.exit(NOT_RUN)
 
 
 def _target_of(hip: ctypes.CDLL, index: int) -> str:
-    # The structure differs between releases. After the name, only the target reads like one.
-    ask = getattr(hip, "hipGetDevicePropertiesR0600", None) or hip.hipGetDeviceProperties
-    properties = ctypes.create_string_buffer(LARGER_THAN_ANY_PROPERTIES)
-    status = ask(properties, index)
+    # The struct's layout varies by release, so search for the target after the name field.
+    get_properties = getattr(hip, "hipGetDevicePropertiesR0600", None) or hip.hipGetDeviceProperties
+    properties = ctypes.create_string_buffer(PROPERTIES_BUFFER_SIZE)
+    status = get_properties(properties, index)
     target = re.search(rb"gfx\d[\w:+-]+", properties.raw[NAME_SIZE:])
     if status or not target:
-        sys.exit(f"HIP cannot describe GPU {index} (error {status})")
+        sys.exit(f"failed to get the properties of GPU {index} (error {status})")
     return target[0].decode()
 
 
@@ -31,13 +31,13 @@ def _main(library: str) -> None:
     try:
         hip = ctypes.CDLL(library)
     except OSError as error:
-        _give_up(error)
+        _exit_not_run(error)
     count, version = ctypes.c_int(), ctypes.c_int()
     if status := hip.hipGetDeviceCount(ctypes.byref(count)):
         hip.hipGetErrorString.restype = ctypes.c_char_p
-        _give_up(hip.hipGetErrorString(status).decode())
+        _exit_not_run(hip.hipGetErrorString(status).decode())
     if not count.value:
-        _give_up("the runtime counts none")
+        _exit_not_run("the runtime reports 0 devices")
     hip.hipRuntimeGetVersion(ctypes.byref(version))
     targets = [_target_of(hip, index) for index in range(count.value)]
     maps = Path("/proc/self/maps").read_text(errors="replace").splitlines()

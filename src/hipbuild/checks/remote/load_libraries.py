@@ -1,6 +1,6 @@
-"""Load libraries with every symbol bound. The last line printed names the one that failed.
+"""Load libraries with RTLD_NOW. On failure, the last line printed is the library that failed.
 
-The arguments are their paths. Among them, the word `torch` stands for `import torch`.
+The arguments are library paths. The argument `torch` runs `import torch` instead.
 """
 
 import ctypes
@@ -22,5 +22,5 @@ if __name__ == "__main__":
             sys.exit(str(error))
     mapped = Path("/proc/self/maps").read_text(errors="replace")
     runtimes = set(re.findall(r" (/.*/libamdhip64[^/\n]*\.so[^/\n]*)$", mapped, re.MULTILINE))
-    print(f"\nall loaded, with {len(runtimes)} of HIP", flush=True)
-    os._exit(0)  # How ROCm shuts down with no GPU says nothing about the libraries.
+    print(f"\nall loaded; HIP runtimes: {len(runtimes)}", flush=True)
+    os._exit(0)  # Skip ROCm's shutdown: without a GPU, it says nothing about the libraries.

@@ -1,7 +1,7 @@
-"""Run a recipe's check script, and print a marker if it ends on purpose.
+"""Run a recipe's check script, and print a marker if it fails deliberately.
 
 The arguments are the script and its own arguments. Python exits with 1 both for `sys.exit(1)` and
-for an uncaught exception, so the exit status cannot tell a verdict from an accident.
+for an uncaught exception, so the exit status cannot distinguish a wrong answer from an error.
 """
 
 import os
@@ -10,16 +10,16 @@ import sys
 import traceback
 from pathlib import Path
 
-MARK = "hipbuild-verdict"
+MARKER = "hipbuild-verdict"
 
 
 def _is_verdict(error: BaseException, script: str) -> bool:
     """Return whether the script raised `error` on purpose, with `sys.exit` or an assertion."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [index for index, frame in enumerate(frames) if frame.filename == script]
-    if not own:
+    script_frames = [index for index, frame in enumerate(frames) if frame.filename == script]
+    if not script_frames:
         return False
-    callee = next(iter(frames[own[-1] + 1 :]), None)
+    callee = next(iter(frames[script_frames[-1] + 1 :]), None)
     if isinstance(error, AssertionError):
         # torch.testing.assert_close counts. torch's own assertion that it has no GPU does not.
         return callee is None or callee.name.startswith("assert")
@@ -39,7 +39,7 @@ def _main() -> None:
         runpy.run_path(script, run_name="__main__")
     except BaseException as error:
         if _is_verdict(error, script):
-            os.write(1, f"{MARK}\n".encode())
+            os.write(1, f"{MARKER}\n".encode())
         raise
 
 

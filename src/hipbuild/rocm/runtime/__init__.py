@@ -1,1 +1,1 @@
-"""Choose the ROCm that will load an artifact, and start programs under it."""
+"""Choose the ROCm runtime that loads an artifact, and start programs with it."""

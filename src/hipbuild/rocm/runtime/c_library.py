@@ -12,11 +12,11 @@ from hipbuild.rocm.toolchain.host import glibc_version
 
 
 def compile_library(
-    name: str, compiler: str | Path, flags: str, cache_dir: Path, scratch: Path | None
+    name: str, compiler: str | Path, flags: str, cache_dir: Path, temp_dir: Path | None
 ) -> Path:
-    """Return the library called `name`, and compile it unless it is in the cache.
+    """Return the path of the library `name`, compiling it if it is not cached.
 
-    If the cache is read-only, the library is compiled into `scratch`.
+    If the cache is read-only, the library is compiled into `temp_dir`.
     """
     directory = built_in_dir().with_name("csrc") / name.replace("-", "_")
     hashes = [files.sha256_of(path) for path in sorted(directory.glob("*.[ch]"))]
@@ -25,20 +25,20 @@ def compile_library(
     library = store / key / f"libhipbuild-{name}.so"
     if library.exists():
         return library
-    if scratch and not files.is_writable(store):
-        library = scratch / key / library.name
+    if temp_dir and not files.is_writable(store):
+        library = temp_dir / key / library.name
     if not shutil.which(compiler):
-        message = f"there is no C compiler to compile {library.name} with"
+        message = f"no C compiler found to build {library.name}"
         raise MissingError("missing-compiler", message, hint="install gcc")
     with files.draft_of(library) as temporary:
         common = ["-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-fvisibility=hidden"]
         # g++ compiles a .c file as C++, unless -x comes right before that file.
-        sources = [each for path in sorted(directory.glob("*.c")) for each in ("-xc", str(path))]
+        sources = [arg for path in sorted(directory.glob("*.c")) for arg in ("-xc", str(path))]
         result = process.run([compiler, *common, *sources, *flags.split(), "-o", temporary])
         if not result.ok:
             raise MissingError(
                 "missing-compiler",
-                f"{compiler} cannot compile {library.name}",
+                f"{compiler} failed to compile {library.name}",
                 detail=result.stderr[-2000:],
                 hint="install gcc and the C library's headers",
             )

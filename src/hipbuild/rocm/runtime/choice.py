@@ -1,4 +1,4 @@
-"""Choose the ROCm that loads an artifact: in a build, in `verify`, on a node, or installed."""
+"""Choose the ROCm runtime for a build, for `verify`, for a GPU node, or for a user's program."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -31,44 +31,50 @@ def runtimes_for(
     *,
     after_torch: bool = True,
 ) -> list[Runtime]:
-    """Return the runtimes in the order in which `python` meets them, then those that stand in.
+    """Return the runtimes that `python` would load, in order, followed by any fallbacks.
 
-    Without `after_torch`, the artifact is loaded before torch is imported.
+    The fallbacks are the toolchains' libraries. Set `after_torch` to False if the artifact is
+    loaded before torch is imported, in which case the machine's ROCm takes precedence.
     """
     machine = machine_runtime(settings.runtime_paths)
-    if torchs := torch_runtime(python.torch):
-        torchs = replace(torchs, folders=torchs.folders + (machine.folders if machine else ()))
-        return [machine, torchs] if machine and not after_torch else [torchs]
+    if bundled := torch_runtime(python.torch):
+        bundled = replace(bundled, folders=bundled.folders + (machine.folders if machine else ()))
+        return [machine, bundled] if machine and not after_torch else [bundled]
     if built_with:
         return list(filter(None, (machine, toolchain_runtime(built_with))))
     if bare := bare_runtime(settings.rocm):
         return [bare]
     candidates = candidates_for(settings, python.scripts_dir, at_least_one=False)
-    toolchains = [toolchain_runtime(each, is_users=bool(settings.rocm)) for each in candidates]
+    toolchains = [
+        toolchain_runtime(candidate, is_users=bool(settings.rocm)) for candidate in candidates
+    ]
     return list(filter(None, toolchains if settings.rocm else [machine, *toolchains]))
 
 
 def choose_environment(
     python: Interpreter, needs: Needs, runtimes: Sequence[Runtime], *, is_builder: bool
 ) -> RuntimeEnvironment:
-    """Choose the first of `runtimes` that has the libraries which an artifact needs."""
-    wanted = needs.of("rocm")
-    fitting = next((runtime for runtime in runtimes if not runtime.lacks(wanted)), None)
-    own = next((runtime for runtime in runtimes if runtime.is_users), None)
-    if is_builder and own and own.is_found_unaided and own != fitting:
-        own = None  # The build is for other machines, then.
-    loads_under = fitting or own or next(iter(runtimes), None)
+    """Choose the first runtime that has every ROCm library that the artifact requires.
+
+    If none does, choose the user's own runtime, so that the checks report what it is missing.
+    """
+    required = needs.of("rocm")
+    compatible = next((runtime for runtime in runtimes if not runtime.lacks(required)), None)
+    users = next((runtime for runtime in runtimes if runtime.is_users), None)
+    if is_builder and users and users.is_found_unaided and users != compatible:
+        users = None  # The build must be meant for other machines.
+    loads_under = compatible or users or next(iter(runtimes), None)
     return RuntimeEnvironment(
-        python=python, rocm=own, loads_under=loads_under, is_builder=is_builder
+        python=python, rocm=users, loads_under=loads_under, is_builder=is_builder
     )
 
 
 def environments_for_build(
     python: Interpreter, needs: Needs, runtimes: Sequence[Runtime], to_complete: Candidate | None
 ) -> Iterator[RuntimeEnvironment]:
-    """Yield the environment to try a build in, and then another in case that one refuses it.
+    """Yield the environment to load a build in, and then fallbacks to try if loading fails.
 
-    `to_complete` is a toolchain that may download what only loading needs.
+    `to_complete` is a toolchain that may download components that are only needed for loading.
     """
     while True:
         environment = choose_environment(python, needs, runtimes, is_builder=True)
@@ -77,9 +83,10 @@ def environments_for_build(
             try:
                 to_complete.provide(components_for(needs, to_complete), runtime=True, lean=True)
             except MissingError as error:
-                events.warn(f"the artifact may not be loadable here: {error.message}")
+                events.warn(f"the artifact may not load on this machine: {error.message}")
         yield environment
-        # This machine's ROCm may be older than the toolchain. Then the build is for others.
+        # Retry only after this machine's ROCm. It may be older than the toolchain, in which case
+        # the build is meant for other machines.
         runtimes = [other for other in runtimes if other != runtime]
         if not (runtimes and runtime and runtime.is_found_unaided):
             return
@@ -88,19 +95,19 @@ def environments_for_build(
 def environment_on_node(
     environment: RuntimeEnvironment, needs: Needs, locate: Callable[[str], Path | None]
 ) -> RuntimeEnvironment:
-    """Prefer a node's own ROCm to a stand-in. `locate` finds a library there by its name."""
-    here = environment.loads_under
-    major = min(needs.hip_majors, default=here.hip_major if here else None)
-    if not major or (here and here.is_users):
+    """Prefer a GPU node's own ROCm to a fallback. `locate` finds a library on the node by name."""
+    local = environment.loads_under
+    major = min(needs.hip_majors, default=local.hip_major if local else None)
+    if not major or (local and local.is_users):
         return environment
     library = locate(f"libamdhip64.so.{major}")
     return replace(environment, loads_under=node_runtime(library)) if library else environment
 
 
 def runtimes_at_hand(needs: Needs, settings: Settings) -> Iterator[Runtime]:
-    """Yield those that installed programs can run with at once, the machine's first."""
-    whole = (c for c in candidates_for(settings, None) if c.can_run(components_for(needs, c)))
-    toolchains = map(toolchain_runtime, whole)
+    """Yield the runtimes that satisfy `needs` without a download, starting with the machine's."""
+    complete = (c for c in candidates_for(settings, None) if c.can_run(components_for(needs, c)))
+    toolchains = map(toolchain_runtime, complete)
     machine = None if settings.rocm else machine_runtime(settings.runtime_paths)
     for runtime in filter(None, (machine, *toolchains)):
         if not runtime.lacks(needs.of("rocm")):
@@ -108,15 +115,15 @@ def runtimes_at_hand(needs: Needs, settings: Settings) -> Iterator[Runtime]:
 
 
 def runtime_for_command(python: Interpreter, needs: Needs, settings: Settings) -> Runtime:
-    """Return the ROCm to run a user's program with.
+    """Return the runtime to run a user's program with.
 
-    If torch has a ROCm, it is always that one. Otherwise it is the first that has everything, and
-    failing that the managed ROCm, which is installed as far as needed.
+    If torch has a ROCm, that is always used. Otherwise, this is the first runtime with all the
+    required libraries, or else the managed ROCm, whose missing components are installed.
     """
     runtime = torch_runtime(python.torch) or linked_runtime(python.torch)
     runtime = runtime or _compatible_runtime(python, needs, settings)
     if missing := runtime.lacks(needs.of("rocm")):
-        events.warn(f"{runtime} is missing {listed(missing)}, so whatever needs that will not load")
+        events.warn(f"{runtime} is missing {listed(missing)}; dependent libraries will not load")
     return runtime
 
 
@@ -131,13 +138,13 @@ def _compatible_runtime(python: Interpreter, needs: Needs, settings: Settings) -
     managed = None if bare_runtime(settings.rocm) else downloaded_runtime(needs, settings)
     if best := managed or next(iter(compatible), None):
         return best
-    message = f"no ROCm here has {', '.join(needs.of('rocm')) or 'HIP'}"
-    hint = "specify one with --rocm, or rebuild with `hipbuild wheel` for a ROCm that is here"
+    message = f"no available ROCm has {', '.join(needs.of('rocm')) or 'HIP'}"
+    hint = "specify one with --rocm, or rebuild with `hipbuild wheel` for an installed ROCm"
     raise MissingError("no-fitting-toolchain", message, hint=hint)
 
 
 def downloaded_runtime(needs: Needs, settings: Settings) -> Runtime | None:
-    """Install what programs need of the managed ROCm, and return it if it suits them."""
+    """Install and return the managed runtime for `needs`, or None if it is not compatible."""
     for candidate in candidates_for(settings, None):
         if candidate.origin == "managed" and needs.hip_majors <= {candidate.hip.major}:
             candidate.provide(components_for(needs, candidate), runtime=True)

@@ -1,4 +1,4 @@
-"""The places that a runtime can come from: torch, the machine, a node or a toolchain."""
+"""Find ROCm runtimes: in torch, on this machine, on a GPU node, or in a toolchain."""
 
 import os
 import re
@@ -19,26 +19,27 @@ _HIP_LIBRARIES = [f"{name}/libamdhip64.so*" for name in ("lib", "lib64", "lib/*-
 
 
 def machine_runtime(runtime_paths: Sequence[str]) -> Runtime | None:
-    """Return the ROCm that the loader finds by itself, if there is one."""
-    named = (*os.environ.get(SEARCH_VARIABLE, "").split(":"), *runtime_paths)
-    folders = [Path(folder) for folder in named if folder.startswith("/")] + _cached_folders()
+    """Return the ROCm in LD_LIBRARY_PATH, `runtime_paths` or the loader's cache, if any."""
+    configured = (*os.environ.get(SEARCH_VARIABLE, "").split(":"), *runtime_paths)
+    directories = [Path(entry) for entry in configured if entry.startswith("/")]
+    directories += _ldconfig_directories()
     runtime = Runtime(
         title="this machine's ROCm",
-        folders=tuple(dict.fromkeys(folders)),
+        folders=tuple(dict.fromkeys(directories)),
         is_users=True,
         is_found_unaided=True,
     )
     return runtime if runtime.hip_library else None
 
 
-def _cached_folders() -> list[Path]:
+def _ldconfig_directories() -> list[Path]:
     ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin:/usr/bin")
     listing = process.run([ldconfig, "-p"]).stdout if ldconfig else ""
-    return [Path(folder) for folder in re.findall(r"=> (.*)/lib(?:amd|hip|roc)[^/\n]*", listing)]
+    return [Path(path) for path in re.findall(r"=> (.*)/lib(?:amd|hip|roc)[^/\n]*", listing)]
 
 
 def torch_runtime(torch: Torch | None) -> Runtime | None:
-    """Return the ROCm that came with a torch, if any did."""
+    """Return the ROCm that is bundled with torch, if any."""
     if not (torch and torch.hip):
         return None
     title = f"the ROCm of torch {torch.version}"
@@ -58,7 +59,7 @@ def linked_runtime(torch: Torch | None) -> Runtime | None:
 
 
 def bare_runtime(rocm: str | None) -> Runtime | None:
-    """Return the ROCm in the directory that `--rocm` specifies, if it is only a runtime."""
+    """Return the ROCm that `--rocm` points to, if it is a runtime without a toolchain."""
     root = Path(rocm or "").absolute()
     library = next(newest_first(root, _HIP_LIBRARIES), None) if rocm else None
     if not library:
@@ -71,7 +72,7 @@ def bare_runtime(rocm: str | None) -> Runtime | None:
 
 
 def toolchain_runtime(candidate: Candidate, *, is_users: bool = False) -> Runtime | None:
-    """Return a toolchain's libraries, or None unless it is ready. This downloads nothing."""
+    """Return a toolchain's runtime, or None if it is not installed. This downloads nothing."""
     if candidate.state != "ready":
         return None
     toolchain = candidate.provide(())
@@ -80,15 +81,15 @@ def toolchain_runtime(candidate: Candidate, *, is_users: bool = False) -> Runtim
         is_users = False
     else:
         title = f"ROCm {candidate.rocm}"
-    others = (folder for prefix in toolchain.prefixes[1:] for folder in prefix.glob("lib*/"))
-    folders = (toolchain.library_dir, *others)
+    others = (path for prefix in toolchain.prefixes[1:] for path in prefix.glob("lib*/"))
+    paths = (toolchain.library_dir, *others)
     return Runtime(
-        title=title, folders=folders, is_users=is_users, toolchain=toolchain, provider=candidate
+        title=title, folders=paths, is_users=is_users, toolchain=toolchain, provider=candidate
     )
 
 
 def node_runtime(hip_library: Path) -> Runtime:
-    """Return the ROCm that the node behind a runner has found its HIP in."""
+    """Return the ROCm on a runner's node, given the path of its HIP library there."""
     return Runtime(
         title="the node's ROCm",
         folders=(hip_library.parent,),

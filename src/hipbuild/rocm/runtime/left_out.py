@@ -1,7 +1,8 @@
-"""The large libraries that the managed ROCm leaves out, since only its own libraries call them.
+"""Stub out the large ROCm libraries that an artifact depends on only indirectly.
 
-Loading an artifact calls none of them. Its own symbols are bound to the real libraries that it
-names, whose imports are all weak. So the loader is content with an empty library in their place.
+The managed ROCm does not download these just to load an artifact, because loading never calls them.
+The artifact's own symbols resolve to the real libraries that it links, and those libraries' imports
+are all weak. The loader therefore accepts an empty library in their place.
 """
 
 import tempfile
@@ -15,43 +16,46 @@ from hipbuild.gpu.binaries.needs import Needs, belongs_to, stem_of
 from hipbuild.rocm.runtime.model import Runtime, RuntimeEnvironment
 from hipbuild.rocm.toolchain.candidate import Candidate
 
-# Since glibc 2.34 it has no code of its own.
+# Since glibc 2.34, libdl contains no code.
 _EMPTY_LIBRARY = "libdl.so.2"
 
 
 def components_for(needs: Needs, toolchain: Candidate) -> list[str]:
-    """Return the components that have the libraries which an artifact names."""
+    """Return the toolchain components that provide the libraries that an artifact links."""
     # libMIOpen.so belongs to miopen, and libroctx64.so to roctx.
     names = (stem_of(library).lower().removesuffix("64") for library in needs.of("rocm"))
     return [name for name in names if not toolchain.lacks([name])]
 
 
 def with_stand_ins(
-    environment: RuntimeEnvironment, needs: Needs, scratch: Path
+    environment: RuntimeEnvironment, needs: Needs, temp_dir: Path
 ) -> RuntimeEnvironment:
-    """Return the environment with an empty library for each one that is left out."""
+    """Return the environment with an empty stub for each indirect dependency that is missing."""
     runtime = environment.loads_under
     left_out = _needed_only_indirectly(runtime, needs) if runtime else []
     if not (runtime and runtime.private_loader and left_out):
         return environment
-    folder = Path(tempfile.mkdtemp(dir=scratch))
+    stub_dir = Path(tempfile.mkdtemp(dir=temp_dir))
     for soname in left_out:
-        (folder / soname).symlink_to(runtime.private_loader.with_name(_EMPTY_LIBRARY))
+        (stub_dir / soname).symlink_to(runtime.private_loader.with_name(_EMPTY_LIBRARY))
     stems = tuple(map(stem_of, left_out))
-    return replace(environment, loads_under=replace(runtime, left_out=stems, stand_ins=folder))
+    return replace(environment, loads_under=replace(runtime, left_out=stems, stub_dir=stub_dir))
 
 
 def completed(environment: RuntimeEnvironment, needs: Needs) -> RuntimeEnvironment:
-    """Get all that running the artifact takes. If that fails, warn and return `environment`."""
+    """Install everything needed to run the artifact, and return the environment without stubs.
+
+    If the installation fails, warn and return `environment` unchanged.
+    """
     runtime = environment.loads_under
     if not (runtime and runtime.provider):
         return environment
     try:
         runtime.provider.provide(components_for(needs, runtime.provider), runtime=True)
     except MissingError as error:
-        events.warn(f"{runtime} is not whole: {error.message}; {error.hint}")
+        events.warn(f"{runtime} is incomplete: {error.message}; {error.hint}")
         return environment
-    return replace(environment, loads_under=replace(runtime, left_out=(), stand_ins=None))
+    return replace(environment, loads_under=replace(runtime, left_out=(), stub_dir=None))
 
 
 def _needed_only_indirectly(runtime: Runtime, needs: Needs) -> list[str]:
@@ -59,5 +63,5 @@ def _needed_only_indirectly(runtime: Runtime, needs: Needs) -> list[str]:
         return []
     direct = filter(None, map(runtime.locate, needs.of("rocm")))
     linkages = filter(None, map(read_linkage, direct))
-    below = {name for linkage in linkages for name in linkage.needed if belongs_to("rocm", name)}
-    return runtime.lacks(sorted(below - set(needs.libraries)))
+    indirect = {name for linkage in linkages for name in linkage.needed if belongs_to("rocm", name)}
+    return runtime.lacks(sorted(indirect - set(needs.libraries)))

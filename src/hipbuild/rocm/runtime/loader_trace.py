@@ -1,4 +1,4 @@
-"""Ask the real loader what a file lacks, as `ldd -r` does. None of the file's code runs."""
+"""List a file's unresolved libraries and symbols as `ldd -r` does, without running its code."""
 
 import re
 from dataclasses import dataclass
@@ -18,18 +18,22 @@ _VERSION = re.compile(r"(?<!weak) version `(.+)' not found \(required by (.*)\)$
 
 @dataclass(frozen=True, kw_only=True)
 class Trace:
-    """What the loader found for a file, and what it did not."""
+    """The libraries that the loader found for a file, and everything that it failed to resolve."""
 
     found: dict[str, str]
     missing: list[str]
     versions: list[tuple[str, str]]
-    """Each that is lacking, with the file that needs it."""
+    """Each missing symbol version, with the file that requires it."""
     symbols: list[tuple[str, str]]
-    """Likewise. Python's own are left out, as are all that may follow from the faults above."""
+    """Each undefined symbol, with the file that requires it.
+
+    Python's C API is ignored. The list is empty if a library or version is missing, because that
+    alone would explain any undefined symbol.
+    """
 
 
 def without_preloads(loader: list[str]) -> list[str]:
-    """Drop `--preload` from a private loader's arguments. It would hide a file's missing links."""
+    """Remove `--preload` from a private loader's command, as it would hide missing dependencies."""
     return loader[: loader.index("--preload")] if "--preload" in loader else loader
 
 

@@ -1,4 +1,4 @@
-"""A set of ROCm libraries, and how a program is started under it."""
+"""A set of ROCm libraries, and how to start a program with them."""
 
 import os
 import re
@@ -19,21 +19,22 @@ SEARCH_VARIABLE = "LD_LIBRARY_PATH"
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
-    """The ROCm libraries in some folders."""
+    """A ROCm runtime: the libraries in a list of directories."""
 
     title: str
     folders: tuple[Path, ...]
     is_users: bool
-    """Else it only stands in for the ROCm that will run the artifact, which is not known."""
+    """True for the ROCm that will run the artifact; False for a fallback if that is unknown."""
     is_found_unaided: bool = False
+    """True if the loader finds these libraries without a change to its search path."""
     toolchain: Toolchain | None = None
     library_elsewhere: Path | None = None
-    """HIP's library, where that is on another machine and may be out of sight here."""
+    """The path of libamdhip64 on a remote node. It may not exist on this machine."""
     provider: Candidate | None = field(default=None, compare=False)
-    """What can install more of it."""
+    """The toolchain candidate that can install more components."""
     left_out: tuple[str, ...] = ()
-    stand_ins: Path | None = None
-    """The folder with an empty library for each of `left_out`."""
+    stub_dir: Path | None = None
+    """The directory with an empty stub for each library in `left_out`."""
 
     def __str__(self) -> str:
         if self.left_out:
@@ -42,60 +43,61 @@ class Runtime:
 
     @property
     def hip_library(self) -> Path | None:
-        """The path of HIP's library, if it has one."""
+        """The path of libamdhip64, if the runtime has it."""
         return self.find("libamdhip64.so")
 
     @property
     def hip_major(self) -> int | None:
-        """The major version in the soname of HIP's library."""
+        """The major version in the soname of libamdhip64."""
         library = self.hip_library
         soname = _soname_of(library) if library else None
         return min(Needs(libraries=(soname or "",)).hip_majors, default=None)
 
     @property
     def private_loader(self) -> Path | None:
-        """The loader that a managed ROCm brings along."""
-        folder = self.toolchain.private_dir if self.toolchain else None
-        return folder / LOADER_NAME if folder else None
+        """The managed ROCm's own dynamic loader, or None for any other runtime."""
+        directory = self.toolchain.private_dir if self.toolchain else None
+        return directory / LOADER_NAME if directory else None
 
     def find(self, stem: str) -> Path | None:
-        """Return the library of that name, whatever its version."""
-        found = (path for folder in self.folders for path in newest_first(folder, [f"{stem}*"]))
+        """Return the newest library whose name starts with `stem`, such as `librccl.so`."""
+        found = (path for parent in self.folders for path in newest_first(parent, [f"{stem}*"]))
         return next(found, None)
 
     def locate(self, soname: str) -> Path | None:
         """Return the library that has this soname, if there is one."""
-        for folder in self.folders:
-            if os.access(folder / soname, os.R_OK):
-                return folder / soname
+        for directory in self.folders:
+            if os.access(directory / soname, os.R_OK):
+                return directory / soname
             # torch's copies have no version in their file names.
-            plain = folder / re.sub(r"(?<=\.so)\..*", "", soname)
-            if _soname_of(plain) == soname:
-                return plain
+            unversioned = directory / re.sub(r"(?<=\.so)\..*", "", soname)
+            if _soname_of(unversioned) == soname:
+                return unversioned
         return None
 
     def lacks(self, sonames: Iterable[str]) -> list[str]:
-        """Return those of `sonames` that it has no library for."""
+        """Return the `sonames` that this runtime does not provide."""
         return [soname for soname in sonames if not self.locate(soname)]
 
     def launch(
         self, inherited: Mapping[str, str], needed: Sequence[str] = (), more: Sequence[Path] = ()
     ) -> tuple[list[str], dict[str, str]]:
-        """Return the loader to put before a program, if any, and the variables to set.
+        """Return a command prefix (empty without a private loader) and the variables to set.
 
-        `needed` are libraries that torch would have loaded already; `more` are further folders.
+        `needed` lists the libraries that torch would already have loaded. Any whose file name
+        differs from its soname is preloaded. `more` lists additional library directories.
         """
         others = [*map(str, more), *filter(None, inherited.get(SEARCH_VARIABLE, "").split(":"))]
         if self.toolchain and self.toolchain.private_dir:
-            stand_ins = [str(self.stand_ins)] if self.stand_ins else []
-            return self.toolchain.run_prefix([*stand_ins, *others]), {}
+            stubs = [str(self.stub_dir)] if self.stub_dir else []
+            return self.toolchain.run_prefix([*stubs, *others]), {}
         paths = {name: self.locate(name) for name in needed}
         located = {name: path for name, path in paths.items() if path}
-        folders = () if self.is_found_unaided else self.folders
-        # By name, since LD_PRELOAD splits a path at its spaces.
+        directories = () if self.is_found_unaided else self.folders
+        # Preload by file name, because LD_PRELOAD splits paths at spaces.
         renamed = [path.name for name, path in located.items() if path.name != name]
         variables = {
-            SEARCH_VARIABLE: ":".join(dict.fromkeys([*map(str, folders), *others])),
+            SEARCH_VARIABLE: ":".join(dict.fromkeys([*map(str, directories), *others])),
             "LD_PRELOAD": " ".join([*renamed, inherited.get("LD_PRELOAD", "")]).strip(),
         }
         return [], {name: value for name, value in variables.items() if value}
@@ -111,12 +113,12 @@ def _soname_of(library: Path) -> str | None:
 
 @dataclass(frozen=True, kw_only=True)
 class RuntimeEnvironment:
-    """What an artifact is held against: a Python with its torch, and a ROCm."""
+    """The environment that an artifact is checked against: a Python, its torch, and a ROCm."""
 
     python: Interpreter
     rocm: Runtime | None
     """The ROCm that will run the artifact, if that is known."""
     loads_under: Runtime | None
-    """That one, or else one that stands in for it."""
+    """The runtime that the checks use: `rocm`, or a fallback."""
     is_builder: bool
-    """A builder need not be fit to run what it builds."""
+    """True during a build, where the machine does not have to be able to run the artifact."""

@@ -1,6 +1,6 @@
-"""Give the managed ROCm to a program and to every process that it starts.
+"""Make the managed ROCm available to a program and all of its child processes.
 
-A loader in front of a command applies to that one process. These variables are inherited instead:
+Prefixing a command with the loader affects only one process. These variables are inherited:
 they load csrc/private_loader/audit.c, which restarts each process that uses ROCm under the loader.
 """
 
@@ -18,14 +18,14 @@ _TLS_RESERVE = "glibc.rtld.optional_static_tls=8192"
 
 
 def private_loader_variables(
-    runtime: Runtime, inherited: Mapping[str, str], cache_dir: Path, scratch: Path | None = None
+    runtime: Runtime, inherited: Mapping[str, str], cache_dir: Path, temp_dir: Path | None = None
 ) -> dict[str, str]:
     """Return the variables to set if the runtime has a private loader."""
     toolchain = runtime.toolchain
     if not (toolchain and toolchain.private_dir):
         # An enclosing `hipbuild run` must not override this runtime.
         return {"PRIVATE_LOADER": ""} if "PRIVATE_LOADER" in inherited else {}
-    audit = compile_library("private-loader", toolchain.clang, _FLAGS, cache_dir, scratch)
+    audit = compile_library("private-loader", toolchain.clang, _FLAGS, cache_dir, temp_dir)
     loader, _, search_path, _, preloads = toolchain.run_prefix()
     names = sorted(path.name for path in toolchain.library_dir.glob("*.so*"))
     libraries = [name for name in names if belongs_to("rocm", name)]

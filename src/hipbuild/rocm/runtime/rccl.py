@@ -11,10 +11,10 @@ from hipbuild.rocm.runtime.model import Runtime
 
 
 def rccl_gap(needs: Needs, runtime: Runtime, targets: Iterable[Target]) -> str | None:
-    """Return a message if RCCL is needed, and the runtime's has no code for some of `targets`."""
+    """Return a message if RCCL is required but has no device code for some of `targets`."""
     library = runtime.find("librccl.so") if "rccl" in map(stem_of, needs.of("rocm")) else None
-    held = targets_of_library(library) if library else set()
-    if not held or SPIRV in held:
+    available = targets_of_library(library) if library else set()
+    if not available or SPIRV in available:
         return None
-    missing = [target for target in targets if not any(may_run(code, target) for code in held)]
+    missing = [target for target in targets if not any(may_run(code, target) for code in available)]
     return f"the RCCL of {runtime} has no code for {names_of(missing)}" if missing else None

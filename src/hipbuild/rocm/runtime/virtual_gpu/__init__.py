@@ -1,1 +1,1 @@
-"""Show the unchanged HIP and HSA runtimes a GPU that is not there. No kernel runs on it."""
+"""Present a virtual GPU to the unmodified HIP and HSA runtimes. It does not run kernels."""

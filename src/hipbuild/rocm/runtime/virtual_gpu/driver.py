@@ -1,4 +1,4 @@
-"""Compile the stand-in for the kernel driver, and start programs with it."""
+"""Compile the library that emulates the kernel driver, and start programs with it."""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from hipbuild.rocm.runtime.model import SEARCH_VARIABLE, Runtime
 from hipbuild.rocm.runtime.virtual_gpu.topology import write_topology
 
 _FLAGS = "-std=gnu11 -D_GNU_SOURCE -pthread -ldl"
-# These choose among the machine's real GPUs, and would hide the virtual ones.
+# These variables select real GPUs, and would hide the virtual ones.
 OF_REAL_GPUS = (
     "CUDA_VISIBLE_DEVICES",
     "GPU_DEVICE_ORDINAL",
@@ -19,35 +19,35 @@ OF_REAL_GPUS = (
 )
 
 
-def provide_driver(cache_dir: Path, host_compiler: str | None, scratch: Path) -> Path:
+def provide_driver(cache_dir: Path, host_compiler: str | None, temp_dir: Path) -> Path:
     """Return the driver's library. It is compiled once, or each time if the cache is read-only."""
     names = filter(None, (host_compiler, "cc", "gcc", "clang", "g++"))
     compiler = next(filter(None, map(shutil.which, names)), "gcc")
-    return compile_library("virtual-gpu", compiler, _FLAGS, cache_dir, scratch)
+    return compile_library("virtual-gpu", compiler, _FLAGS, cache_dir, temp_dir)
 
 
 def launch_on(
     gpus: Sequence[Target],
     runtime: Runtime,
     driver: Path,
-    folder: Path,
+    directory: Path,
     inherited: Mapping[str, str],
     needed: Sequence[str] = (),
 ) -> tuple[list[str], dict[str, str]]:
-    """Return the loader and the variables with which a program sees only `gpus`.
+    """Return the command prefix and variables that make a program see only `gpus`.
 
-    `folder` is filled with their description, and must outlast the program.
+    The GPUs' topology is written to `directory`, which must exist until the program exits.
     """
-    write_topology(folder, gpus)
-    own = [] if runtime.private_loader or runtime.is_found_unaided else list(runtime.folders)
-    loader, variables = runtime.launch(inherited, needed, [driver.parent, *own])
-    # The driver goes by its name, since LD_PRELOAD splits a path at its spaces.
+    write_topology(directory, gpus)
+    rocm_dirs = [] if runtime.private_loader or runtime.is_found_unaided else list(runtime.folders)
+    loader, variables = runtime.launch(inherited, needed, [driver.parent, *rocm_dirs])
+    # Preload the driver by file name, because LD_PRELOAD splits paths at spaces.
     preloaded = [driver.name, variables.get("LD_PRELOAD") or inherited.get("LD_PRELOAD")]
     search_path = [str(driver.parent), inherited.get(SEARCH_VARIABLE)]
     variables.setdefault(SEARCH_VARIABLE, ":".join(filter(None, search_path)))
     return loader, variables | {
         "LD_PRELOAD": " ".join(filter(None, preloaded)),
-        "VIRTUAL_GPU_TOPOLOGY": str(folder),
+        "VIRTUAL_GPU_TOPOLOGY": str(directory),
         "VIRTUAL_GPU_COUNT": str(len(gpus)),
         "HSA_XNACK": "1" if any(("xnack", True) in gpu.features for gpu in gpus) else "0",
         # The driver has no copy engines and no images.

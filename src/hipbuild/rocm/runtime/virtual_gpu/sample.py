@@ -1,6 +1,6 @@
-"""A code object with one empty kernel, for any target, made without a compiler.
+"""Generate a code object with one empty kernel for any target, without a compiler.
 
-The virtual GPU proves itself with it, also where a runtime is at hand and no toolchain is.
+The sample is used to self-test the virtual GPU, even on a machine with a runtime but no toolchain.
 """
 
 import struct
@@ -16,34 +16,36 @@ SAMPLE_KERNEL = "sample"
 _FEATURE_SHIFTS = {"xnack": 8, "sramecc": 10}
 _FEATURE_STATES = {None: 1, False: 2, True: 3}
 _SIZE = 0x1000
-# Where each part starts, in the file and in memory alike.
+# The start of each part. File offsets and virtual addresses are the same.
 _NOTE, _SYMBOLS, _NAMES, _RELOCATIONS = 0x100, 0x400, 0x500, 0x600
 _DESCRIPTOR, _POINTER, _CODE, _SECTIONS = 0x640, 0x680, 0x700, 0x800
-_STRINGS = ("", ".note", ".dynsym", ".symtab", ".strtab", ".rela.dyn", ".text")
-_STRINGS_OF_SYMBOLS = (SAMPLE_KERNEL, f"{SAMPLE_KERNEL}.kd", "undefined_variable")
+_SECTION_NAMES = ("", ".note", ".dynsym", ".symtab", ".strtab", ".rela.dyn", ".text")
+_SYMBOL_NAMES = (SAMPLE_KERNEL, f"{SAMPLE_KERNEL}.kd", "undefined_variable")
 _TEXT_SECTION = 6
 _R_AMDGPU_ABS64 = 3
 
 
-def sample_code(target: Target, *, is_sound: bool) -> bytes:
-    """Return the code object. One that is not sound uses a variable that nothing defines."""
-    names = (*_STRINGS, *_STRINGS_OF_SYMBOLS)
+def sample_code(target: Target, *, is_valid: bool) -> bytes:
+    """Return the code object. Unless `is_valid`, it refers to an undefined variable."""
+    names = (*_SECTION_NAMES, *_SYMBOL_NAMES)
     strings = "".join(f"{name}\0" for name in names).encode()
-    at = {name: strings.index(f"\0{name}\0".encode()) + 1 for name in names if name}
+    offsets = {name: strings.index(f"\0{name}\0".encode()) + 1 for name in names if name}
     symbols = [
         bytes(24),
-        struct.pack("<IBBHQQ", at[SAMPLE_KERNEL], 0x12, 3, _TEXT_SECTION, _CODE, 4),
-        struct.pack("<IBBHQQ", at[f"{SAMPLE_KERNEL}.kd"], 0x11, 3, _TEXT_SECTION, _DESCRIPTOR, 64),
+        struct.pack("<IBBHQQ", offsets[SAMPLE_KERNEL], 0x12, 3, _TEXT_SECTION, _CODE, 4),
+        struct.pack(
+            "<IBBHQQ", offsets[f"{SAMPLE_KERNEL}.kd"], 0x11, 3, _TEXT_SECTION, _DESCRIPTOR, 64
+        ),
     ]
     relocations = b""
-    if not is_sound:
+    if not is_valid:
         relocations = struct.pack("<QIIq", _POINTER, _R_AMDGPU_ABS64, len(symbols), 0)
-        symbols.append(struct.pack("<IBBHQQ", at["undefined_variable"], 0x10, 0, 0, 0, 0))
+        symbols.append(struct.pack("<IBBHQQ", offsets["undefined_variable"], 0x10, 0, 0, 0, 0))
     note, symbol_table = _note(target), b"".join(symbols)
 
     def section(name: str, kind: int, start: int, size: int, link: int = 0, info: int = 0) -> bytes:
         flags, entry_size = (6 if name == ".text" else 2), (24 if link else 0)
-        fields = (at[name], kind, flags, start, start, size, link, info, 4, entry_size)
+        fields = (offsets[name], kind, flags, start, start, size, link, info, 4, entry_size)
         return struct.pack("<IIQQQQIIQQ", *fields)
 
     sections = [
@@ -70,18 +72,18 @@ def sample_code(target: Target, *, is_sound: bool) -> bytes:
 
 
 def _headers(target: Target, note_size: int, section_count: int) -> bytes:
-    """Return the ELF header, a segment that loads all, and one for the note."""
+    """Return the ELF header, a PT_LOAD segment for all contents, and a PT_NOTE segment."""
     entry, states = processors()[target.processor], dict(target.features)
     flags = entry.mach
     for feature in entry.features:
         flags |= _FEATURE_STATES[states.get(feature)] << _FEATURE_SHIFTS[feature]
-    # Generic code needs version 6 of the format, and states its own version.
+    # Generic code requires code object version 6, and has a generic version in its flags.
     abi_version, flags = (4, flags | 1 << 24) if target.is_generic else (2, flags)
     identity = struct.pack("<4s5B7x", b"\x7fELF", 2, 1, 1, 64, abi_version)
     fields = (3, 224, 1, 0, 64, _SECTIONS, flags, 64, 56, 2, 64, section_count, 4)
-    loaded = struct.pack("<IIQQQQQQ", 1, 7, 0, 0, 0, _SECTIONS, _SECTIONS, _SIZE)
-    noted = struct.pack("<IIQQQQQQ", 4, 4, _NOTE, _NOTE, _NOTE, note_size, note_size, 4)
-    return identity + struct.pack("<HHIQQQIHHHHHH", *fields) + loaded + noted
+    load_segment = struct.pack("<IIQQQQQQ", 1, 7, 0, 0, 0, _SECTIONS, _SECTIONS, _SIZE)
+    note_segment = struct.pack("<IIQQQQQQ", 4, 4, _NOTE, _NOTE, _NOTE, note_size, note_size, 4)
+    return identity + struct.pack("<HHIQQQIHHHHHH", *fields) + load_segment + note_segment
 
 
 def _note(target: Target) -> bytes:

@@ -1,4 +1,4 @@
-"""Describe virtual GPUs as the driver describes real ones, in /sys/class/kfd/kfd/topology."""
+"""Describe virtual GPUs in the format of the driver's /sys/class/kfd/kfd/topology."""
 
 import os
 from collections.abc import Sequence
@@ -14,14 +14,14 @@ _COMPUTE_UNITS = 8  # Fewer than any real card has, since each one costs memory.
 _PCI_EXPRESS = 2
 
 
-def write_topology(folder: Path, gpus: Sequence[Target]) -> None:
-    """Fill `folder` with one node for the CPU, and one for each GPU."""
-    _write(folder / "system_properties", platform_oem=0, platform_id=0, platform_rev=0)
-    (folder / "generation_id").write_text("1\n")
+def write_topology(directory: Path, gpus: Sequence[Target]) -> None:
+    """Write one node for the CPU and one for each GPU into `directory`."""
+    _write(directory / "system_properties", platform_oem=0, platform_id=0, platform_rev=0)
+    (directory / "generation_id").write_text("1\n")
     cpu = {"cpu_cores_count": os.cpu_count() or 1, "simd_count": 0}
-    _write_node(folder, 0, cpu, neighbours=range(1, len(gpus) + 1))
+    _write_node(directory, 0, cpu, neighbours=range(1, len(gpus) + 1))
     for node, gpu in enumerate(gpus, start=1):
-        _write_node(folder, node, _properties_of(gpu, node), neighbours=[0])
+        _write_node(directory, node, _properties_of(gpu, node), neighbours=[0])
 
 
 def _properties_of(gpu: Target, node: int) -> dict[str, int]:
@@ -50,19 +50,23 @@ def _properties_of(gpu: Target, node: int) -> dict[str, int]:
 
 
 def _write_node(
-    folder: Path, node: int, properties: dict[str, int], neighbours: Sequence[int]
+    directory: Path, node: int, properties: dict[str, int], neighbours: Sequence[int]
 ) -> None:
-    here = folder / "nodes" / str(node)
+    node_dir = directory / "nodes" / str(node)
     counts = {"mem_banks_count": 1, "caches_count": 2, "io_links_count": len(neighbours)}
-    _write(here / "properties", **counts, **properties)
-    (here / "gpu_id").write_text(f"{node + 1 if node else 0}\n")
+    _write(node_dir / "properties", **counts, **properties)
+    (node_dir / "gpu_id").write_text(f"{node + 1 if node else 0}\n")
     heap = 1 if node else 0
-    _write(here / "mem_banks/0/properties", heap_type=heap, size_in_bytes=_MEMORY_BYTES, width=64)
+    _write(
+        node_dir / "mem_banks/0/properties", heap_type=heap, size_in_bytes=_MEMORY_BYTES, width=64
+    )
     for link, other in enumerate(neighbours):
         ends = {"node_from": node, "node_to": other}
-        _write(here / f"io_links/{link}/properties", type=_PCI_EXPRESS, **ends, weight=20, flags=1)
+        _write(
+            node_dir / f"io_links/{link}/properties", type=_PCI_EXPRESS, **ends, weight=20, flags=1
+        )
     for level, kilobytes in ((1, 16), (2, 4096)):
-        cache = here / f"caches/{level - 1}/properties"
+        cache = node_dir / f"caches/{level - 1}/properties"
         _write(cache, level=level, size=kilobytes, cache_line_size=64, type=9)
 
 
