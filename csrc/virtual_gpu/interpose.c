@@ -34,27 +34,27 @@ static const char *redirect(const char *path, char buffer[PATH_MAX]) {
     return path;
 }
 
-static int open_file(int directory, const char *path, int flags, mode_t mode) {
+static int open_file(int dir_fd, const char *path, int flags, mode_t mode) {
     if (!strcmp(path, "/dev/kfd") || starts_with(path, "/dev/dri/")) return open_device();
     if (!strcmp(path, "/dev/dxg")) {  // The GPU device on WSL.
         errno = ENOENT;
         return -1;
     }
-    return NEXT(openat)(directory, redirect(path, (char[PATH_MAX]){0}), flags, mode);
+    return NEXT(openat)(dir_fd, redirect(path, (char[PATH_MAX]){0}), flags, mode);
 }
 
-#define OPEN_WITH_MODE(directory)                                                \
+#define OPEN_WITH_MODE(dir_fd)                                                \
     va_list rest;                                                             \
     va_start(rest, flags);                                                    \
     bool creates = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE;     \
     mode_t mode = creates ? va_arg(rest, mode_t) : 0;                         \
     va_end(rest);                                                             \
-    return open_file(directory, path, flags, mode)
+    return open_file(dir_fd, path, flags, mode)
 
 EXPORTED int open(const char *path, int flags, ...) { OPEN_WITH_MODE(AT_FDCWD); }
 EXPORTED int open64(const char *path, int flags, ...) { OPEN_WITH_MODE(AT_FDCWD); }
-EXPORTED int openat(int directory, const char *path, int flags, ...) { OPEN_WITH_MODE(directory); }
-EXPORTED int openat64(int directory, const char *path, int flags, ...) { OPEN_WITH_MODE(directory); }
+EXPORTED int openat(int dir_fd, const char *path, int flags, ...) { OPEN_WITH_MODE(dir_fd); }
+EXPORTED int openat64(int dir_fd, const char *path, int flags, ...) { OPEN_WITH_MODE(dir_fd); }
 EXPORTED int __open_2(const char *path, int flags) { return open_file(AT_FDCWD, path, flags, 0); }
 EXPORTED int __open64_2(const char *path, int flags) { return open_file(AT_FDCWD, path, flags, 0); }
 

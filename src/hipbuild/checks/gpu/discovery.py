@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from hipbuild.checks.machine import Machine
-from hipbuild.checks.ran import Ran
+from hipbuild.checks.ran import ProcessResult
 from hipbuild.gpu.binaries.bundle import SPIRV
 from hipbuild.gpu.targets.compatibility import OVERRIDE_VARIABLE, code_for, sibling_of
 from hipbuild.gpu.targets.target import Target
@@ -30,8 +30,8 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True):
     memory_bytes: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class Seat:
+@dataclass(frozen=True)
+class GpuAssignment:
     """A GPU, paired with the artifact's target that is tested on it."""
 
     index: int
@@ -67,7 +67,7 @@ class GpuList(msgspec.Struct, frozen=True):
     library: str
 
 
-def list_gpus(machine: Machine, runtime: Runtime) -> tuple[GpuList | None, Ran]:
+def list_gpus(machine: Machine, runtime: Runtime) -> tuple[GpuList | None, ProcessResult]:
     """Return the GPUs that `runtime` detects, and the result of the process that listed them."""
     library = runtime.library_elsewhere or runtime.hip_library
     process = machine.run([*machine.script("list_gpus.py"), str(library)], under=runtime)
@@ -82,29 +82,29 @@ def hip_library_on(node: Machine, soname: str, runtime_paths: Sequence[str]) -> 
     return None
 
 
-def seats_for(gpus: Sequence[Target], targets: Collection[Target], machine: Machine) -> list[Seat]:
+def assign_targets(
+    gpus: Sequence[Target], targets: Collection[Target], machine: Machine
+) -> list[GpuAssignment]:
     """Pair each GPU with the target that it would run, and omit GPUs that can run none.
 
     A GPU with no code of its own falls back on SPIR-V, and then on its sibling's code with an
     override. If `targets` is empty, every GPU is paired with its own processor.
     """
     override = machine.variables.get(OVERRIDE_VARIABLE) or None
-    seats = []
+    assignments = []
     for index, gpu in enumerate(gpus):
         sibling = None if override else sibling_of(gpu)
         if code := code_for(gpu, targets):
-            seats.append(Seat(index=index, gpu=gpu, target=code[0], override=override))
+            assignments.append(GpuAssignment(index, gpu, code[0], override))
         elif not targets or SPIRV in targets:
             target = SPIRV if targets else Target(gpu.processor)
-            seats.append(Seat(index=index, gpu=gpu, target=target, override=override))
-        elif sibling and code_for(sibling.target, targets):
-            target = code_for(sibling.target, targets)[0]
-            seat = Seat(index=index, gpu=sibling.target, target=target, override=sibling.version)
-            seats.append(seat)
-    return seats
+            assignments.append(GpuAssignment(index, gpu, target, override))
+        elif sibling and (code := code_for(sibling.target, targets)):
+            assignments.append(GpuAssignment(index, sibling.target, code[0], sibling.version))
+    return assignments
 
 
-def printed(process: Ran, json_type: type[T]) -> T | None:
+def printed(process: ProcessResult, json_type: type[T]) -> T | None:
     """Return the first line of stdout that decodes as `json_type`, skipping the runtime's logs."""
     for line in process.stdout.splitlines():
         with suppress(msgspec.DecodeError):

@@ -12,11 +12,11 @@ from pathlib import Path
 import msgspec
 
 from hipbuild.checks.artifact import OpenArtifact
-from hipbuild.checks.gpu.discovery import Gpu, Seat, printed
+from hipbuild.checks.gpu.discovery import Gpu, GpuAssignment, printed
 from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.loading.libraries import check_libraries
 from hipbuild.checks.loading.load import check_load
-from hipbuild.checks.ran import Ran
+from hipbuild.checks.ran import ProcessResult
 from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check, has_failed
 from hipbuild.gpu.binaries.bundle import SPIRV
 from hipbuild.gpu.targets.compatibility import code_for
@@ -42,7 +42,7 @@ class GpuTrial:
     """`loading.earlier` contains only the results from this GPU."""
     probe: OpenArtifact
     runtime: Runtime
-    seat: Seat
+    assignment: GpuAssignment
     hip: tuple[int, int]
     """The HIP version of `runtime`."""
     found: list[Gpu]
@@ -61,13 +61,13 @@ class GpuTrial:
     @property
     def is_fair(self) -> bool:
         """Whether a failure on this GPU can only be caused by the artifact."""
-        return not (self.seat.override or has_failed(GEMM, self.loading.earlier))
+        return not (self.assignment.override or has_failed(GEMM, self.loading.earlier))
 
-    def run_probe(self, step: str, *arguments: Path) -> Ran:
+    def run_probe(self, step: str, *arguments: Path) -> ProcessResult:
         """Run one step of the probe on this GPU."""
         machine = self.loading.machine
         command: list[str | Path] = [machine.python, "-m", "hip_probe", step, "0", *arguments]
-        variables = self.seat.variables(machine) | machine.python_path(self.probe.root)
+        variables = self.assignment.variables(machine) | machine.python_path(self.probe.root)
         needed = self.probe.needs.of("rocm")
         return machine.run(command, variables, under=self.runtime, needed=needed)
 
@@ -80,19 +80,19 @@ def check_probe(trial: GpuTrial) -> Check:
     process = trial.run_probe("self-test")
     detail = process.detail
     if gpu := printed(process, Gpu):
-        trial.found.append(msgspec.structs.replace(gpu, index=trial.seat.index))
+        trial.found.append(msgspec.structs.replace(gpu, index=trial.assignment.index))
         detail = (
             f"{gpu.name}, {gpu.target}, {gpu.compute_units} compute units, "
             f"wavefront {gpu.wavefront_size}, {gpu.memory_bytes / 2**30:.0f} GiB: {detail}"
         )
-    return Check(PROBE, process.status, detail, str(trial.seat.target))
+    return Check(PROBE, process.status, detail, str(trial.assignment.target))
 
 
 def check_gemm(trial: GpuTrial) -> Check:
     """Multiply two matrices with `rocblas_sgemm`, if rocBLAS has kernels for the GPU."""
     runtime = trial.runtime
-    processor = trial.seat.gpu.processor
-    target = str(trial.seat.target)
+    processor = trial.assignment.gpu.processor
+    target = str(trial.assignment.target)
     library = runtime.find(ROCBLAS)
     supported = rocblas_processors(runtime)
     if not library or (supported and processor not in supported):
@@ -109,16 +109,18 @@ def check_gpu_code(trial: GpuTrial) -> Check:
     release.
     """
     artifact = trial.loading.artifact
-    target = str(trial.seat.target)
+    target = str(trial.assignment.target)
     plan = trial.loading.machine.new_folder() / "bundles.json"
-    bundles = list(_bundles_for(trial.seat.gpu, artifact))
+    bundles = list(_bundles_for(trial.assignment.gpu, artifact))
     plan.write_text(json.dumps({"root": str(artifact.root), "bundles": bundles}))
     process = trial.run_probe("load", plan)
     decisive = _is_evidence(process, trial.hip, artifact.build.hip if artifact.build else None)
     return Check(GPU_CODE, process.status, process.detail, target, decisive=decisive)
 
 
-def _is_evidence(load: Ran, runtime: tuple[int, int], built_with: tuple[int, int] | None) -> bool:
+def _is_evidence(
+    load: ProcessResult, runtime: tuple[int, int], built_with: tuple[int, int] | None
+) -> bool:
     """Return whether the outcome of loading the code says something about the build."""
     if built_with and runtime[0] != built_with[0]:
         return False  # The build is not meant for this runtime.
@@ -133,9 +135,9 @@ def missing_requirement(trial: GpuTrial) -> str | None:
     """Return why the recipe's own checks cannot run on this machine, or None if they can."""
     artifact = trial.loading.artifact
     if uses_rocblas(artifact.needs.libraries):
-        for gap in rocblas_gaps(trial.runtime, [trial.seat.gpu]):
+        for gap in rocblas_gaps(trial.runtime, [trial.assignment.gpu]):
             return gap
-    if no_rccl := rccl_gap(artifact.needs, trial.runtime, [trial.seat.gpu]):
+    if no_rccl := rccl_gap(artifact.needs, trial.runtime, [trial.assignment.gpu]):
         return no_rccl
     libraries = check_libraries(trial.loading)
     if artifact.linked and libraries.status != "passed":

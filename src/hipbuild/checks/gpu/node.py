@@ -10,7 +10,13 @@ import msgspec
 from hipbuild.base import events
 from hipbuild.base.wording import listed
 from hipbuild.checks.artifact import OpenArtifact
-from hipbuild.checks.gpu.discovery import Gpu, Seat, hip_library_on, list_gpus, seats_for
+from hipbuild.checks.gpu.discovery import (
+    Gpu,
+    GpuAssignment,
+    assign_targets,
+    hip_library_on,
+    list_gpus,
+)
 from hipbuild.checks.gpu.kernels import GpuTrial, missing_requirement
 from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.machine import LostMachineError
@@ -46,7 +52,7 @@ class GpuNode:
     loading: Loading
     hip: tuple[int, int]
     """The version of the machine's HIP runtime."""
-    seats: Sequence[Seat]
+    seats: Sequence[GpuAssignment]
     skipped: Sequence[Check]
     """`not-run` results for the targets that the machine has no GPU for."""
 
@@ -57,9 +63,10 @@ class GpuNode:
         gpus: list[Gpu] = []
         results = {}
         with events.task(f"checking on {loading.machine.name}") as advance:
-            for done, seat in enumerate(self.seats):
+            for done, assignment in enumerate(self.seats):
                 advance(done, len(self.seats))
-                results[seat] = _run_on_gpu(GpuTrial(loading, probe, runtime, seat, self.hip, gpus))
+                trial = GpuTrial(loading, probe, runtime, assignment, self.hip, gpus)
+                results[assignment] = _run_on_gpu(trial)
         return [*_combine_results(results), *self.skipped], gpus
 
 
@@ -105,19 +112,20 @@ def _find_gpus(loading: Loading, targets: Sequence[Target]) -> GpuNode:
             f"no GPU: {denied if machine.gpu_access_denied else process.detail}"
         )
     gpus = [Target.from_id(gpu) for gpu in listing.targets]
-    seats = seats_for(gpus, targets, machine)
-    without_gpu = set(targets) - {seat.target for seat in seats}
+    assignments = assign_targets(gpus, targets, machine)
+    without_gpu = set(targets) - {assignment.target for assignment in assignments}
     reason = f"no GPU for {names_of(without_gpu)}: this machine has {names_of(gpus)}"
-    if not seats:
+    if not assignments:
         raise GpuUnavailableError(reason)
     skipped = not_run_on_gpus(loading.artifact, reason) if without_gpu else []
-    return GpuNode(loading, listing.hip, seats, skipped)
+    return GpuNode(loading, listing.hip, assignments, skipped)
 
 
 def _run_on_gpu(trial: GpuTrial) -> list[Check]:
     results: list[Check] = []
     trial = replace(trial, loading=replace(trial.loading, earlier=results))
-    seat, loading = trial.seat, trial.loading
+    assignment = trial.assignment
+    loading = trial.loading
 
     def add(check: Check) -> None:
         results.append(msgspec.structs.replace(check, decisive=check.decisive and trial.is_fair))
@@ -126,30 +134,32 @@ def _run_on_gpu(trial: GpuTrial) -> list[Check]:
         if not row.applies(loading.artifact):
             continue
         if trial.obstacle:
-            add(Check(row.name, "not-run", trial.obstacle, str(seat.target)))
+            add(Check(row.name, "not-run", trial.obstacle, str(assignment.target)))
         elif check := row.run(trial):
             add(check)
     scripts = [script for script in loading.artifact.scripts if script.runs == "per-gpu"]
     obstacle = (trial.obstacle or missing_requirement(trial)) if scripts else None
     for script in scripts:
         if obstacle:
-            add(Check(script.name, "not-run", obstacle, str(seat.target)))
+            add(Check(script.name, "not-run", obstacle, str(assignment.target)))
         else:
-            add(run_own_check(loading, script, seat.target, seat.variables(loading.machine)))
+            variables = assignment.variables(loading.machine)
+            add(run_own_check(loading, script, assignment.target, variables))
     return results
 
 
-def _combine_results(results: Mapping[Seat, Sequence[Check]]) -> Iterator[Check]:
+def _combine_results(results: Mapping[GpuAssignment, Sequence[Check]]) -> Iterator[Check]:
     """Yield one result for each check, target and GPU model, however many GPUs there are."""
-    groups: dict[tuple[str, Target, str], dict[Seat, Check]] = {}
-    for seat, checks in results.items():
+    groups: dict[tuple[str, Target, str], dict[GpuAssignment, Check]] = {}
+    for assignment, checks in results.items():
         for check in checks:
-            groups.setdefault((check.name, seat.target, seat.gpu.processor), {})[seat] = check
+            key = (check.name, assignment.target, assignment.gpu.processor)
+            groups.setdefault(key, {})[assignment] = check
     for (_, _, processor), group in groups.items():
         yield msgspec.structs.replace(_summarize(group), gpu=processor)
 
 
-def _summarize(group: Mapping[Seat, Check]) -> Check:
+def _summarize(group: Mapping[GpuAssignment, Check]) -> Check:
     """Merge the results of one check on GPUs of the same model into the worst of them.
 
     The merged result is decisive only if every GPU that ran the check agrees.
@@ -158,11 +168,11 @@ def _summarize(group: Mapping[Seat, Check]) -> Check:
     completed = [check for check in checks if check.status != "not-run"]
     withdrawing = [check for check in completed if check.withdraws]
     worst = (withdrawing or failures(completed) or completed or checks)[0]
-    seats_by_detail: dict[str, list[str]] = {}
-    for seat, check in group.items():
+    gpus_by_detail: dict[str, list[str]] = {}
+    for assignment, check in group.items():
         if check.status == worst.status:
-            seats_by_detail.setdefault(check.detail, []).append(str(seat))
-    details = (f"{', '.join(seats)}: {text}" for text, seats in seats_by_detail.items())
+            gpus_by_detail.setdefault(check.detail, []).append(str(assignment))
+    details = (f"{', '.join(gpus)}: {text}" for text, gpus in gpus_by_detail.items())
     all_agree = all(check.decisive and check.status == worst.status for check in completed)
     # A failure is unconfirmed while another GPU of the same model could not be tested.
     is_unconfirmed = worst.status == "failed" and any(check.transient for check in checks)

@@ -49,9 +49,9 @@ def check_host(loading: Loading) -> Check | None:
 
 def _libstdcxx_versions(machine: Machine) -> tuple[str, ...]:
     process = machine.run(machine.script("find_libstdcxx.py"))
-    linkage = (
-        read_linkage(Path(process.stdout.splitlines()[-1])) if process.status == "passed" else None
-    )
+    if process.status != "passed":
+        return ()
+    linkage = read_linkage(Path(process.stdout.splitlines()[-1]))
     return linkage.own_versions if linkage else ()
 
 
