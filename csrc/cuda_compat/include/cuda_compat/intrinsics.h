@@ -11,7 +11,7 @@
 #define HIPBUILD_NAME(name) (name)
 #define HIPBUILD_FALLBACK template <class = void> __device__ inline
 
-namespace cuda_compat {
+namespace cuda_compat::intrinsics {
 
 HIPBUILD_FALLBACK void HIPBUILD_NAME(__trap)() { __builtin_trap(); }
 HIPBUILD_FALLBACK void HIPBUILD_NAME(__brkpt)() { __builtin_trap(); }
@@ -182,4 +182,4 @@ inline hipError_t HIPBUILD_NAME(hipFuncGetAttributes)(hipFuncAttributes* attribu
 }
 #endif
 
-}  // namespace cuda_compat
+}  // namespace cuda_compat::intrinsics

@@ -138,7 +138,7 @@ class _Plan:
             intrinsics |= self._undefined(code, self._layer.intrinsics)
             flags += self._guard(source, target, code)
         if intrinsics:
-            names = ",".join(f"cuda_compat::{name}" for name in sorted(intrinsics))
+            names = ",".join(f"cuda_compat::intrinsics::{name}" for name in sorted(intrinsics))
             flags.append(f"-DHIPBUILD_INTRINSICS={names}")
         is_withheld = f"-DHIPBUILD_{_CONSTANT.macro}" in flags
         if not is_withheld and any(map(_wants_constant, codes.values())):
