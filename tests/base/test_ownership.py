@@ -242,7 +242,7 @@ class TestPrefix:
         assert name.read_text() != first
         name.write_text(edited := name.read_text().replace('"hello ', '"our hello '))
         install("three", "--modulefile", name)
-        assert "stays as it is" in hipbuild.last.err
+        assert "because it was edited" in hipbuild.last.err
         elsewhere = ("--arch=gfx90a", "--prefix=elsewhere", "--modulefile", name)
         assert hipbuild.fails(2, "install", "hello", *elsewhere)["code"] == "name-clash"
         assert name.read_text() == edited
@@ -252,7 +252,7 @@ class TestPrefix:
         (program,) = tmp_path.glob("prefix/libexec/*/hello/????????/files-0/*/bin/hello")
         program.write_text("#!/bin/sh\necho own\n")
         install("two")
-        assert (call(program), "or what was edited" in hipbuild.last.err) == ("own\n", True)
+        assert (call(program), "that were modified" in hipbuild.last.err) == ("own\n", True)
 
 
 @pytest.mark.parametrize("name", ["private-loader", "virtual-gpu"])

@@ -68,7 +68,7 @@ def library(path, soname, *flags):
 
 
 def demo_wheel(*sonames):
-    """A wheel with a console script, whose library links with these."""
+    """A wheel with a console script, whose library links with `sonames`."""
     stubs = [library(f"stubs/{name}", name) for name in sonames]
     contents = {
         "demo/__init__.py": LOADS_ITS_LIBRARY.format("libdemo.so") + PRINTS_RUNTIMES,
@@ -189,8 +189,8 @@ def test_the_exit_status_and_signals_pass_through(venv, rocm):
 
 @pytest.mark.parametrize("imports", ["torch, demo", "demo, torch"])
 def test_with_a_rocm_torch_only_its_runtime_is_loaded(venv, imports):
-    of_torch = add_torch(venv)
-    assert output_of("python", "-c", f"import {imports}; demo.main()") == of_torch
+    torch_hip = add_torch(venv)
+    assert output_of("python", "-c", f"import {imports}; demo.main()") == torch_hip
 
 
 def test_nothing_is_set_if_every_wheel_imports_torch_first(venv):
@@ -200,10 +200,10 @@ def test_nothing_is_set_if_every_wheel_imports_torch_first(venv):
     assert "LD_" not in output_of("env", options=["--python", venv]).replace("BUILD_", "")
 
 
-def test_a_torch_that_only_a_script_knows_of_never_gets_a_second_runtime(rocm):
-    of_torch = add_torch(venv_with("hidden", demo_wheel("libamdhip64.so.7")))
+def test_an_undetected_torch_never_gets_a_second_runtime(rocm):
+    torch_hip = add_torch(venv_with("hidden", demo_wheel("libamdhip64.so.7")))
     script = "hidden/bin/python -c 'import {}; demo.main()'"
-    assert output_of("sh", "-c", script.format("torch, demo")) == of_torch
+    assert output_of("sh", "-c", script.format("torch, demo")) == torch_hip
     stopped = run("sh", "-c", script.format("demo, torch"))
     assert (stopped.returncode, stopped.stdout) == (127, "")
     assert "hipbuild run --python" in stopped.stderr
@@ -235,7 +235,7 @@ def test_the_managed_rocm_is_installed_if_there_is_none(venv):
     ("arguments", "is_json"),
     [("run echo --json", False), ("run --json echo --json", True), ("--json run echo", True)],
 )
-def test_json_after_the_program_is_the_programs(rocm, arguments, is_json):
+def test_json_after_the_program_is_passed_to_the_program(rocm, arguments, is_json):
     output = call(*RUN[:-1], *arguments.split())
     assert json.loads(output)["status"] == 0 if is_json else output == "--json\n"
 

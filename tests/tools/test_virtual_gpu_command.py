@@ -1,4 +1,4 @@
-"""`hipbuild virtual-gpu`, and the checks for GPUs as they meet AMD's real runtime on it."""
+"""`hipbuild virtual-gpu`, and the GPU checks with AMD's real runtime on a virtual GPU."""
 
 import json
 import os
@@ -30,9 +30,9 @@ int main(int count, char**) {
 
 
 def on(arch, *command, **variables):
-    words = [sys.executable, "-m", "hipbuild", "virtual-gpu", "--arch", arch, "--", *command]
+    arguments = [sys.executable, "-m", "hipbuild", "virtual-gpu", "--arch", arch, "--", *command]
     options = {"capture_output": True, "text": True, "env": os.environ | variables}
-    return subprocess.run(list(map(str, words)), check=False, **options)
+    return subprocess.run(list(map(str, arguments)), check=False, **options)
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def test_a_script_is_started_and_no_real_device_is_opened(rocm):
 
 @pytest.mark.usefixtures("rocm")
 @pytest.mark.parametrize(
-    ("status", "arguments", "words"),
+    ("status", "arguments", "hint"),
     [
         (2, "-- true", "--arch gfx90a"),
         (2, "--arch gfx11-generic -- true", "one of gfx1100"),
@@ -74,8 +74,8 @@ def test_a_script_is_started_and_no_real_device_is_opened(rocm):
         (3, "--arch gfx1250 -- true", "--rocm"),
     ],
 )
-def test_what_is_refused(hipbuild, status, arguments, words):
-    assert words in hipbuild("virtual-gpu", *arguments.split()).err
+def test_invalid_arguments_are_rejected_with_a_hint(hipbuild, status, arguments, hint):
+    assert hint in hipbuild("virtual-gpu", *arguments.split()).err
     assert hipbuild.last.status == status
 
 
@@ -93,7 +93,7 @@ def test_the_probe_reports_wrong_answers(rocm, arch):
 
 @pytest.fixture
 def trusting(tmp_path):
-    """hipbuild, made to go on after the probe, which cannot pass where nothing is computed."""
+    """A hipbuild that continues after the probe, which always fails on a virtual GPU."""
     (tmp_path / "trusting.py").write_text(
         "from hipbuild.checks.gpu.kernels import GpuTrial\nfrom hipbuild.cli import main\n"
         "GpuTrial.obstacle = None\nmain()\n"
@@ -102,7 +102,7 @@ def trusting(tmp_path):
 
 
 @pytest.mark.parametrize("arch", ["gfx90a", "gfx1100,gfx90a"])
-def test_gpu_code_and_the_gemm(libraries, managed, trusting, arch):
+def test_gpu_code_passes_and_the_gemm_check_fails(libraries, managed, trusting, arch):
     managed.provide(["rocblas"], runtime=True)
     ran = on(arch, *trusting, "verify", libraries("gfx90a"), "--json")
     (report,) = json.loads(ran.stdout)["artifacts"]
@@ -114,7 +114,7 @@ def test_gpu_code_and_the_gemm(libraries, managed, trusting, arch):
 
 
 @pytest.mark.parametrize(("arch", "has_kernels"), [("gfx90a", True), ("gfx950", False)])
-def test_the_verdict_on_rocblas_is_what_rocblas_does(hipbuild, managed, arch, has_kernels):
+def test_the_rocblas_prediction_matches_real_rocblas(hipbuild, managed, arch, has_kernels):
     managed.provide(["rocblas"], runtime=True)
     runtime = toolchain_runtime(managed)
     assert (not list(rocblas_gaps(runtime, [Target(arch)]))) == has_kernels

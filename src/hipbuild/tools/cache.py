@@ -19,7 +19,7 @@ from hipbuild.base.settings.cache_folders import (
     uv_tree,
 )
 from hipbuild.base.settings.model import Settings
-from hipbuild.builder.executors.slurm.folder import unfinished_job
+from hipbuild.builder.executors.slurm.directory import unfinished_job
 from hipbuild.builder.steps.ccache import PRECOMPILED, CompilerCache, find_ccache
 from hipbuild.builder.steps.failed import FailedBuild
 from hipbuild.builder.steps.workspace import Workspace

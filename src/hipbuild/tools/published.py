@@ -1,4 +1,4 @@
-"""`hipbuild inspect pypi:NAME`: read the wheel that a package has published."""
+"""`hipbuild inspect pypi:NAME`: inspect a package's published wheel."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,14 +23,14 @@ from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.lookup import parse_pypi_argument
 from hipbuild.rocm.interpreter import Interpreter, find_interpreter
 
-_OTHER_INDEX = "specify another index with the setting index-url, UV_DEFAULT_INDEX or PIP_INDEX_URL"
+_OTHER_INDEX = "specify another index with the index-url setting, UV_DEFAULT_INDEX or PIP_INDEX_URL"
 
 
 def inspect_published(
-    asked: str, gpus: Sequence[Target], settings: Settings, *, with_kernels: bool
+    argument: str, gpus: Sequence[Target], settings: Settings, *, with_kernels: bool
 ) -> Inspection:
-    """Describe the wheel that an installer would take for `pypi:NAME`. Its name is the path."""
-    requirement = parse_pypi_argument(asked)
+    """Inspect the wheel that pip or uv would install for `pypi:NAME`, and report it by name."""
+    requirement = parse_pypi_argument(argument)
     runtime = user_runtime(settings)
     with settings.cache_in_use():
         name, path = _wheel_for(requirement, settings)
@@ -38,62 +38,62 @@ def inspect_published(
             inspection = inspect_path(path, gpus, runtime, with_kernels=with_kernels)
         except InputError as error:
             message = error.message.replace(str(path), name)
-            raise InputError(error.code, message, hint="name another version") from error
+            raise InputError(error.code, message, hint="try another version") from error
     named = tuple(replace(file, container=name) for file in inspection.files)
     return replace(inspection, path=name, files=named)
 
 
 def _wheel_for(requirement: Requirement, settings: Settings) -> tuple[str, Path]:
-    """Return the wheel's name and its file. Offline, that is the one that was read last."""
+    """Return the wheel's name and path. Offline, use the wheel that was last inspected."""
     python = find_interpreter(settings.python, settings.project_dir)
     tags, indexes = python.supported_tags(), find_indexes(settings)
-    question = (
+    cache_key = (
         *("published wheel", canonicalize_name(requirement.name), str(requirement.specifier)),
         *(str(tags[0]), indexes.identity),
     )
-    if settings.offline and (answer := settings.memo.get(*question)):
-        key, _, name = answer.partition(" ")
-        return name, _cached(name, key, None, requirement, settings)
+    if settings.offline and (cached := settings.memo.get(*cache_key)):
+        key, _, name = cached.partition(" ")
+        return name, _cached_wheel(name, key, None, requirement, settings)
     finder = PackageFinder(indexes, settings.offline)
     try:
         release = finder.release(requirement, python.executable, python.version)
     except LookupFailedError as error:
-        raise _not_found(error, requirement, python, finder) from error
+        raise _not_found_error(error, requirement, python, finder) from error
     wheel = release.best_wheel(tags)
     if not wheel:
-        raise _no_wheel(requirement, release, python, finder)
+        raise _no_wheel_error(requirement, release, python, finder)
     found = finder.authenticated(release.wheels[wheel])
     if path := local_path(found.url):
         return wheel, path
     key = digest_of([redact(found.url), dict(found.digests)])
-    path = _cached(wheel, key, found, requirement, settings)
-    settings.memo.put(*question, answer=f"{key} {wheel}")
+    path = _cached_wheel(wheel, key, found, requirement, settings)
+    settings.memo.put(*cache_key, answer=f"{key} {wheel}")
     return wheel, path
 
 
-def _not_found(
+def _not_found_error(
     error: LookupFailedError, requirement: Requirement, python: Interpreter, finder: PackageFinder
 ) -> MissingError:
     """Return the error for a requirement that uv cannot resolve."""
     name, detail = requirement.name, str(error)
     if error.cause == "unreachable":
-        return _unreachable(requirement, detail, offline=finder.offline)
+        return _unreachable_error(requirement, detail, offline=finder.offline)
     if error.cause == "no package":
         hint = f"check the name, or {_OTHER_INDEX}"
-        message = f"no package index has {name}"
+        message = f"{name} was not found in any package index"
         return MissingError("unknown-package", message, detail=detail, hint=hint)
     if error.cause == "incompatible":
         hint = "specify another --python, or build it from its repository: hipbuild wheel git+URL"
         message = f"{requirement} has no wheel for {_platform(python)}"
         return MissingError("no-fitting-wheel", message, detail=detail, hint=hint)
-    hint = f"write pypi:{name}==VERSION"
+    hint = f"specify a version with pypi:{name}==VERSION"
     with suppress(LookupFailedError):
         hint += f"; the newest is {finder.newest(Requirement(name), python.version).version}"
     message = f"{requirement} matches no version, or only yanked ones"
     return MissingError("unknown-version", message, detail=detail, hint=hint)
 
 
-def _no_wheel(
+def _no_wheel_error(
     requirement: Requirement,
     release: Release,
     python: Interpreter,
@@ -105,44 +105,44 @@ def _no_wheel(
     hint = f"build it: hipbuild wheel pypi:{exact}"
     with suppress(LookupFailedError):
         older = finder.release(requirement, python.executable, python.version, only_binary=True)
-        hint += f"; or read the newest that has one: pypi:{name}=={older.version}"
+        hint += f"; or inspect the newest version that has a wheel: pypi:{name}=={older.version}"
     title = f"{name} {release.version}"
     with suppress(LookupFailedError):
         if wheels := finder.newest(exact, python.version).wheels:
             message = f"{title} has no wheel for {_platform(python)}"
             return MissingError("no-fitting-wheel", message, detail="\n".join(wheels), hint=hint)
-    return MissingError("sdist-only", f"{title} has an sdist, and no wheel", hint=hint)
+    return MissingError("sdist-only", f"{title} has an sdist, but no wheel", hint=hint)
 
 
 def _platform(python: Interpreter) -> str:
     return "Python {}.{} on {}".format(*python.version, python.supported_tags()[0].platform)
 
 
-def _unreachable(requirement: Requirement, detail: str, *, offline: bool) -> MissingError:
-    message = f"cannot fetch the wheel of {requirement}"
+def _unreachable_error(requirement: Requirement, detail: str, *, offline: bool) -> MissingError:
+    message = f"failed to download the wheel of {requirement}"
     hint = f"check the connection and the index's credentials, or {_OTHER_INDEX}"
     if offline:
-        message = f"the wheel of {requirement} is not in the cache, and this is --offline"
+        message = f"the wheel of {requirement} is not in the cache, and --offline was given"
         hint = "run this once without --offline, or specify a wheel that is on this machine"
     return MissingError("index-unreachable", message, detail=detail, hint=hint)
 
 
-def _cached(
+def _cached_wheel(
     name: str, key: str, found: Download | None, requirement: Requirement, settings: Settings
 ) -> Path:
-    """Return the wheel in the cache, and download it first if need be."""
+    """Return the path of the wheel in the cache, downloading it first if needed."""
 
     def locate(_sha256: str | None) -> Download:
         if not found:
             raise UnreachableError
         return found
 
-    # Where the index states no hash, only a new download tells that the file is still the same.
-    fetching = FetchOptions.of(settings, update=bool(found and not found.digests))
-    archive = RemoteArchive(name, None, fetching, locate, "", (key,), warns_if_unpinned=False)
+    # If the index gives no hash, only a new download can show whether the file has changed.
+    fetch_options = FetchOptions.of(settings, update=bool(found and not found.digests))
+    archive = RemoteArchive(name, None, fetch_options, locate, "", (key,), warns_if_unpinned=False)
     try:
         return archive.file()
     except MissingError as error:
         if error.code != "source-unreachable":
             raise
-        raise _unreachable(requirement, error.detail, offline=settings.offline) from error
+        raise _unreachable_error(requirement, error.detail, offline=settings.offline) from error

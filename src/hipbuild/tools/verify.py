@@ -1,4 +1,4 @@
-"""`hipbuild verify`: check anyone's artifact, and add the results to its wheelhouse's record."""
+"""`hipbuild verify`: check any artifact, and record the results if it is in a wheelhouse."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -33,16 +33,16 @@ from hipbuild.wheelhouse.store import WheelhouseFolder
 
 @dataclass(frozen=True, kw_only=True)
 class Verified:
-    """The results of the checks of an artifact, or of all those in a folder."""
+    """The check results of an artifact, or of all the artifacts in a directory."""
 
     path: Path
     checks: tuple[Check, ...]
     recorded_in: Path | None = None
-    """The wheelhouse that has the results now."""
+    """The wheelhouse in which the results were recorded."""
     withdrawn: tuple[str, ...] = ()
-    """The indexes of that wheelhouse that do not offer it."""
+    """The indexes of that wheelhouse from which the artifact is withdrawn."""
     parts: tuple["Verified", ...] = ()
-    """For a folder with several artifacts, the results of each."""
+    """For a directory with several artifacts, the results of each."""
 
     @property
     def failed(self) -> bool:
@@ -52,10 +52,10 @@ class Verified:
 
 @dataclass(frozen=True)
 class Verdict:
-    """How `verify` has ended for one artifact."""
+    """The outcome of `verify` for one artifact."""
 
     verified: Verified | None
-    """None if the artifact could not be judged."""
+    """None if the artifact could not be checked."""
     error: HipbuildError | None
 
 
@@ -68,15 +68,16 @@ def verify_paths(
 ) -> Iterator[Verdict]:
     """Verify each artifact at `paths`. The command and the Python API both call this.
 
-    A path that is missing is raised at once. After that, one failure stops no other.
+    A missing path raises an error before anything is checked. After that, a failure in one
+    artifact does not stop the others from being checked.
     """
-    asked = parse_targets(arch)
+    requested_targets = parse_targets(arch)
     for path in paths:
         check_can_be_opened(Path(path))
     python = find_interpreter(settings.python, settings.project_dir)
-    for path in chain.from_iterable(artifacts_at(Path(each)) for each in paths):
+    for path in chain.from_iterable(artifacts_at(Path(argument)) for argument in paths):
         try:
-            verdict = verify_one(path, asked, python, settings, require_gpu=require_gpu)
+            verdict = verify_one(path, requested_targets, python, settings, require_gpu=require_gpu)
         except (HipbuildError, OSError) as error:
             verdict = Verdict(None, as_hipbuild_error(error))
         yield verdict
@@ -84,7 +85,7 @@ def verify_paths(
 
 def verify_one(
     path: Path,
-    asked: Sequence[Target],
+    requested_targets: Sequence[Target],
     python: Interpreter,
     settings: Settings,
     *,
@@ -92,14 +93,14 @@ def verify_one(
 ) -> Verdict:
     """Run all checks on one artifact, and record them if it is in a wheelhouse."""
     events.info(f"verifying {path}")
-    house, manifest = _home_of(path, settings.wheelhouse)
+    wheelhouse, manifest = _find_in_wheelhouse(path, settings.wheelhouse)
     with settings.scratch() as scratch:
         with events.task("reading the device code"):
             artifact = open_artifact(path, scratch)
         if artifact.is_program:
             python = replace(python, torch=None)
-        if house and manifest and manifest.recipe:
-            artifact = _as_built(artifact, manifest, house)
+        if wheelhouse and manifest and manifest.recipe:
+            artifact = _with_build_facts(artifact, manifest, wheelhouse)
         else:
             artifact = with_recipe_of_its_name(artifact, python.torch, settings.recipe_dirs)
         runtimes = runtimes_for(python, settings, after_torch=artifact.follows_torch)
@@ -107,9 +108,9 @@ def verify_one(
         if runtimes and not (artifact.build or artifact.passed_over):
             runtime = UserRuntime.of(runtimes[0], options, python.torch)
             artifact = runtime.select_libraries(artifact)
-        targets = asked
-        if house and manifest and artifact.is_compiled_when_run and not asked:
-            targets = house.targets_of(manifest)
+        targets = requested_targets
+        if wheelhouse and manifest and artifact.is_compiled_when_run and not requested_targets:
+            targets = wheelhouse.targets_of(manifest)
         run = CheckRun(artifact=artifact, options=options, scratch=scratch, asked=targets)
         check_by_reading(run)
         run = load_in(run, choose_environment(python, artifact.needs, runtimes, is_builder=False))
@@ -118,51 +119,60 @@ def verify_one(
 
     verified = Verified(path=path, checks=tuple(run.results))
     error = error_for(run.results, f"{path} failed a check")
-    if house and manifest and record_results(house, manifest, run):
-        withdrawn = apply_results(house, manifest)
-        verified = replace(verified, recorded_in=house.root, withdrawn=tuple(withdrawn))
+    if wheelhouse and manifest and record_results(wheelhouse, manifest, run):
+        withdrawn = apply_results(wheelhouse, manifest)
+        verified = replace(verified, recorded_in=wheelhouse.root, withdrawn=tuple(withdrawn))
         if withdrawn and not error:
-            error = withdrawn_error(house, manifest, withdrawn)
+            error = withdrawn_error(wheelhouse, manifest, withdrawn)
     if require_gpu and not error:
         scripts = artifact.scripts
-        error = gpu_required_error(run.results, scripts, str(path), every_target=bool(asked))
+        error = gpu_required_error(
+            run.results, scripts, str(path), every_target=bool(requested_targets)
+        )
     return Verdict(verified, error)
 
 
-def combined(folder: Path, parts: Sequence[Verified]) -> Verified:
-    """Return one result for the artifacts of a folder. Each detail starts with its file's name."""
+def combined(directory: Path, parts: Sequence[Verified]) -> Verified:
+    """Merge the results of a directory's artifacts, prefixing each detail with its file name."""
     checks = (
-        msgspec.structs.replace(check, detail=f"{part.path.relative_to(folder)}: {check.detail}")
+        msgspec.structs.replace(check, detail=f"{part.path.relative_to(directory)}: {check.detail}")
         for part in parts
         for check in part.checks
     )
-    houses = {part.recorded_in for part in parts}
+    wheelhouses = {part.recorded_in for part in parts}
     return Verified(
-        path=folder,
+        path=directory,
         checks=tuple(checks),
-        recorded_in=houses.pop() if len(houses) == 1 else None,
+        recorded_in=wheelhouses.pop() if len(wheelhouses) == 1 else None,
         withdrawn=tuple(sorted({index for part in parts for index in part.withdrawn})),
         parts=tuple(parts),
     )
 
 
-def _home_of(path: Path, configured: Path | str) -> tuple[WheelhouseFolder | None, Manifest | None]:
-    """Return the wheelhouse that a file lies in, or the configured one if it has the same bytes."""
-    house = WheelhouseFolder.holding(path)
-    if not house and isinstance(configured, Path):
-        house = WheelhouseFolder.open(configured)
-    if not house:
+def _find_in_wheelhouse(
+    path: Path, configured: Path | str
+) -> tuple[WheelhouseFolder | None, Manifest | None]:
+    """Return the wheelhouse that contains `path`, or else the configured one, and the manifest.
+
+    The manifest is None unless the wheelhouse has a file with the same name and contents.
+    """
+    wheelhouse = WheelhouseFolder.holding(path)
+    if not wheelhouse and isinstance(configured, Path):
+        wheelhouse = WheelhouseFolder.open(configured)
+    if not wheelhouse:
         return None, None
-    manifest = house.manifest_of(path.resolve().name) if path.is_file() else None
-    if manifest and house.path_of(manifest).resolve() == path.resolve():
-        house.check_intact(manifest)
+    manifest = wheelhouse.manifest_of(path.resolve().name) if path.is_file() else None
+    if manifest and wheelhouse.path_of(manifest).resolve() == path.resolve():
+        wheelhouse.check_intact(manifest)
     elif manifest and files.sha256_of(path) != manifest.sha256:
-        events.warn(f"{path} is not the file of that name in {house.root}")
+        events.warn(f"{path} differs from the file with the same name in {wheelhouse.root}")
         manifest = None
-    return house, manifest
+    return wheelhouse, manifest
 
 
-def _as_built(artifact: OpenArtifact, manifest: Manifest, house: WheelhouseFolder) -> OpenArtifact:
+def _with_build_facts(
+    artifact: OpenArtifact, manifest: Manifest, wheelhouse: WheelhouseFolder
+) -> OpenArtifact:
     inputs = manifest.inputs
     hip = Version(inputs.hip) if manifest.rocm and inputs.hip else None
     build = BuildFacts(
@@ -171,5 +181,5 @@ def _as_built(artifact: OpenArtifact, manifest: Manifest, house: WheelhouseFolde
         values=inputs.placeholders or {},
         runtime_paths=inputs.runtime_paths or (),
     )
-    scripts = house.runs_of(manifest)[-1].check_scripts
+    scripts = wheelhouse.runs_of(manifest)[-1].check_scripts
     return replace(artifact, build=build, promises=manifest.promises, scripts=scripts)

@@ -1,4 +1,4 @@
-"""The other end of a job file: carry the job out, and leave the result beside it."""
+"""Run a job file inside a container or on a Slurm node, and write the result next to it."""
 
 import os
 from pathlib import Path
@@ -19,26 +19,26 @@ from hipbuild.rocm.interpreter import find_interpreter
 from hipbuild.tools.verify import verify_one
 
 
-def work(folder: Path) -> int:
-    """Carry out the job in `folder`, and return the exit code."""
-    job, result = JobFile.read(folder), JobResult()
+def work(directory: Path) -> int:
+    """Run the job in `directory`, and return the exit code."""
+    job, result = JobFile.read(directory), JobResult()
     os.environ.update(job.variables)
     if job.umask is not None:
         os.umask(job.umask)
     try:
-        _carry_out(job, result)
+        _run_job(job, result)
     except (HipbuildError, OSError) as error:
         result.add_errors([as_hipbuild_error(error)])
-    if not job.staged:  # For whoever reads a Slurm job's log.
+    if not job.staged:  # Show the errors in the Slurm job's log.
         for failure in result.errors:
             events.note(f"error: {failure.message}")
-    result.write(folder)
+    result.write(directory)
     return max((failure.exit_code for failure in result.errors), default=0)
 
 
-def _carry_out(job: JobFile, result: JobResult) -> None:
+def _run_job(job: JobFile, result: JobResult) -> None:
     spec, settings = job.spec, settings_from_table(job.settings)
-    # The options and variables were checked, and their secrets hidden, in another process.
+    # Another process validated these. Repeat that here, so that secrets are redacted here too.
     choose_options(spec.file.recipe, spec.options)
     passed_variables(settings)
     if job.action == "verify":
@@ -74,10 +74,10 @@ def _verify(job: JobFile, settings: Settings) -> list[HipbuildError]:
 
 
 def _source_of(job: JobFile, settings: Settings) -> ChosenSource:
-    spec, fetching = job.spec, FetchOptions.of(settings, update=job.options.update)
+    spec, fetch_options = job.spec, FetchOptions.of(settings, update=job.options.update)
     if job.staged:
-        return staged_source(spec.file.recipe, job.staged, fetching)
-    source = choose_source(spec.file, fetching, ref=spec.ref, local=spec.source)
+        return staged_source(spec.file.recipe, job.staged, fetch_options)
+    source = choose_source(spec.file, fetch_options, ref=spec.ref, local=spec.source)
     if job.pins.source:
         source.provider.hold_at(job.pins.source)
     return source
@@ -87,5 +87,5 @@ def _artifact_at(path: Path) -> Path:
     if path.name != JobResult.FILE_NAME:
         return path
     built = JobResult.read(path.parent).artifact
-    assert built  # Slurm starts this job only after that one has succeeded.
+    assert built  # Slurm starts this job only after the build job has succeeded.
     return built.path

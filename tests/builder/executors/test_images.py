@@ -54,13 +54,15 @@ def builds_a_hip_wheel(hipbuild, hip_project, image, rocm):
 
 
 @pytest.mark.parametrize("image", ENGINES, indirect=True)
-def test_a_hip_wheel(hipbuild, hip_project, image, rocm):
+def test_a_hip_wheel_builds_in_an_image(hipbuild, hip_project, image, rocm):
     builds_a_hip_wheel(hipbuild, hip_project, image, rocm)
 
 
 @pytest.mark.slow
-def test_with_dockers_client(hipbuild, hip_project, image, rocm, monkeypatch, tmp_path):
-    """Against podman's service, since that needs no Docker engine."""
+def test_a_build_works_with_the_docker_client(
+    hipbuild, hip_project, image, rocm, monkeypatch, tmp_path
+):
+    """The client talks to podman's service, so no Docker engine is needed."""
     monkeypatch.setenv("HIPBUILD_CONTAINER_ENGINE", program("docker"))
     monkeypatch.setenv("DOCKER_HOST", socket := f"unix://{tmp_path}/socket")
     with subprocess.Popen(["podman", "system", "service", "--time=0", socket]) as service:
@@ -103,7 +105,9 @@ def test_the_image_is_in_the_key_and_in_the_lock(hipbuild, plain, image, matrix)
     assert hipbuild.ok("build", "--update")["artifacts"][0]["version"] != first["version"]
 
 
-def test_a_lock_holds_in_every_image_store(hipbuild, plain, image, matrix, tmp_path, monkeypatch):
+def test_a_lock_is_valid_with_every_image_store(
+    hipbuild, plain, image, matrix, tmp_path, monkeypatch
+):
     plain.recipe()
     matrix(f'[[build]]\nrecipe = "tiny.toml"\narch = "gfx90a"\nimage = "{image}"')
     (first,) = hipbuild.ok("build")["artifacts"]
@@ -126,9 +130,9 @@ def test_a_lock_holds_in_every_image_store(hipbuild, plain, image, matrix, tmp_p
     assert (tmp_path / "docker.calls").read_text().count("image save") == 1
 
 
-@pytest.mark.parametrize("words", ["--network=none", "--net none"])
-def test_the_user_may_choose_the_network(image, monkeypatch, words):
-    monkeypatch.setenv("HIPBUILD_CONTAINER_ARGS", words)
+@pytest.mark.parametrize("arguments", ["--network=none", "--net none"])
+def test_the_user_may_choose_the_network(image, monkeypatch, arguments):
+    monkeypatch.setenv("HIPBUILD_CONTAINER_ARGS", arguments)
     opened = engines.open_image(image, load_settings(), update=False, may_pull=False)
     with opened.running({}, "cat") as start:
         assert re.findall(r"(\w+):", call(*start, "/proc/net/dev"))[:1] == ["lo"]
@@ -146,7 +150,7 @@ def test_apptainer_pulls_into_the_cache(server, cache, tmp_path, monkeypatch, va
     assert opened.path.read_bytes() == served.read_bytes()
 
 
-def test_what_goes_wrong_is_named(hipbuild, hip_project, image, monkeypatch):
+def test_container_failures_are_reported(hipbuild, hip_project, image, monkeypatch):
     def error(status, *flags, tables=""):
         return hipbuild.wheel_fails(status, hip_project.recipe(tables), *flags)
 
@@ -158,7 +162,7 @@ def test_what_goes_wrong_is_named(hipbuild, hip_project, image, monkeypatch):
     assert error(3, "--image", image)["message"] == "the image has no ROCm"
 
 
-def test_the_gpus_devices_and_the_users_groups_go_in(image, tmp_path, monkeypatch):
+def test_the_container_gets_the_gpu_devices_and_the_users_groups(image, tmp_path, monkeypatch):
     devices = (tmp_path / "kfd", tmp_path / "dri")
     devices[1].mkdir()
     for path in (devices[0], devices[1] / "renderD128"):

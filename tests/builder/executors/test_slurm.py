@@ -55,7 +55,7 @@ def test_a_job_has_its_code_loaded_on_the_virtual_gpu(hipbuild, hip_project, slu
     assert (len(slurm()), statuses(artifact)["virtual-gpu"]) == (1, "passed")
 
 
-def test_each_way_to_end_is_reported_as_that(plain, slurm, tmp_path, monkeypatch):
+def test_each_kind_of_job_failure_is_reported(plain, slurm, tmp_path, monkeypatch):
     monkeypatch.setenv("HIPBUILD_SLURM_MEMORY", "400M")
     recipes = [held(plain, tmp_path, name) for name in ("cancelled", "killed")]
     for name, script in {
@@ -88,8 +88,8 @@ def test_each_way_to_end_is_reported_as_that(plain, slurm, tmp_path, monkeypatch
 
 
 @pytest.mark.slow
-def test_a_job_that_runs_out_of_time(plain, slurm, tmp_path):
-    """Slurm looks at time limits only twice a minute."""
+def test_a_timeout_is_reported_with_a_hint(plain, slurm, tmp_path):
+    """Slurm checks time limits only twice a minute."""
     with started("wheel", held(plain, tmp_path), "--arch=gfx90a", "--slurm", "--json") as run:
         wait_until((tmp_path / "tiny").exists)
         call("scontrol", "update", f"job={slurm()[0][0]}", "EndTime=now+1")
@@ -140,15 +140,15 @@ def test_a_queued_job_keeps_its_source_from_being_pruned(
     assert "invalid partition" in error["detail"]
 
 
-def until_it_says(words, run):
-    while words not in run.stderr.readline():
+def wait_for_output(text, run):
+    while text not in run.stderr.readline():
         assert run.poll() is None
 
 
 def left_pending(recipe):
     """Submit a job that is held, and lose the connection."""
     with started("wheel", recipe, "--arch=gfx90a", "--slurm") as run:
-        until_it_says("pending (JobHeld", run)
+        wait_for_output("pending (JobHeld", run)
         run.kill()
 
 
@@ -162,7 +162,7 @@ class TestSeveralClusters:
     @pytest.mark.parametrize(
         ("variable", "arguments"), [("far", "--hold"), ("", "--hold -M test,far")]
     )
-    def test_a_job_is_followed_found_again_and_cancelled_there(
+    def test_a_job_is_monitored_found_again_and_cancelled(
         self, hipbuild, plain, slurm, front, monkeypatch, variable, arguments
     ):
         monkeypatch.setenv("SLURM_CLUSTERS", variable)
@@ -171,18 +171,20 @@ class TestSeveralClusters:
         monkeypatch.delenv("SLURM_CLUSTERS")
         assert keeps_the_cache(hipbuild)
         with started("wheel", plain.recipe(), "--arch=gfx90a", "--slurm") as run:
-            until_it_says("on far again", run)
+            wait_for_output("on far again", run)
             run.send_signal(signal.SIGINT)
             assert "cancelled the jobs" in run.communicate()[1]
         assert (front.far_states(), slurm()) == (["CANCELLED"], [])
         assert not keeps_the_cache(hipbuild)
 
-    def test_one_whose_number_was_never_noted(self, plain, front, cache, monkeypatch):
+    def test_a_job_is_found_even_if_its_number_was_not_recorded(
+        self, plain, front, cache, monkeypatch
+    ):
         monkeypatch.setenv("HIPBUILD_SLURM_ARGS", "--hold --clusters=all")
         left_pending(plain.recipe())
         next(cache.glob("slurm/*/submitted.json")).unlink()
         with started("wheel", plain.recipe(), "--arch=gfx90a", "--slurm") as run:
-            until_it_says("on far again", run)
+            wait_for_output("on far again", run)
             run.kill()
         assert front.far_states() == ["PENDING"]
 
@@ -203,7 +205,7 @@ def test_a_check_on_another_cluster_waits_for_the_build(
     assert "passed" in [check["status"] for check in checks if check["name"] == "gpu-code"]
 
 
-def test_slurm_is_asked_seldom_and_never_of_a_job_that_goes_well(
+def test_slurm_is_queried_rarely_and_never_for_a_successful_job(
     hipbuild, plain, front, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("HIPBUILD_SLURM_POLL", "120")
@@ -220,13 +222,13 @@ def test_slurm_is_asked_seldom_and_never_of_a_job_that_goes_well(
     assert (run.returncode, first >= 2, second >= 4) == (0, True, True)
 
 
-def test_only_the_variables_that_lead_to_slurm_are_passed_on(plain, slurm, front, monkeypatch):
+def test_only_slurm_connection_variables_are_passed_on(plain, slurm, front, monkeypatch):
     variables = {"SLURM_CONF_SERVER": "localhost:1", "SLURM_MEM_PER_NODE": "1", "SBATCH_WAIT": "1"}
     for name, value in (variables | {"SCANCEL_STATE": "RUNNING"}).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("HIPBUILD_SLURM_ARGS", "--hold")
     with started("wheel", plain.recipe(), "--arch=gfx90a", "--slurm") as run:
-        until_it_says("pending (JobHeld", run)
+        wait_for_output("pending (JobHeld", run)
         run.send_signal(signal.SIGINT)
         run.communicate()
     for name in ("sbatch", "squeue", "scancel"):
@@ -247,14 +249,14 @@ def test_only_the_variables_that_lead_to_slurm_are_passed_on(plain, slurm, front
         ("compiling oom_kill_test.cpp", "lost"),
     ],
 )
-def test_the_log_tells_how_a_forgotten_job_ended(
+def test_the_log_shows_how_a_job_ended_after_it_left_the_queue(
     plain, slurm, front, cache, monkeypatch, line, code
 ):
-    """The lines are those of other versions of Slurm, and of its cgroup plugin."""
+    """The lines come from other versions of Slurm, and from its cgroup plugin."""
     front.forget_ended_jobs()
     monkeypatch.setenv("HIPBUILD_SLURM_ARGS", "--hold")
     with started("wheel", plain.recipe(), "--arch=gfx90a", "--slurm", "--json") as run:
-        until_it_says("submitted as job", run)
+        wait_for_output("submitted as job", run)
         (next(cache.glob("slurm/*/ticket.json")).parent / "log").write_text(f"{line}\n")
         call("scancel", slurm()[0][0])
         (error,) = json.loads(run.communicate(timeout=60)[0])["errors"]
@@ -262,27 +264,27 @@ def test_the_log_tells_how_a_forgotten_job_ended(
     assert Path(error["log"]).read_text() == f"{line}\n"
 
 
-def test_a_prune_allows_for_jobs_that_it_cannot_see(
+def test_prune_assumes_that_hidden_jobs_may_be_running(
     hipbuild, plain, slurm, front, cache, monkeypatch
 ):
-    """With PrivateData, the queue has no line for another user's job, as for one that is gone."""
+    """With PrivateData, another user's job is missing from the queue, like a finished job."""
     monkeypatch.setenv("HIPBUILD_SLURM_ARGS", "--hold")
     left_pending(plain.recipe())
     call("scancel", slurm()[0][0])
     front.forget_ended_jobs()
     assert not keeps_the_cache(hipbuild)
 
-    (ticket,) = cache.glob("slurm/*/ticket.json")
-    os.chown(ticket, 65534, -1)
+    (job_file,) = cache.glob("slurm/*/ticket.json")
+    os.chown(job_file, 65534, -1)
     assert keeps_the_cache(hipbuild)
-    assert f"delete {ticket.parent}" in hipbuild.last.err
-    os.utime(ticket, (0, time.time() - 31 * 24 * 3600))
+    assert f"delete {job_file.parent}" in hipbuild.last.err
+    os.utime(job_file, (0, time.time() - 31 * 24 * 3600))
     assert not keeps_the_cache(hipbuild)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("image", ["apptainer"], indirect=True)
-def test_in_an_image(hipbuild, plain, slurm, image):
+def test_a_slurm_job_can_build_in_an_image(hipbuild, plain, slurm, image):
     artifact = hipbuild.wheel(plain.recipe(), "--slurm", "--image", image)
     assert json.loads(Path(f"{artifact['path']}.json").read_text())["inputs"]["image"]
     assert [job[1] for job in slurm()] == ["COMPLETED"]

@@ -18,7 +18,9 @@ OPTIONS = '[options.level]\ndefault = 1\n[wheel]\nenv.TINY_SCRIPT = "test {optio
 ONE = '[[build]]\nrecipe = "tiny.toml"\narch = "gfx90a"\n'
 
 
-def test_it_builds_each_thing_once_and_goes_on_past_a_failure(hipbuild, plain, matrix, monkeypatch):
+def test_each_build_runs_once_and_a_failure_does_not_stop_the_rest(
+    hipbuild, plain, matrix, monkeypatch
+):
     plain.recipe(OPTIONS)
     matrix(
         'arch = ["MI210", "gfx1100"]\n[[build]]\nrecipe = "tiny.toml"\noptions.level = [1, 2, 3]\n'
@@ -50,10 +52,10 @@ class TestTheLock:
         matrix(ONE)
 
     def elsewhere(self, cache):
-        for folder in (cache, "wheels"):
-            shutil.rmtree(folder, ignore_errors=True)
+        for directory in (cache, "wheels"):
+            shutil.rmtree(directory, ignore_errors=True)
 
-    def test_it_holds_until_it_is_updated(self, hipbuild, plain, index, cache, tmp_path):
+    def test_pins_apply_until_the_lock_is_updated(self, hipbuild, plain, index, cache, tmp_path):
         (first,) = hipbuild.ok("build")["artifacts"]
         lock = Path("hipbuild.lock").read_text()
         assert all(text in lock for text in (self.commit, "helper==1.0", "late==1.0", "schema = 2"))
@@ -90,7 +92,7 @@ class TestTheLock:
         assert "schema = 2" in lock.read_text()
 
     def test_locked_refuses_any_change(self, hipbuild, plain, matrix):
-        assert "is missing" in hipbuild.fails(2, "build", "--locked")["message"]
+        assert "does not exist" in hipbuild.fails(2, "build", "--locked")["message"]
         hipbuild.ok("fetch")
         lock = Path("hipbuild.lock").read_text()
         assert hipbuild.ok("build", "--locked")["artifacts"]
@@ -101,7 +103,7 @@ class TestTheLock:
         assert hipbuild.fails(2, "build", "--locked", "--update")["code"] == "bad-usage"
         assert Path("hipbuild.lock").read_text() == lock
 
-    def test_two_checkouts_are_pinned_apart(self, hipbuild, plain, matrix):
+    def test_two_checkouts_are_pinned_separately(self, hipbuild, plain, matrix):
         call("git", "clone", "tiny", "fork")
         plain.greet("moved on")
         commit_all(plain.folder)
@@ -110,7 +112,7 @@ class TestTheLock:
             artifacts = hipbuild.ok("build", *flags)["artifacts"]
             assert list(map(greeting, artifacts)) == ["moved on", "hello"]
 
-    def test_a_requirements_password_is_used_and_not_kept(self, hipbuild, plain, server, cache):
+    def test_a_requirements_password_is_used_but_not_stored(self, hipbuild, plain, server, cache):
         url = f"{server.url}/simple/late/late-1.0-py3-none-any.whl".replace("//", "//me:hunter@")
         (plain.folder / "pyproject.toml").write_text((PROJECTS / "tiny/pyproject.toml").read_text())
         plain.recipe(f'[wheel]\nrequires = ["late @ {url}"]')
@@ -131,7 +133,7 @@ class TestTheLock:
         ("text", "code"),
         [("<<<<<<< HEAD", "bad-lock"), ("source = 1", "bad-lock"), ("schema = 3", "newer-schema")],
     )
-    def test_one_that_cannot_be_read(self, hipbuild, text, code):
+    def test_an_unreadable_lock_is_an_error(self, hipbuild, text, code):
         Path("hipbuild.lock").write_text(text)
         assert hipbuild.fails(2, "build")["code"] == code
         assert hipbuild("fetch", "--update").status == (0 if code == "bad-lock" else 2)
@@ -147,7 +149,7 @@ class TestTheLock:
         (f"{ONE}options.absent = 1", "absent"),
     ],
 )
-def test_a_wrong_matrix_builds_nothing(hipbuild, plain, matrix, wheelhouse, text, cause):
+def test_an_invalid_matrix_builds_nothing(hipbuild, plain, matrix, wheelhouse, text, cause):
     plain.recipe()
     matrix(text)
     assert cause in hipbuild.fails(2, "build")["message"]
@@ -179,8 +181,8 @@ def test_after_fetch_a_copied_cache_builds_with_no_network(
     assert [row["state"] for row in hipbuild.ok("fetch")["builds"]] == ["fetched"]
 
     call("cp", "-r", cache, tmp_path / "copy")
-    for folder in (cache, tmp_path / "upstream"):
-        shutil.rmtree(folder)
+    for directory in (cache, tmp_path / "upstream"):
+        shutil.rmtree(directory)
     monkeypatch.setenv("HIPBUILD_CACHE_DIR", str(tmp_path / "copy"))
     command = ["unshare", "-rn", sys.executable, "-m", "hipbuild", "build", "--locked", "--offline"]
     (artifact,) = json.loads(call(*command, "--json"))["artifacts"]

@@ -36,7 +36,7 @@ def test_no_run_releases_half_of_a_held_release(hipbuild, plain):
     recipe = recipe_of(plain, "1.2", fails_on="gfx942")
     hipbuild.fails(4, "build")
     hipbuild.ok("build", "tiny", "--arch=gfx90a", "--locked")
-    assert "build the rest, for gfx942" in hipbuild.last.err
+    assert "run the remaining builds for gfx942" in hipbuild.last.err
     assert hipbuild.wheel(recipe)["held"]
     assert of_both(hipbuild) == [HELD, []]
     Path("broken").unlink()
@@ -44,7 +44,7 @@ def test_no_run_releases_half_of_a_held_release(hipbuild, plain):
     assert of_both(hipbuild) == [LIVE, LIVE]
 
 
-def test_shards_of_different_sources_do_not_add_up(hipbuild, plain):
+def test_shards_of_different_sources_do_not_form_a_release(hipbuild, plain):
     hipbuild.ok("build", "--arch=gfx90a")
     plain.greet("another commit")
     hipbuild.ok("build", "--arch=gfx942")

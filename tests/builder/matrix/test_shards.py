@@ -1,4 +1,4 @@
-"""`build NAME --arch TARGET` runs a part of the matrix, under the lock of the whole."""
+"""`build NAME --arch TARGET` runs part of the matrix, with the full matrix's lock."""
 
 from pathlib import Path
 
@@ -26,7 +26,7 @@ def matrix(plain):
 
 
 @pytest.mark.parametrize(
-    ("words", "cells"),
+    ("arguments", "cells"),
     [
         (["tiny"], ["tiny gfx90a", "tiny gfx942"]),
         (["tiny.toml", "--arch=MI210"], ["tiny gfx90a"]),
@@ -34,8 +34,8 @@ def matrix(plain):
         (["other", "--arch=gfx1201"], ["other gfx1100 gfx1201"]),
     ],
 )
-def test_it_runs_those_cells(hipbuild, words, cells):
-    rows = hipbuild.ok("build", "--dry-run", *words)["builds"]
+def test_only_the_selected_cells_are_run(hipbuild, arguments, cells):
+    rows = hipbuild.ok("build", "--dry-run", *arguments)["builds"]
     assert [" ".join([row["recipe"], *row["targets"]]) for row in rows] == cells
 
 
@@ -49,12 +49,12 @@ def test_the_lock_keeps_the_other_cells(hipbuild):
 
 
 @pytest.mark.parametrize(
-    ("words", "lacking"),
+    ("arguments", "message"),
     [
         (["tiny", "tinny"], "no build of tinny"),
         (["tiny", "--arch=gfx1100"], "no build of tiny for gfx1100"),
         (["--arch=gfx90a,gfx906"], "no build for gfx906"),
     ],
 )
-def test_a_cell_that_is_not_there_is_an_error(hipbuild, words, lacking):
-    assert hipbuild.fails(2, "build", *words)["message"].endswith(lacking)
+def test_selecting_a_cell_outside_the_matrix_is_an_error(hipbuild, arguments, message):
+    assert hipbuild.fails(2, "build", *arguments)["message"].endswith(message)

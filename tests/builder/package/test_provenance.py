@@ -1,4 +1,4 @@
-"""What an artifact says of its making, and what it must not say."""
+"""The provenance and SBOM inside an artifact."""
 
 import json
 from pathlib import Path
@@ -43,7 +43,7 @@ def test_a_wheel_has_its_provenance_and_an_sbom(hipbuild, hip_project, index):
     ]
 
 
-def test_so_has_an_archive(hipbuild, plain, tmp_path):
+def test_an_archive_has_its_provenance_and_an_sbom(hipbuild, plain, tmp_path):
     _, digest = plain.sdist(Path())
     Path("p.toml").write_text(
         'schema = 1\nname = "p"\nkind = "binary"\nsource.path = "tiny-1.0.tar.gz"\n'

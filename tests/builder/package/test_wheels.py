@@ -17,7 +17,7 @@ echo 'int inner(); int outer() {{ return inner(); }}' | $CC -xc - -xnone -shared
 '''"""
 
 
-def test_the_label_and_the_tag_agree_everywhere(hipbuild, plain):
+def test_the_local_version_and_the_tag_agree_everywhere(hipbuild, plain):
     variables = 'env = { TINY_VERSION = "1.0+cpu", TINY_TAG = "cp311-cp311-manylinux2014_x86_64" }'
     artifact = hipbuild.wheel(plain.recipe(f'[wheel]\n{variables}\ntag = "py3-none"'))
     version = f"1.0+rocm.h{manifest(artifact)['key'][:8]}"
@@ -34,7 +34,7 @@ def test_the_label_and_the_tag_agree_everywhere(hipbuild, plain):
     assert member(artifact, "WHEEL").endswith(b"true\nTag: py3-none-linux_x86_64\n")
 
 
-def test_record_times_and_modes(hipbuild, plain):
+def test_the_record_is_valid_and_times_and_modes_are_normalized(hipbuild, plain):
     (plain.folder / "tiny/a, b.sh").touch(0o700)
     artifact = hipbuild.wheel(plain.recipe())
     with zipfile.ZipFile(artifact["path"]) as wheel:
@@ -49,7 +49,7 @@ def test_record_times_and_modes(hipbuild, plain):
         assert wheel.getinfo("tiny/__init__.py").external_attr >> 16 == 0o100644
 
 
-def test_libraries_find_each_other_with_no_path_of_the_build(hipbuild, plain, rocm, tmp_path):
+def test_libraries_find_each_other_without_build_paths(hipbuild, plain, rocm, tmp_path):
     recipe = plain.recipe(f"[wheel]\nenv.TINY_SCRIPT = {LIBRARIES}")
     (recipe.parent / "hipbuild.toml").write_text('runtime-paths = ["/apps/rocm/lib"]')
     artifact = hipbuild.wheel(recipe)
@@ -62,7 +62,7 @@ def test_libraries_find_each_other_with_no_path_of_the_build(hipbuild, plain, ro
     assert call(sys.executable, "-c", load, cwd=tmp_path / "site") == "42\n"
 
 
-def test_exclude_and_rename(hipbuild, plain):
+def test_files_can_be_excluded_and_renamed(hipbuild, plain):
     for name in ("old.txt", "junk.tmp"):
         (plain.folder / "tiny" / name).touch()
     step = '[wheel]\nexclude = ["*.tmp", "*.json"]\nrename."tiny/o*.txt" = "{targets}.txt"'
@@ -79,12 +79,12 @@ def test_an_extension_module_packed_as_data_ties_the_wheel_to_its_python(hipbuil
     assert f"-{own}-{own}" in hipbuild.wheel(plain.recipe())["path"]
 
 
-def test_a_tag_that_the_python_cannot_install(hipbuild, plain):
+def test_a_tag_that_the_python_cannot_install_is_an_error(hipbuild, plain):
     error = hipbuild.wheel_fails(2, plain.recipe('[wheel]\ntag = "cp399-cp399"'))
     assert "cannot install a cp399-cp399 wheel" in error["message"]
 
 
-def test_a_folder_can_be_excluded_and_a_pattern_that_matches_nothing_is_named(hipbuild, plain):
+def test_a_directory_can_be_excluded_and_an_unused_pattern_is_reported(hipbuild, plain):
     (plain.folder / "tiny/tests").mkdir()
     (plain.folder / "tiny/tests/a.py").touch()
     artifact = hipbuild.wheel(plain.recipe('[wheel]\nexclude = ["tiny/tests", "tests", "*-info"]'))

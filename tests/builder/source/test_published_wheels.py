@@ -16,10 +16,10 @@ OWN = "cp{0}{1}-cp{0}{1}-manylinux2014_x86_64".format(*sys.version_info)
 
 @pytest.fixture
 def publish(index):
-    """Call it to put a file on a project's page. `more` goes into its link."""
+    """A function that adds a file to a project's page. `more` is added to its link."""
 
-    def run(name, library=None, more="", folder=index):
-        project = folder / name.split("-")[0]
+    def run(name, library=None, more="", directory=index):
+        project = directory / name.split("-")[0]
         project.mkdir(parents=True, exist_ok=True)
         path = project / name
         if name.endswith(".whl"):
@@ -33,8 +33,8 @@ def publish(index):
     return run
 
 
-def taken(asked, **flags):
-    return api.inspect(f"pypi:{asked}", **flags).path
+def taken(requirement, **flags):
+    return api.inspect(f"pypi:{requirement}", **flags).path
 
 
 def test_the_exit_code_says_whether_a_build_is_needed(hipbuild, publish, libraries):
@@ -52,13 +52,13 @@ def test_the_exit_code_says_whether_a_build_is_needed(hipbuild, publish, librari
     assert [fit.runs for fit in api.inspect("pypi:pkg", arch="gfx906,gfx90a").fits] == ["no", "yes"]
 
 
-def test_a_wheel_with_no_device_code_and_a_recipe(hipbuild, publish):
+def test_a_wheel_without_device_code_gets_a_hint_to_build_it(hipbuild, publish):
     publish(f"bitsandbytes-1.0-{LINUX}.whl")
     error = hipbuild.fails(5, "inspect", "pypi:bitsandbytes", "--arch=gfx906")
     assert error["hint"].endswith("hipbuild wheel pypi:bitsandbytes --arch gfx906")
 
 
-def test_it_is_the_wheel_that_an_installer_takes(publish):
+def test_the_wheel_that_an_installer_would_select_is_inspected(publish):
     for name in ("1.0.tar.gz", "1.0-py3-none-any.whl", f"1.0-{OWN}.whl", f"1.0-{LINUX}.whl"):
         publish(f"pkg-{name}")
     publish("pkg-2.0-py3-none-win_amd64.whl")
@@ -73,7 +73,7 @@ def test_it_is_the_wheel_that_an_installer_takes(publish):
 
 def test_pip_reads_every_index_and_uv_the_first_with_the_name(publish, server, monkeypatch):
     publish(f"pkg-2.0-{LINUX}.whl")
-    publish(f"pkg-1.0-{LINUX}.whl", folder=server.folder / "own")
+    publish(f"pkg-1.0-{LINUX}.whl", directory=server.folder / "own")
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{server.url}/absent {server.url}/own")
     assert taken("pkg") == f"pkg-2.0-{LINUX}.whl"
     monkeypatch.setenv("UV_INDEX", f"{server.url}/absent {server.url}/own")
@@ -81,16 +81,16 @@ def test_pip_reads_every_index_and_uv_the_first_with_the_name(publish, server, m
 
 
 @pytest.mark.parametrize(
-    ("asked", "status", "code", "words"),
+    ("requirement", "status", "code", "message"),
     [
-        ("absent", 3, "unknown-package", "no package index has absent"),
+        ("absent", 3, "unknown-package", "absent was not found in any package index"),
         ("pkg==9", 3, "unknown-version", "the newest is 3.0"),
         ("pkg>3", 3, "unknown-version", "was yanked"),
         (
             "pkg",
             3,
             "sdist-only",
-            "wheel pypi:pkg==3.0; or read the newest that has one: pypi:pkg==1",
+            "wheel pypi:pkg==3.0; or inspect the newest version that has a wheel: pypi:pkg==1",
         ),
         ("pkg==2.0", 3, "no-fitting-wheel", "matching platform tag"),
         ("pkg==2.0", 3, "no-fitting-wheel", "build it from its repository"),
@@ -99,41 +99,43 @@ def test_pip_reads_every_index_and_uv_the_first_with_the_name(publish, server, m
         ("pkg @ https://example.invalid/a.whl", 2, "bad-usage", "must not have a URL"),
     ],
 )
-def test_why_there_is_no_wheel(hipbuild, publish, asked, status, code, words):
+def test_the_reason_for_a_missing_wheel_is_reported(
+    hipbuild, publish, requirement, status, code, message
+):
     for name in (f"1.0-{LINUX}.whl", "2.0-py3-none-macosx_14_0_arm64.whl", "3.0.tar.gz"):
         publish(f"pkg-{name}")
     publish("pkg-0.9-cp27-cp27mu-manylinux2014_x86_64.whl")
     publish(f"pkg-4.0-{LINUX}.whl", more="data-yanked")
-    error = hipbuild.fails(status, "inspect", f"pypi:{asked}", "--arch=gfx90a")
-    assert (error["code"], words in hipbuild.last.err) == (code, True)
+    error = hipbuild.fails(status, "inspect", f"pypi:{requirement}", "--arch=gfx90a")
+    assert (error["code"], message in hipbuild.last.err) == (code, True)
 
 
-def test_an_sdist_with_wheels_only_for_other_platforms(hipbuild, publish):
+def test_wheels_only_for_other_platforms_are_reported(hipbuild, publish):
     publish("pkg-1.0.tar.gz")
     wheel = publish("pkg-1.0-py3-none-win_amd64.whl")
     error = hipbuild.fails(3, "inspect", "pypi:pkg")
     assert (error["code"], error["detail"]) == ("no-fitting-wheel", wheel.name)
 
 
-def test_it_is_downloaded_once_and_then_known_offline(hipbuild, publish, server):
+def test_a_wheel_is_downloaded_once_and_then_available_offline(hipbuild, publish, server):
     name = publish(f"pkg-1.0-{LINUX}.whl").name
-    assert "this is --offline" in hipbuild.fails(3, "inspect", "pypi:pkg", "--offline")["message"]
+    assert "--offline was given" in hipbuild.fails(3, "inspect", "pypi:pkg", "--offline")["message"]
     assert server.requests == []
     assert [taken("pkg"), taken("pkg"), taken("pkg", offline=True)] == [name] * 3
     assert [path.endswith(".whl") for path, _ in server.requests] == [False, True, False]
     newer = publish(f"pkg-2.0-{LINUX}.whl").name
     assert taken("pkg") == newer
     hipbuild.ok("cache", "prune", "--older-than=0")
-    assert "this is --offline" in hipbuild.fails(3, "inspect", "pypi:pkg", "--offline")["message"]
+    assert "--offline was given" in hipbuild.fails(3, "inspect", "pypi:pkg", "--offline")["message"]
 
 
-def test_a_folder_needs_no_network(publish, monkeypatch):
+def test_a_local_index_needs_no_network(publish, monkeypatch):
     wheel = publish(f"pkg-1.0-{LINUX}.whl")
     monkeypatch.setenv("PIP_FIND_LINKS", str(wheel.parent))
     assert taken("pkg", offline=True) == wheel.name
 
 
-def test_an_index_with_a_password(hipbuild, publish, server, cache, monkeypatch):
+def test_an_index_password_is_used_but_not_stored(hipbuild, publish, server, cache, monkeypatch):
     name = publish(f"pkg-1.0-{LINUX}.whl").name
     server.credentials = "me:hunter2"
     error = hipbuild.fails(3, "inspect", "pypi:pkg")
@@ -145,7 +147,7 @@ def test_an_index_with_a_password(hipbuild, publish, server, cache, monkeypatch)
     assert b"hunter2" not in kept + hipbuild.last.err.encode()
 
 
-def test_a_file_that_is_not_what_the_index_says(hipbuild, publish):
+def test_a_file_that_does_not_match_the_index_is_rejected(hipbuild, publish):
     wheel = publish(f"pkg-1.0-{LINUX}.whl")
     wheel.write_text("<html>Please log in</html>")
     assert hipbuild.fails(3, "inspect", "pypi:pkg")["code"] == "source-mismatch"

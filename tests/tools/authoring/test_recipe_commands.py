@@ -22,7 +22,7 @@ def write(name, text):
     return name
 
 
-def test_ones_own_recipes_are_listed_first_and_hide_built_in_ones(hipbuild, monkeypatch):
+def test_user_recipes_are_listed_first_and_shadow_built_in_ones(hipbuild, monkeypatch):
     write("mine/bitsandbytes.toml", 'extends = "bitsandbytes"\ndescription = "ours"')
     write("mine/broken.toml", "nmae = 1")
     monkeypatch.setenv("HIPBUILD_RECIPE_DIRS", "mine")
@@ -35,27 +35,27 @@ def test_ones_own_recipes_are_listed_first_and_hide_built_in_ones(hipbuild, monk
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_an_extension_as_windows_saves_it_adds_a_patch_and_a_flag(hipbuild, plain, encoding):
+def test_an_extension_saved_on_windows_adds_a_patch_and_a_flag(hipbuild, plain, encoding):
     plain.recipe(
         plain.patch("hi") + '[options.level]\ndefault = 1\n[wheel]\nenv.A = "{option.level}"'
     )
-    (folder := Path("mes recettes é")).mkdir()
+    (directory := Path("mes recettes é")).mkdir()
     patch = "--- /dev/null\n+++ b/tiny/more.py\n@@ -0,0 +1 @@\n+MORE = 1\n"
-    (folder / "à moi.patch").write_text(patch, encoding, newline="\r\n")
+    (directory / "à moi.patch").write_text(patch, encoding, newline="\r\n")
     text = (
         'schema = 1\nextends = "../tiny.toml"\noptions.level.default = 2\nwheel.env.B = "é"\n'
         '[[patch]]\nfile = "à moi.patch"\n'
     )
-    (folder / "ma recette.toml").write_text(text, encoding, newline="\r\n")
-    assert hipbuild.ok("recipe", "check", folder / "ma recette.toml")["checks"][1][
+    (directory / "ma recette.toml").write_text(text, encoding, newline="\r\n")
+    assert hipbuild.ok("recipe", "check", directory / "ma recette.toml")["checks"][1][
         "detail"
     ].endswith("2 patches applied")
-    artifact = hipbuild.wheel(folder / "ma recette.toml")
+    artifact = hipbuild.wheel(directory / "ma recette.toml")
     seen = build_environment(artifact)
     assert (greeting(artifact), seen["A"], seen["B"]) == ("hi", "2", "é")
 
 
-def test_how_an_extension_merges():
+def test_an_extension_is_merged_with_its_base():
     def extension(text, base="bitsandbytes"):
         return load_recipe(write("own.toml", f'extends = "{base}"\n{text}')).recipe
 
@@ -75,7 +75,7 @@ def test_how_an_extension_merges():
 
 
 @pytest.mark.parametrize(
-    ("text", "fault"),
+    ("text", "message"),
     [
         ('extends = "own.toml"', "extends itself"),
         ('extends = "bitsandbites"', "there is no recipe bitsandbites"),
@@ -103,8 +103,8 @@ def test_how_an_extension_merges():
         ('extends = "bnb"\n[[patch]]\nfile = "gone.patch"', "gone.patch: No such file"),
     ],
 )
-def test_a_wrong_recipe(hipbuild, text, fault):
-    assert fault in hipbuild.fails(2, "recipe", "check", write("own.toml", text))["message"]
+def test_an_invalid_recipe_is_rejected(hipbuild, text, message):
+    assert message in hipbuild.fails(2, "recipe", "check", write("own.toml", text))["message"]
 
 
 def test_patches_are_tried_on_each_version_and_under_each_condition(hipbuild, plain):
@@ -131,7 +131,7 @@ def test_patches_are_tried_on_each_version_and_under_each_condition(hipbuild, pl
 @pytest.mark.usefixtures("rocm")
 @pytest.mark.parametrize("path", BUILT_IN, ids=lambda path: path.stem)
 @pytest.mark.parametrize("flags", [(), ("--arch=gfx90a",)], ids=["whole", "decided"])
-def test_what_is_shown_is_a_recipe_again(hipbuild, path, flags, tmp_path):
+def test_the_output_of_show_is_a_valid_recipe(hipbuild, path, flags, tmp_path):
     python = python_with_torch(tmp_path / "venv", "7.2")
     ran = hipbuild("recipe", "show", path, *flags, f"--python={python}")
     assert ran.status == 0, ran.err
@@ -144,7 +144,7 @@ def test_what_is_shown_is_a_recipe_again(hipbuild, path, flags, tmp_path):
 
 
 @pytest.mark.usefixtures("rocm")
-def test_show_decides_conditions_and_fills_in_values(hipbuild):
+def test_show_applies_conditions_and_expands_placeholders(hipbuild):
     old = hipbuild.ok("recipe", "show", "bnb", "--arch=RX 7900 XTX", "--ref=0.49.2")["recipe"]
     assert (old["source"]["ref"], "hipsparse" in old["requires"]["components"]) == ("0.49.2", True)
     assert old["cmake"]["define"] == {"COMPUTE_BACKEND": "hip", "BNB_ROCM_ARCH": "gfx1100"}
@@ -154,7 +154,7 @@ def test_show_decides_conditions_and_fills_in_values(hipbuild):
     assert "secret" not in hipbuild("recipe", "show", "own.toml").out
 
 
-def test_the_schema_serves_editors(hipbuild):
+def test_the_json_schema_validates_recipes(hipbuild):
     schema = json.loads((REPOSITORY / "recipes/recipe.schema.json").read_text())
     assert schema == json_schema() == json.loads(hipbuild("recipe", "schema").out), (
         "run `make references`"
@@ -218,14 +218,14 @@ def test_check_finds_a_wrong_component_or_subdirectory(hipbuild, plain):
         assert "has no folder nope" in hipbuild.fails(2, "recipe", "check", recipe)["message"]
 
 
-def test_show_says_what_it_hides(hipbuild, plain):
+def test_show_warns_about_redacted_urls(hipbuild, plain):
     ran = hipbuild("recipe", "show", plain.recipe(source='url = "https://example.org/a?k=secret"'))
     assert "warning: https://example.org/a is shown without" in ran.err
     assert "secret" not in ran.out + ran.err
     assert not hipbuild("recipe", "show", plain.recipe()).err
 
 
-def test_a_file_that_is_no_toml_stops_only_itself(hipbuild, monkeypatch):
+def test_invalid_toml_does_not_affect_other_recipes(hipbuild, monkeypatch):
     write("mine/broken.toml", "= =")
     monkeypatch.setenv("HIPBUILD_RECIPE_DIRS", "mine")
     hipbuild.ok("recipe", "check", "llama.cpp")
@@ -236,7 +236,9 @@ def test_a_file_that_is_no_toml_stops_only_itself(hipbuild, monkeypatch):
 @pytest.mark.parametrize(
     "names", ['name = "llama.cpp"', 'aliases = [\n"x",\n\u201cllama.cpp\u201d]']
 )
-def test_a_slip_in_ones_own_recipe_does_not_bring_the_built_in_one(hipbuild, monkeypatch, names):
+def test_an_invalid_user_recipe_does_not_fall_back_to_the_built_in_one(
+    hipbuild, monkeypatch, names
+):
     write("mine/site.toml", f"schema = 1\n{names}\nkind = binary\n")
     monkeypatch.setenv("HIPBUILD_RECIPE_DIRS", "mine")
     assert "site.toml is not valid" in hipbuild.fails(2, "recipe", "show", "llama.cpp")["message"]

@@ -35,7 +35,7 @@ def failed(hipbuild, plain):
     return recipe
 
 
-def test_edits_become_a_patch_that_mends_the_build(hipbuild, plain, failed):
+def test_edits_become_a_patch_that_fixes_the_build(hipbuild, plain, failed):
     assert hipbuild.fails(2, "shell", failed, "--save-patch=fix.patch")["code"] == "no-edits"
     assert hipbuild("shell", failed, "--", "rebuild").status == 1
     assert hipbuild("shell", failed, "--", "sh", "-ec", f"{EDITS}rebuild").status == 0
@@ -75,12 +75,12 @@ def test_in_a_terminal_it_has_the_builds_environment_and_survives_ctrl_c(
 
 
 def rescued(hipbuild):
-    """The folder that the last build has put the edits into."""
+    """Return the directory in which the last build saved the edits."""
     named = re.search(r"(?:edits to .* saved in|not in the patch; see) (.*)", hipbuild.last.err)[1]
     return Path(named.removesuffix("edits.patch"))
 
 
-def test_building_again_loses_no_edit_and_opens_none_to_others(hipbuild, failed):
+def test_building_again_saves_all_edits_and_keeps_them_private(hipbuild, failed):
     tree = tree_of(hipbuild, failed)
     others = ("source/made.txt", "source/notes.log", "home/notes", "venv/pyvenv.cfg")
     for name in ("source/tiny/__init__.py", *others):
@@ -96,7 +96,7 @@ def test_building_again_loses_no_edit_and_opens_none_to_others(hipbuild, failed)
     assert (saved / "edits.patch").exists()
 
 
-def test_prune_takes_a_tree_that_was_only_rebuilt_and_no_edited_one(hipbuild, failed):
+def test_prune_removes_a_rebuilt_tree_but_keeps_an_edited_one(hipbuild, failed):
     tree = tree_of(hipbuild, failed)
     hipbuild("shell", failed, "--", "sh", "-c", "touch backend.py; rebuild")
     hipbuild.ok("cache", "prune", "--all")
@@ -107,7 +107,7 @@ def test_prune_takes_a_tree_that_was_only_rebuilt_and_no_edited_one(hipbuild, fa
     assert (tree.parent / "home/notes").exists()
 
 
-def test_with_no_git_as_in_a_container_edits_are_kept_whole(hipbuild, plain, monkeypatch):
+def test_edits_are_kept_when_git_is_not_installed(hipbuild, plain, monkeypatch):
     Path("no-git").mkdir()
     for name in ("sh", "date", "grep", "true"):
         Path("no-git", name).symlink_to(shutil.which(name))
@@ -138,7 +138,7 @@ def test_a_stash_is_kept(hipbuild, plain):
 
 
 @pytest.mark.parametrize("edited", ["tiny/__init__.py", "../kernel.txt"])
-def test_a_patch_of_a_project_in_a_subdirectory(hipbuild, plain, edited):
+def test_a_patch_can_be_saved_for_a_project_in_a_subdirectory(hipbuild, plain, edited):
     repository = Path("repository").absolute()
     shutil.copytree(plain.folder, repository / "python")
     (repository / "kernel.txt").write_text("hello\n")
@@ -169,14 +169,14 @@ def test_edits_survive_a_missing_or_damaged_baseline(hipbuild, failed, content):
     assert b"+mine" in (rescued(hipbuild) / "edits.patch").read_bytes()
 
 
-def test_a_variable_that_is_not_utf_8(hipbuild, plain, monkeypatch):
+def test_a_variable_that_is_not_utf_8_reaches_the_shell(hipbuild, plain, monkeypatch):
     monkeypatch.setenv("PATH", os.environ["PATH"] + os.fsdecode(b":/opt/caf\xe9"))
     hipbuild.wheel_fails(4, recipe := plain.recipe(FAILS_UNTIL_MENDED))
     hipbuild("shell", recipe, "--", "sh", "-c", f'echo "$PATH" > {Path.cwd()}/seen')
     assert b":/opt/caf\xe9" in Path("seen").read_bytes()
 
 
-def test_a_patch_that_does_not_apply_can_be_made_again(hipbuild, plain):
+def test_a_patch_that_does_not_apply_can_be_recreated(hipbuild, plain):
     assert hipbuild.fails(2, "shell", plain.recipe())["code"] == "no-failed-build"
     plain.greet("upstream")
     hipbuild.wheel_fails(4, recipe := plain.recipe(plain.patch("hi")))
@@ -233,10 +233,10 @@ git init -q nested; echo new > nested/file
 """
 
 
-def state_of(folder):
-    paths = (path for path in folder.rglob("*") if ".git" not in path.parts)
+def state_of(directory):
+    paths = (path for path in directory.rglob("*") if ".git" not in path.parts)
     return {
-        path.relative_to(folder): path.readlink()
+        path.relative_to(directory): path.readlink()
         if path.is_symlink()
         else (path.read_bytes(), os.access(path, os.X_OK))
         for path in paths
@@ -244,7 +244,7 @@ def state_of(folder):
     }
 
 
-def test_a_patch_gives_the_edited_tree_whatever_git_is_told(hipbuild, plain, monkeypatch):
+def test_a_patch_reproduces_the_edits_with_any_git_configuration(hipbuild, plain, monkeypatch):
     call("sh", "-ec", UNUSUAL_SOURCE, cwd=plain.folder)
     shutil.make_archive(plain.folder, "tar", plain.folder)
     recipe = plain.recipe(FAILS_UNTIL_MENDED, source='path = "tiny.tar"')
@@ -255,7 +255,7 @@ def test_a_patch_gives_the_edited_tree_whatever_git_is_told(hipbuild, plain, mon
     tree = tree_of(hipbuild, recipe)
     call("sh", "-ec", UNUSUAL_EDITS, cwd=tree)
     hipbuild.ok("shell", recipe, "--save-patch=fix.patch")
-    assert re.findall("left out.*: (.*)", hipbuild.last.err) == ["made.txt"]
+    assert re.findall("skipped files.*: (.*)", hipbuild.last.err) == ["made.txt"]
     edited = state_of(tree / "unusual")
     with recipe.open("a") as file:
         file.write('[[patch]]\nfile = "fix.patch"')
@@ -272,7 +272,7 @@ def test_what_cmake_writes_when_run_by_hand_stays_out_of_the_patch(hipbuild, pla
     assert hipbuild.ok("shell", recipe, "--save-patch=fix.patch")["files"] == ["new.h"]
 
 
-def test_which_tree_is_opened(hipbuild, plain, failed):
+def test_the_latest_matching_failed_build_is_opened(hipbuild, plain, failed):
     first = tree_of(hipbuild, "tiny", "--arch=gfx90a")
     assert re.search(rf"{failed} for gfx90a that failed at 20.* UTC, in {first}", hipbuild.last.err)
     (first / "notes.txt").write_text("mine")

@@ -44,7 +44,9 @@ def test_an_archive_is_relocatable_and_has_no_index_page(
     assert (row["name"], row["state"]) == ("my-tool", "current")
 
 
-def test_make_with_listed_files_for_several_targets(hipbuild, tool, tool_recipe, rocm, tmp_path):
+def test_make_builds_several_targets_and_packages_the_listed_files(
+    hipbuild, tool, tool_recipe, rocm, tmp_path
+):
     commit_all(tool, tag="b4321")
     more = (
         '[binary]\nfiles = { bin = ["tool"], "share/x" = ["{source}/*.cpp"] }\nexclude = ["*/m*"]'
@@ -68,7 +70,7 @@ def test_a_makefile_that_ignores_the_targets_is_refused(hipbuild, tool_recipe):
     )
 
 
-def test_an_options_value_stays_text_for_make(hipbuild, scripted, tmp_path):
+def test_make_does_not_expand_an_option_value(hipbuild, scripted, tmp_path):
     text = "$(shell touch ran) $HOME `x`"
     artifact = hipbuild.binary(
         scripted("mkdir $(P); printenv TEXT > $(P)/seen"), "-o", f"text={text}"
@@ -85,24 +87,25 @@ def test_the_same_files_give_the_same_archive(hipbuild, scripted, wheelhouse):
 
 
 @pytest.mark.parametrize(
-    ("commands", "tables", "fault"),
+    ("commands", "tables", "message"),
     [
-        ("mkdir $(P)", "", "installed no file"),
+        ("mkdir $(P)", "", "did not install any files"),
         ("mkdir $(P)", '[binary]\nfiles.bin = ["nothing*"]', "no file that matches nothing*"),
-        ("mkdir $(P) a b; touch a/x b/x", '[binary]\nfiles.bin = ["*/x"]', "two files the name x"),
+        ("mkdir $(P) a b; touch a/x b/x", '[binary]\nfiles.bin = ["*/x"]', "two files named x"),
         ("mkdir $(P); ln -s /etc/passwd $(P)/x", "", "outside the archive"),
         ("exit 3", "", "make all failed"),
     ],
 )
-def test_what_cannot_be_packed(hipbuild, scripted, commands, tables, fault):
+def test_output_that_cannot_be_packaged_is_an_error(hipbuild, scripted, commands, tables, message):
     assert (
-        fault in hipbuild.fails(4, "binary", scripted(commands, tables), "--arch=gfx90a")["message"]
+        message
+        in hipbuild.fails(4, "binary", scripted(commands, tables), "--arch=gfx90a")["message"]
     )
 
 
-def packed(artifact, folder):
-    """Without share/, which holds the provenance."""
-    top = unpacked(artifact, folder)
+def packed(artifact, directory):
+    """Return the paths in an archive, except share/, which contains the provenance."""
+    top = unpacked(artifact, directory)
     names = (str(path.relative_to(top)) for path in top.rglob("*"))
     return sorted(name for name in names if not name.startswith("share"))
 
@@ -118,7 +121,7 @@ made.c: main.in
 
 
 @pytest.mark.parametrize("form", ["checkout", "folder", "archive", "repository"])
-def test_leftovers_of_an_earlier_build_are_made_again(hipbuild, scripted, tmp_path, form):
+def test_stale_outputs_of_an_earlier_build_are_rebuilt(hipbuild, scripted, tmp_path, form):
     recipe, project = scripted(""), Path("project").absolute()
     main = 'int puts(const char *); extern char word[]; int main() { puts("old"); puts(word); }'
     (project / "Makefile").write_text(LINKS_A_PREBUILT_OBJECT)
@@ -140,14 +143,14 @@ def test_leftovers_of_an_earlier_build_are_made_again(hipbuild, scripted, tmp_pa
 
 
 def test_the_temporary_prefix_in_a_packed_file_is_refused(hipbuild, scripted):
-    # The path lies across the end of the first piece that is read.
+    # The path spans the boundary between the first two chunks that are read.
     data = f"mkdir -p $(P)/bin; (head -c {CHUNK - 9} /dev/zero; echo $(P)) > $(P)/bin/data"
     recipe = scripted(f"{data}; touch $(P)/sound; printf '\\043!/bin/sh\\n$(P)/x' > $(P)/bin/run")
     error = hipbuild.fails(4, "binary", recipe, "--arch=gfx90a")
     assert (error["code"], "bin/data, bin/run, " in error["message"]) == ("not-relocatable", True)
     with Path(recipe).open("a") as file:
         file.write('[binary]\nexclude = ["bin/run"]')
-    assert "into bin/data, which" in hipbuild.fails(4, "binary", recipe, "--arch=gfx90a")["message"]
+    assert "in bin/data, but" in hipbuild.fails(4, "binary", recipe, "--arch=gfx90a")["message"]
     text = Path(recipe).read_text()
     Path(recipe).write_text(f'verify.unused-prefix = ["*/data"]\n{text}')
     hipbuild.binary(recipe)
@@ -167,11 +170,11 @@ def test_a_program_that_looks_for_its_files_in_cmakes_prefix_is_refused(hipbuild
     recipe = Path(with_cmake(text, languages="C", files=files))
     recipe.write_text(recipe.read_text().replace('["bin/*"]', '"none"'))
     error = hipbuild.fails(4, "binary", recipe, "--arch=gfx90a")
-    assert "the prefix /opt/tiny is written into bin/tiny, which" in error["message"]
+    assert "the prefix /opt/tiny is hard-coded in bin/tiny, but" in error["message"]
 
 
 @pytest.mark.parametrize("runtime_paths", ['["/opt/rocm/lib"]', "[]"])
-def test_a_prefix_in_a_search_path_is_rewritten_and_no_fault(hipbuild, runtime_paths):
+def test_a_prefix_in_a_runpath_is_rewritten_without_an_error(hipbuild, runtime_paths):
     Path("hipbuild.toml").write_text(f"runtime-paths = {runtime_paths}")
     text = "set(CMAKE_INSTALL_RPATH ${CMAKE_INSTALL_PREFIX}/lib)\nadd_executable(tiny main.c)"
     recipe = Path(with_cmake(text, languages="C", files={"main.c": "int main() {}\n"}))
@@ -179,7 +182,9 @@ def test_a_prefix_in_a_search_path_is_rewritten_and_no_fault(hipbuild, runtime_p
     assert hipbuild.binary(recipe)["name"] == "tiny"
 
 
-def test_exclude_drops_folders_and_names_an_idle_pattern(hipbuild, scripted, tmp_path):
+def test_exclude_removes_directories_and_warns_about_an_unused_pattern(
+    hipbuild, scripted, tmp_path
+):
     commands = "mkdir -p $(P)/include/x $(P)/doc; cd $(P); touch a doc/b include/x/c.h"
     recipe = scripted(commands, '[binary]\nexclude = ["include", "*.h", "doc/", "lib"]')
     assert packed(hipbuild.binary(recipe), tmp_path / "out") == ["a"]
@@ -187,14 +192,14 @@ def test_exclude_drops_folders_and_names_an_idle_pattern(hipbuild, scripted, tmp
     assert "binary.exclude: lib matches nothing" in hipbuild.last.err
 
 
-def test_a_search_for_a_program_takes_no_folder_of_its_name(hipbuild, scripted, tmp_path):
+def test_a_recursive_pattern_matches_directories_only_with_a_slash(hipbuild, scripted, tmp_path):
     commands = "mkdir -p $(P) out/tool; touch out/tool/tool"
     recipe = scripted(commands, '[binary]\nfiles = { bin = ["**/tool"], all = ["**/tool/"] }')
     names = packed(hipbuild.binary(recipe), tmp_path / "out")
     assert names == ["all", "all/tool", "all/tool/tool", "bin", "bin/tool"]
 
 
-def test_a_library_of_the_machine_is_in_the_key(hipbuild, scripted, compiler, monkeypatch):
+def test_a_system_library_is_in_the_build_key(hipbuild, scripted, compiler, monkeypatch):
     recipe = scripted("mkdir $(P); touch $(P)/x", '[requires]\nlibraries = ["special"]')
     assert hipbuild.fails(3, "binary", recipe, "--arch=gfx90a")["code"] == "missing-library"
     monkeypatch.setenv("LD_LIBRARY_PATH", str(compiler.folder))
@@ -205,7 +210,7 @@ def test_a_library_of_the_machine_is_in_the_key(hipbuild, scripted, compiler, mo
     assert len(versions) == 2
 
 
-def test_a_check_that_is_a_command(hipbuild, tool_recipe, gpus):
+def test_a_command_check_is_judged_by_its_output(hipbuild, tool_recipe, gpus):
     gpus("gfx90a")
     check = '[[check]]\nname = "{}"\ncommand = ["{}"]\nfind = \'{}\'\n'
     checks = [
@@ -230,7 +235,7 @@ def test_a_check_that_is_a_command(hipbuild, tool_recipe, gpus):
     assert hipbuild.fails(5, "install", artifact["path"], "--prefix=p")["code"] == "withdrawn"
 
 
-def test_each_kind_has_its_command(hipbuild):
+def test_the_wrong_build_command_suggests_the_right_one(hipbuild):
     assert "hipbuild binary llama.cpp" in hipbuild.wheel_fails(2, "llama.cpp")["hint"]
     assert (
         "hipbuild wheel hip-probe"

@@ -20,7 +20,7 @@ _wheelhouses = {}
 
 @pytest.fixture
 def archive(hipbuild, tool_recipe, wheelhouse, tmp_path_factory):
-    """For gfx90a and gfx1030. It is compiled once."""
+    """An archive for gfx90a and gfx1030, compiled once for all tests."""
     if _wheelhouses:
         shutil.copytree(_wheelhouses["first"], wheelhouse)
     artifact = hipbuild.binary(tool_recipe(), "--fat", arch="gfx90a gfx1030")
@@ -48,7 +48,7 @@ def started(program, *arguments, **variables):
     )
 
 
-def test_with_no_rocm_on_the_machine_the_managed_one_serves(archive, install, prefix):
+def test_the_managed_rocm_is_used_if_the_machine_has_none(archive, install, prefix):
     installed = install()
     assert (installed["programs"], installed["override"]) == (["tool"], None)
     assert "managed" in installed["rocm"]
@@ -57,14 +57,16 @@ def test_with_no_rocm_on_the_machine_the_managed_one_serves(archive, install, pr
     assert seen == {"gpus": "0", "override": "none", "arguments": "2", "child": "0"}
 
 
-def test_the_machines_rocm_comes_first_even_if_a_module_supplies_it(archive, install, prefix, gpus):
+def test_the_machines_rocm_is_preferred_even_if_a_module_provides_it(
+    archive, install, prefix, gpus
+):
     gpus()
     assert install()["rocm"] == "this machine's ROCm"
     assert started(prefix / "bin/tool", STAND_IN_GPUS="gfx90a")["gpus"] == "1"
     assert (prefix / "bin/tool").read_bytes().startswith(b"\x7fELF")
 
 
-def test_a_rocm_that_lacks_a_symbol_is_passed_over(archive, install, compiler, monkeypatch):
+def test_a_rocm_with_a_missing_symbol_is_skipped(archive, install, compiler, monkeypatch):
     compiler.cpp("libamdhip64.so.7", "")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(compiler.folder))
     assert "managed" in install()["rocm"]
@@ -76,7 +78,7 @@ def test_an_rx_6700_xt_gets_its_siblings_build(archive, install, prefix):
     assert started(prefix / "bin/tool", HSA_OVERRIDE_GFX_VERSION="10.3.1")["override"] == "10.3.1"
 
 
-def test_the_sibling_is_preferred_where_rocblas_lacks_the_gpu(
+def test_the_sibling_is_preferred_if_rocblas_has_no_kernels_for_the_gpu(
     hipbuild, tool_recipe, install, gpus, managed
 ):
     managed.provide(["rocblas"])
@@ -93,7 +95,7 @@ def test_the_sibling_is_preferred_where_rocblas_lacks_the_gpu(
     assert "has no kernels for gfx1031" in hipbuild.last.err
 
 
-def test_an_upgrade_is_whole_or_leaves_the_old_one(hipbuild, archive, install, prefix, monkeypatch):
+def test_an_upgrade_is_atomic(hipbuild, archive, install, prefix, monkeypatch):
     (prefix / "bin").mkdir(parents=True)
     (prefix / "bin/other").write_text("someone else's")
     install()
@@ -106,12 +108,12 @@ def test_an_upgrade_is_whole_or_leaves_the_old_one(hipbuild, archive, install, p
         patched.setattr("hipbuild.tools.install.binding.patchelf", interrupted)
         hipbuild.fails(130, "install", archive, "--prefix", prefix)
     assert sorted(prefix.rglob("*")) == before
-    whole = archive.read_bytes()
-    archive.write_bytes(whole + b"\0")
+    original = archive.read_bytes()
+    archive.write_bytes(original + b"\0")
     assert hipbuild.fails(5, "install", archive, "--prefix", prefix)["code"] == "damaged-artifact"
     assert sorted(prefix.rglob("*")) == before
 
-    archive.write_bytes(whole)
+    archive.write_bytes(original)
     first = started(prefix / "bin/tool")["self"]
     install(name=archive)
     assert started(prefix / "bin/tool")["self"] != first
@@ -119,7 +121,7 @@ def test_an_upgrade_is_whole_or_leaves_the_old_one(hipbuild, archive, install, p
     assert (prefix / "bin/other").read_text() == "someone else's"
 
 
-def test_nothing_of_anothers_is_replaced(hipbuild, archive, prefix):
+def test_unrelated_files_are_not_overwritten(hipbuild, archive, prefix):
     (prefix / "bin").mkdir(parents=True)
     (prefix / "bin/tool").write_text("mine")
     Path("module").write_text("mine")
@@ -128,23 +130,25 @@ def test_nothing_of_anothers_is_replaced(hipbuild, archive, prefix):
     assert (prefix / "bin/tool").read_text() == Path("module").read_text() == "mine"
 
 
-def test_what_is_asked_for_must_be_there(hipbuild, archive, plain, install, prefix):
-    def refusal(status, *arguments):
+def test_a_missing_or_incompatible_archive_is_an_error(hipbuild, archive, plain, install, prefix):
+    def error_for(status, *arguments):
         return hipbuild.fails(status, "install", *arguments, "--prefix", prefix)
 
-    assert "one for gfx90a, gfx1030" in refusal(3, "my-tool", "--arch=gfx942")["message"]
-    assert refusal(2, archive, "--arch=gfx942")["code"] == "no-fitting-artifact"
-    assert refusal(2, "my-tool")["code"] == "no-target"
-    assert refusal(3, "my-tol")["hint"] == "did you mean my-tool?"
-    assert "hipbuild binary llama.cpp" in refusal(3, "llama.cpp")["hint"]
-    assert refusal(2, shutil.copy(archive, "renamed.tar.zst"))["code"] == "unknown-artifact"
+    assert "available: gfx90a, gfx1030" in error_for(3, "my-tool", "--arch=gfx942")["message"]
+    assert error_for(2, archive, "--arch=gfx942")["code"] == "no-fitting-artifact"
+    assert error_for(2, "my-tool")["code"] == "no-target"
+    assert error_for(3, "my-tol")["hint"] == "did you mean my-tool?"
+    assert "hipbuild binary llama.cpp" in error_for(3, "llama.cpp")["hint"]
+    assert error_for(2, shutil.copy(archive, "renamed.tar.zst"))["code"] == "unknown-artifact"
     hipbuild.wheel(plain.recipe())
-    assert refusal(2, "tiny")["code"] == "wrong-kind"
+    assert error_for(2, "tiny")["code"] == "wrong-kind"
     assert install("--dry-run")["archive"] == str(archive)
     assert not prefix.exists()
 
 
-def test_from_a_wheelhouse_over_http(hipbuild, scripted, wheelhouse, server, prefix):
+def test_an_archive_is_downloaded_and_verified_over_http(
+    hipbuild, scripted, wheelhouse, server, prefix
+):
     recipe = scripted(
         "mkdir -p $(P)/bin; printf '#!/bin/sh\\necho hi' > $(P)/bin/s; chmod +x $(P)/bin/s"
     )
@@ -164,7 +168,7 @@ def test_from_a_wheelhouse_over_http(hipbuild, scripted, wheelhouse, server, pre
     assert call(prefix / "bin/s", env={}) == "hi\n"
 
 
-def test_a_copy_with_other_bytes_is_not_taken_for_the_published_one(hipbuild, archive, prefix):
+def test_a_modified_copy_of_an_archive_is_rejected(hipbuild, archive, prefix):
     Path(shutil.copy(archive, ".")).write_bytes(b"other")
     assert (
         hipbuild.fails(5, "install", archive.name, "--prefix", prefix)["code"] == "damaged-artifact"
@@ -194,11 +198,11 @@ def test_removing_its_toolchain_warns_and_the_launcher_says_why(
     assert error["message"].startswith("cannot download")
 
 
-@pytest.mark.parametrize(("suffix", "folder"), [("", "it's [my] $own"), (".lua", 'my "own" é')])
-def test_a_modulefile(hipbuild, archive, tmp_path, suffix, folder):
+@pytest.mark.parametrize(("suffix", "directory"), [("", "it's [my] $own"), (".lua", 'my "own" é')])
+def test_lmod_can_load_the_modulefile(hipbuild, archive, tmp_path, suffix, directory):
     modulefile = f"--modulefile={tmp_path}/modules/tool/2.5{suffix}"
     for _ in range(2):
-        hipbuild.ok("install", archive, "--prefix", folder, modulefile)
+        hipbuild.ok("install", archive, "--prefix", directory, modulefile)
     for prefix in ('a"b', "é"):
         error = hipbuild.fails(2, "install", archive, "--prefix", prefix, "--modulefile=tcl")
         assert error["code"] == "bad-prefix"
@@ -222,7 +226,7 @@ def test_a_script_finds_the_files_beside_it(script, install, prefix):
     assert call(prefix / "bin/run", env={}) == "found\n"
 
 
-def test_a_recipe_that_is_missing_or_not_built(hipbuild, script):
+def test_a_missing_or_unbuilt_recipe_is_an_error(hipbuild, script):
     assert "failed to read" in hipbuild.fails(2, "install", "./no.toml", "--prefix=p")["message"]
     Path("other.toml").write_text(f'schema = 1\nextends = "{script}"\nname = "other"')
     error = hipbuild.fails(3, "install", "./other.toml", "--prefix=p")
@@ -230,7 +234,7 @@ def test_a_recipe_that_is_missing_or_not_built(hipbuild, script):
 
 
 def test_a_bad_modulefile_or_rocm_changes_nothing(hipbuild, script, install, prefix):
-    def refusal(*flags, name=script):
+    def error_for(*flags, name=script):
         return hipbuild.fails(2, "install", name, "--arch=gfx90a", "--prefix", prefix, *flags)
 
     Path("other.toml").write_text(f'schema = 1\nextends = "{script}"\nname = "other"')
@@ -238,8 +242,8 @@ def test_a_bad_modulefile_or_rocm_changes_nothing(hipbuild, script, install, pre
     install("--modulefile=module.lua", name=script)
     before = sorted(prefix.rglob("*")), Path("module.lua").read_text()
     for flags in ((), ("--dry-run",)):
-        assert "--modulefile" in refusal("--modulefile=module.lua/1.lua", *flags)["hint"]
-        assert refusal("--modulefile=module.lua", *flags, name="other")["code"] == "name-clash"
-        assert "/nonexistent" in refusal("--rocm=/nonexistent", *flags)["message"]
-    assert "too long" in refusal(f"--modulefile={'x' * 300}/1.lua")["message"]
+        assert "--modulefile" in error_for("--modulefile=module.lua/1.lua", *flags)["hint"]
+        assert error_for("--modulefile=module.lua", *flags, name="other")["code"] == "name-clash"
+        assert "/nonexistent" in error_for("--rocm=/nonexistent", *flags)["message"]
+    assert "too long" in error_for(f"--modulefile={'x' * 300}/1.lua")["message"]
     assert (sorted(prefix.rglob("*")), Path("module.lua").read_text()) == before

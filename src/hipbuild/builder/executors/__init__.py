@@ -1,1 +1,1 @@
-"""Carry out a build here, in a container or on Slurm, behind one interface."""
+"""Executors run a build on this machine, in a container or on Slurm, with a common interface."""

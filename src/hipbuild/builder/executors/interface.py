@@ -1,4 +1,4 @@
-"""What every executor can do."""
+"""The interface that every executor implements."""
 
 from typing import Protocol
 
@@ -7,25 +7,25 @@ from hipbuild.builder.report import BuildResult, Fetched, Planned
 
 
 class Executor(Protocol):
-    """Carries out one build."""
+    """Runs one build."""
 
     @property
     def key(self) -> str:
-        """Builds with the same key make the same file, or files that share their requirements."""
+        """Builds with equal keys produce the same file, or share their build requirements."""
 
     @property
     def pins(self) -> Pins:
-        """What the build's moving parts have turned out to be so far."""
+        """The exact source, image and build requirements, as far as they are resolved."""
 
     def describe(self) -> Planned:
-        """Say what would be done, and do none of it."""
+        """Describe what the build would do, for a dry run."""
 
     def fetch(self) -> Fetched:
-        """Download all that the build needs."""
+        """Download everything that the build needs."""
 
     def submit(self) -> BuildResult | None:
-        """Start a build that goes on by itself elsewhere. Return its result if that is known."""
+        """Start the build remotely, if supported. Return its result if it is already known."""
         return None
 
     def build(self) -> BuildResult:
-        """Build, check and publish; or collect the result of what was submitted."""
+        """Build, check and publish the artifact, or collect the result of a submitted build."""

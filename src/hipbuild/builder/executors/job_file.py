@@ -1,4 +1,4 @@
-"""A job as a file, for a container or a Slurm node; and its result, as the file that comes back."""
+"""The files that send a job to a container or a Slurm node, and bring its result back."""
 
 import json
 import os
@@ -19,11 +19,11 @@ from hipbuild.builder.source.chosen import Staged
 _Record = TypeVar("_Record", bound="_JobRecord")
 
 # look:   report the version of HIP, and whether the wheelhouse has the build.
-# reuse:  the same; and if the wheelhouse has the build, check and publish it.
+# reuse:  like `look`, but also check and publish the build if it exists.
 # fetch:  download the build requirements.
 # build:  build, check and publish.
 # verify: check the job's `artifact`.
-# A container is given the patched source for `fetch` and `build`, and for no other action.
+# A container is given the patched source only for `fetch` and `build`.
 Action = Literal["look", "reuse", "fetch", "build", "verify"]
 
 _ERRORS = {kind.exit_code: kind for kind in (InputError, MissingError, BuildError, CheckError)}
@@ -34,25 +34,26 @@ class _JobRecord(msgspec.Struct, kw_only=True):
 
     schema: Literal[1] = 1
 
-    def write(self, folder: Path) -> None:
-        """Write this into a job's folder."""
-        with files.draft_of(folder / self.FILE_NAME) as draft:
-            draft.touch(mode=0o600)  # Settings may contain passwords, and errors quote the source.
-            # A path need not be UTF-8, which msgspec's own JSON demands.
-            draft.write_text(json.dumps(msgspec.to_builtins(self, enc_hook=os.fspath)))
-            draft.replace(folder / self.FILE_NAME)
+    def write(self, directory: Path) -> None:
+        """Write this record into a job's directory."""
+        with files.draft_of(directory / self.FILE_NAME) as temporary:
+            # Settings may contain passwords, and errors quote the source.
+            temporary.touch(mode=0o600)
+            # msgspec's JSON encoder requires UTF-8, but a path may not be valid UTF-8.
+            temporary.write_text(json.dumps(msgspec.to_builtins(self, enc_hook=os.fspath)))
+            temporary.replace(directory / self.FILE_NAME)
 
     @classmethod
-    def read(cls: type[_Record], folder: Path) -> _Record:
-        """Read one from a job's folder."""
-        path = folder / cls.FILE_NAME
+    def read(cls: type[_Record], directory: Path) -> _Record:
+        """Read the record from a job's directory."""
+        path = directory / cls.FILE_NAME
         table = json.loads(path.read_bytes())
         refuse_newer_schema(table.get("schema"), cls, path)
         return msgspec.convert(table, cls, dec_hook=lambda kind, text: kind(text))
 
 
 class JobFile(_JobRecord, kw_only=True):
-    """All that another hipbuild needs to be told to do one thing."""
+    """Everything that another hipbuild process needs to run one action."""
 
     FILE_NAME: ClassVar[str] = "ticket.json"
 
@@ -62,14 +63,14 @@ class JobFile(_JobRecord, kw_only=True):
     options: RunOptions = RunOptions()
     pins: Pins = Pins()
     artifact: Path | None = None
-    """To verify: the file, or the result of the job that builds it."""
+    """For `verify`: the artifact, or the result file of the job that builds it."""
     staged: Staged | None = None
     variables: dict[str, str] = msgspec.field(default_factory=dict)
     umask: int | None = None
 
 
 class JobResult(_JobRecord, kw_only=True):
-    """What a job has done."""
+    """The result of a job."""
 
     FILE_NAME: ClassVar[str] = "result.json"
 
@@ -82,7 +83,7 @@ class JobResult(_JobRecord, kw_only=True):
     log: Path | None = None
 
     def add_errors(self, errors: Iterable[HipbuildError]) -> None:
-        """Note errors, so that the sender can raise them again."""
+        """Record errors, so that the process that sent the job can raise them again."""
         for error in errors:
             self.failures += [
                 (error.exit_code, error.code, error.message, error.hint, error.detail)
@@ -91,7 +92,7 @@ class JobResult(_JobRecord, kw_only=True):
 
     @property
     def errors(self) -> list[HipbuildError]:
-        """The errors that were noted."""
+        """The errors that were recorded."""
         errors: list[HipbuildError] = []
         for exit_code, code, message, hint, detail in self.failures:
             errors.append(_ERRORS[exit_code](code, message, hint=hint, detail=detail))

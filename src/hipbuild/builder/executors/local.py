@@ -23,18 +23,19 @@ class LocalExecutor(Executor):
 
     @property
     def pins(self) -> Pins:
-        """The source, unless it is a local one."""
+        """The identity of the source. A local source is not pinned."""
         is_local = self.job.source.provider.is_on_disk
         return Pins(source=None if is_local else self.job.plan.source.identity)
 
     def describe(self) -> Planned:
-        """Say what would be built, and what would be downloaded for it."""
+        """Describe what would be built, and what would be downloaded for it."""
         job, plan = self.job, self.job.plan
-        known = self.published() if plan.source.identity else None
-        size, options = 0, job.options
-        if job.rocm and (options.only_fetch or not known):
-            is_for_later = options.only_fetch or options.is_on_login_node
-            size = job.rocm.download_size(plan.recipe.requires.components, runtime=is_for_later)
+        existing = self.published() if plan.source.identity else None
+        options = job.options
+        size = 0
+        if job.rocm and (options.only_fetch or not existing):
+            include_runtime = options.only_fetch or options.is_on_login_node
+            size = job.rocm.download_size(plan.recipe.requires.components, runtime=include_runtime)
         return Planned(
             recipe=plan.recipe.name,
             targets=tuple(map(str, plan.targets)),
@@ -43,7 +44,7 @@ class LocalExecutor(Executor):
             toolchain=str(job.toolchain) if job.toolchain else None,
             download_size=size,
             python=plan.machine.python.executable,
-            published=known.published if known else None,
+            published=existing.published if existing else None,
         )
 
     def published(self) -> Fetched | None:
@@ -60,7 +61,7 @@ class LocalExecutor(Executor):
         return fetch_one(self.job)
 
     def build(self) -> BuildResult:
-        """Build, check and publish the artifact, unless all that is done already."""
+        """Build, check and publish the artifact, or reuse an existing one."""
         if result := reuse(self.job):
             return result
         from hipbuild.builder.build import build_one

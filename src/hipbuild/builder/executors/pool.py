@@ -1,4 +1,4 @@
-"""Choose the executor of each build, and hold what the builds of one run share."""
+"""Choose the executor of each build, and keep the state that the builds of a run share."""
 
 from __future__ import annotations
 
@@ -29,23 +29,23 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class ExecutorPool:
-    """Makes the executors of one run."""
+    """Creates the executors of one run."""
 
     settings: Settings
     options: RunOptions
     house: WheelhouseFolder
     budget: Budget
     batch: Batch | None
-    """The run's Slurm jobs, if it sends its builds there."""
-    held: ExitStack
-    """What is entered here is held until the run ends."""
+    """The run's Slurm jobs, or None without --slurm."""
+    exit_stack: ExitStack
+    """Locks and other resources that are released when the run ends."""
     _images: dict[str, Image] = field(default_factory=dict)
     _pythons: dict[str | None, Interpreter] = field(default_factory=dict)
 
     def executor_for(self, spec: BuildSpec, source: ChosenSource, pins: Pins) -> Executor:
-        """Plan a build, and return what will carry it out."""
+        """Plan a build, and return the executor that will run it."""
         source.apply_refusals_before_download(spec.targets, spec.options)
-        make_executor = self.in_container if spec.image else self._here
+        make_executor = self.in_container if spec.image else self._on_this_machine
         executor = make_executor(spec, source, pins)
         if not self.batch:
             return executor
@@ -55,7 +55,7 @@ class ExecutorPool:
             spec, executor, pins, self.batch, self.house, self.settings, self.options.require_gpu
         )
 
-    def _here(self, spec: BuildSpec, source: ChosenSource, pins: Pins) -> LocalExecutor:
+    def _on_this_machine(self, spec: BuildSpec, source: ChosenSource, pins: Pins) -> LocalExecutor:
         settings = spec.applied_to(self.settings)
         if spec.python not in self._pythons:
             self._pythons[spec.python] = find_interpreter(spec.python, settings.project_dir)
@@ -64,7 +64,7 @@ class ExecutorPool:
         if toolchain:
             events.info(f"using {toolchain}")
             if toolchain.candidate.origin == "managed" and not self.options.dry_run:
-                self.held.enter_context(toolchain_in_use(toolchain.candidate.home))
+                self.exit_stack.enter_context(toolchain_in_use(toolchain.candidate.home))
         job = Job(
             plan=plan,
             source=source,
@@ -72,7 +72,7 @@ class ExecutorPool:
             house=self.house,
             settings=settings,
             budget=self.budget,
-            options=self._options_here,
+            options=self._local_options,
             pins=pins,
         )
         return LocalExecutor(job)
@@ -83,12 +83,12 @@ class ExecutorPool:
         from hipbuild.builder.executors.container.executor import ContainerExecutor
 
         assert spec.image
-        settings, options = spec.applied_to(self.settings), self._options_here
+        settings, options = spec.applied_to(self.settings), self._local_options
         if settings.runner:
             raise InputError(
                 "bad-usage",
-                "a runner cannot be started from inside an image",
-                hint="run this on the GPU's node, or use --slurm with the setting slurm-gpus",
+                "a runner cannot be used together with an image",
+                hint="run this on the GPU's node, or use --slurm with the slurm-gpus setting",
             )
         if spec.image not in self._images:
             self._images[spec.image] = open_image(
@@ -98,8 +98,9 @@ class ExecutorPool:
         if pins.image and pins.image not in (image.pin, *image.other_pins):
             raise MissingError(
                 "image-mismatch",
-                f"the image {spec.image} is {image.pin}, and the lock has {pins.image}",
-                hint="get that image, and name it by its digest; or take this one with --update",
+                f"the image {spec.image} is {image.pin}, but the lock pins {pins.image}",
+                hint="pull the pinned image and specify it by its digest, "
+                "or use --update to pin the current image",
             )
         events.info(f"using the image {spec.image} ({image.identity[:19]})")
         return ContainerExecutor(
@@ -107,8 +108,8 @@ class ExecutorPool:
         )
 
     @property
-    def _options_here(self) -> RunOptions:
-        """On Slurm, it is the jobs for GPU nodes that must find a GPU."""
+    def _local_options(self) -> RunOptions:
+        """The options for this machine. With Slurm, only the GPU jobs require a GPU."""
         if self.options.slurm:
             return replace(self.options, slurm=False, require_gpu=False)
         return self.options
@@ -125,10 +126,16 @@ def executor_pool(
         from hipbuild.builder.executors.slurm.batch import Batch
 
         batch = Batch(settings.cache_dir / "slurm", settings.slurm_poll)
-    with ExitStack() as held:
+    with ExitStack() as exit_stack:
         if not options.dry_run:
-            held.enter_context(settings.cache_in_use())
-        budget = held.enter_context(job_budget([spec.file.recipe for spec in specs], settings.jobs))
+            exit_stack.enter_context(settings.cache_in_use())
+        recipes = [spec.file.recipe for spec in specs]
+        budget = exit_stack.enter_context(job_budget(recipes, settings.jobs))
         yield ExecutorPool(
-            settings=settings, options=options, house=house, budget=budget, batch=batch, held=held
+            settings=settings,
+            options=options,
+            house=house,
+            budget=budget,
+            batch=batch,
+            exit_stack=exit_stack,
         )

@@ -1,1 +1,1 @@
-"""Expand a request or a matrix into specs, keep the lock, and hand the specs to executors."""
+"""Expand a request or a matrix into specs, maintain the lock, and run the specs on executors."""

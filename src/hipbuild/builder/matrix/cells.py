@@ -1,4 +1,4 @@
-"""The cells of a project's matrix, named so that every machine and checkout agrees on them."""
+"""The cells of a project's build matrix. A cell has the same name on every machine and checkout."""
 
 import itertools
 import os
@@ -32,14 +32,14 @@ class Cell:
     targets: tuple[Target, ...]
     options: Mapping[str, OptionValue]
     axes: Mapping[str, str | None]
-    """Its ROCm, Python, torch and image. Only those that its entry lists are in its name."""
+    """Its ROCm, Python, torch and image. The name covers only the axes that its entry lists."""
 
     def is_built_by(self, spec: BuildSpec) -> bool:
         """Return whether a spec of the same recipe and source is this cell."""
-        # With `torch`, a spec's Python is a virtual environment that was made from the cell's.
+        # With `torch`, a spec's Python is a virtual environment created from the cell's Python.
         axes = [name for name in self.axes if not (name == "python" and spec.torch)]
-        is_alike = all(getattr(spec, name) == self.axes[name] for name in axes)
-        return is_alike and (spec.targets, public_options(spec)) == (self.targets, self.options)
+        axes_match = all(getattr(spec, name) == self.axes[name] for name in axes)
+        return axes_match and (spec.targets, public_options(spec)) == (self.targets, self.options)
 
 
 def cells_for(spec: BuildSpec, settings: Settings) -> list[Cell]:
@@ -77,17 +77,19 @@ def _cells_of(entry: MatrixEntry, spec: BuildSpec, settings: Settings) -> Iterat
     given = {name: axis_values(v) for name, v in entry.options.items() if name in recipe.options}
     defaults = {name: getattr(settings, name, None) for name in _AXES}
     groups = target_groups(axis_values(entry.arch) or settings.arch, fat=entry.fat)
-    for targets, chosen, place in itertools.product(
+    for targets, chosen, axis_choice in itertools.product(
         groups, combinations(given), combinations(axes)
     ):
         options = _without_secrets(spec.file, choose_options(recipe, chosen))
-        portable = {name: redact(value).removeprefix(project) for name, value in place.items()}
+        portable = {
+            name: redact(value).removeprefix(project) for name, value in axis_choice.items()
+        }
         name = f"{','.join(map(str, targets))} {digest_of([options, portable])[:8]}"
-        yield Cell(name, targets, options, defaults | place)
+        yield Cell(name, targets, options, defaults | axis_choice)
 
 
 def public_options(spec: BuildSpec) -> dict[str, OptionValue]:
-    """Return a spec's options, without those that are secret."""
+    """Return a spec's options, except the secret ones."""
     return _without_secrets(spec.file, spec.options)
 
 
@@ -98,7 +100,7 @@ def _without_secrets(
 
 
 def digest_of_recipe(file: RecipeFile) -> str:
-    """Return a hash of how a recipe builds, with its patches and overrides for every target."""
+    """Return a hash of a recipe's build steps, patches and overrides, for all targets."""
     recipe = file.recipe
     patches = [(patch.when, files.content_of(file.locate(patch.file))) for patch in recipe.patch]
     return digest_of([[getattr(recipe, name) for name in _BUILD_STEPS], patches])

@@ -1,4 +1,4 @@
-"""Complete the hints of a build that has no recipe file."""
+"""Extend the error hints of a build that has no recipe file."""
 
 import re
 import shlex

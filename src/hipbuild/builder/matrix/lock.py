@@ -1,4 +1,4 @@
-"""hipbuild.lock: what each moving ref, download, image and build requirement stands for."""
+"""hipbuild.lock, which pins the sources, images and build requirements of a project's matrix."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -24,7 +24,7 @@ _FILE_NAME = "hipbuild.lock"
 _SCHEMA: Final = 2
 _HEADING = "# Written by hipbuild. Commit it. `hipbuild build --update` renews it.\n"
 _PARTS = ("source", "requirements", "image")
-_PINNED = ("identity", "asked", "pins", "hashes")
+_VALUE_FIELDS = ("identity", "asked", "pins", "hashes")
 
 
 class _LockedSource(Table, frozen=True):
@@ -38,7 +38,7 @@ class _LockedRequirements(Table, frozen=True, kw_only=True):
     location: str
     options: dict[str, OptionValue] = {}
     targets: tuple[str, ...] = ()
-    """Set if the recipe's requirements may depend on them."""
+    """Set if the recipe's requirements may depend on the targets."""
     asked: tuple[str, ...]
     pins: tuple[str, ...]
     hashes: dict[str, tuple[str, ...]] = {}
@@ -57,12 +57,12 @@ class _Contents(Table, frozen=True):
 
 
 _Builds = Sequence[tuple[BuildSpec, ChosenSource]]
-_Entry = TypeVar("_Entry", _LockedSource, _LockedRequirements, _LockedImage)
+_LockEntry = TypeVar("_LockEntry", _LockedSource, _LockedRequirements, _LockedImage)
 
 
 @dataclass(frozen=True)
 class _Keys:
-    """A spec's entries, with nothing pinned yet."""
+    """The lock entries for a spec, with their key fields set and their pinned values empty."""
 
     source: _LockedSource | None
     requirements: _LockedRequirements | None
@@ -88,10 +88,10 @@ class _Keys:
 
     def pins_in(self, contents: _Contents) -> Pins:
         source, image = _find(contents.source, self.source), _find(contents.image, self.image)
-        needs = _find(contents.requirements, self.requirements)
+        entry = _find(contents.requirements, self.requirements)
         return Pins(
             source=source.identity if source else None,
-            requirements=Pinned(needs.asked, needs.pins, needs.hashes) if needs else None,
+            requirements=Pinned(entry.asked, entry.pins, entry.hashes) if entry else None,
             image=image.identity if image else None,
         )
 
@@ -102,17 +102,18 @@ class Lock:
 
     path: Path
     is_frozen: bool
-    is_renewed: bool
+    is_updating: bool
     is_partial: bool
-    """The run has only some of the matrix, so the pins of the rest stay."""
+    """Whether the run covers only part of the matrix. If so, the other pins are kept."""
     _stored: _Contents
 
     @classmethod
     def open(
         cls, directory: Path, builds: _Builds, *, frozen: bool, update: bool, partial: bool = False
     ) -> "Lock":
-        """Read the lock in `directory`, for these builds. With `update`, it may be damaged."""
-        path, stored = directory / _FILE_NAME, _Contents(_SCHEMA)
+        """Read the lock in `directory` for these builds. With `update`, ignore a damaged lock."""
+        path = directory / _FILE_NAME
+        stored = _Contents(_SCHEMA)
         if path.exists():
             try:
                 stored = _read(path)
@@ -120,7 +121,7 @@ class Lock:
                 if not update or error.code == "newer-schema":
                     raise
         elif frozen:
-            raise _outdated(path, "is missing")
+            raise _outdated_error(path, "it does not exist")
         if stored.schema == 1:
             stored = _migrated(stored, builds, directory)
         return cls(path, frozen, update, partial, stored)
@@ -128,20 +129,26 @@ class Lock:
     def pins_for(self, spec: BuildSpec, source: ChosenSource) -> Pins:
         """Return what the lock pins for a spec. If it is frozen, a missing pin is an error."""
         keys = _Keys.of(spec, source, self.path.parent)
-        pins = Pins() if self.is_renewed else keys.pins_in(self._stored)
+        pins = Pins() if self.is_updating else keys.pins_in(self._stored)
         missing = [name for name in _PARTS if getattr(keys, name) and not getattr(pins, name)]
         if self.is_frozen and missing:
-            raise _outdated(self.path, f"does not pin the {' or the '.join(missing)} of {spec}")
+            raise _outdated_error(
+                self.path, f"it does not pin the {' or the '.join(missing)} of {spec}"
+            )
         return replace(pins, is_frozen=self.is_frozen)
 
     def save(self, used: Sequence[tuple[BuildSpec, ChosenSource, Pins]]) -> None:
-        """Write the pins of these builds, and of no others. One that was not renewed stays."""
+        """Write the pins that these builds used.
+
+        If a build resolved no new pin, for example because it failed, its old pin is kept. Entries
+        for other builds are removed, unless the run is partial.
+        """
         if self.is_frozen:
             return
         new = [(_Keys.of(spec, source, self.path.parent), pins) for spec, source, pins in used]
-        kept = [(keys, keys.pins_in(self._stored)) for keys, _ in new]
+        previous = [(keys, keys.pins_in(self._stored)) for keys, _ in new]
         sources, requirements, images = [], [], []
-        for keys, pins in (*new, *kept):
+        for keys, pins in (*new, *previous):
             if keys.source and pins.source:
                 sources.append(replace(keys.source, identity=pins.source))
             if keys.requirements and pins.requirements:
@@ -154,18 +161,21 @@ class Lock:
             requirements += self._stored.requirements
             images += self._stored.image
         contents = _Contents(
-            self._stored.schema, _firsts(sources), _firsts(requirements), _firsts(images)
+            self._stored.schema,
+            _deduplicated(sources),
+            _deduplicated(requirements),
+            _deduplicated(images),
         )
         if contents == self._stored and self.path.exists():
             return
         if not self.is_partial:  # Otherwise the entries of other shards are still to be migrated.
             contents = replace(contents, schema=_SCHEMA)
-        files.write_atomically(self.path, _text_of(contents).encode())
+        files.write_atomically(self.path, _to_toml(contents).encode())
         events.note(f"wrote {self.path}")
 
 
 def pinned_by(path: Path) -> tuple[set[tuple[str, str]], list[str]]:
-    """Return the sources in a lock, each as its recipe and identity, and the build requirements."""
+    """Return a lock's sources, as (recipe, identity) pairs, and its pinned build requirements."""
     contents = _read(path)
     sources = {(entry.recipe, entry.identity) for entry in contents.source}
     return sources, [pin for entry in contents.requirements for pin in entry.pins]
@@ -174,7 +184,7 @@ def pinned_by(path: Path) -> tuple[set[tuple[str, str]], list[str]]:
 def _recorded_options(spec: BuildSpec) -> dict[str, OptionValue]:
     recipe = spec.file.recipe
     options = dict(spec.options)
-    # A secret is no part of what is asked for, and one colleague may have it where another has not.
+    # Secrets are not part of the key, since one user of the lock may set them and another may not.
     for name, option in recipe.options.items():
         if option.secret or may_be_secret(name, option, options[name]):
             del options[name]
@@ -194,7 +204,7 @@ def _migrated(old: _Contents, builds: _Builds, project: Path) -> _Contents:
     """Give the entries of a schema 1 lock the keys of schema 2, for each of `builds`.
 
     0.2.0 already wrote today's keys. 0.1.0 wrote each URL without its user and query, and
-    included secret options, so its keys can only be translated by way of the builds.
+    included secret options, so its keys can only be converted by recomputing them from the builds.
     """
     sources, requirements = list(old.source), list(old.requirements)
     for spec, source in builds:
@@ -202,48 +212,50 @@ def _migrated(old: _Contents, builds: _Builds, project: Path) -> _Contents:
         location = _location(source.place_in_old_locks, spec, project)
         if keys.source and not _find(old.source, keys.source):
             pinned = _find(old.source, replace(keys.source, location=location))
-            if pinned and not _may_be_meant(pinned.identity, source):
+            if pinned and not _old_pin_matches(pinned.identity, source):
                 continue
             if pinned:
                 sources.append(replace(keys.source, identity=pinned.identity))
         if keys.requirements:
             options = with_strings(spec.options, redact)
             old_key = replace(keys.requirements, location=location, options=options)
-            needs = _find(old.requirements, old_key)
-            if needs and not needs.hashes:  # 0.1.0 wrote none, so one with hashes is another's.
-                requirements.append(replace(keys.requirements, asked=needs.asked, pins=needs.pins))
-    return replace(old, source=_firsts(sources), requirements=_firsts(requirements))
+            entry = _find(old.requirements, old_key)
+            # 0.1.0 wrote no hashes, so an entry with hashes belongs to a different build.
+            if entry and not entry.hashes:
+                requirements.append(replace(keys.requirements, asked=entry.asked, pins=entry.pins))
+    return replace(old, source=_deduplicated(sources), requirements=_deduplicated(requirements))
 
 
-def _may_be_meant(identity: str, source: ChosenSource) -> bool:
-    """Return whether an entry of 0.1.0, which left out a URL's user and query, is for `source`."""
+def _old_pin_matches(identity: str, source: ChosenSource) -> bool:
+    """Return whether a 0.1.0 entry, which omits a URL's user and query, belongs to `source`."""
     url = source.location.url
     if not url or redact(url) == url:
         return True
     with suppress(MissingError):
         provider = source.provider
-        now = provider.known_identity() if source.fetching.dry_run else provider.identity()
-        return now in (None, identity)
+        current = provider.known_identity() if source.fetching.dry_run else provider.identity()
+        return current in (None, identity)
     return False
 
 
-def _key_of(entry: _Entry) -> str:
+def _key_of(entry: _LockEntry) -> str:
     values = asdict(entry)
-    named = {name: value for name, value in values.items() if name not in _PINNED}
-    return msgspec.json.encode(named, order="sorted").decode()
+    key_fields = {name: value for name, value in values.items() if name not in _VALUE_FIELDS}
+    return msgspec.json.encode(key_fields, order="sorted").decode()
 
 
-def _find(entries: Iterable[_Entry], wanted: _Entry | None) -> _Entry | None:
+def _find(entries: Iterable[_LockEntry], wanted: _LockEntry | None) -> _LockEntry | None:
     return next((entry for entry in entries if wanted and _key_of(entry) == _key_of(wanted)), None)
 
 
-def _firsts(entries: Sequence[_Entry]) -> tuple[_Entry, ...]:
+def _deduplicated(entries: Sequence[_LockEntry]) -> tuple[_LockEntry, ...]:
+    """Keep the first entry for each key, and sort the entries by key."""
     by_key = {_key_of(entry): entry for entry in reversed(entries)}
     return tuple(by_key[key] for key in sorted(by_key))
 
 
 def _read(path: Path) -> _Contents:
-    hint = "restore it, or settle its merge conflict; or write it afresh with --update"
+    hint = "restore it, resolve its merge conflict, or regenerate it with --update"
     try:
         table = read_toml(path, code="bad-lock")
         refuse_newer_schema(table.get("schema"), _Contents, path)
@@ -256,7 +268,7 @@ def _read(path: Path) -> _Contents:
         raise InputError("bad-lock", error.message, hint=hint) from None
 
 
-def _text_of(contents: _Contents) -> str:
+def _to_toml(contents: _Contents) -> str:
     """Return the lock as TOML, with one pin or hash to a line."""
     import tomlkit
 
@@ -268,9 +280,9 @@ def _text_of(contents: _Contents) -> str:
     return _HEADING + tomlkit.dumps(table)
 
 
-def _outdated(path: Path, fault: str) -> InputError:
+def _outdated_error(path: Path, reason: str) -> InputError:
     return InputError(
         "outdated-lock",
-        f"{path} {fault}, and this is --locked",
+        f"{path} needs to be updated ({reason}), but --locked was given",
         hint="run `hipbuild fetch` or `hipbuild build` without --locked, and commit the lock",
     )

@@ -1,4 +1,4 @@
-"""End a run: each release goes live if all its builds have passed, and else stays held."""
+"""At the end of a run, make each release live if all its builds passed, or else keep it held."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,10 @@ from hipbuild.wheelhouse.store import WheelhouseFolder
 
 
 def by_release(tasks: Sequence[Task]) -> list[list[Task]]:
-    """Group tasks by package and version. One with no artifact goes by its recipe and source."""
+    """Group tasks by package and version.
+
+    A task with no artifact joins every group that has a task with the same recipe and source.
+    """
     groups: dict[tuple[str, str], list[Task]] = {}
     for task in tasks:
         if task.artifact:
@@ -31,18 +34,18 @@ def _origin_of(task: Task) -> tuple[object, ...]:
     return task.spec.file.recipe.name, task.source.place, task.spec.source
 
 
-def _fault_of(task: Task) -> str | None:
+def _failure_of(task: Task) -> str | None:
     if not task.errors:
         return None if task.is_over and task.artifact else f"{task.spec} did not finish"
     if task.errors[0].code == "gpu-required":
-        return f"{task.spec} was not checked on a GPU, as --require-gpu asks"
+        return f"{task.spec} was not checked on a GPU, although --require-gpu was given"
     return f"{task.spec} failed a check" if task.artifact else f"{task.spec} failed"
 
 
 def attempt_of(
     group: Sequence[Task],
     tasks: Sequence[Task],
-    house: WheelhouseFolder,
+    wheelhouse: WheelhouseFolder,
     settings: Settings,
     *,
     is_matrix: bool,
@@ -50,9 +53,11 @@ def attempt_of(
     """Describe what a run has done for one release. `tasks` are all the tasks of the run."""
     submissions: list[rules.Submission] = []
     matrix, failed = set[str](), set[str]()
-    manifests = {task: house.published(task.artifact.path.name) for task in group if task.artifact}
+    manifests = {
+        task: wheelhouse.published(task.artifact.path.name) for task in group if task.artifact
+    }
     for origin, first in {_origin_of(task): task for task in group if task.artifact}.items():
-        # Only builds of one source and recipe add up to a release.
+        # Builds count towards the same release only if their source and recipe are the same.
         revision = digest_of([manifests[first].inputs.source, digest_of_recipe(first.spec.file)])
         cells = {f"{cell.name} {revision[:12]}": cell for cell in cells_for(first.spec, settings)}
         matrix.update(cells)
@@ -60,13 +65,13 @@ def attempt_of(
             names = tuple(name for name, cell in cells.items() if cell.is_built_by(task.spec))
             if manifest := manifests.get(task):
                 submissions += _submissions(task, manifest, revision, names)
-            if task.artifact and not manifest:  # It has another name or version.
+            if task.artifact and not manifest:  # It belongs to a different package or version.
                 matrix.difference_update(names)
-            elif _fault_of(task):
+            elif _failure_of(task):
                 failed.update(names)
     return rules.Attempt(
         submissions=submissions,
-        failure=next(filter(None, map(_fault_of, group)), None),
+        failure=next(filter(None, map(_failure_of, group)), None),
         failed_cells=frozenset(failed),
         matrix=frozenset(matrix if is_matrix else ()),
     )
@@ -92,25 +97,25 @@ def _submissions(
     ]
 
 
-def release_or_hold(house: WheelhouseFolder, attempt: rules.Attempt) -> str | None:
+def release_or_hold(wheelhouse: WheelhouseFolder, attempt: rules.Attempt) -> str | None:
     """Release the builds of one package and version. If they stay held, return the reason."""
     name = project_of(attempt.submissions[0].file)
-    project = release(house, name, attempt)
-    for each in attempt.submissions:
-        build = project.builds[each.file]
-        if not (reason := build.listing.held.get(each.index)):
+    project = release(wheelhouse, name, attempt)
+    for submission in attempt.submissions:
+        build = project.builds[submission.file]
+        if not (reason := build.listing.held.get(submission.index)):
             continue
-        way_out = "To release it, fix that and run this again"
+        advice = "To release it, fix that and run this again"
         if reason == rules.WAITING:
-            missing = {*(build.listing.entry(each.index).waits_for or ())} - rules.passed_cells(
-                project
-            )
+            awaited = set(build.listing.entry(submission.index).waits_for or ())
+            missing = awaited - rules.passed_cells(project)
             targets = ", ".join(sorted({cell.partition(" ")[0] for cell in missing}))
-            way_out = f"To release it, build the rest, for {targets}"
-        promote = command_on(house, "promote", f"{name}=={build.release}")
+            advice = f"To release it, run the remaining builds for {targets}"
+        promote = command_on(wheelhouse, "promote", f"{name}=={build.release}")
         events.warn(
-            f"{name} {build.release} is held, because {reason}. An exact pin installs it. "
-            f"{way_out}, or: {promote}"
+            f"{name} {build.release} is held, because {reason}. "
+            "It can be installed only with an exact pin. "
+            f"{advice}, or run: {promote}"
         )
         return reason
     return None

@@ -1,4 +1,4 @@
-"""Carry out many builds: each shared thing is done once, and one failure stops no other."""
+"""Run many builds. Shared work is done once, and one failure does not stop the other builds."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ from hipbuild.builder.source.select import choose_source
 from hipbuild.rocm.interpreter import python_versions
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
-# Enough to keep the slots filled while some configure, link or are checked.
-_MOST_AT_ONCE = 4
+# Enough to keep the job slots busy while some builds are configuring, linking or being checked.
+_MAX_CONCURRENT_BUILDS = 4
 
 
 def run_builds(
@@ -44,11 +44,13 @@ def run_builds(
     shard: Shard | None = None,
     locked: bool = False,
 ) -> None:
-    """Build, fetch or describe each spec, and fill `report`, also if this is interrupted.
+    """Build, fetch or describe each spec, and fill `report`, even if this is interrupted.
 
-    `shard` is the part of the project's matrix that the specs are. Only a matrix has a lock.
+    `shard` says which part of the project's matrix the specs cover. It is None for builds outside
+    a matrix, which do not use the lock.
     """
-    builds, lock = _with_sources(specs, options, settings), None
+    builds = _with_sources(specs, options, settings)
+    lock = None
     if shard:
         lock = Lock.open(
             settings.project_dir,
@@ -65,15 +67,16 @@ def run_builds(
                 with task.attempt():
                     task.executor = pool.executor_for(task.spec, task.source, task.asked_pins)
             if options.dry_run or options.only_fetch:
-                _in_turn(tasks, _describe if options.dry_run else _fetch, labelled=len(tasks) > 1)
+                _run_each(tasks, _describe if options.dry_run else _fetch, labelled=len(tasks) > 1)
             else:
                 _build_all(tasks, pool)
         finally:
             _release_all(tasks, pool.house, settings, is_matrix=lock is not None)
             for task in tasks:
-                _add_to(report, task)
+                _add_to_report(report, task)
             if lock and not options.dry_run:
-                lock.save([(task.spec, task.source, _used_by(task, pool.house)) for task in tasks])
+                used = [(task.spec, task.source, _pins_used_by(task, pool.house)) for task in tasks]
+                lock.save(used)
 
 
 def _with_sources(
@@ -86,9 +89,11 @@ def _with_sources(
         key = (spec.file.identity, spec.ref, spec.source)
         if key not in sources:
             pythons = _pythons_for_sdist(spec, specs, settings.project_dir)
-            fetching = FetchOptions.of(settings, update=options.update, dry_run=options.dry_run)
-            fetching = replace(fetching, pythons=pythons)
-            sources[key] = choose_source(spec.file, fetching, ref=spec.ref, local=spec.source)
+            fetch_options = FetchOptions.of(
+                settings, update=options.update, dry_run=options.dry_run
+            )
+            fetch_options = replace(fetch_options, pythons=pythons)
+            sources[key] = choose_source(spec.file, fetch_options, ref=spec.ref, local=spec.source)
         builds.append((spec, sources[key]))
     return builds
 
@@ -98,8 +103,8 @@ def _task_for(spec: BuildSpec, source: ChosenSource, lock: Lock | None) -> Task:
     if pins.source and not source.provider.hold_at(pins.source):
         raise InputError(
             "outdated-lock",
-            f"the recipe {spec.file.recipe.name} pins another source than the lock does",
-            hint="renew the lock with --update",
+            f"the recipe {spec.file.recipe.name} and the lock pin different sources",
+            hint="update the lock with --update",
         )
     return Task(spec, source, pins)
 
@@ -107,31 +112,30 @@ def _task_for(spec: BuildSpec, source: ChosenSource, lock: Lock | None) -> Task:
 def _pythons_for_sdist(
     spec: BuildSpec, specs: Sequence[BuildSpec], project_dir: Path
 ) -> tuple[tuple[int, int], ...]:
-    """Return the Pythons that a recipe's sdist must allow, if the index is to choose it."""
+    """Return the Python versions that the sdist must support, if the recipe does not pin one."""
     recipe = spec.file.recipe
-    if not any(
-        each.pypi and not each.sha256 for each in (recipe.source, *recipe.versions.values())
-    ):
+    sources = (recipe.source, *recipe.versions.values())
+    if not any(source.pypi and not source.sha256 for source in sources):
         return ()
-    asked = (each.python for each in specs if each.file == spec.file and not each.image)
-    return python_versions(asked, project_dir)
+    requested = (other.python for other in specs if other.file == spec.file and not other.image)
+    return python_versions(requested, project_dir)
 
 
 def _build_all(tasks: Sequence[Task], pool: ExecutorPool) -> None:
     labelled = len(tasks) > 1
     if pool.batch:
         with pool.batch.submitting():
-            _in_turn(tasks, _submit, labelled=labelled)
-    # Builds with one key go one after another, so that the first does the work.
+            _run_each(tasks, _submit, labelled=labelled)
+    # Builds with the same key run in sequence, so that the later ones reuse the first one's work.
     queues: dict[str, list[Task]] = {}
-    _in_turn(tasks, lambda task, executor: queues.setdefault(executor.key, []).append(task))
-    # With no launcher, nothing would hold builds side by side to the budget.
-    at_once = min(pool.budget.jobs, _MOST_AT_ONCE) if pool.settings.launcher else 1
-    work = [partial(_in_turn, queue, _build, labelled=labelled) for queue in queues.values()]
-    run_together(work, at_once)
+    _run_each(tasks, lambda task, executor: queues.setdefault(executor.key, []).append(task))
+    # Without the compiler launcher, concurrent builds could exceed the job limit.
+    concurrency = min(pool.budget.jobs, _MAX_CONCURRENT_BUILDS) if pool.settings.launcher else 1
+    work = [partial(_run_each, queue, _build, labelled=labelled) for queue in queues.values()]
+    run_together(work, concurrency)
 
 
-def _in_turn(
+def _run_each(
     tasks: Sequence[Task], action: Callable[[Task, Executor], None], *, labelled: bool = False
 ) -> None:
     for task in tasks:
@@ -153,15 +157,15 @@ def _submit(task: Task, executor: Executor) -> None:
     result = executor.submit()
     task.state = "fetched"
     if result:
-        _note_result(task, result)
+        _record_result(task, result)
 
 
 def _build(task: Task, executor: Executor) -> None:
-    _note_result(task, executor.build())
+    _record_result(task, executor.build())
     task.is_over = True
 
 
-def _note_result(task: Task, result: BuildResult) -> None:
+def _record_result(task: Task, result: BuildResult) -> None:
     task.artifact, task.seconds = result.artifact, result.seconds
     task.errors += result.errors
     if result.errors or not result.artifact:
@@ -171,19 +175,19 @@ def _note_result(task: Task, result: BuildResult) -> None:
 
 
 def _release_all(
-    tasks: Sequence[Task], house: WheelhouseFolder, settings: Settings, *, is_matrix: bool
+    tasks: Sequence[Task], wheelhouse: WheelhouseFolder, settings: Settings, *, is_matrix: bool
 ) -> None:
     for group in by_release(tasks):
         with group[0].attempt():
             if settings.build and not is_matrix:  # This run's flags say nothing about the matrix.
                 settings = load_settings(settings.project_dir)
-            attempt = attempt_of(group, tasks, house, settings, is_matrix=is_matrix)
-            held = release_or_hold(house, attempt)
+            attempt = attempt_of(group, tasks, wheelhouse, settings, is_matrix=is_matrix)
+            held = release_or_hold(wheelhouse, attempt)
             for task in group:
                 task.artifact = replace(task.artifact, held=held) if task.artifact else None
 
 
-def _add_to(report: Report, task: Task) -> None:
+def _add_to_report(report: Report, task: Task) -> None:
     spec = task.spec
     if task.artifact:
         report.artifacts.append(task.artifact)
@@ -193,13 +197,13 @@ def _add_to(report: Report, task: Task) -> None:
     for error in task.errors:
         _add_error(report, error, spec)
     declared = spec.file.recipe.options
-    unusual = {name: v for name, v in spec.options.items() if v != declared[name].default}
+    non_default = {name: v for name, v in spec.options.items() if v != declared[name].default}
     report.rows.append(
         Row(
             recipe=spec.file.recipe.name,
             targets=tuple(map(str, spec.targets)),
             ref=spec.ref,
-            options=with_strings(unusual, for_display),
+            options=with_strings(non_default, for_display),
             rocm=spec.rocm,
             python=spec.python,
             torch=spec.torch,
@@ -214,19 +218,22 @@ def _add_to(report: Report, task: Task) -> None:
 def _add_error(report: Report, error: HipbuildError, spec: BuildSpec) -> None:
     if spec.project:
         add_hint_to_create_recipe(error, spec)
-    # A source that is out of reach fails for every target, in the same words.
-    words = spec.file.recipe.name, error.message, error.hint
-    same = (each for each in report.errors if (each.recipe, each.message, each.hint) == words)
-    known = next(same, None)
-    if not known:
-        known, error.recipe = error, spec.file.recipe.name
+    # Merge duplicates: an unreachable source gives the same error for every target.
+    identity = spec.file.recipe.name, error.message, error.hint
+    same = (
+        other for other in report.errors if (other.recipe, other.message, other.hint) == identity
+    )
+    existing = next(same, None)
+    if not existing:
+        error.recipe = spec.file.recipe.name
+        existing = error
         report.errors.append(error)
-    known.targets = tuple(dict.fromkeys([*known.targets, *map(str, spec.targets)]))
+    existing.targets = tuple(dict.fromkeys([*existing.targets, *map(str, spec.targets)]))
 
 
-def _used_by(task: Task, house: WheelhouseFolder) -> Pins:
+def _pins_used_by(task: Task, wheelhouse: WheelhouseFolder) -> Pins:
     pins = task.executor.pins if task.executor else Pins()
     requirements = task.requirements or pins.requirements
     if task.artifact:
-        requirements = house.published(task.artifact.path.name).build_requirements
+        requirements = wheelhouse.published(task.artifact.path.name).build_requirements
     return msgspec.structs.replace(pins, requirements=requirements)

@@ -1,4 +1,4 @@
-"""One build of a run, and what has become of it so far."""
+"""One build of a run, and its current state."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -23,7 +23,7 @@ class Task:
     executor: Executor | None = None
     state: str = "not started"
     is_over: bool = False
-    """Its build and all its checks have ended."""
+    """Whether the build and all its checks have finished."""
     artifact: Artifact | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     planned: Planned | None = None
@@ -32,7 +32,7 @@ class Task:
 
     @contextmanager
     def attempt(self, *, labelled: bool = False) -> Iterator[None]:
-        """Note an error as this task's, so that it stops no other."""
+        """Catch an error and record it on this task, so that the other tasks continue."""
         try:
             with events.labelled(str(self.spec)) if labelled else nullcontext():
                 yield

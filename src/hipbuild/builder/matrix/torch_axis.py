@@ -1,4 +1,4 @@
-"""A venv for each release of torch that a build asks for, and that the user need not make."""
+"""Create and cache a venv for each torch release that a build requests."""
 
 import re
 from dataclasses import replace
@@ -18,13 +18,14 @@ from hipbuild.rocm.torch.packages import pytorch_index
 
 
 def python_with_torch(release: str, settings: Settings, *, dry_run: bool) -> Path:
-    """Return a Python like that of the settings, with this torch. It is installed only once."""
+    """Return the Python of a cached venv with this torch release, creating the venv if needed."""
     if not re.fullmatch(r"\d+\.\d+(\.\d+)?", release):
-        hint = 'write one such as "2.13"; a torch that you have already is named by --python'
-        raise InputError("bad-usage", f"{release!r} is not a release of torch", hint=hint)
+        hint = 'specify a release such as "2.13", or use --python to select an installed torch'
+        raise InputError("bad-usage", f"{release!r} is not a valid torch release", hint=hint)
     if settings.image:
-        hint = "name the image's Python that has torch with --python"
-        raise InputError("bad-usage", "a build in an image takes the image's torch", hint=hint)
+        hint = "use --python to specify the Python in the image that has torch"
+        message = "a torch release cannot be selected for a build in an image"
+        raise InputError("bad-usage", message, hint=hint)
     python = find_interpreter(settings.python, settings.project_dir).base_executable
     index = settings.torch_index or pytorch_index(candidates_for(settings, None)[0].rocm)
     name = digest_of([release, without_credentials(index), ascii(python)])[:16]
@@ -33,9 +34,8 @@ def python_with_torch(release: str, settings: Settings, *, dry_run: bool) -> Pat
         return venv / "bin/python"
     if dry_run:
         message = f"torch {release} is not in the cache yet, and a dry run cannot plan without it"
-        raise MissingError(
-            "missing-torch", message, hint="run the same with `hipbuild fetch` first"
-        )
+        hint = "run `hipbuild fetch` with the same options first"
+        raise MissingError("missing-torch", message, hint=hint)
     with settings.cache_in_use(), files.locked(venv.with_suffix(".lock"), f"torch {release}"):
         if not venv.exists():
             _install(f"torch=={release}.*", index, python, venv, settings)
@@ -43,21 +43,21 @@ def python_with_torch(release: str, settings: Settings, *, dry_run: bool) -> Pat
 
 
 def _install(requirement: str, index: str, python: Path, venv: Path, settings: Settings) -> None:
-    # uv takes a name from the first index that has it, so PyPI's torch is never considered.
-    users = find_indexes(settings)
+    # uv selects a package from the first index that has it, so PyPI's torch is never considered.
+    user_indexes = find_indexes(settings)
     uv = Uv(
-        replace(users, extra=(index,), find_links=(), no_index=False, merged=False),
+        replace(user_indexes, extra=(index,), find_links=(), no_index=False, merged=False),
         settings.cache_dir,
         settings.offline,
     )
-    with files.draft_of(venv) as draft, events.task(f"installing {requirement}"):
-        result = uv.run("pip", "install", "--python", uv.make_venv(draft, python), requirement)
-        torch = find_interpreter(str(draft), draft).torch if result.ok else None
+    with files.draft_of(venv) as temporary, events.task(f"installing {requirement}"):
+        result = uv.run("pip", "install", "--python", uv.make_venv(temporary, python), requirement)
+        torch = find_interpreter(str(temporary), temporary).torch if result.ok else None
         if not (torch and torch.hip):
             raise MissingError(
                 "missing-torch",
-                f"{for_display(index)} gave no ROCm build of {requirement}",
+                f"failed to install a ROCm build of {requirement} from {for_display(index)}",
                 detail=result.stderr,
-                hint="name an index that has it in the setting torch-index",
+                hint="set torch-index to an index that provides it",
             )
-        draft.rename(venv)
+        temporary.rename(venv)

@@ -1,1 +1,1 @@
-"""Pack what a build made as a wheel or an archive, with its provenance."""
+"""Package a build's output as a wheel or an archive, with its provenance."""

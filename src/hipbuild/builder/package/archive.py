@@ -1,4 +1,4 @@
-"""Lay out what a build of programs made, and pack it as one relocatable archive."""
+"""Package the output of a binary build as a relocatable archive."""
 
 import glob
 import os
@@ -26,7 +26,7 @@ _ZSTD_LEVEL = 12
 
 
 def package_archive(environment: BuildEnvironment, upstream_version: str) -> Packaged:
-    """Pack the build's prefix, with the files that the recipe lists."""
+    """Package the build's install prefix, together with the files listed in `binary.files`."""
     plan, tree = environment.plan, environment.prefix
     recipe = plan.recipe
     tree.mkdir(exist_ok=True)
@@ -38,14 +38,15 @@ def package_archive(environment: BuildEnvironment, upstream_version: str) -> Pac
         if not names:
             raise BuildError(
                 "nothing-installed",
-                f"the build of {recipe.name} installed no file",
-                hint='list what it makes, as in [binary] files = { bin = ["{build}/my-program"] }, '
-                'or have make install it: goals = ["install"], variables = { PREFIX = "{prefix}" }',
+                f"the build of {recipe.name} did not install any files",
+                hint='list the outputs, as in [binary] files = { bin = ["{build}/my-program"] }, '
+                'or install with make: goals = ["install"], variables = { PREFIX = "{prefix}" }',
             )
         linkages = rewrite_runpaths(tree, names, plan.machine.runtime_paths)
         libraries = libraries_outside(names, linkages.values())
         refuse_baked_prefix(tree, names, environment.nominal_prefix, recipe.verify.unused_prefix)
-        name, tag = canonicalize_name(recipe.name), f"linux_{platform.machine()}"
+        name = canonicalize_name(recipe.name)
+        tag = f"linux_{platform.machine()}"
         version = plan.version(upstream_version.partition("+")[0], Pinned())
         records = tree / "share/hipbuild" / name
         embed_provenance(records, plan, Pinned(), name=name, version=version, libraries=libraries)
@@ -56,39 +57,39 @@ def package_archive(environment: BuildEnvironment, upstream_version: str) -> Pac
 
 
 def _copy_listed_files(environment: BuildEnvironment, tree: Path) -> None:
-    literal = {name: glob.escape(text) for name, text in environment.placeholders.items()}
-    for folder, templates in environment.plan.recipe.binary.files.items():
-        (tree / folder).mkdir(parents=True, exist_ok=True)
+    escaped = {name: glob.escape(text) for name, text in environment.placeholders.items()}
+    for directory, templates in environment.plan.recipe.binary.files.items():
+        (tree / directory).mkdir(parents=True, exist_ok=True)
         for template in templates:
-            # Path.glob takes no absolute pattern.
-            pattern = os.path.join(literal["source"], expand(template, literal))  # noqa: PTH118
+            # Path.glob does not accept absolute patterns.
+            pattern = os.path.join(escaped["source"], expand(template, escaped))  # noqa: PTH118
             found = glob.glob(pattern, recursive=True)  # noqa: PTH207
             if "**" in template and not template.endswith("/"):
-                # CMake names a folder of the build after each of the source's.
-                found = [each for each in found if not Path(each).is_dir()]
+                # CMake mirrors the source directories in the build, and their names may match.
+                found = [match for match in found if not Path(match).is_dir()]
             paths = sorted(map(Path, found))
             if not paths:
                 raise BuildError(
                     "nothing-installed",
-                    f"the build made no file that matches {template}",
-                    hint=f"correct binary.files; the tree is kept in {environment.workspace.root}",
+                    f"the build produced no file that matches {template}",
+                    hint=f"fix binary.files; the build is kept in {environment.workspace.root}",
                 )
             for path in paths:
-                _copy(path, tree / folder / path.name, beside={each.name for each in paths})
+                _copy(path, tree / directory / path.name, siblings={match.name for match in paths})
 
 
-def _copy(path: Path, copy: Path, beside: set[str]) -> None:
+def _copy(path: Path, copy: Path, siblings: set[str]) -> None:
     if path.is_dir():
         shutil.copytree(path, copy, dirs_exist_ok=True)
     elif os.path.lexists(copy):
         raise BuildError(
             "name-clash",
-            f"binary.files gives two files the name {copy.name}; the second is {path}",
-            hint="narrow the patterns, or put the files into different folders",
+            f"binary.files matches two files named {copy.name}; the second is {path}",
+            hint="narrow the patterns, or put the files into different directories",
         )
     else:
-        stays_a_link = path.is_symlink() and str(path.readlink()) in beside
-        shutil.copy(path, copy, follow_symlinks=not stays_a_link)
+        keep_symlink = path.is_symlink() and str(path.readlink()) in siblings
+        shutil.copy(path, copy, follow_symlinks=not keep_symlink)
 
 
 def _make_links_relative(tree: Path, nominal_prefix: Path) -> None:
@@ -100,16 +101,16 @@ def _make_links_relative(tree: Path, nominal_prefix: Path) -> None:
             raise BuildError(
                 "bad-link",
                 f"{link.relative_to(tree)} is a link to {target}, outside the archive",
-                hint="drop it with binary.exclude",
+                hint="exclude it with binary.exclude",
             )
         link.unlink()
         link.symlink_to(os.path.relpath(target, link.parent))
 
 
-def _pack(tree: Path, top_folder: str, archive: Path) -> None:
+def _pack(tree: Path, top_directory: str, archive: Path) -> None:
     # The same files must always give the same bytes.
 
-    def plain(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    def normalize(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
         member.uid = member.gid = 0
         member.uname = member.gname = ""
@@ -121,7 +122,7 @@ def _pack(tree: Path, top_folder: str, archive: Path) -> None:
         compressor.stream_writer(archive.open("wb")) as stream,
         tarfile.open(fileobj=stream, mode="w|") as tar,
     ):
-        tar.add(tree, top_folder, filter=plain)
-        # Each member points back at `tar`. That cycle would keep the compressor's 40 MB alive,
-        # and the garbage collector, which counts objects and not bytes, seldom comes by.
+        tar.add(tree, top_directory, filter=normalize)
+        # Each member refers back to `tar`. That cycle would keep the compressor's 40 MB alive for a
+        # long time, because garbage collection is triggered by object counts, not by bytes.
         tar.getmembers().clear()

@@ -1,4 +1,4 @@
-"""Turn what the steps made into the file that will be published."""
+"""Turn the output of the build steps into the file that will be published."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,11 +11,11 @@ from hipbuild.wheelhouse.manifest import Packaged
 
 
 def package_output(environment: BuildEnvironment, version_in: Callable[[Path], str]) -> Packaged:
-    """Make the wheel or the archive. `version_in` reads a program's version from its source."""
+    """Create the wheel or the archive. `version_in` reads a program's version from its source."""
     output = environment.output
     if output.wheel:
-        made = package_wheel(output.wheel, environment, output.requirements)
+        packaged = package_wheel(output.wheel, environment, output.requirements)
     else:
-        made = package_archive(environment, version_in(environment.project))
-    refuse_leaks(made.path, environment.plan.secrets)
-    return made
+        packaged = package_archive(environment, version_in(environment.project))
+    refuse_leaks(packaged.path, environment.plan.secrets)
+    return packaged

@@ -10,8 +10,8 @@ from hipbuild.recipe.placeholders import reads_torch
 from hipbuild.wheelhouse.manifest import Manifest, Packaged, Variant, manifest_of_file
 
 
-def manifest_for(made: Packaged, environment: BuildEnvironment, needs: Needs) -> Manifest:
-    """Return the manifest of what a build made, without its checks, which are still to end."""
+def manifest_for(packaged: Packaged, environment: BuildEnvironment, needs: Needs) -> Manifest:
+    """Return the manifest of a new artifact, without the results of its unfinished checks."""
     plan, requirements = environment.plan, environment.output.requirements
     torch_hip = plan.values["runtime-hip"] if reads_torch(plan.recipe.templates()) else None
     variant = Variant(
@@ -21,7 +21,7 @@ def manifest_for(made: Packaged, environment: BuildEnvironment, needs: Needs) ->
         torch=plan.torch.version if plan.torch else torch_hip,
     )
     return msgspec.structs.replace(
-        manifest_of_file(made, variant, needs, provenance_of(plan, requirements)),
+        manifest_of_file(packaged, variant, needs, provenance_of(plan, requirements)),
         patches=tuple(patch.path.name for patch in plan.patches),
         had_network=environment.reaches_network,
         vouched=plan.recipe.cuda.vouch,

@@ -1,4 +1,4 @@
-"""What an artifact says of its own making. It holds nothing that the build key does not."""
+"""The provenance and SBOM inside an artifact. They contain only what the build key covers."""
 
 import base64
 import re
@@ -16,11 +16,11 @@ from hipbuild.wheelhouse.inputs import PROVENANCE_FILE, Provenance
 from hipbuild.wheelhouse.pinned import Pinned
 
 _SBOM_FILE = "sboms/hipbuild.cdx.json"
-_Entry = dict[str, Any]
+_JsonObject = dict[str, Any]
 
 
 def provenance_of(plan: Plan, pinned: Pinned) -> Provenance:
-    """Return the provenance of what `plan` builds with these build requirements."""
+    """Return the provenance of the artifact that `plan` builds with these build requirements."""
     return Provenance(
         recipe=plan.recipe.name,
         rocm=plan.rocm,
@@ -32,19 +32,19 @@ def provenance_of(plan: Plan, pinned: Pinned) -> Provenance:
 
 
 def embed_provenance(
-    folder: Path, plan: Plan, pinned: Pinned, *, name: str, version: str, libraries: set[str]
+    directory: Path, plan: Plan, pinned: Pinned, *, name: str, version: str, libraries: set[str]
 ) -> None:
-    """Write the provenance and the SBOM. The artifact loads `libraries`, and does not hold them."""
+    """Write the provenance and the SBOM. `libraries` are the artifact's external libraries."""
     sbom = _describe_as_sbom(plan, pinned, name=name, version=version, libraries=libraries)
-    (folder / _SBOM_FILE).parent.mkdir(parents=True, exist_ok=True)
-    (folder / _SBOM_FILE).write_bytes(encode_record(sbom))
-    (folder / PROVENANCE_FILE).write_bytes(encode_record(provenance_of(plan, pinned)))
+    (directory / _SBOM_FILE).parent.mkdir(parents=True, exist_ok=True)
+    (directory / _SBOM_FILE).write_bytes(encode_record(sbom))
+    (directory / PROVENANCE_FILE).write_bytes(encode_record(provenance_of(plan, pinned)))
 
 
 def _describe_as_sbom(
     plan: Plan, pinned: Pinned, *, name: str, version: str, libraries: set[str]
-) -> _Entry:
-    """Return a CycloneDX 1.6 bill of materials. It has no time, so that the bytes repeat."""
+) -> _JsonObject:
+    """Return a CycloneDX 1.6 bill of materials. It has no timestamp, to be reproducible."""
     key, is_wheel = plan.key(pinned), plan.recipe.kind == "wheel"
     purl = _purl("pypi" if is_wheel else "generic", name, version)
     properties = [("hipbuild:recipe", plan.recipe.name), ("hipbuild:key", key)]
@@ -77,22 +77,24 @@ def _purl(kind: str, name: str, version: str) -> str:
     return f"pkg:{kind}/{quote(name)}@{quote(version)}"
 
 
-def _pedigree(plan: Plan, name: str, version: str) -> _Entry:
+def _pedigree(plan: Plan, name: str, version: str) -> _JsonObject:
     identity = str(plan.source.identity)
     kind, _, digest = identity.partition(":")
-    upstream: _Entry = {"type": "library", "name": name, "version": version}
+    upstream: _JsonObject = {"type": "library", "name": name, "version": version}
     upstream["properties"] = [{"name": "hipbuild:source", "value": identity}]
     if kind == "sha256":
         upstream["hashes"] = [{"alg": "SHA-256", "content": digest}]
     return {
         "ancestors": [upstream],
         "commits": [{"uid": digest}] if kind == "git" else [],
-        "patches": [{"type": "unofficial", "diff": {"text": _text(p)}} for p in plan.patches],
+        "patches": [
+            {"type": "unofficial", "diff": {"text": _patch_attachment(p)}} for p in plan.patches
+        ],
     }
 
 
-def _text(patch: LoadedPatch) -> _Entry:
-    """Return a patch's text, less the credentials and queries of the URLs in it."""
+def _patch_attachment(patch: LoadedPatch) -> _JsonObject:
+    """Return a patch's text, with credentials and queries removed from its URLs."""
     text = patch.content.decode(errors="surrogateescape")
     content = redact(text).encode(errors="surrogateescape")
     try:
@@ -102,7 +104,7 @@ def _text(patch: LoadedPatch) -> _Entry:
         return {"contentType": "text/x-diff", "encoding": "base64", "content": encoded}
 
 
-def _tools(plan: Plan) -> Iterator[_Entry]:
+def _tools(plan: Plan) -> Iterator[_JsonObject]:
     yield {"type": "application", "name": "hipbuild"}
     if toolchain := plan.inputs.toolchain:
         yield {"type": "framework", "name": "ROCm", "version": toolchain["rocm"]}
@@ -112,8 +114,8 @@ def _tools(plan: Plan) -> Iterator[_Entry]:
         yield {"type": "application", "name": "C++ compiler", "version": version}
 
 
-def _build_requirements(pinned: Pinned) -> Iterator[_Entry]:
-    # `excluded` is CycloneDX's word for what is not needed at run time.
+def _build_requirements(pinned: Pinned) -> Iterator[_JsonObject]:
+    # `excluded` is CycloneDX's scope for components that are not needed at run time.
     found = (re.match(r"([\w.-]+)(?:==([^\s;]+))?", pin) for pin in pinned.pins)
     for name, version in dict.fromkeys(match.groups() for match in found if match):
         pin = {"version": version, "purl": _purl("pypi", name, version)} if version else {}

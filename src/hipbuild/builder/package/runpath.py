@@ -1,4 +1,4 @@
-"""Make an artifact's ELF files find their libraries: beside them, then in `runtime-paths`."""
+"""Set RUNPATHs so that ELF files search the artifact's own libraries, then `runtime-paths`."""
 
 import posixpath
 import re
@@ -23,36 +23,36 @@ def rewrite_runpaths(
             if linkage := read_linkage(tree / name):
                 linked[name] = linkage
         except MalformedError:
-            continue  # The checks name it.
-    folders: dict[str, list[str]] = {}
+            continue  # The checks report malformed files.
+    directories: dict[str, list[str]] = {}
     for name in linked:
-        folders.setdefault(PurePosixPath(name).name, []).append(_installed_folder(name))
+        directories.setdefault(PurePosixPath(name).name, []).append(_installed_directory(name))
     for name, linkage in linked.items():
         if not (linkage.has_external_code or (tree / name).is_symlink()):
-            entries = [*_origin_entries(name, linkage, folders), *runtime_paths]
+            entries = [*_origin_entries(name, linkage, directories), *runtime_paths]
             _rewrite(tree / name, linkage, tuple(dict.fromkeys(entries)))
     return linked
 
 
 def libraries_outside(names: Sequence[str], linkages: Collection[Linkage]) -> set[str]:
-    """Return the libraries that the artifact needs, and does not hold."""
+    """Return the libraries that the artifact needs but does not contain."""
     needed = {posixpath.basename(name) for linkage in linkages for name in linkage.needed}
-    return needed - set(map(posixpath.basename, names)) - {each.soname for each in linkages}
+    return needed - set(map(posixpath.basename, names)) - {linkage.soname for linkage in linkages}
 
 
-def _installed_folder(name: str) -> str:
+def _installed_directory(name: str) -> str:
     return posixpath.dirname(f"/{_INSTALLED_AT_TOP.sub('', name)}")
 
 
-def _origin_entries(name: str, linkage: Linkage, folders: Mapping[str, list[str]]) -> list[str]:
+def _origin_entries(name: str, linkage: Linkage, directories: Mapping[str, list[str]]) -> list[str]:
     """Return a file's $ORIGIN entries, and one for each bundled library that those would miss."""
-    here = _installed_folder(name)
+    origin = _installed_directory(name)
     entries = [entry for entry in linkage.search_path if _ORIGIN.match(entry)]
-    reached = {posixpath.normpath(_ORIGIN.sub(lambda _: f"{here}/", e)) for e in entries}
+    reached = {posixpath.normpath(_ORIGIN.sub(lambda _: f"{origin}/", e)) for e in entries}
     for needed in linkage.needed:
-        places = folders.get(posixpath.basename(needed), [])
-        if places and reached.isdisjoint(places):
-            nearest = min((posixpath.relpath(place, here) for place in places), key=len)
+        locations = directories.get(posixpath.basename(needed), [])
+        if locations and reached.isdisjoint(locations):
+            nearest = min((posixpath.relpath(location, origin) for location in locations), key=len)
             entries.append("$ORIGIN" if nearest == "." else f"$ORIGIN/{nearest}")
     return entries
 
@@ -65,7 +65,7 @@ def _rewrite(path: Path, linkage: Linkage, entries: tuple[str, ...]) -> None:
     # Static programs can be position-independent too, and crash on a RUNPATH.
     if not (linkage.needed or linkage.search_path) or entries == linkage.search_path:
         return
-    # Only setting it wipes the old text, which may name a folder of the build.
+    # Set it even when empty: --remove-rpath alone leaves the old string, with its build paths.
     patchelf(path, "--set-rpath", ":".join(entries))
     if not entries:
         patchelf(path, "--remove-rpath")

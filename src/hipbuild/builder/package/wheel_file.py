@@ -14,7 +14,7 @@ from hipbuild.builder.steps.environment import EPOCH
 
 
 def names_in_tree(tree: Path) -> list[str]:
-    """Return the sorted paths of a tree's files, from its top."""
+    """Return the sorted paths of the files in `tree`, relative to it."""
     return sorted(str(path.relative_to(tree)) for path in tree.rglob("*") if path.is_file())
 
 

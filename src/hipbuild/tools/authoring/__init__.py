@@ -1,1 +1,1 @@
-"""For those who write recipes: draft one, see and try it, and go on from a failed build."""
+"""Tools for recipe authors: show and check recipes, and debug failed builds."""

@@ -1,4 +1,4 @@
-"""`recipe check`: try a recipe's patches on each of its sources, with no compiler."""
+"""`recipe check`: check that a recipe's patches apply to each of its sources, without building."""
 
 import fnmatch
 from collections.abc import Iterator
@@ -30,15 +30,19 @@ _HIP_VERSIONS = [Version(f"{major}.{minor}") for major in (7, 6, 5, 8, 9) for mi
 def try_recipe(
     file: RecipeFile, settings: Settings, *, ref: str | None, local: Path | None
 ) -> Iterator[Check | HipbuildError]:
-    """Yield each result, and after it any error of a source. Raise for the recipe's own files."""
+    """Validate a recipe, apply its patches to each source, and yield the results.
+
+    If a source cannot be fetched or patched, its error is yielded after its result. An error in
+    the recipe's own files is raised instead.
+    """
     recipe = file.recipe
     for script in load_scripts(file, recipe.check):
         _check_syntax(script.name, script.text, file)
     for patch in recipe.patch:
         load_patch(file.locate(patch.file), patch.sha256)
     _check_components(file, settings)
-    yield Check("format", "passed", "its keys, placeholders and files are in order")
-    untried = {patch.file for patch in recipe.patch}
+    yield Check("format", "passed", "its keys, placeholders and files are valid")
+    unapplied = {patch.file for patch in recipe.patch}
     for version in [ref] if ref or local else [None, *recipe.versions]:
         source = choose_source(file, FetchOptions.of(settings), ref=version, local=local)
         _check_subdirectory(source, settings)
@@ -50,13 +54,14 @@ def try_recipe(
             status: Status = "not-run" if isinstance(error, MissingError) else "failed"
             yield Check("patches", status, f"{source.provider}: {error.message}")
             yield error
-            untried.clear()
+            unapplied.clear()
         else:
-            untried -= applied
+            unapplied -= applied
             count = counted(len(applied), "patch", "patches")
             yield Check("patches", "passed", f"{source.provider}: {count} applied")
-    if untried:
-        yield Check("patches", "not-run", f"the condition of {listed(sorted(untried))} never held")
+    if unapplied:
+        names = listed(sorted(unapplied))
+        yield Check("patches", "not-run", f"the condition of {names} was never true")
 
 
 def _check_syntax(name: str, text: str, file: RecipeFile) -> None:
@@ -66,45 +71,46 @@ def _check_syntax(name: str, text: str, file: RecipeFile) -> None:
         raise InputError(
             "bad-recipe",
             f"{file.path}: the script of the check {name} is not valid Python: {error}",
-            hint="mend that line",
+            hint="fix the syntax error",
         ) from error
 
 
 def _check_components(file: RecipeFile, settings: Settings) -> None:
-    # The managed ROCm does not have them all, so another one here may vouch for a name.
+    # The managed ROCm does not have every component, so also accept those of other installations.
     known = component_names()
     for name in (name for part in file.recipe.parts for name in part.requires.components):
         if name not in known and all(c.lacks([name]) for c in candidates_for(settings, None)):
             raise InputError(
                 "bad-recipe",
-                f"{file.path}: requires.components has {name}, which no ROCm here offers",
-                hint=f"{suggest(name, known)} (or name a ROCm that has it in HIPBUILD_ROCM)",
+                f"{file.path}: requires.components lists {name}, which no available ROCm provides",
+                hint=f"{suggest(name, known)} (or set HIPBUILD_ROCM to a ROCm that provides it)",
             )
 
 
 def _check_subdirectory(source: ChosenSource, settings: Settings) -> None:
     if source.subdirectory and source.origin in ("path", "git"):  # Not worth a download.
-        with settings.scratch() as scratch:
-            source.provider.copy_to(scratch / "source")
-            source.project_in(scratch / "source")
+        with settings.scratch() as temporary:
+            source.provider.copy_to(temporary / "source")
+            source.project_in(temporary / "source")
 
 
 def _try_source(file: RecipeFile, source: ChosenSource, settings: Settings) -> set[str]:
-    """Apply each set of patches that can come together. Return those that were applied."""
+    """Apply each combination of patches that a build can select. Return the patches applied."""
     conditions = [Condition(), *(patch.when for patch in file.recipe.patch)]
-    sets: dict[tuple[str, ...], Resolved] = {}
+    combinations: dict[tuple[str, ...], Resolved] = {}
     for when in conditions:
-        resolved = resolve(file.recipe, _meeting(when, file, source))
-        sets.setdefault(tuple(patch.file for patch in resolved.patches), resolved)
-    for names, resolved in sets.items():
+        resolved = resolve(file.recipe, _conditions_matching(when, file, source))
+        combinations.setdefault(tuple(patch.file for patch in resolved.patches), resolved)
+    for names, resolved in combinations.items():
         if names:
             patches = [load_patch(file.locate(p.file), p.sha256) for p in resolved.patches]
-            with events.task(f"patching {source.provider}"), settings.scratch() as scratch:
-                source.prepare(scratch / "source", resolved, patches)
-    return {name for names in sets for name in names}
+            with events.task(f"patching {source.provider}"), settings.scratch() as temporary:
+                source.prepare(temporary / "source", resolved, patches)
+    return {name for names in combinations for name in names}
 
 
-def _meeting(when: Condition, file: RecipeFile, source: ChosenSource) -> Conditions:
+def _conditions_matching(when: Condition, file: RecipeFile, source: ChosenSource) -> Conditions:
+    """Return build conditions under which `when` is true, if there are any."""
     written = (when.target,) if isinstance(when.target, str) else when.target
     patterns = [pattern.lower() for pattern in written]
     names = [name for pattern in patterns for name in fnmatch.filter(known_processors(), pattern)]

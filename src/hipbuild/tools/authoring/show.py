@@ -1,4 +1,4 @@
-"""The recipes that there are, and what one comes to."""
+"""`recipe list` and `recipe show`: list the available recipes, and resolve a recipe."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -37,13 +37,13 @@ class RecipeEntry:
     aliases: tuple[str, ...]
     description: str
     versions: tuple[str, ...]
-    """The default first."""
+    """The first is the default version."""
     options: dict[str, OptionValue]
     path: Path
 
 
 def list_recipes(recipe_dirs: Sequence[Path]) -> Iterator[RecipeEntry]:
-    """Yield each recipe that can be named. One of the user's hides a later one of its name."""
+    """Yield the available recipes. A recipe shadows later ones that have the same name."""
     seen = set()
     for path in recipe_paths(recipe_dirs):
         try:
@@ -74,22 +74,24 @@ def resolved_table(
     local: Path | None,
     options: Mapping[str, OptionValue],
 ) -> dict[str, Any]:
-    """Return the recipe with what it extends merged in, and with a target as a build sees it."""
+    """Return the recipe as a TOML table, merged with the recipe that it extends.
+
+    If a target is configured, also apply conditions and expand placeholders, as a build would.
+    """
     chosen = choose_options(file.recipe, options)
     targets = parse_targets(settings.arch)
     if not targets:
         if ref or local or options:
-            raise InputError(
-                "no-target", "--ref, --source and -o need a target here", hint="add --arch"
-            )
+            message = "--ref, --source and -o require a target"
+            raise InputError("no-target", message, hint="specify one with --arch")
         return _table(file.recipe, file)
     source = choose_source(file, FetchOptions.of(settings, dry_run=True), ref=ref, local=local)
     python = find_interpreter(settings.python, settings.project_dir)
     spec = BuildSpec(file=file, targets=targets, options=chosen)
     plan, _ = plan_build(spec, source, python, settings)
     secret = {name for name, option in file.recipe.options.items() if option.secret}
-    table = _table(_decided(file.recipe, plan.recipe, source.location), file)
-    # A secret's placeholder stays, since this is shown.
+    table = _table(_with_conditions_applied(file.recipe, plan.recipe, source.location), file)
+    # The result is printed, so do not expand the placeholders of secrets.
     values = {k: v for k, v in plan.values.items() if k.removeprefix("option.") not in secret}
     values = with_strings(values, _without_secrets)
     for name in table.keys() & _TEMPLATE_TABLES:
@@ -97,21 +99,21 @@ def resolved_table(
     return table
 
 
-def _decided(recipe: Recipe, resolved: Resolved, location: Source) -> Recipe:
-    def always(entries: tuple[Any, ...]) -> tuple[Any, ...]:
+def _with_conditions_applied(recipe: Recipe, resolved: Resolved, location: Source) -> Recipe:
+    def unconditional(entries: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(msgspec.structs.replace(entry, when=Condition()) for entry in entries)
 
-    same = ("requires", "cmake", "make", "wheel", "binary", "verify")
+    resolved_keys = ("requires", "cmake", "make", "wheel", "binary", "verify")
     return msgspec.structs.replace(
         recipe,
-        **{name: getattr(resolved, name) for name in same},
+        **{name: getattr(resolved, name) for name in resolved_keys},
         source=location,
         versions={},
         options={name: option for name, option in recipe.options.items() if option.secret},
         override=(),
-        patch=always(resolved.patches),
-        check=always(resolved.checks),
-        refuse=always(resolved.refusals),
+        patch=unconditional(resolved.patches),
+        check=unconditional(resolved.checks),
+        refuse=unconditional(resolved.refusals),
     )
 
 
@@ -127,7 +129,9 @@ def _table(recipe: Recipe, file: RecipeFile) -> dict[str, Any]:
 
 
 def _without_secrets(text: str) -> str:
-    shown = redact(text)
-    if shown != text:
-        events.warn(f"{shown} is shown without its credentials or query; put them back in a copy")
-    return shown
+    redacted = redact(text)
+    if redacted != text:
+        events.warn(
+            f"{redacted} is shown without its credentials or query; restore them if you copy it"
+        )
+    return redacted

@@ -1,1 +1,1 @@
-"""`hipbuild install`: put built programs into a prefix."""
+"""`hipbuild install`: install built programs into a prefix."""

@@ -1,4 +1,4 @@
-"""Make unpacked programs find a ROCm by themselves, with no variable set."""
+"""Patch unpacked programs so that they find ROCm without any environment variables."""
 
 import os
 import sysconfig
@@ -16,79 +16,95 @@ from hipbuild.rocm.runtime.model import SEARCH_VARIABLE, Runtime
 
 @dataclass(frozen=True)
 class _Resolution:
-    faults: list[str]
+    problems: list[str]
     libraries: set[Path]
 
 
 @dataclass(frozen=True)
 class Binding:
-    """Unpacked files, and the ROCm that they are to load."""
+    """A directory of unpacked files, and the ROCm runtime that they should load."""
 
     root: Path
     files: Mapping[str, Linkage]
-    """Those below `root` that the loader must be able to load."""
+    """The ELF files that the dynamic loader must be able to load, by path relative to `root`."""
     runtime: Runtime | None
 
-    def as_now(self) -> _Resolution:
-        """Trace the files under this ROCm and the user's variables, which may supply MPI."""
+    def trace(self) -> _Resolution:
+        """Resolve the files' libraries with this ROCm and the user's LD_LIBRARY_PATH.
+
+        The user's path matters because it may provide other libraries, such as MPI.
+        """
         loader, variables = self.runtime.launch(os.environ) if self.runtime else ([], {})
         inherited = {SEARCH_VARIABLE: os.environ.get(SEARCH_VARIABLE, "")}
         return self._resolve(loader, inherited | variables)
 
     def apply(self) -> None:
-        """Write the search path into the files, unless they find the same libraries unaided."""
-        wanted = self.as_now()
+        """Write the library search path into the files, so that they run in a clean environment.
+
+        The files are not changed if they already find the same libraries without any variables.
+        """
+        wanted = self.trace()
         loader = self.runtime.private_loader if self.runtime else None
         if loader or self._resolve([], {}) != wanted:
-            folders = self._folders_of(wanted.libraries)
+            directories = self._search_path_for(wanted.libraries)
             for name, linkage in self.files.items():
-                _point(self.root / name, linkage, folders, loader)
-        if faults := self._resolve([str(loader)] if loader else [], {}).faults:
+                _set_search_path(self.root / name, linkage, directories, loader)
+        if problems := self._resolve([str(loader)] if loader else [], {}).problems:
             raise MissingError(
                 "cannot-start",
-                f"the programs would not start from a clean environment: {faults[0]}",
-                hint="install that library, or load its module before `hipbuild install`",
+                f"the programs would fail to start in a clean environment: {problems[0]}",
+                hint="install the missing library, or load its module before `hipbuild install`",
             )
 
-    def _folders_of(self, libraries: set[Path]) -> list[str]:
-        # They keep the order of the search. The system's own would hide later ones.
+    def _search_path_for(self, libraries: set[Path]) -> list[str]:
+        # Keep the loader's search order. Omit system directories, which would shadow later entries.
         kinds = ("lib", "lib64", f"lib/{sysconfig.get_config_var('MULTIARCH')}")
         system = {Path(top, kind) for top in ("/", "/usr") for kind in kinds}
         used = {path.parent for path in libraries if self.root not in path.parents} - system
         toolchain = self.runtime.toolchain if self.runtime else None
         first = [toolchain.run_dir, toolchain.library_dir] if toolchain else []
-        named = os.environ.get(SEARCH_VARIABLE, "").split(":")
-        searched = [Path(folder).absolute() for folder in (*first, *named) if folder]
-        ordered = [*(folder for folder in searched if folder in used), *sorted(used)]
+        from_environment = os.environ.get(SEARCH_VARIABLE, "").split(":")
+        searched = [
+            Path(directory).absolute() for directory in (*first, *from_environment) if directory
+        ]
+        ordered = [*(directory for directory in searched if directory in used), *sorted(used)]
         return list(map(str, dict.fromkeys(ordered)))
 
     def _resolve(self, loader: Sequence[str], variables: Mapping[str, str]) -> _Resolution:
-        faults, libraries = [], set()
+        problems, libraries = [], set()
         for name in self.files:
             command = [*(loader or [_system_loader()]), str(self.root / name)]
             result = process.run(command, env={**variables, **TRACE_VARIABLES})
             trace = read_trace(f"{result.stdout}\n{result.stderr}")
-            lacking = (*trace.versions, *trace.symbols)
-            own = [f"{name} finds no {library}" for library in trace.missing]
-            own += (f"{Path(file).name} needs {what}" for what, file in lacking)
-            faults += own or ([] if result.ok else [f"{name} does not load: {result.stderr}"])
-            libraries |= {Path(place).absolute() for place in trace.found.values()}
-        return _Resolution(faults, libraries)
+            undefined = (*trace.versions, *trace.symbols)
+            errors = [f"{name} cannot find {library}" for library in trace.missing]
+            errors += (f"{Path(file).name} needs {symbol}" for symbol, file in undefined)
+            if not errors and not result.ok:
+                errors.append(f"{name} failed to load: {result.stderr}")
+            problems += errors
+            libraries |= {Path(location).absolute() for location in trace.found.values()}
+        return _Resolution(problems, libraries)
 
 
-def _point(file: Path, linkage: Linkage, folders: Sequence[str], loader: Path | None) -> None:
+def _set_search_path(
+    file: Path, linkage: Linkage, directories: Sequence[str], loader: Path | None
+) -> None:
     if linkage.has_external_code:
         return
     own = [entry for entry in linkage.search_path if entry.startswith("$")]
-    # With a private loader, its C and C++ runtimes are first in `folders`. They must also precede
-    # any older copy that the program brings.
-    entries = [*folders[:1], *own, *folders] if loader else [*own, *folders, *linkage.search_path]
+    # With a private loader, the first directory contains its C and C++ runtimes. They must take
+    # priority over any older copy that is bundled with the program.
+    if loader:
+        entries = [*directories[:1], *own, *directories]
+    else:
+        entries = [*own, *directories, *linkage.search_path]
     path = ":".join(dict.fromkeys(entries))
-    # The managed ROCm's libraries have no search path. They inherit an RPATH, but no RUNPATH.
+    # The managed ROCm's libraries have no search path. They inherit the program's RPATH, whereas
+    # a RUNPATH is not inherited.
     flags = ["--force-rpath"] if loader else []
     patchelf(file, *flags, "--set-rpath", path)
     if loader and linkage.interpreter:
-        # Started as `LOADER PROGRAM`, one that looks for files beside itself would not find them.
+        # If it were run as `LOADER PROGRAM`, a program could not find files relative to itself.
         patchelf(file, "--set-interpreter", loader)
 
 

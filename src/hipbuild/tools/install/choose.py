@@ -1,4 +1,4 @@
-"""Which archive of the wheelhouse serves a GPU."""
+"""Choose the archives in the wheelhouse that are compatible with a GPU."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ class Chosen:
     build: StoredBuild
     target: Target
     sibling: Sibling | None = None
-    """Set where the GPU must pass for another."""
+    """Set if the GPU must pose as a similar GPU, through HSA_OVERRIDE_GFX_VERSION."""
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -35,27 +35,33 @@ class Chosen:
         return self.reader.manifest(self.build.file)
 
 
-def choose_archives(asked: str, gpus: Sequence[Target], settings: Settings) -> list[Chosen]:
-    """Return the archives that serve `gpus`, a GPU's own before its sibling's, or raise."""
-    if asked.endswith(".tar.zst") or ("/" in asked and not asked.lower().endswith(".toml")):
-        return _by_path(Path(asked), gpus, settings.wheelhouse)
+def choose_archives(requested: str, gpus: Sequence[Target], settings: Settings) -> list[Chosen]:
+    """Return the archives that are compatible with `gpus`, best first. Raise if there are none.
+
+    `requested` is a name with an optional version, or the path of an archive. Builds for the GPU
+    itself come before builds for a similar GPU, which need an override.
+    """
+    is_recipe = requested.lower().endswith(".toml")
+    if requested.endswith(".tar.zst") or ("/" in requested and not is_recipe):
+        return _by_path(Path(requested), gpus, settings.wheelhouse)
     reader = open_reader(settings.wheelhouse, session_factory(settings))
-    name, specifier = split_version(asked)
+    name, specifier = split_version(requested)
     allowed = parse_specifier(specifier)
     project = project_named(name, "binary", reader, settings.recipe_dirs, settings.arch)
     builds = [b for b in reader.builds_of(project) if not specifier or b.version in allowed]
     if not gpus:
         raise InputError(
             "no-target",
-            "no target was given, and this machine shows no AMD GPU",
-            hint="name the GPU that will run it: --arch gfx1100, or --arch 'RX 7900 XTX'",
+            "no target was given, and no AMD GPU was detected",
+            hint="specify the target GPU: --arch gfx1100, or --arch 'RX 7900 XTX'",
         )
-    # The newest ROCm first, since that is the likeliest to be at hand.
+    # Prefer the newest ROCm, which is the most likely to be available.
     indexes = sorted(by_index(builds), key=release_order, reverse=True)
     offered = [(target_of(i), build) for i in indexes for build in current_in(i, builds).values()]
+    offered_targets = {target for target, _ in offered}
     chosen = [
         Chosen(reader, build, target, sibling)
-        for code, sibling in _fitting(gpus, {target for target, _ in offered})
+        for code, sibling in _compatible_targets(gpus, offered_targets)
         for target, build in offered
         if target == code
     ]
@@ -66,43 +72,47 @@ def choose_archives(asked: str, gpus: Sequence[Target], settings: Settings) -> l
             reasons += dict.fromkeys(f"{build.file}: {reason}" for _, reason in obstacles)
         raise MissingError(
             "no-fitting-artifact",
-            f"the wheelhouse has no current {asked} for {names_of(gpus)}; "
-            f"it has one for {names_of(target for target, _ in offered)}",
+            f"the wheelhouse has no current build of {requested} for {names_of(gpus)} "
+            f"(available: {names_of(offered_targets) if offered else 'none'})",
             detail="\n".join(reasons),
-            hint=f"build it: hipbuild binary {shlex.quote(asked)} --arch {gpus[0]}",
+            hint=f"build it: hipbuild binary {shlex.quote(requested)} --arch {gpus[0]}",
         )
     return chosen
 
 
-def _fitting(gpus: Sequence[Target], held: set[Target]) -> Iterator[tuple[Target, Sibling | None]]:
+def _compatible_targets(
+    gpus: Sequence[Target], available: set[Target]
+) -> Iterator[tuple[Target, Sibling | None]]:
     for gpu in gpus:
-        yield from ((code, None) for code in code_for(gpu, held))
+        yield from ((code, None) for code in code_for(gpu, available))
     for sibling in filter(None, map(sibling_of, gpus)):
-        yield from ((code, sibling) for code in code_for(sibling.target, held))
+        yield from ((code, sibling) for code in code_for(sibling.target, available))
 
 
 def _by_path(path: Path, gpus: Sequence[Target], wheelhouse: Path | str) -> list[Chosen]:
-    house = WheelhouseFolder.holding(path) or WheelhouseFolder.open(wheelhouse)
-    manifest = house.manifest_of(path.resolve().name) if path.is_file() else None
+    store = WheelhouseFolder.holding(path) or WheelhouseFolder.open(wheelhouse)
+    manifest = store.manifest_of(path.resolve().name) if path.is_file() else None
     if not manifest:
         raise InputError(
             "unknown-artifact",
-            f"{path} is no file of a wheelhouse, so its hash is not known",
-            hint="name one that `hipbuild index list` shows, or its wheelhouse with --wheelhouse",
+            f"{path} is not in a wheelhouse, so its hash cannot be verified",
+            hint="specify a file that `hipbuild index list` shows, "
+            "or specify the file's wheelhouse with --wheelhouse",
         )
     check_kind(manifest.name, manifest.kind, "binary")
-    house.check_intact(manifest, path)
-    held = set(house.targets_of(manifest))
-    fitting = list(_fitting(gpus or sorted(held), held))
-    if not fitting:
+    store.check_intact(manifest, path)
+    available = set(store.targets_of(manifest))
+    compatible = list(_compatible_targets(gpus or sorted(available), available))
+    if not compatible:
         raise InputError(
             "no-fitting-artifact",
-            f"{path.name} is for {names_of(held)}, not {names_of(gpus)}",
-            hint="if it is for other machines, name their GPU with --arch",
+            f"{path.name} was built for {names_of(available)}, not for {names_of(gpus)}",
+            hint="to install it for other machines, specify their GPU with --arch",
         )
-    withdrawn = house.listing_of(manifest.file).withdrawn
-    barred = set(map(target_of, withdrawn))
-    reader, build = house, house.build(manifest.file)
-    if sound := [Chosen(reader, build, t, sibling) for t, sibling in fitting if t not in barred]:
-        return sound
-    raise withdrawn_error(house, manifest, withdrawn)
+    withdrawn = store.listing_of(manifest.file).withdrawn
+    withdrawn_targets = set(map(target_of, withdrawn))
+    usable = [(t, sibling) for t, sibling in compatible if t not in withdrawn_targets]
+    if not usable:
+        raise withdrawn_error(store, manifest, withdrawn)
+    build = store.build(manifest.file)
+    return [Chosen(store, build, target, sibling) for target, sibling in usable]

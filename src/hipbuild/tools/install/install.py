@@ -1,4 +1,4 @@
-"""`hipbuild install`: from an archive in the wheelhouse to programs that start."""
+"""`hipbuild install`: install the programs in a wheelhouse archive into a prefix."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -56,54 +56,59 @@ class Installed:
 
 
 def install_programs(request: InstallRequest, settings: Settings) -> Installed:
-    """Install an archive's programs into a prefix, bound to a ROCm that can load them."""
+    """Install an archive's programs into a prefix, and patch them to find a compatible ROCm."""
     gpus = parse_targets(settings.arch) or detect_targets()
     choices = choose_archives(request.name, gpus, settings)
     if not settings.arch:
-        choices = list(map(_keeping_the_override, choices))
-    _check_places(request, choices[0].manifest.name)
+        choices = list(map(_with_user_override, choices))
+    _check_destinations(request, choices[0].manifest.name)
     if settings.rocm:
-        candidates_for(settings, None)  # It refuses one that is not there.
+        candidates_for(settings, None)  # Raises if the specified ROCm does not exist.
     if request.dry_run:
         return _result(choices[0], request)
     prefix = Prefix(request.prefix, choices[0].manifest.name)
-    with prefix.new_version() as folder:
-        chosen, binding = _unpack_best(choices, folder, settings)
+    with prefix.new_version() as directory:
+        chosen, binding = _unpack_best(choices, directory, settings)
         programs = _programs_in(binding.root)
-        prefix.refuse_clashes(programs)
-        with events.task("binding the programs to their libraries"):
+        prefix.check_conflicts(programs)
+        with events.task("setting the programs' library paths"):
             binding.apply()
         loader = binding.runtime.private_loader if binding.runtime else None
         for name in programs:
             program = binding.root / "bin" / name
-            write_launcher(folder / "launchers" / name, program, loader, chosen.sibling)
+            write_launcher(directory / "launchers" / name, program, loader, chosen.sibling)
         if binding.runtime and binding.runtime.toolchain:
-            note_dependent(binding.runtime.toolchain.root, folder, request.prefix)
+            note_dependent(binding.runtime.toolchain.root, directory, request.prefix)
         description = f"{chosen.manifest.recipe} {chosen.manifest.version}"
         with writing_modulefile(request.modulefile, prefix.name, description, prefix.bin):
-            prefix.make_current(folder, programs)
+            prefix.make_current(directory, programs)
     if not programs:
-        events.warn(f"it has no programs in bin/; its files are in {binding.root}")
+        events.warn(
+            f"the archive has no programs in bin/; its files were installed in {binding.root}"
+        )
     rocm = str(binding.runtime) if binding.runtime else None
     return replace(_result(chosen, request), rocm=rocm, programs=tuple(programs))
 
 
-def _keeping_the_override(chosen: Chosen) -> Chosen:
-    # It was chosen under the user's override, which a clean environment does not have.
-    passing = (d.effective for d in find_devices() if not may_run(chosen.target, d.physical))
-    sibling = next((Sibling(gpu) for gpu in passing if may_run(chosen.target, gpu)), None)
+def _with_user_override(chosen: Chosen) -> Chosen:
+    """Keep the user's HSA_OVERRIDE_GFX_VERSION, if the archive needs it on this machine.
+
+    The launchers must then set the variable, because a clean environment does not have it.
+    """
+    overridden = (d.effective for d in find_devices() if not may_run(chosen.target, d.physical))
+    sibling = next((Sibling(gpu) for gpu in overridden if may_run(chosen.target, gpu)), None)
     return replace(chosen, sibling=chosen.sibling or sibling)
 
 
-def _check_places(request: InstallRequest, name: str) -> None:
+def _check_destinations(request: InstallRequest, name: str) -> None:
     if os.path.lexists(request.prefix) and not request.prefix.is_dir():
-        message = f"{request.prefix} is there, and is no folder"
-        raise InputError("bad-prefix", message, hint="name a folder, or a new path")
+        message = f"{request.prefix} exists, and is not a directory"
+        raise InputError("bad-prefix", message, hint="specify a directory, or a new path")
     if ":" in str(request.prefix):
         raise InputError(
             "bad-prefix",
-            f"{request.prefix} cannot be a prefix",
-            hint="name a folder with no `:` in its path, so that it can be on PATH",
+            f"{request.prefix} cannot be used as a prefix",
+            hint="specify a directory without `:` in its path, so that it can be added to PATH",
         )
     if request.modulefile:
         check_modulefile(request.modulefile, name, request.prefix)
@@ -121,38 +126,43 @@ def _result(chosen: Chosen, request: InstallRequest) -> Installed:
 
 
 def _unpack_best(
-    choices: Sequence[Chosen], folder: Path, settings: Settings
+    choices: Sequence[Chosen], directory: Path, settings: Settings
 ) -> tuple[Chosen, Binding]:
-    """Unpack the first that loads and that rocBLAS has kernels for, else the first that loads."""
-    obstacles, second_best = [], None
+    """Unpack the best archive into `directory`, and choose its ROCm runtime.
+
+    The best is the first archive that loads and, if it uses rocBLAS, whose target has rocBLAS
+    kernels. If rocBLAS has kernels for none of them, use the first that loads, with a warning.
+    """
+    failures = []
+    fallback = None
     roots: dict[str, Path] = {}
-    for chosen, runtime in _pairings(choices, settings):
+    for chosen, runtime in _candidates(choices, settings):
         manifest = chosen.manifest
         if manifest.file not in roots:
-            roots[manifest.file] = _unpack(chosen, folder / f"files-{len(roots)}")
+            roots[manifest.file] = _unpack(chosen, directory / f"files-{len(roots)}")
         binding = _binding(chosen, roots[manifest.file], runtime)
-        if faults := binding.as_now().faults:
-            obstacles.append(f"with {runtime or 'no ROCm'}, {faults[0]}")
+        if problems := binding.trace().problems:
+            failures.append(f"with {runtime or 'no ROCm'}, {problems[0]}")
             continue
         needs_rocblas = uses_rocblas(manifest.needs.libraries)
         gaps = list(rocblas_gaps(runtime, [chosen.target])) if runtime and needs_rocblas else []
         if not gaps:
             break
-        second_best = second_best or (chosen, binding, gaps[0])
+        fallback = fallback or (chosen, binding, gaps[0])
     else:
-        if not second_best:
-            raise _nothing_fits(choices[0], obstacles)
-        chosen, binding, gap = second_best
+        if not fallback:
+            raise _cannot_start_error(choices[0], failures)
+        chosen, binding, gap = fallback
         events.warn(gap)
     for root in set(roots.values()) - {binding.root}:
         files.remove(root)
     return chosen, binding
 
 
-def _pairings(
+def _candidates(
     choices: Sequence[Chosen], settings: Settings
 ) -> Iterator[tuple[Chosen, Runtime | None]]:
-    # A download comes last, and so only if nothing that is here will do.
+    """Yield the pairs of archive and runtime to try. Downloading a runtime is the last resort."""
     for chosen in choices:
         needs = chosen.manifest.needs
         runtimes = runtimes_at_hand(needs, settings) if needs.of("rocm") else [None]
@@ -164,14 +174,14 @@ def _pairings(
             yield chosen, runtime
 
 
-def _unpack(chosen: Chosen, folder: Path) -> Path:
-    with local_copy(chosen.reader, chosen.build, folder.parent) as archive:
+def _unpack(chosen: Chosen, directory: Path) -> Path:
+    with local_copy(chosen.reader, chosen.build, directory.parent) as archive:
         try:
             with events.task(f"unpacking {archive.name}"):
-                unpack_archive(archive, folder)
+                unpack_archive(archive, directory)
         except MalformedError as error:
             raise unreadable_error(archive, error) from error
-    return top_folder(folder).resolve()
+    return top_folder(directory).resolve()
 
 
 def _binding(chosen: Chosen, root: Path, runtime: Runtime | None) -> Binding:
@@ -190,13 +200,14 @@ def _programs_in(root: Path) -> list[str]:
     return sorted(path.name for path in paths if ".so" not in path.suffixes)
 
 
-def _nothing_fits(chosen: Chosen, obstacles: Sequence[str]) -> MissingError:
+def _cannot_start_error(chosen: Chosen, failures: Sequence[str]) -> MissingError:
     manifest = chosen.manifest
-    absent = f"no ROCm here has {listed(manifest.needs.of('rocm'))}"
+    absent = f"no ROCm installation provides {listed(manifest.needs.of('rocm'))}"
     return MissingError(
         "cannot-start",
-        f"{manifest.file} would not start here: {obstacles[-1] if obstacles else absent}",
-        detail="\n".join(dict.fromkeys(obstacles[:-1])),
-        hint="install what is missing, or load its module first; name its ROCm with --rocm; "
+        f"{manifest.file} cannot run on this machine: {failures[-1] if failures else absent}",
+        detail="\n".join(dict.fromkeys(failures[:-1])),
+        hint="install what is missing, or load its module first; "
+        "specify a compatible ROCm with --rocm; "
         f"or build it on this machine: hipbuild binary {manifest.recipe}",
     )

@@ -1,4 +1,4 @@
-"""A modulefile: in Lua for a name that ends in .lua, which is Lmod's rule, and else in Tcl."""
+"""Write a modulefile. As in Lmod, a name that ends in .lua means Lua, and any other means Tcl."""
 
 import os
 import re
@@ -11,73 +11,78 @@ from hipbuild.base.errors import InputError
 from hipbuild.base.ownership import is_replaceable
 from hipbuild.base.records import digest_of
 
+# These are compared with modulefiles that earlier releases wrote, so their text must not change.
 _MARK = "Written by hipbuild install, for {}."
-_SEAL = " While {} is the hash of the rest, it may write it again."
+_CHECKSUM_NOTE = " While {} is the hash of the rest, it may write it again."
 
 
 def check_modulefile(path: Path, name: str, prefix: Path) -> None:
-    """Refuse a modulefile that cannot be written, or that would not lead to this prefix."""
-    # Tcl decodes the file by the locale of whoever loads it.
+    """Raise if the modulefile cannot be written, or if an edited one does not use this prefix."""
+    # Tcl decodes the file with the locale of the user who loads it.
     if path.suffix != ".lua" and re.search(r'["\\]|[^ -~]', str(prefix)):
         raise InputError(
             "bad-prefix",
-            f"Lmod misreads a Tcl modulefile that names {prefix}",
-            hint="choose a prefix in ASCII with no quote or backslash, "
+            f"Lmod cannot read the path {prefix} correctly from a Tcl modulefile",
+            hint="choose an ASCII prefix without quotes or backslashes, "
             "or a modulefile that ends in .lua",
         )
-    folder = files.nearest_existing(path.parent)
-    if not files.is_writable(folder):
-        raise _unwritable(path, f"{folder} is not a folder that you may write to")
-    if _may_write(path, name):
+    directory = files.nearest_existing(path.parent)
+    if not files.is_writable(directory):
+        raise _write_error(path, f"{directory} is not a writable directory")
+    if _can_overwrite(path, name):
         return
     text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
     if not (_MARK.format(name) in text and _path_line(path, prefix / "bin") in text.splitlines()):
         raise InputError(
             "name-clash",
-            f"{path} is there already, and is not as hipbuild wrote it for {name}",
-            hint="move it away, or give --modulefile another name, such as modules/NAME/VERSION",
+            f"refusing to overwrite {path}: "
+            f"it was not created by hipbuild for {name}, or has been modified",
+            hint="move it, or specify another --modulefile, such as modules/NAME/VERSION",
         )
 
 
 @contextmanager
 def writing_modulefile(path: Path | None, name: str, title: str, programs: Path) -> Iterator[None]:
-    """Write the modulefile, if one is asked for. It gets its name once the block succeeds."""
-    if path and not _may_write(path, name):
-        events.warn(f"{path} stays as it is, since it was edited; it still leads to the programs")
+    """Write the modulefile, if requested. It is moved into place only if the block succeeds."""
+    if path and not _can_overwrite(path, name):
+        events.warn(
+            f"not updating {path}, because it was edited; it still adds the programs to PATH"
+        )
         path = None
     if not path:
         yield
         return
     with ExitStack() as stack:
         try:
-            draft = stack.enter_context(files.draft_of(path))
-            draft.write_bytes(os.fsencode(_sealed(_text(path, name, title, programs), name)))
+            temporary = stack.enter_context(files.draft_of(path))
+            text = _with_checksum(_text(path, name, title, programs), name)
+            temporary.write_bytes(os.fsencode(text))
         except OSError as error:
-            raise _unwritable(path, error.strerror) from error
+            raise _write_error(path, error.strerror) from error
         yield
-        draft.replace(path)
+        temporary.replace(path)
 
 
-def _unwritable(path: Path, reason: str | None) -> InputError:
+def _write_error(path: Path, reason: str | None) -> InputError:
     return InputError(
         "bad-path",
         f"cannot write the modulefile {path}: {reason}",
-        hint="give --modulefile another place; nothing was installed",
+        hint="specify another path with --modulefile; nothing was installed",
     )
 
 
-def _may_write(path: Path, name: str) -> bool:
+def _can_overwrite(path: Path, name: str) -> bool:
     def is_unedited(content: bytes) -> bool:
         text = os.fsdecode(content)
-        bare = re.sub(_SEAL.format("[0-9a-f]+"), "", text, count=1)
-        return _MARK.format(name) in text and text == _sealed(bare, name)
+        without_checksum = re.sub(_CHECKSUM_NOTE.format("[0-9a-f]+"), "", text, count=1)
+        return _MARK.format(name) in text and text == _with_checksum(without_checksum, name)
 
     return is_replaceable(path, is_unedited)
 
 
-def _sealed(text: str, name: str) -> str:
+def _with_checksum(text: str, name: str) -> str:
     mark = _MARK.format(name)
-    return text.replace(mark, mark + _SEAL.format(digest_of(ascii(text))[:12]), 1)
+    return text.replace(mark, mark + _CHECKSUM_NOTE.format(digest_of(ascii(text))[:12]), 1)
 
 
 def _text(path: Path, name: str, description: str, programs: Path) -> str:

@@ -1,8 +1,9 @@
-"""An installation in a prefix that other things may share.
+"""An installation in a prefix that may be shared with other software.
 
     PREFIX/bin/PROGRAM -> ../libexec/hipbuild/NAME/current/launchers/PROGRAM
 
-A version is made whole in a folder of its own. Then the one link `current` is replaced.
+Each version is installed completely into its own directory. Then the `current` symlink is
+replaced, so an upgrade is atomic.
 """
 
 import os
@@ -32,44 +33,44 @@ class Prefix:
 
     @contextmanager
     def new_version(self) -> Iterator[Path]:
-        """Yield a folder that is kept only if it has become the current one."""
-        with files.locked(self.home / ".lock", str(self.home)) as held:
+        """Yield a directory for a new version. On exit, remove all versions but the current one."""
+        with files.locked(self.home / ".lock", str(self.home)) as is_locked:
             current = self.home / "current"
             if os.path.lexists(current) and not current.is_symlink():
                 raise foreign_error(current, "or choose another --prefix")
-            before = current.resolve()
-            if before.parent == self.home.resolve() and _is_version(before):
-                # If it has no inventory, nothing tells its files from those that users added.
-                OwnedTree(before, layout="").take_stock()
-            folder = self.home / secrets.token_hex(4)
-            folder.mkdir()
+            previous = current.resolve()
+            if previous.parent == self.home.resolve() and _is_version(previous):
+                # Without an inventory, its own files look the same as files that users added.
+                OwnedTree(previous, layout="").take_stock()
+            directory = self.home / secrets.token_hex(4)
+            directory.mkdir()
             try:
-                yield folder
+                yield directory
             finally:
-                if folder.resolve() != current.resolve():
-                    files.remove(folder)
-                # With no lock, another folder may be another installation's work.
-                for old in list(filter(_is_version, self.home.iterdir())) if held else []:
+                if directory.resolve() != current.resolve():
+                    files.remove(directory)
+                # Without the lock, another directory may belong to an installation in progress.
+                for old in list(filter(_is_version, self.home.iterdir())) if is_locked else []:
                     if old.resolve() != current.resolve():
-                        _remove_version(old, was_current=old.resolve() == before)
+                        _remove_version(old, was_current=old.resolve() == previous)
 
-    def refuse_clashes(self, programs: Sequence[str]) -> None:
-        """Raise if bin/ has something else under the name of one of `programs`."""
+    def check_conflicts(self, programs: Sequence[str]) -> None:
+        """Raise if one of `programs` would overwrite an unrelated file in bin/."""
         paths = (self.bin / name for name in programs)
         if foreign := [p.name for p in paths if os.path.lexists(p) and not self._is_own(p)]:
             raise InputError(
                 "name-clash",
-                f"{self.bin} already has {listed(foreign)}, from something else",
-                hint="remove that, or choose another --prefix",
+                f"{self.bin} already contains {listed(foreign)}, which {self.name} did not install",
+                hint="remove the conflicting files, or choose another --prefix",
             )
 
-    def make_current(self, folder: Path, programs: Sequence[str]) -> None:
-        """Switch to the finished version in `folder`, and link its programs into bin/."""
-        OwnedTree(folder).take_stock()
+    def make_current(self, directory: Path, programs: Sequence[str]) -> None:
+        """Switch to the finished version in `directory`, and link its programs into bin/."""
+        OwnedTree(directory).take_stock()
         self.bin.mkdir(exist_ok=True)
-        with files.draft_of(self.home / "current") as draft:
-            draft.symlink_to(folder.name)
-            draft.replace(self.home / "current")
+        with files.draft_of(self.home / "current") as temporary:
+            temporary.symlink_to(directory.name)
+            temporary.replace(self.home / "current")
         for name in programs:
             if not self._is_own(self.bin / name):
                 (self.bin / name).symlink_to(self._target(name))
@@ -86,33 +87,39 @@ class Prefix:
 
 
 def _is_version(path: Path) -> bool:
-    is_named_so = bool(re.fullmatch("[0-9a-f]{8}", path.name))
-    return is_named_so and not path.is_symlink() and any(path.glob("files-[0-9]*"))
+    has_version_name = bool(re.fullmatch("[0-9a-f]{8}", path.name))
+    return has_version_name and not path.is_symlink() and any(path.glob("files-[0-9]*"))
 
 
-def _remove_version(folder: Path, *, was_current: bool) -> None:
-    left = OwnedTree(folder, _LAYOUT).remove()
-    if left and was_current:
-        names = listed([str(path.relative_to(folder)) for path in left])
+def _remove_version(directory: Path, *, was_current: bool) -> None:
+    remaining = OwnedTree(directory, _LAYOUT).remove()
+    if remaining and was_current:
+        names = listed([str(path.relative_to(directory)) for path in remaining])
         events.warn(
-            f"{folder} keeps what hipbuild has no record of making, or what was edited: {names}"
+            f"kept files in {directory} that were modified, or not created by hipbuild: {names}"
         )
 
 
 def write_launcher(path: Path, program: Path, loader: Path | None, sibling: Sibling | None) -> None:
-    """Write what starts `program`: a link for an ELF file that needs no more, else a script."""
+    """Create the launcher for `program` at `path`.
+
+    The launcher is a symlink for an ELF file that needs no private loader and no GPU override.
+    Otherwise it is a shell script.
+    """
     path.parent.mkdir(exist_ok=True)
     relative = os.path.relpath(program, path.parent)
-    # A linked script would take the link for its own place.
+    # A script that is run through a symlink would look for its files next to the symlink.
     if files.starts_with(program, b"\x7fELF") and not (loader or sibling):
         path.symlink_to(relative)
         return
     lines = ["#!/bin/sh"]
     if loader:
-        # Else the shell would say that the program itself is not found.
-        gone = f"{path.name}: its ROCm, {loader.parents[1]}, is gone; run `hipbuild install` again"
-        complain = f"printf '%s\\n' {shlex.quote(gone)} >&2; exit 127"
-        lines.append(f"[ -x {shlex.quote(str(loader))} ] || {{ {complain}; }}")
+        # Otherwise the shell would report that the program itself is not found.
+        message = (
+            f"{path.name}: its ROCm, {loader.parents[1]}, is gone; run `hipbuild install` again"
+        )
+        fail = f"printf '%s\\n' {shlex.quote(message)} >&2; exit 127"
+        lines.append(f"[ -x {shlex.quote(str(loader))} ] || {{ {fail}; }}")
     if sibling:
         lines.append(f'export {OVERRIDE_VARIABLE}="${{{OVERRIDE_VARIABLE}:-{sibling.version}}}"')
     lines.append(f'exec {shlex.quote(str(program))} "$@"\n')

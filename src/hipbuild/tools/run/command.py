@@ -21,23 +21,23 @@ from hipbuild.tools.run.wheels import common_needs, needs_of_file, rocm_wheels
 
 @dataclass(frozen=True)
 class PreparedCommand:
-    """A command's program, the Python that it runs in, and the ROCm that it gets."""
+    """A command's program, and the Python and ROCm runtime that it will use."""
 
     program: Path
     python: Interpreter
     runtime: Runtime
     libraries: list[str]
-    """The ROCm libraries that it needs, other than those that importing torch loads."""
+    """The ROCm libraries that the command needs, except those that `import torch` loads."""
 
 
 def prepare(command: Sequence[str], settings: Settings, python_flag: str | None) -> PreparedCommand:
-    """Find the command's program and a ROCm for it, and install what is missing of that ROCm."""
+    """Find the command's program and a compatible ROCm, and install any missing ROCm parts."""
     found = shutil.which(command[0])
     if not found:
         hint = "specify an executable on PATH or by its path, after --, as in -- python app.py"
-        raise InputError("bad-usage", f"there is no program {command[0]}", hint=hint)
+        raise InputError("bad-usage", f"{command[0]} was not found or is not executable", hint=hint)
     program = Path(found).absolute()
-    # The setting `python` is only a default here, since it is meant for builds.
+    # The `python` setting is only a default here, since it is meant for builds.
     if python_flag:
         python = find_interpreter(settings.python, settings.project_dir)
     else:
@@ -45,8 +45,8 @@ def prepare(command: Sequence[str], settings: Settings, python_flag: str | None)
 
     needs = needs_of_file(program)
     if needs.libraries:
-        of_torch = torch_runtime(python.torch)
-        if of_torch and of_torch.lacks(needs.libraries):  # Such a program does not load torch.
+        torch_rocm = torch_runtime(python.torch)
+        if torch_rocm and torch_rocm.lacks(needs.libraries):  # Such a program does not load torch.
             python = replace(python, torch=None)
     else:
         available = [runtime.hip_major for runtime in runtimes_for(python, settings)]
@@ -58,7 +58,7 @@ def prepare(command: Sequence[str], settings: Settings, python_flag: str | None)
 def run_with_rocm(
     command: Sequence[str], settings: Settings, *, python_flag: str | None, as_json: bool
 ) -> int:
-    """Replace this process with the command, so that its signals and its exit are its own.
+    """Replace this process with the command, so that signals and the exit status pass through.
 
     With `as_json` the command runs as a child instead, and its exit status is returned.
     """
@@ -81,7 +81,7 @@ def _search_variables(prepared: PreparedCommand, settings: Settings) -> dict[str
     if runtime.private_loader or is_loaded_by_torch:
         return {}
     # hipbuild's own wheels search these directories by themselves, but other binaries may not.
-    searched = [Path(each) for each in settings.runtime_paths if Path(each) in runtime.folders]
+    searched = [Path(path) for path in settings.runtime_paths if Path(path) in runtime.folders]
     existing = [directory for directory in searched if directory.is_dir()]
     _, variables = runtime.launch(os.environ, prepared.libraries, existing)
     return variables

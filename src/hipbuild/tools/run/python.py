@@ -21,7 +21,7 @@ _UV_TARGET_OPTIONS = ("-m", "--module", "-s", "--script", "--gui-script", "--")
 
 
 def python_of(program: Path, arguments: Sequence[str], settings: Settings) -> Interpreter:
-    """Return the command's own Python, or else the one that builds would use."""
+    """Return the Python that the command runs in, or else the Python that builds would use."""
     with suppress(HipbuildError):  # The command will report its own problem.
         if program.name == "uv" and (command := uv_run_python(program, arguments)):
             return describe_python(command)
@@ -32,19 +32,19 @@ def python_of(program: Path, arguments: Sequence[str], settings: Settings) -> In
     except HipbuildError:
         if settings.python:
             raise
-        # The command may need no Python, so this machine's may be missing or too old.
+        # The command may not use Python, so a missing or outdated Python is not an error.
         return replace(describe_python([sys.executable]), path=(), torch=None)
 
 
 def _own_python(program: Path) -> str | None:
-    """Return the program if it is a Python, or the Python that its `#!` line or its venv has."""
+    """Return the program if it is a Python, or else the Python of its `#!` line or its venv."""
     if _PYTHON.fullmatch(program.name):
         return str(program)
     with suppress(PermissionError), program.open("rb") as file:
         first_line = os.fsdecode(file.readline(4096))
-        for word in first_line[2:].split() if first_line.startswith("#!") else ():
-            if _PYTHON.fullmatch(Path(word).name):
-                return shutil.which(word)
+        for argument in first_line[2:].split() if first_line.startswith("#!") else ():
+            if _PYTHON.fullmatch(Path(argument).name):
+                return shutil.which(argument)
     # If the path of a venv is long or has a space, its scripts begin with #!/bin/sh.
     directory = program.resolve().parent
     return str(directory / "python") if (directory.parent / "pyvenv.cfg").exists() else None
@@ -56,8 +56,10 @@ def uv_run_python(uv: Path, arguments: Sequence[str]) -> list[str] | None:
     Only uv knows that environment, and it may still have to create it. Return None for uv's other
     commands.
     """
-    manual = process.run([uv, "run", "--help"]).stdout
-    with_value = {name for names in _UV_OPTION_WITH_VALUE.findall(manual) for name in names if name}
+    help_text = process.run([uv, "run", "--help"]).stdout
+    with_value = {
+        name for names in _UV_OPTION_WITH_VALUE.findall(help_text) for name in names if name
+    }
     global_options, rest = _split_options(arguments, with_value)
     if rest[:1] != ["run"]:
         return None
@@ -69,7 +71,7 @@ def uv_run_python(uv: Path, arguments: Sequence[str]) -> list[str] | None:
 
 
 def _split_options(arguments: Sequence[str], with_value: set[str]) -> tuple[list[str], list[str]]:
-    """Split arguments at the first that is neither an option nor an option's value."""
+    """Split arguments at the first one that is neither an option nor an option's value."""
     end = 0
     while end < len(arguments) and arguments[end].startswith("-") and arguments[end] != "-":
         end += 2 if arguments[end] in with_value else 1

@@ -1,4 +1,4 @@
-"""`hipbuild virtual-gpu`: run any program with GPUs that are not there."""
+"""`hipbuild virtual-gpu`: run any program on virtual GPUs."""
 
 import os
 import signal
@@ -29,76 +29,84 @@ def run_on_virtual_gpus(
     command: Sequence[str], settings: Settings, *, python_flag: str | None, to_stderr: bool
 ) -> int:
     """Run a program whose runtime sees one GPU for each of the targets. Return its exit status."""
-    gpus = _gpus_of(settings.arch)
+    gpus = _parse_gpus(settings.arch)
     prepared = prepare(command, settings, python_flag)
     runtime, python = prepared.runtime, prepared.python
     program = read_binary(prepared.program, str(prepared.program))
-    with settings.scratch() as scratch:
-        driver = provide_driver(settings.cache_dir, settings.host_compiler, scratch)
-        with connect(python.executable, scratch, seconds=settings.check_timeout) as machine:
-            _refuse_unless_shown(gpus, CodeLoader(machine, runtime, driver))
+    with settings.scratch() as temporary:
+        driver = provide_driver(settings.cache_dir, settings.host_compiler, temporary)
+        with connect(python.executable, temporary, seconds=settings.check_timeout) as machine:
+            _check_runtime_supports(gpus, CodeLoader(machine, runtime, driver))
         inherited = {name: text for name, text in os.environ.items() if name not in OF_REAL_GPUS}
-        loader, variables = launch_on(gpus, runtime, driver, scratch, inherited, prepared.libraries)
-        variables |= private_loader_variables(runtime, inherited, settings.cache_dir, scratch)
-        variables |= _hide_amdsmi(scratch)
-        # With the loader in front, even a program whose plugins need ROCm gets it.
+        loader, variables = launch_on(
+            gpus, runtime, driver, temporary, inherited, prepared.libraries
+        )
+        variables |= private_loader_variables(runtime, inherited, settings.cache_dir, temporary)
+        variables |= _hide_amdsmi(temporary)
+        # Start it through the loader, so that it also works if only its plugins need ROCm.
         prefix = loader if program and program.linkage else []
         arguments = [*prefix, str(prepared.program), *command[1:]]
         events.note(
             f"running on a virtual {listed(gpus)} under {runtime}. "
-            "No kernel runs and nothing is copied, so no result is computed"
+            "No kernel runs and no data is copied, so no result is computed"
         )
         status = process.attached(
             arguments, cwd=Path.cwd(), env=inherited | variables, to_stderr=to_stderr
         )
     if status == _CRASHED:
-        events.note(_words_for_a_crash(program, gpus))
+        events.note(_explain_crash(program, gpus))
     return status
 
 
-def _hide_amdsmi(scratch: Path) -> dict[str, str]:
-    """Return the variables with which Python cannot import amdsmi.
+def _hide_amdsmi(temporary: Path) -> dict[str, str]:
+    """Return environment variables that prevent Python from importing amdsmi.
 
     amdsmi only knows the machine's real GPUs. torch counts GPUs with it if it can be imported, and
     otherwise with HIP.
     """
-    directory = scratch / "python"
+    directory = temporary / "python"
     directory.mkdir()
     (directory / "amdsmi.py").write_text(_NO_AMDSMI, encoding="utf-8")
     return {"PYTHONPATH": ":".join(filter(None, [str(directory), os.environ.get("PYTHONPATH")]))}
 
 
-def _gpus_of(names: Sequence[str]) -> list[Target]:
+def _parse_gpus(names: Sequence[str]) -> list[Target]:
     gpus = parse_targets(names)
     if not gpus:
-        hint = "name the GPU to show: --arch gfx90a, or --arch 'RX 6700 XT'"
+        hint = "specify the GPU to simulate: --arch gfx90a, or --arch 'RX 6700 XT'"
         raise InputError("no-target", "no target was given", hint=hint)
     for gpu in gpus:
         if gpu.is_generic or not is_listed(gpu.processor):
-            members = f"one of {listed(members_of(gpu))}" if gpu.is_generic else "a known one"
-            raise InputError("bad-target", f"hipbuild knows no GPU {gpu}", hint=f"name {members}")
+            alternatives = f"one of {listed(members_of(gpu))}" if gpu.is_generic else "a known GPU"
+            raise InputError(
+                "bad-target", f"{gpu} is not a known GPU", hint=f"specify {alternatives}"
+            )
     return list(gpus)
 
 
-def _refuse_unless_shown(gpus: Sequence[Target], loader: CodeLoader) -> None:
+def _check_runtime_supports(gpus: Sequence[Target], loader: CodeLoader) -> None:
     for gpu in gpus:
         result = loader.load_sample(gpu, gpu)
         if not result.hip:
             raise MissingError(
                 "no-virtual-gpu",
                 f"{loader.runtime} does not work with a virtual {gpu}: {result.reason}",
-                hint="name a ROCm that knows this GPU with --rocm",
+                hint="use --rocm to specify a ROCm that supports this GPU",
             )
 
 
-def _words_for_a_crash(program: Binary | None, gpus: Sequence[Target]) -> str:
-    habit = "HIP's runtime crashes when a kernel is launched that has no code for the GPU"
+def _explain_crash(program: Binary | None, gpus: Sequence[Target]) -> str:
+    explanation = "The HIP runtime crashes when it launches a kernel that has no code for the GPU"
     if program and program.targets:
-        lacking = [gpu for gpu in gpus if fit_of_all([program], gpu).lacks_code]
-        if lacking and not os.environ.get(OVERRIDE_VARIABLE):
-            held = names_of(program.targets)
-            return f"it crashed, and has code for {held} but not for {listed(lacking)}. {habit}"
+        missing = [gpu for gpu in gpus if fit_of_all([program], gpu).lacks_code]
+        if missing and not os.environ.get(OVERRIDE_VARIABLE):
+            available = names_of(program.targets)
+            return (
+                f"the program crashed. It has code for {available} but not for {listed(missing)}. "
+                f"{explanation}"
+            )
     return (
-        f"it crashed. {habit}: see `hipbuild inspect PATH --arch {gpus[0]}` for the program and "
-        "its libraries. It may also have relied on a result, which is not computed"
+        f"the program crashed. {explanation}: run `hipbuild inspect PATH --arch {gpus[0]}` "
+        "on the program and its libraries. It may also have relied on the result of a kernel, "
+        "which a virtual GPU does not compute"
     )

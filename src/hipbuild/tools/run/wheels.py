@@ -1,4 +1,4 @@
-"""Find the ROCm libraries that the wheels installed for a Python need."""
+"""Find the ROCm libraries that the wheels in a Python environment need."""
 
 import json
 from collections import Counter
@@ -21,14 +21,14 @@ from hipbuild.tools.doctor.installed import InstalledPackage, packages_on
 
 @dataclass(frozen=True)
 class RocmWheel:
-    """An installed package, and the needs of each of its files that links with ROCm."""
+    """An installed package, and the ROCm libraries that each of its files links with."""
 
     name: str
     files: Sequence[Needs]
 
     @property
     def hip_majors(self) -> set[int]:
-        """The major versions of HIP that it has files for. A wheel may have several."""
+        """The major versions of HIP that its files link with. A wheel may have several."""
         return {major for file in self.files for major in file.hip_majors}
 
 
@@ -48,21 +48,22 @@ def rocm_wheels(python: Interpreter, memo: Memo) -> Iterator[RocmWheel]:
 
 
 def common_needs(wheels: Sequence[RocmWheel], available: Sequence[int | None]) -> Needs:
-    """Return what the wheels need with the major version of HIP that most of them support.
+    """Return the libraries that the wheels need, for the HIP major version that most support.
 
-    A process can use only one. In a tie, a version that is `available` wins, and then the newest.
+    A process can load only one version of HIP. A tie goes to a version that is `available`, and
+    then to the newest.
     """
     support = Counter(major for wheel in wheels for major in wheel.hip_majors)
     major = max(support, key=lambda each: (support[each], each in available, each), default=None)
     for wheel in wheels:
         if wheel.hip_majors and major not in wheel.hip_majors:
-            events.warn(f"{wheel.name} will not load: it is not for HIP {major}, as others are")
+            events.warn(f"{wheel.name} will not load: it is not compatible with HIP {major}")
     files = [file for wheel in wheels for file in wheel.files if file.hip_majors <= {major}]
     return Needs(libraries=tuple(sorted({name for file in files for name in file.libraries})))
 
 
 def _rocm_libraries(package: InstalledPackage, memo: Memo) -> dict[str, list[str]]:
-    """Return the ROCm libraries that each file links with. It is cached, for a quick start."""
+    """Return the ROCm libraries that each file links with. The result is cached."""
     paths = [path for path in package.binary_paths() if path.is_file()]
     if not paths:
         return {}

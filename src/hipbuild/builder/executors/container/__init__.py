@@ -1,1 +1,1 @@
-"""Run a job in a container image, with its ROCm and its Python."""
+"""Run a job in a container image, using the image's ROCm and Python."""

@@ -1,4 +1,4 @@
-"""podman, docker and apptainer: what an image is, and the command that runs something in it."""
+"""Find, identify and run images with podman, docker and apptainer."""
 
 import os
 import re
@@ -20,64 +20,63 @@ from hipbuild.base.settings.model import Settings
 from hipbuild.builder.executors.container.oci_identity import describe_image
 
 Mounts = Mapping[Path, bool]
-"""Each appears under its own path. True if it may be written to."""
+"""Maps each path to whether it is writable. It is mounted at the same path in the container."""
 
 GPU_DEVICES = (Path("/dev/kfd"), Path("/dev/dri"))
-# The engines refuse a second network beside one of these.
+# The engines reject our --network option if the user also gives one of these.
 _NETWORK_OPTION = re.compile(r"--(network|net|pod)(=.*)?")
-# apptainer would apply these even to a whole path.
-_PULL_PLACE_VARIABLE = re.compile(r"(APPTAINER|SINGULARITY)_PULL(DIR|FOLDER|_NAME)")
-_WITHOUT_A_REGISTRY = "; if its registry is out of reach, copy it here with `save` and `load`"
+# apptainer would apply these even if the destination is an absolute path.
+_PULL_DESTINATION_VARIABLE = re.compile(r"(APPTAINER|SINGULARITY)_PULL(DIR|FOLDER|_NAME)")
+_COPY_HINT = "; if the registry is unreachable, copy the image with `save` and `load`"
 
 
 class Image(Protocol):
-    """A container image that is at hand."""
+    """A container image that is available on this machine."""
 
     @property
     def identity(self) -> str:
-        """What stands for the image in a build key."""
+        """The value that identifies the image in a build key."""
 
     @property
     def pin(self) -> str:
-        """What a lock holds. Another machine can come by the same."""
+        """The value that the lock records. It is the same on other machines."""
 
     @property
     def other_pins(self) -> tuple[str, ...]:
-        """What an older lock may hold for the same image."""
+        """Other values that an older lock may record for the same image."""
 
     def running(self, mounts: Mounts, program: str) -> AbstractContextManager[list[str]]:
-        """Yield the words that start `program` in a container, which is gone afterwards."""
+        """Yield the command that runs `program` in a container, which is removed afterwards."""
 
 
 def open_image(reference: str, settings: Settings, *, update: bool, may_pull: bool) -> Image:
-    """Find an image with the first engine that can run it, and pull it if need be."""
-    is_apptainers = reference.startswith("/") or "://" in reference
+    """Find an image with the first engine that can run it, and pull it if needed."""
+    needs_apptainer = reference.startswith("/") or "://" in reference
     names = ["apptainer", "singularity"]
-    names = names if is_apptainers else ["podman", "docker", *names]
+    names = names if needs_apptainer else ["podman", "docker", *names]
     names = [settings.container_engine] if settings.container_engine else names
     if reference.startswith("-"):
-        raise InputError("bad-image", f"{reference} is no image", hint="write NAME:TAG, or a path")
+        message = f"{reference} is not a valid image name"
+        raise InputError("bad-image", message, hint="specify NAME:TAG, or a path")
     program = next(filter(None, map(shutil.which, names)), None)
     if not program:
         raise MissingError(
             "missing-program",
-            f"--image needs {' or '.join(names)}, and PATH has none",
-            hint="install one, or load its module",
+            f"--image requires {' or '.join(names)} on PATH",
+            hint="install a container engine, or load its module",
         )
     kind = _Apptainer if Path(program).name in ("apptainer", "singularity") else _Oci
     return kind.open(program, reference, settings, update, may_pull and not settings.offline)
 
 
-def _no_image(reference: str, detail: str, *, tried_to_pull: bool) -> MissingError:
-    return MissingError(
-        "image-unavailable",
-        f"cannot pull the image {reference}"
-        if tried_to_pull
-        else f"there is no image {reference} here",
-        detail=detail[-2000:],
-        hint="check its name"
-        + (_WITHOUT_A_REGISTRY if tried_to_pull else "; `hipbuild fetch` pulls it"),
-    )
+def _unavailable_error(reference: str, detail: str, *, tried_to_pull: bool) -> MissingError:
+    if tried_to_pull:
+        message = f"failed to pull the image {reference}"
+        hint = f"check the image name{_COPY_HINT}"
+    else:
+        message = f"the image {reference} was not found on this machine"
+        hint = "check the image name, or run `hipbuild fetch` to pull it"
+    return MissingError("image-unavailable", message, detail=detail[-2000:], hint=hint)
 
 
 def _check_mountable(mounts: Mounts) -> None:
@@ -86,7 +85,7 @@ def _check_mountable(mounts: Mounts) -> None:
             raise InputError(
                 "bad-path",
                 f"{path} cannot be mounted in a container",
-                hint="choose a folder with no colon, comma or double quote in its path",
+                hint="choose a directory without colons, commas or double quotes in its path",
             )
 
 
@@ -104,14 +103,15 @@ class _Oci:
     def open(
         cls, program: str, name: str, settings: Settings, update: bool, may_pull: bool
     ) -> "_Oci":
-        look = [program, "image", "inspect", name]
-        found, detail = process.run(look), ""
+        inspect = [program, "image", "inspect", name]
+        found = process.run(inspect)
+        detail = ""
         if may_pull and (not found.ok or (update and not name.startswith("localhost/"))):
             with events.task(f"pulling {name}"):
                 detail = process.run([program, "pull", name]).stderr
-            found = process.run(look)
+            found = process.run(inspect)
         if not found.ok:
-            raise _no_image(name, detail or found.stderr, tried_to_pull=may_pull)
+            raise _unavailable_error(name, detail or found.stderr, tried_to_pull=may_pull)
         ids = describe_image(program, found.stdout, settings.memo)
         arguments, offline = settings.container_args, settings.offline
         return cls(program, ids.local, ids.config, ids.config, ids.manifests, arguments, offline)
@@ -120,32 +120,34 @@ class _Oci:
     def running(self, mounts: Mounts, program: str) -> Iterator[list[str]]:
         _check_mountable(mounts)
         name = f"hipbuild-{secrets.token_hex(6)}"
-        words = [self.program, "run", "--rm", f"--name={name}"]
+        arguments = [self.program, "run", "--rm", f"--name={name}"]
         if not any(map(_NETWORK_OPTION.fullmatch, self.arguments)):
-            words.append("--network=none" if self.offline else "--network=host")
-        words += ["--security-opt=label=disable", f"--entrypoint={program}", *self._as_the_user()]
-        words += [f"--volume={path}:{path}{'' if rw else ':ro'}" for path, rw in mounts.items()]
-        words += [f"--device={device}" for device in GPU_DEVICES if GPU_DEVICES[0].exists()]
+            arguments.append("--network=none" if self.offline else "--network=host")
+        arguments += ["--security-opt=label=disable", f"--entrypoint={program}"]
+        arguments += self._user_flags()
+        arguments += [f"--volume={path}:{path}{'' if rw else ':ro'}" for path, rw in mounts.items()]
+        arguments += [f"--device={device}" for device in GPU_DEVICES if GPU_DEVICES[0].exists()]
         try:
-            yield [*words, *self.arguments, self.local_id.removeprefix("sha256:")]
+            yield [*arguments, *self.arguments, self.local_id.removeprefix("sha256:")]
         except BaseException:
-            # A signal to the client leaves the container running. This must outlast a Ctrl-C.
+            # A signal to the client leaves the container running. Use an empty context, so
+            # that the Ctrl-C does not also interrupt the cleanup.
             for command in ("kill",), ("rm", "--force"):
                 Context().run(process.run, [self.program, *command, name])
             raise
 
-    def _as_the_user(self) -> Sequence[str]:
-        """Return flags for the user's id and groups, which open a shared folder and the GPU."""
+    def _user_flags(self) -> Sequence[str]:
+        """Return flags to run as the user, whose groups grant access to shared files and GPUs."""
         user = f"--user={os.getuid()}:{os.getgid()}"
-        own = [user, *(f"--group-add={group}" for group in os.getgroups())]
+        user_and_groups = [user, *(f"--group-add={group}" for group in os.getgroups())]
         if os.getuid() == 0:
-            return own
+            return user_and_groups
         if "podman" in process.run([self.program, "--version"]).stdout.lower():
-            # It can keep groups only with crun. Other runtimes ignore this.
+            # podman can keep the groups only with crun. Other runtimes ignore the annotation.
             return ["--userns=keep-id", user, "--annotation=run.oci.keep_original_groups=1"]
         # In rootless docker, the container's root is the user.
         options = process.run([self.program, "info", "--format={{.SecurityOptions}}"]).stdout
-        return ["--user=0:0"] if "rootless" in options else own
+        return ["--user=0:0"] if "rootless" in options else user_and_groups
 
 
 @dataclass(frozen=True)
@@ -167,33 +169,37 @@ class _Apptainer:
             if may_pull and (update or not path.exists()):
                 _pull(program, name, path)
         if not path.exists():
-            raise _no_image(name, "", tried_to_pull=False)
+            raise _unavailable_error(name, "", tried_to_pull=False)
         identity = f"sha256:{_digest(path, settings.memo)}"
-        # Each pull gives other bytes, so only a digest in its name can pin it.
+        # Each pull produces different bytes, so only a digest in its name can pin a pulled image.
+        # The text "as named" is stored in locks, and must not change.
         pin = identity if name == str(path) else "as named"
         return cls(program, path, identity, pin, settings.container_args)
 
     @contextmanager
     def running(self, mounts: Mounts, program: str) -> Iterator[list[str]]:
-        # It runs as the user, with the machine's /dev. With --pid, nothing outlives `program`.
+        # apptainer runs as the user, with the host's /dev. With --pid, nothing outlives `program`.
         _check_mountable(mounts)
-        words = [self.program, "--silent", "exec", "--cleanenv", "--no-home", "--pid", "--pwd=/"]
-        words += [f"--bind={path}:{path}:{'rw' if rw else 'ro'}" for path, rw in mounts.items()]
-        yield [*words, *self.arguments, str(self.path), program]
+        arguments = [self.program, "--silent", "exec"]
+        arguments += ["--cleanenv", "--no-home", "--pid", "--pwd=/"]
+        arguments += [f"--bind={path}:{path}:{'rw' if rw else 'ro'}" for path, rw in mounts.items()]
+        yield [*arguments, *self.arguments, str(self.path), program]
 
 
 def _pull(program: str, name: str, path: Path) -> None:
-    with files.draft_of(path) as draft, events.task(f"pulling {name}"):
+    with files.draft_of(path) as temporary, events.task(f"pulling {name}"):
         url = name if "://" in name else f"docker://{name}"
-        variables = {k: v for k, v in os.environ.items() if not _PULL_PLACE_VARIABLE.fullmatch(k)}
-        result = process.run([program, "pull", draft, url], env=variables)
+        variables = {
+            k: v for k, v in os.environ.items() if not _PULL_DESTINATION_VARIABLE.fullmatch(k)
+        }
+        result = process.run([program, "pull", temporary, url], env=variables)
         if not result.ok:
-            raise _no_image(name, result.stderr, tried_to_pull=True)
-        draft.replace(path)
+            raise _unavailable_error(name, result.stderr, tried_to_pull=True)
+        temporary.replace(path)
 
 
 def _digest(image: Path, memo: Memo) -> str:
-    """Hash a file's content, or the names, sizes and times in a sandbox."""
+    """Hash an image file, or the names, sizes and times of the files in a sandbox directory."""
     if image.is_dir():
         found = ((path, path.lstat()) for path in sorted(files.files_below(image, lambda _: False)))
         return digest_of(

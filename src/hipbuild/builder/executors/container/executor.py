@@ -1,7 +1,7 @@
-"""Build in a container, by handing the job to a hipbuild that runs there.
+"""Build in a container, by sending the job to a second hipbuild process that runs there.
 
-That one sees the cache, the wheelhouse and a folder with its job file. Sources are fetched and
-patched out here, with the user's git and credentials.
+The container mounts the cache, the wheelhouse and a directory with the job file. Sources are
+fetched and patched on the host, which has the user's git and credentials.
 """
 
 import os
@@ -40,13 +40,13 @@ _START = (
     "import sys; sys.path[:0] = sys.argv[1:3]; del sys.argv[1:3]; "
     "from hipbuild.cli import main; main()"
 )
-_OF_THE_NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY", "CCACHE_REMOTE_STORAGE")
-_OF_THE_GPUS = ("_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION")
+_NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY", "CCACHE_REMOTE_STORAGE")
+_GPU_VARIABLE_SUFFIXES = ("_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION")
 
 
 @dataclass(frozen=True)
 class ContainerExecutor(Executor):
-    """Starts one container for each thing that it is asked."""
+    """Starts a new container for each action."""
 
     spec: BuildSpec
     source: ChosenSource
@@ -59,7 +59,7 @@ class ContainerExecutor(Executor):
 
     @property
     def key(self) -> str:
-        """A hash of the image, the source and the spec. The plan is only made inside."""
+        """A hash of the image, the source and the spec. Only the container has the plan."""
         spec = self.spec
         recipe = with_absolute_paths(spec.file.recipe, spec.file.locate)
         options = without_secrets(spec.file.recipe, spec.options)
@@ -72,31 +72,31 @@ class ContainerExecutor(Executor):
         return Pins(source=self.source.provider.known_identity(), image=self.image.pin)
 
     def describe(self) -> Planned:
-        """Say what is known without starting a container, which leaves out the image's ROCm."""
+        """Describe the build without starting a container, so the image's ROCm is unknown."""
         return Planned(
             recipe=self.spec.file.recipe.name,
             targets=tuple(map(str, self.spec.targets)),
             source=str(self.source.provider),
             patches=(),
-            toolchain=f"that of the image {self.spec.image}",
+            toolchain=f"provided by the image {self.spec.image}",
             download_size=0,
             python=Path(self.spec.python or PYTHON),
             published=None,
         )
 
     def published(self) -> Fetched | None:
-        """Have the container look the build up."""
+        """Look up the build in the wheelhouse, from inside a container."""
         return self._look().fetched
 
     def fetch(self) -> Fetched:
-        """Have the container fetch its build requirements."""
+        """Download the build requirements, from inside a container."""
         result = self._send("fetch", hip=self._look().hip)
         if not result.fetched:
             raise result.errors[0]
         return result.fetched
 
     def build(self) -> BuildResult:
-        """Have a container reuse the published build, or else give one the source to build."""
+        """Reuse the published build if there is one, or else prepare the source and build it."""
         result = self._send("reuse")
         is_published = result.fetched is not None
         if not (is_published or result.errors):
@@ -116,15 +116,16 @@ class ContainerExecutor(Executor):
     def _send(
         self, action: Action, *, hip: str | None = None, artifact: Path | None = None
     ) -> JobResult:
-        """Run one action in a new container. `hip` is the image's, and selects the patches."""
-        # A container has a budget of its own, so it takes all of this one.
-        with hold_slots(self.budget), self.settings.scratch() as folder:
-            file, staged = self._recipe_in(folder), Staged.of(self.source)
+        """Run one action in a new container. `hip`, the image's HIP version, selects patches."""
+        # The container manages its own job slots, so it reserves all of this process's slots.
+        with hold_slots(self.budget), self.settings.scratch() as directory:
+            file = self._stage_recipe(directory)
+            staged = Staged.of(self.source)
             if action in ("fetch", "build"):
                 recipe = resolved_recipe(self.spec, self.source, Version(hip) if hip else None)
-                self.source.prepare(folder / "source", recipe, load_patches(self.spec, recipe))
-                staged = msgspec.structs.replace(staged, tree=folder / "source")
-            mounts, settings = self._surroundings(folder, file.recipe)
+                self.source.prepare(directory / "source", recipe, load_patches(self.spec, recipe))
+                staged = msgspec.structs.replace(staged, tree=directory / "source")
+            mounts, settings = self._mounts_and_settings(directory, file.recipe)
             job = JobFile(
                 action=action,
                 spec=msgspec.structs.replace(self.spec, file=file, image=None),
@@ -133,62 +134,65 @@ class ContainerExecutor(Executor):
                 pins=self.asked_pins,
                 artifact=artifact,
                 staged=staged,
-                variables=self._variables(folder),
+                variables=self._variables(directory),
                 umask=files.umask(),
             )
-            job.write(folder)
-            return self._run(folder, mounts)
+            job.write(directory)
+            return self._run(directory, mounts)
 
-    def _run(self, folder: Path, mounts: dict[Path, bool]) -> JobResult:
+    def _run(self, directory: Path, mounts: dict[Path, bool]) -> JobResult:
         own_copy = own_copy_for(self.image, str(self.spec.image), self.settings)
         with self.image.running(mounts, PYTHON) as start:
-            command = [*start, "-s", "-c", _START, *map(str, own_copy), "work", str(folder)]
-            status = process.stream(command, cwd=folder, env=os.environ, on_line=events.relay)
-        if not (folder / JobResult.FILE_NAME).exists():
-            cure = "it may have run out of memory, so try fewer jobs with -j"
+            command = [*start, "-s", "-c", _START, *map(str, own_copy), "work", str(directory)]
+            status = process.stream(command, cwd=directory, env=os.environ, on_line=events.relay)
+        if not (directory / JobResult.FILE_NAME).exists():
+            memory_hint = "it may have run out of memory, so try fewer jobs with -j"
             raise BuildError(
                 "container-failed",
-                f"the container of {self.spec.image} ended with status {status}, and no result",
-                hint=cure if status == 137 else "see its messages above",
+                f"the {self.spec.image} container exited with status {status} and wrote no result",
+                hint=memory_hint if status == 137 else "see its messages above",
             )
-        return JobResult.read(folder)
+        return JobResult.read(directory)
 
-    def _recipe_in(self, folder: Path) -> RecipeFile:
-        """Return the recipe, with its patches and scripts copied into `folder`."""
+    def _stage_recipe(self, directory: Path) -> RecipeFile:
+        """Return the recipe, with its patches and scripts copied into `directory`."""
         file = self.spec.file
         table = with_absolute_paths(file.recipe, file.locate)
         named = [(entry, "file") for entry in table.get("patch", ())]
         named += [(entry, "script") for entry in table.get("check", ()) if "script" in entry]
         for number, (entry, key) in enumerate(named):
             original = Path(entry[key])
-            if original.is_file():  # Else the build says what is missing.
-                (folder / str(number)).mkdir()
-                entry[key] = str(shutil.copyfile(original, folder / str(number) / original.name))
+            if original.is_file():  # Otherwise the build reports the missing file.
+                (directory / str(number)).mkdir()
+                entry[key] = str(shutil.copyfile(original, directory / str(number) / original.name))
         for wheel in (part.get("wheel", {}) for part in (table, *table.get("override", ()))):
             if "index" in wheel:
                 wheel["index"] = index_named(wheel["index"], file.path.parent, self.settings)
         return RecipeFile(file.path, msgspec.convert(table, Recipe))
 
-    def _surroundings(self, folder: Path, recipe: Recipe) -> tuple[dict[Path, bool], Settings]:
-        """Return what to mount, and the settings for the hipbuild inside."""
+    def _mounts_and_settings(
+        self, directory: Path, recipe: Recipe
+    ) -> tuple[dict[Path, bool], Settings]:
+        """Return the paths to mount, and the settings for hipbuild inside the container."""
         settings, indexes = self.settings, find_indexes(self.settings)
-        if trusted := indexes.certificates or os.environ.get("SSL_CERT_FILE"):
-            copy = shutil.copyfile(trusted, folder / "ca.pem")
+        if certificates := indexes.certificates or os.environ.get("SSL_CERT_FILE"):
+            copy = shutil.copyfile(certificates, directory / "ca.pem")
             indexes = replace(indexes, certificates=str(copy))
-        own = (part.wheel.index for part in recipe.parts)
-        urls = filter(None, (*own, indexes.default, *indexes.extra, *indexes.find_links))
+        recipe_indexes = (part.wheel.index for part in recipe.parts)
+        urls = filter(None, (*recipe_indexes, indexes.default, *indexes.extra, *indexes.find_links))
         mounts = {path: False for path in map(local_path, urls) if path and path.exists()}
-        for borrowed in folder.glob("source/.git/objects/info/alternates"):  # For `git describe`.
-            mounts[Path(borrowed.read_text().strip())] = False
+        # `git describe` needs the objects that the checkout borrows from another repository.
+        for alternates in directory.glob("source/.git/objects/info/alternates"):
+            mounts[Path(alternates.read_text().strip())] = False
         remote = local_path(settings.remote_cache or "")
         writable = (settings.cache_dir, self.house.root, settings.compiler_cache, remote)
         for path in filter(None, (*writable, settings.build_trees)):
-            path.mkdir(parents=True, exist_ok=True)  # Else docker would make it, as root.
+            path.mkdir(parents=True, exist_ok=True)  # Otherwise docker would create it as root.
             mounts[path] = os.access(path, os.W_OK)
         return dict(sorted(mounts.items())), replace(
             settings,
-            project_dir=folder,
-            toolchain_dir=folder / "no-toolchains",
+            project_dir=directory,
+            toolchain_dir=directory / "no-toolchains",
             shared_toolchain_dirs=(),
             recipe_dirs=(),
             build_dir=str(settings.build_trees.parent) if settings.build_dir else None,
@@ -197,10 +201,12 @@ class ContainerExecutor(Executor):
             indexes=asdict(indexes),
         )
 
-    def _variables(self, folder: Path) -> dict[str, str]:
+    def _variables(self, directory: Path) -> dict[str, str]:
         passed_on = passed_variables(self.settings)
-        return {"HOME": str(folder)} | {
+        return {"HOME": str(directory)} | {
             name: value
             for name, value in os.environ.items()
-            if name in passed_on or name.upper() in _OF_THE_NETWORK or name.endswith(_OF_THE_GPUS)
+            if name in passed_on
+            or name.upper() in _NETWORK_VARIABLES
+            or name.endswith(_GPU_VARIABLE_SUFFIXES)
         }

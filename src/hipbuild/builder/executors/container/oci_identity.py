@@ -1,7 +1,7 @@
-"""The digest of an image's configuration, which is the same in every engine that has the image.
+"""Identify an image by the digest of its configuration, which is the same in every engine.
 
-It is the id that podman and Docker's classic store give. Docker's containerd store gives the
-digest of a manifest, which depends on how the image was compressed and came there.
+podman and Docker's classic store use this digest as the image ID. Docker's containerd store uses
+the digest of a manifest instead, which depends on how the image was compressed and transferred.
 """
 
 import json
@@ -28,20 +28,20 @@ class ImageIds:
     """The digests by which one image is known."""
 
     local: str
-    """What this engine runs it by."""
+    """The ID that the local engine uses to run the image."""
     config: str
     manifests: tuple[str, ...]
 
 
 def describe_image(program: str, inspection: str, memo: Memo) -> ImageIds:
-    """Return the digests of an image, given what `image inspect` has printed of it."""
+    """Return the digests of an image, given the output of `image inspect`."""
     try:
         (image,) = msgspec.json.decode(inspection, type=tuple[_Inspected])
     except msgspec.DecodeError as error:
         raise MissingError(
             "image-unavailable",
-            f"`{program} image inspect` does not describe one image: {error}",
-            hint="name podman, docker or apptainer in the setting container-engine",
+            f"failed to parse the output of `{program} image inspect`: {error}",
+            hint="set container-engine to podman, docker or apptainer",
         ) from error
     local = f"sha256:{image.id.removeprefix('sha256:')}"
     manifests = tuple(name.rpartition("@")[2] for name in image.repo_digests or ())
@@ -51,12 +51,14 @@ def describe_image(program: str, inspection: str, memo: Memo) -> ImageIds:
     if config:
         memo.put("image configuration", local, answer=config)
     else:
-        events.warn(f"`{program} image save {local}` fails, so the image's id may differ elsewhere")
+        events.warn(
+            f"`{program} image save {local}` failed, so the image's ID may differ on other machines"
+        )
     return ImageIds(local, config or local, (local, *manifests))
 
 
 def _configuration_in_export(program: str, local_id: str) -> str | None:
-    """Read the digest from the image's export, the only place where Docker tells it."""
+    """Read the digest from `image save`, which is the only place where Docker reports it."""
     with (
         events.task(f"reading the image {local_id[:19]}"),
         process.reading([program, "image", "save", local_id]) as export,

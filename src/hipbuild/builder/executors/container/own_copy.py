@@ -1,4 +1,4 @@
-"""hipbuild itself, as folders that an image's Python can run. The image needs nothing else."""
+"""Copy hipbuild and its dependencies for an image's Python, so the image needs only Python."""
 
 import shutil
 import sys
@@ -17,68 +17,75 @@ from hipbuild.recipe.lookup import built_in_dir
 
 PYTHON = "python3"
 
-_QUESTION = "import platform, sys; print('%d.%d' % sys.version_info[:2], platform.machine())"
-_OLDEST = (3, 10)
-_DATA = ("recipes", "patches", "csrc")
+_PRINT_VERSION_AND_CPU = (
+    "import platform, sys; print('%d.%d' % sys.version_info[:2], platform.machine())"
+)
+_MIN_PYTHON = (3, 10)
+_DATA_DIRECTORIES = ("recipes", "patches", "csrc")
 # Only commands that never run in a container need these.
-_LEFT_OUT = ("aiohttp", "tomlkit")
+_SKIPPED_DEPENDENCIES = ("aiohttp", "tomlkit")
 
 
 def own_copy_for(image: Image, reference: str, settings: Settings) -> list[Path]:
-    """Return the folders for the image's sys.path. Each is made once, and never changes."""
+    """Return the directories for the image's sys.path. Each is created once, and never changes."""
     store = private_cache(settings.cache_dir) / "images"
     version, cpu = _python_of(image, reference, settings)
     with files.locked(store / "runtimes.lock", "the images' runtime"):
-        return [_own_files(store), _dependencies(store, version, cpu, settings)]
+        return [_copy_hipbuild(store), _install_dependencies(store, version, cpu, settings)]
 
 
 def _python_of(image: Image, reference: str, settings: Settings) -> list[str]:
     answer = settings.memo.get("python", image.identity)
     if not answer:
         with image.running({}, PYTHON) as start:
-            result = process.run([*start, "-c", _QUESTION])
+            result = process.run([*start, "-c", _PRINT_VERSION_AND_CPU])
         answer = result.stdout.strip().rpartition("\n")[2]
         version = tuple(int(part) for part in answer.split(" ")[0].split(".") if part.isdecimal())
-        if version < _OLDEST:
+        if version < _MIN_PYTHON:
             raise MissingError(
                 "unfit-image",
-                f"no python3 of version 3.10 or later runs in the image {reference}",
+                f"failed to run Python 3.10 or later in the image {reference}",
                 detail=f"{answer}\n{result.stderr[-2000:]}",
-                hint="name an image that has one on its PATH; if no container starts, mend that",
+                hint="use an image with python3 (3.10 or later) on its PATH, "
+                "and check that containers can start on this machine",
             )
         settings.memo.put("python", image.identity, answer=answer)
     return answer.split()
 
 
-def _own_files(store: Path) -> Path:
+def _copy_hipbuild(store: Path) -> Path:
     package = Path(__file__).parents[3]
-    tops = {Path(): package} | {Path(name): built_in_dir().with_name(name) for name in _DATA}
-    own = {
-        place / path.relative_to(top): path
-        for place, top in tops.items()
-        for path in files.files_below(top, lambda folder: folder.name in ("__pycache__", "build"))
+    roots = {Path(): package}
+    roots |= {Path(name): built_in_dir().with_name(name) for name in _DATA_DIRECTORIES}
+    sources = {
+        destination / path.relative_to(root): path
+        for destination, root in roots.items()
+        for path in files.files_below(root, lambda child: child.name in ("__pycache__", "build"))
     }
-    hashes = {str(name): files.sha256_of(path) for name, path in own.items()}
-    folder = store / f"hipbuild-{digest_of(hashes)[:16]}"
-    if not folder.exists():
-        with files.draft_of(folder) as draft:
-            for name, path in own.items():
-                copy = draft / "hipbuild" / name
+    hashes = {str(name): files.sha256_of(path) for name, path in sources.items()}
+    directory = store / f"hipbuild-{digest_of(hashes)[:16]}"
+    if not directory.exists():
+        with files.draft_of(directory) as temporary:
+            for name, path in sources.items():
+                copy = temporary / "hipbuild" / name
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, copy)
-            draft.rename(folder)
-    return folder
+            temporary.rename(directory)
+    return directory
 
 
-def _dependencies(store: Path, version: str, cpu: str, settings: Settings) -> Path:
+def _install_dependencies(store: Path, version: str, cpu: str, settings: Settings) -> Path:
     required = metadata.requires("hipbuild") or ()
-    wanted = [text for text in required if not text.startswith(_LEFT_OUT)]
-    folder = store / f"python{version}-{cpu}-{digest_of(wanted)[:16]}"
-    if folder.exists():
-        return folder
-    with files.draft_of(folder) as draft, events.task("installing hipbuild for the image's Python"):
+    wanted = [text for text in required if not text.startswith(_SKIPPED_DEPENDENCIES)]
+    directory = store / f"python{version}-{cpu}-{digest_of(wanted)[:16]}"
+    if directory.exists():
+        return directory
+    with (
+        files.draft_of(directory) as temporary,
+        events.task("installing hipbuild for the image's Python"),
+    ):
         result = Uv(find_indexes(settings), settings.cache_dir, settings.offline).run(
-            *("pip", "install", "-r", "-", "--target", draft, "--only-binary=:all:"),
+            *("pip", "install", "-r", "-", "--target", temporary, "--only-binary=:all:"),
             *("--python", sys.executable, f"--python-version={version}"),
             f"--python-platform={cpu}-manylinux_2_28",
             stdin="\n".join(wanted),
@@ -86,9 +93,9 @@ def _dependencies(store: Path, version: str, cpu: str, settings: Settings) -> Pa
         if not result.ok:
             raise MissingError(
                 "requirements-unavailable",
-                f"cannot get hipbuild's own requirements for the image's Python {version}",
+                f"failed to install hipbuild's own dependencies for the image's Python {version}",
                 detail=result.stderr,
-                hint="run `hipbuild fetch` where a package index can be reached",
+                hint="run `hipbuild fetch` on a machine that can reach a package index",
             )
-        draft.rename(folder)
-    return folder
+        temporary.rename(directory)
+    return directory

@@ -1,1 +1,1 @@
-"""Send jobs to Slurm, which does the scheduling, and follow them."""
+"""Submit jobs to Slurm, and monitor them until they finish."""

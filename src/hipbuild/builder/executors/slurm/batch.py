@@ -1,4 +1,4 @@
-"""Submit each job file to Slurm once, and follow them all to their ends."""
+"""Submit each job file to Slurm once, and wait for all the jobs to finish."""
 
 import os
 import shutil
@@ -15,35 +15,35 @@ from hipbuild.base.interruption import HangUp
 from hipbuild.builder.executors.job_file import JobFile, JobResult
 from hipbuild.builder.executors.slurm import client
 from hipbuild.builder.executors.slurm.client import JobStatus
-from hipbuild.builder.executors.slurm.folder import JobFolder
+from hipbuild.builder.executors.slurm.directory import JobDirectory
 from hipbuild.builder.executors.slurm.job import SlurmJob
 
-_SECONDS_BETWEEN_LOOKS = 1
+_DIRECTORY_POLL_SECONDS = 1
 _LONGEST_PAUSE_SECONDS = 60
-_SECONDS_FOR_SLURM = 600
+_UNREACHABLE_TIMEOUT_SECONDS = 600
 
 
 @dataclass(frozen=True)
 class Batch:
     """The Slurm jobs of one run."""
 
-    folder: Path
+    directory: Path
     shortest_pause: int
-    """The seconds that must pass before squeue is asked again."""
+    """The minimum number of seconds between calls to squeue."""
     jobs: dict[str, SlurmJob] = field(default_factory=dict)
     _queues: dict[str | None, list[JobStatus]] = field(default_factory=dict)
-    """What squeue has said of each cluster, while jobs of earlier runs were looked for."""
+    """The last squeue output for each cluster, cached while searching for jobs of earlier runs."""
 
     def send(self, name: str, title: str, job: JobFile, options: Sequence[str]) -> SlurmJob:
-        """Submit a job, or take up the one of that name that is still queued or running."""
+        """Submit a job, or reattach to a job with the same name that is still queued or running."""
         if name in self.jobs:
             return self.jobs[name]
-        folder = JobFolder(self.folder / name)
-        with files.locked(self.folder / "submitting.lock", "the queue"):
-            earlier = self._sent_earlier(folder, options)
-            status = earlier or _submit(folder, job, options)
-            self.jobs[name] = SlurmJob(title, folder, status)  # From here on, Ctrl-C cancels it.
-            folder.note_submission(status.id)
+        directory = JobDirectory(self.directory / name)
+        with files.locked(self.directory / "submitting.lock", "the queue"):
+            earlier = self._find_submitted(directory, options)
+            status = earlier or _submit(directory, job, options)
+            self.jobs[name] = SlurmJob(title, directory, status)  # From here on, Ctrl-C cancels it.
+            directory.record_submission(status.id)
         if earlier:
             events.note(f"{title}: found job {status.id} again, {status}")
         else:
@@ -52,16 +52,16 @@ class Batch:
 
     @contextmanager
     def submitting(self) -> Iterator[None]:
-        """Let jobs be sent, and then wait until all have ended. Ctrl-C cancels them."""
+        """Submit jobs inside this block. On exit, wait for them to finish. Ctrl-C cancels them."""
         if not shutil.which("sbatch"):
-            message = "--slurm needs sbatch, and PATH has none"
-            hint = "run this on a login node, or leave out --slurm"
+            message = "--slurm requires sbatch, which was not found on PATH"
+            hint = "run this on a login node, or remove --slurm"
             raise MissingError("missing-program", message, hint=hint)
         try:
             yield
             if self.jobs:
                 with events.task("waiting for Slurm"):
-                    self._follow()
+                    self._wait()
         except HangUp:
             raise  # The connection dropped. The next run finds the jobs again.
         except KeyboardInterrupt:
@@ -69,62 +69,69 @@ class Batch:
             raise
 
     @property
-    def _open_jobs(self) -> list[SlurmJob]:
+    def _unfinished_jobs(self) -> list[SlurmJob]:
         return [job for job in self.jobs.values() if not job.is_over]
 
-    def _sent_earlier(self, folder: JobFolder, options: Sequence[str]) -> JobStatus | None:
-        """Return the unfinished job that an earlier run has sent for this folder, if any."""
-        if folder.has(JobResult.FILE_NAME) or not folder.has(JobFile.FILE_NAME):
+    def _find_submitted(self, directory: JobDirectory, options: Sequence[str]) -> JobStatus | None:
+        """Return the unfinished job that an earlier run submitted for this directory, if any."""
+        if directory.has(JobResult.FILE_NAME) or not directory.has(JobFile.FILE_NAME):
             return None
-        sent = folder.submission()
-        where = sent.id.cluster if sent else client.clusters_for(options)
-        # One answer serves for many jobs, but another hipbuild may have sent this one since.
-        if not (sent and sent.id in (job.id for job in self._queues.get(where, ()))):
-            self._queues[where] = client.jobs_of(os.getuid(), where)
+        submission = directory.submission()
+        cluster = submission.id.cluster if submission else client.clusters_for(options)
+        # Reuse the cached queue only if it has this job, since another hipbuild may have just
+        # submitted it.
+        if not (submission and submission.id in (job.id for job in self._queues.get(cluster, ()))):
+            self._queues[cluster] = client.jobs_of(os.getuid(), cluster)
         while True:
-            namesakes = (job for job in self._queues[where] if job.name == folder.path.name)
-            status = next((job for job in namesakes if not job.ending), None)
+            same_name = (job for job in self._queues[cluster] if job.name == directory.path.name)
+            status = next((job for job in same_name if not job.ending), None)
             if not status or status.state != "COMPLETING":
                 return status
-            # It may have been cancelled or be started again, which only its end will tell.
+            # The job may have been cancelled or requeued. That is only known once it has ended.
             with events.task(f"waiting for job {status.id} to end"):
                 time.sleep(self.shortest_pause)
-            self._queues[where] = client.jobs_of(os.getuid(), where)
+            self._queues[cluster] = client.jobs_of(os.getuid(), cluster)
 
-    def _follow(self) -> None:
-        """Watch the jobs' folders, and ask Slurm ever less often for what they cannot tell."""
+    def _wait(self) -> None:
+        """Wait until every job has finished.
+
+        The job directories are polled every second, which puts no load on Slurm. They do not show
+        every failure, so squeue is also called, at increasing intervals.
+        """
         pause = self.shortest_pause
-        asked = heard = time.monotonic()
-        while self._open_jobs:
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
-            if self._read_folders():
+        last_query = last_reply = time.monotonic()
+        while self._unfinished_jobs:
+            time.sleep(_DIRECTORY_POLL_SECONDS)
+            if self._poll_directories():
                 pause = self.shortest_pause
-            unsure = [j for j in self._open_jobs if not (j.has_succeeded or j.status.ending)]
-            if not unsure or time.monotonic() - asked < pause:
+            unresolved = [
+                j for j in self._unfinished_jobs if not (j.has_succeeded or j.status.ending)
+            ]
+            if not unresolved or time.monotonic() - last_query < pause:
                 continue
             try:
-                _ask_about(unsure)
-                heard = time.monotonic()
+                _query_slurm(unresolved)
+                last_reply = time.monotonic()
             except MissingError:
-                if asked - heard > _SECONDS_FOR_SLURM:
+                if last_query - last_reply > _UNREACHABLE_TIMEOUT_SECONDS:
                     raise
-            asked = time.monotonic()
+            last_query = time.monotonic()
             pause = max(min(2 * pause, _LONGEST_PAUSE_SECONDS), self.shortest_pause)
 
-    def _read_folders(self) -> bool:
-        """Look into each job's folder. Tell whether one has begun to show that it has failed."""
-        has_news = False
-        for job in self._open_jobs:
+    def _poll_directories(self) -> bool:
+        """Poll each job's directory. Return whether any shows a new sign of failure."""
+        has_new_failure = False
+        for job in self._unfinished_jobs:
             seemed_ended = job.seems_ended
-            job.read_folder()
-            has_news |= job.seems_ended and not (seemed_ended or job.has_succeeded)
+            job.poll_directory()
+            has_new_failure |= job.seems_ended and not (seemed_ended or job.has_succeeded)
             if job.is_over and job.has_succeeded:
-                for follower in job.followers:
-                    follower()
-        return has_news
+                for callback in job.on_success:
+                    callback()
+        return has_new_failure
 
     def _cancel(self) -> None:
-        jobs = self._open_jobs
+        jobs = self._unfinished_jobs
         cancelled = client.cancel([job.status.id for job in jobs])
         for job in jobs:
             if job.status.id in cancelled:
@@ -136,30 +143,30 @@ class Batch:
             events.note(f"cancelled the jobs {', '.join(map(str, cancelled))}")
 
 
-def _submit(folder: JobFolder, job: JobFile, options: Sequence[str]) -> JobStatus:
-    name = folder.path.name
-    files.remove(folder.path)
-    job.write(folder.path)
-    folder.log.touch(mode=0o600)  # Compiler errors quote the source. Slurm appends to it.
-    command = [sys.executable, "-m", "hipbuild", "work", str(folder.path)]
+def _submit(directory: JobDirectory, job: JobFile, options: Sequence[str]) -> JobStatus:
+    name = directory.path.name
+    files.remove(directory.path)
+    job.write(directory.path)
+    directory.log.touch(mode=0o600)  # Compiler errors quote the source. Slurm appends to it.
+    command = [sys.executable, "-m", "hipbuild", "work", str(directory.path)]
     try:
-        return JobStatus(client.submit(name, command, folder.log, options), name, "PENDING")
-    except InputError:  # Only a refusal is certain. After a timeout, the job may be queued.
-        files.remove(folder.path)
+        return JobStatus(client.submit(name, command, directory.log, options), name, "PENDING")
+    except InputError:  # Slurm rejected the job. After a timeout, it may have been queued.
+        files.remove(directory.path)
         raise
 
 
-def _ask_about(jobs: Sequence[SlurmJob]) -> None:
-    """Ask each cluster once. One that does not answer keeps no other from being asked."""
-    silence = None
+def _query_slurm(jobs: Sequence[SlurmJob]) -> None:
+    """Update the jobs' statuses. If a cluster is unreachable, query the others before raising."""
+    last_error = None
     for cluster in dict.fromkeys(job.status.id.cluster for job in jobs):
         try:
             queue = {status.id: status for status in client.jobs_of(os.getuid(), cluster)}
         except MissingError as error:
-            silence = error
+            last_error = error
             continue
         for job in jobs:
             if job.status.id.cluster == cluster:
-                job.hear(queue.get(job.status.id))
-    if silence:
-        raise silence
+                job.update_from_queue(queue.get(job.status.id))
+    if last_error:
+        raise last_error

@@ -1,4 +1,4 @@
-"""Slurm's own commands."""
+"""Wrappers for sbatch, squeue, sacct and scancel."""
 
 import os
 import re
@@ -20,15 +20,15 @@ _ENDED = {
     "NODE_FAIL": "lost with its node",
     "BOOT_FAIL": "lost with its node",
     "PREEMPTED": "preempted",
-    "GONE": "lost",  # hipbuild's own word, for a job of which Slurm knows nothing.
+    "GONE": "lost",  # Not a Slurm state. hipbuild uses it for a job that Slurm has no record of.
 }
 _UNREACHABLE = re.compile(
     r"Unable to contact|timed out|Could not establish|Zero Bytes|Problem talking to"
 )
 _CLUSTERS_OPTION = re.compile(r"^(?:-M\n?|--clusters?[=\n])(.+)", re.MULTILINE)
-# These say how Slurm is reached.
+# These configure the connection to Slurm.
 _KEPT_VARIABLES = re.compile(r"SLURM_(CONF|CONF_SERVER|JWT|SACK_\w+)")
-# These hold the limits of a job that hipbuild runs in, or change which jobs a command means.
+# These describe a job that hipbuild itself runs in, or change which jobs a command applies to.
 _DROPPED_VARIABLES = re.compile(
     r"(SLURM|SQUEUE|SCANCEL|SACCT)_\w+|SBATCH_(CLUSTERS|WAIT|ARRAY_INX|ERROR)"
 )
@@ -36,11 +36,11 @@ _DROPPED_VARIABLES = re.compile(
 
 @dataclass(frozen=True)
 class JobId:
-    """The name by which Slurm knows a job. Each cluster counts its own."""
+    """The ID of a Slurm job. Job numbers are unique only within a cluster."""
 
     number: str
     cluster: str | None = None
-    """None stands for the cluster of this machine."""
+    """None for this machine's own cluster."""
 
     def __str__(self) -> str:
         return f"{self.number} on {self.cluster}" if self.cluster else self.number
@@ -48,18 +48,18 @@ class JobId:
 
 @dataclass(frozen=True)
 class JobStatus:
-    """What Slurm says of a job."""
+    """The status that Slurm reports for a job."""
 
     id: JobId
     name: str
     state: str
-    """As Slurm spells it."""
+    """Slurm's name for the state, such as PENDING."""
     reason: str = ""
-    """Why it waits, or where it runs."""
+    """Why the job is pending, or the nodes that it runs on."""
 
     @property
     def ending(self) -> str | None:
-        """How the job has ended, in plain words, or None if it has not."""
+        """How the job ended, such as "timed out", or None if it has not ended."""
         return _ENDED.get(self.state)
 
     def __str__(self) -> str:
@@ -70,7 +70,7 @@ class JobStatus:
 
 
 def clusters_for(options: Sequence[str]) -> str | None:
-    """Return the clusters that sbatch would choose from, as `--clusters` takes them."""
+    """Return the clusters that sbatch would choose from, in the format of `--clusters`."""
     if named := _CLUSTERS_OPTION.findall("\n".join(options)):
         return str(named[-1])
     return os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS") or None
@@ -79,39 +79,39 @@ def clusters_for(options: Sequence[str]) -> str | None:
 def submit(name: str, command: Sequence[str], log: Path, options: Sequence[str]) -> JobId:
     """Submit a command as a job."""
     output = str(log).replace("%", "%%")
-    words = ["--parsable", "--nodes=1", "--ntasks=1", "--export=ALL", *options]
-    words += [f"--job-name={name}", f"--chdir={log.parent}"]
-    # A job that Slurm starts again must not empty the log, which is being read.
-    words += [f"--output={output}", "--open-mode=append"]
+    arguments = ["--parsable", "--nodes=1", "--ntasks=1", "--export=ALL", *options]
+    arguments += [f"--job-name={name}", f"--chdir={log.parent}"]
+    # A requeued job must not truncate the log, which is being read.
+    arguments += [f"--output={output}", "--open-mode=append"]
     script = f"#!/bin/sh\nexec {shlex.join(command)}\n"
-    result = _run("sbatch", clusters_for(options), words, stdin=os.fsencode(script))
+    result = _run("sbatch", clusters_for(options), arguments, stdin=os.fsencode(script))
     found = re.search(r"^(\d+)(?:;(\S+))?$", result.stdout, re.MULTILINE)
     if not (result.ok and found):
-        raise _refusal(result.stderr)
+        raise _submission_error(result.stderr)
     return JobId(found[1], found[2])
 
 
 def check_would_accept(options: Sequence[str]) -> None:
-    """Raise what submitting a job with these options would raise, and submit nothing."""
-    words = ["--test-only", "--nodes=1", "--ntasks=1", *options]
-    result = _run("sbatch", clusters_for(options), words, stdin=b"#!/bin/sh\n")
+    """Raise if Slurm would reject a job with these options. Nothing is submitted."""
+    arguments = ["--test-only", "--nodes=1", "--ntasks=1", *options]
+    result = _run("sbatch", clusters_for(options), arguments, stdin=b"#!/bin/sh\n")
     if not result.ok:
-        raise _refusal(result.stderr)
+        raise _submission_error(result.stderr)
 
 
-def _refusal(detail: str) -> HipbuildError:
+def _submission_error(detail: str) -> HipbuildError:
     if _UNREACHABLE.search(detail):
-        return _unreachable(detail)
-    hint = "correct the settings slurm-partition, -account, -time, -memory, -cpus or -args"
+        return _unreachable_error(detail)
+    hint = "check the settings slurm-partition, -account, -time, -memory, -cpus or -args"
     return InputError("slurm-refused", "Slurm refused the job", detail=detail, hint=hint)
 
 
 def jobs_of(user: int, clusters: str | None) -> list[JobStatus]:
-    """Return a user's jobs in the queue, with those that ended in the last minutes."""
-    words = ["--all", "--states=all", f"--user={user}", "--format=%i|%j|%T|%R"]
-    result = _run("squeue", clusters, words)
+    """Return a user's jobs in the queue, including those that ended in the last few minutes."""
+    arguments = ["--all", "--states=all", f"--user={user}", "--format=%i|%j|%T|%R"]
+    result = _run("squeue", clusters, arguments)
     if not result.ok:
-        raise _unreachable(result.stderr)
+        raise _unreachable_error(result.stderr)
     jobs, cluster = [], clusters
     for line in result.stdout.splitlines():
         number, *rest = line.split("|")
@@ -123,41 +123,42 @@ def jobs_of(user: int, clusters: str | None) -> list[JobStatus]:
 
 
 def accounted(job: JobId) -> JobStatus | None:
-    """Return how a job ended that the queue has forgotten, if the cluster keeps accounts."""
-    words = ["--noheader", "--parsable2", "--allocations", "--format=State", f"--jobs={job.number}"]
+    """Return the final status of a job that has left the queue, if accounting is enabled."""
+    arguments = ["--noheader", "--parsable2", "--allocations", "--format=State"]
+    arguments.append(f"--jobs={job.number}")
     try:
-        state = _run("sacct", job.cluster, words).stdout.split()[:1]
+        state = _run("sacct", job.cluster, arguments).stdout.split()[:1]
     except MissingError:
         return None
     return JobStatus(job, "", state[0]) if state and state[0] in _ENDED else None
 
 
 def cancel(jobs: Collection[JobId]) -> list[JobId]:
-    """Cancel these jobs. Return those for which Slurm has confirmed it."""
+    """Cancel the jobs, and return the IDs of those whose cancellation Slurm confirmed."""
     cancelled = []
     for cluster in dict.fromkeys(job.cluster for job in jobs):
-        there = [job for job in jobs if job.cluster == cluster]
-        if _run("scancel", cluster, [job.number for job in there]).ok:
-            cancelled += there
+        on_cluster = [job for job in jobs if job.cluster == cluster]
+        if _run("scancel", cluster, [job.number for job in on_cluster]).ok:
+            cancelled += on_cluster
     return cancelled
 
 
 def _run(
-    program: str, clusters: str | None, words: Sequence[str], stdin: bytes = b""
+    program: str, clusters: str | None, arguments: Sequence[str], stdin: bytes = b""
 ) -> process.ProcessResult:
     variables = {
         name: value
         for name, value in os.environ.items()
         if _KEPT_VARIABLES.fullmatch(name) or not _DROPPED_VARIABLES.fullmatch(name)
     }
-    where = [f"--clusters={clusters}"] if clusters else []
-    return process.run([program, *where, *words], env=variables, stdin=stdin)
+    cluster_option = [f"--clusters={clusters}"] if clusters else []
+    return process.run([program, *cluster_option, *arguments], env=variables, stdin=stdin)
 
 
-def _unreachable(detail: str) -> MissingError:
+def _unreachable_error(detail: str) -> MissingError:
     return MissingError(
         "slurm-unreachable",
-        "Slurm does not answer",
+        "Slurm is not responding",
         detail=detail,
-        hint="try `squeue` here; any job that was submitted goes on, and the next run finds it",
+        hint="check that `squeue` works; submitted jobs continue, and the next run will find them",
     )

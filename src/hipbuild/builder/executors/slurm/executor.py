@@ -1,4 +1,4 @@
-"""Build on Slurm: fetch here, build there, and check on a node that has the GPU."""
+"""Build on Slurm: download on this machine, build on a node, and check on a node with the GPU."""
 
 import os
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ from hipbuild.wheelhouse.pinned import Pinned
 from hipbuild.wheelhouse.results import for_target
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
-_USUAL_CPUS = 4
+_DEFAULT_CPUS = 4
 
 
 @dataclass
@@ -38,8 +38,8 @@ class SlurmExecutor(Executor):
     """Submits one job for the build, and one for the checks on each kind of GPU."""
 
     spec: BuildSpec
-    here: LocalExecutor | ContainerExecutor
-    """Does the part that needs the network, or no compiler."""
+    local: LocalExecutor | ContainerExecutor
+    """Runs on this machine, to download files and to reuse an existing build."""
     asked_pins: Pins
     batch: Batch
     house: WheelhouseFolder
@@ -48,51 +48,54 @@ class SlurmExecutor(Executor):
 
     _requirements: Pinned | None = None
     _build: SlurmJob | BuildResult = field(init=False)
-    """The job that builds it, or at once the result if it is published already."""
+    """The build job, or the result if the artifact was already published."""
     _checks: list[SlurmJob] = field(default_factory=list)
-    _refusals: list[HipbuildError] = field(default_factory=list)
-    """Of the checks that could be sent only after the build."""
+    _submission_errors: list[HipbuildError] = field(default_factory=list)
+    """Errors from submitting the checks that had to wait for the build to finish."""
 
     @property
     def key(self) -> str:
-        """The same as on this machine."""
-        return self.here.key
+        """The key of the local executor."""
+        return self.local.key
 
     @property
     def pins(self) -> Pins:
-        """What the fetch has found. The node keeps to it."""
+        """The versions that were fetched. The node must use exactly these."""
         return msgspec.structs.replace(
-            self.here.pins, requirements=self._requirements, is_frozen=self.asked_pins.is_frozen
+            self.local.pins, requirements=self._requirements, is_frozen=self.asked_pins.is_frozen
         )
 
     def describe(self) -> Planned:
-        """Say what the node would do."""
-        return self.here.describe()
+        """Describe what the node would do."""
+        return self.local.describe()
 
     def fetch(self) -> Fetched:
         """Download on this machine, since a node may have no network."""
-        return self.here.fetch()
+        return self.local.fetch()
 
     def submit(self) -> BuildResult | None:
-        """Fetch, and then submit the build and the checks that it still lacks."""
-        gpus = self._options_by_gpu()  # A wrong name must be found before a job is sent.
+        """Fetch, and then submit the build and the GPU checks that have not passed yet."""
+        # Report invalid settings before a job is submitted, and before a long download.
+        gpus = self._options_by_gpu()
         if not self.spec.image and self.describe().download_size:
-            check_would_accept(self._common_options())  # And so must this, before a long download.
-        fetched = self.here.published() or self.fetch()
-        self._requirements, artifact = fetched.requirements, fetched.published
-        unproven = list(self.spec.targets)
+            check_would_accept(self._common_options())
+        fetched = self.local.published() or self.fetch()
+        self._requirements = fetched.requirements
+        artifact = fetched.published
+        unverified = list(self.spec.targets)
         if artifact:
-            self._build = self.here.build()
-            unproven = [] if self._build.errors else self._unproven(self._build.artifact)
+            self._build = self.local.build()
+            failed = bool(self._build.errors)
+            unverified = [] if failed else self._unverified_targets(self._build.artifact)
         else:
             self.house.check_writable()
-            cpus = self.settings.jobs or self.settings.slurm_cpus or _USUAL_CPUS
+            cpus = self.settings.jobs or self.settings.slurm_cpus or _DEFAULT_CPUS
             job = self._job("build", self.spec)
             self._build = self._send("build", str(self.spec), job, [f"--cpus-per-task={cpus}"])
-            artifact = self._build.folder.path / JobResult.FILE_NAME
-        for target in unproven:
-            if words := next((gpus[gpu] for gpu in gpus if may_run(target, gpu)), None):
-                self._arrange_check(target, artifact, words)
+            artifact = self._build.directory.path / JobResult.FILE_NAME
+        for target in unverified:
+            if gpu_options := next((gpus[gpu] for gpu in gpus if may_run(target, gpu)), None):
+                self._schedule_check(target, artifact, gpu_options)
         return self._build if isinstance(self._build, BuildResult) else None
 
     def build(self) -> BuildResult:
@@ -101,43 +104,45 @@ class SlurmExecutor(Executor):
         artifact = built.artifact
         if built.errors or not artifact:
             return built
-        errors = [*self._refusals, *(error for job in self._checks for error in job.errors)]
+        errors = list(self._submission_errors)
+        errors += (error for job in self._checks for error in job.errors)
         if self._checks:
             checks = self.house.checks_of(self.house.published(artifact.path.name))
-            own = (check for target in self.spec.targets for check in for_target(checks, target))
-            artifact = replace(artifact, checks=tuple(dict.fromkeys(own)))
-        unproven = self._unproven(artifact)
-        if self.require_gpu and unproven and not errors:
-            name, target = artifact.path.name, unproven[0]
-            message = f"{name}: --require-gpu is set, and no check ran on {target}"
-            hint = f'say how to get one: slurm-gpus.{target.processor} = "--gres=gpu:1"'
+            relevant = (c for target in self.spec.targets for c in for_target(checks, target))
+            artifact = replace(artifact, checks=tuple(dict.fromkeys(relevant)))
+        unverified = self._unverified_targets(artifact)
+        if self.require_gpu and unverified and not errors:
+            name, target = artifact.path.name, unverified[0]
+            message = f"{name}: --require-gpu is set, but no check ran on {target}"
+            example = f'slurm-gpus.{target.processor} = "--gres=gpu:1"'
+            hint = f"set the sbatch options that request this GPU, for example {example}"
             errors.append(CheckError("gpu-required", message, hint=hint))
         return replace(built, artifact=artifact, errors=errors)
 
-    def _arrange_check(self, target: Target, artifact: Path, words: Sequence[str]) -> None:
-        """Have a check run on a GPU, as soon as the artifact is there."""
+    def _schedule_check(self, target: Target, artifact: Path, gpu_options: Sequence[str]) -> None:
+        """Schedule a check on a GPU, to run as soon as the artifact has been built."""
         build = self._build
         if not isinstance(build, SlurmJob):
-            self._send_check(target, artifact, words)
-        elif clusters_for([*self.settings.slurm_args, *words]) == build.status.id.cluster:
+            self._send_check(target, artifact, gpu_options)
+        elif clusters_for([*self.settings.slurm_args, *gpu_options]) == build.status.id.cluster:
             after = [f"--dependency=afterok:{build.status.id.number}", "--kill-on-invalid-dep=yes"]
-            self._send_check(target, artifact, [*words, *after])
-        else:  # On another cluster, the build's number would mean another job.
-            build.followers.append(partial(self._send_check_late, target, artifact, words))
+            self._send_check(target, artifact, [*gpu_options, *after])
+        else:  # On another cluster, the build's job number would refer to a different job.
+            build.on_success.append(partial(self._send_check_late, target, artifact, gpu_options))
 
-    def _send_check(self, target: Target, artifact: Path, words: Sequence[str]) -> None:
+    def _send_check(self, target: Target, artifact: Path, gpu_options: Sequence[str]) -> None:
         spec = msgspec.structs.replace(self.spec, targets=(target,))
         title = f"the check of {spec.file.recipe.name} on {target}"
         job = self._job("verify", spec, artifact)
-        self._checks.append(self._send(str(target), title, job, words))
+        self._checks.append(self._send(str(target), title, job, gpu_options))
 
-    def _send_check_late(self, target: Target, artifact: Path, words: Sequence[str]) -> None:
+    def _send_check_late(self, target: Target, artifact: Path, gpu_options: Sequence[str]) -> None:
         try:
-            self._send_check(target, artifact, words)
-        except (HipbuildError, OSError) as error:  # The other jobs must still be followed.
-            self._refusals.append(as_hipbuild_error(error))
+            self._send_check(target, artifact, gpu_options)
+        except (HipbuildError, OSError) as error:  # The other jobs must still be monitored.
+            self._submission_errors.append(as_hipbuild_error(error))
 
-    def _unproven(self, artifact: Artifact | None) -> list[Target]:
+    def _unverified_targets(self, artifact: Artifact | None) -> list[Target]:
         checks = artifact.checks if artifact else ()
         return [t for t in self.spec.targets if gpu_status(for_target(checks, t)) != "passed"]
 
@@ -156,15 +161,15 @@ class SlurmExecutor(Executor):
             artifact=artifact,
         )
 
-    def _send(self, purpose: str, title: str, job: JobFile, own: Sequence[str]) -> SlurmJob:
+    def _send(self, purpose: str, title: str, job: JobFile, specific: Sequence[str]) -> SlurmJob:
         spec = self.spec
-        # The name is the same in each run that asks for the same, which finds the job again.
+        # The same request always gets the same name, so a later run can find the job again.
         pins = self._requirements.identity if self._requirements else None
         parts = [self.key, spec.targets, spec.python, pins, purpose, os.getuid()]
-        digest = digest_of([*parts, ascii(self.house.root), ascii(self.batch.folder)])
+        digest = digest_of([*parts, ascii(self.house.root), ascii(self.batch.directory)])
         common = self._common_options()
-        # Of two that clash, sbatch takes the later.
-        options = [*own, *common] if job.action == "build" else [*common, *own]
+        # If two options conflict, sbatch uses the later one.
+        options = [*specific, *common] if job.action == "build" else [*common, *specific]
         name = f"hipbuild-{spec.file.recipe.name}-{digest[:12]}"
         return self.batch.send(name, title, job, options)
 

@@ -1,4 +1,4 @@
-"""A job's folder in the cache: where the job was sent, and whether it may still run."""
+"""A Slurm job's directory in the cache, which records where it was submitted and its result."""
 
 import functools
 import os
@@ -18,12 +18,12 @@ from hipbuild.builder.executors.slurm import client
 from hipbuild.builder.executors.slurm.client import JobId
 
 _SUBMISSION = "submitted.json"
-# A job of which nothing can be learned is taken to be gone after this long.
-_LONGEST_LIFE_SECONDS = 30 * 24 * 3600
+# A job whose status cannot be determined is assumed to have ended after this long.
+_MAX_JOB_AGE_SECONDS = 30 * 24 * 3600
 
 
 class SubmittedJob(msgspec.Struct, frozen=True, kw_only=True):
-    """What sbatch made of a job, and on which machine it was run."""
+    """The ID that sbatch gave a job, and the host that submitted the job."""
 
     schema: Literal[1] = 1
     id: JobId
@@ -31,8 +31,8 @@ class SubmittedJob(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class JobFolder:
-    """The folder with a job's file, log and result. It has the job's name."""
+class JobDirectory:
+    """The directory with a job's file, log and result. It is named after the job."""
 
     path: Path
 
@@ -42,46 +42,49 @@ class JobFolder:
         return self.path / "log"
 
     def has(self, name: str) -> bool:
-        """Tell whether a file is there. NFS may go on denying one that is asked for by name."""
+        """Return whether a file exists. List the directory, since NFS caches failed lookups."""
         with suppress(FileNotFoundError):
             return name in (path.name for path in self.path.iterdir())
         return False
 
     def result(self) -> JobResult | None:
-        """Return what the job has done, if it has come to its end."""
+        """Return the job's result, or None if it has not written one."""
         return JobResult.read(self.path) if self.has(JobResult.FILE_NAME) else None
 
     def submission(self) -> SubmittedJob | None:
-        """Return where the job went. That is unknown if hipbuild died while sbatch ran."""
+        """Return the submission record. There is none if hipbuild was killed during sbatch."""
         with suppress(OSError, HipbuildError):
             return read_record(self.path / _SUBMISSION, SubmittedJob)
         return None
 
-    def note_submission(self, job: JobId) -> None:
-        """Record where the job went, for later runs and for other users of the cache."""
+    def record_submission(self, job: JobId) -> None:
+        """Record the job's ID, for later runs and for other users of the cache."""
         write_record(self.path / _SUBMISSION, SubmittedJob(id=job, host=socket.gethostname()))
 
 
 def unfinished_job(jobs: Path) -> Path | None:
-    """Return the folder of a job that is queued or running, or that may be for all we can tell."""
+    """Return the directory of a job that is queued or running, or whose status is unknown."""
     queue_of = functools.cache(client.jobs_of)
-    for ticket in jobs.glob(f"*/{JobFile.FILE_NAME}"):
-        folder, written = JobFolder(ticket.parent), ticket.stat()
-        if folder.has(JobResult.FILE_NAME):
+    for job_file in jobs.glob(f"*/{JobFile.FILE_NAME}"):
+        directory = JobDirectory(job_file.parent)
+        status = job_file.stat()
+        if directory.has(JobResult.FILE_NAME):
             continue
-        sent, owner = folder.submission(), written.st_uid
+        submission = directory.submission()
+        owner = status.st_uid
         try:
-            queue = queue_of(owner, sent.id.cluster if sent else None)
+            queue = queue_of(owner, submission.id.cluster if submission else None)
         except MissingError:
-            is_in_sight = False
+            is_visible = False
         else:
-            if known := [job for job in queue if job.name == folder.path.name]:
+            if known := [job for job in queue if job.name == directory.path.name]:
                 if all(job.ending for job in known):
                     continue
-                return folder.path
+                return directory.path
             # PrivateData hides other users' jobs, and another machine may have another Slurm.
-            is_in_sight = owner == os.geteuid() and (not sent or sent.host == socket.gethostname())
-        is_old = time.time() - written.st_mtime > _LONGEST_LIFE_SECONDS
-        if not (is_in_sight or is_old):
-            return folder.path
+            is_same_host = not submission or submission.host == socket.gethostname()
+            is_visible = owner == os.geteuid() and is_same_host
+        is_old = time.time() - status.st_mtime > _MAX_JOB_AGE_SECONDS
+        if not (is_visible or is_old):
+            return directory.path
     return None
