@@ -26,6 +26,6 @@ int main() {
   }
   std::printf("// Printed by tests/nvidia/answers.cu on an %s, with CUDA %d.%d.\n", gpu.name,
               __CUDACC_VER_MAJOR__, __CUDACC_VER_MINOR__);
-#define ANSWER(name, checksum) std::printf("ANSWER(%s, 0x%08xu)\n", #name, checksums[name]);
+#define ANSWER(name, checksum) std::printf("ANSWER(%s, 0x%08xu)\n", #name, checksums[cuda_questions::name]);
 #include "cuda_answers.inc"
 }
