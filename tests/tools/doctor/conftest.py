@@ -5,7 +5,7 @@ from support.command import call
 
 
 @dataclass
-class Examined:
+class DoctorResult:
     status: int
     document: dict
 
@@ -17,23 +17,23 @@ class Examined:
         return [finding for finding in self.document["findings"] if finding["name"] == name]
 
     @property
-    def complaints(self):
+    def problems(self):
         findings = self.document["findings"]
         return {f["name"]: f["status"] for f in findings if f["status"] in ("warning", "failed")}
 
 
 @pytest.fixture
 def doctor(hipbuild, monkeypatch):
-    """Every complaint must come with a line that a shell can read."""
-    monkeypatch.setattr("hipbuild.tools.doctor.host._LITTLE_ROOM", 0)
+    """Run `hipbuild doctor`, and check that each problem has a fix in valid shell syntax."""
+    monkeypatch.setattr("hipbuild.tools.doctor.host._MIN_FREE_BYTES", 0)
 
     def examine(*flags):
         ran = hipbuild("doctor", *flags, "--json")
-        examined = Examined(ran.status, ran.json)
-        for finding in examined.document["findings"]:
+        result = DoctorResult(ran.status, ran.json)
+        for finding in result.document["findings"]:
             assert bool(finding["cure"]) == (finding["status"] in ("warning", "failed"))
             call("sh", "-nc", finding["cure"] or ":")
-        assert ran.status == (5 if "failed" in examined.complaints.values() else 0)
-        return examined
+        assert ran.status == (5 if "failed" in result.problems.values() else 0)
+        return result
 
     return examine

@@ -11,7 +11,7 @@ from support.stand_ins import wrapped_rocm
 
 @pytest.fixture
 def paste(monkeypatch):
-    """Run a cure in a shell, and take over the variables that it leaves."""
+    """Run a finding's fix in a shell, and apply the resulting environment variables."""
 
     def run(finding):
         lines = call("sh", "-ec", f"{finding['cure']}\nenv -0").split("\0")
@@ -27,23 +27,23 @@ def paste(monkeypatch):
 @pytest.mark.usefixtures("no_toolchains")
 class TestTheMachine:
     def test_a_login_node_is_normal_and_nothing_is_written(self, doctor, cache, no_toolchains):
-        examined = doctor()
-        assert (examined.complaints, examined.document["gpus"]) == ({}, [])
-        assert examined["gpu"]["status"] == examined["toolchain"]["status"] == "not-run"
+        result = doctor()
+        assert (result.problems, result.document["gpus"]) == ({}, [])
+        assert result["gpu"]["status"] == result["toolchain"]["status"] == "not-run"
         assert not cache.exists()
         assert not no_toolchains.exists()
 
-    def test_a_sound_one(self, doctor, hipbuild, machine, monkeypatch):
+    def test_a_working_machine_has_no_problems(self, doctor, hipbuild, machine, monkeypatch):
         machine.with_gpus(100301)
         monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
-        examined = doctor()
-        (card,) = examined.document["gpus"]
+        result = doctor()
+        (card,) = result.document["gpus"]
         assert (card["physical"], card["effective"]) == ("gfx1031", "gfx1030")
-        assert (examined.complaints, examined.document["targets"]) == ({}, ["gfx1030"])
+        assert (result.problems, result.document["targets"]) == ({}, ["gfx1030"])
         assert "passed   driver: amdgpu 6.16.13\n" in hipbuild("doctor").out
 
     @pytest.mark.parametrize(
-        ("mark", "cure"),
+        ("marker", "fix"),
         [
             ("etc/motd", "sudo modprobe amdgpu"),
             ("sys/module/amdgpu/refcnt", "dmesg"),
@@ -51,21 +51,21 @@ class TestTheMachine:
             (".dockerenv", "--device=/dev/kfd --device=/dev/dri"),
         ],
     )
-    def test_a_card_with_no_driver(self, doctor, machine, mark, cure):
+    def test_a_missing_driver_fails_with_a_specific_fix(self, doctor, machine, marker, fix):
         machine.on_the_bus("0000:03:00.0", 0x1002, 0x744C)
-        machine.write(mark)
-        examined = doctor()
-        assert examined.complaints == {"driver": "failed"}
-        assert cure in examined["driver"]["cure"]
+        machine.write(marker)
+        result = doctor()
+        assert result.problems == {"driver": "failed"}
+        assert fix in result["driver"]["cure"]
 
-    def test_a_card_that_the_driver_has_not_taken(self, doctor, machine):
+    def test_a_gpu_that_the_driver_did_not_initialize_is_reported(self, doctor, machine):
         machine.with_gpus(100306)
         machine.on_the_bus("0000:01:00.0", 0x1002, 0x164E)
-        assert doctor().complaints == {}
+        assert doctor().problems == {}
         machine.on_the_bus("0000:03:00.0", 0x1002, 0x7550)
-        assert "has not taken the gfx1201" in doctor().named("driver")[1]["detail"]
+        assert "did not initialize the gfx1201" in doctor().named("driver")[1]["detail"]
 
-    def test_wsl_has_no_kfd(self, doctor, machine):
+    def test_wsl_passes_without_dev_kfd(self, doctor, machine):
         machine.write("dev/dxg")
         machine.with_program("rocm_agent_enumerator", "gfx1100")
         assert doctor()["driver"]["status"] == "passed"
@@ -73,12 +73,14 @@ class TestTheMachine:
     @pytest.mark.parametrize(
         ("rocminfo", "status", "detail"),
         [
-            (None, "warning", "no ROCm here"),
+            (None, "warning", "rocminfo is not available"),
             ("exit 0", "warning", "lists no AMD GPU"),
             ("echo Cannot load librocdxg.so; echo failed >&2; exit 1", "failed", "load librocdxg"),
         ],
     )
-    def test_a_broken_wsl_is_no_login_node(self, doctor, machine, rocminfo, status, detail):
+    def test_broken_wsl_is_not_mistaken_for_a_login_node(
+        self, doctor, machine, rocminfo, status, detail
+    ):
         machine.write("dev/dxg")
         if rocminfo:
             machine.with_program("rocminfo", "", before=rocminfo)
@@ -86,20 +88,22 @@ class TestTheMachine:
         assert (driver["status"], detail in driver["detail"]) == (status, True)
         assert "librocdxg" in driver["cure"]
 
-    def test_a_job_that_asked_for_no_gpu(self, doctor, machine):
+    def test_a_job_without_gpus_is_told_to_request_one(self, doctor, machine):
         machine.with_gpus(90010, 90010)
         machine.withhold(1)
-        assert doctor().complaints == {}
+        assert doctor().problems == {}
         machine.withhold(2)
         assert "--gres=gpu:1" in doctor()["access"]["cure"]
 
-    def test_a_container_without_the_render_node(self, doctor, machine):
+    def test_a_missing_render_node_is_reported(self, doctor, machine):
         machine.with_gpus(90010)
         (machine.root / "dev/dri/renderD128").unlink()
-        assert doctor()["access"]["detail"] == "there is no /dev/dri/renderD128"
+        assert doctor()["access"]["detail"] == "device not found: /dev/dri/renderD128"
 
-    def test_a_user_outside_the_devices_group(self, doctor, monkeypatch, request):
-        machine = Machine(Path(tempfile.mkdtemp()))  # pytest's own folders are closed to others.
+    def test_a_user_without_permission_is_told_to_join_the_group(
+        self, doctor, monkeypatch, request
+    ):
+        machine = Machine(Path(tempfile.mkdtemp()))  # Other users cannot enter tmp_path.
         request.addfinalizer(lambda: shutil.rmtree(machine.root))
         machine.root.chmod(0o755)
         machine.with_gpus(90010)
@@ -108,17 +112,17 @@ class TestTheMachine:
         (kfd := machine.root / "dev/kfd").chmod(0o060)
         if os.geteuid() == 0:
             os.chown(kfd, 0, 44)
-            os.setresuid(65534, 0, 0)  # access(2) goes by the real user, and all else by root.
+            os.setresuid(65534, 0, 0)  # access(2) uses the real UID; the rest runs as root.
             request.addfinalizer(lambda: os.setresuid(0, 0, 0))
         from hipbuild.gpu.targets.detection.choice import find_devices
         from hipbuild.tools.doctor.gpus import gpu_findings
 
         access = list(gpu_findings(find_devices()))[-1]
-        assert (access.status, access.detail) == ("failed", "you may not open /dev/kfd")
+        assert (access.status, access.detail) == ("failed", "permission denied for /dev/kfd")
         assert access.cure.startswith(f'sudo usermod -aG {kfd.group()} "$USER"')
 
     @pytest.mark.parametrize(
-        ("gpus", "variables", "complaints"),
+        ("gpus", "variables", "problems"),
         [
             ([90402], {"HSA_OVERRIDE_GFX_VERSION": "11.0.0"}, {"override": "failed"}),
             ([100301], {"HSA_OVERRIDE_GFX_VERSION": "10.3"}, {"override": "failed"}),
@@ -144,60 +148,60 @@ class TestTheMachine:
             ),
         ],
     )
-    def test_each_cure_for_a_variable_cures(
-        self, doctor, machine, monkeypatch, paste, gpus, variables, complaints
+    def test_each_suggested_variable_fix_works(
+        self, doctor, machine, monkeypatch, paste, gpus, variables, problems
     ):
         machine.with_gpus(*gpus)
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
-        examined = doctor()
-        assert examined.complaints == complaints
-        paste(examined[next(iter(complaints))])
-        assert doctor().complaints == {}
+        result = doctor()
+        assert result.problems == problems
+        paste(result[next(iter(problems))])
+        assert doctor().problems == {}
 
-    def test_the_cure_keeps_an_override_for_the_gpu_that_needs_it(
+    def test_the_fix_keeps_an_override_for_the_gpu_that_needs_it(
         self, doctor, machine, monkeypatch
     ):
         machine.with_gpus(110000, 100301)
         monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
         assert doctor()["override"]["cure"].endswith("export HSA_OVERRIDE_GFX_VERSION_2=10.3.0")
 
-    def test_the_two_variables_that_slurm_sets_are_no_fault(self, doctor, machine, monkeypatch):
+    def test_the_two_variables_that_slurm_sets_are_accepted(self, doctor, machine, monkeypatch):
         machine.with_gpus(90010, 90010)
         monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "0,1")
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
-        assert doctor().complaints == {}
+        assert doctor().problems == {}
 
-    def test_on_a_login_node_an_override_is_judged_for_arch(self, doctor, monkeypatch):
+    def test_on_a_login_node_an_override_is_checked_against_arch(self, doctor, monkeypatch):
         monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "11.0.0")
         assert doctor()["override"]["status"] == "not-run"
-        assert doctor("--arch", "MI300X").complaints == {"override": "failed"}
-        assert doctor("--arch", "780M").complaints == {}
+        assert doctor("--arch", "MI300X").problems == {"override": "failed"}
+        assert doctor("--arch", "780M").problems == {}
 
-    def test_no_compiler_no_git_and_no_room(self, doctor, monkeypatch):
+    def test_missing_compiler_git_and_disk_space_are_reported(self, doctor, monkeypatch):
         monkeypatch.setenv("HIPBUILD_HOST_COMPILER", "no-such-c++")
         monkeypatch.setenv("HIPBUILD_CACHE_DIR", "hipbuild.toml/cache")
-        monkeypatch.setattr("hipbuild.tools.doctor.host._LITTLE_ROOM", 10**18)
+        monkeypatch.setattr("hipbuild.tools.doctor.host._MIN_FREE_BYTES", 10**18)
         monkeypatch.setattr(
             "shutil.which",
             lambda name, real=shutil.which, **o: None if name == "git" else real(name, **o),
         )
-        assert doctor().complaints == {
+        assert doctor().problems == {
             "host-compiler": "failed",
             **dict.fromkeys(("git", "cache-dir", "toolchain-dir"), "warning"),
         }
 
 
-def test_a_toolchain_is_asked_for_its_targets_and_tried(doctor, rocm):
-    examined = doctor("--arch", "MI355X")
-    (toolchain,) = examined.document["toolchains"]
+def test_a_toolchain_lists_its_targets_and_compiles_a_kernel(doctor, rocm):
+    result = doctor("--arch", "MI355X")
+    (toolchain,) = result.document["toolchains"]
     assert {"gfx90a", "gfx950", "gfx11-generic"} < set(toolchain["targets"])
-    assert "builds for gfx950" in examined["toolchain"]["detail"]
+    assert "builds for gfx950" in result["toolchain"]["detail"]
 
 
-def test_a_broken_toolchain(doctor, rocm, tmp_path, monkeypatch):
+def test_a_broken_toolchain_fails_with_the_cause(doctor, rocm, tmp_path, monkeypatch):
     flag = wrapped_rocm(rocm, tmp_path / "rocm", 'set -- "$@" -nostdinc++')
     monkeypatch.setenv("HIPBUILD_ROCM", flag.partition("=")[2])
-    examined = doctor()
-    assert examined.complaints == {"toolchain": "failed"}
-    assert "libstdc++" in examined["toolchain"]["detail"]
+    result = doctor()
+    assert result.problems == {"toolchain": "failed"}
+    assert "libstdc++" in result["toolchain"]["detail"]

@@ -14,17 +14,17 @@ pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("no_toolchains")]
 
 
 def paste(finding, **replacements):
-    cure = finding["cure"]
+    fix = finding["cure"]
     for old, new in replacements.items():
-        assert old in cure
-        cure = cure.replace(old, new)
+        assert old in fix
+        fix = fix.replace(old, new)
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    call("sh", "-ec", cure, env=os.environ | {"PATH": path})
+    call("sh", "-ec", fix, env=os.environ | {"PATH": path})
 
 
 @pytest.fixture
 def venv(tmp_path, libraries, monkeypatch):
-    """One that uv does not manage. Its torch has code for gfx90a and gfx1030."""
+    """A venv that uv does not manage, with a torch that has code for gfx90a and gfx1030."""
     monkeypatch.delenv("HIPBUILD_PYTHON")
     python_with_torch(Path(".venv").absolute(), "7.2")
     site = next(Path(".venv").absolute().glob("lib/*/site-packages"))
@@ -74,95 +74,100 @@ class TestInstalledCode:
         assert (finding["status"], "requires libgone.so.1" in finding["detail"]) == ("failed", True)
 
     @pytest.mark.usefixtures("machine_has_hip")
-    def test_all_fits(self, doctor, install, libraries):
+    def test_compatible_packages_pass(self, doctor, install, libraries):
         install("fused-1.0", {"fused/_C.so": libraries("gfx90a")})
         install("pure-1.0", {"pure/__init__.py": ""})
-        examined = doctor("--project", "--arch", "MI210")
-        assert examined.complaints == {}
-        assert examined["torch-code"]["status"] == "passed"
-        assert examined["extension"]["detail"] == "fused 1.0 fits torch, and has code for gfx90a"
+        result = doctor("--project", "--arch", "MI210")
+        assert result.problems == {}
+        assert result["torch-code"]["status"] == "passed"
+        assert (
+            result["extension"]["detail"]
+            == "fused 1.0 is compatible with torch and has code for gfx90a"
+        )
 
     @pytest.mark.usefixtures("machine_has_hip")
-    def test_with_no_gpu_nothing_is_claimed(self, doctor, install, libraries):
+    def test_device_code_is_not_checked_without_a_gpu(self, doctor, install, libraries):
         install("fused-1.0", {"fused/_C.so": libraries("gfx90a")})
-        examined = doctor("--python", ".venv")
-        assert examined["torch-code"]["status"] == examined["extension"]["status"] == "not-run"
+        result = doctor("--python", ".venv")
+        assert result["torch-code"]["status"] == result["extension"]["status"] == "not-run"
 
-    def test_no_code_for_the_gpu(self, doctor, install, libraries, machine):
+    def test_missing_device_code_suggests_a_rebuild(self, doctor, install, libraries, machine):
         install("fused-1.0", {"fused/_C.so": libraries("gfx90a")})
         install(
             "bitsandbytes-0.50.1", {"bitsandbytes/libbitsandbytes_rocm72.so": libraries("gfx90a")}
         )
         machine.with_gpus(110000)
-        examined = doctor("--project", ".")
-        assert examined.complaints == {"torch-code": "failed", "extension": "failed"}
-        known, other = (finding["cure"] for finding in examined.named("extension"))
+        result = doctor("--project", ".")
+        assert result.problems == {"torch-code": "failed", "extension": "failed"}
+        known, other = (finding["cure"] for finding in result.named("extension"))
         assert known.startswith("hipbuild wheel bitsandbytes --arch gfx1100 --python /")
         assert "PYTORCH_ROCM_ARCH=gfx1100" in other
         assert "--no-binary fused" in other
 
-    def test_a_siblings_code_needs_only_a_variable(self, doctor, venv, machine, monkeypatch):
+    def test_code_for_a_compatible_gpu_suggests_an_override(
+        self, doctor, venv, machine, monkeypatch
+    ):
         machine.with_gpus(100301)
-        cure = doctor("--project")["torch-code"]["cure"]
-        assert cure == "export HSA_OVERRIDE_GFX_VERSION=10.3.0"
+        fix = doctor("--project")["torch-code"]["cure"]
+        assert fix == "export HSA_OVERRIDE_GFX_VERSION=10.3.0"
         monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
-        assert doctor("--project").complaints == {}
+        assert doctor("--project").problems == {}
 
     def test_an_integrated_gpu_without_code_is_hidden(self, doctor, venv, machine):
         machine.with_gpus(110003, 100300)
         finding = doctor("--project")["torch-code"]
         assert (finding["status"], finding["cure"]) == ("warning", "export ROCR_VISIBLE_DEVICES=1")
 
-    def test_another_hip_major(self, doctor, venv, install, libraries):
+    def test_an_extension_for_another_hip_major_fails(self, doctor, venv, install, libraries):
         install("fused-1.0", {"fused/_C.so": libraries("gfx90a")})
         version = venv / "torch/version.py"
         version.write_text(version.read_text().replace("7.2.", "6.4."))
-        misfit = doctor("--project", "--arch", "gfx90a").named("extension")[0]
-        assert "built for HIP 7, but found torch 2.7.0+rocm (HIP 6.4)" in misfit["detail"]
+        failure = doctor("--project", "--arch", "gfx90a").named("extension")[0]
+        assert "built for HIP 7, but found torch 2.7.0+rocm (HIP 6.4)" in failure["detail"]
 
-    def test_a_library_name_that_the_loader_will_not_ask_for(self, doctor, install, libraries):
+    def test_a_library_named_for_another_rocm_version_fails(self, doctor, install, libraries):
         install(
             "bitsandbytes-0.49.2", {"bitsandbytes/libbitsandbytes_rocm70.so": libraries("gfx90a")}
         )
-        misfit = doctor("--project", "--arch", "gfx90a").named("extension")[0]
-        assert "looks for bitsandbytes/libbitsandbytes_rocm72.so" in misfit["detail"]
+        failure = doctor("--project", "--arch", "gfx90a").named("extension")[0]
+        assert "looks for bitsandbytes/libbitsandbytes_rocm72.so" in failure["detail"]
 
-    def test_a_cuda_build_and_two_tritons(self, doctor, install, compiler):
+    def test_cuda_builds_and_conflicting_tritons_are_reported(self, doctor, install, compiler):
         compiler.cpp("libcudart.so.12", "")
         install("flash_attn-2.8", {"a.so": compiler.cpp("a.so", "", "-L.", "-l:libcudart.so.12")})
         install("triton-3.7", {})
         install("triton_rocm-3.6", {})
-        examined = doctor("--project")
-        assert examined.complaints == {"extension": "warning", "triton": "failed"}
-        assert examined["extension"]["cure"].startswith("hipbuild wheel flash-attention")
+        result = doctor("--project")
+        assert result.problems == {"extension": "warning", "triton": "failed"}
+        assert result["extension"]["cure"].startswith("hipbuild wheel flash-attention")
 
-    def test_torchs_rocblas_lacks_the_target(self, doctor, venv, stand_in_runtime):
+    def test_rocblas_without_kernels_for_the_gpu_fails(self, doctor, venv, stand_in_runtime):
         shutil.copytree(stand_in_runtime, venv / "torch/lib", dirs_exist_ok=True)
         (venv / "torch/lib/rocblas/library/TensileLibrary_lazy_gfx90a.dat").unlink()
-        assert doctor("--project", "--arch", "gfx1030").complaints == {}
-        assert doctor("--project", "--arch", "gfx90a").complaints == {"rocblas": "failed"}
+        assert doctor("--project", "--arch", "gfx1030").problems == {}
+        assert doctor("--project", "--arch", "gfx90a").problems == {"rocblas": "failed"}
         assert doctor("--project", "--arch", "680M")["rocblas"]["cure"].endswith("=10.3.0")
 
-    def test_damaged_and_cpu_builds(self, doctor, venv, install, libraries):
+    def test_corrupt_and_cpu_only_builds_are_reported(self, doctor, venv, install, libraries):
         install("cut-1.0", {"cut/_C.so": libraries("gfx90a")})
         install("torchvision-0.24+cpu", {})
         for library in (venv / "cut/_C.so", venv / "torch/lib/libtorch_hip.so"):
             content = library.read_bytes()
             library.unlink()
             library.write_bytes(content[:999])
-        examined = doctor("--project")
-        assert examined["torch-code"]["status"] == "failed"
-        assert [each["status"] for each in examined.named("extension")] == ["warning"] * 2
+        result = doctor("--project")
+        assert result["torch-code"]["status"] == "failed"
+        assert [finding["status"] for finding in result.named("extension")] == ["warning"] * 2
 
-    def test_the_venv_is_found_from_below_or_said_to_be_missing(
+    def test_the_venv_is_found_in_a_parent_or_reported_missing(
         self, doctor, venv, monkeypatch, tmp_path
     ):
         Path("src").mkdir()
         monkeypatch.chdir("src")
         assert doctor("--project")["torch"]["status"] == "passed"
-        assert doctor("--project", tmp_path / "config").complaints == {"environment": "warning"}
+        assert doctor("--project", tmp_path / "config").problems == {"environment": "warning"}
 
-    def test_packages_with_no_record_and_broken_leftovers(self, doctor, venv, libraries, tmp_path):
+    def test_missing_or_broken_metadata_is_tolerated(self, doctor, venv, libraries, tmp_path):
         for name, text in {
             "spacked.egg-info/PKG-INFO": "Name: spacked\nVersion: x\n",
             "spacked.egg-info/top_level.txt": "spacked\n",
@@ -176,11 +181,11 @@ class TestInstalledCode:
         }.items():
             (venv / name).parent.mkdir(exist_ok=True)
             (venv / name).write_bytes(os.fsencode(text))
-        for folder in (venv / "spacked", tmp_path / "my src"):
-            folder.mkdir()
-            shutil.copy(libraries("gfx90a"), folder / "_C.so")
+        for directory in (venv / "spacked", tmp_path / "my src"):
+            directory.mkdir()
+            shutil.copy(libraries("gfx90a"), directory / "_C.so")
         edited, odd, spacked = doctor("--project", "--arch", "gfx1030").named("extension")
-        assert [each["status"] for each in (edited, odd, spacked)] == [
+        assert [finding["status"] for finding in (edited, odd, spacked)] == [
             "failed",
             "not-run",
             "failed",
@@ -189,50 +194,52 @@ class TestInstalledCode:
 
 
 class TestWhereTorchComesFrom:
-    def test_pypis_torch_and_its_cure(self, doctor, project, pypi_gets, torch_index):
+    def test_torch_from_pypi_fails_and_the_fix_works(self, doctor, project, pypi_gets, torch_index):
         pypi_gets("peft", "1.1", "torch")
         project.uv("lock")
-        assert doctor("--project").complaints == {
+        assert doctor("--project").problems == {
             "environment": "warning",
             "torch-origin": "failed",
         }
         project.uv("sync")
-        examined = doctor("--project")
-        assert examined.complaints == {"torch": "failed", "torch-origin": "failed"}
-        paste(examined["torch"], **{"https://download.pytorch.org/whl/rocm7.2": torch_index})
-        assert doctor("--project").complaints == {}
+        result = doctor("--project")
+        assert result.problems == {"torch": "failed", "torch-origin": "failed"}
+        paste(result["torch"], **{"https://download.pytorch.org/whl/rocm7.2": torch_index})
+        assert doctor("--project").problems == {}
 
         project.uv("pip", "install", "--no-config", "torch==2.12.0")
-        examined = doctor("--project")
-        assert examined.complaints == {
+        result = doctor("--project")
+        assert result.problems == {
             "torch": "failed",
             "torch-origin": "warning",
             "triton": "failed",
         }
-        paste(examined["torch"])
+        paste(result["torch"])
         assert doctor("--project")["torch-origin"]["status"] == "passed"
 
-    def test_one_that_was_installed_by_hand(self, doctor, project, torch_index):
+    def test_a_manually_installed_torch_is_reported(self, doctor, project, torch_index):
         project.uv("sync")
         project.uv("pip", "install", "torch", "--default-index", torch_index)
         assert "`uv sync` removes it" in doctor("--project")["torch-origin"]["detail"]
 
-    def test_a_modules_torch(self, doctor, project, site_module, monkeypatch, tmp_path):
+    def test_a_modules_torch_must_be_declared_present_and_not_shadowed(
+        self, doctor, project, site_module, monkeypatch, tmp_path
+    ):
         project.uv("sync")
         site = site_module()
         monkeypatch.chdir(tmp_path)
-        examined = doctor("--project", project.folder)
-        assert examined.complaints == {"torch-origin": "warning"}
-        paste(examined["torch-origin"])
+        result = doctor("--project", project.folder)
+        assert result.problems == {"torch-origin": "warning"}
+        paste(result["torch-origin"])
         monkeypatch.delenv("PYTHONPATH")
-        assert doctor("--project", project.folder).complaints == {}
+        assert doctor("--project", project.folder).problems == {}
 
         own = shutil.copytree(site / "torch", next(project.folder.glob(".venv/lib/*/*")) / "torch")
-        assert "hides the module's" in doctor("--project", project.folder)["torch-origin"]["detail"]
-        for folder in (own, site):
-            shutil.rmtree(folder)
-        assert doctor("--project", project.folder).complaints == {"torch": "failed"}
+        assert "shadows the torch" in doctor("--project", project.folder)["torch-origin"]["detail"]
+        for directory in (own, site):
+            shutil.rmtree(directory)
+        assert doctor("--project", project.folder).problems == {"torch": "failed"}
 
 
-def test_a_project_that_is_not_there(hipbuild):
+def test_a_missing_project_is_an_error(hipbuild):
     assert hipbuild.fails(2, "doctor", "--project", "nowhere")["code"] == "bad-project"

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("no_toolchains")
 
 @pytest.fixture
 def become(monkeypatch):
-    """Give this process the account and the host name of someone's own machine."""
+    """Fake the user account and the host name of this process."""
 
     def change(user, host, full_name=""):
         account = pwd.struct_passwd((user, "x", os.getuid(), 0, f"{full_name},,,", "/", "/bin/sh"))
@@ -29,12 +29,14 @@ def report(hipbuild, *flags):
 
 
 def install_stub(venv, name, version):
-    folder = next(venv.glob("lib/*/site-packages")) / f"{name}-{version}.dist-info"
-    folder.mkdir()
-    (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+    directory = next(venv.glob("lib/*/site-packages")) / f"{name}-{version}.dist-info"
+    directory.mkdir()
+    (directory / "METADATA").write_text(
+        f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    )
 
 
-def test_it_tells_of_the_machine_and_nothing_of_its_user(
+def test_the_report_describes_the_machine_without_identifying_the_user(
     hipbuild, machine, become, tmp_path, monkeypatch
 ):
     become("jdoe", "lynx07.hpc.uni-example.de", "Jane Q. Okafor")
@@ -90,7 +92,7 @@ def test_it_tells_of_the_machine_and_nothing_of_its_user(
 @pytest.mark.parametrize(
     ("user", "host"), [("a", "gfx90a"), ("amd", "mi210"), ("root", "ubuntu"), ("al", "pc")]
 )
-def test_a_short_or_ordinary_name_spoils_nothing(become, user, host):
+def test_short_or_common_names_do_not_garble_the_text(become, user, host):
     become(user, host)
     clean = Anonymizer((), ()).clean
     sentence = "AMD MI210 (gfx90a) on Ubuntu: a build knows all, and installs amdgpu by PCI id"
@@ -121,19 +123,19 @@ def test_a_short_or_ordinary_name_spoils_nothing(become, user, host):
         ("/dev/kfd, /dev/dri/renderD128 and pkg/_C.so in rocm7.2/gfx90a", None),
     ],
 )
-def test_what_programs_print_is_cleaned(become, text, cleaned):
+def test_program_output_is_anonymized(become, text, cleaned):
     become("al", "big-box")
     assert Anonymizer((), ["opensesame"]).clean(text) == (cleaned or text)
 
 
-def test_it_has_the_recorded_checks(hipbuild, add):
+def test_the_report_includes_stored_check_results(hipbuild, add):
     add("kernels-1.0", "gfx90a")
     text = report(hipbuild)
     assert "  kernels==1.0 in rocm7.2/gfx90a, current\n" in text
     assert "    passed   targets: " in text
 
 
-def test_it_is_written_in_spite_of_a_fault(hipbuild, machine):
+def test_the_report_is_written_even_if_a_check_fails(hipbuild, machine):
     machine.on_the_bus("0000:03:00.0", 0x1002, 0x744C)
     ran = hipbuild("doctor", "--report")
     assert ran.status == 5

@@ -1,1 +1,1 @@
-"""`hipbuild doctor`: what stands between a machine or a project and its GPU. It changes nothing."""
+"""`hipbuild doctor`: find out why a machine or project cannot use its GPU. It is read-only."""

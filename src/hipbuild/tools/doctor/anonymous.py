@@ -1,7 +1,7 @@
-"""Take out of a text whatever could tell who or where its writer is.
+"""Remove information that could identify a user or a machine from a text.
 
-Paths and addresses keep only the parts that are known to be the same for everyone, because they
-also hold the names of other people, of projects and of sites, which nothing here could list.
+Paths and URLs are filtered with an allowlist of well-known components. A denylist cannot work,
+because they also contain the names of other people, projects and organizations.
 """
 
 import os
@@ -16,7 +16,7 @@ from hipbuild.base.redaction import HIDDEN, SHORTEST_SECRET, URL, redactor_for
 from hipbuild.gpu.targets.catalog import is_listed
 from hipbuild.gpu.targets.names import names as gpu_names
 
-_LEFT_OUT = "..."
+_ELLIPSIS = "..."
 _COMMON_PART = re.compile(
     r"usr|opt|home|tmp|var|etc|dev|sys|proc|local|share|include|s?bin|lib(64|exec)?|dri|kfd|dxg"
     r"|renderD\d+|\.?(cache|local|venv)|(site|dist)-packages|x86_64-linux-gnu|hipbuild|toolchains"
@@ -27,21 +27,21 @@ _PATH = re.compile(r"""(?:~[\w.-]*|(?<![\w.+/-])\.{0,2}|(?<=-[IL]))/[^\s:;,'"()<
 _PUBLIC_INDEX = re.compile(
     r"https://(download\.pytorch\.org|repo\.radeon\.com|([a-z]+\.)?repo\.amd\.com)/[\w./+-]*"
 )
-# Each pattern, and what stands in its place.
+# Maps each pattern to its replacement.
 _IDENTIFIERS = {
     r"[\w.+-]+@[\w.-]+(:\S+)?": "<address>",
     r"(?i)\bGPU-[0-9a-f][0-9a-f-]*": "GPU-<id>",
     r"(?i)\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b": "<id>",
     r"(?<![\w.])(?<!==)\d{1,3}(\.\d{1,3}){3}(?![\w-]|\.\d)": "<host>",
     r"(?<![\w.-])[\w-]+(\.[\w-]+)*\.(com|org|net|edu|gov|local|internal|lan)(?![\w-])": "<host>",
-    # As Slurm, RCCL and MPI name the node in their messages.
+    # The node name in messages from Slurm, RCCL and MPI.
     r"(?<=error: )[\w.-]+(?=: tasks? \d)|(?<![\w.-])[\w.-]+(?=:\d+:\d+ \[\d+\])": "<host>",
     r"(?<=\[)[a-zA-Z][\w.-]*(?=:\d+\])": "<host>",
 }
 _USER_VARIABLES = ("USER", "LOGNAME", "USERNAME", "SUDO_USER", "SLURM_JOB_USER")
 _HOST_VARIABLE = re.compile(r"(\w+_)?HOST(NAME)?|SLURMD_NODENAME|SLURM_CLUSTER_NAME")
-# A user or a machine may have such a name. It tells nobody apart, and to hide it wherever it
-# stands as a word would both spoil the report and give it away.
+# User and host names that are too common to identify anyone. Replacing such a word everywhere
+# would make the report unreadable, and readers could guess the name from the gaps.
 _ORDINARY_WORD = re.compile(
     r".|\d+|an|as|at|by|if|in|is|it|no|of|on|or|so|to|up|ai|all|and|the|root|user|admin|test|dev"
     r"|amd|amdgpu|gpu|cpu|hip|rocm|torch|python|linux|ubuntu|debian|fedora|arch|localhost|local"
@@ -51,39 +51,39 @@ _SHORTEST_NAME_INSIDE_WORDS = 5
 
 
 class Anonymizer:
-    """Cleans texts of secrets, paths, addresses, and the names of the user and the machine."""
+    """Removes secrets, paths, URLs, addresses, user names and host names from text."""
 
-    def __init__(self, folders: Iterable[PurePath | str], secrets: Iterable[str]) -> None:
-        """`folders` may stand in the texts. `secrets` are hidden whatever they look like."""
+    def __init__(self, directories: Iterable[PurePath | str], secrets: Iterable[str]) -> None:
+        """Prepare to hide the given `directories` and `secrets`, whatever their format."""
         self._redact = redactor_for(os.environ)
         lines = {line.strip() for secret in secrets for line in secret.splitlines()}
         self._secrets = _longest_first(line for line in lines if len(line) >= SHORTEST_SECRET)
-        # A pattern cannot tell where a path ends if it has spaces, so those are looked up whole.
-        of_variables = (part for value in os.environ.values() for part in value.split(":"))
-        paths = (PurePath(path) for path in (*folders, Path.cwd(), *of_variables))
-        self._folders = _longest_first(
-            str(each)
+        # A regex cannot find the end of a path with spaces, so match such paths literally.
+        from_variables = (part for value in os.environ.values() for part in value.split(":"))
+        paths = (PurePath(path) for path in (*directories, Path.cwd(), *from_variables))
+        self._directories = _longest_first(
+            str(directory)
             for path in paths
-            for each in (path, *path.parents)
-            if each.is_absolute() and not _PATH.fullmatch(str(each))
+            for directory in (path, *path.parents)
+            if directory.is_absolute() and not _PATH.fullmatch(str(directory))
         )
-        self._names = dict.fromkeys(_host_names(), "<host>") | dict.fromkeys(
-            _user_names(), "<user>"
-        )
+        hosts = dict.fromkeys(_host_names(), "<host>")
+        users = dict.fromkeys(_user_names(), "<user>")
+        self._placeholders = hosts | users
 
     def clean(self, text: str) -> str:
-        """Return `text` as a stranger may read it."""
+        """Return a copy of `text` that is safe to publish."""
         for secret in self._secrets:
             text = text.replace(secret, HIDDEN)
         text = self._redact(text)
-        for folder in self._folders:
-            text = text.replace(folder, _common_parts_of(folder))
+        for directory in self._directories:
+            text = text.replace(directory, _anonymize_path(directory))
         text = URL.sub(lambda url: url[0] if _PUBLIC_INDEX.fullmatch(url[0]) else "<url>", text)
-        pieces = re.split(r"(https://\S+)", text)  # The addresses that are left stay whole.
+        pieces = re.split(r"(https://\S+)", text)  # The remaining URLs are public, so keep them.
         pieces[::2] = map(_without_paths_and_identifiers, pieces[::2])
         text = "".join(pieces)
-        for name in _longest_first(filter(_tells_apart, self._names)):
-            text = re.sub(_pattern_for(name), self._names[name], text, flags=re.IGNORECASE)
+        for name in _longest_first(filter(_is_identifying, self._placeholders)):
+            text = re.sub(_pattern_for(name), self._placeholders[name], text, flags=re.IGNORECASE)
         return text
 
 
@@ -92,45 +92,46 @@ def _longest_first(texts: Iterable[str]) -> list[str]:
 
 
 def _without_paths_and_identifiers(text: str) -> str:
-    text = _PATH.sub(lambda path: _common_parts_of(path[0]), text)
-    for pattern, stand_in in _IDENTIFIERS.items():
-        text = re.sub(pattern, stand_in, text)
+    text = _PATH.sub(lambda path: _anonymize_path(path[0]), text)
+    for pattern, placeholder in _IDENTIFIERS.items():
+        text = re.sub(pattern, placeholder, text)
     return text
 
 
-def _common_parts_of(path: str) -> str:
-    kept: list[str] = []
+def _anonymize_path(path: str) -> str:
+    """Replace private components: `/home/jane/work/.venv` becomes `/home/.../.venv`."""
+    parts: list[str] = []
     for part in path.split("/"):
-        shown = part if not part or _COMMON_PART.fullmatch(part) else _LEFT_OUT
-        if shown != _LEFT_OUT or kept[-1:] != [_LEFT_OUT]:
-            kept.append(shown)
-    return "/".join(kept)
+        shown = part if not part or _COMMON_PART.fullmatch(part) else _ELLIPSIS
+        if shown != _ELLIPSIS or parts[-1:] != [_ELLIPSIS]:
+            parts.append(shown)
+    return "/".join(parts)
 
 
 def _user_names() -> list[str]:
     names = [os.environ.get(variable, "") for variable in _USER_VARIABLES]
     names.append(PurePath(os.environ.get("HOME", "")).name)
-    with suppress(KeyError):  # A container may run under a number that has no name.
+    with suppress(KeyError):  # In a container, the UID may have no passwd entry.
         account = pwd.getpwuid(os.getuid())
         names += [account.pw_name, account.pw_gecos.partition(",")[0]]
-    # "jane.doe@lab.example" and "Jane Doe" are also met as "jane" and as "doe".
+    # "jane.doe@lab.example" and "Jane Doe" can also appear as "jane" and as "doe".
     return [*names, *(part for name in names for part in re.split(r"[\W_]+", name))]
 
 
 def _host_names() -> list[str]:
-    of_variables = (value for name, value in os.environ.items() if _HOST_VARIABLE.fullmatch(name))
-    names = [socket.gethostname(), *of_variables]
+    from_variables = (value for name, value in os.environ.items() if _HOST_VARIABLE.fullmatch(name))
+    names = [socket.gethostname(), *from_variables]
     return [*names, *(part for name in names for part in name.split(".", maxsplit=1))]
 
 
-def _tells_apart(name: str) -> bool:
+def _is_identifying(name: str) -> bool:
     word = name.lower()
-    is_a_gpu = is_listed(word) or word in gpu_names()
-    return bool(word) and not _ORDINARY_WORD.fullmatch(word) and not is_a_gpu
+    is_gpu_name = is_listed(word) or word in gpu_names()
+    return bool(word) and not _ORDINARY_WORD.fullmatch(word) and not is_gpu_name
 
 
 def _pattern_for(name: str) -> str:
-    # Packages and versions write each separator in their own way.
+    # Match any separator or none, because package names and versions normalize separators.
     letters = r"[\W_]?".join(map(re.escape, re.split(r"[\W_]+", name)))
     if len(name) >= _SHORTEST_NAME_INSIDE_WORDS:
         return letters

@@ -1,4 +1,4 @@
-"""Has a package code for the GPUs, and if not, what is the least that mends it?"""
+"""Check that a package has device code for the GPUs, and suggest the smallest fix."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,46 +8,54 @@ from hipbuild.gpu.targets.compatibility import sibling_of
 from hipbuild.gpu.targets.target import Target, names_of
 from hipbuild.tools.doctor.environment import Environment
 from hipbuild.tools.doctor.finding import Finding
-from hipbuild.tools.doctor.variables import showing_only
+from hipbuild.tools.doctor.variables import show_only_command
 
 
 def code_finding(
     name: str,
-    title: str,
+    subject: str,
     binaries: Sequence[Binary],
     has_code_for: Callable[[Target], bool],
-    replacing: str,
+    reinstall: str,
     environment: Environment,
 ) -> Finding:
-    """Judge whether `binaries` serve the GPUs. `replacing` is the cure if no variable will do."""
-    held = names_of(target for binary in binaries for target in binary.targets)
-    meant = environment.meant
-    if damage := damage_among(binaries):
-        return Finding(name, "failed", damage, replacing)
-    if not meant:
-        return Finding(name, "not-run", f"{title} has code for {held}; --arch names a GPU for it")
-    fit = fit_of_all(binaries, meant[0].needed)
+    """Check that `binaries` have device code for each selected GPU.
+
+    `subject` starts the message, as in "torch has code for gfx90a". The suggested fix is to set an
+    environment variable if that is enough, and otherwise the `reinstall` command.
+    """
+    selected = environment.selected
+    if error := first_read_error(binaries):
+        return Finding(name, "failed", error, reinstall)
+    if not selected:
+        built_for = names_of(target for binary in binaries for target in binary.targets)
+        detail = f"{subject} has code for {built_for}; specify a GPU with --arch to check it"
+        return Finding(name, "not-run", detail)
+    fit = fit_of_all(binaries, selected[0].needed)
     if fit.runs == "unknown":
-        return Finding(name, "not-run", f"{title}: {fit.reason}")
-    served = [device for device in meant if has_code_for(device.needed)]
-    lacking = [device for device in meant if device not in served]
-    if not lacking:
-        return Finding(name, "passed", f"{title} has code for {names_of(d.needed for d in meant)}")
-    gpus = names_of(device.needed for device in lacking)
-    detail = f"{title} lacks code for {gpus}: {fit_of_all(binaries, lacking[0].needed).reason}"
-    if served and all(d.is_integrated and d in environment.devices for d in lacking):
-        return Finding(name, "warning", detail, showing_only(served, environment.devices))
-    return Finding(name, "failed", detail, _by_a_variable(environment, has_code_for) or replacing)
+        return Finding(name, "not-run", f"{subject}: {fit.reason}")
+    supported = [device for device in selected if has_code_for(device.needed)]
+    unsupported = [device for device in selected if device not in supported]
+    if not unsupported:
+        gpus = names_of(device.needed for device in selected)
+        return Finding(name, "passed", f"{subject} has code for {gpus}")
+    gpus = names_of(device.needed for device in unsupported)
+    reason = fit_of_all(binaries, unsupported[0].needed).reason
+    detail = f"{subject} is missing code for {gpus}: {reason}"
+    if supported and all(d.is_integrated and d in environment.devices for d in unsupported):
+        return Finding(name, "warning", detail, show_only_command(supported, environment.devices))
+    return Finding(name, "failed", detail, _override_fix(environment, has_code_for) or reinstall)
 
 
-def damage_among(binaries: Sequence[Binary]) -> str | None:
-    """Describe the first of `binaries` that cannot be read, if there is one."""
+def first_read_error(binaries: Sequence[Binary]) -> str | None:
+    """Return an error message for the first binary that could not be read, or None."""
     return next((f"{b.name} cannot be read: {b.fault}" for b in binaries if b.fault), None)
 
 
-def _by_a_variable(environment: Environment, has_code_for: Callable[[Target], bool]) -> str | None:
-    # An override is one for all GPUs, so they must be of one kind.
-    device, *others = environment.meant
+def _override_fix(environment: Environment, has_code_for: Callable[[Target], bool]) -> str | None:
+    """Return a command that fixes the problem by changing HSA_OVERRIDE_GFX_VERSION, or None."""
+    # The override applies to every GPU, so all discrete GPUs must have the same architecture.
+    device, *others = environment.selected
     if any(other.physical != device.physical and not other.is_integrated for other in others):
         return None
     if device.override and has_code_for(device.physical):

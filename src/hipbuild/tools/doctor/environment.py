@@ -1,4 +1,4 @@
-"""A project's Python, what is installed for it, and what its lock says."""
+"""A project's Python environment: its interpreter, installed packages and lockfile."""
 
 import os
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from hipbuild.rocm.runtime.model import Runtime, RuntimeEnvironment
 from hipbuild.rocm.toolchain.inventory import candidates_for
 from hipbuild.rocm.torch.installed import Torch
 from hipbuild.rocm.torch.packages import device_extra, multi_arch_index, names_rocm, pytorch_index
-from hipbuild.tools.doctor.finding import line_of
+from hipbuild.tools.doctor.finding import shell_command
 from hipbuild.tools.doctor.installed import InstalledPackage, packages_on
 from hipbuild.tools.use.uv.commands import sync_command
 from hipbuild.tools.use.uv.place import Place
@@ -31,29 +31,37 @@ from hipbuild.tools.use.uv.runner import ProjectUv
 
 
 class Environment:
-    """A project's Python, held against the GPUs that are `meant`, of the machine's `devices`."""
+    """The Python environment to examine, and the commands that can repair it.
+
+    `devices` are all the GPUs in this machine. `selected` are the GPUs that packages are checked
+    against: those given with --arch, or by default the visible devices.
+    """
 
     def __init__(
-        self, folder: Path, settings: Settings, meant: Sequence[Device], devices: Sequence[Device]
+        self,
+        directory: Path,
+        settings: Settings,
+        selected: Sequence[Device],
+        devices: Sequence[Device],
     ) -> None:
-        if not folder.is_dir():
-            hint = "name a project's folder, or a venv"
-            raise InputError("bad-project", f"there is no folder {folder}", hint=hint)
+        if not directory.is_dir():
+            hint = "specify a project directory or a virtual environment"
+            raise InputError("bad-project", f"directory not found: {directory}", hint=hint)
         self.settings = settings
-        self.meant = meant
+        self.selected = selected
         self.devices = devices
-        self.project = _at_rocms_place(Pyproject.read(folder)) if _is_uv_project(folder) else None
-        self.uv = ProjectUv(folder, self.project.root.directory if self.project else folder)
-        above = () if self.project else (each / ".venv" for each in folder.parents)
-        places = (self.uv.venv, folder, folder / "venv", *above)
-        venvs = (str(venv) for venv in places if os.access(venv / "pyvenv.cfg", os.F_OK))
-        asked = settings.python or next(venvs, None)
-        python = find_interpreter(asked, folder)
-        # A project that uv does not manage may live in an active venv, or on a module's torch.
+        self.project = _read_project(directory) if _is_uv_project(directory) else None
+        self.uv = ProjectUv(directory, self.project.root.directory if self.project else directory)
+        parent_venvs = () if self.project else (parent / ".venv" for parent in directory.parents)
+        candidates = (self.uv.venv, directory, directory / "venv", *parent_venvs)
+        venvs = (str(venv) for venv in candidates if os.access(venv / "pyvenv.cfg", os.F_OK))
+        requested = settings.python or next(venvs, None)
+        python = find_interpreter(requested, directory)
+        # A project that uv does not manage may use the active venv, or a module's torch.
         is_active = python.torch or {"VIRTUAL_ENV", "CONDA_PREFIX"} & os.environ.keys()
-        self.lacks_its_venv = not asked and bool(self.project or not is_active)
-        # What another Python has says nothing of the project.
-        self.python = replace(python, path=(), torch=None) if self.lacks_its_venv else python
+        self.is_venv_missing = not requested and bool(self.project or not is_active)
+        # If the venv is missing, ignore the fallback interpreter's packages: they are unrelated.
+        self.python = replace(python, path=(), torch=None) if self.is_venv_missing else python
 
     @cached_property
     def packages(self) -> list[InstalledPackage]:
@@ -62,12 +70,12 @@ class Environment:
 
     @cached_property
     def locked(self) -> list[LockedPackage]:
-        """The packages in the project's lock."""
+        """The packages in the project's uv.lock."""
         return self.uv.locked() if self.project else []
 
     @property
     def locked_for_rocm(self) -> list[LockedPackage]:
-        """Those of them that are not for another backend's extra or group."""
+        """The locked packages, except those in the extra or group of another GPU backend."""
         place = self.project.place if self.project else Place()
         return self.uv.installed_by(place.flag) if place.is_optional else self.locked
 
@@ -75,20 +83,20 @@ class Environment:
     def _runtimes(self) -> list[Runtime]:
         return runtimes_for(self.python, self.settings)
 
-    def loading(self, needs: Needs) -> RuntimeEnvironment:
-        """Return the environment that would load something with these needs."""
+    def runtime_for(self, needs: Needs) -> RuntimeEnvironment:
+        """Return the runtime environment that would load a binary with these requirements."""
         return choose_environment(self.python, needs, self._runtimes, is_builder=False)
 
-    def in_project(self, *lines: str) -> str:
-        """Return a shell line that runs `lines` in the project's folder."""
-        elsewhere = [] if self.uv.directory == Path.cwd() else [line_of("cd", self.uv.directory)]
-        return " && ".join([*elsewhere, *lines])
+    def in_project(self, *commands: str) -> str:
+        """Return one shell command that runs `commands` in the project directory."""
+        cd = [] if self.uv.directory == Path.cwd() else [shell_command("cd", self.uv.directory)]
+        return " && ".join([*cd, *commands])
 
-    def pip(self, *words: str) -> str:
-        """Return a shell line for `pip install`, through uv where the venv has no pip."""
+    def pip(self, *arguments: str) -> str:
+        """Return a `pip install` command, or `uv pip install` if the venv has no pip."""
         if self.python.seems_to_have("pip"):
-            return line_of(self.python.executable, "-m", "pip", "install", *words)
-        return line_of("uv", "pip", "install", "--python", self.python.executable, *words)
+            return shell_command(self.python.executable, "-m", "pip", "install", *arguments)
+        return shell_command("uv", "pip", "install", "--python", self.python.executable, *arguments)
 
     @property
     def _own_torch_index(self) -> str | None:
@@ -97,40 +105,42 @@ class Environment:
 
     @property
     def sync(self) -> str:
-        """The `uv sync` line that installs the project's ROCm part, for the GPU that is meant."""
+        """The `uv sync` command that installs the project's ROCm packages for the selected GPU."""
         groups = self.project.target_groups if self.project else []
-        target = next((device.needed for device in self.meant if device.needed in groups), None)
+        target = next((device.needed for device in self.selected if device.needed in groups), None)
         return sync_command(self.project, target, is_there=True) if self.project else "uv sync"
 
-    def adding_devices(self, torch: Torch, gpus: Sequence[Target]) -> str:
-        """Return a shell line that adds AMD's device packages to the torch that is installed."""
+    def install_device_packages_command(self, torch: Torch, gpus: Sequence[Target]) -> str:
+        """Return a command that installs AMD's device packages for the installed torch."""
         url = self._own_torch_index or multi_arch_index(torch.version)
         if self.project:
             arch = ",".join(gpu.processor for gpu in gpus)
-            use = line_of("hipbuild", "use", "--torch-index", url, "--arch", arch)
+            use = shell_command("hipbuild", "use", "--torch-index", url, "--arch", arch)
             return self.in_project(use, self.sync)
         extras = ",".join(device_extra(gpu) for gpu in gpus)
         return self.pip("--index-url", url, f"torch[{extras}]=={torch.version}")
 
-    def getting_rocm_torch(self, *, afresh: bool = False) -> str:
-        """Return a shell line that installs a ROCm torch, from the project's index if it can."""
+    def install_rocm_torch_command(self, *, reinstall: bool = False) -> str:
+        """Return a command that installs a ROCm torch, preferring the project's own index."""
         url = self._own_torch_index or pytorch_index(candidates_for(self.settings, None)[0].rocm)
         if not self.project:
             return self.pip("--force-reinstall", "--index-url", url, "torch")
-        use = line_of("hipbuild", "use", "--upgrade", "--torch-index", url)
-        return self.in_project(use, f"{self.sync} --reinstall" if afresh else self.sync)
+        use = shell_command("hipbuild", "use", "--upgrade", "--torch-index", url)
+        return self.in_project(use, f"{self.sync} --reinstall" if reinstall else self.sync)
 
 
-def _at_rocms_place(project: Pyproject) -> Pyproject:
-    with suppress(InputError):  # It has none, or several.
+def _read_project(directory: Path) -> Pyproject:
+    """Read pyproject.toml, and select the extra or group that has the ROCm dependencies."""
+    project = Pyproject.read(directory)
+    with suppress(InputError):  # The project has no such extra or group, or more than one.
         return project.at(find_rocm_place(project, Place(), None))
     return project
 
 
-def _is_uv_project(folder: Path) -> bool:
-    """Many a pyproject.toml is of a package that pip or conda installs."""
-    file = folder / "pyproject.toml"
+def _is_uv_project(directory: Path) -> bool:
+    """Return whether uv manages the project. pip and conda projects have a pyproject.toml too."""
+    file = directory / "pyproject.toml"
     table = read_toml(file, code="bad-project") if file.exists() else {}
     tools = table.get("tool")
-    has_lock = any(os.access(each / "uv.lock", os.F_OK) for each in (folder, *folder.parents))
+    has_lock = any(os.access(path / "uv.lock", os.F_OK) for path in (directory, *directory.parents))
     return "project" in table and (has_lock or (isinstance(tools, dict) and "uv" in tools))

@@ -1,4 +1,4 @@
-"""All examinations, in their order."""
+"""Run all of doctor's checks in order."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,11 +23,11 @@ from hipbuild.tools.doctor.variables import variable_findings
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """All that the doctor found, as `--json` reports it."""
+    """The result of `hipbuild doctor`, in the form that `--json` prints."""
 
     gpus: list[Card]
     targets: tuple[str, ...]
-    """Those that toolchains and packages are held against."""
+    """The targets that toolchains and packages were checked against."""
     toolchains: list[CompilerReport]
     findings: list[Finding]
 
@@ -35,34 +35,36 @@ class Diagnosis:
 def examine(settings: Settings, project: Path | None) -> Diagnosis:
     """Examine the machine and, if a `project` is given, its Python environment."""
     devices = find_devices()
-    meant = _meant(parse_targets(settings.arch), devices)
-    targets = tuple(dict.fromkeys(device.needed for device in meant))
-    environment = Environment(project, settings, meant, devices) if project else None
-    toolchains, of_toolchains = examine_toolchains(settings, targets)
+    selected = _select_devices(parse_targets(settings.arch), devices)
+    targets = tuple(dict.fromkeys(device.needed for device in selected))
+    environment = Environment(project, settings, selected, devices) if project else None
+    toolchains, toolchain_findings = examine_toolchains(settings, targets)
     findings = [
         *gpu_findings(devices),
-        *variable_findings(devices, meant),
+        *variable_findings(devices, selected),
         *host_findings(settings),
-        *of_toolchains,
+        *toolchain_findings,
     ]
     if environment:
         findings += _environment_findings(environment)
     return Diagnosis(cards_of(devices), tuple(map(str, targets)), toolchains, findings)
 
 
-def _meant(asked: Sequence[Target], devices: Sequence[Device]) -> list[Device]:
-    # An override also holds for a GPU elsewhere, since a job takes the variables along.
-    if devices and not asked:
+def _select_devices(requested: Sequence[Target], devices: Sequence[Device]) -> list[Device]:
+    """Return the GPUs to check against: from --arch, else this machine's, else the cluster's."""
+    if devices and not requested:
         return [device for device in devices if device.is_visible] or list(devices)
-    targets = asked or filter(None, [site_target()])
+    targets = requested or filter(None, [site_target()])
+    # Overrides apply to remote GPUs too, because a batch job inherits the environment variables.
     return [overridden(Device(physical=target, source="--arch")) for target in targets]
 
 
 def _environment_findings(environment: Environment) -> Iterator[Finding]:
-    if environment.lacks_its_venv:
-        cure = environment.in_project("uv sync" if environment.project else "uv venv")
-        detail = f"there is no {environment.uv.venv}; --python names another environment"
-        yield Finding("environment", "warning", detail, cure)
+    if environment.is_venv_missing:
+        fix = environment.in_project("uv sync" if environment.project else "uv venv")
+        venv = environment.uv.venv
+        detail = f"no virtual environment found at {venv}; create one, or specify one with --python"
+        yield Finding("environment", "warning", detail, fix)
     else:
         python = environment.python
         version = "{}.{}".format(*python.version)

@@ -1,4 +1,4 @@
-"""Each installed package with GPU code: does it fit the GPU, torch, and the ROCm that loads it?"""
+"""Check that installed GPU extensions are compatible with the GPU, torch and the ROCm runtime."""
 
 import tempfile
 from collections.abc import Iterator
@@ -22,9 +22,9 @@ from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.lookup import recipe_named
 from hipbuild.rocm.runtime.find import torch_runtime
 from hipbuild.rocm.torch.packages import among
-from hipbuild.tools.doctor.code import code_finding, damage_among
+from hipbuild.tools.doctor.code import code_finding, first_read_error
 from hipbuild.tools.doctor.environment import Environment
-from hipbuild.tools.doctor.finding import Finding, line_of
+from hipbuild.tools.doctor.finding import Finding, shell_command
 from hipbuild.tools.doctor.importable import import_finding
 from hipbuild.tools.doctor.installed import InstalledPackage
 
@@ -33,15 +33,15 @@ _CHECKS = (check_code_format, check_rocm, check_host)
 
 
 def extension_findings(environment: Environment) -> Iterator[Finding]:
-    """Examine each installed package but torch and those that come with it."""
+    """Examine every installed package, except torch and the packages that it installs."""
     names = [package.name for package in environment.packages]
-    of_torch = {"torch", *among(names, "own", "cuda")}
-    packages = [package for package in environment.packages if package.name not in of_torch]
+    torch_packages = {"torch", *among(names, "own", "cuda")}
+    packages = [package for package in environment.packages if package.name not in torch_packages]
     python, seconds = environment.python.executable, environment.settings.check_timeout
     with (
-        tempfile.TemporaryDirectory() as scratch,
-        connect(python, Path(scratch), seconds=seconds) as machine,
-        events.task("reading the installed packages") as advance,
+        tempfile.TemporaryDirectory() as temporary_dir,
+        connect(python, Path(temporary_dir), seconds=seconds) as machine,
+        events.task("reading installed packages") as advance,
     ):
         for done, package in enumerate(packages):
             advance(done, len(packages))
@@ -54,67 +54,76 @@ def extension_findings(environment: Environment) -> Iterator[Finding]:
 def _findings_for(
     package: InstalledPackage, environment: Environment, machine: Machine
 ) -> Iterator[Finding]:
-    artifact, torch = package.as_artifact(), environment.python.torch
+    artifact = package.as_artifact()
+    torch = environment.python.torch
     has_rocm_torch = bool(torch and torch.hip)
     if not any(binary.has_device_code for binary in artifact.binaries):
-        if fault := _fault_without_code(package, artifact, has_rocm_torch):
-            yield Finding(_NAME, "warning", fault, _replacing(package, environment))
+        if problem := _explain_missing_code(package, artifact, has_rocm_torch):
+            yield Finding(_NAME, "warning", problem, _reinstall_command(package, environment))
         return
-    artifact = _as_loaded(artifact, environment)
+    artifact = _select_libraries(artifact, environment)
     options = CheckOptions.of(environment.settings)
     loading = Loading(
         artifact,
-        environment.loading(artifact.needs),
+        environment.runtime_for(artifact.needs),
         machine,
         replace(options, memo=replace(options.memo, read_only=True)),  # doctor writes nothing.
-        asked=[device.needed for device in environment.meant],
+        asked=[device.needed for device in environment.selected],
     )
-    with_torch = check_torch(loading) if has_rocm_torch else None
-    checks = filter(None, (with_torch, *(check(loading) for check in _CHECKS)))
-    cure = _replacing(package, environment)
-    misfits = failures(checks)
-    if misfits:
-        yield Finding(_NAME, "failed", f"{package}: {misfits[0].detail}", cure)
+    torch_check = check_torch(loading) if has_rocm_torch else None
+    checks = filter(None, (torch_check, *(check(loading) for check in _CHECKS)))
+    fix = _reinstall_command(package, environment)
+    failed_checks = failures(checks)
+    if failed_checks:
+        yield Finding(_NAME, "failed", f"{package}: {failed_checks[0].detail}", fix)
     if torch_runtime(torch) and artifact.needs.of("rocm") and not artifact.follows_torch:
-        detail = (
-            f"{package} does not import torch first, so it cannot use torch's ROCm: "
-            "it fails to load, or takes another"
-        )
-        module = artifact.linked[0].name.partition("/")[0].partition(".")[0]
-        trial = line_of(environment.python.executable, "-c", f"import torch, {module}")
-        yield Finding(_NAME, "warning", detail, f"{trial}  # keep that order in your programs")
+        yield _import_order_warning(package, artifact, environment)
 
     def has_code_for(gpu: Target) -> bool:
         return not fit_of_all(artifact.in_use, gpu).lacks_code
 
-    fits_torch = with_torch is not None and with_torch.status == "passed"
-    title = f"{package} fits torch, and" if fits_torch else str(package)
-    code = code_finding(_NAME, title, artifact.in_use, has_code_for, cure, environment)
-    if misfits or code.status == "failed":
+    matches_torch = torch_check is not None and torch_check.status == "passed"
+    subject = f"{package} is compatible with torch and" if matches_torch else str(package)
+    code = code_finding(_NAME, subject, artifact.in_use, has_code_for, fix, environment)
+    if failed_checks or code.status == "failed":
         yield code
     else:
-        yield import_finding(_NAME, str(package), loading, cure) or code
+        yield import_finding(_NAME, str(package), loading, fix) or code
 
 
-def _fault_without_code(
+def _import_order_warning(
+    package: InstalledPackage, artifact: OpenArtifact, environment: Environment
+) -> Finding:
+    detail = (
+        f"{package} does not import torch first, so it cannot use the ROCm bundled with torch: "
+        "it will fail to load, or load a different ROCm"
+    )
+    module = artifact.linked[0].name.partition("/")[0].partition(".")[0]
+    command = shell_command(environment.python.executable, "-c", f"import torch, {module}")
+    return Finding(_NAME, "warning", detail, f"{command}  # use this import order in your code")
+
+
+def _explain_missing_code(
     package: InstalledPackage, artifact: OpenArtifact, has_rocm_torch: bool
 ) -> str | None:
-    if damage := damage_among(artifact.binaries):
-        return f"{package}: {damage}"
+    """Return why a package without device code may be the wrong build, or None if it is fine."""
+    if error := first_read_error(artifact.binaries):
+        return f"{package}: {error}"
     if reason := only_for_windows(artifact.binaries):
         return f"{package}: {reason}"
     if not has_rocm_torch:
         return None
     if foreign := needs_of(artifact.binaries).of("other-gpus"):
-        return f"{package} is built for other GPUs: it needs {listed(foreign)}"
+        return f"{package} is built for non-AMD GPUs: it requires {listed(foreign)}"
     if among([package.name], "companions") and "+cpu" in str(package):
-        return f"{package} is built for the CPU's torch"
+        return f"{package} is built for CPU-only torch"
     return None
 
 
-def _as_loaded(artifact: OpenArtifact, environment: Environment) -> OpenArtifact:
-    """Leave out the libraries that it has for other versions of HIP."""
-    torch, runtime = environment.python.torch, environment.loading(Needs()).loads_under
+def _select_libraries(artifact: OpenArtifact, environment: Environment) -> OpenArtifact:
+    """Return the artifact without the libraries that it ships for other HIP versions."""
+    torch = environment.python.torch
+    runtime = environment.runtime_for(Needs()).loads_under
     artifact = with_recipe_of_its_name(artifact, torch, environment.settings.recipe_dirs)
     if artifact.passed_over:
         return artifact
@@ -126,36 +135,41 @@ def _as_loaded(artifact: OpenArtifact, environment: Environment) -> OpenArtifact
     return artifact
 
 
-def _replacing(package: InstalledPackage, environment: Environment) -> str:
-    targets = [str(target) for target in dict.fromkeys(d.needed for d in environment.meant)]
+def _reinstall_command(package: InstalledPackage, environment: Environment) -> str:
+    """Return a command that replaces `package` with a build for the selected GPUs.
+
+    In order of preference: reinstall torch (for packages such as torchvision), sync the project's
+    dependency group for the GPU, build with hipbuild, or build from source with pip.
+    """
+    targets = [str(target) for target in dict.fromkeys(d.needed for d in environment.selected)]
     if among([package.name], "companions"):
-        return environment.getting_rocm_torch()
-    project, recipes = environment.project, environment.settings.recipe_dirs
+        return environment.install_rocm_torch_command()
+    project = environment.project
     sources = project.all_sources(package.name) if project else []
     groups = {source.get("group") for source in sources}
-    if any(device.needed.folder_name in groups for device in environment.meant):
+    if any(device.needed.folder_name in groups for device in environment.selected):
         return environment.in_project(environment.sync)
-    if file := recipe_named(package.name, recipes):
-        return _by_recipe(file.recipe.name, package, targets, environment)
+    if file := recipe_named(package.name, environment.settings.recipe_dirs):
+        return _build_command(file.recipe.name, package, targets, environment)
     checkout = package.checkout
-    # The index's package of this name may be anyone's.
+    # Do not suggest pip for these: a package with the same name on PyPI could be unrelated.
     if (package.is_built_by_hipbuild or sources) and not checkout:
-        return _by_recipe(package.name, package, targets, environment)
+        return _build_command(package.name, package, targets, environment)
     source = ["-e", str(checkout)] if checkout else ["--no-binary", package.name, package.name]
     flags = ["--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation"]
-    again = environment.pip(*flags, *source)
-    with_targets = line_of("env", "PYTORCH_ROCM_ARCH=" + ";".join(targets))
-    return f"{with_targets} {again}" if targets else again
+    install = environment.pip(*flags, *source)
+    with_targets = shell_command("env", "PYTORCH_ROCM_ARCH=" + ";".join(targets))
+    return f"{with_targets} {install}" if targets else install
 
 
-def _by_recipe(
+def _build_command(
     recipe: str, package: InstalledPackage, targets: list[str], environment: Environment
 ) -> str:
     arch = ["--arch", ",".join(targets)] if targets else []
     python = ["--python", environment.python.executable]
     fat = ["--fat"] if len(targets) > 1 else []
-    build = line_of("hipbuild", "wheel", recipe, *arch, *fat, *python)
+    build = shell_command("hipbuild", "wheel", recipe, *arch, *fat, *python)
     if not environment.project:
-        return environment.in_project(f"{build}  # it ends with the line for pip")
-    use = line_of("hipbuild", "use", package.name, *arch, "--upgrade")
+        return environment.in_project(f"{build}  # then run the pip command that it prints")
+    use = shell_command("hipbuild", "use", package.name, *arch, "--upgrade")
     return environment.in_project(build, use, environment.sync)

@@ -1,4 +1,4 @@
-"""One thing that the doctor has looked at."""
+"""The result of one of doctor's checks."""
 
 import shlex
 from dataclasses import dataclass
@@ -7,15 +7,15 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Finding:
-    """What was looked at, how it fared, and what would mend it."""
+    """The name of a check, its result, and the fix if it found a problem."""
 
     name: str
     status: Literal["passed", "warning", "failed", "not-run"]
     detail: str
     cure: str | None = None
-    """A line for a shell. Each warning and failure has one."""
+    """A shell command that fixes the problem. Every warning and failure has one."""
 
 
-def line_of(*words: object) -> str:
-    """Return the words as one line for a shell."""
-    return shlex.join(map(str, words))
+def shell_command(*arguments: object) -> str:
+    """Quote and join arguments into a shell command."""
+    return shlex.join(map(str, arguments))

@@ -1,4 +1,4 @@
-"""What a build needs of the machine besides ROCm: a compiler, git, and room."""
+"""Check what a build requires besides ROCm: a C++ compiler, git and disk space."""
 
 import shutil
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from hipbuild.builder.steps.isolation import isolation_limit
 from hipbuild.rocm.toolchain.host import find_host
 from hipbuild.tools.doctor.finding import Finding
 
-_LITTLE_ROOM = 3 * 10**9
-# Each with its command, and its name for the C++ compiler.
+_MIN_FREE_BYTES = 3 * 10**9
+# For each package manager: its install command, and its package with the C++ compiler.
 _PACKAGE_MANAGERS = {
     "dnf": ("dnf install", "gcc-c++"),
     "zypper": ("zypper install", "gcc-c++"),
@@ -22,9 +22,9 @@ _PACKAGE_MANAGERS = {
 
 
 def host_findings(settings: Settings) -> Iterator[Finding]:
-    """Examine the host compiler, git, and the room in hipbuild's folders."""
-    present = (words for name, words in _PACKAGE_MANAGERS.items() if shutil.which(name))
-    install, compiler = next(present, ("apt install", "g++"))
+    """Examine the host compiler, git, and the free space in hipbuild's directories."""
+    available = (entry for name, entry in _PACKAGE_MANAGERS.items() if shutil.which(name))
+    install, compiler = next(available, ("apt install", "g++"))
     try:
         host = find_host(settings.host_compiler)
     except MissingError as error:
@@ -32,22 +32,22 @@ def host_findings(settings: Settings) -> Iterator[Finding]:
     else:
         yield Finding("host-compiler", "passed", f"{host.cxx} {host.compiler_version}")
     if not shutil.which("git"):
-        detail = "there is no git, which fetches sources and applies patches"
+        detail = "git not found; it is required to fetch sources and apply patches"
         yield Finding("git", "warning", detail, f"sudo {install} git")
     if limit := isolation_limit():
         yield Finding("isolation", "not-run", limit)
-    yield _room("cache-dir", settings.cache_dir)
-    yield _room("toolchain-dir", settings.toolchain_dir)
+    yield _disk_space("cache-dir", settings.cache_dir)
+    yield _disk_space("toolchain-dir", settings.toolchain_dir)
 
 
-def _room(setting: str, folder: Path) -> Finding:
+def _disk_space(setting: str, directory: Path) -> Finding:
     variable = f"HIPBUILD_{setting.upper().replace('-', '_')}"
-    cure = f'export {variable}="${{SCRATCH:-/var/tmp}}/hipbuild-$USER/{setting}"'
-    nearest = files.nearest_existing(folder)
+    fix = f'export {variable}="${{SCRATCH:-/var/tmp}}/hipbuild-$USER/{setting}"'
+    nearest = files.nearest_existing(directory)
     if not files.is_writable(nearest):
-        return Finding(setting, "warning", f"you may not write to {nearest}", cure)
+        return Finding(setting, "warning", f"{nearest} is not writable", fix)
     free = shutil.disk_usage(nearest).free
-    detail = f"{folder}, with {size_text(free)} free"
-    if free < _LITTLE_ROOM:
-        return Finding(setting, "warning", detail, cure)
+    detail = f"{directory} has {size_text(free)} free"
+    if free < _MIN_FREE_BYTES:
+        return Finding(setting, "warning", detail, fix)
     return Finding(setting, "passed", detail)

@@ -6,15 +6,16 @@ from hipbuild.base.wording import listed
 from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.loading.libraries import ask_loader
 from hipbuild.rocm.runtime.find import linked_runtime
-from hipbuild.tools.doctor.finding import Finding, line_of
+from hipbuild.tools.doctor.finding import Finding, shell_command
 
 
 def import_finding(name: str, package: str, loading: Loading, rebuild: str) -> Finding | None:
-    """Return a failure if the package cannot be imported for lack of a library or a symbol.
+    """Return a failure if a missing library or symbol prevents importing the package.
 
-    The loader sees only the ROCm that the user's program would see, and not one of hipbuild's.
+    This uses only the ROCm that the user's program would find, not one that hipbuild manages.
     """
-    environment, wheel = loading.environment, loading.artifact.wheel
+    environment = loading.environment
+    wheel = loading.artifact.wheel
     runtime = environment.rocm or linked_runtime(environment.python.torch)
     if wheel and any(requirement.name == "rocm" for requirement in wheel.requirements):
         runtime = environment.loads_under  # Such a package loads AMD's ROCm wheels by itself.
@@ -25,7 +26,7 @@ def import_finding(name: str, package: str, loading: Loading, rebuild: str) -> F
     detail = f"{package} cannot be imported: {listed(problems, '; ')}"
     needed = loading.artifact.needs.of("rocm")
     if not runtime and any(library in detail for library in needed):
-        command = line_of("hipbuild", "run", "--", environment.python.executable)
+        command = shell_command("hipbuild", "run", "--", environment.python.executable)
         fix = f"{command}  # or install ROCm, or load its module"
         return Finding(name, "failed", detail, fix)
     return Finding(name, "failed", detail, rebuild)

@@ -1,4 +1,4 @@
-"""The distributions on a Python's path, and their binaries. Nothing of them is imported."""
+"""List a Python environment's installed packages and their binaries, without importing them."""
 
 import csv
 import json
@@ -20,7 +20,7 @@ from hipbuild.checks.wheel_format import Wheel
 from hipbuild.gpu.binaries.binary import Binary, read_binary
 from hipbuild.wheelhouse.inputs import PROVENANCE_FILE
 
-_MAY_HOLD_CODE = re.compile(r"\.(so(\.\d+)*|hsaco|co|dll|pyd)$")
+_BINARY_SUFFIX = re.compile(r"\.(so(\.\d+)*|hsaco|co|dll|pyd)$")
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class InstalledPackage:
 
     @property
     def checkout(self) -> Path | None:
-        """The folder of its source, if it is an editable install."""
+        """The source directory of an editable install, or None for other installs."""
         with suppress(ValueError, KeyError, TypeError):
             origin = json.loads(self.distribution.read_text("direct_url.json") or "")
             return local_path(origin["url"]) if origin["dir_info"]["editable"] else None
@@ -43,25 +43,26 @@ class InstalledPackage:
 
     @property
     def is_built_by_hipbuild(self) -> bool:
-        """Whether it carries hipbuild's record of how it was made."""
+        """Whether the package contains hipbuild's provenance file."""
         return bool(self.distribution.read_text(PROVENANCE_FILE))
 
     @property
     def root(self) -> Path:
-        """The directory that it is installed in, such as site-packages."""
+        """The directory that the package is installed in, such as site-packages."""
         return Path(str(self.distribution.locate_file("")))
 
     def binary_paths(self) -> list[Path]:
-        """Return its files that may be binaries. Raise OSError if they cannot be listed."""
+        """Return the files that may be binaries. Raise OSError if they cannot be listed."""
         try:
             paths = self._files(self.root)
-            return sorted({path for path in paths if _MAY_HOLD_CODE.search(path.name)})
+            return sorted({path for path in paths if _BINARY_SUFFIX.search(path.name)})
         except (UnicodeError, csv.Error) as error:
-            raise OSError("the list of its files is damaged") from error
+            raise OSError("its list of installed files is corrupt") from error
 
     def as_artifact(self) -> OpenArtifact:
-        """Read it as the checks read a wheel. Raise OSError where that cannot be done."""
-        root, paths = self.root, self.binary_paths()
+        """Open the package for the checks, like a wheel. Raise OSError if it is unreadable."""
+        root = self.root
+        paths = self.binary_paths()
         version = None
         with suppress(InvalidVersion, TypeError):
             version = Version(self.distribution.version)
@@ -70,10 +71,10 @@ class InstalledPackage:
 
     def _files(self, root: Path) -> Iterator[Path]:
         if checkout := self.checkout:
-            yield from files.files_below(checkout, _is_no_source)
+            yield from files.files_below(checkout, _should_skip)
         if record := self.distribution.read_text("RECORD"):
             yield from (root / row[0] for row in csv.reader(record.splitlines()) if row)
-        else:  # Spack's and a distribution's packages have no record of their files.
+        else:  # Packages from Spack or a Linux distribution have no RECORD file.
             for top in (self.distribution.read_text("top_level.txt") or "").split():
                 yield from (*root.glob(f"{top}.*"), *files.files_below(root / top))
 
@@ -86,17 +87,17 @@ class InstalledPackage:
 
 
 def packages_on(path: Sequence[str]) -> list[InstalledPackage]:
-    """Return the packages on `path`: of several with one name, the one that is imported."""
+    """Return the packages on a `sys.path`. For duplicate names the first wins, as on import."""
     found: dict[str, InstalledPackage] = {}
     for distribution in metadata.distributions(path=list(path)):
-        with suppress(OSError, ValueError, TypeError, AttributeError):  # A broken leftover.
+        with suppress(OSError, ValueError, TypeError, AttributeError):  # Skip broken metadata.
             for name in map(canonicalize_name, distribution.metadata.get_all("Name") or ()):
                 found.setdefault(name, InstalledPackage(name, distribution))
     return sorted(found.values(), key=lambda package: package.name)
 
 
 def binaries_among(paths: Sequence[Path], root: Path) -> Iterator[Binary]:
-    """Yield those of `paths` that are binaries, named from `root`."""
+    """Read the binaries among `paths`, and name each one relative to `root`."""
     for path in paths:
         name = str(path.relative_to(root) if path.is_relative_to(root) else path)
         with suppress(FileNotFoundError, IsADirectoryError, ValueError):
@@ -104,6 +105,6 @@ def binaries_among(paths: Sequence[Path], root: Path) -> Iterator[Binary]:
                 yield binary.without_kernels()
 
 
-def _is_no_source(folder: Path) -> bool:
-    is_output = any((folder / mark).exists() for mark in ("pyvenv.cfg", "CMakeCache.txt"))
-    return is_output or folder.name.startswith((".", "build"))
+def _should_skip(directory: Path) -> bool:
+    is_generated = any((directory / marker).exists() for marker in ("pyvenv.cfg", "CMakeCache.txt"))
+    return is_generated or directory.name.startswith((".", "build"))

@@ -1,4 +1,4 @@
-"""Does the project pin, or its Python have, a build that the wheelhouse has recalled?"""
+"""Check whether a pinned or installed build has been recalled from the wheelhouse."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,7 +6,7 @@ from contextlib import suppress
 from hipbuild.base.errors import HipbuildError, InputError
 from hipbuild.base.wording import counted
 from hipbuild.tools.doctor.environment import Environment
-from hipbuild.tools.doctor.finding import Finding, line_of
+from hipbuild.tools.doctor.finding import Finding, shell_command
 from hipbuild.tools.use.pins import Pin
 from hipbuild.tools.use.recalls import check_pins, is_own, pins_of, project_files
 
@@ -14,11 +14,11 @@ _NAME = "recall"
 
 
 def recall_findings(environment: Environment) -> Iterator[Finding]:
-    """Ask the wheelhouse about each of its builds that is pinned or installed."""
-    own = (package for package in environment.packages if package.is_built_by_hipbuild)
-    installed = [Pin(each.name, each.distribution.version, is_copy=True) for each in own]
+    """Look up each pinned or installed hipbuild build in the wheelhouse."""
+    built = (package for package in environment.packages if package.is_built_by_hipbuild)
+    installed = [Pin(package.name, package.distribution.version, is_copy=True) for package in built]
     files, pins = [], installed
-    with suppress(InputError):  # It is a venv alone.
+    with suppress(InputError):  # A venv without a project has no pins.
         files = project_files(environment.uv.directory)
         pins = [*pins_of(files), *installed]
     try:
@@ -29,11 +29,13 @@ def recall_findings(environment: Environment) -> Iterator[Finding]:
         return
     recalled = [build for build in builds if build.is_recalled]
     for build in recalled:
-        use = line_of("hipbuild", "use", "--upgrade", build.name)
+        use = shell_command("hipbuild", "use", "--upgrade", build.name)
         if environment.project:
-            cure = environment.in_project(use, environment.sync)
+            fix = environment.in_project(use, environment.sync)
         else:
-            cure = environment.in_project(use) if files else line_of("hipbuild", "index", "list")
-        yield Finding(_NAME, "failed", str(build), cure)
+            fix = (
+                environment.in_project(use) if files else shell_command("hipbuild", "index", "list")
+            )
+        yield Finding(_NAME, "failed", str(build), fix)
     if builds and not recalled:
-        yield Finding(_NAME, "passed", f"of {counted(len(builds), 'build')}, none is recalled")
+        yield Finding(_NAME, "passed", f"checked {counted(len(builds), 'build')}; none is recalled")

@@ -1,4 +1,4 @@
-"""The file that `doctor --report` writes, for a bug report."""
+"""Write the anonymized file that `doctor --report` creates for bug reports."""
 
 import itertools
 import os
@@ -21,60 +21,65 @@ from hipbuild.version import __version__
 from hipbuild.wheelhouse.reader import overview
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
-_OF_ROCM = re.compile(r"(HSA|HIP|ROCR|ROCM|ROCBLAS|AMD|AMDGPU|GPU|[NR]CCL|PYTORCH|HIPBUILD)_\w+")
+_ROCM_VARIABLE = re.compile(
+    r"(HSA|HIP|ROCR|ROCM|ROCBLAS|AMD|AMDGPU|GPU|[NR]CCL|PYTORCH|HIPBUILD)_\w+"
+)
 _OTHER_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CRAY_ACCEL_TARGET", "LD_LIBRARY_PATH", "LD_PRELOAD")
-# A value is shown if it is made of switches, small numbers, targets, devices or paths.
-_PLAIN_WORD = re.compile(
+# A variable's value is shown only if it consists of booleans, small numbers, targets, GPU ids or
+# paths. Anything else could be private.
+_SAFE_VALUE = re.compile(
     r"\d{0,3}(\.\d{1,2}){0,2}|true|false|on|off|(amd_)?gfx[\da-f]{3,4}|(xnack|sramecc)[+-]"
     r"|GPU-[\da-f]+|/[^/].*",
     re.IGNORECASE,
 )
 
 
-def write_report(diagnosis: Diagnosis, settings: Settings, project: Path, place: Path) -> Path:
-    """Write the report to `place`, which is a new file or a folder. Return its path."""
-    environment = Environment(project, settings, meant=(), devices=())
+def write_report(
+    diagnosis: Diagnosis, settings: Settings, project: Path, destination: Path
+) -> Path:
+    """Write the report to `destination`, a new file or an existing directory. Return its path."""
+    environment = Environment(project, settings, selected=(), devices=())
     sections = {
         "Machine": _machine(),
-        "Findings": (f"{each.status:8} {each.name}: {each.detail}" for each in diagnosis.findings),
+        "Findings": (f"{f.status:8} {f.name}: {f.detail}" for f in diagnosis.findings),
         "ROCm": _toolchains(diagnosis),
         "Variables": _variables(settings),
         "Python": _python(environment),
-        "Checks of the builds": _checks(settings),
+        "Build checks": _checks(settings),
         "Packages": (f"{p.name}=={p.distribution.version}" for p in environment.packages),
     }
     anonymizer = Anonymizer(
-        folders=_folders(diagnosis, environment),
+        directories=_known_paths(diagnosis, environment),
         secrets=(os.environ.get(name, "") for name in settings.secret_env),
     )
-    lines = [f"A report of hipbuild {__version__}, with private names and paths left out"]
+    lines = [f"hipbuild {__version__} report (private names and paths have been removed)"]
     for heading, entries in sections.items():
         cleaned = "\n".join(map(anonymizer.clean, entries)) or "none"
         lines += ["", heading, *(f"  {line}" for line in cleaned.splitlines())]
-    return _write_new("".join(f"{line}\n" for line in lines), place)
+    return _write_new("".join(f"{line}\n" for line in lines), destination)
 
 
-def check_can_write(place: Path) -> None:
-    """Raise if the report would have to replace a file."""
-    if os.path.lexists(place) and not place.is_dir():
-        hint = "name a new file, or give --report alone to have a free name chosen"
-        raise InputError("name-clash", f"{place} exists, and is left as it is", hint=hint)
+def check_can_write(destination: Path) -> None:
+    """Raise an error if writing the report would overwrite a file."""
+    if os.path.lexists(destination) and not destination.is_dir():
+        hint = "specify a new file, or use --report without a value to pick an unused name"
+        raise InputError("name-clash", f"refusing to overwrite {destination}", hint=hint)
 
 
-def _write_new(text: str, place: Path) -> Path:
-    path = _free_name_in(place) if place.is_dir() else place
+def _write_new(text: str, destination: Path) -> Path:
+    path = _unused_path_in(destination) if destination.is_dir() else destination
     content = text.encode(errors="backslashreplace")
-    with files.draft_of(path) as draft:
-        draft.write_bytes(content)
-        files.move_unless_present(draft, path)
-    if files.content_of(path) != content:  # Something took the name in the meantime.
+    with files.draft_of(path) as temporary:
+        temporary.write_bytes(content)
+        files.move_unless_present(temporary, path)
+    if files.content_of(path) != content:  # Another process created the file first.
         check_can_write(path)
     return path
 
 
-def _free_name_in(folder: Path) -> Path:
-    numbered = (folder / f"hipbuild-report-{number}.txt" for number in itertools.count(2))
-    paths = itertools.chain([folder / "hipbuild-report.txt"], numbered)
+def _unused_path_in(directory: Path) -> Path:
+    numbered = (directory / f"hipbuild-report-{number}.txt" for number in itertools.count(2))
+    paths = itertools.chain([directory / "hipbuild-report.txt"], numbered)
     return next(path for path in paths if not os.path.lexists(path))
 
 
@@ -94,16 +99,16 @@ def _machine() -> Iterator[str]:
 
 
 def _toolchains(diagnosis: Diagnosis) -> Iterator[str]:
-    for each in diagnosis.toolchains:
-        yield f"{each.rocm} with HIP {each.hip}, {each.origin}, at {each.path}"
+    for toolchain in diagnosis.toolchains:
+        yield f"{toolchain.rocm} with HIP {toolchain.hip}, {toolchain.origin}, at {toolchain.path}"
 
 
 def _variables(settings: Settings) -> Iterator[str]:
     for name, value in sorted(os.environ.items()):
-        if _OF_ROCM.fullmatch(name) or name in _OTHER_VARIABLES:
+        if _ROCM_VARIABLE.fullmatch(name) or name in _OTHER_VARIABLES:
             is_secret = name in settings.secret_env or looks_secret(name, value)
-            is_plain = all(map(_PLAIN_WORD.fullmatch, re.split(r"[,;:]", value)))
-            yield f"{name}={value}" if is_plain and not is_secret else f"{name} is set"
+            is_safe = all(map(_SAFE_VALUE.fullmatch, re.split(r"[,;:]", value)))
+            yield f"{name}={value}" if is_safe and not is_secret else f"{name} is set"
 
 
 def _python(environment: Environment) -> Iterator[str]:
@@ -117,23 +122,23 @@ def _python(environment: Environment) -> Iterator[str]:
 
 
 def _checks(settings: Settings) -> Iterator[str]:
-    """Yield the recorded results of the builds in the wheelhouse. Nothing is run."""
+    """Yield the stored check results of the builds in the wheelhouse. No check is run."""
     try:
         builds = list(overview(WheelhouseFolder.open(settings.wheelhouse), (), ()))
     except (HipbuildError, OSError) as error:
-        yield f"not read: {error}"
+        yield f"failed to read the wheelhouse: {error}"
         return
     for build in builds:
         if build.state != "superseded":
             yield f"{build.name}=={build.version} in {build.index}, {build.state}"
-            yield from (f"  {each.status:8} {each.name}: {each.detail}" for each in build.checks)
+            yield from (f"  {c.status:8} {c.name}: {c.detail}" for c in build.checks)
 
 
-def _folders(diagnosis: Diagnosis, environment: Environment) -> list[Path | str]:
-    """Return the paths that the findings may name."""
+def _known_paths(diagnosis: Diagnosis, environment: Environment) -> list[Path | str]:
+    """Return the paths that may appear in the findings, so that they can be anonymized."""
     python, settings = environment.python, environment.settings
     return [
-        *(each.path for each in diagnosis.toolchains),
+        *(toolchain.path for toolchain in diagnosis.toolchains),
         python.executable,
         *python.path,
         environment.uv.venv,

@@ -1,4 +1,4 @@
-"""Each ROCm that is here: which targets its compiler knows, and whether it really builds."""
+"""Check each ROCm toolchain: list the targets that it supports, and compile a test kernel."""
 
 import re
 from collections.abc import Sequence
@@ -20,37 +20,39 @@ from hipbuild.rocm.toolchain.inventory import candidates_for
 from hipbuild.rocm.toolchain.trial import try_kernel
 from hipbuild.tools.doctor.finding import Finding
 
-# For the trial where no target is asked for. Every release knows it.
-_ANY_TARGET = Target("gfx90a")
+# The test kernel's target if none is requested. Every ROCm release supports it.
+_DEFAULT_TARGET = Target("gfx90a")
 
 
 @dataclass(frozen=True)
 class CompilerReport:
-    """One ROCm, and the targets that its compiler knows."""
+    """A ROCm toolchain and the targets that its compiler supports."""
 
     rocm: str
     hip: str
     path: Path
     origin: str
     targets: tuple[str, ...] = ()
-    """Empty until it is installed."""
+    """Empty if the toolchain is not installed."""
 
 
 def examine_toolchains(
     settings: Settings, targets: Sequence[Target]
 ) -> tuple[list[CompilerReport], list[Finding]]:
-    """Try each ROCm that is here on `targets`. Return a report and a finding for each."""
+    """Test each toolchain with `targets`. Return a report and a finding per toolchain."""
     scripts_dir = None
     with suppress(MissingError):
         scripts_dir = find_interpreter(settings.python, settings.project_dir).scripts_dir
-    results = [_examined(each, settings, targets) for each in candidates_for(settings, scripts_dir)]
+    candidates = candidates_for(settings, scripts_dir)
+    results = [_examine(candidate, settings, targets) for candidate in candidates]
     findings = [finding for _, finding in results]
-    if any(finding.status != "failed" for finding in findings):  # A build passes over the others.
+    # Builds skip broken toolchains, so those are only a warning if another toolchain is usable.
+    if any(finding.status != "failed" for finding in findings):
         findings = [replace(f, status="warning") if f.status == "failed" else f for f in findings]
     return [compiler for compiler, _ in results], findings
 
 
-def _examined(
+def _examine(
     candidate: Candidate, settings: Settings, targets: Sequence[Target]
 ) -> tuple[CompilerReport, Finding]:
     report = CompilerReport(
@@ -58,34 +60,34 @@ def _examined(
     )
     if candidate.state == "absent":
         size = size_text(candidate.download_size(()))
-        detail = f"{candidate}: a build would download it ({size})"
+        detail = f"{candidate} is not installed; the first build will download it ({size})"
         return report, Finding("toolchain", "not-run", detail)
-    tried = sorted({Target(target.processor) for target in targets}) or [_ANY_TARGET]
+    test_targets = sorted({Target(target.processor) for target in targets}) or [_DEFAULT_TARGET]
     try:
         toolchain = candidate.provide(())
-        report = replace(report, targets=_targets_known_to(toolchain.clang))
-        passed_on = passed_variables(settings)
-        # With no memo, since what a pass depended on may have changed.
-        try_kernel(toolchain, find_host(settings.host_compiler), tried, passed_on, None)
+        report = replace(report, targets=_supported_targets(toolchain.clang))
+        variables = passed_variables(settings)
+        # Bypass the cache, because the machine may have changed since the test last passed.
+        try_kernel(toolchain, find_host(settings.host_compiler), test_targets, variables, None)
     except InputError:
-        raise  # A target that does not exist.
+        raise  # The user requested an invalid target.
     except HipbuildError as error:
         detail = f"{error.message}; {error.hint}"
-        return report, Finding("toolchain", "failed", detail, _cure_for(candidate, settings))
-    detail = f"{candidate} builds for {names_of(tried)}, and knows all of hipbuild's targets"
-    if unknown := [name for name in known_processors() if name not in report.targets]:
-        detail += f" but {listed(unknown)}"
+        return report, Finding("toolchain", "failed", detail, _fix_for(candidate, settings))
+    detail = f"{candidate} builds for {names_of(test_targets)} and supports all known targets"
+    if unsupported := [name for name in known_processors() if name not in report.targets]:
+        detail += f" except {listed(unsupported)}"
     return report, Finding("toolchain", "passed", detail)
 
 
-def _targets_known_to(clang: Path) -> tuple[str, ...]:
-    # Without -nogpulib, clang 19 stops because it has not been told where the device libraries are.
+def _supported_targets(clang: Path) -> tuple[str, ...]:
+    # Without -nogpulib, clang 19 fails because it cannot find the device libraries.
     query = ("--target=amdgcn-amd-amdhsa", "-nogpulib", "--print-supported-cpus")
     result = process.run([clang, *query])
     return tuple(re.findall(r"(?m)^\s+(gfx[\w-]+)$", f"{result.stdout}\n{result.stderr}"))
 
 
-def _cure_for(candidate: Candidate, settings: Settings) -> str:
+def _fix_for(candidate: Candidate, settings: Settings) -> str:
     if candidate.origin == "managed":
         return f"hipbuild toolchain remove {candidate.rocm} && hipbuild toolchain install"
     unset = "unset HIPBUILD_ROCM; " if settings.rocm else ""

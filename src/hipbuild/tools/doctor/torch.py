@@ -1,4 +1,4 @@
-"""Is torch a ROCm build, from where it should be, with code for the GPU?"""
+"""Check that torch is a ROCm build, comes from the right index, and has code for the GPU."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,141 +13,167 @@ from hipbuild.rocm.torch.installed import Torch
 from hipbuild.rocm.torch.packages import among, clashing_tritons, cuda_builds, is_rocm_build
 from hipbuild.tools.doctor.code import code_finding
 from hipbuild.tools.doctor.environment import Environment
-from hipbuild.tools.doctor.finding import Finding, line_of
+from hipbuild.tools.doctor.finding import Finding, shell_command
 from hipbuild.tools.doctor.installed import binaries_among
 from hipbuild.tools.use.uv.site_torch import WHEEL as SITE_TORCH_WHEEL
 
-_KEEP_THE_SITES = ("hipbuild use --site-torch", "uv sync")
+_USE_SITE_TORCH = ("hipbuild use --site-torch", "uv sync")
 
 
 def torch_findings(environment: Environment) -> Iterator[Finding]:
     """Examine torch's build, its origin, its device code and its rocBLAS."""
     torch = environment.python.torch
-    yield _build(environment, torch)
-    origin = _origin(environment, torch) if environment.project else None
+    yield _build_finding(environment, torch)
+    origin = _origin_finding(environment, torch) if environment.project else None
     if origin:
         yield origin
     own = among((package.name for package in environment.packages), "own")
     versions = {p.name: p.distribution.version for p in environment.packages if p.name in own}
     if tritons := clashing_tritons(versions):
-        detail = f"{listed(tritons, ' and ')} are both installed, and have the same files"
-        yield Finding("triton", "failed", detail, environment.getting_rocm_torch(afresh=True))
+        detail = f"{listed(tritons, ' and ')} are both installed and overwrite each other's files"
+        yield Finding(
+            "triton", "failed", detail, environment.install_rocm_torch_command(reinstall=True)
+        )
     if torch and torch.hip:
-        yield _code(environment, torch)
-        yield from _rocblas(environment, torch)
+        yield _device_code_finding(environment, torch)
+        yield from _rocblas_findings(environment, torch)
         if cuda := cuda_builds(environment.locked_for_rocm, None):
-            tree = line_of("uv", "tree", "--invert", "--package", cuda[0].name)
-            cure = environment.in_project(tree)
-            yield Finding("cuda-builds", "warning", f"the lock has {listed(cuda)}", cure)
+            tree = shell_command("uv", "tree", "--invert", "--package", cuda[0].name)
+            fix = environment.in_project(tree)
+            detail = f"uv.lock contains CUDA packages: {listed(cuda)}"
+            yield Finding("cuda-builds", "warning", detail, fix)
 
 
-def _build(environment: Environment, torch: Torch | None) -> Finding:
+def _build_finding(environment: Environment, torch: Torch | None) -> Finding:
     if torch and torch.hip:
         hip = "{}.{}".format(*torch.hip)
         return Finding("torch", "passed", f"{torch.version} is a ROCm build, with HIP {hip}")
     if torch:
-        cure = _restoring(environment, torch)
-        return Finding("torch", "failed", f"{torch.version} is not a ROCm build", cure)
-    if _keeps_the_sites(environment) and not environment.lacks_its_venv:
-        detail = "the project keeps a module's torch, which is not in reach; load the module first"
-        return Finding("torch", "failed", detail, environment.in_project(*_KEEP_THE_SITES))
-    return Finding("torch", "not-run", "none is installed")
+        fix = _restore_command(environment, torch)
+        return Finding("torch", "failed", f"{torch.version} is not a ROCm build", fix)
+    if _uses_site_torch(environment) and not environment.is_venv_missing:
+        detail = "the project uses torch from an environment module; load that module first"
+        return Finding("torch", "failed", detail, environment.in_project(*_USE_SITE_TORCH))
+    return Finding("torch", "not-run", "not installed")
 
 
-def _origin(environment: Environment, torch: Torch | None) -> Finding | None:
-    """Judge what the next `uv sync` or `uv add` would do to torch."""
-    locked = [each for each in environment.locked if each.name == "torch"]
-    for_rocm = [each for each in locked if is_rocm_build(each)]
+def _origin_finding(environment: Environment, torch: Torch | None) -> Finding | None:
+    """Check whether the next `uv sync` or `uv add` would replace or remove the installed torch."""
+    locked = [entry for entry in environment.locked if entry.name == "torch"]
+    rocm_builds = [entry for entry in locked if is_rocm_build(entry)]
     sync = environment.in_project(environment.sync)
-    if locked and not for_rocm:
+    if locked and not rocm_builds:
         detail = f"uv installs {locked[0]} from {locked[0].source}, which is not a ROCm build"
-        return Finding("torch-origin", "failed", detail, _restoring(environment, torch))
-    if same := [each for each in for_rocm if torch and _are_same(each.version, torch.version)]:
-        return Finding("torch-origin", "passed", f"it is the locked one, from {same[0].source}")
-    if for_rocm:
-        detail = f"the lock has {for_rocm[0]}, and that is not the installed one"
+        return Finding("torch-origin", "failed", detail, _restore_command(environment, torch))
+    if matching := [
+        entry for entry in rocm_builds if torch and _versions_match(entry.version, torch.version)
+    ]:
+        return Finding(
+            "torch-origin", "passed", f"torch matches uv.lock, from {matching[0].source}"
+        )
+    if rocm_builds:
+        detail = f"uv.lock requires {rocm_builds[0]}, but that version is not installed"
         return Finding("torch-origin", "warning", detail, sync)
-    return _unlocked(environment, torch) if torch else None
+    return _unlocked_finding(environment, torch) if torch else None
 
 
-def _unlocked(environment: Environment, torch: Torch) -> Finding:
+def _unlocked_finding(environment: Environment, torch: Torch) -> Finding:
+    """Check a torch that is installed but is not in uv.lock."""
     assert environment.project
     is_in_venv = torch.folder.is_relative_to(environment.uv.venv)
-    if is_in_venv and _keeps_the_sites(environment):
-        detail = f"{torch.folder} hides the module's torch"
+    if is_in_venv and _uses_site_torch(environment):
+        detail = f"{torch.folder} shadows the torch from the environment module"
         return Finding("torch-origin", "failed", detail, environment.in_project(environment.sync))
     if is_in_venv:
-        detail = "it was installed by hand, so `uv sync` removes it, and `uv add` may bring PyPI's"
-        return Finding("torch-origin", "warning", detail, _restoring(environment, torch))
+        detail = (
+            "torch was installed manually, so `uv sync` removes it, "
+            "and `uv add` may replace it with the build from PyPI"
+        )
+        return Finding("torch-origin", "warning", detail, _restore_command(environment, torch))
     if "torch" in environment.project.excluded:
-        return Finding("torch-origin", "passed", f"it is the site's, in {torch.folder.parent}")
-    detail = f"it lies in {torch.folder.parent}, and any `uv add` may install another over it"
-    return Finding("torch-origin", "warning", detail, environment.in_project(*_KEEP_THE_SITES))
+        return Finding("torch-origin", "passed", f"using the site's torch in {torch.folder.parent}")
+    detail = f"torch comes from {torch.folder.parent}, but `uv add` may install a different one"
+    return Finding("torch-origin", "warning", detail, environment.in_project(*_USE_SITE_TORCH))
 
 
-def _restoring(environment: Environment, torch: Torch | None) -> str:
-    has_rocms = any(each.name == "torch" and is_rocm_build(each) for each in environment.locked)
-    if has_rocms or _keeps_the_sites(environment):
+def _restore_command(environment: Environment, torch: Torch | None) -> str:
+    """Return a command that restores a ROCm torch: the locked one, the site's, or a new one."""
+    is_rocm_locked = any(
+        entry.name == "torch" and is_rocm_build(entry) for entry in environment.locked
+    )
+    if is_rocm_locked or _uses_site_torch(environment):
         return environment.in_project(environment.sync)
-    folders = (Path(entry, "torch") for entry in environment.python.path)
-    sites = (Torch.read(f) for f in folders if not f.is_relative_to(environment.uv.venv))
-    if torch and environment.project and any(site and site.hip for site in sites):
-        return environment.in_project(*_KEEP_THE_SITES)
-    return environment.getting_rocm_torch()
+    directories = (Path(entry, "torch") for entry in environment.python.path)
+    outside_venv = (Torch.read(f) for f in directories if not f.is_relative_to(environment.uv.venv))
+    if torch and environment.project and any(site and site.hip for site in outside_venv):
+        return environment.in_project(*_USE_SITE_TORCH)
+    return environment.install_rocm_torch_command()
 
 
-def _keeps_the_sites(environment: Environment) -> bool:
+def _uses_site_torch(environment: Environment) -> bool:
     return bool(environment.project and environment.project.requirements(SITE_TORCH_WHEEL))
 
 
-def _are_same(locked: str, installed: str) -> bool:
-    # The version file may have a commit after the label that the wheel has.
+def _versions_match(locked: str, installed: str) -> bool:
+    # torch's version.py may append a commit hash to the wheel's local version.
     return installed == locked or installed.startswith((f"{locked}+", f"{locked}."))
 
 
-def _code(environment: Environment, torch: Torch) -> Finding:
-    # Only its own libraries count: those of the ROCm that it brings are not all for every GPU.
+def _device_code_finding(environment: Environment, torch: Torch) -> Finding:
+    # Check only torch's own libraries. Some bundled ROCm libraries support fewer GPUs.
     libraries = sorted(torch.library_folder.glob("*.so"))
     own = [path for path in libraries if belongs_to("torch", path.name)]
     with events.task("reading torch's device code"):
         binaries = list(binaries_among(own, torch.folder))
-    if environment.meant and any(binary.has_external_code for binary in binaries):
-        return _device_packages(environment, torch)
+    if environment.selected and any(binary.has_external_code for binary in binaries):
+        return _device_packages_finding(environment, torch)
 
     def has_code_for(gpu: Target) -> bool:
-        # Some of its kernels are built for a few targets only.
+        # Accept partial coverage: torch builds some of its kernels for only a few targets.
         return fit_of_all(binaries, gpu).runs != "no"
 
-    cure = environment.getting_rocm_torch()
-    return code_finding("torch-code", "torch", binaries, has_code_for, cure, environment)
+    fix = environment.install_rocm_torch_command()
+    return code_finding("torch-code", "torch", binaries, has_code_for, fix, environment)
 
 
-def _device_packages(environment: Environment, torch: Torch) -> Finding:
-    """Judge a torch whose device code comes in a package for each GPU."""
+def _device_packages_finding(environment: Environment, torch: Torch) -> Finding:
+    """Check a torch that ships its device code in a separate package for each GPU."""
     gpus = _gpus_in_use(environment)
-    if lacking := [gpu for gpu in gpus if gpu.processor not in torch.packed_processors]:
-        detail = f"torch's device package for {names_of(lacking)} is not installed"
-        return Finding("torch-code", "failed", detail, environment.adding_devices(torch, lacking))
-    return Finding("torch-code", "passed", f"torch has its device package for {names_of(gpus)}")
+    if missing := [gpu for gpu in gpus if gpu.processor not in torch.packed_processors]:
+        detail = f"torch's device package for {names_of(missing)} is not installed"
+        return Finding(
+            "torch-code",
+            "failed",
+            detail,
+            environment.install_device_packages_command(torch, missing),
+        )
+    return Finding(
+        "torch-code", "passed", f"torch's device package for {names_of(gpus)} is installed"
+    )
 
 
-def _rocblas(environment: Environment, torch: Torch) -> Iterator[Finding]:
-    runtime, gpus = environment.loading(Needs()).rocm, _gpus_in_use(environment)
+def _rocblas_findings(environment: Environment, torch: Torch) -> Iterator[Finding]:
+    """Check that the rocBLAS that torch loads has kernels for each GPU."""
+    runtime = environment.runtime_for(Needs()).rocm
+    gpus = _gpus_in_use(environment)
     library = runtime.find(ROCBLAS) if runtime else None
     if not (runtime and library):
         return
     is_split = any(library.is_relative_to(package) for package in torch.sdk_packages)
-    gaps = dict(unserved(runtime, gpus))
+    unsupported = dict(unserved(runtime, gpus))
     if not rocblas_processors(runtime) and (is_split or library.is_relative_to(torch.folder)):
-        gaps = dict.fromkeys(gpus)
-    for gpu, sibling in gaps.items():
+        unsupported = dict.fromkeys(gpus)
+    for gpu, sibling in unsupported.items():
         if is_split and (torch.packed_processors or not rocblas_processors(runtime)):
-            cure = environment.adding_devices(torch, [gpu])
+            fix = environment.install_device_packages_command(torch, [gpu])
         else:
-            cure = f"export {sibling.setting}" if sibling else environment.getting_rocm_torch()
-        yield Finding("rocblas", "failed", f"{runtime} has no kernels for {gpu}", cure)
+            fix = (
+                f"export {sibling.setting}" if sibling else environment.install_rocm_torch_command()
+            )
+        yield Finding("rocblas", "failed", f"{runtime} has no kernels for {gpu}", fix)
 
 
 def _gpus_in_use(environment: Environment) -> list[Target]:
-    cards = [device for device in environment.meant if not device.is_integrated]
-    return list(dict.fromkeys(device.needed for device in cards or environment.meant))
+    """Return the targets of the selected GPUs. Integrated GPUs count only if there is no other."""
+    discrete = [device for device in environment.selected if not device.is_integrated]
+    return list(dict.fromkeys(device.needed for device in discrete or environment.selected))
