@@ -1,4 +1,4 @@
-"""The `ar` format, of static libraries and Debian packages."""
+"""Read the `ar` format, which static libraries and Debian packages use."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ def members(archive: Window) -> Iterator[tuple[str, Window]]:
     while header := archive.peek(offset, _HEADER_SIZE):
         size = header[48:58].strip()
         if not (header.endswith(b"`\n") and size.isdigit()):
-            raise MalformedError("an archive member has a damaged header")
+            raise MalformedError("an archive member has a corrupt header")
         offset += _HEADER_SIZE
         yield header[:16].decode(errors="replace").rstrip(" /"), archive.part(offset, int(size))
         offset += int(size) + int(size) % 2

@@ -1,4 +1,4 @@
-"""The members of a zip or tar file, one after the other and within the limits."""
+"""Iterate over the members of a zip or tar file, enforcing the size limits."""
 
 import errno
 import lzma
@@ -25,36 +25,36 @@ else:  # Distributions still ship Pythons without the extraction filter.
 __all__ = ["Member", "is_archive", "members", "tarfile"]
 
 _ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
-# pzstd begins with a frame that readers skip.
+# pzstd begins with a skippable frame.
 _ZSTD_MAGICS = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
-_PACKED_TAR_MAGICS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", *_ZSTD_MAGICS)
-_LONGEST_TAR_HEADER = 1 << 20
-_LONGEST_PADDING = 1 << 20
-_DAMAGE = (
+_COMPRESSED_TAR_MAGICS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", *_ZSTD_MAGICS)
+_MAX_TAR_HEADER = 1 << 20
+_MAX_PADDING = 1 << 20
+_CORRUPTION_ERRORS = (
     *(EOFError, ValueError, OverflowError, RuntimeError, lzma.LZMAError, zlib.error),
     *(tarfile.TarError, zipfile.BadZipFile, zstandard.ZstdError),
 )
-# The decompressors' OSError has no number, and a damaged offset gives EINVAL.
-_DAMAGE_ERRNOS = (None, errno.EINVAL, errno.ENAMETOOLONG)
+# These also mean corrupt input: decompressors set no errno, and a bad offset gives EINVAL.
+_CORRUPTION_ERRNOS = (None, errno.EINVAL, errno.ENAMETOOLONG)
 
 
 @dataclass(frozen=True)
 class Member:
-    """One entry of an archive. A zip file's is described as a tar file would describe it."""
+    """One member of an archive. Zip members are also described by a `TarInfo`."""
 
     entry: tarfile.TarInfo
     open: Callable[[], IO[bytes] | None]
 
 
 def is_archive(path: Path) -> bool:
-    """Tell by its first bytes whether a file is a zip or tar archive."""
+    """Return whether a file starts like a zip or tar archive."""
     head = _head(path)
-    return head.startswith((*_ZIP_MAGICS, *_PACKED_TAR_MAGICS)) or head[257:262] == b"ustar"
+    return head.startswith((*_ZIP_MAGICS, *_COMPRESSED_TAR_MAGICS)) or head[257:262] == b"ustar"
 
 
 @contextmanager
 def members(path: Path) -> Iterator[Iterator[Member]]:
-    """Open an archive for one pass over its members. Any damage is a `MalformedError`."""
+    """Open an archive for one pass over its members. Raise `MalformedError` if it is corrupt."""
     packed = path.stat().st_size
     try:
         with ExitStack() as stack:
@@ -64,10 +64,10 @@ def members(path: Path) -> Iterator[Iterator[Member]]:
                 yield iter(list(_within_limits(listed, packed)))
             else:
                 yield _within_limits(_tar_members(_open_tar(path, head, stack), packed), packed)
-    except (*_DAMAGE, OSError) as error:
-        if isinstance(error, OSError) and error.errno not in _DAMAGE_ERRNOS:
+    except (*_CORRUPTION_ERRORS, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in _CORRUPTION_ERRNOS:
             raise
-        raise MalformedError(f"it is not a whole zip or tar file: {error}") from error
+        raise MalformedError(f"it is not a valid zip or tar file: {error}") from error
 
 
 def _head(path: Path) -> bytes:
@@ -76,33 +76,34 @@ def _head(path: Path) -> bytes:
 
 
 def _within_limits(found: Iterator[Member], packed: int) -> Iterator[Member]:
-    tally = limits.Tally(packed)
+    totals = limits.ArchiveTotals(packed)
     for member in found:
-        tally.add(member.entry.name, member.entry.size)
+        totals.add(member.entry.name, member.entry.size)
         yield member
 
 
 def _zip_members(archive: zipfile.ZipFile) -> Iterator[Member]:
     entries = archive.infolist()
-    # A zip bomb's trick, of which zipfile only warns.
+    # Zip bombs use overlapping members, and zipfile only warns about them.
     if len({entry.header_offset for entry in entries}) < len(entries):
-        raise MalformedError("several of its members share one content")
+        raise MalformedError("several of its members overlap")
     for entry in entries:
-        # zipfile puts no bound on what its other methods unpack at once.
+        # With other methods, zipfile does not limit how much it decompresses at once.
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise MalformedError(f"{entry.filename} is compressed, and not with deflate")
-        described = tarfile.TarInfo(entry.filename)
-        described.type = tarfile.DIRTYPE if entry.filename.endswith("/") else tarfile.REGTYPE
-        described.size, described.mode = entry.file_size, entry.external_attr >> 16
-        yield Member(described, partial(archive.open, entry))
+            raise MalformedError(f"{entry.filename} uses a compression other than deflate")
+        info = tarfile.TarInfo(entry.filename)
+        info.type = tarfile.DIRTYPE if entry.filename.endswith("/") else tarfile.REGTYPE
+        info.size = entry.file_size
+        info.mode = entry.external_attr >> 16
+        yield Member(info, partial(archive.open, entry))
 
 
 class _BoundedHeader(tarfile.TarInfo):
-    """tarfile reads a long name or an extended header whole, whatever size it claims."""
+    """Limits long names and extended headers, which tarfile reads into memory at any size."""
 
     def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
         if not self.isreg():
-            limits.check_size("a member's header", self.size, _LONGEST_TAR_HEADER)
+            limits.check_size("a member's header", self.size, _MAX_TAR_HEADER)
         return super()._proc_member(archive)  # type: ignore[misc,no-any-return]
 
 
@@ -120,11 +121,12 @@ def _open_tar(path: Path, head: bytes, stack: ExitStack) -> tarfile.TarFile:
 def _tar_members(archive: tarfile.TarFile, packed: int) -> Iterator[Member]:
     while entry := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]
-        limits.check_unpacked_size("its content", entry.offset_data, packed=packed)
+        limits.check_unpacked_size("the archive", entry.offset_data, packed=packed)
         if entry.size < 0:
-            raise MalformedError(f"{entry.name} claims a size below zero")
+            raise MalformedError(f"{entry.name} has a negative size")
         yield Member(entry, partial(archive.extractfile, entry))
-    # tarfile takes a cut or damaged header for the end. The true end is two blocks of zeros.
+    # tarfile treats a truncated or corrupt header as the end. The real end is two zero blocks.
     if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-        raise MalformedError("it is cut short, or a member's header is damaged")
-    archive.fileobj.read(_LONGEST_PADDING)  # A decompressor checks its sum only at the very end.
+        raise MalformedError("it is truncated, or a member's header is corrupt")
+    # Read to the end, because only then does the decompressor verify its checksum.
+    archive.fileobj.read(_MAX_PADDING)

@@ -1,4 +1,4 @@
-"""One file that is known by its first bytes, whatever its name, and what it holds."""
+"""Identify a file by its magic bytes, not its name, and read its device code and linkage."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -29,7 +29,7 @@ _BUNDLE_MAGICS = (MAGIC, COMPRESSED_MAGIC)
 # A DLL or a program, and an object file for x86-64.
 _WINDOWS_MAGICS = (b"MZ", b"\x64\x86")
 _TAR_BLOCK = 512
-# Kinds of file that may hold device code, and that are not read, by their first bytes.
+# The magic bytes of file types that may contain device code, but that hipbuild does not read.
 _UNREAD_KINDS = {
     "an archive or a compressed file": (
         *(b"PK\x03\x04", b"\x1f\x8b", b"BZh", b"\xfd7zXZ"),
@@ -48,81 +48,82 @@ class Binary:
 
     name: str
     bundles: tuple[Bundle, ...] = ()
-    """Those that it registers with HIP, or all of a loose file. A bare code object is one."""
+    """The bundles registered with HIP, or all in a loose file. A bare code object counts as one."""
     embedded: tuple[Bundle, ...] = ()
-    """Those that a library or a program holds as data, to load them by itself."""
+    """The bundles that a library or program stores as data and loads explicitly."""
     is_loose: bool = False
-    """It has no host code. A program loads it by name, often one of a set with a target each."""
+    """Whether the file has no host code. Programs load such files by name, often one per target."""
     linkage: Linkage | None = None
     fault: str | None = None
-    """Why it could not be read."""
+    """Why the file could not be read, or None if it could."""
     has_unlinked_code: bool = False
-    """It is an object file whose device code is still bitcode."""
+    """Whether this is an object file whose device code is still bitcode."""
     is_for_windows: bool = False
-    """It is a Windows binary with device code. Linux cannot load that code, so none is listed."""
+    """Whether this is a Windows binary with device code. Linux cannot load it, so none is listed."""
 
     @property
     def code_objects(self) -> Iterator[CodeObject]:
-        """All its code objects."""
+        """All code objects in the file, including embedded ones."""
         return (code for bundle in (*self.bundles, *self.embedded) for code in bundle.code_objects)
 
     @property
     def targets(self) -> set[Target]:
-        """The targets that it is built for. Embedded code tells only if there is no other."""
+        """The targets of the file's bundles, or of its embedded code if it has no other code."""
         return {t for bundle in self.bundles for t in bundle.targets} or self.embedded_targets
 
     @property
     def embedded_targets(self) -> set[Target]:
-        """The targets of the code that it holds as data."""
+        """The targets of the code that is stored as data."""
         return {target for bundle in self.embedded for target in bundle.targets}
 
     @property
     def has_external_code(self) -> bool:
-        """Whether its device code is in separate kpack files."""
+        """Whether the device code is in separate kpack files."""
         return bool(self.linkage and self.linkage.has_external_code)
 
     @property
     def has_device_code(self) -> bool:
-        """Whether it has device code, inside or in separate files."""
+        """Whether the file has device code, either inside it or in kpack files."""
         return bool(self.targets) or self.has_external_code
 
     def without_kernels(self) -> "Binary":
-        """Return a copy without the lists of kernels, which are nearly all of its memory."""
+        """Return a copy without the kernel lists, which use nearly all of the memory."""
 
         def slim(bundle: Bundle) -> Bundle:
             code_objects = (replace(code, kernels=()) for code in bundle.code_objects)
             return replace(bundle, code_objects=tuple(code_objects))
 
-        bundles, embedded = map(slim, self.bundles), map(slim, self.embedded)
-        return replace(self, bundles=tuple(bundles), embedded=tuple(embedded))
+        bundles = tuple(map(slim, self.bundles))
+        embedded = tuple(map(slim, self.embedded))
+        return replace(self, bundles=bundles, embedded=embedded)
 
 
 @dataclass(frozen=True)
 class UnreadFile:
-    """A file that may hold device code, and is of a kind that hipbuild does not read."""
+    """A file that may contain device code, in a format that hipbuild does not read."""
 
     path: str
     kind: str
 
 
 def is_binary(head: bytes) -> bool:
-    """Tell whether these bytes begin an ELF file, a static library or a bundle."""
-    # A text may begin with the four letters of a compressed bundle, but not with its version.
+    """Return whether these bytes are the start of an ELF file, a static library or a bundle."""
+    # A text file can start with "CCOB" too, but has no zero byte where the version would be.
     is_text = head.startswith(COMPRESSED_MAGIC) and b"\0" not in head[:8]
     return head.startswith((ELF_MAGIC, ar.MAGIC, *_BUNDLE_MAGICS)) and not is_text
 
 
 def read_binary(path: Path, name: str) -> Binary | None:
-    """Read a file, or return None if it is no binary."""
+    """Read a file, or return None if it is not a binary."""
     with open_window(path) as window:
         found = read_window(window, name)
     return found if isinstance(found, Binary) else None
 
 
 def targets_of_library(path: Path) -> set[Target]:
-    """Return the targets of a library's first bundle, or none if that cannot be read.
+    """Return the targets of a library's first bundle, or an empty set if it is unreadable.
 
-    This unpacks only the table of contents, so it is quick even for gigabytes of code.
+    Only the table of contents is decompressed, so this is fast even for gigabytes of code.
     """
     with suppress(MalformedError), open_window(path) as window:
         for section in read_host_file(window).registered:
@@ -131,7 +132,10 @@ def targets_of_library(path: Path) -> set[Target]:
 
 
 def read_window(window: Window, name: str) -> Binary | UnreadFile | None:
-    """Read any file. Damage is not raised, but kept as its `fault`. Most files give None."""
+    """Read a file of any type. Return None if it is not a binary and has no device code.
+
+    A corrupt binary does not raise an error. It is returned with the reason in `Binary.fault`.
+    """
     head = window.peek(0, _TAR_BLOCK)
     if is_binary(head):
         try:

@@ -1,6 +1,6 @@
-"""A code object: the ELF file that holds device code for one target.
+"""Read a code object: the ELF file that contains the device code for one target.
 
-All that is read lies at its start, so that a compressed one need not be held whole.
+Everything that is read is near the start, so a compressed code object never has to fit in memory.
 """
 
 import struct
@@ -63,11 +63,11 @@ class CodeObject:
     """None for SPIR-V, which is compiled when it is loaded."""
     kernels: tuple[Kernel, ...] = ()
     is_linked: bool = True
-    """Else it is an object file for a later link, which no runtime loads."""
+    """False for a relocatable object file, which must be linked before a runtime can load it."""
 
 
 def is_code_object(header: bytes) -> bool:
-    """Tell whether this is the header of an ELF file for an AMD GPU."""
+    """Return whether this is the header of an ELF file for an AMD GPU."""
     return header.startswith(ELF_MAGIC) and header[18:20] == _EM_AMDGPU
 
 
@@ -78,7 +78,7 @@ def size_of_code_object(source: Readable) -> int:
     ends = [offset + length for _, offset, length in _SEGMENT.iter_unpack(table)]
     size: int = max(HEADER_SIZE, sections_at + sections * _SECTION_SIZE, *ends)
     if size > source.size:
-        raise MalformedError("a code object is cut short")
+        raise MalformedError("a code object is truncated")
     return size
 
 
@@ -87,7 +87,7 @@ def read_code_object(source: Readable, start: int, size: int) -> CodeObject | No
 
     def take(offset: int, length: int) -> bytes:
         if offset + length > size:
-            raise MalformedError("a code object is cut short")
+            raise MalformedError("a code object is truncated")
         return source.take(start + offset, length)
 
     header = take(0, HEADER_SIZE) if size >= HEADER_SIZE else b""
@@ -95,11 +95,11 @@ def read_code_object(source: Readable, start: int, size: int) -> CodeObject | No
         return None
     abi, segments_at, sections_at, flags, segments, sections = _HEADER.unpack(header)
     if sections_at + sections * _SECTION_SIZE > size:
-        raise MalformedError("a code object is cut short")
+        raise MalformedError("a code object is truncated")
     notes: list[_Metadata] = []
     for kind, offset, length in _SEGMENT.iter_unpack(take(segments_at, segments * _SEGMENT.size)):
         if kind == _PT_NOTE:
-            limits.check_size("a code object's metadata", length, limits.KERNEL_METADATA)
+            limits.check_size("a code object's metadata", length, limits.MAX_METADATA_SIZE)
             notes += _metadata_in(memoryview(take(offset, length)))
             break
     kernels = tuple(kernel for note in notes for kernel in note.kernels)
@@ -110,7 +110,7 @@ def read_code_object(source: Readable, start: int, size: int) -> CodeObject | No
 
 
 def _metadata_in(notes: memoryview) -> Iterator[_Metadata]:
-    # There are several where assembled kernels were linked together.
+    # A code object that was linked from several assembly kernels has several metadata notes.
     while len(notes) >= 12:
         name_size, size, kind = struct.unpack_from("<III", notes)
         if not name_size:
@@ -120,7 +120,7 @@ def _metadata_in(notes: memoryview) -> Iterator[_Metadata]:
             try:
                 yield msgspec.msgpack.decode(notes[start : start + size], type=_Metadata)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                raise MalformedError(f"a code object's metadata is damaged: {error}") from error
+                raise MalformedError(f"a code object's metadata is corrupt: {error}") from error
         notes = notes[start + _padded(size) :]
 
 
@@ -129,7 +129,7 @@ def _padded(size: int) -> int:
 
 
 def _target(flags: int, version: int, notes: list[_Metadata]) -> Target:
-    # A processor that is newer than hipbuild's table is named by the metadata.
+    # If the processor is too new for hipbuild's table, take its name from the metadata.
     named = (note.target.partition("--")[2].partition(":")[0] for note in notes)
     mach = flags & 0xFF
     processor = processor_with_mach(mach) or next(filter(None, named), f"unknown-{mach:#x}")

@@ -1,7 +1,8 @@
-"""The symbols that a bundle's code objects export, which is where the runtime finds variables.
+"""Read the symbols that a bundle's code objects export. HIP looks up device variables there.
 
 A compressed bundle can only be read forwards, and a code object's section table comes after the
-sections. So the bundle is read twice, and only if its host code registers a variable.
+sections. The bundle must therefore be read twice, so this is only done if the host code registers a
+variable.
 """
 
 import struct
@@ -31,9 +32,9 @@ class _ByteRange(NamedTuple):
 def exported_symbols(path: Path, bundle: Bundle) -> dict[Target, set[str]]:
     """Return the names that the bundle's code defines, for each target."""
     with open_window(path) as window:
-        packed = window.part(bundle.offset, bundle.size)
-        tables = list(_find_tables(open_bundle(packed)))
-        source = open_bundle(packed)
+        raw = window.part(bundle.offset, bundle.size)
+        tables = list(_find_tables(open_bundle(raw)))
+        source = open_bundle(raw)
         return {target: _read_names(source, *ranges) for target, *ranges in tables}
 
 
@@ -49,12 +50,14 @@ def _find_tables(source: Readable) -> Iterator[tuple[Target, _ByteRange, _ByteRa
         for index, (kind, _, size, link) in enumerate(sections):
             if kind == _SHT_DYNSYM:
                 if link >= count or size % _SYMBOL.size:
-                    raise MalformedError("a code object's symbol table is damaged")
+                    raise MalformedError("a code object's symbol table is corrupt")
                 yield entry.target, ranges[index], ranges[link]
 
 
 def _read_names(source: Readable, symbols: _ByteRange, strings: _ByteRange) -> set[str]:
-    limits.check_size("a code object's symbol table", symbols.size + strings.size, limits.TABLE)
+    limits.check_size(
+        "a code object's symbol table", symbols.size + strings.size, limits.MAX_TABLE_SIZE
+    )
     content = {part: source.take(*part) for part in sorted((symbols, strings))}
     text = content[strings]
     starts = (start for start, section in _SYMBOL.iter_unpack(content[symbols]) if section)

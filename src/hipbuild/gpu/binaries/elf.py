@@ -1,4 +1,4 @@
-"""What a host ELF file needs from the system, and where its device code lies."""
+"""Read a host ELF file's dynamic linking information, and locate its device code."""
 
 from __future__ import annotations
 
@@ -18,52 +18,53 @@ if TYPE_CHECKING:
     from elftools.elf.elffile import ELFFile
     from elftools.elf.sections import Section
 
-# A damaged list of versions can be a loop.
-_MOST_VERSIONS = 5000
+# A corrupt list of symbol versions can contain a cycle.
+_MAX_VERSIONS = 5000
 _DF_1_PIE = 0x08000000
 # A symbol's binding and type, and its section.
 _SYMBOL = struct.Struct("<4xBxH16x")
 _UNDEFINED, _GLOBAL, _WEAK = 0, 1, 2
 _EXECUTABLE = 4
 _FATBIN = ".hip_fatbin"
-# Where an object file has bitcode for a later link.
+# Prefixes of the sections where an object file stores bitcode that is not linked yet.
 _UNLINKED = ("__CLANG_OFFLOAD_BUNDLE__", ".llvm.offloading")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Linkage:
-    """What a dynamically linked file tells the loader."""
+    """The information that the dynamic loader reads from an ELF file."""
 
     soname: str | None
     needed: tuple[str, ...]
     search_path: tuple[str, ...]
     """The entries of RUNPATH and RPATH, empty ones included."""
     symbol_versions: tuple[str, ...]
-    """Those that it needs, as in GLIBC_2.34."""
+    """The symbol versions that the file requires, such as GLIBC_2.34."""
     own_versions: tuple[str, ...]
+    """The symbol versions that the file defines."""
     interpreter: str | None
-    """The loader that a program names."""
+    """The path of the dynamic loader, if the file is a program."""
     is_static_program: bool
     cpu: str
     has_external_code: bool
-    """Its device code is in separate kpack files. patchelf corrupts such a library."""
+    """Whether the device code is in separate kpack files. patchelf corrupts such libraries."""
 
 
 @dataclass(frozen=True)
 class HostFile:
-    """The parts of an ELF file for the host."""
+    """The linkage of a host ELF file, and the sections that may contain device code."""
 
     linkage: Linkage | None
     registered: Sequence[Window] = ()
-    """The sections with the bundles that its host code registers with HIP."""
+    """The sections with the bundles that the host code registers with HIP."""
     data: Sequence[Window] = ()
-    """The other sections that could hold device code."""
+    """The other sections that may contain device code."""
     has_unlinked_code: bool = False
 
 
 @dataclass
 class _WindowFile:
-    """What pyelftools needs of a file."""
+    """Adapts a `Window` to the file interface that pyelftools uses."""
 
     window: Window
     position: int = 0
@@ -83,19 +84,19 @@ class _WindowFile:
 
 @contextmanager
 def parsed(window: Window) -> Iterator[ELFFile]:
-    """Open an ELF file with pyelftools. Any damage is a `MalformedError`."""
+    """Open an ELF file with pyelftools. Raise `MalformedError` if the file is corrupt."""
     from elftools.elf.elffile import ELFFile
 
     try:
         yield ELFFile(cast("IO[bytes]", _WindowFile(window)))
     except (MalformedError, OSError):
         raise
-    except Exception as error:  # On damaged input pyelftools raises nearly every kind.
+    except Exception as error:  # pyelftools raises almost any exception type on corrupt input.
         raise MalformedError(f"it is not a valid ELF file: {error}") from error
 
 
 def contents_of(section: Section, window: Window) -> Window:
-    """Return the part of the file that a section takes up."""
+    """Return the byte range of a section."""
     return window.part(section["sh_offset"], section["sh_size"])
 
 
@@ -106,22 +107,22 @@ def read_host_file(window: Window) -> HostFile:
         linkage = _linkage(elf, {section.name: section for section in sections}, window)
         if linkage and linkage.has_external_code:
             return HostFile(linkage)
-        filled = [section for section in sections if section["sh_type"] == "SHT_PROGBITS"]
+        progbits = [section for section in sections if section["sh_type"] == "SHT_PROGBITS"]
         return HostFile(
             linkage,
-            registered=[contents_of(each, window) for each in filled if each.name == _FATBIN],
-            data=[contents_of(each, window) for each in filled if _holds_data(each)],
+            registered=[contents_of(s, window) for s in progbits if s.name == _FATBIN],
+            data=[contents_of(s, window) for s in progbits if _is_data_section(s)],
             has_unlinked_code=any(section.name.startswith(_UNLINKED) for section in sections),
         )
 
 
-def _holds_data(section: Section) -> bool:
+def _is_data_section(section: Section) -> bool:
     is_instructions = section["sh_flags"] & _EXECUTABLE
     return not (is_instructions or section.name.startswith((_FATBIN, ".debug_", ".eh_frame")))
 
 
 def read_linkage(path: Path) -> Linkage | None:
-    """Return a file's linkage, or None unless it is dynamically linked and for the host."""
+    """Return a file's linkage, or None if it is not a dynamically linked host ELF file."""
     with open_window(path) as window:
         header = window.peek(0, HEADER_SIZE)
         if not header.startswith(ELF_MAGIC) or is_code_object(header):
@@ -130,7 +131,7 @@ def read_linkage(path: Path) -> Linkage | None:
 
 
 def imported_symbols(library: Path) -> list[str]:
-    """Return the symbols that a dynamically linked file leaves for others to define."""
+    """Return the undefined symbols of a dynamically linked file."""
     from elftools.elf.sections import SymbolTableSection
 
     with open_window(library) as window, parsed(window) as elf:
@@ -185,6 +186,6 @@ def _versions(section: Section | None) -> tuple[str, ...]:
 
     if not isinstance(section, GNUVerNeedSection | GNUVerDefSection):
         return ()
-    groups = itertools.islice(section.iter_versions(), _MOST_VERSIONS)
+    groups = itertools.islice(section.iter_versions(), _MAX_VERSIONS)
     names = (version.name for _, versions in groups for version in versions)
-    return tuple(dict.fromkeys(itertools.islice(names, _MOST_VERSIONS)))
+    return tuple(dict.fromkeys(itertools.islice(names, _MAX_VERSIONS)))

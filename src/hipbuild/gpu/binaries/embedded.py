@@ -1,4 +1,4 @@
-"""Find device code that is held as data: inside another section, or in a file of any format."""
+"""Find device code that is stored as data, in an ordinary section or a file of any format."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,11 +12,11 @@ _CHUNK = 1 << 20
 
 
 def find_embedded(window: Window) -> Iterator[Bundle]:
-    """Yield each bundle and each bare code object that lies anywhere in `window`."""
+    """Yield each bundle and bare code object found anywhere in `window`."""
     position = 0
     while position < window.size:
         chunk_start, chunk = position, window.peek(position, _CHUNK + len(MAGIC))
-        for offset in sorted(place for magic in _MAGICS for place in _places_of(magic, chunk)):
+        for offset in sorted(index for magic in _MAGICS for index in _find_all(magic, chunk)):
             start = chunk_start + offset
             if start >= position and (bundle := _read_at(window.part(start, window.size - start))):
                 yield bundle
@@ -24,15 +24,15 @@ def find_embedded(window: Window) -> Iterator[Bundle]:
         position = max(position, chunk_start + _CHUNK)
 
 
-def _places_of(magic: bytes, chunk: bytes) -> Iterator[int]:
-    place = chunk.find(magic)
-    while 0 <= place < _CHUNK:
-        yield place
-        place = chunk.find(magic, place + 1)
+def _find_all(magic: bytes, chunk: bytes) -> Iterator[int]:
+    index = chunk.find(magic)
+    while 0 <= index < _CHUNK:
+        yield index
+        index = chunk.find(magic, index + 1)
 
 
 def _read_at(rest: Window) -> Bundle | None:
-    # A program that reads bundles has their magic too, with anything after it.
+    # Ignore false matches. A program that parses bundles also contains their magic bytes.
     with suppress(MalformedError):
         if not rest.starts_with(HSA_MAGIC):
             bundle = next(read_bundles(rest))

@@ -1,4 +1,4 @@
-"""Will this run on my GPU?"""
+"""Determine whether binaries contain device code that runs on a given GPU."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -17,7 +17,7 @@ _WORST_FIRST: tuple[_Runs, ...] = ("no", "partly", "unknown", "depends", "yes")
 
 
 class Fit(msgspec.Struct, frozen=True):
-    """Whether there is code for a GPU. `depends` and `unknown` say on what, in `reason`."""
+    """Whether there is code for a GPU. `reason` explains the result."""
 
     gpu: str
     runs: _Runs
@@ -25,12 +25,12 @@ class Fit(msgspec.Struct, frozen=True):
 
     @property
     def lacks_code(self) -> bool:
-        """Whether some or all of the code for the GPU is certainly missing."""
+        """Whether some or all of the code for the GPU is known to be missing."""
         return self.runs in ("no", "partly")
 
 
 def fit_of_file(binary: Binary, gpu: Target) -> Fit:
-    """Tell whether one file has code for a GPU."""
+    """Determine whether one file has code for a GPU."""
     if binary.fault:
         return Fit(str(gpu), "unknown", f"it cannot be read: {binary.fault}")
     if binary.is_for_windows:
@@ -42,18 +42,18 @@ def fit_of_file(binary: Binary, gpu: Target) -> Fit:
     if binary.is_loose:
         return _fit([binary.targets] if binary.targets else [], gpu)
     registered = [bundle.targets for bundle in binary.bundles if bundle.targets]
-    as_data = [binary.embedded_targets] if binary.embedded else []
-    fit = _fit(registered or as_data, gpu)
-    if fit.runs == "yes" and as_data and _fit(as_data, gpu).lacks_code:
-        # Such code is often a faster path for one GPU, which the program takes only there.
-        reason = f"the code that it holds as data is only for {names_of(binary.embedded_targets)}"
+    embedded = [binary.embedded_targets] if binary.embedded else []
+    fit = _fit(registered or embedded, gpu)
+    if fit.runs == "yes" and embedded and _fit(embedded, gpu).lacks_code:
+        # Embedded code is often a fast path that the program uses only on one kind of GPU.
+        reason = f"its embedded code is only for {names_of(binary.embedded_targets)}"
         return Fit(str(gpu), "depends", reason)
     return fit
 
 
 def fit_of_all(binaries: Sequence[Binary], gpu: Target) -> Fit:
-    """Tell whether a GPU has code in each library, and in at least one of the loose files."""
-    # Loose files come one for each target.
+    """Determine whether every library, and at least one loose file, has code for a GPU."""
+    # There is usually one loose file per target, so they are checked together.
     linked = [b for b in binaries if b.fault or (b.has_device_code and not b.is_loose)]
     fits = [(binary.name, fit_of_file(binary, gpu)) for binary in linked]
     if loose := {target for b in binaries if b.is_loose for target in b.targets}:
@@ -66,7 +66,7 @@ def fit_of_all(binaries: Sequence[Binary], gpu: Target) -> Fit:
     if len(names) == len(fits):
         return Fit(str(gpu), worst, reason)
     if worst == "no":
-        return Fit(str(gpu), "partly", f"there is no code for it in {listed(names)}")
+        return Fit(str(gpu), "partly", f"no code for this GPU in {listed(names)}")
     return Fit(str(gpu), worst, f"{listed(names)}: {reason}")
 
 
@@ -86,28 +86,32 @@ def for_another_system(platform_tag: str) -> str | None:
 
 
 def _fit(bundles: list[set[Target]], gpu: Target) -> Fit:
-    # The runtime chooses in each bundle by itself, so each must have something.
+    """Determine whether each bundle, given as its set of targets, has code for a GPU.
 
-    def lacking(mode: Target) -> int:
-        return sum(not (SPIRV in held or code_for(mode, held)) for held in bundles)
+    The runtime selects code from each bundle separately, so every bundle needs a match. A GPU can run
+    in several modes, such as xnack+ and xnack-. If only some modes have code, the result is `depends`.
+    """
+
+    def count_missing(mode: Target) -> int:
+        return sum(not (SPIRV in targets or code_for(mode, targets)) for targets in bundles)
 
     if not bundles:
         return Fit(str(gpu), "no", "there is no device code")
     modes = modes_of(gpu)
-    served = [mode for mode in modes if not lacking(mode)]
-    used = {next(iter(code_for(mode, held)), SPIRV) for mode in served for held in bundles}
+    supported = [mode for mode in modes if not count_missing(mode)]
+    used = {next(iter(code_for(mode, targets)), SPIRV) for mode in supported for targets in bundles}
     if SPIRV in used:
         return Fit(str(gpu), "depends", "it is SPIR-V, which the runtime must compile for the GPU")
-    if served == modes:
+    if supported == modes:
         return Fit(str(gpu), "yes", f"it has code for {names_of(used)}")
-    if served:
+    if supported:
         return Fit(str(gpu), "depends", f"its code is only for a GPU set to {names_of(used)}")
-    fewest = min(map(lacking, modes))
+    fewest = min(map(count_missing, modes))
     if fewest < len(bundles):
-        reason = f"there is no code for it in {fewest} of {len(bundles)} bundles"
+        reason = f"no code for this GPU in {fewest} of {len(bundles)} bundles"
         return Fit(str(gpu), "partly", reason)
     reason = f"its code is for {names_of(set().union(*bundles))}"
     sibling = sibling_of(gpu)
-    if sibling and not lacking(sibling.target):
-        reason += f"; with {sibling.setting} the GPU passes for {sibling.target}"
+    if sibling and not count_missing(sibling.target):
+        reason += f"; with {sibling.setting} the GPU can run the {sibling.target} code"
     return Fit(str(gpu), "no", reason)

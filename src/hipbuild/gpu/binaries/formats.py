@@ -17,8 +17,8 @@ class _Support(NamedTuple):
     loads_from: HipVersion | None
 
 
-# Measured on real runtimes. HIP 6.2 was not available: hipbuild builds for it as for 6.1, but
-# rejects for it only what 6.3 cannot load either. Every runtime loads a format that is not listed.
+# Measured on real runtimes. HIP 6.2 was not available, so it is treated cautiously: hipbuild builds
+# for it as for 6.1, but rejects only what 6.3 cannot load either. Unlisted formats load everywhere.
 _SUPPORT = {
     CODE_OBJECT_V6: _Support("code object version 6", (6, 1), (6, 3)),
     GENERIC: _Support("code for a generic target", (6, 3), (6, 4)),
@@ -29,7 +29,7 @@ _SUPPORT = {
 
 
 def is_known_to_load(name: str, hip: HipVersion) -> bool:
-    """Return whether it is safe to build code in this format for a version of HIP."""
+    """Return whether a version of HIP is known to load this format, so it is safe to build."""
     first = _SUPPORT[name].loads_from
     return bool(first and hip >= first)
 

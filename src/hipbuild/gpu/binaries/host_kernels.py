@@ -1,9 +1,9 @@
-"""The kernels and device variables that a file's host code needs, found without running it.
+"""Find the kernels and device variables that a file's host code needs, without running it.
 
-At start-up, the host code of each source file passes its bundle to `__hipRegisterFatBinary`, each
-kernel's name to `__hipRegisterFunction`, and each variable's to `__hipRegisterVar` or the like. A
-stripped file has no symbol for most of them, so all are taken from those calls. The source file's
-last call is to `__hipUnregisterFatBinary`.
+At startup, the host code of each source file passes its bundle to `__hipRegisterFatBinary`, each
+kernel name to `__hipRegisterFunction`, and each variable name to `__hipRegisterVar` or a similar
+function. A stripped file has no symbols for most of these names, so they are recovered from the
+machine code of the calls. A call to `__hipUnregisterFatBinary` ends each source file's calls.
 """
 
 import re
@@ -35,64 +35,64 @@ _TAKES_A_VARIABLE = (
 )
 _REGISTRATION = (_KERNEL, _BUNDLE, _END, *_VARIABLES)
 _STUB = b"__device_stub__"
-# Each wrapper there has the address of a bundle, after a magic number and a version.
-_WRAPPERS, _BUNDLE_IN_WRAPPER = ".hipFatBinSegment", 8
-
-# x86-64. A call is direct, to a jump in the PLT, or it goes through the GOT at once.
+# Each wrapper in this section contains a magic number, a version, and then a bundle's address.
+_WRAPPERS = ".hipFatBinSegment"
+_BUNDLE_IN_WRAPPER = 8
+# x86-64 instructions. A call is either direct, to a jump in the PLT, or indirect through the GOT.
 _CALL = re.compile(rb"(?:\xe8|\xff\x15)(?=(....))", re.DOTALL)
 _CALL_OR_TAIL_CALL = re.compile(rb"(?:[\xe8\xe9]|\xff[\x15\x25])(?=(....))", re.DOTALL)
 _JUMP = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25(?=(....))", re.DOTALL)
-# An address is loaded relative to the instruction (lea), or as a number (mov).
+# An address is loaded relative to the instruction (lea), or as an immediate (mov).
 _ADDRESS = re.compile(
     rb"(?:(?P<relative>[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d])|[\xb8-\xbf])(?=(....))",
     re.DOTALL,
 )
-# R_X86_64_PC32, PLT32, GOTPCREL and GOTPCRELX count from the end of their four bytes.
-_FROM_THE_END = (2, 4, 9, 41)
+# R_X86_64_PC32, PLT32, GOTPCREL and GOTPCRELX are relative to the end of their four bytes.
+_PC_RELATIVE = (2, 4, 9, 41)
 _NAME = re.compile(rb"[A-Za-z_$][\w$.]*(?=\0)")
 _MANGLED_PART = re.compile(r"(\d+)(?!_GLOBAL__N)\D")
-_LONGEST_SET_UP = 128
-_LONGEST_WRAPPER = 1024
-_MOST_NESTED_CALLS = 4
-_LONGEST_INSTRUCTION = 7
-_LONGEST_NAME = 1 << 16
+_MAX_CALL_SETUP = 128
+_MAX_WRAPPER_SIZE = 1024
+_MAX_WRAPPER_DEPTH = 4
+_MAX_INSTRUCTION_SIZE = 7
+_MAX_NAME_LENGTH = 1 << 16
 _BLOCK = 1 << 22
 
 
 @dataclass
 class HostKernels:
-    """What the host code of a library, a program, an object file or a static library expects."""
+    """The kernels and variables that the host code of an ELF file or static library expects."""
 
     placed: dict[int, set[str]] = field(default_factory=dict)
-    """The names that the runtime will look for in each bundle, by its offset in the file."""
+    """The names that the runtime will look for in each bundle, keyed by the bundle's offset."""
     unplaced: Counter[str] = field(default_factory=Counter)
     """The names whose bundle is unknown, each with the number of bundles that need it."""
     variables: set[str] = field(default_factory=set)
-    """Which of the names are device variables. The others are kernels."""
+    """The names that are device variables. All other names are kernels."""
     is_fully_read: bool = True
-    """False if it registers kernels in a way that cannot be read."""
+    """False if the file registers kernels in a way that hipbuild cannot analyze."""
     defined_stubs: set[str] = field(default_factory=set)
     undefined_stubs: set[str] = field(default_factory=set)
 
     @property
     def registered(self) -> set[str]:
-        """The names of all the kernels and variables that it registers."""
+        """The names of all registered kernels and variables."""
         return set(self.unplaced).union(*self.placed.values())
 
 
 @dataclass
 class _SourceFile:
-    """The arguments of the calls from one `__hipUnregisterFatBinary` to the next."""
+    """What one source file registers: the calls between two `__hipUnregisterFatBinary` calls."""
 
     names: list[str] = field(default_factory=list)
     """The kernels and variables that the device code must have."""
     variables: list[str] = field(default_factory=list)
-    """All the variables, including those that the compiler may have left out."""
+    """All the variables, including those that the compiler may have removed."""
     bundles: list[int | None] = field(default_factory=list)
 
 
 def read_host_kernels(path: Path) -> HostKernels:
-    """Read which kernels a file registers with which bundle, and which it launches."""
+    """Read which kernels a file registers with each bundle, and which kernels it launches."""
     found = HostKernels()
     with open_window(path) as window:
         parts = [window]
@@ -116,6 +116,7 @@ def _read_part(window: Window, found: HostKernels) -> None:
 
 
 def _add_names(sources: list[_SourceFile], found: HostKernels) -> None:
+    """Add the registered names to `found`, with their bundles if those can be determined."""
     names = [name for source in sources for name in source.names]
     bundles = [bundle for source in sources for bundle in source.bundles]
     variables = {name for source in sources for name in source.variables}
@@ -126,7 +127,7 @@ def _add_names(sources: list[_SourceFile], found: HostKernels) -> None:
         for source, bundle in zip(sources, filter(None, bundles), strict=True):
             found.placed.setdefault(bundle, set()).update(source.names)
     elif None not in bundles and 0 < len(bundles) == len(set(bundles)):
-        # The linker has sorted the functions. Still each source file has a bundle of its own.
+        # The linker reordered the functions, but each source file still has its own bundle.
         found.unplaced += Counter(names)
     else:
         found.unplaced |= Counter(set(names))
@@ -146,17 +147,19 @@ def _is_plain_global(name: str) -> bool:
 
 
 class _Code:
-    """The host code of one ELF file. In an object file, offsets take the place of addresses."""
+    """The host code of one ELF file. For an object file, file offsets are used as addresses."""
 
     def __init__(self, tables: Tables, symbols: list[Symbol]) -> None:
-        self._tables, self._symbols = tables, symbols
+        self._tables = tables
+        self._symbols = symbols
         self._code = [s for s in tables.sections if s["sh_flags"] & SH_FLAGS.SHF_EXECINSTR]
         self._strings = [s for s in tables.sections if s.name.startswith((".rodata", ".lrodata"))]
         self._data = [s for s in tables.sections if s["sh_flags"] & SH_FLAGS.SHF_WRITE]
         self._wrappers = [s for s in tables.sections if s.name == _WRAPPERS]
         self._bundles = [s for s in tables.sections if s.name == ".hip_fatbin"]
-        # The addresses that a call of each function leads to, and what places are relocated to.
+        # Maps the destination address of a call to the function's name.
         self._functions: dict[int, bytes] = {}
+        # Maps the location of a relocation to the address that it resolves to.
         self._relocated: dict[int, int] = {}
         if tables.is_object:
             self._read_object_relocations()
@@ -184,10 +187,12 @@ class _Code:
     def _is_used(self, arguments: list[int]) -> bool:
         """Return whether host code uses the variable that is registered with these arguments.
 
-        clang may leave a static variable or a template's out of the device code, and still register
-        it. That is harmless if the host never uses it. The runtime knows a variable by the address
-        of its copy on the host, so a use is a second reference to that address. Host code also
-        passes const objects around, such as rocThrust's `par`, so those count only if HIP gets one.
+        clang may omit a static or template variable from the device code and still register it.
+        That is harmless if the host never uses the variable. The runtime identifies a variable by
+        the address of its host copy, so a second reference to that address counts as a use.
+
+        Host code also passes const objects around, such as rocThrust's `par`. Those count as used
+        only if they are passed to HIP.
         """
         for address in arguments:
             if self._offset_of(address, self._data):
@@ -198,23 +203,23 @@ class _Code:
     def _constants_given_to_hip(self) -> set[int]:
         """The const variables that are passed to HIP, directly or through wrappers.
 
-        A wrapper is a short function that calls HIP, or a wrapper, with no variable of its own.
-        Without optimization, the templates in HIP's headers are such functions.
+        A wrapper is a short function that calls HIP or another wrapper without loading a variable's
+        address itself. In unoptimized builds, the templates in HIP's headers are such functions.
         """
         registered = {a for _, _, loaded in self._calls(_VARIABLES, _CALL) for a in loaded}
         constants = {a for a in registered if self._offset_of(a, self._strings)}
         mutable = {a for a in registered if self._offset_of(a, self._data)}
         given: set[int] = set()
         callees = set(_TAKES_A_VARIABLE)
-        for _ in range(_MOST_NESTED_CALLS):
+        for _ in range(_MAX_WRAPPER_DEPTH):
             without_variable = []
-            for place, _, loaded in self._calls(callees, _CALL_OR_TAIL_CALL):
+            for location, _, loaded in self._calls(callees, _CALL_OR_TAIL_CALL):
                 if not mutable.isdisjoint(loaded):
-                    continue  # A constant beside it is only the data to copy.
+                    continue  # Any constant in this call is only the data to copy.
                 if passed := [a for a in loaded if a in constants]:
                     given.add(passed[0])
                 else:
-                    without_variable.append(place)
+                    without_variable.append(location)
             if not without_variable:
                 break
             wrappers = self._short_functions_around(sorted(without_variable))
@@ -222,15 +227,16 @@ class _Code:
             callees = set(wrappers.values())
         return given
 
-    def _short_functions_around(self, places: list[int]) -> dict[int, bytes]:
-        """Return the address and name of each short function that contains one of the places."""
-        found, sections = {}, self._tables.sections
+    def _short_functions_around(self, locations: list[int]) -> dict[int, bytes]:
+        """Return the address and name of each short function that contains a given address."""
+        found = {}
+        sections = self._tables.sections
         for symbol in (*self._symbols, *self._tables.symbols("SHT_SYMTAB")):
-            if 0 < symbol.section < len(sections) and symbol.size <= _LONGEST_WRAPPER:
+            if 0 < symbol.section < len(sections) and symbol.size <= _MAX_WRAPPER_SIZE:
                 start = symbol.value
                 if self._tables.is_object:
                     start += self._start_of(sections[symbol.section])
-                if bisect_left(places, start) < bisect_left(places, start + symbol.size):
+                if bisect_left(locations, start) < bisect_left(locations, start + symbol.size):
                     found[start] = symbol.name
         return found
 
@@ -254,7 +260,7 @@ class _Code:
         for index, symbol in enumerate(self._symbols):
             if 0 < symbol.section < len(sections):
                 addresses.append(self._start_of(sections[symbol.section]) + symbol.value)
-            else:  # It has no address yet, so it gets one that nothing in the file has.
+            else:  # An undefined symbol has no address, so give it a unique negative one.
                 addresses.append(-index)
             if symbol.name:
                 self._functions[addresses[index]] = symbol.name
@@ -262,15 +268,15 @@ class _Code:
             section = sections[table["sh_info"]]
             if section["sh_flags"] & SH_FLAGS.SHF_ALLOC:
                 for entry in self._tables.relocations(table):
-                    addend = entry.addend + 4 if entry.kind in _FROM_THE_END else entry.addend
-                    place = self._start_of(section) + entry.place
-                    self._relocated[place] = addresses[entry.symbol] + addend
+                    addend = entry.addend + 4 if entry.kind in _PC_RELATIVE else entry.addend
+                    location = self._start_of(section) + entry.place
+                    self._relocated[location] = addresses[entry.symbol] + addend
 
     def _read_dynamic_relocations(self) -> None:
         wrappers = [range(s["sh_addr"], s["sh_addr"] + s["sh_size"]) for s in self._wrappers]
         for table in self._tables.of_type("SHT_RELA"):
             if not table["sh_flags"] & SH_FLAGS.SHF_ALLOC:
-                continue  # --emit-relocs has left it, and it refers to other symbols.
+                continue  # Left by --emit-relocs. It refers to a different symbol table.
             for entry in self._tables.relocations(table):
                 symbol = self._symbols[entry.symbol]
                 if any(entry.place in addresses for addresses in wrappers):
@@ -286,32 +292,32 @@ class _Code:
     def _calls(
         self, functions: Collection[bytes], instruction: re.Pattern[bytes]
     ) -> Iterator[tuple[int, bytes, list[int]]]:
-        """Yield each call's place, its function, and the addresses loaded for it, last first."""
+        """Yield each call's address, its callee, and the addresses loaded before it, last first."""
         for block, base, lead in self._blocks():
             previous = 0
             for call in instruction.finditer(block, lead):
                 function = self._functions.get(self._operand(call, base))
                 if function and function in functions and call.start() < lead + _BLOCK:
-                    start = max(previous, call.start() - _LONGEST_SET_UP)
+                    start = max(previous, call.start() - _MAX_CALL_SETUP)
                     loads = list(_ADDRESS.finditer(block, start, call.start()))
                     loaded = [self._loaded(load, base) for load in reversed(loads)]
                     yield base + call.start(), function, loaded
                     previous = call.end()
 
     def _blocks(self) -> Iterator[tuple[bytes, int, int]]:
-        """Yield the code in overlapping blocks, with each one's address and its leading overlap."""
+        """Yield the code in overlapping blocks, as (bytes, address, length of leading overlap)."""
         for section in self._code:
             code = contents_of(section, self._tables.window)
             for start in range(0, code.size, _BLOCK):
-                lead = min(start, _LONGEST_SET_UP)
-                block = code.peek(start - lead, lead + _BLOCK + _LONGEST_INSTRUCTION)
+                lead = min(start, _MAX_CALL_SETUP)
+                block = code.peek(start - lead, lead + _BLOCK + _MAX_INSTRUCTION_SIZE)
                 yield block, self._start_of(section) + start - lead, lead
 
     def _operand(self, instruction: re.Match[bytes], base: int) -> int:
-        place = base + instruction.end()
+        location = base + instruction.end()
         if self._tables.is_object:
-            return self._relocated.get(place, 0)
-        return place + 4 + int.from_bytes(instruction.groups()[-1], "little", signed=True)
+            return self._relocated.get(location, 0)
+        return location + 4 + int.from_bytes(instruction.groups()[-1], "little", signed=True)
 
     def _loaded(self, load: re.Match[bytes], base: int) -> int:
         if load["relative"] or self._tables.is_object:
@@ -323,15 +329,17 @@ class _Code:
 
     def _name_at(self, address: int) -> str:
         offset = self._offset_of(address, self._strings)
-        name = _NAME.match(self._tables.window.peek(offset, _LONGEST_NAME)) if offset else None
+        name = _NAME.match(self._tables.window.peek(offset, _MAX_NAME_LENGTH)) if offset else None
         return name[0].decode() if name else ""
 
     def _bundle_of(self, wrapper: int) -> int | None:
-        window, place = self._tables.window, wrapper + _BUNDLE_IN_WRAPPER
-        stored_at = self._offset_of(place, self._wrappers)
+        """Return the file offset of the bundle that the wrapper at this address points to."""
+        window = self._tables.window
+        location = wrapper + _BUNDLE_IN_WRAPPER
+        stored_at = self._offset_of(location, self._wrappers)
         if not stored_at:
             return None
-        address = self._relocated.get(place, int.from_bytes(window.peek(stored_at, 8), "little"))
+        address = self._relocated.get(location, int.from_bytes(window.peek(stored_at, 8), "little"))
         offset = self._offset_of(address, self._bundles)
         return window.start + offset if offset else None
 
@@ -345,6 +353,6 @@ class _Code:
     def _start_of(self, section: Section) -> int:
         if not self._tables.is_object:
             return int(section["sh_addr"])
-        if section["sh_type"] == "SHT_NOBITS":  # It shares its offset with the next section.
+        if section["sh_type"] == "SHT_NOBITS":  # Its file offset is not unique, so invent one.
             return int(section["sh_name"] + 1) << 40
         return int(section["sh_offset"])

@@ -1,4 +1,4 @@
-"""What is in anyone's wheel, archive, ELF file, code object or folder."""
+"""Describe the device code in any wheel, archive, ELF file, code object or directory."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -26,10 +26,10 @@ class HipRuntime(Protocol):
 
     @property
     def hip(self) -> tuple[int, int] | None:
-        """Its major and minor version, if they are known."""
+        """The major and minor version of HIP, if known."""
 
     def incompatibility(self, needs: Needs, used: Collection[Target]) -> str | None:
-        """Return why it cannot load code with these needs, for the targets in `used`."""
+        """Return why the runtime cannot load code with these requirements and targets, or None."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -50,20 +50,20 @@ class InspectedKernel:
 
 @dataclass(frozen=True, kw_only=True)
 class InspectedFile:
-    """What one binary holds and needs."""
+    """The device code and the requirements of one binary."""
 
     path: str
-    """Inside an archive or folder, the name there."""
+    """The path, relative to `container` if the file is in an archive or directory."""
     container: str | None
     targets: tuple[str, ...]
     external: bool
     bundles: int
     compressed_bundles: int
     embedded_objects: int
-    """How many code objects it holds as data."""
+    """The number of code objects that are stored as data."""
     embedded_targets: tuple[str, ...]
     unlinked: bool
-    """Its device code is still bitcode, which is not read."""
+    """Whether the device code is still bitcode, which hipbuild does not read."""
     code_object_versions: tuple[int, ...]
     kernel_counts: dict[str, int]
     rocm_libraries: tuple[str, ...]
@@ -76,7 +76,7 @@ class InspectedFile:
 
 @dataclass(frozen=True, kw_only=True)
 class Inspection:
-    """The binaries at a path, and whether together they run on each GPU."""
+    """The binaries at a path, and whether they can run on each GPU."""
 
     path: str
     files: tuple[InspectedFile, ...]
@@ -89,24 +89,28 @@ class Inspection:
 def inspect_path(
     path: Path, gpus: Sequence[Target], runtime: HipRuntime | None, *, with_kernels: bool
 ) -> Inspection:
-    """Describe each binary in a file, an archive or a folder."""
-    described, slim, unread = [], [], []
+    """Describe each binary in a file, an archive or a directory."""
+    described: list[InspectedFile] = []
+    binaries: list[Binary] = []
+    unread: list[UnreadFile] = []
     for container, found in _binaries_at(path):
         prefix = f"{container.name}: " if container and container != path else ""
         if isinstance(found, UnreadFile):
             unread.append(replace(found, path=prefix + found.path))
         else:
             described.append(_describe(found, container, gpus, with_kernels))
-            slim.append(replace(found.without_kernels(), name=prefix + found.name))
-    unused = for_other_hips(slim, *runtime.hip) if runtime and runtime.hip else frozenset()
-    loaded = [binary for binary in slim if binary.name not in unused]
-    # Outside a wheel, a library for another version of HIP may be a program's only one.
-    fits = tuple(fit_of_all(loaded if path.suffix == ".whl" else slim, gpu) for gpu in gpus)
-    doubtful = [file.path for file in unread] + [b.name for b in slim if b.has_unlinked_code]
-    if doubtful and not any(binary.has_device_code or binary.fault for binary in slim):
-        reason = f"there may be device code in {listed(doubtful)}, which cannot be read"
+            binaries.append(replace(found.without_kernels(), name=prefix + found.name))
+
+    unused = for_other_hips(binaries, *runtime.hip) if runtime and runtime.hip else frozenset()
+    loaded = [binary for binary in binaries if binary.name not in unused]
+    is_wheel = path.suffix == ".whl"
+    # Outside a wheel, a library for another HIP version may be the only one that a program uses.
+    fits = tuple(fit_of_all(loaded if is_wheel else binaries, gpu) for gpu in gpus)
+    opaque = [file.path for file in unread] + [b.name for b in binaries if b.has_unlinked_code]
+    if opaque and not any(binary.has_device_code or binary.fault for binary in binaries):
+        reason = f"there may be device code in {listed(opaque)}, which cannot be read"
         fits = tuple(Fit(str(gpu), "unknown", reason) for gpu in gpus)
-    platform_tag = path.stem.rpartition("-")[2] if path.suffix == ".whl" else ""
+    platform_tag = path.stem.rpartition("-")[2] if is_wheel else ""
     if other_system := for_another_system(platform_tag):
         fits = tuple(Fit(str(gpu), "no", other_system) for gpu in gpus)
     rejection = _incompatibility(loaded, gpus, runtime) if runtime else None
@@ -135,27 +139,27 @@ def _incompatibility(
 
 
 def errors_of(inspection: Inspection, recipe: str = "RECIPE") -> Iterator[HipbuildError]:
-    """Yield one error for the damaged files, and one for each GPU that cannot run the code."""
-    if damaged := [file for file in inspection.files if file.fault]:
-        names = listed(file.path for file in damaged)
-        yield unreadable_error(f"in {inspection.path}, {names}", damaged[0].fault)
+    """Yield one error for all unreadable files, and one for each GPU that cannot run the code."""
+    if unreadable := [file for file in inspection.files if file.fault]:
+        names = listed(file.path for file in unreadable)
+        yield unreadable_error(f"in {inspection.path}, {names}", unreadable[0].fault)
     if inspection.incompatibility:
         yield CheckError(
             "incompatible-runtime",
-            f"{inspection.path} does not load here: {inspection.incompatibility}",
-            hint=f"build it with this torch or on this machine: hipbuild wheel {recipe}",
+            f"{inspection.path} is not compatible with this HIP runtime: {inspection.incompatibility}",
+            hint=f"rebuild it for this torch or machine: hipbuild wheel {recipe}",
         )
     for fit in inspection.fits:
         if fit.lacks_code and fit.reason != inspection.incompatibility:
             yield CheckError(
                 "no-code-for-gpu",
-                f"{inspection.path} is not fit for {fit.gpu}: {fit.reason}",
+                f"{inspection.path} is not compatible with {fit.gpu}: {fit.reason}",
                 hint=f"build it for that GPU: hipbuild wheel {recipe} --arch {fit.gpu}",
             )
 
 
 def artifacts_at(path: Path) -> list[Path]:
-    """Return the wheels and archives in a folder, and the folder if it has other binaries."""
+    """Return the wheels and archives in a directory, plus the directory if it has binaries."""
     if not path.is_dir():
         return [path]
     archives = [file for file in files_in(path) if file.name.endswith(_ARTIFACT_SUFFIXES)]
@@ -163,14 +167,14 @@ def artifacts_at(path: Path) -> list[Path]:
 
 
 def check_can_be_opened(path: Path) -> None:
-    """Raise unless `path` is a regular file or a folder."""
+    """Raise unless `path` is a regular file or a directory."""
     if not (os.path.isdir(path) or os.path.isfile(path)):  # noqa: PTH112, PTH113 (they never raise)
         exists = os.access(path, os.F_OK)
         raise InputError(
             "bad-path",
-            f"{path} is a pipe or a device" if exists else f"there is no file or folder {path}",
-            hint="name a wheel, an archive, a library, a program, a code object or a folder; "
-            "`inspect` also takes pypi:NAME",
+            f"{path} is a pipe or a device" if exists else f"no such file or directory: {path}",
+            hint="specify a wheel, archive, library, program, code object or directory; "
+            "`inspect` also accepts pypi:NAME",
         )
 
 
@@ -179,23 +183,23 @@ def unreadable_error(name: object, cause: object) -> InputError:
     return InputError(
         "unreadable-file",
         f"{name} cannot be read: {cause}",
-        hint="get or build it again; hipbuild's docs/reference/inspect.md has the formats",
+        hint="check that this is the right file, then download or build it again",
     )
 
 
 def unknown_kind_error(path: Path) -> InputError:
     """Return the error for a file that is neither an archive nor a binary."""
-    return unreadable_error(path, "it is no zip or tar archive, ELF file, bundle or code object")
+    return unreadable_error(path, "it is not a zip or tar archive, ELF file, bundle or code object")
 
 
 def _binaries_at(path: Path) -> Iterator[tuple[Path | None, Binary | UnreadFile]]:
     check_can_be_opened(path)
     if path.is_dir():
-        barred: list[OSError] = []
-        for file in files_in(path, barred.append):
-            yield from _binaries_in_folder(path, file)
-        for each in barred:
-            yield path, Binary(name=os.path.relpath(each.filename, path), fault=each.strerror)
+        walk_errors: list[OSError] = []
+        for file in files_in(path, walk_errors.append):
+            yield from _binaries_in_directory(path, file)
+        for failure in walk_errors:
+            yield path, Binary(name=os.path.relpath(failure.filename, path), fault=failure.strerror)
     elif binary := read_binary(path, str(path)):
         if binary.fault:
             raise unreadable_error(path, binary.fault)
@@ -209,9 +213,11 @@ def _binaries_at(path: Path) -> Iterator[tuple[Path | None, Binary | UnreadFile]
         raise unknown_kind_error(path)
 
 
-def _binaries_in_folder(folder: Path, file: Path) -> Iterator[tuple[Path, Binary | UnreadFile]]:
-    # One file that cannot be read does not hide the others.
-    name = str(file.relative_to(folder))
+def _binaries_in_directory(
+    directory: Path, file: Path
+) -> Iterator[tuple[Path, Binary | UnreadFile]]:
+    # Report an unreadable file instead of raising, so that the other files are still inspected.
+    name = str(file.relative_to(directory))
     try:
         if name.endswith(_ARTIFACT_SUFFIXES):
             yield from ((file, member) for member in scan_archive(file))
@@ -219,21 +225,21 @@ def _binaries_in_folder(folder: Path, file: Path) -> Iterator[tuple[Path, Binary
             with open_window(file) as window:
                 found = read_window(window, name)
             if found:
-                yield folder, found
+                yield directory, found
     except (MalformedError, PermissionError) as error:
-        yield folder, Binary(name=name, fault=getattr(error, "strerror", str(error)))
+        yield directory, Binary(name=name, fault=getattr(error, "strerror", str(error)))
 
 
 def _describe(
     binary: Binary, container: Path | None, gpus: Sequence[Target], with_kernels: bool
 ) -> InspectedFile:
-    shown = [name for name in InspectedKernel.__annotations__ if name != "target"]
+    fields = [name for name in InspectedKernel.__annotations__ if name != "target"]
     needs = needs_of([binary])
     counts = dict.fromkeys(sorted(map(str, binary.targets | binary.embedded_targets)), 0)
     for code in binary.code_objects:
         counts[str(code.target)] += len(code.kernels)
     kernels = (
-        InspectedKernel(target=str(code.target), **{name: getattr(kernel, name) for name in shown})
+        InspectedKernel(target=str(code.target), **{name: getattr(kernel, name) for name in fields})
         for code in binary.code_objects
         if with_kernels and (not gpus or any(may_run(code.target, gpu) for gpu in gpus))
         for kernel in code.kernels

@@ -1,4 +1,4 @@
-"""What binaries need from the machine that runs them."""
+"""The runtime requirements of binaries: shared libraries, symbol versions and code formats."""
 
 import functools
 import re
@@ -18,7 +18,7 @@ Family = Literal["rocm", "torch", "other-gpus"]
 
 
 class Needs(msgspec.Struct, frozen=True, kw_only=True):
-    """The libraries that binaries load, and the lowest glibc and libstdc++ that will do."""
+    """The libraries that binaries load, and the minimum glibc and libstdc++ versions."""
 
     libraries: tuple[str, ...] = ()
     glibc: str | None = None
@@ -27,7 +27,7 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True):
     """The formats that HIP must support. Unset in a record from before hipbuild 0.3."""
 
     def of(self, family: Family) -> list[str]:
-        """Return the libraries of one family."""
+        """Return the required libraries that belong to one family."""
         return [name for name in self.libraries if belongs_to(family, name)]
 
     @property
@@ -39,7 +39,7 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def needs_of(binaries: Sequence["Binary"]) -> Needs:
-    """Return what these binaries need beyond each other."""
+    """Return the combined requirements of binaries, excluding libraries that they provide."""
     linkages = [binary.linkage for binary in binaries if binary.linkage]
     own = {PurePosixPath(binary.name).name for binary in binaries}
     own |= {linkage.soname for linkage in linkages if linkage.soname}
@@ -55,14 +55,15 @@ def needs_of(binaries: Sequence["Binary"]) -> Needs:
 
 
 def _code_formats(binaries: Sequence["Binary"]) -> set[str]:
-    """Return the formats of all registered bundles, or else those that all other code shares.
+    """Return the device code formats that the runtime must support.
 
-    A program chooses among the code that it loads by itself, and may never use the rest.
+    Every registered bundle must load, so all their formats count. If there is none, only the formats
+    common to all other code count: a program selects among that code itself, and may skip the rest.
     """
-    registered = [each.formats for b in binaries if not b.is_loose for each in b.bundles]
+    registered = [bundle.formats for b in binaries if not b.is_loose for bundle in b.bundles]
     if registered:
         return set.union(*registered)
-    others = [each.formats for b in binaries for each in (*b.bundles, *b.embedded)]
+    others = [bundle.formats for b in binaries for bundle in (*b.bundles, *b.embedded)]
     return set.intersection(*others) if others else set()
 
 
@@ -74,7 +75,7 @@ def highest_version(library: str, symbol_versions: Iterable[str]) -> str | None:
 
 
 def belongs_to(family: Family, soname: str) -> bool:
-    """Tell whether a library is one of a family."""
+    """Return whether a library belongs to a family in libraries.toml."""
     return stem_of(soname) in _table()[family]
 
 

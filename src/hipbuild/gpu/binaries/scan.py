@@ -1,4 +1,4 @@
-"""Find and read every binary in an archive or a folder."""
+"""Find and read every binary in an archive or a directory."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ from hipbuild.gpu.binaries.window import Window
 
 
 def scan_archive(path: Path) -> Iterator[Binary | UnreadFile]:
-    """Read each member of an archive. They go through a temporary file, to spare memory."""
+    """Read each member of an archive, through a temporary file to limit memory use."""
     with archive.members(path) as members, tempfile.TemporaryFile() as copy:
         for member in members:
             content = member.open() if member.entry.isreg() else None
@@ -32,23 +32,23 @@ def _raise(error: OSError) -> None:
     raise error
 
 
-def files_in(folder: Path, if_unreadable: Callable[[OSError], None] = _raise) -> Iterator[Path]:
-    """Yield each file once. Links to files elsewhere count, since uv can install those."""
-    inside = folder.resolve()
-    elsewhere = set()
-    for parent, folders, names in os.walk(folder, onerror=if_unreadable):
-        folders[:] = sorted(set(folders) - {"lost+found"})  # Only root may read that.
+def files_in(directory: Path, if_unreadable: Callable[[OSError], None] = _raise) -> Iterator[Path]:
+    """Yield each file once. Symlinks to outside files are included, since uv can install those."""
+    root = directory.resolve()
+    seen_outside = set()
+    for parent, subdirs, names in os.walk(directory, onerror=if_unreadable):
+        subdirs[:] = sorted(set(subdirs) - {"lost+found"})  # Only root can read it.
         for path in filter(os.path.isfile, (Path(parent, name) for name in sorted(names))):
             if path.is_symlink():
                 real = path.resolve()
-                if real.is_relative_to(inside) or real in elsewhere:
+                if real.is_relative_to(root) or real in seen_outside:
                     continue
-                elsewhere.add(real)
+                seen_outside.add(real)
             yield path
 
 
-def scan_folder(folder: Path) -> Iterator[Binary]:
-    """Yield each binary below a folder."""
-    for path in files_in(folder):
-        if binary := read_binary(path, str(path.relative_to(folder))):
+def scan_folder(directory: Path) -> Iterator[Binary]:
+    """Yield each binary in a directory tree."""
+    for path in files_in(directory):
+        if binary := read_binary(path, str(path.relative_to(directory))):
             yield binary

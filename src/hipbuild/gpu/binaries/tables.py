@@ -1,6 +1,6 @@
 """The symbols and relocations of a 64-bit ELF file.
 
-They are unpacked here, since pyelftools takes seconds for those of a large library.
+The tables are parsed here because pyelftools takes seconds to parse them for a large library.
 """
 
 import struct
@@ -27,7 +27,7 @@ class Symbol(NamedTuple):
 
 
 class Relocation(NamedTuple):
-    """A place that gets the address of a symbol, which is named by its index."""
+    """A location that receives a symbol's address. `symbol` is an index into the symbol table."""
 
     place: int
     kind: int
@@ -46,7 +46,7 @@ class Tables:
     def symbols(self, kind: str | None = None) -> list[Symbol]:
         """Return the symbols in the tables of one type.
 
-        By default, they are those that other files can see, or all those of an object file.
+        The default is the dynamic symbol table, or the full symbol table for an object file.
         """
         found = []
         for table in self.of_type(kind or ("SHT_SYMTAB" if self.is_object else "SHT_DYNSYM")):
@@ -64,14 +64,14 @@ class Tables:
         return [section for section in self.sections if section["sh_type"] == kind]
 
     def bytes_of(self, section: Section) -> bytes:
-        """Return the content of a section, unless it is beyond the limit for a table."""
-        limits.check_size(f"the section {section.name}", section["sh_size"], limits.TABLE)
+        """Return a section's content. Raise `MalformedError` if it exceeds the size limit."""
+        limits.check_size(f"the section {section.name}", section["sh_size"], limits.MAX_TABLE_SIZE)
         return self.window.take(section["sh_offset"], section["sh_size"])
 
 
 @contextmanager
 def tables_of(window: Window) -> Iterator[Tables]:
-    """Open the tables of an ELF file. Damage that shows in them is a `MalformedError`."""
+    """Open the tables of an ELF file. Raise `MalformedError` if they are corrupt."""
     with parsed(window) as elf:
         yield Tables(window, list(elf.iter_sections()), is_object=elf["e_type"] == "ET_REL")
 

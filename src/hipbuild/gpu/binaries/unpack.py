@@ -1,4 +1,4 @@
-"""The one extractor, for sources, wheels and archives of programs."""
+"""Safely extract archives. All of hipbuild uses this for sources, wheels and programs."""
 
 import os
 import shutil
@@ -7,24 +7,24 @@ from pathlib import Path
 
 from hipbuild.base import files
 from hipbuild.gpu.binaries.archive import Member, members, tarfile
-from hipbuild.gpu.binaries.limits import Tally
+from hipbuild.gpu.binaries.limits import ArchiveTotals
 from hipbuild.gpu.binaries.window import MalformedError
 
 
-def unpack_archive(path: Path, folder: Path, *, keep_times: bool = False) -> None:
-    """Unpack a zip or tar file into a new folder, or raise MalformedError.
+def unpack_archive(path: Path, directory: Path, *, keep_times: bool = False) -> None:
+    """Extract a zip or tar file into a new directory, or raise `MalformedError`.
 
-    Nothing is written outside `folder`, and no link leads out of it. Of a file's mode only
-    the executable bit counts; the umask decides the rest.
+    Nothing is written outside `directory`, and no link may point outside it. Only the executable bit
+    of a file's mode is kept; the umask determines the rest.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    folder = folder.resolve()
+    directory.mkdir(parents=True, exist_ok=True)
+    directory = directory.resolve()
     links: dict[Path, str] = {}
-    copies = Tally(path.stat().st_size)
+    copies = ArchiveTotals(path.stat().st_size)
     with members(path) as found:
         for member in found:
             entry = member.entry
-            target = _place_of(entry, folder)
+            target = _destination_of(entry, directory)
             try:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 if entry.isdir():
@@ -32,30 +32,32 @@ def unpack_archive(path: Path, folder: Path, *, keep_times: bool = False) -> Non
                 elif entry.issym():
                     links[target] = entry.linkname
                 elif entry.islnk():
-                    _repeat(folder / entry.linkname, target, links, copies)
+                    _copy_hard_link(directory / entry.linkname, target, links, copies)
                 else:
                     _write(member, target, keep_times=keep_times)
             except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
-                raise MalformedError(f"its member {entry.name} clashes with another") from error
-        # Last, so that nothing is written through a link.
+                raise MalformedError(f"its member {entry.name} conflicts with another") from error
+        # Create symlinks last, so that nothing is written through one.
         for target, link in links.items():
             if os.path.lexists(target):
-                raise MalformedError(f"its link {target.relative_to(folder)} clashes with another")
+                raise MalformedError(
+                    f"its link {target.relative_to(directory)} conflicts with another"
+                )
             target.symlink_to(link)
-    refuse_links_out_of(folder)
+    refuse_links_out_of(directory)
 
 
-def _place_of(entry: tarfile.TarInfo, folder: Path) -> Path:
-    # data_filter would let these two pass, under another name than the archive lists.
+def _destination_of(entry: tarfile.TarInfo, directory: Path) -> Path:
+    # Reject these here, because data_filter would accept them under a different name.
     if entry.name.startswith("/") or ".." in Path(os.path.normpath(entry.name)).parts:
-        raise MalformedError(f"its member {entry.name} would lie outside its folder")
+        raise MalformedError(f"its member {entry.name} is outside the destination directory")
     try:
-        tarfile.data_filter(entry, str(folder))
+        tarfile.data_filter(entry, str(directory))
     except tarfile.SpecialFileError as error:
         raise MalformedError(f"its member {entry.name} is a device or a pipe") from error
     except tarfile.FilterError as error:
-        raise MalformedError(f"its link {entry.name} leads outside its folder") from error
-    return folder / os.path.normpath(entry.name)
+        raise MalformedError(f"its link {entry.name} points outside the archive") from error
+    return directory / os.path.normpath(entry.name)
 
 
 def _write(member: Member, target: Path, *, keep_times: bool) -> None:
@@ -68,28 +70,35 @@ def _write(member: Member, target: Path, *, keep_times: bool) -> None:
         os.utime(target, (member.entry.mtime, member.entry.mtime))
 
 
-def _repeat(earlier: Path, target: Path, links: dict[Path, str], copies: Tally) -> None:
-    """Make a hard link as a copy, since some file systems have none."""
+def _copy_hard_link(
+    earlier: Path, target: Path, links: dict[Path, str], copies: ArchiveTotals
+) -> None:
+    """Extract a hard link as a copy, because some file systems do not support hard links."""
     earlier = Path(os.path.normpath(earlier))
     if earlier in links:
         links[target] = links[earlier]
     elif not earlier.is_file():
-        raise MalformedError(f"its hard link {target.name} leads to no earlier file")
+        raise MalformedError(f"its hard link {target.name} does not point to an earlier file")
     elif earlier != target:
         copies.add(target.name, earlier.stat().st_size)
         shutil.copyfile(earlier, target)
         shutil.copystat(earlier, target)
 
 
-def refuse_links_out_of(folder: Path) -> None:
-    """Check all links of a finished tree: where one leads can change with each later one."""
-    for path in filter(Path.is_symlink, files.files_below(folder, lambda _: False)):
-        if not files.lies_in(path, folder):
-            raise MalformedError(f"its link {path.relative_to(folder)} leads outside its folder")
+def refuse_links_out_of(directory: Path) -> None:
+    """Raise `MalformedError` if a symlink points outside `directory`.
+
+    Call this after extraction is complete, because a later link can change where an earlier one points.
+    """
+    for path in filter(Path.is_symlink, files.files_below(directory, lambda _: False)):
+        if not files.lies_in(path, directory):
+            raise MalformedError(
+                f"its link {path.relative_to(directory)} points outside the archive"
+            )
 
 
 def top_folder(unpacked: Path) -> Path:
-    """Return an archive's one top folder, if it has one. macOS puts its own files beside that."""
+    """Return an archive's single top-level directory, or else `unpacked`. Ignore macOS metadata."""
     content = [path for path in unpacked.iterdir() if not path.name.startswith(("__MACOSX", "._"))]
-    is_one_folder = len(content) == 1 and content[0].is_dir() and not content[0].is_symlink()
-    return content[0] if is_one_folder else unpacked
+    is_one_directory = len(content) == 1 and content[0].is_dir() and not content[0].is_symlink()
+    return content[0] if is_one_directory else unpacked

@@ -1,4 +1,4 @@
-"""Bounds-checked reading of part of a file. Nothing is mapped, so memory stays small."""
+"""Bounds-checked reading of part of a file. It does not use mmap, so memory use stays low."""
 
 import os
 import struct
@@ -10,7 +10,7 @@ from typing import Protocol
 
 
 class MalformedError(Exception):
-    """A file is not what its first bytes claim, or is beyond a limit."""
+    """A file is corrupt, or exceeds a size limit."""
 
 
 class Readable(Protocol):
@@ -19,7 +19,7 @@ class Readable(Protocol):
     size: int
 
     def take(self, offset: int, size: int) -> bytes:
-        """Return exactly these bytes. Ask in order: compressed data has no way back."""
+        """Read exactly `size` bytes. Offsets must not go back: compressed data cannot seek."""
 
 
 def unpack(layout: str, source: Readable, offset: int) -> tuple[int, ...]:
@@ -36,32 +36,32 @@ class Window:
     size: int
 
     def part(self, offset: int, size: int) -> "Window":
-        """Return a window inside this one, or raise `MalformedError`."""
+        """Return a subrange, or raise `MalformedError` if it is out of bounds."""
         if not 0 <= offset <= offset + size <= self.size:
-            raise MalformedError("it is cut short")
+            raise MalformedError("it is truncated")
         return Window(self.descriptor, self.start + offset, size)
 
     def take(self, offset: int, size: int) -> bytes:
-        """Return exactly these bytes, or raise `MalformedError`."""
+        """Read exactly `size` bytes, or raise `MalformedError`."""
         data = self.part(offset, size).peek(0, size)
         if len(data) < size:
-            raise MalformedError("it is cut short")
+            raise MalformedError("it is truncated")
         return data
 
     def peek(self, offset: int, size: int) -> bytes:
-        """Return these bytes, or fewer near the end."""
+        """Read up to `size` bytes. The result is shorter at the end of the range."""
         size = min(size, self.size - offset)
         if size <= 0 or offset < 0:
             return b""
         return os.pread(self.descriptor, size, self.start + offset)
 
     def starts_with(self, magic: bytes) -> bool:
-        """Tell whether these are its first bytes."""
+        """Return whether the range starts with `magic`."""
         return self.peek(0, len(magic)) == magic
 
 
 @contextmanager
 def open_window(path: Path) -> Iterator[Window]:
-    """Open a whole file as a window."""
+    """Open a file as a window that covers all of it."""
     with path.open("rb", buffering=0) as file:
         yield Window(file.fileno(), 0, os.fstat(file.fileno()).st_size)

@@ -1,1 +1,1 @@
-"""GPU targets: their ids, the products that they stand for, and those in this machine."""
+"""GPU targets: target ids, product names, compatibility rules and GPU detection."""

@@ -1,4 +1,4 @@
-"""The table of known processors."""
+"""The table of known GPU architectures, which LLVM calls processors."""
 
 import functools
 from pathlib import Path
@@ -25,7 +25,7 @@ class Processor(Table, frozen=True):
 
     @property
     def simds(self) -> int:
-        """How many SIMDs a compute unit has."""
+        """The number of SIMD units in a compute unit."""
         return 4 if self.wavefront == 64 else 2
 
 
@@ -42,26 +42,26 @@ def known_processors() -> list[str]:
 
 
 def is_listed(processor: str) -> bool:
-    """Tell whether the table has a processor."""
+    """Return whether a processor is in the table."""
     return processor in processors()
 
 
 def processor_with_mach(mach: int) -> str | None:
-    """Return the processor that has this number in an ELF header's flags."""
+    """Return the processor for the EF_AMDGPU_MACH value in an ELF header's flags."""
     return next((name for name, entry in processors().items() if entry.mach == mach), None)
 
 
 def processor_of_product(product: str) -> str | None:
-    """Return the processor of one of the best known products, written just as in the table."""
+    """Return the processor for a product name, spelled exactly as in targets.toml."""
     return next((name for name, entry in processors().items() if product in entry.products), None)
 
 
 def is_integrated(processor: str) -> bool:
-    """Tell whether the table lists a processor as an integrated GPU."""
+    """Return whether a processor is a known integrated GPU."""
     return is_listed(processor) and processors()[processor].integrated
 
 
 def describe(target: object) -> str:
-    """Name a target with its products, as in `gfx90a (MI210, MI250, MI250X)`."""
+    """Format a target with its products, as in `gfx90a (MI210, MI250, MI250X)`."""
     entry = processors().get(str(target).partition(":")[0])
     return f"{target} ({', '.join(entry.products)})" if entry and entry.products else str(target)

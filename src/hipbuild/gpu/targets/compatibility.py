@@ -1,4 +1,4 @@
-"""Which code runs on which GPU, by the rules of the HIP runtime."""
+"""Which device code runs on which GPU, following the rules of the HIP runtime."""
 
 import itertools
 from collections.abc import Collection
@@ -11,7 +11,7 @@ OVERRIDE_VARIABLE = "HSA_OVERRIDE_GFX_VERSION"
 
 
 def may_run(code: Target, gpu: Target) -> bool:
-    """Tell whether code can run on a GPU. A feature that either leaves out counts as fitting."""
+    """Return whether code can run on a GPU. A feature that is unset on either side matches."""
     entry = processors().get(gpu.processor)
     states = dict(gpu.features)
     generic = entry.generic if entry else None
@@ -20,7 +20,10 @@ def may_run(code: Target, gpu: Target) -> bool:
 
 
 def modes_of(gpu: Target) -> list[Target]:
-    """Return `gpu` with every feature set, in each way that its id leaves open."""
+    """Return every combination of feature settings that `gpu` could be running with.
+
+    For example, gfx90a:xnack+ gives gfx90a:sramecc-:xnack+ and gfx90a:sramecc+:xnack+.
+    """
     entry = processors().get(gpu.processor)
     given = dict(gpu.features)
     names = sorted({*given, *(entry.features if entry else ("sramecc", "xnack"))})
@@ -31,53 +34,56 @@ def modes_of(gpu: Target) -> list[Target]:
     ]
 
 
-def code_for(gpu: Target, held: Collection[Target]) -> list[Target]:
-    """Return what the runtime would choose from: a processor's own code, then generic code."""
-    fitting = [code for code in held if may_run(code, gpu)]
-    return sorted(fitting, key=lambda code: (code.processor != gpu.processor, code))
+def code_for(gpu: Target, available: Collection[Target]) -> list[Target]:
+    """Return the `available` targets that run on `gpu`, with generic targets last, as in HIP."""
+    compatible = [code for code in available if may_run(code, gpu)]
+    return sorted(compatible, key=lambda code: (code.processor != gpu.processor, code))
 
 
-def chosen_code(gpus: Collection[Target], held: Collection[Target]) -> set[Target]:
-    """Return the code that the runtime would choose for these GPUs, or with no GPU all of it."""
-    return {code for gpu in gpus for code in code_for(gpu, held)[:1]} if gpus else set(held)
+def chosen_code(gpus: Collection[Target], available: Collection[Target]) -> set[Target]:
+    """Return the targets that the runtime would load for `gpus`, or all if there are no GPUs."""
+    return (
+        {code for gpu in gpus for code in code_for(gpu, available)[:1]} if gpus else set(available)
+    )
 
 
 def members_of(target: Target) -> list[str]:
-    """Return the processors that a target stands for: several if it is generic."""
+    """Return the processors that a target covers. Only a generic target covers several."""
     members = [name for name, entry in processors().items() if entry.generic == target.processor]
     return members or [target.processor]
 
 
 def may_pass_for(gpu: Target, other: Target) -> bool:
-    """Tell whether a GPU can run the code of another processor."""
-    # A Radeon runs the code of its family up to its own generation. Older GPUs differ more.
-    own, theirs = (processors().get(target.processor) for target in (gpu, other))
-    if other.processor in (gpu.processor, own.sibling if own else None):
+    """Return whether `gpu` can run code for `other`, given HSA_OVERRIDE_GFX_VERSION."""
+    # From gfx10 on, a GPU runs code for its own family, from the same or an earlier generation.
+    # Older GPUs differ too much for that. As strings, only gfx10 and later sort before "gfx2".
+    gpu_entry, other_entry = (processors().get(target.processor) for target in (gpu, other))
+    if other.processor in (gpu.processor, gpu_entry.sibling if gpu_entry else None):
         return True
-    if not (own and theirs):
+    if not (gpu_entry and other_entry):
         return False
-    is_radeon_family = own.generic == theirs.generic and gpu.processor < "gfx2"
+    is_radeon_family = gpu_entry.generic == other_entry.generic and gpu.processor < "gfx2"
     return is_radeon_family and other.processor[:-1] <= gpu.processor[:-1]
 
 
 @dataclass(frozen=True)
 class Sibling:
-    """A processor that a GPU can pass for."""
+    """A compatible processor whose code a GPU can run with HSA_OVERRIDE_GFX_VERSION."""
 
     target: Target
 
     @property
     def version(self) -> str:
-        """The override's value, which has in decimal what the name has in hexadecimal."""
+        """The value of the override variable. It is decimal, so gfx90a is 9.0.10."""
         return ".".join(map(str, self.target.version))
 
     @property
     def setting(self) -> str:
-        """The override as one would type it in a shell."""
+        """The override as a shell assignment."""
         return f"{OVERRIDE_VARIABLE}={self.version}"
 
 
 def sibling_of(gpu: Target) -> Sibling | None:
-    """Return the processor that the table says a GPU can pass for, if any."""
+    """Return the compatible processor that targets.toml lists for a GPU, if any."""
     entry = processors().get(gpu.processor)
     return Sibling(Target(entry.sibling, gpu.features)) if entry and entry.sibling else None

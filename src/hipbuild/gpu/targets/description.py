@@ -1,7 +1,10 @@
-"""Find the GPUs in a text as a tool or a shop prints it, among words that mean nothing here.
+"""Find the GPUs in free text, such as a line of lspci output or a product listing.
 
-Such a text often names its GPU more than once, as "Navi 31 [Radeon RX 7900 XT]" does. It is taken
-only if its names agree, and if no word that is passed over might have been meant as a GPU.
+Such text often names one GPU several times, as in "Navi 31 [Radeon RX 7900 XT]". It is accepted
+only if all the names agree, and none of the ignored words could be a misspelled GPU name.
+
+The text is split into entries, which are the items of a list, and each entry is split at its commas
+into phrases. A target id or a known name in a phrase is called a mention.
 """
 
 import re
@@ -10,16 +13,16 @@ from dataclasses import dataclass
 
 from hipbuild.base.errors import InputError
 from hipbuild.gpu.targets.hints import (
-    LONGEST_NAME,
-    candidates,
-    hint_for_another_thing,
+    MAX_NAME_LENGTH,
+    format_candidates,
+    hint_for_non_target,
     suggest_target,
 )
 from hipbuild.gpu.targets.ids import parse_id
 from hipbuild.gpu.targets.names import Kind, Name, names, words_of
 from hipbuild.gpu.targets.target import Target
 
-# A brand or a label shows that a text is not just a list of targets.
+# A brand name or a "key: value" label marks the text as a description, not a list of targets.
 _DESCRIPTION = re.compile(r"\b(amd|radeon|instinct|ryzen|rx)(?![a-z])|:\s|=", re.IGNORECASE)
 # Mesa appends a chip's revision, as in GFX1103_R1.
 _ID = re.compile(r"\b(gfx\d[\w:+*-]*?)(?:_r\d)?(?=:?(?![\w:+*-]))")
@@ -28,15 +31,15 @@ _LIKE_A_GPU = re.compile(
     r"(mi|navi) ?\d+[a-z]?|rx ?\d{3,4}[a-z]{0,3}|wx? ?\d{4}[a-z]{0,3}|radeon \d{3,4}[a-z]?"
     r"|v[3-9]\d0|r9\d00|\d{4} ?(xtx?|gre|m|s)|[6-9]\d0m|\w*(gfx|gxf|fgx) ?\d\w{2,4}|xnack|sramecc"
 )
-_LIKE_A_TARGETS_NUMBER = re.compile(r"\d{3,4}|90[ac]")
+_LIKE_A_TARGET_NUMBER = re.compile(r"\d{3,4}|90[ac]")
 _MODEL_SUFFIXES = {"xt", "xtx", "gre", "m", "s"}
-_LINES = ("mi", "navi", "rx")
-_MOST_WORDS_IN_A_NAME = 5
+_SERIES_PREFIXES = ("mi", "navi", "rx")
+_MAX_NAME_WORDS = 5
 
 
 @dataclass(frozen=True)
 class _Phrase:
-    """What stands between two commas."""
+    """The part of an entry between two commas."""
 
     text: str
     mentions: list[Target | Name]
@@ -44,17 +47,17 @@ class _Phrase:
 
     @property
     def targets(self) -> list[Target]:
-        """The targets that it names beyond doubt."""
-        sure = (
-            each if isinstance(each, Target) else Target(each.processors[0])
-            for each in self.mentions
-            if isinstance(each, Target) or len(each.processors) == 1
+        """The targets of the mentions that identify exactly one processor."""
+        unambiguous = (
+            mention if isinstance(mention, Target) else Target(mention.processors[0])
+            for mention in self.mentions
+            if isinstance(mention, Target) or len(mention.processors) == 1
         )
-        return list(dict.fromkeys(sure))
+        return list(dict.fromkeys(unambiguous))
 
 
 def targets_described_in(text: str) -> list[Target]:
-    """Return the targets of the GPUs that a text names. Raise unless each of them is sure."""
+    """Return the targets of the GPUs in a text. Raise if any GPU is unknown or ambiguous."""
     # In a description, a comma before a space is punctuation, as in "Micro Devices, Inc.".
     is_description = bool(_DESCRIPTION.search(text))
     entries = re.split(r"[;\n]|,(?!\s)" if is_description else r"[;\n,]", text)
@@ -66,57 +69,58 @@ def targets_described_in(text: str) -> list[Target]:
 
 
 def _targets_of(entry: str, is_description: bool) -> list[Target]:
-    if len(entry) > LONGEST_NAME:
+    """Return the targets in one entry. Ambiguous names count if they share just one processor."""
+    if len(entry) > MAX_NAME_LENGTH:
         raise _not_a_target(entry)
-    phrases = [_read(text.strip(), is_description) for text in entry.split(",")]
+    phrases = [_parse_phrase(text.strip(), is_description) for text in entry.split(",")]
     targets = [target for phrase in phrases for target in phrase.targets]
-    unsure = [name for phrase in phrases for name in _unsettled_names(phrase, targets)]
-    if not unsure:
+    ambiguous = [name for phrase in phrases for name in _ambiguous_names(phrase, targets)]
+    if not ambiguous:
         if not targets:
             raise _not_a_target(entry)
         return targets
-    shared = set.intersection(*(set(name.processors) for name in unsure))
+    shared = set.intersection(*(set(name.processors) for name in ambiguous))
     if len(shared) == 1:
         return [*targets, Target(shared.pop())]
-    name = min(unsure, key=lambda each: len(each.processors))
-    reason = "is a family" if name.kind == "family" else "is the name of several chips"
-    hint = f"{name.text} {reason}; name your GPU: {candidates(name.processors)}"
+    name = min(ambiguous, key=lambda other: len(other.processors))
+    reason = "is a family" if name.kind == "family" else "matches several chips"
+    hint = f"{name.text} {reason}; specify one of: {format_candidates(name.processors)}"
     raise InputError("bad-target", f"{entry} is not a GPU target", hint=hint)
 
 
-def _unsettled_names(phrase: _Phrase, entrys_targets: Sequence[Target]) -> Iterator[Name]:
-    """Yield the names of several chips that no sure name beside them narrows down."""
+def _ambiguous_names(phrase: _Phrase, entry_targets: Sequence[Target]) -> Iterator[Name]:
+    """Yield the ambiguous names that no unambiguous name next to them resolves."""
     for name in phrase.mentions:
         if isinstance(name, Name):
-            # A family describes the GPU of any phrase, but a model may be a second GPU.
-            beside = entrys_targets if name.kind == "family" else phrase.targets
-            if not any(target.processor in name.processors for target in beside):
+            # A family can refer to a GPU anywhere in the entry, but a model may be a second GPU.
+            nearby = entry_targets if name.kind == "family" else phrase.targets
+            if not any(target.processor in name.processors for target in nearby):
                 yield name
 
 
-def _read(text: str, is_description: bool) -> _Phrase:
-    if hint := hint_for_another_thing(text):
+def _parse_phrase(text: str, is_description: bool) -> _Phrase:
+    if hint := hint_for_non_target(text):
         raise InputError("bad-target", f"{text} is not a GPU target", hint=hint)
-    found = list(_mentions_and_words(text))
-    others = [each for each in found if isinstance(each, str) and each not in _BRAND_WORDS]
-    mentions = [each for each in found if not isinstance(each, str)]
-    if others:
+    tokens = list(_tokenize(text))
+    others = [token for token in tokens if isinstance(token, str) and token not in _BRAND_WORDS]
+    mentions = [token for token in tokens if not isinstance(token, str)]
+    if others:  # Among unknown words, a bare number or a trademark probably means something else.
         mentions = _without(mentions, "number", "trademark")
     phrase = _Phrase(text, _without(mentions, "trademark") or mentions, others)
-    _refuse_unknown_gpus(text, found)
+    _reject_unknown_gpus(text, tokens)
     if others or "[" in text:
-        _refuse_doubtful_words(phrase, is_description)
+        _reject_ambiguous_phrase(phrase, is_description)
     return phrase
 
 
 def _without(mentions: Sequence[Target | Name], *kinds: Kind) -> list[Target | Name]:
-    return [each for each in mentions if isinstance(each, Target) or each.kind not in kinds]
+    return [item for item in mentions if isinstance(item, Target) or item.kind not in kinds]
 
 
-def _mentions_and_words(text: str) -> Iterator[Target | Name | str]:
-    """Yield each id, each name and each other word of a text, in their order."""
-    for place, part in enumerate(_ID.split(text.lower())):
-        if place % 2 == 0:
+def _tokenize(text: str) -> Iterator[Target | Name | str]:
+    """Split a text into target ids, known names and other words, in order."""
+    for index, part in enumerate(_ID.split(text.lower())):
+        if index % 2 == 0:
             yield from _names_and_words(words_of(part))
         elif target := parse_id(part):
             yield target
@@ -125,56 +129,58 @@ def _mentions_and_words(text: str) -> Iterator[Target | Name | str]:
 
 
 def _names_and_words(words: Sequence[str]) -> Iterator[Name | str]:
-    line = ""
+    prefix = ""
     while words:
-        # A number right after a name is of the same line, as in "Navi 31/32" and "MI100/210".
-        match = _longest_name(words, line) or _longest_name(words)
+        # A number right after a name inherits its prefix, as in "Navi 31/32" and "MI100/210".
+        match = _longest_name(words, prefix) or _longest_name(words)
         name, length = match or (None, 1)
         yield name or words[0]
-        line = next((each for each in _LINES if name and name.text.lower().startswith(each)), "")
+        matched = name.text.lower() if name else ""
+        prefix = next(filter(matched.startswith, _SERIES_PREFIXES), "")
         words = words[length:]
 
 
-def _longest_name(words: Sequence[str], line: str = "") -> tuple[Name, int] | None:
-    """Return the name that the words start with, and how many of them it takes."""
-    # The longest first, since the RX 6800 M is another chip than the RX 6800.
-    for length in range(min(_MOST_WORDS_IN_A_NAME, len(words)), 0, -1):
-        if name := names().get(line + "".join(words[:length])):
+def _longest_name(words: Sequence[str], prefix: str = "") -> tuple[Name, int] | None:
+    """Return the longest known name at the start of `words`, and its length in words."""
+    # The longest match must win, because the RX 6800 M is a different chip from the RX 6800.
+    for length in range(min(_MAX_NAME_WORDS, len(words)), 0, -1):
+        if name := names().get(prefix + "".join(words[:length])):
             return name, length
     return None
 
 
-def _refuse_unknown_gpus(text: str, found: Sequence[Target | Name | str]) -> None:
-    """Raise at a word that looks like a GPU, so that a slip in a list does not lose a target."""
-    for before, word in zip(["", *found], found, strict=False):
+def _reject_unknown_gpus(text: str, tokens: Sequence[Target | Name | str]) -> None:
+    """Raise if an unknown word looks like a GPU, so that a typo never silently drops a target."""
+    for before, word in zip(["", *tokens], tokens, strict=False):
         if not isinstance(word, str):
             continue
         if isinstance(before, Name) and before.kind == "model" and word in _MODEL_SUFFIXES:
-            raise _not_a_target(text, about=f"{before.text} {word}")
+            raise _not_a_target(text, bad_word=f"{before.text} {word}")
         if isinstance(before, str) and _LIKE_A_GPU.fullmatch(f"{before} {word}"):
-            raise _not_a_target(text, about=f"{before} {word}")
+            raise _not_a_target(text, bad_word=f"{before} {word}")
         if _LIKE_A_GPU.fullmatch(word):
-            has_ids = any(isinstance(each, Target) for each in found)
-            raise _not_a_target(word if has_ids else text, about=word)
+            has_ids = any(isinstance(item, Target) for item in tokens)
+            raise _not_a_target(word if has_ids else text, bad_word=word)
 
 
-def _refuse_doubtful_words(phrase: _Phrase, is_description: bool) -> None:
-    ids = [each for each in phrase.mentions if isinstance(each, Target)]
+def _reject_ambiguous_phrase(phrase: _Phrase, is_description: bool) -> None:
+    """Raise if ignoring the unknown words in a phrase could select the wrong targets."""
+    ids = [item for item in phrase.mentions if isinstance(item, Target)]
     if phrase.other_words and not is_description:
-        numbers = list(filter(_LIKE_A_TARGETS_NUMBER.fullmatch, phrase.other_words))
+        numbers = list(filter(_LIKE_A_TARGET_NUMBER.fullmatch, phrase.other_words))
         if phrase.mentions and (numbers or len(ids) == len(phrase.mentions)):
             raise _not_a_target((numbers or phrase.other_words)[0])
-    if featured := [target for target in ids if target.features]:
-        hint = f"give {featured[0].processor}, whose code runs whatever features the device has"
+    if with_features := [target for target in ids if target.features]:
+        hint = f"use {with_features[0].processor}, which runs with any feature settings"
         raise InputError("bad-target", f"{phrase.text} is not a GPU target", hint=hint)
     if len(phrase.targets) > 1:
-        named = candidates([target.processor for target in phrase.targets])
-        hint = f"it names several GPUs; give one, or a list with commas: {named}"
+        choices = format_candidates([target.processor for target in phrase.targets])
+        hint = f"this matches several GPUs; specify one, or a comma-separated list: {choices}"
         raise InputError("bad-target", f"{phrase.text} is not a GPU target", hint=hint)
 
 
-def _not_a_target(text: str, *, about: str = "") -> InputError:
-    hint = suggest_target(text, about)
+def _not_a_target(text: str, *, bad_word: str = "") -> InputError:
+    hint = suggest_target(text, bad_word)
     if text.lower() in ("rx", "radeon", "ryzen", "instinct", "amd"):
-        hint = f"put a name with spaces in quotes, as in --arch 'RX 7900 XTX'; or {hint}"
+        hint = f"quote names that contain spaces, as in --arch 'RX 7900 XTX'; or {hint}"
     return InputError("bad-target", f"{text} is not a GPU target", hint=hint)

@@ -1,4 +1,4 @@
-"""Target ids as people type them, such as gfx90a:xnack+."""
+"""Parse target ids that users type, such as gfx90a:xnack+."""
 
 import re
 
@@ -11,7 +11,7 @@ _FEATURE = re.compile(r"(sramecc|xnack)([+-])")
 
 
 def parse_id(word: str) -> Target | None:
-    """Return the target whose id a word is, or None. Raise if only its features are wrong."""
+    """Parse a target id, or return None if `word` is not one. Raise if a feature is invalid."""
     processor, *suffixes = re.sub(r"_(sramecc|xnack)-o(n|ff)", _feature_suffix, word).split(":")
     if not _PROCESSOR.fullmatch(processor):
         return None
@@ -21,21 +21,21 @@ def parse_id(word: str) -> Target | None:
     for suffix in suffixes:
         feature = _FEATURE.fullmatch(suffix)
         if not feature or feature[1] not in allowed or feature[1] in features:
-            raise _wrong_feature(word, processor, suffix, allowed)
+            raise _feature_error(word, processor, suffix, allowed)
         features[feature[1]] = feature[2] == "+"
     return Target(processor, tuple(sorted(features.items())))
 
 
-def _feature_suffix(folder_spelling: re.Match[str]) -> str:
-    return f":{folder_spelling[1]}{'+' if folder_spelling[2] == 'n' else '-'}"
+def _feature_suffix(match: re.Match[str]) -> str:
+    return f":{match[1]}{'+' if match[2] == 'n' else '-'}"
 
 
-def _wrong_feature(word: str, processor: str, suffix: str, allowed: tuple[str, ...]) -> InputError:
+def _feature_error(word: str, processor: str, suffix: str, allowed: tuple[str, ...]) -> InputError:
     name = suffix.rstrip("+-")
-    hint = f"write {processor}"
+    hint = f"use {processor}"
     if name in ("sramecc", "xnack") and name not in allowed:
-        hint = f"{processor} has no {name}; {hint}"
+        hint = f"{processor} does not support {name}; {hint}"
     if allowed:
-        hint += ", which may take " + " and ".join(f":{each}+ or :{each}-" for each in allowed)
-    message = f"{word} is not a GPU target: {processor} cannot take :{suffix} here"
+        hint += ", optionally with " + " and ".join(f":{item}+ or :{item}-" for item in allowed)
+    message = f"{word} is not a GPU target: invalid or repeated feature :{suffix}"
     return InputError("bad-target", message, hint=hint)

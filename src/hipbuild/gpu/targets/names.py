@@ -1,4 +1,4 @@
-"""The table of what GPUs are called: products, processors with graphics, chips and PCI ids."""
+"""Look up GPUs by product name, Ryzen model, code name or PCI id, using names.toml."""
 
 import functools
 import re
@@ -13,16 +13,16 @@ import msgspec
 from hipbuild.base.toml import Table, parse_toml
 
 Kind = Literal["model", "chip", "family", "number", "trademark"]
-"""A bare number, such as 7600, and a trademark, such as Phoenix, often mean something else."""
+"""A `number` (7600) or `trademark` (Phoenix) is weak evidence: it often means something else."""
 
-# Only the model tells processors apart, so "Ryzen AI 9 HX PRO 370" becomes "ryzen370".
+# Only the model number identifies the GPU, so "Ryzen AI 9 HX PRO 370" becomes "ryzen370".
 _RYZEN = re.compile(
     r"\b(?:ryzen|ai(?= ?max| [579] )|(?:max|hx)(?= ?(?:pro )?[34]\d\d\b))"
     r"(?: ?(?:ai|max|pro|hx?|embedded|[3579](?= ))){0,5} ?([rvz]?\d\w*)"
 )
-# No Radeon ends so, and these models are therefore known without the word Ryzen.
-_SUFFIXES_OF_RYZEN_ALONE = ("0u", "5u", "h", "hs", "hx", "0g", "ge", "gt", "x3d")
-_BRAND_AT_A_WORDS_START = re.compile(r"\b(amd|radeon|instinct|\d+x(?=mi|rx))(?!si\b|gpu|gcn|hsa)")
+# No Radeon model has these suffixes, so such models are recognized without the word "Ryzen".
+_RYZEN_ONLY_SUFFIXES = ("0u", "5u", "h", "hs", "hx", "0g", "ge", "gt", "x3d")
+_BRAND_PREFIX = re.compile(r"\b(amd|radeon|instinct|\d+x(?=mi|rx))(?!si\b|gpu|gcn|hsa)")
 
 
 class _NameTable(Table, frozen=True):
@@ -41,7 +41,7 @@ class _NamesFile(Table, frozen=True):
 
 @dataclass(frozen=True)
 class Name:
-    """A name of the table, and each processor that it may mean."""
+    """A name from the table, and all the processors that it can refer to."""
 
     text: str
     kind: Kind
@@ -49,16 +49,16 @@ class Name:
 
 
 def words_of(text: str) -> list[str]:
-    """Split a text into the words that names are made of, without case, marks or punctuation."""
+    """Split a text into lower-case words, dropping trademark signs and punctuation."""
     unmarked = re.sub(r"\((tm|r|rev \w\w)\)|[™®]", " ", text.lower())
     plain = re.sub(r"[\W_]+", " ", unicodedata.normalize("NFKC", unmarked))
-    spaced = " ".join(_BRAND_AT_A_WORDS_START.sub(r"\1 ", plain).split())
+    spaced = " ".join(_BRAND_PREFIX.sub(r"\1 ", plain).split())
     return _RYZEN.sub(r"ryzen\1", spaced).split()
 
 
 @functools.cache
 def names() -> dict[str, Name]:
-    """Return every name, under each way to spell it as one word."""
+    """Return all names, keyed by each accepted spelling in lower case and without spaces."""
     found: dict[str, Name] = {}
     for processor, entry in _file().processors.items():
         for key, text, kind in _spellings(entry):
@@ -68,7 +68,7 @@ def names() -> dict[str, Name]:
 
 
 def known_models() -> list[str]:
-    """Return the name of each GPU that is sold, such as MI210."""
+    """Return the product name of each GPU, such as MI210."""
     entries = _file().processors.values()
     return list(dict.fromkeys(model for entry in entries for model in _split(entry.models)))
 
@@ -80,7 +80,7 @@ def processor_with_pci_id(device_id: int) -> str | None:
 
 
 def misprinted(word: str) -> str | None:
-    """Return the processor that rocm-smi means by a misprint, such as gfx90a for gfx9010."""
+    """Return the processor for an id that rocm-smi prints wrongly, such as gfx9010 for gfx90a."""
     parts = re.fullmatch(r"(gfx\d{2,3})(\d\d)", word)
     in_hexadecimal = f"{parts[1]}{int(parts[2]):x}" if parts else None
     for processor, entry in _file().processors.items():
@@ -104,7 +104,7 @@ def _key_of(text: str) -> str:
 
 
 def _spellings(entry: _NameTable) -> Iterator[tuple[str, str, Kind]]:
-    """Yield each key that an entry is found by, with the name as it is written, and its kind."""
+    """Yield the lookup key, display name and kind for each spelling of an entry's names."""
     for text in _split(entry.models):
         yield _key_of(text), text, "model"
         if text.startswith(("RX ", "Pro ")) and text.split()[1][0].isdecimal():
@@ -114,7 +114,7 @@ def _spellings(entry: _NameTable) -> Iterator[tuple[str, str, Kind]]:
     for text in _split(entry.ryzen):
         short = _key_of(text.removeprefix("AI ").removeprefix("Max "))
         yield f"ryzen{short}", f"Ryzen {text}", "model"
-        if short.endswith(_SUFFIXES_OF_RYZEN_ALONE):
+        if short.endswith(_RYZEN_ONLY_SUFFIXES):
             yield short, f"Ryzen {text}", "model"
     for text in _split(entry.chips):
         yield _key_of(text), text, "trademark" if text in _split(_file().trademarks) else "chip"

@@ -1,4 +1,4 @@
-"""Targets as people give them: ids, or the names of GPUs, with any separator."""
+"""Parse the targets that users specify: target ids or GPU names, with any separator."""
 
 import itertools
 import re
@@ -13,24 +13,27 @@ from hipbuild.gpu.targets.target import Target
 
 def parse_targets(texts: str | Iterable[str]) -> tuple[Target, ...]:
     """Return the distinct targets in one text or several, in the order given."""
-    each_text = [texts] if isinstance(texts, str) else texts
-    return tuple(dict.fromkeys(target for text in each_text for target in _targets_in(text)))
+    all_texts = [texts] if isinstance(texts, str) else texts
+    return tuple(dict.fromkeys(target for text in all_texts for target in _targets_in(text)))
 
 
 def check_can_share_a_file(targets: Sequence[Target]) -> None:
-    """Raise if two targets of one processor do not name the same features."""
+    """Raise if two targets for one processor specify different sets of features.
+
+    For example, clang cannot put gfx90a and gfx90a:xnack+ in the same bundle.
+    """
     for first, second in itertools.combinations(targets, 2):
         same_features = dict(first.features).keys() == dict(second.features).keys()
         if first.processor == second.processor and not same_features:
             raise InputError(
                 "bad-target",
                 f"{first} and {second} cannot be in one artifact",
-                hint="set the same features on both, or build without --fat",
+                hint="specify the same features for both, or build without --fat",
             )
 
 
 def _targets_in(text: str) -> list[Target]:
-    # The usual texts are read without the table of names, which takes some milliseconds to load.
+    # Handle the common cases without the table of names, which takes some milliseconds to load.
     if processor := processor_of_product(text):
         return [Target(processor)]
     words = re.findall(r"[^\s,;]+", text.lower())

@@ -1,6 +1,6 @@
-"""How the releases of ROCm and of HIP relate."""
+"""Map ROCm versions to HIP versions."""
 
-# From ROCm 10 on, HIP keeps a number of its own.
+# From ROCm 10 on, HIP is versioned separately.
 _HIP_MAJOR_OF_ROCM = {10: 7}
 
 

@@ -1,4 +1,4 @@
-"""A target id: a processor, and the features that are set."""
+"""A target id: a processor and its feature settings."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,22 +10,22 @@ class Target:
 
     processor: str
     features: tuple[tuple[str, bool], ...] = ()
-    """In alphabetical order. A feature that is left out means either state."""
+    """Sorted by name. If a feature is omitted, the code runs with that feature on or off."""
 
     @classmethod
     def from_id(cls, target_id: str) -> "Target":
-        """Read an id that a compiler or hipbuild wrote. For what people type: `parse_targets`."""
+        """Parse an id written by a compiler or by hipbuild. Use `parse_targets` for user input."""
         processor, *features = target_id.split(":")
         return cls(processor, tuple(sorted((name[:-1], name[-1:] == "+") for name in features)))
 
     @classmethod
     def from_folder_name(cls, name: str) -> "Target":
-        """Read a target from its `folder_name`."""
+        """Parse the form that is used in paths, as in gfx90a_xnack-on."""
         return cls.from_id(name.replace("_", ":").replace("-on", "+").replace("-off", "-"))
 
     @classmethod
     def from_version(cls, major: int, minor: int, step: int) -> "Target":
-        """Return the target for the three numbers by which the driver and the runtime know it."""
+        """Return the target for the version number that the driver and the runtime use."""
         return cls(f"gfx{major}{minor:x}{step:x}")
 
     def __str__(self) -> str:
@@ -34,23 +34,23 @@ class Target:
 
     @property
     def is_generic(self) -> bool:
-        """Whether it stands for a family of processors."""
+        """Whether the target covers a family of processors, as gfx11-generic does."""
         return self.processor.endswith("-generic")
 
     @property
     def version(self) -> tuple[int, int, int]:
-        """The three numbers by which the driver knows its processor."""
+        """The version number that the driver uses, such as (9, 0, 10) for gfx90a."""
         digits = self.processor.removeprefix("gfx")
         return int(digits[:-2]), int(digits[-2], 16), int(digits[-1], 16)
 
     @property
     def folder_name(self) -> str:
-        """Its id as it is spelt in paths and URLs, as in gfx90a_xnack-on."""
+        """The id in the form that is used in paths and URLs, as in gfx90a_xnack-on."""
         features = (f"_{name}-{'on' if on else 'off'}" for name, on in self.features)
         return self.processor + "".join(features)
 
 
 def names_of(targets: Iterable[Target]) -> str:
-    """List targets for a message, the oldest first."""
+    """Format targets as a comma-separated list, oldest first."""
     oldest_first = sorted(set(targets), key=lambda target: (target.processor < "gfx2", target))
     return ", ".join(map(str, oldest_first)) or "no target"

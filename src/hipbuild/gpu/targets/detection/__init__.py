@@ -1,1 +1,1 @@
-"""Find the GPUs in this machine, and what the runtime will take them for."""
+"""Detect this machine's GPUs, and the targets that the ROCm runtime will use for them."""

@@ -1,4 +1,4 @@
-"""Ask each source in turn, and choose the targets that this machine needs."""
+"""Try each way of detecting GPUs in turn, and choose the default targets for this machine."""
 
 import os
 from contextlib import suppress
@@ -7,12 +7,12 @@ from hipbuild.base import events
 from hipbuild.base.errors import InputError
 from hipbuild.gpu.targets.detection import sysfs, tools
 from hipbuild.gpu.targets.detection.device import Device
-from hipbuild.gpu.targets.detection.variables import as_the_runtime_sees
+from hipbuild.gpu.targets.detection.variables import apply_variables
 from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.gpu.targets.target import Target, names_of
 
 _SITE_VARIABLE = "CRAY_ACCEL_TARGET"
-# Those that know a GPU's target come before those that go by a table of ids.
+# Sources that report the target directly come before those that need a lookup by PCI id.
 _SOURCES = (
     sysfs.from_topology,
     tools.from_rocminfo,
@@ -24,40 +24,41 @@ _SOURCES = (
 
 
 def find_devices() -> list[Device]:
-    """Return the GPUs from the first source that shows any. A login node has none."""
-    answers = (list(ask()) for ask in _SOURCES)
-    return as_the_runtime_sees(next(filter(None, answers), []))
+    """Return the GPUs from the first source that finds any. A login node has none."""
+    results = (list(source()) for source in _SOURCES)
+    return apply_variables(next(filter(None, results), []))
 
 
 def site_target() -> Target | None:
-    """Return the target that a Cray login node names for its compute nodes."""
-    maker, _, name = os.environ.get(_SITE_VARIABLE, "").partition("_")
+    """Return the compute nodes' target from CRAY_ACCEL_TARGET, which Cray login nodes set."""
+    vendor, _, name = os.environ.get(_SITE_VARIABLE, "").partition("_")
     with suppress(InputError, IndexError):
-        return parse_targets([name])[0] if maker == "amd" else None
+        return parse_targets([name])[0] if vendor == "amd" else None
     return None
 
 
 def detect_targets() -> tuple[Target, ...]:
-    """Choose the targets for a command that was given none, and tell the user why."""
+    """Choose the targets when --arch is not given, and tell the user why they were chosen."""
     devices = find_devices()
     if not devices:
         if target := site_target():
-            events.note(f"no --arch; {_SITE_VARIABLE} names {target}")
+            events.note(f"no --arch given; using {target} from {_SITE_VARIABLE}")
         return (target,) if target else ()
     visible = [device for device in devices if device.is_visible] or devices
-    meant = [device for device in visible if not device.is_integrated] or visible
-    events.note(f"no --arch; this machine has {names_of(device.physical for device in meant)}")
-    for device in {device.physical: device for device in meant if device.override}.values():
-        _tell_of_override(device)
-    targets = tuple(sorted({device.needed for device in meant}))
+    selected = [device for device in visible if not device.is_integrated] or visible
+    detected = names_of(device.physical for device in selected)
+    events.note(f"no --arch given; this machine has {detected}")
+    for device in {device.physical: device for device in selected if device.override}.values():
+        _report_override(device)
+    targets = tuple(sorted({device.needed for device in selected}))
     if others := {device.needed for device in visible} - set(targets):
-        events.note(f"the integrated {names_of(others)} is left out; see `hipbuild doctor`")
+        events.note(f"skipping the integrated GPU ({names_of(others)}); see `hipbuild doctor`")
     return targets
 
 
-def _tell_of_override(device: Device) -> None:
-    effect = f"{device.override} makes {device.physical} pass for {device.effective}"
+def _report_override(device: Device) -> None:
+    effect = f"{device.override} makes {device.physical} load {device.effective} code"
     if device.is_misled:
-        events.warn(f"{effect}, whose code it cannot run; it is ignored here, and must be unset")
+        events.warn(f"{effect}, which it cannot run; ignoring the variable, but you must unset it")
     else:
-        events.note(f"{effect}, so that is the target")
+        events.note(f"{effect}, so the target is {device.effective}")

@@ -1,4 +1,4 @@
-"""One GPU as the runtime counts them. A partitioned card is several, at one PCI address."""
+"""A GPU as the ROCm runtime sees it. Each partition of a card is a separate device."""
 
 from dataclasses import dataclass
 
@@ -12,40 +12,40 @@ class Device:
     """One GPU of this machine."""
 
     physical: Target
-    """A bare processor, whose code runs whatever the device's features."""
+    """The real processor. It has no features, so its code runs with any feature settings."""
     source: str
     name: str | None = None
     pci: str | None = None
     node: int | None = None
-    """Its number in the driver's topology."""
+    """The node number in the driver's topology."""
     uuid: str | None = None
     render_minor: int | None = None
-    passes_for: Target | None = None
+    override_target: Target | None = None
     override: str | None = None
-    """The variable that says so."""
+    """The name of the environment variable that sets `override_target`."""
     is_visible: bool = True
 
     @property
     def effective(self) -> Target:
-        """The target whose code the runtime loads for it."""
-        return self.passes_for or self.physical
+        """The target whose code the runtime loads for this GPU."""
+        return self.override_target or self.physical
 
     @property
     def is_misled(self) -> bool:
-        """Whether an override gives it code that it cannot run."""
+        """Whether an override makes the runtime load code that this GPU cannot run."""
         return not may_pass_for(self.physical, self.effective)
 
     @property
     def needed(self) -> Target:
-        """The target to build for."""
+        """The target to build for. An incompatible override is ignored."""
         return self.physical if self.is_misled else self.effective
 
     @property
     def is_integrated(self) -> bool:
-        """Whether it is an integrated GPU."""
+        """Whether this is an integrated GPU."""
         return is_integrated(self.physical.processor)
 
 
 def pci_address(domain: int, location: int) -> str:
-    """Return a card's PCI address, without the bits in which the driver numbers a partition."""
+    """Format a card's PCI address, without the function bits that number its partitions."""
     return f"{domain:04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}.0"

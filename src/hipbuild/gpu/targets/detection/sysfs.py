@@ -1,4 +1,4 @@
-"""GPUs as the kernel lists them. No variable changes that."""
+"""Detect GPUs through sysfs, which environment variables do not affect."""
 
 import re
 from collections.abc import Iterator
@@ -14,20 +14,20 @@ _AMD = 0x1002
 
 
 def system_path(name: str) -> Path:
-    """Return a path of the machine, below a root that tests can move."""
+    """Return an absolute system path, under a root directory that tests can replace."""
     return _ROOT / name.lstrip("/")
 
 
 def from_topology() -> Iterator[Device]:
-    """Yield the GPUs in the compute driver's own list. A login node and WSL have none."""
+    """Yield the GPUs in the KFD driver's topology. Login nodes and WSL have none."""
     for node, values in _nodes():
         target = _target_of(values or {})
         if values and target:
-            place = values.get("location_id")
+            location = values.get("location_id")
             yield Device(
                 physical=target,
                 source="the driver",
-                pci=pci_address(values.get("domain", 0), place) if place else None,
+                pci=pci_address(values.get("domain", 0), location) if location else None,
                 node=node,
                 uuid=f"GPU-{values['unique_id']:016x}" if values.get("unique_id") else None,
                 render_minor=values.get("drm_render_minor"),
@@ -41,21 +41,27 @@ def hidden_nodes() -> int:
 
 def from_pci_bus() -> Iterator[Device]:
     """Yield the known GPUs on the PCI bus."""
-    # By id and not by class, since an Instinct card is no display. This needs no driver.
-    for folder in sorted(system_path("/sys/bus/pci/devices").glob("*")):
+    # This needs no driver. Match by id, not by class: an Instinct card is not a display device.
+    for directory in sorted(system_path("/sys/bus/pci/devices").glob("*")):
         with suppress(OSError, ValueError):
-            vendor, device = (int((folder / name).read_text(), 16) for name in ("vendor", "device"))
-            is_passed_through = (folder / "driver").resolve().name.startswith("vfio")
+            vendor = int((directory / "vendor").read_text(), 16)
+            device = int((directory / "device").read_text(), 16)
+            is_passed_through = (directory / "driver").resolve().name.startswith("vfio")
             processor = processor_with_pci_id(device) if vendor == _AMD else None
             if processor and not is_passed_through:
-                yield Device(physical=Target(processor), source="the PCI bus", pci=folder.name)
+                yield Device(physical=Target(processor), source="the PCI bus", pci=directory.name)
 
 
 def _nodes() -> Iterator[tuple[int, dict[str, int] | None]]:
-    folders = system_path("/sys/class/kfd/kfd/topology/nodes").glob("*")
-    for node, folder in sorted((int(f.name), f) for f in folders if f.name.isdecimal()):
+    """Yield each topology node's number and properties, or None if they are unreadable."""
+    paths = system_path("/sys/class/kfd/kfd/topology/nodes").glob("*")
+    for node, directory in sorted(
+        (int(path.name), path) for path in paths if path.name.isdecimal()
+    ):
         try:
-            pairs = re.findall(r"^(\w+) (\d+)", (folder / "properties").read_text(), re.MULTILINE)
+            pairs = re.findall(
+                r"^(\w+) (\d+)", (directory / "properties").read_text(), re.MULTILINE
+            )
         except OSError:
             yield node, None
         else:
@@ -63,7 +69,7 @@ def _nodes() -> Iterator[tuple[int, dict[str, int] | None]]:
 
 
 def _target_of(values: dict[str, int]) -> Target | None:
-    # None for a CPU. Older kernels state only the PCI id.
+    # A CPU node has no target. Older kernels report only the PCI id.
     if version := values.get("gfx_target_version"):
         return Target.from_version(version // 10000, version // 100 % 100, version % 100)
     processor = processor_with_pci_id(values.get("device_id", 0))

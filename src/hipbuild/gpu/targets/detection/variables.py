@@ -1,4 +1,4 @@
-"""The variables by which the runtime hides a GPU, or takes it for another."""
+"""The environment variables that hide a GPU from the runtime or override its architecture."""
 
 import os
 import re
@@ -10,53 +10,61 @@ from hipbuild.gpu.targets.detection.device import Device
 from hipbuild.gpu.targets.target import Target
 
 
-def shapes_the_list(variable: str) -> bool:
-    """Tell whether a variable changes which GPUs the runtime lists, or as what."""
+def affects_gpu_list(variable: str) -> bool:
+    """Return whether a variable changes which GPUs or architectures the runtime reports."""
     return variable.startswith(OVERRIDE_VARIABLE) or variable.endswith("_VISIBLE_DEVICES")
 
 
 def target_in(version: str) -> Target | None:
-    """Return the target that an override names, or None if the runtime would refuse it."""
+    """Parse a value of HSA_OVERRIDE_GFX_VERSION. Return None if the runtime would reject it."""
     parts = re.fullmatch(r"\s*(\d{1,2})\.(\d{1,3})\.(\d{1,3})", version, re.ASCII)
     return Target.from_version(*map(int, parts.groups())) if parts else None
 
 
 def overridden(device: Device) -> Device:
-    """Apply the override to a device. One with its node's number beats the general one."""
+    """Apply HSA_OVERRIDE_GFX_VERSION to a device. The variable with its node number wins."""
     names = (f"{OVERRIDE_VARIABLE}_{device.node}", OVERRIDE_VARIABLE)
     name = next((name for name in names if name in os.environ), None)
     target = target_in(os.environ[name]) if name else None
     if target in (None, device.physical):
         return device
-    return replace(device, passes_for=target, override=name)
+    return replace(device, override_target=target, override=name)
 
 
 def visibility_in_force() -> dict[str, str]:
-    """Return the variables that hide GPUs. The second counts among what the first has left."""
+    """Return the *_VISIBLE_DEVICES variables that are in effect, in the order they apply.
+
+    ROCR_VISIBLE_DEVICES applies first. Then HIP_VISIBLE_DEVICES, or CUDA_VISIBLE_DEVICES if that is
+    empty, selects among the remaining GPUs.
+    """
     names = ["ROCR_VISIBLE_DEVICES"] if "ROCR_VISIBLE_DEVICES" in os.environ else []
     names += [n for n in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES") if os.environ.get(n)][:1]
     return {name: os.environ[name] for name in names}
 
 
-def as_the_runtime_sees(devices: Sequence[Device]) -> list[Device]:
+def apply_variables(devices: Sequence[Device]) -> list[Device]:
     """Apply the overrides to the devices, and mark those that a variable hides."""
-    shown = list(range(len(devices)))
+    visible = list(range(len(devices)))
     for text in visibility_in_force().values():
-        shown = [shown[place] for place in _chosen(text, [devices[index] for index in shown])]
-    return [replace(overridden(d), is_visible=index in shown) for index, d in enumerate(devices)]
+        visible = [
+            visible[position]
+            for position in _selected_indexes(text, [devices[index] for index in visible])
+        ]
+    return [replace(overridden(d), is_visible=index in visible) for index, d in enumerate(devices)]
 
 
-def _chosen(text: str, devices: Sequence[Device]) -> list[int]:
-    # The list ends at the first entry that names no GPU. An id may be cut short.
+def _selected_indexes(text: str, devices: Sequence[Device]) -> list[int]:
+    """Return the indexes of the devices that a *_VISIBLE_DEVICES value selects."""
+    # The runtime stops at the first entry that matches no GPU. A UUID may be abbreviated.
     chosen = []
     for entry in (word.strip().lower() for word in text.split(",")):
-        named = [
+        matches = [
             index
             for index, device in enumerate(devices)
             if entry == str(index)
             or (entry.startswith("gpu-") and (device.uuid or "").lower().startswith(entry))
         ]
-        if not named:
+        if not matches:
             break
-        chosen.append(named[0])
+        chosen.append(matches[0])
     return chosen
