@@ -117,7 +117,7 @@ def test_a_source_archive_that_unpacks_to_far_too_much(hipbuild, plain):
     with tarfile.open("source.tar.bz2", "w:bz2") as archive:
         archive.add("zeros")
     error = hipbuild.wheel_fails(2, plain.recipe(), "--source", "source.tar.bz2")
-    assert error["message"].endswith("claims 25 MB; the limit is 20 MB")
+    assert error["message"].endswith("declares 25 MB; the limit is 20 MB")
 
 
 @pytest.mark.parametrize("links", [{"up": ".."}, {"m": "n/n/../../..", "n": "."}])
@@ -129,7 +129,7 @@ def test_links_that_lead_out_only_once_all_is_unpacked(hipbuild, plain, links):
             link.type, link.linkname = tarfile.SYMTYPE, target
             archive.addfile(link)
     error = hipbuild.wheel_fails(2, plain.recipe(), "--source", "source.tar")
-    assert error["message"].endswith("leads outside its folder")
+    assert error["message"].endswith("points outside the archive")
 
 
 def test_clean_follows_no_link_out_of_a_repository(hipbuild, plain):

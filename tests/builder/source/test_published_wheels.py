@@ -45,7 +45,7 @@ def test_the_exit_code_says_whether_a_build_is_needed(hipbuild, publish, librari
     assert [(file["container"], file["targets"]) for file in report["files"]] == [(new, ["gfx90a"])]
 
     error = hipbuild.fails(5, "inspect", "pypi:pkg>=2", "--arch=gfx906")
-    assert error["message"].startswith(f"{new} is not fit for gfx906")
+    assert error["message"].startswith(f"{new} is not compatible with gfx906")
     assert error["hint"].endswith("hipbuild wheel 'pypi:pkg>=2' --arch gfx906")
     ran = hipbuild("inspect", "pypi:PKG[extra]==1.0", "--arch=gfx906")
     assert (ran.status, f"{old} on gfx906: yes" in ran.out) == (0, True)

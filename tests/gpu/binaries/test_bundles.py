@@ -1,4 +1,4 @@
-"""The reader, and the checks that only read, on files from the real compiler."""
+"""Test the binary readers and the static checks on files from the real compiler."""
 
 import re
 import struct
@@ -33,13 +33,13 @@ def names(binary):
 
 def test_plain_and_compressed_bundles_read_as_llvm_reads_them(built, rocm):
     assert names(read(built, "fat.so")) == [sorted(FAT.split())] * 2
-    for name in ("fat.o", "packed.o"):  # llvm-objdump stops at the first change of kind.
+    for name in ("fat.o", "packed.o"):  # llvm-objdump cannot read a mix of both kinds.
         assert names(read(built, name)) == [
             sorted(objdump_targets(rocm, (built / name).read_bytes()))
         ]
 
 
-def test_static_libraries_and_loose_files(built):
+def test_static_libraries_and_loose_files_are_read(built):
     assert names(read(built, "static.a")) == [sorted(FAT.split()), ["gfx1100"]]
     assert names(read(built, "bundle.co")) == [["gfx942"]]
     assert names(read(built, "loose.hsaco")) == [["gfx942:xnack-"]]
@@ -65,12 +65,12 @@ def test_kernels_read_as_llvm_reads_them(built):
 
 
 @pytest.mark.parametrize("version", [4, 5, 6])
-def test_the_code_object_version(compiler, version):
+def test_the_code_object_version_is_read(compiler, version):
     compiler.hip("k.co", "gfx90a", f"-mcode-object-version={version}")
     assert [code.version for code in read(compiler, "k.co").code_objects] == [version]
 
 
-def test_a_processor_that_the_table_lacks_is_named_by_its_metadata(compiler):
+def test_an_unlisted_processor_is_identified_from_the_metadata(compiler):
     compiler.hip("k.hsaco", "gfx1013")
     assert names(read(compiler, "k.hsaco")) == [["gfx1013"]]
 
@@ -85,14 +85,14 @@ def test_a_processor_that_the_table_lacks_is_named_by_its_metadata(compiler):
         ("hipv4-spirv64-amd-amdhsa--amdgcnspirv", "amdgcnspirv"),
     ],
 )
-def test_every_spelling_of_an_id(built, tmp_path, entry_id, target):
+def test_every_spelling_of_an_entry_id_is_parsed(built, tmp_path, entry_id, target):
     payload = (built / "loose.hsaco").read_bytes() + b"__CLANG_OFFLOAD_BUNDLE__"
     assert names(read_bytes(tmp_path, bundle_of(entry_id, payload))) == [[target]]
 
 
 @pytest.mark.parametrize("method", [0, 1])
 @pytest.mark.parametrize("version", [1, 2, 3])
-def test_every_version_of_the_compressed_header(built, tmp_path, version, method):
+def test_every_version_of_the_compressed_header_is_read(built, tmp_path, version, method):
     plain = (built / "bundle.co").read_bytes()
     data = (zlib, zstandard)[method].compress(plain)
     sizes = {
@@ -104,14 +104,14 @@ def test_every_version_of_the_compressed_header(built, tmp_path, version, method
     assert names(read_bytes(tmp_path, one + bytes(100) + one)) == [["gfx942"]] * 2
 
 
-def test_an_entry_must_hold_the_code_that_it_names(built, tmp_path):
+def test_an_entry_must_contain_code_for_its_declared_target(built, tmp_path):
     entry_id, code = "hipv4-amdgcn-amd-amdhsa--gfx90a", (built / "loose.hsaco").read_bytes()
-    assert "holds code for gfx942" in read_bytes(tmp_path, bundle_of(entry_id, code)).fault
+    assert "contains code for gfx942" in read_bytes(tmp_path, bundle_of(entry_id, code)).fault
     other_state = bundle_of("hipv4-amdgcn-amd-amdhsa--gfx942:xnack+", code)
-    assert "holds code for gfx942:xnack-" in read_bytes(tmp_path, other_state).fault
+    assert "contains code for gfx942:xnack-" in read_bytes(tmp_path, other_state).fault
     empty = read_bytes(tmp_path, bundle_of(entry_id, b""))
     check = judge_targets([empty], parse_targets(["gfx90a"]))
-    assert (check.status, "holds no code object" in check.detail) == ("failed", True)
+    assert (check.status, "contains no code object" in check.detail) == ("failed", True)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,9 @@ def test_an_entry_must_hold_the_code_that_it_names(built, tmp_path):
         ("cpu.so", "gfx90a", "", "not-run", "no device code"),
     ],
 )
-def test_every_bundle_must_hold_exactly_the_targets(built, files, asked, extra, status, detail):
+def test_every_bundle_must_contain_exactly_the_requested_targets(
+    built, files, asked, extra, status, detail
+):
     binaries = [read(built, name) for name in files.split()]
     check = judge_targets(binaries, parse_targets([asked]), parse_targets([extra]))
     assert check.status == status
@@ -142,20 +144,20 @@ def test_every_bundle_must_hold_exactly_the_targets(built, files, asked, extra, 
         ([], "failed", "the recipe declares none"),
     ],
 )
-def test_the_promised_code_must_be_there(built, patterns, status, detail):
+def test_device_code_that_the_recipe_declares_must_exist(built, patterns, status, detail):
     check = judge_promised_code([read(built, "fat.so"), read(built, "cpu.so")], patterns)
     assert check.status == status
     assert detail in check.detail
 
 
-def test_a_build_folder_or_an_empty_entry_fails_the_runpath_check(built):
+def test_a_build_directory_or_an_empty_entry_fails_the_runpath_check(built):
     check = judge_runpaths([read(built, "mixed.so")], ["/opt/rocm/lib"])
     assert check.status == "failed"
     assert "searches for libraries in /build" in check.detail
     assert "an empty entry" in check.detail
 
 
-def test_needs_are_the_highest_versions_by_number(built):
+def test_required_versions_are_compared_numerically(built):
     needs = needs_of([read(built, "fat.so")])
     assert "libc.so.6" in needs.libraries
     assert needs.glibc == "2.2.5"

@@ -1,4 +1,4 @@
-"""`hipbuild inspect`, with no ROCm in sight."""
+"""Test `hipbuild inspect` without a ROCm installation."""
 
 import errno
 import os
@@ -22,7 +22,7 @@ def targets_by_path(document):
     return {file["path"]: file["targets"] for file in document["files"]}
 
 
-def test_a_library(hipbuild, built):
+def test_a_library_is_described(hipbuild, built):
     (file,) = hipbuild.ok("inspect", built / "fat.so")["files"]
     assert (file["path"], file["targets"]) == (str(built / "fat.so"), sorted(FAT.split()))
     assert (file["bundles"], file["compressed_bundles"]) == (2, 1)
@@ -35,7 +35,7 @@ def test_a_library(hipbuild, built):
     assert "libamdhip64.so.7, glibc 2.2.5" in text
 
 
-def test_kernels_on_request_and_only_for_the_gpu(hipbuild, built):
+def test_kernels_are_listed_on_request_and_only_for_the_gpu(hipbuild, built):
     (file,) = api.inspect(built / "fat.o", arch="gfx1101", kernels=True).files
     found = [(k.target, k.name, k.lds_bytes, k.wavefront_size) for k in file.kernels]
     assert found == [
@@ -68,7 +68,7 @@ def test_members_are_found_by_content(hipbuild, built, kind):
     assert targets_by_path(hipbuild.ok("inspect", path)) == expected
 
 
-def test_a_folder_with_wheels_links_and_a_damaged_file(hipbuild, built):
+def test_a_corrupt_file_does_not_hide_the_rest_of_a_directory(hipbuild, built):
     (site := Path("site")).mkdir()
     wheel_of(site / "p-1-py3-none-any.whl", {"p/k.co": built / "bundle.co"})
     (site / "linked.so").symlink_to(built / "thin.o")
@@ -96,12 +96,12 @@ def test_a_folder_with_wheels_links_and_a_damaged_file(hipbuild, built):
         ("bundle.co", "gfx942:xnack+", "yes", "code for gfx942"),
         ("bundle.co", "gfx950", "no", "gfx942"),
         ("mixed.so", "gfx90a", "partly", "1 of 2 bundles"),
-        ("fat.so thin.o cpu.so", "gfx90a", "partly", "no code for it in thin.o"),
+        ("fat.so thin.o cpu.so", "gfx90a", "partly", "no code for this GPU in thin.o"),
         ("bundle.co loose.hsaco", "gfx942:xnack+", "yes", "code for gfx942"),
         ("cpu.so", "gfx90a", "no", "no device code"),
     ],
 )
-def test_will_it_run(hipbuild, built, files, gpu, runs, reason):
+def test_compatibility_with_a_gpu_is_reported(hipbuild, built, files, gpu, runs, reason):
     Path("some").mkdir()
     for name in files.split():
         shutil.copy(built / name, "some")
@@ -111,19 +111,19 @@ def test_will_it_run(hipbuild, built, files, gpu, runs, reason):
     assert reason in fit["reason"]
 
 
-def test_wheels_whose_members_have_one_name_are_judged_apart(hipbuild, built):
+def test_same_named_members_of_different_wheels_are_checked_separately(hipbuild, built):
     wheel_of(Path("a-1-py3-none-any.whl"), {"p/k.so": built / "thin.o"})
     wheel_of(Path("b-1-py3-none-any.whl"), {"p/k.so": built / "fat.so"})
     error = hipbuild.fails(5, "inspect", ".", "--arch=gfx90a")
-    assert error["message"].endswith("no code for it in a-1-py3-none-any.whl: p/k.so")
+    assert error["message"].endswith("no code for this GPU in a-1-py3-none-any.whl: p/k.so")
 
 
-def test_a_sibling_is_offered(hipbuild, compiler):
+def test_an_override_is_suggested_for_a_compatible_gpu(hipbuild, compiler):
     error = hipbuild.fails(5, "inspect", compiler.hip("k.co", "gfx1030"), "--arch", "RX 6700 XT")
     assert "HSA_OVERRIDE_GFX_VERSION=10.3.0" in error["message"]
 
 
-def test_spirv_and_external_code_are_named(hipbuild, built):
+def test_spirv_and_external_code_are_reported(hipbuild, built):
     Path("s.co").write_bytes(
         bundle_of("hipv4-spirv64-amd-amdhsa--amdgcnspirv", b"\x03\x02\x23\x07")
     )
@@ -137,7 +137,7 @@ def test_spirv_and_external_code_are_named(hipbuild, built):
     assert "split.so on gfx90a: unknown" in ran.out
 
 
-def test_the_bitsandbytes_wheel_on_pypi(hipbuild, rocm, tmp_path):
+def test_the_bitsandbytes_wheel_on_pypi_is_read_correctly(hipbuild, rocm, tmp_path):
     call(sys.executable, "-m", "pip", "download", "--no-deps", "bitsandbytes==0.50.2")
     (wheel,) = Path().glob("*.whl")
     files = {Path(file["path"]).name: file for file in hipbuild.ok("inspect", wheel)["files"]}
@@ -154,13 +154,13 @@ def test_the_bitsandbytes_wheel_on_pypi(hipbuild, rocm, tmp_path):
     assert [fit.runs for fit in fits] == ["yes", "no", "partly"]
 
 
-def test_a_folder_that_cannot_be_read_is_not_passed_over(hipbuild, built, monkeypatch):
+def test_an_unreadable_directory_is_reported(hipbuild, built, monkeypatch):
     for name in ("site/open", "site/barred", "site/lost+found"):
         Path(name).mkdir(parents=True)
     shutil.copy(built / "fat.so", "site/open")
     scandir = os.scandir
 
-    def as_another_user(path="."):  # Root can read any folder.
+    def as_another_user(path="."):  # Root can read any directory.
         if str(path).endswith(("barred", "lost+found")):
             raise PermissionError(errno.EACCES, "Permission denied", path)
         return scandir(path)

@@ -14,11 +14,11 @@ from hipbuild.gpu.targets.names import names, processor_with_pci_id
 from hipbuild.gpu.targets.parse import parse_targets
 
 CASES = parse_toml(Path(__file__).with_name("names.toml").read_text(encoding="utf-8"))
-AMDS_NAMES = Path("/usr/share/libdrm/amdgpu.ids")
+AMDGPU_IDS = Path("/usr/share/libdrm/amdgpu.ids")
 
 
 def cases(kind):
-    return [(text, answer) for answer, texts in CASES[kind].items() for text in texts]
+    return [(text, expected) for expected, texts in CASES[kind].items() for text in texts]
 
 
 def targets_of(text):
@@ -30,13 +30,13 @@ def ids_in(hint):
     return set(re.findall(r"gfx\w+", without_examples))
 
 
-@pytest.mark.parametrize(("text", "targets"), cases("taken"))
-def test_a_sure_name_is_taken(text, targets):
+@pytest.mark.parametrize(("text", "targets"), cases("accepted"))
+def test_unambiguous_names_are_accepted(text, targets):
     assert targets_of(text) == targets
 
 
-@pytest.mark.parametrize(("text", "hint"), cases("refused"))
-def test_any_other_is_refused_with_a_hint(text, hint):
+@pytest.mark.parametrize(("text", "hint"), cases("rejected"))
+def test_other_text_is_rejected_with_a_hint(text, hint):
     with pytest.raises(InputError, match="is not a GPU target") as caught:
         parse_targets(text)
     assert hint in caught.value.hint
@@ -44,17 +44,17 @@ def test_any_other_is_refused_with_a_hint(text, hint):
 
 
 @pytest.mark.parametrize("unknown", ["gfx924", "gfx1104", "gfx1110", "gfx90b", "gfx1037"])
-def test_no_target_is_guessed_for_an_id_that_the_compiler_refuses(unknown):
+def test_no_target_is_guessed_for_an_unknown_id(unknown):
     assert not ids_in(suggest_target(unknown))
 
 
-def test_each_name_of_the_table_can_be_typed_as_it_is_written():
+def test_every_unambiguous_name_in_the_table_is_accepted():
     for name in names().values():
         if len(name.processors) == 1:
             assert targets_of(name.text) == name.processors[0], name
 
 
-def test_each_product_that_a_message_names_is_taken():
+def test_every_product_shown_in_messages_is_accepted():
     for processor, entry in processors().items():
         assert {targets_of(product.lower()) for product in entry.products} <= {processor}
 
@@ -67,20 +67,20 @@ def test_the_compiler_knows_each_processor_that_has_a_name(rocm):
 
 
 @pytest.mark.heavy
-def test_no_name_that_rocminfo_prints_is_taken_for_another_chip():
-    need(AMDS_NAMES.exists(), "amdgpu.ids, of libdrm")
-    taken = 0
-    for device_id, name in re.findall(r"(?m)^(\w{4}),\s+\w\w,\s+(.*)", AMDS_NAMES.read_text()):
+def test_no_name_that_rocminfo_prints_maps_to_the_wrong_chip():
+    need(AMDGPU_IDS.exists(), "amdgpu.ids, of libdrm")
+    accepted = 0
+    for device_id, name in re.findall(r"(?m)^(\w{4}),\s+\w\w,\s+(.*)", AMDGPU_IDS.read_text()):
         try:
             targets = targets_of(name)
         except InputError:
             continue
         assert targets == processor_with_pci_id(int(device_id, 16)), name
-        taken += 1
-    assert taken > 100
+        accepted += 1
+    assert accepted > 100
 
 
-def test_the_usual_texts_are_read_without_the_table_of_names():
+def test_common_values_are_parsed_without_loading_the_name_table():
     script = (
         "from hipbuild.gpu.targets import names; "
         "from hipbuild.gpu.targets.parse import parse_targets; "

@@ -28,21 +28,21 @@ from hipbuild.gpu.targets.parse import check_can_share_a_file, parse_targets
         ("Radeon AI PRO R9700", "gfx1201"),
     ],
 )
-def test_targets_as_people_type_them(text, expected):
+def test_common_spellings_of_targets_are_accepted(text, expected):
     assert [str(target) for target in parse_targets([text])] == expected.split()
 
 
-def test_the_error_names_the_wrong_word_among_right_ones():
+def test_the_error_points_to_the_invalid_word_in_a_list():
     with pytest.raises(InputError, match=r"^gxf942 is not"):
         parse_targets(["gfx90a gxf942"])
 
 
-def test_features_must_be_set_alike_in_one_file():
+def test_targets_in_one_file_must_specify_the_same_features():
     check_can_share_a_file(parse_targets(["gfx90a:xnack+ gfx90a:xnack- gfx942"]))
     with pytest.raises(InputError, match="cannot be in one artifact"):
         check_can_share_a_file(parse_targets(["gfx90a gfx90a:xnack+"]))
 
 
-def test_folder_names_spell_features_out():
+def test_directory_names_spell_out_features():
     (target,) = parse_targets(["gfx90a:xnack+:sramecc-"])
     assert target.folder_name == "gfx90a_sramecc-off_xnack-on"

@@ -92,7 +92,7 @@ SCRIPTS = [
     (
         "hip --offload-arch=gfx924 -c empty.hip",
         "unknown-target",
-        "Otherwise, hipbuild knows no GPU with that id",
+        "Otherwise, no known GPU has that id",
     ),
     (
         "hip --offload-arch=gfx1100:xnack+ -c empty.hip",

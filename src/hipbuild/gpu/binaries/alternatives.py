@@ -13,7 +13,7 @@ def for_other_hips(binaries: Sequence[Binary], major: int, minor: int | None) ->
 
     If a library exists for this major version, those for other major versions are not loaded.
     Libraries whose names differ only in digits, such as `libk_rocm61.so` and `libk_rocm64.so`, are
-    alternatives. The newest one that is not newer than HIP is loaded, or the oldest if all are newer.
+    alternatives. The newest that is not newer than HIP is loaded, or the oldest if all are newer.
     """
     majors = {binary.name: needs_of([binary]).hip_majors for binary in binaries}
     if {major} not in majors.values():

@@ -59,7 +59,7 @@ class Binary:
     has_unlinked_code: bool = False
     """Whether this is an object file whose device code is still bitcode."""
     is_for_windows: bool = False
-    """Whether this is a Windows binary with device code. Linux cannot load it, so none is listed."""
+    """Whether it has device code for Windows. Linux cannot load that code, so it is not listed."""
 
     @property
     def code_objects(self) -> Iterator[CodeObject]:

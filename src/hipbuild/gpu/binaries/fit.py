@@ -88,8 +88,8 @@ def for_another_system(platform_tag: str) -> str | None:
 def _fit(bundles: list[set[Target]], gpu: Target) -> Fit:
     """Determine whether each bundle, given as its set of targets, has code for a GPU.
 
-    The runtime selects code from each bundle separately, so every bundle needs a match. A GPU can run
-    in several modes, such as xnack+ and xnack-. If only some modes have code, the result is `depends`.
+    The runtime selects code from each bundle separately, so every bundle needs a match. A GPU can
+    run in several modes, such as xnack+ and xnack-. Code for only some modes gives `depends`.
     """
 
     def count_missing(mode: Target) -> int:

@@ -38,6 +38,7 @@ _STUB = b"__device_stub__"
 # Each wrapper in this section contains a magic number, a version, and then a bundle's address.
 _WRAPPERS = ".hipFatBinSegment"
 _BUNDLE_IN_WRAPPER = 8
+
 # x86-64 instructions. A call is either direct, to a jump in the PLT, or indirect through the GOT.
 _CALL = re.compile(rb"(?:\xe8|\xff\x15)(?=(....))", re.DOTALL)
 _CALL_OR_TAIL_CALL = re.compile(rb"(?:[\xe8\xe9]|\xff[\x15\x25])(?=(....))", re.DOTALL)

@@ -146,7 +146,7 @@ def errors_of(inspection: Inspection, recipe: str = "RECIPE") -> Iterator[Hipbui
     if inspection.incompatibility:
         yield CheckError(
             "incompatible-runtime",
-            f"{inspection.path} is not compatible with this HIP runtime: {inspection.incompatibility}",
+            f"{inspection.path} cannot be loaded here: {inspection.incompatibility}",
             hint=f"rebuild it for this torch or machine: hipbuild wheel {recipe}",
         )
     for fit in inspection.fits:

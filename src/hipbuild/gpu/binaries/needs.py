@@ -57,8 +57,8 @@ def needs_of(binaries: Sequence["Binary"]) -> Needs:
 def _code_formats(binaries: Sequence["Binary"]) -> set[str]:
     """Return the device code formats that the runtime must support.
 
-    Every registered bundle must load, so all their formats count. If there is none, only the formats
-    common to all other code count: a program selects among that code itself, and may skip the rest.
+    Every registered bundle must load, so all their formats count. Without registered bundles, only
+    the formats common to all other code count, because a program may load just part of that code.
     """
     registered = [bundle.formats for b in binaries if not b.is_loose for bundle in b.bundles]
     if registered:

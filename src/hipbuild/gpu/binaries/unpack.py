@@ -14,8 +14,8 @@ from hipbuild.gpu.binaries.window import MalformedError
 def unpack_archive(path: Path, directory: Path, *, keep_times: bool = False) -> None:
     """Extract a zip or tar file into a new directory, or raise `MalformedError`.
 
-    Nothing is written outside `directory`, and no link may point outside it. Only the executable bit
-    of a file's mode is kept; the umask determines the rest.
+    Nothing is written outside `directory`, and no link may point outside it. Only the executable
+    bit of a file's mode is kept; the umask determines the rest.
     """
     directory.mkdir(parents=True, exist_ok=True)
     directory = directory.resolve()
@@ -88,7 +88,7 @@ def _copy_hard_link(
 def refuse_links_out_of(directory: Path) -> None:
     """Raise `MalformedError` if a symlink points outside `directory`.
 
-    Call this after extraction is complete, because a later link can change where an earlier one points.
+    Call this after extraction, because a later link can change where an earlier one points.
     """
     for path in filter(Path.is_symlink, files.files_below(directory, lambda _: False)):
         if not files.lies_in(path, directory):

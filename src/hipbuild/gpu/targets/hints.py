@@ -40,7 +40,7 @@ _NON_TARGETS = {
     ),
     r"^(native|auto|detect|default|host|local)$": ("omit --arch to build for this machine's GPUs"),
     r"^all(-major)?$": "list each target, as in --arch gfx90a,gfx942; --fat puts them in one file",
-    r"^(x86[_-]64|amd64|aarch64|arm64|cpu)$": f"--arch selects the GPU, not the CPU; {_SPECIFY_A_TARGET}",
+    r"^(x86[_-]64|amd64|aarch64|arm64|cpu)$": f"that is a CPU, not a GPU; {_SPECIFY_A_TARGET}",
     r"spirv": f"hipbuild builds machine code, not SPIR-V; {_SPECIFY_A_TARGET}",
 }
 _ISA_NAME = re.compile(r"amdgcn-amd-amdhsa-\w*-?(gfx[\w-]*\w)")
@@ -130,7 +130,7 @@ def _real_processors() -> list[str]:
 def _hint_for_a_name(text: str, bad_word: str) -> str | None:
     words = words_of(text)
     if bad_word in ("xnack", "sramecc"):
-        return f"append a feature to a target id, as in gfx90a:{bad_word}+, or omit it to support both modes"
+        return f"append it to a target id, as in gfx90a:{bad_word}+, or omit it for both modes"
     if not bad_word and any(re.match("ryzen|epyc|threadripper|athlon", word) for word in words):
         return f"that CPU has no known integrated GPU; {_RUN_DOCTOR}"
     if not bad_word and {"radeon", "instinct"} & set(words) and not re.search(r"\d{3}", text):
