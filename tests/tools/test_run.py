@@ -187,6 +187,22 @@ def test_the_exit_status_and_signals_pass_through(venv, rocm):
         assert child.wait() == -signal.SIGTERM
 
 
+@pytest.mark.parametrize("options", [(), ("--json",)])
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("echo hi\n", "add a `#!` line"),
+        ("#!/no/such/shell\necho hi\n", "check that the interpreter"),
+    ],
+)
+def test_a_script_that_cannot_start_gets_a_specific_hint(rocm, text, hint, options):
+    Path("script").write_text(text)
+    Path("script").chmod(0o755)
+    result = run("./script", options=options)
+    assert result.returncode == 3
+    assert hint in result.stdout + result.stderr
+
+
 @pytest.mark.parametrize("imports", ["torch, demo", "demo, torch"])
 def test_with_a_rocm_torch_only_its_runtime_is_loaded(venv, imports):
     torch_hip = add_torch(venv)

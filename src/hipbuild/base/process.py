@@ -1,5 +1,6 @@
 """Run subprocesses. No other module starts one, and arguments never pass through a shell."""
 
+import errno
 import math
 import os
 import select
@@ -227,6 +228,26 @@ def not_runnable(program: str | Path, reason: str | None) -> MissingError:
     )
 
 
+def start_error(program: str | Path, error: OSError) -> MissingError:
+    """Return the error for a failed `exec` of `program`, with a hint that matches the cause."""
+    failure = not_runnable(program, error.strerror)
+    if error.errno == errno.ENOEXEC:
+        failure.hint = (
+            "if it is a script, add a `#!` line such as `#!/bin/sh` or `#!/usr/bin/env python3`; "
+            "if it is a binary, check that it was built for this system"
+        )
+    elif error.errno == errno.ENOENT and _is_path_of_file(error.filename):
+        failure.hint = (
+            "the file exists, so check that the interpreter in its `#!` line is installed, "
+            "and that it has Unix line endings; for a binary, check its dynamic loader"
+        )
+    return failure
+
+
+def _is_path_of_file(name: str | Path | None) -> bool:
+    return name is not None and os.sep in str(name) and Path(name).is_file()
+
+
 @contextmanager
 def _spawn(
     command: Command, *, own_group: bool, **options: Any
@@ -235,7 +256,7 @@ def _spawn(
     try:
         child = subprocess.Popen(command, start_new_session=own_group, **options)
     except OSError as error:
-        raise not_runnable(command[0], error.strerror) from error
+        raise start_error(command[0], error) from error
 
     with child:
         try:

@@ -72,7 +72,7 @@ def run_with_rocm(
     try:
         os.execve(prepared.program, list(command), environment)
     except OSError as error:
-        raise process.not_runnable(command[0], error.strerror) from error
+        raise process.start_error(command[0], error) from error
 
 
 def _search_variables(prepared: PreparedCommand, settings: Settings) -> dict[str, str]:
