@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,16 +12,33 @@ from support.needs import need, succeeds
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("rocm")]
 
+# To test another recipe, add its name and any more arguments to one of these lists.
+TORCH_EXTENSIONS = [
+    "causal-conv1d",
+    "deepspeed",
+    "mamba-ssm",
+    "torch-scatter",
+    "vllm -o triton-kernels=false",  # No package registry has those.
+]
+OTHERS = [
+    "cupy",
+    "pywhispercpp",
+    "stable-diffusion-cpp-python",
+]
+
+TORCH = "2.13.0"
 MUST_PASS = ("device-code", "targets", "kernels", "wheel", "libraries", "load", "virtual-gpu")
 
 
 @pytest.fixture(scope="module")
-def stand_in_torch(tmp_path_factory):
-    venv = tmp_path_factory.mktemp("torch")
+def fake_torch(tmp_path_factory):
+    venv, downloads = map(tmp_path_factory.mktemp, ("torch", "downloads"))
     call(sys.executable, "-m", "venv", venv)
-    has_torch = succeeds(venv / "bin/pip", "install", "torch==2.13.0+cpu", env=os.environ)
-    need(has_torch, "an index with the CPU build of torch 2.13.0")
-    call(venv / "bin/python", REPOSITORY / "tests/stand_in_torch/make.py")
+    pip = partial(succeeds, venv / "bin/pip", env=os.environ)
+    need(pip("install", f"torch=={TORCH}+cpu"), f"an index with the CPU build of torch {TORCH}")
+    has_cuda_build = pip("download", "--no-deps", "--dest", downloads, f"torch==={TORCH}")
+    need(has_cuda_build, f"PyPI's build of torch {TORCH}")
+    call(venv / "bin/python", REPOSITORY / "tests/stand_in_torch/make.py", *downloads.iterdir())
     return venv
 
 
@@ -29,14 +47,14 @@ def check(artifact):
     assert {name: found[name] for name in MUST_PASS} == dict.fromkeys(MUST_PASS, "passed")
 
 
-@pytest.mark.parametrize("name", ["deepspeed", "torch-scatter", "causal-conv1d", "mamba-ssm"])
-def test_a_torch_extension(hipbuild, stand_in_torch, name):
-    artifact = hipbuild.wheel(name, "--python", stand_in_torch)
+@pytest.mark.parametrize("arguments", TORCH_EXTENSIONS)
+def test_a_torch_extension(hipbuild, fake_torch, arguments):
+    artifact = hipbuild.wheel(*arguments.split(), "--python", fake_torch)
     check(artifact)
     assert ".torch.2.13." in artifact["version"]
     assert Path(artifact["indexes"][0]).parts[-3] == "rocm7.2-torch2.13"
 
 
-@pytest.mark.parametrize("name", ["pywhispercpp", "stable-diffusion-cpp-python"])
-def test_a_project_that_vendors_ggml(hipbuild, name):
-    check(hipbuild.wheel(name))
+@pytest.mark.parametrize("arguments", OTHERS)
+def test_a_project_without_torch(hipbuild, arguments):
+    check(hipbuild.wheel(*arguments.split()))
