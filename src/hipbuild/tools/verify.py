@@ -51,7 +51,7 @@ class Verified:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class VerifyOutcome:
     """The outcome of `verify` for one artifact."""
 
     verified: Verified | None
@@ -65,7 +65,7 @@ def verify_paths(
     settings: Settings,
     *,
     require_gpu: bool,
-) -> Iterator[Verdict]:
+) -> Iterator[VerifyOutcome]:
     """Verify each artifact at `paths`. The command and the Python API both call this.
 
     A missing path raises an error before anything is checked. After that, a failure in one
@@ -77,10 +77,10 @@ def verify_paths(
     python = find_interpreter(settings.python, settings.project_dir)
     for path in chain.from_iterable(artifacts_at(Path(argument)) for argument in paths):
         try:
-            verdict = verify_one(path, requested_targets, python, settings, require_gpu=require_gpu)
+            outcome = verify_one(path, requested_targets, python, settings, require_gpu=require_gpu)
         except (HipbuildError, OSError) as error:
-            verdict = Verdict(None, as_hipbuild_error(error))
-        yield verdict
+            outcome = VerifyOutcome(None, as_hipbuild_error(error))
+        yield outcome
 
 
 def verify_one(
@@ -90,7 +90,7 @@ def verify_one(
     settings: Settings,
     *,
     require_gpu: bool,
-) -> Verdict:
+) -> VerifyOutcome:
     """Run all checks on one artifact, and record them if it is in a wheelhouse."""
     events.info(f"verifying {path}")
     wheelhouse, manifest = _find_in_wheelhouse(path, settings.wheelhouse)
@@ -129,7 +129,7 @@ def verify_one(
         error = gpu_required_error(
             run.results, scripts, str(path), every_target=bool(requested_targets)
         )
-    return Verdict(verified, error)
+    return VerifyOutcome(verified, error)
 
 
 def combined(directory: Path, parts: Sequence[Verified]) -> Verified:
