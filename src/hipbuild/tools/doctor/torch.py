@@ -31,9 +31,8 @@ def torch_findings(environment: Environment) -> Iterator[Finding]:
     versions = {p.name: p.distribution.version for p in environment.packages if p.name in own}
     if tritons := clashing_tritons(versions):
         detail = f"{listed(tritons, ' and ')} are both installed and overwrite each other's files"
-        yield Finding(
-            "triton", "failed", detail, environment.install_rocm_torch_command(reinstall=True)
-        )
+        fix = environment.install_rocm_torch_command(reinstall=True)
+        yield Finding("triton", "failed", detail, fix)
     if torch and torch.hip:
         yield _device_code_finding(environment, torch)
         yield from _rocblas_findings(environment, torch)
@@ -65,12 +64,9 @@ def _origin_finding(environment: Environment, torch: Torch | None) -> Finding | 
     if locked and not rocm_builds:
         detail = f"uv installs {locked[0]} from {locked[0].source}, which is not a ROCm build"
         return Finding("torch-origin", "failed", detail, _restore_command(environment, torch))
-    if matching := [
-        entry for entry in rocm_builds if torch and _versions_match(entry.version, torch.version)
-    ]:
-        return Finding(
-            "torch-origin", "passed", f"torch matches uv.lock, from {matching[0].source}"
-        )
+    for entry in rocm_builds:
+        if torch and _versions_match(entry.version, torch.version):
+            return Finding("torch-origin", "passed", f"torch matches uv.lock, from {entry.source}")
     if rocm_builds:
         detail = f"uv.lock requires {rocm_builds[0]}, but that version is not installed"
         return Finding("torch-origin", "warning", detail, sync)
@@ -141,15 +137,10 @@ def _device_packages_finding(environment: Environment, torch: Torch) -> Finding:
     gpus = _gpus_in_use(environment)
     if missing := [gpu for gpu in gpus if gpu.processor not in torch.packed_processors]:
         detail = f"torch's device package for {names_of(missing)} is not installed"
-        return Finding(
-            "torch-code",
-            "failed",
-            detail,
-            environment.install_device_packages_command(torch, missing),
-        )
-    return Finding(
-        "torch-code", "passed", f"torch's device package for {names_of(gpus)} is installed"
-    )
+        fix = environment.install_device_packages_command(torch, missing)
+        return Finding("torch-code", "failed", detail, fix)
+    detail = f"torch's device package for {names_of(gpus)} is installed"
+    return Finding("torch-code", "passed", detail)
 
 
 def _rocblas_findings(environment: Environment, torch: Torch) -> Iterator[Finding]:
@@ -166,10 +157,10 @@ def _rocblas_findings(environment: Environment, torch: Torch) -> Iterator[Findin
     for gpu, sibling in unsupported.items():
         if is_split and (torch.packed_processors or not rocblas_processors(runtime)):
             fix = environment.install_device_packages_command(torch, [gpu])
+        elif sibling:
+            fix = f"export {sibling.setting}"
         else:
-            fix = (
-                f"export {sibling.setting}" if sibling else environment.install_rocm_torch_command()
-            )
+            fix = environment.install_rocm_torch_command()
         yield Finding("rocblas", "failed", f"{runtime} has no kernels for {gpu}", fix)
 
 

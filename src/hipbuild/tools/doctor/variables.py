@@ -23,9 +23,8 @@ def variable_findings(devices: Sequence[Device], selected: Sequence[Device]) -> 
 def show_only_command(keep: Sequence[Device], devices: Sequence[Device]) -> str:
     """Return a shell command that hides all `devices` except those in `keep`."""
     indexes = ",".join(str(index) for index, device in enumerate(devices) if device in keep)
-    unset = (
-        f"unset {' '.join(_hip_visibility_variables())}; " if _hip_visibility_variables() else ""
-    )
+    hip_variables = _hip_visibility_variables()
+    unset = f"unset {' '.join(hip_variables)}; " if hip_variables else ""
     return f"{unset}export ROCR_VISIBLE_DEVICES={indexes}"
 
 
@@ -36,7 +35,8 @@ def _hip_visibility_variables() -> list[str]:
 
 def _override_finding(name: str, devices: Sequence[Device]) -> Finding:
     """Check one override variable. If it breaks only some GPUs, the fix keeps it for the rest."""
-    setting, unset = f"{name}={os.environ[name]}", shell_command("unset", name)
+    setting = f"{name}={os.environ[name]}"
+    unset = shell_command("unset", name)
     target = target_in(os.environ[name])
     if not target:
         detail = f"{setting} is not a version such as 10.3.0, so the ROCm runtime will not start"
@@ -57,9 +57,8 @@ def _override_finding(name: str, devices: Sequence[Device]) -> Finding:
         return Finding("override", "passed", f"{setting} lets {physical} run {target} code")
     if devices:
         return Finding("override", "passed", f"{setting} has no effect")
-    return Finding(
-        "override", "not-run", f"{setting} is set; specify a GPU with --arch to check it"
-    )
+    detail = f"{setting} is set; specify a GPU with --arch to check it"
+    return Finding("override", "not-run", detail)
 
 
 def _visibility_findings(devices: Sequence[Device]) -> Iterator[Finding]:
