@@ -239,7 +239,7 @@ def test_a_fix_is_conditional_unless_the_log_shows_the_vendor(error):
     [
         ("No module named 'pkg_resources'", 'wheel.requires = ["setuptools<70"]'),
         ("No module named 'yaml'", 'wheel.requires = ["pyyaml"]'),
-        ("RuntimeError: Cannot find CUDA_HOME. CUDA must be available", "needs a port"),
+        ("RuntimeError: Cannot find CUDA_HOME. CUDA must be available", "wheel.fake-cuda"),
         ("fatal error: 'hipfft/hipfft.h' file not found", 'requires.components = ["hipfft"]'),
         ("fatal error: 'rocjpeg/rocjpeg.h' file not found", "--rocm or --image"),
     ],

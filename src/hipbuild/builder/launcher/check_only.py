@@ -10,6 +10,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -35,7 +36,10 @@ _REJECTED_ARGUMENT = re.compile(
     r"^\S+: error: (?:unknown argument:?|unsupported option|no such file or directory:) '(.+?)'",
     re.MULTILINE,
 )
-_INLINE_ASSEMBLY_IN_IR = re.compile(rb' asm (?:[a-z]+ )*"[^"]')
+# Only the backend reports errors in inline assembly, and calls of functions marked `error`.
+_NEEDS_BACKEND = re.compile(rb' asm (?:[a-z]+ )*"[^"]|"dontcall-error"')
+# Read at startup, because the launcher may redirect its standard error later.
+_OWN_ERRORS = os.fstat(2).st_ino
 
 
 def applies_to(command: Command, setup: Setup) -> bool:
@@ -61,7 +65,7 @@ def _output_inode() -> str:
     That is normally its standard error. But Ninja gives each job a pipe, and prints what it reads
     from that pipe to its own standard output.
     """
-    own = _inode("/proc/self/fd/2")
+    own = str(_OWN_ERRORS)
     process = os.getppid()
     with suppress(OSError):
         while _inode(f"/proc/{process}/fd/2") == own:
@@ -169,6 +173,7 @@ class _Check:
             if not self._compiles_for_device() or self._stubs.exists():
                 ptx = list(find_ptx(os.fsdecode(preprocessed)))
         if self._messages:
+            sys.stderr.buffer.write(os.fsencode("".join(self._messages)))
             result = {
                 "source": self._source.path,
                 "directory": str(Path.cwd()),
@@ -207,9 +212,9 @@ class _Check:
     def _compiles_for_device(self) -> bool:
         if self._errors_of(*self._header_flags, *FRONT_FLAGS.split()):
             return False
-        # Only the backend reads inline assembly, and it is too slow to run for every file.
-        has_assembly = _INLINE_ASSEMBLY_IN_IR.search(self._output.read_bytes())
-        return not (has_assembly and self._errors_of(*self._header_flags, "-c"))
+        # The backend is too slow to run for every file.
+        needs_backend = _NEEDS_BACKEND.search(self._output.read_bytes())
+        return not (needs_backend and self._errors_of(*self._header_flags, "-c"))
 
     def _errors_of(self, *action: str) -> str:
         command = [*self._arguments, *action, *self._source.words, "-o", str(self._output)]

@@ -29,11 +29,14 @@ _MAX_MESSAGE_LENGTH = 600
 _MAX_SNIPPET_WIDTH = 160
 _MAX_FILES_NAMED = 20
 _PTX_MESSAGE = "inline PTX assembly"
+# The launcher replaces the compiler's errors about the CUDA layer's internals with tagged ones.
+_LAYER_TAG = " [hipbuild-wavefront]"
+_LAYER_INTERNALS = re.compile(r"hipbuild_(?:refuses|run_time)_")
 _MAKE_DIRECTORY = re.compile(r"make(?:\[\d+\])?: Entering directory '(.+)'")
 # The cause of these kinds says all that the compiler's message does.
 _SELF_EXPLANATORY = ("cuda-only-code", "missing-component", "missing-thrust", "missing-header")
 # Once a header is missing, most other errors are only names that it would have declared.
-_INDEPENDENT_OF_HEADERS = re.compile(r"file not found|No such file|static assertion|hipbuild")
+_INDEPENDENT_OF_HEADERS = re.compile(r"file not found|No such file|static assertion")
 
 
 @dataclass
@@ -71,9 +74,9 @@ def _is_compiler_output(path: Path) -> bool:
 
 
 def find_obstacles(
-    output: str, directory: Path, workspace: Workspace, source_map: SourceMap
+    output: str, check_output: str, directory: Path, workspace: Workspace, source_map: SourceMap
 ) -> list[Obstacle]:
-    """Merge the errors in a failed step's `output` with those that the launcher has saved."""
+    """Merge the errors in a failed step's `output` with those of the check-only run."""
     results = [
         json.loads(path.read_bytes()) for path in (workspace / "launcher" / RESULTS).glob("*.json")
     ]
@@ -84,7 +87,11 @@ def find_obstacles(
         directory,
         *(Path(result["directory"]) for result in results),
     ]
-    errors += _located(parse_diagnostics(output), list(dict.fromkeys(directories)), source_map)
+    refusals = [each for each in parse_diagnostics(check_output) if _LAYER_TAG in each.message]
+    if refusals:
+        errors = [error for error in errors if not _LAYER_INTERNALS.search(error[1].text)]
+    printed = [*parse_diagnostics(output), *refusals]
+    errors += _located(printed, list(dict.fromkeys(directories)), source_map)
     return _merged(_with_ptx_named(errors, _ptx_statements(results, source_map)))
 
 
@@ -152,6 +159,9 @@ def _merged(errors: Iterable[_LocatedError]) -> list[Obstacle]:
             continue
         cause = _cause_of(diagnostic)
         key = cause.cause if cause else diagnostic.message
+        if _LAYER_TAG in diagnostic.message:  # Each has its own reason, and its fix names the file.
+            key = f"{location.file}:1: error: {diagnostic.message}"
+            cause = _first_cause(key)
         if not (cause or key in obstacles):
             unexplained[location.file] += 1
             if unexplained[location.file] > _MAX_UNEXPLAINED_PER_FILE:
@@ -189,7 +199,7 @@ def _lines_for(obstacle: Obstacle, with_fix: bool) -> Iterator[str]:
     diagnostic, cause = obstacle.diagnostic, obstacle.cause
     first, *others = sorted(obstacle.locations)
     place = f"{first.file}:{first.line}" if first.line else first.file
-    message = diagnostic.message[:_MAX_MESSAGE_LENGTH]
+    message = diagnostic.message.removesuffix(_LAYER_TAG)[:_MAX_MESSAGE_LENGTH]
     if cause and with_fix:
         yield f"{place}: {cause.cause}"
         if cause.kind not in _SELF_EXPLANATORY:

@@ -119,8 +119,10 @@ def _overall_cause(found: list[obstacles.Obstacle], from_log: Cause | None) -> C
         return from_log
     if len(found) > 1:
         return None
-    # The whole log also knows the target and the package, which makes for a more precise fix.
-    return from_log if from_log and from_log.kind == causes[0].kind else causes[0]
+    # The whole log also shows the target and the package, so its cause may be more precise.
+    (cause,) = causes
+    is_more_precise = from_log and from_log.kind == cause.kind and from_log.cause != cause.cause
+    return from_log if is_more_precise else cause
 
 
 def _may_be_in_the_code(cause: Cause | None) -> bool:
@@ -139,13 +141,13 @@ def _find_obstacles(step: _Step, start: int) -> list[obstacles.Obstacle]:
     if not diagnostics or "-- Configuring incomplete" in output:
         return []
     with obstacles.discarding_outputs(workspace):
-        lines = _check_remaining_files(step) if (workspace / "launcher").is_dir() else []
-        whole_log = "".join([log.decode(errors="replace"), *lines])
+        check_output = _check_remaining_files(step) if (workspace / "launcher").is_dir() else ""
+        whole_log = log.decode(errors="replace") + check_output
         source_map = SourceMap(workspace.root, step.cwd, whole_log, source_names(workspace.root))
-        return obstacles.find_obstacles(output, step.cwd, workspace, source_map)
+        return obstacles.find_obstacles(output, check_output, step.cwd, workspace, source_map)
 
 
-def _check_remaining_files(step: _Step) -> list[str]:
+def _check_remaining_files(step: _Step) -> str:
     """Run the step again in check-only mode, log the errors, and return the step's output."""
     variables = {check_only.VARIABLE: "", "MAKEFLAGS": f"{step.env.get('MAKEFLAGS', '')} -k"}
     title = "a file failed to compile; checking the others"
@@ -155,7 +157,7 @@ def _check_remaining_files(step: _Step) -> list[str]:
     with step.open_log() as log:
         log.write("\nerrors found by checking the remaining files:\n")
         log.writelines(map(redact, obstacles.saved_messages(step.workspace)))
-    return lines
+    return "".join(lines)
 
 
 def _explain(log_file: Path, start: int = 0) -> Explanation:
