@@ -222,7 +222,7 @@ def _lines_for(obstacle: Obstacle, with_fix: bool) -> Iterator[str]:
 
 def _places(locations: Iterable[Location]) -> str:
     """Return the locations grouped by file, as in "a.cu:3,9; b.cuh:12"."""
-    lines = defaultdict(list)
+    lines: dict[str, list[int]] = defaultdict(list)
     for file, line in locations:
         lines[file] += [line] if line else []
     places = [f"{file}:{listed(numbers, ',')}".rstrip(":") for file, numbers in lines.items()]
