@@ -9,6 +9,8 @@ from support.habits import KERNEL, makefile, with_cmake, with_make, write
 from hipbuild.builder.launcher.ninja import with_hip_first
 from hipbuild.builder.launcher.ptx import find_ptx
 from hipbuild.builder.steps.diagnostics import Location, SourceMap, parse_diagnostics
+from hipbuild.builder.steps.obstacles import describe, find_obstacles
+from hipbuild.builder.steps.workspace import Workspace
 
 HIPCC = "hipcc -nogpuinc -O1 --offload-arch=$(ARCH)"
 FIRST_LINE = KERNEL.count("\n") + 1
@@ -116,6 +118,19 @@ def test_a_project_without_a_recipe_is_told_how_to_get_one(hipbuild):
     assert "libcu++" in error["message"]
     assert places(error) == [("main.hip", str(FIRST_LINE))]
     assert "`hipbuild recipe new ./project --kind binary`" in error["hint"]
+
+
+def test_a_wavefront_refusal_is_listed_with_its_reason_and_the_line_to_vouch(tmp_path):
+    workspace = Workspace(tmp_path, "build", tmp_path)
+    write({"source/k.cu": "a\nb\n", "source/k.hip": "// generated\na\nb\n"}, workspace.root)
+    source = workspace / "source"
+    refusal = f"{source}/k.hip:3:1: error: hipbuild: warpSize is 64; gfx90a has wavefronts of 64\n"
+    source_map = SourceMap(workspace.root, source, "", {"source/k.cu"})
+    found = find_obstacles("", refusal, source, workspace, source_map)
+    place, reason, fix = describe(found, with_fixes=True).splitlines()
+    assert place.startswith("k.cu:2: ")
+    assert "warpSize is 64" in reason
+    assert 'cuda.vouch."k.cu" = ' in fix
 
 
 def test_hip_compiles_move_first_and_the_link_order_stays():

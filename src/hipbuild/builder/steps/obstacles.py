@@ -7,7 +7,7 @@ located in the user's files, explained, and merged into one short list.
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -29,8 +29,8 @@ _MAX_MESSAGE_LENGTH = 600
 _MAX_SNIPPET_WIDTH = 160
 _MAX_FILES_NAMED = 20
 _PTX_MESSAGE = "inline PTX assembly"
-# The launcher replaces the compiler's errors about the CUDA layer's internals with tagged ones.
-_LAYER_TAG = " [hipbuild-wavefront]"
+# The launcher replaces the compiler's errors about the CUDA layer's internals with its own.
+_REFUSAL_PREFIX = "hipbuild: "
 _LAYER_INTERNALS = re.compile(r"hipbuild_(?:refuses|run_time)_")
 _MAKE_DIRECTORY = re.compile(r"make(?:\[\d+\])?: Entering directory '(.+)'")
 # The cause of these kinds says all that the compiler's message does.
@@ -87,7 +87,7 @@ def find_obstacles(
         directory,
         *(Path(result["directory"]) for result in results),
     ]
-    refusals = [each for each in parse_diagnostics(check_output) if _LAYER_TAG in each.message]
+    refusals = [each for each in parse_diagnostics(check_output) if _is_refusal(each)]
     if refusals:
         errors = [error for error in errors if not _LAYER_INTERNALS.search(error[1].text)]
     printed = [*parse_diagnostics(output), *refusals]
@@ -96,6 +96,10 @@ def find_obstacles(
 
 
 _LocatedError = tuple[Location, Diagnostic]
+
+
+def _is_refusal(diagnostic: Diagnostic) -> bool:
+    return diagnostic.message.startswith(_REFUSAL_PREFIX)
 
 
 def _located(
@@ -153,19 +157,21 @@ def _is_about_assembly(diagnostic: Diagnostic) -> bool:
 
 def _merged(errors: Iterable[_LocatedError]) -> list[Obstacle]:
     obstacles: dict[str, Obstacle] = {}
-    unexplained: Counter[str] = Counter()
+    unexplained: dict[str, set[int]] = defaultdict(set)
     for location, diagnostic in sorted(errors, key=lambda error: error[0]):
         if diagnostic.message.startswith("too many errors"):
             continue
         cause = _cause_of(diagnostic)
         key = cause.cause if cause else diagnostic.message
-        if _LAYER_TAG in diagnostic.message:  # Each has its own reason, and its fix names the file.
+        if _is_refusal(diagnostic):  # Each has its own reason, and its fix names the file.
             key = f"{location.file}:1: error: {diagnostic.message}"
             cause = _first_cause(key)
         if not (cause or key in obstacles):
-            unexplained[location.file] += 1
-            if unexplained[location.file] > _MAX_UNEXPLAINED_PER_FILE:
+            # Further errors in a line or a file are often consequences of the first ones.
+            lines = unexplained[location.file]
+            if location.line in lines or len(lines) == _MAX_UNEXPLAINED_PER_FILE:
                 continue
+            lines.add(location.line)
         obstacles.setdefault(key, Obstacle(diagnostic, cause)).locations.add(location)
     return list(obstacles.values())
 
@@ -199,7 +205,7 @@ def _lines_for(obstacle: Obstacle, with_fix: bool) -> Iterator[str]:
     diagnostic, cause = obstacle.diagnostic, obstacle.cause
     first, *others = sorted(obstacle.locations)
     place = f"{first.file}:{first.line}" if first.line else first.file
-    message = diagnostic.message.removesuffix(_LAYER_TAG)[:_MAX_MESSAGE_LENGTH]
+    message = diagnostic.message.removeprefix(_REFUSAL_PREFIX)[:_MAX_MESSAGE_LENGTH]
     if cause and with_fix:
         yield f"{place}: {cause.cause}"
         if cause.kind not in _SELF_EXPLANATORY:
