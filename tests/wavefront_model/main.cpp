@@ -16,6 +16,8 @@ struct __half2 { __half x, y; };
 struct Bfloat16 { unsigned short bits; };
 namespace c10 { struct Half { unsigned short bits; }; }
 
+#include <cuda_compat/half_shuffles.h>
+
 #include "cuda_with_layer.h"
 
 using namespace cuda_questions;

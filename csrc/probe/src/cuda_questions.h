@@ -32,6 +32,11 @@ __device__ inline To bits_as(From from) {
   return to;
 }
 
+// Not inlined, to keep the probe quick to compile.
+__device__ __attribute__((noinline)) void add(unsigned* sum, unsigned salt, unsigned long long bits) {
+  atomicAdd(sum, scramble(scramble(scramble(salt) + bits) + (bits >> 32)));
+}
+
 // One thread's view. A question's checksum covers each value, its thread, and its position.
 struct Asker {
   unsigned* checksums;
@@ -42,9 +47,7 @@ struct Asker {
 
   template <class T>
   __device__ void tell(Question question, T value) {
-    const auto bits = bits_as<unsigned long long>(value);
-    const unsigned salt = scramble(++position * threads + thread);
-    atomicAdd(checksums + question, scramble(scramble(salt + bits) + (bits >> 32)));
+    add(checksums + question, ++position * threads + thread, bits_as<unsigned long long>(value));
   }
 
   __device__ void shuffles() {

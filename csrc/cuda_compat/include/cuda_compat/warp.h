@@ -1,14 +1,10 @@
-// CUDA's warp functions with masks of 32 bits, and HIP's plain shuffles for c10::Half.
+// CUDA's warp functions with masks of 32 bits.
 //
 // Names are in parentheses so that a project's macros of the same names do not expand here.
 #pragma once
 #pragma GCC system_header
 
 #include <cuda_compat/lanes.h>
-
-namespace c10 {
-struct Half;
-}  // namespace c10
 
 namespace cuda_compat {
 
@@ -111,18 +107,3 @@ HIPBUILD_REDUCE(__reduce_xor_sync, unsigned, a ^ b)
 HIPBUILD_REDUCE(__reduce_and_sync, int, a & b)
 HIPBUILD_REDUCE(__reduce_or_sync, int, a | b)
 HIPBUILD_REDUCE(__reduce_xor_sync, int, a ^ b)
-
-// c10::Half converts to both float and __half, so HIP's shuffles are ambiguous for it. These span
-// the wavefront, as HIP's do for every other type. The parameter pack makes them lose to a
-// project's own overloads.
-#define HIPBUILD_HALF_SHUFFLE(name, Lane)                                                     \
-  template <class T, class... Width,                                                          \
-            std::enable_if_t<std::is_same<T, c10::Half>::value, int> = 0>                     \
-  __device__ inline T (name)(T value, Lane lane, Width... width) {                            \
-    cuda_compat::uses_wavefront();                                                            \
-    return cuda_compat::move_words(value, [=](int word) { return (name)(word, lane, width...); }); \
-  }
-HIPBUILD_HALF_SHUFFLE(__shfl, int)
-HIPBUILD_HALF_SHUFFLE(__shfl_up, unsigned)
-HIPBUILD_HALF_SHUFFLE(__shfl_down, unsigned)
-HIPBUILD_HALF_SHUFFLE(__shfl_xor, int)

@@ -5,8 +5,12 @@
 
 #include_next <hip/hip_runtime.h>
 
-#ifdef HIPBUILD_WARP_FUNCTIONS
+#ifdef HIPBUILD_MASKED_FUNCTIONS
 #include <cuda_compat/warp.h>
+#endif
+
+#ifdef HIPBUILD_HALF_SHUFFLES
+#include <cuda_compat/half_shuffles.h>
 #endif
 
 #ifdef HIPBUILD_INTRINSICS
@@ -22,6 +26,7 @@ namespace cub = hipcub;
 
 // CUDA's __activemask(), for a file that keeps the result in 32 bits.
 #ifdef HIPBUILD_ACTIVEMASK
+#include <cuda_compat/lanes.h>
 #define __activemask() ::cuda_compat::ballot(true)
 #endif
 

@@ -15,27 +15,48 @@ from hipbuild.builder.launcher.cuda.layer import DIRECTORY, WARNING, Layer
 from hipbuild.builder.plan.cuda_layer import HEADERS, HIPIFY_HOOK
 from hipbuild.builder.steps.diagnostics import Location, SourceMap
 from hipbuild.builder.steps.environment import BuildEnvironment
-from hipbuild.rocm.torch.installed import Torch
 
 _CODE = re.compile(r"\.(cu|cuh|hip|c|cc|cpp|cxx|h|hh|hpp|hxx|inl|inc|ipp|tcc|tpp)")
 _INCLUDE = re.compile(r'#[ \t]*include[ \t]*[<"]([^>"\n]+)')
 _TESTED_INCLUDE = re.compile(r'__has_include\s*\(\s*[<"]([^>"\n]+)')
-_SPACED_LAUNCH = re.compile(
-    r"(?<!operator)(?<!operator )(?<!<)(<\s*<\s*<)(?!<)[^;{}]+?(>\s*>\s*>)(?=\s*\\?\s*\()"
+_LAUNCH = re.compile(
+    r"\boperator\s*<<|(<\s*<\s*<)[^;]+?(>\s*>\s*>)(?=\s*\\?\s*\(|[ \t]*$)", re.MULTILINE
 )
+_USES_CUDA = re.compile(r"<<<|\bcuda[A-Z]\w+|\bcuda_\w+\.h|\bcub::|\b(at|c10)::cuda::")
+_HANDLES_HIP = re.compile(r"CUDACC|NVCC|HIP|ROCM")
 _HOST_QUERY = re.compile(
     r"(?:\.|->)\s*warpSize\b|\b(?:cuda|hip)::warp_size\b|\w+Attr\w*WarpSize\b|\w+ATTRIBUTE_WARP_SIZE\b"
 )
+_HOST_CONSTANT = r"|\bC10_WARP_SIZE\b|(?i:\w*warp_?size)(?=[ \t=]+64\b)"
 _NOT_THE_EXTENSION = re.compile(r"(.*/)?(tests?|examples?|bench\w*|docs?|third.?party)/.*")
 _MAX_WARNINGS = 5
 
 
 def install_cuda_layer(environment: BuildEnvironment) -> None:
-    """Copy the layer to where the launcher finds it, and repair spaced launches."""
-    plan, project = environment.plan, environment.project
-    if not (plan.inputs.cuda_layer and plan.torch):
-        return
-    directory = environment.workspace.plain_root / DIRECTORY
+    """Set up the layer, if the build uses it."""
+    plan = environment.plan
+    if plan.inputs.cuda_layer and plan.torch:
+        install_layer(
+            environment.workspace.plain_root,
+            environment.project,
+            environment.site_packages,
+            standard=standard_of(plan.torch.folder),
+            vouched=list(plan.recipe.cuda.vouch),
+            targets=[str(target) for target in plan.targets],
+        )
+
+
+def install_layer(
+    workspace: Path,
+    project: Path,
+    site_packages: Path,
+    *,
+    standard: int,
+    vouched: list[str],
+    targets: list[str],
+) -> None:
+    """Copy the layer to where the launcher finds it, and repair the project's spaced launches."""
+    directory = workspace / DIRECTORY
     shutil.copytree(HEADERS, directory, dirs_exist_ok=True, copy_function=shutil.copyfile)
     tables = parse_toml((HEADERS / "tables.toml").read_text(encoding="utf-8"))
     included, tested, queries = set(), set(), []
@@ -55,22 +76,24 @@ def install_cuda_layer(environment: BuildEnvironment) -> None:
                 (directory / "include" / name).write_text(f"#include <{replacement}>\n")
     layer = Layer(
         directory=str(directory),
-        standard=_standard_of(plan.torch),
+        standard=standard,
         intrinsics=intrinsic_names(),
         macros=tables["macros"],
         host_queries=queries,
-        vouched=list(plan.recipe.cuda.vouch),
-        targets=[str(target) for target in plan.targets],
+        vouched=vouched,
+        targets=targets,
     )
     (directory / "layer.json").write_text(json.dumps(layer._asdict()))
-    _install_hipify_hook(environment.site_packages, included)
+    _install_hipify_hook(site_packages, _files_to_hipify(project, included))
 
 
 def join_launch_brackets(text: str) -> str:
     """Rewrite a launch such as `k << <1, 64 >> >(x)`, which only nvcc accepts."""
     if not re.search(r"<\s+<\s*<|<<\s+<|>\s+>\s*>\s*\(|>>\s+>\s*\(", text):
         return text
-    for launch in _SPACED_LAUNCH.finditer(blank_comments_and_literals(text)):
+    for launch in _LAUNCH.finditer(blank_comments_and_literals(text)):
+        if not launch[1]:  # As in `operator<< <T>`.
+            continue
         (open_start, open_end), (close_start, close_end) = launch.span(1), launch.span(2)
         # The white space moves inside the brackets, so that all offsets and lines stay the same.
         opening = "<<<" + launch[1].replace("<", "")
@@ -122,22 +145,46 @@ def _host_queries(path: Path, text: str) -> Iterator[tuple[str, int, str]]:
     if path.suffix == ".py":
         found = re.finditer(r"get_device_properties\(.*\)\.warp_size\b", text)
     else:
-        # In a file that is not compiled for the GPU, torch's macro is such a query too.
-        macro = r"|\bC10_WARP_SIZE\b" if path.suffix in (".cpp", ".cc", ".cxx") else ""
+        # The guard never sees these files, so a constant in them counts too.
+        macro = _HOST_CONSTANT if path.suffix in (".cpp", ".cc", ".cxx") else ""
         found = re.finditer(_HOST_QUERY.pattern + macro, blank_comments_and_literals(text))
     for query in found:
         yield str(path), text.count("\n", 0, query.start()) + 1, query[0].lstrip(".-> ")
 
 
-def _standard_of(torch: Torch) -> int:
+def standard_of(torch: Path) -> int:
     """Return the C++ standard that torch compiles extensions with by default."""
-    text = files.content_of(torch.folder / "utils/cpp_extension.py") or b""
+    text = files.content_of(torch / "utils/cpp_extension.py") or b""
     return max(map(int, re.findall(rb"""['"](?:-std=)?c\+\+(\d\d)['"]""", text)), default=17)
 
 
-def _install_hipify_hook(site_packages: Path, included: set[str]) -> None:
-    suffixes = {Path(name).suffix for name in included} - {"", ".c", ".cc", ".cpp", ".cu"}
+def _files_to_hipify(project: Path, included: set[str]) -> list[str]:
+    """Return the names of the included files that do not compile unless hipify processes them.
+
+    Those are the files in a directory that hipify copies, the files that use CUDA unconditionally,
+    and the files that include one of these. Any other file is better left as it is.
+    """
+    names = {name.rpartition("/")[2] for name in included}
+    needed: set[str] = set()
+    includes: dict[str, set[str]] = {}
+    for path in files.files_below(project):
+        if path.name not in names or not path.is_file():
+            continue
+        text = os.fsdecode(files.content_of(path) or b"")
+        if re.search("cuda|CUDA|THC", str(path.parent.relative_to(project))):
+            needed.add(path.name)
+        elif not _HANDLES_HIP.search(text):
+            own = includes.setdefault(path.name, set())
+            own.update(name.rpartition("/")[2] for name in _INCLUDE.findall(text))
+            if _USES_CUDA.search(text):
+                needed.add(path.name)
+    while more := {name for name in includes.keys() - needed if includes[name] & needed}:
+        needed |= more
+    return sorted(needed)
+
+
+def _install_hipify_hook(site_packages: Path, names: list[str]) -> None:
     module = site_packages / HIPIFY_HOOK.name
     shutil.copyfile(HIPIFY_HOOK, module)
-    module.with_suffix(".json").write_text(json.dumps(sorted(suffixes)))
+    module.with_suffix(".json").write_text(json.dumps(names))
     module.with_suffix(".pth").write_text(f"import {module.stem}; {module.stem}.install()\n")

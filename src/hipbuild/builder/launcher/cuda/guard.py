@@ -26,12 +26,13 @@ _ACROSS_WAVEFRONT = (
     r"|__builtin_amdgcn_(?:ballot|mbcnt|read|writelane|ds_\w*(?:permute|swizzle)|\w+_dpp|permlane"
     r"|[usif]+cmp|wave_reduce|mfma)\w*"
     # torch
-    r"|WARP_(?:SHFL\w*|BALLOT|ANY|ALL)|ACTIVE_MASK|getLane(?:Id|Mask\w+)|warp_reduce"
-    r"|(?:Warp|Block)Reduce(?:Sum|Max)|cuda_utils::\w+|\w+BinaryPrefixScan"
+    r"|WARP_(?:SHFL\w*|BALLOT|ANY|ALL)|ACTIVE_MASK|getLane(?:Id|Mask\w+)|warp_reduce(?=\s*[(<])"
+    r"|(?:Warp|Block)Reduce(?:Sum|Max)|(?<=cuda_utils::)(?:Warp|Block)Reduce|\w+BinaryPrefixScan"
     # hipCUB and rocPRIM
-    r"|LaneId|WarpId|WarpMask|LaneMask[LG][te]|Shuffle(?:Up|Down|Index)|MatchAny"
+    r"|(?:LaneId|WarpId|WarpMask|LaneMask[LG][te]|Shuffle(?:Up|Down|Index)|MatchAny)(?=\s*[(<])"
     r"|rocprim::(?:warp_|lane_|ballot|masked_bit|match_any|group_elect)\w*"
 )
+_LIBRARIES = ("cuda::", "hip::", "native::", "cuda_utils::", "cub::", "rocprim::")
 _LANES_IN_ASSEMBLY = re.compile(r'"[^"\n]*(?:_dpp|row_sh[lr]|ds_b?permute|ds_swizzle|v_\w*lane)')
 _CUB_WARP = re.compile(r"\bWarp(Reduce|Scan|Load|Store|Exchange|MergeSort)\s*<")
 _CUB_WIDTH_POSITION = {"Reduce": 1, "Scan": 1, "Load": 3, "Store": 3, "Exchange": 2, "MergeSort": 2}
@@ -47,9 +48,9 @@ _NAMED_SIZE = re.compile(
 _PLATFORM = re.compile(
     r"\b(?:\w*(?:USE|WITH)_(?:ROCM|HIP|CUDA)|__(?:HIP|CUDA|NVCC|AMDG|GFX|gfx)\w*|ROCM_VERSION)\b"
 )
-_DEFINES_64 = re.compile(r"(?:#\s*define\s+\w+\s|[^=!<>]=|\breturn)\s*\(?6[34][uU]?\b")
+_CHOICE_OF_PLATFORM = re.compile(r"(?i)(rocm|hip|gfx|amd|cdna|warp|wave).*\?.*:")
 _THREAD = r"(?:threadIdx\.x|thread_rank\(\)|\b(?:tid|thread_?i\w*|lane\w*))\s*\)?\s*"
-_LANE_OF_64 = re.compile(rf"{_THREAD}(?:%\s*64|&\s*(?:63|0x3f))u?\b", re.IGNORECASE)
+_LANE_OF_64 = re.compile(r"(?i)\blane\w*\s*=[^;,]*(?:%\s*64|&\s*(?:63|0x3f))u?\b")
 _LANE_OF_32 = re.compile(
     rf"{_THREAD}(?:[%/]\s*32|&\s*\(?(?:31|32 - 1|0x1f)|>>\s*5)u?\b", re.IGNORECASE
 )
@@ -81,7 +82,7 @@ class Verdict(NamedTuple):
 def judge(code: Code, size: int) -> Verdict:
     """Return the verdict on `code` for a target whose wavefronts have `size` lanes."""
     if size == 32:
-        wrong = list(hard_coded_sizes(code, 64))
+        wrong = list(assumptions_of_64(code))
         return Verdict(wrong, wrong, wrong, wrong)
     wide, narrow = list(uses_of_whole_wavefront(code)), list(assumptions_of_32(code))
     is_written_for_64 = not narrow and any(sizes_of_wavefront(code))
@@ -96,7 +97,7 @@ def judge(code: Code, size: int) -> Verdict:
 def hard_coded_sizes(code: Code, size: int) -> Iterator[Finding]:
     """Yield the constants that say that a wavefront has `size` lanes."""
     for found in _NAMED_SIZE.finditer(code.with_macros):
-        if int(found[2]) == size:
+        if int(found[2]) == size and not re.search("(?i)max|min", found[1]):
             yield Finding(code.place_of(found), f"{found[1]} is hard-coded as {size}")
 
 
@@ -162,7 +163,7 @@ def sizes_of_wavefront(code: Code) -> Iterator[Finding]:
         for found in _SIZE_MACRO.finditer(text):
             yield Finding(Place(file, text.count("\n", 0, found.start()) + 1), f"{found[0]} is 64")
         for number, line in _lines_for_one_platform(text) if "64" in text or "63" in text else ():
-            if Place(file, number) in compiled and _DEFINES_64.search(line):
+            if Place(file, number) in compiled and re.search(r"(?<![\w.])6[34][uU]?\b", line):
                 yield Finding(Place(file, number), "this value is 64 only on some GPUs")
 
 
@@ -187,7 +188,7 @@ def _uses(code: Code, names: str, reason: str) -> Iterator[Finding]:
     """Yield the uses of a library's names. The project's own function is judged by its body."""
     for found in re.finditer(rf"\b(?:{names})\b", code.text):
         name = found[0]
-        is_qualified = code.text.endswith("::", 0, found.start())
+        is_qualified = code.text.endswith(_LIBRARIES, 0, found.start())
         if name.startswith(("__", "WARP_")) or is_qualified or not code.defines(name):
             yield Finding(code.place_of(found), f"{name.removesuffix('_INTERNAL')} {reason}")
 
@@ -205,12 +206,12 @@ def _is_wide(code: Code, mask: str) -> bool:
 
 
 def _lines_for_one_platform(text: str) -> Iterator[tuple[int, str]]:
-    """Yield the numbered lines that are inside an #if about the vendor or the GPU."""
+    """Yield the numbered lines that an #if or a ?: makes depend on the vendor or the GPU."""
     conditions: list[str] = []
     for number, line in enumerate(text.split("\n"), 1):
         directive = re.match(r"\s*#\s*(if|elif|endif)", line)
         if not directive:
-            if any(map(_PLATFORM.search, conditions)):
+            if any(map(_PLATFORM.search, conditions)) or _CHOICE_OF_PLATFORM.search(line):
                 yield number, line
         elif directive[1] == "if":
             conditions.append(line)

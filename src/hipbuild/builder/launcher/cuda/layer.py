@@ -29,6 +29,7 @@ WARNING = "wavefront"
 """The first word of a warning in the launcher's journal."""
 
 _MAX_ERRORS = 8
+_PLAIN_SHUFFLES = ("__shfl", "__shfl_up", "__shfl_down", "__shfl_xor")
 _NOT_OWN = re.compile(r"(toolchain|tools|launcher)/|.*/torch/include/")
 _MAY_NEED_CONSTANT = re.compile(
     r"(?:\b(?:const|constexpr|static_assert|enum|case|launch_bounds|amdgpu_\w+)\b|\(\(shared\)\))"
@@ -124,22 +125,25 @@ class _Plan:
         self._arguments = [compiler, *setup.flags, *compile_flags(command)]
         self._layer, self._setup = layer, setup
         listed = [flag.partition("=")[2] for flag in command.bundling if "compress" not in flag]
-        targets = ",".join(listed or layer.targets).split(",")
+        targets = ",".join(layer.targets if listed in ([], ["native"]) else listed).split(",")
         self._sizes = {target: wavefront_of(target, command.words) for target in targets}
 
     def add(self, source: SourceFile) -> None:
         """Decide what one source gets."""
         codes = self._preprocess(source)
         flags = [flag for code in codes.values() for flag in self._provisions(code)]
-        if "-DHIPBUILD_ACTIVEMASK" in flags:  # The guard must see the code as it will be compiled.
-            codes = self._preprocess(source, "-DHIPBUILD_ACTIVEMASK")
+        # These replace names of HIP's, and the guard must see the code as it will be compiled.
+        renaming = [flag for flag in flags if flag.endswith(("_ACTIVEMASK", "_PARTITIONS"))]
+        names = set().union(*(code.names for code in codes.values()))
+        if renaming and names & {"__activemask", "coalesced_threads"}:
+            codes = self._preprocess(source, *renaming)
         intrinsics: set[str] = set()
         for target, code in codes.items():
             intrinsics |= self._undefined(code, self._layer.intrinsics)
             flags += self._guard(source, target, code)
         if intrinsics:
-            names = ",".join(f"cuda_compat::intrinsics::{name}" for name in sorted(intrinsics))
-            flags.append(f"-DHIPBUILD_INTRINSICS={names}")
+            listed = ",".join(f"cuda_compat::intrinsics::{name}" for name in sorted(intrinsics))
+            flags.append(f"-DHIPBUILD_INTRINSICS={listed}")
         is_withheld = f"-DHIPBUILD_{_CONSTANT.macro}" in flags
         if not is_withheld and any(map(_wants_constant, codes.values())):
             size = min(self._sizes.values())
@@ -177,14 +181,17 @@ class _Plan:
 
     def _provisions(self, code: Code) -> Iterator[str]:
         """Yield the flags that switch on the parts of the layer that the code uses."""
-        if guard.MASKED_CALL.search(code.text) or any(n.startswith("__shfl") for n in code.names):
-            yield "-DHIPBUILD_WARP_FUNCTIONS"
+        masked = {call[1] for call in guard.MASKED_CALL.finditer(code.text)}
+        # Before HIP had these functions, a project's own versions accepted any mask.
+        if masked and ("__ballot_sync(" in code.outside or not any(map(code.defines, masked))):
+            yield "-DHIPBUILD_MASKED_FUNCTIONS"
+        plain = code.names.intersection(_PLAIN_SHUFFLES)
+        if plain and "__shfl(__half" in code.outside and not any(map(code.defines, plain)):
+            yield "-DHIPBUILD_HALF_SHUFFLES"
         if guard.has_cuda_active_masks(code):
             yield "-DHIPBUILD_ACTIVEMASK"
-        has_binary = "binary_partition(const" in code.outside
-        if self._undefined(
-            code, ["labeled_partition", *([] if has_binary else ["binary_partition"])]
-        ):
+        partitions = self._undefined(code, ("labeled_partition", "binary_partition"))
+        if any(f"{name}(const" not in code.outside for name in partitions):
             yield "-DHIPBUILD_PARTITIONS"
         if re.search(r"(?<![\w:])(::)?cub::|namespace cub;", code.text) and not re.search(
             r"namespace (\w+::)*cub\s*[{=]|using namespace (::)?at::(cuda|hip);", code.text
@@ -207,7 +214,9 @@ class _Plan:
         warps, constant = verdict.against_warps, verdict.against_constant
         if size == 64:
             warps = [*warps, *self._outside_this_file(source)]
-        if len({*self._sizes.values()}) > 1:
+        if not target.startswith("gfx"):
+            constant = [Finding(Place(source.path, 1), "SPIR-V runs on GPUs of either size")]
+        elif len({*self._sizes.values()}) > 1:
             constant = [*constant, *_warp_size_outside_device_code(code)]
 
         fact = f"{target} has wavefronts of {size}"

@@ -24,7 +24,8 @@ _DROPPED_SWITCHES = re.compile(
     "|(no-)?err-no|Wno-deprecated-gpu-targets|Wdefault-stream-launch|Wext-lambda-captures-this"
     "|Wmissing-launch-bounds|no-host-device-(initializer-list|move-forward)|nohd(initlist|moveforward)"
     "|extensible-whole-program|ewp|disable-optimizer-constants|objdir-as-tempdir|objtemp"
-    "|dont-use-profile|noprof"
+    "|dont-use-profile|noprof|force-cl-env-setup|lto|no-align-double|no-device-link|nodlink"
+    r"|augment-host-linker-script|aug-hls|relocatable-ptx|reloc-ptx|jobserver|t\d+"
 )
 _DROPPED_WITH_VALUE = re.compile(
     "generate-code|gencode|gpu-architecture|arch|gpu-code|code|maxrregcount|threads|t"
@@ -32,6 +33,7 @@ _DROPPED_WITH_VALUE = re.compile(
     "|diag-(suppress|warn|error)|compiler-bindir|ccbin|cudart|cudadevrt|keep-dir|machine"
     "|split-compile(-extended)?|optimization-info|opt-info|dopt|compress-mode|Ofast-compile|Ofc"
     "|static-global-template-stub|device-entity-has-hidden-visibility|brief-diagnostics|time|jump-table-density|jtd"
+    "|brief-diag|archiver-binary|arbin|device-stack-protector|fdevice-time-trace"
     "|libdevice-directory|ldir|target-directory|target-dir|host-linker-script|hls"
     # torch links no device code. A call into another file then fails to link.
     "|relocatable-device-code|rdc"
@@ -40,6 +42,10 @@ _SWITCHES = {
     # Not -ffast-math, which also assumes that there is no NaN or infinity, and affects host code.
     "use_fast_math": [_FLUSH, _APPROXIMATE],
     "device-c|dc|device-w|dw": ["-c"],
+    "m64": ["-m64"],
+    "Wreorder": ["-Wreorder"],
+    "Wno-deprecated-declarations": ["-Wno-deprecated-declarations"],
+    "generate-dependency-targets": ["-MP"],
     "disable-warnings": ["-w"],
     "no-exceptions|noeh": ["-fno-exceptions"],
     "generate-dependencies-with-compile": ["-MD"],
@@ -55,7 +61,9 @@ _CHOICES = {
 # The value of these is a list that is separated by commas.
 _PREFIXES = {
     "std": "-std=",
-    "optimize|O": "-O",
+    "optimize": "-O",
+    "ftemplate-depth": "-ftemplate-depth=",
+    "ftemplate-backtrace-limit": "-ftemplate-backtrace-limit=",
     "define-macro": "-D",
     "undefine-macro": "-U",
     "include-path": "-I",
@@ -115,6 +123,8 @@ def _for_option(name: str, value: str) -> list[str] | None:
         name == "Werror" and _WARNING_KINDS.fullmatch(value)
     ):
         return []
+    if name == "O" and value.isdigit():
+        return [f"-O{value}"]
     if _HOST_OPTIONS.fullmatch(name):
         return list(_for_host(value))
     if _OPTIONS_FILE.fullmatch(name):
@@ -124,7 +134,7 @@ def _for_option(name: str, value: str) -> list[str] | None:
         if re.fullmatch(names, name):
             return choices.get(value)
     for names, prefix in _PREFIXES.items():
-        if re.fullmatch(names, name) and not value.startswith("-" if name == "O" else "\0"):
+        if re.fullmatch(names, name):
             *separate, joined = prefix.split(" ")
             return [flag for each in value.split(",") for flag in (*separate, joined + each)]
     return None

@@ -1,4 +1,4 @@
-"""Make torch's hipify translate every file that a project includes.
+"""Make torch's hipify process the included files that it would leave behind.
 
 hipify copies `cuda/` to `hip/`, but only the files that have one of a few suffixes and that are
 included with exactly the spelling `#include "name"`. The copies then cannot find the others.
@@ -20,6 +20,14 @@ from types import ModuleType
 from typing import Any, Optional
 
 _HIPIFY = "torch.utils.hipify.hipify_python"
+# A library that supports both vendors may have a branch for nvcc that demands a CUDA version, and
+# then one for HIP. hipify sends HIP into the first, where it stops at the #error.
+_SHADOWED_HIP_BRANCH = re.compile(
+    rb"(#[ \t]*(?:el)?if[^\n]*)__HIPCC__"
+    rb"(?=(?:(?!__HIP).)*?TORCH_HIP_VERSION[ \t]*<[^\n]*\s*#[ \t]*error"
+    rb"(?:(?!__HIP).)*?#[ \t]*elif[^\n]*__HIP)",
+    re.DOTALL,
+)
 _COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include[ \t]+\w")
 
 
@@ -45,7 +53,7 @@ class _HipifyFinder:
 
 
 def _change(names: dict[str, Any]) -> None:
-    suffixes = json.loads(Path(__file__).with_suffix(".json").read_text(encoding="utf-8"))
+    wanted = json.loads(Path(__file__).with_suffix(".json").read_text(encoding="utf-8"))
     original = names["hipify"]
 
     @functools.wraps(original)
@@ -53,16 +61,33 @@ def _change(names: dict[str, Any]) -> None:
         call = inspect.signature(original).bind(*positional, **named)
         call.apply_defaults()
         for name in {"extensions", "header_extensions"}.intersection(call.arguments):
-            call.arguments[name] = (*call.arguments[name], *suffixes)
+            call.arguments[name] = (*call.arguments[name], *wanted)
         results = original(*call.args, **call.kwargs)
         for source, result in (results or {}).items():
             if copy := getattr(result, "hipified_path", None):
                 _copy_neighbors(Path(source), Path(copy))
+                _undo_mistakes(Path(source), Path(copy))
         return results
 
     names["hipify"] = hipify
-    names["RE_QUOTE_HEADER"] = re.compile(r'#[ \t]*include[ \t]*"([^"\n]+)"')
-    names["RE_ANGLE_HEADER"] = re.compile(r"#[ \t]*include[ \t]*<([^>\n]+)>")
+    is_wanted = rf'(?=.(?:[^">\n]*/)?(?:{"|".join(map(re.escape, wanted))})[">])'
+    directive = rf"#(?:include |[ \t]*include[ \t]*{is_wanted})"
+    names["RE_QUOTE_HEADER"] = re.compile(rf'{directive}"([^"]+)"')
+    names["RE_ANGLE_HEADER"] = re.compile(rf"{directive}<([^>]+)>")
+    # hipify stops at a file that is not UTF-8, as one with an author's name in Latin-1 is not.
+    names["open"] = functools.partial(open, errors="surrogateescape")
+
+
+def _undo_mistakes(source: Path, copy: Path) -> None:
+    original = source.read_bytes()
+    repaired = text = copy.read_bytes()
+    # hipify adds this to any text with a kernel, even a fragment that is included in a namespace.
+    if source.suffix != ".hip" and not re.search(rb"(cuda|hip)_runtime|<cuda\.h", original):
+        repaired = repaired.removeprefix(b'#include "hip/hip_runtime.h"\n')
+    if b"__CUDACC__" in original and b"CUDA_VERSION" in original:
+        repaired = _SHADOWED_HIP_BRANCH.sub(rb"\1__CUDACC__", repaired)
+    if repaired != text:
+        copy.write_bytes(repaired)
 
 
 def _copy_neighbors(source: Path, copy: Path) -> None:
