@@ -56,13 +56,15 @@ ONLY_LOOKED_FOR = re.compile(r"lib(hipsparselt|miopen|rccl|rocblas|rocrand|rocso
 
 # The host supplies these: builds use its C and C++ headers, linker and scripting languages.
 FROM_THE_HOST = re.compile(
-    r"binutils|debconf|kmod|pciutils|perl|(lib)?python3.*|lib32.*|libc6-(dev|i386)|libdrm-dev"
+    r"binutils|debconf|kmod|pciutils|perl|(lib)?python3.*|lib32.*|libc6-(dev|i386)"
     r"|lib(gcc|objc|stdc\+\+)-\d+-dev|.*-base|libc-gconv.*|libsasl2-modules.*|openssl-provider.*"
 )
 # Large packages that other libraries need in order to run, but not in order to be linked.
 BACKENDS = re.compile(r"libroc(blas|fft|solver|sparse)\d+|libmiopen-tests-data")
 # The source packages of what a build may see.
 VISIBLE = re.compile(r"llvm-toolchain|roc|hip|miopen|rccl|ccache")
+# Of these packages only one directory of headers is used. rocm_smi.h includes <libdrm/drm.h>.
+ONLY_HEADERS = {"libdrm-dev": "usr/include/libdrm/"}
 # The snapshot archive imports a few hours after the Release file is signed.
 SNAPSHOT_DELAY = timedelta(hours=12)
 
@@ -104,6 +106,8 @@ def closure(roots: list[str], records: dict[str, Message], *, to_load: bool) -> 
         if (name := queue.pop()) in found:
             continue
         found.add(name)
+        if name in ONLY_HEADERS:
+            continue
         for needed in re.findall(r"(?:^|[,|] )([\w.+-]+)", records[name].get("Depends", "")):
             only_to_load = BACKENDS.fullmatch(needed) and not name.endswith("-dev")
             if needed in records and not FROM_THE_HOST.fullmatch(needed):
@@ -112,12 +116,13 @@ def closure(roots: list[str], records: dict[str, Message], *, to_load: bool) -> 
 
 
 def pin(record: Message) -> DebianPackage:
+    is_visible = VISIBLE.match(record["Filename"].split("/")[-2])
     return DebianPackage(
         file=record["Filename"],
         sha256=record["SHA256"],
         size=int(record["Size"]),
         installed_size=int(record["Installed-Size"]) * 1024,
-        private=not VISIBLE.match(record["Filename"].split("/")[-2]),
+        private=not (is_visible or record["Package"] in ONLY_HEADERS),
     )
 
 
@@ -134,6 +139,10 @@ def files_of(package: DebianPackage, archives: Archives) -> set[str]:
 
 def with_paths(pins: DebianPins, contents: dict[str, set[str]]) -> DebianPins:
     """Give each component's package its paths. A folder that is wholly its own stands for all."""
+    contents = {
+        name: {path for path in paths if path.startswith(ONLY_HEADERS.get(name, ""))}
+        for name, paths in contents.items()
+    }
     # hipBLASLt and hipSPARSELt ship some of the same files. Those belong to the first package.
     first = {path: name for name in sorted(contents, reverse=True) for path in contents[name]}
     contents = {name: {p for p in paths if first[p] == name} for name, paths in contents.items()}

@@ -129,7 +129,8 @@ def test_no_two_packages_own_one_path():
 def test_a_library_that_is_only_looked_for_is_found_and_links_to_nothing(managed, tmp_path):
     toolchain = managed.view(["torch-deps"], tmp_path / "view")
     Path("CMakeLists.txt").write_text(LINKING)
-    Path("empty.cpp").write_text("#include <miopen/miopen.h>\n#include <rocblas/rocblas.h>\n")
+    names = ("miopen", "rocblas", "rocm_smi", "rocsolver")
+    Path("empty.cpp").write_text("".join(f"#include <{name}/{name}.h>\n" for name in names))
     variables = os.environ | toolchain.environment()
     call(bundled("cmake"), "-DGPU_TARGETS=gfx90a", ".", env=variables)
     call(bundled("cmake"), "--build", ".")

@@ -26,7 +26,7 @@ class DebianPackage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     private: bool
     """Not ROCm or LLVM, but a library that they need. No build may see it."""
     paths: tuple[str, ...] = ()
-    """For a component's package, its files and the folders that are wholly its own."""
+    """For a component's package, the files and directories to install. No other has them."""
 
 
 class Component(msgspec.Struct, frozen=True, kw_only=True):

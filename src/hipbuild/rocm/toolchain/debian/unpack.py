@@ -49,7 +49,7 @@ def unpack(
                 on_read(file.tell())
                 place = None if member.isdir() else _place(member.name, package.private)
                 if place and package.paths and not any(map(place.is_relative_to, package.paths)):
-                    continue  # Another package has this file too, and owns it.
+                    continue  # The pins leave this file out, or give it to another package.
                 is_kernel_file = bool(_KERNEL_FILE.fullmatch(str(place)))
                 if is_kernel_file and part == "no kernels":
                     lacks_kernels = True
