@@ -86,10 +86,10 @@ class Scan(NamedTuple):
         return any(word.endswith("/cc1plus") for word in self.inner_command)
 
     @property
-    def language(self) -> str | None:
+    def language(self) -> str:
         """The language that the file is compiled as. Of GCC's, only C++ is recognised."""
         stated = (value for flag, value in pairwise(self.inner_command) if flag == "-x")
-        return "c++" if self.is_gcc else next(stated, None)
+        return "c++" if self.is_gcc else next(stated, "")
 
 
 def scan(command: list[str], source: list[str], depfile: Path, setup: Setup) -> Scan | None:
