@@ -11,7 +11,9 @@ from support.compiled import PRELUDE, heavy_header
 from support.device_code import code_objects, section
 from support.wheels import unpacked
 
+from hipbuild.base.files import write_script
 from hipbuild.builder.launcher import header_store
+from hipbuild.builder.launcher.passes import Pass, run_pass
 from hipbuild.builder.launcher.prefix import leaves_pragma_open
 from hipbuild.builder.launcher.setup import Setup
 from hipbuild.builder.steps.shared_includes import shared_includes
@@ -179,6 +181,23 @@ def test_errors_are_reported_without_parsing_the_header_again(packages, hipbuild
     outcomes = re.findall(r"(?m)^(\w+) gfx90a", journal.read_text())
     assert outcomes == ["precompiled", "header"]
     assert list(journal.parent.rglob("*.gch")) == []
+
+
+def test_a_hard_link_that_appears_meanwhile_does_not_disable_the_header(packages, tmp_path):
+    """uv links one torch into many venvs, and each link changes the files' status times."""
+    header, compiler = tmp_path / "library/heavy/all.h", tmp_path / "g++"
+    link = f"[ -e link ] || ln {header} link"
+    write_script(compiler, f'#!/bin/sh\ncase "$*" in *c++-header*) {link}; esac\nexec g++ "$@"\n')
+    setup = Setup(str(Path.cwd()), [], {}, [], [], False, False, [], None, {}, "no pool")
+    setup = setup._replace(shared_includes=([], ["heavy/all.h"]))
+    setup.folder.mkdir()
+    setup.empty_header.touch()
+    Path("a.cpp").write_text("#include <heavy/all.h>\n")
+    command = [str(compiler), "-DLEVEL=1", f"-I{tmp_path}/library"]
+    job = Pass("plain", command, ["a.cpp"], setup.folder, is_verbose=False)
+    assert run_pass(job, setup, "g++").status == 0
+    assert Path("link").exists()
+    assert "header plain a.cpp" in setup.journal.read_text()
 
 
 def test_prune_removes_old_headers(packages, hipbuild):

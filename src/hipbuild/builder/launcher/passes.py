@@ -108,7 +108,8 @@ def _cached_or_compiled(job: Pass, scanned: Scan, setup: Setup, identity: str) -
         result = _with_header(job, prefix, scanned, setup, identity) if prefix else None
         result = result or _compile(job, setup, f"{identity} {scanned.command_digest}")
         # Another job of the build may have written a header since the scan.
-        if result.status == 0 and scanned.covers(result.files):
+        # GCC does not list the files of a precompiled header, so those of the scan count too.
+        if result.status == 0 and scanned.covers({*result.files, *scanned.files}):
             store.keep(key, job.folder, result.messages, setup)
     return result._replace(files=scanned.files)
 

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from hipbuild.builder.launcher import header_store, relocation
 from hipbuild.builder.launcher.flags import COMPILING_WITH_VALUE
 from hipbuild.builder.launcher.prefix import Include, leaves_pragma_open, outline
-from hipbuild.builder.launcher.scan import Scan, Section, preprocess, text_of
+from hipbuild.builder.launcher.scan import Scan, Section, Stamp, preprocess, stamp_of, text_of
 from hipbuild.builder.launcher.setup import Setup
 from hipbuild.builder.launcher.slots import slot, turn
 
@@ -33,6 +33,7 @@ _DIRECTORY_FLAG = re.compile(r"-(?:I|isystem|iquote|idirafter)(.+)", re.DOTALL)
 OUT_OF_RESOURCES = re.compile(
     rb"Killed|No space left|quota exceeded|out of memory|memory exhausted"
 )
+_ATTEMPTS = 5
 KILLED = (-9, 128 + 9)
 
 
@@ -53,6 +54,8 @@ class Header(NamedTuple):
     command: list[str]
     """The compiler and those of the pass's flags that affect the headers."""
     content: _Content
+    source_hashes: bytes
+    """The hash of each of its files, when the key was made."""
     scanned: Scan
     is_portable: bool
     """Whether a build in another directory can use it."""
@@ -104,19 +107,27 @@ class Header(NamedTuple):
         else:
             command += [*_CLANG_FLAGS.split(), *source, "-o", str(output)]
             command = relocation.command_to_make(command, setup.workspace, directory)
-        if not command:
-            return False
+        # A file that is written meanwhile would go into the header under the wrong key. Mostly it
+        # has only gained a hard link, as when uv installs the same torch elsewhere, so try again.
+        for _ in range(_ATTEMPTS):
+            stamps = _stamps_of(self.content.files)
+            if not command or _hashes_of(_read(self.content.files)) != self.source_hashes:
+                return False
+            if not self._run(command):
+                return False
+            if _stamps_of(self.content.files) == stamps:
+                output.replace(self.file)
+                return True
+        raise OSError(f"cannot precompile {self.names[-1]}: its files keep changing")
+
+    def _run(self, command: list[str]) -> bool:
         result = subprocess.run(command, capture_output=True, check=False)
-        # Continuing without the header would make the object depend on this accident.
-        if result.returncode in KILLED or (
-            result.returncode and OUT_OF_RESOURCES.search(result.stderr)
-        ):
+        is_accident = result.returncode in KILLED or OUT_OF_RESOURCES.search(result.stderr)
+        # Continuing without the header would make the object depend on that accident.
+        if result.returncode and is_accident:
             reason = os.fsdecode(result.stderr).strip() or "Killed"
             raise OSError(f"cannot precompile {self.names[-1]}: {reason}")
-        if result.returncode or not self.scanned.covers(self.content.files):
-            return False
-        output.replace(self.file)
-        return True
+        return result.returncode == 0
 
 
 def header_for(
@@ -142,22 +153,35 @@ def header_for(
         is_renamed and _ASKS_FOR_FILE_NAME.search(content.text)
     ):
         return None
-    if not scanned.covers(content.files):
+    try:
+        sources = _read(content.files)
+    except OSError:  # A line marker may name a file that does not exist.
         return None
 
-    sources = [Path(name).read_bytes() for name in content.files]
     kept = list(_relevant_flags(command[1:], content.files, b"\n".join(sources), setup))
     # Only clang's headers can be relocated.
     root = "" if scanned.is_gcc else f"{setup.workspace}/"
     files = [name.removeprefix(root) for name in content.files]
     facts = [identity, scanned.language, str(Path.cwd()) if is_renamed else "", *names, *files]
     facts += (flag if flag.startswith("-D") else setup.without_places(flag) for flag in kept)
-    digest = hashlib.sha256(os.fsencode("\0".join(facts)))
-    for each in (content.text, *sources):
-        digest.update(hashlib.sha256(each).digest())
+    source_hashes = _hashes_of(sources)
+    hashed = os.fsencode("\0".join(facts)) + _hashes_of([content.text]) + source_hashes
+    key = hashlib.sha256(hashed).hexdigest()[:32]
     is_portable = not (is_renamed or any(map(setup.is_in_workspace, files)))
-    key = digest.hexdigest()[:32]
-    return Header(setup, key, names, [command[0], *kept], content, scanned, is_portable)
+    command = [command[0], *kept]
+    return Header(setup, key, names, command, content, source_hashes, scanned, is_portable)
+
+
+def _read(names: list[str]) -> list[bytes]:
+    return [Path(name).read_bytes() for name in names]
+
+
+def _hashes_of(parts: list[bytes]) -> bytes:
+    return b"".join(hashlib.sha256(part).digest() for part in parts)
+
+
+def _stamps_of(names: list[str]) -> list[Stamp]:
+    return [stamp_of(Path(name).stat()) for name in names]
 
 
 def _forcing(names: list[str]) -> list[str]:

@@ -23,7 +23,7 @@ _STEP_OF_FLAG = {b" 1": 1, b" 2": -1}
 _GCC_PRECOMPILED = b"#pragma GCC pch_preprocess"
 BITCODE_FLAGS = ("-mlink-builtin-bitcode", "-mlink-bitcode-file")
 
-_Stamp = tuple[int, int, int, int]
+Stamp = tuple[int, int, int, int]
 
 
 class Section(NamedTuple):
@@ -66,7 +66,7 @@ class Scan(NamedTuple):
     report: bytes
     """What -v prints: the compiler's version, and where it looks for headers."""
     files: list[str]
-    stamps: set[_Stamp]
+    stamps: set[Stamp]
     sections: list[Section]
     inner_command: list[str]
     """What the driver ran."""
@@ -76,7 +76,7 @@ class Scan(NamedTuple):
     def covers(self, files: Iterable[str]) -> bool:
         """Tell whether each of `files` was scanned, and has not been touched since."""
         try:
-            return all(_stamp(os.stat(name)) in self.stamps for name in files)  # noqa: PTH116
+            return all(stamp_of(os.stat(name)) in self.stamps for name in files)  # noqa: PTH116
         except OSError:
             return False
 
@@ -133,7 +133,7 @@ def _read(output: Preprocessed, arguments: list[str], depfile: Path, setup: Setu
     for name in (*files, *bitcode):
         # For hundreds of headers, making a Path takes longer than hashing.
         with open(name, "rb", buffering=0) as file:  # noqa: PTH123
-            stamps.add(_stamp(os.fstat(file.fileno())))
+            stamps.add(stamp_of(os.fstat(file.fileno())))
             facts += [name, hashlib.sha256(file.read()).hexdigest()]
     digest, obstacle = setup.digest(command_digest, *facts), _obstacle(text, inner)
     return Scan(digest, command_digest, report, files, stamps, sections, inner, obstacle)
@@ -158,5 +158,6 @@ def _obstacle(text: bytes, inner_command: list[str]) -> str | None:
     return None
 
 
-def _stamp(status: os.stat_result) -> _Stamp:
+def stamp_of(status: os.stat_result) -> Stamp:
+    """Return a value that changes whenever the file is written or replaced."""
     return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
