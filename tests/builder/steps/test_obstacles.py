@@ -1,11 +1,23 @@
 """One failed build lists everything that stops the project from compiling."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from support.habits import KERNEL, makefile, with_cmake, with_make, write
+from support.habits import (
+    KERNEL,
+    WITHOUT_HIP,
+    makefile,
+    with_cmake,
+    with_make,
+    write,
+)
+from support.habits import recipe as write_recipe
 
+from hipbuild.base.bundled_programs import bundled
+from hipbuild.builder.launcher import ninja
 from hipbuild.builder.launcher.ninja import with_hip_first
 from hipbuild.builder.launcher.ptx import find_ptx
 from hipbuild.builder.steps.diagnostics import Location, SourceMap, parse_diagnostics
@@ -131,6 +143,26 @@ def test_a_wavefront_refusal_is_listed_with_its_reason_and_the_line_to_vouch(tmp
     assert place.startswith("k.cu:2: ")
     assert "warpSize is 64" in reason
     assert 'cuda.vouch."k.cu" = ' in fix
+
+
+def test_a_failed_hip_compile_does_not_wait_for_host_code():
+    manifest = (
+        "rule compile\n  command = sleep 600\n"
+        "rule cuda_compile\n  command = echo k.hip:1:1: error: wrong; false\n"
+        "build a.o: compile \nbuild b.o: compile \nbuild k.o: cuda_compile \n"
+    )
+    write({"build.ninja": manifest})
+    command = [sys.executable, "-I", ninja.__file__, ninja.__file__, bundled("ninja"), "-j2"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    assert result.returncode == 1
+    assert result.stdout.endswith("error: wrong\nninja: build stopped: subcommand failed.\n")
+
+
+def test_a_failed_make_does_not_wait_for_its_other_jobs(hipbuild):
+    write({"Makefile": "all: slow bad\nslow:\n\tsleep 100; touch late\nbad:\n\tfalse\n"}, "src")
+    error = hipbuild.fails(4, "binary", write_recipe(WITHOUT_HIP), "--arch", "gfx90a", "-j", "2")
+    assert error["message"] == "make failed with exit status 2"
+    assert sorted(path.name for path in (kept_tree(error) / "source").iterdir()) == ["Makefile"]
 
 
 def test_hip_compiles_move_first_and_the_link_order_stays():

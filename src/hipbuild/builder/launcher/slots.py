@@ -1,6 +1,7 @@
 """The job budget: a compiler runs only while it holds one of the pool's slots.
 
-A slot is a locked file, and not a token in make's kind of pipe, which a killed holder would lose.
+A slot is a locked file. A token in a pipe, as in make's jobserver, would be lost if its holder
+were killed.
 """
 
 import fcntl
@@ -9,8 +10,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-# A short wait ends promptly. In a long one, polling that often would take a twentieth of a CPU.
-_FIRST_PAUSE, _LONGEST_PAUSE, _GROWTH = 0.005, 0.05, 1.05
+# Poll often at first, so a short wait ends promptly. Keeping that rate would use 5% of a CPU.
+_FIRST_PAUSE = 0.005
+_LONGEST_PAUSE = 0.05
+_GROWTH = 1.05
 
 
 def make_slots(pool: Path, count: int) -> None:
@@ -22,7 +25,7 @@ def make_slots(pool: Path, count: int) -> None:
 
 @contextmanager
 def turn(lock_file: Path) -> Iterator[None]:
-    """Wait for a lock, and hold it. If its folder is gone or has no locks, go on without."""
+    """Wait for a lock, and hold it. Continue without it if the file cannot be locked."""
     with ExitStack() as stack:
         with suppress(OSError):
             fcntl.flock(stack.enter_context(lock_file.open("ab")), fcntl.LOCK_EX)
@@ -35,7 +38,8 @@ def slot(pool: str) -> Iterator[None]:
     with ExitStack() as stack:
         # Only the first in line polls.
         with turn(Path(pool, "line")), suppress(OSError):
-            paths, pause = list(Path(pool, "slots").iterdir()), _FIRST_PAUSE
+            paths = list(Path(pool, "slots").iterdir())
+            pause = _FIRST_PAUSE
             while not any(_take(path, stack) for path in paths):
                 time.sleep(pause)
                 pause = min(pause * _GROWTH, _LONGEST_PAUSE)
