@@ -43,6 +43,7 @@ def test_the_targets_go_under_every_name(hipbuild, plain, rocm, monkeypatch):
         assert seen[name] == defines[name] == "gfx90a;gfx942"
     assert seen["PYTORCH_ROCM_ARCH"] == "gfx90a;gfx942"
     assert defines["CMAKE_INTERPROCEDURAL_OPTIMIZATION"] == "OFF"
+    assert defines["CMAKE_HIP_COMPILER_LAUNCHER"] == seen["CMAKE_HIP_COMPILER_LAUNCHER"]
     assert defines["MINE"] == "gfx90a gfx942"
     assert defines["CMAKE_HIP_COMPILER"] == seen["HIPCXX"]
     assert f"--rocm-device-lib-path={seen['HIP_DEVICE_LIB_PATH']}" in shlex.split(seen["HIPFLAGS"])

@@ -12,7 +12,8 @@ from support.command import call
 
 from hipbuild.base.bundled_programs import bundled
 from hipbuild.gpu.binaries.elf import read_linkage
-from hipbuild.gpu.binaries.needs import belongs_to
+from hipbuild.gpu.binaries.needs import Needs, belongs_to
+from hipbuild.rocm.runtime.left_out import components_for
 from hipbuild.rocm.toolchain.debian.install import DebianToolchain
 from hipbuild.rocm.toolchain.debian.pins import load_pins
 from hipbuild.rocm.toolchain.host import find_host
@@ -137,3 +138,8 @@ def test_a_library_that_is_only_looked_for_is_found_and_links_to_nothing(managed
     needed = read_linkage(Path("libempty.so")).needed
     assert [name for name in needed if belongs_to("rocm", name)] == ["libamdhip64.so.7"]
     assert not (toolchain.library_dir / "librocblas.so.5").exists()
+
+
+def test_a_library_is_traced_to_a_component_of_another_name(managed):
+    needs = Needs(libraries=("libMIOpen.so.1", "libamdhip64.so.7", "libroctx64.so.4"))
+    assert components_for(needs, managed) == ["miopen", "roctx"]
