@@ -103,6 +103,7 @@ def _with_conditions_applied(recipe: Recipe, resolved: Resolved, location: Sourc
     def unconditional(entries: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(msgspec.structs.replace(entry, when=Condition()) for entry in entries)
 
+    fetched = tuple(recipe.fetch[name] for name in resolved.fetched)
     resolved_keys = ("requires", "cmake", "make", "wheel", "binary", "verify")
     return msgspec.structs.replace(
         recipe,
@@ -111,6 +112,7 @@ def _with_conditions_applied(recipe: Recipe, resolved: Resolved, location: Sourc
         versions={},
         options={name: option for name, option in recipe.options.items() if option.secret},
         override=(),
+        fetch=dict(zip(resolved.fetched, unconditional(fetched), strict=True)),
         patch=unconditional(resolved.patches),
         check=unconditional(resolved.checks),
         refuse=unconditional(resolved.refusals),
@@ -120,7 +122,8 @@ def _with_conditions_applied(recipe: Recipe, resolved: Resolved, location: Sourc
 def _table(recipe: Recipe, file: RecipeFile) -> dict[str, Any]:
     table = with_absolute_paths(recipe, file.locate)
     table.pop("extends", None)
-    for entry in (table, *(e for key in ("patch", "check", "refuse") for e in table.get(key, ()))):
+    listed = (entry for key in ("patch", "check", "refuse") for entry in table.get(key, ()))
+    for entry in (table, *listed, *table.get("fetch", {}).values()):
         for key in ("when", "requires", "wheel", "binary"):
             if entry.get(key) == {}:
                 del entry[key]
