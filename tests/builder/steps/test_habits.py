@@ -198,7 +198,7 @@ class TestCures:
     )
     def test_a_header_of_a_component(self, hipbuild, header, component):
         command = f"{HIPCC} -include {header}"
-        assert f"add {component} to" in self.failure(hipbuild, with_make(command))
+        assert f'components = ["{component}"]' in self.failure(hipbuild, with_make(command))
         hipbuild.binary(with_make(command, more=f'requires.components = ["{component}"]'))
 
 

@@ -152,7 +152,7 @@ def test_a_failed_hip_compile_does_not_wait_for_host_code():
         "build a.o: compile \nbuild b.o: compile \nbuild k.o: cuda_compile \n"
     )
     write({"build.ninja": manifest})
-    command = [sys.executable, "-I", ninja.__file__, ninja.__file__, bundled("ninja"), "-j2"]
+    command = [sys.executable, "-I", ninja.__file__, bundled("ninja"), "-j2"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
     assert result.returncode == 1
     assert result.stdout.endswith("error: wrong\nninja: build stopped: subcommand failed.\n")

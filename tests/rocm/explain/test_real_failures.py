@@ -97,7 +97,7 @@ SCRIPTS = [
     (
         "hip --offload-arch=gfx1100:xnack+ -c empty.hip",
         "unknown-target",
-        "write gfx1100",
+        "use gfx1100",
     ),
     (
         "echo '__attribute__((global)) void k() {}' > k.hip\n"

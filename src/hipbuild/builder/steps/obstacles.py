@@ -115,7 +115,8 @@ def _checked_errors(result: dict[str, Any], source_map: SourceMap) -> Iterator[_
     if result["has_missing_headers"]:
         diagnostics = list(filter(_is_independent_of_headers, diagnostics))
     for diagnostic in diagnostics:
-        diagnostic.location = diagnostic.location or Location(result["source"], 0)
+        # An error in a flag, or in a header that a flag includes, belongs to the source as a whole.
+        diagnostic.includes.append(Location(result["source"], 0))
     return _located(diagnostics, [Path(result["directory"])], source_map)
 
 
