@@ -156,7 +156,9 @@ def fetch(name: str, sources: Path, module_count: int | None) -> None:
     upstream = choose_source(load_recipe(str(recipe)), options, ref=None, local=None)
     with tempfile.TemporaryDirectory() as temporary:
         upstream.provider.copy_to(Path(temporary, name))
-        shutil.copytree(upstream.project_in(Path(temporary, name)), source)
+        # One sdist has a .git file that leads nowhere.
+        project = upstream.project_in(Path(temporary, name))
+        shutil.copytree(project, source, ignore=shutil.ignore_patterns(".git"))
     for path in list(source.glob("csrc/*.cpp")):
         if path.stem not in modules:
             path.unlink()
