@@ -93,6 +93,7 @@ def test_the_probe_reports_and_tests_each_gpu(hipbuild, gpus):
         ("wrong:saxpy", "gpu-probe", "the arithmetic kernel gave"),
         ("wrong:reverse", "gpu-probe", "the shared memory kernel gave"),
         ("wrong:wavefront", "gpu-probe", "the wavefront kernel gave"),
+        ("wrong:cuda", "gpu-probe", "differs from an NVIDIA GPU in: shfl_down"),
         ("crash:reverse", "gpu-probe", "crashed (Segmentation fault): Memory access fault"),
         ("hang:saxpy", "gpu-probe", "timed out after 4 s"),
         ("crash:count", "gpu-probe", "failed to list the GPUs: crashed"),

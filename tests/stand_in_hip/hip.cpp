@@ -124,6 +124,11 @@ void emulate(const std::string& name, int threads, int block, void** arguments) 
     for (int* at = values; at < values + threads; at += width) {
       std::fill(at, at + width, std::accumulate(at, at + width, 0));
     }
+  } else if (name.find("cuda_questions_kernel") != name.npos) {
+    int* at = values;
+#define ANSWER(question, checksum) *at++ = checksum;
+#include "../../csrc/probe/src/cuda_answers.inc"
+    values[2] += fault_at("cuda", current) == "wrong";
   }
 }
 

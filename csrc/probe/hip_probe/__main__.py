@@ -18,7 +18,8 @@ def self_test(gpu: int) -> str:
     _native.check_arithmetic(gpu)
     _native.check_shared_memory(gpu)
     _native.check_wavefront(gpu)
-    return "arithmetic, shared memory and a wavefront reduction are right"
+    _native.check_cuda_layer(gpu)
+    return "arithmetic, shared memory, a wavefront reduction and CUDA's warp functions are right"
 
 
 def gemm(gpu: int, library: str) -> str:

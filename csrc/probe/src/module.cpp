@@ -27,6 +27,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("check_arithmetic", &probe::check_arithmetic, device);
   module.def("check_shared_memory", &probe::check_shared_memory, device);
   module.def("check_wavefront", &probe::check_wavefront, device);
+  module.def("check_cuda_layer", &probe::check_cuda_layer, device);
   module.def("check_gemm", &probe::check_gemm, "rocblas_library"_a, device);
   module.def("load_code", &probe::load_code, "image"_a, "kernels"_a, device,
              "Load a bundle or a code object, and find each kernel in it.");

@@ -41,6 +41,7 @@ std::vector<float> saxpy(float a, const std::vector<float>& x, std::vector<float
 void check_arithmetic(int device);
 void check_shared_memory(int device);
 void check_wavefront(int device);
+void check_cuda_layer(int device);
 void check_gemm(const std::string& rocblas_library, int device);
 
 // Has the runtime load a bundle or a code object, and find each kernel in it. None is launched.

@@ -75,7 +75,8 @@ class GpuTrial:
 def check_probe(trial: GpuTrial) -> Check:
     """Check that the GPU and its runtime work, by running kernels with known results.
 
-    The kernels cover arithmetic, shared memory and a wavefront reduction. Results must be exact.
+    The kernels cover arithmetic, shared memory, a wavefront reduction and the CUDA compatibility
+    layer. Results must be exact.
     """
     process = trial.run_probe("self-test")
     detail = process.detail
