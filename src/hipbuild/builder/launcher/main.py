@@ -10,10 +10,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from hipbuild.builder.launcher import check_only
+from hipbuild.builder.launcher import check_only, cuda
 from hipbuild.builder.launcher.cmake_trials import for_any_trial
 from hipbuild.builder.launcher.command import Command, SourceFile, expand_response_files
-from hipbuild.builder.launcher.cuda import layer
 from hipbuild.builder.launcher.depfile import escaped, write_depfile
 from hipbuild.builder.launcher.flags import without_inherited_debug_info
 from hipbuild.builder.launcher.passes import status_of
@@ -33,6 +32,11 @@ def main() -> int:
         if program not in setup.compilers:
             os.execvp(program, [program, *words])  # hipcc, for one. Its clang comes back here.
         compiler = Compiler(*setup.compilers[program], for_any_trial(setup, words))
+        if not Path(setup.workspace, cuda.DIRECTORY).exists():
+            return _launch(compiler, words)
+        # Its patterns would add a quarter to the start-up time of every other build's compiles.
+        from hipbuild.builder.launcher.cuda import layer  # noqa: PLC0415
+
         return layer.launch(partial(_launch, compiler), compiler.path, words, setup)
     except FailedError as error:
         return int(error.args[0])

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from hipbuild.base import files
 from hipbuild.base.toml import parse_toml
+from hipbuild.builder.launcher.cuda import DIRECTORY
 from hipbuild.builder.launcher.cuda.code import blank_comments_and_literals
-from hipbuild.builder.launcher.cuda.layer import DIRECTORY, WARNING, Layer
+from hipbuild.builder.launcher.cuda.layer import WARNING, Layer
 from hipbuild.builder.plan.cuda_layer import HEADERS, HIPIFY_HOOK
 from hipbuild.builder.steps.diagnostics import Location, SourceMap
 from hipbuild.builder.steps.environment import BuildEnvironment

@@ -17,14 +17,12 @@ from typing import NamedTuple
 
 from hipbuild.builder.launcher.check_only import compile_flags
 from hipbuild.builder.launcher.command import Command, SourceFile, expand_response_files
-from hipbuild.builder.launcher.cuda import guard, nvcc
+from hipbuild.builder.launcher.cuda import DIRECTORY, guard, nvcc
 from hipbuild.builder.launcher.cuda.code import COMMAND_LINE, Code, Place
 from hipbuild.builder.launcher.cuda.guard import Finding
 from hipbuild.builder.launcher.setup import Setup
 from hipbuild.builder.launcher.slots import slot
 
-DIRECTORY = "tools/cuda-compat"
-"""Where a workspace has its copy of the layer, if the build uses it."""
 WARNING = "wavefront"
 """The first word of a warning in the launcher's journal."""
 
@@ -88,8 +86,6 @@ def launch(
 ) -> int:
     """Call `compile_with` on `arguments` as the layer changes them, and return its status."""
     settings = Path(setup.workspace, DIRECTORY, "layer.json")
-    if not settings.exists():
-        return compile_with(arguments)
     layer = Layer(**json.loads(settings.read_bytes()))
     expanded = changed = list(expand_response_files(arguments))
     is_clang = compiler in setup.clangs
