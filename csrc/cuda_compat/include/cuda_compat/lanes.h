@@ -48,6 +48,8 @@ __device__ inline unsigned ballot(bool predicate) {
 // Apply `move` to each 32-bit word of a value of any type.
 template <class T, class Move>
 __device__ inline T move_words(T value, Move move) {
+  // As threadIdx.x is in HIP 5. Each lane would convert it to its own number afterwards.
+  static_assert(!std::is_empty<T>::value, "convert this value to a number before shuffling it");
   int words[(sizeof(T) + 3) / 4] = {};
   __builtin_memcpy(words, &value, sizeof(T));
   for (int& word : words) word = move(word);
@@ -64,7 +66,7 @@ __device__ inline T read_lane(T value, unsigned source) {
 // The lanes among `members` whose value has the same bits as this lane's.
 template <class T>
 __device__ inline unsigned match(unsigned members, T value) {
-  static_assert(sizeof(T) <= 8, "CUDA matches values of up to 64 bits");
+  static_assert(sizeof(T) <= 8 && !std::is_empty<T>::value, "CUDA matches numbers of up to 64 bits");
   unsigned long long bits = 0;
   __builtin_memcpy(&bits, &value, sizeof(T));
   unsigned same = 0;

@@ -1,5 +1,6 @@
 """The project's own code in one compile, after preprocessing."""
 
+import codecs
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -29,6 +30,10 @@ def blank_comments_and_literals(text: str) -> str:
     return _COMMENT_OR_LITERAL.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
 
 
+def _unescaped(name: str) -> str:
+    return os.fsdecode(codecs.escape_decode(os.fsencode(name))[0])
+
+
 class Code:
     """The lines that come from the project's files, with macros expanded and strings blanked."""
 
@@ -37,15 +42,17 @@ class Code:
         self.places: list[Place] = []
         lines: list[str] = []
         pieces = _LINE_MARKER.split(f"\n{preprocessed}")
-        own = {file for file in {*pieces[2::3]} if file == COMMAND_LINE or is_own(file)}
-        for first, file, text in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-            for number, line in enumerate(text.split("\n")[1:] if file in own else (), int(first)):
+        paths = {name: _unescaped(name) for name in {*pieces[2::3]}}
+        own = {name for name, path in paths.items() if path == COMMAND_LINE or is_own(path)}
+        outside = []
+        for first, name, text in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+            if name not in own:
+                outside.append(text)
+                continue
+            for number, line in enumerate(text.split("\n")[1:], int(first)):
                 if line.strip():
-                    self.places.append(Place(file, number))
+                    self.places.append(Place(paths[name], number))
                     lines.append(line)
-        outside = (
-            text for file, text in zip(pieces[2::3], pieces[3::3], strict=True) if file not in own
-        )
         self.outside = "".join(outside)
         """The text of the libraries' headers."""
         self.with_strings = "\n".join(lines)

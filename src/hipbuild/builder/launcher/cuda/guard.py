@@ -54,6 +54,7 @@ _LANE_OF_64 = re.compile(r"(?i)\blane\w*\s*=[^;,]*(?:%\s*64|&\s*(?:63|0x3f))u?\b
 _LANE_OF_32 = re.compile(
     rf"{_THREAD}(?:[%/]\s*32|&\s*\(?(?:31|32 - 1|0x1f)|>>\s*5)u?\b", re.IGNORECASE
 )
+_WARP_OF_32 = re.compile(r"(?i)\btiled_partition\s*<\s*32u?\s*>|\b0xf{8}(?:ull?|ll?u?)(?=\s*,)")
 _HALVING_LOOP = r"\bfor\s*\([^;]*=\s*{}[uU]?\s*;[^;]*;[^;)]*(?:/=\s*2|>>=\s*1)\s*\)[^;]*shfl"
 _NARROWED_MASK = re.compile(
     r"\b(?:unsigned|int|u?int32_t|uint)\s+(?:const\s+)?(\w+)\s*=\s*(__activemask|__ballot)\s*\("
@@ -106,6 +107,8 @@ def assumptions_of_32(code: Code) -> Iterator[Finding]:
     yield from hard_coded_sizes(code, 32)
     yield from _lane_arithmetic(code, _LANE_OF_32, 32)
     yield from narrowed_masks(code)
+    for found in _WARP_OF_32.finditer(code.text):
+        yield Finding(code.place_of(found), f"`{''.join(found[0].split())}` assumes 32 lanes")
 
 
 def assumptions_of_64(code: Code) -> Iterator[Finding]:
@@ -174,6 +177,15 @@ def plain_shuffles(code: Code) -> Iterator[Finding]:
         stays_in_warp = call[1] == "__shfl_xor" and (_number(arguments[-1]) or 32) < 32
         if len(arguments) < 3 and not stays_in_warp:
             yield Finding(code.place_of(call), f"{call[1]} with no width works on all 64 lanes")
+
+
+def warp_size_outside_device_code(code: Code) -> Iterator[Finding]:
+    """Yield the uses of warpSize for which the host would need one value for all targets."""
+    bodies = list(code.device_functions()) if "warpSize" in code.names else []
+    for found in re.finditer(r"(?<![.>])\bwarpSize\b", code.text):
+        if not any(found.start() in body for body in bodies):
+            reason = "host code can see this warpSize, but the targets' wavefronts differ in size"
+            yield Finding(code.place_of(found), reason)
 
 
 def _lane_arithmetic(code: Code, pattern: re.Pattern[str], size: int) -> Iterator[Finding]:

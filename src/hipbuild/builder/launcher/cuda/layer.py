@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from hipbuild.builder.launcher.check_only import compile_flags
 from hipbuild.builder.launcher.command import Command, SourceFile, expand_response_files
-from hipbuild.builder.launcher.cuda import DIRECTORY, guard, nvcc
+from hipbuild.builder.launcher.cuda import DIRECTORY, guard, needs, nvcc
 from hipbuild.builder.launcher.cuda.code import COMMAND_LINE, Code, Place
 from hipbuild.builder.launcher.cuda.guard import Finding
 from hipbuild.builder.launcher.setup import Setup
@@ -27,13 +27,7 @@ WARNING = "wavefront"
 """The first word of a warning in the launcher's journal."""
 
 _MAX_ERRORS = 8
-_PLAIN_SHUFFLES = ("__shfl", "__shfl_up", "__shfl_down", "__shfl_xor")
 _NOT_OWN = re.compile(r"(toolchain|tools|launcher)/|.*/torch/include/")
-_MAY_NEED_CONSTANT = re.compile(
-    r"(?:\b(?:const|constexpr|static_assert|enum|case|launch_bounds|amdgpu_\w+)\b|\(\(shared\)\))"
-    r"(?:[^;{}]|\{(?=[^;{}]*\}))*(?<![.>])\bwarpSize\b"
-    r"|\w[ \t]+\w+(?:\[[^];]*\])*\[[^];]*\bwarpSize\b|\w<[^;<>]*\bwarpSize\b[^;<>]*>"
-)
 
 
 class Layer(NamedTuple):
@@ -54,20 +48,22 @@ class Layer(NamedTuple):
 class _Part(NamedTuple):
     """A part of the layer that the guard can withhold."""
 
-    macro: str
+    flag: str
     symptom: str
     """A pattern for the compiler's error if a file needs the part nevertheless."""
     problem: str
 
 
-_WARPS = _Part("REFUSE_WARPS", "hipbuild_refuses_warps", "and this file uses CUDA's warps of 32")
+_WARPS = _Part(
+    "-DHIPBUILD_REFUSE_WARPS", "hipbuild_refuses_warps", "and this file uses CUDA's warps of 32"
+)
 _HALF_SHUFFLES = _Part(
-    "REFUSE_WAVEFRONTS",
+    "-DHIPBUILD_REFUSE_WAVEFRONTS",
     "hipbuild_refuses_wavefronts",
     "and this file, which shuffles at::Half, may be written for another size",
 )
 _CONSTANT = _Part(
-    "RUN_TIME_WARP_SIZE",
+    "-DHIPBUILD_RUN_TIME_WARP_SIZE",
     "(?s)(constant|variable.length).*warpSize",
     "so warpSize cannot safely be made a constant",
 )
@@ -127,42 +123,44 @@ class _Plan:
     def add(self, source: SourceFile) -> None:
         """Decide what one source gets."""
         codes = self._preprocess(source)
-        flags = [flag for code in codes.values() for flag in self._provisions(code)]
+        flags = needs.flags_for(codes.values(), self._layer.intrinsics, self._layer.macros)
         # These replace names of HIP's, and the guard must see the code as it will be compiled.
-        renaming = [flag for flag in flags if flag.endswith(("_ACTIVEMASK", "_PARTITIONS"))]
+        renaming = [flag for flag in flags if flag in (needs.ACTIVEMASK, needs.PARTITIONS)]
         names = set().union(*(code.names for code in codes.values()))
         if renaming and names & {"__activemask", "coalesced_threads"}:
             codes = self._preprocess(source, *renaming)
-        intrinsics: set[str] = set()
-        for target, code in codes.items():
-            intrinsics |= self._undefined(code, self._layer.intrinsics)
-            flags += self._guard(source, target, code)
-        if intrinsics:
-            listed = ",".join(f"cuda_compat::intrinsics::{name}" for name in sorted(intrinsics))
-            flags.append(f"-DHIPBUILD_INTRINSICS={listed}")
-        is_withheld = f"-DHIPBUILD_{_CONSTANT.macro}" in flags
-        if not is_withheld and any(map(_wants_constant, codes.values())):
+
+        # A flag that has no effect would still keep builds from sharing the host pass.
+        parts = []
+        if any(needs.warps(code, flags) for code in codes.values()):
+            parts.append(_WARPS)
+        if needs.HALF_SHUFFLES in flags:
+            parts.append(_HALF_SHUFFLES)
+        if any(map(needs.constant_warp_size, codes.values())):
+            parts.append(_CONSTANT)
+        refused = {
+            part
+            for target, code in codes.items()
+            for part in self._guard(source, target, code, parts)
+        }
+        flags += [part.flag for part in parts if part in refused]
+        if _CONSTANT in parts and _CONSTANT not in refused:
             size = min(self._sizes.values())
-            flags += [f"-DHIPBUILD_WAVEFRONT={size}", "-include cuda_compat/warp_size.h"]
-        self.flags += [part for flag in dict.fromkeys(flags) for part in flag.split(" ")]
+            flags += [f"-DHIPBUILD_WAVEFRONT={size}", "-include", "cuda_compat/warp_size.h"]
+        self.flags += flags
 
     def _preprocess(self, source: SourceFile, *flags: str) -> dict[str, Code]:
         """Return the code for each target, but only for one of those with wavefronts of 32."""
         narrow = [target for target, size in self._sizes.items() if size == 32]
         codes = {}
         for target in (target for target in self._sizes if target not in narrow[1:]):
-            command = [
-                *self._arguments,
-                *flags,
-                f"--offload-arch={target}",
-                "--offload-device-only",
-            ]
-            command += ["-E", "-dD", "-w", *source.words, "-o", "-"]
+            command = [*self._arguments, *flags, f"--offload-arch={target}"]
+            command += ["--offload-device-only", "-E", "-dD", "-w", *source.words, "-o", "-"]
             with slot(self._setup.pool), tempfile.TemporaryFile(dir=self._setup.folder) as output:
                 run = subprocess.run(command, stdout=output, stderr=subprocess.DEVNULL, check=False)
                 if run.returncode:
                     # The compile will fail too, and say why. If it does not, nothing is known.
-                    self.flags += ["-DHIPBUILD_REFUSE_WARPS", "-DHIPBUILD_REFUSE_WAVEFRONTS"]
+                    self.flags += [_WARPS.flag, _HALF_SHUFFLES.flag]
                 output.seek(0)
                 codes[target] = Code(os.fsdecode(output.read()), self._is_own)
         return codes
@@ -171,40 +169,10 @@ class _Plan:
         path = self._setup.without_places(_absolute(file))
         return file[0] != "<" and path.startswith("<.>/") and not _NOT_OWN.match(path[4:])
 
-    @staticmethod
-    def _undefined(code: Code, names: Iterable[str]) -> set[str]:
-        return {name for name in code.names.intersection(names) if not code.defines(name)}
-
-    def _provisions(self, code: Code) -> Iterator[str]:
-        """Yield the flags that switch on the parts of the layer that the code uses."""
-        masked = {call[1] for call in guard.MASKED_CALL.finditer(code.text)}
-        # Before HIP had these functions, a project's own versions accepted any mask.
-        if masked and ("__ballot_sync(" in code.outside or not any(map(code.defines, masked))):
-            yield "-DHIPBUILD_MASKED_FUNCTIONS"
-        plain = code.names.intersection(_PLAIN_SHUFFLES)
-        if plain and "__shfl(__half" in code.outside and not any(map(code.defines, plain)):
-            yield "-DHIPBUILD_HALF_SHUFFLES"
-        if guard.has_cuda_active_masks(code):
-            yield "-DHIPBUILD_ACTIVEMASK"
-        partitions = self._undefined(code, ("labeled_partition", "binary_partition"))
-        if any(f"{name}(const" not in code.outside for name in partitions):
-            yield "-DHIPBUILD_PARTITIONS"
-        if re.search(r"(?<![\w:])(::)?cub::|namespace cub;", code.text) and not re.search(
-            r"namespace (\w+::)*cub\s*[{=]|using namespace (::)?at::(cuda|hip);", code.text
-        ):
-            yield "-DHIPBUILD_CUB"
-        for name in sorted(self._undefined(code, self._layer.macros)):
-            if not re.search(rf"{name}\b(?<!\w{name})\s*[;=(]", code.outside):
-                yield f"-D{name}={self._layer.macros[name]}"
-        # nvcc includes the runtime's header by itself.
-        if (
-            code.names & {"threadIdx", "blockIdx"}
-            and "__hip_builtin_threadIdx_t" not in code.outside
-        ):
-            yield "-include hip/hip_runtime.h"
-
-    def _guard(self, source: SourceFile, target: str, code: Code) -> Iterator[str]:
-        """Record the refusals and warnings for one target, and yield flags that enforce them."""
+    def _guard(
+        self, source: SourceFile, target: str, code: Code, parts: list[_Part]
+    ) -> Iterator[_Part]:
+        """Record the warnings for one target, and yield those of `parts` that it is refused."""
         size = self._sizes[target]
         verdict = guard.judge(code, size)
         warps, constant = verdict.against_warps, verdict.against_constant
@@ -213,7 +181,7 @@ class _Plan:
         if not target.startswith("gfx"):
             constant = [Finding(Place(source.path, 1), "SPIR-V runs on GPUs of either size")]
         elif len({*self._sizes.values()}) > 1:
-            constant = [*constant, *_warp_size_outside_device_code(code)]
+            constant = [*constant, *guard.warp_size_outside_device_code(code)]
 
         fact = f"{target} has wavefronts of {size}"
         for (file, line), reason in self._unvouched(source, verdict.warnings):
@@ -222,12 +190,12 @@ class _Plan:
         against = {
             _WARPS: warps,
             _HALF_SHUFFLES: verdict.against_half_shuffles,
-            _CONSTANT: constant if _wants_constant(code) else [],
+            _CONSTANT: constant,
         }
-        for part, findings in against.items():
-            if unvouched := self._unvouched(source, findings):
+        for part in parts:
+            if unvouched := self._unvouched(source, against[part]):
                 self.refusals.append(_Refusal(part.symptom, f"{fact}, {part.problem}", unvouched))
-                yield f"-DHIPBUILD_{part.macro}"
+                yield part
 
     def _outside_this_file(self, source: SourceFile) -> Iterator[Finding]:
         for file, line, text in self._layer.host_queries:
@@ -256,21 +224,6 @@ def _before_hipify(path: str) -> str:
     return re.sub(r"\.hip$", ".cu", path)
 
 
-def _wants_constant(code: Code) -> bool:
-    """Return whether the code may use warpSize as a constant, which this HIP's is not."""
-    if "warpSize" not in code.names or "} warpSize{};" not in code.outside:
-        return False
-    return bool(_MAY_NEED_CONSTANT.search(code.text))
-
-
-def _warp_size_outside_device_code(code: Code) -> Iterator[Finding]:
-    bodies = list(code.device_functions()) if "warpSize" in code.names else []
-    for found in re.finditer(r"(?<![.>])\bwarpSize\b", code.text):
-        if not any(found.start() in body for body in bodies):
-            reason = "host code can see this warpSize, but the targets' wavefronts differ in size"
-            yield Finding(code.place_of(found), reason)
-
-
 def _explaining(refusals: list[_Refusal], run: Callable[[], int]) -> int:
     """Call `run`. If it fails because of a refusal, replace that error with the reasons."""
     if not refusals:
@@ -297,7 +250,8 @@ def _with_reasons(output: str, refusals: list[_Refusal]) -> str:
         if re.search(refusal.symptom, errors)
         for (file, line), reason in refusal.findings[:_MAX_ERRORS]
     ]
-    return "".join(dict.fromkeys(lines)) or output
+    is_replaced = lines and "hipbuild_refuses" in errors
+    return "".join(dict.fromkeys(lines)) + ("" if is_replaced else output)
 
 
 def _absolute(path: str) -> str:
