@@ -1,6 +1,7 @@
+#include <hip/hip_runtime.h>
+// HIP 5 needs the runtime's header before these.
 #include <hip/hip_bfloat16.h>
 #include <hip/hip_fp16.h>
-#include <hip/hip_runtime.h>
 
 using Bfloat16 = hip_bfloat16;
 #include "cuda_with_layer.h"

@@ -32,6 +32,16 @@ __device__ inline To bits_as(From from) {
   return to;
 }
 
+__device__ inline unsigned size_and_rank(const cg::coalesced_group& group) {
+  return group.size() * 100 + group.thread_rank();
+}
+
+// In HIP 5, those two functions are ambiguous for a tile.
+template <unsigned Size, class Parent>
+__device__ unsigned size_and_rank(const cg::thread_block_tile<Size, Parent>&) {
+  return Size * 100 + threadIdx.x % Size;
+}
+
 // Not inlined, to keep the probe quick to compile.
 __device__ __attribute__((noinline)) void add(unsigned* sum, unsigned salt, unsigned long long bits) {
   atomicAdd(sum, scramble(scramble(scramble(salt) + bits) + (bits >> 32)));
@@ -118,7 +128,7 @@ struct Asker {
 
   template <class Group>
   __device__ void collectives(Question reduce, Question scan, const Group& group) {
-    tell(reduce, static_cast<unsigned>(group.size() * 100 + group.thread_rank()));
+    tell(reduce, size_and_rank(group));
     tell(reduce, cg::reduce(group, x, cg::plus<unsigned>()));
     tell(reduce, cg::reduce(group, static_cast<int>(x), cg::less<int>()));
     tell(reduce, cg::reduce(group, real, cg::greater<float>()));

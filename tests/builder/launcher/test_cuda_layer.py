@@ -31,7 +31,7 @@ namespace c10 { struct Half { __half h; __device__ operator float() const { retu
                               __device__ operator __half() const { return h; } }; }"""
 
 
-def test_the_layer_gives_nvidias_answers_on_32_and_on_64_lanes(tmp_path):
+def test_the_layer_gives_nvidias_answers_on_32_and_on_64_lanes():
     model = TESTS / "wavefront_model"
     includes = [f"-I{path}" for path in (model, CSRC / "cuda_compat/include", CSRC / "probe/src")]
     call(
@@ -39,7 +39,7 @@ def test_the_layer_gives_nvidias_answers_on_32_and_on_64_lanes(tmp_path):
     )
     answers = (CSRC / "probe/src/cuda_answers.inc").read_text().splitlines()[1:]
     for lanes in ("32", "64"):
-        assert call(tmp_path / "model", lanes).splitlines() == answers
+        assert call("./model", lanes).splitlines() == answers
 
 
 @pytest.fixture

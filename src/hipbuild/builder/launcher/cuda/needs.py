@@ -61,7 +61,7 @@ def _switches(code: Code, macros: dict[str, str]) -> Iterator[str]:
     if guard.has_cuda_active_masks(code):
         yield ACTIVEMASK
     partitions = _undefined(code, ("labeled_partition", "binary_partition"))
-    if any(f"{name}(const" not in code.outside for name in partitions):
+    if any(not re.search(rf"{name}\(const[^;{{]*\{{", code.outside) for name in partitions):
         yield PARTITIONS
     if _USES_CUB.search(code.text) and not _HAS_OTHER_CUB.search(code.text):
         yield "-DHIPBUILD_CUB"
