@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from hipbuild.builder.launcher.cuda import guard, nvcc
+from hipbuild.builder.launcher.cuda import guard, layer, nvcc
 from hipbuild.builder.launcher.cuda.code import Code
 from hipbuild.builder.steps.cuda_layer import join_launch_brackets
 
@@ -68,6 +68,21 @@ def test_only_an_older_standard_is_raised():
 )
 def test_only_launches_get_their_brackets_joined(given, expected):
     assert join_launch_brackets(given) == (expected or given)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path", "expected"),
+    [
+        ("csrc/cuda/sum_cuda.cu", "/p/csrc/hip/sum_hip.hip", True),
+        ("sum.cuh", "/p/csrc/sum_hip.cuh", True),
+        ("csrc/*.hip", "/p/csrc/sum.hip", True),
+        ("sum.cu", "/p/sum_hip.hip", False),
+        ("*_cuda.cu", "/p/sum.hip", False),
+        ("sum.cu", "/p/checksum.hip", False),
+    ],
+)
+def test_a_vouched_pattern_matches_hipifys_copy(pattern, path, expected):
+    assert layer.matches(pattern, path) == expected
 
 
 def verdict_on(text, size, tmp_path, source=None):
@@ -155,6 +170,9 @@ def test_plain_shuffles_of_half_need_code_for_the_targets_size(text, size, is_re
         ("const int kWarpSize = 32;", [64]),
         ("unsigned votes = __ballot(p);", [64]),
         ("unsigned long long int votes = __ballot(p);", []),
+        ("v = __shfl_sync(0xffffffffUL, v, 0);", [64]),
+        ("int lane = threadIdx.x % 32; v = __shfl(v, 0);", [64]),
+        ("int lane = threadIdx.x % 32; v = __shfl(v, 0, 32);", []),
         ("const int MAX_WARP_SIZE = 64, BLOCK_SIZE = 32;", []),
     ],
 )

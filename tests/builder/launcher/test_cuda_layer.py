@@ -175,10 +175,10 @@ def test_a_recipe_can_vouch_and_warnings_survive_both_caches(hipbuild, hip_proje
     artifact = hipbuild.wheel(*recipe('vouch."kernel.hip" = "a test"'))
     assert manifest(artifact)["vouched"] == {"kernel.hip": "a test"}
     assert "cuda-layer" in manifest(artifact)["inputs"]
-    error = str(hipbuild.wheel_fails(1, *recipe()))
+    error = str(hipbuild.wheel_fails(4, *recipe()))
     assert "kernel.hip:5" in error
     assert "cuda.vouch" in error
-    assert "64-bit integer" in str(hipbuild.wheel_fails(1, *recipe("compat = false")))
+    assert "64-bit integer" in str(hipbuild.wheel_fails(4, *recipe("compat = false")))
 
     safe = kernel.replace("warpSize", "WARP_SIZE")
     (hip_project.folder / "kernel.hip").write_text(safe)

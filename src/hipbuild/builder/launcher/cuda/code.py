@@ -91,7 +91,7 @@ class Code:
                 start = found.end()
             if depth < 0:
                 break
-        return arguments
+        return arguments or [""]
 
     def device_functions(self) -> Iterator[range]:
         """Yield the offsets of the body of each kernel and each device-only function."""

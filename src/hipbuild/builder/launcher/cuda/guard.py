@@ -54,7 +54,8 @@ _LANE_OF_64 = re.compile(r"(?i)\blane\w*\s*=[^;,]*(?:%\s*64|&\s*(?:63|0x3f))u?\b
 _LANE_OF_32 = re.compile(
     rf"{_THREAD}(?:[%/]\s*32|&\s*\(?(?:31|32 - 1|0x1f)|>>\s*5)u?\b", re.IGNORECASE
 )
-_WARP_OF_32 = re.compile(r"(?i)\btiled_partition\s*<\s*32u?\s*>|\b0xf{8}(?:ull?|ll?u?)(?=\s*,)")
+_WARP_OF_32 = re.compile(r"(?i)\btiled_partition\s*<\s*32u?\s*>")
+_NAMED_LANE_OF_32 = re.compile(rf"(?i)\b((?:lane|warp)\w*)\s*=[^;,]*?{_LANE_OF_32.pattern}")
 _HALVING_LOOP = r"\bfor\s*\([^;]*=\s*{}[uU]?\s*;[^;]*;[^;)]*(?:/=\s*2|>>=\s*1)\s*\)[^;]*shfl"
 _NARROWED_MASK = re.compile(
     r"\b(?:unsigned|int|u?int32_t|uint)\s+(?:const\s+)?(\w+)\s*=\s*(__activemask|__ballot)\s*\("
@@ -84,15 +85,24 @@ def judge(code: Code, size: int) -> Verdict:
     """Return the verdict on `code` for a target whose wavefronts have `size` lanes."""
     if size == 32:
         wrong = list(assumptions_of_64(code))
-        return Verdict(wrong, wrong, wrong, wrong)
-    wide, narrow = list(uses_of_whole_wavefront(code)), list(assumptions_of_32(code))
+        return Verdict(wrong, wrong, wrong, warnings=list(hard_coded_sizes(code, 64)) or wrong)
+    narrow = list(assumptions_of_32(code))
     is_written_for_64 = not narrow and any(sizes_of_wavefront(code))
     return Verdict(
-        against_warps=[*wide, *assumptions_of_64(code)],
+        against_warps=[*uses_of_whole_wavefront(code), *assumptions_of_64(code)],
         against_half_shuffles=[] if is_written_for_64 else list(plain_shuffles(code)),
         against_constant=narrow,
-        warnings=narrow if wide else list(hard_coded_sizes(code, 32)),
+        warnings=list(_likely_mistakes_on_64(code)),
     )
+
+
+def _likely_mistakes_on_64(code: Code) -> Iterator[Finding]:
+    """Yield less than `assumptions_of_32`, since correct code often works in tiles of 32."""
+    yield from hard_coded_sizes(code, 32)
+    yield from narrowed_masks(code)
+    if any(plain_shuffles(code)):
+        for found in _NAMED_LANE_OF_32.finditer(code.text):
+            yield Finding(code.place_of(found), f"{found[1]} is computed for 32 lanes")
 
 
 def hard_coded_sizes(code: Code, size: int) -> Iterator[Finding]:
@@ -122,10 +132,13 @@ def assumptions_of_64(code: Code) -> Iterator[Finding]:
 
 
 def narrowed_masks(code: Code) -> Iterator[Finding]:
-    """Yield the places where the mask of a whole wavefront is kept in 32 bits."""
+    """Yield the places where the mask of a whole wavefront has only 32 bits."""
     for found in _NARROWED_MASK.finditer(code.text):
         if not re.search(r"\blong\s+$", code.text[max(found.start() - 20, 0) : found.start()]):
             yield Finding(code.place_of(found), f"the result of {found[2]} is cut to 32 bits")
+    for call in MASKED_CALL.finditer(code.text):
+        if re.fullmatch(r"(?i)\(?0xf{8}(ull?|ll?u?)\)?", code.arguments(call)[0]):
+            yield Finding(code.place_of(call), f"the 64-bit mask of {call[1]} has only 32 lanes")
 
 
 def has_cuda_active_masks(code: Code) -> bool:

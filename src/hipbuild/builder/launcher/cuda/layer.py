@@ -157,9 +157,9 @@ class _Plan:
             command = [*self._arguments, *flags, f"--offload-arch={target}"]
             command += ["--offload-device-only", "-E", "-dD", "-w", *source.words, "-o", "-"]
             with slot(self._setup.pool), tempfile.TemporaryFile(dir=self._setup.folder) as output:
-                run = subprocess.run(command, stdout=output, stderr=subprocess.DEVNULL, check=False)
-                if run.returncode:
-                    # The compile will fail too, and say why. If it does not, nothing is known.
+                run = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, check=False)
+                if run.returncode and b"file not found" not in run.stderr:
+                    # Nothing is known about the file, and yet its compile might succeed.
                     self.flags += [_WARPS.flag, _HALF_SHUFFLES.flag]
                 output.seek(0)
                 codes[target] = Code(os.fsdecode(output.read()), self._is_own)
@@ -206,8 +206,7 @@ class _Plan:
 
     def _unvouched(self, source: SourceFile, findings: list[Finding]) -> list[Finding]:
         def is_vouched(file: str) -> bool:
-            path = _before_hipify(_absolute(file))
-            return any(fnmatch.fnmatch(path, f"*/{_before_hipify(p)}") for p in self._layer.vouched)
+            return any(matches(pattern, _absolute(file)) for pattern in self._layer.vouched)
 
         kept = {}
         for place, reason in [] if is_vouched(source.path) else findings:
@@ -218,10 +217,13 @@ class _Plan:
         return [Finding(*item) for item in kept.items()]
 
 
-def _before_hipify(path: str) -> str:
-    """Return a name that is the same for a file and for hipify's copy of it."""
-    path = re.sub(r"_hip(\.\w+)$", r"\1", path.replace("cuda", "hip").replace("CUDA", "HIP"))
-    return re.sub(r"\.hip$", ".cu", path)
+def matches(pattern: str, path: str) -> bool:
+    """Return whether `pattern` matches the end of `path`, or of the file it was hipified from."""
+    renamed = re.sub(r"\.cu$", ".hip", pattern.replace("cuda", "hip").replace("CUDA", "HIP"))
+    # hipify appends _hip to a name that it would otherwise leave unchanged.
+    without_suffix = re.sub(r"_hip(\.(?!hip$)\w+)$", r"\1", path)
+    pairs = ((path, pattern), (path, renamed), (without_suffix, pattern))
+    return any(fnmatch.fnmatchcase(name, f"*/{each}") for name, each in pairs)
 
 
 def _explaining(refusals: list[_Refusal], run: Callable[[], int]) -> int:
