@@ -50,7 +50,7 @@ def prepare_source(job: Job, workspace: Workspace, earlier: Pinned | None) -> Pa
     """Fetch and patch the source, and return the project's directory.
 
     A first build also has to install the toolchain, test its compiler and download the build
-    requirements. Those waits overlap.
+    requirements. These run concurrently.
     """
     plan, rocm = job.plan, job.rocm
     components = plan.recipe.requires.components
@@ -62,7 +62,7 @@ def prepare_source(job: Job, workspace: Workspace, earlier: Pinned | None) -> Pa
         download_requirements(plan, check_out(), job.resolver(earlier))
 
     install = partial(rocm.provide, components, lean=True)
-    # A compiler that does not work stops the rest of the install.
+    # A compiler that does not work cancels the rest of the installation.
     try_compiler = partial(_try_on_arrival, rocm, plan, job.settings.memo)
     run_together([install, try_compiler, get_source_and_requirements], at_once=3)
     return job.source.project_in(workspace / "source")
@@ -79,7 +79,7 @@ def _try_on_arrival(rocm: Candidate, plan: Plan, memo: Memo) -> None:
 def set_up_steps(
     job: Job, workspace: Workspace, project: Path, earlier: Pinned | None, *, compiles: bool = True
 ) -> BuildEnvironment:
-    """Return the environment for the steps. `earlier` are the build requirements to prefer."""
+    """Return the environment for the steps. `earlier` has the preferred build requirements."""
     return set_up(
         job.plan,
         workspace,

@@ -32,7 +32,7 @@ def download(url, certificates=None):
 
 @contextmanager
 def tls_server(drops=0, cut_after=None):
-    """Yield its URL and its connections. It drops some handshakes, and ignores ranges."""
+    """Yield the URL and connections of a server that drops handshakes and ignores ranges."""
     needs.program("openssl")
     key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key.pem")
     name = ("-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1")
@@ -73,9 +73,9 @@ def test_a_body_may_break_any_number_of_times(server):
     assert [start for _, start in server.requests] == list(range(0, len(CONTENT), 1000))
 
 
-def test_it_gives_up_without_progress():
+def test_a_download_fails_if_it_makes_no_progress():
     with tls_server(cut_after=1000) as (url, connections):
-        with pytest.raises(BusyError, match="kept breaking off"):
+        with pytest.raises(BusyError, match="was dropped repeatedly"):
             download(url, "certificate.pem")
         assert len(connections) == 4
 
@@ -86,7 +86,7 @@ def test_a_dropped_handshake_is_retried():
 
 
 def test_dropped_handshakes_are_not_blamed_on_the_certificate():
-    with tls_server(drops=99) as (url, _), pytest.raises(BusyError, match="kept breaking off"):
+    with tls_server(drops=99) as (url, _), pytest.raises(BusyError, match="was dropped repeatedly"):
         download(url, "certificate.pem")
 
 

@@ -33,7 +33,7 @@ PIP_DEFAULT = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL")
 
 
 def publish_sdist(index, version):
-    """Its metadata is dynamic, and its backend leaves a file behind if it runs."""
+    """Create an sdist with dynamic metadata, whose backend writes a file if it runs."""
     members = {
         "pyproject.toml": '[build-system]\nrequires=[]\nbuild-backend = "b"\nbackend-path = ["."]',
         "b.py": f"open({str(Path('backend-ran').absolute())!r}, 'w')",

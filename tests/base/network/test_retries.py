@@ -1,4 +1,4 @@
-"""A download outlasts a server that is busy or silent for a while."""
+"""A download is retried while the server is busy or does not respond."""
 
 import time
 
@@ -13,13 +13,13 @@ def recipe(plain, server, cache, monkeypatch):
     return plain.recipe(source=f'url = "{server.url}/{archive.name}"\nsha256 = "{sha256}"')
 
 
-def test_it_tries_again_after_each_kind_of_trouble(hipbuild, recipe, server):
+def test_each_temporary_failure_is_retried(hipbuild, recipe, server):
     server.troubles += [(429, {}), (500, {}), None, (502, {}), (503, {})]
     hipbuild.ok("fetch", recipe, "--arch=gfx90a")
     assert len(server.requests) == 6
 
 
-def test_it_waits_as_long_as_it_is_asked_to(hipbuild, recipe, server):
+def test_retry_after_is_honoured(hipbuild, recipe, server):
     server.troubles.append((429, {"Retry-After": "2"}))
     start = time.monotonic()
     hipbuild.ok("fetch", recipe, "--arch=gfx90a")
@@ -30,7 +30,7 @@ def test_it_waits_as_long_as_it_is_asked_to(hipbuild, recipe, server):
 @pytest.mark.parametrize(
     ("answer", "requests"), [((503, {}), 7), ((429, {"Retry-After": "86400"}), 1), ((404, {}), 1)]
 )
-def test_it_gives_up_with_the_servers_answer(hipbuild, recipe, server, answer, requests):
+def test_the_final_error_has_the_servers_status(hipbuild, recipe, server, answer, requests):
     server.troubles += [answer] * 20
     error = hipbuild.fails(3, "fetch", recipe, "--arch=gfx90a")
     assert f"HTTP {answer[0]}" in error["detail"]

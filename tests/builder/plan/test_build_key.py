@@ -201,7 +201,7 @@ class TestBuildRequirements:
         self.offer(index, "new")
         for folder in (cache, "wheels"):
             shutil.rmtree(folder)
-        assert "other files than those pinned" in hipbuild.fails(3, "build", "--locked")["hint"]
+        assert "differ from the pinned ones" in hipbuild.fails(3, "build", "--locked")["hint"]
         (new,) = hipbuild.ok("build", "--update")["artifacts"]
         assert self.seen(new) == "new"
         assert new["version"] != first["version"]

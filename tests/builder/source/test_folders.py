@@ -1,4 +1,4 @@
-"""What a folder of the user's gives to a build."""
+"""Which files of a user's directory a build gets."""
 
 import os
 import shutil
@@ -26,7 +26,7 @@ def source(folder="src", own=()):
 
 
 def given(*arguments, **options):
-    """The names in a build's copy, which stays in `copy`, but for those of its git history."""
+    """Copy the source to `copy`, and return the file names there, except those in .git."""
     shutil.rmtree("copy", ignore_errors=True)
     source(*arguments, **options).copy_to(Path("copy").absolute())
     found = (path for path in Path("copy").rglob("*") if path.is_symlink() or path.is_file())
@@ -47,7 +47,7 @@ class TestLinks:
             ("link", "ABSOLUTE/src/value"),
         ],
     )
-    def test_each_gives_the_file_that_it_gives_to_the_user(self, name, target):
+    def test_a_link_resolves_to_the_same_content_in_the_copy(self, name, target):
         write("src/value", "src/a/value", "src/a/b/value", "other/value", "other/lib/value")
         Path("src/vendor").symlink_to("../other/lib")
         Path("src/deep").symlink_to("a/b")
@@ -70,13 +70,13 @@ class TestLinks:
         assert str(Path("copy/vendor/libx.so").readlink()) == "libx.so.1"
         assert Path("copy/vendor/me/back/value").read_text() == "src/value"
 
-    def test_a_link_to_the_folder_above(self):
+    def test_a_link_to_the_parent_directory_does_not_recurse(self):
         write("top/src/value", "top/beside")
         Path("top/src/up").symlink_to("..")
         assert given("top/src") == {"value", "up/beside", "up/src"}
         assert Path("copy/up/src/value").read_text() == "top/src/value"
 
-    def test_a_tracked_folder_that_has_become_a_link(self):
+    def test_a_tracked_directory_that_became_a_link_is_followed(self):
         write("src/lib/value")
         commit_all(Path("src"))
         Path("src/lib").rename("src/moved")
@@ -86,7 +86,7 @@ class TestLinks:
 
 class TestUnderGit:
     @pytest.mark.parametrize("top", ["src", "."])
-    def test_before_the_first_commit_and_in_a_new_subfolder(self, top):
+    def test_gitignore_applies_before_the_first_commit(self, top):
         call("git", "init", top)
         write("src/value", "src/.env", "src/a/.env")
         ignore(top, ".env")
@@ -108,7 +108,7 @@ class TestUnderGit:
             Path("src/vendor").symlink_to(f"../{inner}")
         assert given() == {"value", "vendor/kept"}
 
-    def test_a_linked_folder_with_only_ignored_files_gives_none(self):
+    def test_ignored_files_in_a_linked_directory_are_left_out(self):
         write("src/value", "other/.env")
         call("git", "init", ".")
         ignore(".", ".env")
@@ -116,7 +116,7 @@ class TestUnderGit:
         assert given() == {"value"}
 
     @pytest.mark.parametrize("marker", ["CMakeCache.txt", "pyvenv.cfg", "CACHEDIR.TAG"])
-    def test_no_guess_removes_what_git_tracks_or_would_add(self, marker):
+    def test_files_that_git_would_add_are_never_taken_for_output(self, marker):
         write("src/ops/tracked", "src/__pycache__/tracked", "src/data/wheelhouse.json")
         commit_all(Path("src"))
         write("src/ops/new", "src/new/new", f"src/ops/{marker}", f"src/new/{marker}")
@@ -124,7 +124,7 @@ class TestUnderGit:
         expected = {"ops/tracked", "__pycache__/tracked", "data/wheelhouse.json"}
         assert given() == expected | {"ops/new", "new/new"}
 
-    def test_of_the_wheelhouse_only_the_users_tracked_files(self):
+    def test_only_the_users_tracked_files_in_a_wheelhouse_are_copied(self):
         write("src/wheels/README")
         commit_all(Path("src"))
         write("src/wheels/wheelhouse.json", "src/wheels/files/a.whl")
@@ -133,13 +133,13 @@ class TestUnderGit:
         assert given(own=["src/wheels"]) == set()
 
     @pytest.mark.parametrize("rule", ["env/", "env/*", "*", "lib/", "src/*"])
-    def test_a_folder_that_is_ignored_as_a_whole_is_not_under_git(self, rule):
+    def test_an_ignored_directory_counts_as_outside_git(self, rule):
         call("git", "init", ".")
         ignore(".", f"**/{rule}")
         write("env/lib/src/value")
         assert given("env/lib/src") == {"value"}
 
-    def test_a_built_in_source_is_whole_below_any_repository(self, monkeypatch):
+    def test_a_built_in_source_is_complete_inside_any_repository(self, monkeypatch):
         call("git", "init", ".")
         ignore(".", "*.hip")
         write("env/hipbuild/csrc/kernel.hip", "env/hipbuild/csrc/CMakeLists.txt")
@@ -148,13 +148,13 @@ class TestUnderGit:
         )
         assert given("env/hipbuild/csrc") == {"kernel.hip", "CMakeLists.txt"}
 
-    @pytest.mark.parametrize("fault", ["no git", "owner", "index"])
-    def test_nothing_is_taken_if_git_cannot_say(self, monkeypatch, fault):
+    @pytest.mark.parametrize("problem", ["no git", "owner", "index"])
+    def test_nothing_is_copied_if_git_fails(self, monkeypatch, problem):
         write("repository/src/value")
         commit_all(Path("repository"))
-        if fault == "no git":
+        if problem == "no git":
             monkeypatch.setenv("PATH", os.devnull)
-        elif fault == "owner":
+        elif problem == "owner":
             monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
             monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
         else:
@@ -163,7 +163,7 @@ class TestUnderGit:
             given("repository/src")
 
 
-def test_with_no_git_outputs_are_guessed_and_a_folder_that_cmake_ran_in_stays(monkeypatch):
+def test_without_git_outputs_are_left_out_but_an_in_source_build_stays(monkeypatch):
     monkeypatch.setenv("PATH", os.devnull)
     write("src/env/pyvenv.cfg", "src/env/x", "src/out/CMakeCache.txt", "src/out/x")
     write(*(f"src/ops/{name}" for name in ("CMakeLists.txt", "CMakeCache.txt", "CMakeFiles/x")))

@@ -53,13 +53,13 @@ def apply(tree, content, **expected):
         HI.replace("\n", "\r").encode(),
     ],
 )
-def test_patches_as_people_save_them(tree, content):
+def test_a_patch_applies_however_an_editor_saved_it(tree, content):
     apply(tree, content)
     assert b'GREETING = "hi"\nFAREWELL' in (tree / "tiny/__init__.py").read_bytes()
 
 
-def test_a_patch_copied_from_a_terminal_with_blanks_is_refused(tree):
-    with pytest.raises(InputError, match="blanks at the ends"):
+def test_a_patch_copied_from_a_terminal_with_trailing_spaces_is_rejected(tree):
+    with pytest.raises(InputError, match="trailing spaces"):
         apply(tree, HI.replace("\n", " \n"))
 
 
@@ -83,7 +83,7 @@ def test_a_missing_file_is_named(tree):
 
 def test_a_hunk_without_context_needs_the_files_hash(tree):
     digest = sha256_of(tree / "other.txt")
-    with pytest.raises(InputError, match="could land anywhere") as caught:
+    with pytest.raises(InputError, match="could apply anywhere") as caught:
         apply(tree, NO_CONTEXT)
     assert digest in caught.value.hint
     with pytest.raises(BuildError, match=rf"other\.txt has the sha256 {digest}"):
@@ -94,7 +94,7 @@ def test_a_hunk_without_context_needs_the_files_hash(tree):
 
 
 @pytest.mark.parametrize("content", ["", "<html>404</html>", HI[:-30]])
-def test_what_is_not_a_whole_diff(tree, content):
+def test_an_incomplete_diff_is_rejected(tree, content):
     with pytest.raises(InputError, match="diff"):
         apply(tree, content)
 
@@ -105,14 +105,14 @@ def test_a_patch_cannot_write_outside_the_tree(tree):
     assert not (tree.parent / "escaped.txt").exists()
 
 
-def test_a_patch_file_that_is_missing(hipbuild, plain):
+def test_a_missing_patch_file_is_an_error(hipbuild, plain):
     error = hipbuild.wheel_fails(2, plain.recipe('[[patch]]\nfile = "absent.patch"'))
     assert "absent.patch" in error["message"]
 
 
-def test_a_replacement_without_context_needs_it_too_unless_it_is_the_whole_file(tree):
+def test_a_replacement_without_context_needs_a_hash_unless_it_covers_the_file(tree):
     replacement = "--- a/other.txt\n+++ b/other.txt\n@@ -1 +1 @@\n-line 1\n+one\n"
-    with pytest.raises(InputError, match="could land anywhere"):
+    with pytest.raises(InputError, match="could apply anywhere"):
         apply(tree, replacement)
     (tree / "other.txt").write_text("line 1\n")
     apply(tree, replacement)

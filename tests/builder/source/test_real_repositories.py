@@ -1,4 +1,4 @@
-"""Repositories and indexes as they really are, and the further sources of a recipe."""
+"""Git LFS, shallow and SHA-256 repositories, index rules, and a recipe's `[fetch]`."""
 
 import hashlib
 import shutil
@@ -45,7 +45,7 @@ class TestLargeFiles:
         said = failure(hipbuild, 3, *arguments)
         assert ("Git LFS pointer" in said, 'clean = ["table.bin"]' in said) == (True, True)
 
-    def test_one_that_the_build_does_not_need(self, hipbuild):
+    def test_an_unneeded_pointer_can_be_cleaned(self, hipbuild):
         repository("ls > out", {"table.bin": POINTER}, more='clean = ["table.bin"]')
         assert output(hipbuild).split() == ["Makefile", "out"]
 
@@ -62,7 +62,7 @@ class TestLargeFiles:
         assert output(hipbuild, "--offline") == "the large table\nv1.0"
 
 
-def test_a_checkout_describes_itself_truly(hipbuild):
+def test_git_describe_in_the_copy_matches_the_checkout(hipbuild):
     repository("git describe --dirty > out", {"notes": "", ".gitignore": "out"})
     checkout = ("--source", "repo")
     assert output(hipbuild) == output(hipbuild, *checkout) == "v1.0"
@@ -74,7 +74,7 @@ def test_a_checkout_describes_itself_truly(hipbuild):
     assert output(hipbuild, *checkout) == "v2.0"
 
 
-def test_a_shallow_mirror_that_is_brought_up_to_date(hipbuild):
+def test_a_shallow_mirror_can_be_updated(hipbuild):
     repository("git describe > out", folder="full")
     commit_all(Path("full"), "v1.0")
     call("git", "clone", "--depth=1", Path("full").absolute().as_uri(), "repo")
@@ -85,7 +85,7 @@ def test_a_shallow_mirror_that_is_brought_up_to_date(hipbuild):
     assert output(hipbuild, "--ref", "v2.0") == "v2.0"
 
 
-def test_a_repository_with_sha256_names(hipbuild):
+def test_a_sha256_repository_builds(hipbuild):
     repository("git rev-parse HEAD > out", init=["--object-format=sha256"])
     assert len(output(hipbuild)) == len(output(hipbuild, "--source", "repo")) == 64
 
@@ -100,8 +100,8 @@ def test_a_repository_with_sha256_names(hipbuild):
         ("tiny==2.0", {"2.0": '" data-requires-python="&gt;=4"'}, "Python>=4"),
         ("tiny", {"1.0": '"', "2.0rc1": '"'}, "1.0"),
         ("tiny>=1.0a1", {"1.0": '"', "2.0rc1": '"'}, "2.0rc1"),
-        ("tiny", {"1.0": f'#sha256={"0" * 64}"'}, "its index says 0000"),
-        ("tiny", {"1.0": f'#md5={"0" * 32}"'}, "its index says 0000"),
+        ("tiny", {"1.0": f'#sha256={"0" * 64}"'}, "its index lists 0000"),
+        ("tiny", {"1.0": f'#md5={"0" * 32}"'}, "its index lists 0000"),
     ],
 )
 def test_an_sdist_is_chosen_by_the_rules_of_its_index(hipbuild, index, asked, links, taken):
@@ -132,7 +132,7 @@ class TestFurtherSources:
         write({"src/CMakeLists.txt": text})
         recipe(self.STEPS + more)
 
-    def test_the_recipes_source_takes_the_place_of_a_download(self, hipbuild, commit):
+    def test_the_recipes_source_replaces_a_download(self, hipbuild, commit):
         how = "GIT_REPOSITORY https://dep.invalid/dep GIT_TAG main"
         self.fetching(how, f'fetch.dep = {{ git = "dep", commit = "{commit}" }}')
         assert output(hipbuild) == "one"
@@ -153,7 +153,7 @@ class TestFurtherSources:
         self.fetching("", f"options.dep.default = true\n{fetch}")
         assert "gone" in failure(hipbuild, 3)
 
-    def test_it_must_be_pinned(self, hipbuild):
+    def test_an_unpinned_source_is_rejected(self, hipbuild):
         self.fetching("", 'fetch.dep = { git = "dep", ref = "main" }')
         assert "fetch.dep is not pinned" in failure(hipbuild, 2)
 
@@ -172,7 +172,7 @@ class TestFurtherSources:
         )
         assert output(hipbuild) == "one"
 
-    def test_an_archive_of_a_branch_and_a_clone_by_make(self, hipbuild):
+    def test_a_branch_archive_and_a_clone_by_make_are_rejected(self, hipbuild):
         archive = Path(shutil.make_archive("heads/main", "gztar", "dep"))
         self.fetching(f"URL {archive.absolute().as_uri()}")
         assert "main.tar.gz, and what is there can change" in failure(hipbuild, 2)

@@ -21,7 +21,7 @@ from support.wheels import (
 pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("cache")]
 
 
-class TestFolder:
+class TestDirectory:
     def test_the_key_follows_content_not_place_or_time(self, hipbuild, plain, tmp_path):
         recipe = plain.recipe()
         first = hipbuild.wheel(recipe)
@@ -30,7 +30,7 @@ class TestFolder:
         plain.greet("edited")
         assert greeting(hipbuild.wheel(recipe)) == "edited"
 
-    def test_a_checkout_gives_its_edits_and_not_what_git_ignores(self, hipbuild, plain):
+    def test_a_checkout_includes_edits_but_not_ignored_files(self, hipbuild, plain):
         (plain.folder / ".gitignore").write_text("*.stale\n")
         (plain.folder / "tiny/deleted.py").touch()
         commit_all(plain.folder)
@@ -44,7 +44,7 @@ class TestFolder:
             "tiny/new.py"
         }
 
-    def test_a_folder_that_a_repository_above_it_ignores(self, hipbuild, plain):
+    def test_a_directory_that_a_parent_repository_ignores_builds(self, hipbuild, plain):
         Path(".gitignore").write_text("tiny/\n")
         commit_all(Path.cwd())
         assert greeting(hipbuild.wheel(plain.recipe())) == "hello"
@@ -71,14 +71,14 @@ class TestFolder:
         (tmp_path / "go").touch()
         assert greeting(hipbuild.wheel(recipe)) == "hello"
 
-    def test_a_subdirectory(self, hipbuild, plain, tmp_path):
+    def test_a_subdirectory_builds(self, hipbuild, plain, tmp_path):
         shutil.copytree(plain.folder, tmp_path / "mono/python")
         recipe = plain.recipe(source='path = "../mono"\nsubdirectory = "python"')
         assert greeting(hipbuild.wheel(recipe)) == "hello"
         plain.greet("the subdirectory itself")
         assert greeting(hipbuild.wheel(recipe, "--source", "tiny")) == "the subdirectory itself"
 
-    def test_a_checkout_that_git_refuses_is_not_taken_whole(self, hipbuild, plain, monkeypatch):
+    def test_a_checkout_that_git_rejects_is_not_copied(self, hipbuild, plain, monkeypatch):
         commit_all(plain.folder)
         monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
         monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
@@ -91,19 +91,19 @@ class TestFolder:
                 subprocess.run(command, stdout=log, stderr=log, check=True)
             assert f"gfx90a: {state}" in (plain.folder / "nohup.out").read_text()
 
-    def test_a_source_that_is_not_there(self, hipbuild, plain):
+    def test_a_missing_source_is_an_error(self, hipbuild, plain):
         error = hipbuild.wheel_fails(2, plain.recipe(), "--source", "nowhere")
         assert "nowhere, which is not a file or a directory" in error["message"]
 
 
 class TestArchive:
     @pytest.mark.parametrize("kind", ["zip", "gztar", "xztar"])
-    def test_as_source(self, hipbuild, plain, kind):
+    def test_an_archive_builds(self, hipbuild, plain, kind):
         archive = shutil.make_archive("copy", kind, plain.folder.parent, "tiny")
         plain.greet("not this")
         assert greeting(hipbuild.wheel(plain.recipe(), "--source", archive)) == "hello"
 
-    def test_a_tar_zst_with_links_and_times(self, hipbuild, plain):
+    def test_a_tar_zst_keeps_links_and_the_order_of_times(self, hipbuild, plain):
         prepare = "mkdir empty; touch -d 2020-01-01 old; ln old hard; ln -s old soft"
         call("sh", "-ec", prepare, cwd=plain.folder)
         tar = Path(shutil.make_archive("copy", "tar", plain.folder.parent, "tiny")).read_bytes()
@@ -117,7 +117,7 @@ class TestArchive:
             error = hipbuild.wheel_fails(2, recipe, "--source", "bad.tar.zst")
             assert error["code"] == "bad-archive"
 
-    def test_members_cannot_leave_their_folder(self, hipbuild, plain, tmp_path):
+    def test_members_cannot_leave_their_directory(self, hipbuild, plain, tmp_path):
         with tarfile.open("bad.tar", "w") as archive:
             archive.addfile(tarfile.TarInfo("../../../../escaped"), io.BytesIO())
         assert (
@@ -126,7 +126,7 @@ class TestArchive:
         assert not list(tmp_path.rglob("escaped"))
 
     @pytest.mark.parametrize("length", [0, 400])
-    def test_one_that_is_cut_short(self, hipbuild, plain, tmp_path, length):
+    def test_a_truncated_archive_is_rejected(self, hipbuild, plain, tmp_path, length):
         archive, _ = plain.sdist(tmp_path)
         os.truncate(archive, length)
         assert hipbuild.wheel_fails(2, plain.recipe(), "--source", archive)["code"] == "bad-archive"
@@ -143,7 +143,7 @@ class TestGit:
         assert greeting(hipbuild.wheel(recipe, "--update")) == "newer"
         assert greeting(hipbuild.wheel(recipe)) == "newer"
 
-    def test_the_cached_clone_serves_when_the_origin_is_gone(self, hipbuild, plain):
+    def test_the_cached_clone_is_used_when_the_origin_is_gone(self, hipbuild, plain):
         commit = commit_all(plain.folder)
         recipe = plain.recipe(source=f'git = "tiny"\ncommit = "{commit}"')
         hipbuild.wheel(recipe)
@@ -164,24 +164,24 @@ class TestGit:
         assert greeting(hipbuild.wheel(recipe, "--ref", old[:10])) == "hello"
         assert "untested" in hipbuild.last.err
 
-    def test_a_ref_of_a_local_checkout(self, hipbuild, plain):
+    def test_a_ref_of_a_local_checkout_builds(self, hipbuild, plain):
         commit_all(plain.folder, tag="v1")
         plain.greet("uncommitted")
         recipe = plain.recipe(source='git = "https://upstream.invalid/tiny"')
         assert greeting(hipbuild.wheel(recipe, "--source", "tiny", "--ref", "v1")) == "hello"
 
-    def test_a_known_sdist_version_of_a_local_checkout(self, hipbuild, plain):
+    def test_an_sdists_version_is_looked_up_in_a_local_checkout(self, hipbuild, plain):
         commit_all(plain.folder, tag="v1.0")
         plain.greet("later")
         commit_all(plain.folder)
         recipe = plain.recipe(source='pypi = "tiny"\nversion = "1.0"')
         assert greeting(hipbuild.wheel(recipe, "--source", "tiny", "--ref", "v1.0")) == "hello"
 
-    def test_a_ref_of_a_plain_folder(self, hipbuild, plain):
+    def test_a_ref_of_a_plain_directory_is_an_error(self, hipbuild, plain):
         error = hipbuild.wheel_fails(2, plain.recipe(), "--source", "tiny", "--ref", "v1")
         assert "leave out --ref" in error["hint"]
 
-    def test_a_new_commit_in_the_recipe_is_an_update_and_no_variant(self, hipbuild, plain):
+    def test_a_new_commit_in_the_recipe_is_an_update_and_not_a_variant(self, hipbuild, plain):
         for text in ("one", "two"):
             plain.greet(text)
             hipbuild.wheel(
@@ -204,13 +204,13 @@ class TestGit:
         call("git", "tag", "--force", "v1", pinned, cwd=plain.folder)
         assert greeting(hipbuild.wheel(recipe)) == "hello"
 
-    def test_a_pinned_commit_that_is_not_there(self, hipbuild, plain):
+    def test_a_missing_pinned_commit_is_an_error(self, hipbuild, plain):
         commit_all(plain.folder)
         recipe = plain.recipe(source=f'git = "tiny"\nref = "main"\ncommit = "{"1" * 40}"')
         assert "has no commit 1111" in hipbuild.wheel_fails(3, recipe)["message"]
 
     @pytest.mark.parametrize("ref", ["no-such-tag", "--upload-pack=touch x", "a;b", "main:x"])
-    def test_a_wrong_ref(self, hipbuild, plain, ref):
+    def test_an_invalid_ref_is_an_error(self, hipbuild, plain, ref):
         commit_all(plain.folder)
         error = hipbuild.wheel_fails(2, plain.recipe(source='git = "tiny"'), f"--ref={ref}")
         assert ref in error["message"]
@@ -256,7 +256,7 @@ class TestGit:
         assert b"\r" not in member(artifact, "__init__.py")
         assert "secret" not in str(manifest(artifact)) + hipbuild.last.err
 
-    def test_out_of_reach(self, hipbuild, plain, server):
+    def test_an_unreachable_repository_is_an_error(self, hipbuild, plain, server):
         url = server.url.replace("//", "//me:secret@")
         error = hipbuild.wheel_fails(3, plain.recipe(source=f'git = "{url}/tiny"'))
         assert "--source PATH" in error["hint"]
@@ -267,7 +267,7 @@ class TestGit:
 class TestVersionFromGit:
     DESCRIBE = '[wheel]\nenv.TINY_SCRIPT = "git describe --dirty > tiny/described"\n'
 
-    def test_each_of_two_tags_on_a_commit_gives_its_own(self, hipbuild, plain):
+    def test_two_tags_on_one_commit_give_different_versions(self, hipbuild, plain):
         commit_all(plain.folder, tag="v1.0rc1")
         call("git", "tag", "--annotate", "--message=Final", "v1.0", cwd=plain.folder)
         recipe = plain.recipe(self.DESCRIBE + plain.patch("hi"), source='git = "tiny"')
@@ -310,7 +310,7 @@ class TestDownload:
         assert hipbuild.wheel(recipe)["cached"]
         assert len(server.requests) == 1
 
-    def test_other_bytes_are_refused(self, hipbuild, plain, server):
+    def test_a_hash_mismatch_is_an_error(self, hipbuild, plain, server):
         archive, digest = plain.sdist(server.folder)
         recipe = plain.recipe(source=f'url = "{server.url}/{archive.name}"\nsha256 = "{"0" * 64}"')
         assert f"has the sha256 {digest}" in hipbuild.wheel_fails(3, recipe)["message"]
@@ -325,7 +325,7 @@ class TestDownload:
         assert hipbuild.wheel(recipe)["cached"]
         assert greeting(hipbuild.wheel(recipe, "--update")) == "newer"
 
-    def test_urls_that_differ_only_in_their_query(self, hipbuild, plain, server):
+    def test_urls_that_differ_only_in_their_query_are_distinct(self, hipbuild, plain, server):
         for text in ("one", "two"):
             plain.greet(text)
             archive, _ = plain.sdist(server.folder)
@@ -346,7 +346,7 @@ class TestDownload:
     @pytest.mark.parametrize(
         "variable", ["PIP_INDEX_URL", "UV_DEFAULT_INDEX", "HIPBUILD_INDEX_URL"]
     )
-    def test_an_sdist_from_the_users_index(
+    def test_an_sdist_comes_from_the_users_index(
         self, hipbuild, plain, server, index, monkeypatch, variable
     ):
         _, digest = plain.sdist(index / "tiny")
@@ -360,14 +360,16 @@ class TestDownload:
         assert "secret" not in str(manifest(artifact)) + hipbuild.last.err
 
     @pytest.mark.usefixtures("index")
-    def test_an_sdist_in_a_flat_folder_serves_offline(self, hipbuild, plain, tmp_path, monkeypatch):
+    def test_an_sdist_in_a_local_directory_works_offline(
+        self, hipbuild, plain, tmp_path, monkeypatch
+    ):
         _, digest = plain.sdist(tmp_path / "flat")
         monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "flat"))
         recipe = plain.recipe(source=f'pypi = "tiny"\nsha256 = "{digest}"', top='version = "1.0"')
         assert greeting(hipbuild.wheel(recipe, "--offline")) == "hello"
 
     @pytest.mark.usefixtures("index")
-    def test_an_sdist_out_of_reach(self, hipbuild, plain):
+    def test_an_unreachable_sdist_is_an_error(self, hipbuild, plain):
         error = hipbuild.wheel_fails(3, plain.recipe(source='pypi = "tiny==1.0"'))
         assert "tiny was not found" in error["detail"]
         assert "--source PATH" in error["hint"]
@@ -386,7 +388,7 @@ def test_git_sees_no_change_in_the_new_time_of_a_prebuilt_file(hipbuild, plain):
     hipbuild.wheel(plain.recipe(f'[wheel]\nenv.TINY_SCRIPT = "{script}"', source='git = "tiny"'))
 
 
-def test_the_copies_in_a_build_folder_are_older_than_their_sources(hipbuild, plain):
+def test_the_copies_in_a_build_directory_are_older_than_their_sources(hipbuild, plain):
     (plain.folder / "build").mkdir()
     (plain.folder / "build/backend.py").touch()
     hipbuild.wheel(

@@ -215,7 +215,7 @@ def test_check_finds_a_wrong_component_or_subdirectory(hipbuild, plain):
             "recipe", "check", plain.recipe(source=f'{kind} = "tiny"\nsubdirectory = "tiny"')
         )
         recipe = plain.recipe(source=f'{kind} = "tiny"\nsubdirectory = "nope"')
-        assert "has no folder nope" in hipbuild.fails(2, "recipe", "check", recipe)["message"]
+        assert "has no directory nope" in hipbuild.fails(2, "recipe", "check", recipe)["message"]
 
 
 def test_show_warns_about_redacted_urls(hipbuild, plain):

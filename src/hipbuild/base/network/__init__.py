@@ -1,1 +1,1 @@
-"""Downloads and Python package indexes, reached as the user's own tools would reach them."""
+"""Downloads and Python package indexes, using the user's own pip and uv configuration."""

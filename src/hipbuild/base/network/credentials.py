@@ -18,16 +18,16 @@ def in_netrc(url: str) -> bool:
 def with_credentials(url: str, indexes: Iterable[str], *, uses_keyring: bool) -> str | None:
     """Return a URL that downloads the file with the user's credentials, or None if there are none.
 
-    Only an index on the file's own host lends its credentials. One host may serve several indexes,
-    each with its own token, so the index whose path is nearest to the file's is used.
+    Credentials come only from an index on the same host as the file. A host may serve several
+    indexes with different tokens, so the one with the longest common path is used.
     """
     file = urlsplit(url)
-    lenders = [
+    same_host = [
         index
         for index in map(urlsplit, indexes)
         if index.username is not None and _origin(index) == _origin(file)
     ]
-    index = max(lenders, key=lambda each: commonpath([each.path or "/", file.path]), default=file)
+    index = max(same_host, key=lambda each: commonpath([each.path or "/", file.path]), default=file)
     password = index.password
     if password is None and in_netrc(url):
         return url  # The download reads ~/.netrc itself.

@@ -1,4 +1,4 @@
-"""Resumable downloads, through an HTTP session that tries again where waiting may help."""
+"""Resumable downloads, with an HTTP session that retries temporary failures."""
 
 import functools
 import os
@@ -44,7 +44,7 @@ def open_session(certificates: str | None = None) -> requests.Session:
     session.verify = certificates or os.environ.get("SSL_CERT_FILE") or True
     retry = _Retry(
         total=6,
-        # Each of these may take a whole timeout.
+        # These are lower, since each attempt may take a full timeout.
         connect=2,
         read=3,
         status_forcelist=_BUSY_STATUSES,
@@ -57,7 +57,7 @@ def open_session(certificates: str | None = None) -> requests.Session:
 
 
 def download_to(url: str, partial: Path, session: requests.Session, advance: Advance) -> None:
-    """Complete the file `partial`, which may hold the start of it. The caller checks the hash."""
+    """Download a URL into `partial`, resuming if that file exists. The caller checks the hash."""
     partial.parent.mkdir(parents=True, exist_ok=True)
     if path := local_path(url):
         if not path.is_file():
@@ -85,7 +85,7 @@ def _append_rest(url: str, partial: Path, session: requests.Session, advance: Ad
     with session.get(
         url, headers=headers, auth=auth, stream=True, timeout=TIMEOUT_SECONDS
     ) as response:
-        if response.status_code == 416:  # Nothing lies beyond what is here already.
+        if response.status_code == 416:  # The file is already complete.
             return
         response.raise_for_status()
         if response.status_code != 206:
@@ -99,7 +99,7 @@ def _append_rest(url: str, partial: Path, session: requests.Session, advance: Ad
 
 
 def _chunks_of(response: requests.Response) -> Iterator[bytes]:
-    """Yield the body as it arrives. `iter_content` would lose the bytes just before a break."""
+    """Yield the body as it arrives. `iter_content` would lose the last bytes before an error."""
     try:
         while chunk := response.raw.read1(1 << 16, decode_content=True):
             yield chunk
@@ -115,15 +115,15 @@ def _credentials_in(url: str) -> tuple[str, str] | None:
 
 
 def reason_for(error: requests.RequestException) -> str:
-    """Return the cause in a few words. The library's text repeats the URL and its credentials."""
+    """Describe an error briefly. The message from requests would reveal the URL's credentials."""
     if error.response is not None:
         status = f"HTTP {error.response.status_code} {error.response.reason}"
         wait = error.response.headers.get("Retry-After")
         return f"{status} (Retry-After: {wait[:40]})" if wait else status
     if _was_dropped(error):
-        return "the connection kept breaking off"
+        return "the connection was dropped repeatedly"
     if _is_caused_by(error, ssl.SSLCertVerificationError):
-        return "the server's certificate is not trusted (SSL_CERT_FILE names others to trust)"
+        return "the server's certificate is not trusted (set SSL_CERT_FILE to trust it)"
     if isinstance(error, requests.exceptions.SSLError):
         return "the TLS handshake failed"
     if _timed_out(error):
@@ -132,7 +132,7 @@ def reason_for(error: requests.RequestException) -> str:
 
 
 class _Retry(Retry):
-    """urllib3's back-off, with waits that are announced and that Ctrl-C ends in any thread."""
+    """urllib3's retry policy, with waits that are reported and that Ctrl-C ends in any thread."""
 
     def increment(self, *arguments: Any, **keywords: Any) -> "_Retry":
         error, response = keywords.get("error"), keywords.get("response")
@@ -166,9 +166,9 @@ class _CompleteResponseSession(requests.Session):
 
 
 def _until_complete(read: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
-    """Call `read` again if the body breaks off or stalls, which urllib3 does not retry.
+    """Call `read` again if the body is cut off or stalls, which urllib3 does not retry.
 
-    Only attempts that get no further than any before them count towards the limit.
+    An attempt that gets further than all earlier ones resets the retry limit.
     """
     retry = fresh = _Retry(total=3, backoff_factor=FIRST_WAIT_SECONDS)
     furthest = progress()
@@ -179,7 +179,8 @@ def _until_complete(read: Callable[[], T], progress: Callable[[], int] = lambda:
             if not _broke_off(error):
                 raise
             if progress() > furthest:
-                retry, furthest = fresh, progress()
+                retry = fresh
+                furthest = progress()
             try:
                 retry = retry.increment(error=error)
             except MaxRetryError:
@@ -188,7 +189,7 @@ def _until_complete(read: Callable[[], T], progress: Callable[[], int] = lambda:
 
 
 def _is_permanent(error: BaseException | None) -> bool:
-    """Return whether waiting cannot help. urllib3 would retry even a refused connection."""
+    """Return whether a retry is pointless. urllib3 would retry even a refused connection."""
     timeouts = (ConnectTimeoutError, ReadTimeoutError)
     is_refused_by_proxy = isinstance(error, ProxyError) and not _is_caused_by(error, *timeouts)
     is_hopeless = _is_caused_by(error, NewConnectionError, ssl.SSLCertVerificationError)
@@ -196,7 +197,7 @@ def _is_permanent(error: BaseException | None) -> bool:
 
 
 def _broke_off(error: requests.RequestException) -> bool:
-    """Return whether the response had begun to arrive."""
+    """Return whether the error came while the body was being received."""
     stalled = any(isinstance(cause, ReadTimeoutError) for cause in error.args)
     return stalled or isinstance(error, requests.exceptions.ChunkedEncodingError)
 
@@ -208,7 +209,7 @@ def _was_dropped(error: requests.RequestException) -> bool:
 
 
 def _timed_out(error: requests.RequestException) -> bool:
-    """Return whether the server was silent. After retries, requests raises ConnectionError."""
+    """Return whether the request timed out. After retries, requests raises ConnectionError."""
     return _is_caused_by(error, ReadTimeoutError, requests.Timeout)
 
 

@@ -1,4 +1,4 @@
-"""Which Python package indexes the user has configured, for hipbuild, uv or pip."""
+"""Find the package indexes that the user has configured for hipbuild, uv or pip."""
 
 import configparser
 import os
@@ -30,10 +30,10 @@ _PIP_KEYRINGS = ("import", "subprocess")
 
 @dataclass(frozen=True, kw_only=True)
 class Indexes:
-    """The places where Python packages are looked for."""
+    """The indexes and `find-links` locations to search for packages."""
 
     default: str | None = None
-    """None stands for PyPI."""
+    """None means PyPI."""
     extra: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
     no_index: bool = False
@@ -105,7 +105,7 @@ def _combined(stronger: Indexes, uv_files: Indexes, default: str | None) -> Inde
 
 
 def index_named(name: str, base: Path, settings: Settings) -> str:
-    """Return the URL for a URL, a folder, or the name of an index in uv's settings."""
+    """Return the URL for a URL, a directory, or the name of an index in uv's settings."""
     if "/" in name:
         return _as_url(name, base)
     known = {}
@@ -118,7 +118,7 @@ def index_named(name: str, base: Path, settings: Settings) -> str:
         raise InputError(
             "unknown-index",
             f"uv's settings have no index named {name}",
-            hint=f"give a URL, or add it as [[tool.uv.index]]; {suggest(name, names)}",
+            hint=f"specify a URL, or add it as [[tool.uv.index]]; {suggest(name, names)}",
         )
     return known[name]
 
@@ -157,7 +157,7 @@ def _pip_files() -> dict[str, str]:
 
 def _from_pip(values: dict[str, str]) -> Indexes:
     def urls(key: str) -> tuple[str, ...]:
-        return tuple(_as_url(word, Path.cwd()) for word in values.get(key, "").split())
+        return tuple(_as_url(url, Path.cwd()) for url in values.get(key, "").split())
 
     return Indexes(
         default=next(iter(urls("index-url")), None),
@@ -172,8 +172,8 @@ def _from_pip(values: dict[str, str]) -> Indexes:
 
 def _from_uv_variables() -> Indexes:
     def urls(*names: str) -> tuple[str, ...]:
-        words = [word for name in names for word in os.environ.get(name, "").split()]
-        named = [re.fullmatch(r"(?:([\w.-]+)=)?(.+)", word) for word in words]
+        entries = [entry for name in names for entry in os.environ.get(name, "").split()]
+        named = [re.fullmatch(r"(?:([\w.-]+)=)?(.+)", entry) for entry in entries]
         return tuple(_uv_url(match[2], match[1], Path.cwd()) for match in named if match)
 
     links = filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))
@@ -252,7 +252,7 @@ def _uv_project_files(project: Path) -> Iterator[Path]:
 
 
 def _uv_table(file: Path) -> dict[str, Any]:
-    """Return the settings that `uv pip` takes from a file. A missing file has none."""
+    """Return the settings that `uv pip` reads from a file. A missing file has none."""
     if not os.access(file, os.R_OK):
         return {}
     table: Any = read_toml(file, code="bad-setting")
@@ -265,12 +265,12 @@ def _uv_table(file: Path) -> dict[str, Any]:
 
 
 def _invalid_uv_settings(file: Path) -> InputError:
-    hint = "run `uv lock` there to see which"
-    return InputError("bad-setting", f"{file} has index settings that uv would refuse", hint=hint)
+    hint = "run `uv lock` in that directory for details"
+    return InputError("bad-setting", f"{file} has index settings that uv would reject", hint=hint)
 
 
 def credential_variables(index: str) -> tuple[str, str]:
-    """Return the variables from which uv takes the user name and the password for an index."""
+    """Return the variables from which uv reads the user name and the password for an index."""
     prefix = f"UV_INDEX_{re.sub('[^A-Z0-9]', '_', index.upper())}"
     return f"{prefix}_USERNAME", f"{prefix}_PASSWORD"
 

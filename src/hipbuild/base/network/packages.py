@@ -25,7 +25,7 @@ from hipbuild.base.toml import parse_toml
 
 Cause = Literal["unreachable", "no package", "incompatible", "no version"]
 
-# uv reports why there is no solution only in words. The first match counts.
+# uv gives the reason for a failed resolution only as text. The first matching pattern wins.
 _CAUSES: dict[str, Cause] = {
     r"not found in the cache|network was disabled": "unreachable",
     r"was not found in the|there are no versions of": "no package",
@@ -47,7 +47,7 @@ class LookupFailedError(UnreachableError):
             explanation += f"\nonly {first[1]} was searched: it is the first index with this name"
         if was_denied(result):
             explanation = f"{result.stderr}\n{ACCESS_DENIED_HINT}"
-        causes = (cause for words, cause in _CAUSES.items() if re.search(words, text))
+        causes = (cause for pattern, cause in _CAUSES.items() if re.search(pattern, text))
         self.cause: Cause = next(causes, "no version") if has_no_solution(result) else "unreachable"
         super().__init__(explanation)
 
@@ -113,9 +113,9 @@ class PackageFinder:
         uses_keyring = self.indexes.keyring_provider == "subprocess"
         if url := with_credentials(file.url, places, uses_keyring=uses_keyring):
             return replace(file, url=url)
-        # What `uv auth login` has stored.
-        question = json.dumps({"uri": file.url})
-        result = self._run(["auth", "helper", "--protocol=bazel", "get"], question)
+        # Ask for credentials that were stored with `uv auth login`.
+        request = json.dumps({"uri": file.url})
+        result = self._run(["auth", "helper", "--protocol=bazel", "get"], request)
         headers = json.loads(result.stdout).get("headers", {}) if result.ok else {}
         return replace(file, headers={name: values[0] for name, values in headers.items()})
 
@@ -126,7 +126,7 @@ class PackageFinder:
         return "--index-strategy=unsafe-best-match" if is_merged else _FIRST_INDEX
 
     def _newest_sdist(self, requirement: Requirement, python: tuple[int, int]) -> Release:
-        """Search only the first place that has the name: a later one may have anyone's package."""
+        """Search only the first index that has the name, to prevent dependency confusion."""
         flags = ("--no-binary=:all:", _FIRST_INDEX)
         if self.indexes.find_links:  # uv would prefer a higher version in an index to these.
             links = replace(self, indexes=replace(self.indexes, no_index=True))
@@ -135,7 +135,7 @@ class PackageFinder:
         return self._resolve(requirement, python, *flags)
 
     def _release_with_hash(self, requirement: Requirement, sha256: str) -> Release:
-        """Search all indexes for the hash. If none states it, return the newest sdist."""
+        """Search all indexes for the hash. If none lists it, return the newest sdist."""
         anywhere = replace(self, indexes=replace(self.indexes, merged=True))
         flags = ("--no-binary=:all:", anywhere._strategy)
         newest = release = anywhere._resolve(requirement, _ANY_PYTHON, *flags)
@@ -171,7 +171,7 @@ class PackageFinder:
         command = ["pip", "compile", "-", "--no-deps", "--format=pylock.toml", *flags]
         if requirement.specifier.prereleases:
             command.append("--prerelease=allow")
-        # The highest micro version, since any release of that Python will do.
+        # The highest micro version, since any patch release of that Python is acceptable.
         command += [f"--python={executable}", "--python-version={}.{}.99".format(*python)]
         result = self._run(command, f"{requirement.name}{requirement.specifier}")
         if not result.ok:

@@ -1,4 +1,4 @@
-"""What callers of a download need to know, without the cost of importing an HTTP client."""
+"""Types and helpers for downloads that do not need the slow import of an HTTP client."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,11 +8,11 @@ from urllib.parse import unquote, urlsplit
 
 
 class UnreachableError(Exception):
-    """A URL gave no file. The caller knows what it was for, and so what to advise."""
+    """A download failed. The caller turns this into an error with a suitable hint."""
 
 
 class BusyError(UnreachableError):
-    """The server stayed busy or silent through every retry."""
+    """The server was busy or did not respond, on every retry."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Download:
 
     url: str
     digests: Mapping[str, str] = field(default_factory=dict)
-    """The hashes that its index states, by algorithm."""
+    """The hashes that the index lists, by algorithm."""
     headers: Mapping[str, str] = field(default_factory=dict)
     """The HTTP headers that authenticate the request."""
 

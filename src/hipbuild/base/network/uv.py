@@ -1,4 +1,4 @@
-"""uv, as hipbuild's installer: the user's indexes, and none of a project's overrides."""
+"""Run uv with the user's indexes, but without a project's other uv settings."""
 
 import json
 import os
@@ -19,7 +19,7 @@ from hipbuild.base.network.indexes import Indexes
 from hipbuild.base.network.urls import local_path
 from hipbuild.base.settings.cache_folders import private_cache, uv_tree
 
-# uv's other variables choose what is installed, and where.
+# Only these are passed on. uv's other variables would change what is installed, or where.
 _CONNECTION_VARIABLES = (
     "UV_CREDENTIALS_DIR",
     "UV_HTTP_",
@@ -41,7 +41,7 @@ class Uv:
 
     indexes: Indexes
     cache_dir: Path | None
-    """hipbuild's cache. With None, uv uses the user's own, which their uv will then find warm."""
+    """hipbuild's cache. None means the user's uv cache, which speeds up their next sync."""
     offline: bool
 
     def run(self, *arguments: str | Path, stdin: str = "") -> process.ProcessResult:
@@ -71,18 +71,18 @@ class Uv:
             return ordered._run(arguments, stdin, UV_INDEX_STRATEGY="unsafe-first-match")
         return result
 
-    def make_venv(self, folder: Path, python: Path) -> Path:
-        """Make a venv that may be moved, and return its Python."""
-        plain = replace(self, indexes=Indexes())  # A wrong index must not be blamed on Python.
-        result = plain.run("venv", "--no-project", "--relocatable", "--python", python, folder)
+    def make_venv(self, directory: Path, python: Path) -> Path:
+        """Create a relocatable venv, and return its Python."""
+        plain = replace(self, indexes=Indexes())  # An invalid index must not fail this step.
+        result = plain.run("venv", "--no-project", "--relocatable", "--python", python, directory)
         if not result.ok:
             raise MissingError(
                 "venv-failed",
-                f"cannot make a venv of {python}",
+                f"failed to create a venv with {python}",
                 detail=result.stderr,
-                hint="name another --python, or another HIPBUILD_CACHE_DIR if uv blames the cache",
+                hint="specify another --python, or set HIPBUILD_CACHE_DIR if uv blames the cache",
             )
-        return folder / "bin/python"
+        return directory / "bin/python"
 
     def _run(
         self, arguments: Sequence[str | Path], stdin: str, **more: str

@@ -1,4 +1,4 @@
-"""The one way in for `wheel`, `binary`, `build`, `fetch` and the Python API."""
+"""The entry point for `wheel`, `binary`, `build`, `fetch` and the Python API."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -37,10 +37,10 @@ def run_request(
     dry_run: bool = False,
     **setting_flags: "Unpack[SettingFlags]",
 ) -> None:
-    """Build `recipes`, or with none the project's matrix. Each keyword is a flag's."""
+    """Build `recipes`, or the project's matrix if there are none. The keywords are the flags."""
     settings = load_settings(**setting_flags)
     if locked and (update or recipes):
-        message = "--locked goes with neither --update nor a RECIPE"
+        message = "--locked cannot be combined with --update or a RECIPE"
         raise InputError("bad-usage", message, hint="leave one of them out")
     how = RunOptions(
         update=update,
@@ -67,7 +67,7 @@ def run_request(
         run_builds(specs, how, settings, report)
     elif fat or ref or source or options or torch:
         message = "--ref, --source, --option, --torch and --fat need a RECIPE"
-        raise InputError("bad-usage", message, hint="name one, or set them in hipbuild.toml")
+        raise InputError("bad-usage", message, hint="specify one, or set them in hipbuild.toml")
     else:
         shard = shard or Shard()
         specs = specs_of_matrix(settings, how, shard)

@@ -1,4 +1,4 @@
-"""A project's build requirements: resolved once, for every Python alike, then installed."""
+"""Resolve a project's build requirements once for all Python versions, and install them."""
 
 import os
 import re
@@ -40,46 +40,54 @@ class Resolver:
     recipe: str
     update: bool
     earlier: Pinned | None = None
-    """What a published build of the same request used. It outlasts the cache."""
+    """The pins of a lock, or of a stored build of the same request. They outlive the cache."""
     first_index: str | None = None
     is_frozen: bool = False
-    """`earlier` is a lock's, which must not change."""
+    """Whether `earlier` comes from a lock that must not change."""
     is_fetching: bool = False
-    """What is pinned and installed is kept for builds that will have no index."""
+    """Whether to save the pins and their wheels for later builds that cannot reach an index."""
 
     @cached_property
     def uv(self) -> Uv:
         """The uv to run, set up with the recipe's index and the user's."""
         indexes = find_indexes(self.settings)
         if self.first_index:
-            # What it has comes from it alone, even if another has a later version.
+            # A package in this index comes only from there, even if another has a newer version.
             extra = (self.first_index, *indexes.extra)
             indexes = replace(indexes, extra=extra, merged=False, no_index=False)
         return Uv(indexes, self.settings.cache_dir, self.settings.offline)
 
     def pin(self, requirements: Iterable[str]) -> Pinned:
-        """Return the earlier pins if they cover `requirements`, and else resolve those."""
+        """Return exact versions and hashes for `requirements`.
+
+        Pins are reused wherever possible, so that the build key stays the same. In order, they
+        come from `earlier`, from the cached result for the current indexes, or from a new
+        resolution. If no index can be reached, those that `hipbuild fetch` saved are used.
+        """
         asked = tuple(sorted(set(map(_with_url_for_path, filter(is_whole, requirements)))))
         self._note_urls(asked)
-        pinned = self._pin(asked)
+        if reused := self._earlier_pins(asked) or (None if self.update else self.remembered(asked)):
+            pinned = self._completed(reused, asked)
+        else:
+            pinned = self._resolve_or_use_fetched(asked)
         if self.is_fetching:
-            answer = msgspec.json.encode(pinned.redacted()).decode()
-            for each in {asked, pinned.asked}:  # Earlier pins may cover more than is asked now.
-                self.settings.memo.put(*self._question_of_fetch(each), answer=answer)
+            for each in {asked, pinned.asked}:  # Earlier pins may cover more than is requested now.
+                self._store(self._fetch_key(each), pinned)
         return pinned
 
-    def _pin(self, asked: tuple[str, ...]) -> Pinned:
+    def _earlier_pins(self, asked: tuple[str, ...]) -> Pinned | None:
+        """Return `earlier` if it covers `asked` and is up to date. With --locked, it has to."""
         earlier = (self.earlier or Pinned()).restored(asked)
         missing = set(Pinned(asked).redacted().asked) - set(earlier.redacted().asked)
         if not missing and not self.has_changed_on_disk(earlier):
-            return self._completed(earlier, asked)
+            return earlier
         if self.is_frozen:
-            raise _outdated_lock(f"does not pin {listed(sorted(missing))}")
-        remembered = None if self.update else self.remembered(asked)
-        if remembered:
-            return self._completed(remembered, asked)
-        # Where the index settings are not those of the fetch, its pins serve if no index does.
-        fetched = None if self.update else self._recall(self._question_of_fetch(asked), asked)
+            raise _outdated_lock(f"it does not pin {listed(sorted(missing))}")
+        return None
+
+    def _resolve_or_use_fetched(self, asked: tuple[str, ...]) -> Pinned:
+        # `fetch` may have run with other index settings, so its pins are only a fallback.
+        fetched = None if self.update else self._load(self._fetch_key(asked), asked)
         if fetched and self.settings.offline:
             return fetched
         try:
@@ -87,43 +95,46 @@ class Resolver:
         except MissingError as error:
             if not fetched:
                 raise
-            events.note(f"{error.message} from the index; taking those that were fetched")
+            events.note(f"{error.message} from the index; using those that were fetched")
             return fetched
-        record, memo = pinned.redacted(), self.settings.memo
-        memo.put(*self._question(asked), answer=msgspec.json.encode(record).decode())
-        memo.put("resolved by", digest_of(record), answer=self.uv.indexes.identity)
+        self._store(self._cache_key(asked), pinned)
+        indexes = self.uv.indexes.identity
+        self.settings.memo.put("resolved by", digest_of(pinned.redacted()), answer=indexes)
         return pinned
 
     def remembered(self, asked: Sequence[str]) -> Pinned | None:
-        """Return what these came to when they were last resolved with the present indexes."""
-        return self._recall(self._question(asked), asked)
+        """Return the cached result of resolving these requirements with the current indexes."""
+        return self._load(self._cache_key(asked), asked)
 
-    def _recall(self, question: tuple[object, ...], asked: Sequence[str]) -> Pinned | None:
-        answer = self.settings.memo.get(*question)
-        return msgspec.json.decode(answer, type=Pinned).restored(asked) if answer else None
+    def _store(self, key: tuple[object, ...], pinned: Pinned) -> None:
+        self.settings.memo.put(*key, answer=msgspec.json.encode(pinned.redacted()).decode())
+
+    def _load(self, key: tuple[object, ...], asked: Sequence[str]) -> Pinned | None:
+        cached = self.settings.memo.get(*key)
+        return msgspec.json.decode(cached, type=Pinned).restored(asked) if cached else None
 
     def restored(self, recorded: Pinned, stated: Iterable[str]) -> Pinned:
-        """Put back the URLs that the recipe has `stated`, and the paths that the cache knows."""
+        """Undo the redaction of `recorded`, with the URLs in `stated` and the cached paths."""
         stated = list(map(_with_url_for_path, stated))
-        cut_short = (text for text in recorded.asked if not is_whole(text))
-        paths = filter(None, (self._private_memo.get("local", text) for text in cut_short))
+        redacted = (text for text in recorded.asked if not is_whole(text))
+        paths = filter(None, (self._private_memo.get("local", text) for text in redacted))
         return recorded.restored([*stated, *paths])
 
     def came_from_other_indexes(self, pinned: Pinned) -> bool:
-        """Tell whether this cache has seen `pinned` resolved with other index settings."""
+        """Return whether the cache shows that `pinned` was resolved with other index settings."""
         then = self.settings.memo.get("resolved by", digest_of(pinned.redacted()))
         return bool(pinned.pins and then) and then != self.uv.indexes.identity
 
     def has_changed_on_disk(self, pinned: Pinned) -> bool:
-        """Tell whether a requirement that is a local file or folder has other content by now."""
+        """Return whether a requirement that is a local file or directory has changed."""
         now = self._local_hashes(pinned.pins)
         changed = [name for name in now if pinned.hashes.get(name, now[name]) != now[name]]
         if changed and self.is_frozen:
-            raise _outdated_lock(f"pins other content for {listed(changed)}")
+            raise _outdated_lock(f"it pins other content for {listed(changed)}")
         return bool(changed)
 
     def install(self, pinned: Pinned, python: Path) -> None:
-        """Install exactly the pinned files. One whose URL is not known yet waits for its turn."""
+        """Install exactly the pinned files. Skip pins whose URL the backend has yet to request."""
         fetched = {pin: wheel for pin in pinned.pins if (wheel := self._wheels.find(pinned, pin))}
         others = [pin for pin in pinned.pins if is_whole(pin) and pin not in fetched]
         if not (fetched or others):
@@ -146,7 +157,7 @@ class Resolver:
         lines, flags = [], []
         for pin in pins:
             path = _path_in(pin)
-            if path and path.is_dir():  # uv would miss a change to its code.
+            if path and path.is_dir():  # uv would not notice a change to its code.
                 flags.append(f"--reinstall-package={package_of(pin)}")
                 lines.append(pin)
             else:
@@ -158,19 +169,19 @@ class Resolver:
                 self._wheels.keep(pinned, pin, python.parents[1])
 
     def _completed(self, pinned: Pinned, asked: tuple[str, ...]) -> Pinned:
-        """Add what a record lacks: the URLs of indirect requirements and, from 0.1.0, hashes."""
+        """Add the redacted URLs of indirect requirements, and hashes, which 0.1.0 did not store."""
         direct = set(map(package_of, pinned.asked))
         indirect = (p for p in pinned.pins if not is_whole(p) and package_of(p) not in direct)
         if not all(self._wheels.find(pinned, pin) for pin in indirect):
             pinned = pinned.restored(self._compile(asked).splitlines())
         if pinned.pins and not pinned.hashes:
-            fetched = self._recall(self._question_of_fetch(pinned.asked), asked)
+            fetched = self._load(self._fetch_key(pinned.asked), asked)
             if fetched and fetched.pins == pinned.pins:
                 return msgspec.structs.replace(pinned, hashes=fetched.hashes)
             try:
                 return msgspec.structs.replace(pinned, hashes=self._hashes(pinned.pins))
             except MissingError:
-                if not self.settings.offline:  # A cache of 0.1.0 may lack other Pythons' files.
+                if not self.settings.offline:  # 0.1.0 cached the files of only one Python.
                     raise
         return pinned
 
@@ -180,7 +191,7 @@ class Resolver:
             return Pinned(asked, pins, self._hashes(pins))
 
     def _hashes(self, pins: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
-        # Not --generate-hashes: where an index states none, that covers one Python's wheel only.
+        # If an index lists no hashes, --generate-hashes would cover only one Python's wheel.
         whole = tuple(filter(is_whole, pins))
         lock: Any = parse_toml(self._compile(whole, "--no-deps", "--format=pylock.toml"))
         hashes = {}
@@ -201,7 +212,7 @@ class Resolver:
 
     def _compile(self, requirements: tuple[str, ...], *flags: str) -> str:
         refresh = ["--refresh"] if self.update and not (self.settings.offline or flags) else []
-        # A requirement may have dropped the oldest Pythons. The one at hand it must serve.
+        # A requirement may have dropped the oldest Pythons, so raise the minimum until it resolves.
         for minor in range(OLDEST_PYTHON[1], self.interpreter.version[1] + 1):
             result = self.uv.run(
                 *("pip", "compile", "-", "--universal", "--no-header", "--no-annotate"),
@@ -215,11 +226,11 @@ class Resolver:
         self._check(result, requirements)
         return result.stdout
 
-    def _question(self, asked: Sequence[str]) -> tuple[object, ...]:
+    def _cache_key(self, asked: Sequence[str]) -> tuple[object, ...]:
         recorded = Pinned(tuple(asked)).redacted().asked
         return ("pins", sorted(recorded), self.uv.indexes.identity, self._local_hashes(asked))
 
-    def _question_of_fetch(self, asked: Sequence[str]) -> tuple[object, ...]:
+    def _fetch_key(self, asked: Sequence[str]) -> tuple[object, ...]:
         recorded = Pinned(tuple(asked)).redacted().asked
         return ("fetched pins", self.recipe, sorted(recorded), self._local_hashes(asked))
 
@@ -229,7 +240,7 @@ class Resolver:
 
     @property
     def _private_memo(self) -> Memo:
-        # It holds the paths of local requirements, which may name a home folder.
+        # The paths of local requirements may reveal a user's home directory.
         return Memo(private_cache(self.settings.cache_dir) / "memo")
 
     def _note_urls(self, requirements: Iterable[str]) -> None:
@@ -248,15 +259,15 @@ class Resolver:
         elif was_denied(result):
             hint = ACCESS_DENIED_HINT
         elif "Hash mismatch" in result.stderr:
-            hint = "the index has other files than those pinned; if you trust them, add --update"
+            hint = "the index's files differ from the pinned ones; if you trust them, add --update"
         else:
             hint = (
-                "name an index that has them in the setting index-url, UV_DEFAULT_INDEX or "
+                "specify an index that has them with the setting index-url, UV_DEFAULT_INDEX or "
                 "PIP_INDEX_URL; --update resolves their versions again"
             )
         raise MissingError(
             "requirements-unavailable",
-            f"cannot get the build requirements {', '.join(asked)}",
+            f"failed to get the build requirements {', '.join(asked)}",
             detail=result.stderr,
             hint=hint,
         )
@@ -288,9 +299,9 @@ def _path_in(requirement: str) -> Path | None:
     return local_path(url[0]) if url else None
 
 
-def _outdated_lock(fault: str) -> InputError:
+def _outdated_lock(reason: str) -> InputError:
     return InputError(
         "outdated-lock",
-        f"the lock {fault}, and this is --locked",
+        f"hipbuild.lock needs to be updated ({reason}), but --locked was given",
         hint="run `hipbuild build` without --locked, and commit the lock",
     )

@@ -1,4 +1,4 @@
-"""Tar and zip archives as sources. One that is downloaded is kept by its hash."""
+"""Tar and zip archives as sources. Downloads are cached by their sha256."""
 
 import atexit
 import hashlib
@@ -15,8 +15,8 @@ from hipbuild.base.network.urls import Download, UnreachableError, local_path
 from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import for_display
 from hipbuild.base.settings.cache_folders import private_cache
-from hipbuild.builder.source.folder import normalize_times
 from hipbuild.builder.source.provider import FetchOptions, Provider
+from hipbuild.builder.source.times import normalize_times
 from hipbuild.gpu.binaries.window import MalformedError
 
 # By sha256, the archives that this process has unpacked only to read them, for a draft or a
@@ -40,14 +40,14 @@ class ArchiveSource(Provider):
         """Return the archive's hash."""
         return f"sha256:{self.sha256}"
 
-    def copy_to(self, folder: Path) -> None:
-        """Unpack the archive as `folder`, without its single top directory if it has one."""
+    def copy_to(self, destination: Path) -> None:
+        """Unpack the archive as `destination`, without its single top directory if it has one."""
         spare = _spare_trees.pop(self.sha256, None)
         if spare and spare.is_dir():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(spare, folder)
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(spare, destination)
         else:
-            self._unpack(folder)
+            self._unpack(destination)
 
     @contextmanager
     def read_only_tree(self) -> Iterator[Path]:
@@ -58,24 +58,24 @@ class ArchiveSource(Provider):
         yield temporary / "source"
         _spare_trees[self.sha256] = temporary / "source"
 
-    def _unpack(self, folder: Path) -> None:
+    def _unpack(self, destination: Path) -> None:
         from hipbuild.gpu.binaries.unpack import refuse_links_out_of, top_folder, unpack_archive
 
-        with files.draft_of(folder) as draft, events.task(f"unpacking {self}"):
+        with files.draft_of(destination) as temporary, events.task(f"unpacking {self}"):
             try:
-                # make tells from the times that a shipped `configure` is up to date.
-                unpack_archive(self.path, draft, keep_times=True)
-                top = top_folder(draft)
+                # make needs the times to see that a shipped `configure` is up to date.
+                unpack_archive(self.path, temporary, keep_times=True)
+                top = top_folder(temporary)
                 refuse_links_out_of(top)
             except MalformedError as error:
                 raise InputError(
                     "bad-archive",
-                    f"cannot unpack {self}: {error}",
-                    hint="give a folder, or a whole .tar.gz, .tar.xz, .tar.bz2, .tar.zst or .zip "
-                    "whose members stay inside it",
+                    f"failed to unpack {self}: {error}",
+                    hint="specify a directory, or a complete .tar.gz, .tar.xz, .tar.bz2, .tar.zst "
+                    "or .zip file with no paths that lead outside it",
                 ) from error
             normalize_times(top)
-            top.rename(folder)
+            top.rename(destination)
 
 
 @dataclass
@@ -83,38 +83,38 @@ class RemoteArchive(Provider):
     """An archive from a URL or a Python package index."""
 
     name: str
-    """A URL or a requirement, whole: two archives may differ only in the URL's query."""
+    """The requirement, or the unredacted URL: two archives may differ only in the query."""
     sha256: str | None
     fetching: FetchOptions
     locate: Callable[[str | None], Download]
     """Finds the archive, given its sha256 if that is known."""
     mirror_hint: str
     chosen_for: tuple[object, ...] = ()
-    """What else decides which archive is found."""
+    """Other values that affect which archive is found, for the cache key."""
     warns_if_unpinned: bool = True
 
     def __str__(self) -> str:
         return for_display(self.name)
 
     def known_identity(self) -> str | None:
-        """Return the hash that is pinned or remembered, if any."""
+        """Return the pinned or cached hash, if any."""
         digest = self.sha256
         if not (digest or self.fetching.update):
             digest = self.fetching.memo.get("archive", self.name, *self.chosen_for)
         return f"sha256:{digest.lower()}" if digest else None
 
     def identity(self) -> str:
-        """Return the archive's hash, and download it if that is not known."""
+        """Return the archive's hash, downloading the archive if the hash is not known."""
         return self.known_identity() or f"sha256:{self.file().name}"
 
     def hold_at(self, identity: str) -> bool:
-        """Pin it to a hash. Return False if it is pinned to another."""
+        """Pin the archive to a hash. Return False if it is already pinned to another."""
         self.sha256 = self.sha256 or identity.removeprefix("sha256:")
         return self.known_identity() == identity
 
-    def copy_to(self, folder: Path) -> None:
-        """Unpack the archive as `folder`, and download it first if need be."""
-        self._downloaded().copy_to(folder)
+    def copy_to(self, destination: Path) -> None:
+        """Download the archive if necessary, and unpack it as `destination`."""
+        self._downloaded().copy_to(destination)
 
     @contextmanager
     def read_only_tree(self) -> Iterator[Path]:
@@ -127,7 +127,7 @@ class RemoteArchive(Provider):
         return ArchiveSource(file, file.name, str(self))
 
     def file(self) -> Path:
-        """Return the archive in the cache, and download it first if need be."""
+        """Return the archive's path in the cache, downloading it if necessary."""
         store = private_cache(self.fetching.cache_dir) / "downloads"
         expected = (self.known_identity() or "").removeprefix("sha256:") or None
         name = expected or digest_of(self.name)
@@ -135,7 +135,7 @@ class RemoteArchive(Provider):
             if expected and (store / name).exists() and files.sha256_of(store / name) == expected:
                 return store / name
             partial = store / f"{name}.partial"
-            if not expected:  # With no hash to check, two halves could come from two files.
+            if not expected:  # Without a hash, a resumed download could mix two files.
                 partial.unlink(missing_ok=True)
             actual = self._download(partial, expected)
             partial.replace(store / actual)
@@ -147,7 +147,7 @@ class RemoteArchive(Provider):
         return store / actual
 
     def _download(self, partial: Path, expected: str | None) -> str:
-        """Complete `partial`, check it against its pin or its index, and return its sha256."""
+        """Download into `partial`, check the pinned hash or the index's, and return the sha256."""
         from hipbuild.base.network.download import download_to, open_session
 
         is_resumed = partial.exists()
@@ -172,10 +172,12 @@ class RemoteArchive(Provider):
             partial.unlink()
             if is_resumed:
                 return self._download(partial, expected)
-            message = f"{self} has the {algorithm} {actual}, and its index says {stated[algorithm]}"
-            hint = "try again; if it stays so, the index or its mirror is damaged"
+            message = (
+                f"{self} has the {algorithm} {actual}, but its index lists {stated[algorithm]}"
+            )
+            hint = "try again; if the error persists, the index or its mirror is corrupt"
             if expected:
-                fix = "change the recipe's sha256" if self.sha256 else "take it with --update"
+                fix = "change the recipe's sha256" if self.sha256 else "accept it with --update"
                 message = f"{self} has the sha256 {actual}, not {expected}"
                 hint = f"if you trust the new file, {fix}"
             raise MissingError("source-mismatch", message, hint=hint)

@@ -1,4 +1,4 @@
-"""The source of one build: its tree, and its version."""
+"""The source that a build uses: how to prepare its tree, and how to find its version."""
 
 import re
 import shutil
@@ -12,10 +12,10 @@ from packaging.version import InvalidVersion, Version
 from hipbuild.base import files
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.redaction import for_records, redact, without_passwords
-from hipbuild.builder.source.folder import age_compiled_files
 from hipbuild.builder.source.git import git, refuse_pointers
 from hipbuild.builder.source.patch import LoadedPatch, apply_patch
 from hipbuild.builder.source.provider import FetchOptions, Provider
+from hipbuild.builder.source.times import age_compiled_files
 from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.model import FETCHED_DIR, OptionValue, Recipe, Refusal, Source
 from hipbuild.recipe.resolve import Conditions, Resolved, holds
@@ -29,17 +29,17 @@ _VERSION_PATTERNS = {
 
 @dataclass(frozen=True, kw_only=True)
 class SourceFacts:
-    """What a plan needs to know of a source."""
+    """What a plan needs to know about a source."""
 
     identity: str | None
-    """Its commit or its hash. Only a dry run may not know it."""
+    """The commit or the content hash. It can be None only in a dry run."""
     origin: str
     subdirectory: str | None = None
     supplied_version: str | None = None
-    """The version to tell a source that does not state its own."""
+    """The version to pass to a project that does not declare its custom."""
     release_tag: str | None = None
     further: dict[str, str | None] = field(default_factory=dict)
-    """The identity of each source of the recipe's `[fetch]`, by its name."""
+    """The identity of each source in the recipe's `[fetch]`, by name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,10 +49,10 @@ class ChosenSource:
     recipe: Recipe
     provider: Provider
     location: Source
-    """As a recipe would state it."""
+    """The source as a recipe's `[source]` table would describe it."""
     fetching: FetchOptions
     origin: str
-    """Where it comes from, for the manifest: no credentials, and no local path."""
+    """The location to record in the manifest, without credentials or local paths."""
     subdirectory: str | None
     stated_version: str | None
     release_tag: str | None
@@ -60,9 +60,9 @@ class ChosenSource:
     further: Mapping[str, Provider] = field(default_factory=dict)
 
     def facts(self) -> SourceFacts:
-        """Return what a plan needs. Unless this is a dry run, that may fetch the source."""
+        """Return the facts for a plan. This may fetch the source, except in a dry run."""
         provider = self.provider
-        # A wheel's backend finds the version by itself. A program's archive is named by it.
+        # A wheel's backend finds the version by itself. A program's archive needs it in its name.
         is_supplied = self.recipe.version or self.recipe.kind == "binary"
         return SourceFacts(
             identity=provider.known_identity() if self.fetching.dry_run else provider.identity(),
@@ -75,7 +75,7 @@ class ChosenSource:
 
     @property
     def place(self) -> str:
-        """Return what was asked for, in words that hold anywhere and change with a recipe's pin."""
+        """Describe the source in a machine-independent way, including the recipe's pins."""
         where = self.location
         if where.url:
             return self._with_pins(for_records(without_passwords(where.url)))
@@ -94,32 +94,33 @@ class ChosenSource:
         where = self.location
         return " ".join(filter(None, (named, where.version, where.ref, where.commit, where.sha256)))
 
-    def prepare(self, folder: Path, recipe: Resolved, patches: Sequence[LoadedPatch]) -> Path:
-        """Make a clean, patched tree of the caller's own, and return the project's folder in it."""
-        project = self._check_out(folder)
+    def prepare(self, root: Path, recipe: Resolved, patches: Sequence[LoadedPatch]) -> Path:
+        """Create a clean, patched copy of the source, and return the project's directory in it."""
+        project = self._check_out(root)
         self.apply_refusals(recipe.refusals, project)
         if recipe.fetched:
-            files.remove(project / FETCHED_DIR)  # It could be a link.
+            files.remove(project / FETCHED_DIR)  # The source could have a symlink there.
             (project / FETCHED_DIR).mkdir()
         for name in recipe.fetched:
             self.further[name].copy_to(project / FETCHED_DIR / name)
         for pattern in recipe.clean:
             for path in list(project.glob(pattern)):
-                if files.lies_in(path.parent, folder):  # A link may lead anywhere.
+                if files.lies_in(path.parent, root):  # A symlink may point outside the tree.
                     files.remove(path)
-        refuse_pointers(folder, project, str(self.provider))
-        age_compiled_files(folder)
-        patched = [name for patch in patches for name in apply_patch(patch, project, top=folder)]
-        if (folder / ".git").is_dir():
-            git("update-index", "-q", "--refresh", cwd=folder)  # A new time is no change.
-            for name in patched:  # Else a version that comes from git would count as the next one.
+        refuse_pointers(root, project, str(self.provider))
+        age_compiled_files(root)
+        patched = [name for patch in patches for name in apply_patch(patch, project, top=root)]
+        if (root / ".git").is_dir():
+            # If git saw modified files, setuptools-scm would report the next version.
+            git("update-index", "-q", "--refresh", cwd=root)  # Only the times changed.
+            for name in patched:
                 git("update-index", "--assume-unchanged", "--", name, cwd=project)
         return project
 
     def apply_refusals_before_download(
         self, targets: Sequence[Target], options: Mapping[str, OptionValue]
     ) -> None:
-        """Raise the first refusal that needs neither a file nor a toolchain to be decided."""
+        """Raise if a `[[refuse]]` rule applies that depends on neither files nor the toolchain."""
         given = Conditions(
             targets=tuple(targets),
             options=options,
@@ -129,7 +130,7 @@ class ChosenSource:
         self.apply_refusals(r for r in self.recipe.refuse if not r.file and holds(r.when, given))
 
     def apply_refusals(self, refusals: Iterable[Refusal], project: Path | None = None) -> None:
-        """Raise the first of these refusals that applies. One that reads a file needs `project`."""
+        """Raise if one of these rules applies. Without `project`, skip those that read a file."""
         for refusal in refusals:
             if refusal.file:
                 if not project:
@@ -142,61 +143,61 @@ class ChosenSource:
             message = f"{self.recipe.name} cannot be built from {self.provider}: {refusal.reason}"
             raise InputError("refused-source", message, hint=refusal.hint)
 
-    def _check_out(self, folder: Path) -> Path:
-        self.provider.copy_to(folder)
-        return self.project_in(folder)
+    def _check_out(self, root: Path) -> Path:
+        self.provider.copy_to(root)
+        return self.project_in(root)
 
-    def project_in(self, folder: Path) -> Path:
-        """Return the project's folder in a copy of the source."""
-        project = folder / (self.subdirectory or "")
-        if project.is_dir() and files.lies_in(project, folder):
+    def project_in(self, root: Path) -> Path:
+        """Return the project's directory in a copy of the source."""
+        project = root / (self.subdirectory or "")
+        if project.is_dir() and files.lies_in(project, root):
             return project
-        if self.origin.startswith("--"):  # It may be that subdirectory itself.
-            return folder
+        if self.origin.startswith("--"):  # The user may have specified the subdirectory itself.
+            return root
         raise InputError(
             "bad-recipe",
-            f"{self.provider} has no folder {self.subdirectory}",
+            f"{self.provider} has no directory {self.subdirectory}",
             hint="correct source.subdirectory in the recipe",
         )
 
     def version(self) -> Version:
-        """Return the source's version. Unless this is a dry run, that may fetch the source."""
+        """Return the source's version. This may fetch the source, except in a dry run."""
         if self.stated_version:
             return Version(self.stated_version)
-        provider, memo = self.provider, self.fetching.memo
+        provider = self.provider
+        memo = self.fetching.memo
         may_read = provider.is_on_disk or not self.fetching.dry_run
         identity = provider.identity() if may_read else provider.known_identity()
-        own = self.recipe.version_from
-        question = ("version", identity, self.release_tag, self.subdirectory, own)
-        text = memo.get(*question)
+        key = ("version", identity, self.release_tag, self.subdirectory, self.recipe.version_from)
+        text = memo.get(*key)
         if not text and may_read:
             with provider.read_only_tree() as tree:
                 text = self.version_in(self.project_in(tree))
-            memo.put(*question, answer=text)
+            memo.put(*key, answer=text)
         if text:
             return Version(text)
-        # A dry run fetches nothing, and so has to guess. A branch is likely to be a little
-        # newer than the default, and must not get the patches that are for the default alone.
+        # A dry run fetches nothing, so it has to guess. A branch is probably slightly newer
+        # than the default version, and must not get patches that are only for that version.
         default = Version(self.recipe.source.version or "0")
         return self._version_by_name() or Version(f"{default.base_version}.0.0.1")
 
     def _version_by_name(self) -> Version | None:
-        """Return the version that the recipe states, or that a tag such as v1.2 names."""
+        """Return the version that the recipe states, or the one in a tag such as v1.2."""
         try:
             return Version(self.stated_version or self.release_tag or "")
         except InvalidVersion:
             return None
 
     def version_in(self, project: Path) -> str:
-        """Return the version of a copy. A program may take its tag's number, or else 0."""
+        """Read the version from a project. A program prefers its tag's, and falls back to 0."""
         if self.stated_version:
             return str(Version(self.stated_version))
         is_program = self.recipe.kind == "binary"
         number = re.search(r"\d+(\.\d+)*", self.release_tag or "")
         if is_program and number:
             return str(Version(number[0]))
-        own = self.recipe.version_from
-        patterns = {own.file: own.pattern} if own else _VERSION_PATTERNS
+        custom = self.recipe.version_from
+        patterns = {custom.file: custom.pattern} if custom else _VERSION_PATTERNS
         for name, pattern in patterns.items():
             try:
                 text = (project / name).read_text(encoding="utf-8-sig", errors="replace")
@@ -208,29 +209,29 @@ class ChosenSource:
             return "0"
         raise InputError(
             "unknown-version",
-            f"{self.recipe.name} depends on its source's version, and found none in "
+            f"the recipe {self.recipe.name} needs the source's version, but there is none in "
             f"{' or '.join(patterns)} of {self.provider}",
             hint="check that this is the right source, or set version-from in the recipe",
         )
 
 
 class Staged(msgspec.Struct, frozen=True, kw_only=True):
-    """What a container is told of its source."""
+    """The description of a source that is passed into a container."""
 
     title: str
     facts: SourceFacts
     version: str | None
     tree: Path | None = None
-    """The patched source. There is none where the container has nothing to build."""
+    """The patched source, or None if the container is not expected to compile."""
 
     @classmethod
     def of(cls, source: ChosenSource) -> "Staged":
-        """Describe `source`, as yet without its tree."""
-        is_asked = any(condition.version for condition in source.recipe.conditions)
+        """Describe `source`. The caller adds the tree if it is needed."""
+        needs_version = any(condition.version for condition in source.recipe.conditions)
         return cls(
             title=str(source.provider),
             facts=source.facts(),
-            version=str(source.version()) if is_asked else None,
+            version=str(source.version()) if needs_version else None,
         )
 
 
@@ -245,11 +246,11 @@ class _StagedProvider(Provider):
         assert self.staged.facts.identity
         return self.staged.facts.identity
 
-    def copy_to(self, folder: Path) -> None:
+    def copy_to(self, root: Path) -> None:
         if not self.staged.tree:
-            message = "the published build has just vanished, and its source is not available"
+            message = "the stored build was deleted during this run, and its source was not fetched"
             raise MissingError("source-unreachable", message, hint="run this again")
-        shutil.copytree(self.staged.tree, folder, symlinks=True)
+        shutil.copytree(self.staged.tree, root, symlinks=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -259,8 +260,8 @@ class _StagedSource(ChosenSource):
     def facts(self) -> SourceFacts:
         return self.staged.facts
 
-    def prepare(self, folder: Path, recipe: Resolved, patches: Sequence[LoadedPatch]) -> Path:  # noqa: ARG002
-        return self._check_out(folder)
+    def prepare(self, root: Path, recipe: Resolved, patches: Sequence[LoadedPatch]) -> Path:  # noqa: ARG002
+        return self._check_out(root)
 
     def version(self) -> Version:
         return Version(self.staged.version or "0")

@@ -1,4 +1,4 @@
-"""Git sources, through a cached bare clone, and the ways in which hipbuild runs git."""
+"""Git sources, fetched through a cached bare clone, and helpers for running git."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from hipbuild.base.settings.cache_folders import private_cache
 from hipbuild.base.wording import listed
 from hipbuild.builder.source.provider import FetchOptions, Provider
 
-# Set while a git hook runs. They would point every command at the user's repository.
+# git sets these inside a hook. They would point every command at the user's repository.
 _REPOSITORY_VARIABLES = re.compile(
     r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|PREFIX|\w*OBJECT_DIRECTOR\w+)"
 )
@@ -33,7 +33,7 @@ _EXACT_CHECKOUT = (
 )
 _BAD_REF = re.compile(r"^[-+]|[\s~^:?*\[\\\x00-\x1f]|\.\.|@\{")
 _DEFAULT_BRANCH = "HEAD"
-# Git LFS keeps a short pointer in place of each large file. A pointer must never be built.
+# Git LFS stores a short pointer file instead of each large file. A build must never get one.
 _POINTER = re.compile(
     rb"version https://git-lfs\.github\.com/spec/v1\r?\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\r?\n"
 )
@@ -55,59 +55,61 @@ class GitSource(Provider):
         hide_path_of(self.url)
         if self.ref and _BAD_REF.search(self.ref):
             raise InputError(
-                "bad-ref", f"{self.ref!r} is not a git ref", hint="name a tag, a branch or a commit"
+                "bad-ref",
+                f"{self.ref!r} is not a valid git ref",
+                hint="specify a tag, a branch or a commit",
             )
 
     def __str__(self) -> str:
         return f"{for_display(self.url)} at {self.ref or self.commit or 'its default branch'}"
 
     def known_identity(self) -> str | None:
-        """Return the commit that is pinned or remembered, if any."""
+        """Return the pinned or cached commit, if any."""
         commit = self.commit or self._resolved
         if not (commit or self.fetching.update):
             commit = self.fetching.memo.get("git", self.url, self.ref or _DEFAULT_BRANCH)
         return f"git:{commit.lower()}" if commit else None
 
     def identity(self) -> str:
-        """Return the commit, and fetch if that is not known."""
+        """Return the commit, fetching the repository if the commit is not known."""
         if known := self.known_identity():
             return known
         ref = self.ref or _DEFAULT_BRANCH
         with self._lock():
             offline = self.fetching.offline and not self.fetching.update
             self._resolved = (self._find(ref) if offline else None) or self._fetch(ref)
-            # Keeps the commit from git's garbage collection if its branch is rewritten.
+            # Protect the commit from garbage collection in case its branch is rewritten.
             self._in_clone("update-ref", f"refs/hipbuild/{self._resolved}", self._resolved)
         self.fetching.memo.put("git", self.url, ref, answer=self._resolved)
         return f"git:{self._resolved}"
 
     def hold_at(self, identity: str) -> bool:
-        """Pin it to a commit. Return False if the recipe pins another."""
+        """Pin the source to a commit. Return False if the recipe pins another."""
         kind, _, self._resolved = identity.partition(":")
         return kind == "git" and self.known_identity() == identity
 
-    def copy_to(self, folder: Path) -> None:
-        """Check the commit out as `folder`, with its submodules."""
+    def copy_to(self, directory: Path) -> None:
+        """Check out the commit and its submodules into `directory`."""
         commit = self.identity().removeprefix("git:")
         with self._lock():
-            if not self._find(commit) or self._tag_elsewhere():
+            if not self._find(commit) or self._moved_tag():
                 self._fetch(commit)
             self._check_tag()
-        clone_without_files(self._clone, folder)
-        git_or_fail("config", "--", "remote.origin.url", for_display(self.url), cwd=folder)
-        git_or_fail("checkout", "--detach", commit, cwd=folder)
-        # `git describe` must give the tag that was asked for, not another on the same commit.
-        tags = git_or_fail("tag", "--points-at", commit, cwd=folder).split()
+        clone_without_files(self._clone, directory)
+        git_or_fail("config", "--", "remote.origin.url", for_display(self.url), cwd=directory)
+        git_or_fail("checkout", "--detach", commit, cwd=directory)
+        # `git describe` must return the requested tag, not another one on the same commit.
+        tags = git_or_fail("tag", "--points-at", commit, cwd=directory).split()
         if self.ref in tags and len(tags) > 1:
-            git_or_fail("tag", "--delete", *(set(tags) - {self.ref}), cwd=folder)
-        self._put_in_large_files(folder, commit)
-        for path, submodule in self._submodules(folder):
-            submodule.copy_to(folder / path)
-            # Else a backend that packs whole folders would pack the submodule's repository too.
-            git_or_fail("submodule", "absorbgitdirs", "--", path, cwd=folder)
+            git_or_fail("tag", "--delete", *(set(tags) - {self.ref}), cwd=directory)
+        self._fetch_large_files(directory, commit)
+        for path, submodule in self._submodules(directory):
+            submodule.copy_to(directory / path)
+            # Otherwise a backend that packs whole directories would include the submodule's .git.
+            git_or_fail("submodule", "absorbgitdirs", "--", path, cwd=directory)
 
-    def _put_in_large_files(self, checkout: Path, commit: str) -> None:
-        """Replace each Git LFS pointer whose file can be had. The others are refused later."""
+    def _fetch_large_files(self, checkout: Path, commit: str) -> None:
+        """Replace Git LFS pointers with their files. `refuse_pointers` reports any that remain."""
         store = self._clone / "lfs"
         wanted = {
             path: store / "objects" / sha256[:2] / sha256[2:4] / sha256
@@ -143,7 +145,7 @@ class GitSource(Provider):
         return result.stdout.strip() if result.ok else None
 
     def _fetch(self, name: str) -> str:
-        """Bring the clone up to date, and return the commit that `name` stands for."""
+        """Update the clone, and return the commit that `name` resolves to."""
         shown = for_display(self.url)
         prefix = shown if shown == redact(self.url) else site_of(self.url).removesuffix("...")
         mirror = f"git config --global url.MIRROR.insteadOf {shlex.quote(prefix)}"
@@ -172,37 +174,37 @@ class GitSource(Provider):
         raise InputError(
             "bad-ref",
             f"{self.url} has no {name}",
-            hint=f"see what it has with: git ls-remote {shlex.quote(self.url)}",
+            hint=f"list its refs with: git ls-remote {shlex.quote(self.url)}",
         )
 
     def _make_clone(self) -> process.ProcessResult:
-        """Clone the repository. Only that learns whether it names objects by SHA-1 or SHA-256."""
-        with files.draft_of(self._clone) as draft:
+        """Clone the repository. `git init` and a fetch would not detect SHA-256 object names."""
+        with files.draft_of(self._clone) as temporary:
             options = ("--bare", "--no-local", "--origin=origin", "--template=")
-            result = git("clone", *options, "--", self.url, draft, cwd=draft.parent)
+            result = git("clone", *options, "--", self.url, temporary, cwd=temporary.parent)
             if result.ok:  # The URL may contain a password.
-                git("config", "--file=config", "--remove-section", "remote.origin", cwd=draft)
+                git("config", "--file=config", "--remove-section", "remote.origin", cwd=temporary)
                 files.remove(self._clone)
-                draft.rename(self._clone)
+                temporary.rename(self._clone)
         return result
 
-    def _tag_elsewhere(self) -> str | None:
-        # A tag must be the pinned commit. A branch may have moved on.
+    def _moved_tag(self) -> str | None:
+        """Return the tag's commit if it is not the pinned one. A branch is allowed to move."""
         if not (self.ref and self.commit):
             return None
         tagged = self._find(f"refs/tags/{self.ref}")
         return None if tagged == self.commit.lower() else tagged
 
     def _check_tag(self) -> None:
-        if tagged := self._tag_elsewhere():
-            fault = f"has the tag {self.ref} at {tagged}, not at the pinned {self.commit}"
-            raise self._pin_error(fault)
+        if tagged := self._moved_tag():
+            problem = f"has the tag {self.ref} at {tagged}, not at the pinned {self.commit}"
+            raise self._pin_error(problem)
 
-    def _pin_error(self, fault: str) -> MissingError:
+    def _pin_error(self, problem: str) -> MissingError:
         return MissingError(
             "source-mismatch",
-            f"{self.url} {fault}",
-            hint="if it is a mirror, bring it up to date; if you trust what it has, "
+            f"{self.url} {problem}",
+            hint="if it is a mirror, update it; if you trust its contents, "
             "change the recipe's commit or build from a checkout with --source",
         )
 
@@ -230,19 +232,19 @@ def _submodule_url(parent: str, url: str) -> str:
     return parent.removesuffix(path) + posixpath.normpath(posixpath.join(path, url))
 
 
-def _pointers_in(folder: Path) -> Iterator[tuple[Path, str]]:
-    """Yield each pointer below a folder, with the sha256 of the file that it stands for."""
-    for path in files.files_below(folder):
+def _pointers_in(directory: Path) -> Iterator[tuple[Path, str]]:
+    """Yield each Git LFS pointer in a tree, with the sha256 of the real file."""
+    for path in files.files_below(directory):
         status = path.lstat()
         is_small = stat.S_ISREG(status.st_mode) and status.st_size < _LONGEST_POINTER
         if is_small and (found := _POINTER.match(path.read_bytes())):
             yield path, found[1].decode()
 
 
-def refuse_pointers(folder: Path, project: Path, source: str) -> None:
-    """Raise if the project has pointers. Those beside it are deleted, so that none can be used."""
+def refuse_pointers(directory: Path, project: Path, source: str) -> None:
+    """Raise if the project has Git LFS pointers, and delete those in the rest of the source."""
     names = []
-    for path, _ in list(_pointers_in(folder)):
+    for path, _ in list(_pointers_in(directory)):
         if path.is_relative_to(project):
             names.append(str(path.relative_to(project)))
         else:
@@ -252,9 +254,9 @@ def refuse_pointers(folder: Path, project: Path, source: str) -> None:
         clean = json.dumps(sorted(patterns if len(names) > 3 else names))
         raise MissingError(
             "large-file-missing",
-            f"{source} has only a Git LFS pointer in place of {listed(names)}",
-            hint="install git-lfs, and in a checkout run `git lfs pull`. If the build needs none "
-            f"of them, leave them out in the recipe: clean = {clean}",
+            f"{source} has only a Git LFS pointer instead of {listed(names)}",
+            hint="install git-lfs, and run `git lfs pull` if this is a checkout. If the build does "
+            f"not need these files, remove them in the recipe: clean = {clean}",
         )
 
 
@@ -267,7 +269,7 @@ def git(*arguments: str | Path, cwd: Path, **variables: str) -> process.ProcessR
 def unconfigured_git(
     *arguments: str | Path, cwd: Path, stdin: bytes = b""
 ) -> process.ProcessResult:
-    """Run git as it is out of the box, in English, for work that is hipbuild's own."""
+    """Run git with its default configuration and with English messages."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     variables |= {"HOME": os.devnull, "XDG_CONFIG_HOME": os.devnull, "LC_ALL": "C"}
     variables |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
@@ -282,18 +284,18 @@ def git_or_fail(*arguments: str | Path, cwd: Path) -> str:
             "git-failed",
             f"git {arguments[0]} failed in {cwd}",
             detail=result.stderr,
-            hint="do as git says. If it cannot write, the disk may be full; if a cached clone is "
-            "damaged, delete private/git/ in hipbuild's cache",
+            hint="fix the error that git reports: the disk may be full. If a cached clone is "
+            "corrupt, delete private/git/ in hipbuild's cache",
         )
     return result.stdout
 
 
-def clone_without_files(repository: Path, folder: Path) -> None:
-    """Make a clone that borrows the objects of `repository`, and never writes to it."""
-    folder.mkdir(parents=True, exist_ok=True)
+def clone_without_files(repository: Path, directory: Path) -> None:
+    """Create a clone that shares the objects of `repository`, and never writes to it."""
+    directory.mkdir(parents=True, exist_ok=True)
     options = [f"--config={option}" for option in _EXACT_CHECKOUT]
     clone = ("clone", "--shared", "--no-checkout", "--origin=origin", "--template=", *options)
-    git_or_fail(*clone, "--", repository, ".", cwd=folder)
+    git_or_fail(*clone, "--", repository, ".", cwd=directory)
 
 
 def is_remote(url: str) -> bool:
@@ -301,6 +303,6 @@ def is_remote(url: str) -> bool:
     return bool(re.match(r"(?!file:)[^/]+:", url))
 
 
-def is_repository(folder: Path) -> bool:
-    """Return whether a directory is the top of a checkout, or a bare repository."""
-    return (folder / ".git").exists() or (folder / "objects").is_dir()
+def is_repository(directory: Path) -> bool:
+    """Return whether a directory is the root of a checkout, or a bare repository."""
+    return (directory / ".git").exists() or (directory / "objects").is_dir()

@@ -1,4 +1,4 @@
-"""Make and apply patches. One applies completely or not at all, and a failure names the hunk."""
+"""Create and apply patches. A patch applies completely or not at all."""
 
 import hashlib
 import io
@@ -19,60 +19,60 @@ from hipbuild.base.toml import read_user_file
 from hipbuild.builder.source.git import unconfigured_git
 
 FROM_THE_TOP = b"# The paths in this patch start at the top of the source.\n"
-"""The line that lets a patch change files beside `source.subdirectory`."""
-# These outrank every .gitattributes, so that git reads each file byte for byte.
+"""The line that lets a patch change files outside `source.subdirectory`."""
+# These override every .gitattributes, so that git reads each file byte for byte.
 _ATTRIBUTES = "* -text -ident -filter !eol !working-tree-encoding !diff\n"
 _OPTIONS = ("core.fileMode=true", "core.quotePath=false", "core.protectNTFS=false")
 
 
 @dataclass(frozen=True, kw_only=True)
 class LoadedPatch:
-    """A patch as it will be given to git."""
+    """A patch, ready to be passed to git."""
 
     path: Path
     content: bytes
     expected: Mapping[str, str]
-    """The sha256 that each of these files must have beforehand."""
+    """The sha256 that each of these files must have before the patch is applied."""
 
     @property
     def sha256(self) -> str:
-        """The hash of its content."""
+        """The hash of the patch's content."""
         return hashlib.sha256(self.content).hexdigest()
 
 
 def load_patch(path: Path, expected: Mapping[str, str]) -> LoadedPatch:
-    """Read a patch, and undo what an editor has done to its encoding and its line ends."""
-    hint = "a patch's path starts at the recipe's file"
+    """Read a patch, and undo an editor's changes to its encoding and line endings."""
+    hint = "a patch's path is relative to the recipe"
     content = read_user_file(path, code="bad-patch", hint=hint)
     if b"\n" not in content:
         content = content.replace(b"\r", b"\n")
-    # A CR on the header lines is an editor's doing. One on the other lines only is the source's,
-    # which reading with universal newlines would lose.
+    # CRLF in the header lines comes from an editor. CRLF only in the hunks belongs to the source,
+    # and must be kept, so universal newlines cannot be used.
     if re.search(rb"^--- .*\n\+\+\+ .*\r\n@@", content, re.MULTILINE):
         content = content.replace(b"\r\n", b"\n")
     if re.search(rb"^--- .*\n\+\+\+ .* \n@@", content, re.MULTILINE):
-        raise _malformed(path, "has been given blanks at the ends of its lines")
+        raise _malformed(path, "has trailing spaces added to its lines")
     if not content.endswith(b"\n"):
         content += b"\n"
     return LoadedPatch(path=path, content=content, expected=expected)
 
 
 def apply_patch(patch: LoadedPatch, project: Path, top: Path | None = None) -> list[str]:
-    """Apply it, and return the files that were there and have changed, named from `project`.
+    """Apply a patch, and return the existing files that it changed, relative to `project`.
 
-    `top` is the source that the project lies in.
+    `top` is the root of the source, of which `project` may be a subdirectory.
     """
     start = top if top and FROM_THE_TOP in patch.content.partition(b"diff --git")[0] else project
     changes, strip = _parse(patch, start)
-    unanchored = [name for name, hunks in changes if _lacks_context(start / name, hunks)]
+    unanchored = [name for name, hunks in changes if _has_no_context(start / name, hunks)]
     _check_expected(patch, unanchored, start)
     flags = [f"-p{strip}", "--whitespace=nowarn"] + (["--unidiff-zero"] if unanchored else [])
-    # With no repository in sight: below one's top, git skips files and still exits 0.
+    # Hide any repository: in a subdirectory of one, git skips files and still exits with 0.
     result = unconfigured_git(
         f"--git-dir={os.devnull}", "apply", *flags, cwd=start, stdin=patch.content
     )
     if not result.ok:
-        raise _does_not_apply(patch, _fault(result.stderr, changes))
+        raise _does_not_apply(patch, _describe_failure(result.stderr, changes))
     return [os.path.relpath(start / name, project) for name, _ in changes]
 
 
@@ -81,23 +81,25 @@ def _parse(patch: LoadedPatch, project: Path) -> tuple[list[tuple[str, PatchedFi
     try:
         parsed = PatchSet(os.fsdecode(patch.content))
     except UnidiffParseError as error:
-        raise _malformed(patch.path, f"is not a whole diff: {str(error).strip()}") from error
+        raise _malformed(patch.path, f"is not a complete diff: {str(error).strip()}") from error
     if not parsed:
-        raise _malformed(patch.path, "holds no diff")
+        raise _malformed(patch.path, "contains no diff")
     changed = [(file.source_file.strip('"'), file) for file in parsed]
     changed = [(name, file) for name, file in changed if name != "/dev/null"]
     names = [name for name, _ in changed] or [file.target_file.strip('"') for file in parsed]
-    # `git diff --no-prefix` and `diff -u` write names as they are.
-    as_they_are = any((project / name).is_file() for name in names)
-    strip = 0 if as_they_are and not all(name.startswith(("a/", "b/")) for name in names) else 1
+    # `git diff --no-prefix` and `diff -u` write paths without a prefix.
+    exist_as_written = any((project / name).is_file() for name in names)
+    strip = (
+        0 if exist_as_written and not all(name.startswith(("a/", "b/")) for name in names) else 1
+    )
     return [(name.split("/", strip)[-1], file) for name, file in changed], strip
 
 
-def _lacks_context(file: Path, hunks: PatchedFile) -> bool:
-    # A hunk without context lands wherever its lines occur, unless it is the whole file.
+def _has_no_context(file: Path, hunks: PatchedFile) -> bool:
+    # A hunk without context could apply in the wrong place, unless it covers the whole file.
     if file.is_symlink() or not file.is_file():
         return False
-    length = len(io.BytesIO(file.read_bytes()).readlines())  # For git, a lone CR ends no line.
+    length = len(io.BytesIO(file.read_bytes()).readlines())  # git does not split at a lone CR.
     partial = (hunk for hunk in hunks if hunk.source_length != length)
     return not all(any(line.is_context for line in hunk) for hunk in partial)
 
@@ -113,12 +115,12 @@ def _check_expected(patch: LoadedPatch, unanchored: list[str], project: Path) ->
             actual = sha256_of(project / name)
             raise InputError(
                 "bad-patch",
-                f"{patch.path.name} changes {name} with no context, so it could land anywhere",
+                f"{patch.path.name} changes {name} without context, so it could apply anywhere",
                 hint=f'add to its [[patch]]: sha256 = {{ "{name}" = "{actual}" }}',
             )
 
 
-def _fault(output: str, changes: list[tuple[str, PatchedFile]]) -> str:
+def _describe_failure(output: str, changes: list[tuple[str, PatchedFile]]) -> str:
     if failed := re.search(r"^error: patch failed: (.+):(\d+)$", output, re.MULTILINE):
         name, line = failed[1], int(failed[2])
         starts = [hunk.source_start for file, hunks in changes if file == name for hunk in hunks]
@@ -127,31 +129,30 @@ def _fault(output: str, changes: list[tuple[str, PatchedFile]]) -> str:
     return output.strip().partition("\n")[0].removeprefix("error: ")
 
 
-def _malformed(path: Path, fault: str) -> InputError:
-    hint = "make it with `git diff` in the project's folder"
-    return InputError("bad-patch", f"{path} {fault}", hint=hint)
+def _malformed(path: Path, problem: str) -> InputError:
+    hint = "create it with `git diff` in the project's directory"
+    return InputError("bad-patch", f"{path} {problem}", hint=hint)
 
 
-def _does_not_apply(patch: LoadedPatch, fault: str) -> BuildError:
-    cause = "the source is not the one that the patch was made for"
-    hint = f"{cause}: make it again, or give it a `when`"
-    return BuildError("patch-failed", f"{patch.path.name} does not apply: {fault}", hint=hint)
+def _does_not_apply(patch: LoadedPatch, problem: str) -> BuildError:
+    hint = "the patch was made for another version: update it, or restrict it with `when`"
+    return BuildError("patch-failed", f"{patch.path.name} does not apply: {problem}", hint=hint)
 
 
 class DiffSide(NamedTuple):
-    """A folder, and those of its files that are to be compared."""
+    """A directory, and the files in it to compare."""
 
     top: Path
     names: Iterable[str]
 
 
 def difference(old: DiffSide, new: DiffSide, project: Path) -> tuple[bytes, list[str]]:
-    """Return the patch from `old` to `new`, and the files in it, whatever git would ignore there.
+    """Return the patch from `old` to `new`, and the files it changes. .gitignore has no effect.
 
     `project` and the returned names are relative to the top of the trees.
     """
-    with tempfile.TemporaryDirectory() as scratch:  # Only its owner can enter it.
-        store = Path(scratch)
+    with tempfile.TemporaryDirectory() as temporary:  # Other users cannot read it.
+        store = Path(temporary)
         _git(store, store, "init", "--template=")
         (store / ".git/info").mkdir()
         (store / ".git/info/attributes").write_text(_ATTRIBUTES)
@@ -166,7 +167,7 @@ def difference(old: DiffSide, new: DiffSide, project: Path) -> tuple[bytes, list
 
 
 def _store_tree(store: Path, tree: DiffSide) -> str:
-    # Unlike `git add`, update-index takes each file that it is given.
+    # Unlike `git add`, update-index also adds ignored files.
     (store / ".git/index").unlink(missing_ok=True)
     if names := b"".join(os.fsencode(name) + b"\0" for name in tree.names):
         _git(store, tree.top, "update-index", "--add", "-z", "--stdin", stdin=names)
@@ -174,15 +175,15 @@ def _store_tree(store: Path, tree: DiffSide) -> str:
 
 
 def _git(store: Path, top: Path, *arguments: str, stdin: bytes = b"") -> str:
-    options = [word for option in _OPTIONS for word in ("-c", option)]
+    options = [argument for option in _OPTIONS for argument in ("-c", option)]
     places = (f"--git-dir={store / '.git'}", f"--work-tree={top}")
     result = unconfigured_git(*options, *places, *arguments, cwd=top, stdin=stdin)
-    # It passes over a name such as .GIT, and still exits 0.
+    # git skips a name such as .GIT, and still exits with 0.
     if not result.ok or "Ignoring path" in result.stderr:
         raise MissingError(
             "git-failed",
-            "git cannot make a patch of the edits",
+            "git failed to create a patch from the edits",
             detail=result.stderr,
-            hint="do as git says, and try again; the edits are still in their tree",
+            hint="fix the error that git reports, and try again; the edits have been kept",
         )
     return result.stdout

@@ -1,4 +1,4 @@
-"""The interface of every kind of source, and the options for fetching one."""
+"""The interface that every kind of source implements, and the options for fetching."""
 
 import tempfile
 from abc import ABC, abstractmethod
@@ -16,18 +16,18 @@ from hipbuild.base.settings.model import Settings
 
 
 class Provider(ABC):
-    """Where a source's files come from. Its `str` says what it is, for messages."""
+    """A git repository, an archive or a directory. `str()` describes it for messages."""
 
     is_on_disk: ClassVar[bool] = False
-    """It can be read without fetching anything into the cache."""
+    """Whether the source can be read without fetching anything."""
 
     @abstractmethod
     def identity(self) -> str:
-        """Return its commit or content hash, which may have to be fetched."""
+        """Return the commit or the content hash. This may fetch the source."""
 
     @abstractmethod
-    def copy_to(self, folder: Path) -> None:
-        """Make `folder`, holding a tree that the caller may change."""
+    def copy_to(self, destination: Path) -> None:
+        """Create `destination` as a copy of the source, which the caller may change."""
 
     @contextmanager
     def read_only_tree(self) -> Iterator[Path]:
@@ -37,46 +37,47 @@ class Provider(ABC):
             yield Path(temporary, "source")
 
     def known_identity(self) -> str | None:
-        """Return its identity, or None if finding out would need the network."""
+        """Return the identity, or None if finding it would need the network."""
         return self.identity()
 
     def hold_at(self, identity: str) -> bool:
-        """Pin it to `identity`. Return False if it is bound to be something else."""
+        """Pin the source to `identity`. Return False if it already has another identity."""
         return identity == self.identity()
 
 
 @dataclass(frozen=True)
 class FetchOptions:
-    """How sources are to be fetched."""
+    """The settings that control how sources are fetched."""
 
     cache_dir: Path
     memo: Memo
     offline: bool
     indexes: Callable[[], Indexes]
-    """A function, since most sources need no index settings."""
+    """Reads the index settings. It is a function because most sources do not need them."""
     own_dirs: tuple[Path, ...]
     """hipbuild's own directories, which may be inside a source."""
     update: bool = False
-    """Resolve again what stays as it was first resolved: a branch, or an unpinned download."""
+    """Resolve branches and unpinned downloads again, instead of using the cached result."""
     dry_run: bool = False
     """Fetch nothing, and keep nothing."""
     pythons: tuple[tuple[int, int], ...] = ()
-    """The versions of Python that an sdist must allow, if the index is to choose it."""
+    """The Python versions that an unpinned sdist must support."""
 
     @classmethod
     def of(
         cls, settings: Settings, *, update: bool = False, dry_run: bool = False
     ) -> "FetchOptions":
-        """Return the options that follow from the settings."""
+        """Create the options from the settings."""
         places = (settings.wheelhouse, settings.cache_dir, settings.toolchain_dir)
         own = tuple(each.resolve() for each in places if isinstance(each, Path))
-        memo, indexes = replace(settings.memo, read_only=dry_run), partial(find_indexes, settings)
+        memo = replace(settings.memo, read_only=dry_run)
+        indexes = partial(find_indexes, settings)
         return cls(settings.cache_dir, memo, settings.offline, indexes, own, update, dry_run)
 
     def out_of_reach(self, what: str, detail: str, mirror: str) -> MissingError:
         """Return the error for a source that cannot be fetched."""
-        message = f"cannot fetch {what}"
+        message = f"failed to fetch {what}"
         if self.offline:
-            message = f"{what} is not in the cache, and this is --offline"
+            message = f"{what} is not in the cache, and --offline was given"
         hint = f"build from a copy (./PATH, or a recipe's --source PATH), or set a mirror: {mirror}"
         return MissingError("source-unreachable", message, detail=detail, hint=hint)

@@ -19,9 +19,10 @@ from hipbuild.base.paths import absolute
 from hipbuild.base.redaction import for_records, hide_path_of, redact
 from hipbuild.builder.source.archive import ArchiveSource, RemoteArchive
 from hipbuild.builder.source.chosen import ChosenSource
-from hipbuild.builder.source.folder import FolderSource, mentions_times
+from hipbuild.builder.source.folder import FolderSource
 from hipbuild.builder.source.git import GitSource, is_remote, is_repository
 from hipbuild.builder.source.provider import FetchOptions, Provider
+from hipbuild.builder.source.times import mentions_times
 from hipbuild.recipe.lookup import RecipeFile, known_version
 from hipbuild.recipe.model import Recipe, Source
 from hipbuild.recipe.options import check_text

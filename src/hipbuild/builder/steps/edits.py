@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hipbuild.base.errors import HipbuildError, as_hipbuild_error
-from hipbuild.builder.source.folder import is_compiled
 from hipbuild.builder.source.patch import DiffSide, difference
+from hipbuild.builder.source.times import is_compiled
 from hipbuild.builder.steps.baseline import (
     CHANGED,
     SOURCE,
