@@ -114,9 +114,9 @@ class Survey:
     @property
     def compiles_at_run_time(self) -> bool:
         """Whether the kernels are strings for hipRTC, and no file is compiled as HIP."""
-        compiles_hip = self._has_suffix(".hip") or _COMPILES_HIP.search(self._build_rules)
-        compiles_hip = compiles_hip or (self.uses_torch and self._has_suffix(".cu"))
-        return "hiprtc" in self._includes and not compiles_hip
+        if self._has_suffix(".hip") or (self.uses_torch and self._has_suffix(".cu")):
+            return False
+        return "hiprtc" in self._includes and not _COMPILES_HIP.search(self._build_rules)
 
     @property
     def may_have_hip(self) -> bool:
