@@ -60,7 +60,8 @@ def install_layer(
     directory = workspace / DIRECTORY
     shutil.copytree(HEADERS, directory, dirs_exist_ok=True, copy_function=shutil.copyfile)
     tables = parse_toml((HEADERS / "tables.toml").read_text(encoding="utf-8"))
-    included, tested, queries = set(), set(), []
+    included, tested = set(), set()
+    queries: list[tuple[str, int, str]] = []
     for path, text in _texts_in(project):
         included.update(_INCLUDE.findall(text))
         tested.update(_TESTED_INCLUDE.findall(text))

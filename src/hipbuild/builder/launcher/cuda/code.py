@@ -18,7 +18,7 @@ _MACRO = re.compile(r"^#.*", re.MULTILINE)
 COMMAND_LINE = "<command line>"
 
 
-class Place(NamedTuple):
+class CodeLine(NamedTuple):
     """A line of a file."""
 
     file: str
@@ -39,7 +39,7 @@ class Code:
 
     def __init__(self, preprocessed: str, is_own: Callable[[str], bool]) -> None:
         """`preprocessed` is the output of `-E -dD`."""
-        self.places: list[Place] = []
+        self.places: list[CodeLine] = []
         lines: list[str] = []
         pieces = _LINE_MARKER.split(f"\n{preprocessed}")
         paths = {name: _unescaped(name) for name in {*pieces[2::3]}}
@@ -51,7 +51,7 @@ class Code:
                 continue
             for number, line in enumerate(text.split("\n")[1:], int(first)):
                 if line.strip():
-                    self.places.append(Place(paths[name], number))
+                    self.places.append(CodeLine(paths[name], number))
                     lines.append(line)
         self.outside = "".join(outside)
         """The text of the libraries' headers."""
@@ -61,7 +61,7 @@ class Code:
         self.text = _MACRO.sub(lambda found: " " * len(found[0]), self.with_macros)
         self.names = set(re.findall(r"[A-Za-z_]\w*", self.text))
 
-    def place_of(self, match: re.Match[str]) -> Place:
+    def place_of(self, match: re.Match[str]) -> CodeLine:
         """Return where a match in any of the three texts starts."""
         return self.places[self.with_strings.count("\n", 0, match.start())]
 
@@ -97,11 +97,14 @@ class Code:
         """Yield the offsets of the body of each kernel and each device-only function."""
         for function in _DEVICE_FUNCTION.finditer(self.text):
             start = max(self.text.rfind(end, 0, function.start()) for end in ";{}") + 1
-            if re.search(r"\(\(host\)\)|\bconstexpr\b", self.text[start : function.end()]):
-                continue
-            depth = 1
-            for brace in re.compile("[{}]").finditer(self.text, function.end()):
-                depth += 1 if brace[0] == "{" else -1
-                if not depth:
-                    yield range(function.end(), brace.start())
-                    break
+            if not re.search(r"\(\(host\)\)|\bconstexpr\b", self.text[start : function.end()]):
+                yield self.rest_of_block(function.end())
+
+    def rest_of_block(self, start: int) -> range:
+        """Return the offsets from `start` to the brace that closes the block around it."""
+        depth = 1
+        for brace in re.compile("[{}]").finditer(self.text, start):
+            depth += 1 if brace[0] == "{" else -1
+            if not depth:
+                return range(start, brace.start())
+        return range(start, len(self.text))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hipbuild.builder.launcher.cuda.code import Code, Place
+from hipbuild.builder.launcher.cuda.code import Code, CodeLine
 
 _SIZE_OF_WAVEFRONT = (
     r"warpSize|C10_WARP_SIZE\w*|(?:device_|host_|get_)?warp_size(?=\s*\()|HostWarpSize"
@@ -56,39 +56,40 @@ _LANE_OF_32 = re.compile(
 )
 _WARP_OF_32 = re.compile(r"(?i)\btiled_partition\s*<\s*32u?\s*>")
 _NAMED_LANE_OF_32 = re.compile(rf"(?i)\b((?:lane|warp)\w*)\s*=[^;,]*?{_LANE_OF_32.pattern}")
+_OWN_WARP_SIZE = re.compile(r"\bconst(?:expr)?\s[\w\s]*\bwarpSize\s*=\s*32[uU]?\s*;")
 _HALVING_LOOP = r"\bfor\s*\([^;]*=\s*{}[uU]?\s*;[^;]*;[^;)]*(?:/=\s*2|>>=\s*1)\s*\)[^;]*shfl"
 _NARROWED_MASK = re.compile(
     r"\b(?:unsigned|int|u?int32_t|uint)\s+(?:const\s+)?(\w+)\s*=\s*(__activemask|__ballot)\s*\("
 )
 
 
-class Finding(NamedTuple):
+class Hazard(NamedTuple):
     """A line whose meaning depends on the size of a wavefront."""
 
-    place: Place
+    place: CodeLine
     reason: str
 
 
-class Verdict(NamedTuple):
+class GuardVerdict(NamedTuple):
     """What speaks against each part of the layer, for one file and one wavefront size."""
 
-    against_warps: list[Finding]
+    against_warps: list[Hazard]
     """The functions that keep CUDA's 32 lanes."""
-    against_half_shuffles: list[Finding]
+    against_half_shuffles: list[Hazard]
     """The plain shuffles of at::Half, which span the wavefront."""
-    against_constant: list[Finding]
+    against_constant: list[Hazard]
     """A constant warpSize, which is the wavefront's size."""
-    warnings: list[Finding]
+    warnings: list[Hazard]
 
 
-def judge(code: Code, size: int) -> Verdict:
+def judge(code: Code, size: int) -> GuardVerdict:
     """Return the verdict on `code` for a target whose wavefronts have `size` lanes."""
     if size == 32:
         wrong = list(assumptions_of_64(code))
-        return Verdict(wrong, wrong, wrong, warnings=list(hard_coded_sizes(code, 64)) or wrong)
+        return GuardVerdict(wrong, wrong, wrong, warnings=list(hard_coded_sizes(code, 64)) or wrong)
     narrow = list(assumptions_of_32(code))
     is_written_for_64 = not narrow and any(sizes_of_wavefront(code))
-    return Verdict(
+    return GuardVerdict(
         against_warps=[*uses_of_whole_wavefront(code), *assumptions_of_64(code)],
         against_half_shuffles=[] if is_written_for_64 else list(plain_shuffles(code)),
         against_constant=narrow,
@@ -96,49 +97,49 @@ def judge(code: Code, size: int) -> Verdict:
     )
 
 
-def _likely_mistakes_on_64(code: Code) -> Iterator[Finding]:
+def _likely_mistakes_on_64(code: Code) -> Iterator[Hazard]:
     """Yield less than `assumptions_of_32`, since correct code often works in tiles of 32."""
     yield from hard_coded_sizes(code, 32)
     yield from narrowed_masks(code)
     if any(plain_shuffles(code)):
         for found in _NAMED_LANE_OF_32.finditer(code.text):
-            yield Finding(code.place_of(found), f"{found[1]} is computed for 32 lanes")
+            yield Hazard(code.place_of(found), f"{found[1]} is computed for 32 lanes")
 
 
-def hard_coded_sizes(code: Code, size: int) -> Iterator[Finding]:
+def hard_coded_sizes(code: Code, size: int) -> Iterator[Hazard]:
     """Yield the constants that say that a wavefront has `size` lanes."""
     for found in _NAMED_SIZE.finditer(code.with_macros):
         if int(found[2]) == size and not re.search("(?i)max|min", found[1]):
-            yield Finding(code.place_of(found), f"{found[1]} is hard-coded as {size}")
+            yield Hazard(code.place_of(found), f"{found[1]} is hard-coded as {size}")
 
 
-def assumptions_of_32(code: Code) -> Iterator[Finding]:
+def assumptions_of_32(code: Code) -> Iterator[Hazard]:
     """Yield the signs that the code was written for 32 lanes."""
     yield from hard_coded_sizes(code, 32)
     yield from _lane_arithmetic(code, _LANE_OF_32, 32)
     yield from narrowed_masks(code)
     for found in _WARP_OF_32.finditer(code.text):
-        yield Finding(code.place_of(found), f"`{''.join(found[0].split())}` assumes 32 lanes")
+        yield Hazard(code.place_of(found), f"`{''.join(found[0].split())}` assumes 32 lanes")
 
 
-def assumptions_of_64(code: Code) -> Iterator[Finding]:
+def assumptions_of_64(code: Code) -> Iterator[Hazard]:
     """Yield the signs that the code was written for 64 lanes."""
     yield from hard_coded_sizes(code, 64)
     yield from _lane_arithmetic(code, _LANE_OF_64, 64)
     for call in (*_PLAIN_SHUFFLE.finditer(code.text), *MASKED_CALL.finditer(code.text)):
         width = code.arguments(call)[3 if "sync" in call[1] else 2 :]
         if width and (_number(width[0]) or 0) > 32:
-            yield Finding(code.place_of(call), f"{call[1]} has a width of {width[0]}")
+            yield Hazard(code.place_of(call), f"{call[1]} has a width of {width[0]}")
 
 
-def narrowed_masks(code: Code) -> Iterator[Finding]:
+def narrowed_masks(code: Code) -> Iterator[Hazard]:
     """Yield the places where the mask of a whole wavefront has only 32 bits."""
     for found in _NARROWED_MASK.finditer(code.text):
         if not re.search(r"\blong\s+$", code.text[max(found.start() - 20, 0) : found.start()]):
-            yield Finding(code.place_of(found), f"the result of {found[2]} is cut to 32 bits")
+            yield Hazard(code.place_of(found), f"the result of {found[2]} is cut to 32 bits")
     for call in MASKED_CALL.finditer(code.text):
         if re.fullmatch(r"(?i)\(?0xf{8}(ull?|ll?u?)\)?", code.arguments(call)[0]):
-            yield Finding(code.place_of(call), f"the 64-bit mask of {call[1]} has only 32 lanes")
+            yield Hazard(code.place_of(call), f"the 64-bit mask of {call[1]} has only 32 lanes")
 
 
 def has_cuda_active_masks(code: Code) -> bool:
@@ -153,69 +154,77 @@ def has_cuda_active_masks(code: Code) -> bool:
     return any(name in masks and not _is_wide(code, name) for name in variables)
 
 
-def uses_of_whole_wavefront(code: Code) -> Iterator[Finding]:
+def uses_of_whole_wavefront(code: Code) -> Iterator[Hazard]:
     """Yield all that has 64 lanes, or may have, on a target with wavefronts of 64."""
     yield from sizes_of_wavefront(code)
     yield from plain_shuffles(code)
     yield from _uses(code, _ACROSS_WAVEFRONT, "works on all 64 lanes")
     for found in _LANES_IN_ASSEMBLY.finditer(code.with_strings):
-        yield Finding(code.place_of(found), "this assembly works on all 64 lanes")
+        yield Hazard(code.place_of(found), "this assembly works on all 64 lanes")
     for found in _CUB_WARP.finditer(code.text):
         has_width = len(arguments := code.arguments(found)) > _CUB_WIDTH_POSITION[found[1]]
         is_narrow = has_width and (_number(arguments[_CUB_WIDTH_POSITION[found[1]]]) or 0) <= 32
         if not (is_narrow or code.defines(f"Warp{found[1]}")):
-            yield Finding(code.place_of(found), f"hipCUB's Warp{found[1]} has 64 lanes")
+            yield Hazard(code.place_of(found), f"hipCUB's Warp{found[1]} has 64 lanes")
     for call in MASKED_CALL.finditer(code.text):
         if _is_wide(code, code.arguments(call)[0]):
-            yield Finding(code.place_of(call), f"{call[1]} has a 64-bit mask, and so 64 lanes")
+            yield Hazard(code.place_of(call), f"{call[1]} has a 64-bit mask, and so 64 lanes")
 
 
-def sizes_of_wavefront(code: Code) -> Iterator[Finding]:
+def sizes_of_wavefront(code: Code) -> Iterator[Hazard]:
     """Yield the values that are, or may be, the size of a wavefront of 64."""
     yield from _uses(code, _SIZE_OF_WAVEFRONT, "is 64")
     yield from hard_coded_sizes(code, 64)
     compiled = set(code.places)
     for file, text in code.sources():
         for found in _SIZE_MACRO.finditer(text):
-            yield Finding(Place(file, text.count("\n", 0, found.start()) + 1), f"{found[0]} is 64")
+            yield Hazard(
+                CodeLine(file, text.count("\n", 0, found.start()) + 1), f"{found[0]} is 64"
+            )
         for number, line in _lines_for_one_platform(text) if "64" in text or "63" in text else ():
-            if Place(file, number) in compiled and re.search(r"(?<![\w.])6[34][uU]?\b", line):
-                yield Finding(Place(file, number), "this value is 64 only on some GPUs")
+            if CodeLine(file, number) in compiled and re.search(r"(?<![\w.])6[34][uU]?\b", line):
+                yield Hazard(CodeLine(file, number), "this value is 64 only on some GPUs")
 
 
-def plain_shuffles(code: Code) -> Iterator[Finding]:
+def plain_shuffles(code: Code) -> Iterator[Hazard]:
     """Yield the shuffles with no mask and no width, which span the wavefront."""
     for call in _PLAIN_SHUFFLE.finditer(code.text):
         arguments = code.arguments(call)
         stays_in_warp = call[1] == "__shfl_xor" and (_number(arguments[-1]) or 32) < 32
         if len(arguments) < 3 and not stays_in_warp:
-            yield Finding(code.place_of(call), f"{call[1]} with no width works on all 64 lanes")
+            yield Hazard(code.place_of(call), f"{call[1]} with no width works on all 64 lanes")
 
 
-def warp_size_outside_device_code(code: Code) -> Iterator[Finding]:
+def warp_size_outside_device_code(code: Code) -> Iterator[Hazard]:
     """Yield the uses of warpSize for which the host would need one value for all targets."""
     bodies = list(code.device_functions()) if "warpSize" in code.names else []
     for found in re.finditer(r"(?<![.>])\bwarpSize\b", code.text):
         if not any(found.start() in body for body in bodies):
             reason = "host code can see this warpSize, but the targets' wavefronts differ in size"
-            yield Finding(code.place_of(found), reason)
+            yield Hazard(code.place_of(found), reason)
 
 
-def _lane_arithmetic(code: Code, pattern: re.Pattern[str], size: int) -> Iterator[Finding]:
+def _lane_arithmetic(code: Code, pattern: re.Pattern[str], size: int) -> Iterator[Hazard]:
     for found in pattern.finditer(code.text):
-        yield Finding(code.place_of(found), f"`{' '.join(found[0].split())}` assumes {size} lanes")
+        yield Hazard(code.place_of(found), f"`{' '.join(found[0].split())}` assumes {size} lanes")
     half = rf"\(?(?:{size // 2}|\(?{size}\)?\s*(?:/\s*2|>>\s*1))\)?"
     for found in re.finditer(_HALVING_LOOP.format(half), code.text):
-        yield Finding(code.place_of(found), f"this loop assumes {size} lanes")
+        yield Hazard(code.place_of(found), f"this loop assumes {size} lanes")
 
 
-def _uses(code: Code, names: str, reason: str) -> Iterator[Finding]:
+def _uses(code: Code, names: str, reason: str) -> Iterator[Hazard]:
     """Yield the uses of a library's names. The project's own function is judged by its body."""
+    shadowed = [code.rest_of_block(each.start()) for each in _OWN_WARP_SIZE.finditer(code.text)]
     for found in re.finditer(rf"\b(?:{names})\b", code.text):
         name = found[0]
+        is_variable = name == "warpSize" and not code.text.endswith(
+            (".", "->", "::"), 0, found.start()
+        )
+        if is_variable and any(found.start() in scope for scope in shadowed):
+            continue
         is_qualified = code.text.endswith(_LIBRARIES, 0, found.start())
         if name.startswith(("__", "WARP_")) or is_qualified or not code.defines(name):
-            yield Finding(code.place_of(found), f"{name.removesuffix('_INTERNAL')} {reason}")
+            yield Hazard(code.place_of(found), f"{name.removesuffix('_INTERNAL')} {reason}")
 
 
 def _is_wide(code: Code, mask: str) -> bool:

@@ -18,8 +18,8 @@ from typing import NamedTuple
 from hipbuild.builder.launcher.check_only import compile_flags
 from hipbuild.builder.launcher.command import Command, SourceFile, expand_response_files
 from hipbuild.builder.launcher.cuda import DIRECTORY, guard, needs, nvcc
-from hipbuild.builder.launcher.cuda.code import COMMAND_LINE, Code, Place
-from hipbuild.builder.launcher.cuda.guard import Finding
+from hipbuild.builder.launcher.cuda.code import COMMAND_LINE, Code, CodeLine
+from hipbuild.builder.launcher.cuda.guard import Hazard
 from hipbuild.builder.launcher.setup import Setup
 from hipbuild.builder.launcher.slots import slot
 
@@ -45,7 +45,7 @@ class Layer(NamedTuple):
     """The build's targets, for a command that lists none."""
 
 
-class _Part(NamedTuple):
+class _LayerPart(NamedTuple):
     """A part of the layer that the guard can withhold."""
 
     flag: str
@@ -54,27 +54,27 @@ class _Part(NamedTuple):
     problem: str
 
 
-_WARPS = _Part(
+_WARPS = _LayerPart(
     "-DHIPBUILD_REFUSE_WARPS", "hipbuild_refuses_warps", "and this file uses CUDA's warps of 32"
 )
-_HALF_SHUFFLES = _Part(
+_HALF_SHUFFLES = _LayerPart(
     "-DHIPBUILD_REFUSE_WAVEFRONTS",
     "hipbuild_refuses_wavefronts",
     "and this file, which shuffles at::Half, may be written for another size",
 )
-_CONSTANT = _Part(
+_CONSTANT = _LayerPart(
     "-DHIPBUILD_RUN_TIME_WARP_SIZE",
     "(?s)(constant|variable.length).*warpSize",
     "so warpSize cannot safely be made a constant",
 )
 
 
-class _Refusal(NamedTuple):
+class _Withheld(NamedTuple):
     """Why a part of the layer is withheld from one file."""
 
     symptom: str
     problem: str
-    findings: list[Finding]
+    findings: list[Hazard]
 
 
 def launch(
@@ -97,7 +97,7 @@ def launch(
     if not (is_clang and command.hip_sources):
         return compile_with(changed)
     changed = [f"-I{layer.directory}/wrappers", *changed]
-    plan = _Plan(compiler, Command(changed), layer, setup)
+    plan = _Decisions(compiler, Command(changed), layer, setup)
     for source in command.hip_sources:
         plan.add(source)
     return _explaining(plan.refusals, lambda: compile_with([*changed, *plan.flags]))
@@ -108,12 +108,12 @@ def wavefront_of(target: str, arguments: Iterable[str] = ()) -> int:
     return 32 if re.match(r"gfx1\d", target) and "-mwavefrontsize64" not in arguments else 64
 
 
-class _Plan:
+class _Decisions:
     """The flags that the sources of one command need, and what they are refused."""
 
     def __init__(self, compiler: str, command: Command, layer: Layer, setup: Setup) -> None:
         self.flags: list[str] = []
-        self.refusals: list[_Refusal] = []
+        self.refusals: list[_Withheld] = []
         self._arguments = [compiler, *setup.flags, *compile_flags(command)]
         self._layer, self._setup = layer, setup
         listed = [flag.partition("=")[2] for flag in command.bundling if "compress" not in flag]
@@ -170,8 +170,8 @@ class _Plan:
         return file[0] != "<" and path.startswith("<.>/") and not _NOT_OWN.match(path[4:])
 
     def _guard(
-        self, source: SourceFile, target: str, code: Code, parts: list[_Part]
-    ) -> Iterator[_Part]:
+        self, source: SourceFile, target: str, code: Code, parts: list[_LayerPart]
+    ) -> Iterator[_LayerPart]:
         """Record the warnings for one target, and yield those of `parts` that it is refused."""
         size = self._sizes[target]
         verdict = guard.judge(code, size)
@@ -179,7 +179,7 @@ class _Plan:
         if size == 64:
             warps = [*warps, *self._outside_this_file(source)]
         if not target.startswith("gfx"):
-            constant = [Finding(Place(source.path, 1), "SPIR-V runs on GPUs of either size")]
+            constant = [Hazard(CodeLine(source.path, 1), "SPIR-V runs on GPUs of either size")]
         elif len({*self._sizes.values()}) > 1:
             constant = [*constant, *guard.warp_size_outside_device_code(code)]
 
@@ -194,27 +194,29 @@ class _Plan:
         }
         for part in parts:
             if unvouched := self._unvouched(source, against[part]):
-                self.refusals.append(_Refusal(part.symptom, f"{fact}, {part.problem}", unvouched))
+                self.refusals.append(_Withheld(part.symptom, f"{fact}, {part.problem}", unvouched))
                 yield part
 
-    def _outside_this_file(self, source: SourceFile) -> Iterator[Finding]:
+    def _outside_this_file(self, source: SourceFile) -> Iterator[Hazard]:
         for file, line, text in self._layer.host_queries:
-            yield Finding(Place(file, line), f"{text} is 64 in host code, which may launch kernels")
+            yield Hazard(
+                CodeLine(file, line), f"{text} is 64 in host code, which may launch kernels"
+            )
         choices = [flag for flag in self._arguments if flag in ("-fgpu-rdc", "-fno-gpu-rdc")]
         if choices[-1:] == ["-fgpu-rdc"]:
-            yield Finding(Place(source.path, 1), "with -fgpu-rdc, it may call code for 64 lanes")
+            yield Hazard(CodeLine(source.path, 1), "with -fgpu-rdc, it may call code for 64 lanes")
 
-    def _unvouched(self, source: SourceFile, findings: list[Finding]) -> list[Finding]:
+    def _unvouched(self, source: SourceFile, findings: list[Hazard]) -> list[Hazard]:
         def is_vouched(file: str) -> bool:
             return any(matches(pattern, _absolute(file)) for pattern in self._layer.vouched)
 
         kept = {}
         for place, reason in [] if is_vouched(source.path) else findings:
             if place.file == COMMAND_LINE:
-                kept[Place(source.path, 1)] = f"on the command line, {reason}"
+                kept[CodeLine(source.path, 1)] = f"on the command line, {reason}"
             elif not is_vouched(place.file):
                 kept.setdefault(place, reason)
-        return [Finding(*item) for item in kept.items()]
+        return [Hazard(*item) for item in kept.items()]
 
 
 def matches(pattern: str, path: str) -> bool:
@@ -226,7 +228,7 @@ def matches(pattern: str, path: str) -> bool:
     return any(fnmatch.fnmatchcase(name, f"*/{each}") for name, each in pairs)
 
 
-def _explaining(refusals: list[_Refusal], run: Callable[[], int]) -> int:
+def _explaining(refusals: list[_Withheld], run: Callable[[], int]) -> int:
     """Call `run`. If it fails because of a refusal, replace that error with the reasons."""
     if not refusals:
         return run()
@@ -244,7 +246,7 @@ def _explaining(refusals: list[_Refusal], run: Callable[[], int]) -> int:
             )
 
 
-def _with_reasons(output: str, refusals: list[_Refusal]) -> str:
+def _with_reasons(output: str, refusals: list[_Withheld]) -> str:
     errors = output.partition("error")[2]
     lines = [
         f"{_absolute(file)}:{line}:1: error: hipbuild: {reason}; {refusal.problem}\n"
