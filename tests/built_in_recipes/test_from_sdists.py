@@ -16,8 +16,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("rocm")]
 TORCH_EXTENSIONS = [
     "causal-conv1d",
     "deepspeed",
+    "gsplat",
     "mamba-ssm",
+    "mmcv",
+    "torch-cluster",
     "torch-scatter",
+    "torch-sparse",
     "vllm -o triton-kernels=false",  # No package registry has those.
 ]
 OTHERS = [
