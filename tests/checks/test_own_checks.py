@@ -10,7 +10,7 @@ import pytest
 from support.command import REPOSITORY
 from support.gpus import check_named, statuses
 
-from hipbuild.checks.ran import ProcessResult
+from hipbuild.checks.ran import CheckProcessResult
 from hipbuild.checks.scripts import judge_own_check
 from hipbuild.recipe.scripts import CheckScript
 from hipbuild.rocm.toolchain.host import find_host
@@ -79,7 +79,7 @@ def test_only_a_deliberate_failure_is_a_wrong_answer(tmp_path, script, is_wrong_
         subprocess.run([sys.executable, *first, file], capture_output=True, text=True, check=False)
         for first in ([RUN_CHECK], [])
     )
-    ran = ProcessResult(wrapped.returncode, wrapped.stdout, wrapped.stderr, seconds=1)
+    ran = CheckProcessResult(wrapped.returncode, wrapped.stdout, wrapped.stderr, seconds=1)
     check = judge_own_check(CheckScript(name="own", runs="once"), ran)
     assert check.withdraws == is_wrong_answer
     assert "hipbuild-verdict" not in check.detail

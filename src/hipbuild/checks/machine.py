@@ -14,7 +14,7 @@ import msgspec
 
 from hipbuild.base import events, process
 from hipbuild.base.errors import MissingError
-from hipbuild.checks.ran import MAX_CAUSE_LENGTH, ProcessResult, cleaned_output
+from hipbuild.checks.ran import MAX_CAUSE_LENGTH, CheckProcessResult, cleaned_output
 from hipbuild.rocm.runtime.model import Runtime
 
 Message = TypeVar("Message", bound="_Numbered")
@@ -90,7 +90,7 @@ class Machine:
         under: Runtime | None = None,
         needed: Sequence[str] = (),
         folder: Path | None = None,
-    ) -> ProcessResult:
+    ) -> CheckProcessResult:
         """Run a program on the machine, with the time limit of a check.
 
         `under` is the ROCm runtime to use, and `needed` lists the libraries to load from it. A
@@ -109,7 +109,7 @@ class Machine:
         }
         self._agent.say(json.dumps(request))
         reply = self._receive(_Reply, seconds=self._seconds + _GRACE_SECONDS)
-        return ProcessResult(reply.status, reply.stdout, reply.stderr, self._seconds)
+        return CheckProcessResult(reply.status, reply.stdout, reply.stderr, self._seconds)
 
     def _receive(self, message_type: type[Message], *, seconds: int | None) -> Message:
         # A runner may prefix lines, print its own, or start several agents that all reply.

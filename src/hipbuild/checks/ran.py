@@ -24,7 +24,7 @@ _KILLED_HINT = "; the process was killed externally, so check memory and time li
 
 
 @dataclass(frozen=True)
-class ProcessResult:
+class CheckProcessResult:
     """The result of a program. Exit status 0 means `passed`, and 77 means `not-run`."""
 
     exit_status: int | None

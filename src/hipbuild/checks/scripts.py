@@ -13,7 +13,7 @@ import msgspec
 
 from hipbuild.base.wording import listed
 from hipbuild.checks.loading.context import INCOMPATIBLE_PYTHON, Loading
-from hipbuild.checks.ran import ProcessResult, cleaned_output
+from hipbuild.checks.ran import CheckProcessResult, cleaned_output
 from hipbuild.checks.reading.device_code import judge_targets
 from hipbuild.checks.result import Check
 from hipbuild.gpu.binaries.scan import scan_folder
@@ -72,12 +72,12 @@ class _OwnCheck:
             return _apply_torch_control(check, self._run_control(_TORCH_CONTROL))
         return check
 
-    def _run_control(self, code: str) -> ProcessResult:
+    def _run_control(self, code: str) -> CheckProcessResult:
         # Use a separate process, because HIP crashes if torch has no code for the GPU.
         machine = self.loading.machine
         return machine.run([str(machine.python), "-c", code], self.variables, under=self._runtime)
 
-    def _run(self, directory: Path) -> ProcessResult:
+    def _run(self, directory: Path) -> CheckProcessResult:
         machine = self.loading.machine
         artifact = self.loading.artifact
         script = self.script
@@ -109,7 +109,7 @@ class _OwnCheck:
         return self.loading.environment.loads_under if needs_runtime else None
 
 
-def judge_own_check(script: CheckScript, ran: ProcessResult) -> Check:
+def judge_own_check(script: CheckScript, ran: CheckProcessResult) -> Check:
     """Convert the exit status and output of a recipe's check into a result."""
     is_wrong = _VERDICT_MARKER in ran.stdout and ran.exit_status in _WRONG_ANSWER_STATUSES
     ran = replace(ran, stdout=ran.stdout.replace(_VERDICT_MARKER, ""))
@@ -125,7 +125,7 @@ def judge_own_check(script: CheckScript, ran: ProcessResult) -> Check:
     return Check(script.name, "passed", found[0].strip() if found else ran.detail, decisive=True)
 
 
-def _apply_torch_control(failure: Check, control: ProcessResult) -> Check:
+def _apply_torch_control(failure: Check, control: CheckProcessResult) -> Check:
     """Reinterpret a failure, given whether torch can use the GPU without the artifact."""
     if control.status == "passed":
         return failure

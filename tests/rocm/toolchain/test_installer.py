@@ -20,11 +20,11 @@ from hipbuild.base.files import sha256_of
 from hipbuild.base.network.download import _Retry, download_to
 from hipbuild.base.records import write_record
 from hipbuild.base.settings.load import load_settings
+from hipbuild.builder.plan.torch_components import components_for_torch
 from hipbuild.rocm.toolchain.debian import install
 from hipbuild.rocm.toolchain.debian.archives import Archives
 from hipbuild.rocm.toolchain.debian.install import DebianToolchain
 from hipbuild.rocm.toolchain.debian.pins import Component, DebianPackage, DebianPins, load_pins
-from hipbuild.rocm.torch.components import components_for_torch
 
 LIB = "usr/lib/x86_64-linux-gnu"
 CONTENTS = {

@@ -18,6 +18,7 @@ from hipbuild.builder.plan.cuda_layer import layer_digest
 from hipbuild.builder.plan.make import likely_secrets, make_plan
 from hipbuild.builder.plan.model import BuildMachine, Plan, RocmFacts
 from hipbuild.builder.plan.spec import BuildSpec
+from hipbuild.builder.plan.torch_components import components_for_torch
 from hipbuild.builder.plan.variables import passed_variables
 from hipbuild.builder.source.chosen import ChosenSource
 from hipbuild.builder.source.patch import LoadedPatch, load_patch
@@ -30,7 +31,6 @@ from hipbuild.rocm.toolchain.candidate import Candidate
 from hipbuild.rocm.toolchain.choose import ToolchainChoice, ToolchainNeeds, choose_toolchain
 from hipbuild.rocm.toolchain.host import Host, find_host, identify_library
 from hipbuild.rocm.toolchain.trial import try_kernel
-from hipbuild.rocm.torch.components import components_for_torch
 from hipbuild.rocm.torch.hip import find_torch_hip, hip_in_label
 from hipbuild.rocm.torch.view import view_of_torch
 

@@ -12,7 +12,7 @@ from hipbuild.base.records import digest_of
 from hipbuild.builder.source.git import clone_without_files, git, git_or_fail, unconfigured_git
 from hipbuild.builder.source.provider import Provider
 from hipbuild.builder.source.times import SOURCE_TIME, may_compare_times, times_for
-from hipbuild.builder.source.walk import SourceFile, source_files
+from hipbuild.builder.source.walk import TreeEntry, source_files
 
 _INSTALLED = Path(__file__).resolve().parents[2]
 
@@ -85,13 +85,13 @@ class FolderSource(Provider):
         return [*names, "dirty" if edits else ""] if names[0] else []
 
     @cached_property
-    def _times(self) -> dict[SourceFile, int]:
+    def _times(self) -> dict[TreeEntry, int]:
         regular = [entry for entry in self._contents if not entry.link]
         keeps_order = self.recipe_compares_times or may_compare_times(self._contents)
         return times_for(regular, keeps_order=keeps_order)
 
     @cached_property
-    def _contents(self) -> dict[SourceFile, str]:
+    def _contents(self) -> dict[TreeEntry, str]:
         real = self.path.resolve()
         # hipbuild may be installed inside a repository, whose ignore rules must not apply to it.
         is_built_in = real.is_relative_to(_INSTALLED)
@@ -101,7 +101,7 @@ class FolderSource(Provider):
         return {entry: _fingerprint(entry, entry.original) for entry in entries}
 
 
-def _fingerprint(entry: SourceFile, file: Path) -> str:
+def _fingerprint(entry: TreeEntry, file: Path) -> str:
     if entry.link:
         return f"link {entry.link!a}"
     return f"{'program' if file.stat().st_mode & 0o100 else 'file'} {sha256_of(file)}"

@@ -10,7 +10,7 @@ from itertools import groupby
 from pathlib import Path
 
 from hipbuild.base.files import files_below
-from hipbuild.builder.source.walk import SourceFile
+from hipbuild.builder.source.walk import TreeEntry
 
 _HOUR = 3600
 # A date in 2000, since a zip file cannot store a time before 1980.
@@ -30,7 +30,7 @@ _MENTIONS_TIMES = re.compile(
 _LONGEST_SCRIPT = 1 << 18
 
 
-def may_compare_times(entries: Collection[SourceFile]) -> bool:
+def may_compare_times(entries: Collection[TreeEntry]) -> bool:
     """Return whether any of these files could make a build compare modification times."""
     if any(_COMPARES_TIMES.fullmatch(entry.name.name) for entry in entries):
         return True
@@ -45,7 +45,7 @@ def mentions_times(path: Path) -> bool:
         return bool(_MENTIONS_TIMES.search(file.read(_LONGEST_SCRIPT)))
 
 
-def times_for(regular: Collection[SourceFile], *, keeps_order: bool) -> dict[SourceFile, int]:
+def times_for(regular: Collection[TreeEntry], *, keeps_order: bool) -> dict[TreeEntry, int]:
     """Return the time to give each file in a build's copy of a directory.
 
     The times are part of the build key, so only their order is kept, and only with `keeps_order`.
@@ -60,13 +60,13 @@ def times_for(regular: Collection[SourceFile], *, keeps_order: bool) -> dict[Sou
     return earlier | _in_order(set(regular) - leftovers, start)
 
 
-def _in_order(entries: Collection[SourceFile], start: int) -> dict[SourceFile, int]:
+def _in_order(entries: Collection[TreeEntry], start: int) -> dict[TreeEntry, int]:
     """Give the files consecutive seconds from `start`, in the order of their original times.
 
     A checkout writes committed files in an arbitrary order, so consecutive ones get the same time.
     """
     original = {entry: entry.original.stat().st_mtime_ns for entry in entries}
-    times: dict[SourceFile, int] = {}
+    times: dict[TreeEntry, int] = {}
     time = start - 1
     follows_commit = False
     for _, group in groupby(sorted(original, key=original.__getitem__), key=original.__getitem__):

@@ -25,7 +25,7 @@ _OUTSIDE_ANY_REPOSITORY = "not a git repository (or any"
 
 
 @dataclass(frozen=True)
-class SourceFile:
+class TreeEntry:
     """A file or a symlink in the build's copy of a directory."""
 
     name: Path
@@ -35,7 +35,7 @@ class SourceFile:
     state: FileState = "edited"
 
 
-def source_files(root: Path, own_dirs: tuple[Path, ...], *, uses_git: bool) -> Iterator[SourceFile]:
+def source_files(root: Path, own_dirs: tuple[Path, ...], *, uses_git: bool) -> Iterator[TreeEntry]:
     """Yield the files and links that a copy of `root` gets. `root` must be a resolved path."""
     listing = _git_listing(root) if uses_git else None
     return _Walk(own_dirs, ((root, Path()),), listing).files(root, Path())
@@ -50,7 +50,7 @@ class _Walk:
     """The real path and the name of the source, and of each linked directory that was entered."""
     listing: _Listing | None
 
-    def files(self, directory: Path, name: Path) -> Iterator[SourceFile]:
+    def files(self, directory: Path, name: Path) -> Iterator[TreeEntry]:
         for path in sorted(directory.iterdir()):
             if not self._is_source(path):
                 continue
@@ -60,7 +60,7 @@ class _Walk:
                 yield from self._subdirectory(path, name / path.name)
             elif path.is_file():
                 state = self.listing[path] if self.listing else "edited"
-                yield SourceFile(name / path.name, path, state=state)
+                yield TreeEntry(name / path.name, path, state=state)
 
     def _is_source(self, path: Path) -> bool:
         if path.name == ".git":
@@ -87,11 +87,11 @@ class _Walk:
                     return True
         return False
 
-    def _subdirectory(self, directory: Path, name: Path) -> Iterator[SourceFile]:
+    def _subdirectory(self, directory: Path, name: Path) -> Iterator[TreeEntry]:
         if any(
             directory == root for root, _ in self.roots
         ):  # A link led to a parent of the source.
-            yield SourceFile(name, directory, link=self._relative_target(directory, name))
+            yield TreeEntry(name, directory, link=self._relative_target(directory, name))
             return
         inner = _git_listing(directory) if (directory / ".git").exists() else None
         is_empty = self._is_tracked(directory) and not any(directory.iterdir())
@@ -102,17 +102,17 @@ class _Walk:
             listing = _tracked(listing)
         yield from replace(self, listing=listing).files(directory, name)
 
-    def _link(self, link: Path, name: Path) -> Iterator[SourceFile]:
+    def _link(self, link: Path, name: Path) -> Iterator[TreeEntry]:
         # A link that leaves the source is replaced by a copy, so a build cannot write through it.
         real = Path(os.path.realpath(link))
         if relative := self._relative_target(real, name):
             target = str(link.readlink()) if self._works_in_copy(link) else relative
-            yield SourceFile(name, link, link=target)
+            yield TreeEntry(name, link, link=target)
         elif real.is_dir():
             roots = (*self.roots, (real, name))
             yield from _Walk(self.own_dirs, roots, _git_listing(real)).files(real, name)
         elif real.is_file():
-            yield SourceFile(name, real)
+            yield TreeEntry(name, real)
 
     def _relative_target(self, real: Path, name: Path) -> str | None:
         """Return the relative path from the link `name` to `real`, if that is part of the copy."""

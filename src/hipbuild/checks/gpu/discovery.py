@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from hipbuild.checks.machine import Machine
-from hipbuild.checks.ran import ProcessResult
+from hipbuild.checks.ran import CheckProcessResult
 from hipbuild.gpu.binaries.bundle import SPIRV
 from hipbuild.gpu.targets.compatibility import OVERRIDE_VARIABLE, code_for, sibling_of
 from hipbuild.gpu.targets.target import Target
@@ -67,7 +67,7 @@ class GpuList(msgspec.Struct, frozen=True):
     library: str
 
 
-def list_gpus(machine: Machine, runtime: Runtime) -> tuple[GpuList | None, ProcessResult]:
+def list_gpus(machine: Machine, runtime: Runtime) -> tuple[GpuList | None, CheckProcessResult]:
     """Return the GPUs that `runtime` detects, and the result of the process that listed them."""
     library = runtime.library_elsewhere or runtime.hip_library
     process = machine.run([*machine.script("list_gpus.py"), str(library)], under=runtime)
@@ -104,7 +104,7 @@ def assign_targets(
     return assignments
 
 
-def printed(process: ProcessResult, json_type: type[T]) -> T | None:
+def printed(process: CheckProcessResult, json_type: type[T]) -> T | None:
     """Return the first line of stdout that decodes as `json_type`, skipping the runtime's logs."""
     for line in process.stdout.splitlines():
         with suppress(msgspec.DecodeError):

@@ -16,7 +16,7 @@ from hipbuild.checks.gpu.discovery import Gpu, GpuAssignment, printed
 from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.loading.libraries import check_libraries
 from hipbuild.checks.loading.load import check_load
-from hipbuild.checks.ran import ProcessResult
+from hipbuild.checks.ran import CheckProcessResult
 from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check, has_failed
 from hipbuild.gpu.binaries.bundle import SPIRV
 from hipbuild.gpu.targets.compatibility import code_for
@@ -63,7 +63,7 @@ class GpuTrial:
         """Whether a failure on this GPU can only be caused by the artifact."""
         return not (self.assignment.override or has_failed(GEMM, self.loading.earlier))
 
-    def run_probe(self, step: str, *arguments: Path) -> ProcessResult:
+    def run_probe(self, step: str, *arguments: Path) -> CheckProcessResult:
         """Run one step of the probe on this GPU."""
         machine = self.loading.machine
         command: list[str | Path] = [machine.python, "-m", "hip_probe", step, "0", *arguments]
@@ -120,7 +120,7 @@ def check_gpu_code(trial: GpuTrial) -> Check:
 
 
 def _is_evidence(
-    load: ProcessResult, runtime: tuple[int, int], built_with: tuple[int, int] | None
+    load: CheckProcessResult, runtime: tuple[int, int], built_with: tuple[int, int] | None
 ) -> bool:
     """Return whether the outcome of loading the code says something about the build."""
     if built_with and runtime[0] != built_with[0]:

@@ -12,7 +12,7 @@ import zstandard
 
 from hipbuild.base.errors import MissingError
 from hipbuild.checks.machine import COMGR_CACHE_SWITCH, Machine
-from hipbuild.checks.ran import ProcessResult, cleaned_output
+from hipbuild.checks.ran import CheckProcessResult, cleaned_output
 from hipbuild.gpu.binaries.bundle import COMPRESSED_MAGIC, MAGIC
 from hipbuild.gpu.targets.compatibility import OVERRIDE_VARIABLE
 from hipbuild.gpu.targets.target import Target
@@ -42,7 +42,7 @@ class BundleToLoad:
 class LoadResult:
     """The result of loading a list of bundles."""
 
-    ran: ProcessResult
+    ran: CheckProcessResult
     hip: tuple[int, int] | None
     """The runtime's HIP version if every bundle loaded, or else None."""
     culprit: str | None

@@ -9,7 +9,7 @@ from pathlib import Path
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.machine import Machine
 from hipbuild.checks.options import CheckOptions
-from hipbuild.checks.ran import ProcessResult
+from hipbuild.checks.ran import CheckProcessResult
 from hipbuild.checks.result import CODE_FORMAT, Check, has_failed, result_of
 from hipbuild.gpu.targets.target import Target
 from hipbuild.rocm.runtime.find import torch_runtime
@@ -49,7 +49,7 @@ class Loading:
 
     def run_script(
         self, name: str, arguments: Sequence[str | Path], variables: Mapping[str, str]
-    ) -> ProcessResult:
+    ) -> CheckProcessResult:
         """Run a script from `remote/`, and separate HIP's log from its stderr.
 
         If the runtime is the user's own, the script gets no additional library paths. It must find

@@ -12,7 +12,7 @@ from hipbuild.base.wording import counted
 from hipbuild.checks.artifact import Reading
 from hipbuild.checks.loading.context import INCOMPATIBLE_PYTHON, Loading, obstacle_to_running
 from hipbuild.checks.loading.modules import Module, find_modules
-from hipbuild.checks.ran import MAX_CAUSE_LENGTH, ProcessResult, cleaned_output
+from hipbuild.checks.ran import MAX_CAUSE_LENGTH, CheckProcessResult, cleaned_output
 from hipbuild.checks.result import Check, failures, result_of, verdict
 
 _MARKER = "hipbuild-import:"
@@ -99,7 +99,7 @@ def _import_problems(loading: Loading, names: list[str]) -> list[Check]:
     return problems
 
 
-def _import(loading: Loading, names: Sequence[str]) -> tuple[ProcessResult, _Progress]:
+def _import(loading: Loading, names: Sequence[str]) -> tuple[CheckProcessResult, _Progress]:
     stack = loading.machine.new_folder() / "stack"
     stack.touch()
     first = ["torch"] if _needs_torch_first(loading) else []
@@ -121,7 +121,7 @@ def _needs_torch_first(loading: Loading) -> bool:
     return loading.depends_on_torchs_import and not loads_alone
 
 
-def _classify_failure(loading: Loading, ran: ProcessResult, progress: _Progress) -> Check:
+def _classify_failure(loading: Loading, ran: CheckProcessResult, progress: _Progress) -> Check:
     """Return `failed` if the wheel caused an import error, or `not-run` if the environment did."""
     artifact, module = loading.artifact, progress.module
     cause = cleaned_output(progress.error).strip().partition("\n")[0][:MAX_CAUSE_LENGTH]
@@ -154,7 +154,9 @@ def _belongs_in_wheel(loading: Loading, module: str) -> bool:
     return bool(parents) and any(root.joinpath(*parents).glob("__init__.*"))
 
 
-def _missing_from_machine(loading: Loading, ran: ProcessResult, progress: _Progress) -> str | None:
+def _missing_from_machine(
+    loading: Loading, ran: CheckProcessResult, progress: _Progress
+) -> str | None:
     if progress.is_code_error:
         return None
     if ran.wanted_a_gpu:

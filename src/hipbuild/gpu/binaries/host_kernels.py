@@ -20,7 +20,7 @@ from elftools.elf.sections import Section
 from hipbuild.gpu.binaries import ar
 from hipbuild.gpu.binaries.code_object import ELF_MAGIC
 from hipbuild.gpu.binaries.elf import contents_of
-from hipbuild.gpu.binaries.tables import Symbol, Tables, tables_of
+from hipbuild.gpu.binaries.tables import ElfTables, Symbol, tables_of
 from hipbuild.gpu.binaries.window import Window, open_window
 
 _KERNEL = b"__hipRegisterFunction"
@@ -150,7 +150,7 @@ def _is_plain_global(name: str) -> bool:
 class _Code:
     """The host code of one ELF file. For an object file, file offsets are used as addresses."""
 
-    def __init__(self, tables: Tables, symbols: list[Symbol]) -> None:
+    def __init__(self, tables: ElfTables, symbols: list[Symbol]) -> None:
         self._tables = tables
         self._symbols = symbols
         self._code = [s for s in tables.sections if s["sh_flags"] & SH_FLAGS.SHF_EXECINSTR]

@@ -36,7 +36,7 @@ class Relocation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tables:
+class ElfTables:
     """The tables of one library, program or object file."""
 
     window: Window
@@ -70,10 +70,10 @@ class Tables:
 
 
 @contextmanager
-def tables_of(window: Window) -> Iterator[Tables]:
+def tables_of(window: Window) -> Iterator[ElfTables]:
     """Open the tables of an ELF file. Raise `MalformedError` if they are corrupt."""
     with parsed(window) as elf:
-        yield Tables(window, list(elf.iter_sections()), is_object=elf["e_type"] == "ET_REL")
+        yield ElfTables(window, list(elf.iter_sections()), is_object=elf["e_type"] == "ET_REL")
 
 
 def read_symbols(path: Path) -> list[Symbol]:
