@@ -160,18 +160,20 @@ class _Check:
         self._header_flags = header_flags
         self._stubs = directory / "stubs"
         self._output = directory / "output"
+        self._preprocessed = directory / "preprocessed"
         self._arguments = [*arguments, "-idirafter", str(self._stubs)]
         self._source = source
         self._messages: list[str] = []
 
     def run(self, setup: Setup) -> None:
         """Check the source, and save the errors if there are any."""
-        self._preprocess()
+        # A source has a precompiled header only if it has just been preprocessed without errors.
+        if not self._header_flags:
+            self._preprocess()
         ptx = []
-        if "--offload-device-only" in self._arguments:
-            preprocessed = self._output.read_bytes() if self._output.exists() else b""
-            if not self._compiles_for_device() or self._stubs.exists():
-                ptx = list(find_ptx(os.fsdecode(preprocessed)))
+        is_device = "--offload-device-only" in self._arguments
+        if is_device and (not self._compiles_for_device() or self._stubs.exists()):
+            ptx = self._ptx_statements()
         if self._messages:
             sys.stderr.buffer.write(os.fsencode("".join(self._messages)))
             result = {
@@ -192,7 +194,7 @@ class _Check:
         flag, or put an empty file in place of that header, and try again.
         """
         for _ in range(_MAX_RETRIES):
-            errors = self._errors_of("-E")
+            errors = self._errors_of(self._preprocessed, "-E")
             rejected = set(_REJECTED_ARGUMENT.findall(errors)).intersection(self._arguments)
             missing = _MISSING_HEADER.search(errors)
             if rejected:
@@ -210,14 +212,21 @@ class _Check:
         return stub.is_file()
 
     def _compiles_for_device(self) -> bool:
-        if self._errors_of(*self._header_flags, *FRONT_FLAGS.split()):
+        if self._errors_of(self._output, *self._header_flags, *FRONT_FLAGS.split()):
             return False
         # The backend is too slow to run for every file.
         needs_backend = _NEEDS_BACKEND.search(self._output.read_bytes())
-        return not (needs_backend and self._errors_of(*self._header_flags, "-c"))
+        return not (needs_backend and self._errors_of(self._output, *self._header_flags, "-c"))
 
-    def _errors_of(self, *action: str) -> str:
-        command = [*self._arguments, *action, *self._source.words, "-o", str(self._output)]
+    def _ptx_statements(self) -> list[tuple[str, int, int]]:
+        if self._header_flags:
+            self._preprocess()
+        if not self._preprocessed.exists():
+            return []
+        return list(find_ptx(os.fsdecode(self._preprocessed.read_bytes())))
+
+    def _errors_of(self, output: Path, *action: str) -> str:
+        command = [*self._arguments, *action, *self._source.words, "-o", str(output)]
         result = subprocess.run(command, capture_output=True, check=False)
         errors = (os.fsdecode(result.stderr) or "\n") if result.returncode else ""
         if errors:
