@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from support.command import call
 from support.compiled import PRELUDE, heavy_header
 from support.device_code import code_objects, section
 from support.wheels import unpacked
@@ -183,6 +184,62 @@ def test_errors_are_reported_without_parsing_the_header_again(packages, hipbuild
     assert list(journal.parent.rglob("*.gch")) == []
 
 
+@pytest.fixture
+def compile_pass(tmp_path, monkeypatch):
+    """Run one pass over a source that includes <lib.h>. Return its object and the journal."""
+    monkeypatch.setattr("hipbuild.builder.launcher.prefix.HEAVY", 0)
+
+    def run(compiler, header, source, *flags):
+        (tmp_path / "library").mkdir(exist_ok=True)
+        (tmp_path / "library/lib.h").write_text(f"#pragma once\nint declared();\n{header}\n")
+        Path("a.cpp").write_text(f"{source}\n")
+        clangs = [compiler] if "clang" in compiler else []
+        setup = Setup(str(Path.cwd()), [], {}, clangs, [], True, False, [], None, {}, "no pool")
+        setup = setup._replace(shared_includes=([], ["lib.h"]))
+        setup.folder.mkdir()
+        setup.empty_header.touch()
+        command = [compiler, "-O1", f"-I{tmp_path}/library", *flags]
+        job = Pass("plain", command, ["a.cpp"], setup.folder, is_verbose=False)
+        result = run_pass(job, setup, compiler)
+        assert result.status == 0, result.messages
+        call(*command, "-c", "a.cpp", "-o", "plain.o")
+        return job.output.read_bytes(), setup.journal.read_text()
+
+    return run
+
+
+PUSH_MACRO = '#define X 1\n#pragma push_macro("X")\n#undef X\n#define X 2\n'
+POP_MACRO = '#pragma pop_macro("X")\n'
+
+
+@pytest.mark.parametrize(
+    ("header", "code", "is_precompiled"),
+    [
+        (PUSH_MACRO, f"{POP_MACRO}int x = X;", False),
+        (PUSH_MACRO + POP_MACRO, f"{PUSH_MACRO}{POP_MACRO}int x = X;", True),
+        ('#pragma clang section data="own"', "int x = 1;", False),
+        ("#pragma redefine_extname a b", 'extern "C" void a() {}', False),
+    ],
+)
+def test_pragmas_that_clang_does_not_save_keep_their_effect(
+    compile_pass, rocm, header, code, is_precompiled
+):
+    compiled, journal = compile_pass(str(rocm.clang), header, f"#include <lib.h>\n{code}")
+    assert compiled == Path("plain.o").read_bytes()
+    assert ("header plain" in journal) == is_precompiled
+
+
+@pytest.mark.parametrize("flag", ["-Werror", "-pedantic-errors"])
+@pytest.mark.parametrize("is_clang", [True, False])
+def test_a_project_may_override_a_headers_default_macro(compile_pass, rocm, is_clang, flag):
+    """After a precompiled header, the project's #define would be a redefinition."""
+    compiler = str(rocm.clang) if is_clang else "g++"
+    header = "#ifndef MODE\n#define MODE 1\n#endif"
+    source = "#define MODE 2\n#include <lib.h>\nint x = MODE;"
+    compiled, _ = compile_pass(compiler, header, source, flag)
+    assert compiled == Path("plain.o").read_bytes()
+
+
 def test_a_hard_link_that_appears_meanwhile_does_not_disable_the_header(packages, tmp_path):
     """uv links one torch into many venvs, and each link changes the files' status times."""
     header, compiler = tmp_path / "library/heavy/all.h", tmp_path / "g++"
@@ -234,6 +291,10 @@ def test_the_least_recently_used_header_is_evicted(tmp_path):
     assert header_store.fetch(str(store), tmp_path / "older.gch")
     (tmp_path / "added.gch").write_text("1234")
     header_store.keep(str(store), tmp_path / "added.gch", limit=8)
+    assert sorted(path.name for path in store.iterdir()) == ["added.gch", "older.gch"]
+
+    (tmp_path / "huge.gch").write_text("123456789")
+    header_store.keep(str(store), tmp_path / "huge.gch", limit=8)
     assert sorted(path.name for path in store.iterdir()) == ["added.gch", "older.gch"]
 
 

@@ -43,8 +43,9 @@ def keep(store: str | None, file: Path, limit: int) -> None:
             entries.append((path.stat(), path))
     total = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
-        total += status.st_size
-        if total > limit:
+        if total + status.st_size <= limit:
+            total += status.st_size
+        else:
             with suppress(OSError):
                 path.unlink()
 

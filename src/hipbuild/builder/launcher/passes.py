@@ -19,8 +19,9 @@ from hipbuild.builder.launcher.slots import slot, turn
 
 _ERROR_IN_SOURCE = re.compile(rb":\d+:.{0,30} (\x1b\[[\d;]*m|\x1b\[K)*(fatal )?error: ")
 _UNUSABLE_HEADER = re.compile(rb"\.gch\b|PCH|precompiled|AST file|internal compiler|PLEASE submit")
-# A precompiled header instantiates templates early, and loses GCC's diagnostic pragmas.
-_SIDE_EFFECT_OF_HEADER = re.compile(rb"after instantiation|-Werror=")
+# A precompiled header instantiates templates early, loses GCC's diagnostic pragmas, and defines its
+# default macros before the project can override them.
+_SIDE_EFFECT_OF_HEADER = re.compile(rb"after instantiation|\[-Werror|\bredefined\b")
 
 
 class Pass(NamedTuple):

@@ -155,6 +155,8 @@ def header_for(
         return None
     try:
         sources = _read(content.files)
+        if not scanned.is_gcc and _pops_macro_of_header(scanned, content):
+            return None
     except OSError:  # A line marker may name a file that does not exist.
         return None
 
@@ -170,6 +172,17 @@ def header_for(
     is_portable = not (is_renamed or any(map(setup.is_in_workspace, files)))
     command = [command[0], *kept]
     return Header(setup, key, names, command, content, source_hashes, scanned, is_portable)
+
+
+def _pops_macro_of_header(scanned: Scan, content: _Content) -> bool:
+    """Return whether the rest of the file may restore a macro that the headers have pushed.
+
+    clang does not save the stack of `#pragma push_macro`, and its preprocessor does not print it.
+    """
+    in_header = set(map(os.path.normpath, content.files))
+    others = [name for name in scanned.files if os.path.normpath(name) not in in_header]
+    rest = b"".join(_read(others))
+    return rest.count(b"pop_macro") > rest.count(b"push_macro")
 
 
 def _read(names: list[str]) -> list[bytes]:

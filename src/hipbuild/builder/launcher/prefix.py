@@ -21,7 +21,8 @@ HEAVY = 2 << 20
 _HEAVY_SHARE = 0.1
 _SEARCH_LIST = re.compile(r'(?s)#include "\.\.\." search starts here:\n(.*)\nEnd of search list')
 _STATEFUL_PRAGMA = re.compile(
-    rb"\n#pragma (?:GCC )?(?:(visibility|pack)\b\W*(push|pop)?|(push|pop)_options|optimize|target)"
+    rb"\n#pragma (?:GCC )?(?:(visibility|pack)\b\W*(push|pop)?"
+    rb"|(push|pop)_options|optimize|target|clang section|redefine_extname)"
 )
 
 
