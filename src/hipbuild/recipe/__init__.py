@@ -1,1 +1,1 @@
-"""Recipes: their format, where they are found, and what one means for a given build."""
+"""The recipe format, recipe lookup, and resolving a recipe for one build."""

@@ -1,4 +1,4 @@
-"""A recipe that is another one, with additions."""
+"""Merge a recipe with the recipe that it `extends` and the files that it includes."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,61 +13,74 @@ _LOCATIONS = {"git", "pypi", "url", "path"}
 _STEPS = ("cmake", "make", "wheel")
 
 
-def extended(base: Recipe, locate: Callable[[str], Path], own: dict[str, Any]) -> dict[str, Any]:
-    """Return the table `own` merged onto its base. `locate` finds the base's files."""
+def extended(base: Recipe, locate: Callable[[str], Path], child: dict[str, Any]) -> dict[str, Any]:
+    """Return the TOML table `child` merged onto the recipe that it extends.
+
+    `locate` turns a relative path in the base recipe into an absolute path.
+    """
     table = with_absolute_paths(base, locate)
     table.pop("extends", None)
     del table["schema"]
-    if "name" in own:
+    if "name" in child:
         table.pop("aliases", None)
-    source, checks = own.get("source"), own.get("check")
+    source, checks = child.get("source"), child.get("check")
     if isinstance(source, dict):
-        # The base's pins are for its own source. With no location, only the place is inherited.
-        place = {} if _LOCATIONS & source.keys() else table["source"]
-        table["source"] = {k: v for k, v in place.items() if k in {*_LOCATIONS, "subdirectory"}}
-        if not place:
+        # The base's ref, commit and hash apply only to its own source, so they are never inherited.
+        # Its location is inherited unless the child specifies one.
+        inherited = {} if _LOCATIONS & source.keys() else table["source"]
+        table["source"] = {k: v for k, v in inherited.items() if k in {*_LOCATIONS, "subdirectory"}}
+        if not inherited:
             table.pop("versions", None)
-    if isinstance(own.get("fetch"), dict):  # A source's keys belong together.
-        table["fetch"] = {k: v for k, v in table.get("fetch", {}).items() if k not in own["fetch"]}
+    if isinstance(child.get("fetch"), dict):  # An entry is replaced completely, not merged.
+        table["fetch"] = {
+            k: v for k, v in table.get("fetch", {}).items() if k not in child["fetch"]
+        }
     if isinstance(checks, list):
         replaced = [check.get("name") for check in checks if isinstance(check, dict)]
         table["check"] = [c for c in table.get("check", ()) if c["name"] not in replaced]
-    # The base's overrides are applied later, and would undo what this recipe sets.
+    # The base's overrides are applied later, so update them or they would undo the child's values.
     for override in table.get("override", ()):
-        for key in override.keys() & own.keys() & {*_STEPS, "verify"}:
-            contested = _also_in(override[key], own[key]) if key in _STEPS else own[key]
-            override[key] = _on_top(override[key], contested, (key,))
-    merged: dict[str, Any] = _on_top(table, own, ())
+        for key in override.keys() & child.keys() & {*_STEPS, "verify"}:
+            conflicting = _shared_keys(override[key], child[key]) if key in _STEPS else child[key]
+            override[key] = _merge(override[key], conflicting, (key,))
+    merged: dict[str, Any] = _merge(table, child, ())
     return merged
 
 
-def including(part: RecipePart, own: dict[str, Any]) -> dict[str, Any]:
-    """Return the table `own` merged onto a part, whose `define` goes to the step with CMake."""
+def including(part: RecipePart, child: dict[str, Any]) -> dict[str, Any]:
+    """Return the TOML table `child` merged onto an included file.
+
+    The file's `define` table goes to `[cmake]` if the recipe runs CMake directly, and otherwise to
+    `[wheel]`.
+    """
     table: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(part))
     if define := table.pop("define", None):
-        table["cmake" if "cmake" in own or own.get("kind") == "binary" else "wheel"] = {
+        table["cmake" if "cmake" in child or child.get("kind") == "binary" else "wheel"] = {
             "define": define
         }
-    merged: dict[str, Any] = _on_top(table, own, ())
+    merged: dict[str, Any] = _merge(table, child, ())
     return merged
 
 
-def _on_top(base: Any, own: Any, place: tuple[str, ...]) -> Any:
-    if isinstance(base, dict) and isinstance(own, dict):
-        return base | {key: _on_top(base.get(key), own[key], (*place, key)) for key in own}
-    if place[-1].endswith("FLAGS") and all(isinstance(text, str) and text for text in (base, own)):
-        return f"{base} {own}"
-    return own if ".".join(place) in LISTS_THAT_REPLACE else merged_value(base, own)
+def _merge(base: Any, child: Any, key_path: tuple[str, ...]) -> Any:
+    """Merge tables and lists, concatenate `*FLAGS` strings, and replace other values."""
+    if isinstance(base, dict) and isinstance(child, dict):
+        return base | {key: _merge(base.get(key), child[key], (*key_path, key)) for key in child}
+    if key_path[-1].endswith("FLAGS") and all(
+        isinstance(text, str) and text for text in (base, child)
+    ):
+        return f"{base} {child}"
+    return child if ".".join(key_path) in LISTS_THAT_REPLACE else merged_value(base, child)
 
 
-def _also_in(base: Any, own: Any) -> Any:
-    if isinstance(base, dict) and isinstance(own, dict):
-        return {key: _also_in(base[key], own[key]) for key in own if key in base}
-    return own
+def _shared_keys(base: Any, child: Any) -> Any:
+    if isinstance(base, dict) and isinstance(child, dict):
+        return {key: _shared_keys(base[key], child[key]) for key in child if key in base}
+    return child
 
 
 def with_absolute_paths(recipe: Recipe, locate: Callable[[str], Path]) -> dict[str, Any]:
-    """Return a recipe as a table whose paths hold in any folder."""
+    """Return a recipe as a TOML table, with every relative path made absolute."""
     table: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(recipe))
     sources = [table["source"], *table.get("versions", {}).values()]
     sources += table.get("fetch", {}).values()

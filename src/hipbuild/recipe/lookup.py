@@ -42,7 +42,7 @@ class RecipeFile:
         return self.path, self.recipe.source
 
     def locate(self, relative: str) -> Path:
-        """Return the absolute path of a file that the recipe names."""
+        """Return the absolute path for a path that is relative to the recipe."""
         return absolute(relative, self.path.parent)
 
 
@@ -53,38 +53,40 @@ def built_in_dir() -> Path:
     return installed if installed.is_dir() else package.parents[1] / "recipes"
 
 
-def is_recipe_path(asked: str) -> bool:
+def is_recipe_path(argument: str) -> bool:
     """Return whether an argument is the path of a recipe, rather than its name."""
-    return "/" in asked or asked.lower().endswith(".toml")
+    return "/" in argument or argument.lower().endswith(".toml")
 
 
-def names_a_project(asked: str) -> bool:
+def names_a_project(argument: str) -> bool:
     """Return whether an argument is a source: `pypi:NAME`, `git+URL`, a directory or an archive."""
-    if asked.startswith(("pypi:", "git+")) or asked in (".", ".."):
+    if argument.startswith(("pypi:", "git+")) or argument in (".", ".."):
         return True
-    is_archive = re.search(r"\.(tar(\.\w+)?|tgz|zip)$", asked)
-    return "/" in asked and bool(is_archive or absolute(asked, Path.cwd()).is_dir())
+    is_archive = re.search(r"\.(tar(\.\w+)?|tgz|zip)$", argument)
+    return "/" in argument and bool(is_archive or absolute(argument, Path.cwd()).is_dir())
 
 
-def parse_pypi_argument(asked: str) -> Requirement:
+def parse_pypi_argument(argument: str) -> Requirement:
     """Parse `pypi:NAME`, which may have a version or a range. Extras are dropped."""
     hint = "write pypi:NAME, or pypi:NAME==VERSION"
     try:
-        requirement = Requirement(asked.removeprefix("pypi:"))
+        requirement = Requirement(argument.removeprefix("pypi:"))
     except InvalidRequirement as error:
-        raise InputError("bad-usage", f"{asked} is not a valid package name", hint=hint) from error
+        raise InputError(
+            "bad-usage", f"{argument} is not a valid package name", hint=hint
+        ) from error
     if requirement.url or requirement.marker:
-        raise InputError("bad-usage", f"{asked} must not have a URL or a marker", hint=hint)
+        raise InputError("bad-usage", f"{argument} must not have a URL or a marker", hint=hint)
     return Requirement(f"{requirement.name}{requirement.specifier}")
 
 
-def split_version(asked: str) -> tuple[str, str]:
+def split_version(argument: str) -> tuple[str, str]:
     """Split `[pypi:]NAME[==VERSION]` into the name and the specifier, which may be empty."""
-    if asked.startswith("pypi:"):
-        requirement = parse_pypi_argument(asked)
+    if argument.startswith("pypi:"):
+        requirement = parse_pypi_argument(argument)
         return requirement.name, str(requirement.specifier)
-    match = None if is_recipe_path(asked) else _NAME_AND_VERSION.fullmatch(asked)
-    return (match[1], match[2].replace(" ", "")) if match else (asked, "")
+    match = None if is_recipe_path(argument) else _NAME_AND_VERSION.fullmatch(argument)
+    return (match[1], match[2].replace(" ", "")) if match else (argument, "")
 
 
 def parse_specifier(specifier: str) -> SpecifierSet:
@@ -96,32 +98,32 @@ def parse_specifier(specifier: str) -> SpecifierSet:
         raise InputError("bad-usage", f"invalid version: {specifier}", hint=hint) from error
 
 
-def load_recipe(asked: str, user_dirs: Sequence[Path] = ()) -> RecipeFile:
+def load_recipe(argument: str, user_dirs: Sequence[Path] = ()) -> RecipeFile:
     """Load the recipe for a name, an alias, a path, `NAME==VERSION` or `pypi:NAME[==VERSION]`."""
-    if asked.startswith("pypi:"):
-        if file := recipe_for_argument(asked, user_dirs):
+    if argument.startswith("pypi:"):
+        if file := recipe_for_argument(argument, user_dirs):
             return file
-        hint = f"create one with: hipbuild recipe new {shlex.quote(asked)}"
-        raise InputError("unknown-recipe", f"there is no recipe for {asked}", hint=hint)
-    name, specifier = split_version(asked)
+        hint = f"create one with: hipbuild recipe new {shlex.quote(argument)}"
+        raise InputError("unknown-recipe", f"there is no recipe for {argument}", hint=hint)
+    name, specifier = split_version(argument)
     file = _load(_find(name, Path.cwd(), user_dirs, specifier=specifier), user_dirs)
-    return _with_version(file, asked, specifier) if specifier else file
+    return _with_version(file, argument, specifier) if specifier else file
 
 
-def recipe_for_argument(asked: str, user_dirs: Sequence[Path]) -> RecipeFile | None:
-    """Load the recipe for a command's argument, or return None if one has to be drafted."""
-    if not names_a_project(asked):
-        return load_recipe(asked, user_dirs)
-    if not asked.startswith("pypi:"):
+def recipe_for_argument(argument: str, user_dirs: Sequence[Path]) -> RecipeFile | None:
+    """Load the recipe for a command's argument, or return None if one must be generated."""
+    if not names_a_project(argument):
+        return load_recipe(argument, user_dirs)
+    if not argument.startswith("pypi:"):
         return None
-    name, specifier = split_version(asked)
+    name, specifier = split_version(argument)
     file = recipe_named(name, user_dirs)
     if not file or file.recipe.kind != "wheel":
         return None
     # On an index, a recipe's alias may be the name of an unrelated package.
     if _package_of(file.recipe) != canonicalize_name(name):
         return None
-    return _with_version(file, asked, specifier)
+    return _with_version(file, argument, specifier)
 
 
 def recipe_named(name: str, user_dirs: Sequence[Path]) -> RecipeFile | None:
@@ -156,14 +158,14 @@ def _known_sources(recipe: Recipe) -> list[Source]:
     return known
 
 
-def _with_version(file: RecipeFile, asked: str, specifier: str) -> RecipeFile:
+def _with_version(file: RecipeFile, argument: str, specifier: str) -> RecipeFile:
     """Return the recipe with the requested version as its only source.
 
     A version that the recipe lists keeps its pinned source. Any other is taken from the package
     index, but only if the recipe builds sdists or the user wrote `pypi:`. Otherwise a private
     project's recipe could build whatever a stranger has published under the same name.
     """
-    recipe, is_from_index = file.recipe, asked.startswith("pypi:")
+    recipe, is_from_index = file.recipe, argument.startswith("pypi:")
     source = _listed_source(recipe, specifier)
     if source and not (is_from_index and source.path):
         version = recipe.version
@@ -179,7 +181,7 @@ def _with_version(file: RecipeFile, asked: str, specifier: str) -> RecipeFile:
             f"write {recipe.name} with --ref TAG or --source PATH",
         )
     selected = msgspec.structs.replace(recipe, source=source, versions={}, version=version)
-    return RecipeFile(file.path, selected, requested_as=asked)
+    return RecipeFile(file.path, selected, requested_as=argument)
 
 
 def _listed_source(recipe: Recipe, specifier: str) -> Source | None:
@@ -226,7 +228,7 @@ def recipe_paths(user_dirs: Sequence[Path]) -> list[Path]:
 
 
 def _find(
-    asked: str,
+    argument: str,
     base: Path,
     user_dirs: Sequence[Path],
     *,
@@ -234,25 +236,25 @@ def _find(
     specifier: str = "",
 ) -> Path:
     """Return the file of a recipe, ignoring those in `skip`. `specifier` is only for the hint."""
-    if is_recipe_path(asked):
-        return absolute(asked, base)
+    if is_recipe_path(argument):
+        return absolute(argument, base)
     known = []
     for directory in (*user_dirs, built_in_dir()):
         paths = [path for path in _recipes_in(directory) if path.resolve() not in skip]
         for name, path in _names_in(paths):
-            if canonicalize_name(name) == canonicalize_name(asked):
+            if canonicalize_name(name) == canonicalize_name(argument):
                 # A user's recipe also replaces the built-in one under its aliases.
                 own = (each / path.name for each in user_dirs if directory not in user_dirs)
                 return next((p for p in own if p.is_file() and p.resolve() not in skip), path)
             known.append(name)
-    if (base / f"{asked}.toml").is_file():
-        known = [f"{asked}.toml"]
-    is_directory = os.path.isdir(base / asked) and not specifier  # noqa: PTH112
-    project = shlex.quote(f"./{asked}" if is_directory else f"pypi:{asked}{specifier}")
+    if (base / f"{argument}.toml").is_file():
+        known = [f"{argument}.toml"]
+    is_directory = os.path.isdir(base / argument) and not specifier  # noqa: PTH112
+    project = shlex.quote(f"./{argument}" if is_directory else f"pypi:{argument}{specifier}")
     raise InputError(
         "unknown-recipe",
-        f"there is no recipe {asked}",
-        hint=f"{suggest(asked, set(known))} (specify your own recipe by the path of its "
+        f"there is no recipe {argument}",
+        hint=f"{suggest(argument, set(known))} (specify your own recipe by the path of its "
         f".toml file; to build without a recipe, write {project})",
     )
 

@@ -9,26 +9,26 @@ from hipbuild.base.toml import Table
 OptionValue = bool | int | str
 Kind = Literal["wheel", "binary"]
 
-# The folder of the project that holds the sources of `[fetch]`.
+# The subdirectory of the project where the `[fetch]` sources are placed.
 FETCHED_DIR = ".fetched"
-# An override, or a recipe that extends another, adds to every list but these.
+# Overrides and extending recipes replace these lists. They append to all other lists.
 LISTS_THAT_REPLACE = {"make.goals", "verify.device-code"}
 
 Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
 Variable = Annotated[str, Meta(pattern=r"^[^=\x00]+$")]
-# A description says what to write, in the error for a value that does not fit.
+# `description` is shown in the error for an invalid value, to say what was expected.
 Name = Annotated[
     str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*\Z", description="letters, digits and . _ -")
 ]
-Module = Annotated[str, Meta(pattern=r"^[A-Za-z_][\w.]*\Z", description="a module's name")]
+Module = Annotated[str, Meta(pattern=r"^[A-Za-z_][\w.]*\Z", description="a module name")]
 Goal = Annotated[
-    str, Meta(pattern=r"^[^-=\x00][^=\x00]*$", description="a goal's name, not a flag")
+    str, Meta(pattern=r"^[^-=\x00][^=\x00]*$", description="a make target, not a flag")
 ]
-MakeVariable = Annotated[str, Meta(pattern=r"^\w[\w.-]*\Z", description="a variable's name")]
+MakeVariable = Annotated[str, Meta(pattern=r"^\w[\w.-]*\Z", description="a variable name")]
 Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}\Z", description="64 hexadecimal digits")]
 Commit = Annotated[
     str,
-    Meta(pattern=r"^([0-9a-fA-F]{40}|[0-9a-fA-F]{64})\Z", description="the commit's full hash"),
+    Meta(pattern=r"^([0-9a-fA-F]{40}|[0-9a-fA-F]{64})\Z", description="a full commit hash"),
 ]
 Tag = Annotated[
     str, Meta(pattern=r"^[a-z0-9_.]+-[a-z0-9_]+\Z", description='two parts, as in "py3-none"')
@@ -54,12 +54,12 @@ class Source(Table, frozen=True):
 
     @property
     def kinds(self) -> list[str]:
-        """The keys that give it a location."""
+        """The location keys that are set. A valid source has exactly one."""
         return [kind for kind in ("git", "pypi", "url", "path") if getattr(self, kind)]
 
 
 class VersionFrom(Table, frozen=True):
-    """The file and the pattern that give a source's version."""
+    """The file and the regular expression from which to read the source's version."""
 
     file: Text
     pattern: Text
@@ -75,7 +75,7 @@ class Option(Table, frozen=True):
 
 
 class Condition(Table, frozen=True):
-    """Holds when every key that is given holds."""
+    """A condition that is true when all of its keys match the build."""
 
     target: Text | tuple[Text, ...] = ()
     hip: str = ""
@@ -84,13 +84,13 @@ class Condition(Table, frozen=True):
 
 
 class Fetch(Source, frozen=True):
-    """An entry of `[fetch]`: a further source, and when the build needs it."""
+    """An entry of `[fetch]`: an additional source, and when the build needs it."""
 
     when: Condition = Condition()
 
 
 class Requires(Table, frozen=True):
-    """What a build needs of its toolchain and of torch."""
+    """The `[requires]` table: requirements on the toolchain and on torch."""
 
     hip: str = ""
     components: tuple[Name, ...] = ()
@@ -108,7 +108,7 @@ class Patch(Table, frozen=True):
 
 
 class Refusal(Table, frozen=True, kw_only=True):
-    """A rule by which a source is not built."""
+    """A `[[refuse]]` rule, which rejects a source that is known to build incorrectly."""
 
     file: Text | None = None
     has: Text | None = None
@@ -119,13 +119,13 @@ class Refusal(Table, frozen=True, kw_only=True):
 
 
 class Step(Table, frozen=True):
-    """What every build step takes."""
+    """The keys that all build steps have."""
 
     env: dict[Variable, int | str] = {}
 
 
 class DefiningStep(Step, frozen=True):
-    """A step that gives values to CMake: `[cmake]` itself, or `[wheel]` through its backend."""
+    """A step that passes variables to CMake: `[cmake]`, or `[wheel]` through its backend."""
 
     define: dict[Variable, OptionValue] = {}
 
@@ -169,7 +169,7 @@ class Cuda(Table, frozen=True):
 
 
 class Verify(Table, frozen=True):
-    """The `[verify]` table: what the recipe promises of its artifact."""
+    """The `[verify]` table: what the checks expect of the artifact."""
 
     device_code: DeviceCode
     extra_targets: tuple[Text, ...] = ()
@@ -186,7 +186,7 @@ class Verify(Table, frozen=True):
 
 
 class OwnCheck(Table, frozen=True):
-    """A check that the recipe brings along."""
+    """A `[[check]]` entry: a check that the recipe defines."""
 
     name: Name
     script: Text | None = None
@@ -200,7 +200,7 @@ class OwnCheck(Table, frozen=True):
 
 
 class Override(Table, frozen=True):
-    """Additions to the recipe that apply where a condition holds."""
+    """Additions to the recipe that apply when a condition is true."""
 
     when: Condition
     requires: Requires = Requires()
@@ -220,7 +220,7 @@ class RecipePart(Table, frozen=True):
 
 
 class Recipe(Table, frozen=True, kw_only=True):
-    """A whole recipe, with its conditions still undecided."""
+    """A complete recipe, before its conditions are evaluated."""
 
     schema: Literal[1]
     name: Name
@@ -261,11 +261,11 @@ class Recipe(Table, frozen=True, kw_only=True):
     def conditions(self) -> list[Condition]:
         """Every `when` in the recipe."""
         lists = (self.patch, self.override, self.check, self.refuse, self.fetch.values())
-        return [each.when for entries in lists for each in entries]
+        return [entry.when for entries in lists for entry in entries]
 
     @property
     def needs_rocm(self) -> bool:
-        """Whether it promises compiled device code, or has any `requires`."""
+        """Whether the recipe declares compiled device code, or has any `requires`."""
         return any(
             part.requires != Requires() or (part.verify and part.verify.patterns)
             for part in self.parts

@@ -10,7 +10,7 @@ from hipbuild.recipe.model import Option, OptionValue, Recipe
 
 
 def choose_options(recipe: Recipe, given: Mapping[str, OptionValue]) -> dict[str, OptionValue]:
-    """Return the value of each option. Those of secret options are hidden from now on."""
+    """Return the value of every option, and register secret values for redaction."""
     chosen = {name: option.default for name, option in recipe.options.items()}
     for name, value in given.items():
         if name not in recipe.options:
@@ -20,28 +20,28 @@ def choose_options(recipe: Recipe, given: Mapping[str, OptionValue]) -> dict[str
                 hint=suggest(name, recipe.options),
             )
         check_text(f"the option {name}", str(value), code="bad-option")
-        chosen[name] = _typed(name, recipe.options[name], str(value))
+        chosen[name] = _parse_value(name, recipe.options[name], str(value))
     for name, option in recipe.options.items():
         if option.secret:
             check_secret(f"the option {name}", str(chosen[name]), code="bad-option")
         elif may_be_secret(name, option, chosen[name]) and chosen[name] != option.default:
             raise InputError(
                 "undeclared-secret",
-                f"the option {name} is named like a secret, and its recipe does not say if it is",
+                f"option {name} looks like a secret, but the recipe does not declare it as one",
                 hint=f"in the recipe, set options.{name}.secret = true to keep its value out of "
-                "the build key and of all records, or to false to have it counted and published",
+                "the build key and all records, or to false to include and publish it",
             )
     return chosen
 
 
 def may_be_secret(name: str, option: Option, value: OptionValue) -> bool:
-    """Tell whether an option looks like a secret, and is not declared either way."""
-    is_open = option.secret is None and not option.choices
-    return is_open and isinstance(value, str) and looks_secret(name, value)
+    """Return whether an option looks like a secret and has no `secret` key."""
+    is_undeclared = option.secret is None and not option.choices
+    return is_undeclared and isinstance(value, str) and looks_secret(name, value)
 
 
 def without_secrets(recipe: Recipe, options: Mapping[str, OptionValue]) -> dict[str, OptionValue]:
-    """Return `options`, with the secret ones telling only whether they are set."""
+    """Return `options` with every non-empty secret value replaced by a placeholder."""
     return {
         name: HIDDEN if recipe.options[name].secret and value else value
         for name, value in options.items()
@@ -49,40 +49,41 @@ def without_secrets(recipe: Recipe, options: Mapping[str, OptionValue]) -> dict[
 
 
 def check_text(what: str, text: str, *, code: str) -> None:
-    """Refuse a value that no record, or no variable, could hold."""
+    """Reject a value that cannot be stored in a record or an environment variable."""
     if re.search("[\0\ud800-\udfff]", text):
         raise InputError(
             code,
-            f"{what} is not UTF-8 text, or holds a NUL",
-            hint="give it as UTF-8; `iconv -f latin1 -t utf-8` converts Latin-1",
+            f"{what} is not valid UTF-8, or contains a NUL character",
+            hint="convert it to UTF-8, for example with: iconv -f latin1 -t utf-8",
         )
 
 
 def check_secret(what: str, secret: str, *, code: str) -> None:
-    """Hide a declared secret from now on. One that is too short to be found in text is refused."""
+    """Register a secret for redaction, and reject it if it is too short to redact reliably."""
     hide(secret)
     if secret and len(secret.strip()) < SHORTEST_SECRET:
         raise InputError(
             code,
             f"{what} is a secret of fewer than {SHORTEST_SECRET} characters, "
-            "which could not be told from other text in a log",
-            hint="give it a longer value, or declare that it is no secret",
+            "which is too short to redact from logs",
+            hint="use a longer value, or declare that it is not a secret",
         )
 
 
-def _typed(name: str, option: Option, text: str) -> OptionValue:
+def _parse_value(name: str, option: Option, text: str) -> OptionValue:
     value: OptionValue | None = text
     if isinstance(option.default, bool):
         value, expected = BOOLEANS.get(text.lower()), "true or false"
     elif isinstance(option.default, int):
-        value, expected = int(text) if text.removeprefix("-").isdecimal() else None, "a number"
+        value = int(text) if text.removeprefix("-").isdecimal() else None
+        expected = "a number"
     if option.choices:
         value = value if value in option.choices else None
         expected = f"one of {', '.join(map(str, option.choices))}"
     if value is None:
         raise InputError(
             "bad-option",
-            f"option {name} cannot be {text!r}",
-            hint=f"give {expected}. {option.help}".rstrip(". "),
+            f"invalid value {text!r} for option {name}",
+            hint=f"expected {expected}. {option.help}".rstrip(". "),
         )
     return value

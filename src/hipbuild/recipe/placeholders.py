@@ -1,4 +1,4 @@
-"""`{name}` and `{name:format}` in a recipe's values."""
+"""Expand the placeholders `{name}` and `{name:format}` in a recipe's values."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ from hipbuild.base.errors import InputError, suggest
 from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.model import OptionValue
 
-# These stand for folders of one build, so they stay out of its key.
+# These expand to paths that differ between builds, so their values are not in the build key.
 PATH_NAMES = ("build", "prefix", "python", "source")
 ROCM_PATH_NAMES = ("clang", "rocm")
 RUNTIME_HIP = "runtime-hip"
@@ -24,7 +24,7 @@ def values_for(
     torch_hip: Version | None,
     rocm: Version | None,
 ) -> dict[str, str]:
-    """Return the value of every placeholder but the paths."""
+    """Return the value of every placeholder except the paths."""
     ids = [str(target) for target in targets]
     values = {
         "targets": ";".join(ids),
@@ -49,7 +49,7 @@ def version_values(name: str, major: int, minor: int) -> dict[str, str]:
 
 
 def reads_torch(templates: Iterable[str]) -> bool:
-    """Tell whether any template needs the HIP version of torch."""
+    """Return whether any template needs the HIP version of torch."""
     return any(name.startswith(RUNTIME_HIP) for name in names_in(templates))
 
 
@@ -88,7 +88,7 @@ def expand(template: OptionValue, values: Mapping[str, str]) -> str:
                 "bad-recipe",
                 f"unknown placeholder {token[0]} in {template!r}",
                 hint=suggest(token[0], (f"{{{name}}}" for name in values))
-                + " (a literal brace is doubled: {{)",
+                + " (for a literal brace, write {{)",
             )
         return values[token[1]]
 

@@ -35,24 +35,24 @@ _T = TypeVar("_T", bound=Table)
 
 @dataclass(frozen=True, kw_only=True)
 class Conditions:
-    """The facts of one build that a `when` can ask about."""
+    """The properties of a build that a `when` condition can test."""
 
     targets: tuple[Target, ...]
     options: Mapping[str, OptionValue]
     hip: Version | None
     version: Callable[[], Version]
-    """Called only if a condition asks: it may have to read the source."""
+    """Called only if a condition tests the version, because it may have to fetch the source."""
 
 
 class Resolved(Table, frozen=True, kw_only=True):
-    """What is left of a recipe once its conditions are decided. Placeholders still stand."""
+    """A recipe after its conditions are evaluated. Placeholders are not expanded yet."""
 
     name: str
     kind: Kind
     submodules: bool = True
     refusals: tuple[Refusal, ...] = ()
     fetched: tuple[str, ...] = ()
-    """The names of the further sources that this build needs."""
+    """The names of the `[fetch]` sources that this build needs."""
     clean: tuple[str, ...]
     precompile: tuple[str, ...] = ()
     requires: Requires
@@ -66,37 +66,37 @@ class Resolved(Table, frozen=True, kw_only=True):
     checks: tuple[OwnCheck, ...] = ()
 
     def templates(self) -> Iterator[str]:
-        """Yield each value that may hold placeholders."""
+        """Yield each value that may contain placeholders."""
         yield from step_templates(self)
         yield from file_templates(self)
 
 
 def step_tables(part: Recipe | Override | Resolved) -> tuple[Mapping[str, OptionValue], ...]:
-    """Return the tables of names and values that the build steps are given."""
+    """Return the tables of variables and settings that are passed to the build steps."""
     cmake, make, wheel = part.cmake or CMakeStep(), part.make or MakeStep(), part.wheel
     arguments = (cmake.define, make.variables, wheel.define, wheel.config_settings)
     return (*arguments, cmake.env, make.env, wheel.env)
 
 
 def step_templates(part: Recipe | Override | Resolved) -> Iterator[str]:
-    """Yield the values that the build steps are given."""
+    """Yield the build steps' values, which may use any placeholder."""
     for table in step_tables(part):
         yield from map(str, table.values())
     yield from (pattern for patterns in part.binary.files.values() for pattern in patterns)
 
 
 def file_templates(part: Recipe | Override | Resolved) -> tuple[str, ...]:
-    """Return the values that name an artifact's files, where no folder of the build applies."""
+    """Return the artifact's file names and patterns, which may not use path placeholders."""
     patterns = part.verify.patterns if part.verify else ()
     return (*part.wheel.rename.values(), *part.wheel.exclude, *part.binary.exclude, *patterns)
 
 
-def resolve(recipe: Recipe, given: Conditions) -> Resolved:
-    """Merge the overrides that hold, and keep the patches, checks and refusals that do."""
+def resolve(recipe: Recipe, facts: Conditions) -> Resolved:
+    """Merge the matching overrides, and select the matching patches, checks and refusals."""
     requires, verify = recipe.requires, recipe.verify
     cmake, make, wheel, binary = recipe.cmake, recipe.make, recipe.wheel, recipe.binary
     for override in recipe.override:
-        if not holds(override.when, given):
+        if not holds(override.when, facts):
             continue
         hip = ",".join(filter(None, (requires.hip, override.requires.hip)))
         gcc = max(requires.gcc, override.requires.gcc)
@@ -113,19 +113,19 @@ def resolve(recipe: Recipe, given: Conditions) -> Resolved:
         name=recipe.name,
         kind=recipe.kind,
         submodules=recipe.submodules,
-        refusals=tuple(refusal for refusal in recipe.refuse if holds(refusal.when, given)),
-        fetched=tuple(name for name, each in recipe.fetch.items() if holds(each.when, given)),
+        refusals=tuple(refusal for refusal in recipe.refuse if holds(refusal.when, facts)),
+        fetched=tuple(name for name, source in recipe.fetch.items() if holds(source.when, facts)),
         clean=recipe.clean,
         precompile=recipe.precompile,
         requires=requires,
-        patches=tuple(patch for patch in recipe.patch if holds(patch.when, given)),
+        patches=tuple(patch for patch in recipe.patch if holds(patch.when, facts)),
         cmake=cmake,
         make=make,
         wheel=wheel,
         binary=binary,
         cuda=recipe.cuda,
         verify=verify,
-        checks=tuple(check for check in recipe.check if holds(check.when, given)),
+        checks=tuple(check for check in recipe.check if holds(check.when, facts)),
     )
 
 
@@ -139,7 +139,7 @@ def _merged(table: str, base: _T, addition: _T) -> _T:
 
 
 def merged_value(old: Any, new: Any) -> Any:
-    """Merge two values: tables merge, lists grow, and single values are replaced."""
+    """Merge two values: tables are merged, lists are extended, and scalars are replaced."""
     if isinstance(old, dict) and isinstance(new, dict):
         return old | {key: merged_value(old.get(key), value) for key, value in new.items()}
     if isinstance(old, list | tuple) and isinstance(new, list | tuple):
@@ -147,20 +147,20 @@ def merged_value(old: Any, new: Any) -> Any:
     return new
 
 
-def holds(when: Condition, given: Conditions) -> bool:
-    """Tell whether every key of a condition holds for one build."""
+def holds(when: Condition, facts: Conditions) -> bool:
+    """Return whether every key of a condition matches the build."""
     patterns = (when.target,) if isinstance(when.target, str) else when.target
-    names = [name for target in given.targets for name in (target.processor, str(target))]
+    names = [name for target in facts.targets for name in (target.processor, str(target))]
     if patterns and not any(fnmatch.filter(names, pattern.lower()) for pattern in patterns):
         return False
-    if any(given.options[name] != value for name, value in when.option.items()):
+    if any(facts.options[name] != value for name, value in when.option.items()):
         return False
-    if when.hip and not (given.hip and hip_meets(given.hip, when.hip)):
+    if when.hip and not (facts.hip and hip_meets(facts.hip, when.hip)):
         return False
-    # 0.50.0.dev0 already has the switches of 0.50, so it counts as that.
-    return not when.version or given.version().base_version in SpecifierSet(when.version)
+    # Compare the base version, because 0.50.0.dev0 already has the build options of 0.50.
+    return not when.version or facts.version().base_version in SpecifierSet(when.version)
 
 
 def hip_meets(hip: Version, specifier: str) -> bool:
-    """Tell whether HIP's major and minor version are in a range: 7.2.53211 meets `==7.2`."""
+    """Return whether HIP's major.minor version is in a range: 7.2.53211 matches `==7.2`."""
     return f"{hip.major}.{hip.minor}" in SpecifierSet(specifier)

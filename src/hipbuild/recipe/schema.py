@@ -20,13 +20,13 @@ def json_schema() -> dict[str, Any]:
     # A recipe that extends another states only what it changes.
     inherited = ("Verify", "Option")
     needed = {name: {"required": models[name].pop("required")} for name in inherited}
-    whole = {"verify": needed["Verify"], "options": {"additionalProperties": needed["Option"]}}
+    complete = {"verify": needed["Verify"], "options": {"additionalProperties": needed["Option"]}}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         **top,
         "title": "A hipbuild recipe",
         "required": ["schema"],
         "if": {"required": ["extends"]},
-        "else": {"required": top["required"], "properties": whole},
+        "else": {"required": top["required"], "properties": complete},
         "$defs": models,
     }

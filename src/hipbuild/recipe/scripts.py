@@ -1,4 +1,4 @@
-"""A recipe's own checks, with their scripts read in, so that a manifest can carry them."""
+"""Read the scripts of a recipe's checks, so that they can be stored in a manifest."""
 
 from collections.abc import Iterable
 from importlib.util import decode_source
@@ -13,14 +13,14 @@ from hipbuild.recipe.model import OwnCheck
 
 
 class CheckScript(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A recipe's own check, with the text of its script."""
+    """A check that a recipe defines, with the text of its script."""
 
     name: str
     runs: Literal["per-gpu", "per-target", "once"]
     imports: tuple[str, ...] = ()
     text: str = ""
     command: tuple[str, ...] = ()
-    """In place of a text: a program of the artifact, and its arguments."""
+    """A program in the artifact and its arguments, to run instead of a script."""
     find: str | None = None
     expect: str | None = None
     writes_code: bool = False
@@ -44,12 +44,12 @@ def load_scripts(file: RecipeFile, checks: Iterable[OwnCheck]) -> tuple[CheckScr
 
 
 def _read(file: RecipeFile, check: str, script: str) -> str:
-    # decode_source follows Python's own rules for encodings and line ends.
+    # decode_source follows Python's own rules for encodings and line endings.
     path = file.locate(script)
-    lead = f"{file.path}: the script of the check {check} cannot be read"
-    hint = "name a Python file in UTF-8, relative to the recipe"
+    message = f"{file.path}: failed to read the script of check {check}"
+    hint = "specify a UTF-8 Python file, relative to the recipe"
     try:
         return decode_source(read_user_file(path, code="bad-recipe"))
     except (InputError, SyntaxError, UnicodeError) as error:
         cause = error if isinstance(error, InputError) else f"{path}: {error}"
-        raise InputError("bad-recipe", f"{lead}: {cause}", hint=hint) from error
+        raise InputError("bad-recipe", f"{message}: {cause}", hint=hint) from error
