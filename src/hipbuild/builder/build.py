@@ -22,7 +22,7 @@ from hipbuild.wheelhouse.pinned import Pinned
 
 
 def build_one(job: Job) -> BuildResult:
-    """Build, check and publish one artifact. One that the wheelhouse has is only checked."""
+    """Build, check and publish one artifact. The build is skipped if it is in the wheelhouse."""
     with events.timing() as seconds, look_up_or_claim(job) as found:
         if found.manifest:
             manifest, results = found.manifest, recheck(job, found.manifest)

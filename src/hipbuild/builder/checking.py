@@ -1,4 +1,4 @@
-"""Check a job's artifact and store it, or check a stored one again."""
+"""Check a new artifact and store it, or recheck a stored artifact."""
 
 from __future__ import annotations
 
@@ -33,23 +33,26 @@ from hipbuild.wheelhouse.store import WheelhouseFolder
 
 
 def check_and_store(
-    job: Job, made: Packaged, environment: BuildEnvironment
+    job: Job, packaged: Packaged, environment: BuildEnvironment
 ) -> tuple[Manifest, list[Check]]:
-    """Store the artifact unless a check refuses it. Return its manifest and the checks' results."""
-    with _accepted(job, made.path, may_download=True) as run:
-        manifest = manifest_for(made, environment, run.artifact.needs)
-        stored = job.house.add_file(made.path)
+    """Check the artifact, store it, and return its manifest and check results.
+
+    Raises if a blocking check fails. Stored files are never replaced: if another build has already
+    stored a different file under the same name, that file is checked and used instead.
+    """
+    with _run_blocking_checks(job, packaged.path, may_download=True) as run:
+        manifest = manifest_for(packaged, environment, run.artifact.needs)
+        stored = job.house.add_file(packaged.path)
         if files.sha256_of(stored) == manifest.sha256:
             return _finish_checks(job, manifest, run), run.results
 
     events.warn(
-        f"another build has stored other bytes as {stored.name}, under the same build "
-        f"key. That file stays, and this one (sha256 {manifest.sha256[:12]}) is "
-        "dropped. The project's build does not repeat, or reads something that is "
-        "not in the key"
+        f"another build already stored a different {stored.name} with the same build key; "
+        f"keeping that file and discarding this one (sha256 {manifest.sha256[:12]}). "
+        "The project's build is not reproducible, or has inputs that are not in the build key"
     )
-    with _accepted(job, stored, may_download=True) as run:
-        manifest = manifest_for(replace(made, path=stored), environment, run.artifact.needs)
+    with _run_blocking_checks(job, stored, may_download=True) as run:
+        manifest = manifest_for(replace(packaged, path=stored), environment, run.artifact.needs)
         return _finish_checks(job, manifest, run), run.results
 
 
@@ -57,28 +60,31 @@ def _finish_checks(job: Job, manifest: Manifest, run: CheckRun) -> Manifest:
     """Run the remaining checks, and write the manifest even if they are interrupted."""
     context = None
     try:
-        _check_by_running(job, run)
+        _run_nonblocking_checks(job, run)
         context = context_of(job)
-    finally:  # Ctrl-C in a runner's queue must not cost the build.
+    finally:  # Keep the build even if the user presses Ctrl-C while waiting for a runner.
         results = tuple(run.results)
-        ours = msgspec.structs.replace(manifest, checks=results, context=context)
-        stored = job.house.add_manifest(ours)
-    if (stored.checks, stored.context) != (results, context):  # Another builder's came first.
+        with_results = msgspec.structs.replace(manifest, checks=results, context=context)
+        stored = job.house.add_manifest(with_results)
+    if (stored.checks, stored.context) != (results, context):
+        # Another builder wrote the manifest first, so record these results separately.
         record_results(job.house, stored, run, context)
     return stored
 
 
 def warn_of_gaps_in_rocblas(job: Job) -> None:
-    """Say before the compile that rocBLAS has no kernels for a target."""
+    """Warn, before compiling, if rocBLAS has no kernels for a target."""
     if uses_rocblas(job.plan.recipe.requires.components):
         for runtime in runtimes_for(job.plan.machine.python, job.settings, job.rocm)[:1]:
             for gap in rocblas_gaps(runtime, job.plan.targets):
-                events.warn(gap if runtime.is_users else f"if that ROCm is to run it: {gap}")
+                events.warn(
+                    gap if runtime.is_users else f"if you run the build with this ROCm: {gap}"
+                )
 
 
 @contextmanager
-def _accepted(job: Job, path: Path, *, may_download: bool = False) -> Iterator[CheckRun]:
-    """Read and load the job's artifact, and yield that run of checks. Raise if it is refused."""
+def _run_blocking_checks(job: Job, path: Path, *, may_download: bool = False) -> Iterator[CheckRun]:
+    """Run the checks that read and load the artifact, and yield the run. Raise if one fails."""
     plan, python = job.plan, job.plan.machine.python
     hip = plan.machine.rocm.hip if plan.machine.rocm and plan.rocm else None
     build = BuildFacts(
@@ -101,8 +107,8 @@ def _accepted(job: Job, path: Path, *, may_download: bool = False) -> Iterator[C
             to_complete = job.rocm if may_download else None
             environments = environments_for_build(python, artifact.needs, runtimes, to_complete)
             run = load_in_first_that_accepts(run, environments)
-        lead = f"{plan.recipe.name} is refused, and nothing was published"
-        if error := error_for(run.refusals, lead, f"The refused file is {path}"):
+        lead = f"{plan.recipe.name} failed verification, and nothing was published"
+        if error := error_for(run.refusals, lead, f"The rejected file is {path}"):
             raise error
         yield run
 
@@ -123,27 +129,27 @@ def _runtimes_for(job: Job, artifact: OpenArtifact) -> list[Runtime]:
     return runtimes_for(python, job.settings, job.rocm, after_torch=artifact.follows_torch)
 
 
-def _check_by_running(job: Job, run: CheckRun) -> None:
-    """Run the recipe's own checks and those that need a GPU. None of them refuses a build."""
+def _run_nonblocking_checks(job: Job, run: CheckRun) -> None:
+    """Run the recipe's checks and the GPU checks. The artifact is stored even if they fail."""
     check_by_scripts(run)
     check_on_gpus(run, job.settings, job.budget)
 
 
 def recheck(job: Job, manifest: Manifest) -> list[Check]:
-    """Return the check results of a stored artifact. The checks run only if those are outdated."""
+    """Return a stored artifact's check results, and rerun the checks if they are outdated."""
     results = current_results(job, manifest)
     needs_gpu = job.wants_gpu and gpu_required_error(results or (), job.plan.scripts, manifest.file)
     if results is not None and not needs_gpu:
         return results
     earlier_runs = job.house.runs_of(manifest)
-    with _accepted(job, job.house.path_of(manifest)) as run:
-        _check_by_running(job, run)
+    with _run_blocking_checks(job, job.house.path_of(manifest)) as run:
+        _run_nonblocking_checks(job, run)
     record_results(job.house, manifest, run, context_of(job))
     return with_recorded_results(run.results, earlier_runs, job.plan)
 
 
 def error_of_checks(job: Job, manifest: Manifest, results: Sequence[Check]) -> CheckError | None:
-    """Return the error for a stored artifact that failed a check, or missed a required one."""
+    """Return the error, if a check failed or a required GPU check did not run."""
     error = error_for(results, f"{manifest.file} is stored, but failed a check")
     if job.options.require_gpu and not error:
         return gpu_required_error(results, job.plan.scripts, manifest.file)
@@ -153,7 +159,7 @@ def error_of_checks(job: Job, manifest: Manifest, results: Sequence[Check]) -> C
 def record_results(
     house: WheelhouseFolder, manifest: Manifest, run: CheckRun, context: str | None = None
 ) -> bool:
-    """Add a run's results to the artifact's records, and return whether that was allowed."""
+    """Add a run's results to the artifact's records. Return False if they cannot be written."""
     torch = run.environment.python.torch
     verification = Verification(
         sha256=manifest.sha256,
@@ -166,7 +172,7 @@ def record_results(
     )
     try:
         house.add_verification(manifest, verification)
-    except OSError as error:  # Those who only read a shared wheelhouse may still verify.
-        events.warn(f"the results are not recorded in {house.root}: {error.strerror}")
+    except OSError as error:  # Users with read-only access to a wheelhouse can still verify.
+        events.warn(f"failed to record the results in {house.root}: {error.strerror}")
         return False
     return True

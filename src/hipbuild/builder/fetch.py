@@ -1,4 +1,4 @@
-"""Download all that a build and its checks need, so that they can run with no network."""
+"""Download everything that a build and its checks need, so that they can run offline."""
 
 import secrets
 from dataclasses import replace
@@ -17,10 +17,14 @@ from hipbuild.wheelhouse.pinned import Pinned
 
 
 def fetch_one(job: Job) -> Fetched:
-    """Fetch for a build, also if it is published: another machine may have another wheelhouse."""
+    """Download what a build needs.
+
+    This is done even if the build is already published, because the offline machine may use a
+    different wheelhouse.
+    """
     plan = job.plan
     if job.rocm:
-        # Also what a build leaves out, since a run on a GPU could not fetch it later.
+        # Include the runtime libraries that a build skips: a GPU node cannot download them later.
         job.rocm.provide(plan.recipe.requires.components, runtime=True)
         if not job.options.is_on_login_node:
             copy_into_cache(job.rocm, job.settings)
@@ -31,23 +35,26 @@ def fetch_one(job: Job) -> Fetched:
     return Fetched(requirements, job.house.path_of(manifest) if manifest else None)
 
 
-def _fetch_requirements(job: Job, known: Lookup) -> Pinned:
-    pinned, is_complete = _install_requirements(job, known.requirements, compiles=False)
-    if is_complete or known.manifest:  # A published build has recorded them all.
+def _fetch_requirements(job: Job, lookup: Lookup) -> Pinned:
+    pinned, is_complete = _install_requirements(job, lookup.requirements, compiles=False)
+    if is_complete or lookup.manifest:  # A published build has recorded all its requirements.
         return pinned
-    fault = "its backend names further requirements only once CMake or make has run"
+    note = "the build backend reports some requirements only after CMake or make has run"
     if job.options.is_on_login_node:
-        events.note(f"{fault}; if the job lacks one, run `hipbuild fetch` first")
+        events.note(f"{note}; if the job is missing a requirement, run `hipbuild fetch` first")
         return pinned
-    events.note(f"{fault}, so that is done now; the build will find the compiled code in the cache")
-    return _install_requirements(job, known.requirements, compiles=True)[0]
+    events.note(f"{note}, so compiling now; the build will reuse the cached results")
+    return _install_requirements(job, lookup.requirements, compiles=True)[0]
 
 
 def _install_requirements(
     job: Job, earlier: Pinned | None, *, compiles: bool
 ) -> tuple[Pinned, bool]:
-    """Install them in a folder that is then removed. Return them, and whether they are all."""
-    # Only a checkout tells its submodules, and only its backend tells all that it requires.
+    """Install the build requirements in a temporary workspace, to fill the cache.
+
+    Returns their pins, and whether those are complete. The source is checked out too, because
+    submodules are known only from a checkout, and some requirements only from the backend.
+    """
     plan = job.plan
     workspace = Workspace.of(job.settings, f"fetch-{plan.slug}-{secrets.token_hex(4)}")
     try:
@@ -55,24 +62,26 @@ def _install_requirements(
             workspace.reset()
             project = job.source.prepare(workspace / "source", plan.recipe, plan.patches)
             environment = set_up_steps(job, workspace, project, earlier, compiles=compiles)
-            keeping = replace(environment, resolver=replace(environment.resolver, is_fetching=True))
-            is_complete = fetch_requirements(keeping, compiles=compiles)
-            return keeping.output.requirements, is_complete
+            fetching = replace(
+                environment, resolver=replace(environment.resolver, is_fetching=True)
+            )
+            is_complete = fetch_requirements(fetching, compiles=compiles)
+            return fetching.output.requirements, is_complete
     finally:
         workspace.remove()
         files.remove(workspace.lock_file)
 
 
 def _fetch_probe(job: Job) -> None:
-    """Fetch what a GPU node needs to build the probe, once in a run."""
+    """Download what a GPU node needs to build the probe. This is done once per run."""
     python = job.plan.machine.python
-    mark = job.budget.pool / f"probe-fetched-{python.abi}"
-    if mark.exists():
+    marker = job.budget.pool / f"probe-fetched-{python.abi}"
+    if marker.exists():
         return
-    mark.touch()
+    marker.touch()
     try:
         _fetch_requirements(
             probe_job(job.plan.targets, python, job.settings, job.budget), Lookup(None, None)
         )
     except HipbuildError as error:
-        events.warn(f"with no network, the checks on a GPU will not run: {error.message}")
+        events.warn(f"the GPU checks will not run offline: {error.message}")

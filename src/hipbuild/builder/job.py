@@ -1,4 +1,4 @@
-"""A build with all that it takes to carry it out on this machine."""
+"""A planned build, with everything needed to run it on this machine."""
 
 from dataclasses import dataclass, field
 
@@ -16,7 +16,7 @@ from hipbuild.wheelhouse.store import WheelhouseFolder
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """How the builds of one run are carried out."""
+    """Options that apply to all builds in one run."""
 
     update: bool = False
     require_gpu: bool = False
@@ -24,12 +24,12 @@ class RunOptions:
     dry_run: bool = False
     only_fetch: bool = False
     is_on_login_node: bool = False
-    """What is fetched is for Slurm jobs, which see the same folders and do the compiling."""
+    """Downloads are for Slurm jobs, which share this file system and do the compiling."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """A plan, with the source, toolchain and wheelhouse that are needed to carry it out."""
+    """A plan, with the source, toolchain and wheelhouse that are needed to run it."""
 
     plan: Plan
     source: ChosenSource
@@ -47,11 +47,11 @@ class Job:
 
     @property
     def wants_gpu(self) -> bool:
-        """Whether the user has asked for the checks on a GPU."""
+        """Whether the user requested GPU checks."""
         return self.options.require_gpu or bool(self.settings.runner)
 
     def resolver(self, earlier: Pinned | None = None) -> Resolver:
-        """Return what pins the build requirements, keeping to `earlier` where it can."""
+        """Return a resolver for the build requirements that prefers the pins in `earlier`."""
         return Resolver(
             settings=self.settings,
             interpreter=self.plan.machine.python,

@@ -1,4 +1,4 @@
-"""Choose the ROCm for the checks that load an artifact, and download what it is missing."""
+"""Choose the ROCm runtime for the load checks, and download any libraries it is missing."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from hipbuild.gpu.binaries.elf import imported_symbols
 from hipbuild.rocm.runtime.left_out import completed, with_stand_ins
 from hipbuild.rocm.runtime.model import RuntimeEnvironment
 
-# These run the artifact's start-up code, which can call into any library.
-_RUN_ITS_CODE = ("load", "import")
+# These checks run the artifact's initialization code, which can call into any library.
+_CHECKS_THAT_RUN_CODE = ("load", "import")
 
 
 def load_in_first_that_accepts(
     run: CheckRun, environments: Iterable[RuntimeEnvironment]
 ) -> CheckRun:
-    """Return the run from the first environment that does not refuse the artifact, or the last."""
+    """Try each environment in turn. Return the first run that passes, or else the last run."""
     for environment in environments:
         loaded = load_in(run, environment)
         if loaded.refusals == run.refusals:
@@ -29,8 +29,8 @@ def load_in_first_that_accepts(
 def load_in(run: CheckRun, environment: RuntimeEnvironment) -> CheckRun:
     """Return a copy of `run` with the results of loading the artifact in `environment`.
 
-    The managed ROCm has stubs in place of large libraries that few artifacts call before they have
-    a GPU. Those are downloaded only for an artifact that does.
+    The managed ROCm has stubs in place of large libraries that most artifacts call only on a GPU.
+    The real libraries are downloaded only if the artifact may call them, or fails with the stubs.
     """
     needs = run.artifact.needs
     with_stubs = with_stand_ins(environment, needs, run.scratch)
@@ -39,13 +39,13 @@ def load_in(run: CheckRun, environment: RuntimeEnvironment) -> CheckRun:
         return check_by_loading(run, environment)
     if not _may_call(run.artifact, stubs):
         loaded = check_by_loading(run, with_stubs)
-        if not any(check.name in _RUN_ITS_CODE for check in failures(loaded.results)):
+        if not any(check.name in _CHECKS_THAT_RUN_CODE for check in failures(loaded.results)):
             return loaded
     return check_by_loading(run, completed(with_stubs, needs))
 
 
 def _may_call(artifact: OpenArtifact, stubs: tuple[str, ...]) -> bool:
-    """Return whether the artifact imports a symbol of these libraries, or a check will run it."""
+    """Return whether the artifact imports a symbol from a stub, or a check runs it without a GPU."""
     if any(script.runs != "per-gpu" for script in artifact.scripts):
         return True
     files = (artifact.root / binary.name for binary in artifact.linked)

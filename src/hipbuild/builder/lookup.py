@@ -15,7 +15,7 @@ from hipbuild.wheelhouse.pinned import Pinned, is_whole
 from hipbuild.wheelhouse.status import StoredBuild
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
-_MOST_COMPARED = 50
+_MAX_BUILDS_TO_COMPARE = 50
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,24 @@ class Lookup:
     manifest: Manifest | None
     """The manifest of an existing artifact with the same build key, or None on a cache miss."""
     is_claimed: bool = False
-    """No other hipbuild that shares the cache will start this build."""
+    """Whether this process has the build's lock, so no other process will start the same build."""
 
 
 def look_up(job: Job, requirements: Pinned | None = None, *, may_resolve: bool = True) -> Lookup:
-    """Return what is known of a build. Without `may_resolve`, this needs no network."""
+    """Find the build's requirements and, if it was built before, its manifest.
+
+    The build key includes the pinned build requirements, which are not known until the backend has
+    run. So earlier builds are found by request key, and the pins are taken from the lock file or
+    from the newest such build. If `may_resolve` is false, the network is not used.
+    """
     earlier = _builds_of_request(job.plan, job.house)
     recorded = job.pins.requirements or (earlier[0].build_requirements if earlier else None)
     if recorded and not requirements:
-        requirements = _requirements_now(job, recorded, may_resolve=may_resolve)
-    fitting = (each for each in earlier if requirements and _fits(each, requirements, job.plan))
-    return Lookup(requirements, next(fitting, None))
+        requirements = _current_requirements(job, recorded, may_resolve=may_resolve)
+    matches = (
+        build for build in earlier if requirements and _is_match(build, requirements, job.plan)
+    )
+    return Lookup(requirements, next(matches, None))
 
 
 def look_up_offline(job: Job) -> Manifest | None:
@@ -47,12 +54,13 @@ def look_up_offline(job: Job) -> Manifest | None:
 
 @contextmanager
 def look_up_or_claim(job: Job) -> Iterator[Lookup]:
-    """Yield what is known of a build. If it is still to be built, others wait meanwhile."""
+    """Look up a build. On a cache miss, lock it so that other processes wait for this one."""
     found = look_up(job)
     if not found.manifest:
         lock_file = job.settings.cache_dir / "builds" / f"{job.plan.slug}.key.lock"
         with files.locked(lock_file, f"the build {job.plan.slug}") as is_claimed:
-            found = look_up(job, found.requirements)  # Whoever held the lock may have built it.
+            # The process that had the lock may have just finished this build.
+            found = look_up(job, found.requirements)
             if not found.manifest:
                 _note_what_changed(job.plan, job.house)
                 yield replace(found, is_claimed=is_claimed)
@@ -60,8 +68,11 @@ def look_up_or_claim(job: Job) -> Iterator[Lookup]:
     yield found
 
 
-def _requirements_now(job: Job, recorded: Pinned, *, may_resolve: bool) -> Pinned | None:
-    is_locked, update, resolver = bool(job.pins.requirements), job.options.update, job.resolver()
+def _current_requirements(job: Job, recorded: Pinned, *, may_resolve: bool) -> Pinned | None:
+    """Return the recorded pins if they are still valid, and otherwise resolve them again."""
+    is_locked = bool(job.pins.requirements)
+    update = job.options.update
+    resolver = job.resolver()
     earlier = resolver.restored(recorded, job.plan.recipe.wheel.requires)
     is_outdated = resolver.has_changed_on_disk(earlier) or (update and not is_locked)
     if not is_outdated and (is_locked or not resolver.came_from_other_indexes(earlier)):
@@ -73,18 +84,20 @@ def _requirements_now(job: Job, recorded: Pinned, *, may_resolve: bool) -> Pinne
     except MissingError:
         if is_outdated:
             raise
-        return earlier  # The new index is out of reach, and a known build needs no network.
+        return earlier  # The new index is unreachable, and an existing build must work offline.
 
 
-def _fits(manifest: Manifest, requirements: Pinned, plan: Plan) -> bool:
+def _is_match(manifest: Manifest, requirements: Pinned, plan: Plan) -> bool:
     wanted, used = requirements.redacted(), manifest.build_requirements
-    # A lock of 0.1.0 pins only the versions.
-    is_alike = used.pins == wanted.pins and (not wanted.hashes or used.hashes == wanted.hashes)
-    return is_alike and (manifest.kind == "binary" or plan.machine.python.can_install(manifest.tag))
+    # A lock file from 0.1.0 has versions but no hashes.
+    has_same_pins = used.pins == wanted.pins and (not wanted.hashes or used.hashes == wanted.hashes)
+    return has_same_pins and (
+        manifest.kind == "binary" or plan.machine.python.can_install(manifest.tag)
+    )
 
 
 def _builds_of_request(plan: Plan, house: WheelhouseFolder) -> list[Manifest]:
-    """Return the builds with the plan's request key, for whichever Python, the newest first."""
+    """Return the builds with the plan's request key, for any Python, newest first."""
     for builds in _builds_by_project(plan.recipe.name, house):
         if found := [build for build in builds if build.request_key == plan.request_key]:
             return [house.manifest(build.file) for build in found]
@@ -93,11 +106,11 @@ def _builds_of_request(plan: Plan, house: WheelhouseFolder) -> list[Manifest]:
 
 def _builds_by_project(recipe: str, house: WheelhouseFolder) -> Iterator[list[StoredBuild]]:
     yield _newest_first(house, recipe)
-    # A wheel need not be named as its recipe is.
+    # A wheel's name can differ from its recipe's name.
     summaries = house.stored_summaries()
     for project in house.projects():
         if project not in summaries or recipe in summaries[project].recipes:
-            with suppress(HipbuildError):  # Another project's record must not stop this one.
+            with suppress(HipbuildError):  # Ignore another project's corrupt records.
                 yield _newest_first(house, project)
 
 
@@ -107,9 +120,9 @@ def _newest_first(house: WheelhouseFolder, name: str) -> list[StoredBuild]:
 
 
 def _note_what_changed(plan: Plan, house: WheelhouseFolder) -> None:
-    """Say how the plan differs from the nearest published build of its recipe, if there is one."""
+    """Report how the plan differs from the most similar published build of its recipe."""
     built = [build for build in _newest_first(house, plan.recipe.name) if build.recipe]
-    earlier = (house.manifest(build.file) for build in built[:_MOST_COMPARED])
+    earlier = (house.manifest(build.file) for build in built[:_MAX_BUILDS_TO_COMPARE])
     changes = [plan.inputs.differences_from(manifest.inputs) for manifest in earlier]
     if not changes:
         return

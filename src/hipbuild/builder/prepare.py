@@ -30,7 +30,8 @@ _POLL_SECONDS = 0.1
 def fresh_workspace(job: Job, *, is_alone: bool) -> Iterator[Workspace]:
     """Yield an empty directory to build in. It is kept only if the build fails."""
     name = job.plan.slug
-    if job.plan.recipe.kind == "wheel":  # A failed tree must outlast another Python's build.
+    if job.plan.recipe.kind == "wheel":
+        # A build for another Python must not overwrite the directory of a failed build.
         name += f"-{job.plan.machine.python.abi}"
     workspace = Workspace.of(job.settings, name)
     if not (is_alone and workspace.is_free):
@@ -63,12 +64,12 @@ def prepare_source(job: Job, workspace: Workspace, earlier: Pinned | None) -> Pa
 
     install = partial(rocm.provide, components, lean=True)
     # A compiler that does not work cancels the rest of the installation.
-    try_compiler = partial(_try_on_arrival, rocm, plan, job.settings.memo)
-    run_together([install, try_compiler, get_source_and_requirements], at_once=3)
+    test_compiler = partial(_test_compiler_when_ready, rocm, plan, job.settings.memo)
+    run_together([install, test_compiler, get_source_and_requirements], at_once=3)
     return job.source.project_in(workspace / "source")
 
 
-def _try_on_arrival(rocm: Candidate, plan: Plan, memo: Memo) -> None:
+def _test_compiler_when_ready(rocm: Candidate, plan: Plan, memo: Memo) -> None:
     while rocm.state != "ready":
         interruption.check()
         time.sleep(_POLL_SECONDS)
@@ -79,7 +80,7 @@ def _try_on_arrival(rocm: Candidate, plan: Plan, memo: Memo) -> None:
 def set_up_steps(
     job: Job, workspace: Workspace, project: Path, earlier: Pinned | None, *, compiles: bool = True
 ) -> BuildEnvironment:
-    """Return the environment for the steps. `earlier` has the preferred build requirements."""
+    """Return the environment for the build steps. `earlier` has the preferred requirement pins."""
     return set_up(
         job.plan,
         workspace,

@@ -1,4 +1,4 @@
-"""Run the checks that need a GPU, and build the probe that they use as their control."""
+"""Run the GPU checks, and build the probe: a known-good wheel that tests the GPU itself."""
 
 from __future__ import annotations
 
@@ -50,8 +50,8 @@ def _reason_to_skip_gpus(run: CheckRun) -> str | None:
     if not (artifact.targets or artifact.is_compiled_when_run):
         return "there is no device code to run"
     if artifact.targets and not run.targets:
-        return "there is no code for the GPUs that were asked for"
-    return "it does not fit this torch" if has_failed("torch", run.results) else None
+        return "there is no device code for the requested GPUs"
+    return "it is not compatible with this torch" if has_failed("torch", run.results) else None
 
 
 def probe_gpus(
@@ -61,9 +61,9 @@ def probe_gpus(
     python = find_interpreter(settings.python, settings.project_dir)
     runtimes = runtimes_for(python, settings)
     with settings.scratch() as scratch:
-        nothing = OpenArtifact(root=scratch, binaries=())
-        run = CheckRun(artifact=nothing, options=CheckOptions.of(settings), scratch=scratch)
-        run.environment = choose_environment(python, nothing.needs, runtimes, is_builder=False)
+        empty = OpenArtifact(root=scratch, binaries=())
+        run = CheckRun(artifact=empty, options=CheckOptions.of(settings), scratch=scratch)
+        run.environment = choose_environment(python, empty.needs, runtimes, is_builder=False)
         results, gpus = _run_on_gpus(run, settings, None)
     error = error_for(results, "the probe failed")
     if require_gpu and not error:
@@ -74,7 +74,7 @@ def probe_gpus(
 def _run_on_gpus(
     run: CheckRun, settings: Settings, budget: Budget | None
 ) -> tuple[list[Check], list[Gpu]]:
-    # Only the machine with the GPUs can say which targets and runtime the probe is needed for.
+    # The probe is built after connecting, because its targets and runtime depend on that machine.
     try:
         with connect_to_gpus(run) as node:
             runtime = _complete_runtime(node)
@@ -85,12 +85,12 @@ def _run_on_gpus(
 
 
 def _complete_runtime(node: GpuNode) -> Runtime:
-    """Return the node's runtime, with the parts of the managed ROCm that only a GPU needs."""
+    """Return the node's runtime, after installing the libraries that are needed only on a GPU."""
     needs = node.loading.artifact.needs
     runtime = completed(node.loading.environment, needs).loads_under
     assert runtime
     if runtime.provider and not runtime.provider.can_run(components_for(needs, runtime.provider)):
-        reason = f"{runtime} lacks parts that a GPU needs; `hipbuild fetch` gets them"
+        reason = f"{runtime} is missing libraries needed on a GPU; run `hipbuild fetch`"
         raise GpuUnavailableError(reason)
     return runtime
 
@@ -109,13 +109,13 @@ def _unpacked_probe(
             wheel = _cached_wheel(probe_job(targets, python, settings, budget))
         probe = open_artifact(wheel, node.loading.machine.new_folder())
     except HipbuildError as error:
-        reason = f"the probe cannot be built: {error.message}; {error.hint}"
+        reason = f"failed to build the probe: {error.message}; {error.hint}"
         raise GpuUnavailableError(reason) from error
     missing = [] if runtime.library_elsewhere else runtime.lacks(probe.needs.of("rocm"))
     if missing:
         raise GpuUnavailableError(
-            f"the probe cannot be built: the compiler builds for {missing[0]}, which {runtime} "
-            "lacks; specify a ROCm of that major version, with its compiler, with --rocm"
+            f"failed to build the probe: the compiler links {missing[0]}, which {runtime} does "
+            "not have; use --rocm to specify a ROCm with a compiler of the same major version"
         )
     return probe
 
@@ -136,7 +136,7 @@ def probe_job(
 def _cached_wheel(job: Job) -> Path:
     """Return the probe's wheel, and build it on a cache miss.
 
-    It is neither checked nor published: its self-test on the GPU is its check.
+    The wheel is not checked or published, since its self-test runs on the GPU anyway.
     """
     name = f"hip_probe-{job.plan.request_key[:16]}-{job.plan.machine.python.abi}.whl"
     wheel = job.house.root / "files" / _RECIPE / name
@@ -148,6 +148,6 @@ def _cached_wheel(job: Job) -> Path:
                 project = prepare_source(job, workspace, None)
                 environment = set_up_steps(job, workspace, project, None)
                 run_steps(environment)
-                made = package_output(environment, job.source.version_in)
-                files.write_atomically(wheel, made.path.read_bytes())
+                packaged = package_output(environment, job.source.version_in)
+                files.write_atomically(wheel, packaged.path.read_bytes())
     return wheel

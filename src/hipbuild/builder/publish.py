@@ -1,4 +1,4 @@
-"""List a stored artifact in its indexes."""
+"""Add a stored artifact to its indexes."""
 
 from __future__ import annotations
 
@@ -22,16 +22,17 @@ def publish(
     *,
     cached: bool,
 ) -> BuildResult:
-    """List a stored artifact in the index of each target. It is held until its run releases it.
+    """Add a stored artifact to the index of each target.
 
-    `error` is the one that the check results lead to, if any.
+    The artifact is held back, and becomes live only when the run releases it. `error` is the error
+    from its check results, if any.
     """
     for warning in manifest.warnings:
         events.warn(warning)
     targets = job.plan.targets
     names = indexes_for(manifest, targets)
     withdrawn = {
-        name: why for name, why in hold(job.house, manifest, names).items() if name in names
+        name: reason for name, reason in hold(job.house, manifest, names).items() if name in names
     }
     listing = [name for name in names if name not in withdrawn and manifest.kind == "wheel"]
     artifact = Artifact(

@@ -1,6 +1,6 @@
-"""Finish a build that is already done: its artifact is stored, and its check results still apply.
+"""Handle a cache hit: the artifact is stored, and its check results are still valid.
 
-This is all that a repeated command runs, so it imports neither the build steps nor the checks.
+A repeated command runs only this module. To keep that fast, it does not import steps or checks.
 """
 
 import os
@@ -37,10 +37,10 @@ def current_results(job: Job, manifest: Manifest) -> list[Check] | None:
     if job.settings.memo.sha256_of(job.house.path_of(manifest)) != manifest.sha256:
         job.house.check_intact(manifest)
     runs, context = job.house.runs_of(manifest), context_of(job)
-    here = [run.checks for run in runs if run.context == context]
-    if not here or runs[-1].check_scripts != job.plan.scripts:
+    local_results = [run.checks for run in runs if run.context == context]
+    if not local_results or runs[-1].check_scripts != job.plan.scripts:
         return None
-    results = with_recorded_results(here[-1], runs, job.plan)
+    results = with_recorded_results(local_results[-1], runs, job.plan)
     if any(check.status == "failed" or check.transient for check in results):
         return None
     missing = [check.missing_module for check in results if check.missing_module]
@@ -53,13 +53,15 @@ def with_recorded_results(
     """Fill in the checks that did not run here from other runs, such as one on a GPU node."""
     torch = plan.machine.python.torch
     torch_version = torch.version if torch else None
-    alike = [run for run in runs if run.checked_torch == torch_version or not plan.scripts]
-    elsewhere = merged_results(alike, plan.scripts) if alike else []
-    return filled_in(results, elsewhere, plan.targets)
+    comparable_runs = [
+        run for run in runs if run.checked_torch == torch_version or not plan.scripts
+    ]
+    other_results = merged_results(comparable_runs, plan.scripts) if comparable_runs else []
+    return filled_in(results, other_results, plan.targets)
 
 
 def context_of(job: Job) -> str:
-    """Return a hash that changes whenever a check could end otherwise than it did."""
+    """Return a hash of everything outside the artifact that can change a check's result."""
     plan, python = job.plan, job.plan.machine.python
     modules = {module for script in plan.scripts for module in script.imports}
     rocm = machine_runtime(job.settings.runtime_paths)

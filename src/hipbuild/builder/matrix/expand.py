@@ -23,12 +23,12 @@ from hipbuild.recipe.lookup import RecipeFile, recipe_for_argument
 from hipbuild.recipe.model import Kind, OptionValue
 from hipbuild.recipe.options import choose_options
 
-_PLAIN_RUN = RunOptions()
+_DEFAULT_OPTIONS = RunOptions()
 
 
 @dataclass(frozen=True)
 class Shard:
-    """The part of a matrix that one run builds. Empty `names` or `targets` select all."""
+    """The part of a matrix that one run builds. An empty filter matches everything."""
 
     names: Sequence[str] = ()
     targets: Sequence[Target] = ()
@@ -40,15 +40,15 @@ class Shard:
     def has_recipe(self, written: str, file: RecipeFile) -> bool:
         """Return whether the shard selects a recipe: as written in the matrix, or by name."""
         known = [written, file.recipe.name, *file.recipe.aliases]
-        return not self.names or any(_names_one_of(name, known) for name in self.names)
+        return not self.names or any(_matches_any(name, known) for name in self.names)
 
 
-_WHOLE = Shard()
+_FULL_MATRIX = Shard()
 
 
-def _names_one_of(name: str, known: Sequence[str]) -> bool:
-    is_its_path = str(absolute(name, Path.cwd())) in known
-    return is_its_path or canonicalize_name(name) in map(canonicalize_name, known)
+def _matches_any(name: str, known: Sequence[str]) -> bool:
+    is_same_path = str(absolute(name, Path.cwd())) in known
+    return is_same_path or canonicalize_name(name) in map(canonicalize_name, known)
 
 
 def specs_of(
@@ -61,10 +61,10 @@ def specs_of(
     source: str | Path | None,
     options: Mapping[str, OptionValue],
     torch: str | None = None,
-    how: RunOptions = _PLAIN_RUN,
-    shard: Shard = _WHOLE,
+    how: RunOptions = _DEFAULT_OPTIONS,
+    shard: Shard = _FULL_MATRIX,
 ) -> list[BuildSpec]:
-    """Return a spec for each recipe and target. If `kind` is given, all must be of that kind."""
+    """Return a spec for each recipe and target. If `kind` is given, every recipe must match it."""
     projects: dict[Path, str] = {}
 
     def recipe_for(name: str) -> RecipeFile:
@@ -105,14 +105,14 @@ def specs_of(
             torch=torch,
             image=settings.image,
         )
-        for file, chosen in zip(recipes, _share_options(recipes, options), strict=True)
+        for file, chosen in zip(recipes, _distribute_options(recipes, options), strict=True)
         for targets in groups
         if file.identity in wanted
     ]
 
 
 def specs_of_matrix(
-    settings: Settings, how: RunOptions = _PLAIN_RUN, shard: Shard = _WHOLE
+    settings: Settings, how: RunOptions = _DEFAULT_OPTIONS, shard: Shard = _FULL_MATRIX
 ) -> list[BuildSpec]:
     """Return a spec for each artifact that the project's hipbuild.toml lists for the shard."""
     if not settings.build:
@@ -125,7 +125,9 @@ def specs_of_matrix(
     # Look up each name separately, so that a misspelled one is reported.
     for names in [[name] for name in shard.names] or [[]]:
         part = replace(shard, names=names)
-        found = [spec for entry in settings.build for spec in _expanded(entry, settings, how, part)]
+        found = [
+            spec for entry in settings.build for spec in _expand_entry(entry, settings, how, part)
+        ]
         if not found:
             raise _not_in_matrix(names, shard.targets)
         for spec in found:
@@ -140,28 +142,29 @@ def specs_of_matrix(
 def _not_in_matrix(names: Sequence[str], targets: Sequence[Target]) -> InputError:
     what = f"no build of {', '.join(names)}" if names else "no build"
     where = f" for {names_of(targets)}" if targets else ""
-    hint = "see what it lists: hipbuild build --dry-run"
+    hint = "to list the builds, run: hipbuild build --dry-run"
     return InputError("no-matrix", f"{FILE_NAME} lists {what}{where}", hint=hint)
 
 
-def _expanded(
+def _expand_entry(
     entry: MatrixEntry, settings: Settings, how: RunOptions, shard: Shard
 ) -> Iterator[BuildSpec]:
     """Yield a spec for each combination of the values that an entry lists."""
     axes = {name: axis_values(getattr(entry, name)) for name in ("rocm", "python", "image")}
     axes = {name: values or [getattr(settings, name)] for name, values in axes.items()}
     options = {name: axis_values(values) for name, values in entry.options.items()}
-    own = replace(settings, arch=tuple(axis_values(entry.arch)) or settings.arch)
-    for ref, torch, chosen, place in itertools.product(
+    entry_settings = replace(settings, arch=tuple(axis_values(entry.arch)) or settings.arch)
+    for ref, torch, chosen, overrides in itertools.product(
         axis_values(entry.ref) or [None],
         axis_values(entry.torch) or [None],
         combinations(options),
         combinations(axes),
     ):
-        names, there = axis_values(entry.recipe), replace(own, **place)
+        names = axis_values(entry.recipe)
+        cell_settings = replace(entry_settings, **overrides)
         yield from specs_of(
             names,
-            there,
+            cell_settings,
             fat=entry.fat,
             ref=ref,
             source=entry.source,
@@ -179,16 +182,16 @@ def axis_values(value: Any) -> list[Any]:
 
 def combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
     """Return every way to choose one value on each axis."""
-    return [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
 def target_groups(arch: Sequence[str], *, fat: bool) -> list[tuple[Target, ...]]:
-    """Return the targets of each build: all in one if it is `fat`, or else one each."""
+    """Return the targets of each build: one build for all if `fat`, otherwise one per target."""
     targets = parse_targets(arch) if arch else detect_targets()
     if not targets:
         raise InputError(
             "no-target",
-            "no target was given" + ("" if arch else ", and this machine shows no AMD GPU"),
+            "no target was given" + ("" if arch else ", and no AMD GPU was detected"),
             hint="specify the GPU that will run the build: --arch gfx90a, or --arch MI210",
         )
     if not fat:
@@ -202,9 +205,9 @@ def _check_usage(
 ) -> None:
     for flag, value in flags.items():
         if value == "":
-            raise InputError("bad-usage", f"{flag} is empty", hint="give it a value, or drop it")
+            raise InputError("bad-usage", f"{flag} is empty", hint="specify a value, or omit it")
         if value and len(recipes) != 1:
-            hint = "build the recipes one by one, or in hipbuild.toml give each its own [[build]]"
+            hint = "build one recipe at a time, or add a [[build]] table for each to hipbuild.toml"
             raise InputError("bad-usage", f"{flag} needs exactly one recipe", hint=hint)
     for file in recipes:
         if kind not in (None, file.recipe.kind):
@@ -215,10 +218,10 @@ def _check_usage(
             )
 
 
-def _share_options(
+def _distribute_options(
     recipes: Sequence[RecipeFile], given: Mapping[str, OptionValue]
 ) -> list[dict[str, OptionValue]]:
-    """Give each recipe the options that it declares. An option that none declares is an error."""
+    """Give each recipe the options that it declares. Raise if no recipe declares an option."""
     known = {name for file in recipes for name in file.recipe.options}
     return [
         choose_options(

@@ -37,11 +37,14 @@ def run_request(
     dry_run: bool = False,
     **setting_flags: "Unpack[SettingFlags]",
 ) -> None:
-    """Build `recipes`, or the project's matrix if there are none. The keywords are the flags."""
+    """Build `recipes`, or the project's matrix if there are none.
+
+    The keyword arguments correspond to the command-line flags.
+    """
     settings = load_settings(**setting_flags)
     if locked and (update or recipes):
         message = "--locked cannot be combined with --update or a RECIPE"
-        raise InputError("bad-usage", message, hint="leave one of them out")
+        raise InputError("bad-usage", message, hint="remove one of them")
     how = RunOptions(
         update=update,
         require_gpu=require_gpu,

@@ -1,1 +1,1 @@
-"""Decide everything about one build, and make its key."""
+"""Plan a build: choose its toolchain, resolve its recipe, and compute its build key."""

@@ -1,4 +1,4 @@
-"""Choose the format of a build's device code, for the runtimes that may load it."""
+"""Choose a device code format that is compatible with the runtimes that may load the build."""
 
 import os
 import tempfile
@@ -19,7 +19,7 @@ from hipbuild.rocm.toolchain.candidate import Candidate
 from hipbuild.rocm.torch.hip import TorchHip
 from hipbuild.rocm.torch.installed import Torch
 
-_COMPRESS_NOTHING = (
+_COMPRESS_EMPTY_FILE = (
     *("-x", "hip", os.devnull, "-c", "-nogpuinc", "-nogpulib", "--offload-arch=gfx90a"),
     *("--offload-device-only", "--offload-compress"),
 )
@@ -27,15 +27,15 @@ _COMPRESS_NOTHING = (
 
 @dataclass(frozen=True)
 class CodeFormat:
-    """How a build's device code is written."""
+    """The compression and the code object version of a build's device code."""
 
     compress: bool = False
     code_object_version: int | None = None
-    """None leaves it to the compiler."""
+    """None means the compiler's default."""
 
     @property
     def flags(self) -> list[str]:
-        """The flags for clang, which may also be given files that are not HIP."""
+        """The flags for clang, wrapped so that they cause no warning for non-HIP files."""
         if not self.code_object_version:
             return []
         flag = f"-mcode-object-version={self.code_object_version}"
@@ -43,8 +43,8 @@ class CodeFormat:
 
 
 def format_for(hip: formats.HipVersion, targets: Collection[Target]) -> CodeFormat:
-    """Return the best format that this version of HIP and all later ones load."""
-    # A generic target needs version 6, so its code is for newer runtimes in any case.
+    """Return the best format that this version of HIP and all later versions can load."""
+    # Generic targets require code object version 6, and therefore a newer runtime anyway.
     is_generic = any(target.is_generic for target in targets)
     may_be_v6 = is_generic or formats.is_known_to_load(formats.CODE_OBJECT_V6, hip)
     compress = formats.is_known_to_load(formats.COMPRESSED_V2, hip)
@@ -60,21 +60,26 @@ def choose_code_format(
     *,
     may_compress: bool,
 ) -> CodeFormat:
-    """Return the format that torch's runtime, this machine's and the toolchain's can all load."""
+    """Return a format that the HIP runtimes of torch, this machine and the toolchain can load.
+
+    `installed` is the torch in the target Python. `wanted` is the torch that the artifact will be
+    used with, which differs if the project is about to install another version.
+    """
     runtimes = user_runtimes(installed, wanted, options)
     if wanted:
         _check_targets(runtimes[0], targets)
-    if installed and installed.hip:  # The checks use it, even if the project will replace it.
+    if installed and installed.hip:  # The checks use this torch, even if it will be replaced.
         runtimes.append(UserRuntime("torch", installed.hip, None, options))
-    # The managed ROCm is not tried, so that a build key does not depend on its being installed.
-    own = None if rocm.origin in ("managed", "shared") else toolchain_runtime(rocm)
-    if own:
-        runtimes.append(UserRuntime.of(own, options))
-    runtimes = [each for each in runtimes if _major_of(each) == rocm.hip.major]
+    # Skip the managed ROCm, so that the build key does not depend on whether it is installed yet.
+    own_runtime = None if rocm.origin in ("managed", "shared") else toolchain_runtime(rocm)
+    if own_runtime:
+        runtimes.append(UserRuntime.of(own_runtime, options))
+    runtimes = [runtime for runtime in runtimes if _major_of(runtime) == rocm.hip.major]
 
-    versions = [(rocm.hip.major, rocm.hip.minor), *(each.hip for each in runtimes if each.hip)]
+    versions = [(rocm.hip.major, rocm.hip.minor)]
+    versions += [runtime.hip for runtime in runtimes if runtime.hip]
     chosen = format_for(min(versions), targets)
-    clang = own.toolchain.clang if own and own.toolchain else None
+    clang = own_runtime.toolchain.clang if own_runtime and own_runtime.toolchain else None
     compress = may_compress and chosen.compress and _compression_works(clang, runtimes, options)
     return CodeFormat(compress, chosen.code_object_version)
 
@@ -105,7 +110,10 @@ def _compression_works(
 
 
 def _writes_format_2(clang: Path, memo: Memo) -> bool:
-    """Compress an empty file, and read it back. LLVM 18 writes format 1, whatever is asked for."""
+    """Return whether clang can write version 2 of the compressed bundle format.
+
+    This compiles an empty file and reads the result, because LLVM 18 always writes version 1.
+    """
     key = ("writes format 2", clang, clang.stat().st_ctime_ns)
     if memo.get(*key):
         return True
@@ -114,9 +122,10 @@ def _writes_format_2(clang: Path, memo: Memo) -> bool:
     with tempfile.TemporaryDirectory() as directory:
         output = Path(directory, "bundle")
         variables = os.environ | {"COMPRESSED_BUNDLE_FORMAT_VERSION": "2"}
-        result = process.run([clang, *_COMPRESS_NOTHING, "-o", output], env=variables)
+        result = process.run([clang, *_COMPRESS_EMPTY_FILE, "-o", output], env=variables)
         written = read_binary(output, output.name) if result.ok else None
-    if not (written and any(formats.COMPRESSED_V2 in each.formats for each in written.bundles)):
+    bundles = written.bundles if written else ()
+    if not any(formats.COMPRESSED_V2 in bundle.formats for bundle in bundles):
         return False
     memo.put(*key, answer="yes")
     return True

@@ -1,4 +1,4 @@
-"""Gather the facts for a plan: choose the compilers, and ask the machine and the source."""
+"""Collect the inputs of a plan: choose the compilers, and inspect the machine and the source."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -38,39 +38,42 @@ from hipbuild.rocm.torch.view import view_of_torch
 def plan_build(
     spec: BuildSpec, source: ChosenSource, python: Interpreter, settings: Settings
 ) -> tuple[Plan, ToolchainChoice | None]:
-    """Return the plan of a build, and the toolchain that it was made for.
+    """Return the plan for a build, and the chosen toolchain.
 
-    All that can refuse the build comes before the source is asked, which may need a download.
+    Checks that can reject the build run first, because inspecting the source may need a download.
     """
-    whole, memo = spec.file.recipe, source.fetching.memo
+    unresolved = spec.file.recipe
+    memo = source.fetching.memo
     variables = passed_variables(settings)
-    host = _find_host(whole, variables, settings, memo)
-    if whole.kind == "binary":  # A program shares its process with no torch.
+    host = _find_host(unresolved, variables, settings, memo)
+    if unresolved.kind == "binary":  # A standalone program never shares a process with torch.
         python = replace(python, torch=None)
     torch_hip = toolchain = None
-    if whole.needs_rocm and host:
-        if whole.kind == "wheel":
-            coming = hip_in_label(settings.coming_torch or "", "the project's torch")
-            torch_hip = coming or find_torch_hip(
+    if unresolved.needs_rocm and host:
+        if unresolved.kind == "wheel":
+            project_torch_hip = hip_in_label(settings.coming_torch or "", "the project's torch")
+            torch_hip = project_torch_hip or find_torch_hip(
                 python.torch, python.executable, settings.project_dir
             )
-        demands = ToolchainNeeds(
-            recipe=whole.name,
+        needs = ToolchainNeeds(
+            recipe=unresolved.name,
             requires=lambda candidate: _recipe_for(candidate, spec, source, settings).requires,
             torch=torch_hip,
             trial=lambda found: try_kernel(found, host, sorted(spec.targets), variables, memo),
             dry_run=source.fetching.dry_run,
         )
-        toolchain = choose_toolchain(settings, python, demands)
+        toolchain = choose_toolchain(settings, python, needs)
     recipe = _recipe_for(toolchain.candidate if toolchain else None, spec, source, settings)
     source.apply_refusals(recipe.refusals)
     if host:
         host.require_gcc(recipe.requires.gcc, recipe.name)
     _check_python(spec.file.path, recipe, python)
-    patches, scripts = load_patches(spec, recipe), load_scripts(spec.file, recipe.checks)
+    patches = load_patches(spec, recipe)
+    scripts = load_scripts(spec.file, recipe.checks)
     for text in likely_secrets(spec, recipe):
         hide(text)
-    index, libraries = recipe.wheel.index, recipe.requires.libraries
+    index = recipe.wheel.index
+    libraries = recipe.requires.libraries
     torch_view = view_of_torch(python.path, python.version, memo) if recipe.requires.torch else None
     code_format = CodeFormat()
     if toolchain:
@@ -105,15 +108,17 @@ def plan_build(
 
 
 def resolved_recipe(spec: BuildSpec, source: ChosenSource, hip: Version | None) -> Resolved:
-    """Return the spec's recipe, with its conditions decided for this version of HIP."""
-    given = Conditions(targets=spec.targets, options=spec.options, hip=hip, version=source.version)
-    return resolve(spec.file.recipe, given)
+    """Return the spec's recipe, with its conditions evaluated for this version of HIP."""
+    conditions = Conditions(
+        targets=spec.targets, options=spec.options, hip=hip, version=source.version
+    )
+    return resolve(spec.file.recipe, conditions)
 
 
 def _recipe_for(
     rocm: Candidate | None, spec: BuildSpec, source: ChosenSource, settings: Settings
 ) -> Resolved:
-    """Resolve the recipe, and add the components that torch needs if the ROCm would hide them."""
+    """Resolve the recipe. If the ROCm hides unlisted components, add those that torch needs."""
     recipe = resolved_recipe(spec, source, rocm.hip if rocm else None)
     if not (recipe.requires.torch and rocm and rocm.hides_components):
         return recipe
@@ -136,14 +141,14 @@ def _facts_of(toolchain: Candidate, recipe: Resolved) -> RocmFacts:
 def _find_host(
     recipe: Recipe, variables: Mapping[str, str], settings: Settings, memo: Memo
 ) -> Host | None:
-    plain = {name: text for name, text in variables.items() if name not in settings.secret_env}
+    non_secret = {name: text for name, text in variables.items() if name not in settings.secret_env}
     try:
-        host = find_host(settings.host_compiler, plain, memo)
+        host = find_host(settings.host_compiler, non_secret, memo)
     except MissingError:
         if recipe.needs_rocm or settings.host_compiler:
             raise
         return None
-    # Before the toolchain's trial, which an old compiler may fail for no plain reason.
+    # Check this before the toolchain's self-test, where an old compiler gives confusing errors.
     host.require_gcc(recipe.requires.gcc, recipe.name)
     return host
 
@@ -153,11 +158,11 @@ def _check_python(path: Path, recipe: Resolved, python: Interpreter) -> None:
         raise InputError(
             "bad-recipe",
             f"{path}: {python.executable} cannot install a {recipe.wheel.tag} wheel",
-            hint="correct wheel.tag, or name another Python with --python",
+            hint="correct wheel.tag, or specify another Python with --python",
         )
     if recipe.requires.torch and not (python.torch and python.torch.hip):
         raise MissingError(
             "missing-torch",
             f"{recipe.name} needs torch to build, and {python.executable} has no ROCm torch",
-            hint="install one there, or name a Python that has one with --python",
+            hint="install a ROCm build of torch there, or specify another Python with --python",
         )

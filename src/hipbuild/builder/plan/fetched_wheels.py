@@ -1,7 +1,7 @@
-"""The build requirements that `fetch` has installed, kept as wheels that need no index.
+"""Cache the build requirements that `fetch` installs, as wheels that can be installed offline.
 
-uv's own cache finds a package only by the address of its index, and never holds one from a
-folder. So each is packed again from the venv, whether it came as a wheel, an sdist or from git.
+uv's cache is not enough: it is keyed by index URL, and skips packages from local directories. So
+each package is repacked from the venv, whether it came from a wheel, an sdist or git.
 """
 
 from __future__ import annotations
@@ -26,19 +26,19 @@ from hipbuild.wheelhouse.pinned import Pinned, name_of
 if TYPE_CHECKING:
     from importlib import metadata
 
-# What uv adds to a .dist-info. Some of it tells where the package came from.
-_OF_THE_INSTALLER = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json")
+# Files that uv adds to .dist-info. Some of them record where the package came from.
+_INSTALLER_FILES = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json")
 
 
 @dataclass(frozen=True)
 class FetchedWheels:
-    """The wheels in the cache, by their pins."""
+    """The cached wheels, looked up by pinned requirement."""
 
     cache_dir: Path
     interpreter: Interpreter
 
     def find(self, pinned: Pinned, pin: str) -> Path | None:
-        """Return the wheel of a pin, if one was fetched that suits the Python and this machine."""
+        """Return the cached wheel for a pin, if one is compatible with this Python and machine."""
         for wheel in sorted(self._directory(pinned, pin).glob("*.whl")):
             tags = parse_tag("-".join(wheel.stem.split("-")[2:]))
             # An interrupted copy of the cache may have truncated it.
@@ -47,36 +47,39 @@ class FetchedWheels:
         return None
 
     def keep(self, pinned: Pinned, pin: str, venv: Path) -> None:
-        """Pack the package that the venv has for a pin into the cache."""
+        """Repack a pinned package from the venv into the cache."""
         from importlib import metadata
 
         site = venv / "lib/python{}.{}/site-packages".format(*self.interpreter.version)
         for package in metadata.distributions(name=name_of(pin), path=[str(site)]):
-            if self._is_meant(Requirement(pin), package):
+            if self._matches(Requirement(pin), package):
                 stem = f"{name_of(pin).replace('-', '_')}-{Version(package.version)}"
-                folder = self._directory(pinned, pin)
-                _pack(package, venv, site, folder / f"{stem}-{self._tag_of(package)}.whl")
+                directory = self._directory(pinned, pin)
+                _pack(package, venv, site, directory / f"{stem}-{self._tag_of(package)}.whl")
 
     def _directory(self, pinned: Pinned, pin: str) -> Path:
         name = digest_of(pinned.identity_of(pin))[:16]
         return private_cache(self.cache_dir) / "requirements" / name
 
-    def _is_meant(self, pin: Requirement, package: metadata.Distribution) -> bool:
-        """Tell apart two pins of one name, whose markers let only one of them be installed."""
+    def _matches(self, pin: Requirement, package: metadata.Distribution) -> bool:
+        """Return whether the installed package is for this pin.
+
+        Two pins can have the same name, with markers that select only one of them.
+        """
         if not (pin.url and pin.marker):
             return pin.specifier.contains(package.version, prereleases=True)
         release = "{}.{}".format(*self.interpreter.version)
         return pin.marker.evaluate({"python_version": release, "python_full_version": release})
 
     def _tag_of(self, package: metadata.Distribution) -> str:
-        """Return the tags that the package states, as a wheel's name has them."""
+        """Return the package's tags, in the form used in a wheel's file name."""
         from email import message_from_string
 
         lines = message_from_string(package.read_text("WHEEL") or "").get_all("Tag", [])
-        stated = {tag for line in lines for tag in parse_tag(line)}
-        if stated.isdisjoint(self._tags):  # It is installed here, so it states them wrongly.
+        declared = {tag for line in lines for tag in parse_tag(line)}
+        if declared.isdisjoint(self._tags):  # The package is installed, so its tags must be wrong.
             return str(self.interpreter.supported_tags()[0])
-        columns = zip(*(str(tag).split("-") for tag in stated), strict=True)
+        columns = zip(*(str(tag).split("-") for tag in declared), strict=True)
         return "-".join(".".join(sorted(set(column))) for column in columns)
 
     @cached_property
@@ -85,7 +88,7 @@ class FetchedWheels:
 
 
 def _pack(package: metadata.Distribution, venv: Path, site: Path, wheel: Path) -> None:
-    """Make a wheel that installs the same files in the same places."""
+    """Create a wheel that installs the same files to the same locations."""
     installed = [Path(os.path.normpath(site / name)) for name in package.files or ()]
     infos = (path.parent for path in installed if path.match("*.dist-info/RECORD"))
     info = next(info for info in infos if info.parent == site)
@@ -94,13 +97,13 @@ def _pack(package: metadata.Distribution, venv: Path, site: Path, wheel: Path) -
         if path.is_relative_to(site)
         else f"{info.stem}.data/data/{path.relative_to(venv)}": path
         for path in installed
-        if not (path.parent == info and path.name in _OF_THE_INSTALLER)
+        if not (path.parent == info and path.name in _INSTALLER_FILES)
     }
-    with files.draft_of(wheel) as draft:
-        with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
+    with files.draft_of(wheel) as temp_file:
+        with zipfile.ZipFile(temp_file, "w", strict_timestamps=False) as archive:
             for name, path in members.items():
                 archive.write(path, name)
             record = f"{info.name}/RECORD"
             rows = (name.replace('"', '""') for name in (*members, record))
             archive.writestr(record, "".join(f'"{name}",,\n' for name in rows))
-        files.move_into_place(draft, wheel)
+        files.move_into_place(temp_file, wheel)

@@ -1,4 +1,4 @@
-"""Make a plan from facts. This reads no file, and runs no program."""
+"""Create a plan from its inputs. These functions read no files and run no programs."""
 
 from dataclasses import replace
 
@@ -33,7 +33,7 @@ def make_plan(
     patches: tuple[LoadedPatch, ...],
     scripts: tuple[CheckScript, ...],
 ) -> Plan:
-    """Return the plan of a build. `recipe` is the spec's, with its conditions decided."""
+    """Return the plan for a build. `recipe` is the spec's recipe, resolved for this build."""
     rocm, torch_hip = machine.rocm, machine.torch_hip
     targets = tuple(sorted(spec.targets))
     values = values_for(
@@ -56,11 +56,14 @@ def make_plan(
         compresses=machine.code_format.compress,
         inputs=Inputs(),
     )
-    return replace(plan, inputs=_for_records(_inputs_of(plan, spec), plan, spec))
+    return replace(plan, inputs=_redacted(_inputs_of(plan, spec), plan, spec))
 
 
 def likely_secrets(spec: BuildSpec, recipe: Resolved) -> set[str]:
-    """Return what a recipe states under a name like a secret's. It counts, but is hidden."""
+    """Return the recipe's values that look like secrets but are not declared as secrets.
+
+    They are redacted from records and logs, but still affect the build key.
+    """
     declared = spec.file.recipe.options
     likely = [v for name, v in spec.options.items() if may_be_secret(name, declared[name], v)]
     for table in step_tables(recipe):
@@ -90,7 +93,7 @@ def _inputs_of(plan: Plan, spec: BuildSpec) -> Inputs:
         tag=plan.source.release_tag,
         fetched={name: plan.source.further[name] for name in plan.recipe.fetched} or msgspec.UNSET,
         patches=tuple(patch.sha256 for patch in plan.patches),
-        recipe=_what_decides_bytes(plan.recipe),
+        recipe=_recipe_inputs(plan.recipe),
         options=options,
         placeholders={name: hidden.get(name, plan.values[name]) for name in used},
         targets=tuple(map(str, plan.targets)) if rocm else (),
@@ -113,8 +116,9 @@ def _inputs_of(plan: Plan, spec: BuildSpec) -> Inputs:
     )
 
 
-def _what_decides_bytes(recipe: Resolved) -> Resolved:
-    # How an index is let in decides nothing: the pins have each file's hash.
+def _recipe_inputs(recipe: Resolved) -> Resolved:
+    """Return the part of a recipe that goes into the build key."""
+    # An index's credentials do not affect the build, since the pins include each file's hash.
     index = recipe.wheel.index
     index = fingerprint(without_credentials(index)) if index else index
     wheel = msgspec.structs.replace(recipe.wheel, index=index)
@@ -123,16 +127,16 @@ def _what_decides_bytes(recipe: Resolved) -> Resolved:
     )
 
 
-def _for_records(inputs: Inputs, plan: Plan, spec: BuildSpec) -> Inputs:
-    """Put a fingerprint in place of each text that must not be published."""
+def _redacted(inputs: Inputs, plan: Plan, spec: BuildSpec) -> Inputs:
+    """Replace each string that must not be published with its fingerprint."""
     likely = likely_secrets(spec, plan.recipe)
 
-    def recorded(text: str) -> str:
+    def redact(text: str) -> str:
         if text in likely:
             return f"{HIDDEN} ({fingerprint(text, is_password=True)})"
         return for_records(text)
 
-    table = with_strings(msgspec.to_builtins(inputs), recorded)
-    if requires := plan.recipe.wheel.requires:  # These are cut short as pins are.
+    table = with_strings(msgspec.to_builtins(inputs), redact)
+    if requires := plan.recipe.wheel.requires:  # Shorten their URLs in the same way as pins.
         table["recipe"]["wheel"]["requires"] = Pinned(requires).redacted().asked
     return msgspec.convert(table, Inputs)

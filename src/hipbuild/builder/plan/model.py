@@ -1,4 +1,4 @@
-"""A plan, and the facts that it is made from. All are plain values."""
+"""The data types for a build plan and its inputs."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -23,37 +23,37 @@ from hipbuild.rocm.torch.view import TorchView
 from hipbuild.wheelhouse.inputs import Inputs
 from hipbuild.wheelhouse.pinned import Pinned
 
-# uv's cache tells versions apart by this many characters. The hash must not be cut off.
-_LONGEST_VERSION = 47
+# uv's cache uses only this many characters of a version, and they must include the hash.
+_MAX_VERSION_LENGTH = 47
 
 
 @dataclass(frozen=True, kw_only=True)
 class RocmFacts:
-    """What a plan needs to know of the chosen toolchain."""
+    """The properties of the chosen toolchain that a plan depends on."""
 
     release: Version
     hip: Version
     identity: dict[str, str]
-    """What stands for the compiler and for each required component in a key."""
+    """The values that identify the compiler and each required component in the build key."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildMachine:
-    """What a machine and its settings bring to one build."""
+    """The inputs of a build that come from the machine and its settings."""
 
     python: Interpreter
     host: Host | None = None
     rocm: RocmFacts | None = None
     torch_hip: TorchHip | None = None
-    """The HIP of the torch that the artifact will share a process with."""
+    """The HIP version of the torch that the artifact will be loaded with."""
     torch_view: TorchView | None = None
-    """What the build sees of that Python's packages, if it is built against torch."""
+    """The packages of that Python that are visible to the build, if it builds against torch."""
     tools: Mapping[str, str | None] = field(default_factory=dict)
     """The versions of CMake, Ninja, patchelf and make."""
     libraries: Mapping[str, str] = field(default_factory=dict)
-    """The machine's own libraries that the recipe requires, each with its identity."""
+    """The system libraries that the recipe requires, each with its identity."""
     variables: Mapping[str, str] = field(default_factory=dict)
-    """All of the user's variables that the build sees, the secret ones too."""
+    """The user's environment variables that are passed to the build, including secrets."""
     secret_variables: Collection[str] = ()
     index: str | None = None
     """The URL of the recipe's own index for build requirements."""
@@ -68,7 +68,7 @@ class BuildMachine:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """All that is decided before one build."""
+    """Everything that is decided before a build starts."""
 
     recipe: Resolved
     recipe_path: Path
@@ -80,13 +80,13 @@ class Plan:
     values: Mapping[str, str]
     """The values of the recipe's placeholders."""
     secrets: Mapping[str, str]
-    """The values of the declared secrets, by the names of their variables or options."""
+    """The values of the declared secrets, by variable or option name."""
     compresses: bool
     inputs: Inputs
 
     @cached_property
     def request_key(self) -> str:
-        """The hash of the inputs. It finds an earlier build with no network."""
+        """The hash of the inputs, which is used to find an earlier build without the network."""
         return digest_of(self.inputs)
 
     def key(self, requirements: Pinned) -> str:
@@ -94,7 +94,11 @@ class Plan:
         return digest_of([self.request_key, requirements.identity])
 
     def version(self, public: str, requirements: Pinned, torch: Version | None = None) -> str:
-        """Return the artifact's whole version. `torch` is the release that a wheel links."""
+        """Return the artifact's full version, such as `1.0+rocm.7.2.gfx90a.h1a2b3c4d`.
+
+        `torch` is the torch version that the wheel links against. If a wheel's version would be too
+        long, optional parts are dropped, least important first.
+        """
         target = self.targets[0].processor.replace("-", "") if len(self.targets) == 1 else "multi"
         parts = {
             "rocm": "rocm",
@@ -104,17 +108,17 @@ class Plan:
             "hash": f"h{self.key(requirements)[:8]}",
         }
 
-        def whole() -> str:
+        def full_version() -> str:
             return f"{public}+{'.'.join(filter(None, parts.values()))}"
 
-        for least_needed in ("release", "target", "torch"):
-            if self.recipe.kind == "wheel" and len(whole()) > _LONGEST_VERSION:
-                del parts[least_needed]
-        return whole()
+        for optional_part in ("release", "target", "torch"):
+            if self.recipe.kind == "wheel" and len(full_version()) > _MAX_VERSION_LENGTH:
+                del parts[optional_part]
+        return full_version()
 
     @property
     def rocm(self) -> str | None:
-        """The release that an artifact with device code is labelled and indexed by."""
+        """The ROCm major.minor for the local version and the index, or None without device code."""
         if not (self.machine.rocm and self.recipe.verify.patterns):
             return None
         return f"{self.machine.rocm.release.major}.{self.machine.rocm.release.minor}"
@@ -126,7 +130,7 @@ class Plan:
 
     @property
     def slug(self) -> str:
-        """The name of the build's folder and log."""
+        """The name of the build's directory and log file."""
         targets = self.targets[0].folder_name if len(self.targets) == 1 else "multi"
         targets = targets if self.machine.rocm else "any"
         return f"{canonicalize_name(self.recipe.name)}-{targets}-{self.request_key[:8]}"

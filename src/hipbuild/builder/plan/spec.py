@@ -1,4 +1,4 @@
-"""One build as it was asked for. It is plain data, so it can be sent to another machine."""
+"""A requested build, as plain data that can be sent to another machine."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +13,11 @@ from hipbuild.wheelhouse.pinned import Pinned
 
 
 class BuildSpec(msgspec.Struct, frozen=True, kw_only=True):
-    """One artifact that the user has asked for, by flags or in a matrix."""
+    """One artifact that the user requested, on the command line or in a matrix."""
 
     file: RecipeFile
     project: str | None = None
-    """The project that was given in place of a recipe, if `file` is a draft."""
+    """The project that was given instead of a recipe, if `file` is a generated recipe."""
     targets: tuple[Target, ...]
     options: dict[str, OptionValue]
     ref: str | None = None
@@ -25,7 +25,7 @@ class BuildSpec(msgspec.Struct, frozen=True, kw_only=True):
     rocm: str | None = None
     python: str | None = None
     torch: str | None = None
-    """The release that was asked for. `python` then is a venv that has it."""
+    """The requested torch version. If set, `python` is a venv with that version installed."""
     image: str | None = None
 
     def __str__(self) -> str:
@@ -38,10 +38,10 @@ class BuildSpec(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Pins(msgspec.Struct, frozen=True, kw_only=True):
-    """What a build's moving parts must be, or have turned out to be."""
+    """The pinned source, build requirements and image: from a lock file, or from a build."""
 
     source: str | None = None
     requirements: Pinned | None = None
     image: str | None = None
     is_frozen: bool = False
-    """Nothing may be resolved beyond these."""
+    """Whether resolving anything that is not pinned is an error."""

@@ -1,4 +1,4 @@
-"""The components of the managed ROCm that a torch build gets without asking for them."""
+"""The components of the managed ROCm that are added to every torch build."""
 
 from hipbuild.rocm.toolchain.candidate import Candidate
 

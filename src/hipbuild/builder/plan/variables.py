@@ -1,4 +1,4 @@
-"""The user's variables that a build may see, and which of them are secrets."""
+"""Select the user's environment variables that are passed to a build."""
 
 import os
 
@@ -9,7 +9,7 @@ from hipbuild.recipe.options import check_secret, check_text
 
 
 def passed_variables(settings: Settings) -> dict[str, str]:
-    """Return the variables that the settings pass to a build, and hide the secrets among them."""
+    """Return the variables to pass to a build, and register the secrets for redaction."""
     names = sorted({*settings.pass_env, *settings.secret_env, *settings.plain_env})
     variables = {name: os.environ[name] for name in names if name in os.environ}
     for name, value in variables.items():
@@ -18,15 +18,15 @@ def passed_variables(settings: Settings) -> dict[str, str]:
             raise InputError(
                 "bad-setting",
                 f"{name} is in both secret-env and plain-env",
-                hint="take it out of one of them",
+                hint="remove it from one of them",
             )
         if name in settings.secret_env:
             check_secret(f"the variable {name}", value, code="bad-setting")
         elif name not in settings.plain_env and looks_secret(name, value):
             raise InputError(
                 "undeclared-secret",
-                f"{name}, in pass-env, is named like a secret, and no setting says if it is one",
+                f"{name} in pass-env looks like a secret, but is not declared as one",
                 hint=f'in hipbuild.toml, set secret-env = ["{name}"] to keep its value out of the '
-                f'build key and of all records, or plain-env = ["{name}"] to let its value count',
+                f'build key and all records, or plain-env = ["{name}"] to include it in the key',
             )
     return variables

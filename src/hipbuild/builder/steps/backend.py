@@ -1,4 +1,4 @@
-"""The wheel steps: the project's own PEP 517 backend, and what it requires."""
+"""The wheel steps: install the build requirements, and run the project's PEP 517 backend."""
 
 import json
 import re
@@ -24,18 +24,19 @@ from hipbuild.recipe.placeholders import expand
 from hipbuild.rocm.torch.packages import accepts_torch, asks_for_torch
 from hipbuild.rocm.torch.view import link_torch
 
-# A hook's own command reads a temporary file, and so cannot be run again.
-_BUILD_AGAIN = (
+# The command that runs a hook reads a temporary file, so `hipbuild shell` reruns this instead.
+_REBUILD_SCRIPT = (
     "import build, json, sys; _, project, python, folder, config = sys.argv; "
     "print(build.ProjectBuilder(project, python).build('wheel', folder, json.loads(config)))"
 )
 
 
 def install_requirements(environment: BuildEnvironment) -> None:
-    """Install what the project and its recipe require, and link torch in if it is wanted."""
+    """Install the build requirements, and link torch into the venv if the recipe needs it."""
     plan = environment.plan
     if plan.torch and plan.machine.torch_view:
-        # It comes after the build's own requirements. The path is relative to site-packages.
+        # A .pth file puts torch after the build requirements. Its path is relative to
+        # site-packages.
         site = environment.site_packages
         link_torch(site / "hipbuild-torch", plan.torch.folder, plan.machine.torch_view)
         (site / "hipbuild-torch.pth").write_text("hipbuild-torch\n")
@@ -43,33 +44,34 @@ def install_requirements(environment: BuildEnvironment) -> None:
     if plan.recipe.wheel.fake_cuda:
         install_fake_cuda(environment.workspace / "cuda")
     with _hooks(environment, "preparing the wheel") as hooks:
-        asked = {*hooks.build_system_requires, *plan.recipe.wheel.requires}
-    _warn_of_other_torch(asked, plan)
-    _install(environment, _without_torch(asked, plan))
+        requires = {*hooks.build_system_requires, *plan.recipe.wheel.requires}
+    _warn_if_torch_mismatch(requires, plan)
+    _install(environment, _without_torch(requires, plan))
 
 
 def download_requirements(plan: Plan, project: Path, resolver: Resolver) -> None:
-    """Bring a wheel's build requirements into the cache. A fault is left for its step to tell."""
+    """Prefetch a wheel's build requirements. Errors are ignored, and reported by a later step."""
     if plan.recipe.kind != "wheel":
         return
     with suppress(BuildException, HipbuildError), resolver.settings.scratch() as scratch:
-        asked = {*ProjectBuilder(project).build_system_requires, *plan.recipe.wheel.requires}
+        requires = {*ProjectBuilder(project).build_system_requires, *plan.recipe.wheel.requires}
         resolver.uv.make_venv(scratch / "venv", plan.machine.python.executable)
-        resolver.install(resolver.pin(_without_torch(asked, plan)), scratch / "venv/bin/python")
+        resolver.install(resolver.pin(_without_torch(requires, plan)), scratch / "venv/bin/python")
 
 
 def install_further_requirements(environment: BuildEnvironment) -> None:
-    """Install what the backend asks for once it runs."""
+    """Install the requirements from the backend's `get_requires_for_build_wheel` hook."""
     with _hooks(environment, "preparing the wheel") as hooks:
-        asked = hooks.get_requires_for_build("wheel", _config(environment))
-    _warn_of_other_torch(asked - hooks.build_system_requires, environment.plan)
-    more, earlier = _without_torch(asked, environment.plan), environment.output.requirements.asked
-    if more.difference(earlier):
-        _install(environment, more.union(earlier))
+        requires = hooks.get_requires_for_build("wheel", _config(environment))
+    _warn_if_torch_mismatch(requires - hooks.build_system_requires, environment.plan)
+    additional = _without_torch(requires, environment.plan)
+    earlier = environment.output.requirements.asked
+    if additional.difference(earlier):
+        _install(environment, additional.union(earlier))
 
 
 def build_wheel(environment: BuildEnvironment) -> None:
-    """Have the backend build its wheel."""
+    """Run the backend's `build_wheel` hook."""
     with _hooks(environment, "building the wheel") as hooks:
         wheel = hooks.build("wheel", environment.workspace / "dist", _config(environment))
     environment.output.wheel = Path(wheel)
@@ -77,11 +79,11 @@ def build_wheel(environment: BuildEnvironment) -> None:
 
 
 def _without_torch(requirements: Iterable[str], plan: Plan) -> set[str]:
-    # The index's torch would be a CUDA build, and would hide the one to build against.
+    # torch from the index would be a CUDA build, and would shadow the user's ROCm torch.
     return {text for text in requirements if not (plan.torch and asks_for_torch(text))}
 
 
-def _warn_of_other_torch(requirements: Iterable[str], plan: Plan) -> None:
+def _warn_if_torch_mismatch(requirements: Iterable[str], plan: Plan) -> None:
     """Report each build requirement on torch that the torch in use does not satisfy."""
     if not plan.torch:
         return
@@ -112,20 +114,20 @@ def _config(environment: BuildEnvironment) -> dict[str, str]:
 
 @contextmanager
 def _hooks(environment: BuildEnvironment, title: str) -> Iterator[ProjectBuilder]:
-    # Upstream's deprecations are not the user's concern. catch_warnings is not for threads.
+    # Users cannot act on a project's deprecations. catch_warnings is not thread-safe.
     for category in (TypoWarning, BuildBackendWarning):
         warnings.filterwarnings("ignore", category=category)
 
     project, python = environment.project, str(environment.python)
     variables = _variables(environment)
     arguments = [project, python, environment.workspace / "dist", json.dumps(_config(environment))]
-    repeat = [sys.executable, "-I", "-c", _BUILD_AGAIN, *map(str, arguments)]
+    repeat = [sys.executable, "-I", "-c", _REBUILD_SCRIPT, *map(str, arguments)]
 
     def runner(
         cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
     ) -> None:
-        everything = {**variables, **(extra_environ or {})}
-        environment.run(title, cmd, everything, folder=Path(cwd or project), repeat=repeat)
+        env = {**variables, **(extra_environ or {})}
+        environment.run(title, cmd, env, cwd=Path(cwd or project), repeat=repeat)
 
     try:
         yield ProjectBuilder(project, python, runner)
@@ -135,8 +137,8 @@ def _hooks(environment: BuildEnvironment, title: str) -> Iterator[ProjectBuilder
             raise cause from None
         raise BuildError(
             "build-failed",
-            f"{environment.plan.recipe.name} cannot be built as a wheel: {error}",
-            hint=f"check [build-system] in its pyproject.toml; the tree is kept in {project}",
+            f"failed to build a wheel for {environment.plan.recipe.name}: {error}",
+            hint=f"check [build-system] in its pyproject.toml; the source is kept in {project}",
         ) from error
 
 
@@ -147,10 +149,10 @@ def _variables(environment: BuildEnvironment) -> dict[str, str]:
         toolkit = environment.workspace / "cuda"
         variables["CUDA_HOME"] = variables["HIPBUILD_FAKE_CUDA"] = str(toolkit)
         variables["PATH"] = f"{toolkit / 'bin'}:{variables['PATH']}"
-    # Quoted only where needed: many a setup.py splits CMAKE_ARGS at spaces and knows no quotes.
-    words = [
+    # Quote only where needed: many setup.py files split CMAKE_ARGS on spaces and ignore quotes.
+    arguments = [
         shlex.quote(define) if re.search(r"""[\s'"\\]""", define) else define
         for define in environment.defines(step)
     ]
-    variables["CMAKE_ARGS"] = " ".join([*words, variables.get("CMAKE_ARGS", "")]).strip()
+    variables["CMAKE_ARGS"] = " ".join([*arguments, variables.get("CMAKE_ARGS", "")]).strip()
     return variables

@@ -1,4 +1,7 @@
-"""A build's folder as its failure left it. This needs no git, which a container may lack."""
+"""Record the state of a failed build's directory, so that later edits can be detected.
+
+This does not use git, which may not be installed in a container.
+"""
 
 import json
 import os
@@ -10,49 +13,52 @@ from pathlib import Path
 
 from hipbuild.base import files
 
-# Only the owner can enter this folder: a source file or a variable may be a secret.
+# Only the owner can read this directory, since source files and variables may contain secrets.
 PRIVATE = "private"
 CHANGED = "changed"
-"""The stamp of a file that counts as changed, whatever its state."""
+"""A stamp that never matches, so that its file always counts as changed."""
 SOURCE = "source"
 SOURCE_COPY = f"{PRIVATE}/source"
 
 _FILE = f"{PRIVATE}/baseline.json"
 _SOURCE_NAMES = "source.names"
-_NOBODYS_WORK = (PRIVATE, "tools")
+_INTERNAL_DIRECTORIES = (PRIVATE, "tools")
 
 
 @dataclass
 class Baseline:
-    """Files are named from the build's folder. A stamp changes when its file may have changed."""
+    """A stamp for each file, by its path relative to the build directory.
+
+    A stamp is a size and a timestamp, and changes whenever the file may have changed.
+    """
 
     source: dict[str, str] = field(default_factory=dict)
-    """The stamps of the files that were there before the first step. SOURCE_COPY has each."""
+    """The files that existed before the first step. SOURCE_COPY has a copy of each."""
     made: dict[str, str] = field(default_factory=dict)
-    """The stamps of all other files."""
+    """All other files, which the build generated."""
 
     def save(self, root: Path) -> None:
-        """Write it into the build's folder. msgspec would refuse a name that is not UTF-8."""
+        """Save the baseline. This uses json, because msgspec rejects names that are not UTF-8."""
         files.write_atomically(root / _FILE, json.dumps(asdict(self)).encode())
 
 
 def source_stamp(status: os.stat_result) -> str:
-    """Return a stamp that any write changes. git then tells whether the content did."""
+    """Return a stamp that changes on any write. git later checks whether the content changed."""
     return f"{status.st_size} {status.st_ctime_ns}"
 
 
 def made_stamp(status: os.stat_result) -> str:
-    """Return a stamp that stays when uv links the same file into another venv."""
+    """Return a stamp that does not change when uv hard-links the file into another venv."""
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
 def files_in(root: Path) -> dict[str, os.stat_result]:
-    """Return each file and link of a build's folder that could be a person's work."""
+    """Return every file and symlink in a build directory that the user may have edited."""
 
     def is_skipped(path: Path) -> bool:
         is_shell_state = path.parent == root / "home" and path.name.startswith(".")
-        is_own = path.parent == root and path.name in _NOBODYS_WORK
-        return is_shell_state or is_own or path.name == "__pycache__"
+        is_internal = path.parent == root and path.name in _INTERNAL_DIRECTORIES
+        return is_shell_state or is_internal or path.name == "__pycache__"
 
     found = {}
     for path in files.files_below(root, is_skipped):
@@ -65,17 +71,18 @@ def files_in(root: Path) -> dict[str, os.stat_result]:
 
 
 def note_source_files(root: Path) -> None:
-    """List the source before the first step, to tell it from what the build generates."""
+    """List the source files before the first step, to distinguish them from generated files."""
     tree = root / SOURCE
     names = (os.fsencode(path.relative_to(tree)) for path in files.files_below(tree))
     (root / _SOURCE_NAMES).write_bytes(b"\0".join(names))
 
 
 def take_baseline(root: Path) -> None:
-    """Copy the source and stamp every file, so that what the build wrote counts as no edit."""
-    if not (root / _SOURCE_NAMES).exists():  # It has failed before its first step.
+    """Copy the source and stamp every file, so that the build's output is not seen as an edit."""
+    if not (root / _SOURCE_NAMES).exists():  # The build failed before its first step.
         note_source_files(root)
-    baseline, original_names = Baseline(), source_names(root)
+    baseline = Baseline()
+    original_names = source_names(root)
     for name, status in files_in(root).items():
         if name in original_names:
             copy = root / SOURCE_COPY / Path(name).relative_to(SOURCE)
@@ -84,7 +91,7 @@ def take_baseline(root: Path) -> None:
             baseline.source[name] = source_stamp(status)
         else:
             baseline.made[name] = made_stamp(status)
-    # The build has deleted these, so a patch could not add them.
+    # The build deleted these source files. If they are recreated, a patch must not add them again.
     baseline.made |= dict.fromkeys(original_names - baseline.source.keys(), CHANGED)
     baseline.save(root)
 

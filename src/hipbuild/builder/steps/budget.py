@@ -24,7 +24,7 @@ class Budget:
 @contextmanager
 def job_budget(recipes: Iterable[Recipe], jobs: int | None) -> Iterator[Budget]:
     """Yield a budget of `jobs`, or by default of as many as the CPUs and memory allow."""
-    # Any of the recipes may fill every slot, so the one that needs the most memory decides.
+    # Any one recipe may use every slot, so size the pool for the one that needs the most memory.
     jobs = jobs or count_jobs(max(recipe.job_memory_gb for recipe in recipes))
     with tempfile.TemporaryDirectory(prefix="hipbuild-") as directory:
         make_slots(Path(directory), jobs)
@@ -37,14 +37,16 @@ def hold_slots(budget: Budget) -> AbstractContextManager[None]:
 
 
 def count_jobs(gb_per_job: float, system: Path = Path("/")) -> int:
-    """Return how many compilers this process has the CPUs and the memory for."""
-    cpus = min([len(os.sched_getaffinity(0)), *_cpu_quotas(system), *_granted("CPUS_PER_TASK")])
+    """Return how many compilers can run at once within this process's CPU and memory limits."""
+    cpus = min(
+        [len(os.sched_getaffinity(0)), *_cpu_quotas(system), *_slurm_allocation("CPUS_PER_TASK")]
+    )
     by_memory = (int(limit / (gb_per_job * 2**30)) for limit in _memory_limits(system))
     return max(1, min([cpus, *by_memory]))
 
 
 def _memory_limits(system: Path) -> Iterator[int]:
-    yield from (megabytes << 20 for megabytes in _granted("MEM_PER_NODE"))
+    yield from (megabytes << 20 for megabytes in _slurm_allocation("MEM_PER_NODE"))
     if available := re.search(r"MemAvailable:\s*(\d+) kB", _read(system / "proc/meminfo")):
         yield int(available[1]) * 1024
     for group in _cgroups(system, "memory"):
@@ -54,8 +56,8 @@ def _memory_limits(system: Path) -> Iterator[int]:
                 yield int(limit)
 
 
-def _granted(name: str) -> list[int]:
-    # Not every cluster enforces what Slurm grants.
+def _slurm_allocation(name: str) -> list[int]:
+    # Not every cluster enforces Slurm's allocation with cgroups.
     text = os.environ.get(f"SLURM_{name}", "")
     return [int(text)] if text.isdecimal() and int(text) else []
 

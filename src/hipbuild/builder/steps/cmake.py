@@ -27,7 +27,7 @@ def run_cmake(environment: BuildEnvironment) -> None:
 
 
 def install_with_cmake(environment: BuildEnvironment) -> None:
-    """Have CMake install the programs, and move them to the build's prefix."""
+    """Run `cmake --install`, and move the installed files to the build's prefix."""
     assert environment.plan.recipe.cmake
     root = environment.workspace / "destination"
     variables = environment.variables(environment.plan.recipe.cmake) | {"DESTDIR": str(root)}
@@ -36,7 +36,7 @@ def install_with_cmake(environment: BuildEnvironment) -> None:
     outside = [path for path in files.files_below(root) if not path.is_relative_to(prefix)]
     if outside:
         names = sorted(f"/{path.relative_to(root)}" for path in outside)
-        events.warn(f"left out, since they lie outside the prefix: {listed(names)}")
+        events.warn(f"skipping files that were installed outside the prefix: {listed(names)}")
     if prefix.is_dir():
         shutil.copytree(
             prefix, environment.prefix, symlinks=True, dirs_exist_ok=True, copy_function=os.rename

@@ -1,4 +1,4 @@
-"""What a build step sees: variables made here, and only those others that the user allowed."""
+"""The environment of a build step: hipbuild's variables, plus those that the user allows."""
 
 import os
 import re
@@ -20,7 +20,7 @@ from hipbuild.recipe.placeholders import expand
 from hipbuild.rocm.toolchain.model import Toolchain
 from hipbuild.wheelhouse.pinned import Pinned
 
-# 1980-01-01, the earliest time that a zip file can state.
+# 1980-01-01, the earliest timestamp that a zip file can store.
 EPOCH = 315532800
 
 _TARGET_NAMES = ("GPU_TARGETS", "AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES")
@@ -35,16 +35,16 @@ _FLAG_LISTS = ("CPPFLAGS", "LDFLAGS", *_HIP_FLAG_LISTS)
 
 @dataclass
 class BuildOutput:
-    """What the steps have made, apart from the files in the build's prefix."""
+    """The results of the steps, other than the files in the build's prefix."""
 
     requirements: Pinned = field(default_factory=Pinned)
-    """The build requirements that they came to use."""
+    """The build requirements that were installed."""
     wheel: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildEnvironment:
-    """Where the steps of one build run, and with what."""
+    """The workspace, toolchain and variables that a build's steps run with."""
 
     plan: Plan
     workspace: Workspace
@@ -57,17 +57,17 @@ class BuildEnvironment:
     output: BuildOutput = field(default_factory=BuildOutput)
 
     def make_venv(self) -> None:
-        """Make the venv that is first on the steps' PATH."""
+        """Create the build's venv, which is first on PATH in every step."""
         self.resolver.uv.make_venv(self.workspace / "venv", self.plan.machine.python.executable)
 
     @property
     def build_dir(self) -> Path:
-        """CMake's build folder."""
+        """CMake's build directory."""
         return self.workspace / "build"
 
     @property
     def prefix(self) -> Path:
-        """The folder that programs are installed into, to be packed."""
+        """The directory that programs are installed into before they are archived."""
         return self.workspace / "install"
 
     @property
@@ -82,13 +82,17 @@ class BuildEnvironment:
 
     @property
     def site_packages(self) -> Path:
-        """The folder of the packages in the build's venv."""
+        """The site-packages directory of the build's venv."""
         version = self.plan.machine.python.version
         return self.workspace / "venv/lib/python{}.{}/site-packages".format(*version)
 
     @property
     def nominal_prefix(self) -> Path:
-        """The prefix that CMake is told, since projects write it into files. DESTDIR diverts it."""
+        """The value of CMAKE_INSTALL_PREFIX.
+
+        It is the same for every build, because projects embed it in their files. DESTDIR redirects
+        the installation into the workspace.
+        """
         return Path("/opt", self.plan.recipe.name)
 
     def run(
@@ -97,14 +101,14 @@ class BuildEnvironment:
         command: process.Command,
         variables: Mapping[str, str],
         *,
-        folder: Path | None = None,
+        cwd: Path | None = None,
         repeat: Sequence[str] = (),
     ) -> None:
-        """Run a step's command. `repeat` is how a person would run it again, if not by that."""
-        folder = folder or self.project
+        """Run a step's command. `repeat` is the command to rerun it by hand, if that differs."""
+        cwd = cwd or self.project
         step = StartedStep(title, tuple(repeat or map(str, command)), dict(variables))
         self.workspace.steps.append(step)
-        run_step(title, command, folder, variables, self.workspace, cut_network=self.cuts_network)
+        run_step(title, command, cwd, variables, self.workspace, cut_network=self.cuts_network)
 
     @property
     def placeholders(self) -> dict[str, str]:
@@ -120,35 +124,42 @@ class BuildEnvironment:
         return {**self.plan.values, **{name: str(path) for name, path in paths.items()}}
 
     def placeholders_for(self, step: Step) -> dict[str, str]:
-        """Return the placeholders for one step. For make, {clang} leads through the launcher."""
-        # Only CMake can be given a launcher beside the compiler.
+        """Return the placeholders for a step. For make, {clang} is the launcher's wrapper."""
+        # Only CMake has a separate setting for a compiler launcher.
         if self.launcher and self.toolchain and isinstance(step, MakeStep):
             return self.placeholders | {"clang": str(self.launcher.clang)}
         return self.placeholders
 
     def variables(self, step: Step) -> dict[str, str]:
-        """Return a step's variables. The recipe's win over hipbuild's, and those over a user's."""
-        values, machine = self.placeholders_for(step), self.plan.machine
+        """Return a step's environment. The recipe overrides hipbuild, which overrides the user."""
+        values = self.placeholders_for(step)
+        machine = self.plan.machine
         layers = [machine.variables, self._for_rocm(), self._for_any_build()]
         if self.launcher and machine.host:
-            # CMake is given the launcher beside the compiler. Other tools find it in CC and CXX.
+            # CMake has its own launcher setting. For other tools, CC and CXX are wrappers.
             wrap_host = not isinstance(step, CMakeStep)
             layers.append(self.launcher.variables(machine.host, wrap_host=wrap_host))
         layers.append({name: expand(value, values) for name, value in step.env.items()})
-        variables = {"PATH": _users_path(), **machine.python.environment}
+        variables = {"PATH": _user_path(), **machine.python.environment}
         for layer in layers:
             for name, value in layer.items():
-                variables[name] = _joined(name, value, variables.get(name))
+                variables[name] = _merge_variable(name, value, variables.get(name))
         return variables
 
     def defines(self, step: DefiningStep) -> list[str]:
-        """Return CMake's -D arguments. Flags go by variables: few projects can split them again."""
+        """Return CMake's -D arguments.
+
+        Most compiler flags are passed in environment variables instead, because few projects parse
+        quoted arguments in CMAKE_ARGS correctly.
+        """
         defines = {
             f"CMAKE_{language}_FLAGS_INIT": shlex.join(path_maps(self.workspace.root, None))
             for language in ("C", "CXX")
         }
-        recipes = {name: expand(value, self.placeholders) for name, value in step.define.items()}
-        includes = (str(_KEEP_FLAGS), recipes.pop(_INCLUDES, None))
+        from_recipe = {
+            name: expand(value, self.placeholders) for name, value in step.define.items()
+        }
+        includes = (str(_KEEP_FLAGS), from_recipe.pop(_INCLUDES, None))
         defines[_INCLUDES] = ";".join(filter(None, includes))
         for name in self.plan.recipe.fetched:
             defines[f"FETCHCONTENT_SOURCE_DIR_{name.upper()}"] = str(
@@ -163,15 +174,16 @@ class BuildEnvironment:
                 "ROCM_PATH": str(self.toolchain.root),
                 "CMAKE_HIP_COMPILER": clang,
                 "CMAKE_HIP_COMPILER_ROCM_ROOT": str(self.toolchain.root),
-                # CMake identifies the compiler without the launcher, from a file that needs none
-                # of HIP's headers. Parsing them would take most of a small project's configuring.
+                # CMake's compiler identification bypasses the launcher and needs no HIP headers.
+                # Parsing them would take most of a small project's configure time.
                 "CMAKE_HIP_COMPILER_ID_FLAGS_ALWAYS": "-nogpuinc",
-                # GCC's and clang's link-time formats do not mix. pybind11 turns this on by default.
+                # GCC's and clang's LTO formats are incompatible, and pybind11 enables LTO by
+                # default.
                 "CMAKE_INTERPROCEDURAL_OPTIMIZATION": "OFF",
             }
-            if recipes.get("CMAKE_CXX_COMPILER", variables.get("CXX")) == clang:
+            if from_recipe.get("CMAKE_CXX_COMPILER", variables.get("CXX")) == clang:
                 defines["CMAKE_CXX_FLAGS_INIT"] = variables["HIPFLAGS"]
-        return [f"-D{name}={_for_cmake(value)}" for name, value in (defines | recipes).items()]
+        return [f"-D{name}={_for_cmake(value)}" for name, value in (defines | from_recipe).items()]
 
     @property
     def _path_maps(self) -> list[str]:
@@ -189,7 +201,7 @@ class BuildEnvironment:
             "HCC_AMDGPU_TARGET": self.plan.values["targets:comma"],
             "LDFLAGS": shlex.join(self.toolchain.link_flags()),
             "PATH": str(self.toolchain.root / "bin"),
-            # Any clang looks here first for the program that tells it what `native` is.
+            # clang looks here first for the program that resolves `--offload-arch=native`.
             "COMPILER_PATH": str(self.workspace / "tools"),
             "ROCM_TARGET_LST": str(self.workspace / "tools" / TARGET_LIST),
         }
@@ -213,12 +225,12 @@ class BuildEnvironment:
             "SETUPTOOLS_SCM_PRETEND_VERSION": self.plan.source.supplied_version,
             "CC": host.cc if host else None,
             "CXX": host.cxx if host else None,
-            # Not CFLAGS, with which setuptools would drop its own -O3.
+            # Setting CFLAGS instead would make setuptools drop its default -O3.
             "CPPFLAGS": shlex.join(self._path_maps),
-            # A project's own ccache would miss some of the files that assembly reads.
+            # A project's own use of ccache would not track all the files that assembly includes.
             "CCACHE_DISABLE": 1,
             "CMAKE_GENERATOR": "Ninja",
-            # CMake 4 refuses projects that ask for less, as many vendored ones do.
+            # CMake 4 rejects projects with a lower minimum, which many vendored projects have.
             "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
             "CMAKE_BUILD_PARALLEL_LEVEL": self.jobs,
             "MAX_JOBS": self.jobs,
@@ -229,7 +241,7 @@ class BuildEnvironment:
 
 
 def _for_cmake(value: str) -> str:
-    # CMake drops blanks at a value's end, and then one pair of single quotes around it.
+    # CMake strips trailing whitespace from a value, and then one pair of enclosing single quotes.
     return f"'{value}'" if re.fullmatch(r"'.*'|.*\s", value, re.DOTALL) else value
 
 
@@ -239,13 +251,13 @@ def _rustup_home() -> Path | None:
     return Path(home).absolute() if os.access(home, os.R_OK) else None
 
 
-def _users_path() -> str:
-    # It has git, make, perl and the host compiler's tools, which a module may provide.
-    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
-    return os.pathsep.join(folder for folder in folders if folder.startswith("/"))
+def _user_path() -> str:
+    # The user's PATH provides git, make, perl and binutils, possibly from an environment module.
+    directories = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    return os.pathsep.join(directory for directory in directories if directory.startswith("/"))
 
 
-def _joined(name: str, stronger: str, weaker: str | None) -> str:
-    if weaker and name in _SEARCH_PATHS:
-        return f"{stronger}{os.pathsep}{weaker}"
-    return f"{weaker} {stronger}" if weaker and name in _FLAG_LISTS else stronger
+def _merge_variable(name: str, value: str, previous: str | None) -> str:
+    if previous and name in _SEARCH_PATHS:
+        return f"{value}{os.pathsep}{previous}"
+    return f"{previous} {value}" if previous and name in _FLAG_LISTS else value

@@ -1,4 +1,4 @@
-"""Make a build see its targets wherever it asks for the machine's GPUs: ROCm's tools and torch."""
+"""Shims for ROCm's tools and torch, so that a build detects its targets as the machine's GPUs."""
 
 import json
 import shlex
@@ -13,7 +13,7 @@ from hipbuild.gpu.targets.target import Target
 from hipbuild.rocm.toolchain.model import Toolchain
 
 TARGET_LIST = "target.lst"
-"""AMD's own enumerator reads this file, if a variable names it."""
+"""AMD's rocm_agent_enumerator reads this file if ROCM_TARGET_LST points to it."""
 _TORCH_HOOK = Path(__file__).parent / "injected/hipbuild_torch_gpus.py"
 _FAKE_CUDA_VERSION = "12.8"
 _FAKE_NVCC = f"""#!/bin/sh
@@ -28,26 +28,27 @@ exit 1
 
 
 def install_gpu_tools(
-    targets: Sequence[Target], folder: Path, toolchain: Toolchain
+    targets: Sequence[Target], directory: Path, toolchain: Toolchain
 ) -> dict[Path, Path]:
-    """Write the stand-ins into `folder`, and into the toolchain if that is the build's own view.
+    """Write shims for the GPU detection tools into `directory`.
 
-    Return the toolchain's files that only a mount can cover, each with its stand-in.
+    If the toolchain is a tree of symlinks that belongs to this build, its tools are replaced too.
+    Otherwise they need a bind mount, so they are returned, each mapped to its shim.
     """
     names = "".join(f"{target}\n" for target in targets)
-    answers = dict.fromkeys(("rocm_agent_enumerator", "amdgpu-arch", "offload-arch"), names)
-    answers["rocminfo"] = _rocminfo(targets)
-    (folder / TARGET_LIST).write_text(names)
-    to_cover = {}
-    for name, answer in answers.items():
-        files.write_script(folder / name, f"#!/bin/sh\nprintf %s {shlex.quote(answer)}\n")
+    outputs = dict.fromkeys(("rocm_agent_enumerator", "amdgpu-arch", "offload-arch"), names)
+    outputs["rocminfo"] = _rocminfo(targets)
+    (directory / TARGET_LIST).write_text(names)
+    to_mount = {}
+    for name, output in outputs.items():
+        files.write_script(directory / name, f"#!/bin/sh\nprintf %s {shlex.quote(output)}\n")
         for path in (toolchain.root / "bin" / name, toolchain.clang.with_name(name)):
             if toolchain.linked_root:
                 path.unlink(missing_ok=True)
-                path.symlink_to(folder / name)
+                path.symlink_to(directory / name)
             elif path.exists():
-                to_cover[path.resolve()] = folder / name
-    return to_cover
+                to_mount[path.resolve()] = directory / name
+    return to_mount
 
 
 def show_targets_to_torch(targets: Sequence[Target], site_packages: Path) -> None:
@@ -66,7 +67,7 @@ def install_fake_cuda(directory: Path) -> None:
 
 
 def _device_properties(target: Target) -> dict[str, object]:
-    """Return those of torch's device properties that a target decides."""
+    """Return the torch device properties that can be derived from a target."""
     name, entry = _representative(target)
     properties: dict[str, object] = {"name": _marketing_name(target), "gcnArchName": str(target)}
     if not Target(name).is_generic:
@@ -82,9 +83,9 @@ def _device_properties(target: Target) -> dict[str, object]:
 
 
 def _representative(target: Target) -> tuple[str, Processor | None]:
-    """Return the processor whose facts describe a target, and its entry if hipbuild has one."""
+    """Return the processor that represents a target, and its hardware data if known."""
     family = members_of(target) if is_listed(target.processor) else []
-    # Generic code must fit the smallest of its family.
+    # Code for a generic target must fit the member of its family with the least shared memory.
     name = min(family, key=lambda member: processors()[member].lds_kb, default=target.processor)
     return name, processors().get(name)
 
@@ -95,7 +96,7 @@ def _marketing_name(target: Target) -> str:
 
 
 def _rocminfo(targets: Sequence[Target]) -> str:
-    """Return a report in rocminfo's layout, with just those facts that a target decides."""
+    """Return output in rocminfo's format, with the fields that can be derived from the targets."""
     agents = [_rows({"Name": "CPU", "Vendor Name": "CPU", "Node": 0, "Device Type": "CPU"})]
     agents += [_gpu(target, node) for node, target in enumerate(targets, start=1)]
     lines = ["ROCk module is loaded", "=" * 10, "HSA Agents", "=" * 10]
@@ -135,5 +136,5 @@ def _limits(entry: Processor) -> list[str]:
     ]
 
 
-def _rows(facts: Mapping[str, object], depth: int = 1) -> list[str]:
-    return [f"{'  ' * depth}{f'{name}:':<25}{value!s:<35}" for name, value in facts.items()]
+def _rows(fields: Mapping[str, object], depth: int = 1) -> list[str]:
+    return [f"{'  ' * depth}{f'{name}:':<25}{value!s:<35}" for name, value in fields.items()]

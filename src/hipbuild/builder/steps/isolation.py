@@ -1,4 +1,4 @@
-"""Keep a build step from the network and from other ROCms, by whatever the kernel allows."""
+"""Isolate a build step from the network and from other ROCms, as far as the kernel allows."""
 
 import functools
 import json
@@ -11,29 +11,29 @@ from hipbuild.builder.steps.workspace import Workspace
 from hipbuild.rocm.interpreter import bare_python
 from hipbuild.rocm.toolchain.model import Toolchain
 
-_USUAL_ROCM = Path("/opt/rocm")
+_DEFAULT_ROCM = Path("/opt/rocm")
 
 
 def isolating(mounts_file: Path, *, cut_network: bool) -> list[str]:
-    """Return the arguments that start a command with these mounts, and perhaps with no network."""
+    """Return the command prefix that applies the mounts, and optionally disables the network."""
     mode = _mode_without_network() if cut_network else None
     return _prefix(mode or "network", mounts_file)
 
 
 def can_cut_network() -> bool:
-    """Return whether steps can run with no network, and report any limit of their isolation."""
+    """Return whether steps can run without a network, and report any limits on isolation."""
     if limit := isolation_limit():
         events.note(limit)
     return bool(_mode_without_network())
 
 
 def isolation_limit() -> str | None:
-    """Describe how the isolation of steps falls short on this machine, if it does."""
+    """Describe the limits on isolating steps on this machine, or return None if there are none."""
     mode = _mode_without_network()
     if mode == "no-sockets":
         return (
             "this machine denies namespaces, as Ubuntu 24.04 and Docker do by default, so steps "
-            f"have no loopback, and {_USUAL_ROCM} is not linked to their ROCm"
+            f"have no loopback, and {_DEFAULT_ROCM} is not linked to their ROCm"
         )
     if mode is None and has_network():
         return "this machine allows neither namespaces nor seccomp, so steps have the network"
@@ -41,7 +41,7 @@ def isolation_limit() -> str | None:
 
 
 def has_network() -> bool:
-    """Tell whether this machine has more than loopback, which a container may not."""
+    """Return whether this machine has a network interface other than loopback."""
     try:
         lines = Path("/proc/self/net/dev").read_text().splitlines()[2:]
     except OSError:
@@ -52,38 +52,42 @@ def has_network() -> bool:
 def arrange_mounts(
     workspace: Workspace,
     toolchain: Toolchain,
-    stand_ins: Mapping[Path, Path],
+    shims: Mapping[Path, Path],
     *,
     imports_torch: bool = False,
 ) -> list[str]:
-    """Have /opt/rocm lead to the toolchain, and each shim cover its file, where that is allowed.
+    """Set up mounts so that /opt/rocm points to the toolchain and shims replace the GPU tools.
 
-    Otherwise another ROCm at /opt/rocm is made unreadable. If that fails too, return its names.
+    If mounts are not permitted, another ROCm at /opt/rocm is made unreadable with Landlock. If that
+    also fails, its paths are returned, for the launcher to watch for. Otherwise the result is
+    empty.
     """
-    usual = (_USUAL_ROCM, _USUAL_ROCM.resolve())
-    is_there = any(root.is_relative_to(place) for root in toolchain.roots for place in usual)
-    links = {} if is_there else {str(_USUAL_ROCM): str(toolchain.root)}
-    if not (links or stand_ins):
+    default_paths = (_DEFAULT_ROCM, _DEFAULT_ROCM.resolve())
+    is_default = any(
+        root.is_relative_to(path) for root in toolchain.roots for path in default_paths
+    )
+    links = {} if is_default else {str(_DEFAULT_ROCM): str(toolchain.root)}
+    if not (links or shims):
         return []
-    covered = {str(path): str(stand_in) for path, stand_in in stand_ins.items()}
+    covered = {str(path): str(shim) for path, shim in shims.items()}
     if _try_mounts(workspace, {"files": covered, "links": links}):
         return []
-    if not (links and _USUAL_ROCM.exists()):
+    if not (links and _DEFAULT_ROCM.exists()):
         return []
-    other = _USUAL_ROCM.resolve()
+    other = _DEFAULT_ROCM.resolve()
     # The step imports torch, which may load its libraries from there.
     libraries = [str(path.resolve()) for path in other.glob("lib*/*.so*")] if imports_torch else []
     if _try_mounts(workspace, {"unreadable": str(other), "readable": libraries}):
         events.note(
-            f"{_USUAL_ROCM} is not the chosen ROCm, so the build is denied access to it; "
-            f"to build with it, pass --rocm {_USUAL_ROCM}"
+            f"{_DEFAULT_ROCM} is not the chosen ROCm, so the build is denied access to it; "
+            f"to build with it, pass --rocm {_DEFAULT_ROCM}"
         )
         return []
     events.warn(
-        f"this machine allows neither a private mount nor Landlock, so {_USUAL_ROCM} stays another "
-        f"ROCm than the chosen one; to use only that, pass --rocm {_USUAL_ROCM}"
+        f"failed to hide {_DEFAULT_ROCM}, which is not the chosen ROCm: this machine allows neither "
+        f"a private mount nor Landlock; to build with it, pass --rocm {_DEFAULT_ROCM}"
     )
-    return [f"{place}/" for place in usual]
+    return [f"{path}/" for path in default_paths]
 
 
 def _try_mounts(workspace: Workspace, mounts: Mapping[str, object]) -> bool:

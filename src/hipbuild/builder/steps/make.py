@@ -5,10 +5,10 @@ from hipbuild.recipe.placeholders import expand
 
 
 def run_make(environment: BuildEnvironment) -> None:
-    """Make each of the recipe's goals."""
+    """Run make for each of the recipe's goals."""
     step = environment.plan.recipe.make
     assert step
-    # make would expand a `$` in an option's value. One in the recipe's own text is meant for it.
+    # Escape `$` in placeholder values. A `$` written in the recipe itself is for make to expand.
     placeholders = environment.placeholders_for(step)
     values = {name: text.replace("$", "$$") for name, text in placeholders.items()}
     settings = [f"{name}={expand(value, values)}" for name, value in step.variables.items()]
@@ -16,6 +16,6 @@ def run_make(environment: BuildEnvironment) -> None:
     variables = environment.variables(step)
     if not step.goals:
         environment.run("make", command, variables)
-    # One after the other: with several jobs, `install` would not wait for `all`.
+    # Run the goals one at a time: with -j, `install` would not wait for `all`.
     for goal in step.goals:
         environment.run(f"make {goal}", [*command, goal], variables)

@@ -1,4 +1,4 @@
-"""A program that gives a command its own network and mounts, and then becomes that command.
+"""A program that sets up a private network and mounts, and then executes a command.
 
 Docker and Ubuntu 24.04 allow no namespaces. There, seccomp and Landlock deny access instead.
 
@@ -47,9 +47,9 @@ def _main(network: str, mounts_file: str, *command: str) -> None:
         _deny_reading(Path(mounts["unreadable"]), mounts["readable"])
     elif mounts:
         _unshare(_NEW_MOUNTS)
-        _mount("none", "/", _RECURSIVE | _SLAVE)  # Nothing of this reaches the machine.
-        for path, stand_in in mounts["files"].items():
-            _mount(stand_in, path, _BIND)
+        _mount("none", "/", _RECURSIVE | _SLAVE)  # Do not propagate these mounts to the host.
+        for path, shim in mounts["files"].items():
+            _mount(shim, path, _BIND)
         for path, target in mounts["links"].items():
             _add_link(Path(path), target)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -61,7 +61,7 @@ def _main(network: str, mounts_file: str, *command: str) -> None:
 
 
 def _unshare(kind: int) -> None:
-    """Enter a new namespace. That takes root, or a user namespace, where the user stays as is."""
+    """Enter a new namespace. Without root, also enter a user namespace with the same user id."""
     user, group = os.geteuid(), os.getegid()
     if _libc.unshare(kind):
         _check(_libc.unshare(_NEW_USERS | kind))
@@ -71,15 +71,18 @@ def _unshare(kind: int) -> None:
 
 
 def _add_link(link: Path, target: str) -> None:
-    """Make a link in a folder that is not ours, by covering that with a copy of its entries."""
-    folder = link.parent
-    if f" {folder} autofs " in Path("/proc/self/mounts").read_text(errors="replace"):
-        sys.exit(f"error: the entries of {folder} are mounted on demand")
-    beneath = Path(f"/proc/self/fd/{os.open(folder, os.O_RDONLY)}")
-    _check(_libc.mount(b"tmpfs", bytes(folder), b"tmpfs", ctypes.c_ulong(0), b"mode=755"))
+    """Add a symlink to a directory that we cannot write to.
+
+    A tmpfs is mounted over the directory, and its original entries are bind-mounted back.
+    """
+    directory = link.parent
+    if f" {directory} autofs " in Path("/proc/self/mounts").read_text(errors="replace"):
+        sys.exit(f"error: the entries of {directory} are mounted on demand")
+    original = Path(f"/proc/self/fd/{os.open(directory, os.O_RDONLY)}")
+    _check(_libc.mount(b"tmpfs", bytes(directory), b"tmpfs", ctypes.c_ulong(0), b"mode=755"))
     link.symlink_to(target)
-    for entry in beneath.iterdir():
-        copy = folder / entry.name
+    for entry in original.iterdir():
+        copy = directory / entry.name
         if copy == link:
             continue
         if entry.is_symlink():
@@ -92,14 +95,18 @@ def _add_link(link: Path, target: str) -> None:
         _mount(entry, copy, _BIND | _RECURSIVE)
 
 
-def _mount(source: str | Path, place: str | Path, flags: int) -> None:
-    _check(_libc.mount(os.fsencode(source), os.fsencode(place), None, ctypes.c_ulong(flags), None))
+def _mount(source: str | Path, mount_point: str | Path, flags: int) -> None:
+    _check(
+        _libc.mount(
+            os.fsencode(source), os.fsencode(mount_point), None, ctypes.c_ulong(flags), None
+        )
+    )
 
 
 def _deny_internet_sockets() -> None:
     """Make each attempt to open an IP socket fail with "Network is unreachable"."""
     cpu, socket_call = _SOCKET_CALLS[platform.machine()]
-    # Each instruction has its kind, how many to skip if true and if false, and its operand.
+    # Each instruction is: opcode, jump offset if true, jump offset if false, operand.
     instructions = [
         (_BPF_LOAD, 0, 0, 4),  # The CPU.
         (_BPF_JUMP_IF_EQUAL, 0, 6, cpu),
@@ -118,7 +125,7 @@ def _deny_internet_sockets() -> None:
 
 
 def _deny_reading(directory: Path, exceptions: list[str]) -> None:
-    """Make the files in `directory` unreadable. Landlock takes a list of all that is allowed."""
+    """Make the files in `directory` unreadable, by allowing everything else with Landlock."""
     handled = struct.pack("Q", _EXECUTE | _READ_FILE | _MOVE)
     ruleset = _check(_libc.syscall(_LANDLOCK_CREATE, handled, len(handled), 0))
     _allow(ruleset, Path("/"), _MOVE)  # Landlock denies this unless it is listed.

@@ -1,4 +1,4 @@
-"""Make the environment that a build's steps run in: its toolchain and its launcher."""
+"""Set up the toolchain and the launcher for a build's steps."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -35,16 +35,17 @@ def set_up(
     cache: CompilerCache,
     budget: Budget | None,
 ) -> BuildEnvironment:
-    """Provide the toolchain and the launcher. With no `budget`, nothing is to be compiled."""
+    """Return the build's environment. `budget` is None if nothing will be compiled."""
     note_source_files(workspace.root)
-    machine, toolchain, launcher = plan.machine, None, None
+    machine = plan.machine
+    toolchain = launcher = None
     other_rocm: list[str] = []
     if rocm and machine.host:
         try_kernel(rocm.provide(()), machine.host, plan.targets, machine.variables, cache.memo)
         toolchain = rocm.view(plan.recipe.requires.components, workspace.plain_root / "toolchain")
         toolchain.configure_own_clang(machine.host, path_maps(workspace.root, toolchain))
-        stand_ins = install_gpu_tools(plan.targets, workspace / "tools", toolchain)
-        other_rocm = arrange_mounts(workspace, toolchain, stand_ins, imports_torch=bool(plan.torch))
+        shims = install_gpu_tools(plan.targets, workspace / "tools", toolchain)
+        other_rocm = arrange_mounts(workspace, toolchain, shims, imports_torch=bool(plan.torch))
     if budget:
         launcher = _launcher_for(plan, workspace, project, toolchain, cache, budget, other_rocm)
     if launcher and toolchain:  # AMD's names for its clang.
@@ -76,28 +77,28 @@ def _launcher_for(
         return None
     ccache = find_ccache([toolchain.root, *cache.managed_roots] if toolchain else [])
     if toolchain and not ccache:
-        events.note("no ccache 4.4 or later is on PATH, so no compiled code is kept or shared")
-    python_folders = {"python": plan.machine.python.include_dir}
+        events.note("ccache 4.4 or later was not found on PATH, so compiled code is not cached")
+    python_dirs = {"python": plan.machine.python.include_dir}
     if plan.torch:
-        python_folders["torch"] = plan.torch.folder
+        python_dirs["torch"] = plan.torch.folder
     install = partial(
         Launcher.install,
         host=plan.machine.host,
         toolchain=toolchain,
-        outside=python_folders | _rocm_folder(toolchain),
+        outside=python_dirs | _rocm_directory(toolchain),
         compress=plan.compresses,
         code_object_version=plan.machine.code_format.code_object_version,
         ccache=str(ccache) if ccache else None,
         pool=str(budget.pool),
     )
     with files.locked(budget.pool / "trial", None):
-        # A trial that has failed is not repeated in this run.
+        # Do not repeat a failed self-test in the same run.
         failed = budget.pool / f"trial-failed-{digest_of(_compiler_identity(plan))}"
         split = bool(toolchain and not failed.exists())
         if toolchain and split and not _may_split(install, plan, toolchain, ccache, cache):
             split = False
             failed.touch()
-    maps = (f"-ffile-prefix-map={path}={name}" for name, path in python_folders.items())
+    maps = (f"-ffile-prefix-map={path}={name}" for name, path in python_dirs.items())
     return install(
         workspace.root,
         plain_name=workspace.plain_root,
@@ -122,43 +123,44 @@ def _may_split(
     ccache: Path | None,
     cache: CompilerCache,
 ) -> bool:
-    # Only a passed trial is remembered.
+    """Return whether the launcher can compile the host and device passes separately."""
+    # Only a successful self-test is cached.
     assert plan.machine.host
     real_ccache = ccache.resolve() if ccache else None
-    question = ("launcher", REVISION, _compiler_identity(plan), real_ccache, plan.compresses)
-    if cache.memo.get(*question):
+    key = ("launcher", REVISION, _compiler_identity(plan), real_ccache, plan.compresses)
+    if cache.memo.get(*key):
         return True
 
-    def for_trial(folder: Path) -> Launcher:
-        own = replace(cache, folder=folder / "cache", remote=None).variables()
-        own["CCACHE_TEMPDIR"] = str(folder / "tmp")
-        headers = [str(folder / "first.h")]
+    def install_for_test(directory: Path) -> Launcher:
+        variables = replace(cache, folder=directory / "cache", remote=None).variables()
+        variables["CCACHE_TEMPDIR"] = str(directory / "tmp")
+        headers = [str(directory / "first.h")]
         return install(
-            folder,
-            plain_name=folder,
+            directory,
+            plain_name=directory,
             salt=None,
             flags=[],
             split=True,
             headers=headers,
-            ccache_variables=own,
+            ccache_variables=variables,
         )
 
-    if reason := reason_not_to_split(for_trial, toolchain.hip_flags(plan.machine.host)):
-        events.note(f"with this toolchain, HIP files are compiled whole: {reason}")
+    if reason := reason_not_to_split(install_for_test, toolchain.hip_flags(plan.machine.host)):
+        events.note(f"with this toolchain, HIP compiles are not split into passes: {reason}")
     else:
-        cache.memo.put(*question, answer="passed")
+        cache.memo.put(*key, answer="passed")
     return not reason
 
 
 def _compiler_identity(plan: Plan) -> object:
-    """Return what decides a pass besides its flags and the files that it reads."""
+    """Return what affects a compiler's output, other than its flags and input files."""
     rocm = plan.machine.rocm.identity if plan.machine.rocm else {}
     components = plan.recipe.requires.components
     compiler = {part: identity for part, identity in rocm.items() if part not in components}
     return [PACKAGING_REVISION, plan.machine.image, compiler]
 
 
-def _rocm_folder(toolchain: Toolchain | None) -> dict[str, Path]:
+def _rocm_directory(toolchain: Toolchain | None) -> dict[str, Path]:
     if not toolchain:
         return {}
     root = toolchain.linked_root or toolchain.root
@@ -167,5 +169,5 @@ def _rocm_folder(toolchain: Toolchain | None) -> dict[str, Path]:
 
 def _header(project: Path, name: str) -> str:
     if not (project / name).is_file():
-        events.warn(f"the source has no {name} to precompile")
+        events.warn(f"cannot precompile {name}: it was not found in the source")
     return str((project / name).resolve())

@@ -126,7 +126,7 @@ def _overall_cause(found: list[obstacles.Obstacle], from_log: Cause | None) -> C
 
 
 def _may_be_in_the_code(cause: Cause | None) -> bool:
-    """Return False if the cause is one, such as a full disk, that would fail every file alike."""
+    """Return False for a cause, such as a full disk, that has nothing to do with the code."""
     stages = {kind.kind: kind.stage for kind in load_tables().failure}
     return not cause or stages[cause.kind] not in ("machine", "toolchain")
 

@@ -34,7 +34,7 @@ def _main(parent: str, lock_file: str, *command: str) -> int:
 
 
 def _take_inherited_lock(lock_file: str) -> None:
-    """Take a lock that the step inherits, so it is seen to be running even if this is killed."""
+    """Take a lock that the step inherits, so it stays locked even if the supervisor is killed."""
     with suppress(OSError):  # Some cluster file systems have no locks.
         descriptor = os.open(lock_file, os.O_RDWR | os.O_CREAT, 0o600)
         os.set_inheritable(descriptor, True)
@@ -51,7 +51,7 @@ def _run(command: tuple[str, ...]) -> int:
 
 
 def _kill_all_descendants() -> None:
-    """Kill the children, whose own children then become this program's, until none is left."""
+    """Kill child processes until none is left. Orphans become children of this process."""
     with suppress(PermissionError):  # A child has switched to another user.
         while children := _children():
             for child in children:

@@ -1,4 +1,4 @@
-"""The steps of a build, in their order."""
+"""The steps of a build, in order."""
 
 from collections.abc import Callable
 
@@ -21,10 +21,10 @@ _Step = Callable[[BuildEnvironment], None]
 
 
 def _steps_of(recipe: Resolved) -> list[_Step]:
-    """Return the steps that a recipe has, in their order."""
+    """Return a recipe's steps, in order."""
     compiling = _compiling_steps_of(recipe)
     if recipe.kind == "wheel":
-        # The backend is asked for more only after the compile: a setup.py may insist on its output.
+        # Query the backend only after compiling, since a setup.py may need the compiled files.
         return [install_requirements, *compiling, install_further_requirements, build_wheel]
     if recipe.cmake and not recipe.binary.files:
         return [*compiling, install_with_cmake]
@@ -52,7 +52,7 @@ def run_steps(environment: BuildEnvironment) -> None:
 
 
 def fetch_requirements(environment: BuildEnvironment, *, compiles: bool) -> bool:
-    """Install all that a build would. Return False if only a compile would show all of that."""
+    """Install the build requirements. Return False if some are only known after compiling."""
     recipe = environment.plan.recipe
     if recipe.kind != "wheel":
         return True

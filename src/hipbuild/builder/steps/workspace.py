@@ -1,4 +1,4 @@
-"""The folders of one build. It starts empty, and is kept only if the build fails."""
+"""The directory of one build. It starts empty, and is kept only if the build fails."""
 
 import os
 import re
@@ -13,13 +13,13 @@ from hipbuild.base.bundled_programs import bundled
 from hipbuild.base.errors import InputError
 from hipbuild.base.settings.model import Settings
 
-# CMake, Ninja, make, clang or a list of paths takes each of these for something other than a name.
+# Each of these has a special meaning to CMake, Ninja, make or clang, or in a list of paths.
 _UNUSABLE = re.compile(r"""[$%,;:"\\`\x00-\x1f\udc80-\udcff]""")
 
 
 @dataclass(frozen=True)
 class StartedStep:
-    """A step's command and variables, as a person would run it again."""
+    """A step's command and variables, recorded so that the user can rerun it."""
 
     title: str
     command: tuple[str, ...]
@@ -28,28 +28,28 @@ class StartedStep:
 
 @dataclass(frozen=True)
 class Workspace:
-    """The folder of one build, with its lock and its log."""
+    """The directory of one build, with its lock file and its log."""
 
     cache_dir: Path
     name: str
     trees: Path
-    """The folder that it lies in. It may be on a node's own disk; its lock and log are not."""
+    """The parent directory. It may be on a node's local disk, unlike the lock and the log."""
     steps: list[StartedStep] = field(default_factory=list, compare=False)
-    """Those that have been started."""
+    """The steps that have been started."""
 
     @classmethod
     def of(cls, settings: Settings, name: str) -> "Workspace":
-        """Return the workspace of this name, where the settings put it."""
+        """Return the workspace with this name, in the configured build directory."""
         return cls(settings.cache_dir, name, settings.build_trees)
 
     @property
     def root(self) -> Path:
-        """The build's folder."""
+        """The build directory."""
         return self.trees / self.name
 
     @cached_property
     def plain_root(self) -> Path:
-        """The root, by a name that needs no quotes, since make and hipcc add none."""
+        """A path to the root that needs no shell quoting, since make and hipcc do not quote."""
         if shlex.quote(str(self.root)) == str(self.root):
             return self.root
         link = Path(tempfile.mkdtemp(prefix="hipbuild-"), "build")
@@ -58,15 +58,15 @@ class Workspace:
 
     @property
     def is_free(self) -> bool:
-        """Whether it is neither someone else's, nor in use by the steps of a killed build."""
+        """Whether the directory can be reused: no other user owns it, and no step is running."""
         if not self.root.exists():
             return True
         if self.root.stat().st_uid != os.geteuid():
             return False
         if not self.steps_lock.exists():
             return True
-        with files.locked_if_free(self.steps_lock) as is_unheld:
-            return is_unheld is not False
+        with files.locked_if_free(self.steps_lock) as is_unlocked:
+            return is_unlocked is not False
 
     @property
     def steps_lock(self) -> Path:
@@ -75,12 +75,12 @@ class Workspace:
 
     @property
     def mounts_file(self) -> Path:
-        """The file that lists the mounts of its steps, if they have any."""
+        """The file that lists the mounts for the steps, if there are any."""
         return self.root / "mounts.json"
 
     @property
     def lock_file(self) -> Path:
-        """The file that is locked by the hipbuild that uses this folder."""
+        """The file that hipbuild locks while it uses this directory."""
         return self.cache_dir / "builds" / f"{self.name}.lock"
 
     @property
@@ -92,31 +92,31 @@ class Workspace:
         return self.root / name
 
     def reset(self) -> None:
-        """Start with an empty folder and log. Only their owner can read what the source holds."""
+        """Create an empty directory and log, private to the user since they may contain secrets."""
         self._check_name()
         files.remove(self.root)
         self.root.mkdir(mode=0o700, parents=True)
         for name in ("home", "tmp", "tools"):
             (self / name).mkdir()
-        # Links, because the folders that they lie in also hold hipbuild's own Python.
+        # Use symlinks, because their own directory also contains hipbuild's Python.
         for name in ("cmake", "ninja"):
             (self / "tools" / name).symlink_to(bundled(name))
-        with files.draft_of(self.log_file) as draft:
-            draft.touch(mode=0o600)
-            files.move_into_place(draft, self.log_file)
+        with files.draft_of(self.log_file) as temp_file:
+            temp_file.touch(mode=0o600)
+            files.move_into_place(temp_file, self.log_file)
 
     def remove(self) -> None:
-        """Remove the folder, and the link to it."""
+        """Remove the directory, and the symlink to it."""
         if self.plain_root != self.root:
             files.remove(self.plain_root.parent)
         files.remove(self.root)
 
     def _check_name(self) -> None:
-        for folder in (self.trees, self.trees.resolve()):
-            if found := _UNUSABLE.search(str(folder)):
+        for directory in (self.trees, self.trees.resolve()):
+            if found := _UNUSABLE.search(str(directory)):
                 raise InputError(
                     "bad-setting",
-                    f"build tools cannot work in {folder}, since its path has {found[0]!a}",
-                    hint="name a folder with a plainer path in the setting build-dir, "
+                    f"build tools cannot work in {directory}: its path contains {found[0]!a}",
+                    hint="set build-dir to a path without special characters, "
                     "as in HIPBUILD_BUILD_DIR=/var/tmp",
                 )
