@@ -260,8 +260,8 @@ def test_an_artifact_that_contains_a_secret_is_not_published(
     [
         ('default = "value"', "has a value in the recipe"),
         ("default = 0", "has a value in the recipe"),
-        ('default = ""\n[[override]]\nwhen.option.code = ""', "is in a condition"),
-        ('default = ""\n[wheel]\nexclude = ["{option.code}"]', "a file's name"),
+        ('default = ""\n[[override]]\nwhen.option.code = ""', "used in a condition"),
+        ('default = ""\n[wheel]\nexclude = ["{option.code}"]', "a file name"),
     ],
 )
 def test_a_secret_option_cannot_have_a_default_or_control_the_recipe(

@@ -163,7 +163,7 @@ def test_a_header_that_differs_is_not_patched_blindly(hipbuild, tmp_path, versio
 def test_a_later_version_builds_for_gfx906_once_it_is_mended(hipbuild, tmp_path):
     tree = tree_of("0.51.0", tmp_path)
     error = hipbuild.wheel_fails(2, "bnb", "--source", tree, arch="gfx906")
-    assert "takes this GPU's wavefront for 32" in error["message"]
+    assert "wrongly assumes a wavefront size of 32" in error["message"]
     header = tree / "csrc/common.cuh"
     header.write_text(header.read_text().replace("#if IS_CDNA", "#if defined(__GFX9__)"))
     assert hipbuild.wheel("bnb", "--source", tree, arch="gfx906")["version"].startswith("0.51.0+")
@@ -188,8 +188,8 @@ def test_before_0_50_a_wavefront_of_64_is_refused_at_once(hipbuild, no_toolchain
     call("git", "config", "--global", f"url.{tmp_path / 'nowhere'}.insteadOf", UPSTREAM)
     tree_of("0.49.3.dev0", tmp_path)
     error = hipbuild.fails(2, "wheel", "bitsandbytes", *flags.split())
-    assert "before 0.50 it gives wrong numbers" in error["message"]
-    assert "take 0.50 or later" in error["hint"]
+    assert "versions before 0.50 give wrong results" in error["message"]
+    assert "use 0.50 or later" in error["hint"]
     assert not list(no_toolchains.glob("*"))
 
 

@@ -134,7 +134,7 @@ def test_llama_cpp(hipbuild, rocm, tmp_path, options):
 @pytest.mark.parametrize(
     ("switches", "option", "reason"),
     [
-        ("GGML_HIPBLAS", "rccl=false", "it has no switch GGML_HIP"),
+        ("GGML_HIPBLAS", "rccl=false", "has no GGML_HIP option"),
         ("GGML_HIP", "rocwmma=true", "this version has no rocWMMA"),
         ("GGML_HIP", "rccl=true", "this version cannot use RCCL"),
     ],

@@ -443,4 +443,4 @@ def test_once_and_per_target_checks_run_without_a_gpu(hipbuild, plain, tmp_path,
     assert "AssertionError: no" in hipbuild.wheel_fails(5, recipe, arch="gfx942")["detail"]
     assert states(hipbuild) == {"gfx90a": "current", "gfx942": "withdrawn"}
     Path("once.py").unlink()
-    assert "the check once cannot be read" in hipbuild.wheel_fails(2, recipe)["message"]
+    assert "read the script of check once" in hipbuild.wheel_fails(2, recipe)["message"]

@@ -45,7 +45,7 @@ def load_in(run: CheckRun, environment: RuntimeEnvironment) -> CheckRun:
 
 
 def _may_call(artifact: OpenArtifact, stubs: tuple[str, ...]) -> bool:
-    """Return whether the artifact imports a symbol from a stub, or a check runs it without a GPU."""
+    """Return whether the artifact imports a stubbed symbol, or a check runs it without a GPU."""
     if any(script.runs != "per-gpu" for script in artifact.scripts):
         return True
     files = (artifact.root / binary.name for binary in artifact.linked)

@@ -168,7 +168,7 @@ def _source_errors(where: str, source: Source, kinds: list[str]) -> _Errors:
         if getattr(source, key) and kinds[0] not in owners:
             yield (
                 f"{where}.{key} cannot be used with {kinds[0]}",
-                f"it requires {' or '.join(owners)}",
+                f"it needs {' or '.join(owners)}",
             )
     if source.pypi and not _parses_as(Requirement, source.pypi):
         yield (

@@ -192,10 +192,10 @@ def test_a_toolchain_that_fails_the_trial_compiles_whole(
 ):
     flag = wrapped_rocm(rocm, tmp_path / "rocm", f"[ ! -e trial.hip ] || {script}")
     built = build("gfx90a", flag)
-    assert reason in re.search("compiled whole: .*", hipbuild.last.err)[0]
+    assert reason in re.search("not split into passes: .*", hipbuild.last.err)[0]
     assert (len(built.passes("whole")), built.passes("compiled")) == (2, ["plain plain.cpp"])
     hipbuild.ok("binary", "passes.toml", "--arch=gfx942,gfx1100", flag)
-    assert hipbuild.last.err.count("are compiled whole") == 1
+    assert hipbuild.last.err.count("are not split into passes") == 1
 
 
 def test_commands_that_only_look_alike_share_nothing(hipbuild, build):

@@ -329,10 +329,10 @@ def test_a_build_replaces_that_of_0_1_0_from_the_same_repository(hipbuild, plain
 def test_other_bytes_under_one_key_are_reported(hipbuild, plain):
     recipe = plain.recipe('[wheel]\nenv.TINY_SCRIPT = "date +%N > tiny/x"')
     first = hipbuild.wheel(recipe)
-    assert "other bytes" not in hipbuild.last.err
+    assert "stored a different" not in hipbuild.last.err
     Path(first["path"] + ".json").unlink()  # As while the first builder still runs its checks.
     assert hipbuild.wheel(recipe)["sha256"] == first["sha256"]
-    assert f"has stored other bytes as {file_name(first)}" in hipbuild.last.err
+    assert f"already stored a different {file_name(first)}" in hipbuild.last.err
     assert manifest(first)["checks"]
 
 

@@ -175,7 +175,7 @@ class TestFurtherSources:
     def test_a_branch_archive_and_a_clone_by_make_are_rejected(self, hipbuild):
         archive = Path(shutil.make_archive("heads/main", "gztar", "dep"))
         self.fetching(f"URL {archive.absolute().as_uri()}")
-        assert "main.tar.gz, and what is there can change" in failure(hipbuild, 2)
+        assert "main.tar.gz, which is not pinned" in failure(hipbuild, 2)
         write({"src/Makefile": makefile(f"git clone {Path('dep').absolute()}", "cp dep/out .")})
         recipe(WITHOUT_HIP)
         assert "fetch.dep = " in failure(hipbuild, 2)

@@ -117,7 +117,7 @@ def test_a_literal_opt_rocm_is_the_chosen_rocm_also_in_the_shell(hipbuild, mount
 def test_with_no_isolation_another_rocms_headers_are_refused(hipbuild, monkeypatch, tmp_path):
     write({"rocm-6.4.0/include/other.h": ""}, tmp_path)
     (usual := tmp_path / "rocm").symlink_to("rocm-6.4.0")
-    monkeypatch.setattr(isolation, "_USUAL_ROCM", usual)
+    monkeypatch.setattr(isolation, "_DEFAULT_ROCM", usual)
     monkeypatch.setattr(isolation, "_works", lambda _: False)
     monkeypatch.setattr(isolation, "_mode_without_network", lambda: None)
     for folder in (usual, usual.resolve()):

@@ -57,7 +57,7 @@ class TestAnotherRocm:
         write(files | {"bin/tool": "#!/bin/sh\n"}, tmp_path / "opt/rocm-6.4.0")
         (usual := tmp_path / "opt/rocm").symlink_to("rocm-6.4.0")
         (usual / "bin/tool").chmod(0o755)
-        monkeypatch.setattr(isolation, "_USUAL_ROCM", usual)
+        monkeypatch.setattr(isolation, "_DEFAULT_ROCM", usual)
         return usual
 
     @pytest.mark.parametrize(

@@ -84,8 +84,8 @@ def arrange_mounts(
         )
         return []
     events.warn(
-        f"failed to hide {_DEFAULT_ROCM}, which is not the chosen ROCm: this machine allows neither "
-        f"a private mount nor Landlock; to build with it, pass --rocm {_DEFAULT_ROCM}"
+        f"failed to hide {_DEFAULT_ROCM}, which is not the chosen ROCm: this machine allows "
+        f"neither a private mount nor Landlock; to build with it, pass --rocm {_DEFAULT_ROCM}"
     )
     return [f"{path}/" for path in default_paths]
 
