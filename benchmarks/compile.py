@@ -1,6 +1,7 @@
-"""Time hipbuild against CMake, Ninja and ccache by hand, on a sample of llama.cpp's HIP files.
+"""Compare hipbuild with plain CMake, Ninja and ccache on a sample of llama.cpp's HIP files.
 
-Run it on an idle machine. Both start from an empty cache, with the same flags, jobs and toolchain.
+Run it on an idle machine. Both sides start with an empty cache, and use the same flags, number of
+jobs and toolchain.
 """
 
 import argparse
@@ -27,7 +28,7 @@ from hipbuild.rocm.toolchain.model import Toolchain
 
 FOUR = ["gfx90a", "gfx942", "gfx1030", "gfx1100"]
 FIFTH = "gfx1201"
-# One target leaves time for every 6th of the HIP files, and several targets for every 24th.
+# To limit the run time, compile every 6th HIP file for one target, and every 24th for several.
 DENSE, SPARSE = 6, 24
 HEAVY_FILE = "mmq-instance"
 JOBS = len(os.sched_getaffinity(0))
@@ -37,20 +38,20 @@ Code = list[bytes]
 
 @dataclass
 class Side:
-    """One way to build, with a source and caches of its own, and what it has measured."""
+    """One way to build, with its own source copy, caches and measurements."""
 
-    folder: Path
+    directory: Path
     rocm: Toolchain
     seconds: dict[str, float] = field(default_factory=dict)
     code: dict[str, Code] = field(default_factory=dict)
 
     @property
     def source(self) -> Path:
-        return self.folder / "source"
+        return self.directory / "source"
 
-    def note(self, case: str, *builds: tuple[float, Code]) -> None:
+    def record(self, case: str, *builds: tuple[float, Code]) -> None:
         self.seconds[case] = sum(seconds for seconds, _ in builds)
-        self.code[case] = [each for _, code in builds for each in code]
+        self.code[case] = [text for _, code in builds for text in code]
 
     def add_declaration(self) -> None:
         header = self.source / "ggml/include/ggml.h"
@@ -59,22 +60,27 @@ class Side:
         header.write_text(f"{before}    GGML_API int ggml_added(int);\n{anchor}{after}")
 
     def by_hand(self, name: str, targets: list[str], stride: int = SPARSE) -> tuple[float, Code]:
-        """A build folder that is there is used again. ccache is set for its fastest misses."""
-        rocm, build, ccache = self.rocm, self.folder / name, self.rocm.root / "bin/ccache"
+        """Build with CMake, reusing any existing build directory. ccache runs in depend mode."""
+        rocm = self.rocm
+        build = self.directory / name
+        ccache = rocm.root / "bin/ccache"
         maps = [f"-ffile-prefix-map={self.source.parent}=.", f"-ffile-prefix-map={rocm.root}=rocm"]
         flags = [*rocm.hip_flags(find_host(None)), *maps, "--offload-compress"]
         environment = os.environ | rocm.environment()
         environment |= {"HIPFLAGS": shlex.join(flags), "LDFLAGS": shlex.join(rocm.link_flags())}
-        environment |= {"CCACHE_DIR": str(self.folder / f"ccache-{stride}"), "CCACHE_DEPEND": "1"}
-        defines = {f"CMAKE_{each}_COMPILER_LAUNCHER": str(ccache) for each in ("C", "CXX", "HIP")}
+        environment |= {
+            "CCACHE_DIR": str(self.directory / f"ccache-{stride}"),
+            "CCACHE_DEPEND": "1",
+        }
+        defines = {f"CMAKE_{lang}_COMPILER_LAUNCHER": str(ccache) for lang in ("C", "CXX", "HIP")}
         defines |= dict.fromkeys(("GPU_TARGETS", "CMAKE_HIP_ARCHITECTURES"), ";".join(targets))
         defines |= {"CMAKE_BUILD_TYPE": "Release", "STRIDE": str(stride)}
         defines |= {"CMAKE_MAKE_PROGRAM": str(bundled("ninja"))}
         defines |= {"CMAKE_HIP_COMPILER_ROCM_ROOT": str(rocm.root)}
-        words = [f"-D{name}={value}" for name, value in defines.items()]
+        arguments = [f"-D{name}={value}" for name, value in defines.items()]
         cmake = bundled("cmake")
         configuring, _ = timed(
-            cmake, "-GNinja", "-S", self.source, "-B", build, *words, env=environment
+            cmake, "-GNinja", "-S", self.source, "-B", build, *arguments, env=environment
         )
         compiling, _ = timed(cmake, "--build", build, f"-j{JOBS}", env=environment)
         return configuring + compiling, list(machine_code(next(build.rglob("libggml-hip.so"))))
@@ -83,12 +89,13 @@ class Side:
         seconds, output = timed(
             *(sys.executable, "-m", "hipbuild", "binary", self.source / "backend.toml", *flags),
             *(f"--arch={','.join(targets)}", f"-j{JOBS}", f"--python={sys.executable}", "--json"),
-            *(f"--rocm={self.rocm.rocm}", f"--wheelhouse={self.folder / cache / 'wheels'}"),
-            env=os.environ | {"HIPBUILD_CACHE_DIR": str(self.folder / cache / "cache")},
+            *(f"--rocm={self.rocm.rocm}", f"--wheelhouse={self.directory / cache / 'wheels'}"),
+            env=os.environ | {"HIPBUILD_CACHE_DIR": str(self.directory / cache / "cache")},
         )
         code: Code = []
         for artifact in json.loads(output)["artifacts"]:
-            unpack_archive(Path(artifact["path"]), tree := self.folder / cache / artifact["sha256"])
+            tree = self.directory / cache / artifact["sha256"]
+            unpack_archive(Path(artifact["path"]), tree)
             code += machine_code(next(tree.rglob("libggml-hip.so")))
         return seconds, code
 
@@ -101,28 +108,28 @@ HEAVY = "a fat build of one heavy file, after its four thin ones"
 
 
 def run_by_hand(side: Side) -> None:
-    side.note(ONE, side.by_hand("one", FOUR[:1], DENSE))
+    side.record(ONE, side.by_hand("one", FOUR[:1], DENSE))
     thin = [side.by_hand(target, [target]) for target in FOUR]
-    side.note(MATRIX, *thin, side.by_hand("fat", FOUR))
-    side.note(ADDED, side.by_hand("fat", [*FOUR, FIFTH]))
+    side.record(MATRIX, *thin, side.by_hand("fat", FOUR))
+    side.record(ADDED, side.by_hand("fat", [*FOUR, FIFTH]))
     side.add_declaration()
-    side.note(EDIT, side.by_hand("one", FOUR[:1], DENSE))
+    side.record(EDIT, side.by_hand("one", FOUR[:1], DENSE))
 
 
 def run_hipbuild(side: Side) -> None:
-    side.note(ONE, side.with_hipbuild("one", FOUR[:1], f"-ostride={DENSE}"))
-    side.note(MATRIX, side.with_hipbuild("all", FOUR), side.with_hipbuild("all", FOUR, "--fat"))
-    side.note(ADDED, side.with_hipbuild("all", [*FOUR, FIFTH], "--fat"))
+    side.record(ONE, side.with_hipbuild("one", FOUR[:1], f"-ostride={DENSE}"))
+    side.record(MATRIX, side.with_hipbuild("all", FOUR), side.with_hipbuild("all", FOUR, "--fat"))
+    side.record(ADDED, side.with_hipbuild("all", [*FOUR, FIFTH], "--fat"))
     only = f"-oonly={HEAVY_FILE}"
-    side.note("its four thin ones", side.with_hipbuild("heavy", FOUR, only))
-    side.note(HEAVY, side.with_hipbuild("heavy", FOUR, only, "--fat"))
+    side.record("its four thin ones", side.with_hipbuild("heavy", FOUR, only))
+    side.record(HEAVY, side.with_hipbuild("heavy", FOUR, only, "--fat"))
     side.add_declaration()
-    side.note(EDIT, side.with_hipbuild("one", FOUR[:1], f"-ostride={DENSE}"))
+    side.record(EDIT, side.with_hipbuild("one", FOUR[:1], f"-ostride={DENSE}"))
 
 
 def one_round(source: Path, rocm: Toolchain, *, hand_first: bool) -> tuple[Side, Side]:
-    with tempfile.TemporaryDirectory() as scratch:
-        hand, own = Side(Path(scratch, "hand"), rocm), Side(Path(scratch, "own"), rocm)
+    with tempfile.TemporaryDirectory() as temporary:
+        hand, own = Side(Path(temporary, "hand"), rocm), Side(Path(temporary, "own"), rocm)
         runs = [(run_by_hand, hand), (run_hipbuild, own)]
         for run, side in runs if hand_first else reversed(runs):
             shutil.copytree(source, side.source)
@@ -135,22 +142,22 @@ def report(rounds: list[tuple[Side, Side]]) -> None:
     for case in (ONE, MATRIX, ADDED, EDIT):
         print_row(case, [(hand.seconds[case], own.seconds[case]) for hand, own in rounds])
     print_row(HEAVY, [(own.seconds["its four thin ones"], own.seconds[HEAVY]) for _, own in rounds])
-    verdicts = []
+    matches = []
     for hand, own in rounds:
         for case, code in own.code.items():
             if case in hand.code:
-                verdicts += [a == b for a, b in zip(code, hand.code[case], strict=True)]
-            else:  # The heavy file is one of the sample.
-                verdicts += [each in hand.code[MATRIX] for each in code]
-    print(f"same machine code: {sum(verdicts)} of {len(verdicts)} code objects")
+                matches += [a == b for a, b in zip(code, hand.code[case], strict=True)]
+            else:  # The heavy file is part of the sample.
+                matches += [text in hand.code[MATRIX] for text in code]
+    print(f"same machine code: {sum(matches)} of {len(matches)} code objects")
 
 
-def fetch_backend(folder: Path) -> Path:
+def fetch_backend(directory: Path) -> Path:
     file = load_recipe("llama.cpp")
     upstream = choose_source(file, FetchOptions.of(load_settings()), ref=None, local=None)
-    upstream.provider.copy_to(folder / "upstream")
-    source = shutil.copytree(Path(__file__).with_name("backend"), folder / "source")
-    (upstream.project_in(folder / "upstream") / "ggml").rename(source / "ggml")
+    upstream.provider.copy_to(directory / "upstream")
+    source = shutil.copytree(Path(__file__).with_name("backend"), directory / "source")
+    (upstream.project_in(directory / "upstream") / "ggml").rename(source / "ggml")
     return source
 
 
@@ -159,8 +166,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=ROUNDS)
     count = parser.parse_args().rounds
     rocm = DebianToolchain.default(load_settings()).provide(["hipblas", "rocblas"], lean=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        source = fetch_backend(Path(scratch))
+    with tempfile.TemporaryDirectory() as temporary:
+        source = fetch_backend(Path(temporary))
         report([one_round(source, rocm, hand_first=n % 2 == 0) for n in range(count)])
 
 

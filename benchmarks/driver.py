@@ -1,4 +1,4 @@
-"""Time a run with nothing to do against `pip --version`, and measure the driver's own memory."""
+"""Compare a no-op run with `pip --version`, and measure hipbuild's own peak memory."""
 
 import statistics
 import subprocess
@@ -11,7 +11,7 @@ PROGRAMS = Path(sys.executable).parent
 SAXPY = Path(__file__).parents[1] / "examples/saxpy.toml"
 RUNS = 21
 
-# The peak of this process alone: compilers are its children.
+# This prints the peak memory of hipbuild's own process, without the compilers.
 MEASURED = """
 import atexit, resource
 from hipbuild.cli import main
@@ -53,9 +53,9 @@ def seconds(*command: str | Path) -> float:
     return time.perf_counter() - start
 
 
-def start_up(folder: Path) -> None:
+def measure_startup(directory: Path) -> None:
     hipbuild = PROGRAMS / "hipbuild"
-    flags = ["--arch=gfx90a", f"--python={sys.executable}", f"--wheelhouse={folder}"]
+    flags = ["--arch=gfx90a", f"--python={sys.executable}", f"--wheelhouse={directory}"]
     commands: dict[str, list[str | Path]] = {
         "`pip --version`": [PROGRAMS / "pip", "--version"],
         "`hipbuild --help`": [hipbuild, "--help"],
@@ -68,64 +68,69 @@ def start_up(folder: Path) -> None:
         print(f"| {title} | {median * 1000:.0f} ms | {median / medians[0]:.2f} |", flush=True)
 
 
-def peak_megabytes(folder: Path, kind: str, commands: str) -> str:
-    (folder / "source/big").mkdir(parents=True)
-    (folder / "source/big/__init__.py").touch()
-    (folder / "source/pyproject.toml").write_text(PYPROJECT)
-    (folder / "source/Makefile").write_text(f"all:\n\t{commands}\n")
-    (folder / "big.toml").write_text(
+def peak_megabytes(directory: Path, kind: str, commands: str) -> str:
+    (directory / "source/big").mkdir(parents=True)
+    (directory / "source/big/__init__.py").touch()
+    (directory / "source/pyproject.toml").write_text(PYPROJECT)
+    (directory / "source/Makefile").write_text(f"all:\n\t{commands}\n")
+    (directory / "big.toml").write_text(
         f'schema = 1\nname = "big"\nkind = "{kind}"\nsource.path = "source"\n'
         'verify.device-code = "none"\nmake.variables.P = "{prefix}"\n'
     )
-    (folder / "hipbuild.toml").write_text('cache-dir = "cache"')
+    (directory / "hipbuild.toml").write_text('cache-dir = "cache"')
     command = [sys.executable, "-c", MEASURED, kind, "big.toml", "--arch=gfx90a"]
     return (
-        subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL).split()[-1].decode()
+        subprocess.check_output(command, cwd=directory, stderr=subprocess.DEVNULL)
+        .split()[-1]
+        .decode()
     )
 
 
-def matrix_megabytes(folder: Path, numbers: range) -> int:
+def matrix_megabytes(directory: Path, numbers: range) -> int:
     """Return the peak memory for a matrix of small archives, built one at a time."""
-    (folder / "source").mkdir(exist_ok=True)
-    (folder / "source/Makefile").write_text("all:\n")
-    (folder / "small.toml").write_text(SMALL_ARCHIVE)
-    (folder / "hipbuild.toml").write_text(
+    (directory / "source").mkdir(exist_ok=True)
+    (directory / "source/Makefile").write_text("all:\n")
+    (directory / "small.toml").write_text(SMALL_ARCHIVE)
+    (directory / "hipbuild.toml").write_text(
         'cache-dir = "cache"\narch = "gfx90a"\n'
         f'[[build]]\nrecipe = "small.toml"\noptions.n = {list(numbers)}\n'
     )
     command = [sys.executable, "-c", MEASURED, "build", "--jobs=1"]
-    return int(subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL).split()[-1])
+    return int(
+        subprocess.check_output(command, cwd=directory, stderr=subprocess.DEVNULL).split()[-1]
+    )
 
 
-def matrix() -> None:
+def measure_matrix() -> None:
     """Compare the memory of a long matrix with that of a short one."""
-    with tempfile.TemporaryDirectory() as scratch:
-        short = matrix_megabytes(Path(scratch), range(2))
-        long = matrix_megabytes(Path(scratch), range(2, 42))
+    with tempfile.TemporaryDirectory() as temporary:
+        short = matrix_megabytes(Path(temporary), range(2))
+        long = matrix_megabytes(Path(temporary), range(2, 42))
     print(f"| a matrix of 40 | {long} MB | {long / short:.2f} times one of 2 |", flush=True)
 
 
-def explaining(folder: Path) -> str:
-    """Its one failure is in the last line."""
-    with (log := folder / "build.log").open("w") as file:
+def measure_explain(directory: Path) -> str:
+    """Time `hipbuild explain` on a 1 GB log whose only error is in the last line."""
+    with (log := directory / "build.log").open("w") as file:
         while file.tell() < 10**9:
             file.write(BUILD_OUTPUT * 1000)
         file.write("HIP error: invalid device function\n")
     start = time.perf_counter()
     output = subprocess.check_output([sys.executable, "-c", MEASURED, "explain", log], text=True)
-    own, yardstick = time.perf_counter() - start, seconds("sha256sum", log)
+    own = time.perf_counter() - start
+    baseline = seconds("sha256sum", log)
     kind, *_, peak = output.split()
-    return f"{kind} | {own:.0f} s | {own / yardstick:.1f} times `sha256sum` | {peak} MB"
+    return f"{kind} | {own:.0f} s | {own / baseline:.1f} times `sha256sum` | {peak} MB"
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        start_up(Path(scratch))
-        print(f"| explain, 1 GB | {explaining(Path(scratch))} |", flush=True)
-    matrix()
+    with tempfile.TemporaryDirectory() as temporary:
+        measure_startup(Path(temporary))
+        print(f"| explain, 1 GB | {measure_explain(Path(temporary))} |", flush=True)
+    measure_matrix()
     for title, (kind, commands) in LARGE.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            print(f"| {title} | {peak_megabytes(Path(scratch), kind, commands)} MB |", flush=True)
+        with tempfile.TemporaryDirectory() as temporary:
+            print(f"| {title} | {peak_megabytes(Path(temporary), kind, commands)} MB |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The time and peak memory of `hipbuild inspect`, beside those of unpacking or hashing the file.
+"""Measure the time and peak memory of `hipbuild inspect`, against unpacking or hashing the file.
 
 Usage: python benchmarks/inspect_files.py FILE...
 """
@@ -16,7 +16,8 @@ RUNS = 5
 
 
 def measure(*command: str | Path) -> tuple[float, int]:
-    seconds, peak = [], 0
+    seconds = []
+    peak = 0
     for _ in range(RUNS):
         start = time.perf_counter()
         with subprocess.Popen(

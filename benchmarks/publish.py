@@ -17,7 +17,7 @@ from hipbuild.wheelhouse.status import UNLISTED
 from hipbuild.wheelhouse.store import WheelhouseFolder
 
 SIZES = (500, 5000)
-FOLDER_SIZES = (300, 1200)
+DIRECTORY_SIZES = (300, 1200)
 RUNS = 3
 # How many projects a wheelhouse of that size has.
 SHAPES: dict[str, Callable[[int], int]] = {
@@ -27,12 +27,12 @@ SHAPES: dict[str, Callable[[int], int]] = {
 }
 
 
-def make_wheel(folder: Path, name: str, version: str) -> Path:
-    info = folder / f"tree-{version}" / f"{name}-{version}.dist-info"
+def make_wheel(directory: Path, name: str, version: str) -> Path:
+    info = directory / f"tree-{version}" / f"{name}-{version}.dist-info"
     info.mkdir(parents=True)
     (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
     (info / "WHEEL").write_text("Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-    pack_wheel(info.parent, info.name, wheel := folder / f"{name}-{version}-py3-none-any.whl")
+    pack_wheel(info.parent, info.name, wheel := directory / f"{name}-{version}-py3-none-any.whl")
     return wheel
 
 
@@ -43,9 +43,10 @@ def index(house: Path, *arguments: str | Path) -> float:
     return time.perf_counter() - start
 
 
-def fill(folder: Path, size: int, projects: int) -> Path:
-    """Copies of one published file's records, all in one index, with pages by `--repair`."""
-    house, wheel = WheelhouseFolder(folder / "house"), make_wheel(folder, "p0", "1.0")
+def fill(directory: Path, size: int, projects: int) -> Path:
+    """Create a wheelhouse by copying one wheel's records, and let `--repair` write its pages."""
+    house = WheelhouseFolder(directory / "house")
+    wheel = make_wheel(directory, "p0", "1.0")
     index(house.root, "add", wheel, "--arch=gfx90a")
     first = house.published(wheel.name)
     for number in range(1, size):
@@ -62,33 +63,33 @@ def fill(folder: Path, size: int, projects: int) -> Path:
 
 
 def time_per_wheel(count: int) -> float:
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as temporary:
         for number in range(count):
-            make_wheel(Path(scratch), f"p{number % 20}", f"1.{number}")
-        return index(Path(scratch, "house"), "add", scratch, "--arch=gfx90a") / count
+            make_wheel(Path(temporary), f"p{number % 20}", f"1.{number}")
+        return index(Path(temporary, "house"), "add", temporary, "--arch=gfx90a") / count
 
 
 def time_commands(original: Path, wheel: Path) -> dict[str, float]:
     """Time each command on a copy of a wheelhouse, in which every file is a release."""
-    with tempfile.TemporaryDirectory() as scratch:
-        house = shutil.copytree(original, Path(scratch, "house"))
+    with tempfile.TemporaryDirectory() as temporary:
+        house = shutil.copytree(original, Path(temporary, "house"))
         return {
             "add": index(house, "add", wheel, "--arch=gfx90a"),
-            "push": index(house, "push", Path(scratch, "copy")),
+            "push": index(house, "push", Path(temporary, "copy")),
             "promote": index(house, "promote", "p0==1.0"),
             "prune": index(house, "prune", "--keep=1", "--yes"),
         }
 
 
 def main() -> None:
-    few, many = map(time_per_wheel, FOLDER_SIZES)
-    print(f"a wheel in a folder of {FOLDER_SIZES[0]}: {few * 1000:.0f} ms; ", end="")
-    print(f"of {FOLDER_SIZES[1]}: {many * 1000:.0f} ms; ratio {many / few:.2f}\n", flush=True)
-    print(f"| command | the files are of | {SIZES[0]:,} files | {SIZES[1]:,} files | ratio |")
+    few, many = map(time_per_wheel, DIRECTORY_SIZES)
+    print(f"a wheel in a directory of {DIRECTORY_SIZES[0]}: {few * 1000:.0f} ms; ", end="")
+    print(f"of {DIRECTORY_SIZES[1]}: {many * 1000:.0f} ms; ratio {many / few:.2f}\n", flush=True)
+    print(f"| command | projects | {SIZES[0]:,} files | {SIZES[1]:,} files | ratio |")
     for shape, projects_of in SHAPES.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            houses = [fill(Path(scratch, str(size)), size, projects_of(size)) for size in SIZES]
-            wheel = make_wheel(Path(scratch), "p0", "2")
+        with tempfile.TemporaryDirectory() as temporary:
+            houses = [fill(Path(temporary, str(size)), size, projects_of(size)) for size in SIZES]
+            wheel = make_wheel(Path(temporary), "p0", "2")
             runs = [[time_commands(house, wheel) for house in houses] for _ in range(RUNS)]
         for command in runs[0][0]:
             small, large = (statistics.median(run[n][command] for run in runs) for n in (0, 1))

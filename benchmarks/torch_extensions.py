@@ -59,7 +59,7 @@ NEXT = f"{SECOND}, with the cache of {FIRST}"
 
 @dataclass
 class Side:
-    """One way to build, with its own sources and caches, and what it has measured."""
+    """One way to build, with its own sources, caches and measurements."""
 
     directory: Path
     rocm: Toolchain
@@ -108,8 +108,8 @@ class Pip(Side):
 
     def build(self, source: Path) -> tuple[float, Path]:
         copy, wheels = self.directory / "copy", self.directory / "wheels"
-        for each in (copy, wheels):
-            files.remove(each)
+        for directory in (copy, wheels):
+            files.remove(directory)
         shutil.copytree(source, copy)
         seconds, _ = timed(
             *(self.python.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps"),
@@ -156,7 +156,7 @@ def fetch(name: str, sources: Path, module_count: int | None) -> None:
     upstream = choose_source(load_recipe(str(recipe)), options, ref=None, local=None)
     with tempfile.TemporaryDirectory() as temporary:
         upstream.provider.copy_to(Path(temporary, name))
-        # One sdist has a .git file that leads nowhere.
+        # One sdist has a dangling .git file.
         project = upstream.project_in(Path(temporary, name))
         shutil.copytree(project, source, ignore=shutil.ignore_patterns(".git"))
     for path in list(source.glob("csrc/*.cpp")):
@@ -184,13 +184,13 @@ def report(rounds: list[list[Side]]) -> None:
         for case in (COLD, EDIT, NEXT):
             pairs = [(sides[baseline].seconds[case], sides[-1].seconds[case]) for sides in rounds]
             print_row(f"{case}, to {title}", pairs)
-    verdicts = [
+    matches = [
         ours == theirs
         for pip, _, own in rounds
         for case, code in own.code.items()
         for ours, theirs in zip(code, pip.code[case], strict=True)
     ]
-    print(f"same machine code: {sum(verdicts)} of {len(verdicts)} code objects")
+    print(f"same machine code: {sum(matches)} of {len(matches)} code objects")
 
 
 def main() -> None:

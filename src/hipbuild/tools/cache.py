@@ -1,4 +1,4 @@
-"""`hipbuild cache`: what the cache holds, and removing what has not been used for long."""
+"""`hipbuild cache`: measure the cache, and remove entries that have not been used recently."""
 
 import os
 import re
@@ -28,7 +28,7 @@ from hipbuild.rocm.toolchain import record
 _HASH = "[0-9a-f]{12,}"
 # `projects` contains only locks, which `hipbuild use` may be holding.
 _PARTS = ("builds", "logs", "uv", "toolchains", "probes", *(p for p in PARTS if p != "projects"))
-# What hipbuild, or a tool that it runs, makes inside an entry that is a folder.
+# For entries that are directories: the files that hipbuild, or a tool that it runs, creates there.
 _LAYOUTS = {
     "git": r"(\w+_)?HEAD|config|description|packed-refs|shallow|gc\.(log|pid)|hooks/.*\.sample"
     r"|info/(exclude|refs)|(refs|reftable|lfs)/.*|objects/info/(packs|commit-graph.*)"
@@ -43,11 +43,11 @@ _LAYOUTS = {
 }
 _CCACHE_ENTRY = re.compile(r"[0-9a-v]{28,}[A-Z]?")
 _PRECOMPILED_ENTRY = re.compile(r"[0-9a-f]{32}\.(lock|gch(\.[0-9a-f]{8})?)")
-_LOG_OF_A_FETCH = re.compile(r"fetch-.+-[0-9a-f]{8}-[0-9a-f]{8}\.log")
-# It remembers what branches resolved to, so losing it can change a build.
+_FETCH_LOG = re.compile(r"fetch-.+-[0-9a-f]{8}-[0-9a-f]{8}\.log")
+# These record which commit each branch resolved to, so removing them can change a build.
 _ONLY_WITH_ALL = ("memo", "private/memo")
-# Builds only read these parts, and pruning opens none of their files. It does read the others, or
-# hard links to them, so there an access time says nothing.
+# Builds only read these parts, so their access times show when they were last used. In the other
+# parts, pruning itself reads the files or hard links to them, which makes access times useless.
 _USED_BY_READING = (
     "git",
     "downloads",
@@ -63,26 +63,26 @@ _DAY = 24 * 3600
 
 @dataclass(frozen=True, kw_only=True)
 class CachePart:
-    """One folder of the cache, with a size."""
+    """One directory of the cache, with a size."""
 
     name: str
     path: Path
     size: int
-    """In bytes: what it holds, or what was removed from it."""
+    """The size in bytes of its contents, or of what was pruned from it."""
 
 
 def cache_parts(settings: Settings) -> list[CachePart]:
     """Return each part of the cache, with its size."""
-    folders = _folders(settings)
-    sizes = {name: _size(path) for name, path in folders.items()}
+    directories = _directories(settings)
+    sizes = {name: _size(path) for name, path in directories.items()}
     sizes[_COMPILED] = max(0, sizes[_COMPILED] - sizes[PRECOMPILED])  # One is inside the other.
-    return [CachePart(name=name, path=path, size=sizes[name]) for name, path in folders.items()]
+    return [CachePart(name=name, path=path, size=sizes[name]) for name, path in directories.items()]
 
 
 def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> list[CachePart]:
-    """Remove what hipbuild made and has not used for `days`; with no `days`, all that it made.
+    """Remove hipbuild's cache entries that were not used for `days`, or all if `days` is None.
 
-    Edits to a failed build, and patches saved from such, stay.
+    Failed builds that the user has edited are kept, and so are the patches saved from such edits.
     """
     deadline = time.time() - days * _DAY if days is not None else float("inf")
     removed = []
@@ -92,42 +92,45 @@ def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> lis
             events.warn(
                 "the cache may be in use, so only failed builds and compiled code are pruned"
             )
-        for name, folder in _folders(settings).items():
-            is_spared = not (is_idle or name in ("builds", _COMPILED, PRECOMPILED))
-            is_spared |= name in _ONLY_WITH_ALL and days is not None
-            size, part = 0, name.rpartition("/")[2]
-            for path in () if is_spared else _removable(part, folder, settings):
+        for name, directory in _directories(settings).items():
+            is_safe = is_idle or name in ("builds", _COMPILED, PRECOMPILED)
+            is_selected = days is None or name not in _ONLY_WITH_ALL
+            part = name.rpartition("/")[2]
+            size = 0
+            for path in _removable(part, directory, settings) if is_safe and is_selected else ():
                 if _last_used(part, path) < deadline:
                     size += _remove(part, path, dry_run=dry_run)
-            removed.append(CachePart(name=name, path=folder, size=size))
+            removed.append(CachePart(name=name, path=directory, size=size))
     if not dry_run and settings.compiler_cache.is_dir():
-        _recount(settings)
+        _clean_up_ccache(settings)
     return removed
 
 
 def has_queued_jobs(settings: Settings) -> bool:
-    """Return whether a Slurm job may still need the cache, and say which."""
-    # A queued job holds no lock yet, and will have no network.
-    folder = unfinished_job(settings.cache_dir / "slurm")
-    if folder:
-        events.note(f"the Slurm job {folder.name} may not have ended; if it has, delete {folder}")
-    return bool(folder)
+    """Return whether a Slurm job may still need the cache, and report that job."""
+    # A queued job holds no lock yet, and will have no network access to fetch anything again.
+    directory = unfinished_job(settings.cache_dir / "slurm")
+    if directory:
+        events.note(
+            f"Slurm job {directory.name} may still be running; if it is not, delete {directory}"
+        )
+    return bool(directory)
 
 
-def _folders(settings: Settings) -> dict[str, Path]:
-    own = {name: settings.cache_dir / name for name in _PARTS}
+def _directories(settings: Settings) -> dict[str, Path]:
+    parts = {name: settings.cache_dir / name for name in _PARTS}
     private = private_path(settings.cache_dir)
     if private.exists():
-        own |= {f"private/{name}": private / name for name in (*FETCHED, "uv", "memo")}
+        parts |= {f"private/{name}": private / name for name in (*FETCHED, "uv", "memo")}
     compiled = {
         _COMPILED: settings.compiler_cache,
         PRECOMPILED: settings.compiler_cache / PRECOMPILED,
     }
-    return {**compiled, **own, "builds": settings.build_trees}
+    return {**compiled, **parts, "builds": settings.build_trees}
 
 
 def _remove(part: str, path: Path, *, dry_run: bool) -> int:
-    """Remove an entry, unless it holds a file of someone else's. Return the bytes that go."""
+    """Remove an entry unless it has files that hipbuild did not create. Return the bytes freed."""
     size = _size(path)
     if not path.is_dir():
         if not dry_run:
@@ -135,9 +138,9 @@ def _remove(part: str, path: Path, *, dry_run: bool) -> int:
         return size
     tree = _tree_of(part, path)
     foreign = tree.foreign()
-    # These two work with any part of their files. Half a clone or half a runtime would not.
+    # These two still work if only some of their files are removed. A clone or a runtime would not.
     if foreign and part not in ("uv", "probes"):
-        events.note(f"{path} stays, since hipbuild did not make {foreign[0]}")
+        events.note(f"keeping {path}: {foreign[0]} was not created by hipbuild")
         return 0
     if not dry_run:
         tree.remove()
@@ -152,46 +155,52 @@ def _tree_of(part: str, path: Path) -> OwnedTree:
     return OwnedTree(path, _LAYOUTS.get(part, ".*"))
 
 
-def _removable(name: str, folder: Path, settings: Settings) -> Iterator[Path]:
-    """Yield the entries of a part that have a name of hipbuild's."""
+def _removable(name: str, directory: Path, settings: Settings) -> Iterator[Path]:
+    """Yield the entries of a part whose names show that hipbuild created them."""
     if name == _COMPILED:
-        entries = folder.glob("[0-9a-f]/[0-9a-f]/**/*")
+        entries = directory.glob("[0-9a-f]/[0-9a-f]/**/*")
         yield from [p for p in entries if _CCACHE_ENTRY.fullmatch(p.name) and p.is_file()]
     elif name == PRECOMPILED:
-        yield from [p for p in folder.glob("*") if _PRECOMPILED_ENTRY.fullmatch(p.name)]
+        yield from [p for p in directory.glob("*") if _PRECOMPILED_ENTRY.fullmatch(p.name)]
     elif name == "builds":
-        yield from _idle_builds(folder, settings)
+        yield from _idle_builds(directory, settings)
     elif name == "toolchains":
-        in_force = (settings.toolchain_dir, *settings.shared_toolchain_dirs)
-        yield from _spare_toolchains(folder, in_force)
+        active = (settings.toolchain_dir, *settings.shared_toolchain_dirs)
+        yield from _spare_toolchains(directory, active)
     elif name == "logs":
-        logs = list(folder.glob("*.log"))
-        yield from (p for p in logs if _LOG_OF_A_FETCH.fullmatch(p.name) or _ran(p.stem, settings))
+        logs = list(directory.glob("*.log"))
+        yield from (
+            p for p in logs if _FETCH_LOG.fullmatch(p.name) or _is_build_name(p.stem, settings)
+        )
     elif name in ("uv", "probes"):
-        yield from [folder] if folder.is_dir() else []
+        yield from [directory] if directory.is_dir() else []
     else:
-        # A clone's lock stays, since it shows that the clone is hipbuild's.
-        yield from (p for p in entries_in(name, folder) if name != "git" or p.suffix != ".lock")
+        # Keep each clone's lock file, which marks the clone as created by hipbuild.
+        yield from (p for p in entries_in(name, directory) if name != "git" or p.suffix != ".lock")
 
 
-def _spare_toolchains(folder: Path, in_force: Iterable[Path]) -> Iterator[Path]:
-    """Yield the copies that `fetch` made. Those in force are for `toolchain remove` to take."""
-    if folder.resolve() not in map(Path.resolve, in_force):
-        for home in list(folder.glob("*")):
-            is_spare = record.has_own_record(home) and not any(record.dependents_of(home))
-            if is_spare or files.is_draft(home):
-                yield home
+def _spare_toolchains(directory: Path, active: Iterable[Path]) -> Iterator[Path]:
+    """Yield the toolchain copies that `fetch` made. Active ones are left to `toolchain remove`."""
+    if directory.resolve() not in map(Path.resolve, active):
+        for toolchain in list(directory.glob("*")):
+            is_spare = record.has_own_record(toolchain) and not any(record.dependents_of(toolchain))
+            if is_spare or files.is_draft(toolchain):
+                yield toolchain
 
 
-def _ran(name: str, settings: Settings) -> bool:
-    """Return whether a build had that name. Its lock is made first, and is never pruned."""
+def _is_build_name(name: str, settings: Settings) -> bool:
+    """Return whether `name` is a build's name. Every build leaves a lock file behind."""
     has_key = re.search(r"-[0-9a-f]{8}(-|$)", name)
     return bool(has_key) and Workspace.of(settings, name).lock_file.exists()
 
 
-def _idle_builds(folder: Path, settings: Settings) -> Iterator[Path]:
-    """Yield each build folder that is unused and unedited, locked while the caller has it."""
-    for path in [path for path in folder.glob("*") if path.is_dir() and _ran(path.name, settings)]:
+def _idle_builds(directory: Path, settings: Settings) -> Iterator[Path]:
+    """Yield each build directory that is unused and unedited, locked until the caller continues."""
+    for path in [
+        path
+        for path in directory.glob("*")
+        if path.is_dir() and _is_build_name(path.name, settings)
+    ]:
         workspace = Workspace.of(settings, path.name)
         if not workspace.is_free:
             continue
@@ -200,7 +209,7 @@ def _idle_builds(folder: Path, settings: Settings) -> Iterator[Path]:
                 continue
             failed = FailedBuild.open(workspace)
             if failed and failed.edits():
-                events.note(f"{path} stays, since it holds edits; see: hipbuild shell {path.name}")
+                events.note(f"keeping {path}: it contains edits; see: hipbuild shell {path.name}")
             else:
                 yield path
 
@@ -216,7 +225,7 @@ def _size(path: Path) -> int:
 
 
 def _last_used(part: str, path: Path) -> float:
-    """Return when an entry was last used, by times that measuring and pruning do not change."""
+    """Return when an entry was last used, from timestamps that measuring and pruning preserve."""
     statuses = list(_statuses(path))
     if part == "toolchains":
         statuses += _statuses(record.use_lock_of(path))
@@ -229,7 +238,7 @@ def _last_used(part: str, path: Path) -> float:
     return max(times, default=0)
 
 
-def _recount(settings: Settings) -> None:
-    # ccache keeps its size in counters. This also holds it to its bound.
+def _clean_up_ccache(settings: Settings) -> None:
+    # ccache tracks its size in counters, which are now outdated. This also enforces its size limit.
     if ccache := find_ccache(settings.toolchain_dir.glob("*/usr")):
         process.run([ccache, "--cleanup"], env=CompilerCache.of(settings).variables())

@@ -22,7 +22,7 @@ class Built:
     library: bytes
     code: list
     journal: list
-    """Each line as its outcome, its pass and its file's name."""
+    """The launcher's log lines, each with an outcome, a pass and a file name."""
 
     def passes(self, outcome):
         return sorted(
@@ -41,7 +41,7 @@ def build(hipbuild, rocm, cache, shared_cache, tmp_path, monkeypatch):
     monkeypatch.delenv("HIPBUILD_COMPILER_CACHE")
     (shared_cache / "memo").mkdir(exist_ok=True)
     cache.mkdir()
-    (cache / "memo").symlink_to(shared_cache / "memo")  # So that the toolchain is tried once.
+    (cache / "memo").symlink_to(shared_cache / "memo")  # Run the self-test only once.
     shutil.copytree(PROJECTS / "passes", "passes")
 
     def run(arch, *flags, step="make", top='precompile = ["include/common.h"]'):

@@ -1,4 +1,4 @@
-"""Assembly that reads a file is never cached, however the directive is spelt."""
+"""Assembly that reads a file is never cached, however the directive is spelled."""
 
 from pathlib import Path
 
@@ -80,11 +80,11 @@ def test_no_kind_of_source_is_stale_in_a_second_build(build):
         "in_clang.o:\n\t$(HIP_CLANG_PATH)/clang++ -c in_clang.cpp\n"
         "in_s.o:\n\t$(CC) -c in_s.s\n"
     )
-    on_the_host = ("c", "clang", "s", "cpp", "host")
+    host_files = ("c", "clang", "s", "cpp", "host")
     for value in ("old", "new"):
-        for name in (*on_the_host, "device"):
+        for name in (*host_files, "device"):
             Path("passes", name).write_text(f"{value} {name} blob")
         built = build("gfx90a")
-        assert all(f"{value} {name} blob".encode() in built.library for name in on_the_host)
+        assert all(f"{value} {name} blob".encode() in built.library for name in host_files)
         assert any(f"{value} device blob".encode() in bundle["gfx90a"] for bundle in built.code)
     assert built.passes("cached") == ["gfx90a second.hip", "host second.hip", "plain plain.cpp"]

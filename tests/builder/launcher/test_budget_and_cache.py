@@ -1,4 +1,4 @@
-"""One job budget for a whole run, and the cache's bounds."""
+"""All builds of a run share one job limit, and the cache stays within its size limit."""
 
 import itertools
 import os
@@ -12,7 +12,7 @@ from support.stand_ins import stand_in_rocm, wrapped_rocm
 
 from hipbuild.base import files
 
-# Each pass notes its start and its end, and lingers so that others can meet it.
+# Each pass logs its start and its end, and sleeps so that concurrent passes overlap.
 WATCHED = """case "$*" in *" -E "*|*"-###"*) ;; *-only*first.hip*|*-only*second.hip*)
   echo 1 >> {0}; sleep 0.3; $CLANG "$@"; status=$?; echo -1 >> {0}; exit $status; esac"""
 
@@ -61,8 +61,8 @@ def test_compiled_code_is_bounded(hipbuild, build, monkeypatch):
     assert build("gfx90a").passes("cached") == []
 
 
-def test_another_rocm_borrows_the_managed_ones_ccache(build, rocm, tmp_path, monkeypatch):
-    # It hides any ccache that this machine has on PATH.
+def test_another_rocm_uses_the_managed_toolchains_ccache(build, rocm, tmp_path, monkeypatch):
+    # This hides any ccache that this machine has on PATH.
     files.write_script(tmp_path / "bin/ccache", "#!/bin/sh\nexit 1\n")
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     other = stand_in_rocm(rocm, tmp_path / "other")
@@ -71,7 +71,9 @@ def test_another_rocm_borrows_the_managed_ones_ccache(build, rocm, tmp_path, mon
     assert "host first.hip" in build("gfx1100", "--rocm", other).passes("cached")
 
 
-def test_pruning(hipbuild, build, plain, cache, monkeypatch, tmp_path):
+def test_prune_keeps_edited_builds_running_builds_and_foreign_files(
+    hipbuild, build, plain, cache, monkeypatch, tmp_path
+):
     monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(shared := tmp_path / "shared"))
     build("gfx90a")
     (shared / "notes.txt").write_text("mine")
@@ -95,8 +97,8 @@ def test_pruning(hipbuild, build, plain, cache, monkeypatch, tmp_path):
     assert build("gfx90a", "--wheelhouse=again").passes("cached") == []
 
 
-def test_a_run_with_nothing_to_do_loads_little(hip_project):
-    """Imports are most of its time."""
+def test_a_run_with_nothing_to_do_imports_few_modules(hip_project):
+    """Imports take most of the time of such a run."""
     recipe = hip_project.recipe()
     command = [sys.executable, "-X", "importtime", "-m", "hipbuild"]
     command += ["wheel", recipe, "--arch=gfx90a"]

@@ -1,4 +1,4 @@
-"""What the launcher makes of a command, and of the start of a file."""
+"""How the launcher parses commands, and which headers it chooses to precompile."""
 
 import shlex
 from pathlib import Path
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.quick
 
 
 @pytest.mark.parametrize(
-    ("flags", "obstacle"),
+    ("flags", "reason"),
     [
         (
             "-O3 -DA='b c' -I inc -std=gnu++17 -fPIC -Wall -mllvm -amdgpu-early-inline-all=true",
@@ -34,14 +34,14 @@ pytestmark = pytest.mark.quick
         ("-Xclang -include-pch", "-Xclang"),
         ("-fopenmp", "-fopenmp"),
         ("-Xarch_host -flto", "-Xarch_host"),
-        ("a.hip", "not one source"),
+        ("a.hip", "expected exactly one source file"),
         ("-o /dev/null", "no object file"),
     ],
 )
-def test_what_is_understood(flags, obstacle):
+def test_only_commands_with_known_flags_are_split(flags, reason):
     Path("a.hip").touch()
     command = Command(["--offload-arch=gfx90a", *shlex.split(flags), "-c", "a.hip"])
-    assert command.obstacle == obstacle
+    assert command.reason_not_to_split == reason
 
 
 @pytest.mark.parametrize(
@@ -74,19 +74,19 @@ def test_the_prefix_ends_before_the_projects_first_declaration(rocm, tmp_path, s
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "arguments"),
     [
         ("-DA=1\r\n  -I'a b' -DB=\\\"c\\ d\\\"", ["-DA=1", "-Ia b", '-DB="c d"']),
         ("'open", ["@flags"]),
         ("\ufeff-DA", ["@flags"]),
     ],
 )
-def test_a_response_file_is_read_only_where_compilers_agree(text, words):
+def test_a_response_file_is_read_only_where_compilers_agree(text, arguments):
     Path("flags").write_text(text, encoding="utf-8")
-    assert list(expand_response_files(["-c", "@flags"])) == ["-c", *words]
+    assert list(expand_response_files(["-c", "@flags"])) == ["-c", *arguments]
 
 
-def test_names_in_a_depfile():
+def test_special_characters_survive_a_depfile():
     names = ["a b.h", "c#d.h", "$e.h", "é\N{NO-BREAK SPACE}.h"]
     write_depfile(Path("d"), "out", names)
     assert read_depfile(Path("d")) == names

@@ -1,4 +1,4 @@
-"""The launcher's objects are plain clang's, whatever a build does between two compiles."""
+"""The launcher's objects match plain clang's, whatever a build does between two compiles."""
 
 import re
 import struct
@@ -8,7 +8,7 @@ import pytest
 from support.compiled import PRELUDE
 from support.wheels import unpacked
 
-# The kernel's name tells which VALUE it was compiled with.
+# The kernel's name shows which VALUE it was compiled with.
 KERNEL = """
 template <int N> __global__ void fill(int* p) { *p = N; }
 __attribute__((used)) static void launch(int* p) { fill<VALUE><<<1, 1>>>(p); }
@@ -32,7 +32,7 @@ verify = { device-code = ["lib/*"], skip-load = ["*"] }
 
 @pytest.fixture
 def make(hipbuild, rocm, tmp_path, monkeypatch):
-    """Build a library by these commands, and return its bytes."""
+    """Build a library with the given make commands, and return its path."""
     monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(tmp_path / "compiled"))
     Path("k.toml").write_text(RECIPE)
 
@@ -42,7 +42,7 @@ def make(hipbuild, rocm, tmp_path, monkeypatch):
             Path("k", name).parent.mkdir(parents=True, exist_ok=True)
             Path("k", name).write_text(text)
         artifact = hipbuild.binary("k.toml", *flags)
-        assert "ran whole" not in hipbuild.last.err
+        assert "not split" not in hipbuild.last.err
         (library,) = (unpacked(artifact, tmp_path / artifact["sha256"]) / "lib").iterdir()
         return library
 
@@ -60,7 +60,7 @@ def values_in(hipbuild):
 
 
 @pytest.mark.parametrize("place", ["../made/sub/value.ipp", "sub/value.ipp", "early/sub/value.ipp"])
-def test_a_header_that_the_build_generates_hides_another(make, values_in, place):
+def test_a_generated_header_shadows_a_cached_one(make, values_in, place):
     files = {"k.hip": f'{PRELUDE}#include "sub/value.ipp"\n{KERNEL}', "two": "#define VALUE 2\n"}
     files["late/sub/value.ipp"] = "#define VALUE 1\n"
     commands = ("$(HIP) -I../made -Iearly -Ilate -c k.hip", "$(LINK) k.o")
@@ -69,7 +69,7 @@ def test_a_header_that_the_build_generates_hides_another(make, values_in, place)
 
 
 @pytest.mark.parametrize("before", ["true", "cp -p 1/value.h ."])
-def test_a_header_changes_after_it_was_precompiled(make, values_in, before):
+def test_a_header_that_changes_after_precompiling_is_read_again(make, values_in, before):
     files = dict.fromkeys(("a.hip", "b.hip"), f'#include "common.h"\n{KERNEL}')
     files["common.h"] = f'#pragma once\n{PRELUDE}#include "value.h"\n'
     files |= {f"{n}/value.h": f"constexpr int VALUE = {n};\n" for n in (1, 2)}

@@ -1,4 +1,4 @@
-"""The launcher gives the code of a whole compile, and compiles each pass once."""
+"""The launcher compiles each pass once, and produces the same code as an unsplit compile."""
 
 import os
 import re
@@ -36,12 +36,12 @@ def test_each_pass_is_compiled_once_and_gives_the_same_code(build, step):
 
 
 @pytest.mark.parametrize("flags", ["", pytest.param("-g", marks=pytest.mark.slow)])
-def test_the_bundle_is_clangs_own_to_the_byte(build, rocm, flags, monkeypatch):
+def test_the_bundle_is_identical_to_clangs(build, rocm, flags, monkeypatch):
     def built(*more):
         return build("gfx90a:xnack+ gfx90a:xnack- gfx11-generic", f"-oextra={flags}", *more)
 
     split = built()
-    # As for a toolchain that is not trusted: clang does it all, with the same id for each file.
+    # Act as if the self-test had failed. clang then runs every step, with the same unit IDs.
     monkeypatch.setattr("hipbuild.builder.steps.preparation.reason_not_to_split", lambda *_: "no")
     Path(os.environ["HIPBUILD_CACHE_DIR"], "memo").unlink()
     whole = built("--wheelhouse=whole")
@@ -49,7 +49,7 @@ def test_the_bundle_is_clangs_own_to_the_byte(build, rocm, flags, monkeypatch):
     assert section(split.library, ".hip_fatbin") == section(whole.library, ".hip_fatbin")
 
 
-def test_a_file_that_starts_otherwise_still_gets_clangs_own_header_precompiled(build):
+def test_clangs_implicit_header_is_precompiled_without_the_listed_one(build):
     makefile = Path("passes/Makefile")
     makefile.write_text(makefile.read_text().replace("-nogpuinc", "").replace(" second.o", ""))
     Path("passes/first.hip").write_text(
@@ -60,7 +60,7 @@ def test_a_file_that_starts_otherwise_still_gets_clangs_own_header_precompiled(b
     assert built.machine_code("gfx90a") == build("gfx90a", "--no-launcher").machine_code("gfx90a")
 
 
-def test_files_that_start_alike_share_one_precompiled_header(build):
+def test_files_with_the_same_includes_share_one_precompiled_header(build):
     Path("passes/second.hip").write_text('#include "common.h"\n')
     assert build("gfx90a").passes("precompiled") == ["gfx90a common.h", "host common.h"]
 
@@ -74,12 +74,12 @@ def test_inline_assembly_that_has_only_moved_keeps_its_back_half(build):
     assert outcomes == [True, False, True]
 
 
-def test_a_command_that_is_not_understood_is_compiled_whole(build):
+def test_a_command_that_is_not_understood_is_not_split(build):
     built = build("gfx90a", "-oextra=-fgpu-inline-threshold=9")
     assert built.passes("whole") == [f"{file}: -fgpu-inline-threshold=9" for file in FILES]
 
 
-def test_what_has_changed_is_compiled_again(build):
+def test_only_passes_with_changed_inputs_are_recompiled(build):
     first = build("gfx90a gfx1100")
     Path("passes/include/rdna.h").write_text("#define BONUS 2\n")
     header = build("gfx90a gfx1100")
@@ -114,48 +114,48 @@ def test_an_edit_that_leaves_the_ir_alone_costs_only_front_halves(build):
     assert unused.passes("compiled") == unused.passes("parsed") == []
 
 
-def test_a_program_that_holds_its_own_path_shares_no_back_half(build):
+def test_a_program_that_contains_its_own_path_shares_no_back_half(build):
     makefile = Path("passes/Makefile")
     makefile.write_text(
         f"{makefile.read_text()}libpasses.so: at.o\nat.o:\n"
         "\t$(HIP_CLANG_PATH)/clang++ -fPIC -DAT='\"$(CURDIR)/at.cpp\"' -c $(CURDIR)/at.cpp\n"
     )
-    folders = set()
+    directories = set()
     for comment in ("// one", "// two"):
         Path("passes/at.cpp").write_text(f"const char* at() {{ return AT; }} {comment}\n")
-        folders |= set(re.findall(rb"passes-gfx90a-\w+", build("gfx90a").library))
-    assert len(folders) == 2
+        directories |= set(re.findall(rb"passes-gfx90a-\w+", build("gfx90a").library))
+    assert len(directories) == 2
 
 
-def test_cmakes_trials_of_the_compilers_are_cached(build, hipbuild):
+def test_cmakes_compiler_checks_are_cached(build, hipbuild):
     build("gfx90a", step="cmake")
-    Path("passes/note.txt").write_text("Another source, and so another folder.")
+    Path("passes/note.txt").write_text("Another source, and so another directory.")
     build("gfx90a", step="cmake")
     log = Path(re.search("log: (.*)", hipbuild.last.err)[1]).read_text()
     assert re.search(r"launcher: cached host .*CMakeHIPCompilerABI", log)
     assert "info: 0 passes compiled" in hipbuild.last.err
 
 
-def test_cmake_learns_the_same_of_the_compiler_without_hips_headers(hipbuild, hip_project):
+def test_cmake_identifies_the_same_compiler_without_hips_headers(hipbuild, hip_project):
     (hip_project.folder / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.21)\nproject(tiny VERSION 1 LANGUAGES HIP)\n"
         "add_library(kernel SHARED kernel.hip)\ninstall(TARGETS kernel)\n"
         f'file(COPY ${{CMAKE_PLATFORM_INFO_DIR}}/CMakeHIPCompiler.cmake DESTINATION "{Path.cwd()}")'
     )
-    learnt = []
+    detected = []
     for defines in ("", 'CMAKE_HIP_COMPILER_ID_FLAGS_ALWAYS = ""'):
         Path("tiny.toml").write_text(
             'schema = 1\nname = "tiny"\nkind = "binary"\nsource.path = "tiny"\n'
             f'verify.device-code = ["lib/*.so"]\n[cmake.define]\n{defines}'
         )
         hipbuild.ok("binary", "tiny.toml", "--arch=gfx90a")
-        learnt.append(re.sub(r"tiny-gfx90a-\w+", "", Path("CMakeHIPCompiler.cmake").read_text()))
+        detected.append(re.sub(r"tiny-gfx90a-\w+", "", Path("CMakeHIPCompiler.cmake").read_text()))
         Path("CMakeHIPCompiler.cmake").unlink()
-    assert 'CMAKE_HIP_COMPILER_ID "Clang"' in learnt[0]
-    assert learnt[0] == learnt[1]
+    assert 'CMAKE_HIP_COMPILER_ID "Clang"' in detected[0]
+    assert detected[0] == detected[1]
 
 
-def test_a_folder_with_a_compilers_name_in_it_shares_passes(build, tmp_path, monkeypatch):
+def test_a_directory_with_a_compilers_name_in_it_shares_passes(build, tmp_path, monkeypatch):
     monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(tmp_path / "compiled"))
     build("gfx90a", step="cmake")
     monkeypatch.setenv("HIPBUILD_CACHE_DIR", str(tmp_path / "5cc11bf0"))
@@ -175,19 +175,19 @@ def test_another_toolchain_gives_new_code(build, rocm, tmp_path):
     [
         (
             'case "$*" in *host-only*gfx1030*|*gfx1030*host-only*) set -- "$@" -DW=32; esac',
-            "sees the target",
+            "depends on the GPU target",
         ),
-        ('case "$*" in *device-only*) set -- "$@" -O0; esac', "not that of a whole compile"),
-        ('case "$*" in *" -c "*) set -- "$@" --offload-new-driver; esac', "other steps"),
-        ('case "$*" in *"-###"*) set -- "$@" -O0; esac', "not that of a whole compile"),
-        ('case "$*" in *llvm-uselists*) exit 1; esac', "in halves"),
-        # Each host pass loses its own id, which only a link of several files shows.
+        ('case "$*" in *device-only*) set -- "$@" -O0; esac', "different code"),
+        ('case "$*" in *" -c "*) set -- "$@" --offload-new-driver; esac', "unexpected subcommands"),
+        ('case "$*" in *"-###"*) set -- "$@" -O0; esac', "different code"),
+        ('case "$*" in *llvm-uselists*) exit 1; esac', "saved IR"),
+        # Each host pass loses its unit ID, which only a link of several files shows.
         ('case "$*" in *host-only*) set -- "$@" -cuid=same; esac', "__hip_cuid_"),
         # Only the host's code differs, in a file that has no device code.
-        ('case "$*" in *host-only*host.hip*) set -- "$@" -O0; esac', "not that of a whole compile"),
+        ('case "$*" in *host-only*host.hip*) set -- "$@" -O0; esac', "different code"),
     ],
 )
-def test_a_toolchain_that_fails_the_trial_compiles_whole(
+def test_a_toolchain_that_fails_the_self_test_is_not_split(
     build, hipbuild, rocm, tmp_path, script, reason
 ):
     flag = wrapped_rocm(rocm, tmp_path / "rocm", f"[ ! -e trial.hip ] || {script}")
@@ -199,7 +199,7 @@ def test_a_toolchain_that_fails_the_trial_compiles_whole(
 
 
 def test_commands_that_only_look_alike_share_nothing(hipbuild, build):
-    """By the driver's name, by a folder in a macro, and by a header that has appeared."""
+    """They differ in the driver's name, a path in a macro, and a newly created header."""
     Path("passes/f.c").write_text(
         "#if __has_include(<made.h>)\nint with_header;\n#endif\nconst char* f() { return AT; }\n"
     )
@@ -217,7 +217,7 @@ def test_commands_that_only_look_alike_share_nothing(hipbuild, build):
         assert set(re.findall(rb"passes-(gfx\w+)", library)) == {target.encode()}
 
 
-def test_the_same_bytes_from_another_folder_and_cache(build, rocm, tmp_path, monkeypatch):
+def test_another_directory_and_cache_give_the_same_bytes(build, rocm, tmp_path, monkeypatch):
     def elsewhere(name):
         monkeypatch.chdir(
             shutil.copytree(tmp_path / "work", tmp_path / name, ignore=lambda *_: ["wheels"])
@@ -227,7 +227,7 @@ def test_the_same_bytes_from_another_folder_and_cache(build, rocm, tmp_path, mon
 
     monkeypatch.setenv("HIPBUILD_REMOTE_CACHE", str(tmp_path / "remote"))
     cold = build("gfx90a gfx1100", "-oextra=-g")
-    # As another user has it: the same toolchain, at another path.
+    # Another user has the same toolchain at a different path.
     (tmp_path / "home").symlink_to(os.environ["HIPBUILD_TOOLCHAIN_DIR"])
     monkeypatch.setenv("HIPBUILD_TOOLCHAIN_DIR", str(tmp_path / "home"))
     warm = elsewhere("it's warm")
@@ -239,7 +239,7 @@ def test_the_same_bytes_from_another_folder_and_cache(build, rocm, tmp_path, mon
     assert cold.artifact["sha256"] == warm.artifact["sha256"] == without.artifact["sha256"]
 
 
-def test_a_wheel_that_compiles_and_links_in_one_command(
+def test_a_command_that_compiles_and_links_is_split_and_cached(
     hipbuild, hip_project, rocm, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(tmp_path / "compiled"))
@@ -288,9 +288,9 @@ def test_the_projects_depfile_has_the_headers_of_every_pass(build, tmp_path):
     makefile = Path("passes/Makefile")
     makefile.write_text(makefile.read_text().replace("$^", "*.o") + rule)
     build("gfx90a gfx1100")
-    words = (tmp_path / "first.d").read_text().split()
-    assert words[:3] == ["first.o:", "\\", "first.hip"]
-    assert {"include/common.h", "include/rdna.h", "include/rdna.h:"} <= set(words)
+    tokens = (tmp_path / "first.d").read_text().split()
+    assert tokens[:3] == ["first.o:", "\\", "first.hip"]
+    assert {"include/common.h", "include/rdna.h", "include/rdna.h:"} <= set(tokens)
 
 
 def test_an_error_of_one_pass_is_shown(hipbuild, build):

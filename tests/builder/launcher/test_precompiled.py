@@ -28,7 +28,7 @@ template <class T> const char* inside() { return where(); }
 """
 KERNEL = "__global__ void {0}(int* x) {{ *x = scaled(*x) + MODULE; }}\n"
 FUNCTION = "const char* {0}(int* x) {{ *x = scaled(*x) + MODULE; return inside<int>(); }}\n"
-# They reach the library in different ways, and each is compiled with its own MODULE.
+# They include the library in different ways, and each is compiled with its own MODULE.
 FILES = {
     "own/api.h": "#pragma once\n#define OWN_API\n#include <heavy/all.h>\nint declared();\n",
     "a.hip": '#include "api.h"\n' + KERNEL.format("a"),
@@ -101,7 +101,7 @@ def packages(hipbuild, rocm, tmp_path, monkeypatch):
     return Packages(hipbuild, tmp_path)
 
 
-def test_one_header_serves_all_files_targets_and_packages(packages, hipbuild, rocm):
+def test_files_targets_and_packages_share_one_header(packages, hipbuild, rocm):
     recipe = packages.write()
     ours = packages.build(recipe)
     assert packages.journal("precompiled") == ALL_HEADERS
@@ -240,7 +240,7 @@ def test_a_project_may_override_a_headers_default_macro(compile_pass, rocm, is_c
     assert compiled == Path("plain.o").read_bytes()
 
 
-def test_a_hard_link_that_appears_meanwhile_does_not_disable_the_header(packages, tmp_path):
+def test_a_hard_link_made_during_the_compile_does_not_disable_the_header(packages, tmp_path):
     """uv links one torch into many venvs, and each link changes the files' status times."""
     header, compiler = tmp_path / "library/heavy/all.h", tmp_path / "g++"
     link = f"[ -e link ] || ln {header} link"
@@ -270,15 +270,19 @@ def test_prune_removes_old_headers(packages, hipbuild):
 
 
 @pytest.mark.quick
-def test_torchs_headers_are_named_alike_in_every_workspace(tmp_path):
+def test_torchs_headers_have_the_same_path_in_every_workspace(tmp_path):
     torch, workspace = tmp_path / "site/torch", tmp_path / "workspace"
     (torch / "include").mkdir(parents=True)
     workspace.mkdir()
     (workspace / "link").symlink_to(torch)
     setup = Setup("", [(str(workspace), ".")], {}, [], [], True, False, [], None, {}, "")
-    words = [f"-I{workspace}/link/include/api", f"{workspace}/link/include", f"-I{workspace}/own"]
-    renamed = map(setup._replace(torch=str(torch)).with_real_torch, words)
-    assert list(renamed) == [f"-I{torch}/include/api", f"{torch}/include", words[2]]
+    arguments = [
+        f"-I{workspace}/link/include/api",
+        f"{workspace}/link/include",
+        f"-I{workspace}/own",
+    ]
+    renamed = map(setup._replace(torch=str(torch)).with_real_torch, arguments)
+    assert list(renamed) == [f"-I{torch}/include/api", f"{torch}/include", arguments[2]]
 
 
 @pytest.mark.quick
@@ -290,11 +294,11 @@ def test_the_least_recently_used_header_is_evicted(tmp_path):
         os.utime(store / name, (100 - age, 100 - age))
     assert header_store.fetch(str(store), tmp_path / "older.gch")
     (tmp_path / "added.gch").write_text("1234")
-    header_store.keep(str(store), tmp_path / "added.gch", limit=8)
+    header_store.put(str(store), tmp_path / "added.gch", limit=8)
     assert sorted(path.name for path in store.iterdir()) == ["added.gch", "older.gch"]
 
     (tmp_path / "huge.gch").write_text("123456789")
-    header_store.keep(str(store), tmp_path / "huge.gch", limit=8)
+    header_store.put(str(store), tmp_path / "huge.gch", limit=8)
     assert sorted(path.name for path in store.iterdir()) == ["added.gch", "older.gch"]
 
 

@@ -17,8 +17,8 @@ from support.wheels import unpacked
 
 from hipbuild.rocm.toolchain.host import find_host
 
-# In the order in which they are searched. The build copies `generated` to a folder of its own.
-FOLDERS = (".", "generated", "early", "late")
+# In the order in which they are searched. The build copies `generated` to a separate directory.
+DIRECTORIES = (".", "generated", "early", "late")
 HEADERS = ("shared.h", "own.ipp", "deep/nested.h", "maybe", "rdna.h")
 TARGETS = ("gfx90a", "gfx1100", "gfx90a gfx1100", "gfx942 gfx1100")
 
@@ -45,7 +45,7 @@ IN_OWN_SECTION = """
 struct Values { int x[8] = {}; constexpr Values() { FILL(x); } };
 __attribute__((section("values"))) extern constexpr Values filled{};
 """
-# It is outside the project, and is precompiled. It may read a flag, and a header of the project.
+# A precompiled header outside the project. It may depend on a flag or a project header.
 LIBRARY = """
 #ifndef MODE
 #define MODE 0
@@ -64,7 +64,7 @@ FILES = {
     "__global__ void b(int* x) { FILL(x); }\n",
     "c.cpp": f'#include "api.h"\n#include "shared.h"\n{VALUES}{IN_OWN_SECTION}',
     "api.h": "#include <library.h>\n",
-    # They are not compiled, but they make the library's header a common one.
+    # These are not compiled, but they make the library's header common enough to precompile.
     "unused/one.cpp": "#include <library.h>\n",
     "unused/two.cpp": "#include <library.h>\n",
     "response": "-DRESPONSE=0",
@@ -99,13 +99,13 @@ verify = { device-code = ["lib/*"], skip-load = ["*"] }
 
 class EditedProject:
     def __init__(self, seed):
-        self.random, self.folder = random.Random(seed), Path("edits")
+        self.random, self.directory = random.Random(seed), Path("edits")
         self.flags, self.arch, self.history = "-O2 -DFLAG=0", TARGETS[0], []
         for name, text in FILES.items():
-            self.write(self.folder / name, text)
+            self.write(self.directory / name, text)
         for name in HEADERS:
             if name != "maybe":
-                self.write_header(self.folder / "fallback" / name)
+                self.write_header(self.directory / "fallback" / name)
         self.library = Path("library").resolve()
         self.change_library()
         Path("edits.toml").write_text(RECIPE.replace("LIBRARY_DIRECTORY", str(self.library)))
@@ -115,11 +115,11 @@ class EditedProject:
         path.write_text(text)
 
     def write_header(self, path):
-        """All values have one length, and few are possible, so that earlier states come back."""
+        """Use a few values of equal length, so that sizes match and earlier states recur."""
         self.write(path, f"constexpr int {path.stem} = {self.random.randrange(101, 105)};\n")
 
-    def headers(self, *folders):
-        paths = (self.folder / folder / name for folder in folders for name in HEADERS)
+    def headers(self, *directories):
+        paths = (self.directory / directory / name for directory in directories for name in HEADERS)
         return [path for path in paths if path.exists()]
 
     def edit(self):
@@ -131,27 +131,27 @@ class EditedProject:
         self.history.append(f"{edit.__name__} {edit()}")
 
     def add_or_hide(self):
-        path = self.folder / self.random.choice(FOLDERS) / self.random.choice(HEADERS)
+        path = self.directory / self.random.choice(DIRECTORIES) / self.random.choice(HEADERS)
         self.write_header(path)
         return path
 
     def replace(self):
-        path = self.random.choice(self.headers(*FOLDERS, "fallback"))
+        path = self.random.choice(self.headers(*DIRECTORIES, "fallback"))
         before = path.stat()
         self.write_header(path)
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
         return path
 
     def remove(self):
-        if not self.headers(*FOLDERS):
+        if not self.headers(*DIRECTORIES):
             return self.add_or_hide()
-        path = self.random.choice(self.headers(*FOLDERS))
+        path = self.random.choice(self.headers(*DIRECTORIES))
         path.unlink()
         return path
 
     def add_declaration(self):
-        """It leaves the IR as it is, so that only front halves run."""
-        path = self.random.choice(self.headers(*FOLDERS, "fallback"))
+        """This edit does not change the IR, so only front halves run."""
+        path = self.random.choice(self.headers(*DIRECTORIES, "fallback"))
         self.write(path, f"int unused_{len(self.history)}(); // Moves a line.\n{path.read_text()}")
         return path
 
@@ -163,11 +163,11 @@ class EditedProject:
     def change_mode(self):
         """The project sets a macro that changes only the library's macros, and not its text."""
         mode = self.random.choice(["", "#define MODE 2\n", "#define UNRELATED\n"])
-        self.write(self.folder / "api.h", f"{mode}#include <library.h>\n")
+        self.write(self.directory / "api.h", f"{mode}#include <library.h>\n")
         return mode
 
     def toggle_tuning(self):
-        path = self.folder / "early/tuning.h"
+        path = self.directory / "early/tuning.h"
         if path.exists():
             path.unlink()
         else:
@@ -179,7 +179,7 @@ class EditedProject:
             path.unlink()
 
     def touch(self):
-        path = self.random.choice(self.headers(*FOLDERS, "fallback"))
+        path = self.random.choice(self.headers(*DIRECTORIES, "fallback"))
         path.touch()
         return path
 
@@ -189,7 +189,7 @@ class EditedProject:
 
     def change_response_file(self):
         text = f"-DRESPONSE={self.random.randrange(3)} {self.random.choice(['', '-Ilate', '-I.'])}"
-        self.write(self.folder / "response", text)
+        self.write(self.directory / "response", text)
         return text
 
     def change_target(self):
@@ -202,8 +202,8 @@ def machine_code(rocm, library):
     return [{target: section(code, ".text") for target, code in each.items()} for each in bundles]
 
 
-def by_plain_clang(project, rocm, folder):
-    source = shutil.copytree(project.folder, folder / "source")
+def build_with_plain_clang(project, rocm, directory):
+    source = shutil.copytree(project.directory, directory / "source")
     flags = shlex.join(rocm.hip_flags(find_host(None)))
     variables = [f"CLANG={rocm.clang}", f"HIPFLAGS={flags}", f"ARCH={project.arch}"]
     variables.append(f"LIBRARY={project.library}")
@@ -216,35 +216,35 @@ def by_plain_clang(project, rocm, folder):
     [(1, 12), pytest.param(os.environ.get("EDIT_SEED", "2"), 500, marks=pytest.mark.slow)],
 )
 def test_warm_equals_cold(hipbuild, rocm, tmp_path, monkeypatch, seed, count):
-    project, scratch = EditedProject(seed), tmp_path / "round"
+    project, temporary = EditedProject(seed), tmp_path / "round"
 
-    def build(folder):
-        monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(folder / "compiled"))
-        flags = ["--fat", f"-oown={project.flags}", f"--wheelhouse={scratch / folder.name}"]
+    def build(directory):
+        monkeypatch.setenv("HIPBUILD_COMPILER_CACHE", str(directory / "compiled"))
+        flags = ["--fat", f"-oown={project.flags}", f"--wheelhouse={temporary / directory.name}"]
         return hipbuild.binary("edits.toml", *flags, arch=project.arch)
 
     build(tmp_path / "warm")
     assert len(list(tmp_path.glob("warm/compiled/precompiled/*.gch"))) == 3  # One for each pass.
     used_a_back_half = False
     while len(project.history) < count:
-        shutil.rmtree(scratch)
+        shutil.rmtree(temporary)
         for _ in range(project.random.randint(1, 4)):
             project.edit()
         warm = build(tmp_path / "warm")
         used_a_back_half |= "only parsed" in hipbuild.last.err
-        cold = build(scratch / "caches/cold")
-        story = "\n".join([f"seed {seed}", *project.history])
-        assert warm["sha256"] == cold["sha256"], story
-        library = unpacked(warm, scratch / "unpacked") / "lib/libedits.so"
-        plain = by_plain_clang(project, rocm, scratch / "plain")
-        assert machine_code(rocm, library) == machine_code(rocm, plain), story
+        cold = build(temporary / "caches/cold")
+        history = "\n".join([f"seed {seed}", *project.history])
+        assert warm["sha256"] == cold["sha256"], history
+        library = unpacked(warm, temporary / "unpacked") / "lib/libedits.so"
+        plain = build_with_plain_clang(project, rocm, temporary / "plain")
+        assert machine_code(rocm, library) == machine_code(rocm, plain), history
         values = [section(each.read_bytes(), "values") for each in (library, plain)]
-        assert values[0] == values[1] != b"", story
+        assert values[0] == values[1] != b"", history
     expected = library.read_bytes()
-    shutil.rmtree(scratch)
+    shutil.rmtree(temporary)
     # The order of the files' times is in the build key, so only the code stays the same.
     project.touch()
     touched = build(tmp_path / "warm")
     assert "info: 0 passes compiled" in hipbuild.last.err, "the warm cache was not used"
-    assert (unpacked(touched, scratch / "unpacked") / "lib/libedits.so").read_bytes() == expected
+    assert (unpacked(touched, temporary / "unpacked") / "lib/libedits.so").read_bytes() == expected
     assert used_a_back_half

@@ -74,7 +74,7 @@ def hipbuild(hipbuild, combination, other_rocm, rocm, monkeypatch):
 
 
 def loaded_code(artifact):
-    """What the virtual GPU loaded: the targets, and the number of kernels."""
+    """Return the targets and the number of kernels that the virtual GPU loaded."""
     check = check_named(artifact, "virtual-gpu")
     assert check["status"] == "passed", check["detail"]
     found = re.search(r"loads the code for (.*) and finds (\d+) kernel", check["detail"])
@@ -120,7 +120,7 @@ def test_make_and_hipcc_give_plain_clangs_code(build):
 
 
 @on(COMBINATIONS, always=("clang-19", "managed"))
-def test_several_files_in_one_command_link_whether_split_or_whole(hipbuild):
+def test_several_files_in_one_command_link_whether_split_or_not(hipbuild):
     clang = "amdclang++ $(HIPFLAGS) --offload-arch=$(ARCH) -nogpuinc --hip-link"
     both = "main.hip other.hip"
     unknown_flag = "-fgpu-inline-threshold=9"
@@ -131,13 +131,15 @@ def test_several_files_in_one_command_link_whether_split_or_whole(hipbuild):
         files={"other.hip": habits.KERNEL.replace("twice", "other")},
     )
     assert loaded_code(hipbuild.binary(recipe)) == (["gfx90a"], 6)
-    assert "2 HIP commands ran whole" in hipbuild.last.err
+    assert "2 HIP commands not split" in hipbuild.last.err
 
 
 @on(COMBINATIONS, always=("managed",))
 @pytest.mark.parametrize("step", ["cmake", "make"])
-def test_a_host_compiler_that_does_not_default_to_pie(hipbuild, tmp_path, monkeypatch, step):
-    """As Red Hat's GCC. Its objects cannot go into a position-independent program."""
+def test_programs_link_if_the_host_compiler_does_not_default_to_pie(
+    hipbuild, tmp_path, monkeypatch, step
+):
+    """Like Red Hat's GCC, whose objects cannot be linked into a position-independent program."""
     files.write_script(tmp_path / "bin/g++", '#!/bin/sh\nexec g++ -fno-pie -no-pie "$@"\n')
     monkeypatch.setenv("HIPBUILD_HOST_COMPILER", str(tmp_path / "bin/g++"))
     sources = {"name.cpp": 'const char* name() { return "at a fixed address"; }\n'}
@@ -162,7 +164,7 @@ def test_a_host_compiler_that_does_not_default_to_pie(hipbuild, tmp_path, monkey
 @on(COMBINATIONS)
 def test_hip_probe_builds_and_loads(hipbuild):
     artifact = hipbuild.wheel("hip-probe")
-    assert " whole" not in hipbuild.last.err
+    assert "not split" not in hipbuild.last.err
     assert statuses(artifact)["import"] == "passed"
     assert loaded_code(artifact)[0] == ["gfx90a"]
 

@@ -37,7 +37,7 @@ def test_every_tool_names_the_targets_by_any_path(hipbuild, rocm):
     top = unpacked(hipbuild.binary(recipe, "--fat", arch="gfx1100,gfx950"), Path("out"))
     assert (top / "bin/tiny-lists").read_text() == "gfx1100\ngfx950\n" * len(asking)
     assert sorted(llvm_targets(rocm, (top / "bin/tiny").read_bytes())) == ["gfx1100", "gfx950"]
-    assert "ran whole" not in hipbuild.last.err
+    assert "not split" not in hipbuild.last.err
     info = (top / "bin/tiny-info").read_text()
     assert re.findall(r"  Name: +(gfx\w+)", info) == ["gfx1100", "gfx950"]
     assert re.findall(r"Wavefront Size: +(\d+)", info) == ["32", "64"]
@@ -123,7 +123,7 @@ def test_with_no_isolation_another_rocms_headers_are_refused(hipbuild, monkeypat
     for folder in (usual, usual.resolve()):
         recipe = with_make(f"@{HIPCC} -I{folder}/include -include other.h")
         error = hipbuild.fails(4, "binary", recipe, "--arch=gfx90a")
-        assert f"other.h is not of the chosen ROCm. Build with --rocm {usual}," in str(error)
+        assert f"other.h is not part of the selected ROCm; build with --rocm {usual}," in str(error)
     hipbuild.binary(with_make(f"{HIPCC} -I{usual}/include"))
 
 

@@ -1,4 +1,4 @@
-"""The directories of the cache: where they are, and which of them only their user can read."""
+"""Locate the cache's directories, and restrict the private ones to their owner."""
 
 import os
 import re
@@ -51,14 +51,14 @@ PARTS = {
 }
 
 
-def cache_in(named: Path) -> Path:
-    """Return `named`, or a folder inside it if it holds someone else's files."""
-    return own_folder(named, "hipbuild-cache", _is_cache)
+def cache_in(configured: Path) -> Path:
+    """Return `configured`, or a subdirectory of it if it contains unrelated files."""
+    return own_folder(configured, "hipbuild-cache", _is_cache)
 
 
-def compiler_cache_in(named: Path) -> Path:
-    """Return `named`, or a folder inside it, since ccache evicts whatever files it finds."""
-    return own_folder(named, "hipbuild-ccache", _is_compiler_cache)
+def compiler_cache_in(configured: Path) -> Path:
+    """Like `cache_in`, for the compiler cache. ccache would evict unrelated files too."""
+    return own_folder(configured, "hipbuild-ccache", _is_compiler_cache)
 
 
 def private_path(cache: Path) -> Path:
@@ -74,9 +74,10 @@ def private_path(cache: Path) -> Path:
 
 
 def private_cache(cache: Path) -> Path:
-    """Create and return the directory for all that is fetched, which only this user can read.
+    """Create and return the directory for all downloads, which only this user can read.
 
-    Nothing reliably shows whether a download used credentials, so every download goes here.
+    There is no reliable way to know whether a download used credentials, so every download goes
+    here.
     """
     private = private_path(cache)
     private.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -104,9 +105,9 @@ def prepare_caches(cache: Path, compiler_cache: Path) -> None:
 
 
 def restrict_pip_sdks(cache: Path, shared_dirs: Sequence[Path]) -> None:
-    """Make the pip SDKs in the default directories private, as their index may be.
+    """Make the pip SDKs in the default directories private, as they may come from a private index.
 
-    The Debian toolchain needs no protection, because its files are pinned to public ones.
+    The Debian toolchain needs no protection, because it is pinned to public files.
     """
     for directory in (home_toolchain_dir(), cache / TOOLCHAINS):
         if directory.resolve() not in map(Path.resolve, shared_dirs):
@@ -115,10 +116,10 @@ def restrict_pip_sdks(cache: Path, shared_dirs: Sequence[Path]) -> None:
 
 
 def entries_in(part: str, directory: Path) -> list[Path]:
-    """Return the entries in a part of the cache that have one of hipbuild's names."""
+    """Return the entries in a part of the cache whose names match hipbuild's patterns."""
     entries = []
     for path in sorted(directory.glob("*")):
-        # A date looks like a hash, but only a clone of hipbuild's has a lock beside it.
+        # A date can look like a hash, but only hipbuild's clones have a lock file next to them.
         has_lock = part != "git" or path.suffix == ".lock" or Path(f"{path}.lock").exists()
         if files.is_draft(path) or (re.fullmatch(PARTS[part].entry, path.name) and has_lock):
             entries.append(path)
@@ -137,7 +138,7 @@ def _migrate(cache: Path, private: Path) -> None:
 
 
 def _make_private(path: Path, destination: Path) -> None:
-    """Move `path`. If that is not possible, take away other users' access where it is."""
+    """Move `path` to `destination`, or if that fails, remove other users' access to it."""
     if os.path.lexists(path) and not (path.is_symlink() or os.path.lexists(destination)):
         with suppress(OSError):
             destination.parent.mkdir(exist_ok=True)
@@ -146,7 +147,7 @@ def _make_private(path: Path, destination: Path) -> None:
 
 
 def _restrict(path: Path) -> None:
-    with suppress(OSError):  # It is gone, read-only or another user's.
+    with suppress(OSError):  # The path is gone, read-only, or owned by another user.
         mode = path.stat().st_mode
         if mode & 0o077:
             path.chmod(mode & ~0o077)
@@ -159,21 +160,21 @@ def _is_own(path: Path) -> bool:
 
 
 def home_toolchain_dir() -> Path:
-    """Return where the managed toolchains are kept if no setting says."""
+    """Return the default directory for managed toolchains."""
     return platformdirs.user_data_path("hipbuild") / TOOLCHAINS
 
 
 def default_toolchain_dir(cache: Path) -> Path:
-    """Return the user's folder of toolchains or, if only the cache has any, the cache's."""
-    usual = home_toolchain_dir()
-    folders = (usual, cache / TOOLCHAINS)
-    return next((each for each in folders if any(each.glob("rocm-*/toolchain.json"))), usual)
+    """Return the user's toolchain directory, or the cache's if only that one has toolchains."""
+    default = home_toolchain_dir()
+    candidates = (default, cache / TOOLCHAINS)
+    return next((path for path in candidates if any(path.glob("rocm-*/toolchain.json"))), default)
 
 
-def uv_tree(folder: Path) -> OwnedTree:
-    """Return what uv made in its cache. uv runs inside `noting`, so that a prune can tell."""
+def uv_tree(directory: Path) -> OwnedTree:
+    """Return the files that uv created in its cache. Run uv inside `noting` to record them."""
     return OwnedTree(
-        folder,
+        directory,
         layout=r"[a-z-]+-v\d+/.*|CACHEDIR\.TAG|\.gitignore|\.lock",
         changing=r"(builds-v\d+/)?\.tmp\w{6}/.*|(interpreter|files)-v\d+/[0-9a-f/]{32,}(\.msgpack)?",
         # Nearly all files are here. An unpacked wheel never changes, and the rest is `changing`.
@@ -181,18 +182,18 @@ def uv_tree(folder: Path) -> OwnedTree:
     )
 
 
-def _is_cache(folder: Path) -> bool:
-    if os.path.lexists(folder / CACHE_LOCK):
+def _is_cache(directory: Path) -> bool:
+    if os.path.lexists(directory / CACHE_LOCK):
         return True
-    # Commands that take no lock leave an entry first.
+    # Some commands create an entry without taking the cache lock.
     for part, names in PARTS.items():
-        private = folder.glob(f"private/{part}/*") if part in FETCHED else ()
-        for path in (*folder.glob(f"{part}/*"), *private):
+        private = directory.glob(f"private/{part}/*") if part in FETCHED else ()
+        for path in (*directory.glob(f"{part}/*"), *private):
             if names.signature and re.fullmatch(names.signature, path.name):
                 return True
     return False
 
 
-def _is_compiler_cache(folder: Path) -> bool:
-    is_in_a_cache = folder.name == COMPILED and _is_cache(folder.parent)
-    return is_in_a_cache or os.path.lexists(folder / _COMPILER_CACHE_MARK)
+def _is_compiler_cache(directory: Path) -> bool:
+    is_in_a_cache = directory.name == COMPILED and _is_cache(directory.parent)
+    return is_in_a_cache or os.path.lexists(directory / _COMPILER_CACHE_MARK)

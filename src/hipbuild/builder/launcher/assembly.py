@@ -22,7 +22,7 @@ _SUSPECT_DIRECTIVE = re.compile(rb"\.(inc|altmacro|mri)", re.IGNORECASE)
 
 
 def may_read_a_file(text: bytes) -> bool:
-    """Return whether assembling the preprocessed `text` could read a file. If in doubt, it can."""
+    """Return whether assembling the preprocessed `text` could read a file. If unsure, say yes."""
     for keyword in _ASM_KEYWORD.finditer(text):
         if opening := _OPENING.match(text, keyword.end()):
             if not _is_safe_template(text, opening.end()):

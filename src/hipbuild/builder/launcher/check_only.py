@@ -116,10 +116,10 @@ def _header_flags(
 ) -> list[str]:
     """Return the flags for the precompiled header that the real device pass would use."""
     option, _, target = "".join(pass_flags[-1:]).partition("=")
-    if command.obstacle or option != "--offload-arch":
+    if command.reason_not_to_split or option != "--offload-arch":
         return []
-    words = device_command([compiler, *setup.flags, *command.compiling], "-cuid=check", target)
-    job = Pass(target, words, source.words, directory, is_verbose=False)
+    arguments = device_command([compiler, *setup.flags, *command.compiling], "-cuid=check", target)
+    job = Pass(target, arguments, source.words, directory, is_verbose=False)
     return precompiled_header_flags(job, setup, setup.compilers[compiler][1])
 
 
@@ -188,7 +188,7 @@ class _Check:
             path.write_text(json.dumps(result))
 
     def _preprocess(self) -> None:
-        """Preprocess the source, and get past the errors that would hide all later ones.
+        """Preprocess the source, and work around the errors that would hide all later ones.
 
         The compiler stops at a flag that it does not know and at a missing header. So drop that
         flag, or put an empty file in place of that header, and try again.
@@ -198,7 +198,7 @@ class _Check:
             rejected = set(_REJECTED_ARGUMENT.findall(errors)).intersection(self._arguments)
             missing = _MISSING_HEADER.search(errors)
             if rejected:
-                self._arguments = [each for each in self._arguments if each not in rejected]
+                self._arguments = [flag for flag in self._arguments if flag not in rejected]
             elif not (missing and self._add_stub(missing[1] or missing[2])):
                 return
 

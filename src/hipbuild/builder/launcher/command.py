@@ -1,4 +1,4 @@
-"""A compiler's arguments, with those in response files, sorted by what they are for."""
+"""Parse a compiler's arguments, including response files, and group them by purpose."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from hipbuild.builder.launcher import flags
 
 # Unlike a shell, compilers let a backslash escape any character, also within quotes.
 _PIECE = r"""\\([^\n\r])|"((?:\\.|[^"\\])+)"|'((?:\\.|[^'\\])+)'|([^\s\\"'\0\ufeff])"""
-_WORD = re.compile(rf"(?:{_PIECE})+", re.ASCII)
+_ARGUMENT = re.compile(rf"(?:{_PIECE})+", re.ASCII)
 
 
 class SourceFile(NamedTuple):
@@ -18,71 +18,75 @@ class SourceFile(NamedTuple):
 
     path: str
     language: str
-    is_stated: bool
-    """Whether -x gave the language. Else g++, for one, takes a .c file for C++."""
+    has_explicit_language: bool
+    """Whether -x set the language. Otherwise the driver decides: g++ compiles .c files as C++."""
 
     @property
     def words(self) -> list[str]:
-        """The arguments that name it to a compiler."""
-        return ["-x", self.language, self.path] if self.is_stated else [self.path]
+        """The arguments that pass this file to a compiler."""
+        return ["-x", self.language, self.path] if self.has_explicit_language else [self.path]
 
 
 class Command:
-    """One call of a compiler."""
+    """The parsed arguments of one compiler invocation."""
 
-    def __init__(self, words: Iterable[str]) -> None:
-        self.words = list(words)
+    def __init__(self, arguments: Iterable[str]) -> None:
+        self.words = list(arguments)
         self.compiling: list[str] = []
+        """The flags that every pass gets."""
         self.bundling: list[str] = []
-        """The targets, and whether to compress. No pass depends on them."""
+        """The target and compression flags, which affect the bundle but no single pass."""
         self.linking: list[str | SourceFile] = []
-        """All but -x, in order."""
+        """The arguments for the link step, in their original order and without -x."""
         self.sources: list[SourceFile] = []
         self.options: dict[str, list[str]] = {}
-        """-c, -o, -v, --cuda-host-only, and those for a depfile."""
+        """The values of -c, -o, -v, --cuda-host-only and the depfile options."""
         self.unknown: list[str] = []
+        """The arguments that the launcher does not understand."""
         self._language: str | None = None
         remaining = iter(self.words)
-        for word in remaining:
-            self._take("-include" if word == "--include" else word, remaining)
+        for argument in remaining:
+            self._parse("-include" if argument == "--include" else argument, remaining)
 
     @property
     def links(self) -> bool:
-        """Whether it links, and does not only compile."""
+        """Whether the command also links, because it has no -c."""
         return "-c" not in self.options
 
     @property
     def is_host_only(self) -> bool:
-        """Whether it leaves out the device's passes, as CMake's trials do."""
+        """Whether the command skips the device passes, as CMake's compiler checks do."""
         return "--cuda-host-only" in self.options
 
     @property
     def output(self) -> str:
-        """The file that -o names, or else the first source's object file."""
+        """The value of -o, or else the default object file of the first source."""
         stem = self.sources[0].path.rpartition("/")[2].rpartition(".")[0]
         return self.options.get("-o", [f"{stem}.o"])[-1]
 
     @property
     def depfile(self) -> str | None:
-        """The depfile that it asks for, if any."""
-        beside = re.sub(r"(\.[^./]*)?$", ".d", self.output, count=1)
-        return self.options.get("-MF", [beside])[-1] if {"-MD", "-MMD"} & {*self.options} else None
+        """The path of the dependency file to write, if the command asks for one."""
+        if "-MD" not in self.options and "-MMD" not in self.options:
+            return None
+        default = re.sub(r"(\.[^./]*)?$", ".d", self.output, count=1)
+        return self.options.get("-MF", [default])[-1]
 
     @property
     def hip_sources(self) -> list[SourceFile]:
-        """Those of its sources that are HIP."""
+        """The sources that are compiled as HIP."""
         return [source for source in self.sources if source.language == "hip"]
 
     @property
-    def obstacle(self) -> str | None:
-        """Return why it must be run as it is, or None if its passes can be run one by one."""
+    def reason_not_to_split(self) -> str | None:
+        """Why the command must run unchanged, or None if its passes can run separately."""
         if self.unknown:
             return self.unknown[0]
         if not self.sources or (len(self.sources) > 1 and not self.links):
-            return "not one source"
-        if self.hip_sources and all("compress" in word for word in self.bundling):
+            return "expected exactly one source file"
+        if self.hip_sources and all("compress" in argument for argument in self.bundling):
             return "no target"
-        if self.hip_sources and "-fopenmp" in self.compiling:  # It may offload too.
+        if self.hip_sources and "-fopenmp" in self.compiling:  # OpenMP may offload code too.
             return "-fopenmp"
         if self.links and self.depfile:
             return "a depfile while linking"
@@ -92,68 +96,69 @@ class Command:
             return "no object file"
         return None
 
-    def _take(self, word: str, remaining: Iterator[str]) -> None:
-        if word.startswith("-x"):
-            language = word[2:] or next(remaining, "")
+    def _parse(self, argument: str, remaining: Iterator[str]) -> None:
+        if argument.startswith("-x"):
+            language = argument[2:] or next(remaining, "")
             self._language = None if language == "none" else language
-        elif word in ("-c", "-v", "--cuda-host-only", "-MD", "-MMD", "-MP"):
-            self.options[word] = []
-        elif found := re.fullmatch(r"(-o(?!bj|ffload|pt)|-M[FTQ])(.*)", word, re.DOTALL):
-            value = found[2] or next(remaining, "-")
-            self.options.setdefault(found[1], []).append(value)
-        elif word in ("-D", "-U", "-I"):
-            self._take_flag(word + next(remaining, ""))
-        elif word in flags.COMPILING_WITH_VALUE:
+        elif argument in ("-c", "-v", "--cuda-host-only", "-MD", "-MMD", "-MP"):
+            self.options[argument] = []
+        elif match := re.fullmatch(r"(-o(?!bj|ffload|pt)|-M[FTQ])(.*)", argument, re.DOTALL):
+            value = match[2] or next(remaining, "-")
+            self.options.setdefault(match[1], []).append(value)
+        elif argument in ("-D", "-U", "-I"):
+            self._add_flag(argument + next(remaining, ""))
+        elif argument in flags.COMPILING_WITH_VALUE:
             value = next(remaining, "")
-            is_known = re.fullmatch(flags.COMPILING_WITH_VALUE[word], value, re.DOTALL)
-            (self.compiling if is_known else self.unknown).extend((word, value))
-            self.linking += (word, value)
-        elif word in flags.LINKING_WITH_VALUE:
-            self.linking += (word, next(remaining, ""))
-        elif word.startswith(("-", "@")):
-            self._take_flag(word)
+            is_known = re.fullmatch(flags.COMPILING_WITH_VALUE[argument], value, re.DOTALL)
+            (self.compiling if is_known else self.unknown).extend((argument, value))
+            self.linking += (argument, value)
+        elif argument in flags.LINKING_WITH_VALUE:
+            self.linking += (argument, next(remaining, ""))
+        elif argument.startswith(("-", "@")):
+            self._add_flag(argument)
         else:
-            self._take_file(word)
+            self._add_file(argument)
 
-    def _take_flag(self, word: str) -> None:
-        self.linking.append(word)
-        if flags.BUNDLING.fullmatch(word):
-            self.bundling.append(word)
-        elif flags.COMPILING.fullmatch(word):
-            self.compiling.append(word)
-        elif not flags.LINKING.fullmatch(word):
-            self.unknown.append(word)
+    def _add_flag(self, argument: str) -> None:
+        self.linking.append(argument)
+        if flags.BUNDLING.fullmatch(argument):
+            self.bundling.append(argument)
+        elif flags.COMPILING.fullmatch(argument):
+            self.compiling.append(argument)
+        elif not flags.LINKING.fullmatch(argument):
+            self.unknown.append(argument)
 
-    def _take_file(self, word: str) -> None:
-        language = self._language or flags.LANGUAGE_OF_SUFFIX.get(word.rpartition(".")[2])
-        if language in ("c", "c++", "hip") and os.access(word, os.R_OK):
-            source = SourceFile(word, language, bool(self._language))
+    def _add_file(self, argument: str) -> None:
+        language = self._language or flags.LANGUAGE_OF_SUFFIX.get(argument.rpartition(".")[2])
+        if language in ("c", "c++", "hip") and os.access(argument, os.R_OK):
+            source = SourceFile(argument, language, bool(self._language))
             self.sources.append(source)
             self.linking.append(source)
-        elif not language and flags.LINKING.fullmatch(word):
-            self.linking.append(word)
+        elif not language and flags.LINKING.fullmatch(argument):
+            self.linking.append(argument)
         else:
-            self.unknown.append(word)
+            self.unknown.append(argument)
 
 
-def expand_response_files(words: Sequence[str]) -> Iterator[str]:
-    """Yield `words` with each response file's arguments in its place.
+def expand_response_files(arguments: Sequence[str]) -> Iterator[str]:
+    """Yield `arguments`, with each @FILE replaced by the arguments in that file.
 
-    One that is missing, named by another, or written in a way that compilers differ on stays.
+    An @FILE is left as it is if the file is missing, is nested in another response file, or uses
+    syntax that compilers parse differently.
     """
-    for word in words:
-        if not (word.startswith("@") and Path(word[1:]).is_file()):
-            yield word
+    for argument in arguments:
+        if not (argument.startswith("@") and Path(argument[1:]).is_file()):
+            yield argument
             continue
-        text = os.fsdecode(Path(word[1:]).read_bytes())
-        if _WORD.sub("", text).strip():
-            yield word
+        text = os.fsdecode(Path(argument[1:]).read_bytes())
+        if _ARGUMENT.sub("", text).strip():
+            yield argument
         else:
-            yield from (_unquoted(found[0]) for found in _WORD.finditer(text))
+            yield from (_unquoted(match[0]) for match in _ARGUMENT.finditer(text))
 
 
-def _unquoted(word: str) -> str:
-    pieces = re.findall(_PIECE, word, re.ASCII)
+def _unquoted(argument: str) -> str:
+    pieces = re.findall(_PIECE, argument, re.ASCII)
     return "".join(
         escaped + re.sub(r"\\(.)", r"\1", double + single) + plain
         for escaped, double, single, plain in pieces

@@ -1,4 +1,4 @@
-"""The lists of included files that compilers write for make."""
+"""Read and write the dependency files in which compilers list included files for make."""
 
 import os
 import re
@@ -10,27 +10,27 @@ def depfile_flags(command: list[str], depfile: Path) -> list[str]:
     """Return the flags that make `command` list every file that it reads in `depfile`."""
     if "--offload-device-only" not in command:
         return ["-MD", "-MF", str(depfile), "-MT", "pass"]
-    # The driver writes none for a device pass.
-    words = ("-dependency-file", str(depfile), "-MT", "pass", "-sys-header-deps")
-    return [each for word in words for each in ("-Xclang", word)]
+    # For a device pass the driver ignores -MD, so pass the options to cc1 directly.
+    options = ("-dependency-file", str(depfile), "-MT", "pass", "-sys-header-deps")
+    return [argument for option in options for argument in ("-Xclang", option)]
 
 
 def read_depfile(path: Path) -> list[str]:
-    """Return the files of a depfile that has one rule, whose target is one plain word."""
+    """Return the prerequisites in a depfile that has a single rule with a simple target."""
     text = os.fsdecode(path.read_bytes()).replace("\\\n", " ")
-    words = re.findall(r"(?:\\[ #]|\S)+", text, re.ASCII)[1:]
-    return [re.sub(r"\\([ #:])|\$(\$)", r"\1\2", word) for word in words]
+    prerequisites = re.findall(r"(?:\\[ #]|\S)+", text, re.ASCII)[1:]
+    return [re.sub(r"\\([ #:])|\$(\$)", r"\1\2", name) for name in prerequisites]
 
 
 def write_depfile(path: Path, target: str, names: Iterable[str], *, phony: bool = False) -> None:
     """Write one rule. With `phony`, each header gets an empty rule too, as with -MP."""
-    words = list(dict.fromkeys(map(escaped, names)))
-    rules = [" \\\n  ".join([f"{target}:", *words])]
+    prerequisites = list(dict.fromkeys(map(escaped, names)))
+    rules = [" \\\n  ".join([f"{target}:", *prerequisites])]
     if phony:
-        rules += [f"{word}:" for word in words[1:]]
+        rules += [f"{name}:" for name in prerequisites[1:]]
     path.write_bytes(os.fsencode("\n".join(rules) + "\n"))
 
 
 def escaped(name: str) -> str:
-    """Return a file's name as make reads it."""
+    """Escape a file name for use in a makefile."""
     return name.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$")

@@ -9,13 +9,13 @@ _STEP = re.compile(rf"^(?: {_QUOTED})+$", re.MULTILINE | re.DOTALL)
 
 
 def steps_of(command: list[str]) -> list[list[str]]:
-    """Return the commands that `command` stands for, or none if the driver refuses it."""
+    """Return the subcommands that `command` would run, or an empty list if clang rejects it."""
     listing = subprocess.run([*command, "-###"], capture_output=True, check=False)
     lines = _STEP.finditer(os.fsdecode(listing.stderr)) if listing.returncode == 0 else ()
-    return [words_of(line[0]) for line in lines]
+    return [split_command(line[0]) for line in lines]
 
 
-def words_of(line: str) -> list[str]:
-    """Split a command as the driver prints it."""
-    words = re.findall(rf"{_QUOTED}|(\S+)", line, re.DOTALL)
-    return [plain or re.sub(r"\\(.)", r"\1", quoted, flags=re.DOTALL) for quoted, plain in words]
+def split_command(line: str) -> list[str]:
+    """Split a command line that clang's driver has printed into its arguments."""
+    tokens = re.findall(rf"{_QUOTED}|(\S+)", line, re.DOTALL)
+    return [plain or re.sub(r"\\(.)", r"\1", quoted, flags=re.DOTALL) for quoted, plain in tokens]

@@ -1,6 +1,6 @@
-"""Put a bundle of device code into a host object that was compiled with a placeholder for it.
+"""Embed a bundle of device code in a host object that was compiled with a placeholder.
 
-All else in the object stays as clang wrote it: its notes, its symbols and their scopes.
+The rest of the object stays as clang wrote it, including its notes, symbols and their visibility.
 """
 
 import struct
@@ -9,23 +9,25 @@ from pathlib import Path
 PLACEHOLDER = b"hipbuild puts the device code in place of this text"
 
 _ALIGNMENT = 4096
-_SECTION_TABLE_AT = 0x28
 _SECTION_HEADER_SIZE = 64
-_OFFSET_AND_SIZE_AT = 24
+# The positions of e_shoff in the ELF header, and of sh_offset and sh_size in a section header.
+_E_SHOFF = 0x28
+_SH_OFFSET = 24
 
 
 def has_placeholder(host_object: Path) -> bool:
-    """Tell whether the object wants device code. One with no kernel or device variable does not."""
+    """Return whether the object needs a bundle, which it does if it has kernels or device data."""
     return PLACEHOLDER in host_object.read_bytes()
 
 
 def embed(bundle: Path, host_object: Path) -> None:
     """Append `bundle` to the object, and make the placeholder's section point at it."""
-    content, device_code = bytearray(host_object.read_bytes()), bundle.read_bytes()
+    content = bytearray(host_object.read_bytes())
+    device_code = bundle.read_bytes()
     placeholder = struct.pack("<QQ", content.index(PLACEHOLDER), len(PLACEHOLDER))
-    (table,) = struct.unpack_from("<Q", content, _SECTION_TABLE_AT)
-    fields = range(table + _OFFSET_AND_SIZE_AT, len(content), _SECTION_HEADER_SIZE)
-    field = next(at for at in fields if content.startswith(placeholder, at))
+    (table,) = struct.unpack_from("<Q", content, _E_SHOFF)
+    fields = range(table + _SH_OFFSET, len(content), _SECTION_HEADER_SIZE)
+    field = next(offset for offset in fields if content.startswith(placeholder, offset))
     content += bytes(-len(content) % _ALIGNMENT)
     struct.pack_into("<QQ", content, field, len(content), len(device_code))
     host_object.write_bytes(content + device_code)

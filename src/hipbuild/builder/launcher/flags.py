@@ -1,13 +1,13 @@
-"""The flags that the launcher understands.
+"""The compiler flags that the launcher understands. A command with any other flag runs unsplit.
 
-Each must mean the same to a pass as to a whole compile, read no file that a depfile would not
-list, write none but the object, and not depend on the machine.
+A flag belongs here only if it means the same in a single pass as in a full compile, reads no file
+that a depfile would omit, writes no file except the object, and does not depend on the machine.
 """
 
 import re
 from collections.abc import Sequence
 
-_SWITCHES = (
+_F_OPTIONS = (
     "PIC|pic|PIE|pie|exceptions|rtti|common|plt|wrapv|trapv|permissive|builtin.*|inline.*"
     "|strict-.*|visibility.*|(function|data)-sections|omit-frame-pointer|stack-(prot|clash).*"
     "|cf-protection.*|semantic-interposition|(asynchronous-)?unwind-tables|threadsafe-statics"
@@ -25,13 +25,13 @@ COMPILING = re.compile(
     r"-[DUI].+|-(isystem|iquote|idirafter).+|-O(\d|s|z|g|fast)?|--?std=.+|-stdlib=.+"
     r"|-W(?![lap],|invalid-pch).*|-w|-pedantic.*|-pthread|-fopenmp|-pipe|-ansi|-Qunused-arguments"
     rf"|{DEBUG_INFO.pattern}|-m(?!llvm|.*native)[\w.=+,-]+"
-    rf"|-f(no-)?({_SWITCHES})|-fno-(gpu-rdc|lto|openmp)|-nogpu(inc|lib)|-parallel-jobs=\d+"
+    rf"|-f(no-)?({_F_OPTIONS})|-fno-(gpu-rdc|lto|openmp)|-nogpu(inc|lib)|-parallel-jobs=\d+"
     r"|--(rocm-path|(rocm|hip)-device-lib-path|hip-path|gcc-install-dir|gcc-toolchain)=.+"
     r"|--(sysroot|target|driver-mode|gpu-max-threads-per-block)=.+"
     r"|--(start|end)-no-unused-arguments",
     re.DOTALL,
 )
-# Each with what its value must look like.
+# Flags whose value is the next argument, each with a pattern for the supported values.
 COMPILING_WITH_VALUE = {
     **dict.fromkeys(("-isystem", "-iquote", "-idirafter", "-include", "-imacros"), ".+"),
     **dict.fromkeys(("-Xarch_host", "-Xarch_device"), COMPILING.pattern),
@@ -52,15 +52,15 @@ LINKING_WITH_VALUE = ("-L", "-l", "-Xlinker")
 LANGUAGE_OF_SUFFIX = {"c": "c", "hip": "hip"} | dict.fromkeys(("cc", "cpp", "cxx", "C"), "c++")
 
 
-def without_inherited_debug_info(words: list[str], python_flags: Sequence[str]) -> list[str]:
+def without_inherited_debug_info(arguments: list[str], python_flags: Sequence[str]) -> list[str]:
     """Remove the -g that setuptools copies from Python's own build, and keep any other.
 
-    setuptools passes Python's flags as one unbroken run, and the project's flags after them.
+    setuptools passes Python's flags as one contiguous sequence, and the project's flags after them.
     """
     inherited = list(python_flags)
     kept = [flag for flag in inherited if not DEBUG_INFO.fullmatch(flag)]
-    for start in range(len(words)):
+    for start in range(len(arguments)):
         end = start + len(inherited)
-        if words[start:end] == inherited:
-            return [*words[:start], *kept, *words[end:]]
-    return words
+        if arguments[start:end] == inherited:
+            return [*arguments[:start], *kept, *arguments[end:]]
+    return arguments

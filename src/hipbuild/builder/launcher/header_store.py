@@ -1,7 +1,7 @@
-"""The precompiled headers that are kept between builds, up to a size limit.
+"""The cache of precompiled headers that builds share, with a size limit.
 
-A build works on its own link to each, so an entry can be removed at any time. A store that cannot
-be read or written only costs time.
+Each build uses its own hard link or copy of an entry, so entries can be removed at any time. If the
+cache cannot be read or written, builds are only slower.
 """
 
 import os
@@ -9,20 +9,20 @@ import shutil
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
-from hipbuild.builder.launcher.slots import turn
+from hipbuild.builder.launcher.slots import exclusive_lock
 
 
 def locked(store: str | None, key: str) -> AbstractContextManager[None]:
-    """Wait until no other build is making this header, and keep the others waiting."""
+    """Lock the entry for `key`, so that only one build at a time precompiles that header."""
     if not store:
         return nullcontext()
     with suppress(OSError):
         Path(store).mkdir(exist_ok=True)
-    return turn(Path(store, f"{key}.lock"))
+    return exclusive_lock(Path(store, f"{key}.lock"))
 
 
 def fetch(store: str | None, file: Path) -> bool:
-    """Create `file` from the entry of the same name, and return whether there is one."""
+    """Create `file` from the entry with the same name, and return whether the entry exists."""
     if store:
         with suppress(OSError):
             _link_or_copy(Path(store, file.name), file)
@@ -31,8 +31,8 @@ def fetch(store: str | None, file: Path) -> bool:
     return file.exists()
 
 
-def keep(store: str | None, file: Path, limit: int) -> None:
-    """Add `file`, and remove the least recently used entries that exceed `limit` bytes."""
+def put(store: str | None, file: Path, limit: int) -> None:
+    """Add `file`, and evict the least recently used entries to stay within `limit` bytes."""
     if not store:
         return
     with suppress(OSError):

@@ -22,7 +22,7 @@ _COMPILE = re.compile(
 _DEFINITION = re.compile(rb"^(?:rule |pool |include |subninja |default |[\w.-]+ *=)", re.MULTILINE)
 _FAILED = re.compile(rb"FAILED: (?:\[code=\d+\] )?(.*?) *\n")
 # With these options Ninja builds nothing, keeps going, or reads another manifest.
-_LEAVE_ALONE = ("-t", "-n", "-k", "-f", "--version")
+_PASS_THROUGH_OPTIONS = ("-t", "-n", "-k", "-f", "--version")
 
 
 def with_hip_first(manifest: bytes) -> bytes:
@@ -44,7 +44,7 @@ def _main(ninja: str, *arguments: str) -> int:
     directory = dict(pairwise(arguments)).get("-C", ".")
     path = Path(directory, "build.ninja")
     manifest = b""
-    if not any(argument.startswith(_LEAVE_ALONE) for argument in arguments):
+    if not any(argument.startswith(_PASS_THROUGH_OPTIONS) for argument in arguments):
         with suppress(OSError):
             manifest = path.read_bytes()
     compiles = list(_COMPILE.finditer(manifest))

@@ -1,4 +1,4 @@
-"""One pass over one file: from the cache, or compiled."""
+"""Run one pass over one source file, or fetch its result from the cache."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from hipbuild.builder.launcher.prefix import choose_prefix
 from hipbuild.builder.launcher.relocation import VIRTUAL_WORKSPACE
 from hipbuild.builder.launcher.scan import Scan, scan
 from hipbuild.builder.launcher.setup import Setup
-from hipbuild.builder.launcher.slots import slot, turn
+from hipbuild.builder.launcher.slots import exclusive_lock, slot
 
 _ERROR_IN_SOURCE = re.compile(rb":\d+:.{0,30} (\x1b\[[\d;]*m|\x1b\[K)*(fatal )?error: ")
 _UNUSABLE_HEADER = re.compile(rb"\.gch\b|PCH|precompiled|AST file|internal compiler|PLEASE submit")
@@ -31,29 +31,29 @@ class Pass(NamedTuple):
     command: list[str]
     """The compiler and its flags, without the source and the outputs."""
     source: list[str]
-    """The words that name the source. Its path comes last."""
-    folder: Path
-    """An empty folder for its outputs."""
+    """The arguments that specify the source. The last one is its path."""
+    directory: Path
+    """An empty directory for the outputs."""
     is_verbose: bool
 
     @property
     def output(self) -> Path:
-        """The object file that it writes."""
-        return self.folder / store.OBJECT
+        """The object file that the pass writes."""
+        return self.directory / store.OBJECT
 
     @property
     def ir(self) -> Path:
-        """The file that its front half writes."""
-        return self.folder / "pass.ll"
+        """The LLVM IR file that the front half writes."""
+        return self.directory / "pass.ll"
 
     @property
     def depfile(self) -> Path:
-        """The list of the files that it reads."""
-        return self.folder / "pass.d"
+        """The dependency file, which lists the files that the pass reads."""
+        return self.directory / "pass.d"
 
 
 class PassResult(NamedTuple):
-    """How a pass ended, what the compiler said, and which files it read."""
+    """The exit status of a pass, the compiler's messages, and the files that it read."""
 
     status: int
     messages: bytes
@@ -61,14 +61,20 @@ class PassResult(NamedTuple):
 
 
 def run_pass(job: Pass, setup: Setup, compiler_identity: str) -> PassResult:
-    """Write the pass's object, from the cache if that has one made of the same inputs."""
+    """Write the object file of the pass, using the cache if it has one for the same inputs.
+
+    The source is always preprocessed first, to compute the cache key. On a miss, the pass is
+    compiled, with a precompiled header if that is safe. clang's passes run in two halves, so that
+    unchanged IR is not optimized again (see `back_half.py`).
+    """
     with slot(setup.pool):
         scanned = scan(job.command, job.source, job.depfile, setup)
     for name in scanned.files if scanned else ():
         if name.startswith(tuple(setup.other_rocm)):
-            return PassResult(1, _refusal_of_other_rocm(name, setup), [])
-    if not scanned or scanned.obstacle:
-        setup.record("uncached", f"{job.source[-1]}: {scanned.obstacle if scanned else 'no scan'}")
+            return PassResult(1, _other_rocm_error(name, setup), [])
+    if not scanned or scanned.reason_not_to_cache:
+        reason = scanned.reason_not_to_cache if scanned else "preprocessing failed"
+        setup.record("uncached", f"{job.source[-1]}: {reason}")
         result = _compile(job, setup)
     else:
         result = _cached_or_compiled(job, scanned, setup, compiler_identity)
@@ -83,40 +89,40 @@ def precompiled_header_flags(job: Pass, setup: Setup, compiler_identity: str) ->
     """
     with slot(setup.pool):
         scanned = scan(job.command, job.source, job.depfile, setup)
-    if scanned and not scanned.obstacle and (prefix := _prefix_of(job, scanned, setup)):
+    if scanned and not scanned.reason_not_to_cache and (prefix := _prefix_of(job, scanned, setup)):
         header = _header_of(job, prefix, scanned, setup, compiler_identity)
-        if header and header.provide(job.title, job.folder):
-            return header.flags(job.folder)
+        if header and header.provide(job.title, job.directory):
+            return header.flags(job.directory)
     return []
 
 
-def _refusal_of_other_rocm(header: str, setup: Setup) -> bytes:
+def _other_rocm_error(header: str, setup: Setup) -> bytes:
     return os.fsencode(
-        f"hipbuild's launcher: error: {header} is not of the chosen ROCm. Build with "
-        f"--rocm {Path(setup.other_rocm[0])}, or have the recipe give the project {{rocm}}\n"
+        f"hipbuild's launcher: error: {header} is not part of the selected ROCm; build with "
+        f"--rocm {Path(setup.other_rocm[0])}, or pass {{rocm}} to the project in the recipe\n"
     )
 
 
 def _cached_or_compiled(job: Pass, scanned: Scan, setup: Setup, identity: str) -> PassResult:
     prefix = _prefix_of(job, scanned, setup)
     key = setup.digest(identity, scanned.digest, *prefix)
-    # A build for another target may be at this very pass. It is in the cache after that.
-    with turn(Path(setup.pool, key)):
-        messages = store.fetch(key, job.folder, setup)
+    # A build for another target may be compiling the same pass. Wait for it, and use its result.
+    with exclusive_lock(Path(setup.pool, key)):
+        messages = store.fetch(key, job.directory, setup)
         if messages is not None:
             setup.record("cached", f"{job.title} {job.source[-1]}")
             return PassResult(0, messages, scanned.files)
         result = _with_header(job, prefix, scanned, setup, identity) if prefix else None
         result = result or _compile(job, setup, f"{identity} {scanned.command_digest}")
-        # Another job of the build may have written a header since the scan.
-        # GCC does not list the files of a precompiled header, so those of the scan count too.
-        if result.status == 0 and scanned.covers({*result.files, *scanned.files}):
-            store.keep(key, job.folder, result.messages, setup)
+        # Another job of the build may have modified a header since the scan. GCC's depfile omits
+        # the files in a precompiled header, so the scanned files are checked too.
+        if result.status == 0 and scanned.is_current_for({*result.files, *scanned.files}):
+            store.put(key, job.directory, result.messages, setup)
     return result._replace(files=scanned.files)
 
 
 def _prefix_of(job: Pass, scanned: Scan, setup: Setup) -> list[str]:
-    """Return the headers to precompile for the pass, if its compiler and its flags allow any."""
+    """Return the headers to precompile for the pass, if its compiler and flags allow that."""
     is_supported = scanned.is_gcc or (_may_split(job, setup) and scanned.language in ("hip", "c++"))
     if not is_supported or _asks_for_debugging(job) or "-imacros" in job.command:
         return []
@@ -134,21 +140,21 @@ def _header_of(
             scanned=scanned,
             setup=setup,
             identity=identity,
-            directory=job.folder,
+            directory=job.directory,
         )
 
 
 def _with_header(
     job: Pass, prefix: list[str], scanned: Scan, setup: Setup, identity: str
 ) -> PassResult | None:
-    """Compile the pass with `prefix` precompiled. None means that it must be compiled without."""
+    """Compile the pass with `prefix` precompiled, or return None to compile it without."""
     header = _header_of(job, prefix, scanned, setup, identity)
-    # If the compiler rejects a header from the cache, that may be damaged, and is made again.
+    # If the compiler rejects a cached header, the header may be corrupt. Rebuild it once.
     for distrust_cache in (False, True):
-        if not (header and header.provide(job.title, job.folder, distrust_cache=distrust_cache)):
+        if not (header and header.provide(job.title, job.directory, distrust_cache=distrust_cache)):
             return None
         salt = f"{identity} {scanned.command_digest}"
-        result = _compile(job, setup, salt, header.flags(job.folder))
+        result = _compile(job, setup, salt, header.flags(job.directory))
         if result.status and _SIDE_EFFECT_OF_HEADER.search(result.messages):
             return None
         if _is_conclusive(result):
@@ -158,15 +164,15 @@ def _with_header(
 
 
 def _is_conclusive(result: PassResult) -> bool:
-    """Return whether the result is that of the source or the machine, however it was compiled."""
+    """Return whether a plain compile would end in the same way, so that a retry is useless."""
     if result.status in (0, *KILLED) or OUT_OF_RESOURCES.search(result.messages):
         return True
     is_in_source = _ERROR_IN_SOURCE.search(result.messages)
     return bool(is_in_source) and not _UNUSABLE_HEADER.search(result.messages)
 
 
-def status_of(result: "subprocess.CompletedProcess[bytes]") -> int:
-    """Return a program's exit status as a shell reports it."""
+def exit_status(result: "subprocess.CompletedProcess[bytes]") -> int:
+    """Return a program's exit status as a shell reports it: 128 + N for signal N."""
     return result.returncode if result.returncode >= 0 else 128 - result.returncode
 
 
@@ -175,15 +181,15 @@ def _may_split(job: Pass, setup: Setup) -> bool:
 
 
 def _asks_for_debugging(job: Pass) -> bool:
-    return any(word.startswith("-g") and word != "-g0" for word in job.command)
+    return any(argument.startswith("-g") and argument != "-g0" for argument in job.command)
 
 
 def _compile(
     job: Pass, setup: Setup, salt: str | None = None, header_flags: Sequence[str] = ()
 ) -> PassResult:
-    """Run the pass in a job slot. With a `salt` for the back half's key, try it in halves."""
+    """Run the pass in a job slot. `salt` goes into the back half's key, and enables that cache."""
     with slot(setup.pool):
-        # With debug information the IR holds each line's number, so it is never the same again.
+        # With debug information the IR contains line numbers, so nearly every edit changes it.
         is_split = _may_split(job, setup) and not _asks_for_debugging(job)
         if salt and is_split and (result := _in_halves(job, header_flags, setup, salt)):
             return result
@@ -194,30 +200,33 @@ def _compile(
 def _in_halves(
     job: Pass, header_flags: Sequence[str], setup: Setup, salt: str
 ) -> PassResult | None:
-    """Run the front half, and the back half unless that is cached.
+    """Run the front half, and then the back half unless its result is cached.
 
-    None means that the pass must be compiled whole, so that the back half's errors name a line.
+    Return None if the pass must be compiled in one piece, as it must for the back half's errors to
+    have line numbers.
     """
     front = _run(job, header_flags, [*FRONT_FLAGS.split(), *job.source, "-o", str(job.ir)], setup)
     if front.status:
         return front if _is_conclusive(front) else None
     key = setup.digest("back half", salt, digest_of_ir(job.ir))
-    outcome, messages = "parsed", store.fetch(key, job.folder, setup)
+    messages = store.fetch(key, job.directory, setup)
+    outcome = "compiled" if messages is None else "parsed"
     if messages is None:
-        outcome, messages = "compiled", compile_ir(job.command, job.source, job.ir, job.output)
+        messages = compile_ir(job.command, job.source, job.ir, job.output)
         if messages is None:
             return None
-        store.keep(key, job.folder, messages, setup)
+        store.put(key, job.directory, messages, setup)
     setup.record(outcome, f"{job.title} {job.source[-1]}")
     return front._replace(messages=front.messages + messages)
 
 
-def _run(job: Pass, header_flags: Sequence[str], words: list[str], setup: Setup) -> PassResult:
+def _run(job: Pass, header_flags: Sequence[str], arguments: list[str], setup: Setup) -> PassResult:
     compiler, *flags = job.command
-    command = [compiler, *header_flags, *flags, *depfile_flags(job.command, job.depfile), *words]
+    flags += depfile_flags(job.command, job.depfile)
+    command = [compiler, *header_flags, *flags, *arguments]
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
     listed = read_depfile(job.depfile) if result.returncode == 0 else []
     files = [
         name for name in listed if not name.startswith((f"{setup.folder}/", VIRTUAL_WORKSPACE))
     ]
-    return PassResult(status_of(result), result.stdout, files)
+    return PassResult(exit_status(result), result.stdout, files)

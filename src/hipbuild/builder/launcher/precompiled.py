@@ -1,12 +1,12 @@
-"""Precompile a file's leading headers, after proving that this does not change the file's meaning.
+"""Precompile a file's leading headers, after proving that this does not change its meaning.
 
 The pass still compiles its real source, whose own #include lines then do nothing. Two comparisons
 of preprocessed text show that this is safe:
 
-1. With the headers forced in front of it, the file has the same text as without.
-2. Without the project's -D and -I flags, the headers have the same text and define the same macros.
+1. With the headers force-included, the file has the same text as without them.
+2. Without the project's unrelated -D and -I flags, the headers have the same text and macros.
 
-The second one lets the modules of a package, and other packages, share a precompiled header.
+The second comparison lets the modules of a package, and other packages, share a precompiled header.
 """
 
 import hashlib
@@ -22,9 +22,9 @@ from hipbuild.builder.launcher.flags import COMPILING_WITH_VALUE
 from hipbuild.builder.launcher.prefix import Include, leaves_pragma_open, outline
 from hipbuild.builder.launcher.scan import Scan, Section, Stamp, preprocess, stamp_of, text_of
 from hipbuild.builder.launcher.setup import Setup
-from hipbuild.builder.launcher.slots import slot, turn
+from hipbuild.builder.launcher.slots import exclusive_lock, slot
 
-# The key covers each file's content, so clang need not compare times.
+# The key covers each file's content, so clang need not compare timestamps.
 _CLANG_FLAGS = "-S -Xclang -emit-pch -Xclang -fno-pch-timestamp -fpch-instantiate-templates"
 _MACRO_DEFINITION = re.compile(rb"\n#(?:define|undef) .*")
 _BLANK_LINES = re.compile(rb"\n\s+")
@@ -38,10 +38,10 @@ KILLED = (-9, 128 + 9)
 
 
 class _Content(NamedTuple):
-    """What the forced headers expand to."""
+    """The preprocessed form of the force-included headers."""
 
     text: bytes
-    """With their macro definitions, and the compiler's own."""
+    """The text, including the headers' macro definitions and the compiler's built-in ones."""
     files: list[str]
 
 
@@ -52,51 +52,53 @@ class Header(NamedTuple):
     key: str
     names: list[str]
     command: list[str]
-    """The compiler and those of the pass's flags that affect the headers."""
+    """The compiler, and the flags of the pass that affect the headers."""
     content: _Content
     source_hashes: bytes
-    """The hash of each of its files, when the key was made."""
+    """The hashes of the header files at the time when the key was computed."""
     scanned: Scan
     is_portable: bool
-    """Whether a build in another directory can use it."""
+    """Whether a build in another directory can use the precompiled header."""
 
     @property
     def file(self) -> Path:
-        """The build's own copy, which no other process evicts."""
+        """The build's own copy, which is safe from eviction by other builds."""
         return self.setup.folder / "headers" / f"{self.key}.gch"
 
     def flags(self, directory: Path) -> list[str]:
-        """Return the flags that make a pass use it. They must come before any other -include."""
+        """Return the flags that load the header. They must come before any other -include."""
         if self.scanned.is_gcc:
             return ["-include", str(self.file.with_suffix(""))]
         overlay = relocation.flags_to_use(self.setup.workspace, directory)
         return [*overlay, "-Xclang", "-include-pch", "-Xclang", str(self.file)]
 
     def provide(self, title: str, directory: Path, *, distrust_cache: bool = False) -> bool:
-        """Fetch or make the file, and return False if these headers cannot be precompiled.
+        """Fetch or build the file, and return False if these headers cannot be precompiled.
 
-        The caller must hold no job slot, since this waits for any other job that is making it.
+        The caller must not hold a job slot, since this waits for any other job that is building the
+        same file.
         """
         attempted = self.file.with_suffix(".attempted")
         store = self.setup.header_cache if self.is_portable else None
         self.file.parent.mkdir(exist_ok=True)
-        with turn(self.file.with_suffix(".lock")):
+        with exclusive_lock(self.file.with_suffix(".lock")):
             if attempted.exists() or (self.file.exists() and not distrust_cache):
                 return self.file.exists()
             with header_store.locked(store, self.key):
                 if not distrust_cache and header_store.fetch(store, self.file):
                     return True
                 with slot(self.setup.pool):
-                    is_made = self._precompile(directory)
-                if is_made:
+                    succeeded = self._precompile(directory)
+                if succeeded:
                     self.setup.record("precompiled", f"{title} {self.names[-1]}")
-                    header_store.keep(store, self.file, self.setup.header_cache_size)
+                    header_store.put(store, self.file, self.setup.header_cache_size)
             attempted.touch()
         return self.file.exists()
 
     def _precompile(self, directory: Path) -> bool:
-        setup, empty = self.setup, str(self.setup.empty_header)
-        command = [*self.command, *_forcing(self.names)]
+        setup = self.setup
+        empty = str(setup.empty_header)
+        command = [*self.command, *_include_flags(self.names)]
         source = ["-x", self.scanned.language, empty]
         alone = preprocess([*command, "-include", empty, "-dD"], source, directory)
         if not alone or _content_of(alone.sections, setup) != self.content:
@@ -107,8 +109,8 @@ class Header(NamedTuple):
         else:
             command += [*_CLANG_FLAGS.split(), *source, "-o", str(output)]
             command = relocation.command_to_make(command, setup.workspace, directory)
-        # A file that is written meanwhile would go into the header under the wrong key. Mostly it
-        # has only gained a hard link, as when uv installs the same torch elsewhere, so try again.
+        # A file that is modified during this compile would be stored under the wrong key. Usually a
+        # file has only gained a hard link, as when uv installs the same torch elsewhere, so retry.
         for _ in range(_ATTEMPTS):
             stamps = _stamps_of(self.content.files)
             if not command or _hashes_of(_read(self.content.files)) != self.source_hashes:
@@ -118,15 +120,15 @@ class Header(NamedTuple):
             if _stamps_of(self.content.files) == stamps:
                 output.replace(self.file)
                 return True
-        raise OSError(f"cannot precompile {self.names[-1]}: its files keep changing")
+        raise OSError(f"failed to precompile {self.names[-1]}: its files keep changing")
 
     def _run(self, command: list[str]) -> bool:
         result = subprocess.run(command, capture_output=True, check=False)
-        is_accident = result.returncode in KILLED or OUT_OF_RESOURCES.search(result.stderr)
-        # Continuing without the header would make the object depend on that accident.
-        if result.returncode and is_accident:
+        is_out_of_resources = result.returncode in KILLED or OUT_OF_RESOURCES.search(result.stderr)
+        # Continuing without the header would make the object depend on free memory or disk space.
+        if result.returncode and is_out_of_resources:
             reason = os.fsdecode(result.stderr).strip() or "Killed"
-            raise OSError(f"cannot precompile {self.names[-1]}: {reason}")
+            raise OSError(f"failed to precompile {self.names[-1]}: {reason}")
         return result.returncode == 0
 
 
@@ -140,18 +142,18 @@ def header_for(
     identity: str,
     directory: Path,
 ) -> Header | None:
-    """Return the header made of `names`, or None if it would change the source's meaning."""
+    """Return the precompiled header for `names`, or None if it would change what is compiled."""
     # The empty file marks where the forced headers end.
-    forcing = _forcing([*names, str(setup.empty_header)])
-    forced = preprocess([command[0], *forcing, *command[1:], "-dD"], source, directory)
+    include_flags = _include_flags([*names, str(setup.empty_header)])
+    forced = preprocess([command[0], *include_flags, *command[1:], "-dD"], source, directory)
     if not forced or _code_of(forced.sections) != _code_of(scanned.sections):
         return None
     content = _content_of(forced.sections, setup)
-    # Once precompiled, a file knows itself by its absolute path, and not as it was included.
+    # In a precompiled header, a file's name is its absolute path, however it was included.
     is_renamed = any(not name.startswith("/") or "/./" in name for name in content.files)
-    if leaves_pragma_open(content.text) or (
-        is_renamed and _ASKS_FOR_FILE_NAME.search(content.text)
-    ):
+    if is_renamed and _ASKS_FOR_FILE_NAME.search(content.text):
+        return None
+    if leaves_pragma_open(content.text):
         return None
     try:
         sources = _read(content.files)
@@ -160,17 +162,19 @@ def header_for(
     except OSError:  # A line marker may name a file that does not exist.
         return None
 
-    kept = list(_relevant_flags(command[1:], content.files, b"\n".join(sources), setup))
+    relevant = list(_relevant_flags(command[1:], content.files, b"\n".join(sources), setup))
     # Only clang's headers can be relocated.
     root = "" if scanned.is_gcc else f"{setup.workspace}/"
     files = [name.removeprefix(root) for name in content.files]
-    facts = [identity, scanned.language, str(Path.cwd()) if is_renamed else "", *names, *files]
-    facts += (flag if flag.startswith("-D") else setup.without_places(flag) for flag in kept)
+    key_parts = [identity, scanned.language, str(Path.cwd()) if is_renamed else "", *names, *files]
+    key_parts += (
+        flag if flag.startswith("-D") else setup.without_places(flag) for flag in relevant
+    )
     source_hashes = _hashes_of(sources)
-    hashed = os.fsencode("\0".join(facts)) + _hashes_of([content.text]) + source_hashes
+    hashed = os.fsencode("\0".join(key_parts)) + _hashes_of([content.text]) + source_hashes
     key = hashlib.sha256(hashed).hexdigest()[:32]
     is_portable = not (is_renamed or any(map(setup.is_in_workspace, files)))
-    command = [command[0], *kept]
+    command = [command[0], *relevant]
     return Header(setup, key, names, command, content, source_hashes, scanned, is_portable)
 
 
@@ -197,8 +201,8 @@ def _stamps_of(names: list[str]) -> list[Stamp]:
     return [stamp_of(Path(name).stat()) for name in names]
 
 
-def _forcing(names: list[str]) -> list[str]:
-    return [word for name in names for word in ("-include", name)]
+def _include_flags(names: list[str]) -> list[str]:
+    return [argument for name in names for argument in ("-include", name)]
 
 
 def _code_of(sections: list[Section]) -> bytes:
@@ -207,17 +211,17 @@ def _code_of(sections: list[Section]) -> bytes:
 
 
 def _content_of(sections: list[Section], setup: Setup) -> _Content:
-    """Return what comes before the empty file, except the macros of the command line."""
-    kept: list[Section] = []
+    """Return the output up to the empty marker file, without the command line's macros."""
+    relevant: list[Section] = []
     for part in outline(sections, lambda _: True):
         if not isinstance(part, Include):
-            kept += [part] if part.path == "<built-in>" else []
+            relevant += [part] if part.path == "<built-in>" else []
         elif part.path == str(setup.empty_header):
             break
         else:
-            kept += part.sections
-    files = (section.path for section in kept if section.step == 1 and not section.is_builtin)
-    return _Content(_BLANK_LINES.sub(b"\n", text_of(kept)), list(dict.fromkeys(files)))
+            relevant += part.sections
+    files = (section.path for section in relevant if section.step == 1 and not section.is_builtin)
+    return _Content(_BLANK_LINES.sub(b"\n", text_of(relevant)), list(dict.fromkeys(files)))
 
 
 def _relevant_flags(
@@ -225,16 +229,17 @@ def _relevant_flags(
 ) -> Iterator[str]:
     """Yield the flags, without the macros and project directories that the headers do not use."""
     sources += os.fsencode(" ".join(f.partition("=")[2] for f in flags if f.startswith("-D")))
-    # With no id, clang would derive one from the command.
+    # Without an ID, clang would derive one from the command.
     remaining = ("-cuid=header" if flag.startswith("-cuid=") else flag for flag in flags)
     for flag in remaining:
         has_value = flag in COMPILING_WITH_VALUE or flag == "-Xclang"
-        words = [flag, next(remaining)] if has_value else [flag]
+        arguments = [flag, next(remaining)] if has_value else [flag]
+        directory = _DIRECTORY_FLAG.fullmatch("".join(arguments))
         if macro := re.match(r"-D(\w+)", flag):
             is_relevant = os.fsencode(macro[1]) in sources
-        elif (found := _DIRECTORY_FLAG.fullmatch("".join(words))) and setup.is_in_project(found[1]):
-            is_relevant = any(name.startswith(found[1]) for name in files)
+        elif directory and setup.is_in_project(directory[1]):
+            is_relevant = any(name.startswith(directory[1]) for name in files)
         else:
             is_relevant = flag != "-include"
         if is_relevant:
-            yield from words
+            yield from arguments

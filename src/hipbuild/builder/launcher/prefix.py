@@ -15,9 +15,9 @@ from hipbuild.builder.launcher.scan import Scan, Section
 from hipbuild.builder.launcher.setup import Setup
 
 GPU_SUFFIXES = (".cu", ".hip")
-# Bytes of preprocessed text. torch is far above this.
+# The fewest bytes of preprocessed text that are worth precompiling. torch's headers have far more.
 HEAVY = 2 << 20
-# Files differ most in their last, light includes, so those are left to each file.
+# Files differ most in their last, small includes. Includes below this share do not end a prefix.
 _HEAVY_SHARE = 0.1
 _SEARCH_LIST = re.compile(r'(?s)#include "\.\.\." search starts here:\n(.*)\nEnd of search list')
 _STATEFUL_PRAGMA = re.compile(
@@ -27,22 +27,25 @@ _STATEFUL_PRAGMA = re.compile(
 
 
 class Include(NamedTuple):
-    """One #include, with the preprocessed text of its file and of all that this file includes."""
+    """One #include, with the preprocessed text of the file and of everything that it includes."""
 
     path: str
     sections: list[Section]
 
     @property
     def size(self) -> int:
-        """The length of its text."""
+        """The length of the preprocessed text in bytes."""
         return sum(len(section.text) for section in self.sections)
 
 
 def choose_prefix(source: str, scanned: Scan, setup: Setup) -> list[str]:
-    """Return the headers to precompile for `source`, as -include finds them. There may be none.
+    """Return the headers to precompile for `source`, as arguments for -include. There may be none.
 
     They are the library headers that come before the project's first declaration, even if the
-    project's own headers include them. A header that the recipe lists counts as a library's.
+    project's own headers include them. A header that the recipe lists counts as a library header.
+
+    For example, if `source` starts with `#include "utils.h"`, and utils.h includes
+    <torch/extension.h> before it declares anything, the result ends with "torch/extension.h".
     """
     listed = setup.headers if scanned.language == "hip" else []
 
@@ -57,7 +60,7 @@ def choose_prefix(source: str, scanned: Scan, setup: Setup) -> list[str]:
         if isinstance(part, Include):
             includes.append(part)
             if is_listed(part.path):
-                return _spellings(includes, scanned, setup)
+                return _include_names(includes, scanned, setup)
         elif part.text.strip():
             break
 
@@ -65,17 +68,18 @@ def choose_prefix(source: str, scanned: Scan, setup: Setup) -> list[str]:
     heavy = [include for include in includes if include.size > total * _HEAVY_SHARE]
     names = setup.shared_includes[0 if source.endswith(GPU_SUFFIXES) else 1]
     is_shared = any(include.path.endswith(f"/{name}") for include in heavy for name in names)
-    # A recipe with a list has many HIP files, for which clang's own forced header is worth it.
+    # A recipe that lists headers has many HIP files, so even clang's implicit header pays off.
     if heavy and (listed or (is_shared and total >= HEAVY)):
-        return _spellings(includes[: includes.index(heavy[-1]) + 1], scanned, setup)
+        return _include_names(includes[: includes.index(heavy[-1]) + 1], scanned, setup)
     return []
 
 
 def outline(
     sections: Iterable[Section], is_library: Callable[[str], bool]
 ) -> Iterator[Include | Section]:
-    """Yield each outermost include of a library's header, and the sections between those."""
-    depth, inside = 0, []
+    """Yield each outermost include of a library header, and the sections between them."""
+    depth = 0
+    inside: list[Section] = []
     for section in sections:
         if depth:
             depth += section.step
@@ -84,7 +88,8 @@ def outline(
                 continue
             yield Include(inside[0].path, inside)
         if section.step == 1 and not section.is_builtin and is_library(section.path):
-            depth, inside = 1, [section]
+            depth = 1
+            inside = [section]
         else:
             yield section
 
@@ -93,17 +98,18 @@ def leaves_pragma_open(text: bytes) -> bool:
     """Return whether a pragma is still in effect after `text`. Compilers do not save them all."""
     depths: Counter[bytes | None] = Counter()
     for pragma in _STATEFUL_PRAGMA.finditer(text):
-        family, step = pragma[1], {b"push": 1, b"pop": -1}.get(pragma[2] or pragma[3], 0)
+        family = pragma[1]
+        step = {b"push": 1, b"pop": -1}.get(pragma[2] or pragma[3], 0)
         if not (step or depths[family]):
             return True
         depths[family] += step
     return any(depths.values())
 
 
-def _spellings(includes: list[Include], scanned: Scan, setup: Setup) -> list[str]:
-    """Name each header relative to its search directory, so that a system header stays one."""
-    found = _SEARCH_LIST.search(os.fsdecode(scanned.report))
-    lines = found[1].splitlines() if found else []
+def _include_names(includes: list[Include], scanned: Scan, setup: Setup) -> list[str]:
+    """Return each header's path relative to its search directory, so system headers stay such."""
+    match = _SEARCH_LIST.search(os.fsdecode(scanned.report))
+    lines = match[1].splitlines() if match else []
     directories = [line[1:].rstrip("/") for line in lines if line.startswith(" ")]
     names = []
     for path in (include.path for include in includes):

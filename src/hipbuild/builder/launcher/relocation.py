@@ -1,8 +1,8 @@
-"""Let clang use a precompiled header in another workspace than the one it was made in.
+"""Let clang use a precompiled header in a different workspace from the one it was built in.
 
-A header records the paths of its files, and the toolchain's files are in the workspace. clang's
-own --relocatable-pch does nothing in versions 21 and 22. So a header is made under a fixed name for
-the workspace, and a virtual file system maps that name to the workspace of each build.
+A precompiled header records the paths of its files, and the toolchain's files are in the workspace.
+clang's --relocatable-pch does nothing in versions 21 and 22. So the header is built with a fixed
+path for the workspace, and a virtual file system maps that path to each build's workspace.
 """
 
 import json
@@ -16,20 +16,23 @@ VIRTUAL_WORKSPACE = "/hipbuild-workspace"
 
 
 def command_to_make(command: list[str], workspace: str, directory: Path) -> list[str]:
-    """Return clang's one inner command, if it has one, with the workspace under its fixed name."""
+    """Return the cc1 command for `command`, with the workspace replaced by its fixed path.
+
+    Return an empty list if clang would not run exactly one subcommand.
+    """
     steps = steps_of(command)
     if len(steps) != 1:
         return []
     path = re.compile(rf"(^|=){re.escape(workspace)}(?=[/=]|$)")
-    words = [
-        word if flag in ("-D", "-o") else path.sub(rf"\1{VIRTUAL_WORKSPACE}", word)
-        for flag, word in pairwise(steps[0])
+    arguments = [
+        argument if flag in ("-D", "-o") else path.sub(rf"\1{VIRTUAL_WORKSPACE}", argument)
+        for flag, argument in pairwise(steps[0])
     ]
-    return [steps[0][0], *words, *_overlay(workspace, directory, real_names=False)]
+    return [steps[0][0], *arguments, *_overlay(workspace, directory, real_names=False)]
 
 
 def flags_to_use(workspace: str, directory: Path) -> list[str]:
-    """Return the flags with which a header's files are found, and reported by their real paths."""
+    """Return the flags that let clang find a header's files, and report their real paths."""
     return _overlay(workspace, directory, real_names=True)
 
 

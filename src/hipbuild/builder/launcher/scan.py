@@ -1,4 +1,4 @@
-"""Ask the compiler what a pass would read now, by running its preprocessor."""
+"""Run the preprocessor to find the inputs of a pass, and hash them for its cache key."""
 
 import codecs
 import hashlib
@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from hipbuild.builder.launcher.assembly import may_read_a_file
 from hipbuild.builder.launcher.depfile import depfile_flags, read_depfile
-from hipbuild.builder.launcher.driver import words_of
+from hipbuild.builder.launcher.driver import split_command
 from hipbuild.builder.launcher.setup import Setup
 
-_READ_BY_COMPILERS = re.compile(r"CCC_OVERRIDE_OPTIONS|COMPILER_PATH|GCC_EXEC_PREFIX")
+_COMPILER_VARIABLES = re.compile(r"CCC_OVERRIDE_OPTIONS|COMPILER_PATH|GCC_EXEC_PREFIX")
 _LINE_MARKER = re.compile(rb'\n(# \d+ "[^\n]*)')
 _STEP_OF_FLAG = {b" 1": 1, b" 2": -1}
 _GCC_PRECOMPILED = b"#pragma GCC pch_preprocess"
@@ -40,7 +40,7 @@ class Section(NamedTuple):
 
     @property
     def is_builtin(self) -> bool:
-        """Whether it comes from no file, but from `<built-in>` or `<command line>`."""
+        """Whether the text comes from `<built-in>` or `<command line>` instead of a file."""
         return b' "<' in self.marker
 
     @property
@@ -57,24 +57,24 @@ class Preprocessed(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """What the preprocessor read, and what it made of it."""
+    """The inputs of a pass, as the preprocessor found them."""
 
     digest: str
-    """A hash of the command and of all that it reads. No folder of the build is in it."""
+    """A hash of the command and every input. It does not depend on the build's directories."""
     command_digest: str
-    """A hash of the command alone, with all that the driver adds to it."""
+    """A hash of the command alone, including the flags that the driver adds."""
     report: bytes
-    """What -v prints: the compiler's version, and where it looks for headers."""
+    """The output of -v: the compiler's version and its header search path."""
     files: list[str]
     stamps: set[Stamp]
     sections: list[Section]
     inner_command: list[str]
-    """What the driver ran."""
-    obstacle: str | None
-    """Why the digest does not decide the object, if the compile reads more than this."""
+    """The cc1 command that the driver ran."""
+    reason_not_to_cache: str | None
+    """Set if the compile may read files that the digest does not cover."""
 
-    def covers(self, files: Iterable[str]) -> bool:
-        """Tell whether each of `files` was scanned, and has not been touched since."""
+    def is_current_for(self, files: Iterable[str]) -> bool:
+        """Return whether each of `files` was scanned and has not been modified since."""
         try:
             return all(stamp_of(os.stat(name)) in self.stamps for name in files)  # noqa: PTH116
         except OSError:
@@ -82,31 +82,31 @@ class Scan(NamedTuple):
 
     @property
     def is_gcc(self) -> bool:
-        """Whether the compiler is GCC's for C++."""
-        return any(word.endswith("/cc1plus") for word in self.inner_command)
+        """Whether the compiler is GCC's C++ compiler."""
+        return any(argument.endswith("/cc1plus") for argument in self.inner_command)
 
     @property
     def language(self) -> str:
-        """The language that the file is compiled as. Of GCC's, only C++ is recognised."""
+        """The language that the file is compiled as. For GCC, only C++ is recognized."""
         stated = (value for flag, value in pairwise(self.inner_command) if flag == "-x")
         return "c++" if self.is_gcc else next(stated, "")
 
 
 def scan(command: list[str], source: list[str], depfile: Path, setup: Setup) -> Scan | None:
-    """Preprocess `source` with `command`. Return None if that fails; the compile will say why."""
-    words = [*command, *depfile_flags(command, depfile), "-v", "-fpch-preprocess"]
-    if output := preprocess(words, source, depfile.parent):
-        with suppress(OSError, ValueError):  # A file has gone, or its name cannot be read back.
-            return _read(output, [*command[1:], *source], depfile, setup)
+    """Preprocess `source` with `command`. If that fails, return None: the compile reports why."""
+    arguments = [*command, *depfile_flags(command, depfile), "-v", "-fpch-preprocess"]
+    if output := preprocess(arguments, source, depfile.parent):
+        with suppress(OSError, ValueError):  # A file was deleted, or its name is not parsable.
+            return _hash_inputs(output, [*command[1:], *source], depfile, setup)
     return None
 
 
 def preprocess(command: list[str], source: list[str], directory: Path) -> Preprocessed | None:
     """Run the preprocessor, with a temporary file in `directory`. Return None if it fails."""
-    words = [*command, "-E", "-w", *source, "-o", "-"]
+    arguments = [*command, "-E", "-w", *source, "-o", "-"]
     # Through a pipe, the text would come in a thousand small pieces.
     with tempfile.TemporaryFile(dir=directory) as text:
-        result = subprocess.run(words, stdout=text, stderr=subprocess.PIPE, check=False)
+        result = subprocess.run(arguments, stdout=text, stderr=subprocess.PIPE, check=False)
         text.seek(0)
         pieces = [b"", *_LINE_MARKER.split(b"\n" + text.read())]
     sections = list(map(Section, pieces[::2], pieces[1::2]))
@@ -118,43 +118,45 @@ def text_of(sections: Iterable[Section]) -> bytes:
     return b"".join(section.text for section in sections)
 
 
-def _read(output: Preprocessed, arguments: list[str], depfile: Path, setup: Setup) -> Scan:
+def _hash_inputs(output: Preprocessed, arguments: list[str], depfile: Path, setup: Setup) -> Scan:
     sections, report = output
-    text, markers = text_of(sections), [section.marker for section in sections]
+    text = text_of(sections)
+    markers = [section.marker for section in sections]
     inner = _inner_command(report.replace(os.fsencode(depfile), b"depfile"), setup)
     bitcode = [name for flag, name in pairwise(inner) if flag in BITCODE_FLAGS]
     files = read_depfile(depfile)
-    variables = [f"{k}={v}" for k, v in os.environ.items() if _READ_BY_COMPILERS.fullmatch(k)]
+    variables = [f"{k}={v}" for k, v in os.environ.items() if _COMPILER_VARIABLES.fullmatch(k)]
 
-    # The text shows what no file does: the clock, a folder in a macro, GCC's __has_include.
-    facts = [hashlib.sha256(text).hexdigest(), os.fsdecode(b"\n".join(markers))]
+    # The text captures inputs that are in no file: the clock, paths in macros, GCC's __has_include.
+    inputs = [hashlib.sha256(text).hexdigest(), os.fsdecode(b"\n".join(markers))]
     command_digest = setup.digest(*arguments, *inner, *sorted(variables))
     stamps = set()
     for name in (*files, *bitcode):
-        # For hundreds of headers, making a Path takes longer than hashing.
+        # For hundreds of headers, creating a Path takes longer than hashing.
         with open(name, "rb", buffering=0) as file:  # noqa: PTH123
             stamps.add(stamp_of(os.fstat(file.fileno())))
-            facts += [name, hashlib.sha256(file.read()).hexdigest()]
-    digest, obstacle = setup.digest(command_digest, *facts), _obstacle(text, inner)
-    return Scan(digest, command_digest, report, files, stamps, sections, inner, obstacle)
+            inputs += [name, hashlib.sha256(file.read()).hexdigest()]
+    digest = setup.digest(command_digest, *inputs)
+    reason = _reason_not_to_cache(text, inner)
+    return Scan(digest, command_digest, report, files, stamps, sections, inner, reason)
 
 
 def _inner_command(report: bytes, setup: Setup) -> list[str]:
-    """Return what the driver ran, with the flags that wrappers and configuration files added."""
-    words = []
+    """Return the cc1 command, which has the flags that wrappers and configuration files added."""
+    arguments = []
     for line in os.fsdecode(report).splitlines():
         if re.match(r" \S.* -cc1 ", line):
-            words += words_of(line)
+            arguments += split_command(line)
         elif re.match(r" \S.*/cc1(plus)? -", line):  # GCC does not quote a path that has a space.
-            words += setup.without_places(line).split()
-    return words
+            arguments += setup.without_places(line).split()
+    return arguments
 
 
-def _obstacle(text: bytes, inner_command: list[str]) -> str | None:
+def _reason_not_to_cache(text: bytes, inner_command: list[str]) -> str | None:
     if may_read_a_file(text):
-        return "its assembly may read a file"
+        return "its inline assembly may read another file"
     if _GCC_PRECOMPILED in text or "-include-pch" in inner_command:
-        return "the project has precompiled a header of it"
+        return "it uses the project's own precompiled header"
     return None
 
 

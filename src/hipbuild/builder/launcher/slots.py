@@ -1,7 +1,7 @@
-"""The job budget: a compiler runs only while it holds one of the pool's slots.
+"""The job limit: a compiler runs only while it holds one of the pool's slots.
 
-A slot is a locked file. A token in a pipe, as in make's jobserver, would be lost if its holder
-were killed.
+A slot is a locked file. A token in a pipe, as in make's jobserver, would be lost if its holder were
+killed. To avoid deadlocks, never wait for another lock while holding a slot.
 """
 
 import fcntl
@@ -17,15 +17,15 @@ _GROWTH = 1.05
 
 
 def make_slots(pool: Path, count: int) -> None:
-    """Give a new pool `count` slots."""
+    """Create `count` slots in a new pool."""
     (pool / "slots").mkdir()
     for number in range(count):
         (pool / "slots" / str(number)).touch()
 
 
 @contextmanager
-def turn(lock_file: Path) -> Iterator[None]:
-    """Wait for a lock, and hold it. Continue without it if the file cannot be locked."""
+def exclusive_lock(lock_file: Path) -> Iterator[None]:
+    """Wait for a lock on the file, and hold it. Continue without it if locking fails."""
     with ExitStack() as stack:
         with suppress(OSError):
             fcntl.flock(stack.enter_context(lock_file.open("ab")), fcntl.LOCK_EX)
@@ -36,11 +36,11 @@ def turn(lock_file: Path) -> Iterator[None]:
 def slot(pool: str) -> Iterator[None]:
     """Wait for one of the pool's slots, and hold it."""
     with ExitStack() as stack:
-        # Only the first in line polls.
-        with turn(Path(pool, "line")), suppress(OSError):
+        # Waiters queue on this lock, so only the first one polls.
+        with exclusive_lock(Path(pool, "line")), suppress(OSError):
             paths = list(Path(pool, "slots").iterdir())
             pause = _FIRST_PAUSE
-            while not any(_take(path, stack) for path in paths):
+            while not any(_try_to_lock(path, stack) for path in paths):
                 time.sleep(pause)
                 pause = min(pause * _GROWTH, _LONGEST_PAUSE)
         yield
@@ -50,13 +50,13 @@ def slot(pool: str) -> Iterator[None]:
 def every_slot(pool: str) -> Iterator[None]:
     """Wait for all of the pool's slots, and hold them."""
     with ExitStack() as stack:
-        with turn(Path(pool, "line")):
+        with exclusive_lock(Path(pool, "line")):
             for path in Path(pool, "slots").iterdir():
-                stack.enter_context(turn(path))
+                stack.enter_context(exclusive_lock(path))
         yield
 
 
-def _take(path: Path, stack: ExitStack) -> bool:
+def _try_to_lock(path: Path, stack: ExitStack) -> bool:
     with ExitStack() as attempt, suppress(BlockingIOError):
         fcntl.flock(attempt.enter_context(path.open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
         stack.push(attempt.pop_all())

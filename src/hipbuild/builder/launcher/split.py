@@ -1,4 +1,4 @@
-"""Make one object file, from the passes that its source needs."""
+"""Build one object file by running the passes of its source and combining their outputs."""
 
 import os
 import subprocess
@@ -10,72 +10,77 @@ from typing import NamedTuple
 from hipbuild.builder.launcher.command import Command, SourceFile
 from hipbuild.builder.launcher.driver import steps_of
 from hipbuild.builder.launcher.embed import embed, has_placeholder
-from hipbuild.builder.launcher.passes import Pass, PassResult, run_pass, status_of
+from hipbuild.builder.launcher.passes import Pass, PassResult, exit_status, run_pass
 from hipbuild.builder.launcher.setup import Setup
 from hipbuild.builder.launcher.slots import slot
 
 
 class FailedError(Exception):
-    """A program failed, and has said why. The argument is its status."""
+    """A program failed and has already printed its error. The argument is its exit status."""
 
 
 class Compiler(NamedTuple):
-    """A real compiler, with what stands for it in the key of a pass."""
+    """A real compiler. `identity` represents it in cache keys."""
 
     path: str
     identity: str
     setup: Setup
 
     def unit_id(self, command: Command, source: SourceFile) -> str:
-        """Return the flag that tells this compile from every other one of the build.
+        """Return a -cuid flag that distinguishes this compile from all others in the build.
 
-        clang's own id also hashes the folder and the targets, so no pass could be shared.
+        clang's default ID also hashes the directory and the targets, which would prevent builds
+        from sharing any pass.
         """
-        words = (*command.compiling, *command.unknown, source.path, command.output)
-        return f"-cuid={self.setup.digest(*words)}"
+        arguments = (*command.compiling, *command.unknown, source.path, command.output)
+        return f"-cuid={self.setup.digest(*arguments)}"
 
     def bundler_for(self, command: Command, source: SourceFile) -> list[str] | None:
-        """Return clang's command for bundling, if it would compile, bundle and embed passes."""
-        words = [self.path, *command.compiling, *command.bundling, "-c", *source.words]
-        steps = steps_of(words)[-2:]
+        """Return the clang-offload-bundler command that clang would run for `source`.
+
+        Return None unless clang would take the usual steps: compile for each target, bundle the
+        results, and embed the bundle in the host object.
+        """
+        arguments = [self.path, *command.compiling, *command.bundling, "-c", *source.words]
+        steps = steps_of(arguments)[-2:]
         if len(steps) < 2 or "-fcuda-include-gpubinary" not in steps[1]:
             return None
         is_plain = "clang-offload-bundler" in steps[0][0] and "-input=/dev/null" in steps[0]
         return steps[0] if is_plain and "spirv" not in " ".join(steps[0]) else None
 
     def make_object(
-        self, command: Command, source: SourceFile, bundler: list[str] | None, folder: Path
+        self, command: Command, source: SourceFile, bundler: list[str] | None, directory: Path
     ) -> tuple[Path, list[str]]:
-        """Return the object, and the files that went into it. `folder` is empty."""
+        """Compile `source` in the empty `directory`. Return the object and its dependencies."""
         flags = [self.path, *self.setup.flags, *command.compiling]
         commands = {"plain": flags}
         if bundler:
             commands = self._hip_commands(flags, self.unit_id(command, source), bundler)
         elif source.language == "hip":
-            own = [self.unit_id(command, source), *command.bundling, "--offload-host-only"]
-            commands = {"host": [*flags, *own]}
+            host_only = [self.unit_id(command, source), *command.bundling, "--offload-host-only"]
+            commands = {"host": [*flags, *host_only]}
         passes = []
-        for number, (title, words) in enumerate(commands.items()):
-            is_verbose = "-v" in command.options
-            passes.append(Pass(title, words, source.words, folder / str(number), is_verbose))
-            passes[-1].folder.mkdir()
+        is_verbose = "-v" in command.options
+        for number, (title, arguments) in enumerate(commands.items()):
+            passes.append(Pass(title, arguments, source.words, directory / str(number), is_verbose))
+            passes[-1].directory.mkdir()
         *devices, host = passes
         included = [source.path, *self._run_all(passes)]
         if bundler and has_placeholder(host.output):
-            embed(self._bundle(devices, bundler, folder), host.output)
+            embed(self._bundle(devices, bundler, directory), host.output)
         return host.output, included
 
     def _hip_commands(
         self, flags: list[str], unit_id: str, bundler: list[str]
     ) -> dict[str, list[str]]:
         commands = {target: device_command(flags, unit_id, target) for target in _targets(bundler)}
-        # Up to clang 19 the driver drops the id from a host-only pass, so -Xclang repeats it.
+        # Up to clang 19 the driver drops the ID from a host-only pass, so -Xclang repeats it.
         host = [*flags, "--offload-host-only", unit_id, "-Xclang", unit_id]
         host += ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", str(self.setup.placeholder)]
         return commands | {"host": host}
 
     def _run_all(self, passes: list[Pass]) -> list[str]:
-        """Run the passes side by side, and return the files that they read."""
+        """Run the passes in parallel, and return the files that they read."""
         results = [PassResult(1, b"", [])] * len(passes)
 
         def run(number: int) -> None:
@@ -88,7 +93,8 @@ class Compiler(NamedTuple):
         threads = [threading.Thread(target=run, args=(number,)) for number in range(len(passes))]
         for thread in threads:
             thread.start()
-            if not Path(self.setup.pool).exists():  # In a failed build's shell there is no budget.
+            # `hipbuild shell` has no job slots, so the passes run one at a time there.
+            if not Path(self.setup.pool).exists():
                 thread.join()
         for thread in threads:
             thread.join()
@@ -98,22 +104,26 @@ class Compiler(NamedTuple):
                 raise FailedError(result.status)
         return [name for result in reversed(results) for name in result.files]
 
-    def _bundle(self, devices: list[Pass], bundler: list[str], folder: Path) -> Path:
-        words = [word for word in bundler if not word.startswith(("-input=", "-output="))]
-        words += [f"-input={path}" for path in (os.devnull, *(job.output for job in devices))]
+    def _bundle(self, devices: list[Pass], bundler: list[str], directory: Path) -> Path:
+        arguments = [
+            argument for argument in bundler if not argument.startswith(("-input=", "-output="))
+        ]
+        arguments += [f"-input={path}" for path in (os.devnull, *(job.output for job in devices))]
         with slot(self.setup.pool):
-            result = subprocess.run([*words, "-output=bundle"], cwd=folder, check=False)
+            result = subprocess.run([*arguments, "-output=bundle"], cwd=directory, check=False)
         if result.returncode:
-            raise FailedError(status_of(result))
-        return folder / "bundle"
+            raise FailedError(exit_status(result))
+        return directory / "bundle"
 
 
 def device_command(flags: list[str], unit_id: str, target: str) -> list[str]:
-    """Return the command of a device pass. `flags` start with the compiler."""
+    """Return the command of a device pass. The first item of `flags` is the compiler."""
     device_only = ("--offload-device-only", "--no-gpu-bundle-output")
     return [*flags, unit_id, *device_only, f"--offload-arch={target}"]
 
 
 def _targets(bundler: list[str]) -> list[str]:
-    entries = next(word for word in bundler if word.startswith("-targets=")).split(",")[1:]
+    entries = next(argument for argument in bundler if argument.startswith("-targets=")).split(",")[
+        1:
+    ]
     return [entry.partition("--")[2] for entry in entries]

@@ -1,7 +1,7 @@
-"""ccache as a store of objects by key, for its size bound and its remote storage.
+"""Use ccache as a key-value store for objects, since it has a size limit and remote storage.
 
-ccache is shown the compile of a preprocessed file that holds only the key. Its compiler is a
-script that hands over the finished object, or fails if there is none.
+ccache is asked to compile a preprocessed file that contains only the key. The "compiler" is a stub
+script that copies the finished object into place, or fails if there is no object yet.
 """
 
 import os
@@ -11,38 +11,38 @@ from pathlib import Path
 from hipbuild.builder.launcher.setup import Setup
 
 OBJECT = "pass.o"
-STAND_IN = "hand-over-object"
-STAND_IN_SCRIPT = f"""\
+STUB_COMPILER = "hand-over-object"
+STUB_COMPILER_SCRIPT = f"""\
 #!/bin/sh
 [ -e messages ] && cat messages >&2 && cp {OBJECT} stored.o
 """
 
 
-def fetch(key: str, folder: Path, setup: Setup) -> bytes | None:
-    """Put the object of `key` into `folder` and return the compiler's messages, or return None."""
+def fetch(key: str, directory: Path, setup: Setup) -> bytes | None:
+    """Write the cached object into `directory` and return its messages, or None on a miss."""
     if not setup.ccache:
         return None
-    (folder / "messages").unlink(missing_ok=True)
-    result = _ccache(key, folder, setup)
+    (directory / "messages").unlink(missing_ok=True)
+    result = _ccache(key, directory, setup)
     if result.returncode:
         return None
-    (folder / "stored.o").rename(folder / OBJECT)
+    (directory / "stored.o").rename(directory / OBJECT)
     return result.stderr
 
 
-def keep(key: str, folder: Path, messages: bytes, setup: Setup) -> None:
-    """Store the object in `folder` under `key`. A store that fails only costs time."""
+def put(key: str, directory: Path, messages: bytes, setup: Setup) -> None:
+    """Store the object in `directory` under `key`. A failure is ignored, as it only costs time."""
     if setup.ccache:
-        (folder / "messages").write_bytes(messages)
-        _ccache(key, folder, setup)
+        (directory / "messages").write_bytes(messages)
+        _ccache(key, directory, setup)
 
 
-def _ccache(key: str, folder: Path, setup: Setup) -> "subprocess.CompletedProcess[bytes]":
+def _ccache(key: str, directory: Path, setup: Setup) -> "subprocess.CompletedProcess[bytes]":
     assert setup.ccache
-    (folder / "key.ii").write_text(key)
-    command = [setup.ccache, str(setup.folder / STAND_IN), "-c", "key.ii", "-o", "stored.o"]
-    # A project's CCACHE_ settings could make two keys alike. Other variables, such as
-    # COMPILER_PATH, ccache would add to the key with this build's folders in them.
+    (directory / "key.ii").write_text(key)
+    command = [setup.ccache, str(setup.folder / STUB_COMPILER), "-c", "key.ii", "-o", "stored.o"]
+    # A project's CCACHE_ settings could make ccache confuse two keys, and variables such as
+    # COMPILER_PATH would add this build's directories to its key.
     variables = {k: v for k, v in os.environ.items() if k in ("PATH", "LD_LIBRARY_PATH")}
     variables |= setup.ccache_variables
-    return subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)
+    return subprocess.run(command, cwd=directory, env=variables, capture_output=True, check=False)

@@ -40,7 +40,7 @@ class Diagnostic:
 
     message: str
     location: Location | None
-    """None for an error of the compiler's driver."""
+    """None for an error from the compiler driver, such as an unknown flag."""
     text: str
     """All of its lines, as the compiler printed them."""
     snippet: list[str] = field(default_factory=list)
@@ -52,7 +52,7 @@ class Diagnostic:
 
     @property
     def candidates(self) -> list[Location]:
-        """The locations that could be the project's part in the error, most specific first."""
+        """The locations where the project may have caused the error, most specific first."""
         return [*filter(None, [self.location]), *self.callers, *self.includes]
 
     def add_line(self, line: str) -> None:

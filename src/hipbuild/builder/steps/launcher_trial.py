@@ -1,7 +1,7 @@
-"""The launcher's self-test: a toolchain's split build must equal its whole one, byte for byte.
+"""The launcher's self-test, which checks that split and unsplit compiles give identical bytes.
 
-It builds a library of several files for two targets, edits a header, and builds it again. The
-files do without HIP's headers, which would take most of the time.
+It builds a library of several files for two targets, edits a header, and builds it again. The files
+do not include HIP's headers, since parsing those would take most of the time.
 """
 
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 from hipbuild.base import events, process
 from hipbuild.builder.steps.launching import Launcher
 
-# Raise it when the self-test gets stricter, so that toolchains that passed are tested again.
+# Increase this when the self-test gets stricter, so that every toolchain is tested again.
 REVISION = 3
 
 _HEADER = """\
@@ -26,7 +26,7 @@ extern "C" int __hipPushCallConfiguration(dim3, dim3, unsigned long = 0, void* =
 extern "C" __device__ float __ocml_exp_f32(float);
 template <class F> __global__ void apply(float* x, F f) { *x = f(*x) * sizeof(__FILE__); }
 """
-# Two files have this text, so each of its names but NAME is defined twice.
+# Two files contain this text, so every name except NAME is defined twice.
 _KERNELS = """\
 #include "first.h"
 #ifdef __gfx1030__
@@ -55,14 +55,14 @@ _FILES = {
 }
 _SOURCES = ("trial.hip", "other.hip", "host.hip")
 _EDITED_KERNEL = "__global__ void only(int* x) {{ *x = {}; }}\n"
-# Their wavefronts differ, which older compilers let the host pass see.
+# These have different wavefront sizes, which older compilers expose to the host pass.
 _TARGETS = ("--offload-arch=gfx90a", "--offload-arch=gfx1030")
 
 
 def reason_not_to_split(install: Callable[[Path], Launcher], flags: list[str]) -> str | None:
-    """Return why this toolchain's compiles must not be split, or None if they may be.
+    """Return why this toolchain's compiles must not be split, or None if splitting is safe.
 
-    `install` sets up a launcher in a directory, to precompile first.h there.
+    `install` must set up a launcher in the given directory that precompiles first.h.
     """
     with events.task("testing the launcher"), tempfile.TemporaryDirectory() as temporary:
         directory = Path(temporary).resolve()
@@ -85,27 +85,28 @@ class _SelfTest:
     flags: list[str]
 
     def problem(self) -> str | None:
-        header, setup = self.directory / "device.h", self.launcher.setup
+        setup = self.launcher.setup
+        header = self.directory / "device.h"
         header.write_text(_EDITED_KERNEL.format(1))
         self._build(*_SOURCES)
         if self._has_recorded("whole"):
-            return "it compiles in other steps than the known ones"
+            return "clang runs unexpected subcommands"
 
         header.write_text(_EDITED_KERNEL.format(2))
         edited = self._build("trial.hip")
-        # A comment must cost only a front half, and that too must give the right code.
+        # After adding a comment, only the front half may run, and the code must still be correct.
         header.write_text(_EDITED_KERNEL.format(2) + "// A comment.")
         commented = self._build("trial.hip")
 
         setup._replace(split=False).write()
         if not edited == commented == self._build(*_SOURCES):
-            return "the code is not that of a whole compile"
+            return "split and unsplit compiles produce different code"
         if setup.ccache and not self._has_recorded("parsed"):
-            return "its passes cannot be run in halves"
+            return "clang cannot compile a pass from its saved IR"
 
         macros = ("--offload-host-only", "-E", "-dM", "-cuid=trial", "trial.hip")
         if len({self._clang(target, *macros) for target in _TARGETS}) > 1:
-            return "its host pass sees the target"
+            return "the host pass depends on the GPU target"
         return None
 
     def _has_recorded(self, outcome: str) -> bool:

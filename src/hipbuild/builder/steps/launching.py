@@ -1,4 +1,4 @@
-"""Put the launcher between a build and its compilers."""
+"""Install the compiler launcher in a workspace, and make the build call it."""
 
 import os
 import shlex
@@ -11,12 +11,12 @@ from hipbuild.base.records import digest_of
 from hipbuild.base.wording import counted
 from hipbuild.builder.launcher.embed import PLACEHOLDER
 from hipbuild.builder.launcher.setup import Setup
-from hipbuild.builder.launcher.store import STAND_IN, STAND_IN_SCRIPT
+from hipbuild.builder.launcher.store import STUB_COMPILER, STUB_COMPILER_SCRIPT
 from hipbuild.rocm.interpreter import bare_python
 from hipbuild.rocm.toolchain.host import Host
 from hipbuild.rocm.toolchain.model import Toolchain
 
-# An empty stand-in takes the place of hipbuild/__init__.py, which needs site-packages.
+# An empty module replaces hipbuild/__init__.py, which needs site-packages.
 _START = (
     "import sys; sys.modules['hipbuild'] = top = type(sys)('hipbuild'); "
     "top.__path__ = [sys.argv.pop(1)]; "
@@ -26,11 +26,11 @@ _START = (
 
 @dataclass(frozen=True)
 class Launcher:
-    """The launcher, as it is installed for one build."""
+    """The launcher as installed for one build."""
 
     setup: Setup
     wrappers: Path
-    """Programs that stand in for the compilers, where a launcher cannot be named."""
+    """The directory of compiler wrappers, for build tools that do not support a launcher."""
 
     @classmethod
     def install(
@@ -44,18 +44,19 @@ class Launcher:
         salt: object,
         **choices: object,
     ) -> "Launcher":
-        """Write the launcher's setup and the compilers' wrappers into a workspace.
+        """Write the launcher's setup file and the compiler wrappers into a workspace.
 
-        `outside` names folders of headers that differ from user to user. `plain_name` leads to the
-        workspace too. `salt` is what else the results depend on. `choices` are for the `Setup`.
+        `plain_name` is another path to the workspace. `outside` has the header directories that
+        differ between users, by the name that replaces each in cache keys. `salt` is anything else
+        that the compiled code depends on. `choices` are passed on to `Setup`.
         """
-        folder = workspace / "launcher"
-        folder.mkdir()
-        wrappers = plain_name / folder.name
+        directory = workspace / "launcher"
+        directory.mkdir()
+        wrappers = plain_name / directory.name
         places = [(str(path), ".") for path in (workspace, workspace.resolve(), plain_name)]
         for name, path in outside.items():
-            places += [(str(each), name) for each in (path, path.resolve())]
-        places.sort(key=lambda place: -len(place[0]))  # One may lie inside another.
+            places += [(str(alias), name) for alias in (path, path.resolve())]
+        places.sort(key=lambda entry: -len(entry[0]))  # One may be inside another.
         real = {f"host/{path.name}": path for path in (host.cxx, host.cc) if path}
         names = ("clang", "clang++")
         clangs = {f"llvm/bin/{n}": toolchain.clang.with_name(n) for n in names} if toolchain else {}
@@ -69,13 +70,13 @@ class Launcher:
         setup.write()
         setup.empty_header.touch()
         setup.placeholder.write_bytes(PLACEHOLDER)
-        files.write_script(folder / STAND_IN, STAND_IN_SCRIPT)
-        files.write_script(folder / "launch", _script(setup.file))
-        files.write_script(folder / "bin/ninja", _ninja_script(workspace / "tools/ninja"))
+        files.write_script(directory / STUB_COMPILER, STUB_COMPILER_SCRIPT)
+        files.write_script(directory / "launch", _script(setup.file))
+        files.write_script(directory / "bin/ninja", _ninja_script(workspace / "tools/ninja"))
         for name, path in real.items():
-            files.write_script(folder / name, _script(setup.file, path))
+            files.write_script(directory / name, _script(setup.file, path))
         if toolchain:
-            _link_the_rest(folder / "llvm", toolchain.clang.parent.parent)
+            _mirror_llvm(directory / "llvm", toolchain.clang.parent.parent)
         return cls(setup, wrappers)
 
     @property
@@ -84,12 +85,15 @@ class Launcher:
         return self.wrappers / "llvm/bin/clang++"
 
     def variables(self, host: Host, *, wrap_host: bool) -> dict[str, str]:
-        """Return the variables that lead CMake, hipcc and, with `wrap_host`, CC and CXX to it."""
+        """Return the environment variables that make CMake and hipcc use the launcher.
+
+        With `wrap_host`, CC and CXX are set to wrappers too.
+        """
         languages = ("C", "CXX", "HIP")
         variables = {f"CMAKE_{n}_COMPILER_LAUNCHER": self.wrappers / "launch" for n in languages}
         variables["PATH"] = self.wrappers / "bin"
         if self.setup.clangs:
-            # hipcc takes no launcher, but can be told where its clang is.
+            # hipcc does not support a launcher, but its clang can be replaced with the wrapper.
             variables["HIP_CLANG_PATH"] = self.clang.parent
         for name, path in {"CC": host.cc, "CXX": host.cxx}.items():
             if path and wrap_host:
@@ -101,25 +105,25 @@ class Launcher:
         return (files.content_of(self.setup.journal) or b"").decode(errors="replace").splitlines()
 
     def summary(self) -> str | None:
-        """Say how many passes were compiled and how many were cached, if there were any."""
+        """Summarize how many passes were compiled and cached, or return None if none ran."""
         counts = Counter(line.partition(" ")[0] for line in self.journal())
         passes = counted(counts["compiled"], "pass", "passes")
         parts = [f"{passes} compiled, {counts['cached']} from the cache"]
         if counts["parsed"]:
-            parts.append(f"{counts['parsed']} only parsed, since their IR is as before")
+            parts.append(f"{counts['parsed']} only parsed (IR unchanged)")
         if counts["header"]:
             parts.append(f"{counts['header']} used a precompiled header")
         if counts["whole"]:
-            parts.append(f"{counted(counts['whole'], 'HIP command')} ran whole")
+            parts.append(f"{counted(counts['whole'], 'HIP command')} not split")
         if counts["uncached"]:
-            parts.append(f"{counts['uncached']} cannot be cached, and the log says why")
+            parts.append(f"{counts['uncached']} cannot be cached (see the log)")
         return "; ".join(parts) if counts else None
 
 
 def _script(*arguments: Path) -> str:
     package = Path(__file__).parents[2]
-    words = [*bare_python(), "-c", _START, *map(str, (package, *arguments))]
-    return f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'
+    command = [*bare_python(), "-c", _START, *map(str, (package, *arguments))]
+    return f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'
 
 
 def _ninja_script(bundled_ninja: Path) -> str:
@@ -139,8 +143,8 @@ exec {program} "$ninja" "$@"
 """
 
 
-def _link_the_rest(mirror: Path, llvm: Path) -> None:
-    # Projects look beside HIP_CLANG_PATH's clang for its tools and headers.
+def _mirror_llvm(mirror: Path, llvm: Path) -> None:
+    # Projects look for LLVM's tools and headers next to the clang in HIP_CLANG_PATH.
     for path in (*llvm.iterdir(), *(llvm / "bin").glob("*")):
         link = mirror / path.relative_to(llvm)
         if not os.path.lexists(link):
@@ -148,8 +152,8 @@ def _link_the_rest(mirror: Path, llvm: Path) -> None:
 
 
 def path_maps(workspace: Path, toolchain: Toolchain | None) -> list[str]:
-    """Return the flags that keep the builder's folders out of __FILE__ and debug information."""
+    """Return the flags that keep this machine's paths out of __FILE__ and debug information."""
     names = dict.fromkeys((workspace, workspace.resolve()), ".")
     if toolchain:
         names |= dict.fromkeys(toolchain.roots, "rocm")
-    return [f"-ffile-prefix-map={folder}={name}" for folder, name in names.items()]
+    return [f"-ffile-prefix-map={directory}={name}" for directory, name in names.items()]

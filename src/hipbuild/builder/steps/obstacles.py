@@ -33,7 +33,7 @@ _PTX_MESSAGE = "inline PTX assembly"
 _REFUSAL_PREFIX = "hipbuild: "
 _LAYER_INTERNALS = re.compile(r"hipbuild_(?:refuses|run_time)_")
 _MAKE_DIRECTORY = re.compile(r"make(?:\[\d+\])?: Entering directory '(.+)'")
-# The cause of these kinds says all that the compiler's message does.
+# For these kinds of failure, the compiler's message adds nothing to the explanation.
 _SELF_EXPLANATORY = ("cuda-only-code", "missing-component", "missing-thrust", "missing-header")
 # Once a header is missing, most other errors are only names that it would have declared.
 _INDEPENDENT_OF_HEADERS = re.compile(r"file not found|No such file|static assertion")
@@ -87,7 +87,7 @@ def find_obstacles(
         directory,
         *(Path(result["directory"]) for result in results),
     ]
-    refusals = [each for each in parse_diagnostics(check_output) if _is_refusal(each)]
+    refusals = list(filter(_is_refusal, parse_diagnostics(check_output)))
     if refusals:
         errors = [error for error in errors if not _LAYER_INTERNALS.search(error[1].text)]
     printed = [*parse_diagnostics(output), *refusals]
@@ -157,6 +157,7 @@ def _is_about_assembly(diagnostic: Diagnostic) -> bool:
 
 
 def _merged(errors: Iterable[_LocatedError]) -> list[Obstacle]:
+    """Group the errors by cause or message, and drop those that probably follow from others."""
     obstacles: dict[str, Obstacle] = {}
     unexplained: dict[str, set[int]] = defaultdict(set)
     for location, diagnostic in sorted(errors, key=lambda error: error[0]):
@@ -164,7 +165,7 @@ def _merged(errors: Iterable[_LocatedError]) -> list[Obstacle]:
             continue
         cause = _cause_of(diagnostic)
         key = cause.cause if cause else diagnostic.message
-        if _is_refusal(diagnostic):  # Each has its own reason, and its fix names the file.
+        if _is_refusal(diagnostic):  # Do not merge these: the reason and the fix differ by file.
             key = f"{location.file}:1: error: {diagnostic.message}"
             cause = _first_cause(key)
         if not (cause or key in obstacles):
@@ -205,37 +206,34 @@ def describe(obstacles: Sequence[Obstacle], *, with_fixes: bool) -> str:
 def _lines_for(obstacle: Obstacle, with_fix: bool) -> Iterator[str]:
     diagnostic, cause = obstacle.diagnostic, obstacle.cause
     first, *others = sorted(obstacle.locations)
-    place = f"{first.file}:{first.line}" if first.line else first.file
+    position = f"{first.file}:{first.line}" if first.line else first.file
     message = diagnostic.message.removeprefix(_REFUSAL_PREFIX)[:_MAX_MESSAGE_LENGTH]
     if cause and with_fix:
-        yield f"{place}: {cause.cause}"
+        yield f"{position}: {cause.cause}"
         if cause.kind not in _SELF_EXPLANATORY:
             yield f"  error: {message}"
     else:
-        yield f"{place}: error: {message}"
+        yield f"{position}: error: {message}"
     if not cause and diagnostic.snippet:
         # The snippet's own line number is that of hipify's copy.
         code = diagnostic.snippet[0].partition("| ")[2].strip()
         yield f"  | {code[:_MAX_SNIPPET_WIDTH]}"
     if others:
-        yield f"  also at {_places(others)}"
+        yield f"  also at {_format_locations(others)}"
     if cause and with_fix:
-        yield (
-            f"  {cause.cure}"
-            if cause.cure.startswith(("needs a port", "needs a patch"))
-            else f"  fix: {cause.cure}"
-        )
+        needs_code_changes = cause.cure.startswith(("needs a port", "needs a patch"))
+        yield f"  {cause.cure}" if needs_code_changes else f"  fix: {cause.cure}"
 
 
-def _places(locations: Iterable[Location]) -> str:
+def _format_locations(locations: Iterable[Location]) -> str:
     """Return the locations grouped by file, as in "a.cu:3,9; b.cuh:12"."""
     lines: dict[str, list[int]] = defaultdict(list)
     for file, line in locations:
         lines[file] += [line] if line else []
-    places = [f"{file}:{listed(numbers, ',')}".rstrip(":") for file, numbers in lines.items()]
-    if len(places) > _MAX_FILES_NAMED:
-        places[_MAX_FILES_NAMED:] = [f"and {len(places) - _MAX_FILES_NAMED} more files"]
-    return "; ".join(places)
+    groups = [f"{file}:{listed(numbers, ',')}".rstrip(":") for file, numbers in lines.items()]
+    if len(groups) > _MAX_FILES_NAMED:
+        groups[_MAX_FILES_NAMED:] = [f"and {len(groups) - _MAX_FILES_NAMED} more files"]
+    return "; ".join(groups)
 
 
 def saved_messages(workspace: Workspace) -> Iterator[str]:

@@ -51,7 +51,7 @@ def set_up(
     if launcher and toolchain:  # AMD's names for its clang.
         for name in ("clang", "clang++"):
             (workspace / f"tools/amd{name}").symlink_to(launcher.clang.with_name(name))
-    needs_network = machine.allows_network or (machine.has_launcher and cache.is_on_a_server)
+    needs_network = machine.allows_network or (machine.has_launcher and cache.needs_network)
     return BuildEnvironment(
         plan=plan,
         workspace=workspace,

@@ -18,7 +18,8 @@ _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh")
 _INCLUDE = re.compile(rb'#[ \t]*include[ \t]*[<"]([^>"\n]+)')
 _BYTES_READ = 8192  # Only the includes at the top of a file can be precompiled.
 # How many files must use a header before it saves time. GCC gains less from one than clang does.
-_GPU_USES, _CXX_USES = 2, 3
+_MIN_GPU_USES = 2
+_MIN_CXX_USES = 3
 
 
 def shared_includes(project: Path) -> tuple[list[str], list[str]]:
@@ -33,23 +34,24 @@ def shared_includes(project: Path) -> tuple[list[str], list[str]]:
             headers[path.name].append(path)
     gpu = (path for path in paths if path.suffix in GPU_SUFFIXES)
     cxx = (path for path in paths if path.suffix in _CXX_SUFFIXES)
-    return _reached(gpu, headers, _GPU_USES), _reached(cxx, headers, _CXX_USES)
+    return _common(gpu, headers, _MIN_GPU_USES), _common(cxx, headers, _MIN_CXX_USES)
 
 
-def _reached(sources: Iterable[Path], headers: dict[str, list[Path]], minimum: int) -> list[str]:
+def _common(sources: Iterable[Path], headers: dict[str, list[Path]], minimum: int) -> list[str]:
     """Return the names that at least `minimum` of `sources` include, directly or not."""
     counts: Counter[str] = Counter()
     for source in sources:
-        seen, pending = set(), _included_by(source)
+        seen = set()
+        pending = _included_by(source)
         while pending:
             name = pending.pop()
-            # All that a common header includes is common too, so it is not read again.
+            # Everything that a common header includes is common too, so do not read it again.
             if name not in seen and counts[name] < minimum:
                 seen.add(name)
                 for header in headers.get(name.rpartition("/")[2], ()):
                     pending += _included_by(header)
         counts.update(seen)
-    # The standard library's headers have no suffix. Each file has its own selection of those.
+    # Skip the standard library's headers, which have no suffix: each file includes a different set.
     return sorted(name for name, count in counts.items() if count == minimum and "." in name)
 
 
