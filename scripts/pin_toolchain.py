@@ -1,8 +1,8 @@
-"""Write the pins of the managed ROCm again, from Debian's unstable and experimental suites.
+"""Regenerate the pins of the managed ROCm from Debian's unstable and experimental suites.
 
-Run it on Debian, as any user: `make pins`. apt checks the archive's signatures and solves the
-dependencies in a temporary folder, through the machine's own mirror. Nothing is installed,
-but every package of ROCm is downloaded, for the list of its files.
+Run it on Debian, as any user, with `make pins`. apt verifies the archive's signatures and resolves
+the dependencies in a temporary directory, using the machine's mirror. Nothing is installed, but
+every ROCm package is downloaded in order to list its files.
 """
 
 import argparse
@@ -37,7 +37,7 @@ COMPONENTS = {name: [f"lib{name}-dev"] for name in LIBRARIES.split()} | {
     # Its header and its CMake package need hipBLAS's, which it does not depend on.
     "hipblaslt": ["libhipblaslt-dev", "libhipblas-dev"],
     "hipify": ["hipify-perl"],
-    # Its CMake package insists on the Fortran library, which it does not depend on.
+    # Its CMake package requires the Fortran library, which it does not depend on.
     "hipsolver": ["libhipsolver-dev", "libhipsolver-fortran1"],
     # Its header includes hipSPARSE's, which it does not depend on.
     "hipsparselt": ["libhipsparselt-dev", "libhipsparse-dev"],
@@ -59,9 +59,9 @@ FROM_THE_HOST = re.compile(
     r"binutils|debconf|kmod|pciutils|perl|(lib)?python3.*|lib32.*|libc6-(dev|i386)"
     r"|lib(gcc|objc|stdc\+\+)-\d+-dev|.*-base|libc-gconv.*|libsasl2-modules.*|openssl-provider.*"
 )
-# Large packages that other libraries need in order to run, but not in order to be linked.
+# Large packages that other libraries need at run time, but not at link time.
 BACKENDS = re.compile(r"libroc(blas|fft|solver|sparse)\d+|libmiopen-tests-data")
-# The source packages of what a build may see.
+# The source packages whose files are visible to builds.
 VISIBLE = re.compile(r"llvm-toolchain|roc|hip|miopen|rccl|ccache")
 # Of these packages only one directory of headers is used. rocm_smi.h includes <libdrm/drm.h>.
 ONLY_HEADERS = {"libdrm-dev": "usr/include/libdrm/"}
@@ -70,9 +70,9 @@ SNAPSHOT_DELAY = timedelta(hours=12)
 
 
 def solve(mirror: str, state: Path) -> dict[str, Message]:
-    """The control record of every package that apt would install."""
-    for folder in ("lists/partial", "archives/partial", "empty"):
-        (state / folder).mkdir(parents=True)
+    """Return the control record of every package that apt would install."""
+    for directory in ("lists/partial", "archives/partial", "empty"):
+        (state / directory).mkdir(parents=True)
     (state / "status").touch()
     suites = ("unstable", "experimental")
     (state / "sources.list").write_text(
@@ -128,8 +128,8 @@ def pin(record: Message) -> DebianPackage:
 
 def files_of(package: DebianPackage, archives: Archives) -> set[str]:
     """Download the package, and return the paths of its files and links."""
-    with tempfile.TemporaryDirectory() as folder:
-        deb = Path(folder, "package.deb")
+    with tempfile.TemporaryDirectory() as directory:
+        deb = Path(directory, "package.deb")
         archives.fetch(package, deb, lambda _done, _total: None)
         command = ["dpkg-deb", "--contents", str(deb)]
         listing = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
@@ -138,7 +138,10 @@ def files_of(package: DebianPackage, archives: Archives) -> set[str]:
 
 
 def with_paths(pins: DebianPins, contents: dict[str, set[str]]) -> DebianPins:
-    """Give each component's package its paths. A folder that is wholly its own stands for all."""
+    """Set the paths of each component's package.
+
+    A directory that belongs to only one package is listed instead of its files.
+    """
     contents = {
         name: {path for path in paths if path.startswith(ONLY_HEADERS.get(name, ""))}
         for name, paths in contents.items()
@@ -167,9 +170,9 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def make_pins(mirror: str) -> DebianPins:
-    with tempfile.TemporaryDirectory() as folder:
-        records = solve(mirror, Path(folder))
-        release = next(Path(folder).glob("lists/*_experimental_InRelease")).read_text()
+    with tempfile.TemporaryDirectory() as directory:
+        records = solve(mirror, Path(directory))
+        release = next(Path(directory).glob("lists/*_experimental_InRelease")).read_text()
     signed = parsedate_to_datetime(re.findall(r"^Date: (.*)", release, re.MULTILINE)[0])
     compiler = closure(COMPILER, records, to_load=True)
     components, used = {}, set(compiler)
@@ -178,7 +181,7 @@ def make_pins(mirror: str) -> DebianPins:
         components[name] = Component(build=in_order(build), runtime=in_order(load - build))
         used |= load
     roots = [root for name in FOR_TORCH.split() for root in COMPONENTS[name]]
-    small = {name: each for name, each in records.items() if not ONLY_LOOKED_FOR.fullmatch(name)}
+    small = {name: entry for name, entry in records.items() if not ONLY_LOOKED_FOR.fullmatch(name)}
     for_torch = closure(roots, small, to_load=False) - compiler
     components["torch-deps"] = Component(build=in_order(for_torch), runtime=())
     rocm = re.findall(r"\d+\.\d+\.\d+", records["libamdhip64-dev"]["Version"])[0]
@@ -198,11 +201,11 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=PINS_FILE)
     arguments = parser.parse_args()
     if not arguments.mirror:
-        parser.error("apt has no source for Debian here; give --mirror")
+        parser.error("apt has no Debian source; specify --mirror")
     pins = make_pins(arguments.mirror)
     archives = Archives(load_settings(debian_mirror=arguments.mirror), pins.snapshot)
     visible = {name: package for name, package in pins.packages.items() if not package.private}
-    pins = with_paths(pins, {name: files_of(each, archives) for name, each in visible.items()})
+    pins = with_paths(pins, {name: files_of(entry, archives) for name, entry in visible.items()})
     write_record(arguments.output, pins)
     print(f"pinned {len(pins.packages)} packages of ROCm {pins.rocm} in {arguments.output}")
 

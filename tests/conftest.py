@@ -179,7 +179,7 @@ def _isolated(request, tmp_path, shared_cache, run_folder, monkeypatch):
     else:
         _keep_rocm_away(tmp_path, monkeypatch)
     monkeypatch.setenv("HIPBUILD_PYTHON", sys.executable)
-    monkeypatch.setattr("hipbuild.rocm.toolchain.discover._USUAL_FOLDERS", ())
+    monkeypatch.setattr("hipbuild.rocm.toolchain.discover._DEFAULT_LOCATIONS", ())
     monkeypatch.setattr("hipbuild.gpu.targets.detection.sysfs._ROOT", tmp_path / "machine")
     (tmp_path / "work").mkdir()
     (tmp_path / "work/hipbuild.toml").touch()

@@ -7,13 +7,13 @@ set(CMAKE_HIP_STANDARD 17)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
-# Both g++ and clang compile files here, and their link-time formats do not mix.
+# Both g++ and clang compile files here, and their LTO formats are incompatible.
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
 pybind11_add_module(_native src/module.cpp src/known_answers.hip src/cuda_layer.hip src/gemm.cpp
                     src/runtime.cpp)
 # The recipe fetches the CUDA compatibility layer from the directory beside this one.
 target_include_directories(_native PRIVATE .fetched/cuda_compat/include)
-# They have no kernels, but need HIP's headers.
+# These files have no kernels, but need HIP's headers.
 set_source_files_properties(src/gemm.cpp src/runtime.cpp PROPERTIES LANGUAGE HIP)
 target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS})
 

@@ -230,7 +230,7 @@ class TestToolchains:
         user_files = create_user_files(home / "notes.txt", home / "usr/lib/mine/old.so")
         hipbuild.ok("toolchain", "remove", "7.2.4")
         assert lost(user_files) == []
-        assert "no record of making" in hipbuild.last.err
+        assert "not created by hipbuild, or were modified" in hipbuild.last.err
 
 
 class TestPrefix:

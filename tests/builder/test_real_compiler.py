@@ -96,7 +96,7 @@ def test_one_failing_target_stops_no_other(hipbuild, hip_project):
     ran = hipbuild("wheel", hip_project.recipe(), "--arch", "gfx90b,gfx90a", "--json")
     assert ran.status == 2
     assert [artifact["targets"] for artifact in ran.json["artifacts"]] == [["gfx90a"]]
-    assert "does not know the target gfx90b" in ran.json["errors"][0]["message"]
+    assert "does not support the target gfx90b" in ran.json["errors"][0]["message"]
 
 
 def test_a_component_that_no_toolchain_has(hipbuild, hip_project):

@@ -153,7 +153,7 @@ def test_checks_are_not_run_without_a_compatible_gpu(hipbuild, wheel, gpus):
         (
             "refuse:load",
             "gpu-code",
-            "tiny/libkernel.so: the runtime refuses its code: no kernel image",
+            "tiny/libkernel.so: the runtime failed to load the code: no kernel image",
         ),
         ("refuse:lookup", "gpu-code", "the kernel _Z5twicePf: named symbol not found"),
         ("", "answer", "41 is <not> 42"),
@@ -274,7 +274,7 @@ def test_the_runtime_rejects_a_bundle_without_the_target(hipbuild, compiler, gpu
     compiler.hip("right.o", "gfx90a:xnack-", "--offload-compress")
     compiler.run("-shared", "right.o", "other.o", "-lamdhip64", "-o", "mixed.so")
     check = check_named(verify(hipbuild, 5, compiler / "mixed.so"), "gpu-code")
-    assert "mixed.so: the runtime refuses its code" in check["detail"]
+    assert "mixed.so: the runtime failed to load the code" in check["detail"]
 
     files = {"p/a.o": compiler / "right.o", "p/b.hsaco": compiler.hip("b.hsaco", "gfx90a:xnack-")}
     files["p/c.hsaco"] = compiler.hip("c.hsaco", "gfx1030")

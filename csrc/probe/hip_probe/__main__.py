@@ -1,4 +1,4 @@
-"""One step on one GPU, in a process of its own. The last line printed says how it went."""
+"""Run one test step on one GPU, in its own process. The last line of output is the result."""
 
 import json
 import sys
@@ -19,12 +19,12 @@ def self_test(gpu: int) -> str:
     _native.check_shared_memory(gpu)
     _native.check_wavefront(gpu)
     _native.check_cuda_layer(gpu)
-    return "arithmetic, shared memory, a wavefront reduction and CUDA's warp functions are right"
+    return "arithmetic, shared memory, a wavefront reduction and CUDA's warp functions are correct"
 
 
 def gemm(gpu: int, library: str) -> str:
     _native.check_gemm(library, gpu)
-    return "one rocblas_sgemm is right"
+    return "rocblas_sgemm gave the correct result"
 
 
 def load(gpu: int, plan_file: str) -> str:

@@ -28,7 +28,7 @@ class OnDevice {
 
   T* get() const { return static_cast<T*>(memory_.get()); }
 
-  // Waits for the kernels before it.
+  // Waits for previously launched kernels.
   std::vector<T> to_host() const {
     std::vector<T> values(size_);
     check(hipMemcpy(values.data(), get(), bytes(), hipMemcpyDeviceToHost), "hipMemcpy");
@@ -46,19 +46,19 @@ class OnDevice {
   std::unique_ptr<void, Free> memory_;
 };
 
-// Exactly: the inputs are chosen so that no sum or product is rounded.
+// The comparison is exact: the inputs are chosen so that no sum or product is rounded.
 template <class T>
 void expect(const char* what, const std::vector<T>& actual, const std::vector<T>& expected) {
   for (std::size_t i = 0; i < expected.size(); ++i) {
     if (actual[i] != expected[i]) {
       std::ostringstream text;
-      text << what << " gave " << actual[i] << " for " << expected[i] << ", at index " << i;
+      text << what << " gave " << actual[i] << " instead of " << expected[i] << ", at index " << i;
       throw WrongAnswer(text.str());
     }
   }
 }
 
-// Small whole numbers with no short period, so that a misplaced one shows.
+// Small integers with no short period, so that a misplaced value is detected.
 template <class T>
 std::vector<T> sample(std::size_t count, unsigned seed) {
   std::vector<T> values(count);

@@ -23,7 +23,7 @@ void call(void* library, const char* name, Arguments... arguments) {
 }  // namespace
 
 void check_gemm(const std::string& rocblas_library, int device) {
-  // All different, so that a transposed matrix shows. Matrices are stored by columns.
+  // The sizes differ, so that a transposed matrix is detected. Matrices are column-major.
   constexpr int m = 48, n = 32, k = 40;
   const auto a = sample<float>(m * k, 5), b = sample<float>(k * n, 6);
   std::vector<float> expected(m * n);

@@ -76,7 +76,7 @@ void check_shared_memory(int device) {
   expect("the shared memory kernel", values.to_host(), expected);
 }
 
-// The width is the device's here and the compiler's in the kernel, so a mismatch shows too.
+// The host uses the device's wavefront size and the kernel the compiler's, so a mismatch fails.
 void check_wavefront(int device) {
   const int width = devices().at(device).wavefront_size;
   if (width <= 0 || block_size % width != 0) {

@@ -1,4 +1,4 @@
-// The probe without Python or HIP in its interface, so that each side is compiled only once.
+// The probe's interface. It includes neither Python nor HIP, so each side is compiled only once.
 #pragma once
 
 #include <cstddef>
@@ -31,20 +31,20 @@ struct Device {
 
 int runtime_version();
 
-// Empty where the runtime finds no GPU.
+// Empty if the runtime finds no GPU.
 std::vector<Device> devices();
 
 // a * x + y, computed on the GPU.
 std::vector<float> saxpy(float a, const std::vector<float>& x, std::vector<float> y, int device);
 
-// Each compares a GPU's answer with one computed on the host, and throws if they differ.
+// Each compares a GPU's result with one computed on the host, and throws if they differ.
 void check_arithmetic(int device);
 void check_shared_memory(int device);
 void check_wavefront(int device);
 void check_cuda_layer(int device);
 void check_gemm(const std::string& rocblas_library, int device);
 
-// Has the runtime load a bundle or a code object, and find each kernel in it. None is launched.
+// Load a bundle or a code object and look up each kernel in it, without launching any.
 void load_code(std::string_view image, const std::vector<std::string>& kernels, int device);
 
 }  // namespace probe

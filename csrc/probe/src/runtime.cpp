@@ -32,7 +32,7 @@ std::vector<Device> devices() {
 void load_code(std::string_view image, const std::vector<std::string>& kernels, int device) {
   check(hipSetDevice(device), "hipSetDevice");
   hipModule_t module = nullptr;
-  check(hipModuleLoadData(&module, image.data()), "the runtime refuses its code");
+  check(hipModuleLoadData(&module, image.data()), "the runtime failed to load the code");
   const auto unload = [](hipModule_t loaded) { static_cast<void>(hipModuleUnload(loaded)); };
   const std::unique_ptr<std::remove_pointer_t<hipModule_t>, decltype(unload)> owned(module, unload);
   for (const std::string& kernel : kernels) {

@@ -31,7 +31,7 @@ def test_with_no_toolchain_of_torchs_major_it_stops_before_any_download(
 ):
     python = python_with_torch(tmp_path / "venv", hip)
     error = hipbuild.wheel_fails(3, "bitsandbytes", "--python", python)
-    assert f"uses HIP {hip}, and the toolchains here have HIP 7.2" in error["message"]
+    assert f"uses HIP {hip}, but the available toolchains have HIP 7.2" in error["message"]
     assert f"--rocm /opt/rocm-{hip}" in error["hint"]
     assert [path.name for path in cache.glob("**/*") if path.is_dir() and any(path.iterdir())] == [
         "memo"

@@ -257,7 +257,7 @@ def test_the_snapshot_gets_one_connection_at_a_time(pins, server, monkeypatch):
 
 def test_a_wrong_file_is_never_unpacked(pins, server, no_toolchains):
     write_deb(server.folder / "mirror" / pins.packages["compiler"].file, {"usr/evil": b""})
-    with pytest.raises(MissingError, match="cannot download compiler") as caught:
+    with pytest.raises(MissingError, match="failed to download compiler") as caught:
         opened(pins).provide(())
     assert "/mirror: its file does not have the pinned sha256" in caught.value.detail
     assert "debian-mirror" in caught.value.hint

@@ -11,7 +11,7 @@ from support.wheels import llvm_targets, member
 from hipbuild.base.errors import MissingError
 from hipbuild.base.memo import Memo
 from hipbuild.gpu.targets.target import Target
-from hipbuild.rocm.toolchain.discover import _USUAL_FOLDERS, discover
+from hipbuild.rocm.toolchain.discover import _DEFAULT_LOCATIONS, discover
 from hipbuild.rocm.toolchain.host import find_host
 from hipbuild.rocm.toolchain.layouts import read_toolchain
 from hipbuild.rocm.toolchain.trial import try_kernel
@@ -48,7 +48,7 @@ def test_rocm_10_behind_the_links_of_opt_rocm(hipbuild, rocm, tmp_path, monkeypa
     for name in ("bin", "lib", "include", "llvm", "amdgcn", "libexec", "share"):
         (top / name).symlink_to(f"{core.name}/{name}")
     if named_by == "its usual place":
-        monkeypatch.setattr("hipbuild.rocm.toolchain.discover._USUAL_FOLDERS", (str(top)[1:],))
+        monkeypatch.setattr("hipbuild.rocm.toolchain.discover._DEFAULT_LOCATIONS", (str(top)[1:],))
     else:
         monkeypatch.setenv(named_by, str(top))
     planned = hipbuild.ok("wheel", "hip-probe", "--arch=gfx90a", "--dry-run")["planned"][0]
@@ -73,7 +73,7 @@ def test_spack_has_a_prefix_per_component(hipbuild, rocm, tmp_path, monkeypatch)
 
 
 def test_where_rocm_is_looked_for(rocm, tmp_path, monkeypatch):
-    monkeypatch.setattr("hipbuild.rocm.toolchain.discover._USUAL_FOLDERS", _USUAL_FOLDERS)
+    monkeypatch.setattr("hipbuild.rocm.toolchain.discover._DEFAULT_LOCATIONS", _DEFAULT_LOCATIONS)
     places = [
         "module",
         "tarball",
@@ -150,7 +150,7 @@ def test_a_broken_rocm_is_passed_over_unless_it_is_named(hipbuild, rocm, tmp_pat
     monkeypatch.setenv("ROCM_PATH", str(root))
     (planned,) = hipbuild.ok("wheel", "hip-probe", "--arch=gfx90a", "--dry-run")["planned"]
     assert str(rocm.root.parent) in planned["toolchain"]
-    assert f"passed over: the ROCm at {root} cannot build" in hipbuild.last.err
+    assert f"skipping a toolchain: the ROCm at {root} cannot build" in hipbuild.last.err
     assert "damaged" in hipbuild.wheel_fails(3, "hip-probe", "--rocm", root)["detail"]
 
 
@@ -161,7 +161,9 @@ def test_a_named_rocm_that_lacks_a_part(hipbuild, rocm, tmp_path):
     assert "--rocm 7.2.4" in error["hint"]
     (root / "amdgcn/bitcode").unlink()
     assert "rocm-device-libs" in hipbuild.wheel_fails(3, "hip-probe", "--rocm", root)["hint"]
-    assert "not a whole ROCm" in hipbuild.wheel_fails(3, "hip-probe", "--rocm", Path())["message"]
+    assert (
+        "not a complete ROCm" in hipbuild.wheel_fails(3, "hip-probe", "--rocm", Path())["message"]
+    )
 
 
 def test_with_no_host_compiler(hipbuild, monkeypatch):

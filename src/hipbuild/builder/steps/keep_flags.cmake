@@ -1,7 +1,8 @@
-# CMake reads CXXFLAGS and its kin only into a flag variable that is not set yet. So a project that
-# sets one before project() would lose the recipe's flags and hipbuild's. project() runs this first.
+# CMake reads CXXFLAGS and similar variables only if the matching CMAKE_*_FLAGS is not set yet. So a
+# project that sets it before project() would lose the recipe's and hipbuild's flags. project()
+# includes this file first, to restore them.
 
-# Put `flags` at the front of the variable `name`, unless they are in there.
+# Prepend `flags` to the variable `name`, unless it already contains them.
 function(_hipbuild_add name flags)
   string(FIND "${${name}}" "${flags}" found)
   if(found EQUAL -1)

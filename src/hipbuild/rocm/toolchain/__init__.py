@@ -1,1 +1,1 @@
-"""Find, test and install ROCm. All that is known of its layouts is here."""
+"""Find, test and install ROCm toolchains. All knowledge of ROCm's layouts is in this package."""

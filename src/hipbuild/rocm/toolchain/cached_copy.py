@@ -1,4 +1,4 @@
-"""A copy of a managed toolchain in the cache, so that the cache serves without a home folder."""
+"""Copy a managed toolchain into the cache, so the cache works without the home directory."""
 
 import json
 import os
@@ -13,53 +13,58 @@ from hipbuild.rocm.toolchain.candidate import Candidate
 
 
 def copy_into_cache(rocm: Candidate, settings: Settings) -> None:
-    """Copy a toolchain that lies in the home folder. One that a setting has placed stays alone."""
+    """Copy a toolchain from the home directory. One in a configured location is not copied."""
     if rocm.origin != "managed" or rocm.home.parent != home_toolchain_dir():
         return
-    home, copy = rocm.home, settings.cache_dir / TOOLCHAINS / rocm.home.name
+    home = rocm.home
+    copy = settings.cache_dir / TOOLCHAINS / home.name
     if copy.exists() and not os.access(copy, os.R_OK):
         events.warn(f"{copy} is private to another user, so your toolchain is not copied there")
         return
     with record.lock_for(home), record.lock_for(copy):
-        if _holds_the_same(copy, home):
+        if _is_up_to_date(copy, home):
             return
         record.check_is_free_or_managed(copy)
         with files.locked_if_free(record.use_lock_of(copy)) as is_free:
-            if is_free is False or _has_more_than(copy, home):
-                events.warn(f"{copy} is in use or was added to, and so is not renewed")
+            if is_free is False or _has_additions(copy, home):
+                events.warn(f"not updating {copy}: it is in use, or files were added to it")
                 return
-            with files.draft_of(copy) as draft, events.task(f"copying {home.name} into the cache"):
-                left_out = shutil.ignore_patterns("dependents")
-                draft.mkdir(mode=0o700)  # It gets the original's permissions only at the end.
+            with (
+                files.draft_of(copy) as temp_dir,
+                events.task(f"copying {home.name} into the cache"),
+            ):
+                ignored = shutil.ignore_patterns("dependents")
+                temp_dir.mkdir(mode=0o700)  # It gets the original's permissions only at the end.
                 shutil.copytree(
                     home,
-                    draft,
+                    temp_dir,
                     symlinks=True,
-                    ignore=left_out,
+                    ignore=ignored,
                     copy_function=_link,
                     dirs_exist_ok=True,
                 )
                 files.remove(copy)
-                draft.rename(copy)
+                temp_dir.rename(copy)
 
 
-def _holds_the_same(copy: Path, home: Path) -> bool:
-    """Compare their records, apart from where each was last used."""
+def _is_up_to_date(copy: Path, home: Path) -> bool:
+    """Return whether the two toolchains' records are equal, ignoring their last location."""
     try:
-        ours, theirs = (json.loads((each / record.FILE_NAME).read_bytes()) for each in (copy, home))
+        ours = json.loads((copy / record.FILE_NAME).read_bytes())
+        theirs = json.loads((home / record.FILE_NAME).read_bytes())
     except (FileNotFoundError, ValueError):
         return False
     return bool(ours | {"location": None} == theirs | {"location": None})
 
 
-def _has_more_than(copy: Path, home: Path) -> bool:
-    """Tell whether installed programs run with the copy, or someone has put a file into it."""
+def _has_additions(copy: Path, home: Path) -> bool:
+    """Return whether installed programs depend on the copy, or files were added to it."""
     added = (path.relative_to(copy) for path in record.tree_of(copy).foreign())
     return any(record.dependents_of(copy)) or not all(os.path.lexists(home / p) for p in added)
 
 
 def _link(original: str, copy: str) -> None:
-    # A link takes no room. It is safe, since a toolchain's files are replaced and never rewritten.
+    # A hard link saves space, and is safe because toolchain files are never modified in place.
     try:
         os.link(original, copy)
     except OSError:

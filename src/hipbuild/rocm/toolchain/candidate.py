@@ -1,4 +1,4 @@
-"""A toolchain that a build could use. It may be on disk, or still to be downloaded."""
+"""A toolchain that a build could use, whether it is installed or still to be downloaded."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ State = Literal["absent", "moved", "ready"]
 
 
 class Candidate(ABC):
-    """A ROCm that can be chosen. Unless a subclass says otherwise, all of it is on disk."""
+    """A ROCm that can be chosen for a build. The defaults here assume it is fully installed."""
 
     rocm: Version
     hip: Version
@@ -23,14 +23,14 @@ class Candidate(ABC):
     origin: str
     """`managed`, `shared`, or how it was found."""
     hides_components = False
-    """A build sees only the components that it requires."""
+    """Whether a build sees only the components that its recipe requires."""
 
     def __str__(self) -> str:
         return f"ROCm {self.rocm} (HIP {self.hip.major}.{self.hip.minor}) at {self.home}"
 
     @property
     def state(self) -> State:
-        """The state of its compiler. `provide` installs an absent one, and mends a moved one."""
+        """The compiler's state. `provide` installs it if absent, and repairs it if it was moved."""
         return "ready"
 
     def download_size(self, _components: Sequence[str], /, *, runtime: bool = False) -> int:  # noqa: ARG002
@@ -38,36 +38,38 @@ class Candidate(ABC):
         return 0
 
     def can_run(self, _components: Sequence[str], /) -> bool:
-        """Tell whether it has all that these components need on a GPU."""
+        """Return whether everything that these components need to run on a GPU is installed."""
         return True
 
-    def view(self, components: Sequence[str], _folder: Path, /) -> Toolchain:
-        """Install what is missing, and return a ROCm that shows no more than `identity` covers.
+    def view(self, components: Sequence[str], _directory: Path, /) -> Toolchain:
+        """Install what is missing, and return a ROCm that exposes only what `identity` covers.
 
-        It may be made in the folder, which must not exist yet, and which the caller removes.
+        The view may be created in the given directory, which must not exist yet. The caller removes
+        the directory.
         """
         return self.provide(components)
 
     @abstractmethod
     def lacks(self, components: Sequence[str]) -> list[str]:
-        """Return the components that it neither has nor can install."""
+        """Return the components that are missing and cannot be installed."""
 
     @abstractmethod
     def identity(self, components: Sequence[str]) -> dict[str, str]:
-        """Return what stands for the compiler and each component in a key. It holds no path."""
+        """Return the build key's values for the compiler and each component, without paths."""
 
     @abstractmethod
     def provide(
         self, components: Sequence[str], /, *, runtime: bool = False, lean: bool = False
     ) -> Toolchain:
-        """Install what is missing, with `runtime` also the libraries that these components call.
+        """Install the components that are missing, and return the toolchain.
 
-        `lean` leaves out what only a GPU needs: kernel files, and the large of those libraries.
+        `runtime` also installs the libraries that the components call at run time. `lean` skips the
+        parts that are needed only on a GPU: kernel files, and the largest of those libraries.
         """
 
 
 class ExistingToolchain(Candidate):
-    """A ROCm that is used as it is."""
+    """An existing ROCm installation, which hipbuild never modifies."""
 
     def __init__(self, toolchain: Toolchain, origin: str, home: Path, memo: Memo) -> None:
         self.rocm, self.hip = toolchain.rocm, toolchain.hip
@@ -77,13 +79,13 @@ class ExistingToolchain(Candidate):
         self._memo = memo
 
     def lacks(self, components: Sequence[str]) -> list[str]:
-        """Return the components of which it has no files."""
+        """Return the components whose files are not found."""
         return [name for name in components if not evidence_of(self._toolchain, name)]
 
     def identity(self, components: Sequence[str]) -> dict[str, str]:
-        """Return digests of its files. They cover the whole, since a build sees the whole."""
+        """Return digests that cover the entire installation, since a build can see all of it."""
         return identity_of(self._toolchain, components, self._memo)
 
-    def provide(self, _components: Sequence[str], /, **_extent: bool) -> Toolchain:
+    def provide(self, _components: Sequence[str], /, **_options: bool) -> Toolchain:
         """Return the toolchain. Nothing is ever installed into it."""
         return self._toolchain

@@ -1,4 +1,4 @@
-"""Choose the ROCm for a build: by the user's word, else by torch, else by the machine."""
+"""Choose the ROCm for a build, based on `--rocm`, then on torch, then on what is installed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,11 +18,11 @@ from hipbuild.rocm.torch.hip import TorchHip
 
 @dataclass(frozen=True, kw_only=True)
 class ToolchainNeeds:
-    """What a build asks of its toolchain."""
+    """A build's requirements on its toolchain."""
 
     recipe: str
     requires: Callable[[Candidate], Requires]
-    """By HIP version, on which a recipe's conditions may depend."""
+    """Return the recipe's requirements for a candidate. They can depend on its HIP version."""
     torch: TorchHip | None
     trial: Callable[[Toolchain], None]
     dry_run: bool
@@ -40,86 +40,90 @@ class ToolchainChoice:
 
 
 def choose_toolchain(
-    settings: Settings, interpreter: Interpreter, demands: ToolchainNeeds
+    settings: Settings, interpreter: Interpreter, needs: ToolchainNeeds
 ) -> ToolchainChoice:
-    """Return the best ROCm that fits, with no download. One on disk must pass its trial."""
+    """Return the best compatible ROCm, without downloading anything.
+
+    A toolchain that is already installed must also pass its self-test.
+    """
     candidates = candidates_for(settings, interpreter.scripts_dir)
-    if demands.torch:
-        candidates = _with_hip_major(candidates, demands.torch, asked=settings.rocm)
-    ranked = sorted(candidates, key=lambda candidate: _rank(candidate, demands))
+    if needs.torch:
+        candidates = _with_hip_major(candidates, needs.torch, asked=settings.rocm)
+    ranked = sorted(candidates, key=lambda candidate: _rank(candidate, needs))
     for candidate in ranked:
         try:
-            _check_fit(candidate, demands)
+            _check_compatible(candidate, needs)
             break
-        except HipbuildError as refusal:
+        except HipbuildError as error:
             if candidate is ranked[-1]:
                 raise
-            events.note(f"passed over: {refusal.message}")
-    return ToolchainChoice(candidate, _reason(candidate, settings, demands))
+            events.note(f"skipping a toolchain: {error.message}")
+    return ToolchainChoice(candidate, _reason(candidate, settings, needs))
 
 
 def _with_hip_major(
     candidates: Sequence[Candidate], torch: TorchHip, asked: str | None
 ) -> list[Candidate]:
-    if fitting := [candidate for candidate in candidates if candidate.hip.major == torch.major]:
-        return fitting
+    if compatible := [candidate for candidate in candidates if candidate.hip.major == torch.major]:
+        return compatible
     release = f"{torch.major}.{'x' if torch.minor is None else torch.minor}"
-    have = ", ".join(dict.fromkeys(f"{c.hip.major}.{c.hip.minor}" for c in candidates))
+    available = ", ".join(dict.fromkeys(f"{c.hip.major}.{c.hip.minor}" for c in candidates))
     image = f"rocm/dev-ubuntu-22.04:{release}-complete"
     in_image = f" Or build in AMD's image: --image {image}." if torch.major < 7 else ""
-    holder = f"--rocm {asked} has" if asked else "the toolchains here have"
+    subject = f"--rocm {asked} has" if asked else "the available toolchains have"
     raise MissingError(
         "no-fitting-toolchain",
-        f"{torch}, and {holder} HIP {have}",
+        f"{torch}, but {subject} HIP {available}",
         hint=f"install or load ROCm {release}, then add: --rocm /opt/rocm-{release} (or wherever "
         f"it is).{in_image} To build for another torch, or for none, use --python.",
     )
 
 
-def _rank(candidate: Candidate, demands: ToolchainNeeds) -> tuple[bool, bool, int]:
-    # What needs no download comes first. Then torch's own release, an older one, a newer one.
-    downloads = candidate.download_size(demands.requires(candidate).components) > 0
-    if not demands.torch or demands.torch.minor is None:
+def _rank(candidate: Candidate, needs: ToolchainNeeds) -> tuple[bool, bool, int]:
+    # Prefer a toolchain that needs no download. Then prefer torch's version, then older, then
+    # newer.
+    downloads = candidate.download_size(needs.requires(candidate).components) > 0
+    if not needs.torch or needs.torch.minor is None:
         return downloads, False, 0
-    gap = candidate.hip.minor - demands.torch.minor
+    gap = candidate.hip.minor - needs.torch.minor
     return downloads, gap > 0, abs(gap)
 
 
-def _check_fit(candidate: Candidate, demands: ToolchainNeeds) -> None:
-    requires = demands.requires(candidate)
+def _check_compatible(candidate: Candidate, needs: ToolchainNeeds) -> None:
+    requires = needs.requires(candidate)
     if not hip_meets(candidate.hip, requires.hip):
-        but_torch = f"; but {demands.torch}" if demands.torch else ""
+        but_torch = f"; but {needs.torch}" if needs.torch else ""
         raise MissingError(
             "no-fitting-toolchain",
-            f"{demands.recipe} needs HIP {requires.hip}, which {candidate} is not",
-            hint=f"name such a ROCm with --rocm{but_torch}",
+            f"{needs.recipe} needs HIP {requires.hip}, but the toolchain is {candidate}",
+            hint=f"specify a compatible ROCm with --rocm{but_torch}",
         )
     if missing := candidate.lacks(requires.components):
         raise MissingError(
             "missing-component",
-            f"{demands.recipe} needs {', '.join(missing)}, which {candidate} lacks",
-            hint=_cure_for_missing(missing, candidate),
+            f"{needs.recipe} needs {', '.join(missing)}, which {candidate} does not have",
+            hint=_hint_for_missing(missing, candidate),
         )
-    if candidate.state == "ready" or (candidate.state == "moved" and not demands.dry_run):
-        demands.trial(candidate.provide(()))
+    if candidate.state == "ready" or (candidate.state == "moved" and not needs.dry_run):
+        needs.trial(candidate.provide(()))
 
 
-def _cure_for_missing(missing: Sequence[str], candidate: Candidate) -> str:
+def _hint_for_missing(missing: Sequence[str], candidate: Candidate) -> str:
     pins = load_pins()
     if unknown := [name for name in missing if name not in pins.components]:
-        close = suggest(unknown[0], pins.components)
-        return f"name a ROCm that has {unknown[0]} with --rocm; else, {close}"
+        suggestion = suggest(unknown[0], pins.components)
+        return f"specify a ROCm that has {unknown[0]} with --rocm; otherwise, {suggestion}"
     if candidate.origin == "shared":
         flags = " ".join(f"--component {name}" for name in missing)
-        return f"have its owner run: hipbuild toolchain install {flags}"
+        return f"ask its owner to run: hipbuild toolchain install {flags}"
     return f"install their development packages, or use the managed ROCm: --rocm {pins.rocm}"
 
 
-def _reason(candidate: Candidate, settings: Settings, demands: ToolchainNeeds) -> str:
+def _reason(candidate: Candidate, settings: Settings, needs: ToolchainNeeds) -> str:
     if settings.rocm:
-        return f"--rocm or the settings name {settings.rocm}"
-    if demands.torch:
-        return str(demands.torch)
+        return f"--rocm or the settings specify {settings.rocm}"
+    if needs.torch:
+        return str(needs.torch)
     if candidate.origin in ("managed", "shared"):
-        return "this machine has no other ROCm that fits"
+        return "no other compatible ROCm was found"
     return f"it was found by {candidate.origin}"

@@ -1,4 +1,4 @@
-"""Where a machine may have ROCm: variables, PATH, AMD's pip SDK, and the usual folders."""
+"""Find ROCm installations from variables, PATH, AMD's pip SDK and the default locations."""
 
 import os
 import shutil
@@ -13,34 +13,34 @@ from hipbuild.base.errors import MissingError
 from hipbuild.rocm.toolchain.layouts import core_of, holds_hip, newest_first
 
 _VARIABLES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
-_USUAL_FOLDERS = ("opt/rocm", "opt/rocm/core", "opt/rocm/core-*", "opt/rocm-*", "usr")
+_DEFAULT_LOCATIONS = ("opt/rocm", "opt/rocm/core", "opt/rocm/core-*", "opt/rocm-*", "usr")
 
 
 @dataclass(frozen=True)
 class FoundRocm:
-    """A folder that may hold a ROCm, and how it was found."""
+    """A directory that may contain ROCm, and how it was found."""
 
     root: Path
     found_by: str
     rocm: Version | None = None
     ambient: bool = True
-    """The user's environment points at it, so that environment may also complete it."""
+    """Whether the environment selected it. If so, variables may also locate its missing parts."""
 
 
 def discover(scripts_dir: Path | None, system: Path = Path("/")) -> Iterator[FoundRocm]:
-    """Yield each folder that holds HIP once, first those that the user's environment names."""
+    """Yield each directory that contains HIP, starting with those from the environment."""
     seen = set()
-    for place in _places(scripts_dir, system):
-        root = core_of(place.root)
+    for location in _locations(scripts_dir, system):
+        root = core_of(location.root)
         if holds_hip(root) and root.resolve() not in seen:
             seen.add(root.resolve())
-            yield replace(place, root=root)
+            yield replace(location, root=root)
 
 
-def _places(scripts_dir: Path | None, system: Path) -> Iterator[FoundRocm]:
+def _locations(scripts_dir: Path | None, system: Path) -> Iterator[FoundRocm]:
     for variable in _VARIABLES:
-        if folder := os.environ.get(variable):
-            yield FoundRocm(Path(folder).absolute(), variable)
+        if directory := os.environ.get(variable):
+            yield FoundRocm(Path(directory).absolute(), variable)
     for search in (str(scripts_dir or ""), None):
         program = shutil.which("rocm-sdk", path=search)
         sdk = ask_sdk(Path(program)) if program else None
@@ -48,16 +48,16 @@ def _places(scripts_dir: Path | None, system: Path) -> Iterator[FoundRocm]:
             yield sdk
     if program := shutil.which("hipconfig") or shutil.which("hipcc"):
         # /usr/bin/hipcc may be a link into /opt/rocm.
-        beside = Path(program).parent.resolve().parent
-        yield FoundRocm(beside if holds_hip(beside) else Path(program).resolve().parents[1], "PATH")
-    if folder := os.environ.get("CONDA_PREFIX"):
-        yield FoundRocm(Path(folder), "CONDA_PREFIX")
-    for root in newest_first(system, _USUAL_FOLDERS):
+        prefix = Path(program).parent.resolve().parent
+        yield FoundRocm(prefix if holds_hip(prefix) else Path(program).resolve().parents[1], "PATH")
+    if directory := os.environ.get("CONDA_PREFIX"):
+        yield FoundRocm(Path(directory), "CONDA_PREFIX")
+    for root in newest_first(system, _DEFAULT_LOCATIONS):
         yield FoundRocm(root, "its usual place", ambient=False)
 
 
 def ask_sdk(program: Path) -> FoundRocm | None:
-    """Return the development tree of AMD's pip SDK, or None if it lacks `rocm[devel]`."""
+    """Return the development tree of AMD's pip SDK, or None if `rocm[devel]` is not installed."""
     try:
         root = process.run([program, "path", "--root"])
         version = Version(process.run([program, "version"]).stdout)

@@ -1,4 +1,4 @@
-"""The machine's own C and C++ compilers, whose libstdc++ and glibc an artifact is built on."""
+"""The host's C and C++ compilers, which determine an artifact's libstdc++ and glibc."""
 
 import os
 import platform
@@ -15,9 +15,9 @@ from hipbuild.base.memo import Memo
 from hipbuild.base.programs import program_identity
 from hipbuild.rocm.toolchain.compiler_identity import CompilerFacts, ask_compiler
 
-_C_TWINS = {"clang++": "clang", "g++": "gcc", "c++": "cc"}
+_C_COMPILER_FOR = {"clang++": "clang", "g++": "gcc", "c++": "cc"}
 _BINUTILS = ("as", "ld", "ar")
-_HINT = "install g++, or name a compiler in the setting host-compiler (HIPBUILD_HOST_COMPILER)"
+_HINT = "install g++, or specify a compiler in the setting host-compiler (HIPBUILD_HOST_COMPILER)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ class Host:
 
     @property
     def identity(self) -> dict[str, str | None]:
-        """Return what stands for these compilers in a key. It names no folder."""
+        """The build key's values for these compilers, without paths."""
         return {
             "compiler": self.compiler_version,
             **self.behaviour,
@@ -46,16 +46,16 @@ class Host:
             "libc": f"glibc {glibc_version()}",
         }
 
-    def require_gcc(self, least: int, recipe: str) -> None:
-        """Refuse a compiler whose libstdc++ is older than that of GCC `least`."""
-        # GCC names this folder after its version. clang takes its libstdc++ from such a folder too.
+    def require_gcc(self, minimum: int, recipe: str) -> None:
+        """Raise if the compiler's libstdc++ is older than that of GCC `minimum`."""
+        # This directory is named after GCC's version. clang also gets libstdc++ from one.
         major = self.gcc_dir.name.partition(".")[0] if self.gcc_dir else ""
-        if major.isdecimal() and int(major) < least:
+        if major.isdecimal() and int(major) < minimum:
             raise MissingError(
                 "old-compiler",
-                f"{recipe} needs GCC {least} or later, and {self.cxx} has GCC {major}",
+                f"{recipe} needs GCC {minimum} or later, and {self.cxx} has GCC {major}",
                 hint="install a newer one (RHEL 8: gcc-toolset-13; SLES 15: gcc13-c++) or load its "
-                "module, and name its g++ in the setting host-compiler (HIPBUILD_HOST_COMPILER)",
+                "module, and specify its g++ in the setting host-compiler (HIPBUILD_HOST_COMPILER)",
             )
 
 
@@ -65,14 +65,14 @@ def glibc_version() -> str:
 
 
 def find_host(
-    asked: str | None, variables: Mapping[str, str] | None = None, memo: Memo | None = None
+    requested: str | None, variables: Mapping[str, str] | None = None, memo: Memo | None = None
 ) -> Host:
-    """Find the compiler `asked` for, or the usual one. `variables` are those that builds see."""
-    names = [asked] if asked else ["g++", "c++", "clang++"]
+    """Find the requested compiler, or the default. `variables` are those passed to builds."""
+    names = [requested] if requested else ["g++", "c++", "clang++"]
     found = next(filter(None, map(shutil.which, names)), None)
     if not found:
         raise MissingError(
-            "missing-compiler", f"there is no C++ compiler ({', '.join(names)})", hint=_HINT
+            "missing-compiler", f"no C++ compiler was found ({', '.join(names)})", hint=_HINT
         )
     cxx = Path(found).absolute()
     english = {**os.environ, "LC_ALL": "C"}
@@ -82,10 +82,10 @@ def find_host(
             "missing-compiler", f"{cxx} does not run", detail=version.stderr, hint=_HINT
         )
     start_file = Path(process.run([cxx, "-print-file-name=crtbegin.o"]).stdout.strip())
-    cc = cxx.with_name(re.sub(r"(clang|g|c)\+\+", lambda name: _C_TWINS[name[0]], cxx.name))
+    cc = cxx.with_name(re.sub(r"(clang|g|c)\+\+", lambda name: _C_COMPILER_FOR[name[0]], cxx.name))
     cc_beside = cc if cc != cxx and shutil.which(cc) else None
     path = os.environ.get("PATH", os.defpath)
-    # Where g++ is a link to ccache, that is to pass the question on and write nothing.
+    # If g++ is a symlink to ccache, ccache must only run the compiler and write nothing.
     environment = {**(variables or {}), "PATH": path, "LC_ALL": "C", "CCACHE_DISABLE": "1"}
     facts = ask_compiler(cxx, "c++", environment, memo)
     return Host(
@@ -93,7 +93,7 @@ def find_host(
         cc=cc_beside,
         behaviour=_behaviour(facts, cc_beside, environment, memo),
         links_pie=facts.links_pie,
-        # GCC starts the line with the name that it was called by.
+        # GCC starts this line with the name that it was invoked as.
         compiler_version=version.stdout.splitlines()[0].removeprefix(cxx.name).strip(),
         gcc_dir=start_file.parent.resolve() if start_file.is_absolute() else None,
     )
@@ -102,7 +102,7 @@ def find_host(
 def _behaviour(
     cxx: CompilerFacts, cc: Path | None, environment: Mapping[str, str], memo: Memo | None
 ) -> dict[str, str | None]:
-    c_compiler = cc or shutil.which("cc")  # With no CC, make and CMake take that one.
+    c_compiler = cc or shutil.which("cc")  # This is what make and CMake use if CC is not set.
     c = ask_compiler(Path(c_compiler), "c", environment, memo) if c_compiler else None
     path = os.pathsep.join([*cxx.program_dirs, environment["PATH"]])
     return {
@@ -113,23 +113,30 @@ def _behaviour(
 
 
 def identify_library(host: Host, name: str) -> str:
-    """Return what stands in a key for a library of the machine, such as `mpi` for libmpi.so."""
+    """Return the build key's value for a system library, such as `mpi` for libmpi.so."""
     file = f"lib{name}.so"
 
-    def folders_in(variable: str) -> list[Path]:
+    def directories_in(variable: str) -> list[Path]:
         entries = os.environ.get(variable, "").split(os.pathsep)
         return [Path(entry) for entry in entries if entry.startswith("/")]
 
-    places = [
-        *(folder / file for folder in folders_in("LIBRARY_PATH") + folders_in("LD_LIBRARY_PATH")),
+    candidates = [
+        *(
+            directory / file
+            for directory in directories_in("LIBRARY_PATH") + directories_in("LD_LIBRARY_PATH")
+        ),
         Path(process.run([host.cxx, f"-print-file-name={file}"]).stdout.strip()),
-        *(folder.parent / lib / file for folder in folders_in("PATH") for lib in ("lib", "lib64")),
+        *(
+            directory.parent / lib / file
+            for directory in directories_in("PATH")
+            for lib in ("lib", "lib64")
+        ),
     ]
-    for place in places:
-        if place.is_absolute() and os.access(place, os.R_OK):
-            return f"{place.resolve().name} {sha256_of(place)}"
+    for candidate in candidates:
+        if candidate.is_absolute() and os.access(candidate, os.R_OK):
+            return f"{candidate.resolve().name} {sha256_of(candidate)}"
     raise MissingError(
         "missing-library",
-        f"the recipe needs {file}, and this machine has none",
+        f"the recipe needs {file}, which was not found",
         hint="install its development package, or load its module",
     )

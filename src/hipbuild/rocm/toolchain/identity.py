@@ -1,6 +1,6 @@
-"""What stands in a build key for a ROCm that is used as it is. It holds no path.
+"""Identify an existing ROCm installation for the build key, independently of its path.
 
-A build sees all of such a ROCm, so every component in it counts, declared or not.
+A build can see the entire installation, so every component counts, even if it is not required.
 """
 
 import functools
@@ -26,7 +26,7 @@ _ROCM_NAME = re.compile(
 
 
 def identity_of(toolchain: Toolchain, components: Sequence[str], memo: Memo) -> dict[str, str]:
-    """Return digests of the compiler, of all that is installed, and of each of `components`."""
+    """Return digests of the compiler, of the installation, and of each of `components`."""
 
     def digest(paths: Iterable[Path]) -> str:
         return digest_of([memo.sha256_of(path) for path in paths if os.access(path, os.R_OK)])
@@ -49,7 +49,7 @@ def identity_of(toolchain: Toolchain, components: Sequence[str], memo: Memo) -> 
 
 
 def evidence_of(toolchain: Toolchain, component: str) -> list[Path]:
-    """Return files that show the component to be there, and that change with its version."""
+    """Return files that show that a component is installed, and that change with its version."""
     package = [f"{parent}/{component}/*[cC]onfig*.cmake" for parent in _CMAKE_PARENTS]
     for prefix in toolchain.prefixes:
         for pattern in _special_components().get(component, package):
@@ -64,45 +64,54 @@ def _special_components() -> dict[str, list[str]]:
 
 
 def _compiler_files(toolchain: Toolchain, banner: str) -> Iterator[Path]:
-    """Yield what is called as clang, the real programs behind it, and LLVM's own libraries."""
+    """Yield clang as it is invoked, the real programs behind it, and LLVM's shared libraries."""
     yield toolchain.clang
-    stated = re.search(r"^InstalledDir: (.+)", banner, re.MULTILINE)
-    programs = Path(stated[1]) if stated else toolchain.clang.resolve().parent
+    installed_dir = re.search(r"^InstalledDir: (.+)", banner, re.MULTILINE)
+    programs = Path(installed_dir[1]) if installed_dir else toolchain.clang.resolve().parent
     for pattern in _COMPILER_FILES:
         yield from sorted(filter(Path.is_file, programs.glob(pattern)))
     clang = programs / "clang"
     linkage = read_linkage(clang) if os.access(clang, os.R_OK) else None
-    folders = (programs.parent / "lib", programs.parent / "lib64", toolchain.library_dir)
+    directories = (programs.parent / "lib", programs.parent / "lib64", toolchain.library_dir)
     for name in linkage.needed if linkage else ():
         if name.startswith(("libLLVM", "libclang")):
-            yield from [folder / name for folder in folders if (folder / name).is_file()][:1]
+            yield from [
+                directory / name for directory in directories if (directory / name).is_file()
+            ][:1]
 
 
 def _headers_of(toolchain: Toolchain, component: str) -> list[Path]:
-    folders = (prefix / "include" / component for prefix in toolchain.prefixes)
-    paths = (path for folder in folders if folder.is_dir() for path in files.files_below(folder))
+    directories = (prefix / "include" / component for prefix in toolchain.prefixes)
+    paths = (
+        path
+        for directory in directories
+        if directory.is_dir()
+        for path in files.files_below(directory)
+    )
     return sorted(filter(Path.is_file, paths))
 
 
 def _installed_names(toolchain: Toolchain) -> Iterator[str]:
-    """Yield the names of programs, headers and libraries. A library's holds its version."""
+    """Yield the names of programs, headers and libraries. Library names include their version."""
     library_dir = os.path.relpath(toolchain.library_dir, toolchain.root)
     for prefix in toolchain.prefixes:
-        for folder in ("bin", "include", library_dir):
-            yield from (ascii(f"{folder}/{path.name}") for path in _rocms_own(prefix, folder))
+        for directory in ("bin", "include", library_dir):
+            yield from (
+                ascii(f"{directory}/{path.name}") for path in _rocm_entries(prefix, directory)
+            )
 
 
 def _version_files(toolchain: Toolchain) -> Iterator[Path]:
     for prefix in toolchain.prefixes:
         for parent in _CMAKE_PARENTS:
-            for package in _rocms_own(prefix, parent):
+            for package in _rocm_entries(prefix, parent):
                 yield from sorted(filter(Path.is_file, package.glob("*[cC]onfig*.cmake")))
     for component in _special_components():
         yield from evidence_of(toolchain, component)
 
 
-def _rocms_own(prefix: Path, folder: str) -> list[Path]:
-    """Return what belongs to ROCm in the folders that match. In AMD's own prefix, all does."""
+def _rocm_entries(prefix: Path, directory: str) -> list[Path]:
+    """Return ROCm's entries in the matching directories. In AMD's prefix, all are ROCm's."""
     is_all_rocm = (prefix / ".info/version").exists()
-    paths = prefix.glob(f"{folder}/[!._]*")
+    paths = prefix.glob(f"{directory}/[!._]*")
     return sorted(path for path in paths if is_all_rocm or _ROCM_NAME.match(path.name))

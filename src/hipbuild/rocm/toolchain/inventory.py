@@ -1,4 +1,4 @@
-"""Every toolchain that this machine has or could install, and those that `--rocm` names."""
+"""List the toolchains that are installed or can be installed, and select those for `--rocm`."""
 
 import re
 from dataclasses import dataclass
@@ -31,28 +31,28 @@ class ToolchainEntry:
 def candidates_for(
     settings: Settings, scripts_dir: Path | None, *, at_least_one: bool = True
 ) -> list[Candidate]:
-    """Return the toolchains that the settings allow: the machine's first, a download last."""
-    asked = settings.rocm
-    if asked and not re.fullmatch(r"\d+(\.\d+)*\w*", asked):
-        return [_at_path(Path(asked).absolute(), settings)]
-    everything = _all(settings, scripts_dir)
+    """Return the toolchains that the settings allow, with those that need a download last."""
+    requested = settings.rocm
+    if requested and not re.fullmatch(r"\d+(\.\d+)*\w*", requested):
+        return [_at_path(Path(requested).absolute(), settings)]
+    everything = _all_candidates(settings, scripts_dir)
     if not (everything or at_least_one):
         return []
     if not everything:
         raise MissingError(
             "no-fitting-toolchain",
             "the image has no ROCm",
-            hint="name one that has its compiler, such as rocm/dev-ubuntu-24.04:6.4.4-complete; "
-            "or name the ROCm's folder in it with --rocm",
+            hint="use an image with a ROCm compiler, such as rocm/dev-ubuntu-24.04:6.4.4-complete; "
+            "or specify the ROCm directory in the image with --rocm",
         )
-    if named := [c for c in everything if not asked or names_release(asked, c.rocm)]:
-        return named
+    if matching := [c for c in everything if not requested or names_release(requested, c.rocm)]:
+        return matching
     raise MissingError(
         "no-fitting-toolchain",
-        f"there is no ROCm {asked} here",
+        f"ROCm {requested} was not found",
         detail="\n".join(map(str, everything)),
-        hint="give --rocm one of those, or the folder of a ROCm; or install it from AMD's pip "
-        f"index: hipbuild toolchain install {asked} --index URL",
+        hint="pass a listed version or a ROCm directory to --rocm; or install it from AMD's pip "
+        f"index: hipbuild toolchain install {requested} --index URL",
     )
 
 
@@ -62,8 +62,8 @@ def component_names() -> list[str]:
 
 
 def list_toolchains(settings: Settings, scripts_dir: Path | None) -> list[ToolchainEntry]:
-    """Describe every ROCm that is here or could be installed."""
-    return [_entry_for(candidate) for candidate in _all(settings, scripts_dir)]
+    """Describe every ROCm that is installed or can be installed."""
+    return [_entry_for(candidate) for candidate in _all_candidates(settings, scripts_dir)]
 
 
 def _entry_for(candidate: Candidate) -> ToolchainEntry:
@@ -85,42 +85,42 @@ def _entry_for(candidate: Candidate) -> ToolchainEntry:
     )
 
 
-def _all(settings: Settings, scripts_dir: Path | None) -> list[Candidate]:
+def _all_candidates(settings: Settings, scripts_dir: Path | None) -> list[Candidate]:
     managed = managed_toolchains(settings)
     homes = {candidate.home.resolve() for candidate in managed}
     found = []
-    for place in discover(scripts_dir):
-        if homes.isdisjoint(place.root.resolve().parents):
+    for location in discover(scripts_dir):
+        if homes.isdisjoint(location.root.resolve().parents):
             try:
-                found.append(_candidate_at(place, settings))
+                found.append(_candidate_at(location, settings))
             except MissingError as error:
-                events.note(f"passed over: {error.message}")
+                events.note(f"skipping a toolchain: {error.message}")
     found += managed
-    if settings.image_identity:  # The point of an image is its own ROCm.
+    if settings.image_identity:  # A build in an image should use the image's ROCm.
         return found
     try:
         default = DebianToolchain.default(settings)
     except HipbuildError:
-        if found:  # Its damaged record has been warned of.
+        if found:  # There has already been a warning about its damaged record.
             return found
         raise
     return found if default.home.resolve() in homes else [*found, default]
 
 
-def _candidate_at(place: FoundRocm, settings: Settings) -> Candidate:
-    # A managed toolchain is known by its record, so that a half-installed one is never used.
-    if managed := managed_at(place.root.parent, settings):
+def _candidate_at(location: FoundRocm, settings: Settings) -> Candidate:
+    # Open a managed toolchain through its record, so that a partial installation is never used.
+    if managed := managed_at(location.root.parent, settings):
         return managed
-    toolchain = read_toolchain(place.root, rocm=place.rocm, ambient=place.ambient)
-    return ExistingToolchain(toolchain, place.found_by, place.root, settings.memo)
+    toolchain = read_toolchain(location.root, rocm=location.rocm, ambient=location.ambient)
+    return ExistingToolchain(toolchain, location.found_by, location.root, settings.memo)
 
 
 def _at_path(path: Path, settings: Settings) -> Candidate:
     if not path.is_dir():
         raise InputError(
             "bad-rocm",
-            f"--rocm {settings.rocm}: there is no such folder",
-            hint="give the folder of a ROCm, or a version from `hipbuild toolchain list`",
+            f"--rocm {settings.rocm}: no such directory",
+            hint="specify a ROCm directory, or a version from `hipbuild toolchain list`",
         )
     if managed := managed_at(path, settings):
         return managed

@@ -1,4 +1,4 @@
-"""Read a ROCm from a folder, however AMD or a distribution laid it out."""
+"""Locate the parts of a ROCm installation, in AMD's layouts and those of distributions."""
 
 import os
 import re
@@ -28,15 +28,15 @@ _HIP_VERSION_FILES = ("share/hip/version", "bin/.hipVersion", "include/hip/hip_v
 
 
 def holds_hip(root: Path) -> bool:
-    """Return whether `root` has a file that states a version of HIP."""
+    """Return whether `root` contains a HIP version file."""
     return any(os.access(root / name, os.R_OK) for name in _HIP_VERSION_FILES)
 
 
 def core_of(root: Path) -> Path:
-    """Return the folder of the ROCm that `root` stands for, which is mostly `root` itself.
+    """Return the real ROCm directory for `root`, which is usually `root` itself.
 
-    AMD's newer packages fill /opt/rocm/core-X.Y. /opt/rocm then has links into one of those, but
-    no version file. An older ROCm may also lie in /opt/rocm itself, beside them.
+    AMD's newer packages install into /opt/rocm/core-X.Y. /opt/rocm then has symlinks into one of
+    those directories, but no version file. An older ROCm may also be installed in /opt/rocm itself.
     """
     for core in filter(holds_hip, newest_first(root, ["core", "core-*"])):
         if not holds_hip(root) or (root / "include/hip").resolve().is_relative_to(core.resolve()):
@@ -52,7 +52,8 @@ def read_toolchain(root: Path, *, rocm: Version | None = None, ambient: bool = F
     if not runtime:
         raise _incomplete(root, "libamdhip64.so", "HIP's development package")
     prefixes = [root]
-    # Only a ROCm that is spread over folders may draw on others: a whole one must not be mixed.
+    # Use other prefixes only if this ROCm is split across directories, as with Spack. A
+    # self-contained ROCm must not be mixed with another.
     if not clang.is_relative_to(root):
         others = os.environ.get("CMAKE_PREFIX_PATH", "").split(os.pathsep)
         prefixes += [Path(other) for other in others if other.startswith("/")]
@@ -67,10 +68,10 @@ def read_toolchain(root: Path, *, rocm: Version | None = None, ambient: bool = F
     )
 
 
-def newest_first(folder: Path, patterns: Iterable[str]) -> Iterator[Path]:
+def newest_first(directory: Path, patterns: Iterable[str]) -> Iterator[Path]:
     """Yield the matches of each pattern in turn, the highest first: llvm-22 before llvm-9."""
     for pattern in patterns:
-        existing = (path for path in folder.glob(pattern) if path.exists())
+        existing = (path for path in directory.glob(pattern) if path.exists())
         yield from sorted(existing, key=_numbers, reverse=True)
 
 
@@ -79,24 +80,24 @@ def _numbers(path: Path) -> list[int]:
 
 
 def _compiler(root: Path, ambient: bool) -> tuple[Path, Path]:
-    def named(variable: str, file: str) -> list[Path]:
-        folder = os.environ.get(variable) if ambient else None
-        return list(newest_first(Path(folder).absolute(), [file])) if folder else []
+    def from_variable(variable: str, file: str) -> list[Path]:
+        directory = os.environ.get(variable) if ambient else None
+        return list(newest_first(Path(directory).absolute(), [file])) if directory else []
 
-    def bitcode(folder: Path, patterns: Iterable[str]) -> list[Path]:
-        return list(newest_first(folder, (f"{pattern}/ocml.bc" for pattern in patterns)))
+    def bitcode(directory: Path, patterns: Iterable[str]) -> list[Path]:
+        return list(newest_first(directory, (f"{pattern}/ocml.bc" for pattern in patterns)))
 
-    own = list(newest_first(root, (f"{folder}/clang++" for folder in _CLANG_DIRS)))
+    bundled = list(newest_first(root, (f"{directory}/clang++" for directory in _CLANG_DIRS)))
     # A distribution may have several clangs. The one with device libraries is ROCm's.
-    for clang in own:
+    for clang in bundled:
         if found := bitcode(clang.parents[1], _DEVICE_LIBS_BY_CLANG):
             return clang, found[0].parent
-    clangs = named("HIP_CLANG_PATH", "clang++") + own
+    clangs = from_variable("HIP_CLANG_PATH", "clang++") + bundled
     if not clangs:
         raise _incomplete(root, "clang++", "ROCm's compiler (or set HIP_CLANG_PATH)")
     found = (
         bitcode(root, _DEVICE_LIBS_BY_ROOT)
-        + named("HIP_DEVICE_LIB_PATH", "ocml.bc")
+        + from_variable("HIP_DEVICE_LIB_PATH", "ocml.bc")
         + bitcode(clangs[0].parents[1], _DEVICE_LIBS_BY_CLANG)
     )
     if not found:
@@ -123,6 +124,6 @@ def _rocm_version(root: Path, hip: Version) -> Version:
 def _incomplete(root: Path, file: str, package: str) -> MissingError:
     return MissingError(
         "incomplete-rocm",
-        f"{root} is not a whole ROCm: it has no {file}",
-        hint=f"install {package}, or leave out --rocm to let hipbuild find or install one",
+        f"{root} is not a complete ROCm: it has no {file}",
+        hint=f"install {package}, or omit --rocm to let hipbuild find or install a ROCm",
     )

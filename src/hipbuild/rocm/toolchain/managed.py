@@ -1,4 +1,4 @@
-"""The toolchains that hipbuild installs itself, in the user's folder or a site's shared one."""
+"""The toolchains that hipbuild installs, in the user's directory or in a shared directory."""
 
 import os
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from hipbuild.rocm.toolchain.debian.install import DebianToolchain
 
 
 def names_release(asked: str, release: Version | str) -> bool:
-    """Return whether `asked` is a version that names `release`, as 7 and 7.2 name 7.2.4."""
+    """Return whether the version `asked` matches `release`. For example, 7 and 7.2 match 7.2.4."""
     try:
         wanted, release = Version(asked), Version(str(release))
     except InvalidVersion:
@@ -31,8 +31,8 @@ def names_release(asked: str, release: Version | str) -> bool:
 def managed_at(home: Path, settings: Settings) -> Candidate | None:
     """Return the managed toolchain in `home`, or None if there is none."""
     shared = home.parent.resolve() in {path.resolve() for path in settings.shared_toolchain_dirs}
-    own = home.parent.resolve() == settings.toolchain_dir.resolve()
-    read_only = (shared and not own) or not os.access(home, os.W_OK)
+    is_users = home.parent.resolve() == settings.toolchain_dir.resolve()
+    read_only = (shared and not is_users) or not os.access(home, os.W_OK)
     match record.provider_of(home):
         case "debian":
             return DebianToolchain.open(home, settings, read_only=read_only)
@@ -42,16 +42,18 @@ def managed_at(home: Path, settings: Settings) -> Candidate | None:
 
 
 def managed_toolchains(settings: Settings) -> list[Candidate]:
-    """Return the site's toolchains, which spare a download, then the user's; newest first."""
+    """Return the shared toolchains, then the user's, with the newest first in each directory."""
     found = []
-    for folder in dict.fromkeys((*settings.shared_toolchain_dirs, settings.toolchain_dir)):
-        here = []
-        for home in folder.glob("rocm-*"):
+    for directory in dict.fromkeys((*settings.shared_toolchain_dirs, settings.toolchain_dir)):
+        in_directory = []
+        for home in directory.glob("rocm-*"):
             try:
-                here.append(managed_at(home, settings))
+                in_directory.append(managed_at(home, settings))
             except HipbuildError as error:
-                events.warn(f"{error.message}; `hipbuild toolchain remove {home}` removes it")
-        found += sorted(filter(None, here), key=lambda candidate: candidate.rocm, reverse=True)
+                events.warn(f"{error.message}; remove it with `hipbuild toolchain remove {home}`")
+        found += sorted(
+            filter(None, in_directory), key=lambda candidate: candidate.rocm, reverse=True
+        )
     return found
 
 
@@ -64,7 +66,7 @@ def install_toolchain(
     from_pip: bool,
     dry_run: bool,
 ) -> Path:
-    """Install the pinned Debian build, or else AMD's pip SDK. Return its folder."""
+    """Install the pinned Debian build or AMD's pip SDK, and return its directory."""
     debian = DebianToolchain.default(settings)
     if from_pip or (version and not names_release(version, debian.rocm)):
         return pip_sdk.install_sdk(settings, version, dry_run=dry_run)
@@ -83,47 +85,47 @@ def install_toolchain(
 
 
 def remove_toolchain(settings: Settings, asked: str, *, is_awaited: bool, dry_run: bool) -> Path:
-    """Remove one of the user's managed toolchains, by version or folder. Return its folder."""
+    """Remove one of the user's managed toolchains, by version or path. Return its directory."""
     homes = sorted(path for path in settings.toolchain_dir.glob("rocm-*") if path.is_dir())
-    named = [home for home in homes if _is_named(home, asked)]
-    if len(named) != 1:
-        error = InputError if named else MissingError
+    matching = [home for home in homes if _matches(home, asked)]
+    if len(matching) != 1:
+        error = InputError if matching else MissingError
         raise error(
             "unknown-toolchain",
-            f"{asked} names {len(named) or 'no'} toolchains in {settings.toolchain_dir}",
-            hint=f"managed toolchains only: {suggest('', (home.name for home in named or homes))}",
+            f"{asked} matches {len(matching) or 'no'} toolchains in {settings.toolchain_dir}",
+            hint=f"managed toolchains only: {suggest('', (h.name for h in matching or homes))}",
         )
-    home = named[0]
+    home = matching[0]
     for prefix in dict.fromkeys(record.dependents_of(home)):
         events.warn(
-            f"the programs in {prefix}/bin run with this ROCm; without it, they need "
-            "`hipbuild install` again"
+            f"the programs in {prefix}/bin run with this ROCm; after removing it, run "
+            "`hipbuild install` for them again"
         )
     with files.locked_if_free(record.use_lock_of(home)) as is_free:
         if is_free is False or is_awaited:
-            message = f"{home} stays, since a running or queued build may use it"
-            raise MissingError("in-use", message, hint="remove it when that has ended")
+            message = f"cannot remove {home}: a running or queued build may use it"
+            raise MissingError("in-use", message, hint="try again when the build has finished")
         if not dry_run:
             _remove(home)
     return home
 
 
 def _remove(home: Path) -> None:
-    # The record changes first, so that a removal that is cut short does not look whole.
+    # Update the record first, so that a partly removed toolchain does not look complete.
     with record.lock_for(home):
         write_record(home / record.FILE_NAME, record.ToolchainRecord(provider="removed"))
-        left = record.tree_of(home).remove()
-        if home.exists():  # The record lets a later install use this folder again.
+        remaining = record.tree_of(home).remove()
+        if home.exists():  # The record lets a later install reuse this directory.
             write_record(home / record.FILE_NAME, record.ToolchainRecord(provider="removed"))
-    if left:
-        names = listed([str(path.relative_to(home)) for path in left])
+    if remaining:
+        names = listed([str(path.relative_to(home)) for path in remaining])
         events.warn(
-            f"{home} keeps what hipbuild has no record of making, or what was edited: {names}"
+            f"kept files in {home} that were not created by hipbuild, or were modified: {names}"
         )
 
 
-def _is_named(home: Path, asked: str) -> bool:
+def _matches(home: Path, asked: str) -> bool:
     if not record.has_own_record(home):
         return False
-    is_its_folder = asked == home.name or absolute(asked, Path.cwd()) == home
-    return is_its_folder or names_release(asked, home.name.split("-")[1])
+    is_same_directory = asked == home.name or absolute(asked, Path.cwd()) == home
+    return is_same_directory or names_release(asked, home.name.split("-")[1])

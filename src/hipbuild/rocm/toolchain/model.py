@@ -12,9 +12,10 @@ from hipbuild.rocm.toolchain.host import Host
 
 LOADER_NAME = "ld-linux-x86-64.so.2"
 RUN_DIR = "run"
-# A program's DT_RPATH is searched before any path that the loader is given. conda's Python has
-# one, which leads to a C++ runtime that is too old for ROCm. So ROCm's is preloaded, by names
-# that only RUN_DIR has. A full path would not do: the loader splits it at its spaces.
+# A program's DT_RPATH is searched before any path given to the loader. conda's Python has a
+# DT_RPATH with a C++ runtime that is too old for ROCm. So ROCm's C++ runtime is preloaded, under
+# aliases that exist only in RUN_DIR. Full paths would not work, because the loader splits them at
+# spaces.
 PRELOAD_ALIASES = {
     "libstdc++.so.6": "hipbuild-libstdc++.so",
     "libgcc_s.so.1": "hipbuild-libgcc_s.so",
@@ -28,34 +29,34 @@ class Toolchain:
     root: Path
     rocm: Version
     hip: Version
-    """HIP has a number of its own: ROCm 10.1 ships HIP 7.16."""
+    """HIP is versioned separately: ROCm 10.1 ships HIP 7.16."""
     clang: Path
     device_libs: Path
     library_dir: Path
     prefixes: tuple[Path, ...]
-    """Where components are looked for: the root and, with Spack, one folder per package."""
+    """The prefixes to search for components: the root and, with Spack, one per package."""
     private_dir: Path | None = None
-    """Set where ROCm's libraries need a newer glibc than the host's, and bring it along."""
+    """The directory of a bundled glibc, if ROCm's libraries need a newer one than the host's."""
     linked_root: Path | None = None
-    """Set where `root` is a view: the root that its links lead to."""
+    """If `root` is a view made of symlinks, the real root that they point to."""
 
     @property
     def roots(self) -> list[Path]:
-        """Every name by which a compiler may know the root. GCC follows a system header's links."""
-        named = (self.root, self.linked_root or self.root)
-        return list(dict.fromkeys(path for root in named for path in (root, root.resolve())))
+        """Every path by which a compiler may refer to the root. GCC resolves headers' symlinks."""
+        paths = (self.root, self.linked_root or self.root)
+        return list(dict.fromkeys(path for root in paths for path in (root, root.resolve())))
 
     def compile_flags(self, host: Host) -> list[str]:
         """Return the flags that make clang use this ROCm and match the host compiler."""
         flags = [f"--rocm-path={self.root}", f"--rocm-device-lib-path={self.device_libs}"]
         if self.root != Path("/usr"):
-            # Else a distribution's older /usr/include/hip comes first.
+            # Otherwise a distribution's older /usr/include/hip comes first.
             flags += ["-isystem", str(self.root / "include")]
         if host.gcc_dir:
-            # Else clang takes the newest GCC folder, which often has no libstdc++ headers.
+            # Otherwise clang uses the newest GCC directory, which often has no libstdc++ headers.
             flags.append(f"--gcc-install-dir={host.gcc_dir}")
         if not host.links_pie:
-            # Else clang cannot link the host compiler's objects into a program.
+            # Otherwise clang cannot link the host compiler's objects into a program.
             flags.append("-no-pie")
         return flags
 
@@ -66,33 +67,33 @@ class Toolchain:
         return flags if self.root == Path("/usr") else [f"-L{self.library_dir}", *flags]
 
     def hip_flags(self, host: Host) -> list[str]:
-        """Return the flags to compile or link, with no warning about the part left unused."""
+        """Return the compile and link flags, wrapped so that unused ones cause no warning."""
         flags = self.compile_flags(host) + self.link_flags()
         return ["--start-no-unused-arguments", *flags, "--end-no-unused-arguments"]
 
     def configure_own_clang(self, host: Host, more_flags: Sequence[str]) -> None:
-        """In a view, write the files from which clang takes its flags, however it is called."""
+        """In a view, write clang's config files, so the flags apply however it is invoked."""
         if self.linked_root:
             flags = shlex.join([*self.compile_flags(host), f"-L{self.library_dir}", *more_flags])
             for name in ("clang.cfg", "clang++.cfg"):
                 self.clang.with_name(name).write_text(f"{flags}\n")
 
     def environment(self) -> dict[str, str]:
-        """Return the variables that name this ROCm to CMake, hipcc and projects."""
-        # CMake looks into Debian's multiarch folder only on a host that has one itself.
+        """Return the variables that point CMake, hipcc and projects to this ROCm."""
+        # CMake searches Debian's multiarch directory only on a multiarch host.
         prefixes = (*self.prefixes, self.library_dir / "cmake")
         return dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH"), str(self.root)) | {
             "HIP_PLATFORM": "amd",
             "HIP_CLANG_PATH": str(self.clang.parent),
             "HIP_DEVICE_LIB_PATH": str(self.device_libs),
             "HIPCXX": str(self.clang),
-            # In the environment, since as a -D it would hide the prefixes of build requirements.
+            # Passing this with -D would hide the prefixes of the build requirements.
             "CMAKE_PREFIX_PATH": os.pathsep.join(map(str, prefixes)),
         }
 
     @property
     def run_dir(self) -> Path | None:
-        """The directory of the private libraries that users' programs get, if there are any."""
+        """The directory of the private libraries that users' programs load, if there is one."""
         if not self.private_dir:
             return None
         # A read-only toolchain has no RUN_DIR until its owner uses it with this version.

@@ -1,4 +1,4 @@
-"""AMD's own pip SDK as a managed toolchain: `rocm[devel,libraries]` in a venv of its own."""
+"""AMD's pip SDK as a managed toolchain: `rocm[devel,libraries]` in a dedicated venv."""
 
 import sys
 from pathlib import Path
@@ -26,15 +26,15 @@ from hipbuild.rocm.toolchain.layouts import read_toolchain
 from hipbuild.rocm.torch.packages import device_extra
 
 _ALL_DEVICES = "device-all"
-_INDEX_HINT = "give --index the URL from AMD's release notes for that version (PyPI has only stubs)"
+_INDEX_HINT = "pass --index the URL from AMD's release notes for that version (PyPI has only stubs)"
 
 
 class _SdkRecord(record.ToolchainRecord, frozen=True, kw_only=True):
     rocm: str | None = None
     root: str | None = None
-    """Relative, so that the folder can move. None until the install is whole."""
+    """A relative path, so that the directory can be moved. None until the install is complete."""
     devices: tuple[str, ...] = ()
-    """The extras by which its libraries got their kernels."""
+    """The device extras that were installed, which provide the libraries' kernels."""
 
     def __post_init__(self) -> None:
         if self.rocm:
@@ -52,14 +52,14 @@ def open_sdk(home: Path, origin: str, memo: Memo) -> ExistingToolchain | None:
 
 
 def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Path:
-    """Install that version of the SDK unless it is there, and return its folder."""
+    """Install a version of the SDK if it is missing, and return its directory."""
     try:
         wanted = Version(version or "")
     except InvalidVersion:
         raise InputError(
             "bad-rocm",
             f"{version!r} is not a ROCm version" if version else "AMD's pip SDK needs a version",
-            hint="as in: hipbuild toolchain install 10.1.0 --index URL",
+            hint="for example: hipbuild toolchain install 10.1.0 --index URL",
         ) from None
     index = settings.rocm_index
     if not index:
@@ -70,17 +70,23 @@ def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Pa
         return home
     with record.lock_for(home), settings.cache_in_use():
         record.check_is_free_or_managed(home)
-        is_there = record.provider_of(home) == "pip" and open_sdk(home, "managed", settings.memo)
-        had = set(read_record(home / record.FILE_NAME, _SdkRecord).devices) if is_there else set()
+        is_installed = record.provider_of(home) == "pip" and open_sdk(
+            home, "managed", settings.memo
+        )
+        installed_devices = (
+            set(read_record(home / record.FILE_NAME, _SdkRecord).devices) if is_installed else set()
+        )
         devices = _device_extras(settings)
-        if not (is_there and (devices <= had or _ALL_DEVICES in had)):
+        if not (
+            is_installed and (devices <= installed_devices or _ALL_DEVICES in installed_devices)
+        ):
             events.note(f"installing AMD's pip SDK {wanted} from {redact(index)} into {home}")
-            _install(settings, index, wanted, home, sorted(devices | had))
+            _install(settings, index, wanted, home, sorted(devices | installed_devices))
     return home
 
 
 def _device_extras(settings: Settings) -> set[str]:
-    # An index for one family of GPUs has no such extras, and uv passes over them.
+    # An index for a single GPU family has no device extras, and uv ignores unknown extras.
     targets = parse_targets(settings.arch) or detect_targets()
     gpus = (Target(processor) for target in targets for processor in members_of(target))
     return set(map(device_extra, gpus)) or {_ALL_DEVICES}
@@ -90,13 +96,15 @@ def _install(
     settings: Settings, index: str, version: Version, home: Path, devices: list[str]
 ) -> None:
     tree = record.tree_of(home)
-    if left := [path for path in tree.remove() if path.is_relative_to(home / "venv")]:
-        raise foreign_error(home / "venv", f"for it holds {left[0].name}")
+    if remaining := [path for path in tree.remove() if path.is_relative_to(home / "venv")]:
+        raise foreign_error(home / "venv", f"since it contains {remaining[0].name}")
     write_record(home / record.FILE_NAME, _SdkRecord(provider="pip"))
     restrict_pip_sdks(settings.cache_dir, settings.shared_toolchain_dirs)
-    # AMD's index first, and for good: uv takes a name from the first index that has it.
-    users = find_indexes(settings)
-    indexes = Indexes(default=users.default, extra=(index,), certificates=users.certificates)
+    # AMD's index has priority: uv gets each package only from the first index that has it.
+    user_indexes = find_indexes(settings)
+    indexes = Indexes(
+        default=user_indexes.default, extra=(index,), certificates=user_indexes.certificates
+    )
     uv = Uv(indexes, settings.cache_dir, settings.offline)
     exact = version.is_prerelease or len(version.release) > 2
     requirement = (
@@ -114,10 +122,12 @@ def _install(
             write_record(home / record.FILE_NAME, _SdkRecord(provider="pip"))
         raise MissingError(
             "toolchain-install-failed",
-            f"{index} gave no working {requirement}",
+            f"failed to install a working {requirement} from {index}",
             detail=result.stderr,
             hint=_INDEX_HINT,
         )
     root = sdk.root.resolve().relative_to(home.resolve())
-    whole = _SdkRecord(provider="pip", rocm=str(sdk.rocm), root=str(root), devices=tuple(devices))
-    write_record(home / record.FILE_NAME, whole)
+    complete = _SdkRecord(
+        provider="pip", rocm=str(sdk.rocm), root=str(root), devices=tuple(devices)
+    )
+    write_record(home / record.FILE_NAME, complete)

@@ -1,4 +1,4 @@
-"""The records in a managed toolchain's folder: who made it, and which programs run with it."""
+"""A managed toolchain's records: how it was installed, and which programs depend on it."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
@@ -22,7 +22,7 @@ FILE_NAME = "toolchain.json"
 
 
 class ToolchainRecord(msgspec.Struct, frozen=True, kw_only=True):
-    """The record that makes a folder a managed toolchain. Each provider adds fields."""
+    """The record that marks a directory as a managed toolchain. Each provider adds fields."""
 
     schema: Literal[1] = 1
     provider: str
@@ -31,12 +31,12 @@ class ToolchainRecord(msgspec.Struct, frozen=True, kw_only=True):
 class _Dependent(msgspec.Struct, frozen=True, kw_only=True):
     schema: Literal[1] = 1
     folder: str
-    """It counts for as long as this is there."""
+    """The dependency applies as long as this directory exists."""
     prefix: str
 
 
 def provider_of(home: Path) -> str | None:
-    """Return the provider that the record in `home` names, or None if there is no record."""
+    """Return the provider from the record in `home`, or None if there is no record."""
     try:
         return read_record(home / FILE_NAME, ToolchainRecord).provider
     except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -44,7 +44,7 @@ def provider_of(home: Path) -> str | None:
 
 
 def has_own_record(home: Path) -> bool:
-    """Return whether hipbuild wrote this folder's record, even if that is damaged now."""
+    """Return whether hipbuild wrote this directory's record, even if it is now damaged."""
 
     def has_own_form(content: bytes) -> bool:
         blank = encode_record(ToolchainRecord(provider=""))
@@ -54,7 +54,7 @@ def has_own_record(home: Path) -> bool:
 
 
 def tree_of(home: Path) -> OwnedTree:
-    """Return what hipbuild made in a toolchain's directory. Only its inventory can show that."""
+    """Return the files that hipbuild created in a toolchain's directory, from its inventory."""
     return OwnedTree(
         home,
         layout="",
@@ -63,9 +63,9 @@ def tree_of(home: Path) -> OwnedTree:
 
 
 def check_is_free_or_managed(home: Path) -> None:
-    """Refuse to install into a folder that holds something else, such as the user's own ROCm."""
+    """Refuse to install into a directory with other contents, such as the user's own ROCm."""
     if is_occupied(home) and not has_own_record(home):
-        raise foreign_error(home, "or set HIPBUILD_TOOLCHAIN_DIR to another folder")
+        raise foreign_error(home, "or set HIPBUILD_TOOLCHAIN_DIR to another directory")
 
 
 def use_lock_of(home: Path) -> Path:
@@ -79,16 +79,16 @@ def toolchain_in_use(home: Path) -> AbstractContextManager[None]:
 
 
 def lock_for(home: Path) -> AbstractContextManager[bool]:
-    """Lock the toolchain for a change. The lock lies beside it, to outlive a removal."""
+    """Lock the toolchain for a change. The lock file is outside it, so it survives a removal."""
     return locked(home.with_name(f".{home.name}.lock"), str(home))
 
 
-def note_dependent(root: Path, folder: Path, prefix: Path) -> None:
-    """Record that the programs in `folder` run with the ROCm at `root`, if that is managed."""
+def note_dependent(root: Path, directory: Path, prefix: Path) -> None:
+    """Record that the programs in `directory` depend on the ROCm at `root`, if it is managed."""
     if home := next(filter(provider_of, root.parents), None):
-        path = home / "dependents" / f"{digest_of(ascii(folder))[:16]}.json"
-        with suppress(OSError, UnicodeError):  # A site's toolchain is not the user's to remove.
-            write_record(path, _Dependent(folder=str(folder), prefix=str(prefix)))
+        path = home / "dependents" / f"{digest_of(ascii(directory))[:16]}.json"
+        with suppress(OSError, UnicodeError):  # The user cannot remove a shared toolchain anyway.
+            write_record(path, _Dependent(folder=str(directory), prefix=str(prefix)))
 
 
 def dependents_of(home: Path) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Compile and link one tiny kernel, so that a broken toolchain fails in seconds, by name."""
+"""Compile and link a tiny kernel, so that a broken toolchain fails early with a clear error."""
 
 import os
 import re
@@ -34,12 +34,12 @@ def try_kernel(
     toolchain: Toolchain,
     host: Host,
     targets: Sequence[Target],
-    passed_on: Mapping[str, str],
+    variables: Mapping[str, str],
     memo: Memo | None,
 ) -> None:
-    """Raise unless the toolchain builds a test kernel and knows every target.
+    """Raise unless the toolchain can build a test kernel and supports every target.
 
-    Only a pass is remembered, as a failure may be mended.
+    Only success is cached, because the user may fix a failure.
     """
     command = [
         str(toolchain.clang),
@@ -49,45 +49,45 @@ def try_kernel(
     ]
     parts = (toolchain.clang, toolchain.device_libs / "ocml.bc", host.cxx)
     times = [part.stat().st_mtime_ns for part in parts]
-    setting = (command, passed_on, host.identity, times)
+    key = (command, variables, host.identity, times)
     for_targets = [f"--offload-arch={target}" for target in targets]
-    if memo and memo.get(for_targets, *setting):
+    if memo and memo.get(for_targets, *key):
         return
 
     with events.task("testing the toolchain"):
         # Without HIP's headers, trying a target takes a tenth of the time.
-        _compile(toolchain, "", [*command, *for_targets, "-nogpuinc", "-c"], passed_on)
-        if not (memo and memo.get("kernel", *setting)):
-            _compile(toolchain, _KERNEL, [*command, *for_targets[:1], "--hip-link"], passed_on)
+        _compile(toolchain, "", [*command, *for_targets, "-nogpuinc", "-c"], variables)
+        if not (memo and memo.get("kernel", *key)):
+            _compile(toolchain, _KERNEL, [*command, *for_targets[:1], "--hip-link"], variables)
     if memo:
-        memo.put("kernel", *setting, answer="passed")
-        memo.put(for_targets, *setting, answer="passed")
+        memo.put("kernel", *key, answer="passed")
+        memo.put(for_targets, *key, answer="passed")
 
 
 def _compile(
-    toolchain: Toolchain, source: str, command: list[str], passed_on: Mapping[str, str]
+    toolchain: Toolchain, source: str, command: list[str], variables: Mapping[str, str]
 ) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel.hip").write_text(source)
-        environment = {"PATH": os.environ.get("PATH", os.defpath), "TMPDIR": folder, **passed_on}
-        words = [*command, "-O1", "-x", "hip", "kernel.hip", "-o", "kernel"]
-        result = process.run(words, cwd=Path(folder), env=environment)
+    with tempfile.TemporaryDirectory() as directory:
+        Path(directory, "kernel.hip").write_text(source)
+        environment = {"PATH": os.environ.get("PATH", os.defpath), "TMPDIR": directory, **variables}
+        arguments = [*command, "-O1", "-x", "hip", "kernel.hip", "-o", "kernel"]
+        result = process.run(arguments, cwd=Path(directory), env=environment)
     if not result.ok:
         raise _diagnosis(toolchain, result.stderr)
 
 
 def _diagnosis(toolchain: Toolchain, output: str) -> HipbuildError:
     if unknown := _UNKNOWN_TARGET.search(output):
-        message = f"the compiler of ROCm {toolchain.rocm} does not know the target {unknown[1]}"
+        message = f"the compiler of ROCm {toolchain.rocm} does not support the target {unknown[1]}"
         if not is_listed(Target.from_id(unknown[1]).processor):
             return InputError("bad-target", message, hint=suggest_target(unknown[1]))
-        return MissingError("unknown-target", message, hint="name a newer ROCm with --rocm")
+        return MissingError("unknown-target", message, hint="specify a newer ROCm with --rocm")
 
     lines = output.splitlines()
-    cures = (cause.cure for cause in explain_text(output, is_own_build=True).causes)
+    hints = (cause.cure for cause in explain_text(output, is_own_build=True).causes)
     return MissingError(
         "broken-toolchain",
         f"the ROCm at {toolchain.root} cannot build a test kernel",
         detail="\n".join(([line for line in lines if "error" in line] or lines)[:5]),
-        hint=next(cures, "mend that ROCm, or name another with --rocm"),
+        hint=next(hints, "repair that ROCm, or specify another with --rocm"),
     )

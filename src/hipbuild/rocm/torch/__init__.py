@@ -1,1 +1,1 @@
-"""All that is known of torch: its layouts, its HIP, its index and the packages around it."""
+"""Knowledge of torch: its layouts, its HIP version, its indexes and its related packages."""

@@ -1,4 +1,4 @@
-"""Which releases of torch a compiled extension runs with."""
+"""Determine which torch versions a compiled extension is compatible with."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-_CPP_OF_TORCH = re.compile(r"_Z.*(2at|3c10|5torch|6caffe2)\d|_Z.*THP|THP")
+_TORCH_CPP_SYMBOL = re.compile(r"_Z.*(2at|3c10|5torch|6caffe2)\d|_Z.*THP|THP")
 _STABLE_SHIM = re.compile(r"(aoti_)?torch_\w+")
 _TARGET_VERSION = re.compile(r"TORCH_TARGET_VERSION=\W{0,2}(0[xX][0-9a-fA-F]{15,16})")
 _FIRST_WITH_A_STABLE_ABI = Version("2.9")
@@ -17,23 +17,24 @@ class TorchAbi:
     """The release of torch that an extension needs."""
 
     release: Version
-    """Only its major and minor number."""
+    """The major and minor version."""
     is_stable: bool
-    """It also runs with later releases."""
+    """Whether the extension uses the stable ABI, and so also works with later versions."""
 
     @property
     def requirement(self) -> str:
-        """What its wheel must require."""
+        """The requirement to put in the wheel's metadata."""
         return f"torch>={self.release}" if self.is_stable else f"torch=={self.release}.*"
 
 
 def abi_of(built_with: Version, imported: Collection[str], commands: Iterable[str]) -> TorchAbi:
-    """Judge an extension by the symbols that it imports, and by the commands that compiled it.
+    """Determine an extension's ABI from its imported symbols and its compile commands.
 
-    Each minor release changes torch's C++. Only its C functions stay.
+    torch's C++ ABI changes in each minor release, and only its C shim functions are stable. An
+    extension that imports only those works from its TORCH_TARGET_VERSION onwards.
     """
     uses_shims = any(map(_STABLE_SHIM.fullmatch, imported))
-    uses_cpp = any(map(_CPP_OF_TORCH.match, imported))
+    uses_cpp = any(map(_TORCH_CPP_SYMBOL.match, imported))
     if uses_cpp or not uses_shims or built_with < _FIRST_WITH_A_STABLE_ABI:
         return TorchAbi(built_with, is_stable=False)
     numbers = {int(found, 16) for text in commands for found in _TARGET_VERSION.findall(text)}

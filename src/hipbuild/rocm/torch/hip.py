@@ -1,4 +1,4 @@
-"""The HIP version of the torch that an artifact will share a process with."""
+"""Find the HIP version of the torch that an artifact will be loaded with."""
 
 import re
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ class TorchHip:
     minor: int | None
     evidence: str
     release: str | None = None
-    """Of torch itself."""
+    """The version of torch itself."""
 
     @property
     def version(self) -> Version | None:
@@ -39,14 +39,14 @@ class TorchHip:
 
 
 def find_torch_hip(torch: Torch | None, python: Path, project: Path) -> TorchHip | None:
-    """Return the HIP of the installed torch, else of the project's lock, else of its index."""
+    """Return the HIP version of the installed torch, or else of the project's declared torch."""
     if torch and not torch.hip:
         events.warn(f"torch {torch.version} of {python} is not a ROCm build")
     return installed_torch_hip(torch, python) or declared_torch_hip(project)
 
 
 def installed_torch_hip(torch: Torch | None, python: Path) -> TorchHip | None:
-    """Return the HIP of the torch that `python` has, if that is a ROCm build."""
+    """Return the HIP version of the torch installed for `python`, if it is a ROCm build."""
     if not (torch and torch.hip):
         return None
     major, minor = torch.hip
@@ -55,7 +55,7 @@ def installed_torch_hip(torch: Torch | None, python: Path) -> TorchHip | None:
 
 
 def declared_torch_hip(project: Path) -> TorchHip | None:
-    """Return the HIP of the torch in the project's lock, or else of its torch index."""
+    """Return the HIP version of the torch in the project's lock file, or else of its index."""
     lock = project / "uv.lock"
     for package in read_lock(lock):
         hip = torch_hip_of(package.version, package.source, f"the torch in {lock}")
@@ -66,13 +66,13 @@ def declared_torch_hip(project: Path) -> TorchHip | None:
 
 
 def torch_hip_of(version: str | None, source: str, evidence: str) -> TorchHip | None:
-    """Return the HIP of a torch from its local version, or else from the URL that it comes from."""
+    """Return a torch's HIP version from its local version, or else from its source URL."""
     hip = hip_in_label(f"{version} {source}", evidence)
     return replace(hip, release=version) if hip else None
 
 
 def hip_in_label(text: str, evidence: str) -> TorchHip | None:
-    """Return the HIP for the ROCm release in torch's local version or in its index's URL."""
+    """Return the HIP version for the ROCm release in a local version or an index URL."""
     label = _ROCM_LABEL.search(unquote(text))
     if not label:
         return None
@@ -97,7 +97,7 @@ def _torch_indexes(project: Path) -> Iterator[tuple[str, str]]:
 
 
 def _tables(table: dict[str, Any], *keys: str) -> list[dict[str, Any]]:
-    """Return the tables at `keys`, be there one or a list. Other shapes are uv's to complain of."""
+    """Return the table or tables at `keys`. Invalid values are ignored: uv reports them."""
     if not keys:
         return [table]
     value = table.get(keys[0])

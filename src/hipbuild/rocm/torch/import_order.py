@@ -1,6 +1,6 @@
-"""Does a package import torch before it loads its own libraries? Nothing of it is run.
+"""Check, without running it, whether a package imports torch before loading its libraries.
 
-Only after that import does the loader know torch's libraries, and the ROCm that came with it.
+The dynamic loader finds torch's libraries, and its bundled ROCm, only after torch is imported.
 """
 
 import ast
@@ -14,46 +14,51 @@ _LOADERS = ("CDLL", "LoadLibrary", "dlopen", "load_library")
 
 
 def imports_torch_first(root: Path, libraries: Sequence[str]) -> bool:
-    """Follow the imports of the packages that `libraries` belong to, in the order of their text."""
+    """Return whether the packages that contain `libraries` import torch before loading them.
+
+    Imports are followed in source order.
+    """
     packages = {name.partition("/")[0] for name in libraries if "/" in name}
-    if not all("/" in name for name in libraries):  # A module at the top serves any package.
+    if not all("/" in name for name in libraries):  # Any package may use a top-level module.
         packages |= {path.parent.name for path in root.glob("*/__init__.py")}
-    firsts = {next(_importing(root, package, set()), None) for package in sorted(packages)}
-    return firsts - {None} == {"imports torch"}
+    first_events = {
+        next(_import_events(root, package, set()), None) for package in sorted(packages)
+    }
+    return first_events - {None} == {"imports torch"}
 
 
-def _importing(root: Path, module: str, seen: set[str]) -> Iterator[_Event]:
-    """Yield what happens when a module is imported, after the packages above it."""
+def _import_events(root: Path, module: str, seen: set[str]) -> Iterator[_Event]:
+    """Yield the events of importing a module, starting with those of its parent packages."""
     if module in seen:
         return
     seen.add(module)
     parent, _, name = module.rpartition(".")
     if parent:
-        yield from _importing(root, parent, seen)
-    folder = root.joinpath(*parent.split("."))
+        yield from _import_events(root, parent, seen)
+    directory = root.joinpath(*parent.split("."))
     if module in ("torch", "torchvision", "torchaudio"):
         yield "imports torch"
-    elif (folder / f"{name}.so").exists() or any(folder.glob(f"{name}.*.so")):
+    elif (directory / f"{name}.so").exists() or any(directory.glob(f"{name}.*.so")):
         yield "loads a library"
-    elif (folder / name / "__init__.py").is_file():
-        yield from _running(root, _parsed(folder / name / "__init__.py"), module, seen)
-    elif (folder / f"{name}.py").is_file():
-        yield from _running(root, _parsed(folder / f"{name}.py"), parent, seen)
+    elif (directory / name / "__init__.py").is_file():
+        yield from _execution_events(root, _parsed(directory / name / "__init__.py"), module, seen)
+    elif (directory / f"{name}.py").is_file():
+        yield from _execution_events(root, _parsed(directory / f"{name}.py"), parent, seen)
 
 
-def _running(root: Path, node: ast.AST, package: str, seen: set[str]) -> Iterator[_Event]:
+def _execution_events(root: Path, node: ast.AST, package: str, seen: set[str]) -> Iterator[_Event]:
     if _is_a_load(node):
         yield "loads a library"
     for module in _imported_by(node, package):
-        yield from _importing(root, module, seen)
+        yield from _import_events(root, module, seen)
     is_for_types = isinstance(node, ast.If) and "TYPE_CHECKING" in ast.dump(node.test)
-    # A function may never be called, unless it is the one that loads the library.
+    # Assume that a function is not called, unless it loads a library.
     is_uncalled = isinstance(node, ast.FunctionDef) and not any(map(_is_a_load, ast.walk(node)))
     if not (is_for_types or is_uncalled):
         children = list(ast.iter_child_nodes(node))
         children.sort(key=lambda child: isinstance(child, ast.FunctionDef | ast.ClassDef))
         for child in children:
-            yield from _running(root, child, package, seen)
+            yield from _execution_events(root, child, package, seen)
 
 
 def _imported_by(node: ast.AST, package: str) -> list[str]:

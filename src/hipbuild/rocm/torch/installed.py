@@ -1,4 +1,4 @@
-"""An installed torch. It is read, and never imported."""
+"""Inspect an installed torch without importing it."""
 
 import re
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ _ASSIGNMENT = re.compile(r"""^(\w+)\s*(?::[^=\n]*)?=\s*['"]([^'"]*)['"]""", re.M
 
 @dataclass(frozen=True, kw_only=True)
 class Torch:
-    """The torch in a Python's packages."""
+    """An installed torch package."""
 
     version: str
     hip: tuple[int, int] | None
-    """The HIP that it was built with. Only a ROCm build has one."""
+    """The HIP version that torch was built with, or None if it is not a ROCm build."""
     folder: Path
 
     @classmethod
@@ -35,34 +35,36 @@ class Torch:
 
     @property
     def library_folder(self) -> Path:
-        """The directory of its own shared libraries."""
+        """The directory of torch's shared libraries."""
         return self.folder / "lib"
 
     @property
     def sdk_packages(self) -> list[Path]:
-        """AMD's packages of ROCm that lie beside it."""
+        """AMD's ROCm SDK packages that are installed next to torch."""
         return sorted(self.folder.parent.glob("_rocm_sdk_*"))
 
     @property
     def rocm_folders(self) -> tuple[Path, ...]:
-        """The directories where it may bundle ROCm: inside it, or in AMD's packages beside it."""
+        """The directories that may contain torch's ROCm: in torch, or in AMD's SDK packages."""
         patterns = ("lib", "lib/rocm_sysdeps/lib", "lib/host-math/lib")
-        beside = (path for top in self.sdk_packages for each in patterns for path in top.glob(each))
-        return (self.library_folder, *beside)
+        in_sdk = (
+            path for top in self.sdk_packages for pattern in patterns for path in top.glob(pattern)
+        )
+        return (self.library_folder, *in_sdk)
 
     @property
     def packed_processors(self) -> set[str]:
-        """The processors that it has device packages for, if its code comes in such."""
+        """The processors whose device packages are installed, if this torch uses such packages."""
         names = (path.stem for path in self.folder.glob(".kpack/torch_*.kpack"))
         return {name.removeprefix("torch_").partition(":")[0] for name in names}
 
     @property
     def release(self) -> Version | None:
-        """Its major and minor number."""
+        """The major and minor version."""
         return release_in(self.version)
 
 
 def release_in(version: str) -> Version | None:
-    """Return the major and minor number that a version of torch begins with."""
+    """Return the major and minor version from a torch version string."""
     found = re.match(r"\d+\.\d+", version)
     return Version(found[0]) if found else None

@@ -1,4 +1,4 @@
-"""The names of the packages around torch."""
+"""Classify the packages and indexes that are related to torch."""
 
 import functools
 import re
@@ -17,7 +17,7 @@ from hipbuild.gpu.targets.target import Target
 _IS_TORCH = re.compile(r"\s*torch(?![\w.-])", re.IGNORECASE)
 
 EMPTY_LABEL = "+empty"
-"""The end of the version of a `triton` that has no files, and only keeps PyPI's out."""
+"""The local version of an empty `triton` package, which keeps PyPI's from being installed."""
 
 Family = Literal["own", "companions", "foundations", "cuda"]
 
@@ -39,7 +39,7 @@ def multi_arch_index(torch_version: str) -> str:
 
 
 def device_extra(gpu: Target) -> str:
-    """Return the extra by which AMD's packages bring the code for a GPU."""
+    """Return the extra that installs AMD's device code for a GPU."""
     return f"device-{gpu.processor}"
 
 
@@ -49,7 +49,7 @@ def needs_device_packages(names: Collection[str]) -> bool:
 
 
 def family_pattern(name: str) -> str | None:
-    """Return a pattern for the processors that AMD's libraries of one family are for."""
+    """Return a regex for the processors that a family's `rocm-sdk-libraries` package supports."""
     family = re.match(r"rocm-sdk-libraries-(gfx[0-9a-fx]+)", name)
     return re.sub("x$", ".", family[1]) if family else None
 
@@ -76,17 +76,21 @@ def is_torch_family(name: str | None) -> bool:
 
 def cuda_builds(locked: Collection[LockedPackage], rocm_index: str | None) -> list[LockedPackage]:
     """Return NVIDIA's packages, and any torch or companion that is not from a ROCm index."""
-    names = [each.name for each in locked]
-    indexes = {each.source for each in locked if each.name == "torch" and is_rocm_build(each)}
+    names = [package.name for package in locked]
+    indexes = {
+        package.source for package in locked if package.name == "torch" and is_rocm_build(package)
+    }
     indexes.add((rocm_index or "").rstrip("/"))
     family = ["torch", *among(names, "companions")]
     nvidia = among(names, "cuda")
 
-    def is_for_cuda(each: LockedPackage) -> bool:
-        is_for_rocm = is_rocm_build(each) or each.source.rstrip("/") in indexes
-        return each.name in family and not (is_for_rocm or "+cpu" in each.version)
+    def is_for_cuda(package: LockedPackage) -> bool:
+        is_for_rocm = is_rocm_build(package) or package.source.rstrip("/") in indexes
+        return package.name in family and not (is_for_rocm or "+cpu" in package.version)
 
-    return sorted((each for each in locked if each.name in nvidia or is_for_cuda(each)), key=str)
+    return sorted(
+        (package for package in locked if package.name in nvidia or is_for_cuda(package)), key=str
+    )
 
 
 def patterns_of(family: Family) -> list[str]:
@@ -115,13 +119,13 @@ def accepts_torch(requirement: Requirement, version: str) -> bool:
 
 
 def clashing_tritons(versions: Mapping[str, str]) -> list[str]:
-    """Return the Tritons among these packages, if there are several that have the same files."""
+    """Return the Triton packages, if there are several that would install the same files."""
     tritons = [name for name in among(versions, "own") if "triton" in name]
     with_files = [name for name in tritons if not versions[name].endswith(EMPTY_LABEL)]
     return with_files if len(with_files) > 1 else []
 
 
 def overwriting_tritons(own: Sequence[str]) -> list[str]:
-    """Return PyPI's Triton if torch's own is another, since both have the same files."""
+    """Return PyPI's Triton if torch uses a different one, whose files it would overwrite."""
     has_another = "triton" not in own and any("triton" in name for name in own)
     return ["triton"] if has_another else []

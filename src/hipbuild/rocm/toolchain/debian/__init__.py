@@ -1,1 +1,1 @@
-"""Debian's build of ROCm, unpacked into a folder of the user's. It needs no root, apt or dpkg."""
+"""Debian's build of ROCm, unpacked into a user directory without root, apt or dpkg."""

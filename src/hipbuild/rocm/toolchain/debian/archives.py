@@ -1,4 +1,4 @@
-"""Fetch pinned packages: through the machine's apt, then a mirror, then the snapshot archive."""
+"""Download pinned packages from apt's sources, a mirror or the snapshot archive, in that order."""
 
 import platform
 import re
@@ -37,16 +37,16 @@ class Archives:
         self._session = open_session()
 
     def fetch(self, package: DebianPackage, file: Path, advance: Advance) -> None:
-        """Complete `file`, which an interrupted run may have begun."""
-        if _is_whole(file, package):
+        """Download a package to `file`, resuming a partial download if there is one."""
+        if _is_complete(file, package):
             return
         failures = []
-        # One that was busy comes last, so that not every file has to sit out its retries.
+        # Try busy archives last, so that not every file has to wait for their retries.
         for archive in sorted((*self._through_apt, *self._direct), key=self._busy.__contains__):
             # The snapshot archive throttles a client that opens several connections.
-            turn = self._snapshot_connection if archive == self._snapshot else nullcontext()
+            lock = self._snapshot_connection if archive == self._snapshot else nullcontext()
             try:
-                with turn:
+                with lock:
                     interruption.check()
                     self._fetch_from(archive, package, file, advance)
             except UnreachableError as error:
@@ -57,11 +57,11 @@ class Archives:
                 return
         raise MissingError(
             "download-failed",
-            f"cannot download {Path(package.file).name}",
+            f"failed to download {Path(package.file).name}",
             detail="\n".join(failures),
             hint=("run this without --offline" if self._offline else "run this again to resume")
             + "; set debian-mirror (HIPBUILD_DEBIAN_MIRROR) to a Debian archive that you can reach"
-            "; or name a ROCm of your own with --rocm",
+            "; or specify your own ROCm with --rocm",
         )
 
     def _fetch_from(
@@ -69,19 +69,19 @@ class Archives:
     ) -> None:
         if self._offline and not archive.startswith("file:"):
             raise UnreachableError("not tried, because of --offline")
-        # The part from an earlier run may be the bad one, so a resumed file gets a second try.
+        # The partial file from an earlier run may be corrupt, so a resumed download gets a retry.
         for _ in range(2 if file.exists() else 1):
             if archive in self._through_apt:
                 _apt_download(f"{archive}/{package.file}", file, advance)
             else:
                 download_to(f"{archive}/{quote(package.file)}", file, self._session, advance)
-            if _is_whole(file, package):
+            if _is_complete(file, package):
                 return
             file.unlink(missing_ok=True)
         raise UnreachableError("its file does not have the pinned sha256")
 
 
-def _is_whole(file: Path, package: DebianPackage) -> bool:
+def _is_complete(file: Path, package: DebianPackage) -> bool:
     return _size_of(file) == package.size and sha256_of(file) == package.sha256
 
 
@@ -93,7 +93,7 @@ def _size_of(file: Path) -> int:
 
 
 def apt_archives() -> Iterator[str]:
-    """Yield the machine's apt sources for Debian itself. Each has the files of every release."""
+    """Yield the machine's apt sources for Debian. Each one serves the files of every release."""
     try:
         system = platform.freedesktop_os_release()
     except OSError:
@@ -106,7 +106,7 @@ def apt_archives() -> Iterator[str]:
     for uri, release in re.findall(r"^(\S+?)/? (\S+) main$", targets.stdout, re.MULTILINE):
         if release not in releases:
             continue
-        # Cloud images name a list of mirrors, which apt-helper cannot follow by itself.
+        # Cloud images point to a mirror list, which apt-helper cannot use directly.
         listing = Path(uri.removeprefix("mirror+file:"))
         if listing.is_absolute() and listing.is_file():
             yield from re.findall(r"^(\w\S+?)/?(?:\s|$)", listing.read_text(), re.MULTILINE)

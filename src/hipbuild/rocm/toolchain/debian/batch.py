@@ -1,4 +1,4 @@
-"""Install a set of packages: several download at once, and each is unpacked as it arrives."""
+"""Install a set of packages, downloading in parallel and unpacking each as it arrives."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ from hipbuild.rocm.toolchain.debian.pins import DebianPackage
 from hipbuild.rocm.toolchain.debian.unpack import Part, unpack
 
 _CONNECTIONS = 4
-_MOST_UNPACKERS = 8
+_MAX_UNPACKERS = 8
 
 
 class PackageBatch:
@@ -29,9 +29,9 @@ class PackageBatch:
         self._size = sum(package.size for package in packages.values())
 
     def check_space(self) -> None:
-        """Refuse to begin if the disk cannot hold the downloads and their contents."""
-        begun = sum(deb.stat().st_size for deb in self._debs.values() if deb.exists())
-        needed = self._size + sum(p.installed_size for p in self.packages.values()) - begun
+        """Raise if there is not enough disk space for the downloads and their contents."""
+        downloaded = sum(deb.stat().st_size for deb in self._debs.values() if deb.exists())
+        needed = self._size + sum(p.installed_size for p in self.packages.values()) - downloaded
         free = shutil.disk_usage(self.home.parent).free
         if needed > free:
             raise MissingError(
@@ -44,29 +44,36 @@ class PackageBatch:
     def install(
         self, archives: Archives, parts: Mapping[str, Part], on_done: Callable[[str, bool], None]
     ) -> None:
-        """Install that part of each. `on_done` gets its name, and whether it now lacks kernels."""
-        unpackers = min(len(os.sched_getaffinity(0)), _MOST_UNPACKERS)
-        connection, cpu = threading.Semaphore(_CONNECTIONS), threading.Semaphore(unpackers)
+        """Install the given part of each package.
+
+        `on_done` is called with each package's name, and whether its kernel files were skipped.
+        """
+        unpackers = min(len(os.sched_getaffinity(0)), _MAX_UNPACKERS)
+        connection = threading.Semaphore(_CONNECTIONS)
+        cpu = threading.Semaphore(unpackers)
         one_at_a_time = threading.Lock()
-        fetched, read = dict.fromkeys(self.packages, 0), dict.fromkeys(self.packages, 0)
+        fetched = dict.fromkeys(self.packages, 0)
+        read = dict.fromkeys(self.packages, 0)
 
         def install_one(name: str, advance: events.Advance) -> None:
-            def note(stage: dict[str, int], done: int, _total: int | None = None) -> None:
+            def report(stage: dict[str, int], done: int, _total: int | None = None) -> None:
                 stage[name] = done
-                # A byte counts half when it has arrived, and half when it is unpacked.
+                # Downloading and unpacking each count for half of the progress.
                 advance((sum(fetched.values()) + sum(read.values())) // 2, self._size)
 
             package, deb = self.packages[name], self._debs[name]
             with connection:
                 interruption.check()
-                archives.fetch(package, deb, partial(note, fetched))
-            note(fetched, package.size)
+                archives.fetch(package, deb, partial(report, fetched))
+            report(fetched, package.size)
             with cpu:  # xz is the slow part, and runs without the GIL.
-                lacks_kernels = unpack(deb, self.home, package, parts[name], partial(note, read))
+                skipped_kernels = unpack(
+                    deb, self.home, package, parts[name], partial(report, read)
+                )
             with one_at_a_time:
-                on_done(name, lacks_kernels)
+                on_done(name, skipped_kernels)
             deb.unlink()
-            note(read, package.size)
+            report(read, package.size)
 
         largest_first = sorted(self.packages, key=lambda name: -self.packages[name].size)
         with events.task("installing the toolchain", "bytes") as advance:

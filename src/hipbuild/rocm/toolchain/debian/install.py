@@ -1,7 +1,7 @@
-"""One folder with Debian's ROCm: what it holds, and how more gets into it.
+"""Install Debian's ROCm into a directory, one component at a time.
 
-A package counts as installed only once its name is in the record, and it gets there last. So an
-interrupted install is not mistaken for a whole one, and the next run does only the rest.
+A package counts as installed only when it is listed in the record, which is updated last. So an
+interrupted install is never mistaken for a complete one, and the next run resumes it.
 """
 
 import platform
@@ -37,16 +37,16 @@ _LARGE_PACKAGE = 50 * 10**6
 
 class _DebianRecord(record.ToolchainRecord, frozen=True, kw_only=True):
     location: str
-    """Where the folder was when its programs were pointed at its loader."""
+    """The directory's path when the loader path was written into its programs."""
     unpacked: tuple[str, ...]
     pins: DebianPins
-    """Its own copy, so that it stays consistent when a later hipbuild pins other files."""
+    """A copy of the pins, so the toolchain stays consistent if a later hipbuild changes them."""
     is_linkable: bool = False
-    """Its libraries have been through `make_linkable`."""
+    """Whether `make_linkable` has been applied to the libraries."""
     has_run_directory: bool = False
-    """`fill_run_directory` has run since the last package was unpacked."""
+    """Whether `fill_run_directory` has run since the last package was unpacked."""
     without_kernels: tuple[str, ...] = ()
-    """Those of the unpacked packages whose kernel files were left out."""
+    """The unpacked packages whose kernel files were skipped."""
 
     def __post_init__(self) -> None:
         for release in (self.pins.rocm, self.pins.hip):
@@ -57,7 +57,7 @@ class _DebianRecord(record.ToolchainRecord, frozen=True, kw_only=True):
 
 
 class DebianToolchain(Candidate):
-    """Debian's ROCm in one folder, of which any part may be installed so far."""
+    """Debian's ROCm in one directory, which may be partly installed or not installed at all."""
 
     hides_components = True
 
@@ -90,7 +90,7 @@ class DebianToolchain(Candidate):
 
     @property
     def pins(self) -> DebianPins:
-        """Its own pins, or the current ones if those only add packages or facts about them."""
+        """The stored pins, or the current pins if they only add packages or metadata."""
         own, current = self.stored.pins, load_pins()
         return current if own.hashes().items() <= current.hashes().items() else own
 
@@ -102,7 +102,7 @@ class DebianToolchain(Candidate):
         return "moved" if self._was_moved() else "ready"
 
     def lacks(self, components: Sequence[str]) -> list[str]:
-        """Return the components that have no pins, or that a read-only toolchain is without."""
+        """Return the components that are not pinned, or are missing from a read-only toolchain."""
         return [
             name
             for name in components
@@ -110,7 +110,7 @@ class DebianToolchain(Candidate):
         ]
 
     def download_size(self, components: Sequence[str], /, *, runtime: bool = False) -> int:
-        """Return the size of what is lacking to build, and with `runtime` also to run."""
+        """Return the bytes to download in order to build, and with `runtime` also to run."""
         names = (
             self._to_install(components, runtime, lean=False)
             if runtime
@@ -128,7 +128,7 @@ class DebianToolchain(Candidate):
         }
 
     def can_run(self, components: Sequence[str], /) -> bool:
-        """Tell whether it has all that these components need on a GPU."""
+        """Return whether everything that these components need to run on a GPU is installed."""
         return not self._to_install(components, runtime=True, lean=False)
 
     def announce(
@@ -148,7 +148,7 @@ class DebianToolchain(Candidate):
     def provide(
         self, components: Sequence[str], /, *, runtime: bool = False, lean: bool = False
     ) -> Toolchain:
-        """Mend the toolchain if it was moved, install what is missing, and return it."""
+        """Repair the toolchain if it was moved, install what is missing, and return it."""
         is_current = self.stored.is_linkable and self.stored.has_run_directory
         may_improve = not (is_current or self.read_only) and files.is_writable(self.home)
         if self._to_install(components, runtime, lean) or self._was_moved() or may_improve:
@@ -159,14 +159,15 @@ class DebianToolchain(Candidate):
                 if record.provider_of(self.home) == "debian":
                     self.stored = read_record(self.home / record.FILE_NAME, _DebianRecord)
                 if self._was_moved():
-                    self._mend()
+                    self._relocate()
                 if not self.stored.is_linkable:
                     with record.tree_of(self.home).noting():
                         make_linkable(self.home)
                     self._save(is_linkable=True)
                 if names := self._to_install(components, runtime, lean):
                     self.announce(components, runtime=runtime, lean=lean, verb="installing")
-                    # With a GPU they would soon be needed, and their package be fetched again.
+                    # On a machine with a GPU, skipping the kernels would only mean downloading the
+                    # package again soon.
                     self._install(names, with_kernels=not lean or bool(find_devices()))
                 if not self.stored.has_run_directory:
                     with record.tree_of(self.home).noting():
@@ -174,52 +175,56 @@ class DebianToolchain(Candidate):
                     self._save(has_run_directory=True)
         return self._toolchain_in(self.home)
 
-    def view(self, components: Sequence[str], folder: Path, /) -> Toolchain:
-        """Return this ROCm as a build may see it: made in `folder`, with only `components`."""
-        whole = self.provide(components, lean=True)
-        make_view(self.home, self.pins, components, folder)
-        return replace(self._toolchain_in(folder), linked_root=whole.root)
+    def view(self, components: Sequence[str], directory: Path, /) -> Toolchain:
+        """Create a view of this ROCm in `directory` that has only the compiler and `components`."""
+        toolchain = self.provide(components, lean=True)
+        make_view(self.home, self.pins, components, directory)
+        return replace(self._toolchain_in(directory), linked_root=toolchain.root)
 
-    def _toolchain_in(self, folder: Path) -> Toolchain:
-        toolchain = read_toolchain(folder / "usr", rocm=self.rocm)
+    def _toolchain_in(self, directory: Path) -> Toolchain:
+        toolchain = read_toolchain(directory / "usr", rocm=self.rocm)
         private_dir = self.home / PRIVATE_DIR
-        # The real folder: CMake's packages find their prefix by climbing from it.
-        return replace(toolchain, library_dir=folder / LIBRARY_DIR, private_dir=private_dir)
+        # Not a symlink to it: CMake packages compute their prefix relative to this directory.
+        return replace(toolchain, library_dir=directory / LIBRARY_DIR, private_dir=private_dir)
 
     def _absent(self, components: Sequence[str]) -> list[str]:
         return self._to_install(components, runtime=False, lean=True)
 
     def _to_install(self, components: Sequence[str], runtime: bool, lean: bool) -> list[str]:
-        """Return the packages that are absent, or that lack kernel files which are wanted."""
-        pins, stored = self.pins, self.stored
-        wanted, have = pins.packages_for(components, runtime=runtime), set(stored.unpacked)
+        """Return the packages that are missing, or whose kernel files are missing and needed."""
+        pins = self.pins
+        stored = self.stored
+        wanted = pins.packages_for(components, runtime=runtime)
+        installed = set(stored.unpacked)
         if lean:
             linked = pins.packages_for(components)
             wanted = [n for n in wanted if n in linked or pins.packages[n].size < _LARGE_PACKAGE]
         else:
-            have -= set(stored.without_kernels)
-        return [name for name in wanted if name not in have]
+            installed -= set(stored.without_kernels)
+        return [name for name in wanted if name not in installed]
 
     def _was_moved(self) -> bool:
-        with suppress(OSError):  # The same folder under another name, as with automounts, is fine.
+        with suppress(
+            OSError
+        ):  # Another path to the same directory, such as an automount, is fine.
             return not self.home.samefile(self.stored.location)
         return self.stored.location != str(self.home)
 
     def _check_may_change(self) -> None:
         if self.read_only:
             moved = f"was moved from {self.stored.location}"
-            fault = moved if self._was_moved() else "is not whole"
+            problem = moved if self._was_moved() else "is incomplete"
             raise MissingError(
                 "read-only-toolchain",
-                f"the shared toolchain {self.home} {fault}",
-                hint=f"have its owner run: HIPBUILD_TOOLCHAIN_DIR={self.home.parent} "
+                f"the shared toolchain {self.home} {problem}",
+                hint=f"ask its owner to run: HIPBUILD_TOOLCHAIN_DIR={self.home.parent} "
                 "hipbuild toolchain install",
             )
         if platform.machine() != "x86_64":
             raise MissingError(
                 "no-fitting-toolchain",
                 f"the managed ROCm is for x86_64, and this machine is {platform.machine()}",
-                hint="name a ROCm for this machine with --rocm",
+                hint="specify a ROCm for this machine with --rocm",
             )
 
     def _save(self, **changes: object) -> None:
@@ -227,8 +232,8 @@ class DebianToolchain(Candidate):
         write_record(self.home / record.FILE_NAME, changed)
         self.stored = changed
 
-    def _mend(self) -> None:
-        events.note(f"mending {self.home}, which was moved from {self.stored.location}")
+    def _relocate(self) -> None:
+        events.note(f"repairing {self.home}, which was moved from {self.stored.location}")
         with record.tree_of(self.home).noting():
             point_programs_at_loader(self.home)
         self._save(location=str(self.home))
@@ -242,7 +247,7 @@ class DebianToolchain(Candidate):
         self._save(pins=self.pins)
         fresh: Part = "all" if with_kernels else "no kernels"
         parts: dict[str, Part] = dict.fromkeys(names, fresh)
-        # A library that is there already stays as it is, since a build may be reading it.
+        # Do not rewrite an installed library, since a build may be reading it.
         parts |= {name: "kernels" for name in names if name in self.stored.unpacked}
         with record.tree_of(self.home).noting():
             version_file = self.home / "usr/.info/version"
@@ -251,10 +256,10 @@ class DebianToolchain(Candidate):
             archives = Archives(self.settings, self.pins.snapshot)
             batch.install(archives, parts, self._note_unpacked)
 
-    def _note_unpacked(self, name: str, lacks_kernels: bool) -> None:
-        others = tuple(each for each in self.stored.without_kernels if each != name)
+    def _note_unpacked(self, name: str, skipped_kernels: bool) -> None:
+        others = tuple(other for other in self.stored.without_kernels if other != name)
         self._save(
             unpacked=tuple(dict.fromkeys((*self.stored.unpacked, name))),
-            without_kernels=(*others, name) if lacks_kernels else others,
+            without_kernels=(*others, name) if skipped_kernels else others,
             has_run_directory=False,
         )

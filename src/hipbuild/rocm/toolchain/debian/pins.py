@@ -10,7 +10,7 @@ import msgspec
 from hipbuild.base.records import read_record
 
 PINS_FILE = Path(__file__).with_name("pins.json")
-# Below the toolchain's folder: for the libraries of private packages, and for the others.
+# Subdirectories of the toolchain, for the libraries of private packages and for all others.
 PRIVATE_DIR = "private"
 LIBRARY_DIR = "usr/lib/x86_64-linux-gnu"
 
@@ -19,14 +19,14 @@ class DebianPackage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     """One pinned .deb file."""
 
     file: str
-    """Its path below the top of a Debian archive."""
+    """The path relative to the root of a Debian archive."""
     sha256: str
     size: int
     installed_size: int
     private: bool
-    """Not ROCm or LLVM, but a library that they need. No build may see it."""
+    """Whether it is a dependency of ROCm or LLVM, which must be hidden from builds."""
     paths: tuple[str, ...] = ()
-    """For a component's package, the files and directories to install. No other has them."""
+    """For a component's package, the paths to install. Each path belongs to only one package."""
 
 
 class Component(msgspec.Struct, frozen=True, kw_only=True):
@@ -34,7 +34,7 @@ class Component(msgspec.Struct, frozen=True, kw_only=True):
 
     build: tuple[str, ...]
     runtime: tuple[str, ...]
-    """Packages that only loading the component needs."""
+    """Packages that are needed only at run time."""
 
 
 class DebianPins(msgspec.Struct, frozen=True, kw_only=True):

@@ -21,7 +21,10 @@ _GLIBC = re.compile(
 
 
 def fill_run_directory(home: Path) -> None:
-    """Add the links that the installed libraries need. Running programs may be using the others."""
+    """Add the symlinks that the installed libraries need.
+
+    Existing symlinks are never changed, since running programs may be using them.
+    """
     private = home / PRIVATE_DIR
     links = {name: name for name in _needed_at_run_time(home)}
     links |= {alias: name for name, alias in PRELOAD_ALIASES.items()}

@@ -1,4 +1,4 @@
-"""Lay a package out in a toolchain's folder, and make its programs run from there."""
+"""Unpack a package into a toolchain's directory, and patch its programs to run from there."""
 
 import lzma
 import os
@@ -19,11 +19,12 @@ from hipbuild.rocm.toolchain.model import LOADER_NAME
 
 Part = Literal["all", "no kernels", "kernels"]
 
-# What rocBLAS and hipBLASLt read once they run on a GPU. The small list for each GPU is not meant.
+# The kernel files that rocBLAS and hipBLASLt load on a GPU, except each GPU's small index file.
 _KERNEL_FILE = re.compile(rf"{LIBRARY_DIR}/\w+/(\d+/)?library/(?!TensileLibrary_(lazy_)?gfx).+")
 LEFT_OUT = ("usr/share/doc", "usr/share/man", "usr/share/lintian")
 _LOADER = f"{PRIVATE_DIR}/{LOADER_NAME}"
-# Many projects expect AMD's layout below ROCM_PATH. When a file matches, these link to its target.
+# Many projects expect AMD's layout under ROCM_PATH. For each file that matches a pattern, the
+# listed paths become symlinks to the pattern's `target` group.
 _AMD_LINKS = {
     rf"(?P<target>{LIBRARY_DIR}/(lib[^/]+\.so[.\d]*))": [r"usr/lib/\2"],
     rf"(?P<target>{LIBRARY_DIR}/cmake/hip/FindHIP)/run_hipcc.cmake": ["usr/lib/cmake/hip/FindHIP"],
@@ -37,32 +38,36 @@ _AMD_LINKS = {
 def unpack(
     deb: Path, home: Path, package: DebianPackage, part: Part, on_read: Callable[[int], None]
 ) -> bool:
-    """Unpack a part of `deb` into `home`. Return whether kernel files were left out.
+    """Unpack a part of `deb` into `home`, and return whether kernel files were skipped.
 
-    `on_read` is told how far into the file the work has come.
+    `on_read` is called with the number of bytes read so far.
     """
-    lacks_kernels = False
+    skipped_kernels = False
     with open_window(deb) as window, deb.open("rb") as file:
         file.seek(dict(ar.members(window))["data.tar.xz"].start)
         with lzma.open(file) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:
             for member in archive:
                 on_read(file.tell())
-                place = None if member.isdir() else _place(member.name, package.private)
-                if place and package.paths and not any(map(place.is_relative_to, package.paths)):
-                    continue  # The pins leave this file out, or give it to another package.
-                is_kernel_file = bool(_KERNEL_FILE.fullmatch(str(place)))
+                destination = None if member.isdir() else _destination(member.name, package.private)
+                if (
+                    destination
+                    and package.paths
+                    and not any(map(destination.is_relative_to, package.paths))
+                ):
+                    continue  # The pins exclude this file, or assign it to another package.
+                is_kernel_file = bool(_KERNEL_FILE.fullmatch(str(destination)))
                 if is_kernel_file and part == "no kernels":
-                    lacks_kernels = True
-                elif place and (is_kernel_file or part != "kernels"):
-                    _extract(archive, member, home, place, lambda: on_read(file.tell()))
+                    skipped_kernels = True
+                elif destination and (is_kernel_file or part != "kernels"):
+                    _extract(archive, member, home, destination, lambda: on_read(file.tell()))
                     if member.isreg() and not package.private:
-                        _use_private_libraries(home / place, home)
-                        _make_linkable(home / place)
-                    _link_as_amd_has_it(place, home)
-    return lacks_kernels
+                        _use_private_libraries(home / destination, home)
+                        _make_linkable(home / destination)
+                    _add_amd_layout_links(destination, home)
+    return skipped_kernels
 
 
-def _place(name: str, private: bool) -> PurePosixPath | None:
+def _destination(name: str, private: bool) -> PurePosixPath | None:
     path = PurePosixPath(name)
     if path.parts[0] != "usr" or ".." in path.parts or any(map(path.is_relative_to, LEFT_OUT)):
         return None
@@ -76,13 +81,17 @@ def _extract(
     archive: tarfile.TarFile,
     member: tarfile.TarInfo,
     home: Path,
-    place: PurePosixPath,
+    destination: PurePosixPath,
     on_chunk: Callable[[], None],
 ) -> None:
-    path = home / place
+    path = home / destination
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
-    original = _place(member.linkname, place.parts[0] == PRIVATE_DIR) if member.islnk() else None
+    original = (
+        _destination(member.linkname, destination.parts[0] == PRIVATE_DIR)
+        if member.islnk()
+        else None
+    )
     if member.issym():
         target = member.linkname
         if target.startswith("/"):
@@ -97,9 +106,9 @@ def _extract(
                 on_chunk()
 
 
-def _link_as_amd_has_it(place: PurePosixPath, home: Path) -> None:
+def _add_amd_layout_links(destination: PurePosixPath, home: Path) -> None:
     for pattern, links in _AMD_LINKS.items():
-        if found := re.fullmatch(pattern, str(place)):
+        if found := re.fullmatch(pattern, str(destination)):
             for link in links:
                 path, target = home / found.expand(link), home / found["target"]
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -110,9 +119,13 @@ def _link_as_amd_has_it(place: PurePosixPath, home: Path) -> None:
 def _use_private_libraries(path: Path, home: Path) -> None:
     linkage = read_linkage(path)
     if linkage and linkage.interpreter:
-        folders = (os.path.relpath(home / name, path.parent) for name in (PRIVATE_DIR, LIBRARY_DIR))
-        # RPATH, unlike RUNPATH, also serves the libraries that the program loads.
-        patchelf(path, "--force-rpath", "--set-rpath", ":".join(f"$ORIGIN/{f}" for f in folders))
+        directories = (
+            os.path.relpath(home / name, path.parent) for name in (PRIVATE_DIR, LIBRARY_DIR)
+        )
+        # RPATH, unlike RUNPATH, also applies to the libraries that the program loads.
+        patchelf(
+            path, "--force-rpath", "--set-rpath", ":".join(f"$ORIGIN/{f}" for f in directories)
+        )
         patchelf(path, "--set-interpreter", home / _LOADER)
     elif linkage and linkage.search_path:
         # A library with a RUNPATH of its own would ignore the program's.
@@ -120,29 +133,29 @@ def _use_private_libraries(path: Path, home: Path) -> None:
 
 
 def point_programs_at_loader(home: Path) -> None:
-    """Mend a moved toolchain. The loader's path is the only absolute one in it."""
+    """Repair a moved toolchain. The loader's path is the only absolute path in it."""
     for program in list(filter(_is_program, (home / "usr").rglob("[!.]*"))):
-        with files.draft_of(program) as draft:
-            patchelf(program, "--set-interpreter", home / _LOADER, "--output", draft)
-            shutil.copymode(program, draft)
-            draft.replace(program)
+        with files.draft_of(program) as temp_file:
+            patchelf(program, "--set-interpreter", home / _LOADER, "--output", temp_file)
+            shutil.copymode(program, temp_file)
+            temp_file.replace(program)
 
 
 def make_linkable(home: Path) -> None:
-    """Do for a toolchain of 0.1.0 what unpacking now does for each library."""
+    """Upgrade a toolchain from 0.1.0, whose libraries were not patched when unpacked."""
     for path in (home / "usr/lib").rglob("*"):
         if path.is_file() and not path.is_symlink():
             _make_linkable(path)
 
 
 def _make_linkable(path: Path) -> None:
-    """Let any linker take a library, with no flag that a project could lose.
+    """Make a library linkable without extra linker flags, which a project could drop.
 
-    It needs a newer glibc than the linker sees, which refuses its undefined symbols unless
-    those are weak. The loader still binds them all, and still demands their versions.
+    The library needs a newer glibc than the host's, so the linker would reject its undefined
+    symbols unless they are weak. The loader still binds them, and still checks their versions.
     """
     linkage = read_linkage(path) if path.match("lib*.so*") else None
-    if linkage and linkage.cpu == "x64":  # clang also has libraries for 32 bits.
+    if linkage and linkage.cpu == "x64":  # clang also has 32-bit libraries.
         weaken_undefined_symbols(path)
 
 

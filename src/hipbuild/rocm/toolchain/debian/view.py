@@ -1,7 +1,7 @@
-"""Show a build only a part of the managed ROCm: a folder of links, laid out like the whole.
+"""Create a view of the managed ROCm: a tree of symlinks to only the components a build requires.
 
-The toolchain holds whatever any recipe has ever asked for. A build that found an undeclared
-component there would get other bytes than on a machine without it, under the same key.
+The toolchain contains every component that any recipe has needed so far. If a build could find an
+undeclared component, the same build key would give different results on different machines.
 """
 
 import fnmatch
@@ -14,33 +14,33 @@ from pathlib import Path, PurePosixPath
 from hipbuild.base import files
 from hipbuild.rocm.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR, DebianPins
 
-# These find the rest of ROCm from their own real path, so a link would lead them out of the view.
+# These locate ROCm from their own real path, so a symlink would lead them out of the view.
 _COPIED = re.compile(r".*\.cmake|clang|hipcc|hipconfig")
-# FindHIP links with this, and Debian leaves it out. Its first argument is clang's folder.
+# FindHIP links with this script, which Debian omits. Its first argument is clang's directory.
 _LINKER_HELPER = '#!/bin/sh\nexport HIP_CLANG_PATH="$1"\nshift\nexec "${0%/*}/hipcc" "$@"\n'
 _EMPTY_LINKER_SCRIPT = "/* To link this library, add it to requires.components in the recipe. */\n"
 
 
-def make_view(home: Path, pins: DebianPins, components: Sequence[str], folder: Path) -> None:
-    """Fill the new `folder` with the compiler and `components` of the toolchain in `home`."""
+def make_view(home: Path, pins: DebianPins, components: Sequence[str], directory: Path) -> None:
+    """Create `directory` with the compiler and `components` of the toolchain in `home`."""
     hidden = _hidden_paths(pins, components)
     shared = {str(parent) for path in hidden for parent in PurePosixPath(path).parents}
-    folder.mkdir(parents=True)
-    (folder / PRIVATE_DIR).symlink_to(home / PRIVATE_DIR)
-    for name, how in _parts(home, "usr", hidden, shared):
-        original, path = home / name, folder / name
+    directory.mkdir(parents=True)
+    (directory / PRIVATE_DIR).symlink_to(home / PRIVATE_DIR)
+    for name, method in _parts(home, "usr", hidden, shared):
+        original, path = home / name, directory / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        if how == "copy":
+        if method == "copy":
             shutil.copy2(original, path)
         else:
-            # The toolchain's own links are relative, so the same text stays inside the view.
-            path.symlink_to(original.readlink() if how == "relink" else original)
-    _add_placeholders(pins, components, hidden, folder)
-    _add_amds_names(folder)
+            # The toolchain's own symlinks are relative, so copies of them stay inside the view.
+            path.symlink_to(original.readlink() if method == "relink" else original)
+    _add_placeholders(pins, components, hidden, directory)
+    _add_amd_aliases(directory)
 
 
 def _add_placeholders(
-    pins: DebianPins, components: Sequence[str], hidden: Collection[str], folder: Path
+    pins: DebianPins, components: Sequence[str], hidden: Collection[str], directory: Path
 ) -> None:
     """Write an empty linker script for each library of which only the headers are visible.
 
@@ -51,52 +51,53 @@ def _add_placeholders(
     for link in (path for path in visible if path.endswith(".so")):
         for library in fnmatch.filter(hidden, f"{link}.*.*"):
             for name in (link, library):
-                (folder / name).unlink(missing_ok=True)
-                (folder / name).write_text(_EMPTY_LINKER_SCRIPT)
+                (directory / name).unlink(missing_ok=True)
+                (directory / name).write_text(_EMPTY_LINKER_SCRIPT)
 
 
-def _add_amds_names(folder: Path) -> None:
-    """Add the programs and the CMake files that projects expect of AMD's own ROCm."""
+def _add_amd_aliases(directory: Path) -> None:
+    """Add the programs and CMake files that projects expect in AMD's ROCm."""
     for program in ("clang", "clang++", "lld"):
-        for path in folder.glob(f"usr/lib/llvm/bin/{program}"):
-            if path.parent.resolve().is_relative_to(folder.resolve()):
+        for path in directory.glob(f"usr/lib/llvm/bin/{program}"):
+            if path.parent.resolve().is_relative_to(directory.resolve()):
                 path.with_name(f"amd{program}").symlink_to(program)
-    files.write_script(folder / "usr/bin/hipcc_cmake_linker_helper", _LINKER_HELPER)
-    for config in folder.glob(f"{LIBRARY_DIR}/cmake/*/*-config*.cmake"):
-        # A link would not do: a package climbs from its own file to find ROCm's root.
-        path = folder / "usr/lib/cmake" / config.parent.name / config.name
+    files.write_script(directory / "usr/bin/hipcc_cmake_linker_helper", _LINKER_HELPER)
+    for config in directory.glob(f"{LIBRARY_DIR}/cmake/*/*-config*.cmake"):
+        # A symlink would not work: a CMake package finds ROCm's root relative to its own file.
+        path = directory / "usr/lib/cmake" / config.parent.name / config.name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f'include("{config}")\n')
 
 
 def _hidden_paths(pins: DebianPins, components: Sequence[str]) -> set[str]:
-    """Return the paths of all other packages, installed or not: one may be arriving just now."""
+    """Return the paths of all other packages, even uninstalled ones, which could appear later."""
     wanted = pins.packages_for(components)
     others = (package for name, package in pins.packages.items() if name not in wanted)
     return {path for package in others for path in package.paths}
 
 
 def _parts(
-    home: Path, folder: str, hidden: Collection[str], shared: Collection[str]
+    home: Path, directory: str, hidden: Collection[str], shared: Collection[str]
 ) -> Iterator[tuple[str, str]]:
-    """Yield each path that the view needs of `folder`, and how it is made.
+    """Yield each path under `directory` that the view needs, and how to create it.
 
-    One link serves for a whole folder of plain files, unless it is `shared` with hidden ones.
+    A directory with only regular files gets a single symlink, unless it is in `shared` because it
+    also contains hidden files.
     """
     parts: list[tuple[str, str]] = []
-    for entry in list(os.scandir(home / folder)):
-        name = f"{folder}/{entry.name}"
+    for entry in list(os.scandir(home / directory)):
+        name = f"{directory}/{entry.name}"
         if name in hidden:
             continue
         if entry.is_symlink():
-            # Such as the links in AMD's layout, which belong to no package.
-            if os.path.normpath(f"{folder}/{Path(entry).readlink()}") not in hidden:
+            # Skip symlinks to hidden files. Those for AMD's layout do not belong to any package.
+            if os.path.normpath(f"{directory}/{Path(entry).readlink()}") not in hidden:
                 parts.append((name, "relink"))
         elif entry.is_dir():
             parts += _parts(home, name, hidden, shared)
         else:
             parts.append((name, "copy" if _COPIED.fullmatch(entry.name) else "link"))
-    if folder not in shared and all(how == "link" for _, how in parts):
-        yield folder, "link"
+    if directory not in shared and all(method == "link" for _, method in parts):
+        yield directory, "link"
     else:
         yield from parts
