@@ -160,7 +160,7 @@ def test_a_user_with_no_root_and_no_rocm(user, rocm):
 
     # Its owner's next run mends it, and the build key is as before.
     (again,) = user.run(*PROBE, HIPBUILD_TOOLCHAIN_DIR=str(site))["artifacts"]
-    assert "mending" in user.err
+    assert "repairing" in user.err
     assert again == artifact | {"cached": True}
 
     # Now it serves read-only, and the user installs no toolchain.

@@ -28,7 +28,7 @@ ONE = '[[build]]\nrecipe = "tiny.toml"\narch = "gfx90a"\n'
 
 @pytest.fixture
 def elsewhere(cache, tmp_path):
-    """Call it to run hipbuild with no network, no settings, an empty home, and the cache moved."""
+    """Return a function that runs hipbuild offline, with an empty home and a moved cache."""
     need_network_namespace()
     moved, home = tmp_path / "moved cache", tmp_path / "empty home"
     home.mkdir()
@@ -70,7 +70,7 @@ def test_the_index_is_not_needed_again(hipbuild, plain, index, matrix, elsewhere
     assert build_environment(artifact)["installed"] == ["helper==1.0", "indirect==1.0", "late==1.0"]
 
 
-def test_a_lock_with_no_hashes(hipbuild, plain, index, matrix, elsewhere):
+def test_a_lock_without_hashes_builds_offline(hipbuild, plain, index, matrix, elsewhere):
     """0.1.0 wrote such."""
     make_wheel(index, "late", "1.0", {})
     plain.recipe(LATE)
@@ -82,10 +82,10 @@ def test_a_lock_with_no_hashes(hipbuild, plain, index, matrix, elsewhere):
     assert elsewhere("build", "--locked", "--offline")["artifacts"]
 
 
-def test_requirements_of_every_kind(
+def test_requirements_of_every_kind_install_offline(
     hipbuild, plain, index, server, elsewhere, tmp_path, monkeypatch
 ):
-    """From a folder, an sdist, git and a URL; with a program, a script and data."""
+    """Covers a directory, an sdist, git and a URL, with a program, a script and data files."""
     contents = {
         "tool.py": "def main():\n    print('from the program')\n",
         "INFO/entry_points.txt": "[console_scripts]\nprogram = tool:main\n",
@@ -117,7 +117,7 @@ def test_requirements_of_every_kind(
     assert names == ["cloned", "linked", "packed", "tool"]
 
 
-def test_a_backend_that_answers_only_once_make_has_run(hipbuild, plain, index, elsewhere):
+def test_fetch_compiles_if_the_backend_needs_the_output_of_make(hipbuild, plain, index, elsewhere):
     make_wheel(index, "late", "1.0", {})
     (plain.folder / "Makefile").write_text("all:\n\techo late > needs.txt\n")
     backend = plain.folder / "backend.py"
@@ -128,7 +128,9 @@ def test_a_backend_that_answers_only_once_make_has_run(hipbuild, plain, index, e
     assert build_environment(artifact)["installed"] == ["late==1.0"]
 
 
-def test_a_fetched_wheel_stands_only_for_its_own_files(hipbuild, plain, index, server, monkeypatch):
+def test_a_fetched_wheel_is_used_only_for_the_same_files(
+    hipbuild, plain, index, server, monkeypatch
+):
     make_wheel(index, "late", "1.0", {"late.py": "print('first')"})
     make_wheel(server.folder / "other", "late", "1.0", {"late.py": "print('second')"})
     recipe = plain.recipe(f'{LATE}env.TINY_SCRIPT = "python -m late > tiny/said.txt"')
@@ -137,7 +139,7 @@ def test_a_fetched_wheel_stands_only_for_its_own_files(hipbuild, plain, index, s
     assert member(hipbuild.wheel(recipe), "said.txt") == b"second\n"
 
 
-def test_one_that_is_cut_short_is_fetched_again_and_a_prune_takes_it(hipbuild, plain, index, cache):
+def test_a_truncated_wheel_is_fetched_again_and_can_be_pruned(hipbuild, plain, index, cache):
     make_wheel(index, "late", "1.0", {})
     hipbuild.ok("fetch", plain.recipe(LATE), "--arch=gfx90a")
     (wheel,) = cache.glob("private/requirements/*/*.whl")
@@ -149,7 +151,7 @@ def test_one_that_is_cut_short_is_fetched_again_and_a_prune_takes_it(hipbuild, p
     assert not wheel.exists()
 
 
-def test_the_toolchain_of_the_home_folder_comes_along(
+def test_the_toolchain_in_the_home_directory_is_copied_into_the_cache(
     hipbuild, hip_project, managed, rocm, cache, elsewhere, tmp_path, monkeypatch
 ):
     managed.provide((), runtime=True)
@@ -161,15 +163,13 @@ def test_the_toolchain_of_the_home_folder_comes_along(
     hipbuild.ok("fetch", hip_project.recipe(), "--arch=gfx90a")
     shutil.rmtree(toolchains)
     (artifact,) = elsewhere("wheel", "tiny.toml", "--arch=gfx90a", "--offline")["artifacts"]
-    assert f"mending {tmp_path}/moved cache/toolchains" in elsewhere.err
+    assert f"repairing {tmp_path}/moved cache/toolchains" in elsewhere.err
     assert llvm_targets(rocm, member(artifact, ".so")) == ["gfx90a"]
     assert statuses(artifact)["virtual-gpu"] == "passed"
     shutil.rmtree(tmp_path / "moved cache")  # It is large.
 
 
-def test_the_copy_of_a_toolchain_is_renewed_and_pruned(
-    hipbuild, pins, cache, tmp_path, monkeypatch
-):
+def test_the_cached_toolchain_is_updated_and_pruned(hipbuild, pins, cache, tmp_path, monkeypatch):
     """The toolchain is a tiny one, from a loopback archive."""
     copy = cache / "toolchains/rocm-7.2.4"
 
@@ -180,7 +180,7 @@ def test_the_copy_of_a_toolchain_is_renewed_and_pruned(
         return toolchain.home
 
     fetch()
-    assert not copy.exists()  # A setting has placed it.
+    assert not copy.exists()  # A toolchain in a configured location is not copied.
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.delenv("HIPBUILD_TOOLCHAIN_DIR")
     fetch()
@@ -200,7 +200,7 @@ def test_the_copy_of_a_toolchain_is_renewed_and_pruned(
     assert (copy.exists(), (home / library).exists()) == (False, True)
 
 
-def test_a_dry_run_counts_what_only_a_later_run_on_a_gpu_needs(hipbuild, plain):
+def test_a_dry_run_includes_downloads_needed_only_on_a_gpu(hipbuild, plain):
     recipe = plain.recipe('[requires]\ncomponents = ["hipblas"]', device_code='["tiny/*.so"]')
     build, on_slurm, fetch = (
         hipbuild.ok(*words, recipe, "--arch=gfx90a", "--dry-run")["planned"][0]["download_size"]

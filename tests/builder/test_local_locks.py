@@ -10,7 +10,7 @@ from hipbuild.base import files
 
 @pytest.fixture
 def mount_with(tmp_path, monkeypatch):
-    """A stand-in for the kernel's list of mounts, in which the tests' disk is a cluster's."""
+    """A fake mount table, in which the tests' disk is a cluster file system."""
     device = tmp_path.stat().st_dev
 
     def mount(kind_and_options):

@@ -1,4 +1,4 @@
-"""The whole way from recipe to index, with the real ROCm."""
+"""End-to-end builds, from recipe to index, with the real ROCm."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ RIGHT = 'TINY_HIP = true, TINY_ARCHS = "{targets}"'
 
 
 @pytest.mark.quick
-def test_a_build_is_read_back_published_and_installed(hipbuild, hip_project, rocm, tmp_path):
+def test_a_build_is_verified_published_and_installed(hipbuild, hip_project, rocm, tmp_path):
     artifact = hipbuild.wheel(hip_project.recipe(CMAKE.format(RIGHT)), arch="MI210")
     assert "compiling" in hipbuild.last.err
 
@@ -50,7 +50,7 @@ def test_a_project_that_builds_for_the_cpu_is_refused(hipbuild, hip_project, whe
     assert not wheelhouse.exists()
 
 
-def test_a_compile_error_is_shown_and_the_whole_log_kept(hipbuild, hip_project):
+def test_a_compile_error_is_shown_and_the_full_log_is_kept(hipbuild, hip_project):
     with (hip_project.folder / "kernel.hip").open("a") as file:
         file.write("int broken = no_such_name;\n")
     error = hipbuild.wheel_fails(4, hip_project.recipe(CMAKE.format(RIGHT)))
@@ -60,7 +60,7 @@ def test_a_compile_error_is_shown_and_the_whole_log_kept(hipbuild, hip_project):
     assert "ninja: build stopped" in log
 
 
-def test_only_a_change_builds_again_and_under_another_name(hipbuild, hip_project, rocm):
+def test_only_a_change_triggers_a_rebuild_with_a_new_name(hipbuild, hip_project, rocm):
     option = '[options.level]\ndefault = 1\n[wheel]\nenv.TINY_FLAGS = "-O{option.level}"\n'
     recipe = hip_project.recipe(option + hip_project.patch("hi"))
     first = hipbuild.wheel(recipe)
@@ -92,14 +92,14 @@ def test_a_fat_wheel_is_listed_under_each_of_its_targets(hipbuild, hip_project, 
     assert hipbuild.wheel(recipe, "--fat", arch="gfx11-generic;gfx90a:xnack+")["cached"]
 
 
-def test_one_failing_target_stops_no_other(hipbuild, hip_project):
+def test_a_failing_target_does_not_stop_the_others(hipbuild, hip_project):
     ran = hipbuild("wheel", hip_project.recipe(), "--arch", "gfx90b,gfx90a", "--json")
     assert ran.status == 2
     assert [artifact["targets"] for artifact in ran.json["artifacts"]] == [["gfx90a"]]
     assert "does not support the target gfx90b" in ran.json["errors"][0]["message"]
 
 
-def test_a_component_that_no_toolchain_has(hipbuild, hip_project):
+def test_an_unknown_component_is_an_error(hipbuild, hip_project):
     error = hipbuild.wheel_fails(3, hip_project.recipe('[requires]\ncomponents = ["hipblass"]'))
     assert error["code"] == "missing-component"
     assert "did you mean hipblas?" in error["hint"]
@@ -111,7 +111,7 @@ def test_a_failing_patch_stops_the_build_before_the_compiler(hipbuild, hip_proje
     assert "hunk 1 of tiny/__init__.py" in error["message"]
 
 
-def test_scikit_build_core_where_paths_have_spaces(hipbuild, rocm, tmp_path, monkeypatch):
+def test_scikit_build_core_works_in_paths_with_spaces(hipbuild, rocm, tmp_path, monkeypatch):
     odd = tmp_path / "my files é"
     shutil.copytree(REPOSITORY / "examples", odd)
     (odd / "toolchains").symlink_to(os.environ["HIPBUILD_TOOLCHAIN_DIR"])
@@ -128,7 +128,7 @@ def test_scikit_build_core_where_paths_have_spaces(hipbuild, rocm, tmp_path, mon
 
 
 @pytest.mark.usefixtures("rocm")
-def test_the_python_api(capsys):
+def test_the_python_api_builds_a_wheel(capsys):
     import hipbuild
 
     with pytest.raises(hipbuild.InputError, match="gxf90a is not a GPU target"):

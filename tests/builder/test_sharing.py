@@ -20,7 +20,7 @@ from hipbuild.base import files
 pytestmark = pytest.mark.heavy
 
 
-def test_a_killed_holder_blocks_nobody_and_what_it_uses_stays(
+def test_a_killed_process_releases_its_lock_and_files_in_use_are_kept(
     hipbuild, hip_project, managed, tmp_path, monkeypatch
 ):
     link(tmp_path / "toolchains" / managed.home.name, managed.home)
@@ -29,7 +29,7 @@ def test_a_killed_holder_blocks_nobody_and_what_it_uses_stays(
     recipe = hip_project.recipe(f'[wheel]\nenv.TINY_SCRIPT = "{script}"')
     with started("wheel", recipe, "--arch=gfx90a") as first:
         wait_until(lambda: files.content_of(tmp_path / "began"))
-        # A dry run, lest a fault here cost the real toolchain.
+        # Use a dry run, so that a bug here cannot delete the real toolchain.
         assert hipbuild.fails(3, "toolchain", "remove", "7.2.4", "--dry-run")["code"] == "in-use"
         with started("wheel", recipe, "--arch=gfx90a", "--json") as second:
             while "waiting for another hipbuild" not in second.stderr.readline():
@@ -65,7 +65,7 @@ def readable_installation(directory):
 def test_a_group_shares_a_cache_and_a_wheelhouse(plain):
     python = program(f"/usr/bin/python3.{sys.version_info.minor}")
     need(os.geteuid() == 0, "root, to act as other users")
-    with tempfile.TemporaryDirectory() as folder:  # pytest's own folders are closed to them.
+    with tempfile.TemporaryDirectory() as folder:  # Other users cannot read pytest's tmp_path.
         top, group = Path(folder), 4200
         os.chown(top, 0, group)
         top.chmod(0o2775)

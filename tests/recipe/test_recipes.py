@@ -53,11 +53,11 @@ def test_every_built_in_recipe_loads_under_its_file_name():
 
 
 @pytest.mark.parametrize("asked", ["bnb", "BitsAndBytes"])
-def test_aliases_and_letter_case(asked):
+def test_recipes_are_found_by_alias_and_case_insensitively(asked):
     assert load_recipe(asked).recipe.name == "bitsandbytes"
 
 
-def test_the_users_folders_come_first(tmp_path):
+def test_user_directories_are_searched_first(tmp_path):
     (tmp_path / "mine.toml").write_text(VALID.replace("demo", "hip-probe"))
     assert load_recipe("hip_probe", [tmp_path]).path == tmp_path / "mine.toml"
 
@@ -68,7 +68,7 @@ def test_an_unknown_recipe_gets_a_suggestion():
     assert caught.value.hint.startswith("did you mean bitsandbytes?")
 
 
-def test_a_recipe_saved_on_windows_in_a_folder_with_accents():
+def test_a_recipe_saved_on_windows_loads_from_a_non_ascii_directory():
     path = Path("mes recettes é/démo.toml")
     path.parent.mkdir()
     path.write_bytes(codecs.BOM_UTF8 + VALID.replace("\n", "\r\n").encode())
@@ -118,7 +118,7 @@ def test_a_recipe_saved_on_windows_in_a_folder_with_accents():
         ("[source]", '[[override]]\nwhen.target = "MI210"\n[source]', "match any target", "gfx90a"),
     ],
 )
-def test_a_bad_recipe_is_named_with_its_cure(old, new, message, hint):
+def test_an_invalid_recipe_gets_an_error_and_a_hint(old, new, message, hint):
     with pytest.raises(InputError, match=message) as caught:
         load(VALID.replace(old, new))
     assert "demo.toml" in caught.value.message
@@ -138,7 +138,7 @@ def test_options_take_the_type_of_their_default():
     ("given", "hint"),
     [({"fats": "1"}, "fast?"), ({"fast": "2"}, "true or false"), ({"size": "3"}, "64, 128")],
 )
-def test_a_bad_option(given, hint):
+def test_an_invalid_option_is_rejected(given, hint):
     with pytest.raises(InputError) as caught:
         choose_options(load(VALID + OPTIONS), given)
     assert hint in caught.value.hint
@@ -155,7 +155,7 @@ def test_a_bad_option(given, hint):
         ('option.size = 128, hip = ">=7"', {"size": 128}, {"size": 128, "hip": "6.4"}),
     ],
 )
-def test_conditions(when, holds, fails):
+def test_conditions_match_the_build(when, holds, fails):
     recipe = load(f'{VALID}{OPTIONS}[[patch]]\nfile = "a.patch"\nwhen = {{ {when} }}')
     assert [patch.file for patch in resolved(recipe, **holds).patches] == ["a.patch"]
     assert resolved(recipe, **fails).patches == ()
@@ -180,7 +180,7 @@ def test_an_override_adds_to_the_recipe():
     assert (result.requires.hip, result.requires.components) == (">=6,<8", ("hipblas", "rccl"))
 
 
-def test_placeholders():
+def test_placeholders_are_expanded():
     targets = parse_targets(["gfx90a gfx942"])
     values = values_for(
         targets, {"on": True, "text": "{hip}"}, Version("7.2.1"), Version("7.14"), None

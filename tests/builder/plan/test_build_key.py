@@ -1,4 +1,4 @@
-"""All that a build sees is in its key, and inputs are told apart by what they are."""
+"""The build key covers everything that a build sees, and distinguishes different inputs."""
 
 import os
 import shutil
@@ -123,7 +123,7 @@ def test_a_build_tools_version_is_in_the_key(hipbuild, plain, cache, monkeypatch
         f"bin/{name}",
         f'[ "$1" = --version ] && exec echo 99\nexec {real or shutil.which(name)} "$@"',
     )
-    if real:  # As after an upgrade, which changes a folder on Python's path.
+    if real:  # Simulate an upgrade, which modifies a directory on Python's path.
         monkeypatch.setattr(
             "hipbuild.base.programs.bundled", lambda n: other if n == name else bundled(n)
         )
@@ -269,7 +269,9 @@ class TestBuildRequirements:
         ("https://host/a/x", "https://host/b/x"),
     ],
 )
-def test_values_that_look_alike_when_cleaned_are_two_inputs(hipbuild, plain, monkeypatch, values):
+def test_values_that_are_equal_after_redaction_have_different_keys(
+    hipbuild, plain, monkeypatch, values
+):
     plain.recipe(OPTION)
     Path("hipbuild.toml").write_text(f'pass-env = ["PLACE"]\n{ONE}options.text = {list(values)}')
     artifacts = hipbuild.ok("build")["artifacts"]
@@ -316,7 +318,7 @@ class TestArchivesThatDifferInTheQuery:
         assert greeting(hipbuild.ok("build")["artifacts"][0]) == "v2"
 
 
-def test_a_build_replaces_that_of_0_1_0_from_the_same_repository(hipbuild, plain):
+def test_a_build_supersedes_a_0_1_0_build_from_the_same_repository(hipbuild, plain):
     shutil.copytree(Path(__file__).parents[2] / "released/0.1.0/wheelhouse", "wheels")
     commit_all(plain.folder)
     url = "https://example.org/projects.git"
@@ -326,17 +328,17 @@ def test_a_build_replaces_that_of_0_1_0_from_the_same_repository(hipbuild, plain
     assert current("wheels/any/gfx90a/simple", "pure") == [file_name(new)]
 
 
-def test_other_bytes_under_one_key_are_reported(hipbuild, plain):
+def test_different_files_with_the_same_key_are_reported(hipbuild, plain):
     recipe = plain.recipe('[wheel]\nenv.TINY_SCRIPT = "date +%N > tiny/x"')
     first = hipbuild.wheel(recipe)
     assert "stored a different" not in hipbuild.last.err
-    Path(first["path"] + ".json").unlink()  # As while the first builder still runs its checks.
+    Path(first["path"] + ".json").unlink()  # As if the first builder were still running checks.
     assert hipbuild.wheel(recipe)["sha256"] == first["sha256"]
     assert f"already stored a different {file_name(first)}" in hipbuild.last.err
     assert manifest(first)["checks"]
 
 
-def test_latin_1_is_refused_by_name(hipbuild, plain, monkeypatch):
+def test_non_utf_8_input_is_rejected_with_its_name(hipbuild, plain, monkeypatch):
     recipe, word = plain.recipe(OPTION), os.fsdecode(b"caf\xe9")
     assert (
         "option text is not UTF-8" in hipbuild.wheel_fails(2, recipe, f"-otext={word}")["message"]

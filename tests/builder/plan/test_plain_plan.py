@@ -1,4 +1,4 @@
-"""A plan is made from plain facts, with no compiler and no source at hand."""
+"""A plan is made from plain data, without a compiler or a source."""
 
 import pickle
 from dataclasses import replace
@@ -50,7 +50,7 @@ def plan_for(arch, machine=MACHINE, identity="sha256:1"):
 
 
 @pytest.mark.parametrize(("arch", "named"), [("MI210", "gfx90a"), ("gfx90a gfx1100", "multi")])
-def test_its_names(arch, named):
+def test_a_plan_derives_its_names_from_its_inputs(arch, named):
     plan = plan_for(arch)
     assert plan.version("1", Pinned()) == f"1+rocm.7.2.{named}.h{plan.key(Pinned())[:8]}"
     assert plan.slug == f"some-kernels-{named}-{plan.request_key[:8]}"
@@ -64,12 +64,12 @@ def test_its_names(arch, named):
         ("0.5.0.dev20261001", "rocm.torch.2.13"),
     ],
 )
-def test_a_long_version_keeps_its_hash_within_what_uv_tells_apart(public, label):
+def test_a_long_version_keeps_its_hash_within_uvs_length_limit(public, label):
     version = plan_for("gfx90a").version(public, Pinned(), Version("2.13"))
     assert (version.rpartition(".")[0], len(version) <= 47) == (f"{public}+{label}", True)
 
 
-def test_what_counts_in_its_key():
+def test_the_key_depends_on_source_and_variables_but_not_target_order_or_python():
     key = plan_for("gfx90a gfx1100").request_key
     other_python = replace(MACHINE, python=replace(PYTHON, version=(3, 13)))
     assert plan_for("gfx1100 gfx90a", other_python).request_key == key
@@ -77,7 +77,7 @@ def test_what_counts_in_its_key():
     assert plan_for("gfx90a gfx1100", replace(MACHINE, variables={"A": "b"})).request_key != key
 
 
-def test_it_is_a_plain_value_whose_inputs_hold_no_secret():
+def test_a_plan_is_plain_data_and_its_inputs_contain_no_secrets():
     plan = plan_for("gfx90a")
     assert pickle.loads(pickle.dumps(plan)) == plan
     assert "made-up-key" not in repr(plan.inputs)

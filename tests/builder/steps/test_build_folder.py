@@ -1,4 +1,4 @@
-"""A build's folder: nothing else writes to it, nobody else reads it, and its name may be odd."""
+"""A build's directory is isolated and private, and its path may have unusual characters."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ from support.wheels import member
 
 pytestmark = pytest.mark.heavy
 
-# The first run of this waits for the second, and then writes into the folder that it was given.
+# The first run waits for the second, and then writes into the directory that it was given.
 STEP = """
 await() { for _ in $(seq "$2"); do [ -e "$MARKS/$1" ] || sleep 0.1; done; }
 if mkdir "$MARKS/first" 2> /dev/null; then
@@ -31,7 +31,7 @@ def parent_of(pid):
 
 
 @pytest.mark.parametrize("with_supervisor", [False, True])
-def test_a_killed_build_adds_nothing_to_the_next(hipbuild, plain, tmp_path, with_supervisor):
+def test_a_killed_build_does_not_affect_the_next_build(hipbuild, plain, tmp_path, with_supervisor):
     (plain.folder / "step.sh").write_text(STEP)
     recipe = plain.recipe(
         f'[wheel.env]\nMARKS = "{tmp_path}"\nTINY_SCRIPT = "setsid --wait sh step.sh"'
@@ -83,7 +83,7 @@ def test_any_other_path_works_with_cmake(hipbuild, tool, tmp_path, monkeypatch):
     assert not hipbuild.binary("tool.toml")["cached"]
 
 
-def test_latin_1_in_the_path_variable(hipbuild, plain, monkeypatch):
+def test_a_non_utf_8_path_variable_works(hipbuild, plain, monkeypatch):
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:/opt/caf\udce9/bin")
     hipbuild.wheel(plain.recipe())
     hipbuild.wheel_fails(4, plain.recipe('[wheel]\nenv.TINY_SCRIPT = "echo $PATH; false"'))

@@ -5,7 +5,7 @@ from support.wheels import make_wheel, member
 SCRIPT = "python -v -c 'import helper' 2>&1 | grep helper > tiny/imports.txt"
 
 
-def test_a_second_build_reuses_bytecode_and_survives_its_damage(hipbuild, plain, index, cache):
+def test_a_second_build_reuses_bytecode_and_ignores_a_corrupt_cache(hipbuild, plain, index, cache):
     make_wheel(index, "helper", "1", {"helper/__init__.py": "VALUE = 1"})
     plain.require("helper")
 

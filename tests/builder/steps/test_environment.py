@@ -19,7 +19,7 @@ pytestmark = pytest.mark.heavy
 WITH_ROCM = '[requires]\nhip = ">=6"\n'
 
 
-def test_only_allowed_variables_get_in_and_they_are_in_the_key(hipbuild, plain, monkeypatch):
+def test_only_allowed_variables_are_passed_and_they_are_in_the_key(hipbuild, plain, monkeypatch):
     monkeypatch.setenv("CXXFLAGS", "-DTOKEN=secret")
     recipe = plain.recipe()
     assert "CXXFLAGS" not in build_environment(hipbuild.wheel(recipe))
@@ -32,7 +32,7 @@ def test_only_allowed_variables_get_in_and_they_are_in_the_key(hipbuild, plain, 
     assert not hipbuild.wheel(recipe)["cached"]
 
 
-def test_the_targets_go_under_every_name(hipbuild, plain, rocm, monkeypatch):
+def test_the_targets_are_set_in_every_known_variable(hipbuild, plain, rocm, monkeypatch):
     monkeypatch.setenv("PYTORCH_ROCM_ARCH", "gfx906")
     define = '[wheel]\ndefine = { MINE = "{targets:space}" }'
     seen = build_environment(
@@ -49,7 +49,7 @@ def test_the_targets_go_under_every_name(hipbuild, plain, rocm, monkeypatch):
     assert f"--rocm-device-lib-path={seen['HIP_DEVICE_LIB_PATH']}" in shlex.split(seen["HIPFLAGS"])
 
 
-def test_an_options_text_stays_text(hipbuild, plain):
+def test_an_option_value_is_passed_literally(hipbuild, plain):
     text = "$(touch x) {targets} 'a b'; \\ é"
     recipe = plain.recipe(
         '[options.text]\ndefault = ""\n[wheel]\nenv.TEXT = "{option.text}"\n'
@@ -92,25 +92,25 @@ def test_ninjas_count_is_reported_as_progress(hipbuild, plain, monkeypatch):
         ("m.cpp:1:1: fatal error: Python.h: No such file or directory", "python3-dev"),
     ],
 )
-def test_a_known_error_comes_with_its_cure(hipbuild, plain, line, cure):
+def test_a_known_error_has_a_hint(hipbuild, plain, line, cure):
     (plain.folder / "output").write_text(f"{line}\n")
     error = hipbuild.wheel_fails(4, plain.recipe('[wheel]\nenv.TINY_SCRIPT = "cat output; false"'))
     assert error["detail"] == line
     assert cure in error["hint"]
 
 
-def test_what_a_build_leaves_running_neither_blocks_nor_survives(hipbuild, plain):
+def test_leftover_processes_are_killed_and_do_not_block_the_build(hipbuild, plain):
     recipe = plain.recipe('[wheel]\nenv.TINY_SCRIPT = "sleep 600 & echo $! > tiny/pid"')
     pid = int(member(hipbuild.wheel(recipe), "pid"))
     wait_until(lambda: not is_running(pid))
 
 
-def test_a_project_that_is_not_a_python_package(hipbuild, plain):
+def test_a_project_that_is_not_a_python_package_is_an_error(hipbuild, plain):
     (plain.folder / "pyproject.toml").unlink()
     assert "pyproject.toml" in hipbuild.wheel_fails(4, plain.recipe())["message"]
 
 
-def test_a_backend_that_is_not_there(hipbuild, plain):
+def test_a_missing_backend_is_an_error(hipbuild, plain):
     (plain.folder / "backend.py").unlink()
     assert "backend" in hipbuild.wheel_fails(4, plain.recipe())["message"].lower()
 

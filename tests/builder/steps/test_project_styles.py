@@ -23,7 +23,7 @@ def write_cmake(project, languages, body):
     (project.folder / "CMakeLists.txt").write_text(CMAKE.format(languages=languages, body=body))
 
 
-def test_cmake_args_split_at_spaces_and_no_folder_is_compiled_in(hipbuild, hip_project, rocm):
+def test_cmake_args_can_be_split_on_spaces_and_no_path_is_embedded(hipbuild, hip_project, rocm):
     write_cmake(hip_project, "CXX HIP", "add_library(kernel SHARED kernel.hip cpu.cpp)")
     (hip_project.folder / "cpu.cpp").write_text("const char* cpu_file = __FILE__;\n")
     with (hip_project.folder / "kernel.hip").open("a") as file:
@@ -37,7 +37,7 @@ def test_cmake_args_split_at_spaces_and_no_folder_is_compiled_in(hipbuild, hip_p
     assert b"/builds/" not in library
 
 
-def test_cxx_files_that_link_hip_device(hipbuild, hip_project, rocm):
+def test_cxx_files_that_link_hip_device_are_built(hipbuild, hip_project, rocm):
     (hip_project.folder / "kernel.hip").rename(hip_project.folder / "kernel.cpp")
     body = (
         "find_package(hip REQUIRED)\nadd_library(kernel SHARED kernel.cpp)\n"
@@ -50,14 +50,14 @@ def test_cxx_files_that_link_hip_device(hipbuild, hip_project, rocm):
     assert llvm_targets(rocm, member(artifact, ".so")) == ["gfx90a"]
 
 
-def test_a_project_that_expects_amds_layout(hipbuild, hip_project, rocm):
+def test_a_project_that_expects_amds_layout_builds(hipbuild, hip_project, rocm):
     artifact = hipbuild.wheel(
         hip_project.recipe(f"[wheel]\nenv.TINY_SCRIPT = {AS_AMD_LAYS_IT_OUT}")
     )
     assert llvm_targets(rocm, member(artifact, ".so")) == ["gfx90a"]
 
 
-def test_openmp(hipbuild, hip_project):
+def test_a_project_with_openmp_builds(hipbuild, hip_project):
     with (hip_project.folder / "kernel.hip").open("a") as file:
         file.write("#include <omp.h>\nint threads() { return omp_get_max_threads(); }\n")
     tables = '[requires]\ncomponents = ["openmp"]\n[wheel]\nenv.TINY_FLAGS = "-fopenmp"'
@@ -67,7 +67,7 @@ def test_openmp(hipbuild, hip_project):
     assert "warning: requires libomp.so.5, which AMD's ROCm does not" in hipbuild.last.err
 
 
-def test_cmake_gets_quotes_and_spaces_as_they_are(hipbuild, plain, tmp_path, monkeypatch):
+def test_quotes_and_spaces_reach_cmake_unchanged(hipbuild, plain, tmp_path, monkeypatch):
     monkeypatch.setenv("HIPBUILD_CACHE_DIR", str(tmp_path / "my cache"))
     (plain.folder / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.21)\nproject(p C)\n"

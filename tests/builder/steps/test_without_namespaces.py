@@ -1,4 +1,4 @@
-"""Where the kernel allows no namespaces, as in Docker, steps are isolated all the same."""
+"""Steps are still isolated if the kernel does not allow namespaces, as in Docker."""
 
 import sys
 from pathlib import Path
@@ -18,7 +18,7 @@ HAS_LANDLOCK = "import ctypes, sys; sys.exit(ctypes.CDLL(None).syscall(444, 0, 0
 
 @pytest.fixture(autouse=True)
 def no_namespaces(monkeypatch):
-    """Run each trial where new namespaces really fail. Steps then use what the trial chose."""
+    """Run the isolation probes where creating a namespace really fails. Steps use their result."""
     limits = "for kind in user net mnt; do echo 0 > /proc/sys/user/max_${kind}_namespaces; done"
     confined = ["unshare", "-r", "sh", "-ec", f'{limits}; exec "$@"', "sh"]
     works = isolation._works

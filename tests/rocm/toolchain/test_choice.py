@@ -1,4 +1,4 @@
-"""The toolchain follows torch. Both the torches and the other ROCm releases are stand-ins."""
+"""The toolchain is chosen to match torch. The torches and the other ROCm releases are fakes."""
 
 from pathlib import Path
 
@@ -26,7 +26,7 @@ def chosen(hipbuild):
 
 
 @pytest.mark.parametrize("hip", ["5.7", "6.4"])
-def test_with_no_toolchain_of_torchs_major_it_stops_before_any_download(
+def test_no_compatible_toolchain_is_an_error_before_any_download(
     hipbuild, tmp_path, cache, no_toolchains, hip
 ):
     python = python_with_torch(tmp_path / "venv", hip)
@@ -52,7 +52,7 @@ def test_each_torch_gets_a_toolchain_of_its_major(
 
 
 @pytest.mark.parametrize(("hip", "expected"), [("6.4", "6.4"), ("6.3", "6.1"), ("6.0", "6.1")])
-def test_torchs_own_release_comes_first_then_an_older(
+def test_torchs_rocm_version_is_preferred_then_an_older_one(
     chosen, rocm, tmp_path, monkeypatch, hip, expected
 ):
     for variable, version in (("ROCM_PATH", "6.4"), ("ROCM_HOME", "6.1")):
@@ -61,13 +61,13 @@ def test_torchs_own_release_comes_first_then_an_older(
     assert chosen("--python", python).startswith(f"ROCm {expected} ")
 
 
-def test_a_named_rocm_must_fit_torch_too(hipbuild, tmp_path):
+def test_an_explicit_rocm_must_be_compatible_with_torch(hipbuild, tmp_path):
     python = python_with_torch(tmp_path / "venv", "6.4")
     error = hipbuild.wheel_fails(3, "hip-probe", "--python", python, "--rocm", "7.2")
     assert "--rocm 7.2 has HIP 7.2" in error["message"]
 
 
-def test_a_version_that_is_not_here(hipbuild):
+def test_an_unavailable_version_is_an_error(hipbuild):
     error = hipbuild.wheel_fails(3, "hip-probe", "--rocm", "7.1")
     assert "ROCm 7.2.4" in error["detail"]
 

@@ -120,7 +120,7 @@ def test_a_build_gets_no_kernels_and_no_large_library_that_it_does_not_link(pins
     assert opened(pins).can_run(["hipblas"])
 
 
-def test_several_download_at_once_but_never_more_than_four(pins, monkeypatch):
+def test_at_most_four_packages_download_at_once(pins, monkeypatch):
     names, lock, running, peak = [f"copy{n}" for n in range(12)], threading.Lock(), set(), []
     pins.packages.update(dict.fromkeys(names, pins.packages["solver"]))
     pins.components["many"] = Component(build=tuple(names), runtime=())
@@ -137,7 +137,7 @@ def test_several_download_at_once_but_never_more_than_four(pins, monkeypatch):
         running.remove(file)
 
     monkeypatch.setattr(Archives, "fetch", counted)
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})  # The copies hold the same file.
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})  # The copies contain the same file.
     opened(pins).provide(["many"])
     assert max(peak) == 4
 
@@ -189,9 +189,7 @@ def test_a_file_that_two_packages_ship_comes_from_its_owner(pins):
     ("read_only", "offline", "gets_all"),
     [(False, False, True), (True, False, False), (False, True, False)],
 )
-def test_a_toolchain_that_cannot_gain_torch_deps_still_builds_for_torch(
-    pins, read_only, offline, gets_all
-):
+def test_torch_builds_work_if_torch_deps_cannot_be_installed(pins, read_only, offline, gets_all):
     pins.components["torch-deps"] = Component(build=("solver",), runtime=())
     toolchain = opened(pins)
     assert "torch-deps" in components_for_torch(toolchain, offline=offline)
@@ -200,7 +198,7 @@ def test_a_toolchain_that_cannot_gain_torch_deps_still_builds_for_torch(
     assert ("torch-deps" in components_for_torch(toolchain, offline=offline)) == gets_all
 
 
-def test_libraries_that_are_not_rocm_stay_out_of_a_builds_sight(pins):
+def test_non_rocm_libraries_are_hidden_from_builds(pins):
     home = opened(pins).provide(()).root.parent
     assert {path.relative_to(home).parts[0] for path in home.rglob("libc.*")} == {"private"}
     assert not list(home.rglob("stdio.h"))
@@ -229,7 +227,7 @@ def test_apt_comes_first_with_its_own_settings(pins, server, tmp_path, through_a
     assert "configured apt" in server.agents
 
 
-def test_a_file_that_is_gone_or_wrong_comes_from_the_snapshot(pins, server, monkeypatch):
+def test_a_missing_or_corrupt_file_is_downloaded_from_the_snapshot(pins, server, monkeypatch):
     monkeypatch.setenv("PATH", "/nonexistent")
     shutil.copytree(server.folder / "mirror", server.folder / "snapshot" / SNAPSHOT)
     (server.folder / "mirror" / pins.packages["compiler"].file).unlink()
@@ -255,7 +253,7 @@ def test_the_snapshot_gets_one_connection_at_a_time(pins, server, monkeypatch):
     assert overlaps == []
 
 
-def test_a_wrong_file_is_never_unpacked(pins, server, no_toolchains):
+def test_a_corrupt_file_is_never_unpacked(pins, server, no_toolchains):
     write_deb(server.folder / "mirror" / pins.packages["compiler"].file, {"usr/evil": b""})
     with pytest.raises(MissingError, match="failed to download compiler") as caught:
         opened(pins).provide(())
@@ -264,7 +262,7 @@ def test_a_wrong_file_is_never_unpacked(pins, server, no_toolchains):
     assert not list(no_toolchains.rglob("evil"))
 
 
-def test_a_download_that_broke_off_resumes_in_the_next_run(pins, server):
+def test_an_interrupted_download_resumes_in_the_next_run(pins, server):
     opened(pins).provide(())
     server.cut_after = 1 << 16
     with pytest.MonkeyPatch.context() as patch:
@@ -288,7 +286,7 @@ def test_space_is_checked_first(pins, server, monkeypatch):
     assert server.requests == []
 
 
-def test_offline_takes_a_mirror_on_disk_and_no_other(pins, server, monkeypatch):
+def test_offline_mode_uses_only_a_local_mirror(pins, server, monkeypatch):
     monkeypatch.setenv("HIPBUILD_OFFLINE", "1")
     with pytest.raises(MissingError) as caught:
         opened(pins).provide(())
@@ -298,7 +296,7 @@ def test_offline_takes_a_mirror_on_disk_and_no_other(pins, server, monkeypatch):
     assert server.requests == []
 
 
-def test_list_and_remove(hipbuild, pins, no_toolchains):
+def test_a_toolchain_can_be_listed_and_removed(hipbuild, pins, no_toolchains):
     def listed():
         (entry,) = hipbuild.ok("toolchain", "list")["toolchains"]
         return entry["installed"], entry["components"]
@@ -314,7 +312,7 @@ def test_list_and_remove(hipbuild, pins, no_toolchains):
     assert not list(no_toolchains.glob("*/usr"))
 
 
-def test_the_shipped_pins_are_whole():
+def test_the_shipped_pins_are_complete():
     pins = load_pins()
     assert set(pins.packages_for(list(pins.components), runtime=True)) == set(pins.packages)
     assert all(len(package.sha256) == 64 for package in pins.packages.values())

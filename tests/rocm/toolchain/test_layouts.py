@@ -1,4 +1,4 @@
-"""Finding and trying an existing ROCm. All but the managed one are stand-in layouts."""
+"""Finding and testing an existing ROCm. All layouts except the managed one are fakes."""
 
 import shutil
 from dataclasses import replace
@@ -34,13 +34,15 @@ def test_every_layout_is_read_and_compiles(rocm, tmp_path, monkeypatch, layout):
     trial(toolchain, tmp_path)
 
 
-def test_rocm_and_hip_keep_their_own_numbers(rocm, tmp_path):
+def test_rocm_and_hip_have_separate_versions(rocm, tmp_path):
     toolchain = read_toolchain(stand_in_rocm(rocm, tmp_path / "r", hip="7.16", release="10.1.0"))
     assert (str(toolchain.rocm), toolchain.hip.release[:2]) == ("10.1.0", (7, 16))
 
 
 @pytest.mark.parametrize("named_by", ["its usual place", "ROCM_PATH", "HIPBUILD_ROCM"])
-def test_rocm_10_behind_the_links_of_opt_rocm(hipbuild, rocm, tmp_path, monkeypatch, named_by):
+def test_rocm_10_is_found_behind_the_symlinks_in_opt_rocm(
+    hipbuild, rocm, tmp_path, monkeypatch, named_by
+):
     top = tmp_path / "opt/rocm"
     core = stand_in_rocm(rocm, top / "core-10.1", hip="7.16", release="10.1.0")
     for name in ("core", "core-10"):
@@ -55,7 +57,7 @@ def test_rocm_10_behind_the_links_of_opt_rocm(hipbuild, rocm, tmp_path, monkeypa
     assert planned["toolchain"].startswith(f"ROCm 10.1.0 (HIP 7.16) at {core}")
 
 
-def test_of_several_clangs_the_one_with_device_libraries_is_taken(rocm, tmp_path):
+def test_the_clang_with_device_libraries_is_chosen(rocm, tmp_path):
     root = stand_in_rocm(rocm, tmp_path / "usr", "debian")
     shutil.copytree(root / "lib/llvm-22/bin", root / "lib/llvm-23/bin", symlinks=True)
     assert read_toolchain(root).clang == root / "lib/llvm-22/bin/clang++"
@@ -72,7 +74,7 @@ def test_spack_has_a_prefix_per_component(hipbuild, rocm, tmp_path, monkeypatch)
     assert (found["origin"], found["components"]) == ("HIP_PATH", ["hipblas"])
 
 
-def test_where_rocm_is_looked_for(rocm, tmp_path, monkeypatch):
+def test_rocm_is_found_in_each_search_location(rocm, tmp_path, monkeypatch):
     monkeypatch.setattr("hipbuild.rocm.toolchain.discover._DEFAULT_LOCATIONS", _DEFAULT_LOCATIONS)
     places = [
         "module",
@@ -106,7 +108,7 @@ def test_an_existing_rocm_builds_and_nothing_is_installed(
     assert hipbuild.wheel(hip_project.recipe())["cached"]
 
 
-def test_a_passed_trial_is_remembered(hipbuild, plain, rocm, cache):
+def test_a_successful_self_test_is_cached(hipbuild, plain, rocm, cache):
     recipe = plain.recipe('[requires]\nhip = ">=7"')
     hipbuild.wheel(recipe)
     assert hipbuild.last.err.count("testing the toolchain") == 1
@@ -115,7 +117,7 @@ def test_a_passed_trial_is_remembered(hipbuild, plain, rocm, cache):
     assert "testing the toolchain" not in hipbuild.last.err
 
 
-def test_each_later_target_is_tried_too(rocm, tmp_path):
+def test_each_new_target_is_tested(rocm, tmp_path):
     libraries = shutil.copytree(rocm.device_libs, tmp_path / "bitcode")
     (libraries / "oclc_isa_version_942.bc").unlink()
     older = replace(rocm, device_libs=libraries)
@@ -125,7 +127,7 @@ def test_each_later_target_is_tried_too(rocm, tmp_path):
     assert "cannot find ROCm device library for gfx942" in caught.value.detail
 
 
-def test_headers_of_another_version_fail_the_trial(rocm, tmp_path):
+def test_headers_of_another_version_fail_the_self_test(rocm, tmp_path):
     root = stand_in_rocm(rocm, tmp_path / "rocm", hip="5.7")
     shutil.copy(rocm.root / "share/hip/version", root / "share/hip/version")
     with pytest.raises(MissingError, match="cannot build a test kernel") as caught:
@@ -133,7 +135,7 @@ def test_headers_of_another_version_fail_the_trial(rocm, tmp_path):
     assert "the other ROCm's headers" in caught.value.hint
 
 
-def test_a_gcc_without_libstdcxx_headers_fails_the_trial(rocm, tmp_path):
+def test_a_gcc_without_libstdcxx_headers_fails_the_self_test(rocm, tmp_path):
     host = find_host(None)
     bare = tmp_path / "lib/gcc" / host.gcc_dir.parent.name / "99"
     bare.mkdir(parents=True)
@@ -143,7 +145,7 @@ def test_a_gcc_without_libstdcxx_headers_fails_the_trial(rocm, tmp_path):
     assert "libstdc++ headers" in caught.value.hint
 
 
-def test_a_broken_rocm_is_passed_over_unless_it_is_named(hipbuild, rocm, tmp_path, monkeypatch):
+def test_a_broken_rocm_is_skipped_unless_it_is_requested(hipbuild, rocm, tmp_path, monkeypatch):
     root = stand_in_rocm(rocm, tmp_path / "rocm")
     (root / "include/hip/hip_runtime.h").unlink()
     (root / "include/hip/hip_runtime.h").write_text("#error damaged\n")
@@ -154,7 +156,7 @@ def test_a_broken_rocm_is_passed_over_unless_it_is_named(hipbuild, rocm, tmp_pat
     assert "damaged" in hipbuild.wheel_fails(3, "hip-probe", "--rocm", root)["detail"]
 
 
-def test_a_named_rocm_that_lacks_a_part(hipbuild, rocm, tmp_path):
+def test_an_incomplete_explicit_rocm_is_an_error(hipbuild, rocm, tmp_path):
     root = stand_in_rocm(rocm, tmp_path / "rocm")
     error = hipbuild.wheel_fails(3, "llama-cpp-python", "--rocm", root)
     assert "needs hipblas, rocblas" in error["message"]
@@ -166,12 +168,12 @@ def test_a_named_rocm_that_lacks_a_part(hipbuild, rocm, tmp_path):
     )
 
 
-def test_with_no_host_compiler(hipbuild, monkeypatch):
+def test_a_missing_host_compiler_is_an_error(hipbuild, monkeypatch):
     monkeypatch.setenv("HIPBUILD_HOST_COMPILER", "g++-0")
     assert hipbuild.wheel_fails(3, "hip-probe")["code"] == "missing-compiler"
 
 
-def test_a_dead_rocm_sdk_program_is_no_obstacle(hipbuild, tmp_path, monkeypatch):
+def test_a_broken_rocm_sdk_program_is_ignored(hipbuild, tmp_path, monkeypatch):
     (program := tmp_path / "rocm-sdk").write_text("#!/moved/venv/bin/python\n")
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))

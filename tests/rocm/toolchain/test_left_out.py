@@ -1,4 +1,4 @@
-"""A first build, with the real archive: what it leaves out, and how that comes when needed."""
+"""A first build skips large libraries, which are downloaded from the real archive when needed."""
 
 import re
 from pathlib import Path
@@ -38,7 +38,7 @@ def load_of(artifact):
     return next(check for check in artifact["checks"] if check["name"] == "load")
 
 
-def test_load_judges_without_the_libraries_that_only_hipblas_calls(hipbuild, no_toolchains):
+def test_the_load_check_runs_without_the_libraries_that_only_hipblas_calls(hipbuild, no_toolchains):
     recipe = project("int call() { return hipblasCreate(&handle); }")
     summary = hipbuild("binary", recipe, "--arch=gfx90a", "-v").out
     assert re.search("passed +load: .* empty libraries for rocblas and rocsolver", summary)
@@ -53,7 +53,7 @@ def test_load_judges_without_the_libraries_that_only_hipblas_calls(hipbuild, no_
 
 @pytest.mark.slow
 @pytest.mark.parametrize("needed_by", ["its start", "install"])
-def test_what_was_left_out_comes_when_it_is_needed(hipbuild, no_toolchains, needed_by):
+def test_skipped_libraries_are_installed_when_needed(hipbuild, no_toolchains, needed_by):
     is_called = needed_by == "its start"
     code = "int status = hipblasCreate(&handle);" if is_called else "auto call = hipblasCreate;"
     artifact = hipbuild.binary(project(code))

@@ -1,4 +1,4 @@
-"""AMD's pip SDK, against a stand-in index: no registry has the real packages."""
+"""AMD's pip SDK, from a fake index, since no registry has the real packages."""
 
 from pathlib import Path
 
@@ -46,7 +46,7 @@ def amd_index(rocm, server, index, tmp_path, no_toolchains):
     return f"{server.url}/amd"
 
 
-def test_it_installs_builds_moves_and_is_removed(
+def test_the_sdk_can_be_installed_used_moved_and_removed(
     hipbuild, hip_project, amd_index, rocm, no_toolchains, monkeypatch
 ):
     hipbuild.ok("toolchain", "install", "10.1", "--index", amd_index)
@@ -62,14 +62,14 @@ def test_it_installs_builds_moves_and_is_removed(
     assert not list(moved.glob("rocm-*"))
 
 
-def test_it_gets_the_device_package_of_each_gpu(hipbuild, amd_index, no_toolchains):
+def test_the_device_package_for_each_gpu_is_installed(hipbuild, amd_index, no_toolchains):
     for arch, expected in (("MI210", ["gfx90a"]), ("gfx942", ["gfx90a", "gfx942"])):
         hipbuild.ok("toolchain", "install", "10.1", "--index", amd_index, "--arch", arch)
         found = sorted(path.stem for path in no_toolchains.glob("*/venv/lib/*/*/kernels_*.py"))
         assert found == [f"kernels_{gpu}" for gpu in expected]
 
 
-def test_one_in_the_users_own_venv_is_found(hipbuild, amd_index, no_toolchains, monkeypatch):
+def test_an_sdk_in_the_users_venv_is_found(hipbuild, amd_index, no_toolchains, monkeypatch):
     home = hipbuild.ok("toolchain", "install", "10.1.0", "--index", amd_index)["path"]
     (no_toolchains / home / "venv").rename(venv := no_toolchains.with_name("venv"))
     monkeypatch.setenv("HIPBUILD_PYTHON", str(venv))
@@ -85,7 +85,9 @@ def test_an_index_with_only_the_stub_leaves_nothing_behind(hipbuild, server, no_
     assert not list(no_toolchains.glob("rocm-*"))
 
 
-def test_it_is_private_unless_a_setting_places_it(hipbuild, amd_index, tmp_path, monkeypatch):
+def test_the_sdk_is_private_unless_its_location_is_configured(
+    hipbuild, amd_index, tmp_path, monkeypatch
+):
     def install():
         return Path(hipbuild.ok("toolchain", "install", "10.1", "--index", amd_index)["path"])
 
@@ -96,5 +98,5 @@ def test_it_is_private_unless_a_setting_places_it(hipbuild, amd_index, tmp_path,
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     default = install()
     assert default.stat().st_mode & 0o077 == 0
-    default.chmod(0o755)  # As 0.2.0 left it.
+    default.chmod(0o755)  # The permissions that 0.2.0 used.
     assert install().stat().st_mode & 0o077 == 0

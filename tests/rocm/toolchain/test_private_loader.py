@@ -1,4 +1,4 @@
-"""The private loader gives a program ROCm, and leaves it its own libraries."""
+"""The private loader makes ROCm available to a program without replacing its own libraries."""
 
 import shutil
 import sys

@@ -67,7 +67,7 @@ def view(managed, tmp_path):
     ("components", "headers"),
     [((), []), (("openmp",), ["omp.h"]), (("hipcub",), ["rocprim.hpp"])],
 )
-def test_headers(view, components, headers):
+def test_only_the_declared_headers_are_visible(view, components, headers):
     toolchain = view(*components)
     Path("look.hip").write_text(LOOKING)
     flags = ["-E", "--offload-host-only", "--offload-arch=gfx90a", "look.hip"]
@@ -80,7 +80,7 @@ def test_headers(view, components, headers):
 
 
 @pytest.mark.parametrize(("components", "count"), [((), 0), (SMALL, 4)])
-def test_cmake_stays_inside(view, components, count):
+def test_cmake_finds_nothing_outside_the_view(view, components, count):
     toolchain = view(*components)
     Path("CMakeLists.txt").write_text(FINDING)
     variables = os.environ | toolchain.environment()
@@ -90,7 +90,7 @@ def test_cmake_stays_inside(view, components, count):
     assert [path.is_relative_to(toolchain.root) for path in paths] == [True, True]
 
 
-def test_nothing_is_left_of_the_others_and_all_of_the_compiler(view, managed):
+def test_the_view_has_the_entire_compiler_and_no_other_components(view, managed):
     whole, bare = managed.provide(()).root, view().root
     names = set(call("find", "-printf", "%P\n", cwd=bare).splitlines())
     assert not [name for name in names if re.search(r"\b(lib)?omp|blas|prim|hipify|gdb", name)]
@@ -100,7 +100,7 @@ def test_nothing_is_left_of_the_others_and_all_of_the_compiler(view, managed):
         assert shown >= {path.name for path in (whole / folder).iterdir()}
 
 
-def test_a_read_only_toolchain_with_an_old_record(view, managed, tmp_path):
+def test_a_read_only_toolchain_with_an_old_record_has_a_view(view, managed, tmp_path):
     """Version 0.1.0 recorded no paths."""
     stored = json.loads((managed.home / "toolchain.json").read_text())
     for package in stored["pins"]["packages"].values():
@@ -127,7 +127,7 @@ def test_no_two_packages_own_one_path():
     assert [second for first, second in pairwise(paths) if second.startswith(first)] == []
 
 
-def test_a_library_that_is_only_looked_for_is_found_and_links_to_nothing(managed, tmp_path):
+def test_a_headers_only_library_is_found_and_links_to_nothing(managed, tmp_path):
     toolchain = managed.view(["torch-deps"], tmp_path / "view")
     Path("CMakeLists.txt").write_text(LINKING)
     names = ("miopen", "rocblas", "rocm_smi", "rocsolver")

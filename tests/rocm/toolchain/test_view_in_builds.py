@@ -1,4 +1,4 @@
-"""Whole builds with a view of the managed ROCm."""
+"""Complete builds with a view of the managed ROCm."""
 
 from support.wheels import member
 
@@ -11,7 +11,7 @@ extern "C" const char* way() { return "with rocPRIM"; }
 """
 
 
-def test_a_component_that_is_installed_counts_only_if_declared(hipbuild, hip_project, managed):
+def test_an_installed_component_is_visible_only_if_declared(hipbuild, hip_project, managed):
     managed.provide(["rocprim"])
     (hip_project.folder / "kernel.hip").write_text(KERNEL)
     assert b"with rocPRIM" not in member(hipbuild.wheel(hip_project.recipe()), ".so")

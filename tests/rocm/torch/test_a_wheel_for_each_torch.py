@@ -1,4 +1,4 @@
-"""One extension, built for two releases of a stand-in torch, and taken by two projects."""
+"""One extension, built for two versions of a fake torch, and installed by two projects."""
 
 import re
 import shutil
@@ -96,7 +96,7 @@ def test_each_project_gets_the_wheel_for_its_torch(hipbuild, plain, torches, add
     assert copy["indexes"] == ["rocm7.2-torch2.13/gfx90a"]
 
 
-def test_the_stable_abi_gets_a_floor(hipbuild, plain, torches):
+def test_a_stable_abi_wheel_requires_a_minimum_torch_version(hipbuild, plain, torches):
     recipe = extension(plain, "stable", "-DTORCH_TARGET_VERSION=0x020a000000000000")
     artifact = hipbuild.wheel(recipe, "--torch", "2.13")
     assert b"Requires-Dist: torch>=2.10\n" in member(artifact, "METADATA")
@@ -119,11 +119,11 @@ def test_the_stable_abi_gets_a_floor(hipbuild, plain, torches):
         ("2.8", ["aoti_torch_get_dim"], "torch==2.8.*"),
     ],
 )
-def test_what_counts_as_stable(built_with, imported, requirement):
+def test_the_stable_abi_is_detected_from_symbols(built_with, imported, requirement):
     assert abi_of(Version(built_with), imported, []).requirement == requirement
 
 
 @pytest.mark.parametrize(("release", "status"), [("2.9", 3), ("latest", 2)])
-def test_a_torch_that_cannot_be_had(hipbuild, plain, torches, cache, release, status):
+def test_an_unavailable_torch_is_an_error(hipbuild, plain, torches, cache, release, status):
     hipbuild.wheel_fails(status, plain.recipe(), "--torch", release)
     assert not [path for path in cache.glob("private/torches/*") if path.is_dir()]

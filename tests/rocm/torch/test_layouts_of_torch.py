@@ -24,7 +24,7 @@ ctypes.CDLL(site + "/torch/lib/libc10.so")
 
 @pytest.fixture
 def torch_with(compiler, stand_in_runtime, tmp_path):
-    """Call it with a layout, for a Python whose torch brings HIP and hipBLAS in that way."""
+    """Return a function that creates a Python whose torch bundles ROCm in a given layout."""
 
     def make(layout):
         python = python_with_torch(tmp_path / "venv", "7.2", "2.13.0+rocm7.2")
@@ -61,7 +61,7 @@ def checks_of(hipbuild, wheel, python, status=0):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_an_extension_whose_package_imports_torch(hipbuild, compiler, torch_with, layout):
+def test_an_extension_loads_if_its_package_imports_torch(hipbuild, compiler, torch_with, layout):
     python = torch_with(layout)
     wheel = wheel_with(compiler, f"import torch\n{LOADS}", compiler / "libc10.so")
     libraries, load = checks_of(hipbuild, wheel, python)
@@ -69,14 +69,16 @@ def test_an_extension_whose_package_imports_torch(hipbuild, compiler, torch_with
     assert "after `import torch`, under the ROCm of torch" in load["detail"]
 
 
-def test_an_extension_whose_package_does_not(hipbuild, compiler, torch_with):
+def test_the_load_check_is_not_run_if_the_package_does_not_import_torch(
+    hipbuild, compiler, torch_with
+):
     python = torch_with("preloaded")
     _, load = checks_of(hipbuild, wheel_with(compiler, LOADS, compiler / "libc10.so"), python)
     assert (load["status"], "only after `import torch`" in load["detail"]) == ("not-run", True)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_wheel_without_torch_where_the_only_rocm_is_torchs(
+def test_a_wheel_that_does_not_import_torch_fails_if_only_torch_has_rocm(
     hipbuild, compiler, torch_with, layout
 ):
     python, wheel = torch_with(layout), wheel_with(compiler, LOADS)
@@ -87,13 +89,13 @@ def test_a_wheel_without_torch_where_the_only_rocm_is_torchs(
     assert any("pkg 1.0 does not import torch first" in each["detail"] for each in findings)
 
 
-def test_a_wheel_that_finds_amds_packages_by_its_own_runpath(hipbuild, compiler, torch_with):
+def test_a_wheel_can_load_amds_packages_through_its_runpath(hipbuild, compiler, torch_with):
     wheel = wheel_with(compiler, LOADS, "-Wl,-rpath,$ORIGIN/../_rocm_sdk_core/lib")
     _, load = checks_of(hipbuild, wheel, torch_with("by RPATH"))
     assert (load["status"], "after" in load["detail"]) == ("passed", False)
 
 
-def test_two_runtimes_in_one_process(hipbuild, compiler, torch_with, gpus):
+def test_loading_two_runtimes_in_one_process_fails(hipbuild, compiler, torch_with, gpus):
     gpus()
     python = torch_with("bare names")
     _, load = checks_of(hipbuild, wheel_with(compiler, LOADS), python, status=5)
@@ -102,7 +104,9 @@ def test_two_runtimes_in_one_process(hipbuild, compiler, torch_with, gpus):
     assert load["status"] == "passed"
 
 
-def test_a_build_is_told_and_not_refused(hipbuild, hip_project, torch_with):
+def test_a_build_that_needs_torch_imported_first_is_accepted_with_a_hint(
+    hipbuild, hip_project, torch_with
+):
     artifact = hipbuild.wheel(hip_project.recipe(), "--python", torch_with("preloaded"))
     load = check_named(artifact, "load")
     assert (load["status"], "Import torch first" in load["detail"]) == ("not-run", True)
@@ -124,12 +128,12 @@ def test_a_build_is_told_and_not_refused(hipbuild, hip_project, torch_with):
         ({"__init__.py": "this is not Python"}, False),
     ],
 )
-def test_the_order_of_imports(tmp_path, files, expected):
+def test_the_import_order_is_detected(tmp_path, files, expected):
     write(files | {"_C.abi3.so": ""}, tmp_path / "pkg")
     assert imports_torch_first(tmp_path, ["pkg/_C.abi3.so"]) == expected
 
 
-def test_doctor_knows_amds_split_wheels(hipbuild, compiler, torch_with):
+def test_doctor_recognizes_amds_split_wheels(hipbuild, compiler, torch_with):
     python = torch_with("preloaded")
     site = next(python.parents[1].glob("lib/*/site-packages"))
     marked = '__attribute__((section(".rocm_kpack_ref"), used)) char reference[] = "torch";'

@@ -195,7 +195,7 @@ def test_removing_its_toolchain_warns_and_the_launcher_says_why(
     result = subprocess.run([prefix / "bin/tool"], capture_output=True, text=True, check=False)
     assert (result.returncode, "run `hipbuild install` again" in result.stderr) == (127, True)
     error = hipbuild.fails(3, "install", archive, "--prefix", prefix, "--offline")
-    assert error["message"].startswith("cannot download")
+    assert error["message"].startswith("failed to download")
 
 
 @pytest.mark.parametrize(("suffix", "directory"), [("", "it's [my] $own"), (".lua", 'my "own" é')])
