@@ -28,7 +28,7 @@ def mounts():
     need(succeeds("unshare", "-rm", "true"), "user namespaces (`unshare -rm true` fails)")
 
 
-def test_every_tool_names_the_targets_by_any_path(hipbuild, rocm):
+def test_every_gpu_tool_reports_the_targets_from_any_path(hipbuild, rocm):
     folders = ("", "$(ROCM_PATH)/bin/", "$(ROCM_PATH)/llvm/bin/", "$(HIP_CLANG_PATH)/")
     asking = [f"{folder}{tool} >> tiny-lists" for folder in folders for tool in LISTERS]
     recipe = with_make(
@@ -60,8 +60,8 @@ def test_native_in_cmake(hipbuild, rocm):
     assert llvm_targets(rocm, (top / "bin/tiny").read_bytes()) == ["gfx1201"]
 
 
-def test_the_tools_of_a_machines_own_rocm_are_covered(rocm, tmp_path, mounts):
-    """They would name the GPU of the build host."""
+def test_the_tools_of_a_machines_own_rocm_are_replaced_by_shims(rocm, tmp_path, mounts):
+    """The real tools would report the GPU of the build host."""
     own = tmp_path / "rocm"
     write({"bin/rocminfo": "#!/bin/sh\necho gfx803\n"}, own)
     (own / "bin/rocminfo").chmod(0o755)
@@ -128,7 +128,7 @@ def test_with_no_isolation_another_rocms_headers_are_refused(hipbuild, monkeypat
 
 
 @pytest.mark.parametrize("folder", ["/opt/rocm", "/opt/rocm-1.2.3"])
-def test_with_no_private_mount_the_cure_is_named(hipbuild, monkeypatch, folder):
+def test_with_no_private_mount_the_error_has_a_hint(hipbuild, monkeypatch, folder):
     need(not Path(folder).exists(), f"the absence of {folder}")
     monkeypatch.setattr(isolation, "_works", lambda _: False)
     monkeypatch.setattr(isolation, "_mode_without_network", lambda: None)
@@ -142,8 +142,8 @@ def test_with_no_private_mount_the_cure_is_named(hipbuild, monkeypatch, folder):
     )
 
 
-class TestCures:
-    """Each failure is named, and then its cure is tried."""
+class TestHints:
+    """Each failure is identified, and following its hint fixes the build."""
 
     def failure(self, hipbuild, recipe):
         error = hipbuild.fails(4, "binary", recipe, "--arch", "gfx90a")
@@ -185,8 +185,8 @@ class TestCures:
     def test_openmp_offload(self, hipbuild, more):
         files = {"loop.c": "int main(void) {\n#pragma omp target\n{}\n}\n"}
         command = "amdclang -fopenmp --offload-arch=$(ARCH) loop.c -o tiny"
-        said = self.failure(hipbuild, with_make(command, files=files, more=more))
-        assert "uses OpenMP offloading" in said
+        output = self.failure(hipbuild, with_make(command, files=files, more=more))
+        assert "uses OpenMP offloading" in output
 
     def test_plain_openmp(self, hipbuild):
         recipe = with_make(f"{HIPCC} -fopenmp", more='requires.components = ["openmp"]')

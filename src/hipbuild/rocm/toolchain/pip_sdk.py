@@ -97,7 +97,7 @@ def _install(
 ) -> None:
     tree = record.tree_of(home)
     if remaining := [path for path in tree.remove() if path.is_relative_to(home / "venv")]:
-        raise foreign_error(home / "venv", f"since it contains {remaining[0].name}")
+        raise foreign_error(home / "venv", f"because it contains {remaining[0].name}")
     write_record(home / record.FILE_NAME, _SdkRecord(provider="pip"))
     restrict_pip_sdks(settings.cache_dir, settings.shared_toolchain_dirs)
     # AMD's index has priority: uv gets each package only from the first index that has it.
