@@ -98,7 +98,7 @@ def test_an_extension_is_merged_with_its_base():
         ),
         (
             'extends = "bnb"\n[[refuse]]\nfile = "f"\nhas = "("\nreason = "r"\nhint = "h"',
-            "refuse is wrong",
+            "refuse is not a valid regular expression",
         ),
         ('extends = "bnb"\n[[patch]]\nfile = "gone.patch"', "gone.patch: No such file"),
     ],
