@@ -42,7 +42,7 @@ pins: .venv/ready
 	$(BIN)/python scripts/pin_toolchain.py
 
 references: .venv/ready
-	$(BIN)/cog -r -P -I scripts -p "from references import *" --verbosity=1 docs/reference/*.md
+	$(BIN)/cog -r -P -I scripts -p "from references import *" --verbosity=1 docs/concepts/*.md docs/reference/*.md
 	$(BIN)/hipbuild recipe schema > recipes/recipe.schema.json
 
 .venv/ready: pyproject.toml

@@ -1,5 +1,5 @@
 site_name: hipbuild
-site_description: Build HIP wheels and programs for your AMD GPU, and prove that they hold code for it
+site_description: Build and verify wheels and programs for AMD GPUs
 site_dir: build/site
 
 theme:
@@ -18,12 +18,12 @@ theme:
       scheme: default
       primary: black
       accent: red
-      toggle: { icon: material/weather-night, name: Switch to dark colours }
+      toggle: { icon: material/weather-night, name: Switch to dark colors }
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
       primary: black
       accent: red
-      toggle: { icon: material/weather-sunny, name: Switch to light colours }
+      toggle: { icon: material/weather-sunny, name: Switch to light colors }
 
 extra_css:
   - style.css
@@ -45,14 +45,13 @@ nav:
   - Introduction: index.md
   - getting-started.md
   - Guides:
-      - A uv project on an MI210: guides/uv-project.md
-      - A Slurm cluster: guides/slurm-cluster.md
-      - guides/rccl-tests.md
-      - guides/llama-cpp.md
-      - guides/run.md
       - guides/other-projects.md
-      - guides/own-project.md
-      - guides/failed-build.md
+      - guides/use.md
+      - guides/run.md
+      - guides/llama-cpp.md
+      - guides/rccl-tests.md
+      - guides/slurm-cluster.md
+      - guides/containers.md
       - guides/matrix.md
       - guides/team-wheelhouse.md
       - guides/ci.md
@@ -61,32 +60,18 @@ nav:
       - concepts/builds.md
       - concepts/targets.md
       - concepts/toolchains.md
+      - concepts/torch.md
       - concepts/verification.md
       - concepts/wheelhouse.md
-      - How use edits a project: concepts/projects.md
-      - concepts/torch.md
-      - concepts/programs.md
-      - concepts/containers.md
-      - concepts/clusters.md
-      - concepts/performance.md
-      - concepts/trust.md
   - Reference:
       - reference/commands.md
       - reference/settings.md
       - reference/built-in-recipes.md
-      - reference/gpus.md
-      - reference/components.md
-      - reference/checks.md
-      - reference/doctor.md
-      - reference/explain.md
-      - reference/inspect.md
       - reference/recipe-format.md
-      - reference/matrix.md
+      - reference/api.md
       - reference/wheelhouse-format.md
-      - reference/json.md
-      - reference/python.md
       - reference/limits.md
-      - reference/glossary.md
   - Contributing:
       - architecture.md
       - development.md
+      - performance.md

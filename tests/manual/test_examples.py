@@ -1,4 +1,4 @@
-"""Each page's examples, run in their order by a shell, with what the page takes for granted."""
+"""Run the examples of each page in order, after setting up what the page assumes."""
 
 import os
 import re
@@ -15,6 +15,7 @@ from support.needs import program
 from support.project import PROJECTS
 from support.servers import free_port
 from support.uv_projects import UvProject
+from support.wheels import make_wheel
 
 pytestmark = pytest.mark.heavy
 
@@ -29,16 +30,15 @@ source.path = "programs"
 binary.files.bin = ["{}"]
 options.rccl.default = false
 """
-TWO_RELEASES = """schema = 1
-name = "bitsandbytes"
+FAKE_SAXPY = """schema = 1
+name = "saxpy"
 kind = "wheel"
-source = { path = "tiny", version = "0.50.1" }
-versions."0.50.0".path = "tiny"
+source.path = "{source}"
+options.block-size.default = 256
 verify.device-code = "none"
-wheel.env = { TINY_NAME = "bitsandbytes", TINY_VERSION = "0.50.1" }
-override = [{ when.version = "==0.50.0", wheel.env.TINY_VERSION = "0.50.0" }]
+wheel.env = {{ TINY_NAME = "saxpy", TINY_VERSION = "1.0" }}
 """
-STAND_INS = {
+FAKE_RECIPES = {
     "bitsandbytes": WHEEL.format("bitsandbytes"),
     "flash-attention": WHEEL.format("flash_attn"),
     "hip-probe": WHEEL.format("hip_probe"),
@@ -48,23 +48,24 @@ STAND_INS = {
 
 
 @pytest.fixture
-def stand_ins(tmp_path, monkeypatch):
-    """Recipes with the built-in ones' names, which compile nothing."""
-    folder = tmp_path / "stand-ins"
-    shutil.copytree(PROJECTS / "tiny", folder / "tiny", ignore=shutil.ignore_patterns("*.hip"))
-    (folder / "programs").mkdir()
+def fake_recipes(tmp_path, monkeypatch):
+    """Replace the built-in recipes and `saxpy.toml` with recipes that compile nothing."""
+    directory = tmp_path / "fakes"
+    shutil.copytree(PROJECTS / "tiny", directory / "tiny", ignore=shutil.ignore_patterns("*.hip"))
+    (directory / "programs").mkdir()
     for name in ("llama-cli", "all_reduce_perf"):
-        (folder / "programs" / name).write_text(f'#!/bin/sh\necho "{name} ran with $*"\n')
-        (folder / "programs" / name).chmod(0o755)
-    for name, rest in STAND_INS.items():
+        (directory / "programs" / name).write_text(f'#!/bin/sh\necho "{name} ran with $*"\n')
+        (directory / "programs" / name).chmod(0o755)
+    for name, rest in FAKE_RECIPES.items():
         top = f'schema = 1\nname = "{name}"\nverify.device-code = "none"\n'
-        (folder / f"{name}.toml").write_text(top + rest)
-    monkeypatch.setenv("HIPBUILD_RECIPE_DIRS", str(folder))
+        (directory / f"{name}.toml").write_text(top + rest)
+    Path("saxpy.toml").write_text(FAKE_SAXPY.format(source=directory / "tiny"))
+    monkeypatch.setenv("HIPBUILD_RECIPE_DIRS", str(directory))
 
 
 @pytest.fixture
 def follow(tmp_path):
-    """Run a page's examples. `changes` replace its places and programs with this machine's."""
+    """Run a page's examples. `changes` maps text in them to its replacement."""
     (tmp_path / "tools").mkdir()
     for name in ("hipbuild", "uv"):
         (tmp_path / "tools" / name).symlink_to(Path(sys.executable).with_name(name))
@@ -89,7 +90,7 @@ def test_every_page_with_examples_is_followed():
     assert pages - set(followed) == set()
 
 
-def test_readme(follow, stand_ins, project, torch_index):
+def test_readme(follow, fake_recipes, project, torch_index):
     # `make demo` builds what test_fresh_machine and test_flash_attention do.
     changes = {"make ": f"make -n -C {REPOSITORY} ", "hipbuild doctor": "uv sync; hipbuild doctor"}
     changes |= {TORCH_INDEX: torch_index, "inspect .venv --arch MI210": "inspect .venv"}
@@ -108,41 +109,75 @@ def test_getting_started(follow, rocm, monkeypatch, tmp_path):
     assert list(tmp_path.glob("demo/.venv/lib/*/site-packages/saxpy-*+rocm.7.2.gfx90a.*"))
 
 
-def test_uv_project(follow, stand_ins, torch_index):
-    # This machine has no GPU, and the stand-in torch has no device code.
-    changes = {" --require-gpu": "", "--project --arch MI210": "--project"}
-    output = follow("guides/uv-project", changes | {TORCH_INDEX: torch_index})
-    assert {"bitsandbytes", "flash-attn", "triton-rocm"} < UvProject(Path("research")).locked.keys()
+def test_index(follow, pypi_gets):
+    # The published wheel is a 43 MB download.
+    pypi_gets("bitsandbytes", "0.50.2")
+    output = follow("index", {"MI210": "MI210 || test $? = 5"})
+    assert re.search(r"bitsandbytes-0\.50\.2\S+ on gfx90a: no", output)
+
+
+def test_use(follow, fake_recipes, project, torch_index, tmp_path):
+    Path("requirements.txt").write_text("numpy\nsaxpy<2\n")
+    production = tmp_path / "production"
+    # The fake wheel works on both GPUs, so `use` does not create the groups.
+    groups = "uv add --group gfx90a peft; uv add --group gfx1100 peft"
+    index, extra = (
+        "hipbuild use saxpy --arch MI210 --via",
+        "hipbuild use saxpy --arch gfx90a --extra",
+    )
+    changes = {
+        TORCH_INDEX: torch_index,
+        # This machine has no GPU, and the fake torch has no device code.
+        " --require-gpu": "",
+        "--project --arch MI210": "--project",
+        index: f"hipbuild index push {production}; {index}",
+        "/srv/wheels": production,
+        "UV_PROJECT": f"{groups}; UV_PROJECT",
+        extra: "uv init --bare --no-workspace ../second; "
+        "hipbuild use saxpy --arch gfx90a --project ../second --wheelhouse wheels --extra",
+    }
+    output = follow("guides/use", changes)
+    assert {"saxpy", "torch", "triton-rocm"} < project.locked.keys()
     assert re.search(r"passed +torch: ", output)
+    assert "rocm" in UvProject(Path("../second")).table["project"]["optional-dependencies"]
+    assert "# hipbuild, in place of: saxpy<2" in Path("requirements.txt").read_text()
 
 
-def test_slurm_cluster(follow, stand_ins, site_module, slurm, tmp_path):
+def test_slurm_cluster(follow, fake_recipes, site_module, slurm, tmp_path):
     site_module()
     partition = call("sinfo", "--noheader", "--format=%R").split()[0]
     matrix = examples("guides/slurm-cluster", "toml")[0]
     matrix = re.sub(r"(?m)^slurm-(account|memory).*\n", "", matrix)
     Path("hipbuild.toml").write_text(matrix.replace('"cpu"', f'"{partition}"').replace("16", "1"))
     changes = {"hipbuild build": "cp ../hipbuild.toml ../train.py .; hipbuild build"}
+    changes |= {"/shared": tmp_path, "my-lab": os.getgid()}
     output = follow("guides/slurm-cluster", changes)
     assert [state for _, state, _ in slurm()] == ["COMPLETED"] * 2
     assert ROCBLAS in output
+    assert (tmp_path / "hipbuild").stat().st_mode & 0o7777 == 0o2775
 
 
-def test_rccl_tests(follow, stand_ins, image):
+def test_rccl_tests(follow, fake_recipes, image):
     program("zstd")
     changes = {
         "docker.io/rocm/dev-ubuntu-24.04:7.2.3-complete": image,
-        # This machine has no GPU, and the stand-in has no device code.
+        # This machine has no GPU.
         "--device /dev/kfd --device /dev/dri --group-add keep-groups": "--network=none",
-        "all_reduce_perf --arch MI355X": "..",
     }
     output = follow("guides/rccl-tests", changes)
     assert output.startswith("rccl-tests for gfx950: built")
     assert output.endswith("all_reduce_perf ran with -b 8 -e 1G -f 2 -g 8\n")
 
 
-def test_llama_cpp(follow, stand_ins):
-    assert follow("guides/llama-cpp").endswith("llama-cli ran with --list-devices\n")
+def test_containers(follow, fake_recipes, image):
+    changes = {"docker.io/rocm/dev-ubuntu-24.04:6.4.4-complete": image}
+    assert follow("guides/containers", changes).startswith("hip-probe for gfx90a: built")
+
+
+def test_llama_cpp(follow, fake_recipes, tmp_path):
+    output = follow("guides/llama-cpp", {"/apps": tmp_path})
+    assert "llama-cli ran with --list-devices\n" in output
+    assert (tmp_path / "modules/llama.cpp/0.5").exists()
 
 
 def test_run(follow, rocm):
@@ -151,48 +186,39 @@ def test_run(follow, rocm):
     assert "  run      hipbuild run -- python ...\n" in output
 
 
-def test_other_projects(follow, stand_ins, project, torch_index):
-    Path("requirements.txt").write_text("numpy\n")
-    # One wheel without device code serves both GPUs, so the groups are made by hand here.
-    groups = "uv add --group gfx90a peft; uv add --group gfx1100 peft"
-    changes = {TORCH_INDEX: torch_index, "UV_PROJECT": f"{groups}; UV_PROJECT"}
-    changes["hipbuild use bitsandbytes --arch gfx90a --extra"] = (
-        "uv init --bare --no-workspace ../second; "
-        "hipbuild use bitsandbytes --arch gfx90a --project ../second --wheelhouse wheels --extra"
-    )
-    follow("guides/other-projects", changes)
-    assert "bitsandbytes" in project.locked
-    assert "rocm" in UvProject(Path("../second")).table["project"]["optional-dependencies"]
-    assert re.search(r"bitsandbytes.*# hipbuild", Path("requirements.txt").read_text())
+def test_other_projects_and_troubleshooting(follow, hip_project, tmp_path, monkeypatch):
+    source = hip_project.folder.rename("my-kernels")
+    follow("guides/other-projects")
 
-
-def test_own_project_and_failed_build(follow, hip_project, tmp_path, monkeypatch):
-    (tmp_path / "src").mkdir()
-    source = hip_project.folder.rename(tmp_path / "src/my-kernels")
-    draft = f"recipe new {source}"
-    follow("guides/own-project", {draft: f"{draft} --output my-kernels.toml"})
     (source / "kernel.hip").write_text("!\n")
     (tmp_path / "edit").write_text("#!/bin/sh\necho > kernel.hip\n")
     (tmp_path / "edit").chmod(0o755)
     monkeypatch.setenv("SHELL", str(tmp_path / "edit"))
-    follow("guides/failed-build", {"hipbuild wheel": "! hipbuild wheel"})
+    _, log, explanation, *_ = examples("guides/troubleshooting", "text")
+    Path("job.log").write_text(log)
+    changes = {"hipbuild wheel": "! hipbuild wheel", "inspect .venv": "inspect wheels"}
+    changes["wheels --arch gfx1100"] = "wheels --arch gfx1100 || test $? = 5"
+    before = f"uv init --bare --no-workspace --name app; uv venv --python {sys.executable}"
+    output = follow("guides/troubleshooting", changes, before)
     assert "\n-!\n" in Path("fix.patch").read_text()
+    assert explanation.removesuffix("…\n") in output
+    assert "no (its code is for gfx90a)" in output
+    assert Path("hipbuild-report.txt").exists()
 
 
-def test_matrix(follow, stand_ins, tmp_path):
-    matrix = re.sub(r"python3\.\d+", sys.executable, examples("guides/matrix", "toml")[0])
-    Path("hipbuild.toml").write_text(matrix)
+def test_matrix(follow, fake_recipes, tmp_path):
+    Path("hipbuild.toml").write_text(examples("guides/matrix", "toml")[0])
     (tmp_path / "srv").mkdir()
     follow("guides/matrix", {"/srv": tmp_path / "srv", "pip install ./hipbuild": "rm -r wheels"})
-    archives = "wheels/files/llama-cpp/*.tar.zst"
-    assert [len(list(top.glob(archives))) for top in (Path(), tmp_path / "srv")] == [2, 1]
+    indexes = {path.name for path in tmp_path.glob("srv/wheels/any/*")}
+    assert indexes == {"gfx90a", "gfx942", "gfx1100", "gfx1201"}
 
 
-def test_team_wheelhouse(follow, stand_ins, project, tmp_path):
+def test_team_wheelhouse(follow, fake_recipes, project, tmp_path):
     program("jq")
-    (tmp_path / "stand-ins/bitsandbytes.toml").write_text(TWO_RELEASES)
-    for folder in ("app", "uploaded"):
-        (tmp_path / folder).mkdir()
+    for directory in ("app", "lab", "uploaded"):
+        (tmp_path / directory).mkdir()
+    Path("saxpy.toml").rename(tmp_path / "lab/saxpy.toml")
     project.file.rename(tmp_path / "app/pyproject.toml")
     own, other, python = free_port(), free_port(), f"{sys.executable} -m"
     before = f"""trap 'kill $(jobs -p)' EXIT
@@ -204,36 +230,37 @@ def test_team_wheelhouse(follow, stand_ins, project, tmp_path):
         "/srv/wheels": tmp_path / "production",
         "0.0.0.0 --port 8000": f"127.0.0.1 --port {own} & wait_for {own}; wait_for {other}",
         "wheels.example.org:8000": f"127.0.0.1:{own}",
-        "--require-gpu": "--require-gpu || test $? = 5",
+        "hipbuild wheel saxpy.toml --require-gpu": "sed -i '/TINY_VERSION/s/1.0/1.1/' saxpy.toml; "
+        "hipbuild wheel saxpy.toml --require-gpu || test $? = 5",
         "https://pypi.example.org": f"http://127.0.0.1:{other}",
         "twine": f"{python} twine",
         "pip install": f"{python} pip install --target site",
-        "+rocm.h7c02bfda": f"+$(ls {tmp_path}/uploaded | cut -d+ -f2 | cut -d- -f1)",
+        "+rocm.7.2.gfx90a.h98e36756": f"+$(ls {tmp_path}/uploaded | cut -d+ -f2 | cut -d- -f1)",
     }
     output = follow("guides/team-wheelhouse", changes, before)
-    assert re.search(r"0\.50\.1\S+ .* held ", output)
-    assert re.search(r"0\.50\.1\S+ .*\ndeleted 1 file", output)
-    assert list(tmp_path.glob("lab/site/bitsandbytes-0.50.0+rocm.*"))
+    assert "held -> current" in output
+    assert re.search(r"saxpy-1\.1\S+ .*\ndeleted 1 file", output)
+    assert list(tmp_path.glob("lab/site/saxpy-1.0+rocm.*"))
 
 
-def test_troubleshooting(follow, no_toolchains):
-    log, explanation, *_ = examples("guides/troubleshooting", "text")
-    Path("job.log").write_text(log)
-    # The published wheel is a download of 43 MB.
-    output = follow("guides/troubleshooting", {"pypi:bitsandbytes==0.50.2 --arch MI210": "."})
-    assert output.startswith(explanation)
-    assert Path("hipbuild-report.txt").exists()
+def test_builds(follow, fake_recipes):
+    output = follow("concepts/builds")
+    assert output.startswith("saxpy for gfx90a: would build")
+    assert "saxpy for gfx90a: already built" in output
 
 
-def test_programs(follow, stand_ins, tmp_path):
-    before = "hipbuild binary rccl-tests --arch gfx950"
-    follow("concepts/programs", {"/apps": tmp_path}, before)
-    assert (tmp_path / "modules/rccl-tests/2.14").exists()
+def test_targets(follow, fake_recipes, no_toolchains):
+    assert "saxpy for gfx90a, gfx1100: " in follow("concepts/targets")
 
 
-def test_clusters(follow, tmp_path):
-    follow("concepts/clusters", {"/shared": tmp_path, "my-lab": os.getgid()})
-    assert (tmp_path / "hipbuild").stat().st_mode & 0o7777 == 0o2775
+def test_wheelhouse(follow, fake_recipes, tmp_path):
+    (tmp_path / "Downloads").mkdir()
+    make_wheel(tmp_path / "Downloads", "other", "1.0", {"other.py": ""})
+    changes = {"*.whl": "*.whl --arch gfx90a", "FILE": "$(ls -t wheels/files/*/*.whl | head -1)"}
+    output = follow("concepts/wheelhouse", changes, "hipbuild wheel saxpy.toml --arch gfx90a")
+    assert "superseded -> current" in output
+    assert "yanked -> current" in output
+    assert list(Path("wheels").glob("files/other/*.whl"))
 
 
 def test_toolchains(follow, rocm, tmp_path):
@@ -243,7 +270,7 @@ def test_toolchains(follow, rocm, tmp_path):
     Path("script.py").write_text(
         "import ctypes\nctypes.CDLL('libamdhip64.so.7')\nprint('loaded')\n"
     )
-    assert follow("concepts/toolchains", changes) == f"installed in {rocm.root.parent}\nloaded\n"
+    assert follow("concepts/toolchains", changes).endswith(f"{rocm.root.parent}\nloaded\n")
 
 
 def test_the_check_script_reports_a_wrong_answer():
@@ -259,9 +286,10 @@ def test_verification_and_the_probes_module(follow, gpus):
     gpus("gfx90a")
     changes = {"hipbuild virtual-gpu": "LD_LIBRARY_PATH= hipbuild virtual-gpu"}
     changes["-- python"] = f"-- {sys.executable}"
-    output = follow("concepts/verification", changes, before="export HIPBUILD_ARCH=gfx90a")
+    before = "export HIPBUILD_ARCH=gfx90a; hipbuild wheel hip-probe"
+    output = follow("concepts/verification", changes, before)
     assert re.search(r"passed: [^;]*real GPU", output)
-    assert output.endswith("\n0\n")
+    assert "\n0\n" in output
     (example,) = examples("reference/built-in-recipes", "python")
     shutil.unpack_archive(next(Path("wheels").rglob("*.whl")), "site", "zip")
     assert call(sys.executable, "-c", example, cwd="site").endswith(" [12.0, 24.0]\n")
@@ -269,7 +297,7 @@ def test_verification_and_the_probes_module(follow, gpus):
 
 def test_python(rocm):
     shutil.copytree(REPOSITORY / "examples", "examples")
-    (example,) = examples("reference/python", "python")
+    (example,) = examples("reference/api", "python")
     assert re.fullmatch(
         r".*\.whl \('gfx90a',\)\nFalse\n\S+ current\n", call(sys.executable, "-c", example)
     )

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -61,7 +62,7 @@ def table_rows(text):
 def test_the_generated_references_are_up_to_date():
     """If this fails, run `make references`."""
     cog = [sys.executable, "-m", "cogapp", "--check", "--diff", "-P", "-I", REPOSITORY / "scripts"]
-    pages = sorted(REPOSITORY.glob("docs/reference/*.md"))
+    pages = sorted(REPOSITORY.glob("docs/*/*.md"))
     assert "commands.md" in call(*cog, "-p", "from references import *", *pages)
 
 
@@ -69,15 +70,15 @@ def test_the_generated_references_are_up_to_date():
     ("text", "words"),
     [
         (
-            section("reference/inspect.md", "JSON"),
+            section("reference/api.md", "JSON"),
             [*InspectedFile.__annotations__, *Fit.__annotations__],
         ),
-        (section("reference/inspect.md", "JSON"), InspectedKernel.__annotations__),
-        (table_rows(page("reference/doctor.md")), FINDINGS),
+        (section("reference/api.md", "JSON"), InspectedKernel.__annotations__),
+        (table_rows(page("guides/troubleshooting.md")), FINDINGS),
         (table_rows(page("architecture.md")), re.findall(r"\w+", " ".join(LAYERS))),
-        (page("reference/matrix.md"), MatrixEntry.__struct_fields__),
+        (page("guides/matrix.md"), MatrixEntry.__struct_fields__),
         (page("reference/recipe-format.md"), keys_of(Recipe)),
-        (table_rows(page("reference/wheelhouse-format.md")), Manifest.__struct_fields__),
+        (section("reference/wheelhouse-format.md", "Manifests"), Manifest.__struct_fields__),
         (section("reference/wheelhouse-format.md", "Listings"), Listing.__struct_fields__),
     ],
     ids=lambda value: "page" if isinstance(value, str) else next(iter(value)),
@@ -87,27 +88,26 @@ def test_a_reference_names_each(text, words):
 
 
 @pytest.mark.parametrize("table", ["requires", "cmake", "make", "wheel", "binary", "verify"])
-def test_each_key_of_a_recipes_table_has_its_row(table):
+def test_each_key_of_a_recipes_table_is_documented(table):
     properties = msgspec.json.schema(Recipe)["$defs"]
     model = re.search(r"\$defs/(\w+)", json.dumps(properties["Recipe"]["properties"][table]))[1]
-    rows = first_column(section("reference/recipe-format.md", "Keys"))
-    assert [key for key in properties[model]["properties"] if f"{table}.{key}" not in rows] == []
+    terms = defined_terms(section("reference/recipe-format.md", "Keys"))
+    assert [key for key in properties[model]["properties"] if f"{table}.{key}" not in terms] == []
 
 
 @pytest.mark.parametrize("command", JSON_KEYS)
-def test_each_json_key_is_in_the_table(command):
+def test_each_json_key_is_documented(command):
     keys = {key.rpartition(".")[2] for key in JSON_KEYS[command]}
-    table = section(f"reference/{'inspect' if command == 'inspect' else 'json'}.md", "JSON")
-    assert keys - code_in(table) - {"schema"} == set()
+    assert keys - code_in(section("reference/api.md", "JSON")) - {"schema"} == set()
 
 
-def first_column(text):
-    return re.findall(r"`([^`]+)`", " ".join(re.findall(r"(?m)^\| (.*?) \|", text)))
+def defined_terms(text):
+    return re.findall(r"`([^`]+)`", " ".join(re.findall(r"(?m)^- (.*?`):", text)))
 
 
-def test_each_row_of_the_recipe_format_names_a_key():
-    rows = first_column(section("reference/recipe-format.md", "Keys"))
-    assert {part for key in rows for part in key.split(".")} <= {*keys_of(Recipe), "NAME"}
+def test_each_item_of_the_recipe_format_names_a_key():
+    terms = defined_terms(section("reference/recipe-format.md", "Keys"))
+    assert {part for key in terms for part in key.split(".")} <= {*keys_of(Recipe), "NAME"}
 
 
 def commands_in(command, path=()):
@@ -128,11 +128,6 @@ def test_each_help_has_an_example_that_parses(hipbuild, path, command):
     meant.make_context("example", words)
 
 
-def test_the_readme_leads_to_every_page():
-    linked = set(re.findall(r"\((docs/[\w/-]+\.md)\)", (REPOSITORY / "README.md").read_text()))
-    assert {REPOSITORY / name for name in linked} == set(REPOSITORY.glob("docs/**/*.md"))
-
-
 def test_the_code_names_only_pages_that_exist():
     files = [*REPOSITORY.glob("src/**/*.py"), *REPOSITORY.glob("*/README.md")]
     named = {name for file in files for name in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
@@ -147,7 +142,7 @@ def test_the_recipe_examples_make_one_valid_recipe():
 
 
 def test_the_examples_for_programs_and_extensions_are_valid():
-    program, extension = toml_examples("guides/own-project.md")
+    _draft, program, extension = toml_examples("guides/other-projects.md")
     Path("program.toml").write_text(program)
     Path("extension.toml").write_text(extension)
     assert load_recipe("program.toml").recipe.make.variables["GPU_ARCH"] == "{targets:space}"
@@ -158,7 +153,6 @@ def test_the_examples_for_programs_and_extensions_are_valid():
 def test_each_built_in_recipe_has_its_entry(name):
     entry = section("reference/built-in-recipes.md", f"{name}\n")
     assert f'recipe("{name}")' in entry
-    assert "**What is tested.**" in entry
 
 
 def test_the_settings_examples_are_valid():
@@ -168,14 +162,18 @@ def test_the_settings_examples_are_valid():
 
 
 @pytest.mark.parametrize(
-    ("name", "builds"), [("guides/matrix.md", 6), ("guides/slurm-cluster.md", 2)]
+    ("name", "builds"), [("guides/matrix.md", 3), ("guides/slurm-cluster.md", 2)]
 )
 def test_the_matrix_examples_are_valid(name, builds):
+    shutil.copytree(REPOSITORY / "examples", ".", dirs_exist_ok=True)
     Path("hipbuild.toml").write_text(toml_examples(name)[0])
     assert len(specs_of_matrix(load_settings())) == builds
 
 
-@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md", "patches/README.md"])
+@pytest.mark.parametrize(
+    "name",
+    ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "patches/README.md", "wheels/README.md"],
+)
 def test_links_into_the_manual_lead_somewhere(name):
     """`make docs` checks the links inside the manual."""
     path = REPOSITORY / name

@@ -1,6 +1,6 @@
 """Each real toolchain builds what plain clang builds, and its own runtime loads the result.
 
-docs/concepts/toolchains.md lists the same combinations.
+docs/development.md lists the same combinations.
 """
 
 import re
