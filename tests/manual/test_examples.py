@@ -92,7 +92,7 @@ def test_every_page_with_examples_is_followed():
 
 def test_readme(follow, fake_recipes, project, torch_index):
     # `make demo` builds what test_fresh_machine and test_flash_attention do.
-    changes = {"make ": f"make -n -C {REPOSITORY} ", "hipbuild doctor": "uv sync; hipbuild doctor"}
+    changes = {"make ": f"make -n -C {REPOSITORY} "}
     changes |= {TORCH_INDEX: torch_index, "inspect .venv --arch MI210": "inspect .venv"}
     output = follow("README", changes)
     assert project.locked["torch"] == "2.11.0+rocm7.2"
@@ -250,17 +250,18 @@ def test_builds(follow, fake_recipes):
 
 
 def test_targets(follow, fake_recipes, no_toolchains):
-    assert "saxpy for gfx90a, gfx1100: " in follow("concepts/targets")
+    output = follow("concepts/targets")
+    assert re.findall(r"(?m)^saxpy +(gfx\w+) ", output) == ["gfx90a", "gfx1100"]
+    assert re.search(r"(?m)^saxpy for gfx\w+, gfx\w+: ", output)
 
 
 def test_wheelhouse(follow, fake_recipes, tmp_path):
-    (tmp_path / "Downloads").mkdir()
-    make_wheel(tmp_path / "Downloads", "other", "1.0", {"other.py": ""})
+    make_wheel(tmp_path, "Downloads", "1.0", {"other.py": ""})
     changes = {"*.whl": "*.whl --arch gfx90a", "FILE": "$(ls -t wheels/files/*/*.whl | head -1)"}
     output = follow("concepts/wheelhouse", changes, "hipbuild wheel saxpy.toml --arch gfx90a")
     assert "superseded -> current" in output
     assert "yanked -> current" in output
-    assert list(Path("wheels").glob("files/other/*.whl"))
+    assert list(Path("wheels").glob("files/downloads/*.whl"))
 
 
 def test_toolchains(follow, rocm, tmp_path):

@@ -172,7 +172,14 @@ def test_the_matrix_examples_are_valid(name, builds):
 
 @pytest.mark.parametrize(
     "name",
-    ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "patches/README.md", "wheels/README.md"],
+    [
+        "README.md",
+        "CHANGELOG.md",
+        "CONTRIBUTING.md",
+        "examples/README.md",
+        "patches/README.md",
+        "wheels/README.md",
+    ],
 )
 def test_links_into_the_manual_lead_somewhere(name):
     """`make docs` checks the links inside the manual."""
