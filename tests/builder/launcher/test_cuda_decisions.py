@@ -1,12 +1,13 @@
-"""The CUDA layer's decisions that need no compiler: flags, launch brackets and the guard."""
+"""The CUDA layer's decisions that need no compiler: flags, launch brackets and project files."""
 
+import json
 import shlex
+from pathlib import Path
 
 import pytest
 
-from hipbuild.builder.launcher.cuda import guard, layer, nvcc
-from hipbuild.builder.launcher.cuda.code import Code
-from hipbuild.builder.steps.cuda_layer import join_launch_brackets
+from hipbuild.builder.launcher.cuda import layer, nvcc
+from hipbuild.builder.steps.cuda_layer import install_layer, join_launch_brackets
 
 FAST = "-fgpu-flush-denormals-to-zero -fno-hip-fp32-correctly-rounded-divide-sqrt"
 
@@ -15,7 +16,16 @@ FAST = "-fgpu-flush-denormals-to-zero -fno-hip-fp32-correctly-rounded-divide-sqr
     ("given", "expected"),
     [
         ("--use_fast_math", FAST),
-        ("-use_fast_math --ftz=false", f"{FAST} -fno-gpu-flush-denormals-to-zero"),
+        ("-use_fast_math --ftz=false", f"{FAST.split()[1]} -fno-gpu-flush-denormals-to-zero"),
+        ("--ftz=false -use_fast_math", f"-fno-gpu-flush-denormals-to-zero {FAST.split()[1]}"),
+        (
+            "--prec-div true --use_fast_math",
+            "-fhip-fp32-correctly-rounded-divide-sqrt -fgpu-flush-denormals-to-zero",
+        ),
+        (
+            "-U__CUDA_NO_HALF_OPERATORS__",
+            "-U__CUDA_NO_HALF_OPERATORS__ -U__HIP_NO_HALF_OPERATORS__",
+        ),
         ("-fmad false", "-Xarch_device -ffp-contract=off"),
         ("-gencode arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90", ""),
         ("'--generate-code arch=compute_80,code=sm_80' -arch sm_80 -arch=native -code=sm_80", ""),
@@ -60,6 +70,9 @@ def test_only_an_older_standard_is_raised():
         ("k<T> < < <n >> 1, f<4> > > >(x);", "k<T> <<<  n >> 1, f<4>   >>>(x);"),
         ("k<<<dim3{1},\n2>> >(x);", "k<<<dim3{1},\n2 >>>(x);"),
         ("#define L k << <1, 2 >> >\n", "#define L k <<< 1, 2  >>>\n"),
+        ("#define L k << <1, 2 >> >\r\n", "#define L k <<< 1, 2  >>>\r\n"),
+        ("k<<<1, 2>> >\\\n(x);", "k<<<1, 2 >>>\\\n(x);"),
+        ("k <<\t<1'000, 2>>\n> /* all */ (x);", "k <<<\t1'000, 2\n>>> /* all */ (x);"),
         ('puts("k << <1, 2 >> >(x)"); // k << <1, 2 >> >(x)', None),
         ('auto s = R"(k << <1, 2 >> >(x))";', None),
         ("friend S& operator  << <A<B<C> > >(S&, T);", None),
@@ -85,98 +98,42 @@ def test_a_vouched_pattern_matches_hipifys_copy(pattern, path, expected):
     assert layer.matches(pattern, path) == expected
 
 
-def verdict_on(text, size, tmp_path, source=None):
-    """`text` is the preprocessor's output for `source`."""
-    file = tmp_path / "k.hip"
-    file.write_text(source or text)
-    library = '# 1 "/library.h" 1\nint size = warpSize;\n'
-    code = Code(f'{library}# 1 "{file}" 2\n{text}\n', lambda name: name == str(file))
-    return guard.judge(code, size)
+def install(tmp_path, texts):
+    """Install the layer for a project with these files, and return its settings."""
+    for name, text in texts.items():
+        (tmp_path / "project" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "project" / name).write_text(text)
+    install_layer(tmp_path, tmp_path / "project", tmp_path, standard=17, vouched=[], targets=[])
+    return layer.Layer(**json.loads((tmp_path / "tools/cuda-compat/layer.json").read_text()))
+
+
+def test_included_files_are_followed_whatever_their_suffix(tmp_path):
+    texts = {
+        "cuda/k.cu": '#include "first.def"',
+        "cuda/first.def": '#include "second"\n#include <device_launch_parameters.h>',
+        "cuda/second": "k << <1, 2 >> >(x);",
+        "cuda/notes.txt": "k << <1, 2 >> >(x);",
+    }
+    settings = install(tmp_path, texts)
+    assert json.loads((tmp_path / "hipbuild_hipify.json").read_text()) == ["first.def", "second"]
+    assert "<<<" in (tmp_path / "project/cuda/second").read_text()
+    assert "<<<" not in (tmp_path / "project/cuda/notes.txt").read_text()
+    assert Path(settings.directory, "include/device_launch_parameters.h").exists()
 
 
 @pytest.mark.parametrize(
-    "line",
+    ("texts", "expected"),
     [
-        "for (int d = warpSize / 2; d; d /= 2);",
-        "int n = (C10_WARP_SIZE_INTERNAL());",
-        "dim3 block(at::cuda::warp_size());",
-        "int n = properties.warpSize;",
-        "{ const int warpSize = 32; } int n = warpSize;",
-        "#define WARP_SIZE 64",
-        "constexpr int kThreadsPerWarp{64};",
-        "float s[C10_WARP_SIZE_UPPER_BOUND];",
-        "constexpr int n = is_rocm ? 64 : 32;",
-        "typedef hipcub::WarpReduce<pair<int, int>> R;",
-        "v = at::native::cuda_utils::BlockReduceSum(v, s);",
-        "v = WARP_SHFL_DOWN(v, 1);",
-        "v = __shfl(f(a, b), 0);",
-        "v = __shfl_xor(v, d);",
-        "v = __shfl_sync(~0u, v, 0, 64);",
-        "v = __shfl_sync(~0ull, v, 0);",
-        "uint64_t m = ~0; v = __shfl_sync(m, v, 0);",
-        "int n = __popc(__ballot(p));",
-        "int lane = __lane_id();",
-        "int lane = threadIdx.x % 64;",
-        "auto g = cg::coalesced_threads();",
-        "for (int d = 32; d; d >>= 1) v += __shfl_down_sync(~0u, v, d);",
-        'asm("v_readlane_b32 %0, %1, 63" : "=s"(a) : "v"(b));',
+        ({"a.cpp": "int n = at::cuda::getCurrentDeviceProperties()->warpSize;"}, ["a.cpp"]),
+        ({"a.cpp": '#include "b.h"', "b.h": '#include "c.h"', "c.h": "C10_WARP_SIZE"}, ["c.h"]),
+        ({"a.cu": "int block_size() { return C10_WARP_SIZE; }"}, ["a.cu"]),
+        ({"a.py": "p = torch.cuda.get_device_properties(0)\nrun(p.warp_size)"}, ["a.py"]),
+        ({"a.py": 'getattr(torch.cuda.get_device_properties(0), "warp_size", 32)'}, ["a.py"]),
+        ({"a.py": "WARP_SIZE = 64 if torch.version.hip else 32"}, ["a.py"]),
+        ({"a.py": "run(config.warp_size)"}, []),
+        ({"a.cu": '#include "b.h"\n__global__ void k();', "b.h": "C10_WARP_SIZE"}, []),
+        ({"a.cpp": "// properties.warpSize", "tests/b.cpp": "properties.warpSize"}, []),
     ],
 )
-def test_the_guard_finds_what_has_64_lanes(line, tmp_path):
-    found = verdict_on(f"int first;\n\n{line}\nint last;", 64, tmp_path).against_warps
-    assert {finding.place.line for finding in found} == {3}
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "for (int d = 16; d; d /= 2) v += __shfl_down_sync(0xffffffff, v, d);",
-        "#define WARP_SIZE 32\nint lane = threadIdx.x % 32, row = threadIdx.x % 64;",
-        "v = __shfl(v, 0, 32) + __shfl_xor(v, 16);",
-        "{ const int warpSize = 32; int lane = threadIdx.x % warpSize; }",
-        "hipcub::WarpReduce<float, 32> a; hipcub::BlockReduce<float, 64> b;",
-        'puts("warpSize"); bool p = tile.any(v);',
-        "__attribute__((device)) float WarpReduceSum(float v); float s = WarpReduceSum(1);",
-    ],
-)
-def test_the_guard_accepts_code_for_32_lanes(text, tmp_path):
-    assert verdict_on(text, 64, tmp_path).against_warps == []
-
-
-def test_a_size_of_any_name_counts_only_in_the_branch_that_is_compiled(tmp_path):
-    source = "#ifdef USE_ROCM\nlaunch<64>();\n#else\nlaunch<32>();\n#endif"
-    assert verdict_on("\nlaunch<64>();", 64, tmp_path, source).against_warps
-    assert not verdict_on("\n\n\nlaunch<32>();", 64, tmp_path, source).against_warps
-
-
-@pytest.mark.parametrize(
-    ("text", "size", "is_refused"),
-    [
-        ("int lane = threadIdx.x & 31; v = __shfl(v, i);", 64, True),
-        ("int lane = threadIdx.x & 31; v = __shfl(v, i);", 32, False),
-        ("v = __shfl(v, i, 32);", 64, False),
-        ("v = __shfl_down(v, warpSize / 2);", 64, False),
-        ("v = __shfl_down(v, warpSize / 2); s[threadIdx.x / 32] = v;", 64, True),
-        ("#define WARP_SIZE 64\nv = __shfl_down(v, 64 / 2);", 64, False),
-        ("#define WARP_SIZE 64\nv = __shfl_down(v, 64 / 2);", 32, True),
-    ],
-)
-def test_plain_shuffles_of_half_need_code_for_the_targets_size(text, size, is_refused, tmp_path):
-    assert bool(verdict_on(text, size, tmp_path).against_half_shuffles) == is_refused
-
-
-@pytest.mark.parametrize(
-    ("text", "warned_for"),
-    [
-        ("#define WARP_SIZE 64", [32]),
-        ("const int kWarpSize = 32;", [64]),
-        ("unsigned votes = __ballot(p);", [64]),
-        ("unsigned long long int votes = __ballot(p);", []),
-        ("v = __shfl_sync(0xffffffffUL, v, 0);", [64]),
-        ("int lane = threadIdx.x % 32; v = __shfl(v, 0);", [64]),
-        ("int lane = threadIdx.x % 32; v = __shfl(v, 0, 32);", []),
-        ("const int MAX_WARP_SIZE = 64, BLOCK_SIZE = 32;", []),
-    ],
-)
-def test_a_hard_coded_size_is_warned_of_on_the_other_size(text, warned_for, tmp_path):
-    assert [size for size in (32, 64) if verdict_on(text, size, tmp_path).warnings] == warned_for
+def test_host_code_that_gets_the_wavefronts_size_is_found(texts, expected, tmp_path):
+    assert [Path(file).name for file, *_ in install(tmp_path, texts).host_queries] == expected

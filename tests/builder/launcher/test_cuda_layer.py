@@ -97,6 +97,10 @@ def test_cuda_code_compiles_for_a_wavefront_of_64(compile_kernel):
     auto tile = cg::tiled_partition<32>(cg::this_thread_block());
     v = cg::reduce(cg::labeled_partition(tile, int(v)), v, cg::plus<float>());
     v = cg::reduce(cg::coalesced_threads(), v, cg::less<float>());
+    v += tile.shfl_xor(float3{v, v, v}, 1).z + tile.shfl(h, 1) + float(tile.shfl_up(h.h, 1));
+    v += float(atomicAdd((__half*)y, h.h)) + __low2float(atomicAdd((__half2*)y, {}));
+    v += float(atomicAdd((nv_bfloat16*)y, nv_bfloat16(v)));
+    atomicAdd((nv_bfloat162*)y, __hadd2(__floats2bfloat162_rn(v, 1), __float2bfloat162_rn(v)));
     v += std::array<float, 2>{1, v}.at(v);"""
     code = compile_kernel(body, head, flags=["--use_fast_math", "-Xptxas", "-v"])
     assert isinstance(code, bytes), code

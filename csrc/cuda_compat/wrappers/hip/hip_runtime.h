@@ -30,4 +30,12 @@ namespace cub = hipcub;
 #define __activemask() ::cuda_compat::ballot(true)
 #endif
 
+#ifdef HIPBUILD_GROUP_SHUFFLES
+#include <cuda_compat/group_shuffles.h>
+#endif
+
+#ifdef HIPBUILD_HALF_ATOMICS
+#include <cuda_compat/half_atomics.h>
+#endif
+
 #endif

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from hipbuild.base import files
@@ -17,18 +17,29 @@ from hipbuild.builder.plan.cuda_layer import HEADERS, HIPIFY_HOOK
 from hipbuild.builder.steps.diagnostics import Location, SourceMap
 from hipbuild.builder.steps.environment import BuildEnvironment
 
-_CODE = re.compile(r"\.(cu|cuh|hip|c|cc|cpp|cxx|h|hh|hpp|hxx|inl|inc|ipp|tcc|tpp)")
+_HOST_SUFFIXES = (".c", ".cc", ".cpp", ".cxx")
+_SUFFIXES = (*_HOST_SUFFIXES, ".cu", ".cuh", ".hip", ".h", ".hh", ".hpp", ".hxx", ".inl", ".inc")
 _INCLUDE = re.compile(r'#[ \t]*include[ \t]*[<"]([^>"\n]+)')
 _TESTED_INCLUDE = re.compile(r'__has_include\s*\(\s*[<"]([^>"\n]+)')
+# The brackets of `k << <1, 64 >> >(x)`, or of a macro that ends with them. `operator<<` is matched
+# only to be skipped.
 _LAUNCH = re.compile(
-    r"\boperator\s*<<|(<\s*<\s*<)[^;]+?(>\s*>\s*>)(?=\s*\\?\s*\(|[ \t]*$)", re.MULTILINE
+    r"\boperator\s*<<|(<\s*<\s*<)[^;]+?(>\s*>\s*>)(?=\s*\\?\s*\(|[ \t\r]*$)", re.MULTILINE
 )
+# A quick test for a space inside either of those brackets.
+_SPACED_BRACKET = re.compile(r"<\s+<\s*<|<<\s+<|(?:>\s+>\s*>|>>\s+>)\s*[(\\]")
+# Text that hipify would change, such as a launch, `cudaMalloc` or `cuda_fp16.h`.
 _USES_CUDA = re.compile(r"<<<|\bcuda[A-Z]\w+|\bcuda_\w+\.h|\bcub::|\b(at|c10)::cuda::")
 _HANDLES_HIP = re.compile(r"CUDACC|NVCC|HIP|ROCM")
-_HOST_QUERY = re.compile(
-    r"(?:\.|->)\s*warpSize\b|\b(?:cuda|hip)::warp_size\b|\w+Attr\w*WarpSize\b|\w+ATTRIBUTE_WARP_SIZE\b"
+# `properties.warpSize`, `at::cuda::warp_size()` or `cudaDevAttrWarpSize`.
+_HOST_QUERY = (
+    r"(?:\.|->)\s*warpSize\b|\b(?:cuda|hip)::warp_size\b"
+    r"|\w+Attr\w*WarpSize\b|\w+ATTRIBUTE_WARP_SIZE\b"
 )
-_HOST_CONSTANT = r"|\bC10_WARP_SIZE\b|(?i:\w*warp_?size)(?=[ \t=]+64\b)"
+# `C10_WARP_SIZE` or `kWarpSize = 64`.
+_HOST_CONSTANT = r"\bC10_WARP_SIZE\b|(?i:\w*(?:warp|wave|wavefront)_?size)(?=[ \t=]+64\b)"
+# `properties.warp_size`, `getattr(properties, "warp_size")` or `64 if torch.version.hip`.
+_PYTHON_QUERY = r"""(?<!self)\.warp_size\b|(?<=, ["'])warp_size\b|(?i:\w*warp_?size)(?= = 64 if )"""
 _NOT_THE_EXTENSION = re.compile(r"(.*/)?(tests?|examples?|bench\w*|docs?|third.?party)/.*")
 _MAX_WARNINGS = 5
 
@@ -60,16 +71,15 @@ def install_layer(
     directory = workspace / DIRECTORY
     shutil.copytree(HEADERS, directory, dirs_exist_ok=True, copy_function=shutil.copyfile)
     tables = parse_toml((HEADERS / "tables.toml").read_text(encoding="utf-8"))
+    texts = _texts_in(project)
     included, tested = set(), set()
-    queries: list[tuple[str, int, str]] = []
-    for path, text in _texts_in(project):
+    for path, text in texts.items():
         included.update(_INCLUDE.findall(text))
         tested.update(_TESTED_INCLUDE.findall(text))
-        if not _NOT_THE_EXTENSION.fullmatch(str(path.relative_to(project))):
-            queries += _host_queries(path, text)
         if path.suffix != ".py" and (joined := join_launch_brackets(text)) != text:
             path.unlink()  # It may be a link, or read-only.
             path.write_bytes(os.fsencode(joined))
+            texts[path] = joined
     # A project that tests for a header has its own answer to that header's absence.
     for name in included - tested:
         for pattern, replacement in tables["headers"].items():
@@ -81,17 +91,17 @@ def install_layer(
         standard=standard,
         intrinsics=intrinsic_names(),
         macros=tables["macros"],
-        host_queries=queries,
+        host_queries=list(_host_queries(project, texts)),
         vouched=vouched,
         targets=targets,
     )
     (directory / "layer.json").write_text(json.dumps(layer._asdict()))
-    _install_hipify_hook(site_packages, _files_to_hipify(project, included))
+    _install_hipify_hook(site_packages, _files_to_hipify(project, texts))
 
 
 def join_launch_brackets(text: str) -> str:
     """Rewrite a launch such as `k << <1, 64 >> >(x)`, which only nvcc accepts."""
-    if not re.search(r"<\s+<\s*<|<<\s+<|>\s+>\s*>\s*\(|>>\s+>\s*\(", text):
+    if not _SPACED_BRACKET.search(text):
         return text
     for launch in _LAUNCH.finditer(blank_comments_and_literals(text)):
         if not launch[1]:  # As in `operator<< <T>`.
@@ -113,14 +123,14 @@ def intrinsic_names() -> list[str]:
 
 
 def wavefront_warnings(environment: BuildEnvironment) -> tuple[str, ...]:
-    """Return a warning for each hard-coded wavefront size that the launcher has seen."""
+    """Return a warning for each line that the launcher suspects of giving wrong results."""
     journal = environment.launcher.journal() if environment.launcher else []
     entries = {line.partition(" ")[2] for line in journal if line.startswith(f"{WARNING} ")}
     if not entries:
         return ()
     workspace = environment.workspace
     log = workspace.log_file.read_text(encoding="utf-8", errors="replace")
-    sources = {os.path.relpath(p, workspace.root) for p, _ in _texts_in(environment.project)}
+    sources = {os.path.relpath(p, workspace.root) for p in _texts_in(environment.project)}
     source_map = SourceMap(workspace.root, environment.project, log, sources)
     found = {}
     for file, line, reason in map(json.loads, sorted(entries)):
@@ -129,29 +139,59 @@ def wavefront_warnings(environment: BuildEnvironment) -> tuple[str, ...]:
     warnings = [text for _, text in sorted(found.items())]
     if len(warnings) > _MAX_WARNINGS:
         warnings[_MAX_WARNINGS:] = [
-            f"{len(warnings) - _MAX_WARNINGS} more lines assume a wavefront size"
+            f"{len(warnings) - _MAX_WARNINGS} more lines may give wrong results on AMD GPUs"
         ]
     return tuple(warnings)
 
 
-def _texts_in(project: Path) -> Iterator[tuple[Path, str]]:
-    for path in sorted(files.files_below(project)):
-        if (_CODE.fullmatch(path.suffix) or path.suffix == ".py") and path.is_file():
-            yield path, os.fsdecode(files.content_of(path) or b"")
+def _texts_in(project: Path) -> dict[Path, str]:
+    """Return the text of the project's code, and of every file that it includes."""
+    paths = [path for path in sorted(files.files_below(project)) if path.is_file()]
+    texts: dict[Path, str] = {}
+    found = [path for path in paths if path.suffix in (*_SUFFIXES, ".py")]
+    while found:
+        texts |= {path: os.fsdecode(files.content_of(path) or b"") for path in found}
+        names = _included_names(texts[path] for path in found)
+        found = [path for path in paths if path.name in names and path not in texts]
+    return texts
 
 
-def _host_queries(path: Path, text: str) -> Iterator[tuple[str, int, str]]:
-    """Yield where a file asks for the GPU's wavefront size, which it may pass to any kernel."""
-    if not re.search("(?i)warp_?size", text):
-        return
-    if path.suffix == ".py":
-        found = re.finditer(r"get_device_properties\(.*\)\.warp_size\b", text)
-    else:
-        # The guard never sees these files, so a constant in them counts too.
-        macro = _HOST_CONSTANT if path.suffix in (".cpp", ".cc", ".cxx") else ""
-        found = re.finditer(_HOST_QUERY.pattern + macro, blank_comments_and_literals(text))
-    for query in found:
-        yield str(path), text.count("\n", 0, query.start()) + 1, query[0].lstrip(".-> ")
+def _included_names(texts: Iterable[str]) -> set[str]:
+    return {name.rpartition("/")[2] for text in texts for name in _INCLUDE.findall(text)}
+
+
+def _host_queries(project: Path, texts: dict[Path, str]) -> Iterator[tuple[str, int, str]]:
+    """Yield where host code gets the GPU's wavefront size, which it may pass to any kernel."""
+    texts = {
+        path: text
+        for path, text in texts.items()
+        if not _NOT_THE_EXTENSION.fullmatch(str(path.relative_to(project)))
+    }
+    host_code = _host_code(texts)
+    for path, text in texts.items():
+        if not re.search("(?i)(warp|wave|wavefront)_?size", text):
+            continue
+        if path.suffix == ".py":
+            asks_torch = "get_device_properties" in text or "version.hip" in text
+            found = re.finditer(_PYTHON_QUERY, text if asks_torch else "")
+        else:
+            # The guard never sees these files beside a kernel, so a constant in them counts too.
+            pattern = f"{_HOST_QUERY}|{_HOST_CONSTANT}" if path in host_code else _HOST_QUERY
+            found = re.finditer(pattern, blank_comments_and_literals(text))
+        for query in found:
+            yield str(path), text.count("\n", 0, query.start()) + 1, query[0].lstrip(".-> ")
+
+
+def _host_code(texts: dict[Path, str]) -> set[Path]:
+    """Return the sources with no device code, and those of their headers that have none."""
+    plain = {path for path, text in texts.items() if not re.search("__(global|device)__|<<<", text)}
+    found = {path for path in texts if path.suffix in _HOST_SUFFIXES}
+    host_code = found | {path for path in plain if path.suffix in (".cu", ".hip")}
+    while found:
+        names = _included_names(texts[path] for path in found)
+        found = {path for path in plain - host_code if path.name in names}
+        host_code |= found
+    return host_code
 
 
 def standard_of(torch: Path) -> int:
@@ -160,24 +200,22 @@ def standard_of(torch: Path) -> int:
     return max(map(int, re.findall(rb"""['"](?:-std=)?c\+\+(\d\d)['"]""", text)), default=17)
 
 
-def _files_to_hipify(project: Path, included: set[str]) -> list[str]:
+def _files_to_hipify(project: Path, texts: dict[Path, str]) -> list[str]:
     """Return the names of the included files that do not compile unless hipify processes them.
 
     Those are the files in a directory that hipify copies, the files that use CUDA unconditionally,
     and the files that include one of these. Any other file is better left as it is.
     """
-    names = {name.rpartition("/")[2] for name in included}
+    names = _included_names(texts.values())
     needed: set[str] = set()
     includes: dict[str, set[str]] = {}
-    for path in files.files_below(project):
-        if path.name not in names or not path.is_file():
+    for path, text in texts.items():
+        if path.name not in names:
             continue
-        text = os.fsdecode(files.content_of(path) or b"")
         if re.search("cuda|CUDA|THC", str(path.parent.relative_to(project))):
             needed.add(path.name)
         elif not _HANDLES_HIP.search(text):
-            own = includes.setdefault(path.name, set())
-            own.update(name.rpartition("/")[2] for name in _INCLUDE.findall(text))
+            includes.setdefault(path.name, set()).update(_included_names([text]))
             if _USES_CUDA.search(text):
                 needed.add(path.name)
     while more := {name for name in includes.keys() - needed if includes[name] & needed}:

@@ -4,17 +4,25 @@ import codecs
 import os
 import re
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+# As in `# 12 "file.h" 2`.
 _LINE_MARKER = re.compile(r'\n# (\d+) "(.*)"[ \d]*(?=\n)')
+# Comments, raw strings, strings and characters, but not the separator in 1'000.
 _COMMENT_OR_LITERAL = re.compile(
     r'//(?:\\\n|[^\n])*|/\*.*?\*/|\b(?:u8|[uUL])?R"([^\s(]*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"'
     r"|(?<![0-9a-fA-F])'(?:\\.|[^'\\\n])+'",
     re.DOTALL,
 )
+# From what `__device__` or `__global__` expands to, up to the opening brace.
 _DEVICE_FUNCTION = re.compile(r"\(\((?:device|global)\)\)[^;{}]*\{")
 _MACRO = re.compile(r"^#.*", re.MULTILINE)
+# The words before a name that is being declared: `static const unsigned`, `Mask&` or `enum {`.
+_SPECIFIERS = re.compile(
+    r"(?<![\w:])(?:(?!return|else|case)[A-Za-z_][\w:]*(?:&?\s+|\s+&))+$|enum[^;}]*[{,]\s*$"
+)
 COMMAND_LINE = "<command line>"
 
 
@@ -23,6 +31,13 @@ class CodeLine(NamedTuple):
 
     file: str
     line: int
+
+
+class Declaration(NamedTuple):
+    """Where a name is declared, and the words before it."""
+
+    offset: int
+    specifiers: str
 
 
 def blank_comments_and_literals(text: str) -> str:
@@ -60,30 +75,67 @@ class Code:
         """The code, and the definitions of the project's macros."""
         self.text = _MACRO.sub(lambda found: " " * len(found[0]), self.with_macros)
         self.names = set(re.findall(r"[A-Za-z_]\w*", self.text))
+        self._declarations: dict[str, list[Declaration]] = {}
 
     def place_of(self, match: re.Match[str]) -> CodeLine:
         """Return where a match in any of the three texts starts."""
         return self.places[self.with_strings.count("\n", 0, match.start())]
 
-    def sources(self) -> Iterator[tuple[str, str]]:
-        """Yield each file with its text before preprocessing, without comments and strings."""
-        for file in dict.fromkeys(place.file for place in self.places):
-            if Path(file).is_file():
-                yield file, blank_comments_and_literals(os.fsdecode(Path(file).read_bytes()))
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        """Each file's text before preprocessing, without comments and strings."""
+        files = dict.fromkeys(place.file for place in self.places)
+        return {
+            file: blank_comments_and_literals(os.fsdecode(Path(file).read_bytes()))
+            for file in files
+            if Path(file).is_file()
+        }
 
     def defines(self, name: str) -> bool:
-        """Return whether the project has a device function, type or macro called `name`."""
+        """Return whether the project has a function, type or macro called `name`."""
         declarations = (
-            rf"\(\(device\)\)[^;{{}}=]*\b{name}\s*\(|\btypedef\b[^;]*\b{name}\s*;"
-            rf"|\b(?:struct|class|using|namespace)\s+{name}\s*[={{;]|#define {name}\b"
+            rf"\btypedef\b[^;]*\b{name}\s*;|#define {name}\b"
+            rf"|\b(?:struct|class|using|namespace)\s+{name}\s*(?:[={{;]|:(?!:))"
         )
-        return bool(re.search(declarations, self.with_macros))
+        return self.has_function(name) or bool(re.search(declarations, self.with_macros))
+
+    def has_function(self, name: str) -> bool:
+        """Return whether the project has a device function, a kernel or a lambda called `name`."""
+        declarations = (
+            rf"\(\((?:device|global)\)\)(?:[^;{{}}=]|==)*\b{name}\s*\(|auto {name}\s*=\s*\["
+        )
+        return bool(re.search(declarations, self.text))
+
+    def declaration(self, name: str, position: int) -> Declaration | None:
+        """Return the last declaration of `name` before an offset. Scopes are ignored."""
+        if name not in self._declarations:
+            # The pattern starts with the name, and not with \b, to be searched for quickly.
+            uses = (use.start() for use in re.finditer(rf"{name}\b(?<!\w{name})", self.text))
+            self._declarations[name] = [
+                Declaration(use, words[0])
+                for use in uses
+                if (words := _SPECIFIERS.search(self.text, max(use - 60, 0), use))
+            ]
+        earlier = [each for each in self._declarations[name] if each.offset < position]
+        return earlier[-1] if earlier else None
+
+    def type_of(self, name: str, position: int) -> str:
+        """Return text that shows a variable's type: its own, its alias's, or `auto`'s value."""
+        if not (declaration := self.declaration(name, position)):
+            return ""
+        words = declaration.specifiers.replace("&", " ").split()
+        if "auto" in words:
+            return self.text[declaration.offset : self.text.find(";", declaration.offset)]
+        alias = re.escape(words[-1].rpartition(":")[2])
+        aliased = re.search(rf"using {alias}\s*=[^;]*|typedef [^;]*\b{alias}\s*;", self.text)
+        return aliased[0] if aliased else declaration.specifiers
 
     def arguments(self, call: re.Match[str]) -> list[str]:
         """Return the arguments that follow `call`, which ends with an opening bracket."""
         is_template = call[0].endswith("<")
         opening, closing = ("([{<", ")]}>") if is_template else ("([{", ")]}")
         arguments, depth, start = [], 0, call.end()
+        # A cast is one token, so that its angle brackets are not counted.
         for found in re.compile(r"\w+_cast\s*<[^<>]*>|[][(){}<>,]").finditer(self.text, start):
             depth += (found[0] in opening) - (found[0] in closing)
             if depth < 0 or (depth == 0 and found[0] == ","):

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from hipbuild.builder.launcher.check_only import compile_flags
 from hipbuild.builder.launcher.command import Command, SourceFile, expand_response_files
-from hipbuild.builder.launcher.cuda import DIRECTORY, guard, needs, nvcc
+from hipbuild.builder.launcher.cuda import DIRECTORY, branches, guard, needs, nvcc
 from hipbuild.builder.launcher.cuda.code import COMMAND_LINE, Code, CodeLine
 from hipbuild.builder.launcher.cuda.guard import Hazard
 from hipbuild.builder.launcher.setup import Setup
@@ -27,6 +27,8 @@ WARNING = "wavefront"
 """The first word of a warning in the launcher's journal."""
 
 _MAX_ERRORS = 8
+_EMPTIED = "this #if removes the whole body, because HIP does not define __CUDA_ARCH__"
+# The paths in a workspace that are not the project's code.
 _NOT_OWN = re.compile(r"(toolchain|tools|launcher)/|.*/torch/include/")
 
 
@@ -184,9 +186,10 @@ class _Decisions:
             constant = [*constant, *guard.warp_size_outside_device_code(code)]
 
         fact = f"{target} has wavefronts of {size}"
-        for (file, line), reason in self._unvouched(source, verdict.warnings):
-            entry = [_absolute(file), line, f"{reason}, but {fact}"]
-            self._setup.record(WARNING, json.dumps(entry))
+        warnings = [Hazard(place, f"{reason}, but {fact}") for place, reason in verdict.warnings]
+        warnings += [Hazard(place, _EMPTIED) for place in branches.emptied_bodies(code)]
+        for (file, line), reason in self._unvouched(source, warnings):
+            self._setup.record(WARNING, json.dumps([_absolute(file), line, reason]))
         against = {
             _WARPS: warps,
             _HALF_SHUFFLES: verdict.against_half_shuffles,

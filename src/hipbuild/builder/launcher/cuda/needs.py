@@ -16,14 +16,30 @@ ACTIVEMASK = "-DHIPBUILD_ACTIVEMASK"
 PARTITIONS = "-DHIPBUILD_PARTITIONS"
 
 _PLAIN_SHUFFLES = ("__shfl", "__shfl_up", "__shfl_down", "__shfl_xor")
+_HALF_TYPE = re.compile(r"(?:__)?(?:nv_)?half2?|(?:__hip|(?:__)?nv)_bfloat162?")
+# As in `tile.shfl_down(`.
+_GROUP_SHUFFLE = re.compile(r"\.\s*shfl(?:_up|_down|_xor)?\s*\(")
+# `cub::` but not `at::cuda::cub::`, or `using namespace cub;`.
 _USES_CUB = re.compile(r"(?<![\w:])(::)?cub::|namespace cub;")
+# The project has its own namespace of that name, or sees torch's.
 _HAS_OTHER_CUB = re.compile(r"namespace (\w+::)*cub\s*[{=]|using namespace (::)?at::(cuda|hip);")
+# HIP 7 declares `const struct { ... } warpSize{};`.
 _RUN_TIME_WARP_SIZE = re.compile(r"\} warpSize\s*(\{\})?;")
-_MAY_NEED_CONSTANT = re.compile(
-    r"(?:\b(?:const|constexpr|static_assert|enum|case|launch_bounds|amdgpu_\w+)\b|\(\(shared\)\))"
-    r"(?:[^;{}]|\{(?=[^;{}]*\}))*(?<![.>])\bwarpSize\b"
-    r"|\w[ \t]+\w+(?:\[[^];]*\])*\[[^];]*\bwarpSize\b|\w<[^;<>]*\bwarpSize\b[^;<>]*>"
+# Each of these ends where a warpSize would have to be a constant.
+_CONSTANT_CONTEXTS = (
+    # `constexpr int n = `, `enum { n = ` or `__shared__ float sums[`
+    r"(?:\b(?:const|constexpr|static_assert|enum|case|launch_bounds|alignas|aligned|amdgpu_\w+)\b"
+    r"|\(\(shared\)\))(?:[^;{}]|\{(?=[^;{}]*\}))*",
+    # `constexpr int lanes() { return `
+    r"\bconstexpr\b[^;{}]*\)[\w\s]*\{[^{}]*",
+    # `float sums[4][`, `float* rows[` or `float a[4], b[`
+    r"(?:[\w>](?:[ \t]+\*?|\*[ \t]+)|\],\s*)\w+(?:\[[^];]*\])*\[[^];]*",
+    # `template <int N = `
+    r"\btemplate\s*<[^;{}()]*",
+    # `sum<float, ` or `Tile<pair<int, int>, `, if a closing bracket follows
+    r"\w<(?:[^;<>]|<[^;<>]*>)*(?=warpSize[^;<>]*>)",
 )
+_MAY_NEED_CONSTANT = re.compile(rf"(?:{'|'.join(_CONSTANT_CONTEXTS)})(?<![.>])\bwarpSize\b")
 
 
 def flags_for(codes: Collection[Code], intrinsics: list[str], macros: dict[str, str]) -> list[str]:
@@ -58,16 +74,23 @@ def _switches(code: Code, macros: dict[str, str]) -> Iterator[str]:
     plain = code.names.intersection(_PLAIN_SHUFFLES) if "Half" in code.names else set()
     if plain and "__shfl(__half" in code.outside and not any(map(code.defines, plain)):
         yield HALF_SHUFFLES
+    if _GROUP_SHUFFLE.search(code.text) and not any(map(code.defines, _PLAIN_SHUFFLES)):
+        yield "-DHIPBUILD_GROUP_SHUFFLES"
+    if _undefined(code, ["atomicAdd"]) and any(map(_HALF_TYPE.fullmatch, code.names)):
+        yield "-DHIPBUILD_HALF_ATOMICS"
     if guard.has_cuda_active_masks(code):
         yield ACTIVEMASK
     partitions = _undefined(code, ("labeled_partition", "binary_partition"))
+    # A newer HIP may define them: `labeled_partition(const ...) {`.
     if any(not re.search(rf"{name}\(const[^;{{]*\{{", code.outside) for name in partitions):
         yield PARTITIONS
     if _USES_CUB.search(code.text) and not _HAS_OTHER_CUB.search(code.text):
         yield "-DHIPBUILD_CUB"
-    for name in sorted(_undefined(code, macros)):
+    definitions = {macro.partition("(")[0]: f"-D{macro}={text}" for macro, text in macros.items()}
+    for name in sorted(_undefined(code, definitions)):
+        # A library may declare it: `typedef ... name;`, `using name =` or `name(`.
         if not re.search(rf"{name}\b(?<!\w{name})\s*[;=(]", code.outside):
-            yield f"-D{name}={macros[name]}"
+            yield definitions[name]
 
 
 def _undefined(code: Code, names: Iterable[str]) -> set[str]:

@@ -13,6 +13,7 @@ from hipbuild.builder.launcher.flags import COMPILING_WITH_VALUE
 
 _FLUSH = "-fgpu-flush-denormals-to-zero"
 _APPROXIMATE = "-fno-hip-fp32-correctly-rounded-divide-sqrt"
+_NO_FLUSH = "-fno-gpu-flush-denormals-to-zero"
 _PRECISE = "-fhip-fp32-correctly-rounded-divide-sqrt"
 
 # These only tune or describe NVIDIA's compiler and GPUs.
@@ -52,7 +53,7 @@ _SWITCHES = {
     "generate-nonsystem-dependencies-with-compile": ["-MMD"],
 }
 _CHOICES = {
-    "ftz": {"true": [_FLUSH], "false": ["-fno-gpu-flush-denormals-to-zero"]},
+    "ftz": {"true": [_FLUSH], "false": [_NO_FLUSH]},
     "fmad": {"true": [], "false": ["-Xarch_device", "-ffp-contract=off"]},
     # clang has one flag for both. Being more precise than requested is harmless.
     "prec-div|prec-sqrt": {"true": [_PRECISE], "false": []},
@@ -78,11 +79,14 @@ _PREFIXES = {
 }
 _HOST_OPTIONS = re.compile("compiler-options|Xcompiler")
 _OPTIONS_FILE = re.compile("options-file|optf")
+# The value of nvcc's `-Werror all-warnings,reorder`. clang's -Werror has none.
 _WARNING_KINDS = re.compile(
     "(,?(all-warnings|cross-execution-space-call|default-stream-launch|missing-launch-bounds"
     "|ext-lambda-captures-this|reorder|deprecated-declarations))+"
 )
+# Flags for the host compiler that clang would apply to device code too, such as -ffast-math.
 _CHANGES_DEVICE_CODE = re.compile(r"-O.*|-f.*(math|fp-|unroll|inline).*")
+# `-name`, `--name=value`, or `--name value` in one argument.
 _OPTION = re.compile(r"--?([A-Za-z][\w-]*)(?:[= ](.*))?", re.DOTALL)
 _CLANG_TAKES_A_VALUE = {*COMPILING_WITH_VALUE, "-Xclang", "-Xlinker", "-o", "-D", "-I", "-MF"}
 
@@ -98,6 +102,9 @@ def translate(arguments: list[str]) -> list[str]:
             translated += [argument, pending.pop()]
         elif argument == "-x" and pending[-1:] == ["cu"]:
             translated += [argument, pending.pop().replace("cu", "hip")]
+        elif argument.startswith("-U__CUDA_NO_HALF"):
+            # torch switches the operators of __half off for both vendors, under different names.
+            translated += [argument, argument.replace("CUDA", "HIP")]
         elif not option:
             translated.append(argument)
         elif (flags := _for_switch(option[1])) is not None:
@@ -108,6 +115,10 @@ def translate(arguments: list[str]) -> list[str]:
             translated += [argument] if flags is None else flags
             if flags is not None and option[2] is None:
                 del pending[-1:]
+    # A request for precision overrides --use_fast_math, whichever comes first.
+    for precise, fast in ((_NO_FLUSH, _FLUSH), (_PRECISE, _APPROXIMATE)):
+        if precise in translated and fast not in arguments:
+            translated = [flag for flag in translated if flag != fast]
     return translated
 
 
@@ -142,6 +153,7 @@ def _for_option(name: str, value: str) -> list[str] | None:
 
 def _for_host(value: str) -> Iterator[str]:
     """Yield the flags in a value such as `-fPIC,-O3` or `'-fPIC -O3'`."""
+    # A comma separates flags, unless it is escaped or belongs to one such as -Wl,-z,now.
     for flag in re.split(r"\s+|(?<!-W[lap])(?<!\\),(?=-)", re.sub("[\"']", "", value).strip(" ,")):
         if _CHANGES_DEVICE_CODE.fullmatch(flag):
             yield "-Xarch_host"

@@ -28,6 +28,7 @@ _SHADOWED_HIP_BRANCH = re.compile(
     rb"(?:(?!__HIP).)*?#[ \t]*elif[^\n]*__HIP)",
     re.DOTALL,
 )
+# As in `#include HEADER`.
 _COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include[ \t]+\w")
 
 
@@ -70,6 +71,7 @@ def _change(names: dict[str, Any]) -> None:
         return results
 
     names["hipify"] = hipify
+    # hipify follows `#include "any"`. For the wanted names, it now follows `# include"name"` too.
     is_wanted = rf'(?=.(?:[^">\n]*/)?(?:{"|".join(map(re.escape, wanted))})[">])'
     directive = rf"#(?:include |[ \t]*include[ \t]*{is_wanted})"
     names["RE_QUOTE_HEADER"] = re.compile(rf'{directive}"([^"]+)"')
