@@ -196,10 +196,10 @@ def compile_pass(tmp_path, monkeypatch):
         clangs = [compiler] if "clang" in compiler else []
         setup = Setup(str(Path.cwd()), [], {}, clangs, [], True, False, [], None, {}, "no pool")
         setup = setup._replace(shared_includes=([], ["lib.h"]))
-        setup.folder.mkdir()
+        setup.directory.mkdir()
         setup.empty_header.touch()
         command = [compiler, "-O1", f"-I{tmp_path}/library", *flags]
-        job = Pass("plain", command, ["a.cpp"], setup.folder, is_verbose=False)
+        job = Pass("plain", command, ["a.cpp"], setup.directory, is_verbose=False)
         result = run_pass(job, setup, compiler)
         assert result.status == 0, result.messages
         call(*command, "-c", "a.cpp", "-o", "plain.o")
@@ -247,11 +247,11 @@ def test_a_hard_link_made_during_the_compile_does_not_disable_the_header(package
     write_script(compiler, f'#!/bin/sh\ncase "$*" in *c++-header*) {link}; esac\nexec g++ "$@"\n')
     setup = Setup(str(Path.cwd()), [], {}, [], [], False, False, [], None, {}, "no pool")
     setup = setup._replace(shared_includes=([], ["heavy/all.h"]))
-    setup.folder.mkdir()
+    setup.directory.mkdir()
     setup.empty_header.touch()
     Path("a.cpp").write_text("#include <heavy/all.h>\n")
     command = [str(compiler), "-DLEVEL=1", f"-I{tmp_path}/library"]
-    job = Pass("plain", command, ["a.cpp"], setup.folder, is_verbose=False)
+    job = Pass("plain", command, ["a.cpp"], setup.directory, is_verbose=False)
     assert run_pass(job, setup, "g++").status == 0
     assert Path("link").exists()
     assert "header plain a.cpp" in setup.journal.read_text()

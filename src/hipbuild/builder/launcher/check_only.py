@@ -92,7 +92,7 @@ def check(compiler: str, command: Command, setup: Setup) -> int:
             device = ["--offload-device-only", "-Qunused-arguments", "-ferror-limit=100"]
             passes = [[*device, *target] for target in _targets_to_check(command)]
         for pass_flags in passes:
-            with tempfile.TemporaryDirectory(dir=setup.folder) as name:
+            with tempfile.TemporaryDirectory(dir=setup.directory) as name:
                 directory = Path(name)
                 header = _header_flags(
                     compiler, command, source, pass_flags, directory, setup=setup
@@ -119,14 +119,14 @@ def _header_flags(
     if command.reason_not_to_split or option != "--offload-arch":
         return []
     arguments = device_command([compiler, *setup.flags, *command.compiling], "-cuid=check", target)
-    job = Pass(target, arguments, source.words, directory, is_verbose=False)
+    job = Pass(target, arguments, source.arguments, directory, is_verbose=False)
     return precompiled_header_flags(job, setup, setup.compilers[compiler][1])
 
 
 def compile_flags(command: Command) -> Iterator[str]:
     """Yield the command's arguments without its sources, outputs, targets and linker inputs."""
     sources = {source.path for source in command.sources}
-    arguments = iter(command.words)
+    arguments = iter(command.arguments)
     for argument in arguments:
         if argument in ("-o", "-x", "-MF", "-MT", "-MQ", *flags.LINKING_WITH_VALUE):
             next(arguments, None)
@@ -183,7 +183,7 @@ class _Check:
                 "ptx": ptx,
                 "has_missing_headers": self._stubs.exists(),
             }
-            path = setup.folder / RESULTS / f"{self._output.parent.name}.json"
+            path = setup.directory / RESULTS / f"{self._output.parent.name}.json"
             path.parent.mkdir(exist_ok=True)
             path.write_text(json.dumps(result))
 
@@ -226,7 +226,7 @@ class _Check:
         return list(find_ptx(os.fsdecode(self._preprocessed.read_bytes())))
 
     def _errors_of(self, output: Path, *action: str) -> str:
-        command = [*self._arguments, *action, *self._source.words, "-o", str(output)]
+        command = [*self._arguments, *action, *self._source.arguments, "-o", str(output)]
         result = subprocess.run(command, capture_output=True, check=False)
         errors = (os.fsdecode(result.stderr) or "\n") if result.returncode else ""
         if errors:

@@ -22,7 +22,7 @@ class SourceFile(NamedTuple):
     """Whether -x set the language. Otherwise the driver decides: g++ compiles .c files as C++."""
 
     @property
-    def words(self) -> list[str]:
+    def arguments(self) -> list[str]:
         """The arguments that pass this file to a compiler."""
         return ["-x", self.language, self.path] if self.has_explicit_language else [self.path]
 
@@ -31,7 +31,7 @@ class Command:
     """The parsed arguments of one compiler invocation."""
 
     def __init__(self, arguments: Iterable[str]) -> None:
-        self.words = list(arguments)
+        self.arguments = list(arguments)
         self.compiling: list[str] = []
         """The flags that every pass gets."""
         self.bundling: list[str] = []
@@ -44,7 +44,7 @@ class Command:
         self.unknown: list[str] = []
         """The arguments that the launcher does not understand."""
         self._language: str | None = None
-        remaining = iter(self.words)
+        remaining = iter(self.arguments)
         for argument in remaining:
             self._parse("-include" if argument == "--include" else argument, remaining)
 

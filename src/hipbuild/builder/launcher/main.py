@@ -59,10 +59,14 @@ def _launch(compiler: Compiler, arguments: list[str]) -> int:
     if is_hip and setup.code_object_version:
         flag = f"-mcode-object-version={setup.code_object_version}"
         arguments = [flag, *arguments]
-        command = Command([flag, *command.words])
-    if is_hip and setup.compress and not any(map(_DISABLES_COMPRESSION.fullmatch, command.words)):
+        command = Command([flag, *command.arguments])
+    if (
+        is_hip
+        and setup.compress
+        and not any(map(_DISABLES_COMPRESSION.fullmatch, command.arguments))
+    ):
         arguments = [*arguments, "--offload-compress"]
-        command = Command([*command.words, "--offload-compress"])
+        command = Command([*command.arguments, "--offload-compress"])
         # Every runtime that supports compressed bundles can read version 2.
         os.environ["COMPRESSED_BUNDLE_FORMAT_VERSION"] = "2"
     if check_only.applies_to(command, setup):
@@ -75,7 +79,7 @@ def _launch(compiler: Compiler, arguments: list[str]) -> int:
     bundlers = {source: compiler.bundler_for(command, source) for source in with_device_code}
     if not all(bundlers.values()):
         return _run_unsplit(compiler, arguments, command, "clang would run unexpected subcommands")
-    with tempfile.TemporaryDirectory(dir=setup.folder) as temporary:
+    with tempfile.TemporaryDirectory(dir=setup.directory) as temporary:
         objects = {}
         for number, source in enumerate(command.sources):
             directory = Path(temporary, str(number))

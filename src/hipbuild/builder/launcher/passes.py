@@ -227,6 +227,6 @@ def _run(job: Pass, header_flags: Sequence[str], arguments: list[str], setup: Se
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
     listed = read_depfile(job.depfile) if result.returncode == 0 else []
     files = [
-        name for name in listed if not name.startswith((f"{setup.folder}/", VIRTUAL_WORKSPACE))
+        name for name in listed if not name.startswith((f"{setup.directory}/", VIRTUAL_WORKSPACE))
     ]
     return PassResult(exit_status(result), result.stdout, files)

@@ -63,7 +63,7 @@ class Header(NamedTuple):
     @property
     def file(self) -> Path:
         """The build's own copy, which is safe from eviction by other builds."""
-        return self.setup.folder / "headers" / f"{self.key}.gch"
+        return self.setup.directory / "headers" / f"{self.key}.gch"
 
     def flags(self, directory: Path) -> list[str]:
         """Return the flags that load the header. They must come before any other -include."""
@@ -168,7 +168,7 @@ def header_for(
     files = [name.removeprefix(root) for name in content.files]
     key_parts = [identity, scanned.language, str(Path.cwd()) if is_renamed else "", *names, *files]
     key_parts += (
-        flag if flag.startswith("-D") else setup.without_places(flag) for flag in relevant
+        flag if flag.startswith("-D") else setup.normalize_paths(flag) for flag in relevant
     )
     source_hashes = _hashes_of(sources)
     hashed = os.fsencode("\0".join(key_parts)) + _hashes_of([content.text]) + source_hashes

@@ -148,7 +148,7 @@ def _inner_command(report: bytes, setup: Setup) -> list[str]:
         if re.match(r" \S.* -cc1 ", line):
             arguments += split_command(line)
         elif re.match(r" \S.*/cc1(plus)? -", line):  # GCC does not quote a path that has a space.
-            arguments += setup.without_places(line).split()
+            arguments += setup.normalize_paths(line).split()
     return arguments
 
 

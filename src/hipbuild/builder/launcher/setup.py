@@ -52,29 +52,29 @@ class Setup(NamedTuple):
         return cls(**json.loads(Path(path).read_bytes()))
 
     @property
-    def folder(self) -> Path:
+    def directory(self) -> Path:
         """The directory of the launcher's own files."""
         return Path(self.workspace, "launcher")
 
     @property
     def file(self) -> Path:
         """The JSON file that contains these settings."""
-        return self.folder / "setup.json"
+        return self.directory / "setup.json"
 
     @property
     def journal(self) -> Path:
         """The log with one line for each outcome, such as `cached`, `parsed` or `compiled`."""
-        return self.folder / "journal"
+        return self.directory / "journal"
 
     @property
     def empty_header(self) -> Path:
         """An empty file. Headers are precompiled by force-including them in it."""
-        return self.folder / "empty.h"
+        return self.directory / "empty.h"
 
     @property
     def placeholder(self) -> Path:
         """The file that a host pass embeds in place of device code."""
-        return self.folder / "placeholder"
+        return self.directory / "placeholder"
 
     def write(self) -> None:
         """Save these settings for the launcher to read."""
@@ -88,14 +88,14 @@ class Setup(NamedTuple):
 
     def is_in_workspace(self, path: str) -> bool:
         """Return whether `path` is in the workspace, under any of the workspace's paths."""
-        return self.without_places(path).startswith("<.>")
+        return self.normalize_paths(path).startswith("<.>")
 
     def is_in_project(self, path: str) -> bool:
         """Return whether `path` belongs to the project, and not to a library or the toolchain."""
         if not path.startswith("/"):
             return True
         return self.is_in_workspace(path) and not _PROVIDED_BY_HIPBUILD.match(
-            self.without_places(path)
+            self.normalize_paths(path)
         )
 
     def with_real_torch(self, argument: str) -> str:
@@ -111,7 +111,7 @@ class Setup(NamedTuple):
                 return f"{flag}{self.torch / path.relative_to(torch)}"
         return argument
 
-    def without_places(self, text: str) -> str:
+    def normalize_paths(self, text: str) -> str:
         """Replace each directory that differs between builds with its fixed name, such as `<.>`."""
         for directory, name in self.places:
             text = text.replace(directory, f"<{name}>")
@@ -119,7 +119,7 @@ class Setup(NamedTuple):
 
     def digest(self, *parts: str) -> str:
         """Hash `parts` and the current directory, independently of the user and the workspace."""
-        text = self.without_places("\0".join([str(Path.cwd()), *parts, ""]))
+        text = self.normalize_paths("\0".join([str(Path.cwd()), *parts, ""]))
         # A directory that is reached through a symlink has one prefix map for each of its paths.
         text = _REPEATED_MAP.sub(r"\1", text)
         return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]

@@ -41,7 +41,7 @@ class Compiler(NamedTuple):
         Return None unless clang would take the usual steps: compile for each target, bundle the
         results, and embed the bundle in the host object.
         """
-        arguments = [self.path, *command.compiling, *command.bundling, "-c", *source.words]
+        arguments = [self.path, *command.compiling, *command.bundling, "-c", *source.arguments]
         steps = steps_of(arguments)[-2:]
         if len(steps) < 2 or "-fcuda-include-gpubinary" not in steps[1]:
             return None
@@ -62,7 +62,9 @@ class Compiler(NamedTuple):
         passes = []
         is_verbose = "-v" in command.options
         for number, (title, arguments) in enumerate(commands.items()):
-            passes.append(Pass(title, arguments, source.words, directory / str(number), is_verbose))
+            passes.append(
+                Pass(title, arguments, source.arguments, directory / str(number), is_verbose)
+            )
             passes[-1].directory.mkdir()
         *devices, host = passes
         included = [source.path, *self._run_all(passes)]

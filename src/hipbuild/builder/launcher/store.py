@@ -40,7 +40,7 @@ def put(key: str, directory: Path, messages: bytes, setup: Setup) -> None:
 def _ccache(key: str, directory: Path, setup: Setup) -> "subprocess.CompletedProcess[bytes]":
     assert setup.ccache
     (directory / "key.ii").write_text(key)
-    command = [setup.ccache, str(setup.folder / STUB_COMPILER), "-c", "key.ii", "-o", "stored.o"]
+    command = [setup.ccache, str(setup.directory / STUB_COMPILER), "-c", "key.ii", "-o", "stored.o"]
     # A project's CCACHE_ settings could make ccache confuse two keys, and variables such as
     # COMPILER_PATH would add this build's directories to its key.
     variables = {k: v for k, v in os.environ.items() if k in ("PATH", "LD_LIBRARY_PATH")}

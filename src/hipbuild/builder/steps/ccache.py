@@ -37,7 +37,7 @@ def find_ccache(toolchain_roots: Iterable[Path]) -> Path | None:
 class CompilerCache:
     """Where compiled passes and the results of the launcher's self-tests are stored."""
 
-    folder: Path
+    directory: Path
     size: str
     remote: str | None
     memo: Memo
@@ -62,7 +62,7 @@ class CompilerCache:
     def variables(self) -> dict[str, str]:
         """Return the environment variables that configure ccache to use this cache."""
         variables = {
-            "CCACHE_DIR": str(self.folder),
+            "CCACHE_DIR": str(self.directory),
             "CCACHE_MAXSIZE": self.size,
             # Ignore the user's ccache.conf, which is meant for their own builds.
             "CCACHE_CONFIGPATH": os.devnull,

@@ -15,7 +15,7 @@ from hipbuild.builder.steps.ccache import PRECOMPILED, CompilerCache, find_ccach
 from hipbuild.builder.steps.environment import BuildEnvironment
 from hipbuild.builder.steps.gpu_tools import install_gpu_tools
 from hipbuild.builder.steps.isolation import arrange_mounts, can_cut_network
-from hipbuild.builder.steps.launcher_trial import REVISION, reason_not_to_split
+from hipbuild.builder.steps.launcher_self_test import REVISION, reason_not_to_split
 from hipbuild.builder.steps.launching import Launcher, path_maps
 from hipbuild.builder.steps.shared_includes import shared_includes
 from hipbuild.builder.steps.workspace import Workspace
@@ -110,7 +110,7 @@ def _launcher_for(
         python_flags=plan.machine.python.cflags,
         headers=[_header(project, name) for name in plan.recipe.precompile],
         shared_includes=shared_includes(project),
-        header_cache=str(cache.folder / PRECOMPILED),
+        header_cache=str(cache.directory / PRECOMPILED),
         header_cache_size=header_cache_size(cache.size),
         ccache_variables=cache.variables() | {"CCACHE_TEMPDIR": str(workspace / "tmp")},
     )
@@ -132,7 +132,7 @@ def _may_split(
         return True
 
     def install_for_test(directory: Path) -> Launcher:
-        variables = replace(cache, folder=directory / "cache", remote=None).variables()
+        variables = replace(cache, directory=directory / "cache", remote=None).variables()
         variables["CCACHE_TEMPDIR"] = str(directory / "tmp")
         headers = [str(directory / "first.h")]
         return install(

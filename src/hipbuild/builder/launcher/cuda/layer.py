@@ -120,7 +120,7 @@ class _Decisions:
         self._layer, self._setup = layer, setup
         listed = [flag.partition("=")[2] for flag in command.bundling if "compress" not in flag]
         targets = ",".join(layer.targets if listed in ([], ["native"]) else listed).split(",")
-        self._sizes = {target: wavefront_of(target, command.words) for target in targets}
+        self._sizes = {target: wavefront_of(target, command.arguments) for target in targets}
 
     def add(self, source: SourceFile) -> None:
         """Decide what one source gets."""
@@ -157,8 +157,11 @@ class _Decisions:
         codes = {}
         for target in (target for target in self._sizes if target not in narrow[1:]):
             command = [*self._arguments, *flags, f"--offload-arch={target}"]
-            command += ["--offload-device-only", "-E", "-dD", "-w", *source.words, "-o", "-"]
-            with slot(self._setup.pool), tempfile.TemporaryFile(dir=self._setup.folder) as output:
+            command += ["--offload-device-only", "-E", "-dD", "-w", *source.arguments, "-o", "-"]
+            with (
+                slot(self._setup.pool),
+                tempfile.TemporaryFile(dir=self._setup.directory) as output,
+            ):
                 run = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, check=False)
                 if run.returncode and b"file not found" not in run.stderr:
                     # Nothing is known about the file, and yet its compile might succeed.
@@ -168,7 +171,7 @@ class _Decisions:
         return codes
 
     def _is_own(self, file: str) -> bool:
-        path = self._setup.without_places(_absolute(file))
+        path = self._setup.normalize_paths(_absolute(file))
         return file[0] != "<" and path.startswith("<.>/") and not _NOT_OWN.match(path[4:])
 
     def _guard(
