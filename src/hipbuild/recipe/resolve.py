@@ -31,6 +31,8 @@ from hipbuild.recipe.model import (
 )
 
 _T = TypeVar("_T", bound=Table)
+# msgspec omits a default from the build key only if it is the same object, not just an equal one.
+_DEFAULT_CUDA = Cuda()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +63,7 @@ class Resolved(Table, frozen=True, kw_only=True):
     make: MakeStep | None
     wheel: WheelStep
     binary: BinaryStep
-    cuda: Cuda = Cuda()
+    cuda: Cuda = _DEFAULT_CUDA
     verify: Verify
     checks: tuple[OwnCheck, ...] = ()
 
@@ -123,7 +125,7 @@ def resolve(recipe: Recipe, facts: Conditions) -> Resolved:
         make=make,
         wheel=wheel,
         binary=binary,
-        cuda=recipe.cuda,
+        cuda=_DEFAULT_CUDA if recipe.cuda == _DEFAULT_CUDA else recipe.cuda,
         verify=verify,
         checks=tuple(check for check in recipe.check if holds(check.when, facts)),
     )
