@@ -154,6 +154,7 @@ def test_mixed_sizes_are_refused_with_the_line(compile_kernel, head, body, targe
 def test_warp_size_is_each_targets_own_constant(compile_kernel):
     body = """
     __shared__ float sums[1024 / warpSize];
+    v += std::min(int(v), warpSize);
     #ifdef __HIP_DEVICE_COMPILE__
     static_assert(warpSize == (IS_RDNA ? 32 : 64));
     #endif"""

@@ -23,5 +23,9 @@ struct WarpSize {
   }
 };
 }  // namespace cuda_compat
-
+#ifndef HIPBUILD_INT_WARP_SIZE
 static constexpr cuda_compat::WarpSize warpSize{};
+#else
+// A template such as std::min deduces the type, which is int in CUDA.
+static constexpr int warpSize = cuda_compat::WarpSize{};
+#endif

@@ -109,16 +109,21 @@ def judge(code: Code, size: int) -> GuardVerdict:
         wrong = list(_assumptions_of_64(code))
         return GuardVerdict(wrong, wrong, wrong, list(_hard_coded_sizes(code, 64)) or wrong)
     sizes, shuffles = list(_sizes_of_wavefront(code)), list(_plain_shuffles(code))
-    wide = [*sizes, *shuffles, *_uses_of_whole_wavefront(code), *_assumptions_of_64(code)]
+    cub = list(_cub_warps_of_64(code))
+    wide = [*sizes, *shuffles, *cub, *_uses_of_whole_wavefront(code), *_assumptions_of_64(code)]
     mistakes = [*_hard_coded_sizes(code, 32), *_narrowed_masks(code)]
     narrow = [*mistakes, *_arithmetic_for_32(code)]
     is_written_for_64 = sizes and not narrow
+    # Working in groups of 32 is correct, unless something else in the file counts to 64.
+    warnings = narrow if wide else mistakes
+    if not sizes:
+        # A file that never asks for the size expects CUB's default of 32.
+        warnings = warnings or [Hazard(place, "CUB's default width is 32") for place, _ in cub]
     return GuardVerdict(
         against_warps=wide,
         against_half_shuffles=[] if is_written_for_64 else shuffles,
         against_constant=narrow,
-        # Working in groups of 32 is correct, unless something else in the file counts to 64.
-        warnings=narrow if wide else mistakes,
+        warnings=warnings,
     )
 
 
@@ -222,10 +227,16 @@ def _narrowed_masks(code: Code) -> Iterator[Hazard]:
 
 
 def _uses_of_whole_wavefront(code: Code) -> Iterator[Hazard]:
-    """Yield the functions, other than plain shuffles, that work on all 64 lanes."""
+    """Yield the functions, other than shuffles and hipCUB's, that work on all 64 lanes."""
     yield from _uses(code, _ACROSS_WAVEFRONT, "works on all 64 lanes")
     for found in _LANES_IN_ASSEMBLY.finditer(code.with_strings):
         yield Hazard(code.place_of(found), "this assembly works on all 64 lanes")
+    for call in MASKED_CALL.finditer(code.text):
+        if _has_wide_mask(code, call):
+            yield Hazard(code.place_of(call), f"{call[1]} has a 64-bit mask, and so 64 lanes")
+
+
+def _cub_warps_of_64(code: Code) -> Iterator[Hazard]:
     for found in _CUB_WARP.finditer(code.text):
         name, width = f"Warp{found[1]}", code.arguments(found)[_CUB_WIDTH_POSITION[found[1]] :]
         is_narrow = width and (value_of(code, width[0], found.start()) or 0) <= 32
@@ -233,9 +244,6 @@ def _uses_of_whole_wavefront(code: Code) -> Iterator[Hazard]:
         is_own = re.search(rf"\b(?:struct|class)\s+{name}\b", code.text) or code.has_function(name)
         if not is_narrow and (_is_qualified(code, found) or not is_own):
             yield Hazard(code.place_of(found), f"hipCUB's {name} has 64 lanes")
-    for call in MASKED_CALL.finditer(code.text):
-        if _has_wide_mask(code, call):
-            yield Hazard(code.place_of(call), f"{call[1]} has a 64-bit mask, and so 64 lanes")
 
 
 def _sizes_of_wavefront(code: Code) -> Iterator[Hazard]:

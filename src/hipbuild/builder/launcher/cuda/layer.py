@@ -66,7 +66,7 @@ _HALF_SHUFFLES = _LayerPart(
 )
 _CONSTANT = _LayerPart(
     "-DHIPBUILD_RUN_TIME_WARP_SIZE",
-    "(?s)(constant|variable.length).*warpSize",
+    "(?s)(constant|variable.length|no matching function).*warpSize",
     "so warpSize cannot safely be made a constant",
 )
 

@@ -40,11 +40,18 @@ _CONSTANT_CONTEXTS = (
     r"\w<(?:[^;<>]|<[^;<>]*>)*(?=warpSize[^;<>]*>)",
 )
 _MAY_NEED_CONSTANT = re.compile(rf"(?:{'|'.join(_CONSTANT_CONTEXTS)})(?<![.>])\bwarpSize\b")
+# As in `template <class T> T ceil_div(T a, T b)`.
+_TEMPLATE_OF_ONE_TYPE = re.compile(
+    r"\btemplate\s*<\s*(?:class|typename)\s+(\w+)\s*>[^;{}]*?\b(\w+)"
+    r"\s*\((?:const )?\1[ &]+\w+,\s*(?:const )?\1[ &]+\w+\)"
+)
+_LIBRARY_TEMPLATES_OF_ONE_TYPE = ("std::min", "std::max", "at::ceil_div", "at::round_up")
 
 
 def flags_for(codes: Collection[Code], intrinsics: list[str], macros: dict[str, str]) -> list[str]:
     """Return the flags for a file, given its code for each target."""
-    flags = list(dict.fromkeys(flag for code in codes for flag in _switches(code, macros)))
+    needed = (flag for code in codes for flag in (*_switches(code), *_macro_flags(code, macros)))
+    flags = list(dict.fromkeys(needed))
     if names := sorted({name for code in codes for name in _undefined(code, intrinsics)}):
         listed = ",".join(f"cuda_compat::intrinsics::{name}" for name in names)
         flags.append(f"-DHIPBUILD_INTRINSICS={listed}")
@@ -63,10 +70,20 @@ def constant_warp_size(code: Code) -> bool:
     """Return whether the code may use warpSize as a constant, which this HIP's is not."""
     if "warpSize" not in code.names or not _RUN_TIME_WARP_SIZE.search(code.outside):
         return False
-    return bool(_MAY_NEED_CONSTANT.search(code.text))
+    return bool(_MAY_NEED_CONSTANT.search(code.text)) or _deduces_warp_size(code)
 
 
-def _switches(code: Code, macros: dict[str, str]) -> Iterator[str]:
+def _deduces_warp_size(code: Code) -> bool:
+    """Return whether a call such as `std::min(n, warpSize)` needs an int, not HIP 7's struct."""
+    if "warpSize" not in code.names:
+        return False
+    own = (template[2] for template in _TEMPLATE_OF_ONE_TYPE.finditer(code.text))
+    names = "|".join((*_LIBRARY_TEMPLATES_OF_ONE_TYPE, *own))
+    calls = re.finditer(rf"\b(?:{names})\s*\(", code.text)
+    return any("warpSize" in code.arguments(call) for call in calls)
+
+
+def _switches(code: Code) -> Iterator[str]:
     masked = {call[1] for call in guard.MASKED_CALL.finditer(code.text)}
     # Before HIP had these functions, a project's own versions accepted any mask.
     if masked and ("__ballot_sync(" in code.outside or not any(map(code.defines, masked))):
@@ -78,6 +95,8 @@ def _switches(code: Code, macros: dict[str, str]) -> Iterator[str]:
         yield "-DHIPBUILD_GROUP_SHUFFLES"
     if _undefined(code, ["atomicAdd"]) and any(map(_HALF_TYPE.fullmatch, code.names)):
         yield "-DHIPBUILD_HALF_ATOMICS"
+    if _deduces_warp_size(code):
+        yield "-DHIPBUILD_INT_WARP_SIZE"
     if guard.has_cuda_active_masks(code):
         yield ACTIVEMASK
     partitions = _undefined(code, ("labeled_partition", "binary_partition"))
@@ -86,6 +105,9 @@ def _switches(code: Code, macros: dict[str, str]) -> Iterator[str]:
         yield PARTITIONS
     if _USES_CUB.search(code.text) and not _HAS_OTHER_CUB.search(code.text):
         yield "-DHIPBUILD_CUB"
+
+
+def _macro_flags(code: Code, macros: dict[str, str]) -> Iterator[str]:
     definitions = {macro.partition("(")[0]: f"-D{macro}={text}" for macro, text in macros.items()}
     for name in sorted(_undefined(code, definitions)):
         # A library may declare it: `typedef ... name;`, `using name =` or `name(`.
