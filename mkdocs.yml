@@ -46,6 +46,7 @@ nav:
   - getting-started.md
   - Guides:
       - guides/other-projects.md
+      - guides/cuda-extension.md
       - guides/use.md
       - guides/run.md
       - guides/llama-cpp.md

@@ -19,6 +19,7 @@ from hipbuild.rocm.toolchain.debian.install import DebianToolchain
 
 pytest_plugins = [
     "support.clusters",
+    "support.fake_torch",
     "support.other_rocms",
     "support.uv_projects",
     "support.shapes",

@@ -1,14 +1,9 @@
 """The recipes whose real sdists take long to build. Each must pass all that needs no GPU."""
 
-import os
-import sys
-from functools import partial
 from pathlib import Path
 
 import pytest
-from support.command import REPOSITORY, call
 from support.gpus import statuses
-from support.needs import need, succeeds
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("rocm")]
 
@@ -30,20 +25,7 @@ OTHERS = [
     "stable-diffusion-cpp-python",
 ]
 
-TORCH = "2.13.0"
 MUST_PASS = ("device-code", "targets", "kernels", "wheel", "libraries", "load", "virtual-gpu")
-
-
-@pytest.fixture(scope="module")
-def fake_torch(tmp_path_factory):
-    venv, downloads = map(tmp_path_factory.mktemp, ("torch", "downloads"))
-    call(sys.executable, "-m", "venv", venv)
-    pip = partial(succeeds, venv / "bin/pip", env=os.environ)
-    need(pip("install", f"torch=={TORCH}+cpu"), f"an index with the CPU build of torch {TORCH}")
-    has_cuda_build = pip("download", "--no-deps", "--dest", downloads, f"torch==={TORCH}")
-    need(has_cuda_build, f"PyPI's build of torch {TORCH}")
-    call(venv / "bin/python", REPOSITORY / "tests/stand_in_torch/make.py", *downloads.iterdir())
-    return venv
 
 
 def check(artifact):
