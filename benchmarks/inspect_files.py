@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from hipbuild.base.wording import size_text
+from hipbuild.base.wording import format_size
 
 RUNS = 5
 
@@ -42,9 +42,9 @@ def main(files: list[Path]) -> None:
         against = f"{seconds / baseline:.1f} times {'`zipfile -t`' if is_wheel else '`sha256sum`'}"
         cells = (
             file.name,
-            size_text(file.stat().st_size),
+            format_size(file.stat().st_size),
             f"{seconds:.1f} s",
-            size_text(peak),
+            format_size(peak),
             against,
         )
         print(f"| {' | '.join(cells)} |")

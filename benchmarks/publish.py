@@ -14,7 +14,7 @@ import msgspec
 from hipbuild.base.records import encode_record
 from hipbuild.builder.package.wheel_file import pack_wheel
 from hipbuild.wheelhouse.status import UNLISTED
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 SIZES = (500, 5000)
 DIRECTORY_SIZES = (300, 1200)
@@ -45,7 +45,7 @@ def index(house: Path, *arguments: str | Path) -> float:
 
 def fill(directory: Path, size: int, projects: int) -> Path:
     """Create a wheelhouse by copying one wheel's records, and let `--repair` write its pages."""
-    house = WheelhouseFolder(directory / "house")
+    house = LocalWheelhouse(directory / "house")
     wheel = make_wheel(directory, "p0", "1.0")
     index(house.root, "add", wheel, "--arch=gfx90a")
     first = house.published(wheel.name)

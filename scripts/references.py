@@ -20,7 +20,7 @@ import click
 
 import hipbuild
 from hipbuild.base.settings.model import FORMS, Settings
-from hipbuild.base.wording import size_text
+from hipbuild.base.wording import format_size
 from hipbuild.checks.table import CheckRow
 from hipbuild.cli.app import app
 from hipbuild.gpu.targets.catalog import processors
@@ -118,7 +118,7 @@ def components() -> None:
     compiler = set(pins.compiler)
 
     def size(names: Iterable[str]) -> str:
-        return size_text(sum(pins.packages[name].size for name in names))
+        return format_size(sum(pins.packages[name].size for name in names))
 
     sizes = (
         f"`{name}` ({size(set(pins.packages_for([name])) - compiler)})" for name in pins.components

@@ -10,7 +10,7 @@ from .base.errors import InputError as InputError
 from .base.errors import MissingError as MissingError
 from .builder.report import Artifact as Artifact
 from .checks.result import Check as Check
-from .gpu.binaries.fit import Fit as Fit
+from .gpu.binaries.gpu_support import Fit as Fit
 from .gpu.binaries.inspection import InspectedFile as InspectedFile
 from .gpu.binaries.inspection import InspectedKernel as InspectedKernel
 from .gpu.binaries.inspection import Inspection as Inspection

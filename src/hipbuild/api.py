@@ -12,9 +12,9 @@ from hipbuild.checks.loading.user_runtime import user_runtime
 from hipbuild.gpu.binaries.inspection import Inspection, inspect_path
 from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.tools.published import inspect_published
-from hipbuild.tools.verify import Verified, combined, verify_paths
+from hipbuild.tools.verify import Verified, merge_results, verify_paths
 from hipbuild.wheelhouse.reader import Listed, overview
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 
 def build(
@@ -119,7 +119,7 @@ def verify(
         if verdict.error and (not verdict.verified or verdict.error.code == "gpu-required")
     )
     parts = [verdict.verified for verdict in verdicts if verdict.verified]
-    return parts[0] if len(parts) == 1 else combined(Path(path), parts)
+    return parts[0] if len(parts) == 1 else merge_results(Path(path), parts)
 
 
 @dataclass(frozen=True)
@@ -130,13 +130,13 @@ class Wheelhouse:
 
     def artifacts(self, *names: str, arch: str | Sequence[str] = ()) -> list[Listed]:
         """Return one entry for each file in each index, like `hipbuild index list`."""
-        reader = WheelhouseFolder.open(self.root)
+        reader = LocalWheelhouse.open(self.root)
         return list(overview(reader, names, parse_targets(arch)))
 
 
 def open_wheelhouse(folder: str | Path | None = None) -> Wheelhouse:
     """Open `folder`, or the configured wheelhouse. Raises `InputError` if it does not exist."""
-    house = WheelhouseFolder.open(load_settings(wheelhouse=folder).wheelhouse)
+    house = LocalWheelhouse.open(load_settings(wheelhouse=folder).wheelhouse)
     house.check_exists()
     return Wheelhouse(house.root)
 

@@ -10,7 +10,7 @@ from support.command import REPOSITORY, call, commit_all
 from support.compiled import wheel_of
 from support.wheels import current, file_name, make_wheel
 
-from hipbuild.base.settings.cache_folders import cache_in
+from hipbuild.base.settings.cache_directories import cache_in
 
 pytestmark = pytest.mark.heavy
 

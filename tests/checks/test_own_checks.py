@@ -10,7 +10,7 @@ import pytest
 from support.command import REPOSITORY
 from support.gpus import check_named, statuses
 
-from hipbuild.checks.ran import CheckProcessResult
+from hipbuild.checks.process_result import CheckProcessResult
 from hipbuild.checks.scripts import judge_own_check
 from hipbuild.recipe.scripts import CheckScript
 from hipbuild.rocm.toolchain.host import find_host

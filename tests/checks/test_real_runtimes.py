@@ -122,11 +122,11 @@ def test_the_table_agrees_with_the_runtime(
         root = other_rocm("debian-unstable")
         runner = entering(root)
         runtime = Runtime(
-            title=version, folders=(root / "usr/lib/x86_64-linux-gnu",), is_users=True
+            title=version, directories=(root / "usr/lib/x86_64-linux-gnu",), is_users=True
         )
     else:
         libraries = other_rocm(f"runtime-{version}") / "lib"
-        runtime = Runtime(title=version, folders=(libraries,), is_users=True)
+        runtime = Runtime(title=version, directories=(libraries,), is_users=True)
     hip = tuple(map(int, version.split(".")[:2]))
 
     driver = provide_driver(shared_cache, None, compiler.folder)

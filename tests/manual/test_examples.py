@@ -109,9 +109,9 @@ def test_getting_started(follow, rocm, monkeypatch, tmp_path):
     assert list(tmp_path.glob("demo/.venv/lib/*/site-packages/saxpy-*+rocm.7.2.gfx90a.*"))
 
 
-def test_index(follow, pypi_gets):
+def test_index(follow, publish_to_pypi):
     # The published wheel is a 43 MB download.
-    pypi_gets("bitsandbytes", "0.50.2")
+    publish_to_pypi("bitsandbytes", "0.50.2")
     output = follow("index", {"MI210": "MI210 || test $? = 5"})
     assert re.search(r"bitsandbytes-0\.50\.2\S+ on gfx90a: no", output)
 

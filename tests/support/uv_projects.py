@@ -155,7 +155,7 @@ def site_module(pypi, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def pypi_gets(pypi):
+def publish_to_pypi(pypi):
     return lambda *arguments: publish(pypi, *arguments)
 
 

@@ -13,7 +13,7 @@ from hipbuild.wheelhouse import index, prune, push, recall, rules
 from hipbuild.wheelhouse.manifest import Manifest, Variant
 from hipbuild.wheelhouse.results import Verification
 from hipbuild.wheelhouse.status import states_of
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 TARGETS = ("gfx90a", "gfx942")
 
@@ -52,7 +52,7 @@ class Build(NamedTuple):
 
 class Driver:
     def __init__(self, root, skew_days=0):
-        self.house = WheelhouseFolder.open(root)
+        self.house = LocalWheelhouse.open(root)
         self.time = datetime.now(timezone.utc) + timedelta(days=skew_days)
 
     def now(self):

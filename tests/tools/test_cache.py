@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from hipbuild.base.settings.cache_folders import uv_tree
+from hipbuild.base.settings.cache_directories import uv_tree
 from hipbuild.builder.steps.baseline import take_baseline
 from hipbuild.rocm.toolchain import record
 
@@ -30,12 +30,12 @@ def entries(hipbuild, plain, cache):
     toolchain, torch = cache / "toolchains/rocm-1.0", cache / "torches" / ("0" * 16)
     toolchain.mkdir(parents=True)
     (toolchain / record.FILE_NAME).write_text('{"schema": 1, "provider": "debian"}')
-    with record.tree_of(toolchain).noting():
+    with record.tree_of(toolchain).recording_changes():
         (toolchain / "clang").write_text("a compiler")
     torch.mkdir(parents=True)
     (torch / "python").symlink_to("/bin/sh")
     (torch / "pyvenv.cfg").write_text("home = /bin")
-    with uv_tree(cache / "uv").noting():
+    with uv_tree(cache / "uv").recording_changes():
         (cache / "uv/linked.py").write_text("a module")
     os.link(cache / "uv/linked.py", torch / "linked.py")
     download = cache / "downloads" / ("0" * 64)
@@ -65,7 +65,7 @@ def test_info_and_a_dry_run_do_not_change_what_is_pruned(hipbuild, entries):
 
 def test_what_was_used_recently_stays(hipbuild, entries):
     assert hipbuild("shell", entries["builds"].name, "--", "true").status == 0
-    with record.toolchain_in_use(entries["toolchains"]), uv_tree(entries["uv"]).noting():
+    with record.toolchain_in_use(entries["toolchains"]), uv_tree(entries["uv"]).recording_changes():
         for read in (entries["downloads"], entries["torches"] / "pyvenv.cfg"):
             os.utime(read, (time.time(), LONG_AGO))
     pruned(hipbuild)

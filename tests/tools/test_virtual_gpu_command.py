@@ -95,8 +95,8 @@ def test_the_probe_reports_wrong_answers(rocm, arch):
 def trusting(tmp_path):
     """A hipbuild that continues after the probe, which always fails on a virtual GPU."""
     (tmp_path / "trusting.py").write_text(
-        "from hipbuild.checks.gpu.kernels import GpuTrial\nfrom hipbuild.cli import main\n"
-        "GpuTrial.obstacle = None\nmain()\n"
+        "from hipbuild.checks.gpu.kernels import GpuContext\nfrom hipbuild.cli import main\n"
+        "GpuContext.obstacle = None\nmain()\n"
     )
     return [sys.executable, tmp_path / "trusting.py"]
 

@@ -8,7 +8,7 @@ import pytest
 from support.command import REPOSITORY
 from support.releases import states
 
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 from hipbuild.wheelhouse.transaction import transact
 
 RELEASED = REPOSITORY / "tests/released"
@@ -26,7 +26,7 @@ def installer_view(root):
 def test_every_build_keeps_its_state(hipbuild, version):
     shutil.copytree(RELEASED / version / "wheelhouse", "wheels")
     before = hipbuild.ok("index", "list"), installer_view("wheels")
-    house = WheelhouseFolder.open(Path("wheels").absolute())
+    house = LocalWheelhouse.open(Path("wheels").absolute())
     for name in house.projects():
         transact(house, name, lambda project: project)
     listings = Path("wheels").glob("files/*/*.listing")

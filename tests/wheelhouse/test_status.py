@@ -16,7 +16,7 @@ from hipbuild.gpu.targets.target import Target
 from hipbuild.wheelhouse.index import offer_all
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.status import index_for
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 pytestmark = pytest.mark.heavy
 
@@ -27,7 +27,7 @@ def publish_as(artifact, name, label, **changes):
     """Republish an artifact as a third-party wheel, with `changes` applied to its manifest."""
     file = f"{name}-1.0+{label}-py3-none-any.whl"
     changes |= {"name": name, "file": file, "recipe": None, "inputs": {}}
-    house = WheelhouseFolder.open(Path("wheels").absolute())
+    house = LocalWheelhouse.open(Path("wheels").absolute())
     other = msgspec.convert(manifest(artifact) | changes, Manifest)
     house.add_file(Path(shutil.copy(artifact["path"], other.file)))
     index = index_for(other.rocm, Target("gfx90a"))

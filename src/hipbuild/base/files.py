@@ -19,8 +19,8 @@ from hipbuild.base import events, interruption
 from hipbuild.base.errors import NO_SPACE
 
 CHUNK = 1 << 20
-DRAFT_PREFIX = ".draft-"
-SCRATCH_PREFIX = "hipbuild-"
+TEMP_FILE_PREFIX = ".draft-"
+TEMP_DIR_PREFIX = "hipbuild-"
 _POLL_SECONDS = 0.05
 _MOUNTS = Path("/proc/self/mountinfo")
 # With these options, Lustre and NFS apply locks only to the local node.
@@ -85,10 +85,10 @@ def write_script(path: Path, text: str) -> None:
 
 
 @contextmanager
-def draft_of(path: Path) -> Iterator[Path]:
+def temporary_path_for(path: Path) -> Iterator[Path]:
     """Yield a temporary path next to `path`. It is removed on exit unless it was renamed."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(8)}")
+    temporary = path.with_name(f"{TEMP_FILE_PREFIX}{secrets.token_hex(8)}")
     try:
         yield temporary
     except OSError as error:
@@ -99,16 +99,16 @@ def draft_of(path: Path) -> Iterator[Path]:
         remove(temporary)
 
 
-def is_draft(path: Path) -> bool:
-    """Return whether `path` has the name of a temporary file from `draft_of`."""
-    return bool(re.fullmatch(rf"{re.escape(DRAFT_PREFIX)}[0-9a-f]{{16}}", path.name))
+def is_temporary_file(path: Path) -> bool:
+    """Return whether `path` has the name of a temporary file from `temporary_path_for`."""
+    return bool(re.fullmatch(rf"{re.escape(TEMP_FILE_PREFIX)}[0-9a-f]{{16}}", path.name))
 
 
 @contextmanager
-def scratch_in(parent: Path) -> Iterator[Path]:
+def temporary_directory_in(parent: Path) -> Iterator[Path]:
     """Yield a private temporary directory inside `parent`, and remove it on exit."""
     parent.mkdir(parents=True, exist_ok=True)
-    directory = parent / f"{SCRATCH_PREFIX}{secrets.token_hex(8)}"
+    directory = parent / f"{TEMP_DIR_PREFIX}{secrets.token_hex(8)}"
     directory.mkdir(mode=0o700)
     try:
         yield directory
@@ -119,7 +119,7 @@ def scratch_in(parent: Path) -> Iterator[Path]:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Write `content` to `path` atomically."""
-    with draft_of(path) as temporary:
+    with temporary_path_for(path) as temporary:
         temporary.write_bytes(content)
         move_into_place(temporary, path)
 
@@ -248,7 +248,7 @@ def url_of(path: Path) -> str:
     return f"file://{quote(os.fsencode(path))}"
 
 
-def lies_in(path: Path, directory: Path) -> bool:
+def is_inside(path: Path, directory: Path) -> bool:
     """Return whether `path` is inside `directory`, after resolving symlinks."""
     # `Path.resolve` may raise on a symlink loop.
     return Path(os.path.realpath(path)).is_relative_to(directory.resolve())

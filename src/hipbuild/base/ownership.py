@@ -1,7 +1,7 @@
 """File ownership: hipbuild only modifies or deletes files that it can prove it created.
 
 hipbuild claims a configured directory only if it contains no other files, and then marks it
-(`is_occupied`, `own_folder`). Even inside such a directory, each file needs its own proof:
+(`is_occupied`, `claim_directory`). Even inside such a directory, each file needs its own proof:
 
 - a name that only hipbuild uses, such as a hash, or an entry in an inventory (`OwnedTree`);
 - or, for a name that users might also choose, recognizable content (`is_replaceable`).
@@ -37,13 +37,13 @@ def is_occupied(path: Path) -> bool:
     """Return whether `path` is or contains a file, ignoring system and temporary files."""
 
     def is_ignored(entry: Path) -> bool:
-        return bool(_SYSTEM_FILES.fullmatch(entry.name)) or files.is_draft(entry)
+        return bool(_SYSTEM_FILES.fullmatch(entry.name)) or files.is_temporary_file(entry)
 
     found = (entry for entry in files.files_below(path, is_ignored) if not is_ignored(entry))
     return os.path.isfile(path) or any(map(os.path.isfile, found))  # noqa: PTH113 (never raises)
 
 
-def own_folder(named: Path, inner_name: str, is_marked: Callable[[Path], bool]) -> Path:
+def claim_directory(named: Path, inner_name: str, is_marked: Callable[[Path], bool]) -> Path:
     """Return the directory that hipbuild may use for a configured location.
 
     This is `named` if it is unused or already marked as hipbuild's, and otherwise the
@@ -67,7 +67,7 @@ def is_replaceable(path: Path, is_own_content: Callable[[bytes], object]) -> boo
     return path.is_file() and not path.is_symlink() and bool(is_own_content(path.read_bytes()))
 
 
-def is_cut_short(content: bytes, expected: bytes) -> bool:
+def is_truncated(content: bytes, expected: bytes) -> bool:
     """Return whether `content` is a truncated `expected`, as after a crash or a full disk."""
     return expected.startswith(content.rstrip(b"\0"))
 
@@ -94,7 +94,7 @@ class OwnedTree:
     The tree's inventory determines which files hipbuild owns. Without an inventory, `layout` does.
     """
 
-    folder: Path
+    directory: Path
     layout: str = ".*"
     """A regular expression for the relative paths that hipbuild creates."""
     changing: str = ""
@@ -102,17 +102,17 @@ class OwnedTree:
     unwatched: tuple[str, ...] = ()
     """Globs for directories that `noting` skips if they already exist, to save time."""
 
-    def take_stock(self) -> None:
+    def ensure_inventory(self) -> None:
         """Create an inventory of the files that match `layout`, unless one already exists."""
         with suppress(OSError):
-            if not (self.folder / _INVENTORY).exists():
+            if not (self.directory / _INVENTORY).exists():
                 self._record(self._partition()[0])
 
     @contextmanager
-    def noting(self) -> Iterator[None]:
+    def recording_changes(self) -> Iterator[None]:
         """Add every file that is created or modified during the block to the inventory."""
-        self.take_stock()
-        skipped = {path for pattern in self.unwatched for path in self.folder.glob(pattern)}
+        self.ensure_inventory()
+        skipped = {path for pattern in self.unwatched for path in self.directory.glob(pattern)}
         before = self._snapshot(skipped)
         try:
             yield
@@ -121,7 +121,7 @@ class OwnedTree:
                 after = self._snapshot(skipped)
                 changed = (path for path in after if after[path] != before.get(path))
                 self._record([path for path in changed if not self._is_changing(path)])
-            files.mark_used(self.folder / _INVENTORY)
+            files.mark_used(self.directory / _INVENTORY)
 
     def foreign(self) -> list[Path]:
         """Return the files that hipbuild did not create, or that have been modified."""
@@ -130,22 +130,22 @@ class OwnedTree:
     def remove(self) -> list[Path]:
         """Remove hipbuild's files and the directories left empty. Return the remaining files."""
         own, foreign = self._partition()
-        if not foreign and not self.folder.is_symlink():
-            files.remove(self.folder)
+        if not foreign and not self.directory.is_symlink():
+            files.remove(self.directory)
             return []
         for path in own:
             with suppress(PermissionError):  # Leave files in read-only directories.
                 path.unlink(missing_ok=True)
-        emptied = {parent for path in own for parent in path.relative_to(self.folder).parents}
+        emptied = {parent for path in own for parent in path.relative_to(self.directory).parents}
         for name in sorted(emptied - {Path()}, reverse=True):
             with suppress(OSError):
-                (self.folder / name).rmdir()
-        write_record(self.folder / _INVENTORY, _Inventory(files={}))
+                (self.directory / name).rmdir()
+        write_record(self.directory / _INVENTORY, _Inventory(files={}))
         return foreign
 
     def _snapshot(self, skipped: Collection[Path] = ()) -> dict[Path, tuple[int, int, int]]:
         states = {}
-        for path in files.files_below(self.folder, skipped.__contains__):
+        for path in files.files_below(self.directory, skipped.__contains__):
             if path.name not in (_INVENTORY, _INVENTORY_LOCK):
                 with suppress(FileNotFoundError):
                     status = path.lstat()
@@ -172,22 +172,22 @@ class OwnedTree:
         return is_bytecode or bool(re.fullmatch(self.changing, self._name(path)))
 
     def _name(self, path: Path) -> str:
-        return quote(os.fsencode(path.relative_to(self.folder)), safe="/+")
+        return quote(os.fsencode(path.relative_to(self.directory)), safe="/+")
 
     def _read_inventory(self) -> dict[str, str] | None:
         try:
-            return read_record(self.folder / _INVENTORY, _Inventory).files
+            return read_record(self.directory / _INVENTORY, _Inventory).files
         except FileNotFoundError:
             return None
         except HipbuildError:
             return {}  # A damaged inventory proves nothing.
 
     def _record(self, paths: Sequence[Path]) -> None:
-        if paths or not (self.folder / _INVENTORY).exists():
+        if paths or not (self.directory / _INVENTORY).exists():
             new = {self._name(p): _fingerprint(p) for p in paths if not self._is_changing(p)}
-            with files.locked(self.folder / _INVENTORY_LOCK, None):
+            with files.locked(self.directory / _INVENTORY_LOCK, None):
                 inventory = (self._read_inventory() or {}) | new
-                write_record(self.folder / _INVENTORY, _Inventory(files=inventory))
+                write_record(self.directory / _INVENTORY, _Inventory(files=inventory))
 
 
 def _fingerprint(path: Path) -> str:

@@ -151,13 +151,13 @@ class Conversation:
         self._child = child
         self._lines = _lines_until_exit(child)
 
-    def say(self, line: str) -> None:
+    def send_line(self, line: str) -> None:
         """Send the program one line."""
         assert self._child.stdin
         with suppress(BrokenPipeError):  # The caller learns of the exit from `hear`.
             os.write(self._child.stdin.fileno(), f"{line}\n".encode())
 
-    def hear(self, seconds: float | None) -> Iterator[str]:
+    def read_lines(self, seconds: float | None) -> Iterator[str]:
         """Yield output lines until the program exits. Very long lines are split.
 
         Raise TimeoutError after `seconds`.

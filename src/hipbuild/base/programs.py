@@ -9,37 +9,37 @@ from pathlib import Path
 
 from hipbuild.base import process
 from hipbuild.base.bundled_programs import bundled
-from hipbuild.base.memo import Memo
 from hipbuild.base.records import digest_of
+from hipbuild.base.value_cache import ValueCache
 
 _BUNDLED_BUILD_TOOLS = ("cmake", "ninja", "patchelf")
 _PATH_IN_SCRIPT = re.compile(rb"/[\w./+@-]+")
 
 
-def build_tool_versions(memo: Memo) -> dict[str, str | None]:
+def build_tool_versions(value_cache: ValueCache) -> dict[str, str | None]:
     """Return the versions of CMake, Ninja, patchelf and make, for a build key."""
     # Locating a bundled program is slow, so the result is cached. Installing another version
     # changes the mtime of a directory on sys.path, which invalidates the cache entry.
-    mtimes = times_of_folders(entry for entry in sys.path if entry not in ("", str(Path.cwd())))
-    versions = {"make": program_identity(shutil.which("make"), memo)}
+    mtimes = directory_mtimes(entry for entry in sys.path if entry not in ("", str(Path.cwd())))
+    versions = {"make": program_identity(shutil.which("make"), value_cache)}
     for name in _BUNDLED_BUILD_TOOLS:
         key = ("bundled", name, mtimes)
-        path = os.fsdecode(bytes.fromhex(memo.get(*key) or ""))
+        path = os.fsdecode(bytes.fromhex(value_cache.get(*key) or ""))
         if not os.path.lexists(path):
             path = str(bundled(name))
-            memo.put(*key, answer=os.fsencode(path).hex())
-        versions[name] = program_identity(path, memo)
+            value_cache.put(*key, value=os.fsencode(path).hex())
+        versions[name] = program_identity(path, value_cache)
     return versions
 
 
-def times_of_folders(directories: Iterable[str]) -> list[tuple[str, int]]:
+def directory_mtimes(directories: Iterable[str]) -> list[tuple[str, int]]:
     """Return each directory's mtime, which changes when a package is added or removed."""
     return [
         (path, Path(path).stat().st_mtime_ns) for path in directories if os.access(path, os.R_OK)
     ]
 
 
-def program_identity(program: str | None, memo: Memo | None) -> str | None:
+def program_identity(program: str | None, value_cache: ValueCache | None) -> str | None:
     """Return the first line of a program's `--version`, plus a content hash for a script."""
     if not program:
         return None
@@ -47,12 +47,12 @@ def program_identity(program: str | None, memo: Memo | None) -> str | None:
     script = script_identity(Path(program))
     key = ("--version", program, status.st_ino, status.st_size, status.st_ctime_ns)
     # A script's version is not cached: the program it runs can change while the script does not.
-    version = memo.get(*key) if memo and not script else None
+    version = value_cache.get(*key) if value_cache and not script else None
     if version is None:
         result = process.run([program, "--version"], env={**os.environ, "LC_ALL": "C"})
         version = ascii(result.stdout.partition("\n")[0].strip())[1:-1]
-        if memo and not script:
-            memo.put(*key, answer=version)
+        if value_cache and not script:
+            value_cache.put(*key, value=version)
     return f"{version} (script {script})" if script else version
 
 

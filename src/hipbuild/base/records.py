@@ -20,7 +20,7 @@ class _Header(msgspec.Struct):
     schema: int
 
 
-def refuse_newer_schema(schema: object, model: type, origin: object) -> None:
+def reject_newer_schema(schema: object, model: type, origin: object) -> None:
     """Raise an error if `schema` is newer than any that `model` supports."""
     if not isinstance(schema, int) or schema <= 1:
         return
@@ -41,7 +41,7 @@ def read_record(path: Path, model: type[T]) -> T:
 def decode_record(content: bytes, model: type[T], origin: object) -> T:
     """Decode JSON as a `model`. `origin` identifies the source in error messages."""
     try:
-        refuse_newer_schema(msgspec.json.decode(content, type=_Header).schema, model, origin)
+        reject_newer_schema(msgspec.json.decode(content, type=_Header).schema, model, origin)
         return msgspec.json.decode(content, type=model)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise damaged_error(origin, error) from error

@@ -117,7 +117,7 @@ def _redactor_hiding(secrets: set[str]) -> Callable[[str], str]:
     return lambda text: _replace_all(for_display(text), replacements)
 
 
-def site_of(url: str) -> str:
+def shorten_to_host(url: str) -> str:
     """Shorten `url` to its host, unless its path cannot contain a token or a home directory."""
     host, path = _split(redact(url))
     if path and not _HOSTS_WITH_SAFE_PATHS.match(host):
@@ -133,20 +133,20 @@ def _split(url: str) -> tuple[str, str]:
 
 def for_records(text: str) -> str:
     """Shorten the URLs in `text` for a record. If any changed, append a fingerprint of `text`."""
-    shortened = with_sites_only(text)
+    shortened = with_hosts_only(text)
     return text if shortened == text else f"{shortened} ({fingerprint(text)})"
 
 
-def as_recorded_today(recorded: str) -> str:
+def normalize_recorded(recorded: str) -> str:
     """Convert recorded text to the current `for_records` format. 0.1.0 also recorded URL paths."""
     if parts := _FINGERPRINTED.fullmatch(recorded):
-        return f"{with_sites_only(parts[1])} ({parts[2]})"
+        return f"{with_hosts_only(parts[1])} ({parts[2]})"
     return for_records(recorded)
 
 
-def with_sites_only(text: str) -> str:
+def with_hosts_only(text: str) -> str:
     """Cut each URL in `text` down to its host, since a path may contain a token."""
-    return URL.sub(lambda url: site_of(url[0]), text) if ":/" in text else text
+    return URL.sub(lambda url: shorten_to_host(url[0]), text) if ":/" in text else text
 
 
 @functools.cache

@@ -11,8 +11,8 @@ import msgspec
 import msgspec.inspect
 
 from hipbuild.base.errors import InputError, suggest
-from hipbuild.base.records import refuse_newer_schema
-from hipbuild.base.wording import size_text
+from hipbuild.base.records import reject_newer_schema
+from hipbuild.base.wording import format_size
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -38,7 +38,7 @@ def read_user_file(
     except OSError as error:
         raise InputError(code, f"failed to read {path}: {error.strerror}", hint=hint) from error
     if len(content) > _MAX_FILE_BYTES:
-        message = f"{path} exceeds the size limit of {size_text(_MAX_FILE_BYTES)}"
+        message = f"{path} exceeds the size limit of {format_size(_MAX_FILE_BYTES)}"
         raise InputError(code, message, hint="check that this is the correct file")
     return as_utf8(content)
 
@@ -79,7 +79,7 @@ def read_toml(path: Path, *, code: str) -> dict[str, Any]:
 def convert_strictly(data: object, model: type[T], *, origin: object, code: str, page: str) -> T:
     """Convert parsed TOML to `model`, rejecting unknown keys. Hints refer to the docs `page`."""
     if isinstance(data, dict):
-        refuse_newer_schema(data.get("schema"), model, origin)
+        reject_newer_schema(data.get("schema"), model, origin)
     info = msgspec.inspect.type_info(model)
     if unknown := next(_unknown_keys(data, info, ""), None):
         location, key, known = unknown

@@ -5,9 +5,9 @@ from dataclasses import replace
 from hipbuild.base import events
 from hipbuild.builder.checking import (
     check_and_store,
-    error_of_checks,
+    error_from_checks,
     recheck,
-    warn_of_gaps_in_rocblas,
+    warn_if_rocblas_unsupported,
 )
 from hipbuild.builder.job import Job
 from hipbuild.builder.lookup import look_up_or_claim
@@ -29,7 +29,7 @@ def build_one(job: Job) -> BuildResult:
         else:
             manifest, results = _build(job, found.requirements, is_alone=found.is_claimed)
 
-    error = error_of_checks(job, manifest, results)
+    error = error_from_checks(job, manifest, results)
     result = publish(job, manifest, results, error, cached=bool(found.manifest))
     return result if found.manifest else replace(result, seconds=seconds)
 
@@ -37,12 +37,12 @@ def build_one(job: Job) -> BuildResult:
 def _build(
     job: Job, requirements: Pinned | None, *, is_alone: bool
 ) -> tuple[Manifest, list[Check]]:
-    job.house.check_writable()
+    job.wheelhouse.check_writable()
     with fresh_workspace(job, is_alone=is_alone) as workspace:
         project = prepare_source(job, workspace, requirements)
 
         environment = set_up_steps(job, workspace, project, requirements)
-        warn_of_gaps_in_rocblas(job)
+        warn_if_rocblas_unsupported(job)
         run_steps(environment)
 
         packaged = package_output(environment, job.source.version_in)

@@ -29,7 +29,7 @@ from hipbuild.rocm.runtime.rocblas import rocblas_gaps, uses_rocblas
 from hipbuild.version import __version__
 from hipbuild.wheelhouse.manifest import Manifest, Packaged
 from hipbuild.wheelhouse.results import Verification
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 
 def check_and_store(
@@ -42,7 +42,7 @@ def check_and_store(
     """
     with _run_blocking_checks(job, packaged.path, may_download=True) as run:
         manifest = manifest_for(packaged, environment, run.artifact.needs)
-        stored = job.house.add_file(packaged.path)
+        stored = job.wheelhouse.add_file(packaged.path)
         if files.sha256_of(stored) == manifest.sha256:
             return _finish_checks(job, manifest, run), run.results
 
@@ -65,14 +65,14 @@ def _finish_checks(job: Job, manifest: Manifest, run: CheckRun) -> Manifest:
     finally:  # Keep the build even if the user presses Ctrl-C while waiting for a runner.
         results = tuple(run.results)
         with_results = msgspec.structs.replace(manifest, checks=results, context=context)
-        stored = job.house.add_manifest(with_results)
+        stored = job.wheelhouse.add_manifest(with_results)
     if (stored.checks, stored.context) != (results, context):
         # Another builder wrote the manifest first, so record these results separately.
-        record_results(job.house, stored, run, context)
+        record_results(job.wheelhouse, stored, run, context)
     return stored
 
 
-def warn_of_gaps_in_rocblas(job: Job) -> None:
+def warn_if_rocblas_unsupported(job: Job) -> None:
     """Warn, before compiling, if rocBLAS has no kernels for a target."""
     if uses_rocblas(job.plan.recipe.requires.components):
         for runtime in runtimes_for(job.plan.machine.python, job.settings, job.rocm)[:1]:
@@ -93,22 +93,26 @@ def _run_blocking_checks(job: Job, path: Path, *, may_download: bool = False) ->
         values=plan.values,
         runtime_paths=plan.machine.runtime_paths,
     )
-    with job.settings.scratch() as scratch:
+    with job.settings.temporary_directory() as temp_dir:
         with events.task("reading the device code back"):
-            artifact = open_artifact(path, scratch)
-        artifact = replace(artifact, build=build, promises=plan.recipe.verify, scripts=plan.scripts)
+            artifact = open_artifact(path, temp_dir)
+        artifact = replace(
+            artifact, build=build, verify_table=plan.recipe.verify, scripts=plan.scripts
+        )
         options = CheckOptions.of(job.settings)
-        run = CheckRun(artifact=artifact, options=options, scratch=scratch, asked=plan.targets)
+        run = CheckRun(
+            artifact=artifact, options=options, temp_dir=temp_dir, requested_gpus=plan.targets
+        )
         if plan.recipe.verify.patterns and not artifact.binaries:
             raise _nothing_compiled_error(plan.recipe.name, path)
         check_by_reading(run)
-        if not run.refusals:
+        if not run.blocking_failures:
             runtimes = _runtimes_for(job, artifact)
             to_complete = job.rocm if may_download else None
             environments = environments_for_build(python, artifact.needs, runtimes, to_complete)
             run = load_in_first_that_accepts(run, environments)
         lead = f"{plan.recipe.name} failed verification, and nothing was published"
-        if error := error_for(run.refusals, lead, f"The rejected file is {path}"):
+        if error := error_for(run.blocking_failures, lead, f"The rejected file is {path}"):
             raise error
         yield run
 
@@ -141,14 +145,14 @@ def recheck(job: Job, manifest: Manifest) -> list[Check]:
     needs_gpu = job.wants_gpu and gpu_required_error(results or (), job.plan.scripts, manifest.file)
     if results is not None and not needs_gpu:
         return results
-    earlier_runs = job.house.runs_of(manifest)
-    with _run_blocking_checks(job, job.house.path_of(manifest)) as run:
+    earlier_runs = job.wheelhouse.runs_of(manifest)
+    with _run_blocking_checks(job, job.wheelhouse.path_of(manifest)) as run:
         _run_nonblocking_checks(job, run)
-    record_results(job.house, manifest, run, context_of(job))
+    record_results(job.wheelhouse, manifest, run, context_of(job))
     return with_recorded_results(run.results, earlier_runs, job.plan)
 
 
-def error_of_checks(job: Job, manifest: Manifest, results: Sequence[Check]) -> CheckError | None:
+def error_from_checks(job: Job, manifest: Manifest, results: Sequence[Check]) -> CheckError | None:
     """Return the error, if a check failed or a required GPU check did not run."""
     error = error_for(results, f"{manifest.file} is stored, but failed a check")
     if job.options.require_gpu and not error:
@@ -157,7 +161,7 @@ def error_of_checks(job: Job, manifest: Manifest, results: Sequence[Check]) -> C
 
 
 def record_results(
-    house: WheelhouseFolder, manifest: Manifest, run: CheckRun, context: str | None = None
+    house: LocalWheelhouse, manifest: Manifest, run: CheckRun, context: str | None = None
 ) -> bool:
     """Add a run's results to the artifact's records. Return False if they cannot be written."""
     torch = run.environment.python.torch

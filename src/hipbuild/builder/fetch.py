@@ -9,14 +9,14 @@ from hipbuild.builder.job import Job
 from hipbuild.builder.lookup import Lookup, look_up
 from hipbuild.builder.prepare import set_up_steps
 from hipbuild.builder.probe import probe_job
-from hipbuild.builder.report import Fetched
+from hipbuild.builder.report import FetchResult
 from hipbuild.builder.steps.table import fetch_requirements
 from hipbuild.builder.steps.workspace import Workspace
 from hipbuild.rocm.toolchain.cached_copy import copy_into_cache
 from hipbuild.wheelhouse.pinned import Pinned
 
 
-def fetch_one(job: Job) -> Fetched:
+def fetch_one(job: Job) -> FetchResult:
     """Download what a build needs.
 
     This is done even if the build is already published, because the offline machine may use a
@@ -32,7 +32,7 @@ def fetch_one(job: Job) -> Fetched:
     if job.rocm and plan.recipe.verify.device_code != "none":
         _fetch_probe(job)
     manifest = look_up(job, requirements).manifest
-    return Fetched(requirements, job.house.path_of(manifest) if manifest else None)
+    return FetchResult(requirements, job.wheelhouse.path_of(manifest) if manifest else None)
 
 
 def _fetch_requirements(job: Job, lookup: Lookup) -> Pinned:

@@ -11,7 +11,7 @@ from hipbuild.builder.steps.budget import Budget
 from hipbuild.rocm.toolchain.candidate import Candidate
 from hipbuild.rocm.toolchain.choose import ToolchainChoice
 from hipbuild.wheelhouse.pinned import Pinned
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class Job:
     plan: Plan
     source: ChosenSource
     toolchain: ToolchainChoice | None
-    house: WheelhouseFolder
+    wheelhouse: LocalWheelhouse
     settings: Settings
     budget: Budget
     options: RunOptions = field(default_factory=RunOptions)

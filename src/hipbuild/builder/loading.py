@@ -8,8 +8,8 @@ from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.result import failures
 from hipbuild.checks.runner import CheckRun, check_by_loading
 from hipbuild.gpu.binaries.elf import imported_symbols
-from hipbuild.rocm.runtime.left_out import completed, with_stand_ins
 from hipbuild.rocm.runtime.model import RuntimeEnvironment
+from hipbuild.rocm.runtime.stubs import install_full_runtime, with_stubs
 
 # These checks run the artifact's initialization code, which can call into any library.
 _CHECKS_THAT_RUN_CODE = ("load", "import")
@@ -21,7 +21,7 @@ def load_in_first_that_accepts(
     """Try each environment in turn. Return the first run that passes, or else the last run."""
     for environment in environments:
         loaded = load_in(run, environment)
-        if loaded.refusals == run.refusals:
+        if loaded.blocking_failures == run.blocking_failures:
             break
     return loaded
 
@@ -33,15 +33,15 @@ def load_in(run: CheckRun, environment: RuntimeEnvironment) -> CheckRun:
     The real libraries are downloaded only if the artifact may call them, or fails with the stubs.
     """
     needs = run.artifact.needs
-    with_stubs = with_stand_ins(environment, needs, run.scratch)
-    stubs = with_stubs.loads_under.left_out if with_stubs.loads_under else ()
+    stubbed = with_stubs(environment, needs, run.temp_dir)
+    stubs = stubbed.loads_under.left_out if stubbed.loads_under else ()
     if not stubs:
         return check_by_loading(run, environment)
     if not _may_call(run.artifact, stubs):
-        loaded = check_by_loading(run, with_stubs)
+        loaded = check_by_loading(run, stubbed)
         if not any(check.name in _CHECKS_THAT_RUN_CODE for check in failures(loaded.results)):
             return loaded
-    return check_by_loading(run, completed(with_stubs, needs))
+    return check_by_loading(run, install_full_runtime(stubbed, needs))
 
 
 def _may_call(artifact: OpenArtifact, stubs: tuple[str, ...]) -> bool:

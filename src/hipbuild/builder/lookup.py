@@ -11,9 +11,9 @@ from hipbuild.base.errors import HipbuildError, MissingError
 from hipbuild.builder.job import Job
 from hipbuild.builder.plan.model import Plan
 from hipbuild.wheelhouse.manifest import Manifest
-from hipbuild.wheelhouse.pinned import Pinned, is_whole
+from hipbuild.wheelhouse.pinned import Pinned, is_installable
 from hipbuild.wheelhouse.status import StoredBuild
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 _MAX_BUILDS_TO_COMPARE = 50
 
@@ -37,7 +37,7 @@ def look_up(job: Job, requirements: Pinned | None = None, *, may_resolve: bool =
     run. So earlier builds are found by request key, and the pins are taken from the lock file or
     from the newest such build. If `may_resolve` is false, the network is not used.
     """
-    earlier = _builds_of_request(job.plan, job.house)
+    earlier = _builds_of_request(job.plan, job.wheelhouse)
     recorded = job.pins.requirements or (earlier[0].build_requirements if earlier else None)
     if recorded and not requirements:
         requirements = _current_requirements(job, recorded, may_resolve=may_resolve)
@@ -62,7 +62,7 @@ def look_up_or_claim(job: Job) -> Iterator[Lookup]:
             # The process that had the lock may have just finished this build.
             found = look_up(job, found.requirements)
             if not found.manifest:
-                _note_what_changed(job.plan, job.house)
+                _note_what_changed(job.plan, job.wheelhouse)
                 yield replace(found, is_claimed=is_claimed)
                 return
     yield found
@@ -77,8 +77,8 @@ def _current_requirements(job: Job, recorded: Pinned, *, may_resolve: bool) -> P
     is_outdated = resolver.has_changed_on_disk(earlier) or (update and not is_locked)
     if not is_outdated and (is_locked or not resolver.came_from_other_indexes(earlier)):
         return earlier
-    if not may_resolve or not all(map(is_whole, earlier.asked)):
-        return None if update else resolver.remembered(earlier.asked)
+    if not may_resolve or not all(map(is_installable, earlier.asked)):
+        return None if update else resolver.cached_pins(earlier.asked)
     try:
         return resolver.pin(earlier.asked)
     except MissingError:
@@ -96,7 +96,7 @@ def _is_match(manifest: Manifest, requirements: Pinned, plan: Plan) -> bool:
     )
 
 
-def _builds_of_request(plan: Plan, house: WheelhouseFolder) -> list[Manifest]:
+def _builds_of_request(plan: Plan, house: LocalWheelhouse) -> list[Manifest]:
     """Return the builds with the plan's request key, for any Python, newest first."""
     for builds in _builds_by_project(plan.recipe.name, house):
         if found := [build for build in builds if build.request_key == plan.request_key]:
@@ -104,7 +104,7 @@ def _builds_of_request(plan: Plan, house: WheelhouseFolder) -> list[Manifest]:
     return []
 
 
-def _builds_by_project(recipe: str, house: WheelhouseFolder) -> Iterator[list[StoredBuild]]:
+def _builds_by_project(recipe: str, house: LocalWheelhouse) -> Iterator[list[StoredBuild]]:
     yield _newest_first(house, recipe)
     # A wheel's name can differ from its recipe's name.
     summaries = house.stored_summaries()
@@ -114,12 +114,12 @@ def _builds_by_project(recipe: str, house: WheelhouseFolder) -> Iterator[list[St
                 yield _newest_first(house, project)
 
 
-def _newest_first(house: WheelhouseFolder, name: str) -> list[StoredBuild]:
+def _newest_first(house: LocalWheelhouse, name: str) -> list[StoredBuild]:
     builds = house.builds_of(canonicalize_name(name))
     return sorted(builds, key=lambda build: build.arrival, reverse=True)
 
 
-def _note_what_changed(plan: Plan, house: WheelhouseFolder) -> None:
+def _note_what_changed(plan: Plan, house: LocalWheelhouse) -> None:
     """Report how the plan differs from the most similar published build of its recipe."""
     built = [build for build in _newest_first(house, plan.recipe.name) if build.recipe]
     earlier = (house.manifest(build.file) for build in built[:_MAX_BUILDS_TO_COMPARE])

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from hipbuild.base import files, interruption
+from hipbuild.base.concurrency import run_concurrently
 from hipbuild.base.errors import HipbuildError
-from hipbuild.base.memo import Memo
-from hipbuild.base.together import run_together
+from hipbuild.base.value_cache import ValueCache
 from hipbuild.builder.job import Job
 from hipbuild.builder.plan.model import Plan
 from hipbuild.builder.steps.backend import download_requirements
@@ -20,7 +20,7 @@ from hipbuild.builder.steps.failed import kept_on_failure
 from hipbuild.builder.steps.preparation import set_up
 from hipbuild.builder.steps.workspace import Workspace
 from hipbuild.rocm.toolchain.candidate import Candidate
-from hipbuild.rocm.toolchain.trial import try_kernel
+from hipbuild.rocm.toolchain.self_test import run_self_test
 from hipbuild.wheelhouse.pinned import Pinned
 
 _POLL_SECONDS = 0.1
@@ -64,17 +64,19 @@ def prepare_source(job: Job, workspace: Workspace, earlier: Pinned | None) -> Pa
 
     install = partial(rocm.provide, components, lean=True)
     # A compiler that does not work cancels the rest of the installation.
-    test_compiler = partial(_test_compiler_when_ready, rocm, plan, job.settings.memo)
-    run_together([install, test_compiler, get_source_and_requirements], at_once=3)
+    test_compiler = partial(_test_compiler_when_ready, rocm, plan, job.settings.value_cache)
+    run_concurrently([install, test_compiler, get_source_and_requirements], at_once=3)
     return job.source.project_in(workspace / "source")
 
 
-def _test_compiler_when_ready(rocm: Candidate, plan: Plan, memo: Memo) -> None:
+def _test_compiler_when_ready(rocm: Candidate, plan: Plan, value_cache: ValueCache) -> None:
     while rocm.state != "ready":
         interruption.check()
         time.sleep(_POLL_SECONDS)
     if plan.machine.host:
-        try_kernel(rocm.provide(()), plan.machine.host, plan.targets, plan.machine.variables, memo)
+        run_self_test(
+            rocm.provide(()), plan.machine.host, plan.targets, plan.machine.variables, value_cache
+        )
 
 
 def set_up_steps(

@@ -26,13 +26,13 @@ from hipbuild.checks.gpu.node import GpuNode, GpuUnavailableError, connect_to_gp
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check, has_failed
 from hipbuild.checks.runner import CheckRun
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.recipe.lookup import load_recipe
 from hipbuild.rocm.interpreter import Interpreter, find_interpreter
 from hipbuild.rocm.runtime.choice import choose_environment, runtimes_for
-from hipbuild.rocm.runtime.left_out import completed, components_for
 from hipbuild.rocm.runtime.model import Runtime
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.rocm.runtime.stubs import components_for, install_full_runtime
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 _RECIPE = "hip-probe"
 
@@ -60,9 +60,9 @@ def probe_gpus(
     """Run the probe on this machine's GPUs. Return them, the results, and the error if any."""
     python = find_interpreter(settings.python, settings.project_dir)
     runtimes = runtimes_for(python, settings)
-    with settings.scratch() as scratch:
-        empty = OpenArtifact(root=scratch, binaries=())
-        run = CheckRun(artifact=empty, options=CheckOptions.of(settings), scratch=scratch)
+    with settings.temporary_directory() as temp_dir:
+        empty = OpenArtifact(root=temp_dir, binaries=())
+        run = CheckRun(artifact=empty, options=CheckOptions.of(settings), temp_dir=temp_dir)
         run.environment = choose_environment(python, empty.needs, runtimes, is_builder=False)
         results, gpus = _run_on_gpus(run, settings, None)
     error = error_for(results, "the probe failed")
@@ -87,7 +87,7 @@ def _run_on_gpus(
 def _complete_runtime(node: GpuNode) -> Runtime:
     """Return the node's runtime, after installing the libraries that are needed only on a GPU."""
     needs = node.loading.artifact.needs
-    runtime = completed(node.loading.environment, needs).loads_under
+    runtime = install_full_runtime(node.loading.environment, needs).loads_under
     assert runtime
     if runtime.provider and not runtime.provider.can_run(components_for(needs, runtime.provider)):
         reason = f"{runtime} is missing libraries needed on a GPU; run `hipbuild fetch`"
@@ -100,18 +100,21 @@ def _unpacked_probe(
 ) -> OpenArtifact:
     rocm = str(runtime.toolchain.root) if runtime.toolchain else settings.rocm
     settings = replace(settings, rocm=rocm, max_glibc=None)
-    targets = sorted({Target(seat.gpu.processor) for seat in node.seats})
+    targets = sorted({Target(seat.gpu.processor) for seat in node.assignments})
     python = node.loading.environment.python
     try:
-        with ExitStack() as stack, events.task(f"preparing the probe for {names_of(targets)}"):
+        with (
+            ExitStack() as stack,
+            events.task(f"preparing the probe for {format_targets(targets)}"),
+        ):
             recipes = [load_recipe(_RECIPE).recipe]
             budget = budget or stack.enter_context(job_budget(recipes, settings.jobs))
             wheel = _cached_wheel(probe_job(targets, python, settings, budget))
-        probe = open_artifact(wheel, node.loading.machine.new_folder())
+        probe = open_artifact(wheel, node.loading.machine.new_directory())
     except HipbuildError as error:
         reason = f"failed to build the probe: {error.message}; {error.hint}"
         raise GpuUnavailableError(reason) from error
-    missing = [] if runtime.library_elsewhere else runtime.lacks(probe.needs.of("rocm"))
+    missing = [] if runtime.library_elsewhere else runtime.missing(probe.needs.of("rocm"))
     if missing:
         raise GpuUnavailableError(
             f"failed to build the probe: the compiler links {missing[0]}, which {runtime} does "
@@ -127,9 +130,14 @@ def probe_job(
     spec = BuildSpec(file=load_recipe(_RECIPE), targets=tuple(targets), options={})
     source = choose_source(spec.file, FetchOptions.of(settings), ref=None, local=None)
     plan, toolchain = plan_build(spec, source, python, settings)
-    house = WheelhouseFolder.open(settings.cache_dir / "probes")
+    house = LocalWheelhouse.open(settings.cache_dir / "probes")
     return Job(
-        plan=plan, source=source, toolchain=toolchain, house=house, settings=settings, budget=budget
+        plan=plan,
+        source=source,
+        toolchain=toolchain,
+        wheelhouse=house,
+        settings=settings,
+        budget=budget,
     )
 
 
@@ -139,10 +147,10 @@ def _cached_wheel(job: Job) -> Path:
     The wheel is not checked or published, since its self-test runs on the GPU anyway.
     """
     name = f"hip_probe-{job.plan.request_key[:16]}-{job.plan.machine.python.abi}.whl"
-    wheel = job.house.root / "files" / _RECIPE / name
+    wheel = job.wheelhouse.root / "files" / _RECIPE / name
     if wheel.exists():
         return wheel
-    with files.locked(job.house.root / ".lock", "the probe"):
+    with files.locked(job.wheelhouse.root / ".lock", "the probe"):
         if not wheel.exists():
             with fresh_workspace(job, is_alone=False) as workspace:
                 project = prepare_source(job, workspace, None)

@@ -32,21 +32,23 @@ def publish(
     targets = job.plan.targets
     names = indexes_for(manifest, targets)
     withdrawn = {
-        name: reason for name, reason in hold(job.house, manifest, names).items() if name in names
+        name: reason
+        for name, reason in hold(job.wheelhouse, manifest, names).items()
+        if name in names
     }
     listing = [name for name in names if name not in withdrawn and manifest.kind == "wheel"]
     artifact = Artifact(
         recipe=job.plan.recipe.name,
         name=manifest.name,
         version=manifest.version,
-        path=job.house.path_of(manifest),
+        path=job.wheelhouse.path_of(manifest),
         sha256=manifest.sha256,
         size=manifest.size,
         targets=tuple(map(str, targets)),
         cached=cached,
         checks=tuple(results),
-        indexes=tuple(job.house.root / name / "simple" for name in listing),
+        indexes=tuple(job.wheelhouse.root / name / "simple" for name in listing),
     )
     if withdrawn:
-        error = withdrawn_error(job.house, manifest, withdrawn)
+        error = withdrawn_error(job.wheelhouse, manifest, withdrawn)
     return BuildResult(artifact, [error] if error else [])

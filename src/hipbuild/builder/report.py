@@ -29,7 +29,7 @@ class Artifact:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Planned:
+class PlannedBuild:
     """A dry run's description of one build."""
 
     recipe: str
@@ -57,7 +57,7 @@ class BuildResult:
     """The duration of each stage, and the `total`. Stages may overlap."""
 
 
-class Fetched(msgspec.Struct, frozen=True):
+class FetchResult(msgspec.Struct, frozen=True):
     """The result of downloading a build's inputs."""
 
     requirements: Pinned | None
@@ -66,7 +66,7 @@ class Fetched(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
+class BuildRow:
     """One requested build and its final state: a row of the summary table."""
 
     recipe: str
@@ -87,9 +87,9 @@ class Row:
 class Report:
     """The results of all the builds of a command. An interrupted command has partial results."""
 
-    rows: list[Row] = field(default_factory=list)
+    rows: list[BuildRow] = field(default_factory=list)
     artifacts: list[Artifact] = field(default_factory=list)
     seconds: dict[Path, dict[str, float]] = field(default_factory=dict)
     """The durations of the build stages, by the artifact's path."""
-    planned: list[Planned] = field(default_factory=list)
+    planned: list[PlannedBuild] = field(default_factory=list)
     errors: list[HipbuildError] = field(default_factory=list)

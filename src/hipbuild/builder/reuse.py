@@ -34,9 +34,9 @@ def reuse(job: Job) -> BuildResult | None:
 
 def current_results(job: Job, manifest: Manifest) -> list[Check] | None:
     """Return the recorded check results of an artifact, or None if the checks must run again."""
-    if job.settings.memo.sha256_of(job.house.path_of(manifest)) != manifest.sha256:
-        job.house.check_intact(manifest)
-    runs, context = job.house.runs_of(manifest), context_of(job)
+    if job.settings.value_cache.sha256_of(job.wheelhouse.path_of(manifest)) != manifest.sha256:
+        job.wheelhouse.check_intact(manifest)
+    runs, context = job.wheelhouse.runs_of(manifest), context_of(job)
     local_results = [run.checks for run in runs if run.context == context]
     if not local_results or runs[-1].check_scripts != job.plan.scripts:
         return None

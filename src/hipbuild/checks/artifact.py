@@ -12,6 +12,7 @@ from hipbuild.gpu.binaries.alternatives import for_other_hips
 from hipbuild.gpu.binaries.archive import is_archive
 from hipbuild.gpu.binaries.binary import Binary, read_binary
 from hipbuild.gpu.binaries.bundle import SPIRV
+from hipbuild.gpu.binaries.byte_range import MalformedError
 from hipbuild.gpu.binaries.host_kernels import HostKernels, read_host_kernels
 from hipbuild.gpu.binaries.inspection import (
     check_can_be_opened,
@@ -19,9 +20,8 @@ from hipbuild.gpu.binaries.inspection import (
     unreadable_error,
 )
 from hipbuild.gpu.binaries.needs import Needs, belongs_to, needs_of
-from hipbuild.gpu.binaries.scan import scan_folder
-from hipbuild.gpu.binaries.unpack import top_folder, unpack_archive
-from hipbuild.gpu.binaries.window import MalformedError
+from hipbuild.gpu.binaries.scan import scan_directory
+from hipbuild.gpu.binaries.unpack import top_directory, unpack_archive
 from hipbuild.gpu.targets.compatibility import may_run, sibling_of
 from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.model import Verify
@@ -51,10 +51,10 @@ class OpenArtifact:
     is_program: bool = False
     """True for an archive of programs, which does not depend on torch."""
     build: BuildFacts | None = None
-    promises: Verify | None = None
+    verify_table: Verify | None = None
     """The recipe's `[verify]` table, or None if the artifact has no recipe."""
     scripts: tuple[CheckScript, ...] = ()
-    passed_over: frozenset[str] = frozenset()
+    unselected: frozenset[str] = frozenset()
     """Libraries for other HIP versions, which the package's own loading code would skip."""
     _host_kernels: dict[str, HostKernels] = field(default_factory=dict)
 
@@ -64,14 +64,14 @@ class OpenArtifact:
         return [
             binary
             for binary in self.binaries
-            if binary.name not in self.passed_over
+            if binary.name not in self.unselected
             and (self.build or binary.has_device_code or not _is_for_other_gpus(binary))
         ]
 
     @cached_property
     def unwaived(self) -> list[Binary]:
         """`in_use`, without the standalone and embedded code that `optional-code` matches."""
-        optional = self.promises.optional_code if self.promises else ()
+        optional = self.verify_table.optional_code if self.verify_table else ()
         return [
             replace(binary, embedded=()) if matches_any(binary.name, optional) else binary
             for binary in self.in_use
@@ -81,7 +81,7 @@ class OpenArtifact:
     @cached_property
     def linked(self) -> list[Binary]:
         """The binaries that the dynamic loader must be able to load."""
-        skipped = self.promises.skip_load if self.promises else ()
+        skipped = self.verify_table.skip_load if self.verify_table else ()
         return [
             binary
             for binary in self.in_use
@@ -136,20 +136,20 @@ class OpenArtifact:
 
     def required_names(self, binary: Binary) -> set[str]:
         """Return the kernels and variables that a file registers, except for optional ones."""
-        optional = self.promises.optional_kernels if self.promises else ()
+        optional = self.verify_table.optional_kernels if self.verify_table else ()
         registered = self.host_kernels(binary).registered
         return {name for name in registered if not matches_any(name, optional)}
 
     @property
     def is_compiled_when_run(self) -> bool:
         """Whether the recipe declares that the device code is compiled at run time."""
-        return bool(self.promises and self.promises.device_code == "jit")
+        return bool(self.verify_table and self.verify_table.device_code == "jit")
 
     def for_hip(self, major: int | None, minor: int | None) -> "OpenArtifact":
         """Return a copy that ignores a wheel's libraries for other HIP versions."""
         if not (self.wheel and major):
             return self
-        return replace(self, passed_over=for_other_hips(self.binaries, major, minor))
+        return replace(self, unselected=for_other_hips(self.binaries, major, minor))
 
 
 @dataclass(frozen=True)
@@ -176,7 +176,7 @@ def open_artifact(path: Path, temp_dir: Path) -> OpenArtifact:
     check_can_be_opened(path)
     path = path.absolute()
     if path.is_dir():
-        return OpenArtifact(root=path, binaries=tuple(scan_folder(path)))
+        return OpenArtifact(root=path, binaries=tuple(scan_directory(path)))
     if binary := read_binary(path, path.name):
         return OpenArtifact(root=path.parent, binaries=(binary,))
     if not is_archive(path):
@@ -187,9 +187,9 @@ def open_artifact(path: Path, temp_dir: Path) -> OpenArtifact:
     except MalformedError as error:
         raise unreadable_error(path, error) from error
     if path.suffix != ".whl":
-        root = top_folder(root)
-        return OpenArtifact(root=root, binaries=tuple(scan_folder(root)), is_program=True)
+        root = top_directory(root)
+        return OpenArtifact(root=root, binaries=tuple(scan_directory(root)), is_program=True)
     wheel = read_wheel(path.name, root)
     for directory in root.glob("*.data/*lib"):
         shutil.copytree(directory, root, dirs_exist_ok=True, copy_function=shutil.move)
-    return OpenArtifact(root=root, binaries=tuple(scan_folder(root)), wheel=wheel)
+    return OpenArtifact(root=root, binaries=tuple(scan_directory(root)), wheel=wheel)

@@ -18,7 +18,7 @@ def error_for(checks: Sequence[Check], lead: str, hint: str = "") -> CheckError 
         return None
     first, *others = failed
     row = row_of(first)
-    fix = row.cure if row else f"see the recipe's check {first.name}"
+    fix = row.hint if row else f"see the recipe's check {first.name}"
     return CheckError(
         "check-failed",
         f"{lead}: {first.detail}",

@@ -14,7 +14,7 @@ import msgspec
 
 from hipbuild.base import events, process
 from hipbuild.base.errors import MissingError
-from hipbuild.checks.ran import MAX_CAUSE_LENGTH, CheckProcessResult, cleaned_output
+from hipbuild.checks.process_result import MAX_CAUSE_LENGTH, CheckProcessResult, cleaned_output
 from hipbuild.rocm.runtime.model import Runtime
 
 Message = TypeVar("Message", bound="_Numbered")
@@ -55,10 +55,10 @@ class Machine:
     """Runs programs through the agent on one machine."""
 
     def __init__(
-        self, agent: process.Conversation, title: str, python: Path, folder: Path, seconds: int
+        self, agent: process.Conversation, title: str, python: Path, directory: Path, seconds: int
     ) -> None:
         self.python = python
-        self.folder = folder
+        self.directory = directory
         self._agent = agent
         self._title = title
         self._seconds = seconds
@@ -71,11 +71,11 @@ class Machine:
 
     def script(self, name: str) -> list[str | Path]:
         """Return the command that runs one of the scripts in `remote/`."""
-        return [self.python, self.folder / "remote" / name]
+        return [self.python, self.directory / "remote" / name]
 
-    def new_folder(self) -> Path:
+    def new_directory(self) -> Path:
         """Create an empty directory that both hipbuild and the agent can access."""
-        return Path(tempfile.mkdtemp(dir=self.folder))
+        return Path(tempfile.mkdtemp(dir=self.directory))
 
     def python_path(self, first: Path) -> dict[str, str]:
         """Return variables that put `first` at the front of PYTHONPATH and disable .pyc files."""
@@ -89,25 +89,25 @@ class Machine:
         *,
         under: Runtime | None = None,
         needed: Sequence[str] = (),
-        folder: Path | None = None,
+        cwd: Path | None = None,
     ) -> CheckProcessResult:
         """Run a program on the machine, with the time limit of a check.
 
         `under` is the ROCm runtime to use, and `needed` lists the libraries to load from it. A
-        variable whose value is None is unset. `folder` is the working directory.
+        variable whose value is None is unset. `cwd` is the working directory.
         """
         loader, for_runtime = under.launch(self.variables, needed) if under else ([], {})
         # HIP caches decompressed code. The user's cache could return code from another build.
-        comgr_cache = {"AMD_COMGR_CACHE_DIR": str(self.folder / "comgr")}
+        comgr_cache = {"AMD_COMGR_CACHE_DIR": str(self.directory / "comgr")}
         self._number += 1
         request = {
             "number": self._number,
             "command": [str(argument) for argument in (*loader, *command)],
             "variables": {**comgr_cache, **for_runtime, **(variables or {})},
-            "folder": str(folder or self.folder),
+            "folder": str(cwd or self.directory),
             "seconds": self._seconds,
         }
-        self._agent.say(json.dumps(request))
+        self._agent.send_line(json.dumps(request))
         reply = self._receive(_Reply, seconds=self._seconds + _GRACE_SECONDS)
         return CheckProcessResult(reply.status, reply.stdout, reply.stderr, self._seconds)
 
@@ -115,7 +115,7 @@ class Machine:
         # A runner may prefix lines, print its own, or start several agents that all reply.
         line = ""
         try:
-            for piece in self._agent.hear(seconds):
+            for piece in self._agent.read_lines(seconds):
                 line += piece
                 if not line.endswith("\n"):
                     continue
@@ -140,19 +140,19 @@ class Machine:
 
 @contextmanager
 def connect(
-    python: Path, scratch: Path, *, seconds: int, runner: Sequence[str] = ()
+    python: Path, temp_dir: Path, *, seconds: int, runner: Sequence[str] = ()
 ) -> Iterator[Machine]:
     """Start the agent, locally or through `runner`, and yield a `Machine` that uses it."""
-    folder = Path(tempfile.mkdtemp(dir=scratch))
+    directory = Path(tempfile.mkdtemp(dir=temp_dir))
     # Copy the scripts, because a node may have access to the cache but not to hipbuild.
-    shutil.copytree(Path(__file__).with_name("remote"), folder / "remote")
+    shutil.copytree(Path(__file__).with_name("remote"), directory / "remote")
     title = f"the runner `{shlex.join(runner)}`" if runner else str(python)
     with ExitStack() as stack:
         try:
-            command = [*runner, str(python), str(folder / "remote/agent.py")]
+            command = [*runner, str(python), str(directory / "remote/agent.py")]
             agent = stack.enter_context(process.conversation(command))
         except MissingError as error:
             raise LostMachineError(error.message) from error
         with events.task(f"waiting for {title}") if runner else nullcontext():
-            machine = Machine(agent, title, python, folder, seconds)
+            machine = Machine(agent, title, python, directory, seconds)
         yield machine

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipbuild.base.memo import Memo
 from hipbuild.base.settings.model import Settings
+from hipbuild.base.value_cache import ValueCache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,10 +15,10 @@ class CheckOptions:
     runtime_paths: Sequence[str]
     max_glibc: str | None
     runner: Sequence[str]
-    seconds: int
+    timeout: int
     virtual_gpu: bool
     cache_dir: Path
-    memo: Memo
+    value_cache: ValueCache
     host_compiler: str | None
 
     @classmethod
@@ -28,9 +28,9 @@ class CheckOptions:
             runtime_paths=settings.runtime_paths,
             max_glibc=settings.max_glibc,
             runner=settings.runner,
-            seconds=settings.check_timeout,
+            timeout=settings.check_timeout,
             virtual_gpu=settings.virtual_gpu,
             cache_dir=settings.cache_dir,
-            memo=settings.memo,
+            value_cache=settings.value_cache,
             host_compiler=settings.host_compiler,
         )

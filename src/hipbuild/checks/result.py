@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 
 CODE_FORMAT = "code-format"
 PROBE, GEMM, GPU_CODE = "gpu-probe", "gpu-gemm", "gpu-code"
@@ -48,7 +48,7 @@ class Check(msgspec.Struct, frozen=True, omit_defaults=True):
 def verdict(name: str, problems: Sequence[str], pass_detail: str) -> Check:
     """Return a failure that lists `problems`, or a pass with `pass_detail` if there are none."""
     if problems:
-        return Check(name, "failed", listed(problems, "; "))
+        return Check(name, "failed", format_list(problems, "; "))
     return Check(name, "passed", pass_detail)
 
 

@@ -29,25 +29,25 @@ class CheckRun:
 
     artifact: OpenArtifact
     options: CheckOptions
-    scratch: Path
-    asked: Sequence[Target] = ()
+    temp_dir: Path
+    requested_gpus: Sequence[Target] = ()
     """The GPUs to check for. If empty, all of the artifact's targets are checked."""
 
     environment: RuntimeEnvironment = field(init=False)
     """The environment that the artifact was loaded in. Set by `check_by_loading`."""
     results: list[Check] = field(default_factory=list)
-    refusals: list[Check] = field(default_factory=list)
+    blocking_failures: list[Check] = field(default_factory=list)
     """The failures that prevent the build from being stored."""
 
     @property
     def targets(self) -> list[Target]:
         """The artifact's targets that the requested GPUs would run."""
-        return self.artifact.targets_for(self.asked)
+        return self.artifact.targets_for(self.requested_gpus)
 
     def connect(self, runner: Sequence[str] = ()) -> AbstractContextManager[Machine]:
         """Start the agent that runs programs, locally or through `runner`."""
         python = self.environment.python.executable
-        return connect(python, self.scratch, seconds=self.options.seconds, runner=runner)
+        return connect(python, self.temp_dir, seconds=self.options.timeout, runner=runner)
 
 
 def check_by_reading(run: CheckRun) -> None:
@@ -58,10 +58,12 @@ def check_by_reading(run: CheckRun) -> None:
 
 def check_by_loading(run: CheckRun, environment: RuntimeEnvironment) -> CheckRun:
     """Return a copy of `run` with the results of loading the artifact in `environment`."""
-    run = replace(run, results=list(run.results), refusals=list(run.refusals))
+    run = replace(run, results=list(run.results), blocking_failures=list(run.blocking_failures))
     run.environment = environment
     with events.task("loading the artifact"), run.connect() as machine:
-        loading = Loading(run.artifact, environment, machine, run.options, run.asked, run.results)
+        loading = Loading(
+            run.artifact, environment, machine, run.options, run.requested_gpus, run.results
+        )
         _run_rows(BY_LOADING, loading, run)
     return run
 
@@ -72,13 +74,13 @@ def _run_rows(rows: Sequence[CheckRow[Input]], check_input: Input, run: CheckRun
         if not check:
             continue
         if row.on_failure == "warn":
-            events.warn(f"{check.detail}; {row.cure}")
+            events.warn(f"{check.detail}; {row.hint}")
             continue
         if any(script.name == check.name for script in run.artifact.scripts):
             check = msgspec.structs.replace(check, name=check.name + BUILT_IN_SUFFIX)
         run.results.append(check)
         if check.status == "failed" and row.on_failure in ("refuse", "refuse any"):
-            run.refusals.append(check)
+            run.blocking_failures.append(check)
 
 
 def _run_row(row: CheckRow[Input], check_input: Input) -> Check | None:

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import msgspec
 
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.checks.loading.context import INCOMPATIBLE_PYTHON, Loading
-from hipbuild.checks.ran import CheckProcessResult, cleaned_output
-from hipbuild.checks.reading.device_code import judge_targets
+from hipbuild.checks.process_result import CheckProcessResult, cleaned_output
+from hipbuild.checks.reading.device_code import check_binary_targets
 from hipbuild.checks.result import Check
-from hipbuild.gpu.binaries.scan import scan_folder
+from hipbuild.gpu.binaries.scan import scan_directory
 from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.scripts import CheckScript
 from hipbuild.rocm.runtime.model import Runtime
@@ -63,7 +63,7 @@ class _OwnCheck:
                 reason = f"requires {modules} in the Python environment: {imported.detail}"
                 return Check(script.name, "not-run", reason, transient=imported.was_interrupted)
 
-        directory = self.loading.machine.new_folder()
+        directory = self.loading.machine.new_directory()
         check = judge_own_check(script, self._run(directory))
         if check.status == "passed" and script.writes_code and self.target:
             return _check_written_code(script.name, directory, self.target)
@@ -90,7 +90,7 @@ class _OwnCheck:
             command = [program, *script.command[1:]]
             directory = program.parent
         else:
-            file = machine.new_folder() / "check.py"
+            file = machine.new_directory() / "check.py"
             file.write_text(script.text, encoding="utf-8")
             arguments = [str(self.target)] if self.target else []
             command = [*machine.script("run_check.py"), file, *arguments]
@@ -100,7 +100,7 @@ class _OwnCheck:
             under=self._runtime,
             # torch loads its own ROCm, and a second copy in the process would break it.
             needed=[] if "torch" in script.imports else artifact.needs.of("rocm"),
-            folder=directory if directory.is_dir() else root,
+            cwd=directory if directory.is_dir() else root,
         )
 
     @property
@@ -136,13 +136,15 @@ def _apply_torch_control(failure: Check, control: CheckProcessResult) -> Check:
 
 
 def _check_written_code(name: str, directory: Path, target: Target) -> Check:
-    binaries = [binary for binary in scan_folder(directory) if binary.is_loose or binary.fault]
+    binaries = [
+        binary for binary in scan_directory(directory) if binary.is_loose or binary.read_error
+    ]
     kernels = {k.name for binary in binaries for code in binary.code_objects for k in code.kernels}
     # Code that is compiled for a bare processor is compatible with any of its features.
-    targets = judge_targets(binaries, [Target(target.processor)])
+    targets = check_binary_targets(binaries, [Target(target.processor)])
     if targets.status == "failed":
         return Check(name, "failed", targets.detail)
     if not kernels:
         return Check(name, "failed", "the script did not write a code object with a kernel")
-    detail = f"{target.processor} code for {listed(sorted(kernels))}"
+    detail = f"{target.processor} code for {format_list(sorted(kernels))}"
     return Check(name, "passed", detail, decisive=True)

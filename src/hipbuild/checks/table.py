@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
 from hipbuild.checks.artifact import OpenArtifact, Reading
-from hipbuild.checks.gpu.kernels import GpuTrial, check_gemm, check_gpu_code, check_probe
+from hipbuild.checks.gpu.kernels import GpuContext, check_gemm, check_gpu_code, check_probe
 from hipbuild.checks.loading.context import Loading
-from hipbuild.checks.loading.floors import (
+from hipbuild.checks.loading.importing import check_import, check_init_functions
+from hipbuild.checks.loading.libraries import check_libraries
+from hipbuild.checks.loading.load import check_load
+from hipbuild.checks.loading.requirements import (
     check_host,
     check_max_glibc,
     check_openmp,
@@ -19,9 +22,6 @@ from hipbuild.checks.loading.floors import (
     check_rocblas,
     check_rocm,
 )
-from hipbuild.checks.loading.importing import check_import, check_init_functions
-from hipbuild.checks.loading.libraries import check_libraries
-from hipbuild.checks.loading.load import check_load
 from hipbuild.checks.loading.torch import check_torch
 from hipbuild.checks.loading.user_runtime import check_code_format
 from hipbuild.checks.loading.virtual_gpu import check_virtual_gpu
@@ -49,7 +49,7 @@ class CheckRow(Generic[Input]):
     name: str
     run: Callable[[Input], Check | None]
     on_failure: _Consequence
-    cure: str
+    hint: str
     applies: Callable[[OpenArtifact], object] = lambda _artifact: True
     """If this returns false, the check is omitted instead of being listed as `not-run`."""
 
@@ -166,7 +166,7 @@ BY_LOADING: list[CheckRow[Loading]] = [
     ),
 ]
 
-ON_A_GPU: list[CheckRow[GpuTrial]] = [
+ON_A_GPU: list[CheckRow[GpuContext]] = [
     CheckRow(
         PROBE,
         check_probe,

@@ -26,7 +26,7 @@ class Wheel:
     version: Version | None = None
     tags: frozenset[Tag] = frozenset()
     requirements: tuple[Requirement, ...] = ()
-    identity_faults: tuple[str, ...] = ()
+    identity_problems: tuple[str, ...] = ()
     """Problems with the name, version or tags. Installers reject or keep reinstalling it."""
     record_problems: tuple[str, ...] = ()
 
@@ -40,12 +40,12 @@ def read_wheel(file_name: str, tree: Path) -> Wheel:
     try:
         name, version, _, tags = parse_wheel_filename(file_name)
     except ValueError:
-        return Wheel(identity_faults=(f"{file_name} is not a valid wheel file name",))
+        return Wheel(identity_problems=(f"{file_name} is not a valid wheel file name",))
     infos = list(tree.glob("*.dist-info"))
     parts = ("METADATA", "WHEEL", "RECORD")
     if len(infos) != 1 or not all((infos[0] / part).is_file() for part in parts):
         problem = "expected exactly one .dist-info directory, with METADATA, WHEEL and RECORD"
-        return Wheel(name=name, version=version, tags=tags, identity_faults=(problem,))
+        return Wheel(name=name, version=version, tags=tags, identity_problems=(problem,))
     info = infos[0]
     metadata, wheel = (_headers(info / part) for part in parts[:2])
     problems = []
@@ -70,7 +70,7 @@ def read_wheel(file_name: str, tree: Path) -> Wheel:
         version=version,
         tags=tags,
         requirements=tuple(_requirements(metadata)),
-        identity_faults=tuple(problems),
+        identity_problems=tuple(problems),
         record_problems=tuple(_record_problems(tree, info / "RECORD")),
     )
 

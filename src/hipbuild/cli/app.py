@@ -17,8 +17,8 @@ from hipbuild.base.errors import HipbuildError, InputError, MissingError, as_hip
 from hipbuild.base.interruption import HangUp
 from hipbuild.cli.build import binary, build, fetch, wheel, work
 from hipbuild.cli.cache import cache
-from hipbuild.cli.diagnose import doctor
 from hipbuild.cli.display import display
+from hipbuild.cli.doctor import doctor
 from hipbuild.cli.explain import explain
 from hipbuild.cli.help import SectionedGroup
 from hipbuild.cli.index import index

@@ -2,7 +2,7 @@
 
 import click
 
-from hipbuild.base.wording import size_text
+from hipbuild.base.wording import format_size
 from hipbuild.cli import option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import table
@@ -23,9 +23,11 @@ def info(outcome: Outcome) -> None:
     settings = option.load_settings()
     outcome.document["parts"] = parts = cache_parts(settings)
     visible = [part for part in parts if part.size or outcome.verbose]
-    outcome.lines += table([(part.name, size_text(part.size), str(part.path)) for part in visible])
-    total = size_text(sum(part.size for part in parts))
-    headers = size_text(header_cache_size(settings.compiler_cache_size))
+    outcome.lines += table(
+        [(part.name, format_size(part.size), str(part.path)) for part in visible]
+    )
+    total = format_size(sum(part.size for part in parts))
+    headers = format_size(header_cache_size(settings.compiler_cache_size))
     limits = f"{settings.compiler_cache_size} of compiled code, {headers} of precompiled headers"
     outcome.lines.append(f"total: {total} (limits: {limits})")
 
@@ -57,6 +59,6 @@ def prune(outcome: Outcome, days: int, everything: bool, dry_run: bool) -> None:
 
     parts = prune_cache(option.load_settings(), None if everything else days, dry_run=dry_run)
     outcome.document["parts"] = parts
-    outcome.lines += table([(part.name, size_text(part.size)) for part in parts if part.size])
-    total = size_text(sum(part.size for part in parts))
+    outcome.lines += table([(part.name, format_size(part.size)) for part in parts if part.size])
+    total = format_size(sum(part.size for part in parts))
     outcome.lines.append(f"{'would remove' if dry_run else 'removed'} {total}")

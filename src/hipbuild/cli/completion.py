@@ -45,9 +45,9 @@ def _recipe_names() -> Iterable[str]:
 
 def _published_names() -> Iterable[str]:
     from hipbuild.base.settings.load import load_settings
-    from hipbuild.wheelhouse.store import WheelhouseFolder
+    from hipbuild.wheelhouse.store import LocalWheelhouse
 
-    return WheelhouseFolder.open(load_settings().wheelhouse).projects()
+    return LocalWheelhouse.open(load_settings().wheelhouse).projects()
 
 
 def _target_names() -> Iterable[str]:

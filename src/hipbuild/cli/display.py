@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from hipbuild.base.events import INFO_PREFIX, Event, Listener, Message, Progress
-from hipbuild.base.wording import duration_text, size_text
+from hipbuild.base.wording import format_duration, format_size
 from hipbuild.cli.outcome import Outcome
 from hipbuild.cli.text import styled
 
@@ -75,7 +75,7 @@ class _Display:
 
 def _amount(progress: Progress) -> str:
     """Return how much is done, such as "3 of 20" or "1.2 MB of 80 MB, 12 s left"."""
-    format_amount = size_text if progress.unit == "bytes" else str
+    format_amount = format_size if progress.unit == "bytes" else str
     done = format_amount(progress.done)
     if progress.total:
         return f"{done} of {format_amount(progress.total)}{_time_left(progress)}"
@@ -87,7 +87,7 @@ def _time_left(progress: Progress) -> str:
     if not (progress.unit == "bytes" and progress.total and progress.done and progress.seconds > 1):
         return ""
     left = progress.seconds * (progress.total - progress.done) / progress.done
-    return f", {duration_text(left)} left" if left >= 1 else ""
+    return f", {format_duration(left)} left" if left >= 1 else ""
 
 
 class _LogLines:
@@ -128,7 +128,7 @@ class _LogLines:
             return
         for progress, start_time in self._tasks.values():
             status = f"{progress.title}: {_amount(progress)}".removesuffix(": ")
-            self.write(f"  {status} ({duration_text(now - start_time)} elapsed)")
+            self.write(f"  {status} ({format_duration(now - start_time)} elapsed)")
 
 
 class _ProgressBars:

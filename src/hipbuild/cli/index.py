@@ -9,11 +9,11 @@ import click
 
 from hipbuild.base import events
 from hipbuild.base.errors import CheckError, HipbuildError
-from hipbuild.base.wording import counted, listed
+from hipbuild.base.wording import format_list, pluralize
 from hipbuild.cli import completion, index_release, option
 from hipbuild.cli.help import SectionedGroup
 from hipbuild.cli.outcome import Outcome, reports
-from hipbuild.cli.text import headed_table, shown, table
+from hipbuild.cli.text import display_path, headed_table, table
 
 if TYPE_CHECKING:
     from hipbuild.checks.result import Check
@@ -98,15 +98,15 @@ def add(
     from hipbuild.checks.options import CheckOptions
     from hipbuild.gpu.targets.parse import parse_targets
     from hipbuild.wheelhouse.add import Added, Adder
-    from hipbuild.wheelhouse.store import WheelhouseFolder
+    from hipbuild.wheelhouse.store import LocalWheelhouse
 
     settings = option.load_settings(wheelhouse=wheelhouse)
     adder = Adder(
-        house=WheelhouseFolder.open(settings.wheelhouse),
+        wheelhouse=LocalWheelhouse.open(settings.wheelhouse),
         options=CheckOptions.of(settings),
-        temporary_directory=settings.scratch,
+        temporary_directory=settings.temporary_directory,
         default_targets=parse_targets(settings.arch),
-        asked=parse_targets(arch or ()),
+        requested_targets=parse_targets(arch or ()),
         release=rocm,
         dry_run=dry_run,
     )
@@ -118,7 +118,7 @@ def add(
         else:
             added.append(result)
             verb = "would add" if dry_run else "added"
-            outcome.lines.append(f"{verb} {result.path.name} to {listed(result.indexes)}")
+            outcome.lines.append(f"{verb} {result.path.name} to {format_list(result.indexes)}")
 
 
 @click.command(epilog="Example: hipbuild index check --repair")
@@ -131,23 +131,26 @@ def add(
 @reports
 def check(outcome: Outcome, repair: bool, wheelhouse: str | None) -> None:
     """Check for corrupt files, orphaned files and outdated pages."""
-    from hipbuild.wheelhouse.faults import audit
+    from hipbuild.wheelhouse.audit import audit
 
     house = option.open_wheelhouse(wheelhouse, must_exist=True)
-    count, faults = audit(house, repair=repair)
-    outcome.document |= {"checked": count, "faults": faults}
+    count, problems = audit(house, repair=repair)
+    outcome.document |= {"checked": count, "faults": problems}
     outcome.lines += table(
-        [("repaired" if f.repaired else f.kind, f"{shown(f.path)}: {f.detail}") for f in faults]
+        [
+            ("repaired" if f.repaired else f.kind, f"{display_path(f.path)}: {f.detail}")
+            for f in problems
+        ]
     )
-    if remaining := [fault for fault in faults if not fault.repaired]:
+    if remaining := [problem for problem in problems if not problem.repaired]:
         raise CheckError(
             "damaged-wheelhouse",
-            f"found {counted(len(remaining), 'problem')} in {house.root}, "
-            f"starting with {shown(remaining[0].path)}",
+            f"found {pluralize(len(remaining), 'problem')} in {house.root}, "
+            f"starting with {display_path(remaining[0].path)}",
             detail="\n".join(dict.fromkeys(f"{f.kind}: {f.cure}" for f in remaining[1:])),
             hint=remaining[0].cure,
         )
-    outcome.lines.append(f"checked {counted(count, 'file')} in {house.root}: no problems")
+    outcome.lines.append(f"checked {pluralize(count, 'file')} in {house.root}: no problems")
 
 
 @click.command(epilog="Example: hipbuild index serve --port 8080")

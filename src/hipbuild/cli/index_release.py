@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hipbuild.base.wording import counted, size_text
+from hipbuild.base.wording import format_size, pluralize
 from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import table
@@ -112,7 +112,7 @@ def prune(
 
     Current builds are always kept, and so are those that a --keep-locked file needs.
     """
-    from hipbuild.tools.use.kept import pinned_in
+    from hipbuild.tools.use.keep_locked import pinned_in
     from hipbuild.wheelhouse import prune as pruning
     from hipbuild.wheelhouse.reader import projects_named
 
@@ -151,11 +151,11 @@ def _files_in(builds: Sequence["StoredBuild"]) -> list[dict[str, object]]:
 
 
 def _file_lines(builds: Sequence["StoredBuild"]) -> list[str]:
-    return table([(build.file, build.created[:10], size_text(build.size)) for build in builds])
+    return table([(build.file, build.created[:10], format_size(build.size)) for build in builds])
 
 
 def _count_and_size(builds: Sequence["StoredBuild"]) -> str:
-    return f"{counted(len(builds), 'file')}, {size_text(sum(build.size for build in builds))}"
+    return f"{pluralize(len(builds), 'file')}, {format_size(sum(build.size for build in builds))}"
 
 
 @click.command(epilog="Example: hipbuild index push /srv/wheels")

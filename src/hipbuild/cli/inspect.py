@@ -9,7 +9,7 @@ import click
 
 from hipbuild.base import events
 from hipbuild.base.errors import InputError, MissingError
-from hipbuild.base.wording import counted, listed
+from hipbuild.base.wording import format_list, pluralize
 from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import labelled, table
@@ -120,9 +120,9 @@ def _describe(inspection: "Inspection") -> list[str]:
         else:
             without_device_code.append(file.path)
     if without_device_code:
-        lines.append(f"no AMD device code in {listed(without_device_code)}")
+        lines.append(f"no AMD device code in {format_list(without_device_code)}")
     for kind in dict.fromkeys(file.kind for file in inspection.unread):
-        names = listed(file.path for file in inspection.unread if file.kind == kind)
+        names = format_list(file.path for file in inspection.unread if file.kind == kind)
         lines.append(f"not read ({kind}): {names}")
     if not lines:
         lines.append(f"no binaries in {inspection.path}")
@@ -141,15 +141,14 @@ def _rows(file: "InspectedFile") -> list[tuple[str, str]]:
     names = (f"SPIR-V ({name})" if "spirv" in name else name for name in file.targets)
     counts = sorted({count for name, count in file.kernel_counts.items() if "spirv" not in name})
     kernels = " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))
-    bundles = counted(file.bundles, "bundle")
+    bundles = pluralize(file.bundles, "bundle")
     if file.compressed_bundles:
         bundles += f", {file.compressed_bundles} compressed"
     versions = "".join(f"; code object version {number}" for number in file.code_object_versions)
     minimums = (("glibc", file.glibc), ("GLIBCXX", file.glibcxx))
     no_targets = "unknown: the device code is not linked yet" if file.unlinked else "none"
-    embedded = (
-        f"{counted(file.embedded_objects, 'code object')} for {listed(file.embedded_targets)}"
-    )
+    code_objects = pluralize(file.embedded_objects, "code object")
+    embedded = f"{code_objects} for {format_list(file.embedded_targets)}"
     return [
         (
             "targets",

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import click
 
 from hipbuild.base.settings.flags import SettingFlags
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
-from hipbuild.cli.text import labelled, shown
+from hipbuild.cli.text import display_path, labelled
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -49,9 +49,9 @@ def install(
     request = InstallRequest(name=name, prefix=directory, modulefile=module, dry_run=dry_run)
     result = install_programs(request, option.load_settings(**flags))
     outcome.document["installed"] = result
-    programs = f"{listed(result.programs)}, in {result.prefix / 'bin'}"
+    programs = f"{format_list(result.programs)}, in {result.prefix / 'bin'}"
     rows = [
-        ("archive", shown(result.archive)),
+        ("archive", display_path(result.archive)),
         ("programs", programs if result.programs else None),
         ("ROCm", result.rocm),
         ("override", f"HSA_OVERRIDE_GFX_VERSION={result.override}" if result.override else None),

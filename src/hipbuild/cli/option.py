@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from hipbuild.base.settings.model import Settings
-    from hipbuild.wheelhouse.store import WheelhouseFolder
+    from hipbuild.wheelhouse.store import LocalWheelhouse
 
 _Command = Callable[..., None]
 _Decorator = Callable[[_Command], _Command]
@@ -28,12 +28,12 @@ def load_settings(start: Path | None = None, /, **flags: "Unpack[SettingFlags]")
     return load.load_settings(start, **flags)
 
 
-def open_wheelhouse(location: str | None, *, must_exist: bool = False) -> "WheelhouseFolder":
+def open_wheelhouse(location: str | None, *, must_exist: bool = False) -> "LocalWheelhouse":
     """Open the wheelhouse of --wheelhouse or the settings. Only the default may be missing."""
-    from hipbuild.wheelhouse.store import WheelhouseFolder
+    from hipbuild.wheelhouse.store import LocalWheelhouse
 
     settings = load_settings(wheelhouse=location)
-    house = WheelhouseFolder.open(settings.wheelhouse)
+    house = LocalWheelhouse.open(settings.wheelhouse)
     # An unmounted network share must not be mistaken for an empty wheelhouse.
     if must_exist or house.root != settings.project_dir / "wheels":
         house.check_exists()

@@ -9,7 +9,7 @@ from hipbuild.base import events
 from hipbuild.base.settings.flags import SettingFlags
 from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
-from hipbuild.cli.text import check_rows, headed_table, shown, table
+from hipbuild.cli.text import check_rows, display_path, headed_table, table
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -83,14 +83,14 @@ def check(
     """
     from hipbuild.checks.result import Check
     from hipbuild.recipe.lookup import load_recipe
-    from hipbuild.tools.authoring.patch_trial import try_recipe
+    from hipbuild.tools.authoring.check import check_recipe
 
     settings = option.load_settings(offline=offline)
     file = load_recipe(name, settings.recipe_dirs)
-    results = list(try_recipe(file, settings, ref=ref, local=option.absolute_path(source)))
+    results = list(check_recipe(file, settings, ref=ref, local=option.absolute_path(source)))
     outcome.document["checks"] = checks = [item for item in results if isinstance(item, Check)]
     outcome.errors += (item for item in results if not isinstance(item, Check))
-    outcome.lines += [shown(file.path), *table(check_rows(checks), "  ")]
+    outcome.lines += [display_path(file.path), *table(check_rows(checks), "  ")]
 
 
 @recipe.command(epilog="Example: hipbuild recipe new ~/src/my-kernels")
@@ -132,7 +132,7 @@ def new(
     )
     outcome.document |= {"path": path, "text": text}
     state = "would be written" if dry_run else "written"
-    outcome.lines += [text, f"# {state} to {shown(path)}"]
+    outcome.lines += [text, f"# {state} to {display_path(path)}"]
 
 
 @recipe.command(epilog="Example: hipbuild recipe schema > recipe.schema.json")
@@ -174,7 +174,7 @@ def shell(
     if patch := option.absolute_path(save_patch):
         outcome.document["files"] = names = authoring.save_patch(build, patch)
         outcome.lines += [
-            f"# {shown(patch)} changes {', '.join(names)}. Append this to the recipe:",
+            f"# {display_path(patch)} changes {', '.join(names)}. Append this to the recipe:",
             *authoring.lines_for_recipe(build, patch),
         ]
     elif not command and build.edits().patch:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from hipbuild.base.files import url_of
 from hipbuild.base.settings.load import project_path
-from hipbuild.base.wording import duration_text, listed, size_text
-from hipbuild.builder.report import Artifact, Planned, Report, Row
+from hipbuild.base.wording import format_duration, format_list, format_size
+from hipbuild.builder.report import Artifact, BuildRow, PlannedBuild, Report
 from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check, gpu_status
-from hipbuild.cli.text import Verbatim, check_rows, fits_terminal, labelled, shown, table
+from hipbuild.cli.text import Verbatim, check_rows, display_path, fits_terminal, labelled, table
 
 # The checks that the one-line summary reports as passed, and what it calls them.
 _MAIN_CHECKS = {"device code": ("targets", "kernels"), "loading": ("load", "import")}
@@ -46,7 +46,7 @@ def summarize_as_table(
     verification = _verification_rows(report.artifacts, name_builds=not is_complete)
     footer = [*_held_rows(report.artifacts), *verification, *next_steps]
     footer += (
-        ("download", f"{size_text(planned.download_size)} of toolchain, for {_title(planned)}")
+        ("download", f"{format_size(planned.download_size)} of toolchain, for {_title(planned)}")
         for planned in report.planned
         if planned.download_size
     )
@@ -54,23 +54,23 @@ def summarize_as_table(
     if "file" in columns and not fits_terminal(_as_rows(columns)):
         del columns["file"]
         directory = os.path.commonpath([artifact.path.parent for artifact in report.artifacts])
-        footer.insert(0, ("files", Verbatim(f"{shown(directory)}/")))
+        footer.insert(0, ("files", Verbatim(f"{display_path(directory)}/")))
     blocks = [details, table(_as_rows(columns)), table(list(dict.fromkeys(footer)))]
     return [line for block in blocks if block for line in ("", *block)][1:]
 
 
-def summarize_plans(plans: Sequence[Planned], *, only_fetch: bool) -> list[str]:
+def summarize_plans(plans: Sequence[PlannedBuild], *, only_fetch: bool) -> list[str]:
     """Describe what a dry run would build or fetch."""
     lines = []
     for planned in plans:
         state = "already built" if planned.published else "would build"
         size = planned.download_size
         rows = [
-            ("file", shown(planned.published) if planned.published else None),
+            ("file", display_path(planned.published) if planned.published else None),
             ("source", planned.source),
             ("patches", ", ".join(planned.patches)),
             ("toolchain", planned.toolchain),
-            ("download", f"{size_text(size)} of toolchain" if size else None),
+            ("download", f"{format_size(size)} of toolchain" if size else None),
             ("python", planned.python),
         ]
         lines += [f"{_title(planned)}: {'would fetch' if only_fetch else state}", *labelled(rows)]
@@ -115,7 +115,7 @@ def _real_gpu(some_targets: Sequence[str], targets: Sequence[str]) -> str:
     return "real GPU" if is_all else f"real GPU ({', '.join(some_targets)})"
 
 
-def _title(build: Artifact | Planned) -> str:
+def _title(build: Artifact | PlannedBuild) -> str:
     return f"{build.recipe} for {', '.join(build.targets)}"
 
 
@@ -125,15 +125,15 @@ def _describe_artifacts(report: Report, wheelhouse: str | None, *, verbose: bool
         seconds = {} if artifact.cached else report.seconds[artifact.path]
         state = "already built" if artifact.cached else "built"
         if "total" in seconds:
-            state += f" in {duration_text(seconds['total'])}"
+            state += f" in {format_duration(seconds['total'])}"
         rows: list[tuple[str, str]] = [
-            ("file", Verbatim(f"{shown(artifact.path)} ({size_text(artifact.size)})")),
+            ("file", Verbatim(f"{display_path(artifact.path)} ({format_size(artifact.size)})")),
             *_held_rows([artifact]),
         ]
         if verbose:
             rows += [("sha256", artifact.sha256), *check_rows(artifact.checks)]
             rows += (
-                ("time", f"{stage}: {duration_text(s)}") for stage, s in seconds.items() if s >= 1
+                ("time", f"{stage}: {format_duration(s)}") for stage, s in seconds.items() if s >= 1
             )
         else:
             rows.append(("checks", describe_verification(artifact.checks, artifact.targets)))
@@ -157,7 +157,7 @@ def _verification_rows(
     if len(titles_by_result) == 1 and not name_builds:
         return [("checks", result) for result in titles_by_result]
     return [
-        ("checks", f"{listed(dict.fromkeys(titles), '; ')}: {result}")
+        ("checks", f"{format_list(dict.fromkeys(titles), '; ')}: {result}")
         for result, titles in titles_by_result.items()
     ]
 
@@ -167,7 +167,7 @@ def _next_step_rows(
 ) -> list[tuple[str, str]]:
     """Return the commands that install and run an artifact."""
     if artifact.path.suffix != ".whl":
-        commands = [["hipbuild", "install", shown(artifact.path), "--prefix", "DIR"]]
+        commands = [["hipbuild", "install", display_path(artifact.path), "--prefix", "DIR"]]
     elif not artifact.indexes:
         commands = []
     elif verbose:
@@ -210,7 +210,7 @@ def _needs_managed_rocm(artifact: Artifact) -> bool:
 
 def _columns(report: Report) -> dict[str, list[str]]:
     """Return the table's columns by heading, without those that are empty for every build."""
-    sizes: dict[Path | None, str] = {a.path: size_text(a.size) for a in report.artifacts}
+    sizes: dict[Path | None, str] = {a.path: format_size(a.size) for a in report.artifacts}
     rows = report.rows
     columns = {
         "recipe": [row.recipe for row in rows],
@@ -228,12 +228,12 @@ def _as_rows(columns: dict[str, list[str]]) -> list[Sequence[str]]:
     return [list(columns), *zip(*columns.values(), strict=True)]
 
 
-def _build_time(row: Row, report: Report) -> str:
+def _build_time(row: BuildRow, report: Report) -> str:
     seconds = report.seconds[row.path] if row.path and row.state == "built" else {}
-    return duration_text(seconds["total"]) if "total" in seconds else ""
+    return format_duration(seconds["total"]) if "total" in seconds else ""
 
 
-def _variants(rows: Sequence[Row]) -> list[str]:
+def _variants(rows: Sequence[BuildRow]) -> list[str]:
     """Return what sets each build apart from the others, such as "ref=main level=3"."""
     choices = [_choices(row) for row in rows]
     return [
@@ -242,7 +242,7 @@ def _variants(rows: Sequence[Row]) -> list[str]:
     ]
 
 
-def _choices(row: Row) -> list[str]:
+def _choices(row: BuildRow) -> list[str]:
     # With --torch, the Python is a virtual environment in the cache, which is of no interest.
     python = None if row.torch else row.python
     axes = {
@@ -252,5 +252,5 @@ def _choices(row: Row) -> list[str]:
         "torch": row.torch,
         "image": row.image,
     }
-    values = {name: shown(value) for name, value in axes.items() if value} | row.options
+    values = {name: display_path(value) for name, value in axes.items() if value} | row.options
     return [f"{name}={value}" for name, value in values.items()]

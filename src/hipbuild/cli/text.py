@@ -104,7 +104,7 @@ def styled(label: str, color: str) -> str:
     return label if os.environ.get("NO_COLOR") else click.style(label, fg=color, bold=True)
 
 
-def shown(path: Path | str) -> str:
+def display_path(path: Path | str) -> str:
     """Return a path for display: relative if it is inside the current directory."""
     is_inside = Path(path).is_relative_to(Path.cwd())
     return str(Path(path).relative_to(Path.cwd()) if is_inside else path)

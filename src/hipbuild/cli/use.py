@@ -13,7 +13,7 @@ from hipbuild.base.errors import CheckError
 from hipbuild.cli import completion, option
 from hipbuild.cli.help import SectionedCommand
 from hipbuild.cli.outcome import Outcome, reports
-from hipbuild.cli.text import shown, table
+from hipbuild.cli.text import display_path, table
 
 if TYPE_CHECKING:
     from hipbuild.base.settings.model import Settings
@@ -173,11 +173,16 @@ def _confirm(question: str) -> bool:
 
 def _summary(used: "UseResult", *, dry_run: bool) -> list[str]:
     if used.lines_to_add:
-        return [f"# Add this to {shown(used.project)}, then: {used.install[0]}", used.lines_to_add]
+        return [
+            f"# Add this to {display_path(used.project)}, then: {used.install[0]}",
+            used.lines_to_add,
+        ]
     rows = [(wheel.name, wheel.version, ", ".join(wheel.targets)) for wheel in used.packages]
     lines = [used.diff, ""] if used.diff else []
     lines += table(rows)
-    lines += [f"{'would add' if dry_run else 'added'} {shown(path)}" for path in used.new_files]
+    lines += [
+        f"{'would add' if dry_run else 'added'} {display_path(path)}" for path in used.new_files
+    ]
     if not (used.diff or used.new_files):
         return [*lines, "nothing to change"]
     if dry_run:

@@ -7,7 +7,7 @@ import click
 from hipbuild.base.settings.flags import SettingFlags
 from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
-from hipbuild.cli.text import check_rows, shown, table
+from hipbuild.cli.text import check_rows, display_path, table
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -57,7 +57,7 @@ def verify(
         artifacts.append(result)
         rows = check_rows(result.checks)
         if result.recorded_in:
-            rows.append(("recorded", f"in {shown(result.recorded_in)}"))
+            rows.append(("recorded", f"in {display_path(result.recorded_in)}"))
         rows += [("withdrawn", f"from {index}") for index in result.withdrawn]
         outcome.lines += [str(result.path), *table(rows, "  ")]
 

@@ -58,7 +58,7 @@ def is_recipe_path(argument: str) -> bool:
     return "/" in argument or argument.lower().endswith(".toml")
 
 
-def names_a_project(argument: str) -> bool:
+def is_project_argument(argument: str) -> bool:
     """Return whether an argument is a source: `pypi:NAME`, `git+URL`, a directory or an archive."""
     if argument.startswith(("pypi:", "git+")) or argument in (".", ".."):
         return True
@@ -112,7 +112,7 @@ def load_recipe(argument: str, user_dirs: Sequence[Path] = ()) -> RecipeFile:
 
 def recipe_for_argument(argument: str, user_dirs: Sequence[Path]) -> RecipeFile | None:
     """Load the recipe for a command's argument, or return None if one must be generated."""
-    if not names_a_project(argument):
+    if not is_project_argument(argument):
         return load_recipe(argument, user_dirs)
     if not argument.startswith("pypi:"):
         return None

@@ -185,7 +185,7 @@ class Verify(Table, frozen=True):
         return () if isinstance(self.device_code, str) else self.device_code
 
 
-class OwnCheck(Table, frozen=True):
+class RecipeCheck(Table, frozen=True):
     """A `[[check]]` entry: a check that the recipe defines."""
 
     name: Name
@@ -249,7 +249,7 @@ class Recipe(Table, frozen=True, kw_only=True):
     binary: BinaryStep = BinaryStep()
     cuda: Cuda = Cuda()
     verify: Verify
-    check: tuple[OwnCheck, ...] = ()
+    check: tuple[RecipeCheck, ...] = ()
     override: tuple[Override, ...] = ()
 
     @property

@@ -21,9 +21,9 @@ from hipbuild.recipe.model import (
     MakeStep,
     OptionValue,
     Override,
-    OwnCheck,
     Patch,
     Recipe,
+    RecipeCheck,
     Refusal,
     Requires,
     Verify,
@@ -65,7 +65,7 @@ class Resolved(Table, frozen=True, kw_only=True):
     binary: BinaryStep
     cuda: Cuda = _DEFAULT_CUDA
     verify: Verify
-    checks: tuple[OwnCheck, ...] = ()
+    checks: tuple[RecipeCheck, ...] = ()
 
     def templates(self) -> Iterator[str]:
         """Yield each value that may contain placeholders."""
@@ -98,7 +98,7 @@ def resolve(recipe: Recipe, facts: Conditions) -> Resolved:
     requires, verify = recipe.requires, recipe.verify
     cmake, make, wheel, binary = recipe.cmake, recipe.make, recipe.wheel, recipe.binary
     for override in recipe.override:
-        if not holds(override.when, facts):
+        if not condition_matches(override.when, facts):
             continue
         hip = ",".join(filter(None, (requires.hip, override.requires.hip)))
         gcc = max(requires.gcc, override.requires.gcc)
@@ -115,19 +115,23 @@ def resolve(recipe: Recipe, facts: Conditions) -> Resolved:
         name=recipe.name,
         kind=recipe.kind,
         submodules=recipe.submodules,
-        refusals=tuple(refusal for refusal in recipe.refuse if holds(refusal.when, facts)),
-        fetched=tuple(name for name, source in recipe.fetch.items() if holds(source.when, facts)),
+        refusals=tuple(
+            refusal for refusal in recipe.refuse if condition_matches(refusal.when, facts)
+        ),
+        fetched=tuple(
+            name for name, source in recipe.fetch.items() if condition_matches(source.when, facts)
+        ),
         clean=recipe.clean,
         precompile=recipe.precompile,
         requires=requires,
-        patches=tuple(patch for patch in recipe.patch if holds(patch.when, facts)),
+        patches=tuple(patch for patch in recipe.patch if condition_matches(patch.when, facts)),
         cmake=cmake,
         make=make,
         wheel=wheel,
         binary=binary,
         cuda=_DEFAULT_CUDA if recipe.cuda == _DEFAULT_CUDA else recipe.cuda,
         verify=verify,
-        checks=tuple(check for check in recipe.check if holds(check.when, facts)),
+        checks=tuple(check for check in recipe.check if condition_matches(check.when, facts)),
     )
 
 
@@ -149,7 +153,7 @@ def merged_value(old: Any, new: Any) -> Any:
     return new
 
 
-def holds(when: Condition, facts: Conditions) -> bool:
+def condition_matches(when: Condition, facts: Conditions) -> bool:
     """Return whether every key of a condition matches the build."""
     patterns = (when.target,) if isinstance(when.target, str) else when.target
     names = [name for target in facts.targets for name in (target.processor, str(target))]
@@ -157,12 +161,12 @@ def holds(when: Condition, facts: Conditions) -> bool:
         return False
     if any(facts.options[name] != value for name, value in when.option.items()):
         return False
-    if when.hip and not (facts.hip and hip_meets(facts.hip, when.hip)):
+    if when.hip and not (facts.hip and hip_satisfies(facts.hip, when.hip)):
         return False
     # Compare the base version, because 0.50.0.dev0 already has the build options of 0.50.
     return not when.version or facts.version().base_version in SpecifierSet(when.version)
 
 
-def hip_meets(hip: Version, specifier: str) -> bool:
+def hip_satisfies(hip: Version, specifier: str) -> bool:
     """Return whether HIP's major.minor version is in a range: 7.2.53211 matches `==7.2`."""
     return f"{hip.major}.{hip.minor}" in SpecifierSet(specifier)

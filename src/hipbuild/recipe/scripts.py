@@ -9,7 +9,7 @@ import msgspec
 from hipbuild.base.errors import InputError
 from hipbuild.base.toml import read_user_file
 from hipbuild.recipe.lookup import RecipeFile
-from hipbuild.recipe.model import OwnCheck
+from hipbuild.recipe.model import RecipeCheck
 
 
 class CheckScript(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -26,7 +26,7 @@ class CheckScript(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     writes_code: bool = False
 
 
-def load_scripts(file: RecipeFile, checks: Iterable[OwnCheck]) -> tuple[CheckScript, ...]:
+def load_scripts(file: RecipeFile, checks: Iterable[RecipeCheck]) -> tuple[CheckScript, ...]:
     """Read the script of each check."""
     return tuple(
         CheckScript(

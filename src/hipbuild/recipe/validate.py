@@ -14,8 +14,8 @@ from hipbuild.recipe.model import (
     BinaryStep,
     Condition,
     Override,
-    OwnCheck,
     Recipe,
+    RecipeCheck,
     Refusal,
     Source,
     WheelStep,
@@ -125,7 +125,7 @@ def _step_errors(recipe: Recipe, part: Recipe | Override) -> _Errors:
             )
 
 
-def _check_errors(check: OwnCheck) -> _Errors:
+def _check_errors(check: RecipeCheck) -> _Errors:
     where = f"the check {check.name}"
     if bool(check.script) == bool(check.command):
         yield f"{where} needs a script or a command", "set exactly one of them"

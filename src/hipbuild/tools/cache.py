@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hipbuild.base import events, files, process
 from hipbuild.base.ownership import OwnedTree
-from hipbuild.base.settings.cache_folders import (
+from hipbuild.base.settings.cache_directories import (
     FETCHED,
     PARTS,
     entries_in,
@@ -184,7 +184,7 @@ def _spare_toolchains(directory: Path, active: Iterable[Path]) -> Iterator[Path]
     if directory.resolve() not in map(Path.resolve, active):
         for toolchain in list(directory.glob("*")):
             is_spare = record.has_own_record(toolchain) and not any(record.dependents_of(toolchain))
-            if is_spare or files.is_draft(toolchain):
+            if is_spare or files.is_temporary_file(toolchain):
                 yield toolchain
 
 

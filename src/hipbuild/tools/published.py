@@ -51,7 +51,7 @@ def _wheel_for(requirement: Requirement, settings: Settings) -> tuple[str, Path]
         *("published wheel", canonicalize_name(requirement.name), str(requirement.specifier)),
         *(str(tags[0]), indexes.identity),
     )
-    if settings.offline and (cached := settings.memo.get(*cache_key)):
+    if settings.offline and (cached := settings.value_cache.get(*cache_key)):
         key, _, name = cached.partition(" ")
         return name, _cached_wheel(name, key, None, requirement, settings)
     finder = PackageFinder(indexes, settings.offline)
@@ -67,7 +67,7 @@ def _wheel_for(requirement: Requirement, settings: Settings) -> tuple[str, Path]
         return wheel, path
     key = digest_of([redact(found.url), dict(found.digests)])
     path = _cached_wheel(wheel, key, found, requirement, settings)
-    settings.memo.put(*cache_key, answer=f"{key} {wheel}")
+    settings.value_cache.put(*cache_key, value=f"{key} {wheel}")
     return wheel, path
 
 

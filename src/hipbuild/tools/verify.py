@@ -15,9 +15,9 @@ from hipbuild.builder.checking import record_results
 from hipbuild.builder.loading import load_in
 from hipbuild.builder.probe import check_on_gpus
 from hipbuild.checks.artifact import BuildFacts, OpenArtifact, open_artifact
-from hipbuild.checks.by_name import with_recipe_of_its_name
 from hipbuild.checks.errors import error_for, gpu_required_error
 from hipbuild.checks.loading.user_runtime import UserRuntime
+from hipbuild.checks.matching_recipe import with_matching_recipe
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check, failures
 from hipbuild.checks.runner import CheckRun, check_by_reading, check_by_scripts
@@ -28,7 +28,7 @@ from hipbuild.rocm.interpreter import Interpreter, find_interpreter
 from hipbuild.rocm.runtime.choice import choose_environment, runtimes_for
 from hipbuild.wheelhouse.index import apply_results, withdrawn_error
 from hipbuild.wheelhouse.manifest import Manifest
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,24 +94,26 @@ def verify_one(
     """Run all checks on one artifact, and record them if it is in a wheelhouse."""
     events.info(f"verifying {path}")
     wheelhouse, manifest = _find_in_wheelhouse(path, settings.wheelhouse)
-    with settings.scratch() as scratch:
+    with settings.temporary_directory() as temp_dir:
         with events.task("reading the device code"):
-            artifact = open_artifact(path, scratch)
+            artifact = open_artifact(path, temp_dir)
         if artifact.is_program:
             python = replace(python, torch=None)
         if wheelhouse and manifest and manifest.recipe:
             artifact = _with_build_facts(artifact, manifest, wheelhouse)
         else:
-            artifact = with_recipe_of_its_name(artifact, python.torch, settings.recipe_dirs)
+            artifact = with_matching_recipe(artifact, python.torch, settings.recipe_dirs)
         runtimes = runtimes_for(python, settings, after_torch=artifact.follows_torch)
         options = CheckOptions.of(settings)
-        if runtimes and not (artifact.build or artifact.passed_over):
+        if runtimes and not (artifact.build or artifact.unselected):
             runtime = UserRuntime.of(runtimes[0], options, python.torch)
             artifact = runtime.select_libraries(artifact)
         targets = requested_targets
         if wheelhouse and manifest and artifact.is_compiled_when_run and not requested_targets:
             targets = wheelhouse.targets_of(manifest)
-        run = CheckRun(artifact=artifact, options=options, scratch=scratch, asked=targets)
+        run = CheckRun(
+            artifact=artifact, options=options, temp_dir=temp_dir, requested_gpus=targets
+        )
         check_by_reading(run)
         run = load_in(run, choose_environment(python, artifact.needs, runtimes, is_builder=False))
         check_by_scripts(run)
@@ -132,7 +134,7 @@ def verify_one(
     return VerifyOutcome(verified, error)
 
 
-def combined(directory: Path, parts: Sequence[Verified]) -> Verified:
+def merge_results(directory: Path, parts: Sequence[Verified]) -> Verified:
     """Merge the results of a directory's artifacts, prefixing each detail with its file name."""
     checks = (
         msgspec.structs.replace(check, detail=f"{part.path.relative_to(directory)}: {check.detail}")
@@ -151,14 +153,14 @@ def combined(directory: Path, parts: Sequence[Verified]) -> Verified:
 
 def _find_in_wheelhouse(
     path: Path, configured: Path | str
-) -> tuple[WheelhouseFolder | None, Manifest | None]:
+) -> tuple[LocalWheelhouse | None, Manifest | None]:
     """Return the wheelhouse that contains `path`, or else the configured one, and the manifest.
 
     The manifest is None unless the wheelhouse has a file with the same name and contents.
     """
-    wheelhouse = WheelhouseFolder.holding(path)
+    wheelhouse = LocalWheelhouse.containing(path)
     if not wheelhouse and isinstance(configured, Path):
-        wheelhouse = WheelhouseFolder.open(configured)
+        wheelhouse = LocalWheelhouse.open(configured)
     if not wheelhouse:
         return None, None
     manifest = wheelhouse.manifest_of(path.resolve().name) if path.is_file() else None
@@ -171,7 +173,7 @@ def _find_in_wheelhouse(
 
 
 def _with_build_facts(
-    artifact: OpenArtifact, manifest: Manifest, wheelhouse: WheelhouseFolder
+    artifact: OpenArtifact, manifest: Manifest, wheelhouse: LocalWheelhouse
 ) -> OpenArtifact:
     inputs = manifest.inputs
     hip = Version(inputs.hip) if manifest.rocm and inputs.hip else None
@@ -182,4 +184,4 @@ def _with_build_facts(
         runtime_paths=inputs.runtime_paths or (),
     )
     scripts = wheelhouse.runs_of(manifest)[-1].check_scripts
-    return replace(artifact, build=build, promises=manifest.promises, scripts=scripts)
+    return replace(artifact, build=build, verify_table=manifest.verify_table, scripts=scripts)

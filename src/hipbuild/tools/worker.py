@@ -79,7 +79,7 @@ def _source_of(job: JobFile, settings: Settings) -> ChosenSource:
         return staged_source(spec.file.recipe, job.staged, fetch_options)
     source = choose_source(spec.file, fetch_options, ref=spec.ref, local=spec.source)
     if job.pins.source:
-        source.provider.hold_at(job.pins.source)
+        source.provider.pin_to(job.pins.source)
     return source
 
 

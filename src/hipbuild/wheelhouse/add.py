@@ -13,24 +13,24 @@ from packaging.version import Version
 from hipbuild.base import events, files
 from hipbuild.base.errors import CheckError, HipbuildError, InputError, as_hipbuild_error
 from hipbuild.base.records import read_record
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.checks.artifact import OpenArtifact, open_artifact
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import Check, failures
 from hipbuild.checks.runner import CheckRun, check_by_reading
 from hipbuild.checks.table import row_of
 from hipbuild.gpu.binaries.binary import Binary
-from hipbuild.gpu.binaries.fit import fit_of_all
+from hipbuild.gpu.binaries.gpu_support import fit_of_all
 from hipbuild.gpu.binaries.inspection import check_can_be_opened
 from hipbuild.gpu.binaries.needs import needs_of
 from hipbuild.gpu.targets.compatibility import may_run, members_of
 from hipbuild.gpu.targets.releases import hip_major_of
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.wheelhouse.index import offer_all
 from hipbuild.wheelhouse.inputs import PROVENANCE_FILE, Provenance
 from hipbuild.wheelhouse.manifest import Manifest, Packaged, Variant, manifest_of_file
 from hipbuild.wheelhouse.status import index_for
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 _RELEASE_IN_PATH = re.compile(r"/(?:rocm|core)-(\d+\.\d+)")
 _RELEASE = re.compile(r"rocm\.?(?:sdk)?(\d{1,3}\.\d{1,3})(?!\d)")
@@ -58,11 +58,11 @@ class Added:
 class Adder:
     """Publishes wheels with the options of one `index add` command."""
 
-    house: WheelhouseFolder
+    wheelhouse: LocalWheelhouse
     options: CheckOptions
     temporary_directory: Callable[[], AbstractContextManager[Path]]
     default_targets: Sequence[Target]
-    asked: Sequence[Target]
+    requested_targets: Sequence[Target]
     """The GPUs to list a wheel for. If empty, every GPU that the wheel has code for."""
     release: str | None
     dry_run: bool
@@ -84,7 +84,7 @@ class Adder:
             places = [(file, index) for file in wheels for index in wheels[file].indexes]
             try:
                 if not self.dry_run:
-                    offer_all(self.house, name, places)
+                    offer_all(self.wheelhouse, name, places)
                 yield from wheels.values()
             except (HipbuildError, OSError) as error:
                 yield as_hipbuild_error(error)
@@ -93,8 +93,8 @@ class Adder:
         artifact = open_artifact(path, temp_dir)
         wheel = artifact.wheel
         provenance = _provenance_in(artifact)
-        if not (wheel and wheel.version) or wheel.identity_faults:
-            problem = wheel.identity_faults[0] if wheel else "it is not a zip file"
+        if not (wheel and wheel.version) or wheel.identity_problems:
+            problem = wheel.identity_problems[0] if wheel else "it is not a zip file"
             raise InputError("bad-wheel", f"{path}: {problem}", hint=_bad_wheel_hint(path))
         checks = self._run_checks(path, artifact, temp_dir)
         built_with = provenance.rocm if provenance else None
@@ -118,7 +118,7 @@ class Adder:
         self._store(path, manifest)
         indexes = (index_for(rocm, target, manifest.pinned_torch) for rocm, target in places)
         return Added(
-            path=self.house.path_of(manifest),
+            path=self.wheelhouse.path_of(manifest),
             name=manifest.name,
             version=manifest.version,
             sha256=manifest.sha256,
@@ -128,7 +128,7 @@ class Adder:
         )
 
     def _run_checks(self, path: Path, artifact: OpenArtifact, temp_dir: Path) -> list[Check]:
-        run = CheckRun(artifact=artifact, options=self.options, scratch=temp_dir)
+        run = CheckRun(artifact=artifact, options=self.options, temp_dir=temp_dir)
         check_by_reading(run)
         checks = [check for check in run.results if artifact.targets or check.name != "device-code"]
         for check in failures(checks):
@@ -140,7 +140,7 @@ class Adder:
         return checks
 
     def _store(self, path: Path, manifest: Manifest) -> None:
-        wheelhouse = self.house
+        wheelhouse = self.wheelhouse
         stored = wheelhouse.path_of(manifest)
         if not (self.dry_run or (stored.exists() and wheelhouse.exists)):
             wheelhouse.check_writable()
@@ -179,13 +179,16 @@ class Adder:
             for release, targets in groups.items()
             for target in targets
             if target.processor.startswith("gfx")
-            if not self.asked or any(may_run(target, gpu) for gpu in self.asked)
+            if not self.requested_targets
+            or any(may_run(target, gpu) for gpu in self.requested_targets)
         ]
         if not places:
+            requested = self.requested_targets
+            wanted = format_targets(requested) if requested else "the same target"
             raise CheckError(
                 "no-fitting-code",
-                f"{path} has code for {names_of(artifact.targets)}, but not every library "
-                f"supports {names_of(self.asked) if self.asked else 'the same target'}",
+                f"{path} has code for {format_targets(artifact.targets)}, but not every library "
+                f"supports {wanted}",
                 hint=f"see: hipbuild inspect {path}",
             )
         return places
@@ -197,7 +200,7 @@ class Adder:
                 f"{path} is built for another vendor's GPUs, and has no AMD GPU code",
                 hint="download its ROCm build, or build one with `hipbuild wheel`",
             )
-        targets = self.asked or self.default_targets
+        targets = self.requested_targets or self.default_targets
         if not targets:
             raise InputError(
                 "no-target",
@@ -226,7 +229,7 @@ def _targets_by_release(
 
 def _common_targets(binaries: Sequence[Binary]) -> list[Target]:
     targets = sorted({target for binary in binaries for target in binary.targets})
-    return [target for target in targets if not fit_of_all(binaries, target).lacks_code]
+    return [target for target in targets if not fit_of_all(binaries, target).is_missing_code]
 
 
 def _check_local_version(
@@ -242,8 +245,8 @@ def _check_local_version(
         built_with = rocm_names or [f"HIP {major}" for major in sorted(majors)]
         raise CheckError(
             "false-label",
-            f"{path} has a local version for {listed(claims)}, but contains code for "
-            + ", with ".join([names_of(targets), *built_with]),
+            f"{path} has a local version for {format_list(claims)}, but contains code for "
+            + ", with ".join([format_targets(targets), *built_with]),
             hint="download the correct wheel, or rebuild it with a version that matches its code",
         )
 

@@ -18,13 +18,13 @@ import msgspec
 
 from hipbuild.base.errors import HipbuildError
 from hipbuild.base.files import content_of
-from hipbuild.base.ownership import is_cut_short, is_replaceable
-from hipbuild.base.wording import size_text
+from hipbuild.base.ownership import is_replaceable, is_truncated
+from hipbuild.base.wording import format_size
 from hipbuild.gpu.targets.catalog import describe
 from hipbuild.wheelhouse import catalog
 from hipbuild.wheelhouse.catalog import Catalog, Contents, Offer, Summary
 from hipbuild.wheelhouse.status import (
-    INDEX_FOLDER,
+    INDEX_DIRECTORY,
     Slot,
     StoredBuild,
     current_in,
@@ -35,7 +35,7 @@ from hipbuild.wheelhouse.status import (
     torch_of,
     unpruned,
 )
-from hipbuild.wheelhouse.store import METADATA_FORM, WheelhouseFolder
+from hipbuild.wheelhouse.store import METADATA_FORM, LocalWheelhouse
 
 Changes = dict[Path, bytes | None]
 """New file contents by path, in the order to write them. None removes a file."""
@@ -43,7 +43,7 @@ Changes = dict[Path, bytes | None]
 FRONT_PAGE = "index.html"
 _PATTERNS = ("*/*/simple/index.html", "*/*/simple/*/index.html", "catalog/*.json")
 _GENERATED_NAME = re.compile(
-    rf"{INDEX_FOLDER}/gfx[0-9a-f]+((-\d)?-generic)?(_[a-z]+-(on|off))*/simple/([\w-]+/)?index\.html"
+    rf"{INDEX_DIRECTORY}/gfx[0-9a-f]+((-\d)?-generic)?(_[a-z]+-(on|off))*/simple/([\w-]+/)?index\.html"
     r"|catalog/[\w-]+\.json"
 )
 _CATALOG_CONTENT = re.compile(
@@ -68,7 +68,7 @@ _GENERATED_LINE = re.compile(
 
 
 def changes_for(
-    wheelhouse: WheelhouseFolder,
+    wheelhouse: LocalWheelhouse,
     builds: Mapping[str, Sequence[StoredBuild]],
     *,
     rebuild: bool = False,
@@ -112,7 +112,7 @@ def changes_for(
     return {wheelhouse.root / name: content for name, content in wanted.items()}
 
 
-def permitted(wheelhouse: WheelhouseFolder, wanted: Changes) -> tuple[Changes, list[Path]]:
+def permitted(wheelhouse: LocalWheelhouse, wanted: Changes) -> tuple[Changes, list[Path]]:
     """Split `wanted` into the changes that are safe to make, and the paths that block the rest.
 
     A file that hipbuild did not write is never modified. An edited front page is simply kept.
@@ -130,13 +130,13 @@ def _is_derived(path: Path, wanted: bytes | None) -> bool:
     """Return whether `path` is absent, or has content that hipbuild generated."""
 
     def is_generated(content: bytes) -> object:
-        is_damaged = wanted is not None and is_cut_short(content, wanted)
+        is_damaged = wanted is not None and is_truncated(content, wanted)
         return is_damaged or _CONTENT_MATCHERS.get(path.suffix, _is_page)(content)
 
     return is_replaceable(path, is_generated)
 
 
-def _existing_pages(wheelhouse: WheelhouseFolder) -> Iterator[str]:
+def _existing_pages(wheelhouse: LocalWheelhouse) -> Iterator[str]:
     """Yield the paths of existing pages and catalogs, skipping symlinks that users created."""
     root = wheelhouse.root.resolve()
     for pattern in _PATTERNS:
@@ -158,7 +158,7 @@ def members_of(summaries: Mapping[str, Summary]) -> dict[str, list[str]]:
     }
 
 
-def apply(wheelhouse: WheelhouseFolder, changes: Changes) -> None:
+def apply(wheelhouse: LocalWheelhouse, changes: Changes) -> None:
     """Write and remove files. The caller must have filtered the changes through `permitted`."""
     for path, content in changes.items():
         if content is None:
@@ -265,10 +265,10 @@ def _front_page(summaries: Mapping[str, Summary]) -> bytes:
         for offer in summary.offers:
             by_index.setdefault(offer.index, {}).setdefault((name, offer.version), []).append(offer)
     targets = sorted(set(map(target_of, by_index)))
-    links = (f'<a href="#{t.folder_name}">{escape(str(t))}</a>' for t in targets)
+    links = (f'<a href="#{t.directory_name}">{escape(str(t))}</a>' for t in targets)
     lines = [f"<nav>{' '.join(links)}</nav>" if targets else "<p>There is nothing yet.</p>"]
     for target in targets:
-        lines.append(f'<h2 id="{target.folder_name}">{escape(describe(target))}</h2>')
+        lines.append(f'<h2 id="{target.directory_name}">{escape(describe(target))}</h2>')
         indexes = sorted(
             (index for index in by_index if target_of(index) == target), key=release_order
         )
@@ -296,7 +296,7 @@ def _install_instructions(
     name: str, offers: list[Offer], arch: str, *, is_wheel: bool
 ) -> Iterator[str]:
     downloads = (
-        f'<a href="{quote(f"files/{name}/{o.file}")}">{escape(o.tag)}</a> ({size_text(o.size)})'
+        f'<a href="{quote(f"files/{name}/{o.file}")}">{escape(o.tag)}</a> ({format_size(o.size)})'
         for o in offers
     )
     yield f"<p>{', '.join(downloads)}</p>"

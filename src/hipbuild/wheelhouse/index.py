@@ -12,7 +12,7 @@ from hipbuild.wheelhouse import rules
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.project import Place, Project
 from hipbuild.wheelhouse.status import StoredBuild
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 from hipbuild.wheelhouse.transaction import transact
 
 
@@ -21,9 +21,7 @@ def new_id() -> str:
     return secrets.token_hex(6)
 
 
-def hold(
-    wheelhouse: WheelhouseFolder, manifest: Manifest, indexes: Sequence[str]
-) -> dict[str, str]:
+def hold(wheelhouse: LocalWheelhouse, manifest: Manifest, indexes: Sequence[str]) -> dict[str, str]:
     """Add a file to indexes as held. Return the indexes it is withdrawn from, with the reasons."""
     file = manifest.file
     project = Project({file: wheelhouse.build(file)})
@@ -34,14 +32,14 @@ def hold(
 
 
 def _hold_and_apply_checks(
-    project: Project, wheelhouse: WheelhouseFolder, file: str, indexes: Sequence[str]
+    project: Project, wheelhouse: LocalWheelhouse, file: str, indexes: Sequence[str]
 ) -> Project:
     checks = wheelhouse.checks_of(wheelhouse.published(file))
     project = rules.hold(project, file, indexes, rules.STILL_RUNNING)
     return rules.apply_checks(project, file, checks)
 
 
-def release(wheelhouse: WheelhouseFolder, name: str, attempt: rules.Attempt) -> Project:
+def release(wheelhouse: LocalWheelhouse, name: str, attempt: rules.Attempt) -> Project:
     """Release or hold the builds that a run has made for one release, and return their project."""
     places = [(item.file, item.index) for item in attempt.submissions]
     change = partial(rules.submit, attempt=attempt, request=new_id())
@@ -54,7 +52,7 @@ def release(wheelhouse: WheelhouseFolder, name: str, attempt: rules.Attempt) -> 
     return project
 
 
-def offer_all(wheelhouse: WheelhouseFolder, name: str, places: Sequence[Place]) -> None:
+def offer_all(wheelhouse: LocalWheelhouse, name: str, places: Sequence[Place]) -> None:
     """Release files of one project in their indexes, one at a time and in order."""
     request = new_id()
 
@@ -71,7 +69,7 @@ def offer_all(wheelhouse: WheelhouseFolder, name: str, places: Sequence[Place]) 
         warn_unless_current(wheelhouse, update.after, file, index)
 
 
-def apply_results(wheelhouse: WheelhouseFolder, manifest: Manifest) -> dict[str, str]:
+def apply_results(wheelhouse: LocalWheelhouse, manifest: Manifest) -> dict[str, str]:
     """Withdraw or restore a file after verification. Return the withdrawal reasons by index."""
     file = manifest.file
 
@@ -87,7 +85,7 @@ def apply_results(wheelhouse: WheelhouseFolder, manifest: Manifest) -> dict[str,
 
 
 def warn_unless_current(
-    wheelhouse: WheelhouseFolder, project: Project, file: str, index: str
+    wheelhouse: LocalWheelhouse, project: Project, file: str, index: str
 ) -> None:
     """Warn if a file is not current in an index, and show the command that makes it current."""
     build = project.builds[file]
@@ -104,20 +102,20 @@ def warn_unless_current(
         )
 
 
-def how_to_unyank(wheelhouse: WheelhouseFolder, build: StoredBuild) -> str:
+def how_to_unyank(wheelhouse: LocalWheelhouse, build: StoredBuild) -> str:
     """Return a sentence with the command that undoes the yank of a build."""
     argument = f"{build.name}=={build.release}" if build.listing.yanked_with_release else build.file
     return f"To undo the yank: {command_on(wheelhouse, 'yank', '--undo', argument)}"
 
 
-def command_on(wheelhouse: WheelhouseFolder, *arguments: str) -> str:
+def command_on(wheelhouse: LocalWheelhouse, *arguments: str) -> str:
     """Return a shell-quoted `hipbuild index` command for this wheelhouse."""
     location = os.path.relpath(wheelhouse.root)
     return shlex.join(["hipbuild", "index", *arguments, "--wheelhouse", location])
 
 
 def withdrawn_error(
-    wheelhouse: WheelhouseFolder, manifest: Manifest, reasons: dict[str, str]
+    wheelhouse: LocalWheelhouse, manifest: Manifest, reasons: dict[str, str]
 ) -> CheckError:
     """Return the error for a withdrawn file. `reasons` maps each index to its reason."""
     return CheckError(

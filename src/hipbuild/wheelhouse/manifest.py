@@ -103,7 +103,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return digest_of([part or None for part in parts])[:16] if self.recipe else None
 
     @property
-    def promises(self) -> Verify | None:
+    def verify_table(self) -> Verify | None:
         """The recipe's `[verify]` table, or None for a third-party wheel."""
         return self.inputs.recipe.verify if self.inputs.recipe else None
 

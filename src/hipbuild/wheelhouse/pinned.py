@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import msgspec
 from packaging.utils import canonicalize_name
 
-from hipbuild.base.redaction import URL, fingerprint, redact, site_of, without_credentials
+from hipbuild.base.redaction import URL, fingerprint, redact, shorten_to_host, without_credentials
 
 _NAME_AND_VERSION = re.compile(r"\s*([\w.-]*)(==[^\s;]+)?")
 _GIT_REVISION = re.compile(r"(git\+[^/]*//[^/]*/[^@#]*)(@[^#]*)?(#.*)?")
@@ -38,7 +38,7 @@ class Pinned(msgspec.Struct, frozen=True):
 
     def restored(self, requirements: Iterable[str]) -> "Pinned":
         """Undo `redacted` for the URLs that appear in full in `requirements`."""
-        urls = [url for text in requirements if is_whole(text) for url in URL.findall(text)]
+        urls = [url for text in requirements if is_installable(text) for url in URL.findall(text)]
         full_urls = {_split_revision(_shorten(url))[0]: _split_revision(url)[0] for url in urls}
         if not self.hashes:  # A lock of 0.1.0 has each URL without its credentials and query.
             full_urls |= {_split_revision(redact(url))[0]: _split_revision(url)[0] for url in urls}
@@ -69,17 +69,17 @@ def name_of(pin: str) -> str:
     return package_of(pin).partition("==")[0]
 
 
-def is_whole(requirement: str) -> bool:
+def is_installable(requirement: str) -> bool:
     """Return whether a requirement is installable, meaning that its URL was not redacted."""
     return not _SHORTENED_URL.search(requirement)
 
 
 def _shorten(url: str) -> str:
     location, revision = _split_revision(url)
-    if not is_whole(url) or site_of(url) == url:
+    if not is_installable(url) or shorten_to_host(url) == url:
         return url
     # Credentials are left out of the fingerprint: the file hash or commit identifies the content.
-    host = site_of(location.partition("#")[0]).removesuffix("...")
+    host = shorten_to_host(location.partition("#")[0]).removesuffix("...")
     return f"{host}...{fingerprint(without_credentials(location))}{revision}"
 
 

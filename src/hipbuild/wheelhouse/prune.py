@@ -11,7 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from hipbuild.base.records import now
 from hipbuild.wheelhouse.project import Project
 from hipbuild.wheelhouse.status import StoredBuild, current_in, precedence, unpruned
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 from hipbuild.wheelhouse.transaction import transact
 
 
@@ -74,7 +74,7 @@ def _pythons_in(requires_python: str | None) -> frozenset[str]:
 
 
 def prunable(
-    wheelhouse: WheelhouseFolder, projects: Sequence[str], policy: PrunePolicy
+    wheelhouse: LocalWheelhouse, projects: Sequence[str], policy: PrunePolicy
 ) -> list[StoredBuild]:
     """Return the builds to delete, including files that an interrupted prune left behind."""
     to_delete = []
@@ -87,7 +87,7 @@ def prunable(
 
 
 def prune(
-    wheelhouse: WheelhouseFolder, confirmed: Sequence[StoredBuild], policy: PrunePolicy
+    wheelhouse: LocalWheelhouse, confirmed: Sequence[StoredBuild], policy: PrunePolicy
 ) -> list[StoredBuild]:
     """Delete the `confirmed` builds that are still unwanted, and return them."""
     files = {build.file for build in confirmed}

@@ -31,7 +31,7 @@ from hipbuild.wheelhouse.status import (
     precedence,
     unpruned,
 )
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 from hipbuild.wheelhouse.transaction import Change, read_project, transact
 
 
@@ -39,8 +39,8 @@ from hipbuild.wheelhouse.transaction import Change, read_project, transact
 class Push:
     """A push between two wheelhouses, which collects its results (or, in a dry run, its plan)."""
 
-    source: WheelhouseFolder
-    target: WheelhouseFolder
+    source: LocalWheelhouse
+    target: LocalWheelhouse
     dry_run: bool = False
     copied: list[StoredBuild] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
@@ -131,13 +131,13 @@ class Push:
         return True
 
 
-def open_target(text: str) -> WheelhouseFolder:
+def open_target(text: str) -> LocalWheelhouse:
     """Open the destination. Reject a URL, which would otherwise be used as a directory name."""
     if not text or re.match(r"[^/]+:", text):
         hint = "specify a local or mounted directory"
         message = f"cannot push to {text!r}: it is not a directory"
         raise InputError("bad-wheelhouse", message, hint=hint)
-    return WheelhouseFolder.open(absolute(text, Path.cwd()))
+    return LocalWheelhouse.open(absolute(text, Path.cwd()))
 
 
 def merge(

@@ -28,7 +28,7 @@ from hipbuild.wheelhouse import catalog
 from hipbuild.wheelhouse.manifest import Manifest, project_of
 from hipbuild.wheelhouse.results import for_target
 from hipbuild.wheelhouse.status import UNLISTED, Listing, State, StoredBuild, states_of, target_of
-from hipbuild.wheelhouse.store import WheelhouseFolder, check_hash
+from hipbuild.wheelhouse.store import LocalWheelhouse, check_hash
 
 _T = TypeVar("_T")
 _INSTALL_COMMANDS = {"wheel": "hipbuild use", "binary": "hipbuild install"}
@@ -125,7 +125,7 @@ class _Remote:
             ) from error
 
 
-Reader = WheelhouseFolder | _Remote
+Reader = LocalWheelhouse | _Remote
 """A wheelhouse to install from. `str()` gives its location, without credentials."""
 
 
@@ -134,36 +134,36 @@ def open_reader(
 ) -> Reader:
     """Return a reader for a directory or a URL. `open_session` is None when offline."""
     if isinstance(location, Path):
-        return WheelhouseFolder.open(location)
+        return LocalWheelhouse.open(location)
     return _Remote(location.rstrip("/").removesuffix("/index.html"), open_session)
 
 
-def place_of(reader: Reader, build: StoredBuild) -> Path | str:
+def location_of(reader: Reader, build: StoredBuild) -> Path | str:
     """Return the location of a build's file: a path, or a URL without credentials."""
-    if isinstance(reader, WheelhouseFolder):
+    if isinstance(reader, LocalWheelhouse):
         return reader.path_of(build)
     return f"{reader}/{quote(_relative_path(build.file))}"
 
 
 def fetch(reader: Reader, build: StoredBuild, path: Path) -> None:
     """Copy or download a build's file to `path`, verifying its hash."""
-    with files.draft_of(path) as temporary:
-        if isinstance(reader, WheelhouseFolder):
+    with files.temporary_path_for(path) as temporary:
+        if isinstance(reader, LocalWheelhouse):
             shutil.copyfile(reader.path_of(build), temporary)
         else:
             reader.download(build.file, temporary)
-        check_hash(build, temporary, place_of(reader, build))
+        check_hash(build, temporary, location_of(reader, build))
         temporary.replace(path)
 
 
 @contextmanager
-def local_copy(reader: Reader, build: StoredBuild, scratch_parent: Path) -> Iterator[Path]:
+def local_copy(reader: Reader, build: StoredBuild, temp_parent: Path) -> Iterator[Path]:
     """Yield the path of a build's file on this machine, with its hash checked."""
-    if isinstance(reader, WheelhouseFolder):
+    if isinstance(reader, LocalWheelhouse):
         check_hash(build, reader.path_of(build))
         yield reader.path_of(build)
         return
-    with files.scratch_in(scratch_parent) as temp_dir:
+    with files.temporary_directory_in(temp_parent) as temp_dir:
         fetch(reader, build, temp_dir / build.file)
         yield temp_dir / build.file
 
@@ -214,7 +214,7 @@ def overview(reader: Reader, names: Sequence[str], gpus: Sequence[Target]) -> It
                         name=build.name,
                         version=build.version,
                         tag=build.tag,
-                        path=place_of(reader, build),
+                        path=location_of(reader, build),
                         index=index,
                         target=str(target),
                         state=states[build.file, index],

@@ -10,13 +10,13 @@ from packaging.version import InvalidVersion, Version
 from hipbuild.base import events
 from hipbuild.base.errors import InputError, suggest
 from hipbuild.base.redaction import without_credentials
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.wheelhouse import rules
 from hipbuild.wheelhouse.index import command_on, how_to_unyank, new_id, withdrawn_error
 from hipbuild.wheelhouse.project import ALL, Project, Recall, identities_of
 from hipbuild.wheelhouse.reader import projects_named
 from hipbuild.wheelhouse.status import StoredBuild, precedence, target_of, unpruned
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 from hipbuild.wheelhouse.transaction import Change, Update, transact
 
 _Place = tuple[StoredBuild, str]
@@ -42,7 +42,7 @@ class Selection:
         versions = {b.file: Version(b.release if self.is_release else b.version) for b in builds}
         found = [b for b in builds if b.file == self.text or versions[b.file] == self.version]
         if not found:
-            hint = f"choose from {listed(sorted(set(versions.values()), reverse=True))}"
+            hint = f"choose from {format_list(sorted(set(versions.values()), reverse=True))}"
             raise InputError(
                 "unknown-artifact", f"{self.text} was not found in the wheelhouse", hint=hint
             )
@@ -59,7 +59,7 @@ class Decision:
     """The command that reverts the changes."""
 
 
-def select(wheelhouse: WheelhouseFolder, argument: str) -> Selection:
+def select(wheelhouse: LocalWheelhouse, argument: str) -> Selection:
     """Parse a file name, the path of a file, or NAME==VERSION."""
     text = Path(argument).name
     name, is_pin, version = (part.strip() for part in text.partition("=="))
@@ -77,7 +77,7 @@ def select(wheelhouse: WheelhouseFolder, argument: str) -> Selection:
 
 
 def yank(
-    wheelhouse: WheelhouseFolder, argument: str, reason: str | None, *, dry_run: bool
+    wheelhouse: LocalWheelhouse, argument: str, reason: str | None, *, dry_run: bool
 ) -> Decision:
     """Yank a release or a file. If `reason` is None, undo the yank."""
     selection = select(wheelhouse, argument)
@@ -134,7 +134,7 @@ def _names_of(selection: Selection, builds: Sequence[StoredBuild]) -> tuple[str,
     return tuple(sorted({build.version if selection.version else build.file for build in builds}))
 
 
-def promote(wheelhouse: WheelhouseFolder, argument: str, *, dry_run: bool) -> Decision:
+def promote(wheelhouse: LocalWheelhouse, argument: str, *, dry_run: bool) -> Decision:
     """Make installers select a release or a file, and roll back newer releases."""
     selection = select(wheelhouse, argument)
     request = new_id()
@@ -259,7 +259,7 @@ def _with_rollbacks(
     return project.with_recalls([*project.recalls, *rollbacks])
 
 
-def _unusable_error(wheelhouse: WheelhouseFolder, builds: Sequence[StoredBuild]) -> Exception:
+def _unusable_error(wheelhouse: LocalWheelhouse, builds: Sequence[StoredBuild]) -> Exception:
     build = min(builds, key=lambda build: (bool(build.listing.pruned), bool(build.listing.yanked)))
     manifest = wheelhouse.published(build.file)  # Raises the error for a file that has been pruned.
     if build.listing.yanked:
@@ -280,12 +280,14 @@ def _warn_about_missing_builds(update: Update, chosen: Sequence[_Place]) -> None
     missing_tags -= {build.tag for build, _ in chosen}
     missing = f"{first.name} {first.release} has no build for"
     if still_newer:
-        events.warn(f"{missing} {listed(sorted(still_newer))}, where a newer release stays current")
+        events.warn(
+            f"{missing} {format_list(sorted(still_newer))}, where a newer release stays current"
+        )
     if missing_tags:
-        events.warn(f"{missing} {listed(sorted(missing_tags))}; build it")
+        events.warn(f"{missing} {format_list(sorted(missing_tags))}; build it")
 
 
-def _undo_of_promotion(wheelhouse: WheelhouseFolder, selection: Selection, update: Update) -> str:
+def _undo_of_promotion(wheelhouse: LocalWheelhouse, selection: Selection, update: Update) -> str:
     former = [
         update.after.builds[change.file] for change in update.changes if change.before == "current"
     ]

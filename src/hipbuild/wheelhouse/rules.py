@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from hipbuild.base.redaction import HIDDEN, as_recorded_today, with_strings
+from hipbuild.base.redaction import HIDDEN, normalize_recorded, with_strings
 from hipbuild.checks.result import Check, failures
 from hipbuild.recipe.model import Option, OptionValue
 from hipbuild.wheelhouse.project import Place, Project
@@ -378,7 +378,7 @@ def differences(one: StoredBuild, other: StoredBuild) -> list[str]:
     def fields(build: StoredBuild) -> dict[str, object]:
         variant = build.variant
         options = {name: value for name, value in variant.options.items() if name not in secrets}
-        texts = with_strings({"options": options, "source": variant.source}, as_recorded_today)
+        texts = with_strings({"options": options, "source": variant.source}, normalize_recorded)
         return {**texts, "targets": variant.targets, "torch": variant.torch}
 
     ours, theirs = fields(one), fields(other)

@@ -13,8 +13,8 @@ from packaging.utils import canonicalize_name
 
 from hipbuild.base.errors import HipbuildError, MissingError
 from hipbuild.wheelhouse import derived
-from hipbuild.wheelhouse.status import INDEX_FOLDER
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.status import INDEX_DIRECTORY
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _HTML = "application/vnd.pypi.simple.v1+html"
@@ -24,10 +24,10 @@ _CACHE_FOREVER = "max-age=31536000, immutable"
 _REVALIDATE = "no-cache"
 
 _NAME = r"\w[^/]*"
-_INDEX = rf"/{{index:{INDEX_FOLDER}/[\w-]+}}/simple"
+_INDEX = rf"/{{index:{INDEX_DIRECTORY}/[\w-]+}}/simple"
 
 
-def serve(house: WheelhouseFolder, host: str, port: int, on_start: Callable[[str], None]) -> None:
+def serve(house: LocalWheelhouse, host: str, port: int, on_start: Callable[[str], None]) -> None:
     """Serve the wheelhouse until the process is interrupted. `on_start` is given the URL."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -49,7 +49,7 @@ def serve(house: WheelhouseFolder, host: str, port: int, on_start: Callable[[str
 
 @dataclass(frozen=True)
 class _Routes:
-    house: WheelhouseFolder
+    house: LocalWheelhouse
 
     def application(self) -> web.Application:
         # Serve only paths in the wheelhouse layout, even if the directory contains other files.

@@ -19,9 +19,9 @@ from hipbuild.wheelhouse.manifest import FileName, Manifest, Sha256, Variant
 _ANY_ROCM = "any"
 _TORCH = "-torch"
 # The first component of an index name, as in rocm7.2 or rocm7.2-torch2.13.
-INDEX_FOLDER = r"(?:any|rocm\d+\.\d+)(?:-torch\d+\.\d+)?"
+INDEX_DIRECTORY = r"(?:any|rocm\d+\.\d+)(?:-torch\d+\.\d+)?"
 
-IndexName = Annotated[str, msgspec.Meta(pattern=rf"^{INDEX_FOLDER}/[\w-]+\Z")]
+IndexName = Annotated[str, msgspec.Meta(pattern=rf"^{INDEX_DIRECTORY}/[\w-]+\Z")]
 
 Slot = tuple[str, str]
 """A (release, tag) pair. Builds in the same slot are rivals: an index offers only one."""
@@ -149,7 +149,7 @@ def index_for(rocm: str | None, target: Target, torch: str | None = None) -> str
     directory = f"rocm{rocm}" if rocm else _ANY_ROCM
     if torch:
         directory += f"{_TORCH}{torch}"
-    return f"{directory}/{target.folder_name}"
+    return f"{directory}/{target.directory_name}"
 
 
 def indexes_for(manifest: Manifest, targets: Iterable[Target]) -> list[str]:
@@ -164,7 +164,7 @@ def torch_of(index: str) -> str | None:
 
 def target_of(index: str) -> Target:
     """Return the target that an index is for."""
-    return Target.from_folder_name(index.partition("/")[2])
+    return Target.from_directory_name(index.partition("/")[2])
 
 
 def release_of(index: str) -> Version | None:

@@ -33,7 +33,7 @@ from hipbuild.wheelhouse.manifest import (
 from hipbuild.wheelhouse.project import Recall
 from hipbuild.wheelhouse.results import Run, Verification, results_of
 from hipbuild.wheelhouse.status import (
-    INDEX_FOLDER,
+    INDEX_DIRECTORY,
     UNLISTED,
     Listing,
     StoredBuild,
@@ -48,7 +48,7 @@ OTHER_WHEELHOUSE = "or specify a different directory with --wheelhouse"
 METADATA_FORM = re.compile(rb"metadata-version", re.IGNORECASE)
 _MARKER_FILE = "wheelhouse.json"
 _JOURNAL_PREFIX = ".unfinished-"
-_RESERVED_NAME = re.compile(rf"files|catalog|catalog\.json|index\.html|{INDEX_FOLDER}")
+_RESERVED_NAME = re.compile(rf"files|catalog|catalog\.json|index\.html|{INDEX_DIRECTORY}")
 _ARTIFACT_OR_RECORD = re.compile(r"(.+\.(?:whl|tar\.zst))(|\.json|\.listing|\.checks|\.metadata)")
 _RESULT_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}\.json")
 
@@ -73,7 +73,7 @@ class Journal(msgspec.Struct, kw_only=True):
 
 
 @dataclass(frozen=True)
-class WheelhouseFolder:
+class LocalWheelhouse:
     """A local wheelhouse: its artifacts and their records."""
 
     root: Path
@@ -82,7 +82,7 @@ class WheelhouseFolder:
         return str(self.root)
 
     @classmethod
-    def open(cls, root: Path | str) -> "WheelhouseFolder":
+    def open(cls, root: Path | str) -> "LocalWheelhouse":
         """Open the wheelhouse at `root`. The directory is created when the first file is added."""
         if isinstance(root, str):
             raise InputError(
@@ -100,7 +100,7 @@ class WheelhouseFolder:
         return cls(root)
 
     @classmethod
-    def holding(cls, file: Path) -> "WheelhouseFolder | None":
+    def containing(cls, file: Path) -> "LocalWheelhouse | None":
         """Return the wheelhouse that contains `file`, or None."""
         root = file.resolve().parent.parent.parent
         return cls.open(root) if os.access(root / _MARKER_FILE, os.F_OK) else None
@@ -306,7 +306,7 @@ class WheelhouseFolder:
             with suppress(FileExistsError):
                 (self.root / name).mkdir()
                 self._share(self.root / name, writable=True)
-        with files.draft_of(path) as temporary:
+        with files.temporary_path_for(path) as temporary:
             temporary.touch()
             self._share(temporary, writable=False)
             yield temporary

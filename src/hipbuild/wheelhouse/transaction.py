@@ -16,7 +16,7 @@ from hipbuild.wheelhouse import derived, rules
 from hipbuild.wheelhouse.migrate import migrated
 from hipbuild.wheelhouse.project import Project
 from hipbuild.wheelhouse.status import State, states_of
-from hipbuild.wheelhouse.store import OTHER_WHEELHOUSE, Journal, Recalls, WheelhouseFolder
+from hipbuild.wheelhouse.store import OTHER_WHEELHOUSE, Journal, LocalWheelhouse, Recalls
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ class Update:
 
 
 def read_project(
-    wheelhouse: WheelhouseFolder, name: str, only: Collection[str] | None = None
+    wheelhouse: LocalWheelhouse, name: str, only: Collection[str] | None = None
 ) -> Project:
     """Read a stored project. If `only` is given, all other files are read from the catalog."""
     stored = [] if only is None else wheelhouse.catalogued(name)
@@ -59,7 +59,7 @@ def read_project(
 
 
 def transact(
-    wheelhouse: WheelhouseFolder,
+    wheelhouse: LocalWheelhouse,
     name: str,
     change: Callable[[Project], Project],
     *,
@@ -90,7 +90,7 @@ def transact(
     return update
 
 
-def _has_work(wheelhouse: WheelhouseFolder, name: str, update: Update) -> bool:
+def _has_work(wheelhouse: LocalWheelhouse, name: str, update: Update) -> bool:
     if update.after == Project():
         return False
     if wheelhouse.exists and not files.is_writable(wheelhouse.root):
@@ -101,7 +101,7 @@ def _has_work(wheelhouse: WheelhouseFolder, name: str, update: Update) -> bool:
     return bool(_pages_for(wheelhouse, name, update.after))
 
 
-def _pages_for(wheelhouse: WheelhouseFolder, name: str, project: Project) -> derived.Changes:
+def _pages_for(wheelhouse: LocalWheelhouse, name: str, project: Project) -> derived.Changes:
     wanted = derived.changes_for(wheelhouse, {name: [*project.builds.values()]})
     pages, conflicts = derived.permitted(wheelhouse, wanted)
     if conflicts:
@@ -109,7 +109,7 @@ def _pages_for(wheelhouse: WheelhouseFolder, name: str, project: Project) -> der
     return pages
 
 
-def _commit(wheelhouse: WheelhouseFolder, name: str, update: Update) -> None:
+def _commit(wheelhouse: LocalWheelhouse, name: str, update: Update) -> None:
     before = update.before
     after = update.after
     pages = _pages_for(wheelhouse, name, after)
@@ -122,7 +122,7 @@ def _commit(wheelhouse: WheelhouseFolder, name: str, update: Update) -> None:
     wheelhouse.journal_path(name).unlink(missing_ok=True)
 
 
-def finish_journals(wheelhouse: WheelhouseFolder, names: Iterable[str]) -> None:
+def finish_journals(wheelhouse: LocalWheelhouse, names: Iterable[str]) -> None:
     """Complete the transactions of killed writers. The caller must have the lock."""
     for name in names:
         if journal := wheelhouse.journal(name):
@@ -134,7 +134,7 @@ def finish_journals(wheelhouse: WheelhouseFolder, names: Iterable[str]) -> None:
                 wheelhouse.journal_path(name).unlink(missing_ok=True)
 
 
-def _write_records(wheelhouse: WheelhouseFolder, name: str, journal: Journal) -> None:
+def _write_records(wheelhouse: LocalWheelhouse, name: str, journal: Journal) -> None:
     if journal.recalls:
         wheelhouse.write(
             wheelhouse.recalls_path(name), encode_record(Recalls(recalls=journal.recalls))

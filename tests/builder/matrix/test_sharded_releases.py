@@ -14,7 +14,7 @@ from hipbuild.builder.matrix.expand import specs_of_matrix
 from hipbuild.checks.result import Check
 from hipbuild.wheelhouse.index import apply_results
 from hipbuild.wheelhouse.results import Verification
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 pytestmark = pytest.mark.heavy
 
@@ -70,7 +70,7 @@ def test_shards_in_separate_checkouts_are_released_by_the_last_push(hipbuild, mo
 def test_a_failed_check_in_the_destination_holds_a_waiting_shard(hipbuild):
     hipbuild.ok("build", "--arch=gfx90a")
     hipbuild.ok("index", "push", "production")
-    house = WheelhouseFolder.open(Path("production").absolute())
+    house = LocalWheelhouse.open(Path("production").absolute())
     manifest = house.published(*house.files_of("tiny"))
     crash = Check("sums", "failed", "crashed", target="gfx90a")
     fields = {"check_scripts": (), "checked_torch": None, "context": None, "created": now()}

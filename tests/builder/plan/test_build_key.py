@@ -20,7 +20,7 @@ from support.wheels import (
 )
 
 from hipbuild.base.bundled_programs import bundled
-from hipbuild.base.memo import Memo
+from hipbuild.base.value_cache import ValueCache
 from hipbuild.rocm.toolchain.host import find_host
 
 pytestmark = pytest.mark.heavy
@@ -42,7 +42,7 @@ def script(path, text):
 class TestHostCompiler:
     @staticmethod
     def identity(compiler):
-        return find_host(str(compiler), {}, Memo(Path("memo"))).identity
+        return find_host(str(compiler), {}, ValueCache(Path("memo"))).identity
 
     @staticmethod
     def wrapped(folder):

@@ -8,7 +8,7 @@ import pytest
 from support.command import call, commit_all
 
 from hipbuild.base.errors import MissingError
-from hipbuild.builder.source.folder import FolderSource
+from hipbuild.builder.source.directory import DirectorySource
 
 
 def write(*names, **texts):
@@ -22,7 +22,7 @@ def ignore(folder, *patterns):
 
 
 def source(folder="src", own=()):
-    return FolderSource(Path(folder).absolute(), tuple(Path(name).resolve() for name in own))
+    return DirectorySource(Path(folder).absolute(), tuple(Path(name).resolve() for name in own))
 
 
 def given(*arguments, **options):
@@ -144,7 +144,7 @@ class TestUnderGit:
         ignore(".", "*.hip")
         write("env/hipbuild/csrc/kernel.hip", "env/hipbuild/csrc/CMakeLists.txt")
         monkeypatch.setattr(
-            "hipbuild.builder.source.folder._INSTALLED", Path("env/hipbuild").resolve()
+            "hipbuild.builder.source.directory._INSTALLED", Path("env/hipbuild").resolve()
         )
         assert given("env/hipbuild/csrc") == {"kernel.hip", "CMakeLists.txt"}
 

@@ -12,7 +12,7 @@ from hipbuild.base.bundled_programs import bundled
 from hipbuild.base.files import sha256_of
 from hipbuild.base.settings.load import load_settings
 from hipbuild.builder.source.archive import ArchiveSource
-from hipbuild.builder.source.folder import FolderSource
+from hipbuild.builder.source.directory import DirectorySource
 from hipbuild.builder.source.provider import FetchOptions
 from hipbuild.builder.source.select import choose_source
 from hipbuild.recipe.lookup import load_recipe
@@ -33,12 +33,12 @@ def write(name, text, time):
 
 
 def identity(directory=SOURCE):
-    return FolderSource(Path(directory).absolute(), ()).identity()
+    return DirectorySource(Path(directory).absolute(), ()).identity()
 
 
 def made():
     shutil.rmtree("copy", ignore_errors=True)
-    FolderSource(SOURCE.absolute(), ()).copy_to(Path("copy").absolute())
+    DirectorySource(SOURCE.absolute(), ()).copy_to(Path("copy").absolute())
     call("make", cwd="copy")
     return Path("copy/out").read_text()
 
@@ -126,7 +126,7 @@ def test_other_tools_see_an_outdated_file(name, text, command):
     write(name, text, 1)
     write("out", "stale", 10)
     write("in", "input", 20)
-    FolderSource(SOURCE.absolute(), ()).copy_to(Path("copy").absolute())
+    DirectorySource(SOURCE.absolute(), ()).copy_to(Path("copy").absolute())
     call(*command, name, cwd="copy")
     assert Path("copy/out").read_text() == "input"
 

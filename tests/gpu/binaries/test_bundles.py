@@ -9,8 +9,8 @@ import zstandard
 from support.compiled import FAT, bundle_of
 from support.wheels import objdump_targets
 
-from hipbuild.checks.reading.device_code import judge_promised_code, judge_targets
-from hipbuild.checks.reading.runpath import judge_runpaths
+from hipbuild.checks.reading.device_code import check_binary_targets, check_declared_code
+from hipbuild.checks.reading.runpath import check_search_paths
 from hipbuild.gpu.binaries.binary import read_binary
 from hipbuild.gpu.binaries.needs import needs_of
 from hipbuild.gpu.targets.parse import parse_targets
@@ -106,11 +106,11 @@ def test_every_version_of_the_compressed_header_is_read(built, tmp_path, version
 
 def test_an_entry_must_contain_code_for_its_declared_target(built, tmp_path):
     entry_id, code = "hipv4-amdgcn-amd-amdhsa--gfx90a", (built / "loose.hsaco").read_bytes()
-    assert "contains code for gfx942" in read_bytes(tmp_path, bundle_of(entry_id, code)).fault
+    assert "contains code for gfx942" in read_bytes(tmp_path, bundle_of(entry_id, code)).read_error
     other_state = bundle_of("hipv4-amdgcn-amd-amdhsa--gfx942:xnack+", code)
-    assert "contains code for gfx942:xnack-" in read_bytes(tmp_path, other_state).fault
+    assert "contains code for gfx942:xnack-" in read_bytes(tmp_path, other_state).read_error
     empty = read_bytes(tmp_path, bundle_of(entry_id, b""))
-    check = judge_targets([empty], parse_targets(["gfx90a"]))
+    check = check_binary_targets([empty], parse_targets(["gfx90a"]))
     assert (check.status, "contains no code object" in check.detail) == ("failed", True)
 
 
@@ -130,7 +130,7 @@ def test_every_bundle_must_contain_exactly_the_requested_targets(
     built, files, asked, extra, status, detail
 ):
     binaries = [read(built, name) for name in files.split()]
-    check = judge_targets(binaries, parse_targets([asked]), parse_targets([extra]))
+    check = check_binary_targets(binaries, parse_targets([asked]), parse_targets([extra]))
     assert check.status == status
     assert detail in check.detail
 
@@ -145,13 +145,13 @@ def test_every_bundle_must_contain_exactly_the_requested_targets(
     ],
 )
 def test_device_code_that_the_recipe_declares_must_exist(built, patterns, status, detail):
-    check = judge_promised_code([read(built, "fat.so"), read(built, "cpu.so")], patterns)
+    check = check_declared_code([read(built, "fat.so"), read(built, "cpu.so")], patterns)
     assert check.status == status
     assert detail in check.detail
 
 
 def test_a_build_directory_or_an_empty_entry_fails_the_runpath_check(built):
-    check = judge_runpaths([read(built, "mixed.so")], ["/opt/rocm/lib"])
+    check = check_search_paths([read(built, "mixed.so")], ["/opt/rocm/lib"])
     assert check.status == "failed"
     assert "searches for libraries in /build" in check.detail
     assert "an empty entry" in check.detail

@@ -13,9 +13,9 @@ import zstandard
 from support.compiled import bundle_of, wheel_of
 
 from hipbuild import InputError, inspect
+from hipbuild.gpu.binaries.byte_range import MalformedError
 from hipbuild.gpu.binaries.host_kernels import read_host_kernels
 from hipbuild.gpu.binaries.unpack import unpack_archive
-from hipbuild.gpu.binaries.window import MalformedError
 
 BINARIES = ["fat.so", "bundle.co", "packed.co", "loose.hsaco", "static.a"]
 ARCHIVES = ["p-1-py3-none-any.whl", "p.tar", "p.tar.gz", "p.tar.zst"]

@@ -45,4 +45,4 @@ def test_targets_in_one_file_must_specify_the_same_features():
 
 def test_directory_names_spell_out_features():
     (target,) = parse_targets(["gfx90a:xnack+:sramecc-"])
-    assert target.folder_name == "gfx90a_sramecc-off_xnack-on"
+    assert target.directory_name == "gfx90a_sramecc-off_xnack-on"

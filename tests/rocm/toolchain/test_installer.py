@@ -169,7 +169,7 @@ def test_an_earlier_toolchain_gets_its_run_directory(pins, later_fields):
 def test_an_earlier_toolchain_gains_the_components_of_later_pins(pins, server, monkeypatch):
     earlier = replace(pins, components={}, packages={n: pins.packages[n] for n in pins.compiler})
     opened(earlier).provide(())
-    assert opened(earlier).lacks(["hipblas"]) == ["hipblas"]
+    assert opened(earlier).unavailable_components(["hipblas"]) == ["hipblas"]
     server.requests.clear()
 
     monkeypatch.setattr(install, "load_pins", lambda: pins)

@@ -9,16 +9,16 @@ from support.stand_ins import LAYOUTS, stand_in_rocm
 from support.wheels import llvm_targets, member
 
 from hipbuild.base.errors import MissingError
-from hipbuild.base.memo import Memo
+from hipbuild.base.value_cache import ValueCache
 from hipbuild.gpu.targets.target import Target
 from hipbuild.rocm.toolchain.discover import _DEFAULT_LOCATIONS, discover
 from hipbuild.rocm.toolchain.host import find_host
 from hipbuild.rocm.toolchain.layouts import read_toolchain
-from hipbuild.rocm.toolchain.trial import try_kernel
+from hipbuild.rocm.toolchain.self_test import run_self_test
 
 
 def trial(toolchain, memo_dir):
-    try_kernel(toolchain, find_host(None), [Target("gfx90a")], {}, Memo(memo_dir))
+    run_self_test(toolchain, find_host(None), [Target("gfx90a")], {}, ValueCache(memo_dir))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -123,7 +123,9 @@ def test_each_new_target_is_tested(rocm, tmp_path):
     older = replace(rocm, device_libs=libraries)
     trial(older, tmp_path)
     with pytest.raises(MissingError) as caught:
-        try_kernel(older, find_host(None), [Target("gfx90a"), Target("gfx942")], {}, Memo(tmp_path))
+        run_self_test(
+            older, find_host(None), [Target("gfx90a"), Target("gfx942")], {}, ValueCache(tmp_path)
+        )
     assert "cannot find ROCm device library for gfx942" in caught.value.detail
 
 
@@ -141,7 +143,9 @@ def test_a_gcc_without_libstdcxx_headers_fails_the_self_test(rocm, tmp_path):
     bare.mkdir(parents=True)
     shutil.copy(host.gcc_dir / "crtbegin.o", bare)
     with pytest.raises(MissingError) as caught:
-        try_kernel(rocm, replace(host, gcc_dir=bare), [Target("gfx90a")], {}, Memo(tmp_path))
+        run_self_test(
+            rocm, replace(host, gcc_dir=bare), [Target("gfx90a")], {}, ValueCache(tmp_path)
+        )
     assert "libstdc++ headers" in caught.value.hint
 
 

@@ -33,7 +33,12 @@ def test_each_component_is_found_by_cmake_and_loads(hipbuild, plain):
 
     hipbuild.ok("toolchain", "install", "--component", "all", "--runtime")
     rocm = DebianToolchain.default(load_settings()).provide(())
-    assert ExistingToolchain(rocm, "--rocm", Path(), load_settings().memo).lacks(components) == []
+    assert (
+        ExistingToolchain(
+            rocm, "--rocm", Path(), load_settings().value_cache
+        ).unavailable_components(components)
+        == []
+    )
     stems = [*components, "MIOpen", "rocm_smi64", "roctx64"]
     libraries = [path for stem in stems for path in rocm.library_dir.glob(f"lib{stem}.so")]
     assert len(libraries) == 17

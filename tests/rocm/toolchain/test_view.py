@@ -13,7 +13,7 @@ from support.command import call
 from hipbuild.base.bundled_programs import bundled
 from hipbuild.gpu.binaries.elf import read_linkage
 from hipbuild.gpu.binaries.needs import Needs, belongs_to
-from hipbuild.rocm.runtime.left_out import components_for
+from hipbuild.rocm.runtime.stubs import components_for
 from hipbuild.rocm.toolchain.debian.install import DebianToolchain
 from hipbuild.rocm.toolchain.debian.pins import load_pins
 from hipbuild.rocm.toolchain.host import find_host

@@ -194,8 +194,10 @@ class TestInstalledCode:
 
 
 class TestWhereTorchComesFrom:
-    def test_torch_from_pypi_fails_and_the_fix_works(self, doctor, project, pypi_gets, torch_index):
-        pypi_gets("peft", "1.1", "torch")
+    def test_torch_from_pypi_fails_and_the_fix_works(
+        self, doctor, project, publish_to_pypi, torch_index
+    ):
+        publish_to_pypi("peft", "1.1", "torch")
         project.uv("lock")
         assert doctor("--project").problems == {
             "environment": "warning",

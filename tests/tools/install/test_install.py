@@ -181,7 +181,7 @@ def test_removing_its_toolchain_warns_and_the_launcher_says_why(
     """The toolchain that is removed is made of links to the real one."""
     home = tmp_path / "toolchains" / managed.home.name
     home.mkdir(parents=True)
-    with record.tree_of(home).noting():
+    with record.tree_of(home).recording_changes():
         for name in ("usr", "private"):
             (home / name).symlink_to(managed.home / name)
     write_record(

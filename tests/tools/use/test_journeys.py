@@ -30,9 +30,9 @@ def clone_of(project, directory):
     ],
 )
 def test_a_clone_installs_the_wheel_and_rocm_torch_from_an_index(
-    hipbuild, hip_project, project, torch_index, pypi_gets, tmp_path, transport
+    hipbuild, hip_project, project, torch_index, publish_to_pypi, tmp_path, transport
 ):
-    pypi_gets("peft", "1.1", "tiny", "torch", "timm")
+    publish_to_pypi("peft", "1.1", "tiny", "torch", "timm")
     wheelhouse = tmp_path / "shared wheels" if transport != "path" else Path("wheels")
     built = hipbuild.wheel(hip_project.recipe(), "--wheelhouse", wheelhouse, arch="MI210")
     with (
@@ -74,9 +74,9 @@ def test_a_clone_installs_the_wheel_and_rocm_torch_from_an_index(
 
 @pytest.mark.parametrize("transport", ["path", "http"])
 def test_site_torch_survives_recreating_the_venv(
-    hipbuild, hip_project, project, site_module, pypi_gets, monkeypatch, transport
+    hipbuild, hip_project, project, site_module, publish_to_pypi, monkeypatch, transport
 ):
-    pypi_gets("peft", "1.1", "tiny", "torch")
+    publish_to_pypi("peft", "1.1", "tiny", "torch")
     project.uv("sync")
     site = site_module()
     built = hipbuild.wheel(hip_project.recipe())

@@ -210,9 +210,9 @@ class TestProjectFiles:
 
     @pytest.mark.parametrize("has_lock", [False, True])
     def test_a_dry_run_and_a_failed_lock_change_nothing(
-        self, hipbuild, project, pypi_gets, site_module, has_lock
+        self, hipbuild, project, publish_to_pypi, site_module, has_lock
     ):
-        pypi_gets("picky", "1", "tiny>=9")
+        publish_to_pypi("picky", "1", "tiny>=9")
         project.uv("add", "picky", *["--no-sync"] if has_lock else ["--frozen"])
         site_module()
         before = project.state

@@ -86,8 +86,8 @@ def test_remove_restores_what_site_torch_replaced(hipbuild, project, site_module
     assert {name: Path(name).read_text() for name in files} == files
 
 
-def test_another_package_is_not_downgraded_for_the_wheel(hipbuild, project, pypi_gets):
-    pypi_gets("peft", "2.0", "tiny>=9")
+def test_another_package_is_not_downgraded_for_the_wheel(hipbuild, project, publish_to_pypi):
+    publish_to_pypi("peft", "2.0", "tiny>=9")
     add_all(hipbuild, "tiny-1+a")
     assert hipbuild.fails(2, "use", "tiny")["detail"] == "peft 2.0 would become 1.0"
 

@@ -17,7 +17,7 @@ from hipbuild.base.errors import MissingError
 from hipbuild.base.network.credentials import in_netrc
 from hipbuild.base.network.indexes import Indexes
 from hipbuild.base.network.urls import local_path
-from hipbuild.base.settings.cache_folders import private_cache, uv_tree
+from hipbuild.base.settings.cache_directories import private_cache, uv_tree
 
 # Only these are passed on. uv's other variables would change what is installed, or where.
 _CONNECTION_VARIABLES = (
@@ -91,7 +91,7 @@ class Uv:
         # A private file, not arguments: URLs may contain passwords, which `ps` would show to all.
         with (
             tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".toml") as config,
-            uv_tree(cache).noting() if cache else nullcontext(),
+            uv_tree(cache).recording_changes() if cache else nullcontext(),
         ):
             config.write("\n".join(_configuration(self.indexes)))
             config.flush()

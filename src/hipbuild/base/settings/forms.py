@@ -74,7 +74,7 @@ def _is_url(text: str) -> bool:
     return True
 
 
-def folder_or_url(text: str, base: Path) -> Path | str:
+def directory_or_url(text: str, base: Path) -> Path | str:
     """Parse a wheelhouse location as an absolute directory path or an HTTP(S) URL."""
     if not _is_url(text):
         return absolute(text, base)
@@ -161,7 +161,7 @@ ONE_OR_MORE = Form(_Texts, lambda given, _base: (given,) if isinstance(given, st
 BOOLEAN = Form(bool, from_variable=lambda text: BOOLEANS.get(text.lower(), text))
 DIRECTORY = Form(_Text, absolute)
 DIRECTORIES = Form(tuple[_Text, ...], _directories, _search_path)
-DIRECTORY_OR_URL = Form(_Text, folder_or_url)
+DIRECTORY_OR_URL = Form(_Text, directory_or_url)
 DIRECTORY_WITH_VARIABLES = Form(_Text, _directory_with_variables)
 URL_OR_DIRECTORY = Form(_Text, _as_url)
 NAME_OR_PATH = Form(_Text, _name_or_path)

@@ -11,7 +11,7 @@ import platformdirs
 
 from hipbuild.base.errors import InputError
 from hipbuild.base.paths import absolute
-from hipbuild.base.settings.cache_folders import (
+from hipbuild.base.settings.cache_directories import (
     COMPILED,
     cache_in,
     compiler_cache_in,

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Annotated, Any, get_args
 
 from hipbuild.base import files
-from hipbuild.base.memo import Memo
 from hipbuild.base.settings import forms
-from hipbuild.base.settings.cache_folders import CACHE_LOCK, prepare_caches, restrict_pip_sdks
+from hipbuild.base.settings.cache_directories import CACHE_LOCK, prepare_caches, restrict_pip_sdks
+from hipbuild.base.value_cache import ValueCache
 
 _SIZE = forms.matching(r"[0-9]+(\.[0-9]+)?[kMGT]B?", 'a size, as in "20G"')
 # Quotes are required because TOML would read the number 2.30 as 2.3.
@@ -153,12 +153,12 @@ class Settings:
     """Inside a container, the package indexes that are configured on the host."""
 
     @contextmanager
-    def scratch(self) -> Iterator[Path]:
+    def temporary_directory(self) -> Iterator[Path]:
         """Yield a temporary directory, preferably in the cache so that a runner's node sees it."""
         parent = self.cache_dir / "scratch"
         if not (self.runner or files.is_writable(parent)):
             parent = Path(tempfile.gettempdir())
-        with self.cache_in_use(), files.scratch_in(parent) as directory:
+        with self.cache_in_use(), files.temporary_directory_in(parent) as directory:
             yield directory
 
     @property
@@ -185,9 +185,9 @@ class Settings:
         return Path(directory, f"hipbuild-{os.getuid()}")
 
     @property
-    def memo(self) -> Memo:
+    def value_cache(self) -> ValueCache:
         """The on-disk cache for values that are slow to compute."""
-        return Memo(self.cache_dir / "memo")
+        return ValueCache(self.cache_dir / "memo")
 
 
 FORMS: dict[str, forms.Form] = {

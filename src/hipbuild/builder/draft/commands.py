@@ -9,13 +9,13 @@ import msgspec
 
 from hipbuild.base import events, files
 from hipbuild.base.errors import InputError
-from hipbuild.base.memo import Memo
 from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import for_display, redact, without_passwords
-from hipbuild.base.settings.cache_folders import private_path
+from hipbuild.base.settings.cache_directories import private_path
 from hipbuild.base.settings.model import Settings
 from hipbuild.base.toml import convert_strictly, parse_toml
-from hipbuild.base.wording import listed
+from hipbuild.base.value_cache import ValueCache
+from hipbuild.base.wording import format_list
 from hipbuild.builder.draft.project import known_sdist, surveyed
 from hipbuild.builder.draft.survey import Survey
 from hipbuild.builder.draft.text import Tables, assumptions_in, draft_tables, text_of
@@ -56,12 +56,12 @@ def _draft_for_build(
 
     An sdist's draft is cached, so that a build that is already done does not unpack it again.
     """
-    memo = Memo(private_path(fetching.cache_dir) / "memo", read_only=fetching.dry_run)
+    value_cache = ValueCache(private_path(fetching.cache_dir) / "memo", read_only=fetching.dry_run)
     # A new installation of hipbuild may draft differently.
     own_times = sorted(path.stat().st_mtime_ns for path in Path(__file__).parent.glob("*.*"))
     key = ("draft", asked, kind, own_times)
     sha256 = known_sdist(asked, settings, fetching)
-    if cached := sha256 and memo.get(*key, sha256):
+    if cached := sha256 and value_cache.get(*key, sha256):
         tables, default_kind = json.loads(cached)
         return tables, default_kind
     shown = for_display(asked)
@@ -72,7 +72,7 @@ def _draft_for_build(
         _check_has_gpu_code(survey, kind, shown)
         tables = draft_tables(survey, kind, project.source)
     if project.source.pypi:
-        memo.put(*key, project.source.sha256, answer=json.dumps([tables, default_kind]))
+        value_cache.put(*key, project.source.sha256, value=json.dumps([tables, default_kind]))
     return tables, default_kind
 
 
@@ -138,7 +138,7 @@ def _unknown_project_error(survey: Survey, shown: str) -> InputError:
     )
     hint = "specify the directory that has one; in a repository, add #subdirectory=DIRECTORY"
     if survey.subprojects:
-        hint += f". These have one: {listed(survey.subprojects)}"
+        hint += f". These have one: {format_list(survey.subprojects)}"
     return InputError("unknown-project", message, hint=hint)
 
 

@@ -44,7 +44,7 @@ def surveyed(asked: str, settings: Settings, fetching: FetchOptions) -> Iterator
         provider = _provider_for(source, settings, update=fetching.update)
         with provider.read_only_tree() as root:
             directory = root / (source.subdirectory or "")
-            if not (directory.is_dir() and files.lies_in(directory, root)):
+            if not (directory.is_dir() and files.is_inside(directory, root)):
                 message = f"{provider} has no directory {source.subdirectory}"
                 raise InputError("bad-path", message, hint="correct #subdirectory=")
             survey = Survey(directory, root, _default_name(source))

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from hipbuild.builder.plan.spec import Pins
-from hipbuild.builder.report import BuildResult, Fetched, Planned
+from hipbuild.builder.report import BuildResult, FetchResult, PlannedBuild
 
 
 class Executor(Protocol):
@@ -17,10 +17,10 @@ class Executor(Protocol):
     def pins(self) -> Pins:
         """The exact source, image and build requirements, as far as they are resolved."""
 
-    def describe(self) -> Planned:
+    def describe(self) -> PlannedBuild:
         """Describe what the build would do, for a dry run."""
 
-    def fetch(self) -> Fetched:
+    def fetch(self) -> FetchResult:
         """Download everything that the build needs."""
 
     def submit(self) -> BuildResult | None:

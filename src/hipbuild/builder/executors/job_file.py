@@ -10,11 +10,11 @@ import msgspec
 
 from hipbuild.base import files
 from hipbuild.base.errors import BuildError, CheckError, HipbuildError, InputError, MissingError
-from hipbuild.base.records import refuse_newer_schema
+from hipbuild.base.records import reject_newer_schema
 from hipbuild.builder.job import RunOptions
 from hipbuild.builder.plan.spec import BuildSpec, Pins
-from hipbuild.builder.report import Artifact, Fetched
-from hipbuild.builder.source.chosen import Staged
+from hipbuild.builder.report import Artifact, FetchResult
+from hipbuild.builder.source.chosen import StagedSourceInfo
 
 _Record = TypeVar("_Record", bound="_JobRecord")
 
@@ -36,7 +36,7 @@ class _JobRecord(msgspec.Struct, kw_only=True):
 
     def write(self, directory: Path) -> None:
         """Write this record into a job's directory."""
-        with files.draft_of(directory / self.FILE_NAME) as temporary:
+        with files.temporary_path_for(directory / self.FILE_NAME) as temporary:
             # Settings may contain passwords, and errors quote the source.
             temporary.touch(mode=0o600)
             # msgspec's JSON encoder requires UTF-8, but a path may not be valid UTF-8.
@@ -48,7 +48,7 @@ class _JobRecord(msgspec.Struct, kw_only=True):
         """Read the record from a job's directory."""
         path = directory / cls.FILE_NAME
         table = json.loads(path.read_bytes())
-        refuse_newer_schema(table.get("schema"), cls, path)
+        reject_newer_schema(table.get("schema"), cls, path)
         return msgspec.convert(table, cls, dec_hook=lambda kind, text: kind(text))
 
 
@@ -64,7 +64,7 @@ class JobFile(_JobRecord, kw_only=True):
     pins: Pins = Pins()
     artifact: Path | None = None
     """For `verify`: the artifact, or the result file of the job that builds it."""
-    staged: Staged | None = None
+    staged: StagedSourceInfo | None = None
     variables: dict[str, str] = msgspec.field(default_factory=dict)
     umask: int | None = None
 
@@ -76,7 +76,7 @@ class JobResult(_JobRecord, kw_only=True):
 
     artifact: Artifact | None = None
     seconds: dict[str, float] = msgspec.field(default_factory=dict)
-    fetched: Fetched | None = None
+    fetched: FetchResult | None = None
     hip: str | None = None
     """From `look` and `reuse`: the version of HIP, on which the patches may depend."""
     failures: list[tuple[int, str, str, str, str]] = msgspec.field(default_factory=list)

@@ -6,7 +6,7 @@ from hipbuild.builder.executors.interface import Executor
 from hipbuild.builder.job import Job
 from hipbuild.builder.lookup import look_up_offline
 from hipbuild.builder.plan.spec import Pins
-from hipbuild.builder.report import BuildResult, Fetched, Planned
+from hipbuild.builder.report import BuildResult, FetchResult, PlannedBuild
 from hipbuild.builder.reuse import reuse
 
 
@@ -27,7 +27,7 @@ class LocalExecutor(Executor):
         is_local = self.job.source.provider.is_on_disk
         return Pins(source=None if is_local else self.job.plan.source.identity)
 
-    def describe(self) -> Planned:
+    def describe(self) -> PlannedBuild:
         """Describe what would be built, and what would be downloaded for it."""
         job, plan = self.job, self.job.plan
         existing = self.published() if plan.source.identity else None
@@ -36,7 +36,7 @@ class LocalExecutor(Executor):
         if job.rocm and (options.only_fetch or not existing):
             include_runtime = options.only_fetch or options.is_on_login_node
             size = job.rocm.download_size(plan.recipe.requires.components, runtime=include_runtime)
-        return Planned(
+        return PlannedBuild(
             recipe=plan.recipe.name,
             targets=tuple(map(str, plan.targets)),
             source=str(job.source.provider),
@@ -47,14 +47,14 @@ class LocalExecutor(Executor):
             published=existing.published if existing else None,
         )
 
-    def published(self) -> Fetched | None:
+    def published(self) -> FetchResult | None:
         """Return the stored artifact of this build, if it can be found without the network."""
         manifest = look_up_offline(self.job)
         if not manifest:
             return None
-        return Fetched(manifest.build_requirements, self.job.house.path_of(manifest))
+        return FetchResult(manifest.build_requirements, self.job.wheelhouse.path_of(manifest))
 
-    def fetch(self) -> Fetched:
+    def fetch(self) -> FetchResult:
         """Download the toolchain, the source and the build requirements."""
         from hipbuild.builder.fetch import fetch_one
 

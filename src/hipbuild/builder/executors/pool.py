@@ -19,7 +19,7 @@ from hipbuild.builder.source.chosen import ChosenSource
 from hipbuild.builder.steps.budget import Budget, job_budget
 from hipbuild.rocm.interpreter import Interpreter, find_interpreter
 from hipbuild.rocm.toolchain.record import toolchain_in_use
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 if TYPE_CHECKING:
     from hipbuild.builder.executors.container.engines import Image
@@ -33,7 +33,7 @@ class ExecutorPool:
 
     settings: Settings
     options: RunOptions
-    house: WheelhouseFolder
+    house: LocalWheelhouse
     budget: Budget
     batch: Batch | None
     """The run's Slurm jobs, or None without --slurm."""
@@ -69,7 +69,7 @@ class ExecutorPool:
             plan=plan,
             source=source,
             toolchain=toolchain,
-            house=self.house,
+            wheelhouse=self.house,
             settings=settings,
             budget=self.budget,
             options=self._local_options,
@@ -120,7 +120,7 @@ def executor_pool(
     specs: Sequence[BuildSpec], settings: Settings, options: RunOptions
 ) -> Iterator[ExecutorPool]:
     """Yield the pool for a run of these builds."""
-    house = WheelhouseFolder.open(settings.wheelhouse)
+    house = LocalWheelhouse.open(settings.wheelhouse)
     batch = None
     if options.slurm:
         from hipbuild.builder.executors.slurm.batch import Batch

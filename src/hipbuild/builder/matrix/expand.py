@@ -18,7 +18,7 @@ from hipbuild.builder.plan.spec import BuildSpec
 from hipbuild.builder.source.provider import FetchOptions
 from hipbuild.gpu.targets.detection.choice import detect_targets
 from hipbuild.gpu.targets.parse import check_can_share_a_file, parse_targets
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.recipe.lookup import RecipeFile, recipe_for_argument
 from hipbuild.recipe.model import Kind, OptionValue
 from hipbuild.recipe.options import choose_options
@@ -141,7 +141,7 @@ def specs_of_matrix(
 
 def _not_in_matrix(names: Sequence[str], targets: Sequence[Target]) -> InputError:
     what = f"no build of {', '.join(names)}" if names else "no build"
-    where = f" for {names_of(targets)}" if targets else ""
+    where = f" for {format_targets(targets)}" if targets else ""
     hint = "to list the builds, run: hipbuild build --dry-run"
     return InputError("no-matrix", f"{FILE_NAME} lists {what}{where}", hint=hint)
 

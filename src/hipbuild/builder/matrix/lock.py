@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from hipbuild.base import events, files
 from hipbuild.base.errors import InputError, MissingError
-from hipbuild.base.records import refuse_newer_schema
+from hipbuild.base.records import reject_newer_schema
 from hipbuild.base.redaction import for_records, redact, with_strings
 from hipbuild.base.toml import Table, read_toml
 from hipbuild.builder.plan.spec import BuildSpec, Pins
@@ -70,7 +70,7 @@ class _Keys:
 
     @classmethod
     def of(cls, spec: BuildSpec, source: ChosenSource, project: Path) -> "_Keys":
-        recipe, location = spec.file.recipe, _location(source.place, spec, project)
+        recipe, location = spec.file.recipe, _location(source.description, spec, project)
         by_target = any(override.wheel.requires for override in recipe.override)
         requirements = _LockedRequirements(
             recipe=recipe.name,
@@ -209,7 +209,7 @@ def _migrated(old: _Contents, builds: _Builds, project: Path) -> _Contents:
     sources, requirements = list(old.source), list(old.requirements)
     for spec, source in builds:
         keys = _Keys.of(spec, source, project)
-        location = _location(source.place_in_old_locks, spec, project)
+        location = _location(source.description_in_old_locks, spec, project)
         if keys.source and not _find(old.source, keys.source):
             pinned = _find(old.source, replace(keys.source, location=location))
             if pinned and not _old_pin_matches(pinned.identity, source):
@@ -258,7 +258,7 @@ def _read(path: Path) -> _Contents:
     hint = "restore it, resolve its merge conflict, or regenerate it with --update"
     try:
         table = read_toml(path, code="bad-lock")
-        refuse_newer_schema(table.get("schema"), _Contents, path)
+        reject_newer_schema(table.get("schema"), _Contents, path)
         return msgspec.convert(table, _Contents)
     except msgspec.ValidationError as error:
         raise InputError("bad-lock", f"{path} is damaged: {error}", hint=hint) from error

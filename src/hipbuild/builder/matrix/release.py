@@ -11,7 +11,7 @@ from hipbuild.wheelhouse import rules
 from hipbuild.wheelhouse.index import command_on, release
 from hipbuild.wheelhouse.manifest import Manifest, project_of
 from hipbuild.wheelhouse.status import indexes_for
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 
 def by_release(tasks: Sequence[Task]) -> list[list[Task]]:
@@ -31,7 +31,7 @@ def by_release(tasks: Sequence[Task]) -> list[list[Task]]:
 
 
 def _origin_of(task: Task) -> tuple[object, ...]:
-    return task.spec.file.recipe.name, task.source.place, task.spec.source
+    return task.spec.file.recipe.name, task.source.description, task.spec.source
 
 
 def _failure_of(task: Task) -> str | None:
@@ -45,7 +45,7 @@ def _failure_of(task: Task) -> str | None:
 def attempt_of(
     group: Sequence[Task],
     tasks: Sequence[Task],
-    wheelhouse: WheelhouseFolder,
+    wheelhouse: LocalWheelhouse,
     settings: Settings,
     *,
     is_matrix: bool,
@@ -97,7 +97,7 @@ def _submissions(
     ]
 
 
-def release_or_hold(wheelhouse: WheelhouseFolder, attempt: rules.Attempt) -> str | None:
+def release_or_hold(wheelhouse: LocalWheelhouse, attempt: rules.Attempt) -> str | None:
     """Release the builds of one package and version. If they stay held, return the reason."""
     name = project_of(attempt.submissions[0].file)
     project = release(wheelhouse, name, attempt)

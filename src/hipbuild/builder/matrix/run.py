@@ -10,11 +10,11 @@ from pathlib import Path
 import msgspec
 
 from hipbuild.base import events
+from hipbuild.base.concurrency import run_concurrently
 from hipbuild.base.errors import HipbuildError, InputError
 from hipbuild.base.redaction import for_display, with_strings
 from hipbuild.base.settings.load import load_settings
 from hipbuild.base.settings.model import Settings
-from hipbuild.base.together import run_together
 from hipbuild.builder.executors.interface import Executor
 from hipbuild.builder.executors.pool import ExecutorPool, executor_pool
 from hipbuild.builder.job import RunOptions
@@ -24,12 +24,12 @@ from hipbuild.builder.matrix.lock import Lock
 from hipbuild.builder.matrix.release import attempt_of, by_release, release_or_hold
 from hipbuild.builder.matrix.task import Task
 from hipbuild.builder.plan.spec import BuildSpec, Pins
-from hipbuild.builder.report import BuildResult, Report, Row
+from hipbuild.builder.report import BuildResult, BuildRow, Report
 from hipbuild.builder.source.chosen import ChosenSource
 from hipbuild.builder.source.provider import FetchOptions
 from hipbuild.builder.source.select import choose_source
 from hipbuild.rocm.interpreter import python_versions
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 # Enough to keep the job slots busy while some builds are configuring, linking or being checked.
 _MAX_CONCURRENT_BUILDS = 4
@@ -100,7 +100,7 @@ def _with_sources(
 
 def _task_for(spec: BuildSpec, source: ChosenSource, lock: Lock | None) -> Task:
     pins = lock.pins_for(spec, source) if lock else Pins()
-    if pins.source and not source.provider.hold_at(pins.source):
+    if pins.source and not source.provider.pin_to(pins.source):
         raise InputError(
             "outdated-lock",
             f"the recipe {spec.file.recipe.name} and the lock pin different sources",
@@ -132,7 +132,7 @@ def _build_all(tasks: Sequence[Task], pool: ExecutorPool) -> None:
     # Without the compiler launcher, concurrent builds could exceed the job limit.
     concurrency = min(pool.budget.jobs, _MAX_CONCURRENT_BUILDS) if pool.settings.launcher else 1
     work = [partial(_run_each, queue, _build, labelled=labelled) for queue in queues.values()]
-    run_together(work, concurrency)
+    run_concurrently(work, concurrency)
 
 
 def _run_each(
@@ -175,7 +175,7 @@ def _record_result(task: Task, result: BuildResult) -> None:
 
 
 def _release_all(
-    tasks: Sequence[Task], wheelhouse: WheelhouseFolder, settings: Settings, *, is_matrix: bool
+    tasks: Sequence[Task], wheelhouse: LocalWheelhouse, settings: Settings, *, is_matrix: bool
 ) -> None:
     for group in by_release(tasks):
         with group[0].attempt():
@@ -199,7 +199,7 @@ def _add_to_report(report: Report, task: Task) -> None:
     declared = spec.file.recipe.options
     non_default = {name: v for name, v in spec.options.items() if v != declared[name].default}
     report.rows.append(
-        Row(
+        BuildRow(
             recipe=spec.file.recipe.name,
             targets=tuple(map(str, spec.targets)),
             ref=spec.ref,
@@ -231,7 +231,7 @@ def _add_error(report: Report, error: HipbuildError, spec: BuildSpec) -> None:
     existing.targets = tuple(dict.fromkeys([*existing.targets, *map(str, spec.targets)]))
 
 
-def _pins_used_by(task: Task, wheelhouse: WheelhouseFolder) -> Pins:
+def _pins_used_by(task: Task, wheelhouse: LocalWheelhouse) -> Pins:
     pins = task.executor.pins if task.executor else Pins()
     requirements = task.requirements or pins.requirements
     if task.artifact:

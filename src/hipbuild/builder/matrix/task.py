@@ -8,7 +8,7 @@ from hipbuild.base import events
 from hipbuild.base.errors import HipbuildError, as_hipbuild_error
 from hipbuild.builder.executors.interface import Executor
 from hipbuild.builder.plan.spec import BuildSpec, Pins
-from hipbuild.builder.report import Artifact, Planned
+from hipbuild.builder.report import Artifact, PlannedBuild
 from hipbuild.builder.source.chosen import ChosenSource
 from hipbuild.wheelhouse.pinned import Pinned
 
@@ -26,7 +26,7 @@ class Task:
     """Whether the build and all its checks have finished."""
     artifact: Artifact | None = None
     seconds: dict[str, float] = field(default_factory=dict)
-    planned: Planned | None = None
+    planned: PlannedBuild | None = None
     requirements: Pinned | None = None
     errors: list[HipbuildError] = field(default_factory=list)
 

@@ -10,7 +10,7 @@ from hipbuild.base.network.indexes import find_indexes
 from hipbuild.base.network.uv import Uv
 from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import for_display, without_credentials
-from hipbuild.base.settings.cache_folders import private_path
+from hipbuild.base.settings.cache_directories import private_path
 from hipbuild.base.settings.model import Settings
 from hipbuild.rocm.interpreter import find_interpreter
 from hipbuild.rocm.toolchain.inventory import candidates_for
@@ -50,7 +50,7 @@ def _install(requirement: str, index: str, python: Path, venv: Path, settings: S
         settings.cache_dir,
         settings.offline,
     )
-    with files.draft_of(venv) as temporary, events.task(f"installing {requirement}"):
+    with files.temporary_path_for(venv) as temporary, events.task(f"installing {requirement}"):
         result = uv.run("pip", "install", "--python", uv.make_venv(temporary, python), requirement)
         torch = find_interpreter(str(temporary), temporary).torch if result.ok else None
         if not (torch and torch.hip):

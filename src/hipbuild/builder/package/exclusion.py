@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from hipbuild.base import events, files
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 
 
 def exclude(tree: Path, patterns: Iterable[str], key: str) -> None:
@@ -17,7 +17,7 @@ def exclude(tree: Path, patterns: Iterable[str], key: str) -> None:
         if not matches:
             events.warn(
                 f"{key}: {pattern} matches nothing; patterns are relative to the archive's root, "
-                f"which contains {listed(sorted(name for name in names if '/' not in name))}"
+                f"which contains {format_list(sorted(name for name in names if '/' not in name))}"
             )
         for name in matches:
             files.remove(tree / name)

@@ -8,7 +8,7 @@ from typing import IO
 
 from hipbuild.base import files
 from hipbuild.base.errors import BuildError, CheckError
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.gpu.binaries.archive import members
 
 _RELOCATION_HINT = (
@@ -71,7 +71,7 @@ def refuse_baked_prefix(
         if affected := [name for name in candidates if _contains(tree / name, os.fsencode(text))]:
             raise BuildError(
                 "not-relocatable",
-                f"{description} is hard-coded in {listed(affected)}, "
+                f"{description} is hard-coded in {format_list(affected)}, "
                 "but that path will not exist after installation",
                 hint=_RELOCATION_HINT,
             )

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from hipbuild.base.bundled_programs import patchelf
+from hipbuild.gpu.binaries.byte_range import MalformedError
 from hipbuild.gpu.binaries.elf import Linkage, read_linkage
-from hipbuild.gpu.binaries.window import MalformedError
 
 _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(/|$)")
 _INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(pure|plat)lib/")

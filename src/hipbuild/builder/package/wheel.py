@@ -17,10 +17,10 @@ from hipbuild.builder.package.runpath import libraries_outside, rewrite_runpaths
 from hipbuild.builder.package.wheel_file import names_in_tree, pack_wheel
 from hipbuild.builder.plan.model import Plan
 from hipbuild.builder.steps.environment import BuildEnvironment
+from hipbuild.gpu.binaries.byte_range import MalformedError
 from hipbuild.gpu.binaries.elf import Linkage, imported_symbols
 from hipbuild.gpu.binaries.needs import belongs_to
 from hipbuild.gpu.binaries.unpack import unpack_archive
-from hipbuild.gpu.binaries.window import MalformedError
 from hipbuild.recipe.placeholders import expand
 from hipbuild.rocm.interpreter import find_interpreter
 from hipbuild.rocm.torch.abi import TorchAbi, abi_of

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hipbuild.base import events, process
 from hipbuild.base.errors import InputError
-from hipbuild.base.memo import Memo
+from hipbuild.base.value_cache import ValueCache
 from hipbuild.checks.loading.user_runtime import UserRuntime, user_runtimes
 from hipbuild.checks.options import CheckOptions
 from hipbuild.gpu.binaries import formats
@@ -99,7 +99,7 @@ def _check_targets(torch_runtime: UserRuntime, targets: Collection[Target]) -> N
 def _compression_works(
     clang: Path | None, runtimes: Sequence[UserRuntime], options: CheckOptions
 ) -> bool:
-    if clang and not _writes_format_2(clang, options.memo):
+    if clang and not _writes_format_2(clang, options.value_cache):
         events.info(f"device code is not compressed: {clang} cannot write a format that HIP loads")
         return False
     for runtime in runtimes:
@@ -109,13 +109,13 @@ def _compression_works(
     return True
 
 
-def _writes_format_2(clang: Path, memo: Memo) -> bool:
+def _writes_format_2(clang: Path, value_cache: ValueCache) -> bool:
     """Return whether clang can write version 2 of the compressed bundle format.
 
     This compiles an empty file and reads the result, because LLVM 18 always writes version 1.
     """
     key = ("writes format 2", clang, clang.stat().st_ctime_ns)
-    if memo.get(*key):
+    if value_cache.get(*key):
         return True
     from hipbuild.gpu.binaries.binary import read_binary
 
@@ -127,5 +127,5 @@ def _writes_format_2(clang: Path, memo: Memo) -> bool:
     bundles = written.bundles if written else ()
     if not any(formats.COMPRESSED_V2 in bundle.formats for bundle in bundles):
         return False
-    memo.put(*key, answer="yes")
+    value_cache.put(*key, value="yes")
     return True

@@ -8,11 +8,11 @@ import msgspec
 from packaging.version import Version
 
 from hipbuild.base.errors import InputError, MissingError
-from hipbuild.base.memo import Memo
 from hipbuild.base.network.indexes import index_named
 from hipbuild.base.programs import build_tool_versions
 from hipbuild.base.redaction import hide
 from hipbuild.base.settings.model import Settings
+from hipbuild.base.value_cache import ValueCache
 from hipbuild.builder.plan.code_format import CodeFormat, choose_code_format
 from hipbuild.builder.plan.cuda_layer import layer_digest
 from hipbuild.builder.plan.make import likely_secrets, make_plan
@@ -30,8 +30,8 @@ from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.rocm.toolchain.candidate import Candidate
 from hipbuild.rocm.toolchain.choose import ToolchainChoice, ToolchainNeeds, choose_toolchain
 from hipbuild.rocm.toolchain.host import Host, find_host, identify_library
-from hipbuild.rocm.toolchain.trial import try_kernel
-from hipbuild.rocm.torch.hip import find_torch_hip, hip_in_label
+from hipbuild.rocm.toolchain.self_test import run_self_test
+from hipbuild.rocm.torch.hip import find_torch_hip, hip_from_version_or_url
 from hipbuild.rocm.torch.view import view_of_torch
 
 
@@ -43,15 +43,17 @@ def plan_build(
     Checks that can reject the build run first, because inspecting the source may need a download.
     """
     unresolved = spec.file.recipe
-    memo = source.fetching.memo
+    value_cache = source.fetching.value_cache
     variables = passed_variables(settings)
-    host = _find_host(unresolved, variables, settings, memo)
+    host = _find_host(unresolved, variables, settings, value_cache)
     if unresolved.kind == "binary":  # A standalone program never shares a process with torch.
         python = replace(python, torch=None)
     torch_hip = toolchain = None
     if unresolved.needs_rocm and host:
         if unresolved.kind == "wheel":
-            project_torch_hip = hip_in_label(settings.coming_torch or "", "the project's torch")
+            project_torch_hip = hip_from_version_or_url(
+                settings.coming_torch or "", "the project's torch"
+            )
             torch_hip = project_torch_hip or find_torch_hip(
                 python.torch, python.executable, settings.project_dir
             )
@@ -59,7 +61,9 @@ def plan_build(
             recipe=unresolved.name,
             requires=lambda candidate: _recipe_for(candidate, spec, source, settings).requires,
             torch=torch_hip,
-            trial=lambda found: try_kernel(found, host, sorted(spec.targets), variables, memo),
+            self_test=lambda found: run_self_test(
+                found, host, sorted(spec.targets), variables, value_cache
+            ),
             dry_run=source.fetching.dry_run,
         )
         toolchain = choose_toolchain(settings, python, needs)
@@ -74,7 +78,9 @@ def plan_build(
         hide(text)
     index = recipe.wheel.index
     libraries = recipe.requires.libraries
-    torch_view = view_of_torch(python.path, python.version, memo) if recipe.requires.torch else None
+    torch_view = (
+        view_of_torch(python.path, python.version, value_cache) if recipe.requires.torch else None
+    )
     code_format = CodeFormat()
     if toolchain:
         code_format = choose_code_format(
@@ -82,7 +88,7 @@ def plan_build(
             spec.targets,
             python.torch,
             torch_hip,
-            replace(CheckOptions.of(settings), memo=memo),
+            replace(CheckOptions.of(settings), value_cache=value_cache),
             may_compress=settings.compress and settings.launcher,
         )
     has_cuda_layer = recipe.requires.torch and recipe.cuda.compat and settings.launcher
@@ -92,7 +98,7 @@ def plan_build(
         rocm=_facts_of(toolchain.candidate, recipe) if toolchain else None,
         torch_hip=torch_hip,
         torch_view=torch_view,
-        tools=build_tool_versions(memo),
+        tools=build_tool_versions(value_cache),
         libraries={name: identify_library(host, name) for name in libraries if host},
         variables=variables,
         secret_variables=settings.secret_env,
@@ -139,11 +145,11 @@ def _facts_of(toolchain: Candidate, recipe: Resolved) -> RocmFacts:
 
 
 def _find_host(
-    recipe: Recipe, variables: Mapping[str, str], settings: Settings, memo: Memo
+    recipe: Recipe, variables: Mapping[str, str], settings: Settings, value_cache: ValueCache
 ) -> Host | None:
     non_secret = {name: text for name, text in variables.items() if name not in settings.secret_env}
     try:
-        host = find_host(settings.host_compiler, non_secret, memo)
+        host = find_host(settings.host_compiler, non_secret, value_cache)
     except MissingError:
         if recipe.needs_rocm or settings.host_compiler:
             raise

@@ -19,7 +19,7 @@ from packaging.version import Version
 
 from hipbuild.base import files
 from hipbuild.base.records import digest_of
-from hipbuild.base.settings.cache_folders import private_cache
+from hipbuild.base.settings.cache_directories import private_cache
 from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.wheelhouse.pinned import Pinned, name_of
 
@@ -99,7 +99,7 @@ def _pack(package: metadata.Distribution, venv: Path, site: Path, wheel: Path) -
         for path in installed
         if not (path.parent == info and path.name in _INSTALLER_FILES)
     }
-    with files.draft_of(wheel) as temp_file:
+    with files.temporary_path_for(wheel) as temp_file:
         with zipfile.ZipFile(temp_file, "w", strict_timestamps=False) as archive:
             for name, path in members.items():
                 archive.write(path, name)

@@ -131,6 +131,6 @@ class Plan:
     @property
     def slug(self) -> str:
         """The name of the build's directory and log file."""
-        targets = self.targets[0].folder_name if len(self.targets) == 1 else "multi"
+        targets = self.targets[0].directory_name if len(self.targets) == 1 else "multi"
         targets = targets if self.machine.rocm else "any"
         return f"{canonicalize_name(self.recipe.name)}-{targets}-{self.request_key[:8]}"

@@ -12,21 +12,21 @@ import msgspec
 
 from hipbuild.base import events, files, process
 from hipbuild.base.errors import InputError, MissingError
-from hipbuild.base.memo import Memo
 from hipbuild.base.network.indexes import Indexes, find_indexes
 from hipbuild.base.network.urls import local_path
 from hipbuild.base.network.uv import ACCESS_DENIED_HINT, Uv, has_no_solution, was_denied
 from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import URL, hide_path_of
-from hipbuild.base.settings.cache_folders import private_cache
+from hipbuild.base.settings.cache_directories import private_cache
 from hipbuild.base.settings.model import Settings
 from hipbuild.base.toml import parse_toml
-from hipbuild.base.wording import listed
+from hipbuild.base.value_cache import ValueCache
+from hipbuild.base.wording import format_list
 from hipbuild.builder.plan.fetched_wheels import FetchedWheels
 from hipbuild.builder.source.provider import FetchOptions
 from hipbuild.builder.source.select import identity_of_local
 from hipbuild.rocm.interpreter import OLDEST_PYTHON, Interpreter
-from hipbuild.wheelhouse.pinned import Pinned, is_whole, name_of, package_of
+from hipbuild.wheelhouse.pinned import Pinned, is_installable, name_of, package_of
 
 _BARE_PATH = re.compile(r"^([^/]*@\s*)?(/\S+)")
 
@@ -64,9 +64,11 @@ class Resolver:
         come from `earlier`, from the cached result for the current indexes, or from a new
         resolution. If no index can be reached, those that `hipbuild fetch` saved are used.
         """
-        asked = tuple(sorted(set(map(_with_url_for_path, filter(is_whole, requirements)))))
+        asked = tuple(sorted(set(map(_with_url_for_path, filter(is_installable, requirements)))))
         self._note_urls(asked)
-        if reused := self._earlier_pins(asked) or (None if self.update else self.remembered(asked)):
+        if reused := self._earlier_pins(asked) or (
+            None if self.update else self.cached_pins(asked)
+        ):
             pinned = self._completed(reused, asked)
         else:
             pinned = self._resolve_or_use_fetched(asked)
@@ -82,7 +84,7 @@ class Resolver:
         if not missing and not self.has_changed_on_disk(earlier):
             return earlier
         if self.is_frozen:
-            raise _outdated_lock(f"it does not pin {listed(sorted(missing))}")
+            raise _outdated_lock(f"it does not pin {format_list(sorted(missing))}")
         return None
 
     def _resolve_or_use_fetched(self, asked: tuple[str, ...]) -> Pinned:
@@ -99,30 +101,30 @@ class Resolver:
             return fetched
         self._store(self._cache_key(asked), pinned)
         indexes = self.uv.indexes.identity
-        self.settings.memo.put("resolved by", digest_of(pinned.redacted()), answer=indexes)
+        self.settings.value_cache.put("resolved by", digest_of(pinned.redacted()), value=indexes)
         return pinned
 
-    def remembered(self, asked: Sequence[str]) -> Pinned | None:
+    def cached_pins(self, asked: Sequence[str]) -> Pinned | None:
         """Return the cached result of resolving these requirements with the current indexes."""
         return self._load(self._cache_key(asked), asked)
 
     def _store(self, key: tuple[object, ...], pinned: Pinned) -> None:
-        self.settings.memo.put(*key, answer=msgspec.json.encode(pinned.redacted()).decode())
+        self.settings.value_cache.put(*key, value=msgspec.json.encode(pinned.redacted()).decode())
 
     def _load(self, key: tuple[object, ...], asked: Sequence[str]) -> Pinned | None:
-        cached = self.settings.memo.get(*key)
+        cached = self.settings.value_cache.get(*key)
         return msgspec.json.decode(cached, type=Pinned).restored(asked) if cached else None
 
     def restored(self, recorded: Pinned, stated: Iterable[str]) -> Pinned:
         """Undo the redaction of `recorded`, with the URLs in `stated` and the cached paths."""
         stated = list(map(_with_url_for_path, stated))
-        redacted = (text for text in recorded.asked if not is_whole(text))
-        paths = filter(None, (self._private_memo.get("local", text) for text in redacted))
+        redacted = (text for text in recorded.asked if not is_installable(text))
+        paths = filter(None, (self._private_value_cache.get("local", text) for text in redacted))
         return recorded.restored([*stated, *paths])
 
     def came_from_other_indexes(self, pinned: Pinned) -> bool:
         """Return whether the cache shows that `pinned` was resolved with other index settings."""
-        then = self.settings.memo.get("resolved by", digest_of(pinned.redacted()))
+        then = self.settings.value_cache.get("resolved by", digest_of(pinned.redacted()))
         return bool(pinned.pins and then) and then != self.uv.indexes.identity
 
     def has_changed_on_disk(self, pinned: Pinned) -> bool:
@@ -130,13 +132,13 @@ class Resolver:
         now = self._local_hashes(pinned.pins)
         changed = [name for name in now if pinned.hashes.get(name, now[name]) != now[name]]
         if changed and self.is_frozen:
-            raise _outdated_lock(f"it pins other content for {listed(changed)}")
+            raise _outdated_lock(f"it pins other content for {format_list(changed)}")
         return bool(changed)
 
     def install(self, pinned: Pinned, python: Path) -> None:
         """Install exactly the pinned files. Skip pins whose URL the backend has yet to request."""
         fetched = {pin: wheel for pin in pinned.pins if (wheel := self._wheels.find(pinned, pin))}
-        others = [pin for pin in pinned.pins if is_whole(pin) and pin not in fetched]
+        others = [pin for pin in pinned.pins if is_installable(pin) and pin not in fetched]
         if not (fetched or others):
             return
         self._note_urls(pinned.pins)
@@ -171,7 +173,7 @@ class Resolver:
     def _completed(self, pinned: Pinned, asked: tuple[str, ...]) -> Pinned:
         """Add the redacted URLs of indirect requirements, and hashes, which 0.1.0 did not store."""
         direct = set(map(package_of, pinned.asked))
-        indirect = (p for p in pinned.pins if not is_whole(p) and package_of(p) not in direct)
+        indirect = (p for p in pinned.pins if not is_installable(p) and package_of(p) not in direct)
         if not all(self._wheels.find(pinned, pin) for pin in indirect):
             pinned = pinned.restored(self._compile(asked).splitlines())
         if pinned.pins and not pinned.hashes:
@@ -192,18 +194,18 @@ class Resolver:
 
     def _hashes(self, pins: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
         # If an index lists no hashes, --generate-hashes would cover only one Python's wheel.
-        whole = tuple(filter(is_whole, pins))
-        lock: Any = parse_toml(self._compile(whole, "--no-deps", "--format=pylock.toml"))
+        installable = tuple(filter(is_installable, pins))
+        lock: Any = parse_toml(self._compile(installable, "--no-deps", "--format=pylock.toml"))
         hashes = {}
         for package in lock.get("packages", ()):
             name = package["name"]
             name += "" if "archive" in package else f"=={package.get('version')}"
             if found := tuple(sorted(_hashes_of(package))):
                 hashes[name] = found
-        return dict(sorted((hashes | self._local_hashes(whole)).items()))
+        return dict(sorted((hashes | self._local_hashes(installable)).items()))
 
     def _local_hashes(self, requirements: Iterable[str]) -> dict[str, tuple[str, ...]]:
-        paths = {package_of(text): _path_in(text) for text in filter(is_whole, requirements)}
+        paths = {package_of(text): _path_in(text) for text in filter(is_installable, requirements)}
         return {
             name: (identity_of_local(path, FetchOptions.of(self.settings)),)
             for name, path in paths.items()
@@ -239,17 +241,17 @@ class Resolver:
         return FetchedWheels(self.settings.cache_dir, self.interpreter)
 
     @property
-    def _private_memo(self) -> Memo:
+    def _private_value_cache(self) -> ValueCache:
         # The paths of local requirements may reveal a user's home directory.
-        return Memo(private_cache(self.settings.cache_dir) / "memo")
+        return ValueCache(private_cache(self.settings.cache_dir) / "memo")
 
     def _note_urls(self, requirements: Iterable[str]) -> None:
         for text in requirements:
             for url in URL.findall(text):
                 hide_path_of(re.sub(r"^git\+|@[^/@]*$", "", url))
-            if is_whole(text) and _path_in(text):
+            if is_installable(text) and _path_in(text):
                 (recorded,) = Pinned((text,)).redacted().asked
-                self._private_memo.put("local", recorded, answer=text)
+                self._private_value_cache.put("local", recorded, value=text)
 
     def _check(self, result: process.ProcessResult, asked: tuple[str, ...]) -> None:
         if result.ok:

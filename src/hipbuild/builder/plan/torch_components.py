@@ -16,6 +16,6 @@ def components_for_torch(rocm: Candidate, *, offline: bool) -> list[str]:
     """
     is_ready = not rocm.download_size(_ESSENTIAL)
     cannot_download = offline and is_ready and rocm.download_size([_EVERYTHING_ELSE])
-    if cannot_download or rocm.lacks([_EVERYTHING_ELSE]):
+    if cannot_download or rocm.unavailable_components([_EVERYTHING_ELSE]):
         return list(_ESSENTIAL)
     return [*_ESSENTIAL, _EVERYTHING_ELSE]

@@ -14,10 +14,10 @@ from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.network.urls import Download, UnreachableError, local_path
 from hipbuild.base.records import digest_of
 from hipbuild.base.redaction import for_display
-from hipbuild.base.settings.cache_folders import private_cache
+from hipbuild.base.settings.cache_directories import private_cache
 from hipbuild.builder.source.provider import FetchOptions, Provider
 from hipbuild.builder.source.times import normalize_times
-from hipbuild.gpu.binaries.window import MalformedError
+from hipbuild.gpu.binaries.byte_range import MalformedError
 
 # By sha256, the archives that this process has unpacked only to read them, for a draft or a
 # version. The next build of such an archive takes over its tree instead of unpacking it again.
@@ -59,14 +59,18 @@ class ArchiveSource(Provider):
         _spare_trees[self.sha256] = temporary / "source"
 
     def _unpack(self, destination: Path) -> None:
-        from hipbuild.gpu.binaries.unpack import refuse_links_out_of, top_folder, unpack_archive
+        from hipbuild.gpu.binaries.unpack import (
+            reject_escaping_links,
+            top_directory,
+            unpack_archive,
+        )
 
-        with files.draft_of(destination) as temporary, events.task(f"unpacking {self}"):
+        with files.temporary_path_for(destination) as temporary, events.task(f"unpacking {self}"):
             try:
                 # make needs the times to see that a shipped `configure` is up to date.
                 unpack_archive(self.path, temporary, keep_times=True)
-                top = top_folder(temporary)
-                refuse_links_out_of(top)
+                top = top_directory(temporary)
+                reject_escaping_links(top)
             except MalformedError as error:
                 raise InputError(
                     "bad-archive",
@@ -100,14 +104,14 @@ class RemoteArchive(Provider):
         """Return the pinned or cached hash, if any."""
         digest = self.sha256
         if not (digest or self.fetching.update):
-            digest = self.fetching.memo.get("archive", self.name, *self.chosen_for)
+            digest = self.fetching.value_cache.get("archive", self.name, *self.chosen_for)
         return f"sha256:{digest.lower()}" if digest else None
 
     def identity(self) -> str:
         """Return the archive's hash, downloading the archive if the hash is not known."""
         return self.known_identity() or f"sha256:{self.file().name}"
 
-    def hold_at(self, identity: str) -> bool:
+    def pin_to(self, identity: str) -> bool:
         """Pin the archive to a hash. Return False if it is already pinned to another."""
         self.sha256 = self.sha256 or identity.removeprefix("sha256:")
         return self.known_identity() == identity
@@ -142,7 +146,7 @@ class RemoteArchive(Provider):
         if not expected:
             if self.warns_if_unpinned:
                 events.warn(f'{self} is not pinned; add sha256 = "{actual}" to its recipe')
-            self.fetching.memo.put("archive", self.name, *self.chosen_for, answer=actual)
+            self.fetching.value_cache.put("archive", self.name, *self.chosen_for, value=actual)
             self.sha256 = actual
         return store / actual
 
@@ -163,7 +167,9 @@ class RemoteArchive(Provider):
                 session.headers.update(found.headers)
                 download_to(found.url, partial, session, advance)
         except UnreachableError as error:
-            raise self.fetching.out_of_reach(str(self), str(error), self.mirror_hint) from error
+            raise self.fetching.unreachable_error(
+                str(self), str(error), self.mirror_hint
+            ) from error
         stated = {"sha256": expected} if expected else found.digests
         for algorithm in stated.keys() & hashlib.algorithms_guaranteed:
             actual = files.hash_of(partial, algorithm).hex()

@@ -18,7 +18,7 @@ from hipbuild.builder.source.provider import FetchOptions, Provider
 from hipbuild.builder.source.times import age_compiled_files
 from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.model import FETCHED_DIR, OptionValue, Recipe, Refusal, Source
-from hipbuild.recipe.resolve import Conditions, Resolved, holds
+from hipbuild.recipe.resolve import Conditions, Resolved, condition_matches
 
 _VERSION_PATTERNS = {
     "PKG-INFO": r"^Version: (\S+)",
@@ -36,7 +36,7 @@ class SourceFacts:
     origin: str
     subdirectory: str | None = None
     supplied_version: str | None = None
-    """The version to pass to a project that does not declare its custom."""
+    """The version to pass to a project that does not declare its own."""
     release_tag: str | None = None
     further: dict[str, str | None] = field(default_factory=dict)
     """The identity of each source in the recipe's `[fetch]`, by name."""
@@ -57,7 +57,7 @@ class ChosenSource:
     stated_version: str | None
     release_tag: str | None
     """Two tags on one commit can give two versions, so this is in the build key."""
-    further: Mapping[str, Provider] = field(default_factory=dict)
+    extra_sources: Mapping[str, Provider] = field(default_factory=dict)
 
     def facts(self) -> SourceFacts:
         """Return the facts for a plan. This may fetch the source, except in a dry run."""
@@ -70,11 +70,11 @@ class ChosenSource:
             subdirectory=self.subdirectory,
             supplied_version=self.stated_version if is_supplied else None,
             release_tag=self.release_tag,
-            further={name: each.known_identity() for name, each in self.further.items()},
+            further={name: each.known_identity() for name, each in self.extra_sources.items()},
         )
 
     @property
-    def place(self) -> str:
+    def description(self) -> str:
         """Describe the source in a machine-independent way, including the recipe's pins."""
         where = self.location
         if where.url:
@@ -84,7 +84,7 @@ class ChosenSource:
         return self._with_pins(for_records(where.pypi or self.origin))
 
     @property
-    def place_in_old_locks(self) -> str:
+    def description_in_old_locks(self) -> str:
         """Return `place` as 0.1.0 wrote it: with a URL's path, and without its user or query."""
         where = self.location
         origin = f"git {where.git}" if self.origin.startswith("git ") else self.origin
@@ -102,10 +102,10 @@ class ChosenSource:
             files.remove(project / FETCHED_DIR)  # The source could have a symlink there.
             (project / FETCHED_DIR).mkdir()
         for name in recipe.fetched:
-            self.further[name].copy_to(project / FETCHED_DIR / name)
+            self.extra_sources[name].copy_to(project / FETCHED_DIR / name)
         for pattern in recipe.clean:
             for path in list(project.glob(pattern)):
-                if files.lies_in(path.parent, root):  # A symlink may point outside the tree.
+                if files.is_inside(path.parent, root):  # A symlink may point outside the tree.
                     files.remove(path)
         refuse_pointers(root, project, str(self.provider))
         age_compiled_files(root)
@@ -127,7 +127,9 @@ class ChosenSource:
             hip=None,
             version=lambda: self._version_by_name() or self.version(),
         )
-        self.apply_refusals(r for r in self.recipe.refuse if not r.file and holds(r.when, given))
+        self.apply_refusals(
+            r for r in self.recipe.refuse if not r.file and condition_matches(r.when, given)
+        )
 
     def apply_refusals(self, refusals: Iterable[Refusal], project: Path | None = None) -> None:
         """Raise if one of these rules applies. Without `project`, skip those that read a file."""
@@ -150,7 +152,7 @@ class ChosenSource:
     def project_in(self, root: Path) -> Path:
         """Return the project's directory in a copy of the source."""
         project = root / (self.subdirectory or "")
-        if project.is_dir() and files.lies_in(project, root):
+        if project.is_dir() and files.is_inside(project, root):
             return project
         if self.origin.startswith("--"):  # The user may have specified the subdirectory itself.
             return root
@@ -165,15 +167,15 @@ class ChosenSource:
         if self.stated_version:
             return Version(self.stated_version)
         provider = self.provider
-        memo = self.fetching.memo
+        value_cache = self.fetching.value_cache
         may_read = provider.is_on_disk or not self.fetching.dry_run
         identity = provider.identity() if may_read else provider.known_identity()
         key = ("version", identity, self.release_tag, self.subdirectory, self.recipe.version_from)
-        text = memo.get(*key)
+        text = value_cache.get(*key)
         if not text and may_read:
             with provider.read_only_tree() as tree:
                 text = self.version_in(self.project_in(tree))
-            memo.put(*key, answer=text)
+            value_cache.put(*key, value=text)
         if text:
             return Version(text)
         # A dry run fetches nothing, so it has to guess. A branch is probably slightly newer
@@ -215,7 +217,7 @@ class ChosenSource:
         )
 
 
-class Staged(msgspec.Struct, frozen=True, kw_only=True):
+class StagedSourceInfo(msgspec.Struct, frozen=True, kw_only=True):
     """The description of a source that is passed into a container."""
 
     title: str
@@ -225,7 +227,7 @@ class Staged(msgspec.Struct, frozen=True, kw_only=True):
     """The patched source, or None if the container is not expected to compile."""
 
     @classmethod
-    def of(cls, source: ChosenSource) -> "Staged":
+    def of(cls, source: ChosenSource) -> "StagedSourceInfo":
         """Describe `source`. The caller adds the tree if it is needed."""
         needs_version = any(condition.version for condition in source.recipe.conditions)
         return cls(
@@ -237,7 +239,7 @@ class Staged(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class _StagedProvider(Provider):
-    staged: Staged
+    staged: StagedSourceInfo
 
     def __str__(self) -> str:
         return self.staged.title
@@ -255,7 +257,7 @@ class _StagedProvider(Provider):
 
 @dataclass(frozen=True, kw_only=True)
 class _StagedSource(ChosenSource):
-    staged: Staged
+    staged: StagedSourceInfo
 
     def facts(self) -> SourceFacts:
         return self.staged.facts
@@ -267,7 +269,7 @@ class _StagedSource(ChosenSource):
         return Version(self.staged.version or "0")
 
 
-def staged_source(recipe: Recipe, staged: Staged, fetching: FetchOptions) -> ChosenSource:
+def staged_source(recipe: Recipe, staged: StagedSourceInfo, fetching: FetchOptions) -> ChosenSource:
     """Return the source that a container builds from."""
     return _StagedSource(
         recipe=recipe,

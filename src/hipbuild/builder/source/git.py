@@ -16,9 +16,9 @@ from pathlib import Path
 from hipbuild.base import events, files, process
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.records import digest_of
-from hipbuild.base.redaction import for_display, hide_path_of, redact, site_of
-from hipbuild.base.settings.cache_folders import private_cache
-from hipbuild.base.wording import listed
+from hipbuild.base.redaction import for_display, hide_path_of, redact, shorten_to_host
+from hipbuild.base.settings.cache_directories import private_cache
+from hipbuild.base.wording import format_list
 from hipbuild.builder.source.provider import FetchOptions, Provider
 
 # git sets these inside a hook. They would point every command at the user's repository.
@@ -67,7 +67,7 @@ class GitSource(Provider):
         """Return the pinned or cached commit, if any."""
         commit = self.commit or self._resolved
         if not (commit or self.fetching.update):
-            commit = self.fetching.memo.get("git", self.url, self.ref or _DEFAULT_BRANCH)
+            commit = self.fetching.value_cache.get("git", self.url, self.ref or _DEFAULT_BRANCH)
         return f"git:{commit.lower()}" if commit else None
 
     def identity(self) -> str:
@@ -80,10 +80,10 @@ class GitSource(Provider):
             self._resolved = (self._find(ref) if offline else None) or self._fetch(ref)
             # Protect the commit from garbage collection in case its branch is rewritten.
             self._in_clone("update-ref", f"refs/hipbuild/{self._resolved}", self._resolved)
-        self.fetching.memo.put("git", self.url, ref, answer=self._resolved)
+        self.fetching.value_cache.put("git", self.url, ref, value=self._resolved)
         return f"git:{self._resolved}"
 
-    def hold_at(self, identity: str) -> bool:
+    def pin_to(self, identity: str) -> bool:
         """Pin the source to a commit. Return False if the recipe pins another."""
         kind, _, self._resolved = identity.partition(":")
         return kind == "git" and self.known_identity() == identity
@@ -147,10 +147,12 @@ class GitSource(Provider):
     def _fetch(self, name: str) -> str:
         """Update the clone, and return the commit that `name` resolves to."""
         shown = for_display(self.url)
-        prefix = shown if shown == redact(self.url) else site_of(self.url).removesuffix("...")
+        prefix = (
+            shown if shown == redact(self.url) else shorten_to_host(self.url).removesuffix("...")
+        )
         mirror = f"git config --global url.MIRROR.insteadOf {shlex.quote(prefix)}"
         if self.fetching.offline and is_remote(self.url):
-            raise self.fetching.out_of_reach(self.url, "", mirror)
+            raise self.fetching.unreachable_error(self.url, "", mirror)
         fetch = ("fetch", "--force", "--no-recurse-submodules", "--update-shallow")
         everything = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         with events.task(f"fetching {self.url}"):
@@ -159,7 +161,7 @@ class GitSource(Provider):
             else:
                 result = self._make_clone()
             if not result.ok:
-                raise self.fetching.out_of_reach(self.url, result.stderr, mirror)
+                raise self.fetching.unreachable_error(self.url, result.stderr, mirror)
             commit = None if name == _DEFAULT_BRANCH else self._find(name)
             if commit:
                 return commit
@@ -179,7 +181,7 @@ class GitSource(Provider):
 
     def _make_clone(self) -> process.ProcessResult:
         """Clone the repository. `git init` and a fetch would not detect SHA-256 object names."""
-        with files.draft_of(self._clone) as temporary:
+        with files.temporary_path_for(self._clone) as temporary:
             options = ("--bare", "--no-local", "--origin=origin", "--template=")
             result = git("clone", *options, "--", self.url, temporary, cwd=temporary.parent)
             if result.ok:  # The URL may contain a password.
@@ -254,7 +256,7 @@ def refuse_pointers(directory: Path, project: Path, source: str) -> None:
         clean = json.dumps(sorted(patterns if len(names) > 3 else names))
         raise MissingError(
             "large-file-missing",
-            f"{source} has only a Git LFS pointer instead of {listed(names)}",
+            f"{source} has only a Git LFS pointer instead of {format_list(names)}",
             hint="install git-lfs, and run `git lfs pull` if this is a checkout. If the build does "
             f"not need these files, remove them in the recipe: clean = {clean}",
         )

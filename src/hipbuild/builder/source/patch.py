@@ -146,7 +146,7 @@ class DiffSide(NamedTuple):
     names: Iterable[str]
 
 
-def difference(old: DiffSide, new: DiffSide, project: Path) -> tuple[bytes, list[str]]:
+def create_patch(old: DiffSide, new: DiffSide, project: Path) -> tuple[bytes, list[str]]:
     """Return the patch from `old` to `new`, and the files it changes. .gitignore has no effect.
 
     `project` and the returned names are relative to the top of the trees.

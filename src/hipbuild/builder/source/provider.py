@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import ClassVar
 
 from hipbuild.base.errors import MissingError
-from hipbuild.base.memo import Memo
 from hipbuild.base.network.indexes import Indexes, find_indexes
 from hipbuild.base.settings.model import Settings
+from hipbuild.base.value_cache import ValueCache
 
 
 class Provider(ABC):
@@ -40,7 +40,7 @@ class Provider(ABC):
         """Return the identity, or None if finding it would need the network."""
         return self.identity()
 
-    def hold_at(self, identity: str) -> bool:
+    def pin_to(self, identity: str) -> bool:
         """Pin the source to `identity`. Return False if it already has another identity."""
         return identity == self.identity()
 
@@ -50,7 +50,7 @@ class FetchOptions:
     """The settings that control how sources are fetched."""
 
     cache_dir: Path
-    memo: Memo
+    value_cache: ValueCache
     offline: bool
     indexes: Callable[[], Indexes]
     """Reads the index settings. It is a function because most sources do not need them."""
@@ -70,11 +70,11 @@ class FetchOptions:
         """Create the options from the settings."""
         places = (settings.wheelhouse, settings.cache_dir, settings.toolchain_dir)
         own = tuple(each.resolve() for each in places if isinstance(each, Path))
-        memo = replace(settings.memo, read_only=dry_run)
+        value_cache = replace(settings.value_cache, read_only=dry_run)
         indexes = partial(find_indexes, settings)
-        return cls(settings.cache_dir, memo, settings.offline, indexes, own, update, dry_run)
+        return cls(settings.cache_dir, value_cache, settings.offline, indexes, own, update, dry_run)
 
-    def out_of_reach(self, what: str, detail: str, mirror: str) -> MissingError:
+    def unreachable_error(self, what: str, detail: str, mirror: str) -> MissingError:
         """Return the error for a source that cannot be fetched."""
         message = f"failed to fetch {what}"
         if self.offline:

@@ -19,18 +19,18 @@ from hipbuild.base.paths import absolute
 from hipbuild.base.redaction import for_records, hide_path_of, redact
 from hipbuild.builder.source.archive import ArchiveSource, RemoteArchive
 from hipbuild.builder.source.chosen import ChosenSource
-from hipbuild.builder.source.folder import FolderSource
+from hipbuild.builder.source.directory import DirectorySource
 from hipbuild.builder.source.git import GitSource, is_remote, is_repository
 from hipbuild.builder.source.provider import FetchOptions, Provider
 from hipbuild.builder.source.times import mentions_times
 from hipbuild.recipe.lookup import RecipeFile, known_version
 from hipbuild.recipe.model import Recipe, Source
 from hipbuild.recipe.options import check_text
-from hipbuild.wheelhouse.status import INDEX_FOLDER
+from hipbuild.wheelhouse.status import INDEX_DIRECTORY
 
 # Matches v1.2 and b6789, but not a commit hash.
 _RELEASE_TAG = re.compile(r"\d\.\d|^[a-z]\d{1,5}$")
-_WHEELHOUSE_INDEX = re.compile(rf"/{INDEX_FOLDER}/gfx[\w-]+/simple/?$")
+_WHEELHOUSE_INDEX = re.compile(rf"/{INDEX_DIRECTORY}/gfx[\w-]+/simple/?$")
 
 
 class _Selection(NamedTuple):
@@ -62,7 +62,7 @@ def choose_source(
         provider.with_submodules = recipe.submodules
     if isinstance(provider, RemoteArchive) and file.requested_as:
         provider.warns_if_unpinned = False  # The recipe has no entry in which to pin it.
-    if isinstance(provider, FolderSource):
+    if isinstance(provider, DirectorySource):
         provider = replace(provider, recipe_compares_times=_compares_times(file))
     version = listed.version if listed else None
     return ChosenSource(
@@ -74,7 +74,7 @@ def choose_source(
         subdirectory=(listed or recipe.source).subdirectory,
         stated_version=version or (None if ref and not listed else recipe.version),
         release_tag=ref if ref and _RELEASE_TAG.search(ref) else None,
-        further={
+        extra_sources={
             name: provider_for(source, file.path.parent, fetching)
             for name, source in recipe.fetch.items()
         },
@@ -172,14 +172,14 @@ def _find_sdist(requirement: Requirement, fetching: FetchOptions, sha256: str | 
 def identity_of_local(path: Path, fetching: FetchOptions) -> str:
     """Return the hash of a file, or of the files of a directory that a build would get."""
     source = _local(path, "a build requirement", fetching)
-    return source.content_identity() if isinstance(source, FolderSource) else source.identity()
+    return source.content_identity() if isinstance(source, DirectorySource) else source.identity()
 
 
 def _local(path: Path, named_by: str, fetching: FetchOptions) -> Provider:
     if path.is_dir():
-        return FolderSource(path, fetching.own_dirs)
+        return DirectorySource(path, fetching.own_dirs)
     if path.is_file():
-        return ArchiveSource(path, fetching.memo.sha256_of(path))
+        return ArchiveSource(path, fetching.value_cache.sha256_of(path))
     raise InputError(
         "missing-source",
         f"{named_by} is {path}, which is not a file or a directory",

@@ -26,8 +26,8 @@ from hipbuild.rocm.torch.view import link_torch
 
 # The command that runs a hook reads a temporary file, so `hipbuild shell` reruns this instead.
 _REBUILD_SCRIPT = (
-    "import build, json, sys; _, project, python, folder, config = sys.argv; "
-    "print(build.ProjectBuilder(project, python).build('wheel', folder, json.loads(config)))"
+    "import build, json, sys; _, project, python, directory, config = sys.argv; "
+    "print(build.ProjectBuilder(project, python).build('wheel', directory, json.loads(config)))"
 )
 
 
@@ -38,7 +38,7 @@ def install_requirements(environment: BuildEnvironment) -> None:
         # A .pth file puts torch after the build requirements. Its path is relative to
         # site-packages.
         site = environment.site_packages
-        link_torch(site / "hipbuild-torch", plan.torch.folder, plan.machine.torch_view)
+        link_torch(site / "hipbuild-torch", plan.torch.directory, plan.machine.torch_view)
         (site / "hipbuild-torch.pth").write_text("hipbuild-torch\n")
         show_targets_to_torch(plan.targets, site)
     if plan.recipe.wheel.fake_cuda:
@@ -53,10 +53,13 @@ def download_requirements(plan: Plan, project: Path, resolver: Resolver) -> None
     """Prefetch a wheel's build requirements. Errors are ignored, and reported by a later step."""
     if plan.recipe.kind != "wheel":
         return
-    with suppress(BuildException, HipbuildError), resolver.settings.scratch() as scratch:
+    with (
+        suppress(BuildException, HipbuildError),
+        resolver.settings.temporary_directory() as temp_dir,
+    ):
         requires = {*ProjectBuilder(project).build_system_requires, *plan.recipe.wheel.requires}
-        resolver.uv.make_venv(scratch / "venv", plan.machine.python.executable)
-        resolver.install(resolver.pin(_without_torch(requires, plan)), scratch / "venv/bin/python")
+        resolver.uv.make_venv(temp_dir / "venv", plan.machine.python.executable)
+        resolver.install(resolver.pin(_without_torch(requires, plan)), temp_dir / "venv/bin/python")
 
 
 def install_further_requirements(environment: BuildEnvironment) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hipbuild.base import files
 from hipbuild.base.records import digest_of
-from hipbuild.base.settings.cache_folders import private_cache
+from hipbuild.base.settings.cache_directories import private_cache
 from hipbuild.builder.steps.environment import BuildEnvironment
 
 
@@ -32,7 +32,7 @@ def save_bytecode(environment: BuildEnvironment) -> None:
         path = _archive(environment)
         if not environment.output.requirements.pins or zipfile.is_zipfile(path):
             return
-        with files.draft_of(path) as temporary:
+        with files.temporary_path_for(path) as temporary:
             with zipfile.ZipFile(temporary, "w", strict_timestamps=False) as archive:
                 for file in files.files_below(site_packages):
                     if file.parent.name == "__pycache__":

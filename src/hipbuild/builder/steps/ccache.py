@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hipbuild.base import process
-from hipbuild.base.memo import Memo
 from hipbuild.base.settings.model import Settings
+from hipbuild.base.value_cache import ValueCache
 
 PRECOMPILED = "precompiled"
 """The compiler cache's subdirectory for precompiled headers, which ccache ignores."""
@@ -40,7 +40,7 @@ class CompilerCache:
     directory: Path
     size: str
     remote: str | None
-    memo: Memo
+    value_cache: ValueCache
     managed_roots: tuple[Path, ...]
     """The installed managed toolchains. Builds with another ROCm can use their ccache too."""
 
@@ -51,7 +51,7 @@ class CompilerCache:
         directories = (settings.toolchain_dir, *settings.shared_toolchain_dirs)
         roots = tuple(root for path in directories for root in sorted(path.glob("rocm-*/usr")))
         size = settings.compiler_cache_size
-        cache = cls(settings.compiler_cache, size, remote, settings.memo, roots)
+        cache = cls(settings.compiler_cache, size, remote, settings.value_cache, roots)
         return replace(cache, remote=None) if settings.offline and cache.needs_network else cache
 
     @property

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hipbuild.base import events, files
 from hipbuild.base.bundled_programs import bundled
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.builder.steps.environment import BuildEnvironment
 
 
@@ -36,7 +36,7 @@ def install_with_cmake(environment: BuildEnvironment) -> None:
     outside = [path for path in files.files_below(root) if not path.is_relative_to(prefix)]
     if outside:
         names = sorted(f"/{path.relative_to(root)}" for path in outside)
-        events.warn(f"skipping files that were installed outside the prefix: {listed(names)}")
+        events.warn(f"skipping files that were installed outside the prefix: {format_list(names)}")
     if prefix.is_dir():
         shutil.copytree(
             prefix, environment.prefix, symlinks=True, dirs_exist_ok=True, copy_function=os.rename

@@ -52,7 +52,7 @@ def install_cuda_layer(environment: BuildEnvironment) -> None:
             environment.workspace.plain_root,
             environment.project,
             environment.site_packages,
-            standard=standard_of(plan.torch.folder),
+            standard=standard_of(plan.torch.directory),
             vouched=list(plan.recipe.cuda.vouch),
             targets=[str(target) for target in plan.targets],
         )

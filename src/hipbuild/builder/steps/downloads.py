@@ -15,7 +15,7 @@ _SKIPPED_DIRECTORIES = ("venv", "toolchain", "launcher", "source/.git")
 _VERSION_OR_COMMIT = re.compile(r"\d\.\d|[0-9a-f]{12}")
 
 
-def refuse_moving_downloads(workspace: Workspace) -> None:
+def reject_unpinned_downloads(workspace: Workspace) -> None:
     """Raise if a step cloned a branch, or if CMake downloaded an unversioned archive."""
     skipped = {workspace / name for name in _SKIPPED_DIRECTORIES}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hipbuild.base.errors import HipbuildError, as_hipbuild_error
-from hipbuild.builder.source.patch import DiffSide, difference
+from hipbuild.builder.source.patch import DiffSide, create_patch
 from hipbuild.builder.source.times import is_compiled
 from hipbuild.builder.steps.baseline import (
     CHANGED,
@@ -37,13 +37,13 @@ class ShellEdits:
 
     patch: bytes = b""
     in_patch: list[str] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)
+    not_in_patch: list[str] = field(default_factory=list)
     """Changed files that are not source files, and so cannot go into a recipe's patch."""
     git_error: HipbuildError | None = None
-    """Why creating the patch failed. `left_out` then includes the source files as well."""
+    """Why creating the patch failed. `not_in_patch` then includes the source files as well."""
 
     def __bool__(self) -> bool:
-        return bool(self.patch or self.left_out)
+        return bool(self.patch or self.not_in_patch)
 
 
 def edits_since(baseline: Baseline, root: Path, project: str) -> ShellEdits:
@@ -52,18 +52,22 @@ def edits_since(baseline: Baseline, root: Path, project: str) -> ShellEdits:
     sources, others = _touched(baseline, root, present)
     # Report repositories with new objects (a commit or a stash), but not what `git status` writes.
     repositories = {n.partition("/.git/")[0] + "/.git" for n in others if _is_git_object(n)}
-    left_out = sorted([*repositories, *(name for name in others if "/.git/" not in name)])
+    not_in_patch = sorted([*repositories, *(name for name in others if "/.git/" not in name)])
     if not sources:
-        return ShellEdits(left_out=left_out)
+        return ShellEdits(not_in_patch=not_in_patch)
     top = Path(SOURCE)
     from_top = {name: str(Path(name).relative_to(top)) for name in sources}
     old = DiffSide(root / SOURCE_COPY, [from_top[n] for n in sources if n in baseline.source])
     new = DiffSide(root / top, [from_top[n] for n in sources if n in present])
     try:
-        patch, names = difference(old, new, Path(project).relative_to(top))
+        patch, names = create_patch(old, new, Path(project).relative_to(top))
     except (HipbuildError, OSError) as error:
-        return ShellEdits(left_out=[*sources, *left_out], git_error=as_hipbuild_error(error))
-    return ShellEdits(patch=patch, in_patch=[f"{top}/{name}" for name in names], left_out=left_out)
+        return ShellEdits(
+            not_in_patch=[*sources, *not_in_patch], git_error=as_hipbuild_error(error)
+        )
+    return ShellEdits(
+        patch=patch, in_patch=[f"{top}/{name}" for name in names], not_in_patch=not_in_patch
+    )
 
 
 @contextmanager

@@ -15,7 +15,7 @@ import msgspec
 from hipbuild.base import events, files, process
 from hipbuild.base.errors import BuildError, CheckError
 from hipbuild.base.records import now
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.builder.plan.model import Plan
 from hipbuild.builder.source.chosen import ChosenSource
 from hipbuild.builder.steps.baseline import PRIVATE, read_baseline, take_baseline
@@ -152,10 +152,12 @@ def _save_edits(workspace: Workspace) -> None:
         patch = saved / "edits.patch"
         files.write_atomically(patch, edits.patch)
         events.warn(f"rebuilding from scratch; your edits to the failed build are saved in {patch}")
-    for name in edits.left_out:
+    for name in edits.not_in_patch:
         _save_file(workspace / name, saved, name)
-    if edits.left_out:
-        events.warn(f"changes to {listed(edits.left_out)} are not in the patch; see {saved}")
+    if edits.not_in_patch:
+        events.warn(
+            f"changes to {format_list(edits.not_in_patch)} are not in the patch; see {saved}"
+        )
 
 
 def _save_file(path: Path, saved: Path, name: str) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hipbuild.base import files
 from hipbuild.base.records import digest_of
-from hipbuild.base.wording import counted
+from hipbuild.base.wording import pluralize
 from hipbuild.builder.launcher.embed import PLACEHOLDER
 from hipbuild.builder.launcher.setup import Setup
 from hipbuild.builder.launcher.store import STUB_COMPILER, STUB_COMPILER_SCRIPT
@@ -107,14 +107,14 @@ class Launcher:
     def summary(self) -> str | None:
         """Summarize how many passes were compiled and cached, or return None if none ran."""
         counts = Counter(line.partition(" ")[0] for line in self.journal())
-        passes = counted(counts["compiled"], "pass", "passes")
+        passes = pluralize(counts["compiled"], "pass", "passes")
         parts = [f"{passes} compiled, {counts['cached']} from the cache"]
         if counts["parsed"]:
             parts.append(f"{counts['parsed']} only parsed (IR unchanged)")
         if counts["header"]:
             parts.append(f"{counts['header']} used a precompiled header")
         if counts["whole"]:
-            parts.append(f"{counted(counts['whole'], 'HIP command')} not split")
+            parts.append(f"{pluralize(counts['whole'], 'HIP command')} not split")
         if counts["uncached"]:
             parts.append(f"{counts['uncached']} cannot be cached (see the log)")
         return "; ".join(parts) if counts else None

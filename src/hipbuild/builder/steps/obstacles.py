@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from hipbuild.base import files
-from hipbuild.base.wording import counted, listed
+from hipbuild.base.wording import format_list, pluralize
 from hipbuild.builder.launcher.check_only import RESULTS
 from hipbuild.builder.steps.baseline import files_in, made_stamp
 from hipbuild.builder.steps.diagnostics import Diagnostic, Location, SourceMap, parse_diagnostics
@@ -190,7 +190,7 @@ def _first_cause(text: str) -> Cause | None:
 def summarize(obstacles: Sequence[Obstacle]) -> str:
     """Return how much was found, as in "3 problems in 2 files"."""
     names = {location.file for obstacle in obstacles for location in obstacle.locations}
-    return f"{counted(len(obstacles), 'problem')} in {counted(len(names), 'file')}"
+    return f"{pluralize(len(obstacles), 'problem')} in {pluralize(len(names), 'file')}"
 
 
 def describe(obstacles: Sequence[Obstacle], *, with_fixes: bool) -> str:
@@ -230,7 +230,7 @@ def _format_locations(locations: Iterable[Location]) -> str:
     lines: dict[str, list[int]] = defaultdict(list)
     for file, line in locations:
         lines[file] += [line] if line else []
-    groups = [f"{file}:{listed(numbers, ',')}".rstrip(":") for file, numbers in lines.items()]
+    groups = [f"{file}:{format_list(numbers, ',')}".rstrip(":") for file, numbers in lines.items()]
     if len(groups) > _MAX_FILES_NAMED:
         groups[_MAX_FILES_NAMED:] = [f"and {len(groups) - _MAX_FILES_NAMED} more files"]
     return "; ".join(groups)

@@ -21,7 +21,7 @@ from hipbuild.builder.steps.shared_includes import shared_includes
 from hipbuild.builder.steps.workspace import Workspace
 from hipbuild.rocm.toolchain.candidate import Candidate
 from hipbuild.rocm.toolchain.model import Toolchain
-from hipbuild.rocm.toolchain.trial import try_kernel
+from hipbuild.rocm.toolchain.self_test import run_self_test
 from hipbuild.wheelhouse.inputs import PACKAGING_REVISION
 
 
@@ -41,7 +41,9 @@ def set_up(
     toolchain = launcher = None
     other_rocm: list[str] = []
     if rocm and machine.host:
-        try_kernel(rocm.provide(()), machine.host, plan.targets, machine.variables, cache.memo)
+        run_self_test(
+            rocm.provide(()), machine.host, plan.targets, machine.variables, cache.value_cache
+        )
         toolchain = rocm.view(plan.recipe.requires.components, workspace.plain_root / "toolchain")
         toolchain.configure_own_clang(machine.host, path_maps(workspace.root, toolchain))
         shims = install_gpu_tools(plan.targets, workspace / "tools", toolchain)
@@ -80,7 +82,7 @@ def _launcher_for(
         events.note("ccache 4.4 or later was not found on PATH, so compiled code is not cached")
     python_dirs = {"python": plan.machine.python.include_dir}
     if plan.torch:
-        python_dirs["torch"] = plan.torch.folder
+        python_dirs["torch"] = plan.torch.directory
     install = partial(
         Launcher.install,
         host=plan.machine.host,
@@ -106,7 +108,7 @@ def _launcher_for(
         flags=[*path_maps(workspace.root, toolchain), *maps],
         split=split,
         other_rocm=other_rocm,
-        torch=str(plan.torch.folder) if plan.torch else None,
+        torch=str(plan.torch.directory) if plan.torch else None,
         python_flags=plan.machine.python.cflags,
         headers=[_header(project, name) for name in plan.recipe.precompile],
         shared_includes=shared_includes(project),
@@ -128,7 +130,7 @@ def _may_split(
     assert plan.machine.host
     real_ccache = ccache.resolve() if ccache else None
     key = ("launcher", REVISION, _compiler_identity(plan), real_ccache, plan.compresses)
-    if cache.memo.get(*key):
+    if cache.value_cache.get(*key):
         return True
 
     def install_for_test(directory: Path) -> Launcher:
@@ -148,7 +150,7 @@ def _may_split(
     if reason := reason_not_to_split(install_for_test, toolchain.hip_flags(plan.machine.host)):
         events.note(f"with this toolchain, HIP compiles are not split into passes: {reason}")
     else:
-        cache.memo.put(*key, answer="passed")
+        cache.value_cache.put(*key, value="passed")
     return not reason
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from hipbuild.base import events
 from hipbuild.base.errors import BuildError
-from hipbuild.base.wording import counted
+from hipbuild.base.wording import pluralize
 from hipbuild.builder.steps.backend import (
     build_wheel,
     install_further_requirements,
@@ -12,7 +12,7 @@ from hipbuild.builder.steps.backend import (
 )
 from hipbuild.builder.steps.cmake import install_with_cmake, run_cmake
 from hipbuild.builder.steps.cuda_layer import install_cuda_layer
-from hipbuild.builder.steps.downloads import refuse_moving_downloads
+from hipbuild.builder.steps.downloads import reject_unpinned_downloads
 from hipbuild.builder.steps.environment import BuildEnvironment
 from hipbuild.builder.steps.make import run_make
 from hipbuild.recipe.resolve import Resolved
@@ -38,12 +38,12 @@ def _compiling_steps_of(recipe: Resolved) -> list[_Step]:
 def run_steps(environment: BuildEnvironment) -> None:
     """Run each step that the recipe has, and leave the results in `environment.output`."""
     log_file, launcher = environment.workspace.log_file, environment.launcher
-    events.note(f"building with {counted(environment.jobs, 'job')}; log: {log_file}")
+    events.note(f"building with {pluralize(environment.jobs, 'job')}; log: {log_file}")
     environment.make_venv()
     install_cuda_layer(environment)
     for step in _steps_of(environment.plan.recipe):
         step(environment)
-        refuse_moving_downloads(environment.workspace)
+        reject_unpinned_downloads(environment.workspace)
     summary = launcher.summary() if launcher else None
     if launcher and summary:
         events.info(summary)

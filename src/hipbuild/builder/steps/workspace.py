@@ -101,7 +101,7 @@ class Workspace:
         # Use symlinks, because their own directory also contains hipbuild's Python.
         for name in ("cmake", "ninja"):
             (self / "tools" / name).symlink_to(bundled(name))
-        with files.draft_of(self.log_file) as temp_file:
+        with files.temporary_path_for(self.log_file) as temp_file:
             temp_file.touch(mode=0o600)
             files.move_into_place(temp_file, self.log_file)
 

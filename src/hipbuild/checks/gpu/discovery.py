@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from hipbuild.checks.machine import Machine
-from hipbuild.checks.ran import CheckProcessResult
+from hipbuild.checks.process_result import CheckProcessResult
 from hipbuild.gpu.binaries.bundle import SPIRV
 from hipbuild.gpu.targets.compatibility import OVERRIDE_VARIABLE, code_for, sibling_of
 from hipbuild.gpu.targets.target import Target

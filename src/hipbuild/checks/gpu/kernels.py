@@ -16,7 +16,7 @@ from hipbuild.checks.gpu.discovery import Gpu, GpuAssignment, printed
 from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.loading.libraries import check_libraries
 from hipbuild.checks.loading.load import check_load
-from hipbuild.checks.ran import CheckProcessResult
+from hipbuild.checks.process_result import CheckProcessResult
 from hipbuild.checks.result import GEMM, GPU_CODE, PROBE, Check, has_failed
 from hipbuild.gpu.binaries.bundle import SPIRV
 from hipbuild.gpu.targets.compatibility import code_for
@@ -35,7 +35,7 @@ _CODE_ERRORS = (
 
 
 @dataclass(frozen=True)
-class GpuTrial:
+class GpuContext:
     """The input of a check that needs a GPU."""
 
     loading: Loading
@@ -72,50 +72,50 @@ class GpuTrial:
         return machine.run(command, variables, under=self.runtime, needed=needed)
 
 
-def check_probe(trial: GpuTrial) -> Check:
+def check_probe(context: GpuContext) -> Check:
     """Check that the GPU and its runtime work, by running kernels with known results.
 
     The kernels cover arithmetic, shared memory, a wavefront reduction and the CUDA compatibility
     layer. Results must be exact.
     """
-    process = trial.run_probe("self-test")
+    process = context.run_probe("self-test")
     detail = process.detail
     if gpu := printed(process, Gpu):
-        trial.found.append(msgspec.structs.replace(gpu, index=trial.assignment.index))
+        context.found.append(msgspec.structs.replace(gpu, index=context.assignment.index))
         detail = (
             f"{gpu.name}, {gpu.target}, {gpu.compute_units} compute units, "
             f"wavefront {gpu.wavefront_size}, {gpu.memory_bytes / 2**30:.0f} GiB: {detail}"
         )
-    return Check(PROBE, process.status, detail, str(trial.assignment.target))
+    return Check(PROBE, process.status, detail, str(context.assignment.target))
 
 
-def check_gemm(trial: GpuTrial) -> Check:
+def check_gemm(context: GpuContext) -> Check:
     """Multiply two matrices with `rocblas_sgemm`, if rocBLAS has kernels for the GPU."""
-    runtime = trial.runtime
-    processor = trial.assignment.gpu.processor
-    target = str(trial.assignment.target)
+    runtime = context.runtime
+    processor = context.assignment.gpu.processor
+    target = str(context.assignment.target)
     library = runtime.find(ROCBLAS)
     supported = rocblas_processors(runtime)
     if not library or (supported and processor not in supported):
         missing = f"no rocBLAS kernels for {processor}" if library else "no rocBLAS"
         return Check(GEMM, "not-run", f"{missing} found in {runtime}", target)
-    process = trial.run_probe("gemm", library)
+    process = context.run_probe("gemm", library)
     return Check(GEMM, process.status, process.detail, target)
 
 
-def check_gpu_code(trial: GpuTrial) -> Check:
+def check_gpu_code(context: GpuContext) -> Check:
     """Load each bundle on the GPU and look up each kernel, without launching any.
 
     If the runtime rejects the code, the build is withdrawn. A crash or a timeout only holds the
     release.
     """
-    artifact = trial.loading.artifact
-    target = str(trial.assignment.target)
-    plan = trial.loading.machine.new_folder() / "bundles.json"
-    bundles = list(_bundles_for(trial.assignment.gpu, artifact))
+    artifact = context.loading.artifact
+    target = str(context.assignment.target)
+    plan = context.loading.machine.new_directory() / "bundles.json"
+    bundles = list(_bundles_for(context.assignment.gpu, artifact))
     plan.write_text(json.dumps({"root": str(artifact.root), "bundles": bundles}))
-    process = trial.run_probe("load", plan)
-    decisive = _is_evidence(process, trial.hip, artifact.build.hip if artifact.build else None)
+    process = context.run_probe("load", plan)
+    decisive = _is_evidence(process, context.hip, artifact.build.hip if artifact.build else None)
     return Check(GPU_CODE, process.status, process.detail, target, decisive=decisive)
 
 
@@ -132,18 +132,18 @@ def _is_evidence(
     return load.exit_status == 1 and any(error in load.detail for error in _CODE_ERRORS)
 
 
-def missing_requirement(trial: GpuTrial) -> str | None:
+def missing_requirement(context: GpuContext) -> str | None:
     """Return why the recipe's own checks cannot run on this machine, or None if they can."""
-    artifact = trial.loading.artifact
+    artifact = context.loading.artifact
     if uses_rocblas(artifact.needs.libraries):
-        for gap in rocblas_gaps(trial.runtime, [trial.assignment.gpu]):
+        for gap in rocblas_gaps(context.runtime, [context.assignment.gpu]):
             return gap
-    if no_rccl := rccl_gap(artifact.needs, trial.runtime, [trial.assignment.gpu]):
+    if no_rccl := rccl_gap(artifact.needs, context.runtime, [context.assignment.gpu]):
         return no_rccl
-    libraries = check_libraries(trial.loading)
+    libraries = check_libraries(context.loading)
     if artifact.linked and libraries.status != "passed":
         return libraries.detail
-    load = check_load(trial.loading)
+    load = check_load(context.loading)
     return load.detail if load.status == "failed" or load.transient else None
 
 

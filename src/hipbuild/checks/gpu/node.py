@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 
 from hipbuild.base import events
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.gpu.discovery import (
     Gpu,
@@ -17,14 +17,14 @@ from hipbuild.checks.gpu.discovery import (
     hip_library_on,
     list_gpus,
 )
-from hipbuild.checks.gpu.kernels import GpuTrial, missing_requirement
+from hipbuild.checks.gpu.kernels import GpuContext, missing_requirement
 from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.machine import LostMachineError
 from hipbuild.checks.result import CODE_FORMAT, PROBE, Check, failures, has_failed
 from hipbuild.checks.runner import CheckRun
 from hipbuild.checks.scripts import run_own_check
 from hipbuild.checks.table import ON_A_GPU
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.rocm.runtime.choice import environment_on_node
 from hipbuild.rocm.runtime.model import Runtime
 
@@ -52,7 +52,7 @@ class GpuNode:
     loading: Loading
     hip: tuple[int, int]
     """The version of the machine's HIP runtime."""
-    seats: Sequence[GpuAssignment]
+    assignments: Sequence[GpuAssignment]
     skipped: Sequence[Check]
     """`not-run` results for the targets that the machine has no GPU for."""
 
@@ -63,10 +63,10 @@ class GpuNode:
         gpus: list[Gpu] = []
         results = {}
         with events.task(f"checking on {loading.machine.name}") as advance:
-            for done, assignment in enumerate(self.seats):
-                advance(done, len(self.seats))
-                trial = GpuTrial(loading, probe, runtime, assignment, self.hip, gpus)
-                results[assignment] = _run_on_gpu(trial)
+            for done, assignment in enumerate(self.assignments):
+                advance(done, len(self.assignments))
+                context = GpuContext(loading, probe, runtime, assignment, self.hip, gpus)
+                results[assignment] = _run_on_gpu(context)
         return [*_combine_results(results), *self.skipped], gpus
 
 
@@ -114,31 +114,31 @@ def _find_gpus(loading: Loading, targets: Sequence[Target]) -> GpuNode:
     gpus = [Target.from_id(gpu) for gpu in listing.targets]
     assignments = assign_targets(gpus, targets, machine)
     without_gpu = set(targets) - {assignment.target for assignment in assignments}
-    reason = f"no GPU for {names_of(without_gpu)}: this machine has {names_of(gpus)}"
+    reason = f"no GPU for {format_targets(without_gpu)}: this machine has {format_targets(gpus)}"
     if not assignments:
         raise GpuUnavailableError(reason)
     skipped = not_run_on_gpus(loading.artifact, reason) if without_gpu else []
     return GpuNode(loading, listing.hip, assignments, skipped)
 
 
-def _run_on_gpu(trial: GpuTrial) -> list[Check]:
+def _run_on_gpu(context: GpuContext) -> list[Check]:
     results: list[Check] = []
-    trial = replace(trial, loading=replace(trial.loading, earlier=results))
-    assignment = trial.assignment
-    loading = trial.loading
+    context = replace(context, loading=replace(context.loading, earlier=results))
+    assignment = context.assignment
+    loading = context.loading
 
     def add(check: Check) -> None:
-        results.append(msgspec.structs.replace(check, decisive=check.decisive and trial.is_fair))
+        results.append(msgspec.structs.replace(check, decisive=check.decisive and context.is_fair))
 
     for row in ON_A_GPU:
         if not row.applies(loading.artifact):
             continue
-        if trial.obstacle:
-            add(Check(row.name, "not-run", trial.obstacle, str(assignment.target)))
-        elif check := row.run(trial):
+        if context.obstacle:
+            add(Check(row.name, "not-run", context.obstacle, str(assignment.target)))
+        elif check := row.run(context):
             add(check)
     scripts = [script for script in loading.artifact.scripts if script.runs == "per-gpu"]
-    obstacle = (trial.obstacle or missing_requirement(trial)) if scripts else None
+    obstacle = (context.obstacle or missing_requirement(context)) if scripts else None
     for script in scripts:
         if obstacle:
             add(Check(script.name, "not-run", obstacle, str(assignment.target)))
@@ -177,4 +177,4 @@ def _summarize(group: Mapping[GpuAssignment, Check]) -> Check:
     # A failure is unconfirmed while another GPU of the same model could not be tested.
     is_unconfirmed = worst.status == "failed" and any(check.transient for check in checks)
     decisive = bool(completed) and all_agree and not is_unconfirmed
-    return msgspec.structs.replace(worst, detail=listed(details, "; "), decisive=decisive)
+    return msgspec.structs.replace(worst, detail=format_list(details, "; "), decisive=decisive)

@@ -12,12 +12,12 @@ import zstandard
 
 from hipbuild.base.errors import MissingError
 from hipbuild.checks.machine import COMGR_CACHE_SWITCH, Machine
-from hipbuild.checks.ran import CheckProcessResult, cleaned_output
+from hipbuild.checks.process_result import CheckProcessResult, cleaned_output
 from hipbuild.gpu.binaries.bundle import COMPRESSED_MAGIC, MAGIC
 from hipbuild.gpu.targets.compatibility import OVERRIDE_VARIABLE
 from hipbuild.gpu.targets.target import Target
 from hipbuild.rocm.runtime.model import Runtime
-from hipbuild.rocm.runtime.virtual_gpu.driver import OF_REAL_GPUS, launch_on
+from hipbuild.rocm.runtime.virtual_gpu.driver import VISIBILITY_VARIABLES, launch_on
 from hipbuild.rocm.runtime.virtual_gpu.sample import SAMPLE_KERNEL, sample_code
 
 _LOADING = re.compile(r"^loading (\d+)$", re.MULTILINE)
@@ -42,7 +42,7 @@ class BundleToLoad:
 class LoadResult:
     """The result of loading a list of bundles."""
 
-    ran: CheckProcessResult
+    process: CheckProcessResult
     hip: tuple[int, int] | None
     """The runtime's HIP version if every bundle loaded, or else None."""
     culprit: str | None
@@ -51,8 +51,12 @@ class LoadResult:
     @property
     def reason(self) -> str:
         """Why loading failed, with the error from the runtime's log if there is one."""
-        logged = _LOGGED_CAUSE.search(self.ran.stderr)
-        return f"{self.ran.detail} ({cleaned_output(logged[1])})" if logged else self.ran.detail
+        logged = _LOGGED_CAUSE.search(self.process.stderr)
+        return (
+            f"{self.process.detail} ({cleaned_output(logged[1])})"
+            if logged
+            else self.process.detail
+        )
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class CodeLoader:
     def load(self, gpu: Target, bundles: Sequence[BundleToLoad], **env: str) -> LoadResult:
         """Load `bundles` on one virtual GPU, and look up their kernels."""
         machine = self.machine
-        directory = machine.new_folder()
+        directory = machine.new_directory()
         plan = directory / "bundles.json"
         plan.write_text(json.dumps([asdict(bundle) for bundle in bundles]))
         loader, variables = launch_on(
@@ -76,7 +80,7 @@ class CodeLoader:
         ran = machine.run(
             [*loader, python, "-S", script, str(self.runtime.hip_library), plan],
             {
-                **dict.fromkeys([*OF_REAL_GPUS, OVERRIDE_VARIABLE]),
+                **dict.fromkeys([*VISIBILITY_VARIABLES, OVERRIDE_VARIABLE]),
                 **variables,
                 **env,
                 "AMD_LOG_LEVEL": "1",
@@ -97,12 +101,12 @@ class CodeLoader:
         valid = self._save_sample(_compressed(sample_code(gpu, is_valid=True), gpu))
         broken = self._save_sample(_compressed(sample_code(gpu, is_valid=False), gpu))
         cached = self.load(gpu, [valid, broken], **{COMGR_CACHE_SWITCH: "1"})
-        if cached.ran.was_interrupted:
+        if cached.process.was_interrupted:
             raise MissingError("no-virtual-gpu", cached.reason, hint="try again")
         return bool(cached.hip and self.load(gpu, [broken], **{COMGR_CACHE_SWITCH: "0"}).culprit)
 
     def _save_sample(self, sample: bytes) -> BundleToLoad:
-        file = self.machine.new_folder() / "sample"
+        file = self.machine.new_directory() / "sample"
         file.write_bytes(sample)
         return BundleToLoad(str(file), 0, len(sample), [SAMPLE_KERNEL])
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.machine import Machine
 from hipbuild.checks.options import CheckOptions
-from hipbuild.checks.ran import CheckProcessResult
+from hipbuild.checks.process_result import CheckProcessResult
 from hipbuild.checks.result import CODE_FORMAT, Check, has_failed, result_of
 from hipbuild.gpu.targets.target import Target
 from hipbuild.rocm.runtime.find import torch_runtime
@@ -24,7 +24,7 @@ _HIP_LOG_LINE = re.compile(r"^:\d:\S+ *:\d+ *: .*\n?", re.MULTILINE)
 _NO_COMPATIBLE_GPU = re.compile(
     r"hipError(NoDevice|InvalidDevice|NoBinaryForGpu|InvalidImage|InsufficientDriver)"
 )
-_NO_RUNTIME = Runtime(title="", folders=(), is_users=False)
+_NO_RUNTIME = Runtime(title="", directories=(), is_users=False)
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Loading:
     environment: RuntimeEnvironment
     machine: Machine
     options: CheckOptions
-    asked: Sequence[Target] = ()
+    requested_gpus: Sequence[Target] = ()
     """The GPUs to check for. If empty, all of the artifact's targets are checked."""
     earlier: Sequence[Check] = ()
     """The results of the checks that have already run."""
@@ -81,7 +81,7 @@ class Loading:
         """Link torch next to an unpacked wheel, as in site-packages: a RUNPATH may point there."""
         torch, root = self.environment.python.torch, self.artifact.root
         if torch and self.artifact.wheel:
-            for package in (torch.folder, *torch.sdk_packages):
+            for package in (torch.directory, *torch.sdk_packages):
                 with suppress(FileExistsError):
                     (root / package.name).symlink_to(package)
 
@@ -96,7 +96,7 @@ class Loading:
     def launch(self) -> tuple[list[str], dict[str, str]]:
         """Return the loader command and variables that expose ROCm's and torch's libraries."""
         torch, needs = self.environment.python.torch, self.artifact.needs
-        torch_directories = torch.rocm_folders if torch and needs.of("torch") else ()
+        torch_directories = torch.rocm_dirs if torch and needs.of("torch") else ()
         runtime = self.environment.loads_under or _NO_RUNTIME
         return runtime.launch(self.machine.variables, needs.of("rocm"), torch_directories)
 

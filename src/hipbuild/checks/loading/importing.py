@@ -8,11 +8,11 @@ from pathlib import Path
 
 import msgspec
 
-from hipbuild.base.wording import counted
+from hipbuild.base.wording import pluralize
 from hipbuild.checks.artifact import Reading
 from hipbuild.checks.loading.context import INCOMPATIBLE_PYTHON, Loading, obstacle_to_running
 from hipbuild.checks.loading.modules import Module, find_modules
-from hipbuild.checks.ran import MAX_CAUSE_LENGTH, CheckProcessResult, cleaned_output
+from hipbuild.checks.process_result import MAX_CAUSE_LENGTH, CheckProcessResult, cleaned_output
 from hipbuild.checks.result import Check, failures, result_of, verdict
 
 _MARKER = "hipbuild-import:"
@@ -66,7 +66,7 @@ def check_import(loading: Loading) -> Check | None:
     if problems := _import_problems(loading, sorted(names)):
         return (failures(problems) or problems)[0]
     order = " after `import torch`" if _needs_torch_first(loading) else ""
-    imported = f"{counted(len(names), 'module')} imported{order}"
+    imported = f"{pluralize(len(names), 'module')} imported{order}"
     return Check("import", "passed", f"{imported}{loading.under}")
 
 
@@ -100,7 +100,7 @@ def _import_problems(loading: Loading, names: list[str]) -> list[Check]:
 
 
 def _import(loading: Loading, names: Sequence[str]) -> tuple[CheckProcessResult, _Progress]:
-    stack = loading.machine.new_folder() / "stack"
+    stack = loading.machine.new_directory() / "stack"
     stack.touch()
     first = ["torch"] if _needs_torch_first(loading) else []
     arguments = [str(loading.artifact.root), str(stack), *first, *names]
@@ -183,7 +183,7 @@ def _missing_from_python(loading: Loading, progress: _Progress) -> str | None:
 
 
 def _is_outside(loading: Loading, file: str) -> bool:
-    roots = (loading.artifact.root, loading.machine.folder)
+    roots = (loading.artifact.root, loading.machine.directory)
     # Cython puts the relative paths of its source files in tracebacks.
     if not file.startswith("/") and not re.search(r"\.so[.\d]*$", file):
         return False

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hipbuild.base.wording import counted, listed
+from hipbuild.base.wording import format_list, pluralize
 from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.result import Check, verdict
 from hipbuild.gpu.binaries.elf import Linkage, read_linkage
@@ -22,7 +22,7 @@ class LoaderFindings:
     root: Path
     own: list[str] = field(default_factory=list)
     """Problems in the artifact's own files."""
-    below: list[str] = field(default_factory=list)
+    indirect: list[str] = field(default_factory=list)
     """Problems in the libraries that the artifact depends on."""
     absent: list[str] = field(default_factory=list)
     """Missing requirements that the user provides, such as torch. Other checks cover these."""
@@ -34,7 +34,7 @@ class LoaderFindings:
         if Path(file).is_relative_to(self.root):
             self.own.append(f"{os.path.relpath(file, self.root)} {problem}")
         else:
-            self.below.append(f"{Path(file).name} {problem}")
+            self.indirect.append(f"{Path(file).name} {problem}")
 
     def add_version(self, file: str, version: str) -> None:
         """Record that the file `culprit` needs a symbol version that is missing."""
@@ -48,24 +48,24 @@ def check_libraries(loading: Loading) -> Check:
     """Check that the loader can resolve every library and symbol, at any depth."""
     if not loading.artifact.linked:
         return Check("libraries", "not-run", "no dynamically linked files")
-    found = ask_loader(loading)
+    found = trace_libraries(loading)
     if not found:
         return Check("libraries", "not-run", "this Python does not use a dynamic loader")
     runtime = loading.environment.loads_under
     is_fallback = loading.environment.is_builder or (runtime and not runtime.is_users)
     # A broken dependency counts only in the user's own environment, and only if that is complete.
-    problems = found.own + ([] if is_fallback or found.absent else found.below)
+    problems = found.own + ([] if is_fallback or found.absent else found.indirect)
     if not problems and found.interrupted:
         return found.interrupted
-    if not problems and (found.absent or found.below):
-        reason = listed(dict.fromkeys(found.absent or found.below), "; ")
+    if not problems and (found.absent or found.indirect):
+        reason = format_list(dict.fromkeys(found.absent or found.indirect), "; ")
         return Check("libraries", "not-run", f"{reason}{loading.under}")
-    files = counted(len(loading.artifact.linked), "file")
+    files = pluralize(len(loading.artifact.linked), "file")
     passed = f"all libraries and symbols of {files} resolve{loading.under}"
     return verdict("libraries", list(dict.fromkeys(problems)), passed)
 
 
-def ask_loader(loading: Loading) -> LoaderFindings | None:
+def trace_libraries(loading: Loading) -> LoaderFindings | None:
     """Resolve each file with the loader, without running it. Return None if there is no loader."""
     python = read_linkage(loading.machine.python)
     if not (python and python.interpreter):
@@ -98,7 +98,7 @@ def _trace(
         elif library in linkage.needed:
             found.own.append(f"{name} requires {library}, which was not found")
         else:
-            found.below.append(f"a dependency of {name} requires {library}, which was not found")
+            found.indirect.append(f"a dependency of {name} requires {library}, which was not found")
     for version, file in trace.versions:
         found.add_version(file, version)
     for symbol, file in trace.symbols:
@@ -112,5 +112,5 @@ def _is_provided_by_user(loading: Loading, library: str) -> bool:
     if library not in loading.artifact.needs.libraries:
         return False
     if belongs_to("torch", library):
-        return not (torch and os.access(torch.library_folder / library, os.F_OK))
+        return not (torch and os.access(torch.library_dir / library, os.F_OK))
     return belongs_to("rocm", library) and not (runtime and runtime.locate(library))

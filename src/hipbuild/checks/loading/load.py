@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from hipbuild.base.wording import counted
+from hipbuild.base.wording import pluralize
 from hipbuild.checks.loading.context import INCOMPATIBLE_PYTHON, Loading
 from hipbuild.checks.result import Check, result_of
 
@@ -59,7 +59,7 @@ def _load(loading: Loading, steps: Sequence[str]) -> Check:
     ran = loading.run_script("load_libraries.py", list(paths), {})
     started = [paths[line] for line in ran.stdout.splitlines() if line in paths]
     order = " after `import torch`" if steps[0] == _TORCH else ""
-    loaded = counted(len(paths.keys() - {_TORCH}), "library", "libraries")
+    loaded = pluralize(len(paths.keys() - {_TORCH}), "library", "libraries")
     summary = _ALL_LOADED.fullmatch(ran.detail) if ran.status == "passed" else None
     if summary and int(summary[1]) > 1:
         return Check("load", "failed", f"{loaded} loaded{order}{under}, but {_TWO_RUNTIMES}")

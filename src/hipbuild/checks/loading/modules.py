@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from importlib.util import resolve_name
 from pathlib import Path, PurePosixPath
 
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.gpu.binaries.binary import Binary
 from hipbuild.gpu.binaries.tables import read_symbols
@@ -50,7 +50,7 @@ def find_modules(artifact: OpenArtifact) -> list[Module]:
         if _init_functions_in(artifact, binary).isdisjoint(expected):
             if not _is_meant_as_module(artifact, binary, name, has_tag=bool(file["tag"])):
                 continue
-            others = listed(sorted(_own_init_functions(artifact, binary))) or "none"
+            others = format_list(sorted(_own_init_functions(artifact, binary))) or "none"
             problem = (
                 f"{binary.name} does not export {expected[0]} (init functions found: {others})"
             )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.checks.artifact import OpenArtifact
 from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.result import Check, Status, verdict
@@ -69,7 +69,7 @@ def _check_rocm_torch(artifact: OpenArtifact, torch: Torch, hip: tuple[int, int]
         if not choice.selected
     ]
     selected = [name for choice in choices for name in choice.selected]
-    loads = f", which loads {listed(selected)}" if selected else ""
+    loads = f", which loads {format_list(selected)}" if selected else ""
     return verdict("torch", problems, f"compatible with {title}{loads}")
 
 
@@ -95,15 +95,15 @@ def unselected_libraries(artifact: OpenArtifact, torch: Torch | None) -> frozens
 
 def _library_choices(artifact: OpenArtifact, torch: Torch) -> Iterator[_LibraryChoice]:
     """Yield a choice for each pattern in `verify.device-code` that depends on torch."""
-    if not (artifact.promises and torch.hip):
+    if not (artifact.verify_table and torch.hip):
         return
     major, minor = torch.hip
     minors = [minor]
-    if artifact.promises.name_falls_back:  # Try older versions first, and then newer ones.
+    if artifact.verify_table.name_falls_back:  # Try older versions first, and then newer ones.
         minors += [*reversed(range(minor)), *range(minor + 1, _HIGHEST_MINOR)]
     names = [binary.name for binary in artifact.binaries if binary.has_device_code]
     values = dict(artifact.build.values) if artifact.build else {}
-    for template in artifact.promises.patterns:
+    for template in artifact.verify_table.patterns:
         if reads_torch([template]):
             versions = (version_values(RUNTIME_HIP, major, number) for number in minors)
             patterns = [as_pattern(template, values | version) for version in versions]

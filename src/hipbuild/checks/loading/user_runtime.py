@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from hipbuild.base import events
 from hipbuild.base.errors import HipbuildError, MissingError
 from hipbuild.base.settings.model import Settings
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.checks.machine import COMGR_CACHE_SWITCH, connect
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import CODE_FORMAT, Check
@@ -69,7 +69,7 @@ class UserRuntime:
             present.add(formats.GENERIC)
         if rejected := formats.unloadable(present, self.hip or formats.NEWEST_HIP):
             version = " (HIP {}.{})".format(*self.hip) if self.hip else ""
-            return f"{self.title}{version} cannot load {listed(rejected, ' or ')}"
+            return f"{self.title}{version} cannot load {format_list(rejected, ' or ')}"
         has_cache = os.environ.get(COMGR_CACHE_SWITCH) != "0"
         if formats.has_compression(present) and has_cache and self.confuses_bundles():
             return (
@@ -93,14 +93,14 @@ class UserRuntime:
             return False  # The managed ROCm is pinned to a version without this bug.
         paths = filter(None, (runtime.hip_library, runtime.find("libamd_comgr.so")))
         key = ["confuses bundles", *((path, path.stat().st_ctime_ns) for path in paths)]
-        if cached := options.memo.get(*key):
+        if cached := options.value_cache.get(*key):
             return cached == "yes"
         try:
             confuses = _try_two_bundles(runtime, options)
         except MissingError as error:
             events.warn(f"failed to test {self.title} with compressed code: {error.message}")
             return False
-        options.memo.put(*key, answer="yes" if confuses else "no")
+        options.value_cache.put(*key, value="yes" if confuses else "no")
         return confuses
 
 
@@ -110,9 +110,9 @@ def _try_two_bundles(runtime: Runtime, options: CheckOptions) -> bool:
 
     with events.task(f"testing {runtime}"), tempfile.TemporaryDirectory() as directory:
         temp_dir = Path(directory)
-        cache = temp_dir if options.memo.read_only else options.cache_dir
+        cache = temp_dir if options.value_cache.read_only else options.cache_dir
         driver = provide_driver(cache, options.host_compiler, temp_dir)
-        with connect(Path(sys.executable), temp_dir, seconds=options.seconds) as machine:
+        with connect(Path(sys.executable), temp_dir, seconds=options.timeout) as machine:
             return CodeLoader(machine, runtime, driver).confuses_bundles()
 
 
@@ -155,7 +155,7 @@ def check_code_format(loading: "Loading") -> Check | None:
     artifact, runtime = loading.artifact, _runtime_for(loading)
     if not artifact.targets:
         return None
-    used = chosen_code(loading.asked, artifact.targets)
+    used = chosen_code(loading.requested_gpus, artifact.targets)
     if reason := runtime.incompatibility(artifact.needs, used):
         return Check(CODE_FORMAT, "failed", reason)
     if not runtime.hip or artifact.needs.hip_majors - {runtime.hip[0]}:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hipbuild.base import events
 from hipbuild.base.errors import MissingError
-from hipbuild.base.wording import counted, listed
+from hipbuild.base.wording import format_list, pluralize
 from hipbuild.checks.artifact import OpenArtifact, matches_any
 from hipbuild.checks.loading.code_loader import BundleToLoad, CodeLoader, LoadResult
 from hipbuild.checks.loading.context import Loading
@@ -26,7 +26,7 @@ def check_virtual_gpu(loading: Loading) -> Check | None:
     artifact = loading.artifact
     runtime = loading.environment.loads_under
     options = loading.options
-    targets = [target for target in artifact.targets_for(loading.asked) if target != SPIRV]
+    targets = [target for target in artifact.targets_for(loading.requested_gpus) if target != SPIRV]
     if not (targets and options.virtual_gpu):
         return None
     if not any(binary.has_device_code for binary in artifact.in_use):
@@ -40,7 +40,7 @@ def check_virtual_gpu(loading: Loading) -> Check | None:
     if artifact.needs.hip_majors and runtime.hip_major not in artifact.needs.hip_majors:
         return Check(_NAME, "not-run", f"{runtime} has a different HIP major version")
     try:
-        driver = provide_driver(options.cache_dir, options.host_compiler, loading.machine.folder)
+        driver = provide_driver(options.cache_dir, options.host_compiler, loading.machine.directory)
     except MissingError as error:
         return Check(_NAME, "not-run", f"{error.message}; {error.hint}", transient=True)
     with events.task("loading device code on a virtual GPU"):
@@ -60,7 +60,7 @@ class _VirtualGpuCheck:
     def run(self, targets: Sequence[Target]) -> Check:
         problems = list(filter(None, map(self._check_target, targets)))
         if rejections := [check.detail for check in failures(problems)]:
-            return Check(_NAME, "failed", listed(dict.fromkeys(rejections), "; "))
+            return Check(_NAME, "failed", format_list(dict.fromkeys(rejections), "; "))
         details = list(dict.fromkeys(check.detail for check in problems))
         if self.loaded:
             details.append(
@@ -69,7 +69,7 @@ class _VirtualGpuCheck:
             )
         status: Status = "not-run" if problems else "passed"
         is_transient = any(check.transient for check in problems)
-        return Check(_NAME, status, listed(details, "; "), transient=is_transient)
+        return Check(_NAME, status, format_list(details, "; "), transient=is_transient)
 
     def _describe_kernels(self) -> str:
         """Count the kernels as the `kernels` check does: once per file, whatever the targets.
@@ -84,7 +84,7 @@ class _VirtualGpuCheck:
             for name in artifact.required_names(binary)
         }
         others = {name for _, name in self.found - required}
-        text = counted(len(required or others), "kernel")
+        text = pluralize(len(required or others), "kernel")
         if required and others:
             text += f", plus {len(others)} that the host code does not require"
         return text
@@ -123,7 +123,7 @@ class _VirtualGpuCheck:
                 break
         else:
             reason = f"{runtime} does not work with a virtual GPU for {code}: {valid.reason}"
-            return valid.ran.not_run_if_interrupted(_NAME) or Check(_NAME, "not-run", reason)
+            return valid.process.not_run_if_interrupted(_NAME) or Check(_NAME, "not-run", reason)
         if not self.hip and not self.loader.load_sample(gpu, code, is_valid=False).culprit:
             return Check(_NAME, "not-run", f"{runtime} does not reject a broken sample")
         self.hip = valid.hip
@@ -155,7 +155,7 @@ class _VirtualGpuCheck:
             return Check(
                 _NAME, "not-run", f"{rejection}; the runtime is older than the build's ROCm"
             )
-        return result.ran.not_run_if_interrupted(_NAME) or Check(_NAME, "failed", rejection)
+        return result.process.not_run_if_interrupted(_NAME) or Check(_NAME, "failed", rejection)
 
 
 def _gpus_for(code: Target, available: Collection[Target]) -> list[Target]:
@@ -168,7 +168,7 @@ def _bundles_for(gpu: Target, binary: Binary, artifact: OpenArtifact) -> Iterato
     # Features that the target leaves unspecified have their default state on the virtual GPU.
     features = {"sramecc": True, "xnack": False} | dict(gpu.features)
     gpu = Target(gpu.processor, tuple(features.items()))
-    optional = artifact.promises.optional_kernels if artifact.promises else ()
+    optional = artifact.verify_table.optional_kernels if artifact.verify_table else ()
     for bundle in (*binary.bundles, *binary.embedded):
         chosen = code_for(gpu, bundle.targets)[:1]
         for code in bundle.code_objects:

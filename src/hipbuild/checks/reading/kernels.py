@@ -7,7 +7,7 @@ compiles and links. It fails only when it is used.
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from hipbuild.base.wording import counted, listed
+from hipbuild.base.wording import format_list, pluralize
 from hipbuild.checks.artifact import Reading
 from hipbuild.checks.result import Check, verdict
 from hipbuild.gpu.binaries.binary import Binary
@@ -28,7 +28,7 @@ def check_kernels(reading: Reading) -> Check:
     hosts = [
         (binary, artifact.host_kernels(binary))
         for binary in artifact.in_use
-        if not (binary.is_loose or binary.fault)
+        if not (binary.is_loose or binary.read_error)
     ]
     stubs = {stub for _, host in hosts for stub in host.defined_stubs}
     problems = []
@@ -38,7 +38,7 @@ def check_kernels(reading: Reading) -> Check:
         undefined = sorted(host.undefined_stubs - stubs)
         # An object file or static library from elsewhere may be completed by a later link.
         if undefined and (binary.linkage or artifact.build):
-            problems.append(f"{binary.name} launches undefined kernels: {listed(undefined)}")
+            problems.append(f"{binary.name} launches undefined kernels: {format_list(undefined)}")
         if host.registered and not binary.targets - {SPIRV}:
             unread.append(binary.name)
             continue
@@ -48,12 +48,12 @@ def check_kernels(reading: Reading) -> Check:
         counts.update("variable" if name in host.variables else "kernel" for name in required)
         for target, missing in sorted(_missing(artifact.root / binary.name, binary, host).items()):
             if absent := sorted(missing & required):
-                problems.append(f"{binary.name} has no {target} code for {listed(absent)}")
+                problems.append(f"{binary.name} has no {target} code for {format_list(absent)}")
     if unread and not problems:
-        return Check("kernels", "not-run", f"cannot determine the kernels of {listed(unread)}")
+        return Check("kernels", "not-run", f"cannot determine the kernels of {format_list(unread)}")
     if not (counts or problems):
         return Check("kernels", "not-run", "no host code registers a kernel")
-    found = " and ".join(counted(count, noun) for noun, count in sorted(counts.items()))
+    found = " and ".join(pluralize(count, noun) for noun, count in sorted(counts.items()))
     return verdict("kernels", problems, f"{found}, present for every target")
 
 

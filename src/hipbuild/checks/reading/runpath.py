@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from hipbuild.base.wording import counted
+from hipbuild.base.wording import pluralize
 from hipbuild.checks.artifact import Reading
 from hipbuild.checks.result import Check, verdict
 from hipbuild.gpu.binaries.binary import Binary
@@ -21,11 +21,11 @@ def check_runpath(reading: Reading) -> Check:
     """
     binaries, build = reading.artifact.in_use, reading.artifact.build
     if build:
-        return judge_runpaths(binaries, build.runtime_paths)
-    return judge_runpaths(binaries, reading.runtime_paths, allow_usual=True)
+        return check_search_paths(binaries, build.runtime_paths)
+    return check_search_paths(binaries, reading.runtime_paths, allow_usual=True)
 
 
-def judge_runpaths(
+def check_search_paths(
     binaries: Sequence[Binary], runtime_paths: Collection[str], *, allow_usual: bool = False
 ) -> Check:
     """Check each file's search path. `allow_usual` permits standard ROCm and system directories."""
@@ -41,5 +41,5 @@ def judge_runpaths(
         and not (allow_usual and _STANDARD_DIRECTORY.fullmatch(entry))
     ]
     allowed = "standard directories" if allow_usual else "runtime-paths"
-    passed = f"only $ORIGIN and {allowed}, in {counted(len(linked), 'file')}"
+    passed = f"only $ORIGIN and {allowed}, in {pluralize(len(linked), 'file')}"
     return verdict("runpath", problems, passed)

@@ -9,7 +9,7 @@ from packaging.version import Version
 from hipbuild.checks.artifact import Reading
 from hipbuild.checks.result import Check, verdict
 from hipbuild.gpu.binaries.binary import Binary
-from hipbuild.gpu.binaries.fit import for_another_system
+from hipbuild.gpu.binaries.gpu_support import for_another_system
 from hipbuild.gpu.binaries.needs import needs_of
 
 _ABI_OF_MODULE = re.compile(r"\.cpython-(\d+\w*)-[^/]*\.so$")
@@ -23,7 +23,7 @@ def check_wheel(reading: Reading) -> Check | None:
     if not wheel:
         return None
     native = [binary for binary in reading.artifact.in_use if binary.linkage]
-    problems = [*wheel.identity_faults, *wheel.record_problems]
+    problems = [*wheel.identity_problems, *wheel.record_problems]
     for platform in sorted({tag.platform for tag in wheel.tags}):
         problems += _platform_problems(platform, native)
     problems += _abi_problems(wheel.tags, native)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from hipbuild.gpu.binaries.window import MalformedError, Window
+from hipbuild.gpu.binaries.byte_range import ByteRange, MalformedError
 
 MAGIC = b"!<arch>\n"
 _HEADER_SIZE = 60
 
 
-def members(archive: Window) -> Iterator[tuple[str, Window]]:
+def members(archive: ByteRange) -> Iterator[tuple[str, ByteRange]]:
     """Yield the name and the content of each member."""
     offset = len(MAGIC)
     while header := archive.peek(offset, _HEADER_SIZE):

@@ -15,7 +15,7 @@ from typing import IO, TYPE_CHECKING
 import zstandard
 
 from hipbuild.gpu.binaries import limits
-from hipbuild.gpu.binaries.window import MalformedError
+from hipbuild.gpu.binaries.byte_range import MalformedError
 
 if TYPE_CHECKING or sys.version_info >= (3, 12):
     import tarfile

@@ -14,6 +14,7 @@ from hipbuild.gpu.binaries.bundle import (
     open_bundle,
     read_bundles,
 )
+from hipbuild.gpu.binaries.byte_range import ByteRange, MalformedError, open_byte_range
 from hipbuild.gpu.binaries.code_object import (
     ELF_MAGIC,
     CodeObject,
@@ -22,7 +23,6 @@ from hipbuild.gpu.binaries.code_object import (
 )
 from hipbuild.gpu.binaries.elf import HostFile, Linkage, read_host_file
 from hipbuild.gpu.binaries.embedded import find_embedded
-from hipbuild.gpu.binaries.window import MalformedError, Window, open_window
 from hipbuild.gpu.targets.target import Target
 
 _BUNDLE_MAGICS = (MAGIC, COMPRESSED_MAGIC)
@@ -54,7 +54,7 @@ class Binary:
     is_loose: bool = False
     """Whether the file has no host code. Programs load such files by name, often one per target."""
     linkage: Linkage | None = None
-    fault: str | None = None
+    read_error: str | None = None
     """Why the file could not be read, or None if it could."""
     has_unlinked_code: bool = False
     """Whether this is an object file whose device code is still bitcode."""
@@ -115,8 +115,8 @@ def is_binary(head: bytes) -> bool:
 
 def read_binary(path: Path, name: str) -> Binary | None:
     """Read a file, or return None if it is not a binary."""
-    with open_window(path) as window:
-        found = read_window(window, name)
+    with open_byte_range(path) as window:
+        found = read_byte_range(window, name)
     return found if isinstance(found, Binary) else None
 
 
@@ -125,23 +125,23 @@ def targets_of_library(path: Path) -> set[Target]:
 
     Only the table of contents is decompressed, so this is fast even for gigabytes of code.
     """
-    with suppress(MalformedError), open_window(path) as window:
+    with suppress(MalformedError), open_byte_range(path) as window:
         for section in read_host_file(window).registered:
             return {entry.target for entry in entries_of(open_bundle(section))[0]}
     return set()
 
 
-def read_window(window: Window, name: str) -> Binary | UnreadFile | None:
+def read_byte_range(window: ByteRange, name: str) -> Binary | UnreadFile | None:
     """Read a file of any type. Return None if it is not a binary and has no device code.
 
-    A corrupt binary does not raise an error. It is returned with the reason in `Binary.fault`.
+    A corrupt binary does not raise an error. It is returned with the reason in `Binary.read_error`.
     """
     head = window.peek(0, _TAR_BLOCK)
     if is_binary(head):
         try:
             return _read_binary(window, name)
         except MalformedError as error:
-            return Binary(name=name, fault=str(error))
+            return Binary(name=name, read_error=str(error))
     for kind, magics in _UNREAD_KINDS.items():
         if head.startswith(magics):
             return UnreadFile(name, kind)
@@ -153,7 +153,7 @@ def read_window(window: Window, name: str) -> Binary | UnreadFile | None:
     return Binary(name=name, bundles=bundles, is_loose=True) if bundles else None
 
 
-def _read_binary(window: Window, name: str) -> Binary:
+def _read_binary(window: ByteRange, name: str) -> Binary:
     if any(map(window.starts_with, _BUNDLE_MAGICS)):
         return Binary(name=name, bundles=tuple(read_bundles(window)), is_loose=True)
     if code := read_code_object(window, 0, window.size):
@@ -172,7 +172,7 @@ def _read_binary(window: Window, name: str) -> Binary:
     )
 
 
-def _members_of(archive: Window) -> Iterator[HostFile]:
+def _members_of(archive: ByteRange) -> Iterator[HostFile]:
     for name, member in ar.members(archive):
         if name == "debian-binary":
             raise MalformedError("it is a Debian package; unpack it with `dpkg -x` first")

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import zstandard
 
 from hipbuild.gpu.binaries import limits
+from hipbuild.gpu.binaries.byte_range import ByteRange, MalformedError, Readable, unpack
 from hipbuild.gpu.binaries.code_object import (
     FIRST_VERSION_WITH_FEATURES,
     CodeObject,
     read_code_object,
 )
-from hipbuild.gpu.binaries.window import MalformedError, Readable, Window, unpack
 from hipbuild.gpu.targets.catalog import is_listed
 from hipbuild.gpu.targets.target import Target
 
@@ -66,7 +66,7 @@ class BundleEntry(NamedTuple):
     target: Target
 
 
-def read_bundles(window: Window) -> Iterator[Bundle]:
+def read_bundles(window: ByteRange) -> Iterator[Bundle]:
     """Yield each bundle in a section or a file."""
     # Advance by the declared sizes instead of searching: the magic can also occur in a payload.
     offset = 0
@@ -88,7 +88,7 @@ def read_bundles(window: Window) -> Iterator[Bundle]:
         offset += bundle.size
 
 
-def open_bundle(window: Window) -> Readable:
+def open_bundle(window: ByteRange) -> Readable:
     """Return the uncompressed content of the bundle that `window` starts with."""
     return _Compressed(window) if window.starts_with(COMPRESSED_MAGIC) else window
 
@@ -155,7 +155,7 @@ def _matches_entry(declared: Target, code: CodeObject) -> bool:
 class _Compressed:
     """A compressed bundle. It is decompressed as a stream, because it can be gigabytes large."""
 
-    def __init__(self, window: Window) -> None:
+    def __init__(self, window: ByteRange) -> None:
         # `window` starts with the bundle, and may extend beyond it.
         version, method = unpack("<HH", window, len(COMPRESSED_MAGIC))
         if version not in _COMPRESSED_HEADERS or method > 1:

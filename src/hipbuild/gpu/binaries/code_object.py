@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import msgspec
 
 from hipbuild.gpu.binaries import limits
-from hipbuild.gpu.binaries.window import MalformedError, Readable
+from hipbuild.gpu.binaries.byte_range import MalformedError, Readable
 from hipbuild.gpu.targets.catalog import processor_with_mach
 from hipbuild.gpu.targets.target import Target
 

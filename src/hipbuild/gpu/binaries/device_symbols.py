@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from hipbuild.gpu.binaries import limits
 from hipbuild.gpu.binaries.bundle import SPIRV, Bundle, entries_of, open_bundle
-from hipbuild.gpu.binaries.window import MalformedError, Readable, open_window, unpack
+from hipbuild.gpu.binaries.byte_range import MalformedError, Readable, open_byte_range, unpack
 from hipbuild.gpu.targets.target import Target
 
 # Where the section table starts, and its length.
@@ -31,7 +31,7 @@ class _ByteRange(NamedTuple):
 
 def exported_symbols(path: Path, bundle: Bundle) -> dict[Target, set[str]]:
     """Return the names that the bundle's code defines, for each target."""
-    with open_window(path) as window:
+    with open_byte_range(path) as window:
         raw = window.part(bundle.offset, bundle.size)
         tables = list(_find_tables(open_bundle(raw)))
         source = open_bundle(raw)

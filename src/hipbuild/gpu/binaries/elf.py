@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
 
+from hipbuild.gpu.binaries.byte_range import ByteRange, MalformedError, open_byte_range
 from hipbuild.gpu.binaries.code_object import ELF_MAGIC, HEADER_SIZE, is_code_object
-from hipbuild.gpu.binaries.window import MalformedError, Window, open_window
 
 if TYPE_CHECKING:
     from elftools.elf.elffile import ELFFile
@@ -55,18 +55,18 @@ class HostFile:
     """The linkage of a host ELF file, and the sections that may contain device code."""
 
     linkage: Linkage | None
-    registered: Sequence[Window] = ()
+    registered: Sequence[ByteRange] = ()
     """The sections with the bundles that the host code registers with HIP."""
-    data: Sequence[Window] = ()
+    data: Sequence[ByteRange] = ()
     """The other sections that may contain device code."""
     has_unlinked_code: bool = False
 
 
 @dataclass
 class _WindowFile:
-    """Adapts a `Window` to the file interface that pyelftools uses."""
+    """Adapts a `ByteRange` to the file interface that pyelftools uses."""
 
-    window: Window
+    window: ByteRange
     position: int = 0
 
     def read(self, size: int) -> bytes:
@@ -83,7 +83,7 @@ class _WindowFile:
 
 
 @contextmanager
-def parsed(window: Window) -> Iterator[ELFFile]:
+def parsed(window: ByteRange) -> Iterator[ELFFile]:
     """Open an ELF file with pyelftools. Raise `MalformedError` if the file is corrupt."""
     from elftools.elf.elffile import ELFFile
 
@@ -95,12 +95,12 @@ def parsed(window: Window) -> Iterator[ELFFile]:
         raise MalformedError(f"it is not a valid ELF file: {error}") from error
 
 
-def contents_of(section: Section, window: Window) -> Window:
+def contents_of(section: Section, window: ByteRange) -> ByteRange:
     """Return the byte range of a section."""
     return window.part(section["sh_offset"], section["sh_size"])
 
 
-def read_host_file(window: Window) -> HostFile:
+def read_host_file(window: ByteRange) -> HostFile:
     """Read a file's linkage, and find its sections."""
     with parsed(window) as elf:
         sections = list(elf.iter_sections())
@@ -123,7 +123,7 @@ def _is_data_section(section: Section) -> bool:
 
 def read_linkage(path: Path) -> Linkage | None:
     """Return a file's linkage, or None if it is not a dynamically linked host ELF file."""
-    with open_window(path) as window:
+    with open_byte_range(path) as window:
         header = window.peek(0, HEADER_SIZE)
         if not header.startswith(ELF_MAGIC) or is_code_object(header):
             return None
@@ -134,7 +134,7 @@ def imported_symbols(library: Path) -> list[str]:
     """Return the undefined symbols of a dynamically linked file."""
     from elftools.elf.sections import SymbolTableSection
 
-    with open_window(library) as window, parsed(window) as elf:
+    with open_byte_range(library) as window, parsed(window) as elf:
         table = elf.get_section_by_name(".dynsym")
         symbols = table.iter_symbols() if isinstance(table, SymbolTableSection) else ()
         return [symbol.name for symbol in symbols if symbol["st_shndx"] == "SHN_UNDEF"]
@@ -142,7 +142,7 @@ def imported_symbols(library: Path) -> list[str]:
 
 def weaken_undefined_symbols(library: Path) -> None:
     """Mark each symbol that a 64-bit library imports as weak. The file is changed in place."""
-    with open_window(library) as window, parsed(window) as elf:
+    with open_byte_range(library) as window, parsed(window) as elf:
         table = contents_of(next(elf.iter_sections("SHT_DYNSYM")), window)
         symbols = table.take(0, table.size)
     with library.open("r+b") as file:
@@ -152,7 +152,7 @@ def weaken_undefined_symbols(library: Path) -> None:
                 file.write(bytes([_WEAK << 4 | kind & 0xF]))
 
 
-def _linkage(elf: ELFFile, sections: dict[str, Section], window: Window) -> Linkage | None:
+def _linkage(elf: ELFFile, sections: dict[str, Section], window: ByteRange) -> Linkage | None:
     from elftools.elf.dynamic import DynamicSection
 
     dynamic = sections.get(".dynamic")

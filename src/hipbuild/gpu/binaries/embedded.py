@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from hipbuild.gpu.binaries.bundle import COMPRESSED_MAGIC, MAGIC, Bundle, read_bundles
+from hipbuild.gpu.binaries.byte_range import ByteRange, MalformedError
 from hipbuild.gpu.binaries.code_object import HSA_MAGIC, read_code_object, size_of_code_object
-from hipbuild.gpu.binaries.window import MalformedError, Window
 
 _MAGICS = (MAGIC, COMPRESSED_MAGIC, HSA_MAGIC)
 _CHUNK = 1 << 20
 
 
-def find_embedded(window: Window) -> Iterator[Bundle]:
+def find_embedded(window: ByteRange) -> Iterator[Bundle]:
     """Yield each bundle and bare code object found anywhere in `window`."""
     position = 0
     while position < window.size:
@@ -31,7 +31,7 @@ def _find_all(magic: bytes, chunk: bytes) -> Iterator[int]:
         index = chunk.find(magic, index + 1)
 
 
-def _read_at(rest: Window) -> Bundle | None:
+def _read_at(rest: ByteRange) -> Bundle | None:
     # Ignore false matches. A program that parses bundles also contains their magic bytes.
     with suppress(MalformedError):
         if not rest.starts_with(HSA_MAGIC):

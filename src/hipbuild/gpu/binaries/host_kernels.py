@@ -18,10 +18,10 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.sections import Section
 
 from hipbuild.gpu.binaries import ar
+from hipbuild.gpu.binaries.byte_range import ByteRange, open_byte_range
 from hipbuild.gpu.binaries.code_object import ELF_MAGIC
 from hipbuild.gpu.binaries.elf import contents_of
 from hipbuild.gpu.binaries.tables import ElfTables, Symbol, tables_of
-from hipbuild.gpu.binaries.window import Window, open_window
 
 _KERNEL = b"__hipRegisterFunction"
 _BUNDLE = b"__hipRegisterFatBinary"
@@ -95,7 +95,7 @@ class _SourceFile:
 def read_host_kernels(path: Path) -> HostKernels:
     """Read which kernels a file registers with each bundle, and which kernels it launches."""
     found = HostKernels()
-    with open_window(path) as window:
+    with open_byte_range(path) as window:
         parts = [window]
         if window.starts_with(ar.MAGIC):
             parts = [member for _, member in ar.members(window)]
@@ -105,7 +105,7 @@ def read_host_kernels(path: Path) -> HostKernels:
     return found
 
 
-def _read_part(window: Window, found: HostKernels) -> None:
+def _read_part(window: ByteRange, found: HostKernels) -> None:
     with tables_of(window) as tables:
         symbols = tables.symbols()
         for symbol in symbols:

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Protocol
 
 from hipbuild.base.errors import CheckError, HipbuildError, InputError
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.gpu.binaries.alternatives import for_other_hips
 from hipbuild.gpu.binaries.archive import is_archive
-from hipbuild.gpu.binaries.binary import Binary, UnreadFile, read_binary, read_window
-from hipbuild.gpu.binaries.fit import Fit, fit_of_all, fit_of_file, for_another_system
+from hipbuild.gpu.binaries.binary import Binary, UnreadFile, read_binary, read_byte_range
+from hipbuild.gpu.binaries.byte_range import MalformedError, open_byte_range
+from hipbuild.gpu.binaries.gpu_support import Fit, fit_of_all, fit_of_file, for_another_system
 from hipbuild.gpu.binaries.needs import Needs, needs_of
-from hipbuild.gpu.binaries.scan import files_in, scan_archive, scan_folder
-from hipbuild.gpu.binaries.window import MalformedError, open_window
+from hipbuild.gpu.binaries.scan import files_in, scan_archive, scan_directory
 from hipbuild.gpu.targets.compatibility import chosen_code, may_run
 from hipbuild.gpu.targets.target import Target
 
@@ -107,15 +107,15 @@ def inspect_path(
     # Outside a wheel, a library for another HIP version may be the only one that a program uses.
     fits = tuple(fit_of_all(loaded if is_wheel else binaries, gpu) for gpu in gpus)
     opaque = [file.path for file in unread] + [b.name for b in binaries if b.has_unlinked_code]
-    if opaque and not any(binary.has_device_code or binary.fault for binary in binaries):
-        reason = f"there may be device code in {listed(opaque)}, which cannot be read"
+    if opaque and not any(binary.has_device_code or binary.read_error for binary in binaries):
+        reason = f"there may be device code in {format_list(opaque)}, which cannot be read"
         fits = tuple(Fit(str(gpu), "unknown", reason) for gpu in gpus)
     platform_tag = path.stem.rpartition("-")[2] if is_wheel else ""
     if other_system := for_another_system(platform_tag):
         fits = tuple(Fit(str(gpu), "no", other_system) for gpu in gpus)
     rejection = _incompatibility(loaded, gpus, runtime) if runtime else None
     if rejection:
-        fits = tuple(fit if fit.lacks_code else Fit(fit.gpu, "no", rejection) for fit in fits)
+        fits = tuple(fit if fit.is_missing_code else Fit(fit.gpu, "no", rejection) for fit in fits)
     return Inspection(
         path=str(path),
         files=tuple(described),
@@ -134,14 +134,14 @@ def _incompatibility(
     for group in groups:
         used = chosen_code(gpus, {target for binary in group for target in binary.targets})
         if used and (reason := runtime.incompatibility(needs_of(group), used)):
-            return f"{reason}, in {listed(binary.name for binary in group)}"
+            return f"{reason}, in {format_list(binary.name for binary in group)}"
     return None
 
 
 def errors_of(inspection: Inspection, recipe: str = "RECIPE") -> Iterator[HipbuildError]:
     """Yield one error for all unreadable files, and one for each GPU that cannot run the code."""
     if unreadable := [file for file in inspection.files if file.fault]:
-        names = listed(file.path for file in unreadable)
+        names = format_list(file.path for file in unreadable)
         yield unreadable_error(f"in {inspection.path}, {names}", unreadable[0].fault)
     if inspection.incompatibility:
         yield CheckError(
@@ -150,7 +150,7 @@ def errors_of(inspection: Inspection, recipe: str = "RECIPE") -> Iterator[Hipbui
             hint=f"rebuild it for this torch or machine: hipbuild wheel {recipe}",
         )
     for fit in inspection.fits:
-        if fit.lacks_code and fit.reason != inspection.incompatibility:
+        if fit.is_missing_code and fit.reason != inspection.incompatibility:
             yield CheckError(
                 "no-code-for-gpu",
                 f"{inspection.path} is not compatible with {fit.gpu}: {fit.reason}",
@@ -163,7 +163,7 @@ def artifacts_at(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     archives = [file for file in files_in(path) if file.name.endswith(_ARTIFACT_SUFFIXES)]
-    return [path, *archives] if not archives or any(scan_folder(path)) else archives
+    return [path, *archives] if not archives or any(scan_directory(path)) else archives
 
 
 def check_can_be_opened(path: Path) -> None:
@@ -199,10 +199,13 @@ def _binaries_at(path: Path) -> Iterator[tuple[Path | None, Binary | UnreadFile]
         for file in files_in(path, walk_errors.append):
             yield from _binaries_in_directory(path, file)
         for failure in walk_errors:
-            yield path, Binary(name=os.path.relpath(failure.filename, path), fault=failure.strerror)
+            yield (
+                path,
+                Binary(name=os.path.relpath(failure.filename, path), read_error=failure.strerror),
+            )
     elif binary := read_binary(path, str(path)):
-        if binary.fault:
-            raise unreadable_error(path, binary.fault)
+        if binary.read_error:
+            raise unreadable_error(path, binary.read_error)
         yield None, binary
     elif is_archive(path):
         try:
@@ -222,12 +225,12 @@ def _binaries_in_directory(
         if name.endswith(_ARTIFACT_SUFFIXES):
             yield from ((file, member) for member in scan_archive(file))
         else:
-            with open_window(file) as window:
-                found = read_window(window, name)
+            with open_byte_range(file) as window:
+                found = read_byte_range(window, name)
             if found:
                 yield directory, found
     except (MalformedError, PermissionError) as error:
-        yield directory, Binary(name=name, fault=getattr(error, "strerror", str(error)))
+        yield directory, Binary(name=name, read_error=getattr(error, "strerror", str(error)))
 
 
 def _describe(
@@ -261,5 +264,5 @@ def _describe(
         glibcxx=needs.glibcxx,
         fits=tuple(fit_of_file(binary, gpu) for gpu in gpus),
         kernels=tuple(kernels),
-        fault=binary.fault,
+        fault=binary.read_error,
     )

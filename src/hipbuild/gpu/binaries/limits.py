@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from hipbuild.base.wording import size_text
-from hipbuild.gpu.binaries.window import MalformedError
+from hipbuild.base.wording import format_size
+from hipbuild.gpu.binaries.byte_range import MalformedError
 
 MAX_METADATA_SIZE = 100 * 10**6
 MAX_TABLE_SIZE = 10**9
@@ -17,7 +17,9 @@ _ALWAYS_ALLOWED_SIZE = 20 * 10**6
 def check_size(what: str, size: int, limit: int) -> None:
     """Raise `MalformedError` if a declared size exceeds its limit."""
     if size > limit:
-        raise MalformedError(f"{what} declares {size_text(size)}; the limit is {size_text(limit)}")
+        raise MalformedError(
+            f"{what} declares {format_size(size)}; the limit is {format_size(limit)}"
+        )
 
 
 def check_unpacked_size(what: str, size: int, *, packed: int) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from hipbuild.base import files
 from hipbuild.gpu.binaries import archive
-from hipbuild.gpu.binaries.binary import Binary, UnreadFile, read_binary, read_window
-from hipbuild.gpu.binaries.window import Window
+from hipbuild.gpu.binaries.binary import Binary, UnreadFile, read_binary, read_byte_range
+from hipbuild.gpu.binaries.byte_range import ByteRange
 
 
 def scan_archive(path: Path) -> Iterator[Binary | UnreadFile]:
@@ -24,7 +24,7 @@ def scan_archive(path: Path) -> Iterator[Binary | UnreadFile]:
                 shutil.copyfileobj(content, copy, files.CHUNK)
                 copy.flush()
             name = member.entry.name.removeprefix("./")
-            if found := read_window(Window(copy.fileno(), 0, copy.tell()), name):
+            if found := read_byte_range(ByteRange(copy.fileno(), 0, copy.tell()), name):
                 yield found
 
 
@@ -47,7 +47,7 @@ def files_in(directory: Path, if_unreadable: Callable[[OSError], None] = _raise)
             yield path
 
 
-def scan_folder(directory: Path) -> Iterator[Binary]:
+def scan_directory(directory: Path) -> Iterator[Binary]:
     """Yield each binary in a directory tree."""
     for path in files_in(directory):
         if binary := read_binary(path, str(path.relative_to(directory))):

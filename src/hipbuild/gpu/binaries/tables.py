@@ -13,8 +13,8 @@ from typing import NamedTuple
 from elftools.elf.sections import Section
 
 from hipbuild.gpu.binaries import limits
+from hipbuild.gpu.binaries.byte_range import ByteRange, open_byte_range
 from hipbuild.gpu.binaries.elf import parsed
-from hipbuild.gpu.binaries.window import Window, open_window
 
 
 class Symbol(NamedTuple):
@@ -39,7 +39,7 @@ class Relocation(NamedTuple):
 class ElfTables:
     """The tables of one library, program or object file."""
 
-    window: Window
+    window: ByteRange
     sections: list[Section]
     is_object: bool
 
@@ -70,7 +70,7 @@ class ElfTables:
 
 
 @contextmanager
-def tables_of(window: Window) -> Iterator[ElfTables]:
+def tables_of(window: ByteRange) -> Iterator[ElfTables]:
     """Open the tables of an ELF file. Raise `MalformedError` if they are corrupt."""
     with parsed(window) as elf:
         yield ElfTables(window, list(elf.iter_sections()), is_object=elf["e_type"] == "ET_REL")
@@ -78,5 +78,5 @@ def tables_of(window: Window) -> Iterator[ElfTables]:
 
 def read_symbols(path: Path) -> list[Symbol]:
     """Return the symbols that a library exports and imports."""
-    with open_window(path) as window, tables_of(window) as tables:
+    with open_byte_range(path) as window, tables_of(window) as tables:
         return tables.symbols()

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from hipbuild.base import files
 from hipbuild.gpu.binaries.archive import Member, members, tarfile
+from hipbuild.gpu.binaries.byte_range import MalformedError
 from hipbuild.gpu.binaries.limits import ArchiveTotals
-from hipbuild.gpu.binaries.window import MalformedError
 
 
 def unpack_archive(path: Path, directory: Path, *, keep_times: bool = False) -> None:
@@ -44,7 +44,7 @@ def unpack_archive(path: Path, directory: Path, *, keep_times: bool = False) -> 
                     f"its link {target.relative_to(directory)} conflicts with another"
                 )
             target.symlink_to(link)
-    refuse_links_out_of(directory)
+    reject_escaping_links(directory)
 
 
 def _destination_of(entry: tarfile.TarInfo, directory: Path) -> Path:
@@ -85,19 +85,19 @@ def _copy_hard_link(
         shutil.copystat(earlier, target)
 
 
-def refuse_links_out_of(directory: Path) -> None:
+def reject_escaping_links(directory: Path) -> None:
     """Raise `MalformedError` if a symlink points outside `directory`.
 
     Call this after extraction, because a later link can change where an earlier one points.
     """
     for path in filter(Path.is_symlink, files.files_below(directory, lambda _: False)):
-        if not files.lies_in(path, directory):
+        if not files.is_inside(path, directory):
             raise MalformedError(
                 f"its link {path.relative_to(directory)} points outside the archive"
             )
 
 
-def top_folder(unpacked: Path) -> Path:
+def top_directory(unpacked: Path) -> Path:
     """Return an archive's single top-level directory, or else `unpacked`. Ignore macOS metadata."""
     content = [path for path in unpacked.iterdir() if not path.name.startswith(("__MACOSX", "._"))]
     is_one_directory = len(content) == 1 and content[0].is_dir() and not content[0].is_symlink()

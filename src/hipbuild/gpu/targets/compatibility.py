@@ -53,7 +53,7 @@ def members_of(target: Target) -> list[str]:
     return members or [target.processor]
 
 
-def may_pass_for(gpu: Target, other: Target) -> bool:
+def can_run_code_for(gpu: Target, other: Target) -> bool:
     """Return whether `gpu` can run code for `other`, given HSA_OVERRIDE_GFX_VERSION."""
     # From gfx10 on, a GPU runs code for its own family, from the same or an earlier generation.
     # Older GPUs differ too much for that. As strings, only gfx10 and later sort before "gfx2".

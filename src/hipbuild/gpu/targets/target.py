@@ -19,7 +19,7 @@ class Target:
         return cls(processor, tuple(sorted((name[:-1], name[-1:] == "+") for name in features)))
 
     @classmethod
-    def from_folder_name(cls, name: str) -> "Target":
+    def from_directory_name(cls, name: str) -> "Target":
         """Parse the form that is used in paths, as in gfx90a_xnack-on."""
         return cls.from_id(name.replace("_", ":").replace("-on", "+").replace("-off", "-"))
 
@@ -44,13 +44,13 @@ class Target:
         return int(digits[:-2]), int(digits[-2], 16), int(digits[-1], 16)
 
     @property
-    def folder_name(self) -> str:
+    def directory_name(self) -> str:
         """The id in the form that is used in paths and URLs, as in gfx90a_xnack-on."""
         features = (f"_{name}-{'on' if on else 'off'}" for name, on in self.features)
         return self.processor + "".join(features)
 
 
-def names_of(targets: Iterable[Target]) -> str:
+def format_targets(targets: Iterable[Target]) -> str:
     """Format targets as a comma-separated list, oldest first."""
     oldest_first = sorted(set(targets), key=lambda target: (target.processor < "gfx2", target))
     return ", ".join(map(str, oldest_first)) or "no target"

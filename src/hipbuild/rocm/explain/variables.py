@@ -12,13 +12,13 @@ from hipbuild.gpu.targets.catalog import describe, is_integrated, is_listed
 from hipbuild.gpu.targets.compatibility import sibling_of
 from hipbuild.gpu.targets.hints import suggest_target
 from hipbuild.gpu.targets.parse import parse_targets
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.recipe.lookup import is_recipe_path, recipe_named
 from hipbuild.rocm.explain.facts import package_name
 from hipbuild.rocm.explain.tables import load_tables
 from hipbuild.rocm.explain.templates import ShellText
 from hipbuild.rocm.toolchain.debian.pins import load_pins
-from hipbuild.rocm.torch.packages import names_rocm, pytorch_index
+from hipbuild.rocm.torch.packages import mentions_rocm, pytorch_index
 
 _Variables = Iterator[tuple[str, str]]
 
@@ -62,7 +62,7 @@ def _from_installer(variables: Mapping[str, str]) -> _Variables:
 
 def _torch_index(variables: Mapping[str, str]) -> str | None:
     """Return the ROCm index that the log names, or else PyTorch's for the log's ROCm release."""
-    if names_rocm(variables.get("index", "")):
+    if mentions_rocm(variables.get("index", "")):
         return variables["index"]
     in_torch_version = re.search(r"\+rocm(\d+\.\d+)", variables.get("torch", ""))
     default = Version(load_tables().default_rocm)
@@ -103,7 +103,7 @@ def _from_rejected_target(asked: str) -> _Variables:
         yield "correction", error.hint
         return
     if len(targets) > 1:
-        yield "several", names_of(targets)
+        yield "several", format_targets(targets)
     elif targets and is_listed(targets[0].processor):
         yield "new_gpu", describe(asked)
     else:

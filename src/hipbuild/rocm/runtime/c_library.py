@@ -30,7 +30,7 @@ def compile_library(
     if not shutil.which(compiler):
         message = f"no C compiler found to build {library.name}"
         raise MissingError("missing-compiler", message, hint="install gcc")
-    with files.draft_of(library) as temporary:
+    with files.temporary_path_for(library) as temporary:
         common = ["-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-fvisibility=hidden"]
         # g++ compiles a .c file as C++, unless -x comes right before that file.
         sources = [arg for path in sorted(directory.glob("*.c")) for arg in ("-xc", str(path))]

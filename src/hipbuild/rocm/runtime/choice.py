@@ -7,7 +7,7 @@ from pathlib import Path
 from hipbuild.base import events
 from hipbuild.base.errors import MissingError
 from hipbuild.base.settings.model import Settings
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.gpu.binaries.needs import Needs
 from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.rocm.runtime.find import (
@@ -18,8 +18,8 @@ from hipbuild.rocm.runtime.find import (
     toolchain_runtime,
     torch_runtime,
 )
-from hipbuild.rocm.runtime.left_out import components_for
 from hipbuild.rocm.runtime.model import Runtime, RuntimeEnvironment
+from hipbuild.rocm.runtime.stubs import components_for
 from hipbuild.rocm.toolchain.candidate import Candidate
 from hipbuild.rocm.toolchain.inventory import candidates_for
 
@@ -38,7 +38,9 @@ def runtimes_for(
     """
     machine = machine_runtime(settings.runtime_paths)
     if bundled := torch_runtime(python.torch):
-        bundled = replace(bundled, folders=bundled.folders + (machine.folders if machine else ()))
+        bundled = replace(
+            bundled, directories=bundled.directories + (machine.directories if machine else ())
+        )
         return [machine, bundled] if machine and not after_torch else [bundled]
     if built_with:
         return list(filter(None, (machine, toolchain_runtime(built_with))))
@@ -59,7 +61,7 @@ def choose_environment(
     If none does, choose the user's own runtime, so that the checks report what it is missing.
     """
     required = needs.of("rocm")
-    compatible = next((runtime for runtime in runtimes if not runtime.lacks(required)), None)
+    compatible = next((runtime for runtime in runtimes if not runtime.missing(required)), None)
     users = next((runtime for runtime in runtimes if runtime.is_users), None)
     if is_builder and users and users.is_found_unaided and users != compatible:
         users = None  # The build must be meant for other machines.
@@ -104,13 +106,13 @@ def environment_on_node(
     return replace(environment, loads_under=node_runtime(library)) if library else environment
 
 
-def runtimes_at_hand(needs: Needs, settings: Settings) -> Iterator[Runtime]:
+def available_runtimes(needs: Needs, settings: Settings) -> Iterator[Runtime]:
     """Yield the runtimes that satisfy `needs` without a download, starting with the machine's."""
     complete = (c for c in candidates_for(settings, None) if c.can_run(components_for(needs, c)))
     toolchains = map(toolchain_runtime, complete)
     machine = None if settings.rocm else machine_runtime(settings.runtime_paths)
     for runtime in filter(None, (machine, *toolchains)):
-        if not runtime.lacks(needs.of("rocm")):
+        if not runtime.missing(needs.of("rocm")):
             yield runtime
 
 
@@ -122,8 +124,10 @@ def runtime_for_command(python: Interpreter, needs: Needs, settings: Settings) -
     """
     runtime = torch_runtime(python.torch) or linked_runtime(python.torch)
     runtime = runtime or _compatible_runtime(python, needs, settings)
-    if missing := runtime.lacks(needs.of("rocm")):
-        events.warn(f"{runtime} is missing {listed(missing)}; dependent libraries will not load")
+    if missing := runtime.missing(needs.of("rocm")):
+        events.warn(
+            f"{runtime} is missing {format_list(missing)}; dependent libraries will not load"
+        )
     return runtime
 
 
@@ -133,7 +137,7 @@ def _compatible_runtime(python: Interpreter, needs: Needs, settings: Settings) -
     for runtime in compatible:
         provider = runtime.provider
         is_complete = not provider or provider.can_run(components_for(needs, provider))
-        if is_complete and not runtime.lacks(needs.of("rocm")):
+        if is_complete and not runtime.missing(needs.of("rocm")):
             return runtime
     managed = None if bare_runtime(settings.rocm) else downloaded_runtime(needs, settings)
     if best := managed or next(iter(compatible), None):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from hipbuild.base import process
 from hipbuild.base.errors import MissingError
+from hipbuild.gpu.binaries.byte_range import MalformedError
 from hipbuild.gpu.binaries.elf import read_linkage
-from hipbuild.gpu.binaries.window import MalformedError
 from hipbuild.rocm.runtime.model import SEARCH_VARIABLE, Runtime
 from hipbuild.rocm.toolchain.candidate import Candidate
 from hipbuild.rocm.toolchain.layouts import newest_first, read_toolchain
@@ -25,7 +25,7 @@ def machine_runtime(runtime_paths: Sequence[str]) -> Runtime | None:
     directories += _ldconfig_directories()
     runtime = Runtime(
         title="this machine's ROCm",
-        folders=tuple(dict.fromkeys(directories)),
+        directories=tuple(dict.fromkeys(directories)),
         is_users=True,
         is_found_unaided=True,
     )
@@ -43,18 +43,18 @@ def torch_runtime(torch: Torch | None) -> Runtime | None:
     if not (torch and torch.hip):
         return None
     title = f"the ROCm of torch {torch.version}"
-    runtime = Runtime(title=title, folders=torch.rocm_folders, is_users=True)
+    runtime = Runtime(title=title, directories=torch.rocm_dirs, is_users=True)
     return runtime if runtime.hip_library else None
 
 
 def linked_runtime(torch: Torch | None) -> Runtime | None:
     """Return the ROCm that a torch from Spack or a module system is linked with."""
     try:
-        linkage = read_linkage(torch.library_folder / "libtorch_hip.so") if torch else None
+        linkage = read_linkage(torch.library_dir / "libtorch_hip.so") if torch else None
     except (OSError, MalformedError):
         return None
     directories = tuple(map(Path, linkage.search_path)) if linkage else ()
-    runtime = Runtime(title="torch's ROCm", folders=directories, is_users=True)
+    runtime = Runtime(title="torch's ROCm", directories=directories, is_users=True)
     return runtime if runtime.hip_library else None
 
 
@@ -67,7 +67,7 @@ def bare_runtime(rocm: str | None) -> Runtime | None:
     try:
         read_toolchain(root)
     except MissingError:
-        return Runtime(title=f"the ROCm in {root}", folders=(library.parent,), is_users=True)
+        return Runtime(title=f"the ROCm in {root}", directories=(library.parent,), is_users=True)
     return None
 
 
@@ -84,7 +84,7 @@ def toolchain_runtime(candidate: Candidate, *, is_users: bool = False) -> Runtim
     others = (path for prefix in toolchain.prefixes[1:] for path in prefix.glob("lib*/"))
     paths = (toolchain.library_dir, *others)
     return Runtime(
-        title=title, folders=paths, is_users=is_users, toolchain=toolchain, provider=candidate
+        title=title, directories=paths, is_users=is_users, toolchain=toolchain, provider=candidate
     )
 
 
@@ -92,7 +92,7 @@ def node_runtime(hip_library: Path) -> Runtime:
     """Return the ROCm on a runner's node, given the path of its HIP library there."""
     return Runtime(
         title="the node's ROCm",
-        folders=(hip_library.parent,),
+        directories=(hip_library.parent,),
         is_users=True,
         is_found_unaided=True,
         library_elsewhere=hip_library,

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hipbuild.gpu.binaries.byte_range import MalformedError
 from hipbuild.gpu.binaries.elf import read_linkage
 from hipbuild.gpu.binaries.needs import Needs
-from hipbuild.gpu.binaries.window import MalformedError
 from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.rocm.toolchain.candidate import Candidate
 from hipbuild.rocm.toolchain.layouts import newest_first
@@ -22,7 +22,7 @@ class Runtime:
     """A ROCm runtime: the libraries in a list of directories."""
 
     title: str
-    folders: tuple[Path, ...]
+    directories: tuple[Path, ...]
     is_users: bool
     """True for the ROCm that will run the artifact; False for a fallback if that is unknown."""
     is_found_unaided: bool = False
@@ -61,12 +61,12 @@ class Runtime:
 
     def find(self, stem: str) -> Path | None:
         """Return the newest library whose name starts with `stem`, such as `librccl.so`."""
-        found = (path for parent in self.folders for path in newest_first(parent, [f"{stem}*"]))
+        found = (path for parent in self.directories for path in newest_first(parent, [f"{stem}*"]))
         return next(found, None)
 
     def locate(self, soname: str) -> Path | None:
         """Return the library that has this soname, if there is one."""
-        for directory in self.folders:
+        for directory in self.directories:
             if os.access(directory / soname, os.R_OK):
                 return directory / soname
             # torch's copies have no version in their file names.
@@ -75,7 +75,7 @@ class Runtime:
                 return unversioned
         return None
 
-    def lacks(self, sonames: Iterable[str]) -> list[str]:
+    def missing(self, sonames: Iterable[str]) -> list[str]:
         """Return the `sonames` that this runtime does not provide."""
         return [soname for soname in sonames if not self.locate(soname)]
 
@@ -93,7 +93,7 @@ class Runtime:
             return self.toolchain.run_prefix([*stubs, *others]), {}
         paths = {name: self.locate(name) for name in needed}
         located = {name: path for name, path in paths.items() if path}
-        directories = () if self.is_found_unaided else self.folders
+        directories = () if self.is_found_unaided else self.directories
         # Preload by file name, because LD_PRELOAD splits paths at spaces.
         renamed = [path.name for name, path in located.items() if path.name != name]
         variables = {

@@ -6,7 +6,7 @@ from hipbuild.gpu.binaries.binary import targets_of_library
 from hipbuild.gpu.binaries.bundle import SPIRV
 from hipbuild.gpu.binaries.needs import Needs, stem_of
 from hipbuild.gpu.targets.compatibility import may_run
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.rocm.runtime.model import Runtime
 
 
@@ -17,4 +17,4 @@ def rccl_gap(needs: Needs, runtime: Runtime, targets: Iterable[Target]) -> str |
     if not available or SPIRV in available:
         return None
     missing = [target for target in targets if not any(may_run(code, target) for code in available)]
-    return f"the RCCL of {runtime} has no code for {names_of(missing)}" if missing else None
+    return f"the RCCL of {runtime} has no code for {format_targets(missing)}" if missing else None

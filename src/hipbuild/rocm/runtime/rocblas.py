@@ -34,7 +34,9 @@ def rocblas_processors(runtime: Runtime) -> set[str]:
     return {catalog[1] for catalog in catalogs if catalog}
 
 
-def unserved(runtime: Runtime, gpus: Iterable[Target]) -> Iterator[tuple[Target, Sibling | None]]:
+def unsupported_targets(
+    runtime: Runtime, gpus: Iterable[Target]
+) -> Iterator[tuple[Target, Sibling | None]]:
     """Yield each target that rocBLAS has no kernels for, with a supported sibling or None."""
     supported = rocblas_processors(runtime)
     for target in gpus:
@@ -45,7 +47,7 @@ def unserved(runtime: Runtime, gpus: Iterable[Target]) -> Iterator[tuple[Target,
 
 def rocblas_gaps(runtime: Runtime, targets: Collection[Target]) -> Iterator[str]:
     """Yield a message with a hint for each target that rocBLAS has no kernels for."""
-    for target, sibling in unserved(runtime, sorted(targets)):
+    for target, sibling in unsupported_targets(runtime, sorted(targets)):
         hint = "use a ROCm whose rocBLAS supports it"
         if sibling:
             hint = f"build with --arch {sibling.target}, and run with {sibling.setting}"

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from hipbuild.base import events, files
-from hipbuild.base.settings.cache_folders import TOOLCHAINS, home_toolchain_dir
+from hipbuild.base.settings.cache_directories import TOOLCHAINS, home_toolchain_dir
 from hipbuild.base.settings.model import Settings
 from hipbuild.rocm.toolchain import record
 from hipbuild.rocm.toolchain.candidate import Candidate
@@ -30,7 +30,7 @@ def copy_into_cache(rocm: Candidate, settings: Settings) -> None:
                 events.warn(f"not updating {copy}: it is in use, or files were added to it")
                 return
             with (
-                files.draft_of(copy) as temp_dir,
+                files.temporary_path_for(copy) as temp_dir,
                 events.task(f"copying {home.name} into the cache"),
             ):
                 ignored = shutil.ignore_patterns("dependents")

@@ -7,7 +7,7 @@ from typing import Literal
 
 from packaging.version import Version
 
-from hipbuild.base.memo import Memo
+from hipbuild.base.value_cache import ValueCache
 from hipbuild.rocm.toolchain.identity import evidence_of, identity_of
 from hipbuild.rocm.toolchain.model import Toolchain
 
@@ -50,7 +50,7 @@ class Candidate(ABC):
         return self.provide(components)
 
     @abstractmethod
-    def lacks(self, components: Sequence[str]) -> list[str]:
+    def unavailable_components(self, components: Sequence[str]) -> list[str]:
         """Return the components that are missing and cannot be installed."""
 
     @abstractmethod
@@ -71,20 +71,22 @@ class Candidate(ABC):
 class ExistingToolchain(Candidate):
     """An existing ROCm installation, which hipbuild never modifies."""
 
-    def __init__(self, toolchain: Toolchain, origin: str, home: Path, memo: Memo) -> None:
+    def __init__(
+        self, toolchain: Toolchain, origin: str, home: Path, value_cache: ValueCache
+    ) -> None:
         self.rocm, self.hip = toolchain.rocm, toolchain.hip
         self.origin = origin
         self.home = home
         self._toolchain = toolchain
-        self._memo = memo
+        self._value_cache = value_cache
 
-    def lacks(self, components: Sequence[str]) -> list[str]:
+    def unavailable_components(self, components: Sequence[str]) -> list[str]:
         """Return the components whose files are not found."""
         return [name for name in components if not evidence_of(self._toolchain, name)]
 
     def identity(self, components: Sequence[str]) -> dict[str, str]:
         """Return digests that cover the entire installation, since a build can see all of it."""
-        return identity_of(self._toolchain, components, self._memo)
+        return identity_of(self._toolchain, components, self._value_cache)
 
     def provide(self, _components: Sequence[str], /, **_options: bool) -> Toolchain:
         """Return the toolchain. Nothing is ever installed into it."""

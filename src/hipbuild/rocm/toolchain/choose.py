@@ -7,7 +7,7 @@ from hipbuild.base import events
 from hipbuild.base.errors import HipbuildError, MissingError, suggest
 from hipbuild.base.settings.model import Settings
 from hipbuild.recipe.model import Requires
-from hipbuild.recipe.resolve import hip_meets
+from hipbuild.recipe.resolve import hip_satisfies
 from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.rocm.toolchain.candidate import Candidate
 from hipbuild.rocm.toolchain.debian.pins import load_pins
@@ -24,7 +24,7 @@ class ToolchainNeeds:
     requires: Callable[[Candidate], Requires]
     """Return the recipe's requirements for a candidate. They can depend on its HIP version."""
     torch: TorchHip | None
-    trial: Callable[[Toolchain], None]
+    self_test: Callable[[Toolchain], None]
     dry_run: bool
 
 
@@ -91,21 +91,21 @@ def _rank(candidate: Candidate, needs: ToolchainNeeds) -> tuple[bool, bool, int]
 
 def _check_compatible(candidate: Candidate, needs: ToolchainNeeds) -> None:
     requires = needs.requires(candidate)
-    if not hip_meets(candidate.hip, requires.hip):
+    if not hip_satisfies(candidate.hip, requires.hip):
         but_torch = f"; but {needs.torch}" if needs.torch else ""
         raise MissingError(
             "no-fitting-toolchain",
             f"{needs.recipe} needs HIP {requires.hip}, but the toolchain is {candidate}",
             hint=f"specify a compatible ROCm with --rocm{but_torch}",
         )
-    if missing := candidate.lacks(requires.components):
+    if missing := candidate.unavailable_components(requires.components):
         raise MissingError(
             "missing-component",
             f"{needs.recipe} needs {', '.join(missing)}, which {candidate} does not have",
             hint=_hint_for_missing(missing, candidate),
         )
     if candidate.state == "ready" or (candidate.state == "moved" and not needs.dry_run):
-        needs.trial(candidate.provide(()))
+        needs.self_test(candidate.provide(()))
 
 
 def _hint_for_missing(missing: Sequence[str], candidate: Candidate) -> str:

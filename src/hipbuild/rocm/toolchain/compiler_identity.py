@@ -12,9 +12,9 @@ from itertools import chain
 from pathlib import Path
 
 from hipbuild.base import files, process
-from hipbuild.base.memo import Memo
 from hipbuild.base.programs import script_identity
 from hipbuild.base.records import digest_of
+from hipbuild.base.value_cache import ValueCache
 
 # -save-temps gives the intermediate files fixed names.
 _DRY_RUN_ARGUMENTS = ("-###", "-save-temps", os.devnull, "-o", "probe")
@@ -42,7 +42,7 @@ class CompilerFacts:
 
 
 def ask_compiler(
-    compiler: Path, language: str, environment: Mapping[str, str], memo: Memo | None
+    compiler: Path, language: str, environment: Mapping[str, str], value_cache: ValueCache | None
 ) -> CompilerFacts:
     """Ask a compiler what it would run to build a program.
 
@@ -51,7 +51,7 @@ def ask_compiler(
     command = (str(compiler), "-x", language, *_DRY_RUN_ARGUMENTS)
     output = process.run(command, cwd=Path("/"), env=environment).stderr
     commands = [_split_command(line) for line in output.splitlines() if re.match(r' ["/\w]', line)]
-    paths = _Paths(_standard_dirs(commands), memo)
+    paths = _Paths(_standard_dirs(commands), value_cache)
     described = [
         script_identity(compiler),
         [list(paths.describe_command(arguments)) for arguments in commands],
@@ -89,7 +89,7 @@ class _Paths:
     """Replaces the paths in a command with digests of their contents."""
 
     standard_dirs: tuple[str, ...]
-    memo: Memo | None
+    value_cache: ValueCache | None
 
     def describe_command(self, arguments: list[str]) -> Iterator[object]:
         for before, argument in zip(["", *arguments], arguments, strict=False):
@@ -119,4 +119,4 @@ class _Paths:
     def content_of(self, file: Path) -> str:
         if not _is_readable_file(file):
             return "missing"
-        return self.memo.sha256_of(file) if self.memo else files.sha256_of(file)
+        return self.value_cache.sha256_of(file) if self.value_cache else files.sha256_of(file)

@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from hipbuild.base import process
 from hipbuild.base.errors import MissingError
-from hipbuild.rocm.toolchain.layouts import core_of, holds_hip, newest_first
+from hipbuild.rocm.toolchain.layouts import contains_hip, core_of, newest_first
 
 _VARIABLES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
 _DEFAULT_LOCATIONS = ("opt/rocm", "opt/rocm/core", "opt/rocm/core-*", "opt/rocm-*", "usr")
@@ -32,7 +32,7 @@ def discover(scripts_dir: Path | None, system: Path = Path("/")) -> Iterator[Fou
     seen = set()
     for location in _locations(scripts_dir, system):
         root = core_of(location.root)
-        if holds_hip(root) and root.resolve() not in seen:
+        if contains_hip(root) and root.resolve() not in seen:
             seen.add(root.resolve())
             yield replace(location, root=root)
 
@@ -49,7 +49,9 @@ def _locations(scripts_dir: Path | None, system: Path) -> Iterator[FoundRocm]:
     if program := shutil.which("hipconfig") or shutil.which("hipcc"):
         # /usr/bin/hipcc may be a link into /opt/rocm.
         prefix = Path(program).parent.resolve().parent
-        yield FoundRocm(prefix if holds_hip(prefix) else Path(program).resolve().parents[1], "PATH")
+        yield FoundRocm(
+            prefix if contains_hip(prefix) else Path(program).resolve().parents[1], "PATH"
+        )
     if directory := os.environ.get("CONDA_PREFIX"):
         yield FoundRocm(Path(directory), "CONDA_PREFIX")
     for root in newest_first(system, _DEFAULT_LOCATIONS):

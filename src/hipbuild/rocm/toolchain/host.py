@@ -11,8 +11,8 @@ from pathlib import Path
 from hipbuild.base import process
 from hipbuild.base.errors import MissingError
 from hipbuild.base.files import sha256_of
-from hipbuild.base.memo import Memo
 from hipbuild.base.programs import program_identity
+from hipbuild.base.value_cache import ValueCache
 from hipbuild.rocm.toolchain.compiler_identity import CompilerFacts, ask_compiler
 
 _C_COMPILER_FOR = {"clang++": "clang", "g++": "gcc", "c++": "cc"}
@@ -65,7 +65,9 @@ def glibc_version() -> str:
 
 
 def find_host(
-    requested: str | None, variables: Mapping[str, str] | None = None, memo: Memo | None = None
+    requested: str | None,
+    variables: Mapping[str, str] | None = None,
+    value_cache: ValueCache | None = None,
 ) -> Host:
     """Find the requested compiler, or the default. `variables` are those passed to builds."""
     names = [requested] if requested else ["g++", "c++", "clang++"]
@@ -87,11 +89,11 @@ def find_host(
     path = os.environ.get("PATH", os.defpath)
     # If g++ is a symlink to ccache, ccache must only run the compiler and write nothing.
     environment = {**(variables or {}), "PATH": path, "LC_ALL": "C", "CCACHE_DISABLE": "1"}
-    facts = ask_compiler(cxx, "c++", environment, memo)
+    facts = ask_compiler(cxx, "c++", environment, value_cache)
     return Host(
         cxx=cxx,
         cc=cc_beside,
-        behaviour=_behaviour(facts, cc_beside, environment, memo),
+        behaviour=_behaviour(facts, cc_beside, environment, value_cache),
         links_pie=facts.links_pie,
         # GCC starts this line with the name that it was invoked as.
         compiler_version=version.stdout.splitlines()[0].removeprefix(cxx.name).strip(),
@@ -100,15 +102,20 @@ def find_host(
 
 
 def _behaviour(
-    cxx: CompilerFacts, cc: Path | None, environment: Mapping[str, str], memo: Memo | None
+    cxx: CompilerFacts,
+    cc: Path | None,
+    environment: Mapping[str, str],
+    value_cache: ValueCache | None,
 ) -> dict[str, str | None]:
     c_compiler = cc or shutil.which("cc")  # This is what make and CMake use if CC is not set.
-    c = ask_compiler(Path(c_compiler), "c", environment, memo) if c_compiler else None
+    c = ask_compiler(Path(c_compiler), "c", environment, value_cache) if c_compiler else None
     path = os.pathsep.join([*cxx.program_dirs, environment["PATH"]])
     return {
         "c++": cxx.identity,
         "c": c.identity if c else None,
-        **{name: program_identity(shutil.which(name, path=path), memo) for name in _BINUTILS},
+        **{
+            name: program_identity(shutil.which(name, path=path), value_cache) for name in _BINUTILS
+        },
     }
 
 

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from hipbuild.base import files, process
-from hipbuild.base.memo import Memo
 from hipbuild.base.records import digest_of
 from hipbuild.base.toml import parse_toml
+from hipbuild.base.value_cache import ValueCache
 from hipbuild.gpu.binaries.elf import read_linkage
 from hipbuild.rocm.toolchain.model import Toolchain
 
@@ -25,11 +25,15 @@ _ROCM_NAME = re.compile(
 )
 
 
-def identity_of(toolchain: Toolchain, components: Sequence[str], memo: Memo) -> dict[str, str]:
+def identity_of(
+    toolchain: Toolchain, components: Sequence[str], value_cache: ValueCache
+) -> dict[str, str]:
     """Return digests of the compiler, of the installation, and of each of `components`."""
 
     def digest(paths: Iterable[Path]) -> str:
-        return digest_of([memo.sha256_of(path) for path in paths if os.access(path, os.R_OK)])
+        return digest_of(
+            [value_cache.sha256_of(path) for path in paths if os.access(path, os.R_OK)]
+        )
 
     banner = process.run([toolchain.clang, "--version"]).stdout
     installed = sorted(_installed_names(toolchain))

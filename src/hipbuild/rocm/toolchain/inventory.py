@@ -11,8 +11,8 @@ from hipbuild.rocm.toolchain.candidate import Candidate, ExistingToolchain
 from hipbuild.rocm.toolchain.debian.install import DebianToolchain
 from hipbuild.rocm.toolchain.debian.pins import load_pins
 from hipbuild.rocm.toolchain.discover import FoundRocm, ask_sdk, discover
-from hipbuild.rocm.toolchain.layouts import core_of, holds_hip, read_toolchain
-from hipbuild.rocm.toolchain.managed import managed_at, managed_toolchains, names_release
+from hipbuild.rocm.toolchain.layouts import contains_hip, core_of, read_toolchain
+from hipbuild.rocm.toolchain.managed import managed_at, managed_toolchains, matches_release
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,7 @@ def candidates_for(
             hint="use an image with a ROCm compiler, such as rocm/dev-ubuntu-24.04:6.4.4-complete; "
             "or specify the ROCm directory in the image with --rocm",
         )
-    if matching := [c for c in everything if not requested or names_release(requested, c.rocm)]:
+    if matching := [c for c in everything if not requested or matches_release(requested, c.rocm)]:
         return matching
     raise MissingError(
         "no-fitting-toolchain",
@@ -80,7 +80,11 @@ def _entry_for(candidate: Candidate) -> ToolchainEntry:
         path=candidate.home,
         origin=candidate.origin,
         installed=installed,
-        components=[n for n in names if not (candidate.lacks([n]) or candidate.download_size([n]))],
+        components=[
+            n
+            for n in names
+            if not (candidate.unavailable_components([n]) or candidate.download_size([n]))
+        ],
         run_prefix=run_prefix,
     )
 
@@ -112,7 +116,7 @@ def _candidate_at(location: FoundRocm, settings: Settings) -> Candidate:
     if managed := managed_at(location.root.parent, settings):
         return managed
     toolchain = read_toolchain(location.root, rocm=location.rocm, ambient=location.ambient)
-    return ExistingToolchain(toolchain, location.found_by, location.root, settings.memo)
+    return ExistingToolchain(toolchain, location.found_by, location.root, settings.value_cache)
 
 
 def _at_path(path: Path, settings: Settings) -> Candidate:
@@ -126,5 +130,5 @@ def _at_path(path: Path, settings: Settings) -> Candidate:
         return managed
     program = path / "bin/rocm-sdk"
     sdk = ask_sdk(program) if program.is_file() else None
-    root = next(filter(holds_hip, (core_of(path), path / "usr")), path)
+    root = next(filter(contains_hip, (core_of(path), path / "usr")), path)
     return _candidate_at(sdk or FoundRocm(root, "--rocm"), settings)

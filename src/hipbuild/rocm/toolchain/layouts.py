@@ -27,7 +27,7 @@ _LIBRARY_DIRS = ("lib", "lib64", "lib/*-linux-gnu")
 _HIP_VERSION_FILES = ("share/hip/version", "bin/.hipVersion", "include/hip/hip_version.h")
 
 
-def holds_hip(root: Path) -> bool:
+def contains_hip(root: Path) -> bool:
     """Return whether `root` contains a HIP version file."""
     return any(os.access(root / name, os.R_OK) for name in _HIP_VERSION_FILES)
 
@@ -38,8 +38,10 @@ def core_of(root: Path) -> Path:
     AMD's newer packages install into /opt/rocm/core-X.Y. /opt/rocm then has symlinks into one of
     those directories, but no version file. An older ROCm may also be installed in /opt/rocm itself.
     """
-    for core in filter(holds_hip, newest_first(root, ["core", "core-*"])):
-        if not holds_hip(root) or (root / "include/hip").resolve().is_relative_to(core.resolve()):
+    for core in filter(contains_hip, newest_first(root, ["core", "core-*"])):
+        if not contains_hip(root) or (root / "include/hip").resolve().is_relative_to(
+            core.resolve()
+        ):
             return core.resolve()
     return root
 

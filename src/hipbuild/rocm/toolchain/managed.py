@@ -11,13 +11,13 @@ from hipbuild.base.errors import HipbuildError, InputError, MissingError, sugges
 from hipbuild.base.paths import absolute
 from hipbuild.base.records import write_record
 from hipbuild.base.settings.model import Settings
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.rocm.toolchain import pip_sdk, record
 from hipbuild.rocm.toolchain.candidate import Candidate
 from hipbuild.rocm.toolchain.debian.install import DebianToolchain
 
 
-def names_release(asked: str, release: Version | str) -> bool:
+def matches_release(asked: str, release: Version | str) -> bool:
     """Return whether the version `asked` matches `release`. For example, 7 and 7.2 match 7.2.4."""
     try:
         wanted, release = Version(asked), Version(str(release))
@@ -37,7 +37,9 @@ def managed_at(home: Path, settings: Settings) -> Candidate | None:
         case "debian":
             return DebianToolchain.open(home, settings, read_only=read_only)
         case "pip":
-            return pip_sdk.open_sdk(home, "shared" if read_only else "managed", settings.memo)
+            return pip_sdk.open_sdk(
+                home, "shared" if read_only else "managed", settings.value_cache
+            )
     return None
 
 
@@ -68,7 +70,7 @@ def install_toolchain(
 ) -> Path:
     """Install the pinned Debian build or AMD's pip SDK, and return its directory."""
     debian = DebianToolchain.default(settings)
-    if from_pip or (version and not names_release(version, debian.rocm)):
+    if from_pip or (version and not matches_release(version, debian.rocm)):
         return pip_sdk.install_sdk(settings, version, dry_run=dry_run)
     known = debian.pins.components
     if "all" in components:
@@ -118,7 +120,7 @@ def _remove(home: Path) -> None:
         if home.exists():  # The record lets a later install reuse this directory.
             write_record(home / record.FILE_NAME, record.ToolchainRecord(provider="removed"))
     if remaining:
-        names = listed([str(path.relative_to(home)) for path in remaining])
+        names = format_list([str(path.relative_to(home)) for path in remaining])
         events.warn(
             f"kept files in {home} that were not created by hipbuild, or were modified: {names}"
         )
@@ -128,4 +130,4 @@ def _matches(home: Path, asked: str) -> bool:
     if not record.has_own_record(home):
         return False
     is_same_directory = asked == home.name or absolute(asked, Path.cwd()) == home
-    return is_same_directory or names_release(asked, home.name.split("-")[1])
+    return is_same_directory or matches_release(asked, home.name.split("-")[1])

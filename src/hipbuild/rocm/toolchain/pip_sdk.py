@@ -7,14 +7,14 @@ from packaging.version import InvalidVersion, Version
 
 from hipbuild.base import events, process
 from hipbuild.base.errors import InputError, MissingError
-from hipbuild.base.memo import Memo
 from hipbuild.base.network.indexes import Indexes, find_indexes
 from hipbuild.base.network.uv import Uv
 from hipbuild.base.ownership import foreign_error
 from hipbuild.base.records import read_record, write_record
 from hipbuild.base.redaction import redact
-from hipbuild.base.settings.cache_folders import restrict_pip_sdks
+from hipbuild.base.settings.cache_directories import restrict_pip_sdks
 from hipbuild.base.settings.model import Settings
+from hipbuild.base.value_cache import ValueCache
 from hipbuild.gpu.targets.compatibility import members_of
 from hipbuild.gpu.targets.detection.choice import detect_targets
 from hipbuild.gpu.targets.parse import parse_targets
@@ -41,13 +41,13 @@ class _SdkRecord(record.ToolchainRecord, frozen=True, kw_only=True):
             Version(self.rocm)
 
 
-def open_sdk(home: Path, origin: str, memo: Memo) -> ExistingToolchain | None:
+def open_sdk(home: Path, origin: str, value_cache: ValueCache) -> ExistingToolchain | None:
     """Return the SDK in `home`, or None if its install was not finished."""
     sdk = read_record(home / record.FILE_NAME, _SdkRecord)
     if not (sdk.root and sdk.rocm):
         return None
     return ExistingToolchain(
-        read_toolchain(home / sdk.root, rocm=Version(sdk.rocm)), origin, home, memo
+        read_toolchain(home / sdk.root, rocm=Version(sdk.rocm)), origin, home, value_cache
     )
 
 
@@ -71,7 +71,7 @@ def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Pa
     with record.lock_for(home), settings.cache_in_use():
         record.check_is_free_or_managed(home)
         is_installed = record.provider_of(home) == "pip" and open_sdk(
-            home, "managed", settings.memo
+            home, "managed", settings.value_cache
         )
         installed_devices = (
             set(read_record(home / record.FILE_NAME, _SdkRecord).devices) if is_installed else set()
@@ -110,7 +110,7 @@ def _install(
     requirement = (
         f"rocm[{','.join(['devel', 'libraries', *devices])}]=={version}{'' if exact else '.*'}"
     )
-    with tree.noting(), events.task(f"installing {requirement}"):
+    with tree.recording_changes(), events.task(f"installing {requirement}"):
         python = uv.make_venv(home / "venv", Path(sys.executable))
         program = python.with_name("rocm-sdk")
         result = uv.run("pip", "install", "--python", python, requirement)

@@ -12,9 +12,9 @@ from hipbuild.base.files import in_use, locked
 from hipbuild.base.ownership import (
     OwnedTree,
     foreign_error,
-    is_cut_short,
     is_occupied,
     is_replaceable,
+    is_truncated,
 )
 from hipbuild.base.records import digest_of, encode_record, read_record, write_record
 
@@ -48,7 +48,7 @@ def has_own_record(home: Path) -> bool:
 
     def has_own_form(content: bytes) -> bool:
         blank = encode_record(ToolchainRecord(provider=""))
-        return b'"provider"' in content or is_cut_short(content, blank)
+        return b'"provider"' in content or is_truncated(content, blank)
 
     return (home / FILE_NAME).exists() and is_replaceable(home / FILE_NAME, has_own_form)
 

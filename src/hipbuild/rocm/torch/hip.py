@@ -61,17 +61,17 @@ def declared_torch_hip(project: Path) -> TorchHip | None:
         hip = torch_hip_of(package.version, package.source, f"the torch in {lock}")
         if hip and package.name == "torch":
             return hip
-    hips = (hip_in_label(url, evidence) for url, evidence in _torch_indexes(project))
+    hips = (hip_from_version_or_url(url, evidence) for url, evidence in _torch_indexes(project))
     return next(filter(None, hips), None)
 
 
 def torch_hip_of(version: str | None, source: str, evidence: str) -> TorchHip | None:
     """Return a torch's HIP version from its local version, or else from its source URL."""
-    hip = hip_in_label(f"{version} {source}", evidence)
+    hip = hip_from_version_or_url(f"{version} {source}", evidence)
     return replace(hip, release=version) if hip else None
 
 
-def hip_in_label(text: str, evidence: str) -> TorchHip | None:
+def hip_from_version_or_url(text: str, evidence: str) -> TorchHip | None:
     """Return the HIP version for the ROCm release in a local version or an index URL."""
     label = _ROCM_LABEL.search(unquote(text))
     if not label:

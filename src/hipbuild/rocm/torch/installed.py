@@ -16,7 +16,7 @@ class Torch:
     version: str
     hip: tuple[int, int] | None
     """The HIP version that torch was built with, or None if it is not a ROCm build."""
-    folder: Path
+    directory: Path
 
     @classmethod
     def read(cls, package: Path) -> "Torch | None":
@@ -30,32 +30,32 @@ class Torch:
         return cls(
             version=values.get("__version__", "of unknown version"),
             hip=(int(hip[1]), int(hip[2])) if hip else None,
-            folder=package,
+            directory=package,
         )
 
     @property
-    def library_folder(self) -> Path:
+    def library_dir(self) -> Path:
         """The directory of torch's shared libraries."""
-        return self.folder / "lib"
+        return self.directory / "lib"
 
     @property
     def sdk_packages(self) -> list[Path]:
         """AMD's ROCm SDK packages that are installed next to torch."""
-        return sorted(self.folder.parent.glob("_rocm_sdk_*"))
+        return sorted(self.directory.parent.glob("_rocm_sdk_*"))
 
     @property
-    def rocm_folders(self) -> tuple[Path, ...]:
+    def rocm_dirs(self) -> tuple[Path, ...]:
         """The directories that may contain torch's ROCm: in torch, or in AMD's SDK packages."""
         patterns = ("lib", "lib/rocm_sysdeps/lib", "lib/host-math/lib")
         in_sdk = (
             path for top in self.sdk_packages for pattern in patterns for path in top.glob(pattern)
         )
-        return (self.library_folder, *in_sdk)
+        return (self.library_dir, *in_sdk)
 
     @property
     def packed_processors(self) -> set[str]:
         """The processors whose device packages are installed, if this torch uses such packages."""
-        names = (path.stem for path in self.folder.glob(".kpack/torch_*.kpack"))
+        names = (path.stem for path in self.directory.glob(".kpack/torch_*.kpack"))
         return {name.removeprefix("torch_").partition(":")[0] for name in names}
 
     @property

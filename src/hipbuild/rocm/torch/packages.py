@@ -16,7 +16,7 @@ from hipbuild.gpu.targets.target import Target
 
 _IS_TORCH = re.compile(r"\s*torch(?![\w.-])", re.IGNORECASE)
 
-EMPTY_LABEL = "+empty"
+EMPTY_LOCAL_VERSION = "+empty"
 """The local version of an empty `triton` package, which keeps PyPI's from being installed."""
 
 Family = Literal["own", "companions", "foundations", "cuda"]
@@ -54,7 +54,7 @@ def family_pattern(name: str) -> str | None:
     return re.sub("x$", ".", family[1]) if family else None
 
 
-def names_rocm(text: str) -> bool:
+def mentions_rocm(text: str) -> bool:
     """Return whether a version or a URL belongs to a ROCm build of torch."""
     return bool(re.search(r"(?i)rocm|(amd|radeon)\.com", text))
 
@@ -121,7 +121,7 @@ def accepts_torch(requirement: Requirement, version: str) -> bool:
 def clashing_tritons(versions: Mapping[str, str]) -> list[str]:
     """Return the Triton packages, if there are several that would install the same files."""
     tritons = [name for name in among(versions, "own") if "triton" in name]
-    with_files = [name for name in tritons if not versions[name].endswith(EMPTY_LABEL)]
+    with_files = [name for name in tritons if not versions[name].endswith(EMPTY_LOCAL_VERSION)]
     return with_files if len(with_files) > 1 else []
 
 

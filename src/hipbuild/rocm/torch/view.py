@@ -7,8 +7,8 @@ from urllib.parse import unquote_to_bytes
 
 import msgspec
 
-from hipbuild.base.memo import Memo
-from hipbuild.base.programs import times_of_folders
+from hipbuild.base.programs import directory_mtimes
+from hipbuild.base.value_cache import ValueCache
 
 
 class TorchView(msgspec.Struct, frozen=True):
@@ -20,17 +20,19 @@ class TorchView(msgspec.Struct, frozen=True):
     """Their modules and metadata, URL-quoted because a path may not be valid in JSON."""
 
 
-def view_of_torch(path: Sequence[str], python: tuple[int, int], memo: Memo) -> TorchView:
+def view_of_torch(
+    path: Sequence[str], python: tuple[int, int], value_cache: ValueCache
+) -> TorchView:
     """Find torch's requirements on the `path` of a Python of that version."""
     # Installing or removing a package changes the modification time of site-packages.
-    key = ("torch", python, times_of_folders(path))
-    if cached := memo.get(*key):
+    key = ("torch", python, directory_mtimes(path))
+    if cached := value_cache.get(*key):
         return msgspec.json.decode(cached, type=TorchView)
     from hipbuild.rocm.torch.dependencies import find_dependencies
 
     versions, paths = find_dependencies(path, "{}.{}".format(*python))
     view = TorchView(versions, tuple(paths))
-    memo.put(*key, answer=msgspec.json.encode(view).decode())
+    value_cache.put(*key, value=msgspec.json.encode(view).decode())
     return view
 
 

@@ -14,11 +14,11 @@ from hipbuild.base import events, files, process
 from hipbuild.base.errors import InputError
 from hipbuild.base.paths import absolute
 from hipbuild.base.settings.model import Settings
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.builder.steps.failed import FailedBuild, failed_builds
 from hipbuild.builder.steps.isolation import isolating
 from hipbuild.gpu.targets.parse import parse_targets
-from hipbuild.gpu.targets.target import names_of
+from hipbuild.gpu.targets.target import format_targets
 from hipbuild.recipe.lookup import built_in_dir, is_recipe_path, load_recipe, split_version
 
 # The interactive shell needs these, although the build did not have them.
@@ -46,10 +46,10 @@ def find_failed_build(requested: str, settings: Settings) -> FailedBuild:
         if not targets or set(map(str, targets)) & set(build.record.targets)
     ]
     if not matching:
-        for_targets = f" for {names_of(targets)}" if targets else ""
+        for_targets = f" for {format_targets(targets)}" if targets else ""
         hint = "run the build first; its directory is kept only if a patch, a step or a check fails"
         if builds:
-            hint += f"; or specify one of {listed(build.workspace.name for build in builds)}"
+            hint += f"; or specify one of {format_list(build.workspace.name for build in builds)}"
         message = f"the cache has no failed build of {requested}{for_targets}"
         raise InputError("no-failed-build", message, hint=hint)
     _announce(matching[0], _builds_named(matching[0].record.recipe, builds))
@@ -115,8 +115,8 @@ def save_patch(build: FailedBuild, path: Path) -> list[str]:
     edits = build.edits()
     if edits.git_error:
         raise edits.git_error
-    if edits.left_out:
-        names = listed(from_project(edits.left_out))
+    if edits.not_in_patch:
+        names = format_list(from_project(edits.not_in_patch))
         events.warn(f"skipped files that are generated or not part of the source: {names}")
     if not edits.patch:
         raise InputError(

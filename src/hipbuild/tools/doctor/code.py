@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from hipbuild.gpu.binaries.binary import Binary
-from hipbuild.gpu.binaries.fit import fit_of_all
+from hipbuild.gpu.binaries.gpu_support import fit_of_all
 from hipbuild.gpu.targets.compatibility import sibling_of
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.tools.doctor.environment import Environment
 from hipbuild.tools.doctor.finding import Finding
 from hipbuild.tools.doctor.variables import show_only_command
@@ -28,19 +28,19 @@ def code_finding(
     if error := first_read_error(binaries):
         return Finding(name, "failed", error, reinstall)
     if not selected:
-        built_for = names_of(target for binary in binaries for target in binary.targets)
+        built_for = format_targets(target for binary in binaries for target in binary.targets)
         detail = f"{subject} has code for {built_for}; specify a GPU with --arch to check it"
         return Finding(name, "not-run", detail)
-    fit = fit_of_all(binaries, selected[0].needed)
+    fit = fit_of_all(binaries, selected[0].build_target)
     if fit.runs == "unknown":
         return Finding(name, "not-run", f"{subject}: {fit.reason}")
-    supported = [device for device in selected if has_code_for(device.needed)]
+    supported = [device for device in selected if has_code_for(device.build_target)]
     unsupported = [device for device in selected if device not in supported]
     if not unsupported:
-        gpus = names_of(device.needed for device in selected)
+        gpus = format_targets(device.build_target for device in selected)
         return Finding(name, "passed", f"{subject} has code for {gpus}")
-    gpus = names_of(device.needed for device in unsupported)
-    reason = fit_of_all(binaries, unsupported[0].needed).reason
+    gpus = format_targets(device.build_target for device in unsupported)
+    reason = fit_of_all(binaries, unsupported[0].build_target).reason
     detail = f"{subject} is missing code for {gpus}: {reason}"
     if supported and all(d.is_integrated and d in environment.devices for d in unsupported):
         return Finding(name, "warning", detail, show_only_command(supported, environment.devices))
@@ -49,7 +49,9 @@ def code_finding(
 
 def first_read_error(binaries: Sequence[Binary]) -> str | None:
     """Return an error message for the first binary that could not be read, or None."""
-    return next((f"{b.name} cannot be read: {b.fault}" for b in binaries if b.fault), None)
+    return next(
+        (f"{b.name} cannot be read: {b.read_error}" for b in binaries if b.read_error), None
+    )
 
 
 def _override_fix(environment: Environment, has_code_for: Callable[[Target], bool]) -> str | None:

@@ -20,7 +20,12 @@ from hipbuild.rocm.runtime.choice import choose_environment, runtimes_for
 from hipbuild.rocm.runtime.model import Runtime, RuntimeEnvironment
 from hipbuild.rocm.toolchain.inventory import candidates_for
 from hipbuild.rocm.torch.installed import Torch
-from hipbuild.rocm.torch.packages import device_extra, multi_arch_index, names_rocm, pytorch_index
+from hipbuild.rocm.torch.packages import (
+    device_extra,
+    mentions_rocm,
+    multi_arch_index,
+    pytorch_index,
+)
 from hipbuild.tools.doctor.finding import shell_command
 from hipbuild.tools.doctor.installed import InstalledPackage, packages_on
 from hipbuild.tools.use.uv.commands import sync_command
@@ -77,7 +82,7 @@ class Environment:
     def locked_for_rocm(self) -> list[LockedPackage]:
         """The locked packages, except those in the extra or group of another GPU backend."""
         place = self.project.place if self.project else Place()
-        return self.uv.installed_by(place.flag) if place.is_optional else self.locked
+        return self.uv.installed_by(place.flags) if place.is_optional else self.locked
 
     @cached_property
     def _runtimes(self) -> list[Runtime]:
@@ -101,14 +106,20 @@ class Environment:
     @property
     def _own_torch_index(self) -> str | None:
         urls = map(self.project.location_of, self.project.torch_sources) if self.project else ()
-        return next((redact(url) for url in urls if names_rocm(url)), None)
+        return next((redact(url) for url in urls if mentions_rocm(url)), None)
 
     @property
     def sync(self) -> str:
         """The `uv sync` command that installs the project's ROCm packages for the selected GPU."""
         groups = self.project.target_groups if self.project else []
-        target = next((device.needed for device in self.selected if device.needed in groups), None)
-        return sync_command(self.project, target, is_there=True) if self.project else "uv sync"
+        target = next(
+            (device.build_target for device in self.selected if device.build_target in groups), None
+        )
+        return (
+            sync_command(self.project, target, in_project_directory=True)
+            if self.project
+            else "uv sync"
+        )
 
     def install_device_packages_command(self, torch: Torch, gpus: Sequence[Target]) -> str:
         """Return a command that installs AMD's device packages for the installed torch."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from hipbuild.base.settings.model import Settings
 from hipbuild.gpu.targets.detection.choice import find_devices, site_target
 from hipbuild.gpu.targets.detection.device import Device
-from hipbuild.gpu.targets.detection.variables import overridden
+from hipbuild.gpu.targets.detection.variables import apply_override
 from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.gpu.targets.target import Target
 from hipbuild.tools.doctor.environment import Environment
@@ -36,7 +36,7 @@ def examine(settings: Settings, project: Path | None) -> Diagnosis:
     """Examine the machine and, if a `project` is given, its Python environment."""
     devices = find_devices()
     selected = _select_devices(parse_targets(settings.arch), devices)
-    targets = tuple(dict.fromkeys(device.needed for device in selected))
+    targets = tuple(dict.fromkeys(device.build_target for device in selected))
     environment = Environment(project, settings, selected, devices) if project else None
     toolchains, toolchain_findings = examine_toolchains(settings, targets)
     findings = [
@@ -56,7 +56,7 @@ def _select_devices(requested: Sequence[Target], devices: Sequence[Device]) -> l
         return [device for device in devices if device.is_visible] or list(devices)
     targets = requested or filter(None, [site_target()])
     # Overrides apply to remote GPUs too, because a batch job inherits the environment variables.
-    return [overridden(Device(physical=target, source="--arch")) for target in targets]
+    return [apply_override(Device(physical=target, source="--arch")) for target in targets]
 
 
 def _environment_findings(environment: Environment) -> Iterator[Finding]:

@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from hipbuild.base import events
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.checks.artifact import OpenArtifact
-from hipbuild.checks.by_name import with_recipe_of_its_name
 from hipbuild.checks.loading.context import Loading
-from hipbuild.checks.loading.floors import check_host, check_rocm
+from hipbuild.checks.loading.requirements import check_host, check_rocm
 from hipbuild.checks.loading.torch import check_torch
 from hipbuild.checks.loading.user_runtime import UserRuntime, check_code_format
 from hipbuild.checks.machine import Machine, connect
+from hipbuild.checks.matching_recipe import with_matching_recipe
 from hipbuild.checks.options import CheckOptions
 from hipbuild.checks.result import failures
-from hipbuild.gpu.binaries.fit import fit_of_all, only_for_windows
+from hipbuild.gpu.binaries.gpu_support import fit_of_all, only_for_windows
 from hipbuild.gpu.binaries.needs import Needs, needs_of
 from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.lookup import recipe_named
@@ -67,8 +67,10 @@ def _findings_for(
         artifact,
         environment.runtime_for(artifact.needs),
         machine,
-        replace(options, memo=replace(options.memo, read_only=True)),  # doctor writes nothing.
-        asked=[device.needed for device in environment.selected],
+        replace(
+            options, value_cache=replace(options.value_cache, read_only=True)
+        ),  # doctor writes nothing.
+        requested_gpus=[device.build_target for device in environment.selected],
     )
     torch_check = check_torch(loading) if has_rocm_torch else None
     checks = filter(None, (torch_check, *(check(loading) for check in _CHECKS)))
@@ -80,7 +82,7 @@ def _findings_for(
         yield _import_order_warning(package, artifact, environment)
 
     def has_code_for(gpu: Target) -> bool:
-        return not fit_of_all(artifact.in_use, gpu).lacks_code
+        return not fit_of_all(artifact.in_use, gpu).is_missing_code
 
     matches_torch = torch_check is not None and torch_check.status == "passed"
     subject = f"{package} is compatible with torch and" if matches_torch else str(package)
@@ -114,7 +116,7 @@ def _explain_missing_code(
     if not has_rocm_torch:
         return None
     if foreign := needs_of(artifact.binaries).of("other-gpus"):
-        return f"{package} is built for non-AMD GPUs: it requires {listed(foreign)}"
+        return f"{package} is built for non-AMD GPUs: it requires {format_list(foreign)}"
     if among([package.name], "companions") and "+cpu" in str(package):
         return f"{package} is built for CPU-only torch"
     return None
@@ -124,8 +126,8 @@ def _select_libraries(artifact: OpenArtifact, environment: Environment) -> OpenA
     """Return the artifact without the libraries that it ships for other HIP versions."""
     torch = environment.python.torch
     runtime = environment.runtime_for(Needs()).loads_under
-    artifact = with_recipe_of_its_name(artifact, torch, environment.settings.recipe_dirs)
-    if artifact.passed_over:
+    artifact = with_matching_recipe(artifact, torch, environment.settings.recipe_dirs)
+    if artifact.unselected:
         return artifact
     if torch and torch.hip:
         return artifact.for_hip(*torch.hip)
@@ -141,13 +143,15 @@ def _reinstall_command(package: InstalledPackage, environment: Environment) -> s
     In order of preference: reinstall torch (for packages such as torchvision), sync the project's
     dependency group for the GPU, build with hipbuild, or build from source with pip.
     """
-    targets = [str(target) for target in dict.fromkeys(d.needed for d in environment.selected)]
+    targets = [
+        str(target) for target in dict.fromkeys(d.build_target for d in environment.selected)
+    ]
     if among([package.name], "companions"):
         return environment.install_rocm_torch_command()
     project = environment.project
     sources = project.all_sources(package.name) if project else []
     groups = {source.get("group") for source in sources}
-    if any(device.needed.folder_name in groups for device in environment.selected):
+    if any(device.build_target.directory_name in groups for device in environment.selected):
         return environment.in_project(environment.sync)
     if file := recipe_named(package.name, environment.settings.recipe_dirs):
         return _build_command(file.recipe.name, package, targets, environment)

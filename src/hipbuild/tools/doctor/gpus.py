@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipbuild.base.wording import counted, listed
+from hipbuild.base.wording import format_list, pluralize
 from hipbuild.gpu.targets.catalog import describe
 from hipbuild.gpu.targets.detection.choice import site_target
 from hipbuild.gpu.targets.detection.device import Device
@@ -59,7 +59,7 @@ def gpu_findings(devices: Sequence[Device]) -> Iterator[Finding]:
     has_render_node = any(device.render_minor is not None for device in devices)
     hidden = hidden_nodes()
     if hidden and not has_render_node:
-        detail = f"found {counted(hidden, 'GPU')}, but this job or container has access to none"
+        detail = f"found {pluralize(hidden, 'GPU')}, but this job or container has access to none"
         fix = (
             _new_container_command() if _is_in_container() else "srun --gres=gpu:1 hipbuild doctor"
         )
@@ -133,12 +133,12 @@ def _access(devices: Sequence[Device]) -> Finding:
     names = ["/dev/kfd", *(f"/dev/dri/renderD{minor}" for minor in minors)]
     if missing := [name for name in names if not system_path(name).exists()]:
         fix = _new_container_command() if _is_in_container() else "sudo udevadm trigger"
-        return Finding("access", "failed", f"device not found: {listed(missing)}", fix)
+        return Finding("access", "failed", f"device not found: {format_list(missing)}", fix)
     denied = [name for name in names if not os.access(system_path(name), os.R_OK | os.W_OK)]
     if not denied:
-        return Finding("access", "passed", f"you have access to {listed(names)}")
+        return Finding("access", "passed", f"you have access to {format_list(names)}")
     fix = _permission_fix(list(map(system_path, denied)))
-    return Finding("access", "failed", f"permission denied for {listed(denied)}", fix)
+    return Finding("access", "failed", f"permission denied for {format_list(denied)}", fix)
 
 
 def _permission_fix(paths: Sequence[Path]) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from hipbuild.base import files
 from hipbuild.base.errors import MissingError
 from hipbuild.base.settings.model import Settings
-from hipbuild.base.wording import size_text
+from hipbuild.base.wording import format_size
 from hipbuild.builder.steps.isolation import isolation_limit
 from hipbuild.rocm.toolchain.host import find_host
 from hipbuild.tools.doctor.finding import Finding
@@ -47,7 +47,7 @@ def _disk_space(setting: str, directory: Path) -> Finding:
     if not files.is_writable(nearest):
         return Finding(setting, "warning", f"{nearest} is not writable", fix)
     free = shutil.disk_usage(nearest).free
-    detail = f"{directory} has {size_text(free)} free"
+    detail = f"{directory} has {format_size(free)} free"
     if free < _MIN_FREE_BYTES:
         return Finding(setting, "warning", detail, fix)
     return Finding(setting, "passed", detail)

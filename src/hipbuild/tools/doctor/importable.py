@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.checks.loading.context import Loading
-from hipbuild.checks.loading.libraries import ask_loader
+from hipbuild.checks.loading.libraries import trace_libraries
 from hipbuild.rocm.runtime.find import linked_runtime
 from hipbuild.tools.doctor.finding import Finding, shell_command
 
@@ -19,11 +19,11 @@ def import_finding(name: str, package: str, loading: Loading, rebuild: str) -> F
     runtime = environment.rocm or linked_runtime(environment.python.torch)
     if wheel and any(requirement.name == "rocm" for requirement in wheel.requirements):
         runtime = environment.loads_under  # Such a package loads AMD's ROCm wheels by itself.
-    found = ask_loader(replace(loading, environment=replace(environment, loads_under=runtime)))
-    problems = list(dict.fromkeys(found.absent or found.own or found.below)) if found else []
+    found = trace_libraries(replace(loading, environment=replace(environment, loads_under=runtime)))
+    problems = list(dict.fromkeys(found.absent or found.own or found.indirect)) if found else []
     if not problems:
         return None
-    detail = f"{package} cannot be imported: {listed(problems, '; ')}"
+    detail = f"{package} cannot be imported: {format_list(problems, '; ')}"
     needed = loading.artifact.needs.of("rocm")
     if not runtime and any(library in detail for library in needed):
         command = shell_command("hipbuild", "run", "--", environment.python.executable)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from hipbuild.base.errors import HipbuildError, InputError
-from hipbuild.base.wording import counted
+from hipbuild.base.wording import pluralize
 from hipbuild.tools.doctor.environment import Environment
 from hipbuild.tools.doctor.finding import Finding, shell_command
 from hipbuild.tools.use.pins import Pin
-from hipbuild.tools.use.recalls import check_pins, is_own, pins_of, project_files
+from hipbuild.tools.use.recalls import check_pins, is_built_by_hipbuild, pins_of, project_files
 
 _NAME = "recall"
 
@@ -24,7 +24,7 @@ def recall_findings(environment: Environment) -> Iterator[Finding]:
     try:
         builds = check_pins(pins, files, environment.settings)
     except HipbuildError as error:
-        if any(map(is_own, pins)):
+        if any(map(is_built_by_hipbuild, pins)):
             yield Finding(_NAME, "not-run", error.message)
         return
     recalled = [build for build in builds if build.is_recalled]
@@ -38,4 +38,6 @@ def recall_findings(environment: Environment) -> Iterator[Finding]:
             )
         yield Finding(_NAME, "failed", str(build), fix)
     if builds and not recalled:
-        yield Finding(_NAME, "passed", f"checked {counted(len(builds), 'build')}; none is recalled")
+        yield Finding(
+            _NAME, "passed", f"checked {pluralize(len(builds), 'build')}; none is recalled"
+        )

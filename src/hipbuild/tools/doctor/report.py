@@ -12,14 +12,14 @@ from hipbuild.base import files
 from hipbuild.base.errors import HipbuildError, InputError
 from hipbuild.base.redaction import looks_secret
 from hipbuild.base.settings.model import Settings
-from hipbuild.base.wording import size_text
+from hipbuild.base.wording import format_size
 from hipbuild.gpu.targets.detection.sysfs import system_path
 from hipbuild.tools.doctor.anonymous import Anonymizer
 from hipbuild.tools.doctor.environment import Environment
 from hipbuild.tools.doctor.examine import Diagnosis
 from hipbuild.version import __version__
 from hipbuild.wheelhouse.reader import overview
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 _ROCM_VARIABLE = re.compile(
     r"(HSA|HIP|ROCR|ROCM|ROCBLAS|AMD|AMDGPU|GPU|[NR]CCL|PYTORCH|HIPBUILD)_\w+"
@@ -69,7 +69,7 @@ def check_can_write(destination: Path) -> None:
 def _write_new(text: str, destination: Path) -> Path:
     path = _unused_path_in(destination) if destination.is_dir() else destination
     content = text.encode(errors="backslashreplace")
-    with files.draft_of(path) as temporary:
+    with files.temporary_path_for(path) as temporary:
         temporary.write_bytes(content)
         files.move_unless_present(temporary, path)
     if files.content_of(path) != content:  # Another process created the file first.
@@ -94,7 +94,7 @@ def _machine() -> Iterator[str]:
             yield f"CPU: {model[1]}"
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     yield f"usable CPUs: {len(os.sched_getaffinity(0))}"
-    yield f"memory: {size_text(memory)}"
+    yield f"memory: {format_size(memory)}"
     yield f"hipbuild's Python: {platform.python_version()}"
 
 
@@ -124,7 +124,7 @@ def _python(environment: Environment) -> Iterator[str]:
 def _checks(settings: Settings) -> Iterator[str]:
     """Yield the stored check results of the builds in the wheelhouse. No check is run."""
     try:
-        builds = list(overview(WheelhouseFolder.open(settings.wheelhouse), (), ()))
+        builds = list(overview(LocalWheelhouse.open(settings.wheelhouse), (), ()))
     except (HipbuildError, OSError) as error:
         yield f"failed to read the wheelhouse: {error}"
         return

@@ -9,15 +9,15 @@ from pathlib import Path
 from hipbuild.base import process
 from hipbuild.base.errors import HipbuildError, InputError, MissingError
 from hipbuild.base.settings.model import Settings
-from hipbuild.base.wording import listed, size_text
+from hipbuild.base.wording import format_list, format_size
 from hipbuild.builder.plan.variables import passed_variables
 from hipbuild.gpu.targets.catalog import known_processors
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.rocm.interpreter import find_interpreter
 from hipbuild.rocm.toolchain.candidate import Candidate
 from hipbuild.rocm.toolchain.host import find_host
 from hipbuild.rocm.toolchain.inventory import candidates_for
-from hipbuild.rocm.toolchain.trial import try_kernel
+from hipbuild.rocm.toolchain.self_test import run_self_test
 from hipbuild.tools.doctor.finding import Finding
 
 # The test kernel's target if none is requested. Every ROCm release supports it.
@@ -59,7 +59,7 @@ def _examine(
         str(candidate.rocm), str(candidate.hip), candidate.home, candidate.origin
     )
     if candidate.state == "absent":
-        size = size_text(candidate.download_size(()))
+        size = format_size(candidate.download_size(()))
         detail = f"{candidate} is not installed; the first build will download it ({size})"
         return report, Finding("toolchain", "not-run", detail)
     test_targets = sorted({Target(target.processor) for target in targets}) or [_DEFAULT_TARGET]
@@ -68,15 +68,15 @@ def _examine(
         report = replace(report, targets=_supported_targets(toolchain.clang))
         variables = passed_variables(settings)
         # Bypass the cache, because the machine may have changed since the test last passed.
-        try_kernel(toolchain, find_host(settings.host_compiler), test_targets, variables, None)
+        run_self_test(toolchain, find_host(settings.host_compiler), test_targets, variables, None)
     except InputError:
         raise  # The user requested an invalid target.
     except HipbuildError as error:
         detail = f"{error.message}; {error.hint}"
         return report, Finding("toolchain", "failed", detail, _fix_for(candidate, settings))
-    detail = f"{candidate} builds for {names_of(test_targets)} and supports all known targets"
+    detail = f"{candidate} builds for {format_targets(test_targets)} and supports all known targets"
     if unsupported := [name for name in known_processors() if name not in report.targets]:
-        detail += f" except {listed(unsupported)}"
+        detail += f" except {format_list(unsupported)}"
     return report, Finding("toolchain", "passed", detail)
 
 

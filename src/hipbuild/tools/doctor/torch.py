@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hipbuild.base import events
-from hipbuild.base.wording import listed
-from hipbuild.gpu.binaries.fit import fit_of_all
+from hipbuild.base.wording import format_list
+from hipbuild.gpu.binaries.gpu_support import fit_of_all
 from hipbuild.gpu.binaries.needs import Needs, belongs_to
-from hipbuild.gpu.targets.target import Target, names_of
-from hipbuild.rocm.runtime.rocblas import ROCBLAS, rocblas_processors, unserved
+from hipbuild.gpu.targets.target import Target, format_targets
+from hipbuild.rocm.runtime.rocblas import ROCBLAS, rocblas_processors, unsupported_targets
 from hipbuild.rocm.torch.installed import Torch
 from hipbuild.rocm.torch.packages import among, clashing_tritons, cuda_builds, is_rocm_build
 from hipbuild.tools.doctor.code import code_finding
@@ -30,7 +30,9 @@ def torch_findings(environment: Environment) -> Iterator[Finding]:
     own = among((package.name for package in environment.packages), "own")
     versions = {p.name: p.distribution.version for p in environment.packages if p.name in own}
     if tritons := clashing_tritons(versions):
-        detail = f"{listed(tritons, ' and ')} are both installed and overwrite each other's files"
+        detail = (
+            f"{format_list(tritons, ' and ')} are both installed and overwrite each other's files"
+        )
         fix = environment.install_rocm_torch_command(reinstall=True)
         yield Finding("triton", "failed", detail, fix)
     if torch and torch.hip:
@@ -39,7 +41,7 @@ def torch_findings(environment: Environment) -> Iterator[Finding]:
         if cuda := cuda_builds(environment.locked_for_rocm, None):
             tree = shell_command("uv", "tree", "--invert", "--package", cuda[0].name)
             fix = environment.in_project(tree)
-            detail = f"uv.lock contains CUDA packages: {listed(cuda)}"
+            detail = f"uv.lock contains CUDA packages: {format_list(cuda)}"
             yield Finding("cuda-builds", "warning", detail, fix)
 
 
@@ -76,9 +78,9 @@ def _origin_finding(environment: Environment, torch: Torch | None) -> Finding | 
 def _unlocked_finding(environment: Environment, torch: Torch) -> Finding:
     """Check a torch that is installed but is not in uv.lock."""
     assert environment.project
-    is_in_venv = torch.folder.is_relative_to(environment.uv.venv)
+    is_in_venv = torch.directory.is_relative_to(environment.uv.venv)
     if is_in_venv and _uses_site_torch(environment):
-        detail = f"{torch.folder} shadows the torch from the environment module"
+        detail = f"{torch.directory} shadows the torch from the environment module"
         return Finding("torch-origin", "failed", detail, environment.in_project(environment.sync))
     if is_in_venv:
         detail = (
@@ -87,8 +89,10 @@ def _unlocked_finding(environment: Environment, torch: Torch) -> Finding:
         )
         return Finding("torch-origin", "warning", detail, _restore_command(environment, torch))
     if "torch" in environment.project.excluded:
-        return Finding("torch-origin", "passed", f"using the site's torch in {torch.folder.parent}")
-    detail = f"torch comes from {torch.folder.parent}, but `uv add` may install a different one"
+        return Finding(
+            "torch-origin", "passed", f"using the site's torch in {torch.directory.parent}"
+        )
+    detail = f"torch comes from {torch.directory.parent}, but `uv add` may install a different one"
     return Finding("torch-origin", "warning", detail, environment.in_project(*_USE_SITE_TORCH))
 
 
@@ -117,10 +121,10 @@ def _versions_match(locked: str, installed: str) -> bool:
 
 def _device_code_finding(environment: Environment, torch: Torch) -> Finding:
     # Check only torch's own libraries. Some bundled ROCm libraries support fewer GPUs.
-    libraries = sorted(torch.library_folder.glob("*.so"))
+    libraries = sorted(torch.library_dir.glob("*.so"))
     own = [path for path in libraries if belongs_to("torch", path.name)]
     with events.task("reading torch's device code"):
-        binaries = list(binaries_among(own, torch.folder))
+        binaries = list(binaries_among(own, torch.directory))
     if environment.selected and any(binary.has_external_code for binary in binaries):
         return _device_packages_finding(environment, torch)
 
@@ -136,10 +140,10 @@ def _device_packages_finding(environment: Environment, torch: Torch) -> Finding:
     """Check a torch that ships its device code in a separate package for each GPU."""
     gpus = _gpus_in_use(environment)
     if missing := [gpu for gpu in gpus if gpu.processor not in torch.packed_processors]:
-        detail = f"torch's device package for {names_of(missing)} is not installed"
+        detail = f"torch's device package for {format_targets(missing)} is not installed"
         fix = environment.install_device_packages_command(torch, missing)
         return Finding("torch-code", "failed", detail, fix)
-    detail = f"torch's device package for {names_of(gpus)} is installed"
+    detail = f"torch's device package for {format_targets(gpus)} is installed"
     return Finding("torch-code", "passed", detail)
 
 
@@ -151,8 +155,8 @@ def _rocblas_findings(environment: Environment, torch: Torch) -> Iterator[Findin
     if not (runtime and library):
         return
     is_split = any(library.is_relative_to(package) for package in torch.sdk_packages)
-    unsupported = dict(unserved(runtime, gpus))
-    if not rocblas_processors(runtime) and (is_split or library.is_relative_to(torch.folder)):
+    unsupported = dict(unsupported_targets(runtime, gpus))
+    if not rocblas_processors(runtime) and (is_split or library.is_relative_to(torch.directory)):
         unsupported = dict.fromkeys(gpus)
     for gpu, sibling in unsupported.items():
         if is_split and (torch.packed_processors or not rocblas_processors(runtime)):
@@ -167,4 +171,4 @@ def _rocblas_findings(environment: Environment, torch: Torch) -> Iterator[Findin
 def _gpus_in_use(environment: Environment) -> list[Target]:
     """Return the targets of the selected GPUs. Integrated GPUs count only if there is no other."""
     discrete = [device for device in environment.selected if not device.is_integrated]
-    return list(dict.fromkeys(device.needed for device in discrete or environment.selected))
+    return list(dict.fromkeys(device.build_target for device in discrete or environment.selected))

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from hipbuild.gpu.targets.compatibility import OVERRIDE_VARIABLE, Sibling
 from hipbuild.gpu.targets.detection.device import Device
-from hipbuild.gpu.targets.detection.variables import target_in, visibility_in_force
-from hipbuild.gpu.targets.target import names_of
+from hipbuild.gpu.targets.detection.variables import active_visibility_variables, parse_override
+from hipbuild.gpu.targets.target import format_targets
 from hipbuild.tools.doctor.finding import Finding, shell_command
 
 
@@ -37,14 +37,16 @@ def _override_finding(name: str, devices: Sequence[Device]) -> Finding:
     """Check one override variable. If it breaks only some GPUs, the fix keeps it for the rest."""
     setting = f"{name}={os.environ[name]}"
     unset = shell_command("unset", name)
-    target = target_in(os.environ[name])
+    target = parse_override(os.environ[name])
     if not target:
         detail = f"{setting} is not a version such as 10.3.0, so the ROCm runtime will not start"
         return Finding("override", "failed", detail, unset)
     affected = [device for device in devices if device.override == name]
-    compatible = [device for device in affected if not device.is_misled]
+    compatible = [device for device in affected if not device.has_incompatible_override]
     if affected != compatible:
-        incompatible = names_of(device.physical for device in affected if device.is_misled)
+        incompatible = format_targets(
+            device.physical for device in affected if device.has_incompatible_override
+        )
         per_gpu_overrides = (
             f"; export {OVERRIDE_VARIABLE}_{device.node}={Sibling(target).version}"
             for device in compatible
@@ -53,7 +55,7 @@ def _override_finding(name: str, devices: Sequence[Device]) -> Finding:
         detail = f"{setting} makes {incompatible} load {target} code, which it cannot run"
         return Finding("override", "failed", detail, unset + "".join(per_gpu_overrides))
     if compatible:
-        physical = names_of(device.physical for device in compatible)
+        physical = format_targets(device.physical for device in compatible)
         return Finding("override", "passed", f"{setting} lets {physical} run {target} code")
     if devices:
         return Finding("override", "passed", f"{setting} has no effect")
@@ -62,7 +64,7 @@ def _override_finding(name: str, devices: Sequence[Device]) -> Finding:
 
 
 def _visibility_findings(devices: Sequence[Device]) -> Iterator[Finding]:
-    variables = visibility_in_force()
+    variables = active_visibility_variables()
     settings = " and ".join(f"{name}={text}" for name, text in variables.items())
     hip, cuda = (os.environ.get(f"{name}_VISIBLE_DEVICES") for name in ("HIP", "CUDA"))
     visible = [device for device in devices if device.is_visible]
@@ -80,7 +82,7 @@ def _visibility_findings(devices: Sequence[Device]) -> Iterator[Finding]:
         yield Finding("visibility", "warning", detail, "unset CUDA_VISIBLE_DEVICES")
     discrete = [device for device in visible if not device.is_integrated]
     if discrete and discrete != visible:
-        integrated = names_of(device.physical for device in visible if device.is_integrated)
+        integrated = format_targets(device.physical for device in visible if device.is_integrated)
         detail = (
             f"the integrated GPU ({integrated}) is visible; programs without code for it may fail"
         )

@@ -10,13 +10,13 @@ from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.network.indexes import session_factory
 from hipbuild.base.settings.model import Settings
 from hipbuild.gpu.targets.compatibility import Sibling, code_for, sibling_of
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.recipe.lookup import parse_specifier, split_version
 from hipbuild.wheelhouse.index import withdrawn_error
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.reader import Reader, check_kind, open_reader, project_named
 from hipbuild.wheelhouse.status import StoredBuild, by_index, current_in, release_order, target_of
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,8 @@ def choose_archives(requested: str, gpus: Sequence[Target], settings: Settings) 
             reasons += dict.fromkeys(f"{build.file}: {reason}" for _, reason in obstacles)
         raise MissingError(
             "no-fitting-artifact",
-            f"the wheelhouse has no current build of {requested} for {names_of(gpus)} "
-            f"(available: {names_of(offered_targets) if offered else 'none'})",
+            f"the wheelhouse has no current build of {requested} for {format_targets(gpus)} "
+            f"(available: {format_targets(offered_targets) if offered else 'none'})",
             detail="\n".join(reasons),
             hint=f"build it: hipbuild binary {shlex.quote(requested)} --arch {gpus[0]}",
         )
@@ -90,7 +90,7 @@ def _compatible_targets(
 
 
 def _by_path(path: Path, gpus: Sequence[Target], wheelhouse: Path | str) -> list[Chosen]:
-    store = WheelhouseFolder.holding(path) or WheelhouseFolder.open(wheelhouse)
+    store = LocalWheelhouse.containing(path) or LocalWheelhouse.open(wheelhouse)
     manifest = store.manifest_of(path.resolve().name) if path.is_file() else None
     if not manifest:
         raise InputError(
@@ -106,7 +106,8 @@ def _by_path(path: Path, gpus: Sequence[Target], wheelhouse: Path | str) -> list
     if not compatible:
         raise InputError(
             "no-fitting-artifact",
-            f"{path.name} was built for {names_of(available)}, not for {names_of(gpus)}",
+            f"{path.name} was built for {format_targets(available)}, "
+            f"not for {format_targets(gpus)}",
             hint="to install it for other machines, specify their GPU with --arch",
         )
     withdrawn = store.listing_of(manifest.file).withdrawn

@@ -8,16 +8,16 @@ from pathlib import Path
 from hipbuild.base import events, files
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.settings.model import Settings
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.checks.artifact import matches_any
+from hipbuild.gpu.binaries.byte_range import MalformedError
 from hipbuild.gpu.binaries.inspection import unreadable_error
-from hipbuild.gpu.binaries.scan import scan_folder
-from hipbuild.gpu.binaries.unpack import top_folder, unpack_archive
-from hipbuild.gpu.binaries.window import MalformedError
+from hipbuild.gpu.binaries.scan import scan_directory
+from hipbuild.gpu.binaries.unpack import top_directory, unpack_archive
 from hipbuild.gpu.targets.compatibility import Sibling, may_run
 from hipbuild.gpu.targets.detection.choice import detect_targets, find_devices
 from hipbuild.gpu.targets.parse import parse_targets
-from hipbuild.rocm.runtime.choice import downloaded_runtime, runtimes_at_hand
+from hipbuild.rocm.runtime.choice import available_runtimes, downloaded_runtime
 from hipbuild.rocm.runtime.model import Runtime
 from hipbuild.rocm.runtime.rocblas import rocblas_gaps, uses_rocblas
 from hipbuild.rocm.toolchain.inventory import candidates_for
@@ -26,7 +26,7 @@ from hipbuild.tools.install.binding import Binding
 from hipbuild.tools.install.choose import Chosen, choose_archives
 from hipbuild.tools.install.modulefile import check_modulefile, writing_modulefile
 from hipbuild.tools.install.prefix import Prefix, write_launcher
-from hipbuild.wheelhouse.reader import local_copy, place_of
+from hipbuild.wheelhouse.reader import local_copy, location_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +118,7 @@ def _result(chosen: Chosen, request: InstallRequest) -> Installed:
     return Installed(
         name=chosen.manifest.name,
         version=chosen.manifest.version,
-        archive=place_of(chosen.reader, chosen.build),
+        archive=location_of(chosen.reader, chosen.build),
         prefix=request.prefix,
         target=str(chosen.target),
         override=chosen.sibling.version if chosen.sibling else None,
@@ -165,7 +165,7 @@ def _candidates(
     """Yield the pairs of archive and runtime to try. Downloading a runtime is the last resort."""
     for chosen in choices:
         needs = chosen.manifest.needs
-        runtimes = runtimes_at_hand(needs, settings) if needs.of("rocm") else [None]
+        runtimes = available_runtimes(needs, settings) if needs.of("rocm") else [None]
         yield from ((chosen, runtime) for runtime in runtimes)
     for chosen in choices:
         needs = chosen.manifest.needs
@@ -181,14 +181,14 @@ def _unpack(chosen: Chosen, directory: Path) -> Path:
                 unpack_archive(archive, directory)
         except MalformedError as error:
             raise unreadable_error(archive, error) from error
-    return top_folder(directory).resolve()
+    return top_directory(directory).resolve()
 
 
 def _binding(chosen: Chosen, root: Path, runtime: Runtime | None) -> Binding:
-    skipped = chosen.manifest.promises.skip_load if chosen.manifest.promises else ()
+    skipped = chosen.manifest.verify_table.skip_load if chosen.manifest.verify_table else ()
     linked = {
         binary.name: binary.linkage
-        for binary in scan_folder(root)
+        for binary in scan_directory(root)
         if binary.linkage
         and not (binary.linkage.is_static_program or matches_any(binary.name, skipped))
     }
@@ -202,7 +202,7 @@ def _programs_in(root: Path) -> list[str]:
 
 def _cannot_start_error(chosen: Chosen, failures: Sequence[str]) -> MissingError:
     manifest = chosen.manifest
-    absent = f"no ROCm installation provides {listed(manifest.needs.of('rocm'))}"
+    absent = f"no ROCm installation provides {format_list(manifest.needs.of('rocm'))}"
     return MissingError(
         "cannot-start",
         f"{manifest.file} cannot run on this machine: {failures[-1] if failures else absent}",

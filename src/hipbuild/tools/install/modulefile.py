@@ -54,7 +54,7 @@ def writing_modulefile(path: Path | None, name: str, title: str, programs: Path)
         return
     with ExitStack() as stack:
         try:
-            temporary = stack.enter_context(files.draft_of(path))
+            temporary = stack.enter_context(files.temporary_path_for(path))
             text = _with_checksum(_text(path, name, title, programs), name)
             temporary.write_bytes(os.fsencode(text))
         except OSError as error:

@@ -17,7 +17,7 @@ from pathlib import Path
 from hipbuild.base import events, files
 from hipbuild.base.errors import InputError
 from hipbuild.base.ownership import OwnedTree, foreign_error
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.gpu.targets.compatibility import OVERRIDE_VARIABLE, Sibling
 
 _LAYOUT = r"(files-\d+|launchers)/.*"
@@ -41,7 +41,7 @@ class Prefix:
             previous = current.resolve()
             if previous.parent == self.home.resolve() and _is_version(previous):
                 # Without an inventory, its own files look the same as files that users added.
-                OwnedTree(previous, layout="").take_stock()
+                OwnedTree(previous, layout="").ensure_inventory()
             directory = self.home / secrets.token_hex(4)
             directory.mkdir()
             try:
@@ -60,15 +60,16 @@ class Prefix:
         if foreign := [p.name for p in paths if os.path.lexists(p) and not self._is_own(p)]:
             raise InputError(
                 "name-clash",
-                f"{self.bin} already contains {listed(foreign)}, which {self.name} did not install",
+                f"{self.bin} already contains {format_list(foreign)}, "
+                f"which {self.name} did not install",
                 hint="remove the conflicting files, or choose another --prefix",
             )
 
     def make_current(self, directory: Path, programs: Sequence[str]) -> None:
         """Switch to the finished version in `directory`, and link its programs into bin/."""
-        OwnedTree(directory).take_stock()
+        OwnedTree(directory).ensure_inventory()
         self.bin.mkdir(exist_ok=True)
-        with files.draft_of(self.home / "current") as temporary:
+        with files.temporary_path_for(self.home / "current") as temporary:
             temporary.symlink_to(directory.name)
             temporary.replace(self.home / "current")
         for name in programs:
@@ -94,7 +95,7 @@ def _is_version(path: Path) -> bool:
 def _remove_version(directory: Path, *, was_current: bool) -> None:
     remaining = OwnedTree(directory, _LAYOUT).remove()
     if remaining and was_current:
-        names = listed([str(path.relative_to(directory)) for path in remaining])
+        names = format_list([str(path.relative_to(directory)) for path in remaining])
         events.warn(
             f"kept files in {directory} that were modified, or not created by hipbuild: {names}"
         )

@@ -46,11 +46,13 @@ def prepare(command: Sequence[str], settings: Settings, python_flag: str | None)
     needs = needs_of_file(program)
     if needs.libraries:
         torch_rocm = torch_runtime(python.torch)
-        if torch_rocm and torch_rocm.lacks(needs.libraries):  # Such a program does not load torch.
+        if torch_rocm and torch_rocm.missing(
+            needs.libraries
+        ):  # Such a program does not load torch.
             python = replace(python, torch=None)
     else:
         available = [runtime.hip_major for runtime in runtimes_for(python, settings)]
-        needs = common_needs(list(rocm_wheels(python, settings.memo)), available)
+        needs = common_needs(list(rocm_wheels(python, settings.value_cache)), available)
     runtime = runtime_for_command(python, needs, settings)
     return PreparedCommand(program, python, runtime, needs.of("rocm"))
 
@@ -81,7 +83,7 @@ def _search_variables(prepared: PreparedCommand, settings: Settings) -> dict[str
     if runtime.private_loader or is_loaded_by_torch:
         return {}
     # hipbuild's own wheels search these directories by themselves, but other binaries may not.
-    searched = [Path(path) for path in settings.runtime_paths if Path(path) in runtime.folders]
+    searched = [Path(path) for path in settings.runtime_paths if Path(path) in runtime.directories]
     existing = [directory for directory in searched if directory.is_dir()]
     _, variables = runtime.launch(os.environ, prepared.libraries, existing)
     return variables

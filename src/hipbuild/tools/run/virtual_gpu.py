@@ -8,17 +8,17 @@ from pathlib import Path
 from hipbuild.base import events, process
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.settings.model import Settings
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.checks.loading.code_loader import CodeLoader
 from hipbuild.checks.machine import connect
 from hipbuild.gpu.binaries.binary import Binary, read_binary
-from hipbuild.gpu.binaries.fit import fit_of_all
+from hipbuild.gpu.binaries.gpu_support import fit_of_all
 from hipbuild.gpu.targets.catalog import is_listed
 from hipbuild.gpu.targets.compatibility import OVERRIDE_VARIABLE, members_of
 from hipbuild.gpu.targets.parse import parse_targets
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.rocm.runtime.private_loader import private_loader_variables
-from hipbuild.rocm.runtime.virtual_gpu.driver import OF_REAL_GPUS, launch_on, provide_driver
+from hipbuild.rocm.runtime.virtual_gpu.driver import VISIBILITY_VARIABLES, launch_on, provide_driver
 from hipbuild.tools.run.command import prepare
 
 _CRASHED = 128 + signal.SIGSEGV
@@ -33,11 +33,13 @@ def run_on_virtual_gpus(
     prepared = prepare(command, settings, python_flag)
     runtime, python = prepared.runtime, prepared.python
     program = read_binary(prepared.program, str(prepared.program))
-    with settings.scratch() as temporary:
+    with settings.temporary_directory() as temporary:
         driver = provide_driver(settings.cache_dir, settings.host_compiler, temporary)
         with connect(python.executable, temporary, seconds=settings.check_timeout) as machine:
             _check_runtime_supports(gpus, CodeLoader(machine, runtime, driver))
-        inherited = {name: text for name, text in os.environ.items() if name not in OF_REAL_GPUS}
+        inherited = {
+            name: text for name, text in os.environ.items() if name not in VISIBILITY_VARIABLES
+        }
         loader, variables = launch_on(
             gpus, runtime, driver, temporary, inherited, prepared.libraries
         )
@@ -47,7 +49,7 @@ def run_on_virtual_gpus(
         prefix = loader if program and program.linkage else []
         arguments = [*prefix, str(prepared.program), *command[1:]]
         events.note(
-            f"running on a virtual {listed(gpus)} under {runtime}. "
+            f"running on a virtual {format_list(gpus)} under {runtime}. "
             "No kernel runs and no data is copied, so no result is computed"
         )
         status = process.attached(
@@ -77,7 +79,9 @@ def _parse_gpus(names: Sequence[str]) -> list[Target]:
         raise InputError("no-target", "no target was given", hint=hint)
     for gpu in gpus:
         if gpu.is_generic or not is_listed(gpu.processor):
-            alternatives = f"one of {listed(members_of(gpu))}" if gpu.is_generic else "a known GPU"
+            alternatives = (
+                f"one of {format_list(members_of(gpu))}" if gpu.is_generic else "a known GPU"
+            )
             raise InputError(
                 "bad-target", f"{gpu} is not a known GPU", hint=f"specify {alternatives}"
             )
@@ -98,12 +102,12 @@ def _check_runtime_supports(gpus: Sequence[Target], loader: CodeLoader) -> None:
 def _explain_crash(program: Binary | None, gpus: Sequence[Target]) -> str:
     explanation = "The HIP runtime crashes when it launches a kernel that has no code for the GPU"
     if program and program.targets:
-        missing = [gpu for gpu in gpus if fit_of_all([program], gpu).lacks_code]
+        missing = [gpu for gpu in gpus if fit_of_all([program], gpu).is_missing_code]
         if missing and not os.environ.get(OVERRIDE_VARIABLE):
-            available = names_of(program.targets)
+            available = format_targets(program.targets)
             return (
-                f"the program crashed. It has code for {available} but not for {listed(missing)}. "
-                f"{explanation}"
+                f"the program crashed. It has code for {available} "
+                f"but not for {format_list(missing)}. {explanation}"
             )
     return (
         f"the program crashed. {explanation}: run `hipbuild inspect PATH --arch {gpus[0]}` "

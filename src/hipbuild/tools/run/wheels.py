@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipbuild.base import events
-from hipbuild.base.memo import Memo
+from hipbuild.base.value_cache import ValueCache
+from hipbuild.gpu.binaries.byte_range import MalformedError
 from hipbuild.gpu.binaries.elf import read_linkage
 from hipbuild.gpu.binaries.needs import Needs
-from hipbuild.gpu.binaries.window import MalformedError
 from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.rocm.runtime.find import torch_runtime
 from hipbuild.rocm.torch.import_order import imports_torch_first
@@ -32,14 +32,14 @@ class RocmWheel:
         return {major for file in self.files for major in file.hip_majors}
 
 
-def rocm_wheels(python: Interpreter, memo: Memo) -> Iterator[RocmWheel]:
+def rocm_wheels(python: Interpreter, value_cache: ValueCache) -> Iterator[RocmWheel]:
     """Yield the packages that need ROCm, except those that get it by importing torch."""
     has_torch_rocm = torch_runtime(python.torch) is not None
     for package in packages_on(python.path):
         if among([package.name], "own", "cuda") and (has_torch_rocm or package.name != "torch"):
             continue
         try:
-            files = _rocm_libraries(package, memo)
+            files = _rocm_libraries(package, value_cache)
         except OSError as error:
             events.warn(f"skipping {package}: {error}")
             continue
@@ -62,20 +62,20 @@ def common_needs(wheels: Sequence[RocmWheel], available: Sequence[int | None]) -
     return Needs(libraries=tuple(sorted({name for file in files for name in file.libraries})))
 
 
-def _rocm_libraries(package: InstalledPackage, memo: Memo) -> dict[str, list[str]]:
+def _rocm_libraries(package: InstalledPackage, value_cache: ValueCache) -> dict[str, list[str]]:
     """Return the ROCm libraries that each file links with. The result is cached."""
     paths = [path for path in package.binary_paths() if path.is_file()]
     if not paths:
         return {}
     key = ("rocm libraries", [(str(path), path.stat().st_ctime_ns) for path in paths])
-    if cached := memo.get(*key):
+    if cached := value_cache.get(*key):
         return dict(json.loads(cached))
     bundled = {path.name for path in paths}
     files = {}
     for path in paths:
         if libraries := [name for name in needs_of_file(path).libraries if name not in bundled]:
             files[str(path).removeprefix(f"{package.root}/")] = libraries
-    memo.put(*key, answer=json.dumps(files))
+    value_cache.put(*key, value=json.dumps(files))
     return files
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from hipbuild.base import events
 from hipbuild.base.errors import InputError
 from hipbuild.base.lockfile import LockedPackage
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.rocm.runtime.find import torch_runtime
 from hipbuild.rocm.torch.hip import TorchHip, torch_hip_of
@@ -63,7 +63,7 @@ def _difference(old: set[LockedPackage], new: set[LockedPackage]) -> str:
     added = {package for package in new if str(package) not in unchanged}
     parts = {"removes": old - new, "adds": added}
     return ", ".join(
-        f"{verb} {listed(sorted(map(str, packages)))}"
+        f"{verb} {format_list(sorted(map(str, packages)))}"
         for verb, packages in parts.items()
         if packages
     )
@@ -104,7 +104,8 @@ def check_rocm_part(resolution: Resolution, picks: Sequence[Pick]) -> None:
     if tritons := clashing_tritons(dict(installed)):
         raise InputError(
             "two-tritons",
-            f"{listed(tritons, ' and ')} would both be installed, and overwrite each other's files",
+            f"{format_list(tritons, ' and ')} would both be installed, "
+            "and overwrite each other's files",
             hint="keep only the Triton package that torch requires",
         )
     if resolution.cuda:
@@ -149,7 +150,7 @@ def report_wrong_torch(problem: str, affected: Sequence[str]) -> None:
     """Report a non-ROCm torch: as an error if `affected` is not empty, or else as a warning."""
     hint = "for a ROCm build, add --torch-index URL; to use a module's torch, add --site-torch"
     if affected:
-        message = f"{problem}, so {listed(affected)} could not use the GPU"
+        message = f"{problem}, so {format_list(affected)} could not use the GPU"
         raise InputError("no-rocm-torch", message, hint=hint)
     events.warn(f"{problem}; {hint}")
 
@@ -163,5 +164,7 @@ def warn_of_missing_libraries(picks: Sequence[Pick], python: Interpreter) -> Non
     """Warn if a wheel links a ROCm library that the installed torch does not bundle."""
     if runtime := torch_runtime(python.torch):
         for name, manifest in {pick.name: pick.manifest for pick in picks}.items():
-            if missing := runtime.lacks(manifest.needs.of("rocm")):
-                events.warn(f"{name} requires {listed(missing)}, which {runtime} does not provide")
+            if missing := runtime.missing(manifest.needs.of("rocm")):
+                events.warn(
+                    f"{name} requires {format_list(missing)}, which {runtime} does not provide"
+                )

@@ -25,7 +25,7 @@ from hipbuild.base.settings.model import Settings
 from hipbuild.checks.loading.user_runtime import user_runtimes
 from hipbuild.checks.options import CheckOptions
 from hipbuild.gpu.targets.parse import parse_targets
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.tools.use import comparison
 from hipbuild.tools.use.choice.building import Builder, is_buildable_path, parse_name
 from hipbuild.tools.use.choice.targets import likely_targets, warn_of_missing_code
@@ -265,7 +265,7 @@ class _UseCommand:
         if len(picks) > 1 and not self.project.can_have_target_groups:
             raise MissingError(
                 "no-fitting-artifact",
-                f"this project requires a single {name} wheel for {names_of(self.gpus)}",
+                f"this project requires a single {name} wheel for {format_targets(self.gpus)}",
                 hint=f"add --build, or build it: {self._builder.command(name)}",
             )
         return requirement, picks
@@ -298,7 +298,7 @@ class _UseCommand:
                 name=name,
                 version=pick.version,
                 targets=tuple(map(str, pick.gpus)),
-                group=pick.gpus[0].folder_name if len(picks) > 1 else None,
+                group=pick.gpus[0].directory_name if len(picks) > 1 else None,
                 via=via,
                 source=redact(source),
             )

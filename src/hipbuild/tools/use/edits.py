@@ -12,8 +12,8 @@ from pathlib import Path
 
 from hipbuild.base import events, files
 from hipbuild.base.errors import InputError, MissingError
-from hipbuild.base.redaction import HIDDEN, looks_secret, redact, with_sites_only
-from hipbuild.base.wording import size_text
+from hipbuild.base.redaction import HIDDEN, looks_secret, redact, with_hosts_only
+from hipbuild.base.wording import format_size
 from hipbuild.builder.package.wheel_file import pack_wheel
 from hipbuild.builder.source.git import git
 from hipbuild.tools.use.formats.text import Encoding
@@ -50,7 +50,7 @@ class ProjectEdits:
             self.new_files[path] = partial(fetch, reader, build)
             if build.size > _LARGEST_FILE_FOR_GIT_HOSTS:
                 events.warn(
-                    f"{path.name} is {size_text(build.size)}, which many git hosts reject. "
+                    f"{path.name} is {format_size(build.size)}, which many git hosts reject. "
                     "Track it with Git LFS, or use --via index"
                 )
         self.warn_if_ignored(path)
@@ -156,7 +156,7 @@ def _without_secrets(line: str) -> str:
     name, _, value = line.partition("=")
     if looks_secret(name.strip(), value) and value.lstrip().startswith(("'", '"')):
         return f"{name}= {HIDDEN}"
-    return with_sites_only(line)
+    return with_hosts_only(line)
 
 
 def _is_read_only(path: Path) -> bool:
@@ -172,7 +172,7 @@ def _replace(path: Path, content: bytes | None) -> None:
         path.unlink()
         return
     real = path.resolve()
-    with files.draft_of(real) as temporary:
+    with files.temporary_path_for(real) as temporary:
         temporary.write_bytes(content)
         with suppress(FileNotFoundError):
             shutil.copymode(real, temporary)

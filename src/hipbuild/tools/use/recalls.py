@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.network.indexes import session_factory
-from hipbuild.base.settings.forms import folder_or_url
+from hipbuild.base.settings.forms import directory_or_url
 from hipbuild.base.settings.model import Settings
 from hipbuild.gpu.targets.compatibility import may_run
 from hipbuild.gpu.targets.parse import parse_targets
@@ -22,7 +22,7 @@ from hipbuild.tools.use.uv.pyproject import Pyproject
 from hipbuild.tools.use.uv.runner import ProjectUv
 from hipbuild.wheelhouse.reader import Reader, open_reader
 from hipbuild.wheelhouse.status import Listing, State, target_of
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,7 @@ def project_files(path: Path) -> list[Path]:
     return [path, *[lock for lock in locks if lock.is_file()][:1]]
 
 
-def is_own(pin: Pin) -> bool:
+def is_built_by_hipbuild(pin: Pin) -> bool:
     """Return whether a pin has the local version of a wheel that hipbuild built."""
     return bool(re.search(f"{OWN_LABEL}$", pin.version))
 
@@ -77,7 +77,7 @@ def pins_of(files: Sequence[Path], names: Sequence[str] = ()) -> list[Pin]:
 def check_pins(pins: Sequence[Pin], files: Sequence[Path], settings: Settings) -> list[PinnedBuild]:
     """Look up each pin in the configured wheelhouse, or else in the wheelhouses `files` use."""
     indexes = [
-        (folder_or_url(parts[0], file.parent), parts[1])
+        (directory_or_url(parts[0], file.parent), parts[1])
         for file in files
         for parts in filter(None, map(split_index_url, read_pinned(file).index_urls))
     ]
@@ -102,7 +102,7 @@ def _readers_for(referenced: Sequence[Path | str], settings: Settings) -> list[R
         locations = [configured]
     else:
         locations = (
-            [*referenced, configured] if WheelhouseFolder.open(configured).exists else [*referenced]
+            [*referenced, configured] if LocalWheelhouse.open(configured).exists else [*referenced]
         )
     if not locations:
         raise MissingError(
@@ -112,7 +112,7 @@ def _readers_for(referenced: Sequence[Path | str], settings: Settings) -> list[R
         )
     for location in locations:
         if isinstance(location, Path):
-            WheelhouseFolder.open(location).check_exists()
+            LocalWheelhouse.open(location).check_exists()
     return [
         open_reader(location, session_factory(settings)) for location in dict.fromkeys(locations)
     ]
@@ -147,7 +147,7 @@ def _states_of_missing(
         return results
     # An installed package has no file name, which is needed to look up a pruned build.
     is_only_installed = pin.is_copy and not pin.file
-    if results or (is_own(pin) and not is_only_installed):
+    if results or (is_built_by_hipbuild(pin) and not is_only_installed):
         reason = "not found in the wheelhouse; it was pruned, or came from another wheelhouse"
         return [PinnedBuild(name=pin.name, version=pin.version, state="gone", reason=reason)]
     return []

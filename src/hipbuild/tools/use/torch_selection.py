@@ -96,7 +96,7 @@ class TorchSelection:
         own = [name for name in packages.among(versions, "own") if name.endswith("triton-rocm")]
         if not (own and "triton" in versions):
             return False
-        version = Version(versions[own[0]]).public + packages.EMPTY_LABEL
+        version = Version(versions[own[0]]).public + packages.EMPTY_LOCAL_VERSION
         self.project.add_generated_wheel("triton", version)
         return version != versions["triton"]
 

@@ -13,10 +13,10 @@ from typing import Protocol
 
 from hipbuild.base import events, files, process
 from hipbuild.base.errors import InputError, MissingError
-from hipbuild.base.memo import Memo
 from hipbuild.base.records import digest_of
-from hipbuild.base.settings.cache_folders import private_cache
+from hipbuild.base.settings.cache_directories import private_cache
 from hipbuild.base.settings.model import Settings
+from hipbuild.base.value_cache import ValueCache
 from hipbuild.builder.executors.container.oci_identity import describe_image
 
 Mounts = Mapping[Path, bool]
@@ -112,7 +112,7 @@ class _Oci:
             found = process.run(inspect)
         if not found.ok:
             raise _unavailable_error(name, detail or found.stderr, tried_to_pull=may_pull)
-        ids = describe_image(program, found.stdout, settings.memo)
+        ids = describe_image(program, found.stdout, settings.value_cache)
         arguments, offline = settings.container_args, settings.offline
         return cls(program, ids.local, ids.config, ids.config, ids.manifests, arguments, offline)
 
@@ -170,7 +170,7 @@ class _Apptainer:
                 _pull(program, name, path)
         if not path.exists():
             raise _unavailable_error(name, "", tried_to_pull=False)
-        identity = f"sha256:{_digest(path, settings.memo)}"
+        identity = f"sha256:{_digest(path, settings.value_cache)}"
         # Each pull produces different bytes, so only a digest in its name can pin a pulled image.
         # The text "as named" is stored in locks, and must not change.
         pin = identity if name == str(path) else "as named"
@@ -187,7 +187,7 @@ class _Apptainer:
 
 
 def _pull(program: str, name: str, path: Path) -> None:
-    with files.draft_of(path) as temporary, events.task(f"pulling {name}"):
+    with files.temporary_path_for(path) as temporary, events.task(f"pulling {name}"):
         url = name if "://" in name else f"docker://{name}"
         variables = {
             k: v for k, v in os.environ.items() if not _PULL_DESTINATION_VARIABLE.fullmatch(k)
@@ -198,11 +198,11 @@ def _pull(program: str, name: str, path: Path) -> None:
         temporary.replace(path)
 
 
-def _digest(image: Path, memo: Memo) -> str:
+def _digest(image: Path, value_cache: ValueCache) -> str:
     """Hash an image file, or the names, sizes and times of the files in a sandbox directory."""
     if image.is_dir():
         found = ((path, path.lstat()) for path in sorted(files.files_below(image, lambda _: False)))
         return digest_of(
             [(ascii(str(p.relative_to(image))), s.st_size, int(s.st_mtime)) for p, s in found]
         )
-    return memo.sha256_of(image)
+    return value_cache.sha256_of(image)

@@ -27,14 +27,14 @@ from hipbuild.builder.job import RunOptions
 from hipbuild.builder.plan.examine import load_patches, resolved_recipe
 from hipbuild.builder.plan.spec import BuildSpec, Pins
 from hipbuild.builder.plan.variables import passed_variables
-from hipbuild.builder.report import BuildResult, Fetched, Planned
-from hipbuild.builder.source.chosen import ChosenSource, Staged
+from hipbuild.builder.report import BuildResult, FetchResult, PlannedBuild
+from hipbuild.builder.source.chosen import ChosenSource, StagedSourceInfo
 from hipbuild.builder.steps.budget import Budget, hold_slots
 from hipbuild.recipe.extend import with_absolute_paths
 from hipbuild.recipe.lookup import RecipeFile
 from hipbuild.recipe.model import Recipe
 from hipbuild.recipe.options import without_secrets
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 _START = (
     "import sys; sys.path[:0] = sys.argv[1:3]; del sys.argv[1:3]; "
@@ -52,7 +52,7 @@ class ContainerExecutor(Executor):
     source: ChosenSource
     asked_pins: Pins
     image: Image
-    house: WheelhouseFolder
+    house: LocalWheelhouse
     settings: Settings
     options: RunOptions
     budget: Budget
@@ -71,9 +71,9 @@ class ContainerExecutor(Executor):
         """The source and the image."""
         return Pins(source=self.source.provider.known_identity(), image=self.image.pin)
 
-    def describe(self) -> Planned:
+    def describe(self) -> PlannedBuild:
         """Describe the build without starting a container, so the image's ROCm is unknown."""
-        return Planned(
+        return PlannedBuild(
             recipe=self.spec.file.recipe.name,
             targets=tuple(map(str, self.spec.targets)),
             source=str(self.source.provider),
@@ -84,11 +84,11 @@ class ContainerExecutor(Executor):
             published=None,
         )
 
-    def published(self) -> Fetched | None:
+    def published(self) -> FetchResult | None:
         """Look up the build in the wheelhouse, from inside a container."""
         return self._look().fetched
 
-    def fetch(self) -> Fetched:
+    def fetch(self) -> FetchResult:
         """Download the build requirements, from inside a container."""
         result = self._send("fetch", hip=self._look().hip)
         if not result.fetched:
@@ -118,9 +118,9 @@ class ContainerExecutor(Executor):
     ) -> JobResult:
         """Run one action in a new container. `hip`, the image's HIP version, selects patches."""
         # The container manages its own job slots, so it reserves all of this process's slots.
-        with hold_slots(self.budget), self.settings.scratch() as directory:
+        with hold_slots(self.budget), self.settings.temporary_directory() as directory:
             file = self._stage_recipe(directory)
-            staged = Staged.of(self.source)
+            staged = StagedSourceInfo.of(self.source)
             if action in ("fetch", "build"):
                 recipe = resolved_recipe(self.spec, self.source, Version(hip) if hip else None)
                 self.source.prepare(directory / "source", recipe, load_patches(self.spec, recipe))

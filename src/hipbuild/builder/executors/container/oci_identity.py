@@ -14,7 +14,7 @@ import msgspec
 
 from hipbuild.base import events, interruption, process
 from hipbuild.base.errors import MissingError
-from hipbuild.base.memo import Memo
+from hipbuild.base.value_cache import ValueCache
 
 
 class _Inspected(msgspec.Struct, rename="pascal"):
@@ -33,7 +33,7 @@ class ImageIds:
     manifests: tuple[str, ...]
 
 
-def describe_image(program: str, inspection: str, memo: Memo) -> ImageIds:
+def describe_image(program: str, inspection: str, value_cache: ValueCache) -> ImageIds:
     """Return the digests of an image, given the output of `image inspect`."""
     try:
         (image,) = msgspec.json.decode(inspection, type=tuple[_Inspected])
@@ -47,9 +47,11 @@ def describe_image(program: str, inspection: str, memo: Memo) -> ImageIds:
     manifests = tuple(name.rpartition("@")[2] for name in image.repo_digests or ())
     if not (image.descriptor or local in manifests):
         return ImageIds(local, local, manifests)
-    config = memo.get("image configuration", local) or _configuration_in_export(program, local)
+    config = value_cache.get("image configuration", local) or _configuration_in_export(
+        program, local
+    )
     if config:
-        memo.put("image configuration", local, answer=config)
+        value_cache.put("image configuration", local, value=config)
     else:
         events.warn(
             f"`{program} image save {local}` failed, so the image's ID may differ on other machines"

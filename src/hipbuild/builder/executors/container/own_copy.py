@@ -10,7 +10,7 @@ from hipbuild.base.errors import MissingError
 from hipbuild.base.network.indexes import find_indexes
 from hipbuild.base.network.uv import Uv
 from hipbuild.base.records import digest_of
-from hipbuild.base.settings.cache_folders import private_cache
+from hipbuild.base.settings.cache_directories import private_cache
 from hipbuild.base.settings.model import Settings
 from hipbuild.builder.executors.container.engines import Image
 from hipbuild.recipe.lookup import built_in_dir
@@ -35,7 +35,7 @@ def own_copy_for(image: Image, reference: str, settings: Settings) -> list[Path]
 
 
 def _python_of(image: Image, reference: str, settings: Settings) -> list[str]:
-    answer = settings.memo.get("python", image.identity)
+    answer = settings.value_cache.get("python", image.identity)
     if not answer:
         with image.running({}, PYTHON) as start:
             result = process.run([*start, "-c", _PRINT_VERSION_AND_CPU])
@@ -49,7 +49,7 @@ def _python_of(image: Image, reference: str, settings: Settings) -> list[str]:
                 hint="use an image with python3 (3.10 or later) on its PATH, "
                 "and check that containers can start on this machine",
             )
-        settings.memo.put("python", image.identity, answer=answer)
+        settings.value_cache.put("python", image.identity, value=answer)
     return answer.split()
 
 
@@ -65,7 +65,7 @@ def _copy_hipbuild(store: Path) -> Path:
     hashes = {str(name): files.sha256_of(path) for name, path in sources.items()}
     directory = store / f"hipbuild-{digest_of(hashes)[:16]}"
     if not directory.exists():
-        with files.draft_of(directory) as temporary:
+        with files.temporary_path_for(directory) as temporary:
             for name, path in sources.items():
                 copy = temporary / "hipbuild" / name
                 copy.parent.mkdir(parents=True, exist_ok=True)
@@ -81,7 +81,7 @@ def _install_dependencies(store: Path, version: str, cpu: str, settings: Setting
     if directory.exists():
         return directory
     with (
-        files.draft_of(directory) as temporary,
+        files.temporary_path_for(directory) as temporary,
         events.task("installing hipbuild for the image's Python"),
     ):
         result = Uv(find_indexes(settings), settings.cache_dir, settings.offline).run(

@@ -21,14 +21,14 @@ from hipbuild.builder.executors.slurm.client import check_would_accept, clusters
 from hipbuild.builder.executors.slurm.job import SlurmJob
 from hipbuild.builder.job import RunOptions
 from hipbuild.builder.plan.spec import BuildSpec, Pins
-from hipbuild.builder.report import Artifact, BuildResult, Fetched, Planned
+from hipbuild.builder.report import Artifact, BuildResult, FetchResult, PlannedBuild
 from hipbuild.checks.result import gpu_status
 from hipbuild.gpu.targets.compatibility import may_run
 from hipbuild.gpu.targets.parse import parse_targets
 from hipbuild.gpu.targets.target import Target
 from hipbuild.wheelhouse.pinned import Pinned
 from hipbuild.wheelhouse.results import for_target
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 _DEFAULT_CPUS = 4
 
@@ -42,7 +42,7 @@ class SlurmExecutor(Executor):
     """Runs on this machine, to download files and to reuse an existing build."""
     asked_pins: Pins
     batch: Batch
-    house: WheelhouseFolder
+    house: LocalWheelhouse
     settings: Settings
     require_gpu: bool
 
@@ -65,11 +65,11 @@ class SlurmExecutor(Executor):
             self.local.pins, requirements=self._requirements, is_frozen=self.asked_pins.is_frozen
         )
 
-    def describe(self) -> Planned:
+    def describe(self) -> PlannedBuild:
         """Describe what the node would do."""
         return self.local.describe()
 
-    def fetch(self) -> Fetched:
+    def fetch(self) -> FetchResult:
         """Download on this machine, since a node may have no network."""
         return self.local.fetch()
 

@@ -9,7 +9,7 @@ from hipbuild.gpu.targets.detection import sysfs, tools
 from hipbuild.gpu.targets.detection.device import Device
 from hipbuild.gpu.targets.detection.variables import apply_variables
 from hipbuild.gpu.targets.parse import parse_targets
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 
 _SITE_VARIABLE = "CRAY_ACCEL_TARGET"
 # Sources that report the target directly come before those that need a lookup by PCI id.
@@ -46,19 +46,21 @@ def detect_targets() -> tuple[Target, ...]:
         return (target,) if target else ()
     visible = [device for device in devices if device.is_visible] or devices
     selected = [device for device in visible if not device.is_integrated] or visible
-    detected = names_of(device.physical for device in selected)
+    detected = format_targets(device.physical for device in selected)
     events.note(f"no --arch given; this machine has {detected}")
     for device in {device.physical: device for device in selected if device.override}.values():
         _report_override(device)
-    targets = tuple(sorted({device.needed for device in selected}))
-    if others := {device.needed for device in visible} - set(targets):
-        events.note(f"skipping the integrated GPU ({names_of(others)}); see `hipbuild doctor`")
+    targets = tuple(sorted({device.build_target for device in selected}))
+    if others := {device.build_target for device in visible} - set(targets):
+        events.note(
+            f"skipping the integrated GPU ({format_targets(others)}); see `hipbuild doctor`"
+        )
     return targets
 
 
 def _report_override(device: Device) -> None:
     effect = f"{device.override} makes {device.physical} load {device.effective} code"
-    if device.is_misled:
+    if device.has_incompatible_override:
         events.warn(f"{effect}, which it cannot run; ignoring the variable, but you must unset it")
     else:
         events.note(f"{effect}, so the target is {device.effective}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hipbuild.gpu.targets.catalog import is_integrated
-from hipbuild.gpu.targets.compatibility import may_pass_for
+from hipbuild.gpu.targets.compatibility import can_run_code_for
 from hipbuild.gpu.targets.target import Target
 
 
@@ -31,14 +31,14 @@ class Device:
         return self.override_target or self.physical
 
     @property
-    def is_misled(self) -> bool:
+    def has_incompatible_override(self) -> bool:
         """Whether an override makes the runtime load code that this GPU cannot run."""
-        return not may_pass_for(self.physical, self.effective)
+        return not can_run_code_for(self.physical, self.effective)
 
     @property
-    def needed(self) -> Target:
+    def build_target(self) -> Target:
         """The target to build for. An incompatible override is ignored."""
-        return self.physical if self.is_misled else self.effective
+        return self.physical if self.has_incompatible_override else self.effective
 
     @property
     def is_integrated(self) -> bool:

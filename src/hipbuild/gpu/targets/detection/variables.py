@@ -15,23 +15,23 @@ def affects_gpu_list(variable: str) -> bool:
     return variable.startswith(OVERRIDE_VARIABLE) or variable.endswith("_VISIBLE_DEVICES")
 
 
-def target_in(version: str) -> Target | None:
+def parse_override(version: str) -> Target | None:
     """Parse a value of HSA_OVERRIDE_GFX_VERSION. Return None if the runtime would reject it."""
     parts = re.fullmatch(r"\s*(\d{1,2})\.(\d{1,3})\.(\d{1,3})", version, re.ASCII)
     return Target.from_version(*map(int, parts.groups())) if parts else None
 
 
-def overridden(device: Device) -> Device:
+def apply_override(device: Device) -> Device:
     """Apply HSA_OVERRIDE_GFX_VERSION to a device. The variable with its node number wins."""
     names = (f"{OVERRIDE_VARIABLE}_{device.node}", OVERRIDE_VARIABLE)
     name = next((name for name in names if name in os.environ), None)
-    target = target_in(os.environ[name]) if name else None
+    target = parse_override(os.environ[name]) if name else None
     if target in (None, device.physical):
         return device
     return replace(device, override_target=target, override=name)
 
 
-def visibility_in_force() -> dict[str, str]:
+def active_visibility_variables() -> dict[str, str]:
     """Return the *_VISIBLE_DEVICES variables that are in effect, in the order they apply.
 
     ROCR_VISIBLE_DEVICES applies first. Then HIP_VISIBLE_DEVICES, or CUDA_VISIBLE_DEVICES if that is
@@ -45,12 +45,14 @@ def visibility_in_force() -> dict[str, str]:
 def apply_variables(devices: Sequence[Device]) -> list[Device]:
     """Apply the overrides to the devices, and mark those that a variable hides."""
     visible = list(range(len(devices)))
-    for text in visibility_in_force().values():
+    for text in active_visibility_variables().values():
         visible = [
             visible[position]
             for position in _selected_indexes(text, [devices[index] for index in visible])
         ]
-    return [replace(overridden(d), is_visible=index in visible) for index, d in enumerate(devices)]
+    return [
+        replace(apply_override(d), is_visible=index in visible) for index, d in enumerate(devices)
+    ]
 
 
 def _selected_indexes(text: str, devices: Sequence[Device]) -> list[int]:

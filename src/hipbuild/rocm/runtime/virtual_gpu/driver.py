@@ -11,7 +11,7 @@ from hipbuild.rocm.runtime.virtual_gpu.topology import write_topology
 
 _FLAGS = "-std=gnu11 -D_GNU_SOURCE -pthread -ldl"
 # These variables select real GPUs, and would hide the virtual ones.
-OF_REAL_GPUS = (
+VISIBILITY_VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
     "GPU_DEVICE_ORDINAL",
     "HIP_VISIBLE_DEVICES",
@@ -39,7 +39,9 @@ def launch_on(
     The GPUs' topology is written to `directory`, which must exist until the program exits.
     """
     write_topology(directory, gpus)
-    rocm_dirs = [] if runtime.private_loader or runtime.is_found_unaided else list(runtime.folders)
+    rocm_dirs = (
+        [] if runtime.private_loader or runtime.is_found_unaided else list(runtime.directories)
+    )
     loader, variables = runtime.launch(inherited, needed, [driver.parent, *rocm_dirs])
     # Preload the driver by file name, because LD_PRELOAD splits paths at spaces.
     preloaded = [driver.name, variables.get("LD_PRELOAD") or inherited.get("LD_PRELOAD")]

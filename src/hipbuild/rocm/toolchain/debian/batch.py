@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from hipbuild.base import events, files, interruption
+from hipbuild.base.concurrency import run_concurrently
 from hipbuild.base.errors import MissingError
-from hipbuild.base.together import run_together
-from hipbuild.base.wording import size_text
+from hipbuild.base.wording import format_size
 from hipbuild.rocm.toolchain.debian.archives import Archives
 from hipbuild.rocm.toolchain.debian.pins import DebianPackage
 from hipbuild.rocm.toolchain.debian.unpack import Part, unpack
@@ -36,8 +36,8 @@ class PackageBatch:
         if needed > free:
             raise MissingError(
                 "no-space",
-                f"the install needs {size_text(needed)} in {self.home.parent}, "
-                f"which has {size_text(free)} free",
+                f"the install needs {format_size(needed)} in {self.home.parent}, "
+                f"which has {format_size(free)} free",
                 hint="free some space, or set HIPBUILD_TOOLCHAIN_DIR to a larger disk",
             )
 
@@ -78,5 +78,5 @@ class PackageBatch:
         largest_first = sorted(self.packages, key=lambda name: -self.packages[name].size)
         with events.task("installing the toolchain", "bytes") as advance:
             tasks = [partial(install_one, name, advance) for name in largest_first]
-            run_together(tasks, at_once=len(tasks))
+            run_concurrently(tasks, at_once=len(tasks))
         files.remove(self.home / "downloads")

@@ -18,7 +18,7 @@ from hipbuild.base import events, files
 from hipbuild.base.errors import MissingError
 from hipbuild.base.records import digest_of, read_record, write_record
 from hipbuild.base.settings.model import Settings
-from hipbuild.base.wording import size_text
+from hipbuild.base.wording import format_size
 from hipbuild.gpu.targets.detection.choice import find_devices
 from hipbuild.rocm.toolchain import record
 from hipbuild.rocm.toolchain.candidate import Candidate, State
@@ -101,7 +101,7 @@ class DebianToolchain(Candidate):
             return "absent"
         return "moved" if self._was_moved() else "ready"
 
-    def lacks(self, components: Sequence[str]) -> list[str]:
+    def unavailable_components(self, components: Sequence[str]) -> list[str]:
         """Return the components that are not pinned, or are missing from a read-only toolchain."""
         return [
             name
@@ -141,8 +141,8 @@ class DebianToolchain(Candidate):
             parts += [name for name in components if self._to_install([name], runtime, lean)]
             events.note(
                 f"{verb} {', '.join(parts)} of ROCm {self.rocm} into {self.home}: "
-                f"{size_text(sum(p.size for p in packages))} to download, "
-                f"up to {size_text(sum(p.installed_size for p in packages))} on disk"
+                f"{format_size(sum(p.size for p in packages))} to download, "
+                f"up to {format_size(sum(p.installed_size for p in packages))} on disk"
             )
 
     def provide(
@@ -161,7 +161,7 @@ class DebianToolchain(Candidate):
                 if self._was_moved():
                     self._relocate()
                 if not self.stored.is_linkable:
-                    with record.tree_of(self.home).noting():
+                    with record.tree_of(self.home).recording_changes():
                         make_linkable(self.home)
                     self._save(is_linkable=True)
                 if names := self._to_install(components, runtime, lean):
@@ -170,7 +170,7 @@ class DebianToolchain(Candidate):
                     # package again soon.
                     self._install(names, with_kernels=not lean or bool(find_devices()))
                 if not self.stored.has_run_directory:
-                    with record.tree_of(self.home).noting():
+                    with record.tree_of(self.home).recording_changes():
                         fill_run_directory(self.home)
                     self._save(has_run_directory=True)
         return self._toolchain_in(self.home)
@@ -234,7 +234,7 @@ class DebianToolchain(Candidate):
 
     def _relocate(self) -> None:
         events.note(f"repairing {self.home}, which was moved from {self.stored.location}")
-        with record.tree_of(self.home).noting():
+        with record.tree_of(self.home).recording_changes():
             point_programs_at_loader(self.home)
         self._save(location=str(self.home))
 
@@ -249,7 +249,7 @@ class DebianToolchain(Candidate):
         parts: dict[str, Part] = dict.fromkeys(names, fresh)
         # Do not rewrite an installed library, since a build may be reading it.
         parts |= {name: "kernels" for name in names if name in self.stored.unpacked}
-        with record.tree_of(self.home).noting():
+        with record.tree_of(self.home).recording_changes():
             version_file = self.home / "usr/.info/version"
             if not version_file.exists():
                 files.write_atomically(version_file, f"{self.rocm}\n".encode())

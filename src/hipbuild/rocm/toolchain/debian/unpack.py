@@ -12,8 +12,8 @@ from typing import Literal
 from hipbuild.base import files
 from hipbuild.base.bundled_programs import patchelf
 from hipbuild.gpu.binaries import ar
+from hipbuild.gpu.binaries.byte_range import open_byte_range
 from hipbuild.gpu.binaries.elf import read_linkage, weaken_undefined_symbols
-from hipbuild.gpu.binaries.window import open_window
 from hipbuild.rocm.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR, DebianPackage
 from hipbuild.rocm.toolchain.model import LOADER_NAME
 
@@ -43,7 +43,7 @@ def unpack(
     `on_read` is called with the number of bytes read so far.
     """
     skipped_kernels = False
-    with open_window(deb) as window, deb.open("rb") as file:
+    with open_byte_range(deb) as window, deb.open("rb") as file:
         file.seek(dict(ar.members(window))["data.tar.xz"].start)
         with lzma.open(file) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:
             for member in archive:
@@ -135,7 +135,7 @@ def _use_private_libraries(path: Path, home: Path) -> None:
 def point_programs_at_loader(home: Path) -> None:
     """Repair a moved toolchain. The loader's path is the only absolute path in it."""
     for program in list(filter(_is_program, (home / "usr").rglob("[!.]*"))):
-        with files.draft_of(program) as temp_file:
+        with files.temporary_path_for(program) as temp_file:
             patchelf(program, "--set-interpreter", home / _LOADER, "--output", temp_file)
             shutil.copymode(program, temp_file)
             temp_file.replace(program)

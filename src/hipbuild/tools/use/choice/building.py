@@ -17,8 +17,8 @@ from hipbuild.builder.job import RunOptions
 from hipbuild.builder.matrix.expand import specs_of
 from hipbuild.builder.matrix.run import run_builds
 from hipbuild.builder.report import Report
-from hipbuild.gpu.targets.target import Target, names_of
-from hipbuild.recipe.lookup import is_recipe_path, names_a_project, recipe_named
+from hipbuild.gpu.targets.target import Target, format_targets
+from hipbuild.recipe.lookup import is_project_argument, is_recipe_path, recipe_named
 from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.rocm.torch.installed import release_in
 from hipbuild.wheelhouse.reader import Reader
@@ -62,7 +62,7 @@ class Builder:
     def build_package(self, name: str, specifier: SpecifierSet) -> bool:
         """Build a package if it has a recipe and the user agrees. Return whether it was built."""
         recipe = self._recipe(name)
-        if names_a_project(recipe):
+        if is_project_argument(recipe):
             return bool(self.build(recipe))
         file = recipe_named(recipe, self.settings.recipe_dirs)
         if file and file.recipe.source.pypi:
@@ -73,7 +73,7 @@ class Builder:
     def build(self, recipe: str, ref: str | None = None) -> str | None:
         """Build a recipe or source tree if the user agrees. Return a requirement for the wheel."""
         wheelhouse = self.reader.root
-        prompt = f"Build {recipe} for {names_of(self.gpus)} now?"
+        prompt = f"Build {recipe} for {format_targets(self.gpus)} now?"
         if not (self.gpus and isinstance(wheelhouse, Path) and self.confirm(prompt)):
             return None
         settings = replace(
@@ -122,7 +122,7 @@ class Builder:
 
 def is_buildable_path(text: str) -> bool:
     """Return whether an argument is a source tree or a recipe file, and not a package's name."""
-    return names_a_project(text) or is_recipe_path(text)
+    return is_project_argument(text) or is_recipe_path(text)
 
 
 def parse_name(text: str) -> Requirement:

@@ -40,7 +40,7 @@ def torch_conflict(manifest: Manifest, index: str, torch: TorchHip) -> str | Non
         if torch.release and not accepts_torch(requirement, torch.release):
             return f"it requires {requirement}, but the project has torch {torch.release}"
     named_for = None if manifest.inputs.torch else manifest.variant.torch
-    is_exact = manifest.promises and not manifest.promises.name_falls_back
+    is_exact = manifest.verify_table and not manifest.verify_table.name_falls_back
     if named_for and is_exact and torch.version and Version(named_for) != torch.version:
         return f"its library is named for HIP {named_for}, but {torch}"
     return None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from hipbuild.base import events
 from hipbuild.base.errors import InputError
 from hipbuild.gpu.targets.detection.choice import detect_targets
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.tools.use.choice.compatibility import runs_on
 from hipbuild.wheelhouse.status import StoredBuild, target_of
 
@@ -38,12 +38,14 @@ def likely_targets(
     # Several targets are not ambiguous if every wheel supports all of them.
     if len(common) == 1 or (common and common == _common_targets([build] for build in all_builds)):
         events.note(
-            f"--arch was not specified; using the wheelhouse's wheels for {names_of(common)}"
+            f"--arch was not specified; using the wheelhouse's wheels for {format_targets(common)}"
         )
         return common
     available = ""
     if all_builds:
-        available = f"; the wheelhouse has wheels for {names_of(_common_targets([all_builds]))}"
+        available = (
+            f"; the wheelhouse has wheels for {format_targets(_common_targets([all_builds]))}"
+        )
     raise InputError(
         "no-target",
         "no target was specified, and no AMD GPU was found on this machine",
@@ -58,8 +60,8 @@ def warn_of_missing_code(pinned: Mapping[str, Builds], gpus: Sequence[Target]) -
         missing = [gpu for gpu in gpus if not any(runs_on(code, gpu) for code in targets)]
         if targets and missing:
             events.warn(
-                f"the project's {name} has no code for {names_of(missing)}; to update it, run: "
-                f"hipbuild use {name} --arch {','.join(map(str, gpus))}"
+                f"the project's {name} has no code for {format_targets(missing)}; "
+                f"to update it, run: hipbuild use {name} --arch {','.join(map(str, gpus))}"
             )
 
 

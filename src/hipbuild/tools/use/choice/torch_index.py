@@ -14,7 +14,7 @@ from hipbuild.base.network.uv import Uv
 from hipbuild.base.process import ProcessResult
 from hipbuild.base.redaction import redact
 from hipbuild.gpu.targets.compatibility import members_of
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.rocm.torch.hip import TorchHip, torch_hip_of
 from hipbuild.rocm.torch.packages import among, device_extra, family_pattern, needs_device_packages
@@ -117,7 +117,7 @@ class TorchIndex:
         if missing:
             raise MissingError(
                 "torch-unavailable",
-                f"torch from {self.url} has no code for {names_of(missing)}",
+                f"torch from {self.url} has no code for {format_targets(missing)}",
                 hint="specify AMD's multi-architecture index, or the index for that GPU family",
             )
 

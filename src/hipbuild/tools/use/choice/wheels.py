@@ -17,7 +17,7 @@ from packaging.version import Version
 from hipbuild.base import events
 from hipbuild.base.errors import MissingError
 from hipbuild.base.python_range import allows_python
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.checks.loading.user_runtime import UserRuntime
 from hipbuild.gpu.binaries.alternatives import for_other_hips
 from hipbuild.gpu.binaries.binary import Binary
@@ -25,7 +25,7 @@ from hipbuild.gpu.binaries.needs import Needs, needs_of
 from hipbuild.gpu.binaries.scan import scan_archive
 from hipbuild.gpu.targets.compatibility import sibling_of
 from hipbuild.gpu.targets.releases import hip_major_of
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.rocm.toolchain.host import glibc_version
 from hipbuild.rocm.torch.hip import TorchHip
@@ -34,7 +34,7 @@ from hipbuild.tools.use.choice.compatibility import runs_on, torch_conflict
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.reader import Reader, local_copy
 from hipbuild.wheelhouse.status import (
-    INDEX_FOLDER,
+    INDEX_DIRECTORY,
     StoredBuild,
     by_index,
     current_in,
@@ -175,7 +175,9 @@ class Chooser:
             with suppress(MissingError):
                 latest = {pick.version for pick in chooser._choose(gpus)}
                 if newer := sorted(latest - versions):
-                    events.note(f"{self.name} is unchanged; use --upgrade to get {listed(newer)}")
+                    events.note(
+                        f"{self.name} is unchanged; use --upgrade to get {format_list(newer)}"
+                    )
         return picks
 
     def _choose(self, gpus: Sequence[Target]) -> list[Pick]:
@@ -194,7 +196,9 @@ class Chooser:
         may_differ = self.may_mix_releases or all(pick.version in self.pinned for pick in picks)
         if may_differ or len({Version(pick.version).public for pick in picks}) == 1:
             return picks
-        summary = listed(f"{pick.gpus[0]} has {Version(pick.version).public}" for pick in picks)
+        summary = format_list(
+            f"{pick.gpus[0]} has {Version(pick.version).public}" for pick in picks
+        )
         for build in sorted(self._wheels, key=precedence, reverse=True):
             release = Version(build.version).public
             narrowed = replace(self, requested=self.requested & f"=={release}")
@@ -353,7 +357,7 @@ class Chooser:
 
     def _no_wheel_error(self, gpu: Target) -> MissingError:
         available = {target_of(index) for build in self._wheels for index in build.listing.indexes}
-        details = [*self._rejections(gpu)][:6] or [f"it has wheels for {names_of(available)}"]
+        details = [*self._rejections(gpu)][:6] or [f"it has wheels for {format_targets(available)}"]
         sibling = sibling_of(gpu)
         if sibling and replace(self, pinned=())._best([sibling.target]):
             details.append(f"--arch {sibling.target} would work, with {sibling.setting} set")
@@ -369,5 +373,5 @@ class Chooser:
 
 def split_index_url(url: str) -> tuple[str, str] | None:
     """Split the URL or path of a wheelhouse index into the wheelhouse and the index name."""
-    match = re.fullmatch(rf"(.+)/({INDEX_FOLDER}/[\w-]+)/simple/?", url)
+    match = re.fullmatch(rf"(.+)/({INDEX_DIRECTORY}/[\w-]+)/simple/?", url)
     return (match[1], match[2]) if match else None

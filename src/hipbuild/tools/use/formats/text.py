@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipbuild.base.errors import InputError
-from hipbuild.base.wording import size_text
+from hipbuild.base.wording import format_size
 
 SIZE_LIMIT = 4 * 10**6
 
@@ -46,7 +46,9 @@ def read_project_file(path: Path) -> tuple[str, Encoding]:
         with path.open("rb") as file:
             content = file.read(SIZE_LIMIT + 1)
         if len(content) > SIZE_LIMIT:
-            message = f"{path} is larger than {size_text(SIZE_LIMIT)}, the limit for a project file"
+            message = (
+                f"{path} is larger than {format_size(SIZE_LIMIT)}, the limit for a project file"
+            )
             raise InputError("bad-project", message, hint="check that the path is correct")
         encoding = Encoding.of(content)
         return encoding.decode(content), encoding

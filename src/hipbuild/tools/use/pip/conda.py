@@ -16,7 +16,7 @@ from hipbuild.tools.use.formats.text import Encoding
 from hipbuild.tools.use.pins import manifest_lines
 from hipbuild.tools.use.pip.writer import PipProject
 from hipbuild.tools.use.project import UseResult, Via
-from hipbuild.wheelhouse.reader import Reader, place_of
+from hipbuild.wheelhouse.reader import Reader, location_of
 
 
 class CondaProject(PipProject):
@@ -36,7 +36,7 @@ class CondaProject(PipProject):
         self, picks: Sequence[Pick], extras: Collection[str], _via: Via, reader: Reader
     ) -> list[str]:
         (url,) = super().add_wheel(picks, extras, "index", reader)
-        file = place_of(reader, picks[0].builds[0])
+        file = location_of(reader, picks[0].builds[0])
         # pixi double-encodes the + in a local index's links, and then cannot find the file.
         source = {"path": str(file)} if isinstance(file, Path) else {"index": url}
         self._sources[picks[0].name] = source

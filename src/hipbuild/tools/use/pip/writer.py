@@ -20,7 +20,7 @@ from hipbuild.base.network.indexes import Indexes
 from hipbuild.base.network.urls import local_path
 from hipbuild.base.network.uv import Uv
 from hipbuild.base.redaction import redact
-from hipbuild.base.settings.forms import folder_or_url
+from hipbuild.base.settings.forms import directory_or_url
 from hipbuild.rocm.interpreter import Interpreter, find_interpreter
 from hipbuild.rocm.torch import packages
 from hipbuild.rocm.torch.hip import TorchHip, torch_hip_of
@@ -52,7 +52,7 @@ from hipbuild.tools.use.pip.resolve import (
     torch_family_versions,
 )
 from hipbuild.tools.use.project import UseResult, UserProject, Via, no_binary_error
-from hipbuild.wheelhouse.reader import Reader, place_of
+from hipbuild.wheelhouse.reader import Reader, location_of
 
 
 class PipProject(UserProject):
@@ -75,7 +75,7 @@ class PipProject(UserProject):
             url for _, line in self._managed_lines() for url in line.values("--extra-index-url")
         )
         for wheelhouse, _ in filter(None, map(split_index_url, urls)):
-            self.wheelhouse = folder_or_url(wheelhouse, path.parent)
+            self.wheelhouse = directory_or_url(wheelhouse, path.parent)
         # Platform markers show that the file is also installed on other platforms.
         used_markers = {line.requirement.marker for _, line in self._original if line.requirement}
         counts = {len(markers.platforms_of(marker)) for marker in used_markers}
@@ -174,7 +174,7 @@ class PipProject(UserProject):
             base = url_of(reader.root) if isinstance(reader.root, Path) else reader.root
             url = f"{base}/{pick.index}/simple"
             source = redact(url)
-            place = place_of(reader, pick.builds[0])
+            place = location_of(reader, pick.builds[0])
             location = url_of(place) if isinstance(place, Path) else place
             option = "--extra-index-url", url
         else:

@@ -19,27 +19,32 @@ def sync_commands(project: Pyproject) -> list[str]:
     return [sync_command(project, target) for target in targets] or [sync_command(project, None)]
 
 
-def sync_command(project: Pyproject, target: Target | None, *, is_there: bool = False) -> str:
-    """Return the `uv sync` command for one target. `is_there` means it is run in the project."""
+def sync_command(
+    project: Pyproject, target: Target | None, *, in_project_directory: bool = False
+) -> str:
+    """Return the `uv sync` command for one target.
+
+    With `in_project_directory`, the command is for a shell that is already in the project.
+    """
     if project.is_script:
         return shlex.join(["uv", "sync", "--script", os.path.relpath(project.file)])
     arguments = ["uv", "sync"]
     defaults = _default_groups(project)
-    if not (is_there or Path.cwd().is_relative_to(project.directory)):
+    if not (in_project_directory or Path.cwd().is_relative_to(project.directory)):
         arguments += ["--project", os.path.relpath(project.directory)]
     place = project.place.part
     for group in defaults:
         if _exclude_each_other(project, place, Place(group=group)):
             arguments += ["--no-group", group]
     if place.group not in defaults:
-        arguments += place.flag
+        arguments += place.flags
     if not place.is_optional:
         arguments += _flags_for_optional_wheels(project, defaults)
-    if target and target.folder_name not in defaults:
-        default = project.target_groups[0].folder_name
-        arguments += ["--no-group", default, "--group", target.folder_name]
-        if not is_there:
-            arguments.insert(0, f"UV_PROJECT_ENVIRONMENT=.venv-{target.folder_name}")
+    if target and target.directory_name not in defaults:
+        default = project.target_groups[0].directory_name
+        arguments += ["--no-group", default, "--group", target.directory_name]
+        if not in_project_directory:
+            arguments.insert(0, f"UV_PROJECT_ENVIRONMENT=.venv-{target.directory_name}")
     return shlex.join(arguments)
 
 
@@ -62,7 +67,7 @@ def _flags_for_optional_wheels(project: Pyproject, default_groups: list[str]) ->
         places = [place for place, entries in project.lists() if any(matches(entries, name))]
         if places and always.isdisjoint(places) and places[0] in project.optional_places:
             needed[places[0]] = None
-    return [argument for place in needed for argument in place.flag]
+    return [argument for place in needed for argument in place.flags]
 
 
 def _default_groups(project: Pyproject) -> list[str]:

@@ -27,7 +27,7 @@ def require(project: Pyproject, name: str, version: str | None, extras: Iterable
     An existing requirement keeps its extras and markers. Requirements in the per-target groups are
     removed, since one wheel now covers all targets.
     """
-    by_target = [project.groups.get(target.folder_name, []) for target in project.target_groups]
+    by_target = [project.groups.get(target.directory_name, []) for target in project.target_groups]
     moved = _remove(by_target, name)
     containing = [
         candidate
@@ -61,7 +61,7 @@ def require_by_target(
     """Pin `name` in one dependency group per target, leaving other platforms unchanged."""
     template = next(iter(project.requirements(name)), Requirement(name))
     groups = project.table.setdefault("dependency-groups", {})
-    lists = [groups.setdefault(target.folder_name, []) for target in versions]
+    lists = [groups.setdefault(target.directory_name, []) for target in versions]
     for place, entries in project.lists():
         stays = project.place.marker or any(entries is group for group in lists)
         if not stays and _remove([entries], name) and place.extra:
@@ -116,7 +116,7 @@ def arrange_target_groups(project: Pyproject, targets: Sequence[Target]) -> None
     Only one of the groups can be installed at a time, and the first is the default. If none are
     left, the settings that were added for them are removed.
     """
-    names = [target.folder_name for target in dict.fromkeys([*project.target_groups, *targets])]
+    names = [target.directory_name for target in dict.fromkeys([*project.target_groups, *targets])]
     if not names:
         return
     groups = project.groups
@@ -130,7 +130,7 @@ def arrange_target_groups(project: Pyproject, targets: Sequence[Target]) -> None
     nonempty = [name for name in names if groups.get(name)]
     for name in set(names) - set(nonempty):
         groups.pop(name, None)
-    if {target.folder_name for target in project.target_groups} != set(nonempty):
+    if {target.directory_name for target in project.target_groups} != set(nonempty):
         others = (
             conflict
             for conflict in project.setting("conflicts", [])

@@ -53,7 +53,7 @@ class Place:
         return {key: value for key, value in named.items() if value}
 
     @property
-    def flag(self) -> list[str]:
+    def flags(self) -> list[str]:
         """The `--extra` or `--group` arguments that select this place, in uv or hipbuild."""
         return [argument for key, name in self.part.keys.items() for argument in (f"--{key}", name)]
 

@@ -356,7 +356,7 @@ class Pyproject:
         conflicts = filter(is_target_conflict, self.setting("conflicts", []))
         names = [entry["group"] for conflict in conflicts for entry in conflict]
         names.sort(key=lambda name: name not in self.setting("default-groups", []))
-        return list(map(Target.from_folder_name, dict.fromkeys(names)))
+        return list(map(Target.from_directory_name, dict.fromkeys(names)))
 
 
 def is_own_index(entry: Table) -> bool:

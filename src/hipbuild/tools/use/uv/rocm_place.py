@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from hipbuild.base.errors import InputError, suggest
-from hipbuild.base.wording import listed
-from hipbuild.rocm.torch.packages import names_rocm
+from hipbuild.base.wording import format_list
+from hipbuild.rocm.torch.packages import mentions_rocm
 from hipbuild.tools.use.formats.markers import (
     ON_LINUX,
     ROCM_PLATFORM,
@@ -96,7 +96,9 @@ def _places_with_rocm_torch(project: Pyproject, index: str | None = None) -> Ite
     for source in project.all_sources("torch") or project.root.all_sources("torch"):
         place = Place.of_source(source)
         url = project.location_of(source)
-        is_match = url.rstrip("/") == index.rstrip("/") if index else names_rocm(f"{url} {source}")
+        is_match = (
+            url.rstrip("/") == index.rstrip("/") if index else mentions_rocm(f"{url} {source}")
+        )
         if is_match and ROCM_PLATFORM in platforms_of(place.marker):
             candidates = [
                 other for other in requiring if not place.is_optional or other.part == place.part
@@ -106,7 +108,7 @@ def _places_with_rocm_torch(project: Pyproject, index: str | None = None) -> Ite
     for place in (Place(), *project.optional_places):
         for requirement in project.at(place).own_requirements("torch"):
             has_source = project.at(place).torch_sources
-            is_rocm = names_rocm(f"{requirement.specifier} {requirement.url}")
+            is_rocm = mentions_rocm(f"{requirement.specifier} {requirement.url}")
             if is_rocm and not (index or has_source):
                 yield replace(place, marker=both(requirement.marker))
 
@@ -119,17 +121,17 @@ def _check_exists_or_can_be_added(
     project: Pyproject, requested: Place, torch_index: str | None
 ) -> None:
     if requested not in project.optional_places and not torch_index and other_backends(project):
-        names = [shlex.join(place.flag) for place in project.optional_places]
-        others = suggest(shlex.join(requested.flag), names)
+        names = [shlex.join(place.flags) for place in project.optional_places]
+        others = suggest(shlex.join(requested.flags), names)
         hint = f"to add it, specify its torch with --torch-index URL; otherwise, {others}"
         raise InputError("no-rocm-place", f"the project does not have {requested}", hint=hint)
 
 
 def _ambiguous_error(places: list[Place], lead: str) -> InputError:
-    flags = [shlex.join(place.flag) for place in places if place.is_optional]
+    flags = [shlex.join(place.flags) for place in places if place.is_optional]
     return InputError(
         "several-rocm-places",
-        f"{lead} several places: {listed(places)}",
+        f"{lead} several places: {format_list(places)}",
         hint=f"run this with {' or '.join(flags)}, once for each place to edit",
     )
 
@@ -139,6 +141,6 @@ def _missing_error(backends: list[Place], torch_index: str | None) -> InputError
     index = [] if torch_index else ["--torch-index", "https://download.pytorch.org/whl/rocm7.2"]
     return InputError(
         "no-rocm-place",
-        f"the project has {listed(backends)}, but no extra or group for ROCm",
-        hint=f"to add one, run this again with {shlex.join([*new.flag, *index])}",
+        f"the project has {format_list(backends)}, but no extra or group for ROCm",
+        hint=f"to add one, run this again with {shlex.join([*new.flags, *index])}",
     )

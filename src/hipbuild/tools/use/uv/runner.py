@@ -117,7 +117,7 @@ class ProjectUv:
         rocm: _Packages = set()
         others = {}
         for member, part in _parts(project):
-            flags = part.flag if member is project else [*part.flag, "--package", member.name]
+            flags = part.flags if member is project else [*part.flags, "--package", member.name]
             installed = self.installed_by(flags)
             if member is project and (part == place.part or not place.is_optional):
                 rocm |= _installed_on((ROCM_PLATFORM, minor), installed)

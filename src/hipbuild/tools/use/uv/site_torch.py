@@ -42,7 +42,7 @@ def find_python(requested: str | None, venv: Path, project: Path) -> Interpreter
             if requested:
                 raise
             continue
-        if python.torch and not python.torch.folder.is_relative_to(venv):
+        if python.torch and not python.torch.directory.is_relative_to(venv):
             return python
     searched = requested or "any Python on PATH"
     raise MissingError(
@@ -127,5 +127,5 @@ def _package_directories(python: Interpreter, venv: Path, project: Path) -> Iter
             any(path.glob("*-info")) or path.name.endswith("-packages")
         )
         is_shared = has_packages and not any(map(path.is_relative_to, personal))
-        if is_shared or path == python.torch.folder.parent:
+        if is_shared or path == python.torch.directory.parent:
             yield str(path)

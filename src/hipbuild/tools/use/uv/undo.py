@@ -94,7 +94,7 @@ def undo(project: Pyproject, name: str) -> None:
         if key in note:
             _restore(entries, name, note[key])
     for target in project.target_groups:
-        _restore(project.groups.get(target.folder_name, []), name, [])
+        _restore(project.groups.get(target.directory_name, []), name, [])
     if _SOURCES in note:
         set_sources(project, name, note[_SOURCES])
     if _EXCLUDED in note:
@@ -173,7 +173,7 @@ def _restore(entries: list[Any], name: str, original: list[str]) -> None:
 
 
 def _key_of(place: Place) -> str:
-    return " ".join(place.flag).removeprefix("--") or "dependencies"
+    return " ".join(place.flags).removeprefix("--") or "dependencies"
 
 
 def _lists_of(project: Pyproject) -> dict[str, list[Any]]:

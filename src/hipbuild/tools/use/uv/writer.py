@@ -17,7 +17,7 @@ from hipbuild.base.errors import InputError, MissingError, suggest
 from hipbuild.base.lockfile import LockedPackage
 from hipbuild.base.network.indexes import credential_variables
 from hipbuild.base.redaction import redact
-from hipbuild.base.settings.forms import folder_or_url
+from hipbuild.base.settings.forms import directory_or_url
 from hipbuild.rocm.interpreter import Interpreter, find_interpreter
 from hipbuild.rocm.torch import packages
 from hipbuild.rocm.torch.hip import TorchHip, declared_torch_hip, torch_hip_of
@@ -42,7 +42,7 @@ from hipbuild.tools.use.uv.rocm_place import (
     other_backends,
 )
 from hipbuild.tools.use.uv.runner import ProjectUv
-from hipbuild.wheelhouse.reader import Reader, place_of
+from hipbuild.wheelhouse.reader import Reader, location_of
 from hipbuild.wheelhouse.status import StoredBuild
 from hipbuild.wheelhouse.store import check_hash
 
@@ -89,7 +89,7 @@ class UvProject(UserProject):
             self.sync = commands.sync_commands(self.project)[0], self._uv.venv
         for index in filter(is_own_index, project.setting("index", [])):
             if parts := split_index_url(str(index.get("url"))):
-                self.wheelhouse = self.wheelhouse or folder_or_url(parts[0], project.directory)
+                self.wheelhouse = self.wheelhouse or directory_or_url(parts[0], project.directory)
 
     @cached_property
     def python(self) -> Interpreter:
@@ -189,7 +189,7 @@ class UvProject(UserProject):
                     pick_sources = [self._index_source(project, pick, reader)]
                 else:
                     pick_sources = list(self._path_sources(project, pick, reader))
-                group = {"group": pick.gpus[0].folder_name} if len(picks) > 1 else {}
+                group = {"group": pick.gpus[0].directory_name} if len(picks) > 1 else {}
                 sources += [source | group for source in pick_sources]
                 locations.append(project.location_of(pick_sources[0]))
             own_extras = extras if project is self.project else ()
@@ -237,7 +237,7 @@ class UvProject(UserProject):
         current_paths = [
             Path(os.path.normpath(p.directory / str(s.get("path")))) for p, s in sources
         ]
-        for path in (*current_paths, place_of(reader, build)):
+        for path in (*current_paths, location_of(reader, build)):
             if not (isinstance(path, Path) and path.name == build.file):
                 continue
             if not (path.is_relative_to(self.edits.root) and path.is_file()):
@@ -385,7 +385,7 @@ class UvProject(UserProject):
     def result(self) -> UseResult:
         return UseResult(
             project=self.project.directory,
-            groups=tuple(target.folder_name for target in self.project.target_groups),
+            groups=tuple(target.directory_name for target in self.project.target_groups),
             install=tuple(commands.sync_commands(self.project)),
             export=commands.export_command(self.project),
         )

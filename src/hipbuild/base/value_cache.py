@@ -23,10 +23,10 @@ class _CacheEntry(msgspec.Struct, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Memo:
+class ValueCache:
     """A key-value cache on disk. A missing or damaged entry is treated as a cache miss."""
 
-    folder: Path
+    directory: Path
     read_only: bool = False
 
     def get(self, *key: object) -> str | None:
@@ -37,10 +37,10 @@ class Memo:
                 return entry.value
         return None
 
-    def put(self, *key: object, answer: str) -> None:
-        """Store `answer` under `key`, if the cache is writable."""
-        if not self.read_only and is_writable(self.folder):
-            write_record(self._path(key), _CacheEntry(value=answer, digest=digest_of(answer)))
+    def put(self, *key: object, value: str) -> None:
+        """Store `value` under `key`, if the cache is writable."""
+        if not self.read_only and is_writable(self.directory):
+            write_record(self._path(key), _CacheEntry(value=value, digest=digest_of(value)))
 
     def sha256_of(self, path: Path) -> str:
         """Return a file's SHA-256. For a large file, it is cached until the file changes."""
@@ -53,8 +53,8 @@ class Memo:
             with events.task(f"hashing {path.name}"):
                 digest = sha256_of(path)
             with suppress(OSError):
-                self.put(*key, answer=digest)
+                self.put(*key, value=digest)
         return digest
 
     def _path(self, key: object) -> Path:
-        return self.folder / f"{digest_of(ascii(key))[:32]}.json"
+        return self.directory / f"{digest_of(ascii(key))[:32]}.json"

@@ -10,7 +10,7 @@ from hipbuild.base import interruption
 _POLL_SECONDS = 0.2
 
 
-def run_together(tasks: Sequence[Callable[[], object]], at_once: int) -> None:
+def run_concurrently(tasks: Sequence[Callable[[], object]], at_once: int) -> None:
     """Run the tasks in threads. If one raises, or on Ctrl-C, stop the others and wait for them."""
     if min(len(tasks), at_once) <= 1:
         for task in tasks:

@@ -9,7 +9,7 @@ from packaging.version import Version
 from hipbuild.base import events
 from hipbuild.base.errors import HipbuildError, InputError, MissingError, suggest
 from hipbuild.base.settings.model import Settings
-from hipbuild.base.wording import counted, listed
+from hipbuild.base.wording import format_list, pluralize
 from hipbuild.builder.source.chosen import ChosenSource
 from hipbuild.builder.source.patch import load_patch
 from hipbuild.builder.source.provider import FetchOptions
@@ -20,14 +20,14 @@ from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.lookup import RecipeFile
 from hipbuild.recipe.model import Condition
 from hipbuild.recipe.options import choose_options
-from hipbuild.recipe.resolve import Conditions, Resolved, hip_meets, resolve
+from hipbuild.recipe.resolve import Conditions, Resolved, hip_satisfies, resolve
 from hipbuild.recipe.scripts import load_scripts
 from hipbuild.rocm.toolchain.inventory import candidates_for, component_names
 
 _HIP_VERSIONS = [Version(f"{major}.{minor}") for major in (7, 6, 5, 8, 9) for minor in range(20)]
 
 
-def try_recipe(
+def check_recipe(
     file: RecipeFile, settings: Settings, *, ref: str | None, local: Path | None
 ) -> Iterator[Check | HipbuildError]:
     """Validate a recipe, apply its patches to each source, and yield the results.
@@ -57,10 +57,10 @@ def try_recipe(
             unapplied.clear()
         else:
             unapplied -= applied
-            count = counted(len(applied), "patch", "patches")
+            count = pluralize(len(applied), "patch", "patches")
             yield Check("patches", "passed", f"{source.provider}: {count} applied")
     if unapplied:
-        names = listed(sorted(unapplied))
+        names = format_list(sorted(unapplied))
         yield Check("patches", "not-run", f"the condition of {names} was never true")
 
 
@@ -79,7 +79,9 @@ def _check_components(file: RecipeFile, settings: Settings) -> None:
     # The managed ROCm does not have every component, so also accept those of other installations.
     known = component_names()
     for name in (name for part in file.recipe.parts for name in part.requires.components):
-        if name not in known and all(c.lacks([name]) for c in candidates_for(settings, None)):
+        if name not in known and all(
+            c.unavailable_components([name]) for c in candidates_for(settings, None)
+        ):
             raise InputError(
                 "bad-recipe",
                 f"{file.path}: requires.components lists {name}, which no available ROCm provides",
@@ -89,7 +91,7 @@ def _check_components(file: RecipeFile, settings: Settings) -> None:
 
 def _check_subdirectory(source: ChosenSource, settings: Settings) -> None:
     if source.subdirectory and source.origin in ("path", "git"):  # Not worth a download.
-        with settings.scratch() as temporary:
+        with settings.temporary_directory() as temporary:
             source.provider.copy_to(temporary / "source")
             source.project_in(temporary / "source")
 
@@ -104,7 +106,10 @@ def _try_source(file: RecipeFile, source: ChosenSource, settings: Settings) -> s
     for names, resolved in combinations.items():
         if names:
             patches = [load_patch(file.locate(p.file), p.sha256) for p in resolved.patches]
-            with events.task(f"patching {source.provider}"), settings.scratch() as temporary:
+            with (
+                events.task(f"patching {source.provider}"),
+                settings.temporary_directory() as temporary,
+            ):
                 source.prepare(temporary / "source", resolved, patches)
     return {name for names in combinations for name in names}
 
@@ -117,6 +122,6 @@ def _conditions_matching(when: Condition, file: RecipeFile, source: ChosenSource
     return Conditions(
         targets=(Target.from_id([*names, *patterns, "gfx90a"][0]),),
         options=choose_options(file.recipe, when.option),
-        hip=next((hip for hip in _HIP_VERSIONS if hip_meets(hip, when.hip)), None),
+        hip=next((hip for hip in _HIP_VERSIONS if hip_satisfies(hip, when.hip)), None),
         version=source.version,
     )

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.checks.artifact import Reading
 from hipbuild.checks.loading.context import Loading
 from hipbuild.checks.machine import Machine
 from hipbuild.checks.result import Check, verdict
 from hipbuild.gpu.binaries.elf import read_linkage
 from hipbuild.gpu.binaries.needs import highest_version
-from hipbuild.gpu.targets.target import names_of
+from hipbuild.gpu.targets.target import format_targets
 from hipbuild.rocm.runtime.rccl import rccl_gap
 from hipbuild.rocm.runtime.rocblas import rocblas_gaps, rocblas_processors, uses_rocblas
 from hipbuild.rocm.toolchain.host import glibc_version
@@ -44,7 +44,7 @@ def check_host(loading: Loading) -> Check | None:
             met.append(f"{name} {minimum}")
     if not (problems or met):
         return None
-    return verdict("host", problems, f"this machine provides {listed(met)}")
+    return verdict("host", problems, f"this machine provides {format_list(met)}")
 
 
 def _libstdcxx_versions(machine: Machine) -> tuple[str, ...]:
@@ -61,9 +61,11 @@ def check_rocm(loading: Loading) -> Check | None:
     if not required:
         return None
     if not rocm:
-        return Check("rocm", "not-run", f"neither torch nor this machine has {listed(required)}")
-    problems = [f"{rocm} is missing {name}" for name in rocm.lacks(required)]
-    return verdict("rocm", problems, f"{rocm} has {listed(required)}")
+        return Check(
+            "rocm", "not-run", f"neither torch nor this machine has {format_list(required)}"
+        )
+    problems = [f"{rocm} is missing {name}" for name in rocm.missing(required)]
+    return verdict("rocm", problems, f"{rocm} has {format_list(required)}")
 
 
 def check_rocblas(loading: Loading) -> Check | None:
@@ -74,11 +76,11 @@ def check_rocblas(loading: Loading) -> Check | None:
     if not uses_rocblas(loading.artifact.needs.libraries):
         return None
     runtime = loading.environment.rocm or loading.environment.loads_under
-    targets = loading.asked or loading.artifact.targets
+    targets = loading.requested_gpus or loading.artifact.targets
     if not (runtime and targets and rocblas_processors(runtime)):
         return Check("rocblas", "not-run", "rocBLAS or its kernel library was not found")
     gaps = "; ".join(rocblas_gaps(runtime, targets))
-    detail = gaps or f"the rocBLAS of {runtime} has kernels for {names_of(targets)}"
+    detail = gaps or f"the rocBLAS of {runtime} has kernels for {format_targets(targets)}"
     if not runtime.is_users:
         return Check("rocblas", "not-run", f"the user's ROCm is unknown; {detail}")
     return Check("rocblas", "failed" if gaps else "passed", detail)
@@ -87,7 +89,7 @@ def check_rocblas(loading: Loading) -> Check | None:
 def check_rccl(loading: Loading) -> Check | None:
     """Warn if the artifact uses RCCL, and RCCL has no code for one of its targets."""
     runtime = loading.environment.rocm or loading.environment.loads_under
-    targets = loading.asked or loading.artifact.targets
+    targets = loading.requested_gpus or loading.artifact.targets
     gap = rccl_gap(loading.artifact.needs, runtime, targets) if runtime else None
     return Check("rccl", "failed", gap) if gap else None
 

@@ -24,12 +24,10 @@ def components_for(needs: Needs, toolchain: Candidate) -> list[str]:
     """Return the toolchain components that provide the libraries that an artifact links."""
     # libMIOpen.so belongs to miopen, and libroctx64.so to roctx.
     names = (stem_of(library).lower().removesuffix("64") for library in needs.of("rocm"))
-    return [name for name in names if not toolchain.lacks([name])]
+    return [name for name in names if not toolchain.unavailable_components([name])]
 
 
-def with_stand_ins(
-    environment: RuntimeEnvironment, needs: Needs, temp_dir: Path
-) -> RuntimeEnvironment:
+def with_stubs(environment: RuntimeEnvironment, needs: Needs, temp_dir: Path) -> RuntimeEnvironment:
     """Return the environment with an empty stub for each indirect dependency that is missing."""
     runtime = environment.loads_under
     left_out = _needed_only_indirectly(runtime, needs) if runtime else []
@@ -42,7 +40,7 @@ def with_stand_ins(
     return replace(environment, loads_under=replace(runtime, left_out=stems, stub_dir=stub_dir))
 
 
-def completed(environment: RuntimeEnvironment, needs: Needs) -> RuntimeEnvironment:
+def install_full_runtime(environment: RuntimeEnvironment, needs: Needs) -> RuntimeEnvironment:
     """Install everything needed to run the artifact, and return the environment without stubs.
 
     If the installation fails, warn and return `environment` unchanged.
@@ -64,4 +62,4 @@ def _needed_only_indirectly(runtime: Runtime, needs: Needs) -> list[str]:
     direct = filter(None, map(runtime.locate, needs.of("rocm")))
     linkages = filter(None, map(read_linkage, direct))
     indirect = {name for linkage in linkages for name in linkage.needed if belongs_to("rocm", name)}
-    return runtime.lacks(sorted(indirect - set(needs.libraries)))
+    return runtime.missing(sorted(indirect - set(needs.libraries)))

@@ -28,18 +28,18 @@ def unpack(layout: str, source: Readable, offset: int) -> tuple[int, ...]:
 
 
 @dataclass
-class Window:
+class ByteRange:
     """A range of bytes in an open file."""
 
     descriptor: int
     start: int
     size: int
 
-    def part(self, offset: int, size: int) -> "Window":
+    def part(self, offset: int, size: int) -> "ByteRange":
         """Return a subrange, or raise `MalformedError` if it is out of bounds."""
         if not 0 <= offset <= offset + size <= self.size:
             raise MalformedError("it is truncated")
-        return Window(self.descriptor, self.start + offset, size)
+        return ByteRange(self.descriptor, self.start + offset, size)
 
     def take(self, offset: int, size: int) -> bytes:
         """Read exactly `size` bytes, or raise `MalformedError`."""
@@ -61,7 +61,7 @@ class Window:
 
 
 @contextmanager
-def open_window(path: Path) -> Iterator[Window]:
+def open_byte_range(path: Path) -> Iterator[ByteRange]:
     """Open a file as a window that covers all of it."""
     with path.open("rb", buffering=0) as file:
-        yield Window(file.fileno(), 0, os.fstat(file.fileno()).st_size)
+        yield ByteRange(file.fileno(), 0, os.fstat(file.fileno()).st_size)

@@ -16,7 +16,7 @@ from hipbuild.recipe.scripts import load_scripts
 from hipbuild.rocm.torch.installed import Torch
 
 
-def with_recipe_of_its_name(
+def with_matching_recipe(
     artifact: OpenArtifact, torch: Torch | None, recipe_dirs: Sequence[Path]
 ) -> OpenArtifact:
     """Return the wheel with the `[verify]` table and checks of the recipe of the same name.
@@ -39,5 +39,7 @@ def with_recipe_of_its_name(
     recipe = resolve(file.recipe, conditions)
     if file.recipe.kind != "wheel" or (artifact.targets and not recipe.verify.patterns):
         return artifact  # The wheel was not built the way that the recipe builds it.
-    artifact = replace(artifact, promises=recipe.verify, scripts=load_scripts(file, recipe.checks))
-    return replace(artifact, passed_over=unselected_libraries(artifact, torch))
+    artifact = replace(
+        artifact, verify_table=recipe.verify, scripts=load_scripts(file, recipe.checks)
+    )
+    return replace(artifact, unselected=unselected_libraries(artifact, torch))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import platformdirs
 
 from hipbuild.base import files
-from hipbuild.base.ownership import OwnedTree, own_folder
+from hipbuild.base.ownership import OwnedTree, claim_directory
 
 CACHE_LOCK = "in-use.lock"
 COMPILED = "ccache"
@@ -44,7 +44,7 @@ PARTS = {
     ),
     "virtual-gpu": _Names(_SHORT_KEY, _SHORT_KEY),
     "private-loader": _Names(_SHORT_KEY, _SHORT_KEY),
-    "scratch": _Names(rf"{files.SCRATCH_PREFIX}{_HASH}"),
+    "scratch": _Names(rf"{files.TEMP_DIR_PREFIX}{_HASH}"),
     "slurm": _Names(rf"hipbuild-.+-{_HASH}"),
     "memo": _Names(r"[0-9a-f]{32}\.json", r"[0-9a-f]{32}\.json"),
     "projects": _Names(rf"{_HASH}\.lock", rf"{_HASH}\.lock"),
@@ -53,12 +53,12 @@ PARTS = {
 
 def cache_in(configured: Path) -> Path:
     """Return `configured`, or a subdirectory of it if it contains unrelated files."""
-    return own_folder(configured, "hipbuild-cache", _is_cache)
+    return claim_directory(configured, "hipbuild-cache", _is_cache)
 
 
 def compiler_cache_in(configured: Path) -> Path:
     """Like `cache_in`, for the compiler cache. ccache would evict unrelated files too."""
-    return own_folder(configured, "hipbuild-ccache", _is_compiler_cache)
+    return claim_directory(configured, "hipbuild-ccache", _is_compiler_cache)
 
 
 def private_path(cache: Path) -> Path:
@@ -121,7 +121,9 @@ def entries_in(part: str, directory: Path) -> list[Path]:
     for path in sorted(directory.glob("*")):
         # A date can look like a hash, but only hipbuild's clones have a lock file next to them.
         has_lock = part != "git" or path.suffix == ".lock" or Path(f"{path}.lock").exists()
-        if files.is_draft(path) or (re.fullmatch(PARTS[part].entry, path.name) and has_lock):
+        if files.is_temporary_file(path) or (
+            re.fullmatch(PARTS[part].entry, path.name) and has_lock
+        ):
             entries.append(path)
     return entries
 

@@ -18,7 +18,7 @@ _INSTALLED = Path(__file__).resolve().parents[2]
 
 
 @dataclass(frozen=True)
-class FolderSource(Provider):
+class DirectorySource(Provider):
     """A directory in its current state, including uncommitted changes."""
 
     path: Path

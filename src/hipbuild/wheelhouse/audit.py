@@ -13,7 +13,7 @@ from hipbuild.base.errors import HipbuildError
 from hipbuild.wheelhouse import derived
 from hipbuild.wheelhouse.manifest import core_metadata
 from hipbuild.wheelhouse.status import StoredBuild
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 from hipbuild.wheelhouse.transaction import finish_journals
 
 # A newer temporary file may belong to a publisher that is still running.
@@ -26,7 +26,7 @@ _REPAIR = "hipbuild index check --repair"
 
 
 @dataclass(frozen=True)
-class Fault:
+class Problem:
     """A problem with one file in the wheelhouse, and how to fix it."""
 
     path: Path
@@ -36,9 +36,9 @@ class Fault:
     repaired: bool = False
 
 
-def audit(wheelhouse: WheelhouseFolder, *, repair: bool) -> tuple[int, list[Fault]]:
+def audit(wheelhouse: LocalWheelhouse, *, repair: bool) -> tuple[int, list[Problem]]:
     """Return the artifact count and the problems. Repairs never modify artifacts or manifests."""
-    problems: list[Fault] = []
+    problems: list[Problem] = []
     metadata: derived.Changes = {}
     names = [
         item for project in wheelhouse.projects() for item in wheelhouse.names_of(project).items()
@@ -67,27 +67,27 @@ def audit(wheelhouse: WheelhouseFolder, *, repair: bool) -> tuple[int, list[Faul
     for path in conflicts:
         detail = "it was not created by hipbuild or has been modified, and blocks a generated file"
         fix = f"move {shlex.quote(str(path))} elsewhere, and run: {_REPAIR}"
-        problems.append(Fault(path, "foreign", detail, fix))
+        problems.append(Problem(path, "foreign", detail, fix))
     for path in repairs:
-        problems.append(Fault(path, "outdated", "it does not match the records", _REPAIR, repair))
+        problems.append(Problem(path, "outdated", "it does not match the records", _REPAIR, repair))
     for path in leftovers:
-        problems.append(Fault(path, "leftover", "left by an interrupted run", _REPAIR, repair))
+        problems.append(Problem(path, "leftover", "left by an interrupted run", _REPAIR, repair))
     return sum(len(wheelhouse.files_of(project)) for project in wheelhouse.projects()), problems
 
 
 @contextmanager
-def _recording_damage(path: Path, problems: list[Fault]) -> Iterator[None]:
+def _recording_damage(path: Path, problems: list[Problem]) -> Iterator[None]:
     try:
         yield
     except HipbuildError as error:
         if error.code == "newer-schema":
             raise
-        problems.append(Fault(path, "damaged", error.message, error.hint))
+        problems.append(Problem(path, "damaged", error.message, error.hint))
 
 
 def _check_artifact(
-    wheelhouse: WheelhouseFolder, file: str, suffixes: set[str], metadata: derived.Changes
-) -> Iterator[Fault]:
+    wheelhouse: LocalWheelhouse, file: str, suffixes: set[str], metadata: derived.Changes
+) -> Iterator[Problem]:
     """Check one artifact's files, and add its expected .metadata content to `metadata`."""
     path = wheelhouse.path(file)
     publish = "build it again"
@@ -95,26 +95,28 @@ def _check_artifact(
         publish += f", or: hipbuild index add {shlex.quote(str(path))}"
     if not suffixes & {"", ".json"}:
         for suffix in sorted(suffixes):
-            yield Fault(wheelhouse.path(file, suffix), "orphan", "it has no manifest", "delete it")
+            yield Problem(
+                wheelhouse.path(file, suffix), "orphan", "it has no manifest", "delete it"
+            )
     elif ".json" not in suffixes:
-        yield Fault(path, "orphan", "it has no manifest", f"{publish}; or delete it")
+        yield Problem(path, "orphan", "it has no manifest", f"{publish}; or delete it")
     elif "" in suffixes:
         manifest, listing = wheelhouse.manifest(file), wheelhouse.listing_of(file)
         wheelhouse.runs_of(manifest)
         wheelhouse.check_intact(manifest)
         if listing.pruned:
             fix = "run `hipbuild index prune` again"
-            yield Fault(path, "unlisted", "it was pruned but not deleted", fix)
+            yield Problem(path, "unlisted", "it was pruned but not deleted", fix)
         elif not listing.places:
-            yield Fault(path, "unlisted", "no index lists it", publish)
+            yield Problem(path, "unlisted", "no index lists it", publish)
         if manifest.metadata_sha256:
             metadata[wheelhouse.path(file, ".metadata")] = core_metadata(path)
     elif not wheelhouse.listing_of(file).pruned:
         fix = f"restore it; or, if no project has locked it, delete {file}.*"
-        yield Fault(path, "missing", "the file is missing, but its manifest exists", fix)
+        yield Problem(path, "missing", "the file is missing, but its manifest exists", fix)
 
 
-def _readable_builds(wheelhouse: WheelhouseFolder, project: str) -> Iterator[StoredBuild]:
+def _readable_builds(wheelhouse: LocalWheelhouse, project: str) -> Iterator[StoredBuild]:
     for file, suffixes in wheelhouse.names_of(project).items():
         with suppress(HipbuildError, OSError):  # `_check_artifact` reports the error.
             build = wheelhouse.build(file)
@@ -122,10 +124,12 @@ def _readable_builds(wheelhouse: WheelhouseFolder, project: str) -> Iterator[Sto
                 yield build
 
 
-def _leftovers(wheelhouse: WheelhouseFolder) -> Iterator[Path]:
+def _leftovers(wheelhouse: LocalWheelhouse) -> Iterator[Path]:
     yield from map(wheelhouse.journal_path, wheelhouse.unfinished_projects())
     for pattern in _WRITTEN_DIRECTORIES:
-        for path in filter(files.is_draft, wheelhouse.root.glob(f"{pattern}{files.DRAFT_PREFIX}*")):
+        for path in filter(
+            files.is_temporary_file, wheelhouse.root.glob(f"{pattern}{files.TEMP_FILE_PREFIX}*")
+        ):
             with suppress(FileNotFoundError):
                 if path.is_file() and time.time() - path.stat().st_mtime > _STALE_AFTER_SECONDS:
                     yield path

@@ -5,11 +5,11 @@ from typing import Literal
 
 import msgspec
 
-from hipbuild.base.wording import listed
+from hipbuild.base.wording import format_list
 from hipbuild.gpu.binaries.binary import Binary
 from hipbuild.gpu.binaries.bundle import SPIRV
 from hipbuild.gpu.targets.compatibility import code_for, modes_of, sibling_of
-from hipbuild.gpu.targets.target import Target, names_of
+from hipbuild.gpu.targets.target import Target, format_targets
 
 _Runs = Literal["yes", "depends", "unknown", "partly", "no"]
 
@@ -24,15 +24,15 @@ class Fit(msgspec.Struct, frozen=True):
     reason: str
 
     @property
-    def lacks_code(self) -> bool:
+    def is_missing_code(self) -> bool:
         """Whether some or all of the code for the GPU is known to be missing."""
         return self.runs in ("no", "partly")
 
 
 def fit_of_file(binary: Binary, gpu: Target) -> Fit:
     """Determine whether one file has code for a GPU."""
-    if binary.fault:
-        return Fit(str(gpu), "unknown", f"it cannot be read: {binary.fault}")
+    if binary.read_error:
+        return Fit(str(gpu), "unknown", f"it cannot be read: {binary.read_error}")
     if binary.is_for_windows:
         return Fit(str(gpu), "no", "it is built for Windows")
     if binary.has_external_code:
@@ -44,9 +44,9 @@ def fit_of_file(binary: Binary, gpu: Target) -> Fit:
     registered = [bundle.targets for bundle in binary.bundles if bundle.targets]
     embedded = [binary.embedded_targets] if binary.embedded else []
     fit = _fit(registered or embedded, gpu)
-    if fit.runs == "yes" and embedded and _fit(embedded, gpu).lacks_code:
+    if fit.runs == "yes" and embedded and _fit(embedded, gpu).is_missing_code:
         # Embedded code is often a fast path that the program uses only on one kind of GPU.
-        reason = f"its embedded code is only for {names_of(binary.embedded_targets)}"
+        reason = f"its embedded code is only for {format_targets(binary.embedded_targets)}"
         return Fit(str(gpu), "depends", reason)
     return fit
 
@@ -54,7 +54,7 @@ def fit_of_file(binary: Binary, gpu: Target) -> Fit:
 def fit_of_all(binaries: Sequence[Binary], gpu: Target) -> Fit:
     """Determine whether every library, and at least one loose file, has code for a GPU."""
     # There is usually one loose file per target, so they are checked together.
-    linked = [b for b in binaries if b.fault or (b.has_device_code and not b.is_loose)]
+    linked = [b for b in binaries if b.read_error or (b.has_device_code and not b.is_loose)]
     fits = [(binary.name, fit_of_file(binary, gpu)) for binary in linked]
     if loose := {target for b in binaries if b.is_loose for target in b.targets}:
         fits.append(("the loose code", _fit([loose], gpu)))
@@ -66,8 +66,8 @@ def fit_of_all(binaries: Sequence[Binary], gpu: Target) -> Fit:
     if len(names) == len(fits):
         return Fit(str(gpu), worst, reason)
     if worst == "no":
-        return Fit(str(gpu), "partly", f"no code for this GPU in {listed(names)}")
-    return Fit(str(gpu), worst, f"{listed(names)}: {reason}")
+        return Fit(str(gpu), "partly", f"no code for this GPU in {format_list(names)}")
+    return Fit(str(gpu), worst, f"{format_list(names)}: {reason}")
 
 
 def only_for_windows(binaries: Sequence[Binary]) -> str | None:
@@ -75,7 +75,7 @@ def only_for_windows(binaries: Sequence[Binary]) -> str | None:
     names = [binary.name for binary in binaries if binary.is_for_windows]
     if not names or any(binary.has_device_code for binary in binaries):
         return None
-    return f"its only device code is in {listed(names)}, which is built for Windows"
+    return f"its only device code is in {format_list(names)}, which is built for Windows"
 
 
 def for_another_system(platform_tag: str) -> str | None:
@@ -103,14 +103,14 @@ def _fit(bundles: list[set[Target]], gpu: Target) -> Fit:
     if SPIRV in used:
         return Fit(str(gpu), "depends", "it is SPIR-V, which the runtime must compile for the GPU")
     if supported == modes:
-        return Fit(str(gpu), "yes", f"it has code for {names_of(used)}")
+        return Fit(str(gpu), "yes", f"it has code for {format_targets(used)}")
     if supported:
-        return Fit(str(gpu), "depends", f"its code is only for a GPU set to {names_of(used)}")
+        return Fit(str(gpu), "depends", f"its code is only for a GPU set to {format_targets(used)}")
     fewest = min(map(count_missing, modes))
     if fewest < len(bundles):
         reason = f"no code for this GPU in {fewest} of {len(bundles)} bundles"
         return Fit(str(gpu), "partly", reason)
-    reason = f"its code is for {names_of(set().union(*bundles))}"
+    reason = f"its code is for {format_targets(set().union(*bundles))}"
     sibling = sibling_of(gpu)
     if sibling and not count_missing(sibling.target):
         reason += f"; with {sibling.setting} the GPU can run the {sibling.target} code"

@@ -27,7 +27,7 @@ from hipbuild.tools.use.formats.toml import script_table
 from hipbuild.tools.use.pins import as_pip_lines, is_toml_lock
 from hipbuild.wheelhouse.manifest import project_of
 from hipbuild.wheelhouse.status import StoredBuild
-from hipbuild.wheelhouse.store import WheelhouseFolder
+from hipbuild.wheelhouse.store import LocalWheelhouse
 
 _SOURCES_ON_DISK = ("path", "--source", "added")
 
@@ -206,7 +206,7 @@ def _unknown_requirements_error(path: Path, reason: str) -> InputError:
     )
 
 
-def _read_transitively(path: Path, wheelhouse: WheelhouseFolder) -> _Requirements:
+def _read_transitively(path: Path, wheelhouse: LocalWheelhouse) -> _Requirements:
     """Read a file's requirements, and add those of every stored wheel that they match."""
     requirements = _Requirements()
     requirements.read(path)
@@ -226,7 +226,7 @@ def _read_transitively(path: Path, wheelhouse: WheelhouseFolder) -> _Requirement
     return requirements
 
 
-def pinned_in(paths: Sequence[Path], wheelhouse: WheelhouseFolder) -> Callable[[StoredBuild], bool]:
+def pinned_in(paths: Sequence[Path], wheelhouse: LocalWheelhouse) -> Callable[[StoredBuild], bool]:
     """Read the files, and return a predicate for the builds that any of them may need."""
     per_file = [_read_transitively(path, wheelhouse) for path in paths]
     locked = [requirements.sources for requirements in per_file if requirements.sources is not None]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hipbuild.base import events, process
 from hipbuild.base.errors import HipbuildError, InputError, MissingError
-from hipbuild.base.memo import Memo
+from hipbuild.base.value_cache import ValueCache
 from hipbuild.gpu.targets.catalog import is_listed
 from hipbuild.gpu.targets.hints import suggest_target
 from hipbuild.gpu.targets.target import Target
@@ -30,12 +30,12 @@ _UNKNOWN_TARGET = re.compile(
 )
 
 
-def try_kernel(
+def run_self_test(
     toolchain: Toolchain,
     host: Host,
     targets: Sequence[Target],
     variables: Mapping[str, str],
-    memo: Memo | None,
+    value_cache: ValueCache | None,
 ) -> None:
     """Raise unless the toolchain can build a test kernel and supports every target.
 
@@ -51,17 +51,17 @@ def try_kernel(
     times = [part.stat().st_mtime_ns for part in parts]
     key = (command, variables, host.identity, times)
     for_targets = [f"--offload-arch={target}" for target in targets]
-    if memo and memo.get(for_targets, *key):
+    if value_cache and value_cache.get(for_targets, *key):
         return
 
     with events.task("testing the toolchain"):
         # Without HIP's headers, trying a target takes a tenth of the time.
         _compile(toolchain, "", [*command, *for_targets, "-nogpuinc", "-c"], variables)
-        if not (memo and memo.get("kernel", *key)):
+        if not (value_cache and value_cache.get("kernel", *key)):
             _compile(toolchain, _KERNEL, [*command, *for_targets[:1], "--hip-link"], variables)
-    if memo:
-        memo.put("kernel", *key, answer="passed")
-        memo.put(for_targets, *key, answer="passed")
+    if value_cache:
+        value_cache.put("kernel", *key, value="passed")
+        value_cache.put(for_targets, *key, value="passed")
 
 
 def _compile(

@@ -3,7 +3,7 @@
 import click
 
 from hipbuild.base.errors import CheckError
-from hipbuild.base.wording import counted
+from hipbuild.base.wording import pluralize
 from hipbuild.cli import option
 from hipbuild.cli.outcome import Outcome, reports
 from hipbuild.cli.text import Verbatim, table
@@ -65,7 +65,7 @@ def doctor(
         outcome.document["report"] = written
         outcome.lines.append(f"wrote {written}; review it before you share it")
     if failed := [finding for finding in diagnosis.findings if finding.status == "failed"]:
-        message = f"found {counted(len(failed), 'problem')}: {failed[0].detail}"
+        message = f"found {pluralize(len(failed), 'problem')}: {failed[0].detail}"
         if len(failed) > 1:
             message += "; see above for the others"
         raise CheckError("faults-found", message, hint=str(failed[0].cure))
