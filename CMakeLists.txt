@@ -1,10 +1,10 @@
 cmake_minimum_required(VERSION 3.21)
 
 # Nothing is compiled here, so hipbuild installs with no compiler and no ROCm.
-# csrc/ travels as source: the hip-probe recipe builds it for the user's targets.
+# csrc/ is shipped as source: the hip-probe recipe builds it for the user's targets.
 project(hipbuild LANGUAGES NONE)
 
-# An editable install reads these folders in the checkout, where they cannot go stale.
+# An editable install reads these directories from the checkout, where they cannot go stale.
 if(NOT SKBUILD_STATE STREQUAL "editable")
   install(
     DIRECTORY recipes patches csrc

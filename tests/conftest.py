@@ -66,7 +66,7 @@ def pytest_itemcollected(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_home(tmp_path_factory):
-    """Whatever hipbuild or another program keeps for its user goes into a folder of this run."""
+    """Redirect the per-user files of hipbuild and other programs to a temporary directory."""
     home = tmp_path_factory.mktemp("home")
     for name in (".netrc", ".pip"):
         if (USER_HOME / name).exists():
@@ -116,7 +116,7 @@ def stand_in_runtime(rocm, tmp_path_factory):
 
 @pytest.fixture
 def gpus(stand_in_runtime, monkeypatch):
-    """Call it to give this machine a stand-in ROCm with these GPUs."""
+    """Return a function that gives this machine a fake ROCm with the specified GPUs."""
 
     def plug_in(*targets, fault=""):
         monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_in_runtime))
@@ -160,7 +160,7 @@ def add(hipbuild, libraries, tmp_path):
 
 @pytest.fixture(autouse=True)
 def _isolated(request, tmp_path, shared_cache, run_folder, monkeypatch):
-    """A project folder of the test's own, with the user's package mirrors but no ROCm of theirs."""
+    """A project directory for each test, with the user's package mirrors but not their ROCm."""
     for name in os.environ:
         if name in ROCM_VARIABLES or (name.startswith("HIPBUILD_") and name not in KEPT_SETTINGS):
             monkeypatch.delenv(name)
@@ -262,6 +262,6 @@ def no_index_settings(tmp_path, monkeypatch):
 
 @pytest.fixture
 def index(server, no_index_settings, cache, monkeypatch):
-    """The folder of a loopback package index, which is the only one configured."""
+    """The directory of a loopback package index, which is the only one configured."""
     monkeypatch.setenv("PIP_INDEX_URL", f"{server.url}/simple")
     return server.folder / "simple"

@@ -79,7 +79,7 @@ def test_a_full_disk_is_named_and_the_next_run_succeeds(plain, with_own_mounts, 
     assert re.fullmatch(r"checked 1 file in \S+: no problems\n", ran.stdout)
 
 
-def test_a_read_only_cache_serves_all_but_a_new_build(hipbuild, plain, cache, with_own_mounts):
+def test_a_read_only_cache_works_except_for_a_new_build(hipbuild, plain, cache, with_own_mounts):
     hipbuild.wheel(plain.recipe())
     ran = with_own_mounts(
         f"mount --bind -o ro {cache} {cache}\n{BUILD},gfx942 && {HIPBUILD} verify wheels || exit\n"

@@ -28,7 +28,7 @@ class AbsentGpu:
 
 
 def control(_pointer):
-    """A kernel that must compile, or else the fault is Triton's."""
+    """An empty kernel. If it fails to compile, the problem is in Triton."""
     return
 
 

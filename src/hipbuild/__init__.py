@@ -1,4 +1,4 @@
-"""Build HIP wheels for AMD GPUs, and prove what they hold.
+"""Build HIP wheels for AMD GPUs, and verify that they contain the right GPU code.
 
 The names in `__all__` are the public API; `__init__.pyi` lists them. Everything else is private.
 """

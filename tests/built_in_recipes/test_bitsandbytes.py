@@ -1,4 +1,4 @@
-"""The built-in recipe, on a stand-in project behind upstream's URL. See its README."""
+"""The built-in recipe, on a fake project at upstream's URL. See its README."""
 
 import shutil
 import subprocess
@@ -96,7 +96,7 @@ def test_the_default_version_is_held_to_its_commit(hipbuild):
 
 
 @pytest.mark.usefixtures("rocm", "cache")
-def test_out_of_reach_it_says_how_to_go_on(hipbuild):
+def test_an_unreachable_repository_has_a_hint(hipbuild):
     error = hipbuild.wheel_fails(3, "bitsandbytes", "--offline")
     assert "--source PATH" in error["hint"]
     assert f"url.MIRROR.insteadOf {UPSTREAM}" in error["hint"]
@@ -109,7 +109,9 @@ def test_out_of_reach_it_says_how_to_go_on(hipbuild):
         ("0.50.0", ["gfx906"]),
     ],
 )
-def test_the_patches_mend_the_wavefront_of_older_gpus(hipbuild, rocm, tmp_path, version, targets):
+def test_the_patches_fix_the_wavefront_size_of_older_gpus(
+    hipbuild, rocm, tmp_path, version, targets
+):
     tree = tree_of(version, tmp_path)
     pins = {HEADERS[version]: sha256_of(tree / "csrc/common.cuh")}
     recipe = repinned("bitsandbytes", tmp_path, pins)
@@ -160,7 +162,7 @@ def test_a_header_that_differs_is_not_patched_blindly(hipbuild, tmp_path, versio
 
 
 @pytest.mark.usefixtures("rocm")
-def test_a_later_version_builds_for_gfx906_once_it_is_mended(hipbuild, tmp_path):
+def test_a_later_version_builds_for_gfx906_once_it_is_fixed(hipbuild, tmp_path):
     tree = tree_of("0.51.0", tmp_path)
     error = hipbuild.wheel_fails(2, "bnb", "--source", tree, arch="gfx906")
     assert "wrongly assumes a wavefront size of 32" in error["message"]
@@ -195,7 +197,7 @@ def test_before_0_50_a_wavefront_of_64_is_refused_at_once(hipbuild, no_toolchain
 
 @pytest.mark.usefixtures("cache")
 @pytest.mark.parametrize("version", ["0.48.2", "0.50.0.dev0"])
-def test_an_old_branch_is_refused_by_what_it_holds(
+def test_an_old_branch_is_rejected_by_its_content(
     hipbuild, no_toolchains, server, monkeypatch, tmp_path, version
 ):
     # The toolchain is fetched beside the source. The refusal must not wait for a busy mirror.

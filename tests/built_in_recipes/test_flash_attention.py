@@ -77,7 +77,7 @@ def test_the_aiter_layout_is_refused_by_name_and_no_submodule_is_fetched(hipbuil
 @pytest.mark.parametrize(
     "patch", sorted(REPOSITORY.glob("patches/*/*.patch")), ids=lambda path: path.name
 )
-def test_a_patch_holds_no_line_of_upstreams(patch):
+def test_a_patch_contains_no_upstream_lines(patch):
     heads = ("diff --git ", "new file mode ", "--- ", "+")
     lines = patch.read_text().splitlines()
     assert all(line.startswith(heads) or (line[:3], line[-3:]) == ("@@ ", " @@") for line in lines)

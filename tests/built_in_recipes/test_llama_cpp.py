@@ -160,7 +160,7 @@ def test_a_tag_that_would_ignore_a_switch_is_refused(hipbuild, tmp_path, switche
 def test_an_old_gcc_is_named_before_any_download(
     hipbuild, tmp_path, monkeypatch, command, gcc, is_refused
 ):
-    """The real g++ takes its start files from a folder that is named like an older GCC's."""
+    """The real g++ takes its start files from a directory named like an older GCC's."""
     folder = tmp_path / "gcc/x86_64-redhat-linux" / gcc
     folder.mkdir(parents=True)
     shutil.copy(call("g++", "-print-file-name=crtbegin.o").strip(), folder)

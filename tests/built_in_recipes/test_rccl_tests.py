@@ -1,4 +1,4 @@
-"""The built-in recipe, on a stand-in project behind upstream's URL. See its README."""
+"""The built-in recipe, on a fake project at upstream's URL. See its README."""
 
 import os
 import shutil
@@ -34,7 +34,7 @@ def write_tree(folder, date=None):
 
 @pytest.fixture
 def upstream(tmp_path, rocm, cache):
-    """The folder behind upstream's URL. A test makes its commits."""
+    """The repository that upstream's URL redirects to. Each test adds its own commits."""
     program("perl")
     folder, url = tmp_path / "upstream", load_recipe("rccl-tests").recipe.source.git
     call("git", "init", "--initial-branch=develop", folder)
@@ -127,7 +127,7 @@ def test_the_branch_develop_with_the_tree_of_july_2026(hipbuild, upstream):
     assert "does not list develop, so this build is untested" in hipbuild.last.err
 
 
-def test_the_default_is_not_taken_from_a_repository_that_lacks_its_commit(hipbuild, upstream):
+def test_the_default_is_not_taken_from_a_repository_without_its_commit(hipbuild, upstream):
     commit_all(write_tree(upstream))
     assert PINNED in hipbuild.fails(3, "binary", "rccl-tests", "--arch=gfx950")["message"]
 

@@ -44,7 +44,7 @@ def keys_of(*models):
 
 
 def code_in(text):
-    """The words that stand between backticks, or as keys in an example."""
+    """Return the names that appear between backticks, or as keys in an example."""
     examples = "".join(re.findall(r"```toml\n(.*?)```", text, re.DOTALL))
     spans = re.findall(r"`([^`]+)`", re.sub(r"```.*?```", "", text, flags=re.DOTALL))
     keys = re.findall(r"(?m)^\[*([\w.-]+)", examples)

@@ -1,4 +1,4 @@
-"""Small files from the real compiler, sound ones and broken ones."""
+"""Small valid and broken binaries, built with the real compiler."""
 
 import base64
 import hashlib

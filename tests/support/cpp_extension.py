@@ -1,4 +1,4 @@
-"""A stand-in for torch.utils.cpp_extension: hipcc, torch's variables, and a link to libc10."""
+"""A fake torch.utils.cpp_extension: hipcc, torch's variables, and a link to libc10."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Stand-in GPUs: see ../stand_in_hip/README.md."""
+"""Fake GPUs: see ../stand_in_hip/README.md."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A stand-in for the /sys and /dev of a machine with AMD GPUs, and for AMD's programs."""
+"""A fake /sys and /dev for a machine with AMD GPUs, and fakes of AMD's programs."""
 
 import shlex
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Machine:
             )
 
     def withhold(self, node):
-        """As a scheduler's cgroup does. A folder cannot be read as a file, even by root."""
+        """Deny access as a scheduler's cgroup does. Even root cannot read a directory as a file."""
         (path := self.root / NODES / str(node) / "properties").unlink()
         path.mkdir()
 

@@ -23,7 +23,7 @@ def program(name):
 
 
 def succeeds(name, *arguments, **options):
-    """Say whether the program is there and exits with 0, as a trial of what the machine allows."""
+    """Return whether the program exists and exits with 0, to probe what the machine allows."""
     try:
         ran = subprocess.run([name, *arguments], capture_output=True, check=False, **options)
     except OSError:

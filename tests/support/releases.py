@@ -17,7 +17,7 @@ def recipe_of(project, version, *, fails_on="none", more=""):
 
 
 def states(hipbuild, *flags, arch="gfx90a"):
-    """Each version's state, the newest first. A label of hipbuild's own is left out."""
+    """Return each version's state, newest first, without hipbuild's local version."""
     rows = hipbuild.ok("index", "list", "--arch", arch, *flags)["artifacts"]
     return [(row["version"].partition("+rocm")[0], row["state"]) for row in rows]
 

@@ -1,4 +1,4 @@
-"""Stand-ins for what no registry has: AMD's own ROCm packages, a ROCm torch, upstream's trees.
+"""Fakes of what no registry has: AMD's own ROCm packages, a ROCm torch, upstream's trees.
 
 A stand-in ROCm is the real managed one, linked into another layout. Its compiler is real.
 """

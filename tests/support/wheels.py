@@ -27,7 +27,7 @@ def member(artifact, suffix):
 
 
 def unpacked(artifact, folder):
-    """An archive's top folder, by tar."""
+    """Extract an archive with tar, and return its top directory."""
     folder.mkdir(parents=True)
     with Path(artifact["path"]).open("rb") as file:
         plain = zstandard.ZstdDecompressor().stream_reader(file).readall()
@@ -71,7 +71,7 @@ def llvm_runpath(rocm, content):
 
 
 def make_wheel(index, name, version, contents, metadata=""):
-    """Add a pure wheel to the PEP 503 folder `index`."""
+    """Add a pure wheel to the PEP 503 directory `index`."""
     stem = f"{name.replace('-', '_')}-{version}"
     info = f"{stem}.dist-info"
     contents = {key.replace("INFO", info): text for key, text in contents.items()} | {

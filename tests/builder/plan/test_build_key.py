@@ -66,17 +66,17 @@ class TestHostCompiler:
     @pytest.mark.parametrize(
         "layer", ["g++", "gcc", "inner/g++", "flags", "forced.h", "include/found.h", "own.specs"]
     )
-    def test_each_layer_of_a_wrapper_counts(self, layer):
+    def test_every_layer_of_a_wrapper_affects_the_identity(self, layer):
         compiler = self.wrapped("cc")
         before, file = self.identity(compiler), Path("cc", layer)
         head, _, tail = file.read_text().rpartition("RARE=1" if layer == "g++" else "1")
         file.write_text(head + ("RARE=2" if layer == "g++" else "2") + tail)
         assert self.identity(compiler) != before
 
-    def test_its_folder_does_not(self):
+    def test_the_wrappers_directory_does_not_affect_the_identity(self):
         assert self.identity(self.wrapped("here")) == self.identity(self.wrapped("else/where"))
 
-    def test_nor_does_the_name_that_it_is_called_by(self):
+    def test_the_name_of_a_symlink_does_not_affect_the_identity(self):
         Path("bin").mkdir()
         Path("bin/c++").symlink_to(GXX)
         Path("bin/cc").symlink_to(GCC)
@@ -99,14 +99,16 @@ class TestHostCompiler:
             assert member(hipbuild.wheel(recipe), "tiny/x").decode().strip() == value
 
     @pytest.mark.parametrize("folder", ["8", "8.5.0"])
-    def test_an_old_one_is_refused_before_the_build(self, hipbuild, plain, monkeypatch, folder):
+    def test_an_old_compiler_is_rejected_before_the_build(
+        self, hipbuild, plain, monkeypatch, folder
+    ):
         start = Path("lib/gcc/x86_64-redhat-linux", folder, "crtbegin.o").absolute()
         old = f'[ "$1" = -print-file-name=crtbegin.o ] && exec echo {start}\nexec {GXX} "$@"'
         monkeypatch.setenv("HIPBUILD_HOST_COMPILER", str(script("old/g++", old)))
         error = hipbuild.wheel_fails(3, plain.recipe("[requires]\ngcc = 9"))
         assert ("needs GCC 9" in error["message"], "gcc-toolset" in error["hint"]) == (True, True)
 
-    def test_the_highest_demand_that_applies_counts(self, hipbuild, plain, rocm):
+    def test_the_highest_applicable_minimum_version_is_used(self, hipbuild, plain, rocm):
         own = int(call(GXX, "-dumpversion").partition(".")[0])
         override = '[[override]]\nwhen.target = "{}"\nrequires.gcc = {}\n'
         tables = override.format("gfx942", own + 1) + override.format("gfx9*", own)
@@ -241,7 +243,7 @@ class TestBuildRequirements:
         plain.greet("again")
         assert "tiny==1.0" in build_environment(hipbuild.wheel(plain.recipe()))["installed"]
 
-    def test_a_lock_of_0_1_0_has_no_hashes_and_holds(self, hipbuild, plain, index, server):
+    def test_a_0_1_0_lock_without_hashes_is_honored(self, hipbuild, plain, index, server):
         self.offer(index, "pinned")
         self.offer(index, "later", "2.0")
         make_wheel(index, "direct", "1.0", {})
@@ -297,7 +299,7 @@ class TestArchivesThatDifferInTheQuery:
 
         return take
 
-    def test_the_lock_tells_them_apart(self, hipbuild, take):
+    def test_the_lock_distinguishes_them(self, hipbuild, take):
         take("v1")
         hipbuild.ok("build")
         take("v2")
@@ -306,7 +308,7 @@ class TestArchivesThatDifferInTheQuery:
         assert greeting(new) == "v2"
         assert current("wheels/any/gfx90a/simple") == [file_name(new)]
 
-    def test_a_lock_of_0_1_0_holds_only_for_the_one_that_it_pinned(self, hipbuild, take, server):
+    def test_a_0_1_0_lock_applies_only_to_the_archive_it_pinned(self, hipbuild, take, server):
         entry = f'recipe = "tiny"\nlocation = "{server.url}/team/tiny-1.0.tar.gz"\n'
         Path("hipbuild.lock").write_text(
             f'schema = 1\n[[source]]\n{entry}identity = "sha256:{take("v1")}"\n'

@@ -175,7 +175,7 @@ class TestPython:
     def test_what_is_not_a_python(self, hipbuild, plain, python):
         assert hipbuild.wheel_fails(2, plain.recipe(), "--python", python)["code"] == "bad-python"
 
-    def test_only_the_library_folders_that_it_needs_are_passed_on(self, tmp_path, monkeypatch):
+    def test_only_the_required_library_directories_are_passed_on(self, tmp_path, monkeypatch):
         libc = next(
             line for line in Path("/proc/self/maps").read_text().split() if "/libc." in line
         )

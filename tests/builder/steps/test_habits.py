@@ -93,7 +93,7 @@ def test_a_program_links_with_none_of_hipbuilds_flags(hipbuild, commands):
     assert (checks["libraries"], checks["virtual-gpu"]) == ("passed", "passed")
 
 
-def test_the_older_module_and_amds_folder_of_cmake_packages(hipbuild):
+def test_the_older_module_and_amds_cmake_package_directory_are_found(hipbuild):
     recipe = with_cmake(
         "find_package(hiprtc REQUIRED PATHS $ENV{ROCM_PATH}/lib/cmake/hiprtc NO_DEFAULT_PATH)\n"
         "list(APPEND CMAKE_MODULE_PATH $ENV{ROCM_PATH}/lib/cmake/hip)\n"

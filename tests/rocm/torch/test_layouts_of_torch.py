@@ -1,4 +1,4 @@
-"""`load` and `doctor` under each layout of a ROCm torch. The loader is real; HIP is a stand-in."""
+"""`load` and `doctor` under each layout of a ROCm torch. The loader is real; HIP is fake."""
 
 import shutil
 from pathlib import Path

@@ -198,8 +198,8 @@ class ChosenSource:
         number = re.search(r"\d+(\.\d+)*", self.release_tag or "")
         if is_program and number:
             return str(Version(number[0]))
-        custom = self.recipe.version_from
-        patterns = {custom.file: custom.pattern} if custom else _VERSION_PATTERNS
+        version_from = self.recipe.version_from
+        patterns = {version_from.file: version_from.pattern} if version_from else _VERSION_PATTERNS
         for name, pattern in patterns.items():
             try:
                 text = (project / name).read_text(encoding="utf-8-sig", errors="replace")

@@ -15,7 +15,7 @@ from hipbuild.base.toml import read_toml
 from hipbuild.gpu.targets.releases import hip_major_of
 from hipbuild.rocm.torch.installed import Torch
 
-_ROCM_LABEL = re.compile(r"[+/]rocm-?(?:rel-)?(\d+)\.(\d+)")
+_ROCM_LOCAL_VERSION = re.compile(r"[+/]rocm-?(?:rel-)?(\d+)\.(\d+)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,10 +73,10 @@ def torch_hip_of(version: str | None, source: str, evidence: str) -> TorchHip | 
 
 def hip_from_version_or_url(text: str, evidence: str) -> TorchHip | None:
     """Return the HIP version for the ROCm release in a local version or an index URL."""
-    label = _ROCM_LABEL.search(unquote(text))
-    if not label:
+    match = _ROCM_LOCAL_VERSION.search(unquote(text))
+    if not match:
         return None
-    major, minor = int(label[1]), int(label[2])
+    major, minor = int(match[1]), int(match[2])
     hip = hip_major_of(major)
     return TorchHip(major=hip, minor=minor if hip == major else None, evidence=evidence)
 
