@@ -229,7 +229,7 @@ def _targets_by_release(
 
 def _common_targets(binaries: Sequence[Binary]) -> list[Target]:
     targets = sorted({target for binary in binaries for target in binary.targets})
-    return [target for target in targets if not fit_of_all(binaries, target).is_missing_code]
+    return [target for target in targets if not fit_of_all(binaries, target).lacks_code]
 
 
 def _check_local_version(

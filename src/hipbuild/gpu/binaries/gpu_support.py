@@ -24,7 +24,7 @@ class Fit(msgspec.Struct, frozen=True):
     reason: str
 
     @property
-    def is_missing_code(self) -> bool:
+    def lacks_code(self) -> bool:
         """Whether some or all of the code for the GPU is known to be missing."""
         return self.runs in ("no", "partly")
 
@@ -44,7 +44,7 @@ def fit_of_file(binary: Binary, gpu: Target) -> Fit:
     registered = [bundle.targets for bundle in binary.bundles if bundle.targets]
     embedded = [binary.embedded_targets] if binary.embedded else []
     fit = _fit(registered or embedded, gpu)
-    if fit.runs == "yes" and embedded and _fit(embedded, gpu).is_missing_code:
+    if fit.runs == "yes" and embedded and _fit(embedded, gpu).lacks_code:
         # Embedded code is often a fast path that the program uses only on one kind of GPU.
         reason = f"its embedded code is only for {format_targets(binary.embedded_targets)}"
         return Fit(str(gpu), "depends", reason)

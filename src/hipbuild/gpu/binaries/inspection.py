@@ -115,7 +115,7 @@ def inspect_path(
         fits = tuple(Fit(str(gpu), "no", other_system) for gpu in gpus)
     rejection = _incompatibility(loaded, gpus, runtime) if runtime else None
     if rejection:
-        fits = tuple(fit if fit.is_missing_code else Fit(fit.gpu, "no", rejection) for fit in fits)
+        fits = tuple(fit if fit.lacks_code else Fit(fit.gpu, "no", rejection) for fit in fits)
     return Inspection(
         path=str(path),
         files=tuple(described),
@@ -150,7 +150,7 @@ def errors_of(inspection: Inspection, recipe: str = "RECIPE") -> Iterator[Hipbui
             hint=f"rebuild it for this torch or machine: hipbuild wheel {recipe}",
         )
     for fit in inspection.fits:
-        if fit.is_missing_code and fit.reason != inspection.incompatibility:
+        if fit.lacks_code and fit.reason != inspection.incompatibility:
             yield CheckError(
                 "no-code-for-gpu",
                 f"{inspection.path} is not compatible with {fit.gpu}: {fit.reason}",

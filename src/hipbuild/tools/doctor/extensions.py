@@ -82,7 +82,7 @@ def _findings_for(
         yield _import_order_warning(package, artifact, environment)
 
     def has_code_for(gpu: Target) -> bool:
-        return not fit_of_all(artifact.in_use, gpu).is_missing_code
+        return not fit_of_all(artifact.in_use, gpu).lacks_code
 
     matches_torch = torch_check is not None and torch_check.status == "passed"
     subject = f"{package} is compatible with torch and" if matches_torch else str(package)

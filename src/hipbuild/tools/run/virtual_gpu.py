@@ -102,7 +102,7 @@ def _check_runtime_supports(gpus: Sequence[Target], loader: CodeLoader) -> None:
 def _explain_crash(program: Binary | None, gpus: Sequence[Target]) -> str:
     explanation = "The HIP runtime crashes when it launches a kernel that has no code for the GPU"
     if program and program.targets:
-        missing = [gpu for gpu in gpus if fit_of_all([program], gpu).is_missing_code]
+        missing = [gpu for gpu in gpus if fit_of_all([program], gpu).lacks_code]
         if missing and not os.environ.get(OVERRIDE_VARIABLE):
             available = format_targets(program.targets)
             return (
