@@ -214,6 +214,9 @@ def test_a_package_that_uses_files_beside_it_is_built_from_its_whole_checkout(hi
         ("CUDA_HOME is not None", True),
         ("torch.version.cuda.split('.')", True),
         ("check_output(['nvcc', '--version'])", True),
+        ("call(['nvcc'], stdout=DEVNULL)", True),
+        ("shutil.which('nvcc')", True),
+        ("extra_compile_args['nvcc'] or extra_compile_args.get('nvcc')", False),
         ("CUDA_HOME is not None or torch.version.hip", False),
     ],
 )

@@ -39,7 +39,11 @@ _MAY_COMPILE = re.compile(
     r"(?i)ext[_-]?modules|extension\b|cmdclass|distclass|cffi_modules|rust|cmake|skbuild|hooks"
     r"|subprocess|os\.system|\bscript\s*=|\bbuild\s*=|\*\*\w|hipcc|nvcc"
 )
-_CHECKS_CUDA_TOOLKIT = re.compile(r"""CUDA_HOME|version\.cuda|nvcc["',\s]+(-V|--version)""")
+_CHECKS_CUDA_TOOLKIT = re.compile(
+    r"""CUDA_HOME|version\.cuda|nvcc["',\s]+(-V|--version)"""
+    # `call(["nvcc"])` or `which("nvcc")`, but not the key in `extra_compile_args["nvcc"]`.
+    r"""|\b(call|run|Popen|check_\w+|system|which|find_executable)\([\s\[(]*["'](which )?nvcc\b"""
+)
 _SUPPORTS_ROCM = re.compile(r"version\.hip|IS_HIP_EXTENSION|hipcc|ROCM_(HOME|PATH|VERSION)|_ROCM\b")
 
 
