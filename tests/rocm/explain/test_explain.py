@@ -248,6 +248,22 @@ def test_the_fix_for_a_hipbuild_build_is_a_recipe_line_or_a_flag(error, fix):
     assert fix in explain_text(error, is_own_build=True).causes[0].cure
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        "no member named 'invoke_one' in namespace 'cooperative_groups'",
+        "no member named 'dim_threads' in 'cooperative_groups::thread_block'",
+        "use of undeclared identifier '__fadd_rz'; did you mean '__fadd_rn'?",
+        "use of undeclared identifier '__isGlobal'",
+        "use of undeclared identifier '__vimax3_s32'",
+    ],
+)
+def test_a_cuda_function_that_the_layer_does_not_provide_needs_a_port(error):
+    (cause,) = explain_text(f"k.hip:6:6: error: {error}", is_own_build=True).causes
+    assert error.split("'")[1] in cause.cause
+    assert cause.cure.startswith("needs a port")
+
+
 def test_the_discrete_gpu_is_preferred_to_an_integrated_one():
     log = "Device 0: A, gfx1036\nDevice 1: B, gfx1100\nROCm error: invalid device function"
     assert explain_text(log).causes[0].command == "export ROCR_VISIBLE_DEVICES=1"
