@@ -10,6 +10,7 @@
 #include <cstdio>
 
 using Bfloat16 = __nv_bfloat16;
+using Bfloat162 = __nv_bfloat162;
 #include "cuda_questions.h"
 
 int main() {

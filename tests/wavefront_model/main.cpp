@@ -13,8 +13,22 @@
 
 struct __half { unsigned short bits; };
 struct __half2 { __half x, y; };
-struct Bfloat16 { unsigned short bits; };
+struct __hip_bfloat16 { unsigned short bits; };
+struct __hip_bfloat162 { __hip_bfloat16 x, y; };
+using Bfloat16 = __hip_bfloat16;
+using Bfloat162 = __hip_bfloat162;
 namespace c10 { struct Half { unsigned short bits; }; }
+
+// Add two positive 16-bit floats, whose mantissa is `shift` bits shorter than a float's.
+unsigned short add_as_floats(unsigned a, unsigned b, int shift) {
+  union { unsigned bits; float value; } sum{a << shift}, other{b << shift};
+  sum.value += other.value;
+  return (sum.bits + (1 << (shift - 1)) - 1 + (sum.bits >> shift & 1)) >> shift;  // Ties to even.
+}
+__half __hadd(__half a, __half b) { return {add_as_floats(a.bits, b.bits, 13)}; }
+Bfloat16 __hadd(Bfloat16 a, Bfloat16 b) { return {add_as_floats(a.bits, b.bits, 16)}; }
+template <class Pair>
+Pair __hadd2(Pair a, Pair b) { return {__hadd(a.x, b.x), __hadd(a.y, b.y)}; }
 
 #include <cuda_compat/half_shuffles.h>
 

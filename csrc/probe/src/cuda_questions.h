@@ -1,7 +1,8 @@
 // Small CUDA computations that use everything the CUDA compatibility layer provides.
 //
 // This is plain CUDA. The same text is compiled by nvcc, which gave cuda_answers.inc, by HIP with
-// the layer, and for a CPU model of a wavefront. The includer provides the headers and `Bfloat16`.
+// the layer, and for a CPU model of a wavefront. The includer provides the headers, `Bfloat16`
+// and `Bfloat162`.
 #pragma once
 
 namespace cuda_questions {
@@ -18,6 +19,13 @@ enum Question {
 #undef ANSWER
   count
 };
+
+// The questions from half_atomics on need HIP 7.
+#ifdef BEFORE_HIP_7
+constexpr Question asked = half_atomics;
+#else
+constexpr Question asked = count;
+#endif
 
 __device__ inline unsigned scramble(unsigned x) {
   x = (x ^ x >> 16) * 0x7feb352du;
@@ -215,6 +223,75 @@ struct Asker {
 #undef SIMD
   }
 
+  __device__ void arithmetic() {
+    // Some elements are equal, and some are the lowest value, whose negation overflows.
+    const unsigned z = thread % 3 == 0 ? y : thread % 3 == 1 ? (x & 0xffff00ff) | (y & 0xff00) : 0x80008080;
+#define SIMD(question, name, ...) tell(question, name##2(__VA_ARGS__) * 3 + name##4(__VA_ARGS__));
+#define SET(name) SIMD(simd_set, name, x, z)
+    SET(__vseteq) SET(__vsetne) SET(__vsetges) SET(__vsetgeu) SET(__vsetgts) SET(__vsetgtu)
+    SET(__vsetles) SET(__vsetleu) SET(__vsetlts) SET(__vsetltu)
+    SIMD(simd_sign, __vabs, z) SIMD(simd_sign, __vabsss, z)
+    SIMD(simd_sign, __vneg, z) SIMD(simd_sign, __vnegss, z)
+    SIMD(simd_sums, __vsads, x, z) SIMD(simd_sums, __vsadu, x, z) SIMD(simd_average, __vavgs, x, z)
+#undef SET
+#undef SIMD
+    tell(vector_dot_products, __dp4a(bits_as<char4>(x), bits_as<char4>(y), 7));
+    tell(vector_dot_products, __dp4a(bits_as<uchar4>(x), bits_as<uchar4>(y), 7u));
+    const unsigned long long a = x * 0x100000001ull, b = y * 0x100000001ull;
+    tell(min_max, umin(x, y) * 3 + umax(x, y));
+    tell(min_max, llmin(a, b) * 3ull + llmax(a, b));
+    tell(min_max, ullmin(a, b) * 3 + ullmax(a, b));
+    const float angle = real / 16 - 3, error = __tanhf(angle) - tanhf(angle);
+    tell(fast_tanh, error * error < 1e-6f);
+
+    // The low halves are each pair of: both zeros, both infinities, two NaNs, -1 and a denormal.
+    const unsigned special[] = {0, 0x8000, 0x7c00, 0xfc00, 0x7e00, 0xfc01, 0xbc00, 1};
+    const __half2 left = bits_as<__half2>(x << 16 | special[thread % 8]);
+    const __half2 right = bits_as<__half2>(y << 16 | special[thread / 8 % 8]);
+    tell(half2_min_max, __hmin2(left, right));
+    tell(half2_min_max, __hmax2(left, right));
+  }
+
+#ifndef BEFORE_HIP_7
+  // `one` is 1.0 in each element of a T.
+  template <class T>
+  __device__ void atomic_sums(Question question, unsigned* scratch, unsigned one) {
+    T* const values = reinterpret_cast<T*>(scratch);
+    __syncthreads();
+    scratch[thread] = one | (scramble(thread) & 0x03ff03ff);
+    __syncthreads();
+    // These sums are rounded, and two neighbors may share a word.
+    tell(question, atomicAdd(values + thread, bits_as<T>(one | (y & 0x03ff03ff))));
+    __syncthreads();
+    tell(question, scratch[thread]);
+    __syncthreads();
+    scratch[thread] = 0;
+    __syncthreads();
+    atomicAdd(values + 1, bits_as<T>(one));  // This sum is exact, in any order.
+    __syncthreads();
+    tell(question, scratch[thread]);
+  }
+
+  template <class Tile>
+  __device__ void shuffle_structs(const Tile& tile) {
+    struct Short { unsigned short a, b, c; } value = bits_as<Short>(x * 0x100000000ull + y);
+    tell(struct_shuffles, tile.shfl(value, y % 8));
+    tell(struct_shuffles, tile.shfl_up(value, 3));
+    tell(struct_shuffles, tile.shfl_down(value, 3));
+    tell(struct_shuffles, tile.shfl_xor(value, 5));
+  }
+
+  // Older versions of HIP have no complete bfloat16 type, and their groups reject structs.
+  __device__ void since_hip_7(unsigned* scratch) {
+    atomic_sums<__half>(half_atomics, scratch, 0x3c003c00);
+    atomic_sums<__half2>(half_atomics, scratch, 0x3c003c00);
+    atomic_sums<Bfloat16>(bfloat16_atomics, scratch, 0x3f803f80);
+    atomic_sums<Bfloat162>(bfloat16_atomics, scratch, 0x3f803f80);
+    shuffle_structs(cg::tiled_partition<32>(cg::this_thread_block()));
+    shuffle_structs(cg::tiled_partition<8>(cg::this_thread_block()));
+  }
+#endif
+
   __device__ void constants() {
     const float floats[] = {
         CUDART_INF_F, CUDART_NAN_F, CUDART_MIN_DENORM_F, CUDART_MAX_NORMAL_F, CUDART_NEG_ZERO_F,
@@ -241,6 +318,10 @@ __global__ void cuda_questions_kernel(unsigned* checksums, unsigned* scratch) {
   asker.memory(scratch);
   asker.packed();
   asker.constants();
+  asker.arithmetic();
+#ifndef BEFORE_HIP_7
+  asker.since_hip_7(scratch);
+#endif
 }
 
 }  // namespace cuda_questions

@@ -92,7 +92,10 @@ def test_cuda_code_compiles_for_a_wavefront_of_64(compile_kernel):
     v += float(__shfl_xor_sync(-1, nv_bfloat16(v), 1));
     unsigned mask = __activemask();
     v += __ballot_sync(mask, v > 0) + __reduce_add_sync(uint32_t(-1), 1);
-    v += __vsub4(v, 1) + __ldcg(y);
+    v += __vsub4(v, 1) + __ldcg(y) + __vabs4(v) + __vsadu2(v, 1) + umin(v, 1) + __tanhf(v);
+    v += __dp4a(*(char4*)y, *(char4*)y, 0) + __dp4a(int(v), 1, 0);
+    v += __low2float(__hmax2(*(__half2*)y, __half2{}));
+    v += __low2float(__hmax2(*(nv_bfloat162*)y, nv_bfloat162{}));
     __syncwarp(mask);
     auto tile = cg::tiled_partition<32>(cg::this_thread_block());
     v = cg::reduce(cg::labeled_partition(tile, int(v)), v, cg::plus<float>());
@@ -107,7 +110,9 @@ def test_cuda_code_compiles_for_a_wavefront_of_64(compile_kernel):
 
 
 def test_every_intrinsic_can_be_declared_beside_hips_own(compile_kernel):
-    code = compile_kernel("", f"struct Mentions {{ int {', '.join(intrinsic_names())}; }};")
+    head = f"""struct Mentions {{ int {", ".join(intrinsic_names("intrinsics.h"))}; }};
+    struct Calls {{ int first(), {"(), ".join(intrinsic_names("arithmetic.h"))}(); }};"""
+    code = compile_kernel("", head)
     assert isinstance(code, bytes), code
 
 
@@ -117,12 +122,13 @@ def test_code_for_rocm_keeps_its_machine_code(compile_kernel):
     __device__ T __shfl_xor_sync(unsigned, T v, int m) { return __shfl_xor(v, m); }
     __device__ inline int __dp4a(int a, int b, int c) { return a * b + c; }
     #define __trap() abort()
+    __constant__ float umin, umax;
     typedef float nv_half;"""
     body = """
     const int half = warpSize / 2;
     for (int d = half; d; d /= 2) v += __shfl_xor_sync(~0u, v, d) + __shfl_up_sync(~0ull, v, d);
     nv_half sum = __dp4a(v, 2u, __popcll(__activemask())) + __ldg(y);
-    v += sum;"""
+    v += sum + umin * umax;"""
     assert compile_kernel(body, head) == compile_kernel(body, head, has_layer=False) != b""
 
 

@@ -15,6 +15,10 @@ template <unsigned Size, class Parent>
 struct thread_block_tile {
   unsigned size() const { return Size; }
   unsigned thread_rank() const { return threadIdx.x % Size; }
+  template <class T> T shfl(T value, int rank) const { return __shfl(value, rank, Size); }
+  template <class T> T shfl_up(T value, unsigned by) const { return __shfl_up(value, by, Size); }
+  template <class T> T shfl_down(T value, unsigned by) const { return __shfl_down(value, by, Size); }
+  template <class T> T shfl_xor(T value, unsigned mask) const { return __shfl_xor(value, mask, Size); }
 };
 
 class coalesced_group {

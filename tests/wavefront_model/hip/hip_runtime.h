@@ -1,6 +1,7 @@
 // The few things that the CUDA compatibility layer takes from HIP, on a CPU. See main.cpp.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 
 #define __device__
@@ -9,6 +10,13 @@
 #define __builtin_amdgcn_fence(order, scope)
 #define __builtin_amdgcn_s_sleep(cycles)
 #define __builtin_amdgcn_wave_barrier() __ballot(1)
+// The other lanes run between a load and its exchange, so that an exchange can fail.
+#define __hip_atomic_load(at, order, scope) [&] { auto old = *at; __ballot(1); return old; }()
+#define __hip_atomic_compare_exchange_strong(at, expected, desired, success, failure, scope) \
+  __atomic_compare_exchange_n(at, expected, desired, false, success, failure)
+
+struct char4 { signed char x, y, z, w; };
+struct uchar4 { unsigned char x, y, z, w; };
 
 extern struct Index { unsigned x; } threadIdx;
 extern int warpSize;

@@ -89,7 +89,8 @@ def install_layer(
     layer = Layer(
         directory=str(directory),
         standard=standard,
-        intrinsics=intrinsic_names(),
+        intrinsics=intrinsic_names("intrinsics.h"),
+        arithmetic=intrinsic_names("arithmetic.h"),
         macros=tables["macros"],
         host_queries=list(_host_queries(project, texts)),
         vouched=vouched,
@@ -114,10 +115,10 @@ def join_launch_brackets(text: str) -> str:
     return text
 
 
-def intrinsic_names() -> list[str]:
-    """Return the names that the layer's header of intrinsics defines."""
-    text = (HEADERS / "include/cuda_compat/intrinsics.h").read_text(encoding="utf-8")
-    packed = re.findall(r"HIPBUILD_SIMD\((__\w+)", text)
+def intrinsic_names(header: str) -> list[str]:
+    """Return the names that one of the layer's headers of intrinsics defines."""
+    text = (HEADERS / "include/cuda_compat" / header).read_text(encoding="utf-8")
+    packed = re.findall(r"HIPBUILD_SIMD\w*\((__\w+)", text)
     names = {*re.findall(r"HIPBUILD_NAME\((\w+)\)", text)} - {"name"}
     return sorted(names.union(f"{name}{count}" for name in packed for count in (2, 4)))
 

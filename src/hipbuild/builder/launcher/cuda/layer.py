@@ -39,6 +39,7 @@ class Layer(NamedTuple):
     standard: int
     """The oldest C++ standard that torch's headers support, such as 20."""
     intrinsics: list[str]
+    arithmetic: list[str]
     macros: dict[str, str]
     host_queries: list[tuple[str, int, str]]
     """The file, line and text of each place where the project asks a GPU for its wavefront size."""
@@ -125,7 +126,8 @@ class _Decisions:
     def add(self, source: SourceFile) -> None:
         """Decide what one source gets."""
         codes = self._preprocess(source)
-        flags = needs.flags_for(codes.values(), self._layer.intrinsics, self._layer.macros)
+        layer = self._layer
+        flags = needs.flags_for(codes.values(), layer.intrinsics, layer.arithmetic, layer.macros)
         # These replace names of HIP's, and the guard must see the code as it will be compiled.
         renaming = [flag for flag in flags if flag in (needs.ACTIVEMASK, needs.PARTITIONS)]
         names = set().union(*(code.names for code in codes.values()))

@@ -48,13 +48,17 @@ _TEMPLATE_OF_ONE_TYPE = re.compile(
 _LIBRARY_TEMPLATES_OF_ONE_TYPE = ("std::min", "std::max", "at::ceil_div", "at::round_up")
 
 
-def flags_for(codes: Collection[Code], intrinsics: list[str], macros: dict[str, str]) -> list[str]:
+def flags_for(
+    codes: Collection[Code], intrinsics: list[str], arithmetic: list[str], macros: dict[str, str]
+) -> list[str]:
     """Return the flags for a file, given its code for each target."""
     needed = (flag for code in codes for flag in (*_switches(code), *_macro_flags(code, macros)))
     flags = list(dict.fromkeys(needed))
     if names := sorted({name for code in codes for name in _undefined(code, intrinsics)}):
-        listed = ",".join(f"cuda_compat::intrinsics::{name}" for name in names)
-        flags.append(f"-DHIPBUILD_INTRINSICS={listed}")
+        flags.append(f"-DHIPBUILD_INTRINSICS={_qualified(names)}")
+    if names := sorted({name for code in codes for name in _called(code, arithmetic)}):
+        flags.append(f"-DHIPBUILD_ARITHMETIC={_qualified(names)}")
+        flags += ["-include", "cuda_compat/arithmetic.h"]
     if any(map(_lacks_runtime_header, codes)):
         flags += ["-include", "hip/hip_runtime.h"]
     return flags
@@ -117,6 +121,19 @@ def _macro_flags(code: Code, macros: dict[str, str]) -> Iterator[str]:
 
 def _undefined(code: Code, names: Iterable[str]) -> set[str]:
     return {name for name in code.names.intersection(names) if not code.defines(name)}
+
+
+def _called(code: Code, names: Iterable[str]) -> set[str]:
+    """Return the undefined names that are used as functions. `umin` may also be a variable."""
+    return {
+        name
+        for name in _undefined(code, names)
+        if re.search(rf"\b{name}\s*\(", code.text) and not code.declaration(name, len(code.text))
+    }
+
+
+def _qualified(names: Iterable[str]) -> str:
+    return ",".join(f"cuda_compat::intrinsics::{name}" for name in names)
 
 
 def _lacks_runtime_header(code: Code) -> bool:
