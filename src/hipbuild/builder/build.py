@@ -1,4 +1,4 @@
-"""One build, from its plan to the index. Start reading here."""
+"""Build one artifact, from its plan to its entry in the package index. Start reading here."""
 
 from dataclasses import replace
 
@@ -22,7 +22,7 @@ from hipbuild.wheelhouse.pinned import Pinned
 
 
 def build_one(job: Job) -> BuildResult:
-    """Build, check and publish one artifact. The build is skipped if it is in the wheelhouse."""
+    """Build, check and publish one artifact. Skip the build if the wheelhouse already has it."""
     with events.timing() as seconds, look_up_or_claim(job) as found:
         if found.manifest:
             manifest, results = found.manifest, recheck(job, found.manifest)

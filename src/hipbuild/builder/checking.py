@@ -57,7 +57,10 @@ def check_and_store(
 
 
 def _finish_checks(job: Job, manifest: Manifest, run: CheckRun) -> Manifest:
-    """Run the remaining checks, and write the manifest even if they are interrupted."""
+    """Run the non-blocking checks, then store and return the manifest with all check results.
+
+    The manifest is written even if the checks are interrupted.
+    """
     context = None
     try:
         _run_nonblocking_checks(job, run)
@@ -84,7 +87,10 @@ def warn_if_rocblas_unsupported(job: Job) -> None:
 
 @contextmanager
 def _run_blocking_checks(job: Job, path: Path, *, may_download: bool = False) -> Iterator[CheckRun]:
-    """Run the checks that read and load the artifact, and yield the run. Raise if one fails."""
+    """Run the checks that can reject an artifact, and yield the `CheckRun` with their results.
+
+    These checks read and load the file at `path`, and need no GPU. Raises if one of them fails.
+    """
     plan, python = job.plan, job.plan.machine.python
     hip = plan.machine.rocm.hip if plan.machine.rocm and plan.rocm else None
     build = BuildFacts(
@@ -153,7 +159,7 @@ def recheck(job: Job, manifest: Manifest) -> list[Check]:
 
 
 def error_from_checks(job: Job, manifest: Manifest, results: Sequence[Check]) -> CheckError | None:
-    """Return the error, if a check failed or a required GPU check did not run."""
+    """Return an error if a check failed or a required GPU check did not run, or else None."""
     error = error_for(results, f"{manifest.file} is stored, but failed a check")
     if job.options.require_gpu and not error:
         return gpu_required_error(results, job.plan.scripts, manifest.file)
@@ -163,7 +169,7 @@ def error_from_checks(job: Job, manifest: Manifest, results: Sequence[Check]) ->
 def record_results(
     house: LocalWheelhouse, manifest: Manifest, run: CheckRun, context: str | None = None
 ) -> bool:
-    """Add a run's results to the artifact's records. Return False if they cannot be written."""
+    """Store new check results for an artifact. Warn and return False if the write fails."""
     torch = run.environment.python.torch
     verification = Verification(
         sha256=manifest.sha256,

@@ -17,7 +17,7 @@ from hipbuild.wheelhouse.pinned import Pinned
 
 
 def fetch_one(job: Job) -> FetchResult:
-    """Download what a build needs.
+    """Download the toolchain, source and build requirements that a job needs.
 
     This is done even if the build is already published, because the offline machine may use a
     different wheelhouse.
@@ -52,8 +52,9 @@ def _install_requirements(
 ) -> tuple[Pinned, bool]:
     """Install the build requirements in a temporary workspace, to fill the cache.
 
-    Returns their pins, and whether those are complete. The source is checked out too, because
-    submodules are known only from a checkout, and some requirements only from the backend.
+    Returns the pinned requirements, and whether the build backend has reported all of them. The
+    source is checked out too, because submodules are known only from a checkout, and some
+    requirements only from the backend.
     """
     plan = job.plan
     workspace = Workspace.of(job.settings, f"fetch-{plan.slug}-{secrets.token_hex(4)}")
@@ -73,7 +74,10 @@ def _install_requirements(
 
 
 def _fetch_probe(job: Job) -> None:
-    """Download what a GPU node needs to build the probe. This is done once per run."""
+    """Download the build requirements of the probe, the wheel that tests whether a GPU works.
+
+    This is done once per run for each Python ABI.
+    """
     python = job.plan.machine.python
     marker = job.budget.pool / f"probe-fetched-{python.abi}"
     if marker.exists():

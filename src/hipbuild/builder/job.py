@@ -24,7 +24,7 @@ class RunOptions:
     dry_run: bool = False
     only_fetch: bool = False
     is_on_login_node: bool = False
-    """Downloads are for Slurm jobs, which share this file system and do the compiling."""
+    """Whether this process only downloads, for Slurm jobs that share its file system."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ class Job:
 
     @property
     def rocm(self) -> Candidate | None:
-        """The ROCm to build with, which may still have to be installed."""
+        """The ROCm toolchain to build with, which may not be installed yet."""
         return self.toolchain.candidate if self.toolchain else None
 
     @property

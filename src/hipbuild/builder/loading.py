@@ -1,4 +1,4 @@
-"""Choose the ROCm runtime for the load checks, and download any libraries it is missing."""
+"""Run the checks that load an artifact, downloading ROCm runtime libraries as needed."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ _CHECKS_THAT_RUN_CODE = ("load", "import")
 def load_in_first_that_accepts(
     run: CheckRun, environments: Iterable[RuntimeEnvironment]
 ) -> CheckRun:
-    """Try each environment in turn. Return the first run that passes, or else the last run."""
+    """Run the load checks in each runtime environment until the artifact loads in one.
+
+    Returns a copy of `run` with the results from that environment, or from the last one tried.
+    """
     for environment in environments:
         loaded = load_in(run, environment)
         if loaded.blocking_failures == run.blocking_failures:
@@ -45,7 +48,11 @@ def load_in(run: CheckRun, environment: RuntimeEnvironment) -> CheckRun:
 
 
 def _may_call(artifact: OpenArtifact, stubs: tuple[str, ...]) -> bool:
-    """Return whether the artifact imports a stubbed symbol, or a check runs it without a GPU."""
+    """Return whether the checks without a GPU might call into a library that is only a stub.
+
+    They might if the artifact imports a symbol with one of the prefixes in `stubs`, or if the
+    recipe has a check script that runs without a GPU.
+    """
     if any(script.runs != "per-gpu" for script in artifact.scripts):
         return True
     files = (artifact.root / binary.name for binary in artifact.linked)

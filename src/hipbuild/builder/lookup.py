@@ -1,4 +1,4 @@
-"""Look a build up in the wheelhouse."""
+"""Search the wheelhouse for an existing artifact that makes a build unnecessary."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,7 +20,7 @@ _MAX_BUILDS_TO_COMPARE = 50
 
 @dataclass(frozen=True)
 class Lookup:
-    """The result of looking a build up in the lock and the wheelhouse."""
+    """The result of searching the lock file and the wheelhouse for an earlier, identical build."""
 
     requirements: Pinned | None
     """The build requirements to use. None if only a build can determine them."""
@@ -31,11 +31,12 @@ class Lookup:
 
 
 def look_up(job: Job, requirements: Pinned | None = None, *, may_resolve: bool = True) -> Lookup:
-    """Find the build's requirements and, if it was built before, its manifest.
+    """Find a job's pinned build requirements and, if it was built before, its manifest.
 
     The build key includes the pinned build requirements, which are not known until the backend has
-    run. So earlier builds are found by request key, and the pins are taken from the lock file or
-    from the newest such build. If `may_resolve` is false, the network is not used.
+    run. So earlier builds are found by request key (the hash of all other inputs), and the pins are
+    taken from the lock file or from the newest such build. If `may_resolve` is false, the network
+    is not used.
     """
     earlier = _builds_of_request(job.plan, job.wheelhouse)
     recorded = job.pins.requirements or (earlier[0].build_requirements if earlier else None)
@@ -54,7 +55,10 @@ def look_up_offline(job: Job) -> Manifest | None:
 
 @contextmanager
 def look_up_or_claim(job: Job) -> Iterator[Lookup]:
-    """Look up a build. On a cache miss, lock it so that other processes wait for this one."""
+    """Yield the result of `look_up`, holding a file lock for the build on a cache miss.
+
+    Other processes that request the same build wait for the lock, and then reuse the artifact.
+    """
     found = look_up(job)
     if not found.manifest:
         lock_file = job.settings.cache_dir / "builds" / f"{job.plan.slug}.key.lock"
@@ -69,7 +73,10 @@ def look_up_or_claim(job: Job) -> Iterator[Lookup]:
 
 
 def _current_requirements(job: Job, recorded: Pinned, *, may_resolve: bool) -> Pinned | None:
-    """Return the recorded pins if they are still valid, and otherwise resolve them again."""
+    """Return the `recorded` build requirement pins, or resolve them again if they are outdated.
+
+    Returns None if new pins are needed but cannot be resolved here.
+    """
     is_locked = bool(job.pins.requirements)
     update = job.options.update
     resolver = job.resolver()
@@ -97,7 +104,10 @@ def _is_match(manifest: Manifest, requirements: Pinned, plan: Plan) -> bool:
 
 
 def _builds_of_request(plan: Plan, house: LocalWheelhouse) -> list[Manifest]:
-    """Return the builds with the plan's request key, for any Python, newest first."""
+    """Return the stored builds that have the plan's inputs, newest first.
+
+    Their Python versions and pinned build requirements may differ from the plan's.
+    """
     for builds in _builds_by_project(plan.recipe.name, house):
         if found := [build for build in builds if build.request_key == plan.request_key]:
             return [house.manifest(build.file) for build in found]

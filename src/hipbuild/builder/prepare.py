@@ -1,4 +1,4 @@
-"""Prepare a job for its steps: an empty workspace, the patched source, and the toolchain."""
+"""Set up what a build needs: an empty workspace, the patched source, and the toolchain."""
 
 import secrets
 import time
@@ -82,7 +82,10 @@ def _test_compiler_when_ready(rocm: Candidate, plan: Plan, value_cache: ValueCac
 def set_up_steps(
     job: Job, workspace: Workspace, project: Path, earlier: Pinned | None, *, compiles: bool = True
 ) -> BuildEnvironment:
-    """Return the environment for the build steps. `earlier` has the preferred requirement pins."""
+    """Create the `BuildEnvironment` that the build steps run in.
+
+    `earlier` has the build requirement pins to prefer, from a lock file or a previous build.
+    """
     return set_up(
         job.plan,
         workspace,

@@ -57,7 +57,7 @@ def _reason_to_skip_gpus(run: CheckRun) -> str | None:
 def probe_gpus(
     settings: Settings, *, require_gpu: bool
 ) -> tuple[list[Gpu], list[Check], CheckError | None]:
-    """Run the probe on this machine's GPUs. Return them, the results, and the error if any."""
+    """Test this machine's GPUs with the probe wheel. Return the GPUs, results and any error."""
     python = find_interpreter(settings.python, settings.project_dir)
     runtimes = runtimes_for(python, settings)
     with settings.temporary_directory() as temp_dir:
@@ -85,7 +85,7 @@ def _run_on_gpus(
 
 
 def _complete_runtime(node: GpuNode) -> Runtime:
-    """Return the node's runtime, after installing the libraries that are needed only on a GPU."""
+    """Return a GPU machine's ROCm runtime, after installing any libraries that were left out."""
     needs = node.loading.artifact.needs
     runtime = install_full_runtime(node.loading.environment, needs).loads_under
     assert runtime
@@ -126,7 +126,7 @@ def _unpacked_probe(
 def probe_job(
     targets: Sequence[Target], python: Interpreter, settings: Settings, budget: Budget
 ) -> Job:
-    """Return the job that builds the probe."""
+    """Return a job that builds the probe, a known-good wheel that tests whether a GPU works."""
     spec = BuildSpec(file=load_recipe(_RECIPE), targets=tuple(targets), options={})
     source = choose_source(spec.file, FetchOptions.of(settings), ref=None, local=None)
     plan, toolchain = plan_build(spec, source, python, settings)
@@ -142,7 +142,7 @@ def probe_job(
 
 
 def _cached_wheel(job: Job) -> Path:
-    """Return the probe's wheel, and build it on a cache miss.
+    """Return the path of the probe wheel in the cache, building the wheel if necessary.
 
     The wheel is not checked or published, since its self-test runs on the GPU anyway.
     """

@@ -1,4 +1,4 @@
-"""Add a stored artifact to its indexes."""
+"""Add a stored artifact to the wheelhouse's package indexes."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ def publish(
     *,
     cached: bool,
 ) -> BuildResult:
-    """Add a stored artifact to the index of each target.
+    """Add a stored artifact to the package index of each of its GPU targets.
 
-    The artifact is held back, and becomes live only when the run releases it. `error` is the error
-    from its check results, if any.
+    pip and uv do not see the artifact until `matrix/release.py` releases it, once the related
+    builds have passed. `error` is the error from the artifact's check results, if any.
     """
     for warning in manifest.warnings:
         events.warn(warning)

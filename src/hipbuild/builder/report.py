@@ -25,7 +25,7 @@ class Artifact:
     checks: tuple[Check, ...]
     indexes: tuple[Path, ...]
     held: str | None = None
-    """Why its release is held back from the indexes, or None if it is not held."""
+    """Why the artifact is not yet installable from the indexes, or None if nothing blocks it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +50,7 @@ class BuildResult:
 
     artifact: Artifact | None
     errors: list[HipbuildError]
-    """If there is also an artifact, these come from checks that failed after it was stored."""
+    """The build's errors. If there is an artifact, they arose after it was stored."""
     ending: str | None = None
     """Why the build was stopped externally, such as "cancelled" or "timed out"."""
     seconds: dict[str, float] = field(default_factory=dict)

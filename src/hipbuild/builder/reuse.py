@@ -24,7 +24,7 @@ _GPU_DEVICES = ("/dev/kfd", "/dev/dxg")
 
 
 def reuse(job: Job) -> BuildResult | None:
-    """Publish the job's stored artifact. Return None if there is anything to build or check."""
+    """Publish a job's existing artifact. Return None if it must be built or checked first."""
     manifest = None if job.wants_gpu else look_up_offline(job)
     results = current_results(job, manifest) if manifest else None
     if manifest is None or results is None:
@@ -50,7 +50,10 @@ def current_results(job: Job, manifest: Manifest) -> list[Check] | None:
 def with_recorded_results(
     results: Sequence[Check], runs: Sequence[Manifest | Verification], plan: Plan
 ) -> list[Check]:
-    """Fill in the checks that did not run here from other runs, such as one on a GPU node."""
+    """Return `results`, with checks that did not run filled in from the recorded `runs`.
+
+    For example, a machine without a GPU reports the results that a GPU node recorded earlier.
+    """
     torch = plan.machine.python.torch
     torch_version = torch.version if torch else None
     comparable_runs = [

@@ -43,7 +43,7 @@ class CodeFormat:
 
 
 def format_for(hip: formats.HipVersion, targets: Collection[Target]) -> CodeFormat:
-    """Return the best format that this version of HIP and all later versions can load."""
+    """Return the best device code format that HIP version `hip` and all later ones can load."""
     # Generic targets require code object version 6, and therefore a newer runtime anyway.
     is_generic = any(target.is_generic for target in targets)
     may_be_v6 = is_generic or formats.is_known_to_load(formats.CODE_OBJECT_V6, hip)
@@ -60,10 +60,11 @@ def choose_code_format(
     *,
     may_compress: bool,
 ) -> CodeFormat:
-    """Return a format that the HIP runtimes of torch, this machine and the toolchain can load.
+    """Choose a device code format that every HIP runtime likely to load the build supports.
 
-    `installed` is the torch in the target Python. `wanted` is the torch that the artifact will be
-    used with, which differs if the project is about to install another version.
+    Those runtimes are torch's, this machine's and the toolchain's. `installed` is the torch in the
+    target Python. `wanted` is the torch that the artifact will be used with, which differs if the
+    project is about to install another version.
     """
     runtimes = user_runtimes(installed, wanted, options)
     if wanted:

@@ -1,4 +1,4 @@
-"""The files of the CUDA compatibility layer, and their part in the build key."""
+"""Locate the files of the CUDA compatibility layer, and hash them for the build key."""
 
 import hashlib
 from functools import cache
@@ -14,7 +14,7 @@ HIPIFY_HOOK = _BUILDER / "steps/injected/hipbuild_hipify.py"
 
 @cache
 def layer_digest() -> str:
-    """Return a hash of the layer's headers, its tables and its guard."""
+    """Return a hash of the headers and Python modules of the CUDA compatibility layer."""
     paths = [*sorted(HEADERS.rglob("*.*")), *sorted(_BUILDER.glob("launcher/cuda/*.py"))]
     paths += [_BUILDER / "steps/cuda_layer.py", HIPIFY_HOOK]
     return digest_of([hashlib.sha256(path.read_bytes()).hexdigest() for path in paths])[:16]

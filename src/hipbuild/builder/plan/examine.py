@@ -124,7 +124,11 @@ def resolved_recipe(spec: BuildSpec, source: ChosenSource, hip: Version | None) 
 def _recipe_for(
     rocm: Candidate | None, spec: BuildSpec, source: ChosenSource, settings: Settings
 ) -> Resolved:
-    """Resolve the recipe. If the ROCm hides unlisted components, add those that torch needs."""
+    """Resolve the spec's recipe for a ROCm toolchain.
+
+    With some toolchains, a build sees only the ROCm components that its recipe lists. For those, a
+    recipe that builds against torch also gets the components that torch's headers need.
+    """
     recipe = resolved_recipe(spec, source, rocm.hip if rocm else None)
     if not (recipe.requires.torch and rocm and rocm.hides_components):
         return recipe

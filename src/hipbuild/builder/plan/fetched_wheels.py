@@ -32,7 +32,7 @@ _INSTALLER_FILES = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_c
 
 @dataclass(frozen=True)
 class FetchedWheels:
-    """The cached wheels, looked up by pinned requirement."""
+    """A cache of build requirements as wheels, keyed by pinned requirement."""
 
     cache_dir: Path
     interpreter: Interpreter
@@ -47,7 +47,7 @@ class FetchedWheels:
         return None
 
     def keep(self, pinned: Pinned, pin: str, venv: Path) -> None:
-        """Repack a pinned package from the venv into the cache."""
+        """Save the package that `pin` installed in `venv` to the cache, as a wheel."""
         from importlib import metadata
 
         site = venv / "lib/python{}.{}/site-packages".format(*self.interpreter.version)
@@ -62,7 +62,7 @@ class FetchedWheels:
         return private_cache(self.cache_dir) / "requirements" / name
 
     def _matches(self, pin: Requirement, package: metadata.Distribution) -> bool:
-        """Return whether the installed package is for this pin.
+        """Return whether an installed package is the one that the requirement `pin` selects.
 
         Two pins can have the same name, with markers that select only one of them.
         """
@@ -88,7 +88,7 @@ class FetchedWheels:
 
 
 def _pack(package: metadata.Distribution, venv: Path, site: Path, wheel: Path) -> None:
-    """Create a wheel that installs the same files to the same locations."""
+    """Repack an installed distribution as a wheel that reproduces that installation."""
     installed = [Path(os.path.normpath(site / name)) for name in package.files or ()]
     infos = (path.parent for path in installed if path.match("*.dist-info/RECORD"))
     info = next(info for info in infos if info.parent == site)

@@ -62,7 +62,7 @@ def make_plan(
 def likely_secrets(spec: BuildSpec, recipe: Resolved) -> set[str]:
     """Return the recipe's values that look like secrets but are not declared as secrets.
 
-    They are redacted from records and logs, but still affect the build key.
+    Such values are redacted from records and logs, but still affect the build key.
     """
     declared = spec.file.recipe.options
     likely = [v for name, v in spec.options.items() if may_be_secret(name, declared[name], v)]
@@ -128,7 +128,7 @@ def _recipe_inputs(recipe: Resolved) -> Resolved:
 
 
 def _redacted(inputs: Inputs, plan: Plan, spec: BuildSpec) -> Inputs:
-    """Replace each string that must not be published with its fingerprint."""
+    """Return `inputs` with likely secrets and private URLs redacted, so it can be published."""
     likely = likely_secrets(spec, plan.recipe)
 
     def redact(text: str) -> str:

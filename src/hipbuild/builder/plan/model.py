@@ -34,7 +34,7 @@ class RocmFacts:
     release: Version
     hip: Version
     identity: dict[str, str]
-    """The values that identify the compiler and each required component in the build key."""
+    """Identifiers of the compiler and of each required ROCm component, for the build key."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,16 +47,16 @@ class BuildMachine:
     torch_hip: TorchHip | None = None
     """The HIP version of the torch that the artifact will be loaded with."""
     torch_view: TorchView | None = None
-    """The packages of that Python that are visible to the build, if it builds against torch."""
+    """The target Python's packages that a build against torch may import."""
     tools: Mapping[str, str | None] = field(default_factory=dict)
     """The versions of CMake, Ninja, patchelf and make."""
     libraries: Mapping[str, str] = field(default_factory=dict)
-    """The system libraries that the recipe requires, each with its identity."""
+    """The system libraries that the recipe requires, each with an identifier for the build key."""
     variables: Mapping[str, str] = field(default_factory=dict)
     """The user's environment variables that are passed to the build, including secrets."""
     secret_variables: Collection[str] = ()
     index: str | None = None
-    """The URL of the recipe's own index for build requirements."""
+    """The URL of the package index that the recipe specifies for its build requirements."""
     image: str | None = None
     runtime_paths: tuple[str, ...] = ()
     allows_network: bool = False
@@ -86,11 +86,14 @@ class Plan:
 
     @cached_property
     def request_key(self) -> str:
-        """The hash of the inputs, which is used to find an earlier build without the network."""
+        """A hash of all build inputs except the resolved build requirements.
+
+        It can be computed without resolving anything, so it finds an earlier build offline.
+        """
         return digest_of(self.inputs)
 
     def key(self, requirements: Pinned) -> str:
-        """Return the build key, which adds the build requirements to the request key."""
+        """Return the build key: a hash of the plan's inputs and the pinned build requirements."""
         return digest_of([self.request_key, requirements.identity])
 
     def version(self, public: str, requirements: Pinned, torch: Version | None = None) -> str:
@@ -118,7 +121,7 @@ class Plan:
 
     @property
     def rocm(self) -> str | None:
-        """The ROCm major.minor for the local version and the index, or None without device code."""
+        """The ROCm major.minor version, such as "7.2", or None if the build has no device code."""
         if not (self.machine.rocm and self.recipe.verify.patterns):
             return None
         return f"{self.machine.rocm.release.major}.{self.machine.rocm.release.minor}"

@@ -40,7 +40,7 @@ class Resolver:
     recipe: str
     update: bool
     earlier: Pinned | None = None
-    """The pins of a lock, or of a stored build of the same request. They outlive the cache."""
+    """Pins to prefer, from a lock file or from a stored build with the same inputs."""
     first_index: str | None = None
     is_frozen: bool = False
     """Whether `earlier` comes from a lock that must not change."""
@@ -49,7 +49,7 @@ class Resolver:
 
     @cached_property
     def uv(self) -> Uv:
-        """The uv to run, set up with the recipe's index and the user's."""
+        """A uv runner that uses the recipe's package index and the user's configured indexes."""
         indexes = find_indexes(self.settings)
         if self.first_index:
             # A package in this index comes only from there, even if another has a newer version.
@@ -78,7 +78,10 @@ class Resolver:
         return pinned
 
     def _earlier_pins(self, asked: tuple[str, ...]) -> Pinned | None:
-        """Return `earlier` if it covers `asked` and is up to date. With --locked, it has to."""
+        """Return `self.earlier` if those pins cover the requirements `asked` and are up to date.
+
+        Otherwise return None, or raise if --locked was given.
+        """
         earlier = (self.earlier or Pinned()).restored(asked)
         missing = set(Pinned(asked).redacted().asked) - set(earlier.redacted().asked)
         if not missing and not self.has_changed_on_disk(earlier):
@@ -116,7 +119,10 @@ class Resolver:
         return msgspec.json.decode(cached, type=Pinned).restored(asked) if cached else None
 
     def restored(self, recorded: Pinned, stated: Iterable[str]) -> Pinned:
-        """Undo the redaction of `recorded`, with the URLs in `stated` and the cached paths."""
+        """Return the `recorded` pins with their redacted URLs and paths filled back in.
+
+        The originals come from the requirements in `stated`, and from a private cache of paths.
+        """
         stated = list(map(_with_url_for_path, stated))
         redacted = (text for text in recorded.asked if not is_installable(text))
         paths = filter(None, (self._private_value_cache.get("local", text) for text in redacted))
@@ -128,7 +134,7 @@ class Resolver:
         return bool(pinned.pins and then) and then != self.uv.indexes.identity
 
     def has_changed_on_disk(self, pinned: Pinned) -> bool:
-        """Return whether a requirement that is a local file or directory has changed."""
+        """Return whether a local file or directory requirement has changed since it was pinned."""
         now = self._local_hashes(pinned.pins)
         changed = [name for name in now if pinned.hashes.get(name, now[name]) != now[name]]
         if changed and self.is_frozen:
@@ -136,7 +142,11 @@ class Resolver:
         return bool(changed)
 
     def install(self, pinned: Pinned, python: Path) -> None:
-        """Install exactly the pinned files. Skip pins whose URL the backend has yet to request."""
+        """Install the pinned build requirements into the environment of `python`.
+
+        A pin whose URL is still redacted is skipped, unless its wheel was fetched earlier. The URL
+        becomes known once the build backend requests that package.
+        """
         fetched = {pin: wheel for pin in pinned.pins if (wheel := self._wheels.find(pinned, pin))}
         others = [pin for pin in pinned.pins if is_installable(pin) and pin not in fetched]
         if not (fetched or others):
@@ -171,7 +181,10 @@ class Resolver:
                 self._wheels.keep(pinned, pin, python.parents[1])
 
     def _completed(self, pinned: Pinned, asked: tuple[str, ...]) -> Pinned:
-        """Add the redacted URLs of indirect requirements, and hashes, which 0.1.0 did not store."""
+        """Fill in what reused pins are missing, by asking uv again.
+
+        Stored pins have the URLs of indirect requirements redacted, and 0.1.0 stored no hashes.
+        """
         direct = set(map(package_of, pinned.asked))
         indirect = (p for p in pinned.pins if not is_installable(p) and package_of(p) not in direct)
         if not all(self._wheels.find(pinned, pin) for pin in indirect):
@@ -285,7 +298,7 @@ def _hashes_of(package: dict[str, Any]) -> Iterator[str]:
 
 
 def _from_file(pin: str, wheel: Path) -> str:
-    """Return a requirement for the wheel, with the pin's marker."""
+    """Return a `name @ file://...` requirement for `wheel`, with the marker of `pin`."""
     _, separator, marker = pin.partition(" ; ")
     return f"{name_of(pin)} @ {files.url_of(wheel)}{separator}{marker}"
 

@@ -17,7 +17,7 @@ class BuildSpec(msgspec.Struct, frozen=True, kw_only=True):
 
     file: RecipeFile
     project: str | None = None
-    """The project that was given instead of a recipe, if `file` is a generated recipe."""
+    """The project that the user specified instead of a recipe. `file` is then generated from it."""
     targets: tuple[Target, ...]
     options: dict[str, OptionValue]
     ref: str | None = None
@@ -38,7 +38,10 @@ class BuildSpec(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Pins(msgspec.Struct, frozen=True, kw_only=True):
-    """The pinned source, build requirements and image: from a lock file, or from a build."""
+    """The exact source, build requirements and container image that a build uses.
+
+    They are read from a lock file, or collected from a build to be written to one.
+    """
 
     source: str | None = None
     requirements: Pinned | None = None

@@ -1,4 +1,4 @@
-"""The components of the managed ROCm that are added to every torch build."""
+"""Choose the ROCm components that every build against torch needs."""
 
 from hipbuild.rocm.toolchain.candidate import Candidate
 
@@ -9,10 +9,11 @@ _EVERYTHING_ELSE = "torch-deps"
 
 
 def components_for_torch(rocm: Candidate, *, offline: bool) -> list[str]:
-    """Return the components to add to the requirements of a torch build.
+    """Return the ROCm components to add to the requirements of a build against torch.
 
-    Most extensions need only the essential ones. So a toolchain that has those is still used if
-    it cannot be given the rest, because it is read-only or because there is no network.
+    Normally this is everything that torch's headers and CMake files refer to. If the toolchain
+    cannot get all of that, because it is read-only or there is no network, only the few components
+    that every extension needs are returned. Most extensions need no more.
     """
     is_ready = not rocm.download_size(_ESSENTIAL)
     cannot_download = offline and is_ready and rocm.download_size([_EVERYTHING_ELSE])

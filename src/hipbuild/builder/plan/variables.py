@@ -9,7 +9,10 @@ from hipbuild.recipe.options import check_secret, check_text
 
 
 def passed_variables(settings: Settings) -> dict[str, str]:
-    """Return the variables to pass to a build, and register the secrets for redaction."""
+    """Return the user's environment variables that the settings pass on to a build.
+
+    Raises if a value looks like a secret but is not declared as one.
+    """
     names = sorted({*settings.pass_env, *settings.secret_env, *settings.plain_env})
     variables = {name: os.environ[name] for name in names if name in os.environ}
     for name, value in variables.items():

@@ -51,7 +51,7 @@ class ArchiveSource(Provider):
 
     @contextmanager
     def read_only_tree(self) -> Iterator[Path]:
-        """Yield the unpacked archive, and then keep it for the next `copy_to`."""
+        """Yield the unpacked archive's directory, which the next `copy_to` then reuses."""
         temporary = Path(tempfile.mkdtemp(prefix="hipbuild-source-"))
         atexit.register(files.remove, temporary)
         self.copy_to(temporary / "source")
@@ -87,14 +87,14 @@ class RemoteArchive(Provider):
     """An archive from a URL or a Python package index."""
 
     name: str
-    """The requirement, or the unredacted URL: two archives may differ only in the query."""
+    """The sdist's requirement, or the full URL including any credentials and query."""
     sha256: str | None
     fetching: FetchOptions
     locate: Callable[[str | None], Download]
-    """Finds the archive, given its sha256 if that is known."""
+    """A function that returns where to download the archive, given its sha256 if known."""
     mirror_hint: str
     chosen_for: tuple[object, ...] = ()
-    """Other values that affect which archive is found, for the cache key."""
+    """Extra parts of the cache key, such as the Python versions that an sdist must support."""
     warns_if_unpinned: bool = True
 
     def __str__(self) -> str:
@@ -112,7 +112,7 @@ class RemoteArchive(Provider):
         return self.known_identity() or f"sha256:{self.file().name}"
 
     def pin_to(self, identity: str) -> bool:
-        """Pin the archive to a hash. Return False if it is already pinned to another."""
+        """Pin the archive to the hash `identity`. Return False if it is pinned to another hash."""
         self.sha256 = self.sha256 or identity.removeprefix("sha256:")
         return self.known_identity() == identity
 
@@ -151,7 +151,10 @@ class RemoteArchive(Provider):
         return store / actual
 
     def _download(self, partial: Path, expected: str | None) -> str:
-        """Download into `partial`, check the pinned hash or the index's, and return the sha256."""
+        """Download the archive to the path `partial`, verify it, and return its sha256.
+
+        It must match the sha256 `expected`, or without that, the hashes that its index lists.
+        """
         from hipbuild.base.network.download import download_to, open_session
 
         is_resumed = partial.exists()

@@ -29,17 +29,17 @@ _VERSION_PATTERNS = {
 
 @dataclass(frozen=True, kw_only=True)
 class SourceFacts:
-    """What a plan needs to know about a source."""
+    """The properties of a project's source that go into a build plan."""
 
     identity: str | None
-    """The commit or the content hash. It can be None only in a dry run."""
+    """The source's commit or content hash. It can be None only in a dry run."""
     origin: str
     subdirectory: str | None = None
     supplied_version: str | None = None
     """The version to pass to a project that does not declare its own."""
     release_tag: str | None = None
     further: dict[str, str | None] = field(default_factory=dict)
-    """The identity of each source in the recipe's `[fetch]`, by name."""
+    """The commit or content hash of each extra source in the recipe's `[fetch]`, by name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,11 +56,14 @@ class ChosenSource:
     subdirectory: str | None
     stated_version: str | None
     release_tag: str | None
-    """Two tags on one commit can give two versions, so this is in the build key."""
+    """The git ref being built, if it looks like a release tag such as v1.2.
+
+    It is in the build key, because two tags on one commit can give two versions.
+    """
     extra_sources: Mapping[str, Provider] = field(default_factory=dict)
 
     def facts(self) -> SourceFacts:
-        """Return the facts for a plan. This may fetch the source, except in a dry run."""
+        """Return the source's properties for a plan. This may fetch it, except in a dry run."""
         provider = self.provider
         # A wheel's backend finds the version by itself. A program's archive needs it in its name.
         is_supplied = self.recipe.version or self.recipe.kind == "binary"
@@ -75,7 +78,10 @@ class ChosenSource:
 
     @property
     def description(self) -> str:
-        """Describe the source in a machine-independent way, including the recipe's pins."""
+        """The source's location, with any version, ref or hash that the recipe specifies.
+
+        The text is the same on every machine, so a lock file can use it to identify the source.
+        """
         where = self.location
         if where.url:
             return self._with_pins(for_records(without_passwords(where.url)))
@@ -85,7 +91,7 @@ class ChosenSource:
 
     @property
     def description_in_old_locks(self) -> str:
-        """Return `place` as 0.1.0 wrote it: with a URL's path, and without its user or query."""
+        """The `description` in 0.1.0's format, where a URL has its path but no user or query."""
         where = self.location
         origin = f"git {where.git}" if self.origin.startswith("git ") else self.origin
         return self._with_pins(redact(where.pypi or where.url or origin))
@@ -120,7 +126,10 @@ class ChosenSource:
     def apply_refusals_before_download(
         self, targets: Sequence[Target], options: Mapping[str, OptionValue]
     ) -> None:
-        """Raise if a `[[refuse]]` rule applies that depends on neither files nor the toolchain."""
+        """Raise early if one of the recipe's `[[refuse]]` rules forbids this build.
+
+        Only rules that depend on neither the source's files nor the toolchain are evaluated.
+        """
         given = Conditions(
             targets=tuple(targets),
             options=options,
@@ -132,7 +141,10 @@ class ChosenSource:
         )
 
     def apply_refusals(self, refusals: Iterable[Refusal], project: Path | None = None) -> None:
-        """Raise if one of these rules applies. Without `project`, skip those that read a file."""
+        """Raise if one of the given `[[refuse]]` rules forbids building this source.
+
+        A rule that inspects a file is skipped unless the `project` directory is given.
+        """
         for refusal in refusals:
             if refusal.file:
                 if not project:
@@ -191,7 +203,11 @@ class ChosenSource:
             return None
 
     def version_in(self, project: Path) -> str:
-        """Read the version from a project. A program prefers its tag's, and falls back to 0."""
+        """Return the source's version: the recipe's if it states one, or else read from `project`.
+
+        For a recipe of kind "binary", the number in the release tag takes priority over the
+        project's files, and the version is "0" if none is found.
+        """
         if self.stated_version:
             return str(Version(self.stated_version))
         is_program = self.recipe.kind == "binary"
@@ -218,17 +234,17 @@ class ChosenSource:
 
 
 class StagedSourceInfo(msgspec.Struct, frozen=True, kw_only=True):
-    """The description of a source that is passed into a container."""
+    """A description of a source that the host has prepared for a build in a container."""
 
     title: str
     facts: SourceFacts
     version: str | None
     tree: Path | None = None
-    """The patched source, or None if the container is not expected to compile."""
+    """The patched source directory, or None if the container is not expected to compile."""
 
     @classmethod
     def of(cls, source: ChosenSource) -> "StagedSourceInfo":
-        """Describe `source`. The caller adds the tree if it is needed."""
+        """Describe `source` for a container, leaving `tree` unset."""
         needs_version = any(condition.version for condition in source.recipe.conditions)
         return cls(
             title=str(source.provider),
@@ -270,7 +286,7 @@ class _StagedSource(ChosenSource):
 
 
 def staged_source(recipe: Recipe, staged: StagedSourceInfo, fetching: FetchOptions) -> ChosenSource:
-    """Return the source that a container builds from."""
+    """Return a source, for use inside a container, that copies the tree that the host prepared."""
     return _StagedSource(
         recipe=recipe,
         provider=_StagedProvider(staged),

@@ -23,7 +23,7 @@ class DirectorySource(Provider):
 
     path: Path
     own_dirs: tuple[Path, ...]
-    """hipbuild's own directories, which may be inside the source."""
+    """The wheelhouse, cache and toolchain directories, to skip if they are inside the source."""
     recipe_compares_times: bool = False
     is_on_disk = True
 
@@ -31,7 +31,7 @@ class DirectorySource(Provider):
         return str(self.path)
 
     def identity(self) -> str:
-        """Return a hash of the files that a build gets, and of the times that they are given."""
+        """Return a hash of the source files and of the modification times that `copy_to` sets."""
         times = sorted(
             (ascii(str(entry.name)), time)
             for entry, time in self._times.items()
@@ -41,12 +41,12 @@ class DirectorySource(Provider):
         return f"tree:{digest_of([content, times])}" if times else content
 
     def content_identity(self) -> str:
-        """Return a hash of the files alone, which is the same for every copy of the directory."""
+        """Return a hash of the source files and git state that ignores modification times."""
         named = sorted((ascii(str(entry.name)), value) for entry, value in self._contents.items())
         return f"tree:{digest_of([named, self._history] if self._history else named)}"
 
     def copy_to(self, destination: Path) -> None:
-        """Create `destination` with exactly the files that `identity` covers."""
+        """Copy the source files to `destination`. Raise if one has changed since it was hashed."""
         destination.mkdir(parents=True)
         if self._history:
             clone_without_files(self.path, destination)
@@ -76,7 +76,11 @@ class DirectorySource(Provider):
 
     @cached_property
     def _history(self) -> list[str]:
-        """A checkout's commit, its two `git describe` names, and "dirty" or an empty string."""
+        """The directory's git state, or an empty list if it is not a checkout with a commit.
+
+        The items are the commit, the output of `git describe` without and with `--tags`, and
+        "dirty" or an empty string.
+        """
         if not (self.path / ".git").exists():
             return []
         commands = ("rev-parse --verify -q HEAD", "describe", "describe --tags", "status -suno")

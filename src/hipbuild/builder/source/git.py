@@ -84,7 +84,7 @@ class GitSource(Provider):
         return f"git:{self._resolved}"
 
     def pin_to(self, identity: str) -> bool:
-        """Pin the source to a commit. Return False if the recipe pins another."""
+        """Pin the source to the commit `identity`. Return False if the recipe pins another one."""
         kind, _, self._resolved = identity.partition(":")
         return kind == "git" and self.known_identity() == identity
 
@@ -145,7 +145,7 @@ class GitSource(Provider):
         return result.stdout.strip() if result.ok else None
 
     def _fetch(self, name: str) -> str:
-        """Update the clone, and return the commit that `name` resolves to."""
+        """Update the cached bare clone, and return the commit that the ref `name` resolves to."""
         shown = for_display(self.url)
         prefix = (
             shown if shown == redact(self.url) else shorten_to_host(self.url).removesuffix("...")
@@ -180,7 +180,10 @@ class GitSource(Provider):
         )
 
     def _make_clone(self) -> process.ProcessResult:
-        """Clone the repository. `git init` and a fetch would not detect SHA-256 object names."""
+        """Create the cached bare clone of the repository.
+
+        This uses `git clone`, since `git init` and a fetch would not detect SHA-256 object names.
+        """
         with files.temporary_path_for(self._clone) as temporary:
             options = ("--bare", "--no-local", "--origin=origin", "--template=")
             result = git("clone", *options, "--", self.url, temporary, cwd=temporary.parent)
@@ -191,7 +194,10 @@ class GitSource(Provider):
         return result
 
     def _moved_tag(self) -> str | None:
-        """Return the tag's commit if it is not the pinned one. A branch is allowed to move."""
+        """Return the commit of the tag `self.ref` if it differs from the pinned commit.
+
+        Returns None if they agree, or if the ref is a branch, which is allowed to move.
+        """
         if not (self.ref and self.commit):
             return None
         tagged = self._find(f"refs/tags/{self.ref}")
@@ -244,7 +250,10 @@ def _pointers_in(directory: Path) -> Iterator[tuple[Path, str]]:
 
 
 def refuse_pointers(directory: Path, project: Path, source: str) -> None:
-    """Raise if the project has Git LFS pointers, and delete those in the rest of the source."""
+    """Raise if `project` contains Git LFS pointer files instead of the real files.
+
+    Pointer files elsewhere in the source tree `directory` are deleted.
+    """
     names = []
     for path, _ in list(_pointers_in(directory)):
         if path.is_relative_to(project):
@@ -293,7 +302,7 @@ def git_or_fail(*arguments: str | Path, cwd: Path) -> str:
 
 
 def clone_without_files(repository: Path, directory: Path) -> None:
-    """Create a clone that shares the objects of `repository`, and never writes to it."""
+    """Clone `repository` into `directory`, sharing its objects and checking out no files."""
     directory.mkdir(parents=True, exist_ok=True)
     options = [f"--config={option}" for option in _EXACT_CHECKOUT]
     clone = ("clone", "--shared", "--no-checkout", "--origin=origin", "--template=", *options)

@@ -19,7 +19,10 @@ from hipbuild.base.toml import read_user_file
 from hipbuild.builder.source.git import unconfigured_git
 
 FROM_THE_TOP = b"# The paths in this patch start at the top of the source.\n"
-"""The line that lets a patch change files outside `source.subdirectory`."""
+"""A header line that makes a patch's paths relative to the root of the source.
+
+Without it, they are relative to `source.subdirectory`.
+"""
 # These override every .gitattributes, so that git reads each file byte for byte.
 _ATTRIBUTES = "* -text -ident -filter !eol !working-tree-encoding !diff\n"
 _OPTIONS = ("core.fileMode=true", "core.quotePath=false", "core.protectNTFS=false")
@@ -32,7 +35,7 @@ class LoadedPatch:
     path: Path
     content: bytes
     expected: Mapping[str, str]
-    """The sha256 that each of these files must have before the patch is applied."""
+    """By file name, the sha256 that the file must have before the patch is applied."""
 
     @property
     def sha256(self) -> str:
@@ -77,7 +80,10 @@ def apply_patch(patch: LoadedPatch, project: Path, top: Path | None = None) -> l
 
 
 def _parse(patch: LoadedPatch, project: Path) -> tuple[list[tuple[str, PatchedFile]], int]:
-    """Return the changes to existing files, and the number of prefixes such as a/ in names."""
+    """Parse a patch into (file name, hunks) pairs, and the `-p` level for `git apply`.
+
+    Files that the patch creates are left out.
+    """
     try:
         parsed = PatchSet(os.fsdecode(patch.content))
     except UnidiffParseError as error:
@@ -140,16 +146,17 @@ def _does_not_apply(patch: LoadedPatch, problem: str) -> BuildError:
 
 
 class DiffSide(NamedTuple):
-    """A directory, and the files in it to compare."""
+    """One side of a diff: a root directory, and the files in it to compare."""
 
     top: Path
     names: Iterable[str]
 
 
 def create_patch(old: DiffSide, new: DiffSide, project: Path) -> tuple[bytes, list[str]]:
-    """Return the patch from `old` to `new`, and the files it changes. .gitignore has no effect.
+    """Return a patch that turns the tree `old` into `new`, and the names of the changed files.
 
-    `project` and the returned names are relative to the top of the trees.
+    `project` is the project's subdirectory. It and the returned names are relative to the root of
+    the trees. .gitignore has no effect.
     """
     with tempfile.TemporaryDirectory() as temporary:  # Other users cannot read it.
         store = Path(temporary)

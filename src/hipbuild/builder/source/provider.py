@@ -23,25 +23,25 @@ class Provider(ABC):
 
     @abstractmethod
     def identity(self) -> str:
-        """Return the commit or the content hash. This may fetch the source."""
+        """Return the source's commit or content hash. This may fetch the source."""
 
     @abstractmethod
     def copy_to(self, destination: Path) -> None:
-        """Create `destination` as a copy of the source, which the caller may change."""
+        """Copy the source tree to `destination`. The caller may modify the copy."""
 
     @contextmanager
     def read_only_tree(self) -> Iterator[Path]:
-        """Yield a temporary copy of the source, which the caller must not change."""
+        """Yield a temporary copy of the source tree. The caller must not modify the copy."""
         with tempfile.TemporaryDirectory() as temporary:
             self.copy_to(Path(temporary, "source"))
             yield Path(temporary, "source")
 
     def known_identity(self) -> str | None:
-        """Return the identity, or None if finding it would need the network."""
+        """Return the source's commit or content hash, or None if that would need the network."""
         return self.identity()
 
     def pin_to(self, identity: str) -> bool:
-        """Pin the source to `identity`. Return False if it already has another identity."""
+        """Pin the source to a commit or content hash. Return False if it has a different one."""
         return identity == self.identity()
 
 
@@ -53,13 +53,13 @@ class FetchOptions:
     value_cache: ValueCache
     offline: bool
     indexes: Callable[[], Indexes]
-    """Reads the index settings. It is a function because most sources do not need them."""
+    """A function that reads the package index settings, which only sdist sources need."""
     own_dirs: tuple[Path, ...]
-    """hipbuild's own directories, which may be inside a source."""
+    """The wheelhouse, cache and toolchain directories, to skip if they are inside a source."""
     update: bool = False
     """Resolve branches and unpinned downloads again, instead of using the cached result."""
     dry_run: bool = False
-    """Fetch nothing, and keep nothing."""
+    """Do not download anything or write to the cache."""
     pythons: tuple[tuple[int, int], ...] = ()
     """The Python versions that an unpinned sdist must support."""
 

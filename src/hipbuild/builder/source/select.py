@@ -118,13 +118,19 @@ def _select_from_recipe(file: RecipeFile, ref: str | None, fetching: FetchOption
 
 
 def _compares_times(file: RecipeFile) -> bool:
-    """Return whether the recipe runs make, or has a patch that may compare the times of files."""
+    """Return whether the recipe may make the build depend on file modification times.
+
+    It may if it runs make, or if one of its patches mentions make or file times.
+    """
     runs_make = any(part.make for part in file.recipe.parts)
     return runs_make or any(mentions_times(file.locate(each.file)) for each in file.recipe.patch)
 
 
 def _origin(source: Source) -> str:
-    """Return a source's location without its version: a new version is not a variant."""
+    """Return a source's location without its version, such as "pypi flash-attn".
+
+    Leaving the version out lets the wheelhouse treat a new version as an update of the same build.
+    """
     if source.pypi:
         return f"pypi {canonicalize_name(Requirement(source.pypi).name)}"
     if source.git and is_remote(source.git):
@@ -170,7 +176,7 @@ def _find_sdist(requirement: Requirement, fetching: FetchOptions, sha256: str | 
 
 
 def identity_of_local(path: Path, fetching: FetchOptions) -> str:
-    """Return the hash of a file, or of the files of a directory that a build would get."""
+    """Return the content hash of a local file, or of the source files in a local directory."""
     source = _local(path, "a build requirement", fetching)
     return source.content_identity() if isinstance(source, DirectorySource) else source.identity()
 

@@ -1,6 +1,6 @@
-"""The modification times of the files in a build's tree.
+"""Choose reproducible modification times for the files in a build's copy of the source.
 
-They must be the same on every machine, and still tell make what is out of date.
+The times must be the same on every machine, and still tell make what is out of date.
 """
 
 import os
@@ -46,11 +46,12 @@ def mentions_times(path: Path) -> bool:
 
 
 def times_for(regular: Collection[TreeEntry], *, keeps_order: bool) -> dict[TreeEntry, int]:
-    """Return the time to give each file in a build's copy of a directory.
+    """Return the modification time to give each regular file in a build's copy of a directory.
 
-    The times are part of the build key, so only their order is kept, and only with `keeps_order`.
-    Untracked files and files in a `build` directory may be left over from another configuration,
-    so they are dated before the rest, and make generates them again.
+    The times are part of the build key, so the real times are replaced by fixed ones. With
+    `keeps_order`, the new times preserve the order of the real ones. Untracked files and files in a
+    `build` directory may be left over from another configuration, so they are dated before the
+    rest, and make generates them again.
     """
     leftovers = {e for e in regular if e.state == "untracked" or "build" in e.name.parent.parts}
     if not keeps_order:
@@ -61,9 +62,9 @@ def times_for(regular: Collection[TreeEntry], *, keeps_order: bool) -> dict[Tree
 
 
 def _in_order(entries: Collection[TreeEntry], start: int) -> dict[TreeEntry, int]:
-    """Give the files consecutive seconds from `start`, in the order of their original times.
+    """Assign modification times one second apart from `start`, keeping the files' time order.
 
-    A checkout writes committed files in an arbitrary order, so consecutive ones get the same time.
+    git writes a checkout in an arbitrary order, so a run of unmodified files shares one time.
     """
     original = {entry: entry.original.stat().st_mtime_ns for entry in entries}
     times: dict[TreeEntry, int] = {}
@@ -80,7 +81,10 @@ def _in_order(entries: Collection[TreeEntry], start: int) -> dict[TreeEntry, int
 
 
 def normalize_times(tree: Path) -> None:
-    """Keep only the order of an unpacked archive's times, so that a patched file is newest."""
+    """Reset the modification times in `tree` to fixed dates in 2000, keeping their order.
+
+    A file that is patched afterwards is then newer than all the others.
+    """
     original = {
         path: path.stat().st_mtime_ns for path in files_below(tree) if not path.is_symlink()
     }

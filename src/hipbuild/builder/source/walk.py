@@ -15,7 +15,7 @@ FileState = Literal["committed", "edited", "untracked"]
 """A file's status in git. Outside a repository, every file counts as edited."""
 
 _Listing = dict[Path, FileState]
-"""The files that git does not ignore, and their parent directories."""
+"""The git status of each file that git does not ignore, and of its parent directories."""
 
 _WHEELHOUSE_MARKER = "wheelhouse.json"
 # Outside a repository, a directory with one of these counts as a venv, a cache or a build tree.
@@ -36,18 +36,24 @@ class TreeEntry:
 
 
 def source_files(root: Path, own_dirs: tuple[Path, ...], *, uses_git: bool) -> Iterator[TreeEntry]:
-    """Yield the files and links that a copy of `root` gets. `root` must be a resolved path."""
+    """Yield the files and symlinks under `root` that belong in a build's copy of the source.
+
+    Ignored files, build output and `own_dirs` are left out. `root` must be a resolved path.
+    """
     listing = _git_listing(root) if uses_git else None
     return _Walk(own_dirs, ((root, Path()),), listing).files(root, Path())
 
 
 @dataclass(frozen=True)
 class _Walk:
-    """A recursive walk. Each method takes a path on disk, and the name that it has in the copy."""
+    """A recursive walk of a source directory.
+
+    Its methods take a path on disk, and as `name` the relative path in the build's copy.
+    """
 
     own_dirs: tuple[Path, ...]
     roots: tuple[tuple[Path, Path], ...]
-    """The real path and the name of the source, and of each linked directory that was entered."""
+    """(real path, path in the copy) for the source root and each symlinked directory entered."""
     listing: _Listing | None
 
     def files(self, directory: Path, name: Path) -> Iterator[TreeEntry]:
@@ -78,7 +84,7 @@ class _Walk:
         return (self.listing or {}).get(path, "untracked") != "untracked"
 
     def _is_own(self, path: Path) -> bool:
-        """Return whether a path is a wheelhouse, hipbuild's cache, or its redirected output."""
+        """Return whether a path is a wheelhouse, hipbuild's cache, or its stdout or stderr file."""
         if os.path.isdir(path):  # noqa: PTH112
             return path.resolve() in self.own_dirs or os.path.lexists(path / _WHEELHOUSE_MARKER)
         for descriptor in (1, 2):  # As with nohup.out, slurm-N.out or `2> log`.
@@ -115,14 +121,17 @@ class _Walk:
             yield TreeEntry(name, real)
 
     def _relative_target(self, real: Path, name: Path) -> str | None:
-        """Return the relative path from the link `name` to `real`, if that is part of the copy."""
+        """Return the relative target that makes the symlink `name` point to the copy of `real`.
+
+        Returns None if `real` is outside the directories being copied.
+        """
         for root, root_name in self.roots:
             if real.is_relative_to(root):
                 return os.path.relpath(root_name / real.relative_to(root), name.parent)
         return None
 
     def _works_in_copy(self, link: Path) -> bool:
-        """Return whether a link's unchanged target resolves to the same file in the copy."""
+        """Return whether a symlink, copied verbatim, points to the same file in the copied tree."""
         root, _ = self.roots[-1]
         as_written = Path(os.path.normpath(link.parent.relative_to(root) / link.readlink()))
         if as_written.is_absolute() or ".." in as_written.parts:
@@ -143,7 +152,10 @@ def _tracked(listing: _Listing) -> _Listing:
 
 
 def _git_listing(directory: Path) -> _Listing | None:
-    """List a directory with git. Return None if it is outside a repository, or is ignored."""
+    """Return the git status of the files in a directory, leaving out ignored files.
+
+    Returns None if the directory is outside a repository, or is itself ignored.
+    """
     if not any((above / ".git").exists() for above in (directory, *directory.parents)):
         return None
     kinds = ("--others", "--cached", "--modified", "--exclude-standard")
