@@ -7,11 +7,15 @@ from hipbuild.builder.report import BuildResult, FetchResult, PlannedBuild
 
 
 class Executor(Protocol):
-    """Runs one build."""
+    """Runs one build: on this machine, in a container or on Slurm."""
 
     @property
     def key(self) -> str:
-        """Builds with equal keys produce the same file, or share their build requirements."""
+        """A hash of the build's inputs, used to detect duplicate builds in a run.
+
+        Builds with equal keys run one after another, since they produce the same file or share
+        their build requirements.
+        """
 
     @property
     def pins(self) -> Pins:
@@ -24,7 +28,10 @@ class Executor(Protocol):
         """Download everything that the build needs."""
 
     def submit(self) -> BuildResult | None:
-        """Start the build remotely, if supported. Return its result if it is already known."""
+        """Queue the build on a cluster, if this executor uses one.
+
+        Returns the build's result if the artifact already exists, and otherwise None.
+        """
         return None
 
     def build(self) -> BuildResult:

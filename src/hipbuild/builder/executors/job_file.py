@@ -35,7 +35,7 @@ class _JobRecord(msgspec.Struct, kw_only=True):
     schema: Literal[1] = 1
 
     def write(self, directory: Path) -> None:
-        """Write this record into a job's directory."""
+        """Write this object as a JSON file in a job's directory."""
         with files.temporary_path_for(directory / self.FILE_NAME) as temporary:
             # Settings may contain passwords, and errors quote the source.
             temporary.touch(mode=0o600)
@@ -45,7 +45,7 @@ class _JobRecord(msgspec.Struct, kw_only=True):
 
     @classmethod
     def read(cls: type[_Record], directory: Path) -> _Record:
-        """Read the record from a job's directory."""
+        """Read an object of this class from its JSON file in a job's directory."""
         path = directory / cls.FILE_NAME
         table = json.loads(path.read_bytes())
         reject_newer_schema(table.get("schema"), cls, path)
@@ -53,7 +53,7 @@ class _JobRecord(msgspec.Struct, kw_only=True):
 
 
 class JobFile(_JobRecord, kw_only=True):
-    """Everything that another hipbuild process needs to run one action."""
+    """A request for hipbuild in a container or on a Slurm node to run one `Action`."""
 
     FILE_NAME: ClassVar[str] = "ticket.json"
 
@@ -63,14 +63,14 @@ class JobFile(_JobRecord, kw_only=True):
     options: RunOptions = RunOptions()
     pins: Pins = Pins()
     artifact: Path | None = None
-    """For `verify`: the artifact, or the result file of the job that builds it."""
+    """For the `verify` action: the artifact, or the result file of the job that builds it."""
     staged: StagedSourceInfo | None = None
     variables: dict[str, str] = msgspec.field(default_factory=dict)
     umask: int | None = None
 
 
 class JobResult(_JobRecord, kw_only=True):
-    """The result of a job."""
+    """What hipbuild in a container or on a Slurm node reports back after running a `JobFile`."""
 
     FILE_NAME: ClassVar[str] = "result.json"
 
@@ -78,7 +78,7 @@ class JobResult(_JobRecord, kw_only=True):
     seconds: dict[str, float] = msgspec.field(default_factory=dict)
     fetched: FetchResult | None = None
     hip: str | None = None
-    """From `look` and `reuse`: the version of HIP, on which the patches may depend."""
+    """The toolchain's HIP version, which selects patches. Set by the `look` and `reuse` actions."""
     failures: list[tuple[int, str, str, str, str]] = msgspec.field(default_factory=list)
     log: Path | None = None
 
@@ -92,7 +92,7 @@ class JobResult(_JobRecord, kw_only=True):
 
     @property
     def errors(self) -> list[HipbuildError]:
-        """The errors that were recorded."""
+        """The job's errors, as exceptions that can be raised again."""
         errors: list[HipbuildError] = []
         for exit_code, code, message, hint, detail in self.failures:
             errors.append(_ERRORS[exit_code](code, message, hint=hint, detail=detail))

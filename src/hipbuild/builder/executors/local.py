@@ -12,18 +12,18 @@ from hipbuild.builder.reuse import reuse
 
 @dataclass(frozen=True)
 class LocalExecutor(Executor):
-    """Builds in this process."""
+    """Runs a build in this process."""
 
     job: Job
 
     @property
     def key(self) -> str:
-        """The plan's request key."""
+        """A hash of the plan's inputs, used to detect duplicate builds in a run."""
         return self.job.plan.request_key
 
     @property
     def pins(self) -> Pins:
-        """The identity of the source. A local source is not pinned."""
+        """The source's commit or hash, for the lock file. A local source is not pinned."""
         is_local = self.job.source.provider.is_on_disk
         return Pins(source=None if is_local else self.job.plan.source.identity)
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class ExecutorPool:
-    """Creates the executors of one run."""
+    """Creates an executor for each build of a command, and holds the state that they share."""
 
     settings: Settings
     options: RunOptions
@@ -78,7 +78,10 @@ class ExecutorPool:
         return LocalExecutor(job)
 
     def in_container(self, spec: BuildSpec, source: ChosenSource, pins: Pins) -> ContainerExecutor:
-        """Return an executor for the spec's image. Each image is looked up, or pulled, once."""
+        """Return an executor that builds in the spec's container image.
+
+        Each image is looked up, or pulled, only once per run.
+        """
         from hipbuild.builder.executors.container.engines import open_image
         from hipbuild.builder.executors.container.executor import ContainerExecutor
 
@@ -109,7 +112,7 @@ class ExecutorPool:
 
     @property
     def _local_options(self) -> RunOptions:
-        """The options for this machine. With Slurm, only the GPU jobs require a GPU."""
+        """The run's options for work on this machine. With --slurm, that work requires no GPU."""
         if self.options.slurm:
             return replace(self.options, slurm=False, require_gpu=False)
         return self.options
@@ -119,7 +122,7 @@ class ExecutorPool:
 def executor_pool(
     specs: Sequence[BuildSpec], settings: Settings, options: RunOptions
 ) -> Iterator[ExecutorPool]:
-    """Yield the pool for a run of these builds."""
+    """Yield an `ExecutorPool` for building `specs`, and release its resources afterwards."""
     house = LocalWheelhouse.open(settings.wheelhouse)
     batch = None
     if options.slurm:

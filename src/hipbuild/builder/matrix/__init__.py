@@ -1,1 +1,1 @@
-"""Expand a request or a matrix into specs, maintain the lock, and run the specs on executors."""
+"""Expand a command or hipbuild.toml into builds, run them, and maintain hipbuild.lock."""

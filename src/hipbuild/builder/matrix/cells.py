@@ -1,4 +1,8 @@
-"""The cells of a project's build matrix. A cell has the same name on every machine and checkout."""
+"""Name each cell of a project's build matrix: one combination of targets, options and versions.
+
+A cell has the same name on every machine and checkout, so the wheelhouse can tell when separate
+runs have together built the whole matrix.
+"""
 
 import itertools
 import os
@@ -25,17 +29,20 @@ _BUILD_STEPS = ("requires", "precompile", "clean", "cmake", "make", "wheel", "bi
 
 @dataclass(frozen=True)
 class Cell:
-    """One build that the matrix lists for a recipe and source."""
+    """One build in hipbuild.toml's matrix for a given recipe and source."""
 
     name: str
-    """Its targets, and a hash of its other values."""
+    """The cell's targets and a hash of its options and axes, such as "gfx90a 1a2b3c4d"."""
     targets: tuple[Target, ...]
     options: Mapping[str, OptionValue]
     axes: Mapping[str, str | None]
-    """Its ROCm, Python, torch and image. The name covers only the axes that its entry lists."""
+    """The cell's ROCm, Python, torch and image.
+
+    Only the values that its `[[build]]` table lists are hashed into `name`, not the defaults.
+    """
 
     def is_built_by(self, spec: BuildSpec) -> bool:
-        """Return whether a spec of the same recipe and source is this cell."""
+        """Return whether `spec`, which has the same recipe and source, builds this cell."""
         # With `torch`, a spec's Python is a virtual environment created from the cell's Python.
         axes = [name for name in self.axes if not (name == "python" and spec.torch)]
         axes_match = all(getattr(spec, name) == self.axes[name] for name in axes)
@@ -43,7 +50,7 @@ class Cell:
 
 
 def cells_for(spec: BuildSpec, settings: Settings) -> list[Cell]:
-    """Return all the cells with the recipe and source of `spec`, without fetching anything."""
+    """Return every build in the project's matrix that has the recipe and source of `spec`."""
     cells: list[Cell] = []
     for entry in settings.build:
         with suppress(HipbuildError):  # `hipbuild build` reports an entry that is invalid.
@@ -67,7 +74,10 @@ def _lists_release(entry: MatrixEntry, spec: BuildSpec, settings: Settings) -> b
 
 
 def _source_at(file: RecipeFile, ref: str | None) -> Source | str:
-    """Return what a ref selects, so that a version, its tag and its commit compare as equal."""
+    """Return the recipe's source entry for `ref`, or `ref` itself if the recipe has none.
+
+    This makes a version, its tag and its commit compare as equal.
+    """
     return known_version(file.recipe, ref) or ref if ref else file.recipe.source
 
 

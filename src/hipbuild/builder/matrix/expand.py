@@ -1,4 +1,4 @@
-"""Expand a command's arguments, or a matrix, into one spec for each artifact."""
+"""Expand a command's arguments, or hipbuild.toml's matrix, into a `BuildSpec` for each artifact."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,7 +28,10 @@ _DEFAULT_OPTIONS = RunOptions()
 
 @dataclass(frozen=True)
 class Shard:
-    """The part of a matrix that one run builds. An empty filter matches everything."""
+    """A filter, by recipe name and GPU target, on the builds in a project's matrix.
+
+    An empty `names` or `targets` matches everything.
+    """
 
     names: Sequence[str] = ()
     targets: Sequence[Target] = ()
@@ -38,7 +41,7 @@ class Shard:
         return not self.targets or any(target in self.targets for target in targets)
 
     def has_recipe(self, written: str, file: RecipeFile) -> bool:
-        """Return whether the shard selects a recipe: as written in the matrix, or by name."""
+        """Return whether the shard includes the recipe `file`, given as `written` in the matrix."""
         known = [written, file.recipe.name, *file.recipe.aliases]
         return not self.names or any(_matches_any(name, known) for name in self.names)
 
@@ -64,7 +67,11 @@ def specs_of(
     how: RunOptions = _DEFAULT_OPTIONS,
     shard: Shard = _FULL_MATRIX,
 ) -> list[BuildSpec]:
-    """Return a spec for each recipe and target. If `kind` is given, every recipe must match it."""
+    """Return a `BuildSpec` for each named recipe or project and each GPU target.
+
+    With `fat`, one spec covers all targets. Raises if `kind` is given and a recipe is of another
+    kind.
+    """
     projects: dict[Path, str] = {}
 
     def recipe_for(name: str) -> RecipeFile:
@@ -149,7 +156,7 @@ def _not_in_matrix(names: Sequence[str], targets: Sequence[Target]) -> InputErro
 def _expand_entry(
     entry: MatrixEntry, settings: Settings, how: RunOptions, shard: Shard
 ) -> Iterator[BuildSpec]:
-    """Yield a spec for each combination of the values that an entry lists."""
+    """Yield a `BuildSpec` for each combination of the values in a `[[build]]` table."""
     axes = {name: axis_values(getattr(entry, name)) for name in ("rocm", "python", "image")}
     axes = {name: values or [getattr(settings, name)] for name, values in axes.items()}
     options = {name: axis_values(values) for name, values in entry.options.items()}
@@ -176,12 +183,12 @@ def _expand_entry(
 
 
 def axis_values(value: Any) -> list[Any]:
-    """Return the values of a key that has one value or a list."""
+    """Return a matrix key's value as a list, whether it was written as one value or several."""
     return list(value) if isinstance(value, tuple) else [value]
 
 
 def combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
-    """Return every way to choose one value on each axis."""
+    """Return the Cartesian product of the lists in `axes`, as dicts with the same keys."""
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
@@ -221,7 +228,10 @@ def _check_usage(
 def _distribute_options(
     recipes: Sequence[RecipeFile], given: Mapping[str, OptionValue]
 ) -> list[dict[str, OptionValue]]:
-    """Give each recipe the options that it declares. Raise if no recipe declares an option."""
+    """Return each recipe's option values, taking from `given` the options that it declares.
+
+    Raises if an option in `given` is declared by none of the recipes.
+    """
     known = {name for file in recipes for name in file.recipe.options}
     return [
         choose_options(

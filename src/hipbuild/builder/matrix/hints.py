@@ -11,7 +11,7 @@ _MENTIONS_RECIPE = re.compile(r"\b(?:the recipe|a patch|needs a port)\b")
 
 
 def add_hint_to_create_recipe(error: HipbuildError, spec: BuildSpec) -> None:
-    """If a failed build's fix belongs in a recipe, say how to get a recipe for the project."""
+    """Add advice to run `hipbuild recipe new` to a build error whose fix is to edit a recipe."""
     mentions_recipe = _MENTIONS_RECIPE.search(f"{error.hint}\n{error.detail}")
     if not (isinstance(error, BuildError) and mentions_recipe) or "recipe new" in error.hint:
         return

@@ -38,7 +38,7 @@ class _LockedRequirements(Table, frozen=True, kw_only=True):
     location: str
     options: dict[str, OptionValue] = {}
     targets: tuple[str, ...] = ()
-    """Set if the recipe's requirements may depend on the targets."""
+    """The build's GPU targets if the recipe's requirements may depend on them, or else empty."""
     asked: tuple[str, ...]
     pins: tuple[str, ...]
     hashes: dict[str, tuple[str, ...]] = {}
@@ -62,7 +62,7 @@ _LockEntry = TypeVar("_LockEntry", _LockedSource, _LockedRequirements, _LockedIm
 
 @dataclass(frozen=True)
 class _Keys:
-    """The lock entries for a spec, with their key fields set and their pinned values empty."""
+    """Blank lock entries for one build's source, requirements and image, used as lookup keys."""
 
     source: _LockedSource | None
     requirements: _LockedRequirements | None
@@ -104,14 +104,17 @@ class Lock:
     is_frozen: bool
     is_updating: bool
     is_partial: bool
-    """Whether the run covers only part of the matrix. If so, the other pins are kept."""
+    """Whether the run builds only part of the matrix, and so must keep other builds' entries."""
     _stored: _Contents
 
     @classmethod
     def open(
         cls, directory: Path, builds: _Builds, *, frozen: bool, update: bool, partial: bool = False
     ) -> "Lock":
-        """Read the lock in `directory` for these builds. With `update`, ignore a damaged lock."""
+        """Read hipbuild.lock in `directory`. With `update`, a damaged lock is treated as empty.
+
+        `builds` is needed to migrate a lock in the old format.
+        """
         path = directory / _FILE_NAME
         stored = _Contents(_SCHEMA)
         if path.exists():
@@ -127,7 +130,10 @@ class Lock:
         return cls(path, frozen, update, partial, stored)
 
     def pins_for(self, spec: BuildSpec, source: ChosenSource) -> Pins:
-        """Return what the lock pins for a spec. If it is frozen, a missing pin is an error."""
+        """Return the locked source, requirements and image of a build.
+
+        With --locked, raises if one of them is missing from the lock.
+        """
         keys = _Keys.of(spec, source, self.path.parent)
         pins = Pins() if self.is_updating else keys.pins_in(self._stored)
         missing = [name for name in _PARTS if getattr(keys, name) and not getattr(pins, name)]
@@ -138,7 +144,7 @@ class Lock:
         return replace(pins, is_frozen=self.is_frozen)
 
     def save(self, used: Sequence[tuple[BuildSpec, ChosenSource, Pins]]) -> None:
-        """Write the pins that these builds used.
+        """Update the lock file with the pins that the builds in `used` were built with.
 
         If a build resolved no new pin, for example because it failed, its old pin is kept. Entries
         for other builds are removed, unless the run is partial.
@@ -175,7 +181,10 @@ class Lock:
 
 
 def pinned_by(path: Path) -> tuple[set[tuple[str, str]], list[str]]:
-    """Return a lock's sources, as (recipe, identity) pairs, and its pinned build requirements."""
+    """Return the pinned sources and build requirements in the lock file at `path`.
+
+    Each source is a pair of a recipe's name and a commit or hash.
+    """
     contents = _read(path)
     sources = {(entry.recipe, entry.identity) for entry in contents.source}
     return sources, [pin for entry in contents.requirements for pin in entry.pins]
@@ -201,10 +210,11 @@ def _portable(path: str | Path, project: Path) -> str:
 
 
 def _migrated(old: _Contents, builds: _Builds, project: Path) -> _Contents:
-    """Give the entries of a schema 1 lock the keys of schema 2, for each of `builds`.
+    """Return a schema 1 lock with schema 2 entries added for each of `builds`.
 
-    0.2.0 already wrote today's keys. 0.1.0 wrote each URL without its user and query, and
-    included secret options, so its keys can only be converted by recomputing them from the builds.
+    The schemas differ in the fields that identify an entry. 0.2.0 already wrote these fields as
+    schema 2 does. 0.1.0 wrote each URL without its user and query, and included secret options, so
+    its entries can be matched only by recomputing the fields from the builds.
     """
     sources, requirements = list(old.source), list(old.requirements)
     for spec, source in builds:
@@ -227,7 +237,10 @@ def _migrated(old: _Contents, builds: _Builds, project: Path) -> _Contents:
 
 
 def _old_pin_matches(identity: str, source: ChosenSource) -> bool:
-    """Return whether a 0.1.0 entry, which omits a URL's user and query, belongs to `source`."""
+    """Return whether the hash `identity`, from a 0.1.0 lock entry, belongs to `source`.
+
+    0.1.0 dropped a URL's user and query, so the entry may be for a different archive.
+    """
     url = source.location.url
     if not url or redact(url) == url:
         return True
@@ -249,7 +262,7 @@ def _find(entries: Iterable[_LockEntry], wanted: _LockEntry | None) -> _LockEntr
 
 
 def _deduplicated(entries: Sequence[_LockEntry]) -> tuple[_LockEntry, ...]:
-    """Keep the first entry for each key, and sort the entries by key."""
+    """Return sorted lock entries, keeping only the first of those that pin the same thing."""
     by_key = {_key_of(entry): entry for entry in reversed(entries)}
     return tuple(by_key[key] for key in sorted(by_key))
 

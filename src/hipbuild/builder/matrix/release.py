@@ -1,4 +1,8 @@
-"""At the end of a run, make each release live if all its builds passed, or else keep it held."""
+"""At the end of a run, make a package version installable if all its builds have passed.
+
+A release is all the builds of one package version. Until they have all passed, the release is
+"held": pip and uv install it only with an exact pin.
+"""
 
 from collections.abc import Sequence
 
@@ -50,7 +54,11 @@ def attempt_of(
     *,
     is_matrix: bool,
 ) -> rules.Attempt:
-    """Describe what a run has done for one release. `tasks` are all the tasks of the run."""
+    """Summarize a run's builds of one package version, for the wheelhouse's release rules.
+
+    The summary lists the new artifacts, the failures, and the matrix builds that the release needs.
+    `group` has the tasks for that package version, and `tasks` has all the run's tasks.
+    """
     submissions: list[rules.Submission] = []
     matrix, failed = set[str](), set[str]()
     manifests = {
@@ -98,7 +106,10 @@ def _submissions(
 
 
 def release_or_hold(wheelhouse: LocalWheelhouse, attempt: rules.Attempt) -> str | None:
-    """Release the builds of one package and version. If they stay held, return the reason."""
+    """Make the builds of one package version installable, if the release rules allow it.
+
+    Returns None on success. Otherwise, warns and returns the reason that they are held back.
+    """
     name = project_of(attempt.submissions[0].file)
     project = release(wheelhouse, name, attempt)
     for submission in attempt.submissions:

@@ -44,7 +44,7 @@ def run_builds(
     shard: Shard | None = None,
     locked: bool = False,
 ) -> None:
-    """Build, fetch or describe each spec, and fill `report`, even if this is interrupted.
+    """Build, fetch or dry-run each spec, and add the results to `report`, even on Ctrl-C.
 
     `shard` says which part of the project's matrix the specs cover. It is None for builds outside
     a matrix, which do not use the lock.
@@ -82,7 +82,7 @@ def run_builds(
 def _with_sources(
     specs: Sequence[BuildSpec], options: RunOptions, settings: Settings
 ) -> list[tuple[BuildSpec, ChosenSource]]:
-    """Return each spec with its source. Specs of the same source share it."""
+    """Pair each spec with its `ChosenSource`. Specs with the same source share one object."""
     sources: dict[object, ChosenSource] = {}
     builds = []
     for spec in specs:
@@ -112,7 +112,10 @@ def _task_for(spec: BuildSpec, source: ChosenSource, lock: Lock | None) -> Task:
 def _pythons_for_sdist(
     spec: BuildSpec, specs: Sequence[BuildSpec], project_dir: Path
 ) -> tuple[tuple[int, int], ...]:
-    """Return the Python versions that the sdist must support, if the recipe does not pin one."""
+    """Return the Python versions that an sdist must support to be chosen as the spec's source.
+
+    The result is empty unless the recipe has a PyPI source without a sha256.
+    """
     recipe = spec.file.recipe
     sources = (recipe.source, *recipe.versions.values())
     if not any(source.pypi and not source.sha256 for source in sources):

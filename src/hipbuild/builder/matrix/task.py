@@ -15,7 +15,7 @@ from hipbuild.wheelhouse.pinned import Pinned
 
 @dataclass(eq=False)
 class Task:
-    """A spec with its source, its executor and its results."""
+    """One build in a run: its spec, source and executor, and its results so far."""
 
     spec: BuildSpec
     source: ChosenSource
@@ -32,7 +32,10 @@ class Task:
 
     @contextmanager
     def attempt(self, *, labelled: bool = False) -> Iterator[None]:
-        """Catch an error and record it on this task, so that the other tasks continue."""
+        """Record an error from the `with` block on this task, so that other tasks can continue.
+
+        With `labelled`, messages from the block are labelled with the build's name.
+        """
         try:
             with events.labelled(str(self.spec)) if labelled else nullcontext():
                 yield

@@ -11,7 +11,10 @@ from hipbuild.wheelhouse.manifest import Packaged
 
 
 def package_output(environment: BuildEnvironment, version_in: Callable[[Path], str]) -> Packaged:
-    """Create the wheel or the archive. `version_in` reads a program's version from its source."""
+    """Package a finished build as a wheel or an archive, and check that it contains no secrets.
+
+    `version_in` is a function that reads an archive's version from the project's directory.
+    """
     output = environment.output
     if output.wheel:
         packaged = package_wheel(output.wheel, environment, output.requirements)

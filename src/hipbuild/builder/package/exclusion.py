@@ -9,7 +9,10 @@ from hipbuild.base.wording import format_list
 
 
 def exclude(tree: Path, patterns: Iterable[str], key: str) -> None:
-    """Remove paths that match `patterns`, except wheel metadata. `key` is used in warnings."""
+    """Delete the paths in `tree` that match `patterns`, except in a .dist-info directory.
+
+    `key` is the recipe key that listed the patterns, for the warning when one matches nothing.
+    """
     paths = (path.relative_to(tree) for path in tree.rglob("*"))
     names = [str(path) for path in paths if not path.parts[0].endswith(".dist-info")]
     for pattern in patterns:

@@ -19,7 +19,7 @@ _RELOCATION_HINT = (
 
 
 def refuse_leaks(artifact: Path, secrets: Mapping[str, str]) -> None:
-    """Raise if any file's name or contents contain a secret. `secrets` maps names to values."""
+    """Raise if the name or content of a file in the artifact contains a value from `secrets`."""
     needles = {name: value.strip().encode() for name, value in secrets.items()}
     if not needles:
         return

@@ -11,7 +11,7 @@ from hipbuild.wheelhouse.manifest import Manifest, Packaged, Variant, manifest_o
 
 
 def manifest_for(packaged: Packaged, environment: BuildEnvironment, needs: Needs) -> Manifest:
-    """Return the manifest of a new artifact, without the results of its unfinished checks."""
+    """Return the manifest of a new artifact. The caller adds the check results."""
     plan, requirements = environment.plan, environment.output.requirements
     torch_hip = plan.values["runtime-hip"] if reads_torch(plan.recipe.templates()) else None
     variant = Variant(

@@ -1,4 +1,7 @@
-"""The provenance and SBOM inside an artifact. They contain only what the build key covers."""
+"""Write the provenance record and the SBOM that are embedded in an artifact.
+
+Both contain only information that the build key covers, so the artifact stays reproducible.
+"""
 
 import base64
 import re

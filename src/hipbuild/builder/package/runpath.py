@@ -16,7 +16,11 @@ _INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
 def rewrite_runpaths(
     tree: Path, names: Sequence[str], runtime_paths: Sequence[str]
 ) -> dict[str, Linkage]:
-    """Set the RUNPATH of each dynamically linked file among `names`, and return their linkages."""
+    """Make each dynamically linked file search the artifact's libraries, then `runtime_paths`.
+
+    `names` are paths relative to `tree`. Returns the linking information of each such file, as it
+    was before the change.
+    """
     linked = {}
     for name in names:
         try:
@@ -45,7 +49,12 @@ def _installed_directory(name: str) -> str:
 
 
 def _origin_entries(name: str, linkage: Linkage, directories: Mapping[str, list[str]]) -> list[str]:
-    """Return a file's $ORIGIN entries, and one for each bundled library that those would miss."""
+    """Return the $ORIGIN-relative RUNPATH entries that the file `name` needs.
+
+    These are its existing $ORIGIN entries, plus one for each library that it needs from the
+    artifact and would not find otherwise. `directories` maps a library's file name to the
+    directories that it is installed in.
+    """
     origin = _installed_directory(name)
     entries = [entry for entry in linkage.search_path if _ORIGIN.match(entry)]
     reached = {posixpath.normpath(_ORIGIN.sub(lambda _: f"{origin}/", e)) for e in entries}

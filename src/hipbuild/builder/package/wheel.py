@@ -70,7 +70,7 @@ def package_wheel(built: Path, environment: BuildEnvironment, pinned: Pinned) ->
 def _torch_abi(
     tree: Path, linkages: Mapping[str, Linkage], environment: BuildEnvironment
 ) -> TorchAbi | None:
-    """Return the torch releases that the wheel is compatible with, if it links with torch."""
+    """Return the torch releases that a wheel works with, or None if it does not link torch."""
     needed = (library for linkage in linkages.values() for library in linkage.needed)
     if not any(belongs_to("torch", library) for library in needed):
         return None
@@ -124,7 +124,10 @@ def _split_headers(message: bytes) -> tuple[bytes, bytes]:
 
 
 def _with_header(message: bytes, name: str, values: list[str]) -> bytes:
-    """Replace a header in place. An email parser would also refold the others."""
+    """Return a METADATA or WHEEL file with the header `name` set to `values`, one per line.
+
+    This edits the bytes directly, because an email parser would refold the other headers.
+    """
     head, body = _split_headers(message)
     pattern = re.compile(rb"^%b:.*\n" % name.encode(), re.MULTILINE | re.IGNORECASE)
     found = pattern.search(head)

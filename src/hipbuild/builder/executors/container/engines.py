@@ -20,7 +20,7 @@ from hipbuild.base.value_cache import ValueCache
 from hipbuild.builder.executors.container.oci_identity import describe_image
 
 Mounts = Mapping[Path, bool]
-"""Maps each path to whether it is writable. It is mounted at the same path in the container."""
+"""The host paths to mount at the same paths in a container, each with whether it is writable."""
 
 GPU_DEVICES = (Path("/dev/kfd"), Path("/dev/dri"))
 # The engines reject our --network option if the user also gives one of these.
@@ -39,18 +39,18 @@ class Image(Protocol):
 
     @property
     def pin(self) -> str:
-        """The value that the lock records. It is the same on other machines."""
+        """The image's identifier in hipbuild.lock, which is the same on every machine."""
 
     @property
     def other_pins(self) -> tuple[str, ...]:
-        """Other values that an older lock may record for the same image."""
+        """Other identifiers that an older hipbuild.lock may record for this image."""
 
     def running(self, mounts: Mounts, program: str) -> AbstractContextManager[list[str]]:
-        """Yield the command that runs `program` in a container, which is removed afterwards."""
+        """Yield a command that runs `program` in a new container, and clean up afterwards."""
 
 
 def open_image(reference: str, settings: Settings, *, update: bool, may_pull: bool) -> Image:
-    """Find an image with the first engine that can run it, and pull it if needed."""
+    """Find a container image with the first suitable engine on PATH, and pull it if needed."""
     needs_apptainer = reference.startswith("/") or "://" in reference
     names = ["apptainer", "singularity"]
     names = names if needs_apptainer else ["podman", "docker", *names]
@@ -137,7 +137,10 @@ class _Oci:
             raise
 
     def _user_flags(self) -> Sequence[str]:
-        """Return flags to run as the user, whose groups grant access to shared files and GPUs."""
+        """Return the `run` flags that give a container the host user's ID and groups.
+
+        The groups grant access to shared files and GPUs.
+        """
         user = f"--user={os.getuid()}:{os.getgid()}"
         user_and_groups = [user, *(f"--group-add={group}" for group in os.getgroups())]
         if os.getuid() == 0:

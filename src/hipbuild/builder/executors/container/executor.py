@@ -46,7 +46,7 @@ _GPU_VARIABLE_SUFFIXES = ("_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION")
 
 @dataclass(frozen=True)
 class ContainerExecutor(Executor):
-    """Starts a new container for each action."""
+    """Runs a build in containers: a new one for each action, such as fetch, build or verify."""
 
     spec: BuildSpec
     source: ChosenSource
@@ -59,7 +59,10 @@ class ContainerExecutor(Executor):
 
     @property
     def key(self) -> str:
-        """A hash of the image, the source and the spec. Only the container has the plan."""
+        """A hash of the image, the source and the build spec, used to detect duplicate builds.
+
+        The plan's hash is not available, since the build is planned inside the container.
+        """
         spec = self.spec
         recipe = with_absolute_paths(spec.file.recipe, spec.file.locate)
         options = without_secrets(spec.file.recipe, spec.options)
@@ -68,11 +71,11 @@ class ContainerExecutor(Executor):
 
     @property
     def pins(self) -> Pins:
-        """The source and the image."""
+        """The source's commit or hash and the image's identifier, for the lock file."""
         return Pins(source=self.source.provider.known_identity(), image=self.image.pin)
 
     def describe(self) -> PlannedBuild:
-        """Describe the build without starting a container, so the image's ROCm is unknown."""
+        """Describe the build for a dry run. No container starts, so the ROCm version is unknown."""
         return PlannedBuild(
             recipe=self.spec.file.recipe.name,
             targets=tuple(map(str, self.spec.targets)),
@@ -85,7 +88,7 @@ class ContainerExecutor(Executor):
         )
 
     def published(self) -> FetchResult | None:
-        """Look up the build in the wheelhouse, from inside a container."""
+        """Return this build's existing artifact, or None. The lookup runs inside a container."""
         return self._look().fetched
 
     def fetch(self) -> FetchResult:
@@ -104,7 +107,7 @@ class ContainerExecutor(Executor):
         return BuildResult(result.artifact, result.errors, seconds=result.seconds)
 
     def verify(self, artifact: Path) -> list[HipbuildError]:
-        """Run the checks in the container, and return the errors."""
+        """Check an artifact inside a container, and return the errors."""
         return self._send("verify", artifact=artifact).errors
 
     def _look(self) -> JobResult:
@@ -116,7 +119,10 @@ class ContainerExecutor(Executor):
     def _send(
         self, action: Action, *, hip: str | None = None, artifact: Path | None = None
     ) -> JobResult:
-        """Run one action in a new container. `hip`, the image's HIP version, selects patches."""
+        """Run one action in a new container, and return its result.
+
+        `hip` is the image's HIP version, which determines the patches to apply to the source.
+        """
         # The container manages its own job slots, so it reserves all of this process's slots.
         with hold_slots(self.budget), self.settings.temporary_directory() as directory:
             file = self._stage_recipe(directory)

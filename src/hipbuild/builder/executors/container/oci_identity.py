@@ -25,7 +25,7 @@ class _Inspected(msgspec.Struct, rename="pascal"):
 
 @dataclass(frozen=True)
 class ImageIds:
-    """The digests by which one image is known."""
+    """The digests that identify one container image."""
 
     local: str
     """The ID that the local engine uses to run the image."""
@@ -60,7 +60,10 @@ def describe_image(program: str, inspection: str, value_cache: ValueCache) -> Im
 
 
 def _configuration_in_export(program: str, local_id: str) -> str | None:
-    """Read the digest from `image save`, which is the only place where Docker reports it."""
+    """Return the digest of an image's configuration, or None if it cannot be read.
+
+    With the containerd store, Docker reports it only in the archive that `image save` writes.
+    """
     with (
         events.task(f"reading the image {local_id[:19]}"),
         process.reading([program, "image", "save", local_id]) as export,

@@ -27,7 +27,11 @@ _SKIPPED_DEPENDENCIES = ("aiohttp", "tomlkit")
 
 
 def own_copy_for(image: Image, reference: str, settings: Settings) -> list[Path]:
-    """Return the directories for the image's sys.path. Each is created once, and never changes."""
+    """Return the sys.path entries that let an image's Python import hipbuild.
+
+    These are two cache directories: a copy of hipbuild, and its dependencies installed for that
+    Python. Each is created on first use, and never changes.
+    """
     store = private_cache(settings.cache_dir) / "images"
     version, cpu = _python_of(image, reference, settings)
     with files.locked(store / "runtimes.lock", "the images' runtime"):

@@ -1,4 +1,4 @@
-"""Submit each job file to Slurm once, and wait for all the jobs to finish."""
+"""Submit a run's jobs to Slurm without duplicating any, and wait for them to finish."""
 
 import os
 import shutil
@@ -52,7 +52,10 @@ class Batch:
 
     @contextmanager
     def submitting(self) -> Iterator[None]:
-        """Submit jobs inside this block. On exit, wait for them to finish. Ctrl-C cancels them."""
+        """Provide a context to submit jobs in, which waits for the jobs on exit.
+
+        Ctrl-C cancels the unfinished jobs.
+        """
         if not shutil.which("sbatch"):
             message = "--slurm requires sbatch, which was not found on PATH"
             hint = "run this on a login node, or remove --slurm"
@@ -73,7 +76,7 @@ class Batch:
         return [job for job in self.jobs.values() if not job.is_over]
 
     def _find_submitted(self, directory: JobDirectory, options: Sequence[str]) -> JobStatus | None:
-        """Return the unfinished job that an earlier run submitted for this directory, if any."""
+        """Return the status of an unfinished job that an earlier run submitted from `directory`."""
         if directory.has(JobResult.FILE_NAME) or not directory.has(JobFile.FILE_NAME):
             return None
         submission = directory.submission()
@@ -119,7 +122,7 @@ class Batch:
             pause = max(min(2 * pause, _LONGEST_PAUSE_SECONDS), self.shortest_pause)
 
     def _poll_directories(self) -> bool:
-        """Poll each job's directory. Return whether any shows a new sign of failure."""
+        """Read each job's log and result. Return whether a job newly appears to have failed."""
         has_new_failure = False
         for job in self._unfinished_jobs:
             seemed_ended = job.seems_ended
@@ -157,7 +160,10 @@ def _submit(directory: JobDirectory, job: JobFile, options: Sequence[str]) -> Jo
 
 
 def _query_slurm(jobs: Sequence[SlurmJob]) -> None:
-    """Update the jobs' statuses. If a cluster is unreachable, query the others before raising."""
+    """Update the jobs' statuses from squeue.
+
+    If a cluster is unreachable, the other clusters are queried before the error is raised.
+    """
     last_error = None
     for cluster in dict.fromkeys(job.status.id.cluster for job in jobs):
         try:

@@ -40,7 +40,7 @@ class JobId:
 
     number: str
     cluster: str | None = None
-    """None for this machine's own cluster."""
+    """The name of the job's cluster, or None for this machine's own cluster."""
 
     def __str__(self) -> str:
         return f"{self.number} on {self.cluster}" if self.cluster else self.number
@@ -70,14 +70,14 @@ class JobStatus:
 
 
 def clusters_for(options: Sequence[str]) -> str | None:
-    """Return the clusters that sbatch would choose from, in the format of `--clusters`."""
+    """Return the `--clusters` value that sbatch would use with these options, or None."""
     if named := _CLUSTERS_OPTION.findall("\n".join(options)):
         return str(named[-1])
     return os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS") or None
 
 
 def submit(name: str, command: Sequence[str], log: Path, options: Sequence[str]) -> JobId:
-    """Submit a command as a job."""
+    """Submit a command with sbatch, and return the job's ID."""
     output = str(log).replace("%", "%%")
     arguments = ["--parsable", "--nodes=1", "--ntasks=1", "--export=ALL", *options]
     arguments += [f"--job-name={name}", f"--chdir={log.parent}"]

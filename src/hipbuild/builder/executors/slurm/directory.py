@@ -1,4 +1,4 @@
-"""A Slurm job's directory in the cache, which records where it was submitted and its result."""
+"""The cache directory of each Slurm job, which has the job's request, ID, log and result."""
 
 import functools
 import os
@@ -32,7 +32,7 @@ class SubmittedJob(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class JobDirectory:
-    """The directory with a job's file, log and result. It is named after the job."""
+    """The cache directory with one Slurm job's request, log and result, named after the job."""
 
     path: Path
 
@@ -42,7 +42,10 @@ class JobDirectory:
         return self.path / "log"
 
     def has(self, name: str) -> bool:
-        """Return whether a file exists. List the directory, since NFS caches failed lookups."""
+        """Return whether the job's directory contains a file called `name`.
+
+        This lists the directory instead of calling stat, because NFS caches failed lookups.
+        """
         with suppress(FileNotFoundError):
             return name in (path.name for path in self.path.iterdir())
         return False
@@ -52,7 +55,7 @@ class JobDirectory:
         return JobResult.read(self.path) if self.has(JobResult.FILE_NAME) else None
 
     def submission(self) -> SubmittedJob | None:
-        """Return the submission record. There is none if hipbuild was killed during sbatch."""
+        """Return the job's recorded ID and host, or None if hipbuild was killed during sbatch."""
         with suppress(OSError, HipbuildError):
             return read_record(self.path / _SUBMISSION, SubmittedJob)
         return None
@@ -63,7 +66,7 @@ class JobDirectory:
 
 
 def unfinished_job(jobs: Path) -> Path | None:
-    """Return the directory of a job that is queued or running, or whose status is unknown."""
+    """Return a subdirectory of `jobs` whose Slurm job may still be queued or running, or None."""
     queue_of = functools.cache(client.jobs_of)
     for job_file in jobs.glob(f"*/{JobFile.FILE_NAME}"):
         directory = JobDirectory(job_file.parent)

@@ -39,7 +39,7 @@ class SlurmExecutor(Executor):
 
     spec: BuildSpec
     local: LocalExecutor | ContainerExecutor
-    """Runs on this machine, to download files and to reuse an existing build."""
+    """The executor on this machine, which downloads inputs and reuses an existing artifact."""
     asked_pins: Pins
     batch: Batch
     house: LocalWheelhouse
@@ -51,30 +51,34 @@ class SlurmExecutor(Executor):
     """The build job, or the result if the artifact was already published."""
     _checks: list[SlurmJob] = field(default_factory=list)
     _submission_errors: list[HipbuildError] = field(default_factory=list)
-    """Errors from submitting the checks that had to wait for the build to finish."""
+    """Errors from submitting GPU check jobs after the build job had finished."""
 
     @property
     def key(self) -> str:
-        """The key of the local executor."""
+        """A hash of the build's inputs, used to detect duplicate builds in a run."""
         return self.local.key
 
     @property
     def pins(self) -> Pins:
-        """The versions that were fetched. The node must use exactly these."""
+        """The source, image and build requirements that were fetched, which the node must use."""
         return msgspec.structs.replace(
             self.local.pins, requirements=self._requirements, is_frozen=self.asked_pins.is_frozen
         )
 
     def describe(self) -> PlannedBuild:
-        """Describe what the node would do."""
+        """Describe what the build would do, for a dry run."""
         return self.local.describe()
 
     def fetch(self) -> FetchResult:
-        """Download on this machine, since a node may have no network."""
+        """Download the build's inputs on this machine, since a compute node may have no network."""
         return self.local.fetch()
 
     def submit(self) -> BuildResult | None:
-        """Fetch, and then submit the build and the GPU checks that have not passed yet."""
+        """Download the build's inputs, then submit the build job and the GPU check jobs.
+
+        If the artifact already exists, its result is returned, and jobs are submitted only for GPUs
+        on which it has not passed yet.
+        """
         # Report invalid settings before a job is submitted, and before a long download.
         gpus = self._options_by_gpu()
         if not self.spec.image and self.describe().download_size:
@@ -99,7 +103,7 @@ class SlurmExecutor(Executor):
         return self._build if isinstance(self._build, BuildResult) else None
 
     def build(self) -> BuildResult:
-        """Collect the results of the jobs, which have ended."""
+        """Combine the results of the build job and the GPU check jobs, after they have ended."""
         built = self._build.outcome() if isinstance(self._build, SlurmJob) else self._build
         artifact = built.artifact
         if built.errors or not artifact:

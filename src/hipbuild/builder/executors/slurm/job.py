@@ -52,7 +52,7 @@ class SlurmJob:
 
     @property
     def seems_ended(self) -> bool:
-        """Whether the job's directory suggests that it has ended. Only Slurm can confirm it."""
+        """Whether the job's log or result file suggests that it has ended, before Slurm says so."""
         return bool(self.result or self._logged_states)
 
     @property
@@ -64,7 +64,7 @@ class SlurmJob:
 
     @property
     def errors(self) -> list[HipbuildError]:
-        """The job's own errors, or one that says how Slurm ended it."""
+        """The errors that the job reported, or an error saying why Slurm ended the job."""
         if self.result and self._ending in ("completed", "failed", "lost"):
             return self.result.errors
         code = "job-" + self._ending.partition(" with")[0].replace(" ", "-")
@@ -106,7 +106,10 @@ class SlurmJob:
             self._ended_at = self._ended_at or time.monotonic()
 
     def close(self) -> None:
-        """Stop monitoring. Write a result if there is none, so `cache prune` sees the job ended."""
+        """Stop monitoring the job.
+
+        If the job wrote no result file, this writes one, so that `cache prune` sees that it ended.
+        """
         self.is_over = True
         with suppress(OSError):
             if not self.directory.has(JobResult.FILE_NAME):
