@@ -1,4 +1,4 @@
-"""Check an edit by comparing what the project would install before and after it."""
+"""Validate an edit to a project by comparing what it would install before and after the edit."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,25 +21,32 @@ Packages = Collection[LockedPackage]
 
 @dataclass(frozen=True, kw_only=True)
 class Resolution:
-    """What a project would install."""
+    """The packages that a project would install, as resolved by uv."""
 
     rocm: Packages
-    """The packages of the project's ROCm part, on this platform and Python."""
+    """The packages installed for AMD GPUs, on this platform and Python version."""
     others: Mapping[tuple[str, int], Packages] = field(default_factory=dict)
-    """The packages of every other extra, group and platform, by description and Python minor."""
+    """The packages installed by every other combination of extra, group and platform.
+
+    Keys are a description and a minor Python version, such as ("the extra cpu on macOS", 12).
+    """
     optional_part: str | None = None
-    """The description of the ROCm part, if that is an extra or a group."""
+    """The extra or group for AMD GPUs, as in "the extra rocm". None if there is no such split."""
     torch_index: str | None = None
-    """The ROCm index that torch is tied to, if any."""
+    """The URL of the ROCm index that the project gets torch from, if it specifies one."""
 
     @property
     def cuda(self) -> list[LockedPackage]:
-        """The CUDA builds in the ROCm part."""
+        """The CUDA packages that would be installed for AMD GPUs, where they are of no use."""
         return cuda_builds(self.rocm, self.torch_index)
 
 
 def check_unchanged(before: Resolution, after: Resolution, wheels: Collection[str]) -> None:
-    """Raise an error if the edit changes more than the wheels, torch and their dependencies."""
+    """Raise an error if editing a project had side effects on unrelated packages.
+
+    Extras, groups and platforms that are not for AMD GPUs must install the same packages as before.
+    Elsewhere, only `wheels`, torch and their dependencies may change version.
+    """
     changes = set()
     for key in before.others.keys() & after.others.keys():
         if difference := _difference(set(before.others[key]), set(after.others[key])):
@@ -91,7 +98,10 @@ def _unrelated_changes(old: Packages, new: Packages, wheels: Collection[str]) ->
 
 
 def check_rocm_part(resolution: Resolution, picks: Sequence[Pick]) -> None:
-    """Raise an error unless the ROCm part gets the chosen wheels and a compatible torch."""
+    """Check that a project would install the chosen wheels, a compatible torch and one Triton.
+
+    Raise an error if it would not. Warn if it would also install CUDA packages.
+    """
     installed = {(package.name, package.version) for package in resolution.rocm}
     chosen = {(pick.name, pick.version) for pick in picks}
     for name, _ in sorted(chosen - installed):
@@ -134,7 +144,7 @@ def _check_torch(resolution: Resolution, picks: Sequence[Pick]) -> None:
 
 
 def check_pinned_wheels(builds: Iterable[StoredBuild], torch: TorchHip, reader: Reader) -> None:
-    """Raise an error if an already pinned wheel is not compatible with a new torch."""
+    """Raise an error if a wheel that a project already pins is incompatible with a new torch."""
     for build in builds:
         manifest = reader.manifest(build.file)
         reasons = [torch_conflict(manifest, index, torch) for index in build.listing.indexes]
@@ -147,7 +157,11 @@ def check_pinned_wheels(builds: Iterable[StoredBuild], torch: TorchHip, reader: 
 
 
 def report_wrong_torch(problem: str, affected: Sequence[str]) -> None:
-    """Report a non-ROCm torch: as an error if `affected` is not empty, or else as a warning."""
+    """Report that a project's torch is not a ROCm build.
+
+    `affected` names the packages or the extra that could not use the GPU as a result. Raise an
+    error if there are any, and otherwise warn.
+    """
     hint = "for a ROCm build, add --torch-index URL; to use a module's torch, add --site-torch"
     if affected:
         message = f"{problem}, so {format_list(affected)} could not use the GPU"

@@ -1,7 +1,10 @@
 """`hipbuild use`: the steps that are the same for every kind of project.
 
-Choose torch and the wheels, edit the project in memory, resolve it before and after writing the
-edit, and undo the edit if the result is wrong.
+1. Choose torch and the wheels, and edit the project in memory.
+
+2. Resolve the project's dependencies, write the edits, and resolve them again.
+
+3. Restore the original files if the two resolutions show a problem.
 """
 
 import os
@@ -60,7 +63,7 @@ class UseRequest:
 
 
 def use(request: UseRequest, settings: Settings) -> UseResult:
-    """Add wheels to a project, or remove them. If anything fails, its files are left unchanged."""
+    """Add wheels to a project, or remove them. On failure, the project is left unchanged."""
     project_id = digest_of(ascii(os.path.realpath(request.path)))[:16]
     lock_file = settings.cache_dir / "projects" / f"{project_id}.lock"
     with nullcontext() if request.dry_run else files.locked(lock_file, str(request.path)):
@@ -71,7 +74,7 @@ def use(request: UseRequest, settings: Settings) -> UseResult:
 
 
 class _UseCommand:
-    """The state of one `hipbuild use`: the project, the wheelhouse, and the choices so far."""
+    """One run of `hipbuild use`, with its project, its wheelhouse and the wheels chosen so far."""
 
     def __init__(self, request: UseRequest, settings: Settings) -> None:
         self.request = request
@@ -152,7 +155,7 @@ class _UseCommand:
         return replace(project.result(), packages=tuple(wheels), cuda=cuda)
 
     def _check_other_wheels(self) -> None:
-        """Check the project's other pinned wheels against this command's GPUs and torch."""
+        """Check that wheels added by earlier runs support this run's GPUs and torch."""
         others = {
             name: builds for name, builds in self._pinned_builds().items() if name not in self.picks
         }
@@ -164,9 +167,10 @@ class _UseCommand:
             comparison.check_pinned_wheels(chain(*others.values()), torch, self.reader)
 
     def _apply(self) -> comparison.Resolution | None:
-        """Write the edits, resolve the project, and check the result. Any exception undoes them.
+        """Write the edited files, resolve the project, and check what it would install.
 
-        Return the new resolution, or None if the project could not be resolved.
+        Return the resolved packages, or None if they could not be determined. If an exception is
+        raised, the original files are restored.
         """
         project = self.project
         with project.edits.applied():
@@ -215,7 +219,10 @@ class _UseCommand:
         return names
 
     def _pinned_builds(self) -> dict[str, list[StoredBuild]]:
-        """Return the builds that the project pins, by package. The list is empty if pruned."""
+        """Return the wheelhouse builds that the project pins, by package name.
+
+        A package maps to an empty list if its pinned build is no longer in the wheelhouse.
+        """
         available = self.reader.summaries()
         by_name = {}
         for name, versions in self.project.pins().items():
@@ -226,13 +233,16 @@ class _UseCommand:
         return by_name
 
     def _wheelhouse_name(self, text: str) -> str | None:
-        """Return the wheelhouse's name for an argument, or None for a path or an unknown name."""
+        """Return the name of the wheelhouse package that a command-line argument refers to.
+
+        Return None if the argument is a path, or matches no package.
+        """
         with suppress(MissingError):
             return None if is_buildable_path(text) else self._package_name(parse_name(text))
         return None
 
     def _package_name(self, requirement: Requirement) -> str:
-        """Return the wheelhouse's name for a package, which may be given by its recipe's name."""
+        """Return the name of the wheelhouse package that matches a package or recipe name."""
         settings = self.settings
         return project_named(
             requirement.name, "wheel", self.reader, settings.recipe_dirs, settings.arch
@@ -248,7 +258,7 @@ class _UseCommand:
         return likely_targets(pinned, requested, is_required=bool(texts))
 
     def _choose_or_build(self, text: str) -> tuple[Requirement, list[Pick]]:
-        """Choose the wheels for one argument. If they are missing, offer a build and try again."""
+        """Choose the wheels for one NAME argument, offering to build them if they are missing."""
         if is_buildable_path(text) and not text.endswith(".whl"):
             text = self._builder.build(text) or text
         requirement = parse_name(text)

@@ -1,4 +1,4 @@
-"""Changes to a project's files. They are collected first, and undone if anything fails."""
+"""Collect changes to a project's files, write them together, and undo them on failure."""
 
 import difflib
 import os
@@ -25,7 +25,10 @@ _LARGEST_FILE_FOR_GIT_HOSTS = 100 * 10**6
 
 
 class ProjectEdits:
-    """The files that one `use` changes or adds. Nothing is written except within `applied`."""
+    """Pending changes to a project's files.
+
+    Changes are recorded in memory. Files are only written inside a `with edits.applied()` block.
+    """
 
     def __init__(self, directory: Path, root: Path, lock_file: Path | None = None) -> None:
         self.directory = directory
@@ -39,12 +42,15 @@ class ProjectEdits:
         self._created: dict[Path, bool] = {}
 
     def set_text(self, path: Path, content: bytes | None) -> None:
-        """Set the new content of a text file. None deletes the file."""
+        """Record the new content of a text file, or None to delete the file."""
         self._original.setdefault(path, files.content_of(path))
         self.texts[path] = content
 
     def add_copy(self, reader: Reader, build: StoredBuild, directory: Path | None = None) -> Path:
-        """Copy a wheel from the wheelhouse, by default to `vendor`. Return the copy's path."""
+        """Schedule copying a wheelhouse wheel into the project, and return the copy's path.
+
+        The copy goes in `directory`, which defaults to the project's vendor/ directory.
+        """
         path = (directory or self.root / VENDOR) / build.file
         if not path.is_file() or files.sha256_of(path) != build.sha256:
             self.new_files[path] = partial(fetch, reader, build)
@@ -59,7 +65,10 @@ class ProjectEdits:
     def add_generated(
         self, name: str, version: str, texts: Mapping[str, str]
     ) -> tuple[Path, bytes]:
-        """Generate a wheel in `vendor` from some text files. Return its path and content."""
+        """Generate a wheel that will be written to vendor/, and return its path and bytes.
+
+        `texts` maps the name of each file in the wheel to its content.
+        """
         stem = f"{name.replace('-', '_')}-{version}"
         path = self.root / VENDOR / f"{stem}-py3-none-any.whl"
         with tempfile.TemporaryDirectory() as temporary:
@@ -87,9 +96,10 @@ class ProjectEdits:
             )
 
     def ignore_rule(self, path: Path) -> str | None:
-        """Return the rule that makes git ignore a file, or None if the file is not ignored.
+        """Return the gitignore rule that matches a file, or None if git does not ignore it.
 
-        Outside a repository, a temporary one is used, so that .gitignore files still apply.
+        If the project is not in a git repository, a temporary repository is used, so that its
+        .gitignore files still apply.
         """
         query = ("check-ignore", "--verbose", "--", os.path.relpath(path, self.root))
         try:
@@ -118,7 +128,10 @@ class ProjectEdits:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """Open a transaction for `write`. An exception restores every file, including the lock."""
+        """Start a transaction in which `write` may be called.
+
+        If the block raises, the project's files are restored, including its lock file.
+        """
         try:
             self._write_new_files()  # The unedited project may need one of them to resolve.
             yield
@@ -134,7 +147,7 @@ class ProjectEdits:
             raise
 
     def write(self) -> None:
-        """Write all the edits so far."""
+        """Write the pending changes to disk."""
         self._write_new_files()
         for path, content in self.texts.items():
             if content != files.content_of(path) and _is_read_only(path):
@@ -150,7 +163,11 @@ class ProjectEdits:
 
 
 def _without_secrets(line: str) -> str:
-    """Redact a line of a diff. In context lines, also hide values that might be secrets."""
+    """Remove credentials from a line of a diff.
+
+    Unchanged lines are redacted more strictly: URLs are reduced to their host, and the values of
+    settings that look like secrets are hidden.
+    """
     if not line.startswith(" "):
         return redact(line)
     name, _, value = line.partition("=")

@@ -1,8 +1,8 @@
-"""Find the builds that the files passed to `index prune --keep-locked` may need.
+"""Find the builds that `index prune --keep-locked FILE` must keep, because FILE may install them.
 
 When in doubt, a build is kept. A version range keeps every build in the range, and a package name
-in unparsable text keeps every build of that package. If a file's requirements cannot be determined,
-that is an error.
+in unparsable text keeps every build of that package. An error is raised if a file's requirements
+cannot be determined.
 """
 
 import re
@@ -34,15 +34,15 @@ _SOURCES_ON_DISK = ("path", "--source", "added")
 
 @dataclass
 class _Requirements:
-    """The packages that one file may install, including through the files it refers to."""
+    """The packages that a lock or requirements file may install, including via other files."""
 
     versions: dict[str, set[SpecifierSet]] = field(default_factory=dict)
     mentioned: set[str] = field(default_factory=set)
-    """The words in text that is not a valid requirement. Any of them may name a package."""
+    """The words of lines that could not be parsed. A package with such a name is always kept."""
     resolved: set[str] = field(default_factory=set)
-    """The packages with an exact version, which other packages' requirements cannot widen."""
+    """The packages that the file pins exactly. Other wheels' requirements on them are ignored."""
     sources: set[tuple[str, str]] | None = None
-    """For a hipbuild.lock, the recipe and identity of each source."""
+    """The (recipe name, source identity) pairs in a hipbuild.lock. None if none was read."""
     _seen: set[Path] = field(default_factory=set)
 
     def admits(self, build: StoredBuild) -> bool:
@@ -52,14 +52,17 @@ class _Requirements:
         return any(versions.contains(build.version, prereleases=True) for versions in ranges)
 
     def add(self, name: str, specifier: str = "") -> None:
-        """Add a version range. An invalid specifier matches every version."""
+        """Record a requirement on a package. An invalid specifier matches every version."""
         versions = SpecifierSet()
         with suppress(InvalidSpecifier):
             versions = SpecifierSet(specifier)
         self.versions.setdefault(canonicalize_name(name), set()).add(versions)
 
     def add_text(self, text: str) -> None:
-        """Add a requirement or a wheel's path or URL. For other text, add each word as a name."""
+        """Record a requirement string, or the path or URL of a wheel.
+
+        If `text` is neither, each of its words is recorded as a possible package name.
+        """
         if wheel := re.search(r"[^\s/]+-[^\s/]+\.whl\b", file_name_in(text.partition("; ")[0])):
             file = wheel[0].rpartition("@")[2]
             self.add(project_of(file), f"=={file.split('-')[1]}")
@@ -73,7 +76,7 @@ class _Requirements:
             self.add(requirement.name, str(requirement.specifier))
 
     def read(self, path: Path) -> None:
-        """Add the requirements of any supported file, or of the project in a directory."""
+        """Record the requirements in a lock file, requirements file, script or project."""
         path = path / "pyproject.toml" if path.is_dir() else path
         if path.resolve() in self._seen:
             return
@@ -166,7 +169,7 @@ def _is_workspace(pyproject: Path) -> bool:
 
 
 def _leaves(value: object, key: str = "") -> Iterator[tuple[str, str]]:
-    """Yield each string in a nested table with its key. List items have the key ""."""
+    """Yield (key, string) for each string in nested tables and lists. List items have no key."""
     if isinstance(value, dict):
         for name, part in value.items():
             yield from _leaves(part, name)
@@ -207,7 +210,7 @@ def _unknown_requirements_error(path: Path, reason: str) -> InputError:
 
 
 def _read_transitively(path: Path, wheelhouse: LocalWheelhouse) -> _Requirements:
-    """Read a file's requirements, and add those of every stored wheel that they match."""
+    """Read a file's requirements, and add the dependencies of wheelhouse wheels that match them."""
     requirements = _Requirements()
     requirements.read(path)
     if not requirements.versions and requirements.sources is None:
@@ -227,7 +230,7 @@ def _read_transitively(path: Path, wheelhouse: LocalWheelhouse) -> _Requirements
 
 
 def pinned_in(paths: Sequence[Path], wheelhouse: LocalWheelhouse) -> Callable[[StoredBuild], bool]:
-    """Read the files, and return a predicate for the builds that any of them may need."""
+    """Return a function that tests whether any of the files at `paths` may need a build."""
     per_file = [_read_transitively(path, wheelhouse) for path in paths]
     locked = [requirements.sources for requirements in per_file if requirements.sources is not None]
 

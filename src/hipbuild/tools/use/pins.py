@@ -41,7 +41,7 @@ class Pin:
     version: str
     file: str | None = None
     is_copy: bool = False
-    """Whether the project has its own copy of the file, and so does not need the wheelhouse."""
+    """Whether the project has its own copy of the wheel, so it does not need the wheelhouse."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
@@ -85,7 +85,10 @@ def read_pinned(path: Path) -> ProjectPins:
 
 
 def is_toml_lock(path: Path) -> bool:
-    """Return whether a file is a TOML lock. A requirements file can be named `*.lock` too."""
+    """Return whether a file is a lock file in TOML format, such as uv.lock or pylock.toml.
+
+    A `*.lock` file is identified by its content, because requirements files use that suffix too.
+    """
     if path.suffix != ".lock":
         return path.suffix == ".toml" and path.name.startswith("pylock")
     lines = read_text(path, code="bad-project").splitlines()
@@ -93,10 +96,10 @@ def is_toml_lock(path: Path) -> bool:
 
 
 def find_project(path: Path) -> Path:
-    """Return the directory of a uv project, or else the file that lists the requirements.
+    """Locate the project at `path`: a uv project's directory, or a file such as requirements.txt.
 
     A directory is a uv project if its pyproject.toml has a `[project]` table with static
-    dependencies. If no project file is found, `path` is returned unchanged.
+    dependencies. If `path` is a file, or contains no project, it is returned unchanged.
     """
     pyproject = path / "pyproject.toml"
     if not path.is_dir():
@@ -151,7 +154,7 @@ def _pins_in_lines(lines: Iterable[Line]) -> ProjectPins:
 
 
 def _pixi_lines(table: dict[str, Any]) -> Iterator[str]:
-    """Yield the PyPI dependencies of a pixi manifest in pip's format, from all its features."""
+    """Yield the PyPI dependencies and indexes of a pixi manifest, as requirements.txt lines."""
     for key, value in table.items():
         match value:
             case str() if key == "index":

@@ -1,4 +1,4 @@
-"""The interface that each kind of project implements for `use`, and the command's result."""
+"""The interface through which `hipbuild use` edits a project, and the command's result types."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -43,16 +43,16 @@ class UseResult:
     project: Path
     packages: tuple[UsedWheel, ...] = ()
     groups: tuple[str, ...] = ()
-    """The per-target dependency groups, with the default group first."""
+    """The project's dependency groups for individual GPU targets, with the default group first."""
     diff: str = ""
     new_files: tuple[Path, ...] = ()
     cuda: tuple[str, ...] = ()
     install: tuple[str, ...] = ()
-    """The commands that install the project."""
+    """The shell commands that install the project's dependencies."""
     export: str | None = None
     """The command that writes a requirements.txt for pip."""
     lines_to_add: str | None = None
-    """The lines for the user to add, if hipbuild does not edit this kind of file."""
+    """The lines that the user must add to a conda or pixi manifest, which hipbuild never edits."""
 
 
 def no_binary_error(file: Path, setting: str, name: str) -> InputError:
@@ -64,18 +64,19 @@ def no_binary_error(file: Path, setting: str, name: str) -> InputError:
 class UserProject(ABC):
     """A project that `use` can read, edit and resolve. Each file format has a subclass.
 
-    All methods apply to the project's ROCm part: the extra, group or platform that the wheels are
-    added to. Edits stay in memory until `save` has passed them to `edits`.
+    All methods apply to the part of the project that is meant for AMD GPUs: an extra, a dependency
+    group, a platform, or the whole project. Changes stay in memory. `save` records them in the
+    `edits` attribute, which writes them to disk later.
     """
 
     edits: ProjectEdits
     wheelhouse: Path | str | None = None
-    """The wheelhouse whose index the project uses."""
+    """The path or URL of the wheelhouse that the project already uses as an index, if any."""
     target_groups: Sequence[Target] = ()
     can_have_target_groups = False
     uses_site_torch = False
     sync: tuple[str, Path] | None = None
-    """The command that installs the project, and the venv that it installs into."""
+    """The project's `uv sync` command, and the venv that the command installs into."""
 
     @property
     @abstractmethod
@@ -85,16 +86,16 @@ class UserProject(ABC):
     @property
     @abstractmethod
     def declared_torch(self) -> TorchHip | None:
-        """The ROCm torch that the project's files selected before any edit."""
+        """The version and HIP version of the ROCm torch that the unedited project specifies."""
 
     @property
     @abstractmethod
     def torch_index(self) -> str | None:
-        """The URL of the project's torch index."""
+        """The URL of the index that the project gets torch from, if it specifies one."""
 
     @abstractmethod
     def requirements(self, name: str) -> list[Requirement]:
-        """Return the current requirements for a package."""
+        """Return the project's requirements on a package, including any pending edits."""
 
     @abstractmethod
     def constraints(self, name: str) -> list[Requirement]:
@@ -106,46 +107,63 @@ class UserProject(ABC):
 
     @abstractmethod
     def pins(self) -> Mapping[str, Sequence[str]]:
-        """Return the packages that are tied to one source, with their pinned versions."""
+        """Return the pinned versions of each package that must come from a specific source.
+
+        In a uv project, these are the packages in `[tool.uv.sources]`. In a requirements file, they
+        are the pins that `use` wrote and the pins that have a local version.
+        """
 
     @abstractmethod
     def via(self, name: str) -> Via:
-        """Return whether the project installs this wheel (or its others) by path or by index."""
+        """Return how the project refers to a wheelhouse package: by file path, or by index."""
 
     @abstractmethod
     def add_wheel(
         self, picks: Sequence[Pick], extras: Collection[str], via: Via, reader: Reader
     ) -> list[str]:
-        """Pin a package to one wheel for all GPUs, or one per GPU. Return each wheel's source."""
+        """Pin a package to the chosen wheels: one for all GPUs, or one per GPU.
+
+        Return the file path or index URL that each wheel will be installed from.
+        """
 
     @abstractmethod
     def add_generated_wheel(self, name: str, version: str) -> None:
-        """Pin an empty wheel, which is written to the vendor directory."""
+        """Generate an empty wheel in vendor/, and pin `name` to it in place of the real package."""
 
     @abstractmethod
     def add_torch(self, index: TorchIndex, torch: TorchSet) -> None:
-        """Pin torch, its own dependencies and its companion packages to an index."""
+        """Make the project install torch and its related packages from `index`."""
 
     @abstractmethod
     def add_site_torch(self) -> None:
-        """Keep the torch that `python` already has."""
+        """Make the project use the torch that its interpreter has, as from `module load`."""
 
     @abstractmethod
     def remove(self, names: Sequence[str], /, *, is_everything: bool, with_torch: bool) -> None:
-        """Undo what `use` did for the named wheels or for all wheels, and for torch. Then save."""
+        """Undo the edits that `use` made for the packages in `names`, and save the project.
+
+        `is_everything` undoes the edits for all wheels, and `with_torch` also those for torch.
+        """
 
     @abstractmethod
     def save(self, picks: Sequence[Pick]) -> None:
-        """Pass the edited files to `edits`. `picks` are the wheels that this run has added."""
+        """Record the new contents of the project's files in `self.edits`, without writing them.
+
+        `picks` are the wheels that this run has added.
+        """
 
     @abstractmethod
     def resolve(self, *, is_edited: bool) -> Resolution | None:
-        """Return what would be installed, or None if that cannot be determined."""
+        """Return the packages that the project would install, or None if that is unknown.
+
+        `is_edited` is False for the call before the edits are written, and True afterwards.
+        """
 
     def user_bounds(self, name: str) -> SpecifierSet:
-        """Return the user's version bounds for a package, including any that a pin replaced.
+        """Return the version range that the user's own requirements allow for a package.
 
-        A version with a local part identifies a single build, so it never counts as a bound.
+        This includes requirements that `use` has replaced with a pin. A local version, such as
+        `1.0+rocm7.2`, identifies a single build, so it is not treated as a bound.
         """
         pins = self.pins().get(name, ())
         requirements = [*self.requirements(name), *self.constraints(name)]
@@ -156,11 +174,14 @@ class UserProject(ABC):
         return SpecifierSet(",".join(str(bound) for bound in bounds if "+" not in bound.version))
 
     def with_own_indexes(self, uv: Uv) -> Uv:
-        """Return a uv that also searches the project's general indexes."""
+        """Return the uv runner, extended with any indexes that the project uses for everything."""
         return uv
 
     def require_indirect(self, _installed: Collection[LockedPackage], /) -> bool:
-        """Require indirect dependencies directly, if the format needs it. Return True if so."""
+        """Add direct requirements for indirect dependencies that must come from torch's index.
+
+        Return whether any were added. Only uv projects need this.
+        """
         return False
 
     def update_lock(self) -> None:  # noqa: B027
@@ -168,4 +189,4 @@ class UserProject(ABC):
 
     @abstractmethod
     def result(self) -> UseResult:
-        """Return the part of the result that depends on the file format."""
+        """Return a `UseResult` with the format-specific fields, such as the install commands."""

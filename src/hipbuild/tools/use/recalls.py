@@ -1,4 +1,4 @@
-"""`use --check`: find the pinned builds that the wheelhouse has yanked, withdrawn or pruned."""
+"""`use --check`: find the builds that a project pins but the wheelhouse has recalled or deleted."""
 
 import re
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ from hipbuild.wheelhouse.store import LocalWheelhouse
 
 @dataclass(frozen=True, kw_only=True)
 class PinnedBuild:
-    """A version that a project pins, and its state in the wheelhouse."""
+    """A package version that a project pins, and whether the wheelhouse still provides it."""
 
     name: str
     version: str
@@ -42,7 +42,7 @@ class PinnedBuild:
 
     @property
     def is_recalled(self) -> bool:
-        """Whether the project should stop using this build."""
+        """Whether the build was yanked, was withdrawn from its index, or is missing."""
         return self.state in ("withdrawn", "yanked", "gone")
 
 
@@ -60,7 +60,7 @@ def project_files(path: Path) -> list[Path]:
 
 
 def is_built_by_hipbuild(pin: Pin) -> bool:
-    """Return whether a pin has the local version of a wheel that hipbuild built."""
+    """Return whether a pinned version has hipbuild's suffix, as in `1.0+rocm7.2.h0123abcd`."""
     return bool(re.search(f"{OWN_LABEL}$", pin.version))
 
 
@@ -75,7 +75,11 @@ def pins_of(files: Sequence[Path], names: Sequence[str] = ()) -> list[Pin]:
 
 
 def check_pins(pins: Sequence[Pin], files: Sequence[Path], settings: Settings) -> list[PinnedBuild]:
-    """Look up each pin in the configured wheelhouse, or else in the wheelhouses `files` use."""
+    """Return the wheelhouse's status for each pin. Pins of unrelated packages are omitted.
+
+    If no wheelhouse is configured, use ./wheels and the wheelhouses whose index URLs appear in the
+    project's `files`.
+    """
     indexes = [
         (directory_or_url(parts[0], file.parent), parts[1])
         for file in files
@@ -119,7 +123,10 @@ def _readers_for(referenced: Sequence[Path | str], settings: Settings) -> list[R
 
 
 def _states_of(pin: Pin, readers: Sequence[Reader], gpus: Sequence[Target]) -> list[PinnedBuild]:
-    """Return the state of each build that a pin may refer to. Unrelated pins have none."""
+    """Return the status of each wheelhouse build that matches a pin.
+
+    The list is empty for a package that does not come from a wheelhouse.
+    """
     builds = [
         build for reader in readers for build in reader.builds_of(pin.name) if pin.admits(build)
     ]
@@ -137,9 +144,10 @@ def _states_of(pin: Pin, readers: Sequence[Reader], gpus: Sequence[Target]) -> l
 def _states_of_missing(
     pin: Pin, readers: Sequence[Reader], gpus: Sequence[Target]
 ) -> list[PinnedBuild]:
-    """Return the state of a pin that matches no stored build.
+    """Return the status of a pin that matches no build in the wheelhouses.
 
-    A pruned build is still usable if the project has its own copy and it was not recalled.
+    A build that was pruned is still usable if the project has its own copy of the wheel and the
+    build was not recalled. The list is empty if nothing links the pin to a wheelhouse.
     """
     listings = [reader.listing_of(pin.file) for reader in readers] if pin.file else []
     results = [_state_in(pin, listing, gpus) for listing in listings if listing.pruned]
@@ -154,7 +162,7 @@ def _states_of_missing(
 
 
 def _indexes_for(listing: Listing, gpus: Sequence[Target]) -> list[str]:
-    """Return the indexes that list a file for any of `gpus`, or all of them if `gpus` is empty."""
+    """Return the indexes that a file was published to, limited to those for `gpus` if given."""
     return [i for i in listing.places if not gpus or any(may_run(target_of(i), g) for g in gpus)]
 
 

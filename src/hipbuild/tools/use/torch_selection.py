@@ -19,13 +19,13 @@ from hipbuild.tools.use.project import UserProject
 
 @dataclass(frozen=True)
 class TorchSelection:
-    """The torch decisions of one `hipbuild use`."""
+    """Chooses a ROCm torch for a project, and pins it and its related packages."""
 
     project: UserProject
     index_url: str | None
     """The value of --torch-index."""
     get_uv: Callable[[], Uv]
-    """Only called when an index is queried, since it has to read the index configuration."""
+    """Creates the uv runner on demand, to avoid reading the index configuration needlessly."""
     upgrade: bool = field(kw_only=True)
 
     @cached_property
@@ -36,7 +36,7 @@ class TorchSelection:
 
     @cached_property
     def hip(self) -> TorchHip | None:
-        """The torch that the wheels must be compatible with."""
+        """The version and HIP version of the torch that the project will use, if it has one."""
         if self.index:
             return self.index.hip_of(self._select_version(self.index, picks=()))
         python = self.project.python
@@ -48,7 +48,7 @@ class TorchSelection:
         return installed if is_same else declared or installed
 
     def add(self, index: TorchIndex, picks: Sequence[Pick], gpus: Sequence[Target]) -> None:
-        """Pin a torch from `index` that the selected wheels accept, with code for `gpus`."""
+        """Pin a torch from `index` that satisfies the chosen wheels and has code for `gpus`."""
         project = self.project
         version = self._select_version(index, picks)
         own = packages.among(project.pins(), "own")
@@ -65,9 +65,10 @@ class TorchSelection:
     def replace_cuda_builds(
         self, installed: Collection[LockedPackage], gpus: Sequence[Target]
     ) -> bool:
-        """Pin torch and its companions to the ROCm index if they resolved to CUDA builds.
+        """Pin torch, torchvision and the like to the ROCm index if they resolved to CUDA builds.
 
-        This happens when PyPI has a newer version. Return whether anything was pinned.
+        A resolver picks a CUDA build when PyPI has a newer version than the ROCm index. Return
+        whether anything was pinned.
         """
         project = self.project
         url = project.torch_index
@@ -106,7 +107,11 @@ class TorchSelection:
         return declared.release if declared and index.is_at(self.project.torch_index) else None
 
     def _select_version(self, index: TorchIndex, picks: Sequence[Pick]) -> str:
-        """Return the current version if the wheels accept it, or else the newest within bounds."""
+        """Choose the version of torch to install from `index`.
+
+        Without --upgrade, keep the project's current version if it satisfies the chosen wheels.
+        Otherwise take the newest version that both the project and those wheels allow.
+        """
         requirements = [req for pick in picks for req in torch_requirements(pick.manifest)]
         current = None if self.upgrade else self._current_version(index)
         if current and all(packages.accepts_torch(req, current) for req in requirements):

@@ -27,7 +27,7 @@ from hipbuild.wheelhouse.status import StoredBuild
 
 @dataclass(frozen=True, kw_only=True)
 class Builder:
-    """Builds one wheel for all of a project's GPUs, for its Python and its torch."""
+    """Builds a missing wheel for a project's Python and torch, with code for all its GPUs."""
 
     reader: Reader
     settings: Settings
@@ -37,9 +37,9 @@ class Builder:
     """The version of the project's torch, which may not be installed yet."""
     torch_index: str | None
     new_torch_index: str | None
-    """The torch index that this command adds to the project, if any."""
+    """The value of --torch-index, which has not been written to the project yet."""
     sync: tuple[str, Path] | None
-    """The command that installs the project, and the venv that it installs into."""
+    """The project's `uv sync` command, and the venv that the command installs into."""
     confirm: Callable[[str], bool]
 
     def command(self, name: str) -> str:
@@ -71,7 +71,10 @@ class Builder:
         return bool(file and self.build(recipe, ref))
 
     def build(self, recipe: str, ref: str | None = None) -> str | None:
-        """Build a recipe or source tree if the user agrees. Return a requirement for the wheel."""
+        """Ask the user whether to build a recipe or source tree, and build it if they agree.
+
+        Return a requirement string that selects the new wheel, or None if nothing was built.
+        """
         wheelhouse = self.reader.root
         prompt = f"Build {recipe} for {format_targets(self.gpus)} now?"
         if not (self.gpus and isinstance(wheelhouse, Path) and self.confirm(prompt)):
@@ -126,7 +129,7 @@ def is_buildable_path(text: str) -> bool:
 
 
 def parse_name(text: str) -> Requirement:
-    """Parse a NAME argument, which may have extras and a version."""
+    """Parse a NAME argument of `hipbuild use`, such as `name[extra]==1.0`."""
     with suppress(InvalidRequirement):
         requirement = Requirement(text.removeprefix("pypi:"))
         if not (requirement.url or requirement.marker):

@@ -27,12 +27,15 @@ def torch_requirements(manifest: Manifest) -> Iterator[Requirement]:
 
 
 def runs_on(code: Target, gpu: Target) -> bool:
-    """Return whether code for one target runs on `gpu`, in each of the GPU's modes."""
+    """Return whether code for the target `code` runs on `gpu`, with any xnack or sramecc mode."""
     return all(may_run(code, mode) for mode in modes_of(gpu))
 
 
 def torch_conflict(manifest: Manifest, index: str, torch: TorchHip) -> str | None:
-    """Return why a wheel from this index is incompatible with `torch`, or None."""
+    """Return why a wheel is incompatible with `torch`, or None if it is compatible.
+
+    `index` names the wheelhouse index that lists the wheel, which gives its ROCm version.
+    """
     release = release_of(index)
     if release and hip_major_of(release.major) != torch.major:
         return f"it was built for ROCm {release}, but {torch}"

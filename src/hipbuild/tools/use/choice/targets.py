@@ -66,7 +66,7 @@ def warn_of_missing_code(pinned: Mapping[str, Builds], gpus: Sequence[Target]) -
 
 
 def _common_targets(groups: Iterable[Builds]) -> list[Target]:
-    """Return the targets for which every group has a build."""
+    """Return the GPU targets that have at least one build in each of the lists in `groups`."""
     per_group = [
         {target_of(index) for build in group for index in build.listing.indexes} for group in groups
     ]

@@ -29,18 +29,18 @@ class TorchSet:
 
     version: str
     extras: Collection[str]
-    """The extras of torch and its companions that provide the code for the GPUs."""
+    """The `device-*` extras that make torch and torchvision install code for the chosen GPUs."""
     own: Mapping[str, str]
     """The versions of torch's ROCm-specific dependencies: its Triton, and AMD's packages."""
     companions: Mapping[str, str]
     """The versions of packages that are built against this torch, such as torchvision."""
     obsolete_extras: Collection[str]
-    """Device extras left from the project's previous index, which this torch does not have."""
+    """The `device-*` extras that the project requests, but that this torch does not define."""
 
 
 @dataclass(frozen=True)
 class TorchIndex:
-    """A package index or flat `--find-links` page, queried for one Python interpreter."""
+    """An index or `--find-links` page with ROCm builds of torch, queried for one interpreter."""
 
     url: str
     python: Interpreter
@@ -60,7 +60,7 @@ class TorchIndex:
         return self._query(requirement, flat=self.is_flat).ok
 
     def newest(self, bounds: Sequence[SpecifierSet]) -> str:
-        """Return the newest torch that is within all of `bounds`."""
+        """Return the newest version of torch on this index that satisfies all of `bounds`."""
         requirement = "torch" + ",".join(map(str, filter(None, bounds)))
         with events.task("looking for torch"):
             result = self._query(requirement, flat=self.is_flat)
@@ -74,13 +74,16 @@ class TorchIndex:
         return version
 
     def hip_of(self, version: str) -> TorchHip | None:
-        """Return the HIP version of a torch on this index, if its version or the URL shows it."""
+        """Infer a torch's HIP version from its version string or the index URL, or return None."""
         return torch_hip_of(version, self.url, f"torch {version} of {redact(self.url)}")
 
     def resolve(
         self, version: str, gpus: Sequence[Target], extras: Collection[str], others: Sequence[str]
     ) -> TorchSet:
-        """Resolve torch, its extras and the companion packages `others`, for `gpus`.
+        """Return the versions of torch and its related packages to install for `gpus`.
+
+        `extras` are the extras of torch that the project requests. `others` are packages built
+        against torch, such as torchvision.
 
         AMD's multi-architecture index has a separate package for each GPU, which a `device-*` extra
         selects. If torch needs such packages, it is resolved again with the extras for `gpus`.
@@ -122,7 +125,7 @@ class TorchIndex:
             )
 
     def _query(self, requirement: str, *, flat: bool) -> ProcessResult:
-        """Look for one package, in this index only."""
+        """Resolve one requirement with uv, from this index only and without its dependencies."""
         only = Indexes(no_index=True, find_links=(self.url,)) if flat else Indexes(default=self.url)
         indexes = replace(only, certificates=self.uv.indexes.certificates)
         return self._compile([requirement], indexes, "--no-deps")

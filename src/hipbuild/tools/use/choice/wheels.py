@@ -51,7 +51,7 @@ OWN_LABEL = r"\+rocm(\..*)?\.h[0-9a-f]{8}"
 
 @dataclass(frozen=True, kw_only=True)
 class Pick:
-    """The wheel that was chosen for some GPUs, and the index that lists it."""
+    """A wheel chosen for some of a project's GPUs, and the wheelhouse index that lists it."""
 
     gpus: tuple[Target, ...]
     index: str
@@ -77,11 +77,12 @@ class Pick:
         return all(any(tag.startswith(f"cp3{minor}-") for tag in tags) for minor in minors)
 
     def by_python(self, minors: Sequence[int]) -> list[tuple[StoredBuild, str]]:
-        """Return the wheels for these minor Python versions, each with its environment marker.
+        """Return (wheel, environment marker) pairs that cover these minor versions of Python.
 
-        The wheel for the newest Python also gets every Python that has no wheel. Installing then
-        fails on those, rather than silently using the package from PyPI. For example, wheels for
-        3.11 and 3.12 get `python_version == '3.11'` and `python_version != '3.11'`.
+        The marker of the wheel for the newest Python also matches every Python that has no wheel.
+        Installing then fails on those versions, rather than silently using the package from PyPI.
+        For example, wheels for 3.11 and 3.12 get `python_version == '3.11'` and `python_version !=
+        '3.11'`.
         """
         selected = self.builds[0]
         platform_tag = re.escape(selected.tag.rpartition("-")[2])
@@ -99,10 +100,10 @@ class Pick:
 
 
 class _IndexRank(NamedTuple):
-    """How closely an index matches the project's torch and a GPU. Higher is better.
+    """A sort key for how well a wheelhouse index matches a torch and a GPU. Higher is better.
 
-    torch's own ROCm version is best, then older versions, then newer ones. Within one version,
-    code built for the exact GPU is preferred over code that is only compatible with it.
+    An index for torch's own ROCm version is best, then older versions, then newer ones. Within one
+    version, code built for the exact GPU is preferred over code that is only compatible with it.
     """
 
     has_same_hip_major: bool
@@ -129,7 +130,7 @@ class _Rank(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Chooser:
-    """Selects among the wheels of one package, without changing the wheelhouse."""
+    """Selects the best of a package's wheels in the wheelhouse for a project."""
 
     reader: Reader
     name: str
@@ -142,11 +143,11 @@ class Chooser:
     may_mix_releases: bool
     build_command: str
     requested: SpecifierSet
-    """The bounds on the command line. They always apply."""
+    """The version specifier from the command line. A wheel must satisfy it."""
     bounds: SpecifierSet
-    """The bounds in the project. A wheel within them is preferred."""
+    """The version range that the project requires. A wheel within the range is preferred."""
     pinned: Sequence[str] = ()
-    """The currently pinned versions, which are kept as long as they are compatible."""
+    """The versions that the project pins now. They are kept as long as they are compatible."""
     _manifests: dict[str, Manifest] = field(default_factory=dict)
     _needs: dict[str, Needs] = field(default_factory=dict)
 
@@ -159,8 +160,9 @@ class Chooser:
     ) -> list[Pick]:
         """Return one wheel for all of `gpus` if there is one, or else one wheel per GPU.
 
-        The first `use` of a package replaces whatever version the project required. After that the
-        project's bounds apply, unless the pinned wheel is already outside them.
+        `pins` are the versions that the project pins now. When a package is first added, the wheel
+        may be outside the version range that the project requires. On later runs it must be inside
+        that range, unless the pinned wheel is already outside it.
         """
         chooser = self
         is_bounded = all(self.bounds.contains(pin, prereleases=True) for pin in pins)
@@ -192,7 +194,10 @@ class Chooser:
         return self._align_releases(list(filter(None, per_gpu)))
 
     def _align_releases(self, picks: list[Pick]) -> list[Pick]:
-        """Select the highest release that is available for every GPU, unless they may differ."""
+        """Make the wheels for different GPUs share one public version, the highest they all have.
+
+        `picks` is returned unchanged with --mixed-releases, or if the project already pins them.
+        """
         may_differ = self.may_mix_releases or all(pick.version in self.pinned for pick in picks)
         if may_differ or len({Version(pick.version).public for pick in picks}) == 1:
             return picks
@@ -231,7 +236,11 @@ class Chooser:
         return build.version in (*self.pinned, *(clause.version for clause in self.requested))
 
     def _is_available(self, build: StoredBuild, index: str) -> bool:
-        """Return whether the index offers a build, or it is pinned and has not been recalled."""
+        """Return whether a build may be selected from a wheelhouse index.
+
+        A build that the index does not offer by default still qualifies if its version is pinned or
+        requested exactly, unless it has been yanked or withdrawn.
+        """
         listing = build.listing
         is_valid = index in listing.indexes and not (listing.yanked or index in listing.withdrawn)
         # As with pip, `NAME==1.1` selects a variant if that release has no other build.
@@ -325,10 +334,11 @@ class Chooser:
         return runtime.incompatibility(needs, [target_of(index)])
 
     def _read_needs(self, build: StoredBuild, runtime: UserRuntime) -> Needs:
-        """Scan the wheel for the requirements of only the libraries that this runtime loads.
+        """Scan a wheel for what its libraries require of `runtime`.
 
-        The manifest combines the requirements of all libraries, and before hipbuild 0.3 it did not
-        record code object formats.
+        Libraries for other HIP versions are skipped. The wheel's manifest cannot be used instead:
+        it combines the requirements of all libraries, and before hipbuild 0.3 it did not record
+        code object formats.
         """
         if build.file not in self._needs:
             with local_copy(self.reader, build, Path(tempfile.gettempdir())) as path:
@@ -372,6 +382,6 @@ class Chooser:
 
 
 def split_index_url(url: str) -> tuple[str, str] | None:
-    """Split the URL or path of a wheelhouse index into the wheelhouse and the index name."""
+    """Split an index URL into (wheelhouse, index name). Return None if it is not a wheelhouse's."""
     match = re.fullmatch(rf"(.+)/({INDEX_DIRECTORY}/[\w-]+)/simple/?", url)
     return (match[1], match[2]) if match else None

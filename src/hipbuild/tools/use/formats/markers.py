@@ -23,7 +23,7 @@ _OPPOSITES = {"==": "!=", "<": ">=", ">": "<=", "in": "not in"}
 _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()} | {"===": "!="}
 
 Machine = tuple[str, int]
-"""A platform's name, and the minor version of its Python."""
+"""A platform name and a minor Python version, such as ("macOS", 12) for Python 3.12."""
 
 MACHINES = frozenset((name, minor) for name in _PLATFORMS for minor in PYTHON_MINORS)
 
@@ -32,7 +32,10 @@ MarkerLike = Marker | str | None
 
 @functools.cache
 def machines_of(marker: MarkerLike) -> frozenset[Machine]:
-    """Return the machines on which a marker is true. An empty marker matches all of them."""
+    """Return the (platform, minor Python version) pairs for which an environment marker is true.
+
+    An empty marker matches every pair.
+    """
     if not marker:
         return MACHINES
     parsed = _parse(marker)

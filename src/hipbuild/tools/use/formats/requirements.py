@@ -43,23 +43,23 @@ _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 @dataclass(frozen=True)
 class Line:
-    """A logical line: one physical line, or several that are joined by backslashes."""
+    """A logical line of a requirements file, which may be continued with backslashes."""
 
     raw: str
     """The text in the file, with its comment and line ending."""
     text: str = ""
-    """The joined text, without its comment. Environment variables are not expanded."""
+    """The line without its comment and continuations. Environment variables are not expanded."""
     spec: str = ""
-    """The requirement, URL or path in front of the options, with variables expanded."""
+    """The requirement, URL or path that starts the line, with environment variables expanded."""
     requirement: Requirement | None = None
-    """None if the line has no package name, as for an option or a directory."""
+    """The parsed requirement, or None if the line names no package, as in `--pre` or `./src`."""
     options: tuple[tuple[str, str], ...] = ()
-    """Each option's long name and value."""
+    """The line's pip options, as (long name, value) pairs."""
     is_valid: bool = True
 
     @classmethod
     def parse(cls, raw: str) -> "Line":
-        """Parse a logical line. If pip would reject it, the result is not `is_valid`."""
+        """Parse a logical line. If pip would reject it, the result has `is_valid` set to False."""
         text = _without_comment("".join(part.removesuffix("\\") for part in raw.splitlines()))
         expanded = _expand_variables(text)
         spec = f" {expanded}".partition(" -")[0].strip()
@@ -91,7 +91,10 @@ class Line:
 
     @property
     def likely_name(self) -> str | None:
-        """The package name guessed from a directory or repository archive that has no name."""
+        """A guess at the package that an unnamed directory or repository archive contains.
+
+        For example, `-e ./src/foo` gives "foo". None if the line names its package.
+        """
         location = self.spec or "".join(self.values("--editable"))
         if self.requirement or not location:
             return None
@@ -118,7 +121,7 @@ class RequirementsFile:
     is_constraints: bool = False
 
     def as_bytes(self) -> bytes:
-        """Return the file's content. It differs from the original only in changed lines."""
+        """Serialize the file. Lines that were not edited keep their original bytes."""
         return self.encoding.encode("".join(line.raw for line in self.lines))
 
     def included_by(self, line: Line) -> Path | None:
@@ -193,8 +196,8 @@ def parse_lines(text: str) -> list[Line]:
 def parse_requirement(spec: str) -> Requirement | None:
     """Parse a PEP 508 requirement, or a URL or path. Raise ValueError if it is none of these.
 
-    A URL or path becomes `name @ location`, with the name from its `#egg=` or its file name.
-    Return None if the name can only be found by building it, as for `./project`.
+    A URL or path becomes `name @ location`, with the name from its `#egg=` or its file name. Return
+    None if only building the package would reveal its name, as for `./project`.
     """
     start = spec.partition("@")[0].partition(";")[0]
     is_url = ":" in start

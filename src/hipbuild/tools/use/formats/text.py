@@ -32,11 +32,11 @@ class Encoding:
         return cls(next(filter(content.startswith, _ENCODINGS)))
 
     def decode(self, content: bytes, errors: str = "surrogateescape") -> str:
-        """Return the text, without the byte order mark."""
+        """Decode a file's bytes, dropping the byte order mark."""
         return content.removeprefix(self.mark).decode(_ENCODINGS[self.mark], errors)
 
     def encode(self, text: str) -> bytes:
-        """Return the content, with the byte order mark."""
+        """Encode text, restoring the file's byte order mark if it had one."""
         return self.mark + text.encode(_ENCODINGS[self.mark], "surrogateescape")
 
 
@@ -61,7 +61,7 @@ def read_project_file(path: Path) -> tuple[str, Encoding]:
 
 
 def line_ending(text: str) -> str:
-    """Return the trailing line ending of `text`, as `str.splitlines` defines them, or ""."""
+    """Return the line ending at the end of `text`, or an empty string if there is none."""
     if text.endswith("\r\n"):
         return "\r\n"
     return text[-1:] if text[-1:].splitlines() == [""] else ""

@@ -68,7 +68,10 @@ def script_table(text: str, file: Path) -> Table:
 
 
 def rewritten_script(text: str, table: Table) -> str:
-    """Return a script whose metadata is `table`, which has the shape of a pyproject.toml."""
+    """Return a script's text with its inline metadata (PEP 723) updated to match `table`.
+
+    `table` is laid out like a pyproject.toml, as `script_table` returns it.
+    """
     block = _SCRIPT_BLOCK.search(text)
     assert block
     wanted = table["project"] | ({"tool": table["tool"]} if "tool" in table else {})
@@ -100,7 +103,10 @@ def _with_original_lines(old: str, new: str) -> str:
 
 
 def _merge(node: Any, old: Table, new: Table, keys: _Keys, *, inline: bool) -> None:
-    """Update the tomlkit table `node`, found at the path `keys`, from the data `old` to `new`."""
+    """Edit the tomlkit table `node`, whose data is `old`, so that its data becomes `new`.
+
+    `keys` is the table's path in the document, such as ("tool", "uv").
+    """
     inline = inline or isinstance(node, InlineTable)
     for key in old.keys() - new.keys():
         del node[key]
@@ -138,7 +144,7 @@ def _merge_list(node: Any, old: list[Any], new: list[Any], keys: _Keys) -> None:
 
 
 def _delete(node: Any, position: int) -> None:
-    """Delete an entry. The comment on its line moves to the end of the array."""
+    """Delete an item from a TOML array. A comment on its line moves to the end of the array."""
     before = node.as_string().splitlines()
     del node[position]
     after = node.as_string().splitlines()
@@ -149,7 +155,7 @@ def _delete(node: Any, position: int) -> None:
 
 
 def _item(value: Any, keys: _Keys, *, inline: bool) -> Any:
-    """Return `value` as TOML, in the style that `uv add` writes."""
+    """Convert `value` to a tomlkit item, formatted as `uv add` would format the key path `keys`."""
     if isinstance(value, dict) and not inline and keys[:-1] not in _INLINE_BELOW:
         table = tomlkit.table(is_super_table=value.keys() <= _WITH_HEADER.keys())
         for key in sorted(value, key=lambda key: _WITH_HEADER.get(key, 0)):

@@ -1,4 +1,4 @@
-"""The command that installs an edited requirements file."""
+"""Build the shell command that installs a requirements file after `hipbuild use` has edited it."""
 
 import os
 import shlex
@@ -13,9 +13,10 @@ _COMPILE_FLAGS = ("--emit-index-url", "--emit-find-links", "--index-strategy=uns
 
 
 def install_command(path: Path, files: Sequence[RequirementsFile], *, is_edited: bool) -> str:
-    """Return a shell command that installs `path`, after compiling it if necessary.
+    """Return a shell command that installs a requirements file.
 
-    Warn if the edit leaves a `.in` file and its compiled `.txt` file out of sync.
+    For a `.in` file with a compiled `.txt` file, the command runs `uv pip compile` first. Warn if
+    only one file of such a pair was edited.
     """
     # pip resolves a wheel's relative path against the current directory.
     has_path = any(line.spec.startswith(f"./{VENDOR}/") for file in files for line in file.lines)

@@ -1,4 +1,4 @@
-"""The writer for conda and pixi. It prints the lines to add, and does not edit their files."""
+"""`hipbuild use` for conda and pixi manifests: show the lines to add, without editing the file."""
 
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -20,7 +20,11 @@ from hipbuild.wheelhouse.reader import Reader, location_of
 
 
 class CondaProject(PipProject):
-    """Edits an in-memory requirements file with the manifest's indexes and torch packages."""
+    """A conda or pixi manifest, for which `use` reports the lines that the user should add.
+
+    The manifest's indexes and torch packages are converted to an in-memory requirements file, which
+    is edited instead of the manifest.
+    """
 
     def __init__(self, path: Path, python: str | None, uv: Uv) -> None:
         super().__init__(path, python, uv)

@@ -12,10 +12,10 @@ _LINE_BREAK = "<newline>"
 
 
 def former_text(line: Line) -> str | None:
-    """Return the text that `use` replaced with this line.
+    """Return the user's original text for a line, as saved in its `# hipbuild` comment.
 
-    The result is "" if `use` added the line, and None if the user wrote it. A user can write the
-    same comment, so the line must also be of a kind that `use` adds.
+    Return "" if `use` added the line without replacing anything, and None if the user wrote it. A
+    user could write the same comment, so the line must also look like one that `use` adds.
     """
     text, mark, note = line.raw.removesuffix(line_ending(line.raw)).partition(_MARK)
     if not mark or " #" in text:
@@ -30,7 +30,10 @@ def former_text(line: Line) -> str | None:
 
 
 def add_line(file: RequirementsFile, text: str, note: str = "") -> None:
-    """Append a line, preserving whether the file ends with a line ending."""
+    """Append a line to a requirements file, marked with a trailing `# hipbuild` comment.
+
+    If the file had no final line ending, it still has none.
+    """
     ending = usual_line_ending("".join(line.raw for line in file.lines))
     new = text + _MARK + note
     last = file.lines[-1].raw if file.lines else ending
@@ -43,7 +46,7 @@ def add_line(file: RequirementsFile, text: str, note: str = "") -> None:
 
 
 def replace_line(file: RequirementsFile, line: Line, text: str) -> None:
-    """Replace a line, and keep the user's original text in the comment."""
+    """Replace a line of a requirements file, saving its old text in a `# hipbuild` comment."""
     former = former_text(line)
     if former is None:
         former = line.raw
@@ -52,7 +55,7 @@ def replace_line(file: RequirementsFile, line: Line, text: str) -> None:
 
 
 def undo_line(file: RequirementsFile, line: Line) -> None:
-    """Restore or delete a line that `use` wrote. Other lines are left unchanged."""
+    """Undo `add_line` or `replace_line`. A line that the user wrote is left unchanged."""
     former = former_text(line)
     if former is None:
         return

@@ -1,4 +1,4 @@
-"""Write a pin for a requirements file, with a marker that leaves other platforms unchanged."""
+"""Format pins for a requirements file, with markers that leave other platforms unaffected."""
 
 from collections.abc import Collection, Sequence
 
@@ -11,7 +11,7 @@ from hipbuild.tools.use.pip.resolve import Lines
 
 
 def allows_version(requirement: Requirement, version: str) -> bool:
-    """Return whether `version` satisfies a requirement. It never satisfies a URL requirement."""
+    """Return whether `version` satisfies a requirement. Always False for a URL requirement."""
     return not requirement.url and requirement.specifier.contains(version, prereleases=True)
 
 
@@ -23,7 +23,7 @@ def pin_text(
     marker: str | None,
     hashes: Sequence[str],
 ) -> str:
-    """Return a line that pins a version, or the wheel at `location` if that is given."""
+    """Return a requirements line that pins a version, or the wheel at `location` if it is given."""
     brackets = f"[{','.join(sorted(extras))}]" if extras else ""
     text = f"{name}{brackets}=={version}"
     if location:
@@ -36,9 +36,11 @@ def pin_text(
 def narrow_line(
     file: RequirementsFile, line: Line, old: Requirement, platform: str | None
 ) -> str | None:
-    """Return the marker for a pin that replaces `line` only where the marker `platform` applies.
+    """Prepare to replace a requirement on one platform only, and return the new line's marker.
 
-    If the line also applies to other platforms, a copy of it is added to the file for them.
+    `old` is the requirement on `line`, and `platform` is a marker such as `sys_platform ==
+    'linux'`. If `old` also applies to other platforms, a copy that is limited to those platforms is
+    appended to `file`.
     """
     if not platform or markers.machines_of(old.marker) <= markers.machines_of(platform):
         return markers.both(old.marker)
@@ -52,7 +54,11 @@ def narrow_line(
 
 
 def marker_for_new_line(lines: Lines, platform: str | None, python_minor: int) -> str | None:
-    """Return a marker within `platform` that does not overlap the `lines` for other Pythons."""
+    """Return the environment marker for a pin that is added to a requirements file.
+
+    `lines` are the package's existing lines. The result is the marker `platform`, narrowed to
+    exclude whatever those lines cover for other Python versions or platforms.
+    """
     existing = (line.requirement.marker for _, line in lines if line.requirement)
     machines = markers.machines_of(platform)
     current = (markers.ROCM_PLATFORM, python_minor)

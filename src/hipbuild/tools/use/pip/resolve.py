@@ -23,9 +23,9 @@ _REMOTE_INCLUDES = ("--requirement", "--constraint")
 
 
 def indexes_for(lines: Lines, configured: Indexes) -> Indexes:
-    """Apply a file's options to the configured indexes, as pip does.
+    """Return the indexes that pip would use: `configured`, updated by the options in `lines`.
 
-    In particular, `--index-url` discards the extra indexes before it.
+    As in pip, `--index-url` discards the extra indexes that precede it.
     """
     indexes = replace(configured, merged=False)
     for file, line in lines:
@@ -61,7 +61,10 @@ def compile_lines(
     installed: Collection[str],
     refreshed: Collection[str],
 ) -> ProcessResult:
-    """Run `uv pip compile`, excluding the `installed` packages because pip keeps them.
+    """Resolve the lines of a requirements file with `uv pip compile`, imitating pip.
+
+    The `installed` packages are excluded, because pip would keep them. uv's cache is bypassed for
+    the `refreshed` packages.
 
     Like pip, this selects the best version from any index. That may be an untrusted package with
     the name of a private one, so nothing is built from source.

@@ -1,4 +1,4 @@
-"""The writer for requirements files: pin each package, and add the index that has it."""
+"""`hipbuild use` for requirements files: pin each package, and add the index that provides it."""
 
 import hashlib
 import os
@@ -136,7 +136,7 @@ class PipProject(UserProject):
 
     @property
     def torch_index(self) -> str | None:
-        """The last ROCm index in the file or in pip's configuration."""
+        """The URL of the last ROCm torch index in pip's configuration and the requirements file."""
         indexes = self.with_own_indexes(self._uv).indexes
         urls = (*filter(None, [indexes.default]), *indexes.extra, *indexes.find_links)
         rocm = [url for url in urls if packages.is_rocm_url(url) and not split_index_url(url)]
@@ -147,7 +147,7 @@ class PipProject(UserProject):
 
     @cached_property
     def declared_torch(self) -> TorchHip | None:
-        """The torch that the file pins, or else the newest matching torch on its ROCm index."""
+        """The ROCm torch that the file pins, or else the newest allowed one on its torch index."""
         evidence = f"the torch of {self.path}"
         for _, line, requirement in self._applicable("torch"):
             if hip := torch_hip_of(line.version, requirement.url or "", evidence):
@@ -226,9 +226,10 @@ class PipProject(UserProject):
         *,
         without: Collection[str] = (),
     ) -> None:
-        """Pin a package in each line that applies to this machine, or else add a line.
+        """Pin a package by rewriting its lines that apply to this machine, or by adding a line.
 
-        Other backends may share an included file, so its lines are only changed if they conflict.
+        The extras in `without` are dropped. An included file may be shared with CUDA or CPU setups,
+        so the user's lines in it are only changed if they conflict with the pin, or need a hash.
         """
 
         def text_for(extras: Collection[str], marker: str | None) -> str:
@@ -299,7 +300,10 @@ class PipProject(UserProject):
             self.edits.set_text(file.path, file.as_bytes())
 
     def _installed_torch(self) -> dict[str, str]:
-        """Return the versions of an installed ROCm torch and its packages, if pip keeps them."""
+        """Return the versions of the installed ROCm torch and its related packages, by name.
+
+        The result is empty if there is no such torch, or if pip might replace it.
+        """
         torch = self.python.torch
         if not (torch and torch.hip) or self.torch_index:
             return {}
@@ -310,11 +314,11 @@ class PipProject(UserProject):
         return {"torch": torch.version} | torch_family_versions(self.python)
 
     def resolve(self, *, is_edited: bool) -> Resolution | None:
-        """Resolve the file with uv.
+        """Resolve the requirements file with uv, to find the packages that pip would install.
 
-        A failure that the edit caused is an error. uv may also fail on unrelated lines, such as a
-        private package or a source tree. Those lines are then dropped with a warning, and the rest
-        is resolved again.
+        If the edits make the resolution fail, raise an error. uv may also fail on unrelated lines,
+        such as a private package or a source tree. Those lines are then skipped with a warning, and
+        the rest is resolved again.
         """
         if not is_edited:
             with suppress(MissingError):
@@ -367,7 +371,10 @@ class PipProject(UserProject):
         return Resolution(rocm=[*parse_compiled(result.stdout), *own])
 
     def _with_hashes_checked(self, resolution: Resolution) -> Resolution:
-        """Check that a file with hashes lists every dependency of the pins, as pip requires."""
+        """Return `resolution`, after checking that pip's hash-checking mode would accept it.
+
+        A requirements file with hashes must list every dependency of the newly pinned packages.
+        """
         pinned = (package for package in resolution.rocm if package.name in self._pinned)
         for name in sorted({name for package in pinned for name in package.dependencies}):
             if self._has_hashes and not any(self._applicable(name)):
@@ -389,6 +396,6 @@ def _urls_of(indexes: Indexes) -> set[str]:
 
 
 def _is_torch_option(line: Line) -> bool:
-    """Return whether a line adds an index that is neither a wheelhouse's nor `vendor`."""
+    """Return whether a line may add a torch index: any index but a wheelhouse or vendor/."""
     values = (*line.values("--extra-index-url"), *line.values("--find-links"))
     return any(Path(value).name != VENDOR and not split_index_url(value) for value in values)

@@ -1,4 +1,4 @@
-"""The `uv sync` commands that install the ROCm part of a project."""
+"""Build the `uv sync` and `uv export` commands that select a project's packages for AMD GPUs."""
 
 import os
 import shlex
@@ -14,7 +14,11 @@ _MAKE_ABSOLUTE = r"s|-url ([^/:][^:]*)$|-url file://${PWD}/\1|"
 
 
 def sync_commands(project: Pyproject) -> list[str]:
-    """Return the `uv sync` command, or one for each target group with the default first."""
+    """Return the `uv sync` commands that install a project's packages for AMD GPUs.
+
+    There is one command, unless the project has a dependency group per GPU target. Then there is
+    one per target, with the default target first.
+    """
     targets = project.target_groups
     return [sync_command(project, target) for target in targets] or [sync_command(project, None)]
 
@@ -22,9 +26,10 @@ def sync_commands(project: Pyproject) -> list[str]:
 def sync_command(
     project: Pyproject, target: Target | None, *, in_project_directory: bool = False
 ) -> str:
-    """Return the `uv sync` command for one target.
+    """Return the `uv sync` command that installs a project for one GPU target, or its default.
 
-    With `in_project_directory`, the command is for a shell that is already in the project.
+    With `in_project_directory`, the command assumes that it runs in the project's directory, and
+    always installs into the project's usual venv.
     """
     if project.is_script:
         return shlex.join(["uv", "sync", "--script", os.path.relpath(project.file)])
@@ -49,7 +54,7 @@ def sync_command(
 
 
 def export_command(project: Pyproject) -> str:
-    """Return the command that exports the same packages for pip, with their indexes."""
+    """Return a `uv export` command that writes the project's ROCm packages to requirements.txt."""
     command = sync_command(project, None).replace("uv sync", "uv export", 1)
     # pip requires hashes for all packages or for none, and AMD's indexes do not provide them.
     command += " --emit-index-url --emit-find-links --no-emit-project --no-hashes"
@@ -60,7 +65,7 @@ def export_command(project: Pyproject) -> str:
 
 
 def _flags_for_optional_wheels(project: Pyproject, default_groups: list[str]) -> list[str]:
-    """Return the flags that enable wheels which are only required by an extra or a group."""
+    """Return the --extra and --group flags needed to install every package that `use` added."""
     always = {Place(), *(Place(group=name) for name in default_groups)}
     needed: dict[Place, None] = {}
     for name in noted_names(project):

@@ -1,4 +1,8 @@
-"""Edit the requirements and sources for `project.place`, leaving other places unchanged."""
+"""Edit the requirements and `[tool.uv.sources]` of one part of a uv project.
+
+That part is `project.place`: an extra, a dependency group, a platform marker, or the whole project.
+The functions here keep the other parts' dependencies as they are.
+"""
 
 import os
 from collections.abc import Collection, Iterable, Sequence
@@ -22,10 +26,10 @@ TORCH_INDEX = "pytorch-rocm"
 
 
 def require(project: Pyproject, name: str, version: str | None, extras: Iterable[str] = ()) -> None:
-    """Require `name` at the project's place, and pin it if `version` is given.
+    """Add a requirement on `name` to the selected extra or group, pinned to `version` if given.
 
-    An existing requirement keeps its extras and markers. Requirements in the per-target groups are
-    removed, since one wheel now covers all targets.
+    An existing requirement keeps its extras and markers. Requirements on `name` in the dependency
+    groups for individual GPU targets are removed, since one wheel now covers all targets.
     """
     by_target = [project.groups.get(target.directory_name, []) for target in project.target_groups]
     moved = _remove(by_target, name)
@@ -40,7 +44,10 @@ def require(project: Pyproject, name: str, version: str | None, extras: Iterable
 
 
 def remove_extras(project: Pyproject, name: str, extras: Collection[str]) -> None:
-    """Remove extras from the requirements for `name` that apply only to the project's place."""
+    """Remove `extras` from the requirements on `name`, as in `torch[a,b]` to `torch[a]`.
+
+    Requirements that also apply outside the selected extra, group or platform are not changed.
+    """
     for entries in _lists_at_place(project):
         for position, requirement in matches_on_linux(entries, name):
             is_within = machines_of(requirement.marker) <= machines_of(project.place.marker)
@@ -50,7 +57,7 @@ def remove_extras(project: Pyproject, name: str, extras: Collection[str]) -> Non
 
 
 def require_file(project: Pyproject, name: str, version: str, wheel: Path) -> None:
-    """Pin `name` to a wheel file at the project's place."""
+    """Pin `name` in the selected extra or group, with a wheel file as its source."""
     require(project, name, version)
     route(project, name, [{"path": os.path.relpath(wheel, project.directory)}])
 
@@ -58,7 +65,7 @@ def require_file(project: Pyproject, name: str, version: str, wheel: Path) -> No
 def require_by_target(
     project: Pyproject, name: str, versions: dict[Target, str], extras: Iterable[str]
 ) -> None:
-    """Pin `name` in one dependency group per target, leaving other platforms unchanged."""
+    """Pin `name` in one dependency group per GPU target, to that target's entry in `versions`."""
     template = next(iter(project.requirements(name)), Requirement(name))
     groups = project.table.setdefault("dependency-groups", {})
     lists = [groups.setdefault(target.directory_name, []) for target in versions]
@@ -71,14 +78,20 @@ def require_by_target(
 
 
 def drop(project: Pyproject, name: str) -> bool:
-    """Remove `name` and its sources from the project's place. Return whether it was required."""
+    """Remove a package's requirements and sources from the selected extra or group.
+
+    Return whether there was a requirement to remove.
+    """
     was_required = bool(_remove(_lists_at_place(project), name))
     route(project, name, [])
     return was_required
 
 
 def route(project: Pyproject, name: str, sources: Sequence[Table]) -> None:
-    """Set the sources of `name` for the project's place, keeping the sources of other places."""
+    """Set a package's `[tool.uv.sources]` entries for the selected extra, group or platform.
+
+    The rest of the project keeps its existing sources for the package.
+    """
     old = project.all_sources(name)
     new = [_restricted(source, project.place) for source in sources]
     if sorted(map(_comparable, new)) == sorted(map(_comparable, project.sources(name))):
@@ -88,7 +101,7 @@ def route(project: Pyproject, name: str, sources: Sequence[Table]) -> None:
 
 
 def set_sources(project: Pyproject, name: str, sources: Sequence[Table]) -> None:
-    """Replace every source of `name`."""
+    """Replace all of a package's entries in `[tool.uv.sources]`."""
     was_a_list = isinstance(project.setting("sources", {}).get(project.source_key(name)), list)
     value = sources[0] if len(sources) == 1 and not was_a_list else list(sources)
     merged = project.setting("sources", {}) | {project.source_key(name): value}
@@ -111,10 +124,11 @@ def add_conflicts(project: Pyproject, others: Sequence[Place]) -> None:
 
 
 def arrange_target_groups(project: Pyproject, targets: Sequence[Target]) -> None:
-    """Update `conflicts` and `default-groups` for the per-target groups, and drop empty groups.
+    """Configure uv so that only one GPU target's dependency group is installed at a time.
 
-    Only one of the groups can be installed at a time, and the first is the default. If none are
-    left, the settings that were added for them are removed.
+    The groups for `targets` and the project's existing target groups are listed in `conflicts`, and
+    the first is added to `default-groups`. Empty target groups are deleted. If none remain, those
+    settings are reverted.
     """
     names = [target.directory_name for target in dict.fromkeys([*project.target_groups, *targets])]
     if not names:
@@ -169,10 +183,12 @@ def _pin_in(
     extras: Iterable[str],
     marker: str | None,
 ) -> None:
-    """Pin the entries that apply only within `marker`, or add an entry if there are none.
+    """Pin a package in the dependency list `entries`, on the platforms that `marker` selects.
 
-    A broader entry that conflicts with the pin is restricted to the other platforms. For example,
-    pinning 2.0 on Linux turns `a<2` into `a<2; sys_platform != 'linux'`.
+    Requirements that apply only to those platforms are updated. If there are none, a pinned copy of
+    `template` is appended. A broader requirement that conflicts with the pin is restricted to the
+    other platforms. For example, pinning 2.0 on Linux turns `a<2` into `a<2; sys_platform !=
+    'linux'`.
     """
     is_pinned = False
     for position, requirement in matches_on_linux(entries, canonicalize_name(template.name)):
@@ -230,10 +246,11 @@ def _comparable(source: Table) -> str:
 
 
 def _remainder_of_source(source: Table, project: Pyproject, name: str) -> list[Table]:
-    """Return sources that cover what `source` did, except for the project's place.
+    """Narrow a `[tool.uv.sources]` entry to exclude the selected extra, group or platform.
 
-    uv rejects overlapping sources. So a project-wide source is repeated for every other extra or
-    group that requires the package, and a broader marker is narrowed to the other platforms.
+    Return the entries that replace it, which may be none. This makes room for a new source, since
+    uv rejects overlapping ones. A project-wide source is repeated for every other extra or group
+    that requires the package, and a broader marker is narrowed to the other platforms.
     """
     place = project.place
     scope = Place.of_source(source)

@@ -1,4 +1,4 @@
-"""A part of a uv project: an extra or a group, on the platforms of a marker."""
+"""Identify a part of a uv project by its extra, dependency group and environment marker."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,11 @@ _TARGET_GROUP = re.compile(r"gfx[0-9a-f]{2,}(-\d*-?generic)?([_-][a-z]+-(on|off)
 
 @dataclass(frozen=True)
 class Place:
-    """An extra, group and marker that select part of a project. `Place()` is the whole project."""
+    """A part of a uv project: an extra or a dependency group, optionally limited by a marker.
+
+    For example, `Place(extra="rocm", marker="sys_platform == 'linux'")` is the `rocm` extra on
+    Linux. `Place()` is the whole project.
+    """
 
     extra: str | None = None
     group: str | None = None
@@ -22,7 +26,10 @@ class Place:
 
     @classmethod
     def of_source(cls, source: Mapping[str, Any]) -> "Place":
-        """Return where a `[tool.uv.sources]` entry applies, ignoring target groups and Pythons."""
+        """Return the extra, group and marker that a `[tool.uv.sources]` entry is limited to.
+
+        Groups named after a GPU target, and tests for an exact Python version, are ignored.
+        """
         extra = source.get("extra")
         group = None if is_target_group(str(source.get("group"))) else source.get("group")
         conditions = []
@@ -38,7 +45,7 @@ class Place:
 
     @property
     def part(self) -> "Place":
-        """The same extra or group, without the marker."""
+        """A copy of this `Place` without its marker."""
         return Place(self.extra, self.group)
 
     @property
@@ -48,13 +55,13 @@ class Place:
 
     @property
     def keys(self) -> dict[str, str]:
-        """The keys that identify this place in an entry of `tool.uv.sources` or `conflicts`."""
+        """The `extra`, `group` and `marker` keys, as in `tool.uv.sources` or `conflicts`."""
         named = {"extra": self.extra, "group": self.group, "marker": self.marker}
         return {key: value for key, value in named.items() if value}
 
     @property
     def flags(self) -> list[str]:
-        """The `--extra` or `--group` arguments that select this place, in uv or hipbuild."""
+        """The `--extra` or `--group` arguments that select this extra or group."""
         return [argument for key, name in self.part.keys.items() for argument in (f"--{key}", name)]
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""A uv project as data: its requirements, and their sources."""
+"""Read and edit the requirements, sources and indexes in a uv project's pyproject.toml."""
 
 import fnmatch
 import glob
@@ -60,10 +60,10 @@ class _Schema(msgspec.Struct, rename="kebab"):
 
 @dataclass(frozen=True)
 class Pyproject:
-    """A pyproject.toml or a script's inline metadata. Edits modify `table` in place.
+    """A parsed pyproject.toml, or a script's inline metadata.
 
-    Queries and edits apply to `place`: an extra, a group, a marker or the whole project. `at`
-    returns a view of the same table for another place.
+    `table` is the parsed TOML, which edits modify directly. `place` selects the part of the project
+    that queries and edits apply to: an extra, a dependency group, a marker or the whole project.
     """
 
     file: Path
@@ -133,11 +133,14 @@ class Pyproject:
         return matches("members") and not matches("exclude")
 
     def at(self, place: Place) -> "Pyproject":
-        """Return a view of the same project for another place. Both views share `table`."""
+        """Return a view of this project with another extra, group or marker selected.
+
+        The view shares this object's TOML data, so edits to either one affect both.
+        """
         return replace(self, place=place)
 
     def as_bytes(self) -> bytes:
-        """Return the file's content, with the edits to `table`."""
+        """Serialize the edited file, preserving its formatting and comments."""
         rewrite = rewritten_script if self.is_script else rewritten
         return self.encoding.encode(rewrite(self.text, self.table))
 
@@ -153,7 +156,7 @@ class Pyproject:
 
     @property
     def root(self) -> "Pyproject":
-        """The workspace root, or else this project. It owns the lock, venv and most settings."""
+        """The workspace root, which owns uv.lock and the venv, or this project if standalone."""
         return self.workspace or self
 
     @property
@@ -178,7 +181,7 @@ class Pyproject:
 
     @property
     def names(self) -> AbstractSet[str]:
-        """The packages that the project requires in any list, or has a source for."""
+        """The names of all packages in the project's dependency lists and `[tool.uv.sources]`."""
         parsed = (_parsed(e) for _, entries in self.lists() for e in entries if isinstance(e, str))
         return {
             *self.source_names,
@@ -192,7 +195,7 @@ class Pyproject:
         return {str(source["index"]) for source in sources if "index" in source}
 
     def included_by(self, start: Place) -> list[Place]:
-        """Return `start`, and every extra and group that it includes directly or indirectly."""
+        """Return the extra or group `start`, and every extra and group that it pulls in."""
         places = [start]
         for place in places:
             for entries in (entries for owner, entries in self.lists() if owner == place):
@@ -206,11 +209,11 @@ class Pyproject:
         return places
 
     def setting(self, key: str, default: Any = None) -> Any:
-        """Return a key of `[tool.uv]`."""
+        """Return the value of a setting in `[tool.uv]`."""
         return self.table.get("tool", {}).get("uv", {}).get(key, default)
 
     def set(self, key: str, value: Any) -> None:
-        """Set a key of `[tool.uv]`. An empty value removes it."""
+        """Change a setting in `[tool.uv]`. An empty value removes the setting."""
         if value:
             self.table.setdefault("tool", {}).setdefault("uv", {})[key] = value
         elif self.setting(key):
@@ -232,7 +235,10 @@ class Pyproject:
         ]
 
     def own_list(self) -> list[Any]:
-        """Return the list of requirements for `place`, creating it if necessary."""
+        """Return the dependency list of the selected extra or group, creating it if necessary.
+
+        If neither is selected, this is `project.dependencies`.
+        """
         place = self.place
         project = self.table["project"]
         existing = (entries for candidate, entries in self.lists()[1:-1] if candidate == place.part)
@@ -255,7 +261,7 @@ class Pyproject:
 
     @property
     def optional_places(self) -> list[Place]:
-        """The project's extras and groups, except the per-target groups."""
+        """The project's extras and dependency groups, except groups named after a GPU target."""
         _, *lists, (dev_group, dev_dependencies) = self.lists()
         places = [place for place, _ in lists]
         if dev_dependencies:
@@ -270,12 +276,19 @@ class Pyproject:
         return [place for place in self.optional_places if place in named]
 
     def own_requirements(self, name: str) -> list[Requirement]:
-        """Return the requirements for `name` that are listed directly in `place`."""
+        """Return the requirements on `name` in the selected extra's or group's own list.
+
+        If neither is selected, that list is `project.dependencies`.
+        """
         lists = (entries for place, entries in self.lists() if place == self.place.part)
         return [found for entries in lists for _, found in matches(entries, name)]
 
     def requirements(self, name: str) -> list[Requirement]:
-        """Return the requirements for `name` that apply to `place` on Linux x86-64."""
+        """Return the requirements on `name` that apply on Linux x86-64.
+
+        They come from `project.dependencies` and the selected extra or group. If neither an extra
+        nor a group is selected, they come from every dependency list.
+        """
         relevant = (Place(), self.place.part)
         lists = (e for p, e in self.lists() if p in relevant or not self.place.is_optional)
         return [
@@ -295,23 +308,29 @@ class Pyproject:
         return found if isinstance(found, list) else [found]
 
     def sources(self, name: str) -> list[Table]:
-        """Return the sources for `name` that apply to `place`."""
+        """Return the `[tool.uv.sources]` entries for `name` in the selected extra or group.
+
+        Project-wide entries are included. Entries that exclude Linux x86-64 are not.
+        """
         return list(filter(self.is_at_place, self.all_sources(name)))
 
     @property
     def torch_sources(self) -> list[Table]:
-        """The torch sources that apply to `place`. A member inherits the workspace's sources."""
+        """The `[tool.uv.sources]` entries for torch that apply to the selected extra or group.
+
+        A workspace member with no entries of its own inherits those of the workspace root.
+        """
         entries = self.all_sources("torch") or self.root.all_sources("torch")
         return list(filter(self.is_at_place, entries))
 
     def is_at_place(self, source: Table) -> bool:
-        """Return whether a source applies to `place` on Linux x86-64."""
+        """Return whether a source applies to the selected extra or group on Linux x86-64."""
         where = Place.of_source(source)
         is_on_linux = ROCM_PLATFORM in platforms_of(where.marker)
         return is_on_linux and where.part in (Place(), self.place.part)
 
     def source_key(self, name: str) -> str:
-        """Return `name` as `[tool.uv.sources]` spells it."""
+        """Return the key in `[tool.uv.sources]` for a normalized package name, or else `name`."""
         return next((k for k in self.setting("sources", {}) if canonicalize_name(k) == name), name)
 
     def index_named(self, name: str | None) -> Table:
@@ -320,7 +339,7 @@ class Pyproject:
         return next((index for index in indexes if name and index.get("name") == name), {})
 
     def location_of(self, source: Table) -> str:
-        """Return the URL or the path of a source."""
+        """Return the index URL, file URL or path that a `[tool.uv.sources]` entry refers to."""
         index = self.index_named(source.get("index"))
         return str(index.get("url") or source.get("url") or source.get("path") or "")
 
@@ -338,7 +357,7 @@ class Pyproject:
         return str(new["name"])
 
     def exclude(self, names: Iterable[str], *, admit: Iterable[str] = ()) -> None:
-        """Add `names` to exclude-dependencies, and remove `admit` from it."""
+        """Add `names` to uv's `exclude-dependencies` setting, and remove the names in `admit`."""
         admitted = set(admit)
         remaining = [name for name in self.excluded if str(name) not in admitted]
         self.root.set(
@@ -352,7 +371,7 @@ class Pyproject:
 
     @property
     def target_groups(self) -> list[Target]:
-        """The targets that have mutually exclusive dependency groups, with the default first."""
+        """The GPU targets that have their own dependency group, with the default group first."""
         conflicts = filter(is_target_conflict, self.setting("conflicts", []))
         names = [entry["group"] for conflict in conflicts for entry in conflict]
         names.sort(key=lambda name: name not in self.setting("default-groups", []))
@@ -365,12 +384,12 @@ def is_own_index(entry: Table) -> bool:
 
 
 def is_target_conflict(conflict: list[Table]) -> bool:
-    """Return whether an entry of `tool.uv.conflicts` lists only per-target groups."""
+    """Return whether an entry of `tool.uv.conflicts` lists only groups named after GPU targets."""
     return all(is_target_group(entry.get("group", "")) for entry in conflict)
 
 
 def matches(entries: list[Any], name: str) -> Iterator[tuple[int, Requirement]]:
-    """Yield each requirement for `name` in a list, with its position."""
+    """Yield (position, requirement) for each requirement on `name` in a dependency list."""
     for position, entry in enumerate(entries):
         requirement = _parsed(entry) if isinstance(entry, str) else None
         if requirement and canonicalize_name(requirement.name) == name:
@@ -378,7 +397,7 @@ def matches(entries: list[Any], name: str) -> Iterator[tuple[int, Requirement]]:
 
 
 def matches_on_linux(entries: list[Any], name: str) -> list[tuple[int, Requirement]]:
-    """Like `matches`, but only return the requirements that apply on Linux x86-64."""
+    """Return (position, requirement) for each requirement on `name` for Linux x86-64."""
     found = matches(entries, name)
     return [(position, r) for position, r in found if ROCM_PLATFORM in platforms_of(r.marker)]
 

@@ -26,12 +26,14 @@ _OTHER_PLATFORMS = re.compile(
 
 
 def find_rocm_place(project: Pyproject, requested: Place, torch_index: str | None) -> Place:
-    """Return the extra, group or marker that the wheels should be added to.
+    """Return the extra, group or marker of a uv project that ROCm wheels should be added to.
 
-    `requested` is the --extra or --group, if either was given. Otherwise, look for a place that
-    gets torch from `torch_index`, then for any with a ROCm torch, and then for a name such as
-    `rocm`. It is an error if several match, or if the project only has other backends. With no
-    match, use the whole project.
+    `requested` is the value of --extra or --group, and takes priority. Otherwise, look for a part
+    of the project that gets torch from `torch_index`, then for one with any ROCm torch, and then
+    for an extra or group with a name such as `rocm`. With no match, use the whole project.
+
+    Raise an error if several parts match, or if the project only has extras or groups for other
+    backends, such as CUDA.
     """
     with_rocm_torch = list(dict.fromkeys(_places_with_rocm_torch(project)))
     if requested.is_optional:
@@ -58,7 +60,7 @@ def find_rocm_place(project: Pyproject, requested: Place, torch_index: str | Non
 
 
 def on_rocm_platform(place: Place, project: Pyproject) -> Place:
-    """Restrict a place to Linux or x86-64, if the project also supports other platforms."""
+    """Add a Linux or x86-64 marker to `place`, if the project also supports other platforms."""
     text = str([project.table, project.root.setting("environments")])
     environments = str([project.root.setting(k) for k in ("environments", "required-environments")])
     marker = place.marker
@@ -72,7 +74,7 @@ def on_rocm_platform(place: Place, project: Pyproject) -> Place:
 
 
 def has_rocm_torch(project: Pyproject) -> bool:
-    """Return whether the project selects a ROCm build of torch for `project.place`."""
+    """Return whether the project's selected extra or group installs a ROCm build of torch."""
     return project.place.part in {place.part for place in _places_with_rocm_torch(project)}
 
 
@@ -86,7 +88,10 @@ def other_backends(project: Pyproject) -> list[Place]:
 
 
 def _places_with_rocm_torch(project: Pyproject, index: str | None = None) -> Iterator[Place]:
-    """Yield each place that gets torch from a ROCm index, or only from `index` if it is given."""
+    """Yield each extra, group or marker under which the project installs a ROCm torch.
+
+    If `index` is given, yield only those that get torch from that URL.
+    """
     requiring = [
         replace(place, marker=both(requirement.marker))
         for place in (Place(), *project.optional_places)

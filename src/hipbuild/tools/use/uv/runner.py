@@ -27,7 +27,10 @@ _Packages = set[LockedPackage]
 
 @dataclass(frozen=True)
 class ProjectUv:
-    """Runs uv with the user's own settings, so that the lock is what their `uv run` expects."""
+    """Runs uv commands on a project.
+
+    It keeps the user's uv settings, so that their own `uv run` accepts the resulting lock file.
+    """
 
     directory: Path
     root: Path
@@ -43,7 +46,7 @@ class ProjectUv:
 
     @property
     def venv(self) -> Path:
-        """The project's environment, which may not exist yet."""
+        """The path of the project's virtual environment, which may not exist yet."""
         return self.root / os.environ.get("UV_PROJECT_ENVIRONMENT", ".venv")
 
     @property
@@ -60,7 +63,10 @@ class ProjectUv:
         return result.stdout.strip() if result.ok else None
 
     def lock(self, refreshed: Sequence[str], urls: Mapping[str, str]) -> None:
-        """Run `uv lock`. `urls` maps index names to URLs that contain their credentials."""
+        """Run `uv lock`, bypassing uv's cache for the packages in `refreshed`.
+
+        `urls` maps index names to URLs with credentials, which uv gets as environment variables.
+        """
         flags = ["--offline"] if self.offline else [f"--refresh-package={n}" for n in refreshed]
         variables: dict[str, str] = {}
         for name, url in urls.items():
@@ -79,13 +85,14 @@ class ProjectUv:
             raise MissingError("lock-failed", message, detail=result.stderr, hint=hint)
 
     def locked(self) -> list[LockedPackage]:
-        """Return the packages in the lock, if there is one."""
+        """Return the packages in the lock file, or an empty list if there is no lock file."""
         return read_lock(self.lock_file)
 
     def installed_by(self, flags: Sequence[str]) -> list[LockedPackage]:
-        """Return the locked packages that exactly these flags select, on any platform.
+        """Return the locked packages that `uv sync` would install with `flags`, on any platform.
 
-        A version that is locked from two indexes is returned once for each index.
+        `flags` are arguments such as `--extra rocm`. The default groups are left out. A version
+        that is locked from two indexes is returned once for each index.
         """
         scope = self._script_flags or ["--no-default-groups", "--no-emit-workspace"]
         # A pylock.toml export would name the index, but makes uv download files that have no hash.
@@ -107,10 +114,11 @@ class ProjectUv:
     def installs(
         self, project: Pyproject, minor: int
     ) -> tuple[_Packages, dict[tuple[str, int], _Packages]]:
-        """Return what the ROCm part installs on Python 3.`minor`, and what other parts install.
+        """Return the locked packages for AMD GPUs, and those for every other configuration.
 
-        A part is one workspace member, with at most one extra or group, on one platform and Python.
-        The other parts are keyed by description and minor Python version.
+        The first result is what the project's selected extra or group installs on Linux x86-64 with
+        Python 3.`minor`. The second has an entry for each other combination of workspace member,
+        extra or group, platform and Python, with keys such as ("the extra cpu on macOS", 12).
         """
         place = project.place
         machines = [machine for machine in MACHINES if machine[1] in project.python_minors]

@@ -20,7 +20,10 @@ from hipbuild.tools.use.uv import editing, undo
 from hipbuild.tools.use.uv.pyproject import Pyproject
 
 WHEEL = "hipbuild-site-torch"
-"""A generated wheel with one .pth file. Being a dependency, it is installed in every new venv."""
+"""The name of a generated wheel whose .pth file adds the module's packages to `sys.path`.
+
+The project depends on this wheel, so uv installs it in every new venv.
+"""
 
 _PROVIDED: tuple[Family, ...] = ("own", "companions", "foundations")
 _SETTINGS = ("exclude-dependencies", "python-downloads", "required-version")
@@ -28,7 +31,10 @@ _PYTHON_FILE = ".python-version"
 
 
 def find_python(requested: str | None, venv: Path, project: Path) -> Interpreter:
-    """Find a Python whose torch is outside `venv`, which may be active and have its own torch."""
+    """Find an interpreter whose torch is installed outside the project's `venv`.
+
+    Try `requested` if it is given, and otherwise each Python on PATH.
+    """
     directories = os.environ.get("PATH", os.defpath).split(os.pathsep)
     on_path = (
         shutil.which(name, path=directory)
@@ -53,7 +59,7 @@ def find_python(requested: str | None, venv: Path, project: Path) -> Interpreter
 
 
 def add(python: Interpreter, venv: Path, project: Pyproject, edits: ProjectEdits) -> None:
-    """Make the project use `python` and its packages, and keep uv from adding another torch."""
+    """Make a uv project use `python` and its installed packages, and exclude any other torch."""
     assert python.torch
     if python.version[1] not in project.python_minors:
         version = "{}.{}".format(*python.version)
@@ -86,7 +92,11 @@ def add(python: Interpreter, venv: Path, project: Pyproject, edits: ProjectEdits
 
 
 def remove(project: Pyproject, edits: ProjectEdits) -> None:
-    """Undo `add`. hipbuild 0.2.0 did not record the original settings, so its changes remain."""
+    """Undo the changes that `--site-torch` made to a project.
+
+    hipbuild 0.2.0 did not record the original Python settings, so those are not restored in a
+    project that it edited.
+    """
     if not editing.drop(project, WHEEL):
         return
     notes = undo.notes_of(project)
@@ -102,7 +112,10 @@ def remove(project: Pyproject, edits: ProjectEdits) -> None:
 
 
 def check(locked: Collection[LockedPackage], venv: Path) -> None:
-    """Check that no locked or installed torch shadows the site's torch."""
+    """Raise an error if uv.lock has a torch, and warn if `venv` has one.
+
+    Either would shadow the torch from the environment module.
+    """
     if any(package.name == "torch" for package in locked):
         message = "uv locked a torch despite exclude-dependencies; the project was not modified"
         raise MissingError("lock-failed", message, hint="use uv 0.9.8 or later")
@@ -119,7 +132,11 @@ def _names_in(directories: Sequence[str]) -> Iterator[str]:
 
 
 def _package_directories(python: Interpreter, venv: Path, project: Path) -> Iterator[str]:
-    """Yield the package directories of torch and other loaded modules, excluding the user's."""
+    """Yield the `sys.path` directories that contain torch or other system-provided packages.
+
+    Directories in the venv, the project or the user's site-packages are skipped, unless torch is
+    installed there.
+    """
     assert python.torch
     personal = (venv, project, Path(site.getuserbase(), "lib"))
     for path in dict.fromkeys(Path(entry).absolute() for entry in python.path):

@@ -1,7 +1,8 @@
-"""Record what `use` replaced in `[tool.hipbuild-undo]`, so that any clone can undo it.
+"""Record what `use` replaced in `[tool.hipbuild-undo]`, so that any clone can undo the edits.
 
-The table has a note for each package. A note maps the name of a list, such as "dependencies" or
-"extra rocm", or else "sources", to the entries that the package had there before.
+That table has one record, called a note, for each changed package. A note's keys name a dependency
+list ("dependencies", "extra rocm") or "sources". Its values are the entries that the package had
+there before.
 """
 
 import copy
@@ -32,9 +33,9 @@ def noted_names(project: Pyproject) -> list[str]:
 
 
 def note_for(project: Pyproject, name: str) -> Table:
-    """Return a package's note, or an empty table if `use` has not changed the package.
+    """Return the record of a package's original entries, or {} if `use` has not changed them.
 
-    hipbuild 0.1.0 wrote no notes. Its wheels are recognized by their sources, and are treated as
+    hipbuild 0.1.0 wrote no records. Its wheels are recognized by their sources, and are treated as
     having replaced nothing.
     """
     if note := notes_of(project).get(name):
@@ -48,7 +49,10 @@ def note_for(project: Pyproject, name: str) -> Table:
 
 
 def note_changes(before: Pyproject, after: Pyproject) -> None:
-    """Record the original entries of each package that changed. Existing notes take priority."""
+    """Record in `after` the original requirements and sources of each package that changed.
+
+    Entries that an earlier run recorded are kept, since they are the user's own.
+    """
     notes = notes_of(after)
     old_lists = _lists_of(before)
     old_indexes = {str(index.get("name")) for index in before.setting("index", [])}
@@ -133,7 +137,7 @@ def drop_unused(before: Pyproject, project: Pyproject) -> None:
 
 
 def notes_of(project: Pyproject) -> dict[str, Table]:
-    """Return a copy of the notes, by package."""
+    """Return a copy of `[tool.hipbuild-undo]`: each changed package's original entries."""
     notes = project.table.get("tool", {}).get(_TABLE, {})
     try:
         return msgspec.convert(notes, dict[str, dict[str, list[Any]]])
@@ -143,7 +147,7 @@ def notes_of(project: Pyproject) -> dict[str, Table]:
 
 
 def store(project: Pyproject, notes: dict[str, Table]) -> None:
-    """Replace the notes."""
+    """Set the project's `[tool.hipbuild-undo]` table, or remove it if `notes` is empty."""
     if notes:
         project.table.setdefault("tool", {})[_TABLE] = notes
     else:

@@ -1,4 +1,4 @@
-"""The writer for uv projects and scripts."""
+"""`hipbuild use` for uv projects, and for scripts with inline metadata."""
 
 import copy
 import os
@@ -62,9 +62,10 @@ class UvProject(UserProject):
         wants_site_torch: bool,
         offline: bool,
     ) -> None:
-        """Read the project, and select its ROCm part.
+        """Read the project, and select the extra, group or platform that is meant for AMD GPUs.
 
-        `requested` is the --extra or --group, if any. Pass None to edit the whole project.
+        `requested` holds the --extra or --group option. If it is an empty `Place`, the selection is
+        automatic. If it is None, the whole project is selected.
         """
         project = Pyproject.read(path)
         self._original = copy.deepcopy(project)
@@ -106,7 +107,7 @@ class UvProject(UserProject):
 
     @cached_property
     def declared_torch(self) -> TorchHip | None:
-        """The torch that the project pins, or else the locked torch, or else its index's torch."""
+        """The project's ROCm torch, as given by its pin, its lock file or its torch index URL."""
         project = self._torch_part
         urls = (
             self.torch_index,
@@ -123,7 +124,7 @@ class UvProject(UserProject):
         return declared_torch_hip(project.root.directory) or declared_torch_hip(project.directory)
 
     def _projects_sharing(self, name: str) -> list[Pyproject]:
-        """Return the project, and the workspace members that `use` added the same package to.
+        """Return this project, and any other workspace members in which `use` has pinned `name`.
 
         A workspace has one lock file, so they all need the same version from the same source.
         """
@@ -230,7 +231,11 @@ class UvProject(UserProject):
             yield source | ({"marker": marker} if marker else {})
 
     def _file_for(self, build: StoredBuild, reader: Reader) -> Path:
-        """Return the wheel's current path if clones will have it there, or else copy the wheel."""
+        """Return the path inside the project that a wheel should be installed from.
+
+        If the wheel is already in the project and git does not ignore it, it is used where it is.
+        Otherwise it is copied to vendor/.
+        """
         sources = (
             (p, s) for p in self._projects_sharing(build.name) for s in p.sources(build.name)
         )
@@ -293,7 +298,11 @@ class UvProject(UserProject):
             project.exclude(conflicting, admit=["torch", *torch.own])
 
     def require_indirect(self, installed: Collection[LockedPackage]) -> bool:
-        """Require torch's companions directly, since uv ignores sources of indirect ones."""
+        """Add direct requirements for packages such as torchvision that are only indirect ones.
+
+        uv ignores `[tool.uv.sources]` for indirect dependencies, and would get them from PyPI.
+        Return whether any requirement was added.
+        """
         project = self._torch_part
         names = packages.among((package.name for package in installed), "companions")
         indirect = [name for name in names if project.sources(name) and not self.requirements(name)]
@@ -339,7 +348,10 @@ class UvProject(UserProject):
         self._set_texts()
 
     def _pin_python_version(self) -> None:
-        """Pin this Python version, because the project also allows versions that have no wheel."""
+        """Restrict the project to its current Python version, because others have no wheel.
+
+        A script gets `requires-python`. A project gets a .python-version file, unless it has one.
+        """
         version = "{}.{}".format(*self.python.version)
         file = self.edits.root / ".python-version"
         if self.project.is_script:
