@@ -1,1 +1,1 @@
-"""The commands that surround a build, such as `use`, `install`, `doctor` and `verify`."""
+"""The commands other than builds, such as `use`, `install`, `doctor` and `verify`."""

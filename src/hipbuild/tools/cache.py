@@ -63,16 +63,16 @@ _DAY = 24 * 3600
 
 @dataclass(frozen=True, kw_only=True)
 class CachePart:
-    """One directory of the cache, with a size."""
+    """One of the cache's subdirectories, such as `git` or `builds`, and a size to report."""
 
     name: str
     path: Path
     size: int
-    """The size in bytes of its contents, or of what was pruned from it."""
+    """Bytes in use (from `cache_parts`), or bytes removed (from `prune_cache`)."""
 
 
 def cache_parts(settings: Settings) -> list[CachePart]:
-    """Return each part of the cache, with its size."""
+    """Return each of the cache's subdirectories, with its size."""
     directories = _directories(settings)
     sizes = {name: _size(path) for name, path in directories.items()}
     sizes[_COMPILED] = max(0, sizes[_COMPILED] - sizes[PRECOMPILED])  # One is inside the other.
@@ -107,7 +107,7 @@ def prune_cache(settings: Settings, days: float | None, *, dry_run: bool) -> lis
 
 
 def has_queued_jobs(settings: Settings) -> bool:
-    """Return whether a Slurm job may still need the cache, and report that job."""
+    """Return whether an unfinished Slurm job may need the cache. If so, tell the user."""
     # A queued job holds no lock yet, and will have no network access to fetch anything again.
     directory = unfinished_job(settings.cache_dir / "slurm")
     if directory:
@@ -130,7 +130,11 @@ def _directories(settings: Settings) -> dict[str, Path]:
 
 
 def _remove(part: str, path: Path, *, dry_run: bool) -> int:
-    """Remove an entry unless it has files that hipbuild did not create. Return the bytes freed."""
+    """Remove a file or directory from the cache subdirectory `part`. Return the bytes freed.
+
+    Files that hipbuild did not create are never removed. In most subdirectories, one such file
+    causes the whole entry to be kept.
+    """
     size = _size(path)
     if not path.is_dir():
         if not dry_run:
@@ -156,7 +160,7 @@ def _tree_of(part: str, path: Path) -> OwnedTree:
 
 
 def _removable(name: str, directory: Path, settings: Settings) -> Iterator[Path]:
-    """Yield the entries of a part whose names show that hipbuild created them."""
+    """Yield the entries in a cache subdirectory whose names show that hipbuild created them."""
     if name == _COMPILED:
         entries = directory.glob("[0-9a-f]/[0-9a-f]/**/*")
         yield from [p for p in entries if _CCACHE_ENTRY.fullmatch(p.name) and p.is_file()]
@@ -180,7 +184,11 @@ def _removable(name: str, directory: Path, settings: Settings) -> Iterator[Path]
 
 
 def _spare_toolchains(directory: Path, active: Iterable[Path]) -> Iterator[Path]:
-    """Yield the toolchain copies that `fetch` made. Active ones are left to `toolchain remove`."""
+    """Yield the unused toolchains that `hipbuild fetch` copied into the cache.
+
+    Yield nothing if `directory` is one of the `active` toolchain directories, which only `hipbuild
+    toolchain remove` may clean.
+    """
     if directory.resolve() not in map(Path.resolve, active):
         for toolchain in list(directory.glob("*")):
             is_spare = record.has_own_record(toolchain) and not any(record.dependents_of(toolchain))
@@ -189,13 +197,16 @@ def _spare_toolchains(directory: Path, active: Iterable[Path]) -> Iterator[Path]
 
 
 def _is_build_name(name: str, settings: Settings) -> bool:
-    """Return whether `name` is a build's name. Every build leaves a lock file behind."""
+    """Return whether hipbuild has run a build called `name`, judging by its leftover lock file."""
     has_key = re.search(r"-[0-9a-f]{8}(-|$)", name)
     return bool(has_key) and Workspace.of(settings, name).lock_file.exists()
 
 
 def _idle_builds(directory: Path, settings: Settings) -> Iterator[Path]:
-    """Yield each build directory that is unused and unedited, locked until the caller continues."""
+    """Yield each build directory that is not in use and contains no edits by the user.
+
+    Each directory stays locked until the caller asks for the next one.
+    """
     for path in [
         path
         for path in directory.glob("*")
@@ -225,7 +236,10 @@ def _size(path: Path) -> int:
 
 
 def _last_used(part: str, path: Path) -> float:
-    """Return when an entry was last used, from timestamps that measuring and pruning preserve."""
+    """Return when a cache entry was last used.
+
+    Access times only count where measuring or pruning the cache does not update them.
+    """
     statuses = list(_statuses(path))
     if part == "toolchains":
         statuses += _statuses(record.use_lock_of(path))

@@ -1,4 +1,4 @@
-"""`hipbuild inspect pypi:NAME`: inspect a package's published wheel."""
+"""`hipbuild inspect pypi:NAME`: download a package's wheel from its index, and inspect it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -29,7 +29,10 @@ _OTHER_INDEX = "specify another index with the index-url setting, UV_DEFAULT_IND
 def inspect_published(
     argument: str, gpus: Sequence[Target], settings: Settings, *, with_kernels: bool
 ) -> Inspection:
-    """Inspect the wheel that pip or uv would install for `pypi:NAME`, and report it by name."""
+    """Inspect the wheel that pip or uv would install for a `pypi:NAME` argument.
+
+    The result shows the wheel's file name instead of its path in the cache.
+    """
     requirement = parse_pypi_argument(argument)
     runtime = user_runtime(settings)
     with settings.cache_in_use():
@@ -44,7 +47,10 @@ def inspect_published(
 
 
 def _wheel_for(requirement: Requirement, settings: Settings) -> tuple[str, Path]:
-    """Return the wheel's name and path. Offline, use the wheel that was last inspected."""
+    """Find and download the wheel for a requirement. Return its file name and local path.
+
+    When offline, reuse the wheel that an earlier run found for the same requirement.
+    """
     python = find_interpreter(settings.python, settings.project_dir)
     tags, indexes = python.supported_tags(), find_indexes(settings)
     cache_key = (
@@ -99,7 +105,7 @@ def _no_wheel_error(
     python: Interpreter,
     finder: PackageFinder,
 ) -> MissingError:
-    """Return the error for a release that would be installed from its sdist."""
+    """Return the error for a package version that has no wheel for this Python and platform."""
     name = requirement.name
     exact = Requirement(f"{name}=={release.version}")
     hint = f"build it: hipbuild wheel pypi:{exact}"
@@ -130,7 +136,10 @@ def _unreachable_error(requirement: Requirement, detail: str, *, offline: bool) 
 def _cached_wheel(
     name: str, key: str, found: Download | None, requirement: Requirement, settings: Settings
 ) -> Path:
-    """Return the path of the wheel in the cache, downloading it first if needed."""
+    """Return a wheel's path in the download cache, downloading it from `found` if necessary.
+
+    If `found` is None, the wheel must already be cached under `key`.
+    """
 
     def locate(_sha256: str | None) -> Download:
         if not found:

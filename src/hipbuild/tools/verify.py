@@ -38,11 +38,11 @@ class Verified:
     path: Path
     checks: tuple[Check, ...]
     recorded_in: Path | None = None
-    """The wheelhouse in which the results were recorded."""
+    """The wheelhouse in which the check results were saved, if any."""
     withdrawn: tuple[str, ...] = ()
-    """The indexes of that wheelhouse from which the artifact is withdrawn."""
+    """The wheelhouse indexes from which the artifact was removed for failing a check."""
     parts: tuple["Verified", ...] = ()
-    """For a directory with several artifacts, the results of each."""
+    """The results of each artifact, if `path` is a directory with several artifacts."""
 
     @property
     def failed(self) -> bool:
@@ -52,10 +52,10 @@ class Verified:
 
 @dataclass(frozen=True)
 class VerifyOutcome:
-    """The outcome of `verify` for one artifact."""
+    """The check results for one artifact, and the error to report if verification failed."""
 
     verified: Verified | None
-    """None if the artifact could not be checked."""
+    """The check results, or None if the artifact could not be checked."""
     error: HipbuildError | None
 
 
@@ -66,10 +66,10 @@ def verify_paths(
     *,
     require_gpu: bool,
 ) -> Iterator[VerifyOutcome]:
-    """Verify each artifact at `paths`. The command and the Python API both call this.
+    """Run the checks on each artifact at `paths`, and yield the outcomes.
 
-    A missing path raises an error before anything is checked. After that, a failure in one
-    artifact does not stop the others from being checked.
+    A missing path raises an error before anything is checked. After that, a failure in one artifact
+    does not stop the others from being checked.
     """
     requested_targets = parse_targets(arch)
     for path in paths:
@@ -91,7 +91,7 @@ def verify_one(
     *,
     require_gpu: bool,
 ) -> VerifyOutcome:
-    """Run all checks on one artifact, and record them if it is in a wheelhouse."""
+    """Run all checks on one artifact. If a wheelhouse has the artifact, save the results there."""
     events.info(f"verifying {path}")
     wheelhouse, manifest = _find_in_wheelhouse(path, settings.wheelhouse)
     with settings.temporary_directory() as temp_dir:
@@ -135,7 +135,7 @@ def verify_one(
 
 
 def merge_results(directory: Path, parts: Sequence[Verified]) -> Verified:
-    """Merge the results of a directory's artifacts, prefixing each detail with its file name."""
+    """Merge the results of a directory's artifacts, prefixing each message with a file name."""
     checks = (
         msgspec.structs.replace(check, detail=f"{part.path.relative_to(directory)}: {check.detail}")
         for part in parts
@@ -154,9 +154,10 @@ def merge_results(directory: Path, parts: Sequence[Verified]) -> Verified:
 def _find_in_wheelhouse(
     path: Path, configured: Path | str
 ) -> tuple[LocalWheelhouse | None, Manifest | None]:
-    """Return the wheelhouse that contains `path`, or else the configured one, and the manifest.
+    """Look up an artifact's wheelhouse and manifest. Either may be None.
 
-    The manifest is None unless the wheelhouse has a file with the same name and contents.
+    The wheelhouse is the one that contains `path`, or else the `configured` one. A manifest is only
+    returned if that wheelhouse has a file with the same name and contents.
     """
     wheelhouse = LocalWheelhouse.containing(path)
     if not wheelhouse and isinstance(configured, Path):

@@ -1,4 +1,4 @@
-"""Run a job file inside a container or on a Slurm node, and write the result next to it."""
+"""The hipbuild process that runs a build or verification inside a container or a Slurm job."""
 
 import os
 from pathlib import Path
@@ -20,7 +20,7 @@ from hipbuild.tools.verify import verify_one
 
 
 def work(directory: Path) -> int:
-    """Run the job in `directory`, and return the exit code."""
+    """Run the job file in `directory`, write its result there, and return the exit code."""
     job, result = JobFile.read(directory), JobResult()
     os.environ.update(job.variables)
     if job.umask is not None:

@@ -30,10 +30,10 @@ _HIP_VERSIONS = [Version(f"{major}.{minor}") for major in (7, 6, 5, 8, 9) for mi
 def check_recipe(
     file: RecipeFile, settings: Settings, *, ref: str | None, local: Path | None
 ) -> Iterator[Check | HipbuildError]:
-    """Validate a recipe, apply its patches to each source, and yield the results.
+    """Validate a recipe, and try its patches on each source version. Yield the check results.
 
-    If a source cannot be fetched or patched, its error is yielded after its result. An error in
-    the recipe's own files is raised instead.
+    If a source cannot be fetched or patched, yield a check result and then the error, and continue.
+    An error in the recipe's own files is raised instead.
     """
     recipe = file.recipe
     for script in load_scripts(file, recipe.check):
@@ -97,7 +97,10 @@ def _check_subdirectory(source: ChosenSource, settings: Settings) -> None:
 
 
 def _try_source(file: RecipeFile, source: ChosenSource, settings: Settings) -> set[str]:
-    """Apply each combination of patches that a build can select. Return the patches applied."""
+    """Try each combination of patches that a build can select on a copy of `source`.
+
+    Return the file names of the patches that were applied.
+    """
     conditions = [Condition(), *(patch.when for patch in file.recipe.patch)]
     combinations: dict[tuple[str, ...], Resolved] = {}
     for when in conditions:
@@ -115,7 +118,10 @@ def _try_source(file: RecipeFile, source: ChosenSource, settings: Settings) -> s
 
 
 def _conditions_matching(when: Condition, file: RecipeFile, source: ChosenSource) -> Conditions:
-    """Return build conditions under which `when` is true, if there are any."""
+    """Return a target, options and HIP version chosen to satisfy a patch's `when` condition.
+
+    The result may not satisfy it, for example if `when` is for another version of the source.
+    """
     written = (when.target,) if isinstance(when.target, str) else when.target
     patterns = [pattern.lower() for pattern in written]
     names = [name for pattern in patterns for name in fnmatch.filter(known_processors(), pattern)]

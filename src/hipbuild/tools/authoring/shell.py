@@ -33,10 +33,9 @@ sys.exit(FailedBuild.open(Workspace(cache, tree.name, tree.parent)).repeat_last_
 
 
 def find_failed_build(requested: str, settings: Settings) -> FailedBuild:
-    """Return the failed build that `requested` refers to.
+    """Find a failed build in the cache, by the name of its build directory or by its recipe.
 
-    It is either the name of a build directory, or a recipe. For a recipe, return its latest failed
-    build for the configured targets.
+    For a recipe, return its latest failed build for the configured targets.
     """
     builds = failed_builds(settings.cache_dir, settings.build_trees)
     targets = parse_targets(settings.arch)
@@ -107,7 +106,10 @@ def open_shell(build: FailedBuild, command: Sequence[str], *, to_stderr: bool) -
 
 
 def save_patch(build: FailedBuild, path: Path) -> list[str]:
-    """Write the edits as a patch. Return the patched files, relative to the project."""
+    """Save the user's edits to a failed build's source as a patch file at `path`.
+
+    Return the names of the changed files, relative to the source's project directory.
+    """
 
     def from_project(names: list[str]) -> list[str]:
         return [os.path.relpath(name, build.record.project) for name in names]
@@ -131,7 +133,7 @@ def save_patch(build: FailedBuild, path: Path) -> list[str]:
 
 
 def lines_for_recipe(build: FailedBuild, patch: Path) -> list[str]:
-    """Return the TOML that adds a saved patch to the recipe, with a portable relative path."""
+    """Return the lines of TOML that add a saved patch file to the failed build's recipe."""
     patch = patch.parent.resolve() / patch.name
     recipe, lines = build.recipe_path, []
     directory = Path(build.record.recipe_folder or recipe.parent)

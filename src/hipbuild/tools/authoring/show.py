@@ -37,13 +37,13 @@ class RecipeEntry:
     aliases: tuple[str, ...]
     description: str
     versions: tuple[str, ...]
-    """The first is the default version."""
+    """The package versions that the recipe can build, with the default first."""
     options: dict[str, OptionValue]
     path: Path
 
 
 def list_recipes(recipe_dirs: Sequence[Path]) -> Iterator[RecipeEntry]:
-    """Yield the available recipes. A recipe shadows later ones that have the same name."""
+    """Yield the available recipes. If several have the same name, only the first is yielded."""
     seen = set()
     for path in recipe_paths(recipe_dirs):
         try:

@@ -1,1 +1,1 @@
-"""`hipbuild doctor`: find out why a machine or project cannot use its GPU. It is read-only."""
+"""`hipbuild doctor`: diagnose why a machine or project cannot use its GPU, changing nothing."""

@@ -1,7 +1,7 @@
 """Remove information that could identify a user or a machine from a text.
 
 Paths and URLs are filtered with an allowlist of well-known components. A denylist cannot work,
-because they also contain the names of other people, projects and organizations.
+because paths and URLs also contain the names of other people, projects and organizations.
 """
 
 import os
@@ -54,7 +54,10 @@ class Anonymizer:
     """Removes secrets, paths, URLs, addresses, user names and host names from text."""
 
     def __init__(self, directories: Iterable[PurePath | str], secrets: Iterable[str]) -> None:
-        """Prepare to hide the given `directories` and `secrets`, whatever their format."""
+        """Create an anonymizer that also hides the exact strings in `directories` and `secrets`.
+
+        Pattern matching alone would miss some of them, such as a path that contains spaces.
+        """
         self._redact = redactor_for(os.environ)
         lines = {line.strip() for secret in secrets for line in secret.splitlines()}
         self._secrets = _longest_first(line for line in lines if len(line) >= SHORTEST_SECRET)
@@ -99,7 +102,7 @@ def _without_paths_and_identifiers(text: str) -> str:
 
 
 def _anonymize_path(path: str) -> str:
-    """Replace private components: `/home/jane/work/.venv` becomes `/home/.../.venv`."""
+    """Hide the private parts of a path: `/home/jane/work/.venv` becomes `/home/.../.venv`."""
     parts: list[str] = []
     for part in path.split("/"):
         shown = part if not part or _COMMON_PART.fullmatch(part) else _ELLIPSIS

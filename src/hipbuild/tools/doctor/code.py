@@ -1,4 +1,4 @@
-"""Check that a package has device code for the GPUs, and suggest the smallest fix."""
+"""Check that an installed package has device code for the user's GPUs, and suggest a fix."""
 
 from collections.abc import Callable, Sequence
 
@@ -19,10 +19,11 @@ def code_finding(
     reinstall: str,
     environment: Environment,
 ) -> Finding:
-    """Check that `binaries` have device code for each selected GPU.
+    """Check that a package's `binaries` have device code for each GPU that doctor examines.
 
-    `subject` starts the message, as in "torch has code for gfx90a". The suggested fix is to set an
-    environment variable if that is enough, and otherwise the `reinstall` command.
+    `name` is the name of the check. `subject` starts its message, as "torch" does in "torch has
+    code for gfx90a". The suggested fix is to change an environment variable if that is enough, and
+    otherwise the `reinstall` command.
     """
     selected = environment.selected
     if error := first_read_error(binaries):
@@ -55,7 +56,10 @@ def first_read_error(binaries: Sequence[Binary]) -> str | None:
 
 
 def _override_fix(environment: Environment, has_code_for: Callable[[Target], bool]) -> str | None:
-    """Return a command that fixes the problem by changing HSA_OVERRIDE_GFX_VERSION, or None."""
+    """Return a command that sets or unsets HSA_OVERRIDE_GFX_VERSION so that a package can run.
+
+    `has_code_for` tests whether the package supports a target. Return None if no value helps.
+    """
     # The override applies to every GPU, so all discrete GPUs must have the same architecture.
     device, *others = environment.selected
     if any(other.physical != device.physical and not other.is_integrated for other in others):

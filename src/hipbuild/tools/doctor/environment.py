@@ -80,7 +80,7 @@ class Environment:
 
     @property
     def locked_for_rocm(self) -> list[LockedPackage]:
-        """The locked packages, except those in the extra or group of another GPU backend."""
+        """The locked packages of the project's ROCm extra or group. Without one, all of uv.lock."""
         place = self.project.place if self.project else Place()
         return self.uv.installed_by(place.flags) if place.is_optional else self.locked
 
@@ -89,7 +89,7 @@ class Environment:
         return runtimes_for(self.python, self.settings)
 
     def runtime_for(self, needs: Needs) -> RuntimeEnvironment:
-        """Return the runtime environment that would load a binary with these requirements."""
+        """Return the Python, torch and ROCm that would load a binary with these `needs`."""
         return choose_environment(self.python, needs, self._runtimes, is_builder=False)
 
     def in_project(self, *commands: str) -> str:
@@ -110,7 +110,7 @@ class Environment:
 
     @property
     def sync(self) -> str:
-        """The `uv sync` command that installs the project's ROCm packages for the selected GPU."""
+        """The `uv sync` command that installs the project's ROCm packages for the examined GPUs."""
         groups = self.project.target_groups if self.project else []
         target = next(
             (device.build_target for device in self.selected if device.build_target in groups), None
@@ -122,7 +122,7 @@ class Environment:
         )
 
     def install_device_packages_command(self, torch: Torch, gpus: Sequence[Target]) -> str:
-        """Return a command that installs AMD's device packages for the installed torch."""
+        """Return a command that installs AMD's per-GPU kernel packages for the installed torch."""
         url = self._own_torch_index or multi_arch_index(torch.version)
         if self.project:
             arch = ",".join(gpu.processor for gpu in gpus)

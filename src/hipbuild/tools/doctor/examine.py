@@ -51,7 +51,11 @@ def examine(settings: Settings, project: Path | None) -> Diagnosis:
 
 
 def _select_devices(requested: Sequence[Target], devices: Sequence[Device]) -> list[Device]:
-    """Return the GPUs to check against: from --arch, else this machine's, else the cluster's."""
+    """Return the GPUs that toolchains and packages should be checked against.
+
+    These are the targets `requested` with --arch, or else this machine's visible GPUs, or else the
+    GPU of the cluster's compute nodes.
+    """
     if devices and not requested:
         return [device for device in devices if device.is_visible] or list(devices)
     targets = requested or filter(None, [site_target()])

@@ -33,7 +33,7 @@ _CHECKS = (check_code_format, check_rocm, check_host)
 
 
 def extension_findings(environment: Environment) -> Iterator[Finding]:
-    """Examine every installed package, except torch and the packages that it installs."""
+    """Check the GPU code of every installed package, except torch and its GPU dependencies."""
     names = [package.name for package in environment.packages]
     torch_packages = {"torch", *among(names, "own", "cuda")}
     packages = [package for package in environment.packages if package.name not in torch_packages]
@@ -123,7 +123,10 @@ def _explain_missing_code(
 
 
 def _select_libraries(artifact: OpenArtifact, environment: Environment) -> OpenArtifact:
-    """Return the artifact without the libraries that it ships for other HIP versions."""
+    """Mark which of a package's libraries this environment loads, and return the result.
+
+    A package may ship one library for each HIP version, of which only one is used.
+    """
     torch = environment.python.torch
     runtime = environment.runtime_for(Needs()).loads_under
     artifact = with_matching_recipe(artifact, torch, environment.settings.recipe_dirs)

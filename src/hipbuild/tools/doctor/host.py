@@ -22,7 +22,7 @@ _PACKAGE_MANAGERS = {
 
 
 def host_findings(settings: Settings) -> Iterator[Finding]:
-    """Examine the host compiler, git, and the free space in hipbuild's directories."""
+    """Check the host C++ compiler, git, and the free space in hipbuild's directories."""
     available = (entry for name, entry in _PACKAGE_MANAGERS.items() if shutil.which(name))
     install, compiler = next(available, ("apt install", "g++"))
     try:

@@ -1,4 +1,4 @@
-"""Check that the loader finds everything that an installed extension needs."""
+"""Check that the dynamic loader finds every library and symbol that an extension needs."""
 
 from dataclasses import replace
 
@@ -10,9 +10,10 @@ from hipbuild.tools.doctor.finding import Finding, shell_command
 
 
 def import_finding(name: str, package: str, loading: Loading, rebuild: str) -> Finding | None:
-    """Return a failure if a missing library or symbol prevents importing the package.
+    """Return a failed check if a missing library or symbol prevents importing `package`.
 
-    This uses only the ROCm that the user's program would find, not one that hipbuild manages.
+    Return None otherwise. `rebuild` is the command to suggest as the fix. Libraries are looked up
+    only in the ROCm that the user's program would find, not in one that hipbuild manages.
     """
     environment = loading.environment
     wheel = loading.artifact.wheel

@@ -25,7 +25,7 @@ _BINARY_SUFFIX = re.compile(r"\.(so(\.\d+)*|hsaco|co|dll|pyd)$")
 
 @dataclass(frozen=True)
 class InstalledPackage:
-    """An installed distribution, under its canonical name."""
+    """A distribution installed in a Python environment. `name` is its normalized name."""
 
     name: str
     distribution: metadata.Distribution
@@ -52,7 +52,10 @@ class InstalledPackage:
         return Path(str(self.distribution.locate_file("")))
 
     def binary_paths(self) -> list[Path]:
-        """Return the files that may be binaries. Raise OSError if they cannot be listed."""
+        """Return the package's files whose suffix suggests a binary, such as .so or .hsaco.
+
+        Raise OSError if the package's files cannot be listed.
+        """
         try:
             paths = self._files(self.root)
             return sorted({path for path in paths if _BINARY_SUFFIX.search(path.name)})
@@ -60,7 +63,10 @@ class InstalledPackage:
             raise OSError("its list of installed files is corrupt") from error
 
     def as_artifact(self) -> OpenArtifact:
-        """Open the package for the checks, like a wheel. Raise OSError if it is unreadable."""
+        """Wrap the installed package so that the checks for wheels can run on it.
+
+        Raise OSError if its files cannot be read.
+        """
         root = self.root
         paths = self.binary_paths()
         version = None
@@ -97,7 +103,7 @@ def packages_on(path: Sequence[str]) -> list[InstalledPackage]:
 
 
 def binaries_among(paths: Sequence[Path], root: Path) -> Iterator[Binary]:
-    """Read the binaries among `paths`, and name each one relative to `root`."""
+    """Parse the files in `paths` that are binaries, naming each by its path relative to `root`."""
     for path in paths:
         name = str(path.relative_to(root) if path.is_relative_to(root) else path)
         with suppress(FileNotFoundError, IsADirectoryError, ValueError):

@@ -1,4 +1,4 @@
-"""Check whether a pinned or installed build has been recalled from the wheelhouse."""
+"""Check whether the wheelhouse has yanked, withdrawn or deleted a build that a project uses."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,7 +14,7 @@ _NAME = "recall"
 
 
 def recall_findings(environment: Environment) -> Iterator[Finding]:
-    """Look up each pinned or installed hipbuild build in the wheelhouse."""
+    """Check that each wheelhouse build that is pinned or installed has not been recalled."""
     built = (package for package in environment.packages if package.is_built_by_hipbuild)
     installed = [Pin(package.name, package.distribution.version, is_copy=True) for package in built]
     files, pins = [], installed

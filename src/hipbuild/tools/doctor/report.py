@@ -37,7 +37,10 @@ _SAFE_VALUE = re.compile(
 def write_report(
     diagnosis: Diagnosis, settings: Settings, project: Path, destination: Path
 ) -> Path:
-    """Write the report to `destination`, a new file or an existing directory. Return its path."""
+    """Write an anonymized bug report, and return its path.
+
+    `destination` is a file that does not exist yet, or a directory to create the file in.
+    """
     environment = Environment(project, settings, selected=(), devices=())
     sections = {
         "Machine": _machine(),
@@ -122,7 +125,7 @@ def _python(environment: Environment) -> Iterator[str]:
 
 
 def _checks(settings: Settings) -> Iterator[str]:
-    """Yield the stored check results of the builds in the wheelhouse. No check is run."""
+    """Yield report lines with the recorded check results of the wheelhouse's builds."""
     try:
         builds = list(overview(LocalWheelhouse.open(settings.wheelhouse), (), ()))
     except (HipbuildError, OSError) as error:
@@ -135,7 +138,7 @@ def _checks(settings: Settings) -> Iterator[str]:
 
 
 def _known_paths(diagnosis: Diagnosis, environment: Environment) -> list[Path | str]:
-    """Return the paths that may appear in the findings, so that they can be anonymized."""
+    """Return the paths that may appear in a bug report, so that they can be anonymized."""
     python, settings = environment.python, environment.settings
     return [
         *(toolchain.path for toolchain in diagnosis.toolchains),

@@ -33,13 +33,16 @@ class CompilerReport:
     path: Path
     origin: str
     targets: tuple[str, ...] = ()
-    """Empty if the toolchain is not installed."""
+    """The GPU targets that its compiler supports. Empty if the compiler could not be run."""
 
 
 def examine_toolchains(
     settings: Settings, targets: Sequence[Target]
 ) -> tuple[list[CompilerReport], list[Finding]]:
-    """Test each toolchain with `targets`. Return a report and a finding per toolchain."""
+    """Compile a test kernel for `targets` with each installed ROCm toolchain.
+
+    Return a description of each toolchain, and a check result for each.
+    """
     scripts_dir = None
     with suppress(MissingError):
         scripts_dir = find_interpreter(settings.python, settings.project_dir).scripts_dir

@@ -21,7 +21,7 @@ _USE_SITE_TORCH = ("hipbuild use --site-torch", "uv sync")
 
 
 def torch_findings(environment: Environment) -> Iterator[Finding]:
-    """Examine torch's build, its origin, its device code and its rocBLAS."""
+    """Check that torch is a ROCm build, matches uv.lock, and has kernels for the GPUs."""
     torch = environment.python.torch
     yield _build_finding(environment, torch)
     origin = _origin_finding(environment, torch) if environment.project else None
@@ -76,7 +76,7 @@ def _origin_finding(environment: Environment, torch: Torch | None) -> Finding | 
 
 
 def _unlocked_finding(environment: Environment, torch: Torch) -> Finding:
-    """Check a torch that is installed but is not in uv.lock."""
+    """Check whether uv would remove or replace a torch that is installed but not in uv.lock."""
     assert environment.project
     is_in_venv = torch.directory.is_relative_to(environment.uv.venv)
     if is_in_venv and _uses_site_torch(environment):
@@ -97,7 +97,10 @@ def _unlocked_finding(environment: Environment, torch: Torch) -> Finding:
 
 
 def _restore_command(environment: Environment, torch: Torch | None) -> str:
-    """Return a command that restores a ROCm torch: the locked one, the site's, or a new one."""
+    """Return a shell command that gives the environment a ROCm build of torch.
+
+    It prefers the torch in uv.lock, then one from an environment module, then a new download.
+    """
     is_rocm_locked = any(
         entry.name == "torch" and is_rocm_build(entry) for entry in environment.locked
     )
@@ -137,7 +140,7 @@ def _device_code_finding(environment: Environment, torch: Torch) -> Finding:
 
 
 def _device_packages_finding(environment: Environment, torch: Torch) -> Finding:
-    """Check a torch that ships its device code in a separate package for each GPU."""
+    """Check that torch's kernel package is installed for each GPU, if it has one per GPU."""
     gpus = _gpus_in_use(environment)
     if missing := [gpu for gpu in gpus if gpu.processor not in torch.packed_processors]:
         detail = f"torch's device package for {format_targets(missing)} is not installed"
@@ -169,6 +172,6 @@ def _rocblas_findings(environment: Environment, torch: Torch) -> Iterator[Findin
 
 
 def _gpus_in_use(environment: Environment) -> list[Target]:
-    """Return the targets of the selected GPUs. Integrated GPUs count only if there is no other."""
+    """Return the targets of the examined GPUs, omitting integrated ones if any is discrete."""
     discrete = [device for device in environment.selected if not device.is_integrated]
     return list(dict.fromkeys(device.build_target for device in discrete or environment.selected))

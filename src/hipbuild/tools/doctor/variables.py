@@ -11,9 +11,10 @@ from hipbuild.tools.doctor.finding import Finding, shell_command
 
 
 def variable_findings(devices: Sequence[Device], selected: Sequence[Device]) -> Iterator[Finding]:
-    """Examine HSA_OVERRIDE_GFX_VERSION and the *_VISIBLE_DEVICES variables.
+    """Check the values of HSA_OVERRIDE_GFX_VERSION and the *_VISIBLE_DEVICES variables.
 
-    On a machine without GPUs, overrides are checked against the `selected` GPUs instead.
+    `devices` are this machine's GPUs. If there are none, HSA_OVERRIDE_GFX_VERSION is checked
+    against the `selected` GPUs, such as those given with --arch.
     """
     for name in sorted(name for name in os.environ if name.startswith(OVERRIDE_VARIABLE)):
         yield _override_finding(name, [d for d in devices if d.is_visible] if devices else selected)
@@ -34,7 +35,10 @@ def _hip_visibility_variables() -> list[str]:
 
 
 def _override_finding(name: str, devices: Sequence[Device]) -> Finding:
-    """Check one override variable. If it breaks only some GPUs, the fix keeps it for the rest."""
+    """Check that the GPUs can run the code that an HSA_OVERRIDE_GFX_VERSION variable selects.
+
+    If only some of them can, the suggested fix sets a per-GPU variable for just those.
+    """
     setting = f"{name}={os.environ[name]}"
     unset = shell_command("unset", name)
     target = parse_override(os.environ[name])
@@ -90,6 +94,9 @@ def _visibility_findings(devices: Sequence[Device]) -> Iterator[Finding]:
 
 
 def _narrows(first: str, second: str) -> bool:
-    """Return whether the second device list hides or reorders the GPUs that the first selects."""
+    """Return whether one *_VISIBLE_DEVICES value hides or reorders the GPUs that another selects.
+
+    `second` contains positions in the list that `first` selects.
+    """
     # Slurm sets both variables, and the second often just repeats the selection: "2,3" then "0,1".
     return second.split(",") != [str(position) for position, _ in enumerate(first.split(","))]

@@ -30,9 +30,10 @@ class Binding:
     runtime: Runtime | None
 
     def trace(self) -> _Resolution:
-        """Resolve the files' libraries with this ROCm and the user's LD_LIBRARY_PATH.
+        """Return the libraries that the files load, and any missing libraries or symbols.
 
-        The user's path matters because it may provide other libraries, such as MPI.
+        The loader searches the ROCm runtime and the user's LD_LIBRARY_PATH, which may provide other
+        libraries, such as MPI.
         """
         loader, variables = self.runtime.launch(os.environ) if self.runtime else ([], {})
         inherited = {SEARCH_VARIABLE: os.environ.get(SEARCH_VARIABLE, "")}

@@ -1,4 +1,4 @@
-"""Choose the archives in the wheelhouse that are compatible with a GPU."""
+"""Choose which of a wheelhouse's program archives (.tar.zst) to install for a GPU."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -21,13 +21,13 @@ from hipbuild.wheelhouse.store import LocalWheelhouse
 
 @dataclass(frozen=True)
 class Chosen:
-    """An archive, and the target for which it would be installed."""
+    """A program archive that can be installed, and the GPU target whose code would be used."""
 
     reader: Reader
     build: StoredBuild
     target: Target
     sibling: Sibling | None = None
-    """Set if the GPU must pose as a similar GPU, through HSA_OVERRIDE_GFX_VERSION."""
+    """The similar GPU to set in HSA_OVERRIDE_GFX_VERSION, if the archive needs an override."""
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -36,10 +36,10 @@ class Chosen:
 
 
 def choose_archives(requested: str, gpus: Sequence[Target], settings: Settings) -> list[Chosen]:
-    """Return the archives that are compatible with `gpus`, best first. Raise if there are none.
+    """Return the program archives that can run on `gpus`, best first. Raise if there are none.
 
     `requested` is a name with an optional version, or the path of an archive. Builds for the GPU
-    itself come before builds for a similar GPU, which need an override.
+    itself come before builds for a similar GPU, which need HSA_OVERRIDE_GFX_VERSION.
     """
     is_recipe = requested.lower().endswith(".toml")
     if requested.endswith(".tar.zst") or ("/" in requested and not is_recipe):

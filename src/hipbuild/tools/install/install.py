@@ -31,7 +31,7 @@ from hipbuild.wheelhouse.reader import local_copy, location_of
 
 @dataclass(frozen=True, kw_only=True)
 class InstallRequest:
-    """What to install, and where."""
+    """The arguments of `hipbuild install`."""
 
     name: str
     prefix: Path
@@ -41,16 +41,16 @@ class InstallRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class Installed:
-    """What was installed, as `--json` reports it."""
+    """The result of `hipbuild install`, in the form that `--json` prints."""
 
     name: str
     version: str
     archive: Path | str
-    """A path, or a URL."""
+    """The path or URL of the installed archive."""
     prefix: Path
     target: str
     override: str | None
-    """The value of HSA_OVERRIDE_GFX_VERSION that its launchers set."""
+    """The HSA_OVERRIDE_GFX_VERSION that the programs' wrapper scripts set, if any."""
     rocm: str | None = None
     programs: tuple[str, ...] = ()
 
@@ -91,9 +91,9 @@ def install_programs(request: InstallRequest, settings: Settings) -> Installed:
 
 
 def _with_user_override(chosen: Chosen) -> Chosen:
-    """Keep the user's HSA_OVERRIDE_GFX_VERSION, if the archive needs it on this machine.
+    """Add the user's current HSA_OVERRIDE_GFX_VERSION to `chosen`, if the archive needs it.
 
-    The launchers must then set the variable, because a clean environment does not have it.
+    The installed wrapper scripts then set the variable, so the programs also work without it.
     """
     overridden = (d.effective for d in find_devices() if not may_run(chosen.target, d.physical))
     sibling = next((Sibling(gpu) for gpu in overridden if may_run(chosen.target, gpu)), None)
@@ -128,10 +128,11 @@ def _result(chosen: Chosen, request: InstallRequest) -> Installed:
 def _unpack_best(
     choices: Sequence[Chosen], directory: Path, settings: Settings
 ) -> tuple[Chosen, Binding]:
-    """Unpack the best archive into `directory`, and choose its ROCm runtime.
+    """Unpack the best of the candidate archives into `directory`, and choose its ROCm runtime.
 
-    The best is the first archive that loads and, if it uses rocBLAS, whose target has rocBLAS
-    kernels. If rocBLAS has kernels for none of them, use the first that loads, with a warning.
+    Take the first archive and runtime for which all libraries load and, if the programs use
+    rocBLAS, rocBLAS has kernels for the target. If rocBLAS never has them, take the first pair that
+    loads, with a warning.
     """
     failures = []
     fallback = None
@@ -162,7 +163,7 @@ def _unpack_best(
 def _candidates(
     choices: Sequence[Chosen], settings: Settings
 ) -> Iterator[tuple[Chosen, Runtime | None]]:
-    """Yield the pairs of archive and runtime to try. Downloading a runtime is the last resort."""
+    """Yield (archive, ROCm runtime) pairs to try, with installed runtimes before downloads."""
     for chosen in choices:
         needs = chosen.manifest.needs
         runtimes = available_runtimes(needs, settings) if needs.of("rocm") else [None]

@@ -1,4 +1,4 @@
-"""Write a modulefile. As in Lmod, a name that ends in .lua means Lua, and any other means Tcl."""
+"""Write a modulefile that adds installed programs to PATH: Lua for a .lua path, otherwise Tcl."""
 
 import os
 import re
@@ -17,7 +17,11 @@ _CHECKSUM_NOTE = " While {} is the hash of the rest, it may write it again."
 
 
 def check_modulefile(path: Path, name: str, prefix: Path) -> None:
-    """Raise if the modulefile cannot be written, or if an edited one does not use this prefix."""
+    """Raise an error if `path` cannot serve as the modulefile for package `name` in `prefix`.
+
+    An existing file must have been written by hipbuild for the same package. If the user has edited
+    it since, it must already add this prefix to PATH.
+    """
     # Tcl decodes the file with the locale of the user who loads it.
     if path.suffix != ".lua" and re.search(r'["\\]|[^ -~]', str(prefix)):
         raise InputError(
@@ -43,7 +47,10 @@ def check_modulefile(path: Path, name: str, prefix: Path) -> None:
 
 @contextmanager
 def writing_modulefile(path: Path | None, name: str, title: str, programs: Path) -> Iterator[None]:
-    """Write the modulefile, if requested. It is moved into place only if the block succeeds."""
+    """Write a modulefile that adds the directory `programs` to PATH, if the block succeeds.
+
+    Do nothing if `path` is None. A modulefile that the user has edited is kept, with a warning.
+    """
     if path and not _can_overwrite(path, name):
         events.warn(
             f"not updating {path}, because it was edited; it still adds the programs to PATH"

@@ -24,7 +24,7 @@ _LAYOUT = r"(files-\d+|launchers)/.*"
 
 
 class Prefix:
-    """The installation of `name` in the prefix `root`."""
+    """The files of the package `name` under the installation prefix `root`."""
 
     def __init__(self, root: Path, name: str) -> None:
         self.name = name
@@ -33,7 +33,11 @@ class Prefix:
 
     @contextmanager
     def new_version(self) -> Iterator[Path]:
-        """Yield a directory for a new version. On exit, remove all versions but the current one."""
+        """Lock the installation, and yield an empty directory to install a new version into.
+
+        On exit, remove every version but the one that the `current` symlink points to. The new
+        version is therefore discarded unless the block has called `make_current`.
+        """
         with files.locked(self.home / ".lock", str(self.home)) as is_locked:
             current = self.home / "current"
             if os.path.lexists(current) and not current.is_symlink():
@@ -66,7 +70,7 @@ class Prefix:
             )
 
     def make_current(self, directory: Path, programs: Sequence[str]) -> None:
-        """Switch to the finished version in `directory`, and link its programs into bin/."""
+        """Point the `current` symlink at `directory`, and link its programs into bin/."""
         OwnedTree(directory).ensure_inventory()
         self.bin.mkdir(exist_ok=True)
         with files.temporary_path_for(self.home / "current") as temporary:
@@ -102,10 +106,10 @@ def _remove_version(directory: Path, *, was_current: bool) -> None:
 
 
 def write_launcher(path: Path, program: Path, loader: Path | None, sibling: Sibling | None) -> None:
-    """Create the launcher for `program` at `path`.
+    """Create a symlink or wrapper script at `path` that starts `program`.
 
-    The launcher is a symlink for an ELF file that needs no private loader and no GPU override.
-    Otherwise it is a shell script.
+    A shell script is needed if the program is not an ELF file, uses the dynamic `loader` of a
+    managed ROCm, or needs HSA_OVERRIDE_GFX_VERSION set to a `sibling` GPU.
     """
     path.parent.mkdir(exist_ok=True)
     relative = os.path.relpath(program, path.parent)

@@ -21,7 +21,7 @@ from hipbuild.tools.run.wheels import common_needs, needs_of_file, rocm_wheels
 
 @dataclass(frozen=True)
 class PreparedCommand:
-    """A command's program, and the Python and ROCm runtime that it will use."""
+    """The executable that a user's command starts, and the Python and ROCm that it will use."""
 
     program: Path
     python: Interpreter
@@ -31,7 +31,7 @@ class PreparedCommand:
 
 
 def prepare(command: Sequence[str], settings: Settings, python_flag: str | None) -> PreparedCommand:
-    """Find the command's program and a compatible ROCm, and install any missing ROCm parts."""
+    """Find a command's executable and a compatible ROCm, and install missing ROCm libraries."""
     found = shutil.which(command[0])
     if not found:
         hint = "specify an executable on PATH or by its path, after --, as in -- python app.py"
@@ -60,9 +60,10 @@ def prepare(command: Sequence[str], settings: Settings, python_flag: str | None)
 def run_with_rocm(
     command: Sequence[str], settings: Settings, *, python_flag: str | None, as_json: bool
 ) -> int:
-    """Replace this process with the command, so that signals and the exit status pass through.
+    """Run a user's command in an environment where it finds a compatible ROCm.
 
-    With `as_json` the command runs as a child instead, and its exit status is returned.
+    The command replaces this process, so that signals and the exit status pass through. With
+    `as_json` it runs as a child process instead, and its exit status is returned.
     """
     prepared = prepare(command, settings, python_flag)
     environment = os.environ | _search_variables(prepared, settings)

@@ -21,7 +21,7 @@ _UV_TARGET_OPTIONS = ("-m", "--module", "-s", "--script", "--gui-script", "--")
 
 
 def python_of(program: Path, arguments: Sequence[str], settings: Settings) -> Interpreter:
-    """Return the Python that the command runs in, or else the Python that builds would use."""
+    """Return the interpreter that a command will use, or the default one if that is unknown."""
     with suppress(HipbuildError):  # The command will report its own problem.
         if program.name == "uv" and (command := uv_run_python(program, arguments)):
             return describe_python(command)
@@ -37,7 +37,7 @@ def python_of(program: Path, arguments: Sequence[str], settings: Settings) -> In
 
 
 def _own_python(program: Path) -> str | None:
-    """Return the program if it is a Python, or else the Python of its `#!` line or its venv."""
+    """Return `program` if it is a Python, or else the Python in its `#!` line or its venv."""
     if _PYTHON.fullmatch(program.name):
         return str(program)
     with suppress(PermissionError), program.open("rb") as file:
@@ -53,8 +53,8 @@ def _own_python(program: Path) -> str | None:
 def uv_run_python(uv: Path, arguments: Sequence[str]) -> list[str] | None:
     """Turn `uv run OPTIONS TARGET ...` into a command that starts Python in the same environment.
 
-    Only uv knows that environment, and it may still have to create it. Return None for uv's other
-    commands.
+    Only uv can locate that environment, which may not exist yet. Return None if `arguments` are not
+    a `uv run` command.
     """
     help_text = process.run([uv, "run", "--help"]).stdout
     with_value = {

@@ -1,4 +1,4 @@
-"""`hipbuild virtual-gpu`: run any program on virtual GPUs."""
+"""`hipbuild virtual-gpu`: run a program on simulated GPUs, which do not execute kernels."""
 
 import os
 import signal
@@ -28,7 +28,7 @@ _NO_AMDSMI = 'raise ModuleNotFoundError("amdsmi is hidden on a virtual GPU", nam
 def run_on_virtual_gpus(
     command: Sequence[str], settings: Settings, *, python_flag: str | None, to_stderr: bool
 ) -> int:
-    """Run a program whose runtime sees one GPU for each of the targets. Return its exit status."""
+    """Run a command with one simulated GPU per --arch target, and return its exit status."""
     gpus = _parse_gpus(settings.arch)
     prepared = prepare(command, settings, python_flag)
     runtime, python = prepared.runtime, prepared.python
@@ -63,8 +63,8 @@ def run_on_virtual_gpus(
 def _hide_amdsmi(temporary: Path) -> dict[str, str]:
     """Return environment variables that prevent Python from importing amdsmi.
 
-    amdsmi only knows the machine's real GPUs. torch counts GPUs with it if it can be imported, and
-    otherwise with HIP.
+    torch counts GPUs with amdsmi if it can, and amdsmi only sees real GPUs. Without amdsmi, torch
+    asks HIP, which sees the virtual GPUs.
     """
     directory = temporary / "python"
     directory.mkdir()

@@ -28,12 +28,12 @@ class RocmWheel:
 
     @property
     def hip_majors(self) -> set[int]:
-        """The major versions of HIP that its files link with. A wheel may have several."""
+        """The major versions of HIP that the package's files link with. There may be several."""
         return {major for file in self.files for major in file.hip_majors}
 
 
 def rocm_wheels(python: Interpreter, value_cache: ValueCache) -> Iterator[RocmWheel]:
-    """Yield the packages that need ROCm, except those that get it by importing torch."""
+    """Yield the installed packages that need ROCm, except those that get it by importing torch."""
     has_torch_rocm = torch_runtime(python.torch) is not None
     for package in packages_on(python.path):
         if among([package.name], "own", "cuda") and (has_torch_rocm or package.name != "torch"):
@@ -48,10 +48,10 @@ def rocm_wheels(python: Interpreter, value_cache: ValueCache) -> Iterator[RocmWh
 
 
 def common_needs(wheels: Sequence[RocmWheel], available: Sequence[int | None]) -> Needs:
-    """Return the libraries that the wheels need, for the HIP major version that most support.
+    """Choose one major version of HIP, and return the ROCm libraries that `wheels` need for it.
 
-    A process can load only one version of HIP. A tie goes to a version that is `available`, and
-    then to the newest.
+    A process can load only one version of HIP, so choose the version that the most wheels support.
+    A tie goes to a version that is `available`, and then to the newest.
     """
     support = Counter(major for wheel in wheels for major in wheel.hip_majors)
     major = max(support, key=lambda each: (support[each], each in available, each), default=None)
@@ -63,7 +63,7 @@ def common_needs(wheels: Sequence[RocmWheel], available: Sequence[int | None]) -
 
 
 def _rocm_libraries(package: InstalledPackage, value_cache: ValueCache) -> dict[str, list[str]]:
-    """Return the ROCm libraries that each file links with. The result is cached."""
+    """Map each of a package's binaries to the ROCm libraries it needs. The result is cached."""
     paths = [path for path in package.binary_paths() if path.is_file()]
     if not paths:
         return {}

@@ -77,7 +77,7 @@ def _difference(old: set[LockedPackage], new: set[LockedPackage]) -> str:
 
 
 def _unrelated_changes(old: Packages, new: Packages, wheels: Collection[str]) -> set[str]:
-    """Describe the version changes of packages that neither the wheels nor torch depend on."""
+    """Describe each version change from `old` to `new` that `wheels` and torch do not explain."""
     all_packages = [*old, *new]
     related = {
         "torch",

@@ -33,11 +33,11 @@ class ProjectEdits:
     def __init__(self, directory: Path, root: Path, lock_file: Path | None = None) -> None:
         self.directory = directory
         self.root = root
-        """The parent of `vendor`, which all members of a workspace share."""
+        """The directory that contains vendor/. For a workspace member, the workspace root."""
         self.lock_file = lock_file
         self.texts: dict[Path, bytes | None] = {}
         self.new_files: dict[Path, Callable[[Path], None]] = {}
-        """The wheels that are missing or damaged, each with a function that writes it."""
+        """The wheel files to add to the project, each with a function that writes it."""
         self._original = {lock_file: files.content_of(lock_file)} if lock_file else {}
         self._created: dict[Path, bool] = {}
 

@@ -31,7 +31,7 @@ class TorchSet:
     extras: Collection[str]
     """The `device-*` extras that make torch and torchvision install code for the chosen GPUs."""
     own: Mapping[str, str]
-    """The versions of torch's ROCm-specific dependencies: its Triton, and AMD's packages."""
+    """The versions of torch's ROCm-specific dependencies, such as triton-rocm and rocm-sdk-*."""
     companions: Mapping[str, str]
     """The versions of packages that are built against this torch, such as torchvision."""
     obsolete_extras: Collection[str]

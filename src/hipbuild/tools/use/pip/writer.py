@@ -258,7 +258,10 @@ class PipProject(UserProject):
         self._pinned[name] = self.requirements(name)[-1]
 
     def _add_option(self, option: str, value: str, names: Collection[str]) -> None:
-        """Add an index option to the main file, and to each included file that pins `names`."""
+        """Add `--extra-index-url` or `--find-links` to the requirements files that need it.
+
+        These are the top-level file, and each included file in which `use` pinned one of `names`.
+        """
         edited = [
             f for f, line in self._managed_lines() if line.name in names and not f.is_constraints
         ]

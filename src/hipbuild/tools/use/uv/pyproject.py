@@ -344,7 +344,7 @@ class Pyproject:
         return str(index.get("url") or source.get("url") or source.get("path") or "")
 
     def ensure_index(self, url: str, name: str, *, is_flat: bool = False) -> str:
-        """Return the name of the index at `url`, adding it as `name` if it is missing."""
+        """Return the name of the `[[tool.uv.index]]` at `url`, adding it as `name` if missing."""
         indexes = self.setting("index", [])
         for entry in (*indexes, *self.root.setting("index", [])):
             if entry.get("name") and str(entry.get("url")).rstrip("/") == url.rstrip("/"):
