@@ -1,1 +1,1 @@
-"""The environment of a build, and its steps."""
+"""The steps of a build (CMake, make, the build backend), and the environment that they run in."""

@@ -87,7 +87,7 @@ def _without_torch(requirements: Iterable[str], plan: Plan) -> set[str]:
 
 
 def _warn_if_torch_mismatch(requirements: Iterable[str], plan: Plan) -> None:
-    """Report each build requirement on torch that the torch in use does not satisfy."""
+    """Warn if the project's build requirements exclude the torch version being built against."""
     if not plan.torch:
         return
     python = {"python_version": "{}.{}".format(*plan.machine.python.version)}

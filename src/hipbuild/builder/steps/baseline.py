@@ -16,7 +16,7 @@ from hipbuild.base import files
 # Only the owner can read this directory, since source files and variables may contain secrets.
 PRIVATE = "private"
 CHANGED = "changed"
-"""A stamp that never matches, so that its file always counts as changed."""
+"""A `Baseline` stamp that matches no file, so a file with it always counts as changed."""
 SOURCE = "source"
 SOURCE_COPY = f"{PRIVATE}/source"
 
@@ -27,28 +27,29 @@ _INTERNAL_DIRECTORIES = (PRIVATE, "tools")
 
 @dataclass
 class Baseline:
-    """A stamp for each file, by its path relative to the build directory.
+    """A snapshot of a failed build's directory, used to detect the user's later edits.
 
-    A stamp is a size and a timestamp, and changes whenever the file may have changed.
+    It maps each file's relative path to a stamp: a string with the file's size and a timestamp.
     """
 
     source: dict[str, str] = field(default_factory=dict)
-    """The files that existed before the first step. SOURCE_COPY has a copy of each."""
+    """Stamps of the files that existed before the build. Copies are kept under SOURCE_COPY."""
     made: dict[str, str] = field(default_factory=dict)
-    """All other files, which the build generated."""
+    """Stamps of the files that the build generated."""
 
     def save(self, root: Path) -> None:
-        """Save the baseline. This uses json, because msgspec rejects names that are not UTF-8."""
+        """Write the baseline into the build directory `root`."""
+        # msgspec's JSON encoder rejects file names that are not UTF-8.
         files.write_atomically(root / _FILE, json.dumps(asdict(self)).encode())
 
 
 def source_stamp(status: os.stat_result) -> str:
-    """Return a stamp that changes on any write. git later checks whether the content changed."""
+    """Return a source file's size and ctime, which change on any write to the file."""
     return f"{status.st_size} {status.st_ctime_ns}"
 
 
 def made_stamp(status: os.stat_result) -> str:
-    """Return a stamp that does not change when uv hard-links the file into another venv."""
+    """Return a generated file's size and mtime. Its ctime would change when uv hard-links it."""
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
@@ -71,14 +72,14 @@ def files_in(root: Path) -> dict[str, os.stat_result]:
 
 
 def note_source_files(root: Path) -> None:
-    """List the source files before the first step, to distinguish them from generated files."""
+    """Record the source's file names before the build, to tell them from generated files."""
     tree = root / SOURCE
     names = (os.fsencode(path.relative_to(tree)) for path in files.files_below(tree))
     (root / _SOURCE_NAMES).write_bytes(b"\0".join(names))
 
 
 def take_baseline(root: Path) -> None:
-    """Copy the source and stamp every file, so that the build's output is not seen as an edit."""
+    """Save a `Baseline` of the build directory `root`, and a copy of its source files."""
     if not (root / _SOURCE_NAMES).exists():  # The build failed before its first step.
         note_source_files(root)
     baseline = Baseline()
@@ -97,7 +98,10 @@ def take_baseline(root: Path) -> None:
 
 
 def read_baseline(root: Path) -> Baseline:
-    """Return the baseline. If it is missing or damaged, every file counts as an edit."""
+    """Read a build directory's `Baseline`, or return an empty one if it is missing or damaged.
+
+    With an empty baseline, every file counts as an edit.
+    """
     try:
         stored = json.loads((root / _FILE).read_bytes())
         return Baseline(source=stored["source"], made=stored["made"])
@@ -106,6 +110,6 @@ def read_baseline(root: Path) -> Baseline:
 
 
 def source_names(root: Path) -> set[str]:
-    """Return the source files from before the first step, relative to `root`."""
+    """Return the file names that `note_source_files` recorded, relative to `root`."""
     listing = os.fsdecode((root / _SOURCE_NAMES).read_bytes())
     return {f"{SOURCE}/{name}" for name in listing.split("\0") if name}

@@ -23,7 +23,7 @@ class Budget:
 
 @contextmanager
 def job_budget(recipes: Iterable[Recipe], jobs: int | None) -> Iterator[Budget]:
-    """Yield a budget of `jobs`, or by default of as many as the CPUs and memory allow."""
+    """Yield a `Budget` of `jobs` compilers, or by default as many as the CPUs and memory allow."""
     # Any one recipe may use every slot, so size the pool for the one that needs the most memory.
     jobs = jobs or count_jobs(max(recipe.job_memory_gb for recipe in recipes))
     with tempfile.TemporaryDirectory(prefix="hipbuild-") as directory:
@@ -32,7 +32,7 @@ def job_budget(recipes: Iterable[Recipe], jobs: int | None) -> Iterator[Budget]:
 
 
 def hold_slots(budget: Budget) -> AbstractContextManager[None]:
-    """Reserve every job slot, for work that limits its own parallelism."""
+    """Reserve the whole job budget, for work that runs its own compilers, such as a container."""
     return every_slot(str(budget.pool))
 
 
@@ -70,7 +70,10 @@ def _cpu_quotas(system: Path) -> Iterator[int]:
 
 
 def _cgroups(system: Path, controller: str) -> Iterator[Path]:
-    """Yield this process's cgroup and its ancestors: Slurm limits the job, not the task."""
+    """Yield the directories of this process's cgroup and of all its ancestors.
+
+    The ancestors matter because Slurm sets its limits on the job's cgroup, not on the task's.
+    """
     for line in _read(system / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

@@ -15,7 +15,7 @@ from hipbuild.builder.steps.environment import BuildEnvironment
 
 
 def restore_bytecode(environment: BuildEnvironment) -> None:
-    """Add the bytecode that an earlier build with the same requirements left in its venv."""
+    """Copy cached .pyc files for the pinned build requirements into the build's venv."""
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(_archive(environment)) as archive:
         files.mark_used(_archive(environment))
         for name in archive.namelist():
@@ -26,7 +26,7 @@ def restore_bytecode(environment: BuildEnvironment) -> None:
 
 
 def save_bytecode(environment: BuildEnvironment) -> None:
-    """Store the venv's bytecode, unless some is already stored for these requirements."""
+    """Cache the .pyc files in the build's venv, unless they are cached for these pins already."""
     site_packages = environment.site_packages
     with suppress(OSError):
         path = _archive(environment)

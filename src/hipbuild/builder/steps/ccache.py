@@ -1,4 +1,4 @@
-"""Find ccache, and configure it as the launcher's object store."""
+"""Find and configure ccache, in which the compiler launcher stores its results."""
 
 import os
 import re
@@ -35,18 +35,18 @@ def find_ccache(toolchain_roots: Iterable[Path]) -> Path | None:
 
 @dataclass(frozen=True)
 class CompilerCache:
-    """Where compiled passes and the results of the launcher's self-tests are stored."""
+    """The locations of the caches for compiled code and for compiler self-test results."""
 
     directory: Path
     size: str
     remote: str | None
     value_cache: ValueCache
     managed_roots: tuple[Path, ...]
-    """The installed managed toolchains. Builds with another ROCm can use their ccache too."""
+    """The roots of the toolchains that hipbuild has installed, which each provide a ccache."""
 
     @classmethod
     def of(cls, settings: Settings) -> "CompilerCache":
-        """Return the configured cache. In offline mode, a remote cache on a server is not used."""
+        """Return the cache that the settings describe, without its remote server if offline."""
         remote = settings.remote_cache or os.environ.get("CCACHE_REMOTE_STORAGE")
         directories = (settings.toolchain_dir, *settings.shared_toolchain_dirs)
         roots = tuple(root for path in directories for root in sorted(path.glob("rocm-*/usr")))

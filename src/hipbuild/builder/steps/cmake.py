@@ -27,7 +27,7 @@ def run_cmake(environment: BuildEnvironment) -> None:
 
 
 def install_with_cmake(environment: BuildEnvironment) -> None:
-    """Run `cmake --install`, and move the installed files to the build's prefix."""
+    """Run `cmake --install`, and move the installed files to `environment.prefix`."""
     assert environment.plan.recipe.cmake
     root = environment.workspace / "destination"
     variables = environment.variables(environment.plan.recipe.cmake) | {"DESTDIR": str(root)}

@@ -45,7 +45,7 @@ _MAX_WARNINGS = 5
 
 
 def install_cuda_layer(environment: BuildEnvironment) -> None:
-    """Set up the layer, if the build uses it."""
+    """Install the CUDA compatibility layer into the workspace, if the build uses it."""
     plan = environment.plan
     if plan.inputs.cuda_layer and plan.torch:
         install_layer(
@@ -67,7 +67,10 @@ def install_layer(
     vouched: list[str],
     targets: list[str],
 ) -> None:
-    """Copy the layer to where the launcher finds it, and repair the project's spaced launches."""
+    """Install the CUDA compatibility layer's headers, its settings and its hook for hipify.
+
+    This also rewrites kernel launches such as `k << <1, 64 >> >(x)` in the project's files.
+    """
     directory = workspace / DIRECTORY
     shutil.copytree(HEADERS, directory, dirs_exist_ok=True, copy_function=shutil.copyfile)
     tables = parse_toml((HEADERS / "tables.toml").read_text(encoding="utf-8"))
@@ -101,7 +104,10 @@ def install_layer(
 
 
 def join_launch_brackets(text: str) -> str:
-    """Rewrite a launch such as `k << <1, 64 >> >(x)`, which only nvcc accepts."""
+    """Rewrite kernel launches such as `k << <1, 64 >> >(x)` to use `<<<` and `>>>`.
+
+    Only nvcc accepts spaces within the brackets.
+    """
     if not _SPACED_BRACKET.search(text):
         return text
     for launch in _LAUNCH.finditer(blank_comments_and_literals(text)):
@@ -116,7 +122,7 @@ def join_launch_brackets(text: str) -> str:
 
 
 def intrinsic_names(header: str) -> list[str]:
-    """Return the names that one of the layer's headers of intrinsics defines."""
+    """Return the names of the CUDA intrinsics that cuda_compat/intrinsics.h defines."""
     text = (HEADERS / "include/cuda_compat" / header).read_text(encoding="utf-8")
     packed = re.findall(r"HIPBUILD_SIMD\w*\((__\w+)", text)
     names = {*re.findall(r"HIPBUILD_NAME\((\w+)\)", text)} - {"name"}
@@ -124,7 +130,10 @@ def intrinsic_names(header: str) -> list[str]:
 
 
 def wavefront_warnings(environment: BuildEnvironment) -> tuple[str, ...]:
-    """Return a warning for each line that the launcher suspects of giving wrong results."""
+    """Return a warning for each source line that may give wrong results on AMD GPUs.
+
+    The launcher records these lines as it compiles, such as code that assumes 32-lane warps.
+    """
     journal = environment.launcher.journal() if environment.launcher else []
     entries = {line.partition(" ")[2] for line in journal if line.startswith(f"{WARNING} ")}
     if not entries:
@@ -146,7 +155,7 @@ def wavefront_warnings(environment: BuildEnvironment) -> tuple[str, ...]:
 
 
 def _texts_in(project: Path) -> dict[Path, str]:
-    """Return the text of the project's code, and of every file that it includes."""
+    """Return the text of each C++, GPU or Python file in the project, and of its includes."""
     paths = [path for path in sorted(files.files_below(project)) if path.is_file()]
     texts: dict[Path, str] = {}
     found = [path for path in paths if path.suffix in (*_SUFFIXES, ".py")]
@@ -162,7 +171,10 @@ def _included_names(texts: Iterable[str]) -> set[str]:
 
 
 def _host_queries(project: Path, texts: dict[Path, str]) -> Iterator[tuple[str, int, str]]:
-    """Yield where host code gets the GPU's wavefront size, which it may pass to any kernel."""
+    """Yield (file, line, expression) wherever host code obtains the GPU's wavefront size.
+
+    Host code may pass that value to any kernel.
+    """
     texts = {
         path: text
         for path, text in texts.items()
@@ -184,7 +196,7 @@ def _host_queries(project: Path, texts: dict[Path, str]) -> Iterator[tuple[str, 
 
 
 def _host_code(texts: dict[Path, str]) -> set[Path]:
-    """Return the sources with no device code, and those of their headers that have none."""
+    """Return the source files that have no device code, and their headers that have none."""
     plain = {path for path, text in texts.items() if not re.search("__(global|device)__|<<<", text)}
     found = {path for path in texts if path.suffix in _HOST_SUFFIXES}
     host_code = found | {path for path in plain if path.suffix in (".cu", ".hip")}

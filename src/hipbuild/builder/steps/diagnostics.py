@@ -28,7 +28,7 @@ _HIPIFIED = re.compile(r"^(/.+) -> (/.+) \[(?:ok|skipped, already hipified)\]$",
 
 
 class Location(NamedTuple):
-    """A line of a file. The line is 0 for an error in the file's compiler flags."""
+    """A file and a line number. The line is 0 for an error in the file's compiler flags."""
 
     file: str
     line: int
@@ -40,15 +40,15 @@ class Diagnostic:
 
     message: str
     location: Location | None
-    """None for an error from the compiler driver, such as an unknown flag."""
+    """Where the error is, or None for an error from the compiler driver, such as a bad flag."""
     text: str
-    """All of its lines, as the compiler printed them."""
+    """The error with its notes and code snippets, as the compiler printed them."""
     snippet: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     callers: list[Location] = field(default_factory=list)
-    """The template instantiations that led to it, innermost first."""
+    """The template instantiations that led to the error, innermost first."""
     includes: list[Location] = field(default_factory=list)
-    """The #include lines that led to it, innermost first."""
+    """The #include lines that led to the error, innermost first."""
 
     @property
     def candidates(self) -> list[Location]:
@@ -56,7 +56,7 @@ class Diagnostic:
         return [*filter(None, [self.location]), *self.callers, *self.includes]
 
     def add_line(self, line: str) -> None:
-        """Add a line of output that follows the error, if it is a note or a code snippet."""
+        """Attach a line of compiler output to this error, if it is a note or a code snippet."""
         if note := _DIAGNOSTIC.match(line):
             self.text += f"\n{line}"
             self.notes.append(note["message"])
@@ -98,10 +98,13 @@ def parse_diagnostics(output: str) -> list[Diagnostic]:
 
 
 class SourceMap:
-    """Maps the locations that a compiler prints to locations in the project's own files."""
+    """Maps locations in compiler errors to the project's original files, such as before hipify."""
 
     def __init__(self, workspace: Path, project: Path, log: str, source_names: set[str]) -> None:
-        """`source_names` are the files that existed before the build, relative to `workspace`."""
+        """Create the map from the build's `log`, in which hipify lists the files that it wrote.
+
+        `source_names` are the files that existed before the build, relative to `workspace`.
+        """
         self._workspace = workspace.resolve()
         self._project = project.resolve()
         self._source_names = source_names
@@ -115,10 +118,11 @@ class SourceMap:
     def locate(
         self, candidates: Iterable[Location], directories: Sequence[Path]
     ) -> Location | None:
-        """Return the first of `candidates` that is in the project, or else the first that exists.
+        """Choose the location to report for an error, mapped back to the original source file.
 
-        A relative path is looked up in `directories`. Return None if none of the files exists any
-        longer, as is usual for a configure probe.
+        This is the first of `candidates` that is in the project, or else the first whose file
+        exists. A relative path is looked up in `directories`. Returns None if none of the files
+        exists any longer, as is usual for a test compile during configuration.
         """
         existing = list(self._existing(candidates, directories))
         for path, line in existing:

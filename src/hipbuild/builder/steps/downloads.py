@@ -40,7 +40,10 @@ def reject_unpinned_downloads(workspace: Workspace) -> None:
 
 
 def _cloned_branch(reflog: Path) -> Iterator[tuple[str, str, str]]:
-    """Yield a clone's name, URL and suggested pin, if its reflog shows a branch checked out."""
+    """Yield (name, URL, pin) if the git clone with this reflog has a branch checked out.
+
+    The pin is TOML for the recipe's `[fetch]` table, with the commit that the build got.
+    """
     history = reflog.read_text(errors="replace")
     clone = reflog.parents[2]
     origin = re.search(r"\tclone: from (.+)", history)
@@ -54,7 +57,10 @@ def _cloned_branch(reflog: Path) -> Iterator[tuple[str, str, str]]:
 
 
 def _unversioned_archive(urlinfo: Path) -> Iterator[tuple[str, str, str]]:
-    """Yield the name, URL and suggested pin of a CMake download that has no hash or version."""
+    """Yield (name, URL, pin) if the CMake download in `urlinfo` has no hash or version.
+
+    The pin is suggested TOML for the recipe's `[fetch]` table.
+    """
     fields = dict(
         line.partition("=")[::2] for line in urlinfo.read_text(errors="replace").splitlines()
     )

@@ -35,7 +35,7 @@ _FLAG_LISTS = ("CPPFLAGS", "LDFLAGS", *_HIP_FLAG_LISTS)
 
 @dataclass
 class BuildOutput:
-    """The results of the steps, other than the files in the build's prefix."""
+    """What the build steps produce, apart from installed files: requirement pins and the wheel."""
 
     requirements: Pinned = field(default_factory=Pinned)
     """The build requirements that were installed."""
@@ -104,7 +104,10 @@ class BuildEnvironment:
         cwd: Path | None = None,
         repeat: Sequence[str] = (),
     ) -> None:
-        """Run a step's command. `repeat` is the command to rerun it by hand, if that differs."""
+        """Run a build step's command, and record it so that `hipbuild shell` can rerun it.
+
+        If `repeat` is given, it is recorded instead of `command`.
+        """
         cwd = cwd or self.project
         step = StartedStep(title, tuple(repeat or map(str, command)), dict(variables))
         self.workspace.steps.append(step)
@@ -124,14 +127,18 @@ class BuildEnvironment:
         return {**self.plan.values, **{name: str(path) for name, path in paths.items()}}
 
     def placeholders_for(self, step: Step) -> dict[str, str]:
-        """Return the placeholders for a step. For make, {clang} is the launcher's wrapper."""
+        """Return the placeholder values for a step. For make, {clang} is a compiler wrapper."""
         # Only CMake has a separate setting for a compiler launcher.
         if self.launcher and self.toolchain and isinstance(step, MakeStep):
             return self.placeholders | {"clang": str(self.launcher.clang)}
         return self.placeholders
 
     def variables(self, step: Step) -> dict[str, str]:
-        """Return a step's environment. The recipe overrides hipbuild, which overrides the user."""
+        """Return the environment variables for a step.
+
+        The recipe's values take priority over hipbuild's, and hipbuild's over the user's. Search
+        paths and flag lists are combined instead.
+        """
         values = self.placeholders_for(step)
         machine = self.plan.machine
         layers = [machine.variables, self._for_rocm(), self._for_any_build()]

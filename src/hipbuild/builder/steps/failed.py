@@ -32,7 +32,10 @@ class _FailureRecord(msgspec.Struct, frozen=True, kw_only=True):
     recipe_uri: str
     """The URI of the recipe file, with symlinks resolved."""
     recipe_folder: str | None = None
-    """The base of the recipe's relative paths. It differs if the recipe file is a symlink."""
+    """The directory that the recipe's relative paths start from.
+
+    If the recipe file is a symlink, this is the symlink's directory, not its target's.
+    """
     targets: tuple[str, ...]
     project: str
     """The project's directory, relative to the workspace."""
@@ -80,7 +83,7 @@ class FailedBuild:
         return self.workspace / self.record.project
 
     def edits(self) -> ShellEdits:
-        """Return the edits made since the failure. If git fails, more files count as edited."""
+        """Return the changes that the user has made to the workspace since the build failed."""
         root = self.workspace.root
         return edits_since(read_baseline(root), root, self.record.project)
 

@@ -1,4 +1,4 @@
-"""Shims for ROCm's tools and torch, so that a build detects its targets as the machine's GPUs."""
+"""Fake ROCm's and torch's GPU detection, so that a build sees its targets as installed GPUs."""
 
 import json
 import shlex
@@ -30,10 +30,10 @@ exit 1
 def install_gpu_tools(
     targets: Sequence[Target], directory: Path, toolchain: Toolchain
 ) -> dict[Path, Path]:
-    """Write shims for the GPU detection tools into `directory`.
+    """Write scripts into `directory` that replace rocminfo and the like, and report `targets`.
 
-    If the toolchain is a tree of symlinks that belongs to this build, its tools are replaced too.
-    Otherwise they need a bind mount, so they are returned, each mapped to its shim.
+    If the toolchain is a tree of symlinks that belongs to this build, its links are pointed at the
+    scripts. Otherwise the result maps each real tool to the script to bind-mount over it.
     """
     names = "".join(f"{target}\n" for target in targets)
     outputs = dict.fromkeys(("rocm_agent_enumerator", "amdgpu-arch", "offload-arch"), names)
@@ -60,7 +60,7 @@ def show_targets_to_torch(targets: Sequence[Target], site_packages: Path) -> Non
 
 
 def install_fake_cuda(directory: Path) -> None:
-    """Create a CUDA toolkit that can only report its version, for scripts that insist on one."""
+    """Create a fake CUDA toolkit that only reports a version, for scripts that require one."""
     (directory / "bin").mkdir(parents=True, exist_ok=True)
     files.write_script(directory / "bin/nvcc", _FAKE_NVCC)
     (directory / "version.txt").write_text(f"CUDA Version {_FAKE_CUDA_VERSION}\n")
@@ -83,7 +83,10 @@ def _device_properties(target: Target) -> dict[str, object]:
 
 
 def _representative(target: Target) -> tuple[str, Processor | None]:
-    """Return the processor that represents a target, and its hardware data if known."""
+    """Return the processor to report for a target, and its hardware data if known.
+
+    For a generic target such as gfx11-generic, this is one member of the family.
+    """
     family = members_of(target) if is_listed(target.processor) else []
     # Code for a generic target must fit the member of its family with the least shared memory.
     name = min(family, key=lambda member: processors()[member].lds_kb, default=target.processor)

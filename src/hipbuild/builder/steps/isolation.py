@@ -15,13 +15,16 @@ _DEFAULT_ROCM = Path("/opt/rocm")
 
 
 def isolating(mounts_file: Path, *, cut_network: bool) -> list[str]:
-    """Return the command prefix that applies the mounts, and optionally disables the network."""
+    """Return a command prefix that runs a step with the mounts listed in `mounts_file`.
+
+    With `cut_network`, the prefix also blocks the network, if this machine allows that.
+    """
     mode = _mode_without_network() if cut_network else None
     return _prefix(mode or "network", mounts_file)
 
 
 def can_cut_network() -> bool:
-    """Return whether steps can run without a network, and report any limits on isolation."""
+    """Return whether this machine can block a step's network access, and report any limitation."""
     if limit := isolation_limit():
         events.note(limit)
     return bool(_mode_without_network())
@@ -56,11 +59,11 @@ def arrange_mounts(
     *,
     imports_torch: bool = False,
 ) -> list[str]:
-    """Set up mounts so that /opt/rocm points to the toolchain and shims replace the GPU tools.
+    """Make build steps see `toolchain` at /opt/rocm, and fake tools in place of real ones.
 
-    If mounts are not permitted, another ROCm at /opt/rocm is made unreadable with Landlock. If that
-    also fails, its paths are returned, for the launcher to watch for. Otherwise the result is
-    empty.
+    `shims` maps each GPU detection tool to its replacement. If mounts are not permitted, a
+    different ROCm at /opt/rocm is made unreadable with Landlock instead. If that also fails, this
+    returns that ROCm's paths, so that the launcher can detect their use. Otherwise it returns [].
     """
     default_paths = (_DEFAULT_ROCM, _DEFAULT_ROCM.resolve())
     is_default = any(
@@ -91,7 +94,7 @@ def arrange_mounts(
 
 
 def _try_mounts(workspace: Workspace, mounts: Mapping[str, object]) -> bool:
-    """Write the workspace's mounts file, and keep it if a command can start with it."""
+    """Test whether `mounts` can be set up here. If so, save them for the workspace's steps."""
     workspace.mounts_file.write_text(json.dumps(mounts))
     if _works(_prefix("network", workspace.mounts_file)):
         return True

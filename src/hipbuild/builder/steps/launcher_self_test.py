@@ -1,7 +1,8 @@
-"""The launcher's self-test, which checks that split and unsplit compiles give identical bytes.
+"""Test that splitting a HIP compile into host and device passes does not change its output.
 
-It builds a library of several files for two targets, edits a header, and builds it again. The files
-do not include HIP's headers, since parsing those would take most of the time.
+The test builds a library of several files for two targets, edits a header, and builds it again,
+both split and unsplit. The files do not include HIP's headers, since parsing those would take most
+of the time.
 """
 
 import os
@@ -60,9 +61,10 @@ _TARGETS = ("--offload-arch=gfx90a", "--offload-arch=gfx1030")
 
 
 def reason_not_to_split(install: Callable[[Path], Launcher], flags: list[str]) -> str | None:
-    """Return why this toolchain's compiles must not be split, or None if splitting is safe.
+    """Run the self-test. Return why compiles must not be split into passes, or None if it passes.
 
-    `install` must set up a launcher in the given directory that precompiles first.h.
+    `install` is a function that sets up a launcher in a given directory, configured to precompile
+    the header first.h.
     """
     with events.task("testing the launcher"), tempfile.TemporaryDirectory() as temporary:
         directory = Path(temporary).resolve()

@@ -26,7 +26,7 @@ _START = (
 
 @dataclass(frozen=True)
 class Launcher:
-    """The launcher as installed for one build."""
+    """The compiler launcher, as installed in one build's workspace."""
 
     setup: Setup
     wrappers: Path
@@ -46,9 +46,10 @@ class Launcher:
     ) -> "Launcher":
         """Write the launcher's setup file and the compiler wrappers into a workspace.
 
-        `plain_name` is another path to the workspace. `outside` has the header directories that
-        differ between users, by the name that replaces each in cache keys. `salt` is anything else
-        that the compiled code depends on. `choices` are passed on to `Setup`.
+        `plain_name` is a path to the workspace that needs no shell quoting. `outside` maps a name
+        such as "torch" to a header directory whose path differs between users; cache keys use the
+        name instead of the path. `salt` is extra data for the cache keys. `choices` are passed to
+        `Setup`.
         """
         directory = workspace / "launcher"
         directory.mkdir()
@@ -81,7 +82,7 @@ class Launcher:
 
     @property
     def clang(self) -> Path:
-        """The wrapper for clang++."""
+        """The path of the script that runs clang++ through the launcher."""
         return self.wrappers / "llvm/bin/clang++"
 
     def variables(self, host: Host, *, wrap_host: bool) -> dict[str, str]:
@@ -101,11 +102,11 @@ class Launcher:
         return {name: str(path) for name, path in variables.items()}
 
     def journal(self) -> list[str]:
-        """Return the lines of the launcher's journal."""
+        """Return the lines of the launcher's log of how each compile was handled."""
         return (files.content_of(self.setup.journal) or b"").decode(errors="replace").splitlines()
 
     def summary(self) -> str | None:
-        """Summarize how many passes were compiled and cached, or return None if none ran."""
+        """Summarize how many compiler passes ran or were cached. Return None if there were none."""
         counts = Counter(line.partition(" ")[0] for line in self.journal())
         passes = pluralize(counts["compiled"], "pass", "passes")
         parts = [f"{passes} compiled, {counts['cached']} from the cache"]

@@ -71,7 +71,7 @@ def _unshare(kind: int) -> None:
 
 
 def _add_link(link: Path, target: str) -> None:
-    """Add a symlink to a directory that we cannot write to.
+    """Create the symlink `link`, in this mount namespace only, even if its directory is read-only.
 
     A tmpfs is mounted over the directory, and its original entries are bind-mounted back.
     """
@@ -125,7 +125,7 @@ def _deny_internet_sockets() -> None:
 
 
 def _deny_reading(directory: Path, exceptions: list[str]) -> None:
-    """Make the files in `directory` unreadable, by allowing everything else with Landlock."""
+    """Use Landlock to make the files in `directory` unreadable, except for `exceptions`."""
     handled = struct.pack("Q", _EXECUTE | _READ_FILE | _MOVE)
     ruleset = _check(_libc.syscall(_LANDLOCK_CREATE, handled, len(handled), 0))
     _allow(ruleset, Path("/"), _MOVE)  # Landlock denies this unless it is listed.

@@ -44,16 +44,17 @@ class Obstacle:
     """One reason why the project does not compile, with every place where it occurs."""
 
     diagnostic: Diagnostic
-    """Its first occurrence."""
+    """The compiler error at the first place where the problem occurs."""
     cause: Cause | None
     locations: set[Location] = field(default_factory=set)
 
 
 @contextmanager
 def discarding_outputs(workspace: Workspace) -> Iterator[None]:
-    """Delete what a check-only run writes, so that `hipbuild shell` cannot build on it.
+    """Delete the files that the `with` block creates in the workspace, or compiles again.
 
-    That is every new file, and every object, library or program that the run has overwritten.
+    The block reruns a failed step in check-only mode, which writes placeholder objects and
+    libraries. A later build in `hipbuild shell` must not mistake those for real ones.
     """
     before = {name: made_stamp(status) for name, status in files_in(workspace.root).items()}
     try:
@@ -76,7 +77,11 @@ def _is_compiler_output(path: Path) -> bool:
 def find_obstacles(
     output: str, check_output: str, directory: Path, workspace: Workspace, source_map: SourceMap
 ) -> list[Obstacle]:
-    """Merge the errors in a failed step's `output` with those of the check-only run."""
+    """Return the distinct problems that stop a project from compiling.
+
+    `output` is from the failed step. `check_output` is from rerunning the step in check-only mode,
+    in which the launcher also saves each file's errors in the workspace.
+    """
     results = [
         json.loads(path.read_bytes()) for path in (workspace / "launcher" / RESULTS).glob("*.json")
     ]
@@ -130,7 +135,7 @@ def _is_independent_of_headers(diagnostic: Diagnostic) -> bool:
 def _ptx_statements(
     results: Iterable[dict[str, Any]], source_map: SourceMap
 ) -> dict[Location, Location]:
-    """Map each line of the project that is part of a PTX statement to the statement's start."""
+    """Map each source line within an inline PTX statement to the statement's first line."""
     starts = {}
     for result in results:
         for file, first, last in result["ptx"]:
@@ -144,7 +149,10 @@ def _ptx_statements(
 def _with_ptx_named(
     errors: Iterable[_LocatedError], starts: dict[Location, Location]
 ) -> Iterator[_LocatedError]:
-    """Replace the assembler's obscure errors, such as "unknown token", by one per statement."""
+    """Replace the errors within each inline PTX statement by one that says "inline PTX assembly".
+
+    The assembler's own messages, such as "unknown token", are obscure.
+    """
     for location, diagnostic in errors:
         if not (location in starts and _is_about_assembly(diagnostic)):
             yield location, diagnostic
@@ -188,13 +196,13 @@ def _first_cause(text: str) -> Cause | None:
 
 
 def summarize(obstacles: Sequence[Obstacle]) -> str:
-    """Return how much was found, as in "3 problems in 2 files"."""
+    """Return a count of the obstacles and their files, such as "3 problems in 2 files"."""
     names = {location.file for obstacle in obstacles for location in obstacle.locations}
     return f"{pluralize(len(obstacles), 'problem')} in {pluralize(len(names), 'file')}"
 
 
 def describe(obstacles: Sequence[Obstacle], *, with_fixes: bool) -> str:
-    """Return the list to show: for each obstacle, where it is, what it is, and how to fix it."""
+    """Format the obstacles for the user: each one's location, message and, optionally, fix."""
     # If the list is too long, the explained obstacles are the ones to keep.
     shown = sorted(obstacles, key=lambda obstacle: not obstacle.cause)[:_MAX_OBSTACLES]
     lines = [line for obstacle in shown for line in _lines_for(obstacle, with_fixes)]

@@ -35,7 +35,10 @@ def set_up(
     cache: CompilerCache,
     budget: Budget | None,
 ) -> BuildEnvironment:
-    """Return the build's environment. `budget` is None if nothing will be compiled."""
+    """Set up the toolchain, isolation and compiler launcher, and return the `BuildEnvironment`.
+
+    `budget` is None if nothing will be compiled. The launcher is then not installed.
+    """
     note_source_files(workspace.root)
     machine = plan.machine
     toolchain = launcher = None
@@ -155,7 +158,7 @@ def _may_split(
 
 
 def _compiler_identity(plan: Plan) -> object:
-    """Return what affects a compiler's output, other than its flags and input files."""
+    """Return the values that identify the compiler in cache keys, such as its version."""
     rocm = plan.machine.rocm.identity if plan.machine.rocm else {}
     components = plan.recipe.requires.components
     compiler = {part: identity for part, identity in rocm.items() if part not in components}

@@ -1,4 +1,4 @@
-"""Run a step's command under the supervisor, log its output, and explain its failure."""
+"""Run a build step's command through `supervisor.py`, log its output, and explain a failure."""
 
 import os
 import re
@@ -28,7 +28,7 @@ _MAKE_ERROR_STATUS = 2
 
 
 class _MakeFailedError(Exception):
-    """make has failed, and is only waiting for the jobs that are still running."""
+    """Raised to stop a step as soon as make fails, instead of waiting for its other jobs."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,11 @@ def _error_for(step: _Step, status: int, start: int) -> BuildError:
 
 
 def _overall_cause(found: list[obstacles.Obstacle], from_log: Cause | None) -> Cause | None:
-    """Return the cause to lead with, or None if the list of obstacles explains them one by one."""
+    """Return the one cause to put in a failed step's error message, or None if there is none.
+
+    `found` has the compile problems, and `from_log` is the cause recognized in the step's log.
+    Several problems with known causes give None, since each is explained separately.
+    """
     causes = [obstacle.cause for obstacle in found if obstacle.cause]
     if not causes:
         return from_log
@@ -126,13 +130,16 @@ def _overall_cause(found: list[obstacles.Obstacle], from_log: Cause | None) -> C
 
 
 def _may_be_in_the_code(cause: Cause | None) -> bool:
-    """Return False for a cause, such as a full disk, that has nothing to do with the code."""
+    """Return whether a failure may be due to the project's code, unlike a full disk for example."""
     stages = {kind.kind: kind.stage for kind in load_tables().failure}
     return not cause or stages[cause.kind] not in ("machine", "toolchain")
 
 
 def _find_obstacles(step: _Step, start: int) -> list[obstacles.Obstacle]:
-    """Return everything that stops the step from compiling, or [] if no compile has failed."""
+    """Return all the compile problems of a failed step, or [] if it had no compile errors.
+
+    This reruns the step to check the remaining files. `start` is the step's offset in the log.
+    """
     workspace = step.workspace
     log = workspace.log_file.read_bytes()
     output = log[start:].decode(errors="replace")
@@ -148,7 +155,10 @@ def _find_obstacles(step: _Step, start: int) -> list[obstacles.Obstacle]:
 
 
 def _check_remaining_files(step: _Step) -> str:
-    """Run the step again in check-only mode, log the errors, and return the step's output."""
+    """Rerun a failed step to find the errors in files it did not reach, and return its output.
+
+    The launcher only checks each file instead of compiling it. The errors are added to the log.
+    """
     variables = {check_only.VARIABLE: "", "MAKEFLAGS": f"{step.env.get('MAKEFLAGS', '')} -k"}
     title = "a file failed to compile; checking the others"
     lines: list[str] = []

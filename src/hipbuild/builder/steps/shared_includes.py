@@ -23,9 +23,9 @@ _MIN_CXX_USES = 3
 
 
 def shared_includes(project: Path) -> tuple[list[str], list[str]]:
-    """Return the included names that are common among GPU sources, and among C++ sources.
+    """Return the headers that several GPU sources include, and those that several C++ ones do.
 
-    Includes are followed through the project's own headers, by file name. Conditions are ignored.
+    Includes are followed through the project's own headers, by file name. `#if` is ignored.
     """
     paths = list(files.files_below(project))
     headers = defaultdict(list)
@@ -38,7 +38,7 @@ def shared_includes(project: Path) -> tuple[list[str], list[str]]:
 
 
 def _common(sources: Iterable[Path], headers: dict[str, list[Path]], minimum: int) -> list[str]:
-    """Return the names that at least `minimum` of `sources` include, directly or not."""
+    """Return the header names that at least `minimum` of `sources` include, even indirectly."""
     counts: Counter[str] = Counter()
     for source in sources:
         seen = set()

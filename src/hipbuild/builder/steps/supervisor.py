@@ -34,7 +34,10 @@ def _main(parent: str, lock_file: str, *command: str) -> int:
 
 
 def _take_inherited_lock(lock_file: str) -> None:
-    """Take a lock that the step inherits, so it stays locked even if the supervisor is killed."""
+    """Lock `lock_file` with a descriptor that the build step inherits.
+
+    The file then stays locked while the step runs, even if this process is killed.
+    """
     with suppress(OSError):  # Some cluster file systems have no locks.
         descriptor = os.open(lock_file, os.O_RDWR | os.O_CREAT, 0o600)
         os.set_inheritable(descriptor, True)

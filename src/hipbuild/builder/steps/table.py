@@ -52,7 +52,11 @@ def run_steps(environment: BuildEnvironment) -> None:
 
 
 def fetch_requirements(environment: BuildEnvironment, *, compiles: bool) -> bool:
-    """Install the build requirements. Return False if some are only known after compiling."""
+    """Install a wheel's build requirements, and return whether all of them could be determined.
+
+    Some backends report further requirements only after CMake or make has run. Those steps are run
+    only if `compiles` is true.
+    """
     recipe = environment.plan.recipe
     if recipe.kind != "wheel":
         return True

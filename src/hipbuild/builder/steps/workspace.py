@@ -33,7 +33,7 @@ class Workspace:
     cache_dir: Path
     name: str
     trees: Path
-    """The parent directory. It may be on a node's local disk, unlike the lock and the log."""
+    """The parent directory of all workspaces, which may be on a node's local disk."""
     steps: list[StartedStep] = field(default_factory=list, compare=False)
     """The steps that have been started."""
 
@@ -49,7 +49,7 @@ class Workspace:
 
     @cached_property
     def plain_root(self) -> Path:
-        """A path to the root that needs no shell quoting, since make and hipcc do not quote."""
+        """`root`, or a symlink to it if it needs shell quoting, which make and hipcc do not do."""
         if shlex.quote(str(self.root)) == str(self.root):
             return self.root
         link = Path(tempfile.mkdtemp(prefix="hipbuild-"), "build")
@@ -70,12 +70,12 @@ class Workspace:
 
     @property
     def steps_lock(self) -> Path:
-        """The file that each running step holds a lock on."""
+        """A lock file that stays locked while any build step is running in this directory."""
         return self.root / "steps.lock"
 
     @property
     def mounts_file(self) -> Path:
-        """The file that lists the mounts for the steps, if there are any."""
+        """The JSON file that lists the bind mounts to set up for each step. It may not exist."""
         return self.root / "mounts.json"
 
     @property
@@ -106,7 +106,7 @@ class Workspace:
             files.move_into_place(temp_file, self.log_file)
 
     def remove(self) -> None:
-        """Remove the directory, and the symlink to it."""
+        """Remove the build directory, and the `plain_root` symlink if there is one."""
         if self.plain_root != self.root:
             files.remove(self.plain_root.parent)
         files.remove(self.root)

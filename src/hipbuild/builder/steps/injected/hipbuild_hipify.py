@@ -33,7 +33,7 @@ _COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include[ \t]+\w")
 
 
 def install() -> None:
-    """Arrange for hipify to be changed when it is imported."""
+    """Register an import hook that patches torch's hipify module when it is imported."""
     sys.meta_path.insert(0, _HipifyFinder())
 
 
@@ -93,7 +93,10 @@ def _undo_mistakes(source: Path, copy: Path) -> None:
 
 
 def _copy_neighbors(source: Path, copy: Path) -> None:
-    """Copy the files that `source` may include through a macro, which hipify cannot follow."""
+    """If `source` has an `#include MACRO`, copy the files beside it to the directory of `copy`.
+
+    `copy` is hipify's output for `source`. hipify cannot tell which file such a line includes.
+    """
     if source.parent == copy.parent or not _COMPUTED_INCLUDE.search(source.read_bytes()):
         return
     for file in sorted(source.parent.rglob("*")):

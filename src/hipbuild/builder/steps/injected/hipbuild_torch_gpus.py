@@ -16,7 +16,7 @@ from typing import Any, Optional
 
 
 def install() -> None:
-    """Arrange for torch to be changed when it is imported."""
+    """Register an import hook that patches `torch.cuda` when torch is imported."""
     sys.meta_path.insert(0, _TorchFinder())
 
 
@@ -55,7 +55,7 @@ def _show_fake_cuda(toolkit: str) -> None:
 
 
 def _answers() -> dict[str, Any]:
-    """Return the functions that replace those of torch.cuda. Each target is one device."""
+    """Return replacements for torch.cuda's device queries, by name, with one GPU per target."""
     listed = json.loads(Path(__file__).with_suffix(".json").read_text(encoding="utf-8"))
     gpus = [SimpleNamespace(**properties) for properties in listed]
 
