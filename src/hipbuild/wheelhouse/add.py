@@ -1,4 +1,7 @@
-"""`hipbuild index add`: index an existing wheel by its contents, without running its code."""
+"""`hipbuild index add`: publish a prebuilt wheel to the indexes that match its GPU code.
+
+The wheel is only read. None of its code is run.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -68,7 +71,11 @@ class Adder:
     dry_run: bool
 
     def add_all(self, paths: Sequence[Path]) -> Iterator[Added | HipbuildError]:
-        """Add wheels, yielding a result or an error for each. A missing path raises at once."""
+        """Publish the wheels at `paths`, and yield a result or an error for each wheel.
+
+        A path is a wheel or a directory of wheels. Any other path raises an error before anything
+        is published.
+        """
         if self.release and not re.fullmatch(r"\d+\.\d+(\.\d+)?", self.release, re.ASCII):
             message = f"{self.release} is not a valid ROCm release"
             raise InputError("bad-usage", message, hint="specify a version, as in --rocm 7.2")
@@ -157,7 +164,11 @@ class Adder:
     def _places(
         self, path: Path, version: Version, artifact: OpenArtifact, built_with: str | None
     ) -> list[tuple[str | None, Target]]:
-        """Return the (ROCm release, target) pairs to list a wheel under. There may be several."""
+        """Return the (ROCm release, GPU target) pair of each index that should list a wheel.
+
+        The release is None if the wheel works with any ROCm. `built_with` is the ROCm release in
+        the wheel's embedded build record, if it has one.
+        """
         if not artifact.targets:
             return [(None, target) for target in self._stated_targets(path, artifact)]
         majors = artifact.needs.hip_majors
@@ -213,9 +224,9 @@ class Adder:
 def _targets_by_release(
     artifact: OpenArtifact, stated: str | None, default: str | None
 ) -> dict[str | None, list[Target]]:
-    """Return the targets that all libraries of each ROCm release have code for.
+    """Group a wheel's libraries by ROCm release, and return each group's common GPU targets.
 
-    A library's release is `stated` if given, then the release in its RUNPATH, then `default`.
+    A library's release is `stated` if given, else the release in its RUNPATH, else `default`.
     """
     groups: dict[str | None, list[Binary]] = {}
     for binary in (binary for binary in artifact.in_use if binary.targets):
@@ -278,7 +289,7 @@ def _provenance_in(artifact: OpenArtifact) -> Provenance | None:
 
 
 def _release_in(version: Version) -> str | None:
-    """Return the ROCm release in a local version, or None."""
+    """Return the ROCm release named in a local version ("7.2" for 1.0+rocm7.2), or None."""
     found = _RELEASE.search(version.local or "")
     return found[1] if found else None
 
@@ -286,10 +297,11 @@ def _release_in(version: Version) -> str | None:
 def _false_claims(
     version: Version, targets: Collection[Target], releases: Collection[str], majors: set[int]
 ) -> Iterator[str]:
-    """Yield each target or release in the local version that the wheel's code does not support.
+    """Yield each GPU target or ROCm release that a wheel's local version names falsely.
 
     For example, `+rocm.7.2.gfx942` on a ROCm 7.2 wheel with only gfx90a code yields "gfx942".
-    `releases` are the ROCm releases it was built with, and `majors` the HIP versions it links to.
+    `targets`, `releases` and `majors` are the wheel's actual GPU targets, the ROCm releases it was
+    built with, and the major HIP versions it links to.
     """
     local = version.local or ""
     hipbuild_match = _HIPBUILD_LOCAL_VERSION.fullmatch(local)

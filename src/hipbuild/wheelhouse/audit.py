@@ -37,7 +37,11 @@ class Problem:
 
 
 def audit(wheelhouse: LocalWheelhouse, *, repair: bool) -> tuple[int, list[Problem]]:
-    """Return the artifact count and the problems. Repairs never modify artifacts or manifests."""
+    """Validate a wheelhouse, and return its number of artifacts and the problems found.
+
+    With `repair`, also regenerate outdated files and clean up after interrupted runs. Artifacts and
+    manifests are never modified.
+    """
     problems: list[Problem] = []
     metadata: derived.Changes = {}
     names = [
@@ -88,7 +92,10 @@ def _recording_damage(path: Path, problems: list[Problem]) -> Iterator[None]:
 def _check_artifact(
     wheelhouse: LocalWheelhouse, file: str, suffixes: set[str], metadata: derived.Changes
 ) -> Iterator[Problem]:
-    """Check one artifact's files, and add its expected .metadata content to `metadata`."""
+    """Yield the problems with one artifact and its record files, whose `suffixes` exist on disk.
+
+    Also add the expected content of the artifact's PEP 658 .metadata file to `metadata`.
+    """
     path = wheelhouse.path(file)
     publish = "build it again"
     if path.suffix == ".whl":

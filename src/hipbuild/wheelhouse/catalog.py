@@ -1,4 +1,8 @@
-"""Catalogs: summaries of the records, for HTTP readers and to keep publishing fast."""
+"""Catalogs: generated JSON files that summarize a wheelhouse's projects and builds.
+
+HTTP clients read them because they cannot list directories. Publishing reads them to avoid opening
+every manifest.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -27,7 +31,7 @@ class Catalog(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @classmethod
     def of(cls, builds: Sequence[StoredBuild]) -> "Catalog":
-        """Create a project's catalog. It keeps schema 1 until the listings are migrated."""
+        """Create a project's catalog, in schema 1 if all its .listing files still use schema 1."""
         builds = sorted(builds, key=lambda build: build.file)
         if all(build.listing.schema == 1 for build in builds):
             return cls(schema=1, builds=[replace(b, code_digest=None) for b in unpruned(builds)])
@@ -36,7 +40,7 @@ class Catalog(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Offer(msgspec.Struct, frozen=True, kw_only=True):
-    """The current build of a project's highest version, in one index and for one tag."""
+    """The file that an unpinned install of a project selects, for one index and wheel tag."""
 
     index: IndexName
     version: str
@@ -46,7 +50,7 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
-    """A project's entry in catalog.json and on the front page."""
+    """A project's entry in catalog.json, from which the wheelhouse's index.html is generated."""
 
     has_files: bool
     kind: Kind

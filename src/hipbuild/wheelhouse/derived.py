@@ -1,7 +1,7 @@
-"""Every file that is generated from the records: index pages, catalogs and the front page.
+"""Generate a wheelhouse's index pages, catalogs and front page (the top-level index.html).
 
-The pages follow PEP 503 and PEP 691. Links are relative, so the directory works wherever it is
-mounted or served.
+These files can all be regenerated from the artifacts' records. The pages follow PEP 503 and PEP
+691. Links are relative, so the wheelhouse works wherever it is mounted or served.
 """
 
 import os
@@ -52,7 +52,7 @@ _CATALOG_CONTENT = re.compile(
 _CONTENT_MATCHERS = {".json": _CATALOG_CONTENT.search, ".metadata": METADATA_FORM.search}
 
 _File = dict[str, Any]
-"""A file, as PEP 691 describes it."""
+"""One entry of the `files` list on a PEP 691 project page."""
 
 _API = {"api-version": "1.1"}
 _LINK = re.compile(rb'<a href="([^"/]+/"|(\.\./){4}files/[^>]+)>[^<]*</a>( yanked: [^<]*)?<br>\n')
@@ -73,10 +73,11 @@ def changes_for(
     *,
     rebuild: bool = False,
 ) -> Changes:
-    """Return the expected pages and catalogs, given the `builds` of some projects.
+    """Return the content that index pages and catalogs should have after some projects change.
 
-    Other projects are read from the catalogs. With `rebuild`, `builds` must include every project,
-    and pages that are no longer needed are removed.
+    `builds` maps each changed project to all its builds. Other projects are read from the catalogs.
+    With `rebuild`, `builds` must include every project, and pages that are no longer needed are
+    marked for removal.
     """
     stored = {} if rebuild else wheelhouse.stored_summaries()
     updated = {project: catalog.summarize(builds[project]) for project in builds}
@@ -113,9 +114,10 @@ def changes_for(
 
 
 def permitted(wheelhouse: LocalWheelhouse, wanted: Changes) -> tuple[Changes, list[Path]]:
-    """Split `wanted` into the changes that are safe to make, and the paths that block the rest.
+    """Return the `wanted` changes that are safe to make, and the paths that cannot be written.
 
-    A file that hipbuild did not write is never modified. An edited front page is simply kept.
+    A file that hipbuild did not generate is never modified, so its path goes in the second list.
+    The exception is a top-level index.html that the user edited, which is skipped silently.
     """
     old = {path: content_of(path) for path in filter(os.path.isfile, wanted)}
     changes = {path: new for path, new in wanted.items() if new != old.get(path)}
@@ -147,7 +149,7 @@ def _existing_pages(wheelhouse: LocalWheelhouse) -> Iterator[str]:
 
 
 def members_of(summaries: Mapping[str, Summary]) -> dict[str, list[str]]:
-    """Return the projects that each index has a page for."""
+    """Map each index name to the projects that have a page in that index."""
     projects: dict[str, set[str]] = {}
     for project, summary in summaries.items():
         for index in summary.indexes:
@@ -168,7 +170,10 @@ def apply(wheelhouse: LocalWheelhouse, changes: Changes) -> None:
 
 
 def files_in(index: str, builds: Sequence[StoredBuild]) -> list[_File]:
-    """Return the files on a project's page in `index`, including files from included indexes."""
+    """Return the PEP 691 file entries for a project's page in `index`.
+
+    The page also has the wheels of more general indexes: rocm7.2/gfx90a shows those of any/gfx90a.
+    """
     files = {}
     for origin in included_in(index):
         wheels = [b for b in unpruned(builds) if b.kind == "wheel" and origin in b.listing.indexes]
@@ -189,7 +194,10 @@ def files_in(index: str, builds: Sequence[StoredBuild]) -> list[_File]:
 
 
 def _why_yanked(build: StoredBuild, index: str, current: Mapping[Slot, StoredBuild]) -> str | None:
-    """Return the reason to mark a build as yanked on a page, or None if it is current."""
+    """Return why an index page should mark a build as yanked, or None if it should not.
+
+    Of the builds with one public version and tag, all but the one in `current` are marked.
+    """
     if obstacle := build.listing.obstacle(index):
         return build.listing.yanked or obstacle[1]
     if build.listing.entry(index).set_aside:
@@ -209,7 +217,7 @@ def files_page(name: str, files: Iterable[_File]) -> bytes:
 
 
 def _is_page(content: bytes) -> bool:
-    """Return whether `content` is an unmodified page from hipbuild, whichever files it lists."""
+    """Return whether `content` is an unedited HTML page from hipbuild, ignoring what it lists."""
     if title := re.search(rb"<title>(Projects|Links for [^<]+)</title>", content):
         return _LINK.sub(b"", content) == _page(title[1].decode("latin-1"), ())
     head, _, tail = _template().partition(_TARGETS_PLACEHOLDER)
@@ -259,7 +267,7 @@ def _page(title: str, links: Iterable[str]) -> bytes:
 
 
 def _front_page(summaries: Mapping[str, Summary]) -> bytes:
-    """Return index.html, which shows what each target has and how to install it."""
+    """Return the top-level index.html: each GPU target's packages, with install commands."""
     by_index: dict[str, dict[tuple[str, str], list[Offer]]] = {}
     for name, summary in summaries.items():
         for offer in summary.offers:

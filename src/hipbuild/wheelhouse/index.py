@@ -1,4 +1,8 @@
-"""Add stored files to their indexes: hold them, then release them, and withdraw failures."""
+"""Publish stored files to their indexes, and withdraw the files that fail a check.
+
+A file is first listed as held, which installers treat as yanked. It is released to installers once
+the other builds of the same version have passed.
+"""
 
 import os
 import secrets
@@ -17,12 +21,16 @@ from hipbuild.wheelhouse.transaction import transact
 
 
 def new_id() -> str:
-    """Return a random ID for a request or a recall."""
+    """Return a random ID for a yank, a rollback, or a request to publish or promote a file."""
     return secrets.token_hex(6)
 
 
 def hold(wheelhouse: LocalWheelhouse, manifest: Manifest, indexes: Sequence[str]) -> dict[str, str]:
-    """Add a file to indexes as held. Return the indexes it is withdrawn from, with the reasons."""
+    """List a stored file in `indexes` as held, so that installers skip it until it is released.
+
+    Return a map of index name to reason, for each index that a failed check withdraws the file
+    from.
+    """
     file = manifest.file
     project = Project({file: wheelhouse.build(file)})
     change = partial(_hold_and_apply_checks, wheelhouse=wheelhouse, file=file, indexes=indexes)
@@ -40,7 +48,10 @@ def _hold_and_apply_checks(
 
 
 def release(wheelhouse: LocalWheelhouse, name: str, attempt: rules.Attempt) -> Project:
-    """Release or hold the builds that a run has made for one release, and return their project."""
+    """Release one run's builds of package `name` to installers, and return the updated project.
+
+    The builds stay held if the run failed or their build matrix is incomplete (see `rules.submit`).
+    """
     places = [(item.file, item.index) for item in attempt.submissions]
     change = partial(rules.submit, attempt=attempt, request=new_id())
     project = transact(wheelhouse, name, change, only=[file for file, _ in places]).after
@@ -53,7 +64,10 @@ def release(wheelhouse: LocalWheelhouse, name: str, attempt: rules.Attempt) -> P
 
 
 def offer_all(wheelhouse: LocalWheelhouse, name: str, places: Sequence[Place]) -> None:
-    """Release files of one project in their indexes, one at a time and in order."""
+    """Publish and release each (file name, index name) pair of package `name`, in order.
+
+    Each file is released independently of the others.
+    """
     request = new_id()
 
     def change(project: Project) -> Project:
@@ -70,7 +84,10 @@ def offer_all(wheelhouse: LocalWheelhouse, name: str, places: Sequence[Place]) -
 
 
 def apply_results(wheelhouse: LocalWheelhouse, manifest: Manifest) -> dict[str, str]:
-    """Withdraw or restore a file after verification. Return the withdrawal reasons by index."""
+    """Withdraw a file from its indexes, or restore it, according to its stored check results.
+
+    Return a map of index name to reason, for each index that the file is now withdrawn from.
+    """
     file = manifest.file
 
     def change(project: Project) -> Project:
@@ -87,7 +104,7 @@ def apply_results(wheelhouse: LocalWheelhouse, manifest: Manifest) -> dict[str, 
 def warn_unless_current(
     wheelhouse: LocalWheelhouse, project: Project, file: str, index: str
 ) -> None:
-    """Warn if a file is not current in an index, and show the command that makes it current."""
+    """Warn if installers will skip `file` in `index`, with a command to fix that if one exists."""
     build = project.builds[file]
     if obstacle := build.listing.obstacle(index):
         state, reason = obstacle

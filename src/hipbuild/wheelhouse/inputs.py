@@ -1,4 +1,4 @@
-"""The inputs that determine an artifact's bytes, and the provenance record embedded in it."""
+"""The inputs that determine an artifact's bytes, and the build record embedded in an artifact."""
 
 from typing import Literal
 
@@ -16,10 +16,10 @@ PROVENANCE_FILE = "hipbuild.json"
 
 
 class Inputs(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
-    """The inputs of a build, whose hash is the request key. They contain no path, time or user.
+    """The inputs of a build. They contain no path, time or user name.
 
-    A field that is missing from an older record stays unset, so that the record keeps its hash.
-    For a third-party wheel, every field is unset.
+    Their hash is the manifest's `request_key`. A field that is missing from an older record stays
+    unset, so that the record keeps its hash. For a third-party wheel, every field is unset.
     """
 
     packaging: int | UnsetType = UNSET
@@ -71,5 +71,5 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_consistent(self) -> bool:
-        """Whether the request key matches the hash of the inputs."""
+        """Whether `request_key` equals the hash of `inputs`."""
         return digest_of(self.inputs) == self.request_key

@@ -34,20 +34,20 @@ _MAX_METADATA_BYTES = 16 << 20
 
 
 class Variant(msgspec.Struct, frozen=True, kw_only=True):
-    """The choices that distinguish two builds of a package from each other.
+    """The configuration of a build: its options, source location, GPU targets and torch.
 
-    Builds of different variants are alternatives: a newer one is not an update of an older one.
+    Builds with different configurations are alternatives, not updates of each other.
     """
 
     options: dict[str, OptionValue]
     source: str
     targets: tuple[_TargetId, ...]
     torch: str | None
-    """The torch version built against, or torch's HIP version if the recipe uses only that."""
+    """The torch version built against, or its HIP version if the recipe needs no more of torch."""
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    """The record of a stored artifact. Decoding fails if a field is invalid."""
+    """The immutable JSON record of a stored artifact. Decoding fails if a field is invalid."""
 
     schema: Literal[1] = 1
     file: FileName
@@ -61,10 +61,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     metadata_sha256: str | None = None
     kind: Kind = "wheel"
     recipe: str | None = None
-    """None for a third-party wheel, which also has no build key and no inputs."""
+    """The recipe's name. None for a third-party wheel, which also has no build key or inputs."""
     patches: tuple[str, ...] = ()
     rocm: str | None = None
-    """None for a wheel without device code, which is compatible with every ROCm version."""
+    """The ROCm release built for. None for a wheel without GPU code, which works with any."""
     targets: tuple[_TargetId, ...]
     variant: Variant
     needs: Needs
@@ -81,7 +81,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     had_network: bool | None = None
     """Whether the build steps had network access."""
     vouched: dict[str, str] = {}
-    """The files that the recipe exempts from the wavefront guard, each with its reason."""
+    """The source files that the recipe exempts from the wavefront size check, with the reasons."""
     warnings: tuple[str, ...] = ()
     """Warnings about the source, which are repeated whenever the artifact is reused."""
     created: str
@@ -129,9 +129,10 @@ def project_of(file: str) -> str:
 def check_fields(
     file: str, name: str, tag: str, kind: Kind, versions: Sequence[str | None]
 ) -> None:
-    """Raise ValueError if the name, the tag or a version is invalid or contradicts the file name.
+    """Raise ValueError if a record's name, tag or `versions` are malformed.
 
-    When called from a Struct's `__post_init__`, msgspec turns this into a validation error.
+    The name and tag must also agree with the file name `file`. When this is called from a Struct's
+    `__post_init__`, msgspec turns the error into a validation error.
     """
     if not is_project_name(name) or name != project_of(file):
         raise ValueError("`name` is invalid")
@@ -157,7 +158,7 @@ class Packaged:
 def manifest_of_file(
     file: Packaged, variant: Variant, needs: Needs, provenance: Provenance | None
 ) -> Manifest:
-    """Create the manifest of a file from its contents and its provenance, if it has any."""
+    """Create an artifact's manifest from its contents and its embedded build record, if any."""
     from email.parser import BytesHeaderParser  # noqa: PLC0415 (slow, and rarely needed)
 
     metadata = core_metadata(file.path)
@@ -185,7 +186,7 @@ def manifest_of_file(
 
 
 def core_metadata(artifact: Path) -> bytes | None:
-    """Return a wheel's METADATA file, which lets installers resolve without the wheel (PEP 658)."""
+    """Return a wheel's METADATA file (for PEP 658), or None if it is missing or too large."""
     if artifact.suffix != ".whl":
         return None
     with zipfile.ZipFile(artifact) as wheel:

@@ -1,4 +1,4 @@
-"""Migrate a project's listings from schema 1 (hipbuild 0.1.0 and 0.2.0) to schema 2."""
+"""Migrate a project's .listing records from schema 1 (hipbuild 0.1.0 and 0.2.0) to schema 2."""
 
 from collections.abc import Iterator
 
@@ -9,10 +9,10 @@ from hipbuild.wheelhouse.status import StoredBuild
 
 
 def migrated(project: Project) -> Project:
-    """Return a project in the current format, preserving the state of every build.
+    """Return a project converted to schema 2, preserving the state of every build.
 
-    Schema 1 recorded neither promotions nor recalls, so they are inferred from the listings.
-    This also restores the recalls if their file was lost.
+    Schema 1 kept no history of promotions, yanks and rollbacks, so they are inferred from each
+    file's state. The same inference restores a lost recalls.json.
     """
     result = project
     for build in sorted(project.builds.values(), key=lambda build: build.arrival):

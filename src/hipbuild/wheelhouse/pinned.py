@@ -18,13 +18,13 @@ class Pinned(msgspec.Struct, frozen=True):
 
     asked: tuple[str, ...] = ()
     pins: tuple[str, ...] = ()
-    """Includes environment markers, so that the build key does not depend on the Python version."""
+    """The resolved requirements, with markers so that the build key is the same for any Python."""
     hashes: dict[str, tuple[str, ...]] = {}
-    """The file hashes of each pin, keyed by `package_of`. Records of 0.1.0 have none."""
+    """Each pin's file hashes, keyed by `package_of(pin)`. Empty in records from hipbuild 0.1.0."""
 
     @property
     def identity(self) -> list[str]:
-        """The representation of the pins in a build key."""
+        """The strings that these pins contribute to a build key."""
         return [self.identity_of(pin) for pin in self.pins]
 
     def identity_of(self, pin: str) -> str:
@@ -58,7 +58,7 @@ class Pinned(msgspec.Struct, frozen=True):
 
 
 def package_of(pin: str) -> str:
-    """Return `name==version`, or just the name for a direct URL requirement."""
+    """Return a pin's `name==version` without markers, or just the name for a direct URL."""
     found = _NAME_AND_VERSION.match(pin)
     assert found
     return canonicalize_name(found[1]) + (found[2] or "")
@@ -84,7 +84,7 @@ def _shorten(url: str) -> str:
 
 
 def _split_revision(url: str) -> tuple[str, str]:
-    """Split off a git URL's `@revision`: a branch as requested, or a commit once pinned."""
+    """Return a git URL without its `@revision`, and the `@revision` part (or "")."""
     if parts := _GIT_REVISION.fullmatch(url):
         return parts[1] + (parts[3] or ""), parts[2] or ""
     return url, ""

@@ -1,4 +1,7 @@
-"""`index prune` (rule 6). Records outlive their files, so a name is never reused for new bytes."""
+"""`hipbuild index prune`: delete old artifacts from a wheelhouse.
+
+A deleted artifact's records are kept, so that its file name is never reused for different bytes.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -17,17 +20,20 @@ from hipbuild.wheelhouse.transaction import transact
 
 @dataclass(frozen=True, kw_only=True)
 class PrunePolicy:
-    """Which builds to keep. A build is deleted only if no field protects it."""
+    """The builds that pruning must keep. A build is kept if any one of these fields protects it."""
 
     keep: int = 1
-    """How many builds to keep per package, index and tag: the current build, then the newest."""
+    """How many builds to keep per package, index and tag.
+
+    The build that installers select counts first, then the newest of the others.
+    """
     days: int = 0
     """Keep builds that are newer than this many days."""
     is_pinned: Callable[[StoredBuild], bool] = lambda _build: False
 
 
 def unwanted(builds: Sequence[StoredBuild], policy: PrunePolicy) -> list[StoredBuild]:
-    """Rule 6. Return a project's builds that no installer selects and the policy does not keep."""
+    """Return a project's builds that no installer selects and `policy` does not keep."""
     groups: dict[tuple[str, str], list[StoredBuild]] = {}
     for build in unpruned(builds):
         for index in build.listing.places:
@@ -45,7 +51,11 @@ def unwanted(builds: Sequence[StoredBuild], policy: PrunePolicy) -> list[StoredB
 
 
 def _builds_to_keep(index: str, builds: Sequence[StoredBuild], count: int) -> Iterator[StoredBuild]:
-    """Yield the builds to keep, among builds with the same tag in one index."""
+    """Yield the builds that pruning must keep, out of one index's `builds` with the same tag.
+
+    Beyond the best `count`, these are newer builds that await release, and older builds that
+    support additional Python versions.
+    """
     offered = sorted(current_in(index, builds).values(), key=precedence, reverse=True)
     current = next(iter(offered), None)
 
@@ -89,7 +99,10 @@ def prunable(
 def prune(
     wheelhouse: LocalWheelhouse, confirmed: Sequence[StoredBuild], policy: PrunePolicy
 ) -> list[StoredBuild]:
-    """Delete the `confirmed` builds that are still unwanted, and return them."""
+    """Delete the builds that the user `confirmed`, unless `policy` now keeps them.
+
+    Return the deleted builds.
+    """
     files = {build.file for build in confirmed}
     time = now()
 

@@ -1,8 +1,8 @@
-"""`index push` (rule 5): copy builds and check results to another wheelhouse.
+"""`hipbuild index push`: copy builds and check results to another wheelhouse.
 
-Every recall, and every request to make a build current, has a random ID. A push applies only the
-IDs that the destination has not seen, so it is idempotent and does not depend on clocks.
-`merge` decides what changes, as a pure function of the two projects.
+Every yank, rollback, and request to publish or promote a file has a random ID. A push applies only
+the IDs that the destination has not seen, so it is idempotent and does not depend on clocks.
+`merge` decides what changes, as a pure function of a project's state in both wheelhouses.
 """
 
 import re
@@ -37,7 +37,7 @@ from hipbuild.wheelhouse.transaction import Change, read_project, transact
 
 @dataclass
 class Push:
-    """A push between two wheelhouses, which collects its results (or, in a dry run, its plan)."""
+    """One push from `source` to `target`. It collects what changed, or would in a dry run."""
 
     source: LocalWheelhouse
     target: LocalWheelhouse
@@ -116,7 +116,7 @@ class Push:
         return old, runs_to_push(self.source.runs_of(ours), old, is_withdrawn=is_withdrawn)
 
     def _copy(self, build: StoredBuild) -> bool:
-        """Copy a file and its manifest, which needs no lock. Return whether that worked."""
+        """Copy a build's file and manifest to the destination, and return whether that worked."""
         try:
             if not self.dry_run:
                 manifest = self.source.manifest(build.file)
@@ -132,7 +132,7 @@ class Push:
 
 
 def open_target(text: str) -> LocalWheelhouse:
-    """Open the destination. Reject a URL, which would otherwise be used as a directory name."""
+    """Open a push's destination wheelhouse. Reject a URL instead of treating it as a path."""
     if not text or re.match(r"[^/]+:", text):
         hint = "specify a local or mounted directory"
         message = f"cannot push to {text!r}: it is not a directory"
@@ -146,10 +146,11 @@ def merge(
     checks: Mapping[str, Sequence[Check]],
     unavailable: Collection[str] = (),
 ) -> Project:
-    """Return the destination after a push. Its new builds are the files to copy.
+    """Return the state that the project `destination` has after `source` is pushed to it.
 
-    `checks` has a file's results after the push, if it was checked again or is withdrawn.
-    `unavailable` files cannot be copied, so the rest of their release is held.
+    The caller must copy the files of the builds that this adds. `checks` maps a file name to its
+    check results after the push, for files that were checked again or are withdrawn. `unavailable`
+    names files that cannot be copied: the other builds of their version are held back too.
     """
     holds = {source.builds[file].release: f"{file} could not be pushed" for file in unavailable}
     known = {recall.id for recall in source.recalls}
@@ -184,7 +185,10 @@ def merge(
 
 
 def _with_recalls_of(source: Project, destination: Project) -> Project:
-    """Add the source's new recalls to the destination, and sync the undoing of pushed recalls."""
+    """Return `destination` with the yanks and rollbacks of `source` added.
+
+    One that was pushed earlier, and has since been undone in `source`, is undone too.
+    """
     recalls = {recall.id: recall for recall in destination.recalls}
     for ours in source.recalls:
         theirs = recalls.get(ours.id)
@@ -205,7 +209,11 @@ def _with_recalls_of(source: Project, destination: Project) -> Project:
 
 
 def offered_places(source: Project) -> list[Place]:
-    """Return the builds that are live, or that have passed and wait for their matrix."""
+    """Return the (file name, index name) pairs that a push sends, oldest build first.
+
+    These are the builds that installers can select, and those that have passed their checks but
+    wait for the rest of their build matrix.
+    """
     listed = by_index(source.builds.values())
     places = []
     current = {index: current_in(index, builds) for index, builds in listed.items()}
@@ -220,14 +228,17 @@ def offered_places(source: Project) -> list[Place]:
 
 
 def _failed_in_destination(source: Project, destination: Project, file: str, index: str) -> bool:
-    """Return whether a failed check holds the build in the destination, with no newer request."""
+    """Return whether the destination holds `file` back in `index` because of a failed check.
+
+    Return False if the source has since published or promoted the file again.
+    """
     theirs = destination.builds.get(file)
     has_failed = theirs is not None and theirs.listing.held.get(index) == rules.FAILED_CHECK
     return has_failed and not _has_unseen_requests(source.builds[file], theirs, index)
 
 
 def _is_new(source: Project, destination: Project, file: str, index: str) -> bool:
-    """Return whether the destination has yet to act on a build that the source offers."""
+    """Return whether a push still has to publish `file` to `index` in the destination."""
     theirs = destination.builds.get(file)
     if not theirs or index not in theirs.listing.places:
         return True
@@ -249,10 +260,10 @@ def _has_unseen_requests(build: StoredBuild, copy: StoredBuild | None, index: st
 
 
 def _offer(source: Project, project: Project, file: str, index: str, hold: str | None) -> Project:
-    """Replay the source's request to make a file current in the destination, `project`.
+    """Release `file` in `index` of the destination, `project`, as the source has released it.
 
-    If `hold` gives a reason, the file is held instead. A build that was promoted in the
-    destination stays current, unless the source knew of that promotion or promoted this file.
+    If `hold` gives a reason, the file is held back instead. A competing build that was promoted in
+    the destination keeps priority, unless the source knew of that promotion or promoted `file`.
     """
     entry = source.builds[file].listing.entry(index)
     listing = project.builds[file].listing

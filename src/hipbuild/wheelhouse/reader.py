@@ -36,7 +36,7 @@ _INSTALL_COMMANDS = {"wheel": "hipbuild use", "binary": "hipbuild install"}
 
 @dataclass(frozen=True)
 class _Remote:
-    """A wheelhouse at a URL. Directories are never listed, as object storage cannot list them."""
+    """A read-only wheelhouse at a URL. It uses catalogs, as object storage lists no directories."""
 
     root: str
     open_session: Callable[[], requests.Session] | None
@@ -73,7 +73,10 @@ class _Remote:
             download_to(url, path, self._session, advance)
 
     def check_index(self, index: str, project: str) -> None:
-        """Raise an error if installers would not get a project's page, as from an S3 endpoint."""
+        """Raise an error unless the server returns HTML for a project's page in `index`.
+
+        A plain S3 endpoint, for example, does not serve index.html for a directory URL.
+        """
         directory = f"{index}/simple/{project}/"
         with self._reading(directory) as url:
             html = {"Accept": "text/html"}
@@ -174,23 +177,23 @@ def _relative_path(file: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Listed:
-    """A file in one index."""
+    """A row of `hipbuild index list`: one file in one index."""
 
     name: str
     version: str
     tag: str
     path: Path | str
-    """A URL, if the wheelhouse is at one."""
+    """The file's path, or its URL if the wheelhouse is remote."""
     index: str
     target: str
     state: State
     reason: str | None
-    """Why it is held, rolled back, withdrawn or yanked."""
+    """Why installers skip the file, if it is held, rolled back, withdrawn or yanked."""
     checks: tuple[Check, ...]
 
 
 def projects_named(reader: Reader, names: Sequence[str]) -> list[str]:
-    """Normalize and validate project names. With no names, return all projects."""
+    """Return `names` normalized, or all projects if it is empty. An unknown name is an error."""
     projects = reader.projects()
     for name in names:
         if canonicalize_name(name) not in projects:
@@ -226,9 +229,10 @@ def overview(reader: Reader, names: Sequence[str], gpus: Sequence[Target]) -> It
 def project_named(
     asked: str, kind: Kind, reader: Reader, recipe_dirs: Sequence[Path], arch: Sequence[str]
 ) -> str:
-    """Find a project by its name, or by the name, an alias or the path of its recipe.
+    """Return the name of the wheelhouse project that the user's argument `asked` refers to.
 
-    `arch` is only used in the hint that shows how to build a missing project.
+    `asked` is a project name, or the name, alias or path of a recipe. Raise an error if the project
+    is missing or is not of this `kind`. `arch` is only used in the error's hint.
     """
     projects = reader.summaries()
     name: str = canonicalize_name(asked)

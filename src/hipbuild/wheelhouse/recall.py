@@ -1,4 +1,4 @@
-"""`index yank` and `index promote`: stop offering a release or a file, or make it current."""
+"""`hipbuild index yank` and `index promote`: change which builds installers select."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,12 +20,12 @@ from hipbuild.wheelhouse.store import LocalWheelhouse
 from hipbuild.wheelhouse.transaction import Change, Update, transact
 
 _Place = tuple[StoredBuild, str]
-"""A build in one index."""
+"""A (build, index name) pair."""
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The builds that a command's argument refers to: a file, a full version, or a release."""
+    """A parsed argument of `index yank` or `index promote`: a file name or NAME==VERSION."""
 
     project: str
     text: str
@@ -33,7 +33,7 @@ class Selection:
 
     @property
     def is_release(self) -> bool:
-        """Whether it is a version without a local part."""
+        """Whether the argument is a public version, such as 1.0, and so selects all its builds."""
         return bool(self.version and not self.version.local)
 
     def builds_in(self, project: Project) -> list[StoredBuild]:
@@ -56,11 +56,11 @@ class Decision:
     builds: list[StoredBuild]
     changes: list[Change]
     undo: str | None
-    """The command that reverts the changes."""
+    """The command that reverts the changes, or None if nothing changed."""
 
 
 def select(wheelhouse: LocalWheelhouse, argument: str) -> Selection:
-    """Parse a file name, the path of a file, or NAME==VERSION."""
+    """Parse the argument of `index yank` or `index promote`: a file or NAME==VERSION."""
     text = Path(argument).name
     name, is_pin, version = (part.strip() for part in text.partition("=="))
     if is_pin:
@@ -79,7 +79,7 @@ def select(wheelhouse: LocalWheelhouse, argument: str) -> Selection:
 def yank(
     wheelhouse: LocalWheelhouse, argument: str, reason: str | None, *, dry_run: bool
 ) -> Decision:
-    """Yank a release or a file. If `reason` is None, undo the yank."""
+    """Yank the file or version that `argument` names. If `reason` is None, undo the yank."""
     selection = select(wheelhouse, argument)
     recall_id = new_id()
     if reason:
@@ -100,7 +100,7 @@ def yank(
 
 
 def yanked(project: Project, selection: Selection, reason: str, recall_id: str) -> Project:
-    """Return the project with a yank of the selected builds."""
+    """Return a copy of `project` that records a yank of the selected builds."""
     builds = selection.builds_in(project)
     covers = identities_of(builds) if selection.is_release else _names_of(selection, builds)
     recalls = (
@@ -118,9 +118,9 @@ def yanked(project: Project, selection: Selection, reason: str, recall_id: str) 
 
 
 def unyanked(project: Project, selection: Selection) -> Project:
-    """Return the project without the yanks of the selected builds.
+    """Return a copy of `project` in which the yanks of the selected builds are undone.
 
-    A file that was yanked individually stays yanked when the yank of its release is undone.
+    A file that was yanked individually stays yanked when the yank of its whole version is undone.
     """
     builds = selection.builds_in(project)
     yanks = [r for r in project.recalls if r.kind == "yank" and any(map(r.applies_to, builds))]
@@ -135,7 +135,7 @@ def _names_of(selection: Selection, builds: Sequence[StoredBuild]) -> tuple[str,
 
 
 def promote(wheelhouse: LocalWheelhouse, argument: str, *, dry_run: bool) -> Decision:
-    """Make installers select a release or a file, and roll back newer releases."""
+    """Make installers select the file or version that `argument` names. Roll back newer ones."""
     selection = select(wheelhouse, argument)
     request = new_id()
 
@@ -153,7 +153,10 @@ def promote(wheelhouse: LocalWheelhouse, argument: str, *, dry_run: bool) -> Dec
 
 
 def promoted(project: Project, selection: Selection, request: str) -> Project:
-    """Return the project with the selected builds current, and newer releases rolled back."""
+    """Return a copy of `project` in which installers select the builds in `selection`.
+
+    Newer versions are rolled back for the same GPU targets. `request` is a new random ID.
+    """
     chosen = _usable_places(selection.builds_in(project))
     newer = _newer_than(chosen[0][0], project)
     if selection.is_release:
@@ -180,7 +183,10 @@ def _usable_places(builds: Sequence[StoredBuild]) -> list[_Place]:
 
 
 def _newer_than(chosen: StoredBuild, project: Project) -> list[_Place]:
-    """Return the released builds that are newer. A pruned build may still be live after a push."""
+    """Return (build, index name) pairs for the released builds of versions above `chosen`'s.
+
+    Pruned builds are included, since a wheelhouse that they were pushed to may still serve them.
+    """
     newer = (b for b in project.builds.values() if precedence(b) > precedence(chosen))
     return [
         (build, index)
@@ -191,11 +197,12 @@ def _newer_than(chosen: StoredBuild, project: Project) -> list[_Place]:
 
 
 def _select_for_release(places: Sequence[_Place], *, has_newer: bool) -> list[_Place]:
-    """Select the builds to promote when the argument is an entire release.
+    """Choose which builds to promote, out of all the builds of one public version.
 
-    - A variant that never went live is selected only if the release has no other builds.
-    - When returning to or from another release, the builds that were live before are selected.
-    - A held build is skipped as a failed attempt if a later build has gone live.
+    A build with non-default options or source that installers skip is chosen only if the version
+    has no other builds. When switching from another version (`has_newer`, or undoing a rollback),
+    held builds are left out if any build was released. Otherwise a held build is left out only if a
+    later build has been released, which marks it as a failed attempt.
     """
     candidates = [place for place in places if not _is_unused_variant(*place)] or list(places)
     in_use = [(build, index) for build, index in candidates if index not in build.listing.held]
@@ -214,7 +221,7 @@ def _is_unused_variant(build: StoredBuild, index: str) -> bool:
 
 
 def _without_rollbacks(project: Project, chosen: Sequence[_Place]) -> Project:
-    """Undo the rollback of the chosen release, and of older releases rolled back with it."""
+    """Undo the rollback of the `chosen` builds, and of older versions rolled back with them."""
     undone = {
         (recall.target, recall.reason)
         for recall in project.recalls
@@ -234,7 +241,10 @@ def _without_rollbacks(project: Project, chosen: Sequence[_Place]) -> Project:
 def _with_rollbacks(
     project: Project, newer: Sequence[_Place], targets: set[str], older: str, request: str
 ) -> Project:
-    """Roll back `newer` for these targets, unless a local rollback already covers a build."""
+    """Record a rollback to version `older` for each of the `newer` builds for these GPU targets.
+
+    A build that was already rolled back in this wheelhouse, rather than by a push, is skipped.
+    """
     local_recalls = [recall for recall in project.recalls if not recall.is_pushed]
     groups: dict[tuple[str, str], list[StoredBuild]] = {}
     for build, index in newer:
@@ -271,7 +281,7 @@ def _unusable_error(wheelhouse: LocalWheelhouse, builds: Sequence[StoredBuild]) 
 
 
 def _warn_about_missing_builds(update: Update, chosen: Sequence[_Place]) -> None:
-    """Warn about targets and tags that a newer release has but the promoted release does not."""
+    """Warn about GPU targets and wheel tags that a newer version has and `chosen` does not."""
     first = chosen[0][0]
     newer = _newer_than(first, update.after)
     live = [(b, i) for b, i in newer if update.before.builds[b.file].listing.offers(i)]

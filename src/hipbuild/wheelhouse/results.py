@@ -1,4 +1,7 @@
-"""Check results recorded after publishing. Each run is a new file, so no lock is needed."""
+"""Record and merge the results of checks that ran after an artifact was published.
+
+Each run of the checks is stored in a new file, so no lock is needed.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -36,7 +39,11 @@ Run = Manifest | Verification
 
 
 def merged_results(runs: Sequence[Run], scripts: Sequence[CheckScript]) -> list[Check]:
-    """Merge `runs` into one result per check, given the recipe's current check `scripts`."""
+    """Merge several runs of a file's checks, oldest first, into one result per check and GPU.
+
+    `scripts` are the recipe's present check scripts. Results of a removed script are dropped, and
+    so are passes of a script that has changed.
+    """
     current = {script.name: script for script in scripts}
 
     def valid_checks(run: Run) -> list[Check]:
@@ -72,7 +79,10 @@ def _supersedes(check: Check, earlier: Check) -> bool:
 
 
 def for_target(checks: Sequence[Check], target: Target) -> list[Check]:
-    """Return the results for `target`. Target-specific results override general ones by name."""
+    """Return the check results that apply to a GPU target.
+
+    A result for that target replaces a target-independent result of the same check.
+    """
 
     def matches(tested: Target) -> bool:
         return tested.processor == target.processor and may_run(target, tested)
@@ -85,7 +95,7 @@ def for_target(checks: Sequence[Check], target: Target) -> list[Check]:
 def filled_in(
     checks: Sequence[Check], known: Sequence[Check], targets: Sequence[Target]
 ) -> list[Check]:
-    """Return `checks`, using `known` results for the checks that did not run for `targets`."""
+    """Return `checks`, plus earlier results from `known` for checks not run on these `targets`."""
     ran = {(check.name, check.target) for check in checks if check.status != "not-run"}
     ids = set(map(str, targets))
     conclusive = (check for check in known if check.decisive or check.status == "passed")
@@ -96,7 +106,7 @@ def filled_in(
 
 
 def withdrawal(checks: Sequence[Check], target: Target) -> Check | None:
-    """Return the failed check that withdraws the artifact for `target`, or None."""
+    """Return a failed check that requires removing the artifact from `target`'s index, or None."""
     evidence = for_target([check for check in checks if check.decisive], target)
     return next((check for check in evidence if check.withdraws), None)
 
@@ -104,11 +114,12 @@ def withdrawal(checks: Sequence[Check], target: Target) -> Check | None:
 def runs_to_push(
     source: Sequence[Run], destination: Sequence[Run], *, is_withdrawn: bool
 ) -> list[Verification]:
-    """Return the runs of one file's checks that a push appends to those in the destination.
+    """Return the records of one file's check runs that a push must add to the destination.
 
-    A pushed pass may only clear a failure that was itself pushed, and that the source has since
-    cleared. For any other failure, passes of that check are dropped from the pushed runs, so the
-    file stays withdrawn in the destination (rule 5).
+    `is_withdrawn` says whether a failed check has withdrawn the file in the destination. A pushed
+    pass may only clear a failure that was itself pushed, and that the source has since cleared. For
+    any other failure, passes of that check are dropped from the records, so the file stays
+    withdrawn.
     """
     in_source = set(map(_id_of, source))
     in_destination = set(map(_id_of, destination))

@@ -1,4 +1,7 @@
-"""The rules that decide which builds are live. Each is a pure function of a `Project`.
+"""The rules that decide which builds installers get. Each is a pure function of a `Project`.
+
+A release is one public version of a package, and a matrix cell is one of the builds that
+`hipbuild build` makes for it. `status.py` defines the states of a build, such as current and held.
 
 1. A build is a variant if it has non-default options, or overrides its recipe's source or ref.
 2. A variant is current only if it was promoted, or if its index has only ever had variants.
@@ -32,22 +35,29 @@ FAILED_CHECK = "it failed a check"
 def asks_for_variant(
     origin: str, options: Mapping[str, OptionValue], declared: Mapping[str, Option]
 ) -> bool:
-    """Rule 1. Return whether a build from `origin` with these options is a variant.
+    """Return whether a build request is for a variant: non-default options or source (rule 1).
 
-    `origin` is `--source` or `--ref X` if the source is not one that the recipe lists.
+    `origin` is `--source` or `--ref X` if the user overrode the recipe's source. `declared` are the
+    recipe's option definitions. Secret options are ignored.
     """
     changed = (name for name in options if options[name] != declared[name].default)
     return origin.startswith("--") or any(not declared[name].secret for name in changed)
 
 
 def is_variant(build: StoredBuild) -> bool:
-    """Return whether a stored build is a variant. If that was not recorded, use its source."""
+    """Return whether a stored build used non-default options or overrode its recipe's source.
+
+    If the wheelhouse did not record the answer, only the source is considered.
+    """
     recorded = build.listing.is_variant
     return asks_for_variant(build.variant.source, {}, {}) if recorded is None else recorded
 
 
 def hold(project: Project, file: str, indexes: Sequence[str], reason: str) -> Project:
-    """Mark a file as held in each of `indexes` that does not list it. Call `apply_checks` next."""
+    """Mark `file` as held (not yet released) in each of `indexes` that does not list it yet.
+
+    Call `apply_checks` next, which adds the file to those indexes.
+    """
     listing = project.builds[file].listing
     new = [index for index in indexes if listing.pruned or index not in listing.places]
     if listing.pruned or not listing.places:
@@ -57,7 +67,10 @@ def hold(project: Project, file: str, indexes: Sequence[str], reason: str) -> Pr
 
 
 def apply_checks(project: Project, file: str, checks: Sequence[Check]) -> Project:
-    """Withdraw a file from indexes where a check decisively failed, and restore it in the rest."""
+    """Withdraw `file` from each index for whose GPU target `checks` prove it broken.
+
+    List the file in its other indexes, which undoes any earlier withdrawal.
+    """
     listing = project.builds[file].listing
     withdrawn = {}
     indexes = sorted({*listing.places, *listing.held})
@@ -74,7 +87,10 @@ def apply_checks(project: Project, file: str, checks: Sequence[Check]) -> Projec
 
 
 def hold_if_failed(project: Project, file: str, checks: Sequence[Check]) -> Project:
-    """Keep a held file from going live in indexes where any check failed, decisively or not."""
+    """Cancel the automatic release of a held file in each index whose GPU target failed a check.
+
+    Any failure counts, including one that is not conclusive enough to withdraw the file.
+    """
     for index in project.builds[file].listing.held:
         if failures(for_target(checks, target_of(index))):
             project = project.with_entry(file, index, cells=())
@@ -84,34 +100,35 @@ def hold_if_failed(project: Project, file: str, checks: Sequence[Check]) -> Proj
 
 @dataclass(frozen=True, kw_only=True)
 class Submission:
-    """A stored file that a run submits to one index."""
+    """A stored file that a build command asks to release in one index."""
 
     file: str
     index: str
     is_variant: bool | None = None
     recipe_digest: str | None = None
     cells: tuple[str, ...] = ()
-    """The matrix cells that this file was built for."""
+    """The IDs of the build matrix entries (cells) that this file was built for."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
-    """The outcome of one run for one release."""
+    """What one build command produced for one version of a package, and what failed."""
 
     submissions: Sequence[Submission]
     failure: str | None = None
     """The reason that one of the run's builds failed, if any did."""
     failed_cells: frozenset[str] = frozenset()
     matrix: frozenset[str] = frozenset()
-    """All the cells of the release, if the run was `hipbuild build`."""
+    """The IDs of all entries in this version's build matrix. Only `hipbuild build` sets it."""
 
 
 def submit(project: Project, attempt: Attempt, request: str) -> Project:
-    """Rule 4. Release a run's builds together, or hold them. Builds that are live stay live.
+    """Release all the builds in `attempt` to installers, or hold them all back (rule 4).
 
-    Matrix builds wait until every cell has passed. For example, if gfx90a passes and gfx942 fails,
-    the gfx90a build is held until a later run passes gfx942. Other builds go live if the entire
-    run passed. `request` is a new random ID.
+    Builds of a matrix wait until every entry has passed. For example, if gfx90a passes and gfx942
+    fails, the gfx90a build is held until a later run passes gfx942. Other builds are released if
+    the entire run passed. A build that is already released stays released. `request` is a new
+    random ID.
     """
     before = project
     places = list(dict.fromkeys((item.file, item.index) for item in attempt.submissions))
@@ -139,7 +156,10 @@ def submit(project: Project, attempt: Attempt, request: str) -> Project:
 def _cells_to_wait_for(
     project: Project, attempt: Attempt, place: Place, required: frozenset[str]
 ) -> tuple[str, ...] | None:
-    """Return the cells that must pass to release a build, or None if it must be resubmitted."""
+    """Return the build matrix entries that must pass before a held build is released.
+
+    Return None if the build must not be released automatically.
+    """
     file, index = place
     # If the failure was outside the matrix, waiting for cells would release the build too early.
     failed_in_matrix = attempt.failed_cells and project.builds[file].listing.entry(index).cells
@@ -150,7 +170,10 @@ def _cells_to_wait_for(
 def wait(
     project: Project, file: str, index: str, cells: tuple[str, ...] | None, reason: str
 ) -> Project:
-    """Schedule a file to go live once `cells` have passed. None disables automatic release."""
+    """Schedule `file` for release in `index` once the build matrix entries `cells` have passed.
+
+    If `cells` is None, the file is not released automatically. `reason` says why it is held.
+    """
     held = project.builds[file].listing.held
     if index in held:
         project = project.with_listing(file, held=held | {index: reason})
@@ -158,7 +181,7 @@ def wait(
 
 
 def _record_attempt(project: Project, attempt: Attempt) -> Project:
-    """Record each file's cells and variant status, and unmark the cells that have now failed."""
+    """Record the matrix entries that `attempt` passed and failed, and which files are variants."""
     for file, build in project.builds.items():
         for index, entry in build.listing.entries.items():
             if attempt.failed_cells.intersection(entry.cells):
@@ -175,13 +198,16 @@ def _record_attempt(project: Project, attempt: Attempt) -> Project:
 
 
 def note_cells(project: Project, file: str, index: str, cells: Iterable[str]) -> Project:
-    """Record that a file has passed for these matrix cells."""
+    """Record that `file` has passed its checks for the build matrix entries `cells`."""
     recorded = project.builds[file].listing.entry(index).cells
     return project.with_entry(file, index, cells=tuple(sorted({*recorded, *cells})))
 
 
 def describe(project: Project, file: str, variant: bool | None, digest: str | None) -> Project:
-    """Record whether a file is a variant. A file that a standard build produced stays standard."""
+    """Record a file's recipe hash, and whether it is a `variant` (non-default options or source).
+
+    A file that a default build has produced is never relabelled as a variant.
+    """
     listing = project.builds[file].listing
     if variant is None or (variant and listing.is_variant is False):
         return project
@@ -189,7 +215,10 @@ def describe(project: Project, file: str, variant: bool | None, digest: str | No
 
 
 def _required_cells(project: Project, attempt: Attempt) -> frozenset[str]:
-    """Return the run's matrix cells, or those of any matrix that is waiting for its builds."""
+    """Return the build matrix entries that must all pass before `attempt` is released.
+
+    If the attempt has no matrix of its own, use any unfinished matrix that its builds belong to.
+    """
     if attempt.matrix:
         return attempt.matrix
     cells = {cell for submission in attempt.submissions for cell in submission.cells}
@@ -203,26 +232,29 @@ def _required_cells(project: Project, attempt: Attempt) -> frozenset[str]:
 
 
 def _partial_recall_reason(project: Project, places: Sequence[Place]) -> str | None:
-    """Return a reason to hold a run's builds, if some of them are recalled and others are not."""
+    """Return a reason to hold builds back if some, but not all, are yanked or rolled back."""
     builds = [(project.builds[file], index) for file, index in places]
     recalled = [b for b, index in builds if b.listing.yanked or index in b.listing.rolled_back]
     return f"{recalled[0].version} has been recalled" if 0 < len(recalled) < len(builds) else None
 
 
 def _request_state(project: Project, file: str, index: str) -> tuple[object, ...]:
-    """Return the state that a request can change. Requests that change nothing are not recorded."""
+    """Return the parts of a file's state in `index` that publishing it can change.
+
+    `submit` compares this before and after, so as not to record a request that changed nothing.
+    """
     listing = project.builds[file].listing
     return listing.indexes.get(index), listing.offers(index), listing.entry(index).waits_for
 
 
 def note_request(project: Project, file: str, index: str, *requests: str) -> Project:
-    """Record requests to make a file current, so that a push can repeat each of them once."""
+    """Record the IDs of requests to publish or promote `file`, so a push replays each only once."""
     recorded = project.builds[file].listing.entry(index).requests
     return project.with_entry(file, index, requests=tuple(dict.fromkeys((*recorded, *requests))))
 
 
 def settle(project: Project) -> Project:
-    """Apply the recalls, and release the builds whose matrix is now complete."""
+    """Apply the project's yanks and rollbacks, and release builds whose matrix has now passed."""
     project = apply_recalls(project)
     passed = passed_cells(project)
     for build in sorted(unpruned(project.builds.values()), key=lambda build: build.arrival):
@@ -233,7 +265,7 @@ def settle(project: Project) -> Project:
 
 
 def passed_cells(project: Project) -> set[str]:
-    """Return the cells that have a stored build that is not yanked, rolled back or withdrawn."""
+    """Return the build matrix entries with a build that is not yanked, rolled back or withdrawn."""
     passed: set[str] = set()
     for build in unpruned(project.builds.values()):
         listing = build.listing
@@ -245,7 +277,7 @@ def passed_cells(project: Project) -> set[str]:
 
 
 def apply_recalls(project: Project) -> Project:
-    """Rule 3. Mark each build as yanked or rolled back if, and only if, a recall applies to it."""
+    """Set each build's yanked and rolled-back state to match `project.recalls` (rule 3)."""
     releases = {recall.release for recall in project.recalls}
     for file, build in project.builds.items():
         if build.release not in releases:
@@ -269,10 +301,10 @@ def apply_recalls(project: Project) -> Project:
 
 
 def go_live(project: Project, file: str, index: str, *, replaces_any: bool = False) -> Project:
-    """Rule 2. Stop holding a file, and make it current in an index if the rules allow it.
+    """Release a held file in `index`, and make installers select it if that is allowed (rule 2).
 
-    Normally a file does not replace a build that has a different configuration or supports an
-    older glibc (see `why_not_current`). `replaces_any` skips that comparison.
+    Normally a file does not replace a build that has a different configuration or supports an older
+    glibc (see `why_not_current`). `replaces_any` skips that comparison.
     """
     build = project.builds[file]
     was_offered = build.listing.offers(index)
@@ -293,7 +325,11 @@ def go_live(project: Project, file: str, index: str, *, replaces_any: bool = Fal
 
 
 def why_not_current(project: Project, file: str, index: str) -> str | None:
-    """Return why a file that is not held or recalled cannot become current, or None if it can."""
+    """Return why `file` may not replace the build that installers get from `index`, or None.
+
+    The reasons are a different configuration or a newer glibc requirement. The caller checks
+    separately whether the file is held, yanked or rolled back.
+    """
     build = project.builds[file]
     leader = project.leader(file, index)
     if build.listing.entry(index).set_aside:
@@ -312,7 +348,7 @@ def why_not_current(project: Project, file: str, index: str) -> str | None:
 
 
 def rank_first(project: Project, file: str, index: str) -> Project:
-    """Rank a file above its rivals in an index."""
+    """Give `file` priority in `index` over the other builds with its public version and tag."""
     ranks = project.builds[file].listing.indexes
     others = (rival for rival in project.rivals(file, index) if rival.file != file)
     highest = max((rival.listing.indexes[index] for rival in others), default=0)
@@ -328,7 +364,10 @@ def _end_promotions(project: Project, file: str, index: str) -> Project:
 
 
 def promote_file(project: Project, file: str, index: str) -> Project:
-    """Make a file current among its rivals in an index, even if it is a variant."""
+    """Make installers select `file` over other builds of its version and tag in `index`.
+
+    Unlike an ordinary release, this also works for a build with non-default options or source.
+    """
     project = project.with_entry(file, index, promoted=True, set_aside=False)
     return go_live(project, file, index, replaces_any=True)
 
@@ -340,7 +379,7 @@ def _unhold(project: Project, file: str, index: str) -> Project:
 
 
 def _has_standard(project: Project, variant: StoredBuild, index: str) -> bool:
-    """Return whether an index has ever had a build that is not a variant, in any state."""
+    """Return whether `index` has ever listed a build with default options and source."""
 
     def is_standard(build: StoredBuild) -> bool:
         if build.listing.is_variant is None:  # The same configuration means the same variant.
@@ -360,7 +399,10 @@ def _set_variants_aside(project: Project, index: str) -> Project:
 
 
 def _places_shared_with(build: StoredBuild, index: str) -> list[str]:
-    """Return a build's indexes that share a page with `index`, as `any/gfx90a` does."""
+    """Return the indexes of `build` whose wheels appear on the same pages as those of `index`.
+
+    For example, the wheels of any/gfx90a also appear on the pages of rocm7.2/gfx90a.
+    """
     places = build.listing.places
     return [place for place in places if place in included_in(index) or index in included_in(place)]
 
@@ -371,7 +413,10 @@ def is_same_configuration(one: StoredBuild, other: StoredBuild) -> bool:
 
 
 def differences(one: StoredBuild, other: StoredBuild) -> list[str]:
-    """Return which of options, source, targets and torch differ, ignoring secret options."""
+    """Return which of "options", "source", "targets" and "torch" differ between two builds.
+
+    Secret options are ignored.
+    """
     both = [*one.variant.options.items(), *other.variant.options.items()]
     secrets = {name for name, value in both if value == HIDDEN}
 

@@ -1,8 +1,17 @@
 """The state of each build in each index, and the build that an installer selects.
 
-Hashes do not sort by age, so installers cannot choose among the builds with one name, public
-version and wheel tag. The pages offer one and mark the others as yanked, so an exact pin still
-installs them. This module reads that state, and `rules.py` changes it.
+Local versions end in a hash, which does not sort by age, so installers cannot choose among builds
+with the same name, public version and wheel tag. Index pages mark all but one of them as yanked,
+and an exact pin still installs any. This module reads the state, and `rules.py` changes it.
+
+In each index, a build is in one of these states:
+
+- current: an unpinned install selects it.
+- superseded: a newer or preferred build is selected instead.
+- held: it is not released yet, usually because other builds of its version have not passed.
+- rolled-back: a user promoted an older version.
+- withdrawn: it failed a check.
+- yanked: a user yanked it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -24,50 +33,56 @@ INDEX_DIRECTORY = r"(?:any|rocm\d+\.\d+)(?:-torch\d+\.\d+)?"
 IndexName = Annotated[str, msgspec.Meta(pattern=rf"^{INDEX_DIRECTORY}/[\w-]+\Z")]
 
 Slot = tuple[str, str]
-"""A (release, tag) pair. Builds in the same slot are rivals: an index offers only one."""
+"""A (public version, tag) pair. An index marks all but one build with the same pair as yanked."""
 
 State = Literal["current", "superseded", "held", "rolled-back", "withdrawn", "yanked"]
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The state that the rules keep for a file in one index."""
+    """A file's promotion and build matrix bookkeeping for one index."""
 
     set_aside: bool = False
-    """Whether the file is a variant that must be promoted before the index offers it."""
+    """Whether installers skip the file until it is promoted, as it is not a default build."""
     promoted: bool = False
     requests: tuple[str, ...] = ()
-    """A random ID for each request to make it current. A push repeats each request once."""
+    """A random ID for each request to publish or promote the file. A push replays each once."""
     cells: tuple[str, ...] = ()
-    """The matrix cells that the file has passed for."""
+    """The build matrix entries (cells) for which the file has passed its checks."""
     waits_for: tuple[str, ...] | None = None
-    """The cells that must pass before it goes live. None if it is not waiting."""
+    """The build matrix entries that must pass before the file is released, or None."""
 
 
 class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Where a file is listed, and in what state. This is a file's only mutable record."""
+    """The indexes that list an artifact, and its state in each. Stored as FILE.listing.
+
+    This is an artifact's only mutable record.
+    """
 
     schema: Literal[1, 2]
     indexes: dict[IndexName, int]
-    """The indexes that list a file, with its rank in each. The highest rank is current."""
+    """The file's rank in each index that lists it.
+
+    Among builds with the same public version and tag, installers get the highest eligible rank.
+    """
     withdrawn: dict[IndexName, str]
     """The indexes that the file is withdrawn from after a failed check, with the reasons."""
     yanked: str | None
-    """The reason given by the person who yanked it."""
+    """The reason that the user gave for yanking the file, or None if it is not yanked."""
     yanked_with_release: bool = False
     held: dict[IndexName, str] = {}
-    """The indexes where the file is waiting for the rest of its release, with the reasons."""
+    """The indexes where the file is not yet released to installers, with the reasons."""
     rolled_back: dict[IndexName, str] = {}
-    """The indexes where an older release was promoted over the file, with that release."""
+    """The indexes where an older version was promoted over the file, with that version."""
     pruned: str | None = None
-    """When the file was deleted. It can still be yanked, for users who have a copy."""
+    """When `index prune` deleted the file. It can still be yanked, for users who have a copy."""
     changed: dict[str, str] = {}
-    """Only in schema 1, and never read."""
+    """An unused field, which only schema 1 records contain."""
     sequence: int = 0
-    """The order in which this wheelhouse received the project's files."""
+    """The file's position in the order that this wheelhouse received the project's files."""
     is_variant: bool | None = None
-    """None if no run has recorded it, as for a wheel from `index add`."""
+    """Whether the build used non-default options or source. None if unknown (`index add`)."""
     recipe_digest: str | None = None
-    """A hash of its source, options and recipe, which is the same for every target."""
+    """A hash of the build's source, options and recipe, which is the same for every GPU target."""
     entries: dict[IndexName, Entry] = {}
 
     def entry(self, index: str) -> Entry:
@@ -75,7 +90,7 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.entries.get(index) or Entry()
 
     def obstacle(self, index: str) -> tuple[State, str] | None:
-        """Return the state and reason that block the file in `index` at any rank, or None."""
+        """Return (state, reason) if `index` has the file withdrawn, yanked, held or rolled back."""
         if index in self.withdrawn:
             return "withdrawn", self.withdrawn[index]
         if self.yanked:
@@ -87,7 +102,11 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return None
 
     def offers(self, index: str) -> bool:
-        """Return whether `index` lists the file, and the file is eligible to be current there."""
+        """Return whether `index` may give this file to pip and uv, if no other build outranks it.
+
+        The index must list the file, and the file must not be pruned, withdrawn, yanked, held,
+        rolled back, or a non-default build that awaits promotion.
+        """
         is_blocked = self.pruned or self.obstacle(index) or self.entry(index).set_aside
         return index in self.indexes and not is_blocked
 
@@ -101,7 +120,7 @@ UNLISTED = Listing(schema=2, indexes={}, withdrawn={}, yanked=None)
 
 
 class StoredBuild(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A file's listing, plus the manifest fields needed for ranking and index pages."""
+    """A stored artifact: its state in each index, and the manifest fields that indexes need."""
 
     file: FileName
     name: FileName
@@ -122,7 +141,7 @@ class StoredBuild(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
     @classmethod
     def of(cls, manifest: Manifest, listing: Listing) -> "StoredBuild":
-        """Create a `StoredBuild` from a manifest and its listing."""
+        """Combine an artifact's manifest and its .listing record."""
         shared = set(cls.__struct_fields__) & set(Manifest.__struct_fields__)
         values = {name: getattr(manifest, name) for name in shared}
         glibc = manifest.needs.glibc
@@ -135,12 +154,15 @@ class StoredBuild(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
     @property
     def slot(self) -> Slot:
-        """The build's slot. All versions of a binary share one, as `install` accepts no range."""
+        """The (public version, tag) pair within which an index chooses a single build.
+
+        For a binary the version is "", because `hipbuild install` accepts no version range.
+        """
         return self.release if self.kind == "wheel" else "", self.tag
 
     @property
     def arrival(self) -> tuple[int, str]:
-        """A key that sorts builds from oldest to newest. Schema 1 recorded only the time."""
+        """A key that sorts builds by when the wheelhouse received them, then by build time."""
         return self.listing.sequence, self.created
 
 
@@ -193,13 +215,16 @@ def included_in(index: str) -> list[str]:
 
 
 def precedence(build: StoredBuild) -> tuple[bool, Version]:
-    """Return a sort key that matches installers: final releases first, then higher versions."""
+    """Return a key that sorts builds as installers do, with the preferred version last.
+
+    Any final release sorts after every pre-release.
+    """
     version = Version(build.release)
     return not version.is_prerelease, version
 
 
 def unpruned(builds: Iterable[StoredBuild]) -> list[StoredBuild]:
-    """Exclude pruned builds. Their files may still exist, since pages are updated first."""
+    """Return the builds that `index prune` has not marked as deleted."""
     return [build for build in builds if not build.listing.pruned]
 
 
@@ -213,7 +238,7 @@ def by_index(builds: Iterable[StoredBuild]) -> dict[str, list[StoredBuild]]:
 
 
 def current_in(index: str, builds: Iterable[StoredBuild]) -> dict[Slot, StoredBuild]:
-    """Return the build that `index` offers for each slot."""
+    """Map each (public version, tag) pair to the build that installers get from `index`."""
     offered = (build for build in builds if build.listing.offers(index))
     ranked = sorted(offered, key=lambda build: (build.listing.indexes[index], build.file))
     return {build.slot: build for build in ranked}
@@ -226,7 +251,10 @@ def newest_in(index: str, builds: Iterable[StoredBuild]) -> dict[str, StoredBuil
 
 
 def states_of(builds: Sequence[StoredBuild]) -> dict[tuple[str, str], State]:
-    """Return the state of one project's builds, by file and index. One release is current."""
+    """Map each (file name, index name) pair of one project's builds to its state.
+
+    Only builds of an index's highest installable version are "current".
+    """
     current = set()
     for index, listed in by_index(builds).items():
         newest = newest_in(index, listed).values()

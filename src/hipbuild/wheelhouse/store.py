@@ -65,7 +65,10 @@ class Recalls(msgspec.Struct, kw_only=True):
 
 
 class Journal(msgspec.Struct, kw_only=True):
-    """A pending change to one project's records. It takes effect as soon as it is written."""
+    """A pending change to one project's records, saved so that it survives a crash.
+
+    Readers see the change as soon as the journal file is written.
+    """
 
     schema: Literal[1, 2] = 2
     listings: dict[FileName, Listing]
@@ -107,14 +110,17 @@ class LocalWheelhouse:
 
     @contextmanager
     def locked(self) -> Iterator[bool]:
-        """Lock listings and pages, and yield whether that worked. Other files need no lock."""
+        """Lock the wheelhouse for changes to .listing files and index pages.
+
+        Yield whether the lock was acquired, since some file systems do not support locks.
+        """
         with files.locked(self.root / ".lock", f"the wheelhouse {self.root}") as has_lock:
             self._share(self.root / ".lock", writable=True)
             yield has_lock
 
     @property
     def exists(self) -> bool:
-        """Whether the directory has a wheelhouse marker, or any artifact with a manifest."""
+        """Whether the directory has a wheelhouse.json, or any artifact with a manifest."""
         return (self.root / _MARKER_FILE).exists() or any(map(self.files_of, self.projects()))
 
     def check_exists(self) -> None:
@@ -142,26 +148,29 @@ class LocalWheelhouse:
             )
 
     def check_index(self, index: str, project: str) -> None:
-        """Do nothing, since pip and uv find a local directory's index.html by themselves."""
+        """Check that installers can read a project's index page. This is a no-op for a directory.
+
+        Only a wheelhouse at a URL can fail: pip and uv find a local index.html by themselves.
+        """
 
     def path_of(self, record: Manifest | StoredBuild) -> Path:
-        """Return the path of the file that a record describes."""
+        """Return the path of the artifact that `record` describes."""
         return self.path(record.file)
 
     def path(self, file: str, suffix: str = "") -> Path:
-        """Return the path of an artifact or, given a suffix, of one of its records."""
+        """Return an artifact's path from its file name, plus a record `suffix` such as ".json"."""
         return self.root / "files" / project_of(file) / f"{file}{suffix}"
 
     def journal_path(self, project: str) -> Path:
-        """Return the path of a project's journal, which exists only during a transaction."""
+        """Return the path of the file that stores a project's unfinished transaction."""
         return self.root / f"{_JOURNAL_PREFIX}{project}"
 
     def journal(self, project: str) -> Journal | None:
-        """Return a project's journal, or None if it has no unfinished transaction."""
+        """Return a project's unfinished transaction, or None if it has none."""
         return _read_if_valid(self.journal_path(project), Journal)
 
     def unfinished_projects(self) -> list[str]:
-        """Return the projects that have a journal."""
+        """Return the names of the projects that have an unfinished transaction."""
         names = (
             path.name.removeprefix(_JOURNAL_PREFIX)
             for path in self.root.glob(f"{_JOURNAL_PREFIX}*")
@@ -181,7 +190,7 @@ class LocalWheelhouse:
         return read_record(path, Recalls).recalls if path.exists() else ()
 
     def projects(self) -> list[str]:
-        """Return the directories in files/ that have valid project names."""
+        """Return the names of the wheelhouse's projects, which are the directories in files/."""
         return sorted(filter(is_project_name, _names_in(self.root / "files", os.DirEntry.is_dir)))
 
     def names_of(self, project: str) -> dict[str, set[str]]:
@@ -229,7 +238,7 @@ class LocalWheelhouse:
         )
 
     def runs_of(self, manifest: Manifest) -> list[Run]:
-        """Return every recorded run of a file's checks, starting with the manifest's."""
+        """Return every recorded run of a file's checks: the manifest, then later verifications."""
         later = (read_record(path, Verification) for path in self.result_files(manifest.file))
         return [manifest, *(run for run in later if run.sha256 == manifest.sha256)]
 
@@ -238,7 +247,10 @@ class LocalWheelhouse:
         return results_of(self.runs_of(manifest))
 
     def add_verification(self, manifest: Manifest, verification: Verification) -> None:
-        """Record a run of checks. Runs are numbered, since two nodes' clocks may disagree."""
+        """Store the results of a run of checks on an already published file.
+
+        Runs are ordered by number instead of time, since two machines' clocks may disagree.
+        """
         numbers = (int(path.name.partition("-")[0]) for path in self.result_files(manifest.file))
         name = f"{max(numbers, default=0) + 1:06}-{secrets.token_hex(4)}.json"
         path = self.path(manifest.file, ".checks") / name
@@ -253,7 +265,7 @@ class LocalWheelhouse:
         ]
 
     def check_intact(self, manifest: Manifest, copy: Path | None = None) -> None:
-        """Raise an error if a file, or a `copy` of it, does not match its manifest's hash."""
+        """Raise an error if an artifact, or its `copy` if given, differs from the recorded hash."""
         check_hash(manifest, copy or self.path_of(manifest))
 
     def create(self) -> None:
@@ -300,7 +312,10 @@ class LocalWheelhouse:
 
     @contextmanager
     def _temporary_file(self, path: Path) -> Iterator[Path]:
-        """Yield an empty temporary file. It and any new parents inherit the root's permissions."""
+        """Yield an empty temporary file next to `path`, creating missing parent directories.
+
+        The file and the new directories inherit the permissions of the wheelhouse's root.
+        """
         self.root.mkdir(parents=True, exist_ok=True)
         for name in reversed(path.relative_to(self.root).parents):
             with suppress(FileExistsError):
@@ -312,7 +327,10 @@ class LocalWheelhouse:
             yield temporary
 
     def _share(self, path: Path, *, writable: bool) -> None:
-        """Give other users the access that they have to the root, regardless of the umask."""
+        """Give other users the access to `path` that they have to the wheelhouse's root.
+
+        This overrides the umask. Write access is granted only if `writable` is set.
+        """
         root, current = self.root.stat(), path.stat()
         wanted = root.st_mode & (0o077 if path.is_dir() else 0o066)
         if not writable:
@@ -324,20 +342,20 @@ class LocalWheelhouse:
                 path.chmod(stat.S_IMODE(current.st_mode) | wanted)
 
     def listing_of(self, file: str) -> Listing:
-        """Return a file's listing, which is empty until an index lists the file."""
+        """Return the record of which indexes list a file. It is empty for an unpublished file."""
         path = self.path(file, ".listing")
         return read_record(path, Listing) if path.exists() else UNLISTED
 
     def targets_of(self, manifest: Manifest) -> list[Target]:
-        """Return the targets that a file was published for, including withdrawn targets."""
+        """Return the GPU targets that a file was published for, even if it was later withdrawn."""
         return sorted(map(target_of, self.listing_of(manifest.file).places))
 
     def build(self, file: str) -> StoredBuild:
-        """Read the records of one file."""
+        """Read an artifact's manifest and .listing record, given its file name."""
         return StoredBuild.of(self.manifest(file), self.listing_of(file))
 
     def builds(self, project: str, known: Iterable[StoredBuild] = ()) -> list[StoredBuild]:
-        """Return a project's builds, including pruned ones. `known` builds are not read again."""
+        """Read a project's builds, including pruned ones. Reuse `known` builds without reading."""
         journal = self.journal(project)
         listings = journal.listings if journal else {}
         by_file = {build.file: build for build in known}
@@ -352,12 +370,12 @@ class LocalWheelhouse:
         return builds
 
     def catalogued(self, project: str) -> list[StoredBuild]:
-        """Return the builds in a project's catalog, or [] if it is damaged or out of date."""
+        """Return the builds in catalog/PROJECT.json, or [] if it is missing, damaged or stale."""
         stored = _read_if_valid(self.root / catalog.catalog_name(project), catalog.Catalog)
         return [*stored.builds, *stored.pruned] if stored and not self.journal(project) else []
 
     def builds_of(self, project: str) -> list[StoredBuild]:
-        """Return a project's builds, reading only the records that are not in its catalog."""
+        """Return a project's unpruned builds, using catalog/PROJECT.json where possible."""
         return unpruned(self.builds(project, self.catalogued(project)))
 
     def stored_summaries(self) -> dict[str, Summary]:
@@ -366,7 +384,10 @@ class LocalWheelhouse:
         return contents.projects if contents else {}
 
     def summaries(self, known: dict[str, Summary] | None = None) -> dict[str, Summary]:
-        """Summarize each undamaged project that has files. `known` replaces catalog.json."""
+        """Return a summary of each project that has files, skipping damaged projects.
+
+        Summaries are reused from `known`, or from catalog.json if `known` is None.
+        """
         known = self.stored_summaries() if known is None else known
         summaries = {}
         for project in self.projects():
@@ -386,7 +407,10 @@ def _read_if_valid(path: Path, model: type[_T]) -> _T | None:
 
 
 def check_hash(record: Manifest | StoredBuild, file: Path, shown: object = None) -> None:
-    """Raise an error if a file's hash does not match. `shown` replaces its path in the message."""
+    """Raise an error if `file` does not have the SHA-256 hash in `record`.
+
+    The error message refers to the file as `shown`, if that is given.
+    """
     if files.sha256_of(file) != record.sha256:
         raise CheckError(
             "damaged-artifact",

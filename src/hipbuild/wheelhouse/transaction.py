@@ -1,7 +1,7 @@
-"""Update a project's records and its generated pages atomically.
+"""Update a project's records and its generated index pages atomically.
 
-A change is first written to the project's journal. Readers apply the journal, and the next writer
-completes it, so a killed process never leaves a release partially listed.
+A change is first written to a journal file. Readers apply the journal in memory, and the next
+writer completes it, so a killed process never leaves a version partially published.
 """
 
 from collections.abc import Callable, Collection, Iterable
@@ -51,7 +51,11 @@ class Update:
 def read_project(
     wheelhouse: LocalWheelhouse, name: str, only: Collection[str] | None = None
 ) -> Project:
-    """Read a stored project. If `only` is given, all other files are read from the catalog."""
+    """Read a project's builds, yanks and rollbacks from the wheelhouse.
+
+    If `only` is given, just those files' records are read, and the rest come from the project's
+    catalog, which is faster.
+    """
     stored = [] if only is None else wheelhouse.catalogued(name)
     known = [b for b in stored if b.listing.schema > 1 and b.file not in (only or ())]
     builds = wheelhouse.builds(name, known)
@@ -123,7 +127,7 @@ def _commit(wheelhouse: LocalWheelhouse, name: str, update: Update) -> None:
 
 
 def finish_journals(wheelhouse: LocalWheelhouse, names: Iterable[str]) -> None:
-    """Complete the transactions of killed writers. The caller must have the lock."""
+    """Complete these projects' interrupted transactions. The caller must lock the wheelhouse."""
     for name in names:
         if journal := wheelhouse.journal(name):
             _write_records(wheelhouse, name, journal)
