@@ -22,7 +22,10 @@ _SUSPECT_DIRECTIVE = re.compile(rb"\.(inc|altmacro|mri)", re.IGNORECASE)
 
 
 def may_read_a_file(text: bytes) -> bool:
-    """Return whether assembling the preprocessed `text` could read a file. If unsure, say yes."""
+    """Return whether inline assembly in the preprocessed `text` may read another file.
+
+    If in doubt, this returns True.
+    """
     for keyword in _ASM_KEYWORD.finditer(text):
         if opening := _OPENING.match(text, keyword.end()):
             if not _is_safe_template(text, opening.end()):
@@ -35,7 +38,10 @@ def may_read_a_file(text: bytes) -> bool:
 
 
 def _is_safe_template(text: bytes, position: int) -> bool:
-    """Examine the argument at `position`. A constant expression in place of literals is unsafe."""
+    """Return whether the `asm` or `section` argument at `position` cannot read a file.
+
+    It must consist only of string literals, with no quote or directive such as `.incbin` in them.
+    """
     template = b""
     while literal := _PLAIN_LITERAL.match(text, position):
         template += literal[1] or literal[3] or b""

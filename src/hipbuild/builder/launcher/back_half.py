@@ -1,7 +1,9 @@
-"""The back half of a pass, which optimizes the front half's LLVM IR and generates machine code.
+"""Compile LLVM IR to an object file, and hash the IR so that this work can be cached.
 
-It takes three quarters of a device pass. Most edits to a header do not change the IR, so the back
-half is cached by a hash of the IR.
+The launcher runs clang in two halves. The front half parses the source and writes unoptimized IR.
+The back half optimizes the IR and generates machine code, which takes three quarters of the time
+for device code. Most edits to a header do not change the IR, so the back half is cached by a hash
+of the IR.
 """
 
 import hashlib
@@ -21,7 +23,7 @@ _LOCATION_NODE = re.compile(rb"\n(!\d+) = !\{i64 [i\d, ]+\}(?=\n)")
 
 
 def digest_of_ir(ir: Path) -> str:
-    """Hash the IR, without the parts that do not affect the object file.
+    """Hash an LLVM IR file, ignoring the parts that do not affect the object file.
 
     Those are the source path, which contains the build directory, and the source locations of
     inline assembly, which move with every edit and are only used in error messages.
@@ -36,9 +38,10 @@ def digest_of_ir(ir: Path) -> str:
 
 
 def compile_ir(command: list[str], source: list[str], ir: Path, output: Path) -> bytes | None:
-    """Compile `ir` to `output`, as `command` would compile `source`, and return the messages.
+    """Compile the LLVM IR file `ir` to the object `output`, and return clang's messages.
 
-    Return None if that fails, or if clang would run unexpected subcommands.
+    The options are those that `command` would use for `source`. Returns None if the compile fails,
+    or if clang would run unexpected subcommands.
     """
     steps = steps_of([*command, "-c", *source, "-o", str(output)])
     if not (steps and "-emit-obj" in steps[0] and steps[0][-3] == "-x"):
@@ -60,7 +63,7 @@ def compile_ir(command: list[str], source: list[str], ir: Path, output: Path) ->
 
 
 def _without_device_libraries(arguments: list[str]) -> list[str]:
-    """Remove the bitcode libraries, which the front half has already linked in."""
+    """Remove the flags that link device bitcode libraries, which the IR already contains."""
     pairs = zip(["", *arguments], arguments, strict=False)
     return [
         argument for previous, argument in pairs if {previous, argument}.isdisjoint(BITCODE_FLAGS)

@@ -26,9 +26,12 @@ from hipbuild.builder.launcher.slots import slot
 from hipbuild.builder.launcher.split import device_command
 
 VARIABLE = "HIPBUILD_CHECK_ONLY"
-"""The supervisor sets it to the inode number of the pipe that carries the step's output."""
+"""The environment variable that turns on check-only mode.
+
+`steps/supervisor.py` sets it to the inode number of the pipe that carries the step's output.
+"""
 RESULTS = "checked"
-"""The directory, in the launcher's own, with a JSON file for each source that has errors."""
+"""The subdirectory of `Setup.directory` with a JSON file for each source that has errors."""
 
 _MAX_RETRIES = 30
 _MISSING_HEADER = re.compile(r"fatal error: (?:'(.+)' file not found|(.+): No such file)")
@@ -43,10 +46,11 @@ _OWN_ERRORS = os.fstat(2).st_ino
 
 
 def applies_to(command: Command, setup: Setup) -> bool:
-    """Return whether to check `command` instead of running it.
+    """Return whether to only check the sources of `command` for errors, instead of running it.
 
-    A configure probe must get the compiler's real answer. A probe is recognized by hiding its
-    output from the build log, or by having its source in the temporary directory.
+    This is false outside check-only mode, and for a configure script's test compile, which must get
+    the compiler's real result. A test compile is recognized because its output does not go to the
+    build log, or because its source is in the temporary directory.
     """
     step_output = os.environ.get(VARIABLE)
     if not step_output or {"-E", "-S", "-M", "-MM", "-fsyntax-only"} & {*command.unknown}:
@@ -81,7 +85,10 @@ def _inode(path: str) -> str:
 
 
 def check(compiler: str, command: Command, setup: Setup) -> int:
-    """Save the errors of the command's sources, and leave an empty file as its output."""
+    """Check the command's sources for errors without compiling them, and return exit status 0.
+
+    The errors are saved under RESULTS, and an empty file is created as the command's output.
+    """
     output = Path(command.output)
     if output.is_file() and output.stat().st_size:  # It was compiled before the step failed.
         return 0
@@ -114,7 +121,7 @@ def _header_flags(
     *,
     setup: Setup,
 ) -> list[str]:
-    """Return the flags for the precompiled header that the real device pass would use."""
+    """Return the flags that load the precompiled header a real GPU compile would use, if any."""
     option, _, target = "".join(pass_flags[-1:]).partition("=")
     if command.reason_not_to_split or option != "--offload-arch":
         return []
@@ -142,7 +149,7 @@ def compile_flags(command: Command) -> Iterator[str]:
 
 
 def _targets_to_check(command: Command) -> list[list[str]]:
-    """Return the flags for one target of each wavefront size."""
+    """Return an --offload-arch flag for one of the command's targets of each wavefront size."""
     by_size: dict[bool, list[str]] = {}
     for flag in command.bundling:
         if "compress" not in flag:
@@ -152,7 +159,7 @@ def _targets_to_check(command: Command) -> list[list[str]]:
 
 
 class _Check:
-    """The check of one source for one target. A host file is only preprocessed."""
+    """Finds the errors in one source file for one GPU target. Host code is only preprocessed."""
 
     def __init__(
         self, arguments: list[str], source: SourceFile, directory: Path, header_flags: list[str]

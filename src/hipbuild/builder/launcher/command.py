@@ -79,7 +79,7 @@ class Command:
 
     @property
     def reason_not_to_split(self) -> str | None:
-        """Why the command must run unchanged, or None if its passes can run separately."""
+        """Why the launcher must run this command as it is, or None if it can split and cache it."""
         if self.unknown:
             return self.unknown[0]
         if not self.sources or (len(self.sources) > 1 and not self.links):

@@ -23,7 +23,10 @@ def read_depfile(path: Path) -> list[str]:
 
 
 def write_depfile(path: Path, target: str, names: Iterable[str], *, phony: bool = False) -> None:
-    """Write one rule. With `phony`, each header gets an empty rule too, as with -MP."""
+    """Write a make rule to `path` which says that `target` depends on `names`.
+
+    With `phony`, each header gets an empty rule too, as with -MP.
+    """
     prerequisites = list(dict.fromkeys(map(escaped, names)))
     rules = [" \\\n  ".join([f"{target}:", *prerequisites])]
     if phony:

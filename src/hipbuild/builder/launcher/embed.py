@@ -16,12 +16,18 @@ _SH_OFFSET = 24
 
 
 def has_placeholder(host_object: Path) -> bool:
-    """Return whether the object needs a bundle, which it does if it has kernels or device data."""
+    """Return whether a host object contains the placeholder for device code.
+
+    It does if its source has kernels or device variables.
+    """
     return PLACEHOLDER in host_object.read_bytes()
 
 
 def embed(bundle: Path, host_object: Path) -> None:
-    """Append `bundle` to the object, and make the placeholder's section point at it."""
+    """Replace the placeholder in `host_object` with the device code in the file `bundle`.
+
+    The bundle is appended to the object, and the placeholder's ELF section is pointed at it.
+    """
     content = bytearray(host_object.read_bytes())
     device_code = bundle.read_bytes()
     placeholder = struct.pack("<QQ", content.index(PLACEHOLDER), len(PLACEHOLDER))

@@ -1,7 +1,8 @@
-"""The compiler flags that the launcher understands. A command with any other flag runs unsplit.
+"""The compiler flags that the launcher understands.
 
-A flag belongs here only if it means the same in a single pass as in a full compile, reads no file
-that a depfile would omit, writes no file except the object, and does not depend on the machine.
+A command with any other flag is run as it is, without splitting or caching. A flag belongs here
+only if it means the same in a host-only or device-only compile as in a full one, reads no file that
+a depfile would omit, writes no file except the object, and does not depend on the machine.
 """
 
 import re

@@ -13,7 +13,7 @@ from hipbuild.builder.launcher.slots import exclusive_lock
 
 
 def locked(store: str | None, key: str) -> AbstractContextManager[None]:
-    """Lock the entry for `key`, so that only one build at a time precompiles that header."""
+    """Lock a key in the cache directory `store`, so only one build precompiles that header."""
     if not store:
         return nullcontext()
     with suppress(OSError):
@@ -22,7 +22,7 @@ def locked(store: str | None, key: str) -> AbstractContextManager[None]:
 
 
 def fetch(store: str | None, file: Path) -> bool:
-    """Create `file` from the entry with the same name, and return whether the entry exists."""
+    """Link or copy the file named like `file` from the cache `store`. Return True on a hit."""
     if store:
         with suppress(OSError):
             _link_or_copy(Path(store, file.name), file)
@@ -32,7 +32,7 @@ def fetch(store: str | None, file: Path) -> bool:
 
 
 def put(store: str | None, file: Path, limit: int) -> None:
-    """Add `file`, and evict the least recently used entries to stay within `limit` bytes."""
+    """Add `file` to the cache `store`, and evict the least recently used files beyond `limit`."""
     if not store:
         return
     with suppress(OSError):

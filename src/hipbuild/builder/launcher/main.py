@@ -1,4 +1,8 @@
-"""The launcher's entry point. It splits the commands that it understands, and runs the rest."""
+"""The entry point of the compiler launcher.
+
+A command that the launcher understands is split into host and device compiles, which are cached.
+Any other command is run as it is.
+"""
 
 import os
 import re
@@ -94,7 +98,10 @@ def _launch(compiler: Compiler, arguments: list[str]) -> int:
 
 
 def _run_unsplit(compiler: Compiler, arguments: list[str], command: Command, reason: str) -> int:
-    """Run the command in one piece, without the cache, and log `reason` if it has device code."""
+    """Run a compile as one command, without the cache, and return its exit status.
+
+    If it has device code, `reason` is recorded in the launcher's journal.
+    """
     sources = command.hip_sources if compiler.path in compiler.setup.clangs else []
     # clang's default compilation unit ID depends on the directory, so the output would too. But a
     # command with several files must keep the defaults, or each file would define the same symbol.

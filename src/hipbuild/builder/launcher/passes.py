@@ -1,4 +1,7 @@
-"""Run one pass over one source file, or fetch its result from the cache."""
+"""Run one compiler pass, or fetch its result from the cache.
+
+A pass compiles one source file: for one GPU target, for the host side of HIP, or as plain C++.
+"""
 
 import os
 import re
@@ -25,13 +28,13 @@ _SIDE_EFFECT_OF_HEADER = re.compile(rb"after instantiation|\[-Werror|\bredefined
 
 
 class Pass(NamedTuple):
-    """One run of the compiler: for a target, for the host side of a HIP file, or for plain C++."""
+    """One compile of one file: for a GPU target, for the host side of HIP, or as plain C++."""
 
     title: str
     command: list[str]
     """The compiler and its flags, without the source and the outputs."""
     source: list[str]
-    """The arguments that specify the source. The last one is its path."""
+    """The arguments that specify the source file, such as `-x hip k.cu`, ending with its path."""
     directory: Path
     """An empty directory for the outputs."""
     is_verbose: bool
@@ -43,7 +46,7 @@ class Pass(NamedTuple):
 
     @property
     def ir(self) -> Path:
-        """The LLVM IR file that the front half writes."""
+        """The file for the pass's unoptimized LLVM IR."""
         return self.directory / "pass.ll"
 
     @property
@@ -61,11 +64,11 @@ class PassResult(NamedTuple):
 
 
 def run_pass(job: Pass, setup: Setup, compiler_identity: str) -> PassResult:
-    """Write the object file of the pass, using the cache if it has one for the same inputs.
+    """Compile one file for one GPU target or for the host, or fetch the object from the cache.
 
-    The source is always preprocessed first, to compute the cache key. On a miss, the pass is
-    compiled, with a precompiled header if that is safe. clang's passes run in two halves, so that
-    unchanged IR is not optimized again (see `back_half.py`).
+    The source is always preprocessed first, to compute the cache key. On a miss, it is compiled,
+    with a precompiled header if that is safe. With clang, parsing and optimizing are separate
+    steps, so that unchanged LLVM IR is not optimized again (see `back_half.py`).
     """
     with slot(setup.pool):
         scanned = scan(job.command, job.source, job.depfile, setup)
@@ -83,9 +86,9 @@ def run_pass(job: Pass, setup: Setup, compiler_identity: str) -> PassResult:
 
 
 def precompiled_header_flags(job: Pass, setup: Setup, compiler_identity: str) -> list[str]:
-    """Return the flags that give the pass its precompiled header, if it has one.
+    """Return the flags that load a precompiled header for `job`, or [] if it cannot use one.
 
-    The caller must hold no job slot.
+    The header is built if necessary. The caller must not hold a job slot (see `slots.py`).
     """
     with slot(setup.pool):
         scanned = scan(job.command, job.source, job.depfile, setup)
@@ -147,7 +150,10 @@ def _header_of(
 def _with_header(
     job: Pass, prefix: list[str], scanned: Scan, setup: Setup, identity: str
 ) -> PassResult | None:
-    """Compile the pass with `prefix` precompiled, or return None to compile it without."""
+    """Compile `job` with the headers in `prefix` precompiled.
+
+    Returns None if the caller should compile it without a precompiled header instead.
+    """
     header = _header_of(job, prefix, scanned, setup, identity)
     # If the compiler rejects a cached header, the header may be corrupt. Rebuild it once.
     for distrust_cache in (False, True):
@@ -164,7 +170,10 @@ def _with_header(
 
 
 def _is_conclusive(result: PassResult) -> bool:
-    """Return whether a plain compile would end in the same way, so that a retry is useless."""
+    """Return whether a compile's result is final, so that a plain compile would end the same.
+
+    It is not if the failure may be due to a precompiled header or a compiler crash.
+    """
     if result.status in (0, *KILLED) or OUT_OF_RESOURCES.search(result.messages):
         return True
     is_in_source = _ERROR_IN_SOURCE.search(result.messages)
@@ -187,7 +196,10 @@ def _asks_for_debugging(job: Pass) -> bool:
 def _compile(
     job: Pass, setup: Setup, salt: str | None = None, header_flags: Sequence[str] = ()
 ) -> PassResult:
-    """Run the pass in a job slot. `salt` goes into the back half's key, and enables that cache."""
+    """Compile `job` once a job slot is free.
+
+    If `salt` is given, the object is also cached by its LLVM IR, with `salt` as part of the key.
+    """
     with slot(setup.pool):
         # With debug information the IR contains line numbers, so nearly every edit changes it.
         is_split = _may_split(job, setup) and not _asks_for_debugging(job)
@@ -200,10 +212,10 @@ def _compile(
 def _in_halves(
     job: Pass, header_flags: Sequence[str], setup: Setup, salt: str
 ) -> PassResult | None:
-    """Run the front half, and then the back half unless its result is cached.
+    """Compile the source to LLVM IR, and then the IR to an object unless that is cached.
 
-    Return None if the pass must be compiled in one piece, as it must for the back half's errors to
-    have line numbers.
+    Returns None if the caller should compile in one step instead. That is the case if compiling the
+    IR fails, because its errors would have no line numbers.
     """
     front = _run(job, header_flags, [*FRONT_FLAGS.split(), *job.source, "-o", str(job.ir)], setup)
     if front.status:

@@ -46,37 +46,37 @@ class _Content(NamedTuple):
 
 
 class Header(NamedTuple):
-    """A precompiled header that one pass may use."""
+    """A precompiled header for the #includes at the start of a source file."""
 
     setup: Setup
     key: str
     names: list[str]
     command: list[str]
-    """The compiler, and the flags of the pass that affect the headers."""
+    """The compiler, and those flags of the compile that affect the included headers."""
     content: _Content
     source_hashes: bytes
-    """The hashes of the header files at the time when the key was computed."""
+    """The hashes of the included files at the time when `key` was computed."""
     scanned: Scan
     is_portable: bool
     """Whether a build in another directory can use the precompiled header."""
 
     @property
     def file(self) -> Path:
-        """The build's own copy, which is safe from eviction by other builds."""
+        """The precompiled header's path in the workspace, where other builds cannot evict it."""
         return self.setup.directory / "headers" / f"{self.key}.gch"
 
     def flags(self, directory: Path) -> list[str]:
-        """Return the flags that load the header. They must come before any other -include."""
+        """Return the flags that load this precompiled header. They must precede any -include."""
         if self.scanned.is_gcc:
             return ["-include", str(self.file.with_suffix(""))]
         overlay = relocation.flags_to_use(self.setup.workspace, directory)
         return [*overlay, "-Xclang", "-include-pch", "-Xclang", str(self.file)]
 
     def provide(self, title: str, directory: Path, *, distrust_cache: bool = False) -> bool:
-        """Fetch or build the file, and return False if these headers cannot be precompiled.
+        """Fetch the precompiled header from the cache or build it. Return False if that fails.
 
-        The caller must not hold a job slot, since this waits for any other job that is building the
-        same file.
+        The caller must not hold a job slot (see `slots.py`), since this waits for any other compile
+        that is building the same header.
         """
         attempted = self.file.with_suffix(".attempted")
         store = self.setup.header_cache if self.is_portable else None
@@ -142,7 +142,10 @@ def header_for(
     identity: str,
     directory: Path,
 ) -> Header | None:
-    """Return the precompiled header for `names`, or None if it would change what is compiled."""
+    """Describe a precompiled header for the includes `names`, without building it.
+
+    Returns None if using it could change what `command` compiles from `source`.
+    """
     # The empty file marks where the forced headers end.
     include_flags = _include_flags([*names, str(setup.empty_header)])
     forced = preprocess([command[0], *include_flags, *command[1:], "-dD"], source, directory)
@@ -179,7 +182,7 @@ def header_for(
 
 
 def _pops_macro_of_header(scanned: Scan, content: _Content) -> bool:
-    """Return whether the rest of the file may restore a macro that the headers have pushed.
+    """Return whether code after the precompiled headers may pop a macro that they pushed.
 
     clang does not save the stack of `#pragma push_macro`, and its preprocessor does not print it.
     """
@@ -206,12 +209,16 @@ def _include_flags(names: list[str]) -> list[str]:
 
 
 def _code_of(sections: list[Section]) -> bytes:
-    """Return the text without macro definitions, blank lines and indentation."""
+    """Return preprocessed text without its macro definitions, blank lines and indentation."""
     return _BLANK_LINES.sub(b"\n", _MACRO_DEFINITION.sub(b"", text_of(sections)) + b"\n")
 
 
 def _content_of(sections: list[Section], setup: Setup) -> _Content:
-    """Return the output up to the empty marker file, without the command line's macros."""
+    """Extract the text and file names of the force-included headers from preprocessor output.
+
+    `setup.empty_header` is included after them, and marks their end. Macros that the command line
+    defines are left out.
+    """
     relevant: list[Section] = []
     for part in outline(sections, lambda _: True):
         if not isinstance(part, Include):
@@ -227,7 +234,10 @@ def _content_of(sections: list[Section], setup: Setup) -> _Content:
 def _relevant_flags(
     flags: list[str], files: list[str], sources: bytes, setup: Setup
 ) -> Iterator[str]:
-    """Yield the flags, without the macros and project directories that the headers do not use."""
+    """Yield `flags`, except the -D and project -I flags that do not affect the headers `files`.
+
+    `sources` is the content of those headers.
+    """
     sources += os.fsencode(" ".join(f.partition("=")[2] for f in flags if f.startswith("-D")))
     # Without an ID, clang would derive one from the command.
     remaining = ("-cuid=header" if flag.startswith("-cuid=") else flag for flag in flags)

@@ -77,7 +77,11 @@ def choose_prefix(source: str, scanned: Scan, setup: Setup) -> list[str]:
 def outline(
     sections: Iterable[Section], is_library: Callable[[str], bool]
 ) -> Iterator[Include | Section]:
-    """Yield each outermost include of a library header, and the sections between them."""
+    """Group preprocessor output by library header.
+
+    Yields an `Include` for each outermost header whose path satisfies `is_library`, and each
+    `Section` outside those headers as it is.
+    """
     depth = 0
     inside: list[Section] = []
     for section in sections:
@@ -95,7 +99,10 @@ def outline(
 
 
 def leaves_pragma_open(text: bytes) -> bool:
-    """Return whether a pragma is still in effect after `text`. Compilers do not save them all."""
+    """Return whether a pragma such as `pack(push)` is still in effect at the end of `text`.
+
+    A precompiled header does not preserve the state of every such pragma.
+    """
     depths: Counter[bytes | None] = Counter()
     for pragma in _STATEFUL_PRAGMA.finditer(text):
         family = pragma[1]
@@ -107,7 +114,11 @@ def leaves_pragma_open(text: bytes) -> bool:
 
 
 def _include_names(includes: list[Include], scanned: Scan, setup: Setup) -> list[str]:
-    """Return each header's path relative to its search directory, so system headers stay such."""
+    """Return the name to pass to -include for each header.
+
+    A library header is named relative to its include directory, so that the compiler still treats a
+    system header as one.
+    """
     match = _SEARCH_LIST.search(os.fsdecode(scanned.report))
     lines = match[1].splitlines() if match else []
     directories = [line[1:].rstrip("/") for line in lines if line.startswith(" ")]

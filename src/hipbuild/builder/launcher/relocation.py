@@ -16,9 +16,10 @@ VIRTUAL_WORKSPACE = "/hipbuild-workspace"
 
 
 def command_to_make(command: list[str], workspace: str, directory: Path) -> list[str]:
-    """Return the cc1 command for `command`, with the workspace replaced by its fixed path.
+    """Turn a clang command that precompiles a header into one whose output is relocatable.
 
-    Return an empty list if clang would not run exactly one subcommand.
+    The result is the cc1 command, with the path `workspace` replaced by VIRTUAL_WORKSPACE. It is an
+    empty list if clang would not run exactly one subcommand.
     """
     steps = steps_of(command)
     if len(steps) != 1:
@@ -32,7 +33,7 @@ def command_to_make(command: list[str], workspace: str, directory: Path) -> list
 
 
 def flags_to_use(workspace: str, directory: Path) -> list[str]:
-    """Return the flags that let clang find a header's files, and report their real paths."""
+    """Return the flags that map a precompiled header's VIRTUAL_WORKSPACE paths to `workspace`."""
     return _overlay(workspace, directory, real_names=True)
 
 

@@ -1,4 +1,4 @@
-"""Run the preprocessor to find the inputs of a pass, and hash them for its cache key."""
+"""Run the preprocessor to find the inputs of a compile, and hash them for its cache key."""
 
 import codecs
 import hashlib
@@ -27,7 +27,7 @@ Stamp = tuple[int, int, int, int]
 
 
 class Section(NamedTuple):
-    """A line marker of the preprocessor's output, and the text up to the next one."""
+    """A piece of preprocessor output: a line marker such as `# 1 "a.h"`, and the text after it."""
 
     marker: bytes
     text: bytes
@@ -45,7 +45,7 @@ class Section(NamedTuple):
 
     @property
     def step(self) -> int:
-        """1 if the marker enters an included file, -1 if it returns from one, and otherwise 0."""
+        """The change in include depth: 1 on entering a file, -1 on returning from one, or 0."""
         return _STEP_OF_FLAG.get(self.marker.rpartition(b'"')[2][:2], 0)
 
 
@@ -57,7 +57,7 @@ class Preprocessed(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """The inputs of a pass, as the preprocessor found them."""
+    """The inputs of one compile, as found by running the preprocessor."""
 
     digest: str
     """A hash of the command and every input. It does not depend on the build's directories."""
@@ -71,7 +71,7 @@ class Scan(NamedTuple):
     inner_command: list[str]
     """The cc1 command that the driver ran."""
     reason_not_to_cache: str | None
-    """Set if the compile may read files that the digest does not cover."""
+    """Why the compile may read files that `digest` does not cover, or None if it cannot."""
 
     def is_current_for(self, files: Iterable[str]) -> bool:
         """Return whether each of `files` was scanned and has not been modified since."""
@@ -93,7 +93,10 @@ class Scan(NamedTuple):
 
 
 def scan(command: list[str], source: list[str], depfile: Path, setup: Setup) -> Scan | None:
-    """Preprocess `source` with `command`. If that fails, return None: the compile reports why."""
+    """Preprocess `source` with `command`, and hash everything that the compile depends on.
+
+    Returns None if preprocessing fails. The real compile then reports the error.
+    """
     arguments = [*command, *depfile_flags(command, depfile), "-v", "-fpch-preprocess"]
     if output := preprocess(arguments, source, depfile.parent):
         with suppress(OSError, ValueError):  # A file was deleted, or its name is not parsable.
@@ -142,7 +145,10 @@ def _hash_inputs(output: Preprocessed, arguments: list[str], depfile: Path, setu
 
 
 def _inner_command(report: bytes, setup: Setup) -> list[str]:
-    """Return the cc1 command, which has the flags that wrappers and configuration files added."""
+    """Extract the cc1 command from the compiler's -v output.
+
+    Unlike the original command, it has the flags that wrappers and configuration files added.
+    """
     arguments = []
     for line in os.fsdecode(report).splitlines():
         if re.match(r" \S.* -cc1 ", line):

@@ -17,22 +17,22 @@ class Setup(NamedTuple):
 
     workspace: str
     places: list[tuple[str, str]]
-    """The directories that differ between builds, each with the name that replaces it in keys."""
+    """(directory, name) pairs. Cache keys use the name, since the path differs between builds."""
     compilers: dict[str, tuple[str, str]]
-    """Maps each path that a compiler is called by to its real path and its identity in keys."""
+    """For each path that runs a compiler or its wrapper: (real path, ID for cache keys)."""
     clangs: list[str]
     """The real paths of the compilers that support HIP."""
     flags: list[str]
     """Flags to add to every compile."""
     split: bool
-    """Whether the toolchain passed the self-test, so that HIP compiles may be split."""
+    """Whether HIP compiles may be split into host and device passes with this toolchain."""
     compress: bool
     headers: list[str]
     """The project's own headers that the recipe asks to precompile."""
     ccache: str | None
     ccache_variables: dict[str, str]
     pool: str
-    """The directory of the job slots, which all builds of one run share."""
+    """The directory of lock files that limit concurrent compiles across a run (see `slots.py`)."""
     other_rocm: tuple[str, ...] = ()
     """The paths of another ROCm installation that could not be hidden. No compile may read it."""
     code_object_version: int | None = None
@@ -63,17 +63,17 @@ class Setup(NamedTuple):
 
     @property
     def journal(self) -> Path:
-        """The log with one line for each outcome, such as `cached`, `parsed` or `compiled`."""
+        """The file that logs how each compile was handled, such as `cached` or `compiled`."""
         return self.directory / "journal"
 
     @property
     def empty_header(self) -> Path:
-        """An empty file. Headers are precompiled by force-including them in it."""
+        """An empty file, compiled with -include flags to create a precompiled header."""
         return self.directory / "empty.h"
 
     @property
     def placeholder(self) -> Path:
-        """The file that a host pass embeds in place of device code."""
+        """The file that a host compile embeds until the real device code replaces it."""
         return self.directory / "placeholder"
 
     def write(self) -> None:
@@ -82,12 +82,12 @@ class Setup(NamedTuple):
         self.file.write_text(json.dumps(self._asdict()))
 
     def record(self, outcome: str, what: str) -> None:
-        """Add a line to the journal."""
+        """Append a line such as "cached gfx90a k.hip" to the `journal` file."""
         with self.journal.open("ab") as journal:
             journal.write(os.fsencode(f"{outcome} {what}\n"))
 
     def is_in_workspace(self, path: str) -> bool:
-        """Return whether `path` is in the workspace, under any of the workspace's paths."""
+        """Return whether `path` is in the workspace, either directly or through a known symlink."""
         return self.normalize_paths(path).startswith("<.>")
 
     def is_in_project(self, path: str) -> bool:
@@ -99,9 +99,10 @@ class Setup(NamedTuple):
         )
 
     def with_real_torch(self, argument: str) -> str:
-        """Replace the venv's link to torch in an include directory with torch's own path.
+        """Rewrite a compiler argument that names torch's headers through the venv's symlink.
 
-        That path is the same in every build, so GCC can share a precompiled header between them.
+        It gets torch's real path instead, which is the same in every build, so that GCC can share a
+        precompiled header between builds. Any other argument is returned unchanged.
         """
         flag, slash, rest = argument.partition("/")
         if self.torch and flag in ("", "-I", "-isystem") and self.is_in_workspace(slash + rest):
@@ -118,7 +119,7 @@ class Setup(NamedTuple):
         return text
 
     def digest(self, *parts: str) -> str:
-        """Hash `parts` and the current directory, independently of the user and the workspace."""
+        """Hash `parts` and the current directory, ignoring the paths that differ between builds."""
         text = self.normalize_paths("\0".join([str(Path.cwd()), *parts, ""]))
         # A directory that is reached through a symlink has one prefix map for each of its paths.
         text = _REPEATED_MAP.sub(r"\1", text)

@@ -1,7 +1,8 @@
-"""The job limit: a compiler runs only while it holds one of the pool's slots.
+"""Limit the number of compilers that run at once, across processes.
 
-A slot is a locked file. A token in a pipe, as in make's jobserver, would be lost if its holder were
-killed. To avoid deadlocks, never wait for another lock while holding a slot.
+A pool is a directory with one file, or slot, for each allowed job. A compiler runs only while its
+launcher holds a lock on a slot. A token in a pipe, as in make's jobserver, would be lost if its
+holder were killed. To avoid deadlocks, never wait for another lock while holding a slot.
 """
 
 import fcntl
@@ -17,7 +18,7 @@ _GROWTH = 1.05
 
 
 def make_slots(pool: Path, count: int) -> None:
-    """Create `count` slots in a new pool."""
+    """Create a lock file in the directory `pool` for each of `count` concurrent jobs."""
     (pool / "slots").mkdir()
     for number in range(count):
         (pool / "slots" / str(number)).touch()
@@ -34,7 +35,7 @@ def exclusive_lock(lock_file: Path) -> Iterator[None]:
 
 @contextmanager
 def slot(pool: str) -> Iterator[None]:
-    """Wait for one of the pool's slots, and hold it."""
+    """Wait until the job limit allows another job, and count the `with` block as that job."""
     with ExitStack() as stack:
         # Waiters queue on this lock, so only the first one polls.
         with exclusive_lock(Path(pool, "line")), suppress(OSError):
@@ -48,7 +49,7 @@ def slot(pool: str) -> Iterator[None]:
 
 @contextmanager
 def every_slot(pool: str) -> Iterator[None]:
-    """Wait for all of the pool's slots, and hold them."""
+    """Wait until no job in `pool` is running, and let none start during the `with` block."""
     with ExitStack() as stack:
         with exclusive_lock(Path(pool, "line")):
             for path in Path(pool, "slots").iterdir():

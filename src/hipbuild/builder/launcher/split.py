@@ -1,4 +1,4 @@
-"""Build one object file by running the passes of its source and combining their outputs."""
+"""Build an object file by compiling its host and device code separately and combining them."""
 
 import os
 import subprocess
@@ -20,17 +20,17 @@ class FailedError(Exception):
 
 
 class Compiler(NamedTuple):
-    """A real compiler. `identity` represents it in cache keys."""
+    """The real compiler behind the launcher. `identity` stands for it in cache keys."""
 
     path: str
     identity: str
     setup: Setup
 
     def unit_id(self, command: Command, source: SourceFile) -> str:
-        """Return a -cuid flag that distinguishes this compile from all others in the build.
+        """Return a -cuid flag with a compilation unit ID that is unique within the build.
 
         clang's default ID also hashes the directory and the targets, which would prevent builds
-        from sharing any pass.
+        from sharing any cached result.
         """
         arguments = (*command.compiling, *command.unknown, source.path, command.output)
         return f"-cuid={self.setup.digest(*arguments)}"
@@ -51,7 +51,10 @@ class Compiler(NamedTuple):
     def make_object(
         self, command: Command, source: SourceFile, bundler: list[str] | None, directory: Path
     ) -> tuple[Path, list[str]]:
-        """Compile `source` in the empty `directory`. Return the object and its dependencies."""
+        """Compile `source` in the empty `directory`. Return the object's path and the files read.
+
+        `bundler` is the result of `bundler_for`, or None if there is no device code to compile.
+        """
         flags = [self.path, *self.setup.flags, *command.compiling]
         commands = {"plain": flags}
         if bundler:
@@ -119,7 +122,10 @@ class Compiler(NamedTuple):
 
 
 def device_command(flags: list[str], unit_id: str, target: str) -> list[str]:
-    """Return the command of a device pass. The first item of `flags` is the compiler."""
+    """Return the command that compiles only the device code for one GPU `target`.
+
+    `flags` starts with the compiler, and `unit_id` is the -cuid flag.
+    """
     device_only = ("--offload-device-only", "--no-gpu-bundle-output")
     return [*flags, unit_id, *device_only, f"--offload-arch={target}"]
 

@@ -19,7 +19,10 @@ STUB_COMPILER_SCRIPT = f"""\
 
 
 def fetch(key: str, directory: Path, setup: Setup) -> bytes | None:
-    """Write the cached object into `directory` and return its messages, or None on a miss."""
+    """Copy the object cached under `key` into `directory`.
+
+    Returns the compiler's messages from when the object was compiled, or None on a cache miss.
+    """
     if not setup.ccache:
         return None
     (directory / "messages").unlink(missing_ok=True)
@@ -31,7 +34,10 @@ def fetch(key: str, directory: Path, setup: Setup) -> bytes | None:
 
 
 def put(key: str, directory: Path, messages: bytes, setup: Setup) -> None:
-    """Store the object in `directory` under `key`. A failure is ignored, as it only costs time."""
+    """Cache the object file in `directory`, and the compiler's `messages`, under `key`.
+
+    A failure is ignored, as it only costs time.
+    """
     if setup.ccache:
         (directory / "messages").write_bytes(messages)
         _ccache(key, directory, setup)

@@ -10,9 +10,10 @@ from hipbuild.builder.launcher.setup import Setup
 
 
 def setup_for_try_compile(setup: Setup, arguments: list[str]) -> Setup:
-    """Return a setup that keeps a check's random names out of its objects and cache keys.
+    """Adjust the launcher's settings so that a CMake try_compile() command can be cached.
 
-    For any other command, return `setup` unchanged.
+    The new settings keep CMake's random directory and target names out of the object and the cache
+    key. For any other command, `setup` is returned unchanged.
     """
     directory = Path.cwd()
     target = re.search(r"\bcmTC_\w+", " ".join(arguments))
