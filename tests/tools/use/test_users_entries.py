@@ -86,6 +86,21 @@ def test_remove_restores_what_site_torch_replaced(hipbuild, project, site_module
     assert {name: Path(name).read_text() for name in files} == files
 
 
+def test_remove_restores_the_python_of_a_workspace_member(hipbuild, project, site_module):
+    files = {
+        "pyproject.toml": '[tool.uv.workspace]\nmembers = ["a"]\n',
+        "a/pyproject.toml": HEAD.format("a", ""),
+        "a/.python-version": "{}.{}\n".format(*sys.version_info),
+    }
+    write(files)
+    site_module()
+    hipbuild.ok("use", "--site-torch", "--project", "a")
+    assert Path("a/.python-version").read_text() != files["a/.python-version"]
+    hipbuild.ok("use", "--remove", "--project", "a")
+    assert Path("a/.python-version").read_text() == files["a/.python-version"]
+    assert not Path(".python-version").exists()
+
+
 def test_another_package_is_not_downgraded_for_the_wheel(hipbuild, project, publish_to_pypi):
     publish_to_pypi("peft", "2.0", "tiny>=9")
     add_all(hipbuild, "tiny-1+a")

@@ -74,8 +74,9 @@ def add(python: Interpreter, venv: Path, project: Pyproject, edits: ProjectEdits
     root = project.root
     if not project.requirements(WHEEL):
         original = {key: root.setting(key) for key in _SETTINGS if root.setting(key)}
-        if content := files.content_of(root.directory / _PYTHON_FILE):
-            original[_PYTHON_FILE] = content.decode(errors="replace")
+        for key, file in _python_files(project).items():
+            if content := files.content_of(file):
+                original[key] = content.decode(errors="replace")
         undo.store(project, undo.notes_of(project) | {WHEEL: {"settings": [original]}})
     directories = tuple(_package_directories(python, venv, project.directory))
     # uv only reinstalls the wheel in an existing venv if its version changes.
@@ -84,7 +85,7 @@ def add(python: Interpreter, venv: Path, project: Pyproject, edits: ProjectEdits
     line = f"import sys; sys.path += [p for p in {directories!a} if p not in sys.path]\n"
     wheel, _ = edits.add_generated(WHEEL, version, {f"{WHEEL}.pth": line})
     editing.require_file(project, WHEEL, version, wheel)
-    for file in {root.directory / _PYTHON_FILE, *project.directory.glob(_PYTHON_FILE)}:
+    for file in _python_files(project).values():
         edits.set_text(file, f"{python.base_executable}\n".encode())
     project.exclude(["torch", *among(_names_in(directories), *_PROVIDED)])
     root.set("python-downloads", "never")
@@ -105,8 +106,10 @@ def remove(project: Pyproject, edits: ProjectEdits) -> None:
         added -= set(map(str, original.get(_SETTINGS[0], ())))
         for key in _SETTINGS[1:]:
             project.root.set(key, original.get(key))
-        content = original.get(_PYTHON_FILE, "").encode()
-        edits.set_text(project.root.directory / _PYTHON_FILE, content or None)
+        for key, file in _python_files(project).items():
+            # A member's file that is not in the record was created later, by the user.
+            if key in original or key == _PYTHON_FILE:
+                edits.set_text(file, original.get(key, "").encode() or None)
     project.exclude([], admit=added)
     undo.store(project, notes)
 
@@ -121,6 +124,18 @@ def check(locked: Collection[LockedPackage], venv: Path) -> None:
         raise MissingError("lock-failed", message, hint="use uv 0.9.8 or later")
     if any(venv.glob("lib/*/site-packages/torch")):
         events.warn(f"{venv} contains a torch that shadows the site's; run `uv sync` to remove it")
+
+
+def _python_files(project: Pyproject) -> dict[str, Path]:
+    """Return the .python-version files to overwrite, by their keys in the undo record.
+
+    These are the workspace root's file, and a member's own file if it has one.
+    """
+    paths = {_PYTHON_FILE: project.root.directory / _PYTHON_FILE}
+    own = project.directory / _PYTHON_FILE
+    if own != paths[_PYTHON_FILE] and own.exists():
+        paths[f"member{_PYTHON_FILE}"] = own
+    return paths
 
 
 def _names_in(directories: Sequence[str]) -> Iterator[str]:
